@@ -1,0 +1,3 @@
+//! A durable commit log on a thread-per-core io_uring storage engine.
+
+mod types;

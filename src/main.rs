@@ -1,0 +1,3 @@
+//! The `corelog` command.
+
+fn main() {}

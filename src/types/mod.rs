@@ -1,0 +1,5 @@
+//! Typed ids and units, shared by every other module.
+
+mod ids;
+
+pub use ids::*;
