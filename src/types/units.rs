@@ -1,0 +1,250 @@
+//! Sizes, durations and CPU lists, as people write and read them.
+//!
+//! Parsing is exact: it uses no floating point, and refuses what would overflow.
+
+use std::time::Duration;
+
+/// Bytes in a kibibyte.
+pub const KIB: u64 = 1 << 10;
+/// Bytes in a mebibyte.
+pub const MIB: u64 = 1 << 20;
+/// Bytes in a gibibyte.
+pub const GIB: u64 = 1 << 30;
+/// Bytes in a tebibyte.
+pub const TIB: u64 = 1 << 40;
+
+/// The most CPUs that Linux can be built for.
+const CPU_LIMIT: usize = 8192;
+
+const SECOND: u64 = 1_000_000_000;
+const TIME_UNITS: [(u64, &[&str]); 7] = [
+    (86_400 * SECOND, &["d", "day", "days"]),
+    (3_600 * SECOND, &["h", "hr", "hour", "hours"]),
+    (60 * SECOND, &["m", "min", "mins", "minute", "minutes"]),
+    (SECOND, &["s", "sec", "secs", "second", "seconds"]),
+    (1_000_000, &["ms"]),
+    (1_000, &["us", "µs"]),
+    (1, &["ns"]),
+];
+
+/// Text that is not a size, a duration or a CPU list.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{value:?} {problem}; write {form}")]
+pub struct UnitError {
+    value: String,
+    problem: String,
+    form: &'static str,
+}
+
+impl UnitError {
+    fn new(value: &str, problem: impl Into<String>, form: &'static str) -> UnitError {
+        UnitError { value: value.to_owned(), problem: problem.into(), form }
+    }
+}
+
+/// Parses `4096`, `512KiB`, `1.5 GiB` or `2 GB` into bytes, in any letter case.
+///
+/// `KB` is 1,000 bytes. `KiB`, `Ki` and a bare `K` are 1,024, as for Docker, fio and the JVM.
+pub fn parse_size(text: &str) -> Result<u64, UnitError> {
+    let fail = |problem| UnitError::new(text, problem, "a size such as 4096, 512KiB or 1.5GiB");
+    let (number, unit) = split_quantity(text).ok_or_else(|| fail("is not a size"))?;
+    let scale = match unit.as_str() {
+        "" | "b" | "byte" | "bytes" if number.is_whole() => 1,
+        "" | "b" | "byte" | "bytes" => return Err(fail("is not a whole number of bytes")),
+        "k" | "ki" | "kib" => KIB,
+        "m" | "mi" | "mib" => MIB,
+        "g" | "gi" | "gib" => GIB,
+        "t" | "ti" | "tib" => TIB,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "tb" => 1_000_000_000_000,
+        _ => return Err(fail("has an unknown unit")),
+    };
+    number.times(scale).ok_or_else(|| fail("is too large"))
+}
+
+/// Shows bytes in the largest binary unit that fits, to one decimal place: `512KiB`, `1.5GiB`.
+pub fn format_size(bytes: u64) -> String {
+    let units = [(TIB, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")];
+    match units.into_iter().find(|&(scale, _)| bytes >= scale) {
+        Some((scale, unit)) if bytes.is_multiple_of(scale) => format!("{}{unit}", bytes / scale),
+        Some((scale, unit)) => format!("{:.1}{unit}", bytes as f64 / scale as f64),
+        None => format!("{bytes}B"),
+    }
+}
+
+/// Parses `500ms`, `2s`, `1.5 h` or `7d`, in any letter case. Only `0` needs no unit.
+pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
+    let fail = |problem| UnitError::new(text, problem, "a duration such as 500ms, 2s, 10m or 7d");
+    let (number, unit) = split_quantity(text).ok_or_else(|| fail("is not a duration"))?;
+    let scale = match TIME_UNITS.iter().find(|(_, names)| names.contains(&unit.as_str())) {
+        Some(&(scale, _)) => scale,
+        None if text.trim() == "0" => 1,
+        None if unit.is_empty() => return Err(fail("has no unit")),
+        None => return Err(fail("has an unknown unit")),
+    };
+    number.times(scale).map(Duration::from_nanos).ok_or_else(|| fail("is too long"))
+}
+
+/// Shows a duration exactly, in the largest unit that divides it: `90s`, `7d`.
+pub fn format_duration(duration: Duration) -> String {
+    let nanos = duration.as_nanos();
+    TIME_UNITS
+        .iter()
+        .map(|&(scale, names)| (u128::from(scale), names[0]))
+        .find(|&(scale, _)| nanos >= scale && nanos.is_multiple_of(scale))
+        .map_or_else(|| "0s".to_owned(), |(scale, unit)| format!("{}{unit}", nanos / scale))
+}
+
+/// Parses CPU ids and inclusive ranges, such as `0,1,4-7`, and keeps their order.
+pub fn parse_cpu_list(text: &str) -> Result<Vec<usize>, UnitError> {
+    let fail = |problem: String| UnitError::new(text, problem, "CPU ids such as 0,1,4-7");
+    let parse_id = |id: &str| match id.trim().parse() {
+        Ok(cpu) if cpu < CPU_LIMIT => Ok(cpu),
+        Ok(cpu) => Err(fail(format!("names CPU {cpu}, but ids end at {}", CPU_LIMIT - 1))),
+        Err(_) => Err(fail("is not a CPU list".to_owned())),
+    };
+    let mut cpus = Vec::new();
+    for item in text.split(',') {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let (first, last) = (parse_id(first)?, parse_id(last)?);
+        if first > last {
+            return Err(fail(format!("has the backward range {first}-{last}")));
+        }
+        for cpu in first..=last {
+            if cpus.contains(&cpu) {
+                return Err(fail(format!("names CPU {cpu} twice")));
+            }
+            cpus.push(cpu);
+        }
+    }
+    Ok(cpus)
+}
+
+/// Shows CPU ids with runs as ranges: `0-1,4-7`.
+pub fn format_cpu_list(cpus: &[usize]) -> String {
+    let runs = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
+}
+
+/// The digits on either side of a decimal point.
+struct Decimal<'a> {
+    whole: &'a str,
+    fraction: &'a str,
+}
+
+impl Decimal<'_> {
+    fn is_whole(&self) -> bool {
+        self.fraction.is_empty()
+    }
+
+    /// The product, rounded down, or `None` if it overflows.
+    fn times(&self, scale: u64) -> Option<u64> {
+        let digit = |byte: u8| u64::from(byte - b'0');
+        let whole =
+            self.whole.bytes().try_fold(0u64, |n, d| n.checked_mul(10)?.checked_add(digit(d)))?;
+        let fraction = self.fraction.bytes().rev().fold(0, |n, d| (n + digit(d) * scale) / 10);
+        whole.checked_mul(scale)?.checked_add(fraction)
+    }
+}
+
+/// Splits `1.5 GiB` into its number and its unit, in lower case.
+fn split_quantity(text: &str) -> Option<(Decimal<'_>, String)> {
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let number = number.trim_end();
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let mut digits = whole.bytes().chain(fraction.bytes()).peekable();
+    let is_number = digits.peek().is_some() && digits.all(|byte| byte.is_ascii_digit());
+    is_number.then(|| (Decimal { whole, fraction }, unit.to_ascii_lowercase()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_binary_and_decimal_units_in_any_case() {
+        for (text, bytes) in [
+            ("4096", 4096),
+            ("512KiB", 512 * KIB),
+            (" 2 GB ", 2_000_000_000),
+            ("2gib", 2 * GIB),
+            ("64M", 64 * MIB),
+            ("1.5Gi", 3 * GIB / 2),
+            ("0.1kb", 100),
+            (".5MIB", MIB / 2),
+            ("18446744073709551615", u64::MAX),
+        ] {
+            assert_eq!(parse_size(text), Ok(bytes), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bad_size_is_named_with_its_fault() {
+        for (text, problem) in [
+            ("", "is not a size"),
+            ("-1", "is not a size"),
+            ("1,5GiB", "is not a size"),
+            ("1.2.3k", "is not a size"),
+            ("1.000", "is not a whole number of bytes"),
+            ("2 gigs", "has an unknown unit"),
+            ("18446744073709551616", "is too large"),
+            ("16777216TiB", "is too large"),
+        ] {
+            assert_eq!(
+                parse_size(text).unwrap_err().to_string(),
+                format!("{text:?} {problem}; write a size such as 4096, 512KiB or 1.5GiB")
+            );
+        }
+    }
+
+    #[test]
+    fn sizes_are_shown_in_the_largest_unit() {
+        let shown = [0, 1023, 512 * KIB, 3 * GIB / 2, MIB + 12].map(format_size);
+        assert_eq!(shown, ["0B", "1023B", "512KiB", "1.5GiB", "1.0MiB"]);
+    }
+
+    #[test]
+    fn durations_are_read_and_shown_exactly() {
+        for (text, millis, shown) in [
+            ("500ms", 500, "500ms"),
+            ("2S", 2_000, "2s"),
+            ("1.5 min", 90_000, "90s"),
+            ("7d", 604_800_000, "7d"),
+            ("0", 0, "0s"),
+        ] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
+            assert_eq!(format_duration(Duration::from_millis(millis)), shown);
+        }
+    }
+
+    #[test]
+    fn a_duration_needs_a_known_unit_and_a_bound() {
+        let problems = ["5", "5y", "999999d"].map(|text| parse_duration(text).unwrap_err().problem);
+        assert_eq!(problems, ["has no unit", "has an unknown unit", "is too long"]);
+    }
+
+    #[test]
+    fn cpu_lists_keep_their_order() {
+        let cpus = parse_cpu_list("9, 0,1,4 - 7").unwrap();
+        assert_eq!(cpus, [9, 0, 1, 4, 5, 6, 7]);
+        assert_eq!(format_cpu_list(&cpus), "9,0-1,4-7");
+    }
+
+    #[test]
+    fn a_bad_cpu_list_is_named_with_its_fault() {
+        for (text, problem) in [
+            ("", "is not a CPU list"),
+            ("0-3,2", "names CPU 2 twice"),
+            ("7-4", "has the backward range 7-4"),
+            ("0-4000000000", "names CPU 4000000000, but ids end at 8191"),
+        ] {
+            assert_eq!(parse_cpu_list(text).unwrap_err().problem, problem);
+        }
+    }
+}
