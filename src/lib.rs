@@ -1,3 +1,5 @@
 //! A durable commit log on a thread-per-core io_uring storage engine.
 
+#[cfg(feature = "broker")]
+mod settings;
 mod types;

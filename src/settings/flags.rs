@@ -1,0 +1,71 @@
+//! Settings from the command line.
+
+use std::path::PathBuf;
+
+use super::assignment::{Assignment, Origin, SettingsError, Text};
+use super::names;
+
+/// The flags of `corelog serve` that bear on settings, as they were typed.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Flags {
+    /// Where data is stored; repeat it for each drive [default: ./data]
+    #[arg(long = "data-dir", value_name = "DIR")]
+    pub data_dirs: Vec<PathBuf>,
+
+    /// An address that accepts clients; may repeat [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "[NAME://]HOST:PORT")]
+    pub listen: Vec<String>,
+
+    /// The address that clients are told to use for a listener; may repeat
+    #[arg(long, value_name = "[NAME://]HOST:PORT")]
+    pub advertise: Vec<String>,
+
+    /// The CPUs to run on, such as 0,1,4-7 [default: all that the process may use]
+    #[arg(long, value_name = "CPUS")]
+    pub cores: Option<String>,
+
+    /// The budget for buffers and caches, such as 2GiB
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<String>,
+
+    /// This broker's id [default: 1]
+    #[arg(long, value_name = "ID")]
+    pub node_id: Option<String>,
+
+    /// A TOML file of settings [env: CORELOG_CONFIG]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Any setting, such as num.partitions=8; may repeat
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+}
+
+impl Flags {
+    /// Each `--set` in order, and then the dedicated flags.
+    pub(super) fn assignments(&self) -> Result<Vec<Assignment>, SettingsError> {
+        let list = |items: &[String]| (!items.is_empty()).then(|| Text::One(items.join(",")));
+        let dedicated = [
+            ("data-dir", (!self.data_dirs.is_empty()).then(|| Text::Paths(self.data_dirs.clone()))),
+            ("listen", list(&self.listen)),
+            ("advertise", list(&self.advertise)),
+            ("cores", self.cores.clone().map(Text::One)),
+            ("memory", self.memory.clone().map(Text::One)),
+            ("node-id", self.node_id.clone().map(Text::One)),
+        ];
+        let dedicated = dedicated.into_iter().filter_map(|(flag, text)| {
+            let setting = names::find(flag).expect("each flag is in the table");
+            Some(Ok(Assignment { setting, text: text?, origin: Origin::Flag(flag) }))
+        });
+        self.set.iter().map(|pair| parse_pair(pair)).chain(dedicated).collect()
+    }
+}
+
+fn parse_pair(pair: &str) -> Result<Assignment, SettingsError> {
+    let fail = |problem| SettingsError::new(Origin::Set, problem);
+    let (key, value) = pair.split_once('=').ok_or_else(|| {
+        fail(format!("{pair:?} has no value; write KEY=VALUE, such as num.partitions=8"))
+    })?;
+    let setting = names::find(key).map_err(fail)?;
+    Ok(Assignment { setting, text: Text::One(value.to_owned()), origin: Origin::Set })
+}

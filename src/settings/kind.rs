@@ -1,0 +1,131 @@
+//! The types of settings: how each is parsed, bounded, stored and described.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::assignment::Text;
+use super::table::Setting;
+use super::{Draft, Settings, listener};
+use crate::types::units;
+
+/// Kafka's way to write "no limit" in milliseconds.
+pub const UNBOUNDED: u64 = i64::MAX as u64;
+
+pub enum Kind {
+    Integer(RangeInclusive<u64>, Store),
+    Size(RangeInclusive<u64>, Store),
+    /// Plain milliseconds, as Kafka writes them, or a duration with a unit.
+    Millis(RangeInclusive<u64>, Store),
+    Switch(fn(&mut Settings, bool)),
+    /// A topic default that is one of these words.
+    TopicChoice(&'static [&'static str]),
+    Cpus,
+    Directories,
+    BoundAddresses,
+    AdvertisedAddresses,
+}
+
+/// Where a number goes once it is known to be in range.
+pub enum Store {
+    Field(fn(&mut Settings, u64)),
+    TopicDefault,
+}
+
+impl Setting {
+    /// Checks `text` and stores its value, or says what is wrong with it.
+    pub(super) fn assign(&self, text: &Text, draft: &mut Draft) -> Result<(), String> {
+        let settings = &mut draft.settings;
+        let unfit = |text: &str| format!("{text:?} is not allowed; write {}", self.kind);
+        match &self.kind {
+            Kind::Integer(range, store) | Kind::Size(range, store) | Kind::Millis(range, store) => {
+                let text = text.single()?;
+                let number = self.kind.parse_number(text)?.filter(|n| range.contains(n));
+                let number = number.ok_or_else(|| unfit(text))?;
+                match store {
+                    Store::Field(store) => store(settings, number),
+                    Store::TopicDefault => self.store_topic_default(settings, number),
+                }
+            }
+            Kind::Switch(store) => match text.single()? {
+                word if word.eq_ignore_ascii_case("true") => store(settings, true),
+                word if word.eq_ignore_ascii_case("false") => store(settings, false),
+                word => return Err(unfit(word)),
+            },
+            Kind::TopicChoice(words) => {
+                let text = text.single()?;
+                let word = words.iter().find(|word| word.eq_ignore_ascii_case(text));
+                self.store_topic_default(settings, word.ok_or_else(|| unfit(text))?);
+            }
+            Kind::Cpus => {
+                let cpus = units::parse_cpu_list(&text.items().join(","));
+                settings.cores = Some(cpus.map_err(|error| error.to_string())?);
+            }
+            Kind::Directories => settings.data_dirs = distinct_directories(text.paths())?,
+            Kind::BoundAddresses => draft.bound = listener::parse_bound(&text.items())?,
+            Kind::AdvertisedAddresses => {
+                draft.advertised = listener::parse_advertised(&text.items())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn store_topic_default(&self, settings: &mut Settings, value: impl ToString) {
+        let key = self.topic_key().expect("a topic default has a topic key");
+        settings.topic_defaults.insert(key.to_owned(), value.to_string());
+    }
+}
+
+impl Kind {
+    /// The number in `text`, or `None` if the kind's own description says best what is wrong.
+    fn parse_number(&self, text: &str) -> Result<Option<u64>, String> {
+        if let Ok(plain) = text.parse::<i128>() {
+            return Ok(plain.try_into().ok());
+        }
+        let number = match self {
+            Kind::Size(..) => units::parse_size(text).map(Some),
+            Kind::Millis(..) if text.eq_ignore_ascii_case("unbounded") => Ok(Some(UNBOUNDED)),
+            Kind::Millis(..) => units::parse_duration(text).map(|d| d.as_millis().try_into().ok()),
+            _ => Ok(None),
+        };
+        number.map_err(|error| error.to_string())
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = |&bytes: &u64| match units::format_size(bytes) {
+            shown if units::parse_size(&shown) == Ok(bytes) => shown,
+            _ => bytes.to_string(),
+        };
+        let time = |&millis: &u64| match millis {
+            UNBOUNDED => "unbounded".to_owned(),
+            _ => units::format_duration(Duration::from_millis(millis)),
+        };
+        match self {
+            Kind::Integer(r, _) => write!(f, "a whole number from {} to {}", r.start(), r.end()),
+            Kind::Size(r, _) => write!(f, "a size from {} to {}", size(r.start()), size(r.end())),
+            Kind::Millis(r, _) => {
+                write!(f, "a duration from {} to {}", time(r.start()), time(r.end()))
+            }
+            Kind::Switch(_) => f.write_str("true or false"),
+            Kind::TopicChoice(words) => f.write_str(&words.join(" or ")),
+            Kind::Cpus => f.write_str("CPU ids such as 0,1,4-7"),
+            Kind::Directories => f.write_str("a list of directories"),
+            Kind::BoundAddresses | Kind::AdvertisedAddresses => {
+                f.write_str("a list of HOST:PORT or NAME://HOST:PORT")
+            }
+        }
+    }
+}
+
+fn distinct_directories(dirs: Vec<PathBuf>) -> Result<Vec<PathBuf>, String> {
+    if dirs.is_empty() || dirs.iter().any(|dir| dir.as_os_str().is_empty()) {
+        return Err("a directory's name is empty; write a path such as /var/lib/corelog".to_owned());
+    }
+    match dirs.iter().enumerate().find(|(index, dir)| dirs[..*index].contains(dir)) {
+        Some((_, dir)) => Err(format!("{} is listed twice; remove one", dir.display())),
+        None => Ok(dirs),
+    }
+}

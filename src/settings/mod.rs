@@ -1,0 +1,132 @@
+//! The broker's settings: what they are, and where their values come from.
+//!
+//! `table` defines each setting once. Every source becomes a list of assignments, which are checked
+//! and applied from the weakest to the strongest: defaults, the TOML file, `CORELOG_*` variables,
+//! `--set`, and the dedicated flags. A value is checked even if a stronger source replaces it.
+
+mod address;
+mod assignment;
+mod environment;
+mod file;
+mod flags;
+mod kind;
+mod listener;
+mod names;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use address::HostPort;
+pub use assignment::SettingsError;
+use assignment::{Assignment, Origin, Text};
+use environment::Environment;
+pub use flags::Flags;
+use listener::Endpoint;
+pub use listener::Listener;
+pub use table::reference;
+use table::{Fallback, TABLE};
+
+/// The checked settings of one broker. `docs/configuration.md` describes each.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// At least one.
+    pub data_dirs: Vec<PathBuf>,
+    /// At least one, with distinct names.
+    pub listeners: Vec<Listener>,
+    pub node_id: i32,
+    /// CPU ids, or `None` for all that the process may use.
+    pub cores: Option<Vec<usize>>,
+    /// The memory budget in bytes, or `None` to derive it from the machine.
+    pub memory: Option<u64>,
+    /// The bound on the journals of one data directory.
+    pub journal_max_bytes: u64,
+    /// A run of at least this many bytes goes straight to its segment.
+    pub journal_bypass_bytes: usize,
+    pub num_partitions: u32,
+    pub auto_create_topics: bool,
+    pub socket_request_max_bytes: usize,
+    pub fetch_max_bytes: usize,
+    pub fetch_session_slots: usize,
+    pub connections_max_idle: Duration,
+    pub max_connections: usize,
+    pub producer_id_expiration: Duration,
+    /// The broker-wide defaults that were set, under their topic names, with values as Kafka
+    /// writes them: plain bytes and milliseconds.
+    pub topic_defaults: BTreeMap<String, String>,
+}
+
+impl Settings {
+    /// Gathers the settings from `flags`, the process's `variables` and the file that they name.
+    ///
+    /// Also returns a warning for each `CORELOG_*` variable that means nothing to the broker.
+    pub fn load(
+        flags: &Flags,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<(Settings, Vec<String>), SettingsError> {
+        let environment = Environment::read(variables)?;
+        let mut assignments = match flags.config.as_ref().or(environment.config.as_ref()) {
+            Some(path) => file::read(path)?,
+            None => Vec::new(),
+        };
+        assignments.extend(environment.assignments);
+        assignments.extend(flags.assignments()?);
+        Ok((Settings::with(assignments)?, environment.warnings))
+    }
+
+    fn with(assignments: Vec<Assignment>) -> Result<Settings, SettingsError> {
+        let defaults = TABLE.iter().filter_map(|setting| match setting.default {
+            Fallback::Value(value) => {
+                Some(Assignment { setting, text: Text::One(value.into()), origin: Origin::Default })
+            }
+            Fallback::Topic { .. } | Fallback::Derived(_) => None,
+        });
+        let mut draft = Draft::blank();
+        for assignment in defaults.chain(assignments) {
+            assignment.apply(&mut draft)?;
+        }
+        let listeners = listener::pair(draft.bound, draft.advertised)?;
+        Ok(Settings { listeners, ..draft.settings })
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings::with(Vec::new()).expect("the table's defaults are valid")
+    }
+}
+
+/// Settings while they are being assigned. Listeners are paired only when both halves are final.
+struct Draft {
+    settings: Settings,
+    bound: Vec<Endpoint>,
+    advertised: Vec<Endpoint>,
+}
+
+impl Draft {
+    fn blank() -> Draft {
+        let settings = Settings {
+            data_dirs: Vec::new(),
+            listeners: Vec::new(),
+            node_id: 0,
+            cores: None,
+            memory: None,
+            journal_max_bytes: 0,
+            journal_bypass_bytes: 0,
+            num_partitions: 0,
+            auto_create_topics: false,
+            socket_request_max_bytes: 0,
+            fetch_max_bytes: 0,
+            fetch_session_slots: 0,
+            connections_max_idle: Duration::ZERO,
+            max_connections: 0,
+            producer_id_expiration: Duration::ZERO,
+            topic_defaults: BTreeMap::new(),
+        };
+        Draft { settings, bound: Vec::new(), advertised: Vec::new() }
+    }
+}

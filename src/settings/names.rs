@@ -1,0 +1,38 @@
+//! The spellings of settings' names, and the nearest right one to a wrong one.
+
+use super::table::{Setting, TABLE};
+
+pub const VARIABLE_PREFIX: &str = "CORELOG_";
+
+/// Every name that a setting answers to: its key, and its flag's spelling.
+pub fn spellings() -> impl Iterator<Item = (&'static str, &'static Setting)> {
+    TABLE.iter().flat_map(|s| [Some(s.key), s.flag].into_iter().flatten().map(move |n| (n, s)))
+}
+
+/// The variable for a key or a flag: `CORELOG_NUM_PARTITIONS`, `CORELOG_MEMORY`.
+pub fn variable(name: &str) -> String {
+    format!("{VARIABLE_PREFIX}{}", fold(name))
+}
+
+/// Finds a setting by any of its names, or says which name is nearest.
+pub fn find(name: &str) -> Result<&'static Setting, String> {
+    let wanted = fold(name);
+    if let Some(setting) = TABLE.iter().find(|s| s.topic_key().is_some_and(|k| fold(k) == wanted)) {
+        return Err(format!("{name:?} is a topic's setting; the broker's is {:?}", setting.key));
+    }
+    let similarity = |known: &str| strsim::normalized_damerau_levenshtein(&fold(known), &wanted);
+    let (nearest, setting) = spellings()
+        .max_by(|(a, _), (b, _)| similarity(a).total_cmp(&similarity(b)))
+        .expect("the table is not empty");
+    if fold(nearest) == wanted {
+        Ok(setting)
+    } else {
+        Err(format!("{name:?} is not a setting; the nearest is {nearest:?}"))
+    }
+}
+
+/// Removes what does not tell names apart: letter case, the separator and the `corelog.` prefix.
+fn fold(name: &str) -> String {
+    let name = name.trim().to_ascii_uppercase().replace(['.', '-'], "_");
+    name.strip_prefix(VARIABLE_PREFIX).unwrap_or(&name).to_owned()
+}

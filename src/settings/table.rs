@@ -1,0 +1,219 @@
+//! The one definition of every broker setting. `docs/configuration.md` is checked against it.
+
+use std::time::Duration;
+
+use super::kind::{Kind, Store, UNBOUNDED};
+use crate::types::units::{GIB, KIB, MIB, TIB};
+
+pub struct Setting {
+    /// Kafka's name where Kafka has one, and otherwise a name that starts with `corelog.`.
+    pub key: &'static str,
+    /// The flag of `corelog serve` that is dedicated to it, without the dashes.
+    pub flag: Option<&'static str>,
+    pub kind: Kind,
+    pub default: Fallback,
+    pub help: &'static str,
+}
+
+/// What holds when no source has a value.
+pub enum Fallback {
+    Value(&'static str),
+    /// The built-in `value` of the topic setting `key`, for which this is the broker-wide default.
+    Topic {
+        key: &'static str,
+        value: &'static str,
+    },
+    /// Something that the broker works out, in words.
+    Derived(&'static str),
+}
+
+const INT32: u64 = i32::MAX as u64;
+const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+
+pub static TABLE: &[Setting] = &[
+    Setting {
+        key: "log.dirs",
+        flag: Some("data-dir"),
+        kind: Kind::Directories,
+        default: Fallback::Value("./data"),
+        help: "Where data is stored: one directory for each drive.",
+    },
+    Setting {
+        key: "listeners",
+        flag: Some("listen"),
+        kind: Kind::BoundAddresses,
+        default: Fallback::Value("127.0.0.1:9092"),
+        help: "The addresses that accept Kafka clients.",
+    },
+    Setting {
+        key: "advertised.listeners",
+        flag: Some("advertise"),
+        kind: Kind::AdvertisedAddresses,
+        default: Fallback::Derived("each listener's own address"),
+        help: "The addresses that clients are told to connect to, matched to listeners by name.",
+    },
+    Setting {
+        key: "node.id",
+        flag: Some("node-id"),
+        kind: Kind::Integer(0..=INT32, Store::Field(|s, id| s.node_id = id as i32)),
+        default: Fallback::Value("1"),
+        help: "This broker's id, as clients see it.",
+    },
+    Setting {
+        key: "corelog.cores",
+        flag: Some("cores"),
+        kind: Kind::Cpus,
+        default: Fallback::Derived("all that the process may use"),
+        help: "The CPUs to run on, with one pinned thread on each.",
+    },
+    Setting {
+        key: "corelog.memory",
+        flag: Some("memory"),
+        kind: Kind::Size(MIB..=64 * TIB, Store::Field(|s, bytes| s.memory = Some(bytes))),
+        default: Fallback::Derived("chosen at start-up"),
+        help: "The budget for buffers and caches, shared out among the cores.",
+    },
+    Setting {
+        key: "corelog.journal.max.bytes",
+        flag: None,
+        kind: Kind::Size(16 * MIB..=TIB, Store::Field(|s, bytes| s.journal_max_bytes = bytes)),
+        default: Fallback::Value("1GiB"),
+        help: "The most that the journals of one data directory grow to.",
+    },
+    Setting {
+        key: "corelog.journal.bypass.bytes",
+        flag: None,
+        kind: Kind::Size(
+            8 * KIB..=GIB,
+            Store::Field(|s, bytes| s.journal_bypass_bytes = bytes as usize),
+        ),
+        default: Fallback::Value("128KiB"),
+        help: "A run of appends this long skips the journal and goes straight to its segment.",
+    },
+    Setting {
+        key: "num.partitions",
+        flag: None,
+        kind: Kind::Integer(1..=INT32, Store::Field(|s, count| s.num_partitions = count as u32)),
+        default: Fallback::Value("1"),
+        help: "The partitions of a topic that is created without a count.",
+    },
+    Setting {
+        key: "auto.create.topics.enable",
+        flag: None,
+        kind: Kind::Switch(|s, enabled| s.auto_create_topics = enabled),
+        default: Fallback::Value("true"),
+        help: "Whether a client can create a topic just by asking for it.",
+    },
+    Setting {
+        key: "socket.request.max.bytes",
+        flag: None,
+        kind: Kind::Size(
+            KIB..=INT32,
+            Store::Field(|s, bytes| s.socket_request_max_bytes = bytes as usize),
+        ),
+        default: Fallback::Value("100MiB"),
+        help: "The largest request. A larger one closes its connection.",
+    },
+    Setting {
+        key: "fetch.max.bytes",
+        flag: None,
+        kind: Kind::Size(KIB..=INT32, Store::Field(|s, bytes| s.fetch_max_bytes = bytes as usize)),
+        default: Fallback::Value("55MiB"),
+        help: "The most that one fetch returns. Its first batch comes whole, even if it is larger.",
+    },
+    Setting {
+        key: "max.incremental.fetch.session.cache.slots",
+        flag: None,
+        kind: Kind::Integer(
+            0..=INT32,
+            Store::Field(|s, slots| s.fetch_session_slots = slots as usize),
+        ),
+        default: Fallback::Value("1000"),
+        help: "The most fetch sessions that are kept.",
+    },
+    Setting {
+        key: "connections.max.idle.ms",
+        flag: None,
+        kind: Kind::Millis(
+            1..=365 * DAY_MS,
+            Store::Field(|s, ms| s.connections_max_idle = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("10m"),
+        help: "A connection that is idle for this long is closed.",
+    },
+    Setting {
+        key: "max.connections",
+        flag: None,
+        kind: Kind::Integer(1..=INT32, Store::Field(|s, count| s.max_connections = count as usize)),
+        default: Fallback::Value("100000"),
+        help: "The most client connections at one time.",
+    },
+    Setting {
+        key: "producer.id.expiration.ms",
+        flag: None,
+        kind: Kind::Millis(
+            1..=365 * DAY_MS,
+            Store::Field(|s, ms| s.producer_id_expiration = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("1d"),
+        help: "How long a partition remembers an idempotent producer that has stopped writing.",
+    },
+    Setting {
+        key: "message.max.bytes",
+        flag: None,
+        kind: Kind::Size(0..=INT32, Store::TopicDefault),
+        default: Fallback::Topic { key: "max.message.bytes", value: "1048588" },
+        help: "The largest record batch, after compression.",
+    },
+    Setting {
+        key: "log.segment.bytes",
+        flag: None,
+        kind: Kind::Size(MIB..=INT32, Store::TopicDefault),
+        default: Fallback::Topic { key: "segment.bytes", value: "1GiB" },
+        help: "The size at which a partition starts a new segment file.",
+    },
+    Setting {
+        key: "log.message.timestamp.type",
+        flag: None,
+        kind: Kind::TopicChoice(&["CreateTime", "LogAppendTime"]),
+        default: Fallback::Topic { key: "message.timestamp.type", value: "CreateTime" },
+        help: "Whether a record carries its producer's time or the broker's.",
+    },
+    Setting {
+        key: "log.message.timestamp.after.max.ms",
+        flag: None,
+        kind: Kind::Millis(0..=UNBOUNDED, Store::TopicDefault),
+        default: Fallback::Topic { key: "message.timestamp.after.max.ms", value: "1h" },
+        help: "How far ahead of the broker's clock a record's timestamp may be.",
+    },
+    Setting {
+        key: "log.message.timestamp.before.max.ms",
+        flag: None,
+        kind: Kind::Millis(0..=UNBOUNDED, Store::TopicDefault),
+        default: Fallback::Topic { key: "message.timestamp.before.max.ms", value: "unbounded" },
+        help: "How far behind the broker's clock a record's timestamp may be.",
+    },
+];
+
+impl Setting {
+    /// The topic setting for which this is the broker-wide default.
+    pub fn topic_key(&self) -> Option<&'static str> {
+        match self.default {
+            Fallback::Topic { key, .. } => Some(key),
+            Fallback::Value(_) | Fallback::Derived(_) => None,
+        }
+    }
+}
+
+/// Each setting's key, allowed values, default and meaning, for people to read.
+pub fn reference() -> impl Iterator<Item = [String; 4]> {
+    TABLE.iter().map(|setting| {
+        let (Fallback::Value(default)
+        | Fallback::Topic { value: default, .. }
+        | Fallback::Derived(default)) = setting.default;
+        let flag = setting.flag.map(|flag| format!(" Flag: `--{flag}`."));
+        let topic = setting.topic_key().map(|key| format!(" On a topic: `{key}`."));
+        let meaning = format!("{}{}", setting.help, flag.or(topic).unwrap_or_default());
+        [setting.key.to_owned(), setting.kind.to_string(), default.to_owned(), meaning]
+    })
+}

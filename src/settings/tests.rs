@@ -1,0 +1,219 @@
+use super::*;
+use crate::types::units::{GIB, MIB};
+
+fn load(flags: Flags, variables: &[(&str, &str)]) -> Result<(Settings, Vec<String>), String> {
+    let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+    Settings::load(&flags, variables).map_err(|error| error.to_string())
+}
+
+fn from_set(pairs: &[&str]) -> Result<Settings, String> {
+    let set = pairs.iter().map(|&pair| pair.to_owned()).collect();
+    load(Flags { set, ..Flags::default() }, &[]).map(|(settings, _)| settings)
+}
+
+fn file_with(text: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    file
+}
+
+fn from_file(text: impl AsRef<[u8]>) -> Result<Settings, String> {
+    let file = file_with(text);
+    load(Flags { config: Some(file.path().into()), ..Flags::default() }, &[])
+        .map(|(settings, _)| settings)
+        .map_err(|error| error.replace(file.path().to_str().unwrap(), "FILE"))
+}
+
+fn listener(name: &str, bind: &str, advertise: Option<&str>) -> Listener {
+    let advertise = advertise.map(|address| address.parse().unwrap());
+    Listener { name: name.into(), bind: bind.parse().unwrap(), advertise }
+}
+
+#[test]
+fn with_nothing_set_the_broker_is_local() {
+    let settings = Settings::default();
+    assert_eq!(settings.data_dirs, [PathBuf::from("./data")]);
+    assert_eq!(settings.listeners, [listener("PLAINTEXT", "127.0.0.1:9092", None)]);
+    assert_eq!((settings.node_id, settings.cores, settings.memory), (1, None, None));
+    assert_eq!(settings.connections_max_idle, Duration::from_secs(600));
+    assert_eq!(settings.topic_defaults, BTreeMap::new());
+}
+
+#[test]
+fn each_source_overrides_the_weaker_ones() {
+    let file = file_with("node.id = 2\nnum.partitions = 2\nmax.connections = 2\nmemory = '2GiB'");
+    let variables = [
+        ("CORELOG_CONFIG", file.path().to_str().unwrap()),
+        ("CORELOG_NODE_ID", "3"),
+        ("CORELOG_NUM_PARTITIONS", "3"),
+        ("CORELOG_MAX_CONNECTIONS", "3"),
+        ("CORELOG_MEMORY", ""),
+    ];
+    let set = vec!["node.id=4".into(), "num.partitions = 4".into()];
+
+    let (s, _) =
+        load(Flags { node_id: Some("5".into()), set, ..Flags::default() }, &variables).unwrap();
+
+    assert_eq!((s.node_id, s.num_partitions, s.max_connections), (5, 4, 3));
+    assert_eq!(s.memory, Some(2 * GIB));
+}
+
+#[test]
+fn toml_keys_may_be_quoted_dotted_nested_or_spelt_as_flags() {
+    let settings = from_file(
+        "\u{feff}data_dir = ['/a,b', '/c']\r\ncores = [0, '2-3']\r\n\"num.partitions\" = 1_000\r\n\
+         auto.create.topics.enable = false\r\n[corelog.journal]\r\nmax.bytes = '64 mib'",
+    )
+    .unwrap();
+    assert_eq!(settings.data_dirs, ["/a,b", "/c"].map(PathBuf::from));
+    assert_eq!(settings.cores, Some(vec![0, 2, 3]));
+    assert_eq!((settings.num_partitions, settings.auto_create_topics), (1000, false));
+    assert_eq!(settings.journal_max_bytes, 64 * MIB);
+}
+
+#[test]
+fn an_error_in_a_file_names_its_line() {
+    for (text, start) in [
+        (
+            "\nnum.partitons = 3",
+            "FILE, line 2: \"num.partitons\" is not a setting; the nearest is \"num.partitions\"",
+        ),
+        ("\n\nmemory = 2GiB", "FILE, line 3: this is not valid TOML"),
+        (
+            "[log]\nsegment.bytes = 5",
+            "FILE, line 2: log.segment.bytes: \"5\" is not allowed; write a size from 1MiB",
+        ),
+        ("node.id = [1, 2]", "FILE, line 1: node.id: this takes one value"),
+        ("log.dirs = 'a'\ndata-dir = 'b'", "FILE, line 2: log.dirs is already set by FILE, line 1"),
+    ] {
+        let error = from_file(text).unwrap_err();
+        assert!(error.starts_with(start), "{error}");
+    }
+    assert_eq!(
+        from_file(b"\xff\xfea\0").unwrap_err(),
+        "FILE: it is not UTF-8 text; save it as UTF-8"
+    );
+}
+
+#[test]
+fn a_misspelt_variable_is_refused_with_the_right_one() {
+    for (wrong, right) in [
+        ("CORELOG_NUM_PARTITION", "CORELOG_NUM_PARTITIONS"),
+        ("CORELOG_MEMROY", "CORELOG_MEMORY"),
+        ("CORELOG_DATADIR", "CORELOG_DATA_DIR"),
+        ("CORELOG_CONFG", "CORELOG_CONFIG"),
+        ("CORELOG_SEGMENT_BYTES", "CORELOG_LOG_SEGMENT_BYTES"),
+    ] {
+        assert_eq!(
+            load(Flags::default(), &[(wrong, "1")]).unwrap_err(),
+            format!("{wrong}: this is not a setting; the nearest is {right}")
+        );
+    }
+}
+
+#[test]
+fn variables_that_belong_to_others_do_not_stop_the_broker() {
+    let names = [
+        "CORELOG_BOOTSTRAP",
+        "CORELOG_LOG",
+        "CORELOG_PORT",
+        "CORELOG_PORT_9092_TCP_ADDR",
+        "CORELOG_SERVICE_HOST",
+        "CORELOG_0_SERVICE_PORT",
+        "CORELOG_VERSION",
+        "HOME",
+    ];
+    let (settings, warnings) = load(Flags::default(), &names.map(|name| (name, "x"))).unwrap();
+    assert_eq!(settings, Settings::default());
+    assert_eq!(warnings, ["CORELOG_VERSION is not a setting, and is ignored"]);
+}
+
+#[test]
+fn topic_defaults_are_kept_under_their_topic_names_as_plain_values() {
+    let settings = from_set(&[
+        "message.max.bytes=2MiB",
+        "log.message.timestamp.type=logappendtime",
+        "log.message.timestamp.after.max.ms=unbounded",
+        "log.message.timestamp.before.max.ms=2s",
+    ]);
+    let expected = [
+        ("max.message.bytes", "2097152"),
+        ("message.timestamp.type", "LogAppendTime"),
+        ("message.timestamp.after.max.ms", "9223372036854775807"),
+        ("message.timestamp.before.max.ms", "2000"),
+    ];
+    assert_eq!(
+        settings.unwrap().topic_defaults,
+        expected.map(|(k, v)| (k.into(), v.into())).into()
+    );
+}
+
+#[test]
+fn listeners_are_paired_with_advertised_addresses_by_name() {
+    let settings = from_set(&[
+        "listeners=:9092, outside://[::]:9093, localhost:0",
+        "advertised.listeners=OUTSIDE://[2001:db8::1]:19093,broker:9092",
+    ]);
+    assert_eq!(
+        settings.unwrap().listeners,
+        [
+            listener("PLAINTEXT", "0.0.0.0:9092", Some("broker:9092")),
+            listener("OUTSIDE", "[::]:9093", Some("[2001:db8::1]:19093")),
+            listener("PLAINTEXT_2", "localhost:0", None),
+        ]
+    );
+}
+
+#[test]
+fn a_bad_value_is_refused_with_its_cause() {
+    for (pair, cause) in [
+        ("num.partitions", "has no value"),
+        ("num.partitions=0", "a whole number from 1 to 2147483647"),
+        ("max.message.bytes=1", "the broker's is \"message.max.bytes\""),
+        ("auto.create.topics.enable=maybe", "true or false"),
+        ("connections.max.idle.ms=-1", "a duration from 1ms to 365d"),
+        ("log.dirs=a,a/", "listed twice"),
+        ("log.dirs=", "is empty"),
+        ("listeners=9092", "is not a host and a port"),
+        ("listeners=::1:9092", "needs brackets"),
+        ("listeners=a:70000", "no port from 0 to 65535"),
+        ("listeners=a:1,a:1", "listed twice"),
+        ("listeners=A://a:1,a://a:2", "two addresses are named A"),
+        ("listeners=SASL_SSL://a:1", "not supported"),
+        ("advertise=0.0.0.0:9092", "clients cannot connect"),
+        ("advertise=[::]:9092", "clients cannot connect"),
+        ("advertise=OTHER://a:1", "no listener is named OTHER"),
+    ] {
+        let error = from_set(&[pair]).unwrap_err();
+        assert!(error.contains(cause), "{pair}: {error}");
+    }
+}
+
+#[test]
+fn every_name_in_the_table_leads_to_its_own_setting() {
+    for (name, setting) in names::spellings() {
+        assert_eq!(names::find(name).unwrap().key, setting.key);
+        assert_eq!(names::find(&names::variable(name)).unwrap().key, setting.key);
+    }
+}
+
+#[test]
+fn the_documented_topic_defaults_are_valid_values() {
+    for setting in TABLE {
+        if let Fallback::Topic { key, value } = setting.default {
+            let settings = from_set(&[&format!("{}={value}", setting.key)]).unwrap();
+            assert_eq!(settings.topic_defaults.keys().collect::<Vec<_>>(), [key]);
+        }
+    }
+}
+
+#[test]
+fn the_reference_page_matches_the_table_and_its_example_loads() {
+    let page = include_str!("../../docs/configuration.md");
+    let rows = reference().map(|[key, rest @ ..]| format!("| `{key}` | {} |\n", rest.join(" | ")));
+    let reference = format!("|---|---|---|---|\n{}", rows.collect::<String>());
+    assert!(page.ends_with(&reference), "docs/configuration.md should end with:\n{reference}");
+
+    let example = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
+    assert_eq!(from_file(example).unwrap().num_partitions, 8);
+}
