@@ -1,5 +1,8 @@
 //! A durable commit log on a thread-per-core io_uring storage engine.
 
+mod record;
 #[cfg(feature = "broker")]
 mod settings;
 mod types;
+
+pub use record::{BatchError, Compression, Header, Record, StoredRecord};

@@ -1,0 +1,331 @@
+//! Decompresses a batch's records, up to a limit, into a buffer that the thread reuses.
+//!
+//! A stream must be complete, with nothing after it: one that only a lenient decoder can read would
+//! stop other consumers at that offset for good.
+
+use std::cell::Cell;
+use std::io::{Cursor, Read};
+
+use bytes::{Buf, Bytes};
+use flate2::bufread::GzDecoder;
+use twox_hash::XxHash32;
+use zstd::zstd_safe::{DCtx, InBuffer, OutBuffer, ResetDirective};
+
+use super::{BatchError, Compression};
+
+/// No batch may expand to more, so a reader can open whatever a writer was allowed to store.
+pub const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
+
+/// The most that a thread keeps between batches, for the buffer and again for zstd's window.
+const MAX_RETAINED_BYTES: usize = 4 << 20;
+
+/// The room that a streaming codec is offered at a time.
+const STEP_BYTES: usize = 128 << 10;
+
+const MALFORMED: BatchError = BatchError::InvalidRecord("its records do not decompress");
+
+thread_local! {
+    static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
+}
+
+/// Calls `visit` with the records in `body`, which may expand to `limit` bytes if compressed.
+#[inline]
+pub fn with_decompressed<T>(
+    codec: Compression,
+    body: &Bytes,
+    limit: usize,
+    visit: impl FnOnce(&[u8]) -> Result<T, BatchError>,
+) -> Result<T, BatchError> {
+    let decompress: fn(&mut Scratch, &Bytes) -> Result<(), BatchError> = match codec {
+        Compression::None => return visit(body),
+        Compression::Gzip => Scratch::gzip,
+        Compression::Snappy => |scratch, body| snappy(body, &mut scratch.output),
+        Compression::Lz4 => |scratch, body| lz4(body, &mut scratch.output),
+        Compression::Zstd => Scratch::zstd,
+    };
+    let mut scratch = SCRATCH.take().unwrap_or_default();
+    scratch.output.len = 0;
+    scratch.output.limit = limit.min(MAX_DECOMPRESSED_BYTES);
+    let result = decompress(&mut scratch, body).and_then(|()| visit(scratch.output.filled()));
+    scratch.shed();
+    SCRATCH.set(Some(scratch));
+    result
+}
+
+#[derive(Default)]
+struct Scratch {
+    output: Output,
+    gzip: Option<GzDecoder<Cursor<Bytes>>>,
+    zstd: Option<DCtx<'static>>,
+}
+
+impl Scratch {
+    /// Reads one gzip member after another.
+    fn gzip(&mut self, body: &Bytes) -> Result<(), BatchError> {
+        let decoder = self.gzip.get_or_insert_with(|| GzDecoder::new(Cursor::default()));
+        decoder.reset(Cursor::new(body.clone()));
+        loop {
+            match decoder.read(self.output.room(STEP_BYTES)).map_err(|_| MALFORMED)? {
+                0 if decoder.get_ref().has_remaining() => {
+                    let rest = std::mem::take(decoder.get_mut());
+                    decoder.reset(rest);
+                }
+                0 => return Ok(()),
+                written => self.output.advance(written)?,
+            }
+        }
+    }
+
+    /// Reads one zstd frame after another.
+    fn zstd(&mut self, body: &Bytes) -> Result<(), BatchError> {
+        let context = self.zstd.get_or_insert_with(DCtx::create);
+        context.reset(ResetDirective::SessionOnly).map_err(|_| MALFORMED)?;
+        let mut input = InBuffer::around(body);
+        loop {
+            let mut room = OutBuffer::around(self.output.room(STEP_BYTES));
+            let wanted = context.decompress_stream(&mut room, &mut input).map_err(|_| MALFORMED)?;
+            let written = room.pos();
+            self.output.advance(written)?;
+            match (input.pos() == body.len(), wanted, written) {
+                (true, 0, _) => return Ok(()),
+                (true, _, 0) => return Err(MALFORMED),
+                _ => {}
+            }
+        }
+    }
+
+    /// Lets go of the last batch, and of the memory that an unusually large one needed.
+    fn shed(&mut self) {
+        if self.output.buffer.capacity() > MAX_RETAINED_BYTES {
+            self.output.buffer = Vec::new();
+        }
+        if let Some(decoder) = &mut self.gzip {
+            *decoder.get_mut() = Cursor::default();
+        }
+        self.zstd.take_if(|context| context.sizeof() > MAX_RETAINED_BYTES);
+    }
+}
+
+/// The decompressed bytes so far. The buffer keeps its length, so that it is zeroed only once.
+#[derive(Default)]
+struct Output {
+    buffer: Vec<u8>,
+    len: usize,
+    limit: usize,
+}
+
+impl Output {
+    fn filled(&self) -> &[u8] {
+        &self.buffer[..self.len]
+    }
+
+    /// Room for `wanted` more bytes, or for one more than the limit allows, to detect the excess.
+    fn room(&mut self, wanted: usize) -> &mut [u8] {
+        let end = (self.len + wanted).min(self.limit + 1);
+        if end > self.buffer.len() {
+            let capacity = end.next_power_of_two().min(self.limit + 1);
+            self.buffer.reserve_exact(capacity - self.buffer.len());
+            self.buffer.resize(end, 0);
+        }
+        &mut self.buffer[self.len..end]
+    }
+
+    fn check_fits(&self, more: usize) -> Result<(), BatchError> {
+        let size = self.len + more;
+        if size > self.limit {
+            return Err(BatchError::TooLarge { size, limit: self.limit });
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, written: usize) -> Result<(), BatchError> {
+        self.check_fits(written)?;
+        self.len += written;
+        Ok(())
+    }
+}
+
+/// Reads one raw block, as librdkafka writes, or the Java client's xerial framing around several.
+fn snappy(body: &[u8], output: &mut Output) -> Result<(), BatchError> {
+    let Some(mut input) = body.strip_prefix(b"\x82SNAPPY\0") else {
+        return snappy_block(body, output);
+    };
+    let _versions: [u8; 8] = take(&mut input)?;
+    while !input.is_empty() {
+        let len = u32::from_be_bytes(take(&mut input)?) as usize;
+        snappy_block(input.split_off(..len).ok_or(MALFORMED)?, output)?;
+    }
+    Ok(())
+}
+
+fn snappy_block(block: &[u8], output: &mut Output) -> Result<(), BatchError> {
+    /// At best, three bytes stand for 64.
+    const MAX_RATIO: usize = 22;
+
+    let len = snap::raw::decompress_len(block).map_err(|_| MALFORMED)?;
+    if len > block.len() * MAX_RATIO {
+        return Err(MALFORMED);
+    }
+    output.check_fits(len)?;
+    let written = snap::raw::Decoder::new().decompress(block, output.room(len));
+    output.advance(written.map_err(|_| MALFORMED)?)
+}
+
+/// Reads one LZ4 frame. The codec's own frame reader allocates for each frame, and accepts frames
+/// that the Java client cannot read: unfinished ones, and those with linked blocks.
+fn lz4(body: &[u8], output: &mut Output) -> Result<(), BatchError> {
+    const BLOCK_CHECKSUMS: u8 = 1 << 4;
+    const CONTENT_SIZE: u8 = 1 << 3;
+    const CONTENT_CHECKSUM: u8 = 1 << 2;
+    /// Version 1, independent blocks and no dictionary.
+    const REQUIRED_FLAGS: u8 = 0b0110_0000;
+    const UNCOMPRESSED_BLOCK: u32 = 1 << 31;
+
+    let require = |holds: bool| if holds { Ok(()) } else { Err(MALFORMED) };
+    let checksum = |bytes: &[u8]| XxHash32::oneshot(0, bytes).to_le_bytes();
+
+    let frame = body.strip_prefix(b"\x04\x22\x4d\x18").ok_or(MALFORMED)?;
+    let mut input = frame;
+    let [flags, block_code] = take(&mut input)?;
+    require(flags & !(BLOCK_CHECKSUMS | CONTENT_SIZE | CONTENT_CHECKSUM) == REQUIRED_FLAGS)?;
+    require(matches!(block_code, 0x40 | 0x50 | 0x60 | 0x70))?;
+    let max_block_len = 1 << (8 + 2 * (block_code >> 4));
+    let content_size = (flags & CONTENT_SIZE != 0).then(|| take(&mut input)).transpose()?;
+    let descriptor = &frame[..frame.len() - input.len()];
+    require(take(&mut input)? == [checksum(descriptor)[1]])?;
+
+    while let word @ 1.. = u32::from_le_bytes(take(&mut input)?) {
+        let block = input.split_off(..(word & !UNCOMPRESSED_BLOCK) as usize).ok_or(MALFORMED)?;
+        require(block.len() <= max_block_len)?;
+        require(flags & BLOCK_CHECKSUMS == 0 || take(&mut input)? == checksum(block))?;
+        if word & UNCOMPRESSED_BLOCK != 0 {
+            output.check_fits(block.len())?;
+            output.room(block.len()).copy_from_slice(block);
+            output.advance(block.len())?;
+        } else {
+            lz4_block(block, max_block_len, output)?;
+        }
+    }
+    require(content_size.is_none_or(|size| u64::from_le_bytes(size) == output.len as u64))?;
+    require(flags & CONTENT_CHECKSUM == 0 || take(&mut input)? == checksum(output.filled()))?;
+    require(input.is_empty())
+}
+
+fn lz4_block(block: &[u8], max_len: usize, output: &mut Output) -> Result<(), BatchError> {
+    /// At best, one byte lengthens a match by 255.
+    const MAX_RATIO: usize = 255;
+
+    let max_len = max_len.min(block.len() * MAX_RATIO);
+    match lz4_flex::block::decompress_into(block, output.room(max_len)) {
+        Ok(written) => output.advance(written),
+        Err(lz4_flex::block::DecompressError::OutputTooSmall { expected, .. }) => {
+            output.check_fits(expected.min(max_len)).and(Err(MALFORMED))
+        }
+        Err(_) => Err(MALFORMED),
+    }
+}
+
+fn take<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], BatchError> {
+    let (&field, rest) = input.split_first_chunk().ok_or(MALFORMED)?;
+    *input = rest;
+    Ok(field)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
+
+    use super::*;
+
+    const CODECS: &[Compression] = Compression::ALL.split_at(1).1;
+
+    fn expand(codec: Compression, body: &[u8], limit: usize) -> Result<Vec<u8>, BatchError> {
+        with_decompressed(codec, &Bytes::copy_from_slice(body), limit, |plain| Ok(plain.to_vec()))
+    }
+
+    /// Several blocks' worth, of which the first does not compress.
+    fn sample() -> Vec<u8> {
+        let mut plain = b"corelog ".repeat(40_000);
+        fastrand::Rng::with_seed(1).fill(&mut plain[..70_000]);
+        plain
+    }
+
+    fn lz4_frame(frame: FrameInfo, plain: &[u8]) -> Vec<u8> {
+        let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
+        encoder.write_all(plain).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn the_limit_is_exact() {
+        let plain = sample();
+        for &codec in CODECS {
+            let body = codec.compress(plain.clone());
+
+            assert!(expand(codec, &body, plain.len()).unwrap() == plain, "{codec}");
+            for limit in [0, 1000, 100_000, plain.len() - 1] {
+                let error = expand(codec, &body, limit).unwrap_err();
+                assert!(matches!(error, BatchError::TooLarge { .. }), "{codec}: {error}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_stream_that_is_cut_short_or_followed_by_bytes_is_refused() {
+        for &codec in CODECS {
+            let body = codec.compress(b"corelog ".repeat(20));
+
+            for len in 0..body.len() {
+                assert_eq!(expand(codec, &body[..len], 1000), Err(MALFORMED), "{codec} at {len}");
+            }
+            assert_eq!(expand(codec, &[&body[..], b"x"].concat(), 1000), Err(MALFORMED), "{codec}");
+            assert_eq!(expand(codec, &body, 1000), Ok(b"corelog ".repeat(20)), "{codec}");
+        }
+    }
+
+    #[test]
+    fn gzip_members_and_zstd_frames_are_joined() {
+        for codec in [Compression::Gzip, Compression::Zstd] {
+            let body = ["one ", "", "two"].map(|part| codec.compress(part.into())).concat();
+
+            assert_eq!(expand(codec, &body, 100).unwrap(), b"one two");
+        }
+    }
+
+    #[test]
+    fn xerial_blocks_are_joined() {
+        let mut body = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01".to_vec();
+        for part in ["one ", "two"] {
+            let block = Compression::Snappy.compress(part.into());
+            body.extend((block.len() as u32).to_be_bytes());
+            body.extend(block);
+        }
+
+        assert_eq!(expand(Compression::Snappy, &body, 100).unwrap(), b"one two");
+    }
+
+    #[test]
+    fn an_lz4_frame_may_have_checksums_and_a_size_but_not_linked_blocks() {
+        let plain = sample();
+        let checked = FrameInfo::new().block_checksums(true).content_checksum(true);
+        let checked = lz4_frame(checked.content_size(Some(plain.len() as u64)), &plain);
+        let linked = lz4_frame(FrameInfo::new().block_mode(BlockMode::Linked), &plain);
+
+        assert!(expand(Compression::Lz4, &checked, usize::MAX).unwrap() == plain);
+        assert_eq!(expand(Compression::Lz4, &linked, usize::MAX), Err(MALFORMED));
+    }
+
+    #[test]
+    fn the_buffer_stays_within_the_limit_and_a_large_one_is_not_kept() {
+        let capacity = || SCRATCH.take().unwrap().output.buffer.capacity();
+        let body = Compression::Zstd.compress(vec![0; 2 * MAX_RETAINED_BYTES]);
+
+        expand(Compression::Zstd, &body, 300_000).unwrap_err();
+        assert_eq!(capacity(), 300_001);
+
+        expand(Compression::Zstd, &body, usize::MAX).unwrap();
+        assert_eq!(capacity(), 0);
+    }
+}

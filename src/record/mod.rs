@@ -1,0 +1,25 @@
+//! Kafka's record batches, format version 2: view, validate, compress and build them.
+//!
+//! A batch is kept as its producer sent it. Whatever the broker changes is in a copy of the header,
+//! so the records are never copied or compressed again. No input makes this module panic, and no
+//! length or count is trusted beyond the bytes that back it.
+
+mod batch;
+mod build;
+mod compression;
+mod decompress;
+mod error;
+mod header;
+mod model;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod varint;
+mod walk;
+
+pub use batch::{Batch, batches};
+pub use compression::Compression;
+pub use error::BatchError;
+pub use header::{BatchHeader, HEADER_LEN, Sequenced};
+pub use model::{Header, Record, StoredRecord};
+pub use validate::Rules;

@@ -1,0 +1,84 @@
+//! Steps through a batch's uncompressed records without allocating.
+//!
+//! This is the only parser of records, so whatever validation accepted can be read back.
+
+use super::{BatchError, varint};
+
+/// A length, attributes, two deltas, a null key, a null value and no headers.
+pub const MIN_RECORD_LEN: usize = 7;
+
+/// A well-formed record, borrowed from its batch.
+pub struct RawRecord<'a> {
+    pub timestamp_delta: i64,
+    pub offset_delta: i32,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    headers: &'a [u8],
+}
+
+impl<'a> RawRecord<'a> {
+    /// The name and value of each header.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+        let mut rest = self.headers;
+        std::iter::from_fn(move || take_header(&mut rest))
+    }
+}
+
+/// The records that have not been visited yet.
+pub struct Walk<'a> {
+    rest: &'a [u8],
+    count: i32,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(records: &'a [u8], count: i32) -> Walk<'a> {
+        Walk { rest: records, count }
+    }
+
+    /// The next record, or `None` when the count and the bytes run out together.
+    #[inline(always)]
+    pub fn next_record(&mut self) -> Result<Option<RawRecord<'a>>, BatchError> {
+        match (self.count, self.rest) {
+            (0, []) => Ok(None),
+            (..=0, _) => Err(BatchError::InvalidRecord("bytes follow its last record")),
+            (_, []) => Err(BatchError::InvalidRecord("it has fewer records than it says")),
+            _ => {
+                self.count -= 1;
+                match take_record(&mut self.rest) {
+                    Some(record) => Ok(Some(record)),
+                    None => Err(BatchError::InvalidRecord("a record's lengths do not add up")),
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn take_record<'a>(input: &mut &'a [u8]) -> Option<RawRecord<'a>> {
+    let (_attributes, mut fields) = take_nullable(input)??.split_first()?;
+    let timestamp_delta = varint::take_i64(&mut fields)?;
+    let offset_delta = varint::take_i32(&mut fields)?;
+    let key = take_nullable(&mut fields)?;
+    let value = take_nullable(&mut fields)?;
+    let header_count = u32::try_from(varint::take_i32(&mut fields)?).ok()?;
+    let headers = fields;
+    for _ in 0..header_count {
+        take_header(&mut fields)?;
+    }
+    fields.is_empty().then_some(RawRecord { timestamp_delta, offset_delta, key, value, headers })
+}
+
+#[inline(always)]
+fn take_header<'a>(input: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    Some((take_nullable(input)??, take_nullable(input)?))
+}
+
+/// Takes a length and that many bytes. The outer `None` means malformed, the inner one null.
+#[inline(always)]
+fn take_nullable<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match varint::take_i32(input)? {
+        -1 => Some(None),
+        // Any other negative length becomes one that no slice has.
+        len => input.split_off(..len as usize).map(Some),
+    }
+}
