@@ -1,0 +1,6 @@
+//! The broker as its users meet it: the real binary, over TCP.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod protocol;

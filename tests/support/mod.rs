@@ -1,0 +1,23 @@
+//! Fixtures for black-box tests: the real binary, and a client that speaks the raw protocol.
+//!
+//! Nothing here uses the crate under test, so that a mistake in it cannot cancel itself out.
+
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part of the fixtures")]
+
+pub mod batch;
+mod broker;
+mod codec;
+mod connection;
+mod node;
+mod process;
+pub mod requests;
+mod wait;
+
+pub use batch::{Batch, Record, StoredBatch};
+pub use broker::{Broker, Serve, allowed_cpus, corelog, scratch_dir};
+pub use codec::Codec;
+pub use connection::Connection;
+pub use node::Node;
+pub use process::Process;
+pub use requests::Topic;
+pub use wait::{PATIENCE, wait_for, wait_until};
