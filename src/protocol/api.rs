@@ -1,0 +1,70 @@
+//! The APIs that the broker serves, and their versions.
+
+use std::ops::RangeInclusive;
+
+/// A kind of request. Its value is its key on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Api {
+    Produce = 0,
+    Fetch = 1,
+    ListOffsets = 2,
+    Metadata = 3,
+    FindCoordinator = 10,
+    ApiVersions = 18,
+    CreateTopics = 19,
+    InitProducerId = 22,
+}
+
+/// Each API, the versions served, and its first flexible version.
+static TABLE: [(Api, RangeInclusive<i16>, i16); 8] = [
+    (Api::Produce, 3..=13, 9),
+    (Api::Fetch, 4..=18, 12),
+    (Api::ListOffsets, 1..=11, 6),
+    (Api::Metadata, 0..=13, 9),
+    (Api::FindCoordinator, 0..=6, 3),
+    (Api::ApiVersions, 0..=4, 3),
+    (Api::CreateTopics, 2..=7, 5),
+    (Api::InitProducerId, 0..=5, 2),
+];
+
+impl Api {
+    pub(super) fn all() -> impl Iterator<Item = Api> {
+        TABLE.iter().map(|row| row.0)
+    }
+
+    pub(super) fn from_key(key: i16) -> Option<Api> {
+        Api::all().find(|&api| api as i16 == key)
+    }
+
+    /// The versions that are served.
+    pub fn versions(self) -> RangeInclusive<i16> {
+        self.row().1.clone()
+    }
+
+    /// The versions that ApiVersions lists.
+    pub(super) fn advertised_versions(self) -> RangeInclusive<i16> {
+        match self {
+            // Older librdkafka turns compression off unless it sees version 0.
+            Api::Produce => 0..=*self.versions().end(),
+            _ => self.versions(),
+        }
+    }
+
+    /// Whether `version` has compact lengths and tagged fields.
+    pub(super) fn is_flexible(self, version: i16) -> bool {
+        version >= self.row().2
+    }
+
+    /// The version that `kafka-protocol` knows and that has the same layout as `version`.
+    pub(super) fn codec_version(self, version: i16) -> i16 {
+        match (self, version) {
+            // Version 11 only adds a special timestamp, -6, for tiered storage.
+            (Api::ListOffsets, 11) => 10,
+            _ => version,
+        }
+    }
+
+    fn row(self) -> &'static (Api, RangeInclusive<i16>, i16) {
+        TABLE.iter().find(|row| row.0 == self).expect("every API is in the table")
+    }
+}

@@ -1,0 +1,29 @@
+//! Kafka's wire protocol, without I/O: framing, guarded decoding and encoding.
+//!
+//! Messages go through the `kafka-protocol` crate, except those that carry records, which are read
+//! and written here so that the records are not copied. No request, however malformed, causes a
+//! panic or an allocation beyond a fixed bound.
+
+mod api;
+mod error;
+mod fetch;
+mod guard;
+mod produce;
+mod reader;
+mod request;
+mod response;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod writer;
+
+pub use api::Api;
+pub use error::{ProtocolError, batch_error_code};
+pub use fetch::{FetchResponse, FetchedPartition};
+pub use produce::{ProducePartition, ProduceRequest, ProducedPartition, encode_produce_response};
+pub use request::{MAX_CONTROL_REQUEST_BYTES, Request, RequestHeader, check_frame};
+pub use response::{encode_api_versions, encode_response};
+pub use topic::TopicRef;
+
+/// The most elements in one array of a request, and the most partitions in one Produce.
+const MAX_ELEMENTS: usize = 1 << 17;

@@ -1,0 +1,109 @@
+//! Finds a request's frame in a stream, and reads its header.
+//!
+//! A frame is judged by its first eight bytes, so nothing is allocated for one that is refused.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::reader::Reader;
+use super::{Api, ProtocolError, guard};
+
+/// The largest request other than Produce. A Fetch of 100,000 partitions fits.
+pub const MAX_CONTROL_REQUEST_BYTES: usize = 4 << 20;
+
+const SIZE_BYTES: usize = 4;
+/// A key, a version, a correlation id and a null client id.
+const MIN_REQUEST_BYTES: usize = 10;
+
+/// The length, with its size prefix, of the frame that `received` starts with. It is `None` until
+/// eight bytes are there, but a bad size is refused after four.
+///
+/// No request may exceed `max_request_bytes`, and only Produce may exceed
+/// [`MAX_CONTROL_REQUEST_BYTES`].
+pub fn check_frame(
+    received: &[u8],
+    max_request_bytes: usize,
+) -> Result<Option<usize>, ProtocolError> {
+    let Some((&size, rest)) = received.split_first_chunk() else { return Ok(None) };
+    let Ok(size @ MIN_REQUEST_BYTES..) = usize::try_from(i32::from_be_bytes(size)) else {
+        return Err(ProtocolError::malformed("its size is too small for a header"));
+    };
+    if size > max_request_bytes {
+        return Err(ProtocolError::TooLarge { size, limit: max_request_bytes });
+    }
+    if rest.len() < 4 {
+        return Ok(None);
+    }
+    let (api, _) = read_api(&mut Reader { rest, flexible: false })?;
+    if api != Api::Produce && size > MAX_CONTROL_REQUEST_BYTES {
+        return Err(ProtocolError::TooLarge { size, limit: MAX_CONTROL_REQUEST_BYTES });
+    }
+    Ok(Some(SIZE_BYTES + size))
+}
+
+/// ApiVersions passes in any version, because its answer tells the client which one to use.
+fn read_api(reader: &mut Reader<'_>) -> Result<(Api, i16), ProtocolError> {
+    let (key, version) = (reader.i16()?, reader.i16()?);
+    let api = Api::from_key(key).ok_or(ProtocolError::UnknownApi(key))?;
+    if api != Api::ApiVersions && !api.versions().contains(&version) {
+        return Err(ProtocolError::UnsupportedVersion { api, version });
+    }
+    Ok((api, version))
+}
+
+/// All that a response needs to know of its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestHeader {
+    pub api: Api,
+    pub version: i16,
+    pub correlation_id: i32,
+}
+
+/// A request whose body has yet to be decoded.
+#[derive(Debug)]
+pub struct Request {
+    pub header: RequestHeader,
+    pub(super) frame: Bytes,
+    client_id: Range<usize>,
+    body_start: usize,
+}
+
+impl Request {
+    /// Reads the header of a whole frame, size prefix included, without allocating.
+    pub fn parse(frame: Bytes) -> Result<Request, ProtocolError> {
+        // The client id keeps its old encoding in flexible versions.
+        let mut reader = Reader { rest: &frame, flexible: false };
+        let _size = reader.i32()?;
+        let (api, version) = read_api(&mut reader)?;
+        let header = RequestHeader { api, version, correlation_id: reader.i32()? };
+        let id_len = reader.string()?.map_or(0, <[u8]>::len);
+        let id_end = frame.len() - reader.rest.len();
+
+        // What follows in an unknown version of ApiVersions is unknown too.
+        reader.flexible = api.versions().contains(&version) && api.is_flexible(version);
+        reader.skip_tagged_fields()?;
+        let body_start = frame.len() - reader.rest.len();
+        Ok(Request { header, frame, client_id: id_end - id_len..id_end, body_start })
+    }
+
+    /// What the client calls itself; empty if that is null or not UTF-8.
+    pub fn client_id(&self) -> &str {
+        str::from_utf8(&self.frame[self.client_id.clone()]).unwrap_or_default()
+    }
+
+    /// Decodes the body as `T`, which must be the header's API. Strings are slices of the frame.
+    /// Bytes after the body are ignored, as in Kafka: librdkafka sends some.
+    ///
+    /// Produce has its own decoder, [`super::ProduceRequest::parse`].
+    pub fn decode<T: kafka_protocol::protocol::Request>(&self) -> Result<T, ProtocolError> {
+        let RequestHeader { api, version, .. } = self.header;
+        debug_assert_eq!(T::KEY, api as i16);
+        guard::decode(self.frame.slice(self.body_start..), api.codec_version(version))
+    }
+
+    pub(super) fn body_reader(&self) -> Reader<'_> {
+        let flexible = self.header.api.is_flexible(self.header.version);
+        Reader { rest: &self.frame[self.body_start..], flexible }
+    }
+}
