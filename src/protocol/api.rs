@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 /// A kind of request. Its value is its key on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(clippy::enum_variant_names, reason = "the names are those of the protocol")]
 pub enum Api {
     Produce = 0,
     Fetch = 1,
