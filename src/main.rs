@@ -1,3 +1,5 @@
 //! The `corelog` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    corelog::run_command_line()
+}

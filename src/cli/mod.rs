@@ -1,0 +1,105 @@
+//! The `corelog` command.
+//!
+//! Results go to stdout, and logs to stderr. A failure is one message that names the cause and the
+//! remedy, with exit status 1, or 2 if the arguments are wrong. A closed stdout is not a failure.
+
+mod connect;
+mod consume;
+mod format;
+mod input;
+mod json_lines;
+mod output;
+mod produce;
+mod serve;
+mod start;
+mod topic;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+/// A Kafka-compatible commit log.
+#[derive(Parser)]
+#[command(name = "corelog", version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  corelog serve
+  echo hello | corelog produce greetings
+  corelog consume greetings")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Topic(topic::TopicCommand),
+    Produce(produce::Produce),
+    Consume(consume::Consume),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run_command_line() -> ExitCode {
+    let command = Arguments::parse().command;
+    let outcome = start_logging().and_then(|()| match command {
+        Command::Serve(serve) => serve.run(),
+        Command::Topic(topic) => topic.run(),
+        Command::Produce(produce) => produce.run(),
+        Command::Consume(consume) => consume.run(),
+    });
+    match outcome {
+        Err(error) if !output::is_closed_pipe(&error) => {
+            // If stderr is closed too, the exit status is all that is left to tell.
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn start_logging() -> Result<()> {
+    let level = match std::env::var("CORELOG_LOG").unwrap_or_default().as_str() {
+        "" => LevelFilter::INFO,
+        level => level.parse().map_err(|_| {
+            anyhow!(
+                "CORELOG_LOG: {level:?} is not a level; write error, warn, info, debug or trace"
+            )
+        })?,
+    };
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(level)
+        .with_ansi(colour)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_and_they_parse() {
+        let mut commands = vec![Arguments::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples: Vec<_> =
+                help.split(['\n', '|']).filter(|s| s.trim().starts_with("corelog ")).collect();
+            assert!(!examples.is_empty(), "{} has no example", command.get_name());
+            for example in examples {
+                let error = Arguments::try_parse_from(example.split_whitespace()).err();
+                assert_eq!(error.map(|error| error.to_string()), None, "{example}");
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Writing results to stdout: text, tables, JSON, and bytes that are safe on a terminal.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+
+/// A failed write to stdout. Only this kind of broken pipe ends a command quietly.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write to stdout: {0}; check where it is redirected")]
+pub struct OutputError(pub io::Error);
+
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|OutputError(cause)| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+pub fn print(text: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}").map_err(OutputError)?)
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(serde_json::to_string_pretty(value)?)
+}
+
+/// Prints aligned columns without borders, so that `awk` and `cut` can read them too.
+pub fn print_table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    print(table.trim_fmt())
+}
+
+/// `1 record`, `2 records`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Writes `bytes` with everything that could drive a terminal, or is not UTF-8, as an escape.
+pub fn write_escaped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if c.is_control() && c != '\t' {
+                write!(out, "{}", c.escape_default())?;
+            } else {
+                write!(out, "{c}")?;
+            }
+        }
+        write!(out, "{}", chunk.invalid().escape_ascii())?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_and_stray_bytes_are_escaped() {
+        let mut shown = Vec::new();
+        write_escaped(&mut shown, b"caf\xc3\xa9\t\x1b[2J\n\xc2\x9b\xff").unwrap();
+        assert_eq!(String::from_utf8(shown).unwrap(), "café\t\\u{1b}[2J\\n\\u{9b}\\xff");
+    }
+}

@@ -1,0 +1,170 @@
+//! One connection to one broker: framing, version negotiation and pipelining.
+//!
+//! Responses come in the order of their requests. After any error the connection is out of step,
+//! and must be dropped.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind, Read, Write};
+use std::marker::PhantomData;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, VersionRange};
+
+use super::error::{ClientError, Refusal, Result};
+use crate::settings::HostPort;
+
+const CLIENT_NAME: &str = "corelog";
+/// Other protocols' greetings read as huge lengths, so the first response is held to a small one.
+const MAX_FIRST_RESPONSE_BYTES: usize = 1 << 20;
+const MAX_RESPONSE_BYTES: usize = 1 << 30;
+/// Later versions of Produce and Fetch name topics by id.
+const LAST_VERSION_WITH_TOPIC_NAMES: i16 = 12;
+
+pub struct Connection {
+    address: HostPort,
+    stream: TcpStream,
+    timeout: Duration,
+    /// The broker's versions of each API. Empty until they are negotiated.
+    versions: HashMap<i16, VersionRange>,
+    last_correlation_id: i32,
+}
+
+/// The claim to the response to a request that was sent.
+#[must_use]
+pub struct Ticket<R> {
+    correlation_id: i32,
+    version: i16,
+    request: PhantomData<R>,
+}
+
+impl Connection {
+    /// Connects and learns the broker's versions. `unreachable` describes a failure to connect.
+    pub fn open(
+        address: &HostPort,
+        timeout: Duration,
+        unreachable: impl FnOnce(io::Error) -> ClientError,
+    ) -> Result<Connection> {
+        let mut connection = Connection {
+            address: address.clone(),
+            stream: dial(address, timeout).map_err(unreachable)?,
+            timeout,
+            versions: HashMap::new(),
+            last_correlation_id: 0,
+        };
+        connection.negotiate()?;
+        Ok(connection)
+    }
+
+    pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+        let ticket = self.send(request)?;
+        self.receive(ticket)
+    }
+
+    /// Sends `request` in the newest version that both sides know, without waiting for a response.
+    pub fn send<R: Request>(&mut self, request: &R) -> Result<Ticket<R>> {
+        let mut ours = R::VERSIONS;
+        if R::KEY == ApiKey::Produce as i16 || R::KEY == ApiKey::Fetch as i16 {
+            ours.max = LAST_VERSION_WITH_TOPIC_NAMES;
+        }
+        match self.versions.get(&R::KEY).map(|theirs| theirs.intersect(&ours)) {
+            Some(shared) if !shared.is_empty() => self.send_as(request, shared.max),
+            _ => Err(self.unsupported::<R>()),
+        }
+    }
+
+    /// Waits for the oldest response that is due, which `ticket` must be for.
+    pub fn receive<R: Request>(&mut self, ticket: Ticket<R>) -> Result<R::Response> {
+        let mut body = self.receive_body(&ticket)?;
+        R::Response::decode(&mut body, ticket.version).map_err(|error| self.not_kafka(error))
+    }
+
+    fn not_kafka(&self, detail: impl ToString) -> ClientError {
+        ClientError::NotKafka { address: self.address.clone(), detail: detail.to_string() }
+    }
+
+    fn negotiate(&mut self) -> Result<()> {
+        // Version 0 says all that this client needs, and every broker takes it.
+        let ticket = self.send_as(&ApiVersionsRequest::default(), 0)?;
+        let response = self.receive(ticket)?;
+        Refusal::check(response.error_code, None)
+            .map_err(|refusal| refusal.of(format!("agree on versions with {}", self.address)))?;
+        self.versions = (response.api_keys.iter())
+            .map(|api| (api.api_key, VersionRange { min: api.min_version, max: api.max_version }))
+            .collect();
+        Ok(())
+    }
+
+    fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Ticket<R>> {
+        self.last_correlation_id = self.last_correlation_id.wrapping_add(1);
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(self.last_correlation_id)
+            .with_client_id(Some(CLIENT_NAME.into()));
+        let mut frame = vec![0; 4];
+        header
+            .encode(&mut frame, R::header_version(version))
+            .and_then(|()| request.encode(&mut frame, version))
+            .map_err(|_| self.unsupported::<R>())?;
+        let length = frame.len() as u32 - 4;
+        frame[..4].copy_from_slice(&length.to_be_bytes());
+        self.stream.write_all(&frame).map_err(|error| self.broken(error))?;
+        Ok(Ticket { correlation_id: self.last_correlation_id, version, request: PhantomData })
+    }
+
+    fn receive_body<R: Request>(&mut self, ticket: &Ticket<R>) -> Result<Bytes> {
+        let mut length = [0; 4];
+        self.stream.read_exact(&mut length).map_err(|error| self.broken(error))?;
+        let length = u32::from_be_bytes(length) as usize;
+        let limit =
+            if self.versions.is_empty() { MAX_FIRST_RESPONSE_BYTES } else { MAX_RESPONSE_BYTES };
+        if length > limit {
+            return Err(self.not_kafka(format!("it announces a response of {length} bytes")));
+        }
+        let mut frame = vec![0; length];
+        self.stream.read_exact(&mut frame).map_err(|error| self.broken(error))?;
+
+        let mut frame = Bytes::from(frame);
+        let header =
+            ResponseHeader::decode(&mut frame, R::Response::header_version(ticket.version))
+                .map_err(|error| self.not_kafka(error))?;
+        if header.correlation_id != ticket.correlation_id {
+            return Err(self.not_kafka("a response does not match its request"));
+        }
+        Ok(frame)
+    }
+
+    fn unsupported<R: Request>(&self) -> ClientError {
+        let api = ApiKey::try_from(R::KEY).map_or(R::KEY.to_string(), |key| format!("{key:?}"));
+        ClientError::Unsupported { address: self.address.clone(), api }
+    }
+
+    fn broken(&self, cause: io::Error) -> ClientError {
+        let address = self.address.clone();
+        match cause.kind() {
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+                ClientError::Silent { address, timeout: self.timeout }
+            }
+            ErrorKind::UnexpectedEof => {
+                ClientError::Disconnected { address, cause: io::Error::other("it was closed") }
+            }
+            _ => ClientError::Disconnected { address, cause },
+        }
+    }
+}
+
+/// Tries each address that the host resolves to.
+fn dial(address: &HostPort, timeout: Duration) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for address in address.to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+    }
+    let stream = outcome?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
+    Ok(stream)
+}

@@ -1,0 +1,152 @@
+//! What can go wrong for a client, and whether trying again can help.
+
+use std::io;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+
+use crate::record::BatchError;
+use crate::settings::HostPort;
+use crate::types::Offset;
+use crate::types::units::format_duration;
+
+pub type Result<T> = std::result::Result<T, ClientError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("cannot connect to {address}: {cause}; start a broker there, or change --bootstrap")]
+    NoBootstrap { address: HostPort, cause: io::Error },
+
+    #[error(
+        "cannot connect to {address}, which broker {node} advertises: {cause}; check that it is \
+         running, and that its advertised address can be reached from here"
+    )]
+    Unreachable { node: i32, address: HostPort, cause: io::Error },
+
+    #[error(
+        "lost the connection to {address}: {cause}; check that a broker is running there, and that \
+         the listener needs no TLS or SASL"
+    )]
+    Disconnected { address: HostPort, cause: io::Error },
+
+    #[error(
+        "{address} did not answer within {}; check the broker, or raise --timeout",
+        format_duration(*timeout)
+    )]
+    Silent { address: HostPort, timeout: Duration },
+
+    #[error(
+        "{address} does not answer as a Kafka broker does ({detail}); check that the port is a \
+         plain-text Kafka listener"
+    )]
+    NotKafka { address: HostPort, detail: String },
+
+    #[error("the broker at {address} cannot take this {api} request; upgrade the broker")]
+    Unsupported { address: HostPort, api: String },
+
+    #[error(
+        "there is no topic {0:?}; see `corelog topic list`, or make it with `corelog topic create`"
+    )]
+    UnknownTopic(String),
+
+    #[error("topic {topic:?} has no partition {partition}; choose one from 0 to {}", count - 1)]
+    UnknownPartition { topic: String, partition: i32, count: i64 },
+
+    #[error("cannot {action}: {refusal}")]
+    Refused { action: String, refusal: Refusal },
+
+    /// The broker will not take the one record that was sent with this label.
+    #[error("the broker refused the record: {refusal}")]
+    BadRecord { label: u64, refusal: Refusal },
+
+    #[error(
+        "partition {partition} has an unreadable batch at offset {offset}: {cause}; read on from a later offset"
+    )]
+    BadBatch { partition: i32, offset: Offset, cause: BatchError },
+
+    #[error("{last} (gave up after {})", format_duration(*timeout))]
+    GaveUp { last: Box<ClientError>, timeout: Duration },
+}
+
+impl ClientError {
+    pub fn is_retriable(&self) -> bool {
+        match self {
+            ClientError::NoBootstrap { .. }
+            | ClientError::Unreachable { .. }
+            | ClientError::Disconnected { .. }
+            | ClientError::Silent { .. } => true,
+            ClientError::Refused { refusal, .. } => refusal.code.is_retriable(),
+            _ => false,
+        }
+    }
+
+    /// Kafka's error code, if a broker sent one.
+    pub fn code(&self) -> Option<ResponseError> {
+        match self {
+            ClientError::Refused { refusal, .. } | ClientError::BadRecord { refusal, .. } => {
+                Some(refusal.code)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// An error code from a broker, with the broker's own words if it sent any.
+#[derive(Debug)]
+pub struct Refusal {
+    pub code: ResponseError,
+    message: Option<String>,
+}
+
+impl Refusal {
+    /// Fails unless `code` is Kafka's code for success.
+    pub fn check(code: i16, message: Option<&StrBytes>) -> std::result::Result<(), Refusal> {
+        let message = message.map(|text| text.trim_end_matches('.').to_owned());
+        match ResponseError::try_from_code(code) {
+            Some(code) => Err(Refusal { code, message: message.filter(|text| !text.is_empty()) }),
+            None => Ok(()),
+        }
+    }
+
+    /// Names what was refused, in words that follow "cannot".
+    pub fn of(self, action: impl Into<String>) -> ClientError {
+        ClientError::Refused { action: action.into(), refusal: self }
+    }
+
+    fn remedy(&self) -> &'static str {
+        use ResponseError::*;
+        match self.code {
+            MessageTooLarge | RecordListTooLarge => {
+                "make it smaller, or raise the topic's max.message.bytes"
+            }
+            InvalidTopicException => "use up to 249 letters, digits, '.', '_' and '-' in the name",
+            TopicAlreadyExists => "choose another name, or pass --if-not-exists",
+            InvalidPartitions => "change --partitions",
+            InvalidReplicationFactor => "ask for no more replicas than there are brokers",
+            InvalidConfig => "correct the setting",
+            InvalidRecord => "correct the record",
+            InvalidTimestamp => "correct the record's timestamp, or this machine's clock",
+            OffsetOutOfRange => "see `corelog topic describe` for the offsets that exist",
+            TopicAuthorizationFailed | ClusterAuthorizationFailed => {
+                "ask the cluster's operator for access"
+            }
+            _ => "see the broker's log",
+        }
+    }
+}
+
+impl From<ResponseError> for Refusal {
+    fn from(code: ResponseError) -> Refusal {
+        Refusal { code, message: None }
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.message {
+            Some(message) => write!(f, "{message} ({}); {}", self.code, self.remedy()),
+            None => write!(f, "{}; {}", self.code, self.remedy()),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! A small blocking Kafka client: what the command-line tools need, for any broker or cluster.
+//!
+//! A `Connection` speaks to one broker, a `Cluster` knows which broker to ask, and the producer, the
+//! consumer and the admin calls are built on those two. Every wait has a time-out.
+
+mod admin;
+mod backoff;
+mod cluster;
+mod connection;
+mod consumer;
+mod error;
+mod offsets;
+mod partitioner;
+mod producer;
+mod send_queue;
+
+pub use admin::NewTopic;
+pub use cluster::{Cluster, Topic};
+pub use consumer::{Consumer, Cursor};
+pub use error::ClientError;
+pub use offsets::Landmark;
+pub use producer::Producer;
