@@ -15,7 +15,10 @@ const MAX_FILE_BYTES: u64 = MIB;
 pub fn read(path: &Path) -> Result<Vec<Assignment>, SettingsError> {
     let source = Source { path, text: read_text(path)? };
     let table = DeTable::parse(&source.text).map_err(|error| {
-        let problem = format!("this is not valid TOML: {}", error.message());
+        let problem = format!(
+            "this is not valid TOML: {}; write KEY = VALUE, with quotes around text and units",
+            error.message()
+        );
         SettingsError::new(source.origin(error.span().map_or(0, |span| span.start)), problem)
     })?;
     let mut entries = Vec::new();
