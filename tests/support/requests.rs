@@ -14,7 +14,7 @@ use kafka_protocol::protocol::StrBytes;
 use kafka_protocol::{ResponseError, error::ParseResponseErrorCode};
 use uuid::Uuid;
 
-use super::{Batch, Connection, Record, StoredBatch, wait_until};
+use super::{Batch, Connection, Record, StoredBatch, wait_for, wait_until};
 
 /// The versions that the shorthands use. They address topics by name.
 pub const PRODUCE: i16 = 9;
@@ -157,10 +157,16 @@ impl Connection {
         self.call(METADATA, &metadata(&[name])).topics.remove(0)
     }
 
+    /// Describes a topic once it exists.
+    #[track_caller]
+    pub fn wait_for_topic(&mut self, name: &str) -> MetadataResponseTopic {
+        wait_for("the topic", || Some(self.describe(name)).filter(|topic| topic.error_code == 0))
+    }
+
     #[track_caller]
     pub fn new_producer_id(&mut self) -> i64 {
         // Kafka has none to give until it has fetched a block of them.
-        super::wait_for("a producer id", || {
+        wait_for("a producer id", || {
             let response = self.call(INIT_PRODUCER_ID, &init_producer_id());
             if response.error_code.err() == Some(ResponseError::CoordinatorLoadInProgress) {
                 return None;

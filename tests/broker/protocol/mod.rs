@@ -4,4 +4,15 @@
 //! KAFKA_PEER=$(scripts/kafka-peer start) cargo test --test broker protocol::
 //! ```
 
+pub mod bad_batches;
+pub mod bad_frames;
+mod fetch_sessions;
+mod fetching;
+mod idempotence;
+mod librdkafka;
+mod long_polling;
+mod offsets;
+mod pipelining;
 mod producing;
+mod topics;
+mod versions;

@@ -1,0 +1,11 @@
+//! What operators rely on: starting, stopping, recovering, and bounds on what a client can cost.
+
+mod drives;
+mod kills;
+mod listeners;
+mod memory;
+mod restarting;
+mod sandboxes;
+mod settings;
+mod starting;
+mod strict_batches;
