@@ -1,6 +1,12 @@
-//! Typed ids and units, shared by every other module.
+//! Typed ids and units, errors and topic settings, shared by every other module.
 
+mod document;
+mod error;
 mod ids;
+mod topic;
 pub mod units;
 
+pub use document::Document;
+pub use error::{DiskError, Error, Result};
 pub use ids::*;
+pub use topic::*;

@@ -1,0 +1,285 @@
+//! Block-aligned buffers from a per-thread arena of huge pages.
+//!
+//! A [`Buffer`] only grows, and a [`Slice`] only covers bytes already written. A slice can thus be
+//! in flight to the disk, or on another core, while its buffer takes more bytes. Huge pages make a
+//! buffer physically contiguous, so the kernel pins and maps it in one step.
+
+use std::cell::RefCell;
+use std::ops::{Deref, Range};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use buddy_system_allocator::FrameAllocator;
+use bytes::Bytes;
+use crossbeam_queue::SegQueue;
+
+/// The unit of direct I/O: positions, lengths and addresses are multiples of it.
+pub const BLOCK: usize = 4096;
+
+const HUGE_PAGE: usize = 2 << 20;
+const ORDERS: usize = 12;
+/// The arena's largest piece, in blocks. A larger buffer gets a mapping of its own.
+const LARGEST: usize = 1 << (ORDERS - 1);
+
+thread_local! {
+    static POOL: RefCell<Option<Pool>> = const { RefCell::new(None) };
+}
+
+/// Anonymous memory, which takes no room until it is touched.
+struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a mapping is plain memory, tied to no thread. `Buffer` and `Slice` divide access to it.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    fn new(len: usize) -> Option<Mapping> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: a new anonymous mapping at an address that the kernel picks aliases nothing.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), len, access, flags, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return None;
+        }
+        for advice in [libc::MADV_HUGEPAGE, libc::MADV_DONTFORK] {
+            // SAFETY: the range is this mapping. A fork must not turn pages under direct I/O
+            // into copies, and a refusal of huge pages only costs speed.
+            unsafe { libc::madvise(start, len, advice) };
+        }
+        Some(Mapping { start: NonNull::new(start.cast())?, len })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: every piece of the mapping holds its owner, so none is left.
+        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+struct Arena {
+    memory: Mapping,
+    /// Pieces dropped on any thread, as first frame and count. The arena's size bounds it.
+    returned: SegQueue<(usize, usize)>,
+}
+
+struct Pool {
+    arena: Arc<Arena>,
+    /// Frames count from `LARGEST`, because the allocator splits a range from 0 into small pieces.
+    frames: FrameAllocator<ORDERS>,
+}
+
+impl Pool {
+    fn take(&mut self, blocks: usize) -> Option<Piece> {
+        while let Some((frame, count)) = self.arena.returned.pop() {
+            self.frames.dealloc(frame, count);
+        }
+        let frame = self.frames.alloc(blocks)?;
+        let base = self.arena.memory.start;
+        let skip = base.align_offset(HUGE_PAGE) + (frame - LARGEST) * BLOCK;
+        // SAFETY: `install` maps a huge page more than the frames that it gives the allocator.
+        let start = unsafe { base.add(skip) };
+        let owner = Owner::Arena { arena: self.arena.clone(), frame };
+        Some(Piece { start, capacity: blocks * BLOCK, owner })
+    }
+}
+
+/// Gives this thread an arena of `bytes`. Without one, or past it, buffers are mapped one by one.
+pub(super) fn install(bytes: usize) {
+    let blocks = (bytes / BLOCK).next_multiple_of(LARGEST);
+    POOL.set(Mapping::new(blocks * BLOCK + HUGE_PAGE).map(|memory| {
+        let mut frames = FrameAllocator::new();
+        frames.add_frame(LARGEST, LARGEST + blocks);
+        Pool { arena: Arc::new(Arena { memory, returned: SegQueue::new() }), frames }
+    }));
+}
+
+enum Owner {
+    Arena { arena: Arc<Arena>, frame: usize },
+    Own { _memory: Mapping },
+}
+
+struct Piece {
+    start: NonNull<u8>,
+    capacity: usize,
+    owner: Owner,
+}
+
+// SAFETY: only the piece's one `Buffer` writes, and never to bytes that a `Slice` can read.
+unsafe impl Send for Piece {}
+// SAFETY: as above.
+unsafe impl Sync for Piece {}
+
+impl Piece {
+    /// # Safety
+    /// `range` must lie within the bytes that the piece's buffer has written.
+    unsafe fn written(&self, range: Range<usize>) -> &[u8] {
+        // SAFETY: the caller keeps the range in bounds, and written bytes never change.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr().add(range.start), range.len()) }
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        if let Owner::Arena { arena, frame } = &self.owner {
+            arena.returned.push((*frame, self.capacity / BLOCK));
+        }
+    }
+}
+
+/// Aligned memory that is filled from the front, once.
+pub struct Buffer {
+    piece: Arc<Piece>,
+    len: usize,
+}
+
+impl Buffer {
+    /// An empty buffer. `capacity` is rounded up to a block, and in the arena to a power of two.
+    pub fn new(capacity: usize) -> Buffer {
+        let blocks = capacity.div_ceil(BLOCK).max(1);
+        let pooled = POOL.with_borrow_mut(|pool| pool.as_mut()?.take(blocks.next_power_of_two()));
+        let piece = pooled.unwrap_or_else(|| {
+            let memory = Mapping::new(blocks * BLOCK).expect("the process is out of memory");
+            Piece {
+                start: memory.start,
+                capacity: memory.len,
+                owner: Owner::Own { _memory: memory },
+            }
+        });
+        Buffer { piece: Arc::new(piece), len: 0 }
+    }
+
+    pub fn copy_of(bytes: &[u8]) -> Buffer {
+        let mut buffer = Buffer::new(bytes.len());
+        buffer.extend(bytes);
+        buffer
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.piece.capacity
+    }
+
+    /// The bytes not written yet. They hold whatever an earlier buffer left there.
+    pub fn spare(&mut self) -> &mut [u8] {
+        let spare = self.capacity() - self.len;
+        // SAFETY: the range is inside the piece, mapped memory is initialized, and no slice
+        // reaches past `len`.
+        unsafe { std::slice::from_raw_parts_mut(self.piece.start.as_ptr().add(self.len), spare) }
+    }
+
+    /// Counts the first `bytes` of [`Buffer::spare`] as written.
+    pub fn advance(&mut self, bytes: usize) {
+        assert!(bytes <= self.capacity() - self.len);
+        self.len += bytes;
+    }
+
+    /// Appends `bytes`, which must fit.
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.spare()[..bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len();
+    }
+
+    /// Appends zeros up to the next block boundary.
+    pub fn pad(&mut self) {
+        let zeros = self.len.next_multiple_of(BLOCK) - self.len;
+        self.spare()[..zeros].fill(0);
+        self.len += zeros;
+    }
+
+    /// The written bytes, to change them. Panics if a slice of the buffer exists.
+    pub fn unshared(&mut self) -> &mut [u8] {
+        let piece = Arc::get_mut(&mut self.piece).expect("the buffer is not shared");
+        // SAFETY: the range is inside the piece, and nothing else refers to the piece.
+        unsafe { std::slice::from_raw_parts_mut(piece.start.as_ptr(), self.len) }
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Slice {
+        assert!(range.start <= range.end && range.end <= self.len);
+        Slice { piece: self.piece.clone(), range }
+    }
+
+    pub fn freeze(self) -> Slice {
+        Slice { piece: self.piece, range: 0..self.len }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the first `len` bytes are written.
+        unsafe { self.piece.written(0..self.len) }
+    }
+}
+
+/// A shared, unchanging part of a [`Buffer`].
+#[derive(Clone)]
+pub struct Slice {
+    piece: Arc<Piece>,
+    range: Range<usize>,
+}
+
+impl Slice {
+    pub fn slice(&self, part: Range<usize>) -> Slice {
+        assert!(part.start <= part.end && part.end <= self.len());
+        let range = self.range.start + part.start..self.range.start + part.end;
+        Slice { piece: self.piece.clone(), range }
+    }
+}
+
+impl Deref for Slice {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: each constructor checks that the range is written.
+        unsafe { self.piece.written(self.range.clone()) }
+    }
+}
+
+impl AsRef<[u8]> for Slice {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl From<Slice> for Bytes {
+    fn from(slice: Slice) -> Bytes {
+        Bytes::from_owner(slice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slice_keeps_its_bytes_while_the_buffer_grows_and_after_it_is_gone() {
+        install(1);
+        let mut buffer = Buffer::copy_of(b"abc");
+        let slice = buffer.slice(1..3);
+        buffer.extend(b"def");
+        drop(buffer);
+        let _other = Buffer::copy_of(b"xyz");
+        assert_eq!(&*slice, b"bc");
+    }
+
+    #[test]
+    fn memory_dropped_on_another_thread_is_used_again() {
+        install(1);
+        let slice = Buffer::copy_of(b"a").freeze();
+        let address = slice.as_ptr();
+        std::thread::spawn(move || drop(slice)).join().unwrap();
+        assert_eq!(Buffer::new(1).as_ptr(), address);
+    }
+
+    #[test]
+    fn buffers_past_the_arena_are_still_aligned() {
+        install(1);
+        let buffers: Vec<_> = (0..3).map(|_| Buffer::new(5 << 20)).collect();
+        assert!(buffers.iter().all(|b| b.as_ptr().addr() % BLOCK == 0 && b.capacity() >= 5 << 20));
+    }
+}

@@ -1,0 +1,120 @@
+//! What a runtime asks of the machine: the boundary between real and simulated I/O.
+
+use std::io;
+use std::os::fd::{OwnedFd, RawFd};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::{Buffer, Slice};
+use crate::types::Timestamp;
+
+/// How a file is opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Past the page cache, in whole blocks.
+    Direct,
+    /// Through the page cache.
+    Buffered,
+    /// A directory, to sync or lock it.
+    Directory,
+}
+
+pub enum Handle {
+    Descriptor(OwnedFd),
+    #[cfg(test)]
+    Simulated(super::simulated::Opened),
+}
+
+pub enum Request {
+    Open {
+        path: PathBuf,
+        access: Access,
+        create: bool,
+    },
+    Read {
+        file: Rc<Handle>,
+        position: u64,
+        len: usize,
+        into: Buffer,
+    },
+    Write {
+        file: Rc<Handle>,
+        position: u64,
+        slices: Vec<Slice>,
+        durable: bool,
+    },
+    Sync {
+        file: Rc<Handle>,
+    },
+    Allocate {
+        file: Rc<Handle>,
+        len: u64,
+    },
+    Truncate {
+        file: Rc<Handle>,
+        len: u64,
+    },
+    Size {
+        file: Rc<Handle>,
+    },
+    /// Takes an exclusive lock, which lasts until all I/O of this driver has ended.
+    Lock {
+        file: Rc<Handle>,
+    },
+    /// Fails with `Unsupported` unless the file system does direct I/O to a lasting medium.
+    CheckDirect {
+        file: Rc<Handle>,
+    },
+    Rename {
+        from: PathBuf,
+        to: PathBuf,
+    },
+    Remove {
+        path: PathBuf,
+    },
+    CreateDirectory {
+        path: PathBuf,
+    },
+    List {
+        path: PathBuf,
+    },
+}
+
+pub enum Outcome {
+    Count(u64),
+    Opened(Handle),
+    Read(Buffer),
+    Names(Vec<String>),
+}
+
+pub enum Event {
+    Completed {
+        token: usize,
+        outcome: io::Result<Outcome>,
+    },
+    /// A watched socket changed; `flags` are those of poll(2).
+    Ready {
+        watch: u64,
+        flags: i16,
+    },
+}
+
+pub trait Driver {
+    /// Queues a request. Its token comes back in one [`Event::Completed`].
+    fn submit(&mut self, token: usize, request: Request);
+
+    /// Starts the queued requests without collecting any event.
+    fn flush(&mut self) {}
+
+    /// Starts the queued requests and collects events, waiting up to `wait` for the first.
+    fn turn(&mut self, wait: Option<Duration>, events: &mut Vec<Event>);
+
+    /// Starts reporting the readiness of `socket`, or with `None` stops.
+    #[cfg_attr(not(feature = "broker"), expect(dead_code, reason = "only the broker has sockets"))]
+    fn watch(&mut self, watch: u64, socket: Option<RawFd>);
+
+    fn clock(&self) -> (Instant, Timestamp);
+
+    fn random(&mut self) -> u64;
+}

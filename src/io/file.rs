@@ -1,0 +1,193 @@
+//! Files and directories.
+//!
+//! Nothing is durable until it is said to be: a write needs [`File::write_durably`] or a later
+//! [`File::sync`], and a created, renamed or removed name needs [`sync_directory`].
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::driver::{Access, Handle, Outcome, Request};
+use super::runtime::submit;
+use super::{BLOCK, Buffer, Slice};
+use crate::types::DiskError;
+
+type Result<T> = std::result::Result<T, DiskError>;
+
+/// The kernel's limit on the slices of one write.
+const MAX_SLICES: usize = 1024;
+
+/// An open file. Clones share it, and the last one closes it.
+#[derive(Clone)]
+pub struct File {
+    handle: Rc<Handle>,
+    path: Arc<Path>,
+}
+
+impl File {
+    pub async fn open(path: &Path, access: Access) -> Result<File> {
+        File::open_with(path, access, false).await
+    }
+
+    /// Opens the file, which is created if it is missing and keeps its contents if not.
+    pub async fn create(path: &Path, access: Access) -> Result<File> {
+        File::open_with(path, access, true).await
+    }
+
+    async fn open_with(path: &Path, access: Access, create: bool) -> Result<File> {
+        match perform("open", path, Request::Open { path: path.into(), access, create }).await? {
+            Outcome::Opened(handle) => Ok(File { handle: Rc::new(handle), path: path.into() }),
+            _ => unreachable!("an open returns a handle"),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Reads `len` bytes, or fewer at the end of the file.
+    pub async fn read(&self, position: u64, len: usize) -> Result<Slice> {
+        let mut into = Buffer::new(len);
+        loop {
+            let done = into.len();
+            let (file, position) = (self.handle.clone(), position + done as u64);
+            let request = Request::Read { file, position, len: len - done, into };
+            into = match perform("read", &self.path, request).await? {
+                Outcome::Read(buffer) => buffer,
+                _ => unreachable!("a read returns its buffer"),
+            };
+            if into.len() == len || into.len() == done || !into.len().is_multiple_of(BLOCK) {
+                return Ok(into.freeze());
+            }
+        }
+    }
+
+    pub async fn write(&self, position: u64, slices: Vec<Slice>) -> Result<()> {
+        self.write_all(position, slices, false).await
+    }
+
+    /// Writes, and returns when the bytes and the file's size would survive a power cut.
+    pub async fn write_durably(&self, position: u64, slices: Vec<Slice>) -> Result<()> {
+        self.write_all(position, slices, true).await
+    }
+
+    async fn write_all(
+        &self,
+        mut position: u64,
+        mut rest: Vec<Slice>,
+        durable: bool,
+    ) -> Result<()> {
+        rest.retain(|slice| !slice.is_empty());
+        while !rest.is_empty() {
+            let slices = rest[..rest.len().min(MAX_SLICES)].to_vec();
+            let request = Request::Write { file: self.handle.clone(), position, slices, durable };
+            let mut written = self.count("write", request).await? as usize;
+            if written == 0 {
+                return Err(DiskError::new("write", &self.path, ErrorKind::WriteZero.into()));
+            }
+            position += written as u64;
+            rest.retain_mut(|slice| {
+                let taken = written.min(slice.len());
+                written -= taken;
+                *slice = slice.slice(taken..slice.len());
+                !slice.is_empty()
+            });
+        }
+        Ok(())
+    }
+
+    pub async fn sync(&self) -> Result<()> {
+        self.count("sync", Request::Sync { file: self.handle.clone() }).await.map(drop)
+    }
+
+    /// Extends the file to `len` with reserved space, so that writes to it can run side by side.
+    pub async fn allocate(&self, len: u64) -> Result<()> {
+        self.count("extend", Request::Allocate { file: self.handle.clone(), len }).await.map(drop)
+    }
+
+    pub async fn truncate(&self, len: u64) -> Result<()> {
+        self.count("truncate", Request::Truncate { file: self.handle.clone(), len }).await.map(drop)
+    }
+
+    pub async fn size(&self) -> Result<u64> {
+        self.count("examine", Request::Size { file: self.handle.clone() }).await
+    }
+
+    /// Takes an exclusive lock, or fails with `WouldBlock`. The lock lasts as long as the runtime,
+    /// and after a kill until the runtime's last write has ended.
+    pub async fn lock(&self) -> Result<()> {
+        self.count("lock", Request::Lock { file: self.handle.clone() }).await.map(drop)
+    }
+
+    /// Fails with `Unsupported` if the file is in memory, or its I/O is not really direct.
+    pub async fn check_direct(&self) -> Result<()> {
+        self.count("examine", Request::CheckDirect { file: self.handle.clone() }).await.map(drop)
+    }
+
+    async fn count(&self, action: &'static str, request: Request) -> Result<u64> {
+        match perform(action, &self.path, request).await? {
+            Outcome::Count(count) => Ok(count),
+            _ => unreachable!("the request returns a count"),
+        }
+    }
+}
+
+async fn perform(action: &'static str, path: &Path, request: Request) -> Result<Outcome> {
+    submit(request).await.map_err(|cause| DiskError::new(action, path, cause))
+}
+
+fn ignore<T>(kind: ErrorKind, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == kind => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Creates a directory unless it exists.
+pub async fn create_directory(path: &Path) -> Result<()> {
+    let request = Request::CreateDirectory { path: path.into() };
+    ignore(ErrorKind::AlreadyExists, perform("create", path, request).await).map(drop)
+}
+
+pub async fn sync_directory(path: &Path) -> Result<()> {
+    File::open(path, Access::Directory).await?.sync().await
+}
+
+/// The names in a directory, sorted, or `None` if it is missing. Blocks the thread.
+pub async fn list(path: &Path) -> Result<Option<Vec<String>>> {
+    let listed = perform("list", path, Request::List { path: path.into() }).await;
+    Ok(ignore(ErrorKind::NotFound, listed)?.map(|outcome| match outcome {
+        Outcome::Names(names) => names,
+        _ => unreachable!("a listing returns names"),
+    }))
+}
+
+/// Removes a file if it exists.
+pub async fn remove(path: &Path) -> Result<()> {
+    let request = Request::Remove { path: path.into() };
+    ignore(ErrorKind::NotFound, perform("remove", path, request).await).map(drop)
+}
+
+pub async fn rename(from: &Path, to: &Path) -> Result<()> {
+    perform("rename", from, Request::Rename { from: from.into(), to: to.into() }).await.map(drop)
+}
+
+/// A file's contents, or `None` if it is missing.
+pub async fn read_all(path: &Path) -> Result<Option<Slice>> {
+    let Some(file) = ignore(ErrorKind::NotFound, File::open(path, Access::Buffered).await)? else {
+        return Ok(None);
+    };
+    file.read(0, file.size().await? as usize).await.map(Some)
+}
+
+/// Replaces a file durably. After a power cut it has either the old contents or the new.
+pub async fn replace(path: &Path, contents: &[u8]) -> Result<()> {
+    let draft = path.with_extension("new");
+    let file = File::create(&draft, Access::Buffered).await?;
+    file.truncate(0).await?;
+    file.write(0, vec![Buffer::copy_of(contents).freeze()]).await?;
+    file.sync().await?;
+    rename(&draft, path).await?;
+    sync_directory(path.parent().expect("a file is in a directory")).await
+}

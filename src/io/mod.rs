@@ -1,0 +1,27 @@
+//! Disk, network, clock and aligned buffers, for the tasks of one thread.
+//!
+//! A [`Runtime`] polls a thread's tasks and hands their requests to a driver: one io_uring ring,
+//! or in tests a simulated disk and clock. Nothing above this module knows which. A driver owns
+//! the buffers of a request until it completes, so dropping a future is always safe.
+
+#![allow(unsafe_code)]
+
+mod buffer;
+mod driver;
+pub mod file;
+#[cfg(feature = "broker")]
+pub mod net;
+mod ring;
+mod runtime;
+#[cfg(test)]
+pub mod simulated;
+pub mod system;
+mod task;
+mod time;
+
+pub use buffer::{BLOCK, Buffer, Slice};
+pub use driver::Access;
+pub use file::File;
+pub use runtime::{Runtime, random, settle, spawn, submit_now, yield_now};
+pub use task::Signal;
+pub use time::{now, sleep, timeout_at, wall_time};

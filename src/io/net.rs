@@ -1,0 +1,157 @@
+//! TCP sockets.
+//!
+//! The ring reports readiness, with one standing poll for each socket, and bytes move by
+//! non-blocking calls. So a waiting connection holds no buffer, and every wait can be cancelled.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io::{self, ErrorKind, IoSlice, Read};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsRawFd, RawFd};
+use std::rc::Rc;
+
+use super::{Signal, runtime};
+
+const CLOSED: i16 = libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR;
+
+/// The readiness of every socket of one runtime.
+#[derive(Default)]
+pub(super) struct Sockets {
+    watched: RefCell<HashMap<u64, Rc<Readiness>, foldhash::fast::FixedState>>,
+    next: Cell<u64>,
+}
+
+impl Sockets {
+    pub fn on_ready(&self, watch: u64, flags: i16) {
+        if let Some(readiness) = self.watched.borrow().get(&watch) {
+            readiness.flags.set(readiness.flags.get() | flags);
+            readiness.changed.notify();
+        }
+    }
+}
+
+#[derive(Default)]
+struct Readiness {
+    flags: Cell<i16>,
+    changed: Signal,
+}
+
+struct Watch {
+    id: u64,
+    readiness: Rc<Readiness>,
+}
+
+impl Watch {
+    fn new(socket: RawFd) -> Watch {
+        runtime::with(|reactor| {
+            let id = reactor.sockets.next.replace(reactor.sockets.next.get() + 1);
+            let readiness = Rc::<Readiness>::default();
+            reactor.sockets.watched.borrow_mut().insert(id, readiness.clone());
+            reactor.driver.borrow_mut().watch(id, Some(socket));
+            Watch { id, readiness }
+        })
+    }
+
+    async fn until(&self, flags: i16) {
+        self.readiness.changed.until(|| self.readiness.flags.get() & (flags | CLOSED) != 0).await
+    }
+
+    fn clear(&self, flag: i16) {
+        self.readiness.flags.set(self.readiness.flags.get() & !flag);
+    }
+
+    /// Makes a call that may find the socket not ready after all, which gives `None`.
+    fn attempt<T>(&self, flag: i16, result: io::Result<T>) -> io::Result<Option<T>> {
+        match result {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                self.clear(flag);
+                Ok(None)
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        runtime::try_with(|reactor| {
+            reactor.sockets.watched.borrow_mut().remove(&self.id);
+            reactor.driver.borrow_mut().watch(self.id, None);
+        });
+    }
+}
+
+pub struct Listener {
+    watch: Watch,
+    socket: TcpListener,
+}
+
+impl Listener {
+    pub fn new(socket: TcpListener) -> io::Result<Listener> {
+        socket.set_nonblocking(true)?;
+        Ok(Listener { watch: Watch::new(socket.as_raw_fd()), socket })
+    }
+
+    /// The next connection, which any thread can turn into a [`Stream`].
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        loop {
+            self.watch.until(libc::POLLIN).await;
+            if let Some(accepted) = self.watch.attempt(libc::POLLIN, self.socket.accept())? {
+                return Ok(accepted);
+            }
+        }
+    }
+}
+
+pub struct Stream {
+    watch: Watch,
+    socket: TcpStream,
+}
+
+impl Stream {
+    pub fn new(socket: TcpStream) -> io::Result<Stream> {
+        socket.set_nonblocking(true)?;
+        socket.set_nodelay(true)?;
+        Ok(Stream { watch: Watch::new(socket.as_raw_fd()), socket })
+    }
+
+    pub async fn readable(&self) {
+        self.watch.until(libc::POLLIN).await
+    }
+
+    /// Ends when the peer will send no more.
+    pub async fn closed(&self) {
+        self.watch.until(0).await
+    }
+
+    /// Takes the bytes that have arrived: `None` if there are none, and 0 at the stream's end.
+    pub fn receive(&self, into: &mut [u8]) -> io::Result<Option<usize>> {
+        let received = self.watch.attempt(libc::POLLIN, (&self.socket).read(into))?;
+        if received.is_some_and(|received| received < into.len()) {
+            self.watch.clear(libc::POLLIN);
+        }
+        Ok(received)
+    }
+
+    /// Sends a prefix of `slices`, waiting until there is room for at least a byte.
+    pub async fn send(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        loop {
+            let socket = socket2::SockRef::from(&self.socket);
+            let sent = socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL);
+            if let Some(sent) = self.watch.attempt(libc::POLLOUT, sent)? {
+                return Ok(sent);
+            }
+            // A peer that has only stopped sending may still be reading.
+            let writable = libc::POLLOUT | libc::POLLHUP | libc::POLLERR;
+            let readiness = &self.watch.readiness;
+            readiness.changed.until(|| readiness.flags.get() & writable != 0).await;
+        }
+    }
+
+    /// Ends the connection in both directions.
+    pub fn shut_down(&self) {
+        // The only failure is a connection that has ended already.
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}

@@ -1,0 +1,218 @@
+//! A simulated disk and clock, on which the real engine runs deterministically from a seed.
+//!
+//! Requests take random times and so complete out of order. A power cut keeps what was made
+//! durable, and treats everything else as badly as a real drive may: see [`storage`].
+
+mod storage;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::RawFd;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures_lite::future;
+
+use super::driver::{Driver, Event, Request};
+use super::task::Doorbell;
+use super::{Runtime, Signal};
+use crate::types::Timestamp;
+pub use storage::Opened;
+use storage::Storage;
+
+const START_OF_TIME: Timestamp = Timestamp(1_800_000_000_000);
+const ARENA: usize = 256 << 20;
+
+/// A machine whose disk outlives the processes that run on it.
+#[derive(Clone)]
+pub struct Machine {
+    state: Rc<RefCell<State>>,
+    stopped: Rc<Signal>,
+}
+
+struct State {
+    storage: Storage,
+    random: fastrand::Rng,
+    start: Instant,
+    elapsed: Duration,
+    /// By the time of completion, then the order of submission.
+    in_flight: BTreeMap<(Duration, u64), (usize, Request)>,
+    submitted: u64,
+    /// How many more requests complete before the process stops.
+    fuse: Option<u64>,
+    /// How many more writes succeed before one fails.
+    good_writes: Option<u64>,
+}
+
+impl Machine {
+    pub fn new(seed: u64) -> Machine {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let state = State {
+            storage: Storage::new(random.fork()),
+            random,
+            start: Instant::now(),
+            elapsed: Duration::ZERO,
+            in_flight: BTreeMap::new(),
+            submitted: 0,
+            fuse: None,
+            good_writes: None,
+        };
+        Machine { state: Rc::new(RefCell::new(state)), stopped: Rc::default() }
+    }
+
+    /// Runs a process until `main` ends, or until [`Machine::stop_after`] kills it.
+    pub fn run<T: 'static>(&self, main: impl Future<Output = T> + 'static) -> Option<T> {
+        let machine = self.clone();
+        let killed = async move {
+            machine.stopped.until(|| machine.state.borrow().fuse == Some(0)).await;
+            None
+        };
+        let runtime = Runtime::on(Box::new(self.clone()), Doorbell::default(), ARENA);
+        let result = runtime.run(future::or(killed, async { Some(main.await) }));
+        drop(runtime);
+
+        let state = &mut *self.state.borrow_mut();
+        (state.fuse, state.good_writes) = (None, None);
+        for (_, request) in std::mem::take(&mut state.in_flight).into_values() {
+            state.storage.interrupt(request);
+        }
+        state.storage.unlock_all();
+        result
+    }
+
+    /// Kills the current or next process once `requests` more requests have completed.
+    pub fn stop_after(&self, requests: u64) {
+        self.state.borrow_mut().fuse = Some(requests);
+        self.stopped.notify();
+    }
+
+    /// Makes one write fail with EIO, after `writes` more have succeeded.
+    pub fn fail_write_after(&self, writes: u64) {
+        self.state.borrow_mut().good_writes = Some(writes);
+    }
+
+    /// Loses, reorders and tears what the stopped process had not made durable.
+    pub fn cut_power(&self) {
+        self.state.borrow_mut().storage.cut_power();
+    }
+
+    /// Changes a file as rot would: without a write, and for good.
+    pub fn damage(&self, path: impl AsRef<Path>, change: impl FnOnce(&mut Vec<u8>)) {
+        self.state.borrow_mut().storage.damage(path.as_ref(), change);
+    }
+
+    /// The number of requests submitted so far.
+    pub fn requests(&self) -> u64 {
+        self.state.borrow().submitted
+    }
+}
+
+impl State {
+    fn complete(&mut self, token: usize, request: Request) -> Event {
+        if let (Request::Write { .. }, Some(good)) = (&request, self.good_writes) {
+            self.good_writes = good.checked_sub(1);
+            if good == 0 {
+                self.storage.interrupt(request);
+                let outcome = Err(io::Error::from_raw_os_error(libc::EIO));
+                return Event::Completed { token, outcome };
+            }
+        }
+        Event::Completed { token, outcome: self.storage.perform(request) }
+    }
+}
+
+impl Driver for Machine {
+    fn submit(&mut self, token: usize, request: Request) {
+        let state = &mut *self.state.borrow_mut();
+        let slowest = if state.random.u8(..16) == 0 { 20_000 } else { 300 };
+        let due = state.elapsed + Duration::from_micros(state.random.u64(10..slowest));
+        state.submitted += 1;
+        state.in_flight.insert((due, state.submitted), (token, request));
+    }
+
+    fn turn(&mut self, wait: Option<Duration>, events: &mut Vec<Event>) {
+        let state = &mut *self.state.borrow_mut();
+        let timer = wait.map(|wait| state.elapsed + wait.max(Duration::from_micros(1)));
+        let request = state.in_flight.first_key_value().map(|((due, _), _)| *due);
+        let next = timer.into_iter().chain(request).min().expect("every task waits for another");
+        state.elapsed = state.elapsed.max(next);
+        while state.fuse != Some(0)
+            && let Some(first) = state.in_flight.first_entry().filter(|e| e.key().0 <= next)
+        {
+            let (token, request) = first.remove();
+            events.push(state.complete(token, request));
+            state.fuse = state.fuse.map(|left| left - 1);
+        }
+        if state.fuse == Some(0) {
+            self.stopped.notify();
+        }
+    }
+
+    fn watch(&mut self, _: u64, _: Option<RawFd>) {
+        panic!("the simulated machine has no network");
+    }
+
+    fn clock(&self) -> (Instant, Timestamp) {
+        let state = self.state.borrow();
+        (state.start + state.elapsed, Timestamp(START_OF_TIME.0 + state.elapsed.as_millis() as i64))
+    }
+
+    fn random(&mut self) -> u64 {
+        self.state.borrow_mut().random.u64(..)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::io::{Access, BLOCK, Buffer, File, file};
+
+    /// What `/f` can hold after a power cut, as the distinct bytes in it, over many seeds.
+    fn outcomes(sync_name: bool, durable: bool) -> BTreeSet<Option<Vec<u8>>> {
+        let outcome = |seed| {
+            let machine = Machine::new(seed);
+            machine.run(async move {
+                let file = File::create("/f".as_ref(), Access::Direct).await.unwrap();
+                let block = |byte| vec![Buffer::copy_of(&[byte; BLOCK]).freeze()];
+                file.write_durably(0, block(1)).await.unwrap();
+                if sync_name {
+                    file::sync_directory("/".as_ref()).await.unwrap();
+                }
+                match durable {
+                    true => file.write_durably(0, block(2)).await.unwrap(),
+                    false => file.write(0, block(2)).await.unwrap(),
+                }
+            });
+            machine.cut_power();
+            let contents = machine.run(file::read_all("/f".as_ref())).unwrap().unwrap()?;
+            Some(
+                BTreeSet::from_iter(contents.iter().map(|byte| (*byte).min(3)))
+                    .into_iter()
+                    .collect(),
+            )
+        };
+        (0..300).map(outcome).collect()
+    }
+
+    #[test]
+    fn a_durable_write_to_a_synced_name_always_survives() {
+        assert_eq!(outcomes(true, true), BTreeSet::from([Some(vec![2])]));
+    }
+
+    #[test]
+    fn a_name_that_was_not_synced_can_be_lost() {
+        assert_eq!(outcomes(false, true), BTreeSet::from([None, Some(vec![2])]));
+    }
+
+    #[test]
+    fn a_write_that_was_not_durable_can_be_lost_kept_torn_or_garbled() {
+        let outcomes = outcomes(true, false);
+        for expected in [vec![1], vec![2], vec![1, 2], vec![1, 2, 3]] {
+            assert!(outcomes.contains(&Some(expected)), "{outcomes:?}");
+        }
+    }
+}

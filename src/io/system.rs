@@ -1,0 +1,118 @@
+//! System calls that do not go through the ring: CPUs, limits and facts about files.
+
+use std::io::{self, ErrorKind};
+use std::mem::{MaybeUninit, size_of};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+
+use super::BLOCK;
+
+fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Calls `fill` with a zeroed `T`, which must be a C structure of integers.
+fn query<T>(fill: impl FnOnce(*mut T) -> libc::c_int) -> io::Result<T> {
+    let mut value = MaybeUninit::zeroed();
+    check(fill(value.as_mut_ptr()))?;
+    // SAFETY: every bit pattern is valid for the structures that this module asks for.
+    Ok(unsafe { value.assume_init() })
+}
+
+/// The CPUs that the calling thread may run on.
+pub fn allowed_cpus() -> io::Result<Vec<usize>> {
+    // SAFETY: the pointer and the size describe one `cpu_set_t`.
+    let set =
+        query(|set| unsafe { libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), set) })?;
+    // SAFETY: the index is within the set.
+    Ok((0..libc::CPU_SETSIZE as usize)
+        .filter(|&cpu| unsafe { libc::CPU_ISSET(cpu, &set) })
+        .collect())
+}
+
+/// Binds the calling thread to one CPU.
+pub fn pin(cpu: usize) -> io::Result<()> {
+    if cpu >= libc::CPU_SETSIZE as usize {
+        return Err(ErrorKind::InvalidInput.into());
+    }
+    let mut set: libc::cpu_set_t = query(|_| 0)?;
+    // SAFETY: the index is within the set, and the pointer and the size describe the set.
+    check(unsafe {
+        libc::CPU_SET(cpu, &mut set);
+        libc::sched_setaffinity(0, size_of::<libc::cpu_set_t>(), &set)
+    })
+    .map(drop)
+}
+
+fn limit(resource: libc::c_int) -> libc::rlimit {
+    // SAFETY: the pointer is to one `rlimit`.
+    query(|limit| unsafe { libc::getrlimit(resource as _, limit) }).expect("the resource exists")
+}
+
+pub fn open_file_limit() -> u64 {
+    limit(libc::RLIMIT_NOFILE as _).rlim_cur
+}
+
+pub fn locked_memory_limit() -> u64 {
+    limit(libc::RLIMIT_MEMLOCK as _).rlim_cur
+}
+
+/// Raises the process's soft limit on descriptors to its hard limit.
+#[cfg(feature = "broker")]
+pub fn raise_open_file_limit() {
+    let mut limit = limit(libc::RLIMIT_NOFILE as _);
+    limit.rlim_cur = limit.rlim_max;
+    // SAFETY: the pointer is to one `rlimit`. A refusal leaves the old limit, which also works.
+    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
+}
+
+/// The machine's memory, in bytes.
+#[cfg(feature = "broker")]
+pub fn physical_memory() -> u64 {
+    // SAFETY: the pointer is to one `sysinfo`.
+    let info = query(|info| unsafe { libc::sysinfo(info) }).expect("the call cannot fail");
+    info.totalram * u64::from(info.mem_unit)
+}
+
+/// Whether a process with this id exists.
+pub fn is_running(pid: i32) -> bool {
+    // SAFETY: the call takes no pointer, and signal 0 is not delivered.
+    let probed = check(unsafe { libc::kill(pid, 0) });
+    !probed.is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
+}
+
+pub(super) fn eventfd() -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointer, and its descriptor is new.
+    unsafe { Ok(OwnedFd::from_raw_fd(check(libc::eventfd(0, libc::EFD_CLOEXEC))?)) }
+}
+
+pub(super) fn size(file: RawFd) -> io::Result<u64> {
+    // SAFETY: the pointer is to one `stat`.
+    Ok(query(|stat| unsafe { libc::fstat(file, stat) })?.st_size as u64)
+}
+
+pub(super) fn truncate(file: RawFd, len: u64) -> io::Result<()> {
+    // SAFETY: the call takes no pointer.
+    check(unsafe { libc::ftruncate(file, len as libc::off_t) }).map(drop)
+}
+
+pub(super) fn lock(file: RawFd) -> io::Result<()> {
+    // SAFETY: the call takes no pointer.
+    check(unsafe { libc::flock(file, libc::LOCK_EX | libc::LOCK_NB) }).map(drop)
+}
+
+/// Some file systems accept `O_DIRECT` and then ignore it, so opening a file proves nothing.
+pub(super) fn check_direct(file: RawFd) -> io::Result<()> {
+    const RAMFS_MAGIC: u32 = 0x8584_58f6;
+    // SAFETY: the pointer is to one `statfs`.
+    let kind = query(|statfs| unsafe { libc::fstatfs(file, statfs) })?.f_type as u32;
+    // SAFETY: the path is a C string, and the pointer is to one `statx`.
+    let facts = query(|facts| unsafe {
+        libc::statx(file, c"".as_ptr(), libc::AT_EMPTY_PATH, libc::STATX_DIOALIGN, facts)
+    })?;
+    let misaligned = facts.stx_mask & libc::STATX_DIOALIGN != 0
+        && !(1..=BLOCK as u32).contains(&facts.stx_dio_offset_align);
+    if misaligned || [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC].contains(&kind) {
+        return Err(ErrorKind::Unsupported.into());
+    }
+    Ok(())
+}

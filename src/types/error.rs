@@ -1,0 +1,149 @@
+//! What can go wrong in the engine. Each message names the thing, the cause and the remedy.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Offset;
+
+/// The result of a call to the engine.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A file operation that the operating system refused.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {action} {}: {cause}{}", path.display(), remedy(cause))]
+pub struct DiskError {
+    action: &'static str,
+    path: PathBuf,
+    cause: Arc<io::Error>,
+}
+
+impl DiskError {
+    pub(crate) fn new(action: &'static str, path: &Path, cause: io::Error) -> DiskError {
+        DiskError { action, path: path.into(), cause: Arc::new(cause) }
+    }
+
+    /// The file or directory.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The kind of the operating system's error.
+    pub fn kind(&self) -> io::ErrorKind {
+        self.cause.kind()
+    }
+
+    pub(crate) fn is_out_of_descriptors(&self) -> bool {
+        matches!(self.cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+    }
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM | libc::EROFS) => {
+            "; give this user write access, or choose another data directory"
+        }
+        Some(libc::ENOTDIR) => "; a data directory must be a directory",
+        Some(libc::ENOSPC | libc::EDQUOT) => "; free some space on the drive",
+        Some(libc::EMFILE) => "; raise the limit with `ulimit -n` or LimitNOFILE",
+        Some(libc::EIO) => "; check the drive and the kernel's log",
+        _ => "",
+    }
+}
+
+/// An error from the engine.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each field is explained by its variant's message")]
+pub enum Error {
+    /// A file operation failed. After a failed write, the shard takes no more appends for that
+    /// drive until the engine is opened again.
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+
+    /// Stored bytes are not what was written.
+    #[error("{} is damaged: {detail}; check the drive, and restore the file from a backup", path.display())]
+    Damaged { path: PathBuf, detail: String },
+
+    /// A later version of corelog wrote the directory.
+    #[error(
+        "{} has format version {found}, and this corelog reads up to {supported}; run a newer corelog",
+        path.display()
+    )]
+    NewerFormat { path: PathBuf, found: u32, supported: u32 },
+
+    /// Another engine has the directory open.
+    #[error("{} is in use by {holder}; stop it, or choose another data directory", dir.display())]
+    Locked { dir: PathBuf, holder: String },
+
+    /// A directory that holds part of the data was not given, or is empty.
+    #[error(
+        "the data directory last seen at {} is missing or empty; mount its drive, and list it with the other data directories",
+        dir.display()
+    )]
+    MissingDrive { dir: PathBuf },
+
+    /// A directory cannot be used as it is.
+    #[error("{} {problem}", dir.display())]
+    UnusableDirectory { dir: PathBuf, problem: String },
+
+    /// The machine lacks something that the engine needs.
+    #[error("{0}")]
+    Unsupported(String),
+
+    /// An option or a topic setting has a value that cannot be used.
+    #[error("{0}")]
+    InvalidSetting(String),
+
+    /// The name cannot be a topic's.
+    #[error(
+        "{0:?} is not a valid topic name; use 1 to 249 letters, digits, '.', '_' and '-', and not \".\" or \"..\""
+    )]
+    InvalidTopicName(String),
+
+    /// The number of partitions is zero or past the limit.
+    #[error("{0}")]
+    InvalidPartitions(String),
+
+    /// A topic has the name already.
+    #[error("topic {0:?} exists already; use it, or choose another name")]
+    TopicExists(String),
+
+    /// No topic has the name.
+    #[error("topic {0:?} does not exist; create it first")]
+    UnknownTopic(String),
+
+    /// The topic has fewer partitions.
+    #[error("topic {topic:?} has no partition {index}; its {count} partitions are numbered from 0")]
+    UnknownPartition { topic: String, index: u32, count: u32 },
+
+    /// The offset was trimmed, or is past the end.
+    #[error("offset {offset} is outside the log; use one from {start} to {end}")]
+    OffsetOutOfRange { offset: Offset, start: Offset, end: Offset },
+
+    /// The records cannot be stored, and took no offset.
+    #[error("{0}")]
+    InvalidRecords(String),
+
+    /// An idempotent producer skipped or repeated a sequence number.
+    #[error("the batch has sequence {found}, and {expected} is next; send batches in order")]
+    OutOfOrderSequence { found: i32, expected: i32 },
+
+    /// A newer instance of an idempotent producer has written since.
+    #[error("the batch has producer epoch {found}, and {current} is current; start a new producer")]
+    StaleProducerEpoch { found: i16, current: i16 },
+
+    /// A shard's thread panicked. What it acknowledged is safe.
+    #[error("shard {shard} failed: {reason}; open the engine again, and report this as a bug")]
+    ShardFailed { shard: usize, reason: String },
+
+    /// The engine was closed.
+    #[error("the engine is closed; open it again")]
+    Closed,
+}
+
+impl Error {
+    pub(crate) fn damaged(path: &Path, detail: impl ToString) -> Error {
+        Error::Damaged { path: path.into(), detail: detail.to_string() }
+    }
+}
