@@ -9,15 +9,7 @@ use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use super::BatchError;
 
 /// How a batch's records are compressed. The names are those of Kafka's `compression.type`.
-///
-/// ```
-/// use corelog::Compression;
-///
-/// assert_eq!("zstd".parse(), Ok(Compression::Zstd));
-/// assert_eq!(Compression::default().to_string(), "none");
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Compression {
     /// Not compressed, so records are read without a copy.
     #[default]

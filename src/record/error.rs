@@ -3,15 +3,7 @@
 use crate::types::Timestamp;
 
 /// Why a batch of records was refused, or could not be read.
-///
-/// ```
-/// use corelog::{BatchError, Compression};
-///
-/// let error = "brotli".parse::<Compression>().unwrap_err();
-/// assert!(matches!(error, BatchError::UnsupportedCompression(_)));
-/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum BatchError {
     /// The bytes are not those that were written. Kafka gives `CORRUPT_MESSAGE` (2).
     #[error("the batch is damaged: {0}; send it again, or restore it from a copy")]

@@ -28,7 +28,7 @@ const RECORD_COUNT: usize = 57;
 /// The length field counts the bytes after itself.
 const LENGTH_FROM: usize = LEADER_EPOCH;
 /// The checksum covers the batch from here on, so it survives the assignment of offsets.
-pub(super) const CRC_FROM: usize = ATTRIBUTES;
+pub const CRC_FROM: usize = ATTRIBUTES;
 /// The largest batch that the format, and a Kafka client, can hold.
 pub(super) const MAX_BATCH_BYTES: usize = i32::MAX as usize;
 
@@ -206,7 +206,7 @@ impl BatchHeader {
     }
 
     #[inline]
-    pub(super) fn check_crc(&self, computed: u32) -> Result<(), BatchError> {
+    pub fn check_crc(&self, computed: u32) -> Result<(), BatchError> {
         if computed != u32::from_be_bytes(self.get(CRC)) {
             return Err(BatchError::Corrupt("its checksum does not match"));
         }

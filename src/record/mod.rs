@@ -20,6 +20,6 @@ mod walk;
 pub use batch::{Batch, batches};
 pub use compression::Compression;
 pub use error::BatchError;
-pub use header::{BatchHeader, HEADER_LEN, Sequenced};
+pub use header::{BatchHeader, CRC_FROM, HEADER_LEN};
 pub use model::{Header, Record, StoredRecord};
 pub use validate::Rules;

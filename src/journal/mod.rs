@@ -1,0 +1,21 @@
+//! Group commit for one shard on one drive, and its replay.
+//!
+//! A journal is a sequence of frames in pre-written, recycled files. It does not know what a frame
+//! holds. One frame is in flight at a time, so a frame on disk proves that all earlier ones were
+//! durable: a bad frame with a good one after it is rot, and any other is a torn tail.
+//!
+//! Each frame names the oldest file that is still needed. A file is recycled only after a durable
+//! frame has given it up.
+
+mod files;
+mod frame;
+mod replay;
+mod writer;
+
+pub use files::{Shape, prepare_directory};
+pub use frame::{Frame, Generation, RunId};
+pub use replay::Replay;
+pub use writer::Journal;
+
+/// The journals' directory within a data directory.
+const DIRECTORY: &str = "journal";

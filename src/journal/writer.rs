@@ -1,0 +1,122 @@
+//! Writing frames, one at a time, and moving on through the files.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::files::{Shape, Stock, Taken};
+use super::frame::{Frame, Generation, Header, RunId};
+use crate::io::{self, BLOCK};
+use crate::metrics::Metrics;
+use crate::types::{Result, ShardId};
+
+/// A file that is finished, and whose frames are still needed.
+struct Finished {
+    generation: Generation,
+    slot: usize,
+    /// Whether all of it has been written, so that it is worth recycling.
+    whole: bool,
+}
+
+pub struct Journal {
+    run: RunId,
+    shape: Shape,
+    stock: Rc<Stock>,
+    metrics: Arc<Metrics>,
+    finished: VecDeque<Finished>,
+    current: Option<Taken>,
+    generation: Generation,
+    position: u64,
+    previous_end: u64,
+}
+
+impl Journal {
+    /// `slots` are the shard's files that [`prepare_directory`](super::prepare_directory) kept.
+    pub fn new(
+        drive: &Path,
+        shard: ShardId,
+        run: RunId,
+        shape: Shape,
+        slots: Vec<usize>,
+        metrics: Arc<Metrics>,
+    ) -> Journal {
+        let stock = Stock::new(drive, shard, shape, slots, metrics.clone());
+        stock.replenish();
+        Journal {
+            run,
+            shape,
+            stock,
+            metrics,
+            finished: VecDeque::new(),
+            current: None,
+            generation: Generation(0),
+            position: 0,
+            previous_end: 0,
+        }
+    }
+
+    /// An empty frame for the next write.
+    pub async fn begin(&mut self) -> Result<Frame> {
+        let growing = self.current.as_ref().is_none_or(|current| !current.pre_written);
+        if self.current.is_none() || self.room() < BLOCK || (growing && self.should_stop_growing())
+        {
+            self.next_file().await?;
+        }
+        Ok(Frame::new(self.generation, self.room()))
+    }
+
+    /// Writes the frame durably, then recycles the files before `oldest_needed`. After an error
+    /// the journal must not be used again.
+    pub async fn write(&mut self, frame: Frame, oldest_needed: Generation) -> Result<()> {
+        let Journal { run, generation, position, previous_end, .. } = *self;
+        let slices = frame.seal(Header { run, generation, position, previous_end, oldest_needed });
+        let len: usize = slices.iter().map(|slice| slice.len()).sum();
+        let file = &self.current.as_ref().expect("`begin` opened a file").file;
+        // The drive starts on the frame while this thread answers for the previous one.
+        let start = async {
+            io::submit_now();
+            std::future::pending().await
+        };
+        futures_lite::future::or(file.write_durably(position, slices), start).await?;
+        self.position += len as u64;
+        self.metrics.journal_writes.add(1);
+        self.metrics.journal_written_bytes.add(len);
+
+        while let Some(dead) = self.finished.front().filter(|file| file.generation < oldest_needed)
+        {
+            self.stock.give_back(dead.slot, dead.whole);
+            self.finished.pop_front();
+        }
+        if self.position > self.shape.file_bytes / 2 {
+            self.stock.replenish();
+        }
+        Ok(())
+    }
+
+    /// A pre-written file keeps some slack, so that a frame's last entry seldom makes it grow.
+    fn room(&self) -> usize {
+        let pre_written = self.current.as_ref().is_some_and(|current| current.pre_written);
+        let end = match pre_written {
+            true => self.shape.file_bytes - self.shape.file_bytes / 128,
+            false => self.shape.file_bytes + BLOCK as u64 - 1,
+        };
+        end.saturating_sub(self.position) as usize
+    }
+
+    /// A growing file is left for a pre-written one, unless it is well on its way to being whole.
+    fn should_stop_growing(&self) -> bool {
+        self.stock.has_free() && self.position > 0 && self.position < self.shape.file_bytes / 4
+    }
+
+    async fn next_file(&mut self) -> Result<()> {
+        if let Some(Taken { slot, pre_written, .. }) = self.current.take() {
+            let whole = pre_written || self.position >= self.shape.file_bytes;
+            self.finished.push_back(Finished { generation: self.generation, slot, whole });
+        }
+        self.current = Some(self.stock.take().await?);
+        self.generation.0 += 1;
+        self.previous_end = std::mem::take(&mut self.position);
+        Ok(())
+    }
+}

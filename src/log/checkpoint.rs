@@ -1,0 +1,183 @@
+//! Deciding which partitions to write out, and when, so that memory and the journal stay bounded.
+//!
+//! A partition pins the journal file that holds its latest state. A checkpoint writes its pending
+//! blocks and journals a new state, which moves the pin. Checkpoints are as late as the bounds
+//! allow, because that makes their writes long, and they take the oldest pin first.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::partition::{Inner, Partition};
+use super::store::IDLE;
+use super::{Lane, block_start};
+use crate::io;
+use crate::journal::{Generation, Shape};
+
+/// The journal grows by this much for each partition that is being written.
+const JOURNAL_PER_PARTITION: u64 = 512 << 10;
+/// How many partitions are maintained at a time, when there is no hurry and when there is.
+const GENTLE: usize = 8;
+const URGENT: usize = 48;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Maintenance {
+    /// Writes the whole blocks. Appends go on meanwhile.
+    Checkpoint,
+    /// Writes everything and frees the tail.
+    Rest,
+}
+
+struct Pin {
+    partition: Rc<Partition>,
+    generation: Generation,
+    /// The size of the state's entry.
+    bytes: usize,
+}
+
+pub(super) struct Schedule {
+    shape: Shape,
+    /// By the order in which the states were journaled.
+    pins: BTreeMap<u64, Pin>,
+    /// The pinned partitions that hold memory, under the same keys.
+    awake: BTreeMap<u64, Rc<Partition>>,
+    next_key: u64,
+    pinned_bytes: usize,
+    idle: Vec<Rc<Partition>>,
+    running: usize,
+    current: Generation,
+    oldest_needed: Generation,
+}
+
+impl Schedule {
+    pub fn new(shape: Shape) -> Schedule {
+        Schedule {
+            shape,
+            pins: BTreeMap::new(),
+            awake: BTreeMap::new(),
+            next_key: 0,
+            pinned_bytes: 0,
+            idle: Vec::new(),
+            running: 0,
+            current: Generation(0),
+            oldest_needed: Generation(0),
+        }
+    }
+
+    /// Notes a frame in the file `current`, and returns the oldest file needed once it is durable.
+    pub fn on_frame(&mut self, current: Generation) -> Generation {
+        self.current = current;
+        self.oldest_needed = self.pins.values().next().map_or(current, |pin| pin.generation);
+        self.oldest_needed
+    }
+
+    /// The files that it takes to make progress: the states alone must never fill the journal.
+    fn least_files(&self) -> u64 {
+        Shape::MIN_FILES as u64 + 4 * self.pinned_bytes as u64 / self.shape.file_bytes
+    }
+
+    /// How many files the journal may have in use, the current one included, before appends wait.
+    fn limit(&self) -> u64 {
+        (self.shape.max_files as u64 - 1).max(self.least_files())
+    }
+
+    /// How many files behind the current one a pin is when its checkpoint is due.
+    fn due_age(&self) -> u64 {
+        let wanted = self.awake.len() as u64 * JOURNAL_PER_PARTITION / self.shape.file_bytes;
+        wanted.min(self.limit() * 3 / 4 - 1).max(self.least_files() / 2)
+    }
+
+    fn is_full(&self) -> bool {
+        self.current.0 - self.oldest_needed.0 >= self.limit()
+    }
+
+    /// The next partition to maintain, if any is due. `pressed` means that memory is short.
+    fn next(&mut self, pressed: bool) -> Option<(Rc<Partition>, Maintenance)> {
+        let free = |partition: &&Rc<Partition>| partition.inner.borrow().maintenance.is_none();
+        if pressed && let Some(partition) = self.awake.values().find(free) {
+            let inner = partition.inner.borrow();
+            // With no whole block to write, only resting frees its memory.
+            let spent = block_start(inner.end()) <= inner.flusher.flushed;
+            let maintenance = if spent { Maintenance::Rest } else { Maintenance::Checkpoint };
+            return Some((partition.clone(), maintenance));
+        }
+        let due = |pin: &&Pin| self.current.0 - pin.generation.0 >= self.due_age();
+        if let Some(partition) = self.pins.values().take_while(due).map(|p| &p.partition).find(free)
+        {
+            return Some((partition.clone(), Maintenance::Checkpoint));
+        }
+        let idle = std::iter::from_fn(|| self.idle.pop()).find(|p| free(&p) && is_idle(p))?;
+        Some((idle, Maintenance::Rest))
+    }
+
+    pub fn take_partitions(&mut self) -> Vec<Rc<Partition>> {
+        (self.awake, self.idle, self.pinned_bytes) = Default::default();
+        std::mem::take(&mut self.pins).into_values().map(|pin| pin.partition).collect()
+    }
+}
+
+fn is_idle(partition: &Partition) -> bool {
+    let inner = partition.inner.borrow();
+    inner.tail.is_some() && io::now() - inner.last_append >= IDLE
+}
+
+impl Lane {
+    /// Notes that the partition's latest state, of `bytes`, is in the file `generation`.
+    pub(super) fn pin(
+        &self,
+        partition: &Rc<Partition>,
+        inner: &mut Inner,
+        generation: Generation,
+        bytes: usize,
+    ) {
+        let schedule = &mut *self.schedule.borrow_mut();
+        let key = schedule.next_key;
+        schedule.next_key += 1;
+        if let Some(old) = inner.pin.replace(key) {
+            schedule.pinned_bytes -= schedule.pins.remove(&old).map_or(0, |pin| pin.bytes);
+            schedule.awake.remove(&old);
+        }
+        schedule.pinned_bytes += bytes;
+        schedule.pins.insert(key, Pin { partition: partition.clone(), generation, bytes });
+        if inner.tail.is_some() {
+            schedule.awake.insert(key, partition.clone());
+        }
+    }
+
+    /// Starts the maintenance that is due, and lets blocked appends go on if there is room.
+    pub(super) fn pace(&self) {
+        let schedule = &mut *self.schedule.borrow_mut();
+        self.journal_full.set(schedule.is_full());
+        let (dirty, limit) = (self.dirty_bytes.get(), self.store.limits.dirty_bytes);
+        let behind = schedule.current.0 - schedule.oldest_needed.0 > schedule.due_age();
+        let at_a_time = if behind || dirty > limit / 8 * 7 { URGENT } else { GENTLE };
+        while schedule.running < at_a_time
+            && let Some((partition, maintenance)) = schedule.next(dirty > limit / 4 * 3)
+        {
+            schedule.running += 1;
+            let inner = &mut *partition.inner.borrow_mut();
+            inner.maintenance = Some(maintenance);
+            partition.drive(inner);
+        }
+        if self.has_room() {
+            self.blocked.take().iter().for_each(|p| p.drive(&mut p.inner.borrow_mut()));
+        }
+    }
+
+    pub(super) fn on_maintained(&self) {
+        self.schedule.borrow_mut().running -= 1;
+        self.pace();
+    }
+
+    /// Looks for partitions that have gone idle.
+    pub(super) async fn sweep(self: Rc<Self>) {
+        loop {
+            io::sleep(Duration::from_secs(1)).await;
+            {
+                let schedule = &mut *self.schedule.borrow_mut();
+                schedule.idle = schedule.awake.values().filter(|p| is_idle(p)).cloned().collect();
+            }
+            self.pace();
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! One shard's partitions on one drive, and the group commit that they share.
+//!
+//! All that is staged during one journal write goes out in the next, with no timer. A failed write
+//! leaves the drive's contents unknown, so it fails the whole lane; reads go on.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::checkpoint::Schedule;
+use super::{Partition, Store};
+use crate::io::{self, Signal};
+use crate::journal::{Journal, Shape};
+use crate::types::{Error, Result};
+
+pub struct Lane {
+    pub(super) drive: PathBuf,
+    pub(super) store: Rc<Store>,
+    pub(super) schedule: RefCell<Schedule>,
+    /// The memory held by tails that cannot be freed yet.
+    pub(super) dirty_bytes: Cell<usize>,
+    pub(super) journal_full: Cell<bool>,
+    /// Partitions with appends that wait for memory or for the journal, in order of arrival.
+    pub(super) blocked: RefCell<Vec<Rc<Partition>>>,
+    offered: RefCell<VecDeque<Rc<Partition>>>,
+    work: Signal,
+    failure: OnceCell<Error>,
+}
+
+impl Lane {
+    pub fn start(drive: &Path, store: Rc<Store>, journal: Journal, shape: Shape) -> Rc<Lane> {
+        let lane = Rc::new(Lane {
+            drive: drive.into(),
+            store,
+            schedule: RefCell::new(Schedule::new(shape)),
+            dirty_bytes: Cell::new(0),
+            journal_full: Cell::new(false),
+            blocked: RefCell::default(),
+            offered: RefCell::default(),
+            work: Signal::default(),
+            failure: OnceCell::new(),
+        });
+        io::spawn(lane.clone().commit_forever(journal));
+        io::spawn(lane.clone().sweep());
+        lane
+    }
+
+    async fn commit_forever(self: Rc<Self>, mut journal: Journal) {
+        let mut included = Vec::new();
+        let Err(error): Result<std::convert::Infallible> = async {
+            loop {
+                if self.offered.borrow().is_empty() {
+                    self.work.until(|| !self.offered.borrow().is_empty()).await;
+                    io::settle().await;
+                }
+                let mut frame = journal.begin().await?;
+                self.check()?;
+                while !frame.is_full() {
+                    let Some(partition) = self.offered.borrow_mut().pop_front() else { break };
+                    let mark = partition.contribute(&mut frame);
+                    included.push((partition, mark));
+                }
+                if frame.is_empty() {
+                    included.clear();
+                    continue;
+                }
+                let oldest_needed = self.schedule.borrow_mut().on_frame(frame.generation());
+                journal.write(frame, oldest_needed).await?;
+                self.check()?;
+                included.drain(..).for_each(|(partition, mark)| partition.commit(mark));
+                self.pace();
+            }
+        }
+        .await;
+        let error = self.fail(error);
+        included.iter().for_each(|(partition, _)| partition.fail(error));
+    }
+
+    pub(super) fn offer(&self, partition: Rc<Partition>) {
+        self.offered.borrow_mut().push_back(partition);
+        self.work.notify();
+    }
+
+    pub(super) fn hold(&self, bytes: usize) {
+        self.dirty_bytes.set(self.dirty_bytes.get() + bytes);
+    }
+
+    pub(super) fn release(&self, bytes: usize) {
+        self.dirty_bytes.set(self.dirty_bytes.get() - bytes);
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.dirty_bytes.get() < self.store.limits.dirty_bytes && !self.journal_full.get()
+    }
+
+    /// Whether an append can go ahead without overtaking one that waits for room.
+    pub(super) fn admits_newcomers(&self) -> bool {
+        self.has_room() && self.blocked.borrow().is_empty() && self.failure.get().is_none()
+    }
+
+    /// Room is made by work that is under way, and which calls `pace` when it completes.
+    pub(super) fn wait_for_room(&self, partition: Rc<Partition>) {
+        let mut blocked = self.blocked.borrow_mut();
+        if !blocked.last().is_some_and(|last| Rc::ptr_eq(last, &partition)) {
+            blocked.push(partition);
+        }
+    }
+
+    /// The error that stopped the lane, if one has.
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// Passes on the result of a step that writes, and fails the lane if it is an error.
+    pub(super) fn guard<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| self.fail(error).clone())
+    }
+
+    fn fail(&self, error: Error) -> &Error {
+        let first = self.failure.get().is_none();
+        let error = self.failure.get_or_init(|| error);
+        if first {
+            tracing::error!("{error}; appends to {} fail until a restart", self.drive.display());
+            self.take_partitions().iter().for_each(|partition| partition.fail(error));
+        }
+        error
+    }
+
+    /// Lets go of every partition. They refer to the lane, so neither is freed without this.
+    pub fn take_partitions(&self) -> Vec<Rc<Partition>> {
+        let mut partitions = self.schedule.borrow_mut().take_partitions();
+        partitions.extend(self.offered.take());
+        partitions.extend(self.blocked.take());
+        partitions
+    }
+}

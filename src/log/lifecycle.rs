@@ -1,0 +1,210 @@
+//! The steps that change a partition's shape: waking, resting, rolling, trimming and cutting.
+//!
+//! Appends wait while one runs. Each ends by journaling the state, and deletes files only after
+//! that state is durable.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use super::checkpoint::Maintenance;
+use super::flush::Flusher;
+use super::partition::{Inner, Mark, Partition};
+use super::state::Segment;
+use super::tail::Tail;
+use super::{block_start, index_path, segment_path};
+use crate::io::{Slice, file};
+use crate::record::{Batch, Record, StoredRecord};
+use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result};
+
+impl Partition {
+    pub(super) async fn maintain(self: &Rc<Self>, maintenance: Maintenance) -> Result<()> {
+        match maintenance {
+            Maintenance::Checkpoint => {
+                let goal = {
+                    let inner = &mut *self.inner.borrow_mut();
+                    inner.flusher.goal = block_start(inner.end());
+                    self.flush_if_due(inner);
+                    inner.flusher.goal
+                };
+                self.until(|inner| inner.flusher.flushed >= goal).await?;
+            }
+            Maintenance::Rest => self.rest().await?,
+        }
+        self.save_state().await
+    }
+
+    /// Readies a resting partition for appends. The last, partial block will be written again, so
+    /// its bytes go back in the journal first.
+    pub(super) async fn wake(self: &Rc<Self>) -> Result<()> {
+        if self.inner.borrow().tail.is_some() {
+            return Ok(());
+        }
+        let active = self.inner.borrow().state.active;
+        let partial = self.partial_block(active).await?;
+        self.start_tail(&mut self.inner.borrow_mut(), &partial);
+        self.save_state().await
+    }
+
+    async fn partial_block(&self, segment: Segment) -> Result<Vec<Slice>> {
+        let key = self.inner.borrow().key(segment.base);
+        if block_start(segment.end) == segment.end {
+            return Ok(Vec::new());
+        }
+        Ok(vec![self.read_blocks(key, block_start(segment.end)..segment.end).await?])
+    }
+
+    fn start_tail(&self, inner: &mut Inner, partial: &[Slice]) {
+        let start = block_start(inner.end());
+        let mut tail = Tail::at(start);
+        partial.iter().for_each(|slice| tail.push(slice));
+        self.lane.hold(tail.dirty_bytes());
+        self.store().metrics.unflushed_bytes.add(tail.end() - start);
+        inner.tail = Some(tail);
+        inner.flusher = Flusher::at(start);
+        inner.last_append = crate::io::now();
+    }
+
+    async fn drain(&self) -> Result<()> {
+        self.until(|inner| inner.committed.next == inner.state.next && inner.flusher.is_idle())
+            .await
+    }
+
+    /// Writes the whole tail, leaves the segment at its exact size, and frees the memory.
+    pub(super) async fn rest(&self) -> Result<()> {
+        self.drain().await?;
+        let (flushed, end, slices) = {
+            let inner = self.inner.borrow();
+            let Some(tail) = &inner.tail else { return Ok(()) };
+            (inner.flusher.flushed, tail.end(), tail.padded(inner.flusher.flushed))
+        };
+        if end > FilePosition(0) {
+            let _slot = self.store().write_slot().await;
+            let file = self.active_file().await?;
+            file.write(flushed.0, slices).await?;
+            file.truncate(end.0).await?;
+            file.sync().await?;
+            self.store().metrics.segment_writes.add(1);
+            self.store().metrics.segment_written_bytes.add(super::block_end(end) - flushed);
+            self.store().metrics.unflushed_bytes.subtract(end - flushed);
+        }
+        self.save_index().await;
+
+        let inner = &mut *self.inner.borrow_mut();
+        self.lane.release(inner.tail.take().map_or(0, |tail| tail.dirty_bytes()));
+        inner.flusher = Flusher::at(end);
+        (inner.staged, inner.waiters) = Default::default();
+        Ok(())
+    }
+
+    /// Seals the active segment of an awake partition, and starts an empty one.
+    pub(super) async fn roll(self: &Rc<Self>) -> Result<()> {
+        self.rest().await?;
+        {
+            let inner = &mut *self.inner.borrow_mut();
+            inner.state.roll();
+            inner.recent_index.clear();
+            self.start_tail(inner, &[]);
+            (inner.committed, inner.journaled) = (Mark::of(&inner.state), Mark::of(&inner.state));
+        }
+        self.save_state().await
+    }
+
+    pub(super) async fn trim_now(self: &Rc<Self>, start: Offset) -> Result<()> {
+        self.drain().await?;
+        let bounds = self.bounds();
+        if start > bounds.end {
+            return Err(self.out_of_range(start));
+        }
+        if start <= bounds.start {
+            return Ok(());
+        }
+        let trimmed = async {
+            if start == bounds.end && !self.inner.borrow().state.active.is_empty() {
+                self.wake().await?;
+                self.roll().await?;
+            }
+            self.inner.borrow_mut().state.trim(start);
+            self.save_state().await?;
+            self.collect_garbage().await
+        };
+        self.lane.guard(trimmed.await)
+    }
+
+    pub(super) async fn truncate_now(self: &Rc<Self>, end: Offset) -> Result<()> {
+        self.drain().await?;
+        let bounds = self.bounds();
+        if end < bounds.start {
+            return Err(self.out_of_range(end));
+        }
+        if end >= bounds.end {
+            return Ok(());
+        }
+        self.lane.guard(self.rest().await)?;
+        let (kept, batch) = self.split_at(end).await?;
+        let remnant = front_of(&batch, end)?;
+        let partial = self.partial_block(kept).await?;
+        let cut = async {
+            {
+                let (_lock, index) = self.withdraw_index(kept).await?;
+                let inner = &mut *self.inner.borrow_mut();
+                let segments = inner.state.sealed.iter().chain([&inner.state.active]);
+                segments.for_each(|segment| self.store().forget(inner.key(segment.base)));
+                inner.layout = self.store().new_layout();
+                inner.cursors.clear();
+                inner.recent_index = index;
+                inner
+                    .state
+                    .cut(kept, if remnant.is_some() { batch.header.base_offset() } else { end });
+                self.start_tail(inner, &partial);
+                remnant.iter().for_each(|remnant| self.push(inner, remnant));
+                (inner.committed, inner.journaled) =
+                    (Mark::of(&inner.state), Mark::of(&inner.state));
+                // A reader past the cut must hear of it.
+                inner.watches.drain(..).filter_map(|watch| watch.upgrade()).for_each(|watch| {
+                    watch.count(usize::MAX);
+                });
+            }
+            self.save_state().await?;
+            self.collect_garbage().await
+        };
+        self.lane.guard(cut.await)
+    }
+
+    async fn collect_garbage(&self) -> Result<()> {
+        let garbage = std::mem::take(&mut self.inner.borrow_mut().state.garbage);
+        garbage.iter().for_each(|base| self.store().forget(self.inner.borrow().key(*base)));
+        let _index = self.lock_index().await;
+        remove_segments(&self.directory, &garbage).await
+    }
+}
+
+pub(super) async fn remove_segments(directory: &Path, bases: &[Offset]) -> Result<()> {
+    for base in bases {
+        file::remove(&segment_path(directory, *base)).await?;
+        file::remove(&index_path(directory, *base)).await?;
+    }
+    if !bases.is_empty() {
+        file::sync_directory(directory).await?;
+    }
+    Ok(())
+}
+
+/// A batch of the records in `batch` that come before `end`, if there are any.
+fn front_of(batch: &Batch, end: Offset) -> Result<Option<Batch>> {
+    if batch.header.base_offset() >= end {
+        return Ok(None);
+    }
+    let unstore = |StoredRecord { timestamp, key, value, headers, .. }| Record {
+        key,
+        value,
+        headers,
+        timestamp: Some(timestamp),
+    };
+    let rebuilt = batch.records().and_then(|records| {
+        let kept: Vec<_> = records.into_iter().filter(|r| r.offset < end).map(unstore).collect();
+        Batch::build(&kept, batch.header.compression()?, batch.header.max_timestamp(), None)
+    });
+    let mut front = rebuilt.map_err(|error| Error::InvalidRecords(error.to_string()))?;
+    front.header.assign(batch.header.base_offset(), LeaderEpoch(0));
+    Ok(Some(front))
+}

@@ -1,0 +1,72 @@
+//! Partitions: their segments, indexes and producer state, and how appends become durable.
+//!
+//! The journal alone says where a log ends. A partition's entries there are a [`LogState`] followed
+//! by appends, and each entry carries the bytes that were not yet durable in the segment. So
+//! recovery reads no segment, and whatever lies past the end of one is ignored.
+//!
+//! What must stay true:
+//!
+//! 1. An append is acknowledged, and visible, only after its journal entry is durable. The entry is
+//!    written only after the bytes that it leaves out are durable in the segment.
+//! 2. A block with acknowledged bytes is rewritten only while the journal holds a copy of them.
+//! 3. A journal file is given up only when each partition in it has a later state.
+//! 4. A state replaces every earlier entry of its partition, so replay revives nothing.
+//! 5. After a failed write, a lane acknowledges nothing more.
+
+mod checkpoint;
+mod codec;
+mod commit;
+mod entry;
+mod extents;
+mod flush;
+mod index;
+mod lane;
+mod lifecycle;
+mod partition;
+mod producers;
+mod queue;
+mod read;
+mod recovery;
+mod scan;
+mod seek;
+mod state;
+mod state_file;
+mod store;
+mod tail;
+mod watch;
+
+use std::path::{Path, PathBuf};
+
+pub use lane::Lane;
+pub use partition::{Appended, Partition};
+pub use read::Fetched;
+pub use recovery::recover;
+pub use state::LogState;
+pub use state_file::StateFile;
+pub use store::{Limits, Store};
+pub use watch::Watch;
+
+use crate::io::BLOCK;
+use crate::types::{FilePosition, Offset};
+
+/// A partition's directory on `drive`.
+pub fn directory(drive: &Path, topic: &str, index: u32) -> PathBuf {
+    drive.join(format!("{topic}-{index}"))
+}
+
+fn segment_path(directory: &Path, base: Offset) -> PathBuf {
+    directory.join(format!("{:020}.log", base.0))
+}
+
+fn index_path(directory: &Path, base: Offset) -> PathBuf {
+    directory.join(format!("{:020}.index", base.0))
+}
+
+/// The start of the block that holds `position`.
+fn block_start(position: FilePosition) -> FilePosition {
+    FilePosition(position.0 - position.0 % BLOCK as u64)
+}
+
+fn block_end(position: FilePosition) -> FilePosition {
+    FilePosition(position.0.next_multiple_of(BLOCK as u64))
+}

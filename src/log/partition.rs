@@ -1,0 +1,234 @@
+//! One partition, and the path that most appends take.
+//!
+//! An append is given its offsets, copied to the tail and staged. From there `commit` journals it,
+//! after `flush` has written it to the segment if it is part of a long run. An append that cannot
+//! be staged at once waits its turn in `queue`.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use super::checkpoint::Maintenance;
+use super::flush::Flusher;
+use super::index::{self, IndexEntry};
+use super::queue::Operation;
+use super::read::Cursor;
+use super::state::{LogState, Segment};
+use super::store::{SegmentKey, Store};
+use super::tail::Tail;
+use super::{Lane, Watch};
+use crate::io::{self, Signal};
+use crate::record::{Batch, BatchHeader};
+use crate::types::{Error, FilePosition, LeaderEpoch, Offset, PartitionId, Result, TopicConfig};
+
+/// Where an append's records are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Appended {
+    /// The offset of the first record.
+    pub first: Offset,
+    /// The offset after the last record.
+    pub next: Offset,
+}
+
+/// Called once, when an append is durable or has failed. It must not call the partition.
+pub type Ack = Box<dyn FnOnce(Result<Appended>)>;
+
+/// What waits to be journaled, in order.
+pub(super) enum Staged {
+    Batch(BatchHeader),
+    State(Vec<u8>),
+}
+
+/// A point in the log.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Mark {
+    pub next: Offset,
+    /// The active segment, as it was then.
+    pub active: Segment,
+    /// The version of the latest state.
+    pub version: u64,
+}
+
+impl Mark {
+    pub fn of(state: &LogState) -> Mark {
+        Mark { next: state.next, active: state.active, version: state.version }
+    }
+}
+
+pub(super) struct Waiter {
+    pub until: Offset,
+    pub appended: Appended,
+    pub ack: Ack,
+}
+
+pub(super) struct Inner {
+    pub config: Arc<TopicConfig>,
+    /// Includes what is staged.
+    pub state: LogState,
+    /// What is durable, and so all that readers see.
+    pub committed: Mark,
+    /// What has been put in journal frames.
+    pub journaled: Mark,
+    /// `None` at rest: every byte is in the segment, and no memory is held.
+    pub tail: Option<Tail>,
+    pub flusher: Flusher,
+    pub staged: VecDeque<Staged>,
+    /// Whether the lane will look at `staged` for its next frame.
+    pub offered: bool,
+    pub waiters: VecDeque<Waiter>,
+    pub last_append: Instant,
+
+    pub queue: VecDeque<Operation>,
+    /// Whether a task is working through `queue` and `maintenance`.
+    pub driven: bool,
+    /// Whether that task is in a step that appends must not overtake.
+    pub exclusive: bool,
+    pub maintenance: Option<Maintenance>,
+    /// The partition's key among the lane's pins.
+    pub pin: Option<u64>,
+
+    pub layout: u64,
+    /// The active segment's index entries that are not in its index file yet.
+    pub recent_index: Vec<IndexEntry>,
+    pub index_busy: bool,
+    pub cursors: VecDeque<Cursor>,
+    pub last_tail_read: Option<Instant>,
+    pub watches: Vec<Weak<Watch>>,
+}
+
+impl Inner {
+    pub fn key(&self, base: Offset) -> SegmentKey {
+        SegmentKey { layout: self.layout, base }
+    }
+
+    pub fn end(&self) -> FilePosition {
+        self.state.active.end
+    }
+
+    pub fn must_roll_for(&self, batch: &Batch) -> bool {
+        !self.state.active.is_empty()
+            && (self.end() + batch.header.size()).0 > self.config.segment_bytes
+    }
+}
+
+pub struct Partition {
+    pub(super) id: PartitionId,
+    pub(super) directory: PathBuf,
+    pub(super) lane: Rc<Lane>,
+    pub(super) inner: RefCell<Inner>,
+    /// Notified when a write or a commit completes, and when the lane fails.
+    pub(super) progress: Signal,
+}
+
+impl Partition {
+    /// A partition at rest. It touches no file until it is used.
+    pub fn new(
+        id: PartitionId,
+        topic: &str,
+        config: Arc<TopicConfig>,
+        lane: Rc<Lane>,
+        state: LogState,
+    ) -> Rc<Partition> {
+        let inner = Inner {
+            config,
+            committed: Mark::of(&state),
+            journaled: Mark::of(&state),
+            tail: None,
+            flusher: Flusher::at(state.active.end),
+            state,
+            staged: VecDeque::new(),
+            offered: false,
+            waiters: VecDeque::new(),
+            last_append: io::now(),
+            queue: VecDeque::new(),
+            driven: false,
+            exclusive: false,
+            maintenance: None,
+            pin: None,
+            layout: lane.store.new_layout(),
+            recent_index: Vec::new(),
+            index_busy: false,
+            cursors: VecDeque::new(),
+            last_tail_read: None,
+            watches: Vec::new(),
+        };
+        let directory = super::directory(&lane.drive, topic, id.index);
+        Rc::new(Partition { id, directory, lane, inner: inner.into(), progress: Signal::default() })
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.lane.store
+    }
+
+    /// The first offset, and the offset after the last durable record.
+    pub fn bounds(&self) -> std::ops::Range<Offset> {
+        let inner = self.inner.borrow();
+        inner.state.start..inner.committed.next
+    }
+
+    /// Appends a valid batch. Batches take their offsets in the order of the calls.
+    pub fn append(self: &Rc<Self>, batch: Batch, ack: Ack) {
+        let mut inner = self.inner.borrow_mut();
+        let clear = inner.queue.is_empty() && !inner.exclusive && inner.tail.is_some();
+        if clear && !inner.must_roll_for(&batch) && self.lane.admits_newcomers() {
+            self.stage(&mut inner, batch, ack);
+        } else {
+            self.enqueue(&mut inner, Operation::Append(batch, ack));
+        }
+    }
+
+    pub(super) fn stage(self: &Rc<Self>, inner: &mut Inner, mut batch: Batch, ack: Ack) {
+        let now = io::wall_time();
+        match inner.state.producers.check(&batch.header, self.store().producer_horizon(now)) {
+            Ok(None) => {}
+            Ok(Some(original)) if original.next <= inner.committed.next => {
+                return ack(Ok(original));
+            }
+            Ok(Some(appended)) => {
+                return inner.waiters.push_back(Waiter { until: inner.state.next, appended, ack });
+            }
+            Err(error) => return ack(Err(error)),
+        }
+        let first = inner.state.next;
+        batch.header.assign(first, LeaderEpoch(0));
+        self.push(inner, &batch);
+        let appended = Appended { first, next: inner.state.next };
+        inner.waiters.push_back(Waiter { until: appended.next, appended, ack });
+        inner.staged.push_back(Staged::Batch(batch.header));
+        self.flush_if_due(inner);
+        self.offer(inner);
+    }
+
+    /// Adds a batch that has its offsets to the tail, the index and the state.
+    pub(super) fn push(&self, inner: &mut Inner, batch: &Batch) {
+        let Segment { end, max_timestamp, .. } = inner.state.active;
+        inner.recent_index.extend(index::entry_for(&batch.header, end, max_timestamp));
+        inner.state.apply(&batch.header, io::wall_time());
+        inner.last_append = io::now();
+
+        let tail = inner.tail.as_mut().expect("the partition is awake");
+        let before = tail.dirty_bytes();
+        tail.push(batch.header.as_bytes());
+        tail.push(&batch.body);
+        self.lane.hold(tail.dirty_bytes() - before);
+        self.store().metrics.unflushed_bytes.add(batch.header.size());
+    }
+
+    /// Waits for a condition that writes and commits bring about, unless the lane fails.
+    pub(super) async fn until(&self, condition: impl Fn(&Inner) -> bool) -> Result<()> {
+        self.progress.until(|| self.lane.check().is_err() || condition(&self.inner.borrow())).await;
+        self.lane.check()
+    }
+
+    /// Fails every append that is not durable yet.
+    pub(super) fn fail(self: &Rc<Self>, error: &Error) {
+        let mut inner = self.inner.borrow_mut();
+        inner.waiters.drain(..).for_each(|waiter| (waiter.ack)(Err(error.clone())));
+        self.drive(&mut inner);
+        self.progress.notify();
+    }
+}

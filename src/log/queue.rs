@@ -1,0 +1,130 @@
+//! Whatever a partition cannot do at once, done in order by one task.
+
+use std::rc::Rc;
+
+use super::checkpoint::Maintenance;
+use super::partition::{Ack, Inner, Partition};
+use super::state::LogState;
+use crate::io;
+use crate::record::Batch;
+use crate::types::{Offset, Result};
+
+type Done<T> = Box<dyn FnOnce(Result<T>)>;
+
+/// The senders' memory budgets bound how many of these wait.
+pub(super) enum Operation {
+    Append(Batch, Ack),
+    Trim(Offset, Done<()>),
+    Truncate(Offset, Done<()>),
+    Settle(Done<LogState>),
+}
+
+enum Step {
+    Maintain(Maintenance),
+    Wake,
+    Roll,
+    Trim(Offset, Done<()>),
+    Truncate(Offset, Done<()>),
+    Settle(Done<LogState>),
+}
+
+impl Partition {
+    /// Durably drops the records before `start`, after the appends made so far.
+    pub fn trim(self: &Rc<Self>, start: Offset, done: Done<()>) {
+        self.enqueue(&mut self.inner.borrow_mut(), Operation::Trim(start, done));
+    }
+
+    /// Durably drops the records from `end` on, after the appends made so far.
+    pub fn truncate(self: &Rc<Self>, end: Offset, done: Done<()>) {
+        self.enqueue(&mut self.inner.borrow_mut(), Operation::Truncate(end, done));
+    }
+
+    /// Puts everything appended so far in the segments, and returns the state that describes them.
+    pub fn settle(self: &Rc<Self>, done: Done<LogState>) {
+        self.enqueue(&mut self.inner.borrow_mut(), Operation::Settle(done));
+    }
+
+    pub(super) fn enqueue(self: &Rc<Self>, inner: &mut Inner, operation: Operation) {
+        inner.queue.push_back(operation);
+        self.drive(inner);
+    }
+
+    pub(super) fn drive(self: &Rc<Self>, inner: &mut Inner) {
+        if std::mem::replace(&mut inner.driven, true) {
+            return;
+        }
+        let partition = self.clone();
+        io::spawn(async move {
+            while let Some(step) = partition.next_step() {
+                partition.take(step).await;
+            }
+        });
+    }
+
+    /// Stages the appends at the front of the queue, up to something that takes time.
+    fn next_step(self: &Rc<Self>) -> Option<Step> {
+        let inner = &mut *self.inner.borrow_mut();
+        inner.exclusive = true;
+        if let Some(maintenance) = inner.maintenance {
+            inner.exclusive = maintenance == Maintenance::Rest;
+            return Some(Step::Maintain(maintenance));
+        }
+        while let Some(operation) = inner.queue.pop_front() {
+            let (batch, ack) = match operation {
+                Operation::Append(batch, ack) => (batch, ack),
+                Operation::Trim(start, done) => return Some(Step::Trim(start, done)),
+                Operation::Truncate(end, done) => return Some(Step::Truncate(end, done)),
+                Operation::Settle(done) => return Some(Step::Settle(done)),
+            };
+            let obstacle = if let Err(error) = self.lane.check() {
+                ack(Err(error));
+                continue;
+            } else if !self.lane.has_room() {
+                self.lane.wait_for_room(self.clone());
+                None
+            } else if inner.tail.is_none() {
+                Some(Step::Wake)
+            } else if inner.must_roll_for(&batch) {
+                Some(Step::Roll)
+            } else {
+                self.stage(inner, batch, ack);
+                continue;
+            };
+            inner.queue.push_front(Operation::Append(batch, ack));
+            if obstacle.is_some() {
+                return obstacle;
+            }
+            break;
+        }
+        (inner.driven, inner.exclusive) = (false, false);
+        None
+    }
+
+    async fn take(self: &Rc<Self>, step: Step) {
+        let result = match step {
+            Step::Maintain(maintenance) => {
+                let result = self.maintain(maintenance).await;
+                self.inner.borrow_mut().maintenance = None;
+                self.lane.on_maintained();
+                result
+            }
+            Step::Wake => {
+                // A last block that cannot be read harms no other partition.
+                let Err(error) = self.wake().await else { return };
+                if let Some(Operation::Append(_, ack)) = self.inner.borrow_mut().queue.pop_front() {
+                    ack(Err(error));
+                }
+                return;
+            }
+            Step::Roll => self.roll().await,
+            Step::Trim(start, done) => return done(self.trim_now(start).await),
+            Step::Truncate(end, done) => return done(self.truncate_now(end).await),
+            Step::Settle(done) => {
+                let rested = self.lane.guard(self.rest().await);
+                return done(rested.map(|()| self.inner.borrow().state.clone()));
+            }
+        };
+        // The queued appends get the error from the lane.
+        let _ = self.lane.guard(result);
+    }
+}

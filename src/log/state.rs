@@ -1,0 +1,145 @@
+//! All that is known of a partition apart from its records. It changes by the same steps live and
+//! in replay.
+
+use bytes::BufMut;
+
+use super::codec::Fields;
+use super::producers::Producers;
+use crate::record::BatchHeader;
+use crate::types::{FilePosition, Offset, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub base: Offset,
+    pub end: FilePosition,
+    pub max_timestamp: Timestamp,
+    /// The broker's time at the first and the last append.
+    pub first_append: Timestamp,
+    pub last_append: Timestamp,
+}
+
+impl Segment {
+    pub fn empty(base: Offset) -> Segment {
+        let none = Timestamp::NONE;
+        let end = FilePosition(0);
+        Segment { base, end, max_timestamp: none, first_append: none, last_append: none }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.end == FilePosition(0)
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_i64(self.base.0);
+        out.put_u64(self.end.0);
+        for time in [self.max_timestamp, self.first_append, self.last_append] {
+            out.put_i64(time.0);
+        }
+    }
+
+    fn decode(fields: &mut Fields) -> Option<Segment> {
+        Some(Segment {
+            base: fields.offset()?,
+            end: fields.position()?,
+            max_timestamp: fields.timestamp()?,
+            first_append: fields.timestamp()?,
+            last_append: fields.timestamp()?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogState {
+    /// Grows each time the state is saved, so that the latest of several copies can be told.
+    pub(super) version: u64,
+    pub(super) start: Offset,
+    pub(super) next: Offset,
+    pub(super) sealed: Vec<Segment>,
+    pub(super) active: Segment,
+    /// Segments that have left the log, and whose files may still exist. No others are deleted.
+    pub(super) garbage: Vec<Offset>,
+    pub(super) producers: Producers,
+}
+
+impl Default for LogState {
+    fn default() -> LogState {
+        LogState {
+            version: 0,
+            start: Offset(0),
+            next: Offset(0),
+            sealed: Vec::new(),
+            active: Segment::empty(Offset(0)),
+            garbage: Vec::new(),
+            producers: Producers::default(),
+        }
+    }
+}
+
+impl LogState {
+    /// Takes in a batch at the end of the active segment.
+    pub(super) fn apply(&mut self, header: &BatchHeader, now: Timestamp) {
+        if self.active.is_empty() {
+            self.active.first_append = now;
+        }
+        self.active.last_append = now;
+        self.active.end = self.active.end + header.size();
+        self.active.max_timestamp = self.active.max_timestamp.max(header.max_timestamp());
+        self.next = header.next_offset();
+        self.producers.record(header, now);
+    }
+
+    pub(super) fn roll(&mut self) {
+        self.sealed.push(std::mem::replace(&mut self.active, Segment::empty(self.next)));
+    }
+
+    /// The place of the segment that holds `offset` in `sealed`, or past its end for the active one.
+    fn place(&self, offset: Offset) -> usize {
+        match offset >= self.active.base {
+            true => self.sealed.len(),
+            false => self.sealed.partition_point(|sealed| sealed.base <= offset).saturating_sub(1),
+        }
+    }
+
+    pub(super) fn sealed_holding(&self, offset: Offset) -> Option<Segment> {
+        self.sealed.get(self.place(offset)).copied()
+    }
+
+    /// Drops the records before `start`, and the segments that hold nothing else.
+    pub(super) fn trim(&mut self, start: Offset) {
+        self.start = start;
+        let dropped = self.sealed.drain(..self.place(start));
+        self.garbage.extend(dropped.map(|segment| segment.base));
+    }
+
+    /// Makes `kept`, the front of one of the segments, the active segment, and drops all after it.
+    pub(super) fn cut(&mut self, kept: Segment, next: Offset) {
+        let place = self.place(kept.base);
+        self.sealed.push(std::mem::replace(&mut self.active, kept));
+        self.garbage.extend(self.sealed.drain(place..).skip(1).map(|segment| segment.base));
+        self.next = next;
+        self.producers.forget_from(next);
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u64(self.version);
+        out.put_i64(self.start.0);
+        out.put_i64(self.next.0);
+        out.put_u32(self.sealed.len() as u32);
+        self.sealed.iter().chain([&self.active]).for_each(|segment| segment.encode(out));
+        out.put_u32(self.garbage.len() as u32);
+        self.garbage.iter().for_each(|base| out.put_i64(base.0));
+        self.producers.encode(out);
+    }
+
+    pub(super) fn decode(fields: &mut Fields) -> Option<LogState> {
+        Some(LogState {
+            version: fields.u64()?,
+            start: fields.offset()?,
+            next: fields.offset()?,
+            sealed: fields.list(Segment::decode)?,
+            active: Segment::decode(fields)?,
+            garbage: fields.list(Fields::offset)?,
+            producers: Producers::decode(fields)?,
+        })
+    }
+}

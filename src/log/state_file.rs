@@ -1,0 +1,52 @@
+//! A drive's `partitions.state`: every partition's state at the start or the clean end of a run.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bytes::BufMut;
+
+use super::codec::{Fields, put_partition};
+use super::state::LogState;
+use crate::io::file;
+use crate::journal::RunId;
+use crate::types::{Document, Error, PartitionId, Result};
+
+const NAME: &str = "partitions.state";
+const FORMAT: Document = Document { kind: "partitions", version: 1 };
+
+#[derive(Default)]
+pub struct StateFile {
+    /// The run whose journals hold the later changes, or `None` after a clean end.
+    pub run: Option<RunId>,
+    pub states: BTreeMap<PartitionId, LogState>,
+}
+
+impl StateFile {
+    pub async fn load(drive: &Path) -> Result<StateFile> {
+        let path = drive.join(NAME);
+        let contents = file::read_all(&path).await?;
+        let contents = contents.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
+        StateFile::decode(&mut Fields(FORMAT.open(&path, &contents)?))
+            .ok_or_else(|| Error::damaged(&path, "it ends in the middle of a state"))
+    }
+
+    fn decode(fields: &mut Fields) -> Option<StateFile> {
+        let runs: Vec<_> = fields.list(Fields::u64)?;
+        let states =
+            fields.list(|fields| Some((fields.partition()?, LogState::decode(fields)?)))?;
+        Some(StateFile { run: runs.first().copied().map(RunId), states })
+    }
+
+    /// Replaces the file. Every journal frame of another run is dead from then on.
+    pub async fn save(&self, drive: &Path) -> Result<()> {
+        let mut body = Vec::new();
+        body.put_u32(self.run.iter().count() as u32);
+        self.run.iter().for_each(|run| body.put_u64(run.0));
+        body.put_u32(self.states.len() as u32);
+        for (id, state) in &self.states {
+            put_partition(&mut body, *id);
+            state.encode(&mut body);
+        }
+        Ok(file::replace(&drive.join(NAME), &FORMAT.seal(&body)).await?)
+    }
+}

@@ -1,0 +1,153 @@
+//! What the partitions of one shard share: their limits, and caches within them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hashlink::LruCache;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::Partition;
+use super::extents::Extents;
+use super::index::IndexCache;
+use crate::io::{self, File};
+use crate::metrics::Metrics;
+use crate::types::{FilePosition, Offset, Timestamp};
+
+/// How long a partition or a descriptor goes unused before it is put away.
+pub const IDLE: Duration = Duration::from_secs(10);
+
+/// One shard's share of the engine's resources.
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// For bytes that are not yet in a segment, on each drive.
+    pub dirty_bytes: usize,
+    pub tail_cache_bytes: usize,
+    pub read_ahead_bytes: usize,
+    pub index_cache_bytes: usize,
+    pub descriptors: usize,
+    /// A run of appends this long goes straight to its segment.
+    pub bypass_bytes: usize,
+    pub producer_expiration: Duration,
+}
+
+/// Names a segment's contents in the caches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SegmentKey {
+    /// Unique to a partition, and changed whenever bytes that it had are replaced.
+    pub layout: u64,
+    pub base: Offset,
+}
+
+pub type Hasher = foldhash::fast::FixedState;
+
+/// A clean part of a tail, which is dropped in its turn.
+struct Cached {
+    partition: Weak<Partition>,
+    segment: SegmentKey,
+    end: FilePosition,
+    bytes: usize,
+}
+
+pub struct Store {
+    pub(super) limits: Limits,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) indexes: RefCell<IndexCache>,
+    pub(super) extents: Extents,
+    files: RefCell<LruCache<SegmentKey, (File, Instant), Hasher>>,
+    /// Each read or write in flight may hold a descriptor that the cache has dropped.
+    reads: Semaphore,
+    writes: Semaphore,
+    tail_cache: RefCell<VecDeque<Cached>>,
+    tail_cache_bytes: Cell<usize>,
+    layouts: Cell<u64>,
+}
+
+impl Store {
+    pub fn new(limits: Limits, metrics: Arc<Metrics>) -> Rc<Store> {
+        let in_flight = (limits.descriptors / 4).clamp(2, 64);
+        let cached_files = limits.descriptors.saturating_sub(2 * in_flight).max(2);
+        let store = Rc::new(Store {
+            metrics,
+            indexes: RefCell::new(IndexCache::new(limits.index_cache_bytes)),
+            extents: Extents::new(limits.read_ahead_bytes),
+            files: RefCell::new(LruCache::with_hasher(cached_files, Hasher::default())),
+            reads: Semaphore::new(in_flight),
+            writes: Semaphore::new(in_flight),
+            tail_cache: RefCell::default(),
+            tail_cache_bytes: Cell::new(0),
+            layouts: Cell::new(0),
+            limits,
+        });
+        io::spawn(store.clone().sweep());
+        store
+    }
+
+    async fn sweep(self: Rc<Self>) {
+        loop {
+            io::sleep(Duration::from_secs(1)).await;
+            self.extents.expire();
+            let mut files = self.files.borrow_mut();
+            while files.iter().next().is_some_and(|(_, (_, used))| io::now() - *used >= IDLE) {
+                files.remove_lru();
+            }
+        }
+    }
+
+    pub(super) fn new_layout(&self) -> u64 {
+        self.layouts.replace(self.layouts.get() + 1)
+    }
+
+    /// Producers that have not written since this time are forgotten.
+    pub(super) fn producer_horizon(&self, now: Timestamp) -> Timestamp {
+        Timestamp(now.0.saturating_sub(self.limits.producer_expiration.as_millis() as i64))
+    }
+
+    pub(super) async fn read_slot(&self) -> SemaphorePermit<'_> {
+        self.reads.acquire().await.expect("the semaphore stays open")
+    }
+
+    pub(super) async fn write_slot(&self) -> SemaphorePermit<'_> {
+        self.writes.acquire().await.expect("the semaphore stays open")
+    }
+
+    pub(super) fn cached_file(&self, segment: SegmentKey) -> Option<File> {
+        let mut files = self.files.borrow_mut();
+        let (file, used) = files.get_mut(&segment)?;
+        *used = io::now();
+        Some(file.clone())
+    }
+
+    pub(super) fn cache_file(&self, segment: SegmentKey, file: File) {
+        self.files.borrow_mut().insert(segment, (file, io::now()));
+    }
+
+    /// Drops what is cached of a segment that has left its log, so that its space is freed.
+    pub(super) fn forget(&self, segment: SegmentKey) {
+        self.files.borrow_mut().remove(&segment);
+        self.indexes.borrow_mut().remove(segment);
+    }
+
+    /// Keeps the `bytes` of a tail that have just become clean, in place of the oldest kept.
+    pub(super) fn cache_tail(
+        &self,
+        partition: &Rc<Partition>,
+        segment: SegmentKey,
+        end: FilePosition,
+        bytes: usize,
+    ) {
+        let mut cache = self.tail_cache.borrow_mut();
+        cache.push_back(Cached { partition: Rc::downgrade(partition), segment, end, bytes });
+        self.tail_cache_bytes.set(self.tail_cache_bytes.get() + bytes);
+        while self.tail_cache_bytes.get() > self.limits.tail_cache_bytes
+            && let Some(oldest) = cache.pop_front()
+        {
+            self.tail_cache_bytes.set(self.tail_cache_bytes.get() - oldest.bytes);
+            if let Some(partition) = oldest.partition.upgrade() {
+                partition.evict_tail(oldest.segment, oldest.end);
+            }
+        }
+    }
+}

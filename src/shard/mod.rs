@@ -1,0 +1,9 @@
+//! Shards and what they share: mailboxes and the routing table, and nothing else.
+
+mod mailbox;
+mod routing;
+mod thread;
+
+pub use mailbox::{Inbox, Mailbox, mailbox};
+pub use routing::{Placement, Route, Routes, RoutingTable};
+pub use thread::{Thread, check_cpus};
