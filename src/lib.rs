@@ -1,17 +1,55 @@
-//! A durable commit log on a thread-per-core io_uring storage engine.
+//! A durable commit log on a thread-per-core io_uring storage engine, for Linux.
+//!
+//! When an append returns, its records are on disk. The default `broker` feature adds the
+//! Kafka-compatible `corelog` command; with `default-features = false` the crate is the engine
+//! alone.
+//!
+//! ```
+//! use corelog::{Engine, Offset, Record, Wait};
+//! # let dir = tempfile::tempdir_in(".")?;
+//!
+//! let engine = Engine::open(&dir).wait()?;
+//! engine.create_topic("orders", 1).wait()?;
+//! let log = engine.log("orders", 0)?;
+//!
+//! log.append(&[Record::new("paid").with_key("order-17")]).wait()?;
+//! for record in log.read(Offset(0), 1 << 20).wait()? {
+//!     println!("{}: {:?}", record.offset, record.value);
+//! }
+//! engine.close().wait()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Start at [`Engine`] and [`Log`]. Every call is async and works on any runtime; [`Wait`] makes it
+//! a blocking one.
 
 #[cfg(feature = "broker")]
 mod cli;
 #[cfg(feature = "broker")]
 mod client;
+mod engine;
+mod io;
+mod journal;
+mod log;
+mod metadata;
+mod metrics;
 #[cfg(feature = "broker")]
 mod protocol;
 mod record;
 #[cfg(feature = "broker")]
+mod server;
+#[cfg(feature = "broker")]
 mod settings;
+mod shard;
+#[cfg(test)]
+mod simulation;
 mod types;
 
 #[cfg(feature = "broker")]
 #[doc(hidden)]
 pub use cli::run_command_line;
-pub use record::{BatchError, Compression, Header, Record, StoredRecord};
+pub use engine::{Engine, Follower, Log, Options, PendingAppend, TopicInfo, Wait};
+pub use log::Appended;
+pub use metrics::Stats;
+pub use record::{Header, Record, StoredRecord};
+pub use types::{DiskError, Error, Offset, Result, Timestamp};

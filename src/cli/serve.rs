@@ -1,6 +1,6 @@
 //! `corelog serve`: runs the broker.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::output;
 use crate::settings::{self, Flags, Settings};
@@ -31,7 +31,7 @@ impl Serve {
         let (settings, warnings) = Settings::load(&self.flags, std::env::vars_os())?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::debug!("{settings:?}");
-        bail!("this build has no server; use the client commands with another broker")
+        crate::server::run(settings)
     }
 }
 

@@ -1,0 +1,138 @@
+//! Starting the shards on recovered data, and bringing them to a clean end.
+//!
+//! Between runs all states are in each drive's state file, so no run depends on the shards of the
+//! one before it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::{join_all, try_join_all};
+use tokio::sync::{Semaphore, oneshot};
+use uuid::Uuid;
+
+use super::control::{CONTROLLER, Control, add_route};
+use super::drives::{self, Claimed};
+use super::{Node, Shard};
+use crate::io;
+use crate::journal::{self, Journal, RunId};
+use crate::log::{self, Lane, LogState, StateFile};
+use crate::shard::{Placement, Routes};
+use crate::types::{Error, PartitionId, Result};
+
+/// What one shard starts with.
+#[derive(Default)]
+struct Handover {
+    /// Each drive's path and run, and the shard's journal files there.
+    drives: Vec<(PathBuf, RunId, Vec<usize>)>,
+    states: Vec<(PartitionId, LogState)>,
+}
+
+impl Node {
+    /// Opens the data directories and starts every shard. Returns the cluster's id.
+    pub(super) async fn boot(&self) -> Result<Uuid> {
+        let (cluster, handovers) = self.mailbox(CONTROLLER).call(Shard::recover).await?;
+        let start = |(shard, handover)| self.mailbox(shard).call(|shard| shard.start(handover));
+        try_join_all(self.shards().zip(handovers).map(start)).await?;
+        Ok(cluster)
+    }
+
+    /// Writes everything to the segments, so that the next opening needs no journal. After a
+    /// failure the journals stay as they are.
+    pub(super) async fn settle(&self) -> Result<()> {
+        let settle = |shard| self.mailbox(shard).call(Shard::settle);
+        let settled: Result<Vec<_>> =
+            join_all(self.shards().map(settle)).await.into_iter().collect();
+        let states = settled?.into_iter().flatten().collect();
+        self.mailbox(CONTROLLER).call(|shard| shard.save_states(states)).await
+    }
+}
+
+fn placement(routes: &Routes, id: PartitionId) -> Option<Placement> {
+    routes.by_id(id.topic)?.partitions.get(id.index as usize).copied()
+}
+
+impl Shard {
+    async fn recover(self: Rc<Self>) -> Result<(Uuid, Vec<Handover>)> {
+        let options = &self.node.options;
+        let Claimed { cluster, home, metadata, paths } = drives::claim(&options.data_dirs).await?;
+        let shards = self.node.ports.len();
+        let mut routes = Routes::new(shards, paths.len());
+        metadata.topics().try_for_each(|topic| add_route(&mut routes, topic, options))?;
+
+        let recover_drive = async |drive: &PathBuf| -> Result<_> {
+            let directory = |id: PartitionId| {
+                Some(log::directory(drive, &routes.by_id(id.topic)?.name, id.index))
+            };
+            let states = log::recover(drive, directory, options.share(50) / paths.len()).await?;
+            // No journal file is touched before the states are safe without it, and a run does not
+            // begin before its journals have a directory.
+            let mut file = StateFile { run: None, states };
+            file.save(drive).await?;
+            let slots = journal::prepare_directory(drive, shards, options.journal_shape()).await?;
+            let run = RunId(io::random());
+            file.run = Some(run);
+            file.save(drive).await?;
+            Ok((run, slots, file.states))
+        };
+        let recovered = try_join_all(paths.iter().map(recover_drive)).await?;
+
+        let mut handovers: Vec<Handover> = (0..shards).map(|_| Handover::default()).collect();
+        for (path, (run, slots, states)) in paths.iter().zip(recovered) {
+            for (handover, slots) in handovers.iter_mut().zip(slots) {
+                handover.drives.push((path.clone(), run, slots));
+            }
+            for (id, state) in states {
+                let unknown = || Error::damaged(&home, "its metadata lacks a stored partition");
+                let owner = placement(&routes, id).ok_or_else(unknown)?.shard;
+                handovers[owner.0].states.push((id, state));
+            }
+        }
+        self.node.routes.store(Arc::new(routes));
+        let (metadata, turn) = (metadata.into(), Semaphore::new(1));
+        self.control.get_or_init(|| Control { home, drives: paths, metadata, turn });
+        Ok((cluster, handovers))
+    }
+
+    async fn start(self: Rc<Self>, handover: Handover) -> Result<()> {
+        let shape = self.node.options.journal_shape();
+        let lane = |(drive, run, slots): (PathBuf, _, _)| {
+            let metrics = self.node.ports[self.id.0].metrics.clone();
+            let journal = Journal::new(&drive, self.id, run, shape, slots, metrics);
+            Lane::start(&drive, self.store.clone(), journal, shape)
+        };
+        self.lanes.get_or_init(|| handover.drives.into_iter().map(lane).collect());
+        let routes = self.node.routes.load();
+        for (id, state) in handover.states {
+            self.adopt(routes.by_id(id.topic).expect("it was placed"), id.index, state);
+        }
+        Ok(())
+    }
+
+    async fn settle(self: Rc<Self>) -> Result<Vec<(PartitionId, LogState)>> {
+        self.closing.set(true);
+        let settle = |(id, partition): (&PartitionId, &Rc<log::Partition>)| {
+            let (id, (done, settled)) = (*id, oneshot::channel());
+            partition.settle(Box::new(|state| drop(done.send(state))));
+            async move { Ok((id, settled.await.unwrap_or(Err(Error::Closed))?)) }
+        };
+        let settling: Vec<_> = self.partitions.borrow().iter().map(settle).collect();
+        join_all(settling).await.into_iter().collect()
+    }
+
+    async fn save_states(self: Rc<Self>, states: Vec<(PartitionId, LogState)>) -> Result<()> {
+        let control = self.control.get().expect("the controller has started");
+        let _turn = control.turn.acquire().await;
+        control.turn.close();
+        let routes = self.node.routes.load_full();
+        let mut by_drive = vec![BTreeMap::new(); control.drives.len()];
+        for (id, state) in states {
+            by_drive[placement(&routes, id).expect("it was placed").drive].insert(id, state);
+        }
+        for (drive, states) in control.drives.iter().zip(by_drive) {
+            StateFile { run: None, states }.save(drive).await?;
+        }
+        Ok(())
+    }
+}

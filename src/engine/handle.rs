@@ -1,0 +1,198 @@
+//! The engine as its owner sees it: open, topics, close.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::{Log, Node, Options, Shard, Wait};
+use crate::metadata::NewTopic;
+use crate::metrics::Stats;
+use crate::shard::{Inbox, Thread};
+use crate::types::{Error, Result, ShardId};
+
+/// An open set of data directories, and the threads that serve them.
+///
+/// Every call is async and needs no particular runtime; a plain thread uses [`Wait::wait`]. The
+/// engine installs no signal handler, and never deletes a record unless it is asked to.
+///
+/// ```
+/// use corelog::{Engine, Record};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let dir = tempfile::tempdir_in(".")?;
+/// let engine = Engine::open(&dir).await?;
+/// engine.create_topic("orders", 4).await?;
+/// let log = engine.log("orders", 0)?;
+/// tokio::spawn(async move { log.append(&[Record::new("paid")]).await }).await??;
+/// engine.close().await?;
+/// # Ok(()) }
+/// ```
+pub struct Engine {
+    pub(crate) node: Arc<Node>,
+    pub(crate) cluster: Uuid,
+    /// Empty once the engine is closed.
+    threads: Vec<Thread>,
+}
+
+/// A topic's name and size.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicInfo {
+    /// The topic's name.
+    pub name: String,
+    /// The number of partitions, which are numbered from 0.
+    pub partitions: u32,
+}
+
+type Launcher = fn(ShardId, Arc<Node>, Inbox<Shard>) -> Result<Option<Thread>>;
+
+impl Engine {
+    /// Opens `dir` with the defaults of [`Options`], and creates it if it is missing.
+    pub async fn open(dir: impl AsRef<Path>) -> Result<Engine> {
+        Options::new(dir).open().await
+    }
+
+    pub(super) fn on_threads(
+        id: ShardId,
+        node: Arc<Node>,
+        inbox: Inbox<Shard>,
+    ) -> Result<Option<Thread>> {
+        // Buffers round up to powers of two, and untouched addresses cost nothing.
+        let (cpu, arena) = (node.options.cpus[id.0], node.options.share(150));
+        Thread::start(id, cpu, arena, inbox, move || Shard::new(id, node)).map(Some)
+    }
+
+    /// Opens an engine whose shards are all tasks of the calling thread's simulated runtime.
+    #[cfg(test)]
+    pub(crate) async fn simulate(options: Options) -> Result<Engine> {
+        let launch: Launcher = |id, node, mut inbox| {
+            crate::io::spawn(async move { inbox.serve(&Shard::new(id, node)).await });
+            Ok(None)
+        };
+        Engine::start(options, launch).await
+    }
+
+    pub(super) async fn start(options: Options, launch: Launcher) -> Result<Engine> {
+        options.check()?;
+        let (node, inboxes) = Node::new(options);
+        let mut starting = Starting { node: node.clone(), threads: Vec::new() };
+        for (id, inbox) in node.shards().zip(inboxes) {
+            starting.threads.extend(launch(id, node.clone(), inbox)?);
+        }
+        let cluster = node.boot().await?;
+        Ok(Engine { node, cluster, threads: std::mem::take(&mut starting.threads) })
+    }
+
+    /// Creates a topic, durably. It is an error if the name is taken.
+    pub async fn create_topic(&self, name: &str, partitions: u32) -> Result<()> {
+        self.create_topic_with(name, partitions, &[]).await
+    }
+
+    /// Creates a topic with settings, under Kafka's names.
+    ///
+    /// ```
+    /// # use corelog::{Engine, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// engine.create_topic_with("images", 1, &[("max.message.bytes", "16777216")]).wait()?;
+    /// assert_eq!(engine.topics()[0].name, "images");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub async fn create_topic_with(
+        &self,
+        name: &str,
+        partitions: u32,
+        settings: &[(&str, &str)],
+    ) -> Result<()> {
+        let settings =
+            settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let request = NewTopic { name: name.into(), partitions, settings };
+        self.node.create_topics(vec![request], false).await?.remove(0).map(drop)
+    }
+
+    /// Every topic, by name.
+    pub fn topics(&self) -> Vec<TopicInfo> {
+        let routes = self.node.routes.load();
+        let sorted = routes.sorted().into_iter();
+        sorted
+            .map(|r| TopicInfo { name: r.name.to_string(), partitions: r.partitions.len() as u32 })
+            .collect()
+    }
+
+    /// A handle on one partition of a topic.
+    pub fn log(&self, topic: &str, partition: u32) -> Result<Log> {
+        let routes = self.node.routes.load();
+        let route = routes.by_name(topic).ok_or_else(|| Error::UnknownTopic(topic.into()))?;
+        let count = route.partitions.len() as u32;
+        if partition >= count {
+            return Err(Error::UnknownPartition { topic: topic.into(), index: partition, count });
+        }
+        Ok(Log::new(self.node.clone(), route.clone(), partition))
+    }
+
+    /// The engine's counters.
+    pub fn stats(&self) -> Stats {
+        Stats::sum(self.node.ports.iter().map(|port| &*port.metrics))
+    }
+
+    /// Finishes the appends submitted so far, stops the threads and unlocks the directories. Calls
+    /// on a [`Log`] then fail with [`Error::Closed`].
+    ///
+    /// Dropping the engine does the same, but blocks and reports no error. Acknowledged records
+    /// are safe without either.
+    pub async fn close(mut self) -> Result<()> {
+        self.shut_down().await
+    }
+
+    /// Stops the threads without writing anything more, as after a shard's failure.
+    #[cfg(feature = "broker")]
+    pub(crate) fn abandon(mut self) {
+        stop(&self.node, &mut self.threads).wait();
+    }
+
+    async fn shut_down(&mut self) -> Result<()> {
+        let settled = self.node.settle().await;
+        stop(&self.node, &mut self.threads).await;
+        settled
+    }
+}
+
+/// The first shard holds the locks, so it is the last to go.
+async fn stop(node: &Node, threads: &mut Vec<Thread>) {
+    for (index, port) in node.ports.iter().enumerate().rev() {
+        port.mailbox.stop().await;
+        threads.drain(index.min(threads.len())..).for_each(Thread::join);
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if !self.threads.is_empty()
+            && let Err(error) = self.shut_down().wait()
+        {
+            tracing::warn!("the engine did not close cleanly: {error}");
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("options", &self.node.options).finish_non_exhaustive()
+    }
+}
+
+/// Stops the threads of an opening that fails or is cancelled.
+struct Starting {
+    node: Arc<Node>,
+    threads: Vec<Thread>,
+}
+
+impl Drop for Starting {
+    fn drop(&mut self) {
+        if !self.threads.is_empty() {
+            stop(&self.node, &mut self.threads).wait();
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! The embeddable API over all shards.
+//!
+//! [`Engine`] and [`Log`] are handles that any thread can use: each call becomes a job in the
+//! mailbox of the shard that owns the partition. The broker runs on the shards' own threads, and
+//! uses [`Shard`] directly.
+
+mod boot;
+mod control;
+mod drives;
+mod follower;
+mod handle;
+mod node;
+mod options;
+mod partition;
+mod wait;
+
+pub use follower::Follower;
+pub use handle::{Engine, TopicInfo};
+pub use node::{Node, Shard};
+pub use options::Options;
+pub use partition::{Log, PendingAppend, rules};
+pub use wait::Wait;

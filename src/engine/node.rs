@@ -1,0 +1,112 @@
+//! An engine's insides: what all shards share, and what each keeps to itself.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Options;
+use super::control::Control;
+use crate::log::{Lane, LogState, Partition, Store};
+use crate::metrics::Metrics;
+use crate::shard::{self, Inbox, Mailbox, Route, RoutingTable};
+use crate::types::{Error, PartitionId, Result, ShardId};
+
+/// The way to one shard.
+pub struct Port {
+    pub mailbox: Mailbox<Shard>,
+    pub metrics: Arc<Metrics>,
+    /// Bytes of appends that have been taken in through this shard and not acknowledged.
+    intake: Arc<Semaphore>,
+}
+
+pub struct Node {
+    pub options: Options,
+    pub routes: RoutingTable,
+    pub ports: Vec<Port>,
+}
+
+impl Node {
+    pub(super) fn new(options: Options) -> (Arc<Node>, Vec<Inbox<Shard>>) {
+        let port = |_| {
+            let (mailbox, inbox) = shard::mailbox();
+            let intake = Arc::new(Semaphore::new(options.transit_bytes()));
+            (Port { mailbox, metrics: Arc::default(), intake }, inbox)
+        };
+        let (ports, inboxes) = options.cpus.iter().map(port).unzip();
+        (Arc::new(Node { options, routes: RoutingTable::default(), ports }), inboxes)
+    }
+
+    pub fn mailbox(&self, shard: ShardId) -> &Mailbox<Shard> {
+        &self.ports[shard.0].mailbox
+    }
+
+    pub fn shards(&self) -> impl Iterator<Item = ShardId> + use<> {
+        (0..self.ports.len()).map(ShardId)
+    }
+
+    /// Waits, first come first served, until `shard` can take in `bytes` more of appends. More than
+    /// its whole budget waits for all of it.
+    pub async fn admit(&self, shard: ShardId, bytes: usize) -> OwnedSemaphorePermit {
+        let permits = bytes.min(self.options.transit_bytes()) as u32;
+        let intake = &self.ports[shard.0].intake;
+        match intake.clone().try_acquire_many_owned(permits) {
+            Ok(permit) => permit,
+            Err(_) => intake.clone().acquire_many_owned(permits).await.expect("it stays open"),
+        }
+    }
+}
+
+/// One shard's state, which only its own thread sees.
+pub struct Shard {
+    pub id: ShardId,
+    pub node: Arc<Node>,
+    pub(super) store: Rc<Store>,
+    /// One for each drive.
+    pub(super) lanes: OnceCell<Vec<Rc<Lane>>>,
+    /// Those that have records, or have been used.
+    pub(super) partitions: RefCell<HashMap<PartitionId, Rc<Partition>, foldhash::fast::FixedState>>,
+    /// On the first shard only.
+    pub(super) control: OnceCell<Control>,
+    pub(super) closing: Cell<bool>,
+}
+
+impl Shard {
+    pub(super) fn new(id: ShardId, node: Arc<Node>) -> Rc<Shard> {
+        let store = Store::new(node.options.limits(), node.ports[id.0].metrics.clone());
+        let (lanes, partitions, control, closing) = Default::default();
+        Rc::new(Shard { id, node, store, lanes, partitions, control, closing })
+    }
+
+    /// A partition that the routing table places on this shard.
+    pub fn partition(&self, id: PartitionId) -> Result<Rc<Partition>> {
+        if self.closing.get() {
+            return Err(Error::Closed);
+        }
+        if let Some(partition) = self.partitions.borrow().get(&id) {
+            return Ok(partition.clone());
+        }
+        let routes = self.node.routes.load();
+        let route =
+            routes.by_id(id.topic).ok_or_else(|| Error::UnknownTopic(id.topic.0.to_string()))?;
+        Ok(self.adopt(route, id.index, LogState::default()))
+    }
+
+    pub(super) fn adopt(&self, route: &Route, index: u32, state: LogState) -> Rc<Partition> {
+        let placement = route.partitions[index as usize];
+        assert_eq!(placement.shard, self.id, "a partition is touched only by its owner");
+        let id = PartitionId { topic: route.id, index };
+        let lane = self.lanes.get().expect("the shard has started")[placement.drive].clone();
+        let partition = Partition::new(id, &route.name, route.config.clone(), lane, state);
+        self.partitions.borrow_mut().insert(id, partition.clone());
+        partition
+    }
+}
+
+impl Drop for Shard {
+    fn drop(&mut self) {
+        self.lanes.get().into_iter().flatten().for_each(|lane| drop(lane.take_partitions()));
+    }
+}

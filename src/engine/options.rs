@@ -1,0 +1,151 @@
+//! How an engine is opened, and how its budgets are shared out.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::Engine;
+use crate::io::BLOCK;
+use crate::journal::Shape;
+use crate::log::Limits;
+use crate::metadata::TopicSettings;
+use crate::types::units::format_size;
+use crate::types::{Error, Result, TopicConfig};
+
+const MAX_SHARDS: usize = 1024;
+const MAX_DRIVES: usize = 128;
+/// Tests use less, to be short of memory often.
+const MIN_SHARD_MEMORY: u64 = if cfg!(test) { 256 << 10 } else { 4 << 20 };
+
+/// How to open an [`Engine`].
+///
+/// The defaults suit a guest in another program: one unpinned shard, 64 MiB of memory, at most
+/// 64 MiB of journal and about 64 descriptors.
+///
+/// ```
+/// use corelog::{Options, Wait};
+/// # let (first, second) = (tempfile::tempdir_in(".")?, tempfile::tempdir_in(".")?);
+///
+/// let engine = Options::new(&first).data_dir(&second).shards(2).memory(256 << 20).open().wait()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) data_dirs: Vec<PathBuf>,
+    /// Each shard's CPU, if it has one.
+    pub(crate) cpus: Vec<Option<usize>>,
+    pub(crate) memory: u64,
+    pub(crate) journal_bytes: u64,
+    pub(crate) bypass_bytes: usize,
+    pub(crate) descriptors: usize,
+    pub(crate) producer_expiration: Duration,
+    pub(crate) topic_defaults: TopicSettings,
+}
+
+impl Options {
+    /// Options for an engine that stores in `data_dir`, which is created if it is missing.
+    pub fn new(data_dir: impl AsRef<Path>) -> Options {
+        Options {
+            data_dirs: vec![data_dir.as_ref().into()],
+            cpus: vec![None],
+            memory: 64 << 20,
+            journal_bytes: 64 << 20,
+            bypass_bytes: 128 << 10,
+            descriptors: 64,
+            producer_expiration: Duration::from_secs(24 * 60 * 60),
+            topic_defaults: TopicSettings::new(),
+        }
+    }
+
+    /// Adds a directory on another drive. Every later opening must list it too, in any order.
+    pub fn data_dir(mut self, dir: impl AsRef<Path>) -> Options {
+        self.data_dirs.push(dir.as_ref().into());
+        self
+    }
+
+    /// Runs `count` shards, on threads that are not pinned. It may differ from one opening to the
+    /// next.
+    pub fn shards(mut self, count: usize) -> Options {
+        self.cpus = vec![None; count.min(MAX_SHARDS + 1)];
+        self
+    }
+
+    /// Runs one shard pinned to each of these CPUs, in place of [`Options::shards`].
+    pub fn cores(mut self, cpus: impl IntoIterator<Item = usize>) -> Options {
+        self.cpus = cpus.into_iter().take(MAX_SHARDS + 1).map(Some).collect();
+        self
+    }
+
+    /// Sets the budget for buffers and caches, over all shards. Each needs at least 4 MiB.
+    pub fn memory(mut self, bytes: u64) -> Options {
+        self.memory = bytes;
+        self
+    }
+
+    /// Bounds the journals of each directory. Small appends to many partitions are faster with
+    /// more, and recovery is faster with less.
+    pub fn journal_bytes(mut self, bytes: u64) -> Options {
+        self.journal_bytes = bytes;
+        self
+    }
+
+    /// Sets the size from which a run of appends goes straight to its segment: 128 KiB by default,
+    /// and at least 8 KiB.
+    pub fn bypass_bytes(mut self, bytes: usize) -> Options {
+        self.bypass_bytes = bytes;
+        self
+    }
+
+    /// Opens the engine, and recovers it if it was not closed.
+    pub async fn open(self) -> Result<Engine> {
+        Engine::start(self, Engine::on_threads).await
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let invalid = |problem: String| Err(Error::InvalidSetting(problem));
+        let (shards, least) = (self.cpus.len(), self.cpus.len() as u64 * MIN_SHARD_MEMORY);
+        if !(1..=MAX_SHARDS).contains(&shards) {
+            return invalid(format!("an engine has from 1 to {MAX_SHARDS} shards"));
+        }
+        if self.data_dirs.len() > MAX_DRIVES {
+            return invalid(format!("an engine has at most {MAX_DRIVES} data directories"));
+        }
+        if self.memory < least {
+            let (memory, least) = (format_size(self.memory), format_size(least));
+            return invalid(format!(
+                "{memory} of memory is too little for {shards} cores; give at least {least}"
+            ));
+        }
+        if self.bypass_bytes < 2 * BLOCK {
+            return invalid("the journal's bypass size is too small; use at least 8KiB".into());
+        }
+        TopicConfig::with(&self.topic_defaults)?;
+        crate::shard::check_cpus(&self.cpus.iter().flatten().copied().collect::<Vec<_>>())
+    }
+
+    /// A share, in hundredths, of one shard's memory. The shares below leave 5 for bookkeeping.
+    pub(super) fn share(&self, percent: usize) -> usize {
+        (self.memory / self.cpus.len() as u64 / 100) as usize * percent
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        Limits {
+            dirty_bytes: self.share(40) / self.data_dirs.len(),
+            tail_cache_bytes: self.share(12),
+            read_ahead_bytes: self.share(10),
+            index_cache_bytes: self.share(3),
+            descriptors: self.descriptors / self.cpus.len(),
+            bypass_bytes: self.bypass_bytes,
+            producer_expiration: self.producer_expiration,
+        }
+    }
+
+    /// What one shard gives to appends that are not acknowledged yet, and again to read results.
+    pub(crate) fn transit_bytes(&self) -> usize {
+        self.share(15).min(u32::MAX as usize)
+    }
+
+    pub(super) fn journal_shape(&self) -> Shape {
+        Shape::new(self.journal_bytes, self.cpus.len())
+    }
+}

@@ -1,0 +1,295 @@
+//! One partition, from any thread.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::ops::Range;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use super::{Follower, Node, Shard};
+use crate::log::{Appended, Fetched, Partition, Watch};
+use crate::record::{
+    Batch, BatchError, BatchHeader, Compression, HEADER_LEN, Record, Rules, StoredRecord,
+};
+use crate::shard::{Mailbox, Route};
+use crate::types::{Error, Offset, PartitionId, Result, ShardId, Timestamp, TopicConfig};
+
+/// The most that one batch's records may take when decompressed.
+const MAX_DECOMPRESSED: usize = 128 << 20;
+/// What an append costs in memory beyond its bytes, roughly.
+const APPEND_OVERHEAD: usize = 512;
+
+/// What a topic asks of a batch that arrives at `now`.
+pub fn rules(config: &TopicConfig, now: Timestamp) -> Rules {
+    Rules {
+        max_bytes: config.max_message_bytes,
+        max_decompressed_bytes: MAX_DECOMPRESSED,
+        now,
+        log_append_time: config.log_append_time,
+        max_ahead_ms: config.timestamp_after_max_ms,
+        max_behind_ms: config.timestamp_before_max_ms,
+        require_keys: false,
+    }
+}
+
+/// A handle on one partition. It is cheap to clone, and any thread can use it.
+///
+/// # Failed and cancelled appends
+///
+/// The records of one append are stored together or not at all.
+///
+/// | what happens | the records |
+/// |---|---|
+/// | success | are durable, with everything before them |
+/// | [`Error::InvalidRecords`] | are not stored, and took no offset |
+/// | any other error | may or may not be stored; read the log after opening it again |
+/// | [`Log::submit`] is dropped before it returns | are not stored |
+/// | a [`PendingAppend`] is dropped | are stored as if it had been awaited |
+/// | [`Log::append`] is dropped | are one or the other of the last two |
+///
+/// ```
+/// use corelog::{Engine, Offset, Record, Wait};
+/// # let dir = tempfile::tempdir_in(".")?;
+/// # let engine = Engine::open(&dir).wait()?;
+/// # engine.create_topic("orders", 1).wait()?;
+///
+/// let log = engine.log("orders", 0)?;
+/// let appended = log.append(&[Record::new("placed"), Record::new("paid")]).wait()?;
+/// assert_eq!((appended.first, appended.next), (Offset(0), Offset(2)));
+///
+/// let records = log.read(Offset(1), 1 << 20).wait()?;
+/// assert_eq!(records[0].value.as_deref(), Some(&b"paid"[..]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Log {
+    node: Arc<Node>,
+    route: Arc<Route>,
+    index: u32,
+}
+
+/// An append that has its place in the order, and resolves when it is durable.
+#[must_use = "the append goes on, but only its result says that it is durable"]
+pub struct PendingAppend(Pin<Box<dyn Future<Output = Result<Appended>> + Send + Sync>>);
+
+impl Future for PendingAppend {
+    type Output = Result<Appended>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.as_mut().poll(context)
+    }
+}
+
+type Done<T> = Box<dyn FnOnce(Result<T>)>;
+
+impl Log {
+    pub(super) fn new(node: Arc<Node>, route: Arc<Route>, index: u32) -> Log {
+        Log { node, route, index }
+    }
+
+    /// Appends records as one batch, and returns when they are durable.
+    pub async fn append(&self, records: &[Record]) -> Result<Appended> {
+        self.submit(records).await?.await
+    }
+
+    /// Starts an append, waiting only if the memory budget is used up. Appends take their offsets
+    /// in the order in which these calls return, and many can share one write.
+    ///
+    /// ```
+    /// # use corelog::{Engine, Offset, Record, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// # engine.create_topic("events", 1).wait()?;
+    /// # let log = engine.log("events", 0)?;
+    /// let mut pending = Vec::new();
+    /// for number in 0..1000 {
+    ///     pending.push(log.submit(&[Record::new(number.to_string())]).wait()?);
+    /// }
+    /// for (number, append) in (0..).zip(pending) {
+    ///     assert_eq!(append.wait()?.first, Offset(number));
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub async fn submit(&self, records: &[Record]) -> Result<PendingAppend> {
+        let batch =
+            self.build(records).map_err(|error| Error::InvalidRecords(error.to_string()))?;
+        let permit = self.node.admit(self.owner(), batch.header.size() + APPEND_OVERHEAD).await;
+        let reply = self.start(|partition, done: Done<Appended>| {
+            let ack = move |result| {
+                drop(permit);
+                done(result)
+            };
+            partition.append(batch, Box::new(ack));
+        });
+        let (reply, node, owner) = (reply.await?, self.node.clone(), self.owner());
+        Ok(PendingAppend(Box::pin(async move { node.mailbox(owner).answer(reply).await })))
+    }
+
+    fn build(&self, records: &[Record]) -> Result<Batch, BatchError> {
+        let rules = rules(&self.route.config, Timestamp::now());
+        let batch = Batch::build(records, Compression::None, rules.now, None)?;
+        let plain =
+            !rules.log_append_time && records.iter().all(|record| record.timestamp.is_none());
+        match plain && batch.header.size() <= rules.max_bytes {
+            true => Ok(batch),
+            false => Batch::validate(batch.to_bytes(), &rules),
+        }
+    }
+
+    /// Reads durable records from `from` on: about `max_bytes` of them, and at least one unless
+    /// `from` is the end of the log.
+    ///
+    /// The records share the engine's buffers, so copy those that you keep for long.
+    pub async fn read(&self, from: Offset, max_bytes: usize) -> Result<Vec<StoredRecord>> {
+        self.read_or_watch(from, max_bytes, None).await
+    }
+
+    /// Reads, or at the end of the log has `watch` fire when there is more.
+    pub(super) async fn read_or_watch(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+        watch: Option<Arc<Watch>>,
+    ) -> Result<Vec<StoredRecord>> {
+        let limit = max_bytes.min(self.node.options.transit_bytes());
+        let read = self.call(async move |partition| {
+            let fetched = partition.read(from, limit, true).await?;
+            watch.iter().filter(|_| fetched.len == 0).for_each(|watch| partition.watch(watch));
+            Ok(fetched)
+        });
+        decode(read.await?, from).map_err(|error| Error::InvalidRecords(error.to_string()))
+    }
+
+    /// Reads from `from` on, and waits for new records at the end.
+    pub fn follow(&self, from: Offset) -> Follower {
+        Follower::new(self.clone(), from)
+    }
+
+    /// The first offset in the log, and the offset after the last durable record.
+    pub async fn bounds(&self) -> Result<Range<Offset>> {
+        self.call(async |partition| Ok(partition.bounds())).await
+    }
+
+    /// The offset of the first record whose timestamp is `time` or later, if there is one.
+    ///
+    /// ```
+    /// # use corelog::{Engine, Offset, Record, Timestamp, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// # engine.create_topic("events", 1).wait()?;
+    /// # let log = engine.log("events", 0)?;
+    /// log.append(&[10, 30].map(|ms| Record::new("tick").with_timestamp(Timestamp(ms)))).wait()?;
+    /// assert_eq!(log.offset_at(Timestamp(20)).wait()?, Some(Offset(1)));
+    /// assert_eq!(log.offset_at(Timestamp(31)).wait()?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub async fn offset_at(&self, time: Timestamp) -> Result<Option<Offset>> {
+        let found = self.call(async move |partition| partition.find_time(time).await).await?;
+        Ok(found.map(|(offset, _)| offset))
+    }
+
+    /// Durably drops the records before `start`. Space is freed in whole segments.
+    ///
+    /// ```
+    /// # use corelog::{Engine, Offset, Record, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// # engine.create_topic("wal", 1).wait()?;
+    /// # let log = engine.log("wal", 0)?;
+    /// log.append(&["a", "b", "c", "d"].map(Record::new)).wait()?;
+    /// log.trim(Offset(1)).wait()?;
+    /// log.truncate(Offset(3)).wait()?;
+    /// assert_eq!(log.bounds().wait()?, Offset(1)..Offset(3));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub async fn trim(&self, start: Offset) -> Result<()> {
+        let reply = self.start(move |partition, done| partition.trim(start, done)).await?;
+        self.mailbox().answer(reply).await
+    }
+
+    /// Durably drops the records from `end` on, after the appends submitted so far. The next
+    /// append gets offset `end`. An `end` past the last record changes nothing.
+    pub async fn truncate(&self, end: Offset) -> Result<()> {
+        let reply = self.start(move |partition, done| partition.truncate(end, done)).await?;
+        self.mailbox().answer(reply).await
+    }
+
+    fn id(&self) -> PartitionId {
+        PartitionId { topic: self.route.id, index: self.index }
+    }
+
+    fn owner(&self) -> ShardId {
+        self.route.partitions[self.index as usize].shard
+    }
+
+    pub(super) fn mailbox(&self) -> &Mailbox<Shard> {
+        self.node.mailbox(self.owner())
+    }
+
+    /// Queues a change, which keeps its order among the others, and returns the way to its result.
+    async fn start<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Rc<Partition>, Done<T>) + Send + 'static,
+    ) -> Result<oneshot::Receiver<Result<T>>> {
+        let (id, (reply, answer)) = (self.id(), oneshot::channel());
+        let job = move |shard: &Rc<Shard>| match shard.partition(id) {
+            Ok(partition) => change(&partition, Box::new(|result| drop(reply.send(result)))),
+            Err(error) => drop(reply.send(Err(error))),
+        };
+        self.mailbox().send(job).await.map(|()| answer)
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        task: impl AsyncFnOnce(Rc<Partition>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let id = self.id();
+        self.mailbox().call(move |shard| async move { task(shard.partition(id)?).await }).await
+    }
+}
+
+/// The records from `from` on. Only a batch that lies across pieces is copied.
+fn decode(fetched: Fetched, from: Offset) -> Result<Vec<StoredRecord>, BatchError> {
+    let mut records = Vec::new();
+    let mut pieces = VecDeque::from(fetched.pieces);
+    while !pieces.is_empty() {
+        let header = BatchHeader::parse(&take(&mut pieces, HEADER_LEN))?;
+        let batch = Batch { header, body: take(&mut pieces, header.size() - HEADER_LEN) };
+        records.extend(batch.records()?.into_iter().filter(|record| record.offset >= from));
+    }
+    Ok(records)
+}
+
+/// Removes `len` bytes from the front of `pieces`, or as many as they have.
+fn take(pieces: &mut VecDeque<Bytes>, len: usize) -> Bytes {
+    let mut joined = Vec::new();
+    while let Some(first) = pieces.front_mut().filter(|_| joined.len() < len) {
+        let part = first.split_to(first.len().min(len - joined.len()));
+        if first.is_empty() {
+            pieces.pop_front();
+        }
+        if part.len() == len {
+            return part;
+        }
+        joined.reserve_exact(len - joined.len());
+        joined.extend_from_slice(&part);
+    }
+    joined.into()
+}
+
+impl fmt::Debug for Log {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Log({}-{})", self.route.name, self.index)
+    }
+}
+
+impl fmt::Debug for PendingAppend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PendingAppend")
+    }
+}

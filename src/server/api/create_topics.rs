@@ -1,0 +1,130 @@
+//! CreateTopics. Each topic of a request succeeds or fails by itself.
+
+use std::collections::HashMap;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
+use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, CreateTopicsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::codes::code;
+use crate::metadata::{NewTopic, Topic};
+use crate::server::broker::Core;
+use crate::settings::Settings;
+use crate::types::{TOPIC_SETTINGS, TopicSetting};
+
+/// Stands for the broker's default in a count of partitions or of replicas.
+const DEFAULT: i32 = -1;
+// Where a setting's value comes from.
+const FROM_TOPIC: i8 = 1;
+const FROM_BROKER: i8 = 4;
+const BUILT_IN: i8 = 5;
+
+type Refusal = (ResponseError, String);
+
+pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let settings = &core.broker.settings;
+    let mut mentions = HashMap::new();
+    request.topics.retain(|topic| {
+        *mentions.entry(topic.name.clone()).and_modify(|n| *n += 1).or_insert(1) == 1
+    });
+    let read_once = |topic: &CreatableTopic| match mentions[&topic.name] {
+        1 => read(topic, settings),
+        _ => Err((ResponseError::InvalidRequest, "the request names the topic twice".into())),
+    };
+    let requests: Vec<_> = request.topics.iter().map(read_once).collect();
+
+    let valid: Vec<_> = requests.iter().flatten().cloned().collect();
+    let count = valid.len();
+    let created = core.node().create_topics(valid, request.validate_only).await;
+    let mut created = created.unwrap_or_else(|error| vec![Err(error); count]).into_iter();
+
+    let result = |(topic, read): (&CreatableTopic, Result<NewTopic, Refusal>)| {
+        let result = CreatableTopicResult::default().with_name(topic.name.clone());
+        let outcome = read.and_then(|_| {
+            let outcome = created.next().expect("each request has an outcome");
+            outcome.map_err(|error| (code(core, &error), error.to_string()))
+        });
+        match outcome {
+            Ok(topic) if request.validate_only => describe(result, &topic, settings),
+            Ok(topic) => describe(result, &topic, settings).with_topic_id(topic.id.0),
+            Err((error, message)) => {
+                let message: String = message.chars().take(1000).collect();
+                result.with_error_code(error.code()).with_error_message(Some(message.into()))
+            }
+        }
+    };
+    CreateTopicsResponse::default()
+        .with_topics(request.topics.iter().zip(requests).map(result).collect())
+}
+
+fn read(topic: &CreatableTopic, settings: &Settings) -> Result<NewTopic, Refusal> {
+    let replicas = i32::from(topic.replication_factor);
+    let partitions = match (topic.num_partitions, replicas) {
+        (DEFAULT, DEFAULT) if !topic.assignments.is_empty() => {
+            assigned_partitions(topic, settings)?
+        }
+        _ if !topic.assignments.is_empty() => {
+            let message = "with an assignment, give -1 for the partitions and for the replicas";
+            return Err((ResponseError::InvalidRequest, message.into()));
+        }
+        (DEFAULT, DEFAULT | 1) => settings.num_partitions,
+        (count @ 1.., DEFAULT | 1) => count as u32,
+        (count, DEFAULT | 1) => {
+            let message = format!("a topic cannot have {count} partitions; give at least 1");
+            return Err((ResponseError::InvalidPartitions, message));
+        }
+        _ => {
+            let message = format!("one broker cannot hold {replicas} replicas; give 1");
+            return Err((ResponseError::InvalidReplicationFactor, message));
+        }
+    };
+    let settings = topic.configs.iter().map(|config| match &config.value {
+        Some(value) => Ok((config.name.to_string(), value.to_string())),
+        None => Err((
+            ResponseError::InvalidConfig,
+            format!("{:?} has no value; give one", &*config.name),
+        )),
+    });
+    Ok(NewTopic {
+        name: topic.name.to_string(),
+        partitions,
+        settings: settings.collect::<Result<_, _>>()?,
+    })
+}
+
+fn assigned_partitions(topic: &CreatableTopic, settings: &Settings) -> Result<u32, Refusal> {
+    let mut indexes: Vec<_> = topic.assignments.iter().map(|a| a.partition_index).collect();
+    indexes.sort_unstable();
+    let here = topic.assignments.iter().all(|a| a.broker_ids == [BrokerId(settings.node_id)]);
+    if here && indexes.iter().copied().eq(0..indexes.len() as i32) {
+        return Ok(indexes.len() as u32);
+    }
+    let message = format!("assign partitions from 0 up, each to broker {} alone", settings.node_id);
+    Err((ResponseError::InvalidReplicaAssignment, message))
+}
+
+fn describe(
+    result: CreatableTopicResult,
+    topic: &Topic,
+    settings: &Settings,
+) -> CreatableTopicResult {
+    let config = |setting: &TopicSetting| {
+        let own = topic.settings.get(setting.key).map(|value| (value.as_str(), FROM_TOPIC));
+        let shared =
+            settings.topic_defaults.get(setting.key).map(|value| (value.as_str(), FROM_BROKER));
+        let (value, source) = own.or(shared).unwrap_or((setting.default, BUILT_IN));
+        CreatableTopicConfigs::default()
+            .with_name(StrBytes::from_static_str(setting.key))
+            .with_value(Some(value.to_owned().into()))
+            .with_config_source(source)
+    };
+    result
+        .with_error_message(None)
+        .with_num_partitions(topic.drives.len() as i32)
+        .with_replication_factor(1)
+        .with_configs(Some(TOPIC_SETTINGS.iter().map(config).collect()))
+}

@@ -1,0 +1,132 @@
+//! One pass over a fetch's partitions, on all their cores at once, within its limits.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError;
+
+use super::session::Session;
+use crate::engine::Shard;
+use crate::log::{Fetched, Watch};
+use crate::server::api::codes::code;
+use crate::server::api::target::{self, Share, Shares};
+use crate::server::broker::{Core, Outgoing};
+use crate::types::{Offset, PartitionId, Result};
+
+/// What a fetch that may wait is waiting for.
+#[derive(Clone)]
+pub struct Patience {
+    pub min_bytes: usize,
+    pub watch: Arc<Watch>,
+}
+
+pub struct Found {
+    /// In the session's order.
+    pub outcomes: Vec<Result<Fetched, ResponseError>>,
+    pub bytes: usize,
+    /// Whether waiting is of no use: there is an error, or more than the limits let through.
+    pub is_final: bool,
+    pub memory: Outgoing,
+}
+
+struct Wanted {
+    id: PartitionId,
+    offset: Offset,
+    max_bytes: usize,
+}
+
+pub async fn gather(
+    core: &Rc<Core>,
+    session: &Session,
+    max_bytes: usize,
+    patience: Option<Patience>,
+) -> Found {
+    let (mut outcomes, mut shares) = (Vec::with_capacity(session.partitions.len()), Shares::new());
+    let routes = core.node().routes.load_full();
+    for (place, ((topic, index), position)) in session.partitions.iter().enumerate() {
+        let located = target::find(&routes, topic)
+            .and_then(|route| target::locate(route, *index, position.leader_epoch));
+        outcomes.push(located.map(|(id, shard)| {
+            shares.add(
+                shard,
+                place,
+                Wanted { id, offset: position.offset, max_bytes: position.max_bytes },
+            );
+            Fetched::default()
+        }));
+    }
+
+    let mut memory = core.reserve_outgoing(max_bytes);
+    let shares = shares.ending_with(core.shard.id);
+    // The data is seldom even over the cores, so each may read twice its part.
+    let budget = memory.bytes().min(2 * memory.bytes() / shares.len().max(1));
+    let read = |Share { shard, places, items }| {
+        let patience = patience.clone();
+        core.on(shard, move |shard| read_all(shard, items, budget, patience))
+            .map(|read| (places, read))
+    };
+    for (places, read) in join_all(shares.into_iter().map(read)).await {
+        let read = read.unwrap_or_else(|error| places.iter().map(|_| Err(error.clone())).collect());
+        for (place, outcome) in places.into_iter().zip(read) {
+            outcomes[place] = outcome.map_err(|error| code(core, &error));
+        }
+    }
+
+    // Only the first partition with records may exceed a limit.
+    let (mut bytes, mut is_final) = (0, false);
+    for (outcome, position) in outcomes.iter_mut().zip(session.partitions.values()) {
+        let Ok(fetched) = outcome else {
+            is_final = true;
+            continue;
+        };
+        if bytes > 0 && fetched.len > position.max_bytes.min(memory.bytes().saturating_sub(bytes)) {
+            (fetched.pieces, fetched.len, fetched.next) = (Vec::new(), 0, position.offset);
+        }
+        bytes += fetched.len;
+        is_final |= fetched.next < fetched.bounds.end;
+    }
+    memory.resize(bytes);
+    Found { outcomes, bytes, is_final, memory }
+}
+
+/// Reads one shard's share. What is in memory is taken at once, and the rest is read side by side.
+async fn read_all(
+    shard: Rc<Shard>,
+    wanted: Vec<Wanted>,
+    mut budget: usize,
+    patience: Option<Patience>,
+) -> Result<Vec<Result<Fetched>>> {
+    let (mut outcomes, mut reading) = (Vec::with_capacity(wanted.len()), Vec::new());
+    let (mut in_memory, mut is_first) = (0, true);
+    for (place, &Wanted { id, offset, max_bytes }) in wanted.iter().enumerate() {
+        let partition = shard.partition(id)?;
+        if let Some(outcome) = partition.read_nothing(offset) {
+            outcomes.push(outcome);
+            continue;
+        }
+        let (limit, at_least_one) = (max_bytes.min(budget), std::mem::take(&mut is_first));
+        let most = partition.readable_bytes(offset).min(limit);
+        let mut read = Box::pin(async move { partition.read(offset, limit, at_least_one).await });
+        let outcome = futures_lite::future::poll_once(&mut read).await;
+        let len = outcome.as_ref().map(|outcome| outcome.as_ref().map_or(0, |fetched| fetched.len));
+        budget = budget.saturating_sub(len.unwrap_or(most));
+        in_memory += len.unwrap_or(0);
+        outcomes.push(outcome.unwrap_or_else(|| {
+            reading.push(read.map(move |outcome| (place, outcome)));
+            Ok(Fetched::default())
+        }));
+    }
+    // Nothing has been committed since the reads began, so the watch misses nothing.
+    if let Some(Patience { watch, .. }) = patience.filter(|patience| in_memory < patience.min_bytes)
+    {
+        for wanted in &wanted {
+            shard.partition(wanted.id)?.watch(&watch);
+        }
+    }
+    for (place, outcome) in join_all(reading).await {
+        outcomes[place] = outcome;
+    }
+    Ok(outcomes)
+}

@@ -1,0 +1,61 @@
+//! Fetch: read, and if that gave too little, wait for more or for the deadline and read again.
+
+mod gather;
+mod session;
+
+use std::time::Duration;
+
+use futures_lite::future;
+use kafka_protocol::messages::FetchRequest;
+
+use crate::io;
+use crate::log::Watch;
+use crate::protocol::{FetchResponse, Request};
+use crate::server::connection::{Connection, Hangup};
+use crate::server::replies::Response;
+use gather::{Patience, gather};
+pub use session::Sessions;
+
+const READ_COMMITTED: i8 = 1;
+
+pub async fn fetch(
+    connection: &Connection,
+    sessions: &mut Sessions,
+    request: Request,
+) -> Result<Response, Hangup> {
+    let (core, header) = (&connection.core, request.header);
+    let body: FetchRequest = request.decode()?;
+    let read_committed = body.isolation_level == READ_COMMITTED;
+    let mut session = match sessions.open(&core.broker, &body, header.version) {
+        Ok(session) => session,
+        Err(error) => {
+            let slices =
+                FetchResponse { error: Some(error), ..FetchResponse::default() }.encode(&header)?;
+            return Ok(Response { slices, memory: None });
+        }
+    };
+    let max_bytes = (body.max_bytes.max(0) as usize).min(core.broker.settings.fetch_max_bytes);
+    let min_bytes = (body.min_bytes.max(0) as usize).min(core.broker.settings.fetch_max_bytes);
+    let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64);
+    let deadline = io::now() + wait.min(core.broker.settings.connections_max_idle);
+    // The request's buffer is not held during the wait.
+    drop((body, request));
+
+    let may_wait = min_bytes > 0 && !wait.is_zero() && !session.partitions.is_empty();
+    let patience = may_wait.then(|| Patience { min_bytes, watch: Watch::new(min_bytes) });
+    let mut found = gather(core, &session, max_bytes, patience.clone()).await;
+    if let Some(Patience { watch, .. }) =
+        patience.filter(|_| !found.is_final && found.bytes < min_bytes)
+    {
+        watch.count(found.bytes);
+        drop(found);
+        io::timeout_at(deadline, future::or(watch.fired(), connection.stream.closed())).await;
+        found = gather(core, &session, max_bytes, None).await;
+    }
+
+    let partitions = session.report(found.outcomes);
+    let response =
+        FetchResponse { error: None, session_id: session.id, read_committed, partitions };
+    sessions.keep(session);
+    Ok(Response { slices: response.encode(&header)?, memory: Some(found.memory) })
+}

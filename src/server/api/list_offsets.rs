@@ -1,0 +1,135 @@
+//! ListOffsets: the ends of a log, and offsets by time.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt, stream};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+
+use super::codes::code;
+use super::target::{self, LEADER_EPOCH, Share, Shares};
+use crate::engine::Shard;
+use crate::protocol::TopicRef;
+use crate::server::broker::Core;
+use crate::types::{Offset, PartitionId, Result, Timestamp};
+
+const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
+/// The searches that one request runs at a time on a shard.
+const CONCURRENCY: usize = 16;
+
+#[derive(Clone, Copy)]
+enum Query {
+    Time(Timestamp),
+    End,
+    Start,
+    LatestTime,
+    /// A place in tiered storage, which this broker does not have.
+    Tiered,
+}
+
+impl Query {
+    fn parse(timestamp: i64, version: i16) -> Result<Query, ResponseError> {
+        match (timestamp, version) {
+            (0.., _) => Ok(Query::Time(Timestamp(timestamp))),
+            (-1, _) => Ok(Query::End),
+            (-2, _) | (-4, 8..) => Ok(Query::Start),
+            (-3, 7..) => Ok(Query::LatestTime),
+            (-5, 9..) | (-6, 11..) => Ok(Query::Tiered),
+            _ => Err(ResponseError::UnsupportedVersion),
+        }
+    }
+}
+
+type Answer = Option<(Offset, Timestamp)>;
+
+pub async fn list_offsets(
+    core: &Core,
+    request: ListOffsetsRequest,
+    version: i16,
+) -> ListOffsetsResponse {
+    let asked = || {
+        request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(move |p| (&topic.name, p)))
+    };
+    let mut mentions = HashMap::new();
+    asked().for_each(|(name, p)| *mentions.entry((name, p.partition_index)).or_insert(0) += 1);
+
+    let routes = core.node().routes.load_full();
+    let mut shares = Shares::new();
+    let mut answers: Vec<Result<Answer, ResponseError>> = Vec::new();
+    for (place, (name, partition)) in asked().enumerate() {
+        let mut plan = || {
+            if mentions[&(name, partition.partition_index)] > 1 {
+                return Err(ResponseError::InvalidRequest);
+            }
+            let query = Query::parse(partition.timestamp, version)?;
+            let route = target::find(&routes, &TopicRef::Name(name.0.clone()))?;
+            let (id, shard) =
+                target::locate(route, partition.partition_index, partition.current_leader_epoch)?;
+            shares.add(shard, place, (id, query));
+            Ok(None)
+        };
+        answers.push(plan());
+    }
+    let search = |Share { shard, places, items }| {
+        core.on(shard, |shard| search_all(shard, items)).map(|found| (places, found))
+    };
+    for (places, found) in join_all(shares.ending_with(core.shard.id).into_iter().map(search)).await
+    {
+        let found = found.unwrap_or_else(|error| vec![Err(error); places.len()]);
+        for (place, answer) in places.into_iter().zip(found) {
+            answers[place] = answer.map_err(|error| code(core, &error));
+        }
+    }
+
+    let mut answers = answers.into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut answers);
+        let partitions = partitions.map(|(p, answer)| describe(p.partition_index, answer, version));
+        ListOffsetsTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    ListOffsetsResponse::default().with_topics(topics.collect())
+}
+
+async fn search_all(
+    shard: Rc<Shard>,
+    queries: Vec<(PartitionId, Query)>,
+) -> Result<Vec<Result<Answer>>> {
+    let search = async |(id, query)| {
+        let partition = shard.partition(id)?;
+        match query {
+            Query::Time(time) => partition.find_time(time).await,
+            Query::End => Ok(Some((partition.bounds().end, Timestamp::NONE))),
+            Query::Start => Ok(Some((partition.bounds().start, Timestamp::NONE))),
+            Query::LatestTime => partition.find_latest_time().await,
+            Query::Tiered => Ok(None),
+        }
+    };
+    Ok(stream::iter(queries).map(&search).buffered(CONCURRENCY).collect().await)
+}
+
+fn describe(
+    index: i32,
+    answer: Result<Answer, ResponseError>,
+    version: i16,
+) -> ListOffsetsPartitionResponse {
+    let response = ListOffsetsPartitionResponse::default().with_partition_index(index);
+    match answer {
+        Ok(Some((offset, timestamp))) => {
+            response.with_offset(offset.0).with_timestamp(timestamp.0).with_leader_epoch(
+                if version >= FIRST_VERSION_WITH_EPOCHS { LEADER_EPOCH.0 } else { -1 },
+            )
+        }
+        Ok(None) => response,
+        Err(error) => response.with_error_code(error.code()),
+    }
+}

@@ -1,0 +1,205 @@
+//! Produce. Batches are checked on the connection's core, and appended on their owners'.
+//!
+//! Whatever `acks` is, the reply, if there is one, waits until the batches are durable.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::codes::code;
+use super::target::{self, Share, Shares};
+use crate::engine::{Shard, rules};
+use crate::io;
+use crate::protocol::{
+    ProduceRequest, ProducedPartition, Request, RequestHeader, TopicRef, batch_error_code,
+    encode_produce_response,
+};
+use crate::record::{Batch, Compression};
+use crate::server::broker::Core;
+use crate::server::connection::Hangup;
+use crate::server::replies::{Reply, Response};
+use crate::shard::Route;
+use crate::types::{Error, Offset, PartitionId, Result, ShardId};
+
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+/// The core's other work runs after this many compressed bytes have been checked.
+const COMPRESSED_PER_TURN: usize = 128 << 10;
+
+/// For each batch, its first offset and that of its log.
+type Outcomes = Vec<Result<(Offset, Offset)>>;
+type Refusal = (ResponseError, Option<String>);
+
+/// Starts the appends, in order with those of the connection's earlier requests.
+pub async fn produce(
+    core: &Rc<Core>,
+    request: Request,
+    admitted: OwnedSemaphorePermit,
+) -> Result<Reply, Hangup> {
+    let (header, body) = (request.header, ProduceRequest::parse(&request)?);
+    let acks = body.acks;
+    let (answers, shares) = check(core, header.version, body).await;
+
+    let admitted = Arc::new(admitted);
+    let mut started = Vec::new();
+    for Share { shard, places, items } in shares.ending_with(core.shard.id) {
+        let (reply, outcomes) = oneshot::channel();
+        let gather = Gather {
+            outcomes: RefCell::default(),
+            reply: Some(reply),
+            _admitted: admitted.clone(),
+        };
+        if shard == core.shard.id {
+            append(&core.shard, items, gather);
+        } else {
+            // If the shard has stopped, the reply says why.
+            let _ = core.node().mailbox(shard).send(|shard| append(shard, items, gather)).await;
+        }
+        started.push((shard, places, outcomes));
+    }
+    let weight = answers.len() + 1;
+    Ok(Reply { response: Box::pin(finish(core.clone(), header, acks, answers, started)), weight })
+}
+
+async fn check(
+    core: &Core,
+    version: i16,
+    body: ProduceRequest,
+) -> (Vec<ProducedPartition>, Shares<(PartitionId, Batch)>) {
+    let routes = core.node().routes.load_full();
+    let (mut answers, mut shares) = (Vec::with_capacity(body.partitions.len()), Shares::new());
+    let mut current: Option<(TopicRef, _)> = None;
+    let mut compressed = 0;
+    for (place, partition) in body.partitions.into_iter().enumerate() {
+        current.take_if(|(topic, _)| *topic != partition.topic);
+        let (topic, route) = current.get_or_insert_with(|| {
+            (target::detach(&partition.topic), target::find(&routes, &partition.topic))
+        });
+        let checked = match *route {
+            _ if !(-1..=1).contains(&body.acks) => Err((ResponseError::InvalidRequiredAcks, None)),
+            Ok(route) => check_one(route, partition.index, partition.records, version),
+            Err(error) => Err((error, None)),
+        };
+        let mut answer = ProducedPartition::refused(
+            topic.clone(),
+            partition.index,
+            ResponseError::UnknownServerError,
+            None,
+        );
+        match checked {
+            Ok((shard, id, batch)) => {
+                let header = &batch.header;
+                answer.log_append_time =
+                    header.is_log_append_time().then(|| header.max_timestamp());
+                compressed +=
+                    if header.compression() == Ok(Compression::None) { 0 } else { header.size() };
+                shares.add(shard, place, (id, batch));
+            }
+            Err((error, message)) => {
+                (answer.error, answer.error_message) = (Some(error), message);
+                // A refusal can follow as much work as any batch takes.
+                compressed += COMPRESSED_PER_TURN / 8;
+            }
+        }
+        answers.push(answer);
+        if compressed >= COMPRESSED_PER_TURN {
+            compressed = 0;
+            io::yield_now().await;
+        }
+    }
+    (answers, shares)
+}
+
+fn check_one(
+    route: &Route,
+    index: i32,
+    records: Option<Bytes>,
+    version: i16,
+) -> Result<(ShardId, PartitionId, Batch), Refusal> {
+    let (id, shard) = target::locate(route, index, -1).map_err(|error| (error, None))?;
+    let batch =
+        Batch::validate(records.unwrap_or_default(), &rules(&route.config, io::wall_time()))
+            .map_err(|error| (batch_error_code(&error), Some(error.to_string())))?;
+    if version < FIRST_VERSION_WITH_ZSTD && batch.header.compression() == Ok(Compression::Zstd) {
+        let message = "zstd needs Produce version 7; use a newer client, or another codec";
+        return Err((ResponseError::UnsupportedCompressionType, Some(message.into())));
+    }
+    if batch.header.is_transactional() {
+        let message = "this broker has no transactions; use an idempotent producer";
+        return Err((ResponseError::InvalidTxnState, Some(message.into())));
+    }
+    Ok((shard, id, batch))
+}
+
+/// Collects a shard's outcomes, and sends them when the last append lets go of it.
+struct Gather {
+    outcomes: RefCell<Outcomes>,
+    reply: Option<oneshot::Sender<Result<Outcomes>>>,
+    _admitted: Arc<OwnedSemaphorePermit>,
+}
+
+impl Drop for Gather {
+    fn drop(&mut self) {
+        if let Some(reply) = self.reply.take().filter(|_| !self.outcomes.get_mut().is_empty()) {
+            // The appends stand even if the client has left.
+            let _ = reply.send(Ok(self.outcomes.take()));
+        }
+    }
+}
+
+fn append(shard: &Shard, batches: Vec<(PartitionId, Batch)>, gather: Gather) {
+    // This stays the outcome of an append that is dropped with its shard.
+    gather.outcomes.replace(batches.iter().map(|_| Err(Error::Closed)).collect());
+    let gather = Rc::new(gather);
+    for (index, (id, batch)) in batches.into_iter().enumerate() {
+        match shard.partition(id) {
+            Ok(partition) => {
+                let (gather, start) = (gather.clone(), partition.bounds().start);
+                let ack = move |result: Result<crate::log::Appended>| {
+                    gather.outcomes.borrow_mut()[index] =
+                        result.map(|appended| (appended.first, start));
+                };
+                partition.append(batch, Box::new(ack));
+            }
+            Err(error) => gather.outcomes.borrow_mut()[index] = Err(error),
+        }
+    }
+}
+
+async fn finish(
+    core: Rc<Core>,
+    header: RequestHeader,
+    acks: i16,
+    mut answers: Vec<ProducedPartition>,
+    started: Vec<(ShardId, Vec<usize>, oneshot::Receiver<Result<Outcomes>>)>,
+) -> Result<Response, Hangup> {
+    for (shard, places, reply) in started {
+        let outcomes = core.node().mailbox(shard).answer(reply).await;
+        let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); places.len()]);
+        for (place, outcome) in places.into_iter().zip(outcomes) {
+            let answer = &mut answers[place];
+            match outcome {
+                Ok((first, start)) => {
+                    (answer.error, answer.base_offset, answer.log_start_offset) =
+                        (None, first, start)
+                }
+                Err(error) => {
+                    (answer.error, answer.error_message) =
+                        (Some(code(&core, &error)), Some(error.to_string()));
+                    answer.log_append_time = None;
+                }
+            }
+        }
+    }
+    if acks != 0 {
+        return Ok(encode_produce_response(&header, &answers)?.into());
+    }
+    // Closing the connection is the only way to tell such a producer to look again.
+    match answers.into_iter().find_map(|answer| Some((answer.error?, answer.error_message))) {
+        Some((error, message)) => Err(Hangup::Unacknowledged(message.unwrap_or(error.to_string()))),
+        None => Ok(Response::default()),
+    }
+}

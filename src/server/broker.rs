@@ -1,0 +1,118 @@
+//! The broker's state: what all cores see, and what each has for itself.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use tokio::sync::Semaphore;
+
+use crate::engine::{Engine, Node, Shard};
+use crate::io;
+use crate::settings::Settings;
+use crate::types::{Result, ShardId};
+
+/// Fetch sessions hold, on average, at most this many partitions for each slot.
+const PARTITIONS_PER_SESSION: usize = 1000;
+const WARNING_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Broker {
+    pub settings: Settings,
+    pub node: Arc<Node>,
+    pub cluster_id: String,
+    pub session_slots: Arc<Semaphore>,
+    pub session_partitions: Arc<Semaphore>,
+}
+
+impl Broker {
+    pub fn new(settings: Settings, engine: &Engine) -> Broker {
+        let slots = settings.fetch_session_slots;
+        Broker {
+            node: engine.node.clone(),
+            cluster_id: URL_SAFE_NO_PAD.encode(engine.cluster),
+            session_slots: Arc::new(Semaphore::new(slots)),
+            session_partitions: Arc::new(Semaphore::new(slots.max(1000) * PARTITIONS_PER_SESSION)),
+            settings,
+        }
+    }
+}
+
+pub struct Core {
+    pub broker: Arc<Broker>,
+    pub shard: Rc<Shard>,
+    /// Reserved for this core, and not issued yet.
+    pub producer_ids: RefCell<Range<i64>>,
+    /// The bytes of fetches that are being read or sent.
+    outgoing: Cell<usize>,
+    last_warning: Cell<Option<Instant>>,
+}
+
+impl Core {
+    pub fn new(broker: Arc<Broker>, shard: Rc<Shard>) -> Rc<Core> {
+        let (producer_ids, outgoing, last_warning) = Default::default();
+        Rc::new(Core { broker, shard, producer_ids, outgoing, last_warning })
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.broker.node
+    }
+
+    /// Runs `task` on `shard`, without a message if that is this core's own.
+    pub async fn on<T: Send + 'static, F: Future<Output = Result<T>> + 'static>(
+        &self,
+        shard: ShardId,
+        task: impl FnOnce(Rc<Shard>) -> F + Send + 'static,
+    ) -> Result<T> {
+        match shard == self.shard.id {
+            true => task(self.shard.clone()).await,
+            false => self.node().mailbox(shard).call(task).await,
+        }
+    }
+
+    /// Reserves up to `wanted` bytes for a fetch. It never waits: the more that slow readers hold,
+    /// the less each fetch gets, down to nothing but its first batch.
+    pub fn reserve_outgoing(self: &Rc<Self>, wanted: usize) -> Outgoing {
+        let free = self.node().options.transit_bytes().saturating_sub(self.outgoing.get());
+        let mut reservation = Outgoing { core: self.clone(), bytes: 0 };
+        reservation.resize(wanted.min(free / 4));
+        reservation
+    }
+
+    pub fn is_short_of_memory(&self) -> bool {
+        self.outgoing.get() > self.node().options.transit_bytes()
+    }
+
+    /// Logs something that a client caused, unless clients are flooding the log.
+    pub fn warn(&self, message: std::fmt::Arguments) {
+        if self.last_warning.get().is_none_or(|last| io::now() - last >= WARNING_INTERVAL) {
+            self.last_warning.set(Some(io::now()));
+            tracing::warn!("{message}");
+        }
+    }
+}
+
+/// Part of a core's memory for fetches, given back when dropped.
+pub struct Outgoing {
+    core: Rc<Core>,
+    bytes: usize,
+}
+
+impl Outgoing {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn resize(&mut self, bytes: usize) {
+        self.core.outgoing.set(self.core.outgoing.get() - self.bytes + bytes);
+        self.bytes = bytes;
+    }
+}
+
+impl Drop for Outgoing {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}

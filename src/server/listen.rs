@@ -1,0 +1,170 @@
+//! Listening sockets. The first core accepts, and hands each connection to the least busy core.
+
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use socket2::{Domain, Socket, Type};
+use tokio::sync::mpsc;
+
+use super::broker::{Broker, Core};
+use super::connection;
+use crate::io::{self, net, system};
+use crate::settings::{HostPort, Listener};
+use crate::types::ShardId;
+
+const BACKLOG: i32 = 4096;
+/// The sockets of a killed broker stay bound for a moment, until the kernel has freed its rings.
+const BIND_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A socket that has its address and does not accept yet.
+pub struct Bound {
+    listener: Listener,
+    socket: Socket,
+}
+
+impl Bound {
+    pub fn new(listener: &Listener) -> Result<Bound> {
+        let start = Instant::now();
+        loop {
+            match bind(&listener.bind) {
+                Err(e) if e.kind() == ErrorKind::AddrInUse && start.elapsed() < BIND_PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                Err(error) => return Err(explain(&listener.bind, error)),
+                Ok(socket) => return Ok(Bound { listener: listener.clone(), socket }),
+            }
+        }
+    }
+}
+
+fn bind(address: &HostPort) -> std::io::Result<Socket> {
+    // Clients differ in which of a name's addresses they try, and all try the IPv4 one.
+    let resolved = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    let address = resolved.ok_or(ErrorKind::AddrNotAvailable)?;
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn explain(address: &HostPort, error: std::io::Error) -> anyhow::Error {
+    let remedy = match error.kind() {
+        ErrorKind::AddrInUse => {
+            "stop the program that uses the port, or choose another with --listen"
+        }
+        ErrorKind::PermissionDenied => "give --listen a port above 1023",
+        _ => "give --listen an address of this machine",
+    };
+    anyhow!("cannot listen on {address}: {error}; {remedy}")
+}
+
+pub struct Accepted {
+    pub socket: TcpStream,
+    pub peer: SocketAddr,
+    /// Where this client is told that the broker is.
+    pub advertised: HostPort,
+    /// Counts the connection on its core while it lasts.
+    pub _seat: Arc<()>,
+}
+
+/// The way to hand a core a connection.
+struct Door {
+    arrivals: mpsc::Sender<Accepted>,
+    seats: Arc<()>,
+}
+
+impl Door {
+    fn connections(&self) -> usize {
+        Arc::strong_count(&self.seats) - 1
+    }
+}
+
+/// Starts serving on every core.
+pub async fn start(broker: &Arc<Broker>, bound: Vec<Bound>) -> Result<()> {
+    let mut listening = Vec::new();
+    for Bound { listener, socket } in bound {
+        socket.listen(BACKLOG).map_err(|error| explain(&listener.bind, error))?;
+        let socket = std::net::TcpListener::from(socket);
+        tracing::info!("listening on {} ({})", socket.local_addr()?, listener.name);
+        listening.push((listener, socket));
+    }
+    let (doors, arrivals): (Vec<_>, Vec<_>) =
+        broker.node.shards().map(|_| mpsc::channel(256)).unzip();
+    let mut first = Some((listening, doors));
+    for (shard, mut arrivals) in broker.node.shards().zip(arrivals) {
+        let (shared, acceptor) = (broker.clone(), first.take_if(|_| shard == ShardId(0)));
+        let job = broker.node.mailbox(shard).send(|shard| {
+            let core = Core::new(shared, shard.clone());
+            if let Some((listening, doors)) = acceptor {
+                let door = |arrivals| Door { arrivals, seats: Arc::default() };
+                let doors: Rc<[Door]> = doors.into_iter().map(door).collect();
+                for (listener, socket) in listening {
+                    io::spawn(accept(core.clone(), listener, socket, doors.clone()));
+                }
+            }
+            io::spawn(async move {
+                while let Some(accepted) = arrivals.recv().await {
+                    io::spawn(connection::serve(core.clone(), accepted));
+                }
+            });
+        });
+        job.await?;
+    }
+    Ok(())
+}
+
+/// Connections may not take the descriptors that the engine needs.
+fn connection_limit(broker: &Broker) -> usize {
+    let options = &broker.node.options;
+    let fixed = 32 + options.cpus.len() * (3 + 3 * options.data_dirs.len());
+    let free = (system::open_file_limit() as usize).saturating_sub(options.descriptors + fixed);
+    broker.settings.max_connections.min(free.max(1))
+}
+
+async fn accept(
+    core: Rc<Core>,
+    listener: Listener,
+    socket: std::net::TcpListener,
+    doors: Rc<[Door]>,
+) {
+    let socket = net::Listener::new(socket).expect("a listening socket can be non-blocking");
+    let limit = connection_limit(&core.broker);
+    loop {
+        let accepted = socket.accept().await;
+        let (local, socket, peer) =
+            match accepted.and_then(|(s, peer)| Ok((s.local_addr()?, s, peer))) {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    core.warn(format_args!("cannot accept a connection: {error}"));
+                    io::sleep(Duration::from_millis(10)).await;
+                    continue;
+                }
+            };
+        if doors.iter().map(Door::connections).sum::<usize>() >= limit {
+            core.warn(format_args!(
+                "refused {peer}: {limit} connections are open; raise max.connections or `ulimit -n`"
+            ));
+        } else {
+            let door = doors.iter().min_by_key(|door| door.connections()).expect("a core exists");
+            let (advertised, _seat) = (advertised(&listener, local), Arc::clone(&door.seats));
+            // A core that has stopped takes no connection, and the broker is about to end.
+            let _ = door.arrivals.send(Accepted { socket, peer, advertised, _seat }).await;
+        }
+        io::yield_now().await;
+    }
+}
+
+/// On a wildcard listener, the address that this client has reached is one that works for it.
+fn advertised(listener: &Listener, local: SocketAddr) -> HostPort {
+    listener.advertise.clone().unwrap_or_else(|| {
+        let host = match listener.bind.is_wildcard() {
+            true => local.ip().to_canonical().to_string(),
+            false => listener.bind.host.clone(),
+        };
+        HostPort { host, port: local.port() }
+    })
+}

@@ -1,0 +1,14 @@
+//! The Kafka broker: connections, and one small handler for each API.
+//!
+//! It runs on the engine's own threads. A connection stays on one core, which parses and checks its
+//! requests, and sends each other core one message for its share of the partitions.
+
+mod api;
+mod broker;
+mod connection;
+mod frames;
+mod listen;
+mod replies;
+mod run;
+
+pub use run::run;

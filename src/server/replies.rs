@@ -1,0 +1,164 @@
+//! Sending a connection's replies in the order of its requests, as many at a time as are ready.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+
+use super::broker::Outgoing;
+use super::connection::{Connection, Hangup};
+use crate::io::{self, Signal};
+
+/// The partitions, counted once more for each request, that a connection has in flight.
+const MAX_WEIGHT: usize = 8192;
+/// The kernel's limit on the slices of one send.
+const MAX_SLICES: usize = 1024;
+/// How long a client may read nothing while the core is short of memory.
+const STALL: Duration = Duration::from_secs(5);
+
+/// A whole frame, or with no slices the lack of one.
+#[derive(Default)]
+pub struct Response {
+    pub slices: Vec<Bytes>,
+    pub memory: Option<Outgoing>,
+}
+
+impl From<Bytes> for Response {
+    fn from(frame: Bytes) -> Response {
+        Response { slices: vec![frame], memory: None }
+    }
+}
+
+/// A response that may not be ready yet.
+pub struct Reply {
+    pub response: Pin<Box<dyn Future<Output = Result<Response, Hangup>>>>,
+    pub weight: usize,
+}
+
+impl From<Response> for Reply {
+    fn from(response: Response) -> Reply {
+        Reply { response: Box::pin(std::future::ready(Ok(response))), weight: 1 }
+    }
+}
+
+#[derive(Default)]
+pub struct Replies {
+    queue: RefCell<VecDeque<Reply>>,
+    /// Of the replies that are queued or being sent.
+    weight: Cell<usize>,
+    finished: Cell<bool>,
+    /// Once set, replies are dropped. Appends that have arrived are still stored.
+    broken: Cell<bool>,
+    added: Signal,
+    sent: Signal,
+}
+
+impl Replies {
+    pub fn push(&self, reply: Reply) {
+        if !self.broken.get() {
+            self.weight.set(self.weight.get() + reply.weight);
+            self.queue.borrow_mut().push_back(reply);
+            self.added.notify();
+        }
+    }
+
+    /// Says that no more replies will come.
+    pub fn finish(&self) {
+        self.finished.set(true);
+        self.added.notify();
+    }
+
+    pub async fn room(&self) {
+        self.sent.until(|| self.weight.get() < MAX_WEIGHT).await
+    }
+
+    pub async fn all_sent(&self) -> Result<(), Hangup> {
+        self.sent.until(|| self.weight.get() == 0).await;
+        if self.broken.get() { Err(Hangup::Ended) } else { Ok(()) }
+    }
+
+    pub async fn send_all(&self, connection: &Connection) -> Result<(), Hangup> {
+        let result = self.send_until_finished(connection).await;
+        self.broken.set(true);
+        self.queue.take();
+        self.weight.set(0);
+        self.sent.notify();
+        connection.stream.shut_down();
+        result
+    }
+
+    async fn send_until_finished(&self, connection: &Connection) -> Result<(), Hangup> {
+        let (mut slices, mut memory) = (VecDeque::new(), Vec::new());
+        loop {
+            self.added.until(|| self.finished.get() || !self.queue.borrow().is_empty()).await;
+            if self.queue.borrow().is_empty() {
+                return Ok(());
+            }
+            let take =
+                |context: &mut Context<'_>| self.take_ready(context, &mut slices, &mut memory);
+            let (weight, outcome) = std::future::poll_fn(take).await;
+            send(connection, &mut slices).await?;
+            outcome?;
+            memory.clear();
+            self.weight.set(self.weight.get() - weight);
+            self.sent.notify();
+        }
+    }
+
+    /// Takes the ready replies at the front, up to one that ends the connection.
+    fn take_ready(
+        &self,
+        context: &mut Context,
+        slices: &mut VecDeque<Bytes>,
+        memory: &mut Vec<Outgoing>,
+    ) -> Poll<(usize, Result<(), Hangup>)> {
+        let (mut queue, mut weight) = (self.queue.borrow_mut(), 0);
+        while let Some(reply) = queue.front_mut()
+            && let Poll::Ready(response) = reply.response.as_mut().poll(context)
+        {
+            weight += reply.weight;
+            queue.pop_front();
+            match response {
+                Ok(response) => {
+                    slices.extend(response.slices);
+                    memory.extend(response.memory);
+                }
+                Err(hangup) => return Poll::Ready((weight, Err(hangup))),
+            }
+        }
+        if weight == 0 { Poll::Pending } else { Poll::Ready((weight, Ok(()))) }
+    }
+}
+
+async fn send(connection: &Connection, slices: &mut VecDeque<Bytes>) -> Result<(), Hangup> {
+    let core = &connection.core;
+    let mut progressed = io::now();
+    while !slices.is_empty() {
+        let views: Vec<_> =
+            slices.iter().take(MAX_SLICES).map(|slice| IoSlice::new(slice)).collect();
+        let Some(sent) = io::timeout_at(io::now() + STALL, connection.stream.send(&views)).await
+        else {
+            let idle = io::now() - progressed >= core.broker.settings.connections_max_idle;
+            if idle || core.is_short_of_memory() {
+                return Err(Hangup::NotReading);
+            }
+            continue;
+        };
+        progressed = io::now();
+        let mut sent = sent?;
+        while let Some(first) = slices.front_mut() {
+            if sent < first.len() {
+                first.advance(sent);
+                io::yield_now().await;
+                break;
+            }
+            sent -= first.len();
+            slices.pop_front();
+        }
+    }
+    Ok(())
+}

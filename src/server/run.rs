@@ -1,0 +1,86 @@
+//! The broker's life: start, wait for a signal or a failure, stop.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use futures_lite::future;
+use futures_util::future::select_all;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tokio::sync::oneshot;
+
+use super::broker::Broker;
+use super::listen::{self, Bound};
+use crate::engine::{Engine, Options, Wait};
+use crate::io::system;
+use crate::settings::Settings;
+use crate::types::units::{MIB, format_cpu_list, format_size};
+
+const MEMORY_PER_CORE: u64 = 512 * MIB;
+
+/// Serves until SIGTERM or SIGINT. A second signal ends the process at once, which is also safe.
+pub fn run(settings: Settings) -> Result<()> {
+    let signalled = watch_signals()?;
+    system::raise_open_file_limit();
+    let options = engine_options(&settings)?;
+    let bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
+    let engine = options.open().wait()?;
+    let broker = Arc::new(Broker::new(settings, &engine));
+    listen::start(&broker, bound).wait()?;
+    announce(&engine);
+
+    let failures = engine.node.ports.iter().map(|port| Box::pin(port.mailbox.stopped()));
+    let failure = async { Some(select_all(failures).await.0) };
+    let signal = async { signalled.await.ok().and(None) };
+    if let Some(error) = future::or(failure, signal).wait() {
+        engine.abandon();
+        return Err(error.into());
+    }
+    tracing::info!("shutting down");
+    engine.close().wait()?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn watch_signals() -> Result<oneshot::Receiver<()>> {
+    let mut signals = Signals::new([SIGTERM, SIGINT]).context("cannot handle signals")?;
+    let (sender, receiver) = oneshot::channel();
+    let watch = move || {
+        let mut signals = signals.forever();
+        signals.next();
+        let _ = sender.send(());
+        std::process::exit(128 + signals.next().unwrap_or_default());
+    };
+    let builder = std::thread::Builder::new().name("corelog-signals".into());
+    builder.spawn(watch).context("cannot start a thread; raise `ulimit -u`")?;
+    Ok(receiver)
+}
+
+fn engine_options(settings: &Settings) -> Result<Options> {
+    let cores = match &settings.cores {
+        Some(cores) => cores.clone(),
+        None => system::allowed_cpus().context("cannot tell which CPUs to use; give --cores")?,
+    };
+    let memory = (cores.len() as u64 * MEMORY_PER_CORE).min(system::physical_memory() / 4);
+    Ok(Options {
+        data_dirs: settings.data_dirs.clone(),
+        cpus: cores.into_iter().map(Some).collect(),
+        memory: settings.memory.unwrap_or(memory),
+        journal_bytes: settings.journal_max_bytes,
+        bypass_bytes: settings.journal_bypass_bytes,
+        descriptors: system::open_file_limit().min(1 << 20) as usize / 4,
+        producer_expiration: settings.producer_id_expiration,
+        topic_defaults: settings.topic_defaults.clone(),
+    })
+}
+
+fn announce(engine: &Engine) {
+    let Options { cpus, memory, data_dirs, .. } = &engine.node.options;
+    let cpus = format_cpu_list(&cpus.iter().flatten().copied().collect::<Vec<_>>());
+    let dirs: Vec<_> = data_dirs.iter().map(|dir| dir.display().to_string()).collect();
+    tracing::info!(
+        "ready: cores {cpus}, {} of memory, data in {}",
+        format_size(*memory),
+        dirs.join(", ")
+    );
+}

@@ -1,0 +1,94 @@
+//! What one partition may hold, given what was asked of it and what was acknowledged.
+
+use bytes::Bytes;
+
+use crate::{Log, Offset, Record, StoredRecord, Timestamp};
+
+/// A record, in few bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Expected {
+    pub id: u64,
+    pub len: usize,
+    /// Whether an append may end with this record.
+    pub ends_append: bool,
+}
+
+impl Expected {
+    /// Out of order on purpose.
+    pub fn timestamp(&self) -> Timestamp {
+        Timestamp((self.id * 10 + self.id * 7919 % 200) as i64)
+    }
+
+    fn value(&self) -> Bytes {
+        let mut value = self.id.to_be_bytes().repeat(self.len.div_ceil(8));
+        value.truncate(self.len);
+        value.into()
+    }
+
+    pub fn record(&self) -> Record {
+        Record::new(self.value()).with_timestamp(self.timestamp())
+    }
+}
+
+#[derive(Default)]
+pub struct Model {
+    /// By offset, acknowledged or not.
+    pub records: Vec<Expected>,
+    pub start: i64,
+    /// Records before this were acknowledged or shown to a reader, and must never be lost.
+    pub durable: i64,
+    /// A change that was asked for and not acknowledged.
+    pub trimming: Option<i64>,
+    pub truncating: Option<i64>,
+}
+
+impl Model {
+    pub fn end(&self) -> i64 {
+        self.records.len() as i64
+    }
+
+    pub fn cut(&mut self, end: i64) {
+        self.records.truncate(end as usize);
+        self.records.last_mut().into_iter().for_each(|last| last.ends_append = true);
+        self.durable = end;
+    }
+
+    pub fn check_read(&mut self, from: i64, found: &[StoredRecord]) {
+        for (offset, record) in (from..).zip(found) {
+            let expected = self.records[offset as usize];
+            assert_eq!((record.offset, record.timestamp), (Offset(offset), expected.timestamp()));
+            assert!(record.value == Some(expected.value()), "the value at {offset} differs");
+        }
+        self.durable = self.durable.max(from + found.len() as i64);
+    }
+
+    pub fn first_at(&self, time: Timestamp) -> Option<Offset> {
+        (self.start..self.end())
+            .find(|at| self.records[*at as usize].timestamp() >= time)
+            .map(Offset)
+    }
+
+    /// Checks the bounds that recovery found, and takes them as the truth from now on.
+    pub fn reconcile(&mut self, start: i64, end: i64) {
+        assert!(start == self.start || Some(start) == self.trimming, "the start moved to {start}");
+        if Some(end) != self.truncating {
+            assert!(end >= self.durable, "records {end} to {} were lost", self.durable);
+            assert!(end <= self.end(), "records {} to {end} were revived", self.end());
+            assert!(end == 0 || self.records[end as usize - 1].ends_append, "an append was split");
+        }
+        self.cut(end);
+        (self.start, self.trimming, self.truncating) = (start, None, None);
+    }
+}
+
+/// Reads a whole log, and checks it against the model.
+pub async fn check_all(log: &Log, model: &std::cell::RefCell<Model>) -> crate::Result<()> {
+    let (mut next, end) = (model.borrow().start, model.borrow().durable);
+    while next < end {
+        let found = log.read(Offset(next), 100_000).await?;
+        assert!(!found.is_empty(), "the log ends at {next}, before {end}");
+        model.borrow_mut().check_read(next, &found);
+        next += found.len() as i64;
+    }
+    Ok(())
+}
