@@ -71,9 +71,12 @@ impl Source {
     }
 
     /// The imports that break the layering. That includes the root's re-exports, which would hide
-    /// where a name comes from.
+    /// where a name comes from. Only the last row, to which everything is open, may use those.
     fn forbidden_imports(&self) -> Vec<&str> {
         let Some(own) = self.module.first() else { return Vec::new() };
+        if row(own) == Some(ROWS.len() - 1) {
+            return Vec::new();
+        }
         let is_allowed =
             |name: &str| name == own || row(name).is_some_and(|it| Some(it) < row(own));
         self.imports().into_iter().filter(|name| !is_allowed(name)).collect()

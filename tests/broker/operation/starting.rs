@@ -38,7 +38,10 @@ fn a_directory_that_is_in_use() {
     let stderr = broker.serve.refusal();
 
     let dir = broker.serve.data_dirs[0].to_str().unwrap();
-    assert_one_message(&stderr, &[dir, "in use", &broker.process.pid().to_string(), "--data-dir"]);
+    assert_one_message(
+        &stderr,
+        &[dir, "in use", &broker.process.pid().to_string(), "choose another"],
+    );
     client.produce(&topic, 0, &Batch::of(["after"])).unwrap();
     assert_eq!(client.read_values(&topic, 0), ["before", "after"]);
 }
@@ -60,7 +63,7 @@ fn a_cpu_that_does_not_exist() {
     let mut serve = Serve::new();
     serve.cores = vec![allowed[0], unknown];
 
-    assert_one_message(&serve.refusal(), &[&format!("CPU {unknown}"), "--cores"]);
+    assert_one_message(&serve.refusal(), &[&format!("CPU {unknown}"), "choose cores from"]);
 }
 
 #[test]
