@@ -144,9 +144,30 @@ impl From<ResponseError> for Refusal {
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.message {
-            Some(message) => write!(f, "{message} ({}); {}", self.code, self.remedy()),
-            None => write!(f, "{}; {}", self.code, self.remedy()),
-        }
+        use ResponseError::{MessageTooLarge, TopicAlreadyExists};
+        let (code, ours) = (self.code, self.remedy());
+        let Some(message) = &self.message else { return write!(f, "{code}; {ours}") };
+        // corelog's messages end with a remedy, which is the better one unless it takes knowing
+        // this client: its flags, and that it has already tried smaller batches.
+        let (cause, theirs) = message.split_once("; ").unwrap_or((message, ours));
+        let remedy =
+            if matches!(code, MessageTooLarge | TopicAlreadyExists) { ours } else { theirs };
+        write!(f, "{cause} ({code}); {remedy}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_has_one_remedy() {
+        let shown = |message: &'static str| {
+            let code = ResponseError::InvalidConfig.code();
+            Refusal::check(code, Some(&message.into())).unwrap_err().to_string()
+        };
+        assert_eq!(shown(""), "InvalidConfig; correct the setting");
+        assert_eq!(shown("Too low."), "Too low (InvalidConfig); correct the setting");
+        assert_eq!(shown("too low; give 2"), "too low (InvalidConfig); give 2");
     }
 }
