@@ -54,6 +54,7 @@ pub struct NewTopic {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metadata {
     drives: Vec<Drive>,
+    /// By name, with each `.` as `_`.
     topics: BTreeMap<String, Arc<Topic>>,
     next_producer_id: i64,
     /// The number of partitions on each drive.
@@ -79,7 +80,7 @@ impl Metadata {
             },
             Change::Topic(topic) => {
                 topic.drives.iter().for_each(|drive| self.load[*drive] += 1);
-                self.topics.insert(topic.name.clone(), topic);
+                self.topics.insert(topic.name.replace('.', "_"), topic);
             }
             Change::ProducerIds(next) => self.next_producer_id = next,
         }
@@ -108,8 +109,10 @@ impl Metadata {
     pub fn plan_topic(&self, request: NewTopic, id: TopicId) -> Result<Arc<Topic>> {
         let NewTopic { name, partitions, settings } = request;
         check_topic_name(&name)?;
-        if self.topics.contains_key(&name) {
-            return Err(Error::TopicExists(name));
+        match self.topics.get(&name.replace('.', "_")).map(|topic| topic.name.clone()) {
+            Some(existing) if existing == name => return Err(Error::TopicExists(name)),
+            Some(existing) => return Err(Error::TopicCollision { name, existing }),
+            None => {}
         }
         let room = MAX_PARTITIONS - self.load.iter().sum::<usize>();
         let most = MAX_TOPIC_PARTITIONS.min(room as u32);

@@ -196,3 +196,27 @@ impl Drop for Starting {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Offset, Record};
+
+    #[test]
+    fn a_panic_on_a_shard_comes_back_as_an_error_and_loses_nothing() {
+        let dir = tempfile::tempdir_in(".").unwrap();
+        let engine = Options::new(&dir).shards(2).open().wait().unwrap();
+        engine.create_topic("t", 2).wait().unwrap();
+        let [healthy, failing] = [0, 1].map(|index| engine.log("t", index).unwrap());
+        failing.append(&[Record::new("safe")]).wait().unwrap();
+
+        engine.node.mailbox(ShardId(1)).send(|_| panic!("a bug")).wait().unwrap();
+
+        let error = failing.append(&[Record::new("lost")]).wait().unwrap_err();
+        assert!(matches!(error, Error::ShardFailed { shard: 1, reason } if reason == "a bug"));
+        assert_eq!(healthy.append(&[Record::new("fine")]).wait().unwrap().first, Offset(0));
+        assert!(matches!(engine.close().wait(), Err(Error::ShardFailed { .. })));
+        let engine = Engine::open(&dir).wait().unwrap();
+        assert_eq!(engine.log("t", 1).unwrap().bounds().wait().unwrap(), Offset(0)..Offset(1));
+    }
+}

@@ -1,6 +1,5 @@
 //! One partition, from any thread.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
 use std::pin::Pin;
@@ -8,14 +7,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use super::{Follower, Node, Shard};
-use crate::log::{Appended, Fetched, Partition, Watch};
-use crate::record::{
-    Batch, BatchError, BatchHeader, Compression, HEADER_LEN, Record, Rules, StoredRecord,
-};
+use crate::log::{Appended, Partition, Watch};
+use crate::record::{Batch, BatchError, Compression, Record, Rules, StoredRecord};
 use crate::shard::{Mailbox, Route};
 use crate::types::{Error, Offset, PartitionId, Result, ShardId, Timestamp, TopicConfig};
 
@@ -162,7 +158,13 @@ impl Log {
             watch.iter().filter(|_| fetched.len == 0).for_each(|watch| partition.watch(watch));
             Ok(fetched)
         });
-        decode(read.await?, from).map_err(|error| Error::InvalidRecords(error.to_string()))
+        let mut records = Vec::new();
+        for batch in read.await?.batches() {
+            let stored =
+                batch.records().map_err(|error| Error::InvalidRecords(error.to_string()))?;
+            records.extend(stored.into_iter().filter(|record| record.offset >= from));
+        }
+        Ok(records)
     }
 
     /// Reads from `from` on, and waits for new records at the end.
@@ -251,35 +253,6 @@ impl Log {
         let id = self.id();
         self.mailbox().call(move |shard| async move { task(shard.partition(id)?).await }).await
     }
-}
-
-/// The records from `from` on. Only a batch that lies across pieces is copied.
-fn decode(fetched: Fetched, from: Offset) -> Result<Vec<StoredRecord>, BatchError> {
-    let mut records = Vec::new();
-    let mut pieces = VecDeque::from(fetched.pieces);
-    while !pieces.is_empty() {
-        let header = BatchHeader::parse(&take(&mut pieces, HEADER_LEN))?;
-        let batch = Batch { header, body: take(&mut pieces, header.size() - HEADER_LEN) };
-        records.extend(batch.records()?.into_iter().filter(|record| record.offset >= from));
-    }
-    Ok(records)
-}
-
-/// Removes `len` bytes from the front of `pieces`, or as many as they have.
-fn take(pieces: &mut VecDeque<Bytes>, len: usize) -> Bytes {
-    let mut joined = Vec::new();
-    while let Some(first) = pieces.front_mut().filter(|_| joined.len() < len) {
-        let part = first.split_to(first.len().min(len - joined.len()));
-        if first.is_empty() {
-            pieces.pop_front();
-        }
-        if part.len() == len {
-            return part;
-        }
-        joined.reserve_exact(len - joined.len());
-        joined.extend_from_slice(&part);
-    }
-    joined.into()
 }
 
 impl fmt::Debug for Log {

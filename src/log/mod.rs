@@ -18,6 +18,7 @@ mod codec;
 mod commit;
 mod entry;
 mod extents;
+mod fetched;
 mod flush;
 mod index;
 mod lane;
@@ -37,9 +38,9 @@ mod watch;
 
 use std::path::{Path, PathBuf};
 
+pub use fetched::Fetched;
 pub use lane::Lane;
 pub use partition::{Appended, Partition};
-pub use read::Fetched;
 pub use recovery::recover;
 pub use state::LogState;
 pub use state_file::StateFile;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Watch;
 use super::partition::Partition;
 use super::scan::Scan;
 use super::state::Segment;
+use super::{Fetched, Watch};
 use crate::io;
 use crate::record::HEADER_LEN;
 use crate::types::{Error, FilePosition, Offset, Result};
@@ -23,16 +23,6 @@ pub(super) struct Cursor {
     offset: Offset,
     segment: Offset,
     position: FilePosition,
-}
-
-/// Batches as they are stored, in pieces that may end anywhere.
-#[derive(Debug, Default)]
-pub struct Fetched {
-    pub pieces: Vec<Bytes>,
-    pub len: usize,
-    /// Where the next read would start.
-    pub next: Offset,
-    pub bounds: Range<Offset>,
 }
 
 impl Partition {

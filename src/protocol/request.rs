@@ -2,8 +2,6 @@
 //!
 //! A frame is judged by its first eight bytes, so nothing is allocated for one that is refused.
 
-use std::ops::Range;
-
 use bytes::Bytes;
 
 use super::reader::Reader;
@@ -65,7 +63,6 @@ pub struct RequestHeader {
 pub struct Request {
     pub header: RequestHeader,
     pub(super) frame: Bytes,
-    client_id: Range<usize>,
     body_start: usize,
 }
 
@@ -77,19 +74,12 @@ impl Request {
         let _size = reader.i32()?;
         let (api, version) = read_api(&mut reader)?;
         let header = RequestHeader { api, version, correlation_id: reader.i32()? };
-        let id_len = reader.string()?.map_or(0, <[u8]>::len);
-        let id_end = frame.len() - reader.rest.len();
-
+        let _client_id = reader.string()?;
         // What follows in an unknown version of ApiVersions is unknown too.
         reader.flexible = api.versions().contains(&version) && api.is_flexible(version);
         reader.skip_tagged_fields()?;
         let body_start = frame.len() - reader.rest.len();
-        Ok(Request { header, frame, client_id: id_end - id_len..id_end, body_start })
-    }
-
-    /// What the client calls itself; empty if that is null or not UTF-8.
-    pub fn client_id(&self) -> &str {
-        str::from_utf8(&self.frame[self.client_id.clone()]).unwrap_or_default()
+        Ok(Request { header, frame, body_start })
     }
 
     /// Decodes the body as `T`, which must be the header's API. Strings are slices of the frame.

@@ -99,16 +99,11 @@ pub fn batches(mut bytes: Bytes) -> impl Iterator<Item = Result<Batch, BatchErro
         if bytes.len() < HEADER_LEN {
             return None;
         }
-        match BatchHeader::parse(&bytes) {
-            Ok(header) if header.size() > bytes.len() => None,
-            Ok(header) => {
-                bytes.advance(HEADER_LEN);
-                Some(Ok(Batch { header, body: bytes.split_to(header.size() - HEADER_LEN) }))
-            }
-            Err(error) => {
-                bytes.clear();
-                Some(Err(error))
-            }
+        if BatchHeader::parse(&bytes).is_ok_and(|header| header.size() > bytes.len()) {
+            return None;
         }
+        let batch = Batch::parse(bytes.clone());
+        bytes.advance(batch.as_ref().map_or(bytes.len(), |batch| batch.header.size()));
+        Some(batch)
     })
 }

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::header::Sequenced;
 use super::*;
 use crate::types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 

@@ -33,8 +33,8 @@ impl Batch {
     /// Accepts `bytes` if they are exactly one batch that a producer may append, and sets the
     /// header's maximum timestamp.
     pub fn validate(mut bytes: Bytes, rules: &Rules) -> Result<Batch, BatchError> {
-        if bytes.is_empty() {
-            return Err(BatchError::InvalidRecord("it is empty"));
+        if is_cut_short(&bytes) {
+            return Err(BatchError::InvalidRecord("it is empty, or shorter than it says"));
         }
         let mut header = BatchHeader::parse(&bytes)?;
         check_extent(&header, bytes.len(), rules)?;
@@ -58,11 +58,16 @@ impl Batch {
     }
 }
 
+/// Kafka looks at this first, so it decides the code for a batch with several faults.
+fn is_cut_short(bytes: &[u8]) -> bool {
+    bytes.split_first_chunk::<12>().is_none_or(|(&[.., a, b, c, d], rest)| {
+        i64::from(i32::from_be_bytes([a, b, c, d])) > rest.len() as i64
+    })
+}
+
 fn check_extent(header: &BatchHeader, len: usize, rules: &Rules) -> Result<(), BatchError> {
     let size = header.size();
-    if size > len {
-        Err(BatchError::InvalidRecord("it is shorter than it says"))
-    } else if size < len {
+    if size < len {
         Err(BatchError::InvalidRecord("bytes follow it, and a partition takes one batch at a time"))
     } else if header.base_offset() != Offset(0) {
         Err(BatchError::InvalidRecord("its base offset is not 0"))

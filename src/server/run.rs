@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures_lite::future;
 use futures_util::future::select_all;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -14,6 +14,7 @@ use super::listen::{self, Bound};
 use crate::engine::{Engine, Options, Wait};
 use crate::io::system;
 use crate::settings::Settings;
+use crate::types::Error;
 use crate::types::units::{MIB, format_cpu_list, format_size};
 
 const MEMORY_PER_CORE: u64 = 512 * MIB;
@@ -24,7 +25,7 @@ pub fn run(settings: Settings) -> Result<()> {
     system::raise_open_file_limit();
     let options = engine_options(&settings)?;
     let bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
-    let engine = options.open().wait()?;
+    let engine = options.open().wait().map_err(name_the_flag)?;
     let broker = Arc::new(Broker::new(settings, &engine));
     listen::start(&broker, bound).wait()?;
     announce(&engine);
@@ -40,6 +41,18 @@ pub fn run(settings: Settings) -> Result<()> {
     engine.close().wait()?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// The engine's messages do not know the command line.
+fn name_the_flag(error: Error) -> anyhow::Error {
+    let flag = match &error {
+        Error::Locked { .. } | Error::MissingDrive { .. } | Error::UnusableDirectory { .. } => {
+            "--data-dir"
+        }
+        Error::InvalidSetting(_) => "--cores, --memory",
+        _ => return error.into(),
+    };
+    anyhow!("{error} (see {flag})")
 }
 
 fn watch_signals() -> Result<oneshot::Receiver<()>> {

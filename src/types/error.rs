@@ -109,6 +109,12 @@ pub enum Error {
     #[error("topic {0:?} exists already; use it, or choose another name")]
     TopicExists(String),
 
+    /// The name differs from an existing topic's only in `.` and `_`, which metrics treat alike.
+    #[error(
+        "topic {name:?} collides with {existing:?}, as '.' and '_' count alike; choose another name"
+    )]
+    TopicCollision { name: String, existing: String },
+
     /// No topic has the name.
     #[error("topic {0:?} does not exist; create it first")]
     UnknownTopic(String),

@@ -1,6 +1,7 @@
 //! Sizes, headers and the choice of versions.
 
 use super::*;
+use crate::protocol::request::MAX_CONTROL_REQUEST_BYTES;
 
 const LIMIT: usize = 100 << 20;
 
@@ -54,7 +55,7 @@ fn the_header_of_every_version_is_read_up_to_its_body() {
             let request = request(api, version, b"body");
 
             assert_eq!(request.header, header(api, version));
-            assert_eq!(request.client_id(), "tester");
+
             assert_eq!(request.body_reader().rest, b"body");
         }
     }

@@ -5,6 +5,7 @@ use kafka::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::ResponseError;
 
 use super::*;
+use crate::protocol::produce::ProducePartition;
 use crate::record::BatchError;
 use crate::types::{Offset, Timestamp};
 

@@ -9,7 +9,9 @@ use crate::types::Error;
 pub fn code(core: &Core, error: &Error) -> ResponseError {
     match error {
         Error::InvalidSetting(_) => ResponseError::InvalidConfig,
-        Error::InvalidTopicName(_) => ResponseError::InvalidTopicException,
+        Error::InvalidTopicName(_) | Error::TopicCollision { .. } => {
+            ResponseError::InvalidTopicException
+        }
         Error::InvalidPartitions(_) => ResponseError::InvalidPartitions,
         Error::TopicExists(_) => ResponseError::TopicAlreadyExists,
         Error::UnknownTopic(_) | Error::UnknownPartition { .. } => {

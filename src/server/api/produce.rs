@@ -127,6 +127,10 @@ fn check_one(
         let message = "zstd needs Produce version 7; use a newer client, or another codec";
         return Err((ResponseError::UnsupportedCompressionType, Some(message.into())));
     }
+    if batch.header.size() as u64 > route.config.segment_bytes {
+        let message = "the batch is larger than a segment; send less, or raise segment.bytes";
+        return Err((ResponseError::RecordListTooLarge, Some(message.into())));
+    }
     if batch.header.is_transactional() {
         let message = "this broker has no transactions; use an idempotent producer";
         return Err((ResponseError::InvalidTxnState, Some(message.into())));

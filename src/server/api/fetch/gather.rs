@@ -81,8 +81,9 @@ pub async fn gather(
             is_final = true;
             continue;
         };
-        if bytes > 0 && fetched.len > position.max_bytes.min(memory.bytes().saturating_sub(bytes)) {
-            (fetched.pieces, fetched.len, fetched.next) = (Vec::new(), 0, position.offset);
+        let limit = position.max_bytes.min(memory.bytes().saturating_sub(bytes));
+        if bytes > 0 && fetched.len > limit {
+            fetched.shorten(limit);
         }
         bytes += fetched.len;
         is_final |= fetched.next < fetched.bounds.end;
