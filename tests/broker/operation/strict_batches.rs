@@ -40,7 +40,7 @@ fn a_batch_length_that_overflows() {
     let mut batch = Batch::of(["a"]).encode();
     batch[LENGTH_AT..][..4].copy_from_slice(&i32::MAX.to_be_bytes());
 
-    assert_eq!(refusals_by(&mut broker.connect(), [batch]), [CorruptMessage]);
+    assert_eq!(refusals_by(&mut broker.connect(), [batch]), [InvalidRecord]);
 }
 
 #[test]
