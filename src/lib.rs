@@ -23,6 +23,15 @@
 //! Start at [`Engine`] and [`Log`]. Every call is async and works on any runtime; [`Wait`] makes it
 //! a blocking one.
 
+#![cfg_attr(
+    not(feature = "broker"),
+    expect(
+        dead_code,
+        unused_imports,
+        reason = "the default build checks what only the broker uses"
+    )
+)]
+
 #[cfg(feature = "broker")]
 mod cli;
 #[cfg(feature = "broker")]

@@ -179,3 +179,15 @@ fn a_second_engine_is_told_who_has_the_directory() {
         "{error}"
     );
 }
+
+#[tokio::test]
+async fn dropping_the_engine_in_a_busy_tokio_task_closes_it() {
+    let dir = directory();
+    let engine = Options::new(&dir).shards(64).memory(256 << 20).open().await.unwrap();
+    engine.create_topic("t", 1).await.unwrap();
+    drop(engine.log("t", 0).unwrap().submit(&[Record::new("a")]).await.unwrap());
+    drop(engine);
+
+    let engine = Engine::open(&dir).await.unwrap();
+    assert_eq!(engine.log("t", 0).unwrap().bounds().await.unwrap(), Offset(0)..Offset(1));
+}

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::control::{CONTROLLER, Control, add_route};
 use super::drives::{self, Claimed};
 use super::{Node, Shard};
-use crate::io;
+use crate::io::{self, File, file::SharedLock};
 use crate::journal::{self, Journal, RunId};
 use crate::log::{self, Lane, LogState, StateFile};
 use crate::shard::{Placement, Routes};
@@ -27,6 +27,7 @@ struct Handover {
     /// Each drive's path and run, and the shard's journal files there.
     drives: Vec<(PathBuf, RunId, Vec<usize>)>,
     states: Vec<(PartitionId, LogState)>,
+    locks: Vec<SharedLock>,
 }
 
 impl Node {
@@ -56,7 +57,8 @@ fn placement(routes: &Routes, id: PartitionId) -> Option<Placement> {
 impl Shard {
     async fn recover(self: Rc<Self>) -> Result<(Uuid, Vec<Handover>)> {
         let options = &self.node.options;
-        let Claimed { cluster, home, metadata, paths } = drives::claim(&options.data_dirs).await?;
+        let Claimed { cluster, home, metadata, paths, locks } =
+            drives::claim(&options.data_dirs).await?;
         let shards = self.node.ports.len();
         let mut routes = Routes::new(shards, paths.len());
         metadata.topics().try_for_each(|topic| add_route(&mut routes, topic, options))?;
@@ -79,6 +81,9 @@ impl Shard {
         let recovered = try_join_all(paths.iter().map(recover_drive)).await?;
 
         let mut handovers: Vec<Handover> = (0..shards).map(|_| Handover::default()).collect();
+        for handover in &mut handovers[1..] {
+            handover.locks = locks.iter().map(File::share_lock).collect::<Result<_, _>>()?;
+        }
         for (path, (run, slots, states)) in paths.iter().zip(recovered) {
             for (handover, slots) in handovers.iter_mut().zip(slots) {
                 handover.drives.push((path.clone(), run, slots));
@@ -96,6 +101,9 @@ impl Shard {
     }
 
     async fn start(self: Rc<Self>, handover: Handover) -> Result<()> {
+        for lock in handover.locks {
+            lock.hold().await?;
+        }
         let shape = self.node.options.journal_shape();
         let lane = |(drive, run, slots): (PathBuf, _, _)| {
             let metrics = self.node.ports[self.id.0].metrics.clone();
@@ -123,8 +131,8 @@ impl Shard {
 
     async fn save_states(self: Rc<Self>, states: Vec<(PartitionId, LogState)>) -> Result<()> {
         let control = self.control.get().expect("the controller has started");
-        let _turn = control.turn.acquire().await;
-        control.turn.close();
+        // A close that was cancelled may have got here first.
+        let Ok(_turn) = control.turn.acquire().await else { return Ok(()) };
         let routes = self.node.routes.load_full();
         let mut by_drive = vec![BTreeMap::new(); control.drives.len()];
         for (id, state) in states {
@@ -133,6 +141,7 @@ impl Shard {
         for (drive, states) in control.drives.iter().zip(by_drive) {
             StateFile { run: None, states }.save(drive).await?;
         }
+        control.turn.close();
         Ok(())
     }
 }

@@ -72,7 +72,6 @@ impl Node {
     }
 
     /// Producer ids that have never been issued, and never will be again.
-    #[cfg(feature = "broker")]
     pub async fn reserve_producer_ids(&self) -> Result<std::ops::Range<i64>> {
         self.change(|metadata| {
             let ids = metadata.next_producer_id()..metadata.next_producer_id() + 1000;

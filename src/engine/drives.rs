@@ -36,12 +36,13 @@ pub struct Claimed {
     pub metadata: Metadata,
     /// In the order of the metadata's drives.
     pub paths: Vec<PathBuf>,
+    pub locks: Vec<File>,
 }
 
 pub async fn claim(dirs: &[PathBuf]) -> Result<Claimed> {
     let mut known: Vec<(PathBuf, Identity)> = Vec::new();
     let mut blank = Vec::new();
-    let mut locked = Vec::new();
+    let mut locks = Vec::new();
     for dir in dirs {
         let dir = std::path::absolute(dir)
             .map_err(|_| unusable(dir, "is not a path; give a directory"))?;
@@ -49,8 +50,7 @@ pub async fn claim(dirs: &[PathBuf]) -> Result<Claimed> {
             return Err(unusable(&dir, "is listed twice; list each data directory once"));
         }
         if file::list(&dir).await?.is_some() {
-            lock(&dir).await?;
-            locked.push(dir.clone());
+            locks.push(lock(&dir).await?);
         }
         match identify(&dir).await? {
             Some(identity) => known.push((dir, identity)),
@@ -59,9 +59,17 @@ pub async fn claim(dirs: &[PathBuf]) -> Result<Claimed> {
     }
     let mut metadata = check_set(&known).await?;
 
-    for dir in blank.iter().filter(|dir| !locked.contains(dir)) {
-        create(dir).await?;
-        lock(dir).await?;
+    for dir in &blank {
+        if !locks.iter().any(|lock| lock.path() == dir) {
+            create(dir).await?;
+            locks.push(lock(dir).await?);
+            if identify(dir).await?.is_some() {
+                return Err(unusable(
+                    dir,
+                    "was formatted by another process just now; start again",
+                ));
+            }
+        }
     }
     for dir in known.iter().map(|(path, _)| path).chain(&blank) {
         announce(dir).await?;
@@ -81,7 +89,7 @@ pub async fn claim(dirs: &[PathBuf]) -> Result<Claimed> {
         save_metadata(&home, &metadata).await?;
     }
     let paths = metadata.drives().iter().map(|drive| path_of(drive.id)).collect();
-    Ok(Claimed { cluster: *cluster, home, metadata, paths })
+    Ok(Claimed { cluster: *cluster, home, metadata, paths, locks })
 }
 
 /// The metadata, if the directories are all of one engine and none is missing.
@@ -125,13 +133,13 @@ async fn identify(dir: &Path) -> Result<Option<Identity>> {
 }
 
 /// A killed process keeps its lock until its last write has ended, so a refusal is tried again.
-async fn lock(dir: &Path) -> Result<()> {
+async fn lock(dir: &Path) -> Result<File> {
     let directory = File::open(dir, Access::Directory).await?;
     let start = io::now();
     loop {
         match directory.lock().await {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            other => return Ok(other?),
+            other => return Ok(other.map(|()| directory)?),
         }
         let holder = file::read_all(&dir.join(HOLDER)).await.ok().flatten();
         let pid = holder.and_then(|text| str::from_utf8(&text).ok()?.trim().parse::<i32>().ok());

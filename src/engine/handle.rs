@@ -147,7 +147,6 @@ impl Engine {
     }
 
     /// Stops the threads without writing anything more, as after a shard's failure.
-    #[cfg(feature = "broker")]
     pub(crate) fn abandon(mut self) {
         stop(&self.node, &mut self.threads).wait();
     }
@@ -159,12 +158,11 @@ impl Engine {
     }
 }
 
-/// The first shard holds the locks, so it is the last to go.
 async fn stop(node: &Node, threads: &mut Vec<Thread>) {
-    for (index, port) in node.ports.iter().enumerate().rev() {
+    for port in &node.ports {
         port.mailbox.stop().await;
-        threads.drain(index.min(threads.len())..).for_each(Thread::join);
     }
+    threads.drain(..).for_each(Thread::join);
 }
 
 impl Drop for Engine {
@@ -200,7 +198,8 @@ impl Drop for Starting {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Offset, Record};
+    use crate::record::Record;
+    use crate::types::Offset;
 
     #[test]
     fn a_panic_on_a_shard_comes_back_as_an_error_and_loses_nothing() {

@@ -14,6 +14,9 @@ use crate::metrics::Metrics;
 use crate::shard::{self, Inbox, Mailbox, Route, RoutingTable};
 use crate::types::{Error, PartitionId, Result, ShardId};
 
+/// What an append costs in memory beyond its bytes, roughly.
+const APPEND_OVERHEAD: usize = 512;
+
 /// The way to one shard.
 pub struct Port {
     pub mailbox: Mailbox<Shard>,
@@ -50,7 +53,7 @@ impl Node {
     /// Waits, first come first served, until `shard` can take in `bytes` more of appends. More than
     /// its whole budget waits for all of it.
     pub async fn admit(&self, shard: ShardId, bytes: usize) -> OwnedSemaphorePermit {
-        let permits = bytes.min(self.options.transit_bytes()) as u32;
+        let permits = (bytes + APPEND_OVERHEAD).min(self.options.transit_bytes()) as u32;
         let intake = &self.ports[shard.0].intake;
         match intake.clone().try_acquire_many_owned(permits) {
             Ok(permit) => permit,

@@ -17,8 +17,6 @@ use crate::types::{Error, Offset, PartitionId, Result, ShardId, Timestamp, Topic
 
 /// The most that one batch's records may take when decompressed.
 const MAX_DECOMPRESSED: usize = 128 << 20;
-/// What an append costs in memory beyond its bytes, roughly.
-const APPEND_OVERHEAD: usize = 512;
 
 /// What a topic asks of a batch that arrives at `now`.
 pub fn rules(config: &TopicConfig, now: Timestamp) -> Rules {
@@ -114,7 +112,7 @@ impl Log {
     pub async fn submit(&self, records: &[Record]) -> Result<PendingAppend> {
         let batch =
             self.build(records).map_err(|error| Error::InvalidRecords(error.to_string()))?;
-        let permit = self.node.admit(self.owner(), batch.header.size() + APPEND_OVERHEAD).await;
+        let permit = self.node.admit(self.owner(), batch.header.size()).await;
         let reply = self.start(|partition, done: Done<Appended>| {
             let ack = move |result| {
                 drop(permit);

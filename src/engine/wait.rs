@@ -13,7 +13,8 @@
 pub trait Wait: Future + Sized {
     /// Blocks until the call has its result.
     fn wait(self) -> Self::Output {
-        futures_lite::future::block_on(self)
+        // Inside a tokio task, its channels would otherwise wait for the task to yield.
+        futures_lite::future::block_on(tokio::task::unconstrained(self))
     }
 }
 

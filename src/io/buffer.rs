@@ -17,9 +17,10 @@ use crossbeam_queue::SegQueue;
 pub const BLOCK: usize = 4096;
 
 const HUGE_PAGE: usize = 2 << 20;
-const ORDERS: usize = 12;
+/// The allocator loses memory that merges into its top order, so that order is out of reach.
+const ORDERS: usize = 40;
 /// The arena's largest piece, in blocks. A larger buffer gets a mapping of its own.
-const LARGEST: usize = 1 << (ORDERS - 1);
+const LARGEST: usize = 2048;
 
 thread_local! {
     static POOL: RefCell<Option<Pool>> = const { RefCell::new(None) };
@@ -78,7 +79,7 @@ impl Pool {
         while let Some((frame, count)) = self.arena.returned.pop() {
             self.frames.dealloc(frame, count);
         }
-        let frame = self.frames.alloc(blocks)?;
+        let frame = self.frames.alloc(Some(blocks).filter(|blocks| *blocks <= LARGEST)?)?;
         let base = self.arena.memory.start;
         let skip = base.align_offset(HUGE_PAGE) + (frame - LARGEST) * BLOCK;
         // SAFETY: `install` maps a huge page more than the frames that it gives the allocator.
@@ -274,6 +275,19 @@ mod tests {
         let address = slice.as_ptr();
         std::thread::spawn(move || drop(slice)).join().unwrap();
         assert_eq!(Buffer::new(1).as_ptr(), address);
+    }
+
+    #[test]
+    fn the_whole_arena_is_there_again_after_it_was_full() {
+        install(64 << 20);
+        let fill = || {
+            let buffers: Vec<_> = (0..64).map(|_| Buffer::new(1 << 20)).collect();
+            buffers
+                .iter()
+                .filter(|buffer| matches!(buffer.piece.owner, Owner::Arena { .. }))
+                .count()
+        };
+        assert_eq!([fill(), fill()], [64, 64]);
     }
 
     #[test]

@@ -111,7 +111,6 @@ pub trait Driver {
     fn turn(&mut self, wait: Option<Duration>, events: &mut Vec<Event>);
 
     /// Starts reporting the readiness of `socket`, or with `None` stops.
-    #[cfg_attr(not(feature = "broker"), expect(dead_code, reason = "only the broker has sockets"))]
     fn watch(&mut self, watch: u64, socket: Option<RawFd>);
 
     fn clock(&self) -> (Instant, Timestamp);

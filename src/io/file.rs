@@ -4,9 +4,11 @@
 //! [`File::sync`], and a created, renamed or removed name needs [`sync_directory`].
 
 use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::driver::{Access, Handle, Outcome, Request};
 use super::runtime::submit;
@@ -17,6 +19,9 @@ type Result<T> = std::result::Result<T, DiskError>;
 
 /// The kernel's limit on the slices of one write.
 const MAX_SLICES: usize = 1024;
+
+/// Other code in the process can use up its descriptors for a moment.
+const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(10);
 
 /// An open file. Clones share it, and the last one closes it.
 #[derive(Clone)]
@@ -36,9 +41,18 @@ impl File {
     }
 
     async fn open_with(path: &Path, access: Access, create: bool) -> Result<File> {
-        match perform("open", path, Request::Open { path: path.into(), access, create }).await? {
-            Outcome::Opened(handle) => Ok(File { handle: Rc::new(handle), path: path.into() }),
-            _ => unreachable!("an open returns a handle"),
+        let deadline = super::now() + DESCRIPTOR_PATIENCE;
+        loop {
+            match perform("open", path, Request::Open { path: path.into(), access, create }).await {
+                Ok(Outcome::Opened(handle)) => {
+                    return Ok(File { handle: Rc::new(handle), path: path.into() });
+                }
+                Ok(_) => unreachable!("an open returns a handle"),
+                Err(error) if error.is_out_of_descriptors() && super::now() < deadline => {
+                    super::sleep(Duration::from_millis(20)).await;
+                }
+                Err(error) => return Err(error),
+            }
         }
     }
 
@@ -120,6 +134,20 @@ impl File {
         self.count("lock", Request::Lock { file: self.handle.clone() }).await.map(drop)
     }
 
+    /// A copy of this locked file, with which another thread's runtime holds the lock too.
+    pub fn share_lock(&self) -> Result<SharedLock> {
+        let descriptor = match &*self.handle {
+            Handle::Descriptor(descriptor) => Some(descriptor.try_clone()),
+            #[cfg(test)]
+            Handle::Simulated(_) => None,
+        };
+        let failed = |cause| DiskError::new("lock", &self.path, cause);
+        Ok(SharedLock {
+            descriptor: descriptor.transpose().map_err(failed)?,
+            path: self.path.clone(),
+        })
+    }
+
     /// Fails with `Unsupported` if the file is in memory, or its I/O is not really direct.
     pub async fn check_direct(&self) -> Result<()> {
         self.count("examine", Request::CheckDirect { file: self.handle.clone() }).await.map(drop)
@@ -130,6 +158,20 @@ impl File {
             Outcome::Count(count) => Ok(count),
             _ => unreachable!("the request returns a count"),
         }
+    }
+}
+
+/// A lock on its way to another thread. Simulated shards share one runtime, and need none.
+pub struct SharedLock {
+    descriptor: Option<OwnedFd>,
+    path: Arc<Path>,
+}
+
+impl SharedLock {
+    /// Keeps the lock held for as long as the calling thread's runtime can write.
+    pub async fn hold(self) -> Result<()> {
+        let Some(descriptor) = self.descriptor else { return Ok(()) };
+        File { handle: Rc::new(Handle::Descriptor(descriptor)), path: self.path }.lock().await
     }
 }
 

@@ -57,7 +57,6 @@ pub fn locked_memory_limit() -> u64 {
 }
 
 /// Raises the process's soft limit on descriptors to its hard limit.
-#[cfg(feature = "broker")]
 pub fn raise_open_file_limit() {
     let mut limit = limit(libc::RLIMIT_NOFILE as _);
     limit.rlim_cur = limit.rlim_max;
@@ -66,7 +65,6 @@ pub fn raise_open_file_limit() {
 }
 
 /// The machine's memory, in bytes.
-#[cfg(feature = "broker")]
 pub fn physical_memory() -> u64 {
     // SAFETY: the pointer is to one `sysinfo`.
     let info = query(|info| unsafe { libc::sysinfo(info) }).expect("the call cannot fail");

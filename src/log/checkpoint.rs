@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::partition::{Inner, Partition};
 use super::store::IDLE;
 use super::{Lane, block_start};
-use crate::io;
+use crate::io::{self, BLOCK};
 use crate::journal::{Generation, Shape};
 
 /// The journal grows by this much for each partition that is being written.
@@ -31,7 +31,7 @@ pub(super) enum Maintenance {
 struct Pin {
     partition: Rc<Partition>,
     generation: Generation,
-    /// The size of the state's entry.
+    /// What it takes of the journal to write the state again.
     bytes: usize,
 }
 
@@ -131,6 +131,8 @@ impl Lane {
         bytes: usize,
     ) {
         let schedule = &mut *self.schedule.borrow_mut();
+        // The few states of a gentle round are padded to a block.
+        let bytes = bytes + BLOCK / GENTLE;
         let key = schedule.next_key;
         schedule.next_key += 1;
         if let Some(old) = inner.pin.replace(key) {

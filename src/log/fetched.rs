@@ -28,7 +28,6 @@ impl Fetched {
     }
 
     /// Keeps the batches that fit in `limit` bytes.
-    #[cfg(feature = "broker")]
     pub fn shorten(&mut self, limit: usize) {
         self.len = 0;
         for Batch { header, .. } in self.batches() {

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::partition::{Inner, Partition};
 use super::store::{IDLE, SegmentKey};
@@ -85,24 +84,12 @@ impl Partition {
             return Ok(file);
         }
         let path = segment_path(&self.directory, key.base);
-        // Other code in the process can use up the descriptors for a moment.
-        let patience = io::now() + IDLE;
-        loop {
-            let opened = match create {
-                true => create_segment(&path).await,
-                false => File::open(&path, Access::Direct).await,
-            };
-            match opened {
-                Err(error) if error.is_out_of_descriptors() && io::now() < patience => {
-                    io::sleep(Duration::from_millis(20)).await;
-                }
-                Err(error) => return Err(error.into()),
-                Ok(file) => {
-                    self.store().cache_file(key, file.clone());
-                    return Ok(file);
-                }
-            }
-        }
+        let file = match create {
+            true => create_segment(&path).await?,
+            false => File::open(&path, Access::Direct).await?,
+        };
+        self.store().cache_file(key, file.clone());
+        Ok(file)
     }
 
     pub(super) async fn active_file(&self) -> Result<File> {

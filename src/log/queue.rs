@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::checkpoint::Maintenance;
 use super::partition::{Ack, Inner, Partition};
 use super::state::LogState;
+use super::tail::SMALLEST_CHUNK;
 use crate::io;
 use crate::record::Batch;
 use crate::types::{Offset, Result};
@@ -21,6 +22,7 @@ pub(super) enum Operation {
 
 enum Step {
     Maintain(Maintenance),
+    /// Memory for the tail is held from when the step is chosen.
     Wake,
     Roll,
     Trim(Offset, Done<()>),
@@ -83,6 +85,7 @@ impl Partition {
                 self.lane.wait_for_room(self.clone());
                 None
             } else if inner.tail.is_none() {
+                self.lane.hold(SMALLEST_CHUNK);
                 Some(Step::Wake)
             } else if inner.must_roll_for(&batch) {
                 Some(Step::Roll)
@@ -109,8 +112,11 @@ impl Partition {
                 result
             }
             Step::Wake => {
+                let woken = self.wake().await;
+                self.lane.release(SMALLEST_CHUNK);
+                self.lane.pace();
+                let Err(error) = woken else { return };
                 // A last block that cannot be read harms no other partition.
-                let Err(error) = self.wake().await else { return };
                 if let Some(Operation::Append(_, ack)) = self.inner.borrow_mut().queue.pop_front() {
                     ack(Err(error));
                 }

@@ -56,7 +56,6 @@ impl Partition {
     }
 
     /// The most that one read from `offset` can return.
-    #[cfg(feature = "broker")]
     pub fn readable_bytes(&self, offset: Offset) -> usize {
         let segment = self.segment_holding(offset);
         segment.end - self.cursor(offset, segment).unwrap_or_default()

@@ -95,7 +95,6 @@ impl Partition {
     }
 
     /// The first record with the latest timestamp.
-    #[cfg(feature = "broker")]
     pub async fn find_latest_time(self: &Rc<Self>) -> Result<Option<(Offset, Timestamp)>> {
         match self.segments().map(|segment| segment.max_timestamp).max() {
             Some(latest) if latest > Timestamp::NONE => self.find_time(latest).await,

@@ -10,7 +10,7 @@ use super::block_start;
 use crate::io::{BLOCK, Buffer, Slice};
 use crate::types::FilePosition;
 
-const SMALLEST: usize = 2 * BLOCK;
+pub const SMALLEST_CHUNK: usize = 2 * BLOCK;
 /// The largest chunk that one append may leave partly filled.
 const LARGEST_OPEN: usize = 64 << 10;
 const LARGEST: usize = 1 << 20;
@@ -78,7 +78,7 @@ impl Tail {
     fn add_chunk(&mut self, needed: usize) {
         let capacity = match needed >= LARGEST_OPEN {
             true => LARGEST.min(1 << needed.ilog2()),
-            false => needed.max(self.dirty_bytes / 2).clamp(SMALLEST, LARGEST_OPEN),
+            false => needed.max(self.dirty_bytes / 2).clamp(SMALLEST_CHUNK, LARGEST_OPEN),
         };
         let buffer = Buffer::new(capacity);
         self.dirty_bytes += buffer.capacity();

@@ -68,11 +68,11 @@ async fn read(
 ) -> Result<std::convert::Infallible, Hangup> {
     let (mut frames, mut sessions) = (Frames::default(), Sessions::default());
     loop {
+        replies.room().await;
         let (frame, admitted) = frames.next(connection).await?;
         let len = frame.len();
         let request = Request::parse(frame)?;
         if request.header.api == Api::Produce {
-            replies.room().await;
             let admitted = match admitted {
                 Some(admitted) => admitted,
                 None => connection.core.node().admit(connection.core.shard.id, len).await,

@@ -17,8 +17,10 @@ use crate::protocol::check_frame;
 const SMALL: usize = 64 << 10;
 /// What is read past a large request: enough to size the next one, and little to copy.
 const PEEK: usize = 64;
-/// How long a request that holds admitted memory may go without a byte.
-const STALL: Duration = Duration::from_secs(15);
+/// A request below this size is copied out, so that it does not keep a whole buffer alive.
+const TINY: usize = SMALL / 8;
+/// A request that holds admitted memory has this long to arrive, and a second more for each MiB.
+const GRACE: Duration = Duration::from_secs(15);
 /// A busy connection lets the core's other work run after this many bytes.
 const TURN: usize = 256 << 10;
 
@@ -39,6 +41,7 @@ impl Frames {
     ) -> Result<(Bytes, Option<OwnedSemaphorePermit>), Hangup> {
         let (core, settings) = (&connection.core, &connection.core.broker.settings);
         let mut admitted = None;
+        let mut deadline = io::now() + settings.connections_max_idle;
         loop {
             let len = check_frame(self.unread(), settings.socket_request_max_bytes)?;
             if let Some(len) = len.filter(|len| *len <= self.unread().len()) {
@@ -49,8 +52,7 @@ impl Frames {
                 self.since_yield = 0;
                 io::yield_now().await;
             }
-            let patience = if admitted.is_some() { STALL } else { settings.connections_max_idle };
-            if io::timeout_at(io::now() + patience, connection.stream.readable()).await.is_none() {
+            if io::timeout_at(deadline, connection.stream.readable()).await.is_none() {
                 return Err(if self.unread().is_empty() {
                     Hangup::Ended
                 } else {
@@ -65,6 +67,7 @@ impl Frames {
                     // One request takes half the budget at most, so that a slow one stops nobody.
                     let charge = len.min(core.node().options.transit_bytes() / 2);
                     admitted = Some(core.node().admit(core.shard.id, charge).await);
+                    deadline = io::now() + GRACE + Duration::from_secs(len as u64 >> 20);
                     self.move_to(len + PEEK);
                 }
                 None if self.buffer.is_none() || self.start > 0 => self.move_to(SMALL),
@@ -90,7 +93,12 @@ impl Frames {
 
     fn take(&mut self, len: usize) -> Bytes {
         let buffer = self.buffer.as_ref().expect("it holds the request");
-        let frame = buffer.slice(self.start..self.start + len).into();
+        let range = self.start..self.start + len;
+        let frame = if len < TINY {
+            Bytes::copy_from_slice(&buffer[range])
+        } else {
+            buffer.slice(range).into()
+        };
         self.start += len;
         if self.start == buffer.len() {
             (self.buffer, self.start) = (None, 0);

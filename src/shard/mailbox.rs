@@ -59,10 +59,14 @@ impl<S: 'static> Mailbox<S> {
 
     /// A job's reply, or the reason why it will never come.
     pub async fn answer<T>(&self, reply: oneshot::Receiver<Result<T>>) -> Result<T> {
-        match reply.await {
-            Ok(result) => result,
-            Err(_) => Err(self.stopped().await),
-        }
+        // A job that raced with the shard's end stays in the mailbox, with its reply unsent.
+        let replied = async {
+            match reply.await {
+                Ok(result) => result,
+                Err(_) => std::future::pending().await,
+            }
+        };
+        futures_lite::future::or(replied, async { Err(self.stopped().await) }).await
     }
 
     /// Stops the shard after the jobs sent so far. Its tasks are dropped where they stand.

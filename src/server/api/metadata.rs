@@ -15,7 +15,7 @@ use crate::metadata::{NewTopic, TopicSettings};
 use crate::server::broker::Core;
 use crate::server::connection::Connection;
 use crate::shard::{Route, Routes};
-use crate::types::{TopicId, check_topic_name};
+use crate::types::{Error, TopicId, check_topic_name};
 
 /// Every operation that Kafka has on a topic and on a cluster, as bits. Nothing is forbidden.
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -83,7 +83,7 @@ async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
     let outcomes =
         core.node().create_topics(requests, false).await.unwrap_or_else(|error| vec![Err(error)]);
     for error in outcomes.into_iter().filter_map(Result::err) {
-        if !matches!(error, crate::Error::TopicExists(_)) {
+        if !matches!(error, Error::TopicExists(_)) {
             core.warn(format_args!("a topic was not created: {error}"));
         }
     }
