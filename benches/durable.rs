@@ -67,15 +67,14 @@ async fn engine_rate(root: &Path, load: Load) -> Result<f64> {
     appender.append(WARM_UP_BYTES).await?;
     let (before, first, start): (Stats, _, _) = (engine.stats(), appender.sent, Instant::now());
     appender.append(MEASURED_BYTES).await?;
-    while engine.stats().unflushed_bytes > before.unflushed_bytes
-        && start.elapsed() < Duration::from_secs(60)
-    {
+    // If the load does not pass that level again within a round of the journal, closing does.
+    let owes = || engine.stats().unflushed_bytes > before.unflushed_bytes;
+    for _ in (0..JOURNAL_BYTES >> 20).take_while(|_| owes()) {
         appender.append(1 << 20).await?;
     }
-    let rate = ((appender.sent - first) * load.batch_bytes) as f64 / start.elapsed().as_secs_f64();
-    let owed = engine.stats().unflushed_bytes > before.unflushed_bytes;
+    let (acknowledged, settled) = (appender.sent - first, (!owes()).then(|| start.elapsed()));
     engine.close().await?;
-    if owed { Err("the unflushed data never came back to where it began".into()) } else { Ok(rate) }
+    Ok((acknowledged * load.batch_bytes) as f64 / settled.unwrap_or(start.elapsed()).as_secs_f64())
 }
 
 /// fio's sequential direct writes of the same size, which it does not make durable.

@@ -62,3 +62,7 @@ pub use log::Appended;
 pub use metrics::Stats;
 pub use record::{Header, Record, StoredRecord};
 pub use types::{DiskError, Error, Offset, Result, Timestamp};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -30,7 +30,7 @@ pub enum BatchError {
     #[error(
         "timestamp {} is outside the accepted range, {} to {}; check the producer's clock, \
          or raise message.timestamp.before.max.ms or message.timestamp.after.max.ms",
-        .timestamp.0, .earliest.0, .latest.0
+        .timestamp.0, .earliest.0.max(0), .latest.0
     )]
     InvalidTimestamp {
         /// The record's time.

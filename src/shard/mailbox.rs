@@ -37,7 +37,8 @@ pub fn mailbox<S>() -> (Mailbox<S>, Inbox<S>) {
 
 impl<S: 'static> Mailbox<S> {
     pub async fn send(&self, job: impl FnOnce(&Rc<S>) + Send + 'static) -> Result<()> {
-        if self.jobs.send(Some(Box::new(job))).await.is_err() {
+        // A job that races with the shard's end can be taken in and never run.
+        if self.jobs.send(Some(Box::new(job))).await.is_err() || self.jobs.is_closed() {
             return Err(self.stopped().await);
         }
         Ok(())
@@ -59,14 +60,10 @@ impl<S: 'static> Mailbox<S> {
 
     /// A job's reply, or the reason why it will never come.
     pub async fn answer<T>(&self, reply: oneshot::Receiver<Result<T>>) -> Result<T> {
-        // A job that raced with the shard's end stays in the mailbox, with its reply unsent.
-        let replied = async {
-            match reply.await {
-                Ok(result) => result,
-                Err(_) => std::future::pending().await,
-            }
-        };
-        futures_lite::future::or(replied, async { Err(self.stopped().await) }).await
+        match reply.await {
+            Ok(result) => result,
+            Err(_) => Err(self.stopped().await),
+        }
     }
 
     /// Stops the shard after the jobs sent so far. Its tasks are dropped where they stand.
