@@ -40,6 +40,8 @@ mod engine;
 mod io;
 mod journal;
 mod log;
+#[cfg(feature = "broker")]
+mod machine;
 mod metadata;
 mod metrics;
 #[cfg(feature = "broker")]

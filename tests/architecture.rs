@@ -15,7 +15,7 @@ const ROWS: &[&[&str]] = &[
     &["log"],
     &["metadata"],
     &["engine"],
-    &["settings", "protocol"],
+    &["settings", "protocol", "machine"],
     &["server"],
     &["client"],
     &["bench"],
