@@ -33,6 +33,8 @@
 )]
 
 #[cfg(feature = "broker")]
+mod bench;
+#[cfg(feature = "broker")]
 mod cli;
 #[cfg(feature = "broker")]
 mod client;

@@ -3,6 +3,7 @@
 //! Results go to stdout, and logs to stderr. A failure is one message that names the cause and the
 //! remedy, with exit status 1, or 2 if the arguments are wrong. A closed stdout is not a failure.
 
+mod bench;
 mod connect;
 mod consume;
 mod format;
@@ -40,6 +41,7 @@ enum Command {
     Topic(topic::TopicCommand),
     Produce(produce::Produce),
     Consume(consume::Consume),
+    Bench(bench::BenchCommand),
 }
 
 /// Runs the command that the process's arguments name.
@@ -50,6 +52,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Topic(topic) => topic.run(),
         Command::Produce(produce) => produce.run(),
         Command::Consume(consume) => consume.run(),
+        Command::Bench(bench) => bench.run(),
     });
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {

@@ -1,8 +1,12 @@
 //! System calls that do not go through the ring: CPUs, limits and facts about files.
 
+use std::ffi::CString;
 use std::io::{self, ErrorKind};
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
 
 use super::BLOCK;
 
@@ -71,6 +75,22 @@ pub fn physical_memory() -> u64 {
     info.totalram * u64::from(info.mem_unit)
 }
 
+/// The CPU time of this process so far: user and system, of all threads and io_uring's workers.
+pub fn process_cpu_time() -> Duration {
+    // SAFETY: the pointer is to one `timespec`.
+    let time = query(|time| unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, time) })
+        .expect("the clock exists");
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// The bytes that an ordinary user can still write to the file system that holds `path`.
+pub fn free_space(path: &Path) -> io::Result<u64> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the path is a C string, and the pointer is to one `statvfs`.
+    let facts = query(|facts| unsafe { libc::statvfs(path.as_ptr(), facts) })?;
+    Ok(facts.f_bavail.saturating_mul(facts.f_frsize))
+}
+
 /// Whether a process with this id exists.
 pub fn is_running(pid: i32) -> bool {
     // SAFETY: the call takes no pointer, and signal 0 is not delivered.
@@ -99,7 +119,7 @@ pub(super) fn lock(file: RawFd) -> io::Result<()> {
 }
 
 /// Some file systems accept `O_DIRECT` and then ignore it, so opening a file proves nothing.
-pub(super) fn check_direct(file: RawFd) -> io::Result<()> {
+pub fn check_direct(file: RawFd) -> io::Result<()> {
     const RAMFS_MAGIC: u32 = 0x8584_58f6;
     // SAFETY: the pointer is to one `statfs`.
     let kind = query(|statfs| unsafe { libc::fstatfs(file, statfs) })?.f_type as u32;

@@ -1,0 +1,29 @@
+//! `corelog bench`: the benchmarks' flags.
+
+#![allow(dead_code, unused_imports, reason = "the benchmarks are being added")]
+
+mod output;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use output::Output;
+
+/// Measure the disk, the engine or a broker
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  corelog serve")]
+pub struct BenchCommand {
+    #[command(subcommand)]
+    benchmark: Benchmark,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {}
+
+impl BenchCommand {
+    pub fn run(self) -> Result<()> {
+        match self.benchmark {}
+    }
+}

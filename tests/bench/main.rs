@@ -1,0 +1,4 @@
+//! `corelog bench`, run as a user runs it. These tests check values and clean-up, never speed.
+
+#[path = "../support/mod.rs"]
+mod support;
