@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::error::Error;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use corelog::{Engine, Log, Options, PendingAppend, Record, Stats, Wait};
 

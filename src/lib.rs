@@ -20,8 +20,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Start at [`Engine`] and [`Log`]. Every call is async and works on any runtime; [`Wait`] makes it
-//! a blocking one.
+//! Start at [`Engine`] and [`Log`]. Every call that can wait is async and works on any runtime;
+//! [`Wait`] makes it a blocking one.
 
 #![cfg_attr(
     not(feature = "broker"),

@@ -9,16 +9,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::control::{CONTROLLER, Control, add_route};
+use super::control::{CONTROLLER, Control, route};
 use super::drives::{self, Claimed};
 use super::{Node, Shard};
 use crate::io::{self, File, file::SharedLock};
 use crate::journal::{self, Journal, RunId};
 use crate::log::{self, Lane, LogState, StateFile};
-use crate::shard::{Placement, Routes};
+use crate::shard::Routes;
 use crate::types::{Error, PartitionId, Result};
 
 /// What one shard starts with.
@@ -42,6 +42,13 @@ impl Node {
     /// Writes everything to the segments, so that the next opening needs no journal. After a
     /// failure the journals stay as they are.
     pub(super) async fn settle(&self) -> Result<()> {
+        let end_moves = async |shard: Rc<Shard>| {
+            let moving = &shard.control.get().expect("the controller has started").moving;
+            let _last = moving.acquire().await;
+            moving.close();
+            Ok(())
+        };
+        self.mailbox(CONTROLLER).call(end_moves).await?;
         let settle = |shard| self.mailbox(shard).call(Shard::settle);
         let settled: Result<Vec<_>> =
             join_all(self.shards().map(settle)).await.into_iter().collect();
@@ -50,18 +57,16 @@ impl Node {
     }
 }
 
-fn placement(routes: &Routes, id: PartitionId) -> Option<Placement> {
-    routes.by_id(id.topic)?.partitions.get(id.index as usize).copied()
-}
-
 impl Shard {
     async fn recover(self: Rc<Self>) -> Result<(Uuid, Vec<Handover>)> {
         let options = &self.node.options;
         let Claimed { cluster, home, metadata, paths, locks } =
-            drives::claim(&options.data_dirs).await?;
+            drives::claim(&options.data_dirs, &options.cpus).await?;
         let shards = self.node.ports.len();
-        let mut routes = Routes::new(shards, paths.len());
-        metadata.topics().try_for_each(|topic| add_route(&mut routes, topic, options))?;
+        let mut routes = Routes::default();
+        for topic in metadata.topics() {
+            routes.insert(route(topic, options)?.into());
+        }
 
         let recover_drive = async |drive: &PathBuf| -> Result<_> {
             let directory = |id: PartitionId| {
@@ -89,14 +94,13 @@ impl Shard {
                 handover.drives.push((path.clone(), run, slots));
             }
             for (id, state) in states {
-                let unknown = || Error::damaged(&home, "its metadata lacks a stored partition");
-                let owner = placement(&routes, id).ok_or_else(unknown)?.shard;
+                let unknown = |_| Error::damaged(&home, "its metadata lacks a stored partition");
+                let owner = routes.placement(id).map_err(unknown)?.shard;
                 handovers[owner.0].states.push((id, state));
             }
         }
         self.node.routes.store(Arc::new(routes));
-        let (metadata, turn) = (metadata.into(), Semaphore::new(1));
-        self.control.get_or_init(|| Control { home, drives: paths, metadata, turn });
+        self.control.get_or_init(|| Control::new(home, paths, metadata));
         Ok((cluster, handovers))
     }
 
@@ -136,7 +140,7 @@ impl Shard {
         let routes = self.node.routes.load_full();
         let mut by_drive = vec![BTreeMap::new(); control.drives.len()];
         for (id, state) in states {
-            by_drive[placement(&routes, id).expect("it was placed").drive].insert(id, state);
+            by_drive[routes.placement(id)?.drive].insert(id, state);
         }
         for (drive, states) in control.drives.iter().zip(by_drive) {
             StateFile { run: None, states }.save(drive).await?;

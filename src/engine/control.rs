@@ -6,7 +6,8 @@
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use uuid::Uuid;
@@ -14,7 +15,7 @@ use uuid::Uuid;
 use super::{Node, Options, Shard};
 use crate::io::{self, file};
 use crate::metadata::{Change, Metadata, NewTopic, Topic};
-use crate::shard::Routes;
+use crate::shard::{Placement, Route, Routes};
 use crate::types::{Document, Error, Result, ShardId, TopicConfig, TopicId};
 
 const NAME: &str = "metadata";
@@ -26,7 +27,40 @@ pub struct Control {
     pub home: PathBuf,
     pub drives: Vec<PathBuf>,
     pub metadata: RefCell<Metadata>,
+    /// Held for a change of the metadata.
     pub turn: Semaphore,
+    /// Held for a whole move of partitions.
+    pub moving: Semaphore,
+    /// The replaced routing tables that someone may still hold.
+    retired: RefCell<Vec<Weak<Routes>>>,
+}
+
+impl Control {
+    pub fn new(home: PathBuf, drives: Vec<PathBuf>, metadata: Metadata) -> Control {
+        let (turn, moving) = (Semaphore::new(1), Semaphore::new(1));
+        Control {
+            home,
+            drives,
+            metadata: metadata.into(),
+            turn,
+            moving,
+            retired: RefCell::default(),
+        }
+    }
+
+    pub fn publish(&self, node: &Node, routes: Routes) {
+        let mut retired = self.retired.borrow_mut();
+        retired.retain(|routes| routes.strong_count() > 0);
+        retired.push(Arc::downgrade(&node.routes.swap(Arc::new(routes))));
+    }
+
+    /// Waits until nobody uses a table from before the latest one.
+    pub async fn old_routes_dropped(&self) {
+        let retired = self.retired.borrow().clone();
+        while retired.iter().any(|routes| routes.upgrade().is_some()) {
+            io::sleep(Duration::from_micros(200)).await;
+        }
+    }
 }
 
 pub async fn load_metadata(home: &Path) -> Result<Metadata> {
@@ -45,10 +79,15 @@ pub fn random_uuid() -> Uuid {
     uuid::Builder::from_random_bytes(bytes).into_uuid()
 }
 
-pub fn add_route(routes: &mut Routes, topic: &Topic, options: &Options) -> Result<()> {
+pub fn route(topic: &Topic, options: &Options) -> Result<Route> {
     let config = TopicConfig::with(options.topic_defaults.iter().chain(&topic.settings))?;
-    routes.add(topic.id, &topic.name, config, &topic.drives);
-    Ok(())
+    let place = |(index, (&drive, &shard))| Placement {
+        shard,
+        drive,
+        pinned: topic.pinned.contains(&index),
+    };
+    let partitions = (0..).zip(topic.drives.iter().zip(&topic.shards)).map(place).collect();
+    Ok(Route { id: topic.id, name: topic.name.as_str().into(), config: config.into(), partitions })
 }
 
 impl Node {
@@ -61,12 +100,9 @@ impl Node {
         self.change(move |metadata| {
             let mut draft = dry_run.then(|| metadata.clone());
             let metadata = draft.as_mut().unwrap_or(metadata);
-            let create = |request| {
-                let topic = metadata.plan_topic(request, TopicId(random_uuid()))?;
-                metadata.apply(Change::Topic(topic.clone()));
-                Ok(topic)
-            };
-            requests.into_iter().map(create).collect()
+            metadata.create_topics(
+                requests.into_iter().map(|request| (request, TopicId(random_uuid()))),
+            )
         })
         .await
     }
@@ -81,8 +117,9 @@ impl Node {
         .await
     }
 
-    /// Lets `propose` apply records to a copy of the metadata, which then takes its place.
-    async fn change<T: Send + 'static>(
+    /// Lets `propose` apply records to a copy of the metadata, which then takes its place. New
+    /// topics are routed; whoever changes an existing one routes it.
+    pub(super) async fn change<T: Send + 'static>(
         &self,
         propose: impl FnOnce(&mut Metadata) -> T + Send + 'static,
     ) -> Result<T> {
@@ -96,10 +133,10 @@ impl Node {
                 let mut routes = Routes::clone(&shard.node.routes.load());
                 for topic in metadata.topics() {
                     if routes.by_id(topic.id).is_none() {
-                        add_route(&mut routes, topic, &shard.node.options)?;
+                        routes.insert(route(topic, &shard.node.options)?.into());
                     }
                 }
-                shard.node.routes.store(Arc::new(routes));
+                control.publish(&shard.node, routes);
                 control.metadata.replace(metadata);
             }
             Ok(outcome)

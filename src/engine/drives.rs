@@ -39,14 +39,19 @@ pub struct Claimed {
     pub locks: Vec<File>,
 }
 
-pub async fn claim(dirs: &[PathBuf]) -> Result<Claimed> {
+pub async fn claim(dirs: &[PathBuf], cores: &[Option<usize>]) -> Result<Claimed> {
     let mut known: Vec<(PathBuf, Identity)> = Vec::new();
     let mut blank = Vec::new();
     let mut locks = Vec::new();
     for dir in dirs {
         let dir = std::path::absolute(dir)
             .map_err(|_| unusable(dir, "is not a path; give a directory"))?;
-        if known.iter().map(|(path, _)| path).chain(&blank).any(|other| *other == dir) {
+        if known
+            .iter()
+            .map(|(path, _)| path)
+            .chain(&blank)
+            .any(|other| system::is_same_path(other, &dir))
+        {
             return Err(unusable(&dir, "is listed twice; list each data directory once"));
         }
         if file::list(&dir).await?.is_some() {
@@ -76,16 +81,23 @@ pub async fn claim(dirs: &[PathBuf]) -> Result<Claimed> {
     }
     for dir in blank {
         let identity = format(&dir, known.first().map(|(_, identity)| identity)).await?;
+        match known.is_empty() {
+            true => tracing::info!("{} was empty, and is now a new data directory", dir.display()),
+            false => {
+                tracing::info!("{} was empty, and has joined the data directories", dir.display())
+            }
+        }
         known.push((dir, identity));
     }
 
-    let before = metadata.drives().to_vec();
+    let before = metadata.clone();
     known.iter().for_each(|(dir, identity)| metadata.apply(Change::Drive(drive(identity.id, dir))));
     let path_of =
         |id| known.iter().find(|(_, identity)| identity.id == id).expect("all are here").0.clone();
     let Identity { cluster, home, .. } = &known[0].1;
     let home = path_of(home.id);
-    if metadata.drives() != before {
+    metadata.plan_cores(cores).into_iter().for_each(|change| metadata.apply(change));
+    if metadata != before {
         save_metadata(&home, &metadata).await?;
     }
     let paths = metadata.drives().iter().map(|drive| path_of(drive.id)).collect();

@@ -14,7 +14,7 @@ use crate::types::{Error, Result, ShardId};
 
 /// An open set of data directories, and the threads that serve them.
 ///
-/// Every call is async and needs no particular runtime; a plain thread uses [`Wait::wait`]. The
+/// Every call that can wait is async, and needs no particular runtime; a plain thread uses [`Wait::wait`]. The
 /// engine installs no signal handler, and never deletes a record unless it is asked to.
 ///
 /// ```
@@ -61,7 +61,8 @@ impl Engine {
     ) -> Result<Option<Thread>> {
         // Buffers round up to powers of two, and untouched addresses cost nothing.
         let (cpu, arena) = (node.options.cpus[id.0], node.options.share(150));
-        Thread::start(id, cpu, arena, inbox, move || Shard::new(id, node)).map(Some)
+        let spin = node.options.spin;
+        Thread::start(id, cpu, arena, spin, inbox, move || Shard::new(id, node)).map(Some)
     }
 
     /// Opens an engine whose shards are all tasks of the calling thread's simulated runtime.
@@ -125,10 +126,7 @@ impl Engine {
     pub fn log(&self, topic: &str, partition: u32) -> Result<Log> {
         let routes = self.node.routes.load();
         let route = routes.by_name(topic).ok_or_else(|| Error::UnknownTopic(topic.into()))?;
-        let count = route.partitions.len() as u32;
-        if partition >= count {
-            return Err(Error::UnknownPartition { topic: topic.into(), index: partition, count });
-        }
+        route.placement(partition)?;
         Ok(Log::new(self.node.clone(), route.clone(), partition))
     }
 

@@ -12,6 +12,7 @@ mod handle;
 mod node;
 mod options;
 mod partition;
+mod placement;
 mod wait;
 
 pub use follower::Follower;
@@ -19,4 +20,5 @@ pub use handle::{Engine, TopicInfo};
 pub use node::{Node, Shard};
 pub use options::Options;
 pub use partition::{Log, PendingAppend, rules};
+pub use placement::{Load, Order};
 pub use wait::Wait;

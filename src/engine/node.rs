@@ -92,16 +92,30 @@ impl Shard {
             return Ok(partition.clone());
         }
         let routes = self.node.routes.load();
-        let route =
-            routes.by_id(id.topic).ok_or_else(|| Error::UnknownTopic(id.topic.0.to_string()))?;
-        Ok(self.adopt(route, id.index, LogState::default()))
+        match routes
+            .by_id(id.topic)
+            .filter(|_| routes.placement(id).is_ok_and(|at| at.shard == self.id))
+        {
+            Some(route) => Ok(self.adopt(route, id.index, LogState::default())),
+            None => Err(Error::UnknownTopic(id.topic.0.to_string())),
+        }
+    }
+
+    /// As [`Shard::partition`], once a partition that is moving here can be read.
+    pub async fn readable(&self, id: PartitionId) -> Result<Rc<Partition>> {
+        let partition = self.partition(id)?;
+        partition.arrived().await.map(|()| partition)
+    }
+
+    pub(super) fn lane(&self, drive: usize) -> &Rc<Lane> {
+        &self.lanes.get().expect("the shard has started")[drive]
     }
 
     pub(super) fn adopt(&self, route: &Route, index: u32, state: LogState) -> Rc<Partition> {
         let placement = route.partitions[index as usize];
         assert_eq!(placement.shard, self.id, "a partition is touched only by its owner");
         let id = PartitionId { topic: route.id, index };
-        let lane = self.lanes.get().expect("the shard has started")[placement.drive].clone();
+        let lane = self.lane(placement.drive).clone();
         let partition = Partition::new(id, &route.name, route.config.clone(), lane, state);
         self.partitions.borrow_mut().insert(id, partition.clone());
         partition

@@ -37,6 +37,8 @@ pub struct Options {
     pub(crate) memory: u64,
     pub(crate) journal_bytes: u64,
     pub(crate) bypass_bytes: usize,
+    pub(crate) queue_depth: usize,
+    pub(crate) spin: Duration,
     pub(crate) descriptors: usize,
     pub(crate) producer_expiration: Duration,
     pub(crate) topic_defaults: TopicSettings,
@@ -51,6 +53,8 @@ impl Options {
             memory: 64 << 20,
             journal_bytes: 64 << 20,
             bypass_bytes: 128 << 10,
+            queue_depth: 64,
+            spin: Duration::ZERO,
             descriptors: 64,
             producer_expiration: Duration::from_secs(24 * 60 * 60),
             topic_defaults: TopicSettings::new(),
@@ -96,6 +100,19 @@ impl Options {
         self
     }
 
+    /// Bounds the segment reads, and again the segment writes, that a shard has in flight: 64 by
+    /// default, and fewer if descriptors are short.
+    pub fn queue_depth(mut self, depth: usize) -> Options {
+        self.queue_depth = depth;
+        self
+    }
+
+    /// Makes an idle shard poll for this long before it sleeps. That lowers latency and costs CPU.
+    pub fn spin(mut self, spin: Duration) -> Options {
+        self.spin = spin;
+        self
+    }
+
     /// Opens the engine, and recovers it if it was not closed.
     pub async fn open(self) -> Result<Engine> {
         Engine::start(self, Engine::on_threads).await
@@ -119,6 +136,9 @@ impl Options {
         if self.bypass_bytes < 2 * BLOCK {
             return invalid("the journal's bypass size is too small; use at least 8KiB".into());
         }
+        if self.queue_depth == 0 {
+            return invalid("the queue depth is 0; use at least 1".into());
+        }
         TopicConfig::with(&self.topic_defaults)?;
         crate::shard::check_cpus(&self.cpus.iter().flatten().copied().collect::<Vec<_>>())
     }
@@ -136,6 +156,7 @@ impl Options {
             index_cache_bytes: self.share(3),
             descriptors: self.descriptors / self.cpus.len(),
             bypass_bytes: self.bypass_bytes,
+            queue_depth: self.queue_depth,
             producer_expiration: self.producer_expiration,
         }
     }

@@ -115,5 +115,9 @@ pub trait Driver {
 
     fn clock(&self) -> (Instant, Timestamp);
 
+    fn instant(&self) -> Instant {
+        self.clock().0
+    }
+
     fn random(&mut self) -> u64;
 }

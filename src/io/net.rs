@@ -116,6 +116,11 @@ impl Stream {
         Ok(Stream { watch: Watch::new(socket.as_raw_fd()), socket })
     }
 
+    /// The socket, for another thread to take over.
+    pub fn into_socket(self) -> TcpStream {
+        self.socket
+    }
+
     pub async fn readable(&self) {
         self.watch.until(libc::POLLIN).await
     }

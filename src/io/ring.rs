@@ -277,6 +277,10 @@ impl Driver for Ring {
         (Instant::now(), Timestamp::now())
     }
 
+    fn instant(&self) -> Instant {
+        Instant::now()
+    }
+
     fn random(&mut self) -> u64 {
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         high ^ low

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use slab::Slab;
 
@@ -46,6 +46,11 @@ pub(super) struct Reactor {
     yielding: RefCell<Vec<Waker>>,
     operations: RefCell<Slab<Operation>>,
     doorbell: Arc<Doorbell>,
+    spin: Cell<Duration>,
+    /// When a task last had something to do.
+    last_busy: Cell<Instant>,
+    /// Since when the thread has slept for how long, with the distant past fading out.
+    slept: Cell<(Instant, Duration)>,
     pub clock: Clock,
     pub driver: RefCell<Box<dyn Driver>>,
     #[cfg(feature = "broker")]
@@ -93,6 +98,9 @@ impl Runtime {
             yielding: RefCell::default(),
             operations: RefCell::default(),
             doorbell: Arc::new(doorbell),
+            spin: Cell::default(),
+            last_busy: Cell::new(driver.clock().0),
+            slept: Cell::new((driver.clock().0, Duration::ZERO)),
             clock: Clock::new(driver.clock()),
             driver: RefCell::new(driver),
             #[cfg(feature = "broker")]
@@ -100,6 +108,11 @@ impl Runtime {
         });
         assert!(CURRENT.replace(Some(reactor.clone())).is_none(), "one runtime for each thread");
         Runtime { reactor }
+    }
+
+    /// Polls for this long before sleeping, which trades CPU for the time that waking takes.
+    pub fn spin_before_sleep(&self, spin: Duration) {
+        self.reactor.spin.set(spin);
     }
 
     /// Runs all tasks until `future` ends.
@@ -160,12 +173,15 @@ impl Reactor {
         let idle = self.ready.borrow().is_empty()
             && self.settling.borrow().is_empty()
             && self.yielding.borrow().is_empty()
+            && super::now() - self.last_busy.get() >= self.spin.get()
             && self.doorbell.fall_asleep();
         let wait = if idle { self.clock.until_next_timer() } else { Some(Duration::ZERO) };
+        let asleep = idle.then(|| self.driver.borrow().instant());
         self.driver.borrow_mut().turn(wait, events);
         self.doorbell.wake_up();
 
         self.clock.advance(self.driver.borrow().clock());
+        self.note_sleep(asleep.map_or(Duration::ZERO, |asleep| super::now() - asleep));
         for event in events.drain(..) {
             match event {
                 Event::Completed { token, outcome } => self.complete(token, outcome),
@@ -179,6 +195,19 @@ impl Reactor {
             self.ready.borrow_mut().push_back(task);
         }
         self.yielding.borrow_mut().drain(..).for_each(Waker::wake);
+        if !self.ready.borrow().is_empty() {
+            self.last_busy.set(super::now());
+        }
+    }
+
+    fn note_sleep(&self, sleep: Duration) {
+        let (since, slept) = self.slept.get();
+        let (span, slept) = (super::now() - since, slept + sleep);
+        self.slept.set(if span > Duration::from_secs(1) {
+            (since + span / 2, slept / 2)
+        } else {
+            (since, slept)
+        });
     }
 
     fn complete(&self, token: usize, outcome: io::Result<Outcome>) {
@@ -229,6 +258,12 @@ async fn pause_in(list: fn(&Reactor) -> &RefCell<Vec<Waker>>) {
 /// Starts the queued requests now, and not after the other ready tasks have run.
 pub fn submit_now() {
     with(|reactor| reactor.driver.borrow_mut().flush());
+}
+
+/// The part of the last second or so that this thread was not asleep.
+pub fn busy_share() -> f64 {
+    let (since, slept) = with(|reactor| reactor.slept.get());
+    1.0 - slept.as_secs_f64() / (super::now() - since).as_secs_f64().max(1e-6)
 }
 
 /// A random number, which a simulation derives from its seed.

@@ -91,6 +91,11 @@ pub fn free_space(path: &Path) -> io::Result<u64> {
     Ok(facts.f_bavail.saturating_mul(facts.f_frsize))
 }
 
+/// Whether two paths lead to one place, through links or not.
+pub fn is_same_path(a: &std::path::Path, b: &std::path::Path) -> bool {
+    a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
 /// Whether a process with this id exists.
 pub fn is_running(pid: i32) -> bool {
     // SAFETY: the call takes no pointer, and signal 0 is not delivered.

@@ -130,20 +130,33 @@ impl Lane {
         generation: Generation,
         bytes: usize,
     ) {
+        self.unpin(inner);
         let schedule = &mut *self.schedule.borrow_mut();
         // The few states of a gentle round are padded to a block.
         let bytes = bytes + BLOCK / GENTLE;
         let key = schedule.next_key;
         schedule.next_key += 1;
-        if let Some(old) = inner.pin.replace(key) {
-            schedule.pinned_bytes -= schedule.pins.remove(&old).map_or(0, |pin| pin.bytes);
-            schedule.awake.remove(&old);
-        }
+        inner.pin = Some(key);
         schedule.pinned_bytes += bytes;
         schedule.pins.insert(key, Pin { partition: partition.clone(), generation, bytes });
         if inner.tail.is_some() {
             schedule.awake.insert(key, partition.clone());
         }
+    }
+
+    pub(super) fn unpin(&self, inner: &mut Inner) {
+        let schedule = &mut *self.schedule.borrow_mut();
+        if let Some(key) = inner.pin.take() {
+            schedule.pinned_bytes -= schedule.pins.remove(&key).map_or(0, |pin| pin.bytes);
+            schedule.awake.remove(&key);
+        }
+    }
+
+    /// Frees the place of maintenance that will not run. An empty frame then tells the journal
+    /// which files are no longer needed, since no state will.
+    pub(super) fn cancel_maintenance(&self) {
+        self.schedule.borrow_mut().running -= 1;
+        self.request_frame();
     }
 
     /// Starts the maintenance that is due, and lets blocked appends go on if there is room.

@@ -24,6 +24,8 @@ pub struct Lane {
     /// Partitions with appends that wait for memory or for the journal, in order of arrival.
     pub(super) blocked: RefCell<Vec<Rc<Partition>>>,
     offered: RefCell<VecDeque<Rc<Partition>>>,
+    /// Whether the next frame is written even if it is empty.
+    frame_requested: Cell<bool>,
     work: Signal,
     failure: OnceCell<Error>,
 }
@@ -38,6 +40,7 @@ impl Lane {
             journal_full: Cell::new(false),
             blocked: RefCell::default(),
             offered: RefCell::default(),
+            frame_requested: Cell::new(false),
             work: Signal::default(),
             failure: OnceCell::new(),
         });
@@ -51,7 +54,9 @@ impl Lane {
         let Err(error): Result<std::convert::Infallible> = async {
             loop {
                 if self.offered.borrow().is_empty() {
-                    self.work.until(|| !self.offered.borrow().is_empty()).await;
+                    self.work
+                        .until(|| !self.offered.borrow().is_empty() || self.frame_requested.get())
+                        .await;
                     io::settle().await;
                 }
                 let mut frame = journal.begin().await?;
@@ -61,7 +66,7 @@ impl Lane {
                     let mark = partition.contribute(&mut frame);
                     included.push((partition, mark));
                 }
-                if frame.is_empty() {
+                if !self.frame_requested.take() && frame.is_empty() {
                     included.clear();
                     continue;
                 }
@@ -79,6 +84,11 @@ impl Lane {
 
     pub(super) fn offer(&self, partition: Rc<Partition>) {
         self.offered.borrow_mut().push_back(partition);
+        self.work.notify();
+    }
+
+    pub(super) fn request_frame(&self) {
+        self.frame_requested.set(true);
         self.work.notify();
     }
 

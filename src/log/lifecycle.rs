@@ -159,10 +159,7 @@ impl Partition {
                 remnant.iter().for_each(|remnant| self.push(inner, remnant));
                 (inner.committed, inner.journaled) =
                     (Mark::of(&inner.state), Mark::of(&inner.state));
-                // A reader past the cut must hear of it.
-                inner.watches.drain(..).filter_map(|watch| watch.upgrade()).for_each(|watch| {
-                    watch.count(usize::MAX);
-                });
+                inner.fire_watches();
             }
             self.save_state().await?;
             self.collect_garbage().await

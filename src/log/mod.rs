@@ -34,17 +34,19 @@ mod state;
 mod state_file;
 mod store;
 mod tail;
+mod transfer;
 mod watch;
 
 use std::path::{Path, PathBuf};
 
 pub use fetched::Fetched;
 pub use lane::Lane;
-pub use partition::{Appended, Partition};
+pub use partition::{Activity, Appended, Partition};
 pub use recovery::recover;
 pub use state::LogState;
 pub use state_file::StateFile;
 pub use store::{Limits, Store};
+pub use transfer::{Departure, transfer};
 pub use watch::Watch;
 
 use crate::io::BLOCK;

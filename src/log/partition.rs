@@ -59,6 +59,14 @@ impl Mark {
     }
 }
 
+/// How much a partition has been used.
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    pub appended_bytes: u64,
+    pub read_bytes: u64,
+    pub operations: u64,
+}
+
 pub(super) struct Waiter {
     pub until: Offset,
     pub appended: Appended,
@@ -81,6 +89,7 @@ pub(super) struct Inner {
     pub offered: bool,
     pub waiters: VecDeque<Waiter>,
     pub last_append: Instant,
+    pub activity: Activity,
 
     pub queue: VecDeque<Operation>,
     /// Whether a task is working through `queue` and `maintenance`.
@@ -90,6 +99,8 @@ pub(super) struct Inner {
     pub maintenance: Option<Maintenance>,
     /// The partition's key among the lane's pins.
     pub pin: Option<u64>,
+    /// Whether the state is still on its way from another shard.
+    pub arriving: bool,
 
     pub layout: u64,
     /// The active segment's index entries that are not in its index file yet.
@@ -107,6 +118,13 @@ impl Inner {
 
     pub fn end(&self) -> FilePosition {
         self.state.active.end
+    }
+
+    /// Makes every waiting reader look again.
+    pub fn fire_watches(&mut self) {
+        for watch in self.watches.drain(..).filter_map(|watch| watch.upgrade()) {
+            watch.count(usize::MAX);
+        }
     }
 
     pub fn must_roll_for(&self, batch: &Batch) -> bool {
@@ -149,6 +167,8 @@ impl Partition {
             exclusive: false,
             maintenance: None,
             pin: None,
+            arriving: false,
+            activity: Activity::default(),
             layout: lane.store.new_layout(),
             recent_index: Vec::new(),
             index_busy: false,
@@ -168,6 +188,10 @@ impl Partition {
     pub fn bounds(&self) -> std::ops::Range<Offset> {
         let inner = self.inner.borrow();
         inner.state.start..inner.committed.next
+    }
+
+    pub fn activity(&self) -> Activity {
+        self.inner.borrow().activity
     }
 
     /// Appends a valid batch. Batches take their offsets in the order of the calls.
@@ -198,6 +222,8 @@ impl Partition {
         self.push(inner, &batch);
         let appended = Appended { first, next: inner.state.next };
         inner.waiters.push_back(Waiter { until: appended.next, appended, ack });
+        inner.activity.appended_bytes += batch.header.size() as u64;
+        inner.activity.operations += 1;
         inner.staged.push_back(Staged::Batch(batch.header));
         self.flush_if_due(inner);
         self.offer(inner);

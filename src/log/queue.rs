@@ -6,6 +6,7 @@ use super::checkpoint::Maintenance;
 use super::partition::{Ack, Inner, Partition};
 use super::state::LogState;
 use super::tail::SMALLEST_CHUNK;
+use super::transfer::{Arrival, Departure};
 use crate::io;
 use crate::record::Batch;
 use crate::types::{Offset, Result};
@@ -18,6 +19,8 @@ pub(super) enum Operation {
     Trim(Offset, Done<()>),
     Truncate(Offset, Done<()>),
     Settle(Done<LogState>),
+    Arrive(Arrival),
+    Depart(Departure, Done<()>),
 }
 
 enum Step {
@@ -25,9 +28,8 @@ enum Step {
     /// Memory for the tail is held from when the step is chosen.
     Wake,
     Roll,
-    Trim(Offset, Done<()>),
-    Truncate(Offset, Done<()>),
-    Settle(Done<LogState>),
+    /// Any operation but an append.
+    Perform(Operation),
 }
 
 impl Partition {
@@ -72,11 +74,8 @@ impl Partition {
             return Some(Step::Maintain(maintenance));
         }
         while let Some(operation) = inner.queue.pop_front() {
-            let (batch, ack) = match operation {
-                Operation::Append(batch, ack) => (batch, ack),
-                Operation::Trim(start, done) => return Some(Step::Trim(start, done)),
-                Operation::Truncate(end, done) => return Some(Step::Truncate(end, done)),
-                Operation::Settle(done) => return Some(Step::Settle(done)),
+            let Operation::Append(batch, ack) = operation else {
+                return Some(Step::Perform(operation));
             };
             let obstacle = if let Err(error) = self.lane.check() {
                 ack(Err(error));
@@ -123,14 +122,25 @@ impl Partition {
                 return;
             }
             Step::Roll => self.roll().await,
-            Step::Trim(start, done) => return done(self.trim_now(start).await),
-            Step::Truncate(end, done) => return done(self.truncate_now(end).await),
-            Step::Settle(done) => {
-                let rested = self.lane.guard(self.rest().await);
-                return done(rested.map(|()| self.inner.borrow().state.clone()));
-            }
+            Step::Perform(operation) => return self.perform(operation).await,
         };
         // The queued appends get the error from the lane.
         let _ = self.lane.guard(result);
+    }
+
+    async fn perform(self: &Rc<Self>, operation: Operation) {
+        match operation {
+            Operation::Append(..) => unreachable!("appends are staged"),
+            Operation::Trim(start, done) => done(self.trim_now(start).await),
+            Operation::Truncate(end, done) => done(self.truncate_now(end).await),
+            Operation::Settle(done) => {
+                let rested = self.lane.guard(self.rest().await);
+                done(rested.map(|()| self.inner.borrow().state.clone()));
+            }
+            Operation::Arrive(arrival) => self.arrive_now(arrival).await,
+            Operation::Depart(departure, done) => {
+                done(self.lane.guard(self.depart_now(departure).await))
+            }
+        }
     }
 }

@@ -35,7 +35,12 @@ impl Partition {
         at_least_one: bool,
     ) -> Result<Fetched> {
         let read = self.consistently(async || self.read_once(offset, limit, at_least_one).await);
-        read.await.inspect(|fetched| self.store().metrics.read_bytes.add(fetched.len))
+        read.await.inspect(|fetched| {
+            self.store().metrics.read_bytes.add(fetched.len);
+            let activity = &mut self.inner.borrow_mut().activity;
+            activity.read_bytes += fetched.len as u64;
+            activity.operations += 1;
+        })
     }
 
     /// The answer to a read at `offset` that needs no bytes: one at the end, or outside the log.

@@ -28,6 +28,7 @@ pub struct Limits {
     pub read_ahead_bytes: usize,
     pub index_cache_bytes: usize,
     pub descriptors: usize,
+    pub queue_depth: usize,
     /// A run of appends this long goes straight to its segment.
     pub bypass_bytes: usize,
     pub producer_expiration: Duration,
@@ -67,7 +68,7 @@ pub struct Store {
 
 impl Store {
     pub fn new(limits: Limits, metrics: Arc<Metrics>) -> Rc<Store> {
-        let in_flight = (limits.descriptors / 4).clamp(2, 64);
+        let in_flight = (limits.descriptors / 4).max(2).min(limits.queue_depth);
         let cached_files = limits.descriptors.saturating_sub(2 * in_flight).max(2);
         let store = Rc::new(Store {
             metrics,

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc};
+
+use super::connection::Arrival;
 
 use crate::engine::{Engine, Node, Shard};
 use crate::io;
@@ -19,24 +21,50 @@ use crate::types::{Result, ShardId};
 const PARTITIONS_PER_SESSION: usize = 1000;
 const WARNING_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Connections for one core, each with a seat that counts it there while it lasts.
+pub type Arrivals = mpsc::Receiver<(Arrival, Arc<()>)>;
+
+struct Door {
+    arrivals: mpsc::Sender<(Arrival, Arc<()>)>,
+    seats: Arc<()>,
+}
+
 pub struct Broker {
     pub settings: Settings,
     pub node: Arc<Node>,
     pub cluster_id: String,
     pub session_slots: Arc<Semaphore>,
     pub session_partitions: Arc<Semaphore>,
+    doors: Vec<Door>,
 }
 
 impl Broker {
-    pub fn new(settings: Settings, engine: &Engine) -> Broker {
+    pub fn new(settings: Settings, engine: &Engine) -> (Broker, Vec<Arrivals>) {
+        let door = |_| {
+            let (sender, arrivals) = mpsc::channel(256);
+            (Door { arrivals: sender, seats: Arc::default() }, arrivals)
+        };
+        let (doors, arrivals) = engine.node.shards().map(door).unzip();
         let slots = settings.fetch_session_slots;
-        Broker {
+        let broker = Broker {
+            doors,
             node: engine.node.clone(),
             cluster_id: URL_SAFE_NO_PAD.encode(engine.cluster),
             session_slots: Arc::new(Semaphore::new(slots)),
             session_partitions: Arc::new(Semaphore::new(slots.max(1000) * PARTITIONS_PER_SESSION)),
             settings,
-        }
+        };
+        (broker, arrivals)
+    }
+
+    pub fn connections(&self, shard: ShardId) -> usize {
+        Arc::strong_count(&self.doors[shard.0].seats) - 1
+    }
+
+    pub async fn hand_to(&self, shard: ShardId, arrival: Arrival) {
+        let door = &self.doors[shard.0];
+        // A core that has stopped takes no connection, and the broker is about to end.
+        let _ = door.arrivals.send((arrival, door.seats.clone())).await;
     }
 }
 
@@ -45,7 +73,7 @@ pub struct Core {
     pub shard: Rc<Shard>,
     /// Reserved for this core, and not issued yet.
     pub producer_ids: RefCell<Range<i64>>,
-    /// The bytes of fetches that are being read or sent.
+    /// The bytes of fetches that are being read or sent, and of requests that arrive slowly.
     outgoing: Cell<usize>,
     last_warning: Cell<Option<Instant>>,
 }

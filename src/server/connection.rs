@@ -4,18 +4,23 @@
 //! line. Any other request waits until the earlier replies are sent, so it sees their effects, as
 //! in Kafka, and a client that does not read holds one fetch at most.
 
+use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 
 use futures_lite::future;
 
+use super::affinity::Affinity;
 use super::api::{self, Sessions};
 use super::broker::Core;
 use super::frames::Frames;
-use super::listen::Accepted;
 use super::replies::Replies;
-use crate::io::net::Stream;
+use crate::io::{self, net::Stream};
 use crate::protocol::{Api, ProtocolError, Request};
 use crate::settings::HostPort;
+use crate::types::ShardId;
+
+/// A core this busy takes no connection from another: checking batches is work worth spreading.
+const BUSY: f64 = 0.7;
 
 /// Why a connection ends.
 #[derive(Debug, thiserror::Error)]
@@ -39,34 +44,72 @@ impl From<std::io::Error> for Hangup {
     }
 }
 
+/// A connection on its way to a core: from the listener, or from another core.
+pub struct Arrival {
+    pub socket: TcpStream,
+    pub peer: SocketAddr,
+    /// Where this client is told that the broker is.
+    pub advertised: HostPort,
+    pub unread: Vec<u8>,
+    pub sessions: Sessions,
+}
+
 pub struct Connection {
     pub core: Rc<Core>,
     pub stream: Stream,
     pub advertised: HostPort,
+    affinity: Affinity,
 }
 
-pub async fn serve(core: Rc<Core>, accepted: Accepted) {
-    let Accepted { socket, peer, advertised, _seat } = accepted;
-    let Ok(stream) = Stream::new(socket) else { return };
-    let connection = Connection { core, stream, advertised };
-    let replies = Replies::default();
-    let reading = async {
-        let Err(hangup) = read(&connection, &replies).await;
-        replies.finish();
-        hangup
-    };
-    let (read, sent) = future::zip(reading, replies.send_all(&connection)).await;
-    if let Some(hangup) = sent.err().into_iter().chain([read]).find(|h| !matches!(h, Hangup::Ended))
-    {
-        connection.core.warn(format_args!("closed the connection from {peer}: {hangup}"));
+impl Connection {
+    /// Counts record bytes that went to or came from a partition on `shard`.
+    pub fn count_traffic(&self, shard: ShardId, bytes: usize) {
+        self.affinity.count(shard, bytes);
+    }
+
+    /// A core that this connection would be better on, and that has time for it.
+    async fn better_core(&self) -> Option<ShardId> {
+        let Core { broker, shard, .. } = &*self.core;
+        let favourite = self.affinity.verdict(io::now())?;
+        if favourite == shard.id || !broker.settings.move_connections {
+            return None;
+        }
+        let busy = broker.node.mailbox(favourite).call(async |_| Ok(io::busy_share())).await;
+        (busy.ok()? < BUSY).then_some(favourite)
     }
 }
 
+pub async fn serve(core: Rc<Core>, arrival: Arrival) {
+    let Arrival { socket, peer, advertised, unread, mut sessions } = arrival;
+    let Ok(stream) = Stream::new(socket) else { return };
+    let connection = Connection { core, stream, advertised, affinity: Affinity::new(io::now()) };
+    let (replies, mut frames) = (Replies::default(), Frames::resume(&unread));
+    let reading = async {
+        let outcome = read(&connection, &replies, &mut frames, &mut sessions).await;
+        replies.finish();
+        outcome
+    };
+    let (read, sent) = future::zip(reading, replies.send_all(&connection)).await;
+    let Connection { core, stream, advertised, .. } = connection;
+    match sent.and(read) {
+        Ok(shard) => {
+            let (socket, unread) = (stream.into_socket(), frames.unread().to_vec());
+            core.broker
+                .hand_to(shard, Arrival { socket, peer, advertised, unread, sessions })
+                .await;
+        }
+        Err(Hangup::Ended) => {}
+        Err(hangup) => core.warn(format_args!("closed the connection from {peer}: {hangup}")),
+    }
+}
+
+/// Serves requests until the connection ends, or should move to another core.
 async fn read(
     connection: &Connection,
     replies: &Replies,
-) -> Result<std::convert::Infallible, Hangup> {
-    let (mut frames, mut sessions) = (Frames::default(), Sessions::default());
+    frames: &mut Frames,
+    sessions: &mut Sessions,
+) -> Result<ShardId, Hangup> {
     loop {
         replies.room().await;
         let (frame, admitted) = frames.next(connection).await?;
@@ -77,11 +120,14 @@ async fn read(
                 Some(admitted) => admitted,
                 None => connection.core.node().admit(connection.core.shard.id, len).await,
             };
-            replies.push(api::produce(&connection.core, request, admitted).await?);
+            replies.push(api::produce(connection, request, admitted).await?);
         } else {
             drop(admitted);
             replies.all_sent().await?;
-            replies.push(api::answer(connection, &mut sessions, request).await?.into());
+            replies.push(api::answer(connection, sessions, request).await?.into());
+        }
+        if let Some(shard) = connection.better_core().await {
+            return replies.all_sent().await.map(|()| shard);
         }
     }
 }

@@ -1,17 +1,16 @@
 //! Listening sockets. The first core accepts, and hands each connection to the least busy core.
 
 use std::io::ErrorKind;
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use socket2::{Domain, Socket, Type};
-use tokio::sync::mpsc;
 
-use super::broker::{Broker, Core};
-use super::connection;
+use super::broker::{Arrivals, Broker, Core};
+use super::connection::{self, Arrival};
 use crate::io::{self, net, system};
 use crate::settings::{HostPort, Listener};
 use crate::types::ShardId;
@@ -62,29 +61,8 @@ fn explain(address: &HostPort, error: std::io::Error) -> anyhow::Error {
     anyhow!("cannot listen on {address}: {error}; {remedy}")
 }
 
-pub struct Accepted {
-    pub socket: TcpStream,
-    pub peer: SocketAddr,
-    /// Where this client is told that the broker is.
-    pub advertised: HostPort,
-    /// Counts the connection on its core while it lasts.
-    pub _seat: Arc<()>,
-}
-
-/// The way to hand a core a connection.
-struct Door {
-    arrivals: mpsc::Sender<Accepted>,
-    seats: Arc<()>,
-}
-
-impl Door {
-    fn connections(&self) -> usize {
-        Arc::strong_count(&self.seats) - 1
-    }
-}
-
 /// Starts serving on every core.
-pub async fn start(broker: &Arc<Broker>, bound: Vec<Bound>) -> Result<()> {
+pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bound>) -> Result<()> {
     let mut listening = Vec::new();
     for Bound { listener, socket } in bound {
         socket.listen(BACKLOG).map_err(|error| explain(&listener.bind, error))?;
@@ -92,23 +70,21 @@ pub async fn start(broker: &Arc<Broker>, bound: Vec<Bound>) -> Result<()> {
         tracing::info!("listening on {} ({})", socket.local_addr()?, listener.name);
         listening.push((listener, socket));
     }
-    let (doors, arrivals): (Vec<_>, Vec<_>) =
-        broker.node.shards().map(|_| mpsc::channel(256)).unzip();
-    let mut first = Some((listening, doors));
+    let mut first = Some(listening);
     for (shard, mut arrivals) in broker.node.shards().zip(arrivals) {
         let (shared, acceptor) = (broker.clone(), first.take_if(|_| shard == ShardId(0)));
         let job = broker.node.mailbox(shard).send(|shard| {
             let core = Core::new(shared, shard.clone());
-            if let Some((listening, doors)) = acceptor {
-                let door = |arrivals| Door { arrivals, seats: Arc::default() };
-                let doors: Rc<[Door]> = doors.into_iter().map(door).collect();
-                for (listener, socket) in listening {
-                    io::spawn(accept(core.clone(), listener, socket, doors.clone()));
-                }
+            for (listener, socket) in acceptor.into_iter().flatten() {
+                io::spawn(accept(core.clone(), listener, socket));
             }
             io::spawn(async move {
-                while let Some(accepted) = arrivals.recv().await {
-                    io::spawn(connection::serve(core.clone(), accepted));
+                while let Some((arrival, seat)) = arrivals.recv().await {
+                    let serving = connection::serve(core.clone(), arrival);
+                    io::spawn(async move {
+                        serving.await;
+                        drop(seat);
+                    });
                 }
             });
         });
@@ -125,14 +101,9 @@ fn connection_limit(broker: &Broker) -> usize {
     broker.settings.max_connections.min(free.max(1))
 }
 
-async fn accept(
-    core: Rc<Core>,
-    listener: Listener,
-    socket: std::net::TcpListener,
-    doors: Rc<[Door]>,
-) {
+async fn accept(core: Rc<Core>, listener: Listener, socket: std::net::TcpListener) {
     let socket = net::Listener::new(socket).expect("a listening socket can be non-blocking");
-    let limit = connection_limit(&core.broker);
+    let (broker, limit) = (&core.broker, connection_limit(&core.broker));
     loop {
         let accepted = socket.accept().await;
         let (local, socket, peer) =
@@ -144,15 +115,16 @@ async fn accept(
                     continue;
                 }
             };
-        if doors.iter().map(Door::connections).sum::<usize>() >= limit {
+        if broker.node.shards().map(|shard| broker.connections(shard)).sum::<usize>() >= limit {
             core.warn(format_args!(
                 "refused {peer}: {limit} connections are open; raise max.connections or `ulimit -n`"
             ));
         } else {
-            let door = doors.iter().min_by_key(|door| door.connections()).expect("a core exists");
-            let (advertised, _seat) = (advertised(&listener, local), Arc::clone(&door.seats));
-            // A core that has stopped takes no connection, and the broker is about to end.
-            let _ = door.arrivals.send(Accepted { socket, peer, advertised, _seat }).await;
+            let shard = broker.node.shards().min_by_key(|shard| broker.connections(*shard));
+            let (advertised, (unread, sessions)) =
+                (advertised(&listener, local), Default::default());
+            let arrival = Arrival { socket, peer, advertised, unread, sessions };
+            broker.hand_to(shard.expect("a core exists"), arrival).await;
         }
         io::yield_now().await;
     }

@@ -3,6 +3,7 @@
 //! It runs on the engine's own threads. A connection stays on one core, which parses and checks its
 //! requests, and sends each other core one message for its share of the partitions.
 
+mod affinity;
 mod api;
 mod broker;
 mod connection;

@@ -87,7 +87,9 @@ impl Replies {
         self.queue.take();
         self.weight.set(0);
         self.sent.notify();
-        connection.stream.shut_down();
+        if result.is_err() {
+            connection.stream.shut_down();
+        }
         result
     }
 

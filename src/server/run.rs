@@ -26,8 +26,9 @@ pub fn run(settings: Settings) -> Result<()> {
     let options = engine_options(&settings)?;
     let bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
     let engine = options.open().wait().map_err(name_the_flag)?;
-    let broker = Arc::new(Broker::new(settings, &engine));
-    listen::start(&broker, bound).wait()?;
+    let (broker, arrivals) = Broker::new(settings, &engine);
+    let broker = Arc::new(broker);
+    listen::start(&broker, arrivals, bound).wait()?;
     announce(&engine);
 
     let failures = engine.node.ports.iter().map(|port| Box::pin(port.mailbox.stopped()));
@@ -74,10 +75,24 @@ fn engine_options(settings: &Settings) -> Result<Options> {
         Some(cores) => cores.clone(),
         None => system::allowed_cpus().context("cannot tell which CPUs to use; give --cores")?,
     };
+    if settings.shards.is_some_and(|shards| shards < cores.len()) {
+        anyhow::bail!(
+            "corelog.shards is below the {} cores; raise it, or give fewer --cores",
+            cores.len()
+        );
+    }
     let memory = (cores.len() as u64 * MEMORY_PER_CORE).min(system::physical_memory() / 4);
     Ok(Options {
         data_dirs: settings.data_dirs.clone(),
-        cpus: cores.into_iter().map(Some).collect(),
+        cpus: cores
+            .iter()
+            .copied()
+            .cycle()
+            .take(settings.shards.unwrap_or(cores.len()))
+            .map(Some)
+            .collect(),
+        queue_depth: settings.queue_depth,
+        spin: settings.spin,
         memory: settings.memory.unwrap_or(memory),
         journal_bytes: settings.journal_max_bytes,
         bypass_bytes: settings.journal_bypass_bytes,
@@ -89,7 +104,8 @@ fn engine_options(settings: &Settings) -> Result<Options> {
 
 fn announce(engine: &Engine) {
     let Options { cpus, memory, data_dirs, .. } = &engine.node.options;
-    let cpus = format_cpu_list(&cpus.iter().flatten().copied().collect::<Vec<_>>());
+    let cpus = std::collections::BTreeSet::from_iter(cpus.iter().flatten().copied());
+    let cpus = format_cpu_list(&Vec::from_iter(cpus));
     let dirs: Vec<_> = data_dirs.iter().map(|dir| dir.display().to_string()).collect();
     tracing::info!(
         "ready: cores {cpus}, {} of memory, data in {}",

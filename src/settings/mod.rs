@@ -47,6 +47,11 @@ pub struct Settings {
     pub journal_max_bytes: u64,
     /// A run of at least this many bytes goes straight to its segment.
     pub journal_bypass_bytes: usize,
+    /// `None` for one on each core.
+    pub shards: Option<usize>,
+    pub queue_depth: usize,
+    pub spin: Duration,
+    pub move_connections: bool,
     pub num_partitions: u32,
     pub auto_create_topics: bool,
     pub socket_request_max_bytes: usize,
@@ -117,6 +122,10 @@ impl Draft {
             memory: None,
             journal_max_bytes: 0,
             journal_bypass_bytes: 0,
+            shards: None,
+            queue_depth: 0,
+            spin: Duration::ZERO,
+            move_connections: false,
             num_partitions: 0,
             auto_create_topics: false,
             socket_request_max_bytes: 0,

@@ -26,6 +26,10 @@ pub fn find(name: &str) -> Result<&'static Setting, String> {
         .expect("the table is not empty");
     if fold(nearest) == wanted {
         Ok(setting)
+    } else if similarity(nearest) < 0.5 {
+        Err(format!(
+            "{name:?} is not a setting that corelog has; see `corelog serve --list-settings`"
+        ))
     } else {
         Err(format!("{name:?} is not a setting; the nearest is {nearest:?}"))
     }

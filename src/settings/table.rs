@@ -91,6 +91,37 @@ pub static TABLE: &[Setting] = &[
         help: "A run of appends this long skips the journal and goes straight to its segment.",
     },
     Setting {
+        key: "corelog.shards",
+        flag: None,
+        kind: Kind::Integer(1..=1024, Store::Field(|s, count| s.shards = Some(count as usize))),
+        default: Fallback::Derived("one for each core"),
+        help: "The number of threads, which take the cores in turn. More than the cores is only slower.",
+    },
+    Setting {
+        key: "corelog.queue.depth",
+        flag: None,
+        kind: Kind::Integer(1..=1024, Store::Field(|s, depth| s.queue_depth = depth as usize)),
+        default: Fallback::Value("64"),
+        help: "The segment reads, and again the segment writes, that a core has in flight.",
+    },
+    Setting {
+        key: "corelog.spin.micros",
+        flag: None,
+        kind: Kind::Integer(
+            0..=1_000_000,
+            Store::Field(|s, us| s.spin = Duration::from_micros(us)),
+        ),
+        default: Fallback::Value("0"),
+        help: "How long an idle core polls before it sleeps. It lowers latency and costs CPU.",
+    },
+    Setting {
+        key: "corelog.connections.move",
+        flag: None,
+        kind: Kind::Switch(|s, enabled| s.move_connections = enabled),
+        default: Fallback::Value("true"),
+        help: "Whether a connection moves to the core that has most of its traffic's partitions.",
+    },
+    Setting {
         key: "num.partitions",
         flag: None,
         kind: Kind::Integer(1..=INT32, Store::Field(|s, count| s.num_partitions = count as u32)),

@@ -20,6 +20,7 @@ impl Thread {
         shard: ShardId,
         cpu: Option<usize>,
         memory: usize,
+        spin: std::time::Duration,
         mut inbox: Inbox<S>,
         state: impl FnOnce() -> Rc<S> + Send + 'static,
     ) -> Result<Thread> {
@@ -30,6 +31,7 @@ impl Thread {
                 Err(error) => return drop(report.send(Err(error))),
             };
             let _ = report.send(Ok(()));
+            runtime.spin_before_sleep(spin);
             let end = inbox.end.clone();
             let serve = async move { inbox.serve(&state()).await };
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| runtime.run(serve))) {

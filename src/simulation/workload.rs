@@ -1,4 +1,4 @@
-//! A random mix of appends, reads, trims and cuts, over many runs that each end badly.
+//! A random mix of appends, reads, trims, cuts and moves, over many runs that each end badly.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -9,7 +9,9 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 
 use super::model::{Expected, Model, check_all};
+use crate::engine::Order;
 use crate::io::{self, simulated::Machine};
+use crate::types::{PartitionId, ShardId};
 use crate::{Engine, Error, Log, Offset, Options, PendingAppend, Result, Timestamp};
 
 const RUNS: usize = 8;
@@ -87,11 +89,20 @@ async fn process(world: Rc<World>, options: Options, mut random: Rng, last: bool
         model.borrow_mut().reconcile(bounds.start.0, bounds.end.0);
     }
     let steps = if last { 0 } else { 400 / logs.len() };
-    let client = |(log, model)| {
+    let client = |(index, (log, model))| {
         let (world, random, pending) = (&*world, random.fork(), VecDeque::new());
-        Client { world, log, model, random, pending }.run(steps)
+        Client {
+            world,
+            engine: &engine,
+            index: index as u32,
+            log: Log::clone(log),
+            model,
+            random,
+            pending,
+        }
+        .run(steps)
     };
-    join_all(logs.iter().zip(&world.models).map(client))
+    join_all(logs.iter().zip(&world.models).enumerate().map(client))
         .await
         .into_iter()
         .collect::<Result<()>>()?;
@@ -100,7 +111,9 @@ async fn process(world: Rc<World>, options: Options, mut random: Rng, last: bool
 
 struct Client<'a> {
     world: &'a World,
-    log: &'a Log,
+    engine: &'a Engine,
+    index: u32,
+    log: Log,
     model: &'a RefCell<Model>,
     random: Rng,
     /// Each with the offset that must follow it.
@@ -110,7 +123,7 @@ struct Client<'a> {
 impl Client<'_> {
     async fn run(mut self, steps: usize) -> Result<()> {
         if steps == 0 || self.random.u8(..4) == 0 {
-            check_all(self.log, self.model).await?;
+            check_all(&self.log, self.model).await?;
         }
         let depth = pick(&mut self.random, [0, 3, 30]);
         for _ in 0..steps {
@@ -120,6 +133,7 @@ impl Client<'_> {
                 88..91 => self.find_time().await?,
                 91..93 => self.trim().await?,
                 93..95 => self.truncate().await?,
+                96..98 => self.move_shard().await?,
                 95 => io::sleep(Duration::from_secs(12)).await,
                 _ => io::sleep(Duration::from_micros(self.random.u64(..2000))).await,
             }
@@ -190,6 +204,17 @@ impl Client<'_> {
         self.log.trim(Offset(start)).await?;
         let model = &mut *self.model.borrow_mut();
         (model.start, model.trimming) = (start, None);
+        Ok(())
+    }
+
+    /// The appends in flight stay in flight.
+    async fn move_shard(&mut self) -> Result<()> {
+        let node = &self.engine.node;
+        let topic = node.routes.load().by_name("t").unwrap().id;
+        let shard = ShardId(self.random.usize(..node.ports.len()));
+        let partition = PartitionId { topic, index: self.index };
+        node.place(vec![Order { partition, shard, pinned: self.random.bool() }]).await?;
+        self.log = self.engine.log("t", self.index)?;
         Ok(())
     }
 

@@ -84,7 +84,7 @@ pub struct PartitionId {
 }
 
 /// A shard's number, from 0. It is not the id of the CPU that the shard runs on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ShardId(pub usize);
 
 /// An idempotent producer's identity.

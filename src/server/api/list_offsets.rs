@@ -105,7 +105,7 @@ async fn search_all(
     queries: Vec<(PartitionId, Query)>,
 ) -> Result<Vec<Result<Answer>>> {
     let search = async |(id, query)| {
-        let partition = shard.partition(id)?;
+        let partition = shard.readable(id).await?;
         match query {
             Query::Time(time) => partition.find_time(time).await,
             Query::End => Ok(Some((partition.bounds().end, Timestamp::NONE))),

@@ -77,6 +77,7 @@ async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
         settings: TopicSettings::new(),
     };
     let requests: Vec<_> = missing.map(request).collect();
+    drop(routes);
     if requests.is_empty() {
         return;
     }

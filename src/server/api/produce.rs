@@ -20,9 +20,9 @@ use crate::protocol::{
 };
 use crate::record::{Batch, Compression};
 use crate::server::broker::Core;
-use crate::server::connection::Hangup;
+use crate::server::connection::{Connection, Hangup};
 use crate::server::replies::{Reply, Response};
-use crate::shard::Route;
+use crate::shard::{Route, Routes};
 use crate::types::{Error, Offset, PartitionId, Result, ShardId};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
@@ -35,17 +35,20 @@ type Refusal = (ResponseError, Option<String>);
 
 /// Starts the appends, in order with those of the connection's earlier requests.
 pub async fn produce(
-    core: &Rc<Core>,
+    connection: &Connection,
     request: Request,
     admitted: OwnedSemaphorePermit,
 ) -> Result<Reply, Hangup> {
     let (header, body) = (request.header, ProduceRequest::parse(&request)?);
-    let acks = body.acks;
-    let (answers, shares) = check(core, header.version, body).await;
+    let (core, acks) = (&connection.core, body.acks);
+    // Held until the jobs are sent, so that a move cannot reorder them.
+    let routes = core.node().routes.load_full();
+    let (answers, shares) = check(&routes, header.version, body).await;
 
     let admitted = Arc::new(admitted);
     let mut started = Vec::new();
     for Share { shard, places, items } in shares.ending_with(core.shard.id) {
+        connection.count_traffic(shard, items.iter().map(|(_, batch)| batch.header.size()).sum());
         let (reply, outcomes) = oneshot::channel();
         let gather = Gather {
             outcomes: RefCell::default(),
@@ -65,18 +68,17 @@ pub async fn produce(
 }
 
 async fn check(
-    core: &Core,
+    routes: &Routes,
     version: i16,
     body: ProduceRequest,
 ) -> (Vec<ProducedPartition>, Shares<(PartitionId, Batch)>) {
-    let routes = core.node().routes.load_full();
     let (mut answers, mut shares) = (Vec::with_capacity(body.partitions.len()), Shares::new());
     let mut current: Option<(TopicRef, _)> = None;
     let mut compressed = 0;
     for (place, partition) in body.partitions.into_iter().enumerate() {
         current.take_if(|(topic, _)| *topic != partition.topic);
         let (topic, route) = current.get_or_insert_with(|| {
-            (target::detach(&partition.topic), target::find(&routes, &partition.topic))
+            (target::detach(&partition.topic), target::find(routes, &partition.topic))
         });
         let checked = match *route {
             _ if !(-1..=1).contains(&body.acks) => Err((ResponseError::InvalidRequiredAcks, None)),
@@ -161,7 +163,9 @@ fn append(shard: &Shard, batches: Vec<(PartitionId, Batch)>, gather: Gather) {
     for (index, (id, batch)) in batches.into_iter().enumerate() {
         match shard.partition(id) {
             Ok(partition) => {
-                let (gather, start) = (gather.clone(), partition.bounds().start);
+                let start =
+                    if partition.is_arriving() { Offset(-1) } else { partition.bounds().start };
+                let gather = gather.clone();
                 let ack = move |result: Result<crate::log::Appended>| {
                     gather.outcomes.borrow_mut()[index] =
                         result.map(|appended| (appended.first, start));

@@ -12,7 +12,8 @@ use crate::engine::Shard;
 use crate::log::{Fetched, Watch};
 use crate::server::api::codes::code;
 use crate::server::api::target::{self, Share, Shares};
-use crate::server::broker::{Core, Outgoing};
+use crate::server::broker::Outgoing;
+use crate::server::connection::Connection;
 use crate::types::{Offset, PartitionId, Result};
 
 /// What a fetch that may wait is waiting for.
@@ -38,12 +39,13 @@ struct Wanted {
 }
 
 pub async fn gather(
-    core: &Rc<Core>,
+    connection: &Connection,
     session: &Session,
     max_bytes: usize,
     patience: Option<Patience>,
 ) -> Found {
     let (mut outcomes, mut shares) = (Vec::with_capacity(session.partitions.len()), Shares::new());
+    let core = &connection.core;
     let routes = core.node().routes.load_full();
     for (place, ((topic, index), position)) in session.partitions.iter().enumerate() {
         let located = target::find(&routes, topic)
@@ -65,10 +67,11 @@ pub async fn gather(
     let read = |Share { shard, places, items }| {
         let patience = patience.clone();
         core.on(shard, move |shard| read_all(shard, items, budget, patience))
-            .map(|read| (places, read))
+            .map(|read| (shard, places, read))
     };
-    for (places, read) in join_all(shares.into_iter().map(read)).await {
+    for (shard, places, read) in join_all(shares.into_iter().map(read)).await {
         let read = read.unwrap_or_else(|error| places.iter().map(|_| Err(error.clone())).collect());
+        connection.count_traffic(shard, read.iter().flatten().map(|fetched| fetched.len).sum());
         for (place, outcome) in places.into_iter().zip(read) {
             outcomes[place] = outcome.map_err(|error| code(core, &error));
         }
@@ -99,10 +102,15 @@ async fn read_all(
     mut budget: usize,
     patience: Option<Patience>,
 ) -> Result<Vec<Result<Fetched>>> {
+    let mut partitions = Vec::with_capacity(wanted.len());
+    for wanted in &wanted {
+        partitions.push(shard.readable(wanted.id).await?);
+    }
     let (mut outcomes, mut reading) = (Vec::with_capacity(wanted.len()), Vec::new());
     let (mut in_memory, mut is_first) = (0, true);
-    for (place, &Wanted { id, offset, max_bytes }) in wanted.iter().enumerate() {
-        let partition = shard.partition(id)?;
+    for (place, (partition, &Wanted { offset, max_bytes, .. })) in
+        partitions.iter().zip(&wanted).enumerate()
+    {
         if let Some(outcome) = partition.read_nothing(offset) {
             outcomes.push(outcome);
             continue;
@@ -122,9 +130,7 @@ async fn read_all(
     // Nothing has been committed since the reads began, so the watch misses nothing.
     if let Some(Patience { watch, .. }) = patience.filter(|patience| in_memory < patience.min_bytes)
     {
-        for wanted in &wanted {
-            shard.partition(wanted.id)?.watch(&watch);
-        }
+        partitions.iter().for_each(|partition| partition.watch(&watch));
     }
     for (place, outcome) in join_all(reading).await {
         outcomes[place] = outcome;

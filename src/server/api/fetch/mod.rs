@@ -43,14 +43,14 @@ pub async fn fetch(
 
     let may_wait = min_bytes > 0 && !wait.is_zero() && !session.partitions.is_empty();
     let patience = may_wait.then(|| Patience { min_bytes, watch: Watch::new(min_bytes) });
-    let mut found = gather(core, &session, max_bytes, patience.clone()).await;
+    let mut found = gather(connection, &session, max_bytes, patience.clone()).await;
     if let Some(Patience { watch, .. }) =
         patience.filter(|_| !found.is_final && found.bytes < min_bytes)
     {
         watch.count(found.bytes);
         drop(found);
         io::timeout_at(deadline, future::or(watch.fired(), connection.stream.closed())).await;
-        found = gather(core, &session, max_bytes, None).await;
+        found = gather(connection, &session, max_bytes, None).await;
     }
 
     let partitions = session.report(found.outcomes);

@@ -1,0 +1,275 @@
+//! What exists: drives, topics, their placement, and producer ids.
+//!
+//! This is a state machine without I/O. It changes only by applying records, live and at start-up
+//! alike, and applying one cannot fail: a change is checked before it becomes a record.
+
+mod spread;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::{
+    DriveId, Error, PartitionId, Result, ShardId, TopicConfig, TopicId, check_topic_name,
+};
+use spread::Spread;
+
+/// With the longest name, a partition's directory then still fits in 255 bytes.
+pub const MAX_TOPIC_PARTITIONS: u32 = 100_000;
+pub const MAX_PARTITIONS: usize = 1_000_000;
+
+pub type TopicSettings = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// A data directory joins, or has a new path.
+    Drive(Drive),
+    /// Each shard's CPU, if it has one. Records that place every topic on them follow.
+    Cores(Vec<Option<usize>>),
+    /// A topic is created, or changes.
+    Topic(Arc<Topic>),
+    /// Producer ids below this one may have been issued.
+    ProducerIds(i64),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drive {
+    pub id: DriveId,
+    /// Where it was last seen, to name it when it is missing.
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    /// Each partition's drive, by its place in [`Metadata::drives`].
+    pub drives: Vec<usize>,
+    /// Each partition's shard.
+    pub shards: Vec<ShardId>,
+    /// The partitions that stay on their CPU.
+    pub pinned: BTreeSet<u32>,
+    /// The settings that differ from the defaults.
+    pub settings: TopicSettings,
+}
+
+/// A request for a topic.
+#[derive(Clone, Debug)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: u32,
+    pub settings: TopicSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Metadata {
+    drives: Vec<Drive>,
+    /// By name, with each `.` as `_`.
+    topics: BTreeMap<String, Arc<Topic>>,
+    next_producer_id: i64,
+    cores: Vec<Option<usize>>,
+}
+
+impl Metadata {
+    pub fn replay(changes: impl IntoIterator<Item = Change>) -> Metadata {
+        let mut metadata = Metadata::default();
+        changes.into_iter().for_each(|change| metadata.apply(change));
+        metadata
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Drive(drive) => match self.drives.iter_mut().find(|known| known.id == drive.id)
+            {
+                Some(known) => *known = drive,
+                None => self.drives.push(drive),
+            },
+            Change::Cores(cores) => self.cores = cores,
+            Change::Topic(topic) => drop(self.topics.insert(topic.name.replace('.', "_"), topic)),
+            Change::ProducerIds(next) => self.next_producer_id = next,
+        }
+    }
+
+    /// The fewest records that replay to this state.
+    pub fn snapshot(&self) -> Vec<Change> {
+        let drives = self.drives.iter().cloned().map(Change::Drive);
+        let topics = self.topics.values().cloned().map(Change::Topic);
+        let rest = [Change::Cores(self.cores.clone()), Change::ProducerIds(self.next_producer_id)];
+        drives.chain(rest).chain(topics).collect()
+    }
+
+    pub fn drives(&self) -> &[Drive] {
+        &self.drives
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    pub fn next_producer_id(&self) -> i64 {
+        self.next_producer_id
+    }
+
+    /// Creates the topics that can be, with each partition on the drive and the shard that have
+    /// the fewest.
+    pub fn create_topics(
+        &mut self,
+        requests: impl IntoIterator<Item = (NewTopic, TopicId)>,
+    ) -> Vec<Result<Arc<Topic>>> {
+        let mut spread = Spread::new(self.drives.len(), self.cores.len());
+        for topic in self.topics() {
+            topic
+                .drives
+                .iter()
+                .zip(&topic.shards)
+                .for_each(|(drive, shard)| spread.count(*drive, *shard));
+        }
+        let create = |(request, id)| {
+            self.check_topic(&request, MAX_PARTITIONS - spread.total())?;
+            let NewTopic { name, partitions, settings } = request;
+            let place = |_| {
+                let drive = spread.emptiest_drive();
+                (drive, spread.add(drive))
+            };
+            let (drives, shards) = (0..partitions).map(place).unzip();
+            let topic =
+                Arc::new(Topic { id, name, drives, shards, pinned: BTreeSet::new(), settings });
+            self.apply(Change::Topic(topic.clone()));
+            Ok(topic)
+        };
+        requests.into_iter().map(create).collect()
+    }
+
+    fn check_topic(&self, request: &NewTopic, room: usize) -> Result<()> {
+        let NewTopic { name, partitions, settings } = request;
+        check_topic_name(name)?;
+        match self.topics.get(&name.replace('.', "_")).map(|topic| topic.name.clone()) {
+            Some(existing) if existing == *name => return Err(Error::TopicExists(existing)),
+            Some(existing) => return Err(Error::TopicCollision { name: name.clone(), existing }),
+            None => {}
+        }
+        let most = MAX_TOPIC_PARTITIONS.min(room as u32);
+        if !(1..=most).contains(partitions) {
+            return Err(Error::InvalidPartitions(format!(
+                "topic {name:?} cannot have {partitions} partitions; choose from 1 to {most}"
+            )));
+        }
+        TopicConfig::with(settings).map(drop)
+    }
+
+    /// The topics that change when each of these existing partitions gets a shard, pinned or not.
+    pub fn plan_placement(
+        &self,
+        orders: impl IntoIterator<Item = (PartitionId, ShardId, bool)>,
+    ) -> Vec<Arc<Topic>> {
+        let by_id: BTreeMap<_, _> = self.topics().map(|topic| (topic.id, topic)).collect();
+        let mut changed = BTreeMap::new();
+        for (PartitionId { topic, index }, shard, pinned) in orders {
+            let topic = changed.entry(topic).or_insert_with(|| Topic::clone(by_id[&topic]));
+            topic.shards[index as usize] = shard;
+            match pinned {
+                true => topic.pinned.insert(index),
+                false => topic.pinned.remove(&index),
+            };
+        }
+        changed.into_values().map(Arc::new).collect()
+    }
+
+    /// The records for a start on `cores`: none if they are those of the last start. Otherwise a
+    /// pin holds if its CPU is still used, and all other partitions are spread again.
+    pub fn plan_cores(&self, cores: &[Option<usize>]) -> Vec<Change> {
+        if cores == self.cores {
+            return Vec::new();
+        }
+        let mut spread = Spread::new(self.drives.len(), cores.len());
+        let mut topics: Vec<_> = self.topics().map(|topic| Topic::clone(topic)).collect();
+        for Topic { drives, shards, pinned, .. } in &mut topics {
+            pinned.retain(|&index| {
+                let (index, cpu) = (index as usize, self.cores[shards[index as usize].0]);
+                let Some(shard) = cores.iter().position(|core| *core == cpu) else { return false };
+                shards[index] = ShardId(shard);
+                spread.count(drives[index], shards[index]);
+                true
+            });
+        }
+        for Topic { drives, shards, pinned, .. } in &mut topics {
+            for index in (0..shards.len()).filter(|index| !pinned.contains(&(*index as u32))) {
+                shards[index] = spread.add(drives[index]);
+            }
+        }
+        let topics = topics.into_iter().map(|topic| Change::Topic(topic.into()));
+        [Change::Cores(cores.to_vec())].into_iter().chain(topics).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+
+    fn drive(id: u128, path: &str) -> Change {
+        Change::Drive(Drive { id: DriveId(Uuid::from_u128(id)), path: path.into() })
+    }
+
+    fn create(metadata: &mut Metadata, name: &str, partitions: u32) -> Arc<Topic> {
+        let request = NewTopic { name: name.into(), partitions, settings: TopicSettings::new() };
+        metadata.create_topics([(request, TopicId(Uuid::new_v4()))]).remove(0).unwrap()
+    }
+
+    fn start_on(metadata: &mut Metadata, cpus: &[usize]) {
+        let cores: Vec<_> = cpus.iter().copied().map(Some).collect();
+        metadata.plan_cores(&cores).into_iter().for_each(|change| metadata.apply(change));
+    }
+
+    fn shards(metadata: &Metadata) -> Vec<usize> {
+        metadata.topics().flat_map(|topic| &topic.shards).map(|shard| shard.0).collect()
+    }
+
+    #[test]
+    fn a_new_drive_takes_new_partitions_until_it_has_its_share() {
+        let mut metadata = Metadata::replay([drive(1, "/a"), Change::Cores(vec![None])]);
+        assert_eq!(create(&mut metadata, "old", 2).drives, [0, 0]);
+        metadata.apply(drive(2, "/b"));
+        assert_eq!(create(&mut metadata, "new", 4).drives, [1, 1, 0, 1]);
+    }
+
+    #[test]
+    fn partitions_spread_evenly_over_shards_across_topics() {
+        let mut metadata = Metadata::replay([drive(1, "/a")]);
+        start_on(&mut metadata, &[0, 1, 2]);
+        for (name, partitions) in [("a", 1), ("b", 1), ("c", 4)] {
+            create(&mut metadata, name, partitions);
+        }
+        assert_eq!(shards(&metadata), [0, 1, 2, 0, 1, 2]);
+    }
+
+    #[test]
+    fn a_move_lasts_on_the_same_cores_and_a_pin_as_long_as_its_cpu() {
+        let mut metadata = Metadata::replay([drive(1, "/a")]);
+        start_on(&mut metadata, &[4, 5]);
+        let topic = create(&mut metadata, "t", 3).id;
+        let orders = [(0, true), (2, false)]
+            .map(|(index, pin)| (PartitionId { topic, index }, ShardId(1), pin));
+        metadata.apply(Change::Topic(metadata.plan_placement(orders).remove(0)));
+
+        start_on(&mut metadata, &[4, 5]);
+        assert_eq!(shards(&metadata), [1, 1, 1]);
+        start_on(&mut metadata, &[3, 4, 5]);
+        assert_eq!(shards(&metadata), [2, 0, 1]);
+        start_on(&mut metadata, &[3, 4]);
+        assert_eq!(shards(&metadata), [0, 1, 0]);
+    }
+
+    #[test]
+    fn a_snapshot_replays_to_the_same_state() {
+        let changes = [drive(1, "/a"), drive(2, "/b"), drive(1, "/c"), Change::ProducerIds(7)];
+        let mut metadata = Metadata::replay(changes);
+        start_on(&mut metadata, &[0]);
+        create(&mut metadata, "t", 3);
+        assert_eq!(metadata.drives()[0].path, "/c");
+        assert_eq!(Metadata::replay(metadata.snapshot()), metadata);
+    }
+}
