@@ -78,9 +78,17 @@ impl TopicConfig {
         for (key, value) in settings {
             let Some(setting) = TOPIC_SETTINGS.iter().find(|setting| setting.key == key) else {
                 let similarity = |s: &&TopicSetting| (strsim::jaro(s.key, key) * 1e6) as u32;
-                let nearest = TOPIC_SETTINGS.iter().max_by_key(similarity).map_or("", |s| s.key);
+                let nearest = TOPIC_SETTINGS
+                    .iter()
+                    .filter(|s| similarity(s) > 800_000)
+                    .max_by_key(similarity);
+                let all = || TOPIC_SETTINGS.iter().map(|s| s.key).collect::<Vec<_>>().join(", ");
+                let hint = nearest.map_or_else(
+                    || format!("use {}", all()),
+                    |s| format!("the nearest is {}", s.key),
+                );
                 return Err(Error::InvalidSetting(format!(
-                    "{key:?} is not a topic setting that corelog has; the nearest is {nearest}"
+                    "{key:?} is not a topic setting that corelog has; {hint}"
                 )));
             };
             (setting.set)(&mut config, value.trim()).map_err(|allowed| {

@@ -70,6 +70,25 @@ fn readers_that_stop_reading_cost_bounded_memory_and_delay_nobody() {
 }
 
 #[test]
+fn uploads_that_stall_delay_nobody_and_can_still_finish() {
+    let broker = Broker::start();
+    let topic = broker.connect().create_topic_with(1, &[("max.message.bytes", "30000000")]);
+    let request = requests::produce(&topic, [(0, Batch::filler(20_000_000).encode())]);
+    let mut uploads: Vec<_> =
+        (0..8).map(|_| broker.connect()).map(|mut c| (c.frame(9, &request), c)).collect();
+    for ((frame, _), client) in &mut uploads {
+        client.write(&frame[..200_000]);
+    }
+
+    assert_others_are_served(&broker);
+
+    let ((frame, pending), mut client) = uploads.remove(0);
+    client.write(&frame[200_000..]);
+    let answer = &client.receive(pending).responses[0].partition_responses[0];
+    assert_eq!((answer.error_code, answer.base_offset), (0, 0));
+}
+
+#[test]
 fn large_requests_that_never_arrive_delay_nobody() {
     let broker = Broker::start();
     let produce_v9 = [0, 0, 0, 9, 0, 0, 0, 1];

@@ -67,7 +67,7 @@ pub async fn gather(
     let read = |Share { shard, places, items }| {
         let patience = patience.clone();
         core.on(shard, move |shard| read_all(shard, items, budget, patience))
-            .map(|read| (shard, places, read))
+            .map(move |read| (shard, places, read))
     };
     for (shard, places, read) in join_all(shares.into_iter().map(read)).await {
         let read = read.unwrap_or_else(|error| places.iter().map(|_| Err(error.clone())).collect());
