@@ -5,6 +5,7 @@
 
 #![allow(dead_code, unused_imports, reason = "the benchmarks are being added")]
 
+pub mod broker;
 mod interrupt;
 mod latency;
 mod pacer;

@@ -86,7 +86,12 @@ impl Cluster {
         })
     }
 
-    pub(super) fn timeout(&self) -> Duration {
+    /// Where a broker that the last metadata listed can be reached.
+    pub fn address(&self, node: i32) -> Result<&HostPort> {
+        self.brokers.get(&node).ok_or_else(|| unavailable(node))
+    }
+
+    pub fn timeout(&self) -> Duration {
         self.timeout
     }
 
@@ -214,7 +219,7 @@ impl Topic {
         0..self.partitions.len() as i32
     }
 
-    pub(super) fn leader(&self, index: i32) -> Result<i32> {
+    pub fn leader(&self, index: i32) -> Result<i32> {
         self.partition(index)?.leader.ok_or_else(|| {
             Refusal::from(ResponseError::LeaderNotAvailable).of(self.action("reach", index))
         })

@@ -157,7 +157,7 @@ impl Connection {
 }
 
 /// Tries each address that the host resolves to.
-fn dial(address: &HostPort, timeout: Duration) -> io::Result<TcpStream> {
+pub fn dial(address: &HostPort, timeout: Duration) -> io::Result<TcpStream> {
     let mut outcome = Err(io::Error::other("the name has no address"));
     for address in address.to_socket_addrs()? {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));

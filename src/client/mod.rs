@@ -16,7 +16,8 @@ mod send_queue;
 
 pub use admin::NewTopic;
 pub use cluster::{Cluster, Topic};
+pub use connection::dial;
 pub use consumer::{Consumer, Cursor};
-pub use error::ClientError;
+pub use error::{ClientError, Refusal};
 pub use offsets::Landmark;
 pub use producer::Producer;

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, reason = "the benchmarks are being added")]
 
+mod broker;
 mod output;
 
 use anyhow::Result;
@@ -13,17 +14,21 @@ use output::Output;
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  corelog serve")]
+  corelog bench broker --bootstrap 127.0.0.1:9092")]
 pub struct BenchCommand {
     #[command(subcommand)]
     benchmark: Benchmark,
 }
 
 #[derive(Subcommand)]
-enum Benchmark {}
+enum Benchmark {
+    Broker(broker::BrokerCommand),
+}
 
 impl BenchCommand {
     pub fn run(self) -> Result<()> {
-        match self.benchmark {}
+        match self.benchmark {
+            Benchmark::Broker(command) => command.run(),
+        }
     }
 }
