@@ -10,9 +10,12 @@ mod format;
 mod input;
 mod json_lines;
 mod output;
+mod placement;
 mod produce;
+mod rates;
 mod serve;
 mod start;
+mod top;
 mod topic;
 
 use std::io::{self, IsTerminal, Write};
@@ -41,6 +44,8 @@ enum Command {
     Topic(topic::TopicCommand),
     Produce(produce::Produce),
     Consume(consume::Consume),
+    Top(top::Top),
+    Placement(placement::PlacementCommand),
     Bench(bench::BenchCommand),
 }
 
@@ -52,6 +57,8 @@ pub fn run_command_line() -> ExitCode {
         Command::Topic(topic) => topic.run(),
         Command::Produce(produce) => produce.run(),
         Command::Consume(consume) => consume.run(),
+        Command::Top(top) => top.run(),
+        Command::Placement(placement) => placement.run(),
         Command::Bench(bench) => bench.run(),
     });
     match outcome {

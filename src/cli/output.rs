@@ -54,6 +54,13 @@ pub fn write_escaped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// Someone else's text, made safe to show.
+pub fn escaped(text: &str) -> String {
+    let mut shown = Vec::new();
+    write_escaped(&mut shown, text.as_bytes()).expect("a vector takes every write");
+    String::from_utf8_lossy(&shown).into_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

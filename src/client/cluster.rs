@@ -144,6 +144,11 @@ impl Cluster {
         }
     }
 
+    /// The connection to the bootstrap broker that answered.
+    pub(super) fn into_connection(mut self) -> Result<Connection> {
+        self.any.take().map_or_else(|| self.open_any(), Ok)
+    }
+
     pub(super) fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         let mut connection = self.any.take().map_or_else(|| self.open_any(), Ok)?;
         let response = connection.call(request)?;

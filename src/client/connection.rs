@@ -24,7 +24,7 @@ const MAX_RESPONSE_BYTES: usize = 1 << 30;
 const LAST_VERSION_WITH_TOPIC_NAMES: i16 = 12;
 
 pub struct Connection {
-    address: HostPort,
+    pub(super) address: HostPort,
     stream: TcpStream,
     timeout: Duration,
     /// The broker's versions of each API. Empty until they are negotiated.
@@ -81,7 +81,7 @@ impl Connection {
         R::Response::decode(&mut body, ticket.version).map_err(|error| self.not_kafka(error))
     }
 
-    fn not_kafka(&self, detail: impl ToString) -> ClientError {
+    pub(super) fn not_kafka(&self, detail: impl ToString) -> ClientError {
         ClientError::NotKafka { address: self.address.clone(), detail: detail.to_string() }
     }
 
@@ -97,7 +97,7 @@ impl Connection {
         Ok(())
     }
 
-    fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Ticket<R>> {
+    pub(super) fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Ticket<R>> {
         self.last_correlation_id = self.last_correlation_id.wrapping_add(1);
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY)

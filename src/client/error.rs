@@ -42,6 +42,16 @@ pub enum ClientError {
     )]
     NotKafka { address: HostPort, detail: String },
 
+    #[error(
+        "the broker at {address} is not corelog, or is too old for this command; give --bootstrap \
+         a corelog broker"
+    )]
+    NotCorelog { address: HostPort },
+
+    /// corelog's own words, which name the cause and the remedy.
+    #[error("{0}")]
+    Declined(String),
+
     #[error("the broker at {address} cannot take this {api} request; upgrade the broker")]
     Unsupported { address: HostPort, api: String },
 

@@ -7,6 +7,8 @@
 #![allow(unsafe_code)]
 
 mod buffer;
+#[cfg(feature = "broker")]
+pub mod cpu_clock;
 mod driver;
 pub mod file;
 #[cfg(feature = "broker")]

@@ -14,10 +14,12 @@ pub enum Api {
     ApiVersions = 18,
     CreateTopics = 19,
     InitProducerId = 22,
+    /// corelog's own, for its commands.
+    Admin = 32000,
 }
 
 /// Each API, the versions served, and its first flexible version.
-static TABLE: [(Api, RangeInclusive<i16>, i16); 8] = [
+static TABLE: [(Api, RangeInclusive<i16>, i16); 9] = [
     (Api::Produce, 3..=13, 9),
     (Api::Fetch, 4..=18, 12),
     (Api::ListOffsets, 1..=11, 6),
@@ -26,11 +28,17 @@ static TABLE: [(Api, RangeInclusive<i16>, i16); 8] = [
     (Api::ApiVersions, 0..=4, 3),
     (Api::CreateTopics, 2..=7, 5),
     (Api::InitProducerId, 0..=5, 2),
+    (Api::Admin, 0..=0, i16::MAX),
 ];
 
 impl Api {
-    pub(super) fn all() -> impl Iterator<Item = Api> {
+    pub fn all() -> impl Iterator<Item = Api> {
         TABLE.iter().map(|row| row.0)
+    }
+
+    /// Those that Kafka has too. ApiVersions lists no others.
+    pub fn standard() -> impl Iterator<Item = Api> {
+        Api::all().filter(|&api| api != Api::Admin)
     }
 
     pub(super) fn from_key(key: i16) -> Option<Api> {

@@ -4,6 +4,7 @@
 //! and written here so that the records are not copied. No request, however malformed, causes a
 //! panic or an allocation beyond a fixed bound.
 
+pub mod admin;
 mod api;
 mod error;
 mod fetch;

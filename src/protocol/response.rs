@@ -30,7 +30,8 @@ pub fn encode_api_versions(request: &RequestHeader) -> Result<Bytes, ProtocolErr
         let (min, max) = api.advertised_versions().into_inner();
         ApiVersion::default().with_api_key(api as i16).with_min_version(min).with_max_version(max)
     };
-    let body = ApiVersionsResponse::default().with_api_keys(Api::all().map(describe).collect());
+    let body =
+        ApiVersionsResponse::default().with_api_keys(Api::standard().map(describe).collect());
     if Api::ApiVersions.versions().contains(&request.version) {
         return encode_response(request, &body);
     }

@@ -3,17 +3,18 @@
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Mutex, Semaphore, mpsc};
 
 use super::connection::Arrival;
 
 use crate::engine::{Engine, Node, Shard};
-use crate::io;
+use crate::io::{self, cpu_clock::CpuClock};
+use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::types::{Result, ShardId};
 
@@ -33,6 +34,10 @@ pub struct Broker {
     pub settings: Settings,
     pub node: Arc<Node>,
     pub cluster_id: String,
+    /// Each shard sets its own when it starts serving.
+    pub cpu_clocks: Vec<OnceLock<CpuClock>>,
+    /// Held from checking a change of placement until it is made.
+    pub placing: Mutex<()>,
     pub session_slots: Arc<Semaphore>,
     pub session_partitions: Arc<Semaphore>,
     doors: Vec<Door>,
@@ -50,6 +55,8 @@ impl Broker {
             doors,
             node: engine.node.clone(),
             cluster_id: URL_SAFE_NO_PAD.encode(engine.cluster),
+            cpu_clocks: engine.node.shards().map(|_| OnceLock::new()).collect(),
+            placing: Mutex::default(),
             session_slots: Arc::new(Semaphore::new(slots)),
             session_partitions: Arc::new(Semaphore::new(slots.max(1000) * PARTITIONS_PER_SESSION)),
             settings,
@@ -80,12 +87,17 @@ pub struct Core {
 
 impl Core {
     pub fn new(broker: Arc<Broker>, shard: Rc<Shard>) -> Rc<Core> {
+        broker.cpu_clocks[shard.id.0].get_or_init(CpuClock::of_this_thread);
         let (producer_ids, outgoing, last_warning) = Default::default();
         Rc::new(Core { broker, shard, producer_ids, outgoing, last_warning })
     }
 
     pub fn node(&self) -> &Node {
         &self.broker.node
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.node().ports[self.shard.id.0].metrics
     }
 
     /// Runs `task` on `shard`, without a message if that is this core's own.

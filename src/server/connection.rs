@@ -65,6 +65,8 @@ impl Connection {
     /// Counts record bytes that went to or came from a partition on `shard`.
     pub fn count_traffic(&self, shard: ShardId, bytes: usize) {
         self.affinity.count(shard, bytes);
+        let (metrics, local) = (self.core.metrics(), shard == self.core.shard.id);
+        (if local { &metrics.local_bytes } else { &metrics.cross_core_bytes }).add(bytes);
     }
 
     /// A core that this connection would be better on, and that has time for it.
@@ -93,6 +95,7 @@ pub async fn serve(core: Rc<Core>, arrival: Arrival) {
     let Connection { core, stream, advertised, .. } = connection;
     match sent.and(read) {
         Ok(shard) => {
+            core.metrics().connection_moves.add(1);
             let (socket, unread) = (stream.into_socket(), frames.unread().to_vec());
             core.broker
                 .hand_to(shard, Arrival { socket, peer, advertised, unread, sessions })
@@ -115,6 +118,7 @@ async fn read(
         let (frame, admitted) = frames.next(connection).await?;
         let len = frame.len();
         let request = Request::parse(frame)?;
+        connection.core.metrics().requests.of(request.header.api as usize).add(1);
         if request.header.api == Api::Produce {
             let admitted = match admitted {
                 Some(admitted) => admitted,

@@ -9,6 +9,7 @@ mod broker;
 mod connection;
 mod frames;
 mod listen;
+mod monitor;
 mod replies;
 mod run;
 

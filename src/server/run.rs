@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::broker::Broker;
 use super::listen::{self, Bound};
+use super::monitor::{Monitor, Phase};
 use crate::engine::{Engine, Options, Wait};
 use crate::io::system;
 use crate::settings::Settings;
@@ -25,10 +26,12 @@ pub fn run(settings: Settings) -> Result<()> {
     system::raise_open_file_limit();
     let options = engine_options(&settings)?;
     let bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
+    let monitor = Monitor::start(settings.metrics_listen.as_ref())?;
     let engine = options.open().wait().map_err(name_the_flag)?;
     let (broker, arrivals) = Broker::new(settings, &engine);
     let broker = Arc::new(broker);
     listen::start(&broker, arrivals, bound).wait()?;
+    monitor.enter(Phase::Serving(broker.clone()));
     announce(&engine);
 
     let failures = engine.node.ports.iter().map(|port| Box::pin(port.mailbox.stopped()));
@@ -38,6 +41,7 @@ pub fn run(settings: Settings) -> Result<()> {
         engine.abandon();
         return Err(error.into());
     }
+    monitor.enter(Phase::Stopping(broker));
     tracing::info!("shutting down");
     engine.close().wait()?;
     tracing::info!("stopped");

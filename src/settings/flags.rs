@@ -20,6 +20,10 @@ pub struct Flags {
     #[arg(long, value_name = "[NAME://]HOST:PORT")]
     pub advertise: Vec<String>,
 
+    /// Serve /metrics, /health and /ready over HTTP at this address
+    #[arg(long, value_name = "HOST:PORT")]
+    pub metrics_listen: Option<String>,
+
     /// The CPUs to run on, such as 0,1,4-7 [default: all that the process may use]
     #[arg(long, value_name = "CPUS")]
     pub cores: Option<String>,
@@ -49,6 +53,7 @@ impl Flags {
             ("data-dir", (!self.data_dirs.is_empty()).then(|| Text::Paths(self.data_dirs.clone()))),
             ("listen", list(&self.listen)),
             ("advertise", list(&self.advertise)),
+            ("metrics-listen", self.metrics_listen.clone().map(Text::One)),
             ("cores", self.cores.clone().map(Text::One)),
             ("memory", self.memory.clone().map(Text::One)),
             ("node-id", self.node_id.clone().map(Text::One)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::assignment::Text;
 use super::table::Setting;
-use super::{Draft, Settings, listener};
+use super::{Draft, HostPort, Settings, listener};
 use crate::types::units;
 
 /// Kafka's way to write "no limit" in milliseconds.
@@ -23,6 +23,7 @@ pub enum Kind {
     TopicChoice(&'static [&'static str]),
     Cpus,
     Directories,
+    Address(fn(&mut Settings, HostPort)),
     BoundAddresses,
     AdvertisedAddresses,
 }
@@ -63,6 +64,7 @@ impl Setting {
                 settings.cores = Some(cpus.map_err(|error| error.to_string())?);
             }
             Kind::Directories => settings.data_dirs = distinct_directories(text.paths())?,
+            Kind::Address(store) => store(settings, text.single()?.parse()?),
             Kind::BoundAddresses => draft.bound = listener::parse_bound(&text.items())?,
             Kind::AdvertisedAddresses => {
                 draft.advertised = listener::parse_advertised(&text.items())?;
@@ -113,6 +115,7 @@ impl fmt::Display for Kind {
             Kind::TopicChoice(words) => f.write_str(&words.join(" or ")),
             Kind::Cpus => f.write_str("CPU ids such as 0,1,4-7"),
             Kind::Directories => f.write_str("a list of directories"),
+            Kind::Address(_) => f.write_str("HOST:PORT"),
             Kind::BoundAddresses | Kind::AdvertisedAddresses => {
                 f.write_str("a list of HOST:PORT or NAME://HOST:PORT")
             }

@@ -38,6 +38,8 @@ pub struct Settings {
     pub data_dirs: Vec<PathBuf>,
     /// At least one, with distinct names.
     pub listeners: Vec<Listener>,
+    /// Where metrics and health checks are served, if anywhere.
+    pub metrics_listen: Option<HostPort>,
     pub node_id: i32,
     /// CPU ids, or `None` for all that the process may use.
     pub cores: Option<Vec<usize>>,
@@ -117,6 +119,7 @@ impl Draft {
         let settings = Settings {
             data_dirs: Vec::new(),
             listeners: Vec::new(),
+            metrics_listen: None,
             node_id: 0,
             cores: None,
             memory: None,

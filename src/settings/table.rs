@@ -53,6 +53,13 @@ pub static TABLE: &[Setting] = &[
         help: "The addresses that clients are told to connect to, matched to listeners by name.",
     },
     Setting {
+        key: "corelog.metrics.listen",
+        flag: Some("metrics-listen"),
+        kind: Kind::Address(|s, address| s.metrics_listen = Some(address)),
+        default: Fallback::Derived("none"),
+        help: "The address that serves Prometheus metrics and health checks over HTTP.",
+    },
+    Setting {
         key: "node.id",
         flag: Some("node-id"),
         kind: Kind::Integer(0..=INT32, Store::Field(|s, id| s.node_id = id as i32)),

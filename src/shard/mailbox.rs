@@ -66,6 +66,11 @@ impl<S: 'static> Mailbox<S> {
         }
     }
 
+    /// The jobs that wait.
+    pub fn depth(&self) -> usize {
+        CAPACITY - self.jobs.capacity()
+    }
+
     /// Stops the shard after the jobs sent so far. Its tasks are dropped where they stand.
     pub async fn stop(&self) {
         // A shard that has stopped already needs no message.

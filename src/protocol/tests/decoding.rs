@@ -54,6 +54,7 @@ fn sample(api: Api, version: i16) -> Vec<u8> {
             let init = kafka::InitProducerIdRequest::default().with_transaction_timeout_ms(60_000);
             encoded(&init, version)
         }
+        Api::Admin => unreachable!("Kafka has no such request"),
     }
 }
 
@@ -79,11 +80,12 @@ fn recode(request: &Request) -> Result<Vec<u8>, ProtocolError> {
         Api::ApiVersions => recode_as::<kafka::ApiVersionsRequest>(request),
         Api::CreateTopics => recode_as::<kafka::CreateTopicsRequest>(request),
         Api::InitProducerId => recode_as::<kafka::InitProducerIdRequest>(request),
+        Api::Admin => request.admin_command().map(|_| Vec::new()),
     }
 }
 
 fn every_version() -> impl Iterator<Item = (Api, i16)> {
-    Api::all().flat_map(|api| api.versions().map(move |version| (api, version)))
+    Api::standard().flat_map(|api| api.versions().map(move |version| (api, version)))
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn unknown_apis_and_versions_are_refused() {
 
 #[test]
 fn the_header_of_every_version_is_read_up_to_its_body() {
-    for api in Api::all() {
+    for api in Api::standard() {
         for version in api.versions() {
             let request = request(api, version, b"body");
 

@@ -1,5 +1,6 @@
 //! The handlers, one for each API.
 
+mod admin;
 mod codes;
 mod create_topics;
 mod fetch;
@@ -32,6 +33,7 @@ pub async fn answer(
     let frame = match header.api {
         Api::Produce => unreachable!("Produce is pipelined"),
         Api::Fetch => return fetch::fetch(connection, sessions, request).await,
+        Api::Admin => admin::admin(&core.broker, &request).await,
         Api::ApiVersions => encode_api_versions(&header),
         Api::ListOffsets => {
             respond!(list_offsets::list_offsets(core, request.decode()?, version).await)

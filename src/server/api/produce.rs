@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -40,7 +41,7 @@ pub async fn produce(
     admitted: OwnedSemaphorePermit,
 ) -> Result<Reply, Hangup> {
     let (header, body) = (request.header, ProduceRequest::parse(&request)?);
-    let (core, acks) = (&connection.core, body.acks);
+    let (core, acks, began) = (&connection.core, body.acks, io::now());
     // Held until the jobs are sent, so that a move cannot reorder them.
     let routes = core.node().routes.load_full();
     let (answers, shares) = check(&routes, header.version, body).await;
@@ -64,7 +65,8 @@ pub async fn produce(
         started.push((shard, places, outcomes));
     }
     let weight = answers.len() + 1;
-    Ok(Reply { response: Box::pin(finish(core.clone(), header, acks, answers, started)), weight })
+    let response = Box::pin(finish(core.clone(), header, acks, began, answers, started));
+    Ok(Reply { response, weight })
 }
 
 async fn check(
@@ -181,6 +183,7 @@ async fn finish(
     core: Rc<Core>,
     header: RequestHeader,
     acks: i16,
+    began: Instant,
     mut answers: Vec<ProducedPartition>,
     started: Vec<(ShardId, Vec<usize>, oneshot::Receiver<Result<Outcomes>>)>,
 ) -> Result<Response, Hangup> {
@@ -202,6 +205,7 @@ async fn finish(
             }
         }
     }
+    core.metrics().produce_latency_seconds.record(io::now() - began);
     if acks != 0 {
         return Ok(encode_produce_response(&header, &answers)?.into());
     }

@@ -1,0 +1,105 @@
+//! corelog's own commands, sent to one broker.
+
+use anyhow::ensure;
+use bytes::Bytes;
+use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
+use kafka_protocol::protocol::{
+    Decodable, Encodable, HeaderVersion, Message, Request, VersionRange,
+};
+use serde::de::DeserializeOwned;
+
+use super::Cluster;
+use super::connection::Connection;
+use super::error::{ClientError, Result};
+use crate::protocol::Api;
+use crate::protocol::admin::{Command, CoreReport, Instruction, Layout, Outcome, Placed};
+
+const VERSION: i16 = 0;
+
+pub struct Operator {
+    connection: Connection,
+}
+
+impl Operator {
+    /// Takes over the cluster's bootstrap connection, and checks that corelog is at its other end.
+    pub fn new(cluster: Cluster) -> Result<Operator> {
+        let mut operator = Operator { connection: cluster.into_connection()? };
+        match operator.cores() {
+            Ok(_) => Ok(operator),
+            // It has just answered ApiVersions, and Kafka hangs up on a key that it does not know.
+            Err(
+                ClientError::Disconnected { address, .. } | ClientError::NotKafka { address, .. },
+            ) => Err(ClientError::NotCorelog { address }),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn address(&self) -> String {
+        self.connection.address.to_string()
+    }
+
+    pub fn cores(&mut self) -> Result<Vec<CoreReport>> {
+        self.call(&Command::Cores)
+    }
+
+    pub fn layout(&mut self) -> Result<Layout> {
+        self.call(&Command::Layout)
+    }
+
+    /// Returns when the partitions are in their places, durably.
+    pub fn place(&mut self, instructions: Vec<Instruction>) -> Result<Vec<Placed>> {
+        self.call(&Command::Place(instructions))
+    }
+
+    fn call<T: DeserializeOwned>(&mut self, command: &Command) -> Result<T> {
+        let json = serde_json::to_vec(command).expect("a command is plain data");
+        let ticket = self.connection.send_as(&Json::<REQUEST_HEADER>(json.into()), VERSION)?;
+        let Json(json) = self.connection.receive(ticket)?;
+        let outcome: Outcome<T> =
+            serde_json::from_slice(&json).map_err(|error| self.connection.not_kafka(error))?;
+        outcome.map_err(|message| ClientError::Declined(message.replace(char::is_control, " ")))
+    }
+}
+
+/// The versions of Kafka's headers that have no tagged fields.
+const REQUEST_HEADER: i16 = 1;
+const RESPONSE_HEADER: i16 = 0;
+
+/// A body of one `BYTES` field.
+struct Json<const HEADER: i16>(Bytes);
+
+impl Request for Json<REQUEST_HEADER> {
+    const KEY: i16 = Api::Admin as i16;
+    type Response = Json<RESPONSE_HEADER>;
+}
+
+impl<const HEADER: i16> Message for Json<HEADER> {
+    const VERSIONS: VersionRange = VersionRange { min: VERSION, max: VERSION };
+    const DEPRECATED_VERSIONS: Option<VersionRange> = None;
+}
+
+impl<const HEADER: i16> HeaderVersion for Json<HEADER> {
+    fn header_version(_: i16) -> i16 {
+        HEADER
+    }
+}
+
+impl<const HEADER: i16> Encodable for Json<HEADER> {
+    fn encode<B: ByteBufMut>(&self, buffer: &mut B, _: i16) -> anyhow::Result<()> {
+        buffer.put_i32(self.0.len().try_into()?);
+        buffer.put_slice(&self.0);
+        Ok(())
+    }
+
+    fn compute_size(&self, _: i16) -> anyhow::Result<usize> {
+        Ok(4 + self.0.len())
+    }
+}
+
+impl<const HEADER: i16> Decodable for Json<HEADER> {
+    fn decode<B: ByteBuf>(buffer: &mut B, _: i16) -> anyhow::Result<Self> {
+        let len = usize::try_from(buffer.try_get_i32()?)?;
+        ensure!(len <= buffer.remaining(), "the response is cut short");
+        Ok(Json(buffer.copy_to_bytes(len)))
+    }
+}

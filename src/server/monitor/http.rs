@@ -1,0 +1,159 @@
+//! Just enough HTTP for scrapers and probes: one GET or HEAD on each connection.
+//!
+//! A request's size, a connection's life and the number of connections are bounded. Each has a
+//! thread, and the oldest makes way for a new one, so stalled clients cannot keep anyone out.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+const MAX_CONNECTIONS: usize = 16;
+const MAX_REQUEST_BYTES: usize = 8 << 10;
+const MAX_LIFE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+pub enum Status {
+    Ok,
+    BadRequest,
+    NotFound,
+    WrongMethod,
+    TooLarge,
+    Unavailable,
+}
+
+impl Status {
+    fn text(self) -> &'static str {
+        match self {
+            Status::Ok => "200 OK",
+            Status::BadRequest => "400 Bad Request",
+            Status::NotFound => "404 Not Found",
+            Status::WrongMethod => "405 Method Not Allowed",
+            Status::TooLarge => "431 Request Header Fields Too Large",
+            Status::Unavailable => "503 Service Unavailable",
+        }
+    }
+}
+
+pub struct Response {
+    pub status: Status,
+    pub content_type: &'static str,
+    pub body: String,
+}
+
+impl Response {
+    pub fn line(status: Status, text: &str) -> Response {
+        Response { status, content_type: "text/plain; charset=utf-8", body: format!("{text}\n") }
+    }
+}
+
+/// Answers each request with what `pages` makes of its path.
+pub fn start(
+    socket: TcpListener,
+    pages: impl Fn(&str) -> Response + Clone + Send + 'static,
+) -> io::Result<()> {
+    let mut open: VecDeque<(Weak<TcpStream>, JoinHandle<()>)> = VecDeque::new();
+    let mut accept = move || -> io::Result<()> {
+        let stream = Arc::new(socket.accept()?.0);
+        open.retain(|(_, thread)| !thread.is_finished());
+        if open.len() == MAX_CONNECTIONS
+            && let Some((oldest, thread)) = open.pop_front()
+        {
+            let _ = oldest.upgrade().map(|oldest| oldest.shutdown(Shutdown::Both));
+            let _ = thread.join();
+        }
+        let (handle, pages) = (Arc::downgrade(&stream), pages.clone());
+        // A client that leaves or stalls is its own concern.
+        open.push_back((handle, spawn(move || drop(serve(&stream, pages)))?));
+        Ok(())
+    };
+    let accept_forever = move || {
+        loop {
+            if let Err(error) = accept() {
+                tracing::debug!("cannot take a metrics connection: {error}");
+                thread::sleep(Duration::from_millis(50));
+            }
+        }
+    };
+    spawn(accept_forever).map(drop)
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    thread::Builder::new().name("corelog-metrics".into()).spawn(work)
+}
+
+fn serve(stream: &TcpStream, pages: impl Fn(&str) -> Response) -> io::Result<()> {
+    let mut client = Timed { stream, deadline: Instant::now() + MAX_LIFE };
+    let head = read_head(&mut client)?;
+    let line = head.as_deref().map(|head| head.lines().next().unwrap_or_default());
+    let words: Option<Vec<_>> = line.map(|line| line.split(' ').collect());
+    let Response { status, content_type, body } = match words.as_deref() {
+        None => Response::line(Status::TooLarge, "the request exceeds 8KiB; send fewer headers"),
+        Some(["GET" | "HEAD", target, "HTTP/1.0" | "HTTP/1.1"]) => {
+            pages(target.split_once('?').map_or(target, |(path, _query)| path))
+        }
+        Some([_, _, "HTTP/1.0" | "HTTP/1.1"]) => {
+            Response::line(Status::WrongMethod, "this method is not served; use GET or HEAD")
+        }
+        Some(_) => Response::line(Status::BadRequest, "this is no request; use plain HTTP/1.1"),
+    };
+    let shown = if matches!(words.as_deref(), Some(["HEAD", ..])) { "" } else { &body };
+    let response = format!(
+        "HTTP/1.1 {}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
+         Allow: GET, HEAD\r\nX-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n{shown}",
+        status.text(),
+        body.len()
+    );
+    client.write_all(response.as_bytes())?;
+    // Closing with input unread would reset the connection, and could lose the response.
+    stream.shutdown(Shutdown::Write)?;
+    io::copy(&mut client.take(8 * MAX_REQUEST_BYTES as u64), &mut io::sink()).map(drop)
+}
+
+/// The request up to its empty line, or `None` if that is too far.
+fn read_head(client: &mut impl Read) -> io::Result<Option<String>> {
+    let (mut head, mut len) = ([0; MAX_REQUEST_BYTES], 0);
+    while len < head.len() {
+        match client.read(&mut head[len..])? {
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            read => len += read,
+        }
+        let text = String::from_utf8_lossy(&head[..len]);
+        if text.contains("\n\r\n") || text.contains("\n\n") {
+            return Ok(Some(text.into_owned()));
+        }
+    }
+    Ok(None)
+}
+
+/// A stream with one deadline for all its reads and writes, so that a trickle cannot hold it.
+struct Timed<'a> {
+    stream: &'a TcpStream,
+    deadline: Instant,
+}
+
+impl Timed<'_> {
+    fn left(&self) -> io::Result<Duration> {
+        self.deadline.checked_duration_since(Instant::now()).ok_or(ErrorKind::TimedOut.into())
+    }
+}
+
+impl Read for Timed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream.set_read_timeout(Some(self.left()?))?;
+        self.stream.read(buffer)
+    }
+}
+
+impl Write for Timed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.set_write_timeout(Some(self.left()?))?;
+        self.stream.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! What operators see from outside: metrics, health and readiness.
+//!
+//! It is served by plain threads that need neither a shard nor io_uring, so it answers during
+//! recovery and while a core is stuck. Only a readiness check gives the shards any work.
+
+mod http;
+mod prometheus;
+mod readiness;
+mod sample;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use arc_swap::ArcSwap;
+
+use super::broker::Broker;
+use crate::settings::HostPort;
+use http::{Response, Status};
+
+const STARTING: &str = "starting: the data directories are being recovered";
+
+pub enum Phase {
+    Starting,
+    Serving(Arc<Broker>),
+    Stopping(Arc<Broker>),
+}
+
+#[derive(Clone)]
+pub struct Monitor(Arc<ArcSwap<Phase>>);
+
+impl Monitor {
+    /// Serves at `address`, if there is one, until the process ends.
+    pub fn start(address: Option<&HostPort>) -> Result<Monitor> {
+        let monitor = Monitor(Arc::new(ArcSwap::from_pointee(Phase::Starting)));
+        if let Some(address) = address {
+            let socket = TcpListener::bind(address).map_err(|error| {
+                anyhow!(
+                    "cannot serve metrics on {address}: {error}; give --metrics-listen a free \
+                     port on an address of this machine"
+                )
+            })?;
+            tracing::info!("metrics on {}", socket.local_addr()?);
+            let shared = monitor.clone();
+            http::start(socket, move |path| shared.answer(path))
+                .context("cannot start a thread; raise `ulimit -u`")?;
+        }
+        Ok(monitor)
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        self.0.store(Arc::new(phase));
+    }
+
+    fn answer(&self, path: &str) -> Response {
+        match (path, &*self.0.load_full()) {
+            ("/health", _) => Response::line(Status::Ok, "alive"),
+            ("/metrics" | "/ready", Phase::Starting) => {
+                Response::line(Status::Unavailable, STARTING)
+            }
+            ("/metrics", Phase::Serving(broker) | Phase::Stopping(broker)) => Response {
+                status: Status::Ok,
+                content_type: prometheus::CONTENT_TYPE,
+                body: prometheus::Page(broker).to_string(),
+            },
+            ("/ready", Phase::Stopping(_)) => Response::line(Status::Unavailable, "shutting down"),
+            ("/ready", Phase::Serving(broker)) => match readiness::problems(&broker.node) {
+                problems if problems.is_empty() => Response::line(Status::Ok, "ready"),
+                problems => Response::line(Status::Unavailable, &problems.join("\n")),
+            },
+            _ => Response::line(Status::NotFound, "no such page; try /metrics, /health or /ready"),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The metrics in Prometheus's text format. No name, label or value comes from a client.
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::metrics::{COMPOSITE, Definition, Kind, PLAIN};
+use crate::protocol::Api;
+use crate::server::broker::Broker;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub struct Page<'a>(pub &'a Broker);
+
+impl Display for Page<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let Page(broker) = self;
+        let labels: Vec<_> = (broker.node.shards())
+            .map(|shard| format!(r#"shard="{}",core="{}""#, shard.0, broker.cpu(shard)))
+            .collect();
+        let shards = || labels.iter().zip(broker.node.ports.iter().map(|port| &port.metrics));
+
+        let samples = broker.samples();
+        for (definition, read) in PLAIN {
+            let name = introduce(out, definition)?;
+            for (labels, sample) in labels.iter().zip(&samples) {
+                writeln!(out, "{name}{{{labels}}} {}", read(sample))?;
+            }
+        }
+
+        let name = introduce(out, &COMPOSITE.requests)?;
+        for (labels, metrics) in shards() {
+            for api in Api::all() {
+                let count = metrics.requests.of(api as usize).get();
+                writeln!(out, r#"{name}{{{labels},api="{api:?}"}} {count}"#)?;
+            }
+        }
+
+        let name = introduce(out, &COMPOSITE.produce_latency_seconds)?;
+        for (labels, metrics) in shards() {
+            let (histogram, mut total) = (&metrics.produce_latency_seconds, 0);
+            for (bound, count) in histogram.cumulative() {
+                let bound =
+                    bound.map_or("+Inf".into(), |b| (b.as_micros() as f64 / 1e6).to_string());
+                writeln!(out, r#"{name}_bucket{{{labels},le="{bound}"}} {count}"#)?;
+                total = count;
+            }
+            writeln!(out, "{name}_sum{{{labels}}} {}", histogram.sum().as_secs_f64())?;
+            writeln!(out, "{name}_count{{{labels}}} {total}")?;
+        }
+        Ok(())
+    }
+}
+
+/// Writes a metric's HELP and TYPE, and returns its full name.
+fn introduce(out: &mut Formatter<'_>, definition: &Definition) -> Result<String, fmt::Error> {
+    let (kind, suffix) = match definition.kind {
+        Kind::Counter => ("counter", "_total"),
+        Kind::Gauge => ("gauge", ""),
+        Kind::Histogram => ("histogram", ""),
+    };
+    let name = format!("corelog_{}{suffix}", definition.name);
+    writeln!(out, "# HELP {name} {}\n# TYPE {name} {kind}", definition.help)?;
+    Ok(name)
+}
