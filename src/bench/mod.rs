@@ -8,6 +8,7 @@
 pub mod broker;
 mod interrupt;
 mod latency;
+pub mod log;
 mod pacer;
 mod progress;
 mod report;

@@ -52,7 +52,9 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn run_command_line() -> ExitCode {
     let command = Arguments::parse().command;
-    let outcome = start_logging().and_then(|()| match command {
+    // Each engine that a benchmark opens would announce itself.
+    let is_quiet = matches!(command, Command::Bench(_));
+    let outcome = start_logging(is_quiet).and_then(|()| match command {
         Command::Serve(serve) => serve.run(),
         Command::Topic(topic) => topic.run(),
         Command::Produce(produce) => produce.run(),
@@ -71,8 +73,9 @@ pub fn run_command_line() -> ExitCode {
     }
 }
 
-fn start_logging() -> Result<()> {
+fn start_logging(is_quiet: bool) -> Result<()> {
     let level = match std::env::var("CORELOG_LOG").unwrap_or_default().as_str() {
+        "" if is_quiet => LevelFilter::WARN,
         "" => LevelFilter::INFO,
         level => level.parse().map_err(|_| {
             anyhow!(

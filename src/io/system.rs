@@ -47,6 +47,34 @@ pub fn pin(cpu: usize) -> io::Result<()> {
     .map(drop)
 }
 
+/// Has the calling thread take new pages from the NUMA node that it runs on, unless it is bound to
+/// nodes already. Seccomp profiles often refuse this, which leaves the inherited policy.
+pub fn allocate_locally() {
+    const MODE_BITS: libc::c_int = 0xff;
+    let mut policy: libc::c_int = 0;
+    // SAFETY: the only pointer is to one integer.
+    unsafe {
+        libc::syscall(libc::SYS_get_mempolicy, &raw mut policy, 0usize, 0usize, 0usize, 0usize);
+        if policy & MODE_BITS != libc::MPOL_BIND {
+            libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_LOCAL as usize, 0usize, 0usize);
+        }
+    }
+}
+
+/// Has the calling thread's sleeps end on time, and not up to 50 µs late.
+pub fn sharpen_timers() {
+    // SAFETY: the call takes no pointer. A refusal leaves the default slack.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1usize, 0usize, 0usize, 0usize) };
+}
+
+/// The CPU time of the calling thread.
+pub fn thread_cpu_time() -> Duration {
+    // SAFETY: the pointer is to one `timespec`.
+    let time = query(|time| unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, time) })
+        .expect("the clock exists");
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 fn limit(resource: libc::c_int) -> libc::rlimit {
     // SAFETY: the pointer is to one `rlimit`.
     query(|limit| unsafe { libc::getrlimit(resource as _, limit) }).expect("the resource exists")

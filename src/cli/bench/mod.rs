@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "the benchmarks are being added")]
 
 mod broker;
+mod log;
 mod output;
 
 use anyhow::Result;
@@ -14,7 +15,8 @@ use output::Output;
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  corelog bench broker --bootstrap 127.0.0.1:9092")]
+  corelog bench broker --bootstrap 127.0.0.1:9092
+  corelog bench log --workload append --batch-size 512KiB")]
 pub struct BenchCommand {
     #[command(subcommand)]
     benchmark: Benchmark,
@@ -23,12 +25,14 @@ pub struct BenchCommand {
 #[derive(Subcommand)]
 enum Benchmark {
     Broker(broker::BrokerCommand),
+    Log(log::Log),
 }
 
 impl BenchCommand {
     pub fn run(self) -> Result<()> {
         match self.benchmark {
             Benchmark::Broker(command) => command.run(),
+            Benchmark::Log(log) => log.run(),
         }
     }
 }
