@@ -72,3 +72,30 @@ impl Monitor {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::{Engine, Wait};
+    use crate::settings::Settings;
+
+    #[test]
+    fn the_process_is_healthy_throughout_and_ready_only_while_it_serves() {
+        let monitor = Monitor::start(None).unwrap();
+        let readiness = || {
+            assert_eq!(monitor.answer("/health").status, Status::Ok);
+            let Response { status, body, .. } = monitor.answer("/ready");
+            (status, body.trim_end().to_owned())
+        };
+        assert_eq!(readiness(), (Status::Unavailable, STARTING.into()));
+
+        let dir = tempfile::tempdir_in(".").unwrap();
+        let engine = Engine::open(&dir).wait().unwrap();
+        let broker = Arc::new(Broker::new(Settings::default(), &engine).0);
+        monitor.enter(Phase::Serving(broker.clone()));
+        assert_eq!(readiness(), (Status::Ok, "ready".into()));
+
+        monitor.enter(Phase::Stopping(broker));
+        assert_eq!(readiness(), (Status::Unavailable, "shutting down".into()));
+    }
+}

@@ -9,7 +9,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
-use crate::support::{PATIENCE, Serve, Topic, allowed_cpus, wait_until};
+use crate::support::{PATIENCE, Serve, SetOnDrop, Topic, allowed_cpus, wait_until};
 
 const KILLS: usize = 20;
 const PARTITIONS: usize = 6;
@@ -73,15 +73,6 @@ fn core_sets() -> impl Iterator<Item = Vec<usize>> {
     masks.map(move |mask| {
         (0..cpus.len()).filter(|bit| mask >> bit & 1 == 1).map(|bit| cpus[bit]).collect()
     })
-}
-
-/// Ends the load even if the test panics, so that its thread can be joined.
-struct SetOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for SetOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
-    }
 }
 
 #[test]
