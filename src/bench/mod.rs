@@ -3,9 +3,8 @@
 //! A benchmark works in a [`Scratch`] directory, shows [`Progress`], polls an [`Interrupt`], and
 //! returns a [`Report`]. It prints no result itself.
 
-#![allow(dead_code, unused_imports, reason = "the benchmarks are being added")]
-
 pub mod broker;
+pub mod disk;
 mod interrupt;
 mod latency;
 pub mod log;

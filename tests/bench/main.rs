@@ -4,4 +4,5 @@
 mod support;
 
 mod broker;
+mod disk;
 mod log;

@@ -1,8 +1,7 @@
 //! `corelog bench`: the benchmarks' flags.
 
-#![allow(dead_code, unused_imports, reason = "the benchmarks are being added")]
-
 mod broker;
+mod disk;
 mod log;
 mod output;
 
@@ -15,6 +14,7 @@ use output::Output;
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
+  corelog bench disk
   corelog bench broker --bootstrap 127.0.0.1:9092
   corelog bench log --workload append --batch-size 512KiB")]
 pub struct BenchCommand {
@@ -24,6 +24,7 @@ pub struct BenchCommand {
 
 #[derive(Subcommand)]
 enum Benchmark {
+    Disk(disk::Disk),
     Broker(broker::BrokerCommand),
     Log(log::Log),
 }
@@ -31,6 +32,7 @@ enum Benchmark {
 impl BenchCommand {
     pub fn run(self) -> Result<()> {
         match self.benchmark {
+            Benchmark::Disk(disk) => disk.run(),
             Benchmark::Broker(command) => command.run(),
             Benchmark::Log(log) => log.run(),
         }
