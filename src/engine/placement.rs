@@ -94,10 +94,11 @@ impl Shard {
         let mut departures = Vec::new();
         for (id, from, to) in moves {
             let ((departure, arrival), route) = (log::transfer(), routes[&id.topic].clone());
-            let expect = move |shard: &Rc<Shard>| {
-                shard.adopt(&route, id.index, LogState::default()).expect(arrival)
+            let expect = async move |shard: Rc<Shard>| {
+                shard.adopt(&route, id.index, LogState::default()).expect(arrival);
+                Ok(())
             };
-            node.mailbox(to).send(expect).await?;
+            node.mailbox(to).call(expect).await?;
             // The old owner may never have used the partition, and soon cannot find its route.
             node.mailbox(from.shard).call(async move |shard| shard.partition(id).map(drop)).await?;
             departures.push((id, from.shard, departure));
