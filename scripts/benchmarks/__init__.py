@@ -1,0 +1,1 @@
+"""The benchmarks that run whole brokers: scripts/compare and scripts/instructions."""

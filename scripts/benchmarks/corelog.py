@@ -1,0 +1,90 @@
+"""corelog as a system under test. Each run gets a new process and a new data directory."""
+
+import http.client
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from .system import PATIENCE, System
+
+RECYCLES = "corelog_journal_recycles_total"
+UNFLUSHED = "corelog_unflushed_bytes"
+
+
+class Corelog(System):
+    def __init__(
+        self, folder: Path, cpu: int, command: Sequence[str], flags: Sequence[str]
+    ) -> None:
+        """`command` is the binary, after whatever it should run under."""
+        super().__init__("corelog", folder, cpu)
+        self.command, self.flags = command, ["--cores", str(cpu), *flags]
+        self.log = folder / "corelog.log"
+        self.process: subprocess.Popen[bytes] | None = None
+        self.serves_metrics = False
+
+    def serve_metrics(self) -> None:
+        """Turns the counters on, unless the binary is too old to have them."""
+        usage = subprocess.check_output([*self.command, "serve", "--help"], text=True)
+        self.serves_metrics = "--metrics-listen" in usage
+
+    def ensure_running(self) -> None:
+        if self.process:
+            return
+        is_new = not self.data.exists()
+        command = [*self.command, "serve", "--data-dir", str(self.data), "--listen", self.address]
+        if self.serves_metrics:
+            command += ["--metrics-listen", f"127.0.0.1:{self.port + 1}"]
+        environment = {key: it for key, it in os.environ.items() if not key.startswith("CORELOG_")}
+        launched = time.monotonic()
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen([*command, *self.flags], env=environment, stderr=log)
+        self.pid = self.process.pid
+        while not re.search(r"\bready\b", self.log.read_text()):
+            if self.process.poll() is not None or time.monotonic() > launched + PATIENCE:
+                raise SystemExit(f"corelog did not start:\n{self.log.read_text()}")
+            time.sleep(0.001)
+        if is_new:
+            self.time_first_produce(launched)
+
+    def flush(self) -> None:
+        """A clean shutdown moves all that is only in the journal to the segments."""
+        self.stop()
+        self.sync()
+
+    def stop(self) -> None:
+        if self.process:
+            self.process.terminate()
+            if status := self.process.wait(PATIENCE):
+                raise SystemExit(f"corelog ended with {status}:\n{self.log.read_text()}")
+            self.process = None
+
+    def counters(self) -> dict[str, float]:
+        if not self.serves_metrics:
+            return {}
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port + 1, PATIENCE)) as server:
+            server.request("GET", "/metrics")
+            page = server.getresponse().read().decode()
+        return {
+            name: sum(map(float, values))
+            for name in (RECYCLES, UNFLUSHED)
+            if (values := re.findall(rf"^{name}(?:{{.*}})? (\S+)$", page, re.MULTILINE))
+        }
+
+    def discard_data(self) -> None:
+        self.close()
+        shutil.rmtree(self.data, ignore_errors=True)
+        self.topics.clear()
+
+    def close(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+
+    def describe(self) -> str:
+        return " ".join(["corelog serve", *self.flags])

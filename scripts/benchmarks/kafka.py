@@ -1,0 +1,83 @@
+"""Apache Kafka as a system under test. One JVM stays up, and warm, for all of its runs."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+
+from . import wire
+from .accounting import process_age
+from .system import PATIENCE, System
+from .workspace import SCRIPTS
+
+PEER = SCRIPTS / "kafka-peer"
+
+# On one core a concurrent collector only adds barriers and threads. The heap is Kafka's default.
+JVM_OPTIONS = ["-Xms1G", "-Xmx1G", "-XX:-UseG1GC", "-XX:+UseSerialGC"]
+SETTINGS = [
+    "num.network.threads=1",
+    # The kernel sizes the buffers, as it does for corelog, in place of Kafka's fixed 100 KiB.
+    "socket.receive.buffer.bytes=-1",
+    "socket.send.buffer.bytes=-1",
+    # The default of 50 would make a hundred producers wait to connect.
+    "socket.listen.backlog.size=1024",
+    # These free the space of one run before the next begins.
+    "log.initial.task.delay.ms=500",
+    "log.segment.delete.delay.ms=500",
+]
+
+
+class Kafka(System):
+    def __init__(self, name: str, folder: Path, cpu: int, *, syncs: bool) -> None:
+        super().__init__(name, folder, cpu)
+        # Request threads that wait for the disk should be many, and ones that never do, few.
+        self.settings = [*SETTINGS, f"num.io.threads={16 if syncs else 2}"]
+        self.topic_settings = {"flush.messages": "1"} if syncs else {}
+        self.was_launched = False
+
+    def peer(self, command: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+        line = [str(PEER), command, "--port", str(self.port), *arguments]
+        return subprocess.run(line, stdout=subprocess.PIPE, text=True)
+
+    def ensure_running(self) -> None:
+        if self.was_launched:
+            return
+        self.was_launched = True
+        options = [word for option in JVM_OPTIONS for word in ("--jvm", option)]
+        place = ["--data-dir", str(self.data), "--cpus", str(self.cpu)]
+        if self.peer("start", *place, *options, *self.settings).returncode:
+            raise SystemExit(f"{self.name} did not start; see the messages above")
+        self.pid = int(self.peer("pid").stdout)
+        # The JVM's own age leaves out fetching the jars and formatting the directory.
+        self.time_first_produce(time.monotonic() - process_age(self.pid))
+
+    def discard_data(self) -> None:
+        with closing(wire.Connection(self.port)) as connection:
+            for topic in self.topics:
+                connection.delete_topic(topic)
+        prefixes, deadline = tuple(f"{it}-" for it in self.topics), time.monotonic() + PATIENCE
+        while any(name.startswith(prefixes) for name in os.listdir(self.data)):
+            if time.monotonic() > deadline:
+                log = self.peer("log").stdout
+                raise SystemExit(f"{self.name} did not delete its topics. Its log:\n{log}")
+            time.sleep(0.05)
+        self.topics.clear()
+
+    def stored_bytes(self) -> int:
+        return sum(
+            it.stat().st_size for name in self.topics for it in self.data.glob(f"{name}-*/*.log")
+        )
+
+    def close(self) -> None:
+        if self.was_launched:
+            if pid := self.peer("pid").stdout:
+                os.kill(int(pid), signal.SIGKILL)
+            self.peer("stop")
+
+    def describe(self) -> str:
+        on_topics = [f"{key}={value}" for key, value in self.topic_settings.items()]
+        jars = Path(subprocess.check_output([PEER, "classpath"], text=True)).parent
+        version = jars.name.removeprefix("jars-")
+        return " ".join([f"Kafka {version}", *JVM_OPTIONS, *self.settings, *on_topics])

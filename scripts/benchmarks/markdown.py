@@ -1,0 +1,120 @@
+"""A comparison's results as Markdown tables."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import product
+from statistics import median
+
+from .results import Measure, Results, Spread, doubts, latency
+from .workloads import WORKLOADS
+
+RATES: dict[str, Measure] = {
+    "MB/s": lambda it: it.bytes_per_second / 1e6,
+    "MB/s with the flush": lambda it: it.flushed_bytes_per_second / 1e6,
+    "MB per CPU-second": lambda it: it.bytes_per_cpu_second / 1e6,
+    "resident MB": lambda it: it.resident_bytes / 1e6,
+}
+LOADS: dict[str, Measure] = {
+    "broker cores": lambda it: it.cores_busy,
+    "client cores": lambda it: it.client["client_cpu_share"],
+}
+LATENCIES: dict[str, Measure] = {
+    f"{kind.replace('_', ' ')} {percentile.replace('_', '.')}, ms": latency(kind, percentile)
+    for kind, percentile in product(["produce", "end_to_end"], ["p50", "p99", "p99_9"])
+}
+DELIVERED: dict[str, Measure] = {
+    "records/s": lambda it: it.client["records_per_second"],
+    "replayed MB/s": lambda it: it.client.get("replayed_bytes_per_second", 0) / 1e6,
+}
+
+
+def number(value: float) -> str:
+    return f"{value:,.{(abs(value) < 100) + (abs(value) < 10)}f}"
+
+
+def with_range(spread: Spread) -> str:
+    if spread.least == spread.most:
+        return number(spread.median)
+    return f"{number(spread.median)} ({number(spread.least)} to {number(spread.most)})"
+
+
+def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Nothing, if there are no rows."""
+    lines = [f"| {' | '.join(row)} |\n" for row in [headings, *rows]]
+    rule = "|---" * len(headings) + "|\n"
+    return "".join([f"### {title}\n\n", lines[0], rule, *lines[1:], "\n"]) if lines[1:] else ""
+
+
+def medians(
+    results: Results, workloads: list[str], measures: dict[str, Measure]
+) -> list[list[str]]:
+    return [
+        [*pair, *(number(results.spread(*pair, it).median) for it in measures.values())]
+        for pair in product(workloads, results.systems)
+    ]
+
+
+def ratios(results: Results, workloads: list[str], measures: dict[str, Measure]) -> str:
+    peers = [it for it in results.systems if it != "corelog" and "corelog" in results.systems]
+    rows = [
+        [*pair, *(with_range(results.ratio(*pair, it)) for it in measures.values())]
+        for pair in product(workloads, peers)
+    ]
+    title = "corelog divided by Kafka: median and range of the rounds"
+    return table(title, ["workload", "against", *(it.split(",")[0] for it in measures)], rows)
+
+
+def render(results: Results) -> str:
+    saturating = [it for it in results.workloads if WORKLOADS[it].saturates]
+    paced = [it for it in results.workloads if it not in saturating]
+    rates, latencies = RATES | LOADS, LATENCIES | DELIVERED | LOADS
+    limited = [[*row, results.limit(*row[:2])] for row in medians(results, saturating, rates)]
+    starts = [
+        [
+            system,
+            with_range(Spread.of(it.seconds * 1000 for it in starts)),
+            number(median(it.resident_bytes / 1e6 for it in starts)),
+        ]
+        for system, starts in results.starts.items()
+    ]
+    checks = [
+        [
+            it.system,
+            *map(number, [it.bytes_per_second / 1e6, it.bytes_per_cpu_second / 1e6]),
+            number(it.client_cpu_share),
+        ]
+        for it in results.cross_checks
+    ]
+    doubted = Counter(
+        (it.workload, it.system, doubt)
+        for it in results.trials
+        if it.workload in saturating
+        for doubt in doubts(it)
+    )
+    method = dict(results.method)
+    if results.device_bytes_per_second:
+        method["device, by fio"] = f"{number(results.device_bytes_per_second / 1e6)} MB/s"
+    method |= {name: f"`{it}`" for name, it in (results.systems | results.workloads).items()}
+    sections = [
+        table("Saturating workloads", ["workload", "system", *rates, "limit"], limited),
+        ratios(results, saturating, RATES),
+        table(
+            "Fixed-rate workloads",
+            ["workload", "system", *latencies],
+            medians(results, paced, latencies),
+        ),
+        ratios(results, paced, LATENCIES),
+        table("Start-up", ["system", "ms to the first produce", "resident MB then"], starts),
+        table(
+            "kafka-producer-perf-test",
+            ["system", "MB/s", "MB per CPU-second", "client cores"],
+            checks,
+        ),
+        table(
+            "Cautions",
+            ["workload", "system", "caution", "rounds"],
+            [[*key, str(count)] for key, count in doubted.items()],
+        ),
+        table("Method", ["item", "value"], method.items()),
+    ]
+    return "".join(sections).rstrip() + "\n"

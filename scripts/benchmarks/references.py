@@ -1,0 +1,72 @@
+"""Measurements by other people's tools: fio for the device, and Kafka's own producer."""
+
+import base64
+import json
+import os
+import re
+import resource
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .accounting import Reading, compiler_cpu
+from .kafka import PEER
+from .system import System
+from .workspace import pinned
+
+FIO_JOB = "--rw=write --bs=1M --iodepth=8 --direct=1 --ioengine=io_uring --end_fsync=1"
+RECORD_SIZE = 1024
+PRODUCER_SETTINGS = "acks=all batch.size=524288 linger.ms=5 max.request.size=4194304"
+
+
+def device_bytes_per_second(folder: Path, seconds: float, max_bytes: int) -> float:
+    """Sequential direct writes to a new file."""
+    file = folder / "fio"
+    limits = [f"--size={max_bytes >> 20}M", f"--runtime={int(seconds * 1000)}ms"]
+    job = ["--name=device", f"--filename={file.name}", *FIO_JOB.split(), *limits]
+    report = subprocess.check_output(["fio", "--output-format=json", *job], cwd=folder)
+    file.unlink()
+    return float(json.loads(report)["jobs"][0]["write"]["bw_bytes"])
+
+
+@dataclass(frozen=True)
+class CrossCheck:
+    system: str
+    bytes_per_second: float
+    bytes_per_cpu_second: float
+    client_cpu_share: float
+
+
+def children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def cross_check(system: System, cpu: int, total_bytes: int, idle: Sequence[int]) -> CrossCheck:
+    """kafka-producer-perf-test, with the records and batches of the large workload."""
+    system.ensure_running()
+    system.ensure_topic("cross-check", 16)
+    # Without a file, the tool spends its time on drawing random bytes.
+    payload = system.folder / "payload"
+    payload.write_bytes(base64.b64encode(os.urandom(RECORD_SIZE))[:RECORD_SIZE])
+    records = total_bytes // RECORD_SIZE
+    command = pinned(
+        cpu,
+        *(PEER, "tool", "producer-perf-test", "--bootstrap-server", system.address),
+        *("--topic", "cross-check", "--num-records", records, "--throughput", -1),
+        *("--payload-file", payload, "--command-property", *PRODUCER_SETTINGS.split()),
+    )
+    system.sync()
+    start, client, compiled = Reading.take(idle), children_cpu(), compiler_cpu(system.pid)
+    done = subprocess.run(command, capture_output=True, text=True)
+    client, seconds = children_cpu() - client, (Reading.take(idle) - start).clock
+    compiled = max(0, compiler_cpu(system.pid) - compiled)
+    found = re.search(rf"^{records} records sent, ([\d.]+) records/sec", done.stdout, re.MULTILINE)
+    if done.returncode or not found:
+        output = done.stdout + done.stderr
+        raise SystemExit(f"kafka-producer-perf-test failed on {system.name}:\n{output}")
+    system.flush()
+    broker = max((Reading.take(idle) - start).cpu - client - compiled, 0.01)
+    rate = float(found[1]) * RECORD_SIZE
+    return CrossCheck(system.name, rate, records * RECORD_SIZE / broker, client / seconds)

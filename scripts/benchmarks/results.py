@@ -1,0 +1,89 @@
+"""All that a comparison measured, and the figures derived from it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from statistics import median
+
+from .references import CrossCheck
+from .system import Start
+from .trial import Trial
+
+# From this share of a core, or of the device's rate, it counts as used up.
+BUSY = 0.9
+NEAR_DEVICE = 0.85
+LEAST_RECYCLES = 5
+
+Measure = Callable[[Trial], float]
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    least: float
+    most: float
+
+    @staticmethod
+    def of(values: Iterable[float]) -> "Spread":
+        ordered = sorted(values)
+        return Spread(median(ordered), ordered[0], ordered[-1])
+
+
+@dataclass
+class Results:
+    method: dict[str, str]
+    # Each one's settings, and each one's flags.
+    systems: dict[str, str]
+    workloads: dict[str, str]
+    device_bytes_per_second: float | None = None
+    starts: dict[str, list[Start]] = field(default_factory=dict)
+    # In the order in which they ran.
+    trials: list[Trial] = field(default_factory=list)
+    cross_checks: list[CrossCheck] = field(default_factory=list)
+
+    def rounds(self, workload: str, system: str) -> list[Trial]:
+        return [it for it in self.trials if (it.workload, it.system) == (workload, system)]
+
+    def spread(self, workload: str, system: str, measure: Measure) -> Spread:
+        return Spread.of(map(measure, self.rounds(workload, system)))
+
+    def ratio(self, workload: str, peer: str, measure: Measure) -> Spread:
+        """corelog over `peer`, within each round, so that the machine's drift cancels."""
+        pairs = zip(self.rounds(workload, "corelog"), self.rounds(workload, peer), strict=True)
+        return Spread.of(measure(ours) / measure(theirs) for ours, theirs in pairs)
+
+    def limit(self, workload: str, system: str) -> str:
+        """What kept a saturating workload from going faster."""
+
+        def typical(measure: Measure) -> float:
+            return self.spread(workload, system, measure).median
+
+        device = self.device_bytes_per_second or float("inf")
+        limits = {
+            "client": typical(lambda it: it.client["client_cpu_share"]) >= BUSY,
+            "device": typical(lambda it: it.flushed_bytes_per_second) >= NEAR_DEVICE * device,
+            "broker CPU": typical(lambda it: it.cores_busy) >= BUSY,
+        }
+        return ", ".join(name for name, is_reached in limits.items() if is_reached) or "waiting"
+
+
+def latency(kind: str, percentile: str) -> Measure:
+    """In milliseconds."""
+    return lambda trial: float(trial.client[f"{kind}_latency"][f"{percentile}_us"]) / 1000
+
+
+def doubts(trial: Trial) -> list[str]:
+    """Why a run may not show a steady state."""
+    found = []
+    if trial.system == "corelog" and trial.journal_recycles is None:
+        found.append("the binary serves no journal counters")
+    if trial.journal_recycles is not None and trial.journal_recycles < LEAST_RECYCLES:
+        found.append(f"the window spans fewer than {LEAST_RECYCLES} journal recyclings")
+    if (trial.unflushed_bytes_after or 0) > (trial.unflushed_bytes_before or 0):
+        found.append("unflushed data grew, so only the rate with the flush holds")
+    if trial.compiler_cpu_seconds > 0.1 * trial.client["seconds"]:
+        found.append("the JIT compiler took over a tenth of the window")
+    if trial.cores_busy > 1.5:
+        found.append("over 1.5 cores were busy, so other work may have been counted")
+    if trial.client["reached_max_bytes"]:
+        found.append("the limit on disk space cut the window short")
+    return found

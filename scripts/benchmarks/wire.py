@@ -1,0 +1,102 @@
+"""A few Kafka requests, one at a time, for when starting a JVM tool would take too long."""
+
+import socket
+import struct
+import time
+from collections.abc import Mapping, Sequence
+
+PRODUCE, FETCH, CREATE_TOPICS, DELETE_TOPICS = 0, 1, 19, 20
+TIMEOUT_MS = 120_000
+# The codes of a partition whose leader is not ready yet.
+NOT_READY = (3, 5, 6)
+
+
+class Refused(Exception):
+    def __init__(self, action: str, code: int) -> None:
+        super().__init__(f"cannot {action}: Kafka error code {code}; see the broker's log")
+        self.code = code
+
+
+def string(text: str) -> bytes:
+    return struct.pack(">h", len(text)) + text.encode()
+
+
+def array(items: Sequence[bytes]) -> bytes:
+    return struct.pack(">i", len(items)) + b"".join(items)
+
+
+def varint(number: int) -> bytes:
+    rest, encoded = (number << 1) ^ (number >> 63), bytearray()
+    while rest > 0x7F:
+        encoded.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    return bytes([*encoded, rest])
+
+
+def crc32c(data: bytes) -> int:
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0x82F63B78 * (crc & 1))
+    return crc ^ 0xFFFFFFFF
+
+
+def batch(records: int, size: int) -> bytes:
+    body, now = b"", int(time.time() * 1000)
+    for index in range(records):
+        fields = b"\0\0" + varint(index) + varint(-1) + varint(size) + bytes(size) + b"\0"
+        body += varint(len(fields)) + fields
+    checked = struct.pack(">hiqqqhii", 0, records - 1, now, now, -1, -1, -1, records) + body
+    return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, crc32c(checked)) + checked
+
+
+class Connection:
+    def __init__(self, port: int) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", port), TIMEOUT_MS / 1000)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.responses = self.socket.makefile("rb")
+
+    def close(self) -> None:
+        self.responses.close()
+        self.socket.close()
+
+    def create_topic(self, name: str, partitions: int, settings: Mapping[str, str]) -> None:
+        configs = array([string(key) + string(value) for key, value in settings.items()])
+        topic = string(name) + struct.pack(">ih", partitions, 1) + array([]) + configs
+        response = self.call(CREATE_TOPICS, 2, array([topic]) + struct.pack(">ib", TIMEOUT_MS, 0))
+        check(f"create {name}", response, 8 + len(string(name)))
+
+    def delete_topic(self, name: str) -> None:
+        request = array([string(name)]) + struct.pack(">i", TIMEOUT_MS)
+        check(f"delete {name}", self.call(DELETE_TOPICS, 1, request), 8 + len(string(name)))
+
+    def produce(self, topic: str, partitions: int, records: bytes) -> None:
+        """Appends `records` to each of the first partitions, with acks=all."""
+        each = [struct.pack(">ii", index, len(records)) + records for index in range(partitions)]
+        request = struct.pack(">hhi", -1, -1, TIMEOUT_MS) + array([string(topic) + array(each)])
+        response = self.call(PRODUCE, 3, request)
+        for index in range(partitions):
+            check(f"write to {topic}", response, 12 + len(string(topic)) + 22 * index)
+
+    def fetch(self, topic: str, partitions: int, offset: int, max_bytes: int) -> int:
+        """Reads up to `max_bytes` of each of the first partitions. Returns the response's size."""
+        each = [struct.pack(">iqi", index, offset, max_bytes) for index in range(partitions)]
+        limits = struct.pack(">iiiib", -1, 0, 1, 1 << 30, 0)
+        response = self.call(FETCH, 4, limits + array([string(topic) + array(each)]))
+        check(f"read {topic}", response, 16 + len(string(topic)))
+        return len(response)
+
+    def call(self, key: int, version: int, body: bytes) -> bytes:
+        header = struct.pack(">hhi", key, version, 0) + string("benchmarks")
+        self.socket.sendall(struct.pack(">i", len(header) + len(body)) + header + body)
+        length = int.from_bytes(self.responses.read(4))
+        response = self.responses.read(length)
+        if not length or len(response) < length:
+            raise ConnectionError("the broker closed the connection; see its log")
+        return response[4:]
+
+
+def check(action: str, response: bytes, at: int) -> None:
+    if code := struct.unpack_from(">h", response, at)[0]:
+        raise Refused(action, code)
