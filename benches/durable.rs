@@ -1,129 +1,170 @@
-//! Durable appends through the public API: large ones against fio, and small ones over many
-//! partitions against few. Run it with `cargo bench --bench durable`; it needs `fio`.
+//! The engine's published ratios: `corelog bench` against fio, and against itself.
+//!
+//! `cargo bench --bench durable [-- NAME...]` runs the comparisons whose names contain a `NAME`, or
+//! all of them. It needs `fio`. `BENCH_CORELOG` names another binary, and `BENCH_DIR` another drive.
 //!
 //! The two sides of a ratio alternate, so that a noisy machine treats them alike.
 
-use std::collections::VecDeque;
+use std::env;
 use std::error::Error;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
 
-use corelog::{Engine, Log, Options, PendingAppend, Record, Stats, Wait};
+use serde_json::Value;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const PAIRS: usize = 5;
-const JOURNAL_BYTES: u64 = 512 << 20;
-const WARM_UP_BYTES: u64 = 1 << 30;
-/// Five times round the largest journal.
-const MEASURED_BYTES: u64 = 5 * JOURNAL_BYTES;
 
-#[derive(Clone, Copy)]
-struct Load {
-    partitions: u32,
-    batch_bytes: usize,
-    in_flight: usize,
+/// A program's flags, and where its JSON has the figure.
+enum Side {
+    Corelog(String, &'static str),
+    Fio(String, &'static str),
 }
 
-const LARGE: Load = Load { partitions: 1, batch_bytes: 512 << 10, in_flight: 32 };
-const FEW: Load = Load { partitions: 10, batch_bytes: 1 << 10, in_flight: 4096 };
-const MANY: Load = Load { partitions: 1000, ..FEW };
-
-struct Appender {
-    logs: Vec<Log>,
-    records: [Record; 1],
-    pending: VecDeque<PendingAppend>,
-    load: Load,
-    sent: usize,
+struct Comparison {
+    name: String,
+    title: String,
+    subject: Side,
+    baseline: Side,
+    /// Both figures are then in nanoseconds, and otherwise in bytes per second.
+    is_latency: bool,
 }
 
-impl Appender {
-    async fn append(&mut self, bytes: u64) -> Result<()> {
-        for _ in 0..bytes.div_ceil(self.load.batch_bytes as u64) {
-            if self.pending.len() == self.load.in_flight {
-                self.pending.pop_front().expect("it is full").await?;
+fn comparisons() -> Vec<Comparison> {
+    const RATE: &str = "/bytes_per_second";
+    const WRITE: &str = "/write/bw_bytes";
+    const READ: &str = "/read/bw_bytes";
+    let log = |flags: &str| Side::Corelog(format!("log {flags}"), RATE);
+    let fio = |flags: &str, figure| Side::Fio(flags.into(), figure);
+    let rates = |name: &str, title: &str, subject, baseline| {
+        let (name, title) = (name.into(), title.into());
+        Comparison { name, title, subject, baseline, is_latency: false }
+    };
+    let small = |partitions: u32| {
+        let engine = "--memory 1GiB --journal-size 512MiB --journal-rounds 5 --duration 1s";
+        log(&format!("--workload append --batch-size 1KiB --partitions {partitions} {engine}"))
+    };
+    let mut all = vec![
+        rates(
+            "large",
+            "512 KiB durable appends against fio's sequential direct writes to a new file",
+            log("--workload append --batch-size 512KiB --partitions 1 --duration 1500ms"),
+            fio(
+                "--rw=write --bs=512k --iodepth=8 --size=8g --ramp_time=750ms --runtime=1500ms",
+                WRITE,
+            ),
+        ),
+        rates(
+            "catch-up",
+            "catch-up reads against fio's sequential direct reads",
+            log("--workload catch-up --partitions 1 --backlog 1GiB --duration 1s"),
+            fio(
+                "--rw=read --bs=1m --iodepth=8 --size=1g --time_based --ramp_time=500ms --runtime=1",
+                READ,
+            ),
+        ),
+        rates("small", "1 KiB appends, 1,000 partitions against 10", small(1000), small(10)),
+        Comparison {
+            name: "latency".into(),
+            title: "one 1 KiB append against one durable 4 KiB overwrite, median".into(),
+            subject: Side::Corelog(
+                "log --workload append --batch-size 1KiB --in-flight 1 --duration 1s".into(),
+                "/latency/p50_us",
+            ),
+            baseline: fio(
+                "--rw=write --bs=4k --ioengine=psync --sync=dsync --overwrite=1 --size=32m \
+                 --time_based --runtime=1 --lat_percentiles=1",
+                "/write/lat_ns/percentile/50.000000",
+            ),
+            is_latency: true,
+        },
+    ];
+    for (pattern, mode, block, depth, figure) in [
+        ("seq-write", "write", 1 << 20, 8, WRITE),
+        ("seq-read", "read", 1 << 20, 8, READ),
+        ("rand-write", "randwrite", 4096, 32, WRITE),
+        ("rand-read", "randread", 4096, 32, READ),
+    ] {
+        let ours = format!("--pattern {pattern} --block-size {block} --queue-depth {depth}");
+        let theirs = format!("--rw={mode} --bs={block} --iodepth={depth} --overwrite=1");
+        all.push(rates(
+            &format!("disk-{pattern}"),
+            &format!("bench disk against fio, {} KiB at depth {depth}", block >> 10),
+            Side::Corelog(format!("disk {ours} --file-size 256MiB --duration 1s"), RATE),
+            fio(&format!("{theirs} --size=256m --time_based --runtime=1"), figure),
+        ));
+    }
+    all
+}
+
+impl Side {
+    fn measure(&self, root: &Path) -> Result<f64> {
+        let dir = tempfile::tempdir_in(root)?;
+        let (mut command, flags, pointer) = match self {
+            Side::Corelog(flags, figure) => {
+                let binary = path_from("BENCH_CORELOG", env!("CARGO_BIN_EXE_corelog"))?;
+                (
+                    Command::new(binary),
+                    format!("bench {flags} --json"),
+                    format!("/results/0{figure}"),
+                )
             }
-            let log = &self.logs[self.sent % self.logs.len()];
-            self.pending.push_back(log.submit(&self.records).await?);
-            self.sent += 1;
+            Side::Fio(flags, figure) => {
+                let common = "--name=job --direct=1 --ioengine=io_uring --output-format=json";
+                (Command::new("fio"), format!("{common} {flags}"), format!("/jobs/0{figure}"))
+            }
+        };
+        command.args(flags.split_whitespace()).current_dir(&dir);
+        let output = command.output().map_err(|error| {
+            format!("cannot run {:?}: {error}; install it", command.get_program())
+        })?;
+        if !output.status.success() {
+            return Err(format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)).into());
         }
+        let report: Value = serde_json::from_slice(&output.stdout)?;
+        if report.pointer("/results/0/out_of_space") == Some(&Value::Bool(true)) {
+            println!("  the next figure's run was cut short by the bound on disk use");
+        }
+        let figure = report.pointer(&pointer).and_then(Value::as_f64);
+        let figure = figure.ok_or_else(|| format!("{command:?} reported no {pointer}"))?;
+        Ok(if pointer.ends_with("_us") { figure * 1e3 } else { figure })
+    }
+}
+
+impl Comparison {
+    fn run(&self, root: &Path) -> Result<()> {
+        println!("{}: {}", self.name, self.title);
+        let (scale, unit) = if self.is_latency { (1e3, "µs") } else { (1e6, "MB/s") };
+        let mut ratios = Vec::new();
+        for _ in 0..PAIRS {
+            let (subject, baseline) = (self.subject.measure(root)?, self.baseline.measure(root)?);
+            println!("  {:6.0} {unit} against {:6.0} {unit}", subject / scale, baseline / scale);
+            ratios.push(subject / baseline);
+        }
+        ratios.sort_by(f64::total_cmp);
+        let (least, median, most) = (ratios[0], ratios[PAIRS / 2], ratios[PAIRS - 1]);
+        println!("  ratio: median {median:.2}, range {least:.2} to {most:.2}");
         Ok(())
     }
 }
 
-/// Acknowledged payload per second, from a warm start until no more is unflushed than at first.
-async fn engine_rate(root: &Path, load: Load) -> Result<f64> {
-    let dir = tempfile::tempdir_in(root)?;
-    let options = Options::new(&dir).cores([0]).memory(1 << 30).journal_bytes(JOURNAL_BYTES);
-    let engine: Engine = options.open().await?;
-    engine.create_topic("load", load.partitions).await?;
-    let logs = (0..load.partitions).map(|index| engine.log("load", index));
-    let value: Vec<u8> =
-        std::iter::repeat_with(|| fastrand::u8(..)).take(load.batch_bytes).collect();
-    let (logs, records) = (logs.collect::<corelog::Result<_>>()?, [Record::new(value)]);
-    let mut appender = Appender { logs, records, pending: VecDeque::new(), load, sent: 0 };
-
-    appender.append(WARM_UP_BYTES).await?;
-    let (before, first, start): (Stats, _, _) = (engine.stats(), appender.sent, Instant::now());
-    appender.append(MEASURED_BYTES).await?;
-    // If the load does not pass that level again within a round of the journal, closing does.
-    let owes = || engine.stats().unflushed_bytes > before.unflushed_bytes;
-    for _ in (0..JOURNAL_BYTES >> 20).take_while(|_| owes()) {
-        appender.append(1 << 20).await?;
-    }
-    let (acknowledged, settled) = (appender.sent - first, (!owes()).then(|| start.elapsed()));
-    engine.close().await?;
-    Ok((acknowledged * load.batch_bytes) as f64 / settled.unwrap_or(start.elapsed()).as_secs_f64())
-}
-
-/// fio's sequential direct writes of the same size, which it does not make durable.
-fn fio_rate(root: &Path) -> Result<f64> {
-    let dir = tempfile::tempdir_in(root)?;
-    let output = Command::new("fio")
-        .args(["--name=sequential", "--rw=write", "--direct=1", "--ioengine=io_uring"])
-        .args(["--iodepth=8", "--output-format=json"])
-        .arg(format!("--bs={}", LARGE.batch_bytes))
-        .arg(format!("--size={}", WARM_UP_BYTES + MEASURED_BYTES))
-        .current_dir(&dir)
-        .output()
-        .map_err(|error| format!("cannot run fio: {error}; install it"))?;
-    let report: serde_json::Value = serde_json::from_slice(&output.stdout)?;
-    Ok(report["jobs"][0]["write"]["bw_bytes"].as_f64().ok_or("fio reported no rate")?)
-}
-
-fn compare(
-    title: &str,
-    subject: impl Fn() -> Result<f64>,
-    baseline: impl Fn() -> Result<f64>,
-) -> Result<()> {
-    if std::env::args().skip(1).any(|filter| !filter.starts_with('-') && !title.contains(&filter)) {
-        return Ok(());
-    }
-    println!("{title}");
-    let mut ratios = Vec::new();
-    for _ in 0..PAIRS {
-        let (subject, baseline) = (subject()?, baseline()?);
-        println!("  {:6.0} MB/s against {:6.0} MB/s", subject / 1e6, baseline / 1e6);
-        ratios.push(subject / baseline);
-    }
-    ratios.sort_by(f64::total_cmp);
-    println!(
-        "  ratio: median {:.2}, range {:.2} to {:.2}",
-        ratios[PAIRS / 2],
-        ratios[0],
-        ratios[PAIRS - 1]
-    );
-    Ok(())
+fn path_from(variable: &str, default: &str) -> Result<PathBuf> {
+    Ok(std::path::absolute(env::var_os(variable).unwrap_or_else(|| default.into()))?)
 }
 
 fn main() -> Result<()> {
     // `cargo test --all-targets` runs this too, without the flag.
-    if !std::env::args().any(|argument| argument == "--bench") {
+    if !env::args().any(|argument| argument == "--bench") {
         return Ok(());
     }
-    let root = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let engine = |load| move || engine_rate(root, load).wait();
-    compare("large: 512 KiB appends against fio", engine(LARGE), || fio_rate(root))?;
-    compare("small: 1 KiB appends, 1,000 partitions against 10", engine(MANY), engine(FEW))
+    let root = path_from("BENCH_DIR", env!("CARGO_TARGET_TMPDIR"))?;
+    let filters: Vec<_> = env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
+    let mut chosen = comparisons();
+    let names: Vec<_> = chosen.iter().map(|it| it.name.clone()).collect();
+    chosen.retain(|it| filters.is_empty() || filters.iter().any(|part| it.name.contains(part)));
+    if chosen.is_empty() {
+        return Err(format!("no comparison has such a name; use {}", names.join(", ")).into());
+    }
+    chosen.iter().try_for_each(|comparison| comparison.run(&root))
 }
