@@ -38,6 +38,8 @@ mod bench;
 mod cli;
 #[cfg(feature = "broker")]
 mod client;
+#[cfg(feature = "broker")]
+mod doctor;
 mod engine;
 mod io;
 mod journal;

@@ -16,7 +16,7 @@ const ROWS: &[&[&str]] = &[
     &["metadata"],
     &["engine"],
     &["settings", "protocol", "machine"],
-    &["server"],
+    &["server", "doctor"],
     &["client"],
     &["bench"],
     &["cli"],

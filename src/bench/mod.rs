@@ -12,6 +12,7 @@ mod pacer;
 mod progress;
 mod report;
 mod scratch;
+pub mod tune;
 
 pub use interrupt::Interrupt;
 pub use latency::Latency;

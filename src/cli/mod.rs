@@ -6,6 +6,7 @@
 mod bench;
 mod connect;
 mod consume;
+mod doctor;
 mod format;
 mod input;
 mod json_lines;
@@ -17,6 +18,7 @@ mod serve;
 mod start;
 mod top;
 mod topic;
+mod tune;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -47,13 +49,15 @@ enum Command {
     Top(top::Top),
     Placement(placement::PlacementCommand),
     Bench(bench::BenchCommand),
+    Doctor(doctor::Doctor),
+    Tune(tune::Tune),
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run_command_line() -> ExitCode {
     let command = Arguments::parse().command;
     // Each engine that a benchmark opens would announce itself.
-    let is_quiet = matches!(command, Command::Bench(_));
+    let is_quiet = matches!(command, Command::Bench(_) | Command::Tune(_));
     let outcome = start_logging(is_quiet).and_then(|()| match command {
         Command::Serve(serve) => serve.run(),
         Command::Topic(topic) => topic.run(),
@@ -62,6 +66,8 @@ pub fn run_command_line() -> ExitCode {
         Command::Top(top) => top.run(),
         Command::Placement(placement) => placement.run(),
         Command::Bench(bench) => bench.run(),
+        Command::Doctor(doctor) => doctor.run(),
+        Command::Tune(tune) => tune.run(),
     });
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {

@@ -118,7 +118,7 @@ impl Options {
         Engine::start(self, Engine::on_threads).await
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let invalid = |problem: String| Err(Error::InvalidSetting(problem));
         let (shards, least) = (self.cpus.len(), self.cpus.len() as u64 * MIN_SHARD_MEMORY);
         if !(1..=MAX_SHARDS).contains(&shards) {

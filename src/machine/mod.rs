@@ -19,7 +19,7 @@ use serde::Serialize;
 
 pub use cgroup::Limits;
 pub use cpus::Cpu;
-pub use drive::Drive;
+pub use drive::{Device, Drive};
 pub use tree::Tree;
 
 use crate::io::system;

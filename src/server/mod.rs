@@ -13,4 +13,4 @@ mod monitor;
 mod replies;
 mod run;
 
-pub use run::run;
+pub use run::{engine_options, run};

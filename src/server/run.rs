@@ -14,17 +14,25 @@ use super::listen::{self, Bound};
 use super::monitor::{Monitor, Phase};
 use crate::engine::{Engine, Options, Wait};
 use crate::io::system;
+use crate::machine::Machine;
 use crate::settings::Settings;
 use crate::types::Error;
-use crate::types::units::{MIB, format_cpu_list, format_size};
-
-const MEMORY_PER_CORE: u64 = 512 * MIB;
+use crate::types::units::{format_cpu_list, format_size};
 
 /// Serves until SIGTERM or SIGINT. A second signal ends the process at once, which is also safe.
 pub fn run(settings: Settings) -> Result<()> {
     let signalled = watch_signals()?;
     system::raise_open_file_limit();
-    let options = engine_options(&settings)?;
+    let machine = Machine::detect();
+    let options = engine_options(&settings, &machine)?;
+    if options.memory > machine.available_memory() {
+        tracing::warn!(
+            "--memory is {}, but the machine or the cgroup's limit allows only {}, so the kernel \
+             may kill the broker under load; lower --memory, or raise the limit",
+            format_size(options.memory),
+            format_size(machine.available_memory())
+        );
+    }
     let bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
     let monitor = Monitor::start(settings.metrics_listen.as_ref())?;
     let engine = options.open().wait().map_err(name_the_flag)?;
@@ -74,18 +82,18 @@ fn watch_signals() -> Result<oneshot::Receiver<()>> {
     Ok(receiver)
 }
 
-fn engine_options(settings: &Settings) -> Result<Options> {
-    let cores = match &settings.cores {
-        Some(cores) => cores.clone(),
-        None => system::allowed_cpus().context("cannot tell which CPUs to use; give --cores")?,
-    };
+/// The engine that these settings ask for, with the defaults that suit `machine`.
+pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options> {
+    let cores = settings.cores.clone().unwrap_or_else(|| {
+        machine.default_cores().into_iter().take(settings.shards.unwrap_or(usize::MAX)).collect()
+    });
     if settings.shards.is_some_and(|shards| shards < cores.len()) {
         anyhow::bail!(
             "corelog.shards is below the {} cores; raise it, or give fewer --cores",
             cores.len()
         );
     }
-    let memory = (cores.len() as u64 * MEMORY_PER_CORE).min(system::physical_memory() / 4);
+    let memory = settings.memory.unwrap_or(machine.default_memory(cores.len()));
     Ok(Options {
         data_dirs: settings.data_dirs.clone(),
         cpus: cores
@@ -97,7 +105,7 @@ fn engine_options(settings: &Settings) -> Result<Options> {
             .collect(),
         queue_depth: settings.queue_depth,
         spin: settings.spin,
-        memory: settings.memory.unwrap_or(memory),
+        memory,
         journal_bytes: settings.journal_max_bytes,
         bypass_bytes: settings.journal_bypass_bytes,
         descriptors: system::open_file_limit().min(1 << 20) as usize / 4,

@@ -24,7 +24,7 @@ pub struct Flags {
     #[arg(long, value_name = "HOST:PORT")]
     pub metrics_listen: Option<String>,
 
-    /// The CPUs to run on, such as 0,1,4-7 [default: all that the process may use]
+    /// The CPUs to run on, such as 0,1,4-7 [default: one thread of each usable physical core]
     #[arg(long, value_name = "CPUS")]
     pub cores: Option<String>,
 

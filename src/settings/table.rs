@@ -70,14 +70,14 @@ pub static TABLE: &[Setting] = &[
         key: "corelog.cores",
         flag: Some("cores"),
         kind: Kind::Cpus,
-        default: Fallback::Derived("all that the process may use"),
+        default: Fallback::Derived("one thread of each usable physical core"),
         help: "The CPUs to run on, with one pinned thread on each.",
     },
     Setting {
         key: "corelog.memory",
         flag: Some("memory"),
         kind: Kind::Size(MIB..=64 * TIB, Store::Field(|s, bytes| s.memory = Some(bytes))),
-        default: Fallback::Derived("chosen at start-up"),
+        default: Fallback::Derived("512MiB a core, at most a quarter of what is available"),
         help: "The budget for buffers and caches, shared out among the cores.",
     },
     Setting {

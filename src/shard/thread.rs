@@ -71,6 +71,8 @@ fn set_up(cpu: Option<usize>, memory: usize) -> Result<Runtime> {
         system::pin(cpu).map_err(|error| {
             Error::Unsupported(format!("cannot run on CPU {cpu}: {error}; choose other cores"))
         })?;
+        // Before the ring and the arena exist, so that their pages are near this CPU.
+        system::allocate_locally();
     }
     Runtime::new(memory).map_err(|error| {
         Error::Unsupported(match error.kind() {

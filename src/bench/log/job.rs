@@ -123,6 +123,8 @@ pub struct Job {
     pub backlog: Option<u64>,
     /// The bound on disk use, in place of the scratch directory's own.
     pub space: Option<u64>,
+    /// Whether the load runs on the engine's own CPUs, even if others are free.
+    pub load_shares_cores: bool,
     pub tuning: Tuning,
 }
 

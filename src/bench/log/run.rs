@@ -75,7 +75,8 @@ pub fn measure(job: &Job, dir: &Path, interrupt: &Interrupt) -> Result<Outcome> 
         phase: Phase::default(),
         start: Instant::now(),
     };
-    let cpus = spare_cpus(&job.tuning.cores);
+    let cores = &job.tuning.cores;
+    let cpus = if job.load_shares_cores { cores.clone() } else { spare_cpus(cores) };
     let (edges, timings) = thread::scope(|scope| {
         let (run, mut cpus) = (&run, cpus.iter().copied().cycle());
         let threads =

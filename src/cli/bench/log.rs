@@ -119,6 +119,7 @@ impl Log {
                     journal_rounds: self.journal_rounds,
                     backlog: self.backlog,
                     space: self.space,
+                    load_shares_cores: false,
                     tuning: self.engine.over(Tuning::of_broker(machine, cores.clone())),
                 }));
             }

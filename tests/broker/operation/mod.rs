@@ -3,10 +3,12 @@
 mod drives;
 mod kills;
 mod listeners;
+mod many_shards;
 mod memory;
 mod monitoring;
 mod moving;
 mod placement;
+mod preparing;
 mod restarting;
 mod sandboxes;
 mod settings;

@@ -14,7 +14,7 @@ fn check(result: libc::c_int) -> io::Result<()> {
 }
 
 /// Makes `io_uring_setup` fail with `errno`, as Docker's default seccomp profile does.
-fn fail_ring_setup(command: &mut Command, errno: i32) {
+pub fn fail_ring_setup(command: &mut Command, errno: i32) {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
     let instruction = |code: u32, jt, jf, k| libc::sock_filter { code: code as u16, jt, jf, k };
     let mut filter = [
@@ -35,14 +35,17 @@ fn fail_ring_setup(command: &mut Command, errno: i32) {
     }
 }
 
-fn forbid_locked_memory(command: &mut Command) {
+pub fn limit_locked_memory(command: &mut Command, bytes: u64) {
     const CAP_IPC_LOCK: usize = 14;
     // SAFETY: the closure only makes system calls, and the limit outlives the one that reads it.
     unsafe {
-        command.pre_exec(|| {
+        command.pre_exec(move || {
             // Root is exempt from the limit until this is dropped. Others cannot drop it, or need to.
             libc::prctl(libc::PR_CAPBSET_DROP, CAP_IPC_LOCK, 0_usize, 0_usize, 0_usize);
-            check(libc::setrlimit(libc::RLIMIT_MEMLOCK, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }))
+            check(libc::setrlimit(
+                libc::RLIMIT_MEMLOCK,
+                &libc::rlimit { rlim_cur: bytes, rlim_max: bytes },
+            ))
         });
     }
 }
@@ -50,7 +53,7 @@ fn forbid_locked_memory(command: &mut Command) {
 /// Whether this kernel refuses a ring to a process that may lock no memory.
 fn rings_count_as_locked_memory() -> bool {
     let mut probe = Command::new("true");
-    forbid_locked_memory(&mut probe);
+    limit_locked_memory(&mut probe, 0);
     // SAFETY: the closure only makes a system call, whose parameters are 120 zeroed bytes.
     unsafe {
         probe.pre_exec(|| {
@@ -77,7 +80,7 @@ fn blocked_io_uring_is_named() {
 fn too_little_memlock_is_named() {
     let serve = Serve::new();
     let mut command = serve.command();
-    forbid_locked_memory(&mut command);
+    limit_locked_memory(&mut command, 0);
     if !rings_count_as_locked_memory() {
         // Stand in for a kernel that does count them.
         fail_ring_setup(&mut command, libc::ENOMEM);
@@ -93,7 +96,7 @@ fn no_memlock_is_needed_where_rings_do_not_count() {
     }
     let serve = Serve::new();
     let mut command = serve.command();
-    forbid_locked_memory(&mut command);
+    limit_locked_memory(&mut command, 0);
 
     let broker = serve.start_as(command);
 
