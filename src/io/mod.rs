@@ -17,6 +17,7 @@ mod ring;
 mod runtime;
 #[cfg(test)]
 pub mod simulated;
+mod spin;
 pub mod system;
 mod task;
 mod time;

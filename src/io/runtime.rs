@@ -16,6 +16,7 @@ use slab::Slab;
 
 use super::driver::{Driver, Event, Outcome, Request};
 use super::ring::Ring;
+use super::spin::Spin;
 use super::task::{Doorbell, TaskWaker};
 use super::time::Clock;
 
@@ -46,9 +47,7 @@ pub(super) struct Reactor {
     yielding: RefCell<Vec<Waker>>,
     operations: RefCell<Slab<Operation>>,
     doorbell: Arc<Doorbell>,
-    spin: Cell<Duration>,
-    /// When a task last had something to do.
-    last_busy: Cell<Instant>,
+    spin: RefCell<Spin>,
     /// Since when the thread has slept for how long, with the distant past fading out.
     slept: Cell<(Instant, Duration)>,
     pub clock: Clock,
@@ -98,8 +97,7 @@ impl Runtime {
             yielding: RefCell::default(),
             operations: RefCell::default(),
             doorbell: Arc::new(doorbell),
-            spin: Cell::default(),
-            last_busy: Cell::new(driver.clock().0),
+            spin: RefCell::default(),
             slept: Cell::new((driver.clock().0, Duration::ZERO)),
             clock: Clock::new(driver.clock()),
             driver: RefCell::new(driver),
@@ -110,9 +108,9 @@ impl Runtime {
         Runtime { reactor }
     }
 
-    /// Polls for this long before sleeping, which trades CPU for the time that waking takes.
+    /// Polls for at least this long before sleeping, and for longer when that pays.
     pub fn spin_before_sleep(&self, spin: Duration) {
-        self.reactor.spin.set(spin);
+        self.reactor.spin.borrow_mut().always = Some(spin);
     }
 
     /// Runs all tasks until `future` ends.
@@ -173,7 +171,10 @@ impl Reactor {
         let idle = self.ready.borrow().is_empty()
             && self.settling.borrow().is_empty()
             && self.yielding.borrow().is_empty()
-            && super::now() - self.last_busy.get() >= self.spin.get()
+            && !self
+                .spin
+                .borrow_mut()
+                .should_poll(super::now(), self.operations.borrow().is_empty())
             && self.doorbell.fall_asleep();
         let wait = if idle { self.clock.until_next_timer() } else { Some(Duration::ZERO) };
         let asleep = idle.then(|| self.driver.borrow().instant());
@@ -196,7 +197,7 @@ impl Reactor {
         }
         self.yielding.borrow_mut().drain(..).for_each(Waker::wake);
         if !self.ready.borrow().is_empty() {
-            self.last_busy.set(super::now());
+            self.spin.borrow_mut().on_work();
         }
     }
 

@@ -90,7 +90,7 @@ impl<'a> Scan<'a> {
         if needed.len() < starts(range.clone()).count() {
             return Ok(vec![self.partition.read_blocks(self.key, range).await?]);
         }
-        let ahead = (4 * (range.end - range.start)).clamp(READ_AHEAD.start, READ_AHEAD.end);
+        let ahead = (8 * (range.end - range.start)).clamp(READ_AHEAD.start, READ_AHEAD.end);
         let horizon = (range.end + ahead).min(stored);
         starts(range.end..horizon).all(|start| self.extent(start, start, stored).is_some());
 
