@@ -21,6 +21,8 @@ const HUGE_PAGE: usize = 2 << 20;
 const ORDERS: usize = 40;
 /// The arena's largest piece, in blocks. A larger buffer gets a mapping of its own.
 const LARGEST: usize = 2048;
+/// A touched huge page is resident as a whole, which is too much of a smaller arena's budget.
+const LEAST_HUGE_ARENA: usize = 16 * HUGE_PAGE;
 
 thread_local! {
     static POOL: RefCell<Option<Pool>> = const { RefCell::new(None) };
@@ -38,7 +40,7 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    fn new(len: usize) -> Option<Mapping> {
+    fn new(len: usize, huge_pages: bool) -> Option<Mapping> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: a new anonymous mapping at an address that the kernel picks aliases nothing.
@@ -46,7 +48,8 @@ impl Mapping {
         if start == libc::MAP_FAILED {
             return None;
         }
-        for advice in [libc::MADV_HUGEPAGE, libc::MADV_DONTFORK] {
+        let pages = if huge_pages { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+        for advice in [pages, libc::MADV_DONTFORK] {
             // SAFETY: the range is this mapping. A fork must not turn pages under direct I/O
             // into copies, and a refusal of huge pages only costs speed.
             unsafe { libc::madvise(start, len, advice) };
@@ -92,7 +95,7 @@ impl Pool {
 /// Gives this thread an arena of `bytes`. Without one, or past it, buffers are mapped one by one.
 pub(super) fn install(bytes: usize) {
     let blocks = (bytes / BLOCK).next_multiple_of(LARGEST);
-    POOL.set(Mapping::new(blocks * BLOCK + HUGE_PAGE).map(|memory| {
+    POOL.set(Mapping::new(blocks * BLOCK + HUGE_PAGE, bytes >= LEAST_HUGE_ARENA).map(|memory| {
         let mut frames = FrameAllocator::new();
         frames.add_frame(LARGEST, LARGEST + blocks);
         Pool { arena: Arc::new(Arena { memory, returned: SegQueue::new() }), frames }
@@ -144,7 +147,7 @@ impl Buffer {
         let blocks = capacity.div_ceil(BLOCK).max(1);
         let pooled = POOL.with_borrow_mut(|pool| pool.as_mut()?.take(blocks.next_power_of_two()));
         let piece = pooled.unwrap_or_else(|| {
-            let memory = Mapping::new(blocks * BLOCK).expect("the process is out of memory");
+            let memory = Mapping::new(blocks * BLOCK, true).expect("the process is out of memory");
             Piece {
                 start: memory.start,
                 capacity: memory.len,
