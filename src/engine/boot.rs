@@ -12,13 +12,13 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::control::{CONTROLLER, Control, route};
+use super::control::{CONTROLLER, Control, all_routes, save_metadata};
 use super::drives::{self, Claimed};
+use super::topics::purge;
 use super::{Node, Shard};
 use crate::io::{self, File, file::SharedLock};
 use crate::journal::{self, Journal, RunId};
 use crate::log::{self, Lane, LogState, StateFile};
-use crate::shard::Routes;
 use crate::types::{Error, PartitionId, Result};
 
 /// What one shard starts with.
@@ -60,13 +60,10 @@ impl Node {
 impl Shard {
     async fn recover(self: Rc<Self>) -> Result<(Uuid, Vec<Handover>)> {
         let options = &self.node.options;
-        let Claimed { cluster, home, metadata, paths, locks } =
+        let Claimed { cluster, home, mut metadata, paths, locks } =
             drives::claim(&options.data_dirs, &options.cpus).await?;
         let shards = self.node.ports.len();
-        let mut routes = Routes::default();
-        for topic in metadata.topics() {
-            routes.insert(route(topic, options)?.into());
-        }
+        let routes = all_routes(&metadata, options)?;
 
         let recover_drive = async |drive: &PathBuf| -> Result<_> {
             let directory = |id: PartitionId| {
@@ -84,6 +81,12 @@ impl Shard {
             Ok((run, slots, file.states))
         };
         let recovered = try_join_all(paths.iter().map(recover_drive)).await?;
+
+        let purged = purge(metadata.deleting(), &paths).await?;
+        if !purged.is_empty() {
+            purged.into_iter().for_each(|change| metadata.apply(change));
+            save_metadata(&home, &metadata).await?;
+        }
 
         let mut handovers: Vec<Handover> = (0..shards).map(|_| Handover::default()).collect();
         for handover in &mut handovers[1..] {
@@ -119,6 +122,7 @@ impl Shard {
         for (id, state) in handover.states {
             self.adopt(routes.by_id(id.topic).expect("it was placed"), id.index, state);
         }
+        self.start_housekeeping();
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use super::{Node, Options, Shard};
 use crate::io::{self, file};
 use crate::metadata::{Change, Metadata, NewTopic, Topic};
 use crate::shard::{Placement, Route, Routes};
-use crate::types::{Document, Error, Result, ShardId, TopicConfig, TopicId};
+use crate::types::{Document, Error, Result, Scope, ShardId, TopicConfig, TopicId};
 
 const NAME: &str = "metadata";
 const FORMAT: Document = Document { kind: "metadata", version: 1 };
@@ -29,7 +29,7 @@ pub struct Control {
     pub metadata: RefCell<Metadata>,
     /// Held for a change of the metadata.
     pub turn: Semaphore,
-    /// Held for a whole move of partitions.
+    /// Held for the whole of a move, and of any other change to a topic that exists.
     pub moving: Semaphore,
     /// The replaced routing tables that someone may still hold.
     retired: RefCell<Vec<Weak<Routes>>>,
@@ -79,15 +79,33 @@ pub fn random_uuid() -> Uuid {
     uuid::Builder::from_random_bytes(bytes).into_uuid()
 }
 
-pub fn route(topic: &Topic, options: &Options) -> Result<Route> {
-    let config = TopicConfig::with(options.topic_defaults.iter().chain(&topic.settings))?;
+pub fn all_routes(metadata: &Metadata, options: &Options) -> Result<Routes> {
+    let defaults = [Scope::Cluster, Scope::Broker].map(|scope| metadata.defaults(scope).clone());
+    let mut routes = Routes::with_defaults(defaults);
+    for topic in metadata.topics() {
+        routes.insert(route(topic, &routes, options)?.into());
+    }
+    Ok(routes)
+}
+
+pub fn route(topic: &Topic, routes: &Routes, options: &Options) -> Result<Route> {
+    let (cluster, broker) = (routes.defaults(Scope::Cluster), routes.defaults(Scope::Broker));
+    let layers = [&options.topic_defaults, cluster, broker, &topic.settings];
+    let (config, settings) =
+        (TopicConfig::with(layers.into_iter().flatten())?, topic.settings.clone());
     let place = |(index, (&drive, &shard))| Placement {
         shard,
         drive,
         pinned: topic.pinned.contains(&index),
     };
     let partitions = (0..).zip(topic.drives.iter().zip(&topic.shards)).map(place).collect();
-    Ok(Route { id: topic.id, name: topic.name.as_str().into(), config: config.into(), partitions })
+    Ok(Route {
+        id: topic.id,
+        name: topic.name.as_str().into(),
+        settings,
+        config: config.into(),
+        partitions,
+    })
 }
 
 impl Node {
@@ -133,7 +151,7 @@ impl Node {
                 let mut routes = Routes::clone(&shard.node.routes.load());
                 for topic in metadata.topics() {
                     if routes.by_id(topic.id).is_none() {
-                        routes.insert(route(topic, &shard.node.options)?.into());
+                        routes.insert(route(topic, &routes, &shard.node.options)?.into());
                     }
                 }
                 control.publish(&shard.node, routes);

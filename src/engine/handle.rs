@@ -15,7 +15,8 @@ use crate::types::{Error, Result, ShardId};
 /// An open set of data directories, and the threads that serve them.
 ///
 /// Every call that can wait is async, and needs no particular runtime; a plain thread uses [`Wait::wait`]. The
-/// engine installs no signal handler, and never deletes a record unless it is asked to.
+/// engine installs no signal handler, and never deletes a record unless it is asked to, by a call or by a
+/// topic's `retention.ms`, `retention.bytes` or `cleanup.policy`.
 ///
 /// ```
 /// use corelog::{Engine, Record};
@@ -111,6 +112,12 @@ impl Engine {
             settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
         let request = NewTopic { name: name.into(), partitions, settings };
         self.node.create_topics(vec![request], false).await?.remove(0).map(drop)
+    }
+
+    /// Deletes a topic and frees its space. Its [`Log`]s then fail with [`Error::UnknownTopic`].
+    pub async fn delete_topic(&self, name: &str) -> Result<()> {
+        let id = self.node.routes.load().by_name(name).map(|route| route.id);
+        self.node.delete_topics(vec![id.ok_or_else(|| Error::UnknownTopic(name.into()))?]).await
     }
 
     /// Every topic, by name.

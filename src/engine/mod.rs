@@ -9,11 +9,13 @@ mod control;
 mod drives;
 mod follower;
 mod handle;
+mod housekeeping;
 mod inspect;
 mod node;
 mod options;
 mod partition;
 mod placement;
+mod topics;
 mod wait;
 
 pub use follower::Follower;

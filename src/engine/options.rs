@@ -41,6 +41,8 @@ pub struct Options {
     pub(crate) spin: Duration,
     pub(crate) descriptors: usize,
     pub(crate) producer_expiration: Duration,
+    pub(crate) retention_interval: Duration,
+    pub(crate) compaction_backoff: Duration,
     pub(crate) topic_defaults: TopicSettings,
 }
 
@@ -57,7 +59,9 @@ impl Options {
             spin: Duration::ZERO,
             descriptors: 64,
             producer_expiration: Duration::from_secs(24 * 60 * 60),
-            topic_defaults: TopicSettings::new(),
+            retention_interval: Duration::from_secs(60),
+            compaction_backoff: Duration::from_secs(15),
+            topic_defaults: TopicSettings::from([("retention.ms".into(), "-1".into())]),
         }
     }
 
@@ -144,7 +148,7 @@ impl Options {
         crate::shard::check_cpus(&self.cpus.iter().flatten().copied().collect::<Vec<_>>())
     }
 
-    /// A share, in hundredths, of one shard's memory. The shares below leave 5 for bookkeeping.
+    /// A share, in hundredths, of one shard's memory. The shares below leave 4 for bookkeeping.
     pub(super) fn share(&self, percent: usize) -> usize {
         (self.memory / self.cpus.len() as u64 / 100) as usize * percent
     }
@@ -152,7 +156,8 @@ impl Options {
     pub(super) fn limits(&self) -> Limits {
         Limits {
             dirty_bytes: self.share(40) / self.data_dirs.len(),
-            tail_cache_bytes: self.share(12),
+            tail_cache_bytes: self.share(10),
+            compaction_bytes: self.share(3),
             read_ahead_bytes: self.share(10),
             index_cache_bytes: self.share(3),
             descriptors: self.descriptors / self.cpus.len(),

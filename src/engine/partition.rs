@@ -27,7 +27,7 @@ pub fn rules(config: &TopicConfig, now: Timestamp) -> Rules {
         log_append_time: config.log_append_time,
         max_ahead_ms: config.timestamp_after_max_ms,
         max_behind_ms: config.timestamp_before_max_ms,
-        require_keys: false,
+        require_keys: config.compact,
     }
 }
 
@@ -127,8 +127,9 @@ impl Log {
     fn build(&self, records: &[Record]) -> Result<Batch, BatchError> {
         let rules = rules(&self.route.config, Timestamp::now());
         let batch = Batch::build(records, Compression::None, rules.now, None)?;
-        let plain =
-            !rules.log_append_time && records.iter().all(|record| record.timestamp.is_none());
+        let plain = !rules.log_append_time
+            && !rules.require_keys
+            && records.iter().all(|record| record.timestamp.is_none());
         match plain && batch.header.size() <= rules.max_bytes {
             true => Ok(batch),
             false => Batch::validate(batch.to_bytes(), &rules),
@@ -150,19 +151,26 @@ impl Log {
         max_bytes: usize,
         watch: Option<Arc<Watch>>,
     ) -> Result<Vec<StoredRecord>> {
-        let limit = max_bytes.min(self.node.options.transit_bytes());
-        let read = self.call(async move |partition| {
-            let fetched = partition.read(from, limit, true).await?;
-            watch.iter().filter(|_| fetched.len == 0).for_each(|watch| partition.watch(watch));
-            Ok(fetched)
-        });
-        let mut records = Vec::new();
-        for batch in read.await?.batches() {
-            let stored =
-                batch.records().map_err(|error| Error::InvalidRecords(error.to_string()))?;
-            records.extend(stored.into_iter().filter(|record| record.offset >= from));
+        let (limit, mut next) = (max_bytes.min(self.node.options.transit_bytes()), from);
+        // Compaction can leave batches with no record from `from` on.
+        loop {
+            let watch = watch.clone();
+            let read = self.call(async move |partition| {
+                let fetched = partition.read(next, limit, true).await?;
+                watch.iter().filter(|_| fetched.len == 0).for_each(|watch| partition.watch(watch));
+                Ok(fetched)
+            });
+            let (fetched, mut records) = (read.await?, Vec::new());
+            for batch in fetched.batches() {
+                let stored =
+                    batch.records().map_err(|error| Error::InvalidRecords(error.to_string()))?;
+                records.extend(stored.into_iter().filter(|record| record.offset >= from));
+            }
+            if !records.is_empty() || fetched.len == 0 {
+                return Ok(records);
+            }
+            next = fetched.next;
         }
-        Ok(records)
     }
 
     /// Reads from `from` on, and waits for new records at the end.

@@ -87,8 +87,11 @@ impl Shard {
             topics.iter().for_each(|topic| metadata.apply(Change::Topic(topic.clone())));
             topics
         });
-        let routes: Result<Vec<_>> =
-            record.await?.iter().map(|topic| route(topic, &node.options).map(Arc::new)).collect();
+        let routes: Result<Vec<_>> = record
+            .await?
+            .iter()
+            .map(|topic| route(topic, &node.routes.load(), &node.options).map(Arc::new))
+            .collect();
         let routes: BTreeMap<_, _> = routes?.into_iter().map(|route| (route.id, route)).collect();
 
         let mut departures = Vec::new();

@@ -73,6 +73,9 @@ pub enum Request {
     Remove {
         path: PathBuf,
     },
+    RemoveDirectory {
+        path: PathBuf,
+    },
     CreateDirectory {
         path: PathBuf,
     },

@@ -211,6 +211,11 @@ pub async fn remove(path: &Path) -> Result<()> {
     ignore(ErrorKind::NotFound, perform("remove", path, request).await).map(drop)
 }
 
+/// Removes an empty directory.
+pub async fn remove_directory(path: &Path) -> Result<()> {
+    perform("remove", path, Request::RemoveDirectory { path: path.into() }).await.map(drop)
+}
+
 pub async fn rename(from: &Path, to: &Path) -> Result<()> {
     perform("rename", from, Request::Rename { from: from.into(), to: to.into() }).await.map(drop)
 }

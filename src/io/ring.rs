@@ -150,6 +150,9 @@ impl Ring {
                 opcode::RenameAt::new(HERE, pointees.path(from)?, HERE, pointees.path(to)?).build()
             }
             Request::Remove { path } => opcode::UnlinkAt::new(HERE, pointees.path(path)?).build(),
+            Request::RemoveDirectory { path } => {
+                opcode::UnlinkAt::new(HERE, pointees.path(path)?).flags(libc::AT_REMOVEDIR).build()
+            }
             Request::CreateDirectory { path } => {
                 opcode::MkDirAt::new(HERE, pointees.path(path)?).mode(0o700).build()
             }

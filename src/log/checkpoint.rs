@@ -144,7 +144,7 @@ impl Lane {
         }
     }
 
-    pub(super) fn unpin(&self, inner: &mut Inner) {
+    fn unpin(&self, inner: &mut Inner) {
         let schedule = &mut *self.schedule.borrow_mut();
         if let Some(key) = inner.pin.take() {
             schedule.pinned_bytes -= schedule.pins.remove(&key).map_or(0, |pin| pin.bytes);
@@ -152,10 +152,11 @@ impl Lane {
         }
     }
 
-    /// Frees the place of maintenance that will not run. An empty frame then tells the journal
-    /// which files are no longer needed, since no state will.
-    pub(super) fn cancel_maintenance(&self) {
-        self.schedule.borrow_mut().running -= 1;
+    /// Forgets a partition that has left. An empty frame then tells the journal which files are
+    /// no longer needed, since no state will.
+    pub(super) fn let_go(&self, inner: &mut Inner) {
+        self.unpin(inner);
+        self.schedule.borrow_mut().running -= inner.maintenance.take().iter().count();
         self.request_frame();
     }
 

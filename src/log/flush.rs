@@ -95,7 +95,7 @@ impl Partition {
     pub(super) async fn active_file(&self) -> Result<File> {
         let (key, untouched) = {
             let inner = self.inner.borrow();
-            (inner.key(inner.state.active.base), inner.flusher.issued == FilePosition(0))
+            (inner.active_key(), inner.flusher.issued == FilePosition(0))
         };
         self.segment_file(key, untouched).await
     }
@@ -163,8 +163,7 @@ impl Partition {
             }
             self.flush_if_due(inner);
             self.offer(inner);
-            (followed && cleaned > 0)
-                .then(|| (inner.key(inner.state.active.base), clean_end, cleaned))
+            (followed && cleaned > 0).then(|| (inner.active_key(), clean_end, cleaned))
         };
         if let Some((segment, end, bytes)) = cached {
             self.store().cache_tail(self, segment, end, bytes);
@@ -175,7 +174,7 @@ impl Partition {
 
     pub(super) fn evict_tail(&self, segment: SegmentKey, end: FilePosition) {
         let inner = &mut *self.inner.borrow_mut();
-        if inner.key(inner.state.active.base) == segment
+        if inner.active_key() == segment
             && let Some(tail) = &mut inner.tail
         {
             tail.evict(end);

@@ -143,7 +143,7 @@ impl Partition {
             |entries: &[IndexEntry]| entries[..entries.partition_point(&before)].last().copied();
         let recent = || {
             let inner = self.inner.borrow();
-            last(&inner.recent_index).filter(|_| inner.key(inner.state.active.base) == segment)
+            last(&inner.recent_index).filter(|_| inner.active_key() == segment)
         };
         let cached = || self.store().indexes.borrow_mut().indexes.get(&segment).map(|e| last(e));
         let found = match recent().map(Some).or_else(cached) {
@@ -183,13 +183,13 @@ impl Partition {
         let _lock = self.lock_index().await;
         let (segment, entries) = {
             let inner = self.inner.borrow();
-            let Segment { base, end, .. } = inner.committed.active;
+            let end = inner.committed.active.end;
             let count = inner.recent_index.partition_point(|entry| entry.position < end);
-            (inner.key(base), inner.recent_index[..count].to_vec())
+            (inner.key(&inner.committed.active), inner.recent_index[..count].to_vec())
         };
         self.append_index(segment, &entries).await;
         let inner = &mut *self.inner.borrow_mut();
-        if inner.key(inner.state.active.base) == segment {
+        if inner.active_key() == segment {
             inner.recent_index = inner.recent_index.split_off(entries.len());
         }
     }
@@ -198,9 +198,11 @@ impl Partition {
     pub(super) async fn mend_index(&self, segment: SegmentKey, entries: &[IndexEntry]) {
         let _lock = self.lock_index().await;
         let exists = {
-            let Inner { layout, state, .. } = &*self.inner.borrow();
-            *layout == segment.layout
-                && state.sealed.first().unwrap_or(&state.active).base <= segment.base
+            let inner = self.inner.borrow();
+            inner.retired.is_none()
+                && inner
+                    .key(&inner.state.sealed_holding(segment.base).unwrap_or(inner.state.active))
+                    == segment
         };
         if exists {
             self.append_index(segment, entries).await;
@@ -240,8 +242,12 @@ impl Partition {
         let lock = self.lock_index().await;
         let mut entries = self.load_index(kept.base).await;
         entries.retain(|entry| entry.position < kept.end);
-        file::remove(&index_path(&self.directory, kept.base)).await?;
-        file::sync_directory(&self.directory).await?;
+        self.remove_index(kept.base).await?;
         Ok((lock, entries))
+    }
+
+    pub(super) async fn remove_index(&self, base: Offset) -> Result<()> {
+        file::remove(&index_path(&self.directory, base)).await?;
+        Ok(file::sync_directory(&self.directory).await?)
     }
 }

@@ -1,6 +1,6 @@
 //! The steps that change a partition's shape: waking, resting, rolling, trimming and cutting.
 //!
-//! Appends wait while one runs. Each ends by journaling the state, and deletes files only after
+//! Appends wait while one changes the active segment. Each ends by journaling the state, and deletes files only after
 //! that state is durable.
 
 use std::path::Path;
@@ -9,12 +9,12 @@ use std::rc::Rc;
 use super::checkpoint::Maintenance;
 use super::flush::Flusher;
 use super::partition::{Inner, Mark, Partition};
+use super::queue::Operation;
 use super::state::Segment;
 use super::tail::Tail;
 use super::{block_start, index_path, segment_path};
 use crate::io::{Slice, file};
-use crate::record::{Batch, Record, StoredRecord};
-use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result};
+use crate::types::{Error, FilePosition, Offset, Result};
 
 impl Partition {
     pub(super) async fn maintain(self: &Rc<Self>, maintenance: Maintenance) -> Result<()> {
@@ -46,7 +46,7 @@ impl Partition {
     }
 
     async fn partial_block(&self, segment: Segment) -> Result<Vec<Slice>> {
-        let key = self.inner.borrow().key(segment.base);
+        let key = self.inner.borrow().key(&segment);
         if block_start(segment.end) == segment.end {
             return Ok(Vec::new());
         }
@@ -109,8 +109,32 @@ impl Partition {
         self.save_state().await
     }
 
+    /// Closes an old active segment and drops what retention no longer keeps, if either is due.
+    pub async fn expire(self: &Rc<Self>) -> Result<()> {
+        let due = |inner: &Inner, now| {
+            inner.state.is_due_to_roll(&inner.config, now)
+                || inner.state.retained_from(&inner.config, now).is_some()
+        };
+        if !self.is_in_service() || !due(&self.inner.borrow(), crate::io::wall_time()) {
+            return Ok(());
+        }
+        self.request(Operation::Expire).await
+    }
+
+    pub(super) async fn expire_now(self: &Rc<Self>) -> Result<()> {
+        let (config, now) = (self.inner.borrow().config.clone(), crate::io::wall_time());
+        if self.inner.borrow().state.is_due_to_roll(&config, now) {
+            self.wake().await?;
+            self.lane.guard(self.roll().await)?;
+        }
+        let start = self.inner.borrow().state.retained_from(&config, now);
+        self.trim_now(start.unwrap_or_default()).await
+    }
+
     pub(super) async fn trim_now(self: &Rc<Self>, start: Offset) -> Result<()> {
-        self.drain().await?;
+        if start >= self.bounds().end {
+            self.drain().await?;
+        }
         let bounds = self.bounds();
         if start > bounds.end {
             return Err(self.out_of_range(start));
@@ -118,16 +142,62 @@ impl Partition {
         if start <= bounds.start {
             return Ok(());
         }
-        let trimmed = async {
-            if start == bounds.end && !self.inner.borrow().state.active.is_empty() {
-                self.wake().await?;
-                self.roll().await?;
+        if start == bounds.end && !self.inner.borrow().state.active.is_empty() {
+            self.wake().await?;
+            self.lane.guard(self.roll().await)?;
+        }
+        {
+            let inner = &mut *self.inner.borrow_mut();
+            for dropped in inner.state.trim(start) {
+                self.store().forget(inner.key(&dropped));
             }
-            self.inner.borrow_mut().state.trim(start);
+            inner.change_shape();
+            // Deleting files can take long, and appends need not wait for it.
+            inner.exclusive = false;
+        }
+        let trimmed = async {
             self.save_state().await?;
             self.collect_garbage().await
         };
         self.lane.guard(trimmed.await)
+    }
+
+    /// Lets go of a partition whose topic is deleted, so that its files can be removed.
+    pub async fn discard(self: &Rc<Self>) -> Result<()> {
+        self.request(Operation::Discard).await
+    }
+
+    pub(super) async fn discard_now(&self) {
+        // On a failed lane nothing more is written either.
+        let _ = self.drain().await;
+        self.retire(Error::UnknownTopic(self.id.topic.0.to_string())).await;
+        let _index = self.lock_index().await;
+        let inner = &mut *self.inner.borrow_mut();
+        self.store().metrics.unflushed_bytes.subtract(inner.end() - inner.flusher.flushed);
+        if inner.flusher.is_idle() {
+            self.lane.release(inner.tail.take().map_or(0, |tail| tail.dirty_bytes()));
+        }
+        inner.recent_index.clear();
+        self.lane.let_go(inner);
+    }
+
+    /// Refuses all later changes, and waits until compaction has left the files alone.
+    pub(super) async fn retire(&self, reason: Error) {
+        {
+            let inner = &mut *self.inner.borrow_mut();
+            inner.retired = Some(reason);
+            self.forget_layout(inner);
+        }
+        self.progress.until(|| !self.inner.borrow().drafting).await;
+    }
+
+    /// Drops all that is cached, and makes every reader look again.
+    fn forget_layout(&self, inner: &mut Inner) {
+        inner.state.spans().for_each(|(segment, _)| self.store().forget(inner.key(segment)));
+        inner.layout = self.store().new_layout();
+        inner.shape += 1;
+        inner.cursors.clear();
+        inner.fire_watches();
     }
 
     pub(super) async fn truncate_now(self: &Rc<Self>, end: Offset) -> Result<()> {
@@ -140,26 +210,22 @@ impl Partition {
             return Ok(());
         }
         self.lane.guard(self.rest().await)?;
-        let (kept, batch) = self.split_at(end).await?;
-        let remnant = front_of(&batch, end)?;
+        let (kept, kept_end, batch) = self.split_at(end).await?;
+        let remnant = (kept_end < end).then(|| batch.ending_at(end)).transpose();
+        let remnant = remnant.map_err(|error| Error::InvalidRecords(error.to_string()))?;
         let partial = self.partial_block(kept).await?;
         let cut = async {
             {
                 let (_lock, index) = self.withdraw_index(kept).await?;
                 let inner = &mut *self.inner.borrow_mut();
-                let segments = inner.state.sealed.iter().chain([&inner.state.active]);
-                segments.for_each(|segment| self.store().forget(inner.key(segment.base)));
-                inner.layout = self.store().new_layout();
-                inner.cursors.clear();
+                self.forget_layout(inner);
                 inner.recent_index = index;
-                inner
-                    .state
-                    .cut(kept, if remnant.is_some() { batch.header.base_offset() } else { end });
+                inner.state.cut(kept, kept_end);
+                inner.state.compacted.cut(end);
                 self.start_tail(inner, &partial);
                 remnant.iter().for_each(|remnant| self.push(inner, remnant));
                 (inner.committed, inner.journaled) =
                     (Mark::of(&inner.state), Mark::of(&inner.state));
-                inner.fire_watches();
             }
             self.save_state().await?;
             self.collect_garbage().await
@@ -167,9 +233,8 @@ impl Partition {
         self.lane.guard(cut.await)
     }
 
-    async fn collect_garbage(&self) -> Result<()> {
+    pub(super) async fn collect_garbage(&self) -> Result<()> {
         let garbage = std::mem::take(&mut self.inner.borrow_mut().state.garbage);
-        garbage.iter().for_each(|base| self.store().forget(self.inner.borrow().key(*base)));
         let _index = self.lock_index().await;
         remove_segments(&self.directory, &garbage).await
     }
@@ -184,24 +249,4 @@ pub(super) async fn remove_segments(directory: &Path, bases: &[Offset]) -> Resul
         file::sync_directory(directory).await?;
     }
     Ok(())
-}
-
-/// A batch of the records in `batch` that come before `end`, if there are any.
-fn front_of(batch: &Batch, end: Offset) -> Result<Option<Batch>> {
-    if batch.header.base_offset() >= end {
-        return Ok(None);
-    }
-    let unstore = |StoredRecord { timestamp, key, value, headers, .. }| Record {
-        key,
-        value,
-        headers,
-        timestamp: Some(timestamp),
-    };
-    let rebuilt = batch.records().and_then(|records| {
-        let kept: Vec<_> = records.into_iter().filter(|r| r.offset < end).map(unstore).collect();
-        Batch::build(&kept, batch.header.compression()?, batch.header.max_timestamp(), None)
-    });
-    let mut front = rebuilt.map_err(|error| Error::InvalidRecords(error.to_string()))?;
-    front.header.assign(batch.header.base_offset(), LeaderEpoch(0));
-    Ok(Some(front))
 }

@@ -102,6 +102,13 @@ pub(super) struct Inner {
     /// Whether the state is still on its way from another shard.
     pub arriving: bool,
 
+    /// Why the partition takes no more changes here, once it has moved, closed or been deleted.
+    pub retired: Option<Error>,
+    /// Whether compaction is writing its draft.
+    pub drafting: bool,
+
+    /// Counts the changes that a read or a compaction under way must notice.
+    pub shape: u64,
     pub layout: u64,
     /// The active segment's index entries that are not in its index file yet.
     pub recent_index: Vec<IndexEntry>,
@@ -112,8 +119,19 @@ pub(super) struct Inner {
 }
 
 impl Inner {
-    pub fn key(&self, base: Offset) -> SegmentKey {
-        SegmentKey { layout: self.layout, base }
+    pub fn key(&self, segment: &Segment) -> SegmentKey {
+        SegmentKey { layout: self.layout, base: segment.base, rewrites: segment.rewrites }
+    }
+
+    pub fn active_key(&self) -> SegmentKey {
+        self.key(&self.state.active)
+    }
+
+    /// Notes that sealed segments have been dropped or replaced.
+    pub fn change_shape(&mut self) {
+        self.shape += 1;
+        let active = self.state.active.base;
+        self.cursors.retain(|cursor| cursor.segment == active);
     }
 
     pub fn end(&self) -> FilePosition {
@@ -128,8 +146,9 @@ impl Inner {
     }
 
     pub fn must_roll_for(&self, batch: &Batch) -> bool {
-        !self.state.active.is_empty()
-            && (self.end() + batch.header.size()).0 > self.config.segment_bytes
+        let overfull = (self.end() + batch.header.size()).0 > self.config.segment_bytes;
+        (overfull && !self.state.active.is_empty())
+            || self.state.is_due_to_roll(&self.config, io::wall_time())
     }
 }
 
@@ -169,6 +188,9 @@ impl Partition {
             pin: None,
             arriving: false,
             activity: Activity::default(),
+            retired: None,
+            drafting: false,
+            shape: 0,
             layout: lane.store.new_layout(),
             recent_index: Vec::new(),
             index_busy: false,
@@ -188,6 +210,20 @@ impl Partition {
     pub fn bounds(&self) -> std::ops::Range<Offset> {
         let inner = self.inner.borrow();
         inner.state.start..inner.committed.next
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.inner.borrow().state.stored_bytes()
+    }
+
+    pub fn configure(&self, config: Arc<TopicConfig>) {
+        self.inner.borrow_mut().config = config;
+    }
+
+    /// Whether the partition is here, whole, and can be changed.
+    pub fn is_in_service(&self) -> bool {
+        let inner = self.inner.borrow();
+        inner.retired.is_none() && !inner.arriving && self.lane.check().is_ok()
     }
 
     pub fn activity(&self) -> Activity {

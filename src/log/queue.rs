@@ -5,11 +5,12 @@ use std::rc::Rc;
 use super::checkpoint::Maintenance;
 use super::partition::{Ack, Inner, Partition};
 use super::state::LogState;
+use super::swap::Swap;
 use super::tail::SMALLEST_CHUNK;
 use super::transfer::{Arrival, Departure};
 use crate::io;
 use crate::record::Batch;
-use crate::types::{Offset, Result};
+use crate::types::{Error, Offset, Result};
 
 type Done<T> = Box<dyn FnOnce(Result<T>)>;
 
@@ -19,6 +20,9 @@ pub(super) enum Operation {
     Trim(Offset, Done<()>),
     Truncate(Offset, Done<()>),
     Settle(Done<LogState>),
+    Expire(Done<()>),
+    Swap(Box<Swap>, Done<()>),
+    Discard(Done<()>),
     Arrive(Arrival),
     Depart(Departure, Done<()>),
 }
@@ -46,6 +50,19 @@ impl Partition {
     /// Puts everything appended so far in the segments, and returns the state that describes them.
     pub fn settle(self: &Rc<Self>, done: Done<LogState>) {
         self.enqueue(&mut self.inner.borrow_mut(), Operation::Settle(done));
+    }
+
+    /// Queues an operation, and waits for it.
+    pub(super) async fn request(
+        self: &Rc<Self>,
+        operation: impl FnOnce(Done<()>) -> Operation,
+    ) -> Result<()> {
+        let (done, outcome) = tokio::sync::oneshot::channel();
+        self.enqueue(
+            &mut self.inner.borrow_mut(),
+            operation(Box::new(|result| drop(done.send(result)))),
+        );
+        outcome.await.unwrap_or(Err(Error::Closed))
     }
 
     pub(super) fn enqueue(self: &Rc<Self>, inner: &mut Inner, operation: Operation) {
@@ -77,7 +94,8 @@ impl Partition {
             let Operation::Append(batch, ack) = operation else {
                 return Some(Step::Perform(operation));
             };
-            let obstacle = if let Err(error) = self.lane.check() {
+            let obstacle = if let Err(error) = inner.retired.clone().map_or(self.lane.check(), Err)
+            {
                 ack(Err(error));
                 continue;
             } else if !self.lane.has_room() {
@@ -129,12 +147,28 @@ impl Partition {
     }
 
     async fn perform(self: &Rc<Self>, operation: Operation) {
+        let retired = self.inner.borrow().retired.clone();
         match operation {
+            Operation::Trim(_, done)
+            | Operation::Truncate(_, done)
+            | Operation::Expire(done)
+            | Operation::Swap(_, done)
+                if retired.is_some() =>
+            {
+                done(retired.map_or(Ok(()), Err))
+            }
+            Operation::Expire(done) => done(self.expire_now().await),
+            Operation::Swap(swap, done) => done(self.swap_now(*swap).await),
+            Operation::Discard(done) => {
+                self.discard_now().await;
+                done(Ok(()));
+            }
             Operation::Append(..) => unreachable!("appends are staged"),
             Operation::Trim(start, done) => done(self.trim_now(start).await),
             Operation::Truncate(end, done) => done(self.truncate_now(end).await),
             Operation::Settle(done) => {
                 let rested = self.lane.guard(self.rest().await);
+                self.retire(Error::Closed).await;
                 done(rested.map(|()| self.inner.borrow().state.clone()));
             }
             Operation::Arrive(arrival) => self.arrive_now(arrival).await,

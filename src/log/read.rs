@@ -21,7 +21,7 @@ const CURSORS: usize = 16;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Cursor {
     offset: Offset,
-    segment: Offset,
+    pub segment: Offset,
     position: FilePosition,
 }
 
@@ -72,6 +72,10 @@ impl Partition {
         limit: usize,
         at_least_one: bool,
     ) -> Result<Fetched> {
+        if offset < self.inner.borrow().state.active.base {
+            self.swapped().await?;
+        }
+        let shape = self.inner.borrow().shape;
         if let Some(answer) = self.read_nothing(offset) {
             return answer;
         }
@@ -109,7 +113,7 @@ impl Partition {
         fetched.pieces = scan.slices(start..end).map(Bytes::from).collect();
         (fetched.len, fetched.next) = (end - start, next.max(offset));
         let inner = &mut *self.inner.borrow_mut();
-        if inner.layout == scan.key.layout {
+        if inner.shape == shape {
             remember(
                 &mut inner.cursors,
                 Cursor { offset: next, segment: scan.key.base, position: end },
@@ -125,14 +129,12 @@ impl Partition {
         Some(if cursor.segment == segment.base { cursor.position } else { FilePosition(0) })
     }
 
-    /// Repeats a read during which the log was cut, or whose segment was trimmed away.
+    /// Repeats a read during which segments were dropped, replaced or cut.
     pub(super) async fn consistently<T>(&self, read: impl AsyncFn() -> Result<T>) -> Result<T> {
         loop {
-            let (layout, start) = (self.inner.borrow().layout, self.bounds().start);
+            let shape = self.inner.borrow().shape;
             let result = read().await;
-            if layout == self.inner.borrow().layout
-                && (result.is_ok() || start == self.bounds().start)
-            {
+            if shape == self.inner.borrow().shape {
                 return result;
             }
         }
@@ -169,7 +171,7 @@ fn step(
     if position + header.size() > limit {
         return Ok(None);
     }
-    if header.base_offset() != offset {
+    if !scan.segment.admits(offset, header.base_offset()) {
         return Err(scan.damaged(position, "a batch has the wrong offset"));
     }
     if scan.from_disk {

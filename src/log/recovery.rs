@@ -14,9 +14,10 @@ use super::entry::{Entry, Kind};
 use super::flush::create_segment;
 use super::lifecycle::remove_segments;
 use super::state::LogState;
+use super::swap::{draft_path, finish_swap};
 use super::tail::Tail;
 use super::{StateFile, block_end, block_start, segment_path};
-use crate::io::{Access, File};
+use crate::io::{Access, File, file};
 use crate::journal::Replay;
 use crate::record::{BatchHeader, HEADER_LEN};
 use crate::types::{Error, FilePosition, PartitionId, Result};
@@ -177,8 +178,7 @@ impl Recovered {
             let tail = self.tail.as_mut().expect("it has bytes");
             file.write(self.flushed.0, tail.slices(self.flushed..end)).await?;
             self.flushed = end;
-            while tail.clean_next(end).is_some() {}
-            tail.evict(end);
+            tail.discard(end);
         }
         Ok(())
     }
@@ -194,7 +194,11 @@ impl Recovered {
 
     /// Removes dropped segments, and space that was reserved or written past the end of the log.
     async fn tidy(&mut self) -> Result<()> {
-        let LogState { garbage, active, .. } = &mut self.state;
+        let LogState { garbage, active, swapping, .. } = &mut self.state;
+        match swapping.take() {
+            Some(base) => finish_swap(&self.directory, base).await?,
+            None => file::remove(&draft_path(&self.directory)).await?,
+        }
         remove_segments(&self.directory, &std::mem::take(garbage)).await?;
         // The journal may not hold the last block, so that block is left as it is.
         let end = block_end(active.end).0;

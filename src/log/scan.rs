@@ -11,7 +11,7 @@ use super::state::Segment;
 use super::store::SegmentKey;
 use super::{block_end, block_start, segment_path};
 use crate::io::{self, Slice};
-use crate::record::{BatchHeader, CRC_FROM, HEADER_LEN};
+use crate::record::{Batch, BatchHeader, CRC_FROM, HEADER_LEN};
 use crate::types::{Error, FilePosition, Result};
 
 const READ_AHEAD: Range<usize> = (2 * EXTENT)..(16 * EXTENT);
@@ -32,7 +32,7 @@ pub(super) struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     pub fn new(partition: &'a Rc<Partition>, segment: Segment) -> Scan<'a> {
-        let key = partition.inner.borrow().key(segment.base);
+        let key = partition.inner.borrow().key(&segment);
         let (window, slices) = Default::default();
         Scan { partition, segment, key, sequential: false, from_disk: false, window, slices }
     }
@@ -48,7 +48,7 @@ impl<'a> Scan<'a> {
         let end = (start + needed.max(wanted)).min(self.segment.end);
         let (stored_end, in_memory) = {
             let inner = self.partition.inner.borrow();
-            let is_active = inner.key(inner.state.active.base) == self.key;
+            let is_active = inner.active_key() == self.key;
             match inner.tail.as_ref().filter(|_| is_active) {
                 Some(tail) => (tail.start(), tail.slices(start.max(tail.start())..end)),
                 None => (self.segment.end, Vec::new()),
@@ -154,6 +154,15 @@ impl<'a> Scan<'a> {
         self.parts(checked).for_each(|(slice, part)| crc.update(&slice[part]));
         let checked = header.check_crc(crc.finalize() as u32);
         checked.map_err(|_| self.damaged(position, "a batch does not match its checksum"))
+    }
+
+    /// A checked copy of the batch at `position`, which the window must cover.
+    pub fn batch(&self, position: FilePosition, header: BatchHeader) -> Result<Batch> {
+        self.verify(position, &header)?;
+        let mut body = Vec::with_capacity(header.size());
+        let parts = self.parts(position + HEADER_LEN..position + header.size());
+        parts.for_each(|(slice, part)| body.extend_from_slice(&slice[part]));
+        Ok(Batch { header, body: body.into() })
     }
 
     pub fn damaged(&self, position: FilePosition, what: &str) -> Error {

@@ -22,7 +22,7 @@ impl Partition {
             // Small batches are walked in one read, and large ones are stepped over.
             scan.cover(at.position, HEADER_LEN, INTERVAL + INTERVAL / 4).await?;
             let header = scan.header(at.position)?;
-            if header.base_offset() != at.offset {
+            if !scan.segment.admits(at.offset, header.base_offset()) {
                 return Err(scan.damaged(at.position, "a batch has the wrong offset"));
             }
             if sought(&header) {
@@ -50,17 +50,22 @@ impl Partition {
         scan: &mut Scan<'_>,
         offset: Offset,
     ) -> Result<(IndexEntry, BatchHeader)> {
-        let start = self.look_up(scan.key, |entry| entry.offset <= offset).await;
+        // Where there are gaps, only a walk shows where the batch before ends.
+        let bound = offset + i64::from(scan.segment.rewrites == 0);
+        let start = self.look_up(scan.key, |entry| entry.offset < bound).await;
         let found = self.walk(scan, start, |header| header.next_offset() > offset).await?;
         found.ok_or_else(|| scan.damaged(scan.segment.end, &format!("offset {offset} is missing")))
     }
 
-    /// The batch that holds `offset`, and the part of its segment that comes before it.
-    pub(super) async fn split_at(self: &Rc<Self>, offset: Offset) -> Result<(Segment, Batch)> {
+    /// The part of a segment before the batch that holds `offset`, where it ends, and the batch.
+    pub(super) async fn split_at(
+        self: &Rc<Self>,
+        offset: Offset,
+    ) -> Result<(Segment, Offset, Batch)> {
         let mut scan = Scan::new(self, self.segment_holding(offset));
         let (at, header) = self.seek(&mut scan, offset).await?;
         let kept = Segment { end: at.position, max_timestamp: at.earlier_max, ..scan.segment };
-        Ok((kept, whole_batch(&mut scan, at, header).await?))
+        Ok((kept, at.offset, whole_batch(&mut scan, at, header).await?))
     }
 
     /// The offset and timestamp of the first record whose timestamp is `time` or later.
@@ -69,6 +74,7 @@ impl Partition {
         time: Timestamp,
     ) -> Result<Option<(Offset, Timestamp)>> {
         self.consistently(async || {
+            self.swapped().await?;
             let start = self.bounds().start;
             let candidates: Vec<_> = self.segments().filter(|s| s.max_timestamp >= time).collect();
             for segment in candidates {
@@ -111,9 +117,5 @@ impl Partition {
 
 async fn whole_batch(scan: &mut Scan<'_>, at: IndexEntry, header: BatchHeader) -> Result<Batch> {
     scan.cover(at.position, header.size(), 0).await?;
-    scan.verify(at.position, &header)?;
-    let mut body = Vec::with_capacity(header.size());
-    let slices = scan.slices(at.position + HEADER_LEN..at.position + header.size());
-    slices.for_each(|slice| body.extend_from_slice(&slice));
-    Ok(Batch { header, body: body.into() })
+    scan.batch(at.position, header)
 }

@@ -4,6 +4,7 @@
 use bytes::BufMut;
 
 use super::codec::Fields;
+use super::policy::Compacted;
 use super::producers::Producers;
 use crate::record::BatchHeader;
 use crate::types::{FilePosition, Offset, Timestamp};
@@ -16,17 +17,31 @@ pub struct Segment {
     /// The broker's time at the first and the last append.
     pub first_append: Timestamp,
     pub last_append: Timestamp,
+    /// How often it has been compacted. From the first time on, its offsets may have gaps.
+    pub rewrites: u32,
 }
 
 impl Segment {
     pub fn empty(base: Offset) -> Segment {
         let none = Timestamp::NONE;
         let end = FilePosition(0);
-        Segment { base, end, max_timestamp: none, first_append: none, last_append: none }
+        Segment {
+            base,
+            end,
+            max_timestamp: none,
+            first_append: none,
+            last_append: none,
+            rewrites: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.end == FilePosition(0)
+    }
+
+    /// Whether a batch at `found` can follow one that ends at `expected`.
+    pub fn admits(&self, expected: Offset, found: Offset) -> bool {
+        found == expected || (found > expected && self.rewrites > 0)
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
@@ -35,6 +50,7 @@ impl Segment {
         for time in [self.max_timestamp, self.first_append, self.last_append] {
             out.put_i64(time.0);
         }
+        out.put_u32(self.rewrites);
     }
 
     fn decode(fields: &mut Fields) -> Option<Segment> {
@@ -44,6 +60,7 @@ impl Segment {
             max_timestamp: fields.timestamp()?,
             first_append: fields.timestamp()?,
             last_append: fields.timestamp()?,
+            rewrites: fields.u32()?,
         })
     }
 }
@@ -58,6 +75,9 @@ pub struct LogState {
     pub(super) active: Segment,
     /// Segments that have left the log, and whose files may still exist. No others are deleted.
     pub(super) garbage: Vec<Offset>,
+    pub(super) compacted: Compacted,
+    /// A sealed segment whose file may still have the name of compaction's draft.
+    pub(super) swapping: Option<Offset>,
     pub(super) producers: Producers,
 }
 
@@ -70,6 +90,8 @@ impl Default for LogState {
             sealed: Vec::new(),
             active: Segment::empty(Offset(0)),
             garbage: Vec::new(),
+            compacted: Compacted::default(),
+            swapping: None,
             producers: Producers::default(),
         }
     }
@@ -105,10 +127,11 @@ impl LogState {
     }
 
     /// Drops the records before `start`, and the segments that hold nothing else.
-    pub(super) fn trim(&mut self, start: Offset) {
+    pub(super) fn trim(&mut self, start: Offset) -> Vec<Segment> {
         self.start = start;
-        let dropped = self.sealed.drain(..self.place(start));
-        self.garbage.extend(dropped.map(|segment| segment.base));
+        let dropped: Vec<_> = self.sealed.drain(..self.place(start)).collect();
+        self.garbage.extend(dropped.iter().map(|segment| segment.base));
+        dropped
     }
 
     /// Makes `kept`, the front of one of the segments, the active segment, and drops all after it.
@@ -120,6 +143,15 @@ impl LogState {
         self.producers.forget_from(next);
     }
 
+    /// Puts `segment` in the place of `count` sealed ones from its own base on, and returns those.
+    pub(super) fn swap_in(&mut self, segment: Segment, count: usize) -> Vec<Segment> {
+        let place = self.place(segment.base);
+        let replaced: Vec<_> = self.sealed.splice(place..place + count, [segment]).collect();
+        self.garbage.extend(replaced[1..].iter().map(|old| old.base));
+        self.swapping = Some(segment.base);
+        replaced
+    }
+
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u64(self.version);
         out.put_i64(self.start.0);
@@ -128,6 +160,8 @@ impl LogState {
         self.sealed.iter().chain([&self.active]).for_each(|segment| segment.encode(out));
         out.put_u32(self.garbage.len() as u32);
         self.garbage.iter().for_each(|base| out.put_i64(base.0));
+        self.compacted.encode(out);
+        out.put_i64(self.swapping.map_or(-1, |base| base.0));
         self.producers.encode(out);
     }
 
@@ -139,6 +173,8 @@ impl LogState {
             sealed: fields.list(Segment::decode)?,
             active: Segment::decode(fields)?,
             garbage: fields.list(Fields::offset)?,
+            compacted: Compacted::decode(fields)?,
+            swapping: Some(fields.offset()?).filter(|base| base.0 >= 0),
             producers: Producers::decode(fields)?,
         })
     }

@@ -27,6 +27,8 @@ pub struct Limits {
     pub tail_cache_bytes: usize,
     pub read_ahead_bytes: usize,
     pub index_cache_bytes: usize,
+    /// For the keys of one pass of compaction.
+    pub compaction_bytes: usize,
     pub descriptors: usize,
     pub queue_depth: usize,
     /// A run of appends this long goes straight to its segment.
@@ -37,9 +39,10 @@ pub struct Limits {
 /// Names a segment's contents in the caches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SegmentKey {
-    /// Unique to a partition, and changed whenever bytes that it had are replaced.
+    /// Unique to a partition, and changed when it is cut or leaves the shard.
     pub layout: u64,
     pub base: Offset,
+    pub rewrites: u32,
 }
 
 pub type Hasher = foldhash::fast::FixedState;

@@ -128,6 +128,12 @@ impl Tail {
         }
     }
 
+    /// Frees the chunks that end by `written`, for a writer that keeps no cache.
+    pub fn discard(&mut self, written: FilePosition) {
+        while self.clean_next(written).is_some() {}
+        self.evict(written);
+    }
+
     /// Where the clean chunks end.
     pub fn clean_end(&self) -> FilePosition {
         self.chunks.get(self.clean).map_or(self.end, |chunk| chunk.start)

@@ -76,17 +76,10 @@ impl Partition {
 
     pub(super) async fn depart_now(self: &Rc<Self>, departure: Departure) -> Result<()> {
         let rested = self.rest().await.map(|()| self.inner.borrow().state.clone());
+        self.retire(Error::Closed).await;
         let _ = departure.state.send(rested);
         departure.adopted.await.unwrap_or(Err(Error::Closed))?;
-
-        let inner = &mut *self.inner.borrow_mut();
-        self.lane.unpin(inner);
-        if inner.maintenance.take().is_some() {
-            self.lane.cancel_maintenance();
-        }
-        // Reads still under way here leave the files alone, and waiting ones look again.
-        inner.layout = self.store().new_layout();
-        inner.fire_watches();
+        self.lane.let_go(&mut self.inner.borrow_mut());
         Ok(())
     }
 }

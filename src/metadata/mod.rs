@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::types::{
-    DriveId, Error, PartitionId, Result, ShardId, TopicConfig, TopicId, check_topic_name,
+    DriveId, Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId, check_topic_name,
 };
 use spread::Spread;
 
@@ -19,7 +19,7 @@ use spread::Spread;
 pub const MAX_TOPIC_PARTITIONS: u32 = 100_000;
 pub const MAX_PARTITIONS: usize = 1_000_000;
 
-pub type TopicSettings = BTreeMap<String, String>;
+pub use crate::types::TopicSettings;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,6 +30,11 @@ pub enum Change {
     Cores(Vec<Option<usize>>),
     /// A topic is created, or changes.
     Topic(Arc<Topic>),
+    /// A topic is gone, and its files are to be removed.
+    Deleting(Arc<Topic>),
+    /// Its files are gone too.
+    Deleted(TopicId),
+    Defaults(Scope, TopicSettings),
     /// Producer ids below this one may have been issued.
     ProducerIds(i64),
 }
@@ -68,6 +73,9 @@ pub struct Metadata {
     drives: Vec<Drive>,
     /// By name, with each `.` as `_`.
     topics: BTreeMap<String, Arc<Topic>>,
+    deleting: Vec<Arc<Topic>>,
+    /// By [`Scope`].
+    defaults: [TopicSettings; 2],
     next_producer_id: i64,
     cores: Vec<Option<usize>>,
 }
@@ -88,6 +96,12 @@ impl Metadata {
             },
             Change::Cores(cores) => self.cores = cores,
             Change::Topic(topic) => drop(self.topics.insert(topic.name.replace('.', "_"), topic)),
+            Change::Deleting(topic) => {
+                self.topics.remove(&topic.name.replace('.', "_"));
+                self.deleting.push(topic);
+            }
+            Change::Deleted(id) => self.deleting.retain(|topic| topic.id != id),
+            Change::Defaults(scope, settings) => self.defaults[scope as usize] = settings,
             Change::ProducerIds(next) => self.next_producer_id = next,
         }
     }
@@ -97,7 +111,10 @@ impl Metadata {
         let drives = self.drives.iter().cloned().map(Change::Drive);
         let topics = self.topics.values().cloned().map(Change::Topic);
         let rest = [Change::Cores(self.cores.clone()), Change::ProducerIds(self.next_producer_id)];
-        drives.chain(rest).chain(topics).collect()
+        let defaults =
+            [Scope::Cluster, Scope::Broker].map(|s| Change::Defaults(s, self.defaults(s).clone()));
+        let deleting = self.deleting.iter().cloned().map(Change::Deleting);
+        drives.chain(rest).chain(defaults).chain(deleting).chain(topics).collect()
     }
 
     pub fn drives(&self) -> &[Drive] {
@@ -106,6 +123,49 @@ impl Metadata {
 
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.topics.values()
+    }
+
+    pub fn topic(&self, id: TopicId) -> Result<&Topic> {
+        let found = self.topics().find(|topic| topic.id == id);
+        found.map(|topic| &**topic).ok_or_else(|| Error::UnknownTopic(id.0.to_string()))
+    }
+
+    pub fn deleting(&self) -> &[Arc<Topic>] {
+        &self.deleting
+    }
+
+    pub fn defaults(&self, scope: Scope) -> &TopicSettings {
+        &self.defaults[scope as usize]
+    }
+
+    fn spread(&self) -> Spread {
+        let mut spread = Spread::new(self.drives.len(), self.cores.len());
+        for topic in self.topics() {
+            topic
+                .drives
+                .iter()
+                .zip(&topic.shards)
+                .for_each(|(drive, shard)| spread.count(*drive, *shard));
+        }
+        spread
+    }
+
+    /// The record that gives a topic more partitions, `total` in all.
+    pub fn plan_growth(&self, id: TopicId, total: u32) -> Result<Change> {
+        let (mut topic, mut spread) = (self.topic(id)?.clone(), self.spread());
+        let count = topic.drives.len() as u32;
+        let most = MAX_TOPIC_PARTITIONS.min(count + (MAX_PARTITIONS - spread.total()) as u32);
+        if !(count + 1..=most).contains(&total) {
+            return Err(Error::InvalidPartitions(format!(
+                "topic {:?} has {count} partitions and cannot have {total}; choose more, up to {most}",
+                topic.name
+            )));
+        }
+        for (drive, shard) in (count..total).map(|_| spread.place()) {
+            topic.drives.push(drive);
+            topic.shards.push(shard);
+        }
+        Ok(Change::Topic(topic.into()))
     }
 
     pub fn next_producer_id(&self) -> i64 {
@@ -118,22 +178,11 @@ impl Metadata {
         &mut self,
         requests: impl IntoIterator<Item = (NewTopic, TopicId)>,
     ) -> Vec<Result<Arc<Topic>>> {
-        let mut spread = Spread::new(self.drives.len(), self.cores.len());
-        for topic in self.topics() {
-            topic
-                .drives
-                .iter()
-                .zip(&topic.shards)
-                .for_each(|(drive, shard)| spread.count(*drive, *shard));
-        }
+        let mut spread = self.spread();
         let create = |(request, id)| {
             self.check_topic(&request, MAX_PARTITIONS - spread.total())?;
             let NewTopic { name, partitions, settings } = request;
-            let place = |_| {
-                let drive = spread.emptiest_drive();
-                (drive, spread.add(drive))
-            };
-            let (drives, shards) = (0..partitions).map(place).unzip();
+            let (drives, shards) = (0..partitions).map(|_| spread.place()).unzip();
             let topic =
                 Arc::new(Topic { id, name, drives, shards, pinned: BTreeSet::new(), settings });
             self.apply(Change::Topic(topic.clone()));
@@ -150,13 +199,16 @@ impl Metadata {
             Some(existing) => return Err(Error::TopicCollision { name: name.clone(), existing }),
             None => {}
         }
+        if self.deleting.iter().any(|topic| topic.name == *name) {
+            return Err(Error::TopicExists(name.clone()));
+        }
         let most = MAX_TOPIC_PARTITIONS.min(room as u32);
         if !(1..=most).contains(partitions) {
             return Err(Error::InvalidPartitions(format!(
                 "topic {name:?} cannot have {partitions} partitions; choose from 1 to {most}"
             )));
         }
-        TopicConfig::with(settings).map(drop)
+        TopicConfig::check(settings)
     }
 
     /// The topics that change when each of these existing partitions gets a shard, pinned or not.

@@ -29,8 +29,10 @@ impl Spread {
         self.by_shard[shard.0] += 1;
     }
 
-    pub fn emptiest_drive(&self) -> usize {
-        (0..self.by_drive.len()).min_by_key(|drive| self.by_drive[*drive]).expect("a drive exists")
+    /// Counts a new partition, on the drive that has the fewest.
+    pub fn place(&mut self) -> (usize, ShardId) {
+        let drive = (0..self.by_drive.len()).min_by_key(|drive| self.by_drive[*drive]);
+        drive.map(|drive| (drive, self.add(drive))).expect("a drive exists")
     }
 
     /// Counts a partition of `drive` on the shard with the fewest, and among those on the one with

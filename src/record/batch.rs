@@ -82,7 +82,7 @@ impl Batch {
         })
     }
 
-    fn locate(&self, record: &RawRecord<'_>) -> (Offset, Timestamp) {
+    pub(super) fn locate(&self, record: &RawRecord<'_>) -> (Offset, Timestamp) {
         let timestamp = if self.header.is_log_append_time() {
             self.header.max_timestamp()
         } else {

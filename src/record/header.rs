@@ -198,6 +198,21 @@ impl BatchHeader {
         self.set(CRC, self.compute_crc(body).to_be_bytes());
     }
 
+    /// Describes another body, with some of the same records.
+    pub(super) fn refill(&mut self, body: &[u8], count: i32, codec: Compression, max: Timestamp) {
+        self.set(LENGTH, ((HEADER_LEN - LENGTH_FROM + body.len()) as i32).to_be_bytes());
+        self.0[FLAGS] = self.0[FLAGS] & !CODEC_BITS | codec as u8;
+        self.set(RECORD_COUNT, count.to_be_bytes());
+        self.restamp(max, false, body);
+    }
+
+    /// Makes `end` the offset after the batch, which has no record from there on.
+    pub(super) fn end_at(&mut self, end: Offset, body: &[u8]) {
+        self.set(BASE_OFFSET, self.base_offset().0.min(end.0 - 1).to_be_bytes());
+        self.set(LAST_OFFSET_DELTA, ((end - self.base_offset() - 1) as i32).to_be_bytes());
+        self.set(CRC, self.compute_crc(body).to_be_bytes());
+    }
+
     pub(super) fn compute_crc(&self, body: &[u8]) -> u32 {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         digest.update(&self.0[CRC_FROM..]);

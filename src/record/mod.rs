@@ -9,6 +9,7 @@ mod build;
 mod compression;
 mod decompress;
 mod error;
+mod filter;
 mod header;
 mod model;
 #[cfg(test)]
@@ -20,6 +21,7 @@ mod walk;
 pub use batch::{Batch, batches};
 pub use compression::Compression;
 pub use error::BatchError;
+pub use filter::Keyed;
 pub use header::{BatchHeader, CRC_FROM, HEADER_LEN};
 pub use model::{Header, Record, StoredRecord};
 pub use validate::Rules;

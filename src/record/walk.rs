@@ -35,6 +35,10 @@ impl<'a> Walk<'a> {
         Walk { rest: records, count }
     }
 
+    pub fn remaining(&self) -> usize {
+        self.rest.len()
+    }
+
     /// The next record, or `None` when the count and the bytes run out together.
     #[inline(always)]
     pub fn next_record(&mut self) -> Result<Option<RawRecord<'a>>, BatchError> {

@@ -109,6 +109,8 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
         journal_bytes: settings.journal_max_bytes,
         bypass_bytes: settings.journal_bypass_bytes,
         descriptors: system::open_file_limit().min(1 << 20) as usize / 4,
+        retention_interval: settings.retention_check_interval,
+        compaction_backoff: settings.cleaner_backoff,
         producer_expiration: settings.producer_id_expiration,
         topic_defaults: settings.topic_defaults.clone(),
     })

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::assignment::Text;
 use super::table::Setting;
 use super::{Draft, HostPort, Settings, listener};
-use crate::types::units;
+use crate::types::{TopicSetting, units};
 
 /// Kafka's way to write "no limit" in milliseconds.
 pub const UNBOUNDED: u64 = i64::MAX as u64;
@@ -21,6 +21,10 @@ pub enum Kind {
     Switch(fn(&mut Settings, bool)),
     /// A topic default that is one of these words.
     TopicChoice(&'static [&'static str]),
+    /// A topic default that the topic's own table checks. Sizes and times may have units.
+    Topic,
+    /// A topic's setting in milliseconds, given in units of this many. A finer unit is stronger.
+    TopicTime(&'static str, i64),
     Cpus,
     Directories,
     Address(fn(&mut Settings, HostPort)),
@@ -58,6 +62,29 @@ impl Setting {
                 let text = text.single()?;
                 let word = words.iter().find(|word| word.eq_ignore_ascii_case(text));
                 self.store_topic_default(settings, word.ok_or_else(|| unfit(text))?);
+            }
+            Kind::Topic => {
+                let (key, text) = (self.topic_key().expect("it has one"), text.items().join(","));
+                let with_unit = match key.rsplit('.').next() {
+                    Some("bytes") => units::parse_size(&text).ok(),
+                    Some("ms") => {
+                        Kind::Millis(0..=0, Store::TopicDefault).parse_number(&text).ok().flatten()
+                    }
+                    _ => None,
+                };
+                let value = with_unit.map_or(text, |number| number.to_string());
+                let setting = TopicSetting::find(key).expect("it is in the table");
+                setting
+                    .check(&value)
+                    .map_err(|allowed| format!("{value:?} is not allowed; write {allowed}"))?;
+                self.store_topic_default(settings, value);
+            }
+            Kind::TopicTime(key, unit) => {
+                let (text, setting) = (text.single()?, TopicSetting::find(key).expect("it exists"));
+                let millis =
+                    text.parse::<i64>().ok().map(|n| n.saturating_mul(*unit).max(-1).to_string());
+                let millis = millis.filter(|millis| setting.check(millis).is_ok());
+                draft.coarse.insert((*unit, key), millis.ok_or_else(|| unfit(text))?);
             }
             Kind::Cpus => {
                 let cpus = units::parse_cpu_list(&text.items().join(","));
@@ -106,6 +133,8 @@ impl fmt::Display for Kind {
             _ => units::format_duration(Duration::from_millis(millis)),
         };
         match self {
+            Kind::Topic => write!(f, "the values of the topic setting"),
+            Kind::TopicTime(..) => write!(f, "a whole number"),
             Kind::Integer(r, _) => write!(f, "a whole number from {} to {}", r.start(), r.end()),
             Kind::Size(r, _) => write!(f, "a size from {} to {}", size(r.start()), size(r.end())),
             Kind::Millis(r, _) => {

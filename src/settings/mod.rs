@@ -62,6 +62,8 @@ pub struct Settings {
     pub connections_max_idle: Duration,
     pub max_connections: usize,
     pub producer_id_expiration: Duration,
+    pub retention_check_interval: Duration,
+    pub cleaner_backoff: Duration,
     /// The broker-wide defaults that were set, under their topic names, with values as Kafka
     /// writes them: plain bytes and milliseconds.
     pub topic_defaults: BTreeMap<String, String>,
@@ -96,6 +98,9 @@ impl Settings {
         for assignment in defaults.chain(assignments) {
             assignment.apply(&mut draft)?;
         }
+        for ((_, key), millis) in draft.coarse {
+            draft.settings.topic_defaults.entry(key.into()).or_insert(millis);
+        }
         let listeners = listener::pair(draft.bound, draft.advertised)?;
         Ok(Settings { listeners, ..draft.settings })
     }
@@ -112,6 +117,8 @@ struct Draft {
     settings: Settings,
     bound: Vec<Endpoint>,
     advertised: Vec<Endpoint>,
+    /// Topic defaults that were given in hours or minutes, by unit and key.
+    coarse: BTreeMap<(i64, &'static str), String>,
 }
 
 impl Draft {
@@ -137,8 +144,10 @@ impl Draft {
             connections_max_idle: Duration::ZERO,
             max_connections: 0,
             producer_id_expiration: Duration::ZERO,
+            retention_check_interval: Duration::ZERO,
+            cleaner_backoff: Duration::ZERO,
             topic_defaults: BTreeMap::new(),
         };
-        Draft { settings, bound: Vec::new(), advertised: Vec::new() }
+        Draft { settings, bound: Vec::new(), advertised: Vec::new(), coarse: BTreeMap::new() }
     }
 }

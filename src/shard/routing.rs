@@ -5,7 +5,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::types::{Error, PartitionId, Result, ShardId, TopicConfig, TopicId};
+use crate::types::{
+    Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId, TopicSettings,
+};
 
 pub type RoutingTable = arc_swap::ArcSwap<Routes>;
 
@@ -23,6 +25,8 @@ pub struct Placement {
 pub struct Route {
     pub id: TopicId,
     pub name: Arc<str>,
+    /// The topic's own settings, and what they come to with the defaults.
+    pub settings: TopicSettings,
     pub config: Arc<TopicConfig>,
     pub partitions: Vec<Placement>,
 }
@@ -31,9 +35,20 @@ pub struct Route {
 pub struct Routes {
     by_name: HashMap<Arc<str>, Arc<Route>, foldhash::fast::RandomState>,
     by_id: HashMap<TopicId, Arc<Route>, foldhash::fast::RandomState>,
+    /// By [`Scope`].
+    defaults: [TopicSettings; 2],
 }
 
 impl Routes {
+    pub fn with_defaults(defaults: [TopicSettings; 2]) -> Routes {
+        Routes { defaults, ..Routes::default() }
+    }
+
+    /// The topic defaults that were set at run time.
+    pub fn defaults(&self, scope: Scope) -> &TopicSettings {
+        &self.defaults[scope as usize]
+    }
+
     pub fn by_name(&self, name: &str) -> Option<&Arc<Route>> {
         self.by_name.get(name)
     }

@@ -2,6 +2,7 @@
 //!
 //! `SEED=n` replays one seed, and `SEEDS=n` runs that many in place of the quick set.
 
+mod compaction;
 mod model;
 mod scenarios;
 mod workload;
@@ -26,6 +27,11 @@ fn for_each_seed(quick: u64, test: impl Fn(u64)) {
 #[test]
 fn every_acknowledged_record_survives_power_cuts_kills_and_failed_writes() {
     for_each_seed(60, |seed| _ = workload::run(seed));
+}
+
+#[test]
+fn compaction_and_deletion_are_safe_against_a_power_cut_at_any_step() {
+    for_each_seed(20, compaction::run);
 }
 
 #[test]

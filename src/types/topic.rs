@@ -13,104 +13,229 @@ pub fn check_topic_name(name: &str) -> Result<()> {
     Err(Error::InvalidTopicName(name.chars().take(300).collect()))
 }
 
-/// A topic's settings, with every default filled in.
-#[derive(Clone, Debug, PartialEq)]
+/// A topic's settings. A negative retention means no limit.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct TopicConfig {
     pub max_message_bytes: usize,
     pub segment_bytes: u64,
+    pub segment_ms: i64,
     pub log_append_time: bool,
     pub timestamp_after_max_ms: i64,
     pub timestamp_before_max_ms: i64,
+    pub delete: bool,
+    pub retention_ms: i64,
+    pub retention_bytes: i64,
+    pub compact: bool,
+    pub delete_retention_ms: i64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub min_dirty_ratio: f64,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SettingKind {
+    Boolean,
+    Int,
+    Long,
+    Double,
+    String,
+    List,
+}
+
+/// Stores a value, or says which values would do.
+type Setter = fn(&mut TopicConfig, &str) -> Result<(), String>;
 
 pub struct TopicSetting {
     pub key: &'static str,
+    /// Kafka's name for its broker-wide default, or empty if it has none.
+    pub broker_key: &'static str,
+    pub kind: SettingKind,
     pub default: &'static str,
-    /// Stores a value, or says which values would do.
-    set: fn(&mut TopicConfig, &str) -> Result<(), String>,
+    pub help: &'static str,
+    set: Setter,
 }
 
 const INT32: i64 = i32::MAX as i64;
+const LONG: i64 = i64::MAX;
+const NEVER: &str = "9223372036854775807";
 /// Tests roll small segments, to reach many of them quickly.
 const MIN_SEGMENT: i64 = if cfg!(test) { 1 } else { 1 << 20 };
 
-pub static TOPIC_SETTINGS: &[TopicSetting] = &[
-    TopicSetting {
-        key: "max.message.bytes",
-        default: "1048588",
-        set: |c, v| number(v, 0..=INT32).map(|n| c.max_message_bytes = n as usize),
-    },
-    TopicSetting {
-        key: "message.timestamp.after.max.ms",
-        default: "3600000",
-        set: |c, v| number(v, 0..=i64::MAX).map(|n| c.timestamp_after_max_ms = n),
-    },
-    TopicSetting {
-        key: "message.timestamp.before.max.ms",
-        default: "9223372036854775807",
-        set: |c, v| number(v, 0..=i64::MAX).map(|n| c.timestamp_before_max_ms = n),
-    },
-    TopicSetting {
-        key: "message.timestamp.type",
-        default: "CreateTime",
-        set: |c, v| choice(v, &["CreateTime", "LogAppendTime"]).map(|n| c.log_append_time = n == 1),
-    },
-    TopicSetting {
-        key: "segment.bytes",
-        default: "1073741824",
-        set: |c, v| number(v, MIN_SEGMENT..=INT32).map(|n| c.segment_bytes = n as u64),
-    },
-];
+macro_rules! table {
+    ($($key:literal, $broker_key:literal: $kind:ident = $default:expr, $help:expr, $set:expr;)*) => {
+        &[$(TopicSetting {
+            key: $key,
+            broker_key: $broker_key,
+            kind: SettingKind::$kind,
+            default: $default,
+            help: $help,
+            set: $set,
+        },)*]
+    };
+}
+
+const ALWAYS_DURABLE: &str = "No effect: every append is durable before it is acknowledged.";
+const ONE_COPY: &str = "No effect: a partition has one replica.";
+const AS_SENT: &str = "No effect: batches are stored as their producer compressed them.";
+const OWN_FILES: &str = "No effect: corelog lays out its own files and indexes.";
+const NOT_TIERED: &str = "No effect: there is no tiered storage.";
+
+pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
+    "cleanup.policy", "log.cleanup.policy": List = "delete",
+        "What becomes of old records: delete, compact, both or neither.", set_policy;
+    "compression.gzip.level", "compression.gzip.level": Int = "-1", AS_SENT, |_, v| unused(v, -1..=9);
+    "compression.lz4.level", "compression.lz4.level": Int = "9", AS_SENT, |_, v| unused(v, 1..=17);
+    "compression.type", "compression.type": String = "producer", AS_SENT,
+        |_, v| choice(v, &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]).map(drop);
+    "compression.zstd.level", "compression.zstd.level": Int = "3", AS_SENT,
+        |_, v| unused(v, -131_072..=22);
+    "delete.retention.ms", "log.cleaner.delete.retention.ms": Long = "86400000",
+        "How long a tombstone stays after compaction has first passed it.",
+        |c, v| number(v, 0..=LONG).map(|n| c.delete_retention_ms = n);
+    "file.delete.delay.ms", "log.segment.delete.delay.ms": Long = "60000",
+        "No effect: a dropped segment is deleted at once.", |_, v| unused(v, 0..=LONG);
+    "flush.messages", "log.flush.interval.messages": Long = NEVER, ALWAYS_DURABLE,
+        |_, v| unused(v, 1..=LONG);
+    "flush.ms", "log.flush.interval.ms": Long = NEVER, ALWAYS_DURABLE, |_, v| unused(v, 0..=LONG);
+    "follower.replication.throttled.replicas", "": List = "", ONE_COPY, |_, _| Ok(());
+    "index.interval.bytes", "log.index.interval.bytes": Int = "4096", OWN_FILES,
+        |_, v| unused(v, 0..=INT32);
+    "leader.replication.throttled.replicas", "": List = "", ONE_COPY, |_, _| Ok(());
+    "local.retention.bytes", "log.local.retention.bytes": Long = "-2", NOT_TIERED,
+        |_, v| unused(v, -2..=LONG);
+    "local.retention.ms", "log.local.retention.ms": Long = "-2", NOT_TIERED,
+        |_, v| unused(v, -2..=LONG);
+    "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms": Long = NEVER,
+        "How long a record may wait for compaction, whatever the dirty ratio.",
+        |c, v| number(v, 1..=LONG).map(|n| c.max_compaction_lag_ms = n);
+    "max.message.bytes", "message.max.bytes": Int = "1048588",
+        "The largest record batch, after compression.",
+        |c, v| number(v, 0..=INT32).map(|n| c.max_message_bytes = n as usize);
+    "message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms": Long = "3600000",
+        "How far ahead of the broker's clock a record's timestamp may be.",
+        |c, v| number(v, 0..=LONG).map(|n| c.timestamp_after_max_ms = n);
+    "message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms": Long = NEVER,
+        "How far behind the broker's clock a record's timestamp may be.",
+        |c, v| number(v, 0..=LONG).map(|n| c.timestamp_before_max_ms = n);
+    "message.timestamp.type", "log.message.timestamp.type": String = "CreateTime",
+        "Whether a record carries its producer's time or the broker's.",
+        |c, v| choice(v, &["CreateTime", "LogAppendTime"]).map(|n| c.log_append_time = n == 1);
+    "min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio": Double = "0.5",
+        "The share of a log that must be uncompacted for compaction to start.", set_ratio;
+    "min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms": Long = "0",
+        "How old a record must be to be compacted.",
+        |c, v| number(v, 0..=LONG).map(|n| c.min_compaction_lag_ms = n);
+    "min.insync.replicas", "min.insync.replicas": Int = "1",
+        "No effect: as in Kafka it is capped at the number of replicas, which is one.",
+        |_, v| unused(v, 1..=INT32);
+    "preallocate", "log.preallocate": Boolean = "false", OWN_FILES, |_, v| switch(v);
+    "remote.log.copy.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v);
+    "remote.log.delete.on.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v);
+    "remote.storage.enable", "": Boolean = "false", "Only false: there is no tiered storage.",
+        |_, v| choice(&v.to_ascii_lowercase(), &["false"]).map(drop);
+    "retention.bytes", "log.retention.bytes": Long = "-1",
+        "The size of a partition past which its oldest segments are deleted; -1 for no limit.",
+        |c, v| number(v, i64::MIN..=LONG).map(|n| c.retention_bytes = n);
+    "retention.ms", "log.retention.ms": Long = "604800000",
+        "The age of a segment's newest record at which it is deleted; -1 for no limit.",
+        |c, v| number(v, -1..=LONG).map(|n| c.retention_ms = n);
+    "segment.bytes", "log.segment.bytes": Int = "1073741824",
+        "The size at which a partition starts a new segment file.",
+        |c, v| number(v, MIN_SEGMENT..=INT32).map(|n| c.segment_bytes = n as u64);
+    "segment.index.bytes", "log.index.size.max.bytes": Int = "10485760", OWN_FILES,
+        |_, v| unused(v, 4..=INT32);
+    "segment.jitter.ms", "log.roll.jitter.ms": Long = "0",
+        "No effect: segments roll at segment.ms.", |_, v| unused(v, 0..=LONG);
+    "segment.ms", "log.roll.ms": Long = "604800000",
+        "The time after its first append at which a segment is closed.",
+        |c, v| number(v, 1..=LONG).map(|n| c.segment_ms = n);
+    "unclean.leader.election.enable", "unclean.leader.election.enable": Boolean = "false", ONE_COPY,
+        |_, v| switch(v);
+};
 
 fn number(text: &str, range: RangeInclusive<i64>) -> Result<i64, String> {
     let parsed = text.parse().ok().filter(|number| range.contains(number));
     parsed.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
 }
 
+fn unused(text: &str, range: RangeInclusive<i64>) -> Result<(), String> {
+    number(text, range).map(drop)
+}
+
 fn choice(text: &str, choices: &[&str]) -> Result<usize, String> {
     choices.iter().position(|choice| *choice == text).ok_or_else(|| choices.join(" or "))
 }
 
+fn switch(text: &str) -> Result<(), String> {
+    choice(&text.to_ascii_lowercase(), &["true", "false"]).map(drop)
+}
+
+fn set_policy(config: &mut TopicConfig, text: &str) -> Result<(), String> {
+    let mut chosen = [false; 2];
+    for word in text.split(',').filter(|_| !text.is_empty()) {
+        chosen[choice(word.trim(), &["delete", "compact"]).map_err(|one| one + ", or both")?] =
+            true;
+    }
+    [config.delete, config.compact] = chosen;
+    Ok(())
+}
+
+fn set_ratio(config: &mut TopicConfig, text: &str) -> Result<(), String> {
+    let ratio = text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+    ratio.map(|ratio| config.min_dirty_ratio = ratio).ok_or_else(|| "a number from 0 to 1".into())
+}
+
+impl TopicSetting {
+    pub fn find(key: &str) -> Result<&'static TopicSetting> {
+        TOPIC_SETTINGS.iter().find(|setting| setting.key == key).ok_or_else(|| {
+            let key: String = key.chars().take(200).collect();
+            let similarity = |s: &&TopicSetting| (strsim::jaro(s.key, &key) * 1e6) as u32;
+            let nearest = TOPIC_SETTINGS.iter().max_by_key(similarity).map_or("", |s| s.key);
+            Error::InvalidSetting(format!(
+                "{key:?} is not a topic setting; the nearest is {nearest}"
+            ))
+        })
+    }
+
+    /// Says which values would do, if this one does not.
+    pub fn check(&self, value: &str) -> Result<(), String> {
+        (self.set)(&mut TopicConfig::default(), value.trim())
+    }
+}
+
 impl TopicConfig {
-    /// The defaults, changed by each of `settings` in turn.
+    /// The table's defaults, changed by each of `settings` in turn.
     pub fn with<'a>(settings: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<Self> {
         let mut config = TopicConfig::default();
+        for setting in TOPIC_SETTINGS {
+            (setting.set)(&mut config, setting.default).expect("the table's defaults are valid");
+        }
         for (key, value) in settings {
-            let Some(setting) = TOPIC_SETTINGS.iter().find(|setting| setting.key == key) else {
-                let similarity = |s: &&TopicSetting| (strsim::jaro(s.key, key) * 1e6) as u32;
-                let nearest = TOPIC_SETTINGS
-                    .iter()
-                    .filter(|s| similarity(s) > 800_000)
-                    .max_by_key(similarity);
-                let all = || TOPIC_SETTINGS.iter().map(|s| s.key).collect::<Vec<_>>().join(", ");
-                let hint = nearest.map_or_else(
-                    || format!("use {}", all()),
-                    |s| format!("the nearest is {}", s.key),
-                );
-                return Err(Error::InvalidSetting(format!(
-                    "{key:?} is not a topic setting that corelog has; {hint}"
-                )));
-            };
-            (setting.set)(&mut config, value.trim()).map_err(|allowed| {
+            (TopicSetting::find(key)?.set)(&mut config, value.trim()).map_err(|allowed| {
                 Error::InvalidSetting(format!("{key} cannot be {value:?}; use {allowed}"))
             })?;
         }
         Ok(config)
     }
+
+    /// As [`TopicConfig::with`], for settings that someone asks for and that must also agree.
+    pub fn check<'a>(settings: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<()> {
+        let config = TopicConfig::with(settings)?;
+        if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
+            let problem = "min.compaction.lag.ms is above max.compaction.lag.ms; lower it";
+            return Err(Error::InvalidSetting(problem.into()));
+        }
+        Ok(())
+    }
 }
 
-impl Default for TopicConfig {
-    fn default() -> TopicConfig {
-        let mut config = TopicConfig {
-            max_message_bytes: 0,
-            segment_bytes: 0,
-            log_append_time: false,
-            timestamp_after_max_ms: 0,
-            timestamp_before_max_ms: 0,
-        };
-        for setting in TOPIC_SETTINGS {
-            (setting.set)(&mut config, setting.default).expect("the table's defaults are valid");
-        }
-        config
-    }
+/// Settings by their topic names.
+pub type TopicSettings = std::collections::BTreeMap<String, String>;
+
+/// Whom defaults that were set at run time are for. A broker's are the stronger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Cluster,
+    Broker,
 }

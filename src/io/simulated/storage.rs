@@ -167,7 +167,7 @@ impl Storage {
                 let inode = self.find(&from)?;
                 self.link(&to, vec![(name(&from), None), (name(&to), Some(inode))])?;
             }
-            Request::Remove { path } => {
+            Request::Remove { path } | Request::RemoveDirectory { path } => {
                 self.find(&path)?;
                 self.link(&path, vec![(name(&path), None)])?;
             }

@@ -1,0 +1,64 @@
+//! Each shard's rounds of retention and of compaction.
+
+use std::rc::Rc;
+
+use futures_util::{StreamExt, stream};
+
+use super::Shard;
+use crate::io;
+use crate::log::Partition;
+use crate::types::Result;
+
+/// The partitions whose segments are dropped at a time.
+const CONCURRENCY: usize = 4;
+/// Other work runs after this many partitions have been looked at.
+const STRIDE: usize = 256;
+
+impl Shard {
+    pub(super) fn start_housekeeping(self: &Rc<Self>) {
+        io::spawn(self.clone().expire_forever());
+        io::spawn(self.clone().compact_forever());
+    }
+
+    fn all_partitions(&self) -> Vec<Rc<Partition>> {
+        self.partitions.borrow().values().cloned().collect()
+    }
+
+    async fn expire_forever(self: Rc<Self>) {
+        loop {
+            io::sleep(self.node.options.retention_interval).await;
+            for partitions in self.all_partitions().chunks(STRIDE) {
+                let expire =
+                    async |partition: &Rc<Partition>| report(partition, partition.expire().await);
+                stream::iter(partitions).for_each_concurrent(CONCURRENCY, &expire).await;
+                io::yield_now().await;
+            }
+        }
+    }
+
+    /// One partition at a time, since a pass may use all of the memory for keys.
+    async fn compact_forever(self: Rc<Self>) {
+        let mut worked = false;
+        loop {
+            if !std::mem::take(&mut worked) {
+                io::sleep(self.node.options.compaction_backoff).await;
+            }
+            for partitions in self.all_partitions().chunks(STRIDE) {
+                for partition in partitions {
+                    let compacted = partition.compact().await;
+                    worked |= matches!(compacted, Ok(true));
+                    report(partition, compacted.map(drop));
+                }
+                io::yield_now().await;
+            }
+        }
+    }
+}
+
+fn report(partition: &Partition, result: Result<()>) {
+    if let Err(error) = result
+        && partition.is_in_service()
+    {
+        tracing::warn!("old records stay for now: {error}");
+    }
+}

@@ -1,0 +1,82 @@
+//! Putting a compacted segment in the place of those that it replaces.
+//!
+//! The draft is durable first. A state that names it is the commit point: before it, recovery
+//! deletes the draft, and after it, recovery finishes the rename. A second state then frees the
+//! draft's name.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::index::IndexEntry;
+use super::partition::Partition;
+use super::policy::Compacted;
+use super::segment_path;
+use super::state::Segment;
+use crate::io::file;
+use crate::types::{Error, Offset, Result};
+
+pub(super) struct Swap {
+    /// The shape of the log that the draft was made from.
+    pub shape: u64,
+    pub segment: Segment,
+    /// How many segments it replaces, from the one with its own base.
+    pub replaces: usize,
+    pub index: Vec<IndexEntry>,
+    /// Set by the last swap of a pass.
+    pub compacted: Option<Compacted>,
+}
+
+pub(super) fn draft_path(directory: &Path) -> PathBuf {
+    directory.join("compacting.tmp")
+}
+
+/// Renames the draft to the segment at `base`, unless that has been done.
+pub(super) async fn finish_swap(directory: &Path, base: Offset) -> Result<()> {
+    match file::rename(&draft_path(directory), &segment_path(directory, base)).await {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+        Ok(()) | Err(_) => Ok(file::sync_directory(directory).await?),
+    }
+}
+
+impl Partition {
+    /// Appends go on meanwhile, and reads of sealed segments wait for the rename.
+    pub(super) async fn swap_now(self: &Rc<Self>, swap: Swap) -> Result<()> {
+        let Swap { shape, segment, replaces, index, compacted } = swap;
+        self.inner.borrow_mut().exclusive = false;
+        if self.inner.borrow().shape != shape {
+            return Err(Error::Closed);
+        }
+        let lock = self.lock_index().await;
+        self.remove_index(segment.base).await?;
+        {
+            let inner = &mut *self.inner.borrow_mut();
+            for old in inner.state.swap_in(segment, replaces) {
+                self.store().forget(inner.key(&old));
+            }
+            compacted.into_iter().for_each(|compacted| inner.state.compacted = compacted);
+            inner.change_shape();
+        }
+        drop(lock);
+        let committed = async {
+            self.save_state().await?;
+            finish_swap(&self.directory, segment.base).await?;
+            self.inner.borrow_mut().state.swapping = None;
+            self.progress.notify();
+            let key = self.inner.borrow().key(&segment);
+            self.mend_index(key, &index).await;
+            self.collect_garbage().await?;
+            self.save_state().await
+        };
+        self.lane.guard(committed.await)
+    }
+
+    /// Waits until the sealed segments' files are those that the state describes.
+    pub(super) async fn swapped(&self) -> Result<()> {
+        match self.inner.borrow().state.swapping {
+            None => return Ok(()),
+            Some(_) => {}
+        }
+        self.until(|inner| inner.state.swapping.is_none()).await
+    }
+}
