@@ -39,8 +39,12 @@ mod cli;
 #[cfg(feature = "broker")]
 mod client;
 #[cfg(feature = "broker")]
+mod coordinator;
+#[cfg(feature = "broker")]
 mod doctor;
 mod engine;
+#[cfg(feature = "broker")]
+mod group;
 mod io;
 mod journal;
 mod log;

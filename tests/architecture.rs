@@ -16,6 +16,8 @@ const ROWS: &[&[&str]] = &[
     &["metadata"],
     &["engine"],
     &["settings", "protocol", "machine"],
+    &["coordinator"],
+    &["group"],
     &["server", "doctor"],
     &["client"],
     &["bench"],

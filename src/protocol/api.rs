@@ -10,24 +10,44 @@ pub enum Api {
     Fetch = 1,
     ListOffsets = 2,
     Metadata = 3,
+    OffsetCommit = 8,
+    OffsetFetch = 9,
     FindCoordinator = 10,
+    JoinGroup = 11,
+    Heartbeat = 12,
+    LeaveGroup = 13,
+    SyncGroup = 14,
+    DescribeGroups = 15,
+    ListGroups = 16,
     ApiVersions = 18,
     CreateTopics = 19,
     InitProducerId = 22,
+    DeleteGroups = 42,
+    OffsetDelete = 47,
     /// corelog's own, for its commands.
     Admin = 32000,
 }
 
 /// Each API, the versions served, and its first flexible version.
-static TABLE: [(Api, RangeInclusive<i16>, i16); 9] = [
+static TABLE: &[(Api, RangeInclusive<i16>, i16)] = &[
     (Api::Produce, 3..=13, 9),
     (Api::Fetch, 4..=18, 12),
     (Api::ListOffsets, 1..=11, 6),
     (Api::Metadata, 0..=13, 9),
+    (Api::OffsetCommit, 2..=9, 8),
+    (Api::OffsetFetch, 1..=9, 6),
     (Api::FindCoordinator, 0..=6, 3),
+    (Api::JoinGroup, 0..=9, 6),
+    (Api::Heartbeat, 0..=4, 4),
+    (Api::LeaveGroup, 0..=5, 4),
+    (Api::SyncGroup, 0..=5, 4),
+    (Api::DescribeGroups, 0..=6, 5),
+    (Api::ListGroups, 0..=5, 3),
     (Api::ApiVersions, 0..=4, 3),
     (Api::CreateTopics, 2..=7, 5),
     (Api::InitProducerId, 0..=5, 2),
+    (Api::DeleteGroups, 0..=2, 2),
+    (Api::OffsetDelete, 0..=0, i16::MAX),
     (Api::Admin, 0..=0, i16::MAX),
 ];
 

@@ -6,7 +6,8 @@
 //! the ones that the real pass then reads.
 //!
 //! The buffer cannot tell an array's length from that of a string or of bytes, so `MAX_ELEMENTS`
-//! bounds those too.
+//! bounds those too. JoinGroup and SyncGroup carry longer bytes, and have one array each, whose
+//! length is checked apart.
 
 use std::ops::Range;
 
@@ -15,14 +16,18 @@ use kafka_protocol::protocol::Decodable;
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 
 use super::reader::Reader;
-use super::{MAX_ELEMENTS, ProtocolError};
+use super::{Api, MAX_ELEMENTS, ProtocolError};
 
 /// A tag's number looks like a length, and may exceed the bytes that are left. Two bytes' worth
 /// always pass, which covers the tags in use and reserves little.
 const MAX_TAG: usize = (1 << 14) - 1;
 
-pub fn decode<T: Decodable>(mut body: Bytes, version: i16) -> Result<T, ProtocolError> {
-    let mut trial = Trial { rest: &body, slices_left: MAX_ELEMENTS };
+pub fn decode<T: Decodable>(mut body: Bytes, api: Api, version: i16) -> Result<T, ProtocolError> {
+    let longest = match only_array_len(&body, api, version)? {
+        Some(..=MAX_ELEMENTS) => body.len(),
+        Some(_) | None => MAX_ELEMENTS,
+    };
+    let mut trial = Trial { rest: &body, longest, slices_left: MAX_ELEMENTS };
     if T::decode(&mut trial, version).is_err() {
         let at = body.len() - trial.rest.len();
         return Err(ProtocolError::Malformed(format!(
@@ -32,8 +37,29 @@ pub fn decode<T: Decodable>(mut body: Bytes, version: i16) -> Result<T, Protocol
     T::decode(&mut body, version).map_err(|error| ProtocolError::Malformed(error.to_string()))
 }
 
+/// The length of the one array of a JoinGroup or a SyncGroup.
+fn only_array_len(body: &[u8], api: Api, version: i16) -> Result<Option<usize>, ProtocolError> {
+    // After the group's id come some numbers, then some strings, and then the array.
+    let (numbers, strings) = match (api, version) {
+        (Api::JoinGroup, 0) => (1, 2),
+        (Api::JoinGroup, 1..5) => (2, 2),
+        (Api::JoinGroup, 5..=9) => (2, 3),
+        (Api::SyncGroup, 0..3) => (1, 1),
+        (Api::SyncGroup, 3..5) => (1, 2),
+        (Api::SyncGroup, 5) => (1, 4),
+        _ => return Ok(None),
+    };
+    let mut reader = Reader { rest: body, flexible: api.is_flexible(version) };
+    reader.string()?;
+    (0..numbers).try_for_each(|_| reader.i32().map(drop))?;
+    (0..strings).try_for_each(|_| reader.string().map(drop))?;
+    reader.array_len().map(Some)
+}
+
 struct Trial<'a> {
     rest: &'a [u8],
+    /// The greatest length that passes.
+    longest: usize,
     /// A string or a tagged field takes two bytes to send and far more to hold, so nested arrays
     /// of them need a bound on their sum.
     slices_left: usize,
@@ -42,7 +68,7 @@ struct Trial<'a> {
 impl Trial<'_> {
     /// Every element takes at least one byte.
     fn max_len(&self) -> usize {
-        self.rest.len().min(MAX_ELEMENTS)
+        self.rest.len().min(self.longest)
     }
 }
 

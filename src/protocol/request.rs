@@ -13,6 +13,7 @@ pub const MAX_CONTROL_REQUEST_BYTES: usize = 4 << 20;
 const SIZE_BYTES: usize = 4;
 /// A key, a version, a correlation id and a null client id.
 const MIN_REQUEST_BYTES: usize = 10;
+const CLIENT_ID_START: usize = SIZE_BYTES + 8;
 
 /// The length, with its size prefix, of the frame that `received` starts with. It is `None` until
 /// eight bytes are there, but a bad size is refused after four.
@@ -89,7 +90,14 @@ impl Request {
     pub fn decode<T: kafka_protocol::protocol::Request>(&self) -> Result<T, ProtocolError> {
         let RequestHeader { api, version, .. } = self.header;
         debug_assert_eq!(T::KEY, api as i16);
-        guard::decode(self.frame.slice(self.body_start..), api.codec_version(version))
+        guard::decode(self.frame.slice(self.body_start..), api, api.codec_version(version))
+    }
+
+    /// The name that the client gives itself. It is empty if it is null, or is not text.
+    pub fn client_id(&self) -> &str {
+        let rest = &self.frame[CLIENT_ID_START..];
+        let id = Reader { rest, flexible: false }.string().ok().flatten();
+        id.and_then(|id| str::from_utf8(id).ok()).unwrap_or_default()
     }
 
     pub(super) fn body_reader(&self) -> Reader<'_> {

@@ -12,7 +12,9 @@ use tokio::sync::{Mutex, Semaphore, mpsc};
 
 use super::connection::Arrival;
 
+use crate::coordinator::Coordinator;
 use crate::engine::{Engine, Node, Shard};
+use crate::group::{self, Groups};
 use crate::io::{self, cpu_clock::CpuClock};
 use crate::metrics::Metrics;
 use crate::settings::Settings;
@@ -34,6 +36,7 @@ pub struct Broker {
     pub settings: Settings,
     pub node: Arc<Node>,
     pub cluster_id: String,
+    pub groups: Coordinator<Groups>,
     /// Each shard sets its own when it starts serving.
     pub cpu_clocks: Vec<OnceLock<CpuClock>>,
     /// Held from checking a change of placement until it is made.
@@ -56,6 +59,7 @@ impl Broker {
             node: engine.node.clone(),
             cluster_id: URL_SAFE_NO_PAD.encode(engine.cluster),
             cpu_clocks: engine.node.shards().map(|_| OnceLock::new()).collect(),
+            groups: group::coordinator(engine.node.clone(), &settings.groups),
             placing: Mutex::default(),
             session_slots: Arc::new(Semaphore::new(slots)),
             session_partitions: Arc::new(Semaphore::new(slots.max(1000) * PARTITIONS_PER_SESSION)),

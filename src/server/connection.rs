@@ -57,11 +57,17 @@ pub struct Arrival {
 pub struct Connection {
     pub core: Rc<Core>,
     pub stream: Stream,
+    peer: SocketAddr,
     pub advertised: HostPort,
     affinity: Affinity,
 }
 
 impl Connection {
+    /// The client's address, as Kafka shows it for a member of a group.
+    pub fn client_host(&self) -> String {
+        format!("/{}", self.peer.ip().to_canonical())
+    }
+
     /// Counts record bytes that went to or came from a partition on `shard`.
     pub fn count_traffic(&self, shard: ShardId, bytes: usize) {
         self.affinity.count(shard, bytes);
@@ -84,7 +90,8 @@ impl Connection {
 pub async fn serve(core: Rc<Core>, arrival: Arrival) {
     let Arrival { socket, peer, advertised, unread, mut sessions } = arrival;
     let Ok(stream) = Stream::new(socket) else { return };
-    let connection = Connection { core, stream, advertised, affinity: Affinity::new(io::now()) };
+    let connection =
+        Connection { core, stream, peer, advertised, affinity: Affinity::new(io::now()) };
     let (replies, mut frames) = (Replies::default(), Frames::resume(&unread));
     let reading = async {
         let outcome = read(&connection, &replies, &mut frames, &mut sessions).await;

@@ -38,6 +38,7 @@ pub fn run(settings: Settings) -> Result<()> {
     let engine = options.open().wait().map_err(name_the_flag)?;
     let (broker, arrivals) = Broker::new(settings, &engine);
     let broker = Arc::new(broker);
+    broker.groups.resume().wait()?;
     listen::start(&broker, arrivals, bound).wait()?;
     monitor.enter(Phase::Serving(broker.clone()));
     announce(&engine);

@@ -9,6 +9,7 @@ mod assignment;
 mod environment;
 mod file;
 mod flags;
+mod groups;
 mod kind;
 mod listener;
 mod names;
@@ -26,6 +27,7 @@ pub use assignment::SettingsError;
 use assignment::{Assignment, Origin, Text};
 use environment::Environment;
 pub use flags::Flags;
+pub use groups::GroupSettings;
 use listener::Endpoint;
 pub use listener::Listener;
 pub use table::reference;
@@ -62,6 +64,7 @@ pub struct Settings {
     pub connections_max_idle: Duration,
     pub max_connections: usize,
     pub producer_id_expiration: Duration,
+    pub groups: GroupSettings,
     pub retention_check_interval: Duration,
     pub cleaner_backoff: Duration,
     /// The broker-wide defaults that were set, under their topic names, with values as Kafka
@@ -144,6 +147,7 @@ impl Draft {
             connections_max_idle: Duration::ZERO,
             max_connections: 0,
             producer_id_expiration: Duration::ZERO,
+            groups: GroupSettings::default(),
             retention_check_interval: Duration::ZERO,
             cleaner_backoff: Duration::ZERO,
             topic_defaults: BTreeMap::new(),

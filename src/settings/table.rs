@@ -187,6 +187,95 @@ pub static TABLE: &[Setting] = &[
         help: "The most client connections at one time.",
     },
     Setting {
+        key: "group.min.session.timeout.ms",
+        flag: None,
+        kind: Kind::Millis(
+            1..=INT32,
+            Store::Field(|s, ms| s.groups.min_session_timeout = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("6s"),
+        help: "The shortest session time-out that a member of a classic group may ask for.",
+    },
+    Setting {
+        key: "group.max.session.timeout.ms",
+        flag: None,
+        kind: Kind::Millis(
+            1..=INT32,
+            Store::Field(|s, ms| s.groups.max_session_timeout = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("30m"),
+        help: "The longest session time-out that a member of a classic group may ask for.",
+    },
+    Setting {
+        key: "group.initial.rebalance.delay.ms",
+        flag: None,
+        kind: Kind::Millis(
+            0..=INT32,
+            Store::Field(|s, ms| s.groups.initial_rebalance_delay = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("3s"),
+        help: "How long an empty classic group waits for more members after each one that joins.",
+    },
+    Setting {
+        key: "group.max.size",
+        flag: None,
+        kind: Kind::Integer(1..=INT32, Store::Field(|s, count| s.groups.max_size = count as usize)),
+        default: Fallback::Value("2147483647"),
+        help: "The most members of a classic group.",
+    },
+    Setting {
+        key: "offset.metadata.max.bytes",
+        flag: None,
+        kind: Kind::Size(
+            0..=i16::MAX as u64,
+            Store::Field(|s, bytes| s.groups.max_metadata_bytes = bytes as usize),
+        ),
+        default: Fallback::Value("4KiB"),
+        help: "The longest text that is committed with an offset.",
+    },
+    Setting {
+        key: "offsets.retention.minutes",
+        flag: None,
+        kind: Kind::Integer(
+            1..=INT32,
+            Store::Field(|s, minutes| {
+                s.groups.offsets_retention = Duration::from_secs(minutes * 60)
+            }),
+        ),
+        default: Fallback::Value("10080"),
+        help: "How long committed offsets are kept once no member uses them.",
+    },
+    Setting {
+        key: "offsets.retention.check.interval.ms",
+        flag: None,
+        kind: Kind::Millis(
+            1..=365 * DAY_MS,
+            Store::Field(|s, ms| s.groups.retention_check_interval = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("10m"),
+        help: "How often expired offsets, and empty groups that have none, are removed.",
+    },
+    Setting {
+        key: "offsets.topic.num.partitions",
+        flag: None,
+        kind: Kind::Integer(
+            1..=10_000,
+            Store::Field(|s, count| s.groups.topic_partitions = count as u32),
+        ),
+        default: Fallback::Value("50"),
+        help: "The partitions that `__consumer_offsets` is created with.",
+    },
+    Setting {
+        key: "offsets.topic.segment.bytes",
+        flag: None,
+        kind: Kind::Size(
+            MIB..=INT32,
+            Store::Field(|s, bytes| s.groups.topic_segment_bytes = bytes),
+        ),
+        default: Fallback::Value("16MiB"),
+        help: "The segment size that `__consumer_offsets` is created with. Small ones load sooner.",
+    },
+    Setting {
         key: "producer.id.expiration.ms",
         flag: None,
         kind: Kind::Millis(

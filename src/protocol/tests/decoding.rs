@@ -54,7 +54,7 @@ fn sample(api: Api, version: i16) -> Vec<u8> {
             let init = kafka::InitProducerIdRequest::default().with_transaction_timeout_ms(60_000);
             encoded(&init, version)
         }
-        Api::Admin => unreachable!("Kafka has no such request"),
+        _ => group_samples::sample(api, version).expect("each of Kafka's APIs has a sample"),
     }
 }
 
@@ -76,6 +76,16 @@ fn recode(request: &Request) -> Result<Vec<u8>, ProtocolError> {
         Api::Fetch => recode_as::<kafka::FetchRequest>(request),
         Api::ListOffsets => recode_as::<kafka::ListOffsetsRequest>(request),
         Api::Metadata => recode_as::<kafka::MetadataRequest>(request),
+        Api::OffsetCommit => recode_as::<kafka::OffsetCommitRequest>(request),
+        Api::OffsetFetch => recode_as::<kafka::OffsetFetchRequest>(request),
+        Api::JoinGroup => recode_as::<kafka::JoinGroupRequest>(request),
+        Api::Heartbeat => recode_as::<kafka::HeartbeatRequest>(request),
+        Api::LeaveGroup => recode_as::<kafka::LeaveGroupRequest>(request),
+        Api::SyncGroup => recode_as::<kafka::SyncGroupRequest>(request),
+        Api::DescribeGroups => recode_as::<kafka::DescribeGroupsRequest>(request),
+        Api::ListGroups => recode_as::<kafka::ListGroupsRequest>(request),
+        Api::DeleteGroups => recode_as::<kafka::DeleteGroupsRequest>(request),
+        Api::OffsetDelete => recode_as::<kafka::OffsetDeleteRequest>(request),
         Api::FindCoordinator => recode_as::<kafka::FindCoordinatorRequest>(request),
         Api::ApiVersions => recode_as::<kafka::ApiVersionsRequest>(request),
         Api::CreateTopics => recode_as::<kafka::CreateTopicsRequest>(request),

@@ -2,6 +2,7 @@
 
 mod decoding;
 mod framing;
+mod group_samples;
 mod records;
 
 use bytes::{Buf, BufMut, Bytes};

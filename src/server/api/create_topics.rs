@@ -11,6 +11,7 @@ use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, CreateTopicsRespon
 use kafka_protocol::protocol::StrBytes;
 
 use super::codes::code;
+use crate::coordinator::is_internal;
 use crate::metadata::{NewTopic, Topic};
 use crate::server::broker::Core;
 use crate::settings::Settings;
@@ -62,6 +63,11 @@ pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> Cre
 }
 
 fn read(topic: &CreatableTopic, settings: &Settings) -> Result<NewTopic, Refusal> {
+    if is_internal(&topic.name) {
+        let message =
+            "the broker creates this topic on first use; see the offsets.topic.* settings";
+        return Err((ResponseError::InvalidRequest, message.into()));
+    }
     let replicas = i32::from(topic.replication_factor);
     let partitions = match (topic.num_partitions, replicas) {
         (DEFAULT, DEFAULT) if !topic.assignments.is_empty() => {

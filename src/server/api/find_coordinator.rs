@@ -1,32 +1,41 @@
-//! FindCoordinator. Clients ask even when they use no group, and the answer is this broker.
+//! FindCoordinator. The answer is this broker, once the topic of the groups exists.
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
-use kafka_protocol::protocol::StrBytes;
 
+use super::groups::unavailable;
 use crate::server::connection::Connection;
 
 const FIRST_VERSION_WITH_LISTS: i16 = 4;
+const GROUP: i8 = 0;
 
-pub fn find_coordinator(
+pub async fn find_coordinator(
     connection: &Connection,
     request: FindCoordinatorRequest,
     version: i16,
 ) -> FindCoordinatorResponse {
-    let node = BrokerId(connection.core.broker.settings.node_id);
-    let host = StrBytes::from_string(connection.advertised.host.clone());
-    let port = connection.advertised.port.into();
+    let (core, found) = (&connection.core, Coordinator::default().with_error_message(None));
+    let opened = if request.key_type == GROUP { core.broker.groups.open().await } else { Ok(()) };
+    let found = match opened {
+        Ok(()) => found
+            .with_node_id(BrokerId(core.broker.settings.node_id))
+            .with_host(connection.advertised.host.clone().into())
+            .with_port(connection.advertised.port.into()),
+        Err(cause) => found
+            .with_error_message(Some(cause.to_string().into()))
+            .with_error_code(unavailable(core, cause).code())
+            .with_node_id(BrokerId(-1))
+            .with_port(-1),
+    };
     let response = FindCoordinatorResponse::default();
     if version < FIRST_VERSION_WITH_LISTS {
         return response
-            .with_error_message(None)
-            .with_node_id(node)
-            .with_host(host)
-            .with_port(port);
+            .with_error_code(found.error_code)
+            .with_error_message(found.error_message)
+            .with_node_id(found.node_id)
+            .with_host(found.host)
+            .with_port(found.port);
     }
-    let coordinator = |key| {
-        let found = Coordinator::default().with_key(key).with_error_message(None);
-        found.with_node_id(node).with_host(host.clone()).with_port(port)
-    };
-    response.with_coordinators(request.coordinator_keys.into_iter().map(coordinator).collect())
+    let keys = request.coordinator_keys.into_iter();
+    response.with_coordinators(keys.map(|key| found.clone().with_key(key)).collect())
 }

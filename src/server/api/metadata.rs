@@ -11,6 +11,7 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 use kafka_protocol::protocol::StrBytes;
 
 use super::target::LEADER_EPOCH;
+use crate::coordinator::is_internal;
 use crate::metadata::{NewTopic, TopicSettings};
 use crate::server::broker::Core;
 use crate::server::connection::Connection;
@@ -63,6 +64,11 @@ pub async fn metadata(
 }
 
 async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
+    if wanted.iter().filter_map(|topic| topic.name.as_ref()).any(|name| is_internal(name))
+        && let Err(cause) = core.broker.groups.open().await
+    {
+        return core.warn(format_args!("{cause}"));
+    }
     let routes = core.node().routes.load_full();
     let names = wanted
         .iter()
@@ -128,5 +134,6 @@ fn describe(route: &Route, node: BrokerId) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(StrBytes::from_string(route.name.to_string()))))
         .with_topic_id(route.id.0)
+        .with_is_internal(is_internal(&route.name))
         .with_partitions((0..route.partitions.len() as i32).map(partition).collect())
 }

@@ -5,6 +5,7 @@ mod codes;
 mod create_topics;
 mod fetch;
 mod find_coordinator;
+mod groups;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
@@ -44,8 +45,24 @@ pub async fn answer(
             respond!(init_producer_id::init_producer_id(core, request.decode()?).await)
         }
         Api::FindCoordinator => {
-            respond!(find_coordinator::find_coordinator(connection, request.decode()?, version))
+            respond!(
+                find_coordinator::find_coordinator(connection, request.decode()?, version).await
+            )
         }
+        Api::OffsetCommit => {
+            respond!(groups::offset_commit(core, request.decode()?, version).await)
+        }
+        Api::OffsetFetch => respond!(groups::offset_fetch(core, request.decode()?, version).await),
+        Api::JoinGroup => respond!(groups::join_group(connection, request).await?),
+        Api::Heartbeat => respond!(groups::heartbeat(core, request.decode()?).await),
+        Api::LeaveGroup => respond!(groups::leave_group(core, request.decode()?, version).await),
+        Api::SyncGroup => respond!(groups::sync_group(core, request).await?),
+        Api::DescribeGroups => {
+            respond!(groups::describe_groups(core, request.decode()?, version).await)
+        }
+        Api::ListGroups => respond!(groups::list_groups(core, request.decode()?).await),
+        Api::DeleteGroups => respond!(groups::delete_groups(core, request.decode()?).await),
+        Api::OffsetDelete => respond!(groups::offset_delete(core, request.decode()?).await),
     };
     Ok(frame?.into())
 }

@@ -13,6 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::codes::code;
 use super::target::{self, Share, Shares};
+use crate::coordinator::is_internal;
 use crate::engine::{Shard, rules};
 use crate::io;
 use crate::protocol::{
@@ -124,6 +125,10 @@ fn check_one(
     version: i16,
 ) -> Result<(ShardId, PartitionId, Batch), Refusal> {
     let (id, shard) = target::locate(route, index, -1).map_err(|error| (error, None))?;
+    if is_internal(&route.name) {
+        let message = "only the broker writes to this topic; commit offsets through a consumer";
+        return Err((ResponseError::InvalidTopicException, Some(message.into())));
+    }
     let batch =
         Batch::validate(records.unwrap_or_default(), &rules(&route.config, io::wall_time()))
             .map_err(|error| (batch_error_code(&error), Some(error.to_string())))?;

@@ -1,0 +1,189 @@
+//! The task that runs one partition's machine, and follows the partition from shard to shard.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::batching::Batches;
+use super::codec::{Decoder, Stored, Unreadable};
+use super::machine::Release;
+use super::{Context, StateMachine};
+use crate::engine::{Node, Shard};
+use crate::io;
+use crate::log::Partition;
+use crate::record::{Batch, BatchError};
+use crate::types::{Error, Offset, PartitionId};
+
+/// The requests that wait for one partition. More wait in their connections.
+const QUEUE: usize = 1024;
+/// The requests that share one write.
+const BURST: usize = 256;
+const READ_BYTES: usize = 256 << 10;
+/// How long requests are refused after a failure, before the partition is loaded again.
+const PAUSE: Duration = Duration::from_secs(1);
+
+pub type Step<M> = Box<dyn FnOnce(&mut M, &mut Context<<M as StateMachine>::Record>) + Send>;
+pub type Factory<M> = Arc<dyn Fn() -> M + Send + Sync>;
+
+/// Why a machine is dropped.
+#[derive(Debug, thiserror::Error)]
+enum Stop {
+    #[error("the partition has moved")]
+    Moved,
+    #[error(transparent)]
+    Engine(#[from] Error),
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("the record at offset {0} cannot be read: {1}")]
+    Record(Offset, Unreadable),
+}
+
+/// All that outlives a machine.
+pub struct Task<M: StateMachine> {
+    topic: String,
+    id: PartitionId,
+    factory: Factory<M>,
+    queue: mpsc::Receiver<Step<M>>,
+    /// Taken from the queue, and not run yet.
+    burst: Vec<Step<M>>,
+}
+
+impl<M: StateMachine> Task<M> {
+    pub fn new(
+        topic: String,
+        id: PartitionId,
+        factory: Factory<M>,
+    ) -> (Task<M>, mpsc::Sender<Step<M>>) {
+        let (sender, queue) = mpsc::channel(QUEUE);
+        (Task { topic, id, factory, queue, burst: Vec::new() }, sender)
+    }
+
+    /// Starts the task on the partition's owner. If there is none, its queue closes.
+    pub async fn start(self, node: &Node) {
+        let Ok(placement) = node.routes.load().placement(self.id) else { return };
+        let job = |shard: &Rc<Shard>| self.spawn(shard.clone());
+        // A shard stops only when the broker does.
+        let _ = node.mailbox(placement.shard).send(job).await;
+    }
+
+    fn spawn(mut self, shard: Rc<Shard>) {
+        io::spawn(async move {
+            match self.serve(&shard).await {
+                Ok(()) | Err(Stop::Engine(Error::Closed)) => return,
+                Err(Stop::Moved) => {}
+                Err(stop) => {
+                    let (topic, index) = (&self.topic, self.id.index);
+                    tracing::error!("the coordinator of {topic}-{index} will load again: {stop}");
+                    self.burst.clear();
+                    let refuse = async { while self.queue.recv().await.is_some() {} };
+                    io::timeout_at(io::now() + PAUSE, refuse).await;
+                }
+            }
+            self.start(&shard.node).await;
+        });
+    }
+
+    /// Loads a machine, and runs it until the queue closes or the machine must go.
+    async fn serve(&mut self, shard: &Shard) -> Result<(), Stop> {
+        self.check_routed_to(shard)?;
+        let partition = shard.readable(self.id).await?;
+        let loaded = self.load(&partition).await;
+        self.check_owner(shard, &partition)?;
+        let mut machine = loaded?;
+        let mut first: Option<Step<M>> = Some(Box::new(M::on_loaded));
+        loop {
+            // Nothing waits between this check and the appends, so they come before any departure.
+            self.check_owner(shard, &partition)?;
+            let (batches, replies) = self.run_burst(&mut machine, first.take(), shard)?;
+            append(&partition, batches).await?;
+            replies.into_iter().for_each(|release| release());
+            io::yield_now().await;
+
+            let next = match machine.next_deadline() {
+                Some(deadline) => io::timeout_at(deadline, self.queue.recv()).await,
+                None => Some(self.queue.recv().await),
+            };
+            match next {
+                Some(None) => return Ok(()),
+                next => self.burst.extend(next.flatten()),
+            }
+            self.burst.extend(std::iter::from_fn(|| self.queue.try_recv().ok()).take(BURST - 1));
+        }
+    }
+
+    fn check_routed_to(&self, shard: &Shard) -> Result<(), Stop> {
+        let placement = shard.node.routes.load().placement(self.id)?;
+        if placement.shard == shard.id { Ok(()) } else { Err(Stop::Moved) }
+    }
+
+    /// A partition that has left and come back is another object, and the old one is dead.
+    fn check_owner(&self, shard: &Shard, partition: &Rc<Partition>) -> Result<(), Stop> {
+        self.check_routed_to(shard)?;
+        if Rc::ptr_eq(&shard.partition(self.id)?, partition) { Ok(()) } else { Err(Stop::Moved) }
+    }
+
+    async fn load(&self, partition: &Rc<Partition>) -> Result<M, Stop> {
+        let mut machine = (self.factory)();
+        let mut next = partition.bounds().start;
+        while next < partition.bounds().end {
+            let fetched = partition.read(next.max(partition.bounds().start), READ_BYTES, true);
+            let fetched = fetched.await?;
+            for batch in fetched.batches() {
+                for stored in batch.records()?.into_iter().filter(|stored| stored.offset >= next) {
+                    let key = Decoder(stored.key.as_deref().unwrap_or_default());
+                    let record = M::Record::decode(key, stored.value.as_deref().map(Decoder));
+                    machine.replay(record.map_err(|cause| Stop::Record(stored.offset, cause))?);
+                }
+            }
+            next = fetched.next;
+            io::yield_now().await;
+        }
+        Ok(machine)
+    }
+
+    /// Runs the steps that wait, and then the timer, so that a heartbeat that was held up counts.
+    /// Returns what to append, and the replies that must wait for that.
+    fn run_burst(
+        &mut self,
+        machine: &mut M,
+        first: Option<Step<M>>,
+        shard: &Shard,
+    ) -> Result<(Vec<Batch>, Vec<Release>), Stop> {
+        let routes = shard.node.routes.load();
+        let route = routes.by_id(self.id.topic).ok_or(Stop::Moved)?;
+        let (mut batches, mut held) = (Batches::new(&route.config), Vec::new());
+        let timer: Step<M> = Box::new(|machine, context| {
+            if machine.next_deadline().is_some_and(|deadline| deadline <= context.now) {
+                machine.on_deadline(context);
+            }
+        });
+        for step in first.into_iter().chain(self.burst.drain(..)).chain([timer]) {
+            let time = (io::now(), io::wall_time());
+            let mut context = Context::new(time, &**routes, batches.limit, io::random());
+            step(machine, &mut context);
+            let (records, replies) = context.into_effects();
+            batches.add_step(&records);
+            match batches.is_empty() {
+                true => replies.into_iter().for_each(|release| release()),
+                false => held.extend(replies),
+            }
+        }
+        Ok((batches.build(io::wall_time())?, held))
+    }
+}
+
+/// Returns when every batch is durable, or has failed.
+async fn append(partition: &Rc<Partition>, batches: Vec<Batch>) -> Result<(), Error> {
+    let start = |batch| {
+        let (done, outcome) = oneshot::channel();
+        partition.append(batch, Box::new(|result| drop(done.send(result))));
+        outcome
+    };
+    let mut result = Ok(());
+    for outcome in batches.into_iter().map(start).collect::<Vec<_>>() {
+        result = result.and(outcome.await.unwrap_or(Err(Error::Closed)).map(drop));
+    }
+    result
+}

@@ -1,0 +1,156 @@
+//! Committing, fetching and deleting offsets.
+//!
+//! An offset carries its topic's id. Those of a deleted topic are therefore out of sight at once,
+//! whenever the expiry check gets to remove them.
+
+use kafka_protocol::ResponseError;
+
+use super::kind::Subscribed;
+use super::table::Entry;
+use super::{Answer, Committed, Context, GroupId, Groups, Record, TopicPartition};
+use crate::coordinator::codec::RECORD_OVERHEAD;
+use crate::types::{LeaderEpoch, Offset, Timestamp, TopicId};
+
+/// The most committed offsets in one partition of the topic.
+const MAX_OFFSETS: usize = 1_000_000;
+/// The most that an offset's record takes, apart from its three strings.
+const FIXED_BYTES: usize = RECORD_OVERHEAD + 72;
+
+/// Who commits. A client outside the group has no member id, and a negative generation.
+#[derive(Clone, Debug)]
+pub struct Committer {
+    pub member_id: String,
+    pub instance_id: Option<String>,
+    /// The generation, or the member's epoch.
+    pub generation: i32,
+    /// The version of the request, on which some error codes depend.
+    pub version: i16,
+}
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub partition: TopicPartition,
+    pub offset: Offset,
+    pub leader_epoch: LeaderEpoch,
+    pub metadata: String,
+    pub retention_ms: Option<i64>,
+}
+
+impl Groups {
+    /// Stores the offsets that can be, all together, and answers for each.
+    pub fn commit(
+        &mut self,
+        id: &str,
+        by: &Committer,
+        commits: Vec<Commit>,
+        context: &mut Context,
+    ) -> Vec<Answer<()>> {
+        let admitted = self.admit_commit(id, by, &commits, context);
+        let group = self.intern(id);
+        let store = |commit: Commit| {
+            let topic_id = locate(&commit.partition, context)?;
+            admitted?;
+            if commit.metadata.len() > self.config.max_metadata_bytes {
+                return Err(ResponseError::OffsetMetadataTooLarge);
+            }
+            let Commit { partition, offset, leader_epoch, metadata, retention_ms } = commit;
+            let has = |entry: &Entry| entry.offsets.contains_key(&partition);
+            if self.offset_count >= MAX_OFFSETS && !self.entries.get(id).is_some_and(has) {
+                return Err(ResponseError::InvalidCommitOffsetSize);
+            }
+            let time = context.wall_time;
+            let expires = retention_ms.map(|ms| Timestamp(time.0.saturating_add(ms)));
+            let committed =
+                Some(Committed { topic_id, offset, leader_epoch, metadata, time, expires });
+            self.apply(Record::Offset { group: group.clone(), partition, committed }, context);
+            Ok(())
+        };
+        commits.into_iter().map(store).collect()
+    }
+
+    fn admit_commit(
+        &mut self,
+        id: &str,
+        by: &Committer,
+        commits: &[Commit],
+        context: &Context,
+    ) -> Answer<()> {
+        self.check_room(id)?;
+        if self.get(id).is_none() && by.generation >= 0 {
+            return Err(match by.version {
+                9.. => ResponseError::GroupIdNotFound,
+                _ => ResponseError::IllegalGeneration,
+            });
+        }
+        self.update(id, |group, _| group.admit_commit(by, context))?;
+        let size = |commit: &Commit| {
+            FIXED_BYTES + id.len() + commit.partition.topic.len() + commit.metadata.len()
+        };
+        match commits.iter().map(size).sum::<usize>() <= context.max_write_bytes {
+            true => Ok(()),
+            false => Err(ResponseError::InvalidCommitOffsetSize),
+        }
+    }
+
+    /// The offsets of the `wanted` partitions in their order, or else all that the group has.
+    pub fn fetch(
+        &self,
+        id: &str,
+        wanted: Option<Vec<TopicPartition>>,
+        context: &Context,
+    ) -> Vec<(TopicPartition, Option<Committed>)> {
+        let offsets = self.entries.get(id).map(|entry| &entry.offsets);
+        let find = |partition: &TopicPartition| {
+            offsets?.get(partition).filter(|it| it.is_current(partition, context.topics)).cloned()
+        };
+        match wanted {
+            Some(wanted) => wanted.into_iter().map(|it| (it.clone(), find(&it))).collect(),
+            None => (offsets.into_iter().flat_map(|offsets| offsets.keys()))
+                .filter_map(|partition| Some((partition.clone(), Some(find(partition)?))))
+                .collect(),
+        }
+    }
+
+    /// Deletes the offsets that no member is using, and answers for each.
+    pub fn delete_offsets(
+        &mut self,
+        id: &str,
+        partitions: Vec<TopicPartition>,
+        context: &mut Context,
+    ) -> Answer<Vec<Answer<()>>> {
+        let subscribed = self.get(id).ok_or(ResponseError::GroupIdNotFound)?.subscribed();
+        if subscribed == Subscribed::Opaque {
+            return Err(ResponseError::NonEmptyGroup);
+        }
+        let group = self.intern(id);
+        let delete = |partition: TopicPartition| {
+            locate(&partition, context)?;
+            if subscribed.may_include(&partition.topic) {
+                return Err(ResponseError::GroupSubscribedToTopic);
+            }
+            self.forget_offsets(&group, vec![partition], context);
+            Ok(())
+        };
+        Ok(partitions.into_iter().map(delete).collect())
+    }
+
+    pub(super) fn forget_offsets(
+        &mut self,
+        group: &GroupId,
+        partitions: Vec<TopicPartition>,
+        context: &mut Context,
+    ) {
+        for partition in partitions {
+            if self.entries.get(group).is_some_and(|it| it.offsets.contains_key(&partition)) {
+                let tombstone = Record::Offset { group: group.clone(), partition, committed: None };
+                self.apply(tombstone, context);
+            }
+        }
+    }
+}
+
+fn locate(partition: &TopicPartition, context: &Context) -> Answer<TopicId> {
+    let topic = context.topics.named(&partition.topic);
+    let topic = topic.filter(|it| u32::try_from(partition.index).is_ok_and(|i| i < it.partitions));
+    topic.map(|topic| topic.id).ok_or(ResponseError::UnknownTopicOrPartition)
+}

@@ -1,0 +1,32 @@
+//! Consumer groups and their committed offsets, as a state machine without I/O.
+//!
+//! One [`Groups`] table serves each partition of `__consumer_offsets`, on the runtime of
+//! [`crate::coordinator`]. A [`Group`] is the membership, under one protocol. Its offsets sit beside
+//! it, and outlive a change of protocol.
+
+pub mod classic;
+mod commits;
+mod expiry;
+mod kind;
+mod offsets;
+mod record;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+pub use commits::{Commit, Committer};
+pub use kind::{Group, Listing};
+pub use offsets::{Committed, TopicPartition};
+pub use record::Record;
+pub use table::Groups;
+pub use topic::coordinator;
+
+pub use crate::settings::GroupSettings as Config;
+
+/// The time, the topics, and the way to write records and to reply.
+pub type Context<'a> = crate::coordinator::Context<'a, Record>;
+/// Any text of up to 32,767 bytes.
+pub type GroupId = std::sync::Arc<str>;
+/// A value, or the code that the client gets.
+pub type Answer<T> = Result<T, kafka_protocol::ResponseError>;

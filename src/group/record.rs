@@ -1,0 +1,55 @@
+//! The records of `__consumer_offsets`.
+//!
+//! Offsets and classic groups have Kafka's layouts, which lag monitors read from the topic.
+
+use bytes::BufMut;
+
+use super::classic::Snapshot;
+use super::{Committed, GroupId, TopicPartition};
+use crate::coordinator::codec::{Decoder, Encoder, Stored, Unreadable};
+
+const OFFSET: i16 = 1;
+const CLASSIC: i16 = 2;
+
+/// A key and its value. `None` is a tombstone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record {
+    Offset { group: GroupId, partition: TopicPartition, committed: Option<Committed> },
+    Classic { group: GroupId, snapshot: Option<Snapshot> },
+}
+
+impl Stored for Record {
+    fn encode(&self) -> (Vec<u8>, Option<Vec<u8>>) {
+        let mut key = Vec::new();
+        let value = match self {
+            Record::Offset { group, partition, committed } => {
+                key.put_i16(OFFSET);
+                key.put_short_text(group);
+                key.put_short_text(&partition.topic);
+                key.put_i32(partition.index);
+                committed.as_ref().map(Committed::encode)
+            }
+            Record::Classic { group, snapshot } => {
+                key.put_i16(CLASSIC);
+                key.put_short_text(group);
+                snapshot.as_ref().map(Snapshot::encode)
+            }
+        };
+        (key, value)
+    }
+
+    fn decode(mut key: Decoder, value: Option<Decoder>) -> Result<Record, Unreadable> {
+        Ok(match key.i16()? {
+            OFFSET => Record::Offset {
+                group: key.short_text()?.into(),
+                partition: TopicPartition { topic: key.short_text()?.into(), index: key.i32()? },
+                committed: value.map(Committed::decode).transpose()?,
+            },
+            CLASSIC => Record::Classic {
+                group: key.short_text()?.into(),
+                snapshot: value.map(Snapshot::decode).transpose()?,
+            },
+            unknown => return Err(Unreadable::Unknown(unknown)),
+        })
+    }
+}

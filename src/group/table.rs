@@ -1,0 +1,158 @@
+//! The groups of one partition, and their timers.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+
+use super::classic::ClassicGroup;
+use super::offsets::Offsets;
+use super::{Answer, Config, Context, Group, GroupId, Listing, Record};
+use crate::coordinator::StateMachine;
+
+/// The most groups in one partition of the topic.
+const MAX_GROUPS: usize = 100_000;
+
+pub(super) struct Entry {
+    pub group: Group,
+    pub offsets: Offsets,
+    /// Its place in `Groups::timers`.
+    timer: Option<Instant>,
+}
+
+pub struct Groups {
+    pub(super) config: Arc<Config>,
+    pub(super) entries: HashMap<GroupId, Entry>,
+    /// The committed offsets of all entries.
+    pub(super) offset_count: usize,
+    timers: BTreeSet<(Instant, GroupId)>,
+    next_expiry: Option<Instant>,
+}
+
+impl Groups {
+    pub fn new(config: Arc<Config>) -> Groups {
+        let (entries, offset_count, timers, next_expiry) = Default::default();
+        Groups { config, entries, offset_count, timers, next_expiry }
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Group> {
+        self.entries.get(id).map(|entry| &entry.group)
+    }
+
+    pub fn list(&self) -> Vec<Listing> {
+        self.entries.values().map(|entry| entry.group.listing()).collect()
+    }
+
+    /// Deletes an empty group, with its offsets.
+    pub fn delete(&mut self, id: &str, context: &mut Context) -> Answer<()> {
+        let (id, entry) = self.entries.get_key_value(id).ok_or(ResponseError::GroupIdNotFound)?;
+        if !entry.group.is_empty() {
+            return Err(ResponseError::NonEmptyGroup);
+        }
+        let (id, partitions) = (id.clone(), entry.offsets.keys().cloned().collect());
+        self.forget_offsets(&id, partitions, context);
+        if let Some(entry) = self.entries.remove(&id) {
+            entry.group.write_tombstones(context);
+            entry.timer.map(|due| self.timers.remove(&(due, id)));
+        }
+        Ok(())
+    }
+
+    /// Whether the group exists, or can be made.
+    pub(super) fn check_room(&self, id: &str) -> Answer<()> {
+        if id.len() > i16::MAX as usize {
+            return Err(ResponseError::InvalidGroupId);
+        }
+        match self.entries.len() < MAX_GROUPS || self.entries.contains_key(id) {
+            true => Ok(()),
+            false => Err(ResponseError::PolicyViolation),
+        }
+    }
+
+    /// Changes a group, and then sets its timer. A group that does not exist starts as a blank
+    /// classic one, and is dropped again if it stays so. Call `check_room` before making one.
+    pub(super) fn update<T>(
+        &mut self,
+        id: &str,
+        change: impl FnOnce(&mut Group, &Config) -> T,
+    ) -> T {
+        let (id, config) = (self.intern(id), self.config.clone());
+        let entry = self.entry(&id);
+        let outcome = change(&mut entry.group, &config);
+        let due = entry.group.next_deadline();
+        let before = std::mem::replace(&mut entry.timer, due);
+        if entry.group.is_blank() && entry.offsets.is_empty() {
+            self.entries.remove(&id);
+        }
+        if before != due {
+            before.map(|before| self.timers.remove(&(before, id.clone())));
+            self.timers.extend(due.map(|due| (due, id)));
+        }
+        outcome
+    }
+
+    pub(super) fn intern(&self, id: &str) -> GroupId {
+        self.entries.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone())
+    }
+
+    fn entry(&mut self, id: &GroupId) -> &mut Entry {
+        self.entries.entry(id.clone()).or_insert_with(|| Entry {
+            group: Group::Classic(ClassicGroup::new(id.clone())),
+            offsets: Offsets::new(),
+            timer: None,
+        })
+    }
+
+    /// Makes a change by replaying its record.
+    pub(super) fn apply(&mut self, record: Record, context: &mut Context) {
+        self.replay(record.clone());
+        context.write(record);
+    }
+}
+
+impl StateMachine for Groups {
+    type Record = Record;
+
+    fn replay(&mut self, record: Record) {
+        match record {
+            Record::Offset { group, partition, committed } => {
+                let offsets = &mut self.entry(&group).offsets;
+                let added = usize::from(committed.is_some());
+                let replaced = match committed {
+                    Some(committed) => offsets.insert(partition, committed),
+                    None => offsets.remove(&partition),
+                };
+                self.offset_count = self.offset_count + added - usize::from(replaced.is_some());
+            }
+            Record::Classic { group, snapshot } => {
+                self.entry(&group).group = Group::Classic(match snapshot {
+                    Some(snapshot) => ClassicGroup::restore(group.clone(), snapshot),
+                    None => ClassicGroup::new(group.clone()),
+                });
+            }
+        }
+    }
+
+    fn on_loaded(&mut self, context: &mut Context) {
+        for id in self.entries.keys().cloned().collect::<Vec<_>>() {
+            self.update(&id, |group, _| group.on_loaded(context));
+        }
+        self.next_expiry = Some(context.now + self.config.retention_check_interval);
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.next_expiry).min()
+    }
+
+    fn on_deadline(&mut self, context: &mut Context) {
+        let due = self.timers.iter().take_while(|(due, _)| *due <= context.now);
+        for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
+            self.update(&id, |group, config| group.on_deadline(config, context));
+        }
+        if self.next_expiry.is_some_and(|due| due <= context.now) {
+            self.expire(context);
+            self.next_expiry = Some(context.now + self.config.retention_check_interval);
+        }
+    }
+}

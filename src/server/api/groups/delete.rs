@@ -1,0 +1,29 @@
+//! DeleteGroups. Only an empty group can be deleted, and its offsets go with it.
+
+use std::collections::HashSet;
+
+use futures_util::future::join_all;
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
+
+use super::{call, error_code};
+use crate::server::broker::Core;
+
+/// The deletions of one request that are under way at a time, and can share writes.
+const AT_ONCE: usize = 256;
+
+pub async fn delete_groups(core: &Core, mut request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+    let mut seen = HashSet::new();
+    request.groups_names.retain(|id| seen.insert(id.clone()));
+    let delete = async |id: &GroupId| {
+        let answer = call(core, id, |groups, id, context| groups.delete(id, context)).await;
+        DeletableGroupResult::default()
+            .with_group_id(id.clone())
+            .with_error_code(error_code(&answer))
+    };
+    let mut results = Vec::new();
+    for ids in request.groups_names.chunks(AT_ONCE) {
+        results.extend(join_all(ids.iter().map(&delete)).await);
+    }
+    DeleteGroupsResponse::default().with_results(results)
+}

@@ -1,0 +1,76 @@
+//! The handlers for groups and their offsets. Each turns a request into a step of the group's
+//! machine, and its answer into a response.
+//!
+//! A step owns copies of what it needs, so neither a group nor a long wait keeps a request's
+//! buffer alive.
+
+mod delete;
+mod describe;
+mod heartbeat;
+mod join;
+mod leave;
+mod list;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod sync;
+
+use std::sync::Arc;
+
+pub use delete::delete_groups;
+pub use describe::describe_groups;
+pub use heartbeat::heartbeat;
+pub use join::join_group;
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+pub use leave::leave_group;
+pub use list::list_groups;
+pub use offset_commit::offset_commit;
+pub use offset_delete::offset_delete;
+pub use offset_fetch::offset_fetch;
+pub use sync::sync_group;
+
+use crate::coordinator::Unavailable;
+use crate::group::classic::Identity;
+use crate::group::{Answer, Context, Groups, TopicPartition};
+use crate::server::broker::Core;
+
+/// Runs `step` on the table that has the group, with the group's id.
+async fn call<T: Send + 'static>(
+    core: &Core,
+    group: &str,
+    step: impl FnOnce(&mut Groups, &str, &mut Context) -> Answer<T> + Send + 'static,
+) -> Answer<T> {
+    let id = group.to_owned();
+    let called = core.broker.groups.call(group, move |groups, context| step(groups, &id, context));
+    called.await.map_err(|cause| unavailable(core, cause))?
+}
+
+/// Clients answer both codes by finding the coordinator and trying again.
+pub fn unavailable(core: &Core, cause: Unavailable) -> ResponseError {
+    match cause {
+        Unavailable::Unloaded => ResponseError::NotCoordinator,
+        Unavailable::NoTopic(_) => {
+            core.warn(format_args!("{cause}"));
+            ResponseError::CoordinatorNotAvailable
+        }
+    }
+}
+
+fn error_code<T>(answer: &Answer<T>) -> i16 {
+    answer.as_ref().err().map_or(0, ResponseError::code)
+}
+
+fn owned(text: &Option<StrBytes>) -> Option<String> {
+    text.as_deref().map(str::to_owned)
+}
+
+fn identity(member_id: &str, instance_id: &Option<StrBytes>) -> Identity {
+    Identity { member_id: member_id.to_owned(), instance_id: owned(instance_id) }
+}
+
+/// Makes the partitions of one topic, which share its name.
+fn partitions_of(topic: &str) -> impl Fn(i32) -> TopicPartition + use<> {
+    let topic = Arc::<str>::from(topic);
+    move |index| TopicPartition { topic: topic.clone(), index }
+}

@@ -1,0 +1,39 @@
+//! OffsetDelete, for the topics to which a group no longer subscribes.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_delete_request::OffsetDeleteRequestTopic;
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
+
+use super::{call, error_code, partitions_of};
+use crate::server::broker::Core;
+
+pub async fn offset_delete(core: &Core, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let response = OffsetDeleteResponse::default();
+    if request.group_id.is_empty() {
+        return response.with_error_code(ResponseError::InvalidGroupId.code());
+    }
+    let partitions = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|it| it.partition_index).map(partitions_of(&topic.name))
+    });
+    let partitions = partitions.collect();
+    let deleted = call(core, &request.group_id, move |groups, id, context| {
+        groups.delete_offsets(id, partitions, context)
+    });
+    let mut answers = match deleted.await {
+        Ok(answers) => answers.into_iter(),
+        Err(error) => return response.with_error_code(error.code()),
+    };
+    let topic = |topic: OffsetDeleteRequestTopic| {
+        let partitions = topic.partitions.iter().zip(&mut answers).map(|(partition, answer)| {
+            OffsetDeleteResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(error_code(&answer))
+        });
+        let partitions = partitions.collect();
+        OffsetDeleteResponseTopic::default().with_name(topic.name).with_partitions(partitions)
+    };
+    response.with_topics(request.topics.into_iter().map(topic).collect())
+}

@@ -1,0 +1,94 @@
+//! OffsetFetch, for one group or for several. What is named twice is answered once.
+
+use std::collections::HashSet;
+
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
+
+use super::{call, error_code, partitions_of};
+use crate::group::{Answer, Committed, TopicPartition};
+use crate::server::broker::Core;
+
+const FIRST_VERSION_WITH_GROUP_ERROR: i16 = 2;
+const FIRST_VERSION_WITH_LISTS: i16 = 8;
+
+type Found = Vec<(TopicPartition, Option<Committed>)>;
+
+/// The two layouts have the same fields, in different types.
+macro_rules! wanted {
+    ($topics:expr) => {
+        $topics.as_ref().map(|topics| {
+            let mut seen = HashSet::new();
+            let partitions = topics.iter().flat_map(|topic| {
+                topic.partition_indexes.iter().copied().map(partitions_of(&topic.name))
+            });
+            partitions.filter(|partition| seen.insert(partition.clone())).collect::<Vec<_>>()
+        })
+    };
+}
+
+macro_rules! topics {
+    ($found:expr, $error_code:expr, $Topic:ty, $Partition:ty) => {{
+        let partition = |(partition, committed): &(TopicPartition, Option<Committed>)| {
+            let committed = committed.as_ref();
+            let metadata = committed.map(|it| it.metadata.clone()).unwrap_or_default();
+            <$Partition>::default()
+                .with_partition_index(partition.index)
+                .with_committed_offset(committed.map_or(-1, |it| it.offset.0))
+                .with_committed_leader_epoch(committed.map_or(-1, |it| it.leader_epoch.0))
+                .with_metadata(Some(metadata.into()))
+                .with_error_code($error_code)
+        };
+        let topics = $found.chunk_by(|a, b| a.0.topic == b.0.topic).map(|run| {
+            <$Topic>::default()
+                .with_name(TopicName(run[0].0.topic.to_string().into()))
+                .with_partitions(run.iter().map(partition).collect())
+        });
+        topics.collect()
+    }};
+}
+
+pub async fn offset_fetch(
+    core: &Core,
+    request: OffsetFetchRequest,
+    version: i16,
+) -> OffsetFetchResponse {
+    if version < FIRST_VERSION_WITH_LISTS {
+        return fetch_one(core, request, version).await;
+    }
+    let (mut groups, mut seen) = (Vec::new(), HashSet::new());
+    for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
+        let found = fetch(core, &group.group_id, wanted!(group.topics)).await;
+        let (code, found) = (error_code(&found), found.unwrap_or_default());
+        let topics = topics!(found, 0, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+        let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
+        groups.push(answer.with_error_code(code).with_topics(topics));
+    }
+    OffsetFetchResponse::default().with_groups(groups)
+}
+
+async fn fetch_one(core: &Core, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
+    let response = OffsetFetchResponse::default();
+    let found = fetch(core, &request.group_id, wanted!(request.topics)).await;
+    let code = error_code(&found);
+    let found: Found = match found {
+        Ok(found) => found,
+        Err(_) if version >= FIRST_VERSION_WITH_GROUP_ERROR => {
+            return response.with_error_code(code);
+        }
+        Err(_) => wanted!(request.topics).into_iter().flatten().map(|it| (it, None)).collect(),
+    };
+    response.with_topics(topics!(
+        found,
+        code,
+        OffsetFetchResponseTopic,
+        OffsetFetchResponsePartition
+    ))
+}
+
+async fn fetch(core: &Core, group: &str, wanted: Option<Vec<TopicPartition>>) -> Answer<Found> {
+    call(core, group, move |groups, id, context| Ok(groups.fetch(id, wanted, context))).await
+}
