@@ -8,6 +8,7 @@ mod connect;
 mod consume;
 mod doctor;
 mod format;
+mod group;
 mod input;
 mod json_lines;
 mod output;
@@ -46,6 +47,7 @@ enum Command {
     Topic(topic::TopicCommand),
     Produce(produce::Produce),
     Consume(consume::Consume),
+    Group(group::GroupCommand),
     Top(top::Top),
     Placement(placement::PlacementCommand),
     Bench(bench::BenchCommand),
@@ -63,6 +65,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Topic(topic) => topic.run(),
         Command::Produce(produce) => produce.run(),
         Command::Consume(consume) => consume.run(),
+        Command::Group(group) => group.run(),
         Command::Top(top) => top.run(),
         Command::Placement(placement) => placement.run(),
         Command::Bench(bench) => bench.run(),

@@ -20,7 +20,15 @@ pub fn print(text: impl Display) -> Result<()> {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print(serde_json::to_string_pretty(value)?)
+    let mut text = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        // JSON allows these in a string as they are, but they can drive a terminal.
+        match c {
+            '\u{7f}'..='\u{9f}' => text.push_str(&format!("\\u{:04x}", u32::from(c))),
+            _ => text.push(c),
+        }
+    }
+    print(text)
 }
 
 /// Prints aligned columns without borders, so that `awk` and `cut` can read them too.
@@ -59,6 +67,19 @@ pub fn escaped(text: &str) -> String {
     let mut shown = Vec::new();
     write_escaped(&mut shown, text.as_bytes()).expect("a vector takes every write");
     String::from_utf8_lossy(&shown).into_owned()
+}
+
+/// Someone else's name for something, as one word: quoted, with escapes, unless it is plain.
+pub fn word(name: &str) -> String {
+    let quoted = format!("{name:?}");
+    let is_plain = !name.is_empty() && !name.contains(' ') && quoted.len() == name.len() + 2;
+    if is_plain { name.to_owned() } else { quoted }
+}
+
+/// A table's cell: the values with commas between them, or a dash for none.
+pub fn cell<T: ToString>(values: impl IntoIterator<Item = T>) -> String {
+    let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
+    if values.is_empty() { "-".to_owned() } else { values.join(",") }
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
-//! Where `consume` starts: the start, the end, an offset or a time.
+//! Where `consume` starts, or a group is reset to: the start, the end, an offset or a time.
 
 use std::str::FromStr;
 
 use jiff::tz::TimeZone;
 
+use crate::client::{ClientError, Cluster, Landmark};
 use crate::types::{Offset, Timestamp, units};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,6 +13,42 @@ pub enum Start {
     End,
     Offset(Offset),
     Time(Timestamp),
+}
+
+/// Where a `Start` falls in one partition, and where that partition ends.
+pub struct Located {
+    pub offset: Offset,
+    pub end: Offset,
+}
+
+impl Start {
+    /// The nearest offset that each of `partitions` has.
+    pub fn locate(
+        self,
+        cluster: &mut Cluster,
+        topic: &str,
+        partitions: &[i32],
+    ) -> Result<Vec<Located>, ClientError> {
+        // The ends are read first: a time that matches nothing falls back on them, and must not
+        // skip a record that arrives in between.
+        let ends = cluster.offsets(topic, partitions, Landmark::End)?;
+        let starts = match self {
+            Start::End => ends.clone(),
+            Start::Time(time) => cluster.offsets(topic, partitions, Landmark::Time(time))?,
+            Start::Beginning | Start::Offset(_) => {
+                cluster.offsets(topic, partitions, Landmark::Start)?
+            }
+        };
+        let located = starts.into_iter().zip(ends).map(|(start, end)| {
+            let end = end.unwrap_or_default();
+            let mut offset = start.unwrap_or(end);
+            if let Start::Offset(wanted) = self {
+                offset = offset.max(wanted.min(end));
+            }
+            Located { offset, end }
+        });
+        Ok(located.collect())
+    }
 }
 
 impl FromStr for Start {

@@ -1,10 +1,18 @@
-//! Creating topics and reading their settings.
+//! Creating, changing and deleting topics, and reading their settings.
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::{CreateTopicsRequest, DescribeConfigsRequest};
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use kafka_protocol::messages::{
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
+    IncrementalAlterConfigsRequest,
+};
 
 use super::cluster::{Cluster, Topic, topic_name};
 use super::error::{ClientError, Refusal, Result};
@@ -12,6 +20,8 @@ use super::error::{ClientError, Refusal, Result};
 const BROKER_DEFAULT: i16 = -1;
 const TOPIC_RESOURCE: i8 = 2;
 const SET_ON_TOPIC: i8 = 1;
+const SET: i8 = 0;
+const UNSET: i8 = 1;
 
 /// A topic to create. What is `None` is left to the broker.
 pub struct NewTopic {
@@ -45,6 +55,75 @@ impl Cluster {
         self.await_topic(&new.name, false)
     }
 
+    /// Deletes a topic, and waits until it has left the cluster's metadata.
+    pub fn delete_topic(&mut self, topic: &Topic) -> Result<()> {
+        let action = || format!("delete topic {:?}", topic.name);
+        let request = DeleteTopicsRequest::default()
+            .with_topic_names(vec![topic_name(&topic.name)])
+            .with_timeout_ms(self.timeout_ms());
+        self.retry(|cluster| {
+            (cluster.call_controller(&request)?.responses.iter())
+                // An earlier attempt may have worked, and its answer been lost.
+                .filter(|it| it.error_code != ResponseError::UnknownTopicOrPartition.code())
+                .try_for_each(|it| Refusal::check(it.error_code, it.error_message.as_ref()))
+                .map_err(|refusal| refusal.of(action()))
+        })?;
+        self.retry(|cluster| match cluster.look_up(&topic.name, false) {
+            Ok(found) if found.id == topic.id => Err(not_yet(action())),
+            Ok(_) | Err(ClientError::UnknownTopic(_)) => Ok(()),
+            Err(error) => Err(error),
+        })
+    }
+
+    /// Raises a topic's partitions to `total`, and waits until they show in the metadata.
+    pub fn add_partitions(&mut self, name: &str, total: i32, dry_run: bool) -> Result<()> {
+        let action = || format!("give topic {name:?} {total} partitions");
+        let topic = CreatePartitionsTopic::default()
+            .with_name(topic_name(name))
+            .with_count(total)
+            .with_assignments(None);
+        let request = CreatePartitionsRequest::default()
+            .with_topics(vec![topic])
+            .with_validate_only(dry_run)
+            .with_timeout_ms(self.timeout_ms());
+        self.retry(|cluster| {
+            (cluster.call_controller(&request)?.results.iter())
+                .try_for_each(|it| Refusal::check(it.error_code, it.error_message.as_ref()))
+                .map_err(|refusal| refusal.of(action()))
+        })?;
+        self.retry(|cluster| {
+            let shown = dry_run || cluster.look_up(name, false)?.indexes().end >= total;
+            if shown { Ok(()) } else { Err(not_yet(action())) }
+        })
+    }
+
+    /// Changes some of a topic's settings, or none. A value of `None` restores the default.
+    pub fn configure_topic(
+        &mut self,
+        name: &str,
+        changes: &BTreeMap<String, Option<String>>,
+        dry_run: bool,
+    ) -> Result<()> {
+        let configs = changes.iter().map(|(key, value)| {
+            AlterableConfig::default()
+                .with_name(key.clone().into())
+                .with_config_operation(if value.is_some() { SET } else { UNSET })
+                .with_value(value.clone().map(Into::into))
+        });
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(name.to_owned().into())
+            .with_configs(configs.collect());
+        let request = IncrementalAlterConfigsRequest::default()
+            .with_resources(vec![resource])
+            .with_validate_only(dry_run);
+        self.retry(|cluster| {
+            (cluster.call_any(&request)?.responses.iter())
+                .try_for_each(|it| Refusal::check(it.error_code, it.error_message.as_ref()))
+                .map_err(|refusal| refusal.of(format!("change the settings of topic {name:?}")))
+        })
+    }
+
     /// The settings made on the topic itself, or `None` if the broker cannot tell.
     pub fn topic_settings(&mut self, name: &str) -> Result<Option<BTreeMap<String, String>>> {
         let resource = DescribeConfigsResource::default()
@@ -64,4 +143,9 @@ impl Cluster {
                 .collect()
         }))
     }
+}
+
+/// A change that the controller has made, and that the broker asked does not show yet.
+fn not_yet(action: String) -> ClientError {
+    Refusal::from(ResponseError::RequestTimedOut).of(action)
 }

@@ -19,12 +19,15 @@ use crate::settings::HostPort;
 /// Kafka calls a topic unknown both while it creates it and when it will not. This is how long to
 /// hope for the former.
 const CREATION_GRACE: Duration = Duration::from_secs(5);
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Cluster {
     bootstrap: Vec<HostPort>,
     timeout: Duration,
-    brokers: HashMap<i32, HostPort>,
+    pub(super) brokers: HashMap<i32, HostPort>,
     controller: i32,
+    /// The group that was last dealt with, and the broker that coordinates it.
+    pub(super) coordinator: Option<(String, i32)>,
     /// For requests that any broker can answer. It never has one in flight between calls.
     any: Option<Connection>,
     connections: HashMap<i32, Connection>,
@@ -55,6 +58,7 @@ impl Cluster {
             timeout,
             brokers: HashMap::new(),
             controller: -1,
+            coordinator: None,
             any: None,
             connections: HashMap::new(),
         };
@@ -157,8 +161,35 @@ impl Cluster {
     }
 
     pub(super) fn call_controller<R: Request>(&mut self, request: &R) -> Result<R::Response> {
-        self.metadata(&MetadataRequest::default().with_topics(Some(Vec::new())))?;
+        self.nodes()?;
         self.call(self.controller, request)
+    }
+
+    /// Asks once which brokers there are.
+    pub(super) fn nodes(&mut self) -> Result<Vec<i32>> {
+        self.metadata(&MetadataRequest::default().with_topics(Some(Vec::new())))?;
+        Ok(self.brokers.keys().copied().collect())
+    }
+
+    /// A call that the broker may hold for up to `longest`. `None` if `stop` said to give it up.
+    pub(super) fn call_patiently<R: Request>(
+        &mut self,
+        node: i32,
+        request: &R,
+        longest: Duration,
+        stop: &dyn Fn() -> bool,
+    ) -> Result<Option<R::Response>> {
+        let (started, ticket) = (Instant::now(), self.send(node, request)?);
+        // It goes back only once it is in step again.
+        let mut connection = self.connections.remove(&node).ok_or_else(|| unavailable(node))?;
+        while !connection.is_answered(STOP_CHECK_INTERVAL)? && started.elapsed() < longest {
+            if stop() {
+                return Ok(None);
+            }
+        }
+        let response = connection.receive(ticket)?;
+        self.connections.insert(node, connection);
+        Ok(Some(response))
     }
 
     pub(super) fn call<R: Request>(&mut self, node: i32, request: &R) -> Result<R::Response> {
@@ -258,6 +289,6 @@ pub fn topic_name(name: &str) -> TopicName {
     TopicName(name.to_owned().into())
 }
 
-fn unavailable(node: i32) -> ClientError {
+pub(super) fn unavailable(node: i32) -> ClientError {
     Refusal::from(ResponseError::NetworkException).of(format!("reach broker {node}"))
 }

@@ -20,8 +20,16 @@ const CLIENT_NAME: &str = "corelog";
 /// Other protocols' greetings read as huge lengths, so the first response is held to a small one.
 const MAX_FIRST_RESPONSE_BYTES: usize = 1 << 20;
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
-/// Later versions of Produce and Fetch name topics by id.
-const LAST_VERSION_WITH_TOPIC_NAMES: i16 = 12;
+/// Later versions name topics by id, or move their fields to take several groups or members.
+const LAST_VERSIONS: [(ApiKey, i16); 7] = [
+    (ApiKey::Produce, 12),
+    (ApiKey::Fetch, 12),
+    (ApiKey::DeleteTopics, 5),
+    (ApiKey::FindCoordinator, 3),
+    (ApiKey::LeaveGroup, 2),
+    (ApiKey::OffsetCommit, 9),
+    (ApiKey::OffsetFetch, 7),
+];
 
 pub struct Connection {
     pub(super) address: HostPort,
@@ -66,8 +74,8 @@ impl Connection {
     /// Sends `request` in the newest version that both sides know, without waiting for a response.
     pub fn send<R: Request>(&mut self, request: &R) -> Result<Ticket<R>> {
         let mut ours = R::VERSIONS;
-        if R::KEY == ApiKey::Produce as i16 || R::KEY == ApiKey::Fetch as i16 {
-            ours.max = LAST_VERSION_WITH_TOPIC_NAMES;
+        if let Some(&(_, last)) = LAST_VERSIONS.iter().find(|(key, _)| *key as i16 == R::KEY) {
+            ours.max = last;
         }
         match self.versions.get(&R::KEY).map(|theirs| theirs.intersect(&ours)) {
             Some(shared) if !shared.is_empty() => self.send_as(request, shared.max),
@@ -79,6 +87,20 @@ impl Connection {
     pub fn receive<R: Request>(&mut self, ticket: Ticket<R>) -> Result<R::Response> {
         let mut body = self.receive_body(&ticket)?;
         R::Response::decode(&mut body, ticket.version).map_err(|error| self.not_kafka(error))
+    }
+
+    /// Waits up to `wait` for a response to begin, or for the connection to end.
+    pub fn is_answered(&mut self, wait: Duration) -> Result<bool> {
+        self.stream.set_read_timeout(Some(wait)).map_err(|error| self.broken(error))?;
+        let peeked = self.stream.peek(&mut [0]);
+        self.stream.set_read_timeout(Some(self.timeout)).map_err(|error| self.broken(error))?;
+        match peeked {
+            Ok(_) => Ok(true),
+            Err(e) if matches!(e.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                Ok(false)
+            }
+            Err(error) => Err(self.broken(error)),
+        }
     }
 
     pub(super) fn not_kafka(&self, detail: impl ToString) -> ClientError {

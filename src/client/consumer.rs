@@ -1,8 +1,11 @@
-//! Reads chosen partitions of one topic, without a group. It sees uncommitted records too.
+//! Reads chosen partitions of one topic. It sees uncommitted records too.
+//!
+//! Offsets may have gaps, and batches may be empty: a cursor moves by what each batch spans.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
@@ -10,14 +13,19 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use super::backoff::Backoff;
 use super::cluster::{Cluster, Topic, topic_name};
 use super::error::{ClientError, Refusal, Result};
+use super::offsets::Landmark;
 use crate::record::{self, BatchError, StoredRecord};
-use crate::types::Offset;
+use crate::types::{Offset, Timestamp};
 
 const PARTITION_BYTES: i32 = 1 << 20;
+/// What `first_times` asks for at a time: it needs just one record of each partition.
+const GLANCE_BYTES: i32 = 16 << 10;
+const GLANCE_PARTITIONS: usize = 64;
 const FETCH_BYTES: i32 = 16 << 20;
 const LONG_POLL: Duration = Duration::from_millis(500);
 
 /// How far one partition has been read.
+#[derive(Clone, Copy)]
 pub struct Cursor {
     pub partition: i32,
     pub next: Offset,
@@ -26,8 +34,8 @@ pub struct Cursor {
 }
 
 pub struct Consumer {
-    cluster: Cluster,
     topic: Topic,
+    partition_bytes: i32,
     cursors: BTreeMap<i32, Cursor>,
     /// Fetched, but not yet opened. One batch is decompressed at a time, which bounds memory.
     fetched: Vec<PartitionData>,
@@ -35,9 +43,47 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(cluster: Cluster, topic: Topic, cursors: Vec<Cursor>) -> Consumer {
+    pub fn new(topic: Topic, cursors: Vec<Cursor>) -> Consumer {
         let cursors = cursors.into_iter().map(|cursor| (cursor.partition, cursor)).collect();
-        Consumer { cluster, topic, cursors, fetched: Vec::new(), rounds: 0 }
+        Consumer {
+            topic,
+            partition_bytes: PARTITION_BYTES,
+            cursors,
+            fetched: Vec::new(),
+            rounds: 0,
+        }
+    }
+
+    /// The offset after all that `next_batch` has given of a partition.
+    pub fn position(&self, partition: i32) -> Option<Offset> {
+        self.cursors.get(&partition).map(|cursor| cursor.next)
+    }
+
+    /// The time of the first record that each cursor would read, where there is one.
+    pub fn first_times(
+        cluster: &mut Cluster,
+        topic: Topic,
+        cursors: &[Cursor],
+    ) -> Result<BTreeMap<i32, Timestamp>> {
+        let mut times = BTreeMap::new();
+        let mut reader = Consumer::new(topic, Vec::new());
+        reader.partition_bytes = GLANCE_BYTES;
+        for some in cursors.chunks(GLANCE_PARTITIONS) {
+            reader.cursors = some.iter().map(|&cursor| (cursor.partition, cursor)).collect();
+            while !reader.is_finished() {
+                reader.fetch(cluster)?;
+                if reader.fetched.is_empty() {
+                    break;
+                }
+                while let Some((partition, records)) = reader.next_batch()? {
+                    if let Some(first) = records.first() {
+                        times.insert(partition, first.timestamp);
+                        reader.cursors.remove(&partition);
+                    }
+                }
+            }
+        }
+        Ok(times)
     }
 
     /// Whether every partition has been read to its end.
@@ -64,21 +110,26 @@ impl Consumer {
     }
 
     /// Fetches more, once `next_batch` has run dry. It may wait briefly, and still find nothing.
-    pub fn fetch(&mut self) -> Result<()> {
-        let mut backoff = Backoff::new(self.cluster.timeout());
+    pub fn fetch(&mut self, cluster: &mut Cluster) -> Result<()> {
+        let mut backoff = Backoff::new(cluster.timeout());
         // Asking without a wait first keeps an idle broker from slowing the reads of a busy one.
         let mut wait = Duration::ZERO;
-        while self.fetched.is_empty() {
-            match self.fetch_round(wait) {
-                Ok(()) if wait.is_zero() => wait = LONG_POLL.min(self.cluster.timeout() / 2),
+        while self.fetched.is_empty() && !self.is_finished() {
+            match self.fetch_round(cluster, wait) {
+                Ok(()) if wait.is_zero() => wait = LONG_POLL.min(cluster.timeout() / 2),
                 Ok(()) => break,
+                Err(error) if error.code() == Some(ResponseError::OffsetOutOfRange) => {
+                    if !self.skip_deleted(cluster)? {
+                        return Err(error);
+                    }
+                }
                 // A partition that is between leaders does not hold up the others' records.
                 Err(error) if error.is_retriable() && !self.fetched.is_empty() => {
-                    self.cluster.refresh(&mut self.topic);
+                    cluster.refresh(&mut self.topic);
                 }
                 Err(error) => {
                     backoff.after(error)?;
-                    self.cluster.refresh(&mut self.topic);
+                    cluster.refresh(&mut self.topic);
                 }
             }
         }
@@ -86,15 +137,35 @@ impl Consumer {
         Ok(())
     }
 
+    /// Moves the cursors that retention has overtaken. Returns whether there were any.
+    fn skip_deleted(&mut self, cluster: &mut Cluster) -> Result<bool> {
+        let partitions: Vec<_> = self.cursors.keys().copied().collect();
+        let starts = cluster.offsets(&self.topic.name, &partitions, Landmark::Start)?;
+        let mut any = false;
+        for (cursor, start) in self.cursors.values_mut().zip(starts) {
+            if let Some(start) = start.filter(|&it| it > cursor.next && !cursor.is_finished()) {
+                tracing::warn!(
+                    "partition {} lost its records from offset {} before they were read; going on \
+                     from {start}",
+                    cursor.partition,
+                    cursor.next,
+                );
+                cursor.next = start;
+                any = true;
+            }
+        }
+        Ok(any)
+    }
+
     /// Asks every leader at once, and returns the first failure after hearing from them all.
-    fn fetch_round(&mut self, wait: Duration) -> Result<()> {
+    fn fetch_round(&mut self, cluster: &mut Cluster, wait: Duration) -> Result<()> {
         let mut outcome = Ok(());
         let mut by_leader = BTreeMap::<i32, Vec<_>>::new();
         for cursor in self.cursors.values().filter(|cursor| !cursor.is_finished()) {
             let wanted = FetchPartition::default()
                 .with_partition(cursor.partition)
                 .with_fetch_offset(cursor.next.0)
-                .with_partition_max_bytes(PARTITION_BYTES);
+                .with_partition_max_bytes(self.partition_bytes);
             let leader = self.topic.leader(cursor.partition);
             outcome =
                 outcome.and(leader.map(|node| by_leader.entry(node).or_default().push(wanted)));
@@ -112,10 +183,10 @@ impl Consumer {
                 .with_min_bytes(1)
                 .with_max_bytes(FETCH_BYTES)
                 .with_topics(vec![topic]);
-            tickets.push((node, self.cluster.send(node, &request)));
+            tickets.push((node, cluster.send(node, &request)));
         }
         for (node, ticket) in tickets {
-            let response = ticket.and_then(|ticket| self.cluster.receive(node, ticket));
+            let response = ticket.and_then(|ticket| cluster.receive(node, ticket));
             outcome = outcome.and(response.and_then(|response| self.keep(response)));
         }
         self.rounds += usize::from(!self.fetched.is_empty());
@@ -157,7 +228,9 @@ impl Cursor {
         batch.verify()?;
         let mut records = if batch.header.is_control() { Vec::new() } else { batch.records()? };
         records.retain(|r| r.offset >= self.next && self.end.is_none_or(|end| r.offset < end));
-        self.next = self.next.max(batch.header.next_offset());
+        // What lies past the end was not given out, so the cursor must not pass it.
+        let after = batch.header.next_offset();
+        self.next = self.next.max(self.end.map_or(after, |end| end.min(after)));
         Ok(Some(records))
     }
 }

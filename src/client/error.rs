@@ -63,6 +63,15 @@ pub enum ClientError {
     #[error("topic {topic:?} has no partition {partition}; choose one from 0 to {}", count - 1)]
     UnknownPartition { topic: String, partition: i32, count: i64 },
 
+    #[error("there is no group {0:?}; see `corelog group list`")]
+    UnknownGroup(String),
+
+    #[error(
+        "group {0:?} is active; stop its members first, which `corelog group describe` lists (one \
+         that was killed counts until its session times out)"
+    )]
+    ActiveGroup(String),
+
     #[error("cannot {action}: {refusal}")]
     Refused { action: String, refusal: Refusal },
 
@@ -112,7 +121,7 @@ pub struct Refusal {
 impl Refusal {
     /// Fails unless `code` is Kafka's code for success.
     pub fn check(code: i16, message: Option<&StrBytes>) -> std::result::Result<(), Refusal> {
-        let message = message.map(|text| text.trim_end_matches('.').to_owned());
+        let message = message.map(|text| printable(text.trim_end_matches('.')));
         match ResponseError::try_from_code(code) {
             Some(code) => Err(Refusal { code, message: message.filter(|text| !text.is_empty()) }),
             None => Ok(()),
@@ -138,12 +147,25 @@ impl Refusal {
             InvalidRecord => "correct the record",
             InvalidTimestamp => "correct the record's timestamp, or this machine's clock",
             OffsetOutOfRange => "see `corelog topic describe` for the offsets that exist",
-            TopicAuthorizationFailed | ClusterAuthorizationFailed => {
+            InvalidGroupId => "choose another group id",
+            InconsistentGroupProtocol => {
+                "choose another group, or have its members offer the range, roundrobin or \
+                 cooperative-sticky assignor"
+            }
+            GroupMaxSizeReached => "stop another member, or raise the broker's group.max.size",
+            InvalidSessionTimeout => "change --session-timeout",
+            TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
                 "ask the cluster's operator for access"
             }
             _ => "see the broker's log",
         }
     }
+}
+
+/// A broker's message may quote a group id or a value, which can hold anything.
+fn printable(text: &str) -> String {
+    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(show).collect()
 }
 
 impl From<ResponseError> for Refusal {

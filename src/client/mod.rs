@@ -1,14 +1,18 @@
 //! A small blocking Kafka client: what the command-line tools need, for any broker or cluster.
 //!
 //! A `Connection` speaks to one broker, a `Cluster` knows which broker to ask, and the producer, the
-//! consumer and the admin calls are built on those two. Every wait has a time-out.
+//! consumer, the group member and the admin calls are built on those two. Every wait has a time-out.
 
 mod admin;
+mod assignment;
 mod backoff;
 mod cluster;
 mod connection;
 mod consumer;
+mod coordinator;
 mod error;
+mod groups;
+mod member;
 mod offsets;
 mod operator;
 mod partitioner;
@@ -19,7 +23,10 @@ pub use admin::NewTopic;
 pub use cluster::{Cluster, Topic};
 pub use connection::dial;
 pub use consumer::{Consumer, Cursor};
+pub use coordinator::Positions;
 pub use error::{ClientError, Refusal};
+pub use groups::{Group, GroupMember};
+pub use member::Member;
 pub use offsets::Landmark;
 pub use operator::Operator;
 pub use producer::Producer;

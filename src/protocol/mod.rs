@@ -8,7 +8,7 @@ pub mod admin;
 mod api;
 mod error;
 mod fetch;
-mod guard;
+pub mod guard;
 mod produce;
 mod reader;
 mod request;

@@ -1,5 +1,6 @@
 //! The client commands, run from the real binary against a real broker.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::fs::{self, File};

@@ -1,16 +1,22 @@
 //! `corelog consume`: prints a topic's records, in order within each partition.
 
+mod grouped;
+mod printer;
+
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 use super::connect::Connect;
 use super::format::{Format, parse_separator};
+use super::group::parse_group_id;
 use super::json_lines;
 use super::output::{OutputError, write_escaped};
 use super::start::Start;
-use crate::client::{Cluster, Consumer, Cursor, Landmark, Topic};
+use crate::client::{Cluster, Consumer, Cursor, Topic};
 use crate::record::StoredRecord;
+use crate::types::units;
 
 const OUTPUT_BUFFER_BYTES: usize = 64 << 10;
 
@@ -20,6 +26,7 @@ const OUTPUT_BUFFER_BYTES: usize = 64 << 10;
 Examples:
   corelog consume greetings
   corelog consume orders --from 15m --follow --json
+  corelog consume orders --group billing --follow
   corelog consume orders --partition 3 --from 1200 --count 10")]
 pub struct Consume {
     /// The topic's name
@@ -32,6 +39,16 @@ pub struct Consume {
     /// Read only this partition; may repeat
     #[arg(short, long, value_name = "N", value_delimiter = ',')]
     partition: Vec<i32>,
+
+    /// Share the partitions with this group's other members, go on from its committed offsets,
+    /// and commit what is printed; --from applies where nothing is committed
+    #[arg(short, long, value_parser = parse_group_id, conflicts_with = "partition")]
+    group: Option<String>,
+
+    /// How long the group waits for this member if it is killed
+    #[arg(long, value_name = "DURATION", default_value = "10s", requires = "group")]
+    #[arg(value_parser = units::parse_duration)]
+    session_timeout: Duration,
 
     /// Stop after this many records
     #[arg(short = 'n', long, value_name = "N")]
@@ -64,8 +81,11 @@ impl Consume {
         }
         let mut cluster = self.connect.cluster()?;
         let topic = cluster.topic(&self.topic)?;
+        if let Some(group) = &self.group {
+            return grouped::run(&self, group, cluster);
+        }
         let cursors = self.cursors(&mut cluster, &topic)?;
-        let mut consumer = Consumer::new(cluster, topic, cursors);
+        let mut consumer = Consumer::new(topic, cursors);
 
         let escape = io::stdout().is_terminal();
         let mut out = BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, io::stdout().lock());
@@ -73,7 +93,7 @@ impl Consume {
         while left > 0 && !consumer.is_finished() {
             let Some((partition, records)) = consumer.next_batch()? else {
                 out.flush().map_err(OutputError)?;
-                consumer.fetch()?;
+                consumer.fetch(&mut cluster)?;
                 continue;
             };
             for record in records.iter().take(left.try_into().unwrap_or(usize::MAX)) {
@@ -92,32 +112,23 @@ impl Consume {
         partitions.sort_unstable();
         partitions.dedup();
 
-        // The ends are read first: a time that matches nothing falls back on them, and must not
-        // skip a record that arrives in between.
-        let ends = cluster.offsets(&topic.name, &partitions, Landmark::End)?;
-        let starts = match self.from {
-            Start::End => ends.clone(),
-            Start::Time(time) => cluster.offsets(&topic.name, &partitions, Landmark::Time(time))?,
-            Start::Beginning | Start::Offset(_) => {
-                cluster.offsets(&topic.name, &partitions, Landmark::Start)?
-            }
-        };
-        if let (Start::Offset(offset), Some(&Some(end))) = (self.from, ends.iter().max())
+        let located = self.from.locate(cluster, &topic.name, &partitions)?;
+        if let (Start::Offset(offset), Some(end)) =
+            (self.from, located.iter().map(|it| it.end).max())
             && offset > end
         {
             bail!("offset {offset} is past the end, which is {end}; lower --from");
         }
-        let follow = self.follow || self.from == Start::End;
-        let cursors =
-            partitions.into_iter().zip(starts).zip(ends).map(|((partition, start), end)| {
-                let end = end.unwrap_or_default();
-                let mut next = start.unwrap_or(end);
-                if let Start::Offset(offset) = self.from {
-                    next = next.max(offset.min(end));
-                }
-                Cursor { partition, next, end: (!follow).then_some(end) }
-            });
+        let cursors = partitions.into_iter().zip(located).map(|(partition, it)| Cursor {
+            partition,
+            next: it.offset,
+            end: (!self.follows()).then_some(it.end),
+        });
         Ok(cursors.collect())
+    }
+
+    fn follows(&self) -> bool {
+        self.follow || self.from == Start::End
     }
 
     fn write<W: Write>(

@@ -1,4 +1,7 @@
-//! `corelog topic`: create, list and describe topics.
+//! `corelog topic`: create, list, describe, alter and delete topics.
+
+mod alter;
+mod delete;
 
 use std::collections::BTreeMap;
 
@@ -10,11 +13,11 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::connect::Connect;
-use super::output::{counted, print, print_json, print_table};
+use super::output::{cell, counted, escaped, print, print_json, print_table};
 use crate::client::{Cluster, Landmark, NewTopic, Topic};
 use crate::types::units;
 
-/// Create, list and describe topics
+/// Create, list, describe, alter and delete topics
 #[derive(Args)]
 #[command(after_help = "Example:\n  corelog topic create orders --partitions 8")]
 pub struct TopicCommand {
@@ -51,6 +54,9 @@ enum Action {
         /// The topic's name
         topic: String,
     },
+
+    Alter(alter::Alter),
+    Delete(delete::Delete),
 }
 
 #[derive(Args)]
@@ -101,6 +107,8 @@ impl TopicCommand {
             Action::List { internal } => list(cluster, internal, self.json),
             Action::Describe { topic } if self.json => print_json(&describe(cluster, &topic)?),
             Action::Describe { topic } => describe(cluster, &topic)?.print(),
+            Action::Alter(alter) => alter.run(cluster, self.json),
+            Action::Delete(delete) => delete.run(cluster, self.json),
         }
     }
 }
@@ -176,13 +184,9 @@ fn describe(cluster: &mut Cluster, name: &str) -> Result<Description> {
 
 impl Description {
     fn print(&self) -> Result<()> {
-        fn cell<T: ToString>(values: impl IntoIterator<Item = T>) -> String {
-            let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
-            if values.is_empty() { "-".to_owned() } else { values.join(",") }
-        }
         print(format!("topic: {}\nid:    {}", self.name, cell(self.id)))?;
         for (key, value) in self.settings.iter().flatten() {
-            print(format!("set:   {key}={value}"))?;
+            print(format!("set:   {key}={}", escaped(value)))?;
         }
         print("")?;
         let rows = self.partitions.iter().map(|p| {
