@@ -119,6 +119,14 @@ pub fn free_space(path: &Path) -> io::Result<u64> {
     Ok(facts.f_bavail.saturating_mul(facts.f_frsize))
 }
 
+/// The size of the file system that holds `path`.
+pub fn total_space(path: &Path) -> io::Result<u64> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the path is a C string, and the pointer is to one `statvfs`.
+    let facts = query(|facts| unsafe { libc::statvfs(path.as_ptr(), facts) })?;
+    Ok(facts.f_blocks.saturating_mul(facts.f_frsize))
+}
+
 /// Whether two paths lead to one place, through links or not.
 pub fn is_same_path(a: &std::path::Path, b: &std::path::Path) -> bool {
     a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))

@@ -18,6 +18,12 @@ impl SettingsError {
     pub(super) fn new(place: impl ToString, problem: impl Into<String>) -> SettingsError {
         SettingsError { place: place.to_string(), problem: problem.into() }
     }
+
+    /// Both errors, each on its own line.
+    pub(super) fn and(mut self, next: SettingsError) -> SettingsError {
+        self.problem += &format!("\n{next}");
+        self
+    }
 }
 
 pub struct Assignment {
@@ -45,6 +51,9 @@ pub enum Text {
 
 impl Assignment {
     pub(super) fn apply(&self, draft: &mut Draft) -> Result<(), SettingsError> {
+        if !matches!(self.origin, Origin::Default) {
+            draft.settings.given.insert(self.setting.key, self.setting.plain(&self.text));
+        }
         self.setting.assign(&self.text, draft).map_err(|problem| match self.origin {
             Origin::Variable(_) | Origin::Flag(_) => SettingsError::new(&self.origin, problem),
             _ => SettingsError::new(format!("{}: {}", self.origin, self.setting.key), problem),

@@ -11,12 +11,14 @@ use super::names;
 use crate::types::units::MIB;
 
 const MAX_FILE_BYTES: u64 = MIB;
+const NOT_TEXT: &str = "it is not UTF-8 text; save it as UTF-8";
 
 pub fn read(path: &Path) -> Result<Vec<Assignment>, SettingsError> {
     let source = Source { path, text: read_text(path)? };
     let table = DeTable::parse(&source.text).map_err(|error| {
         let problem = format!(
-            "this is not valid TOML: {}; write KEY = VALUE, with quotes around text and units",
+            "this is not valid TOML: {}; write KEY = VALUE, with quotes around text and units, \
+             or end the name of a file of Kafka's in .properties",
             error.message()
         );
         SettingsError::new(source.origin(error.span().map_or(0, |span| span.start)), problem)
@@ -31,6 +33,13 @@ pub fn read(path: &Path) -> Result<Vec<Assignment>, SettingsError> {
 }
 
 fn read_text(path: &Path) -> Result<String, SettingsError> {
+    let text = String::from_utf8(read_bytes(path)?);
+    let text = text.map_err(|_| SettingsError::new(path.display(), NOT_TEXT))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The contents of a file that could be settings: one that is small, and has no zero byte.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, SettingsError> {
     let fail = |problem: String| SettingsError::new(path.display(), problem);
     let mut bytes = Vec::new();
     File::open(path)
@@ -43,10 +52,7 @@ fn read_text(path: &Path) -> Result<String, SettingsError> {
             "it is too large to be settings; check --config or CORELOG_CONFIG".into(),
         ));
     }
-    match String::from_utf8(bytes) {
-        Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        _ => Err(fail("it is not UTF-8 text; save it as UTF-8".into())),
-    }
+    if bytes.contains(&0) { Err(fail(NOT_TEXT.into())) } else { Ok(bytes) }
 }
 
 struct Source<'a> {

@@ -36,7 +36,7 @@ pub struct Flags {
     #[arg(long, value_name = "ID")]
     pub node_id: Option<String>,
 
-    /// A TOML file of settings [env: CORELOG_CONFIG]
+    /// A TOML file of settings, or Kafka's server.properties [env: CORELOG_CONFIG]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 

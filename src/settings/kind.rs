@@ -108,7 +108,7 @@ impl Setting {
 
 impl Kind {
     /// The number in `text`, or `None` if the kind's own description says best what is wrong.
-    fn parse_number(&self, text: &str) -> Result<Option<u64>, String> {
+    pub(super) fn parse_number(&self, text: &str) -> Result<Option<u64>, String> {
         if let Ok(plain) = text.parse::<i128>() {
             return Ok(plain.try_into().ok());
         }

@@ -1,18 +1,20 @@
 //! The broker's settings: what they are, and where their values come from.
 //!
 //! `table` defines each setting once. Every source becomes a list of assignments, which are checked
-//! and applied from the weakest to the strongest: defaults, the TOML file, `CORELOG_*` variables,
+//! and applied from the weakest to the strongest: defaults, the file, `CORELOG_*` variables,
 //! `--set`, and the dedicated flags. A value is checked even if a stronger source replaces it.
 
 mod address;
 mod assignment;
 mod environment;
 mod file;
+mod fixed;
 mod flags;
 mod groups;
 mod kind;
 mod listener;
 mod names;
+mod properties;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,7 @@ pub use address::HostPort;
 pub use assignment::SettingsError;
 use assignment::{Assignment, Origin, Text};
 use environment::Environment;
+pub use fixed::FixedSetting;
 pub use flags::Flags;
 pub use groups::GroupSettings;
 use listener::Endpoint;
@@ -58,6 +61,7 @@ pub struct Settings {
     pub move_connections: bool,
     pub num_partitions: u32,
     pub auto_create_topics: bool,
+    pub delete_topics: bool,
     pub socket_request_max_bytes: usize,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
@@ -70,24 +74,29 @@ pub struct Settings {
     /// The broker-wide defaults that were set, under their topic names, with values as Kafka
     /// writes them: plain bytes and milliseconds.
     pub topic_defaults: BTreeMap<String, String>,
+    /// Each key that a source set, with its plain value.
+    pub given: BTreeMap<&'static str, String>,
 }
 
 impl Settings {
     /// Gathers the settings from `flags`, the process's `variables` and the file that they name.
     ///
-    /// Also returns a warning for each `CORELOG_*` variable that means nothing to the broker.
+    /// Also returns a warning for the variables and the Kafka properties that mean nothing here.
     pub fn load(
         flags: &Flags,
         variables: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<(Settings, Vec<String>), SettingsError> {
         let environment = Environment::read(variables)?;
-        let mut assignments = match flags.config.as_ref().or(environment.config.as_ref()) {
-            Some(path) => file::read(path)?,
-            None => Vec::new(),
+        let config = flags.config.as_ref().or(environment.config.as_ref());
+        let (mut assignments, mut warnings) = match config {
+            Some(path) if properties::is_named_so(path) => properties::read(path)?,
+            Some(path) => (file::read(path)?, Vec::new()),
+            None => Default::default(),
         };
+        warnings.extend(environment.warnings);
         assignments.extend(environment.assignments);
         assignments.extend(flags.assignments()?);
-        Ok((Settings::with(assignments)?, environment.warnings))
+        Ok((Settings::with(assignments)?, warnings))
     }
 
     fn with(assignments: Vec<Assignment>) -> Result<Settings, SettingsError> {
@@ -141,6 +150,7 @@ impl Draft {
             move_connections: false,
             num_partitions: 0,
             auto_create_topics: false,
+            delete_topics: false,
             socket_request_max_bytes: 0,
             fetch_max_bytes: 0,
             fetch_session_slots: 0,
@@ -151,6 +161,7 @@ impl Draft {
             retention_check_interval: Duration::ZERO,
             cleaner_backoff: Duration::ZERO,
             topic_defaults: BTreeMap::new(),
+            given: BTreeMap::new(),
         };
         Draft { settings, bound: Vec::new(), advertised: Vec::new(), coarse: BTreeMap::new() }
     }

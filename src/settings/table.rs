@@ -143,6 +143,13 @@ pub static TABLE: &[Setting] = &[
         help: "Whether a client can create a topic just by asking for it.",
     },
     Setting {
+        key: "delete.topic.enable",
+        flag: None,
+        kind: Kind::Switch(|s, enabled| s.delete_topics = enabled),
+        default: Fallback::Value("true"),
+        help: "Whether a client can delete a topic.",
+    },
+    Setting {
         key: "socket.request.max.bytes",
         flag: None,
         kind: Kind::Size(

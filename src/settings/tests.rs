@@ -198,11 +198,13 @@ fn every_name_in_the_table_leads_to_its_own_setting() {
 }
 
 #[test]
-fn the_documented_topic_defaults_are_valid_values() {
+fn the_defaults_for_topics_agree_with_the_topics_table() {
     for setting in TABLE {
         if let Fallback::Topic { key, value } = setting.default {
             let settings = from_set(&[&format!("{}={value}", setting.key)]).unwrap();
-            assert_eq!(settings.topic_defaults.keys().collect::<Vec<_>>(), [key]);
+            let topic = crate::types::TopicSetting::find(key).unwrap();
+            assert_eq!(setting.key, topic.broker_key);
+            assert_eq!(settings.topic_defaults, [(key.into(), topic.default.into())].into());
         }
     }
 }
@@ -216,4 +218,15 @@ fn the_reference_page_matches_the_table_and_its_example_loads() {
 
     let example = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     assert_eq!(from_file(example).unwrap().num_partitions, 8);
+}
+
+#[test]
+fn the_topic_reference_matches_the_topics_table() {
+    let code = |text: &str| if text.is_empty() { "none".into() } else { format!("`{text}`") };
+    let rows = crate::types::TOPIC_SETTINGS.iter().map(|it| {
+        format!("| `{}` | {} | {} | {} |\n", it.key, code(it.default), code(it.broker_key), it.help)
+    });
+    let reference = format!("|---|---|---|---|\n{}\n", rows.collect::<String>());
+    let page = include_str!("../../docs/configuration.md");
+    assert!(page.contains(&reference), "docs/configuration.md should have:\n{reference}");
 }

@@ -156,11 +156,23 @@ pub struct StoredBatch {
     pub codec: Codec,
     pub max_timestamp: i64,
     pub records: Vec<Record>,
+    /// One for each record.
+    pub offsets: Vec<i64>,
+    last_offset_delta: i32,
 }
 
 impl StoredBatch {
     /// Checks and decodes the whole batches. A fetch may end in part of one, which is dropped.
-    pub fn decode_all(mut bytes: Bytes) -> Vec<Self> {
+    pub fn decode_all(bytes: Bytes) -> Vec<Self> {
+        let batches = Self::decode_compacted(bytes);
+        for batch in &batches {
+            assert_eq!(batch.offsets, Vec::from_iter(batch.base_offset..batch.next_offset()));
+        }
+        batches
+    }
+
+    /// Like `decode_all`, where a batch may have lost some of its records, or all.
+    pub fn decode_compacted(mut bytes: Bytes) -> Vec<Self> {
         let mut batches = Vec::new();
         while bytes.len() >= 12 {
             let base_offset = bytes.get_i64();
@@ -182,22 +194,29 @@ impl StoredBatch {
         let (base_timestamp, max_timestamp) = (bytes.get_i64(), bytes.get_i64());
         bytes.advance(14); // Producer id, epoch and sequence.
         let count = bytes.get_i32();
-        assert_eq!(last_offset_delta, count - 1);
 
         let codec = Codec::detect(attributes, &bytes);
         let mut plain = Bytes::from(codec.decompress(&bytes));
-        let records = (0..i64::from(count))
-            .map(|index| {
+        let (offsets, records) = (0..count)
+            .map(|_| {
                 let (offset_delta, record) = Record::decode(&mut plain, base_timestamp);
-                assert_eq!(offset_delta, index);
-                record
+                (base_offset + offset_delta, record)
             })
-            .collect();
-        Self { base_offset, leader_epoch, attributes, codec, max_timestamp, records }
+            .unzip();
+        Self {
+            base_offset,
+            leader_epoch,
+            attributes,
+            codec,
+            max_timestamp,
+            records,
+            offsets,
+            last_offset_delta,
+        }
     }
 
     pub fn next_offset(&self) -> i64 {
-        self.base_offset + self.records.len() as i64
+        self.base_offset + i64::from(self.last_offset_delta) + 1
     }
 }
 

@@ -4,6 +4,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part of the fixtures")]
 
+pub mod admin;
 pub mod batch;
 mod broker;
 mod codec;

@@ -54,6 +54,18 @@ fn sample(api: Api, version: i16) -> Vec<u8> {
             let init = kafka::InitProducerIdRequest::default().with_transaction_timeout_ms(60_000);
             encoded(&init, version)
         }
+        Api::DeleteTopics
+        | Api::DeleteRecords
+        | Api::OffsetForLeaderEpoch
+        | Api::DescribeConfigs
+        | Api::AlterConfigs
+        | Api::DescribeLogDirs
+        | Api::CreatePartitions
+        | Api::IncrementalAlterConfigs
+        | Api::ListPartitionReassignments
+        | Api::DescribeCluster
+        | Api::ListConfigResources
+        | Api::DescribeTopicPartitions => admin_samples::sample(api, version),
         _ => group_samples::sample(api, version).expect("each of Kafka's APIs has a sample"),
     }
 }
@@ -90,6 +102,20 @@ fn recode(request: &Request) -> Result<Vec<u8>, ProtocolError> {
         Api::ApiVersions => recode_as::<kafka::ApiVersionsRequest>(request),
         Api::CreateTopics => recode_as::<kafka::CreateTopicsRequest>(request),
         Api::InitProducerId => recode_as::<kafka::InitProducerIdRequest>(request),
+        Api::DeleteTopics => recode_as::<kafka::DeleteTopicsRequest>(request),
+        Api::DeleteRecords => recode_as::<kafka::DeleteRecordsRequest>(request),
+        Api::OffsetForLeaderEpoch => recode_as::<kafka::OffsetForLeaderEpochRequest>(request),
+        Api::DescribeConfigs => recode_as::<kafka::DescribeConfigsRequest>(request),
+        Api::AlterConfigs => recode_as::<kafka::AlterConfigsRequest>(request),
+        Api::DescribeLogDirs => recode_as::<kafka::DescribeLogDirsRequest>(request),
+        Api::CreatePartitions => recode_as::<kafka::CreatePartitionsRequest>(request),
+        Api::IncrementalAlterConfigs => recode_as::<kafka::IncrementalAlterConfigsRequest>(request),
+        Api::ListPartitionReassignments => {
+            recode_as::<kafka::ListPartitionReassignmentsRequest>(request)
+        }
+        Api::DescribeCluster => recode_as::<kafka::DescribeClusterRequest>(request),
+        Api::ListConfigResources => recode_as::<kafka::ListConfigResourcesRequest>(request),
+        Api::DescribeTopicPartitions => recode_as::<kafka::DescribeTopicPartitionsRequest>(request),
         Api::Admin => request.admin_command().map(|_| Vec::new()),
     }
 }

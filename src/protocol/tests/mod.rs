@@ -1,5 +1,6 @@
 //! Requests as `kafka-protocol` writes them, and responses as it reads them.
 
+mod admin_samples;
 mod decoding;
 mod framing;
 mod group_samples;

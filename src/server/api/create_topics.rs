@@ -11,6 +11,7 @@ use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, CreateTopicsRespon
 use kafka_protocol::protocol::StrBytes;
 
 use super::codes::code;
+use super::configs::Layers;
 use crate::coordinator::is_internal;
 use crate::metadata::{NewTopic, Topic};
 use crate::server::broker::Core;
@@ -19,10 +20,6 @@ use crate::types::{TOPIC_SETTINGS, TopicSetting};
 
 /// Stands for the broker's default in a count of partitions or of replicas.
 const DEFAULT: i32 = -1;
-// Where a setting's value comes from.
-const FROM_TOPIC: i8 = 1;
-const FROM_BROKER: i8 = 4;
-const BUILT_IN: i8 = 5;
 
 type Refusal = (ResponseError, String);
 
@@ -43,6 +40,7 @@ pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> Cre
     let created = core.node().create_topics(valid, request.validate_only).await;
     let mut created = created.unwrap_or_else(|error| vec![Err(error); count]).into_iter();
 
+    let layers = Layers::of(core.node());
     let result = |(topic, read): (&CreatableTopic, Result<NewTopic, Refusal>)| {
         let result = CreatableTopicResult::default().with_name(topic.name.clone());
         let outcome = read.and_then(|_| {
@@ -50,8 +48,8 @@ pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> Cre
             outcome.map_err(|error| (code(core, &error), error.to_string()))
         });
         match outcome {
-            Ok(topic) if request.validate_only => describe(result, &topic, settings),
-            Ok(topic) => describe(result, &topic, settings).with_topic_id(topic.id.0),
+            Ok(topic) if request.validate_only => describe(result, &topic, &layers),
+            Ok(topic) => describe(result, &topic, &layers).with_topic_id(topic.id.0),
             Err((error, message)) => {
                 let message: String = message.chars().take(1000).collect();
                 result.with_error_code(error.code()).with_error_message(Some(message.into()))
@@ -113,20 +111,13 @@ fn assigned_partitions(topic: &CreatableTopic, settings: &Settings) -> Result<u3
     Err((ResponseError::InvalidReplicaAssignment, message))
 }
 
-fn describe(
-    result: CreatableTopicResult,
-    topic: &Topic,
-    settings: &Settings,
-) -> CreatableTopicResult {
+fn describe(result: CreatableTopicResult, topic: &Topic, layers: &Layers) -> CreatableTopicResult {
     let config = |setting: &TopicSetting| {
-        let own = topic.settings.get(setting.key).map(|value| (value.as_str(), FROM_TOPIC));
-        let shared =
-            settings.topic_defaults.get(setting.key).map(|value| (value.as_str(), FROM_BROKER));
-        let (value, source) = own.or(shared).unwrap_or((setting.default, BUILT_IN));
+        let strongest = layers.values(setting, Some(&topic.settings))[0];
         CreatableTopicConfigs::default()
             .with_name(StrBytes::from_static_str(setting.key))
-            .with_value(Some(value.to_owned().into()))
-            .with_config_source(source)
+            .with_value(Some(strongest.value.to_owned().into()))
+            .with_config_source(strongest.source as i8)
     };
     result
         .with_error_message(None)

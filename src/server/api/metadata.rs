@@ -19,8 +19,8 @@ use crate::shard::{Route, Routes};
 use crate::types::{Error, TopicId, check_topic_name};
 
 /// Every operation that Kafka has on a topic and on a cluster, as bits. Nothing is forbidden.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub async fn metadata(
     connection: &Connection,

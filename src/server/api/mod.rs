@@ -2,14 +2,25 @@
 
 mod admin;
 mod codes;
+mod configs;
+mod create_partitions;
 mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_log_dirs;
+mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
 mod groups;
 mod init_producer_id;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
+mod offset_for_leader_epoch;
+mod owners;
 mod produce;
+mod refusal;
 mod target;
 
 pub use fetch::Sessions;
@@ -35,6 +46,38 @@ pub async fn answer(
         Api::Produce => unreachable!("Produce is pipelined"),
         Api::Fetch => return fetch::fetch(connection, sessions, request).await,
         Api::Admin => admin::admin(&core.broker, &request).await,
+        Api::DeleteTopics => {
+            respond!(delete_topics::delete_topics(core, request.decode()?, version).await)
+        }
+        Api::DeleteRecords => {
+            respond!(delete_records::delete_records(core, request.decode()?).await)
+        }
+        Api::OffsetForLeaderEpoch => respond!(
+            offset_for_leader_epoch::offset_for_leader_epoch(core, request.decode()?).await
+        ),
+        Api::DescribeConfigs => respond!(configs::describe_configs(core, request.decode()?)),
+        Api::AlterConfigs => respond!(configs::alter_configs(core, request.decode()?).await),
+        Api::DescribeLogDirs => {
+            respond!(describe_log_dirs::describe_log_dirs(core, request.decode()?).await)
+        }
+        Api::CreatePartitions => {
+            respond!(create_partitions::create_partitions(core, request.decode()?).await)
+        }
+        Api::IncrementalAlterConfigs => {
+            respond!(configs::incremental_alter_configs(core, request.decode()?).await)
+        }
+        Api::ListPartitionReassignments => {
+            respond!(list_partition_reassignments::list_partition_reassignments(request.decode()?))
+        }
+        Api::DescribeCluster => {
+            respond!(describe_cluster::describe_cluster(connection, request.decode()?))
+        }
+        Api::ListConfigResources => {
+            respond!(configs::list_config_resources(core, request.decode()?, version))
+        }
+        Api::DescribeTopicPartitions => {
+            respond!(describe_topic_partitions::describe_topic_partitions(core, request.decode()?))
+        }
         Api::ApiVersions => encode_api_versions(&header),
         Api::ListOffsets => {
             respond!(list_offsets::list_offsets(core, request.decode()?, version).await)

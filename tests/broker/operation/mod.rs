@@ -1,5 +1,7 @@
 //! What operators rely on: starting, stopping, recovering, and bounds on what a client can cost.
 
+mod administering;
+mod compaction;
 mod drives;
 mod kills;
 mod listeners;
@@ -10,6 +12,7 @@ mod moving;
 mod placement;
 mod preparing;
 mod restarting;
+mod retention;
 mod sandboxes;
 mod settings;
 mod starting;

@@ -16,7 +16,7 @@ pub fn assert_one_message(stderr: &str, words: &[&str]) {
 }
 
 /// The size and the time of the last change of everything under `dir`.
-fn inventory(dir: &Path) -> BTreeMap<PathBuf, (u64, SystemTime)> {
+pub fn inventory(dir: &Path) -> BTreeMap<PathBuf, (u64, SystemTime)> {
     let mut found = BTreeMap::new();
     for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
         let metadata = entry.metadata().unwrap();

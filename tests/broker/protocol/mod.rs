@@ -6,6 +6,9 @@
 
 pub mod bad_batches;
 pub mod bad_frames;
+mod changing_topics;
+mod configs;
+mod describing;
 mod fetch_sessions;
 mod fetching;
 mod idempotence;

@@ -12,7 +12,7 @@ use crate::support::requests::{self, EARLIEST, LATEST, text};
 use crate::support::{Batch, Connection, Node, Record, Topic, wait_for};
 
 /// The versions of `R` that the broker offers and that this test's encoder knows.
-fn versions<R: Request>(client: &mut Connection) -> RangeInclusive<i16> {
+pub fn versions<R: Request>(client: &mut Connection) -> RangeInclusive<i16> {
     let offered = client.call(0, &ApiVersionsRequest::default()).api_keys;
     let offered = offered.iter().find(|api| api.api_key == R::KEY).expect("the API is offered");
     offered.min_version.max(R::VERSIONS.min)..=offered.max_version.min(R::VERSIONS.max)

@@ -1,0 +1,175 @@
+//! AlterConfigs, which replaces a resource's settings, and IncrementalAlterConfigs, which edits
+//! them. A resource takes all of its changes or none.
+
+use std::collections::{BTreeMap, HashMap};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::edit::Edit;
+use super::resource::Resource;
+use crate::coordinator::is_internal;
+use crate::server::api::refusal::{Refusal, fields};
+use crate::server::broker::Core;
+use crate::shard::Route;
+use crate::types::{Error, Scope, TOPIC_SETTINGS, TopicConfig, TopicSetting, TopicSettings};
+
+const CLEANUP_POLICY: &str = "cleanup.policy";
+
+/// What a request asks of one resource.
+struct Order {
+    kind: i8,
+    name: StrBytes,
+    edits: Vec<(StrBytes, Result<Edit, &'static str>)>,
+}
+
+#[derive(Clone, Copy)]
+struct Mode {
+    /// Whether the settings that are not named go back to their defaults.
+    replace: bool,
+    dry_run: bool,
+}
+
+pub async fn alter_configs(core: &Core, request: AlterConfigsRequest) -> AlterConfigsResponse {
+    let orders = request.resources.into_iter().map(|resource| {
+        let configs = resource.configs.into_iter();
+        let edits = configs.map(|it| (it.name, Edit::parse(0, it.value.as_deref()))).collect();
+        Order { kind: resource.resource_type, name: resource.resource_name, edits }
+    });
+    let mode = Mode { replace: true, dry_run: request.validate_only };
+    let outcomes = alter_all(core, orders.collect(), mode).await;
+    let responses = outcomes.into_iter().map(|(order, (error, message))| {
+        alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_resource_type(order.kind)
+            .with_resource_name(order.name)
+            .with_error_code(error)
+            .with_error_message(message)
+    });
+    AlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+pub async fn incremental_alter_configs(
+    core: &Core,
+    request: IncrementalAlterConfigsRequest,
+) -> IncrementalAlterConfigsResponse {
+    let orders = request.resources.into_iter().map(|resource| {
+        let configs = resource.configs.into_iter();
+        let edits =
+            configs.map(|it| (it.name, Edit::parse(it.config_operation, it.value.as_deref())));
+        Order { kind: resource.resource_type, name: resource.resource_name, edits: edits.collect() }
+    });
+    let mode = Mode { replace: false, dry_run: request.validate_only };
+    let outcomes = alter_all(core, orders.collect(), mode).await;
+    let responses = outcomes.into_iter().map(|(order, (error, message))| {
+        incremental_alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_resource_type(order.kind)
+            .with_resource_name(order.name)
+            .with_error_code(error)
+            .with_error_message(message)
+    });
+    IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+/// Each order, with its error code and message.
+async fn alter_all(
+    core: &Core,
+    orders: Vec<Order>,
+    mode: Mode,
+) -> Vec<(Order, (i16, Option<StrBytes>))> {
+    let mut mentions = HashMap::new();
+    orders.iter().for_each(|it| *mentions.entry((it.kind, it.name.clone())).or_insert(0) += 1);
+    let mut outcomes = Vec::new();
+    for order in orders {
+        let outcome = match mentions[&(order.kind, order.name.clone())] {
+            1 => alter(core, &order, mode).await,
+            _ => Err(Refusal::repeated(&order.name)),
+        };
+        outcomes.push((order, fields(&outcome)));
+    }
+    outcomes
+}
+
+async fn alter(core: &Core, order: &Order, mode: Mode) -> Result<(), Refusal> {
+    let mut edits = BTreeMap::new();
+    for (key, edit) in &order.edits {
+        let malformed = |problem| Refusal::invalid_request(format!("{} {problem}", key.as_str()));
+        if edits.insert(key.to_string(), edit.clone().map_err(malformed)?).is_some() {
+            return Err(Refusal::repeated(key));
+        }
+    }
+    match Resource::find(core, order.kind, &order.name)? {
+        Resource::Topic(route) => alter_topic(core, &route, edits, mode).await,
+        Resource::Broker(scope) => alter_defaults(core, scope, edits, mode).await,
+    }
+}
+
+async fn alter_topic(
+    core: &Core,
+    route: &Route,
+    edits: BTreeMap<String, Edit>,
+    mode: Mode,
+) -> Result<(), Refusal> {
+    let internal = is_internal(&route.name);
+    let change = move |settings: &mut TopicSettings| {
+        let policy = settings.get(CLEANUP_POLICY).cloned();
+        settings.retain(|_, _| !mode.replace);
+        edits.iter().try_for_each(|(key, edit)| edit.apply(key, settings))?;
+        if internal && settings.get(CLEANUP_POLICY) != policy.as_ref() {
+            return Err(Error::InvalidSetting(format!(
+                "another {CLEANUP_POLICY} would lose committed offsets; keep it as it is"
+            )));
+        }
+        Ok(())
+    };
+    let changed = core.node().configure_topic(route.id, change, mode.dry_run).await;
+    changed.map_err(|error| Refusal::of(core, &error))
+}
+
+async fn alter_defaults(
+    core: &Core,
+    scope: Scope,
+    edits: BTreeMap<String, Edit>,
+    mode: Mode,
+) -> Result<(), Refusal> {
+    let find = |(name, edit): (String, Edit)| Ok((default_named(core, &name)?, name, edit));
+    let edits = edits.into_iter().map(find).collect::<Result<Vec<_>, Refusal>>()?;
+    let change = move |settings: &mut TopicSettings| {
+        settings.retain(|_, _| !mode.replace);
+        edits.iter().try_for_each(|(setting, name, edit)| {
+            // The engine knows only the topic's name for it, and the client only the broker's.
+            let edited = edit.apply(setting.key, settings);
+            let checked =
+                edited.and_then(|()| TopicConfig::with(settings.get_key_value(setting.key)));
+            let renamed = |error: Error| error.to_string().replacen(setting.key, name, 1);
+            checked.map(drop).map_err(|error| Error::InvalidSetting(renamed(error)))
+        })
+    };
+    let changed = core.node().configure_defaults(scope, change, mode.dry_run).await;
+    changed.map_err(|error| match error {
+        // Kafka's code for a broker's bad value is not the one for a topic's.
+        Error::InvalidSetting(problem) => Refusal::invalid_request(problem),
+        error => Refusal::of(core, &error),
+    })
+}
+
+/// The topic setting whose broker-wide default is called `name`.
+fn default_named(core: &Core, name: &str) -> Result<&'static TopicSetting, Refusal> {
+    let with_default = || TOPIC_SETTINGS.iter().filter(|it| !it.broker_key.is_empty());
+    if let Some(setting) = with_default().find(|it| it.broker_key == name) {
+        return Ok(setting);
+    }
+    if core.broker.settings.fixed().any(|setting| setting.key == name) {
+        return Err(Refusal::invalid_request(format!(
+            "{name} cannot change while the broker runs; set it at start-up"
+        )));
+    }
+    let meant = with_default().find(|it| it.key == name).map(|it| it.broker_key);
+    let remedy =
+        meant.map_or("describe the broker to list them".into(), |key| format!("use {key}"));
+    let message = format!("{name:?} is not a broker setting that corelog has; {remedy}");
+    Err(Refusal::new(ResponseError::InvalidConfig, message))
+}

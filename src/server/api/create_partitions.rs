@@ -1,0 +1,59 @@
+//! CreatePartitions. Each topic of a request grows or fails by itself.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{BrokerId, CreatePartitionsRequest, CreatePartitionsResponse};
+
+use super::refusal::{Refusal, distinct, fields};
+use crate::coordinator::is_internal;
+use crate::server::broker::Core;
+use crate::types::TopicId;
+
+pub async fn create_partitions(
+    core: &Core,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    let mut results = Vec::new();
+    for (topic, repeated) in distinct(request.topics, |topic| topic.name.clone()) {
+        let outcome = match repeated {
+            true => Err(Refusal::repeated(&topic.name)),
+            false => grow(core, &topic, request.validate_only).await,
+        };
+        let (error, message) = fields(&outcome);
+        let result = CreatePartitionsTopicResult::default().with_name(topic.name);
+        results.push(result.with_error_code(error).with_error_message(message));
+    }
+    CreatePartitionsResponse::default().with_results(results)
+}
+
+async fn grow(core: &Core, topic: &CreatePartitionsTopic, dry_run: bool) -> Result<(), Refusal> {
+    let id = check(core, topic)?;
+    let grown = core.node().add_partitions(id, topic.count as u32, dry_run).await;
+    grown.map_err(|error| Refusal::of(core, &error))
+}
+
+fn check(core: &Core, topic: &CreatePartitionsTopic) -> Result<TopicId, Refusal> {
+    let (name, node) = (topic.name.as_str(), core.broker.settings.node_id);
+    let routes = core.node().routes.load();
+    let route = routes.by_name(name).ok_or_else(|| Refusal::unknown_topic(name))?;
+    if is_internal(name) {
+        return Err(Refusal::internal_topic(name, "given more partitions"));
+    }
+    let (present, wanted) = (route.partitions.len(), topic.count);
+    let added = usize::try_from(wanted).unwrap_or(0).saturating_sub(present);
+    if added == 0 {
+        let message = format!(
+            "topic {name:?} has {present} partitions, and {wanted} is not more; give a higher total"
+        );
+        return Err(Refusal::new(ResponseError::InvalidPartitions, message));
+    }
+    if let Some(assignments) = &topic.assignments
+        && (assignments.len() != added
+            || assignments.iter().any(|replicas| replicas.broker_ids != [BrokerId(node)]))
+    {
+        let message = format!("assign each of the {added} new partitions to broker {node} alone");
+        return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+    }
+    Ok(route.id)
+}

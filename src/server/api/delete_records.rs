@@ -1,0 +1,64 @@
+//! DeleteRecords: moves the start of a log forward, durably.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::delete_records_request::DeleteRecordsPartition;
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+use tokio::sync::oneshot;
+
+use super::owners::{self, Plan};
+use super::target;
+use crate::coordinator::is_internal;
+use crate::log::Partition;
+use crate::server::broker::Core;
+use crate::shard::Routes;
+use crate::types::{Error, Offset, Result};
+
+/// Stands for the end of the log.
+const END: i64 = -1;
+
+pub async fn delete_records(core: &Core, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    let routes = core.node().routes.load_full();
+    let plans = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|partition| plan(&routes, &topic.name, partition))
+    });
+    let mut starts = owners::ask(core, &routes, plans, trim).await.into_iter();
+
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut starts).map(|(partition, start)| {
+            DeleteRecordsPartitionResult::default()
+                .with_partition_index(partition.partition_index)
+                .with_low_watermark(start.map_or(-1, |start| start.0))
+                .with_error_code(start.err().map_or(0, |error| error.code()))
+        });
+        DeleteRecordsTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    DeleteRecordsResponse::default().with_topics(topics.collect())
+}
+
+fn plan(routes: &Routes, topic: &str, partition: &DeleteRecordsPartition) -> Plan<Option<Offset>> {
+    let route = routes.by_name(topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
+    let owner = target::locate(route, partition.partition_index, -1)?;
+    match partition.offset {
+        _ if is_internal(topic) => Err(ResponseError::InvalidTopicException),
+        _ if route.config.compact && !route.config.delete => Err(ResponseError::PolicyViolation),
+        END => Ok((owner, None)),
+        offset @ 0.. => Ok((owner, Some(Offset(offset)))),
+        _ => Err(ResponseError::OffsetOutOfRange),
+    }
+}
+
+/// Drops the records before `start`, or all of them, and returns where the log then starts.
+async fn trim(partition: Rc<Partition>, start: Option<Offset>) -> Result<Offset> {
+    let (reply, trimmed) = oneshot::channel();
+    let start = start.unwrap_or(partition.bounds().end);
+    partition.trim(start, Box::new(|result| drop(reply.send(result))));
+    trimmed.await.unwrap_or(Err(Error::Closed))?;
+    Ok(partition.bounds().start)
+}

@@ -1,0 +1,77 @@
+//! DescribeLogDirs: each data directory, its free space, and the sizes of its partitions.
+
+use std::collections::BTreeSet;
+use std::future::ready;
+use std::path::Path;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
+
+use super::codes::code;
+use super::{owners, target};
+use crate::io::system;
+use crate::log::Partition;
+use crate::server::broker::Core;
+use crate::shard::{Route, Routes};
+
+pub async fn describe_log_dirs(
+    core: &Core,
+    request: DescribeLogDirsRequest,
+) -> DescribeLogDirsResponse {
+    let mut dirs: Vec<_> = match core.node().drives().await {
+        Ok(drives) => drives.iter().map(|drive| describe(drive)).collect(),
+        Err(error) => {
+            return DescribeLogDirsResponse::default().with_error_code(code(core, &error).code());
+        }
+    };
+    let routes = core.node().routes.load_full();
+    let wanted = select(&routes, request.topics.as_deref());
+    let plans = wanted.iter().map(|&(route, index)| Ok((target::locate(route, index, -1)?, ())));
+    let measure = |partition: Rc<Partition>, ()| ready(Ok(partition.stored_bytes()));
+    let sizes = owners::ask(core, &routes, plans, measure).await;
+
+    // As in Kafka, a partition that does not exist is left out.
+    for (&(route, index), size) in wanted.iter().zip(sizes) {
+        let Ok(size) = size else { continue };
+        let topics = &mut dirs[route.partitions[index as usize].drive].topics;
+        if topics.last().is_none_or(|topic| topic.name.as_str() != &*route.name) {
+            let name = TopicName(route.name.to_string().into());
+            topics.push(DescribeLogDirsTopic::default().with_name(name));
+        }
+        let partition = DescribeLogDirsPartition::default().with_partition_index(index);
+        let topic = topics.last_mut().expect("there is one by now");
+        topic.partitions.push(partition.with_partition_size(size as i64));
+    }
+    DescribeLogDirsResponse::default().with_results(dirs)
+}
+
+/// The partitions that `topics` names, or all of them; each once, and sorted.
+fn select<'a>(
+    routes: &'a Routes,
+    topics: Option<&[DescribableLogDirTopic]>,
+) -> Vec<(&'a Route, i32)> {
+    let Some(topics) = topics else {
+        let all = |route: &'a Route| (0..route.partitions.len() as i32).map(move |i| (route, i));
+        return routes.sorted().into_iter().flat_map(|route| all(route)).collect();
+    };
+    let named: BTreeSet<_> = (topics.iter())
+        .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic.as_str(), index)))
+        .collect();
+    named.into_iter().filter_map(|(name, index)| Some((&**routes.by_name(name)?, index))).collect()
+}
+
+fn describe(dir: &Path) -> DescribeLogDirsResult {
+    let path = std::path::absolute(dir).unwrap_or_else(|_| dir.into());
+    let result = DescribeLogDirsResult::default().with_log_dir(path.display().to_string().into());
+    match (system::total_space(dir), system::free_space(dir)) {
+        (Ok(total), Ok(free)) => {
+            result.with_total_bytes(total as i64).with_usable_bytes(free as i64)
+        }
+        _ => result.with_error_code(ResponseError::KafkaStorageError.code()),
+    }
+}

@@ -1,0 +1,47 @@
+//! OffsetForLeaderEpoch: where an epoch ends. A partition's only epoch ends where its log does.
+
+use std::future::ready;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+
+use super::owners;
+use super::target::{self, LEADER_EPOCH};
+use crate::log::Partition;
+use crate::server::broker::Core;
+
+pub async fn offset_for_leader_epoch(
+    core: &Core,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let routes = core.node().routes.load_full();
+    let plans = request.topics.iter().flat_map(|topic| {
+        let route = routes.by_name(&topic.topic).ok_or(ResponseError::UnknownTopicOrPartition);
+        topic.partitions.iter().map(move |asked| {
+            Ok((target::locate(route?, asked.partition, asked.current_leader_epoch)?, ()))
+        })
+    });
+    let end = |partition: Rc<Partition>, ()| ready(Ok(partition.bounds().end));
+    let mut ends = owners::ask(core, &routes, plans, end).await.into_iter();
+
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut ends).map(|(asked, end)| {
+            let unknown = EpochEndOffset::default().with_partition(asked.partition);
+            match end {
+                Ok(end) if asked.leader_epoch == LEADER_EPOCH.0 => {
+                    unknown.with_leader_epoch(LEADER_EPOCH.0).with_end_offset(end.0)
+                }
+                Ok(_) => unknown,
+                Err(error) => unknown.with_error_code(error.code()),
+            }
+        });
+        OffsetForLeaderTopicResult::default()
+            .with_topic(topic.topic.clone())
+            .with_partitions(partitions.collect())
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}

@@ -1,0 +1,71 @@
+//! Why one item of an administrative request was refused: Kafka's code, and a message for people.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+
+use super::codes::code;
+use crate::server::broker::Core;
+use crate::types::Error;
+
+/// A message quotes the request, and must fit a string of any version.
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub error: ResponseError,
+    message: String,
+}
+
+impl Refusal {
+    pub fn new(error: ResponseError, message: impl AsRef<str>) -> Refusal {
+        Refusal { error, message: message.as_ref().chars().take(MAX_MESSAGE_CHARS).collect() }
+    }
+
+    pub fn of(core: &Core, error: &Error) -> Refusal {
+        Refusal::new(code(core, error), error.to_string())
+    }
+
+    pub fn invalid_request(message: impl AsRef<str>) -> Refusal {
+        Refusal::new(ResponseError::InvalidRequest, message)
+    }
+
+    pub fn repeated(name: &str) -> Refusal {
+        Refusal::invalid_request(format!("the request names {name:?} twice; name it once"))
+    }
+
+    pub fn unknown_topic(name: &str) -> Refusal {
+        let message = format!("topic {name:?} does not exist; check its name");
+        Refusal::new(ResponseError::UnknownTopicOrPartition, message)
+    }
+
+    /// `action` completes "it cannot be ...".
+    pub fn internal_topic(name: &str, action: &str) -> Refusal {
+        let message =
+            format!("{name} holds the groups' offsets, so it cannot be {action}; leave it out");
+        Refusal::new(ResponseError::InvalidTopicException, message)
+    }
+}
+
+/// The error code and the error message of a response.
+pub fn fields<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    match outcome {
+        Ok(_) => (0, None),
+        Err(refusal) => (refusal.error.code(), Some(refusal.message.clone().into())),
+    }
+}
+
+/// The first item with each key, and whether others had that key too.
+pub fn distinct<T, K: Eq + Hash>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, bool)> {
+    let (mut places, mut firsts) = (HashMap::new(), Vec::<(T, bool)>::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert(firsts.len());
+        match firsts.get_mut(place) {
+            Some((_, repeated)) => *repeated = true,
+            None => firsts.push((item, false)),
+        }
+    }
+    firsts
+}

@@ -1,0 +1,127 @@
+//! Settings from Kafka's `server.properties`.
+//!
+//! Such a file was written for another program, so a key that means nothing here is listed and
+//! skipped. A key that promises security, a listener or durability is never skipped: if corelog
+//! cannot keep the promise, it does not start.
+
+mod listeners;
+mod promises;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use java_properties::{LineContent, PropertiesIter};
+
+use super::assignment::{Assignment, Origin, SettingsError, Text};
+use super::{file, names};
+
+/// Older names, each with the key that replaces it when both are there.
+const OLD_NAMES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
+
+struct Property {
+    key: String,
+    value: String,
+    line: usize,
+}
+
+/// Whether the file's name says that it holds properties, as `server.properties.old` also does.
+pub fn is_named_so(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.contains(".properties") && !name.ends_with(".toml")
+}
+
+/// The file's settings, and warnings about what it has or lacks. Every refusal is reported at once.
+pub fn read(path: &Path) -> Result<(Vec<Assignment>, Vec<String>), SettingsError> {
+    let properties = parse(path)?;
+    let value_of = |key: &str| properties.iter().find(|p| p.key == key).map(|p| p.value.as_str());
+    let listeners = listeners::Roles::new(value_of);
+    let (mut assignments, mut skipped, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+    for Property { key, value, line } in &properties {
+        let origin = Origin::File { path: path.into(), line: *line };
+        let newer = OLD_NAMES.iter().find(|(old, new)| old == key && value_of(new).is_none());
+        let outcome = match names::find(newer.map_or(key, |(_, new)| new)) {
+            // Kafka's way to have an id generated.
+            Ok(_) if key == "broker.id" && value == "-1" => Ok(None),
+            Ok(setting) if setting.key.ends_with("listeners") => {
+                listeners.for_clients(value).map(|value| Some((setting, value)))
+            }
+            Ok(setting) => Ok(Some((setting, value.clone()))),
+            Err(problem) if key.starts_with("corelog.") => Err(problem),
+            Err(_) => promises::check(key, value).map(|()| None),
+        };
+        match outcome {
+            Ok(Some((setting, value))) => {
+                assignments.push(Assignment { setting, text: Text::One(value), origin });
+            }
+            Ok(None) if listeners::is_about_roles(key) => {}
+            Ok(None) => skipped.push(with_hint(key)),
+            Err(problem) => refusals.push(SettingsError::new(format!("{origin}: {key}"), problem)),
+        }
+    }
+    if let Some(all) = refusals.into_iter().reduce(SettingsError::and) {
+        return Err(all);
+    }
+    let mut warnings = Vec::new();
+    if !skipped.is_empty() {
+        let (path, keys) = (path.display(), skipped.join(", "));
+        warnings.push(format!("{path}: these keys do not apply to corelog: {keys}"));
+    }
+    if !assignments.iter().any(|assignment| assignment.setting.key == "listeners") {
+        warnings.push(format!(
+            "{} sets no listeners; unlike Kafka's, corelog's default takes only local clients",
+            path.display()
+        ));
+    }
+    Ok((assignments, warnings))
+}
+
+/// A key that was skipped, and the setting that it is a slip away from.
+fn with_hint(key: &str) -> String {
+    let slips = |name: &&str| strsim::damerau_levenshtein(name, key);
+    let nearest = names::spellings().map(|(_, setting)| setting.key).min_by_key(slips);
+    match nearest.filter(|name| slips(name) == 1 && !OLD_NAMES.contains(&(key, name))) {
+        Some(name) => format!("{key} (a slip for {name}?)"),
+        None => key.escape_debug().to_string(),
+    }
+}
+
+/// The properties in the order of their lines. As in Java, the last of a repeated key holds.
+fn parse(path: &Path) -> Result<Vec<Property>, SettingsError> {
+    // Java reads these files as Latin-1, and people save them as UTF-8.
+    let latin1 = |bytes: Vec<u8>| bytes.into_iter().map(char::from).collect();
+    let text =
+        String::from_utf8(file::read_bytes(path)?).unwrap_or_else(|bad| latin1(bad.into_bytes()));
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let lines: Vec<_> = text.lines().collect();
+    // The mark makes the parser read UTF-8, and the last newline ends a continued line.
+    let marked = format!("\u{feff}{text}\n");
+    let mut last = HashMap::new();
+    for parsed in PropertiesIter::new(marked.as_bytes()) {
+        match parsed.map(|line| (line.line_number(), line.consume_content())) {
+            Ok((line, LineContent::KVPair(key, value))) if !key.trim().is_empty() => {
+                let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
+                last.insert(key.clone(), Property { key, value, line });
+            }
+            Ok(_) => {}
+            Err(error) => {
+                // Unlike Java, the parser also looks for escapes in comments.
+                let line = error.line_number().unwrap_or(1);
+                if !lines.get(line - 1).is_some_and(|it| it.trim_start().starts_with(['#', '!'])) {
+                    return Err(SettingsError::new(
+                        Origin::File { path: path.into(), line },
+                        r"\u is not followed by a character's four hex digits; write \\ for a backslash",
+                    ));
+                }
+            }
+        }
+    }
+    let mut properties: Vec<_> = last.into_values().collect();
+    properties.sort_by_key(|property| property.line);
+    Ok(properties)
+}
+
+fn items(list: &str) -> impl DoubleEndedIterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}

@@ -1,0 +1,53 @@
+//! The keys of Kafka's that must not be skipped, because someone relies on what they promise.
+
+use super::items;
+
+const SECURITY: &str = "corelog has no TLS, authentication or authorization; remove the key if \
+                        any client may do anything, in plain text";
+const PLUG_IN: &str = "corelog cannot run Java classes; remove the key to do without this one";
+const COPIES: &str = "one corelog node keeps one copy of the data; write 1 if that is enough";
+const ALONE: &str =
+    "corelog runs as a single node, and joins no quorum; remove the key to run alone";
+const ADDRESS: &str = "corelog does not read this; put the address in listeners or \
+                       advertised.listeners, and remove the key";
+const LIMIT: &str = "corelog has no settings for one listener or one client address; remove the \
+                     key, and see max.connections";
+const TIERED: &str = "corelog has no tiered storage; write false to keep all data on its drives";
+const CLEANER: &str = "corelog always compacts the topics that ask for it; remove the key";
+
+/// Refuses a key that corelog has no setting for, unless its value asks for nothing. The value is
+/// never quoted, as it may be a password.
+pub fn check(key: &str, value: &str) -> Result<(), String> {
+    let (key, value) = (key.to_ascii_lowercase(), value.to_ascii_lowercase());
+    let has_word = |words: &[&str]| key.split('.').any(|word| words.contains(&word));
+    let (kept, problem) = match key.as_str() {
+        _ if value.is_empty() => return Ok(()),
+        "security.inter.broker.protocol" | "security.protocol" => (value == "plaintext", SECURITY),
+        "ssl.client.auth" => (value == "none", SECURITY),
+        "allow.everyone.if.no.acl.found" => (value == "true", SECURITY),
+        "super.users" | "principal.builder.class" | "security.providers" => (false, SECURITY),
+        _ if key.starts_with("zookeeper.") => return Ok(()),
+        _ if has_word(&["ssl", "sasl", "authorizer", "delegation"]) => (false, SECURITY),
+        _ if key.ends_with(".policy.class.name") => (false, PLUG_IN),
+        "config.providers" | "client.quota.callback.class" => (false, PLUG_IN),
+        _ if [".replication.factor", ".min.isr", "min.insync.replicas"]
+            .iter()
+            .any(|end| key.ends_with(end)) =>
+        {
+            (value.parse::<i64>().is_ok_and(|copies| copies <= 1), COPIES)
+        }
+        "controller.quorum.voters" | "controller.quorum.bootstrap.servers" => {
+            (items(&value).count() <= 1, ALONE)
+        }
+        "process.roles" => (items(&value).any(|role| role == "broker"), ALONE),
+        "port" | "host.name" | "advertised.port" | "advertised.host.name" => (false, ADDRESS),
+        _ if key.starts_with("listener.name.") => (false, LIMIT),
+        "max.connections.per.ip"
+        | "max.connections.per.ip.overrides"
+        | "max.connection.creation.rate" => (value == i32::MAX.to_string(), LIMIT),
+        "remote.log.storage.system.enable" => (value == "false", TIERED),
+        "log.cleaner.enable" => (value == "true", CLEANER),
+        _ => return Ok(()),
+    };
+    if kept { Ok(()) } else { Err(problem.to_owned()) }
+}

@@ -1,0 +1,105 @@
+use std::path::PathBuf;
+
+use crate::settings::{Flags, Settings};
+
+const STOCK: &str = include_str!("../../../tests/fixtures/server.properties");
+
+fn load(text: impl AsRef<[u8]>) -> Result<(Settings, String), String> {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("server.properties");
+    std::fs::write(&path, text).unwrap();
+    let shorten = |text: String| text.replace(path.to_str().unwrap(), "FILE");
+    Settings::load(&Flags { config: Some(path.clone()), ..Flags::default() }, [])
+        .map(|(settings, warnings)| (settings, shorten(warnings.join("\n"))))
+        .map_err(|error| shorten(error.to_string()))
+}
+
+#[test]
+fn kafkas_stock_file_gives_one_listener_and_lists_what_does_not_apply() {
+    let (settings, warnings) = load(STOCK).unwrap();
+
+    let [listener] = &settings.listeners[..] else { panic!("{:?}", settings.listeners) };
+    assert_eq!(listener.bind.to_string(), "0.0.0.0:9092");
+    assert_eq!(listener.advertise, Some("localhost:9092".parse().unwrap()));
+    assert_eq!(settings.data_dirs, [PathBuf::from("/tmp/kraft-combined-logs")]);
+    assert_eq!(settings.topic_defaults["retention.ms"], "604800000");
+    assert!(warnings.starts_with("FILE: these keys do not apply to corelog: process.roles, "));
+    assert!(warnings.contains(" num.io.threads,") && !warnings.contains("log.retention"));
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let expected = load(STOCK).unwrap();
+    for text in [
+        format!("\u{feff}{}", STOCK.replace('\n', "\r\n")).into_bytes(),
+        STOCK.replace('\n', "\r").into_bytes(),
+        STOCK.replace('=', " : ").replace('\n', " \t\n  ").into_bytes(),
+        STOCK.replace(',', ", \\\n    ").replace("with, \\\n", "").into_bytes(),
+        [b"! Ren\xe9 keeps this in C:\\users\n", STOCK.trim_end().as_bytes()].concat(),
+    ] {
+        assert_eq!(load(&text).as_ref(), Ok(&expected), "{}", String::from_utf8_lossy(&text));
+    }
+}
+
+#[test]
+fn the_last_of_a_repeated_key_holds_and_old_names_yield_to_new_ones() {
+    let (old, _) =
+        load("broker.id=7\nlog.dir=/d\\u00e9j\u{e0}\nnum.partitions=x\nnum.partitions 3").unwrap();
+    let (both, _) = load("node.id=2\nbroker.id=7\nlog.dirs=/new\nlog.dir=/old").unwrap();
+
+    assert_eq!((old.node_id, old.data_dirs, old.num_partitions), (7, vec!["/déjà".into()], 3));
+    assert_eq!((both.node_id, both.data_dirs), (2, vec!["/new".into()]));
+}
+
+#[test]
+fn a_promise_that_cannot_be_kept_stops_start_up_with_its_key_and_line() {
+    for line in [
+        "listeners=PLAINTEXT://:9092,SSL://:9094",
+        "listeners=OUTSIDE://:9092\nlistener.security.protocol.map=outside:SASL_SSL",
+        "listeners=PLAINTEXT://:9092\nlistener.security.protocol.map=PLAINTEXT:SSL",
+        "listeners=UNMAPPED://:9092",
+        "advertised.listeners=SASL_PLAINTEXT://broker:9092",
+        "security.inter.broker.protocol=SSL",
+        "ssl.keystore.password=secret",
+        "listener.name.outside.plain.sasl.jaas.config=secret",
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "create.topic.policy.class.name=com.example.Policy",
+        "default.replication.factor=3",
+        "offsets.topic.replication.factor=2",
+        "transaction.state.log.min.isr=2",
+        "min.insync.replicas=2",
+        "controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093",
+        "process.roles=controller",
+        "host.name=10.0.0.1",
+        "max.connections.per.ip=10",
+        "remote.log.storage.system.enable=true",
+        "corelog.memroy=1GiB",
+        "num.partitions=many",
+    ] {
+        let error = load(format!("# A comment.\n\n{line}")).unwrap_err();
+
+        let key = line.split('=').next().unwrap();
+        assert!(error.starts_with(&format!("FILE, line 3: {key}: ")), "{error}");
+        assert!(!error.contains("secret"), "{error}");
+    }
+}
+
+#[test]
+fn all_refusals_come_at_once() {
+    let error =
+        load("min.insync.replicas=2\nssl.client.auth=none\nsuper.users=User:a").unwrap_err();
+
+    let places: Vec<_> = error.lines().map(|line| line.split(':').next().unwrap()).collect();
+    assert_eq!(places, ["FILE, line 1", "FILE, line 3"]);
+}
+
+#[test]
+fn a_slip_and_a_missing_listener_are_pointed_out() {
+    let (_, warnings) = load("log.retention.hour=1\nauthorizer.class.name=").unwrap();
+
+    assert!(
+        warnings.contains("log.retention.hour (a slip for log.retention.hours?)"),
+        "{warnings}"
+    );
+    assert!(warnings.contains("FILE sets no listeners"), "{warnings}");
+}
