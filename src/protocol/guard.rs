@@ -22,11 +22,27 @@ use super::{Api, MAX_ELEMENTS, ProtocolError};
 /// always pass, which covers the tags in use and reserves little.
 const MAX_TAG: usize = (1 << 14) - 1;
 
-pub fn decode<T: Decodable>(mut body: Bytes, api: Api, version: i16) -> Result<T, ProtocolError> {
+pub fn decode<T: Decodable>(body: Bytes, version: i16) -> Result<T, ProtocolError> {
+    decode_within(body, version, MAX_ELEMENTS)
+}
+
+pub fn decode_request<T: Decodable>(
+    body: Bytes,
+    api: Api,
+    version: i16,
+) -> Result<T, ProtocolError> {
     let longest = match only_array_len(&body, api, version)? {
         Some(..=MAX_ELEMENTS) => body.len(),
         Some(_) | None => MAX_ELEMENTS,
     };
+    decode_within(body, version, longest)
+}
+
+fn decode_within<T: Decodable>(
+    mut body: Bytes,
+    version: i16,
+    longest: usize,
+) -> Result<T, ProtocolError> {
     let mut trial = Trial { rest: &body, longest, slices_left: MAX_ELEMENTS };
     if T::decode(&mut trial, version).is_err() {
         let at = body.len() - trial.rest.len();
