@@ -21,11 +21,24 @@ pub struct TopicInfo<'a> {
 /// The topics that exist now.
 pub trait Topics {
     fn named(&self, name: &str) -> Option<TopicInfo<'_>>;
+
+    fn all(&self) -> Vec<TopicInfo<'_>>;
+
+    /// Changes whenever a topic does. It means nothing after a restart.
+    fn version(&self) -> u64;
 }
 
 impl Topics for Routes {
     fn named(&self, name: &str) -> Option<TopicInfo<'_>> {
         self.by_name(name).map(|route| describe(route))
+    }
+
+    fn all(&self) -> Vec<TopicInfo<'_>> {
+        self.sorted().into_iter().map(|route| describe(route)).collect()
+    }
+
+    fn version(&self) -> u64 {
+        self.version
     }
 }
 

@@ -48,7 +48,8 @@ impl Control {
         }
     }
 
-    pub fn publish(&self, node: &Node, routes: Routes) {
+    pub fn publish(&self, node: &Node, mut routes: Routes) {
+        routes.version = node.routes.load().version + 1;
         let mut retired = self.retired.borrow_mut();
         retired.retain(|routes| routes.strong_count() > 0);
         retired.push(Arc::downgrade(&node.routes.swap(Arc::new(routes))));

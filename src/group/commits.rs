@@ -118,7 +118,8 @@ impl Groups {
         partitions: Vec<TopicPartition>,
         context: &mut Context,
     ) -> Answer<Vec<Answer<()>>> {
-        let subscribed = self.get(id).ok_or(ResponseError::GroupIdNotFound)?.subscribed();
+        let subscribed =
+            self.get(id).ok_or(ResponseError::GroupIdNotFound)?.subscribed(context.topics);
         if subscribed == Subscribed::Opaque {
             return Err(ResponseError::NonEmptyGroup);
         }

@@ -24,7 +24,8 @@ impl Groups {
 }
 
 fn expired(entry: &Entry, retention_ms: i64, context: &Context) -> Vec<TopicPartition> {
-    let (subscribed, idle_since) = (entry.group.subscribed(), entry.group.idle_since());
+    let (subscribed, idle_since) =
+        (entry.group.subscribed(context.topics), entry.group.idle_since());
     let is_old = |committed: &Committed| {
         let usual = idle_since.unwrap_or(committed.time).0.saturating_add(retention_ms);
         committed.expires.map_or(usual, |time| time.0) <= context.wall_time.0

@@ -4,12 +4,15 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::classic::ClassicGroup;
+use super::consumer::ConsumerGroup;
 use super::{Answer, Committer, Config, Context, GroupId};
+use crate::coordinator::Topics;
 use crate::types::Timestamp;
 
 pub enum Group {
     /// Also a group that only stores offsets: it is empty, and has no protocol type.
     Classic(ClassicGroup),
+    Consumer(ConsumerGroup),
 }
 
 /// A group, as ListGroups shows it.
@@ -44,12 +47,14 @@ impl Group {
     pub(super) fn as_classic(&self) -> Option<&ClassicGroup> {
         match self {
             Group::Classic(group) => Some(group),
+            Group::Consumer(_) => None,
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         match self {
             Group::Classic(group) => group.is_empty(),
+            Group::Consumer(group) => group.members().is_empty(),
         }
     }
 
@@ -57,18 +62,21 @@ impl Group {
     pub(super) fn is_blank(&self) -> bool {
         match self {
             Group::Classic(group) => group.is_blank(),
+            Group::Consumer(_) => false,
         }
     }
 
     pub(super) fn listing(&self) -> Listing {
         match self {
             Group::Classic(group) => group.listing(),
+            Group::Consumer(group) => group.listing(),
         }
     }
 
-    pub(super) fn subscribed(&self) -> Subscribed {
+    pub(super) fn subscribed(&self, topics: &dyn Topics) -> Subscribed {
         match self {
             Group::Classic(group) => group.subscribed(),
+            Group::Consumer(group) => group.subscribed(topics),
         }
     }
 
@@ -76,12 +84,14 @@ impl Group {
     pub(super) fn idle_since(&self) -> Option<Timestamp> {
         match self {
             Group::Classic(group) => group.idle_since(),
+            Group::Consumer(_) => None,
         }
     }
 
     pub(super) fn admit_commit(&mut self, by: &Committer, context: &Context) -> Answer<()> {
         match self {
             Group::Classic(group) => group.admit_commit(by, context),
+            Group::Consumer(group) => group.admit_commit(by),
         }
     }
 
@@ -89,24 +99,28 @@ impl Group {
     pub(super) fn write_tombstones(&self, context: &mut Context) {
         match self {
             Group::Classic(group) => group.write_tombstone(context),
+            Group::Consumer(group) => group.write_tombstone(context),
         }
     }
 
-    pub(super) fn on_loaded(&mut self, context: &mut Context) {
+    pub(super) fn on_loaded(&mut self, config: &Config, context: &mut Context) {
         match self {
             Group::Classic(group) => group.on_loaded(context),
+            Group::Consumer(group) => group.resume(config, context.now),
         }
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         match self {
             Group::Classic(group) => group.next_deadline(),
+            Group::Consumer(group) => group.next_deadline(),
         }
     }
 
     pub(super) fn on_deadline(&mut self, config: &Config, context: &mut Context) {
         match self {
             Group::Classic(group) => group.on_deadline(config, context),
+            Group::Consumer(group) => group.on_deadline(context),
         }
     }
 }

@@ -6,6 +6,7 @@
 
 pub mod classic;
 mod commits;
+pub mod consumer;
 mod expiry;
 mod kind;
 mod offsets;

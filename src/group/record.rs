@@ -5,6 +5,7 @@
 use bytes::BufMut;
 
 use super::classic::Snapshot;
+use super::consumer::{self, Change};
 use super::{Committed, GroupId, TopicPartition};
 use crate::coordinator::codec::{Decoder, Encoder, Stored, Unreadable};
 
@@ -16,6 +17,7 @@ const CLASSIC: i16 = 2;
 pub enum Record {
     Offset { group: GroupId, partition: TopicPartition, committed: Option<Committed> },
     Classic { group: GroupId, snapshot: Option<Snapshot> },
+    Consumer { group: GroupId, change: Change },
 }
 
 impl Stored for Record {
@@ -34,6 +36,11 @@ impl Stored for Record {
                 key.put_short_text(group);
                 snapshot.as_ref().map(Snapshot::encode)
             }
+            Record::Consumer { group, change } => {
+                key.put_i16(consumer::RECORD_TYPE);
+                key.put_short_text(group);
+                change.encode(&mut key)
+            }
         };
         (key, value)
     }
@@ -48,6 +55,10 @@ impl Stored for Record {
             CLASSIC => Record::Classic {
                 group: key.short_text()?.into(),
                 snapshot: value.map(Snapshot::decode).transpose()?,
+            },
+            consumer::RECORD_TYPE => Record::Consumer {
+                group: key.short_text()?.into(),
+                change: Change::decode(key, value)?,
             },
             unknown => return Err(Unreadable::Unknown(unknown)),
         })

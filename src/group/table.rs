@@ -125,6 +125,9 @@ impl StateMachine for Groups {
                 };
                 self.offset_count = self.offset_count + added - usize::from(replaced.is_some());
             }
+            Record::Consumer { group, change } => {
+                self.entry(&group).group.replay_consumer(group, change);
+            }
             Record::Classic { group, snapshot } => {
                 self.entry(&group).group = Group::Classic(match snapshot {
                     Some(snapshot) => ClassicGroup::restore(group.clone(), snapshot),
@@ -136,7 +139,7 @@ impl StateMachine for Groups {
 
     fn on_loaded(&mut self, context: &mut Context) {
         for id in self.entries.keys().cloned().collect::<Vec<_>>() {
-            self.update(&id, |group, _| group.on_loaded(context));
+            self.update(&id, |group, config| group.on_loaded(config, context));
         }
         self.next_expiry = Some(context.now + self.config.retention_check_interval);
     }

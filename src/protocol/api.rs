@@ -36,6 +36,8 @@ pub enum Api {
     DescribeCluster = 60,
     ListConfigResources = 74,
     DescribeTopicPartitions = 75,
+    ConsumerGroupHeartbeat = 68,
+    ConsumerGroupDescribe = 69,
     /// corelog's own, for its commands.
     Admin = 32000,
 }
@@ -72,6 +74,8 @@ static TABLE: &[(Api, RangeInclusive<i16>, i16)] = &[
     (Api::DescribeCluster, 0..=2, 0),
     (Api::ListConfigResources, 0..=1, 0),
     (Api::DescribeTopicPartitions, 0..=0, 0),
+    (Api::ConsumerGroupHeartbeat, 0..=1, 0),
+    (Api::ConsumerGroupDescribe, 0..=1, 0),
     (Api::Admin, 0..=0, i16::MAX),
 ];
 

@@ -8,6 +8,10 @@ pub struct GroupSettings {
     pub max_session_timeout: Duration,
     pub initial_rebalance_delay: Duration,
     pub max_size: usize,
+    /// These three are for the groups whose partitions the broker assigns.
+    pub consumer_session_timeout: Duration,
+    pub consumer_heartbeat_interval: Duration,
+    pub consumer_max_size: usize,
     pub max_metadata_bytes: usize,
     pub offsets_retention: Duration,
     pub retention_check_interval: Duration,

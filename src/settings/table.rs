@@ -231,6 +231,36 @@ pub static TABLE: &[Setting] = &[
         help: "The most members of a classic group.",
     },
     Setting {
+        key: "group.consumer.session.timeout.ms",
+        flag: None,
+        kind: Kind::Millis(
+            1..=INT32,
+            Store::Field(|s, ms| s.groups.consumer_session_timeout = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("45s"),
+        help: "How long a member with `group.protocol=consumer` may be silent before it is removed.",
+    },
+    Setting {
+        key: "group.consumer.heartbeat.interval.ms",
+        flag: None,
+        kind: Kind::Millis(
+            1..=INT32,
+            Store::Field(|s, ms| s.groups.consumer_heartbeat_interval = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("5s"),
+        help: "The time between such a member's heartbeats. At most half its session is used.",
+    },
+    Setting {
+        key: "group.consumer.max.size",
+        flag: None,
+        kind: Kind::Integer(
+            1..=INT32,
+            Store::Field(|s, count| s.groups.consumer_max_size = count as usize),
+        ),
+        default: Fallback::Value("10000"),
+        help: "The most members of a group with `group.protocol=consumer`.",
+    },
+    Setting {
         key: "offset.metadata.max.bytes",
         flag: None,
         kind: Kind::Size(

@@ -33,6 +33,8 @@ pub struct Route {
 
 #[derive(Clone, Default)]
 pub struct Routes {
+    /// Counts the tables that have been published.
+    pub version: u64,
     by_name: HashMap<Arc<str>, Arc<Route>, foldhash::fast::RandomState>,
     by_id: HashMap<TopicId, Arc<Route>, foldhash::fast::RandomState>,
     /// By [`Scope`].

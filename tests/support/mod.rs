@@ -9,6 +9,7 @@ pub mod batch;
 mod broker;
 mod codec;
 mod connection;
+pub mod consumer_group;
 pub mod groups;
 mod load;
 mod node;

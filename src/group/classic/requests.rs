@@ -9,7 +9,10 @@ use crate::group::{Answer, Config, Context, Group, Groups};
 impl Groups {
     pub fn join(&mut self, id: &str, join: Join, reply: Reply<Joined>, context: &mut Context) {
         match self.admit_join(id, &join) {
-            Ok(()) => self.classic(id, |group, config| group.join(join, reply, config, context)),
+            Ok(()) => {
+                self.make_classic(id, context);
+                self.classic(id, |group, config| group.join(join, reply, config, context));
+            }
             Err(error) => context.reply(reply, Joined::refused(join.member_id, error)),
         }
     }
@@ -56,6 +59,7 @@ impl Groups {
         }
         match self.get(id).map(Group::as_classic) {
             Some(Some(_)) => Ok(()),
+            Some(None) if self.get(id).is_some_and(Group::is_empty) => Ok(()),
             Some(None) => Err(ResponseError::InconsistentGroupProtocol),
             None if join.member_id.is_empty() => self.check_room(id),
             None => Err(ResponseError::UnknownMemberId),
@@ -74,6 +78,7 @@ impl Groups {
     fn classic<T>(&mut self, id: &str, change: impl FnOnce(&mut ClassicGroup, &Config) -> T) -> T {
         self.update(id, |group, config| match group {
             Group::Classic(group) => change(group, config),
+            Group::Consumer(_) => unreachable!("the caller has checked the protocol"),
         })
     }
 }

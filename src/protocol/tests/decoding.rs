@@ -98,6 +98,8 @@ fn recode(request: &Request) -> Result<Vec<u8>, ProtocolError> {
         Api::ListGroups => recode_as::<kafka::ListGroupsRequest>(request),
         Api::DeleteGroups => recode_as::<kafka::DeleteGroupsRequest>(request),
         Api::OffsetDelete => recode_as::<kafka::OffsetDeleteRequest>(request),
+        Api::ConsumerGroupHeartbeat => recode_as::<kafka::ConsumerGroupHeartbeatRequest>(request),
+        Api::ConsumerGroupDescribe => recode_as::<kafka::ConsumerGroupDescribeRequest>(request),
         Api::FindCoordinator => recode_as::<kafka::FindCoordinatorRequest>(request),
         Api::ApiVersions => recode_as::<kafka::ApiVersionsRequest>(request),
         Api::CreateTopics => recode_as::<kafka::CreateTopicsRequest>(request),

@@ -1,5 +1,6 @@
 //! A request of each API for groups, with something in each of its arrays.
 
+use kafka::consumer_group_heartbeat_request::TopicPartitions;
 use kafka::join_group_request::JoinGroupRequestProtocol;
 use kafka::offset_commit_request::OffsetCommitRequestTopic;
 use kafka::offset_delete_request::OffsetDeleteRequestTopic;
@@ -56,6 +57,16 @@ pub fn sample(api: Api, version: i16) -> Option<Vec<u8>> {
         Api::OffsetDelete => {
             let topic = OffsetDeleteRequestTopic::default().with_partitions(vec![<_>::default()]);
             encoded(&kafka::OffsetDeleteRequest::default().with_topics(vec![topic]), version)
+        }
+        Api::ConsumerGroupHeartbeat => {
+            let owned = TopicPartitions::default().with_partitions(vec![1, 1000]);
+            let heartbeat = kafka::ConsumerGroupHeartbeatRequest::default()
+                .with_subscribed_topic_names(Some(vec![<_>::default(); 2]))
+                .with_topic_partitions(Some(vec![owned; 2]));
+            encoded(&heartbeat, version)
+        }
+        Api::ConsumerGroupDescribe => {
+            encoded(&kafka::ConsumerGroupDescribeRequest::default().with_group_ids(groups), version)
         }
         _ => return None,
     })

@@ -106,6 +106,13 @@ pub async fn answer(
         Api::ListGroups => respond!(groups::list_groups(core, request.decode()?).await),
         Api::DeleteGroups => respond!(groups::delete_groups(core, request.decode()?).await),
         Api::OffsetDelete => respond!(groups::offset_delete(core, request.decode()?).await),
+        Api::ConsumerGroupHeartbeat => {
+            let (body, client_id) = (request.decode()?, request.client_id());
+            respond!(groups::consumer_heartbeat(connection, body, client_id, version).await)
+        }
+        Api::ConsumerGroupDescribe => {
+            respond!(groups::consumer_describe(core, request.decode()?).await)
+        }
     };
     Ok(frame?.into())
 }

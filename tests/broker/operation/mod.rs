@@ -1,11 +1,9 @@
 //! What operators rely on: starting, stopping, recovering, and bounds on what a client can cost.
 
-<<<<<<< HEAD
 mod administering;
 mod compaction;
-=======
+mod consumer_groups;
 mod coordinators;
->>>>>>> 0d4811e (Test classic groups, offsets and their coordinator)
 mod drives;
 mod kills;
 mod listeners;

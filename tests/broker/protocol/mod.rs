@@ -8,6 +8,7 @@ pub mod bad_batches;
 pub mod bad_frames;
 mod changing_topics;
 mod configs;
+mod consumer_groups;
 mod describing;
 mod fetch_sessions;
 mod fetching;

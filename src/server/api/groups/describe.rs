@@ -12,7 +12,7 @@ use crate::server::broker::Core;
 
 const FIRST_VERSION_WITH_NOT_FOUND: i16 = 6;
 /// Every operation that Kafka has on a group, as bits. Nothing is forbidden.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+pub const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 pub async fn describe_groups(
     core: &Core,

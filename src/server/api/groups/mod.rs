@@ -4,6 +4,8 @@
 //! A step owns copies of what it needs, so neither a group nor a long wait keeps a request's
 //! buffer alive.
 
+mod consumer_describe;
+mod consumer_heartbeat;
 mod delete;
 mod describe;
 mod heartbeat;
@@ -17,6 +19,8 @@ mod sync;
 
 use std::sync::Arc;
 
+pub use consumer_describe::consumer_describe;
+pub use consumer_heartbeat::consumer_heartbeat;
 pub use delete::delete_groups;
 pub use describe::describe_groups;
 pub use heartbeat::heartbeat;

@@ -8,7 +8,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::{call, error_code, partitions_of};
+use super::{call, error_code, owned, partitions_of};
 use crate::group::{Answer, Committed, TopicPartition};
 use crate::server::broker::Core;
 
@@ -61,7 +61,8 @@ pub async fn offset_fetch(
     }
     let (mut groups, mut seen) = (Vec::new(), HashSet::new());
     for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
-        let found = fetch(core, &group.group_id, wanted!(group.topics)).await;
+        let member = (owned(&group.member_id), group.member_epoch);
+        let found = fetch(core, &group.group_id, member, wanted!(group.topics)).await;
         let (code, found) = (error_code(&found), found.unwrap_or_default());
         let topics = topics!(found, 0, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
         let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
@@ -72,7 +73,7 @@ pub async fn offset_fetch(
 
 async fn fetch_one(core: &Core, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
     let response = OffsetFetchResponse::default();
-    let found = fetch(core, &request.group_id, wanted!(request.topics)).await;
+    let found = fetch(core, &request.group_id, (None, -1), wanted!(request.topics)).await;
     let code = error_code(&found);
     let found: Found = match found {
         Ok(found) => found,
@@ -89,6 +90,15 @@ async fn fetch_one(core: &Core, request: OffsetFetchRequest, version: i16) -> Of
     ))
 }
 
-async fn fetch(core: &Core, group: &str, wanted: Option<Vec<TopicPartition>>) -> Answer<Found> {
-    call(core, group, move |groups, id, context| Ok(groups.fetch(id, wanted, context))).await
+async fn fetch(
+    core: &Core,
+    group: &str,
+    (member_id, epoch): (Option<String>, i32),
+    wanted: Option<Vec<TopicPartition>>,
+) -> Answer<Found> {
+    call(core, group, move |groups, id, context| {
+        groups.admit_fetch(id, member_id.as_deref(), epoch)?;
+        Ok(groups.fetch(id, wanted, context))
+    })
+    .await
 }

@@ -1,0 +1,105 @@
+//! A heartbeat, its answer, and the reasons to refuse one.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError;
+
+use super::{Assignor, Epoch, Partitions};
+
+/// A field that is `None` has not changed since the member's last heartbeat.
+#[derive(Clone, Debug, Default)]
+pub struct Heartbeat {
+    pub member_id: String,
+    pub epoch: Epoch,
+    pub instance_id: Option<String>,
+    pub rack_id: Option<String>,
+    pub client_id: String,
+    pub client_host: String,
+    pub rebalance_timeout_ms: Option<u32>,
+    pub names: Option<BTreeSet<String>>,
+    pub pattern: Option<String>,
+    pub assignor: Option<Assignor>,
+    pub owned: Option<Partitions>,
+}
+
+impl Heartbeat {
+    /// A client sends every field when it joins and after an error, and needs a full answer then.
+    pub(super) fn is_full(&self) -> bool {
+        let subscribes = self.names.is_some() || self.pattern.is_some();
+        self.rebalance_timeout_ms.is_some() && subscribes && self.owned.is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub epoch: Epoch,
+    /// `None` if the member knows it already.
+    pub assignment: Option<Partitions>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    InvalidRequest(&'static str),
+
+    #[error("there is no assignor {0:?}; set group.remote.assignor to uniform or range")]
+    UnknownAssignor(String),
+
+    #[error("the subscription's regular expression cannot be used: {0}")]
+    InvalidPattern(String),
+
+    #[error("the group has no member {0:?}; join it again")]
+    UnknownMember(String),
+
+    #[error("the member is in epoch {}, not {}; give up all partitions and join again", current.0, sent.0)]
+    FencedEpoch { sent: Epoch, current: Epoch },
+
+    #[error(
+        "a live member has the instance id {0:?}; stop it, or choose another group.instance.id"
+    )]
+    UnreleasedInstance(String),
+
+    #[error("another member has taken over the instance id {0:?}; give each its own")]
+    FencedInstance(String),
+
+    #[error("the group has its full {0} members; raise group.consumer.max.size")]
+    Full(usize),
+
+    #[error(
+        "a member's subscription and partitions must fit in {0} bytes; subscribe to fewer topics"
+    )]
+    TooLarge(usize),
+
+    #[error("group {0:?} does not exist; check its name")]
+    UnknownGroup(String),
+
+    #[error(
+        "group {0:?} uses the classic protocol; to change that, stop all its members before starting any with group.protocol=consumer"
+    )]
+    ClassicGroup(String),
+
+    #[error("group {0:?} uses the classic protocol; ask DescribeGroups about it")]
+    DescribedElsewhere(String),
+
+    #[error("the group cannot be made: {0}")]
+    NoRoom(ResponseError),
+}
+
+impl Refusal {
+    pub fn code(&self) -> ResponseError {
+        match self {
+            Refusal::InvalidRequest(_) | Refusal::TooLarge(_) => ResponseError::InvalidRequest,
+            Refusal::UnknownAssignor(_) => ResponseError::UnsupportedAssignor,
+            Refusal::InvalidPattern(_) => ResponseError::InvalidRegularExpression,
+            Refusal::UnknownMember(_) => ResponseError::UnknownMemberId,
+            Refusal::FencedEpoch { .. } => ResponseError::FencedMemberEpoch,
+            Refusal::UnreleasedInstance(_) => ResponseError::UnreleasedInstanceId,
+            Refusal::FencedInstance(_) => ResponseError::FencedInstanceId,
+            Refusal::Full(_) => ResponseError::GroupMaxSizeReached,
+            Refusal::UnknownGroup(_)
+            | Refusal::ClassicGroup(_)
+            | Refusal::DescribedElsewhere(_) => ResponseError::GroupIdNotFound,
+            Refusal::NoRoom(code) => *code,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! ConsumerGroupDescribe. Clients ask this first, and DescribeGroups if the group is not found.
+
+use std::collections::HashSet;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_group_describe_response::{
+    Assignment, DescribedGroup, Member, TopicPartitions,
+};
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, TopicName,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::call;
+use super::describe::GROUP_OPERATIONS;
+use crate::group::consumer::{Description, Partitions, by_topic};
+use crate::server::broker::Core;
+use crate::shard::Routes;
+
+/// The type of a member that uses this protocol, as all do.
+const CONSUMER_MEMBER: i8 = 1;
+
+pub async fn consumer_describe(
+    core: &Core,
+    request: ConsumerGroupDescribeRequest,
+) -> ConsumerGroupDescribeResponse {
+    let (mut groups, mut seen) = (Vec::new(), HashSet::new());
+    // Each group once, or a short request could ask for an answer of any size.
+    for id in request.group_ids.iter().filter(|id| seen.insert(*id)) {
+        let found = match id.is_empty() {
+            true => Err(ResponseError::InvalidGroupId),
+            false => call(core, id, |groups, id, _| Ok(groups.describe_consumers(id))).await,
+        };
+        let group = match found {
+            Ok(Ok(group)) if request.include_authorized_operations => {
+                describe(group, &core.node().routes.load())
+                    .with_authorized_operations(GROUP_OPERATIONS)
+            }
+            Ok(Ok(group)) => describe(group, &core.node().routes.load()),
+            Ok(Err(refusal)) => DescribedGroup::default()
+                .with_error_code(refusal.code().code())
+                .with_error_message(Some(refusal.to_string().into())),
+            Err(code) => DescribedGroup::default().with_error_code(code.code()),
+        };
+        groups.push(group.with_group_id(id.clone()));
+    }
+    ConsumerGroupDescribeResponse::default().with_groups(groups)
+}
+
+fn describe(group: Description, routes: &Routes) -> DescribedGroup {
+    let members = group.members.into_iter().map(|(id, member)| {
+        let names = member.subscription.names.into_iter().map(|name| TopicName(name.into()));
+        Member::default()
+            .with_member_id(id.into())
+            .with_instance_id(member.instance_id.map(StrBytes::from))
+            .with_rack_id(member.rack_id.map(StrBytes::from))
+            .with_member_epoch(member.epoch.0)
+            .with_client_id(member.client_id.into())
+            .with_client_host(member.client_host.into())
+            .with_subscribed_topic_names(names.collect())
+            .with_subscribed_topic_regex(Some(member.subscription.pattern.into()))
+            .with_assignment(assignment(&member.assigned, routes))
+            .with_target_assignment(assignment(&member.target, routes))
+            .with_member_type(CONSUMER_MEMBER)
+    });
+    DescribedGroup::default()
+        .with_group_state(group.state.into())
+        .with_group_epoch(group.epochs.group.0)
+        .with_assignment_epoch(group.epochs.assignment.0)
+        .with_assignor_name(group.assignor.name().into())
+        .with_members(members.collect())
+}
+
+/// Leaves deleted topics out.
+fn assignment(partitions: &Partitions, routes: &Routes) -> Assignment {
+    let topics = by_topic(partitions).into_iter().filter_map(|(topic, indexes)| {
+        let name = TopicName(routes.by_id(topic)?.name.to_string().into());
+        let indexes = indexes.into_iter().map(|index| index as i32).collect();
+        let named = TopicPartitions::default().with_topic_id(topic.0).with_topic_name(name);
+        Some(named.with_partitions(indexes))
+    });
+    Assignment::default().with_topic_partitions(topics.collect())
+}
