@@ -111,7 +111,8 @@ impl Side {
                 )
             }
             Side::Fio(flags, figure) => {
-                let common = "--name=job --direct=1 --ioengine=io_uring --output-format=json";
+                // On the CPU that corelog takes, since one CPU may get all the drive's interrupts.
+                let common = "--name=job --direct=1 --ioengine=io_uring --output-format=json --cpus_allowed=0";
                 (Command::new("fio"), format!("{common} {flags}"), format!("/jobs/0{figure}"))
             }
         };

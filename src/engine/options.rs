@@ -112,7 +112,7 @@ impl Options {
     }
 
     /// Makes an idle shard poll for this long before it sleeps. That lowers latency and costs CPU.
-    /// By default it polls only for 100 µs after its I/O has ended, and only while that pays.
+    /// By default it polls only while requests follow their answers within 100 µs.
     pub fn spin(mut self, spin: Duration) -> Options {
         self.spin = spin;
         self

@@ -1,44 +1,59 @@
 //! Deciding when an idle thread polls in place of sleeping.
 //!
 //! Waking a thread takes about as long as a fast drive's write. A client that sends its next
-//! request as soon as it has its answer would pay that each time, so a thread with no I/O in flight
-//! polls for a moment. Each time that is in vain it lets twice as many chances pass.
+//! request as soon as it has its answer would pay that twice each time. So a thread with no I/O in
+//! flight polls for a moment, and if requests keep coming within it, polls for their writes too.
+//! Each moment in vain makes it let twice as many chances pass.
 
 use std::time::{Duration, Instant};
 
-const MOMENT: Duration = Duration::from_micros(100);
+const FOR_REQUEST: Duration = Duration::from_micros(100);
+const FOR_IO: Duration = Duration::from_micros(300);
+/// The prompt requests in a row that show a client to be waiting for each answer.
+const STREAK: u32 = 4;
 const MOST_PASSED: u32 = 1024;
+
+#[derive(Clone, Copy)]
+struct Idle {
+    since: Instant,
+    quiet: bool,
+    hoping: bool,
+}
 
 #[derive(Default)]
 pub(super) struct Spin {
     /// How long to poll in any case, or `None` never to poll.
     pub always: Option<Duration>,
-    /// Since when the thread is idle, and whether it is taking a chance.
-    idle: Option<(Instant, bool)>,
+    idle: Option<Idle>,
+    streak: u32,
+    /// Whether the last request was prompt and its write has not been waited for yet.
+    armed: bool,
     to_pass: u32,
     penalty: u32,
 }
 
 impl Spin {
     pub fn on_work(&mut self) {
-        if let Some((_, true)) = self.idle.take() {
-            self.penalty /= 2;
+        if let Some(Idle { quiet: true, hoping, .. }) = self.idle.take() {
+            self.streak = if hoping { self.streak.saturating_add(1) } else { 0 };
+            self.penalty /= 1 + u32::from(hoping);
+            self.armed = self.streak >= STREAK;
         }
     }
 
     /// Whether an idle thread should go on polling. `quiet` means that no I/O is in flight.
     pub fn should_poll(&mut self, now: Instant, quiet: bool) -> bool {
         let Some(always) = self.always else { return false };
-        let (since, hoping) = self.idle.get_or_insert_with(|| {
-            let passes = self.to_pass > 0;
-            self.to_pass -= u32::from(passes && quiet);
-            (now, quiet && !passes)
+        let idle = self.idle.get_or_insert_with(|| {
+            let hoping = if quiet { self.to_pass == 0 } else { std::mem::take(&mut self.armed) };
+            self.to_pass = self.to_pass.saturating_sub(quiet.into());
+            Idle { since: now, quiet, hoping }
         });
-        if *hoping && now - *since >= MOMENT {
+        if idle.hoping && now - idle.since >= if idle.quiet { FOR_REQUEST } else { FOR_IO } {
             self.penalty = (2 * self.penalty).clamp(1, MOST_PASSED);
-            (*hoping, self.to_pass) = (false, self.penalty);
+            (idle.hoping, self.to_pass) = (false, self.penalty);
         }
-        *hoping || now - *since < always
+        idle.hoping || now - idle.since < always
     }
 }
 
@@ -46,23 +61,24 @@ impl Spin {
 mod tests {
     use super::*;
 
-    /// How many of 1,000 idle spells of `gap` begin with polling.
-    fn spells_polled(gap: Duration, quiet: bool) -> usize {
-        let (mut spin, now) =
-            (Spin { always: Some(Duration::ZERO), ..Spin::default() }, Instant::now());
-        let spell = |_: &u32| {
-            let polled = spin.should_poll(now, quiet);
-            spin.should_poll(now + gap, quiet);
-            spin.on_work();
-            polled
-        };
-        (0..1000).filter(spell).count()
+    /// Of 1,000 requests, each after a `gap`: how often the gap, and the write, began with polling.
+    fn polled(gap: Duration) -> [u32; 2] {
+        let mut spin = Spin { always: Some(Duration::ZERO), ..Spin::default() };
+        let (now, mut counts) = (Instant::now(), [0; 2]);
+        for _ in 0..1000 {
+            for (count, (quiet, wait)) in counts.iter_mut().zip([(true, gap), (false, FOR_IO / 2)])
+            {
+                *count += u32::from(spin.should_poll(now, quiet));
+                spin.should_poll(now + wait, quiet);
+                spin.on_work();
+            }
+        }
+        counts
     }
 
     #[test]
     fn polling_goes_on_only_while_it_pays() {
-        assert_eq!(spells_polled(MOMENT / 2, true), 1000);
-        assert_eq!(spells_polled(MOMENT * 2, true), 10);
-        assert_eq!(spells_polled(MOMENT / 2, false), 0);
+        assert_eq!(polled(FOR_REQUEST / 2), [1000, 1001 - STREAK]);
+        assert_eq!(polled(FOR_REQUEST * 2), [10, 0]);
     }
 }

@@ -13,7 +13,7 @@ use super::store::{Hasher, SegmentKey};
 use crate::io::{self, Signal, Slice};
 use crate::types::{FilePosition, Result};
 
-pub const EXTENT: usize = 512 << 10;
+pub const EXTENT: usize = 1 << 20;
 const LIFETIME: Duration = Duration::from_secs(3);
 
 type Key = (SegmentKey, FilePosition);

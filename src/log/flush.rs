@@ -12,7 +12,7 @@ use crate::io::{self, Access, File, file};
 use crate::types::{DiskError, FilePosition, Result};
 
 const MAX_WRITES: usize = 4;
-const MAX_WRITE: usize = 8 << 20;
+const MAX_WRITE: usize = 2 << 20;
 /// Journaled bytes go to the segment without waiting for a checkpoint once there are this many.
 const LONG_WRITE: usize = 1 << 20;
 /// A busy segment reserves half its size ahead, within these bounds.

@@ -14,7 +14,7 @@ use crate::io::{self, Slice};
 use crate::record::{Batch, BatchHeader, CRC_FROM, HEADER_LEN};
 use crate::types::{Error, FilePosition, Result};
 
-const READ_AHEAD: Range<usize> = (2 * EXTENT)..(16 * EXTENT);
+const READ_AHEAD: Range<usize> = EXTENT..(8 * EXTENT);
 
 /// A window that moves over one segment.
 pub(super) struct Scan<'a> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Machine;
 use crate::types::units::MIB;
 
-const MEMORY_PER_CORE: u64 = 512 * MIB;
+const MEMORY_PER_CORE: u64 = 256 * MIB;
 /// A default shard has at least this much, so a tight memory limit means fewer cores.
 const LEAST_PER_CORE: u64 = 16 * MIB;
 /// From this many physical cores on, one is left to the kernel, interrupts and other programs.
@@ -66,13 +66,13 @@ mod tests {
 
     #[test]
     fn a_large_server_gives_a_thread_of_every_core_but_the_first() {
-        assert_eq!(defaults(&Fixture::server(2, 96, 2).machine()), ("1-191".into(), 191 * GIB / 2));
-        assert_eq!(defaults(&Fixture::server(1, 8, 1).machine()), ("1-7".into(), 7 * GIB / 2));
+        assert_eq!(defaults(&Fixture::server(2, 96, 2).machine()), ("1-191".into(), 191 * GIB / 4));
+        assert_eq!(defaults(&Fixture::server(1, 8, 1).machine()), ("1-7".into(), 7 * GIB / 4));
     }
 
     #[test]
     fn a_small_machine_gives_every_physical_core() {
-        assert_eq!(defaults(&Fixture::server(1, 4, 2).machine()), ("0-3".into(), 2 * GIB));
+        assert_eq!(defaults(&Fixture::server(1, 4, 2).machine()), ("0-3".into(), GIB));
     }
 
     #[test]

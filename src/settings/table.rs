@@ -77,7 +77,7 @@ pub static TABLE: &[Setting] = &[
         key: "corelog.memory",
         flag: Some("memory"),
         kind: Kind::Size(MIB..=64 * TIB, Store::Field(|s, bytes| s.memory = Some(bytes))),
-        default: Fallback::Derived("512MiB a core, at most a quarter of what is available"),
+        default: Fallback::Derived("256MiB a core, at most a quarter of what is available"),
         help: "The budget for buffers and caches, shared out among the cores.",
     },
     Setting {

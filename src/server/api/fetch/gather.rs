@@ -16,6 +16,8 @@ use crate::server::broker::Outgoing;
 use crate::server::connection::Connection;
 use crate::types::{Offset, PartitionId, Result};
 
+const LEAST_PER_CORE: usize = 256 << 10;
+
 /// What a fetch that may wait is waiting for.
 #[derive(Clone)]
 pub struct Patience {
@@ -61,19 +63,33 @@ pub async fn gather(
     }
 
     let mut memory = core.reserve_outgoing(max_bytes);
-    let shares = shares.ending_with(core.shard.id);
-    // The data is seldom even over the cores, so each may read twice its part.
-    let budget = memory.bytes().min(2 * memory.bytes() / shares.len().max(1));
-    let read = |Share { shard, places, items }| {
-        let patience = patience.clone();
-        core.on(shard, move |shard| read_all(shard, items, budget, patience))
-            .map(move |read| (shard, places, read))
-    };
-    for (shard, places, read) in join_all(shares.into_iter().map(read)).await {
-        let read = read.unwrap_or_else(|error| places.iter().map(|_| Err(error.clone())).collect());
-        connection.count_traffic(shard, read.iter().flatten().map(|fetched| fetched.len).sum());
-        for (place, outcome) in places.into_iter().zip(read) {
-            outcomes[place] = outcome.map_err(|error| code(core, &error));
+    let mut shares = shares.ending_with(core.shard.id);
+    // Each core reads a batch at least, so with little memory they take turns, in the fetch's order.
+    let width = (memory.bytes() / LEAST_PER_CORE).max(2);
+    if shares.len() > width {
+        shares.sort_by_key(|share| share.places[0]);
+    }
+    let mut taken = 0;
+    while !shares.is_empty() {
+        let is_full = taken > 0 && taken >= memory.bytes() / 2;
+        let wave = if is_full { shares.len() } else { width.min(shares.len()) };
+        // The data is seldom even over the cores, so each may read twice its part.
+        let left = memory.bytes().saturating_sub(taken);
+        let budget = (!is_full).then(|| left.min(2 * left / wave));
+        let read = |Share { shard, places, items }| {
+            let patience = patience.clone();
+            core.on(shard, move |shard| read_all(shard, items, budget, patience))
+                .map(move |read| (shard, places, read))
+        };
+        for (shard, places, read) in join_all(shares.drain(..wave).map(read)).await {
+            let read =
+                read.unwrap_or_else(|error| places.iter().map(|_| Err(error.clone())).collect());
+            let bytes = read.iter().flatten().map(|fetched| fetched.len).sum();
+            connection.count_traffic(shard, bytes);
+            taken += bytes;
+            for (place, outcome) in places.into_iter().zip(read) {
+                outcomes[place] = outcome.map_err(|error| code(core, &error));
+            }
         }
     }
 
@@ -96,10 +112,11 @@ pub async fn gather(
 }
 
 /// Reads one shard's share. What is in memory is taken at once, and the rest is read side by side.
+/// With no `budget`, not even a first batch is read.
 async fn read_all(
     shard: Rc<Shard>,
     wanted: Vec<Wanted>,
-    mut budget: usize,
+    budget: Option<usize>,
     patience: Option<Patience>,
 ) -> Result<Vec<Result<Fetched>>> {
     let mut partitions = Vec::with_capacity(wanted.len());
@@ -107,7 +124,7 @@ async fn read_all(
         partitions.push(shard.readable(wanted.id).await?);
     }
     let (mut outcomes, mut reading) = (Vec::with_capacity(wanted.len()), Vec::new());
-    let (mut in_memory, mut is_first) = (0, true);
+    let (mut in_memory, mut is_first, mut budget) = (0, budget.is_some(), budget.unwrap_or(0));
     for (place, (partition, &Wanted { offset, max_bytes, .. })) in
         partitions.iter().zip(&wanted).enumerate()
     {
