@@ -79,7 +79,8 @@ mod tests {
 
     /// The records in each batch, when a batch holds 1,000 bytes of them.
     fn pack(steps: &[&[usize]]) -> Result<Vec<i64>, BatchError> {
-        let config = TopicConfig { max_message_bytes: 1000 + HEADER_LEN, ..TopicConfig::default() };
+        let (max_message_bytes, segment_bytes) = (1000 + HEADER_LEN, 1 << 20);
+        let config = TopicConfig { max_message_bytes, segment_bytes, ..TopicConfig::default() };
         let mut batches = Batches::new(&config);
         for step in steps {
             batches.add_step(&step.iter().copied().map(Taking).collect::<Vec<_>>());
