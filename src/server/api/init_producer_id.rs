@@ -24,6 +24,9 @@ async fn issue(core: &Core, request: InitProducerIdRequest) -> Result<i64, Respo
         Some(_) => return Err(ResponseError::UnsupportedVersion),
         None => {}
     }
+    if (request.producer_id.0 == -1) != (request.producer_epoch == -1) {
+        return Err(ResponseError::InvalidRequest);
+    }
     loop {
         if let Some(id) = core.producer_ids.borrow_mut().next() {
             return Ok(id);
