@@ -11,17 +11,25 @@ import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.AlterConfigOp;
+import org.apache.kafka.clients.admin.ConfigEntry;
+import org.apache.kafka.clients.admin.GroupListing;
+import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.admin.RecordsToDelete;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 import org.apache.kafka.common.utils.AppInfoParser;
@@ -57,21 +65,88 @@ public class JavaDriver {
         var partition = new TopicPartition(topic, request.path("partition").asInt());
         return switch (request.get("operation").asText()) {
             case "version" -> AppInfoParser.getVersion();
-            case "create_topic" -> createTopic(topic, request.get("partitions").asInt());
             case "produce" -> produce(topic, request);
             case "consume" ->
                 consume(partition, request.get("offset").asLong(), request.get("count").asInt());
             case "offset_range" -> offsetRange(partition);
             case "offset_for_time" -> offsetForTime(partition, request.get("timestamp").asLong());
+            case "consume_in_group" -> consumeInGroup(topic, request);
+            default -> {
+                try (var admin = Admin.create(Map.of("bootstrap.servers", bootstrap))) {
+                    yield administer(admin, partition, request);
+                }
+            }
+        };
+    }
+
+    private static Object administer(Admin admin, TopicPartition partition, JsonNode request)
+            throws Exception {
+        var topic = partition.topic();
+        var group = request.path("group").asText();
+        var resource = new ConfigResource(ConfigResource.Type.TOPIC, topic);
+        var found = new HashMap<String, Object>();
+        return switch (request.get("operation").asText()) {
+            case "create_topic" -> {
+                var count = Optional.of(request.get("partitions").asInt());
+                var created = new NewTopic(topic, count, Optional.empty());
+                yield admin.createTopics(List.of(created)).all().get();
+            }
+            case "partition_counts" -> {
+                admin.describeTopics(admin.listTopics().names().get()).allTopicNames().get()
+                    .forEach((name, it) -> found.put(name, it.partitions().size()));
+                yield found;
+            }
+            case "add_partitions" -> {
+                var total = NewPartitions.increaseTo(request.get("total").asInt());
+                yield admin.createPartitions(Map.of(topic, total)).all().get();
+            }
+            case "set_setting" -> {
+                var entry = new ConfigEntry(request.get("key").asText(), request.get("value").asText());
+                var change = new AlterConfigOp(entry, AlterConfigOp.OpType.SET);
+                yield admin.incrementalAlterConfigs(Map.of(resource, List.of(change))).all().get();
+            }
+            case "settings" -> {
+                admin.describeConfigs(List.of(resource)).all().get().get(resource).entries()
+                    .forEach(it -> found.put(it.name(), it.value()));
+                yield found;
+            }
+            case "delete_records" -> {
+                var before = RecordsToDelete.beforeOffset(request.get("offset").asLong());
+                yield admin.deleteRecords(Map.of(partition, before)).all().get();
+            }
+            case "delete_topic" -> admin.deleteTopics(List.of(topic)).all().get();
+            case "groups" -> admin.listGroups().all().get().stream().map(GroupListing::groupId).toList();
+            case "group_state" ->
+                admin.describeConsumerGroups(List.of(group)).all().get().get(group).groupState();
+            case "committed" ->
+                admin.listConsumerGroupOffsets(group).all().get().get(group).get(partition).offset();
+            case "delete_group" -> admin.deleteConsumerGroups(List.of(group)).all().get();
             default -> throw new IllegalArgumentException("unknown operation in " + request);
         };
     }
 
-    private Void createTopic(String name, int partitions) throws Exception {
-        try (var admin = Admin.create(Map.of("bootstrap.servers", bootstrap))) {
-            var topic = new NewTopic(name, Optional.of(partitions), Optional.empty());
-            return admin.createTopics(List.of(topic)).all().get();
+    private List<String> consumeInGroup(String topic, JsonNode request) {
+        var settings = new HashMap<String, Object>(Map.of(
+            "bootstrap.servers", bootstrap,
+            "group.id", request.get("group").asText(),
+            "auto.offset.reset", "earliest"));
+        switch (request.get("protocol").asText()) {
+            case "cooperative" ->
+                settings.put("partition.assignment.strategy", List.of(CooperativeStickyAssignor.class));
+            case "consumer" -> settings.put("group.protocol", "consumer");
+            default -> { }
         }
+        var values = new ArrayList<String>();
+        var deadline = Instant.now().plus(PATIENCE);
+        var text = new StringDeserializer();
+        try (var consumer = new KafkaConsumer<>(settings, text, text)) {
+            consumer.subscribe(List.of(topic));
+            while (values.size() < request.get("count").asInt() && Instant.now().isBefore(deadline)) {
+                consumer.poll(Duration.ofSeconds(1)).forEach(it -> values.add(it.value()));
+            }
+            consumer.commitSync();
+        }
+        return values;
     }
 
     private Void produce(String topic, JsonNode request) throws Exception {

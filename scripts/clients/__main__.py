@@ -1,76 +1,109 @@
-"""Runs real Kafka clients, with their default settings, against corelog.
+"""Runs real Kafka clients and tools against corelog, each suite on a broker of its own.
 
-It installs the clients that it needs: into .cache, or with apt for kcat, Java and Maven.
+It installs the clients that it needs: into .cache, or with apt for kcat, Node.js, Java and Maven.
+The Go clients need Go 1.26.
 """
 
 import argparse
 import sys
-import time
-import uuid
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from . import broker
-from .checks import CHECKS
-from .client import Client
+from . import admin_checks, broker, checks, churn, differential, driver, kgo, tools
+from .aio_kafka import AioKafka
+from .client import Administrator, Client
 from .confluent import Confluent
-from .driver import java
+from .group_checks import share_and_resume
 from .kafka_python import KafkaPython
 from .kcat import Kcat
+from .report import Report, unused_name
 
-SUITES: dict[str, Callable[[str], Client]] = {
+CLIENTS: dict[str, Callable[[str], Client]] = {
+    "java": driver.java,
+    "franz-go": driver.franz_go,
     "kcat": Kcat,
     "confluent-kafka": Confluent,
     "kafka-python": KafkaPython,
-    "java": java,
+    "aiokafka": AioKafka,
+    "kafkajs": driver.kafkajs,
+    "sarama": driver.sarama,
 }
+# These take a minute or more each, and need a broker that they can stop or that holds nothing else.
+SLOW: dict[str, Callable[[broker.Corelog, Report], None]] = {
+    "tools": tools.run,
+    "differential": differential.run,
+    "churn": churn.run,
+    "kgo": kgo.run,
+}
+# The clients' suites mostly wait, for heartbeats and long polls.
+SUITES_AT_ONCE = 4
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/compat", description=__doc__, epilog="Example: scripts/compat kcat java"
     )
-    names = ", ".join(SUITES)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{names} (default: all)")
+    names = f"{', '.join(CLIENTS)} (the default), or the slower {', '.join(SLOW)}"
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=names)
+    parser.add_argument("--all", action="store_true", help="run the slower suites too")
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--bootstrap", metavar="HOST:PORT", help="use this running broker")
     target.add_argument("--binary", type=Path, help="start this corelog, not a debug build")
     arguments = parser.parse_args()
+    arguments.suites = [*CLIENTS, *SLOW] if arguments.all else arguments.suites or list(CLIENTS)
     for suite in arguments.suites:
-        if suite not in SUITES:
+        if suite not in CLIENTS | SLOW:
             parser.error(f"there is no suite {suite!r}; choose from {names}")
+        if suite in SLOW and arguments.bootstrap:
+            parser.error(f"the suite {suite!r} starts its own broker; leave out --bootstrap")
     return arguments
 
 
-def run_suite(suite: str, bootstrap: str) -> int:
-    """Prints a line for each check, and returns the number that failed."""
-    failures = 0
-    with closing(SUITES[suite](bootstrap)) as client:
-        print(f"{suite} {client.version()}", flush=True)
-        for name, check in CHECKS.items():
-            started = time.monotonic()
-            try:
-                check(client, f"compat-{suite}-{uuid.uuid4().hex[:8]}")
-            except Exception as error:
-                failures += 1
-                print(f"  FAILED  {name}: {type(error).__name__}: {error}", flush=True)
-            else:
-                print(f"  ok      {name} ({time.monotonic() - started:.1f}s)", flush=True)
-    return failures
+def check_client(suite: str, bootstrap: str, report: Report) -> None:
+    connect = CLIENTS[suite]
+    with closing(connect(bootstrap)) as client, closing(connect(bootstrap)) as second:
+        report.title += f" {client.version()}"
+        steps = {name: partial(check, client) for name, check in checks.CHECKS.items()}
+        for it in client.protocols:
+            steps[f"group, {it}"] = partial(share_and_resume, client, second, protocol=it)
+        if isinstance(client, Administrator):
+            steps |= {name: partial(check, client) for name, check in admin_checks.CHECKS.items()}
+        for name, step in steps.items():
+            if name not in client.lacks:
+                with report.check(name):
+                    step(unused_name())
+
+
+def run_suite(target: Path | str, suite: str) -> Report:
+    """The target is a corelog to start, or the address of a running broker."""
+    report = Report(suite)
+    try:
+        if isinstance(target, str):
+            check_client(suite, target, report)
+        else:
+            with broker.corelog(target) as corelog:
+                if suite in SLOW:
+                    SLOW[suite](corelog, report)
+                else:
+                    check_client(suite, corelog.address, report)
+    except Exception as error:
+        report.note("FAILED", f"the suite: {type(error).__name__}: {error}")
+    print("\n".join([report.title, *report.lines]), flush=True)
+    return report
 
 
 def main() -> int:
     arguments = parse_arguments()
-    suites = arguments.suites or list(SUITES)
-    with (
-        nullcontext(arguments.bootstrap)
-        if arguments.bootstrap
-        else broker.serve((arguments.binary or broker.build()).resolve())
-    ) as bootstrap:
-        failures = sum(run_suite(suite, bootstrap) for suite in suites)
-    print(f"{len(suites) * len(CHECKS) - failures} passed, {failures} failed")
-    return 1 if failures else 0
+    run = partial(run_suite, arguments.bootstrap or (arguments.binary or broker.build()).resolve())
+    with ThreadPoolExecutor(SUITES_AT_ONCE) as threads:
+        reports = list(threads.map(run, [it for it in arguments.suites if it in CLIENTS]))
+    reports += [run(it) for it in arguments.suites if it in SLOW]
+    failed = sum(it.failed for it in reports)
+    print(f"{sum(it.passed for it in reports)} passed, {failed} failed")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

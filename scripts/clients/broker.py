@@ -1,8 +1,9 @@
-"""A corelog, built from this checkout, that lives as long as the checks."""
+"""The brokers under test: a corelog built from this checkout, and Kafka to compare it with."""
 
 import json
 import os
 import re
+import socket
 import subprocess
 import tempfile
 import time
@@ -10,7 +11,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .client import PATIENCE, SCRIPTS
+from .client import CACHE, PATIENCE, SCRIPTS, require
+
+# Groups form, and notice a change, sooner than by default.
+SETTINGS = ["group.initial.rebalance.delay.ms=0", "group.consumer.heartbeat.interval.ms=500"]
+# Kafka accepts those only with this.
+KAFKA_SETTINGS = ["group.consumer.min.heartbeat.interval.ms=500"]
 
 
 def build() -> Path:
@@ -19,32 +25,67 @@ def build() -> Path:
     return next(Path(path) for line in messages if (path := json.loads(line).get("executable")))
 
 
+class Corelog:
+    """Keeps its address and its data from one start to the next."""
+
+    def __init__(self, binary: Path, folder: Path) -> None:
+        self.binary = binary
+        self.folder = folder
+        self.log = folder / "log"
+        self.address = "127.0.0.1:0"
+        self.settings = list(SETTINGS)
+        self.start()
+
+    def start(self) -> None:
+        environment = {key: it for key, it in os.environ.items() if not key.startswith("CORELOG_")}
+        command = [str(self.binary), "serve", "--listen", self.address, "--memory", "512MiB"]
+        command += [f"--set={it}" for it in self.settings]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command, cwd=self.folder, env=environment, stderr=log)
+        deadline = time.monotonic() + PATIENCE
+        while self.process.poll() is None and time.monotonic() < deadline:
+            ready = r"listening on ([\d.]+:\d+).*\bready\b"
+            if found := re.search(ready, self.log.read_text(), re.DOTALL):
+                self.address = found[1]
+                return
+            time.sleep(0.02)
+        self.kill()
+        raise RuntimeError(f"corelog did not start:\n{self.log.read_text()}")
+
+    def stop(self) -> None:
+        self.process.terminate()
+        if code := self.process.wait(PATIENCE):
+            raise RuntimeError(f"corelog ended with {code}:\n{self.log.read_text()}")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
 @contextmanager
-def serve(binary: Path) -> Iterator[str]:
-    """Gives the broker's address. Afterwards the broker must still be able to stop cleanly."""
+def corelog(binary: Path) -> Iterator[Corelog]:
+    """Afterwards the broker must still be able to stop cleanly."""
     # Not under /tmp, which may lack direct I/O.
-    cache = SCRIPTS.parent / ".cache"
-    cache.mkdir(exist_ok=True)
-    environment = {key: it for key, it in os.environ.items() if not key.startswith("CORELOG_")}
-    with tempfile.TemporaryDirectory(prefix="compat-", dir=cache) as folder:
-        log = Path(folder, "log")
-        with log.open("w") as stderr:
-            command = [str(binary), "serve", "--listen", "127.0.0.1:0", "--memory", "512MiB"]
-            process = subprocess.Popen(command, cwd=folder, env=environment, stderr=stderr)
+    CACHE.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="compat-", dir=CACHE) as folder:
+        broker = Corelog(binary, Path(folder))
         try:
-            yield wait_until_ready(process, log)
-            process.terminate()
-            if process.wait(PATIENCE) != 0:
-                raise SystemExit(f"corelog ended with {process.returncode}:\n{log.read_text()}")
+            yield broker
+            broker.stop()
         finally:
-            process.kill()
-            process.wait()
+            broker.kill()
 
 
-def wait_until_ready(process: subprocess.Popen[bytes], log: Path) -> str:
-    deadline = time.monotonic() + PATIENCE
-    while process.poll() is None and time.monotonic() < deadline:
-        if found := re.search(r"listening on ([\d.]+:\d+).*\bready\b", log.read_text(), re.DOTALL):
-            return found[1]
-        time.sleep(0.02)
-    raise SystemExit(f"corelog did not start:\n{log.read_text()}")
+@contextmanager
+def kafka() -> Iterator[str]:
+    """Gives the address of a new Kafka node."""
+    require("javac=default-jdk-headless", "mvn=maven")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = ["--port", str(probe.getsockname()[1])]
+    peer = str(SCRIPTS / "kafka-peer")
+    start = [peer, "start", *port, "--jvm", "-XX:TieredStopAtLevel=1", *SETTINGS, *KAFKA_SETTINGS]
+    address = subprocess.check_output(start, text=True).strip()
+    try:
+        yield address
+    finally:
+        subprocess.run([peer, "stop", *port], check=True)

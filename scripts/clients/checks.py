@@ -4,12 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from .client import Client, Record
+from .report import expect
 from .stored import CODECS, stored_codecs
-
-
-def expect(what: str, got: object, expected: object) -> None:
-    if got != expected:
-        raise AssertionError(f"{what}: expected {expected!r:.300}, got {got!r:.300}")
 
 
 def numbered(count: int) -> list[Record]:
@@ -19,7 +15,7 @@ def numbered(count: int) -> list[Record]:
 def round_trip(client: Client, topic: str, codec: str) -> None:
     """The topic is created by its first use."""
     records = numbered(500)
-    headers = [("trace", "abc"), ("origin", "compat"), ("trace", "def")]
+    headers = [("trace", "abc"), ("trace", "def"), ("origin", "compat")]
 
     client.produce(topic, records, headers, codec)
 

@@ -1,15 +1,20 @@
 """What the checks need from a client."""
 
 import subprocess
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 SCRIPTS = Path(__file__).resolve().parent.parent
+CACHE = SCRIPTS.parent / ".cache"
 
 # Seconds that any one operation may take.
 PATIENCE = 30
+
+# apt refuses to run twice at once.
+INSTALLING = threading.Lock()
 
 Headers = Sequence[tuple[str, str]]
 
@@ -30,6 +35,11 @@ class Consumed:
 
 class Client(ABC):
     """A client library or program. It gets no settings but those that an operation names."""
+
+    # The ways in which it can be a group's member. The first two use the classic protocol.
+    protocols: Sequence[str] = ("eager", "cooperative", "consumer")
+    # The checks that the client itself has no means to pass.
+    lacks: Sequence[str] = ()
 
     def __init__(self, bootstrap: str) -> None:
         self.bootstrap = bootstrap
@@ -57,8 +67,46 @@ class Client(ABC):
     @abstractmethod
     def offset_for_time(self, topic: str, partition: int, timestamp: int) -> int | None: ...
 
+    @abstractmethod
+    def consume_in_group(self, topic: str, group: str, protocol: str, count: int) -> list[str]:
+        """Joins, reads `count` values, commits and leaves. A new group starts at the beginning."""
+
     def close(self) -> None:  # noqa: B027 - most clients hold nothing between operations
         """Ends any process that the client keeps."""
+
+
+class Administrator(Client):
+    """A client that also has an API for administration."""
+
+    @abstractmethod
+    def partition_counts(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    def add_partitions(self, topic: str, total: int) -> None: ...
+
+    @abstractmethod
+    def set_setting(self, topic: str, key: str, value: str) -> None: ...
+
+    @abstractmethod
+    def settings(self, topic: str) -> dict[str, str]: ...
+
+    @abstractmethod
+    def delete_records(self, topic: str, partition: int, offset: int) -> None: ...
+
+    @abstractmethod
+    def delete_topic(self, topic: str) -> None: ...
+
+    @abstractmethod
+    def groups(self) -> list[str]: ...
+
+    @abstractmethod
+    def group_state(self, group: str) -> str: ...
+
+    @abstractmethod
+    def committed(self, group: str, topic: str, partition: int) -> int: ...
+
+    @abstractmethod
+    def delete_group(self, group: str) -> None: ...
 
 
 def encode(text: str | None) -> bytes | None:
@@ -71,4 +119,5 @@ def decode(data: bytes | None) -> str | None:
 
 def require(*commands: str) -> None:
     """Installs missing commands, each given as COMMAND or COMMAND=PACKAGE."""
-    subprocess.run([SCRIPTS / "apt-install", *commands], check=True)
+    with INSTALLING:
+        subprocess.run([SCRIPTS / "apt-install", *commands], check=True)

@@ -1,19 +1,20 @@
 """Clients in other languages, each run by a driver program.
 
-A driver reads one JSON object per line: `operation`, which is a method of `Client`, and that
-method's arguments. It answers each with one line, `{"result": ...}` or `{"error": "..."}`.
+A driver reads one JSON object per line: `operation`, which is a method of `Administrator`, and
+that method's arguments. It answers with one line, `{"result": ...}` or `{"error": "..."}`.
 """
 
 import json
 import subprocess
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
-from .client import SCRIPTS, Client, Consumed, Headers, Record, require
+from .client import CACHE, SCRIPTS, Administrator, Client, Consumed, Headers, Record, require
 
 
-class Driven(Client):
+class Driven(Administrator):
     def __init__(self, bootstrap: str, command: Sequence[str]) -> None:
         super().__init__(bootstrap)
         self.process = subprocess.Popen(
@@ -27,7 +28,7 @@ class Driven(Client):
         reply = json.loads(self.process.stdout.readline() or '{"error": "the driver ended"}')
         if "error" in reply:
             raise RuntimeError(reply["error"])
-        return reply["result"]
+        return reply.get("result")
 
     def version(self) -> str:
         return str(self.call("version"))
@@ -56,6 +57,41 @@ class Driven(Client):
         found = self.call("offset_for_time", topic=topic, partition=partition, timestamp=timestamp)
         return None if found is None else int(found)
 
+    def consume_in_group(self, topic: str, group: str, protocol: str, count: int) -> list[str]:
+        return list(
+            self.call("consume_in_group", topic=topic, group=group, protocol=protocol, count=count)
+        )
+
+    def partition_counts(self) -> dict[str, int]:
+        return dict(self.call("partition_counts"))
+
+    def add_partitions(self, topic: str, total: int) -> None:
+        self.call("add_partitions", topic=topic, total=total)
+
+    def set_setting(self, topic: str, key: str, value: str) -> None:
+        self.call("set_setting", topic=topic, key=key, value=value)
+
+    def settings(self, topic: str) -> dict[str, str]:
+        return dict(self.call("settings", topic=topic))
+
+    def delete_records(self, topic: str, partition: int, offset: int) -> None:
+        self.call("delete_records", topic=topic, partition=partition, offset=offset)
+
+    def delete_topic(self, topic: str) -> None:
+        self.call("delete_topic", topic=topic)
+
+    def groups(self) -> list[str]:
+        return list(self.call("groups"))
+
+    def group_state(self, group: str) -> str:
+        return str(self.call("group_state", group=group))
+
+    def committed(self, group: str, topic: str, partition: int) -> int:
+        return int(self.call("committed", group=group, topic=topic, partition=partition))
+
+    def delete_group(self, group: str) -> None:
+        self.call("delete_group", group=group)
+
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
@@ -69,3 +105,37 @@ def java(bootstrap: str) -> Client:
     source = str(SCRIPTS / "clients/JavaDriver.java")
     options = ["-XX:TieredStopAtLevel=1", logging, "-Dlog.level=error"]
     return Driven(bootstrap, ["java", *options, "-cp", jars, source])
+
+
+@cache
+def install_kafkajs() -> None:
+    require("node=nodejs", "npm")
+    command = ["npm", "ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"]
+    subprocess.run(command, cwd=SCRIPTS / "clients/node", check=True)
+
+
+def kafkajs(bootstrap: str) -> Client:
+    install_kafkajs()
+    client = Driven(bootstrap, ["node", str(SCRIPTS / "clients/node/driver.js")])
+    client.protocols = ("eager",)
+    client.lacks = [f"round trip, {codec}" for codec in ("snappy", "lz4", "zstd")]
+    return client
+
+
+@cache
+def go_driver(name: str) -> str:
+    binary = str(CACHE / "go" / name)
+    subprocess.run(
+        ["go", "build", "-o", binary, f"./{name}"], cwd=SCRIPTS / "clients/go", check=True
+    )
+    return binary
+
+
+def franz_go(bootstrap: str) -> Client:
+    return Driven(bootstrap, [go_driver("franz")])
+
+
+def sarama(bootstrap: str) -> Client:
+    client = Driven(bootstrap, [go_driver("sarama")])
+    client.protocols = ("eager", "cooperative")
+    return client

@@ -7,19 +7,26 @@ from typing import Any
 
 import kafka
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 
-from .client import PATIENCE, Client, Consumed, Headers, Record, decode, encode
+from .client import PATIENCE, Administrator, Consumed, Headers, Record, decode, encode
 
 
-class KafkaPython(Client):
+class KafkaPython(Administrator):
+    protocols = ("eager", "cooperative")
+
+    def admin(self) -> closing[Any]:
+        return closing(KafkaAdminClient(bootstrap_servers=self.bootstrap))
+
     def version(self) -> str:
         return str(kafka.__version__)
 
-    def consumer(self) -> closing[Any]:
-        return closing(KafkaConsumer(bootstrap_servers=self.bootstrap))
+    def consumer(self, **settings: object) -> closing[Any]:
+        return closing(KafkaConsumer(bootstrap_servers=self.bootstrap, **settings))
 
     def create_topic(self, topic: str, partitions: int) -> None:
-        with closing(KafkaAdminClient(bootstrap_servers=self.bootstrap)) as admin:
+        with self.admin() as admin:
             admin.create_topics({topic: {"num_partitions": partitions}})
 
     def produce(
@@ -58,6 +65,64 @@ class KafkaPython(Client):
         with self.consumer() as consumer:
             found = consumer.offsets_for_times({source: timestamp})[source]
         return None if found is None else int(found.offset)
+
+    def consume_in_group(self, topic: str, group: str, protocol: str, count: int) -> list[str]:
+        settings: dict[str, object] = {"group_id": group, "auto_offset_reset": "earliest"}
+        if protocol == "cooperative":
+            settings["partition_assignment_strategy"] = [CooperativeStickyAssignor]
+        deadline = time.monotonic() + PATIENCE
+        values: list[str] = []
+        with self.consumer(**settings) as consumer:
+            consumer.subscribe([topic])
+            while len(values) < count and time.monotonic() < deadline:
+                for messages in consumer.poll(timeout_ms=1000).values():
+                    values += [it.value.decode() for it in messages]
+            consumer.commit()
+        return values
+
+    def partition_counts(self) -> dict[str, int]:
+        with self.admin() as admin:
+            return {it["name"]: len(it["partitions"]) for it in admin.describe_topics()}
+
+    def add_partitions(self, topic: str, total: int) -> None:
+        with self.admin() as admin:
+            admin.create_partitions({topic: total})
+
+    def set_setting(self, topic: str, key: str, value: str) -> None:
+        with self.admin() as admin:
+            outcome = admin.alter_configs([ConfigResource("topic", topic, {key: value})])
+        if outcome["topic"][topic] != "OK":
+            raise RuntimeError(outcome)
+
+    def settings(self, topic: str) -> dict[str, str]:
+        with self.admin() as admin:
+            found = admin.describe_configs([ConfigResource("topic", topic)], config_filter="all")
+        return {key: it["value"] for key, it in found["topic"][topic].items()}
+
+    def delete_records(self, topic: str, partition: int, offset: int) -> None:
+        with self.admin() as admin:
+            admin.delete_records({TopicPartition(topic, partition): offset})
+
+    def delete_topic(self, topic: str) -> None:
+        with self.admin() as admin:
+            admin.delete_topics([topic])
+
+    def groups(self) -> list[str]:
+        with self.admin() as admin:
+            return [it["group_id"] for it in admin.list_groups()]
+
+    def group_state(self, group: str) -> str:
+        with self.admin() as admin:
+            return str(admin.describe_groups([group])[group]["group_state"])
+
+    def committed(self, group: str, topic: str, partition: int) -> int:
+        with self.admin() as admin:
+            offsets = admin.list_group_offsets(group)[group]
+        return int(offsets[TopicPartition(topic, partition)].offset)
+
+    def delete_group(self, group: str) -> None:
+        with self.admin() as admin:
+            admin.delete_groups([group])
 
 
 def convert(message: Any) -> Consumed:

@@ -6,10 +6,12 @@ import subprocess
 from collections.abc import Sequence
 
 from .client import PATIENCE, Client, Consumed, Headers, Record, require
-from .confluent import Confluent
+from .confluent import PROTOCOL_SETTINGS, Confluent
 
 
 class Kcat(Client):
+    protocols = ("eager", "cooperative")
+
     def __init__(self, bootstrap: str) -> None:
         super().__init__(bootstrap)
         require("kcat")
@@ -59,3 +61,8 @@ class Kcat(Client):
     def offset_for_time(self, topic: str, partition: int, timestamp: int) -> int | None:
         offset = self.query(topic, partition, timestamp)
         return None if offset < 0 else offset
+
+    def consume_in_group(self, topic: str, group: str, protocol: str, count: int) -> list[str]:
+        settings = {"auto.offset.reset": "earliest", **PROTOCOL_SETTINGS[protocol]}
+        flags = [flag for key, value in settings.items() for flag in ("-X", f"{key}={value}")]
+        return self.run("-G", group, "-c", str(count), *flags, topic).splitlines()

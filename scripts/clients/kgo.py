@@ -1,0 +1,66 @@
+"""franz-go's own integration tests, from the Go module cache."""
+
+import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from .broker import Corelog
+from .client import CACHE, SCRIPTS
+from .report import Report
+
+PACKAGE = "github.com/twmb/franz-go/pkg/kgo"
+RECORDS = 10_000
+TESTS_AT_ONCE = 6
+
+# These are not run, since they retry until their time is up.
+NEEDS = {
+    "TestTxnEtl": "transactions",
+}
+
+
+def go(*arguments: str) -> str:
+    return subprocess.check_output(["go", *arguments], cwd=SCRIPTS / "clients/go", text=True)
+
+
+def integration_tests() -> list[str]:
+    """Those that use the given broker. The rest test the client alone, some on fixed ports."""
+    folder = Path(go("list", "-f", "{{.Dir}}", PACKAGE).strip())
+    source = "".join(it.read_text() for it in sorted(folder.glob("*_test.go")))
+    return [
+        name
+        for name, body in re.findall(r"^func (Test\w+)(.*?)^}", source, re.DOTALL | re.MULTILINE)
+        if re.search("newTestClient|getSeedBrokers|tmpTopic", body) and "127.0.0.1" not in body
+    ]
+
+
+def run(broker: Corelog, report: Report) -> None:
+    binary = str(CACHE / "go/kgo.test")
+    go("test", "-vet=off", "-c", "-o", binary, PACKAGE)
+    environment = {key: it for key, it in os.environ.items() if not key.startswith("KGO_")}
+    environment |= {
+        "KGO_SEEDS": broker.address,
+        "KGO_TEST_RF": "1",
+        "KGO_TEST_RECORDS": str(RECORDS),
+    }
+
+    def outcome(test: str) -> tuple[str, str]:
+        if test in NEEDS:
+            return "skipped", f"{test}: needs {NEEDS[test]}"
+        # A process for each, so that a panic or a time-out takes no other test with it.
+        command = [binary, "-test.v", "-test.timeout=3m", "-test.parallel=8", f"-test.run=^{test}$"]
+        done = subprocess.run(
+            command, env=environment, capture_output=True, text=True, errors="replace"
+        )
+        if done.returncode != 0:
+            log = CACHE / f"go/{test}.log"
+            log.write_text(done.stdout + done.stderr)
+            return "FAILED", f"{test}: see {log}"
+        if f"--- SKIP: {test} " in done.stdout:
+            return "skipped", f"{test}: " + re.findall(r"_test.go:\d+: (.*)", done.stdout)[-1]
+        return "ok", test
+
+    with ThreadPoolExecutor(TESTS_AT_ONCE) as threads:
+        for verdict, text in threads.map(outcome, integration_tests()):
+            report.note(verdict, text)
