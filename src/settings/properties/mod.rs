@@ -51,7 +51,13 @@ pub fn read(path: &Path) -> Result<(Vec<Assignment>, Vec<String>), SettingsError
             Err(problem) if key.starts_with("corelog.") => Err(problem),
             Err(_) => promises::check(key, value).map(|()| None),
         };
+        let quoted =
+            ['"', '\''].iter().any(|&mark| value.starts_with(mark) && value.ends_with(mark));
         match outcome {
+            Ok(Some(_)) | Err(_) if quoted => {
+                let problem = "in a properties file, quotes are part of the value; remove them";
+                refusals.push(SettingsError::new(format!("{origin}: {key}"), problem));
+            }
             Ok(Some((setting, value))) => {
                 assignments.push(Assignment { setting, text: Text::One(value), origin });
             }

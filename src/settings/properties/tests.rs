@@ -75,6 +75,7 @@ fn a_promise_that_cannot_be_kept_stops_start_up_with_its_key_and_line() {
         "remote.log.storage.system.enable=true",
         "corelog.memroy=1GiB",
         "num.partitions=many",
+        "log.dirs=\"/var/lib/kafka\"",
     ] {
         let error = load(format!("# A comment.\n\n{line}")).unwrap_err();
 
