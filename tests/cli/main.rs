@@ -1,5 +1,7 @@
 //! The client commands, run from the real binary against a real broker.
 
+mod altering;
+mod groups;
 #[path = "../support/mod.rs"]
 mod support;
 
