@@ -15,7 +15,8 @@ use crate::support::batch::now_ms;
 use crate::support::{Batch, Record, Topic, wait_until};
 
 const PAIRS: usize = 5;
-const LOAD: &str = "--rate 20000 --record-size 1KiB --batch-size 4KiB --partitions 16 \
+const RECORDS_PER_SECOND: f64 = 20_000.0;
+const LOAD: &str = "--record-size 1KiB --batch-size 4KiB --partitions 16 \
                     --partitions-per-request 1 --warm-up 300ms --verify-partitions 1";
 const LONGEST_WINDOW: Duration = Duration::from_secs(2);
 const KEYED_PARTITIONS: i32 = 8;
@@ -94,8 +95,8 @@ fn keyed_batches() -> Vec<Vec<u8>> {
 
 /// In microseconds. `before` and `after` run at the window's edges.
 fn p99(rig: &Rig, window: Duration, before: impl Fn(), mut after: impl FnMut()) -> f64 {
-    let flags = format!("bench broker {LOAD} --duration {}ms --pause --json", window.as_millis());
-    let mut command = rig.command(&flags);
+    let pace = format!("--rate {RECORDS_PER_SECOND} --duration {}ms", window.as_millis());
+    let mut command = rig.command(&format!("bench broker {LOAD} {pace} --pause --json"));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut load = command.spawn().unwrap();
     let mut said = String::new();
@@ -113,6 +114,9 @@ fn p99(rig: &Rig, window: Duration, before: impl Fn(), mut after: impl FnMut()) 
     let output = load.wait_with_output().unwrap();
     assert!(output.status.success(), "{said}");
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    if report["results"][0]["records_per_second"].as_f64().unwrap() < RECORDS_PER_SECOND * 0.95 {
+        println!("  a window of the next pair fell behind the rate");
+    }
     report["results"][0]["produce_latency"]["p99_us"].as_f64().unwrap()
 }
 
