@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use twox_hash::XxHash3_128;
 
@@ -28,6 +28,8 @@ use crate::types::{Error, FilePosition, Offset, Result, Timestamp};
 const STEP: usize = 128 << 10;
 /// While the core takes appends, compaction rests this many times as long as it works.
 const DEFERENCE: u32 = 4;
+/// On a saturated core a step is mostly waiting already, and compaction must still get on.
+const LONGEST_REST: Duration = Duration::from_millis(3);
 const BYTES_PER_KEY: usize = 25;
 
 /// The latest offset of each key, by a 128-bit hash whose seed producers do not know.
@@ -249,7 +251,7 @@ impl Cleaner<'_> {
         io::yield_now().await;
         let appended = self.partition.store().metrics.appended_bytes.get();
         if std::mem::replace(&mut self.appended_bytes, appended) != appended {
-            io::sleep((io::now() - self.step_began) * DEFERENCE).await;
+            io::sleep(LONGEST_REST.min((io::now() - self.step_began) * DEFERENCE)).await;
         }
         (self.step_began, self.step_bytes) = (io::now(), 0);
     }

@@ -73,9 +73,8 @@ impl Partition {
 
     /// Waits until the sealed segments' files are those that the state describes.
     pub(super) async fn swapped(&self) -> Result<()> {
-        match self.inner.borrow().state.swapping {
-            None => return Ok(()),
-            Some(_) => {}
+        if self.inner.borrow().state.swapping.is_none() {
+            return Ok(());
         }
         self.until(|inner| inner.state.swapping.is_none()).await
     }
