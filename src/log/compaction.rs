@@ -5,6 +5,7 @@
 //! batch of a group stays even if it is empty, so a reader can always get past it.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -121,7 +122,7 @@ impl Cleaner<'_> {
         };
         let groups = self.groups(until);
         for (number, group) in (1..).zip(&groups) {
-            let (segment, index) = self.rewrite(group, &keep).await?;
+            let (segment, index) = self.draft(group, &keep).await?;
             let compacted = (number == groups.len()).then(|| {
                 let before = &self.partition.inner.borrow().state.compacted;
                 before.after(until, pass.tombstone_horizon, met_tombstone.then(io::wall_time))
@@ -193,7 +194,8 @@ impl Cleaner<'_> {
         groups
     }
 
-    async fn rewrite(
+    /// Writes the draft, or removes what it has written of it.
+    async fn draft(
         &mut self,
         group: &[Segment],
         keep: impl Fn(Keyed) -> bool,
@@ -203,8 +205,22 @@ impl Cleaner<'_> {
         let _drafting = Drafting(self.partition);
         let path = draft_path(&self.partition.directory);
         file::remove(&path).await?;
+        let written = self.rewrite(&path, group, keep).await;
+        let drafted = written.and_then(|drafted| self.check().map(|()| drafted));
+        if drafted.is_err() {
+            file::remove(&path).await?;
+        }
+        drafted
+    }
+
+    async fn rewrite(
+        &mut self,
+        path: &Path,
+        group: &[Segment],
+        keep: impl Fn(Keyed) -> bool,
+    ) -> Result<(Segment, Vec<IndexEntry>)> {
         let (tail, written, index) = Default::default();
-        let file = File::create(&path, Access::Direct).await?;
+        let file = File::create(path, Access::Direct).await?;
         let mut draft = Draft { file, tail, written, max_timestamp: Timestamp::NONE, index };
         for (number, segment) in (1..).zip(group) {
             let (mut scan, mut position) = (Scan::new(self.partition, *segment), FilePosition(0));

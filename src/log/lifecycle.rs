@@ -127,11 +127,14 @@ impl Partition {
             self.wake().await?;
             self.lane.guard(self.roll().await)?;
         }
+        let config = self.inner.borrow().config.clone();
         let start = self.inner.borrow().state.retained_from(&config, now);
         self.trim_now(start.unwrap_or_default()).await
     }
 
     pub(super) async fn trim_now(self: &Rc<Self>, start: Offset) -> Result<()> {
+        // After a failure, the start in memory may be one that was never made durable.
+        self.lane.check()?;
         if start >= self.bounds().end {
             self.drain().await?;
         }

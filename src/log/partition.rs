@@ -217,7 +217,10 @@ impl Partition {
     }
 
     pub fn configure(&self, config: Arc<TopicConfig>) {
-        self.inner.borrow_mut().config = config;
+        let inner = &mut *self.inner.borrow_mut();
+        // A compaction under way may no longer be wanted.
+        inner.shape += u64::from(inner.config != config);
+        inner.config = config;
     }
 
     /// Whether the partition is here, whole, and can be changed.

@@ -133,9 +133,13 @@ impl Partition {
                 self.lane.release(SMALLEST_CHUNK);
                 self.lane.pace();
                 let Err(error) = woken else { return };
-                // A last block that cannot be read harms no other partition.
-                if let Some(Operation::Append(_, ack)) = self.inner.borrow_mut().queue.pop_front() {
-                    ack(Err(error));
+                // A last block that cannot be read harms no other partition. The appends behind
+                // the first fail with it, so that none is stored after a hole.
+                let queue = &mut self.inner.borrow_mut().queue;
+                while matches!(queue.front(), Some(Operation::Append(..)))
+                    && let Some(Operation::Append(_, ack)) = queue.pop_front()
+                {
+                    ack(Err(error.clone()));
                 }
                 return;
             }

@@ -44,11 +44,13 @@ impl Partition {
     pub(super) async fn swap_now(self: &Rc<Self>, swap: Swap) -> Result<()> {
         let Swap { shape, segment, replaces, index, compacted } = swap;
         self.inner.borrow_mut().exclusive = false;
-        if self.inner.borrow().shape != shape {
-            return Err(Error::Closed);
-        }
+        self.lane.check()?;
         let lock = self.lock_index().await;
         self.remove_index(segment.base).await?;
+        if self.inner.borrow().shape != shape {
+            file::remove(&draft_path(&self.directory)).await?;
+            return Err(Error::Closed);
+        }
         {
             let inner = &mut *self.inner.borrow_mut();
             for old in inner.state.swap_in(segment, replaces) {

@@ -128,3 +128,16 @@ fn an_idle_partition_is_written_out_to_its_exact_size() {
     let (stats, size) = process(&Machine::new(1), story).unwrap();
     assert_eq!((stats.unflushed_bytes, stats.appended_bytes), (0, size as u64));
 }
+
+#[test]
+fn a_trim_that_failed_does_not_succeed_when_it_is_repeated() {
+    let machine = Machine::new(1);
+    let disk = machine.clone();
+    let story = async move |_, log: Log| {
+        append_each(&log, 3, 100).await?;
+        crate::io::sleep(std::time::Duration::from_secs(1)).await;
+        disk.fail_write_after(0);
+        Ok([log.trim(Offset(1)).await.is_err(), log.trim(Offset(1)).await.is_err()])
+    };
+    assert_eq!(process(&machine, story).unwrap(), [true, true]);
+}

@@ -121,13 +121,20 @@ async fn read_all(
 ) -> Result<Vec<Result<Fetched>>> {
     let mut partitions = Vec::with_capacity(wanted.len());
     for wanted in &wanted {
-        partitions.push(shard.readable(wanted.id).await?);
+        partitions.push(shard.readable(wanted.id).await);
     }
     let (mut outcomes, mut reading) = (Vec::with_capacity(wanted.len()), Vec::new());
     let (mut in_memory, mut is_first, mut budget) = (0, budget.is_some(), budget.unwrap_or(0));
     for (place, (partition, &Wanted { offset, max_bytes, .. })) in
         partitions.iter().zip(&wanted).enumerate()
     {
+        let partition = match partition {
+            Ok(partition) => partition,
+            Err(error) => {
+                outcomes.push(Err(error.clone()));
+                continue;
+            }
+        };
         if let Some(outcome) = partition.read_nothing(offset) {
             outcomes.push(outcome);
             continue;
@@ -147,7 +154,7 @@ async fn read_all(
     // Nothing has been committed since the reads began, so the watch misses nothing.
     if let Some(Patience { watch, .. }) = patience.filter(|patience| in_memory < patience.min_bytes)
     {
-        partitions.iter().for_each(|partition| partition.watch(&watch));
+        partitions.iter().flatten().for_each(|partition| partition.watch(&watch));
     }
     for (place, outcome) in join_all(reading).await {
         outcomes[place] = outcome;
