@@ -69,7 +69,7 @@ pub fn run() {
              compacted and {} MiB expired{}",
             expired / MIB,
             match compacted {
-                0 => " (compaction is slow, or did not run)",
+                0 => " (none finished within the window)",
                 KEYED_PARTITIONS => " (compaction ended within the window)",
                 _ => "",
             }
