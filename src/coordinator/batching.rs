@@ -24,6 +24,11 @@ impl Batches {
         self.batches.is_empty()
     }
 
+    /// What the records of all batches take.
+    pub fn bytes(&self) -> usize {
+        self.batches.iter().map(|(_, taken)| taken).sum()
+    }
+
     pub fn add_step(&mut self, records: &[impl Stored]) {
         let encode = |(key, value): (Vec<u8>, Option<Vec<u8>>)| {
             let len = RECORD_OVERHEAD + key.len() + value.as_ref().map_or(0, Vec::len);

@@ -1,5 +1,6 @@
 //! The task that runs one partition's machine, and follows the partition from shard to shard.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,8 @@ use crate::types::{Error, Offset, PartitionId};
 const QUEUE: usize = 1024;
 /// The requests that share one write.
 const BURST: usize = 256;
+/// A write takes no further request once its records take this much.
+const BURST_BYTES: usize = 4 << 20;
 const READ_BYTES: usize = 256 << 10;
 /// How long requests are refused after a failure, before the partition is loaded again.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -47,7 +50,7 @@ pub struct Task<M: StateMachine> {
     factory: Factory<M>,
     queue: mpsc::Receiver<Step<M>>,
     /// Taken from the queue, and not run yet.
-    burst: Vec<Step<M>>,
+    burst: VecDeque<Step<M>>,
 }
 
 impl<M: StateMachine> Task<M> {
@@ -57,7 +60,7 @@ impl<M: StateMachine> Task<M> {
         factory: Factory<M>,
     ) -> (Task<M>, mpsc::Sender<Step<M>>) {
         let (sender, queue) = mpsc::channel(QUEUE);
-        (Task { topic, id, factory, queue, burst: Vec::new() }, sender)
+        (Task { topic, id, factory, queue, burst: VecDeque::new() }, sender)
     }
 
     /// Starts the task on the partition's owner. If there is none, its queue closes.
@@ -100,6 +103,9 @@ impl<M: StateMachine> Task<M> {
             append(&partition, batches).await?;
             replies.into_iter().for_each(|release| release());
             io::yield_now().await;
+            if !self.burst.is_empty() {
+                continue;
+            }
 
             let next = match machine.next_deadline() {
                 Some(deadline) => io::timeout_at(deadline, self.queue.recv()).await,
@@ -144,11 +150,12 @@ impl<M: StateMachine> Task<M> {
     }
 
     /// Runs the steps that wait, and then the timer, so that a heartbeat that was held up counts.
+    /// Steps beyond `BURST_BYTES` stay for the next write, and the timer stays behind them.
     /// Returns what to append, and the replies that must wait for that.
     fn run_burst(
         &mut self,
         machine: &mut M,
-        first: Option<Step<M>>,
+        mut first: Option<Step<M>>,
         shard: &Shard,
     ) -> Result<(Vec<Batch>, Vec<Release>), Stop> {
         let routes = shard.node.routes.load();
@@ -159,7 +166,10 @@ impl<M: StateMachine> Task<M> {
                 machine.on_deadline(context);
             }
         });
-        for step in first.into_iter().chain(self.burst.drain(..)).chain([timer]) {
+        let mut timer = Some(timer);
+        while self.burst.is_empty() || batches.bytes() < BURST_BYTES {
+            let next = first.take().or_else(|| self.burst.pop_front()).or_else(|| timer.take());
+            let Some(step) = next else { break };
             let time = (io::now(), io::wall_time());
             let mut context = Context::new(time, &**routes, batches.limit, io::random());
             step(machine, &mut context);

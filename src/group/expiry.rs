@@ -6,24 +6,49 @@
 //! | classic, and empty | the group became empty |
 //! | any other | its commit |
 
+use std::time::Duration;
+
 use super::table::Entry;
 use super::{Committed, Context, Groups, TopicPartition};
 
+/// The most offsets that one step removes, and the most groups that it looks at.
+pub(super) const MAX_PER_STEP: usize = 10_000;
+/// Between the steps of one check. A deadline must move on, so it is not zero.
+const PAUSE: Duration = Duration::from_millis(1);
+
 impl Groups {
-    pub(super) fn expire(&mut self, context: &mut Context) {
+    /// Starts a check or carries one on, and returns the time until the next step.
+    pub(super) fn expire(&mut self, context: &mut Context) -> Duration {
         let retention_ms = self.config.offsets_retention.as_millis() as i64;
-        for id in self.entries.keys().cloned().collect::<Vec<_>>() {
-            let expired = expired(&self.entries[&id], retention_ms, context);
+        if self.unchecked.is_empty() {
+            self.unchecked = self.entries.keys().cloned().collect();
+        }
+        let mut room = MAX_PER_STEP;
+        while let Some(id) = self.unchecked.pop() {
+            let Some(entry) = self.entries.get(&id) else { continue };
+            let expired = expired(entry, retention_ms, room, context);
+            room -= expired.len().max(1);
             self.forget_offsets(&id, expired, context);
             if self.entries[&id].offsets.is_empty() {
                 // One that has members is refused, and stays.
                 let _ = self.delete(&id, context);
             }
+            if room == 0 {
+                // It may have more.
+                self.unchecked.push(id);
+                return PAUSE;
+            }
         }
+        self.config.retention_check_interval
     }
 }
 
-fn expired(entry: &Entry, retention_ms: i64, context: &Context) -> Vec<TopicPartition> {
+fn expired(
+    entry: &Entry,
+    retention_ms: i64,
+    most: usize,
+    context: &Context,
+) -> Vec<TopicPartition> {
     let (subscribed, idle_since) =
         (entry.group.subscribed(context.topics), entry.group.idle_since());
     let is_old = |committed: &Committed| {
@@ -34,5 +59,5 @@ fn expired(entry: &Entry, retention_ms: i64, context: &Context) -> Vec<TopicPart
         !committed.is_current(partition, context.topics)
             || (is_old(committed) && !subscribed.may_include(&partition.topic))
     });
-    expired.map(|(partition, _)| partition.clone()).collect()
+    expired.take(most).map(|(partition, _)| partition.clone()).collect()
 }

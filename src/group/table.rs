@@ -28,12 +28,14 @@ pub struct Groups {
     pub(super) offset_count: usize,
     timers: BTreeSet<(Instant, GroupId)>,
     next_expiry: Option<Instant>,
+    /// The groups that the expiry check under way has yet to finish.
+    pub(super) unchecked: Vec<GroupId>,
 }
 
 impl Groups {
     pub fn new(config: Arc<Config>) -> Groups {
-        let (entries, offset_count, timers, next_expiry) = Default::default();
-        Groups { config, entries, offset_count, timers, next_expiry }
+        let (entries, offset_count, timers, next_expiry, unchecked) = Default::default();
+        Groups { config, entries, offset_count, timers, next_expiry, unchecked }
     }
 
     pub fn get(&self, id: &str) -> Option<&Group> {
@@ -154,8 +156,8 @@ impl StateMachine for Groups {
             self.update(&id, |group, config| group.on_deadline(config, context));
         }
         if self.next_expiry.is_some_and(|due| due <= context.now) {
-            self.expire(context);
-            self.next_expiry = Some(context.now + self.config.retention_check_interval);
+            let pause = self.expire(context);
+            self.next_expiry = Some(context.now + pause);
         }
     }
 }

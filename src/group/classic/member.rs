@@ -57,12 +57,15 @@ pub(super) struct Member {
     pub syncing: Option<Reply<Answer<Synced>>>,
     /// Whether it has yet to ask for this generation's assignment.
     pub owes_sync: bool,
+    /// Restored from the log, and not heard from since. A static member may have been replaced in
+    /// a round that the log never saw.
+    pub unconfirmed: bool,
 }
 
 impl Member {
     pub fn new(profile: Profile, assignment: Bytes) -> Member {
-        let (last_heard, joining, syncing, owes_sync) = Default::default();
-        Member { profile, assignment, last_heard, joining, syncing, owes_sync }
+        let (last_heard, joining, syncing, owes_sync, unconfirmed) = Default::default();
+        Member { profile, assignment, last_heard, joining, syncing, owes_sync, unconfirmed }
     }
 
     pub fn hear(&mut self, now: Instant) {
@@ -88,12 +91,21 @@ impl Member {
 }
 
 impl ClassicGroup {
-    /// The member, unless it is unknown or a newer one has taken its instance id.
+    /// The member, unless it is unknown or a newer one has taken its instance id. A request
+    /// that names a member confirms it.
     pub(super) fn member(&mut self, id: &str, instance_id: Option<&str>) -> Answer<&mut Member> {
         match instance_id.map(|instance| self.instances.get(instance)) {
             Some(None) => Err(ResponseError::UnknownMemberId),
-            Some(Some(current)) if current != id => Err(ResponseError::FencedInstanceId),
-            _ => self.members.get_mut(id).ok_or(ResponseError::UnknownMemberId),
+            Some(Some(holder)) if holder != id => Err(match self.members[holder].unconfirmed {
+                // The caller may be the newer one, so it must rejoin. Fencing is fatal.
+                true => ResponseError::UnknownMemberId,
+                false => ResponseError::FencedInstanceId,
+            }),
+            _ => {
+                let member = self.members.get_mut(id).ok_or(ResponseError::UnknownMemberId)?;
+                member.unconfirmed = false;
+                Ok(member)
+            }
         }
     }
 

@@ -30,7 +30,9 @@ impl ClassicGroup {
             ClassicGroup { protocol_type, generation, protocol, leader, recorded: true, ..blank };
         group.enter(if members.is_empty() { State::Empty } else { State::Stable }, changed);
         for (id, profile, assignment) in members {
-            group.insert(id, Member::new(profile, assignment));
+            let mut member = Member::new(profile, assignment);
+            member.unconfirmed = true;
+            group.insert(id, member);
         }
         group
     }

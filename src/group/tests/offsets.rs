@@ -102,6 +102,25 @@ fn an_old_client_can_choose_the_retention() {
 }
 
 #[test]
+fn many_offsets_expire_in_several_steps_of_one_check() {
+    let mut world = short_lived();
+    world.commit(&outsider(), offset_of("orders")).unwrap();
+    let offsets = &world.groups.entries[GROUP].offsets;
+    let committed = offsets.values().next().cloned();
+    for index in 1..=expiry::MAX_PER_STEP as i32 {
+        let (partition, committed) =
+            (TopicPartition { index, ..first_of("orders") }, committed.clone());
+        world.groups.replay(Record::Offset { group: GROUP.into(), partition, committed });
+    }
+
+    world.pass(RETENTION);
+    assert_eq!(world.groups.offset_count, 1);
+
+    world.pass(Duration::from_millis(1));
+    assert_eq!((world.state(), world.log.len()), (("Dead", 0), 0));
+}
+
+#[test]
 fn a_new_topic_of_the_same_name_has_no_offsets() {
     let mut world = short_lived();
     world.commit(&outsider(), offset_of("orders")).unwrap();

@@ -23,6 +23,23 @@ fn a_new_process_takes_over_without_a_round_and_the_old_one_stays_fenced() {
 }
 
 #[test]
+fn a_process_whose_id_the_log_never_saw_rejoins_after_a_restart() {
+    let mut world = World::new();
+    let (leader, old) = world.pair(instance("a", 5), instance("b", 5));
+    let round = world.join(Join { member_id: leader.member_id, ..instance("a", 5) });
+    let new = now(world.join(instance("b", 5)));
+    assert_eq!(now(round).generation, 3);
+
+    world.restart();
+
+    let returning = Join { member_id: new.member_id, ..instance("b", 5) };
+    assert_eq!(now(world.join(returning)).error, Some(UnknownMemberId));
+    assert_eq!(now(world.join(instance("b", 5))).error, None);
+    let stale = Join { member_id: old.member_id, ..instance("b", 5) };
+    assert_eq!(now(world.join(stale)).error, Some(FencedInstanceId));
+}
+
+#[test]
 fn a_returning_leader_is_kept_from_assigning() {
     let mut world = World::new();
     let (first, _) = world.pair(instance("a", 5), instance("b", 5));

@@ -18,7 +18,11 @@ use crate::server::broker::Core;
 use crate::shard::Route;
 use crate::types::{Error, Scope, TOPIC_SETTINGS, TopicConfig, TopicSetting, TopicSettings};
 
-const CLEANUP_POLICY: &str = "cleanup.policy";
+/// The settings that an internal topic must keep, and what a change would risk.
+const PROTECTED: [(&str, &str); 2] = [
+    ("cleanup.policy", "would lose committed offsets"),
+    ("max.message.bytes", "could leave groups too large to store"),
+];
 
 /// What a request asks of one resource.
 struct Order {
@@ -115,13 +119,14 @@ async fn alter_topic(
 ) -> Result<(), Refusal> {
     let internal = is_internal(&route.name);
     let change = move |settings: &mut TopicSettings| {
-        let policy = settings.get(CLEANUP_POLICY).cloned();
+        let before = PROTECTED.map(|(key, _)| settings.get(key).cloned());
         settings.retain(|_, _| !mode.replace);
         edits.iter().try_for_each(|(key, edit)| edit.apply(key, settings))?;
-        if internal && settings.get(CLEANUP_POLICY) != policy.as_ref() {
-            return Err(Error::InvalidSetting(format!(
-                "another {CLEANUP_POLICY} would lose committed offsets; keep it as it is"
-            )));
+        for ((key, risk), before) in PROTECTED.into_iter().zip(before) {
+            if internal && settings.get(key) != before.as_ref() {
+                let problem = format!("another {key} {risk}; keep it as it is");
+                return Err(Error::InvalidSetting(problem));
+            }
         }
         Ok(())
     };
