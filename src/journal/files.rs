@@ -61,10 +61,15 @@ pub async fn prepare_directory(
     let mut kept = vec![Vec::new(); shards];
     for (shard, slot) in list(drive).await?.unwrap_or_default() {
         let path = path(drive, shard, slot);
-        let size = File::open(&path, Access::Direct).await?.size().await?;
+        let kept_file = File::open(&path, Access::Direct).await?;
+        let size = kept_file.size().await?;
         let fits = (shape.file_bytes..shape.file_bytes * 2).contains(&size);
         match kept.get_mut(shard.0).filter(|slots| fits && slots.len() < shape.max_files) {
-            Some(slots) => slots.push(slot),
+            Some(slots) => {
+                // A killed run may have left a write unsynced, which must not land on a new frame.
+                kept_file.sync().await?;
+                slots.push(slot);
+            }
             None => file::remove(&path).await?,
         }
     }

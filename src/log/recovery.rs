@@ -203,7 +203,10 @@ impl Recovered {
         // The journal may not hold the last block, so that block is left as it is.
         let end = block_end(active.end).0;
         match File::open(&segment_path(&self.directory, active.base), Access::Direct).await {
-            Ok(file) if file.size().await? > end => Ok(file.truncate(end).await?),
+            Ok(file) if file.size().await? > end => {
+                file.truncate(end).await?;
+                Ok(file.sync().await?)
+            }
             // A missing segment is reported to whoever reads it.
             Ok(_) | Err(_) => Ok(()),
         }
