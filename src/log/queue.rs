@@ -129,7 +129,7 @@ impl Partition {
                 result
             }
             Step::Wake => {
-                let woken = self.wake().await;
+                let woken = self.wake_and_stage().await;
                 self.lane.release(SMALLEST_CHUNK);
                 self.lane.pace();
                 let Err(error) = woken else { return };
@@ -148,6 +148,22 @@ impl Partition {
         };
         // The queued appends get the error from the lane.
         let _ = self.lane.guard(result);
+    }
+
+    /// Stages the append that the partition wakes for. Were that left to the next step, a lane short
+    /// of memory could put the partition back to rest first, again and again.
+    async fn wake_and_stage(self: &Rc<Self>) -> Result<()> {
+        self.wake().await?;
+        let must_roll = |inner: &Inner| matches!(inner.queue.front(), Some(Operation::Append(batch, _)) if inner.must_roll_for(batch));
+        if must_roll(&self.inner.borrow()) {
+            self.lane.guard(self.roll().await)?;
+        }
+        let inner = &mut *self.inner.borrow_mut();
+        let Some(Operation::Append(batch, ack)) = inner.queue.pop_front() else {
+            unreachable!("the append is still first")
+        };
+        self.stage(inner, batch, ack);
+        Ok(())
     }
 
     async fn perform(self: &Rc<Self>, operation: Operation) {

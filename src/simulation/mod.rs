@@ -35,6 +35,13 @@ fn compaction_and_deletion_are_safe_against_a_power_cut_at_any_step() {
 }
 
 #[test]
+fn partitions_that_wake_while_memory_is_short_get_their_appends_in() {
+    for seed in [781, 979] {
+        workload::run(seed);
+    }
+}
+
+#[test]
 fn a_seed_always_runs_the_same_way() {
     for_each_seed(3, |seed| assert_eq!(workload::run(seed), workload::run(seed)));
 }
