@@ -37,14 +37,10 @@ impl Shape {
     }
 }
 
-/// The journal files of a data directory, as shard and slot, or `None` without their directory.
-pub(super) async fn list(drive: &Path) -> Result<Option<Vec<(ShardId, usize)>>> {
-    let parse = |name: &String| {
-        let (shard, slot) = name.strip_suffix(".journal")?.split_once('-')?;
-        Some((ShardId(shard.parse().ok()?), slot.parse().ok()?))
-    };
-    let names = file::list(&drive.join(DIRECTORY)).await?;
-    Ok(names.map(|names| names.iter().filter_map(parse).collect()))
+/// The shard and the slot of a journal file.
+pub fn parse_name(name: &str) -> Option<(ShardId, usize)> {
+    let (shard, slot) = name.strip_suffix(".journal")?.split_once('-')?;
+    Some((ShardId(shard.parse().ok()?), slot.parse().ok()?))
 }
 
 pub(super) fn path(drive: &Path, shard: ShardId, slot: usize) -> PathBuf {
@@ -59,7 +55,8 @@ pub async fn prepare_directory(
     shape: Shape,
 ) -> Result<Vec<Vec<usize>>> {
     let mut kept = vec![Vec::new(); shards];
-    for (shard, slot) in list(drive).await?.unwrap_or_default() {
+    let names = file::list(&drive.join(DIRECTORY)).await?.unwrap_or_default();
+    for (shard, slot) in names.iter().filter_map(|name| parse_name(name)) {
         let path = path(drive, shard, slot);
         let kept_file = File::open(&path, Access::Direct).await?;
         let size = kept_file.size().await?;

@@ -35,6 +35,11 @@ pub struct Header {
 impl Header {
     /// The header that starts `bytes`, if it is whole and was written there in this run.
     pub fn parse(bytes: &[u8], run: RunId, position: u64) -> Option<Header> {
+        Header::parse_any(bytes, position).filter(|header| header.run == run)
+    }
+
+    /// As [`Header::parse`], in any run.
+    pub fn parse_any(bytes: &[u8], position: u64) -> Option<Header> {
         let (fields, mut crc) = bytes.get(..HEADER_LEN)?.split_at(HEADER_LEN - 4);
         let mut rest = fields.strip_prefix(MAGIC)?;
         if crc.get_u32() != crc_fast::crc32_iscsi(fields) || rest.get_u32() != VERSION {
@@ -47,15 +52,15 @@ impl Header {
             previous_end: rest.get_u64(),
             oldest_needed: Generation(rest.get_u64()),
         };
-        (header.run == run && header.position == position).then_some(header)
+        (header.position == position).then_some(header)
     }
 }
 
-/// The payload of the frame that starts `bytes`, whose header is valid, if it is whole.
-pub fn payload(bytes: &[u8]) -> Option<&[u8]> {
+/// The length and the checksum of the payload that follows the valid header in `bytes`.
+pub fn payload_fields(bytes: &[u8]) -> (usize, u32) {
     let mut fields = &bytes[HEADER_LEN - 16..];
-    let (len, crc) = (usize::try_from(fields.get_u64()).ok()?, fields.get_u32());
-    bytes[HEADER_LEN..].get(..len).filter(|payload| crc_fast::crc32_iscsi(payload) == crc)
+    // No file is this long, and the length can then be added to a position.
+    (fields.get_u64().min(1 << 48) as usize, fields.get_u32())
 }
 
 /// A frame being filled.

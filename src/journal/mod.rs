@@ -12,10 +12,10 @@ mod frame;
 mod replay;
 mod writer;
 
-pub use files::{Shape, prepare_directory};
+pub use files::{Shape, parse_name, prepare_directory};
 pub use frame::{Frame, Generation, RunId};
-pub use replay::Replay;
+pub use replay::{Direct, Gap, Replay, Source, all_frames};
 pub use writer::Journal;
 
 /// The journals' directory within a data directory.
-const DIRECTORY: &str = "journal";
+pub const DIRECTORY: &str = "journal";

@@ -20,7 +20,7 @@ use crate::types::{DiskError, FilePosition, Offset, Result, Timestamp};
 /// A batch has an entry if it crosses a multiple of this position.
 pub const INTERVAL: usize = 32 << 10;
 const VERSION: u32 = 1;
-const ENTRY_LEN: usize = 32;
+pub const ENTRY_LEN: usize = 32;
 /// The entries that the active segment gathers before they are saved.
 const UNSAVED: usize = 128;
 
@@ -49,7 +49,7 @@ impl IndexEntry {
         out.extend(&crc_fast::crc32_iscsi(&entry).to_be_bytes());
     }
 
-    fn decode(bytes: &[u8]) -> Option<IndexEntry> {
+    pub fn decode(bytes: &[u8]) -> Option<IndexEntry> {
         let mut fields = Fields(bytes);
         let (version, offset) = (fields.u32()?, fields.offset()?);
         let entry =

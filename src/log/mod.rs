@@ -21,6 +21,7 @@ mod entry;
 mod extents;
 mod fetched;
 mod flush;
+mod follow;
 mod index;
 mod lane;
 mod lifecycle;
@@ -42,13 +43,17 @@ mod watch;
 
 use std::path::{Path, PathBuf};
 
+pub use entry::{Entry, Kind as EntryKind};
 pub use fetched::Fetched;
+pub use follow::{Effect, Followed, each_entry, follow};
+pub use index::{ENTRY_LEN as INDEX_ENTRY_LEN, IndexEntry};
 pub use lane::Lane;
 pub use partition::{Activity, Appended, Partition};
 pub use recovery::recover;
-pub use state::LogState;
+pub use state::{LogState, Segment};
 pub use state_file::StateFile;
 pub use store::{Limits, Store};
+pub use swap::draft_path;
 pub use transfer::{Departure, transfer};
 pub use watch::Watch;
 
@@ -60,11 +65,11 @@ pub fn directory(drive: &Path, topic: &str, index: u32) -> PathBuf {
     drive.join(format!("{topic}-{index}"))
 }
 
-fn segment_path(directory: &Path, base: Offset) -> PathBuf {
+pub fn segment_path(directory: &Path, base: Offset) -> PathBuf {
     directory.join(format!("{:020}.log", base.0))
 }
 
-fn index_path(directory: &Path, base: Offset) -> PathBuf {
+pub fn index_path(directory: &Path, base: Offset) -> PathBuf {
     directory.join(format!("{:020}.index", base.0))
 }
 

@@ -83,12 +83,12 @@ impl Segment {
 
 impl LogState {
     /// Each segment, with the offset after it.
-    pub(super) fn spans(&self) -> impl Iterator<Item = (&Segment, Offset)> {
+    pub fn spans(&self) -> impl Iterator<Item = (&Segment, Offset)> {
         let all = self.sealed.iter().chain([&self.active]);
         all.clone().zip(all.skip(1).map(|next| next.base).chain([self.next]))
     }
 
-    pub(super) fn stored_bytes(&self) -> u64 {
+    pub fn stored_bytes(&self) -> u64 {
         self.spans().map(|(segment, _)| segment.end.0).sum()
     }
 

@@ -90,6 +90,10 @@ impl Producers {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn expire(&mut self, expired: Timestamp) {
         self.0.retain(|_, producer| producer.last_write >= expired);
     }

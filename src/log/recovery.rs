@@ -12,15 +12,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::codec::Fields;
 use super::entry::{Entry, Kind};
 use super::flush::create_segment;
+use super::follow::{Followed, each_entry, follow};
 use super::lifecycle::remove_segments;
 use super::state::LogState;
 use super::swap::{draft_path, finish_swap};
 use super::tail::Tail;
 use super::{StateFile, block_end, block_start, segment_path};
 use crate::io::{Access, File, file};
-use crate::journal::Replay;
-use crate::record::{BatchHeader, HEADER_LEN};
-use crate::types::{Error, FilePosition, PartitionId, Result};
+use crate::journal::{Direct, Gap, Replay};
+use crate::types::{FilePosition, PartitionId, Result};
 
 /// The segments written at a time.
 const CONCURRENCY: usize = 32;
@@ -49,22 +49,28 @@ pub async fn recover(
     states.retain(|id, _| directory(*id).is_some());
     let Some(run) = run else { return Ok(states) };
 
-    let journals = Replay::find(drive, run).await?;
-    let mut recovered = BTreeMap::new();
+    let journals = Replay::find(&Direct, drive, run).await?;
+    let mut followed = BTreeMap::new();
     for (number, journal) in journals.iter().enumerate() {
-        let visit = async |path: &Path, payload: &[u8]| {
-            each_entry(path, payload, |entry| follow(&mut recovered, number, &entry, &directory))
+        let visit = async |path: &Path, frame: Result<&[u8], Gap<'_>>| {
+            let payload = frame.map_err(|gap| gap.error)?;
+            each_entry(path, payload, |entry| follow(&mut followed, number, &entry).map(drop))
         };
-        journal.each_frame(visit).await?;
+        journal.each_frame(&Direct, visit).await?;
     }
+    let existing = |(id, Followed { state, journal, flushed })| {
+        let (directory, (tail, replayed)) = (directory(id)?, Default::default());
+        Some((id, Recovered { state, directory, journal, flushed, tail, replayed }))
+    };
+    let mut recovered: BTreeMap<_, _> = followed.into_iter().filter_map(existing).collect();
 
     for (number, journal) in journals.iter().enumerate() {
         if !recovered.values().any(|r| r.journal == number && r.flushed < r.state.active.end) {
             continue;
         }
         let mut held = 0;
-        let visit = async |path: &Path, payload: &[u8]| {
-            each_entry(path, payload, |entry| {
+        let visit = async |path: &Path, frame: Result<&[u8], Gap<'_>>| {
+            each_entry(path, frame.map_err(|gap| gap.error)?, |entry| {
                 let partition = recovered.get_mut(&entry.prefix.partition);
                 partition
                     .filter(|r| r.journal == number)
@@ -76,7 +82,7 @@ pub async fn recover(
             }
             Ok(())
         };
-        journal.each_frame(visit).await?;
+        journal.each_frame(&Direct, visit).await?;
         each(recovered.values_mut().filter(|r| r.journal == number), Recovered::write_tail).await?;
     }
     each(recovered.values_mut(), Recovered::tidy).await?;
@@ -89,55 +95,6 @@ async fn each<'a>(
     step: impl AsyncFn(&mut Recovered) -> Result<()>,
 ) -> Result<()> {
     stream::iter(partitions).map(|r| step(r)).buffer_unordered(CONCURRENCY).try_collect().await
-}
-
-fn each_entry(
-    path: &Path,
-    payload: &[u8],
-    mut visit: impl FnMut(Entry) -> Option<()>,
-) -> Result<()> {
-    let mut fields = Fields(payload);
-    while !fields.0.is_empty() {
-        Entry::decode(&mut fields)
-            .and_then(&mut visit)
-            .ok_or_else(|| Error::damaged(path, "an entry does not follow from those before it"))?;
-    }
-    Ok(())
-}
-
-fn follow(
-    recovered: &mut BTreeMap<PartitionId, Recovered>,
-    journal: usize,
-    entry: &Entry,
-    directory: impl Fn(PartitionId) -> Option<PathBuf>,
-) -> Option<()> {
-    let (id, flushed) = (entry.prefix.partition, entry.prefix.flushed);
-    match (entry.prefix.kind, recovered.get_mut(&id)) {
-        (Kind::State, known) => {
-            let state = LogState::decode(&mut Fields(entry.described))?;
-            let latest = known.is_none_or(|known| known.state.version < state.version);
-            if let Some(directory) = directory(id).filter(|_| latest) {
-                let (tail, replayed) = Default::default();
-                recovered
-                    .insert(id, Recovered { state, directory, journal, flushed, tail, replayed });
-            }
-        }
-        (Kind::Append, Some(known)) if known.journal == journal => {
-            let state = &mut known.state;
-            let bytes_start = state.active.end.max(flushed);
-            let mut described = entry.described.chunks(HEADER_LEN);
-            while state.active.end < bytes_start + entry.bytes.len() {
-                let rest = || entry.bytes.get(state.active.end - bytes_start..);
-                let header = BatchHeader::parse(described.next().or_else(rest)?).ok()?;
-                (header.base_offset() == state.next)
-                    .then(|| state.apply(&header, entry.prefix.time))?;
-            }
-            known.flushed = flushed;
-        }
-        // The state before this append is in a file that was given up, so a later one replaces it.
-        (Kind::Append, _) => {}
-    }
-    Some(())
 }
 
 impl Recovered {

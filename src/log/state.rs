@@ -68,16 +68,16 @@ impl Segment {
 #[derive(Clone, Debug, PartialEq)]
 pub struct LogState {
     /// Grows each time the state is saved, so that the latest of several copies can be told.
-    pub(super) version: u64,
-    pub(super) start: Offset,
-    pub(super) next: Offset,
-    pub(super) sealed: Vec<Segment>,
-    pub(super) active: Segment,
+    pub version: u64,
+    pub start: Offset,
+    pub next: Offset,
+    pub sealed: Vec<Segment>,
+    pub active: Segment,
     /// Segments that have left the log, and whose files may still exist. No others are deleted.
-    pub(super) garbage: Vec<Offset>,
-    pub(super) compacted: Compacted,
+    pub garbage: Vec<Offset>,
+    pub compacted: Compacted,
     /// A sealed segment whose file may still have the name of compaction's draft.
-    pub(super) swapping: Option<Offset>,
+    pub swapping: Option<Offset>,
     pub(super) producers: Producers,
 }
 
@@ -99,7 +99,7 @@ impl Default for LogState {
 
 impl LogState {
     /// Takes in a batch at the end of the active segment.
-    pub(super) fn apply(&mut self, header: &BatchHeader, now: Timestamp) {
+    pub fn apply(&mut self, header: &BatchHeader, now: Timestamp) {
         if self.active.is_empty() {
             self.active.first_append = now;
         }
@@ -110,8 +110,13 @@ impl LogState {
         self.producers.record(header, now);
     }
 
-    pub(super) fn roll(&mut self) {
+    pub fn roll(&mut self) {
         self.sealed.push(std::mem::replace(&mut self.active, Segment::empty(self.next)));
+    }
+
+    /// How many idempotent producers are remembered.
+    pub fn producer_count(&self) -> usize {
+        self.producers.count()
     }
 
     /// The place of the segment that holds `offset` in `sealed`, or past its end for the active one.

@@ -27,7 +27,7 @@ pub(super) struct Swap {
     pub compacted: Option<Compacted>,
 }
 
-pub(super) fn draft_path(directory: &Path) -> PathBuf {
+pub fn draft_path(directory: &Path) -> PathBuf {
     directory.join("compacting.tmp")
 }
 

@@ -62,7 +62,10 @@ pub enum Error {
     Disk(#[from] DiskError),
 
     /// Stored bytes are not what was written.
-    #[error("{} is damaged: {detail}; check the drive, and restore the file from a backup", path.display())]
+    #[error(
+        "{} is damaged: {detail}; check the drive, then restore the file from a backup, or stop the broker and run `corelog verify` and `corelog repair`",
+        path.display()
+    )]
     Damaged { path: PathBuf, detail: String },
 
     /// A later version of corelog wrote the directory.
