@@ -13,6 +13,7 @@
 //! 4. A state replaces every earlier entry of its partition, so replay revives nothing.
 //! 5. After a failed write, a lane acknowledges nothing more.
 
+pub mod check;
 mod checkpoint;
 mod codec;
 mod commit;

@@ -22,7 +22,7 @@ use super::tail::Tail;
 use super::{Lane, Watch};
 use crate::io::{self, Signal};
 use crate::record::{Batch, BatchHeader};
-use crate::types::{Error, FilePosition, LeaderEpoch, Offset, PartitionId, Result, TopicConfig};
+use crate::types::{Error, FilePosition, Offset, PartitionId, Result, TopicConfig};
 
 /// Where an append's records are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -257,7 +257,7 @@ impl Partition {
             Err(error) => return ack(Err(error)),
         }
         let first = inner.state.next;
-        batch.header.assign(first, LeaderEpoch(0));
+        batch.header.assign(first, inner.state.epoch_at(first));
         self.push(inner, &batch);
         let appended = Appended { first, next: inner.state.next };
         inner.waiters.push_back(Waiter { until: appended.next, appended, ack });

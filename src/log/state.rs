@@ -7,7 +7,7 @@ use super::codec::Fields;
 use super::policy::Compacted;
 use super::producers::Producers;
 use crate::record::BatchHeader;
-use crate::types::{FilePosition, Offset, Timestamp};
+use crate::types::{FilePosition, LeaderEpoch, Offset, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
@@ -98,6 +98,11 @@ impl Default for LogState {
 }
 
 impl LogState {
+    /// The leader epoch of the batch that holds `offset`, or will. A lone broker has only one.
+    pub fn epoch_at(&self, _offset: Offset) -> LeaderEpoch {
+        LeaderEpoch(0)
+    }
+
     /// Takes in a batch at the end of the active segment.
     pub fn apply(&mut self, header: &BatchHeader, now: Timestamp) {
         if self.active.is_empty() {

@@ -2,10 +2,14 @@
 //!
 //! The records are measured first, so the body is allocated once and each payload is copied once.
 
+use std::ops::Range;
+
+use bytes::Bytes;
+
 use super::decompress::MAX_DECOMPRESSED_BYTES;
 use super::header::MAX_BATCH_BYTES;
 use super::{Batch, BatchError, BatchHeader, Compression, HEADER_LEN, Record, varint};
-use crate::types::{ProducerId, Timestamp};
+use crate::types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 impl Batch {
     /// A batch at offset 0. Records without a timestamp get `now`. An idempotent `producer` is its
@@ -43,6 +47,18 @@ impl Batch {
         let count = records.len() as i32;
         let header = BatchHeader::new(&body, count, compression, base, newest, producer);
         Ok(Batch { header, body: body.into() })
+    }
+
+    /// Batches without records that span `offsets`: one, unless that is more than a batch can span.
+    /// Kafka's own compaction leaves such batches, so every client steps over them.
+    pub fn fillers(offsets: Range<Offset>, epoch: LeaderEpoch) -> impl Iterator<Item = Batch> {
+        (offsets.start.0..offsets.end.0).step_by(i32::MAX as usize).map(Offset).map(move |base| {
+            let none = Timestamp::NONE;
+            let mut header = BatchHeader::new(&[], 0, Compression::None, none, none, None);
+            header.assign(base, epoch);
+            header.end_at(offsets.end.min(base + i64::from(i32::MAX)), &[]);
+            Batch { header, body: Bytes::new() }
+        })
     }
 }
 

@@ -39,7 +39,7 @@ const LOG_APPEND_TIME: u8 = 1 << 3;
 const TRANSACTIONAL: u8 = 1 << 4;
 const CONTROL: u8 = 1 << 5;
 
-/// A copy of a batch's header, whose format version and length have been checked.
+/// A copy of a batch's header.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct BatchHeader([u8; HEADER_LEN]);
 
@@ -54,6 +54,20 @@ pub struct Sequenced {
 }
 
 impl BatchHeader {
+    /// The place and the value of the one byte that all headers share.
+    pub const FORMAT_MARK: (usize, u8) = (MAGIC, 2);
+
+    /// Takes any bytes as a header, to see what is left of a damaged one.
+    #[inline]
+    pub fn unchecked(bytes: [u8; HEADER_LEN]) -> BatchHeader {
+        BatchHeader(bytes)
+    }
+
+    #[inline]
+    pub fn has_known_format(&self) -> bool {
+        (MAGIC, self.0[MAGIC]) == BatchHeader::FORMAT_MARK
+    }
+
     /// Reads the header at the start of `bytes`. The rest of the batch need not be there.
     #[inline]
     pub fn parse(bytes: &[u8]) -> Result<BatchHeader, BatchError> {
@@ -114,6 +128,11 @@ impl BatchHeader {
     #[inline]
     pub fn base_offset(&self) -> Offset {
         Offset(i64::from_be_bytes(self.get(BASE_OFFSET)))
+    }
+
+    #[inline]
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        LeaderEpoch(i32::from_be_bytes(self.get(LEADER_EPOCH)))
     }
 
     #[inline]

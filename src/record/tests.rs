@@ -280,3 +280,20 @@ fn a_mutated_batch_is_refused_or_readable() {
         }
     }
 }
+
+#[test]
+fn fillers_span_any_range_of_offsets_and_hold_no_records() {
+    let most = i64::from(i32::MAX);
+    let spans = |end| -> Vec<_> {
+        let fillers = Batch::fillers(Offset(5)..Offset(end), LeaderEpoch(0));
+        let span = |filler: Batch| {
+            let stored = Batch::parse(filler.to_bytes()).unwrap();
+            assert_eq!((stored.verify(), stored.records()), (Ok(()), Ok(vec![])));
+            (stored.header.base_offset().0, stored.header.next_offset().0)
+        };
+        fillers.map(span).collect()
+    };
+    assert_eq!(spans(5), []);
+    assert_eq!(spans(6), [(5, 6)]);
+    assert_eq!(spans(most + 7), [(5, most + 5), (most + 5, most + 7)]);
+}
