@@ -63,6 +63,7 @@ mod shard;
 #[cfg(test)]
 mod simulation;
 mod types;
+mod volume;
 
 #[cfg(feature = "broker")]
 #[doc(hidden)]

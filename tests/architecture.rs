@@ -10,7 +10,7 @@ const ROWS: &[&[&str]] = &[
     &["types", "metrics"],
     &["record"],
     &["io"],
-    &["shard"],
+    &["shard", "volume"],
     &["journal"],
     &["log"],
     &["metadata"],

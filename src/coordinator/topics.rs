@@ -1,15 +1,8 @@
-//! What a state machine may know of the topics, and which of them are the coordinators' own.
+//! What a state machine may know of the topics.
 
 use crate::shard::{Route, Routes};
 use crate::types::TopicId;
-
-/// The topic that holds groups and their offsets.
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-
-/// Whether a coordinator owns the topic. Clients may read it, and nothing else.
-pub fn is_internal(topic: &str) -> bool {
-    topic == OFFSETS_TOPIC
-}
+pub use crate::types::{OFFSETS_TOPIC, is_internal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicInfo<'a> {

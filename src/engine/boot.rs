@@ -4,7 +4,7 @@
 //! one before it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -19,15 +19,25 @@ use super::{Node, Shard};
 use crate::io::{self, File, file::SharedLock};
 use crate::journal::{self, Journal, RunId};
 use crate::log::{self, Lane, LogState, StateFile};
+use crate::shard::Routes;
 use crate::types::{Error, PartitionId, Result};
+use crate::volume::Volume;
 
 /// What one shard starts with.
 #[derive(Default)]
 struct Handover {
-    /// Each drive's path and run, and the shard's journal files there.
-    drives: Vec<(PathBuf, RunId, Vec<usize>)>,
+    /// For each drive that is online, its run and the shard's journal files there.
+    journals: Vec<Option<(RunId, Vec<usize>)>>,
     states: Vec<(PartitionId, LogState)>,
     locks: Vec<SharedLock>,
+}
+
+/// A drive whose run has begun.
+struct Recovered {
+    run: RunId,
+    /// Each shard's journal files.
+    slots: Vec<Vec<usize>>,
+    states: BTreeMap<PartitionId, LogState>,
 }
 
 impl Node {
@@ -42,6 +52,7 @@ impl Node {
     /// Writes everything to the segments, so that the next opening needs no journal. After a
     /// failure the journals stay as they are.
     pub(super) async fn settle(&self) -> Result<()> {
+        self.volumes().iter().for_each(|volume| volume.close());
         let end_moves = async |shard: Rc<Shard>| {
             let moving = &shard.control.get().expect("the controller has started").moving;
             let _last = moving.acquire().await;
@@ -60,51 +71,70 @@ impl Node {
 impl Shard {
     async fn recover(self: Rc<Self>) -> Result<(Uuid, Vec<Handover>)> {
         let options = &self.node.options;
-        let Claimed { cluster, home, mut metadata, paths, locks } =
-            drives::claim(&options.data_dirs, &options.cpus).await?;
-        let shards = self.node.ports.len();
+        let Claimed { cluster, home, mut metadata, drives, locks } = drives::claim(options).await?;
         let routes = all_routes(&metadata, options)?;
-
-        let recover_drive = async |drive: &PathBuf| -> Result<_> {
-            let directory = |id: PartitionId| {
-                Some(log::directory(drive, &routes.by_id(id.topic)?.name, id.index))
-            };
-            let states = log::recover(drive, directory, options.share(50) / paths.len()).await?;
-            // No journal file is touched before the states are safe without it, and a run does not
-            // begin before its journals have a directory.
-            let mut file = StateFile { run: None, states };
-            file.save(drive).await?;
-            let slots = journal::prepare_directory(drive, shards, options.journal_shape()).await?;
-            let run = RunId(io::random());
-            file.run = Some(run);
-            file.save(drive).await?;
-            Ok((run, slots, file.states))
+        let recover = async |(path, claimed): &(PathBuf, Result<()>)| {
+            claimed.clone()?;
+            self.recover_drive(path, &routes).await
         };
-        let recovered = try_join_all(paths.iter().map(recover_drive)).await?;
-
-        let purged = purge(metadata.deleting(), &paths).await?;
-        if !purged.is_empty() {
-            purged.into_iter().for_each(|change| metadata.apply(change));
-            save_metadata(&home, &metadata).await?;
+        let recovered = join_all(drives.iter().map(recover)).await;
+        if recovered.iter().all(Result::is_err) {
+            return Err(recovered.into_iter().find_map(Result::err).expect("a drive exists"));
         }
 
-        let mut handovers: Vec<Handover> = (0..shards).map(|_| Handover::default()).collect();
+        let mut handovers: Vec<_> = self.node.shards().map(|_| Handover::default()).collect();
         for handover in &mut handovers[1..] {
             handover.locks = locks.iter().map(File::share_lock).collect::<Result<_, _>>()?;
         }
-        for (path, (run, slots, states)) in paths.iter().zip(recovered) {
+        let mut volumes = Vec::new();
+        for ((path, _), recovered) in drives.iter().zip(recovered) {
+            let Recovered { run, slots, states } = match recovered {
+                Ok(recovered) => recovered,
+                Err(error) => {
+                    tracing::error!("the partitions in {} are offline: {error}", path.display());
+                    volumes.push(Arc::new(Volume::offline(path, options.budget(), error)));
+                    handovers.iter_mut().for_each(|handover| handover.journals.push(None));
+                    continue;
+                }
+            };
+            volumes.push(Arc::new(Volume::new(path, options.budget())));
             for (handover, slots) in handovers.iter_mut().zip(slots) {
-                handover.drives.push((path.clone(), run, slots));
+                handover.journals.push(Some((run, slots)));
             }
             for (id, state) in states {
-                let unknown = |_| Error::damaged(&home, "its metadata lacks a stored partition");
+                let unknown = |_| Error::damaged(path, "the metadata lacks one of its partitions");
                 let owner = routes.placement(id).map_err(unknown)?.shard;
                 handovers[owner.0].states.push((id, state));
             }
         }
+
+        let (purged, home) = (purge(metadata.deleting(), &volumes).await, volumes[home].clone());
+        if !purged.is_empty() {
+            purged.into_iter().for_each(|change| metadata.apply(change));
+            save_metadata(&home.path, &metadata).await?;
+        }
         self.node.routes.store(Arc::new(routes));
-        self.control.get_or_init(|| Control::new(home, paths, metadata));
+        self.node.volumes.get_or_init(|| volumes);
+        self.control.get_or_init(|| Control::new(home, metadata));
+        self.watch_volumes().await;
         Ok((cluster, handovers))
+    }
+
+    async fn recover_drive(&self, drive: &Path, routes: &Routes) -> Result<Recovered> {
+        let options = &self.node.options;
+        let directory =
+            |id: PartitionId| Some(log::directory(drive, &routes.by_id(id.topic)?.name, id.index));
+        let memory = options.share(50) / options.data_dirs.len();
+        let states = log::recover(drive, directory, memory).await?;
+        // No journal file is touched before the states are safe without it, and a run does not
+        // begin before its journals have a directory.
+        let mut file = StateFile { run: None, states };
+        file.save(drive).await?;
+        let (shards, run) = (self.node.ports.len(), RunId(io::random()));
+        let slots = journal::prepare_directory(drive, shards, options.journal_shape()).await?;
+        file.run = Some(run);
+        file.save(drive).await?;
+        Ok(Recovered { run, slots, states: file.states })
     }
 
     async fn start(self: Rc<Self>, handover: Handover) -> Result<()> {
@@ -112,12 +142,15 @@ impl Shard {
             lock.hold().await?;
         }
         let shape = self.node.options.journal_shape();
-        let lane = |(drive, run, slots): (PathBuf, _, _)| {
+        let lane = |(volume, journal): (&Arc<Volume>, Option<_>)| {
             let metrics = self.node.ports[self.id.0].metrics.clone();
-            let journal = Journal::new(&drive, self.id, run, shape, slots, metrics);
-            Lane::start(&drive, self.store.clone(), journal, shape)
+            let journal = journal.map(|(run, slots)| {
+                Journal::new(volume.clone(), self.id, run, shape, slots, metrics)
+            });
+            Lane::start(volume.clone(), self.store.clone(), journal, shape)
         };
-        self.lanes.get_or_init(|| handover.drives.into_iter().map(lane).collect());
+        self.lanes
+            .get_or_init(|| self.node.volumes().iter().zip(handover.journals).map(lane).collect());
         let routes = self.node.routes.load();
         for (id, state) in handover.states {
             self.adopt(routes.by_id(id.topic).expect("it was placed"), id.index, state);
@@ -142,12 +175,15 @@ impl Shard {
         // A close that was cancelled may have got here first.
         let Ok(_turn) = control.turn.acquire().await else { return Ok(()) };
         let routes = self.node.routes.load_full();
-        let mut by_drive = vec![BTreeMap::new(); control.drives.len()];
+        let mut by_drive = vec![BTreeMap::new(); self.node.volumes().len()];
         for (id, state) in states {
             by_drive[routes.placement(id)?.drive].insert(id, state);
         }
-        for (drive, states) in control.drives.iter().zip(by_drive) {
-            StateFile { run: None, states }.save(drive).await?;
+        for (volume, states) in self.node.volumes().iter().zip(by_drive) {
+            if volume.check_online().is_ok() {
+                let file = StateFile { run: None, states };
+                volume.with_reserve(&mut async || file.save(&volume.path).await).await?;
+            }
         }
         control.turn.close();
         Ok(())

@@ -4,7 +4,7 @@
 //! match its checksum is therefore always damage, and never an unfinished write.
 
 use std::cell::RefCell;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -17,6 +17,7 @@ use crate::io::{self, file};
 use crate::metadata::{Change, Metadata, NewTopic, Topic};
 use crate::shard::{Placement, Route, Routes};
 use crate::types::{Document, Error, Result, Scope, ShardId, TopicConfig, TopicId};
+use crate::volume::Volume;
 
 const NAME: &str = "metadata";
 const FORMAT: Document = Document { kind: "metadata", version: 1 };
@@ -24,8 +25,7 @@ const FORMAT: Document = Document { kind: "metadata", version: 1 };
 pub const CONTROLLER: ShardId = ShardId(0);
 
 pub struct Control {
-    pub home: PathBuf,
-    pub drives: Vec<PathBuf>,
+    pub home: Arc<Volume>,
     pub metadata: RefCell<Metadata>,
     /// Held for a change of the metadata.
     pub turn: Semaphore,
@@ -36,16 +36,9 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn new(home: PathBuf, drives: Vec<PathBuf>, metadata: Metadata) -> Control {
+    pub fn new(home: Arc<Volume>, metadata: Metadata) -> Control {
         let (turn, moving) = (Semaphore::new(1), Semaphore::new(1));
-        Control {
-            home,
-            drives,
-            metadata: metadata.into(),
-            turn,
-            moving,
-            retired: RefCell::default(),
-        }
+        Control { home, metadata: metadata.into(), turn, moving, retired: RefCell::default() }
     }
 
     pub fn publish(&self, node: &Node, mut routes: Routes) {
@@ -116,11 +109,13 @@ impl Node {
         requests: Vec<NewTopic>,
         dry_run: bool,
     ) -> Result<Vec<Result<Arc<Topic>>>> {
+        let failed = self.failed_drives();
         self.change(move |metadata| {
             let mut draft = dry_run.then(|| metadata.clone());
             let metadata = draft.as_mut().unwrap_or(metadata);
             metadata.create_topics(
                 requests.into_iter().map(|request| (request, TopicId(random_uuid()))),
+                &failed,
             )
         })
         .await
@@ -148,7 +143,8 @@ impl Node {
             let mut metadata = control.metadata.borrow().clone();
             let outcome = propose(&mut metadata);
             if metadata != *control.metadata.borrow() {
-                save_metadata(&control.home, &metadata).await?;
+                let mut save = async || save_metadata(&control.home.path, &metadata).await;
+                control.home.with_reserve(&mut save).await?;
                 let mut routes = Routes::clone(&shard.node.routes.load());
                 for topic in metadata.topics() {
                     if routes.by_id(topic.id).is_none() {

@@ -2,8 +2,10 @@
 //!
 //! Each directory has a `corelog.id`, written last when it is formatted. One of them, the home,
 //! also holds the metadata, which lists them all. Nothing is written until every directory has been
-//! read and every listed one found, so a missing drive is never taken for an empty one.
+//! read and every listed one found, so a missing drive is never taken for an empty one. A directory
+//! that cannot be read or written is left offline, unless it is the home.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,11 +13,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::Options;
 use super::control::{load_metadata, random_uuid, save_metadata};
 use crate::io::{self, Access, Buffer, File, file, system};
 use crate::log::StateFile;
 use crate::metadata::{Change, Drive, Metadata};
 use crate::types::{Document, DriveId, Error, Result};
+use crate::volume;
 
 const IDENTITY: &str = "corelog.id";
 /// Its version is that of the directory's layout as a whole.
@@ -32,37 +36,48 @@ struct Identity {
 
 pub struct Claimed {
     pub cluster: Uuid,
-    pub home: PathBuf,
+    /// The home's place in `drives`.
+    pub home: usize,
     pub metadata: Metadata,
-    /// In the order of the metadata's drives.
-    pub paths: Vec<PathBuf>,
+    /// In the order of the metadata's drives, each with the reason if it cannot be used.
+    pub drives: Vec<(PathBuf, Result<()>)>,
     pub locks: Vec<File>,
 }
 
-pub async fn claim(dirs: &[PathBuf], cores: &[Option<usize>]) -> Result<Claimed> {
+pub async fn claim(options: &Options) -> Result<Claimed> {
     let mut known: Vec<(PathBuf, Identity)> = Vec::new();
-    let mut blank = Vec::new();
-    let mut locks = Vec::new();
-    for dir in dirs {
-        let dir = std::path::absolute(dir)
-            .map_err(|_| unusable(dir, "is not a path; give a directory"))?;
-        if known
-            .iter()
-            .map(|(path, _)| path)
-            .chain(&blank)
-            .any(|other| system::is_same_path(other, &dir))
-        {
-            return Err(unusable(&dir, "is listed twice; list each data directory once"));
-        }
-        if file::list(&dir).await?.is_some() {
-            locks.push(lock(&dir).await?);
-        }
-        match identify(&dir).await? {
-            Some(identity) => known.push((dir, identity)),
-            None => blank.push(dir),
+    let (mut blank, mut locks, mut failed) = (Vec::new(), Vec::new(), BTreeMap::new());
+    for dir in absolute(&options.data_dirs)? {
+        let look = async {
+            if file::list(&dir).await?.is_some() {
+                locks.push(lock(&dir).await?);
+            }
+            identify(&dir).await
+        };
+        match look.await {
+            Ok(Some(identity)) => known.push((dir, identity)),
+            Ok(None) => blank.push(dir),
+            Err(error @ Error::Disk(_)) => drop(failed.insert(dir, error)),
+            Err(error) => return Err(error),
         }
     }
-    let mut metadata = check_set(&known).await?;
+    let mut metadata = load_from(&known, &failed).await?;
+    for drive in metadata.drives() {
+        let dir = PathBuf::from(&drive.path);
+        if !known.iter().any(|(_, identity)| identity.id == drive.id) && !failed.contains_key(&dir)
+        {
+            if !options.allow_missing_drives {
+                return Err(Error::MissingDrive { dir });
+            }
+            blank.retain(|other| *other != dir);
+            failed.insert(dir.clone(), Error::MissingDrive { dir });
+        }
+    }
+    // A directory that has never been used is not taken for a drive that has failed.
+    let is_listed = |dir: &PathBuf| metadata.drives().iter().any(|drive| *dir == *drive.path);
+    if let Some((_, error)) = failed.iter().find(|(dir, _)| !is_listed(dir)) {
+        return Err(error.clone());
+    }
 
     for dir in &blank {
         if !locks.iter().any(|lock| lock.path() == dir) {
@@ -76,7 +91,15 @@ pub async fn claim(dirs: &[PathBuf], cores: &[Option<usize>]) -> Result<Claimed>
             }
         }
     }
-    for dir in known.iter().map(|(path, _)| path).chain(&blank) {
+    for (dir, identity) in &known {
+        match announce(dir).await {
+            Err(error @ Error::Disk(_)) if identity.id != identity.home.id => {
+                failed.insert(dir.clone(), error);
+            }
+            announced => announced?,
+        }
+    }
+    for dir in &blank {
         announce(dir).await?;
     }
     for dir in blank {
@@ -92,20 +115,41 @@ pub async fn claim(dirs: &[PathBuf], cores: &[Option<usize>]) -> Result<Claimed>
 
     let before = metadata.clone();
     known.iter().for_each(|(dir, identity)| metadata.apply(Change::Drive(drive(identity.id, dir))));
-    let path_of =
-        |id| known.iter().find(|(_, identity)| identity.id == id).expect("all are here").0.clone();
     let Identity { cluster, home, .. } = &known[0].1;
-    let home = path_of(home.id);
-    metadata.plan_cores(cores).into_iter().for_each(|change| metadata.apply(change));
+    let home = metadata.drives().iter().position(|drive| drive.id == home.id).expect("it is known");
+    let path_of = |drive: &Drive| {
+        let found = known.iter().find(|(_, identity)| identity.id == drive.id);
+        let path = found.map_or_else(|| PathBuf::from(&drive.path), |(dir, _)| dir.clone());
+        let missing = found.is_none().then(|| Error::MissingDrive { dir: path.clone() });
+        let usable = failed.get(&path).cloned().or(missing).map_or(Ok(()), Err);
+        (path, usable)
+    };
+    let drives: Vec<_> = metadata.drives().iter().map(path_of).collect();
+    metadata.plan_cores(&options.cpus).into_iter().for_each(|change| metadata.apply(change));
     if metadata != before {
-        save_metadata(&home, &metadata).await?;
+        save_metadata(&drives[home].0, &metadata).await?;
     }
-    let paths = metadata.drives().iter().map(|drive| path_of(drive.id)).collect();
-    Ok(Claimed { cluster: *cluster, home, metadata, paths, locks })
+    Ok(Claimed { cluster: *cluster, home, metadata, drives, locks })
 }
 
-/// The metadata, if the directories are all of one engine and none is missing.
-async fn check_set(known: &[(PathBuf, Identity)]) -> Result<Metadata> {
+fn absolute(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut all: Vec<PathBuf> = Vec::new();
+    for dir in dirs {
+        let dir = std::path::absolute(dir)
+            .map_err(|_| unusable(dir, "is not a path; give a directory"))?;
+        if all.iter().any(|other| system::is_same_path(other, &dir)) {
+            return Err(unusable(&dir, "is listed twice; list each data directory once"));
+        }
+        all.push(dir);
+    }
+    Ok(all)
+}
+
+/// The metadata, if the directories are all of one engine and its home is among them.
+async fn load_from(
+    known: &[(PathBuf, Identity)],
+    failed: &BTreeMap<PathBuf, Error>,
+) -> Result<Metadata> {
     let Some((first_dir, first)) = known.first() else { return Ok(Metadata::default()) };
     for (index, (dir, identity)) in known.iter().enumerate() {
         if identity.home.id != first.home.id {
@@ -119,13 +163,13 @@ async fn check_set(known: &[(PathBuf, Identity)]) -> Result<Metadata> {
             return Err(unusable(dir, format!("is a copy of {}; leave one out", twin.display())));
         }
     }
-    let find = |drive: &Drive| match known.iter().find(|(_, identity)| identity.id == drive.id) {
-        Some((dir, _)) => Ok(dir),
-        None => Err(Error::MissingDrive { dir: drive.path.clone().into() }),
+    let Some((home, _)) = known.iter().find(|(_, identity)| identity.id == first.home.id) else {
+        let missing = Error::MissingDrive { dir: first.home.path.clone().into() };
+        return Err(failed.values().next().cloned().unwrap_or(missing));
     };
-    let metadata = load_metadata(find(&first.home)?).await?;
-    metadata.drives().iter().try_for_each(|drive| find(drive).map(drop))?;
-    Ok(metadata)
+    // A killed run may have renamed the file and not synced that. Other drives now act on it.
+    file::sync_directory(home).await?;
+    load_metadata(home).await
 }
 
 async fn identify(dir: &Path) -> Result<Option<Identity>> {
@@ -180,6 +224,7 @@ async fn create(dir: &Path) -> Result<()> {
 
 /// Writes this process's id, in a file that also shows whether the drive does direct I/O.
 async fn announce(dir: &Path) -> Result<()> {
+    volume::remove_reserve(dir).await?;
     let path = dir.join(HOLDER);
     let direct = async { File::create(&path, Access::Direct).await?.check_direct().await };
     if let Err(error) = direct.await {

@@ -10,12 +10,12 @@ mod drives;
 mod follower;
 mod handle;
 mod housekeeping;
-mod inspect;
 mod node;
 mod options;
 mod partition;
 mod placement;
 mod topics;
+mod volumes;
 mod wait;
 
 pub use follower::Follower;

@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -13,6 +13,7 @@ use crate::log::{Lane, LogState, Partition, Store};
 use crate::metrics::Metrics;
 use crate::shard::{self, Inbox, Mailbox, Route, RoutingTable};
 use crate::types::{Error, PartitionId, Result, ShardId};
+use crate::volume::Volume;
 
 /// What an append costs in memory beyond its bytes, roughly.
 const APPEND_OVERHEAD: usize = 512;
@@ -29,6 +30,7 @@ pub struct Node {
     pub options: Options,
     pub routes: RoutingTable,
     pub ports: Vec<Port>,
+    pub(super) volumes: OnceLock<Vec<Arc<Volume>>>,
 }
 
 impl Node {
@@ -39,7 +41,15 @@ impl Node {
             (Port { mailbox, metrics: Arc::default(), intake }, inbox)
         };
         let (ports, inboxes) = options.cpus.iter().map(port).unzip();
-        (Arc::new(Node { options, routes: RoutingTable::default(), ports }), inboxes)
+        (
+            Arc::new(Node {
+                options,
+                routes: RoutingTable::default(),
+                ports,
+                volumes: OnceLock::new(),
+            }),
+            inboxes,
+        )
     }
 
     pub fn mailbox(&self, shard: ShardId) -> &Mailbox<Shard> {
@@ -96,7 +106,10 @@ impl Shard {
             .by_id(id.topic)
             .filter(|_| routes.placement(id).is_ok_and(|at| at.shard == self.id))
         {
-            Some(route) => Ok(self.adopt(route, id.index, LogState::default())),
+            Some(route) => {
+                self.lane(route.partitions[id.index as usize].drive).volume.check_online()?;
+                Ok(self.adopt(route, id.index, LogState::default()))
+            }
             None => Err(Error::UnknownTopic(id.topic.0.to_string())),
         }
     }

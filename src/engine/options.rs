@@ -10,11 +10,13 @@ use crate::log::Limits;
 use crate::metadata::TopicSettings;
 use crate::types::units::format_size;
 use crate::types::{Error, Result, TopicConfig};
+use crate::volume::Budget;
 
 const MAX_SHARDS: usize = 1024;
 const MAX_DRIVES: usize = 128;
 /// Tests use less, to be short of memory often.
 const MIN_SHARD_MEMORY: u64 = if cfg!(test) { 256 << 10 } else { 4 << 20 };
+const MIN_CAP: u64 = if cfg!(test) { 1 << 20 } else { 16 << 20 };
 
 /// How to open an [`Engine`].
 ///
@@ -36,6 +38,10 @@ pub struct Options {
     pub(crate) cpus: Vec<Option<usize>>,
     pub(crate) memory: u64,
     pub(crate) journal_bytes: u64,
+    pub(crate) max_bytes: Option<u64>,
+    pub(crate) kept_free: Option<u64>,
+    /// Whether the engine opens while a drive that it has used is missing.
+    pub(crate) allow_missing_drives: bool,
     pub(crate) bypass_bytes: usize,
     pub(crate) queue_depth: usize,
     pub(crate) spin: Duration,
@@ -54,6 +60,9 @@ impl Options {
             cpus: vec![None],
             memory: 64 << 20,
             journal_bytes: 64 << 20,
+            max_bytes: None,
+            kept_free: None,
+            allow_missing_drives: false,
             bypass_bytes: 128 << 10,
             queue_depth: 64,
             spin: Duration::ZERO,
@@ -94,6 +103,13 @@ impl Options {
     /// more, and recovery is faster with less.
     pub fn journal_bytes(mut self, bytes: u64) -> Options {
         self.journal_bytes = bytes;
+        self
+    }
+
+    /// Caps each directory, journals included: at least 16 MiB. Appends that would pass the cap
+    /// fail with [`Error::Full`], as they do when the drive is nearly full.
+    pub fn max_bytes(mut self, bytes: u64) -> Options {
+        self.max_bytes = Some(bytes);
         self
     }
 
@@ -141,6 +157,13 @@ impl Options {
         if self.bypass_bytes < 2 * BLOCK {
             return invalid("the journal's bypass size is too small; use at least 8KiB".into());
         }
+        let least = MIN_CAP.max(8 * Shape::new(0, shards).max_bytes() * shards as u64);
+        if self.max_bytes.is_some_and(|max| max < least) {
+            let least = format_size(least);
+            return invalid(format!(
+                "the cap on a data directory is too small; use at least {least}"
+            ));
+        }
         if self.queue_depth == 0 {
             return invalid("the queue depth is 0; use at least 1".into());
         }
@@ -163,6 +186,7 @@ impl Options {
             descriptors: self.descriptors / self.cpus.len(),
             bypass_bytes: self.bypass_bytes,
             queue_depth: self.queue_depth,
+            drives: self.data_dirs.len(),
             producer_expiration: self.producer_expiration,
         }
     }
@@ -173,6 +197,16 @@ impl Options {
     }
 
     pub(super) fn journal_shape(&self) -> Shape {
-        Shape::new(self.journal_bytes, self.cpus.len())
+        let most = self.max_bytes.map_or(u64::MAX, |max| max / 8);
+        Shape::new(self.journal_bytes.min(most), self.cpus.len())
+    }
+
+    pub(super) fn budget(&self) -> Budget {
+        Budget {
+            max_bytes: self.max_bytes,
+            journal_bytes: self.journal_shape().max_bytes() * self.cpus.len() as u64,
+            kept_free: self.kept_free,
+            least_reserve: (self.memory / 16).min(16 << 20),
+        }
     }
 }

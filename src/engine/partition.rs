@@ -40,7 +40,7 @@ pub fn rules(config: &TopicConfig, now: Timestamp) -> Rules {
 /// | what happens | the records |
 /// |---|---|
 /// | success | are durable, with everything before them |
-/// | [`Error::InvalidRecords`] | are not stored, and took no offset |
+/// | [`Error::InvalidRecords`], [`Error::Full`] | are not stored, and took no offset; later appends may be |
 /// | any other error | may or may not be stored; read the log after opening it again |
 /// | [`Log::submit`] is dropped before it returns | are not stored |
 /// | a [`PendingAppend`] is dropped | are stored as if it had been awaited |

@@ -16,6 +16,7 @@ use crate::io::file;
 use crate::log;
 use crate::metadata::{Change, Metadata, Topic, TopicSettings};
 use crate::types::{Error, Result, Scope, TopicConfig, TopicId};
+use crate::volume::Volume;
 
 /// The directories removed at a time.
 const CONCURRENCY: usize = 8;
@@ -31,7 +32,9 @@ impl Node {
     }
 
     pub async fn add_partitions(&self, id: TopicId, total: u32, dry_run: bool) -> Result<()> {
-        self.reshape(move |metadata| Ok(vec![metadata.plan_growth(id, total)?]), dry_run).await
+        let failed = self.failed_drives();
+        self.reshape(move |metadata| Ok(vec![metadata.plan_growth(id, total, &failed)?]), dry_run)
+            .await
     }
 
     /// Changes a topic's own settings, which take effect before this returns.
@@ -92,7 +95,7 @@ impl Node {
             }
             try_join_all(node.shards().map(|id| node.mailbox(id).call(Shard::follow_routes)))
                 .await?;
-            let purged = purge(&deleted, &control.drives).await?;
+            let purged = purge(&deleted, node.volumes()).await;
             node.change(|metadata| purged.into_iter().for_each(|change| metadata.apply(change)))
                 .await
         };
@@ -117,8 +120,29 @@ impl Shard {
     }
 }
 
-/// Durably removes the files of deleted topics, and returns the records that say so.
-pub async fn purge(topics: &[Arc<Topic>], drives: &[PathBuf]) -> Result<Vec<Change>> {
+/// Durably removes the files of deleted topics, and returns the records that say so. A topic with
+/// files that cannot be removed keeps its name taken, and is tried again with the next change.
+pub async fn purge(topics: &[Arc<Topic>], volumes: &[Arc<Volume>]) -> Vec<Change> {
+    let mut purged: Vec<_> = topics.iter().collect();
+    for (drive, volume) in volumes.iter().enumerate() {
+        let directories = |topic: &'_ Arc<Topic>| {
+            let here = (0..).zip(&topic.drives).filter(|(_, place)| **place == drive);
+            Vec::from_iter(here.map(|(index, _)| log::directory(&volume.path, &topic.name, index)))
+        };
+        if let Err(error) = remove_all(volume, topics.iter().flat_map(directories).collect()).await
+        {
+            tracing::warn!("files of a deleted topic stay for now: {error}");
+            purged.retain(|topic| !topic.drives.contains(&drive));
+        }
+    }
+    purged.into_iter().map(|topic| Change::Deleted(topic.id)).collect()
+}
+
+async fn remove_all(volume: &Volume, directories: Vec<PathBuf>) -> Result<()> {
+    if directories.is_empty() {
+        return Ok(());
+    }
+    volume.check_online()?;
     let remove = async |directory: PathBuf| -> Result<()> {
         let Some(names) = file::list(&directory).await? else { return Ok(()) };
         for name in names {
@@ -126,18 +150,10 @@ pub async fn purge(topics: &[Arc<Topic>], drives: &[PathBuf]) -> Result<Vec<Chan
         }
         Ok(file::remove_directory(&directory).await?)
     };
-    for topic in topics {
-        let directories = (0..)
-            .zip(&topic.drives)
-            .map(|(index, drive)| log::directory(&drives[*drive], &topic.name, index));
-        stream::iter(directories)
-            .map(&remove)
-            .buffer_unordered(CONCURRENCY)
-            .try_collect::<()>()
-            .await?;
-    }
-    for drive in drives.iter().filter(|_| !topics.is_empty()) {
-        file::sync_directory(drive).await?;
-    }
-    Ok(topics.iter().map(|topic| Change::Deleted(topic.id)).collect())
+    stream::iter(directories)
+        .map(&remove)
+        .buffer_unordered(CONCURRENCY)
+        .try_collect::<()>()
+        .await?;
+    Ok(file::sync_directory(&volume.path).await?)
 }

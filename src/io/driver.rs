@@ -82,6 +82,17 @@ pub enum Request {
     List {
         path: PathBuf,
     },
+    Space {
+        path: PathBuf,
+    },
+}
+
+/// The bytes of a file system.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// What an ordinary user can still write.
+    pub free: u64,
+    pub total: u64,
 }
 
 pub enum Outcome {
@@ -89,6 +100,7 @@ pub enum Outcome {
     Opened(Handle),
     Read(Buffer),
     Names(Vec<String>),
+    Space(Space),
 }
 
 pub enum Event {

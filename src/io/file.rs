@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::driver::{Access, Handle, Outcome, Request};
+use super::driver::{Access, Handle, Outcome, Request, Space};
 use super::runtime::submit;
 use super::{BLOCK, Buffer, Slice};
 use crate::types::DiskError;
@@ -205,6 +205,14 @@ pub async fn list(path: &Path) -> Result<Option<Vec<String>>> {
     }))
 }
 
+/// The size and the free space of the file system that holds `path`.
+pub async fn space(path: &Path) -> Result<Space> {
+    match perform("examine", path, Request::Space { path: path.into() }).await? {
+        Outcome::Space(space) => Ok(space),
+        _ => unreachable!("the request returns the space"),
+    }
+}
+
 /// Removes a file if it exists.
 pub async fn remove(path: &Path) -> Result<()> {
     let request = Request::Remove { path: path.into() };
@@ -230,7 +238,8 @@ pub async fn read_all(path: &Path) -> Result<Option<Slice>> {
 
 /// Replaces a file durably. After a power cut it has either the old contents or the new.
 pub async fn replace(path: &Path, contents: &[u8]) -> Result<()> {
-    let draft = path.with_extension("new");
+    let mut draft = path.to_owned();
+    draft.as_mut_os_string().push(".new");
     let file = File::create(&draft, Access::Buffered).await?;
     file.truncate(0).await?;
     file.write(0, vec![Buffer::copy_of(contents).freeze()]).await?;

@@ -15,7 +15,7 @@ use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, Probe, cqueue, opcode, squeue};
 use slab::Slab;
 
-use super::driver::{Access, Driver, Event, Handle, Outcome, Request};
+use super::driver::{Access, Driver, Event, Handle, Outcome, Request, Space};
 use super::system;
 use crate::types::Timestamp;
 
@@ -162,6 +162,10 @@ impl Ring {
                 let mut names = names.collect::<io::Result<Vec<_>>>()?;
                 names.sort();
                 return Ok(Start::Done(Outcome::Names(names)));
+            }
+            Request::Space { path } => {
+                let (free, total) = (system::free_space(path)?, system::total_space(path)?);
+                return Ok(Start::Done(Outcome::Space(Space { free, total })));
             }
         }))
     }

@@ -8,14 +8,18 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::DIRECTORY;
 use crate::io::{self, Access, BLOCK, Buffer, File, file};
 use crate::metrics::Metrics;
 use crate::types::{Result, ShardId};
+use crate::volume::Volume;
 
 /// Small enough that a commit does not wait long behind one.
 const PRE_WRITE: usize = 256 << 10;
+/// How long pre-writing stops after it has failed.
+const PAUSE: Duration = Duration::from_secs(60);
 
 /// The size and number of one journal's files.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +38,10 @@ impl Shape {
         let file_bytes = light.clamp(32 << 10, 32 << 20) / BLOCK as u64 * BLOCK as u64;
         let max_files = (max_bytes / shards as u64 / file_bytes) as usize;
         Shape { file_bytes, max_files: max_files.max(2 * Shape::MIN_FILES) }
+    }
+
+    pub fn max_bytes(&self) -> u64 {
+        self.file_bytes * self.max_files as u64
     }
 }
 
@@ -84,7 +92,7 @@ pub(super) struct Taken {
 }
 
 pub(super) struct Stock {
-    drive: PathBuf,
+    pub volume: Arc<Volume>,
     shard: ShardId,
     shape: Shape,
     metrics: Arc<Metrics>,
@@ -95,7 +103,7 @@ pub(super) struct Stock {
 
 impl Stock {
     pub fn new(
-        drive: &Path,
+        volume: Arc<Volume>,
         shard: ShardId,
         shape: Shape,
         slots: Vec<usize>,
@@ -103,7 +111,7 @@ impl Stock {
     ) -> Rc<Stock> {
         let existing = RefCell::new(slots.iter().copied().collect());
         let (free, pre_writing) = (RefCell::new(slots), Cell::new(false));
-        Rc::new(Stock { drive: drive.into(), shard, shape, metrics, existing, free, pre_writing })
+        Rc::new(Stock { volume, shard, shape, metrics, existing, free, pre_writing })
     }
 
     pub fn has_free(&self) -> bool {
@@ -114,10 +122,11 @@ impl Stock {
     pub async fn take(&self) -> Result<Taken> {
         let free = self.free.borrow_mut().pop();
         let Some(slot) = free else {
-            let (slot, file) = self.create().await?;
+            let slot = self.new_slot();
+            let file = self.volume.patiently(async || self.create(slot).await).await?;
             return Ok(Taken { slot, file, pre_written: false });
         };
-        let file = File::open(&path(&self.drive, self.shard, slot), Access::Direct).await?;
+        let file = File::open(&path(&self.volume.path, self.shard, slot), Access::Direct).await?;
         Ok(Taken { slot, file, pre_written: true })
     }
 
@@ -129,41 +138,46 @@ impl Stock {
         }
         let stock = self.clone();
         io::spawn(async move {
-            match file::remove(&path(&stock.drive, stock.shard, slot)).await {
+            match file::remove(&path(&stock.volume.path, stock.shard, slot)).await {
                 Ok(()) => drop(stock.existing.borrow_mut().remove(&slot)),
                 Err(error) => tracing::warn!("{error}"),
             }
         });
     }
 
-    /// Pre-writes a file in the background, unless one is free or the bound is reached.
+    /// Pre-writes a file in the background, unless one is free, or there is no room for another.
     pub fn replenish(self: &Rc<Self>) {
         let enough = self.has_free() || self.existing.borrow().len() >= self.shape.max_files;
-        if enough || self.pre_writing.replace(true) {
+        if enough || !self.volume.can_spare(self.shape.file_bytes) || self.pre_writing.replace(true)
+        {
             return;
         }
-        let stock = self.clone();
+        let (stock, slot) = (self.clone(), self.new_slot());
         io::spawn(async move {
-            match stock.pre_write().await {
-                Ok(slot) => {
-                    stock.free.borrow_mut().push(slot);
-                    stock.pre_writing.set(false);
+            match stock.pre_write(slot).await {
+                Ok(()) => stock.free.borrow_mut().push(slot),
+                Err(error) => {
+                    tracing::warn!("a journal file was not pre-written: {error}");
+                    stock.give_back(slot, false);
+                    io::sleep(PAUSE).await;
                 }
-                Err(error) => tracing::warn!("journal files will not be pre-written: {error}"),
             }
+            stock.pre_writing.set(false);
         });
     }
 
-    async fn create(&self) -> Result<(usize, File)> {
-        let slot =
-            (0..).find(|slot| self.existing.borrow_mut().insert(*slot)).expect("one is free");
-        let file = File::create(&path(&self.drive, self.shard, slot), Access::Direct).await?;
-        file::sync_directory(&self.drive.join(DIRECTORY)).await?;
-        Ok((slot, file))
+    fn new_slot(&self) -> usize {
+        (0..).find(|slot| self.existing.borrow_mut().insert(*slot)).expect("one is free")
     }
 
-    async fn pre_write(&self) -> Result<usize> {
-        let (slot, file) = self.create().await?;
+    async fn create(&self, slot: usize) -> Result<File> {
+        let file = File::create(&path(&self.volume.path, self.shard, slot), Access::Direct).await?;
+        file::sync_directory(&self.volume.path.join(DIRECTORY)).await?;
+        Ok(file)
+    }
+
+    async fn pre_write(&self, slot: usize) -> Result<()> {
+        let file = self.create(slot).await?;
         let mut zeros = Buffer::new(PRE_WRITE);
         zeros.spare().fill(0);
         zeros.advance(PRE_WRITE);
@@ -172,7 +186,6 @@ impl Stock {
             file.write(position, vec![zeros.slice(0..len)]).await?;
             self.metrics.journal_written_bytes.add(len);
         }
-        file.sync().await?;
-        Ok(slot)
+        Ok(file.sync().await?)
     }
 }

@@ -1,7 +1,6 @@
 //! Writing frames, one at a time, and moving on through the files.
 
 use std::collections::VecDeque;
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use super::frame::{Frame, Generation, Header, RunId};
 use crate::io::{self, BLOCK};
 use crate::metrics::Metrics;
 use crate::types::{Result, ShardId};
+use crate::volume::Volume;
 
 /// A file that is finished, and whose frames are still needed.
 struct Finished {
@@ -34,14 +34,14 @@ pub struct Journal {
 impl Journal {
     /// `slots` are the shard's files that [`prepare_directory`](super::prepare_directory) kept.
     pub fn new(
-        drive: &Path,
+        volume: Arc<Volume>,
         shard: ShardId,
         run: RunId,
         shape: Shape,
         slots: Vec<usize>,
         metrics: Arc<Metrics>,
     ) -> Journal {
-        let stock = Stock::new(drive, shard, shape, slots, metrics.clone());
+        let stock = Stock::new(volume, shard, shape, slots, metrics.clone());
         stock.replenish();
         Journal {
             run,
@@ -78,7 +78,8 @@ impl Journal {
             io::submit_now();
             std::future::pending().await
         };
-        futures_lite::future::or(file.write_durably(position, slices), start).await?;
+        let write = async || Ok(file.write_durably(position, slices.clone()).await?);
+        futures_lite::future::or(self.stock.volume.patiently(write), start).await?;
         self.position += len as u64;
         self.metrics.journal_writes.add(1);
         self.metrics.journal_written_bytes.add(len);

@@ -185,7 +185,7 @@ impl Lane {
         self.pace();
     }
 
-    /// Looks for partitions that have gone idle.
+    /// Looks for partitions, and a journal, that have gone idle.
     pub(super) async fn sweep(self: Rc<Self>) {
         loop {
             io::sleep(Duration::from_secs(1)).await;
@@ -193,6 +193,7 @@ impl Lane {
                 let schedule = &mut *self.schedule.borrow_mut();
                 schedule.idle = schedule.awake.values().filter(|p| is_idle(p)).cloned().collect();
             }
+            self.seal();
             self.pace();
         }
     }

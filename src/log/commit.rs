@@ -26,6 +26,7 @@ impl Partition {
         let version = {
             let inner = &mut *self.inner.borrow_mut();
             inner.state.version += 1;
+            self.recount(inner);
             inner.state.producers.expire(self.store().producer_horizon(io::wall_time()));
             let mut encoded = Vec::new();
             inner.state.encode(&mut encoded);

@@ -30,6 +30,8 @@ pub(super) struct Flusher {
     /// Whether a task is getting ready to start a write.
     starting: bool,
     reserved: FilePosition,
+    /// The volume has been paid for the segment up to here.
+    pub paid: FilePosition,
 }
 
 impl Flusher {
@@ -42,6 +44,7 @@ impl Flusher {
             writes,
             starting: false,
             reserved: flushed,
+            paid: flushed,
         }
     }
 
@@ -102,8 +105,8 @@ impl Partition {
 
     /// Writes the whole blocks that are in the tail by the time the file is ready for them.
     async fn write_blocks(self: &Rc<Self>) -> Result<()> {
-        let _slot = self.store().write_slot().await;
-        let file = self.active_file().await?;
+        let _slot = self.lane.write_slot().await;
+        let file = self.lane.volume.patiently(async || self.active_file().await).await?;
         self.reserve(&file).await;
         let (range, slices) = {
             let inner = &mut *self.inner.borrow_mut();
@@ -115,7 +118,8 @@ impl Partition {
             self.flush_if_due(inner);
             (from..to, slices)
         };
-        file.write_durably(range.start.0, slices).await?;
+        let write = async || Ok(file.write_durably(range.start.0, slices.clone()).await?);
+        self.lane.volume.patiently(write).await?;
         self.store().metrics.segment_writes.add(1);
         self.store().metrics.segment_written_bytes.add(range.end - range.start);
         self.on_written(range.end);
@@ -130,9 +134,12 @@ impl Partition {
             if end <= inner.flusher.reserved.0 || ahead < RESERVATION.start {
                 return;
             }
-            inner.flusher.reserved =
-                FilePosition((end + ahead).min(inner.config.segment_bytes.max(end)));
-            inner.flusher.reserved
+            let target = FilePosition((end + ahead).min(inner.config.segment_bytes.max(end)));
+            if !self.lane.volume.has_plenty_for(ahead) || self.pay_until(inner, target).is_err() {
+                return;
+            }
+            inner.flusher.reserved = target;
+            target
         };
         // Without the reservation the write is only slower, and it reports any real trouble.
         let _ = file.allocate(super::block_end(target).0).await;

@@ -5,17 +5,20 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::checkpoint::Schedule;
 use super::{Partition, Store};
 use crate::io::{self, Signal};
 use crate::journal::{Journal, Shape};
 use crate::types::{Error, Result};
+use crate::volume::Volume;
 
 pub struct Lane {
-    pub(super) drive: PathBuf,
+    pub volume: Arc<Volume>,
     pub(super) store: Rc<Store>,
     pub(super) schedule: RefCell<Schedule>,
     /// The memory held by tails that cannot be freed yet.
@@ -26,14 +29,26 @@ pub struct Lane {
     offered: RefCell<VecDeque<Rc<Partition>>>,
     /// Whether the next frame is written even if it is empty.
     frame_requested: Cell<bool>,
+    /// Whether the last frame has entries. Rot in it could not be told from a torn write.
+    unsealed: Cell<bool>,
+    /// Each drive has its own, so that one that stalls holds up no other.
+    writes: Semaphore,
     work: Signal,
     failure: OnceCell<Error>,
 }
 
 impl Lane {
-    pub fn start(drive: &Path, store: Rc<Store>, journal: Journal, shape: Shape) -> Rc<Lane> {
+    /// A lane without a journal is on a drive that is offline.
+    pub fn start(
+        volume: Arc<Volume>,
+        store: Rc<Store>,
+        journal: Option<Journal>,
+        shape: Shape,
+    ) -> Rc<Lane> {
         let lane = Rc::new(Lane {
-            drive: drive.into(),
+            failure: volume.check_online().err().map_or_else(OnceCell::new, OnceCell::from),
+            writes: Semaphore::new(store.limits.writes_per_drive()),
+            volume,
             store,
             schedule: RefCell::new(Schedule::new(shape)),
             dirty_bytes: Cell::new(0),
@@ -41,11 +56,13 @@ impl Lane {
             blocked: RefCell::default(),
             offered: RefCell::default(),
             frame_requested: Cell::new(false),
+            unsealed: Cell::new(false),
             work: Signal::default(),
-            failure: OnceCell::new(),
         });
-        io::spawn(lane.clone().commit_forever(journal));
-        io::spawn(lane.clone().sweep());
+        if let Some(journal) = journal {
+            io::spawn(lane.clone().commit_forever(journal));
+            io::spawn(lane.clone().sweep());
+        }
         lane
     }
 
@@ -71,6 +88,7 @@ impl Lane {
                     continue;
                 }
                 let oldest_needed = self.schedule.borrow_mut().on_frame(frame.generation());
+                self.unsealed.set(!frame.is_empty());
                 journal.write(frame, oldest_needed).await?;
                 self.check()?;
                 included.drain(..).for_each(|(partition, mark)| partition.commit(mark));
@@ -90,6 +108,17 @@ impl Lane {
     pub(super) fn request_frame(&self) {
         self.frame_requested.set(true);
         self.work.notify();
+    }
+
+    /// Puts an empty frame after the last entries, which proves to replay that they were durable.
+    pub(super) fn seal(&self) {
+        if self.unsealed.get() {
+            self.request_frame();
+        }
+    }
+
+    pub(super) async fn write_slot(&self) -> SemaphorePermit<'_> {
+        self.writes.acquire().await.expect("the semaphore stays open")
     }
 
     pub(super) fn hold(&self, bytes: usize) {
@@ -131,7 +160,11 @@ impl Lane {
         let first = self.failure.get().is_none();
         let error = self.failure.get_or_init(|| error);
         if first {
-            tracing::error!("{error}; appends to {} fail until a restart", self.drive.display());
+            tracing::error!(
+                "{error}; appends to {} fail until a restart",
+                self.volume.path.display()
+            );
+            self.volume.fail(error);
             self.take_partitions().iter().for_each(|partition| partition.fail(error));
         }
         error

@@ -40,8 +40,13 @@ impl Partition {
             return Ok(());
         }
         let active = self.inner.borrow().state.active;
-        let partial = self.partial_block(active).await?;
-        self.start_tail(&mut self.inner.borrow_mut(), &partial);
+        match self.partial_block(active).await {
+            Ok(partial) => self.start_tail(&mut self.inner.borrow_mut(), &partial),
+            Err(error) => {
+                tracing::warn!("{error}; appends go to a new segment");
+                self.start_segment(&mut self.inner.borrow_mut());
+            }
+        }
         self.save_state().await
     }
 
@@ -78,11 +83,14 @@ impl Partition {
             (inner.flusher.flushed, tail.end(), tail.padded(inner.flusher.flushed))
         };
         if end > FilePosition(0) {
-            let _slot = self.store().write_slot().await;
-            let file = self.active_file().await?;
-            file.write(flushed.0, slices).await?;
-            file.truncate(end.0).await?;
-            file.sync().await?;
+            let _slot = self.lane.write_slot().await;
+            let write = async || {
+                let file = self.active_file().await?;
+                file.write(flushed.0, slices.clone()).await?;
+                file.truncate(end.0).await?;
+                Ok(file.sync().await?)
+            };
+            self.lane.volume.patiently(write).await?;
             self.store().metrics.segment_writes.add(1);
             self.store().metrics.segment_written_bytes.add(super::block_end(end) - flushed);
             self.store().metrics.unflushed_bytes.subtract(end - flushed);
@@ -98,15 +106,20 @@ impl Partition {
 
     /// Seals the active segment of an awake partition, and starts an empty one.
     pub(super) async fn roll(self: &Rc<Self>) -> Result<()> {
-        self.rest().await?;
-        {
-            let inner = &mut *self.inner.borrow_mut();
-            inner.state.roll();
-            inner.recent_index.clear();
-            self.start_tail(inner, &[]);
-            (inner.committed, inner.journaled) = (Mark::of(&inner.state), Mark::of(&inner.state));
+        if self.inner.borrow().state.active.is_empty() {
+            return Ok(());
         }
+        self.rest().await?;
+        self.start_segment(&mut self.inner.borrow_mut());
         self.save_state().await
+    }
+
+    /// Seals the active segment of a resting partition, and wakes it on an empty one.
+    fn start_segment(&self, inner: &mut Inner) {
+        inner.state.roll();
+        inner.recent_index.clear();
+        self.start_tail(inner, &[]);
+        (inner.committed, inner.journaled) = (Mark::of(&inner.state), Mark::of(&inner.state));
     }
 
     /// Closes an old active segment and drops what retention no longer keeps, if either is due.
@@ -189,6 +202,7 @@ impl Partition {
         {
             let inner = &mut *self.inner.borrow_mut();
             inner.retired = Some(reason);
+            self.recount(inner);
             self.forget_layout(inner);
         }
         self.progress.until(|| !self.inner.borrow().drafting).await;

@@ -23,6 +23,7 @@ mod extents;
 mod fetched;
 mod flush;
 mod follow;
+mod footprint;
 mod index;
 mod lane;
 mod lifecycle;

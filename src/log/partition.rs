@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use super::checkpoint::Maintenance;
 use super::flush::Flusher;
+use super::footprint::Account;
 use super::index::{self, IndexEntry};
 use super::queue::Operation;
 use super::read::Cursor;
@@ -22,7 +23,7 @@ use super::tail::Tail;
 use super::{Lane, Watch};
 use crate::io::{self, Signal};
 use crate::record::{Batch, BatchHeader};
-use crate::types::{Error, FilePosition, Offset, PartitionId, Result, TopicConfig};
+use crate::types::{Error, FilePosition, Offset, PartitionId, Result, TopicConfig, is_internal};
 
 /// Where an append's records are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +91,7 @@ pub(super) struct Inner {
     pub waiters: VecDeque<Waiter>,
     pub last_append: Instant,
     pub activity: Activity,
+    pub account: Account,
 
     pub queue: VecDeque<Operation>,
     /// Whether a task is working through `queue` and `maintenance`.
@@ -156,6 +158,8 @@ pub struct Partition {
     pub(super) id: PartitionId,
     pub(super) directory: PathBuf,
     pub(super) lane: Rc<Lane>,
+    /// Whether its appends go on when producers have been stopped for lack of room.
+    pub(super) essential: bool,
     pub(super) inner: RefCell<Inner>,
     /// Notified when a write or a commit completes, and when the lane fails.
     pub(super) progress: Signal,
@@ -188,6 +192,7 @@ impl Partition {
             pin: None,
             arriving: false,
             activity: Activity::default(),
+            account: Account::default(),
             retired: None,
             drafting: false,
             shape: 0,
@@ -198,8 +203,11 @@ impl Partition {
             last_tail_read: None,
             watches: Vec::new(),
         };
-        let directory = super::directory(&lane.drive, topic, id.index);
-        Rc::new(Partition { id, directory, lane, inner: inner.into(), progress: Signal::default() })
+        let directory = super::directory(&lane.volume.path, topic, id.index);
+        let (essential, inner, progress) = (is_internal(topic), inner.into(), Signal::default());
+        let partition = Partition { id, directory, lane, essential, inner, progress };
+        partition.recount(&mut partition.inner.borrow_mut());
+        Rc::new(partition)
     }
 
     pub(super) fn store(&self) -> &Store {
@@ -236,6 +244,9 @@ impl Partition {
     /// Appends a valid batch. Batches take their offsets in the order of the calls.
     pub fn append(self: &Rc<Self>, batch: Batch, ack: Ack) {
         let mut inner = self.inner.borrow_mut();
+        if let Err(full) = self.check_room(&mut inner, &batch.header) {
+            return ack(Err(full));
+        }
         let clear = inner.queue.is_empty() && !inner.exclusive && inner.tail.is_some();
         if clear && !inner.must_roll_for(&batch) && self.lane.admits_newcomers() {
             self.stage(&mut inner, batch, ack);
@@ -255,6 +266,9 @@ impl Partition {
                 return inner.waiters.push_back(Waiter { until: inner.state.next, appended, ack });
             }
             Err(error) => return ack(Err(error)),
+        }
+        if let Err(error) = self.pay_for(inner, &batch.header) {
+            return ack(Err(error));
         }
         let first = inner.state.next;
         batch.header.assign(first, inner.state.epoch_at(first));

@@ -65,6 +65,10 @@ impl Producers {
         Ok(None)
     }
 
+    pub fn knows(&self, id: ProducerId) -> bool {
+        self.0.contains_key(&id)
+    }
+
     pub fn record(&mut self, header: &BatchHeader, now: Timestamp) {
         let Some(batch) = header.producer() else { return };
         if self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&batch.id) {

@@ -132,16 +132,7 @@ impl Partition {
                 let woken = self.wake_and_stage().await;
                 self.lane.release(SMALLEST_CHUNK);
                 self.lane.pace();
-                let Err(error) = woken else { return };
-                // A last block that cannot be read harms no other partition. The appends behind
-                // the first fail with it, so that none is stored after a hole.
-                let queue = &mut self.inner.borrow_mut().queue;
-                while matches!(queue.front(), Some(Operation::Append(..)))
-                    && let Some(Operation::Append(_, ack)) = queue.pop_front()
-                {
-                    ack(Err(error.clone()));
-                }
-                return;
+                woken
             }
             Step::Roll => self.roll().await,
             Step::Perform(operation) => return self.perform(operation).await,
@@ -156,7 +147,7 @@ impl Partition {
         self.wake().await?;
         let must_roll = |inner: &Inner| matches!(inner.queue.front(), Some(Operation::Append(batch, _)) if inner.must_roll_for(batch));
         if must_roll(&self.inner.borrow()) {
-            self.lane.guard(self.roll().await)?;
+            self.roll().await?;
         }
         let inner = &mut *self.inner.borrow_mut();
         let Some(Operation::Append(batch, ack)) = inner.queue.pop_front() else {

@@ -1,9 +1,13 @@
 //! A drive's `partitions.state`: every partition's state at the start or the clean end of a run.
+//!
+//! It is kept twice, so that a damaged file is rebuilt from the other. A crash can leave either one
+//! save behind, which is as good: no journal changes until both are saved.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::BufMut;
+use futures_util::future::try_join;
 
 use super::codec::{Fields, put_partition};
 use super::state::LogState;
@@ -11,7 +15,7 @@ use crate::io::file;
 use crate::journal::RunId;
 use crate::types::{Document, Error, PartitionId, Result};
 
-const NAME: &str = "partitions.state";
+pub const NAMES: [&str; 2] = ["partitions.state", "partitions.state.copy"];
 const FORMAT: Document = Document { kind: "partitions", version: 1 };
 
 #[derive(Default)]
@@ -23,11 +27,25 @@ pub struct StateFile {
 
 impl StateFile {
     pub async fn load(drive: &Path) -> Result<StateFile> {
-        let path = drive.join(NAME);
-        let contents = file::read_all(&path).await?;
-        let contents = contents.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
-        StateFile::decode(&mut Fields(FORMAT.open(&path, &contents)?))
-            .ok_or_else(|| Error::damaged(&path, "it ends in the middle of a state"))
+        let [first, copy] = NAMES.map(|name| drive.join(name));
+        let error = match StateFile::read(&first).await {
+            Ok(file) => return Ok(file),
+            Err(error) => error,
+        };
+        let file = StateFile::read(&copy).await.map_err(|_| error)?;
+        tracing::warn!(
+            "{} cannot be read, and is rebuilt from {}",
+            first.display(),
+            copy.display()
+        );
+        Ok(file)
+    }
+
+    pub async fn read(path: &Path) -> Result<StateFile> {
+        let contents = file::read_all(path).await?;
+        let contents = contents.ok_or_else(|| Error::damaged(path, "it is missing"))?;
+        StateFile::decode(&mut Fields(FORMAT.open(path, &contents)?))
+            .ok_or_else(|| Error::damaged(path, "it ends in the middle of a state"))
     }
 
     fn decode(fields: &mut Fields) -> Option<StateFile> {
@@ -37,7 +55,7 @@ impl StateFile {
         Some(StateFile { run: runs.first().copied().map(RunId), states })
     }
 
-    /// Replaces the file. Every journal frame of another run is dead from then on.
+    /// Replaces both files. Every journal frame of another run is dead from then on.
     pub async fn save(&self, drive: &Path) -> Result<()> {
         let mut body = Vec::new();
         body.put_u32(self.run.iter().count() as u32);
@@ -47,6 +65,8 @@ impl StateFile {
             put_partition(&mut body, *id);
             state.encode(&mut body);
         }
-        Ok(file::replace(&drive.join(NAME), &FORMAT.seal(&body)).await?)
+        let (sealed, [first, copy]) = (FORMAT.seal(&body), NAMES.map(|name| drive.join(name)));
+        try_join(file::replace(&first, &sealed), file::replace(&copy, &sealed)).await?;
+        Ok(())
     }
 }

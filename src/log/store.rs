@@ -31,9 +31,20 @@ pub struct Limits {
     pub compaction_bytes: usize,
     pub descriptors: usize,
     pub queue_depth: usize,
+    pub drives: usize,
     /// A run of appends this long goes straight to its segment.
     pub bypass_bytes: usize,
     pub producer_expiration: Duration,
+}
+
+impl Limits {
+    fn in_flight(&self) -> usize {
+        (self.descriptors / 4).max(2).min(self.queue_depth)
+    }
+
+    pub(super) fn writes_per_drive(&self) -> usize {
+        (self.descriptors / 4 / self.drives).max(2).min(self.queue_depth)
+    }
 }
 
 /// Names a segment's contents in the caches.
@@ -63,7 +74,6 @@ pub struct Store {
     files: RefCell<LruCache<SegmentKey, (File, Instant), Hasher>>,
     /// Each read or write in flight may hold a descriptor that the cache has dropped.
     reads: Semaphore,
-    writes: Semaphore,
     tail_cache: RefCell<VecDeque<Cached>>,
     tail_cache_bytes: Cell<usize>,
     layouts: Cell<u64>,
@@ -71,7 +81,7 @@ pub struct Store {
 
 impl Store {
     pub fn new(limits: Limits, metrics: Arc<Metrics>) -> Rc<Store> {
-        let in_flight = (limits.descriptors / 4).max(2).min(limits.queue_depth);
+        let in_flight = limits.in_flight();
         let cached_files = limits.descriptors.saturating_sub(2 * in_flight).max(2);
         let store = Rc::new(Store {
             metrics,
@@ -79,7 +89,6 @@ impl Store {
             extents: Extents::new(limits.read_ahead_bytes),
             files: RefCell::new(LruCache::with_hasher(cached_files, Hasher::default())),
             reads: Semaphore::new(in_flight),
-            writes: Semaphore::new(in_flight),
             tail_cache: RefCell::default(),
             tail_cache_bytes: Cell::new(0),
             layouts: Cell::new(0),
@@ -111,10 +120,6 @@ impl Store {
 
     pub(super) async fn read_slot(&self) -> SemaphorePermit<'_> {
         self.reads.acquire().await.expect("the semaphore stays open")
-    }
-
-    pub(super) async fn write_slot(&self) -> SemaphorePermit<'_> {
-        self.writes.acquire().await.expect("the semaphore stays open")
     }
 
     pub(super) fn cached_file(&self, segment: SegmentKey) -> Option<File> {

@@ -151,7 +151,7 @@ impl Metadata {
     }
 
     /// The record that gives a topic more partitions, `total` in all.
-    pub fn plan_growth(&self, id: TopicId, total: u32) -> Result<Change> {
+    pub fn plan_growth(&self, id: TopicId, total: u32, failed: &[usize]) -> Result<Change> {
         let (mut topic, mut spread) = (self.topic(id)?.clone(), self.spread());
         let count = topic.drives.len() as u32;
         let most = MAX_TOPIC_PARTITIONS.min(count + (MAX_PARTITIONS - spread.total()) as u32);
@@ -161,7 +161,7 @@ impl Metadata {
                 topic.name
             )));
         }
-        for (drive, shard) in (count..total).map(|_| spread.place()) {
+        for (drive, shard) in (count..total).map(|_| spread.place(failed)) {
             topic.drives.push(drive);
             topic.shards.push(shard);
         }
@@ -177,12 +177,13 @@ impl Metadata {
     pub fn create_topics(
         &mut self,
         requests: impl IntoIterator<Item = (NewTopic, TopicId)>,
+        failed: &[usize],
     ) -> Vec<Result<Arc<Topic>>> {
         let mut spread = self.spread();
         let create = |(request, id)| {
             self.check_topic(&request, MAX_PARTITIONS - spread.total())?;
             let NewTopic { name, partitions, settings } = request;
-            let (drives, shards) = (0..partitions).map(|_| spread.place()).unzip();
+            let (drives, shards) = (0..partitions).map(|_| spread.place(failed)).unzip();
             let topic =
                 Arc::new(Topic { id, name, drives, shards, pinned: BTreeSet::new(), settings });
             self.apply(Change::Topic(topic.clone()));
@@ -268,7 +269,7 @@ mod tests {
 
     fn create(metadata: &mut Metadata, name: &str, partitions: u32) -> Arc<Topic> {
         let request = NewTopic { name: name.into(), partitions, settings: TopicSettings::new() };
-        metadata.create_topics([(request, TopicId(Uuid::new_v4()))]).remove(0).unwrap()
+        metadata.create_topics([(request, TopicId(Uuid::new_v4()))], &[]).remove(0).unwrap()
     }
 
     fn start_on(metadata: &mut Metadata, cpus: &[usize]) {

@@ -29,9 +29,10 @@ impl Spread {
         self.by_shard[shard.0] += 1;
     }
 
-    /// Counts a new partition, on the drive that has the fewest.
-    pub fn place(&mut self) -> (usize, ShardId) {
-        let drive = (0..self.by_drive.len()).min_by_key(|drive| self.by_drive[*drive]);
+    /// Counts a new partition, on the drive that has the fewest among those that have not `failed`.
+    pub fn place(&mut self, failed: &[usize]) -> (usize, ShardId) {
+        let drive = (0..self.by_drive.len())
+            .min_by_key(|drive| (failed.contains(drive), self.by_drive[*drive]));
         drive.map(|drive| (drive, self.add(drive))).expect("a drive exists")
     }
 

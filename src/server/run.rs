@@ -60,10 +60,9 @@ pub fn run(settings: Settings) -> Result<()> {
 /// The engine's messages do not know the command line.
 fn name_the_flag(error: Error) -> anyhow::Error {
     let flag = match &error {
-        Error::Locked { .. } | Error::MissingDrive { .. } | Error::UnusableDirectory { .. } => {
-            "--data-dir"
-        }
-        Error::InvalidSetting(_) => "--cores, --memory",
+        Error::Locked { .. } | Error::UnusableDirectory { .. } => "--data-dir",
+        Error::MissingDrive { .. } => "--data-dir, corelog.missing.drives.allowed",
+        Error::InvalidSetting(_) => "--cores, --memory, --set",
         _ => return error.into(),
     };
     anyhow!("{error} (see {flag})")
@@ -108,6 +107,9 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
         spin: settings.spin,
         memory,
         journal_bytes: settings.journal_max_bytes,
+        max_bytes: settings.data_max_bytes,
+        kept_free: settings.data_reserve_bytes,
+        allow_missing_drives: settings.allow_missing_drives,
         bypass_bytes: settings.journal_bypass_bytes,
         descriptors: system::open_file_limit().min(1 << 20) as usize / 4,
         retention_interval: settings.retention_check_interval,

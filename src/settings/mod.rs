@@ -50,6 +50,10 @@ pub struct Settings {
     pub cores: Option<Vec<usize>>,
     /// The memory budget in bytes, or `None` to derive it from the machine.
     pub memory: Option<u64>,
+    /// The cap on each data directory.
+    pub data_max_bytes: Option<u64>,
+    pub data_reserve_bytes: Option<u64>,
+    pub allow_missing_drives: bool,
     /// The bound on the journals of one data directory.
     pub journal_max_bytes: u64,
     /// A run of at least this many bytes goes straight to its segment.
@@ -142,6 +146,9 @@ impl Draft {
             node_id: 0,
             cores: None,
             memory: None,
+            data_max_bytes: None,
+            data_reserve_bytes: None,
+            allow_missing_drives: false,
             journal_max_bytes: 0,
             journal_bypass_bytes: 0,
             shards: None,

@@ -81,6 +81,33 @@ pub static TABLE: &[Setting] = &[
         help: "The budget for buffers and caches, shared out among the cores.",
     },
     Setting {
+        key: "corelog.data.max.bytes",
+        flag: None,
+        kind: Kind::Size(
+            16 * MIB..=1024 * TIB,
+            Store::Field(|s, bytes| s.data_max_bytes = Some(bytes)),
+        ),
+        default: Fallback::Derived("none"),
+        help: "A cap on each data directory, journals included. At the cap, producers get a retriable error.",
+    },
+    Setting {
+        key: "corelog.data.reserve.bytes",
+        flag: None,
+        kind: Kind::Size(
+            0..=1024 * TIB,
+            Store::Field(|s, bytes| s.data_reserve_bytes = Some(bytes)),
+        ),
+        default: Fallback::Derived("256MiB, at most a twentieth of the drive"),
+        help: "The free space on each drive that producers leave alone.",
+    },
+    Setting {
+        key: "corelog.missing.drives.allowed",
+        flag: None,
+        kind: Kind::Switch(|s, allowed| s.allow_missing_drives = allowed),
+        default: Fallback::Value("false"),
+        help: "Whether the broker starts without a drive that it has used, whose partitions are then offline.",
+    },
+    Setting {
         key: "corelog.journal.max.bytes",
         flag: None,
         kind: Kind::Size(16 * MIB..=TIB, Store::Field(|s, bytes| s.journal_max_bytes = bytes)),

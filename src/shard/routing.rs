@@ -65,6 +65,10 @@ impl Routes {
         route.placement(id.index)
     }
 
+    pub fn partition_count(&self) -> usize {
+        self.by_id.values().map(|route| route.partitions.len()).sum()
+    }
+
     /// Every topic, by name.
     pub fn sorted(&self) -> Vec<&Arc<Route>> {
         let mut routes: Vec<_> = self.by_name.values().collect();

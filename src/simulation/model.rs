@@ -2,7 +2,10 @@
 
 use bytes::Bytes;
 
-use crate::{Log, Offset, Record, StoredRecord, Timestamp};
+use crate::{Offset, Record, StoredRecord, Timestamp};
+
+/// More than a record and its batch take beyond the value.
+const OVERHEAD: usize = 100;
 
 /// A record, in few bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +43,8 @@ pub struct Model {
     /// A change that was asked for and not acknowledged.
     pub trimming: Option<i64>,
     pub truncating: Option<i64>,
+    /// Retention may have dropped the records before this, and no others.
+    pub expirable: i64,
 }
 
 impl Model {
@@ -47,10 +52,26 @@ impl Model {
         self.records.len() as i64
     }
 
+    /// Notes how far a limit of `bytes` lets retention go, now that the log has grown.
+    pub fn allow_retention(&mut self, bytes: usize) {
+        let mut kept = 0;
+        let enough = self.records.iter().rposition(|record| {
+            kept += record.len + OVERHEAD;
+            kept >= bytes
+        });
+        self.expirable = self.expirable.max(enough.unwrap_or(0) as i64);
+    }
+
+    pub fn check_start(&self, start: i64) {
+        let expired = (self.start..=self.expirable).contains(&start);
+        let trimmed = start == self.start || Some(start) == self.trimming;
+        assert!(expired || trimmed, "the start moved from {} to {start}", self.start);
+    }
+
     pub fn cut(&mut self, end: i64) {
         self.records.truncate(end as usize);
         self.records.last_mut().into_iter().for_each(|last| last.ends_append = true);
-        self.durable = end;
+        (self.durable, self.expirable) = (end, self.expirable.min(end));
     }
 
     pub fn check_read(&mut self, from: i64, found: &[StoredRecord]) {
@@ -62,15 +83,13 @@ impl Model {
         self.durable = self.durable.max(from + found.len() as i64);
     }
 
-    pub fn first_at(&self, time: Timestamp) -> Option<Offset> {
-        (self.start..self.end())
-            .find(|at| self.records[*at as usize].timestamp() >= time)
-            .map(Offset)
+    pub fn first_at(&self, start: i64, time: Timestamp) -> Option<Offset> {
+        (start..self.end()).find(|at| self.records[*at as usize].timestamp() >= time).map(Offset)
     }
 
     /// Checks the bounds that recovery found, and takes them as the truth from now on.
     pub fn reconcile(&mut self, start: i64, end: i64) {
-        assert!(start == self.start || Some(start) == self.trimming, "the start moved to {start}");
+        self.check_start(start);
         if Some(end) != self.truncating {
             assert!(end >= self.durable, "records {end} to {} were lost", self.durable);
             assert!(end <= self.end(), "records {} to {end} were revived", self.end());
@@ -79,16 +98,4 @@ impl Model {
         self.cut(end);
         (self.start, self.trimming, self.truncating) = (start, None, None);
     }
-}
-
-/// Reads a whole log, and checks it against the model.
-pub async fn check_all(log: &Log, model: &std::cell::RefCell<Model>) -> crate::Result<()> {
-    let (mut next, end) = (model.borrow().start, model.borrow().durable);
-    while next < end {
-        let found = log.read(Offset(next), 100_000).await?;
-        assert!(!found.is_empty(), "the log ends at {next}, before {end}");
-        model.borrow_mut().check_read(next, &found);
-        next += found.len() as i64;
-    }
-    Ok(())
 }

@@ -54,6 +54,19 @@ fn rot_in_the_middle_of_the_journal_is_reported_and_not_taken_for_a_torn_tail() 
 }
 
 #[test]
+fn rot_in_the_last_records_of_an_idle_journal_is_reported() {
+    let machine = Machine::new(1);
+    let story = async |_, log| {
+        append_each(&log, 5, 100).await?;
+        crate::io::sleep(std::time::Duration::from_secs(2)).await;
+        Ok(())
+    };
+    process(&machine, story).unwrap();
+    damage_journal(&machine, 4);
+    assert!(matches!(process(&machine, async |_, _| Ok(())), Err(Error::Damaged { .. })));
+}
+
+#[test]
 fn a_torn_last_frame_is_dropped_and_earlier_records_survive() {
     let machine = Machine::new(1);
     process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();

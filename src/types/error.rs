@@ -33,6 +33,10 @@ impl DiskError {
         self.cause.kind()
     }
 
+    pub(crate) fn is_from_sync(&self) -> bool {
+        self.action == "sync"
+    }
+
     pub(crate) fn is_out_of_descriptors(&self) -> bool {
         matches!(self.cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
     }
@@ -67,6 +71,10 @@ pub enum Error {
         path.display()
     )]
     Damaged { path: PathBuf, detail: String },
+
+    /// The directory has no room. The records are not stored, and took no offset.
+    #[error("{} is full: {limit}; appends go on by themselves once records or topics are deleted, or it is given more room", dir.display())]
+    Full { dir: PathBuf, limit: String },
 
     /// A later version of corelog wrote the directory.
     #[error(

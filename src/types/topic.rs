@@ -4,6 +4,14 @@ use std::ops::RangeInclusive;
 
 use super::{Error, Result};
 
+/// The topic that holds groups and their offsets.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// Whether a coordinator owns the topic. Clients may read it, and nothing else.
+pub fn is_internal(topic: &str) -> bool {
+    topic == OFFSETS_TOPIC
+}
+
 /// Names become directory names, so this check is what keeps them inside the data directory.
 pub fn check_topic_name(name: &str) -> Result<()> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);

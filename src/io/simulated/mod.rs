@@ -1,15 +1,16 @@
 //! A simulated disk and clock, on which the real engine runs deterministically from a seed.
 //!
 //! Requests take random times and so complete out of order. A power cut keeps what was made
-//! durable, and treats everything else as badly as a real drive may: see [`storage`].
+//! durable, and treats everything else as badly as a real drive may: see [`inode`].
 
+mod inode;
 mod storage;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::RawFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,7 @@ use super::task::Doorbell;
 use super::{Runtime, Signal};
 use crate::types::Timestamp;
 pub use storage::Opened;
-use storage::Storage;
+use storage::{Drive, Storage, drive_of};
 
 const START_OF_TIME: Timestamp = Timestamp(1_800_000_000_000);
 const ARENA: usize = 256 << 20;
@@ -44,6 +45,11 @@ struct State {
     fuse: Option<u64>,
     /// How many more writes succeed before one fails.
     good_writes: Option<u64>,
+    /// How many more requests of any kind succeed before one fails, and whether its drive then dies.
+    good_requests: Option<(u64, bool)>,
+    dead_drive: Option<Drive>,
+    /// How many more turns of the event loop a process has before it counts as hung.
+    turns: u64,
 }
 
 impl Machine {
@@ -58,6 +64,9 @@ impl Machine {
             submitted: 0,
             fuse: None,
             good_writes: None,
+            good_requests: None,
+            dead_drive: None,
+            turns: u64::MAX,
         };
         Machine { state: Rc::new(RefCell::new(state)), stopped: Rc::default() }
     }
@@ -74,7 +83,7 @@ impl Machine {
         drop(runtime);
 
         let state = &mut *self.state.borrow_mut();
-        (state.fuse, state.good_writes) = (None, None);
+        (state.fuse, state.good_writes, state.good_requests, state.dead_drive) = Default::default();
         for (_, request) in std::mem::take(&mut state.in_flight).into_values() {
             state.storage.interrupt(request);
         }
@@ -91,6 +100,42 @@ impl Machine {
     /// Makes one write fail with EIO, after `writes` more have succeeded.
     pub fn fail_write_after(&self, writes: u64) {
         self.state.borrow_mut().good_writes = Some(writes);
+    }
+
+    /// Makes one request of any kind fail with EIO, after `requests` more have succeeded. With
+    /// `lasting`, so do all later ones to its drive.
+    pub fn fail_request_after(&self, requests: u64, lasting: bool) {
+        self.state.borrow_mut().good_requests = Some((requests, lasting));
+    }
+
+    /// Makes every request to a directory in the root fail with EIO, until the process ends.
+    pub fn fail_drive(&self, name: &str) {
+        self.state.borrow_mut().dead_drive = Some(name.into());
+    }
+
+    /// Leaves this much free on every drive, or with `None` more than is ever needed.
+    pub fn leave_free(&self, bytes: Option<usize>) {
+        self.state.borrow_mut().storage.leave_free(bytes);
+    }
+
+    /// Panics if the event loop takes more turns than this, so that a hang ends as a failure.
+    pub fn limit_turns(&self, turns: u64) {
+        self.state.borrow_mut().turns = turns;
+    }
+
+    /// Flips one bit of a file, after a power cut.
+    pub fn rot(&self, path: &Path) {
+        self.state.borrow_mut().storage.rot(path);
+    }
+
+    /// Flips back the bits that have not been written over.
+    pub fn restore(&self) {
+        self.state.borrow_mut().storage.restore();
+    }
+
+    /// Every file under `path` that is not empty, with its size.
+    pub fn files(&self, path: impl AsRef<Path>) -> Vec<(PathBuf, usize)> {
+        self.state.borrow().storage.files(path.as_ref())
     }
 
     /// Loses, reorders and tears what the stopped process had not made durable.
@@ -111,15 +156,28 @@ impl Machine {
 
 impl State {
     fn complete(&mut self, token: usize, request: Request) -> Event {
-        if let (Request::Write { .. }, Some(good)) = (&request, self.good_writes) {
-            self.good_writes = good.checked_sub(1);
-            if good == 0 {
-                self.storage.interrupt(request);
-                let outcome = Err(io::Error::from_raw_os_error(libc::EIO));
-                return Event::Completed { token, outcome };
-            }
+        if !self.fails(&request) {
+            return Event::Completed { token, outcome: self.storage.perform(request) };
         }
-        Event::Completed { token, outcome: self.storage.perform(request) }
+        // A request that fails may have been carried out in part, but a sync never counts.
+        if !matches!(request, Request::Sync { .. } | Request::Lock { .. }) {
+            self.storage.interrupt(request);
+        }
+        Event::Completed { token, outcome: Err(io::Error::from_raw_os_error(libc::EIO)) }
+    }
+
+    fn fails(&mut self, request: &Request) -> bool {
+        let mut fails = self.dead_drive.as_ref().is_some_and(|dead| *dead == drive_of(request));
+        if let (Request::Write { .. }, Some(good)) = (request, self.good_writes) {
+            self.good_writes = good.checked_sub(1);
+            fails |= good == 0;
+        }
+        if let Some((good, lasting)) = self.good_requests {
+            self.good_requests = good.checked_sub(1).map(|left| (left, lasting));
+            self.dead_drive = (good == 0 && lasting).then(|| drive_of(request));
+            fails |= good == 0;
+        }
+        fails
     }
 }
 
@@ -134,6 +192,7 @@ impl Driver for Machine {
 
     fn turn(&mut self, wait: Option<Duration>, events: &mut Vec<Event>) {
         let state = &mut *self.state.borrow_mut();
+        state.turns = state.turns.checked_sub(1).expect("the process hangs");
         let timer = wait.map(|wait| state.elapsed + wait.max(Duration::from_micros(1)));
         let request = state.in_flight.first_key_value().map(|((due, _), _)| *due);
         let next = timer.into_iter().chain(request).min().expect("every task waits for another");

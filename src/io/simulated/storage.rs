@@ -1,124 +1,46 @@
-//! The simulated file system, with the weakest guarantees that Linux gives.
-//!
-//! Each file and directory has what a process sees, what is durable, and the changes in between.
-//! At a power cut each change is kept or lost on its own, and a write can also be torn by sectors
-//! or destroy the sectors that it touches, old contents included.
+//! The simulated file system: names, space, and the requests on them.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
-use crate::io::driver::{Access, Handle, Outcome, Request};
+use super::inode::{Change, Contents, Inode};
+use crate::io::driver::{Access, Handle, Outcome, Request, Space};
 use crate::io::{BLOCK, Slice};
 
-const SECTOR: usize = 512;
-const GARBAGE: u8 = 0xDB;
+const DRIVE_BYTES: usize = 1 << 40;
 
 pub struct Opened {
     inode: usize,
+    drive: Drive,
     access: Access,
 }
 
-enum Change {
-    Write {
-        position: usize,
-        bytes: Vec<u8>,
-    },
-    Resize(usize),
-    /// Names that change together; `None` removes one.
-    Link(Vec<(String, Option<usize>)>),
-}
-
-#[derive(Clone, Default)]
-struct Contents {
-    bytes: Vec<u8>,
-    names: BTreeMap<String, usize>,
-}
-
-impl Contents {
-    fn write(&mut self, position: usize, bytes: &[u8]) {
-        let end = position + bytes.len();
-        self.resize(end.max(self.bytes.len()));
-        self.bytes[position..end].copy_from_slice(bytes);
-    }
-
-    fn resize(&mut self, len: usize) {
-        self.bytes.truncate(len);
-        self.bytes.extend_from_slice(&vec![0; len - self.bytes.len()]);
-    }
-
-    fn apply(&mut self, change: &Change) {
-        match change {
-            Change::Write { position, bytes } => self.write(*position, bytes),
-            Change::Resize(len) => self.resize(*len),
-            Change::Link(names) => names.iter().for_each(|(name, inode)| {
-                match inode {
-                    Some(inode) => self.names.insert(name.clone(), *inode),
-                    None => self.names.remove(name),
-                };
-            }),
-        }
-    }
-}
-
-#[derive(Default)]
-struct Inode {
-    visible: Contents,
-    durable: Contents,
-    unsynced: Vec<Change>,
-    locked: bool,
-}
-
-impl Inode {
-    fn change(&mut self, change: Change) {
-        self.visible.apply(&change);
-        self.unsynced.push(change);
-    }
-
-    /// A durable write also settles the file's size, and its bytes replace earlier unsynced ones.
-    fn write_durably(&mut self, position: usize, bytes: &[u8]) {
-        self.visible.write(position, bytes);
-        for change in &mut self.unsynced {
-            match change {
-                Change::Write { position: start, bytes: earlier } => {
-                    let from = position.max(*start);
-                    let to = (position + bytes.len()).min(*start + earlier.len());
-                    if from < to {
-                        earlier[from - *start..to - *start]
-                            .copy_from_slice(&bytes[from - position..to - position]);
-                    }
-                }
-                resize => self.durable.apply(resize),
-            }
-        }
-        let covered = position..=position + bytes.len();
-        self.unsynced.retain(|change| {
-            matches!(change, Change::Write { position, bytes }
-                if !covered.contains(position) || !covered.contains(&(position + bytes.len())))
-        });
-        self.durable.write(position, bytes);
-    }
-}
+/// The name of a directory in the root. Each is a file system of its own.
+pub type Drive = String;
 
 pub struct Storage {
     /// The first is the root directory.
     inodes: Vec<Inode>,
+    /// The sizes of the drives that are small.
+    capacities: BTreeMap<Drive, usize>,
     random: fastrand::Rng,
 }
 
 impl Storage {
     pub fn new(random: fastrand::Rng) -> Storage {
-        Storage { inodes: vec![Inode::default()], random }
+        Storage { inodes: vec![Inode::default()], capacities: BTreeMap::new(), random }
     }
 
     pub fn perform(&mut self, request: Request) -> io::Result<Outcome> {
+        let drive = drive_of(&request);
         match request {
             Request::Open { path, access, create } => {
                 let inode = match self.find(&path) {
                     Err(_) if create => self.create(&path)?,
                     found => found?,
                 };
-                return Ok(Outcome::Opened(Handle::Simulated(Opened { inode, access })));
+                return Ok(Outcome::Opened(Handle::Simulated(Opened { inode, drive, access })));
             }
             Request::Read { file, position, len, mut into } => {
                 check_alignment(&file, [position as usize, len, into.len()])?;
@@ -133,6 +55,10 @@ impl Storage {
                 if bytes.len() > BLOCK && self.random.u8(..32) == 0 {
                     bytes.truncate(self.random.usize(1..=bytes.len() / BLOCK) * BLOCK);
                 }
+                bytes.truncate(self.reach(&file).saturating_sub(position));
+                if bytes.is_empty() {
+                    return Err(full());
+                }
                 let written = bytes.len() as u64;
                 match durable {
                     true => self.inode(&file).write_durably(position, &bytes),
@@ -145,9 +71,12 @@ impl Storage {
                 inode.unsynced.drain(..).for_each(|change| inode.durable.apply(&change));
             }
             Request::Allocate { file, len } => {
-                let inode = self.inode(&file);
-                if len as usize > inode.visible.bytes.len() {
-                    inode.change(Change::Resize(len as usize));
+                let (reached, inode) = (self.reach(&file).min(len as usize), self.inode(&file));
+                if reached > inode.visible.bytes.len() {
+                    inode.change(Change::Resize(reached));
+                }
+                if reached < len as usize {
+                    return Err(full());
                 }
             }
             Request::Truncate { file, len } => {
@@ -181,6 +110,10 @@ impl Storage {
                 let names = self.inodes[self.find(&path)?].visible.names.keys();
                 return Ok(Outcome::Names(names.cloned().collect()));
             }
+            Request::Space { .. } => {
+                let total = *self.capacities.get(&drive).unwrap_or(&DRIVE_BYTES) as u64;
+                return Ok(Outcome::Space(Space { free: self.free(&drive) as u64, total }));
+            }
         }
         Ok(Outcome::Count(0))
     }
@@ -190,8 +123,7 @@ impl Storage {
         match request {
             _ if self.random.u8(..4) == 0 => {}
             Request::Write { file, position, slices, .. } => {
-                let change = Change::Write { position: position as usize, bytes: join(&slices) };
-                self.inode(&file).change(change);
+                drop(self.perform(Request::Write { file, position, slices, durable: false }));
             }
             other => drop(self.perform(other)),
         }
@@ -202,27 +134,7 @@ impl Storage {
     }
 
     pub fn cut_power(&mut self) {
-        for inode in self.inodes.iter_mut().filter(|inode| !inode.unsynced.is_empty()) {
-            for change in inode.unsynced.drain(..) {
-                match (change, self.random.u8(..4)) {
-                    (Change::Write { position, bytes }, harm @ 2..) => {
-                        for (index, sector) in bytes.chunks(SECTOR).enumerate() {
-                            let position = position + index * SECTOR;
-                            match self.random.u8(..harm) {
-                                0 => inode.durable.write(position, sector),
-                                1 => {}
-                                _ => inode
-                                    .durable
-                                    .write(position, &[GARBAGE; SECTOR][..sector.len()]),
-                            }
-                        }
-                    }
-                    (change, 0 | 2) => inode.durable.apply(&change),
-                    _ => {}
-                }
-            }
-            inode.visible = inode.durable.clone();
-        }
+        self.inodes.iter_mut().for_each(|inode| inode.cut_power(&mut self.random));
     }
 
     pub fn damage(&mut self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
@@ -231,6 +143,65 @@ impl Storage {
         change(&mut inode.visible.bytes);
         inode.unsynced.clear();
         inode.durable = inode.visible.clone();
+    }
+
+    /// Flips a bit in a byte that is not zero, if the file has one. All must be durable.
+    pub fn rot(&mut self, path: &Path) {
+        let inode = self.find(path).expect("the file exists");
+        let (inode, random) = (&mut self.inodes[inode], &mut self.random);
+        let bytes = &inode.visible.bytes;
+        let end = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        // Headers are a small part of a file, and the part that is hardest to check.
+        let position = match random.bool() {
+            true => random.usize(..=end) / BLOCK * BLOCK + random.usize(..128),
+            false => random.usize(..=end),
+        };
+        if position < end {
+            let mask = 1 << random.u8(..8);
+            inode.flip(position, mask);
+            inode.rot = Some((position, mask));
+        }
+    }
+
+    /// Undoes the rot that has not been written over, as a restore from a backup would.
+    pub fn restore(&mut self) {
+        for inode in &mut self.inodes {
+            inode.rot.take().into_iter().for_each(|(position, mask)| inode.flip(position, mask));
+        }
+    }
+
+    /// Every file under `path` that is not empty, with its size.
+    pub fn files(&self, path: &Path) -> Vec<(PathBuf, usize)> {
+        let Ok(inode) = self.find(path) else { return Vec::new() };
+        let Contents { bytes, names } = &self.inodes[inode].visible;
+        let own = (!bytes.is_empty()).then(|| (path.to_owned(), bytes.len()));
+        names.keys().flat_map(|name| self.files(&path.join(name))).chain(own).collect()
+    }
+
+    /// Resizes every drive to leave this much free, as another program's files would.
+    pub fn leave_free(&mut self, bytes: Option<usize>) {
+        let drives = self.inodes[0].visible.names.iter();
+        let capacity =
+            |(name, inode): (&Drive, &usize)| Some((name.clone(), self.used(*inode) + bytes?));
+        self.capacities = drives.filter_map(capacity).collect();
+    }
+
+    fn used(&self, inode: usize) -> usize {
+        let Contents { bytes, names } = &self.inodes[inode].visible;
+        let own = bytes.len().next_multiple_of(BLOCK);
+        own + names.values().map(|inode| BLOCK + self.used(*inode)).sum::<usize>()
+    }
+
+    fn free(&self, drive: &Drive) -> usize {
+        let Some(capacity) = self.capacities.get(drive) else { return DRIVE_BYTES };
+        let used = self.find(drive.as_ref()).map_or(0, |inode| self.used(inode));
+        capacity.saturating_sub(used) / BLOCK * BLOCK
+    }
+
+    /// How long the file can get.
+    fn reach(&self, file: &Handle) -> usize {
+        let Opened { inode, drive, .. } = opened(file);
+        self.inodes[*inode].visible.bytes.len().next_multiple_of(BLOCK) + self.free(drive)
     }
 
     fn inode(&mut self, file: &Handle) -> &mut Inode {
@@ -248,6 +219,9 @@ impl Storage {
     }
 
     fn create(&mut self, path: &Path) -> io::Result<usize> {
+        if self.free(&drive_at(path)) == 0 {
+            return Err(full());
+        }
         let inode = self.inodes.len();
         self.link(path, vec![(name(path), Some(inode))])?;
         self.inodes.push(Inode::default());
@@ -259,6 +233,34 @@ impl Storage {
         self.inodes[directory].change(Change::Link(names));
         Ok(())
     }
+}
+
+pub fn drive_of(request: &Request) -> Drive {
+    match request {
+        Request::Read { file, .. }
+        | Request::Write { file, .. }
+        | Request::Sync { file }
+        | Request::Allocate { file, .. }
+        | Request::Truncate { file, .. }
+        | Request::Size { file }
+        | Request::Lock { file }
+        | Request::CheckDirect { file } => opened(file).drive.clone(),
+        Request::Open { path, .. }
+        | Request::Rename { to: path, .. }
+        | Request::Remove { path }
+        | Request::RemoveDirectory { path }
+        | Request::CreateDirectory { path }
+        | Request::List { path }
+        | Request::Space { path } => drive_at(path),
+    }
+}
+
+fn drive_at(path: &Path) -> Drive {
+    path.iter().nth(1).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn full() -> io::Error {
+    io::Error::from_raw_os_error(libc::ENOSPC)
 }
 
 fn opened(file: &Handle) -> &Opened {

@@ -40,8 +40,8 @@ fn cores(broker: &Broker) -> Vec<CoreReport> {
 }
 
 async fn layout(broker: &Broker) -> Outcome<Layout> {
-    let drives = broker.node.drives().await.map_err(|error| error.to_string())?;
-    let drives = drives.iter().map(|drive| drive.display().to_string()).collect();
+    let drives =
+        broker.node.volumes().iter().map(|volume| volume.path.display().to_string()).collect();
     let loads = broker.node.loads().await.map_err(|error| error.to_string())?;
     let loads: HashMap<_, _> = loads.into_iter().map(|load| (load.partition, load)).collect();
     let mut partitions = Vec::new();

@@ -23,6 +23,8 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
         Error::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
         // Clients retry this until the broker is back.
         Error::Closed | Error::ShardFailed { .. } => ResponseError::NotLeaderOrFollower,
+        // The engine has logged it.
+        Error::Full { .. } => ResponseError::KafkaStorageError,
         Error::Disk(_)
         | Error::Damaged { .. }
         | Error::NewerFormat { .. }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::future::ready;
-use std::path::Path;
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
@@ -12,23 +11,18 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
-use super::codes::code;
 use super::{owners, target};
 use crate::io::system;
 use crate::log::Partition;
 use crate::server::broker::Core;
 use crate::shard::{Route, Routes};
+use crate::volume::Volume;
 
 pub async fn describe_log_dirs(
     core: &Core,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
-    let mut dirs: Vec<_> = match core.node().drives().await {
-        Ok(drives) => drives.iter().map(|drive| describe(drive)).collect(),
-        Err(error) => {
-            return DescribeLogDirsResponse::default().with_error_code(code(core, &error).code());
-        }
-    };
+    let mut dirs: Vec<_> = core.node().volumes().iter().map(|volume| describe(volume)).collect();
     let routes = core.node().routes.load_full();
     let wanted = select(&routes, request.topics.as_deref());
     let plans = wanted.iter().map(|&(route, index)| Ok((target::locate(route, index, -1)?, ())));
@@ -65,11 +59,11 @@ fn select<'a>(
     named.into_iter().filter_map(|(name, index)| Some((&**routes.by_name(name)?, index))).collect()
 }
 
-fn describe(dir: &Path) -> DescribeLogDirsResult {
-    let path = std::path::absolute(dir).unwrap_or_else(|_| dir.into());
-    let result = DescribeLogDirsResult::default().with_log_dir(path.display().to_string().into());
+fn describe(volume: &Volume) -> DescribeLogDirsResult {
+    let dir = &volume.path;
+    let result = DescribeLogDirsResult::default().with_log_dir(dir.display().to_string().into());
     match (system::total_space(dir), system::free_space(dir)) {
-        (Ok(total), Ok(free)) => {
+        (Ok(total), Ok(free)) if volume.check().is_ok() => {
             result.with_total_bytes(total as i64).with_usable_bytes(free as i64)
         }
         _ => result.with_error_code(ResponseError::KafkaStorageError.code()),

@@ -40,9 +40,9 @@ pub async fn metadata(
     }
     let routes = core.node().routes.load();
     let mut topics: Vec<_> = match wanted {
-        None => routes.sorted().into_iter().map(|route| describe(route, node)).collect(),
+        None => routes.sorted().into_iter().map(|route| describe(core, route)).collect(),
         Some(wanted) => {
-            wanted.into_iter().map(|topic| look_up(&routes, topic, node, version)).collect()
+            wanted.into_iter().map(|topic| look_up(core, &routes, topic, version)).collect()
         }
     };
     if request.include_topic_authorized_operations {
@@ -97,9 +97,9 @@ async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
 }
 
 fn look_up(
+    core: &Core,
     routes: &Routes,
     topic: MetadataRequestTopic,
-    node: BrokerId,
     version: i16,
 ) -> MetadataResponseTopic {
     let found = match &topic.name {
@@ -113,7 +113,7 @@ fn look_up(
         _ if version < 12 => Err(ResponseError::InvalidRequest),
         _ => routes.by_id(TopicId(topic.topic_id)).ok_or(ResponseError::UnknownTopicId),
     };
-    found.map(|route| describe(route, node)).unwrap_or_else(|error| {
+    found.map(|route| describe(core, route)).unwrap_or_else(|error| {
         let name = topic.name.or_else(|| (version < 12).then(TopicName::default));
         MetadataResponseTopic::default()
             .with_error_code(error.code())
@@ -122,14 +122,20 @@ fn look_up(
     })
 }
 
-fn describe(route: &Route, node: BrokerId) -> MetadataResponseTopic {
+fn describe(core: &Core, route: &Route) -> MetadataResponseTopic {
+    let node = BrokerId(core.broker.settings.node_id);
     let partition = |index| {
-        MetadataResponsePartition::default()
+        let partition = MetadataResponsePartition::default()
             .with_partition_index(index)
-            .with_leader_id(node)
             .with_leader_epoch(LEADER_EPOCH.0)
-            .with_replica_nodes(vec![node])
-            .with_isr_nodes(vec![node])
+            .with_replica_nodes(vec![node]);
+        match core.node().volumes()[route.partitions[index as usize].drive].check_online() {
+            Ok(()) => partition.with_leader_id(node).with_isr_nodes(vec![node]),
+            Err(_) => partition
+                .with_error_code(ResponseError::LeaderNotAvailable.code())
+                .with_leader_id(BrokerId(-1))
+                .with_offline_replicas(vec![node]),
+        }
     };
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(StrBytes::from_string(route.name.to_string()))))

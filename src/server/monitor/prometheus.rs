@@ -5,8 +5,27 @@ use std::fmt::{self, Display, Formatter};
 use crate::metrics::{COMPOSITE, Definition, Kind, PLAIN};
 use crate::protocol::Api;
 use crate::server::broker::Broker;
+use crate::volume::Volume;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+const fn gauge(name: &'static str, help: &'static str) -> Definition {
+    Definition { name, kind: Kind::Gauge, help }
+}
+
+type DriveReader = fn(&Volume) -> u64;
+
+/// The metrics of each data directory.
+const DRIVES: &[(Definition, DriveReader)] = &[
+    (gauge("drive_used_bytes", "Space that the directory's partitions take."), Volume::used_bytes),
+    (gauge("drive_free_bytes", "Free space on the directory's file system."), Volume::free_bytes),
+    (gauge("drive_full", "1 while appends are refused for lack of room."), |volume| {
+        volume.check_room(false).is_err().into()
+    }),
+    (gauge("drive_failed", "1 after a failed write, or if the directory is offline."), |volume| {
+        volume.check().is_err().into()
+    }),
+];
 
 pub struct Page<'a>(pub &'a Broker);
 
@@ -23,6 +42,13 @@ impl Display for Page<'_> {
             let name = introduce(out, definition)?;
             for (labels, sample) in labels.iter().zip(&samples) {
                 writeln!(out, "{name}{{{labels}}} {}", read(sample))?;
+            }
+        }
+
+        for (definition, read) in DRIVES {
+            let name = introduce(out, definition)?;
+            for (drive, volume) in broker.node.volumes().iter().enumerate() {
+                writeln!(out, r#"{name}{{drive="{drive}"}} {}"#, read(volume))?;
             }
         }
 

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use kafka_protocol::ResponseError::KafkaStorageError;
+
 use super::starting::assert_one_message;
 use crate::support::{Batch, Broker, Serve, Topic};
 
@@ -109,4 +111,29 @@ fn a_drive_of_another_broker_is_refused() {
     ours.serve.data_dirs.push(foreign.clone());
 
     assert_one_message(&ours.serve.refusal(), &[foreign.to_str().unwrap()]);
+}
+
+#[test]
+fn a_broker_can_start_without_a_drive_and_serves_the_other_partitions() {
+    let (mut broker, topic) = two_drives();
+    broker.kill();
+    let (second, aside) = (broker.serve.path("second"), broker.serve.path("aside"));
+    fs::rename(&second, &aside).unwrap();
+
+    broker.serve = broker.serve.clone().args(&["--set", "corelog.missing.drives.allowed=true"]);
+    broker.start_again();
+
+    let mut client = broker.connect();
+    let partitions = client.describe(&topic.name).partitions;
+    assert_eq!(partitions.iter().filter(|it| it.leader_id.0 == -1).count(), 4);
+    for partition in partitions {
+        let expected = if partition.leader_id.0 == -1 { KafkaStorageError.code() } else { 0 };
+        assert_eq!(client.fetch(&topic, partition.partition_index, 0).error_code, expected);
+    }
+    let new = filled_topic(&broker);
+    broker.stop();
+    fs::rename(&aside, &second).unwrap();
+    broker.start_again();
+    assert_intact(&broker, &topic);
+    assert_intact(&broker, &new);
 }

@@ -5,6 +5,7 @@ mod compaction;
 mod consumer_groups;
 mod coordinators;
 mod drives;
+mod full_disk;
 mod kills;
 mod listeners;
 mod many_shards;

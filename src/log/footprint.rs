@@ -1,0 +1,87 @@
+//! What a partition takes of its drive, which it pays for before it stages an append.
+
+use super::block_end;
+use super::partition::{Inner, Partition};
+use crate::io::BLOCK;
+use crate::record::BatchHeader;
+use crate::types::{Error, FilePosition, ProducerId, Result};
+
+/// A long segment pays a thirty-second of its size ahead, so that cores seldom meet at the counter.
+const MOST_AHEAD: u64 = 1 << 20;
+/// The new producers whose refused batch a partition remembers.
+const MAX_TURNED_AWAY: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Account {
+    charged: u64,
+    /// Each producer's id and epoch, with the sequence that was refused. Without state a producer
+    /// may start anywhere, so its next batch in flight could be stored in front of this one.
+    turned_away: Vec<((ProducerId, i16), i32)>,
+}
+
+/// The bytes of a segment of this length, with its index.
+fn cost(end: FilePosition) -> u64 {
+    block_end(end).0 + end.0 / 1024
+}
+
+impl Partition {
+    /// Refuses a batch at once while the drive has no room.
+    pub(super) fn check_room(&self, inner: &mut Inner, header: &BatchHeader) -> Result<()> {
+        self.lane.volume.check_room(self.essential).inspect_err(|_| turn_away(inner, header))
+    }
+
+    pub(super) fn pay_for(&self, inner: &mut Inner, header: &BatchHeader) -> Result<()> {
+        let turned_away = &inner.account.turned_away;
+        let known = header.producer().filter(|_| !turned_away.is_empty()).and_then(|batch| {
+            Some((turned_away.iter().position(|(who, _)| *who == (batch.id, batch.epoch))?, batch))
+        });
+        if let Some((at, batch)) = known
+            && batch.first > turned_away[at].1
+        {
+            return Err(Error::OutOfOrderSequence {
+                found: batch.first,
+                expected: turned_away[at].1,
+            });
+        }
+        let end = inner.end() + header.size();
+        if end > inner.flusher.paid {
+            let ahead = FilePosition(end.0 + (end.0 / 32).min(MOST_AHEAD));
+            self.pay_until(inner, ahead).inspect_err(|_| turn_away(inner, header))?;
+        }
+        known.inspect(|(at, _)| _ = inner.account.turned_away.remove(*at));
+        Ok(())
+    }
+
+    /// Pays for the active segment up to `end`.
+    pub(super) fn pay_until(&self, inner: &mut Inner, end: FilePosition) -> Result<()> {
+        let (paid, end) = (inner.flusher.paid.max(inner.end()), block_end(end));
+        let bytes = cost(end).saturating_sub(cost(paid));
+        self.lane.volume.pay(bytes, self.essential)?;
+        inner.account.charged += bytes;
+        inner.flusher.paid = end.max(paid);
+        Ok(())
+    }
+
+    /// Settles the account after the segments have changed.
+    pub(super) fn recount(&self, inner: &mut Inner) {
+        let active = inner.flusher.paid.max(inner.end());
+        let ends = inner.state.sealed.iter().map(|segment| segment.end).chain([active]);
+        // An index takes a block at least, and so does the directory.
+        let files: u64 = ends.filter(|end| end.0 > 0).map(|end| cost(end) + BLOCK as u64).sum();
+        let bytes = if files == 0 || inner.retired.is_some() { 0 } else { files + BLOCK as u64 };
+        self.lane.volume.adjust(bytes as i64 - inner.account.charged as i64);
+        inner.account.charged = bytes;
+    }
+}
+
+fn turn_away(inner: &mut Inner, header: &BatchHeader) {
+    let Some(batch) = header.producer().filter(|batch| !inner.state.producers.knows(batch.id))
+    else {
+        return;
+    };
+    let (who, turned_away) = ((batch.id, batch.epoch), &mut inner.account.turned_away);
+    if !turned_away.iter().any(|(known, _)| *known == who) {
+        turned_away.drain(..usize::from(turned_away.len() == MAX_TURNED_AWAY));
+        turned_away.push((who, batch.first));
+    }
+}
