@@ -7,6 +7,7 @@ use std::path::Path;
 use kafka_protocol::ResponseError::*;
 
 use crate::support::admin::SET;
+use crate::support::groups::commit;
 use crate::support::{Batch, Broker, Connection, Serve, Topic, wait_for};
 
 const CAP: u64 = 32 << 20;
@@ -46,7 +47,7 @@ fn at_the_cap_only_producers_stop_until_a_topic_is_deleted() {
     assert_eq!(fill(&mut client, &large), end);
     assert_eq!(client.read_all(&large, 0).len() as i64, end);
     let group = client.new_group();
-    client.commit(&group, &large, &[(0, end)]);
+    assert_eq!(client.commit(8, &commit(&group, &large, &[(0, end, "")]))[&0], None);
     assert_eq!(client.committed(&group), [(0, end)]);
     assert_eq!(client.delete_topic(&large.name), None);
     assert_eq!(wait_for("room", || client.produce(&small, 0, &Batch::of(["a"])).ok()), 0);
