@@ -4,7 +4,6 @@
 //! reads ten partitions and commits as it goes. When the partitions have been written to their
 //! files, all records and all committed offsets are read back once more.
 
-use std::fs;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -48,12 +47,11 @@ pub fn run() {
     let rig = Rig::start(&["group.initial.rebalance.delay.ms=0"]);
     let (broker, started) = (&rig.broker, Instant::now());
     let report = |what: &str| {
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", broker.process.pid())).unwrap();
         println!(
             "  {:5.1} s: {what}; peak resident memory {} MiB, {} descriptors open",
             started.elapsed().as_secs_f64(),
             broker.process.memory("VmHWM") as usize / MIB,
-            descriptors.count(),
+            broker.process.descriptors(),
         );
     };
     let partitions = shrunk(TOPICS) * PARTITIONS_PER_TOPIC as usize;

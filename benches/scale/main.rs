@@ -1,6 +1,6 @@
 //! How a broker holds up as its data ages, grows and spreads.
 //!
-//! `cargo bench --bench scale [-- NAME...]` runs `cleaning`, `growth` and `crowd`, or those named.
+//! `cargo bench --bench scale [-- NAME...]` runs those named, or else all but the long `soak`.
 //! `BENCH_CORELOG` names another binary, `BENCH_DIR` another drive, and `BENCH_SHRINK=N` divides
 //! every size by N, for a trial. Each starts a broker of its own, and removes its files. A wrong
 //! answer from the broker is a panic.
@@ -9,6 +9,7 @@ mod cleaning;
 mod crowd;
 mod growth;
 mod rig;
+mod soak;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -16,8 +17,12 @@ use std::env;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-const BENCHMARKS: [(&str, fn()); 3] =
-    [("cleaning", cleaning::run), ("growth", growth::run), ("crowd", crowd::run)];
+const BENCHMARKS: [(&str, fn()); 4] = [
+    ("cleaning", cleaning::run),
+    ("growth", growth::run),
+    ("crowd", crowd::run),
+    ("soak", soak::run),
+];
 
 fn main() -> ExitCode {
     // `cargo test --all-targets` runs this too, without the flag.
@@ -26,13 +31,14 @@ fn main() -> ExitCode {
     }
     let names: Vec<_> = env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
     if let Some(name) = names.iter().find(|it| BENCHMARKS.iter().all(|(name, _)| name != it)) {
-        eprintln!("no benchmark is named {name:?}; use cleaning, growth or crowd");
+        let known = BENCHMARKS.map(|(name, _)| name).join(", ");
+        eprintln!("no benchmark is named {name:?}; use one of {known}");
         return ExitCode::FAILURE;
     }
     // Ctrl-C stops the broker. This process outlives it, fails, and so removes the files.
     signal_hook::flag::register(libc::SIGINT, Arc::default()).expect("signals can be handled");
     for (name, run) in BENCHMARKS {
-        if names.is_empty() || names.iter().any(|it| it == name) {
+        if (names.is_empty() && name != "soak") || names.iter().any(|it| it == name) {
             run();
         }
     }

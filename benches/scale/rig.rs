@@ -30,6 +30,11 @@ impl Rig {
     /// Empties the caches.
     pub fn restart(&mut self) {
         self.broker.stop();
+        self.start_again();
+    }
+
+    /// Starts a broker that has ended, on another port.
+    pub fn start_again(&mut self) {
         self.broker = serve(&self.dir, self.settings);
     }
 

@@ -24,11 +24,15 @@ pub struct Pending<R> {
 
 impl Connection {
     pub fn open(address: SocketAddr) -> Self {
-        let stream = TcpStream::connect(address).expect("the broker accepts a connection");
+        Self::try_open(address).expect("the broker accepts a connection")
+    }
+
+    pub fn try_open(address: SocketAddr) -> Option<Self> {
+        let stream = TcpStream::connect(address).ok()?;
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self { stream, last_correlation_id: 0 }
+        Some(Self { stream, last_correlation_id: 0 })
     }
 
     /// Sends a request, and waits for its reply.
@@ -36,6 +40,14 @@ impl Connection {
     pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
         let pending = self.send(version, request);
         self.receive(pending)
+    }
+
+    /// Like `call`, but `None` if the connection breaks.
+    #[track_caller]
+    pub fn try_call<R: Request>(&mut self, version: i16, request: &R) -> Option<R::Response> {
+        let (frame, pending) = self.frame(version, request);
+        self.stream.write_all(&frame).ok()?;
+        Some(Self::decode(pending, self.try_read_frame().ok()?))
     }
 
     #[track_caller]
@@ -71,8 +83,12 @@ impl Connection {
     /// Reads the next reply, which must be the one to `pending` and must decode exactly.
     #[track_caller]
     pub fn receive<R: Request>(&mut self, pending: Pending<R>) -> R::Response {
+        Self::decode(pending, self.read_frame())
+    }
+
+    #[track_caller]
+    fn decode<R: Request>(pending: Pending<R>, mut frame: Bytes) -> R::Response {
         let Pending { correlation_id, version, .. } = pending;
-        let mut frame = self.read_frame();
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version));
         assert_eq!(header.unwrap().correlation_id, correlation_id, "replies keep request order");
         let response = R::Response::decode(&mut frame, version).expect("the reply decodes");
@@ -83,11 +99,15 @@ impl Connection {
     /// The next reply, without its length.
     #[track_caller]
     pub fn read_frame(&mut self) -> Bytes {
+        self.try_read_frame().expect("a whole reply arrives")
+    }
+
+    fn try_read_frame(&mut self) -> std::io::Result<Bytes> {
         let mut length = [0; 4];
-        self.stream.read_exact(&mut length).expect("a reply arrives");
+        self.stream.read_exact(&mut length)?;
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
-        self.stream.read_exact(&mut frame).expect("the reply is whole");
-        frame.into()
+        self.stream.read_exact(&mut frame)?;
+        Ok(frame.into())
     }
 
     /// Whether anything, or the end of the stream, can be read right now.

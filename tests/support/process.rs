@@ -58,6 +58,11 @@ impl Process {
         wait_for("the process to end", || self.exit_status())
     }
 
+    /// How many files and sockets it has open.
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
+    }
+
     /// A size from `/proc/PID/status` in bytes, such as `VmRSS` or its peak, `VmHWM`.
     pub fn memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
