@@ -32,6 +32,8 @@
     )
 )]
 
+#![cfg_attr(fuzzing, allow(dead_code, reason = "fuzzing uses a part of what the tests use"))]
+
 #[cfg(feature = "broker")]
 mod bench;
 #[cfg(feature = "broker")]
@@ -43,6 +45,9 @@ mod coordinator;
 #[cfg(feature = "broker")]
 mod doctor;
 mod engine;
+#[cfg(all(feature = "broker", any(test, fuzzing)))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(feature = "broker")]
 mod group;
 mod io;

@@ -22,7 +22,7 @@ const ROWS: &[&[&str]] = &[
     &["client"],
     &["bench"],
     &["cli"],
-    &["simulation"],
+    &["simulation", "fuzzing"],
 ];
 
 const UNSAFE_MODULES: &[&[&str]] = &[&["io"], &["bench", "disk"]];

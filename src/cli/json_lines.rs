@@ -14,6 +14,7 @@ use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
+use super::output::escaped;
 use super::start::parse_time;
 use crate::record::{Header, Record, StoredRecord};
 use crate::types::Timestamp;
@@ -84,7 +85,7 @@ pub fn parse(line: &[u8]) -> Result<(Record, Option<i32>)> {
         headers: fields.headers.unwrap_or_default().0,
         timestamp: fields.timestamp.map(parse_timestamp).transpose()?,
     };
-    Ok((record, fields.partition))
+    Ok((record, fields.partition.map(parse_partition).transpose()?))
 }
 
 /// Whether `line` is a record as `write` writes it, and not just any JSON.
@@ -104,7 +105,7 @@ struct Fields<'a> {
     value_base64: Option<String>,
     headers: Option<Headers>,
     timestamp: Option<serde_json::Value>,
-    partition: Option<i32>,
+    partition: Option<serde_json::Value>,
     topic: Option<IgnoredAny>,
     offset: Option<IgnoredAny>,
 }
@@ -114,15 +115,22 @@ fn even_if_null<'de, D: Deserializer<'de>>(json: D) -> Result<Option<&'de RawVal
 }
 
 fn parse_fields(line: &[u8]) -> Result<Fields<'_>> {
-    if !line.trim_ascii_start().starts_with(b"{") {
-        bail!("it is not a JSON object; {FORM}");
+    // Files that were joined each bring their own byte-order mark.
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    match line.trim_ascii() {
+        [b'{'] => bail!("its object goes on over several lines; give each one line, as `jq -c .` does"),
+        [b'{', ..] => {}
+        [b'['] | [b'[', b'{', ..] => {
+            bail!("it starts a JSON array; give each object its own line, as `jq -c '.[]'` does")
+        }
+        _ => bail!("it is not a JSON object; {FORM}"),
     }
     if str::from_utf8(line).is_err() {
         bail!("it is not UTF-8; save the input as UTF-8, and put binary data in \"value_base64\"");
     }
     serde_json::from_slice(line).map_err(|error| {
         let cause = error.to_string().replace(" at line 1 column ", " at column ");
-        anyhow!("{cause}; {FORM}")
+        anyhow!("{}; {FORM}", escaped(&cause))
     })
 }
 
@@ -142,10 +150,24 @@ fn decode(field: &str, json: Option<&RawValue>, base64: Option<String>) -> Resul
     Ok(Some(bytes.into()))
 }
 
+/// Also takes `7.0`, which is how dataframes write a column of whole numbers that has gaps.
+fn whole_number(json: &serde_json::Value) -> Option<i64> {
+    let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() < 2f64.powi(53);
+    json.as_i64().or_else(|| json.as_f64().filter(is_exact).map(|number| number as i64))
+}
+
+fn parse_partition(json: serde_json::Value) -> Result<i32> {
+    let number = whole_number(&json).or_else(|| json.as_str()?.parse().ok());
+    number.and_then(|number| number.try_into().ok()).ok_or_else(|| {
+        anyhow!("{} is not a partition; write its number, or leave it out", escaped(&json.to_string()))
+    })
+}
+
 fn parse_timestamp(json: serde_json::Value) -> Result<Timestamp> {
-    json.as_i64().map(Timestamp).or_else(|| parse_time(json.as_str()?)).ok_or_else(|| {
+    whole_number(&json).map(Timestamp).or_else(|| parse_time(json.as_str()?)).ok_or_else(|| {
         anyhow!(
-            "{json} is not a timestamp; write milliseconds since 1970, or \"2026-01-31T09:00:00Z\""
+            "{} is not a timestamp; write milliseconds since 1970, or \"2026-01-31T09:00:00Z\"",
+            escaped(&json.to_string())
         )
     })
 }
@@ -243,9 +265,24 @@ mod tests {
     }
 
     #[test]
+    fn numbers_are_read_as_dataframes_write_them() {
+        for partition in ["2.0", "\"2\""] {
+            let line = format!(
+                "\u{feff}{{\"value\": 1, \"timestamp\": 1.76985e12, \"partition\": {partition}}}"
+            );
+            let record = Record::new("1").with_timestamp(Timestamp(1_769_850_000_000));
+            assert_eq!(parse(line.as_bytes()).unwrap(), (record, Some(2)));
+        }
+    }
+
+    #[test]
     fn a_bad_line_is_refused_with_its_cause() {
         for (line, cause) in [
             ("[1]", "not a JSON object"),
+            (r#"[{"value": 1}]"#, "starts a JSON array"),
+            ("{ ", "over several lines"),
+            (r#"{"\u001b[2J": 1}"#, r"unknown field `\u{1b}[2J`"),
+            (r#"{"value": 1, "partition": 0.5}"#, "0.5 is not a partition"),
             (r#"{"key": "k"}"#, "no \"value\""),
             (r#"{"value": 1, "kye": 2}"#, "unknown field `kye`"),
             (r#"{"value": 1"#, "at column 11"),

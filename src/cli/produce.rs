@@ -12,10 +12,10 @@ use serde_json::json;
 use super::connect::Connect;
 use super::format::{Format, parse_separator};
 use super::input::{Lines, Next};
-use super::json_lines;
+use super::line_parser::{Parsed, Parser};
 use super::output::{counted, print, print_json};
 use crate::client::{ClientError, Producer, Topic};
-use crate::record::{Compression, Header, Record};
+use crate::record::{Compression, Header};
 
 /// How long a record waits for company when the input has gone quiet.
 const LINGER: Duration = Duration::from_millis(10);
@@ -118,13 +118,13 @@ impl Produce {
 
     fn send_all(&self, lines: &mut Lines, producer: &mut Producer) -> Result<()> {
         let mut flush_at = None;
-        let mut is_first = true;
+        let mut parser = Parser::new(self.format, self.key_separator.clone(), self.keep_empty);
         let outcome = loop {
             match lines.next(flush_at) {
-                Ok(Next::Line(_, line)) if self.skips(&line) => {}
                 Ok(Next::Line(number, line)) => {
-                    match self.parse(line, std::mem::take(&mut is_first), producer.topic()) {
-                        Ok((record, partition)) => producer.send(record, partition, number)?,
+                    match self.parse(&mut parser, line, producer.topic()) {
+                        Ok(Some((record, partition))) => producer.send(record, partition, number)?,
+                        Ok(None) => continue,
                         Err(error) => break Err(error.context(format!("line {number}"))),
                     }
                     flush_at.get_or_insert_with(|| Instant::now() + LINGER);
@@ -142,39 +142,17 @@ impl Produce {
         outcome
     }
 
-    fn skips(&self, line: &[u8]) -> bool {
-        match self.format {
-            Some(Format::Jsonl) => line.trim_ascii().is_empty(),
-            Some(Format::Lines) | None => line.is_empty() && !self.keep_empty,
-        }
-    }
-
-    fn parse(&self, line: Bytes, is_first: bool, topic: &Topic) -> Result<(Record, Option<i32>)> {
-        let (mut record, own_partition) = match (self.format, &self.key_separator) {
-            (Some(Format::Jsonl), _) => json_lines::parse(&line)?,
-            (None, _) if is_first && json_lines::is_consumed_record(&line) => bail!(
-                "this looks like the output of `corelog consume --json`; pass --format jsonl to \
-                 copy the records, or --format lines to store the JSON itself"
-            ),
-            (_, Some(separator)) => (split_key(&line, separator)?, None),
-            (_, None) => (Record::new(line), None),
-        };
+    /// The line's record and its partition, with what the flags add.
+    fn parse(&self, parser: &mut Parser, line: Bytes, topic: &Topic) -> Result<Option<Parsed>> {
+        let Some((mut record, own_partition)) = parser.parse(line)? else { return Ok(None) };
         record.key = record.key.or_else(|| self.key.clone().map(Bytes::from));
         record.headers.extend_from_slice(&self.header);
         let partition = self.partition.or(own_partition.filter(|_| !self.repartition));
         if let Some(Err(error)) = partition.map(|index| topic.partition(index)) {
             bail!("{error}, or pass --repartition");
         }
-        Ok((record, partition))
+        Ok(Some((record, partition)))
     }
-}
-
-fn split_key(line: &Bytes, separator: &str) -> Result<Record> {
-    let at = line.windows(separator.len()).position(|window| window == separator.as_bytes());
-    let at = at.with_context(|| {
-        format!("it has no {separator:?} after a key; add one, or change --key-separator")
-    })?;
-    Ok(Record::new(line.slice(at + separator.len()..)).with_key(line.slice(..at)))
 }
 
 fn parse_header(pair: &str) -> Result<Header> {

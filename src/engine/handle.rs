@@ -67,7 +67,7 @@ impl Engine {
     }
 
     /// Opens an engine whose shards are all tasks of the calling thread's simulated runtime.
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub(crate) async fn simulate(options: Options) -> Result<Engine> {
         let launch: Launcher = |id, node, mut inbox| {
             crate::io::spawn(async move { inbox.serve(&Shard::new(id, node)).await });

@@ -15,7 +15,7 @@ use crate::volume::Budget;
 const MAX_SHARDS: usize = 1024;
 const MAX_DRIVES: usize = 128;
 /// Tests use less, to be short of memory often.
-const MIN_SHARD_MEMORY: u64 = if cfg!(test) { 256 << 10 } else { 4 << 20 };
+const MIN_SHARD_MEMORY: u64 = if cfg!(any(test, fuzzing)) { 256 << 10 } else { 4 << 20 };
 const MIN_CAP: u64 = if cfg!(test) { 1 << 20 } else { 16 << 20 };
 
 /// How to open an [`Engine`].

@@ -22,7 +22,7 @@ pub enum Access {
 
 pub enum Handle {
     Descriptor(OwnedFd),
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     Simulated(super::simulated::Opened),
 }
 

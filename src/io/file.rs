@@ -138,7 +138,7 @@ impl File {
     pub fn share_lock(&self) -> Result<SharedLock> {
         let descriptor = match &*self.handle {
             Handle::Descriptor(descriptor) => Some(descriptor.try_clone()),
-            #[cfg(test)]
+            #[cfg(any(test, fuzzing))]
             Handle::Simulated(_) => None,
         };
         let failed = |cause| DiskError::new("lock", &self.path, cause);

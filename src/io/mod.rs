@@ -15,7 +15,7 @@ pub mod file;
 pub mod net;
 mod ring;
 mod runtime;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod simulated;
 mod spin;
 pub mod system;

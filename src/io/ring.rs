@@ -311,7 +311,7 @@ impl Drop for Ring {
 fn fd(handle: &Handle) -> Fd {
     match handle {
         Handle::Descriptor(descriptor) => Fd(descriptor.as_raw_fd()),
-        #[cfg(test)]
+        #[cfg(any(test, fuzzing))]
         Handle::Simulated(_) => unreachable!("a file stays with the driver that opened it"),
     }
 }

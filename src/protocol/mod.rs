@@ -13,6 +13,8 @@ mod produce;
 mod reader;
 mod request;
 mod response;
+#[cfg(any(test, fuzzing))]
+pub mod samples;
 #[cfg(test)]
 mod tests;
 mod topic;

@@ -16,7 +16,7 @@ pub struct SettingsError {
 
 impl SettingsError {
     pub(super) fn new(place: impl ToString, problem: impl Into<String>) -> SettingsError {
-        SettingsError { place: place.to_string(), problem: problem.into() }
+        SettingsError { place: printable(&place.to_string()), problem: printable(&problem.into()) }
     }
 
     /// Both errors, each on its own line.
@@ -24,6 +24,12 @@ impl SettingsError {
         self.problem += &format!("\n{next}");
         self
     }
+}
+
+/// Messages quote keys and values, which must not drive the terminal.
+pub fn printable(text: &str) -> String {
+    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(shown).collect()
 }
 
 pub struct Assignment {

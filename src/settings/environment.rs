@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::assignment::{Assignment, Origin, SettingsError, Text, refuse_repeats};
+use super::assignment::{Assignment, Origin, SettingsError, Text, printable, refuse_repeats};
 use super::names::{self, VARIABLE_PREFIX};
 
 const CONFIG: &str = "CORELOG_CONFIG";
@@ -50,7 +50,7 @@ impl Environment {
                 let problem = format!("this is not a setting; the nearest is {meant}");
                 return Err(SettingsError::new(name, problem));
             }
-            self.warnings.push(format!("{name} is not a setting, and is ignored"));
+            self.warnings.push(format!("{} is not a setting, and is ignored", printable(name)));
         }
         Ok(())
     }

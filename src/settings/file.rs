@@ -1,28 +1,17 @@
 //! Settings from a TOML file. Quoted, dotted and nested keys all mean the same.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
 use super::assignment::{Assignment, Origin, SettingsError, Text, refuse_repeats};
 use super::names;
-use crate::types::units::MIB;
+use super::text::{self, Legacy};
 
-const MAX_FILE_BYTES: u64 = MIB;
-const NOT_TEXT: &str = "it is not UTF-8 text; save it as UTF-8";
 
-pub fn read(path: &Path) -> Result<Vec<Assignment>, SettingsError> {
-    let source = Source { path, text: read_text(path)? };
-    let table = DeTable::parse(&source.text).map_err(|error| {
-        let problem = format!(
-            "this is not valid TOML: {}; write KEY = VALUE, with quotes around text and units, \
-             or end the name of a file of Kafka's in .properties",
-            error.message()
-        );
-        SettingsError::new(source.origin(error.span().map_or(0, |span| span.start)), problem)
-    })?;
+pub fn parse(path: &Path, contents: &[u8]) -> Result<Vec<Assignment>, SettingsError> {
+    let source = Source { path, text: text::decode(path, contents, Legacy::Refused)? };
+    let table = DeTable::parse(&source.text).map_err(|error| source.refusal(&error))?;
     let mut entries = Vec::new();
     flatten("", table.get_ref(), &mut entries);
     entries.sort_by_key(|entry| entry.position);
@@ -30,29 +19,6 @@ pub fn read(path: &Path) -> Result<Vec<Assignment>, SettingsError> {
         entries.iter().map(|entry| source.assignment(entry)).collect::<Result<Vec<_>, _>>()?;
     refuse_repeats(&assignments)?;
     Ok(assignments)
-}
-
-fn read_text(path: &Path) -> Result<String, SettingsError> {
-    let text = String::from_utf8(read_bytes(path)?);
-    let text = text.map_err(|_| SettingsError::new(path.display(), NOT_TEXT))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
-/// The contents of a file that could be settings: one that is small, and has no zero byte.
-pub fn read_bytes(path: &Path) -> Result<Vec<u8>, SettingsError> {
-    let fail = |problem: String| SettingsError::new(path.display(), problem);
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| {
-            fail(format!("cannot read it: {error}; check --config or CORELOG_CONFIG"))
-        })?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(fail(
-            "it is too large to be settings; check --config or CORELOG_CONFIG".into(),
-        ));
-    }
-    if bytes.contains(&0) { Err(fail(NOT_TEXT.into())) } else { Ok(bytes) }
 }
 
 struct Source<'a> {
@@ -73,6 +39,20 @@ impl Source<'_> {
         Origin::File { path: self.path.to_owned(), line }
     }
 
+    fn refusal(&self, error: &toml::de::Error) -> SettingsError {
+        let position = error.span().map_or(0, |span| span.start);
+        let before = self.text.get(..position).unwrap_or_default();
+        let line = self.text[before.rfind('\n').map_or(0, |end| end + 1)..].lines().next();
+        let remedy = match line.unwrap_or_default().chars().find_map(lookalike) {
+            Some((found, plain)) => format!("the line has {found}; type {plain} instead"),
+            None => "write KEY = VALUE, with quotes around text and units, or end the name of a \
+                     file of Kafka's in .properties"
+                .to_owned(),
+        };
+        let problem = format!("this is not valid TOML: {}; {remedy}", error.message());
+        SettingsError::new(self.origin(position), problem)
+    }
+
     fn assignment(&self, entry: &Entry<'_>) -> Result<Assignment, SettingsError> {
         let origin = self.origin(entry.position);
         let setting = names::find(&entry.key).map_err(|why| SettingsError::new(&origin, why))?;
@@ -88,6 +68,15 @@ impl Source<'_> {
             SettingsError::new(&origin, format!("{} takes {}", setting.key, setting.kind))
         })?;
         Ok(Assignment { setting, text, origin })
+    }
+}
+
+/// What web pages and word processors put in the place of a character that TOML needs.
+fn lookalike(character: char) -> Option<(&'static str, &'static str)> {
+    match character {
+        '\u{a0}' | '\u{202f}' => Some(("a no-break space", "a space")),
+        '“' | '”' | '„' | '‘' | '’' => Some(("a curly quote", "\"")),
+        _ => None,
     }
 }
 

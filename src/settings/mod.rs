@@ -18,10 +18,11 @@ mod properties;
 mod table;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use address::HostPort;
@@ -90,11 +91,20 @@ impl Settings {
         flags: &Flags,
         variables: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<(Settings, Vec<String>), SettingsError> {
+        Settings::load_with(flags, variables, text::read)
+    }
+
+    /// As [`Settings::load`], with `read` to give the file's contents.
+    pub fn load_with(
+        flags: &Flags,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+        read: impl FnOnce(&Path) -> Result<Vec<u8>, SettingsError>,
+    ) -> Result<(Settings, Vec<String>), SettingsError> {
         let environment = Environment::read(variables)?;
         let config = flags.config.as_ref().or(environment.config.as_ref());
         let (mut assignments, mut warnings) = match config {
-            Some(path) if properties::is_named_so(path) => properties::read(path)?,
-            Some(path) => (file::read(path)?, Vec::new()),
+            Some(path) if properties::is_named_so(path) => properties::parse(path, &read(path)?)?,
+            Some(path) => (file::parse(path, &read(path)?)?, Vec::new()),
             None => Default::default(),
         };
         warnings.extend(environment.warnings);

@@ -20,13 +20,19 @@ pub fn find(name: &str) -> Result<&'static Setting, String> {
     if let Some(setting) = TABLE.iter().find(|s| s.topic_key().is_some_and(|k| fold(k) == wanted)) {
         return Err(format!("{name:?} is a topic's setting; the broker's is {:?}", setting.key));
     }
-    let similarity = |known: &str| strsim::normalized_damerau_levenshtein(&fold(known), &wanted);
-    let (nearest, setting) = spellings()
-        .max_by(|(a, _), (b, _)| similarity(a).total_cmp(&similarity(b)))
+    if let Some((_, setting)) = spellings().find(|(known, _)| fold(known) == wanted) {
+        return Ok(setting);
+    }
+    // Comparing takes time by the length, and what is twice as long is not near.
+    let similarity = |known: &str| match wanted.len() > 2 * known.len() {
+        true => 0.0,
+        false => strsim::normalized_damerau_levenshtein(&fold(known), &wanted),
+    };
+    let (similarity, nearest) = spellings()
+        .map(|(known, _)| (similarity(known), known))
+        .max_by(|(a, _), (b, _)| a.total_cmp(b))
         .expect("the table is not empty");
-    if fold(nearest) == wanted {
-        Ok(setting)
-    } else if similarity(nearest) < 0.5 {
+    if similarity < 0.5 {
         Err(format!(
             "{name:?} is not a setting that corelog has; see `corelog serve --list-settings`"
         ))

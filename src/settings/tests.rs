@@ -89,10 +89,43 @@ fn an_error_in_a_file_names_its_line() {
         let error = from_file(text).unwrap_err();
         assert!(error.starts_with(start), "{error}");
     }
-    assert_eq!(
-        from_file(b"\xff\xfea\0").unwrap_err(),
-        "FILE: it is not UTF-8 text; save it as UTF-8"
-    );
+}
+
+#[test]
+fn a_toml_file_reads_the_same_however_it_was_saved() {
+    let text = "# Zoë\n\ndata-dir = '/données'\nmemory = '2GiB'\nlog.cleanup.policy = 'compact'\n";
+    let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    for saved in [
+        text.trim_end().into(),
+        text.replace('\n', "\r").into_bytes(),
+        text.replace("2GiB", "2\u{a0}gib").replace("compact", "COMPACT").into_bytes(),
+        text.replace("memory", "\u{feff}MEMORY").into_bytes(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        marked.into_bytes(),
+    ] {
+        let settings = from_file(&saved).unwrap();
+
+        assert_eq!((settings.data_dirs, settings.memory), (vec!["/données".into()], Some(2 * GIB)));
+        assert_eq!(settings.topic_defaults["cleanup.policy"], "compact");
+    }
+}
+
+#[test]
+fn a_character_that_cannot_be_seen_or_read_is_named_with_its_line() {
+    let cases: [(&[u8], &str); 7] = [
+        ("\r\nmemory =\u{a0}'1G'".as_bytes(), "the line has a no-break space; type a space instead"),
+        ("\rmemory = “1G”".as_bytes(), "the line has a curly quote; type \" instead"),
+        (b"\r\ndata-dir = '/donn\xe9es'", "this is not UTF-8 text; save the file as UTF-8"),
+        (b"\n\0m\0", "this is not UTF-8 text; save the file as UTF-8"),
+        (b"\xff\xfe\n\0\0\xd8m\0", "this is not UTF-8 text; save the file as UTF-8"),
+        (b"\ndata-dir = \"\\u001b,\\u001b\"", "\\u{1b} is listed twice; remove one"),
+        (b"\nlog.retention.ms = '6M'", "minutes or months; write a duration such as 500ms, 2s, 10m or 7d"),
+    ];
+    for (saved, end) in cases {
+        let error = from_file(saved).unwrap_err();
+        assert!(error.starts_with("FILE, line 2: ") && error.ends_with(end), "{error}");
+    }
 }
 
 #[test]

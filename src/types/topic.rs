@@ -67,7 +67,7 @@ const INT32: i64 = i32::MAX as i64;
 const LONG: i64 = i64::MAX;
 const NEVER: &str = "9223372036854775807";
 /// Tests roll small segments, to reach many of them quickly.
-const MIN_SEGMENT: i64 = if cfg!(test) { 1 } else { 1 << 20 };
+const MIN_SEGMENT: i64 = if cfg!(any(test, fuzzing)) { 1 } else { 1 << 20 };
 
 macro_rules! table {
     ($($key:literal, $broker_key:literal: $kind:ident = $default:expr, $help:expr, $set:expr;)*) => {

@@ -19,11 +19,11 @@ const CPU_LIMIT: usize = 8192;
 const SECOND: u64 = 1_000_000_000;
 const TIME_UNITS: [(u64, &[&str]); 7] = [
     (86_400 * SECOND, &["d", "day", "days"]),
-    (3_600 * SECOND, &["h", "hr", "hour", "hours"]),
+    (3_600 * SECOND, &["h", "hr", "hrs", "hour", "hours"]),
     (60 * SECOND, &["m", "min", "mins", "minute", "minutes"]),
     (SECOND, &["s", "sec", "secs", "second", "seconds"]),
-    (1_000_000, &["ms"]),
-    (1_000, &["us", "µs"]),
+    (1_000_000, &["ms", "msec", "millis", "millisecond", "milliseconds"]),
+    (1_000, &["us", "\u{b5}s", "\u{3bc}s"]),
     (1, &["ns"]),
 ];
 
@@ -75,10 +75,15 @@ pub fn format_size(bytes: u64) -> String {
 }
 
 /// Parses `500ms`, `2s`, `1.5 h` or `7d`, in any letter case. Only `0` needs no unit.
+///
+/// A bare `M` is refused: six months taken for six minutes would delete data.
 pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
     let fail = |problem| UnitError::new(text, problem, "a duration such as 500ms, 2s, 10m or 7d");
     let (number, unit) = split_quantity(text).ok_or_else(|| fail("is not a duration"))?;
     let scale = match TIME_UNITS.iter().find(|(_, names)| names.contains(&unit.as_str())) {
+        Some(_) if unit == "m" && text.contains('M') => {
+            return Err(fail("could be minutes or months"));
+        }
         Some(&(scale, _)) => scale,
         None if text.trim() == "0" => 1,
         None if unit.is_empty() => return Err(fail("has no unit")),
@@ -105,7 +110,7 @@ pub fn parse_cpu_list(text: &str) -> Result<Vec<usize>, UnitError> {
         Ok(cpu) => Err(fail(format!("names CPU {cpu}, but ids end at {}", CPU_LIMIT - 1))),
         Err(_) => Err(fail("is not a CPU list".to_owned())),
     };
-    let mut cpus = Vec::new();
+    let (mut cpus, mut named) = (Vec::new(), [false; CPU_LIMIT]);
     for item in text.split(',') {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         let (first, last) = (parse_id(first)?, parse_id(last)?);
@@ -113,7 +118,7 @@ pub fn parse_cpu_list(text: &str) -> Result<Vec<usize>, UnitError> {
             return Err(fail(format!("has the backward range {first}-{last}")));
         }
         for cpu in first..=last {
-            if cpus.contains(&cpu) {
+            if std::mem::replace(&mut named[cpu], true) {
                 return Err(fail(format!("names CPU {cpu} twice")));
             }
             cpus.push(cpu);
@@ -216,6 +221,9 @@ mod tests {
             ("2S", 2_000, "2s"),
             ("1.5 min", 90_000, "90s"),
             ("7d", 604_800_000, "7d"),
+("36 HRS", 129_600_000, "36h"),
+("2MIN", 120_000, "2m"),
+("250\u{a0}Milliseconds", 250, "250ms"),
             ("0", 0, "0s"),
         ] {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
@@ -225,8 +233,8 @@ mod tests {
 
     #[test]
     fn a_duration_needs_a_known_unit_and_a_bound() {
-        let problems = ["5", "5y", "999999d"].map(|text| parse_duration(text).unwrap_err().problem);
-        assert_eq!(problems, ["has no unit", "has an unknown unit", "is too long"]);
+        let problems = ["5", "5y", "6M", "999999d"].map(|text| parse_duration(text).unwrap_err().problem);
+        assert_eq!(problems, ["has no unit", "has an unknown unit", "could be minutes or months", "is too long"]);
     }
 
     #[test]

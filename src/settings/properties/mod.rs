@@ -15,7 +15,8 @@ use std::path::Path;
 use java_properties::{LineContent, PropertiesIter};
 
 use super::assignment::{Assignment, Origin, SettingsError, Text};
-use super::{file, names};
+use super::names;
+use super::text::{self, Legacy};
 
 /// Older names, each with the key that replaces it when both are there.
 const OLD_NAMES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
@@ -33,8 +34,8 @@ pub fn is_named_so(path: &Path) -> bool {
 }
 
 /// The file's settings, and warnings about what it has or lacks. Every refusal is reported at once.
-pub fn read(path: &Path) -> Result<(Vec<Assignment>, Vec<String>), SettingsError> {
-    let properties = parse(path)?;
+pub fn parse(path: &Path, contents: &[u8]) -> Result<(Vec<Assignment>, Vec<String>), SettingsError> {
+    let properties = properties(path, contents)?;
     let value_of = |key: &str| properties.iter().find(|p| p.key == key).map(|p| p.value.as_str());
     let listeners = listeners::Roles::new(value_of);
     let (mut assignments, mut skipped, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
@@ -56,6 +57,11 @@ pub fn read(path: &Path) -> Result<(Vec<Assignment>, Vec<String>), SettingsError
         match outcome {
             Ok(Some(_)) | Err(_) if quoted => {
                 let problem = "in a properties file, quotes are part of the value; remove them";
+                refusals.push(SettingsError::new(format!("{origin}: {key}"), problem));
+            }
+            Ok(Some(_)) if value.contains(" #") || value.contains("\t#") => {
+                let problem = "in a properties file, a comment after a value is part of the \
+                               value; move it to a line of its own";
                 refusals.push(SettingsError::new(format!("{origin}: {key}"), problem));
             }
             Ok(Some((setting, value))) => {
@@ -85,21 +91,21 @@ pub fn read(path: &Path) -> Result<(Vec<Assignment>, Vec<String>), SettingsError
 
 /// A key that was skipped, and the setting that it is a slip away from.
 fn with_hint(key: &str) -> String {
-    let slips = |name: &&str| strsim::damerau_levenshtein(name, key);
-    let nearest = names::spellings().map(|(_, setting)| setting.key).min_by_key(slips);
-    match nearest.filter(|name| slips(name) == 1 && !OLD_NAMES.contains(&(key, name))) {
-        Some(name) => format!("{key} (a slip for {name}?)"),
+    let is_near = |name: &&str| {
+        name.len().abs_diff(key.len()) <= char::MAX.len_utf8()
+            && strsim::damerau_levenshtein(name, key) == 1
+            && !OLD_NAMES.contains(&(key, name))
+    };
+    match names::spellings().map(|(_, setting)| setting.key).find(is_near) {
+        Some(name) => format!("{} (a slip for {name}?)", key.escape_debug()),
         None => key.escape_debug().to_string(),
     }
 }
 
 /// The properties in the order of their lines. As in Java, the last of a repeated key holds.
-fn parse(path: &Path) -> Result<Vec<Property>, SettingsError> {
+fn properties(path: &Path, contents: &[u8]) -> Result<Vec<Property>, SettingsError> {
     // Java reads these files as Latin-1, and people save them as UTF-8.
-    let latin1 = |bytes: Vec<u8>| bytes.into_iter().map(char::from).collect();
-    let text =
-        String::from_utf8(file::read_bytes(path)?).unwrap_or_else(|bad| latin1(bad.into_bytes()));
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = text::decode(path, contents, Legacy::Latin1)?;
     let lines: Vec<_> = text.lines().collect();
     // The mark makes the parser read UTF-8, and the last newline ends a continued line.
     let marked = format!("\u{feff}{text}\n");

@@ -33,6 +33,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
     for text in [
         format!("\u{feff}{}", STOCK.replace('\n', "\r\n")).into_bytes(),
         STOCK.replace('\n', "\r").into_bytes(),
+        STOCK.replace("\nlog.", "\n\u{feff}log.").into_bytes(),
+        format!("\u{feff}{STOCK}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         STOCK.replace('=', " : ").replace('\n', " \t\n  ").into_bytes(),
         STOCK.replace(',', ", \\\n    ").replace("with, \\\n", "").into_bytes(),
         [b"! Ren\xe9 keeps this in C:\\users\n", STOCK.trim_end().as_bytes()].concat(),
@@ -75,6 +77,7 @@ fn a_promise_that_cannot_be_kept_stops_start_up_with_its_key_and_line() {
         "remote.log.storage.system.enable=true",
         "corelog.memroy=1GiB",
         "num.partitions=many",
+        "log.dirs=/var/lib/kafka # the fast drive",
         "log.dirs=\"/var/lib/kafka\"",
     ] {
         let error = load(format!("# A comment.\n\n{line}")).unwrap_err();

@@ -11,12 +11,12 @@ use kafka::sync_group_request::SyncGroupRequestAssignment;
 
 use super::*;
 
-fn join(count: usize, metadata: Bytes) -> kafka::JoinGroupRequest {
+pub fn join(count: usize, metadata: Bytes) -> kafka::JoinGroupRequest {
     let protocols = vec![JoinGroupRequestProtocol::default().with_metadata(metadata); count];
     kafka::JoinGroupRequest::default().with_session_timeout_ms(45_000).with_protocols(protocols)
 }
 
-fn sync(count: usize, assignment: Bytes) -> kafka::SyncGroupRequest {
+pub fn sync(count: usize, assignment: Bytes) -> kafka::SyncGroupRequest {
     let part = SyncGroupRequestAssignment::default().with_assignment(assignment);
     kafka::SyncGroupRequest::default().with_assignments(vec![part; count])
 }
@@ -72,16 +72,3 @@ pub fn sample(api: Api, version: i16) -> Option<Vec<u8>> {
     })
 }
 
-#[test]
-fn a_members_bytes_may_be_longer_than_an_array() {
-    fn check<T: kafka_protocol::protocol::Request>(api: Api, make: fn(usize, Bytes) -> T) {
-        for version in api.versions() {
-            let decodes = |body: T| request(api, version, &encoded(&body, version)).decode::<T>();
-
-            assert!(decodes(make(1, vec![7; 1 << 20].into())).is_ok(), "{api:?} {version}");
-            assert!(decodes(make(MAX_ELEMENTS + 1, Bytes::new())).is_err(), "{api:?} {version}");
-        }
-    }
-    check(Api::JoinGroup, join);
-    check(Api::SyncGroup, sync);
-}
