@@ -31,7 +31,6 @@
         reason = "the default build checks what only the broker uses"
     )
 )]
-
 #![cfg_attr(fuzzing, allow(dead_code, reason = "fuzzing uses a part of what the tests use"))]
 
 #[cfg(feature = "broker")]

@@ -118,7 +118,9 @@ fn parse_fields(line: &[u8]) -> Result<Fields<'_>> {
     // Files that were joined each bring their own byte-order mark.
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
     match line.trim_ascii() {
-        [b'{'] => bail!("its object goes on over several lines; give each one line, as `jq -c .` does"),
+        [b'{'] => {
+            bail!("its object goes on over several lines; give each one line, as `jq -c .` does")
+        }
         [b'{', ..] => {}
         [b'['] | [b'[', b'{', ..] => {
             bail!("it starts a JSON array; give each object its own line, as `jq -c '.[]'` does")
@@ -159,7 +161,10 @@ fn whole_number(json: &serde_json::Value) -> Option<i64> {
 fn parse_partition(json: serde_json::Value) -> Result<i32> {
     let number = whole_number(&json).or_else(|| json.as_str()?.parse().ok());
     number.and_then(|number| number.try_into().ok()).ok_or_else(|| {
-        anyhow!("{} is not a partition; write its number, or leave it out", escaped(&json.to_string()))
+        anyhow!(
+            "{} is not a partition; write its number, or leave it out",
+            escaped(&json.to_string())
+        )
     })
 }
 

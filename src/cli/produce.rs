@@ -123,7 +123,9 @@ impl Produce {
             match lines.next(flush_at) {
                 Ok(Next::Line(number, line)) => {
                     match self.parse(&mut parser, line, producer.topic()) {
-                        Ok(Some((record, partition))) => producer.send(record, partition, number)?,
+                        Ok(Some((record, partition))) => {
+                            producer.send(record, partition, number)?
+                        }
                         Ok(None) => continue,
                         Err(error) => break Err(error.context(format!("line {number}"))),
                     }

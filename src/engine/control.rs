@@ -61,7 +61,9 @@ pub async fn load_metadata(home: &Path) -> Result<Metadata> {
     let path = home.join(NAME);
     let contents = file::read_all(&path).await?;
     let contents = contents.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
-    Ok(Metadata::replay(FORMAT.open_json::<Vec<Change>>(&path, &contents)?))
+    let metadata = Metadata::replay(FORMAT.open_json::<Vec<Change>>(&path, &contents)?);
+    metadata.check().map_err(|fault| Error::damaged(&path, fault))?;
+    Ok(metadata)
 }
 
 pub async fn save_metadata(home: &Path, metadata: &Metadata) -> Result<()> {

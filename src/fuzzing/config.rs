@@ -126,7 +126,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     // Every key, with a value that it takes, if one of these is.
     for [key, ..] in settings::reference() {
         let values = ["1", "64MiB", "30s", "true", "delete", "a:1", "CreateTime"];
-        let pairs = values.map(|value| [&[Kind::Set as u8], key.as_bytes(), b"=", value.as_bytes()].concat());
+        let pairs = values
+            .map(|value| [&[Kind::Set as u8], key.as_bytes(), b"=", value.as_bytes()].concat());
         seeds.extend(pairs.into_iter().find(|pair| run(pair)));
     }
     seeds

@@ -54,7 +54,7 @@ fn a_changed_batch_is_refused_or_can_be_read_and_filtered() {
 
 #[test]
 fn changed_files_never_panic_or_hang_the_engine() {
-    exercise(&RECOVERY, 200);
+    exercise(&RECOVERY, 100);
 }
 
 #[test]

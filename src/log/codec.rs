@@ -1,9 +1,13 @@
-//! Reading the big-endian fields of stored states and journal entries. `None` means too few bytes.
+//! Reading the big-endian fields of stored states and journal entries. `None` means too few bytes,
+//! or an impossible value.
 
 use bytes::BufMut;
 use uuid::Uuid;
 
 use crate::types::{FilePosition, Offset, PartitionId, Timestamp, TopicId};
+
+/// Far beyond any segment, and small enough that sums of positions cannot overflow.
+const MAX_POSITION: u64 = 1 << 40;
 
 pub struct Fields<'a>(pub &'a [u8]);
 
@@ -41,7 +45,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn position(&mut self) -> Option<FilePosition> {
-        self.u64().map(FilePosition)
+        self.u64().filter(|position| *position <= MAX_POSITION).map(FilePosition)
     }
 
     pub fn partition(&mut self) -> Option<PartitionId> {

@@ -24,7 +24,7 @@ impl Compacted {
     /// Tombstones before this offset have been kept for long enough.
     fn tombstone_horizon(&self, config: &TopicConfig, now: Timestamp) -> Offset {
         let expired =
-            |(_, time): &&(Offset, Timestamp)| now.0 - time.0 >= config.delete_retention_ms;
+            |(_, time): &&(Offset, Timestamp)| now.since(*time) >= config.delete_retention_ms;
         self.passes.iter().take_while(expired).last().map_or(Offset(0), |(end, _)| *end)
     }
 
@@ -39,7 +39,7 @@ impl Compacted {
             self.passes.iter().filter(|(end, _)| *end > horizon).copied().collect();
         passes.extend(met_tombstone.map(|time| (until, time)));
         if passes.len() > MAX_PASSES {
-            let closest = (1..passes.len()).min_by_key(|at| passes[*at].1.0 - passes[at - 1].1.0);
+            let closest = (1..passes.len()).min_by_key(|at| passes[*at].1.since(passes[at - 1].1));
             passes.remove(closest.expect("there are several") - 1);
         }
         Compacted { until, passes }
@@ -77,7 +77,7 @@ impl Segment {
     /// How old its newest record is, by the records' own times if they have any.
     fn age(&self, now: Timestamp) -> i64 {
         let newest = if self.max_timestamp.0 > 0 { self.max_timestamp } else { self.last_append };
-        now.0.saturating_sub(newest.0)
+        now.since(newest)
     }
 }
 
@@ -95,7 +95,7 @@ impl LogState {
     /// Whether the active segment is old enough to be closed.
     pub(super) fn is_due_to_roll(&self, config: &TopicConfig, now: Timestamp) -> bool {
         let lag = if config.compact { config.max_compaction_lag_ms } else { i64::MAX };
-        !self.active.is_empty() && now.0 - self.active.first_append.0 >= config.segment_ms.min(lag)
+        !self.active.is_empty() && now.since(self.active.first_append) >= config.segment_ms.min(lag)
     }
 
     /// Where the log should start, if retention moves that.
@@ -123,7 +123,7 @@ impl LogState {
             }
             // A pass that ran out of memory for keys in this segment is carried on.
             overdue |= segment.base < self.compacted.until;
-            overdue |= now.0 - segment.first_append.0 >= config.max_compaction_lag_ms;
+            overdue |= now.since(segment.first_append) >= config.max_compaction_lag_ms;
             (dirty, end) = (dirty + segment.end.0, after);
         }
         let tombstone_horizon = self.compacted.tombstone_horizon(config, now);

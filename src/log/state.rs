@@ -60,7 +60,7 @@ impl Segment {
             max_timestamp: fields.timestamp()?,
             first_append: fields.timestamp()?,
             last_append: fields.timestamp()?,
-            rewrites: fields.u32()?,
+            rewrites: fields.u32().filter(|rewrites| *rewrites < u32::MAX / 2)?,
         })
     }
 }
@@ -176,7 +176,7 @@ impl LogState {
     }
 
     pub(super) fn decode(fields: &mut Fields) -> Option<LogState> {
-        Some(LogState {
+        let state = LogState {
             version: fields.u64()?,
             start: fields.offset()?,
             next: fields.offset()?,
@@ -186,6 +186,40 @@ impl LogState {
             compacted: Compacted::decode(fields)?,
             swapping: Some(fields.offset()?).filter(|base| base.0 >= 0),
             producers: Producers::decode(fields)?,
-        })
+        };
+        state.is_possible().then_some(state)
+    }
+
+    /// A checksum shows only that a state is as it was written. All else relies on this too.
+    fn is_possible(&self) -> bool {
+        let first = self.sealed.first().unwrap_or(&self.active).base;
+        let in_order = |(segment, after): (&Segment, Offset)| segment.base <= after;
+        [Offset(0), first, self.start, self.next, Offset(i64::MAX / 2)].is_sorted()
+            && self.spans().all(in_order)
+            && self.version < u64::MAX / 2
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_state_that_no_log_can_have_is_not_decoded() {
+        let decodes = |change: fn(&mut LogState)| {
+            let mut state = LogState { next: Offset(9), ..LogState::default() };
+            state.roll();
+            change(&mut state);
+            let mut encoded = Vec::new();
+            state.encode(&mut encoded);
+            LogState::decode(&mut Fields(&encoded)) == Some(state)
+        };
+
+        assert!(decodes(|_| {}));
+        assert!(!decodes(|state| state.start = Offset(10)));
+        assert!(!decodes(|state| state.sealed[0].base = Offset(1)));
+        assert!(!decodes(|state| state.active.base = Offset(10)));
+        assert!(!decodes(|state| state.active.end = FilePosition(u64::MAX)));
+        assert!(!decodes(|state| state.version = u64::MAX));
     }
 }

@@ -45,7 +45,7 @@ impl StateFile {
         let contents = file::read_all(path).await?;
         let contents = contents.ok_or_else(|| Error::damaged(path, "it is missing"))?;
         StateFile::decode(&mut Fields(FORMAT.open(path, &contents)?))
-            .ok_or_else(|| Error::damaged(path, "it ends in the middle of a state"))
+            .ok_or_else(|| Error::damaged(path, "a state in it is cut short or impossible"))
     }
 
     fn decode(fields: &mut Fields) -> Option<StateFile> {

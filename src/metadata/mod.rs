@@ -3,6 +3,7 @@
 //! This is a state machine without I/O. It changes only by applying records, live and at start-up
 //! alike, and applying one cannot fail: a change is checked before it becomes a record.
 
+mod check;
 mod spread;
 
 use std::collections::{BTreeMap, BTreeSet};

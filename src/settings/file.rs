@@ -8,7 +8,6 @@ use super::assignment::{Assignment, Origin, SettingsError, Text, refuse_repeats}
 use super::names;
 use super::text::{self, Legacy};
 
-
 pub fn parse(path: &Path, contents: &[u8]) -> Result<Vec<Assignment>, SettingsError> {
     let source = Source { path, text: text::decode(path, contents, Legacy::Refused)? };
     let table = DeTable::parse(&source.text).map_err(|error| source.refusal(&error))?;

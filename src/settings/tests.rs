@@ -114,13 +114,19 @@ fn a_toml_file_reads_the_same_however_it_was_saved() {
 #[test]
 fn a_character_that_cannot_be_seen_or_read_is_named_with_its_line() {
     let cases: [(&[u8], &str); 7] = [
-        ("\r\nmemory =\u{a0}'1G'".as_bytes(), "the line has a no-break space; type a space instead"),
+        (
+            "\r\nmemory =\u{a0}'1G'".as_bytes(),
+            "the line has a no-break space; type a space instead",
+        ),
         ("\rmemory = “1G”".as_bytes(), "the line has a curly quote; type \" instead"),
         (b"\r\ndata-dir = '/donn\xe9es'", "this is not UTF-8 text; save the file as UTF-8"),
         (b"\n\0m\0", "this is not UTF-8 text; save the file as UTF-8"),
         (b"\xff\xfe\n\0\0\xd8m\0", "this is not UTF-8 text; save the file as UTF-8"),
         (b"\ndata-dir = \"\\u001b,\\u001b\"", "\\u{1b} is listed twice; remove one"),
-        (b"\nlog.retention.ms = '6M'", "minutes or months; write a duration such as 500ms, 2s, 10m or 7d"),
+        (
+            b"\nlog.retention.ms = '6M'",
+            "minutes or months; write a duration such as 500ms, 2s, 10m or 7d",
+        ),
     ];
     for (saved, end) in cases {
         let error = from_file(saved).unwrap_err();

@@ -40,6 +40,11 @@ impl Timestamp {
     /// Kafka's value for a record without a timestamp.
     pub(crate) const NONE: Timestamp = Timestamp(-1);
 
+    /// The milliseconds from `earlier`, which may be any stored value.
+    pub(crate) fn since(self, earlier: Timestamp) -> i64 {
+        self.0.saturating_sub(earlier.0)
+    }
+
     /// The time by the system's clock.
     pub fn now() -> Timestamp {
         let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();

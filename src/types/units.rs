@@ -221,9 +221,9 @@ mod tests {
             ("2S", 2_000, "2s"),
             ("1.5 min", 90_000, "90s"),
             ("7d", 604_800_000, "7d"),
-("36 HRS", 129_600_000, "36h"),
-("2MIN", 120_000, "2m"),
-("250\u{a0}Milliseconds", 250, "250ms"),
+            ("36 HRS", 129_600_000, "36h"),
+            ("2MIN", 120_000, "2m"),
+            ("250\u{a0}Milliseconds", 250, "250ms"),
             ("0", 0, "0s"),
         ] {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
@@ -233,8 +233,12 @@ mod tests {
 
     #[test]
     fn a_duration_needs_a_known_unit_and_a_bound() {
-        let problems = ["5", "5y", "6M", "999999d"].map(|text| parse_duration(text).unwrap_err().problem);
-        assert_eq!(problems, ["has no unit", "has an unknown unit", "could be minutes or months", "is too long"]);
+        let problems =
+            ["5", "5y", "6M", "999999d"].map(|text| parse_duration(text).unwrap_err().problem);
+        assert_eq!(
+            problems,
+            ["has no unit", "has an unknown unit", "could be minutes or months", "is too long"]
+        );
     }
 
     #[test]

@@ -31,3 +31,30 @@ fn unchanged_files_open_and_serve_without_an_error() {
         reopen(image.clone(), 0).unwrap();
     }
 }
+
+/// Opens the files of a run, with a change to the first one named so, and with matching checksums.
+fn forge(options: u8, name: &str, change: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+    let mut image = IMAGES[usize::from(options & CLOSED)].clone();
+    let file = image.files.iter_mut().find(|file| file.path.ends_with(name)).unwrap();
+    let contents = file.contents.as_mut().unwrap();
+    change(contents);
+    seal::seal(&file.path, contents);
+    reopen(image, options | SEAL)
+}
+
+#[test]
+fn metadata_that_no_engine_wrote_stops_start_up() {
+    for (old, new, fault) in [
+        (r#""drives":[0]"#, r#""drives":[1]"#, "a drive that is not listed"),
+        (r#""shards":[0]"#, r#""shards":[7]"#, "without a shard"),
+        (r#""shards":[0]"#, r#""shards":[]"#, "without a shard"),
+        (r#""pinned":[]"#, r#""pinned":[1]"#, "without a shard"),
+        (r#""name":"plain""#, r#""name":"../plain""#, "an impossible name"),
+    ] {
+        let replace = |bytes: &mut Vec<u8>| {
+            *bytes = str::from_utf8(bytes).unwrap().replace(old, new).into_bytes();
+        };
+        let error = forge(CLOSED | RESHARD, "metadata", replace).unwrap_err().to_string();
+        assert!(error.contains("/data/metadata") && error.contains(fault), "{error}");
+    }
+}

@@ -71,4 +71,3 @@ pub fn sample(api: Api, version: i16) -> Option<Vec<u8>> {
         _ => return None,
     })
 }
-

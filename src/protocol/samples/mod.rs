@@ -189,4 +189,3 @@ pub fn recode(request: &Request) -> Result<Vec<u8>, ProtocolError> {
 pub fn every_version() -> impl Iterator<Item = (Api, i16)> {
     Api::standard().flat_map(|api| api.versions().map(move |version| (api, version)))
 }
-

@@ -11,8 +11,6 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 use super::samples::*;
 use super::*;
 
-
-
 fn header(api: Api, version: i16) -> RequestHeader {
     RequestHeader { api, version, correlation_id: CORRELATION_ID }
 }
@@ -30,4 +28,3 @@ fn response<T: Decodable + HeaderVersion>(mut frame: Bytes, version: i16) -> T {
     assert!(frame.is_empty());
     body
 }
-

@@ -34,7 +34,10 @@ pub fn is_named_so(path: &Path) -> bool {
 }
 
 /// The file's settings, and warnings about what it has or lacks. Every refusal is reported at once.
-pub fn parse(path: &Path, contents: &[u8]) -> Result<(Vec<Assignment>, Vec<String>), SettingsError> {
+pub fn parse(
+    path: &Path,
+    contents: &[u8],
+) -> Result<(Vec<Assignment>, Vec<String>), SettingsError> {
     let properties = properties(path, contents)?;
     let value_of = |key: &str| properties.iter().find(|p| p.key == key).map(|p| p.value.as_str());
     let listeners = listeners::Roles::new(value_of);
