@@ -57,6 +57,8 @@ mod machine;
 mod metadata;
 mod metrics;
 #[cfg(feature = "broker")]
+mod offline;
+#[cfg(feature = "broker")]
 mod protocol;
 mod record;
 #[cfg(feature = "broker")]

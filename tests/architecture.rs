@@ -18,7 +18,7 @@ const ROWS: &[&[&str]] = &[
     &["settings", "protocol", "machine"],
     &["coordinator"],
     &["group"],
-    &["server", "doctor"],
+    &["server", "doctor", "offline"],
     &["client"],
     &["bench"],
     &["cli"],

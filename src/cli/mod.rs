@@ -10,17 +10,20 @@ mod doctor;
 pub mod format;
 mod group;
 pub mod input;
+mod inspect;
 pub mod json_lines;
 pub mod line_parser;
 mod output;
 mod placement;
 mod produce;
 mod rates;
+mod repair;
 mod serve;
 mod start;
 mod top;
 mod topic;
 mod tune;
+mod verify;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -54,6 +57,9 @@ enum Command {
     Bench(bench::BenchCommand),
     Doctor(doctor::Doctor),
     Tune(tune::Tune),
+    Verify(verify::Verify),
+    Inspect(inspect::Inspect),
+    Repair(repair::Repair),
 }
 
 /// Runs the command that the process's arguments name.
@@ -72,6 +78,9 @@ pub fn run_command_line() -> ExitCode {
         Command::Bench(bench) => bench.run(),
         Command::Doctor(doctor) => doctor.run(),
         Command::Tune(tune) => tune.run(),
+        Command::Verify(verify) => verify.run(),
+        Command::Inspect(inspect) => inspect.run(),
+        Command::Repair(repair) => repair.run(),
     });
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {

@@ -12,15 +12,13 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
+use super::files::{METADATA, metadata_bytes, parse_metadata};
 use super::{Node, Options, Shard};
 use crate::io::{self, file};
 use crate::metadata::{Change, Metadata, NewTopic, Topic};
 use crate::shard::{Placement, Route, Routes};
-use crate::types::{Document, Error, Result, Scope, ShardId, TopicConfig, TopicId};
+use crate::types::{Error, Result, Scope, ShardId, TopicConfig, TopicId};
 use crate::volume::Volume;
-
-const NAME: &str = "metadata";
-const FORMAT: Document = Document { kind: "metadata", version: 1 };
 
 pub const CONTROLLER: ShardId = ShardId(0);
 
@@ -58,16 +56,14 @@ impl Control {
 }
 
 pub async fn load_metadata(home: &Path) -> Result<Metadata> {
-    let path = home.join(NAME);
+    let path = home.join(METADATA);
     let contents = file::read_all(&path).await?;
     let contents = contents.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
-    let metadata = Metadata::replay(FORMAT.open_json::<Vec<Change>>(&path, &contents)?);
-    metadata.check().map_err(|fault| Error::damaged(&path, fault))?;
-    Ok(metadata)
+    parse_metadata(&path, &contents)
 }
 
 pub async fn save_metadata(home: &Path, metadata: &Metadata) -> Result<()> {
-    Ok(file::replace(&home.join(NAME), &FORMAT.seal_json(&metadata.snapshot())).await?)
+    Ok(file::replace(&home.join(METADATA), &metadata_bytes(metadata)).await?)
 }
 
 pub fn random_uuid() -> Uuid {

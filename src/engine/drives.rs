@@ -10,29 +10,16 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Options;
 use super::control::{load_metadata, random_uuid, save_metadata};
+use super::files::{HOLDER, IDENTITY, Identity, PENDING_REPAIR, half_repaired};
 use crate::io::{self, Access, Buffer, File, file, system};
 use crate::log::StateFile;
 use crate::metadata::{Change, Drive, Metadata};
-use crate::types::{Document, DriveId, Error, Result};
+use crate::types::{DriveId, Error, Result};
 use crate::volume;
-
-const IDENTITY: &str = "corelog.id";
-/// Its version is that of the directory's layout as a whole.
-const FORMAT: Document = Document { kind: "identity", version: 1 };
-/// Names the process that holds the lock. The lock itself is on the directory.
-const HOLDER: &str = "corelog.pid";
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Identity {
-    id: DriveId,
-    cluster: Uuid,
-    home: Drive,
-}
 
 pub struct Claimed {
     pub cluster: Uuid,
@@ -173,12 +160,15 @@ async fn load_from(
 }
 
 async fn identify(dir: &Path) -> Result<Option<Identity>> {
-    let path = dir.join(IDENTITY);
-    if let Some(contents) = file::read_all(&path).await? {
-        return FORMAT.open_json(&path, &contents).map(Some);
-    }
     let names = file::list(dir).await?.unwrap_or_default();
     let has = |name: &str| names.iter().any(|found| found == name);
+    if has(PENDING_REPAIR) {
+        return Err(half_repaired(dir));
+    }
+    let path = dir.join(IDENTITY);
+    if let Some(contents) = file::read_all(&path).await? {
+        return Identity::parse(&path, &contents).map(Some);
+    }
     if has("meta.properties") {
         return Err(unusable(dir, "holds Apache Kafka's data; choose an empty directory"));
     }
@@ -259,7 +249,7 @@ async fn format(dir: &Path, sibling: Option<&Identity>) -> Result<Identity> {
             Identity { id, cluster: random_uuid(), home: drive(id, dir) }
         }
     };
-    file::replace(&dir.join(IDENTITY), &FORMAT.seal_json(&identity)).await?;
+    file::replace(&dir.join(IDENTITY), &identity.to_bytes()).await?;
     Ok(identity)
 }
 

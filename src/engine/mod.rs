@@ -7,6 +7,7 @@
 mod boot;
 mod control;
 mod drives;
+pub mod files;
 mod follower;
 mod handle;
 mod housekeeping;

@@ -21,7 +21,7 @@ pub use kind::{Group, Listing};
 pub use offsets::{Committed, TopicPartition};
 pub use record::Record;
 pub use table::Groups;
-pub use topic::coordinator;
+pub use topic::{coordinator, offsets_topic};
 
 pub use crate::settings::GroupSettings as Config;
 

@@ -10,17 +10,20 @@ use crate::metadata::NewTopic;
 /// A classic group is one record, with every member's subscription and assignment.
 const MAX_BATCH_BYTES: u64 = 8 << 20;
 
-pub fn coordinator(node: Arc<Node>, config: &Config) -> Coordinator<Groups> {
+pub fn offsets_topic(config: &Config) -> NewTopic {
     let settings = [
         ("cleanup.policy", "compact".to_owned()),
         ("segment.bytes", config.topic_segment_bytes.to_string()),
         ("max.message.bytes", MAX_BATCH_BYTES.to_string()),
     ];
-    let topic = NewTopic {
+    NewTopic {
         name: OFFSETS_TOPIC.to_owned(),
         partitions: config.topic_partitions,
         settings: settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
-    };
-    let config = Arc::new(config.clone());
+    }
+}
+
+pub fn coordinator(node: Arc<Node>, config: &Config) -> Coordinator<Groups> {
+    let (topic, config) = (offsets_topic(config), Arc::new(config.clone()));
     Coordinator::new(node, topic, move || Groups::new(config.clone()))
 }

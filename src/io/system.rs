@@ -127,6 +127,13 @@ pub fn total_space(path: &Path) -> io::Result<u64> {
     Ok(facts.f_blocks.saturating_mul(facts.f_frsize))
 }
 
+/// Has the kernel forget the clean pages that it holds of a file.
+pub fn drop_cached(file: &std::fs::File) {
+    let file = std::os::fd::AsRawFd::as_raw_fd(file);
+    // SAFETY: the call takes no pointer. A refusal leaves the pages.
+    unsafe { libc::posix_fadvise(file, 0, 0, libc::POSIX_FADV_DONTNEED) };
+}
+
 /// Whether two paths lead to one place, through links or not.
 pub fn is_same_path(a: &std::path::Path, b: &std::path::Path) -> bool {
     a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))

@@ -53,7 +53,7 @@ pub use lane::Lane;
 pub use partition::{Activity, Appended, Partition};
 pub use recovery::recover;
 pub use state::{LogState, Segment};
-pub use state_file::StateFile;
+pub use state_file::{NAMES as STATE_FILES, StateFile};
 pub use store::{Limits, Store};
 pub use swap::draft_path;
 pub use transfer::{Departure, transfer};

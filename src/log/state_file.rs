@@ -44,7 +44,11 @@ impl StateFile {
     pub async fn read(path: &Path) -> Result<StateFile> {
         let contents = file::read_all(path).await?;
         let contents = contents.ok_or_else(|| Error::damaged(path, "it is missing"))?;
-        StateFile::decode(&mut Fields(FORMAT.open(path, &contents)?))
+        StateFile::parse(path, &contents)
+    }
+
+    pub fn parse(path: &Path, contents: &[u8]) -> Result<StateFile> {
+        StateFile::decode(&mut Fields(FORMAT.open(path, contents)?))
             .ok_or_else(|| Error::damaged(path, "a state in it is cut short or impossible"))
     }
 
@@ -57,6 +61,12 @@ impl StateFile {
 
     /// Replaces both files. Every journal frame of another run is dead from then on.
     pub async fn save(&self, drive: &Path) -> Result<()> {
+        let (sealed, [first, copy]) = (self.to_bytes(), NAMES.map(|name| drive.join(name)));
+        try_join(file::replace(&first, &sealed), file::replace(&copy, &sealed)).await?;
+        Ok(())
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
         let mut body = Vec::new();
         body.put_u32(self.run.iter().count() as u32);
         self.run.iter().for_each(|run| body.put_u64(run.0));
@@ -65,8 +75,6 @@ impl StateFile {
             put_partition(&mut body, *id);
             state.encode(&mut body);
         }
-        let (sealed, [first, copy]) = (FORMAT.seal(&body), NAMES.map(|name| drive.join(name)));
-        try_join(file::replace(&first, &sealed), file::replace(&copy, &sealed)).await?;
-        Ok(())
+        FORMAT.seal(&body)
     }
 }

@@ -43,6 +43,13 @@ impl Document {
             .ok_or_else(|| Error::damaged(path, "its checksum does not match"))
     }
 
+    /// A damaged file with its checksum made to match, to show what is left of it.
+    pub fn reseal(contents: &[u8]) -> Vec<u8> {
+        let mut lines = contents.splitn(3, |byte| *byte == b'\n');
+        let (first, body) = (lines.next().unwrap_or_default(), lines.nth(1).unwrap_or_default());
+        [first, format!("\n{:08x}\n", crc_fast::crc32_iscsi(body)).as_bytes(), body].concat()
+    }
+
     pub fn open_json<T: DeserializeOwned>(&self, path: &Path, contents: &[u8]) -> Result<T> {
         serde_json::from_slice(self.open(path, contents)?).map_err(|e| Error::damaged(path, e))
     }

@@ -1,7 +1,8 @@
-//! The client commands, run from the real binary against a real broker.
+//! The commands, run from the real binary against a real broker and its files.
 
 mod altering;
 mod groups;
+mod offline;
 #[path = "../support/mod.rs"]
 mod support;
 

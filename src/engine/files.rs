@@ -1,0 +1,53 @@
+//! The names and the encodings of the files that say what a data directory is.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::metadata::{Change, Drive, Metadata};
+use crate::types::{Document, DriveId, Error, Result};
+
+pub const IDENTITY: &str = "corelog.id";
+/// Names the process that holds the lock. The lock itself is on the directory.
+pub const HOLDER: &str = "corelog.pid";
+pub const METADATA: &str = "metadata";
+/// Exists while a repair has replaced some files and not yet others.
+pub const PENDING_REPAIR: &str = "repair.pending";
+
+/// Its version is that of the directory's layout as a whole.
+const IDENTITY_FORMAT: Document = Document { kind: "identity", version: 1 };
+const METADATA_FORMAT: Document = Document { kind: "metadata", version: 1 };
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub id: DriveId,
+    pub cluster: Uuid,
+    pub home: Drive,
+}
+
+impl Identity {
+    pub fn parse(path: &Path, contents: &[u8]) -> Result<Identity> {
+        IDENTITY_FORMAT.open_json(path, contents)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        IDENTITY_FORMAT.seal_json(self)
+    }
+}
+
+pub fn parse_metadata(path: &Path, contents: &[u8]) -> Result<Metadata> {
+    let metadata = Metadata::replay(METADATA_FORMAT.open_json::<Vec<Change>>(path, contents)?);
+    metadata.check().map_err(|fault| Error::damaged(path, fault))?;
+    Ok(metadata)
+}
+
+pub fn metadata_bytes(metadata: &Metadata) -> Vec<u8> {
+    METADATA_FORMAT.seal_json(&metadata.snapshot())
+}
+
+pub fn half_repaired(dir: &Path) -> Error {
+    let problem =
+        "is in the middle of a repair that was cut short; run `corelog repair` to finish it";
+    Error::UnusableDirectory { dir: dir.into(), problem: problem.into() }
+}

@@ -1,0 +1,87 @@
+//! Recognizing data directories, and keeping a broker out of them for a while.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::disk::{self, failed};
+use crate::engine::files::{HOLDER, IDENTITY, PENDING_REPAIR};
+use crate::io::system;
+use crate::log::STATE_FILES;
+use crate::types::{Error, Result};
+
+/// Data directories that no broker is using.
+pub struct Claim {
+    pub dirs: Vec<PathBuf>,
+    _locks: Vec<File>,
+}
+
+impl Claim {
+    /// Others may read the directories at the same time.
+    pub fn to_read(dirs: &[PathBuf]) -> Result<Claim> {
+        Claim::new(dirs, File::try_lock_shared)
+    }
+
+    pub fn to_change(dirs: &[PathBuf]) -> Result<Claim> {
+        Claim::new(dirs, File::try_lock)
+    }
+
+    fn new(dirs: &[PathBuf], try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<Claim> {
+        let mut locks = Vec::new();
+        for (index, dir) in dirs.iter().enumerate() {
+            recognize(dir)?;
+            if dirs[..index].iter().any(|other| system::is_same_path(other, dir)) {
+                return Err(unusable(dir, "is listed twice; list each data directory once"));
+            }
+            locks.push(lock(dir, try_lock)?);
+        }
+        Ok(Claim { dirs: dirs.to_vec(), _locks: locks })
+    }
+
+    /// The directories in which a repair was cut short after it had been agreed to.
+    pub fn half_repaired(&self) -> Vec<&Path> {
+        let dirs = self.dirs.iter().map(PathBuf::as_path);
+        dirs.filter(|dir| dir.join(PENDING_REPAIR).exists()).collect()
+    }
+}
+
+/// Whether a directory has any file that only corelog makes.
+pub fn is_data_directory(dir: &Path) -> bool {
+    [IDENTITY, HOLDER, PENDING_REPAIR].iter().chain(&STATE_FILES).any(|own| dir.join(own).exists())
+}
+
+fn recognize(dir: &Path) -> Result<()> {
+    let problem = match dir.is_file() {
+        true => "is a file",
+        false => match disk::list(dir)? {
+            Some(_) if is_data_directory(dir) => return Ok(()),
+            Some(_) if dir.join("meta.properties").exists() => "holds Apache Kafka's data",
+            Some(_) => "is not a corelog data directory",
+            None => "does not exist",
+        },
+    };
+    Err(unusable(dir, format!("{problem}; give the directory that the broker had as --data-dir")))
+}
+
+/// A killed process keeps its lock until its last write has ended, so a refusal is tried again.
+fn lock(dir: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<File> {
+    let (directory, start) = (File::open(dir).map_err(failed("open", dir))?, Instant::now());
+    loop {
+        match try_lock(&directory) {
+            Ok(()) => return Ok(directory),
+            Err(TryLockError::Error(error)) => return Err(failed("lock", dir)(error)),
+            Err(TryLockError::WouldBlock) => {}
+        }
+        let pid = fs::read_to_string(dir.join(HOLDER)).ok().and_then(|t| t.trim().parse().ok());
+        let running = pid.filter(|pid| system::is_running(*pid));
+        if start.elapsed() > Duration::from_secs(if running.is_some() { 1 } else { 10 }) {
+            let holder = running.map_or("another process".into(), |pid| format!("process {pid}"));
+            return Err(unusable(dir, format!("is in use by {holder}; stop it first")));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub fn unusable(dir: &Path, problem: impl Into<String>) -> Error {
+    Error::UnusableDirectory { dir: dir.into(), problem: problem.into() }
+}

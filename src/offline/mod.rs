@@ -1,0 +1,28 @@
+//! Reading, checking and repairing the data directories of a broker that is not running.
+//!
+//! Files are read with ordinary system calls and opened for reading only, so a read-only mount
+//! will do. What their bytes mean is left to the engine's own decoders. Only `repair::commit`
+//! writes.
+
+mod claim;
+mod disk;
+mod finding;
+mod image;
+mod inspect;
+mod journals;
+mod naming;
+mod repair;
+mod survey;
+mod verify;
+
+pub use claim::Claim;
+pub use finding::{Finding, Severity};
+pub use inspect::{Item, inspect};
+pub use repair::{Plan, finish_repair};
+pub use survey::Survey;
+pub use verify::{Verdict, verify};
+
+/// Where a repair builds its files. Until it is renamed, it means nothing.
+const STAGING: &str = "repair.staging";
+/// Holds a directory for each repair, with the files that it replaced or removed.
+const ORIGINALS: &str = "repair.originals";

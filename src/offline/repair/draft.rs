@@ -1,0 +1,92 @@
+//! The recipe of a repaired segment: runs of the old one's bytes, and batches to put between them.
+
+use std::ops::Range;
+
+use crate::log::check::Finding;
+use crate::log::{LogState, Segment};
+use crate::offline::image::Image;
+use crate::offline::journals::Strays;
+use crate::record::{Batch, BatchHeader};
+use crate::types::{FilePosition, LeaderEpoch, Offset, Timestamp};
+
+pub enum Part {
+    Kept(Range<FilePosition>),
+    Added(Batch),
+}
+
+pub struct Draft {
+    pub image: Image,
+    pub parts: Vec<Part>,
+    pub segment: Segment,
+    pub next: Offset,
+    /// The offsets that fillers stand for.
+    pub lost: Vec<Range<Offset>>,
+    epoch: LeaderEpoch,
+}
+
+impl Draft {
+    pub fn new(image: Image, state: &LogState) -> Draft {
+        let (next, now) = (image.base, Timestamp::now());
+        let segment = Segment { first_append: now, last_append: now, ..Segment::empty(next) };
+        let (parts, lost, epoch) = (Vec::new(), Vec::new(), state.epoch_at(next));
+        Draft { image, parts, segment, next, lost, epoch }
+    }
+
+    /// Takes in the next finding of the old segment.
+    pub fn take(&mut self, finding: Finding, strays: Option<&Strays>) {
+        match finding {
+            Finding::Damaged(damage) => self.reach(damage.offsets.end, strays),
+            Finding::Good(position, header) => {
+                let end = position + header.size();
+                match self.parts.last_mut() {
+                    Some(Part::Kept(run)) if run.end == position => run.end = end,
+                    _ => self.parts.push(Part::Kept(position..end)),
+                }
+                self.count(&header);
+            }
+        }
+    }
+
+    /// Goes on to `end`, with batches from the journal where it has them and fillers where not.
+    pub fn reach(&mut self, end: Offset, strays: Option<&Strays>) {
+        let from = self.next;
+        for (base, batch) in strays.iter().flat_map(|strays| strays.batches.range(from..)) {
+            if batch.header.next_offset() > end {
+                break;
+            }
+            if *base >= self.next {
+                self.lose(*base);
+                self.add(batch.clone());
+            }
+        }
+        self.lose(end);
+    }
+
+    fn lose(&mut self, end: Offset) {
+        if self.next < end {
+            self.lost.push(self.next..end);
+            self.skip(end);
+        }
+    }
+
+    /// Goes on to `end` without any record.
+    pub fn skip(&mut self, end: Offset) {
+        Batch::fillers(self.next..end, self.epoch).for_each(|filler| self.add(filler));
+    }
+
+    fn add(&mut self, batch: Batch) {
+        self.count(&batch.header);
+        self.parts.push(Part::Added(batch));
+    }
+
+    fn count(&mut self, header: &BatchHeader) {
+        self.segment.end = self.segment.end + header.size();
+        self.segment.max_timestamp = self.segment.max_timestamp.max(header.max_timestamp());
+        self.next = header.next_offset();
+    }
+
+    /// Whether the old file starts with all that the new one would hold.
+    pub fn is_unchanged(&self) -> bool {
+        self.image.patch.bytes.is_empty() && matches!(self.parts[..], [] | [Part::Kept(_)])
+    }
+}
