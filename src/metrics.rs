@@ -2,9 +2,12 @@
 //!
 //! The table at the end defines each metric once. `docs/monitoring.md` is checked against it.
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use serde::{Deserialize, Serialize};
 
 /// A number that one thread writes and any thread reads.
@@ -18,6 +21,10 @@ impl Counter {
 
     pub fn subtract(&self, amount: usize) {
         self.0.store(self.get().wrapping_sub(amount as u64), Relaxed);
+    }
+
+    pub fn set(&self, value: usize) {
+        self.0.store(value as u64, Relaxed);
     }
 
     pub fn get(&self) -> u64 {
@@ -71,6 +78,25 @@ impl ByApi {
 impl Default for ByApi {
     fn default() -> ByApi {
         ByApi(std::array::from_fn(|_| Counter::default()))
+    }
+}
+
+pub struct DamagedRange {
+    pub file: String,
+    pub offsets: Range<i64>,
+}
+
+/// A list that one thread replaces and any thread reads.
+#[derive(Default)]
+pub struct DamagedRanges(ArcSwap<Vec<DamagedRange>>);
+
+impl DamagedRanges {
+    pub fn set(&self, ranges: Vec<DamagedRange>) {
+        self.0.store(Arc::new(ranges));
+    }
+
+    pub fn get(&self) -> Arc<Vec<DamagedRange>> {
+        self.0.load_full()
     }
 }
 
@@ -187,6 +213,16 @@ metrics! {
         segment_read_bytes: Counter,
         /// Bytes appended and not yet in a segment.
         unflushed_bytes: Gauge,
+        /// Damaged stretches of segments that were found.
+        damage_found: Counter,
+        /// Segments that are known to be damaged.
+        damaged_segments: Gauge,
+        /// Index files that were found faulty and written anew.
+        index_rebuilds: Counter,
+        /// Bytes of segments that the scrub has read.
+        scrubbed_bytes: Counter,
+        /// Times that the scrub has been through all of the shard's segments.
+        scrub_passes: Counter,
     }
     broker {
         /// Connections that left the shard to follow their partitions.
@@ -211,6 +247,8 @@ metrics! {
         requests: Counter in ByApi,
         /// Time from the start of work on a Produce request until its batches are durable.
         produce_latency_seconds: Histogram in Histogram,
+        /// Offsets that cannot be read, for each damaged stretch of a file.
+        damaged_offsets: Gauge in DamagedRanges,
     }
 }
 

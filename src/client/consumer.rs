@@ -197,7 +197,13 @@ impl Consumer {
         let mut outcome = Refusal::check(response.error_code, None)
             .map_err(|refusal| refusal.of(format!("read {:?}", self.topic.name)));
         for data in response.responses.into_iter().flat_map(|topic| topic.partitions) {
-            if let Err(refusal) = Refusal::check(data.error_code, None) {
+            if data.error_code == ResponseError::CorruptMessage.code()
+                && let Some(&Cursor { partition, next, .. }) =
+                    self.cursors.get(&data.partition_index)
+            {
+                let topic = self.topic.name.clone();
+                outcome = Err(ClientError::Damaged { topic, partition, offset: next });
+            } else if let Err(refusal) = Refusal::check(data.error_code, None) {
                 outcome =
                     outcome.and(Err(refusal.of(self.topic.action("read", data.partition_index))));
             } else if data.records.as_ref().is_some_and(|records| !records.is_empty()) {

@@ -84,6 +84,12 @@ pub enum ClientError {
     )]
     BadBatch { partition: i32, offset: Offset, cause: BatchError },
 
+    #[error(
+        "partition {partition} of {topic:?} is damaged at offset {offset}; the broker's log names \
+         the file and the last damaged offset, and --partition with --from reads on after that"
+    )]
+    Damaged { topic: String, partition: i32, offset: Offset },
+
     #[error("{last} (gave up after {})", format_duration(*timeout))]
     GaveUp { last: Box<ClientError>, timeout: Duration },
 }
@@ -95,7 +101,9 @@ impl ClientError {
             | ClientError::Unreachable { .. }
             | ClientError::Disconnected { .. }
             | ClientError::Silent { .. } => true,
-            ClientError::Refused { refusal, .. } => refusal.code.is_retriable(),
+            ClientError::Refused { refusal, .. } => {
+                refusal.code.is_retriable() && refusal.code != ResponseError::CorruptMessage
+            }
             _ => false,
         }
     }
@@ -147,6 +155,7 @@ impl Refusal {
             InvalidRecord => "correct the record",
             InvalidTimestamp => "correct the record's timestamp, or this machine's clock",
             OffsetOutOfRange => "see `corelog topic describe` for the offsets that exist",
+            CorruptMessage => "the data is damaged, and the broker's log says where",
             InvalidGroupId => "choose another group id",
             InconsistentGroupProtocol => {
                 "choose another group, or have its members offer the range, roundrobin or \

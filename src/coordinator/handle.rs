@@ -1,10 +1,11 @@
 //! The way to a topic's machines, from any shard.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::{OnceCell, mpsc, oneshot};
+use tokio::sync::{OnceCell, oneshot};
 
-use super::task::{Factory, Step, Task};
+use super::task::{Factory, Queue, Step, Task};
 use super::{Context, Reply, StateMachine};
 use crate::engine::Node;
 use crate::metadata::NewTopic;
@@ -17,6 +18,8 @@ pub enum Unavailable {
     NoTopic(Error),
     #[error("the coordinator has moved or is loading again; try again")]
     Unloaded,
+    #[error("the coordinator's partition is damaged; see the broker's log")]
+    Damaged,
 }
 
 pub struct Coordinator<M: StateMachine> {
@@ -25,7 +28,7 @@ pub struct Coordinator<M: StateMachine> {
     topic: NewTopic,
     factory: Factory<M>,
     /// One for each partition.
-    queues: OnceCell<Vec<mpsc::Sender<Step<M>>>>,
+    queues: OnceCell<Vec<Queue<M>>>,
 }
 
 impl<M: StateMachine> Coordinator<M> {
@@ -79,7 +82,7 @@ impl<M: StateMachine> Coordinator<M> {
         futures_util::future::try_join_all(calls).await
     }
 
-    async fn queues(&self) -> Result<&[mpsc::Sender<Step<M>>], Unavailable> {
+    async fn queues(&self) -> Result<&[Queue<M>], Unavailable> {
         let start = async || {
             let (topic, partitions) = self.create_topic().await.map_err(Unavailable::NoTopic)?;
             let mut queues = Vec::new();
@@ -118,13 +121,16 @@ fn replying<M: StateMachine, T: 'static>(
 }
 
 async fn ask<M: StateMachine, T: Send + 'static>(
-    queue: &mpsc::Sender<Step<M>>,
+    queue: &Queue<M>,
     step: impl FnOnce(&mut M, Reply<T>, &mut Context<M::Record>) + Send + 'static,
 ) -> Result<T, Unavailable> {
     let (reply, answer) = oneshot::channel();
     let step: Step<M> = Box::new(|machine, context| step(machine, reply, context));
-    queue.send(step).await.map_err(|_| Unavailable::Unloaded)?;
-    answer.await.map_err(|_| Unavailable::Unloaded)
+    queue.steps.send(step).await.map_err(|_| Unavailable::Unloaded)?;
+    answer.await.map_err(|_| match queue.damaged.load(Relaxed) {
+        true => Unavailable::Damaged,
+        false => Unavailable::Unloaded,
+    })
 }
 
 /// Kafka's choice, from Java's hash of a string. It is part of the format on disk.

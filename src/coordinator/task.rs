@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
@@ -26,6 +27,8 @@ const BURST_BYTES: usize = 4 << 20;
 const READ_BYTES: usize = 256 << 10;
 /// How long requests are refused after a failure, before the partition is loaded again.
 const PAUSE: Duration = Duration::from_secs(1);
+/// The same after damage, which seldom goes away by itself.
+const LONG_PAUSE: Duration = Duration::from_secs(10);
 
 pub type Step<M> = Box<dyn FnOnce(&mut M, &mut Context<<M as StateMachine>::Record>) + Send>;
 pub type Factory<M> = Arc<dyn Fn() -> M + Send + Sync>;
@@ -43,6 +46,13 @@ enum Stop {
     Record(Offset, Unreadable),
 }
 
+/// The way to a task.
+pub struct Queue<M: StateMachine> {
+    pub steps: mpsc::Sender<Step<M>>,
+    /// Whether steps are dropped because the partition is damaged.
+    pub damaged: Arc<AtomicBool>,
+}
+
 /// All that outlives a machine.
 pub struct Task<M: StateMachine> {
     topic: String,
@@ -51,16 +61,14 @@ pub struct Task<M: StateMachine> {
     queue: mpsc::Receiver<Step<M>>,
     /// Taken from the queue, and not run yet.
     burst: VecDeque<Step<M>>,
+    damaged: Arc<AtomicBool>,
 }
 
 impl<M: StateMachine> Task<M> {
-    pub fn new(
-        topic: String,
-        id: PartitionId,
-        factory: Factory<M>,
-    ) -> (Task<M>, mpsc::Sender<Step<M>>) {
-        let (sender, queue) = mpsc::channel(QUEUE);
-        (Task { topic, id, factory, queue, burst: VecDeque::new() }, sender)
+    pub fn new(topic: String, id: PartitionId, factory: Factory<M>) -> (Task<M>, Queue<M>) {
+        let ((steps, queue), damaged) = (mpsc::channel(QUEUE), Arc::default());
+        let sender = Queue { steps, damaged: Arc::clone(&damaged) };
+        (Task { topic, id, factory, queue, burst: VecDeque::new(), damaged }, sender)
     }
 
     /// Starts the task on the partition's owner. If there is none, its queue closes.
@@ -78,10 +86,16 @@ impl<M: StateMachine> Task<M> {
                 Err(Stop::Moved) => {}
                 Err(stop) => {
                     let (topic, index) = (&self.topic, self.id.index);
-                    tracing::error!("the coordinator of {topic}-{index} will load again: {stop}");
+                    let damaged = matches!(stop, Stop::Engine(Error::Damaged { .. }));
+                    if !(self.damaged.swap(damaged, Relaxed) && damaged) {
+                        tracing::error!(
+                            "the coordinator of {topic}-{index} will load again: {stop}"
+                        );
+                    }
                     self.burst.clear();
                     let refuse = async { while self.queue.recv().await.is_some() {} };
-                    io::timeout_at(io::now() + PAUSE, refuse).await;
+                    let pause = if damaged { LONG_PAUSE } else { PAUSE };
+                    io::timeout_at(io::now() + pause, refuse).await;
                 }
             }
             self.start(&shard.node).await;
@@ -95,6 +109,7 @@ impl<M: StateMachine> Task<M> {
         let loaded = self.load(&partition).await;
         self.check_owner(shard, &partition)?;
         let mut machine = loaded?;
+        self.damaged.store(false, Relaxed);
         let mut first: Option<Step<M>> = Some(Box::new(M::on_loaded));
         loop {
             // Nothing waits between this check and the appends, so they come before any departure.

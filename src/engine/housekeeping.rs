@@ -18,6 +18,7 @@ impl Shard {
     pub(super) fn start_housekeeping(self: &Rc<Self>) {
         io::spawn(self.clone().expire_forever());
         io::spawn(self.clone().compact_forever());
+        io::spawn(self.clone().scrub_forever());
     }
 
     fn all_partitions(&self) -> Vec<Rc<Partition>> {

@@ -15,6 +15,7 @@ mod node;
 mod options;
 mod partition;
 mod placement;
+mod scrub;
 mod topics;
 mod volumes;
 mod wait;

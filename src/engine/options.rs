@@ -49,6 +49,8 @@ pub struct Options {
     pub(crate) producer_expiration: Duration,
     pub(crate) retention_interval: Duration,
     pub(crate) compaction_backoff: Duration,
+    pub(crate) scrub_rate: u64,
+    pub(crate) scrub_interval: Duration,
     pub(crate) topic_defaults: TopicSettings,
 }
 
@@ -70,6 +72,8 @@ impl Options {
             producer_expiration: Duration::from_secs(24 * 60 * 60),
             retention_interval: Duration::from_secs(60),
             compaction_backoff: Duration::from_secs(15),
+            scrub_rate: 16 << 20,
+            scrub_interval: Duration::from_secs(7 * 24 * 60 * 60),
             topic_defaults: TopicSettings::from([("retention.ms".into(), "-1".into())]),
         }
     }
@@ -134,6 +138,20 @@ impl Options {
         self
     }
 
+    /// Sets how many bytes a second, over all shards, are read in the background to find damage:
+    /// 16 MiB by default. 0 turns this scrub off.
+    pub fn scrub_rate(mut self, bytes_per_second: u64) -> Options {
+        self.scrub_rate = bytes_per_second;
+        self
+    }
+
+    /// Sets the time from the start of one pass of the scrub to the next: 7 days by default, and
+    /// from 1 ms to 365 days. The first starts 10 minutes after opening, or sooner if this is less.
+    pub fn scrub_interval(mut self, interval: Duration) -> Options {
+        self.scrub_interval = interval;
+        self
+    }
+
     /// Opens the engine, and recovers it if it was not closed.
     pub async fn open(self) -> Result<Engine> {
         Engine::start(self, Engine::on_threads).await
@@ -166,6 +184,9 @@ impl Options {
         }
         if self.queue_depth == 0 {
             return invalid("the queue depth is 0; use at least 1".into());
+        }
+        if !(1..=365 * 24 * 60 * 60 * 1000).contains(&self.scrub_interval.as_millis()) {
+            return invalid("the scrub's interval is out of range; use 1 ms to 365 days".into());
         }
         TopicConfig::with(&self.topic_defaults)?;
         crate::shard::check_cpus(&self.cpus.iter().flatten().copied().collect::<Vec<_>>())

@@ -185,6 +185,17 @@ impl<S: Source> SegmentCheck<S> {
         Ok(damage.map(Finding::Damaged).or_else(|| self.pending.take()))
     }
 
+    /// The next batch if it is good. Otherwise the check stays where it is.
+    pub async fn next_if_good(&mut self) -> Result<Option<Finding>, S::Error> {
+        if self.pending.is_none()
+            && let Ok(header) = self.batch(self.at, true).await?
+        {
+            self.pending = Some(Finding::Good(self.at.position, header));
+            self.at = self.at.after(&header);
+        }
+        Ok(self.pending.take())
+    }
+
     /// Checks the batch at `at`, which is `certain` to be a boundary or only may be one.
     async fn batch(&mut self, at: Boundary, certain: bool) -> Checked<BatchHeader, S> {
         let header = match self.header(at.position).await? {

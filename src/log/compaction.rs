@@ -1,29 +1,32 @@
 //! Compaction: rewriting sealed segments without the records that a later one of their key replaces.
 //!
 //! A pass maps as many dirty keys as its memory holds, then rewrites the log up to there, a group
-//! of segments at a time. Each group becomes one file, which `swap` puts in its place. The last
-//! batch of a group stays even if it is empty, so a reader can always get past it.
+//! of segments at a time. Each group becomes one file, which `swap` puts in its place. An empty
+//! batch fills each gap, so that offsets follow on in every segment and a wrong one shows.
+//!
+//! A damaged segment is left as it is, and the pass goes around it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use twox_hash::XxHash3_128;
 
-use super::block_start;
+use super::check::Boundary;
 use super::index::{self, IndexEntry};
 use super::partition::Partition;
-use super::policy::Pass;
+use super::policy::{Compacted, Pass};
 use super::queue::Operation;
 use super::scan::Scan;
 use super::state::Segment;
 use super::store::Hasher;
 use super::swap::{Swap, draft_path};
 use super::tail::Tail;
+use super::{block_start, segment_path};
 use crate::io::{self, Access, File, file};
-use crate::record::{Batch, BatchError, HEADER_LEN, Keyed};
-use crate::types::{Error, FilePosition, Offset, Result, Timestamp};
+use crate::record::{Batch, BatchError, Keyed};
+use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result, Timestamp};
 
 /// What is read, worked through or written before the core turns to other things.
 const STEP: usize = 128 << 10;
@@ -51,12 +54,21 @@ struct Draft {
     file: File,
     tail: Tail,
     written: FilePosition,
+    next: Offset,
     max_timestamp: Timestamp,
     index: Vec<IndexEntry>,
 }
 
 impl Draft {
+    async fn fill_to(&mut self, end: Offset, epoch: LeaderEpoch) -> Result<()> {
+        for filler in Batch::fillers(self.next..end, epoch) {
+            self.push(&filler).await?;
+        }
+        Ok(())
+    }
+
     async fn push(&mut self, batch: &Batch) -> Result<()> {
+        self.next = batch.header.next_offset();
         self.index.extend(index::entry_for(&batch.header, self.tail.end(), self.max_timestamp));
         self.max_timestamp = self.max_timestamp.max(batch.header.max_timestamp());
         self.tail.push(batch.header.as_bytes());
@@ -78,6 +90,8 @@ struct Cleaner<'a> {
     step_began: Instant,
     step_bytes: usize,
     appended_bytes: u64,
+    /// The bases of the segments that the pass leaves alone.
+    damaged: BTreeSet<Offset>,
 }
 
 /// Keeps a move or a deletion waiting while the draft is being written.
@@ -104,6 +118,7 @@ impl Partition {
             step_began: io::now(),
             step_bytes: 0,
             appended_bytes: 0,
+            damaged: BTreeSet::new(),
         };
         match cleaner.run(pass).await {
             Err(_) if cleaner.check().is_err() => Ok(false),
@@ -120,18 +135,37 @@ impl Cleaner<'_> {
             newest.is_some_and(|newest| newest.is_none_or(|newest| *newest <= record.offset))
                 && !(record.is_tombstone && record.offset < pass.tombstone_horizon)
         };
-        let groups = self.groups(until);
-        for (number, group) in (1..).zip(&groups) {
-            let (segment, index) = self.draft(group, &keep).await?;
-            let compacted = (number == groups.len()).then(|| {
-                let before = &self.partition.inner.borrow().state.compacted;
-                before.after(until, pass.tombstone_horizon, met_tombstone.then(io::wall_time))
-            });
+        let mut from = Offset(0);
+        while let Some((group, after)) = self.next_group(from, until) {
+            let known = self.damaged.len();
+            let (segment, index) = match self.draft(&group, after, &keep).await {
+                Err(Error::Damaged { .. }) if self.damaged.len() > known => continue,
+                drafted => drafted?,
+            };
+            let is_last = self.next_group(after, until).is_none();
+            let compacted = is_last.then(|| self.progress(&pass, until, met_tombstone));
             let swap = Swap { shape: self.shape, segment, replaces: group.len(), index, compacted };
             self.partition.request(|done| Operation::Swap(Box::new(swap), done)).await?;
-            self.shape += 1;
+            (self.shape, from) = (self.shape + 1, after);
+        }
+        if !self.damaged.is_empty() {
+            // There may have been no last swap to say that the pass is over.
+            self.check()?;
+            let compacted = self.progress(&pass, until, met_tombstone);
+            self.partition.inner.borrow_mut().state.compacted = compacted;
         }
         Ok(())
+    }
+
+    /// How far compaction has come once the pass is over.
+    fn progress(&self, pass: &Pass, until: Offset, met_tombstone: bool) -> Compacted {
+        let before = &self.partition.inner.borrow().state.compacted;
+        match (self.damaged.is_empty(), before.is_on_detour()) {
+            (true, false) => {
+                before.after(until, pass.tombstone_horizon, met_tombstone.then(io::wall_time))
+            }
+            (whole, _) => before.after_detour(until, pass.tombstone_horizon, !whole),
+        }
     }
 
     /// The keys from the start of the dirty range, how far they reach, and if any is a tombstone.
@@ -146,15 +180,13 @@ impl Cleaner<'_> {
             if after <= pass.dirty.start || segment.base >= until {
                 continue;
             }
-            let mut scan = Scan::new(self.partition, segment);
-            let mut position = self
-                .partition
-                .seek(&mut scan, pass.dirty.start.max(segment.base))
-                .await?
-                .0
-                .position;
-            while position < segment.end && until == pass.dirty.end {
-                let batch = self.next_batch(&mut scan, &mut position).await?;
+            let (mut scan, mut next) = (Scan::new(self.partition, segment.base), None);
+            while until == pass.dirty.end {
+                let batch = match self.next_batch(&mut scan, &mut next, pass.dirty.start).await {
+                    Ok(Some(batch)) => batch,
+                    Ok(None) | Err(Error::Damaged { .. }) => break,
+                    Err(error) => return Err(error),
+                };
                 let mapped = batch.each_key(|record| match record.key {
                     Some(key) if (pass.dirty.start..until).contains(&record.offset) => {
                         if latest.offsets.len() == room {
@@ -166,7 +198,7 @@ impl Cleaner<'_> {
                     }
                     _ => {}
                 });
-                mapped.map_err(|error| unreadable(&scan, position, error))?;
+                mapped.map_err(|error| unreadable(&scan, &batch, error))?;
             }
         }
         Ok((latest, until, met_tombstone))
@@ -177,27 +209,30 @@ impl Cleaner<'_> {
         state.spans().take(state.sealed.len()).map(|(segment, after)| (*segment, after)).collect()
     }
 
-    /// The segments that start before `until`, in runs that fit in one.
-    fn groups(&self, until: Offset) -> Vec<Vec<Segment>> {
-        let limit = self.partition.inner.borrow().config.segment_bytes;
-        let (mut groups, mut bytes) = (Vec::<Vec<Segment>>::new(), 0);
-        for (segment, _) in self.sealed().into_iter().filter(|(segment, _)| segment.base < until) {
+    /// The first run of whole segments that start within `from..until` and fit in one, and its end.
+    fn next_group(&self, from: Offset, until: Offset) -> Option<(Vec<Segment>, Offset)> {
+        let inner = self.partition.inner.borrow();
+        let is_whole = |segment: &Segment| !self.damaged.contains(&segment.base);
+        let sealed = &inner.state.sealed;
+        let (mut group, mut bytes) = (Vec::new(), 0);
+        let rest = &sealed[sealed.partition_point(|segment| segment.base < from)..];
+        for segment in rest.iter().skip_while(|segment| !is_whole(segment)) {
             bytes += segment.end.0;
-            match groups.last_mut().filter(|_| bytes <= limit) {
-                Some(group) => group.push(segment),
-                None => {
-                    groups.push(vec![segment]);
-                    bytes = segment.end.0;
-                }
+            let fits = group.is_empty() || bytes <= inner.config.segment_bytes;
+            if !(fits && is_whole(segment) && segment.base < until) {
+                break;
             }
+            group.push(*segment);
         }
-        groups
+        let after = inner.state.after_sealed(group.last()?.base);
+        Some((group, after))
     }
 
     /// Writes the draft, or removes what it has written of it.
     async fn draft(
         &mut self,
         group: &[Segment],
+        after: Offset,
         keep: impl Fn(Keyed) -> bool,
     ) -> Result<(Segment, Vec<IndexEntry>)> {
         self.check()?;
@@ -205,7 +240,7 @@ impl Cleaner<'_> {
         let _drafting = Drafting(self.partition);
         let path = draft_path(&self.partition.directory);
         file::remove(&path).await?;
-        let written = self.rewrite(&path, group, keep).await;
+        let written = self.rewrite(&path, group, after, keep).await;
         let drafted = written.and_then(|drafted| self.check().map(|()| drafted));
         if drafted.is_err() {
             file::remove(&path).await?;
@@ -217,25 +252,27 @@ impl Cleaner<'_> {
         &mut self,
         path: &Path,
         group: &[Segment],
+        after: Offset,
         keep: impl Fn(Keyed) -> bool,
     ) -> Result<(Segment, Vec<IndexEntry>)> {
         let (tail, written, index) = Default::default();
         let file = File::create(path, Access::Direct).await?;
-        let mut draft = Draft { file, tail, written, max_timestamp: Timestamp::NONE, index };
-        for (number, segment) in (1..).zip(group) {
-            let (mut scan, mut position) = (Scan::new(self.partition, *segment), FilePosition(0));
-            while position < segment.end {
-                let batch = self.next_batch(&mut scan, &mut position).await?;
-                let kept =
-                    batch.retain(&keep).map_err(|error| unreadable(&scan, position, error))?;
-                if kept.header.record_count() > 0
-                    || (number == group.len() && position == segment.end)
-                {
+        let (next, max_timestamp) = (group[0].base, Timestamp::NONE);
+        let mut draft = Draft { file, tail, written, next, max_timestamp, index };
+        let (partition, start) = (self.partition, self.partition.bounds().start);
+        let epoch_at = |offset| partition.inner.borrow().state.epoch_at(offset);
+        for segment in group {
+            let (mut scan, mut next) = (Scan::new(partition, segment.base), None);
+            while let Some(batch) = self.next_batch(&mut scan, &mut next, start).await? {
+                let kept = batch.retain(&keep).map_err(|error| unreadable(&scan, &batch, error))?;
+                if kept.header.record_count() > 0 {
+                    draft.fill_to(kept.header.base_offset(), epoch_at(draft.next)).await?;
                     draft.push(&kept).await?;
                 }
             }
         }
-        let Draft { file, tail, written, max_timestamp, index } = draft;
+        draft.fill_to(after, epoch_at(draft.next)).await?;
+        let Draft { file, tail, written, max_timestamp, index, .. } = draft;
         file.write(written.0, tail.padded(written)).await?;
         file.truncate(tail.end().0).await?;
         file.sync().await?;
@@ -244,23 +281,41 @@ impl Cleaner<'_> {
         Ok((Segment { end: tail.end(), max_timestamp, last_append, rewrites, ..group[0] }, index))
     }
 
+    /// The batch at `next`, or at first the one that holds `from` if the segment starts before that.
     async fn next_batch(
         &mut self,
         scan: &mut Scan<'_>,
-        position: &mut FilePosition,
-    ) -> Result<Batch> {
+        next: &mut Option<Boundary>,
+        from: Offset,
+    ) -> Result<Option<Batch>> {
         if self.step_bytes >= STEP {
             self.give_way().await;
         }
         self.check()?;
-        scan.cover(*position, HEADER_LEN, STEP).await?;
-        let header = scan.header(*position)?;
-        scan.cover(*position, header.size(), STEP).await?;
-        let batch = scan.batch(*position, header)?;
+        let base = scan.segment.base;
+        let known = next.or((from <= base).then_some(Boundary::start_of(base)));
+        if known == Some(scan.end) {
+            return Ok(None);
+        }
+        let (at, batch) = if let Some(at) = known
+            && let Ok(batch) = scan.batch(at, STEP).await
+        {
+            (at, batch)
+        } else {
+            let offset = known.map_or(from, |at| at.offset);
+            let found =
+                self.partition.batch_holding(&mut Scan::new(self.partition, base), offset).await;
+            if matches!(found, Err(Error::Damaged { .. })) {
+                self.damaged.insert(base);
+            }
+            self.check()?;
+            found.map(|(at, batch)| (at.boundary(), batch))?
+        };
         // Many small records take longer than their bytes suggest.
+        let header = &batch.header;
         self.step_bytes += header.size().max(256 * header.record_count().max(0) as usize);
-        *position = *position + header.size();
-        Ok(batch)
+        *next = Some(at.after(header));
+        Ok(Some(batch))
     }
 
     async fn give_way(&mut self) {
@@ -278,6 +333,8 @@ impl Cleaner<'_> {
     }
 }
 
-fn unreadable(scan: &Scan, after: FilePosition, error: BatchError) -> Error {
-    scan.damaged(after, &format!("the batch that ends here is unreadable: {error}"))
+/// A batch that matches its checksum was readable when it was appended, so this is not rot.
+fn unreadable(scan: &Scan, batch: &Batch, error: BatchError) -> Error {
+    let path = segment_path(&scan.partition.directory, scan.segment.base);
+    Error::damaged(&path, format!("at offset {}, {error}", batch.header.base_offset()))
 }

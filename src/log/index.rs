@@ -1,13 +1,16 @@
 //! A segment's sparse index, by offset and by time.
 //!
 //! The index file is only a cache: it is never synced, each entry has its own checksum, and entries
-//! may be missing or in any order. A search that walks over a gap adds what belongs there.
+//! may be missing or in any order. A search that walks over a gap adds what belongs there, and
+//! the scrub rewrites a file that is wrong in any way. Each entry names its segment, so another
+//! segment's entries count as damaged.
 
 use std::rc::Rc;
 
 use bytes::BufMut;
 use hashlink::LruCache;
 
+use super::check::Boundary;
 use super::codec::Fields;
 use super::index_path;
 use super::partition::{Inner, Partition};
@@ -15,14 +18,16 @@ use super::state::Segment;
 use super::store::{Hasher, SegmentKey};
 use crate::io::{self, Access, Buffer, File, file};
 use crate::record::BatchHeader;
-use crate::types::{DiskError, FilePosition, Offset, Result, Timestamp};
+use crate::types::{DiskError, FilePosition, Offset, PartitionId, Result, Timestamp};
 
 /// A batch has an entry if it crosses a multiple of this position.
 pub const INTERVAL: usize = 32 << 10;
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 pub const ENTRY_LEN: usize = 32;
 /// The entries that the active segment gathers before they are saved.
 const UNSAVED: usize = 128;
+/// More of a file is not read. It is the index of a segment of 16 GiB.
+const MAX_FILE: usize = 16 << 20;
 
 /// The start of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,10 +43,14 @@ impl IndexEntry {
         IndexEntry { offset: base, position: FilePosition(0), earlier_max: Timestamp::NONE }
     }
 
-    fn encode(&self, out: &mut Buffer) {
+    pub fn boundary(&self) -> Boundary {
+        Boundary { position: self.position, offset: self.offset }
+    }
+
+    fn encode(&self, seal: Seal, out: &mut Buffer) {
         let mut entry = [0; ENTRY_LEN - 4];
         let mut fields = &mut entry[..];
-        fields.put_u32(VERSION);
+        fields.put_u32(seal.0);
         fields.put_i64(self.offset.0);
         fields.put_u64(self.position.0);
         fields.put_i64(self.earlier_max.0);
@@ -49,14 +58,39 @@ impl IndexEntry {
         out.extend(&crc_fast::crc32_iscsi(&entry).to_be_bytes());
     }
 
+    /// An entry that matches its checksum, whichever segment it is of.
     pub fn decode(bytes: &[u8]) -> Option<IndexEntry> {
         let mut fields = Fields(bytes);
-        let (version, offset) = (fields.u32()?, fields.offset()?);
+        let (_seal, offset) = (fields.u32()?, fields.offset()?);
         let entry =
             IndexEntry { offset, position: fields.position()?, earlier_max: fields.timestamp()? };
         let whole = fields.u32()? == crc_fast::crc32_iscsi(&bytes[..ENTRY_LEN - 4]);
-        (whole && version == VERSION).then_some(entry)
+        whole.then_some(entry)
     }
+}
+
+/// The first field of an entry, which ties it to this format and to one version of one segment.
+#[derive(Clone, Copy)]
+struct Seal(u32);
+
+impl Seal {
+    fn new(partition: PartitionId, base: Offset, rewrites: u32) -> Seal {
+        let mut identity = partition.topic.0.as_bytes().to_vec();
+        identity.put_u32(partition.index);
+        identity.put_i64(base.0);
+        identity.put_u32(rewrites);
+        identity.put_u32(VERSION);
+        Seal(crc_fast::crc32_iscsi(&identity))
+    }
+}
+
+/// The good entries of an index file, in order, and whether it has nothing else.
+fn decode_file(contents: &[u8], seal: Seal) -> (Vec<IndexEntry>, bool) {
+    let own = contents.chunks_exact(ENTRY_LEN).filter(|it| it.starts_with(&seal.0.to_be_bytes()));
+    let good: Vec<_> = own.filter_map(IndexEntry::decode).collect();
+    let mut entries = Vec::new();
+    merge(&mut entries, &good);
+    (entries, good.len() * ENTRY_LEN == contents.len())
 }
 
 /// The entry for a batch at `position`, if it is to have one.
@@ -70,7 +104,7 @@ pub fn entry_for(
     (crosses && position.0 > 0).then_some(IndexEntry { offset, position, earlier_max })
 }
 
-fn merge(entries: &mut Vec<IndexEntry>, more: &[IndexEntry]) {
+pub(super) fn merge(entries: &mut Vec<IndexEntry>, more: &[IndexEntry]) {
     entries.extend_from_slice(more);
     if !entries[entries.len() - more.len() - usize::from(entries.len() > more.len())..]
         .is_sorted_by(|a, b| a.position < b.position)
@@ -139,8 +173,10 @@ impl Partition {
         segment: SegmentKey,
         before: impl Fn(&IndexEntry) -> bool,
     ) -> IndexEntry {
-        let last =
-            |entries: &[IndexEntry]| entries[..entries.partition_point(&before)].last().copied();
+        // Entries rebuilt after damage overstate their time, so the times may be out of order.
+        let last = |entries: &[IndexEntry]| {
+            entries[..entries.partition_point(&before)].last().copied().filter(&before)
+        };
         let recent = || {
             let inner = self.inner.borrow();
             last(&inner.recent_index).filter(|_| inner.active_key() == segment)
@@ -151,7 +187,10 @@ impl Partition {
             None => {
                 let _lock = self.lock_index().await;
                 if cached().is_none() {
-                    let entries = self.load_index(segment.base).await;
+                    let (entries, is_clean) = self.load_index(segment).await;
+                    if !is_clean && self.check_holds(segment).is_ok() {
+                        self.rewrite_index(segment, &entries).await;
+                    }
                     self.store().indexes.borrow_mut().insert(segment, entries);
                 }
                 cached().flatten()
@@ -160,14 +199,22 @@ impl Partition {
         found.unwrap_or(IndexEntry::start_of(segment.base))
     }
 
-    async fn load_index(&self, base: Offset) -> Vec<IndexEntry> {
+    fn seal(&self, segment: SegmentKey) -> Seal {
+        Seal::new(self.id, segment.base, segment.rewrites)
+    }
+
+    /// As [`decode_file`].
+    pub(super) async fn load_index(&self, segment: SegmentKey) -> (Vec<IndexEntry>, bool) {
         let _slot = self.store().read_slot().await;
-        let contents = file::read_all(&index_path(&self.directory, base)).await;
-        let contents = contents.inspect_err(|error| tracing::warn!("{error}")).ok().flatten();
-        let chunks = contents.as_deref().unwrap_or_default().chunks_exact(ENTRY_LEN);
-        let mut entries = Vec::new();
-        merge(&mut entries, &chunks.filter_map(IndexEntry::decode).collect::<Vec<_>>());
-        entries
+        let read = async {
+            let path = index_path(&self.directory, segment.base);
+            let file = File::open(&path, Access::Buffered).await?;
+            file.read(0, MAX_FILE.min(file.size().await? as usize)).await
+        };
+        match read.await {
+            Ok(contents) => decode_file(&contents, self.seal(segment)),
+            Err(error) => (Vec::new(), error.kind() == std::io::ErrorKind::NotFound),
+        }
     }
 
     pub(super) fn save_index_if_due(self: &Rc<Self>, inner: &mut Inner) {
@@ -194,29 +241,15 @@ impl Partition {
         }
     }
 
-    /// Fills a gap that a search has walked over, unless the segment has changed or gone.
-    pub(super) async fn mend_index(&self, segment: SegmentKey, entries: &[IndexEntry]) {
-        let _lock = self.lock_index().await;
-        let exists = {
-            let inner = self.inner.borrow();
-            inner.retired.is_none()
-                && inner
-                    .key(&inner.state.sealed_holding(segment.base).unwrap_or(inner.state.active))
-                    == segment
-        };
-        if exists {
-            self.append_index(segment, entries).await;
-        }
-    }
-
-    async fn append_index(&self, segment: SegmentKey, entries: &[IndexEntry]) {
+    pub(super) async fn append_index(&self, segment: SegmentKey, entries: &[IndexEntry]) {
         if entries.is_empty() {
             return;
         }
         let written: Result<(), DiskError> = async {
             let _slot = self.store().read_slot().await;
             let mut encoded = Buffer::new(entries.len() * ENTRY_LEN);
-            entries.iter().for_each(|entry| entry.encode(&mut encoded));
+            let seal = self.seal(segment);
+            entries.iter().for_each(|entry| entry.encode(seal, &mut encoded));
             let file =
                 File::create(&index_path(&self.directory, segment.base), Access::Buffered).await?;
             let end = file.size().await? / ENTRY_LEN as u64 * ENTRY_LEN as u64;
@@ -240,7 +273,8 @@ impl Partition {
         kept: Segment,
     ) -> Result<(IndexLock<'_>, Vec<IndexEntry>)> {
         let lock = self.lock_index().await;
-        let mut entries = self.load_index(kept.base).await;
+        let key = self.inner.borrow().key(&kept);
+        let (mut entries, _) = self.load_index(key).await;
         entries.retain(|entry| entry.position < kept.end);
         self.remove_index(kept.base).await?;
         Ok((lock, entries))

@@ -52,16 +52,20 @@ impl Partition {
 
     async fn partial_block(&self, segment: Segment) -> Result<Vec<Slice>> {
         let key = self.inner.borrow().key(&segment);
-        if block_start(segment.end) == segment.end {
+        if segment.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(vec![self.read_blocks(key, block_start(segment.end)..segment.end).await?])
+        // A last block that is full is read too, to see that the file reaches that far.
+        let last = block_start(FilePosition(segment.end.0 - 1));
+        let block = self.read_blocks(key, last..segment.end).await?;
+        Ok(if block_start(segment.end) == last { vec![block] } else { Vec::new() })
     }
 
     fn start_tail(&self, inner: &mut Inner, partial: &[Slice]) {
         let start = block_start(inner.end());
         let mut tail = Tail::at(start);
         partial.iter().for_each(|slice| tail.push(slice));
+        tail.read_back = tail.end();
         self.lane.hold(tail.dirty_bytes());
         self.store().metrics.unflushed_bytes.add(tail.end() - start);
         inner.tail = Some(tail);
@@ -106,6 +110,9 @@ impl Partition {
 
     /// Seals the active segment of an awake partition, and starts an empty one.
     pub(super) async fn roll(self: &Rc<Self>) -> Result<()> {
+        if self.inner.borrow().state.active.is_empty() {
+            return Ok(());
+        }
         if self.inner.borrow().state.active.is_empty() {
             return Ok(());
         }

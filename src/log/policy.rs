@@ -18,6 +18,9 @@ pub struct Compacted {
     pub until: Offset,
     /// Where and when each pass that met a tombstone ended, oldest first.
     passes: Vec<(Offset, Timestamp)>,
+    /// How far passes have come that left a damaged segment as it was. That may hold older values
+    /// of their keys, so `until` stays, and with it their tombstones. It is not saved.
+    detour: Option<Offset>,
 }
 
 impl Compacted {
@@ -42,11 +45,21 @@ impl Compacted {
             let closest = (1..passes.len()).min_by_key(|at| passes[*at].1.since(passes[at - 1].1));
             passes.remove(closest.expect("there are several") - 1);
         }
-        Compacted { until, passes }
+        Compacted { until, passes, detour: None }
+    }
+
+    /// As [`Compacted::after`], for a pass that met damage or went on from one that did. Once the
+    /// damage has gone, the next pass starts over from where the first of them did.
+    pub fn after_detour(&self, until: Offset, horizon: Offset, met_damage: bool) -> Compacted {
+        Compacted { detour: met_damage.then_some(until), ..self.after(self.until, horizon, None) }
+    }
+
+    pub fn is_on_detour(&self) -> bool {
+        self.detour.is_some()
     }
 
     pub fn cut(&mut self, end: Offset) {
-        self.until = self.until.min(end);
+        (self.until, self.detour) = (self.until.min(end), None);
         self.passes.iter_mut().for_each(|(until, _)| *until = end.min(*until));
     }
 
@@ -61,7 +74,8 @@ impl Compacted {
 
     pub fn decode(fields: &mut Fields) -> Option<Compacted> {
         let until = fields.offset()?;
-        Some(Compacted { until, passes: fields.list(|f| Some((f.offset()?, f.timestamp()?)))? })
+        let passes = fields.list(|f| Some((f.offset()?, f.timestamp()?)))?;
+        Some(Compacted { until, passes, detour: None })
     }
 }
 
@@ -111,7 +125,8 @@ impl LogState {
     }
 
     pub(super) fn due_pass(&self, config: &TopicConfig, now: Timestamp) -> Option<Pass> {
-        let from = self.compacted.until.max(self.start);
+        let reached = self.compacted.detour.unwrap_or(self.compacted.until);
+        let from = reached.max(self.start);
         let (mut clean, mut dirty, mut end, mut overdue) = (0, 0, from, false);
         for (segment, after) in self.spans().take(self.sealed.len()).filter(|_| config.compact) {
             if after <= from {
@@ -122,7 +137,7 @@ impl LogState {
                 break;
             }
             // A pass that ran out of memory for keys in this segment is carried on.
-            overdue |= segment.base < self.compacted.until;
+            overdue |= segment.base < reached;
             overdue |= now.since(segment.first_append) >= config.max_compaction_lag_ms;
             (dirty, end) = (dirty + segment.end.0, after);
         }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::check::Boundary;
 use super::partition::Partition;
 use super::scan::Scan;
 use super::state::Segment;
+use super::survey::Survey;
 use super::{Fetched, Watch};
 use crate::io;
 use crate::record::HEADER_LEN;
@@ -83,33 +85,24 @@ impl Partition {
         if limit < HEADER_LEN && !at_least_one {
             return Ok(fetched);
         }
-        let mut scan = Scan::new(self, self.segment_holding(offset));
+        let mut scan = Scan::new(self, offset);
         let cursor = self.cursor(offset, scan.segment);
         scan.sequential = cursor.is_some();
-        let (start, mut next) = match cursor {
-            Some(position) => (position, offset),
-            None => self.seek(&mut scan, offset).await.map(|(at, _)| (at.position, at.offset))?,
+        let quickly = async {
+            let start = match cursor {
+                Some(position) => Boundary { position, offset },
+                None => self.seek(&mut scan, offset).await?.boundary(),
+            };
+            cover_run(&mut scan, start, limit, at_least_one).await
         };
-        let mut len = limit.max(HEADER_LEN).min(scan.segment.end - start);
-        scan.cover(start, len, 0).await?;
-        let first = scan.header(start)?.size();
-        if first > len && at_least_one {
-            len = first;
-            scan.cover(start, len, 0).await?;
-        }
-
-        let mut end = start;
-        if !scan.from_disk && start + len == scan.segment.end {
-            (end, next) = (scan.segment.end, fetched.bounds.end);
-        }
-        while end + HEADER_LEN <= start + len {
-            match step(&scan, end, next, start + len) {
-                Ok(Some(after)) => (end, next) = after,
-                Err(error) if end == start => return Err(error),
-                // The reader meets any damage at the start of its next read.
-                Ok(None) | Err(_) => break,
+        let Range { start, end } = match quickly.await {
+            Err(Error::Damaged { .. } | Error::Disk(_)) => {
+                let (start, len) = Box::pin(self.survey_run(&mut scan, offset, limit)).await?;
+                cover_run(&mut scan, start, limit.min(len), at_least_one).await?
             }
-        }
+            run => run?,
+        };
+        let (start, next, end) = (start.position, end.offset, end.position);
         fetched.pieces = scan.slices(start..end).map(Bytes::from).collect();
         (fetched.len, fetched.next) = (end - start, next.max(offset));
         let inner = &mut *self.inner.borrow_mut();
@@ -120,6 +113,27 @@ impl Partition {
             );
         }
         Ok(fetched)
+    }
+
+    /// The start of the batch that holds `offset`, and how many bytes from there on are good, as far
+    /// as `limit` needs.
+    async fn survey_run(
+        &self,
+        scan: &mut Scan<'_>,
+        offset: Offset,
+        limit: usize,
+    ) -> Result<(Boundary, usize)> {
+        scan.start_afresh();
+        if let Some(damage) = self.store().damage.borrow().fresh(scan.key, offset) {
+            return Err(self.damaged(scan.key, &damage));
+        }
+        let near = self.look_up(scan.key, |entry| entry.offset <= offset).await;
+        let mut survey = Survey::near(scan, near).await?;
+        let found = survey.find(offset, |header| header.next_offset() > offset).await?;
+        let (at, header) = found.ok_or_else(|| self.out_of_range(offset))?;
+        let horizon = at.position + limit.min(scan.end.position - at.position);
+        let end = survey.run_end(at.boundary().after(&header), horizon).await?;
+        Ok((at.boundary(), end - at.position))
     }
 
     fn cursor(&self, offset: Offset, segment: Segment) -> Option<FilePosition> {
@@ -160,24 +174,40 @@ impl Partition {
     }
 }
 
-/// The position and the offset after the batch at `position`, if it ends by `limit`.
-fn step(
-    scan: &Scan,
-    position: FilePosition,
-    offset: Offset,
-    limit: FilePosition,
-) -> Result<Option<(FilePosition, Offset)>> {
-    let header = scan.header(position)?;
-    if position + header.size() > limit {
+/// Makes the window cover the good batches from `start` that fit in `limit`, and returns their span.
+async fn cover_run(
+    scan: &mut Scan<'_>,
+    start: Boundary,
+    limit: usize,
+    at_least_one: bool,
+) -> Result<Range<Boundary>> {
+    let len = limit.max(HEADER_LEN).min(scan.end.position - start.position);
+    scan.cover(start.position, len, 0).await?;
+    if scan.header(start)?.size() > len && at_least_one {
+        return Ok(start..start.after(&scan.cover_batch(start, 0).await?));
+    }
+    let (mut end, limit) = (start, start.position + len);
+    if !scan.from_disk && limit == scan.end.position {
+        end = scan.end;
+    }
+    while end.position + HEADER_LEN <= limit {
+        match step(scan, end, limit) {
+            Ok(Some(after)) => end = after,
+            Err(error) if end == start => return Err(error),
+            // The reader meets any damage at the start of its next read.
+            Ok(None) | Err(_) => break,
+        }
+    }
+    Ok(start..end)
+}
+
+/// The end of the batch at `at`, if that is by `limit`.
+fn step(scan: &Scan, at: Boundary, limit: FilePosition) -> Result<Option<Boundary>> {
+    let header = scan.header(at)?;
+    if at.position + header.size() > limit {
         return Ok(None);
     }
-    if !scan.segment.admits(offset, header.base_offset()) {
-        return Err(scan.damaged(position, "a batch has the wrong offset"));
-    }
-    if scan.from_disk {
-        scan.verify(position, &header)?;
-    }
-    Ok(Some((position + header.size(), header.next_offset())))
+    scan.verify(at.position, &header).map(|()| Some(at.after(&header)))
 }
 
 fn remember(cursors: &mut std::collections::VecDeque<Cursor>, cursor: Cursor) {

@@ -1,10 +1,15 @@
 //! A segment's committed bytes, from the tail, from read-ahead or from the disk.
+//!
+//! This is the quick way. Its errors only raise a suspicion, which a survey then looks into.
 
+use std::fmt::Display;
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::rc::Rc;
 
 use crc_fast::{CrcAlgorithm, Digest};
 
+use super::check::{Boundary, Cause};
 use super::extents::{EXTENT, Extent};
 use super::partition::Partition;
 use super::state::Segment;
@@ -12,51 +17,72 @@ use super::store::SegmentKey;
 use super::{block_end, block_start, segment_path};
 use crate::io::{self, Slice};
 use crate::record::{Batch, BatchHeader, CRC_FROM, HEADER_LEN};
-use crate::types::{Error, FilePosition, Result};
+use crate::types::{Error, FilePosition, Offset, Result};
 
 const READ_AHEAD: Range<usize> = EXTENT..(8 * EXTENT);
+/// A length above this is confirmed before memory is spent on it.
+const LARGE_BATCH: usize = 2 << 20;
 
 /// A window that moves over one segment.
 pub(super) struct Scan<'a> {
-    partition: &'a Rc<Partition>,
+    pub partition: &'a Rc<Partition>,
     pub segment: Segment,
+    pub end: Boundary,
     pub key: SegmentKey,
     /// Whether the reader is expected to go on from where it stops.
     pub sequential: bool,
     /// Whether any of the window has been on the disk, and so may have been damaged there.
     pub from_disk: bool,
+    /// Whether it is after a survey, and so reads just the batches that this found good.
+    surveyed: bool,
     window: Range<FilePosition>,
     /// Each with its position.
     slices: Vec<(FilePosition, Slice)>,
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(partition: &'a Rc<Partition>, segment: Segment) -> Scan<'a> {
-        let key = partition.inner.borrow().key(&segment);
-        let (window, slices) = Default::default();
-        Scan { partition, segment, key, sequential: false, from_disk: false, window, slices }
+    /// Over the segment that holds `offset`.
+    pub fn new(partition: &'a Rc<Partition>, offset: Offset) -> Scan<'a> {
+        let inner = partition.inner.borrow();
+        let (segment, after) = match inner.state.sealed_holding(offset) {
+            Some(sealed) => (sealed, inner.state.after_sealed(offset)),
+            None => (inner.committed.active, inner.committed.next),
+        };
+        let (key, end) = (inner.key(&segment), Boundary { position: segment.end, offset: after });
+        let (sequential, from_disk, surveyed, window, slices) = Default::default();
+        Scan { partition, segment, end, key, sequential, from_disk, surveyed, window, slices }
+    }
+
+    /// Drops all that came from a cache, before a survey.
+    pub fn start_afresh(&mut self) {
+        (self.sequential, self.window, self.slices) = Default::default();
+        self.surveyed = true;
+        if self.partition.inner.borrow().active_key() != self.key {
+            self.partition.store().close_file(self.key);
+        }
     }
 
     /// Makes the window cover `needed` bytes at `start`. If that takes a read, it reads `wanted`.
     pub async fn cover(&mut self, start: FilePosition, needed: usize, wanted: usize) -> Result<()> {
         if start + needed > self.segment.end {
-            return Err(self.damaged(start, "a batch runs past the end of the segment"));
+            return Err(self.damaged(start, Cause::Extent));
         }
         if self.window.start <= start && start + needed <= self.window.end {
             return Ok(());
         }
         let end = (start + needed.max(wanted)).min(self.segment.end);
-        let (stored_end, in_memory) = {
+        let (stored_end, read_back, in_memory) = {
             let inner = self.partition.inner.borrow();
             let is_active = inner.active_key() == self.key;
             match inner.tail.as_ref().filter(|_| is_active) {
-                Some(tail) => (tail.start(), tail.slices(start.max(tail.start())..end)),
-                None => (self.segment.end, Vec::new()),
+                Some(tail) => {
+                    (tail.start(), tail.read_back, tail.slices(start.max(tail.start())..end))
+                }
+                None => (self.segment.end, self.segment.end, Vec::new()),
             }
         };
-        self.from_disk = start < stored_end;
         let mut slices = Vec::new();
-        if self.from_disk {
+        if start < stored_end {
             let range = start..end.min(stored_end);
             slices = match self.sequential {
                 true => self.read_extents(range, stored_end.min(self.segment.end)).await?,
@@ -70,7 +96,7 @@ impl<'a> Scan<'a> {
             (position, slice)
         };
         self.slices = slices.into_iter().chain(in_memory).map(placed).collect();
-        self.window = start..end;
+        (self.window, self.from_disk) = (start..end, start < stored_end.max(read_back));
         Ok(())
     }
 
@@ -137,35 +163,56 @@ impl<'a> Scan<'a> {
         self.parts(range).map(|(slice, part)| slice.slice(part))
     }
 
-    /// The header at `position`, which the window must cover.
-    pub fn header(&self, position: FilePosition) -> Result<BatchHeader> {
+    /// The header of the batch at `at`, which the window must cover. Its checksum is not checked.
+    pub fn header(&self, at: Boundary) -> Result<BatchHeader> {
         let (mut bytes, mut len) = ([0; HEADER_LEN], 0);
-        for (slice, part) in self.parts(position..position + HEADER_LEN) {
+        for (slice, part) in self.parts(at.position..at.position + HEADER_LEN) {
             bytes[len..len + part.len()].copy_from_slice(&slice[part.clone()]);
             len += part.len();
         }
-        BatchHeader::parse(&bytes[..len]).map_err(|_| self.damaged(position, "a header is invalid"))
+        let header = BatchHeader::unchecked(bytes);
+        let epoch = self.partition.inner.borrow().state.epoch_at(at.offset);
+        at.check(&header, epoch, self.end).map_err(|cause| self.damaged(at.position, cause))?;
+        Ok(header)
     }
 
-    /// Checks the batch at `position`, which the window must cover.
+    /// Checks the checksum of the batch at `position`, which the window must cover.
     pub fn verify(&self, position: FilePosition, header: &BatchHeader) -> Result<()> {
+        if !self.from_disk {
+            return Ok(());
+        }
         let mut crc = Digest::new(CrcAlgorithm::Crc32Iscsi);
         let checked = position + CRC_FROM..position + header.size();
         self.parts(checked).for_each(|(slice, part)| crc.update(&slice[part]));
-        let checked = header.check_crc(crc.finalize() as u32);
-        checked.map_err(|_| self.damaged(position, "a batch does not match its checksum"))
+        header.check_crc(crc.finalize() as u32).map_err(|_| self.damaged(position, Cause::Checksum))
     }
 
-    /// A checked copy of the batch at `position`, which the window must cover.
-    pub fn batch(&self, position: FilePosition, header: BatchHeader) -> Result<Batch> {
-        self.verify(position, &header)?;
+    pub async fn cover_header(&mut self, at: Boundary, wanted: usize) -> Result<BatchHeader> {
+        self.cover(at.position, HEADER_LEN, wanted).await?;
+        self.header(at)
+    }
+
+    /// Makes the window cover the batch at `at`, and checks all of it.
+    pub async fn cover_batch(&mut self, at: Boundary, wanted: usize) -> Result<BatchHeader> {
+        let header = self.cover_header(at, wanted).await?;
+        let after = at.after(&header);
+        if header.size() > LARGE_BATCH && after != self.end && !self.surveyed {
+            self.cover_header(after, 0).await?;
+        }
+        self.cover(at.position, header.size(), wanted).await?;
+        self.verify(at.position, &header).map(|()| header)
+    }
+
+    /// A checked copy of the batch at `at`.
+    pub async fn batch(&mut self, at: Boundary, wanted: usize) -> Result<Batch> {
+        let header = self.cover_batch(at, wanted).await?;
         let mut body = Vec::with_capacity(header.size());
-        let parts = self.parts(position + HEADER_LEN..position + header.size());
+        let parts = self.parts(at.position + HEADER_LEN..at.position + header.size());
         parts.for_each(|(slice, part)| body.extend_from_slice(&slice[part]));
         Ok(Batch { header, body: body.into() })
     }
 
-    pub fn damaged(&self, position: FilePosition, what: &str) -> Error {
+    pub fn damaged(&self, position: FilePosition, what: impl Display) -> Error {
         let path = segment_path(&self.partition.directory, self.segment.base);
         Error::damaged(&path, format!("at byte {}, {what}", position.0))
     }
@@ -179,16 +226,22 @@ impl Partition {
         range: Range<FilePosition>,
     ) -> Result<Slice> {
         let _slot = self.store().read_slot().await;
-        let file = self.segment_file(key, false).await?;
         let first = block_start(range.start);
-        let blocks = file.read(first.0, block_end(range.end) - first).await?;
-        self.store().metrics.segment_read_bytes.add(blocks.len());
-        if blocks.len() < range.end - first {
-            return Err(Error::damaged(
-                file.path(),
-                format!("it ends before byte {}", range.end.0),
-            ));
-        }
-        Ok(blocks.slice(range.start - first..range.end - first))
+        let read = async {
+            let file = self.segment_file(key, false).await?;
+            Ok(file.read(first.0, block_end(range.end) - first).await?)
+        };
+        let cause =
+            match read.await.inspect(|b| self.store().metrics.segment_read_bytes.add(b.len())) {
+                Ok(blocks) if blocks.len() >= range.end - first => {
+                    return Ok(blocks.slice(range.start - first..range.end - first));
+                }
+                Ok(_) => Cause::Missing,
+                Err(Error::Disk(error)) if error.kind() == ErrorKind::NotFound => Cause::Missing,
+                Err(Error::Disk(error)) if error.is_unreadable() => Cause::Unreadable,
+                Err(error) => return Err(error),
+            };
+        let detail = format!("bytes {} to {}: {cause}", range.start.0, range.end.0 - 1);
+        Err(Error::damaged(&segment_path(&self.directory, key.base), detail))
     }
 }

@@ -1,4 +1,7 @@
-//! Finding a batch by offset or by time: an index look-up, then a walk over batch headers.
+//! Finding a batch by offset or by time: an index look-up, then a walk over batches.
+//!
+//! A walk checks each batch that it steps over, since a damaged header could send it past the one
+//! sought. At any trouble it hands over to a survey.
 
 use std::rc::Rc;
 
@@ -6,29 +9,28 @@ use super::index::{self, INTERVAL, IndexEntry};
 use super::partition::Partition;
 use super::scan::Scan;
 use super::state::Segment;
-use crate::record::{Batch, BatchHeader, HEADER_LEN};
-use crate::types::{Offset, Result, Timestamp};
+use super::survey::Survey;
+use crate::record::{Batch, BatchHeader};
+use crate::types::{Error, Offset, Result, Timestamp};
+
+/// Small batches are walked in one read.
+const STRIDE: usize = INTERVAL + INTERVAL / 4;
 
 impl Partition {
-    /// Walks from the batch at `start` to the first that is `sought`.
+    /// Walks from the batch at `start` to the first that is `sought`, which the caller must check.
     async fn walk(
         &self,
         scan: &mut Scan<'_>,
         start: IndexEntry,
         sought: impl Fn(&BatchHeader) -> bool,
-    ) -> Result<Option<(IndexEntry, BatchHeader)>> {
+    ) -> Result<Option<IndexEntry>> {
         let (mut at, mut missing, mut found) = (start, Vec::new(), None);
-        while at.position < scan.segment.end {
-            // Small batches are walked in one read, and large ones are stepped over.
-            scan.cover(at.position, HEADER_LEN, INTERVAL + INTERVAL / 4).await?;
-            let header = scan.header(at.position)?;
-            if !scan.segment.admits(at.offset, header.base_offset()) {
-                return Err(scan.damaged(at.position, "a batch has the wrong offset"));
-            }
-            if sought(&header) {
-                found = Some((at, header));
+        while at.boundary() != scan.end {
+            if sought(&scan.cover_header(at.boundary(), STRIDE).await?) {
+                found = Some(at);
                 break;
             }
+            let header = scan.cover_batch(at.boundary(), STRIDE).await?;
             if at != start {
                 missing.extend(index::entry_for(&header, at.position, at.earlier_max));
             }
@@ -44,17 +46,45 @@ impl Partition {
         Ok(found)
     }
 
+    /// Where the batch that holds `offset` is, unless that batch is damaged. The caller checks it.
+    pub(super) async fn seek(&self, scan: &mut Scan<'_>, offset: Offset) -> Result<IndexEntry> {
+        let start = self.look_up(scan.key, |entry| entry.offset <= offset).await;
+        let found = self.walk(scan, start, |header| header.next_offset() > offset).await?;
+        found.ok_or_else(|| self.out_of_range(offset))
+    }
+
+    /// The first batch from `start` on that is `sought` and reaches past `floor`. Damage that could
+    /// hide an earlier one is an error.
+    async fn find_batch(
+        &self,
+        scan: &mut Scan<'_>,
+        start: IndexEntry,
+        floor: Offset,
+        sought: impl Fn(&BatchHeader) -> bool,
+    ) -> Result<Option<(IndexEntry, Batch)>> {
+        let sought = |header: &BatchHeader| header.next_offset() > floor && sought(header);
+        let quickly = async {
+            let Some(at) = self.walk(scan, start, sought).await? else { return Ok(None) };
+            Ok(Some((at, scan.batch(at.boundary(), 0).await?)))
+        };
+        match quickly.await {
+            Err(Error::Damaged { .. } | Error::Disk(_)) => scan.start_afresh(),
+            result => return result,
+        }
+        let mut survey = Survey::near(scan, start).await?;
+        let Some((at, _)) = survey.find(floor, sought).await? else { return Ok(None) };
+        Ok(Some((at, scan.batch(at.boundary(), 0).await?)))
+    }
+
     /// The batch that holds `offset`, which must be in the scan's segment.
-    pub(super) async fn seek(
+    pub(super) async fn batch_holding(
         &self,
         scan: &mut Scan<'_>,
         offset: Offset,
-    ) -> Result<(IndexEntry, BatchHeader)> {
-        // Where there are gaps, only a walk shows where the batch before ends.
-        let bound = offset + i64::from(scan.segment.rewrites == 0);
-        let start = self.look_up(scan.key, |entry| entry.offset < bound).await;
-        let found = self.walk(scan, start, |header| header.next_offset() > offset).await?;
-        found.ok_or_else(|| scan.damaged(scan.segment.end, &format!("offset {offset} is missing")))
+    ) -> Result<(IndexEntry, Batch)> {
+        let start = self.look_up(scan.key, |entry| entry.offset <= offset).await;
+        let found = self.find_batch(scan, start, offset, |_| true).await?;
+        found.ok_or_else(|| self.out_of_range(offset))
     }
 
     /// The part of a segment before the batch that holds `offset`, where it ends, and the batch.
@@ -62,10 +92,10 @@ impl Partition {
         self: &Rc<Self>,
         offset: Offset,
     ) -> Result<(Segment, Offset, Batch)> {
-        let mut scan = Scan::new(self, self.segment_holding(offset));
-        let (at, header) = self.seek(&mut scan, offset).await?;
+        let mut scan = Scan::new(self, offset);
+        let (at, batch) = self.batch_holding(&mut scan, offset).await?;
         let kept = Segment { end: at.position, max_timestamp: at.earlier_max, ..scan.segment };
-        Ok((kept, at.offset, whole_batch(&mut scan, at, header).await?))
+        Ok((kept, at.offset, batch))
     }
 
     /// The offset and timestamp of the first record whose timestamp is `time` or later.
@@ -78,19 +108,17 @@ impl Partition {
             let start = self.bounds().start;
             let candidates: Vec<_> = self.segments().filter(|s| s.max_timestamp >= time).collect();
             for segment in candidates {
-                let mut scan = Scan::new(self, segment);
+                let mut scan = Scan::new(self, segment.base);
                 let before = |entry: &IndexEntry| entry.earlier_max < time || entry.offset <= start;
                 let mut from = self.look_up(scan.key, before).await;
                 let mut floor = start;
-                while let Some((at, header)) = self
-                    .walk(&mut scan, from, |h| h.max_timestamp() >= time && h.next_offset() > floor)
-                    .await?
+                while let Some((at, batch)) =
+                    self.find_batch(&mut scan, from, floor, |h| h.max_timestamp() >= time).await?
                 {
-                    let found =
-                        whole_batch(&mut scan, at, header).await?.first_at_or_after(time, start);
-                    match found.map_err(|error| scan.damaged(at.position, &error.to_string()))? {
+                    let found = batch.first_at_or_after(time, start);
+                    match found.map_err(|error| scan.damaged(at.position, error))? {
                         // The batch's late records have been trimmed.
-                        None => (from, floor) = (at, header.next_offset()),
+                        None => (from, floor) = (at, batch.header.next_offset()),
                         found => return Ok(found),
                     }
                 }
@@ -109,13 +137,8 @@ impl Partition {
     }
 
     /// The committed segments, as they are now.
-    fn segments(&self) -> impl Iterator<Item = Segment> + use<> {
+    pub(super) fn segments(&self) -> impl Iterator<Item = Segment> + use<> {
         let inner = self.inner.borrow();
         inner.state.sealed.clone().into_iter().chain([inner.committed.active])
     }
-}
-
-async fn whole_batch(scan: &mut Scan<'_>, at: IndexEntry, header: BatchHeader) -> Result<Batch> {
-    scan.cover(at.position, header.size(), 0).await?;
-    scan.batch(at.position, header)
 }

@@ -17,7 +17,7 @@ pub struct Segment {
     /// The broker's time at the first and the last append.
     pub first_append: Timestamp,
     pub last_append: Timestamp,
-    /// How often it has been compacted. From the first time on, its offsets may have gaps.
+    /// How often it has been compacted.
     pub rewrites: u32,
 }
 
@@ -37,11 +37,6 @@ impl Segment {
 
     pub fn is_empty(&self) -> bool {
         self.end == FilePosition(0)
-    }
-
-    /// Whether a batch at `found` can follow one that ends at `expected`.
-    pub fn admits(&self, expected: Offset, found: Offset) -> bool {
-        found == expected || (found > expected && self.rewrites > 0)
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
@@ -134,6 +129,11 @@ impl LogState {
 
     pub(super) fn sealed_holding(&self, offset: Offset) -> Option<Segment> {
         self.sealed.get(self.place(offset)).copied()
+    }
+
+    /// The offset after the sealed segment that holds `offset`.
+    pub(super) fn after_sealed(&self, offset: Offset) -> Offset {
+        self.sealed.get(self.place(offset) + 1).unwrap_or(&self.active).base
     }
 
     /// Drops the records before `start`, and the segments that hold nothing else.

@@ -10,6 +10,7 @@ use hashlink::LruCache;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Partition;
+use super::damage::KnownDamage;
 use super::extents::Extents;
 use super::index::IndexCache;
 use crate::io::{self, File};
@@ -48,7 +49,7 @@ impl Limits {
 }
 
 /// Names a segment's contents in the caches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SegmentKey {
     /// Unique to a partition, and changed when it is cut or leaves the shard.
     pub layout: u64,
@@ -71,6 +72,7 @@ pub struct Store {
     pub(super) metrics: Arc<Metrics>,
     pub(super) indexes: RefCell<IndexCache>,
     pub(super) extents: Extents,
+    pub(super) damage: RefCell<KnownDamage>,
     files: RefCell<LruCache<SegmentKey, (File, Instant), Hasher>>,
     /// Each read or write in flight may hold a descriptor that the cache has dropped.
     reads: Semaphore,
@@ -84,6 +86,7 @@ impl Store {
         let in_flight = limits.in_flight();
         let cached_files = limits.descriptors.saturating_sub(2 * in_flight).max(2);
         let store = Rc::new(Store {
+            damage: RefCell::new(KnownDamage::new(metrics.clone())),
             metrics,
             indexes: RefCell::new(IndexCache::new(limits.index_cache_bytes)),
             extents: Extents::new(limits.read_ahead_bytes),
@@ -137,6 +140,12 @@ impl Store {
     pub(super) fn forget(&self, segment: SegmentKey) {
         self.files.borrow_mut().remove(&segment);
         self.indexes.borrow_mut().remove(segment);
+        self.damage.borrow_mut().forget(segment);
+    }
+
+    /// Has the next read open a segment anew, in case its file has been replaced.
+    pub(super) fn close_file(&self, segment: SegmentKey) {
+        self.files.borrow_mut().remove(&segment);
     }
 
     /// Keeps the `bytes` of a tail that have just become clean, in place of the oldest kept.

@@ -37,6 +37,8 @@ pub struct Tail {
     clean: usize,
     end: FilePosition,
     dirty_bytes: usize,
+    /// The bytes before this were read back from the disk, and may have been damaged there.
+    pub read_back: FilePosition,
 }
 
 impl Tail {

@@ -227,7 +227,6 @@ impl BatchHeader {
 
     /// Makes `end` the offset after the batch, which has no record from there on.
     pub(super) fn end_at(&mut self, end: Offset, body: &[u8]) {
-        self.set(BASE_OFFSET, self.base_offset().0.min(end.0 - 1).to_be_bytes());
         self.set(LAST_OFFSET_DELTA, ((end - self.base_offset() - 1) as i32).to_be_bytes());
         self.set(CRC, self.compute_crc(body).to_be_bytes());
     }

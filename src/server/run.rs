@@ -114,6 +114,8 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
         descriptors: system::open_file_limit().min(1 << 20) as usize / 4,
         retention_interval: settings.retention_check_interval,
         compaction_backoff: settings.cleaner_backoff,
+        scrub_rate: settings.scrub_rate,
+        scrub_interval: settings.scrub_interval,
         producer_expiration: settings.producer_id_expiration,
         topic_defaults: settings.topic_defaults.clone(),
     })

@@ -76,6 +76,8 @@ pub struct Settings {
     pub groups: GroupSettings,
     pub retention_check_interval: Duration,
     pub cleaner_backoff: Duration,
+    pub scrub_rate: u64,
+    pub scrub_interval: Duration,
     /// The broker-wide defaults that were set, under their topic names, with values as Kafka
     /// writes them: plain bytes and milliseconds.
     pub topic_defaults: BTreeMap<String, String>,
@@ -177,6 +179,8 @@ impl Draft {
             groups: GroupSettings::default(),
             retention_check_interval: Duration::ZERO,
             cleaner_backoff: Duration::ZERO,
+            scrub_rate: 0,
+            scrub_interval: Duration::ZERO,
             topic_defaults: BTreeMap::new(),
             given: BTreeMap::new(),
         };

@@ -370,6 +370,23 @@ pub static TABLE: &[Setting] = &[
         help: "How long compaction waits when it finds nothing to do.",
     },
     Setting {
+        key: "corelog.scrub.bytes.per.second",
+        flag: None,
+        kind: Kind::Size(0..=TIB, Store::Field(|s, bytes| s.scrub_rate = bytes)),
+        default: Fallback::Value("16MiB"),
+        help: "How fast the scrub reads segments to find damage, over all cores. 0 turns it off.",
+    },
+    Setting {
+        key: "corelog.scrub.interval.ms",
+        flag: None,
+        kind: Kind::Millis(
+            1..=365 * DAY_MS,
+            Store::Field(|s, ms| s.scrub_interval = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("7d"),
+        help: "The time from the start of one pass of the scrub to the start of the next.",
+    },
+    Setting {
         key: "log.cleanup.policy",
         flag: None,
         kind: Kind::Topic,

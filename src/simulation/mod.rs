@@ -7,6 +7,7 @@ mod full_disk;
 mod model;
 mod plain;
 mod scenarios;
+mod scrubbing;
 mod topic;
 mod world;
 

@@ -109,6 +109,8 @@ impl World {
         match &outcome {
             Some(Err(Error::Disk(error)))
                 if fault < 3 || error.kind() == std::io::ErrorKind::StorageFull => {}
+            Some(Err(Error::Damaged { detail, .. }))
+                if fault < 3 && detail.ends_with("cannot read them") => {}
             // The files of the deleted topic of that name could not be removed.
             Some(Err(Error::TopicExists(_))) if fault < 3 || self.cramped => {}
             Some(Err(error)) => panic!("{error}"),

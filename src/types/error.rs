@@ -37,6 +37,12 @@ impl DiskError {
         self.action == "sync"
     }
 
+    /// Whether the drive, or the file system's own checks, refused the bytes.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        let codes = [libc::EIO, libc::EBADMSG, libc::EUCLEAN, libc::ENODATA, libc::EILSEQ];
+        self.cause.raw_os_error().is_some_and(|code| codes.contains(&code))
+    }
+
     pub(crate) fn is_out_of_descriptors(&self) -> bool {
         matches!(self.cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
     }

@@ -25,8 +25,9 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
         Error::Closed | Error::ShardFailed { .. } => ResponseError::NotLeaderOrFollower,
         // The engine has logged it.
         Error::Full { .. } => ResponseError::KafkaStorageError,
+        // Consumers report this, where they would retry a storage error for ever. It has been logged.
+        Error::Damaged { .. } => ResponseError::CorruptMessage,
         Error::Disk(_)
-        | Error::Damaged { .. }
         | Error::NewerFormat { .. }
         | Error::Locked { .. }
         | Error::MissingDrive { .. }

@@ -1,8 +1,8 @@
-//! The metrics in Prometheus's text format. No name, label or value comes from a client.
+//! The metrics in Prometheus's text format. Only a file's path has text from a user.
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::metrics::{COMPOSITE, Definition, Kind, PLAIN};
+use crate::metrics::{COMPOSITE, DamagedRange, Definition, Kind, PLAIN};
 use crate::protocol::Api;
 use crate::server::broker::Broker;
 use crate::volume::Volume;
@@ -72,8 +72,21 @@ impl Display for Page<'_> {
             writeln!(out, "{name}_sum{{{labels}}} {}", histogram.sum().as_secs_f64())?;
             writeln!(out, "{name}_count{{{labels}}} {total}")?;
         }
+
+        let name = introduce(out, &COMPOSITE.damaged_offsets)?;
+        for (labels, metrics) in shards() {
+            for DamagedRange { file, offsets } in metrics.damaged_offsets.get().iter() {
+                let (file, first, last) = (escape(file), offsets.start, offsets.end - 1);
+                let place = format!(r#"file="{file}",first="{first}",last="{last}""#);
+                writeln!(out, "{name}{{{labels},{place}}} {}", offsets.end - first)?;
+            }
+        }
         Ok(())
     }
+}
+
+fn escape(label: &str) -> String {
+    label.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }
 
 /// Writes a metric's HELP and TYPE, and returns its full name.

@@ -4,6 +4,7 @@ mod administering;
 mod compaction;
 mod consumer_groups;
 mod coordinators;
+mod damage;
 mod drives;
 mod full_disk;
 mod kills;

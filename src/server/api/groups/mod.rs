@@ -50,10 +50,11 @@ async fn call<T: Send + 'static>(
     called.await.map_err(|cause| unavailable(core, cause))?
 }
 
-/// Clients answer both codes by finding the coordinator and trying again.
+/// Clients report damage, and answer the other codes by finding the coordinator and trying again.
 pub fn unavailable(core: &Core, cause: Unavailable) -> ResponseError {
     match cause {
         Unavailable::Unloaded => ResponseError::NotCoordinator,
+        Unavailable::Damaged => ResponseError::CorruptMessage,
         Unavailable::NoTopic(_) => {
             core.warn(format_args!("{cause}"));
             ResponseError::CoordinatorNotAvailable
