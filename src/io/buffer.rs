@@ -95,7 +95,12 @@ impl Pool {
 /// Gives this thread an arena of `bytes`. Without one, or past it, buffers are mapped one by one.
 pub(super) fn install(bytes: usize) {
     let blocks = (bytes / BLOCK).next_multiple_of(LARGEST);
-    POOL.set(Mapping::new(blocks * BLOCK + HUGE_PAGE, bytes >= LEAST_HUGE_ARENA).map(|memory| {
+    // A thread that runs one runtime after another keeps the pages that it has touched.
+    let len = blocks * BLOCK + HUGE_PAGE;
+    if POOL.with_borrow(|pool| pool.as_ref().is_some_and(|pool| pool.arena.memory.len == len)) {
+        return;
+    }
+    POOL.set(Mapping::new(len, bytes >= LEAST_HUGE_ARENA).map(|memory| {
         let mut frames = FrameAllocator::new();
         frames.add_frame(LARGEST, LARGEST + blocks);
         Pool { arena: Arc::new(Arena { memory, returned: SegQueue::new() }), frames }

@@ -5,6 +5,7 @@
 //! the first pass has found the journals whole, and recovery can be cut short and repeated.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -122,10 +123,12 @@ impl Recovered {
 
     async fn open(&self) -> Result<File> {
         let path = segment_path(&self.directory, self.state.active.base);
-        Ok(match self.flushed == FilePosition(0) {
-            true => create_segment(&path).await?,
-            false => File::open(&path, Access::Direct).await?,
-        })
+        match File::open(&path, Access::Direct).await {
+            Ok(file) if self.flushed > FilePosition(0) => Ok(file),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+            // If the segment has been lost, its readers are told. What the journal holds is kept.
+            Ok(_) | Err(_) => Ok(create_segment(&path).await?),
+        }
     }
 
     async fn write_whole_blocks(&mut self) -> Result<()> {

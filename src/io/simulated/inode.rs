@@ -6,6 +6,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::io::Buffer;
+
 const SECTOR: usize = 512;
 const GARBAGE: u8 = 0xDB;
 
@@ -21,20 +23,32 @@ pub enum Change {
 
 #[derive(Clone, Default)]
 pub struct Contents {
+    /// Zeros follow these, up to `len`.
     pub bytes: Vec<u8>,
+    pub len: usize,
     pub names: BTreeMap<String, usize>,
 }
 
 impl Contents {
+    pub fn read(&self, position: usize, len: usize, into: &mut Buffer) {
+        let len = len.min(self.len.saturating_sub(position));
+        let stored = self.bytes.get(position..).unwrap_or_default();
+        let (stored, zeros) = (&stored[..len.min(stored.len())], len.saturating_sub(stored.len()));
+        into.extend(stored);
+        into.extend(&vec![0; zeros]);
+    }
+
     fn write(&mut self, position: usize, bytes: &[u8]) {
-        let end = position + bytes.len();
-        self.resize(end.max(self.bytes.len()));
-        self.bytes[position..end].copy_from_slice(bytes);
+        self.bytes.extend_from_slice(&vec![0; position.saturating_sub(self.bytes.len())]);
+        let (over, past) = bytes.split_at(bytes.len().min(self.bytes.len() - position));
+        self.bytes[position..position + over.len()].copy_from_slice(over);
+        self.bytes.extend_from_slice(past);
+        self.len = self.len.max(self.bytes.len());
     }
 
     fn resize(&mut self, len: usize) {
         self.bytes.truncate(len);
-        self.bytes.extend_from_slice(&vec![0; len - self.bytes.len()]);
+        self.len = len;
     }
 
     pub fn apply(&mut self, change: &Change) {

@@ -44,8 +44,7 @@ impl Storage {
             }
             Request::Read { file, position, len, mut into } => {
                 check_alignment(&file, [position as usize, len, into.len()])?;
-                let rest = self.inode(&file).visible.bytes.get(position as usize..).unwrap_or(&[]);
-                into.extend(&rest[..len.min(rest.len())]);
+                self.inode(&file).visible.read(position as usize, len, &mut into);
                 return Ok(Outcome::Read(into));
             }
             Request::Write { file, position, slices, durable } => {
@@ -72,7 +71,7 @@ impl Storage {
             }
             Request::Allocate { file, len } => {
                 let (reached, inode) = (self.reach(&file).min(len as usize), self.inode(&file));
-                if reached > inode.visible.bytes.len() {
+                if reached > inode.visible.len {
                     inode.change(Change::Resize(reached));
                 }
                 if reached < len as usize {
@@ -83,7 +82,7 @@ impl Storage {
                 self.inode(&file).change(Change::Resize(len as usize))
             }
             Request::Size { file } => {
-                return Ok(Outcome::Count(self.inode(&file).visible.bytes.len() as u64));
+                return Ok(Outcome::Count(self.inode(&file).visible.len as u64));
             }
             Request::Lock { file } => {
                 if std::mem::replace(&mut self.inode(&file).locked, true) {
@@ -140,7 +139,10 @@ impl Storage {
     pub fn damage(&mut self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
         let inode = self.find(path).expect("the file to damage exists");
         let inode = &mut self.inodes[inode];
-        change(&mut inode.visible.bytes);
+        let Contents { bytes, len, .. } = &mut inode.visible;
+ bytes.resize(*len, 0);
+ change(bytes);
+ *len = bytes.len();
         inode.unsynced.clear();
         inode.durable = inode.visible.clone();
     }
@@ -173,8 +175,8 @@ impl Storage {
     /// Every file under `path` that is not empty, with its size.
     pub fn files(&self, path: &Path) -> Vec<(PathBuf, usize)> {
         let Ok(inode) = self.find(path) else { return Vec::new() };
-        let Contents { bytes, names } = &self.inodes[inode].visible;
-        let own = (!bytes.is_empty()).then(|| (path.to_owned(), bytes.len()));
+        let Contents { len, names, .. } = &self.inodes[inode].visible;
+        let own = (*len > 0).then(|| (path.to_owned(), *len));
         names.keys().flat_map(|name| self.files(&path.join(name))).chain(own).collect()
     }
 
@@ -187,8 +189,8 @@ impl Storage {
     }
 
     fn used(&self, inode: usize) -> usize {
-        let Contents { bytes, names } = &self.inodes[inode].visible;
-        let own = bytes.len().next_multiple_of(BLOCK);
+        let Contents { len, names, .. } = &self.inodes[inode].visible;
+        let own = len.next_multiple_of(BLOCK);
         own + names.values().map(|inode| BLOCK + self.used(*inode)).sum::<usize>()
     }
 
@@ -201,7 +203,7 @@ impl Storage {
     /// How long the file can get.
     fn reach(&self, file: &Handle) -> usize {
         let Opened { inode, drive, .. } = opened(file);
-        self.inodes[*inode].visible.bytes.len().next_multiple_of(BLOCK) + self.free(drive)
+        self.inodes[*inode].visible.len.next_multiple_of(BLOCK) + self.free(drive)
     }
 
     fn inode(&mut self, file: &Handle) -> &mut Inode {

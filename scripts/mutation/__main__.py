@@ -1,0 +1,98 @@
+"""Removes each durability step in turn, and checks that the simulation then fails.
+
+A copy of the source is built once, with every step behind a switch. The product has none of them.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from .steps import STEPS, Step
+
+ROOT = Path(__file__).resolve().parents[2]
+COPY = ROOT / "target" / "mutation"
+SWITCH = """
+fn removed(step: &str) -> bool {
+    static REMOVED: std::sync::OnceLock<String> = std::sync::OnceLock::new();
+    REMOVED.get_or_init(|| std::env::var("REMOVED").unwrap_or_default()) == step
+}
+"""
+
+
+def switch(step: Step, source: str) -> str:
+    """The source with `step` behind a switch. Spacing does not count when it is looked for."""
+    after, code = (r"\s*".join(map(re.escape, text.split())) for text in (step.after, step.code))
+    found = list(re.finditer(rf"{after}\s*({code})", source))
+    if len(found) != 1:
+        sys.exit(f"{step.name}: src/{step.file} has it {len(found)} times; update steps.py")
+    either = f'(if crate::removed("{step.name}") {{ {step.instead} }} else {{ {found[0][1]} }})'
+    return source[: found[0].start(1)] + either + source[found[0].end(1) :]
+
+
+def switched_sources() -> dict[str, str]:
+    sources = {"lib.rs": (ROOT / "src/lib.rs").read_text() + SWITCH}
+    for step in STEPS:
+        source = sources.get(step.file) or (ROOT / "src" / step.file).read_text()
+        sources[step.file] = switch(step, source)
+    return sources
+
+
+def build() -> str:
+    listed = subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines()
+    shutil.rmtree(COPY, ignore_errors=True)
+    for name in listed:
+        (COPY / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(ROOT / name, COPY / name)
+    for name, source in switched_sources().items():
+        (COPY / "src" / name).write_text(source)
+    with (COPY / "Cargo.toml").open("a") as manifest:
+        manifest.write("\n[workspace]\n")
+    (COPY / "src/lib.rs").write_text("#![allow(warnings)]\n" + (COPY / "src/lib.rs").read_text())
+    environment = os.environ | {"CARGO_TARGET_DIR": str(ROOT / "target")}
+    built = subprocess.check_output([COPY / "scripts/simulate", "--build"], env=environment)
+    # The next build of the real source takes its place in the target directory.
+    return str(shutil.move(built.decode().strip(), COPY / "simulation"))
+
+
+def failure(program: str, removed: str, seeds: int) -> str | None:
+    """The first seed that fails, and how."""
+    settings = {"REMOVED": removed, "SEEDS": str(seeds), "RUST_BACKTRACE": "0"}
+    settings |= {"MALLOC_TRIM_THRESHOLD_": "1000000000", "MALLOC_MMAP_THRESHOLD_": "33554432"}
+    command = [program, "--nocapture", "nothing_acknowledged_is_lost"]
+    run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    if run.returncode == 0:
+        return None
+    seed, cause = re.search(r"SEED=(\d+)", run.stderr), re.search(r"panicked.*\n(.*)", run.stderr)
+    if not (seed and cause):
+        sys.exit(f"the simulation ended in an unknown way:\n{run.stderr}")
+    return f"seed {seed[1]:>4}: {cause[1][:110]}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/mutate", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="STEP", help="all of them by default")
+    parser.add_argument("--seeds", type=int, default=2000, help="the most to try for a step")
+    parser.add_argument("--check", action="store_true", help="only find each step in the source")
+    arguments = parser.parse_args()
+    known = [step.name for step in STEPS]
+    if unknown := set(arguments.names) - set(known):
+        parser.error(f"no step is named {min(unknown)}; choose from {', '.join(known)}")
+    if arguments.check:
+        switched_sources()
+        return
+    program, names, missed = build(), arguments.names or known, 0
+    if cause := failure(program, "", 50):
+        sys.exit(f"the simulation fails with every step in place, at {cause}")
+    for name in names:
+        cause = failure(program, name, arguments.seeds)
+        missed += cause is None
+        print(f"{name:28} {cause or 'NOT CAUGHT'}", flush=True)
+    print(f"{len(names) - missed} of {len(names)} removed steps were caught")
+    sys.exit(missed > 0)
+
+
+main()
