@@ -21,7 +21,7 @@ use super::tail::Tail;
 use super::{StateFile, block_end, block_start, segment_path};
 use crate::io::{Access, File, file};
 use crate::journal::{Direct, Gap, Replay};
-use crate::types::{FilePosition, PartitionId, Result};
+use crate::types::{Error, FilePosition, PartitionId, Result};
 
 /// The segments written at a time.
 const CONCURRENCY: usize = 32;
@@ -145,7 +145,10 @@ impl Recovered {
 
     async fn write_tail(&mut self) -> Result<()> {
         let Some(tail) = self.tail.take() else { return Ok(()) };
-        assert_eq!(tail.end(), self.state.active.end, "both passes read the same entries");
+        if tail.end() != self.state.active.end {
+            let path = segment_path(&self.directory, self.state.active.base);
+            return Err(Error::damaged(&path, "the journal's batches and its bytes disagree"));
+        }
         let file = self.open().await?;
         file.write(self.flushed.0, tail.padded(self.flushed)).await?;
         file.truncate(tail.end().0).await?;

@@ -37,7 +37,7 @@ impl Environment {
     }
 
     fn take(&mut self, name: &str, value: OsString) -> Result<(), SettingsError> {
-        if let Ok(setting) = names::find(name) {
+        if let Some(setting) = names::exact(name) {
             let text = value
                 .into_string()
                 .map_err(|_| SettingsError::new(name, "the value is not UTF-8; set it again"))?;

@@ -14,14 +14,20 @@ pub fn variable(name: &str) -> String {
     format!("{VARIABLE_PREFIX}{}", fold(name))
 }
 
+/// The setting with this among its names.
+pub fn exact(name: &str) -> Option<&'static Setting> {
+    let wanted = fold(name);
+    spellings().find(|(known, _)| fold(known) == wanted).map(|(_, setting)| setting)
+}
+
 /// Finds a setting by any of its names, or says which name is nearest.
 pub fn find(name: &str) -> Result<&'static Setting, String> {
+    if let Some(setting) = exact(name) {
+        return Ok(setting);
+    }
     let wanted = fold(name);
     if let Some(setting) = TABLE.iter().find(|s| s.topic_key().is_some_and(|k| fold(k) == wanted)) {
         return Err(format!("{name:?} is a topic's setting; the broker's is {:?}", setting.key));
-    }
-    if let Some((_, setting)) = spellings().find(|(known, _)| fold(known) == wanted) {
-        return Ok(setting);
     }
     // Comparing takes time by the length, and what is twice as long is not near.
     let similarity = |known: &str| match wanted.len() > 2 * known.len() {

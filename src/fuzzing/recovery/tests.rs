@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::record::{Batch, Compression};
 
 #[test]
 fn sealing_agrees_with_the_engine_on_every_kind_of_file() {
@@ -57,4 +58,23 @@ fn metadata_that_no_engine_wrote_stops_start_up() {
         let error = forge(CLOSED | RESHARD, "metadata", replace).unwrap_err().to_string();
         assert!(error.contains("/data/metadata") && error.contains(fault), "{error}");
     }
+}
+
+#[test]
+fn a_journaled_batch_that_is_longer_than_its_bytes_stops_start_up() {
+    let records = [image::record(Offset(image::RECORDS - 1))];
+    let last = Batch::build(&records, Compression::None, Timestamp(0), None).unwrap().to_bytes();
+    let mut image = IMAGES[0].clone();
+    for file in image.files.iter_mut().filter(|file| file.path.starts_with("/data/journal")) {
+        let contents = file.contents.as_mut().unwrap();
+        // From its version on, a batch is stored as it was built. Its length ends 4 bytes before.
+        if let Some(at) = contents.windows(last.len() - 16).position(|it| it == &last[16..]) {
+            contents[at - 5] += 1;
+            seal::seal(&file.path, contents);
+        }
+    }
+
+    let error = reopen(image, SEAL).unwrap_err().to_string();
+
+    assert!(error.contains("the journal's batches and its bytes disagree"), "{error}");
 }

@@ -45,15 +45,15 @@ pub fn parse(
     for Property { key, value, line } in &properties {
         let origin = Origin::File { path: path.into(), line: *line };
         let newer = OLD_NAMES.iter().find(|(old, new)| old == key && value_of(new).is_none());
-        let outcome = match names::find(newer.map_or(key, |(_, new)| new)) {
+        let outcome = match names::exact(newer.map_or(key, |(_, new)| new)) {
             // Kafka's way to have an id generated.
-            Ok(_) if key == "broker.id" && value == "-1" => Ok(None),
-            Ok(setting) if setting.key.ends_with("listeners") => {
+            Some(_) if key == "broker.id" && value == "-1" => Ok(None),
+            Some(setting) if setting.key.ends_with("listeners") => {
                 listeners.for_clients(value).map(|value| Some((setting, value)))
             }
-            Ok(setting) => Ok(Some((setting, value.clone()))),
-            Err(problem) if key.starts_with("corelog.") => Err(problem),
-            Err(_) => promises::check(key, value).map(|()| None),
+            Some(setting) => Ok(Some((setting, value.clone()))),
+            None if key.starts_with("corelog.") => names::find(key).map(|_| None),
+            None => promises::check(key, value).map(|()| None),
         };
         let quoted =
             ['"', '\''].iter().any(|&mark| value.starts_with(mark) && value.ends_with(mark));
