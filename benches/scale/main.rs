@@ -8,6 +8,7 @@
 mod cleaning;
 mod crowd;
 mod growth;
+mod load;
 mod rig;
 mod soak;
 #[path = "../../tests/support/mod.rs"]
@@ -17,10 +18,13 @@ use std::env;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-const BENCHMARKS: [(&str, fn()); 4] = [
+const BENCHMARKS: [(&str, fn()); 7] = [
     ("cleaning", cleaning::run),
     ("growth", growth::run),
     ("crowd", crowd::run),
+    ("connections", load::connections),
+    ("readers", load::readers),
+    ("flood", load::flood),
     ("soak", soak::run),
 ];
 

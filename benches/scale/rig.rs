@@ -13,18 +13,23 @@ use crate::support::{Broker, Connection, Serve, Topic, allowed_cpus};
 pub const MIB: usize = 1 << 20;
 const IN_FLIGHT: usize = 16;
 
-/// A broker with 1 GiB of memory and 1,024 descriptors. It has every CPU but the last, which is
+/// A broker with 1 GiB of memory and usually 1,024 descriptors. It has every CPU but the last, which is
 /// for the load.
 pub struct Rig {
     pub broker: Broker,
     pub dir: TempDir,
+    descriptors: usize,
     settings: &'static [&'static str],
 }
 
 impl Rig {
     pub fn start(settings: &'static [&'static str]) -> Rig {
+        Rig::with_descriptors(1024, settings)
+    }
+
+    pub fn with_descriptors(descriptors: usize, settings: &'static [&'static str]) -> Rig {
         let dir = TempDir::new_in(path_from("BENCH_DIR", env!("CARGO_TARGET_TMPDIR"))).unwrap();
-        Rig { broker: serve(&dir, settings), dir, settings }
+        Rig { broker: serve(&dir, descriptors, settings), dir, descriptors, settings }
     }
 
     /// Empties the caches.
@@ -35,7 +40,7 @@ impl Rig {
 
     /// Starts a broker that has ended, on another port.
     pub fn start_again(&mut self) {
-        self.broker = serve(&self.dir, self.settings);
+        self.broker = serve(&self.dir, self.descriptors, self.settings);
     }
 
     /// A client command. Its arguments are split at white space.
@@ -59,11 +64,11 @@ impl Rig {
     }
 }
 
-fn serve(dir: &TempDir, settings: &[&str]) -> Broker {
+fn serve(dir: &TempDir, descriptors: usize, settings: &[&str]) -> Broker {
     let cpus = allowed_cpus();
     let cores: Vec<_> = cpus[..(cpus.len() - 1).max(1)].iter().map(usize::to_string).collect();
     let mut command = Command::new("prlimit");
-    command.arg("--nofile=1024:1024").arg(binary());
+    command.arg(format!("--nofile={descriptors}:{descriptors}")).arg(binary());
     command.args(["serve", "--listen", "127.0.0.1:0", "--memory", "1GiB"]);
     command.args(["--cores", &cores.join(",")]).arg("--data-dir").arg(dir.path());
     command.args(settings.iter().flat_map(|setting| ["--set", setting]));

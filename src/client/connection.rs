@@ -14,6 +14,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, Respon
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, VersionRange};
 
 use super::error::{ClientError, Refusal, Result};
+use crate::protocol::guard;
 use crate::settings::HostPort;
 
 const CLIENT_NAME: &str = "corelog";
@@ -85,8 +86,8 @@ impl Connection {
 
     /// Waits for the oldest response that is due, which `ticket` must be for.
     pub fn receive<R: Request>(&mut self, ticket: Ticket<R>) -> Result<R::Response> {
-        let mut body = self.receive_body(&ticket)?;
-        R::Response::decode(&mut body, ticket.version).map_err(|error| self.not_kafka(error))
+        guard::decode_response(self.receive_body(&ticket)?, ticket.version)
+            .map_err(|_| self.not_kafka("a response is malformed"))
     }
 
     /// Waits up to `wait` for a response to begin, or for the connection to end.

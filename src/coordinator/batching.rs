@@ -16,8 +16,8 @@ pub struct Batches {
 
 impl Batches {
     pub fn new(config: &TopicConfig) -> Batches {
-        let limit = config.max_message_bytes.min(config.segment_bytes as usize);
-        Batches { limit: limit.saturating_sub(HEADER_LEN), batches: Vec::new() }
+        // A batch above `segment.bytes` gets a segment to itself.
+        Batches { limit: config.max_message_bytes.saturating_sub(HEADER_LEN), batches: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -84,7 +84,7 @@ mod tests {
 
     /// The records in each batch, when a batch holds 1,000 bytes of them.
     fn pack(steps: &[&[usize]]) -> Result<Vec<i64>, BatchError> {
-        let (max_message_bytes, segment_bytes) = (1000 + HEADER_LEN, 1 << 20);
+        let (max_message_bytes, segment_bytes) = (1000 + HEADER_LEN, 500);
         let config = TopicConfig { max_message_bytes, segment_bytes, ..TopicConfig::default() };
         let mut batches = Batches::new(&config);
         for step in steps {

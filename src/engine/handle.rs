@@ -207,6 +207,32 @@ mod tests {
     use crate::types::Offset;
 
     #[test]
+    fn a_panic_in_a_task_fails_the_calls_that_are_waiting() {
+        let dir = tempfile::tempdir_in(".").unwrap();
+        let engine = Options::new(&dir).memory(4 << 20).open().wait().unwrap();
+        engine.create_topic("t", 8).wait().unwrap();
+        let (started, appending) = std::sync::mpsc::channel();
+
+        std::thread::scope(|scope| {
+            for index in 0..16 {
+                let (log, started) = (engine.log("t", index % 8).unwrap(), started.clone());
+                scope.spawn(move || {
+                    let append = || log.append(&[Record::new(vec![0; 100_000])]).wait();
+                    append().unwrap();
+                    started.send(()).unwrap();
+                    let error = std::iter::repeat_with(append).find_map(Result::err).unwrap();
+                    assert!(matches!(error, Error::ShardFailed { .. }), "{error}");
+                });
+            }
+            appending.iter().take(16).for_each(drop);
+            let job = |_: &_| crate::io::spawn(async { panic!("a bug") });
+            drop(engine.node.mailbox(ShardId(0)).send(job).wait());
+        });
+
+        assert!(matches!(engine.close().wait(), Err(Error::ShardFailed { .. })));
+    }
+
+    #[test]
     fn a_panic_on_a_shard_comes_back_as_an_error_and_loses_nothing() {
         let dir = tempfile::tempdir_in(".").unwrap();
         let engine = Options::new(&dir).shards(2).open().wait().unwrap();

@@ -1,6 +1,7 @@
 //! Each shard's rounds of retention and of compaction.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
@@ -13,12 +14,14 @@ use crate::types::Result;
 const CONCURRENCY: usize = 4;
 /// Other work runs after this many partitions have been looked at.
 const STRIDE: usize = 256;
+const PRODUCER_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Shard {
     pub(super) fn start_housekeeping(self: &Rc<Self>) {
         io::spawn(self.clone().expire_forever());
         io::spawn(self.clone().compact_forever());
         io::spawn(self.clone().scrub_forever());
+        io::spawn(self.clone().bound_producers_forever());
     }
 
     fn all_partitions(&self) -> Vec<Rc<Partition>> {
@@ -33,6 +36,30 @@ impl Shard {
                     async |partition: &Rc<Partition>| report(partition, partition.expire().await);
                 stream::iter(partitions).for_each_concurrent(CONCURRENCY, &expire).await;
                 io::yield_now().await;
+            }
+        }
+    }
+
+    async fn bound_producers_forever(self: Rc<Self>) {
+        loop {
+            io::sleep(PRODUCER_CHECK_INTERVAL).await;
+            let bytes: usize =
+                self.partitions.borrow().values().map(|it| it.producer_bytes()).sum();
+            if bytes <= self.node.options.share(4) {
+                continue;
+            }
+            let mut forgotten = 0;
+            for partitions in self.all_partitions().chunks(STRIDE) {
+                let now = io::wall_time();
+                forgotten +=
+                    partitions.iter().map(|it| it.forget_quiet_producers(now)).sum::<usize>();
+                io::yield_now().await;
+            }
+            if forgotten > 0 {
+                tracing::warn!(
+                    "forgot {forgotten} quiet producers before their expiry, for lack of memory; \
+                     reuse producers, or raise --memory"
+                );
             }
         }
     }

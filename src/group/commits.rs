@@ -6,13 +6,10 @@
 use kafka_protocol::ResponseError;
 
 use super::kind::Subscribed;
-use super::table::Entry;
 use super::{Answer, Committed, Context, GroupId, Groups, Record, TopicPartition};
 use crate::coordinator::codec::RECORD_OVERHEAD;
 use crate::types::{LeaderEpoch, Offset, Timestamp, TopicId};
 
-/// The most committed offsets in one partition of the topic.
-const MAX_OFFSETS: usize = 1_000_000;
 /// The most that an offset's record takes, apart from its three strings.
 const FIXED_BYTES: usize = RECORD_OVERHEAD + 72;
 
@@ -54,8 +51,12 @@ impl Groups {
                 return Err(ResponseError::OffsetMetadataTooLarge);
             }
             let Commit { partition, offset, leader_epoch, metadata, retention_ms } = commit;
-            let has = |entry: &Entry| entry.offsets.contains_key(&partition);
-            if self.offset_count >= MAX_OFFSETS && !self.entries.get(id).is_some_and(has) {
+            let known = self.entries.get(id).and_then(|entry| entry.offsets.get(&partition));
+            let (before, room) = match known {
+                Some(known) => (partition.bytes_with(&known.metadata), self.budget.room()),
+                None => (0, self.budget.lasting_room()),
+            };
+            if partition.bytes_with(&metadata) > before + room {
                 return Err(ResponseError::InvalidCommitOffsetSize);
             }
             let time = context.wall_time;
@@ -65,7 +66,10 @@ impl Groups {
             self.apply(Record::Offset { group: group.clone(), partition, committed }, context);
             Ok(())
         };
-        commits.into_iter().map(store).collect()
+        let answers = commits.into_iter().map(store).collect();
+        // The first offset makes the group, which then counts too.
+        self.update(id, |_, _| ());
+        answers
     }
 
     fn admit_commit(

@@ -66,6 +66,14 @@ impl Group {
         }
     }
 
+    /// About the memory that its members take.
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Group::Classic(group) => group.bytes(),
+            Group::Consumer(group) => group.bytes(),
+        }
+    }
+
     pub(super) fn listing(&self) -> Listing {
         match self {
             Group::Classic(group) => group.listing(),

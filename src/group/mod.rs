@@ -4,6 +4,7 @@
 //! [`crate::coordinator`]. A [`Group`] is the membership, under one protocol. Its offsets sit beside
 //! it, and outlive a change of protocol.
 
+mod budget;
 pub mod classic;
 mod commits;
 pub mod consumer;
@@ -16,6 +17,7 @@ mod table;
 mod tests;
 mod topic;
 
+use budget::Budget;
 pub use commits::{Commit, Committer};
 pub use kind::{Group, Listing};
 pub use offsets::{Committed, TopicPartition};

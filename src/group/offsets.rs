@@ -23,6 +23,14 @@ pub struct TopicPartition {
     pub index: i32,
 }
 
+impl TopicPartition {
+    /// The memory that its offset takes.
+    pub(super) fn bytes_with(&self, metadata: &str) -> usize {
+        // A tree's nodes are about half full.
+        2 * size_of::<(TopicPartition, Committed)>() + self.topic.len() + metadata.len()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
     pub topic_id: TopicId,

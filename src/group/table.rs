@@ -6,26 +6,25 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 
+use super::budget::{Budget, GROUP_BYTES};
 use super::classic::ClassicGroup;
 use super::offsets::Offsets;
-use super::{Answer, Config, Context, Group, GroupId, Listing, Record};
+use super::{Answer, Committed, Config, Context, Group, GroupId, Listing, Record};
 use crate::coordinator::StateMachine;
-
-/// The most groups in one partition of the topic.
-const MAX_GROUPS: usize = 100_000;
 
 pub(super) struct Entry {
     pub group: Group,
     pub offsets: Offsets,
     /// Its place in `Groups::timers`.
     timer: Option<Instant>,
+    /// What the budget has been told of it, apart from its offsets.
+    bytes: usize,
 }
 
 pub struct Groups {
     pub(super) config: Arc<Config>,
     pub(super) entries: HashMap<GroupId, Entry>,
-    /// The committed offsets of all entries.
-    pub(super) offset_count: usize,
+    pub(super) budget: Budget,
     timers: BTreeSet<(Instant, GroupId)>,
     next_expiry: Option<Instant>,
     /// The groups that the expiry check under way has yet to finish.
@@ -33,9 +32,9 @@ pub struct Groups {
 }
 
 impl Groups {
-    pub fn new(config: Arc<Config>) -> Groups {
-        let (entries, offset_count, timers, next_expiry, unchecked) = Default::default();
-        Groups { config, entries, offset_count, timers, next_expiry, unchecked }
+    pub(super) fn new(config: Arc<Config>, budget: Budget) -> Groups {
+        let (entries, timers, next_expiry, unchecked) = Default::default();
+        Groups { config, entries, budget, timers, next_expiry, unchecked }
     }
 
     pub fn get(&self, id: &str) -> Option<&Group> {
@@ -55,6 +54,7 @@ impl Groups {
         let (id, partitions) = (id.clone(), entry.offsets.keys().cloned().collect());
         self.forget_offsets(&id, partitions, context);
         if let Some(entry) = self.entries.remove(&id) {
+            self.budget.change(entry.bytes, 0);
             entry.group.write_tombstones(context);
             entry.timer.map(|due| self.timers.remove(&(due, id)));
         }
@@ -66,7 +66,8 @@ impl Groups {
         if id.len() > i16::MAX as usize {
             return Err(ResponseError::InvalidGroupId);
         }
-        match self.entries.len() < MAX_GROUPS || self.entries.contains_key(id) {
+        match self.entries.contains_key(id) || GROUP_BYTES + id.len() <= self.budget.lasting_room()
+        {
             true => Ok(()),
             false => Err(ResponseError::PolicyViolation),
         }
@@ -84,7 +85,11 @@ impl Groups {
         let outcome = change(&mut entry.group, &config);
         let due = entry.group.next_deadline();
         let before = std::mem::replace(&mut entry.timer, due);
-        if entry.group.is_blank() && entry.offsets.is_empty() {
+        let is_gone = entry.group.is_blank() && entry.offsets.is_empty();
+        let bytes = if is_gone { 0 } else { GROUP_BYTES + id.len() + entry.group.bytes() };
+        let counted = std::mem::replace(&mut entry.bytes, bytes);
+        self.budget.change(counted, bytes);
+        if is_gone {
             self.entries.remove(&id);
         }
         if before != due {
@@ -103,6 +108,7 @@ impl Groups {
             group: Group::Classic(ClassicGroup::new(id.clone())),
             offsets: Offsets::new(),
             timer: None,
+            bytes: 0,
         })
     }
 
@@ -119,13 +125,14 @@ impl StateMachine for Groups {
     fn replay(&mut self, record: Record) {
         match record {
             Record::Offset { group, partition, committed } => {
-                let offsets = &mut self.entry(&group).offsets;
-                let added = usize::from(committed.is_some());
+                let size = |it: &Committed| partition.bytes_with(&it.metadata);
+                let (offsets, added) =
+                    (&mut self.entry(&group).offsets, committed.as_ref().map(size));
                 let replaced = match committed {
-                    Some(committed) => offsets.insert(partition, committed),
+                    Some(committed) => offsets.insert(partition.clone(), committed),
                     None => offsets.remove(&partition),
                 };
-                self.offset_count = self.offset_count + added - usize::from(replaced.is_some());
+                self.budget.change(replaced.as_ref().map_or(0, size), added.unwrap_or(0));
             }
             Record::Consumer { group, change } => {
                 self.entry(&group).group.replay_consumer(group, change);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Config, Groups};
+use super::{Budget, Config, Groups};
 use crate::coordinator::{Coordinator, OFFSETS_TOPIC};
 use crate::engine::Node;
 use crate::metadata::NewTopic;
@@ -23,7 +23,9 @@ pub fn offsets_topic(config: &Config) -> NewTopic {
     }
 }
 
-pub fn coordinator(node: Arc<Node>, config: &Config) -> Coordinator<Groups> {
+/// All groups together take at most about `max_bytes` of memory.
+pub fn coordinator(node: Arc<Node>, config: &Config, max_bytes: usize) -> Coordinator<Groups> {
     let (topic, config) = (offsets_topic(config), Arc::new(config.clone()));
-    Coordinator::new(node, topic, move || Groups::new(config.clone()))
+    let budget = Budget::new(max_bytes);
+    Coordinator::new(node, topic, move || Groups::new(config.clone(), budget.part()))
 }

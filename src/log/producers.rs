@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use bytes::BufMut;
 
-use super::Appended;
 use super::codec::Fields;
+use super::{Appended, Partition};
 use crate::record::BatchHeader;
 use crate::types::{Error, Offset, ProducerId, Result, Timestamp};
 
@@ -13,6 +13,8 @@ use crate::types::{Error, Offset, ProducerId, Result, Timestamp};
 const REMEMBERED: usize = 5;
 /// Past this many producers in one partition, the quietest eighth is forgotten.
 const MAX_PRODUCERS: usize = 65_536;
+/// Clients give up on a batch well before this, so such a producer has nothing left to retry.
+const QUIET_MS: i64 = 10 * 60 * 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Stored {
@@ -87,6 +89,10 @@ impl Producers {
     }
 
     fn forget_quietest(&mut self) {
+        tracing::warn!(
+            "a partition has {MAX_PRODUCERS} idempotent producers, and forgets the quietest \
+             eighth; reuse producers, or lower producer.id.expiration.ms"
+        );
         let mut ages: Vec<_> = self.0.iter().map(|(id, known)| (known.last_write, *id)).collect();
         let (quietest, ..) = ages.select_nth_unstable(MAX_PRODUCERS / 8);
         for (_, id) in quietest {
@@ -100,6 +106,18 @@ impl Producers {
 
     pub fn expire(&mut self, expired: Timestamp) {
         self.0.retain(|_, producer| producer.last_write >= expired);
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<(ProducerId, Producer)>()
+    }
+
+    /// Returns how many were forgotten.
+    fn forget_quiet(&mut self, now: Timestamp) -> usize {
+        let before = self.0.len();
+        self.expire(Timestamp(now.0.saturating_sub(QUIET_MS)));
+        self.0.shrink_to_fit();
+        before - self.0.len()
     }
 
     /// Forgets the batches that were cut from the log.
@@ -139,6 +157,19 @@ impl Producers {
             Some((id, Producer { epoch, last_write, batches }))
         };
         fields.list(producer).map(Producers)
+    }
+}
+
+impl Partition {
+    /// The memory that its producers take.
+    pub fn producer_bytes(&self) -> usize {
+        self.inner.borrow().state.producers.bytes()
+    }
+
+    /// Forgets, ahead of their expiry, the producers that can no longer be retrying. Returns how
+    /// many those were.
+    pub fn forget_quiet_producers(&self, now: Timestamp) -> usize {
+        self.inner.borrow_mut().state.producers.forget_quiet(now)
     }
 }
 
@@ -183,6 +214,18 @@ mod tests {
         producers.forget_from(Offset(2));
         assert_eq!(producers.check(&header(1, 0, 2, 0), NEVER).unwrap(), None);
         assert!(producers.check(&header(1, 0, 0, 0), NEVER).unwrap().is_some());
+    }
+
+    #[test]
+    fn quiet_producers_give_their_memory_back_and_recent_ones_stay() {
+        let mut producers = Producers::default();
+        (0..1000).for_each(|id| producers.record(&header(id, 0, 0, 0), Timestamp(id)));
+        let before = producers.bytes();
+
+        assert_eq!(producers.forget_quiet(Timestamp(999 + QUIET_MS)), 999);
+
+        assert!(producers.bytes() < before / 100);
+        assert!(producers.check(&header(999, 0, 0, 0), NEVER).unwrap().is_some());
     }
 
     #[test]

@@ -9,8 +9,8 @@ use crate::record::BatchError;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProtocolError {
     #[error(
-        "a request claims {size} bytes, and at most {limit} are allowed; send smaller requests, \
-         and check that the client speaks Kafka's protocol without TLS"
+        "a request claims {size} bytes, and at most {limit} are allowed; send smaller requests \
+         or, for Produce, raise socket.request.max.bytes; and check that the client speaks Kafka's protocol without TLS"
     )]
     TooLarge { size: usize, limit: usize },
 

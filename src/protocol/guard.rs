@@ -23,7 +23,13 @@ use super::{Api, MAX_ELEMENTS, ProtocolError};
 const MAX_TAG: usize = (1 << 14) - 1;
 
 pub fn decode<T: Decodable>(body: Bytes, version: i16) -> Result<T, ProtocolError> {
-    decode_within(body, version, MAX_ELEMENTS)
+    decode_within(body, version, MAX_ELEMENTS, MAX_ELEMENTS)
+}
+
+/// A response may list all that a cluster has, so only its size bounds its arrays.
+pub fn decode_response<T: Decodable>(body: Bytes, version: i16) -> Result<T, ProtocolError> {
+    let len = body.len();
+    decode_within(body, version, len, len)
 }
 
 pub fn decode_request<T: Decodable>(
@@ -35,19 +41,21 @@ pub fn decode_request<T: Decodable>(
         Some(..=MAX_ELEMENTS) => body.len(),
         Some(_) | None => MAX_ELEMENTS,
     };
-    decode_within(body, version, longest)
+    decode_within(body, version, longest, MAX_ELEMENTS)
 }
 
 fn decode_within<T: Decodable>(
     mut body: Bytes,
     version: i16,
     longest: usize,
+    slices_left: usize,
 ) -> Result<T, ProtocolError> {
-    let mut trial = Trial { rest: &body, longest, slices_left: MAX_ELEMENTS };
+    let mut trial = Trial { rest: &body, longest, slices_left };
     if T::decode(&mut trial, version).is_err() {
         let at = body.len() - trial.rest.len();
         return Err(ProtocolError::Malformed(format!(
-            "a field near byte {at} of its body is invalid, too long or cut short"
+            "a field near byte {at} of its body is invalid, cut short, or over the limit of \
+             {longest} elements"
         )));
     }
     T::decode(&mut body, version).map_err(|error| ProtocolError::Malformed(error.to_string()))
@@ -141,4 +149,18 @@ impl ByteBuf for Trial<'_> {
         self.slices_left -= 1;
         Ok(self.get_bytes(len))
     }
+}
+
+#[test]
+fn a_response_is_bounded_only_by_its_size() {
+    use kafka_protocol::messages::ApiVersionsResponse;
+    use kafka_protocol::protocol::Encodable;
+
+    let long = ApiVersionsResponse::default().with_api_keys(vec![Default::default(); 200_000]);
+    let mut body = Vec::new();
+    long.encode(&mut body, 0).unwrap();
+    let lying = Bytes::from_static(b"\0\0\x7f\xff\xff\xff");
+
+    assert!(decode_response(body.into(), 0) == Ok(long));
+    assert!(decode_response::<ApiVersionsResponse>(lying, 0).is_err());
 }

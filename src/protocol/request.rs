@@ -60,7 +60,7 @@ pub struct RequestHeader {
 }
 
 /// A request whose body has yet to be decoded.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Request {
     pub header: RequestHeader,
     pub(super) frame: Bytes,

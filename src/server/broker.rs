@@ -11,7 +11,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use tokio::sync::{Mutex, Semaphore, mpsc};
 
 use super::connection::Arrival;
-
+use super::memory::Memory;
+use super::seats::Seats;
 use crate::coordinator::Coordinator;
 use crate::engine::{Engine, Node, Shard};
 use crate::group::{self, Groups};
@@ -20,16 +21,17 @@ use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::types::{Result, ShardId};
 
-/// Fetch sessions hold, on average, at most this many partitions for each slot.
-const PARTITIONS_PER_SESSION: usize = 1000;
+/// The parts of `--memory` that all fetch sessions may take, and by default all groups.
+const SESSIONS_PART: u64 = 20;
+const GROUPS_PART: u64 = 10;
 const WARNING_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Connections for one core, each with a seat that counts it there while it lasts.
+/// Connections for one core, each with a token that counts it there while it lasts.
 pub type Arrivals = mpsc::Receiver<(Arrival, Arc<()>)>;
 
 struct Door {
     arrivals: mpsc::Sender<(Arrival, Arc<()>)>,
-    seats: Arc<()>,
+    tokens: Arc<()>,
 }
 
 pub struct Broker {
@@ -41,8 +43,11 @@ pub struct Broker {
     pub cpu_clocks: Vec<OnceLock<CpuClock>>,
     /// Held from checking a change of placement until it is made.
     pub placing: Mutex<()>,
+    /// Held from checking that there is room for partitions until they are made.
+    pub growing: Mutex<()>,
+    pub seats: Arc<Seats>,
     pub session_slots: Arc<Semaphore>,
-    pub session_partitions: Arc<Semaphore>,
+    pub session_bytes: Arc<Semaphore>,
     doors: Vec<Door>,
 }
 
@@ -50,32 +55,35 @@ impl Broker {
     pub fn new(settings: Settings, engine: &Engine) -> (Broker, Vec<Arrivals>) {
         let door = |_| {
             let (sender, arrivals) = mpsc::channel(256);
-            (Door { arrivals: sender, seats: Arc::default() }, arrivals)
+            (Door { arrivals: sender, tokens: Arc::default() }, arrivals)
         };
         let (doors, arrivals) = engine.node.shards().map(door).unzip();
-        let slots = settings.fetch_session_slots;
+        let (slots, memory) = (settings.fetch_session_slots, engine.node.options.memory);
+        let group_bytes = settings.groups.max_bytes.unwrap_or(memory / GROUPS_PART) as usize;
         let broker = Broker {
             doors,
             node: engine.node.clone(),
             cluster_id: URL_SAFE_NO_PAD.encode(engine.cluster),
             cpu_clocks: engine.node.shards().map(|_| OnceLock::new()).collect(),
-            groups: group::coordinator(engine.node.clone(), &settings.groups),
+            groups: group::coordinator(engine.node.clone(), &settings.groups, group_bytes),
+            growing: Mutex::default(),
+            seats: Seats::new(&settings, &engine.node.options),
             placing: Mutex::default(),
             session_slots: Arc::new(Semaphore::new(slots)),
-            session_partitions: Arc::new(Semaphore::new(slots.max(1000) * PARTITIONS_PER_SESSION)),
+            session_bytes: Arc::new(Semaphore::new((memory / SESSIONS_PART) as usize)),
             settings,
         };
         (broker, arrivals)
     }
 
     pub fn connections(&self, shard: ShardId) -> usize {
-        Arc::strong_count(&self.doors[shard.0].seats) - 1
+        Arc::strong_count(&self.doors[shard.0].tokens) - 1
     }
 
     pub async fn hand_to(&self, shard: ShardId, arrival: Arrival) {
         let door = &self.doors[shard.0];
         // A core that has stopped takes no connection, and the broker is about to end.
-        let _ = door.arrivals.send((arrival, door.seats.clone())).await;
+        let _ = door.arrivals.send((arrival, door.tokens.clone())).await;
     }
 }
 
@@ -84,16 +92,16 @@ pub struct Core {
     pub shard: Rc<Shard>,
     /// Reserved for this core, and not issued yet.
     pub producer_ids: RefCell<Range<i64>>,
-    /// The bytes of fetches that are being read or sent, and of requests that arrive slowly.
-    outgoing: Cell<usize>,
+    pub memory: Memory,
     last_warning: Cell<Option<Instant>>,
 }
 
 impl Core {
     pub fn new(broker: Arc<Broker>, shard: Rc<Shard>) -> Rc<Core> {
         broker.cpu_clocks[shard.id.0].get_or_init(CpuClock::of_this_thread);
-        let (producer_ids, outgoing, last_warning) = Default::default();
-        Rc::new(Core { broker, shard, producer_ids, outgoing, last_warning })
+        let (producer_ids, last_warning) = Default::default();
+        let memory = Memory::new(broker.node.options.transit_bytes());
+        Rc::new(Core { broker, shard, producer_ids, memory, last_warning })
     }
 
     pub fn node(&self) -> &Node {
@@ -116,47 +124,11 @@ impl Core {
         }
     }
 
-    /// Reserves up to `wanted` bytes for a fetch. It never waits: the more that slow readers hold,
-    /// the less each fetch gets, down to nothing but its first batch.
-    pub fn reserve_outgoing(self: &Rc<Self>, wanted: usize) -> Outgoing {
-        let free = self.node().options.transit_bytes().saturating_sub(self.outgoing.get());
-        let mut reservation = Outgoing { core: self.clone(), bytes: 0 };
-        reservation.resize(wanted.min(free / 4));
-        reservation
-    }
-
-    pub fn is_short_of_memory(&self) -> bool {
-        self.outgoing.get() > self.node().options.transit_bytes()
-    }
-
     /// Logs something that a client caused, unless clients are flooding the log.
     pub fn warn(&self, message: std::fmt::Arguments) {
         if self.last_warning.get().is_none_or(|last| io::now() - last >= WARNING_INTERVAL) {
             self.last_warning.set(Some(io::now()));
             tracing::warn!("{message}");
         }
-    }
-}
-
-/// Part of a core's memory for fetches, given back when dropped.
-pub struct Outgoing {
-    core: Rc<Core>,
-    bytes: usize,
-}
-
-impl Outgoing {
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    pub fn resize(&mut self, bytes: usize) {
-        self.core.outgoing.set(self.core.outgoing.get() - self.bytes + bytes);
-        self.bytes = bytes;
-    }
-}
-
-impl Drop for Outgoing {
-    fn drop(&mut self) {
-        self.resize(0);
     }
 }

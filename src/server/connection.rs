@@ -13,7 +13,9 @@ use super::affinity::Affinity;
 use super::api::{self, Sessions};
 use super::broker::Core;
 use super::frames::Frames;
+use super::memory::ALLOWANCE;
 use super::replies::Replies;
+use super::seats::Seat;
 use crate::io::{self, net::Stream};
 use crate::protocol::{Api, ProtocolError, Request};
 use crate::settings::HostPort;
@@ -21,6 +23,8 @@ use crate::types::ShardId;
 
 /// A core this busy takes no connection from another: checking batches is work worth spreading.
 const BUSY: f64 = 0.7;
+/// What a request usually takes once it is decoded, as a multiple of its size.
+const DECODED: usize = 3;
 
 /// Why a connection ends.
 #[derive(Debug, thiserror::Error)]
@@ -30,9 +34,21 @@ pub enum Hangup {
     Ended,
     #[error(transparent)]
     Protocol(#[from] ProtocolError),
-    #[error("it stopped in the middle of a request")]
+    #[error("it stopped in the middle of a request for longer than connections.max.idle.ms")]
     HalfSent,
-    #[error("it does not read its responses")]
+    #[error("it has read nothing of a response for longer than connections.max.idle.ms")]
+    Idle,
+    #[error(
+        "its request comes slowly, and the memory for half-sent requests is used up; look for \
+         stalled clients, or raise --memory"
+    )]
+    TooSlow,
+    #[error("the memory for requests that wait is used up; send smaller ones, or raise --memory")]
+    Crowded,
+    #[error(
+        "it does not read its responses, and their memory is used up; look for stalled clients, \
+         or raise --memory"
+    )]
     NotReading,
     #[error("a batch sent with acks=0 was refused: {0}")]
     Unacknowledged(String),
@@ -52,6 +68,7 @@ pub struct Arrival {
     pub advertised: HostPort,
     pub unread: Vec<u8>,
     pub sessions: Sessions,
+    pub seat: Seat,
 }
 
 pub struct Connection {
@@ -88,11 +105,11 @@ impl Connection {
 }
 
 pub async fn serve(core: Rc<Core>, arrival: Arrival) {
-    let Arrival { socket, peer, advertised, unread, mut sessions } = arrival;
+    let Arrival { socket, peer, advertised, unread, mut sessions, seat } = arrival;
     let Ok(stream) = Stream::new(socket) else { return };
     let connection =
         Connection { core, stream, peer, advertised, affinity: Affinity::new(io::now()) };
-    let (replies, mut frames) = (Replies::default(), Frames::resume(&unread));
+    let (replies, mut frames) = (Replies::default(), Frames::resume(unread));
     let reading = async {
         let outcome = read(&connection, &replies, &mut frames, &mut sessions).await;
         replies.finish();
@@ -105,7 +122,7 @@ pub async fn serve(core: Rc<Core>, arrival: Arrival) {
             core.metrics().connection_moves.add(1);
             let (socket, unread) = (stream.into_socket(), frames.unread().to_vec());
             core.broker
-                .hand_to(shard, Arrival { socket, peer, advertised, unread, sessions })
+                .hand_to(shard, Arrival { socket, peer, advertised, unread, sessions, seat })
                 .await;
         }
         Err(Hangup::Ended) => {}
@@ -133,8 +150,13 @@ async fn read(
             };
             replies.push(api::produce(connection, request, admitted).await?);
         } else {
+            let reserve = || connection.core.memory.waiting.try_reserve(DECODED * len);
+            let memory = (len > ALLOWANCE).then(|| reserve().ok_or(Hangup::Crowded)).transpose()?;
             drop(admitted);
             replies.all_sent().await?;
+            // These two wait for minutes, and their groups account for them meanwhile.
+            let _memory =
+                memory.filter(|_| !matches!(request.header.api, Api::JoinGroup | Api::SyncGroup));
             replies.push(api::answer(connection, sessions, request).await?.into());
         }
         if let Some(shard) = connection.better_core().await {

@@ -1,26 +1,29 @@
 //! Cutting a connection's bytes into requests.
 //!
-//! A connection with nothing half received holds no buffer. A large request gets its buffer only
-//! once its memory is admitted, and a new client must send part of it first. If it then comes
-//! slowly it gives that memory back, and holds only what it has sent, so it delays nobody.
+//! A connection with nothing half received holds no buffer. Small requests are read into a shared
+//! buffer, while the core has one to spare. Any other gets its buffer only once its memory is
+//! admitted. A request that comes slowly gives either back, and holds only what it has sent, so it
+//! delays nobody.
 
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::broker::{Core, Outgoing};
+use super::broker::Core;
 use super::connection::{Connection, Hangup};
-use crate::io::{self, Buffer};
+use super::memory::{Held, Lease, SHARED_BUFFER};
+use crate::io::{self, Buffer, Slice};
 use crate::protocol::check_frame;
 
-/// Requests up to this size share a buffer.
-const SMALL: usize = 64 << 10;
+/// What a connection may hold with no buffer.
+const CRUMB: usize = 1 << 10;
 /// What is read past a large request: enough to size the next one, and little to copy.
 const PEEK: usize = 64;
 /// A request below this size is copied out, so that it does not keep a whole buffer alive.
-const TINY: usize = SMALL / 8;
-/// How long a request may take to arrive and keep its admitted memory.
+const TINY: usize = SHARED_BUFFER / 8;
+/// How long a request may take to arrive and keep its admitted memory, or pause and keep a shared
+/// buffer.
 const PROMPT: Duration = Duration::from_millis(200);
 /// How long a slow request may pause while the core is short of memory.
 const STALL: Duration = Duration::from_secs(5);
@@ -29,32 +32,52 @@ const TURN: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Frames {
-    buffer: Option<Buffer>,
-    /// Where the unread part of the buffer starts.
-    start: usize,
+    received: Received,
     has_sent_large: bool,
     since_yield: usize,
 }
 
-/// What pays for the buffer of the request that is being received.
-enum Funding {
-    /// Nothing: the buffer is small.
-    None,
+/// The unread bytes, and what pays for them.
+enum Received {
+    Crumb(Vec<u8>),
+    /// Any number of requests, from `start` on.
+    Shared {
+        buffer: Buffer,
+        start: usize,
+        lease: Lease,
+    },
+    /// One request, with room for all of it.
     Admitted {
+        buffer: Buffer,
         permit: OwnedSemaphorePermit,
         until: Instant,
     },
-    Slow(Outgoing),
+    /// One request, with room that grows as it arrives.
+    Slow {
+        buffer: Buffer,
+        memory: Held,
+    },
+}
+
+impl Default for Received {
+    fn default() -> Received {
+        Received::Crumb(Vec::new())
+    }
+}
+
+/// A request that keeps a shared buffer alive.
+struct Leased(Slice, #[expect(dead_code, reason = "it counts until it is dropped")] Lease);
+
+impl AsRef<[u8]> for Leased {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 impl Frames {
     /// Goes on from bytes that another core has received.
-    pub fn resume(unread: &[u8]) -> Frames {
-        let mut frames = Frames::default();
-        if !unread.is_empty() {
-            frames.buffer.insert(Buffer::new(SMALL.max(unread.len()))).extend(unread);
-        }
-        frames
+    pub fn resume(unread: Vec<u8>) -> Frames {
+        Frames { received: Received::Crumb(unread), ..Frames::default() }
     }
 
     /// The next request, and its memory if that was admitted to receive it.
@@ -63,112 +86,167 @@ impl Frames {
         connection: &Connection,
     ) -> Result<(Bytes, Option<OwnedSemaphorePermit>), Hangup> {
         let (core, settings) = (&connection.core, &connection.core.broker.settings);
-        let (mut funding, mut heard) = (Funding::None, io::now());
+        let mut heard = io::now();
         loop {
             let len = check_frame(self.unread(), settings.socket_request_max_bytes)?;
             if let Some(len) = len.filter(|len| *len <= self.unread().len()) {
-                let permit = if let Funding::Admitted { permit, .. } = funding {
-                    Some(permit)
-                } else {
-                    None
-                };
-                self.has_sent_large |= permit.is_some();
-                return Ok((self.take(len), permit));
+                if let Received::Slow { .. } = self.received {
+                    // It stays counted as slow until its memory is admitted.
+                    let permit = core.node().admit(core.shard.id, len).await;
+                    return Ok((self.take(len).0, Some(permit)));
+                }
+                return Ok(self.take(len));
             }
             if self.since_yield >= TURN {
                 self.since_yield = 0;
                 io::yield_now().await;
             }
-            let deadline = match funding {
-                Funding::None => heard + settings.connections_max_idle,
-                Funding::Admitted { until, .. } => until,
-                Funding::Slow(_) => io::now() + STALL,
+            let idle = heard + settings.connections_max_idle;
+            let deadline = match self.received {
+                Received::Crumb(_) => idle,
+                Received::Shared { .. } => idle.min(heard + PROMPT),
+                Received::Admitted { until, .. } => until,
+                Received::Slow { .. } => idle.min(io::now() + STALL),
             };
             if io::timeout_at(deadline, connection.stream.readable()).await.is_none() {
-                let patient = io::now() - heard < settings.connections_max_idle;
-                match funding {
-                    Funding::Admitted { .. } => {
-                        self.move_to(self.unread().len().max(SMALL));
-                        funding = Funding::Slow(core.reserve_outgoing(0));
-                    }
-                    Funding::Slow(_) if patient && !core.is_short_of_memory() => {}
+                match self.received {
+                    Received::Shared { .. } | Received::Admitted { .. } => self.slow_down(core)?,
                     _ if self.unread().is_empty() => return Err(Hangup::Ended),
-                    _ => return Err(Hangup::HalfSent),
+                    _ if io::now() >= idle => return Err(Hangup::HalfSent),
+                    _ if core.memory.arriving.is_full() => return Err(Hangup::TooSlow),
+                    _ => {}
                 }
-                self.make_room(core, len, &mut funding).await?;
                 continue;
             }
-            let room = self.make_room(core, len, &mut funding).await?;
-            let buffer = self.buffer.as_mut().expect("it has room");
-            match connection.stream.receive(&mut buffer.spare()[..room])? {
+            self.make_room(core, len).await?;
+            match self.receive(connection, len)? {
                 Some(0) => return Err(Hangup::Ended),
                 Some(received) => {
-                    buffer.advance(received);
                     self.since_yield += received;
                     heard = io::now();
                 }
-                None if buffer.is_empty() => self.buffer = None,
+                None if self.unread().is_empty() => self.received = Received::default(),
                 None => {}
             }
         }
     }
 
-    /// Readies the buffer for more of a request of `len`, and returns how much to receive.
-    async fn make_room(
-        &mut self,
-        core: &Core,
-        len: Option<usize>,
-        funding: &mut Funding,
-    ) -> Result<usize, Hangup> {
-        let earnest = self.has_sent_large || self.unread().len() >= SMALL / 2;
-        let large = len.filter(|len| *len > SMALL && earnest);
-        let capacity = |frames: &Frames| frames.buffer.as_ref().map_or(0, Buffer::capacity);
-        match (large, &mut *funding) {
-            (Some(len), Funding::Slow(memory)) => {
-                if self.unread().len() == capacity(self) {
-                    memory.resize(0);
-                    if core.is_short_of_memory() {
-                        return Err(Hangup::HalfSent);
-                    }
-                    self.move_to((2 * capacity(self)).min(len + PEEK));
+    /// Readies a place for more of a request of `len`.
+    async fn make_room(&mut self, core: &Core, len: Option<usize>) -> Result<(), Hangup> {
+        // A new client sends part of a large request before it is given the memory for it.
+        let earnest = self.has_sent_large || self.unread().len() >= SHARED_BUFFER / 2;
+        let mut own_buffer = len.filter(|len| *len > SHARED_BUFFER && earnest);
+        match &self.received {
+            Received::Admitted { .. } => return Ok(()),
+            Received::Slow { buffer, .. } if buffer.len() < buffer.capacity() => return Ok(()),
+            Received::Slow { buffer, .. } => {
+                let whole = len.expect("more than a header is there") + PEEK;
+                return self.move_to_slow(core, (2 * buffer.capacity()).min(whole));
+            }
+            _ if own_buffer.is_some() => {}
+            Received::Shared { start: 0, .. } => return Ok(()),
+            Received::Shared { .. } | Received::Crumb(_) => match core.memory.lease_buffer() {
+                Some(lease) => {
+                    let buffer = self.copy(SHARED_BUFFER);
+                    self.received = Received::Shared { buffer, start: 0, lease };
+                    return Ok(());
                 }
-                memory.resize(capacity(self));
-            }
-            (Some(len), Funding::None) => {
-                let permit = core.node().admit(core.shard.id, len).await;
-                *funding = Funding::Admitted { permit, until: io::now() + PROMPT };
-                self.move_to(len + PEEK);
-            }
-            (None, _) if self.buffer.is_none() || self.start > 0 => self.move_to(SMALL),
-            _ => {}
+                None if self.unread().len() < CRUMB => self.crumble(),
+                None => own_buffer = len,
+            },
         }
-        Ok(large.map_or(usize::MAX, |len| len + PEEK).min(capacity(self)) - self.unread().len())
+        if let Some(len) = own_buffer {
+            let permit = core.node().admit(core.shard.id, len).await;
+            let (buffer, until) = (self.copy(len + PEEK), io::now() + PROMPT);
+            self.received = Received::Admitted { buffer, permit, until };
+        }
+        Ok(())
+    }
+
+    fn receive(
+        &mut self,
+        connection: &Connection,
+        len: Option<usize>,
+    ) -> std::io::Result<Option<usize>> {
+        let (buffer, most) = match &mut self.received {
+            Received::Crumb(crumb) => {
+                let mut room = [0; CRUMB];
+                let received = connection.stream.receive(&mut room[..CRUMB - crumb.len()])?;
+                crumb.extend_from_slice(&room[..received.unwrap_or(0)]);
+                return Ok(received);
+            }
+            Received::Shared { buffer, .. } => (buffer, SHARED_BUFFER),
+            Received::Admitted { buffer, .. } | Received::Slow { buffer, .. } => {
+                (buffer, len.expect("more than a header is there") + PEEK)
+            }
+        };
+        let room = most.min(buffer.capacity()) - buffer.len();
+        let received = connection.stream.receive(&mut buffer.spare()[..room])?;
+        buffer.advance(received.unwrap_or(0));
+        Ok(received)
+    }
+
+    /// Keeps only what has been sent of a request.
+    fn slow_down(&mut self, core: &Core) -> Result<(), Hangup> {
+        match self.unread().len() {
+            ..CRUMB if matches!(self.received, Received::Shared { .. }) => self.crumble(),
+            len => self.move_to_slow(core, len)?,
+        }
+        Ok(())
+    }
+
+    fn move_to_slow(&mut self, core: &Core, capacity: usize) -> Result<(), Hangup> {
+        if let Received::Slow { memory, .. } = &mut self.received {
+            memory.resize(0);
+        }
+        let mut memory = core.memory.arriving.try_reserve(0).ok_or(Hangup::TooSlow)?;
+        let buffer = self.copy(capacity);
+        memory.resize(buffer.capacity());
+        self.received = Received::Slow { buffer, memory };
+        Ok(())
     }
 
     pub fn unread(&self) -> &[u8] {
-        self.buffer.as_ref().map_or(&[], |buffer| &buffer[self.start..])
-    }
-
-    fn take(&mut self, len: usize) -> Bytes {
-        let buffer = self.buffer.as_ref().expect("it holds the request");
-        let range = self.start..self.start + len;
-        let frame = if len < TINY {
-            Bytes::copy_from_slice(&buffer[range])
-        } else {
-            buffer.slice(range).into()
-        };
-        self.start += len;
-        if self.start == buffer.len() {
-            (self.buffer, self.start) = (None, 0);
-        } else if len > SMALL {
-            self.move_to(SMALL);
+        match &self.received {
+            Received::Crumb(crumb) => crumb,
+            Received::Shared { buffer, start, .. } => &buffer[*start..],
+            Received::Admitted { buffer, .. } | Received::Slow { buffer, .. } => buffer,
         }
-        frame
     }
 
-    fn move_to(&mut self, capacity: usize) {
+    fn take(&mut self, len: usize) -> (Bytes, Option<OwnedSemaphorePermit>) {
+        let frame = match &self.received {
+            Received::Shared { buffer, start, lease } if len >= TINY => {
+                Bytes::from_owner(Leased(buffer.slice(*start..start + len), lease.clone()))
+            }
+            Received::Admitted { buffer, .. } | Received::Slow { buffer, .. } if len >= TINY => {
+                buffer.slice(0..len).into()
+            }
+            _ => Bytes::copy_from_slice(&self.unread()[..len]),
+        };
+        if let Received::Shared { buffer, start, .. } = &mut self.received
+            && *start + len < buffer.len()
+        {
+            *start += len;
+            return (frame, None);
+        }
+        let rest = Received::Crumb(self.unread()[len..].to_vec());
+        match std::mem::replace(&mut self.received, rest) {
+            Received::Admitted { permit, .. } => {
+                self.has_sent_large |= len > SHARED_BUFFER;
+                (frame, Some(permit))
+            }
+            _ => (frame, None),
+        }
+    }
+
+    fn crumble(&mut self) {
+        self.received = Received::Crumb(self.unread().to_vec());
+    }
+
+    fn copy(&self, capacity: usize) -> Buffer {
         let mut buffer = Buffer::new(capacity);
         buffer.extend(self.unread());
-        (self.buffer, self.start) = (Some(buffer), 0);
+        buffer
     }
 }

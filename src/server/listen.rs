@@ -1,5 +1,6 @@
 //! Listening sockets. The first core accepts, and hands each connection to the least busy core.
 
+use std::fs::File;
 use std::io::ErrorKind;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::rc::Rc;
@@ -7,15 +8,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use futures_lite::future;
 use socket2::{Domain, Socket, Type};
 
 use super::broker::{Arrivals, Broker, Core};
 use super::connection::{self, Arrival};
-use crate::io::{self, net, system};
+use crate::io::{self, net};
 use crate::settings::{HostPort, Listener};
 use crate::types::ShardId;
 
 const BACKLOG: i32 = 4096;
+/// After a failure to accept, which would otherwise repeat at once.
+const PAUSE: Duration = Duration::from_millis(10);
+/// Kept open, to have a descriptor to give up when there are no more.
+const SPARE: &str = "/dev/null";
 /// The sockets of a killed broker stay bound for a moment, until the kernel has freed its rings.
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -79,11 +85,11 @@ pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bou
                 io::spawn(accept(core.clone(), listener, socket));
             }
             io::spawn(async move {
-                while let Some((arrival, seat)) = arrivals.recv().await {
-                    let serving = connection::serve(core.clone(), arrival);
+                while let Some((arrival, token)) = arrivals.recv().await {
+                    let core = core.clone();
                     io::spawn(async move {
-                        serving.await;
-                        drop(seat);
+                        connection::serve(core, arrival).await;
+                        drop(token);
                     });
                 }
             });
@@ -93,38 +99,36 @@ pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bou
     Ok(())
 }
 
-/// Connections may not take the descriptors that the engine needs.
-fn connection_limit(broker: &Broker) -> usize {
-    let options = &broker.node.options;
-    let fixed = 32 + options.cpus.len() * (3 + 3 * options.data_dirs.len());
-    let free = (system::open_file_limit() as usize).saturating_sub(options.descriptors + fixed);
-    broker.settings.max_connections.min(free.max(1))
-}
-
 async fn accept(core: Rc<Core>, listener: Listener, socket: std::net::TcpListener) {
     let socket = net::Listener::new(socket).expect("a listening socket can be non-blocking");
-    let (broker, limit) = (&core.broker, connection_limit(&core.broker));
+    let (broker, mut spare) = (&core.broker, File::open(SPARE).ok());
     loop {
         let accepted = socket.accept().await;
-        let (local, socket, peer) =
-            match accepted.and_then(|(s, peer)| Ok((s.local_addr()?, s, peer))) {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    core.warn(format_args!("cannot accept a connection: {error}"));
-                    io::sleep(Duration::from_millis(10)).await;
-                    continue;
+        match accepted.and_then(|(socket, peer)| Ok((socket.local_addr()?, socket, peer))) {
+            Ok((local, socket, peer)) => match broker.seats.take(peer.ip()) {
+                Ok(seat) => {
+                    let shard = broker.node.shards().min_by_key(|it| broker.connections(*it));
+                    let (advertised, (unread, sessions)) =
+                        (advertised(&listener, local), Default::default());
+                    let arrival = Arrival { socket, peer, advertised, unread, sessions, seat };
+                    broker.hand_to(shard.expect("a core exists"), arrival).await;
                 }
-            };
-        if broker.node.shards().map(|shard| broker.connections(shard)).sum::<usize>() >= limit {
-            core.warn(format_args!(
-                "refused {peer}: {limit} connections are open; raise max.connections or `ulimit -n`"
-            ));
-        } else {
-            let shard = broker.node.shards().min_by_key(|shard| broker.connections(*shard));
-            let (advertised, (unread, sessions)) =
-                (advertised(&listener, local), Default::default());
-            let arrival = Arrival { socket, peer, advertised, unread, sessions };
-            broker.hand_to(shard.expect("a core exists"), arrival).await;
+                Err(full) => core.warn(format_args!("refused {peer}: {full}")),
+            },
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                core.warn(format_args!("cannot accept connections: {error}; raise `ulimit -n`"));
+                // The client is closed with the spare's descriptor, so that it does not hang.
+                drop(spare.take());
+                let is_stuck = matches!(future::poll_once(socket.accept()).await, Some(Err(_)));
+                spare = File::open(SPARE).ok();
+                if is_stuck {
+                    io::sleep(PAUSE).await;
+                }
+            }
+            Err(error) => {
+                core.warn(format_args!("cannot accept a connection: {error}"));
+                io::sleep(PAUSE).await;
+            }
         }
         io::yield_now().await;
     }

@@ -7,10 +7,14 @@ mod affinity;
 mod api;
 mod broker;
 mod connection;
+mod fatal;
 mod frames;
 mod listen;
+mod memory;
 mod monitor;
 mod replies;
 mod run;
+mod seats;
+mod sending;
 
 pub use run::{engine_options, run};

@@ -2,29 +2,26 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::io::IoSlice;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
-use super::broker::Outgoing;
 use super::connection::{Connection, Hangup};
-use crate::io::{self, Signal};
+use super::memory::Held;
+use super::sending::send;
+use crate::io::Signal;
 
 /// The partitions, counted once more for each request, that a connection has in flight.
 const MAX_WEIGHT: usize = 8192;
-/// The kernel's limit on the slices of one send.
-const MAX_SLICES: usize = 1024;
-/// How long a client may read nothing while the core is short of memory.
-const STALL: Duration = Duration::from_secs(5);
+/// What a unit of that weight takes while it waits to be sent.
+const BYTES_PER_WEIGHT: usize = 256;
 
 /// A whole frame, or with no slices the lack of one.
 #[derive(Default)]
 pub struct Response {
     pub slices: Vec<Bytes>,
-    pub memory: Option<Outgoing>,
+    pub memory: Option<Held>,
 }
 
 impl From<Bytes> for Response {
@@ -103,7 +100,9 @@ impl Replies {
             let take =
                 |context: &mut Context<'_>| self.take_ready(context, &mut slices, &mut memory);
             let (weight, outcome) = std::future::poll_fn(take).await;
-            send(connection, &mut slices).await?;
+            let reserved = memory.iter().map(Held::bytes).sum();
+            let backlog = || (self.weight.get() - weight) * BYTES_PER_WEIGHT;
+            send(connection, &mut slices, reserved, backlog).await?;
             outcome?;
             memory.clear();
             self.weight.set(self.weight.get() - weight);
@@ -116,7 +115,7 @@ impl Replies {
         &self,
         context: &mut Context,
         slices: &mut VecDeque<Bytes>,
-        memory: &mut Vec<Outgoing>,
+        memory: &mut Vec<Held>,
     ) -> Poll<(usize, Result<(), Hangup>)> {
         let (mut queue, mut weight) = (self.queue.borrow_mut(), 0);
         while let Some(reply) = queue.front_mut()
@@ -134,33 +133,4 @@ impl Replies {
         }
         if weight == 0 { Poll::Pending } else { Poll::Ready((weight, Ok(()))) }
     }
-}
-
-async fn send(connection: &Connection, slices: &mut VecDeque<Bytes>) -> Result<(), Hangup> {
-    let core = &connection.core;
-    let mut progressed = io::now();
-    while !slices.is_empty() {
-        let views: Vec<_> =
-            slices.iter().take(MAX_SLICES).map(|slice| IoSlice::new(slice)).collect();
-        let Some(sent) = io::timeout_at(io::now() + STALL, connection.stream.send(&views)).await
-        else {
-            let idle = io::now() - progressed >= core.broker.settings.connections_max_idle;
-            if idle || core.is_short_of_memory() {
-                return Err(Hangup::NotReading);
-            }
-            continue;
-        };
-        progressed = io::now();
-        let mut sent = sent?;
-        while let Some(first) = slices.front_mut() {
-            if sent < first.len() {
-                first.advance(sent);
-                io::yield_now().await;
-                break;
-            }
-            sent -= first.len();
-            slices.pop_front();
-        }
-    }
-    Ok(())
 }

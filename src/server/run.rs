@@ -21,6 +21,7 @@ use crate::types::units::{format_cpu_list, format_size};
 
 /// Serves until SIGTERM or SIGINT. A second signal ends the process at once, which is also safe.
 pub fn run(settings: Settings) -> Result<()> {
+    super::fatal::end_on_panic();
     let signalled = watch_signals()?;
     system::raise_open_file_limit();
     let machine = Machine::detect();

@@ -12,6 +12,8 @@ pub struct GroupSettings {
     pub consumer_session_timeout: Duration,
     pub consumer_heartbeat_interval: Duration,
     pub consumer_max_size: usize,
+    /// The memory of all groups and offsets, or `None` to derive it from the broker's.
+    pub max_bytes: Option<u64>,
     pub max_metadata_bytes: usize,
     pub offsets_retention: Duration,
     pub retention_check_interval: Duration,

@@ -1,6 +1,7 @@
 //! The types of settings: how each is parsed, bounded, stored and described.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -30,6 +31,7 @@ pub enum Kind {
     Address(fn(&mut Settings, HostPort)),
     BoundAddresses,
     AdvertisedAddresses,
+    CountsByAddress,
 }
 
 /// Where a number goes once it is known to be in range.
@@ -94,6 +96,12 @@ impl Setting {
             }
             Kind::Directories => settings.data_dirs = distinct_directories(text.paths())?,
             Kind::Address(store) => store(settings, text.single()?.parse()?),
+            Kind::CountsByAddress => {
+                let items = text.items();
+                let items = items.iter().filter(|item| !item.is_empty());
+                let counts = items.map(|item| parse_count(item).ok_or_else(|| unfit(item)));
+                settings.max_connections_overrides = counts.collect::<Result<_, _>>()?;
+            }
             Kind::BoundAddresses => draft.bound = listener::parse_bound(&text.items())?,
             Kind::AdvertisedAddresses => {
                 draft.advertised = listener::parse_advertised(&text.items())?;
@@ -147,11 +155,18 @@ impl fmt::Display for Kind {
             Kind::Cpus => f.write_str("CPU ids such as 0,1,4-7"),
             Kind::Directories => f.write_str("a list of directories"),
             Kind::Address(_) => f.write_str("HOST:PORT"),
+            Kind::CountsByAddress => f.write_str("a list of IP:COUNT"),
             Kind::BoundAddresses | Kind::AdvertisedAddresses => {
                 f.write_str("a list of HOST:PORT or NAME://HOST:PORT")
             }
         }
     }
+}
+
+fn parse_count(item: &str) -> Option<(IpAddr, usize)> {
+    let (address, count) = item.rsplit_once(':')?;
+    let address: IpAddr = address.trim().trim_matches(['[', ']']).parse().ok()?;
+    Some((address.to_canonical(), count.trim().parse().ok()?))
 }
 
 fn distinct_directories(dirs: Vec<PathBuf>) -> Result<Vec<PathBuf>, String> {

@@ -221,6 +221,30 @@ pub static TABLE: &[Setting] = &[
         help: "The most client connections at one time.",
     },
     Setting {
+        key: "max.connections.per.ip",
+        flag: None,
+        kind: Kind::Integer(
+            0..=INT32,
+            Store::Field(|s, count| s.max_connections_per_ip = count as usize),
+        ),
+        default: Fallback::Value("2147483647"),
+        help: "The most connections from one address.",
+    },
+    Setting {
+        key: "max.connections.per.ip.overrides",
+        flag: None,
+        kind: Kind::CountsByAddress,
+        default: Fallback::Derived("none"),
+        help: "Addresses that have their own number in place of `max.connections.per.ip`.",
+    },
+    Setting {
+        key: "corelog.groups.max.bytes",
+        flag: None,
+        kind: Kind::Size(MIB..=TIB, Store::Field(|s, bytes| s.groups.max_bytes = Some(bytes))),
+        default: Fallback::Derived("a tenth of the memory"),
+        help: "The most memory that groups, their members and their offsets take.",
+    },
+    Setting {
         key: "group.min.session.timeout.ms",
         flag: None,
         kind: Kind::Millis(

@@ -87,7 +87,10 @@ impl Serve {
 
     pub fn command(&self) -> Command {
         let mut command = corelog();
-        command.current_dir(self.scratch.path()).args(["serve", "--memory", "256MiB"]);
+        command.current_dir(self.scratch.path()).arg("serve");
+        if !self.args.iter().any(|arg| arg == "--memory") {
+            command.args(["--memory", "256MiB"]);
+        }
         for dir in &self.data_dirs {
             command.arg("--data-dir").arg(dir);
         }

@@ -28,11 +28,14 @@ impl Connection {
     }
 
     pub fn try_open(address: SocketAddr) -> Option<Self> {
-        let stream = TcpStream::connect(address).ok()?;
+        TcpStream::connect(address).ok().map(Self::over)
+    }
+
+    pub fn over(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Some(Self { stream, last_correlation_id: 0 })
+        Self { stream, last_correlation_id: 0 }
     }
 
     /// Sends a request, and waits for its reply.

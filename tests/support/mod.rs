@@ -14,6 +14,7 @@ pub mod groups;
 mod load;
 mod node;
 mod operator;
+pub mod pressure;
 mod process;
 pub mod requests;
 mod wait;

@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError;
 
 use super::{ClassicGroup, Identity, Member, Profile, State};
 use crate::coordinator::Reply;
+use crate::group::budget::MEMBER_BYTES;
 use crate::group::{Answer, Config, Context};
 
 const FIRST_VERSION_THAT_NEEDS_AN_ID: i16 = 4;
@@ -93,6 +94,15 @@ impl ClassicGroup {
             return Ok(());
         }
         self.member(member_id, profile.instance_id.as_deref()).map(drop)
+    }
+
+    /// The memory that the group needs to take `join`.
+    pub(super) fn growth(&self, join: &Join) -> usize {
+        let instance = join.profile.instance_id.as_ref().and_then(|it| self.instances.get(it));
+        match self.members.get(instance.unwrap_or(&join.member_id)) {
+            Some(member) => join.profile.bytes().saturating_sub(member.profile.bytes()),
+            None => MEMBER_BYTES + join.protocol_type.len() + join.profile.bytes(),
+        }
     }
 
     fn has_room_for(&self, join: &Join, config: &Config, cx: &Context) -> bool {

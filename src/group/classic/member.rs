@@ -42,7 +42,7 @@ impl Profile {
 
     /// About what it takes, with its member's id.
     pub(super) fn bytes(&self) -> usize {
-        let protocols = self.protocols.iter().map(|it| it.name.len() + it.metadata.len());
+        let protocols = self.protocols.iter().map(|it| 64 + it.name.len() + it.metadata.len());
         let names = self.client_id.len() + self.instance_id.as_ref().map_or(0, String::len);
         128 + 2 * names + protocols.sum::<usize>()
     }

@@ -29,6 +29,7 @@ pub use snapshot::Snapshot;
 pub use sync::{Sync, Synced};
 
 use super::GroupId;
+use super::budget::{MEMBER_BYTES, NAME_BYTES, ROLL_BYTES};
 use crate::types::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +97,16 @@ impl ClassicGroup {
 
     pub fn idle_since(&self) -> Option<Timestamp> {
         self.changed.filter(|_| self.is_empty())
+    }
+
+    pub fn bytes(&self) -> usize {
+        let member = |(id, it): (&String, &Member)| {
+            MEMBER_BYTES + id.len() + it.profile.bytes() + it.assignment.len()
+        };
+        let roll = if self.members.is_empty() { 0 } else { ROLL_BYTES };
+        let pending: usize = self.pending.keys().map(|id| NAME_BYTES + id.len()).sum();
+        let names = self.protocol_type.len() + self.protocol.as_ref().map_or(0, String::len);
+        roll + pending + names + self.members.iter().map(member).sum::<usize>()
     }
 
     fn enter(&mut self, state: State, time: Timestamp) {

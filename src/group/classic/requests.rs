@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 
 use super::{ClassicGroup, Description, Identity, Join, Joined, Sync, Synced};
 use crate::coordinator::Reply;
-use crate::group::{Answer, Config, Context, Group, Groups};
+use crate::group::{Answer, Config, Context, Group, GroupId, Groups};
 
 impl Groups {
     pub fn join(&mut self, id: &str, join: Join, reply: Reply<Joined>, context: &mut Context) {
@@ -18,8 +18,9 @@ impl Groups {
     }
 
     pub fn sync(&mut self, id: &str, sync: Sync, reply: Reply<Answer<Synced>>, cx: &mut Context) {
+        let room = self.budget.room();
         match self.check_classic(id) {
-            Ok(()) => self.classic(id, |group, config| group.sync(sync, reply, config, cx)),
+            Ok(()) => self.classic(id, |group, config| group.sync(sync, reply, room, config, cx)),
             Err(error) => cx.reply(reply, Err(error)),
         }
     }
@@ -63,6 +64,12 @@ impl Groups {
             Some(None) => Err(ResponseError::InconsistentGroupProtocol),
             None if join.member_id.is_empty() => self.check_room(id),
             None => Err(ResponseError::UnknownMemberId),
+        }?;
+        let blank = ClassicGroup::new(GroupId::default());
+        let group = self.get(id).and_then(Group::as_classic).unwrap_or(&blank);
+        match group.growth(join) <= self.budget.room() {
+            true => Ok(()),
+            false => Err(ResponseError::GroupMaxSizeReached),
         }
     }
 

@@ -27,10 +27,12 @@ pub struct Synced {
 }
 
 impl ClassicGroup {
+    /// The assignments may grow by `room` bytes.
     pub fn sync(
         &mut self,
         sync: Sync,
         reply: Reply<Answer<Synced>>,
+        room: usize,
         config: &Config,
         context: &mut Context,
     ) {
@@ -42,7 +44,7 @@ impl ClassicGroup {
         member.turn_away(id, ResponseError::RebalanceInProgress, context);
         (member.syncing, member.owes_sync) = (Some(reply), false);
         if self.state == State::Completing && self.is_leader(id) {
-            self.assign(sync.assignments, config, context);
+            self.assign(sync.assignments, room, config, context);
         }
         if self.state != State::Stable {
             return;
@@ -70,12 +72,19 @@ impl ClassicGroup {
         if self.is_preparing() { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
     }
 
-    fn assign(&mut self, mut parts: HashMap<String, Bytes>, config: &Config, cx: &mut Context) {
+    fn assign(
+        &mut self,
+        mut parts: HashMap<String, Bytes>,
+        room: usize,
+        config: &Config,
+        cx: &mut Context,
+    ) {
+        let most = self.bytes().saturating_add(room);
         for (id, member) in &mut self.members {
             member.assignment = parts.remove(id).unwrap_or_default();
         }
         self.enter(State::Stable, cx.wall_time);
-        if !self.record(cx) {
+        if self.bytes() > most || !self.record(cx) {
             for (id, member) in &mut self.members {
                 member.assignment = Bytes::new();
                 member.turn_away(id, ResponseError::UnknownServerError, cx);

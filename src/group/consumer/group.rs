@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::{Change, Epoch, Heartbeat, Member, Outcome, Refusal, subscription, target};
 use crate::coordinator::Topics;
+use crate::group::budget::ROLL_BYTES;
 use crate::group::{Config, GroupId};
 
 /// Each pattern is matched against every topic's name whenever the topics change.
@@ -32,6 +33,8 @@ pub struct ConsumerGroup {
     checked_against: Option<u64>,
     stored_epochs: Epochs,
     unstored_members: BTreeSet<String>,
+    /// The memory that the members took when they were last stored or restored.
+    bytes: usize,
 }
 
 struct Deadlines {
@@ -56,6 +59,15 @@ impl ConsumerGroup {
 
     pub fn members(&self) -> &BTreeMap<String, Member> {
         &self.members
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn measure(&mut self) {
+        let members = self.members.iter().map(|(id, member)| 2 * id.len() + member.bytes());
+        self.bytes = members.reduce(|a, b| a + b).map_or(0, |sum| ROLL_BYTES + sum);
     }
 
     /// A refusal changes nothing.
@@ -115,6 +127,9 @@ impl ConsumerGroup {
             changes.push(Change::Epochs(Some(self.epochs)));
         }
         let mut ids = Vec::from_iter(std::mem::take(&mut self.unstored_members));
+        if !ids.is_empty() {
+            self.measure();
+        }
         ids.sort_by_key(|id| self.members.contains_key(id));
         for id in ids {
             let member = self.members.get(&id).cloned().map(Box::new);
@@ -137,6 +152,7 @@ impl ConsumerGroup {
 
     /// Gives every restored member its full time-outs.
     pub fn resume(&mut self, config: &Config, now: Instant) {
+        self.measure();
         for id in self.members.keys().cloned().collect::<Vec<_>>() {
             self.renew(&id, config, now);
         }

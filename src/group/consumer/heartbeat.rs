@@ -81,8 +81,13 @@ pub enum Refusal {
     #[error("group {0:?} uses the classic protocol; ask DescribeGroups about it")]
     DescribedElsewhere(String),
 
-    #[error("the group cannot be made: {0}")]
+    #[error(
+        "the groups' memory is used up; delete unused groups, or raise corelog.groups.max.bytes"
+    )]
     NoRoom(ResponseError),
+
+    #[error("the group's id is too long; use at most 32,767 bytes")]
+    LongGroupId,
 }
 
 impl Refusal {
@@ -100,6 +105,7 @@ impl Refusal {
             | Refusal::ClassicGroup(_)
             | Refusal::DescribedElsewhere(_) => ResponseError::GroupIdNotFound,
             Refusal::NoRoom(code) => *code,
+            Refusal::LongGroupId => ResponseError::InvalidGroupId,
         }
     }
 }

@@ -5,8 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Heartbeat;
 use super::assignor::Assignor;
 use super::subscription::Subscription;
+use crate::group::budget::{MEMBER_BYTES, NAME_BYTES};
 use crate::types::{PartitionId, TopicId};
 
 pub type Partitions = BTreeSet<PartitionId>;
@@ -56,6 +58,30 @@ pub struct Member {
 }
 
 impl Member {
+    /// About the memory that it takes.
+    pub(super) fn bytes(&self) -> usize {
+        let ids = [&self.instance_id, &self.rack_id].into_iter().flatten();
+        let texts = ids.chain([&self.client_id, &self.subscription.pattern]);
+        let partitions = self.target.len() + self.assigned.len() + self.revoking.len();
+        MEMBER_BYTES
+            + text_bytes(texts.chain(&self.subscription.names))
+            + 2 * size_of::<PartitionId>() * partitions
+    }
+
+    /// The memory that it needs to take in `beat`, but for partitions.
+    pub(super) fn growth(&self, beat: &Heartbeat) -> usize {
+        let change = |new: Option<&String>, old: Option<&String>| {
+            new.map_or(0, String::len).saturating_sub(old.map_or(0, String::len))
+        };
+        let names = beat.names.as_ref().map_or(0, |names| {
+            text_bytes(names).saturating_sub(text_bytes(&self.subscription.names))
+        });
+        names
+            + change(beat.pattern.as_ref(), Some(&self.subscription.pattern))
+            + change(beat.rack_id.as_ref(), self.rack_id.as_ref())
+            + change(Some(&beat.client_id), Some(&self.client_id))
+    }
+
     pub(super) fn has_reached(&self, epoch: Epoch) -> bool {
         self.epoch == epoch && self.revoking.is_empty() && self.assigned == self.target
     }
@@ -90,4 +116,8 @@ impl Member {
             self.previous_epoch = std::mem::replace(&mut self.epoch, epoch);
         }
     }
+}
+
+fn text_bytes<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
+    texts.into_iter().map(|text| NAME_BYTES + text.len()).sum()
 }

@@ -2,8 +2,11 @@
 //!
 //! A group changes its protocol only while it has no members, and keeps its offsets.
 
-use super::{Change, ConsumerGroup, Epoch, Heartbeat, Outcome, Refusal};
+use kafka_protocol::ResponseError;
+
+use super::{Change, ConsumerGroup, Epoch, Heartbeat, Member, Outcome, Refusal};
 use crate::coordinator::codec::Stored;
+use crate::group::budget::MEMBER_BYTES;
 use crate::group::classic::ClassicGroup;
 use crate::group::{Context, Group, GroupId, Groups, Record};
 
@@ -14,10 +17,25 @@ impl Groups {
         beat: &Heartbeat,
         context: &mut Context,
     ) -> Result<Outcome, Refusal> {
-        self.check_room(id).map_err(Refusal::NoRoom)?;
+        self.check_room(id).map_err(|error| match error {
+            ResponseError::InvalidGroupId => Refusal::LongGroupId,
+            error => Refusal::NoRoom(error),
+        })?;
         let joins = beat.epoch == Epoch::JOIN;
         if !joins && self.get(id).is_none() {
             return Err(Refusal::UnknownGroup(id.into()));
+        }
+        let member = match self.get(id) {
+            Some(Group::Consumer(group)) => group.members().get(&beat.member_id),
+            _ => None,
+        };
+        let growth = match member {
+            Some(member) if beat.epoch >= Epoch::JOIN => member.growth(beat),
+            None if joins => MEMBER_BYTES + Member::default().growth(beat),
+            _ => 0,
+        };
+        if growth > self.budget.room() {
+            return Err(Refusal::NoRoom(ResponseError::GroupMaxSizeReached));
         }
         self.update(id, |group, config| {
             let (topics, now) = (context.topics, context.now);

@@ -26,6 +26,7 @@ const SESSION: Duration = Duration::from_secs(10);
 const REBALANCE: Duration = Duration::from_secs(60);
 const SECOND: Duration = Duration::from_secs(1);
 const MAX_WRITE: usize = 1 << 16;
+const ROOM: usize = 1 << 30;
 
 struct World {
     groups: Groups,
@@ -45,7 +46,8 @@ impl World {
         let mut config = Settings::default().groups;
         config.initial_rebalance_delay = Duration::ZERO;
         change(&mut config);
-        let (groups, start) = (Groups::new(Arc::new(config)), Instant::now());
+        let budget = Budget::new(config.max_bytes.unwrap_or(ROOM as u64) as usize);
+        let (groups, start) = (Groups::new(Arc::new(config), budget), Instant::now());
         let (routes, elapsed, log) = Default::default();
         let mut world = World { groups, routes, start, elapsed, log };
         world.create_topic("orders");
@@ -79,7 +81,7 @@ impl World {
     }
 
     fn restart(&mut self) {
-        self.groups = Groups::new(self.groups.config.clone());
+        self.groups = Groups::new(self.groups.config.clone(), self.groups.budget.part());
         for (key, value) in &self.log {
             self.groups.replay(Record::decode(Decoder(key), Some(Decoder(value))).unwrap());
         }

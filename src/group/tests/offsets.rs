@@ -68,7 +68,10 @@ fn without_members_each_offset_ages_from_its_commit() {
     assert_eq!(world.topics_with_offsets(), ["refunds"]);
 
     world.pass(RETENTION);
-    assert_eq!((world.state(), world.log.len(), world.groups.offset_count), (("Dead", 0), 0, 0));
+    assert_eq!(
+        (world.state(), world.log.len(), world.groups.budget.room()),
+        (("Dead", 0), 0, ROOM)
+    );
 }
 
 #[test]
@@ -114,7 +117,7 @@ fn many_offsets_expire_in_several_steps_of_one_check() {
     }
 
     world.pass(RETENTION);
-    assert_eq!(world.groups.offset_count, 1);
+    assert_eq!(world.groups.entries[GROUP].offsets.len(), 1);
 
     world.pass(Duration::from_millis(1));
     assert_eq!((world.state(), world.log.len()), (("Dead", 0), 0));

@@ -29,7 +29,7 @@ pub async fn create_partitions(
 
 async fn grow(core: &Core, topic: &CreatePartitionsTopic, dry_run: bool) -> Result<(), Refusal> {
     let id = check(core, topic)?;
-    let grown = core.node().add_partitions(id, topic.count as u32, dry_run).await;
+    let grown = super::growth::add_partitions(core, id, topic.count as u32, dry_run).await;
     grown.map_err(|error| Refusal::of(core, &error))
 }
 

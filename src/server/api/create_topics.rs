@@ -35,10 +35,9 @@ pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> Cre
     };
     let requests: Vec<_> = request.topics.iter().map(read_once).collect();
 
-    let valid: Vec<_> = requests.iter().flatten().cloned().collect();
-    let count = valid.len();
-    let created = core.node().create_topics(valid, request.validate_only).await;
-    let mut created = created.unwrap_or_else(|error| vec![Err(error); count]).into_iter();
+    let valid = requests.iter().flatten().cloned().collect();
+    let mut created =
+        super::growth::create_topics(core, valid, request.validate_only).await.into_iter();
 
     let layers = Layers::of(core.node());
     let result = |(topic, read): (&CreatableTopic, Result<NewTopic, Refusal>)| {

@@ -87,8 +87,7 @@ async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
     if requests.is_empty() {
         return;
     }
-    let outcomes =
-        core.node().create_topics(requests, false).await.unwrap_or_else(|error| vec![Err(error)]);
+    let outcomes = super::growth::create_topics(core, requests, false).await;
     for error in outcomes.into_iter().filter_map(Result::err) {
         if !matches!(error, Error::TopicExists(_)) {
             core.warn(format_args!("a topic was not created: {error}"));

@@ -13,6 +13,7 @@ mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
 mod groups;
+mod growth;
 mod init_producer_id;
 mod list_offsets;
 mod list_partition_reassignments;
@@ -26,7 +27,10 @@ mod target;
 pub use fetch::Sessions;
 pub use produce::produce;
 
+use bytes::Bytes;
+
 use super::connection::{Connection, Hangup};
+use super::memory::ALLOWANCE;
 use super::replies::Response;
 use crate::protocol::{Api, Request, encode_api_versions, encode_response};
 
@@ -36,6 +40,43 @@ pub async fn answer(
     sessions: &mut Sessions,
     request: Request,
 ) -> Result<Response, Hangup> {
+    // The handlers' states are large, and an idle connection should not carry room for them.
+    let build = |request| Box::pin(build(connection, request));
+    match request.header.api {
+        Api::Fetch => return Box::pin(fetch::fetch(connection, sessions, request)).await,
+        api if !only_describes(api) => return Ok(build(request).await?.into()),
+        _ => {}
+    }
+    let (frame, pool) = (build(request.clone()).await?, &connection.core.memory.responses);
+    let len = frame.len();
+    if len <= ALLOWANCE {
+        return Ok(frame.into());
+    }
+    if let Some(memory) = pool.try_reserve(len) {
+        return Ok(Response { slices: vec![frame], memory: Some(memory) });
+    }
+    drop(frame);
+    let memory = Some(pool.reserve(len).await);
+    Ok(Response { slices: vec![build(request).await?], memory })
+}
+
+/// Whether a small request can have a large answer, which may be dropped and built again.
+fn only_describes(api: Api) -> bool {
+    matches!(
+        api,
+        Api::Metadata
+            | Api::DescribeConfigs
+            | Api::DescribeLogDirs
+            | Api::DescribeTopicPartitions
+            | Api::ListConfigResources
+            | Api::OffsetFetch
+            | Api::DescribeGroups
+            | Api::ListGroups
+            | Api::ConsumerGroupDescribe
+    )
+}
+
+async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangup> {
     let (core, header, version) = (&connection.core, request.header, request.header.version);
     macro_rules! respond {
         ($body:expr) => {
@@ -43,8 +84,7 @@ pub async fn answer(
         };
     }
     let frame = match header.api {
-        Api::Produce => unreachable!("Produce is pipelined"),
-        Api::Fetch => return fetch::fetch(connection, sessions, request).await,
+        Api::Produce | Api::Fetch => unreachable!("they have their own paths"),
         Api::Admin => admin::admin(&core.broker, &request).await,
         Api::DeleteTopics => {
             respond!(delete_topics::delete_topics(core, request.decode()?, version).await)
@@ -114,5 +154,5 @@ pub async fn answer(
             respond!(groups::consumer_describe(core, request.decode()?).await)
         }
     };
-    Ok(frame?.into())
+    Ok(frame?)
 }

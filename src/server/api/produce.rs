@@ -20,7 +20,7 @@ use crate::protocol::{
     ProduceRequest, ProducedPartition, Request, RequestHeader, TopicRef, batch_error_code,
     encode_produce_response,
 };
-use crate::record::{Batch, Compression};
+use crate::record::{Batch, BatchError, Compression};
 use crate::server::broker::Core;
 use crate::server::connection::{Connection, Hangup};
 use crate::server::replies::{Reply, Response};
@@ -30,6 +30,8 @@ use crate::types::{Error, Offset, PartitionId, Result, ShardId};
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 /// The core's other work runs after this many compressed bytes have been checked.
 const COMPRESSED_PER_TURN: usize = 128 << 10;
+/// What a batch may expand to on the smallest core.
+const LEAST_DECOMPRESSED: usize = 4 << 20;
 
 /// For each batch, its first offset and that of its log.
 type Outcomes = Vec<Result<(Offset, Offset)>>;
@@ -45,7 +47,7 @@ pub async fn produce(
     let (core, acks, began) = (&connection.core, body.acks, io::now());
     // Held until the jobs are sent, so that a move cannot reorder them.
     let routes = core.node().routes.load_full();
-    let (answers, shares) = check(&routes, header.version, body).await;
+    let (answers, shares) = check(core, &routes, header.version, body).await;
 
     let admitted = Arc::new(admitted);
     let mut started = Vec::new();
@@ -71,6 +73,7 @@ pub async fn produce(
 }
 
 async fn check(
+    core: &Core,
     routes: &Routes,
     version: i16,
     body: ProduceRequest,
@@ -85,7 +88,7 @@ async fn check(
         });
         let checked = match *route {
             _ if !(-1..=1).contains(&body.acks) => Err((ResponseError::InvalidRequiredAcks, None)),
-            Ok(route) => check_one(route, partition.index, partition.records, version),
+            Ok(route) => check_one(core, route, partition.index, partition.records, version),
             Err(error) => Err((error, None)),
         };
         let mut answer = ProducedPartition::refused(
@@ -119,6 +122,7 @@ async fn check(
 }
 
 fn check_one(
+    core: &Core,
     route: &Route,
     index: i32,
     records: Option<Bytes>,
@@ -129,9 +133,7 @@ fn check_one(
         let message = "only the broker writes to this topic; commit offsets through a consumer";
         return Err((ResponseError::InvalidTopicException, Some(message.into())));
     }
-    let batch =
-        Batch::validate(records.unwrap_or_default(), &rules(&route.config, io::wall_time()))
-            .map_err(|error| (batch_error_code(&error), Some(error.to_string())))?;
+    let batch = validate(core, route, records.unwrap_or_default())?;
     if version < FIRST_VERSION_WITH_ZSTD && batch.header.compression() == Ok(Compression::Zstd) {
         let message = "zstd needs Produce version 7; use a newer client, or another codec";
         return Err((ResponseError::UnsupportedCompressionType, Some(message.into())));
@@ -145,6 +147,31 @@ fn check_one(
         return Err((ResponseError::InvalidTxnState, Some(message.into())));
     }
     Ok((shard, id, batch))
+}
+
+/// A core expands one batch at a time, so a part of its memory bounds that.
+fn validate(core: &Core, route: &Route, records: Bytes) -> Result<Batch, Refusal> {
+    let (mut rules, len) = (rules(&route.config, io::wall_time()), records.len());
+    let affordable = (core.node().options.transit_bytes() / 2).max(LEAST_DECOMPRESSED);
+    rules.max_decompressed_bytes =
+        rules.max_decompressed_bytes.min(affordable.max(rules.max_bytes));
+    Batch::validate(records, &rules).map_err(|error| {
+        let BatchError::TooLarge { limit, .. } = error else {
+            return (batch_error_code(&error), Some(error.to_string()));
+        };
+        let message = match len > rules.max_bytes {
+            true => format!(
+                "the batch takes {len} bytes and the limit is {limit}; send smaller batches, or \
+                 raise max.message.bytes"
+            ),
+            false => format!(
+                "the batch expands to more than {limit} bytes; send smaller batches, or raise \
+                 max.message.bytes or --memory"
+            ),
+        };
+        core.warn(format_args!("refused a batch for {}: {message}", route.name));
+        (batch_error_code(&error), Some(message))
+    })
 }
 
 /// Collects a shard's outcomes, and sends them when the last append lets go of it.

@@ -10,7 +10,7 @@ const ALONE: &str =
     "corelog runs as a single node, and joins no quorum; remove the key to run alone";
 const ADDRESS: &str = "corelog does not read this; put the address in listeners or \
                        advertised.listeners, and remove the key";
-const LIMIT: &str = "corelog has no settings for one listener or one client address; remove the \
+const LIMIT: &str = "corelog has no settings for one listener or for rates; remove the \
                      key, and see max.connections";
 const TIERED: &str = "corelog has no tiered storage; write false to keep all data on its drives";
 const CLEANER: &str = "corelog always compacts the topics that ask for it; remove the key";
@@ -42,9 +42,7 @@ pub fn check(key: &str, value: &str) -> Result<(), String> {
         "process.roles" => (items(&value).any(|role| role == "broker"), ALONE),
         "port" | "host.name" | "advertised.port" | "advertised.host.name" => (false, ADDRESS),
         _ if key.starts_with("listener.name.") => (false, LIMIT),
-        "max.connections.per.ip"
-        | "max.connections.per.ip.overrides"
-        | "max.connection.creation.rate" => (value == i32::MAX.to_string(), LIMIT),
+        "max.connection.creation.rate" => (value == i32::MAX.to_string(), LIMIT),
         "remote.log.storage.system.enable" => (value == "false", TIERED),
         "log.cleaner.enable" => (value == "true", CLEANER),
         _ => return Ok(()),

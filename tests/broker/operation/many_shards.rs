@@ -3,11 +3,10 @@
 use std::thread;
 
 use super::sandboxes::limit_locked_memory;
+use crate::support::requests::{self, FETCH};
 use crate::support::{Batch, Serve};
 
 const MIB: u64 = 1 << 20;
-/// The fixture's `--memory`.
-const BUDGET: u64 = 256 * MIB;
 const CLIENTS: i32 = 8;
 /// Small ones go through the journal, and large ones past it.
 const SIZES: [usize; 6] = [100, 3_000, 30_000, 100_000, 300_000, 900_000];
@@ -33,6 +32,13 @@ fn assert_load_fits(shards: i32) {
                         assert_eq!((written.error_code, written.base_offset), (0, offset));
                     }
                 }
+                let everything = requests::fetch(topic, (0..128).map(|partition| (partition, 5)));
+                for _ in 0..8 {
+                    let mut response = client.call(FETCH, &everything);
+                    assert!(
+                        response.responses.remove(0).partitions.iter().all(|it| it.error_code == 0)
+                    );
+                }
                 for partition in partitions() {
                     let fetched = client.fetch(topic, partition, 5);
                     assert_eq!(fetched.high_watermark, sizes.len() as i64);
@@ -42,8 +48,7 @@ fn assert_load_fits(shards: i32) {
         }
     });
 
-    let peak = broker.process.memory("VmHWM");
-    assert!(peak < BUDGET + 32 * MIB, "the peak was {} MiB", peak / MIB);
+    broker.assert_peak_fits(256);
 }
 
 #[test]

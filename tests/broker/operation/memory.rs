@@ -11,16 +11,9 @@ use crate::support::{Batch, Broker, Codec, wait_until};
 
 const MIB: u64 = 1 << 20;
 
-/// The fixture's `--memory`, and room for the program itself.
-#[track_caller]
-fn assert_within_budget(broker: &Broker) {
-    let peak = broker.process.memory("VmHWM");
-    assert!(peak < (256 + 64) * MIB, "the peak was {} MiB", peak / MIB);
-}
-
 /// New connections, on whichever cores, write and read small and large batches promptly.
 #[track_caller]
-fn assert_others_are_served(broker: &Broker) {
+pub fn assert_others_are_served(broker: &Broker) {
     let started = Instant::now();
     let topic = broker.connect().create_topic(4);
     for (partition, size) in (0..).zip([10, 10, 900_000, 900_000]) {
@@ -56,7 +49,7 @@ fn readers_that_stop_reading_cost_bounded_memory_and_delay_nobody() {
     wait_until("a reply to start", || readers.iter().any(|(reader, _)| reader.is_readable()));
 
     assert_others_are_served(&broker);
-    assert_within_budget(&broker);
+    broker.assert_peak_fits(256);
 
     // One that resumes gets its replies, although the others are still stuck.
     let (mut reader, pending) = readers.pop().unwrap();
@@ -64,7 +57,7 @@ fn readers_that_stop_reading_cost_bounded_memory_and_delay_nobody() {
         let response = reader.receive(pending);
         assert_eq!(requests::batches(&response.responses[0].partitions[0])[0].base_offset, 0);
     }
-    assert_within_budget(&broker);
+    broker.assert_peak_fits(256);
     // Those that are stuck do not hold up a shutdown either.
     broker.stop();
 }
@@ -102,7 +95,7 @@ fn large_requests_that_never_arrive_delay_nobody() {
         .collect();
 
     assert_others_are_served(&broker);
-    assert_within_budget(&broker);
+    broker.assert_peak_fits(256);
 }
 
 #[test]
@@ -119,7 +112,7 @@ fn malformed_frames_cause_no_large_allocation() {
         assert!(client.closes_without_reply(), "{fault}");
         assert!(broker.process.memory("VmPeak") < before + 512 * MIB, "{fault}");
     }
-    assert_within_budget(&broker);
+    broker.assert_peak_fits(256);
 }
 
 /// One valid record of a gibibyte of zeros, in 32 KiB of zstd.
@@ -154,6 +147,6 @@ fn decompression_is_bounded() {
 
     assert_eq!(client.produce(&topic, 0, &bomb()), Err(MessageTooLarge));
 
-    assert_within_budget(&broker);
+    broker.assert_peak_fits(256);
     assert_eq!(client.produce(&topic, 0, &Batch::of(["a"])), Ok(0));
 }

@@ -64,13 +64,16 @@ struct World {
 }
 
 fn empty_table() -> Groups {
-    Groups::new(Arc::new(group::Config {
-        offsets_retention: RETENTION,
-        retention_check_interval: Duration::from_secs(10),
-        consumer_session_timeout: SESSION,
-        consumer_max_size: MAX_SIZE,
-        ..group::Config::default()
-    }))
+    Groups::new(
+        Arc::new(group::Config {
+            offsets_retention: RETENTION,
+            retention_check_interval: Duration::from_secs(10),
+            consumer_session_timeout: SESSION,
+            consumer_max_size: MAX_SIZE,
+            ..group::Config::default()
+        }),
+        group::Budget::new(usize::MAX),
+    )
 }
 
 impl World {

@@ -12,11 +12,14 @@ use crate::engine::Shard;
 use crate::log::{Fetched, Watch};
 use crate::server::api::codes::code;
 use crate::server::api::target::{self, Share, Shares};
-use crate::server::broker::Outgoing;
 use crate::server::connection::Connection;
+use crate::server::memory::{Held, Pool};
 use crate::types::{Offset, PartitionId, Result};
 
-const LEAST_PER_CORE: usize = 256 << 10;
+/// What a fetch shrinks to under pressure, and the least that is worth asking one more core for.
+const LEAST_BYTES: usize = 256 << 10;
+/// The first batch comes whole however little was asked for, so this much is always reserved.
+const USUAL_LARGEST_BATCH: usize = 1 << 20;
 
 /// What a fetch that may wait is waiting for.
 #[derive(Clone)]
@@ -31,7 +34,7 @@ pub struct Found {
     pub bytes: usize,
     /// Whether waiting is of no use: there is an error, or more than the limits let through.
     pub is_final: bool,
-    pub memory: Outgoing,
+    pub memory: Held,
 }
 
 struct Wanted {
@@ -48,6 +51,7 @@ pub async fn gather(
 ) -> Found {
     let (mut outcomes, mut shares) = (Vec::with_capacity(session.partitions.len()), Shares::new());
     let core = &connection.core;
+    let (mut memory, allowed) = reserve(&core.memory.responses, max_bytes).await;
     let routes = core.node().routes.load_full();
     for (place, ((topic, index), position)) in session.partitions.iter().enumerate() {
         let located = target::find(&routes, topic)
@@ -62,19 +66,18 @@ pub async fn gather(
         }));
     }
 
-    let mut memory = core.reserve_outgoing(max_bytes);
     let mut shares = shares.ending_with(core.shard.id);
     // Each core reads a batch at least, so with little memory they take turns, in the fetch's order.
-    let width = (memory.bytes() / LEAST_PER_CORE).max(2);
+    let width = (allowed / LEAST_BYTES).max(1);
     if shares.len() > width {
         shares.sort_by_key(|share| share.places[0]);
     }
     let mut taken = 0;
     while !shares.is_empty() {
-        let is_full = taken > 0 && taken >= memory.bytes() / 2;
+        let is_full = taken > 0 && taken >= allowed / 2;
         let wave = if is_full { shares.len() } else { width.min(shares.len()) };
         // The data is seldom even over the cores, so each may read twice its part.
-        let left = memory.bytes().saturating_sub(taken);
+        let left = allowed.saturating_sub(taken);
         let budget = (!is_full).then(|| left.min(2 * left / wave));
         let read = |Share { shard, places, items }| {
             let patience = patience.clone();
@@ -100,7 +103,7 @@ pub async fn gather(
             is_final = true;
             continue;
         };
-        let limit = position.max_bytes.min(memory.bytes().saturating_sub(bytes));
+        let limit = position.max_bytes.min(allowed.saturating_sub(bytes));
         if bytes > 0 && fetched.len > limit {
             fetched.shorten(limit);
         }
@@ -109,6 +112,16 @@ pub async fn gather(
     }
     memory.resize(bytes);
     Found { outcomes, bytes, is_final, memory }
+}
+
+/// Waits for room, and returns it with the bytes to read. The more that others hold, the less that
+/// is, so that half of the pool serves many small fetches before any has to wait.
+async fn reserve(pool: &Rc<Pool>, wanted: usize) -> (Held, usize) {
+    let mut memory = pool.reserve(USUAL_LARGEST_BATCH.min(pool.limit() / 2)).await;
+    let generous = (pool.limit() / 2).saturating_sub(pool.used() - memory.bytes()) / 2;
+    let allowed = wanted.min(generous.max(LEAST_BYTES));
+    memory.resize(memory.bytes().max(allowed));
+    (memory, allowed)
 }
 
 /// Reads one shard's share. What is in memory is taken at once, and the rest is read side by side.

@@ -26,7 +26,7 @@ pub async fn fetch(
     let (core, header) = (&connection.core, request.header);
     let body: FetchRequest = request.decode()?;
     let read_committed = body.isolation_level == READ_COMMITTED;
-    let mut session = match sessions.open(&core.broker, &body, header.version) {
+    let mut session = match sessions.open(core, &body, header.version) {
         Ok(session) => session,
         Err(error) => {
             let slices =

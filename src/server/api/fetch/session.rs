@@ -13,10 +13,12 @@ use crate::io;
 use crate::log::Fetched;
 use crate::protocol::{FetchedPartition, TopicRef};
 use crate::server::api::target;
-use crate::server::broker::Broker;
+use crate::server::broker::Core;
 use crate::types::{Offset, TopicId};
 
 const SESSIONS_PER_CONNECTION: usize = 8;
+/// What a partition takes in a session, apart from its topic's name.
+const PARTITION_BYTES: usize = 160;
 /// The epochs of a full fetch that opens a session, and of one that does not.
 const OPEN: i32 = 0;
 const CLOSE: i32 = -1;
@@ -37,7 +39,7 @@ pub struct Session {
     pub partitions: LinkedHashMap<(TopicRef, i32), Position>,
     next_epoch: i32,
     uses_ids: bool,
-    /// Its slot, and its share of the partitions that all sessions may hold.
+    /// Its slot, and its share of the memory that all sessions may hold.
     room: Option<(OwnedSemaphorePermit, OwnedSemaphorePermit)>,
 }
 
@@ -49,7 +51,7 @@ impl Sessions {
     /// Takes out the request's session, or makes one, and brings it up to date.
     pub fn open(
         &mut self,
-        broker: &Broker,
+        core: &Core,
         request: &FetchRequest,
         version: i16,
     ) -> Result<Session, ResponseError> {
@@ -59,7 +61,7 @@ impl Sessions {
             known.map(|place| self.0.remove(place));
             let mut session = Session { uses_ids, next_epoch: 1, ..Session::default() };
             session.update(request);
-            if request.session_epoch == OPEN && session.find_room(broker) {
+            if request.session_epoch == OPEN && session.find_room(core) {
                 session.id = (io::random() % i32::MAX as u64) as i32 + 1;
             }
             return Ok(session);
@@ -74,7 +76,7 @@ impl Sessions {
         let mut session = self.0.remove(place);
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
         session.update(request);
-        if !session.find_room(broker) {
+        if !session.find_room(core) {
             return Err(ResponseError::FetchSessionIdNotFound);
         }
         if session.partitions.is_empty() {
@@ -122,13 +124,24 @@ impl Session {
     }
 
     /// Takes the room for the session as it now is, if there is any.
-    fn find_room(&mut self, broker: &Broker) -> bool {
-        let count = self.partitions.len();
-        if self.room.as_ref().is_none_or(|(_, held)| held.num_permits() != count) {
+    fn find_room(&mut self, core: &Core) -> bool {
+        let broker = &core.broker;
+        let name_len = |topic: &TopicRef| match topic {
+            TopicRef::Name(name) => name.len(),
+            TopicRef::Id(_) => 0,
+        };
+        let sizes = self.partitions.keys().map(|(topic, _)| PARTITION_BYTES + name_len(topic));
+        let bytes = u32::try_from(sizes.sum::<usize>()).unwrap_or(u32::MAX);
+        if self.room.as_ref().is_none_or(|(_, held)| held.num_permits() != bytes as usize) {
             let slot = self.room.take().map(|(slot, _)| slot);
             let slot = slot.or_else(|| broker.session_slots.clone().try_acquire_owned().ok());
-            self.room = slot
-                .zip(broker.session_partitions.clone().try_acquire_many_owned(count as u32).ok());
+            self.room = slot.zip(broker.session_bytes.clone().try_acquire_many_owned(bytes).ok());
+            if self.room.is_none() && broker.settings.fetch_session_slots > 0 {
+                core.warn(format_args!(
+                    "no room for a fetch session, so its client sends full fetches; raise \
+                     max.incremental.fetch.session.cache.slots, or --memory"
+                ));
+            }
         }
         self.room.is_some()
     }

@@ -22,6 +22,7 @@ pub async fn consumer_heartbeat(
 ) -> ConsumerGroupHeartbeatResponse {
     let response = ConsumerGroupHeartbeatResponse::default();
     let refuse = |refusal: Refusal| {
+        super::log_limit(&connection.core, &request.group_id, Some(refusal.code()));
         let message = Some(StrBytes::from_string(refusal.to_string()));
         response.clone().with_error_code(refusal.code().code()).with_error_message(message)
     };

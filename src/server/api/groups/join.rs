@@ -7,7 +7,7 @@ use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::{owned, unavailable};
+use super::{log_limit, owned, unavailable};
 use crate::group::classic::{Identity, Join, Joined, Profile, Protocol};
 use crate::protocol::{ProtocolError, Request};
 use crate::server::connection::Connection;
@@ -25,7 +25,9 @@ pub async fn join_group(
         groups.join(&id, join, reply, context);
     });
     let refused = |cause| Joined::refused(member_id, unavailable(core, cause));
-    Ok(respond(joined.await.unwrap_or_else(refused), version))
+    let joined = joined.await.unwrap_or_else(refused);
+    log_limit(core, &group, joined.error);
+    Ok(respond(joined, version))
 }
 
 fn read(connection: &Connection, request: Request) -> Result<(String, Join), ProtocolError> {

@@ -62,6 +62,27 @@ pub fn unavailable(core: &Core, cause: Unavailable) -> ResponseError {
     }
 }
 
+/// Logs the limit that `error` stands for, if any. Most of these responses carry no message.
+fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
+    let (what, remedy) = match error {
+        Some(ResponseError::PolicyViolation) => ("the new group", "delete unused groups"),
+        Some(ResponseError::InvalidCommitOffsetSize) => {
+            ("offsets of group", "commit at most 8MiB at a time, delete unused groups")
+        }
+        Some(ResponseError::GroupMaxSizeReached) => {
+            ("a member of group", "check group.max.size and group.consumer.max.size")
+        }
+        Some(ResponseError::UnknownServerError) => {
+            ("the assignment of group", "keep a group under 8MiB")
+        }
+        _ => return,
+    };
+    let group: String = group.chars().take(100).collect();
+    core.warn(format_args!(
+        "no room for {what} {group:?}; {remedy}, or raise corelog.groups.max.bytes"
+    ));
+}
+
 fn error_code<T>(answer: &Answer<T>) -> i16 {
     answer.as_ref().err().map_or(0, ResponseError::code)
 }

@@ -6,7 +6,7 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::{call, error_code, owned, partitions_of};
+use super::{call, error_code, log_limit, owned, partitions_of};
 use crate::group::{Commit, Committer};
 use crate::server::broker::Core;
 use crate::types::{LeaderEpoch, Offset};
@@ -37,7 +37,9 @@ pub async fn offset_commit(
     let committed = call(core, &request.group_id, move |groups, id, context| {
         Ok(groups.commit(id, &by, commits, context))
     });
-    let mut answers = committed.await.unwrap_or_else(|error| vec![Err(error); count]).into_iter();
+    let answers = committed.await.unwrap_or_else(|error| vec![Err(error); count]);
+    log_limit(core, &request.group_id, answers.iter().find_map(|answer| answer.err()));
+    let mut answers = answers.into_iter();
 
     let topic = |topic: OffsetCommitRequestTopic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(partition, answer)| {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use super::{identity, owned, unavailable};
+use super::{identity, log_limit, owned, unavailable};
 use crate::group::classic::Sync;
 use crate::protocol::{ProtocolError, Request};
 use crate::server::broker::Core;
@@ -28,7 +28,10 @@ pub async fn sync_group(core: &Core, request: Request) -> Result<SyncGroupRespon
             .with_protocol_type(Some(synced.protocol_type.into()))
             .with_protocol_name(synced.protocol.map(Into::into))
             .with_assignment(synced.assignment),
-        Err(error) => response.with_error_code(error.code()),
+        Err(error) => {
+            log_limit(core, &group, Some(error));
+            response.with_error_code(error.code())
+        }
     })
 }
 

@@ -1,0 +1,64 @@
+//! New topics and partitions, as far as the broker's memory allows.
+
+use std::sync::Arc;
+
+use crate::metadata::{NewTopic, Topic};
+use crate::server::broker::Core;
+use crate::types::{Error, Result, TopicId};
+
+/// The `--memory` that allows one partition.
+const MEMORY_PER_PARTITION: u64 = 4 << 10;
+
+pub async fn create_topics(
+    core: &Core,
+    topics: Vec<NewTopic>,
+    dry_run: bool,
+) -> Vec<Result<Arc<Topic>>> {
+    let _alone = core.broker.growing.lock().await;
+    let (mut room, routes) = (Room::of(core), core.node().routes.load_full());
+    let check = |topic: NewTopic| match routes.by_name(&topic.name) {
+        Some(_) => Ok(topic),
+        None => room.take(core, topic.partitions).map(|()| topic),
+    };
+    let checked: Vec<_> = topics.into_iter().map(check).collect();
+    drop(routes);
+    let allowed: Vec<_> = checked.iter().flatten().cloned().collect();
+    let count = allowed.len();
+    let created = core.node().create_topics(allowed, dry_run).await;
+    let mut created = created.unwrap_or_else(|error| vec![Err(error); count]).into_iter();
+    let outcome = |checked: Result<_>| checked.and_then(|_| created.next().expect("each has one"));
+    checked.into_iter().map(outcome).collect()
+}
+
+pub async fn add_partitions(core: &Core, id: TopicId, total: u32, dry_run: bool) -> Result<()> {
+    let _alone = core.broker.growing.lock().await;
+    let present = core.node().routes.load().by_id(id).map_or(0, |route| route.partitions.len());
+    Room::of(core).take(core, total.saturating_sub(present as u32))?;
+    core.node().add_partitions(id, total, dry_run).await
+}
+
+struct Room {
+    most: u64,
+    left: u64,
+}
+
+impl Room {
+    fn of(core: &Core) -> Room {
+        let most = core.node().options.memory / MEMORY_PER_PARTITION;
+        let present = core.node().routes.load().partition_count() as u64;
+        Room { most, left: most.saturating_sub(present) }
+    }
+
+    fn take(&mut self, core: &Core, partitions: u32) -> Result<()> {
+        let Room { most, left } = *self;
+        self.left = left.checked_sub(partitions.into()).ok_or_else(|| {
+            let problem = format!(
+                "{partitions} more partitions do not fit, as the broker's memory allows {most} \
+                 and {left} are left; ask for fewer, delete topics, or raise --memory"
+            );
+            core.warn(format_args!("{problem}"));
+            Error::InvalidPartitions(problem)
+        })?;
+        Ok(())
+    }
+}
