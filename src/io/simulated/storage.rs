@@ -140,9 +140,9 @@ impl Storage {
         let inode = self.find(path).expect("the file to damage exists");
         let inode = &mut self.inodes[inode];
         let Contents { bytes, len, .. } = &mut inode.visible;
- bytes.resize(*len, 0);
- change(bytes);
- *len = bytes.len();
+        bytes.resize(*len, 0);
+        change(bytes);
+        *len = bytes.len();
         inode.unsynced.clear();
         inode.durable = inode.visible.clone();
     }
