@@ -117,8 +117,8 @@ pub fn parse_cpu_list(text: &str) -> Result<Vec<usize>, UnitError> {
         if first > last {
             return Err(fail(format!("has the backward range {first}-{last}")));
         }
-        for cpu in first..=last {
-            if std::mem::replace(&mut named[cpu], true) {
+        for (cpu, is_named) in (first..).zip(&mut named[first..=last]) {
+            if std::mem::replace(is_named, true) {
                 return Err(fail(format!("names CPU {cpu} twice")));
             }
             cpus.push(cpu);
