@@ -18,6 +18,8 @@ use crate::settings::{HostPort, Listener};
 use crate::types::ShardId;
 
 const BACKLOG: i32 = 4096;
+/// A busy core's turns are long, so one connection a turn would leave a crowd waiting.
+const ACCEPTS_PER_TURN: u64 = 64;
 /// After a failure to accept, which would otherwise repeat at once.
 const PAUSE: Duration = Duration::from_millis(10);
 /// Kept open, to have a descriptor to give up when there are no more.
@@ -102,7 +104,7 @@ pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bou
 async fn accept(core: Rc<Core>, listener: Listener, socket: std::net::TcpListener) {
     let socket = net::Listener::new(socket).expect("a listening socket can be non-blocking");
     let (broker, mut spare) = (&core.broker, File::open(SPARE).ok());
-    loop {
+    for count in 1.. {
         let accepted = socket.accept().await;
         match accepted.and_then(|(socket, peer)| Ok((socket.local_addr()?, socket, peer))) {
             Ok((local, socket, peer)) => match broker.seats.take(peer.ip()) {
@@ -130,7 +132,9 @@ async fn accept(core: Rc<Core>, listener: Listener, socket: std::net::TcpListene
                 io::sleep(PAUSE).await;
             }
         }
-        io::yield_now().await;
+        if count % ACCEPTS_PER_TURN == 0 {
+            io::yield_now().await;
+        }
     }
 }
 
