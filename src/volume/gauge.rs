@@ -9,7 +9,7 @@ use crate::io::{Access, BLOCK, File, file};
 use crate::types::Result;
 
 /// Allocated and never written, so it has no format.
-const RESERVE: &str = "reserve";
+pub const RESERVE: &str = "reserve";
 const KEPT_FREE: u64 = 256 << 20;
 /// What a partition takes in the state files and the metadata while they are replaced, roughly.
 const BYTES_PER_PARTITION: u64 = 512;

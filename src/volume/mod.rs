@@ -17,7 +17,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-pub use gauge::remove_reserve;
+pub use gauge::{RESERVE, remove_reserve};
 
 use crate::io;
 use crate::types::units::format_size;

@@ -171,6 +171,9 @@ impl<E: From<Error>> Inspector<'_, E> {
 
 fn read(reader: &Reader, range: Range<FilePosition>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    reader.each_part(range, |part| Ok(bytes.extend_from_slice(part)))?;
+    reader.each_part(range, |part| {
+        bytes.extend_from_slice(part);
+        Ok(())
+    })?;
     Ok(bytes)
 }

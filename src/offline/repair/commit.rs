@@ -26,6 +26,7 @@ use crate::offline::journals::Log;
 use crate::offline::{ORIGINALS, STAGING};
 use crate::types::Result;
 use crate::types::units::format_size;
+use crate::volume::RESERVE;
 
 /// Room for directories and the report.
 const SLACK: u64 = 1 << 20;
@@ -42,10 +43,11 @@ impl Plan {
             let device = fs::metadata(drive).map_err(failed("examine", drive))?.dev();
             let needed = needed.entry(device).or_insert(0);
             *needed += changes.needed_bytes();
-            let staged = files_under(&drive.join(STAGING))?;
+            let mut spare = files_under(&drive.join(STAGING))?;
+            spare.push(drive.join(RESERVE));
             let size = |path: &PathBuf| fs::metadata(path).map_or(0, |file| file.len());
             let free = system::free_space(drive).map_err(failed("examine", drive))?
-                + staged.iter().map(size).sum::<u64>();
+                + spare.iter().map(size).sum::<u64>();
             if free < *needed {
                 let (free, needed) = (format_size(free), format_size(*needed));
                 let problem = format!(
@@ -111,6 +113,8 @@ impl Writer<'_> {
     fn stage(&self, changes: &Changes, report: &str, advance: &mut dyn FnMut(usize)) -> Result<()> {
         let staging = self.drive.join(STAGING);
         remove_tree(&staging)?;
+        // It only holds space, and the broker makes a new one when it starts.
+        remove_file(&self.drive.join(RESERVE))?;
         let under = |part: &str, path: &Path| {
             staging.join(part).join(path.strip_prefix(self.drive).expect("it is on the drive"))
         };
@@ -154,11 +158,7 @@ impl Writer<'_> {
         if let Some(base) = state.swapping.filter(|_| draft.exists()) {
             rename(&draft, &log::segment_path(directory, base))?;
         }
-        for path in garbage.chain([draft]).filter(|path| path.exists()) {
-            fs::remove_file(&path).map_err(failed("remove", &path))?;
-            sync_parent(&path)?;
-        }
-        Ok(())
+        garbage.chain([draft]).try_for_each(|path| remove_file(&path))
     }
 
     fn finish(&self) -> Result<PathBuf> {
@@ -231,6 +231,14 @@ impl Writer<'_> {
 fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to).map_err(failed("rename", from))?;
     sync_parent(to).and_then(|()| sync_parent(from))
+}
+
+fn remove_file(path: &Path) -> Result<()> {
+    if path.exists() {
+        fs::remove_file(path).map_err(failed("remove", path))?;
+        sync_parent(path)?;
+    }
+    Ok(())
 }
 
 fn remove_tree(directory: &Path) -> Result<()> {

@@ -219,7 +219,10 @@ impl Plan {
                 continue;
             }
             let mut draft = Draft::new(image.clone(), &log.state);
-            image.check(&log.state, end, |finding| Ok::<_, Error>(draft.take(finding, None)))?;
+            image.check(&log.state, end, |finding| {
+                draft.take(finding, None);
+                Ok::<_, Error>(())
+            })?;
             (segment.end, segment.max_timestamp) = (draft.segment.end, draft.segment.max_timestamp);
             in_place.tail.take_if(|_| segment.base == log.state.active.base);
             changes.rewrite(directory, draft, log.state.start, self);

@@ -112,7 +112,10 @@ fn read_segments(
         let explore = |patch| -> Result<Draft> {
             let image = Image::new(path.clone(), base, patch)?;
             let mut draft = Draft::new(image.clone(), &old.state);
-            image.explore(&old.state, |finding| Ok::<_, Error>(draft.take(finding, strays)))?;
+            image.explore(&old.state, |finding| {
+                draft.take(finding, strays);
+                Ok::<_, Error>(())
+            })?;
             Ok(draft)
         };
         let draft = explore(None)?;

@@ -14,7 +14,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::support::{Batch, Broker, Serve, Topic, corelog};
+use crate::support::{Batch, Broker, Serve, StoredBatch, Topic, corelog};
 
 /// How a broker's run ends.
 const ENDINGS: [fn(&mut Broker); 2] = [Broker::stop, Broker::kill];
@@ -138,7 +138,7 @@ impl Site {
         while next < connection.end_offset(topic, partition) {
             let fetched = connection.fetch(topic, partition, next);
             assert_eq!(fetched.error_code, 0, "at offset {next}");
-            for batch in crate::support::StoredBatch::decode_compacted(fetched.records.unwrap()) {
+            for batch in StoredBatch::decode_compacted(fetched.records.unwrap()) {
                 for record in &batch.records {
                     let mark = format!("/{partition}/{}>", batch.base_offset);
                     assert!(record.text().contains(&mark), "{mark}");

@@ -57,7 +57,9 @@ fn first_append_of(site: &Site, partition: i32, offset: i64) -> (std::path::Path
 
 #[test]
 fn records_that_reached_their_segment_are_kept_though_their_frames_are_gone() {
-    let mut site = Site::new(1);
+    let mut site = Site::new(2);
+    // This keeps the journal's first file from being given up at the roll.
+    site.append(1, 0..1, 100);
     site.append(0, 0..3, 100);
     site.append(0, 3..12, LARGE);
     site.append(0, 12..14, 100);

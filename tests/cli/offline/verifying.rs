@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{ENDINGS, LARGE, Site, edit, flip, run, snapshot, text};
-use crate::support::scratch_dir;
+use crate::support::{Batch, Record, Serve, scratch_dir, wait_until};
 
 #[test]
 fn whole_files_pass_and_stay_as_they_are_after_a_stop_and_after_a_kill() {
@@ -28,6 +28,34 @@ fn whole_files_pass_and_stay_as_they_are_after_a_stop_and_after_a_kill() {
         assert!(verdict["findings"].as_array().unwrap().iter().all(|f| f["severity"] == "note"));
         assert!(snapshot(&site.path("")) == before);
     }
+}
+
+#[test]
+fn a_compacted_log_passes_and_keeps_its_records_when_its_states_are_rebuilt() {
+    let broker = Serve::new().args(&["--set", "log.cleaner.backoff.ms=20"]).start();
+    let settings = [
+        ("cleanup.policy", "compact"),
+        ("segment.bytes", "1048576"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ];
+    let topic = broker.connect().create_topic_with(1, &settings);
+    for offset in 0..15 {
+        let key = if offset == 3 { "kept" } else { "replaced" };
+        let value = format!("/0/{offset}>{}", ".".repeat(LARGE));
+        let record = Record { key: Some(key.into()), ..Record::new(value) };
+        broker.connect().produce(&topic, 0, &Batch::new(&[record])).unwrap();
+    }
+    let mut site = Site { broker, topic };
+    wait_until("the sealed segments to be compacted", || site.offsets(0) == [3, 13, 14]);
+    site.broker.kill();
+
+    site.run("verify").expect(0).says(&["3 records"]);
+    for name in ["partitions.state", "partitions.state.copy"] {
+        fs::remove_file(site.path(name)).unwrap();
+    }
+    site.repair_and_start();
+
+    assert_eq!((site.offsets(0), site.end(0)), (vec![3, 13, 14], 15));
 }
 
 #[test]
@@ -68,6 +96,11 @@ fn a_torn_last_frame_is_not_damage() {
     site.broker.kill();
     let (journal, at) = site.find("journal", 0, 2);
     edit(&journal, |bytes| bytes[at..].fill(0));
+    // The empty frame of an idle journal may have started another file.
+    let files = snapshot(&site.path("journal"));
+    let generation = |path| files[path].get(16..24);
+    let later = files.keys().filter(|path| generation(*path) > generation(&journal));
+    later.for_each(|path| fs::remove_file(path).unwrap());
 
     site.run("verify").expect(0).says(&["2 records", "did not stop cleanly"]);
 }
