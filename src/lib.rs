@@ -40,6 +40,10 @@ mod cli;
 #[cfg(feature = "broker")]
 mod client;
 #[cfg(feature = "broker")]
+mod cluster;
+#[cfg(feature = "broker")]
+mod controller;
+#[cfg(feature = "broker")]
 mod coordinator;
 #[cfg(feature = "broker")]
 mod doctor;
@@ -59,8 +63,14 @@ mod metrics;
 #[cfg(feature = "broker")]
 mod offline;
 #[cfg(feature = "broker")]
+mod peer;
+#[cfg(feature = "broker")]
 mod protocol;
+#[cfg(feature = "broker")]
+mod quorum;
 mod record;
+#[cfg(feature = "broker")]
+mod replication;
 #[cfg(feature = "broker")]
 mod server;
 #[cfg(feature = "broker")]

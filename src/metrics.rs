@@ -231,6 +231,8 @@ metrics! {
         local_bytes: Counter,
         /// Record bytes that the shard's connections produced to or fetched from other shards.
         cross_core_bytes: Counter,
+        /// Bytes that the shard has sent to followers.
+        replicated_bytes: Counter,
     }
     observed {
         /// Open client connections.

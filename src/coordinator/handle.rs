@@ -7,7 +7,7 @@ use tokio::sync::{OnceCell, oneshot};
 
 use super::task::{Factory, Queue, Step, Task};
 use super::{Context, Reply, StateMachine};
-use crate::engine::Node;
+use crate::cluster::{Catalog, Replicas};
 use crate::metadata::NewTopic;
 use crate::types::{Error, PartitionId, TopicId};
 
@@ -23,7 +23,7 @@ pub enum Unavailable {
 }
 
 pub struct Coordinator<M: StateMachine> {
-    node: Arc<Node>,
+    catalog: Catalog,
     /// The topic, as it is created on first use.
     topic: NewTopic,
     factory: Factory<M>,
@@ -34,11 +34,11 @@ pub struct Coordinator<M: StateMachine> {
 impl<M: StateMachine> Coordinator<M> {
     /// `factory` makes the machine of an empty log.
     pub fn new(
-        node: Arc<Node>,
+        catalog: Catalog,
         topic: NewTopic,
         factory: impl Fn() -> M + Send + Sync + 'static,
     ) -> Coordinator<M> {
-        Coordinator { node, topic, factory: Arc::new(factory), queues: OnceCell::new() }
+        Coordinator { catalog, topic, factory: Arc::new(factory), queues: OnceCell::new() }
     }
 
     /// Starts the machines if their topic exists, so that their timers run before any request.
@@ -71,15 +71,22 @@ impl<M: StateMachine> Coordinator<M> {
         ask(&queues[partition_of(key, queues.len())], step).await
     }
 
-    /// Runs `step` on every machine. There are none before the topic's first use.
+    /// Runs `step` on every machine of this node. There are none before the topic's first use.
     pub async fn call_all<T: Send + 'static>(
         &self,
         step: impl FnOnce(&mut M, &mut Context<M::Record>) -> T + Clone + Send + 'static,
     ) -> Result<Vec<T>, Unavailable> {
         self.resume().await?;
         let queues = self.queues.get().into_iter().flatten();
-        let calls = queues.map(|queue| ask(queue, replying(step.clone())));
-        futures_util::future::try_join_all(calls).await
+        let call = async |queue: &Queue<M>| match ask(queue, replying(step.clone())).await {
+            Err(Unavailable::Unloaded) if queue.elsewhere.load(Relaxed) => Ok(None),
+            answer => answer.map(Some),
+        };
+        Ok(futures_util::future::try_join_all(queues.map(call))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     async fn queues(&self) -> Result<&[Queue<M>], Unavailable> {
@@ -89,7 +96,7 @@ impl<M: StateMachine> Coordinator<M> {
             for index in 0..partitions {
                 let (name, id) = (self.topic.name.clone(), PartitionId { topic, index });
                 let (task, queue) = Task::new(name, id, self.factory.clone());
-                task.start(&self.node).await;
+                task.start(&self.catalog.node).await;
                 queues.push(queue);
             }
             Ok(queues)
@@ -101,12 +108,18 @@ impl<M: StateMachine> Coordinator<M> {
         if let Some(found) = self.find_topic() {
             return Ok(found);
         }
-        let created = self.node.create_topics(vec![self.topic.clone()], false).await?.remove(0)?;
-        Ok((created.id, self.topic.partitions))
+        // Another node may be creating it too, and wins.
+        let created = self
+            .catalog
+            .create_topics(vec![(self.topic.clone(), Replicas::default())], false)
+            .await?
+            .remove(0);
+        self.find_topic()
+            .ok_or_else(|| created.err().unwrap_or(Error::UnknownTopic(self.topic.name.clone())))
     }
 
     fn find_topic(&self) -> Option<(TopicId, u32)> {
-        let routes = self.node.routes.load();
+        let routes = self.catalog.node.routes.load();
         routes.by_name(&self.topic.name).map(|route| (route.id, route.partitions.len() as u32))
     }
 }
@@ -134,7 +147,7 @@ async fn ask<M: StateMachine, T: Send + 'static>(
 }
 
 /// Kafka's choice, from Java's hash of a string. It is part of the format on disk.
-fn partition_of(key: &str, partitions: usize) -> usize {
+pub fn partition_of(key: &str, partitions: usize) -> usize {
     let hash =
         key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) as usize % partitions

@@ -19,6 +19,6 @@ mod machine;
 mod task;
 mod topics;
 
-pub use handle::{Coordinator, Unavailable};
+pub use handle::{Coordinator, Unavailable, partition_of};
 pub use machine::{Context, Reply, StateMachine};
 pub use topics::{OFFSETS_TOPIC, TopicInfo, Topics, is_internal};

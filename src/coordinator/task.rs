@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_lite::future;
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
 use super::batching::Batches;
@@ -16,7 +18,7 @@ use crate::engine::{Node, Shard};
 use crate::io;
 use crate::log::Partition;
 use crate::record::{Batch, BatchError};
-use crate::types::{Error, Offset, PartitionId};
+use crate::types::{Error, LeaderEpoch, Offset, PartitionId};
 
 /// The requests that wait for one partition. More wait in their connections.
 const QUEUE: usize = 1024;
@@ -51,6 +53,8 @@ pub struct Queue<M: StateMachine> {
     pub steps: mpsc::Sender<Step<M>>,
     /// Whether steps are dropped because the partition is damaged.
     pub damaged: Arc<AtomicBool>,
+    /// Whether they are dropped because another node leads it.
+    pub elsewhere: Arc<AtomicBool>,
 }
 
 /// All that outlives a machine.
@@ -62,13 +66,15 @@ pub struct Task<M: StateMachine> {
     /// Taken from the queue, and not run yet.
     burst: VecDeque<Step<M>>,
     damaged: Arc<AtomicBool>,
+    elsewhere: Arc<AtomicBool>,
 }
 
 impl<M: StateMachine> Task<M> {
     pub fn new(topic: String, id: PartitionId, factory: Factory<M>) -> (Task<M>, Queue<M>) {
-        let ((steps, queue), damaged) = (mpsc::channel(QUEUE), Arc::default());
-        let sender = Queue { steps, damaged: Arc::clone(&damaged) };
-        (Task { topic, id, factory, queue, burst: VecDeque::new(), damaged }, sender)
+        let ((steps, queue), (damaged, elsewhere)) = (mpsc::channel(QUEUE), Default::default());
+        let sender =
+            Queue { steps, damaged: Arc::clone(&damaged), elsewhere: Arc::clone(&elsewhere) };
+        (Task { topic, id, factory, queue, burst: VecDeque::new(), damaged, elsewhere }, sender)
     }
 
     /// Starts the task on the partition's owner. If there is none, its queue closes.
@@ -84,6 +90,11 @@ impl<M: StateMachine> Task<M> {
             match self.serve(&shard).await {
                 Ok(()) | Err(Stop::Engine(Error::Closed)) => return,
                 Err(Stop::Moved) => {}
+                // Too few replicas, or a change of leader. The requests of the failed write are lost.
+                Err(Stop::Engine(Error::Cluster(_))) => {
+                    self.burst.clear();
+                    io::sleep(PAUSE / 20).await;
+                }
                 Err(stop) => {
                     let (topic, index) = (&self.topic, self.id.index);
                     let damaged = matches!(stop, Stop::Engine(Error::Damaged { .. }));
@@ -105,7 +116,11 @@ impl<M: StateMachine> Task<M> {
     /// Loads a machine, and runs it until the queue closes or the machine must go.
     async fn serve(&mut self, shard: &Shard) -> Result<(), Stop> {
         self.check_routed_to(shard)?;
+        if shard.node.options.replicated {
+            self.wait_to_lead(shard).await?;
+        }
         let partition = shard.readable(self.id).await?;
+        let epoch = partition.check_leader(LeaderEpoch(-1))?;
         let loaded = self.load(&partition).await;
         self.check_owner(shard, &partition)?;
         let mut machine = loaded?;
@@ -114,6 +129,7 @@ impl<M: StateMachine> Task<M> {
         loop {
             // Nothing waits between this check and the appends, so they come before any departure.
             self.check_owner(shard, &partition)?;
+            partition.check_leader(epoch)?;
             let (batches, replies) = self.run_burst(&mut machine, first.take(), shard)?;
             append(&partition, batches).await?;
             replies.into_iter().for_each(|release| release());
@@ -122,16 +138,47 @@ impl<M: StateMachine> Task<M> {
                 continue;
             }
 
-            let next = match machine.next_deadline() {
-                Some(deadline) => io::timeout_at(deadline, self.queue.recv()).await,
-                None => Some(self.queue.recv().await),
+            let request = async {
+                match machine.next_deadline() {
+                    Some(deadline) => io::timeout_at(deadline, self.queue.recv()).await,
+                    None => Some(self.queue.recv().await),
+                }
             };
+            let next = future::or(request, partition.until_deposed(epoch).map(|()| None)).await;
             match next {
                 Some(None) => return Ok(()),
                 next => self.burst.extend(next.flatten()),
             }
             self.burst.extend(std::iter::from_fn(|| self.queue.try_recv().ok()).take(BURST - 1));
         }
+    }
+
+    /// Refuses requests until this node leads the partition, and all that is in it is committed.
+    async fn wait_to_lead(&mut self, shard: &Shard) -> Result<(), Stop> {
+        let mut routes = shard.node.routed.subscribe();
+        let partition = shard.readable(self.id).await.ok();
+        if partition.as_ref().is_some_and(|partition| partition.is_leading_steadily()) {
+            self.elsewhere.store(false, Relaxed);
+            return Ok(());
+        }
+        self.burst.clear();
+        let refuse = async {
+            while let Some(_step) = self.queue.recv().await {
+                self.elsewhere.store(
+                    partition.as_ref().is_none_or(|it| it.leader_epoch().is_none()),
+                    Relaxed,
+                );
+            }
+            Err(Stop::Engine(Error::Closed))
+        };
+        let changed = async {
+            match &partition {
+                Some(partition) => partition.until_leading().await,
+                None => drop(routes.changed().await),
+            }
+            Err(Stop::Moved)
+        };
+        future::or(changed, refuse).await
     }
 
     fn check_routed_to(&self, shard: &Shard) -> Result<(), Stop> {

@@ -71,7 +71,9 @@ impl Node {
 impl Shard {
     async fn recover(self: Rc<Self>) -> Result<(Uuid, Vec<Handover>)> {
         let options = &self.node.options;
-        let Claimed { cluster, home, mut metadata, drives, locks } = drives::claim(options).await?;
+        let Claimed { cluster, home, is_member, mut metadata, drives, locks } =
+            drives::claim(options).await?;
+        self.node.home.get_or_init(|| (home, is_member));
         let routes = all_routes(&metadata, options)?;
         let recover = async |(path, claimed): &(PathBuf, Result<()>)| {
             claimed.clone()?;

@@ -44,6 +44,7 @@ impl Control {
         let mut retired = self.retired.borrow_mut();
         retired.retain(|routes| routes.strong_count() > 0);
         retired.push(Arc::downgrade(&node.routes.swap(Arc::new(routes))));
+        node.routed.send_replace(());
     }
 
     /// Waits until nobody uses a table from before the latest one.
@@ -89,6 +90,7 @@ pub fn route(topic: &Topic, routes: &Routes, options: &Options) -> Result<Route>
         shard,
         drive,
         pinned: topic.pinned.contains(&index),
+        placed: !topic.unplaced.contains(&index),
     };
     let partitions = (0..).zip(topic.drives.iter().zip(&topic.shards)).map(place).collect();
     Ok(Route {
@@ -117,6 +119,10 @@ impl Node {
             )
         })
         .await
+    }
+
+    pub async fn metadata(&self) -> Result<Metadata> {
+        self.change(|metadata| metadata.clone()).await
     }
 
     /// Producer ids that have never been issued, and never will be again.

@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::Options;
 use super::control::{load_metadata, random_uuid, save_metadata};
 use super::files::{HOLDER, IDENTITY, Identity, PENDING_REPAIR, half_repaired};
+use super::{MEMBERSHIP, Options, QUORUM_DIRECTORY};
 use crate::io::{self, Access, Buffer, File, file, system};
 use crate::log::StateFile;
 use crate::metadata::{Change, Drive, Metadata};
@@ -25,6 +25,8 @@ pub struct Claimed {
     pub cluster: Uuid,
     /// The home's place in `drives`.
     pub home: usize,
+    /// Whether it has joined a cluster.
+    pub is_member: bool,
     pub metadata: Metadata,
     /// In the order of the metadata's drives, each with the reason if it cannot be used.
     pub drives: Vec<(PathBuf, Result<()>)>,
@@ -112,11 +114,17 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
         (path, usable)
     };
     let drives: Vec<_> = metadata.drives().iter().map(path_of).collect();
+    let is_member =
+        file::read_all(&drives[home].0.join(QUORUM_DIRECTORY).join(MEMBERSHIP)).await?.is_some();
+    if is_member && !options.replicated {
+        let problem = "belongs to a cluster, whose replicas would then differ; start it with --cluster-listen and --peers";
+        return Err(unusable(&drives[home].0, problem));
+    }
     metadata.plan_cores(&options.cpus).into_iter().for_each(|change| metadata.apply(change));
     if metadata != before {
         save_metadata(&drives[home].0, &metadata).await?;
     }
-    Ok(Claimed { cluster: *cluster, home, metadata, drives, locks })
+    Ok(Claimed { cluster: *cluster, home, is_member, metadata, drives, locks })
 }
 
 fn absolute(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {

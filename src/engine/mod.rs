@@ -20,6 +20,8 @@ mod topics;
 mod volumes;
 mod wait;
 
+pub use control::random_uuid;
+pub use files::{MEMBERSHIP, QUORUM_DIRECTORY};
 pub use follower::Follower;
 pub use handle::{Engine, TopicInfo};
 pub use node::{Node, Shard};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::Options;
 use super::control::Control;
@@ -29,7 +29,11 @@ pub struct Port {
 pub struct Node {
     pub options: Options,
     pub routes: RoutingTable,
+    /// Tells of each new routing table.
+    pub routed: watch::Sender<()>,
     pub ports: Vec<Port>,
+    /// The place of the home in `volumes`, and whether it had been in a cluster when it was opened.
+    pub(super) home: OnceLock<(usize, bool)>,
     pub(super) volumes: OnceLock<Vec<Arc<Volume>>>,
 }
 
@@ -47,6 +51,8 @@ impl Node {
                 routes: RoutingTable::default(),
                 ports,
                 volumes: OnceLock::new(),
+                home: OnceLock::new(),
+                routed: watch::Sender::default(),
             }),
             inboxes,
         )
@@ -106,6 +112,7 @@ impl Shard {
             .by_id(id.topic)
             .filter(|_| routes.placement(id).is_ok_and(|at| at.shard == self.id))
         {
+            Some(route) if !route.partitions[id.index as usize].placed => Err(Error::not_leader()),
             Some(route) => {
                 self.lane(route.partitions[id.index as usize].drive).volume.check_online()?;
                 Ok(self.adopt(route, id.index, LogState::default()))
@@ -118,6 +125,10 @@ impl Shard {
     pub async fn readable(&self, id: PartitionId) -> Result<Rc<Partition>> {
         let partition = self.partition(id)?;
         partition.arrived().await.map(|()| partition)
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.node.ports[self.id.0].metrics
     }
 
     pub(super) fn lane(&self, drive: usize) -> &Rc<Lane> {

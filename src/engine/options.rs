@@ -42,6 +42,9 @@ pub struct Options {
     pub(crate) kept_free: Option<u64>,
     /// Whether the engine opens while a drive that it has used is missing.
     pub(crate) allow_missing_drives: bool,
+    pub(crate) replicated: bool,
+    /// A write or a shard that takes longer than this counts as failed, until it goes on.
+    pub(crate) stall_deadline: Duration,
     pub(crate) bypass_bytes: usize,
     pub(crate) queue_depth: usize,
     pub(crate) spin: Duration,
@@ -65,6 +68,8 @@ impl Options {
             max_bytes: None,
             kept_free: None,
             allow_missing_drives: false,
+            replicated: false,
+            stall_deadline: Duration::from_secs(10),
             bypass_bytes: 128 << 10,
             queue_depth: 64,
             spin: Duration::ZERO,
@@ -199,7 +204,7 @@ impl Options {
 
     pub(super) fn limits(&self) -> Limits {
         Limits {
-            dirty_bytes: self.share(40) / self.data_dirs.len(),
+            dirty_bytes: (self.share(40) - self.replica_bytes()) / self.data_dirs.len(),
             tail_cache_bytes: self.share(10),
             compaction_bytes: self.share(3),
             read_ahead_bytes: self.share(10),
@@ -208,6 +213,8 @@ impl Options {
             bypass_bytes: self.bypass_bytes,
             queue_depth: self.queue_depth,
             drives: self.data_dirs.len(),
+            replicated: self.replicated,
+            stall_deadline: self.stall_deadline,
             producer_expiration: self.producer_expiration,
         }
     }
@@ -215,6 +222,11 @@ impl Options {
     /// What one shard gives to appends that are not acknowledged yet, and again to read results.
     pub(crate) fn transit_bytes(&self) -> usize {
         self.share(15).min(u32::MAX as usize)
+    }
+
+    /// What one shard gives to batches from leaders that are not durable yet.
+    pub(crate) fn replica_bytes(&self) -> usize {
+        if self.replicated { self.share(6).min(u32::MAX as usize) } else { 0 }
     }
 
     pub(super) fn journal_shape(&self) -> Shape {

@@ -64,6 +64,11 @@ impl Shard {
         let mut moves = Vec::new();
         for order in orders.values() {
             let from = node.routes.load().placement(order.partition)?;
+            if !from.placed {
+                return Err(Error::InvalidSetting(
+                    "this node has no replica of the partition; ask one that has".into(),
+                ));
+            }
             if order.shard.0 >= node.ports.len() {
                 return Err(Error::InvalidSetting(format!("there is no shard {}", order.shard.0)));
             }

@@ -14,7 +14,7 @@ use super::control::{CONTROLLER, all_routes};
 use super::{Node, Shard};
 use crate::io::file;
 use crate::log;
-use crate::metadata::{Change, Metadata, Topic, TopicSettings};
+use crate::metadata::{Change, Metadata, Mirror, Topic, TopicSettings};
 use crate::types::{Error, Result, Scope, TopicConfig, TopicId};
 use crate::volume::Volume;
 
@@ -29,6 +29,12 @@ impl Node {
             Ok(doomed.cloned().map(Change::Deleting).collect())
         };
         self.reshape(delete, false).await
+    }
+
+    /// Adds and changes topics as a cluster has them.
+    pub async fn mirror(&self, mirror: Mirror) -> Result<()> {
+        let failed = self.failed_drives();
+        self.reshape(move |metadata| Ok(metadata.plan_mirror(mirror, &failed)), false).await
     }
 
     pub async fn add_partitions(&self, id: TopicId, total: u32, dry_run: bool) -> Result<()> {

@@ -14,6 +14,15 @@ impl Node {
         self.volumes.get().expect("the engine has started")
     }
 
+    /// The data directory that has the metadata.
+    pub fn home(&self) -> &Arc<Volume> {
+        &self.volumes()[self.home.get().expect("the engine has started").0]
+    }
+
+    pub fn was_member(&self) -> bool {
+        self.home.get().expect("the engine has started").1
+    }
+
     /// The drives that get no new partitions, unless all have failed.
     pub(super) fn failed_drives(&self) -> Vec<usize> {
         (0..self.volumes().len()).filter(|drive| self.volumes()[*drive].check().is_err()).collect()
@@ -42,8 +51,8 @@ impl Shard {
         }
     }
 
-    /// The error that stopped one of the shard's lanes, if one has stopped.
-    pub fn check_lanes(&self) -> Result<()> {
-        self.lanes.get().into_iter().flatten().try_for_each(|lane| lane.check())
+    /// For each drive, the error that has stopped or is holding up the shard's writes to it.
+    pub fn lane_health(&self) -> impl Iterator<Item = Result<()>> {
+        self.lanes.get().into_iter().flatten().map(|lane| lane.check_prompt())
     }
 }

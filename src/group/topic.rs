@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Budget, Config, Groups};
+use crate::cluster::Catalog;
 use crate::coordinator::{Coordinator, OFFSETS_TOPIC};
-use crate::engine::Node;
 use crate::metadata::NewTopic;
 
 /// A classic group is one record, with every member's subscription and assignment.
@@ -24,8 +24,8 @@ pub fn offsets_topic(config: &Config) -> NewTopic {
 }
 
 /// All groups together take at most about `max_bytes` of memory.
-pub fn coordinator(node: Arc<Node>, config: &Config, max_bytes: usize) -> Coordinator<Groups> {
+pub fn coordinator(catalog: Catalog, config: &Config, max_bytes: usize) -> Coordinator<Groups> {
     let (topic, config) = (offsets_topic(config), Arc::new(config.clone()));
     let budget = Budget::new(max_bytes);
-    Coordinator::new(node, topic, move || Groups::new(config.clone(), budget.part()))
+    Coordinator::new(catalog, topic, move || Groups::new(config.clone(), budget.part()))
 }

@@ -98,18 +98,14 @@ impl Partition {
         Prefix { kind, partition: self.id, time: io::wall_time(), flushed }
     }
 
-    /// Shows readers, and acknowledges, everything up to `mark`.
+    /// Takes in that everything up to `mark` is durable.
     pub(super) fn commit(self: &Rc<Self>, mark: Mark) {
         let inner = &mut *self.inner.borrow_mut();
         let bytes = mark.active.end - inner.committed.active.end;
         inner.committed = mark;
-        while inner.waiters.front().is_some_and(|waiter| waiter.until <= mark.next) {
-            let waiter = inner.waiters.pop_front().expect("it was just seen");
-            (waiter.ack)(Ok(waiter.appended));
-        }
         if bytes > 0 {
+            inner.on_durable(bytes);
             self.store().metrics.appended_bytes.add(bytes);
-            inner.watches.retain(|watch| watch.upgrade().is_some_and(|watch| !watch.count(bytes)));
             self.save_index_if_due(inner);
         }
         self.progress.notify();

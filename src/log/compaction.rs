@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use twox_hash::XxHash3_128;
 
 use super::check::Boundary;
+use super::epochs::Epochs;
 use super::index::{self, IndexEntry};
 use super::partition::Partition;
 use super::policy::{Compacted, Pass};
@@ -26,7 +27,7 @@ use super::tail::Tail;
 use super::{block_start, segment_path};
 use crate::io::{self, Access, File, file};
 use crate::record::{Batch, BatchError, Keyed};
-use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result, Timestamp};
+use crate::types::{Error, FilePosition, Offset, Result, Timestamp};
 
 /// What is read, worked through or written before the core turns to other things.
 const STEP: usize = 128 << 10;
@@ -60,8 +61,11 @@ struct Draft {
 }
 
 impl Draft {
-    async fn fill_to(&mut self, end: Offset, epoch: LeaderEpoch) -> Result<()> {
-        for filler in Batch::fillers(self.next..end, epoch) {
+    async fn fill_to(&mut self, end: Offset, epochs: &Epochs) -> Result<()> {
+        if self.next >= end {
+            return Ok(());
+        }
+        for filler in epochs.fillers(self.next..end) {
             self.push(&filler).await?;
         }
         Ok(())
@@ -109,7 +113,7 @@ impl Partition {
     pub async fn compact(self: &Rc<Self>) -> Result<bool> {
         let (pass, shape) = {
             let inner = self.inner.borrow();
-            (inner.state.due_pass(&inner.config, io::wall_time()), inner.shape)
+            (inner.state.due_pass(&inner.config, self.marks().0, io::wall_time()), inner.shape)
         };
         let Some(pass) = pass.filter(|_| self.is_in_service()) else { return Ok(false) };
         let mut cleaner = Cleaner {
@@ -260,18 +264,32 @@ impl Cleaner<'_> {
         let (next, max_timestamp) = (group[0].base, Timestamp::NONE);
         let mut draft = Draft { file, tail, written, next, max_timestamp, index };
         let (partition, start) = (self.partition, self.partition.bounds().start);
-        let epoch_at = |offset| partition.inner.borrow().state.epoch_at(offset);
+        let epochs = partition.inner.borrow().state.epochs.clone();
         for segment in group {
             let (mut scan, mut next) = (Scan::new(partition, segment.base), None);
             while let Some(batch) = self.next_batch(&mut scan, &mut next, start).await? {
                 let kept = batch.retain(&keep).map_err(|error| unreadable(&scan, &batch, error))?;
-                if kept.header.record_count() > 0 {
-                    draft.fill_to(kept.header.base_offset(), epoch_at(draft.next)).await?;
+                // A new replica learns its producers' sequences from their latest batches.
+                let is_latest = || {
+                    matches!(
+                        partition
+                            .inner
+                            .borrow()
+                            .state
+                            .producers
+                            .check(&kept.header, Timestamp::NONE),
+                        Ok(Some(_))
+                    )
+                };
+                if kept.header.record_count() > 0
+                    || (partition.store().limits.replicated && is_latest())
+                {
+                    draft.fill_to(kept.header.base_offset(), &epochs).await?;
                     draft.push(&kept).await?;
                 }
             }
         }
-        draft.fill_to(after, epoch_at(draft.next)).await?;
+        draft.fill_to(after, &epochs).await?;
         let Draft { file, tail, written, max_timestamp, index, .. } = draft;
         file.write(written.0, tail.padded(written)).await?;
         file.truncate(tail.end().0).await?;

@@ -33,7 +33,13 @@ impl Partition {
     pub(super) fn pay_for(&self, inner: &mut Inner, header: &BatchHeader) -> Result<()> {
         let turned_away = &inner.account.turned_away;
         let known = header.producer().filter(|_| !turned_away.is_empty()).and_then(|batch| {
-            Some((turned_away.iter().position(|(who, _)| *who == (batch.id, batch.epoch))?, batch))
+            let is_new = !inner.state.producers.knows(batch.id);
+            Some((
+                turned_away
+                    .iter()
+                    .position(|(who, _)| is_new && *who == (batch.id, batch.epoch))?,
+                batch,
+            ))
         });
         if let Some((at, batch)) = known
             && batch.first > turned_away[at].1
@@ -43,13 +49,17 @@ impl Partition {
                 expected: turned_away[at].1,
             });
         }
-        let end = inner.end() + header.size();
-        if end > inner.flusher.paid {
-            let ahead = FilePosition(end.0 + (end.0 / 32).min(MOST_AHEAD));
-            self.pay_until(inner, ahead).inspect_err(|_| turn_away(inner, header))?;
-        }
+        self.pay_to_fit(inner, header).inspect_err(|_| turn_away(inner, header))?;
         known.inspect(|(at, _)| _ = inner.account.turned_away.remove(*at));
         Ok(())
+    }
+
+    pub(super) fn pay_to_fit(&self, inner: &mut Inner, header: &BatchHeader) -> Result<()> {
+        let end = inner.end() + header.size();
+        if end <= inner.flusher.paid {
+            return Ok(());
+        }
+        self.pay_until(inner, FilePosition(end.0 + (end.0 / 32).min(MOST_AHEAD)))
     }
 
     /// Pays for the active segment up to `end`.
@@ -74,7 +84,7 @@ impl Partition {
     }
 }
 
-fn turn_away(inner: &mut Inner, header: &BatchHeader) {
+pub(super) fn turn_away(inner: &mut Inner, header: &BatchHeader) {
     let Some(batch) = header.producer().filter(|batch| !inner.state.producers.knows(batch.id))
     else {
         return;

@@ -7,7 +7,9 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
+use slab::Slab;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::checkpoint::Schedule;
@@ -33,6 +35,8 @@ pub struct Lane {
     unsealed: Cell<bool>,
     /// Each drive has its own, so that one that stalls holds up no other.
     writes: Semaphore,
+    /// When each write in flight began.
+    began: RefCell<Slab<Instant>>,
     work: Signal,
     failure: OnceCell<Error>,
 }
@@ -57,6 +61,7 @@ impl Lane {
             offered: RefCell::default(),
             frame_requested: Cell::new(false),
             unsealed: Cell::new(false),
+            began: RefCell::default(),
             work: Signal::default(),
         });
         if let Some(journal) = journal {
@@ -76,6 +81,7 @@ impl Lane {
                         .await;
                     io::settle().await;
                 }
+                let _timed = self.time();
                 let mut frame = journal.begin().await?;
                 self.check()?;
                 while !frame.is_full() {
@@ -117,8 +123,8 @@ impl Lane {
         }
     }
 
-    pub(super) async fn write_slot(&self) -> SemaphorePermit<'_> {
-        self.writes.acquire().await.expect("the semaphore stays open")
+    pub(super) async fn write_slot(&self) -> (SemaphorePermit<'_>, Timed<'_>) {
+        (self.writes.acquire().await.expect("the semaphore stays open"), self.time())
     }
 
     pub(super) fn hold(&self, bytes: usize) {
@@ -151,6 +157,22 @@ impl Lane {
         self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
+    /// As [`Lane::check`], and also an error while a write is past its deadline.
+    pub fn check_prompt(&self) -> Result<()> {
+        let longest = self.began.borrow().iter().map(|(_, began)| io::now() - *began).max();
+        match longest.filter(|longest| *longest > self.store.limits.stall_deadline) {
+            Some(longest) => {
+                Err(Error::Stalled { dir: self.volume.path.clone(), seconds: longest.as_secs() })
+            }
+            None => self.check(),
+        }
+    }
+
+    /// Counts a write as in flight while the result lives.
+    pub(super) fn time(&self) -> Timed<'_> {
+        Timed(self, self.began.borrow_mut().insert(io::now()))
+    }
+
     /// Passes on the result of a step that writes, and fails the lane if it is an error.
     pub(super) fn guard<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| self.fail(error).clone())
@@ -176,5 +198,13 @@ impl Lane {
         partitions.extend(self.offered.take());
         partitions.extend(self.blocked.take());
         partitions
+    }
+}
+
+pub(super) struct Timed<'a>(&'a Lane, usize);
+
+impl Drop for Timed<'_> {
+    fn drop(&mut self) {
+        self.0.began.borrow_mut().remove(self.1);
     }
 }

@@ -10,11 +10,21 @@ use super::checkpoint::Maintenance;
 use super::flush::Flusher;
 use super::partition::{Inner, Mark, Partition};
 use super::queue::Operation;
+use super::replica::Role;
 use super::state::Segment;
 use super::tail::Tail;
 use super::{block_start, index_path, segment_path};
 use crate::io::{Slice, file};
-use crate::types::{Error, FilePosition, Offset, Result};
+use crate::types::{Error, FilePosition, Offset, Result, Timestamp};
+
+impl Inner {
+    /// Where retention moves the start. A follower's start follows its leader's.
+    fn retained_from(&self, now: Timestamp) -> Option<Offset> {
+        let leads = matches!(self.replica.role, Role::Leader { .. });
+        let start = self.state.retained_from(&self.config, now).filter(|_| leads)?;
+        Some(start.min(self.replica.watermark)).filter(|start| *start > self.state.start)
+    }
+}
 
 impl Partition {
     pub(super) async fn maintain(self: &Rc<Self>, maintenance: Maintenance) -> Result<()> {
@@ -73,7 +83,7 @@ impl Partition {
         inner.last_append = crate::io::now();
     }
 
-    async fn drain(&self) -> Result<()> {
+    pub(super) async fn drain(&self) -> Result<()> {
         self.until(|inner| inner.committed.next == inner.state.next && inner.flusher.is_idle())
             .await
     }
@@ -104,7 +114,8 @@ impl Partition {
         let inner = &mut *self.inner.borrow_mut();
         self.lane.release(inner.tail.take().map_or(0, |tail| tail.dirty_bytes()));
         inner.flusher = Flusher::at(end);
-        (inner.staged, inner.waiters) = Default::default();
+        inner.staged = Default::default();
+        inner.waiters.shrink_to_fit();
         Ok(())
     }
 
@@ -132,8 +143,7 @@ impl Partition {
     /// Closes an old active segment and drops what retention no longer keeps, if either is due.
     pub async fn expire(self: &Rc<Self>) -> Result<()> {
         let due = |inner: &Inner, now| {
-            inner.state.is_due_to_roll(&inner.config, now)
-                || inner.state.retained_from(&inner.config, now).is_some()
+            inner.state.is_due_to_roll(&inner.config, now) || inner.retained_from(now).is_some()
         };
         if !self.is_in_service() || !due(&self.inner.borrow(), crate::io::wall_time()) {
             return Ok(());
@@ -147,18 +157,17 @@ impl Partition {
             self.wake().await?;
             self.lane.guard(self.roll().await)?;
         }
-        let config = self.inner.borrow().config.clone();
-        let start = self.inner.borrow().state.retained_from(&config, now);
+        let start = self.inner.borrow().retained_from(now);
         self.trim_now(start.unwrap_or_default()).await
     }
 
     pub(super) async fn trim_now(self: &Rc<Self>, start: Offset) -> Result<()> {
         // After a failure, the start in memory may be one that was never made durable.
         self.lane.check()?;
-        if start >= self.bounds().end {
+        if start >= self.stored().end {
             self.drain().await?;
         }
-        let bounds = self.bounds();
+        let bounds = self.stored();
         if start > bounds.end {
             return Err(self.out_of_range(start));
         }
@@ -175,6 +184,7 @@ impl Partition {
                 self.store().forget(inner.key(&dropped));
             }
             inner.change_shape();
+            inner.announce();
             // Deleting files can take long, and appends need not wait for it.
             inner.exclusive = false;
         }
@@ -208,15 +218,18 @@ impl Partition {
     pub(super) async fn retire(&self, reason: Error) {
         {
             let inner = &mut *self.inner.borrow_mut();
+            inner.fail_waiters(&reason);
             inner.retired = Some(reason);
+            inner.announce();
             self.recount(inner);
             self.forget_layout(inner);
         }
+        self.progress.notify();
         self.progress.until(|| !self.inner.borrow().drafting).await;
     }
 
     /// Drops all that is cached, and makes every reader look again.
-    fn forget_layout(&self, inner: &mut Inner) {
+    pub(super) fn forget_layout(&self, inner: &mut Inner) {
         inner.state.spans().for_each(|(segment, _)| self.store().forget(inner.key(segment)));
         inner.layout = self.store().new_layout();
         inner.shape += 1;
@@ -226,7 +239,7 @@ impl Partition {
 
     pub(super) async fn truncate_now(self: &Rc<Self>, end: Offset) -> Result<()> {
         self.drain().await?;
-        let bounds = self.bounds();
+        let bounds = self.stored();
         if end < bounds.start {
             return Err(self.out_of_range(end));
         }
@@ -246,6 +259,7 @@ impl Partition {
                 inner.recent_index = index;
                 inner.state.cut(kept, kept_end);
                 inner.state.compacted.cut(end);
+                inner.replica.on_cut(end);
                 self.start_tail(inner, &partial);
                 remnant.iter().for_each(|remnant| self.push(inner, remnant));
                 (inner.committed, inner.journaled) =

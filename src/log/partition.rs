@@ -13,10 +13,11 @@ use std::time::Instant;
 
 use super::checkpoint::Maintenance;
 use super::flush::Flusher;
-use super::footprint::Account;
+use super::footprint::{Account, turn_away};
 use super::index::{self, IndexEntry};
 use super::queue::Operation;
 use super::read::Cursor;
+use super::replica::{Origin, Replica};
 use super::state::{LogState, Segment};
 use super::store::{SegmentKey, Store};
 use super::tail::Tail;
@@ -35,7 +36,7 @@ pub struct Appended {
     pub next: Offset,
 }
 
-/// Called once, when an append is durable or has failed. It must not call the partition.
+/// Called once, when an append is committed or has failed. It must not call the partition.
 pub type Ack = Box<dyn FnOnce(Result<Appended>)>;
 
 /// What waits to be journaled, in order.
@@ -68,7 +69,15 @@ pub struct Activity {
     pub operations: u64,
 }
 
+/// An append that has not been staged yet.
+pub(super) struct Append {
+    pub origin: Origin,
+    pub batch: Batch,
+    pub ack: Ack,
+}
+
 pub(super) struct Waiter {
+    pub origin: Origin,
     pub until: Offset,
     pub appended: Appended,
     pub ack: Ack,
@@ -78,8 +87,11 @@ pub(super) struct Inner {
     pub config: Arc<TopicConfig>,
     /// Includes what is staged.
     pub state: LogState,
-    /// What is durable, and so all that readers see.
+    /// What is durable here.
     pub committed: Mark,
+    pub replica: Replica,
+    /// Set while the partition leads in a cluster.
+    pub on_change: Option<Rc<dyn Fn()>>,
     /// What has been put in journal frames.
     pub journaled: Mark,
     /// `None` at rest: every byte is in the segment, and no memory is held.
@@ -177,6 +189,8 @@ impl Partition {
         let inner = Inner {
             config,
             committed: Mark::of(&state),
+            replica: Replica::new(&state, lane.store.limits.replicated),
+            on_change: None,
             journaled: Mark::of(&state),
             tail: None,
             flusher: Flusher::at(state.active.end),
@@ -214,8 +228,14 @@ impl Partition {
         &self.lane.store
     }
 
-    /// The first offset, and the offset after the last durable record.
+    /// The first offset, and the offset after the last committed record.
     pub fn bounds(&self) -> std::ops::Range<Offset> {
+        let inner = self.inner.borrow();
+        inner.state.start..inner.replica.watermark.max(inner.state.start)
+    }
+
+    /// The first offset, and the offset after the last record that is durable here.
+    pub fn stored(&self) -> std::ops::Range<Offset> {
         let inner = self.inner.borrow();
         inner.state.start..inner.committed.next
     }
@@ -243,41 +263,62 @@ impl Partition {
 
     /// Appends a valid batch. Batches take their offsets in the order of the calls.
     pub fn append(self: &Rc<Self>, batch: Batch, ack: Ack) {
+        self.append_from(Origin::Producer { all: true }, batch, ack)
+    }
+
+    pub fn append_from(self: &Rc<Self>, origin: Origin, batch: Batch, ack: Ack) {
         let mut inner = self.inner.borrow_mut();
         if let Err(full) = self.check_room(&mut inner, &batch.header) {
             return ack(Err(full));
         }
         let clear = inner.queue.is_empty() && !inner.exclusive && inner.tail.is_some();
         if clear && !inner.must_roll_for(&batch) && self.lane.admits_newcomers() {
-            self.stage(&mut inner, batch, ack);
+            self.stage(&mut inner, Append { origin, batch, ack });
         } else {
-            self.enqueue(&mut inner, Operation::Append(batch, ack));
+            self.enqueue(&mut inner, Operation::Append(Append { origin, batch, ack }));
         }
     }
 
-    pub(super) fn stage(self: &Rc<Self>, inner: &mut Inner, mut batch: Batch, ack: Ack) {
-        let now = io::wall_time();
-        match inner.state.producers.check(&batch.header, self.store().producer_horizon(now)) {
-            Ok(None) => {}
-            Ok(Some(original)) if original.next <= inner.committed.next => {
+    /// The batch with its offsets, or where an earlier copy of it is.
+    fn place(
+        &self,
+        inner: &mut Inner,
+        origin: Origin,
+        mut batch: Batch,
+    ) -> Result<Result<Batch, Appended>> {
+        let epoch = inner.admit(origin).inspect_err(|_| turn_away(inner, &batch.header))?;
+        if let Origin::Leader(_) = origin {
+            let batch = Partition::continuing(inner, batch, epoch)?;
+            return self.pay_to_fit(inner, &batch.header).map(|()| Ok(batch));
+        }
+        let horizon = self.store().producer_horizon(io::wall_time());
+        if let Some(original) = inner.state.producers.check(&batch.header, horizon)? {
+            return Ok(Err(original));
+        }
+        self.pay_for(inner, &batch.header)?;
+        batch.header.assign(inner.state.next, epoch);
+        Ok(Ok(batch))
+    }
+
+    pub(super) fn stage(self: &Rc<Self>, inner: &mut Inner, Append { origin, batch, ack }: Append) {
+        let first = inner.state.next;
+        let batch = match self.place(inner, origin, batch) {
+            Ok(Ok(batch)) => batch,
+            Ok(Err(original)) if original.next <= inner.replica.watermark => {
                 return ack(Ok(original));
             }
-            Ok(Some(appended)) => {
-                return inner.waiters.push_back(Waiter { until: inner.state.next, appended, ack });
+            Ok(Err(appended)) => {
+                return inner.waiters.push_back(Waiter { origin, until: first, appended, ack });
             }
             Err(error) => return ack(Err(error)),
-        }
-        if let Err(error) = self.pay_for(inner, &batch.header) {
-            return ack(Err(error));
-        }
-        let first = inner.state.next;
-        batch.header.assign(first, inner.state.epoch_at(first));
+        };
         self.push(inner, &batch);
         let appended = Appended { first, next: inner.state.next };
-        inner.waiters.push_back(Waiter { until: appended.next, appended, ack });
+        inner.waiters.push_back(Waiter { origin, until: appended.next, appended, ack });
         inner.activity.appended_bytes += batch.header.size() as u64;
         inner.activity.operations += 1;
         inner.staged.push_back(Staged::Batch(batch.header));
+        inner.announce();
         self.flush_if_due(inner);
         self.offer(inner);
     }
@@ -306,7 +347,7 @@ impl Partition {
     /// Fails every append that is not durable yet.
     pub(super) fn fail(self: &Rc<Self>, error: &Error) {
         let mut inner = self.inner.borrow_mut();
-        inner.waiters.drain(..).for_each(|waiter| (waiter.ack)(Err(error.clone())));
+        inner.fail_waiters(error);
         self.drive(&mut inner);
         self.progress.notify();
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytes::BufMut;
 
 use super::codec::Fields;
+use super::replica::Marks;
 use super::state::{LogState, Segment};
 use crate::types::{Offset, Timestamp, TopicConfig};
 
@@ -24,10 +25,11 @@ pub struct Compacted {
 }
 
 impl Compacted {
-    /// Tombstones before this offset have been kept for long enough.
-    fn tombstone_horizon(&self, config: &TopicConfig, now: Timestamp) -> Offset {
-        let expired =
-            |(_, time): &&(Offset, Timestamp)| now.since(*time) >= config.delete_retention_ms;
+    /// Tombstones before this offset have been kept for long enough, and every replica has them.
+    fn tombstone_horizon(&self, config: &TopicConfig, settled: Offset, now: Timestamp) -> Offset {
+        let expired = |(end, time): &&(Offset, Timestamp)| {
+            *end <= settled && now.since(*time) >= config.delete_retention_ms
+        };
         self.passes.iter().take_while(expired).last().map_or(Offset(0), |(end, _)| *end)
     }
 
@@ -124,7 +126,13 @@ impl LogState {
         self.spans().take_while(expired).last().map(|(_, end)| end).filter(|end| *end > self.start)
     }
 
-    pub(super) fn due_pass(&self, config: &TopicConfig, now: Timestamp) -> Option<Pass> {
+    /// Only committed records replace earlier ones.
+    pub(super) fn due_pass(
+        &self,
+        config: &TopicConfig,
+        marks: Marks,
+        now: Timestamp,
+    ) -> Option<Pass> {
         let reached = self.compacted.detour.unwrap_or(self.compacted.until);
         let from = reached.max(self.start);
         let (mut clean, mut dirty, mut end, mut overdue) = (0, 0, from, false);
@@ -133,7 +141,9 @@ impl LogState {
                 clean += segment.end.0;
                 continue;
             }
-            if config.min_compaction_lag_ms > 0 && segment.age(now) < config.min_compaction_lag_ms {
+            let young =
+                config.min_compaction_lag_ms > 0 && segment.age(now) < config.min_compaction_lag_ms;
+            if young || after > marks.committed {
                 break;
             }
             // A pass that ran out of memory for keys in this segment is carried on.
@@ -141,7 +151,7 @@ impl LogState {
             overdue |= now.since(segment.first_append) >= config.max_compaction_lag_ms;
             (dirty, end) = (dirty + segment.end.0, after);
         }
-        let tombstone_horizon = self.compacted.tombstone_horizon(config, now);
+        let tombstone_horizon = self.compacted.tombstone_horizon(config, marks.settled, now);
         let worthwhile =
             dirty > 0 && dirty as f64 >= config.min_dirty_ratio * (clean + dirty) as f64;
         let sweep = clean + dirty > 0 && tombstone_horizon > Offset(0) && from <= self.active.base;
@@ -189,7 +199,12 @@ mod tests {
         let mut log = log(&[10, 20, 30, 40]);
         let dirty = |log: &LogState, setting| {
             let config = config(&[("cleanup.policy", "compact"), setting]);
-            log.due_pass(&config, Timestamp(50)).map(|pass| pass.dirty.start.0..pass.dirty.end.0)
+            log.due_pass(
+                &config,
+                Marks { start: Offset(0), committed: log.next, settled: log.next },
+                Timestamp(50),
+            )
+            .map(|pass| pass.dirty.start.0..pass.dirty.end.0)
         };
         assert_eq!(dirty(&log, ("min.compaction.lag.ms", "25")), Some(0..20));
         log.compacted = log.compacted.after(Offset(20), Offset(0), Some(Timestamp(45)));

@@ -1,22 +1,24 @@
 //! Whatever a partition cannot do at once, done in order by one task.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::checkpoint::Maintenance;
-use super::partition::{Ack, Inner, Partition};
+use super::following::Reshape;
+use super::partition::{Append, Inner, Partition};
 use super::state::LogState;
 use super::swap::Swap;
 use super::tail::SMALLEST_CHUNK;
 use super::transfer::{Arrival, Departure};
 use crate::io;
-use crate::record::Batch;
 use crate::types::{Error, Offset, Result};
 
-type Done<T> = Box<dyn FnOnce(Result<T>)>;
+pub type Done<T> = Box<dyn FnOnce(Result<T>)>;
 
 /// The senders' memory budgets bound how many of these wait.
 pub(super) enum Operation {
-    Append(Batch, Ack),
+    Append(Append),
+    Reshape(Reshape, Done<Range<Offset>>),
     Trim(Offset, Done<()>),
     Truncate(Offset, Done<()>),
     Settle(Done<LogState>),
@@ -91,12 +93,16 @@ impl Partition {
             return Some(Step::Maintain(maintenance));
         }
         while let Some(operation) = inner.queue.pop_front() {
-            let Operation::Append(batch, ack) = operation else {
+            let Operation::Append(append) = operation else {
                 return Some(Step::Perform(operation));
             };
             let obstacle = if let Err(error) = inner.retired.clone().map_or(self.lane.check(), Err)
             {
-                ack(Err(error));
+                (append.ack)(Err(error));
+                continue;
+            } else if inner.admit(append.origin).is_err() {
+                // It is refused there, and the partition need not wake for that.
+                self.stage(inner, append);
                 continue;
             } else if !self.lane.has_room() {
                 self.lane.wait_for_room(self.clone());
@@ -104,13 +110,13 @@ impl Partition {
             } else if inner.tail.is_none() {
                 self.lane.hold(SMALLEST_CHUNK);
                 Some(Step::Wake)
-            } else if inner.must_roll_for(&batch) {
+            } else if inner.must_roll_for(&append.batch) {
                 Some(Step::Roll)
             } else {
-                self.stage(inner, batch, ack);
+                self.stage(inner, append);
                 continue;
             };
-            inner.queue.push_front(Operation::Append(batch, ack));
+            inner.queue.push_front(Operation::Append(append));
             if obstacle.is_some() {
                 return obstacle;
             }
@@ -145,15 +151,15 @@ impl Partition {
     /// of memory could put the partition back to rest first, again and again.
     async fn wake_and_stage(self: &Rc<Self>) -> Result<()> {
         self.wake().await?;
-        let must_roll = |inner: &Inner| matches!(inner.queue.front(), Some(Operation::Append(batch, _)) if inner.must_roll_for(batch));
+        let must_roll = |inner: &Inner| matches!(inner.queue.front(), Some(Operation::Append(it)) if inner.must_roll_for(&it.batch));
         if must_roll(&self.inner.borrow()) {
             self.roll().await?;
         }
         let inner = &mut *self.inner.borrow_mut();
-        let Some(Operation::Append(batch, ack)) = inner.queue.pop_front() else {
+        let Some(Operation::Append(append)) = inner.queue.pop_front() else {
             unreachable!("the append is still first")
         };
-        self.stage(inner, batch, ack);
+        self.stage(inner, append);
         Ok(())
     }
 
@@ -168,6 +174,10 @@ impl Partition {
             {
                 done(retired.map_or(Ok(()), Err))
             }
+            Operation::Reshape(reshape, done) => match retired {
+                Some(reason) => done(Err(reason)),
+                None => done(self.reshape_now(reshape).await),
+            },
             Operation::Expire(done) => done(self.expire_now().await),
             Operation::Swap(swap, done) => done(self.swap_now(*swap).await),
             Operation::Discard(done) => {

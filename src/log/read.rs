@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::check::Boundary;
 use super::partition::Partition;
+use super::replica::Role;
 use super::scan::Scan;
 use super::state::Segment;
 use super::survey::Survey;
@@ -21,10 +22,17 @@ const CURSORS: usize = 16;
 
 /// Where the batch that starts at an offset is, or will be. It spares the next read a search.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Cursor {
-    offset: Offset,
-    pub segment: Offset,
-    position: FilePosition,
+pub struct Cursor {
+    pub offset: Offset,
+    pub(super) segment: Offset,
+    pub(super) position: FilePosition,
+}
+
+/// How far a read may go.
+#[derive(Clone, Copy)]
+pub(super) enum Reach {
+    Committed,
+    Durable,
 }
 
 impl Partition {
@@ -36,8 +44,7 @@ impl Partition {
         limit: usize,
         at_least_one: bool,
     ) -> Result<Fetched> {
-        let read = self.consistently(async || self.read_once(offset, limit, at_least_one).await);
-        read.await.inspect(|fetched| {
+        self.read_within(Reach::Committed, offset, limit, at_least_one).await.inspect(|fetched| {
             self.store().metrics.read_bytes.add(fetched.len);
             let activity = &mut self.inner.borrow_mut().activity;
             activity.read_bytes += fetched.len as u64;
@@ -45,17 +52,41 @@ impl Partition {
         })
     }
 
+    pub(super) async fn read_within(
+        self: &Rc<Self>,
+        reach: Reach,
+        offset: Offset,
+        limit: usize,
+        at_least_one: bool,
+    ) -> Result<Fetched> {
+        self.consistently(async || self.read_once(reach, offset, limit, at_least_one).await).await
+    }
+
+    fn within(&self, reach: Reach) -> Range<Offset> {
+        match reach {
+            Reach::Committed => self.bounds(),
+            Reach::Durable => self.stored(),
+        }
+    }
+
     /// The answer to a read at `offset` that needs no bytes: one at the end, or outside the log.
     pub fn read_nothing(&self, offset: Offset) -> Option<Result<Fetched>> {
+        self.read_nothing_in(self.bounds(), offset)
+    }
+
+    fn read_nothing_in(&self, bounds: Range<Offset>, offset: Offset) -> Option<Result<Fetched>> {
         let inner = &mut *self.inner.borrow_mut();
-        let bounds = inner.state.start..inner.committed.next;
         if offset >= inner.committed.active.base {
             let near = offset == bounds.end || inner.tail.is_some();
             inner.last_tail_read = near.then(io::now).or(inner.last_tail_read);
         }
-        if offset == bounds.end {
+        if offset == inner.committed.next {
             let Segment { base, end, .. } = inner.committed.active;
             remember(&mut inner.cursors, Cursor { offset, segment: base, position: end });
+        }
+        // A reader may have been shown more by an earlier leader, or by the one that this follows.
+        let is_follower = matches!(inner.replica.role, Role::Follower { .. });
+        if offset >= bounds.end && (offset <= inner.state.next || is_follower) {
             return Some(Ok(Fetched { next: offset, bounds, ..Fetched::default() }));
         }
         let (start, end) = (bounds.start, bounds.end);
@@ -70,6 +101,7 @@ impl Partition {
 
     async fn read_once(
         self: &Rc<Self>,
+        reach: Reach,
         offset: Offset,
         limit: usize,
         at_least_one: bool,
@@ -78,10 +110,12 @@ impl Partition {
             self.swapped().await?;
         }
         let shape = self.inner.borrow().shape;
-        if let Some(answer) = self.read_nothing(offset) {
+        let bounds = self.within(reach);
+        if let Some(answer) = self.read_nothing_in(bounds.clone(), offset) {
             return answer;
         }
-        let mut fetched = Fetched { next: offset, bounds: self.bounds(), ..Fetched::default() };
+        let until = bounds.end;
+        let mut fetched = Fetched { next: offset, bounds, ..Fetched::default() };
         if limit < HEADER_LEN && !at_least_one {
             return Ok(fetched);
         }
@@ -93,12 +127,12 @@ impl Partition {
                 Some(position) => Boundary { position, offset },
                 None => self.seek(&mut scan, offset).await?.boundary(),
             };
-            cover_run(&mut scan, start, limit, at_least_one).await
+            cover_run(&mut scan, start, until, limit, at_least_one).await
         };
         let Range { start, end } = match quickly.await {
             Err(Error::Damaged { .. } | Error::Disk(_)) => {
                 let (start, len) = Box::pin(self.survey_run(&mut scan, offset, limit)).await?;
-                cover_run(&mut scan, start, limit.min(len), at_least_one).await?
+                cover_run(&mut scan, start, until, limit.min(len), at_least_one).await?
             }
             run => run?,
         };
@@ -178,6 +212,7 @@ impl Partition {
 async fn cover_run(
     scan: &mut Scan<'_>,
     start: Boundary,
+    until: Offset,
     limit: usize,
     at_least_one: bool,
 ) -> Result<Range<Boundary>> {
@@ -187,10 +222,10 @@ async fn cover_run(
         return Ok(start..start.after(&scan.cover_batch(start, 0).await?));
     }
     let (mut end, limit) = (start, start.position + len);
-    if !scan.from_disk && limit == scan.end.position {
+    if !scan.from_disk && limit == scan.end.position && scan.end.offset <= until {
         end = scan.end;
     }
-    while end.position + HEADER_LEN <= limit {
+    while end.position + HEADER_LEN <= limit && end.offset < until {
         match step(scan, end, limit) {
             Ok(Some(after)) => end = after,
             Err(error) if end == start => return Err(error),
@@ -210,7 +245,7 @@ fn step(scan: &Scan, at: Boundary, limit: FilePosition) -> Result<Option<Boundar
     scan.verify(at.position, &header).map(|()| Some(at.after(&header)))
 }
 
-fn remember(cursors: &mut std::collections::VecDeque<Cursor>, cursor: Cursor) {
+pub(super) fn remember(cursors: &mut std::collections::VecDeque<Cursor>, cursor: Cursor) {
     if !cursors.iter().rev().any(|known| *known == cursor) {
         if cursors.len() == CURSORS {
             cursors.pop_front();

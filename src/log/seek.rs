@@ -119,7 +119,7 @@ impl Partition {
                     match found.map_err(|error| scan.damaged(at.position, error))? {
                         // The batch's late records have been trimmed.
                         None => (from, floor) = (at, batch.header.next_offset()),
-                        found => return Ok(found),
+                        found => return Ok(found.filter(|(offset, _)| *offset < self.bounds().end)),
                     }
                 }
             }

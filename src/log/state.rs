@@ -4,6 +4,7 @@
 use bytes::BufMut;
 
 use super::codec::Fields;
+use super::epochs::Epochs;
 use super::policy::Compacted;
 use super::producers::Producers;
 use crate::record::BatchHeader;
@@ -74,6 +75,7 @@ pub struct LogState {
     /// A sealed segment whose file may still have the name of compaction's draft.
     pub swapping: Option<Offset>,
     pub(super) producers: Producers,
+    pub epochs: Epochs,
 }
 
 impl Default for LogState {
@@ -88,14 +90,15 @@ impl Default for LogState {
             compacted: Compacted::default(),
             swapping: None,
             producers: Producers::default(),
+            epochs: Epochs::default(),
         }
     }
 }
 
 impl LogState {
-    /// The leader epoch of the batch that holds `offset`, or will. A lone broker has only one.
-    pub fn epoch_at(&self, _offset: Offset) -> LeaderEpoch {
-        LeaderEpoch(0)
+    /// The leader epoch of the batch that holds `offset`.
+    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        self.epochs.at(offset)
     }
 
     /// Takes in a batch at the end of the active segment.
@@ -108,6 +111,7 @@ impl LogState {
         self.active.max_timestamp = self.active.max_timestamp.max(header.max_timestamp());
         self.next = header.next_offset();
         self.producers.record(header, now);
+        self.epochs.record(header.leader_epoch(), header.base_offset());
     }
 
     pub fn roll(&mut self) {
@@ -141,6 +145,7 @@ impl LogState {
         self.start = start;
         let dropped: Vec<_> = self.sealed.drain(..self.place(start)).collect();
         self.garbage.extend(dropped.iter().map(|segment| segment.base));
+        self.epochs.trim(self.sealed.first().unwrap_or(&self.active).base);
         dropped
     }
 
@@ -151,6 +156,22 @@ impl LogState {
         self.garbage.extend(self.sealed.drain(place..).skip(1).map(|segment| segment.base));
         self.next = next;
         self.producers.forget_from(next);
+        self.epochs.cut(next);
+    }
+
+    /// Drops everything, and starts an empty log at `offset`.
+    pub(super) fn restart_at(&mut self, offset: Offset) {
+        let garbage =
+            self.spans().map(|(segment, _)| segment.base).chain(self.garbage.clone()).collect();
+        let (version, active) = (self.version, Segment::empty(offset));
+        *self = LogState {
+            version,
+            start: offset,
+            next: offset,
+            active,
+            garbage,
+            ..LogState::default()
+        };
     }
 
     /// Puts `segment` in the place of `count` sealed ones from its own base on, and returns those.
@@ -173,6 +194,7 @@ impl LogState {
         self.compacted.encode(out);
         out.put_i64(self.swapping.map_or(-1, |base| base.0));
         self.producers.encode(out);
+        self.epochs.encode(out);
     }
 
     pub(super) fn decode(fields: &mut Fields) -> Option<LogState> {
@@ -186,6 +208,7 @@ impl LogState {
             compacted: Compacted::decode(fields)?,
             swapping: Some(fields.offset()?).filter(|base| base.0 >= 0),
             producers: Producers::decode(fields)?,
+            epochs: Epochs::decode(fields)?,
         };
         state.is_possible().then_some(state)
     }

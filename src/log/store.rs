@@ -33,6 +33,9 @@ pub struct Limits {
     pub descriptors: usize,
     pub queue_depth: usize,
     pub drives: usize,
+    /// Whether partitions wait to be given a role by a cluster.
+    pub replicated: bool,
+    pub stall_deadline: Duration,
     /// A run of appends this long goes straight to its segment.
     pub bypass_bytes: usize,
     pub producer_expiration: Duration,

@@ -11,18 +11,19 @@ use tokio::sync::oneshot;
 use super::flush::Flusher;
 use super::partition::{Mark, Partition};
 use super::queue::Operation;
+use super::replica::Replica;
 use super::state::LogState;
 use crate::types::{Error, Result};
 
 /// The old owner's end of a transfer.
 pub struct Departure {
-    state: oneshot::Sender<Result<LogState>>,
+    state: oneshot::Sender<Result<(LogState, Replica)>>,
     adopted: oneshot::Receiver<Result<()>>,
 }
 
 /// The new owner's end.
 pub struct Arrival {
-    state: oneshot::Receiver<Result<LogState>>,
+    state: oneshot::Receiver<Result<(LogState, Replica)>>,
     adopted: oneshot::Sender<Result<()>>,
 }
 
@@ -59,12 +60,12 @@ impl Partition {
 
     pub(super) async fn arrive_now(self: &Rc<Self>, arrival: Arrival) {
         let adopt = async {
-            let state = arrival.state.await.unwrap_or(Err(Error::Closed))?;
+            let (state, replica) = arrival.state.await.unwrap_or(Err(Error::Closed))?;
             {
                 let inner = &mut *self.inner.borrow_mut();
                 (inner.committed, inner.journaled) = (Mark::of(&state), Mark::of(&state));
                 inner.flusher = Flusher::at(state.active.end);
-                (inner.state, inner.arriving) = (state, false);
+                (inner.state, inner.replica, inner.arriving) = (state, replica, false);
             }
             self.progress.notify();
             self.save_state().await
@@ -75,7 +76,9 @@ impl Partition {
     }
 
     pub(super) async fn depart_now(self: &Rc<Self>, departure: Departure) -> Result<()> {
-        let rested = self.rest().await.map(|()| self.inner.borrow().state.clone());
+        let rested = self.rest().await.and(self.until(|inner| inner.waiters.is_empty()).await);
+        let rested = rested
+            .map(|()| (self.inner.borrow().state.clone(), self.inner.borrow().replica.clone()));
         self.retire(Error::Closed).await;
         let _ = departure.state.send(rested);
         departure.adopted.await.unwrap_or(Err(Error::Closed))?;

@@ -4,6 +4,7 @@
 //! alike, and applying one cannot fail: a change is checked before it becomes a record.
 
 mod check;
+mod mirror;
 mod spread;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::types::{
     DriveId, Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId, check_topic_name,
 };
+pub use mirror::{Mirror, MirroredTopic};
 use spread::Spread;
 
 /// With the longest name, a partition's directory then still fits in 255 bytes.
@@ -57,6 +59,9 @@ pub struct Topic {
     pub shards: Vec<ShardId>,
     /// The partitions that stay on their CPU.
     pub pinned: BTreeSet<u32>,
+    /// The partitions that only other nodes have held. Their drive and shard mean nothing.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unplaced: BTreeSet<u32>,
     /// The settings that differ from the defaults.
     pub settings: TopicSettings,
 }
@@ -142,11 +147,9 @@ impl Metadata {
     fn spread(&self) -> Spread {
         let mut spread = Spread::new(self.drives.len(), self.cores.len());
         for topic in self.topics() {
-            topic
-                .drives
-                .iter()
-                .zip(&topic.shards)
-                .for_each(|(drive, shard)| spread.count(*drive, *shard));
+            let placed =
+                (0..topic.drives.len()).filter(|index| !topic.unplaced.contains(&(*index as u32)));
+            placed.for_each(|index| spread.count(topic.drives[index], topic.shards[index]));
         }
         spread
     }
@@ -185,8 +188,15 @@ impl Metadata {
             self.check_topic(&request, MAX_PARTITIONS - spread.total())?;
             let NewTopic { name, partitions, settings } = request;
             let (drives, shards) = (0..partitions).map(|_| spread.place(failed)).unzip();
-            let topic =
-                Arc::new(Topic { id, name, drives, shards, pinned: BTreeSet::new(), settings });
+            let topic = Arc::new(Topic {
+                id,
+                name,
+                drives,
+                shards,
+                pinned: BTreeSet::new(),
+                unplaced: BTreeSet::new(),
+                settings,
+            });
             self.apply(Change::Topic(topic.clone()));
             Ok(topic)
         };
@@ -248,9 +258,10 @@ impl Metadata {
                 true
             });
         }
-        for Topic { drives, shards, pinned, .. } in &mut topics {
+        for Topic { drives, shards, pinned, unplaced, .. } in &mut topics {
             for index in (0..shards.len()).filter(|index| !pinned.contains(&(*index as u32))) {
-                shards[index] = spread.add(drives[index]);
+                let is_placed = !unplaced.contains(&(index as u32));
+                shards[index] = if is_placed { spread.add(drives[index]) } else { ShardId(0) };
             }
         }
         let topics = topics.into_iter().map(|topic| Change::Topic(topic.into()));

@@ -27,6 +27,13 @@ impl Batch {
         Ok(Batch { header, body: bytes })
     }
 
+    /// Takes the stored batch at the start of `bytes` off them, and checks its checksum.
+    pub fn split_from(bytes: &mut Bytes) -> Result<Batch, BatchError> {
+        let batch = Batch::parse(bytes.clone())?;
+        bytes.advance(batch.header.size());
+        batch.verify().map(|()| batch)
+    }
+
     /// Checks the checksum.
     pub fn verify(&self) -> Result<(), BatchError> {
         self.header.check_crc(self.header.compute_crc(&self.body))

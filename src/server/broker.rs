@@ -13,13 +13,14 @@ use tokio::sync::{Mutex, Semaphore, mpsc};
 use super::connection::Arrival;
 use super::memory::Memory;
 use super::seats::Seats;
+use crate::cluster::{Catalog, Cluster};
 use crate::coordinator::Coordinator;
 use crate::engine::{Engine, Node, Shard};
 use crate::group::{self, Groups};
 use crate::io::{self, cpu_clock::CpuClock};
 use crate::metrics::Metrics;
 use crate::settings::Settings;
-use crate::types::{Result, ShardId};
+use crate::types::{NodeId, Result, ShardId};
 
 /// The parts of `--memory` that all fetch sessions may take, and by default all groups.
 const SESSIONS_PART: u64 = 20;
@@ -37,7 +38,8 @@ struct Door {
 pub struct Broker {
     pub settings: Settings,
     pub node: Arc<Node>,
-    pub cluster_id: String,
+    pub catalog: Catalog,
+    own_cluster: uuid::Uuid,
     pub groups: Coordinator<Groups>,
     /// Each shard sets its own when it starts serving.
     pub cpu_clocks: Vec<OnceLock<CpuClock>>,
@@ -52,7 +54,12 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(settings: Settings, engine: &Engine) -> (Broker, Vec<Arrivals>) {
+    pub fn new(
+        settings: Settings,
+        engine: &Engine,
+        cluster: Option<Arc<Cluster>>,
+    ) -> (Broker, Vec<Arrivals>) {
+        let catalog = Catalog { id: NodeId(settings.node_id), node: engine.node.clone(), cluster };
         let door = |_| {
             let (sender, arrivals) = mpsc::channel(256);
             (Door { arrivals: sender, tokens: Arc::default() }, arrivals)
@@ -63,9 +70,10 @@ impl Broker {
         let broker = Broker {
             doors,
             node: engine.node.clone(),
-            cluster_id: URL_SAFE_NO_PAD.encode(engine.cluster),
+            own_cluster: engine.cluster,
             cpu_clocks: engine.node.shards().map(|_| OnceLock::new()).collect(),
-            groups: group::coordinator(engine.node.clone(), &settings.groups, group_bytes),
+            groups: group::coordinator(catalog.clone(), &settings.groups, group_bytes),
+            catalog,
             growing: Mutex::default(),
             seats: Seats::new(&settings, &engine.node.options),
             placing: Mutex::default(),
@@ -74,6 +82,15 @@ impl Broker {
             settings,
         };
         (broker, arrivals)
+    }
+
+    /// `None` until a new node has found its cluster.
+    pub fn cluster_id(&self) -> Option<String> {
+        let id = match &self.catalog.cluster {
+            Some(cluster) => cluster.lineage()?.cluster,
+            None => self.own_cluster,
+        };
+        Some(URL_SAFE_NO_PAD.encode(id))
     }
 
     pub fn connections(&self, shard: ShardId) -> usize {

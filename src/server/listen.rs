@@ -35,15 +35,41 @@ pub struct Bound {
 
 impl Bound {
     pub fn new(listener: &Listener) -> Result<Bound> {
-        let start = Instant::now();
-        loop {
-            match bind(&listener.bind) {
-                Err(e) if e.kind() == ErrorKind::AddrInUse && start.elapsed() < BIND_PATIENCE => {
-                    std::thread::sleep(Duration::from_millis(10));
-                }
-                Err(error) => return Err(explain(&listener.bind, error)),
-                Ok(socket) => return Ok(Bound { listener: listener.clone(), socket }),
+        Ok(Bound {
+            listener: listener.clone(),
+            socket: bind_patiently(&listener.bind, "--listen")?,
+        })
+    }
+
+    /// Its name, host and port for clients. `own_host` stands in for a wildcard.
+    pub fn describe(&self, own_host: &str) -> Result<(String, String, u16)> {
+        let (Listener { name, bind, advertise }, local) =
+            (&self.listener, self.socket.local_addr()?);
+        let host = if bind.is_wildcard() { own_host } else { &bind.host };
+        let bound = HostPort {
+            host: host.into(),
+            port: local.as_socket().map_or(bind.port, |it| it.port()),
+        };
+        let HostPort { host, port } = advertise.clone().unwrap_or(bound);
+        Ok((name.clone(), host, port))
+    }
+}
+
+/// The socket that accepts other nodes.
+pub fn for_peers(address: &HostPort) -> Result<std::net::TcpListener> {
+    let socket = bind_patiently(address, "--cluster-listen")?;
+    socket.listen(BACKLOG).map_err(|error| explain(address, "--cluster-listen", error))?;
+    Ok(socket.into())
+}
+
+fn bind_patiently(address: &HostPort, flag: &str) -> Result<Socket> {
+    let start = Instant::now();
+    loop {
+        match bind(address) {
+            Err(e) if e.kind() == ErrorKind::AddrInUse && start.elapsed() < BIND_PATIENCE => {
+                std::thread::sleep(Duration::from_millis(10));
             }
+            bound => return bound.map_err(|error| explain(address, flag, error)),
         }
     }
 }
@@ -58,13 +84,13 @@ fn bind(address: &HostPort) -> std::io::Result<Socket> {
     Ok(socket)
 }
 
-fn explain(address: &HostPort, error: std::io::Error) -> anyhow::Error {
+fn explain(address: &HostPort, flag: &str, error: std::io::Error) -> anyhow::Error {
     let remedy = match error.kind() {
         ErrorKind::AddrInUse => {
-            "stop the program that uses the port, or choose another with --listen"
+            format!("stop the program that uses the port, or choose another with {flag}")
         }
-        ErrorKind::PermissionDenied => "give --listen a port above 1023",
-        _ => "give --listen an address of this machine",
+        ErrorKind::PermissionDenied => format!("give {flag} a port above 1023"),
+        _ => format!("give {flag} an address of this machine"),
     };
     anyhow!("cannot listen on {address}: {error}; {remedy}")
 }
@@ -73,7 +99,7 @@ fn explain(address: &HostPort, error: std::io::Error) -> anyhow::Error {
 pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bound>) -> Result<()> {
     let mut listening = Vec::new();
     for Bound { listener, socket } in bound {
-        socket.listen(BACKLOG).map_err(|error| explain(&listener.bind, error))?;
+        socket.listen(BACKLOG).map_err(|error| explain(&listener.bind, "--listen", error))?;
         let socket = std::net::TcpListener::from(socket);
         tracing::info!("listening on {} ({})", socket.local_addr()?, listener.name);
         listening.push((listener, socket));

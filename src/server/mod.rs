@@ -10,6 +10,7 @@ mod connection;
 mod fatal;
 mod frames;
 mod listen;
+mod member;
 mod memory;
 mod monitor;
 mod replies;

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::broker::Broker;
 use super::listen::{self, Bound};
+use super::member;
 use super::monitor::{Monitor, Phase};
 use crate::engine::{Engine, Options, Wait};
 use crate::io::system;
@@ -35,9 +36,12 @@ pub fn run(settings: Settings) -> Result<()> {
         );
     }
     let bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
+    let peers = settings.cluster.listen.as_ref().map(listen::for_peers).transpose()?;
     let monitor = Monitor::start(settings.metrics_listen.as_ref())?;
     let engine = options.open().wait().map_err(name_the_flag)?;
-    let (broker, arrivals) = Broker::new(settings, &engine);
+    let member = peers.map(|peers| member::start(&settings, &engine, peers, &bound)).transpose()?;
+    let cluster = member.as_ref().map(|(cluster, _)| cluster.clone());
+    let (broker, arrivals) = Broker::new(settings, &engine, cluster.clone());
     let broker = Arc::new(broker);
     broker.groups.resume().wait()?;
     listen::start(&broker, arrivals, bound).wait()?;
@@ -46,13 +50,29 @@ pub fn run(settings: Settings) -> Result<()> {
 
     let failures = engine.node.ports.iter().map(|port| Box::pin(port.mailbox.stopped()));
     let failure = async { Some(select_all(failures).await.0) };
+    let rejection = async {
+        match &cluster {
+            Some(cluster) => Some(cluster.failure().await),
+            None => future::pending().await,
+        }
+    };
     let signal = async { signalled.await.ok().and(None) };
-    if let Some(error) = future::or(failure, signal).wait() {
+    let error = future::or(future::or(failure, rejection), signal).wait();
+    monitor.enter(Phase::Stopping(broker));
+    if error.is_none() {
+        tracing::info!("shutting down");
+        if let Some(Err(error)) = cluster.map(|cluster| cluster.leave().wait()) {
+            tracing::warn!("leadership was not handed over: {error}");
+        }
+    }
+    if let Some((cluster, agent)) = member {
+        cluster.stop().wait();
+        agent.join();
+    }
+    if let Some(error) = error {
         engine.abandon();
         return Err(error.into());
     }
-    monitor.enter(Phase::Stopping(broker));
-    tracing::info!("shutting down");
     engine.close().wait()?;
     tracing::info!("stopped");
     Ok(())
@@ -112,6 +132,8 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
         kept_free: settings.data_reserve_bytes,
         allow_missing_drives: settings.allow_missing_drives,
         bypass_bytes: settings.journal_bypass_bytes,
+        replicated: settings.cluster.listen.is_some(),
+        stall_deadline: settings.stall_deadline,
         descriptors: system::open_file_limit().min(1 << 20) as usize / 4,
         retention_interval: settings.retention_check_interval,
         compaction_backoff: settings.cleaner_backoff,

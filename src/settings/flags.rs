@@ -36,6 +36,14 @@ pub struct Flags {
     #[arg(long, value_name = "ID")]
     pub node_id: Option<String>,
 
+    /// The address that accepts the other nodes of a cluster
+    #[arg(long, value_name = "HOST:PORT")]
+    pub cluster_listen: Option<String>,
+
+    /// The nodes that found the cluster, or through which a later node joins it
+    #[arg(long, value_name = "ID@HOST:PORT,...")]
+    pub peers: Option<String>,
+
     /// A TOML file of settings, or Kafka's server.properties [env: CORELOG_CONFIG]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -57,6 +65,8 @@ impl Flags {
             ("cores", self.cores.clone().map(Text::One)),
             ("memory", self.memory.clone().map(Text::One)),
             ("node-id", self.node_id.clone().map(Text::One)),
+            ("cluster-listen", self.cluster_listen.clone().map(Text::One)),
+            ("peers", self.peers.clone().map(Text::One)),
         ];
         let dedicated = dedicated.into_iter().filter_map(|(flag, text)| {
             let setting = names::find(flag).expect("each flag is in the table");

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::assignment::Text;
 use super::table::Setting;
-use super::{Draft, HostPort, Settings, listener};
+use super::{Draft, HostPort, Settings, cluster, listener};
 use crate::types::{TopicSetting, units};
 
 /// Kafka's way to write "no limit" in milliseconds.
@@ -32,6 +32,8 @@ pub enum Kind {
     BoundAddresses,
     AdvertisedAddresses,
     CountsByAddress,
+    Peers,
+    Name(fn(&mut Settings, String)),
 }
 
 /// Where a number goes once it is known to be in range.
@@ -102,6 +104,13 @@ impl Setting {
                 let counts = items.map(|item| parse_count(item).ok_or_else(|| unfit(item)));
                 settings.max_connections_overrides = counts.collect::<Result<_, _>>()?;
             }
+            Kind::Peers => settings.cluster.peers = cluster::parse_peers(&text.items())?,
+            Kind::Name(store) => match text.single()? {
+                name if name.len() > 255 || name.contains(char::is_control) => {
+                    return Err(unfit(name));
+                }
+                name => store(settings, name.into()),
+            },
             Kind::BoundAddresses => draft.bound = listener::parse_bound(&text.items())?,
             Kind::AdvertisedAddresses => {
                 draft.advertised = listener::parse_advertised(&text.items())?;
@@ -155,6 +164,8 @@ impl fmt::Display for Kind {
             Kind::Cpus => f.write_str("CPU ids such as 0,1,4-7"),
             Kind::Directories => f.write_str("a list of directories"),
             Kind::Address(_) => f.write_str("HOST:PORT"),
+            Kind::Peers => f.write_str("a list of ID@HOST:PORT"),
+            Kind::Name(_) => f.write_str("a name of up to 255 bytes"),
             Kind::CountsByAddress => f.write_str("a list of IP:COUNT"),
             Kind::BoundAddresses | Kind::AdvertisedAddresses => {
                 f.write_str("a list of HOST:PORT or NAME://HOST:PORT")

@@ -6,6 +6,7 @@
 
 mod address;
 mod assignment;
+mod cluster;
 mod environment;
 mod file;
 mod fixed;
@@ -28,6 +29,7 @@ use std::time::Duration;
 pub use address::HostPort;
 pub use assignment::SettingsError;
 use assignment::{Assignment, Origin, Text};
+pub use cluster::ClusterSettings;
 use environment::Environment;
 pub use fixed::FixedSetting;
 pub use flags::Flags;
@@ -47,6 +49,8 @@ pub struct Settings {
     /// Where metrics and health checks are served, if anywhere.
     pub metrics_listen: Option<HostPort>,
     pub node_id: i32,
+    pub cluster: ClusterSettings,
+    pub stall_deadline: Duration,
     /// CPU ids, or `None` for all that the process may use.
     pub cores: Option<Vec<usize>>,
     /// The memory budget in bytes, or `None` to derive it from the machine.
@@ -131,6 +135,7 @@ impl Settings {
         for ((_, key), millis) in draft.coarse {
             draft.settings.topic_defaults.entry(key.into()).or_insert(millis);
         }
+        draft.settings.complete_cluster()?;
         let listeners = listener::pair(draft.bound, draft.advertised)?;
         Ok(Settings { listeners, ..draft.settings })
     }
@@ -158,6 +163,8 @@ impl Draft {
             listeners: Vec::new(),
             metrics_listen: None,
             node_id: 0,
+            cluster: ClusterSettings::default(),
+            stall_deadline: Duration::ZERO,
             cores: None,
             memory: None,
             data_max_bytes: None,

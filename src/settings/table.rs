@@ -67,6 +67,93 @@ pub static TABLE: &[Setting] = &[
         help: "This broker's id, as clients see it.",
     },
     Setting {
+        key: "corelog.cluster.listen",
+        flag: Some("cluster-listen"),
+        kind: Kind::Address(|s, address| s.cluster.listen = Some(address)),
+        default: Fallback::Derived("none"),
+        help: "The address that accepts the other nodes of a cluster.",
+    },
+    Setting {
+        key: "corelog.peers",
+        flag: Some("peers"),
+        kind: Kind::Peers,
+        default: Fallback::Derived("none"),
+        help: "The nodes that found the cluster, or through which a later node joins it.",
+    },
+    Setting {
+        key: "broker.rack",
+        flag: None,
+        kind: Kind::Name(|s, rack| s.cluster.rack = (!rack.is_empty()).then_some(rack)),
+        default: Fallback::Derived("none"),
+        help: "The node's rack. A partition's replicas are spread over racks.",
+    },
+    Setting {
+        key: "broker.session.timeout.ms",
+        flag: None,
+        kind: Kind::Millis(
+            500..=DAY_MS,
+            Store::Field(|s, ms| s.cluster.session_timeout = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("2s"),
+        help: "How long a node may be silent before others lead in its place.",
+    },
+    Setting {
+        key: "replica.lag.time.max.ms",
+        flag: None,
+        kind: Kind::Millis(
+            500..=DAY_MS,
+            Store::Field(|s, ms| s.cluster.max_lag = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("10s"),
+        help: "How long a follower may be behind before it leaves the in-sync set.",
+    },
+    Setting {
+        key: "auto.leader.rebalance.enable",
+        flag: None,
+        kind: Kind::Switch(|s, enabled| s.cluster.return_leadership = enabled),
+        default: Fallback::Value("true"),
+        help: "Whether leadership returns to each partition's first replica by itself.",
+    },
+    Setting {
+        key: "leader.imbalance.check.interval.seconds",
+        flag: None,
+        kind: Kind::Integer(
+            1..=INT32,
+            Store::Field(|s, seconds| {
+                s.cluster.return_leadership_after = Duration::from_secs(seconds)
+            }),
+        ),
+        default: Fallback::Value("5"),
+        help: "How long a node is live before leadership returns to it.",
+    },
+    Setting {
+        key: "default.replication.factor",
+        flag: None,
+        kind: Kind::Integer(
+            1..=1000,
+            Store::Field(|s, count| s.cluster.replicas = Some(count as u16)),
+        ),
+        default: Fallback::Derived("3, or the number of nodes if that is less"),
+        help: "The replicas of a topic that is created without a number.",
+    },
+    Setting {
+        key: "corelog.reassignment.rate",
+        flag: None,
+        kind: Kind::Size(KIB..=TIB, Store::Field(|s, bytes| s.cluster.reassignment_rate = bytes)),
+        default: Fallback::Value("100MiB"),
+        help: "The bytes a second that a node sends to replicas that are being added.",
+    },
+    Setting {
+        key: "corelog.stall.deadline.ms",
+        flag: None,
+        kind: Kind::Millis(
+            500..=DAY_MS,
+            Store::Field(|s, ms| s.stall_deadline = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("10s"),
+        help: "How long a write or a core may hang before the node is not ready and gives up its replicas there.",
+    },
+    Setting {
         key: "corelog.cores",
         flag: Some("cores"),
         kind: Kind::Cpus,

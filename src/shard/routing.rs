@@ -18,6 +18,8 @@ pub struct Placement {
     pub drive: usize,
     /// Whether an operator chose the shard, so that rebalancing leaves it.
     pub pinned: bool,
+    /// False if only other nodes have held the partition. The rest then means nothing.
+    pub placed: bool,
 }
 
 /// One topic.

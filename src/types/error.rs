@@ -82,6 +82,15 @@ pub enum Error {
     #[error("{} is full: {limit}; appends go on by themselves once records or topics are deleted, or it is given more room", dir.display())]
     Full { dir: PathBuf, limit: String },
 
+    /// A write has taken longer than any healthy drive would.
+    #[error("a write to {} has been waiting for {seconds} s; check the drive and the kernel's log", dir.display())]
+    Stalled { dir: PathBuf, seconds: u64 },
+
+    /// Only a broker in a cluster gets this.
+    #[doc(hidden)]
+    #[error(transparent)]
+    Cluster(#[from] super::Refused),
+
     /// A later version of corelog wrote the directory.
     #[error(
         "{} has format version {found}, and this corelog reads up to {supported}; run a newer corelog",

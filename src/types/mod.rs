@@ -3,10 +3,12 @@
 mod document;
 mod error;
 mod ids;
+mod refusal;
 mod topic;
 pub mod units;
 
 pub use document::Document;
 pub use error::{DiskError, Error, Result};
 pub use ids::*;
+pub use refusal::{Refusal, Refused};
 pub use topic::*;

@@ -38,6 +38,7 @@ pub struct TopicConfig {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_dirty_ratio: f64,
+    pub min_in_sync: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +84,7 @@ macro_rules! table {
 }
 
 const ALWAYS_DURABLE: &str = "No effect: every append is durable before it is acknowledged.";
-const ONE_COPY: &str = "No effect: a partition has one replica.";
+const ALL_NEW: &str = "No effect: every replica that a reassignment adds is throttled.";
 const AS_SENT: &str = "No effect: batches are stored as their producer compressed them.";
 const OWN_FILES: &str = "No effect: corelog lays out its own files and indexes.";
 const NOT_TIERED: &str = "No effect: there is no tiered storage.";
@@ -105,10 +106,10 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "flush.messages", "log.flush.interval.messages": Long = NEVER, ALWAYS_DURABLE,
         |_, v| unused(v, 1..=LONG);
     "flush.ms", "log.flush.interval.ms": Long = NEVER, ALWAYS_DURABLE, |_, v| unused(v, 0..=LONG);
-    "follower.replication.throttled.replicas", "": List = "", ONE_COPY, |_, _| Ok(());
+    "follower.replication.throttled.replicas", "": List = "", ALL_NEW, |_, _| Ok(());
     "index.interval.bytes", "log.index.interval.bytes": Int = "4096", OWN_FILES,
         |_, v| unused(v, 0..=INT32);
-    "leader.replication.throttled.replicas", "": List = "", ONE_COPY, |_, _| Ok(());
+    "leader.replication.throttled.replicas", "": List = "", ALL_NEW, |_, _| Ok(());
     "local.retention.bytes", "log.local.retention.bytes": Long = "-2", NOT_TIERED,
         |_, v| unused(v, -2..=LONG);
     "local.retention.ms", "log.local.retention.ms": Long = "-2", NOT_TIERED,
@@ -134,8 +135,8 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         "How old a record must be to be compacted.",
         |c, v| number(v, 0..=LONG).map(|n| c.min_compaction_lag_ms = n);
     "min.insync.replicas", "min.insync.replicas": Int = "1",
-        "No effect: as in Kafka it is capped at the number of replicas, which is one.",
-        |_, v| unused(v, 1..=INT32);
+        "The replicas that must be in sync for acks=all, at most all of them. In a cluster the default is 2.",
+        |c, v| number(v, 1..=INT32).map(|n| c.min_in_sync = n as usize);
     "preallocate", "log.preallocate": Boolean = "false", OWN_FILES, |_, v| switch(v);
     "remote.log.copy.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v);
     "remote.log.delete.on.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v);
@@ -157,7 +158,8 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "segment.ms", "log.roll.ms": Long = "604800000",
         "The time after its first append at which a segment is closed.",
         |c, v| number(v, 1..=LONG).map(|n| c.segment_ms = n);
-    "unclean.leader.election.enable", "unclean.leader.election.enable": Boolean = "false", ONE_COPY,
+    "unclean.leader.election.enable", "unclean.leader.election.enable": Boolean = "false",
+        "Whether a replica that is not in sync leads when no other can. What it lacks is lost.",
         |_, v| switch(v);
 };
 

@@ -125,7 +125,15 @@ pub fn rebuild(
         let place =
             |index| places.get(&index).copied().unwrap_or(index as usize % identities.len());
         let (drives, shards) = (0..count).map(|index| (place(index), ShardId(0))).unzip();
-        let topic = Topic { id, name, drives, shards, pinned: BTreeSet::new(), settings };
+        let topic = Topic {
+            unplaced: Default::default(),
+            id,
+            name,
+            drives,
+            shards,
+            pinned: BTreeSet::new(),
+            settings,
+        };
         metadata.apply(Change::Topic(topic.into()));
     }
     Ok(metadata)

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 
 use crate::server::broker::Core;
-use crate::types::Error;
+use crate::types::{Error, Refusal};
 
 /// The code for a client. A failure of the broker's own also goes to the log.
 pub fn code(core: &Core, error: &Error) -> ResponseError {
@@ -27,7 +27,9 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
         Error::Full { .. } => ResponseError::KafkaStorageError,
         // Consumers report this, where they would retry a storage error for ever. It has been logged.
         Error::Damaged { .. } => ResponseError::CorruptMessage,
+        Error::Cluster(refused) => refusal_code(refused.kind),
         Error::Disk(_)
+        | Error::Stalled { .. }
         | Error::NewerFormat { .. }
         | Error::Locked { .. }
         | Error::MissingDrive { .. }
@@ -36,5 +38,30 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
             core.warn(format_args!("{error}"));
             ResponseError::KafkaStorageError
         }
+    }
+}
+
+pub fn refusal_code(refusal: Refusal) -> ResponseError {
+    match refusal {
+        Refusal::NotLeader | Refusal::LeaderBehind => ResponseError::NotLeaderOrFollower,
+        Refusal::OldEpoch => ResponseError::FencedLeaderEpoch,
+        Refusal::NewEpoch => ResponseError::UnknownLeaderEpoch,
+        Refusal::EndUnknown => ResponseError::OffsetNotAvailable,
+        Refusal::TooFewReplicas => ResponseError::NotEnoughReplicas,
+        Refusal::TooFewReplicasAfterAppend => ResponseError::NotEnoughReplicasAfterAppend,
+        Refusal::TimedOut | Refusal::NoQuorum => ResponseError::RequestTimedOut,
+        Refusal::DuplicateNode => ResponseError::DuplicateBrokerRegistration,
+        Refusal::UnknownTopic => ResponseError::UnknownTopicOrPartition,
+        Refusal::TopicExists => ResponseError::TopicAlreadyExists,
+        Refusal::InvalidTopic => ResponseError::InvalidTopicException,
+        Refusal::InvalidPartitions => ResponseError::InvalidPartitions,
+        Refusal::InvalidSetting => ResponseError::InvalidConfig,
+        Refusal::InvalidReplicationFactor => ResponseError::InvalidReplicationFactor,
+        Refusal::InvalidAssignment => ResponseError::InvalidReplicaAssignment,
+        Refusal::NoReassignment => ResponseError::NoReassignmentInProgress,
+        Refusal::ElectionNotNeeded => ResponseError::ElectionNotNeeded,
+        Refusal::PreferredUnavailable => ResponseError::PreferredLeaderNotAvailable,
+        Refusal::NoCandidate => ResponseError::EligibleLeadersNotAvailable,
+        Refusal::Invalid => ResponseError::InvalidRequest,
     }
 }

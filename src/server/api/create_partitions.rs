@@ -1,14 +1,16 @@
 //! CreatePartitions. Each topic of a request grows or fails by itself.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_request::{
+    CreatePartitionsAssignment, CreatePartitionsTopic,
+};
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
-use kafka_protocol::messages::{BrokerId, CreatePartitionsRequest, CreatePartitionsResponse};
+use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::refusal::{Refusal, distinct, fields};
 use crate::coordinator::is_internal;
 use crate::server::broker::Core;
-use crate::types::TopicId;
+use crate::types::{NodeId, TopicId};
 
 pub async fn create_partitions(
     core: &Core,
@@ -29,12 +31,15 @@ pub async fn create_partitions(
 
 async fn grow(core: &Core, topic: &CreatePartitionsTopic, dry_run: bool) -> Result<(), Refusal> {
     let id = check(core, topic)?;
-    let grown = super::growth::add_partitions(core, id, topic.count as u32, dry_run).await;
+    let nodes =
+        |it: &CreatePartitionsAssignment| it.broker_ids.iter().map(|id| NodeId(id.0)).collect();
+    let chosen = topic.assignments.as_ref().map(|all| all.iter().map(nodes).collect());
+    let grown = super::growth::add_partitions(core, id, topic.count as u32, chosen, dry_run).await;
     grown.map_err(|error| Refusal::of(core, &error))
 }
 
 fn check(core: &Core, topic: &CreatePartitionsTopic) -> Result<TopicId, Refusal> {
-    let (name, node) = (topic.name.as_str(), core.broker.settings.node_id);
+    let name = topic.name.as_str();
     let routes = core.node().routes.load();
     let route = routes.by_name(name).ok_or_else(|| Refusal::unknown_topic(name))?;
     if is_internal(name) {
@@ -48,11 +53,8 @@ fn check(core: &Core, topic: &CreatePartitionsTopic) -> Result<TopicId, Refusal>
         );
         return Err(Refusal::new(ResponseError::InvalidPartitions, message));
     }
-    if let Some(assignments) = &topic.assignments
-        && (assignments.len() != added
-            || assignments.iter().any(|replicas| replicas.broker_ids != [BrokerId(node)]))
-    {
-        let message = format!("assign each of the {added} new partitions to broker {node} alone");
+    if topic.assignments.as_ref().is_some_and(|assignments| assignments.len() != added) {
+        let message = format!("assign each of the {added} new partitions, and no others");
         return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
     }
     Ok(route.id)

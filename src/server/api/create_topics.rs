@@ -7,16 +7,17 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
-use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, CreateTopicsResponse};
+use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::codes::code;
 use super::configs::Layers;
+use crate::cluster::Replicas;
 use crate::coordinator::is_internal;
-use crate::metadata::{NewTopic, Topic};
+use crate::metadata::NewTopic;
 use crate::server::broker::Core;
 use crate::settings::Settings;
-use crate::types::{TOPIC_SETTINGS, TopicSetting};
+use crate::types::{NodeId, TOPIC_SETTINGS, TopicId, TopicSetting};
 
 /// Stands for the broker's default in a count of partitions or of replicas.
 const DEFAULT: i32 = -1;
@@ -40,15 +41,20 @@ pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> Cre
         super::growth::create_topics(core, valid, request.validate_only).await.into_iter();
 
     let layers = Layers::of(core.node());
-    let result = |(topic, read): (&CreatableTopic, Result<NewTopic, Refusal>)| {
+    let result = |(topic, read): (&CreatableTopic, Result<(NewTopic, Replicas), Refusal>)| {
         let result = CreatableTopicResult::default().with_name(topic.name.clone());
-        let outcome = read.and_then(|_| {
+        let outcome = read.and_then(|(new, replicas)| {
             let outcome = created.next().expect("each request has an outcome");
-            outcome.map_err(|error| (code(core, &error), error.to_string()))
+            let id = outcome.map_err(|error| (code(core, &error), error.to_string()))?;
+            Ok((id, new, replica_count(core, id, &replicas)))
         });
         match outcome {
-            Ok(topic) if request.validate_only => describe(result, &topic, &layers),
-            Ok(topic) => describe(result, &topic, &layers).with_topic_id(topic.id.0),
+            Ok((_, new, replicas)) if request.validate_only => {
+                describe(result, &new, replicas, &layers)
+            }
+            Ok((id, new, replicas)) => {
+                describe(result, &new, replicas, &layers).with_topic_id(id.0)
+            }
             Err((error, message)) => {
                 let message: String = message.chars().take(1000).collect();
                 result.with_error_code(error.code()).with_error_message(Some(message.into()))
@@ -59,29 +65,30 @@ pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> Cre
         .with_topics(request.topics.iter().zip(requests).map(result).collect())
 }
 
-fn read(topic: &CreatableTopic, settings: &Settings) -> Result<NewTopic, Refusal> {
+fn read(topic: &CreatableTopic, settings: &Settings) -> Result<(NewTopic, Replicas), Refusal> {
     if is_internal(&topic.name) {
         let message =
             "the broker creates this topic on first use; see the offsets.topic.* settings";
         return Err((ResponseError::InvalidRequest, message.into()));
     }
     let replicas = i32::from(topic.replication_factor);
+    let (mut chosen, count) = (None, u16::try_from(replicas).ok());
     let partitions = match (topic.num_partitions, replicas) {
         (DEFAULT, DEFAULT) if !topic.assignments.is_empty() => {
-            assigned_partitions(topic, settings)?
+            chosen.insert(assignments(topic)?).len() as u32
         }
         _ if !topic.assignments.is_empty() => {
             let message = "with an assignment, give -1 for the partitions and for the replicas";
             return Err((ResponseError::InvalidRequest, message.into()));
         }
-        (DEFAULT, DEFAULT | 1) => settings.num_partitions,
-        (count @ 1.., DEFAULT | 1) => count as u32,
-        (count, DEFAULT | 1) => {
+        (DEFAULT, DEFAULT | 1..) => settings.num_partitions,
+        (count @ 1.., DEFAULT | 1..) => count as u32,
+        (count, DEFAULT | 1..) => {
             let message = format!("a topic cannot have {count} partitions; give at least 1");
             return Err((ResponseError::InvalidPartitions, message));
         }
         _ => {
-            let message = format!("one broker cannot hold {replicas} replicas; give 1");
+            let message = format!("a topic cannot have {replicas} replicas; give at least 1");
             return Err((ResponseError::InvalidReplicationFactor, message));
         }
     };
@@ -92,25 +99,41 @@ fn read(topic: &CreatableTopic, settings: &Settings) -> Result<NewTopic, Refusal
             format!("{:?} has no value; give one", &*config.name),
         )),
     });
-    Ok(NewTopic {
-        name: topic.name.to_string(),
-        partitions,
-        settings: settings.collect::<Result<_, _>>()?,
-    })
+    let settings = settings.collect::<Result<_, _>>()?;
+    Ok((
+        NewTopic { name: topic.name.to_string(), partitions, settings },
+        Replicas { count, chosen },
+    ))
 }
 
-fn assigned_partitions(topic: &CreatableTopic, settings: &Settings) -> Result<u32, Refusal> {
-    let mut indexes: Vec<_> = topic.assignments.iter().map(|a| a.partition_index).collect();
-    indexes.sort_unstable();
-    let here = topic.assignments.iter().all(|a| a.broker_ids == [BrokerId(settings.node_id)]);
-    if here && indexes.iter().copied().eq(0..indexes.len() as i32) {
-        return Ok(indexes.len() as u32);
+/// Each partition's replicas, in the order of the partitions.
+fn assignments(topic: &CreatableTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    let mut sorted: Vec<_> = topic.assignments.iter().collect();
+    sorted.sort_by_key(|it| it.partition_index);
+    if !sorted.iter().map(|it| it.partition_index).eq(0..sorted.len() as i32) {
+        return Err((
+            ResponseError::InvalidReplicaAssignment,
+            "assign partitions from 0 up, each once".into(),
+        ));
     }
-    let message = format!("assign partitions from 0 up, each to broker {} alone", settings.node_id);
-    Err((ResponseError::InvalidReplicaAssignment, message))
+    Ok(sorted.iter().map(|it| it.broker_ids.iter().map(|id| NodeId(id.0)).collect()).collect())
 }
 
-fn describe(result: CreatableTopicResult, topic: &Topic, layers: &Layers) -> CreatableTopicResult {
+fn replica_count(core: &Core, id: TopicId, asked: &Replicas) -> i16 {
+    let Some(image) = core.broker.catalog.cluster.as_ref().map(|cluster| cluster.image()) else {
+        return 1;
+    };
+    let created = image.topics.get(&id).map(|topic| topic.partitions[0].replicas.len());
+    let asked = asked.count.or(core.broker.settings.cluster.replicas).map(usize::from);
+    created.or(asked).unwrap_or(image.members.len().min(3)) as i16
+}
+
+fn describe(
+    result: CreatableTopicResult,
+    topic: &NewTopic,
+    replicas: i16,
+    layers: &Layers,
+) -> CreatableTopicResult {
     let config = |setting: &TopicSetting| {
         let strongest = layers.values(setting, Some(&topic.settings))[0];
         CreatableTopicConfigs::default()
@@ -120,7 +143,7 @@ fn describe(result: CreatableTopicResult, topic: &Topic, layers: &Layers) -> Cre
     };
     result
         .with_error_message(None)
-        .with_num_partitions(topic.drives.len() as i32)
-        .with_replication_factor(1)
+        .with_num_partitions(topic.partitions as i32)
+        .with_replication_factor(replicas)
         .with_configs(Some(TOPIC_SETTINGS.iter().map(config).collect()))
 }

@@ -44,7 +44,7 @@ pub async fn delete_records(core: &Core, request: DeleteRecordsRequest) -> Delet
 
 fn plan(routes: &Routes, topic: &str, partition: &DeleteRecordsPartition) -> Plan<Option<Offset>> {
     let route = routes.by_name(topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
-    let owner = target::locate(route, partition.partition_index, -1)?;
+    let owner = target::locate(route, partition.partition_index)?;
     match partition.offset {
         _ if is_internal(topic) => Err(ResponseError::InvalidTopicException),
         _ if route.config.compact && !route.config.delete => Err(ResponseError::PolicyViolation),
@@ -57,8 +57,17 @@ fn plan(routes: &Routes, topic: &str, partition: &DeleteRecordsPartition) -> Pla
 /// Drops the records before `start`, or all of them, and returns where the log then starts.
 async fn trim(partition: Rc<Partition>, start: Option<Offset>) -> Result<Offset> {
     let (reply, trimmed) = oneshot::channel();
-    let start = start.unwrap_or(partition.bounds().end);
+    partition.check_end_known()?;
+    let bounds = partition.bounds();
+    let start = start.unwrap_or(bounds.end);
+    if start > bounds.end {
+        return Err(Error::OffsetOutOfRange {
+            offset: start,
+            start: bounds.start,
+            end: bounds.end,
+        });
+    }
     partition.trim(start, Box::new(|result| drop(reply.send(result))));
     trimmed.await.unwrap_or(Err(Error::Closed))?;
-    Ok(partition.bounds().start)
+    partition.until_trimmed(start).await.map(|()| partition.bounds().start)
 }

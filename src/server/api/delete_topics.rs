@@ -24,6 +24,7 @@ pub async fn delete_topics(
     let named = request.topic_names.into_iter().map(by_name).chain(request.topics).collect();
     let mut topics = distinct(named, |topic| (topic.name.clone(), topic.topic_id));
 
+    core.broker.catalog.is_current().await;
     let routes = core.node().routes.load_full();
     let mut seen = HashSet::new();
     let check = |(topic, repeated): &mut (DeleteTopicState, bool)| {
@@ -40,7 +41,12 @@ pub async fn delete_topics(
     let doomed: Vec<_> = outcomes.iter().flatten().copied().collect();
     let deleted = match doomed.is_empty() {
         true => Ok(()),
-        false => core.node().delete_topics(doomed).await.map_err(|error| Refusal::of(core, &error)),
+        false => core
+            .broker
+            .catalog
+            .delete_topics(doomed)
+            .await
+            .map_err(|error| Refusal::of(core, &error)),
     };
     let results = topics.into_iter().zip(outcomes).map(|((topic, _), outcome)| {
         let (error, message) = fields(&outcome.and_then(|_| deleted.clone()));

@@ -1,17 +1,18 @@
-//! DescribeCluster. The cluster is this broker, which is also its controller.
+//! DescribeCluster. It lists the live brokers.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
-use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
+use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use super::metadata::CLUSTER_OPERATIONS;
+use super::topology::{Endpoint, Topology};
 use crate::server::connection::Connection;
 
 // The kinds of endpoint that a client can ask for.
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub fn describe_cluster(
+pub async fn describe_cluster(
     connection: &Connection,
     request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {
@@ -25,15 +26,19 @@ pub fn describe_cluster(
         return response.with_error_code(error.code()).with_error_message(Some(message.into()));
     }
     let broker = &connection.core.broker;
-    let node = BrokerId(broker.settings.node_id);
-    let address = DescribeClusterBroker::default()
-        .with_broker_id(node)
-        .with_host(connection.advertised.host.clone().into())
-        .with_port(connection.advertised.port.into());
+    broker.catalog.is_current().await;
+    let topology = Topology::of(connection);
+    let address = |Endpoint { id, host, port, rack }| {
+        DescribeClusterBroker::default()
+            .with_broker_id(id)
+            .with_host(host.into())
+            .with_port(port)
+            .with_rack(rack.map(Into::into))
+    };
     let response = response
-        .with_cluster_id(broker.cluster_id.clone().into())
-        .with_controller_id(node)
-        .with_brokers(vec![address]);
+        .with_cluster_id(broker.cluster_id().unwrap_or_default().into())
+        .with_controller_id(topology.me().id)
+        .with_brokers(topology.brokers().into_iter().map(address).collect());
     match request.include_cluster_authorized_operations {
         true => response.with_cluster_authorized_operations(CLUSTER_OPERATIONS),
         false => response,

@@ -16,6 +16,7 @@ use crate::io::system;
 use crate::log::Partition;
 use crate::server::broker::Core;
 use crate::shard::{Route, Routes};
+use crate::types::PartitionId;
 use crate::volume::Volume;
 
 pub async fn describe_log_dirs(
@@ -24,8 +25,16 @@ pub async fn describe_log_dirs(
 ) -> DescribeLogDirsResponse {
     let mut dirs: Vec<_> = core.node().volumes().iter().map(|volume| describe(volume)).collect();
     let routes = core.node().routes.load_full();
-    let wanted = select(&routes, request.topics.as_deref());
-    let plans = wanted.iter().map(|&(route, index)| Ok((target::locate(route, index, -1)?, ())));
+    let mut wanted = select(&routes, request.topics.as_deref());
+    if let Some(image) = core.broker.catalog.cluster.as_ref().map(|cluster| cluster.image()) {
+        let id = |route: &Route, index: i32| PartitionId { topic: route.id, index: index as u32 };
+        wanted.retain(|(route, index)| {
+            image
+                .assignment(id(route, *index))
+                .is_ok_and(|it| it.replicas.contains(&core.broker.catalog.id))
+        });
+    }
+    let plans = wanted.iter().map(|&(route, index)| Ok((target::locate(route, index)?, ())));
     let measure = |partition: Rc<Partition>, ()| ready(Ok(partition.stored_bytes()));
     let sizes = owners::ask(core, &routes, plans, measure).await;
 

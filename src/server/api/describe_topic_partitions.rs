@@ -8,25 +8,26 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
 };
 use kafka_protocol::messages::{
-    BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
+    DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
 
 use super::metadata::TOPIC_OPERATIONS;
-use super::target::LEADER_EPOCH;
+use super::topology::{Topology, broker_ids};
 use crate::coordinator::is_internal;
-use crate::server::broker::Core;
+use crate::server::connection::Connection;
 use crate::shard::Route;
 use crate::types::check_topic_name;
 
 /// The most partitions in one response, as in Kafka.
 const MAX_PAGE: i32 = 2000;
 
-pub fn describe_topic_partitions(
-    core: &Core,
+pub async fn describe_topic_partitions(
+    connection: &Connection,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
     let mut response = DescribeTopicPartitionsResponse::default();
-    let routes = core.node().routes.load();
+    connection.core.broker.catalog.is_current().await;
+    let (routes, topology) = (connection.core.node().routes.load(), Topology::of(connection));
     let names: BTreeSet<&str> = match request.topics.is_empty() {
         true => routes.sorted().into_iter().map(|route| &*route.name).collect(),
         false => request.topics.iter().map(|topic| topic.name.as_str()).collect(),
@@ -40,7 +41,6 @@ pub fn describe_topic_partitions(
         return response.with_topics(refused.collect());
     }
 
-    let node = BrokerId(core.broker.settings.node_id);
     let mut room = request.response_partition_limit.clamp(1, MAX_PAGE);
     let resume = |name, index| {
         Some(Cursor::default().with_topic_name(wire(name)).with_partition_index(index))
@@ -49,7 +49,8 @@ pub fn describe_topic_partitions(
         if room == 0 {
             return response.with_next_cursor(resume(name, 0));
         }
-        let Some(route) = routes.by_name(name) else {
+        let Some(route) = routes.by_name(name).filter(|route| topology.partition_count(route) > 0)
+        else {
             let error = match check_topic_name(name) {
                 Ok(()) => ResponseError::UnknownTopicOrPartition,
                 Err(_) => ResponseError::InvalidTopicException,
@@ -59,10 +60,10 @@ pub fn describe_topic_partitions(
                 .push(refuse(name, error).with_topic_authorized_operations(TOPIC_OPERATIONS));
             continue;
         };
-        let count = route.partitions.len() as i32;
+        let count = topology.partition_count(route) as i32;
         let start = if name == first { skipped.min(count) } else { 0 };
         let end = count.min(start + room);
-        response.topics.push(describe(route, start..end, node));
+        response.topics.push(describe(route, start..end, &topology));
         if end < count {
             return response.with_next_cursor(resume(name, end));
         }
@@ -84,15 +85,18 @@ fn refuse(name: &str, error: ResponseError) -> DescribeTopicPartitionsResponseTo
 fn describe(
     route: &Route,
     indexes: Range<i32>,
-    node: BrokerId,
+    topology: &Topology,
 ) -> DescribeTopicPartitionsResponseTopic {
     let partition = |index| {
+        let placed = topology.partition(route, index as usize);
         DescribeTopicPartitionsResponsePartition::default()
             .with_partition_index(index)
-            .with_leader_id(node)
-            .with_leader_epoch(LEADER_EPOCH.0)
-            .with_replica_nodes(vec![node])
-            .with_isr_nodes(vec![node])
+            .with_error_code(placed.error_code())
+            .with_leader_id(placed.leader())
+            .with_leader_epoch(placed.assignment.epoch.0)
+            .with_replica_nodes(broker_ids(&placed.assignment.replicas))
+            .with_isr_nodes(broker_ids(&placed.assignment.in_sync))
+            .with_offline_replicas(placed.offline)
             .with_eligible_leader_replicas(Some(Vec::new()))
             .with_last_known_elr(Some(Vec::new()))
     };

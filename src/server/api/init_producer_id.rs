@@ -31,7 +31,7 @@ async fn issue(core: &Core, request: InitProducerIdRequest) -> Result<i64, Respo
         if let Some(id) = core.producer_ids.borrow_mut().next() {
             return Ok(id);
         }
-        let reserved = core.node().reserve_producer_ids().await.map_err(|error| {
+        let reserved = core.broker.catalog.reserve_producer_ids().await.map_err(|error| {
             core.warn(format_args!("cannot reserve producer ids: {error}"));
             ResponseError::CoordinatorLoadInProgress
         })?;

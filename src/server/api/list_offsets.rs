@@ -12,13 +12,14 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::codes::code;
-use super::target::{self, LEADER_EPOCH, Share, Shares};
+use super::target::{self, Share, Shares};
 use crate::engine::Shard;
 use crate::protocol::TopicRef;
 use crate::server::broker::Core;
-use crate::types::{Offset, PartitionId, Result, Timestamp};
+use crate::types::{LeaderEpoch, Offset, PartitionId, Result, Timestamp};
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
+const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 /// The searches that one request runs at a time on a shard.
 const CONCURRENCY: usize = 16;
 
@@ -45,7 +46,7 @@ impl Query {
     }
 }
 
-type Answer = Option<(Offset, Timestamp)>;
+type Answer = Option<(Offset, Timestamp, LeaderEpoch)>;
 
 pub async fn list_offsets(
     core: &Core,
@@ -71,9 +72,8 @@ pub async fn list_offsets(
             }
             let query = Query::parse(partition.timestamp, version)?;
             let route = target::find(&routes, &TopicRef::Name(name.0.clone()))?;
-            let (id, shard) =
-                target::locate(route, partition.partition_index, partition.current_leader_epoch)?;
-            shares.add(shard, place, (id, query));
+            let (id, shard) = target::locate(route, partition.partition_index)?;
+            shares.add(shard, place, (id, LeaderEpoch(partition.current_leader_epoch), query));
             Ok(None)
         };
         answers.push(plan());
@@ -102,17 +102,22 @@ pub async fn list_offsets(
 
 async fn search_all(
     shard: Rc<Shard>,
-    queries: Vec<(PartitionId, Query)>,
+    queries: Vec<(PartitionId, LeaderEpoch, Query)>,
 ) -> Result<Vec<Result<Answer>>> {
-    let search = async |(id, query)| {
+    let search = async |(id, known, query)| {
         let partition = shard.readable(id).await?;
-        match query {
-            Query::Time(time) => partition.find_time(time).await,
-            Query::End => Ok(Some((partition.bounds().end, Timestamp::NONE))),
-            Query::Start => Ok(Some((partition.bounds().start, Timestamp::NONE))),
-            Query::LatestTime => partition.find_latest_time().await,
-            Query::Tiered => Ok(None),
+        let epoch = partition.check_leader(known)?;
+        if !matches!(query, Query::Start | Query::Tiered) {
+            partition.check_end_known()?;
         }
+        let found = match query {
+            Query::Time(time) => partition.find_time(time).await?,
+            Query::End => return Ok(Some((partition.bounds().end, Timestamp::NONE, epoch))),
+            Query::Start => Some((partition.bounds().start, Timestamp::NONE)),
+            Query::LatestTime => partition.find_latest_time().await?,
+            Query::Tiered => None,
+        };
+        Ok(found.map(|(offset, time)| (offset, time, partition.epoch_at(offset))))
     };
     Ok(stream::iter(queries).map(&search).buffered(CONCURRENCY).collect().await)
 }
@@ -124,12 +129,16 @@ fn describe(
 ) -> ListOffsetsPartitionResponse {
     let response = ListOffsetsPartitionResponse::default().with_partition_index(index);
     match answer {
-        Ok(Some((offset, timestamp))) => {
-            response.with_offset(offset.0).with_timestamp(timestamp.0).with_leader_epoch(
-                if version >= FIRST_VERSION_WITH_EPOCHS { LEADER_EPOCH.0 } else { -1 },
-            )
-        }
+        Ok(Some((offset, timestamp, epoch))) => response
+            .with_offset(offset.0)
+            .with_timestamp(timestamp.0)
+            .with_leader_epoch(if version >= FIRST_VERSION_WITH_EPOCHS { epoch.0 } else { -1 }),
         Ok(None) => response,
+        Err(ResponseError::OffsetNotAvailable)
+            if version < FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE =>
+        {
+            response.with_error_code(ResponseError::LeaderNotAvailable.code())
+        }
         Err(error) => response.with_error_code(error.code()),
     }
 }

@@ -1,4 +1,4 @@
-//! Metadata: where the broker is, and which topics it has. Asking for a topic can create it.
+//! Metadata: where the brokers are, and who leads each partition. Asking for a topic can create it.
 
 use std::collections::HashSet;
 
@@ -7,16 +7,17 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
-use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
-use super::target::LEADER_EPOCH;
+use super::topology::{Endpoint, Topology, broker_ids};
+use crate::cluster::Replicas;
 use crate::coordinator::is_internal;
 use crate::metadata::{NewTopic, TopicSettings};
 use crate::server::broker::Core;
 use crate::server::connection::Connection;
 use crate::shard::{Route, Routes};
-use crate::types::{Error, TopicId, check_topic_name};
+use crate::types::{Refusal, Refused, TopicId, check_topic_name};
 
 /// Every operation that Kafka has on a topic and on a cluster, as bits. Nothing is forbidden.
 pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -28,34 +29,45 @@ pub async fn metadata(
     version: i16,
 ) -> MetadataResponse {
     let (core, broker) = (&connection.core, &connection.core.broker);
-    let node = BrokerId(broker.settings.node_id);
+    let is_current = broker.catalog.is_current().await;
     // Version 0 cannot say null, so there an empty list means all.
     let mut wanted = request.topics.filter(|topics| version > 0 || !topics.is_empty());
     if let Some(wanted) = &mut wanted {
         let mut seen = HashSet::new();
         wanted.retain(|topic| seen.insert((topic.name.clone(), topic.topic_id)));
-        if request.allow_auto_topic_creation && broker.settings.auto_create_topics {
+        if request.allow_auto_topic_creation && broker.settings.auto_create_topics && is_current {
             create_missing(core, wanted).await;
         }
     }
-    let routes = core.node().routes.load();
+    let (routes, topology) = (core.node().routes.load(), Topology::of(connection));
     let mut topics: Vec<_> = match wanted {
-        None => routes.sorted().into_iter().map(|route| describe(core, route)).collect(),
+        None => {
+            routes.sorted().into_iter().filter_map(|route| describe(&topology, route)).collect()
+        }
         Some(wanted) => {
-            wanted.into_iter().map(|topic| look_up(core, &routes, topic, version)).collect()
+            wanted.into_iter().map(|topic| look_up(&topology, &routes, topic, version)).collect()
         }
     };
+    if !is_current {
+        // Clients keep asking, where they would give up on a topic that does not exist.
+        topics
+            .iter_mut()
+            .for_each(|topic| topic.error_code = ResponseError::LeaderNotAvailable.code());
+    }
     if request.include_topic_authorized_operations {
         topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
     }
-    let address = MetadataResponseBroker::default()
-        .with_node_id(node)
-        .with_host(StrBytes::from_string(connection.advertised.host.clone()))
-        .with_port(connection.advertised.port.into());
+    let address = |Endpoint { id, host, port, rack }| {
+        MetadataResponseBroker::default()
+            .with_node_id(id)
+            .with_host(host.into())
+            .with_port(port)
+            .with_rack(rack.map(Into::into))
+    };
     let mut response = MetadataResponse::default()
-        .with_brokers(vec![address])
-        .with_cluster_id(Some(StrBytes::from_string(broker.cluster_id.clone())))
-        .with_controller_id(node)
+        .with_brokers(topology.brokers().into_iter().map(address).collect())
+        .with_cluster_id(broker.cluster_id().map(Into::into))
+        .with_controller_id(topology.me().id)
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -82,21 +94,21 @@ async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
         partitions,
         settings: TopicSettings::new(),
     };
-    let requests: Vec<_> = missing.map(request).collect();
+    let requests: Vec<_> = missing.map(|name| (request(name), Replicas::default())).collect();
     drop(routes);
     if requests.is_empty() {
         return;
     }
     let outcomes = super::growth::create_topics(core, requests, false).await;
     for error in outcomes.into_iter().filter_map(Result::err) {
-        if !matches!(error, Error::TopicExists(_)) {
+        if Refused::from(error.clone()).kind != Refusal::TopicExists {
             core.warn(format_args!("a topic was not created: {error}"));
         }
     }
 }
 
 fn look_up(
-    core: &Core,
+    topology: &Topology,
     routes: &Routes,
     topic: MetadataRequestTopic,
     version: i16,
@@ -112,33 +124,33 @@ fn look_up(
         _ if version < 12 => Err(ResponseError::InvalidRequest),
         _ => routes.by_id(TopicId(topic.topic_id)).ok_or(ResponseError::UnknownTopicId),
     };
-    found.map(|route| describe(core, route)).unwrap_or_else(|error| {
-        let name = topic.name.or_else(|| (version < 12).then(TopicName::default));
-        MetadataResponseTopic::default()
-            .with_error_code(error.code())
-            .with_name(name)
-            .with_topic_id(topic.topic_id)
-    })
+    found
+        .and_then(|route| describe(topology, route).ok_or(ResponseError::UnknownTopicOrPartition))
+        .unwrap_or_else(|error| {
+            let name = topic.name.or_else(|| (version < 12).then(TopicName::default));
+            MetadataResponseTopic::default()
+                .with_error_code(error.code())
+                .with_name(name)
+                .with_topic_id(topic.topic_id)
+        })
 }
 
-fn describe(core: &Core, route: &Route) -> MetadataResponseTopic {
-    let node = BrokerId(core.broker.settings.node_id);
+fn describe(topology: &Topology, route: &Route) -> Option<MetadataResponseTopic> {
     let partition = |index| {
-        let partition = MetadataResponsePartition::default()
-            .with_partition_index(index)
-            .with_leader_epoch(LEADER_EPOCH.0)
-            .with_replica_nodes(vec![node]);
-        match core.node().volumes()[route.partitions[index as usize].drive].check_online() {
-            Ok(()) => partition.with_leader_id(node).with_isr_nodes(vec![node]),
-            Err(_) => partition
-                .with_error_code(ResponseError::LeaderNotAvailable.code())
-                .with_leader_id(BrokerId(-1))
-                .with_offline_replicas(vec![node]),
-        }
+        let placed = topology.partition(route, index);
+        MetadataResponsePartition::default()
+            .with_partition_index(index as i32)
+            .with_error_code(placed.error_code())
+            .with_leader_id(placed.leader())
+            .with_leader_epoch(placed.assignment.epoch.0)
+            .with_replica_nodes(broker_ids(&placed.assignment.replicas))
+            .with_isr_nodes(broker_ids(&placed.assignment.in_sync))
+            .with_offline_replicas(placed.offline)
     };
-    MetadataResponseTopic::default()
+    let count = Some(topology.partition_count(route)).filter(|count| *count > 0)?;
+    let topic = MetadataResponseTopic::default()
         .with_name(Some(TopicName(StrBytes::from_string(route.name.to_string()))))
         .with_topic_id(route.id.0)
-        .with_is_internal(is_internal(&route.name))
-        .with_partitions((0..route.partitions.len() as i32).map(partition).collect())
+        .with_is_internal(is_internal(&route.name));
+    Some(topic.with_partitions((0..count).map(partition).collect()))
 }

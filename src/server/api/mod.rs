@@ -23,6 +23,7 @@ mod owners;
 mod produce;
 mod refusal;
 mod target;
+mod topology;
 
 pub use fetch::Sessions;
 pub use produce::produce;
@@ -110,13 +111,16 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangu
             respond!(list_partition_reassignments::list_partition_reassignments(request.decode()?))
         }
         Api::DescribeCluster => {
-            respond!(describe_cluster::describe_cluster(connection, request.decode()?))
+            respond!(describe_cluster::describe_cluster(connection, request.decode()?).await)
         }
         Api::ListConfigResources => {
             respond!(configs::list_config_resources(core, request.decode()?, version))
         }
         Api::DescribeTopicPartitions => {
-            respond!(describe_topic_partitions::describe_topic_partitions(core, request.decode()?))
+            respond!(
+                describe_topic_partitions::describe_topic_partitions(connection, request.decode()?)
+                    .await
+            )
         }
         Api::ApiVersions => encode_api_versions(&header),
         Api::ListOffsets => {

@@ -1,4 +1,4 @@
-//! OffsetForLeaderEpoch: where an epoch ends. A partition's only epoch ends where its log does.
+//! OffsetForLeaderEpoch: where an epoch ends, by which a consumer learns that a log was cut.
 
 use std::future::ready;
 use std::rc::Rc;
@@ -10,9 +10,10 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
 use super::owners;
-use super::target::{self, LEADER_EPOCH};
+use super::target;
 use crate::log::Partition;
 use crate::server::broker::Core;
+use crate::types::LeaderEpoch;
 
 pub async fn offset_for_leader_epoch(
     core: &Core,
@@ -22,20 +23,23 @@ pub async fn offset_for_leader_epoch(
     let plans = request.topics.iter().flat_map(|topic| {
         let route = routes.by_name(&topic.topic).ok_or(ResponseError::UnknownTopicOrPartition);
         topic.partitions.iter().map(move |asked| {
-            Ok((target::locate(route?, asked.partition, asked.current_leader_epoch)?, ()))
+            Ok((
+                target::locate(route?, asked.partition)?,
+                [asked.current_leader_epoch, asked.leader_epoch].map(LeaderEpoch),
+            ))
         })
     });
-    let end = |partition: Rc<Partition>, ()| ready(Ok(partition.bounds().end));
+    let end = |partition: Rc<Partition>, [known, asked]: [LeaderEpoch; 2]| {
+        ready(partition.check_leader(known).map(|_| partition.end_of_epoch(asked)))
+    };
     let mut ends = owners::ask(core, &routes, plans, end).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut ends).map(|(asked, end)| {
             let unknown = EpochEndOffset::default().with_partition(asked.partition);
             match end {
-                Ok(end) if asked.leader_epoch == LEADER_EPOCH.0 => {
-                    unknown.with_leader_epoch(LEADER_EPOCH.0).with_end_offset(end.0)
-                }
-                Ok(_) => unknown,
+                Ok(Some((epoch, end))) => unknown.with_leader_epoch(epoch.0).with_end_offset(end.0),
+                Ok(None) => unknown,
                 Err(error) => unknown.with_error_code(error.code()),
             }
         });

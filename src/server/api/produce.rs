@@ -1,11 +1,12 @@
 //! Produce. Batches are checked on the connection's core, and appended on their owners'.
 //!
-//! Whatever `acks` is, the reply, if there is one, waits until the batches are durable.
+//! Whatever `acks` is, the reply, if there is one, waits until the batches are durable on every
+//! replica that is in sync. `acks=all` also demands that these are `min.insync.replicas`.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -16,6 +17,7 @@ use super::target::{self, Share, Shares};
 use crate::coordinator::is_internal;
 use crate::engine::{Shard, rules};
 use crate::io;
+use crate::log::Origin;
 use crate::protocol::{
     ProduceRequest, ProducedPartition, Request, RequestHeader, TopicRef, batch_error_code,
     encode_produce_response,
@@ -25,7 +27,7 @@ use crate::server::broker::Core;
 use crate::server::connection::{Connection, Hangup};
 use crate::server::replies::{Reply, Response};
 use crate::shard::{Route, Routes};
-use crate::types::{Error, Offset, PartitionId, Result, ShardId};
+use crate::types::{Error, Offset, PartitionId, Refusal, Result, ShardId};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 /// The core's other work runs after this many compressed bytes have been checked.
@@ -35,7 +37,7 @@ const LEAST_DECOMPRESSED: usize = 4 << 20;
 
 /// For each batch, its first offset and that of its log.
 type Outcomes = Vec<Result<(Offset, Offset)>>;
-type Refusal = (ResponseError, Option<String>);
+type Rejection = (ResponseError, Option<String>);
 
 /// Starts the appends, in order with those of the connection's earlier requests.
 pub async fn produce(
@@ -45,6 +47,11 @@ pub async fn produce(
 ) -> Result<Reply, Hangup> {
     let (header, body) = (request.header, ProduceRequest::parse(&request)?);
     let (core, acks, began) = (&connection.core, body.acks, io::now());
+    let origin = Origin::Producer { all: acks == -1 };
+    // Only other nodes are worth giving up on.
+    let patience = Duration::from_millis(body.timeout_ms.max(0) as u64);
+    let deadline =
+        (core.node().options.replicated && !patience.is_zero()).then(|| began + patience);
     // Held until the jobs are sent, so that a move cannot reorder them.
     let routes = core.node().routes.load_full();
     let (answers, shares) = check(core, &routes, header.version, body).await;
@@ -60,15 +67,20 @@ pub async fn produce(
             _admitted: admitted.clone(),
         };
         if shard == core.shard.id {
-            append(&core.shard, items, gather);
+            append(&core.shard, origin, items, gather);
         } else {
             // If the shard has stopped, the reply says why.
-            let _ = core.node().mailbox(shard).send(|shard| append(shard, items, gather)).await;
+            let _ = core
+                .node()
+                .mailbox(shard)
+                .send(move |shard| append(shard, origin, items, gather))
+                .await;
         }
         started.push((shard, places, outcomes));
     }
     let weight = answers.len() + 1;
-    let response = Box::pin(finish(core.clone(), header, acks, began, answers, started));
+    let response =
+        Box::pin(finish(core.clone(), header, acks, (began, deadline), answers, started));
     Ok(Reply { response, weight })
 }
 
@@ -127,8 +139,8 @@ fn check_one(
     index: i32,
     records: Option<Bytes>,
     version: i16,
-) -> Result<(ShardId, PartitionId, Batch), Refusal> {
-    let (id, shard) = target::locate(route, index, -1).map_err(|error| (error, None))?;
+) -> Result<(ShardId, PartitionId, Batch), Rejection> {
+    let (id, shard) = target::locate(route, index).map_err(|error| (error, None))?;
     if is_internal(&route.name) {
         let message = "only the broker writes to this topic; commit offsets through a consumer";
         return Err((ResponseError::InvalidTopicException, Some(message.into())));
@@ -150,7 +162,7 @@ fn check_one(
 }
 
 /// A core expands one batch at a time, so a part of its memory bounds that.
-fn validate(core: &Core, route: &Route, records: Bytes) -> Result<Batch, Refusal> {
+fn validate(core: &Core, route: &Route, records: Bytes) -> Result<Batch, Rejection> {
     let (mut rules, len) = (rules(&route.config, io::wall_time()), records.len());
     let affordable = (core.node().options.transit_bytes() / 2).max(LEAST_DECOMPRESSED);
     rules.max_decompressed_bytes =
@@ -190,7 +202,7 @@ impl Drop for Gather {
     }
 }
 
-fn append(shard: &Shard, batches: Vec<(PartitionId, Batch)>, gather: Gather) {
+fn append(shard: &Shard, origin: Origin, batches: Vec<(PartitionId, Batch)>, gather: Gather) {
     // This stays the outcome of an append that is dropped with its shard.
     gather.outcomes.replace(batches.iter().map(|_| Err(Error::Closed)).collect());
     let gather = Rc::new(gather);
@@ -204,7 +216,7 @@ fn append(shard: &Shard, batches: Vec<(PartitionId, Batch)>, gather: Gather) {
                     gather.outcomes.borrow_mut()[index] =
                         result.map(|appended| (appended.first, start));
                 };
-                partition.append(batch, Box::new(ack));
+                partition.append_from(origin, batch, Box::new(ack));
             }
             Err(error) => gather.outcomes.borrow_mut()[index] = Err(error),
         }
@@ -215,12 +227,20 @@ async fn finish(
     core: Rc<Core>,
     header: RequestHeader,
     acks: i16,
-    began: Instant,
+    (began, deadline): (Instant, Option<Instant>),
     mut answers: Vec<ProducedPartition>,
     started: Vec<(ShardId, Vec<usize>, oneshot::Receiver<Result<Outcomes>>)>,
 ) -> Result<Response, Hangup> {
     for (shard, places, reply) in started {
-        let outcomes = core.node().mailbox(shard).answer(reply).await;
+        let answer = core.node().mailbox(shard).answer(reply);
+        let outcomes = match deadline {
+            Some(deadline) => io::timeout_at(deadline, answer).await.unwrap_or_else(|| {
+                Err(Refusal::TimedOut
+                    .because("a replica in sync did not answer in time; try again")
+                    .into())
+            }),
+            None => answer.await,
+        };
         let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); places.len()]);
         for (place, outcome) in places.into_iter().zip(outcomes) {
             let answer = &mut answers[place];

@@ -7,10 +7,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::protocol::TopicRef;
 use crate::shard::{Route, Routes};
-use crate::types::{LeaderEpoch, PartitionId, ShardId};
-
-/// A single broker leads every partition from its creation on.
-pub const LEADER_EPOCH: LeaderEpoch = LeaderEpoch(0);
+use crate::types::{PartitionId, ShardId};
 
 pub fn find<'a>(routes: &'a Routes, topic: &TopicRef) -> Result<&'a Arc<Route>, ResponseError> {
     match topic {
@@ -19,17 +16,10 @@ pub fn find<'a>(routes: &'a Routes, topic: &TopicRef) -> Result<&'a Arc<Route>, 
     }
 }
 
-/// A partition and its owner. `epoch` is the leader's as the client knows it, or negative.
-pub fn locate(
-    route: &Route,
-    index: i32,
-    epoch: i32,
-) -> Result<(PartitionId, ShardId), ResponseError> {
+/// A partition and its owner, which knows whether this node leads it.
+pub fn locate(route: &Route, index: i32) -> Result<(PartitionId, ShardId), ResponseError> {
     let placement = usize::try_from(index).ok().and_then(|index| route.partitions.get(index));
     let placement = placement.ok_or(ResponseError::UnknownTopicOrPartition)?;
-    if epoch > LEADER_EPOCH.0 {
-        return Err(ResponseError::UnknownLeaderEpoch);
-    }
     Ok((PartitionId { topic: route.id, index: index as u32 }, placement.shard))
 }
 

@@ -64,10 +64,12 @@ impl Monitor {
                 body: prometheus::Page(broker).to_string(),
             },
             ("/ready", Phase::Stopping(_)) => Response::line(Status::Unavailable, "shutting down"),
-            ("/ready", Phase::Serving(broker)) => match readiness::problems(&broker.node) {
-                problems if problems.is_empty() => Response::line(Status::Ok, "ready"),
-                problems => Response::line(Status::Unavailable, &problems.join("\n")),
-            },
+            ("/ready", Phase::Serving(broker)) => {
+                match [readiness::problems(&broker.node), readiness::in_cluster(broker)].concat() {
+                    problems if problems.is_empty() => Response::line(Status::Ok, "ready"),
+                    problems => Response::line(Status::Unavailable, &problems.join("\n")),
+                }
+            }
             _ => Response::line(Status::NotFound, "no such page; try /metrics, /health or /ready"),
         }
     }
@@ -91,7 +93,7 @@ mod tests {
 
         let dir = tempfile::tempdir_in(".").unwrap();
         let engine = Engine::open(&dir).wait().unwrap();
-        let broker = Arc::new(Broker::new(Settings::default(), &engine).0);
+        let broker = Arc::new(Broker::new(Settings::default(), &engine, None).0);
         monitor.enter(Phase::Serving(broker.clone()));
         assert_eq!(readiness(), (Status::Ok, "ready".into()));
 

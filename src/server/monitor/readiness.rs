@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use crate::engine::Node;
+use crate::server::broker::Broker;
 use crate::types::units::format_duration;
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -19,7 +20,7 @@ pub fn problems(node: &Node) -> Vec<String> {
         format!("no answer within {}; it is overloaded or stuck", format_duration(PATIENCE));
     let mut problems = vec![Some(silent); node.ports.len()];
     let ask = async |shard| {
-        (shard, node.mailbox(shard).call(|shard| async move { shard.check_lanes() }).await)
+        (shard, node.mailbox(shard).call(|shard| async move { shard.lane_health().collect::<crate::types::Result<()>>() }).await)
     };
     let mut answers: FuturesUnordered<_> = node.shards().map(ask).collect();
     let deadline = Instant::now() + PATIENCE;
@@ -28,6 +29,12 @@ pub fn problems(node: &Node) -> Vec<String> {
     }
     let describe = |(shard, problem): (_, Option<_>)| Some(format!("shard {shard}: {}", problem?));
     problems.into_iter().enumerate().filter_map(describe).collect()
+}
+
+/// A line if the node is not a full member of its cluster.
+pub fn in_cluster(broker: &Broker) -> Vec<String> {
+    let problem = broker.catalog.cluster.as_ref().and_then(|cluster| cluster.problem());
+    problem.map(|problem| format!("cluster: {problem}")).into_iter().collect()
 }
 
 /// Blocks the thread on `future`, until `deadline` at most.

@@ -12,6 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::edit::Edit;
 use super::resource::Resource;
+use crate::controller::Target;
 use crate::coordinator::is_internal;
 use crate::server::api::refusal::{Refusal, fields};
 use crate::server::broker::Core;
@@ -130,7 +131,8 @@ async fn alter_topic(
         }
         Ok(())
     };
-    let changed = core.node().configure_topic(route.id, change, mode.dry_run).await;
+    let changed =
+        core.broker.catalog.configure(Target::Topic(route.id), change, mode.dry_run).await;
     changed.map_err(|error| Refusal::of(core, &error))
 }
 
@@ -153,7 +155,11 @@ async fn alter_defaults(
             checked.map(drop).map_err(|error| Error::InvalidSetting(renamed(error)))
         })
     };
-    let changed = core.node().configure_defaults(scope, change, mode.dry_run).await;
+    let target = match scope {
+        Scope::Cluster => Target::Cluster,
+        Scope::Broker => Target::Node(core.broker.catalog.id),
+    };
+    let changed = core.broker.catalog.configure(target, change, mode.dry_run).await;
     changed.map_err(|error| match error {
         // Kafka's code for a broker's bad value is not the one for a topic's.
         Error::InvalidSetting(problem) => Refusal::invalid_request(problem),

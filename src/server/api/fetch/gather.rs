@@ -9,12 +9,12 @@ use kafka_protocol::ResponseError;
 
 use super::session::Session;
 use crate::engine::Shard;
-use crate::log::{Fetched, Watch};
+use crate::log::{Fetched, Partition, Watch};
 use crate::server::api::codes::code;
 use crate::server::api::target::{self, Share, Shares};
 use crate::server::connection::Connection;
 use crate::server::memory::{Held, Pool};
-use crate::types::{Offset, PartitionId, Result};
+use crate::types::{LeaderEpoch, Offset, PartitionId, Result};
 
 /// What a fetch shrinks to under pressure, and the least that is worth asking one more core for.
 const LEAST_BYTES: usize = 256 << 10;
@@ -39,6 +39,7 @@ pub struct Found {
 
 struct Wanted {
     id: PartitionId,
+    epoch: LeaderEpoch,
     offset: Offset,
     max_bytes: usize,
 }
@@ -50,17 +51,21 @@ pub async fn gather(
     patience: Option<Patience>,
 ) -> Found {
     let (mut outcomes, mut shares) = (Vec::with_capacity(session.partitions.len()), Shares::new());
-    let core = &connection.core;
+    let (core, from_followers) = (&connection.core, session.from_followers);
     let (mut memory, allowed) = reserve(&core.memory.responses, max_bytes).await;
     let routes = core.node().routes.load_full();
     for (place, ((topic, index), position)) in session.partitions.iter().enumerate() {
-        let located = target::find(&routes, topic)
-            .and_then(|route| target::locate(route, *index, position.leader_epoch));
+        let located = target::find(&routes, topic).and_then(|route| target::locate(route, *index));
         outcomes.push(located.map(|(id, shard)| {
             shares.add(
                 shard,
                 place,
-                Wanted { id, offset: position.offset, max_bytes: position.max_bytes },
+                Wanted {
+                    id,
+                    epoch: LeaderEpoch(position.leader_epoch),
+                    offset: position.offset,
+                    max_bytes: position.max_bytes,
+                },
             );
             Fetched::default()
         }));
@@ -81,7 +86,7 @@ pub async fn gather(
         let budget = (!is_full).then(|| left.min(2 * left / wave));
         let read = |Share { shard, places, items }| {
             let patience = patience.clone();
-            core.on(shard, move |shard| read_all(shard, items, budget, patience))
+            core.on(shard, move |shard| read_all(shard, items, from_followers, budget, patience))
                 .map(move |read| (shard, places, read))
         };
         for (shard, places, read) in join_all(shares.drain(..wave).map(read)).await {
@@ -129,12 +134,17 @@ async fn reserve(pool: &Rc<Pool>, wanted: usize) -> (Held, usize) {
 async fn read_all(
     shard: Rc<Shard>,
     wanted: Vec<Wanted>,
+    from_followers: bool,
     budget: Option<usize>,
     patience: Option<Patience>,
 ) -> Result<Vec<Result<Fetched>>> {
     let mut partitions = Vec::with_capacity(wanted.len());
     for wanted in &wanted {
-        partitions.push(shard.readable(wanted.id).await);
+        let check = |partition: Rc<Partition>| match from_followers {
+            true => partition.check_replica(wanted.epoch).map(|()| partition),
+            false => partition.check_leader(wanted.epoch).map(|_| partition),
+        };
+        partitions.push(shard.readable(wanted.id).await.and_then(check));
     }
     let (mut outcomes, mut reading) = (Vec::with_capacity(wanted.len()), Vec::new());
     let (mut in_memory, mut is_first, mut budget) = (0, budget.is_some(), budget.unwrap_or(0));

@@ -23,6 +23,8 @@ const PARTITION_BYTES: usize = 160;
 const OPEN: i32 = 0;
 const CLOSE: i32 = -1;
 
+const FIRST_VERSION_FOR_FOLLOWERS: i16 = 11;
+
 pub struct Position {
     pub offset: Offset,
     pub max_bytes: usize,
@@ -37,6 +39,8 @@ pub struct Session {
     pub id: i32,
     /// Those that have waited longest for records are first, so none is starved.
     pub partitions: LinkedHashMap<(TopicRef, i32), Position>,
+    /// Whether the client can be served by a replica that does not lead.
+    pub from_followers: bool,
     next_epoch: i32,
     uses_ids: bool,
     /// Its slot, and its share of the memory that all sessions may hold.
@@ -59,7 +63,9 @@ impl Sessions {
         let known = self.0.iter().position(|session| session.id == request.session_id);
         if [OPEN, CLOSE].contains(&request.session_epoch) {
             known.map(|place| self.0.remove(place));
-            let mut session = Session { uses_ids, next_epoch: 1, ..Session::default() };
+            let from_followers = version >= FIRST_VERSION_FOR_FOLLOWERS;
+            let mut session =
+                Session { uses_ids, from_followers, next_epoch: 1, ..Session::default() };
             session.update(request);
             if request.session_epoch == OPEN && session.find_room(core) {
                 session.id = (io::random() % i32::MAX as u64) as i32 + 1;

@@ -1,0 +1,69 @@
+//! Changing the cluster from any thread. A change is visible on this node when its call returns.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::{Agent, Cluster};
+use crate::controller::{Reply, Request, Target};
+use crate::io;
+use crate::types::{Error, Refusal, Refused, Result, TopicSettings};
+
+/// Long enough for an election, and for nodes that were started together to find each other.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+impl Cluster {
+    pub async fn request(&self, request: Request) -> Result<Reply> {
+        let ask = async move |agent: Rc<Agent>| {
+            let deadline = io::now() + PATIENCE;
+            let (revision, reply) = agent.ask(&request, PATIENCE / 2, deadline).await?;
+            let mut mirrored = agent.cluster.mirrored.subscribe();
+            io::timeout_at(deadline, mirrored.wait_for(|mirrored| *mirrored >= revision)).await;
+            Ok(reply)
+        };
+        self.agent.call(ask).await
+    }
+
+    /// For a request that has `count` items, each of which succeeds or fails by itself.
+    pub async fn request_each(
+        &self,
+        request: Request,
+        count: usize,
+    ) -> Result<Vec<Result<(), Refused>>> {
+        match self.request(request).await? {
+            Reply::Each(outcomes) if outcomes.len() == count => Ok(outcomes),
+            reply => Err(unexpected(reply)),
+        }
+    }
+
+    pub async fn reserve_producer_ids(&self) -> Result<std::ops::Range<i64>> {
+        match self.request(Request::ReserveProducerIds).await? {
+            Reply::ProducerIds(ids) => Ok(ids),
+            reply => Err(unexpected(reply)),
+        }
+    }
+
+    /// Applies `change` to the settings as they are, again if someone else changes them meanwhile.
+    pub async fn configure(
+        &self,
+        target: Target,
+        change: impl Fn(&mut TopicSettings) -> Result<()>,
+        dry_run: bool,
+    ) -> Result<()> {
+        loop {
+            let before = self.image().settings(target)?.clone();
+            let mut after = before.clone();
+            change(&mut after)?;
+            crate::types::TopicConfig::check(&after)?;
+            if dry_run
+                || self.request(Request::Configure { target, before, after }).await?
+                    != Reply::Conflict
+            {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn unexpected(reply: Reply) -> Error {
+    Refusal::Invalid.because(format!("the controller answered {reply:?}")).into()
+}

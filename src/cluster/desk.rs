@@ -1,0 +1,152 @@
+//! Being the controller, while this node leads the quorum: plan, commit, and only then answer.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::Agent;
+use crate::controller::{Draft, Image, Record, Reply, Request, Sessions};
+use crate::io::{self, Signal};
+use crate::types::{Refusal, Refused};
+
+const TICK: Duration = Duration::from_millis(50);
+const COMMIT_PATIENCE: Duration = Duration::from_secs(3);
+/// The requests that wait for a commit. More are told to try again.
+const MAX_WAITING: usize = 4096;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    /// With the revision of the image in which it holds.
+    Reply(u64, Reply),
+    Refused(Refused),
+    /// This node is not the controller. The one at this address may be.
+    Elsewhere(Option<String>),
+}
+
+#[derive(Default)]
+pub struct Desk {
+    /// With the term in which they were begun.
+    sessions: RefCell<Option<(u64, Sessions)>>,
+    waiting: RefCell<Vec<(Request, oneshot::Sender<Answer>)>>,
+    work: Signal,
+}
+
+impl Agent {
+    pub(super) async fn serve_request(&self, request: Request) -> Answer {
+        let (desk, quorum) = (&self.desk, self.quorum());
+        let elsewhere = || Answer::Elsewhere(quorum.leader().map(|(_, address)| address));
+        let (reply, answer) = oneshot::channel();
+        match (&mut *desk.sessions.borrow_mut(), request) {
+            (None, _) => return elsewhere(),
+            // A heartbeat changes nothing that is stored, so it waits for no disk.
+            (Some((_, sessions)), Request::Heartbeat { node, incarnation, applied }) => {
+                let image = quorum.image.borrow();
+                let heard = sessions.hear(&image, node, incarnation, applied, io::now());
+                return heard
+                    .map_or_else(Answer::Refused, |()| Answer::Reply(image.revision, Reply::Done));
+            }
+            _ if desk.waiting.borrow().len() >= MAX_WAITING => {
+                return Answer::Refused(Refusal::NoQuorum.because("the controller is overloaded"));
+            }
+            (_, request) => desk.waiting.borrow_mut().push((request, reply)),
+        }
+        desk.work.notify();
+        answer.await.unwrap_or_else(|_| elsewhere())
+    }
+
+    pub(super) async fn control(self: Rc<Self>) {
+        let (desk, quorum, config) = (&self.desk, self.quorum(), &self.cluster.config);
+        let mut predecessor = None;
+        loop {
+            io::timeout_at(io::now() + TICK, desk.work.until(|| !desk.waiting.borrow().is_empty()))
+                .await;
+            let (waiting, image) = (desk.waiting.take(), quorum.image.borrow().clone());
+            let Some(term) = quorum.term_in_control() else {
+                predecessor = quorum
+                    .leader()
+                    .map(|(node, _)| node)
+                    .filter(|node| *node != config.node)
+                    .or(predecessor);
+                desk.sessions.take();
+                continue;
+            };
+            let (mut draft, now) = (Draft::new(&image), io::now());
+            let answers: Vec<_> = {
+                let mut sessions = desk.sessions.borrow_mut();
+                sessions.take_if(|(begun, _)| *begun != term);
+                let (_, sessions) = sessions.get_or_insert_with(|| {
+                    tracing::info!("this node is now the controller");
+                    (term, Sessions::new(config.timing, predecessor.take(), now))
+                });
+                sessions.on_awake(now);
+                draft.tick(sessions, now);
+                waiting
+                    .into_iter()
+                    .map(|(request, reply)| (draft.handle(request, sessions, now), reply))
+                    .collect()
+            };
+            let records = draft.into_records();
+            let (revision, news) =
+                (image.revision + records.len() as u64, describe(&image, &records));
+            if !records.is_empty() {
+                let commit = quorum.commit(image.revision, records);
+                drop(image);
+                if !matches!(io::timeout_at(now + COMMIT_PATIENCE, commit).await, Some(Ok(true))) {
+                    continue;
+                }
+            }
+            news.iter().for_each(|line| tracing::info!("{line}"));
+            for (outcome, reply) in answers {
+                drop(reply.send(
+                    outcome.map_or_else(Answer::Refused, |reply| Answer::Reply(revision, reply)),
+                ));
+            }
+        }
+    }
+
+    pub(super) async fn keep_seats(self: Rc<Self>) {
+        let quorum = self.quorum();
+        let stay_awake = async {
+            loop {
+                io::sleep(TICK).await;
+                quorum.keep_quiet_if_cut_off();
+                self.desk
+                    .sessions
+                    .borrow_mut()
+                    .iter_mut()
+                    .for_each(|(_, sessions)| sessions.on_awake(io::now()));
+            }
+        };
+        let adjust = async {
+            loop {
+                io::sleep(TICK / 2).await;
+                if quorum.term_in_control().is_some()
+                    && let Some(Err(error)) =
+                        io::timeout_at(io::now() + COMMIT_PATIENCE, quorum.adjust_seats()).await
+                {
+                    tracing::debug!("the voters stay as they are for now: {error}");
+                }
+            }
+        };
+        futures_lite::future::or(stay_awake, adjust).await
+    }
+}
+
+/// What an operator wants to read of these records.
+fn describe(image: &Image, records: &[Record]) -> Vec<String> {
+    let line = |record: &Record| match record {
+        Record::Member(node, member) if member.live != image.is_live(*node) => {
+            Some(match (member.live, member.left) {
+                (true, _) => format!("node {node} is live"),
+                (false, true) => format!("node {node} has left"),
+                (false, false) => format!("node {node} is fenced, as its heartbeats have stopped"),
+            })
+        }
+        _ => None,
+    };
+    records.iter().filter_map(line).collect()
+}

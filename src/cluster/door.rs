@@ -1,0 +1,65 @@
+//! The connections that other nodes make to this one.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use super::Agent;
+use crate::io;
+use crate::peer::{Dialer, Failure, Link, Purpose, answer_calls};
+
+/// On the agent's thread. A node has about four to the controller, and a leader's move to a shard.
+const MAX_CONNECTIONS: usize = 8192;
+
+impl Agent {
+    pub(super) async fn open_door(self: Rc<Self>) {
+        let (acceptor, places) =
+            (self.dialer.borrow().network.acceptor(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let last_refusal = Rc::new(std::cell::RefCell::new(String::new()));
+        loop {
+            let place = places.clone().acquire_owned().await.expect("it stays open");
+            let Ok(link) = acceptor.accept().await else {
+                io::sleep(Duration::from_millis(10)).await;
+                continue;
+            };
+            let (agent, last_refusal) = (self.clone(), last_refusal.clone());
+            io::spawn(async move {
+                if let Err(Failure::Refused(reason)) = agent.serve(link).await
+                    && last_refusal.replace(reason.clone()) != reason
+                {
+                    tracing::warn!("refused a peer: {reason}");
+                }
+                drop(place);
+            });
+        }
+    }
+
+    async fn serve(&self, link: Link) -> Result<(), Failure> {
+        let dialer = self.dialer.borrow().clone();
+        match (dialer.hear(&link).await?, self.quorum.get(), self.doors.get()) {
+            (Purpose::Survey, ..) => {
+                // Until it has read its directory, a member would pass for a new node.
+                if self.cluster.lineage().is_some() || !self.cluster.node.was_member() {
+                    Dialer::welcome(&link).await?;
+                    answer_calls(&link, async |()| self.standing()).await?;
+                }
+            }
+            (Purpose::Quorum, Some(quorum), _) => {
+                Dialer::welcome(&link).await?;
+                answer_calls(&link, async |envelope| quorum.answer(envelope).await).await?;
+            }
+            (Purpose::Controller, Some(_), _) => {
+                Dialer::welcome(&link).await?;
+                answer_calls(&link, async |request| self.serve_request(request).await).await?;
+            }
+            // Nodes with as many cores place alike, so the records seldom change cores.
+            (Purpose::Replication { shard, run, .. }, _, Some(doors)) if run == dialer.run => {
+                drop(doors[shard % doors.len()].try_send(link.park()));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,239 @@
+//! Finding the cluster that this node belongs to, or founding one.
+//!
+//! | this node | the peers | what happens |
+//! |---|---|---|
+//! | is new | one is in a cluster | it joins that, unless it has topics of its own |
+//! | is new | all answer, are new and list the same nodes | the one with topics, or else the lowest id, founds a cluster |
+//! | is a member | most are in another cluster | it stops |
+//! | is a member | one is in a rebuilt quorum | it drops its part of the old one, and keeps its records |
+//!
+//! Founding needs every peer. A majority of wiped nodes would otherwise start a second cluster.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Agent;
+use crate::controller::Seat;
+use crate::engine::MEMBERSHIP;
+use crate::io;
+use crate::peer::{Caller, Failure, Lineage, Purpose};
+use crate::quorum::{Shelf, new_seat};
+use crate::types::{Error, NodeId, Refusal, Result};
+
+const PATIENCE: Duration = Duration::from_millis(500);
+/// A node that starts this often without getting in counts as one that has lost its data.
+const MAX_RUNS: usize = 10_000;
+
+/// What a data directory knows of its place in a cluster.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub node: NodeId,
+    pub lineage: Lineage,
+    pub seat: Seat,
+    /// Its last run that is known to have registered, and every run since. The last is this one.
+    pub runs: Vec<u64>,
+    /// Empty unless this node is founding the cluster.
+    pub founders: BTreeSet<NodeId>,
+}
+
+/// A node's answer to a survey.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    node: NodeId,
+    lineage: Option<Lineage>,
+    peers: BTreeSet<NodeId>,
+    has_topics: bool,
+}
+
+type Survey = Vec<(NodeId, String, Result<Standing, Failure>)>;
+
+fn rejected(message: String) -> Error {
+    Refusal::Invalid.because(message).into()
+}
+
+impl Agent {
+    pub(super) fn standing(&self) -> Standing {
+        let (config, routes) = (&self.cluster.config, self.cluster.node.routes.load());
+        Standing {
+            node: config.node,
+            lineage: self.cluster.lineage(),
+            peers: config.peers.keys().copied().collect(),
+            has_topics: routes.partition_count() > 0,
+        }
+    }
+
+    async fn survey(&self) -> Survey {
+        let (config, caller) =
+            (&self.cluster.config, Caller::new(self.dialer.borrow().clone(), Purpose::Survey));
+        let ask = async |(node, address): (&NodeId, &String)| {
+            (*node, address.clone(), caller.call(address, &(), PATIENCE).await)
+        };
+        join_all(config.peers.iter().filter(|(node, _)| **node != config.node).map(ask)).await
+    }
+
+    /// The node's identity, with this run durably added to it.
+    pub(super) async fn find_cluster(&self, own_cluster: Uuid) -> Result<(Shelf, Identity)> {
+        let (home, me) = (self.cluster.node.home(), self.cluster.config.node);
+        let found = if self.cluster.node.was_member() {
+            None
+        } else {
+            Some(self.find_first_cluster(own_cluster).await?)
+        };
+        let shelf = Shelf::open(home.clone()).await?;
+        let mut identity = match found {
+            Some(identity) => identity,
+            None => shelf.get(MEMBERSHIP).await?.ok_or(Error::Closed)?,
+        };
+        if identity.node != me {
+            let (dir, node) = (home.path.display(), identity.node);
+            return Err(rejected(format!(
+                "{dir} is node {node}'s; start with --node-id {node}, or with an empty directory"
+            )));
+        }
+        if let Some(rebuilt) = self.check_peers(identity.lineage, &self.survey().await)? {
+            tracing::warn!("the quorum has been rebuilt, and this node joins the new one");
+            identity = Identity {
+                lineage: rebuilt,
+                seat: new_seat(me),
+                founders: BTreeSet::new(),
+                ..identity
+            };
+            shelf
+                .remove(shelf.names().await?.into_iter().filter(|name| name != MEMBERSHIP))
+                .await?;
+        }
+        identity.runs.drain(..usize::from(identity.runs.len() >= MAX_RUNS));
+        identity.runs.push(io::random().max(1));
+        shelf.put(MEMBERSHIP, &identity).await?;
+        Ok((shelf, identity))
+    }
+
+    async fn find_first_cluster(&self, own_cluster: Uuid) -> Result<Identity> {
+        let me = self.standing();
+        let identity = |lineage, founders| Identity {
+            node: me.node,
+            lineage,
+            seat: new_seat(me.node),
+            runs: Vec::new(),
+            founders,
+        };
+        loop {
+            let survey = self.survey().await;
+            let answers = || survey.iter().filter_map(|(.., answer)| answer.as_ref().ok());
+            let count = |lineage: &Lineage| {
+                answers()
+                    .filter(|it| it.lineage.is_some_and(|it| it.cluster == lineage.cluster))
+                    .count()
+            };
+            if let Some(lineage) =
+                answers().filter_map(|it| it.lineage).max_by_key(|it| (count(it), it.rebuilds))
+            {
+                return match me.has_topics {
+                    false => Ok(identity(lineage, BTreeSet::new())),
+                    true => Err(rejected(format!(
+                        "{} holds the topics of another cluster, or of a node on its own; a node \
+                         joins a running cluster with an empty directory",
+                        self.cluster.node.home().path.display()
+                    ))),
+                };
+            }
+            self.check_refusals(&survey)?;
+            match founder(&me, &survey) {
+                Ok(node) if node == me.node => {
+                    return Ok(identity(
+                        Lineage { cluster: own_cluster, rebuilds: 0 },
+                        me.peers.clone(),
+                    ));
+                }
+                Ok(node) => self.set_problem(Some(format!("node {node} is founding the cluster"))),
+                Err(problem) => self.set_problem(Some(problem)),
+            }
+            io::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// A survey is refused only for its version.
+    fn check_refusals(&self, survey: &Survey) -> Result<()> {
+        let refusal = |(.., answer): &(_, _, _)| match answer {
+            Err(Failure::Refused(reason)) => Some(reason.clone()),
+            _ => None,
+        };
+        let refusals: Vec<_> = survey.iter().filter_map(refusal).collect();
+        if refusals.len() * 2 > survey.len() { Err(rejected(refusals[0].clone())) } else { Ok(()) }
+    }
+
+    /// The quorum that has replaced this node's, if one has.
+    fn check_peers(&self, own: Lineage, survey: &Survey) -> Result<Option<Lineage>> {
+        self.check_refusals(survey)?;
+        let lineages = survey
+            .iter()
+            .filter_map(|(node, _, answer)| Some((*node, answer.as_ref().ok()?.lineage?)));
+        let (ours, foreign): (Vec<_>, Vec<_>) =
+            lineages.partition(|(_, lineage)| lineage.cluster == own.cluster);
+        if foreign.len() * 2 > survey.len() {
+            return Err(rejected(format!(
+                "{} belongs to another cluster than node {}; correct --peers, or start with an empty directory",
+                self.cluster.node.home().path.display(),
+                foreign[0].0
+            )));
+        }
+        Ok(ours
+            .into_iter()
+            .map(|(_, it)| it)
+            .filter(|it| it.rebuilds > own.rebuilds)
+            .max_by_key(|it| it.rebuilds))
+    }
+
+    /// While the node has no controller, looks for a reason that will not pass.
+    pub(super) async fn watch_for_rebuilds(&self) -> Result<()> {
+        let own = self.cluster.lineage().expect("the node has found its cluster");
+        loop {
+            io::sleep(self.cluster.config.timing.session).await;
+            let lost = |view: &crate::replication::View| view.adrift || view.incarnation.is_none();
+            if lost(&self.cluster.view.borrow())
+                && self.check_peers(own, &self.survey().await)?.is_some()
+            {
+                return Err(rejected(
+                    "the quorum has been rebuilt; start this node again to join it".into(),
+                ));
+            }
+        }
+    }
+}
+
+/// The node that founds the cluster, or why none can yet.
+fn founder(me: &Standing, survey: &Survey) -> Result<NodeId, String> {
+    if !me.peers.contains(&me.node) {
+        return Err(
+            "no peer is in a cluster yet; to found one, list this node in --peers too".into()
+        );
+    }
+    let mut all = vec![me];
+    for (node, address, answer) in survey {
+        all.push(match answer {
+            Err(_) => Err(format!(
+                "a new cluster needs all of --peers, and node {node} does not answer at {address}"
+            )),
+            Ok(it) if it.node != *node => Err(format!(
+                "node {} is at {address}, where --peers has node {node}; correct one of them",
+                it.node
+            )),
+            Ok(it) if it.peers != me.peers => {
+                Err(format!("node {node} lists other --peers; give all founders the same"))
+            }
+            Ok(it) => Ok(it),
+        }?);
+    }
+    match all.iter().filter(|it| it.has_topics).collect::<Vec<_>>()[..] {
+        [] => Ok(*me.peers.first().expect("it lists itself")),
+        [only] => Ok(only.node),
+        [a, b, ..] => Err(format!(
+            "nodes {} and {} both have topics; give all but one an empty directory",
+            a.node, b.node
+        )),
+    }
+}

@@ -1,0 +1,195 @@
+//! The cluster's state: its nodes, its topics and who leads each partition.
+//!
+//! It changes only by applying records, which cannot fail. A clone shares the topics.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::{LeaderEpoch, NodeId, PartitionId, Refusal, Refused, TopicId, TopicSettings};
+
+/// One run of a node's process: the revision at which it registered. 0 is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Incarnation(pub u64);
+
+/// A node's identity in the quorum. A node that has lost its votes or its log takes a new one.
+pub type Seat = u64;
+
+/// What a node says of itself when it starts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Registration {
+    /// A random number for this run, which the node keeps with its data. 0 if it is not known.
+    pub run: u64,
+    pub seat: Seat,
+    /// Where other nodes reach it.
+    pub address: String,
+    /// Each listener's name, host and port, as clients are told them.
+    pub listeners: Vec<(String, String, u16)>,
+    pub rack: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    /// `None` for a founding node that has not started yet.
+    pub registration: Option<Registration>,
+    pub incarnation: Incarnation,
+    /// Whether it sends heartbeats. One that does not is fenced: it is not elected and not waited for.
+    pub live: bool,
+    /// Whether this run has said that it is ending.
+    pub left: bool,
+    /// Whether it is to hold no replicas.
+    pub draining: bool,
+    /// The defaults that were set for this node alone.
+    pub settings: TopicSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    pub settings: TopicSettings,
+    pub partitions: Vec<Assignment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    /// The first is the preferred leader.
+    pub replicas: Vec<NodeId>,
+    pub in_sync: Vec<NodeId>,
+    pub leader: Option<NodeId>,
+    pub epoch: LeaderEpoch,
+    /// Counts the changes of any of this.
+    pub version: u32,
+    /// The last epoch whose leader was forced, and so may lack committed records.
+    pub forced: LeaderEpoch,
+    pub reassignment: Option<Box<Reassignment>>,
+}
+
+/// While it lasts, the replicas are those of both lists.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reassignment {
+    pub from: Vec<NodeId>,
+    pub to: Vec<NodeId>,
+}
+
+impl Assignment {
+    /// The replicas that it will have.
+    pub fn target(&self) -> &[NodeId] {
+        self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.to)
+    }
+
+    /// The replicas that it had before any reassignment under way.
+    pub fn origin(&self) -> &[NodeId] {
+        self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.from)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Member(NodeId, Box<Member>),
+    Voters(BTreeSet<NodeId>),
+    Topic(Arc<Topic>),
+    Settings(TopicId, TopicSettings),
+    Partition(PartitionId, Assignment),
+    Deleted(TopicId),
+    /// Every node has seen the deletion.
+    Forgotten(TopicId),
+    Defaults(TopicSettings),
+    /// Producer ids below this one may have been issued.
+    ProducerIds(i64),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    /// Counts the records applied.
+    pub revision: u64,
+    pub members: BTreeMap<NodeId, Member>,
+    /// The nodes that are to vote. The quorum follows this as they catch up.
+    pub voters: BTreeSet<NodeId>,
+    pub topics: BTreeMap<TopicId, Arc<Topic>>,
+    /// Topics whose files some node may still have, each with the revision of its deletion.
+    pub deleted: BTreeMap<TopicId, u64>,
+    pub defaults: TopicSettings,
+    pub next_producer_id: i64,
+}
+
+impl Image {
+    pub fn apply(&mut self, record: Record) {
+        self.revision += 1;
+        match record {
+            Record::Member(node, member) => drop(self.members.insert(node, *member)),
+            Record::Voters(voters) => self.voters = voters,
+            Record::Topic(topic) => drop(self.topics.insert(topic.id, topic)),
+            Record::Settings(id, settings) => {
+                self.topics.entry(id).and_modify(|topic| Arc::make_mut(topic).settings = settings);
+            }
+            Record::Partition(id, assignment) => {
+                let topic = self.topics.get_mut(&id.topic).map(Arc::make_mut);
+                if let Some(slot) =
+                    topic.and_then(|topic| topic.partitions.get_mut(id.index as usize))
+                {
+                    *slot = assignment;
+                }
+            }
+            Record::Deleted(id) => {
+                self.topics.remove(&id);
+                self.deleted.insert(id, self.revision);
+            }
+            Record::Forgotten(id) => drop(self.deleted.remove(&id)),
+            Record::Defaults(settings) => self.defaults = settings,
+            Record::ProducerIds(next) => self.next_producer_id = next,
+        }
+    }
+
+    pub fn is_live(&self, node: NodeId) -> bool {
+        self.members.get(&node).is_some_and(|member| member.live)
+    }
+
+    pub fn registration(&self, node: NodeId) -> Option<&Registration> {
+        self.members.get(&node)?.registration.as_ref()
+    }
+
+    pub fn rack(&self, node: NodeId) -> Option<&str> {
+        self.registration(node)?.rack.as_deref()
+    }
+
+    pub fn topic(&self, id: TopicId) -> Result<&Arc<Topic>, Refused> {
+        self.topics.get(&id).ok_or_else(|| {
+            Refusal::UnknownTopic.because("the topic does not exist; create it first")
+        })
+    }
+
+    pub fn assignment(&self, id: PartitionId) -> Result<&Assignment, Refused> {
+        let topic = self.topic(id.topic)?;
+        topic.partitions.get(id.index as usize).ok_or_else(|| {
+            Refusal::UnknownTopic
+                .because(format!("topic {:?} has no partition {}", topic.name, id.index))
+        })
+    }
+
+    pub fn assignments(&self) -> impl Iterator<Item = (PartitionId, &Assignment)> {
+        self.topics.values().flat_map(|topic| {
+            (0..)
+                .zip(&topic.partitions)
+                .map(|(index, it)| (PartitionId { topic: topic.id, index }, it))
+        })
+    }
+
+    /// Refuses a run of a node that is not the latest.
+    pub fn check_run(&self, node: NodeId, incarnation: Incarnation) -> Result<(), Refused> {
+        match self.members.get(&node) {
+            Some(member) if member.incarnation == incarnation => Ok(()),
+            // This controller has yet to apply the registration.
+            _ if self.revision < incarnation.0 => {
+                Err(Refusal::NoQuorum.because("the controller is catching up"))
+            }
+            Some(_) => Err(Refusal::DuplicateNode.because(format!(
+                "another process has registered as node {node}; give each node its own --node-id"
+            ))),
+            None => Err(Refusal::DuplicateNode
+                .because(format!("node {node} has been removed from the cluster"))),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Nodes starting, falling silent, coming back and leaving.
+
+use std::time::Instant;
+
+use super::{Application, Draft, Genesis, Incarnation, Member, Record, Reply, Sessions};
+use crate::types::{NodeId, Refusal, Refused};
+
+const MAX_NODES: usize = 1000;
+/// New nodes get a vote until there are this many, and at most this many founders get one.
+const USUAL_VOTERS: usize = 3;
+const FOUNDING_VOTERS: usize = 5;
+
+impl Draft {
+    pub(super) fn register(
+        &mut self,
+        application: Application,
+        sessions: &mut Sessions,
+        now: Instant,
+    ) -> Result<Reply, Refused> {
+        let Application { node, registration, replaces, earlier_runs, genesis } = application;
+        if self.image.members.is_empty() {
+            self.found(
+                node,
+                genesis.ok_or_else(|| Refusal::NoQuorum.because("the cluster is being formed"))?,
+            );
+        }
+        let known = self.image.members.get(&node).cloned();
+        if known.is_none() && self.image.members.len() >= MAX_NODES {
+            return Err(Refusal::Invalid
+                .because(format!("a cluster has at most {MAX_NODES} nodes; remove one")));
+        }
+        let known = known.unwrap_or_default();
+        let mut lost_data = false;
+        if let Some(old) = &known.registration {
+            if old.run == registration.run {
+                return Ok(Reply::Registered(known.incarnation));
+            }
+            if known.incarnation != replaces {
+                return Ok(Reply::Replace(known.incarnation));
+            }
+            lost_data =
+                earlier_runs.is_empty() || !(old.run == 0 || earlier_runs.contains(&old.run));
+            if known.live && (lost_data || old.address != registration.address) {
+                return Err(Refusal::DuplicateNode.because(format!(
+                    "node {node} is running already, at {}; give each node its own --node-id",
+                    old.address
+                )));
+            }
+        }
+        let incarnation = Incarnation(self.image.revision + 1);
+        let member = Member { registration: Some(registration), incarnation, left: false, ..known };
+        self.record(Record::Member(node, member.into()));
+        sessions.hear(&self.image, node, incarnation, 0, now)?;
+        match lost_data {
+            true => self.disqualify(node),
+            false => self.end_terms_of(node),
+        }
+        if self.image.voters.len() < USUAL_VOTERS && known.incarnation == Incarnation(0) {
+            self.record(Record::Voters(self.image.voters.iter().copied().chain([node]).collect()));
+        }
+        Ok(Reply::Registered(incarnation))
+    }
+
+    fn found(&mut self, first: NodeId, genesis: Genesis) {
+        for &node in genesis.founders.iter().chain([&first]) {
+            let settings =
+                if node == first { genesis.own_settings.clone() } else { Default::default() };
+            self.record(Record::Member(node, Member { settings, ..Member::default() }.into()));
+        }
+        let others = genesis.founders.iter().copied().filter(|node| *node != first);
+        self.record(Record::Voters(
+            [first].into_iter().chain(others).take(FOUNDING_VOTERS).collect(),
+        ));
+        self.record(Record::Defaults(genesis.defaults));
+        self.record(Record::ProducerIds(genesis.next_producer_id));
+        genesis.topics.into_iter().for_each(|topic| self.import(topic, first));
+    }
+
+    pub(super) fn leave(&mut self, node: NodeId, incarnation: Incarnation) -> Result<(), Refused> {
+        self.image.check_run(node, incarnation)?;
+        self.change_member(node, |member| (member.live, member.left) = (false, true));
+        self.follow_liveness();
+        Ok(())
+    }
+
+    /// Nodes that fall silent together are fenced together, so that they stay in sync together.
+    pub(super) fn fence_and_unfence(&mut self, sessions: &Sessions, now: Instant) {
+        let turns = |&(&node, member): &(&NodeId, &Member)| match member.live {
+            true => sessions.is_silent(node, now),
+            false => {
+                let heard = sessions.heard_for(node, member.incarnation, now).is_some();
+                heard && !member.left && sessions.applied(node) >= member.incarnation.0
+            }
+        };
+        let turning: Vec<_> =
+            self.image.members.iter().filter(turns).map(|(node, _)| *node).collect();
+        for &node in &turning {
+            self.change_member(node, |member| member.live = !member.live);
+        }
+        if !turning.is_empty() {
+            self.follow_liveness();
+        }
+    }
+
+    pub(super) fn change_member(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) {
+        let mut member = self.image.members[&node].clone();
+        change(&mut member);
+        if member != self.image.members[&node] {
+            self.record(Record::Member(node, member.into()));
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What a cluster agrees on, and every decision about it. There is no I/O here.
+//!
+//! The node that leads the quorum is the controller. It turns requests and the passing of time into
+//! records, which every node applies to its [`Image`]. What must stay true:
+//!
+//! 1. A leader is in its partition's in-sync set, unless an operator has forced it.
+//! 2. Only a partition's leader adds to that set, and only a replica in the run in which it caught up.
+//! 3. The set is never emptied, except of a replica that has lost its data.
+//! 4. An epoch has one leader, in one run of its process.
+
+mod election;
+mod image;
+mod members;
+mod placement;
+mod reassignment;
+mod request;
+mod sessions;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::time::Instant;
+
+pub use image::{Assignment, Image, Incarnation, Member, Record, Registration, Seat, Topic};
+pub use request::{Application, Genesis, Proposal, Reply, Report, Request, Target, TopicRequest};
+pub use sessions::{Sessions, Timing};
+
+use crate::types::{Refusal, Refused};
+
+/// An image with the records that have been planned on it so far.
+pub struct Draft {
+    image: Image,
+    records: Vec<Record>,
+}
+
+impl Draft {
+    pub fn new(image: &Image) -> Draft {
+        Draft { image: image.clone(), records: Vec::new() }
+    }
+
+    pub fn into_records(self) -> Vec<Record> {
+        self.records
+    }
+
+    fn record(&mut self, record: Record) {
+        self.image.apply(record.clone());
+        self.records.push(record);
+    }
+
+    /// Plans a request. Its reply holds once the records are committed.
+    pub fn handle(
+        &mut self,
+        request: Request,
+        sessions: &mut Sessions,
+        now: Instant,
+    ) -> Result<Reply, Refused> {
+        let done = |()| Reply::Done;
+        match request {
+            Request::Register(application) => self.register(*application, sessions, now),
+            _ if self.image.members.is_empty() => {
+                Err(Refusal::NoQuorum.because("the cluster is being formed"))
+            }
+            Request::Heartbeat { node, incarnation, applied } => {
+                sessions.hear(&self.image, node, incarnation, applied, now).map(done)
+            }
+            Request::Leave { node, incarnation } => self.leave(node, incarnation).map(done),
+            Request::Report { node, incarnation, reports } => {
+                self.take_reports(node, incarnation, reports).map(done)
+            }
+            Request::CreateTopics { .. } if sessions.is_gathering(&self.image, now) => {
+                Err(Refusal::NoQuorum.because("the nodes are still starting"))
+            }
+            Request::CreateTopics { topics, dry_run } => {
+                Ok(Reply::Each(self.trying(dry_run, |draft| draft.create_topics(topics))))
+            }
+            Request::DeleteTopics(ids) => Ok(done(self.delete_topics(ids))),
+            Request::AddPartitions { topic, total, assignments, dry_run } => self
+                .trying(dry_run, |draft| draft.add_partitions(topic, total, assignments))
+                .map(done),
+            Request::Configure { target, before, after } => self.configure(target, before, after),
+            Request::ReserveProducerIds => Ok(Reply::ProducerIds(self.reserve_producer_ids())),
+            Request::Reassign(moves) => Ok(Reply::Each(
+                moves.into_iter().map(|(id, target)| self.reassign(id, target)).collect(),
+            )),
+            Request::ElectPreferred(ids) => {
+                Ok(Reply::Each(ids.into_iter().map(|id| self.elect_preferred(id)).collect()))
+            }
+            Request::ForceLeaders(orders) => Ok(Reply::Each(
+                orders.into_iter().map(|(id, node)| self.force_leader(id, node)).collect(),
+            )),
+        }
+    }
+
+    /// Plans what the time calls for.
+    pub fn tick(&mut self, sessions: &mut Sessions, now: Instant) {
+        self.fence_and_unfence(sessions, now);
+        if sessions.is_round_due(now) {
+            self.forget_deletions(sessions);
+            self.copy_internal_topics();
+            self.return_to_preferred(sessions, now);
+            self.force_where_allowed(sessions.timing.unclean_by_default);
+        }
+    }
+
+    /// With `dry_run`, what `plan` records is thrown away.
+    fn trying<T>(&mut self, dry_run: bool, plan: impl FnOnce(&mut Draft) -> T) -> T {
+        if dry_run { plan(&mut Draft::new(&self.image)) } else { plan(self) }
+    }
+}

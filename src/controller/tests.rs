@@ -1,0 +1,1 @@
+//! Stories of a controller and its nodes.

@@ -1,0 +1,196 @@
+//! Creating, growing, configuring and deleting topics.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::placement::Loads;
+use super::{Assignment, Draft, Image, Record, Reply, Sessions, Target, Topic, TopicRequest};
+use crate::metadata::{MAX_PARTITIONS, MAX_TOPIC_PARTITIONS};
+use crate::types::{
+    Error, LeaderEpoch, NodeId, Refusal, Refused, TopicConfig, TopicId, TopicSettings,
+    check_topic_name,
+};
+
+pub(super) const USUAL_REPLICAS: usize = 3;
+const PRODUCER_IDS: i64 = 1000;
+
+impl Assignment {
+    /// Epoch 0 is that of a node without a cluster.
+    fn new(replicas: Vec<NodeId>, image: &Image) -> Assignment {
+        let live: Vec<_> = replicas.iter().copied().filter(|node| image.is_live(*node)).collect();
+        Assignment {
+            leader: live.first().copied(),
+            in_sync: if live.is_empty() { replicas.clone() } else { live },
+            replicas,
+            epoch: LeaderEpoch(1),
+            version: 0,
+            forced: LeaderEpoch(0),
+            reassignment: None,
+        }
+    }
+}
+
+impl Draft {
+    pub(super) fn import(&mut self, topic: TopicRequest, holder: NodeId) {
+        let TopicRequest { id, name, partitions, settings, .. } = topic;
+        let partitions = vec![Assignment::new(vec![holder], &self.image); partitions as usize];
+        self.record(Record::Topic(Topic { id, name, settings, partitions }.into()));
+    }
+
+    pub(super) fn create_topics(
+        &mut self,
+        requests: Vec<TopicRequest>,
+    ) -> Vec<Result<(), Refused>> {
+        let (mut loads, mut total) = (Loads::of(&self.image), self.image.assignments().count());
+        let names = self
+            .image
+            .topics
+            .values()
+            .map(|topic| (topic.name.replace('.', "_"), topic.name.clone()));
+        let mut names: BTreeMap<_, _> = names.collect();
+        let create = |request: TopicRequest| {
+            let TopicRequest { id, name, partitions, replicas, assignments, settings } = request;
+            if self.image.topics.contains_key(&id) || self.image.deleted.contains_key(&id) {
+                return Ok(());
+            }
+            check_topic_name(&name)?;
+            match names.get(&name.replace('.', "_")).cloned() {
+                Some(existing) if existing == name => return Err(Error::TopicExists(name).into()),
+                Some(existing) => return Err(Error::TopicCollision { name, existing }.into()),
+                None => {}
+            }
+            TopicConfig::check(&settings)?;
+            check_count(&name, 0, partitions, total)?;
+            let replicas = replicas.map_or(USUAL_REPLICAS.min(loads.node_count()), usize::from);
+            let partitions = self.assign(partitions, replicas, assignments, &mut loads)?;
+            total += partitions.len();
+            names.insert(name.replace('.', "_"), name.clone());
+            self.record(Record::Topic(Topic { id, name, settings, partitions }.into()));
+            Ok(())
+        };
+        requests.into_iter().map(create).collect()
+    }
+
+    pub(super) fn add_partitions(
+        &mut self,
+        id: TopicId,
+        total: u32,
+        chosen: Option<Vec<Vec<NodeId>>>,
+    ) -> Result<(), Refused> {
+        let mut topic = Topic::clone(self.image.topic(id)?);
+        let (count, replicas) = (topic.partitions.len() as u32, topic.partitions[0].target().len());
+        check_count(&topic.name, count, total, self.image.assignments().count())?;
+        if chosen.iter().flatten().any(|nodes| nodes.len() != replicas) {
+            return Err(Refusal::InvalidAssignment.because(format!(
+                "give each new partition {replicas} replicas, as the others have"
+            )));
+        }
+        topic.partitions.extend(self.assign(
+            total - count,
+            replicas,
+            chosen,
+            &mut Loads::of(&self.image),
+        )?);
+        self.record(Record::Topic(Arc::new(topic)));
+        Ok(())
+    }
+
+    fn assign(
+        &self,
+        count: u32,
+        replicas: usize,
+        chosen: Option<Vec<Vec<NodeId>>>,
+        loads: &mut Loads,
+    ) -> Result<Vec<Assignment>, Refused> {
+        let nodes = loads.node_count();
+        let lists = match chosen {
+            Some(lists)
+                if lists.len() != count as usize
+                    || lists.iter().any(|list| list.len() != lists[0].len()) =>
+            {
+                let message =
+                    format!("assign {count} partitions, with the same number of replicas each");
+                return Err(Refusal::InvalidAssignment.because(message));
+            }
+            Some(lists) => {
+                lists.iter().try_for_each(|list| self.check_replicas(list)).map(|()| lists)?
+            }
+            None if (1..=nodes).contains(&replicas) => {
+                (0..count).map(|_| loads.fill(Vec::new(), replicas)).collect()
+            }
+            None => {
+                let message = format!(
+                    "{nodes} nodes cannot hold {replicas} replicas; give from 1 to {nodes}"
+                );
+                return Err(Refusal::InvalidReplicationFactor.because(message));
+            }
+        };
+        Ok(lists.into_iter().map(|list| Assignment::new(list, &self.image)).collect())
+    }
+
+    pub(super) fn delete_topics(&mut self, ids: Vec<TopicId>) {
+        for id in ids {
+            if self.image.topics.contains_key(&id) {
+                self.record(Record::Deleted(id));
+            }
+        }
+    }
+
+    pub(super) fn forget_deletions(&mut self, sessions: &Sessions) {
+        let seen = self.image.members.keys().map(|node| sessions.applied(*node)).min().unwrap_or(0);
+        for (id, _) in
+            self.image.deleted.clone().into_iter().filter(|(_, revision)| *revision <= seen)
+        {
+            self.record(Record::Forgotten(id));
+        }
+    }
+
+    pub(super) fn configure(
+        &mut self,
+        target: Target,
+        before: TopicSettings,
+        after: TopicSettings,
+    ) -> Result<Reply, Refused> {
+        match self.image.settings(target)? {
+            current if *current == after => return Ok(Reply::Done),
+            current if *current != before => return Ok(Reply::Conflict),
+            _ => TopicConfig::check(&after)?,
+        }
+        match target {
+            Target::Topic(id) => self.record(Record::Settings(id, after)),
+            Target::Cluster => self.record(Record::Defaults(after)),
+            Target::Node(node) => self.change_member(node, |member| member.settings = after),
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn reserve_producer_ids(&mut self) -> Range<i64> {
+        let ids = self.image.next_producer_id..self.image.next_producer_id + PRODUCER_IDS;
+        self.record(Record::ProducerIds(ids.end));
+        ids
+    }
+}
+
+impl Image {
+    pub fn settings(&self, target: Target) -> Result<&TopicSettings, Refused> {
+        match target {
+            Target::Topic(id) => Ok(&self.topic(id)?.settings),
+            Target::Cluster => Ok(&self.defaults),
+            Target::Node(node) => (self.members.get(&node).map(|member| &member.settings))
+                .ok_or_else(|| Refusal::Invalid.because(format!("the cluster has no node {node}"))),
+        }
+    }
+}
+
+fn check_count(name: &str, count: u32, wanted: u32, total: usize) -> Result<(), Refused> {
+    let most = MAX_TOPIC_PARTITIONS.min(count + MAX_PARTITIONS.saturating_sub(total) as u32);
+    if (count + 1..=most).contains(&wanted) {
+        return Ok(());
+    }
+    let message = format!(
+        "topic {name:?} cannot have {wanted} partitions; choose from {} to {most}",
+        count + 1
+    );
+    Err(Refusal::InvalidPartitions.because(message))
+}

@@ -1,0 +1,133 @@
+//! Frames over TCP, each after its length in four bytes.
+
+use std::cell::RefCell;
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+
+use super::{Acceptor, Link, Network, Parked, Wire};
+use crate::io::{Buffer, net};
+
+/// Frames up to this size take one read, with whatever follows them.
+const READ: usize = 16 << 10;
+/// The kernel's limit on the slices of one send.
+const MAX_SLICES: usize = 1024;
+/// A peer that has lost power sends no reset, so an idle connection is probed.
+const KEEPALIVE: Duration = Duration::from_secs(5);
+
+/// The network, with the socket on which this node listens.
+pub struct Tcp(pub TcpListener);
+
+impl Network for Tcp {
+    fn connect<'a>(&'a self, address: &'a str) -> LocalBoxFuture<'a, io::Result<Link>> {
+        Box::pin(async move {
+            let address = resolve(address).await?;
+            let socket =
+                Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+            match socket.connect(&address.into()) {
+                // The first send waits for the outcome.
+                Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+                Ok(()) | Err(_) => open(socket.into()),
+            }
+        })
+    }
+
+    fn acceptor(&self) -> Box<dyn Acceptor> {
+        let listener = self.0.try_clone().and_then(net::Listener::new);
+        Box::new(listener.expect("a node that starts has a descriptor to spare"))
+    }
+}
+
+impl Acceptor for net::Listener {
+    fn accept(&self) -> LocalBoxFuture<'_, io::Result<Link>> {
+        net::Listener::accept(self).map(|accepted| open(accepted?.0)).boxed_local()
+    }
+}
+
+/// A name is looked up on a thread of its own, because that blocks.
+async fn resolve(address: &str) -> io::Result<SocketAddr> {
+    if let Ok(address) = address.parse() {
+        return Ok(address);
+    }
+    let (name, (reply, answer)) = (address.to_owned(), tokio::sync::oneshot::channel());
+    let look_up = move || drop(reply.send(name.to_socket_addrs()));
+    std::thread::Builder::new().name("corelog-resolve".into()).spawn(look_up)?;
+    let found = answer.await.map_err(io::Error::other)??;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable.into())
+}
+
+fn open(socket: TcpStream) -> io::Result<Link> {
+    let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
+    SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
+    Ok(Box::new(Connection { stream: net::Stream::new(socket)?, unread: RefCell::default() }))
+}
+
+struct Connection {
+    stream: net::Stream,
+    unread: RefCell<Bytes>,
+}
+
+impl Connection {
+    /// The next `len` bytes.
+    async fn take(&self, len: usize) -> io::Result<Bytes> {
+        let mut unread = self.unread.take();
+        if unread.len() < len {
+            // An idle connection holds no buffer.
+            self.stream.readable().await;
+            let mut buffer = Buffer::new(len.max(READ));
+            buffer.extend(&unread);
+            while buffer.len() < len {
+                let wanted = len.max(READ) - buffer.len();
+                match self.stream.receive(&mut buffer.spare()[..wanted])? {
+                    Some(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                    Some(received) => buffer.advance(received),
+                    None => {}
+                }
+                if buffer.len() < len {
+                    self.stream.readable().await;
+                }
+            }
+            unread = buffer.freeze().into();
+        }
+        let taken = unread.split_to(len);
+        self.unread.replace(if unread.is_empty() { Bytes::new() } else { unread });
+        Ok(taken)
+    }
+}
+
+impl Wire for Connection {
+    fn send(&self, pieces: Vec<Bytes>) -> LocalBoxFuture<'_, io::Result<()>> {
+        Box::pin(async move {
+            let len = u32::try_from(pieces.iter().map(Bytes::len).sum::<usize>());
+            let len = len.map_err(io::Error::other)?.to_be_bytes();
+            let all = [&len[..]].into_iter().chain(pieces.iter().map(|piece| &piece[..]));
+            let mut slices: Vec<_> = all.map(IoSlice::new).collect();
+            let mut rest = &mut slices[..];
+            while !rest.is_empty() {
+                let sent = self.stream.send(&rest[..rest.len().min(MAX_SLICES)]).await?;
+                IoSlice::advance_slices(&mut rest, sent);
+            }
+            Ok(())
+        })
+    }
+
+    fn receive(&self, limit: usize) -> LocalBoxFuture<'_, io::Result<Bytes>> {
+        Box::pin(async move {
+            match self.take(4).await?.get_u32() as usize {
+                len if len <= limit => self.take(len).await,
+                len => Err(io::Error::other(format!("it sent a frame of {len} bytes"))),
+            }
+        })
+    }
+
+    /// Only for a moment at which the peer is waiting, so that nothing is unread.
+    fn park(self: Box<Self>) -> Parked {
+        let socket = self.stream.into_socket();
+        Box::new(|| open(socket))
+    }
+}

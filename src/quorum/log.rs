@@ -1,0 +1,136 @@
+//! The quorum's log and its vote: a file for each entry, and all of them in memory.
+//!
+//! Entries are written first to last and cut last to first, each durably, so the log has no holes.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::ops::RangeBounds;
+use std::rc::Rc;
+
+use openraft::storage::{LogFlushed, RaftLogStorage};
+use openraft::{
+    AnyError, Entry, LogId, LogState, RaftLogReader, StorageError, StorageIOError, Vote,
+};
+
+use super::{Shelf, Types};
+use crate::controller::Seat;
+use crate::types::{self, Error};
+
+const VOTE: &str = "vote";
+/// The last entry that has been dropped in favour of a snapshot.
+const PURGED: &str = "purged";
+
+pub(super) type Result<T> = std::result::Result<T, StorageError<Seat>>;
+
+#[derive(Default)]
+struct Kept {
+    vote: Option<Vote<Seat>>,
+    purged: Option<LogId<Seat>>,
+    entries: BTreeMap<u64, Entry<Types>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Log {
+    shelf: Shelf,
+    kept: Rc<RefCell<Kept>>,
+}
+
+fn name(index: u64) -> String {
+    format!("{index:020}.entry")
+}
+
+pub(super) fn failed(error: Error) -> StorageError<Seat> {
+    StorageIOError::write(AnyError::error(error)).into()
+}
+
+impl Log {
+    pub async fn open(shelf: Shelf) -> types::Result<Log> {
+        let mut kept = Kept {
+            vote: shelf.get(VOTE).await?,
+            purged: shelf.get(PURGED).await?,
+            ..Kept::default()
+        };
+        let first = kept.purged.map_or(0, |purged| purged.index + 1);
+        let names = shelf.names().await?;
+        let indexes =
+            names.iter().filter_map(|name| name.strip_suffix(".entry")?.parse::<u64>().ok());
+        let (stale, live): (Vec<_>, Vec<_>) = indexes.partition(|index| *index < first);
+        for index in live.first().map_or(0..0, |start| *start..live[live.len() - 1] + 1) {
+            let missing = || Error::damaged(&shelf.path(&name(index)), "it is missing");
+            kept.entries.insert(index, shelf.get(&name(index)).await?.ok_or_else(missing)?);
+        }
+        shelf.remove(stale.into_iter().map(name)).await?;
+        Ok(Log { shelf, kept: Rc::new(kept.into()) })
+    }
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug>(
+        &mut self,
+        range: R,
+    ) -> Result<Vec<Entry<Types>>> {
+        let entries = &self.kept.borrow().entries;
+        Ok(entries
+            .iter()
+            .filter(|(index, _)| range.contains(*index))
+            .map(|(_, entry)| entry.clone())
+            .collect())
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Log;
+
+    async fn get_log_state(&mut self) -> Result<LogState<Types>> {
+        let Kept { purged, entries, .. } = &*self.kept.borrow();
+        let last = entries.values().next_back().map(|entry| entry.log_id);
+        Ok(LogState { last_purged_log_id: *purged, last_log_id: last.or(*purged) })
+    }
+
+    async fn get_log_reader(&mut self) -> Log {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote<Seat>) -> Result<()> {
+        self.shelf.put(VOTE, vote).await.map_err(failed)?;
+        self.kept.borrow_mut().vote = Some(*vote);
+        Ok(())
+    }
+
+    async fn read_vote(&mut self) -> Result<Option<Vote<Seat>>> {
+        Ok(self.kept.borrow().vote)
+    }
+
+    async fn append<I: IntoIterator<Item = Entry<Types>>>(
+        &mut self,
+        entries: I,
+        flushed: LogFlushed<Types>,
+    ) -> Result<()> {
+        for entry in entries {
+            self.shelf.put(&name(entry.log_id.index), &entry).await.map_err(failed)?;
+            self.kept.borrow_mut().entries.insert(entry.log_id.index, entry);
+        }
+        flushed.log_io_completed(Ok(()));
+        Ok(())
+    }
+
+    async fn truncate(&mut self, from: LogId<Seat>) -> Result<()> {
+        let cut = self.kept.borrow_mut().entries.split_off(&from.index);
+        for index in cut.into_keys().rev() {
+            self.shelf.remove([name(index)]).await.map_err(failed)?;
+        }
+        Ok(())
+    }
+
+    async fn purge(&mut self, until: LogId<Seat>) -> Result<()> {
+        self.shelf.put(PURGED, &until).await.map_err(failed)?;
+        let dropped = {
+            let kept = &mut *self.kept.borrow_mut();
+            let rest = kept.entries.split_off(&(until.index + 1));
+            kept.purged = Some(until);
+            std::mem::replace(&mut kept.entries, rest)
+        };
+        self.shelf.remove(dropped.into_keys().map(name)).await.map_err(failed)
+    }
+}

@@ -1,0 +1,139 @@
+//! The metadata quorum: openraft, with its storage, its network and its timers.
+//!
+//! Every node is a member, as a voter or a learner, under its [`Seat`]. An entry is a batch of
+//! records with the revision that they were planned on, and has no effect on any other. A controller
+//! that was deposed without knowing it can therefore do no harm.
+
+mod log;
+mod machine;
+mod network;
+mod runtime;
+mod seats;
+mod shelf;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use openraft::{BasicNode, Raft, RaftMetrics, ServerState, SnapshotPolicy};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+pub use seats::{new_seat, node_of};
+pub use shelf::Shelf;
+
+use crate::controller::{Image, Record, Seat};
+use crate::peer::{Caller, Dialer, Purpose};
+use crate::types::{Error, NodeId, Refusal, Result};
+
+/// A follower stands for election after the longest time-out and then its own, so after 1.2 to 1.4 s.
+const HEARTBEAT_MS: u64 = 150;
+const ELECTION_MS: std::ops::Range<u64> = 500..700;
+/// A leader that no majority has answered for this long is no longer the controller.
+const CUT_OFF_MS: u64 = 1500;
+/// Each entry is a file, so the log is kept short.
+const ENTRIES_PER_SNAPSHOT: u64 = if cfg!(test) { 16 } else { 256 };
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Batch {
+    planned_on: u64,
+    records: Vec<Record>,
+}
+
+openraft::declare_raft_types!(
+    pub Types:
+        D = Batch,
+        R = bool,
+        NodeId = Seat,
+        Node = BasicNode,
+        Entry = openraft::Entry<Types>,
+        SnapshotData = Arc<Image>,
+        AsyncRuntime = runtime::Runtime,
+);
+
+pub struct Quorum {
+    raft: Raft<Types>,
+    seat: Seat,
+    /// The image as this node has applied it, which may be old.
+    pub image: watch::Receiver<Arc<Image>>,
+    pub metrics: watch::Receiver<RaftMetrics<Seat, BasicNode>>,
+}
+
+impl Quorum {
+    pub async fn open(shelf: Shelf, seat: Seat, dialer: Dialer) -> Result<Quorum> {
+        let config = openraft::Config {
+            heartbeat_interval: HEARTBEAT_MS,
+            election_timeout_min: ELECTION_MS.start,
+            election_timeout_max: ELECTION_MS.end,
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
+            max_in_snapshot_log_to_keep: ENTRIES_PER_SNAPSHOT / 4,
+            max_payload_entries: 16,
+            install_snapshot_timeout: 60_000,
+            ..Default::default()
+        };
+        let log = log::Log::open(shelf.clone()).await?;
+        let (machine, image) = machine::Machine::open(shelf).await?;
+        let network = network::Network(Rc::new(Caller::new(dialer, Purpose::Quorum)));
+        let raft = Raft::new(seat, config.into(), network, log, machine).await.map_err(stopped)?;
+        Ok(Quorum { metrics: raft.metrics(), raft, seat, image })
+    }
+
+    /// Makes this node the only voter of a new quorum, unless it is in one.
+    pub async fn found(&self, address: &str) -> Result<()> {
+        if self.raft.is_initialized().await.map_err(stopped)? {
+            return Ok(());
+        }
+        self.raft
+            .initialize(BTreeMap::from([(self.seat, BasicNode::new(address))]))
+            .await
+            .map_err(stopped)
+    }
+
+    /// The node that leads the quorum, and its address, as far as this node knows.
+    pub fn leader(&self) -> Option<(NodeId, String)> {
+        let metrics = self.metrics.borrow();
+        let seat = metrics.current_leader?;
+        Some((node_of(seat), metrics.membership_config.membership().get_node(&seat)?.addr.clone()))
+    }
+
+    /// The term in which this node leads, if it does, has applied an entry of its own, and is in
+    /// touch with a majority.
+    pub fn term_in_control(&self) -> Option<u64> {
+        let metrics = self.metrics.borrow();
+        let term = metrics
+            .last_applied
+            .map(|applied| applied.leader_id)
+            .filter(|by| *by == *metrics.vote.leader_id())?
+            .term;
+        let alone = metrics.membership_config.voter_ids().eq([self.seat]);
+        let in_touch =
+            alone || metrics.millis_since_quorum_ack.is_some_and(|silence| silence < CUT_OFF_MS);
+        (metrics.state == ServerState::Leader && metrics.running_state.is_ok() && in_touch)
+            .then_some(term)
+    }
+
+    /// The nodes that vote now.
+    pub fn voters(&self) -> Vec<NodeId> {
+        self.metrics.borrow().membership_config.voter_ids().map(node_of).collect()
+    }
+
+    pub fn has_vote(&self) -> bool {
+        self.metrics.borrow().membership_config.voter_ids().any(|seat| seat == self.seat)
+    }
+
+    /// The failure that has stopped this node's part in the quorum, if one has.
+    pub fn check(&self) -> Result<()> {
+        self.metrics.borrow().running_state.clone().map_err(stopped)
+    }
+
+    /// Commits records. Returns whether they took effect; after an error, they still may.
+    pub async fn commit(&self, planned_on: u64, records: Vec<Record>) -> Result<bool> {
+        Ok(self.raft.client_write(Batch { planned_on, records }).await.map_err(stopped)?.data)
+    }
+}
+
+fn stopped(cause: impl std::fmt::Display) -> Error {
+    Refusal::NoQuorum.because(format!("the quorum did not go on: {cause}")).into()
+}

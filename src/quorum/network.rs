@@ -1,0 +1,155 @@
+//! The quorum's messages between nodes. Each is for a seat, and no other may answer it.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::future;
+use openraft::error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+};
+use openraft::{AnyError, BasicNode, LogId, RaftNetwork, RaftNetworkFactory, Snapshot, Vote};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::machine::Applied;
+use super::{Quorum, Types};
+use crate::controller::Seat;
+use crate::io;
+use crate::peer::Caller;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Serialize, Deserialize)]
+pub struct Envelope {
+    to: Seat,
+    message: Message,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Message {
+    Vote(VoteRequest<Seat>),
+    Append(AppendEntriesRequest<Types>),
+    Snapshot(Vote<Seat>, Box<Applied>),
+}
+
+impl Quorum {
+    pub async fn answer(
+        &self,
+        Envelope { to, message }: Envelope,
+    ) -> Result<serde_json::Value, String> {
+        fn encode(
+            outcome: Result<impl Serialize, impl ToString>,
+        ) -> Result<serde_json::Value, String> {
+            serde_json::to_value(outcome.map_err(|error| error.to_string())?)
+                .map_err(|error| error.to_string())
+        }
+        match message {
+            _ if to != self.seat => Err("the node has another seat now".into()),
+            Message::Vote(request) => encode(self.raft.vote(request).await),
+            Message::Append(request) => encode(self.raft.append_entries(request).await),
+            Message::Snapshot(vote, applied) => {
+                encode(self.raft.install_full_snapshot(vote, applied.into_snapshot()).await)
+            }
+        }
+    }
+}
+
+pub(super) struct Network(pub Rc<Caller>);
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Client;
+
+    async fn new_client(&mut self, seat: Seat, node: &BasicNode) -> Client {
+        let target = Target { caller: self.0.clone(), seat, address: node.addr.clone() };
+        Client { target: Rc::new(target), appending: None }
+    }
+}
+
+struct Target {
+    caller: Rc<Caller>,
+    seat: Seat,
+    address: String,
+}
+
+impl Target {
+    async fn call<A: DeserializeOwned>(
+        &self,
+        message: Message,
+        patience: Duration,
+    ) -> Result<A, Unreachable> {
+        let envelope = Envelope { to: self.seat, message };
+        let answer: Result<Result<serde_json::Value, String>, _> =
+            self.caller.call(&self.address, &envelope, patience).await;
+        let value = answer
+            .map_err(|failure| Unreachable::new(&failure))?
+            .map_err(|reason| Unreachable::new(&AnyError::error(reason)))?;
+        serde_json::from_value(value).map_err(|error| Unreachable::new(&error))
+    }
+}
+
+/// What decides the answer to an append: the vote, the entry before it, and its last entry.
+type AppendKey = (Vote<Seat>, Option<LogId<Seat>>, Option<LogId<Seat>>);
+type Appended = Result<AppendEntriesResponse<Seat>, Unreachable>;
+
+pub(super) struct Client {
+    target: Rc<Target>,
+    /// openraft gives an append one heartbeat's time, which a busy disk can exceed. The call goes on,
+    /// and the next attempt takes its answer.
+    appending: Option<(AppendKey, oneshot::Receiver<Appended>)>,
+}
+
+type Failed = RPCError<Seat, BasicNode, RaftError<Seat>>;
+
+impl RaftNetwork<Types> for Client {
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Seat>, Failed> {
+        let key =
+            (request.vote, request.prev_log_id, request.entries.last().map(|last| last.log_id));
+        let mut request = Some(request);
+        loop {
+            let (asked, answer) = self.appending.get_or_insert_with(|| {
+                let (target, (reply, answer)) = (self.target.clone(), oneshot::channel());
+                let message = Message::Append(request.take().expect("it is sent once"));
+                io::spawn(async move { drop(reply.send(target.call(message, PATIENCE).await)) });
+                (key, answer)
+            });
+            let (same, answer) = (*asked == key, answer.await);
+            self.appending = None;
+            if same {
+                return Ok(answer.map_err(|closed| Unreachable::new(&closed))??);
+            }
+        }
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Seat>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Seat>, Failed> {
+        Ok(self.target.call(Message::Vote(request), PATIENCE).await?)
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote<Seat>,
+        Snapshot { meta, snapshot }: Snapshot<Types>,
+        cancel: impl Future<Output = ReplicationClosed> + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Seat>, StreamingError<Types, Fatal<Seat>>> {
+        let message = Message::Snapshot(vote, Applied { meta, image: *snapshot }.into());
+        let send = async { Ok(self.target.call(message, SNAPSHOT_PATIENCE).await?) };
+        future::or(send, async { Err(cancel.await.into()) }).await
+    }
+
+    fn backoff(&self) -> Backoff {
+        Backoff::new(std::iter::repeat(Duration::from_millis(100)))
+    }
+}

@@ -1,0 +1,58 @@
+//! The quorum's files, in a directory of the home drive. Each is replaced whole, so one that does
+//! not match its checksum is always damage, and never an unfinished write.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::engine::QUORUM_DIRECTORY;
+use crate::io::file;
+use crate::types::{Document, Result};
+use crate::volume::Volume;
+
+const FORMAT: Document = Document { kind: "quorum", version: 1 };
+
+#[derive(Clone)]
+pub struct Shelf {
+    volume: Arc<Volume>,
+    directory: PathBuf,
+}
+
+impl Shelf {
+    pub async fn open(volume: Arc<Volume>) -> Result<Shelf> {
+        let directory = volume.path.join(QUORUM_DIRECTORY);
+        file::create_directory(&directory).await?;
+        // A killed run may have left names unsynced, and votes are about to rest on them.
+        file::sync_directory(&directory).await?;
+        file::sync_directory(&volume.path).await?;
+        Ok(Shelf { volume, directory })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.join(name)
+    }
+
+    pub async fn names(&self) -> Result<Vec<String>> {
+        Ok(file::list(&self.directory).await?.unwrap_or_default())
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let path = self.path(name);
+        file::read_all(&path).await?.map(|contents| FORMAT.open_json(&path, &contents)).transpose()
+    }
+
+    pub async fn put(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        let (path, contents) = (self.path(name), FORMAT.seal_json(value));
+        self.volume.patiently(async || Ok(file::replace(&path, &contents).await?)).await
+    }
+
+    /// After a power cut in the middle, any of them may still be there.
+    pub async fn remove(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
+        for name in names {
+            file::remove(&self.path(&name)).await?;
+        }
+        Ok(file::sync_directory(&self.directory).await?)
+    }
+}

@@ -1,0 +1,1 @@
+//! The storage against the test suite of openraft.

@@ -1,0 +1,155 @@
+//! One partition's leader: whom it waits for, and what it proposes. There is no I/O here.
+
+use std::time::{Duration, Instant};
+
+use super::follower::Follower;
+use super::message::{Answer, Session};
+use crate::controller::{Assignment, Proposal, Report};
+use crate::log::{Copies, Marks};
+use crate::types::{NodeId, Offset, PartitionId};
+
+/// A report that has had no effect is made again after this long.
+const REPEAT: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    Leading,
+    /// A follower knows of a later epoch.
+    Deposed,
+    /// A follower has committed records that this log lacks, so it came back from a backup.
+    Behind,
+}
+
+pub struct Leader {
+    me: NodeId,
+    pub assignment: Assignment,
+    pub standing: Standing,
+    pub followers: Vec<Follower>,
+    /// The end of the log when the epoch began. All that earlier leaders committed is before it.
+    first: Offset,
+    /// It stands until the assignment has a new version.
+    proposal: Option<Proposal>,
+    reported: Option<Instant>,
+}
+
+impl Leader {
+    pub fn new(me: NodeId, assignment: &Assignment, first: Offset) -> Leader {
+        let others = assignment.replicas.iter().filter(|node| **node != me);
+        let followers = others.copied().map(Follower::new).collect();
+        let (assignment, standing) = (assignment.clone(), Standing::Leading);
+        Leader { me, assignment, standing, followers, first, proposal: None, reported: None }
+    }
+
+    /// A later version of the assignment, in the same epoch.
+    pub fn on_assignment(&mut self, assignment: &Assignment, now: Instant) {
+        self.followers.retain(|follower| assignment.replicas.contains(&follower.node));
+        let me = self.me;
+        for &node in assignment.replicas.iter().filter(|node| **node != me) {
+            let was_awaited = self.awaits(node);
+            match self.follower(node) {
+                // It may have said that it is unfit, so it must show otherwise before it returns.
+                Some(follower) if was_awaited && !assignment.in_sync.contains(&node) => {
+                    follower.close(now + REPEAT / 4)
+                }
+                Some(_) => {}
+                None => self.followers.push(Follower::new(node)),
+            }
+        }
+        (self.assignment, self.proposal, self.reported) = (assignment.clone(), None, None);
+    }
+
+    pub fn follower(&mut self, node: NodeId) -> Option<&mut Follower> {
+        self.followers.iter_mut().find(|follower| follower.node == node)
+    }
+
+    pub fn on_answer(&mut self, node: NodeId, session: Session, answer: Answer, now: Instant) {
+        let Some(follower) = self.follower(node).filter(|follower| follower.is_in(session)) else {
+            return;
+        };
+        follower.on_answer(session, answer, now);
+        self.standing = match answer {
+            Answer::Deposed => Standing::Deposed,
+            Answer::Ahead => Standing::Behind,
+            _ => self.standing,
+        };
+    }
+
+    /// Whether the node is in the in-sync set, or may be by now.
+    fn awaits(&self, node: NodeId) -> bool {
+        let proposed =
+            self.proposal.as_ref().is_some_and(|proposal| proposal.in_sync.contains(&node));
+        proposed || self.assignment.in_sync.contains(&node)
+    }
+
+    /// Whether a reassignment is still filling the node's replica.
+    pub fn is_throttled(&self, node: NodeId) -> bool {
+        let nearly = self.followers.iter().any(|it| it.node == node && it.is_nearly_caught_up());
+        !self.assignment.origin().contains(&node) && !self.awaits(node) && !nearly
+    }
+
+    pub fn copies(&self) -> Copies {
+        let awaited =
+            self.followers.iter().filter(|it| self.awaits(it.node) || it.is_nearly_caught_up());
+        let least = |ends: &mut dyn Iterator<Item = Offset>| ends.min().unwrap_or(Offset(i64::MAX));
+        let end = |follower: &Follower| follower.end.unwrap_or_default();
+        Copies {
+            in_sync: self.assignment.in_sync.len(),
+            replicas: self.assignment.origin().len(),
+            start: least(&mut awaited.clone().map(|follower| follower.start)),
+            end: least(&mut awaited.map(end)),
+            end_of_all: least(&mut self.followers.iter().map(end)),
+        }
+    }
+
+    /// Lets time pass, and returns what the controller is to be told. The caller must take the
+    /// [copies](Leader::copies) afresh before anything else is committed.
+    pub fn on_tick(
+        &mut self,
+        id: PartitionId,
+        marks: Marks,
+        end: Offset,
+        max_lag: Duration,
+        now: Instant,
+    ) -> Option<Report> {
+        self.followers.iter_mut().for_each(|follower| follower.on_tick(marks.start, end, now));
+        if self.proposal.is_none() {
+            self.proposal = self.propose(marks.committed, max_lag, now);
+        }
+        let report = match self.standing {
+            Standing::Leading => Report::InSync(id, self.proposal.clone()?),
+            Standing::Behind => Report::Unfit(id, self.assignment.version),
+            Standing::Deposed => return None,
+        };
+        let due = self.reported.is_none_or(|reported| now - reported >= REPEAT);
+        due.then(|| self.reported = Some(now)).map(|()| report)
+    }
+
+    fn propose(&self, committed: Offset, max_lag: Duration, now: Instant) -> Option<Proposal> {
+        let is_in = |follower: &Follower| self.assignment.in_sync.contains(&follower.node);
+        let belongs = |follower: &&Follower| {
+            !follower.is_lagging(max_lag, now)
+                && (is_in(follower) || follower.end >= Some(committed.max(self.first)))
+        };
+        if self.followers.iter().all(|follower| belongs(&follower) == is_in(follower)) {
+            return None;
+        }
+        let members = self.followers.iter().filter(belongs);
+        Some(Proposal {
+            version: self.assignment.version,
+            in_sync: members.clone().map(|follower| follower.node).chain([self.me]).collect(),
+            joining: members.filter(|it| !is_in(it)).map(|it| (it.node, it.incarnation)).collect(),
+        })
+    }
+
+    pub fn is_at_rest(&self, marks: Marks, end: Offset) -> bool {
+        let rests = |follower: &Follower| {
+            follower.is_at_rest(marks, end, self.assignment.in_sync.contains(&follower.node))
+        };
+        let busy = self.proposal.is_some() || (marks.committed < end && !self.followers.is_empty());
+        match self.standing {
+            Standing::Leading => !busy && self.followers.iter().all(rests),
+            Standing::Deposed => true,
+            Standing::Behind => false,
+        }
+    }
+}

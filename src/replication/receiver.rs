@@ -1,0 +1,173 @@
+//! A follower's end of a connection: messages go to their partitions' shards, and answers back.
+
+use std::io::{Error as IoError, Result as IoResult};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_lite::future;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+
+use super::Replicator;
+use super::message::{Answer, Body, Frame, Message, Reply};
+use crate::engine::Shard;
+use crate::io;
+use crate::log::{Origin, Partition};
+use crate::peer::{Dialer, Link, Parked};
+use crate::record::Batch;
+use crate::types::{Error, Refusal, Result};
+
+/// A frame has at least one batch, and a request bounds a batch.
+const MAX_FRAME: usize = i32::MAX as usize;
+/// What a message costs in memory beyond its bytes, roughly.
+const MESSAGE_OVERHEAD: usize = 256;
+const REPLIES_PER_FRAME: usize = 4096;
+
+/// Answers for one frame. The frame's memory is paid for until the last of them has been sent, which
+/// is what bounds their queue.
+#[derive(Clone)]
+struct Outbox {
+    replies: mpsc::UnboundedSender<(Reply, Arc<OwnedSemaphorePermit>)>,
+    paid: Arc<OwnedSemaphorePermit>,
+}
+
+impl Replicator {
+    pub(super) async fn receive(self: Rc<Self>, parked: Parked) {
+        let (replies, mut outgoing) = mpsc::unbounded_channel();
+        let serve = async {
+            let link = parked()?;
+            Dialer::welcome(&link).await?;
+            let answer = async {
+                let mut burst: Vec<(Reply, _)> = Vec::new();
+                while outgoing.recv_many(&mut burst, REPLIES_PER_FRAME).await > 0 {
+                    let mut frame = Vec::with_capacity(40 * burst.len());
+                    burst.drain(..).for_each(|(reply, _)| reply.encode(&mut frame));
+                    link.send(vec![frame.into()]).await?;
+                }
+                Ok(())
+            };
+            future::or(answer, self.take_frames(&link, replies)).await
+        };
+        if let Err(error) = serve.await {
+            tracing::debug!("a leader's connection has ended: {error}");
+        }
+    }
+
+    async fn take_frames(
+        &self,
+        link: &Link,
+        replies: mpsc::UnboundedSender<(Reply, Arc<OwnedSemaphorePermit>)>,
+    ) -> IoResult<()> {
+        let (node, here) = (&self.shard.node, self.shard.id);
+        loop {
+            let frame = link.receive(MAX_FRAME).await?;
+            let len = frame.len();
+            let messages =
+                Frame::decode(frame).ok_or_else(|| IoError::other("a frame is malformed"))?;
+            let cost = (len + messages.len() * MESSAGE_OVERHEAD).min(node.options.replica_bytes());
+            let paid =
+                self.intake.clone().acquire_many_owned(cost as u32).await.expect("it stays open");
+            let outbox = Outbox { replies: replies.clone(), paid: Arc::new(paid) };
+
+            // Held until the jobs are sent, so that a move cannot reorder them.
+            let routes = node.routes.load_full();
+            let mut elsewhere: Vec<Vec<Message>> = Vec::new();
+            for message in messages {
+                match routes.placement(message.partition).map_or(here, |placement| placement.shard)
+                {
+                    owner if owner == here => take(&self.shard, message, &outbox),
+                    owner => {
+                        elsewhere.resize_with(elsewhere.len().max(owner.0 + 1), Vec::new);
+                        elsewhere[owner.0].push(message);
+                    }
+                }
+            }
+            for (owner, messages) in node.shards().zip(elsewhere).filter(|(_, all)| !all.is_empty())
+            {
+                let outbox = outbox.clone();
+                let job = move |shard: &Rc<Shard>| {
+                    messages.into_iter().for_each(|it| take(shard, it, &outbox))
+                };
+                node.mailbox(owner).send(job).await.map_err(IoError::other)?;
+            }
+            drop(routes);
+            io::settle().await;
+        }
+    }
+}
+
+fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message, outbox: &Outbox) {
+    let outbox = outbox.clone();
+    let reply = move |answer: Result<Answer>| {
+        let answer = answer.unwrap_or_else(|error| match (error.refusal(), error) {
+            (Some(Refusal::OldEpoch), _) => Answer::Deposed,
+            (Some(Refusal::LeaderBehind), _) => Answer::Ahead,
+            (
+                _,
+                Error::Disk(_) | Error::Full { .. } | Error::Damaged { .. } | Error::Stalled { .. },
+            ) => Answer::Failed,
+            _ => Answer::Retry,
+        });
+        // If the connection has ended, the leader probes again.
+        let _ = outbox.replies.send((Reply { partition: id, session, answer }, outbox.paid));
+    };
+    let partition = match shard.partition(id) {
+        Ok(partition) => partition,
+        Err(error) => return reply(Err(error)),
+    };
+    match body {
+        Body::Probe(claim) => {
+            let aligned = |bounds: std::ops::Range<_>| Answer::Aligned {
+                start: bounds.start,
+                end: bounds.end,
+            };
+            partition.align(epoch, claim, Box::new(move |result| reply(result.map(aligned))));
+        }
+        Body::Records { marks, skip_to, batches } => {
+            if let Some(offset) = skip_to {
+                let reply = reply.clone();
+                partition.skip_to(
+                    epoch,
+                    offset,
+                    Box::new(move |done| reply(done.map(|stored| Answer::Stored(stored.end)))),
+                );
+            }
+            let only_marks = batches.iter().all(Bytes::is_empty);
+            for bytes in batches {
+                store(&partition, Origin::Leader(epoch), bytes, reply.clone());
+            }
+            let trimmed = Answer::Trimmed(marks.start);
+            match partition.learn(epoch, marks) {
+                Ok((start, _)) if start < marks.start => {
+                    partition.trim(marks.start, Box::new(move |done| reply(done.map(|()| trimmed))))
+                }
+                // The leader may have missed the first answer.
+                Ok((start, true)) if only_marks && start.0 > 0 => reply(Ok(trimmed)),
+                Ok(_) => {}
+                Err(error) => reply(Err(error)),
+            }
+        }
+    }
+}
+
+/// Only the last batch is answered for. If an earlier one fails, the last does not follow.
+fn store(
+    partition: &Rc<Partition>,
+    origin: Origin,
+    mut bytes: Bytes,
+    reply: impl FnOnce(Result<Answer>) + 'static,
+) {
+    while !bytes.is_empty() {
+        let batch = match Batch::split_from(&mut bytes) {
+            Ok(batch) => batch,
+            Err(error) => return reply(Err(Error::InvalidRecords(error.to_string()))),
+        };
+        if bytes.is_empty() {
+            let ack = move |stored: Result<crate::log::Appended>| {
+                reply(stored.map(|it| Answer::Stored(it.next)))
+            };
+            return partition.append_from(origin, batch, Box::new(ack));
+        }
+        partition.append_from(origin, batch, Box::new(drop));
+    }
+}

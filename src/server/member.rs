@@ -1,0 +1,45 @@
+//! Starting the broker as a node of a cluster.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::listen::Bound;
+use crate::cluster::{Cluster, Config};
+use crate::controller::Timing;
+use crate::engine::Engine;
+use crate::peer::Tcp;
+use crate::settings::Settings;
+use crate::shard::Thread;
+use crate::types::NodeId;
+
+/// `peers` accepts other nodes, and `bound` clients.
+pub fn start(
+    settings: &Settings,
+    engine: &Engine,
+    peers: TcpListener,
+    bound: &[Bound],
+) -> Result<(Arc<Cluster>, Thread)> {
+    let (own, address) = (&settings.cluster, settings.peer_address().expect("it is in a cluster"));
+    let unclean = settings.topic_defaults.get("unclean.leader.election.enable");
+    let config = Config {
+        node: NodeId(settings.node_id),
+        address: address.to_string(),
+        peers: own.peers.iter().map(|(id, address)| (NodeId(*id), address.to_string())).collect(),
+        listeners: bound
+            .iter()
+            .map(|bound| bound.describe(&address.host))
+            .collect::<Result<_>>()?,
+        rack: own.rack.clone(),
+        timing: Timing {
+            session: own.session_timeout,
+            preferred_after: own.return_leadership.then_some(own.return_leadership_after),
+            unclean_by_default: unclean.is_some_and(|value| value.eq_ignore_ascii_case("true")),
+        },
+        max_lag: own.max_lag,
+        reassignment_rate: own.reassignment_rate,
+    };
+    tracing::info!("other nodes connect to {}", peers.local_addr()?);
+    Ok(Cluster::start(config, engine, Arc::new(Tcp(peers)))?)
+}
