@@ -31,6 +31,8 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// A Kafka-compatible commit log.
 #[derive(Parser)]
@@ -102,6 +104,8 @@ fn start_logging(is_quiet: bool) -> Result<()> {
             )
         })?,
     };
+    let raft_level =
+        if level == tracing::Level::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
@@ -109,6 +113,9 @@ fn start_logging(is_quiet: bool) -> Result<()> {
         .with_ansi(colour)
         .with_target(false)
         .log_internal_errors(false)
+        .finish()
+        // openraft narrates every message. The cluster logs what an operator needs of that.
+        .with(Targets::new().with_default(level).with_target("openraft", raft_level))
         .init();
     Ok(())
 }

@@ -38,13 +38,14 @@ impl Agent {
 
     async fn serve(&self, link: Link) -> Result<(), Failure> {
         let dialer = self.dialer.borrow().clone();
+        // Until it has read its directory, a member would pass for a new node.
+        if dialer.lineage.is_none() && self.cluster.node.was_member() {
+            return Ok(());
+        }
         match (dialer.hear(&link).await?, self.quorum.get(), self.doors.get()) {
             (Purpose::Survey, ..) => {
-                // Until it has read its directory, a member would pass for a new node.
-                if self.cluster.lineage().is_some() || !self.cluster.node.was_member() {
-                    Dialer::welcome(&link).await?;
-                    answer_calls(&link, async |()| self.standing()).await?;
-                }
+                Dialer::welcome(&link).await?;
+                answer_calls(&link, async |()| self.standing()).await?;
             }
             (Purpose::Quorum, Some(quorum), _) => {
                 Dialer::welcome(&link).await?;

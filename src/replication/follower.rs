@@ -82,10 +82,9 @@ impl Follower {
     /// With the run of its node that there is a connection to, if there is one.
     pub fn on_link(&mut self, incarnation: Option<Incarnation>, now: Instant) {
         self.close(now);
-        match incarnation {
-            Some(incarnation) => self.incarnation = incarnation,
-            None => self.state = State::Unreachable,
-        }
+        self.incarnation = incarnation.unwrap_or(self.incarnation);
+        self.state =
+            if incarnation.is_some() { State::Closed { until: now } } else { State::Unreachable };
     }
 
     /// Forgets what it has, and probes it again from `until` on.
