@@ -59,8 +59,8 @@ impl<'a> Client<'a> {
                 90..92 => self.trim().await,
                 92..95 => self.truncate().await,
                 95..97 => self.move_shard().await,
-                97 if self.random.bool() => Ok(io::sleep(Duration::from_secs(12)).await),
-                _ => Ok(io::sleep(Duration::from_micros(self.random.u64(..2000))).await),
+                97 if self.random.bool() => pause(Duration::from_secs(12)).await,
+                _ => pause(Duration::from_micros(self.random.u64(..2000))).await,
             };
             match outcome {
                 Err(Error::OffsetOutOfRange { offset, start, .. }) if offset < start => {
@@ -173,6 +173,11 @@ impl<'a> Client<'a> {
         model.truncating.take_if(|_| matches!(cut, Ok(()) | Err(Error::OffsetOutOfRange { .. })));
         cut.map(|()| model.cut(end))
     }
+}
+
+async fn pause(duration: Duration) -> Result<()> {
+    io::sleep(duration).await;
+    Ok(())
 }
 
 /// Reads a whole log, and checks it against the model. A flipped bit may cost one batch.
