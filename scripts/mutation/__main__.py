@@ -66,7 +66,8 @@ def failure(program: str, removed: str, seeds: int) -> str | None:
     run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     if run.returncode == 0:
         return None
-    seed, cause = re.search(r"SEED=(\d+)", run.stderr), re.search(r"panicked.*\n(.*)", run.stderr)
+    seed = re.search(r"SEED=(\d+)", run.stderr)
+    cause = re.search(r"panicked.*\n(.*)", run.stderr)
     if not (seed and cause):
         sys.exit(f"the simulation ended in an unknown way:\n{run.stderr}")
     return f"seed {seed[1]:>4}: {cause[1][:110]}"

@@ -76,10 +76,23 @@ STEPS = [
     ),
     Step("rest-sync", "log/lifecycle.rs", "Ok(file.sync().await?)", "Ok(())"),
     Step(
-        "wait-for-state",
-        "log/commit.rs",
-        "self.until(|inner| inner.committed.version >= version).await",
+        "state-before-trim",
+        "log/lifecycle.rs",
+        "self.save_state().await?",
+        after="let trimmed = async {",
+    ),
+    Step(
+        "state-before-cut",
+        "log/lifecycle.rs",
+        "self.save_state().await?",
+        after="Mark::of(&inner.state)); }",
+    ),
+    Step(
+        "last-block-journaled",
+        "log/lifecycle.rs",
+        "self.save_state().await",
         "Ok(())",
+        after="self.start_segment(&mut self.inner.borrow_mut()); } }",
     ),
     Step("removal-sync", "log/lifecycle.rs", "file::sync_directory(directory).await?"),
     Step("state-version-check", "log/follow.rs", "known.state.version >= state.version", "false"),
@@ -89,13 +102,10 @@ STEPS = [
         "departure.adopted.await.unwrap_or(Err(Error::Closed))?",
     ),
     Step("draft-sync", "log/compaction.rs", "file.sync().await?"),
-    Step(
-        "draft-name", "log/compaction.rs", "file::sync_directory(&self.partition.directory).await?"
-    ),
     Step("state-before-swap", "log/swap.rs", "self.save_state().await?"),
     Step("swap-name", "log/swap.rs", "Ok(file::sync_directory(directory).await?)", "Ok(())"),
     Step(
-        "index-removal-sync",
+        "draft-name-and-index-removal",
         "log/index.rs",
         "Ok(file::sync_directory(&self.directory).await?)",
         "Ok(())",

@@ -276,7 +276,6 @@ impl Cleaner<'_> {
         file.write(written.0, tail.padded(written)).await?;
         file.truncate(tail.end().0).await?;
         file.sync().await?;
-        file::sync_directory(&self.partition.directory).await?;
         let (last_append, rewrites) = (group[group.len() - 1].last_append, group[0].rewrites + 1);
         Ok((Segment { end: tail.end(), max_timestamp, last_append, rewrites, ..group[0] }, index))
     }

@@ -98,6 +98,8 @@ impl Partition {
             self.store().metrics.segment_writes.add(1);
             self.store().metrics.segment_written_bytes.add(super::block_end(end) - flushed);
             self.store().metrics.unflushed_bytes.subtract(end - flushed);
+        } else {
+            self.remove_empty_segment().await?;
         }
         self.save_index().await;
 
@@ -106,6 +108,16 @@ impl Partition {
         inner.flusher = Flusher::at(end);
         (inner.staged, inner.waiters) = Default::default();
         Ok(())
+    }
+
+    /// Frees the space of an active segment that was cut to nothing, or whose writes were in vain.
+    async fn remove_empty_segment(&self) -> Result<()> {
+        let key = self.inner.borrow().active_key();
+        if self.segment_file(key, false).await.is_err() {
+            return Ok(());
+        }
+        self.store().forget(key);
+        remove_segments(&self.directory, &[key.base]).await
     }
 
     /// Seals the active segment of an awake partition, and starts an empty one.

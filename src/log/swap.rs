@@ -46,6 +46,7 @@ impl Partition {
         self.inner.borrow_mut().exclusive = false;
         self.lane.check()?;
         let lock = self.lock_index().await;
+        // This syncs the directory, and so the draft's name too.
         self.remove_index(segment.base).await?;
         if self.inner.borrow().shape != shape {
             file::remove(&draft_path(&self.directory)).await?;

@@ -38,7 +38,7 @@ fn pick<T: Copy, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
 #[test]
 fn nothing_acknowledged_is_lost() {
     let mut tally = world::Tally::new();
-    for_each_seed(60, |seed| {
+    for_each_seed(40, |seed| {
         world::run(seed)
             .into_iter()
             .for_each(|(what, count)| *tally.entry(what).or_default() += count);

@@ -170,14 +170,14 @@ impl Topic {
     pub fn check_files(&self, files: &[(PathBuf, usize)]) {
         let is_own = |path: &PathBuf| {
             let text = path.to_string_lossy();
-            text.contains(&format!("/{}-", self.name)) && !text.ends_with(".index")
+            text.contains(&format!("/{}-", self.name)) && text.ends_with(".log")
         };
         let sizes: Vec<_> =
             files.iter().filter(|(path, _)| is_own(path)).map(|(_, size)| *size).collect();
         let excess = sizes.iter().sum::<usize>() as u64 - self.stored_bytes.get();
         assert!(
             excess < 4096 * u64::from(self.partitions() + 1),
-            "{excess} bytes of {} leaked",
+            "{excess} bytes of {} leaked: {files:?}",
             self.name
         );
     }

@@ -14,10 +14,20 @@ use super::topic::Topic;
 use crate::io::{self, simulated::Machine};
 use crate::{Engine, Error, Options, Result};
 
-const RUNS: usize = 22;
+const RUNS: usize = 24;
 const DRIVES: [&str; 2] = ["/a/data", "/b"];
 /// The ends of the names of each kind of file that has contents.
-const KINDS: [&str; 7] = [".log", ".log", ".index", ".journal", ".state", "metadata", "corelog.id"];
+const KINDS: [&str; 9] = [
+    ".log",
+    ".log",
+    ".index",
+    ".journal",
+    ".journal",
+    ".journal",
+    ".state",
+    "metadata",
+    "corelog.id",
+];
 /// Far more than any run needs.
 const TURNS: u64 = 500_000;
 
@@ -32,6 +42,8 @@ pub struct World {
     pub cramped: bool,
     /// Whether requests may fail in this run.
     failing: Cell<bool>,
+    /// Whether the last run ended without a power cut.
+    killed: Cell<bool>,
     /// The file in which a bit has flipped.
     rotten: RefCell<Option<PathBuf>>,
     pub next_id: Cell<u64>,
@@ -55,6 +67,7 @@ pub fn run(seed: u64) -> Tally {
         drives: random.usize(1..=2),
         cramped: random.u8(..5) == 0,
         failing: Cell::new(false),
+        killed: Cell::new(false),
         rotten: RefCell::default(),
         next_id: Cell::new(0),
         tally: RefCell::default(),
@@ -93,8 +106,10 @@ impl World {
 
     fn run_with_faults(self: &Rc<Self>, errand: Errand, random: &mut Rng) {
         let horizon = pick(random, [90, 300, 300, 1200]);
-        if random.u8(..10) > 0 {
-            self.machine.stop_after(random.u64(1..horizon));
+        match random.u8(..10) {
+            0 => {}
+            1..5 => self.machine.stop_near_name(random.u64(..horizon / 8), random.u64(..4)),
+            _ => self.machine.stop_after(random.u64(1..horizon)),
         }
         let fault = random.u8(..20);
         match fault {
@@ -116,7 +131,9 @@ impl World {
             Some(Err(error)) => panic!("{error}"),
             Some(Ok(())) | None => {}
         }
-        let cut = random.u8(..5) > 0;
+        // What a kill leaves unsynced matters only if a power cut comes before the next sync.
+        let cut = self.killed.replace(false) || random.u8(..5) > 1;
+        self.killed.set(!cut);
         if cut {
             self.machine.cut_power();
         }

@@ -71,6 +71,8 @@ pub struct Inode {
     pub durable: Contents,
     pub unsynced: Vec<Change>,
     pub locked: bool,
+    /// Where the last durable write began.
+    pub last_write: usize,
     /// The byte and the bit that have flipped, until they are written over.
     pub rot: Option<(usize, u8)>,
 }
@@ -98,6 +100,7 @@ impl Inode {
     /// A durable write also settles the file's size, and its bytes replace earlier unsynced ones.
     pub fn write_durably(&mut self, position: usize, bytes: &[u8]) {
         self.overwrite(position..position + bytes.len());
+        self.last_write = position;
         self.visible.write(position, bytes);
         for change in &mut self.unsynced {
             match change {

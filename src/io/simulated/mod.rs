@@ -43,6 +43,8 @@ struct State {
     submitted: u64,
     /// How many more requests complete before the process stops.
     fuse: Option<u64>,
+    /// How many more changes of names complete before the fuse is lit, and how long it is then.
+    trigger: Option<(u64, u64)>,
     /// How many more writes succeed before one fails.
     good_writes: Option<u64>,
     /// How many more requests of any kind succeed before one fails, and whether its drive then dies.
@@ -63,6 +65,7 @@ impl Machine {
             in_flight: BTreeMap::new(),
             submitted: 0,
             fuse: None,
+            trigger: None,
             good_writes: None,
             good_requests: None,
             dead_drive: None,
@@ -83,7 +86,8 @@ impl Machine {
         drop(runtime);
 
         let state = &mut *self.state.borrow_mut();
-        (state.fuse, state.good_writes, state.good_requests, state.dead_drive) = Default::default();
+        (state.fuse, state.trigger, state.good_writes, state.good_requests, state.dead_drive) =
+            Default::default();
         for (_, request) in std::mem::take(&mut state.in_flight).into_values() {
             state.storage.interrupt(request);
         }
@@ -95,6 +99,12 @@ impl Machine {
     pub fn stop_after(&self, requests: u64) {
         self.state.borrow_mut().fuse = Some(requests);
         self.stopped.notify();
+    }
+
+    /// Kills the next process `requests` after it has made, renamed or removed `names` more names.
+    /// Those moments are few, and the hardest to get right.
+    pub fn stop_near_name(&self, names: u64, requests: u64) {
+        self.state.borrow_mut().trigger = Some((names, requests));
     }
 
     /// Makes one write fail with EIO, after `writes` more have succeeded.
@@ -201,8 +211,18 @@ impl Driver for Machine {
             && let Some(first) = state.in_flight.first_entry().filter(|e| e.key().0 <= next)
         {
             let (token, request) = first.remove();
+            let is_naming = matches!(
+                request,
+                Request::Open { create: true, .. }
+                    | Request::Rename { .. }
+                    | Request::Remove { .. }
+            );
             events.push(state.complete(token, request));
             state.fuse = state.fuse.map(|left| left - 1);
+            if let Some((names, requests)) = state.trigger.filter(|_| is_naming) {
+                state.trigger = names.checked_sub(1).map(|left| (left, requests));
+                state.fuse = (names == 0).then_some(requests);
+            }
         }
         if state.fuse == Some(0) {
             self.stopped.notify();

@@ -154,9 +154,10 @@ impl Storage {
         let bytes = &inode.visible.bytes;
         let end = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
         // Headers are a small part of a file, and the part that is hardest to check.
-        let position = match random.bool() {
-            true => random.usize(..=end) / BLOCK * BLOCK + random.usize(..128),
-            false => random.usize(..=end),
+        let position = match random.u8(..3) {
+            0 => random.usize(..=end) / BLOCK * BLOCK + random.usize(..128),
+            1 => inode.last_write + random.usize(..128),
+            _ => random.usize(..=end),
         };
         if position < end {
             let mask = 1 << random.u8(..8);
