@@ -62,15 +62,17 @@ def failure(program: str, removed: str, seeds: int) -> str | None:
     """The first seed that fails, and how."""
     settings = {"REMOVED": removed, "SEEDS": str(seeds), "RUST_BACKTRACE": "0"}
     settings |= {"MALLOC_TRIM_THRESHOLD_": "1000000000", "MALLOC_MMAP_THRESHOLD_": "33554432"}
-    command = [program, "--nocapture", "nothing_acknowledged_is_lost"]
-    run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
-    if run.returncode == 0:
-        return None
-    seed = re.search(r"SEED=(\d+)", run.stderr)
-    cause = re.search(r"panicked.*\n(.*)", run.stderr)
-    if not (seed and cause):
-        sys.exit(f"the simulation ended in an unknown way:\n{run.stderr}")
-    return f"seed {seed[1]:>4}: {cause[1][:110]}"
+    for test in ("scenarios", "nothing_acknowledged_is_lost"):
+        command = [program, "--nocapture", f"simulation::{test}"]
+        run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+        if run.returncode == 0:
+            continue
+        seed = re.search(r"SEED=(\d+)", run.stderr)
+        cause = re.search(r"panicked.*\n(.*)", run.stderr)
+        if not cause:
+            sys.exit(f"the simulation ended with status {run.returncode}:\n{run.stderr}")
+        return f"{f'seed {seed[1]}' if seed else 'a story':>9}: {cause[1][:110]}"
+    return None
 
 
 def main() -> None:

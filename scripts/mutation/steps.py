@@ -26,11 +26,6 @@ STEPS = [
     ),
     Step("journal-pre-write-sync", "journal/files.rs", "Ok(file.sync().await?)", "Ok(())"),
     Step("kept-journal-sync", "journal/files.rs", "kept_file.sync().await?"),
-    Step(
-        "kept-journal-names",
-        "journal/files.rs",
-        "file::sync_directory(&drive.join(DIRECTORY)).await?",
-    ),
     Step("journal-directory-name", "journal/files.rs", "file::sync_directory(drive).await?"),
     Step("journal-seal", "log/checkpoint.rs", "self.seal()"),
     Step("generation-check", "journal/replay.rs", "frame.header.generation == generation", "true"),

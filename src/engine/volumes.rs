@@ -21,9 +21,7 @@ impl Node {
 
     async fn measure(&self, volume: &Volume) {
         let unflushed = self.ports.iter().map(|port| port.metrics.unflushed_bytes.get()).sum();
-        if let Err(error) = volume.measure(unflushed, self.routes.load().partition_count()).await {
-            tracing::debug!("the free space is unknown: {error}");
-        }
+        volume.measure(unflushed, self.routes.load().partition_count()).await
     }
 }
 

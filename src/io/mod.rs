@@ -23,7 +23,7 @@ mod task;
 mod time;
 
 pub use buffer::{BLOCK, Buffer, Slice};
-pub use driver::Access;
+pub use driver::{Access, Space};
 pub use file::File;
 pub use runtime::{Runtime, busy_share, random, settle, spawn, submit_now, yield_now};
 pub use task::Signal;

@@ -79,7 +79,6 @@ pub async fn prepare_directory(
         }
     }
     file::create_directory(&drive.join(DIRECTORY)).await?;
-    file::sync_directory(&drive.join(DIRECTORY)).await?;
     file::sync_directory(drive).await?;
     Ok(kept)
 }

@@ -53,6 +53,8 @@ impl<'a> Client<'a> {
         let depth = if self.world.cramped { 0 } else { pick(&mut self.random, [0, 3, 30]) };
         for _ in 0..steps {
             let outcome = match self.random.u8(..100) {
+                0..15 if self.world.brief => self.trim().await,
+                15..30 if self.world.brief => self.truncate().await,
                 0..77 => self.append().await,
                 77..87 => self.read().await,
                 87..90 => self.find_time().await,

@@ -35,7 +35,7 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub fn choose(random: &mut Rng) -> Vec<Topic> {
+    pub fn choose(random: &mut Rng, brief: bool) -> Vec<Topic> {
         let new = |name, settings, contents| Topic {
             name,
             settings,
@@ -50,6 +50,9 @@ impl Topic {
             let models = (0..partitions).map(|_| RefCell::default()).collect();
             new(name, settings.collect(), Contents::Plain { models, retention_bytes })
         };
+        if brief {
+            return vec![plain("plain", 1, 8000, None)];
+        }
         let (partitions, segment_bytes) =
             (pick(random, [1, 3, 12]), pick(random, [20_000, 300_000, 1 << 30]));
         let settings = compacted::SETTINGS.map(|(key, value)| (key, value.to_string())).into();

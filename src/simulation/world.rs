@@ -38,6 +38,8 @@ pub struct World {
     machine: Machine,
     topics: Vec<Topic>,
     drives: usize,
+    /// Whether runs are short and full of trims and cuts, so that faults fall close together.
+    pub brief: bool,
     /// Whether appends may be refused for lack of room.
     pub cramped: bool,
     /// Whether requests may fail in this run.
@@ -61,11 +63,13 @@ enum Errand {
 
 pub fn run(seed: u64) -> Tally {
     let mut random = Rng::with_seed(seed);
+    let brief = random.u8(..4) == 0;
     let world = Rc::new(World {
+        brief,
         machine: Machine::new(seed),
-        topics: Topic::choose(&mut random),
-        drives: random.usize(1..=2),
-        cramped: random.u8(..5) == 0,
+        topics: Topic::choose(&mut random, brief),
+        drives: if brief { 1 } else { random.usize(1..=2) },
+        cramped: !brief && random.u8(..5) == 0,
         failing: Cell::new(false),
         killed: Cell::new(false),
         rotten: RefCell::default(),
@@ -74,6 +78,7 @@ pub fn run(seed: u64) -> Tally {
     });
     for _ in 0..RUNS {
         match random.u8(..20) {
+            _ if world.brief => world.kill_and_then_cut(&mut random),
             0 => world.rot(&mut random),
             1..4 => world.run_with_faults(Errand::Audit, &mut random),
             _ => world.run_with_faults(Errand::Work, &mut random),
@@ -141,6 +146,17 @@ impl World {
         self.count("kills", (!cut && outcome.is_none()).into());
     }
 
+    /// The second run acts on what the first left unsynced.
+    fn kill_and_then_cut(self: &Rc<Self>, random: &mut Rng) {
+        for (is_cut, what) in [(false, "kills"), (true, "power cuts of a running engine")] {
+            self.machine.stop_after(random.u64(20..if is_cut { 130 } else { 200 }));
+            let stopped = self.run(Errand::Work, random).transpose().unwrap().is_none();
+            self.count(what, stopped.into());
+        }
+        self.machine.cut_power();
+        self.run(Errand::Audit, random).expect("nothing stops it").unwrap();
+    }
+
     /// Flips a bit. It must be harmless, or else be reported with nothing lost once it is restored.
     fn rot(self: &Rc<Self>, random: &mut Rng) {
         self.machine.leave_free(None);
@@ -181,7 +197,7 @@ impl World {
     fn options(&self, errand: Errand, random: &mut Rng) -> Options {
         let mut dirs = DRIVES[..self.drives].to_vec();
         random.shuffle(&mut dirs);
-        let shards = random.usize(1..=3);
+        let shards = random.usize(1..=if self.brief { 2 } else { 3 });
         let options = Options::new(dirs[0])
             .shards(shards)
             .memory(shards as u64 * pick(random, [256 << 10, 2 << 20, 8 << 20]))

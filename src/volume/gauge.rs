@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Volume;
-use crate::io::{Access, BLOCK, File, file};
+use crate::io::{Access, BLOCK, File, Space, file};
 use crate::types::Result;
 
 /// Allocated and never written, so it has no format.
@@ -26,8 +26,10 @@ impl Volume {
     }
 
     /// Brings the room up to date. `unflushed` bytes are acknowledged and have no blocks yet.
-    pub async fn measure(&self, unflushed: u64, partitions: usize) -> Result<()> {
-        let space = file::space(&self.path).await?;
+    pub async fn measure(&self, unflushed: u64, partitions: usize) {
+        // A drive that does not tell its room is not full until a write says so.
+        let space =
+            file::space(&self.path).await.unwrap_or(Space { free: 1 << 60, total: 1 << 60 });
         let owed =
             self.budget.least_reserve + 2 * unflushed + partitions as u64 * BYTES_PER_PARTITION;
         let wanted = owed.min(self.budget.most_reserve()) / BLOCK as u64 * BLOCK as u64;
@@ -56,7 +58,6 @@ impl Volume {
                 self.release_reserve().await;
             }
         }
-        Ok(())
     }
 
     pub(super) async fn release_reserve(&self) {
