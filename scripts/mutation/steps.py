@@ -26,11 +26,6 @@ STEPS = [
     ),
     Step("journal-pre-write-sync", "journal/files.rs", "Ok(file.sync().await?)", "Ok(())"),
     Step("kept-journal-sync", "journal/files.rs", "kept_file.sync().await?"),
-    Step(
-        "kept-journal-names",
-        "journal/files.rs",
-        "file::sync_directory(&drive.join(DIRECTORY)).await?",
-    ),
     Step("journal-directory-name", "journal/files.rs", "file::sync_directory(drive).await?"),
     Step("journal-seal", "log/checkpoint.rs", "self.seal()"),
     Step("generation-check", "journal/replay.rs", "frame.header.generation == generation", "true"),
@@ -76,10 +71,23 @@ STEPS = [
     ),
     Step("rest-sync", "log/lifecycle.rs", "Ok(file.sync().await?)", "Ok(())"),
     Step(
-        "wait-for-state",
-        "log/commit.rs",
-        "self.until(|inner| inner.committed.version >= version).await",
+        "state-before-trim",
+        "log/lifecycle.rs",
+        "self.save_state().await?",
+        after="let trimmed = async {",
+    ),
+    Step(
+        "state-before-cut",
+        "log/lifecycle.rs",
+        "self.save_state().await?",
+        after="Mark::of(&inner.state)); }",
+    ),
+    Step(
+        "last-block-journaled",
+        "log/lifecycle.rs",
+        "self.save_state().await",
         "Ok(())",
+        after="self.start_segment(&mut self.inner.borrow_mut()); } }",
     ),
     Step("removal-sync", "log/lifecycle.rs", "file::sync_directory(directory).await?"),
     Step("state-version-check", "log/follow.rs", "known.state.version >= state.version", "false"),
@@ -89,13 +97,10 @@ STEPS = [
         "departure.adopted.await.unwrap_or(Err(Error::Closed))?",
     ),
     Step("draft-sync", "log/compaction.rs", "file.sync().await?"),
-    Step(
-        "draft-name", "log/compaction.rs", "file::sync_directory(&self.partition.directory).await?"
-    ),
     Step("state-before-swap", "log/swap.rs", "self.save_state().await?"),
     Step("swap-name", "log/swap.rs", "Ok(file::sync_directory(directory).await?)", "Ok(())"),
     Step(
-        "index-removal-sync",
+        "draft-name-and-index-removal",
         "log/index.rs",
         "Ok(file::sync_directory(&self.directory).await?)",
         "Ok(())",

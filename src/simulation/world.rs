@@ -14,10 +14,20 @@ use super::topic::Topic;
 use crate::io::{self, simulated::Machine};
 use crate::{Engine, Error, Options, Result};
 
-const RUNS: usize = 22;
+const RUNS: usize = 24;
 const DRIVES: [&str; 2] = ["/a/data", "/b"];
 /// The ends of the names of each kind of file that has contents.
-const KINDS: [&str; 7] = [".log", ".log", ".index", ".journal", ".state", "metadata", "corelog.id"];
+const KINDS: [&str; 9] = [
+    ".log",
+    ".log",
+    ".index",
+    ".journal",
+    ".journal",
+    ".journal",
+    ".state",
+    "metadata",
+    "corelog.id",
+];
 /// Far more than any run needs.
 const TURNS: u64 = 500_000;
 
@@ -28,10 +38,14 @@ pub struct World {
     machine: Machine,
     topics: Vec<Topic>,
     drives: usize,
+    /// Whether runs are short and full of trims and cuts, so that faults fall close together.
+    pub brief: bool,
     /// Whether appends may be refused for lack of room.
     pub cramped: bool,
     /// Whether requests may fail in this run.
     failing: Cell<bool>,
+    /// Whether the last run ended without a power cut.
+    killed: Cell<bool>,
     /// The file in which a bit has flipped.
     rotten: RefCell<Option<PathBuf>>,
     pub next_id: Cell<u64>,
@@ -49,18 +63,22 @@ enum Errand {
 
 pub fn run(seed: u64) -> Tally {
     let mut random = Rng::with_seed(seed);
+    let brief = random.u8(..4) == 0;
     let world = Rc::new(World {
+        brief,
         machine: Machine::new(seed),
-        topics: Topic::choose(&mut random),
-        drives: random.usize(1..=2),
-        cramped: random.u8(..5) == 0,
+        topics: Topic::choose(&mut random, brief),
+        drives: if brief { 1 } else { random.usize(1..=2) },
+        cramped: !brief && random.u8(..5) == 0,
         failing: Cell::new(false),
+        killed: Cell::new(false),
         rotten: RefCell::default(),
         next_id: Cell::new(0),
         tally: RefCell::default(),
     });
     for _ in 0..RUNS {
         match random.u8(..20) {
+            _ if world.brief => world.kill_and_then_cut(&mut random),
             0 => world.rot(&mut random),
             1..4 => world.run_with_faults(Errand::Audit, &mut random),
             _ => world.run_with_faults(Errand::Work, &mut random),
@@ -93,8 +111,10 @@ impl World {
 
     fn run_with_faults(self: &Rc<Self>, errand: Errand, random: &mut Rng) {
         let horizon = pick(random, [90, 300, 300, 1200]);
-        if random.u8(..10) > 0 {
-            self.machine.stop_after(random.u64(1..horizon));
+        match random.u8(..10) {
+            0 => {}
+            1..5 => self.machine.stop_near_name(random.u64(..horizon / 8), random.u64(..4)),
+            _ => self.machine.stop_after(random.u64(1..horizon)),
         }
         let fault = random.u8(..20);
         match fault {
@@ -116,12 +136,25 @@ impl World {
             Some(Err(error)) => panic!("{error}"),
             Some(Ok(())) | None => {}
         }
-        let cut = random.u8(..5) > 0;
+        // What a kill leaves unsynced matters only if a power cut comes before the next sync.
+        let cut = self.killed.replace(false) || random.u8(..5) > 1;
+        self.killed.set(!cut);
         if cut {
             self.machine.cut_power();
         }
         self.count("power cuts of a running engine", (cut && outcome.is_none()).into());
         self.count("kills", (!cut && outcome.is_none()).into());
+    }
+
+    /// The second run acts on what the first left unsynced.
+    fn kill_and_then_cut(self: &Rc<Self>, random: &mut Rng) {
+        for (is_cut, what) in [(false, "kills"), (true, "power cuts of a running engine")] {
+            self.machine.stop_after(random.u64(20..if is_cut { 130 } else { 200 }));
+            let stopped = self.run(Errand::Work, random).transpose().unwrap().is_none();
+            self.count(what, stopped.into());
+        }
+        self.machine.cut_power();
+        self.run(Errand::Audit, random).expect("nothing stops it").unwrap();
     }
 
     /// Flips a bit. It must be harmless, or else be reported with nothing lost once it is restored.
@@ -164,7 +197,7 @@ impl World {
     fn options(&self, errand: Errand, random: &mut Rng) -> Options {
         let mut dirs = DRIVES[..self.drives].to_vec();
         random.shuffle(&mut dirs);
-        let shards = random.usize(1..=3);
+        let shards = random.usize(1..=if self.brief { 2 } else { 3 });
         let options = Options::new(dirs[0])
             .shards(shards)
             .memory(shards as u64 * pick(random, [256 << 10, 2 << 20, 8 << 20]))
