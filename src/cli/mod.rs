@@ -31,7 +31,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 /// A Kafka-compatible commit log.
@@ -104,8 +104,7 @@ fn start_logging(is_quiet: bool) -> Result<()> {
             )
         })?,
     };
-    let raft_level =
-        if level == tracing::Level::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
+    let raft_level = if level == LevelFilter::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     tracing_subscriber::fmt()
         .with_writer(io::stderr)

@@ -7,6 +7,7 @@
 pub mod admin;
 pub mod batch;
 mod broker;
+mod cluster;
 mod codec;
 mod connection;
 pub mod consumer_group;
@@ -21,6 +22,7 @@ mod wait;
 
 pub use batch::{Batch, Record, StoredBatch};
 pub use broker::{Broker, Serve, allowed_cpus, corelog, scratch_dir};
+pub use cluster::Cluster;
 pub use codec::Codec;
 pub use connection::Connection;
 pub use load::SetOnDrop;

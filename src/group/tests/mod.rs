@@ -63,7 +63,10 @@ impl World {
             name: name.into(),
             settings: Default::default(),
             config: Default::default(),
-            partitions: vec![Placement { shard: ShardId(0), drive: 0, pinned: false }; 2],
+            partitions: vec![
+                Placement { shard: ShardId(0), drive: 0, pinned: false, placed: true };
+                2
+            ],
         }));
     }
 

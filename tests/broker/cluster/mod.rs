@@ -1,0 +1,4 @@
+//! Several nodes: forming a cluster, losing nodes, and getting them back.
+
+mod failover;
+mod forming;
