@@ -1,1 +1,239 @@
 //! Stories of a controller and its nodes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::*;
+use crate::types::{NodeId, PartitionId, TopicId};
+
+const SESSION: Duration = Duration::from_secs(2);
+const FIRST: PartitionId = PartitionId { topic: TopicId(Uuid::from_u128(1)), index: 0 };
+
+struct Story {
+    image: Image,
+    sessions: Sessions,
+    now: Instant,
+    /// The nodes that send heartbeats.
+    running: Vec<i32>,
+}
+
+fn nodes(ids: &[i32]) -> Vec<NodeId> {
+    ids.iter().copied().map(NodeId).collect()
+}
+
+impl Story {
+    /// A node for each rack given, with ids from 1, and a topic with three replicas.
+    fn new(racks: &[Option<&str>], partitions: u32) -> Story {
+        let (now, timing) = (
+            Instant::now(),
+            Timing { session: SESSION, preferred_after: Some(SESSION), unclean_by_default: false },
+        );
+        let mut story = Story {
+            image: Image::default(),
+            sessions: Sessions::new(timing, None, now),
+            now,
+            running: Vec::new(),
+        };
+        (1..).zip(racks).for_each(|(id, rack)| story.start(id, *rack, true).unwrap());
+        story.pass(Duration::from_millis(100));
+        let (name, settings) = ("t".into(), Default::default());
+        let topic = TopicRequest {
+            id: FIRST.topic,
+            name,
+            partitions,
+            replicas: None,
+            assignments: None,
+            settings,
+        };
+        assert_eq!(
+            story.ask(Request::CreateTopics { topics: vec![topic], dry_run: false }),
+            Ok(Reply::Each(vec![Ok(())]))
+        );
+        story
+    }
+
+    fn ask(&mut self, request: Request) -> Result<Reply, Refused> {
+        let mut draft = Draft::new(&self.image);
+        let reply = draft.handle(request, &mut self.sessions, self.now);
+        draft.into_records().into_iter().for_each(|record| self.image.apply(record));
+        reply
+    }
+
+    fn run_of(&self, id: i32) -> Incarnation {
+        self.image.members.get(&NodeId(id)).map(|member| member.incarnation).unwrap_or_default()
+    }
+
+    fn start(&mut self, id: i32, rack: Option<&str>, has_data: bool) -> Result<(), Refused> {
+        let (node, run) = (NodeId(id), self.image.revision + 1);
+        let earlier_runs = self
+            .image
+            .registration(node)
+            .filter(|_| has_data)
+            .map(|it| it.run)
+            .into_iter()
+            .collect();
+        let registration = Registration {
+            run,
+            seat: run,
+            address: id.to_string(),
+            listeners: Vec::new(),
+            rack: rack.map(Into::into),
+        };
+        let application = Application {
+            node,
+            registration,
+            replaces: self.run_of(id),
+            earlier_runs,
+            genesis: Some(Genesis::default()),
+        };
+        self.ask(Request::Register(application.into())).map(|_| self.running.push(id))
+    }
+
+    fn kill(&mut self, ids: &[i32]) {
+        self.running.retain(|id| !ids.contains(id));
+        self.pass(SESSION + SESSION / 4);
+    }
+
+    fn pass(&mut self, time: Duration) {
+        for _ in 0..time.as_millis() / 100 {
+            self.now += Duration::from_millis(100);
+            for id in self.running.clone() {
+                self.ask(Request::Heartbeat {
+                    node: NodeId(id),
+                    incarnation: self.run_of(id),
+                    applied: self.image.revision,
+                })
+                .unwrap();
+            }
+            let mut draft = Draft::new(&self.image);
+            draft.tick(&mut self.sessions, self.now);
+            self.image = draft.image;
+        }
+    }
+
+    fn first(&self) -> &Assignment {
+        self.image.assignment(FIRST).unwrap()
+    }
+
+    /// The first partition's leader and in-sync set.
+    fn state(&self) -> (Option<i32>, Vec<i32>) {
+        (
+            self.first().leader.map(|node| node.0),
+            self.first().in_sync.iter().map(|node| node.0).collect(),
+        )
+    }
+
+    fn proposal(&self, in_sync: &[i32]) -> Request {
+        let joining = in_sync.iter().map(|id| (NodeId(*id), self.run_of(*id))).collect();
+        let (node, proposal) = (
+            self.first().leader.unwrap(),
+            Proposal { version: self.first().version, in_sync: nodes(in_sync), joining },
+        );
+        Request::Report {
+            node,
+            incarnation: self.run_of(node.0),
+            reports: vec![Report::InSync(FIRST, proposal)],
+        }
+    }
+
+    fn propose(&mut self, in_sync: &[i32]) {
+        self.ask(self.proposal(in_sync)).unwrap();
+    }
+}
+
+#[test]
+fn replicas_and_leaders_spread_over_nodes_and_no_rack_has_two_copies() {
+    let story = Story::new(&["a", "a", "b", "b", "c", "c"].map(Some), 60);
+    let (mut leaders, mut replicas) = (BTreeMap::new(), BTreeMap::new());
+    for (_, it) in story.image.assignments() {
+        *leaders.entry(it.leader).or_insert(0) += 1;
+        it.replicas.iter().for_each(|node| *replicas.entry(*node).or_insert(0) += 1);
+        assert_eq!(
+            std::collections::BTreeSet::from_iter(
+                it.replicas.iter().map(|node| story.image.rack(*node))
+            )
+            .len(),
+            3
+        );
+    }
+    assert!(leaders.values().all(|count| *count == 10), "{leaders:?}");
+    assert!(replicas.values().all(|count| (29..=31).contains(count)), "{replicas:?}");
+}
+
+#[test]
+fn leadership_leaves_a_silent_node_and_returns_once_it_is_in_sync() {
+    let mut story = Story::new(&[None; 3], 1);
+    story.kill(&[1]);
+    assert_eq!(story.state(), (Some(2), vec![2, 3]));
+    story.start(1, None, true).unwrap();
+    story.pass(3 * SESSION);
+    assert_eq!(story.state(), (Some(2), vec![2, 3]));
+    story.propose(&[1, 2, 3]);
+    story.pass(SESSION);
+    assert_eq!((story.state(), story.first().epoch.0), ((Some(1), vec![1, 2, 3]), 3));
+}
+
+#[test]
+fn after_all_nodes_fall_together_any_one_of_them_can_lead() {
+    let mut story = Story::new(&[None; 3], 1);
+    story.kill(&[1, 2, 3]);
+    assert_eq!(story.state(), (None, vec![1, 2, 3]));
+    story.start(3, None, true).unwrap();
+    story.pass(SESSION / 4);
+    assert_eq!(story.state(), (Some(3), vec![3]));
+}
+
+#[test]
+fn a_quick_restart_ends_the_epoch_and_keeps_the_node_in_sync() {
+    let mut story = Story::new(&[None; 3], 1);
+    story.start(1, None, true).unwrap();
+    assert_eq!(story.state(), (Some(2), vec![1, 2, 3]));
+}
+
+#[test]
+fn a_wiped_node_is_never_elected_and_a_stale_one_only_by_force() {
+    let mut story = Story::new(&[None; 3], 1);
+    assert_eq!(story.start(1, None, false).unwrap_err().kind, Refusal::DuplicateNode);
+    story.kill(&[2, 3]);
+    story.kill(&[1]);
+    story.start(1, None, false).and(story.start(3, None, true)).unwrap();
+    story.pass(SESSION);
+    assert_eq!(story.state(), (None, vec![]));
+    story.ask(Request::ForceLeaders(vec![(FIRST, Some(NodeId(3)))])).unwrap();
+    assert_eq!((story.state(), story.first().forced), ((Some(3), vec![3]), story.first().epoch));
+}
+
+#[test]
+fn a_proposal_counts_neither_for_another_run_of_a_follower_nor_after_its_refusal() {
+    let mut story = Story::new(&[None; 3], 1);
+    story.propose(&[1, 2]);
+    let (before_restart, version) = (story.proposal(&[1, 2, 3]), story.first().version);
+    story.start(3, None, true).unwrap();
+    story.ask(before_restart).unwrap();
+    assert_eq!((story.state().1, story.first().version), (vec![1, 2], version + 1));
+
+    story.kill(&[3]);
+    let while_fenced = story.proposal(&[1, 2, 3]);
+    story.ask(while_fenced.clone()).unwrap();
+    story.running.push(3);
+    story.pass(SESSION);
+    story.ask(while_fenced).unwrap();
+    assert_eq!(story.state().1, [1, 2]);
+}
+
+#[test]
+fn an_old_replica_stays_until_the_new_one_is_in_sync() {
+    let mut story = Story::new(&[None; 4], 1);
+    story.ask(Request::Reassign(vec![(FIRST, Some(nodes(&[4, 2, 3])))])).unwrap();
+    assert_eq!(
+        (story.state(), &story.first().replicas),
+        ((Some(1), vec![1, 2, 3]), &nodes(&[4, 2, 3, 1]))
+    );
+    story.propose(&[1, 2, 3, 4]);
+    assert_eq!(
+        (story.state(), &story.first().replicas),
+        ((Some(4), vec![4, 2, 3]), &nodes(&[4, 2, 3]))
+    );
+}

@@ -40,7 +40,7 @@ fn numbers(range: std::ops::Range<i32>) -> Vec<String> {
 fn fill(cluster: &Cluster, via: i32, topic: &Topic, producer: i64, range: std::ops::Range<i32>) {
     for number in range {
         let batch = Batch::of([number.to_string()]).sequenced(producer, 0, number);
-        assert_eq!(cluster.produce(via, topic, 0, &batch), number.into());
+        assert_eq!(cluster.produce(via, topic, 0, &batch), i64::from(number));
     }
 }
 
@@ -76,8 +76,11 @@ fn records_offsets_producers_and_trims_outlive_each_node_in_turn() {
 
         fill(&cluster, other, &topic, producer, end - 2..end);
         assert_eq!(cluster.read_values(other, &topic, 0), numbers(0..end));
-        assert_eq!(committed(&cluster, other, &group), [(0, end.into())]);
-        assert_eq!(cluster.leader(other, &trimmed, 0).1.start_offset(&trimmed, 0), victim.into());
+        assert_eq!(committed(&cluster, other, &group), [(0, i64::from(end))]);
+        assert_eq!(
+            cluster.leader(other, &trimmed, 0).1.start_offset(&trimmed, 0),
+            i64::from(victim)
+        );
         cluster.revive(victim);
     }
     cluster.wait_for_partition(1, &topic, 0, |it| it.leader_id.0 == preferred);
