@@ -63,6 +63,15 @@ impl Log {
         shelf.remove(stale.into_iter().map(name)).await?;
         Ok(Log { shelf, kept: Rc::new(kept.into()) })
     }
+
+    /// openraft would have a restarted leader go on in its term. One that came back from a backup
+    /// would then write other entries at indexes that it has used, so it must be elected again.
+    pub fn forget_own_election(&self, seat: Seat) {
+        let vote = &mut self.kept.borrow_mut().vote;
+        vote.iter_mut()
+            .filter(|vote| vote.leader_id.node_id == seat)
+            .for_each(|vote| vote.committed = false);
+    }
 }
 
 impl RaftLogReader<Types> for Log {

@@ -74,6 +74,7 @@ impl Quorum {
             ..Default::default()
         };
         let log = log::Log::open(shelf.clone()).await?;
+        log.forget_own_election(seat);
         let (machine, image) = machine::Machine::open(shelf).await?;
         let network = network::Network(Rc::new(Caller::new(dialer, Purpose::Quorum)));
         let raft = Raft::new(seat, config.into(), network, log, machine).await.map_err(stopped)?;
