@@ -78,7 +78,7 @@ def failure(program: str, removed: str, seeds: int) -> str | None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/mutate", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="STEP", help="all of them by default")
-    parser.add_argument("--seeds", type=int, default=2000, help="the most to try for a step")
+    parser.add_argument("--seeds", type=int, default=3000, help="the most to try for a step")
     parser.add_argument("--check", action="store_true", help="only find each step in the source")
     arguments = parser.parse_args()
     known = [step.name for step in STEPS]

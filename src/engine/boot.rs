@@ -73,11 +73,11 @@ impl Shard {
         let options = &self.node.options;
         let Claimed { cluster, home, mut metadata, drives, locks } = drives::claim(options).await?;
         let routes = all_routes(&metadata, options)?;
-        let recover = async |(path, claimed): &(PathBuf, Result<()>)| {
+        let recover = async |(number, (path, claimed)): (usize, &(PathBuf, Result<()>))| {
             claimed.clone()?;
-            self.recover_drive(path, &routes).await
+            self.recover_drive(number, path, &routes).await
         };
-        let recovered = join_all(drives.iter().map(recover)).await;
+        let recovered = join_all(drives.iter().enumerate().map(recover)).await;
         if recovered.iter().all(Result::is_err) {
             return Err(recovered.into_iter().find_map(Result::err).expect("a drive exists"));
         }
@@ -120,12 +120,22 @@ impl Shard {
         Ok((cluster, handovers))
     }
 
-    async fn recover_drive(&self, drive: &Path, routes: &Routes) -> Result<Recovered> {
+    async fn recover_drive(
+        &self,
+        number: usize,
+        drive: &Path,
+        routes: &Routes,
+    ) -> Result<Recovered> {
         let options = &self.node.options;
         let directory =
             |id: PartitionId| Some(log::directory(drive, &routes.by_id(id.topic)?.name, id.index));
+        let placed = routes.sorted().into_iter().flat_map(|route| {
+            let here =
+                (0..).zip(&route.partitions).filter(|(_, placement)| placement.drive == number);
+            here.map(|(index, _)| PartitionId { topic: route.id, index })
+        });
         let memory = options.share(50) / options.data_dirs.len();
-        let states = log::recover(drive, directory, memory).await?;
+        let states = log::recover(drive, directory, placed, memory).await?;
         // No journal file is touched before the states are safe without it, and a run does not
         // begin before its journals have a directory.
         let mut file = StateFile { run: None, states };

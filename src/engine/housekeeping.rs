@@ -14,6 +14,9 @@ use crate::types::Result;
 const CONCURRENCY: usize = 4;
 /// Other work runs after this many partitions have been looked at.
 const STRIDE: usize = 256;
+/// A partition whose drive is stuck goes on by itself after this, and holds up no other.
+const PATIENCE: Duration = Duration::from_secs(2);
+const HURRY: u32 = 300;
 const PRODUCER_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Shard {
@@ -28,12 +31,24 @@ impl Shard {
         self.partitions.borrow().values().cloned().collect()
     }
 
+    /// Waits for `interval`, or for a small part of it while a drive is full.
+    async fn pause(&self, interval: Duration) {
+        let (began, step) = (io::now(), (interval / HURRY).max(Duration::from_secs(1)));
+        let is_full = || self.node.volumes().iter().any(|volume| volume.check_room(false).is_err());
+        io::sleep(step.min(interval)).await;
+        while io::now() < began + interval && !is_full() {
+            io::sleep(step.min(began + interval - io::now())).await;
+        }
+    }
+
     async fn expire_forever(self: Rc<Self>) {
         loop {
-            io::sleep(self.node.options.retention_interval).await;
+            self.pause(self.node.options.retention_interval).await;
             for partitions in self.all_partitions().chunks(STRIDE) {
-                let expire =
-                    async |partition: &Rc<Partition>| report(partition, partition.expire().await);
+                let expire = async |partition: &Rc<Partition>| {
+                    let expired = io::timeout_at(io::now() + PATIENCE, partition.expire()).await;
+                    report(partition, expired.unwrap_or(Ok(())))
+                };
                 stream::iter(partitions).for_each_concurrent(CONCURRENCY, &expire).await;
                 io::yield_now().await;
             }
@@ -69,7 +84,7 @@ impl Shard {
         let mut worked = false;
         loop {
             if !std::mem::take(&mut worked) {
-                io::sleep(self.node.options.compaction_backoff).await;
+                self.pause(self.node.options.compaction_backoff).await;
             }
             for partitions in self.all_partitions().chunks(STRIDE) {
                 for partition in partitions {

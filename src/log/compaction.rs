@@ -9,6 +9,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use twox_hash::XxHash3_128;
@@ -27,6 +28,7 @@ use super::{block_start, segment_path};
 use crate::io::{self, Access, File, file};
 use crate::record::{Batch, BatchError, Keyed};
 use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result, Timestamp};
+use crate::volume::Volume;
 
 /// What is read, worked through or written before the core turns to other things.
 const STEP: usize = 128 << 10;
@@ -51,6 +53,7 @@ impl Latest {
 
 /// A segment being written.
 struct Draft {
+    volume: Arc<Volume>,
     file: File,
     tail: Tail,
     written: FilePosition,
@@ -75,6 +78,7 @@ impl Draft {
         self.tail.push(&batch.body);
         let end = block_start(self.tail.end());
         if end - self.written >= STEP {
+            self.volume.borrow((end - self.written) as u64)?;
             self.file.write(self.written.0, self.tail.slices(self.written..end)).await?;
             self.written = end;
             self.tail.discard(end);
@@ -218,7 +222,7 @@ impl Cleaner<'_> {
         let rest = &sealed[sealed.partition_point(|segment| segment.base < from)..];
         for segment in rest.iter().skip_while(|segment| !is_whole(segment)) {
             bytes += segment.end.0;
-            let fits = group.is_empty() || bytes <= inner.config.segment_bytes;
+            let fits = group.is_empty() || bytes <= inner.segment_bytes();
             if !(fits && is_whole(segment) && segment.base < until) {
                 break;
             }
@@ -258,7 +262,8 @@ impl Cleaner<'_> {
         let (tail, written, index) = Default::default();
         let file = File::create(path, Access::Direct).await?;
         let (next, max_timestamp) = (group[0].base, Timestamp::NONE);
-        let mut draft = Draft { file, tail, written, next, max_timestamp, index };
+        let volume = self.partition.lane.volume.clone();
+        let mut draft = Draft { volume, file, tail, written, next, max_timestamp, index };
         let (partition, start) = (self.partition, self.partition.bounds().start);
         let epoch_at = |offset| partition.inner.borrow().state.epoch_at(offset);
         for segment in group {

@@ -134,7 +134,7 @@ impl Partition {
             if end <= inner.flusher.reserved.0 || ahead < RESERVATION.start {
                 return;
             }
-            let target = FilePosition((end + ahead).min(inner.config.segment_bytes.max(end)));
+            let target = FilePosition((end + ahead).min(inner.segment_bytes().max(end)));
             if !self.lane.volume.has_plenty_for(ahead) || self.pay_until(inner, target).is_err() {
                 return;
             }

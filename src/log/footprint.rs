@@ -55,7 +55,8 @@ impl Partition {
     /// Pays for the active segment up to `end`.
     pub(super) fn pay_until(&self, inner: &mut Inner, end: FilePosition) -> Result<()> {
         let (paid, end) = (inner.flusher.paid.max(inner.end()), block_end(end));
-        let bytes = cost(end).saturating_sub(cost(paid));
+        let new_files = if paid.0 == 0 { 1 + u64::from(inner.state.sealed.is_empty()) } else { 0 };
+        let bytes = cost(end).saturating_sub(cost(paid)) + new_files * BLOCK as u64;
         self.lane.volume.pay(bytes, self.essential)?;
         inner.account.charged += bytes;
         inner.flusher.paid = end.max(paid);
@@ -80,7 +81,9 @@ fn turn_away(inner: &mut Inner, header: &BatchHeader) {
         return;
     };
     let (who, turned_away) = ((batch.id, batch.epoch), &mut inner.account.turned_away);
-    if !turned_away.iter().any(|(known, _)| *known == who) {
+    if let Some((_, first)) = turned_away.iter_mut().find(|(known, _)| *known == who) {
+        *first = batch.first.min(*first);
+    } else {
         turned_away.drain(..usize::from(turned_away.len() == MAX_TURNED_AWAY));
         turned_away.push((who, batch.first));
     }

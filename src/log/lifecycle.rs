@@ -125,9 +125,6 @@ impl Partition {
         if self.inner.borrow().state.active.is_empty() {
             return Ok(());
         }
-        if self.inner.borrow().state.active.is_empty() {
-            return Ok(());
-        }
         self.rest().await?;
         self.start_segment(&mut self.inner.borrow_mut());
         self.save_state().await
@@ -144,18 +141,29 @@ impl Partition {
     /// Closes an old active segment and drops what retention no longer keeps, if either is due.
     pub async fn expire(self: &Rc<Self>) -> Result<()> {
         let due = |inner: &Inner, now| {
-            inner.state.is_due_to_roll(&inner.config, now)
-                || inner.state.retained_from(&inner.config, now).is_some()
+            self.is_due_to_roll(inner) || inner.state.retained_from(&inner.config, now).is_some()
         };
-        if !self.is_in_service() || !due(&self.inner.borrow(), crate::io::wall_time()) {
+        let is_asked =
+            |inner: &Inner| inner.queue.iter().any(|it| matches!(it, Operation::Expire(_)));
+        if !self.is_in_service()
+            || !due(&self.inner.borrow(), crate::io::wall_time())
+            || is_asked(&self.inner.borrow())
+        {
             return Ok(());
         }
         self.request(Operation::Expire).await
     }
 
+    /// On a full drive, an active segment is closed early so that it can be compacted.
+    fn is_due_to_roll(&self, inner: &Inner) -> bool {
+        let is_worth_it = inner.config.compact && inner.end().0 >= 4 * crate::io::BLOCK as u64;
+        inner.state.is_due_to_roll(&inner.config, crate::io::wall_time())
+            || (is_worth_it && self.lane.volume.check_room(false).is_err())
+    }
+
     pub(super) async fn expire_now(self: &Rc<Self>) -> Result<()> {
-        let (config, now) = (self.inner.borrow().config.clone(), crate::io::wall_time());
-        if self.inner.borrow().state.is_due_to_roll(&config, now) {
+        let now = crate::io::wall_time();
+        if self.is_due_to_roll(&self.inner.borrow()) {
             self.wake().await?;
             self.lane.guard(self.roll().await)?;
         }

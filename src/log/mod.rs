@@ -54,7 +54,7 @@ pub use follow::{Effect, Followed, each_entry, follow};
 pub use index::{ENTRY_LEN as INDEX_ENTRY_LEN, IndexEntry};
 pub use lane::Lane;
 pub use partition::{Activity, Appended, Partition};
-pub use recovery::recover;
+pub use recovery::{check_known, recover};
 pub use state::{LogState, Segment};
 pub use state_file::{NAMES as STATE_FILES, StateFile};
 pub use store::{Limits, Store};

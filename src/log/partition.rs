@@ -76,6 +76,7 @@ pub(super) struct Waiter {
 
 pub(super) struct Inner {
     pub config: Arc<TopicConfig>,
+    longest_segment: u64,
     /// Includes what is staged.
     pub state: LogState,
     /// What is durable, and so all that readers see.
@@ -147,8 +148,12 @@ impl Inner {
         }
     }
 
+    pub fn segment_bytes(&self) -> u64 {
+        self.config.segment_bytes.min(self.longest_segment)
+    }
+
     pub fn must_roll_for(&self, batch: &Batch) -> bool {
-        let overfull = (self.end() + batch.header.size()).0 > self.config.segment_bytes;
+        let overfull = (self.end() + batch.header.size()).0 > self.segment_bytes();
         (overfull && !self.state.active.is_empty())
             || self.state.is_due_to_roll(&self.config, io::wall_time())
     }
@@ -176,6 +181,7 @@ impl Partition {
     ) -> Rc<Partition> {
         let inner = Inner {
             config,
+            longest_segment: lane.volume.longest_segment(),
             committed: Mark::of(&state),
             journaled: Mark::of(&state),
             tail: None,

@@ -4,7 +4,7 @@
 //! appends after it. The second copies the bytes that its segment lacks. Nothing is changed before
 //! the first pass has found the journals whole, and recovery can be cut short and repeated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -21,7 +21,7 @@ use super::tail::Tail;
 use super::{StateFile, block_end, block_start, segment_path};
 use crate::io::{Access, File, file};
 use crate::journal::{Direct, Gap, Replay};
-use crate::types::{Error, FilePosition, PartitionId, Result};
+use crate::types::{Error, FilePosition, Offset, PartitionId, Result};
 
 /// The segments written at a time.
 const CONCURRENCY: usize = 32;
@@ -39,11 +39,12 @@ struct Recovered {
     replayed: FilePosition,
 }
 
-/// The state of every partition on `drive`. `directory` names the partitions that still exist, and
-/// `memory` bounds the bytes held between the journals and the segments.
+/// The state of every partition on `drive`. `directory` names the partitions that still exist, `placed`
+/// are those of this drive, and `memory` bounds the bytes held between the journals and the segments.
 pub async fn recover(
     drive: &Path,
     directory: impl Fn(PartitionId) -> Option<PathBuf>,
+    placed: impl Iterator<Item = PartitionId>,
     memory: usize,
 ) -> Result<BTreeMap<PartitionId, LogState>> {
     let StateFile { run, mut states } = StateFile::load(drive).await?;
@@ -64,6 +65,15 @@ pub async fn recover(
         Some((id, Recovered { state, directory, journal, flushed, tail, replayed }))
     };
     let mut recovered: BTreeMap<_, _> = followed.into_iter().filter_map(existing).collect();
+    let present: BTreeSet<_> =
+        file::list(drive).await?.into_iter().flatten().map(|name| drive.join(name)).collect();
+    for id in placed {
+        let Some(directory) = directory(id).filter(|it| present.contains(it)) else { continue };
+        let names = file::list(&directory).await?.unwrap_or_default();
+        let bases =
+            names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok().map(Offset));
+        check_known(&directory, bases, recovered.get(&id).map(|it| &it.state).or(states.get(&id)))?;
+    }
 
     for (number, journal) in journals.iter().enumerate() {
         if !recovered.values().any(|r| r.journal == number && r.flushed < r.state.active.end) {
@@ -89,6 +99,23 @@ pub async fn recover(
     each(recovered.values_mut(), Recovered::tidy).await?;
     states.extend(recovered.into_iter().map(|(id, recovered)| (id, recovered.state)));
     Ok(states)
+}
+
+/// A segment is journaled before its file is made. One that a state does not know of therefore shows
+/// that the end of the journal is gone, which would otherwise pass for a torn write.
+pub fn check_known(
+    directory: &Path,
+    mut segments: impl Iterator<Item = Offset>,
+    state: Option<&LogState>,
+) -> Result<()> {
+    let is_unknown =
+        |base: &Offset| state.is_none_or(|it| *base > it.active.base && !it.garbage.contains(base));
+    let Some(base) = segments.find(is_unknown) else { return Ok(()) };
+    let detail = format!(
+        "its end is missing, as it does not lead to {}",
+        segment_path(directory, base).display()
+    );
+    Err(Error::damaged(&directory.with_file_name(crate::journal::DIRECTORY), detail))
 }
 
 async fn each<'a>(

@@ -54,7 +54,7 @@ impl Log {
 
 /// Frames that cannot be read.
 pub struct Lost {
-    /// `None` if all journals are gone.
+    /// `None` if it is not known whose they were.
     pub shard: Option<ShardId>,
     /// The topics that they were about, if enough is left to tell.
     topics: Option<BTreeSet<TopicId>>,
@@ -128,12 +128,14 @@ impl Journals {
     /// The `saved` states, and all that the journals of `run` say.
     pub fn read(
         drive: &Path,
-        saved: BTreeMap<PartitionId, LogState>,
+        saved: Option<BTreeMap<PartitionId, LogState>>,
         run: Option<RunId>,
         metadata: Option<&Metadata>,
         salvage: bool,
     ) -> Result<Journals> {
-        let logs = saved.into_iter().map(|(id, state)| (id, Log { state, ..Log::default() }));
+        let has_states = saved.is_some();
+        let logs =
+            saved.into_iter().flatten().map(|(id, state)| (id, Log { state, ..Log::default() }));
         let mut read = Journals { logs: logs.collect(), ..Journals::default() };
         let Some(run) = run else { return Ok(read) };
         let found = block_on(Replay::find(&ReadOnly, drive, run));
@@ -155,7 +157,30 @@ impl Journals {
             log.tail = (!bytes.is_empty()).then_some(Patch { position: flushed, bytes });
             log.state = state;
         }
+        reading.read.check_end(drive, metadata.filter(|_| has_states))?;
         Ok(reading.read)
+    }
+
+    /// Notes a gap at the end if there are segments that the journals do not lead to.
+    fn check_end(&mut self, drive: &Path, metadata: Option<&Metadata>) -> Result<()> {
+        let topics =
+            metadata.filter(|_| self.gaps.is_empty()).into_iter().flat_map(Metadata::topics);
+        let ids: BTreeMap<_, _> = topics.map(|topic| (&topic.name, topic.id)).collect();
+        for (name, index) in disk::partitions(drive)? {
+            let Some(&topic) = ids.get(&name) else { continue };
+            let (directory, log) =
+                (log::directory(drive, &name, index), self.logs.get(&PartitionId { topic, index }));
+            let known = log::check_known(
+                &directory,
+                disk::segments(&directory)?.into_iter(),
+                log.map(|log| &log.state),
+            );
+            if unless_damaged(known, &mut self.findings)?.is_none() {
+                self.gaps.push(Lost { shard: None, topics: None, len: 0 });
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Whether a gap may have held entries of a partition, which was last placed on `owner`.

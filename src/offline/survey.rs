@@ -233,7 +233,7 @@ impl Drive {
     }
 
     pub fn read_journals(&mut self, metadata: Option<&Metadata>, salvage: bool) -> Result<()> {
-        let saved = self.saved.as_ref().map(|file| file.states.clone()).unwrap_or_default();
+        let saved = self.saved.as_ref().map(|file| file.states.clone());
         self.journals = Journals::default();
         self.journals = Journals::read(&self.path, saved, self.run, metadata, salvage)?;
         Ok(())

@@ -81,6 +81,34 @@ fn the_cap_holds_for_the_whole_directory_and_trimming_makes_room() {
 }
 
 #[test]
+fn many_small_partitions_stay_under_the_cap() {
+    process(&Machine::new(1), options().max_bytes(4 << 20), async |_, engine| {
+        engine.create_topic("many", 500).await?;
+        let mut stored = 0;
+        for index in 0..500 {
+            stored +=
+                usize::from(engine.log("many", index)?.append(&[Record::new("a")]).await.is_ok());
+        }
+        assert!((200..=4 * MIB / (3 * 4096)).contains(&stored), "{stored}");
+        Ok(())
+    });
+}
+
+#[test]
+fn retention_and_compaction_make_room_under_a_cap_with_the_default_segment_size() {
+    for setting in [("retention.bytes", "500000"), ("cleanup.policy", "compact")] {
+        process(&Machine::new(1), options().max_bytes(4 << 20), async move |_, engine| {
+            engine.create_topic_with("kept", 1, &[setting]).await?;
+            let (log, record) =
+                (engine.log("kept", 0)?, [Record::new(vec![7; 10_000]).with_key("k")]);
+            while log.append(&record).await.is_ok() {}
+            io::sleep(Duration::from_secs(4)).await;
+            log.append(&record).await.map(drop)
+        });
+    }
+}
+
+#[test]
 fn producers_leave_the_free_space_that_is_kept_and_a_restart_fits_in_it() {
     let machine = Machine::new(1);
     process(&machine, options(), async |machine, engine| {

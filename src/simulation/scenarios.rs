@@ -67,6 +67,24 @@ fn rot_in_the_last_records_of_an_idle_journal_is_reported() {
 }
 
 #[test]
+fn a_journal_that_has_lost_its_end_stops_start_up_before_any_segment_is_cut() {
+    let machine = Machine::new(1);
+    let story = async |engine: Engine, _| {
+        engine.create_topic_with("rolling", 1, &[("segment.bytes", "20000")]).await?;
+        append_each(&engine.log("rolling", 0)?, 10, 9000).await
+    };
+    process(&machine, story).unwrap();
+    machine
+        .files("/data/journal")
+        .iter()
+        .for_each(|(path, _)| machine.damage(path, |it| it.truncate(2 * BLOCK)));
+    let segments = machine.files("/data/rolling-0");
+    let error = process(&machine, async |_, _| Ok(())).unwrap_err();
+    assert!(error.to_string().contains("its end is missing"), "{error}");
+    assert_eq!(machine.files("/data/rolling-0"), segments);
+}
+
+#[test]
 fn a_torn_last_frame_is_dropped_and_earlier_records_survive() {
     let machine = Machine::new(1);
     process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();

@@ -206,7 +206,7 @@ impl World {
         let options = dirs[1..].iter().fold(options, Options::data_dir);
         // A reader that two passes of compaction overtake may miss a tombstone, as in Kafka.
         let pause =
-            |millis| Duration::from_millis(if errand == Errand::Audit { 1 << 30 } else { millis });
+            |millis| Duration::from_millis(if errand == Errand::Audit { 1 << 40 } else { millis });
         Options {
             compaction_backoff: pause(pick(random, [20, 200])),
             retention_interval: pause(pick(random, [30, 1000])),

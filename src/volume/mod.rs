@@ -119,6 +119,20 @@ impl Volume {
         self.spare.load(Relaxed).min(self.budget.capacity() - self.used.load(Relaxed))
     }
 
+    /// Space is freed in whole segments, so under a cap they are short.
+    pub fn longest_segment(&self) -> u64 {
+        self.budget.most_reserve()
+    }
+
+    /// Takes `bytes` for a short while, unless that would leave other writes next to nothing.
+    pub fn borrow(&self, bytes: u64) -> Result<()> {
+        let left =
+            |free: u64| free.checked_sub(bytes).filter(|left| *left >= self.budget.least_reserve);
+        let limit = |free| format!("its drive has {} free", format_size(free));
+        let taken = self.free.fetch_update(Relaxed, Relaxed, left);
+        taken.map(drop).map_err(|free| Error::Full { dir: self.path.clone(), limit: limit(free) })
+    }
+
     /// Whether `bytes` could be spent on speed alone, and be missed by nobody.
     pub fn has_plenty_for(&self, bytes: u64) -> bool {
         self.room() / 16 >= bytes as i64

@@ -130,3 +130,19 @@ fn without_any_journal_the_segments_are_kept() {
     assert_eq!(site.offsets(0), without(0..8, &[]));
     assert!(site.end(0) > 9);
 }
+
+#[test]
+fn records_in_segments_that_a_lost_journal_no_longer_leads_to_are_kept() {
+    let mut site = Site::new(1);
+    let topic = site.broker.connect().create_topic_with(1, &[("segment.bytes", "1048576")]);
+    site.fill(&topic, 0, 0..5, 600_000);
+    site.broker.kill();
+    for entry in fs::read_dir(site.path("journal")).unwrap() {
+        fs::remove_file(entry.unwrap().path()).unwrap();
+    }
+    assert!(site.broker.serve.refusal().contains("its end is missing"));
+
+    site.repair_and_start();
+
+    assert_eq!(site.offsets_of(&topic, 0)[..4], [0, 1, 2, 3]);
+}
