@@ -61,7 +61,7 @@ pub use index::{ENTRY_LEN as INDEX_ENTRY_LEN, IndexEntry};
 pub use lane::Lane;
 pub use partition::{Activity, Appended, Partition};
 pub use read::Cursor;
-pub use recovery::recover;
+pub use recovery::{check_known, recover};
 pub use replica::{Copies, Marks, Origin};
 pub use state::{LogState, Segment};
 pub use state_file::{NAMES as STATE_FILES, StateFile};
