@@ -38,7 +38,8 @@ pub struct Desk {
 impl Agent {
     pub(super) async fn serve_request(&self, request: Request) -> Answer {
         let (desk, quorum) = (&self.desk, self.quorum());
-        let elsewhere = || Answer::Elsewhere(quorum.leader().map(|(_, address)| address));
+        let other = || quorum.leader().filter(|(node, _)| *node != self.cluster.config.node);
+        let elsewhere = || Answer::Elsewhere(other().map(|(_, address)| address));
         let (reply, answer) = oneshot::channel();
         match (&mut *desk.sessions.borrow_mut(), request) {
             (None, _) => return elsewhere(),

@@ -28,6 +28,11 @@ impl Draft {
         let mut after = before.clone();
         change(&mut after, &self.image);
         after.finish_reassignment(&self.image);
+        // A removed replica empties its log when it hears of it, so it must hear before it can return.
+        let has_shrunk = before.replicas.iter().any(|node| !after.replicas.contains(node));
+        if has_shrunk && after.epoch == before.epoch {
+            after.elect(after.leader);
+        }
         if after != *before {
             after.version = before.version + 1;
             self.record(Record::Partition(id, after));

@@ -303,8 +303,12 @@ pub(super) async fn remove_segments(directory: &Path, bases: &[Offset]) -> Resul
         file::remove(&segment_path(directory, *base)).await?;
         file::remove(&index_path(directory, *base)).await?;
     }
-    if !bases.is_empty() {
-        file::sync_directory(directory).await?;
+    if bases.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    match file::sync_directory(directory).await.map_err(Error::from) {
+        // A replica that starts afresh may never have written a segment.
+        Err(Error::Disk(error)) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        synced => synced,
+    }
 }

@@ -13,9 +13,11 @@ mod shelf;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use openraft::{BasicNode, Raft, RaftMetrics, ServerState, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,7 @@ pub use seats::{new_seat, node_of};
 pub use shelf::Shelf;
 
 use crate::controller::{Image, Record, Seat};
+use crate::io;
 use crate::peer::{Caller, Dialer, Purpose};
 use crate::types::{Error, NodeId, Refusal, Result};
 
@@ -59,6 +62,8 @@ pub struct Quorum {
     /// The image as this node has applied it, which may be old.
     pub image: watch::Receiver<Arc<Image>>,
     pub metrics: watch::Receiver<RaftMetrics<Seat, BasicNode>>,
+    /// When the metrics last came. They stand still while openraft waits for the disk.
+    reported: Rc<Cell<Instant>>,
 }
 
 impl Quorum {
@@ -78,7 +83,14 @@ impl Quorum {
         let (machine, image) = machine::Machine::open(shelf).await?;
         let network = network::Network(Rc::new(Caller::new(dialer, Purpose::Quorum)));
         let raft = Raft::new(seat, config.into(), network, log, machine).await.map_err(stopped)?;
-        Ok(Quorum { metrics: raft.metrics(), raft, seat, image })
+        let (mut metrics, reported) = (raft.metrics(), Rc::new(Cell::new(io::now())));
+        let shared = reported.clone();
+        io::spawn(async move {
+            while metrics.changed().await.is_ok() {
+                shared.set(io::now());
+            }
+        });
+        Ok(Quorum { metrics: raft.metrics(), reported, raft, seat, image })
     }
 
     /// Makes this node the only voter of a new quorum, unless it is in one.
@@ -109,8 +121,9 @@ impl Quorum {
             .filter(|by| *by == *metrics.vote.leader_id())?
             .term;
         let alone = metrics.membership_config.voter_ids().eq([self.seat]);
-        let in_touch =
-            alone || metrics.millis_since_quorum_ack.is_some_and(|silence| silence < CUT_OFF_MS);
+        let age = (io::now() - self.reported.get()).as_millis() as u64;
+        let in_touch = alone
+            || metrics.millis_since_quorum_ack.is_some_and(|silence| silence + age < CUT_OFF_MS);
         (metrics.state == ServerState::Leader && metrics.running_state.is_ok() && in_touch)
             .then_some(term)
     }

@@ -30,6 +30,8 @@ pub struct Leader {
     /// It stands until the assignment has a new version.
     proposal: Option<Proposal>,
     reported: Option<Instant>,
+    /// Whether another shard may have proposed any of the followers, in this version.
+    inherited: bool,
 }
 
 impl Leader {
@@ -37,7 +39,18 @@ impl Leader {
         let others = assignment.replicas.iter().filter(|node| **node != me);
         let followers = others.copied().map(Follower::new).collect();
         let (assignment, standing) = (assignment.clone(), Standing::Leading);
-        Leader { me, assignment, standing, followers, first, proposal: None, reported: None }
+        let (proposal, reported, inherited) = Default::default();
+        Leader { me, assignment, standing, followers, first, proposal, reported, inherited }
+    }
+
+    /// Takes over from another shard, whose proposal may still be accepted. All followers are waited
+    /// for until there is a new version, which a proposal of no change brings about.
+    pub fn inherit(&mut self) {
+        let Assignment { version, in_sync, replicas, .. } = &self.assignment;
+        self.inherited = in_sync.len() < replicas.len();
+        let unchanged =
+            Proposal { version: *version, in_sync: in_sync.clone(), joining: Vec::new() };
+        self.proposal = self.inherited.then_some(unchanged);
     }
 
     /// A later version of the assignment, in the same epoch.
@@ -56,6 +69,7 @@ impl Leader {
             }
         }
         (self.assignment, self.proposal, self.reported) = (assignment.clone(), None, None);
+        self.inherited = false;
     }
 
     pub fn follower(&mut self, node: NodeId) -> Option<&mut Follower> {
@@ -78,7 +92,7 @@ impl Leader {
     fn awaits(&self, node: NodeId) -> bool {
         let proposed =
             self.proposal.as_ref().is_some_and(|proposal| proposal.in_sync.contains(&node));
-        proposed || self.assignment.in_sync.contains(&node)
+        proposed || self.inherited || self.assignment.in_sync.contains(&node)
     }
 
     /// Whether a reassignment is still filling the node's replica.

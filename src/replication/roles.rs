@@ -159,7 +159,10 @@ impl Replicator {
             .get(&id)
             .is_some_and(|led| Rc::ptr_eq(&led.partition, &partition))
         {
-            let leader = Leader::new(me, assignment, partition.marks().1).into();
+            let leader = RefCell::new(Leader::new(me, assignment, partition.marks().1));
+            if partition.leader_epoch() == Some(assignment.epoch) {
+                leader.borrow_mut().inherit();
+            }
             let (tickets, active, replicator) =
                 (RefCell::default(), Cell::new(false), Rc::downgrade(self));
             let led = Rc::new(Led { id, partition, leader, tickets, active, replicator });
