@@ -104,6 +104,13 @@ impl Cluster {
         cluster
     }
 
+    /// Looks at the node's part in the quorum, if it has one.
+    #[cfg(test)]
+    pub async fn inspect<T: Send + 'static>(&self, look: fn(&Quorum) -> T) -> Option<T> {
+        let look = async move |agent: Rc<Agent>| Ok(agent.quorum.get().map(look));
+        self.agent.call(look).await.ok().flatten()
+    }
+
     fn new(config: Config, engine: &Engine) -> (Arc<Cluster>, Inbox<Agent>) {
         let (agent, inbox) = shard::mailbox();
         let cluster = Cluster {

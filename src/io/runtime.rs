@@ -2,6 +2,9 @@
 //!
 //! Tasks never leave their thread, but their wakers may, so ordinary channels work between cores.
 
+#[cfg(all(test, feature = "broker"))]
+pub(super) mod stepped;
+
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
@@ -154,16 +157,20 @@ impl Reactor {
         let limit = self.ready.borrow().len() + POLLS_PER_TURN;
         for _ in 0..limit {
             let Some(key) = self.ready.borrow_mut().pop_front() else { return };
-            let Some(mut task) = self.tasks.borrow_mut().get_mut(key).and_then(Option::take) else {
-                continue;
-            };
-            task.state.queued.swap(false, Ordering::AcqRel);
-            if task.future.as_mut().poll(&mut Context::from_waker(&task.waker)).is_pending() {
-                self.tasks.borrow_mut()[key] = Some(task);
-            } else {
-                task.state.queued.store(true, Ordering::Release);
-                self.tasks.borrow_mut().remove(key);
-            }
+            self.poll_task(key);
+        }
+    }
+
+    fn poll_task(&self, key: usize) {
+        let Some(mut task) = self.tasks.borrow_mut().get_mut(key).and_then(Option::take) else {
+            return;
+        };
+        task.state.queued.swap(false, Ordering::AcqRel);
+        if task.future.as_mut().poll(&mut Context::from_waker(&task.waker)).is_pending() {
+            self.tasks.borrow_mut()[key] = Some(task);
+        } else {
+            task.state.queued.store(true, Ordering::Release);
+            self.tasks.borrow_mut().remove(key);
         }
     }
 

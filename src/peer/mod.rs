@@ -5,6 +5,8 @@
 
 mod calls;
 mod greeting;
+#[cfg(test)]
+pub mod simulated;
 mod tcp;
 
 use std::io;

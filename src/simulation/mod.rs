@@ -2,6 +2,8 @@
 //!
 //! `SEED=n` replays one seed. `SEEDS=n` runs that many in place of the quick set, from `FIRST_SEED`.
 
+#[cfg(feature = "broker")]
+mod cluster;
 mod compacted;
 mod full_disk;
 mod model;
@@ -25,7 +27,8 @@ fn for_each_seed(quick: u64, mut test: impl FnMut(u64)) {
     let all = first..first + variable("SEEDS").unwrap_or(quick);
     for seed in variable("SEED").map_or(all, |seed| seed..seed + 1) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| test(seed))) {
-            eprintln!("replay with: SEED={seed} cargo test --lib simulation");
+            let test = std::thread::current().name().unwrap_or("simulation").to_owned();
+            eprintln!("replay with: SEED={seed} cargo test --lib {test}");
             resume_unwind(panic);
         }
     }

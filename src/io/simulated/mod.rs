@@ -3,6 +3,8 @@
 //! Requests take random times and so complete out of order. A power cut keeps what was made
 //! durable, and treats everything else as badly as a real drive may: see [`inode`].
 
+#[cfg(all(test, feature = "broker"))]
+mod hosts;
 mod inode;
 mod storage;
 
@@ -20,6 +22,8 @@ use super::driver::{Driver, Event, Request};
 use super::task::Doorbell;
 use super::{Runtime, Signal};
 use crate::types::Timestamp;
+#[cfg(all(test, feature = "broker"))]
+pub use hosts::{Host, Hosts, Process, Time};
 pub use storage::Opened;
 use storage::{Drive, Storage, drive_of};
 
@@ -84,7 +88,11 @@ impl Machine {
         let runtime = Runtime::on(Box::new(self.clone()), Doorbell::default(), ARENA);
         let result = runtime.run(future::or(killed, async { Some(main.await) }));
         drop(runtime);
+        self.end_process();
+        result
+    }
 
+    fn end_process(&self) {
         let state = &mut *self.state.borrow_mut();
         (state.fuse, state.trigger, state.good_writes, state.good_requests, state.dead_drive) =
             Default::default();
@@ -92,7 +100,6 @@ impl Machine {
             state.storage.interrupt(request);
         }
         state.storage.unlock_all();
-        result
     }
 
     /// Kills the current or next process once `requests` more requests have completed.
@@ -165,6 +172,33 @@ impl Machine {
 }
 
 impl State {
+    fn submit(&mut self, begins: Duration, token: usize, request: Request) {
+        let slowest = if self.random.u8(..16) == 0 { 20_000 } else { 300 };
+        let due = begins + Duration::from_micros(self.random.u64(10..slowest));
+        self.submitted += 1;
+        self.in_flight.insert((due, self.submitted), (token, request));
+    }
+
+    fn complete_until(&mut self, next: Duration, events: &mut Vec<Event>) {
+        while self.fuse != Some(0)
+            && let Some(first) = self.in_flight.first_entry().filter(|e| e.key().0 <= next)
+        {
+            let (token, request) = first.remove();
+            let is_naming = matches!(
+                request,
+                Request::Open { create: true, .. }
+                    | Request::Rename { .. }
+                    | Request::Remove { .. }
+            );
+            events.push(self.complete(token, request));
+            self.fuse = self.fuse.map(|left| left - 1);
+            if let Some((names, requests)) = self.trigger.filter(|_| is_naming) {
+                self.trigger = names.checked_sub(1).map(|left| (left, requests));
+                self.fuse = (names == 0).then_some(requests);
+            }
+        }
+    }
+
     fn complete(&mut self, token: usize, request: Request) -> Event {
         if !self.fails(&request) {
             return Event::Completed { token, outcome: self.storage.perform(request) };
@@ -194,10 +228,7 @@ impl State {
 impl Driver for Machine {
     fn submit(&mut self, token: usize, request: Request) {
         let state = &mut *self.state.borrow_mut();
-        let slowest = if state.random.u8(..16) == 0 { 20_000 } else { 300 };
-        let due = state.elapsed + Duration::from_micros(state.random.u64(10..slowest));
-        state.submitted += 1;
-        state.in_flight.insert((due, state.submitted), (token, request));
+        state.submit(state.elapsed, token, request);
     }
 
     fn turn(&mut self, wait: Option<Duration>, events: &mut Vec<Event>) {
@@ -207,23 +238,7 @@ impl Driver for Machine {
         let request = state.in_flight.first_key_value().map(|((due, _), _)| *due);
         let next = timer.into_iter().chain(request).min().expect("every task waits for another");
         state.elapsed = state.elapsed.max(next);
-        while state.fuse != Some(0)
-            && let Some(first) = state.in_flight.first_entry().filter(|e| e.key().0 <= next)
-        {
-            let (token, request) = first.remove();
-            let is_naming = matches!(
-                request,
-                Request::Open { create: true, .. }
-                    | Request::Rename { .. }
-                    | Request::Remove { .. }
-            );
-            events.push(state.complete(token, request));
-            state.fuse = state.fuse.map(|left| left - 1);
-            if let Some((names, requests)) = state.trigger.filter(|_| is_naming) {
-                state.trigger = names.checked_sub(1).map(|left| (left, requests));
-                state.fuse = (names == 0).then_some(requests);
-            }
-        }
+        state.complete_until(next, events);
         if state.fuse == Some(0) {
             self.stopped.notify();
         }

@@ -1,0 +1,73 @@
+//! The end of a run: the cluster must recover by itself, and every replica must hold everything.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::oneshot::error::TryRecvError;
+
+use super::clients::Work;
+use super::ledger::Tag;
+use super::node::Node;
+use super::world::World;
+use crate::types::{Offset, PartitionId};
+
+impl World {
+    pub async fn finish(&self, work: impl IntoIterator<Item = Work>) {
+        self.closing.set(true);
+        self.until_calm().await;
+        for mut work in work {
+            let mut has_ended = || work.try_recv() == Err(TryRecvError::Closed);
+            self.until(async || has_ended().then_some(()).ok_or("a client is stuck".into())).await;
+        }
+        self.until_calm().await;
+        let image = self.image();
+        for (id, assignment) in image.assignments() {
+            self.until(async || self.audit(id).await).await;
+            self.count("elections", assignment.epoch.0 as u64 - 1);
+        }
+    }
+
+    /// One new record, to the leader that the latest image names.
+    pub async fn append_one(&self, id: PartitionId) -> Result<(), String> {
+        let leader = self.image().assignment(id).ok().and_then(|it| it.leader);
+        let node = self.node(leader.ok_or("there is no leader")?);
+        let mut batches = vec![vec![Tag { producer: self.new_producer(), sequence: 0 }]];
+        let appended = self.append(node, id, &mut batches, true).await;
+        appended.map_err(|error| format!("{} takes no record: {error}", self.ledger(id).name))
+    }
+
+    async fn audit(&self, id: PartitionId) -> Result<(), String> {
+        // A deletion that was given up may still have taken effect.
+        let Ok(assignment) = self.image().assignment(id).cloned() else { return Ok(()) };
+        self.append_one(id).await?;
+        // Followers learn within a tick or two that it is committed.
+        crate::io::sleep(std::time::Duration::from_millis(150)).await;
+        let mut tables = Vec::new();
+        for node in assignment.replicas {
+            tables.push(self.read_whole(self.node(node), id).await?);
+        }
+        // A reader that compaction overtakes may miss a tombstone, so this too is tried again.
+        let agree = tables.iter().all(|table| *table == tables[0]);
+        agree.then_some(()).ok_or_else(|| format!("the compacted replicas differ: {tables:?}"))
+    }
+
+    async fn read_whole(&self, node: &Node, id: PartitionId) -> Result<BTreeMap<u32, Tag>, String> {
+        let name = self.ledger(id).name.clone();
+        let end = self.ledger(id).end();
+        let complaint = |what: String| format!("{name} on node {}: {what}", node.id);
+        let (mut start, mut next, mut records) = (None, Offset(0), Vec::new());
+        loop {
+            let reading = self.read(node, id, move |_| next, 1 << 20).await;
+            let reading = reading.map_err(|error| complaint(error.to_string()))?;
+            let first = *start.get_or_insert(reading.from);
+            if reading.bounds.end < end || reading.from > next.max(first) {
+                return Err(complaint(format!("it has {:?}, not up to {end}", reading.bounds)));
+            }
+            records.extend(reading.records);
+            next = reading.next;
+            if next >= reading.bounds.end {
+                self.count("audited records", records.len() as u64);
+                return Ok(self.ledger(id).check_whole(first, &records));
+            }
+        }
+    }
+}

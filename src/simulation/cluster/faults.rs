@@ -1,0 +1,177 @@
+//! What goes wrong. Faults pile up until their node, the network or everything is healed.
+
+use std::time::Duration;
+
+use super::node::{DRIVES, Node};
+use super::world::{World, new_host};
+use crate::io;
+use crate::peer::simulated::Weather;
+
+impl World {
+    /// Ends with everything healed.
+    pub async fn storm(&self, length: Duration) {
+        let (end, pace) = (io::now() + length, self.choose([600, 2000, 4000]));
+        while io::now() < end {
+            self.rest(self.choose([30, pace, pace])).await;
+            let node = self.any_node();
+            match self.below(40) {
+                0..8 => self.heal(node),
+                8..15 => self.heal_all(),
+                15..17 => self.wipe_some().await,
+                _ => {
+                    let what = self.harm(node);
+                    tracing::info!("FAULT: {what}, at node {}", node.id);
+                    self.count(what, 1);
+                }
+            }
+        }
+        self.heal_all();
+    }
+
+    fn harm(&self, node: &Node) -> &'static str {
+        let (host, drive) = (node.host(), DRIVES[self.below(node.drives)]);
+        let others = || (0..self.nodes.len()).filter(|other| *other != node.index());
+        match self.below(17) {
+            0 => {
+                node.kill();
+                "kills"
+            }
+            1 | 2 => {
+                match self.below(2) {
+                    0 => node.kill(),
+                    _ => self.cut_power(node),
+                }
+                self.start(node);
+                "quick restarts"
+            }
+            3 => {
+                self.cut_power(node);
+                "power cuts of one node"
+            }
+            4 => {
+                self.nodes.iter().for_each(|node| self.cut_power(node));
+                self.nodes.iter().filter(|_| self.below(4) > 0).for_each(|node| self.start(node));
+                "power cuts of all nodes"
+            }
+            5 => {
+                node.terminate();
+                "graceful stops"
+            }
+            6 => {
+                node.with_process(|process| process.paused.set(true));
+                "pauses"
+            }
+            7 => {
+                let shard = node.cluster().map(|cluster| self.below(cluster.node.ports.len()));
+                node.with_process(|process| process.stick(shard));
+                "stuck cores"
+            }
+            8 => {
+                host.slowness.set(Duration::from_millis(self.choose([10, 100, 1000])));
+                "slow drives"
+            }
+            9 => {
+                host.hang(Some(drive));
+                "hung drives"
+            }
+            10 => {
+                node.broken.set(true);
+                match self.below(2) {
+                    0 => host.machine.fail_drive(drive),
+                    _ => host.machine.fail_write_after(self.below(20) as u64),
+                }
+                "failed drives"
+            }
+            11 => {
+                host.skew.set(host.skew.get() + self.choose([-600_000, -3000, 3000, 600_000]));
+                "jumps of a clock"
+            }
+            12 => {
+                let pairs =
+                    others().flat_map(|other| [(other, node.index()), (node.index(), other)]);
+                self.switch.state().cut.extend(pairs);
+                "isolated nodes"
+            }
+            13 | 14 => {
+                let (inward, all) = (self.below(2) == 0, self.below(2) == 0);
+                let pair =
+                    |other| if inward { (other, node.index()) } else { (node.index(), other) };
+                let pairs = others().filter(|_| all || self.below(2) == 0).map(pair);
+                self.switch.state().cut.extend(pairs);
+                "one-way partitions"
+            }
+            _ => {
+                let [delayed, repeated, lost, reset] = [0; 4].map(|_| self.choose([0, 3, 30]));
+                self.switch.state().weather =
+                    Weather { delayed, repeated: 5 * repeated, lost, reset };
+                "spells of lost, late and repeated frames"
+            }
+        }
+    }
+
+    pub fn cut_power(&self, node: &Node) {
+        node.kill();
+        node.host().machine.cut_power();
+        self.switch.state().dark.insert(node.index());
+    }
+
+    pub fn heal(&self, node: &Node) {
+        tracing::info!("HEALED: node {}", node.id);
+        let host = node.host();
+        host.slowness.take();
+        host.hang(None);
+        self.switch.state().cut.retain(|pair| pair.0 != node.index() && pair.1 != node.index());
+        if node.broken.get() {
+            // A fault that waits for the next process ends with it.
+            self.start(node);
+            node.kill();
+        }
+        node.with_process(|process| {
+            process.paused.set(false);
+            process.stick(None);
+        });
+        self.start(node);
+    }
+
+    pub fn heal_all(&self) {
+        self.switch.state().weather = Weather::default();
+        self.nodes.iter().for_each(|node| self.heal(node));
+    }
+
+    /// A majority of the voters and one replica of each partition must be left.
+    pub fn most_wiped(&self) -> usize {
+        (self.nodes.len() - 1) / 2
+    }
+
+    /// Only a cluster that has recovered can spare a disk. Until the loss is noticed, a further
+    /// fault could leave the wiped node as the last in sync, which is past the guarantee.
+    async fn wipe_some(&self) {
+        self.heal_all();
+        self.until_calm().await;
+        io::sleep(super::node::SESSION).await;
+        self.until_calm().await;
+        let before = self.image();
+        let wiped: Vec<_> = (0..self.most_wiped()).map(|_| self.any_node()).collect();
+        for node in &wiped {
+            self.wipe(node);
+            if self.below(2) == 0 {
+                self.start(node);
+            }
+        }
+        let is_noticed = |node: &&Node| {
+            let (then, now) = (&before.members[&node.id], &self.image().members[&node.id]);
+            !now.live || now.incarnation != then.incarnation
+        };
+        self.until(async || {
+            wiped.iter().all(is_noticed).then_some(()).ok_or("none is fenced".into())
+        })
+        .await;
+    }
+
+    pub fn wipe(&self, node: &Node) {
+        tracing::info!("FAULT: node {} is wiped", node.id);
+        self.cut_power(node);
+        node.host.replace(new_host(&self.hosts, node.index(), &mut self.random.borrow_mut()));
+        self.count("wiped nodes", 1);
+    }
+}

@@ -1,0 +1,47 @@
+//! Whole clusters in one thread: the real engine, quorum, controller and replication on simulated
+//! hosts and a simulated network, against a ledger of what their clients have been told.
+//!
+//! Seeds are chosen as for the engine's simulation. `TRACE=info` or `debug` prints the nodes' logs.
+
+mod audit;
+mod clients;
+mod faults;
+mod ledger;
+mod node;
+mod operator;
+mod stories;
+mod world;
+
+use std::time::Duration;
+
+use super::for_each_seed;
+use super::world::Tally;
+use world::World;
+
+const STORM: Duration = Duration::from_secs(25);
+
+fn run(seed: u64) -> Tally {
+    World::run(seed, None, async |world| {
+        // In the other seeds, faults meet the founding of the cluster too.
+        if world.choose([true, true, true, false]) {
+            world.until_calm().await;
+        }
+        let work = [world.start_clients(), world.start_operator()];
+        world.storm(STORM).await;
+        world.finish(work).await;
+    })
+}
+
+#[test]
+fn a_cluster_loses_nothing_and_recovers_from_every_fault() {
+    let mut tally = Tally::new();
+    for_each_seed(5, |seed| {
+        run(seed).into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
+    });
+    tally.iter().for_each(|(what, count)| println!("tally: {count} {what}"));
+}
+
+#[test]
+fn a_seed_always_runs_a_cluster_the_same_way() {
+    for_each_seed(1, |seed| assert_eq!(run(seed), run(seed)));
+}

@@ -1,0 +1,143 @@
+//! One node: its host, and the process that runs there.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::future;
+
+use super::world::World;
+use crate::cluster::{Cluster, Config};
+use crate::controller::Timing;
+use crate::io::Signal;
+use crate::io::simulated::{Host, Process};
+use crate::peer::Network;
+use crate::types::NodeId;
+use crate::{Engine, Options, Result};
+
+/// The first is the home, which has the quorum's files.
+pub const DRIVES: [&str; 2] = ["a", "b"];
+pub const SESSION: Duration = Duration::from_secs(2);
+pub const STALL: Duration = Duration::from_secs(2);
+
+pub struct Node {
+    pub id: NodeId,
+    pub drives: usize,
+    pub host: RefCell<Rc<Host>>,
+    pub process: RefCell<Option<(Rc<Process>, Rc<Run>)>>,
+    pub starts: Cell<u64>,
+    /// Whether its drive has failed in this run, which only a restart mends.
+    pub broken: Cell<bool>,
+}
+
+#[derive(Default)]
+pub struct Run {
+    cluster: RefCell<Option<Arc<Cluster>>>,
+    leaving: Cell<bool>,
+    told: Signal,
+    pub exit: RefCell<Option<Result<()>>>,
+}
+
+impl Node {
+    pub fn index(&self) -> usize {
+        self.id.0 as usize
+    }
+
+    pub fn host(&self) -> Rc<Host> {
+        self.host.borrow().clone()
+    }
+
+    pub fn cluster(&self) -> Option<Arc<Cluster>> {
+        self.process.borrow().as_ref()?.1.cluster.borrow().clone()
+    }
+
+    pub fn with_process(&self, action: impl FnOnce(&Process)) {
+        self.process.borrow().as_ref().inspect(|(process, _)| action(process));
+    }
+
+    pub fn kill(&self) {
+        self.process.take();
+        self.broken.set(false);
+    }
+
+    /// As SIGTERM does.
+    pub fn terminate(&self) {
+        if let Some((_, run)) = &*self.process.borrow() {
+            run.leaving.set(true);
+            run.told.notify();
+        }
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.process.borrow().as_ref().is_some_and(|(_, run)| run.leaving.get())
+    }
+}
+
+impl World {
+    /// Starts the node, unless it is running.
+    pub fn start(&self, node: &Node) {
+        if node.process.borrow().is_some() {
+            return;
+        }
+        self.switch.state().dark.remove(&node.index());
+        node.starts.set(node.starts.get() + 1);
+        let (run, network) = (Rc::<Run>::default(), self.switch.port(node.index()));
+        let serve = serve(run.clone(), self.options(node), self.config(node), network);
+        let ending = run.clone();
+        let main = async move { drop(ending.exit.replace(Some(serve.await))) };
+        node.process.replace(Some((self.hosts.start(&node.host(), main), run)));
+    }
+
+    fn options(&self, node: &Node) -> Options {
+        let shards = self.shards.unwrap_or_else(|| self.choose([1, 2, 2, 3]));
+        let options = Options::new(format!("/{}", DRIVES[0]))
+            .shards(shards)
+            .memory(shards as u64 * self.choose([512 << 10, 4 << 20]))
+            .journal_bytes(256 << 10)
+            .bypass_bytes(self.choose([8 << 10, 128 << 10]));
+        let mut options = DRIVES[1..node.drives]
+            .iter()
+            .fold(options, |options, drive| options.data_dir(format!("/{drive}")));
+        options.topic_defaults.insert("min.insync.replicas".into(), "2".into());
+        Options {
+            replicated: true,
+            stall_deadline: STALL,
+            compaction_backoff: Duration::from_millis(700),
+            retention_interval: Duration::from_millis(500),
+            ..options
+        }
+    }
+
+    fn config(&self, node: &Node) -> Config {
+        Config {
+            node: node.id,
+            address: node.index().to_string(),
+            peers: self.nodes.iter().map(|node| (node.id, node.index().to_string())).collect(),
+            listeners: Vec::new(),
+            rack: None,
+            timing: Timing {
+                session: SESSION,
+                preferred_after: Some(Duration::from_secs(3)),
+                unclean_by_default: false,
+            },
+            max_lag: Duration::from_secs(3),
+            reassignment_rate: self.choose([200_000, 100_000_000]),
+        }
+    }
+}
+
+async fn serve(
+    run: Rc<Run>,
+    options: Options,
+    config: Config,
+    network: Arc<dyn Network>,
+) -> Result<()> {
+    let engine = Engine::simulate(options).await?;
+    let cluster = Cluster::simulate(config, &engine, network);
+    run.cluster.replace(Some(cluster.clone()));
+    let told = async { Ok(run.told.until(|| run.leaving.get()).await) };
+    future::or(told, async { Err(cluster.failure().await) }).await?;
+    let left = cluster.leave().await;
+    engine.close().await.and(left)
+}

@@ -1,0 +1,140 @@
+//! Single faults that a real machine does not give on demand.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::node::{DRIVES, Node, SESSION, STALL};
+use super::world::{Shape, World};
+use crate::controller::Request;
+use crate::engine::Shard;
+use crate::io;
+use crate::simulation::for_each_seed;
+use crate::types::{Error, NodeId, PartitionId, ShardId};
+
+const SHAPE: Shape = Shape { nodes: 3, shards: 2, drives: 2 };
+
+/// Runs `story` on a cluster that has its topics and its clients, and then audits that.
+fn tell(story: impl AsyncFn(&World) + Copy + 'static) {
+    for_each_seed(1, |seed| {
+        World::run(seed, Some(SHAPE), async move |world| {
+            world.until_calm().await;
+            world.create_topics().await;
+            world.until_calm().await;
+            let clients = world.start_clients();
+            story(world).await;
+            world.heal_all();
+            world.finish([clients]).await;
+        });
+    });
+}
+
+impl World {
+    /// The node that is in control of the quorum, and its term.
+    async fn controller(&self) -> Option<(NodeId, u64)> {
+        for node in &self.nodes {
+            let Some(cluster) = node.cluster() else { continue };
+            if let Some(term) = cluster.inspect(|quorum| quorum.term_in_control()).await.flatten() {
+                return Some((node.id, term));
+            }
+        }
+        None
+    }
+
+    /// A partition that the node leads, with its shard and its drive there.
+    fn led_by(&self, node: &Node) -> (PartitionId, ShardId, usize) {
+        let image = self.image();
+        let (id, _) = image.assignments().find(|(_, it)| it.leader == Some(node.id)).unwrap();
+        let placement = node.cluster().unwrap().node.routes.load().placement(id).unwrap();
+        (id, placement.shard, placement.drive)
+    }
+
+    /// Waits until the partition takes records without the node, which must not take long.
+    async fn until_given_up(&self, node: &Node, id: PartitionId) {
+        let began = io::now();
+        self.until(async || {
+            self.append_one(id).await?;
+            let it = self.image().assignment(id).unwrap().clone();
+            let is_out = it.leader != Some(node.id) && !it.in_sync.contains(&node.id);
+            is_out.then_some(()).ok_or(format!("node {} has not given up", node.id))
+        })
+        .await;
+        assert!(io::now() - began < STALL + 3 * SESSION, "it took {:?}", io::now() - began);
+    }
+}
+
+#[test]
+fn without_faults_there_is_no_election() {
+    tell(async |world| {
+        let (image, controller) = (world.image(), world.controller().await.unwrap());
+        io::sleep(Duration::from_secs(15)).await;
+        assert_eq!(world.image(), image);
+        assert_eq!(world.controller().await, Some(controller));
+    });
+}
+
+#[test]
+fn a_hung_drive_fails_its_health_check_and_gives_up_its_partitions() {
+    for victim in 0..3 {
+        tell(async move |world| {
+            let node = &world.nodes[victim];
+            let (id, shard, drive) = world.led_by(node);
+            node.host().hang(Some(DRIVES[drive]));
+            world.until_given_up(node, id).await;
+            let ask = async move |shard: Rc<Shard>| shard.lane_health().nth(drive).unwrap();
+            let health = node.cluster().unwrap().node.mailbox(shard).call(ask).await;
+            assert!(matches!(health, Err(Error::Stalled { .. })), "{health:?}");
+        });
+    }
+}
+
+#[test]
+fn a_controller_with_a_hung_drive_is_replaced_and_takes_no_other_node_with_it() {
+    tell(async |world| {
+        let (hung, _) = world.controller().await.unwrap();
+        world.node(hung).host().hang(Some(DRIVES[0]));
+        world.ask("reservations", Request::ReserveProducerIds).await;
+        for _ in 0..40 {
+            io::sleep(Duration::from_millis(200)).await;
+            assert!(world.nodes.iter().all(|it| it.id == hung || world.image().is_live(it.id)));
+        }
+        assert!(world.controller().await.is_some_and(|(node, _)| node != hung));
+        assert!(!world.image().is_live(hung));
+    });
+}
+
+#[test]
+fn a_stuck_core_gives_up_its_partitions() {
+    tell(async |world| {
+        let node = world.any_node();
+        let (id, shard, _) = world.led_by(node);
+        node.with_process(|process| process.stick(Some(shard.0)));
+        world.until_given_up(node, id).await;
+    });
+}
+
+#[test]
+fn a_wiped_node_neither_votes_nor_leads_before_it_has_caught_up() {
+    tell(async |world| {
+        let [holder, stale, wiped] = [0, 1, 2].map(|index| &world.nodes[index]);
+        let (id, ..) = world.led_by(wiped);
+        stale.kill();
+        world.until_given_up(stale, id).await;
+
+        // The two that run are a majority, and neither has what was committed last.
+        let revision = world.image().revision;
+        holder.kill();
+        world.wipe(wiped);
+        [stale, wiped].into_iter().for_each(|node| world.start(node));
+        for _ in 0..40 {
+            io::sleep(Duration::from_millis(200)).await;
+            assert_eq!(world.controller().await, None);
+            assert!(world.append_one(id).await.is_err());
+        }
+        assert_eq!(world.image().revision, revision);
+
+        world.start(holder);
+        world.until_calm().await;
+        let has_vote = wiped.cluster().unwrap().inspect(|quorum| quorum.has_vote()).await;
+        assert_eq!(has_vote, Some(true));
+    });
+}

@@ -1,0 +1,243 @@
+//! One seed's cluster, as someone sees it who can look into every node.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::FormatTime;
+
+use super::ledger::Ledger;
+use super::node::Node;
+use crate::controller::{Assignment, Image};
+use crate::io;
+use crate::io::simulated::{Host, Hosts, Time};
+use crate::log::Partition;
+use crate::peer::simulated::Switch;
+use crate::simulation::pick;
+use crate::simulation::world::Tally;
+use crate::types::{Error, NodeId, PartitionId, Result};
+
+/// Whatever must happen once faults have stopped has this long.
+const RECOVERY: Duration = Duration::from_secs(40);
+/// How long a client waits for a node.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct World {
+    pub hosts: Rc<Hosts>,
+    pub switch: Switch,
+    pub nodes: Vec<Node>,
+    /// Of each node, if that is not left to chance.
+    pub shards: Option<usize>,
+    pub random: RefCell<Rng>,
+    pub ledgers: RefCell<BTreeMap<PartitionId, Ledger>>,
+    /// Set when clients are to end their work.
+    pub closing: Cell<bool>,
+    pub next_producer: Cell<u32>,
+    latest: RefCell<Arc<Image>>,
+    tally: RefCell<Tally>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub nodes: usize,
+    pub shards: usize,
+    pub drives: usize,
+}
+
+impl World {
+    /// Starts all nodes, and runs `story` beside them.
+    pub fn run(
+        seed: u64,
+        shape: Option<Shape>,
+        story: impl AsyncFnOnce(&Rc<World>) + 'static,
+    ) -> Tally {
+        let (mut random, hosts) = (Rng::with_seed(seed), Rc::new(Hosts::default()));
+        let count = shape.map_or(pick(&mut random, [3, 3, 4, 5]), |shape| shape.nodes);
+        let node = |index| Node {
+            id: NodeId(index as i32),
+            drives: shape.map_or(pick(&mut random, [1, 1, 2]), |shape| shape.drives),
+            host: new_host(&hosts, index, &mut random).into(),
+            process: RefCell::default(),
+            starts: Cell::new(0),
+            broken: Cell::new(false),
+        };
+        let (ledgers, closing, next_producer, latest, tally) = Default::default();
+        let world = Rc::new(World {
+            nodes: (0..count).map(node).collect(),
+            switch: Switch::new(hosts.time.clone(), random.u64(..)),
+            shards: shape.map(|shape| shape.shards),
+            hosts: hosts.clone(),
+            random: random.fork().into(),
+            ledgers,
+            closing,
+            next_producer,
+            latest,
+            tally,
+        });
+        let _tracing = std::env::var("TRACE").ok().map(|level| trace(&level, &hosts.time));
+        let shared = world.clone();
+        hosts.run(random.u64(..), async move {
+            shared.nodes.iter().for_each(|node| shared.start(node));
+            io::spawn(shared.clone().supervise());
+            story(&shared).await
+        });
+        world.count("seeds", 1);
+        world.count("frames", world.switch.state().frames);
+        world.count("turns", hosts.turns.get());
+        world.count("simulated seconds", hosts.time.elapsed().as_secs());
+        world.tally.take()
+    }
+
+    /// Starts a process that has ended again, as a service manager would.
+    async fn supervise(self: Rc<Self>) {
+        loop {
+            io::sleep(Duration::from_millis(200)).await;
+            for node in &self.nodes {
+                let exit = node.process.borrow().as_ref().and_then(|(_, run)| run.exit.take());
+                let Some(exit) = exit else { continue };
+                tracing::info!("node {} has ended with {exit:?}", node.id);
+                if let Err(error) = exit {
+                    let is_excused = node.broken.get() || node.is_leaving();
+                    assert!(is_excused, "node {} has stopped: {error}", node.id);
+                }
+                node.kill();
+                self.start(node);
+            }
+        }
+    }
+
+    pub fn count(&self, what: &'static str, count: u64) {
+        *self.tally.borrow_mut().entry(what).or_default() += count;
+    }
+
+    pub fn choose<T: Copy, const N: usize>(&self, choices: [T; N]) -> T {
+        pick(&mut self.random.borrow_mut(), choices)
+    }
+
+    pub fn below(&self, limit: usize) -> usize {
+        self.random.borrow_mut().usize(..limit)
+    }
+
+    pub fn any_node(&self) -> &Node {
+        &self.nodes[self.below(self.nodes.len())]
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0 as usize]
+    }
+
+    /// Sleeps for up to `millis`.
+    pub async fn rest(&self, millis: usize) {
+        io::sleep(Duration::from_micros(1 + self.below(millis * 1000) as u64)).await;
+    }
+
+    /// The latest that any node has been seen to have.
+    pub fn image(&self) -> Arc<Image> {
+        let latest = &mut *self.latest.borrow_mut();
+        for image in self.nodes.iter().filter_map(Node::cluster).map(|cluster| cluster.image()) {
+            if image.revision > latest.revision {
+                *latest = image;
+            }
+        }
+        latest.clone()
+    }
+
+    pub fn any_partition(&self) -> Option<(PartitionId, Assignment)> {
+        let image = self.image();
+        let chosen = self.below(image.assignments().count().max(1));
+        image.assignments().nth(chosen).map(|(id, assignment)| (id, assignment.clone()))
+    }
+
+    /// Runs `task` on the shard that has the node's replica. It may still run after a time-out.
+    pub async fn visit<T: Send + 'static>(
+        &self,
+        node: &Node,
+        id: PartitionId,
+        task: impl AsyncFnOnce(Rc<Partition>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let engine = node.cluster().ok_or(Error::Closed)?.node.clone();
+        let owner = engine.routes.load().placement(id)?.shard;
+        let call = engine
+            .mailbox(owner)
+            .call(move |shard| async move { task(shard.partition(id)?).await });
+        io::timeout_at(io::now() + PATIENCE, call).await.unwrap_or(Err(Error::Closed))
+    }
+
+    /// Waits until `check` has no complaint, and fails the test with the last if that takes too long.
+    pub async fn until<T>(&self, mut check: impl AsyncFnMut() -> Result<T, String>) -> T {
+        let deadline = io::now() + RECOVERY;
+        loop {
+            match check().await {
+                Ok(value) => return value,
+                Err(complaint) => assert!(io::now() < deadline, "{complaint}\n{}", self.describe()),
+            }
+            io::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// Waits until every node is ready, and every partition has a leader and all its replicas in sync.
+    pub async fn until_calm(&self) {
+        self.until(async || self.check_calm()).await
+    }
+
+    pub fn check_calm(&self) -> Result<(), String> {
+        let image = self.image();
+        for node in &self.nodes {
+            let cluster = node.cluster().filter(|_| !node.is_leaving());
+            let cluster = cluster.ok_or_else(|| format!("node {} is not running", node.id))?;
+            if let Some(problem) = cluster.problem() {
+                return Err(format!("node {} is not ready: {problem}", node.id));
+            }
+            if cluster.image().revision < image.revision || !image.is_live(node.id) {
+                return Err(format!("node {} is behind or fenced", node.id));
+            }
+            assert_eq!(cluster.image(), image, "node {} has another image", node.id);
+        }
+        let is_whole = |it: &Assignment| {
+            it.leader.is_some()
+                && it.in_sync.len() == it.replicas.len()
+                && it.reassignment.is_none()
+        };
+        let unwell = image.assignments().find(|(_, it)| !is_whole(it));
+        unwell.map_or(Ok(()), |(id, it)| Err(format!("{id:?} is not whole: {it:?}")))
+    }
+
+    fn describe(&self) -> String {
+        let image = self.image();
+        let nodes = self.nodes.iter().map(|node| {
+            let state = node.cluster().map(|it| (it.image().revision, it.problem()));
+            format!("node {}: live {}, {state:?}\n", node.id, image.is_live(node.id))
+        });
+        let partitions = image
+            .assignments()
+            .map(|(id, it)| format!("{}-{}: {it:?}\n", image.topics[&id.topic].name, id.index));
+        nodes.chain(partitions).collect()
+    }
+}
+
+/// With a clock that is up to 2% fast or slow, and up to a minute wrong.
+pub fn new_host(hosts: &Hosts, number: usize, random: &mut Rng) -> Rc<Host> {
+    let host = hosts.add(number, random.u64(..), 0.98 + 0.04 * random.f64());
+    host.skew.set(random.i64(-60_000..60_000));
+    host
+}
+
+struct Stamp(Time);
+
+impl FormatTime for Stamp {
+    fn format_time(&self, out: &mut Writer<'_>) -> std::fmt::Result {
+        write!(out, "{:9.4} host {}", self.0.elapsed().as_secs_f64(), self.0.running())
+    }
+}
+
+fn trace(level: &str, time: &Time) -> tracing::subscriber::DefaultGuard {
+    let level: tracing::Level = level.parse().expect("TRACE is a level, such as info");
+    let logger = tracing_subscriber::fmt().with_ansi(false).with_test_writer();
+    tracing::subscriber::set_default(
+        logger.with_max_level(level).with_timer(Stamp(time.clone())).finish(),
+    )
+}
