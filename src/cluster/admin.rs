@@ -53,7 +53,7 @@ impl Cluster {
             let before = self.image().settings(target)?.clone();
             let mut after = before.clone();
             change(&mut after)?;
-            crate::types::TopicConfig::check(&after)?;
+            target.check(&after)?;
             if dry_run
                 || self.request(Request::Configure { target, before, after }).await?
                     != Reply::Conflict

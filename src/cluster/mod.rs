@@ -12,6 +12,7 @@ mod door;
 mod formation;
 mod health;
 mod mirror;
+mod observing;
 mod session;
 
 use std::cell::{OnceCell, RefCell};
@@ -65,6 +66,7 @@ pub struct Cluster {
     /// Why the node cannot be a member, and must stop.
     rejection: SetOnce<Error>,
     throttle: Arc<Throttle>,
+    pub observed: observing::Observed,
     agent: Mailbox<Agent>,
 }
 
@@ -121,6 +123,7 @@ impl Cluster {
             mirrored: watch::Sender::new(0),
             lineage: OnceLock::new(),
             rejection: SetOnce::new(),
+            observed: Default::default(),
             config,
             agent,
         };
@@ -220,6 +223,7 @@ impl Agent {
 
         io::spawn(self.clone().control());
         io::spawn(self.clone().keep_seats());
+        io::spawn(self.clone().observe());
         let member = async {
             let incarnation = self.register(&shelf, identity).await?;
             io::spawn(self.clone().publish_images(incarnation));

@@ -79,6 +79,11 @@ impl Assignment {
         self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.to)
     }
 
+    /// Replicas that a reassignment is adding are not missed.
+    pub fn is_under_replicated(&self) -> bool {
+        self.in_sync.len() < self.origin().len()
+    }
+
     /// The replicas that it had before any reassignment under way.
     pub fn origin(&self) -> &[NodeId] {
         self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.from)

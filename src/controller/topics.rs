@@ -155,7 +155,7 @@ impl Draft {
         match self.image.settings(target)? {
             current if *current == after => return Ok(Reply::Done),
             current if *current != before => return Ok(Reply::Conflict),
-            _ => TopicConfig::check(&after)?,
+            _ => target.check(&after)?,
         }
         match target {
             Target::Topic(id) => self.record(Record::Settings(id, after)),
@@ -169,6 +169,15 @@ impl Draft {
         let ids = self.image.next_producer_id..self.image.next_producer_id + PRODUCER_IDS;
         self.record(Record::ProducerIds(ids.end));
         ids
+    }
+}
+
+impl Target {
+    pub fn check(self, settings: &TopicSettings) -> Result<(), Error> {
+        match self {
+            Target::Topic(_) => TopicConfig::check(settings),
+            Target::Cluster | Target::Node(_) => TopicConfig::check_defaults(settings),
+        }
     }
 }
 

@@ -69,7 +69,7 @@ impl Node {
         let configure = move |metadata: &Metadata| {
             let mut settings = metadata.defaults(scope).clone();
             change(&mut settings)?;
-            TopicConfig::check(&settings)?;
+            TopicConfig::check_defaults(&settings)?;
             Ok(vec![Change::Defaults(scope, settings)])
         };
         self.reshape(configure, dry_run).await

@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 
 use super::writer::Writer;
 use super::{ProtocolError, RequestHeader, TopicRef};
-use crate::types::Offset;
+use crate::types::{NodeId, Offset};
 
 /// Below this, copying a slice is cheaper than sending it by itself.
 const MIN_SHARED_BYTES: usize = 512;
@@ -31,6 +31,8 @@ pub struct FetchedPartition {
     pub high_watermark: Offset,
     pub last_stable_offset: Offset,
     pub log_start_offset: Offset,
+    /// The replica that the consumer is to read from instead.
+    pub preferred_replica: Option<NodeId>,
     /// Batches, in slices that may begin and end anywhere within them.
     pub records: Vec<Bytes>,
 }
@@ -45,6 +47,7 @@ impl FetchedPartition {
             high_watermark: Offset(-1),
             last_stable_offset: Offset(-1),
             log_start_offset: Offset(-1),
+            preferred_replica: None,
             records: Vec::new(),
         }
     }
@@ -93,7 +96,7 @@ impl FetchResponse {
         }
         writer.len(self.read_committed.then_some(0)); // Aborted transactions.
         if version >= 11 {
-            writer.i32(-1); // No other replica is preferred.
+            writer.i32(partition.preferred_replica.map_or(-1, |node| node.0));
         }
     }
 }

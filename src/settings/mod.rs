@@ -110,14 +110,19 @@ impl Settings {
     ) -> Result<(Settings, Vec<String>), SettingsError> {
         let environment = Environment::read(variables)?;
         let config = flags.config.as_ref().or(environment.config.as_ref());
+        let flagged = flags.assignments()?;
+        let has_peers = (environment.assignments.iter().chain(&flagged))
+            .any(|it| it.setting.key == properties::PEERS);
         let (mut assignments, mut warnings) = match config {
-            Some(path) if properties::is_named_so(path) => properties::parse(path, &read(path)?)?,
+            Some(path) if properties::is_named_so(path) => {
+                properties::parse(path, &read(path)?, has_peers)?
+            }
             Some(path) => (file::parse(path, &read(path)?)?, Vec::new()),
             None => Default::default(),
         };
         warnings.extend(environment.warnings);
         assignments.extend(environment.assignments);
-        assignments.extend(flags.assignments()?);
+        assignments.extend(flagged);
         Ok((Settings::with(assignments)?, warnings))
     }
 

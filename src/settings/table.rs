@@ -498,6 +498,13 @@ pub static TABLE: &[Setting] = &[
         help: "The time from the start of one pass of the scrub to the start of the next.",
     },
     Setting {
+        key: "min.insync.replicas",
+        flag: None,
+        kind: Kind::Topic,
+        default: Fallback::Topic { key: "min.insync.replicas", value: "1" },
+        help: "The replicas that must be in sync for acks=all, at most all of them. In a cluster the default is 2.",
+    },
+    Setting {
         key: "log.cleanup.policy",
         flag: None,
         kind: Kind::Topic,

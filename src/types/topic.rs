@@ -163,6 +163,19 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         |_, v| switch(v);
 };
 
+pub const REASSIGNMENT_RATE: &str = "leader.replication.throttled.rate";
+
+/// A broker's settings that change at run time. They are kept among its defaults, and no topic has them.
+pub static BROKER_RATES: &[TopicSetting] = table! {
+    "leader.replication.throttled.rate", "leader.replication.throttled.rate": Long = NEVER,
+        "The bytes a second that a node sends to new replicas. If set, it replaces corelog.reassignment.rate.",
+        |_, v| unused(v, 1..=LONG);
+    "follower.replication.throttled.rate", "follower.replication.throttled.rate": Long = NEVER,
+        "No effect: the leader sets the pace.", |_, v| unused(v, 1..=LONG);
+    "replica.alter.log.dirs.io.max.bytes.per.second", "replica.alter.log.dirs.io.max.bytes.per.second": Long = NEVER,
+        "No effect: a replica stays on its drive.", |_, v| unused(v, 1..=LONG);
+};
+
 fn number(text: &str, range: RangeInclusive<i64>) -> Result<i64, String> {
     let parsed = text.parse().ok().filter(|number| range.contains(number));
     parsed.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
@@ -221,15 +234,23 @@ impl TopicConfig {
             (setting.set)(&mut config, setting.default).expect("the table's defaults are valid");
         }
         for (key, value) in settings {
-            (TopicSetting::find(key)?.set)(&mut config, value.trim()).map_err(|allowed| {
-                Error::InvalidSetting(format!("{key} cannot be {value:?}; use {allowed}"))
-            })?;
+            let rate = BROKER_RATES.iter().find(|rate| rate.key == key);
+            (rate.map_or_else(|| TopicSetting::find(key), Ok)?.set)(&mut config, value.trim())
+                .map_err(|allowed| {
+                    Error::InvalidSetting(format!("{key} cannot be {value:?}; use {allowed}"))
+                })?;
         }
         Ok(config)
     }
 
     /// As [`TopicConfig::with`], for settings that someone asks for and that must also agree.
-    pub fn check<'a>(settings: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<()> {
+    pub fn check(settings: &TopicSettings) -> Result<()> {
+        settings.keys().try_for_each(|key| TopicSetting::find(key).map(drop))?;
+        TopicConfig::check_defaults(settings)
+    }
+
+    /// As [`TopicConfig::check`], for a broker's defaults, which may include its rates.
+    pub fn check_defaults(settings: &TopicSettings) -> Result<()> {
         let config = TopicConfig::with(settings)?;
         if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
             let problem = "min.compaction.lag.ms is above max.compaction.lag.ms; lower it";

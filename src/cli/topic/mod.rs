@@ -69,7 +69,8 @@ struct Create {
     partitions: Option<i32>,
 
     /// How many brokers keep each partition [default: the broker's choice]
-    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    #[arg(long, visible_alias = "replicas", value_name = "N")]
+    #[arg(value_parser = value_parser!(i16).range(1..))]
     replication_factor: Option<i16>,
 
     /// A topic setting, such as max.message.bytes=4MiB; may repeat

@@ -54,6 +54,16 @@ pub fn sample(api: Api, version: i16) -> Vec<u8> {
             let topic = with!(CreatePartitionsTopic { count: 1000, assignments: Some(one()) });
             body!(CreatePartitionsRequest { topics: vec![topic] })
         }
+        Api::ElectLeaders => {
+            let topic = with!(elect_leaders_request::TopicPartitions { partitions: vec![0, 1000] });
+            body!(ElectLeadersRequest { topic_partitions: Some(vec![topic]) })
+        }
+        Api::AlterPartitionReassignments => {
+            use alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
+            let partition = with!(ReassignablePartition { replicas: Some(one()) });
+            let topic = with!(ReassignableTopic { partitions: vec![partition] });
+            body!(AlterPartitionReassignmentsRequest { topics: vec![topic] })
+        }
         Api::ListPartitionReassignments => {
             body!(ListPartitionReassignmentsRequest { topics: Some(one()) })
         }

@@ -126,6 +126,8 @@ pub fn sample(api: Api, version: i16) -> Vec<u8> {
         | Api::DescribeLogDirs
         | Api::CreatePartitions
         | Api::IncrementalAlterConfigs
+        | Api::ElectLeaders
+        | Api::AlterPartitionReassignments
         | Api::ListPartitionReassignments
         | Api::DescribeCluster
         | Api::ListConfigResources
@@ -178,6 +180,10 @@ pub fn recode(request: &Request) -> Result<Vec<u8>, ProtocolError> {
         Api::IncrementalAlterConfigs => recode_as::<kafka::IncrementalAlterConfigsRequest>(request),
         Api::ListPartitionReassignments => {
             recode_as::<kafka::ListPartitionReassignmentsRequest>(request)
+        }
+        Api::ElectLeaders => recode_as::<kafka::ElectLeadersRequest>(request),
+        Api::AlterPartitionReassignments => {
+            recode_as::<kafka::AlterPartitionReassignmentsRequest>(request)
         }
         Api::DescribeCluster => recode_as::<kafka::DescribeClusterRequest>(request),
         Api::ListConfigResources => recode_as::<kafka::ListConfigResourcesRequest>(request),

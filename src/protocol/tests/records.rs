@@ -104,6 +104,7 @@ fn fetched(topic: TopicRef, records: &[Bytes]) -> FetchedPartition {
         high_watermark: Offset(90),
         last_stable_offset: Offset(80),
         log_start_offset: Offset(5),
+        preferred_replica: None,
         records: records.to_vec(),
     }
 }

@@ -46,7 +46,7 @@ async fn layout(broker: &Broker) -> Outcome<Layout> {
     let loads: HashMap<_, _> = loads.into_iter().map(|load| (load.partition, load)).collect();
     let mut partitions = Vec::new();
     for route in broker.node.routes.load().sorted() {
-        for (index, placement) in (0..).zip(&route.partitions) {
+        for (index, placement) in (0..).zip(&route.partitions).filter(|(_, it)| it.placed) {
             let load = loads.get(&PartitionId { topic: route.id, index });
             partitions.push(PartitionReport {
                 topic: route.name.clone(),

@@ -1,4 +1,4 @@
-//! DescribeCluster. It lists the live brokers.
+//! DescribeCluster. It lists the live brokers, and the fenced ones if asked.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
@@ -35,10 +35,16 @@ pub async fn describe_cluster(
             .with_port(port)
             .with_rack(rack.map(Into::into))
     };
+    let mut brokers: Vec<_> = topology.brokers().into_iter().map(address).collect();
+    if request.include_fenced_brokers {
+        let fenced = topology.fenced_brokers();
+        brokers.retain(|broker| fenced.iter().all(|other| other.id != broker.broker_id));
+        brokers.extend(fenced.into_iter().map(|it| address(it).with_is_fenced(true)));
+    }
     let response = response
         .with_cluster_id(broker.cluster_id().unwrap_or_default().into())
         .with_controller_id(topology.me().id)
-        .with_brokers(topology.brokers().into_iter().map(address).collect());
+        .with_brokers(brokers);
     match request.include_cluster_authorized_operations {
         true => response.with_cluster_authorized_operations(CLUSTER_OPERATIONS),
         false => response,

@@ -10,17 +10,19 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_log_dirs;
 mod describe_topic_partitions;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod groups;
 mod growth;
 mod init_producer_id;
 mod list_offsets;
-mod list_partition_reassignments;
 mod metadata;
 mod offset_for_leader_epoch;
+mod orders;
 mod owners;
 mod produce;
+mod reassignments;
 mod refusal;
 mod target;
 mod topology;
@@ -70,6 +72,7 @@ fn only_describes(api: Api) -> bool {
             | Api::DescribeLogDirs
             | Api::DescribeTopicPartitions
             | Api::ListConfigResources
+            | Api::ListPartitionReassignments
             | Api::OffsetFetch
             | Api::DescribeGroups
             | Api::ListGroups
@@ -108,7 +111,16 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangu
             respond!(configs::incremental_alter_configs(core, request.decode()?).await)
         }
         Api::ListPartitionReassignments => {
-            respond!(list_partition_reassignments::list_partition_reassignments(request.decode()?))
+            respond!(reassignments::list(core, request.decode()?).await)
+        }
+        Api::AlterPartitionReassignments => {
+            respond!(reassignments::alter(core, request.decode()?).await)
+        }
+        Api::ElectLeaders => {
+            let mut response = elect_leaders::elect_leaders(core, request.decode()?).await;
+            // Version 0 has no room for an error of the whole request.
+            response.error_code = if version == 0 { 0 } else { response.error_code };
+            respond!(response)
         }
         Api::DescribeCluster => {
             respond!(describe_cluster::describe_cluster(connection, request.decode()?).await)

@@ -63,10 +63,19 @@ impl<'a> Topology<'a> {
         if live.is_empty() { vec![self.me()] } else { live }
     }
 
+    /// The brokers that have registered, and send no heartbeats.
+    pub fn fenced_brokers(&self) -> Vec<Endpoint> {
+        let members = self.image.iter().flat_map(|image| &image.members);
+        members.filter(|(_, it)| !it.live).filter_map(|(node, _)| self.endpoint(*node)).collect()
+    }
+
     pub fn broker(&self, node: NodeId) -> Option<Endpoint> {
+        self.endpoint(node).filter(|_| self.image.as_ref().is_none_or(|image| image.is_live(node)))
+    }
+
+    fn endpoint(&self, node: NodeId) -> Option<Endpoint> {
         let (Some(image), me) = (&self.image, self.me()) else { return Some(self.me()) };
-        let Registration { listeners, rack, .. } =
-            image.registration(node).filter(|_| image.is_live(node))?;
+        let Registration { listeners, rack, .. } = image.registration(node)?;
         if node.0 == me.id.0 {
             return Some(me);
         }

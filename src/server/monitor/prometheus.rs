@@ -1,7 +1,9 @@
 //! The metrics in Prometheus's text format. Only a file's path has text from a user.
 
 use std::fmt::{self, Display, Formatter};
+use std::sync::atomic::Ordering::Relaxed;
 
+use crate::controller::Assignment;
 use crate::metrics::{COMPOSITE, DamagedRange, Definition, Kind, PLAIN};
 use crate::protocol::Api;
 use crate::server::broker::Broker;
@@ -27,6 +29,63 @@ const DRIVES: &[(Definition, DriveReader)] = &[
     }),
 ];
 
+type NodeReader = fn(&Broker) -> u64;
+
+/// The metrics of the whole cluster, as this node sees it. They are 0 on a node without one.
+const CLUSTER: &[(Definition, NodeReader)] = &[
+    (
+        gauge(
+            "under_replicated_partitions",
+            "Partitions that this node leads, with a replica that is not in sync.",
+        ),
+        |broker| {
+            count(broker, |it, _| it.leader == Some(broker.catalog.id) && it.is_under_replicated())
+        },
+    ),
+    (
+        gauge(
+            "under_minimum_partitions",
+            "Partitions that this node leads, with too few replicas in sync for acks=all.",
+        ),
+        |broker| {
+            count(broker, |it, least| {
+                it.leader == Some(broker.catalog.id)
+                    && it.in_sync.len() < least.min(it.origin().len())
+            })
+        },
+    ),
+    (
+        gauge("offline_partitions", "Partitions of the whole cluster that have no leader."),
+        |broker| count(broker, |it, _| it.leader.is_none()),
+    ),
+    (gauge("controller", "1 while this node is its cluster's controller."), |broker| {
+        broker
+            .catalog
+            .cluster
+            .as_ref()
+            .is_some_and(|it| it.observed.in_control.load(Relaxed))
+            .into()
+    }),
+    (
+        Definition {
+            name: "leader_changes",
+            kind: Kind::Counter,
+            help: "Times that this node has seen a partition of the cluster get another leader.",
+        },
+        |broker| {
+            broker.catalog.cluster.as_ref().map_or(0, |it| it.observed.leader_changes.load(Relaxed))
+        },
+    ),
+];
+
+/// `chosen` is given each partition with its `min.insync.replicas`.
+fn count(broker: &Broker, chosen: impl Fn(&Assignment, usize) -> bool) -> u64 {
+    let Some(cluster) = &broker.catalog.cluster else { return 0 };
+    let (image, routes) = (cluster.image(), broker.node.routes.load());
+    let least = |topic| routes.by_id(topic).map_or(1, |route| route.config.min_in_sync);
+    image.assignments().filter(|(id, it)| chosen(it, least(id.topic))).count() as u64
+}
+
 pub struct Page<'a>(pub &'a Broker);
 
 impl Display for Page<'_> {
@@ -50,6 +109,11 @@ impl Display for Page<'_> {
             for (drive, volume) in broker.node.volumes().iter().enumerate() {
                 writeln!(out, r#"{name}{{drive="{drive}"}} {}"#, read(volume))?;
             }
+        }
+
+        for (definition, read) in CLUSTER {
+            let name = introduce(out, definition)?;
+            writeln!(out, "{name} {}", read(broker))?;
         }
 
         let name = introduce(out, &COMPOSITE.requests)?;

@@ -19,7 +19,11 @@ impl Broker {
             })
             .collect();
         for route in self.node.routes.load().sorted() {
-            route.partitions.iter().for_each(|place| samples[place.shard.0].partitions += 1.0);
+            route
+                .partitions
+                .iter()
+                .filter(|place| place.placed)
+                .for_each(|place| samples[place.shard.0].partitions += 1.0);
         }
         samples
     }

@@ -21,6 +21,9 @@ use super::text::{self, Legacy};
 /// Older names, each with the key that replaces it when both are there.
 const OLD_NAMES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
 
+pub const PEERS: &str = "corelog.peers";
+const MIN_IN_SYNC: &str = "min.insync.replicas";
+
 struct Property {
     key: String,
     value: String,
@@ -34,12 +37,16 @@ pub fn is_named_so(path: &Path) -> bool {
 }
 
 /// The file's settings, and warnings about what it has or lacks. Every refusal is reported at once.
+/// `has_peers` tells whether another source puts the node in a cluster.
 pub fn parse(
     path: &Path,
     contents: &[u8],
+    has_peers: bool,
 ) -> Result<(Vec<Assignment>, Vec<String>), SettingsError> {
     let properties = properties(path, contents)?;
     let value_of = |key: &str| properties.iter().find(|p| p.key == key).map(|p| p.value.as_str());
+    let names_peers = |it: &Property| names::exact(&it.key).is_some_and(|s| s.key == PEERS);
+    let in_cluster = has_peers || properties.iter().any(names_peers);
     let listeners = listeners::Roles::new(value_of);
     let (mut assignments, mut skipped, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
     for Property { key, value, line } in &properties {
@@ -51,9 +58,12 @@ pub fn parse(
             Some(setting) if setting.key.ends_with("listeners") => {
                 listeners.for_clients(value).map(|value| Some((setting, value)))
             }
+            Some(setting) if ["default.replication.factor", MIN_IN_SYNC].contains(&setting.key) => {
+                promises::check(key, value, in_cluster).map(|()| Some((setting, value.clone())))
+            }
             Some(setting) => Ok(Some((setting, value.clone()))),
             None if key.starts_with("corelog.") => names::find(key).map(|_| None),
-            None => promises::check(key, value).map(|()| None),
+            None => promises::check(key, value, in_cluster).map(|()| None),
         };
         let quoted =
             ['"', '\''].iter().any(|&mark| value.starts_with(mark) && value.ends_with(mark));

@@ -5,9 +5,12 @@ use super::items;
 const SECURITY: &str = "corelog has no TLS, authentication or authorization; remove the key if \
                         any client may do anything, in plain text";
 const PLUG_IN: &str = "corelog cannot run Java classes; remove the key to do without this one";
-const COPIES: &str = "one corelog node keeps one copy of the data; write 1 if that is enough";
-const ALONE: &str =
-    "corelog runs as a single node, and joins no quorum; remove the key to run alone";
+const COPIES: &str = "a node on its own keeps one copy of the data; write 1 if that is enough, or \
+                      form a cluster with --peers";
+const OFFSETS: &str = "corelog gives the offsets topic three replicas; write 3 or less";
+const QUORUM: &str = "corelog finds its cluster through --peers; give that and --cluster-listen, \
+                      or remove the key to run alone";
+const ROLES: &str = "every corelog node is a broker; add that role, or remove the key";
 const ADDRESS: &str = "corelog does not read this; put the address in listeners or \
                        advertised.listeners, and remove the key";
 const LIMIT: &str = "corelog has no settings for one listener or for rates; remove the \
@@ -17,7 +20,7 @@ const CLEANER: &str = "corelog always compacts the topics that ask for it; remov
 
 /// Refuses a key that corelog has no setting for, unless its value asks for nothing. The value is
 /// never quoted, as it may be a password.
-pub fn check(key: &str, value: &str) -> Result<(), String> {
+pub fn check(key: &str, value: &str, in_cluster: bool) -> Result<(), String> {
     let (key, value) = (key.to_ascii_lowercase(), value.to_ascii_lowercase());
     let has_word = |words: &[&str]| key.split('.').any(|word| words.contains(&word));
     let (kept, problem) = match key.as_str() {
@@ -30,16 +33,19 @@ pub fn check(key: &str, value: &str) -> Result<(), String> {
         _ if has_word(&["ssl", "sasl", "authorizer", "delegation"]) => (false, SECURITY),
         _ if key.ends_with(".policy.class.name") => (false, PLUG_IN),
         "config.providers" | "client.quota.callback.class" => (false, PLUG_IN),
+        "offsets.topic.replication.factor" if in_cluster => {
+            (value.parse::<i64>().is_ok_and(|copies| copies <= 3), OFFSETS)
+        }
         _ if [".replication.factor", ".min.isr", "min.insync.replicas"]
             .iter()
             .any(|end| key.ends_with(end)) =>
         {
-            (value.parse::<i64>().is_ok_and(|copies| copies <= 1), COPIES)
+            (in_cluster || value.parse::<i64>().is_ok_and(|copies| copies <= 1), COPIES)
         }
         "controller.quorum.voters" | "controller.quorum.bootstrap.servers" => {
-            (items(&value).count() <= 1, ALONE)
+            (in_cluster || items(&value).count() <= 1, QUORUM)
         }
-        "process.roles" => (items(&value).any(|role| role == "broker"), ALONE),
+        "process.roles" => (items(&value).any(|role| role == "broker"), ROLES),
         "port" | "host.name" | "advertised.port" | "advertised.host.name" => (false, ADDRESS),
         _ if key.starts_with("listener.name.") => (false, LIMIT),
         "max.connection.creation.rate" => (value == i32::MAX.to_string(), LIMIT),

@@ -108,3 +108,17 @@ fn a_slip_and_a_missing_listener_are_pointed_out() {
     );
     assert!(warnings.contains("FILE sets no listeners"), "{warnings}");
 }
+
+#[test]
+fn a_node_of_a_cluster_keeps_the_promises_of_copies() {
+    let cluster = "corelog.cluster.listen=a:9093\ncorelog.peers=1@a:9093,2@b:9093,3@c:9093";
+    let copies = "default.replication.factor=3\nmin.insync.replicas=3\n\
+                  offsets.topic.replication.factor=3\ncontroller.quorum.voters=1@a:1,2@b:1";
+
+    let (settings, _) = load(format!("{copies}\n{cluster}")).unwrap();
+
+    assert_eq!(settings.cluster.replicas, Some(3));
+    assert_eq!(settings.topic_defaults["min.insync.replicas"], "3");
+    let error = load(format!("offsets.topic.replication.factor=5\n{cluster}")).unwrap_err();
+    assert!(error.ends_with("write 3 or less"), "{error}");
+}

@@ -17,7 +17,9 @@ use crate::coordinator::is_internal;
 use crate::server::api::refusal::{Refusal, fields};
 use crate::server::broker::Core;
 use crate::shard::Route;
-use crate::types::{Error, Scope, TOPIC_SETTINGS, TopicConfig, TopicSetting, TopicSettings};
+use crate::types::{
+    BROKER_RATES, Error, Scope, TOPIC_SETTINGS, TopicConfig, TopicSetting, TopicSettings,
+};
 
 /// The settings that an internal topic must keep, and what a change would risk.
 const PROTECTED: [(&str, &str); 2] = [
@@ -169,7 +171,8 @@ async fn alter_defaults(
 
 /// The topic setting whose broker-wide default is called `name`.
 fn default_named(core: &Core, name: &str) -> Result<&'static TopicSetting, Refusal> {
-    let with_default = || TOPIC_SETTINGS.iter().filter(|it| !it.broker_key.is_empty());
+    let with_default =
+        || TOPIC_SETTINGS.iter().chain(BROKER_RATES).filter(|it| !it.broker_key.is_empty());
     if let Some(setting) = with_default().find(|it| it.broker_key == name) {
         return Ok(setting);
     }

@@ -11,7 +11,7 @@ use super::resource::Resource;
 use crate::server::api::refusal::{distinct, fields};
 use crate::server::broker::Core;
 use crate::settings::{FixedSetting, Settings};
-use crate::types::{Scope, SettingKind, TOPIC_SETTINGS, TopicSetting};
+use crate::types::{BROKER_RATES, Scope, SettingKind, TOPIC_SETTINGS, TopicSetting};
 
 type Entry = DescribeConfigsResourceResult;
 
@@ -55,12 +55,16 @@ fn entries(resource: &Resource, layers: &Layers, settings: &Settings) -> Vec<Ent
         Resource::Topic(route) => all
             .map(|it| entry(it.key, &it.kind, it.help, &layers.values(it, Some(&route.settings))))
             .collect(),
-        Resource::Broker(Scope::Cluster) => {
-            all.filter_map(|setting| default(setting, Some(Source::DynamicCluster))).collect()
-        }
+        Resource::Broker(Scope::Cluster) => all
+            .chain(BROKER_RATES)
+            .filter_map(|setting| default(setting, Some(Source::DynamicCluster)))
+            .collect(),
         Resource::Broker(Scope::Broker) => {
             let defaults = all.filter_map(|setting| default(setting, None));
-            defaults.chain(settings.fixed().map(read_only)).collect()
+            // As in Kafka, a rate is listed only while it is set, which its tools rely on.
+            let rates = BROKER_RATES.iter().filter_map(|rate| default(rate, None));
+            let rates = rates.filter(|rate| rate.config_source != Source::BuiltIn as i8);
+            defaults.chain(rates).chain(settings.fixed().map(read_only)).collect()
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Fetch: read, and if that gave too little, wait for more or for the deadline and read again.
 
 mod gather;
+mod nearest;
 mod session;
 
 use std::time::Duration;
@@ -38,10 +39,12 @@ pub async fn fetch(
     let min_bytes = (body.min_bytes.max(0) as usize).min(core.broker.settings.fetch_max_bytes);
     let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64);
     let deadline = io::now() + wait.min(core.broker.settings.connections_max_idle);
+    let redirected = nearest::redirect(core, &mut session, &body.rack_id);
     // The request's buffer is not held during the wait.
     drop((body, request));
 
-    let may_wait = min_bytes > 0 && !wait.is_zero() && !session.partitions.is_empty();
+    let may_wait =
+        !redirected && min_bytes > 0 && !wait.is_zero() && !session.partitions.is_empty();
     let patience = may_wait.then(|| Patience { min_bytes, watch: Watch::new(min_bytes) });
     let mut found = gather(connection, &session, max_bytes, patience.clone()).await;
     if let Some(Patience { watch, .. }) =

@@ -14,7 +14,7 @@ use crate::log::Fetched;
 use crate::protocol::{FetchedPartition, TopicRef};
 use crate::server::api::target;
 use crate::server::broker::Core;
-use crate::types::{Offset, TopicId};
+use crate::types::{NodeId, Offset, TopicId};
 
 const SESSIONS_PER_CONNECTION: usize = 8;
 /// What a partition takes in a session, apart from its topic's name.
@@ -29,6 +29,8 @@ pub struct Position {
     pub offset: Offset,
     pub max_bytes: usize,
     pub leader_epoch: i32,
+    /// A follower in the client's rack, which the next response names in place of records.
+    pub nearer: Option<NodeId>,
     /// The log's bounds as the client last heard them.
     reported: Option<(Offset, Offset)>,
 }
@@ -116,6 +118,7 @@ impl Session {
                     offset: Offset(partition.fetch_offset),
                     max_bytes: partition.partition_max_bytes.max(0) as usize,
                     leader_epoch: partition.current_leader_epoch,
+                    nearer: None,
                     reported: self.partitions.get(&key).and_then(|known| known.reported),
                 };
                 self.partitions.replace(key, position);
@@ -162,8 +165,9 @@ impl Session {
             let bounds =
                 outcome.as_ref().ok().map(|fetched| (fetched.bounds.start, fetched.bounds.end));
             let unchanged = std::mem::replace(&mut position.reported, bounds) == bounds;
+            let nearer = position.nearer.take();
             match outcome {
-                Ok(fetched) if unchanged && fetched.len == 0 => {}
+                Ok(fetched) if unchanged && nearer.is_none() && fetched.len == 0 => {}
                 Ok(Fetched { pieces, bounds, .. }) => news.push(FetchedPartition {
                     topic: topic.clone(),
                     index: *index,
@@ -171,7 +175,8 @@ impl Session {
                     high_watermark: bounds.end,
                     last_stable_offset: bounds.end,
                     log_start_offset: bounds.start,
-                    records: pieces,
+                    preferred_replica: nearer,
+                    records: if nearer.is_some() { Vec::new() } else { pieces },
                 }),
                 Err(error) => news.push(FetchedPartition::failed(topic.clone(), *index, error)),
             }

@@ -1,0 +1,26 @@
+//! Sending a consumer to a follower in its own rack (KIP-392).
+
+use super::session::Session;
+use crate::server::api::target;
+use crate::server::broker::Core;
+
+/// Notes a follower for each partition that this node leads from another rack than the consumer's.
+/// Returns whether there is any.
+pub fn redirect(core: &Core, session: &mut Session, rack: &str) -> bool {
+    let catalog = &core.broker.catalog;
+    let Some(cluster) = &catalog.cluster else { return false };
+    if rack.is_empty() || cluster.config.rack.as_deref() == Some(rack) {
+        return false;
+    }
+    let (image, routes, mut any) = (cluster.image(), core.node().routes.load(), false);
+    for ((topic, index), position) in session.partitions.iter_mut() {
+        let located = target::find(&routes, topic).and_then(|route| target::locate(route, *index));
+        let assignment = located.ok().and_then(|(id, _)| image.assignment(id).ok());
+        position.nearer = assignment.filter(|it| it.leader == Some(catalog.id)).and_then(|it| {
+            let mut in_sync = it.in_sync.iter().copied();
+            in_sync.find(|node| image.is_live(*node) && image.rack(*node) == Some(rack))
+        });
+        any |= position.nearer.is_some();
+    }
+    any
+}
