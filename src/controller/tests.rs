@@ -237,3 +237,12 @@ fn an_old_replica_stays_until_the_new_one_is_in_sync() {
         ((Some(4), vec![4, 2, 3]), &nodes(&[4, 2, 3]))
     );
 }
+
+#[test]
+fn an_epoch_ends_when_a_replica_is_given_up() {
+    let mut story = Story::new(&[None; 4], 1);
+    story.ask(Request::Reassign(vec![(FIRST, Some(nodes(&[1, 2, 4])))])).unwrap();
+    let epoch = story.first().epoch.0;
+    story.ask(Request::Reassign(vec![(FIRST, None)])).unwrap();
+    assert_eq!((story.state().0, story.first().epoch.0), (Some(1), epoch + 1));
+}

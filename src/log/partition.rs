@@ -297,6 +297,7 @@ impl Partition {
             let batch = Partition::continuing(inner, batch, epoch)?;
             return self.pay_to_fit(inner, &batch.header).map(|()| Ok(batch));
         }
+        inner.check_newcomer(&batch.header).inspect_err(|_| turn_away(inner, &batch.header))?;
         let horizon = self.store().producer_horizon(io::wall_time());
         if let Some(original) = inner.state.producers.check(&batch.header, horizon)? {
             return Ok(Err(original));

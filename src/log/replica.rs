@@ -5,14 +5,19 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use super::partition::{Inner, Partition};
 use super::state::LogState;
+use crate::io;
+use crate::record::BatchHeader;
 use crate::types::{Error, LeaderEpoch, Offset, Refusal, Result};
 
 const UNLIMITED: Offset = Offset(i64::MAX);
 /// Past this many writes that wait for followers, the bytes of the last are counted together.
 const MAX_UNSEEN: usize = 64;
+/// By then a producer has heard of every batch that was refused before the node led.
+const SETTLING: Duration = Duration::from_secs(1);
 
 /// Whom an append comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,6 +77,8 @@ pub(super) struct Replica {
     pub agreed: LeaderEpoch,
     /// Whether the log is being cut or emptied.
     pub cutting: bool,
+    /// When it took its role, in a cluster.
+    since: Option<Instant>,
     /// The end and the size of each durable write that readers cannot see yet.
     unseen: VecDeque<(Offset, usize)>,
 }
@@ -90,8 +97,8 @@ impl Replica {
             true => (Role::None, state.start, state.start, Offset(0)),
             false => (alone, state.next, UNLIMITED, UNLIMITED),
         };
-        let (agreed, cutting, unseen) = Default::default();
-        Replica { role, watermark, limit, settled, agreed, cutting, unseen }
+        let (agreed, cutting, since, unseen) = Default::default();
+        Replica { role, watermark, limit, settled, agreed, cutting, since, unseen }
     }
 
     pub fn epoch(&self) -> Option<LeaderEpoch> {
@@ -142,6 +149,16 @@ impl Inner {
                 self.replica.check_epoch(from).and(Err(Error::not_leader()))
             }
             (Origin::Producer { .. }, _) => Err(Error::not_leader()),
+        }
+    }
+
+    /// An unknown producer may start anywhere, but not at a new leader: its earlier batch may have
+    /// been refused a moment ago, when this node did not know the topic yet.
+    pub(super) fn check_newcomer(&self, header: &BatchHeader) -> Result<()> {
+        let is_new = self.replica.since.is_some_and(|since| io::now() - since < SETTLING);
+        match header.producer().filter(|batch| is_new && batch.first > 0) {
+            Some(batch) if !self.state.producers.knows(batch.id) => Err(Error::not_leader()),
+            Some(_) | None => Ok(()),
         }
     }
 
@@ -201,6 +218,7 @@ impl Partition {
     pub(super) fn take_role(&self, inner: &mut Inner, role: Role) {
         (inner.replica.role, inner.replica.limit, inner.on_change) =
             (role, inner.replica.watermark, None);
+        inner.replica.since = Some(io::now());
         inner.fail_waiters(&Error::not_leader());
         inner.fire_watches();
         self.progress.notify();

@@ -12,6 +12,7 @@ use openraft::storage::{LogFlushed, RaftLogStorage};
 use openraft::{
     AnyError, Entry, LogId, LogState, RaftLogReader, StorageError, StorageIOError, Vote,
 };
+use tokio::sync::watch;
 
 use super::{Shelf, Types};
 use crate::controller::Seat;
@@ -34,6 +35,8 @@ struct Kept {
 pub(super) struct Log {
     shelf: Shelf,
     kept: Rc<RefCell<Kept>>,
+    /// The last entry that a snapshot on the disk covers.
+    pub covered: Option<watch::Receiver<Option<LogId<Seat>>>>,
 }
 
 fn name(index: u64) -> String {
@@ -61,7 +64,7 @@ impl Log {
             kept.entries.insert(index, shelf.get(&name(index)).await?.ok_or_else(missing)?);
         }
         shelf.remove(stale.into_iter().map(name)).await?;
-        Ok(Log { shelf, kept: Rc::new(kept.into()) })
+        Ok(Log { shelf, kept: Rc::new(kept.into()), covered: None })
     }
 
     /// openraft would have a restarted leader go on in its term. One that came back from a backup
@@ -133,6 +136,11 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn purge(&mut self, until: LogId<Seat>) -> Result<()> {
+        // openraft asks for this while it is still installing the snapshot.
+        if let Some(covered) = &mut self.covered {
+            let saved = covered.wait_for(|covered| *covered >= Some(until)).await;
+            saved.map(drop).map_err(|_| failed(Error::Closed))?;
+        }
         self.shelf.put(PURGED, &until).await.map_err(failed)?;
         let dropped = {
             let kept = &mut *self.kept.borrow_mut();

@@ -54,6 +54,8 @@ pub(super) struct Machine {
     shelf: Shelf,
     applied: Applied,
     saved: Rc<Mutex<Option<Applied>>>,
+    /// The last entry of `saved`.
+    pub covered: watch::Sender<Option<LogId<Seat>>>,
     published: watch::Sender<Arc<Image>>,
 }
 
@@ -62,7 +64,8 @@ impl Machine {
         let saved: Option<Applied> = shelf.get(SNAPSHOT).await?;
         let applied = saved.clone().unwrap_or_default();
         let (published, image) = watch::channel(applied.image.clone());
-        Ok((Machine { shelf, applied, saved: Rc::new(saved.into()), published }, image))
+        let covered = watch::Sender::new(applied.meta.last_log_id);
+        Ok((Machine { shelf, applied, saved: Rc::new(saved.into()), covered, published }, image))
     }
 
     /// A snapshot that was being built while a later one was installed does not replace it.
@@ -74,6 +77,7 @@ impl Machine {
         {
             self.shelf.put(SNAPSHOT, &self.applied).await.map_err(failed)?;
             *saved = Some(self.applied.clone());
+            self.covered.send_replace(self.applied.meta.last_log_id);
         }
         Ok(())
     }

@@ -78,9 +78,10 @@ impl Quorum {
             install_snapshot_timeout: 60_000,
             ..Default::default()
         };
-        let log = log::Log::open(shelf.clone()).await?;
+        let mut log = log::Log::open(shelf.clone()).await?;
         log.forget_own_election(seat);
         let (machine, image) = machine::Machine::open(shelf).await?;
+        log.covered = Some(machine.covered.subscribe());
         let network = network::Network(Rc::new(Caller::new(dialer, Purpose::Quorum)));
         let raft = Raft::new(seat, config.into(), network, log, machine).await.map_err(stopped)?;
         let (mut metrics, reported) = (raft.metrics(), Rc::new(Cell::new(io::now())));

@@ -26,6 +26,13 @@ pub enum Body {
     Records { marks: Marks, skip_to: Option<Offset>, batches: Vec<Bytes> },
 }
 
+impl Body {
+    pub fn record_bytes(&self) -> usize {
+        let Body::Records { batches, .. } = self else { return 0 };
+        batches.iter().map(Bytes::len).sum()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Answer {
     /// To a probe: the follower's log, which is now a part of the leader's.

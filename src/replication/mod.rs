@@ -75,15 +75,17 @@ struct Replicator {
     next_session: Cell<u64>,
     reads: Arc<Semaphore>,
     /// Bytes from leaders that are not durable yet. Producers have another budget: theirs is held
-    /// until other nodes answer, so sharing it could stop two nodes for good.
-    intake: Arc<Semaphore>,
+    /// until other nodes answer, so sharing it could stop two nodes for good. Each drive has its
+    /// own part, because one that hangs never gives it back.
+    intake: Vec<receiver::Intake>,
 }
 
 /// Starts replicating on this shard, for as long as it runs. `leaders` brings connections from them.
 pub fn start(shard: Rc<Shard>, context: Context, mut leaders: mpsc::Receiver<Parked>) {
     let (led, senders, active, activated) = Default::default();
+    let options = &shard.node.options;
     let replicator = Rc::new(Replicator {
-        intake: Arc::new(Semaphore::new(shard.node.options.replica_bytes())),
+        intake: options.data_dirs.iter().map(|_| receiver::Intake::new(options)).collect(),
         reads: Arc::new(Semaphore::new(CATCH_UP_READS)),
         next_session: Cell::new(io::random() >> 1),
         shard,

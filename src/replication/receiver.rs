@@ -1,16 +1,18 @@
 //! A follower's end of a connection: messages go to their partitions' shards, and answers back.
 
+use std::cell::Cell;
 use std::io::{Error as IoError, Result as IoResult};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::future;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::Replicator;
 use super::message::{Answer, Body, Frame, Message, Reply};
-use crate::engine::Shard;
+use crate::engine::{Options, Shard};
 use crate::io;
 use crate::log::{Origin, Partition};
 use crate::peer::{Dialer, Link, Parked};
@@ -22,12 +24,16 @@ const MAX_FRAME: usize = i32::MAX as usize;
 /// What a message costs in memory beyond its bytes, roughly.
 const MESSAGE_OVERHEAD: usize = 256;
 const REPLIES_PER_FRAME: usize = 4096;
+/// How long a connection waits for one drive.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+type Replies = mpsc::UnboundedSender<(Reply, Arc<OwnedSemaphorePermit>)>;
 
 /// Answers for one frame. The frame's memory is paid for until the last of them has been sent, which
 /// is what bounds their queue.
 #[derive(Clone)]
 struct Outbox {
-    replies: mpsc::UnboundedSender<(Reply, Arc<OwnedSemaphorePermit>)>,
+    replies: Replies,
     paid: Arc<OwnedSemaphorePermit>,
 }
 
@@ -53,40 +59,31 @@ impl Replicator {
         }
     }
 
-    async fn take_frames(
-        &self,
-        link: &Link,
-        replies: mpsc::UnboundedSender<(Reply, Arc<OwnedSemaphorePermit>)>,
-    ) -> IoResult<()> {
+    async fn take_frames(&self, link: &Link, replies: Replies) -> IoResult<()> {
         let (node, here) = (&self.shard.node, self.shard.id);
         loop {
             let frame = link.receive(MAX_FRAME).await?;
-            let len = frame.len();
             let messages =
                 Frame::decode(frame).ok_or_else(|| IoError::other("a frame is malformed"))?;
-            let cost = (len + messages.len() * MESSAGE_OVERHEAD).min(node.options.replica_bytes());
-            let paid =
-                self.intake.clone().acquire_many_owned(cost as u32).await.expect("it stays open");
-            let outbox = Outbox { replies: replies.clone(), paid: Arc::new(paid) };
+            let messages = self.pay_for(messages, &replies).await;
 
             // Held until the jobs are sent, so that a move cannot reorder them.
             let routes = node.routes.load_full();
-            let mut elsewhere: Vec<Vec<Message>> = Vec::new();
-            for message in messages {
+            let mut elsewhere: Vec<Vec<_>> = Vec::new();
+            for (message, outbox) in messages {
                 match routes.placement(message.partition).map_or(here, |placement| placement.shard)
                 {
-                    owner if owner == here => take(&self.shard, message, &outbox),
+                    owner if owner == here => take(&self.shard, message, outbox),
                     owner => {
                         elsewhere.resize_with(elsewhere.len().max(owner.0 + 1), Vec::new);
-                        elsewhere[owner.0].push(message);
+                        elsewhere[owner.0].push((message, outbox));
                     }
                 }
             }
             for (owner, messages) in node.shards().zip(elsewhere).filter(|(_, all)| !all.is_empty())
             {
-                let outbox = outbox.clone();
                 let job = move |shard: &Rc<Shard>| {
-                    messages.into_iter().for_each(|it| take(shard, it, &outbox))
+                    messages.into_iter().for_each(|(message, outbox)| take(shard, message, outbox))
                 };
                 node.mailbox(owner).send(job).await.map_err(IoError::other)?;
             }
@@ -94,10 +91,60 @@ impl Replicator {
             io::settle().await;
         }
     }
+
+    /// Waits until each message's drive has room for it. The messages for a drive that has had
+    /// none for long are dropped, so that it holds up no other. Their leaders probe again.
+    async fn pay_for(&self, messages: Vec<Message>, replies: &Replies) -> Vec<(Message, Outbox)> {
+        let mut costs = vec![0; self.intake.len()];
+        let drives: Vec<_> = {
+            let routes = self.shard.node.routes.load();
+            let drive = |message: &Message| {
+                let drive = routes.placement(message.partition).map_or(0, |it| it.drive);
+                costs[drive] += MESSAGE_OVERHEAD + message.body.record_bytes();
+                drive
+            };
+            messages.iter().map(drive).collect()
+        };
+        let (mut outboxes, most) = (Vec::new(), intake_bytes(&self.shard.node.options));
+        for (intake, cost) in self.intake.iter().zip(costs) {
+            let paid = intake.pay(cost.min(most) as u32).await;
+            outboxes.push(paid.map(|paid| Outbox { replies: replies.clone(), paid: paid.into() }));
+        }
+        let paid = |(message, drive): (_, usize)| Some((message, outboxes[drive].clone()?));
+        messages.into_iter().zip(drives).filter_map(paid).collect()
+    }
 }
 
-fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message, outbox: &Outbox) {
-    let outbox = outbox.clone();
+fn intake_bytes(options: &Options) -> usize {
+    options.replica_bytes() / options.data_dirs.len()
+}
+
+/// The bytes from leaders that are on their way to one drive.
+pub(super) struct Intake {
+    room: Arc<Semaphore>,
+    /// Whether the last wait was in vain.
+    stuck: Cell<bool>,
+}
+
+impl Intake {
+    pub fn new(options: &Options) -> Intake {
+        Intake { room: Semaphore::new(intake_bytes(options)).into(), stuck: Cell::new(false) }
+    }
+
+    async fn pay(&self, bytes: u32) -> Option<OwnedSemaphorePermit> {
+        let mut paid = self.room.clone().try_acquire_many_owned(bytes).ok();
+        if paid.is_none() && !self.stuck.get() {
+            let room = self.room.clone().acquire_many_owned(bytes);
+            paid = io::timeout_at(io::now() + PATIENCE, room).await.and_then(Result::ok);
+        }
+        if bytes > 0 {
+            self.stuck.set(paid.is_none());
+        }
+        paid
+    }
+}
+
+fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message, outbox: Outbox) {
     let reply = move |answer: Result<Answer>| {
         let answer = answer.unwrap_or_else(|error| match (error.refusal(), error) {
             (Some(Refusal::OldEpoch), _) => Answer::Deposed,

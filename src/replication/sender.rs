@@ -6,16 +6,17 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::follower::Step;
 use super::leader::Standing;
 use super::message::{Body, Frame, Message, Reply, Session};
 use super::roles::Led;
-use super::{Replicator, View};
+use super::{CATCH_UP_READS, Replicator, View};
 use crate::controller::Incarnation;
 use crate::io::{self, Signal};
 use crate::log::{Cursor, Fetched};
@@ -68,7 +69,9 @@ pub(super) struct Sender {
     connected: Cell<Option<Incarnation>>,
     queue: RefCell<VecDeque<Rc<Ticket>>>,
     /// Messages whose records have been read.
-    read: RefCell<VecDeque<(Message, OwnedSemaphorePermit)>>,
+    read: RefCell<VecDeque<(Message, [OwnedSemaphorePermit; 2])>>,
+    /// Its part of the shard's reads, so that a follower that is stuck leaves some for the others.
+    reads: Arc<Semaphore>,
     work: Signal,
     owed_since: Cell<Option<Instant>>,
 }
@@ -85,6 +88,7 @@ impl Sender {
             connected,
             queue,
             read,
+            reads: Arc::new(Semaphore::new(CATCH_UP_READS / 2)),
             work,
             owed_since,
         });
@@ -218,7 +222,9 @@ impl Sender {
             }
             if frame.len > 0 {
                 replicator.shard.metrics().replicated_bytes.add(frame.len);
-                link.send(frame.into_pieces()).await?;
+                let deadline = io::now() + SILENCE * (1 + frame.len / (8 * FULL_FRAME)) as u32;
+                let sent = io::timeout_at(deadline, link.send(frame.into_pieces())).await;
+                sent.unwrap_or(Err(std::io::ErrorKind::TimedOut.into()))?;
             }
         }
     }
@@ -286,7 +292,9 @@ impl Sender {
             || led.leader.borrow_mut().follower(self.node).is_some_and(|it| it.is_in(session));
         let throttle = &replicator.context.throttle;
         let permit = loop {
-            let permit = replicator.reads.clone().acquire_owned().await.expect("it stays open");
+            let own = self.reads.clone().acquire_owned().await.expect("it stays open");
+            let permit =
+                [own, replicator.reads.clone().acquire_owned().await.expect("it stays open")];
             if !is_wanted() || led.leader.borrow().standing != Standing::Leading {
                 return;
             } else if !throttled || throttle.is_open(io::now()) {

@@ -26,7 +26,14 @@ pub async fn delete_records(core: &Core, request: DeleteRecordsRequest) -> Delet
     let plans = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|partition| plan(&routes, &topic.name, partition))
     });
-    let mut starts = owners::ask(core, &routes, plans, trim).await.into_iter();
+    let plans: Vec<_> = plans.collect();
+    let mut starts = owners::ask(core, &routes, plans.iter().copied(), trim).await;
+    drop(routes);
+    if core.node().options.replicated {
+        let plans = plans.into_iter().zip(starts).map(|(plan, start)| Ok((plan?.0, start?)));
+        starts = owners::ask_loosely(core, plans, await_followers).await;
+    }
+    let mut starts = starts.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut starts).map(|(partition, start)| {
@@ -68,6 +75,9 @@ async fn trim(partition: Rc<Partition>, start: Option<Offset>) -> Result<Offset>
         });
     }
     partition.trim(start, Box::new(|result| drop(reply.send(result))));
-    trimmed.await.unwrap_or(Err(Error::Closed))?;
-    partition.until_trimmed(start).await.map(|()| partition.bounds().start)
+    trimmed.await.unwrap_or(Err(Error::Closed)).map(|()| partition.bounds().start)
+}
+
+async fn await_followers(partition: Rc<Partition>, start: Offset) -> Result<Offset> {
+    partition.until_trimmed(start).await.map(|()| start)
 }

@@ -33,6 +33,20 @@ where
     A: Clone + Default + Send + 'static,
     F: Future<Output = Result<A>> + 'static,
 {
+    ask_loosely(core, plans, question).await
+}
+
+/// For a question that may take long. It holds up no move, and a partition that moves gives an error.
+pub async fn ask_loosely<Q, A, F>(
+    core: &Core,
+    plans: impl IntoIterator<Item = Plan<Q>>,
+    question: fn(Rc<Partition>, Q) -> F,
+) -> Vec<Result<A, ResponseError>>
+where
+    Q: Send + 'static,
+    A: Clone + Default + Send + 'static,
+    F: Future<Output = Result<A>> + 'static,
+{
     let mut shares = Shares::new();
     let share_out = |(place, plan): (usize, Plan<Q>)| {
         plan.map(|((id, shard), query)| shares.add(shard, place, (id, query)))
