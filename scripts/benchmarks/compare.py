@@ -9,19 +9,21 @@ import json
 import os
 import platform
 import shutil
-from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
 
+from clusters.nodes import Trouble
+
 from . import markdown, plots, references, wire
 from .corelog import Corelog
 from .kafka import Kafka
+from .replicated import CorelogCluster, KafkaCluster
 from .results import Results
 from .system import System
 from .trial import Generator
 from .workloads import BACKLOG_BYTES, JVM_WARM_UP, WORKLOADS, Workload
-from .workspace import CACHE, pinned, release_binary, require, say, scratch
+from .workspace import CACHE, pinned, release_binary, require, say, scratch, some_of
 
 SYSTEMS = ["corelog", "kafka", "kafka-flush"]
 MAX_DISK_BYTES = 20 * 10**9
@@ -32,16 +34,6 @@ EXAMPLES = """examples:
   scripts/compare
   scripts/compare --workloads many --systems corelog --rounds 1 --duration 2 --skip fio,cross-check
 """
-
-
-def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
-    def names(text: str) -> list[str]:
-        if unknown := set(text.split(",")) - set(choices):
-            known = ", ".join(choices)
-            raise argparse.ArgumentTypeError(f"there is no {min(unknown)!r}; choose from {known}")
-        return [it for it in choices if it in text.split(",")]
-
-    return names
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -63,6 +55,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--verify-partitions", int, 2, "partitions to read back after a saturating run"),
     ]:
         add(flag, type=kind, default=default, metavar="N", help=f"{meaning} (default {default})")
+    add("--nodes", type=int, choices=[1, 3], default=1, help="nodes on that core, and replicas")
     add("--binary", type=Path, help="the corelog to measure (default: build a release)")
     add("--generator", type=Path, help="the corelog that makes the load (default: the same)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for corelog")
@@ -94,15 +87,20 @@ class Comparison:
         space = min(MAX_DISK_BYTES, shutil.disk_usage(folder).free // 2)
         if space < 2 * RESERVED_BYTES:
             raise SystemExit(f"{options.dir} has under 9 GB free; make room, or change --dir")
-        self.max_bytes = int((space - RESERVED_BYTES) / FRAMING)
+        self.max_bytes = int((space - RESERVED_BYTES) / FRAMING / options.nodes)
 
         self.systems: list[System] = []
         for name in options.systems:
             system: System
             if name == "corelog":
                 flags = [word for it in options.set for word in ("--set", it)]
-                system = Corelog(folder, cpu, pinned(cpu, binary), flags)
-                system.serve_metrics()
+                if options.nodes > 1:
+                    system = CorelogCluster(folder, cpu, binary, flags, options.nodes)
+                else:
+                    system = Corelog(folder, cpu, pinned(cpu, binary), flags)
+                    system.serve_metrics()
+            elif options.nodes > 1:
+                system = KafkaCluster(name, folder, cpu, options.nodes, syncs=name == "kafka-flush")
             else:
                 system = Kafka(name, folder, cpu, syncs=name == "kafka-flush")
             self.systems.append(stack.enter_context(closing(system)))
@@ -111,6 +109,7 @@ class Comparison:
             method={
                 "machine": f"{os.cpu_count()} CPUs, {platform.machine()}, {platform.release()}",
                 "cores": f"the broker on CPU {cpu}, the load on CPU {options.load_cpu}",
+                "nodes": f"{options.nodes}, each with a replica of every partition",
                 "rounds": f"{options.rounds}, of {options.duration} s after {options.warm_up} s",
             },
             systems={it.name: it.describe() for it in self.systems},
@@ -125,6 +124,7 @@ class Comparison:
             self.results.device_bytes_per_second = references.device_bytes_per_second(
                 self.folder, min(options.duration, 3), self.max_bytes
             )
+            self.results.replicas = options.nodes
         for jvm in self.jvms:
             say(f"starting and warming {jvm.name}")
             # Waiting for the disk would leave the paths too cold to be compiled.
@@ -176,7 +176,7 @@ class Comparison:
             jvm.discard_data()
 
     def idle(self, active: System) -> list[int]:
-        return [it.pid for it in self.jvms if it is not active]
+        return [pid for it in self.jvms if it is not active for pid in it.pids]
 
 
 def main() -> None:
@@ -196,5 +196,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (OSError, wire.Refused) as error:
+    except (OSError, Trouble, wire.Refused) as error:
         raise SystemExit(f"scripts/compare: {error}") from None

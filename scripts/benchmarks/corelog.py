@@ -16,6 +16,14 @@ RECYCLES = "corelog_journal_recycles_total"
 UNFLUSHED = "corelog_unflushed_bytes"
 
 
+def journal_counters(page: str) -> dict[str, float]:
+    return {
+        name: sum(map(float, values))
+        for name in (RECYCLES, UNFLUSHED)
+        if (values := re.findall(rf"^{name}(?:{{.*}})? (\S+)$", page, re.MULTILINE))
+    }
+
+
 class Corelog(System):
     def __init__(
         self, folder: Path, cpu: int, command: Sequence[str], flags: Sequence[str]
@@ -69,11 +77,7 @@ class Corelog(System):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port + 1, PATIENCE)) as server:
             server.request("GET", "/metrics")
             page = server.getresponse().read().decode()
-        return {
-            name: sum(map(float, values))
-            for name in (RECYCLES, UNFLUSHED)
-            if (values := re.findall(rf"^{name}(?:{{.*}})? (\S+)$", page, re.MULTILINE))
-        }
+        return journal_counters(page)
 
     def discard_data(self) -> None:
         self.close()

@@ -42,23 +42,29 @@ class Kafka(System):
         return subprocess.run(line, stdout=subprocess.PIPE, text=True)
 
     def ensure_running(self) -> None:
-        if self.was_launched:
-            return
+        if not self.was_launched:
+            self.launch()
+            # The JVM's own age leaves out fetching the jars and formatting the directory.
+            self.time_first_produce(time.monotonic() - process_age(self.pid))
+
+    def launch(self) -> None:
         self.was_launched = True
         options = [word for option in JVM_OPTIONS for word in ("--jvm", option)]
         place = ["--data-dir", str(self.data), "--cpus", str(self.cpu)]
         if self.peer("start", *place, *options, *self.settings).returncode:
             raise SystemExit(f"{self.name} did not start; see the messages above")
         self.pid = int(self.peer("pid").stdout)
-        # The JVM's own age leaves out fetching the jars and formatting the directory.
-        self.time_first_produce(time.monotonic() - process_age(self.pid))
+
+    @property
+    def folders(self) -> list[Path]:
+        return [self.data]
 
     def discard_data(self) -> None:
         with closing(wire.Connection(self.port)) as connection:
             for topic in self.topics:
                 connection.delete_topic(topic)
         prefixes, deadline = tuple(f"{it}-" for it in self.topics), time.monotonic() + PATIENCE
-        while any(name.startswith(prefixes) for name in os.listdir(self.data)):
+        while any(name.startswith(prefixes) for it in self.folders for name in os.listdir(it)):
             if time.monotonic() > deadline:
                 log = self.peer("log").stdout
                 raise SystemExit(f"{self.name} did not delete its topics. Its log:\n{log}")
@@ -67,7 +73,9 @@ class Kafka(System):
 
     def stored_bytes(self) -> int:
         return sum(
-            it.stat().st_size for name in self.topics for it in self.data.glob(f"{name}-*/*.log")
+            it.stat().st_size
+            for name in self.topics
+            for it in self.folders[0].glob(f"{name}-*/*.log")
         )
 
     def close(self) -> None:

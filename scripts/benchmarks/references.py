@@ -58,10 +58,10 @@ def cross_check(system: System, cpu: int, total_bytes: int, idle: Sequence[int])
         *("--payload-file", payload, "--command-property", *PRODUCER_SETTINGS.split()),
     )
     system.sync()
-    start, client, compiled = Reading.take(idle), children_cpu(), compiler_cpu(system.pid)
+    start, client, compiled = Reading.take(idle), children_cpu(), system.total(compiler_cpu)
     done = subprocess.run(command, capture_output=True, text=True)
     client, seconds = children_cpu() - client, (Reading.take(idle) - start).clock
-    compiled = max(0, compiler_cpu(system.pid) - compiled)
+    compiled = max(0, system.total(compiler_cpu) - compiled)
     found = re.search(rf"^{records} records sent, ([\d.]+) records/sec", done.stdout, re.MULTILINE)
     if done.returncode or not found:
         output = done.stdout + done.stderr

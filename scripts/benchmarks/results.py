@@ -35,6 +35,8 @@ class Results:
     systems: dict[str, str]
     workloads: dict[str, str]
     device_bytes_per_second: float | None = None
+    # How many times the device takes each byte.
+    replicas: int = 1
     starts: dict[str, list[Start]] = field(default_factory=dict)
     # In the order in which they ran.
     trials: list[Trial] = field(default_factory=list)
@@ -57,7 +59,7 @@ class Results:
         def typical(measure: Measure) -> float:
             return self.spread(workload, system, measure).median
 
-        device = self.device_bytes_per_second or float("inf")
+        device = (self.device_bytes_per_second or float("inf")) / self.replicas
         limits = {
             "client": typical(lambda it: it.client["client_cpu_share"]) >= BUSY,
             "device": typical(lambda it: it.flushed_bytes_per_second) >= NEAR_DEVICE * device,

@@ -3,6 +3,7 @@
 import subprocess
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,8 @@ class Start:
 
 class System(ABC):
     pid: int
+    # Also the number of nodes, whose ids count from 1.
+    replicas = 1
 
     def __init__(self, name: str, folder: Path, cpu: int) -> None:
         self.name, self.cpu = name, cpu
@@ -33,6 +36,13 @@ class System(ABC):
         self.topic_settings: dict[str, str] = {}
         self.topics: set[str] = set()
         self.starts: list[Start] = []
+
+    @property
+    def pids(self) -> list[int]:
+        return [self.pid]
+
+    def total(self, measure: Callable[[int], float]) -> float:
+        return sum(map(measure, self.pids))
 
     @property
     def address(self) -> str:
@@ -67,7 +77,18 @@ class System(ABC):
     def ensure_topic(self, name: str, partitions: int) -> None:
         if name not in self.topics:
             with closing(wire.Connection(self.port)) as connection:
-                connection.create_topic(name, partitions, self.topic_settings)
+                ids = list(range(1, self.replicas + 1))
+                if self.replicas == 1:
+                    connection.create_topic(name, partitions, self.topic_settings)
+                else:
+                    turns = [it % self.replicas for it in range(partitions)]
+                    layout = [ids[it:] + ids[:it] for it in turns]
+                    connection.place_topic(name, layout, self.topic_settings)
+                deadline = time.monotonic() + PATIENCE
+                while len(connection.partitions(name)) < partitions:
+                    if time.monotonic() > deadline:
+                        raise SystemExit(f"{self.name} does not list its new topic {name}")
+                    time.sleep(0.005)
             self.topics.add(name)
 
     def time_first_produce(self, launched: float) -> None:
@@ -81,4 +102,4 @@ class System(ABC):
                     if refusal.code not in wire.NOT_READY or time.monotonic() > launched + PATIENCE:
                         raise
                     time.sleep(0.005)
-        self.starts.append(Start(time.monotonic() - launched, resident_bytes(self.pid)))
+        self.starts.append(Start(time.monotonic() - launched, int(self.total(resident_bytes))))

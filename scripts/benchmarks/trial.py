@@ -78,14 +78,14 @@ class Generator:
             others = [*idle, load.process.pid]
             load.await_pause()
             system.sync()
-            counted, compiled = system.counters(), compiler_cpu(system.pid)
-            own, start = process_cpu(system.pid), Reading.take(others)
+            counted, compiled = system.counters(), system.total(compiler_cpu)
+            own, start = system.total(process_cpu), Reading.take(others)
             load.resume()
 
             load.await_pause()
-            end, own = Reading.take(others), process_cpu(system.pid) - own
-            counters, compiled = system.counters(), max(0, compiler_cpu(system.pid) - compiled)
-            resident = resident_bytes(system.pid)
+            end, own = Reading.take(others), system.total(process_cpu) - own
+            counters, compiled = system.counters(), max(0, system.total(compiler_cpu) - compiled)
+            resident = int(system.total(resident_bytes))
             system.flush()
             flushed = Reading.take(others)
 

@@ -4,17 +4,44 @@ import socket
 import struct
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from io import BytesIO
 
-PRODUCE, FETCH, CREATE_TOPICS, DELETE_TOPICS = 0, 1, 19, 20
+PRODUCE, FETCH, METADATA, CREATE_TOPICS, DELETE_TOPICS = 0, 1, 3, 19, 20
 TIMEOUT_MS = 120_000
-# The codes of a partition whose leader is not ready yet.
-NOT_READY = (3, 5, 6)
+# The codes of a partition whose leader or followers are not ready yet.
+NOT_READY = (3, 5, 6, 19)
 
 
 class Refused(Exception):
     def __init__(self, action: str, code: int) -> None:
         super().__init__(f"cannot {action}: Kafka error code {code}; see the broker's log")
         self.code = code
+
+
+@dataclass(frozen=True)
+class Partition:
+    topic: str
+    index: int
+    leader: int
+    epoch: int
+    replicas: list[int]
+    in_sync: list[int]
+
+
+class Fields(BytesIO):
+    def number(self, size: int = 4) -> int:
+        return int.from_bytes(self.read(size), signed=True)
+
+    def string(self) -> str:
+        return self.read(max(0, self.number(2))).decode()
+
+    def numbers(self) -> list[int]:
+        return [self.number() for _ in range(self.number())]
+
+
+def numbers(items: Sequence[int]) -> bytes:
+    return array([struct.pack(">i", it) for it in items])
 
 
 def string(text: str) -> bytes:
@@ -52,8 +79,10 @@ def batch(records: int, size: int) -> bytes:
 
 
 class Connection:
-    def __init__(self, port: int) -> None:
-        self.socket = socket.create_connection(("127.0.0.1", port), TIMEOUT_MS / 1000)
+    def __init__(
+        self, port: int, host: str = "127.0.0.1", timeout: float = TIMEOUT_MS / 1000
+    ) -> None:
+        self.socket = socket.create_connection((host, port), timeout)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.responses = self.socket.makefile("rb")
 
@@ -61,9 +90,21 @@ class Connection:
         self.responses.close()
         self.socket.close()
 
-    def create_topic(self, name: str, partitions: int, settings: Mapping[str, str]) -> None:
+    def create_topic(
+        self, name: str, partitions: int, settings: Mapping[str, str], replicas: int = 1
+    ) -> None:
+        self.create(name, struct.pack(">ih", partitions, replicas) + array([]), settings)
+
+    def place_topic(
+        self, name: str, replicas: Sequence[Sequence[int]], settings: Mapping[str, str]
+    ) -> None:
+        """Creates a topic, given the nodes of each partition with its leader first."""
+        each = [struct.pack(">i", index) + numbers(it) for index, it in enumerate(replicas)]
+        self.create(name, struct.pack(">ih", -1, -1) + array(each), settings)
+
+    def create(self, name: str, layout: bytes, settings: Mapping[str, str]) -> None:
         configs = array([string(key) + string(value) for key, value in settings.items()])
-        topic = string(name) + struct.pack(">ih", partitions, 1) + array([]) + configs
+        topic = string(name) + layout + configs
         response = self.call(CREATE_TOPICS, 2, array([topic]) + struct.pack(">ib", TIMEOUT_MS, 0))
         check(f"create {name}", response, 8 + len(string(name)))
 
@@ -71,12 +112,32 @@ class Connection:
         request = array([string(name)]) + struct.pack(">i", TIMEOUT_MS)
         check(f"delete {name}", self.call(DELETE_TOPICS, 1, request), 8 + len(string(name)))
 
+    def partitions(self, topic: str | None = None) -> list[Partition]:
+        """Those of one topic, or of all."""
+        topics = array([string(topic)]) if topic else struct.pack(">i", -1)
+        it = Fields(self.call(METADATA, 7, topics + b"\0"))
+        _throttle = it.number()
+        for _ in range(it.number()):
+            _broker = it.number(), it.string(), it.number(), it.string()
+        _cluster, _controller = it.string(), it.number()
+        found = []
+        for _ in range(it.number()):
+            _error, name, _internal = it.number(2), it.string(), it.number(1)
+            for _ in range(it.number()):
+                _error, index, leader, epoch = it.number(2), it.number(), it.number(), it.number()
+                found.append(Partition(name, index, leader, epoch, it.numbers(), it.numbers()))
+                _offline = it.numbers()
+        return found
+
     def produce(self, topic: str, partitions: int, records: bytes) -> None:
         """Appends `records` to each of the first partitions, with acks=all."""
-        each = [struct.pack(">ii", index, len(records)) + records for index in range(partitions)]
+        self.produce_to(topic, range(partitions), records)
+
+    def produce_to(self, topic: str, partitions: Sequence[int], records: bytes) -> None:
+        each = [struct.pack(">ii", index, len(records)) + records for index in partitions]
         request = struct.pack(">hhi", -1, -1, TIMEOUT_MS) + array([string(topic) + array(each)])
         response = self.call(PRODUCE, 3, request)
-        for index in range(partitions):
+        for index in range(len(partitions)):
             check(f"write to {topic}", response, 12 + len(string(topic)) + 22 * index)
 
     def fetch(self, topic: str, partitions: int, offset: int, max_bytes: int) -> int:

@@ -1,5 +1,6 @@
 """What a benchmark needs before it starts: programs, ports and a folder that is cleaned up."""
 
+import argparse
 import json
 import shutil
 import signal
@@ -7,7 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
@@ -20,6 +21,16 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def names(text: str) -> list[str]:
+        if unknown := set(text.split(",")) - set(choices):
+            known = ", ".join(choices)
+            raise argparse.ArgumentTypeError(f"there is no {min(unknown)!r}; choose from {known}")
+        return [it for it in choices if it in text.split(",")]
+
+    return names
 
 
 def require(*programs: str) -> None:
@@ -52,9 +63,8 @@ def free_port_pair() -> int:
                 return port
 
 
-@contextmanager
-def scratch(parent: Path) -> Iterator[Path]:
-    """A new folder. The first signal unwinds the stack, and no later one disturbs the clean-up."""
+def unwind_on_signals() -> None:
+    """The first signal unwinds the stack, and no later one disturbs the clean-up."""
 
     def unwind(number: int, _: FrameType | None) -> None:
         for each in STOP_SIGNALS:
@@ -64,6 +74,12 @@ def scratch(parent: Path) -> Iterator[Path]:
 
     for each in STOP_SIGNALS:
         signal.signal(each, unwind)
+
+
+@contextmanager
+def scratch(parent: Path) -> Iterator[Path]:
+    """A new folder, which is removed even after a signal."""
+    unwind_on_signals()
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="corelog-bench-", dir=parent) as folder:
         yield Path(folder).resolve()

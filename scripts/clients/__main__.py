@@ -12,7 +12,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from . import admin_checks, broker, checks, churn, differential, driver, kgo, tools
+from . import admin_checks, broker, checks, churn, differential, driver, kgo, replicated, tools
 from .aio_kafka import AioKafka
 from .client import Administrator, Client
 from .confluent import Confluent
@@ -49,6 +49,9 @@ def parse_arguments() -> argparse.Namespace:
     names = f"{', '.join(CLIENTS)} (the default), or the slower {', '.join(SLOW)}"
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=names)
     parser.add_argument("--all", action="store_true", help="run the slower suites too")
+    parser.add_argument(
+        "--nodes", type=int, choices=[1, 3], default=1, help="3 for a cluster, with kgo or tools"
+    )
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--bootstrap", metavar="HOST:PORT", help="use this running broker")
     target.add_argument("--binary", type=Path, help="start this corelog, not a debug build")
@@ -57,6 +60,8 @@ def parse_arguments() -> argparse.Namespace:
     for suite in arguments.suites:
         if suite not in CLIENTS | SLOW:
             parser.error(f"there is no suite {suite!r}; choose from {names}")
+        if arguments.nodes > 1 and suite not in ("kgo", "tools"):
+            parser.error(f"the suite {suite!r} runs on one node; with --nodes, name kgo or tools")
         if suite in SLOW and arguments.bootstrap:
             parser.error(f"the suite {suite!r} starts its own broker; leave out --bootstrap")
     return arguments
@@ -77,12 +82,18 @@ def check_client(suite: str, bootstrap: str, report: Report) -> None:
                     step(unused_name())
 
 
-def run_suite(target: Path | str, suite: str) -> Report:
+def run_suite(target: Path | str, nodes: int, suite: str) -> Report:
     """The target is a corelog to start, or the address of a running broker."""
     report = Report(suite)
     try:
         if isinstance(target, str):
             check_client(suite, target, report)
+        elif nodes > 1:
+            with replicated.cluster(target) as cluster:
+                if suite == "kgo":
+                    kgo.run_at(cluster.bootstrap, nodes, report)
+                else:
+                    replicated.run_tools(cluster, report)
         else:
             with broker.corelog(target) as corelog:
                 if suite in SLOW:
@@ -97,7 +108,8 @@ def run_suite(target: Path | str, suite: str) -> Report:
 
 def main() -> int:
     arguments = parse_arguments()
-    run = partial(run_suite, arguments.bootstrap or (arguments.binary or broker.build()).resolve())
+    target = arguments.bootstrap or (arguments.binary or broker.build()).resolve()
+    run = partial(run_suite, target, arguments.nodes)
     with ThreadPoolExecutor(SUITES_AT_ONCE) as threads:
         reports = list(threads.map(run, [it for it in arguments.suites if it in CLIENTS]))
     reports += [run(it) for it in arguments.suites if it in SLOW]

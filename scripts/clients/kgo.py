@@ -36,12 +36,16 @@ def integration_tests() -> list[str]:
 
 
 def run(broker: Corelog, report: Report) -> None:
+    run_at(broker.address, 1, report)
+
+
+def run_at(bootstrap: str, replicas: int, report: Report) -> None:
     binary = str(CACHE / "go/kgo.test")
     go("test", "-vet=off", "-c", "-o", binary, PACKAGE)
     environment = {key: it for key, it in os.environ.items() if not key.startswith("KGO_")}
     environment |= {
-        "KGO_SEEDS": broker.address,
-        "KGO_TEST_RF": "1",
+        "KGO_SEEDS": bootstrap,
+        "KGO_TEST_RF": str(replicas),
         "KGO_TEST_RECORDS": str(RECORDS),
     }
 

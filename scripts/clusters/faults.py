@@ -1,0 +1,131 @@
+"""What is done to the cluster. The seed decides every choice and pause, though not the races."""
+
+import signal
+from collections.abc import Callable, Sequence
+from random import Random
+
+from .network import CLIENTS, PEER_PORT, Network
+from .nodes import Cluster, Node
+
+# The nodes come shuffled, and the first is the victim. A fault returns what it did.
+Fault = Callable[[Network, Sequence[Node]], str]
+
+
+def ids(nodes: Sequence[Node]) -> str:
+    return ",".join(map(str, sorted(it.id for it in nodes)))
+
+
+def separate(network: Network, some: Sequence[Node], rest: Sequence[Node]) -> None:
+    for side, other in (some, rest), (rest, some):
+        for node in side:
+            network.deafen(node, [it.host for it in other])
+
+
+def kill(_: Network, nodes: Sequence[Node]) -> str:
+    nodes[0].kill()
+    return f"node {nodes[0].id}"
+
+
+def terminate(_: Network, nodes: Sequence[Node]) -> str:
+    nodes[0].send(signal.SIGTERM)
+    return f"node {nodes[0].id}"
+
+
+def pause(_: Network, nodes: Sequence[Node]) -> str:
+    nodes[0].send(signal.SIGSTOP)
+    return f"node {nodes[0].id}"
+
+
+def kill_all(_: Network, nodes: Sequence[Node]) -> str:
+    for node in nodes:
+        node.send(signal.SIGKILL)
+    for node in nodes:
+        node.kill()
+    return f"nodes {ids(nodes)}"
+
+
+def wipe(_: Network, nodes: Sequence[Node]) -> str:
+    nodes[0].wipe()
+    return f"node {nodes[0].id}"
+
+
+def isolate(network: Network, nodes: Sequence[Node]) -> str:
+    separate(network, nodes[:1], nodes[1:])
+    network.deafen(nodes[0], [CLIENTS])
+    return f"node {nodes[0].id} from nodes and clients"
+
+
+def split(network: Network, nodes: Sequence[Node]) -> str:
+    """Clients reach both sides."""
+    half = len(nodes) // 2
+    some, rest = nodes[:half], nodes[half:]
+    separate(network, some, rest)
+    return f"{ids(some)} from {ids(rest)}"
+
+
+def cut_link(network: Network, nodes: Sequence[Node]) -> str:
+    """The other nodes still reach both."""
+    separate(network, nodes[:1], nodes[1:2])
+    return f"between {ids(nodes[:2])}"
+
+
+def one_way(network: Network, nodes: Sequence[Node]) -> str:
+    """The victim's packets arrive, but it receives none."""
+    network.deafen(nodes[0], [it.host for it in nodes[1:]])
+    return f"node {nodes[0].id} hears no node"
+
+
+def peer_port_in(network: Network, nodes: Sequence[Node]) -> str:
+    """The victim's own connections work, and so do its clients'."""
+    network.deafen(nodes[0], [it.host for it in nodes[1:]], f"tcp dport {PEER_PORT}")
+    return f"no node reaches the peer port of {nodes[0].id}"
+
+
+def peer_port_out(network: Network, nodes: Sequence[Node]) -> str:
+    for node in nodes[1:]:
+        network.deafen(node, [nodes[0].host], f"tcp dport {PEER_PORT}")
+    return f"node {nodes[0].id} reaches no peer port"
+
+
+# Each with its weight.
+FAULTS: dict[str, tuple[Fault, int]] = {
+    "kill": (kill, 4),
+    "terminate": (terminate, 2),
+    "pause": (pause, 3),
+    "kill-all": (kill_all, 1),
+    "wipe": (wipe, 2),
+    "isolate": (isolate, 2),
+    "split": (split, 2),
+    "cut-link": (cut_link, 1),
+    "one-way": (one_way, 1),
+    "peer-port-in": (peer_port_in, 1),
+    "peer-port-out": (peer_port_out, 1),
+}
+OVERLAP_SHARE = 0.3
+
+
+def plan(random: Random, count: int, kinds: Sequence[str]) -> list[list[str]]:
+    """Episodes, whose faults overlap and are healed together.
+
+    A wipe opens its episode, so that it can wait for a whole cluster. It could otherwise take the
+    last in-sync replica, which is outside the guarantee.
+    """
+    episodes: list[list[str]] = []
+    for kind in random.choices(kinds, [FAULTS[it][1] for it in kinds], k=count):
+        if episodes and kind != "wipe" and random.random() < OVERLAP_SHARE:
+            episodes[-1].append(kind)
+        else:
+            episodes.append([kind])
+    return episodes
+
+
+def heal(network: Network, cluster: Cluster) -> None:
+    cluster.check_alive()
+    network.heal()
+    for node in cluster.nodes:
+        node.send(signal.SIGCONT)
+    cluster.launch()
+    for node in cluster.nodes:
+        if node.is_stopping:
+            node.await_exit()
+    cluster.launch()

@@ -1,0 +1,96 @@
+"""A private network: a namespace for each node, on a bridge in the script's own new namespace.
+
+No namespace has a name or a link to the host. The kernel removes each with its last process, so
+nothing is left however the script ends.
+"""
+
+import ctypes
+import os
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from .nodes import Node, Trouble
+
+CLONE_NEWUSER, CLONE_NEWNET = 0x1000_0000, 0x4000_0000
+SUBNET = "10.77.0"
+CLIENTS = f"{SUBNET}.254"
+PORT, PEER_PORT = 9092, 9093
+FILTER = """
+table ip chaos {
+    chain input { type filter hook input priority 0; }
+}
+"""
+
+
+def leave_host_network() -> None:
+    """Moves this process, which must have one thread, to namespaces in which it is root."""
+    user, group = os.geteuid(), os.getegid()
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWUSER | CLONE_NEWNET):
+        raise Trouble(
+            f"cannot create a user and a network namespace: {os.strerror(ctypes.get_errno())}; "
+            "allow user namespaces, or run as root"
+        )
+    Path("/proc/self/setgroups").write_text("deny")
+    Path("/proc/self/uid_map").write_text(f"0 {user} 1")
+    Path("/proc/self/gid_map").write_text(f"0 {group} 1")
+
+
+def feed(command: list[str], *lines: str) -> None:
+    subprocess.run(command, input="\n".join(lines) + "\n", text=True, check=True)
+
+
+class Network:
+    def __init__(self, count: int, folder: Path) -> None:
+        leave_host_network()
+        feed(
+            ["ip", "-batch", "-"],
+            "link set dev lo up",
+            "link add name hub type bridge",
+            f"address add {CLIENTS}/24 dev hub",
+            "link set dev hub up",
+        )
+        self.nodes = [Node(id, f"{SUBNET}.{id}", PORT, folder) for id in range(1, count + 1)]
+        self.holders = [self.plug_in(it) for it in self.nodes]
+        self.filtered: set[Node] = set()
+
+    def plug_in(self, node: Node) -> subprocess.Popen[bytes]:
+        """Returns the process that keeps the namespace while the node is down."""
+        pipe = subprocess.PIPE
+        holder = subprocess.Popen(
+            ["unshare", "--net", "sh", "-c", "echo; exec cat"],
+            stdin=pipe,
+            stdout=pipe,
+            start_new_session=True,
+        )
+        assert holder.stdout
+        if not holder.stdout.readline():
+            raise Trouble(f"cannot create the namespace of node {node.id}; see the message above")
+        node.launcher = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+        feed(
+            ["ip", "-batch", "-"],
+            f"link add name node{node.id} type veth peer name eth0 netns {holder.pid}",
+            f"link set dev node{node.id} master hub up",
+        )
+        feed(
+            [*node.launcher, "ip", "-batch", "-"],
+            "link set dev lo up",
+            f"address add {node.host}/24 dev eth0",
+            "link set dev eth0 up",
+        )
+        feed([*node.launcher, "nft", "-f", "-"], FILTER)
+        return holder
+
+    def deafen(self, node: Node, senders: Iterable[str], only: str = "") -> None:
+        """Drops what reaches `node` from these hosts, or the part that matches `only`."""
+        self.filtered.add(node)
+        rule = f"add rule ip chaos input ip saddr {{ {', '.join(senders)} }} {only} drop"
+        feed([*node.launcher, "nft", "-f", "-"], rule)
+
+    def heal(self) -> None:
+        while self.filtered:
+            feed([*self.filtered.pop().launcher, "nft", "-f", "-"], "flush table ip chaos")
+
+    def close(self) -> None:
+        for holder in self.holders:
+            holder.communicate()

@@ -1,0 +1,179 @@
+"""The processes of a cluster.
+
+A node keeps its addresses, its data and its log from one start to the next. The kernel ends it with
+the thread that started it, so start nodes from the main thread.
+"""
+
+import http.client
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from benchmarks import wire
+
+PATIENCE = 90
+# From one node's port for clients to the next one's. Its peers and its metrics take the two after.
+PORT_STRIDE = 10
+
+
+class Trouble(Exception):
+    """The cluster did not do what it should."""
+
+
+class Node:
+    def __init__(self, id: int, host: str, port: int, folder: Path) -> None:
+        self.id, self.host, self.port = id, host, port
+        self.address, self.peer_address = f"{host}:{port}", f"{host}:{port + 1}"
+        self.data, self.log = folder / f"node-{id}", folder / f"node-{id}.log"
+        # What the binary runs under, and the flags of this node alone.
+        self.launcher: list[str] = []
+        self.flags: list[str] = []
+        self.process: subprocess.Popen[bytes] | None = None
+        self.is_stopping = False
+
+    def launch(self, serve: Sequence[str]) -> None:
+        command = [*self.launcher, "setpriv", "--pdeathsig", "KILL", *serve, *self.flags]
+        command += ["--node-id", str(self.id), "--data-dir", str(self.data)]
+        command += ["--listen", self.address, "--cluster-listen", self.peer_address]
+        command += ["--metrics-listen", f"{self.host}:{self.port + 2}"]
+        environment = {key: it for key, it in os.environ.items() if not key.startswith("CORELOG_")}
+        with self.log.open("a") as log:
+            # In a session of its own, Ctrl-C reaches the script alone.
+            self.process = subprocess.Popen(
+                command, env=environment, stderr=log, start_new_session=True
+            )
+
+    def send(self, how: signal.Signals) -> None:
+        if self.process:
+            self.is_stopping |= how == signal.SIGTERM
+            self.process.send_signal(how)
+
+    def kill(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+        self.process, self.is_stopping = None, False
+
+    def wipe(self) -> None:
+        self.kill()
+        shutil.rmtree(self.data)
+
+    def await_exit(self) -> None:
+        """After SIGTERM, which ends a process directly if it comes before the handler."""
+        if self.process:
+            try:
+                status = self.process.wait(PATIENCE)
+            except subprocess.TimeoutExpired:
+                raise self.trouble(f"still runs {PATIENCE} s after SIGTERM") from None
+            if status not in (0, -signal.SIGTERM):
+                raise self.trouble(f"ended with {status} after SIGTERM")
+        self.process, self.is_stopping = None, False
+
+    def check_alive(self) -> None:
+        if self.process and not self.is_stopping and self.process.poll() is not None:
+            raise self.trouble(f"ended by itself, with {self.process.returncode}")
+
+    def trouble(self, what: str) -> Trouble:
+        last = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
+        return Trouble(f"node {self.id} {what}. The end of {self.log}:\n{last}")
+
+    def get(self, path: str) -> tuple[int, str]:
+        with closing(http.client.HTTPConnection(self.host, self.port + 2, 5)) as server:
+            server.request("GET", path)
+            response = server.getresponse()
+            return response.status, response.read().decode()
+
+    def connect(self) -> closing[wire.Connection]:
+        return closing(wire.Connection(self.port, self.host, timeout=PATIENCE))
+
+    def partitions(self, topic: str | None = None) -> list[wire.Partition]:
+        with self.connect() as connection:
+            return connection.partitions(topic)
+
+    def complaint(self, *, preferred: bool) -> str | None:
+        """What, as this node sees it, keeps the cluster from being whole."""
+        try:
+            status, reason = self.get("/ready")
+            if status != 200:
+                return f"node {self.id} is not ready: {reason.strip()}"
+            for it in self.partitions():
+                leaders = it.replicas[:1] if preferred else it.replicas
+                if set(it.in_sync) != set(it.replicas) or it.leader not in leaders:
+                    return f"node {self.id} has {it}"
+        except (OSError, http.client.HTTPException) as error:
+            return f"node {self.id} does not answer: {error}"
+        return None
+
+
+class Cluster:
+    def __init__(self, binary: Path, nodes: Sequence[Node], flags: Sequence[str] = ()) -> None:
+        self.binary, self.nodes, self.flags = binary, nodes, list(flags)
+        self.bootstrap = ",".join(it.address for it in nodes)
+
+    def launch(self) -> None:
+        """Starts every node that is down, without waiting."""
+        peers = ",".join(f"{it.id}@{it.peer_address}" for it in self.nodes)
+        for node in self.nodes:
+            if not node.process:
+                node.launch([str(self.binary), "serve", "--peers", peers, *self.flags])
+
+    def start(self) -> None:
+        self.launch()
+        self.settle()
+
+    def settle(self, *, preferred: bool = False) -> None:
+        """Waits until all nodes are ready and in sync, and if `preferred`, lead their own share."""
+        for node in self.nodes:
+            self.wait(lambda node=node: node.complaint(preferred=preferred))  # type: ignore[misc]
+
+    def wait(self, complaint: Callable[[], str | None], interval: float = 0.1) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while last := complaint():
+            self.check_alive()
+            if time.monotonic() > deadline:
+                raise Trouble(f"after {PATIENCE} s, {last}")
+            time.sleep(interval)
+
+    def check_alive(self) -> None:
+        for node in self.nodes:
+            node.check_alive()
+
+    def stop(self) -> None:
+        for node in self.nodes:
+            node.send(signal.SIGTERM)
+        for node in self.nodes:
+            node.await_exit()
+
+    def close(self) -> None:
+        for node in self.nodes:
+            node.kill()
+
+
+def on_loopback(count: int, folder: Path, port: int | None = None) -> list[Node]:
+    port = port or free_ports(count * PORT_STRIDE)
+    return [Node(at + 1, "127.0.0.1", port + at * PORT_STRIDE, folder) for at in range(count)]
+
+
+def free_ports(count: int) -> int:
+    """The first of a range, below those that a connection could take while a node is down."""
+    while True:
+        first = random.randrange(20_000, 32_000 - count)
+        with suppress(OSError), ExitStack() as probes:
+            for port in range(first, first + count):
+                probes.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return first
+
+
+def share_cpus(nodes: Sequence[Node], each: int) -> None:
+    """Gives each node `each` CPUs, in turn. Otherwise every node would take them all."""
+    cpus = sorted(os.sched_getaffinity(0))
+    for index, node in enumerate(nodes):
+        own = {cpus[(index * each + at) % len(cpus)] for at in range(each)}
+        node.flags += ["--cores", ",".join(map(str, sorted(own)))]
