@@ -43,6 +43,9 @@ class History:
     # Each consumer's reads from one assignment of a partition to the next, in order.
     reads: dict[str, list[Entry]] = field(default_factory=dict)
     commits: list[Position] = field(default_factory=list)
+    # Commits that failed, or took so long that the client may have sent them on several
+    # connections. A copy on an abandoned connection may take effect after a later commit.
+    stragglers: list[Position] = field(default_factory=list)
     lookups: list[Position] = field(default_factory=list)
     # The whole topic, as read after the last fault was healed.
     log: list[Entry] = field(default_factory=list)
@@ -102,12 +105,13 @@ def jumped(history: History) -> Iterator[str]:
 
 def rewound(history: History) -> Iterator[str]:
     promised: dict[tuple[str, int], int] = {}
+    late = {(it.group, it.partition, it.offset) for it in history.stragglers}
     events = [*((it, True) for it in history.commits), *((it, False) for it in history.lookups)]
     for it, is_commit in sorted(events):
         floor = promised.get((it.group, it.partition), it.offset)
         if is_commit:
             promised[it.group, it.partition] = max(floor, it.offset)
-        elif it.offset < floor:
+        elif it.offset < floor and (it.group, it.partition, it.offset) not in late:
             yield f"a look-up found {it} after offset {floor} was committed"
 
 

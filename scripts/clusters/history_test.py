@@ -62,3 +62,10 @@ class Checker(unittest.TestCase):
             (Position(2, "g", 0, -1001), {"rewound"}),
         ]:
             self.assertEqual(kinds(History(commits=commits, lookups=[lookup])), expected)
+
+    def test_a_straggling_commit_explains_its_own_offset_and_no_other(self) -> None:
+        commits, stragglers = [Position(2, "g", 0, 9)], [Position(1, "g", 0, 5)]
+        for offset, expected in (5, set()), (4, {"rewound"}):
+            lookups = [Position(3, "g", 0, offset)]
+            history = History(commits=commits, stragglers=stragglers, lookups=lookups)
+            self.assertEqual(kinds(history), expected)

@@ -21,6 +21,8 @@ PRODUCERS = 3
 GROUPS = ["classic", "consumer"]
 MEMBERS = 2
 COMMIT_INTERVAL = 0.5
+# The client drops its connection when a heartbeat has waited for a second.
+SLOW_COMMIT = 0.9
 PADDING = b"." * 200
 
 
@@ -142,6 +144,7 @@ class Workload:
                     uncommitted[read.partition] = read.offset + 1
                 if uncommitted and time.monotonic() > due:
                     offsets = [TopicPartition(TOPIC, *it) for it in uncommitted.items()]
+                    began, tried = time.monotonic(), dict(uncommitted)
                     # A refused commit is tried again; only those that succeed are promises.
                     with suppress(KafkaException):
                         answers = consumer.commit(offsets=offsets, asynchronous=False)
@@ -149,6 +152,10 @@ class Workload:
                         for it in (it for it in answers if it.error is None):
                             self.history.commits.append(note(it.partition, it.offset))
                             uncommitted.pop(it.partition, None)
+                    if uncommitted or time.monotonic() > began + SLOW_COMMIT:
+                        self.history.stragglers += [
+                            Position(began, group, *it) for it in tried.items()
+                        ]
                     due = time.monotonic() + COMMIT_INTERVAL
 
     def look_up(self, group: str) -> None:
