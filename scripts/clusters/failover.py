@@ -114,7 +114,7 @@ def main() -> None:
         share_cpus(nodes, 1)
         with closing(Cluster(binary, nodes, FLAGS)) as cluster:
             cluster.start()
-            rows = []
+            rows: list[list[str]] = []
             for partitions, victim in product([1, 1000], ["another node", "the controller"]):
                 times = []
                 for index in range(options.rounds):

@@ -9,7 +9,14 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_INVALID,
+    Consumer,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 
 from .history import Entry, History, Position, Value
 from .nodes import PATIENCE, Trouble
@@ -33,8 +40,8 @@ def entry(message: Any) -> Entry:
     return Entry(message.partition(), -1 if offset is None else offset, value)
 
 
-def every_partition(*offset: int) -> list[TopicPartition]:
-    return [TopicPartition(TOPIC, it, *offset) for it in range(PARTITIONS)]
+def every_partition(offset: int = OFFSET_INVALID) -> list[TopicPartition]:
+    return [TopicPartition(TOPIC, it, offset) for it in range(PARTITIONS)]
 
 
 class Workload:
@@ -188,7 +195,8 @@ class Workload:
         with self.consumer("final") as consumer:
             ends = [consumer.get_watermark_offsets(it, PATIENCE)[1] for it in every_partition()]
             consumer.assign(every_partition(OFFSET_BEGINNING))
-            log, deadline = [], time.monotonic() + PATIENCE
+            log: list[Entry] = []
+            deadline = time.monotonic() + PATIENCE
             while len(log) < sum(ends):
                 if time.monotonic() > deadline:
                     raise Trouble(f"only {len(log)} records can be read, of {sum(ends)}")
