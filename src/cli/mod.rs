@@ -4,6 +4,7 @@
 //! remedy, with exit status 1, or 2 if the arguments are wrong. A closed stdout is not a failure.
 
 mod bench;
+mod cluster;
 mod connect;
 mod consume;
 mod doctor;
@@ -54,6 +55,7 @@ enum Command {
     Produce(produce::Produce),
     Consume(consume::Consume),
     Group(group::GroupCommand),
+    Cluster(cluster::ClusterCommand),
     Top(top::Top),
     Placement(placement::PlacementCommand),
     Bench(bench::BenchCommand),
@@ -75,6 +77,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Produce(produce) => produce.run(),
         Command::Consume(consume) => consume.run(),
         Command::Group(group) => group.run(),
+        Command::Cluster(cluster) => cluster.run(),
         Command::Top(top) => top.run(),
         Command::Placement(placement) => placement.run(),
         Command::Bench(bench) => bench.run(),

@@ -87,19 +87,24 @@ impl Repair {
     }
 
     fn ask(&self, question: &str) -> Result<()> {
-        if self.yes {
-            return Ok(());
-        }
-        if !io::stdin().is_terminal() {
-            bail!("nothing was changed, as there is no terminal to ask on; add --yes to repair");
-        }
-        write!(io::stderr(), "{question} [y/N] ")?;
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        let agreed = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
-        ensure!(agreed, "nothing was changed; answer y to repair");
-        Ok(())
+        ask(self.yes, question, "repair")
     }
+}
+
+/// Fails unless the operator agrees to `act`, or has done so with `--yes`.
+pub fn ask(yes: bool, question: &str, act: &str) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        bail!("nothing was changed, as there is no terminal to ask on; add --yes to {act}");
+    }
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    let agreed = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    ensure!(agreed, "nothing was changed; answer y to {act}");
+    Ok(())
 }
 
 fn show_plan(verdict: &Verdict, plan: &Plan) -> Result<()> {

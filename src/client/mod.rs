@@ -17,6 +17,7 @@ mod offsets;
 mod operator;
 mod partitioner;
 mod producer;
+mod replicas;
 mod send_queue;
 
 pub use admin::NewTopic;

@@ -13,6 +13,7 @@ use super::connection::Connection;
 use super::error::{ClientError, Result};
 use crate::protocol::Api;
 use crate::protocol::admin::{Command, CoreReport, Instruction, Layout, Outcome, Placed};
+use crate::protocol::cluster_admin::ClusterCommand;
 
 const VERSION: i16 = 0;
 
@@ -49,6 +50,11 @@ impl Operator {
     /// Returns when the partitions are in their places, durably.
     pub fn place(&mut self, instructions: Vec<Instruction>) -> Result<Vec<Placed>> {
         self.call(&Command::Place(instructions))
+    }
+
+    /// The command's description tells what `T` is.
+    pub fn cluster<T: DeserializeOwned>(&mut self, command: ClusterCommand) -> Result<T> {
+        self.call(&Command::Cluster(command))
     }
 
     fn call<T: DeserializeOwned>(&mut self, command: &Command) -> Result<T> {

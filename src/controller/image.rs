@@ -94,6 +94,7 @@ impl Assignment {
 #[serde(rename_all = "snake_case")]
 pub enum Record {
     Member(NodeId, Box<Member>),
+    Removed(NodeId),
     Voters(BTreeSet<NodeId>),
     Topic(Arc<Topic>),
     Settings(TopicId, TopicSettings),
@@ -125,6 +126,7 @@ impl Image {
         self.revision += 1;
         match record {
             Record::Member(node, member) => drop(self.members.insert(node, *member)),
+            Record::Removed(node) => drop(self.members.remove(&node)),
             Record::Voters(voters) => self.voters = voters,
             Record::Topic(topic) => drop(self.topics.insert(topic.id, topic)),
             Record::Settings(id, settings) => {

@@ -8,6 +8,8 @@
 //! 3. The set is never emptied, except of a replica that has lost its data.
 //! 4. An epoch has one leader, in one run of its process.
 
+mod balance;
+mod draining;
 mod election;
 mod image;
 mod members;
@@ -25,7 +27,10 @@ pub use image::{Assignment, Image, Incarnation, Member, Record, Registration, Se
 pub use request::{Application, Genesis, Proposal, Reply, Report, Request, Target, TopicRequest};
 pub use sessions::{Sessions, Timing};
 
-use crate::types::{Refusal, Refused};
+use crate::types::{NodeId, PartitionId, Refusal, Refused};
+
+/// A partition, and the replicas that it is to have.
+pub type Move = (PartitionId, Vec<NodeId>);
 
 /// An image with the records that have been planned on it so far.
 pub struct Draft {
@@ -82,6 +87,9 @@ impl Draft {
             Request::Reassign(moves) => Ok(Reply::Each(
                 moves.into_iter().map(|(id, target)| self.reassign(id, target)).collect(),
             )),
+            Request::Drain { node, draining } => self.drain(node, draining).map(done),
+            Request::Remove(node) => self.remove(node).map(done),
+            Request::SetVoters(voters) => self.set_voters(voters).map(done),
             Request::ElectPreferred(ids) => {
                 Ok(Reply::Each(ids.into_iter().map(|id| self.elect_preferred(id)).collect()))
             }

@@ -46,6 +46,14 @@ pub enum Request {
     ReserveProducerIds,
     /// Each partition's new replicas, or `None` to cancel its reassignment.
     Reassign(Vec<(PartitionId, Option<Vec<NodeId>>)>),
+    /// Moves a node's replicas and its vote to others, or lets it take replicas again.
+    Drain {
+        node: NodeId,
+        draining: bool,
+    },
+    /// Only a drained node that is no voter.
+    Remove(NodeId),
+    SetVoters(BTreeSet<NodeId>),
     ElectPreferred(Vec<PartitionId>),
     /// For partitions without a leader: the replica that is to lead, or `None` for the first live one.
     ForceLeaders(Vec<(PartitionId, Option<NodeId>)>),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::cluster_admin::ClusterCommand;
 use super::writer::Writer;
 use super::{ProtocolError, Request, RequestHeader};
 use crate::metrics::Sample;
@@ -24,6 +25,7 @@ pub enum Command {
     Layout,
     /// Answered with a [`Placed`] for each. If one is wrong, none is carried out.
     Place(Vec<Instruction>),
+    Cluster(ClusterCommand),
 }
 
 /// An error is a message for the operator.

@@ -6,6 +6,7 @@
 
 pub mod admin;
 mod api;
+pub mod cluster_admin;
 mod error;
 mod fetch;
 pub mod guard;

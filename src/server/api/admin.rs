@@ -22,6 +22,10 @@ pub async fn admin(broker: &Broker, request: &Request) -> Result<Bytes, Protocol
         Ok(Command::Place(instructions)) => {
             encode_outcome(header, place(broker, instructions).await)
         }
+        Ok(Command::Cluster(command)) => {
+            let outcome = super::cluster_admin::obey(broker, command).await;
+            encode_outcome(header, outcome.map_err(|error| error.to_string()))
+        }
         Err(message) => encode_outcome(header, Outcome::<()>::Err(message)),
     }
 }

@@ -1,6 +1,8 @@
 //! The handlers, one for each API.
 
 mod admin;
+mod cluster_admin;
+mod cluster_status;
 mod codes;
 mod configs;
 mod create_partitions;

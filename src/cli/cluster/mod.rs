@@ -1,0 +1,161 @@
+//! `corelog cluster`: see a cluster's health, and change its nodes while clients use it.
+
+mod force;
+mod moving;
+mod status;
+
+use anyhow::Result;
+use clap::{Args, Subcommand, value_parser};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::connect::Connect;
+use super::output::{cell, print, print_json};
+use crate::client::{Cluster, Operator};
+use crate::protocol::cluster_admin::{ClusterCommand as Order, Status};
+use crate::types::NodeId;
+
+/// Show a cluster's health, and move replicas and votes between its nodes
+#[derive(Args)]
+#[command(after_help = "\
+Any node takes these commands.
+
+Examples:
+  corelog cluster status
+  corelog cluster rebalance --dry-run
+  corelog cluster drain 3")]
+pub struct ClusterCommand {
+    #[command(subcommand)]
+    verb: Verb,
+
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Show the nodes, the partitions that need attention, and the moves under way
+    #[command(after_help = "Example:\n  corelog cluster status --json")]
+    Status,
+
+    /// Spread replicas and leaders evenly over nodes and racks
+    #[command(after_help = "Example:\n  corelog cluster rebalance --replicas 3 --throttle 50MiB")]
+    Rebalance {
+        /// Also give every topic this many replicas
+        #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+        replicas: Option<u16>,
+        #[command(flatten)]
+        pace: moving::Pace,
+    },
+
+    /// Move all replicas off a node, running or dead, and give it no more
+    #[command(
+        after_help = "Examples:\n  corelog cluster drain 3\n  corelog cluster drain 3 --undo"
+    )]
+    Drain {
+        /// The node's id
+        node: i32,
+        /// Let the node take replicas again
+        #[arg(long, conflicts_with_all = ["dry_run", "no_wait", "throttle"])]
+        undo: bool,
+        #[command(flatten)]
+        pace: moving::Pace,
+    },
+
+    /// Take a drained node out of the cluster, which stops it
+    #[command(after_help = "Example:\n  corelog cluster remove 3")]
+    Remove {
+        /// The node's id
+        node: i32,
+    },
+
+    /// Show or choose the nodes that vote
+    #[command(after_help = "Example:\n  corelog cluster voters 1,2,4")]
+    Voters {
+        /// All the voters' ids; three or five is usual
+        #[arg(value_name = "NODE", value_delimiter = ',')]
+        nodes: Vec<i32>,
+    },
+
+    ForceLeader(force::ForceLeader),
+}
+
+/// One node for orders, and all of them for their replicas.
+struct Session {
+    operator: Operator,
+    cluster: Cluster,
+    json: bool,
+}
+
+impl Session {
+    fn ask<T: DeserializeOwned>(&mut self, order: Order) -> Result<T> {
+        Ok(self.operator.cluster(order)?)
+    }
+
+    fn tell(&mut self, order: Order) -> Result<()> {
+        self.ask(order)
+    }
+
+    fn status(&mut self) -> Result<Status> {
+        self.ask(Order::Status)
+    }
+
+    fn report(&self, json: serde_json::Value, text: String) -> Result<()> {
+        if self.json { print_json(&json) } else { print(text) }
+    }
+}
+
+impl ClusterCommand {
+    pub fn run(self) -> Result<()> {
+        let open = || -> Result<Session> {
+            let operator = Operator::new(self.connect.cluster()?)?;
+            Ok(Session { operator, cluster: self.connect.cluster()?, json: self.json })
+        };
+        match self.verb {
+            Verb::Status => status::show(&mut open()?),
+            Verb::Rebalance { replicas, pace } => {
+                pace.run(&mut open()?, |dry_run| Order::Rebalance { replicas, dry_run })
+            }
+            Verb::Drain { node, undo: false, pace } => {
+                pace.run(&mut open()?, |dry_run| Order::Drain { node: NodeId(node), dry_run })
+            }
+            Verb::Drain { node, .. } => {
+                let mut session = open()?;
+                session.tell(Order::Undrain(NodeId(node)))?;
+                let text = format!(
+                    "Node {node} takes replicas again. `corelog cluster rebalance` gives it its share."
+                );
+                session.report(json!({"node": node, "draining": false}), text)
+            }
+            Verb::Remove { node } => remove(open()?, NodeId(node)),
+            Verb::Voters { nodes } => voters(open()?, nodes),
+            Verb::ForceLeader(force) => force.run(&mut open()?),
+        }
+    }
+}
+
+fn remove(mut session: Session, node: NodeId) -> Result<()> {
+    let status = session.status()?;
+    // The node stops, so another has to see it through.
+    let other = status.nodes.iter().find(|it| it.live && it.id != node);
+    if let Some(other) = other.filter(|_| status.node == node) {
+        session.cluster.topics()?;
+        session.operator = session.cluster.operator(other.id.0)?;
+    }
+    session.tell(Order::Remove(node))?;
+    let text = format!("Node {node} is removed. If it is started again, it joins as a new node.");
+    session.report(json!({"node": node, "removed": true}), text)
+}
+
+fn voters(mut session: Session, nodes: Vec<i32>) -> Result<()> {
+    if !nodes.is_empty() {
+        session.tell(Order::Voters(nodes.into_iter().map(NodeId).collect()))?;
+    }
+    let nodes = session.status()?.nodes;
+    let voters: Vec<_> = nodes.iter().filter(|it| it.voting).map(|it| it.id).collect();
+    session.report(json!({"voters": voters}), format!("The voters are {}.", cell(&voters)))
+}

@@ -1,0 +1,99 @@
+//! `corelog cluster status`.
+
+use anyhow::Result;
+
+use super::{Session, moving};
+use crate::cli::output::{cell, counted, escaped, print, print_json, print_table, word};
+use crate::protocol::cluster_admin::{NodeStatus, PartitionStatus, Status};
+use crate::types::units::format_size;
+
+/// The longest list that is shown as text.
+pub const MAX_ROWS: usize = 50;
+
+pub fn show(session: &mut Session) -> Result<()> {
+    let mut status = session.status()?;
+    if status.controller.is_some() {
+        moving::measure(&mut session.cluster, &mut status.reassignments);
+    }
+    if session.json {
+        return print_json(&status);
+    }
+    let Status { node, offline, under_replicated, reassignments, .. } = &status;
+    let id = escaped(status.cluster_id.as_deref().unwrap_or("(not formed yet)"));
+    print(match status.controller {
+        Some(controller) => format!("Cluster {id}, controlled by node {controller}."),
+        None => format!(
+            "Cluster {id} has NO CONTROLLER that node {node} can reach. It takes a majority of the \
+             voters.\nThis is what node {node} last knew."
+        ),
+    })?;
+    if let Some(problem) = &status.problem {
+        print(format!("Node {node} is not ready: {}.", escaped(problem)))?;
+    }
+    print("")?;
+    let header = ["NODE", "STATE", "ADDRESS", "RACK", "VOTER", "LEADERS", "REPLICAS"];
+    print_table(header, status.nodes.iter().map(node_row))?;
+    print(format!(
+        "\n{}: {} offline, {} under-replicated, {} moving.",
+        counted(status.partitions as u64, "partition"),
+        offline.len(),
+        under_replicated.len(),
+        reassignments.len()
+    ))?;
+    if let Some(rate) = status.throttle {
+        print(format!("Moves are throttled to {}/s for each node.", format_size(rate)))?;
+    }
+    let troubled = offline.len() + under_replicated.len();
+    if troubled > 0 {
+        print("")?;
+        let rows = offline.iter().chain(under_replicated).take(MAX_ROWS).map(partition_row);
+        print_table(["TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN-SYNC"], rows)?;
+        mention_rest(troubled)?;
+    }
+    if !reassignments.is_empty() {
+        print("")?;
+        moving::print_moves(reassignments)?;
+    }
+    Ok(())
+}
+
+pub fn mention_rest(rows: usize) -> Result<()> {
+    match rows.saturating_sub(MAX_ROWS) {
+        0 => Ok(()),
+        rest => print(format!("... and {rest} more, which --json lists.")),
+    }
+}
+
+fn node_row(node: &NodeStatus) -> [String; 7] {
+    let state = if node.live { "live" } else { "down" };
+    let purpose = match (node.draining, node.replicas) {
+        (false, _) => "",
+        (true, 0) => ",drained",
+        (true, _) => ",draining",
+    };
+    let voter = match (node.voter, node.voting) {
+        (true, true) => "yes",
+        (true, false) => "joining",
+        (false, true) => "leaving",
+        (false, false) => "no",
+    };
+    [
+        node.id.to_string(),
+        format!("{state}{purpose}"),
+        cell(node.address.as_deref().map(word)),
+        cell(node.rack.as_deref().map(word)),
+        voter.to_owned(),
+        node.leaders.to_string(),
+        node.replicas.to_string(),
+    ]
+}
+
+fn partition_row(it: &PartitionStatus) -> [String; 5] {
+    [
+        word(&it.topic),
+        it.partition.to_string(),
+        cell(it.leader),
+        cell(&it.replicas),
+        cell(&it.in_sync),
+    ]
+}

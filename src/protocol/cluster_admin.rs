@@ -1,0 +1,106 @@
+//! The part of corelog's own request that is about a whole cluster. Any node takes it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::NodeId;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClusterCommand {
+    /// Answered with a [`Status`], also without a quorum.
+    Status,
+    /// These two are answered with their [`Move`]s, once those have begun.
+    Rebalance {
+        replicas: Option<u16>,
+        dry_run: bool,
+    },
+    Drain {
+        node: NodeId,
+        dry_run: bool,
+    },
+    Undrain(NodeId),
+    Remove(NodeId),
+    /// Answered once the quorum has its new voters.
+    Voters(Vec<NodeId>),
+    /// Sets or clears the cluster's rate for reassignments.
+    Throttle(Option<u64>),
+    /// Gives each partition to its preferred leader, if that can lead.
+    ElectPreferred,
+    /// Answered with the [`ReplicaEnd`] of this node's own replica.
+    ReplicaEnd {
+        topic: String,
+        partition: u32,
+    },
+    ForceLeader {
+        topic: String,
+        partition: u32,
+        node: NodeId,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub cluster_id: Option<String>,
+    /// The node that answers.
+    pub node: NodeId,
+    /// Without one, the rest is what the node last knew.
+    pub controller: Option<NodeId>,
+    /// Why the node is not ready, if it is not.
+    pub problem: Option<String>,
+    /// The cluster's rate for reassignments, if one is set.
+    pub throttle: Option<u64>,
+    pub nodes: Vec<NodeStatus>,
+    pub partitions: usize,
+    pub offline: Vec<PartitionStatus>,
+    pub under_replicated: Vec<PartitionStatus>,
+    pub reassignments: Vec<Move>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub id: NodeId,
+    /// Where other nodes reach it.
+    pub address: Option<String>,
+    pub rack: Option<String>,
+    pub live: bool,
+    pub draining: bool,
+    /// Whether it is to vote, and whether it does.
+    pub voter: bool,
+    pub voting: bool,
+    pub leaders: usize,
+    pub replicas: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PartitionStatus {
+    pub topic: String,
+    pub partition: u32,
+    pub leader: Option<NodeId>,
+    pub replicas: Vec<NodeId>,
+    pub in_sync: Vec<NodeId>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Move {
+    pub topic: String,
+    pub partition: u32,
+    pub leader: Option<NodeId>,
+    pub from: Vec<NodeId>,
+    pub to: Vec<NodeId>,
+    /// Over all new replicas. The command fills these in, by asking each node.
+    pub copied_bytes: u64,
+    pub total_bytes: u64,
+}
+
+impl Move {
+    pub fn newcomers(&self) -> impl Iterator<Item = NodeId> {
+        self.to.iter().copied().filter(|node| !self.from.contains(node))
+    }
+}
+
+/// Of two replicas, the greater has the later history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ReplicaEnd {
+    pub last_epoch: i32,
+    pub end_offset: i64,
+}
