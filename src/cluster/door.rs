@@ -55,6 +55,12 @@ impl Agent {
                 Dialer::welcome(&link).await?;
                 answer_calls(&link, async |request| self.serve_request(request).await).await?;
             }
+            (Purpose::Mending, ..) => {
+                Dialer::welcome(&link).await?;
+                let node = &self.cluster.node;
+                answer_calls(&link, async |place| crate::replication::lend(node, place).await)
+                    .await?;
+            }
             // Nodes with as many cores place alike, so the records seldom change cores.
             (Purpose::Replication { shard, run, .. }, _, Some(doors)) if run == dialer.run => {
                 drop(doors[shard % doors.len()].try_send(link.park()));

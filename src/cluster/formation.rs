@@ -6,10 +6,12 @@
 //! | is new | all answer, are new and list the same nodes | the one with topics, or else the lowest id, founds a cluster |
 //! | is a member | most are in another cluster | it stops |
 //! | is a member | one is in a rebuilt quorum | it drops its part of the old one, and keeps its records |
+//! | has damaged files of the quorum | one is the controller | the same |
 //!
 //! Founding needs every peer. A majority of wiped nodes would otherwise start a second cluster.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -17,16 +19,19 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Agent;
+use super::witness::Testimony;
 use crate::controller::Seat;
 use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::{Caller, Failure, Lineage, Purpose};
-use crate::quorum::{Shelf, new_seat};
+use crate::quorum::{FORMAT, Shelf, new_seat};
 use crate::types::{Error, NodeId, Refusal, Result};
 
 const PATIENCE: Duration = Duration::from_millis(500);
 /// A node that starts this often without getting in counts as one that has lost its data.
 const MAX_RUNS: usize = 10_000;
+/// The first of the runs of a directory that no controller may rely on.
+const NO_RUN: u64 = 0;
 
 /// What a data directory knows of its place in a cluster.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,15 +43,38 @@ pub struct Identity {
     pub runs: Vec<u64>,
     /// Empty unless this node is founding the cluster.
     pub founders: BTreeSet<NodeId>,
+    /// Whether its other files of the quorum are to go, and its seat with them.
+    #[serde(default)]
+    pub vacating: bool,
+}
+
+impl Identity {
+    /// `None` if a repair has given it up.
+    pub fn parse(path: &Path, contents: &[u8]) -> Result<Option<Identity>> {
+        FORMAT.open_json(path, contents)
+    }
+
+    pub fn to_bytes(identity: Option<&Identity>) -> Vec<u8> {
+        FORMAT.seal_json(&identity)
+    }
+
+    /// Makes the node count as one that has lost data, until it has registered.
+    pub fn forget_runs(&mut self) {
+        self.runs = vec![NO_RUN];
+    }
 }
 
 /// A node's answer to a survey.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Standing {
     node: NodeId,
-    lineage: Option<Lineage>,
+    pub(super) lineage: Option<Lineage>,
     peers: BTreeSet<NodeId>,
     has_topics: bool,
+    /// The node that it takes for the controller, and its address.
+    pub(super) controller: Option<(NodeId, String)>,
+    /// Only from the controller.
+    pub(super) testimony: Option<Testimony>,
 }
 
 type Survey = Vec<(NodeId, String, Result<Standing, Failure>)>;
@@ -63,6 +91,10 @@ impl Agent {
             lineage: self.cluster.lineage(),
             peers: config.peers.keys().copied().collect(),
             has_topics: routes.partition_count() > 0,
+            controller: self.quorum.get().and_then(|quorum| quorum.leader()),
+            testimony: (self.quorum.get())
+                .filter(|quorum| quorum.term_in_control().is_some())
+                .map(|quorum| Testimony::of(&quorum.image.borrow())),
         }
     }
 
@@ -86,7 +118,10 @@ impl Agent {
         let shelf = Shelf::open(home.clone()).await?;
         let mut identity = match found {
             Some(identity) => identity,
-            None => shelf.get(MEMBERSHIP).await?.ok_or(Error::Closed)?,
+            None => match shelf.get(MEMBERSHIP).await?.ok_or(Error::Closed)? {
+                Some(identity) => identity,
+                None => self.find_first_cluster(own_cluster).await?,
+            },
         };
         if identity.node != me {
             let (dir, node) = (home.path.display(), identity.node);
@@ -96,15 +131,10 @@ impl Agent {
         }
         if let Some(rebuilt) = self.check_peers(identity.lineage, &self.survey().await)? {
             tracing::warn!("the quorum has been rebuilt, and this node joins the new one");
-            identity = Identity {
-                lineage: rebuilt,
-                seat: new_seat(me),
-                founders: BTreeSet::new(),
-                ..identity
-            };
-            shelf
-                .remove(shelf.names().await?.into_iter().filter(|name| name != MEMBERSHIP))
-                .await?;
+            (identity.lineage, identity.vacating) = (rebuilt, true);
+        }
+        if identity.vacating || self.must_vacate(&shelf, &identity).await? {
+            self.vacate(&shelf, &mut identity).await?;
         }
         identity.runs.drain(..usize::from(identity.runs.len() >= MAX_RUNS));
         identity.runs.push(io::random().max(1));
@@ -118,7 +148,8 @@ impl Agent {
             node: me.node,
             lineage,
             seat: new_seat(me.node),
-            runs: Vec::new(),
+            runs: vec![NO_RUN],
+            vacating: false,
             founders,
         };
         loop {
@@ -132,7 +163,7 @@ impl Agent {
             if let Some(lineage) =
                 answers().filter_map(|it| it.lineage).max_by_key(|it| (count(it), it.rebuilds))
             {
-                return match me.has_topics {
+                return match me.has_topics && !self.cluster.node.was_member() {
                     false => Ok(identity(lineage, BTreeSet::new())),
                     true => Err(rejected(format!(
                         "{} holds the topics of another cluster, or of a node on its own; a node \

@@ -13,7 +13,9 @@ mod formation;
 mod health;
 mod mirror;
 mod observing;
+mod rescue;
 mod session;
+mod witness;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -25,6 +27,9 @@ use futures_util::future::try_join;
 use tokio::sync::{SetOnce, mpsc, watch};
 
 pub use catalog::{Catalog, Replicas};
+
+pub use formation::Identity;
+pub use rescue::Rescue;
 
 use crate::controller::{Image, Timing};
 use crate::engine::{Engine, Node};

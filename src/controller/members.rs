@@ -38,8 +38,11 @@ impl Draft {
             if known.incarnation != replaces {
                 return Ok(Reply::Replace(known.incarnation));
             }
-            lost_data =
-                earlier_runs.is_empty() || !(old.run == 0 || earlier_runs.contains(&old.run));
+            lost_data = match old.run {
+                // A rebuilt quorum knows no runs. A node that is new or repaired lists 0 first.
+                0 => earlier_runs.first().is_none_or(|first| *first == 0),
+                run => !earlier_runs.contains(&run),
+            };
             if known.live && (lost_data || old.address != registration.address) {
                 return Err(Refusal::DuplicateNode.because(format!(
                     "node {node} is running already, at {}; give each node its own --node-id",

@@ -15,6 +15,7 @@ mod image;
 mod members;
 mod placement;
 mod reassignment;
+mod rebuild;
 mod request;
 mod sessions;
 #[cfg(test)]

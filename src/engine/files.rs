@@ -15,6 +15,8 @@ pub const METADATA: &str = "metadata";
 /// In the home of a cluster's node: its part of the quorum, and there the file that makes it a member.
 pub const QUORUM_DIRECTORY: &str = "quorum";
 pub const MEMBERSHIP: &str = "member";
+/// Holds the files of a node that has started afresh for their damage.
+pub const SET_ASIDE: &str = "set-aside";
 /// Exists while a repair has replaced some files and not yet others.
 pub const PENDING_REPAIR: &str = "repair.pending";
 

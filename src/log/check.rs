@@ -134,6 +134,11 @@ pub trait Source {
 
     /// See [`LogState::epoch_at`](super::LogState::epoch_at).
     fn epoch_at(&self, offset: Offset) -> LeaderEpoch;
+
+    /// The epoch that `header` must have at `offset`. A source that knows none takes the header's.
+    fn epoch_for(&self, _header: &BatchHeader, offset: Offset) -> LeaderEpoch {
+        self.epoch_at(offset)
+    }
 }
 
 /// The bytes asked for, or why they cannot be had.
@@ -202,7 +207,7 @@ impl<S: Source> SegmentCheck<S> {
             Ok(header) => header,
             failed => return Ok(failed),
         };
-        if let Err(cause) = at.check(&header, self.source.epoch_at(at.offset), self.end) {
+        if let Err(cause) = at.check(&header, self.source.epoch_for(&header, at.offset), self.end) {
             return Ok(Err(cause));
         }
         // False lengths could have the same bytes checksummed again and again.

@@ -32,7 +32,7 @@ use crate::types::{Error, FilePosition, Offset, Result, Timestamp};
 use crate::volume::Volume;
 
 /// What is read, worked through or written before the core turns to other things.
-const STEP: usize = 128 << 10;
+pub(super) const STEP: usize = 128 << 10;
 /// While the core takes appends, compaction rests this many times as long as it works.
 const DEFERENCE: u32 = 4;
 /// On a saturated core a step is mostly waiting already, and compaction must still get on.
@@ -53,18 +53,34 @@ impl Latest {
 }
 
 /// A segment being written.
-struct Draft {
+pub(super) struct Draft {
     volume: Arc<Volume>,
     file: File,
     tail: Tail,
     written: FilePosition,
-    next: Offset,
+    pub next: Offset,
     max_timestamp: Timestamp,
     index: Vec<IndexEntry>,
 }
 
 impl Draft {
-    async fn fill_to(&mut self, end: Offset, epochs: &Epochs) -> Result<()> {
+    pub async fn create(partition: &Partition, path: &Path, base: Offset) -> Result<Draft> {
+        let (tail, written, index) = Default::default();
+        let file = File::create(path, Access::Direct).await?;
+        let volume = partition.lane.volume.clone();
+        Ok(Draft { volume, file, tail, written, next: base, max_timestamp: Timestamp::NONE, index })
+    }
+
+    /// Makes it durable, and describes it as the successor of `old`.
+    pub async fn finish(self, old: Segment) -> Result<(Segment, Vec<IndexEntry>)> {
+        let Draft { file, tail, written, max_timestamp, index, .. } = self;
+        file.write(written.0, tail.padded(written)).await?;
+        file.truncate(tail.end().0).await?;
+        file.sync().await?;
+        Ok((Segment { end: tail.end(), max_timestamp, rewrites: old.rewrites + 1, ..old }, index))
+    }
+
+    pub async fn fill_to(&mut self, end: Offset, epochs: &Epochs) -> Result<()> {
         if self.next >= end {
             return Ok(());
         }
@@ -74,7 +90,7 @@ impl Draft {
         Ok(())
     }
 
-    async fn push(&mut self, batch: &Batch) -> Result<()> {
+    pub async fn push(&mut self, batch: &Batch) -> Result<()> {
         self.next = batch.header.next_offset();
         self.index.extend(index::entry_for(&batch.header, self.tail.end(), self.max_timestamp));
         self.max_timestamp = self.max_timestamp.max(batch.header.max_timestamp());
@@ -103,7 +119,14 @@ struct Cleaner<'a> {
 }
 
 /// Keeps a move or a deletion waiting while the draft is being written.
-struct Drafting<'a>(&'a Partition);
+pub(super) struct Drafting<'a>(&'a Partition);
+
+impl Drafting<'_> {
+    pub fn begin(partition: &Partition) -> Drafting<'_> {
+        partition.inner.borrow_mut().drafting = true;
+        Drafting(partition)
+    }
+}
 
 impl Drop for Drafting<'_> {
     fn drop(&mut self) {
@@ -115,6 +138,7 @@ impl Drop for Drafting<'_> {
 impl Partition {
     /// Runs a pass if one is due, and tells whether one was completed.
     pub async fn compact(self: &Rc<Self>) -> Result<bool> {
+        let Ok(_rewriting) = self.rewriting.try_lock() else { return Ok(false) };
         let (pass, shape) = {
             let inner = self.inner.borrow();
             (inner.state.due_pass(&inner.config, self.marks().0, io::wall_time()), inner.shape)
@@ -244,8 +268,7 @@ impl Cleaner<'_> {
         keep: impl Fn(Keyed) -> bool,
     ) -> Result<(Segment, Vec<IndexEntry>)> {
         self.check()?;
-        self.partition.inner.borrow_mut().drafting = true;
-        let _drafting = Drafting(self.partition);
+        let _drafting = Drafting::begin(self.partition);
         let path = draft_path(&self.partition.directory);
         file::remove(&path).await?;
         let written = self.rewrite(&path, group, after, keep).await;
@@ -263,11 +286,7 @@ impl Cleaner<'_> {
         after: Offset,
         keep: impl Fn(Keyed) -> bool,
     ) -> Result<(Segment, Vec<IndexEntry>)> {
-        let (tail, written, index) = Default::default();
-        let file = File::create(path, Access::Direct).await?;
-        let (next, max_timestamp) = (group[0].base, Timestamp::NONE);
-        let volume = self.partition.lane.volume.clone();
-        let mut draft = Draft { volume, file, tail, written, next, max_timestamp, index };
+        let mut draft = Draft::create(self.partition, path, group[0].base).await?;
         let (partition, start) = (self.partition, self.partition.bounds().start);
         let epochs = partition.inner.borrow().state.epochs.clone();
         for segment in group {
@@ -295,12 +314,7 @@ impl Cleaner<'_> {
             }
         }
         draft.fill_to(after, &epochs).await?;
-        let Draft { file, tail, written, max_timestamp, index, .. } = draft;
-        file.write(written.0, tail.padded(written)).await?;
-        file.truncate(tail.end().0).await?;
-        file.sync().await?;
-        let (last_append, rewrites) = (group[group.len() - 1].last_append, group[0].rewrites + 1);
-        Ok((Segment { end: tail.end(), max_timestamp, last_append, rewrites, ..group[0] }, index))
+        draft.finish(Segment { last_append: group[group.len() - 1].last_append, ..group[0] }).await
     }
 
     /// The batch at `next`, or at first the one that holds `from` if the segment starts before that.

@@ -3,7 +3,7 @@
 //! It is kept in memory only. A stretch is forgotten with its segment, or when a scrub finds it whole.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,20 +24,30 @@ struct DamagedFile {
     path: PathBuf,
     /// Each with the time at which it was last seen.
     stretches: Vec<(Damage, Instant)>,
+    beyond_mending: bool,
 }
 
 pub struct KnownDamage {
     files: BTreeMap<SegmentKey, DamagedFile>,
     metrics: Arc<Metrics>,
+    remedy: &'static str,
 }
 
 impl KnownDamage {
-    pub fn new(metrics: Arc<Metrics>) -> KnownDamage {
-        KnownDamage { files: BTreeMap::new(), metrics }
+    pub fn new(metrics: Arc<Metrics>, replicated: bool) -> KnownDamage {
+        let remedy = match replicated {
+            true => "check the drive; the file is repaired if another replica has these records",
+            false => "check the drive, then restore the file or run `corelog repair`",
+        };
+        KnownDamage { files: BTreeMap::new(), metrics, remedy }
     }
 
     pub fn note(&mut self, segment: SegmentKey, path: PathBuf, damage: &Damage) {
-        let file = self.files.entry(segment).or_insert(DamagedFile { path, stretches: Vec::new() });
+        let file = self.files.entry(segment).or_insert(DamagedFile {
+            path,
+            stretches: Vec::new(),
+            beyond_mending: false,
+        });
         let (new, mut is_news) = (&damage.offsets, true);
         file.stretches.retain(|(Damage { offsets: old, .. }, _)| {
             is_news &= new.start < old.start || new.end > old.end;
@@ -50,9 +60,9 @@ impl KnownDamage {
         if is_news {
             let is_last = file.stretches.len() == PER_SEGMENT;
             tracing::error!(
-                "{} is damaged at {damage}; check the drive, then restore the file or run \
-                 `corelog repair`{}",
+                "{} is damaged at {damage}; {}{}",
                 file.path.display(),
+                self.remedy,
                 if is_last { "; more damage in this file will not be logged" } else { "" }
             );
             self.metrics.damage_found.add(1);
@@ -69,13 +79,31 @@ impl KnownDamage {
 
     /// Drops the stretches before `end` that a check of all those bytes, begun at `began`, did not see.
     pub fn clear_unseen(&mut self, segment: SegmentKey, end: FilePosition, began: Instant) {
-        let Some(DamagedFile { path, stretches }) = self.files.get_mut(&segment) else { return };
+        let Some(DamagedFile { path, stretches, .. }) = self.files.get_mut(&segment) else {
+            return;
+        };
         stretches.retain(|(damage, seen)| damage.bytes.end > end || *seen >= began);
         if stretches.is_empty() {
             tracing::info!("{} is whole again", path.display());
             self.files.remove(&segment);
         }
         self.publish();
+    }
+
+    /// The base of each of one partition's damaged segments, and its first damaged offset.
+    pub fn of_layout(&self, layout: u64) -> Vec<(Offset, Offset)> {
+        let first = SegmentKey { layout, base: Offset(0), rewrites: 0 };
+        let files = self.files.range(first..).take_while(|(key, _)| key.layout == layout);
+        let start = |file: &DamagedFile| file.stretches.iter().map(|it| it.0.offsets.start).min();
+        files.filter_map(|(key, file)| Some((key.base, start(file)?))).collect()
+    }
+
+    pub fn set_beyond_mending(&mut self, segment: SegmentKey, is: bool) {
+        self.files.entry(segment).and_modify(|file| file.beyond_mending = is);
+    }
+
+    pub fn may_be_mended(&self, path: &Path) -> bool {
+        self.files.values().any(|file| file.path == path && !file.beyond_mending)
     }
 
     pub fn forget(&mut self, segment: SegmentKey) {

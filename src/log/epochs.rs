@@ -26,7 +26,7 @@ impl Epochs {
         self.0.get(after.saturating_sub(1)).map(|(epoch, _)| *epoch).unwrap_or_default()
     }
 
-    pub(super) fn record(&mut self, epoch: LeaderEpoch, offset: Offset) {
+    pub fn record(&mut self, epoch: LeaderEpoch, offset: Offset) {
         if self.last() != Some(epoch) {
             self.0.push((epoch, offset));
         }

@@ -36,6 +36,15 @@ impl Partition {
         }
     }
 
+    /// Lets a follower that is not in sync start afresh, should its log be of no use. It cannot get
+    /// into the set before it is aligned, so this holds until then.
+    pub fn note_out_of_sync(&self, epoch: LeaderEpoch) {
+        let replica = &mut self.inner.borrow_mut().replica;
+        if replica.role == (Role::Follower { epoch, aligned: false }) {
+            replica.expendable_in = Some(epoch);
+        }
+    }
+
     /// Frees the space of a replica that has been assigned elsewhere.
     pub fn give_up_replica(self: &Rc<Self>) {
         let inner = &mut *self.inner.borrow_mut();
@@ -148,8 +157,16 @@ impl Partition {
             }
             (state.start..state.next, shared)
         };
-        match shared.filter(|shared| *shared >= own.start) {
-            Some(shared) => self.truncate_now(shared).await?,
+        let is_expendable = self.inner.borrow().replica.expendable_in == Some(epoch);
+        let has_gaps = self.inner.borrow().state.has_gaps;
+        match shared.filter(|shared| *shared >= own.start && !(has_gaps && is_expendable)) {
+            Some(shared) => match self.truncate_now(shared).await {
+                Err(error @ Error::Damaged { .. }) if is_expendable => {
+                    tracing::warn!("a replica is copied anew, as it cannot be cut: {error}");
+                    self.restart_at(claim.bounds.start).await?
+                }
+                cut => cut?,
+            },
             None if own.end <= claim.bounds.start
                 && own.is_empty()
                 && self.inner.borrow().state.epochs.last().is_none() => {}
@@ -160,6 +177,7 @@ impl Partition {
             return Err(Error::not_leader());
         }
         (replica.role, replica.agreed) = (Role::Follower { epoch, aligned: true }, epoch);
+        replica.expendable_in = None;
         Ok(())
     }
 

@@ -180,6 +180,8 @@ pub struct Partition {
     pub(super) inner: RefCell<Inner>,
     /// Notified when a write or a commit completes, and when the lane fails.
     pub(super) progress: Signal,
+    /// Held from the start of a draft until its swap, as there is one name for drafts.
+    pub(super) rewriting: tokio::sync::Mutex<()>,
 }
 
 impl Partition {
@@ -225,7 +227,8 @@ impl Partition {
         };
         let directory = super::directory(&lane.volume.path, topic, id.index);
         let (essential, inner, progress) = (is_internal(topic), inner.into(), Signal::default());
-        let partition = Partition { id, directory, lane, essential, inner, progress };
+        let rewriting = Default::default();
+        let partition = Partition { id, directory, lane, essential, inner, progress, rewriting };
         partition.recount(&mut partition.inner.borrow_mut());
         Rc::new(partition)
     }

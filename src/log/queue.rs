@@ -23,6 +23,7 @@ pub(super) enum Operation {
     Truncate(Offset, Done<()>),
     Settle(Done<LogState>),
     Expire(Done<()>),
+    Seal(Done<()>),
     Swap(Box<Swap>, Done<()>),
     Discard(Done<()>),
     Arrive(Arrival),
@@ -169,6 +170,7 @@ impl Partition {
             Operation::Trim(_, done)
             | Operation::Truncate(_, done)
             | Operation::Expire(done)
+            | Operation::Seal(done)
             | Operation::Swap(_, done)
                 if retired.is_some() =>
             {
@@ -179,6 +181,7 @@ impl Partition {
                 None => done(self.reshape_now(reshape).await),
             },
             Operation::Expire(done) => done(self.expire_now().await),
+            Operation::Seal(done) => done(self.seal_now().await),
             Operation::Swap(swap, done) => done(self.swap_now(*swap).await),
             Operation::Discard(done) => {
                 self.discard_now().await;

@@ -44,7 +44,8 @@ impl Partition {
         limit: usize,
         at_least_one: bool,
     ) -> Result<Fetched> {
-        self.read_within(Reach::Committed, offset, limit, at_least_one).await.inspect(|fetched| {
+        let read = self.read_within(Reach::Committed, offset, limit, at_least_one).await;
+        read.map_err(|error| self.for_reader(error)).inspect(|fetched| {
             self.store().metrics.read_bytes.add(fetched.len);
             let activity = &mut self.inner.borrow_mut().activity;
             activity.read_bytes += fetched.len as u64;

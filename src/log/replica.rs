@@ -75,6 +75,8 @@ pub(super) struct Replica {
     pub settled: Offset,
     /// The last epoch in which the log was known to be the leader's, or a part of it.
     pub agreed: LeaderEpoch,
+    /// The epoch in which it is not in sync, for as long as it has not been aligned in that.
+    pub expendable_in: Option<LeaderEpoch>,
     /// Whether the log is being cut or emptied.
     pub cutting: bool,
     /// When it took its role, in a cluster.
@@ -97,8 +99,8 @@ impl Replica {
             true => (Role::None, state.start, state.start, Offset(0)),
             false => (alone, state.next, UNLIMITED, UNLIMITED),
         };
-        let (agreed, cutting, since, unseen) = Default::default();
-        Replica { role, watermark, limit, settled, agreed, cutting, since, unseen }
+        let (agreed, expendable_in, cutting, since, unseen) = Default::default();
+        Replica { role, watermark, limit, settled, agreed, expendable_in, cutting, since, unseen }
     }
 
     pub fn epoch(&self) -> Option<LeaderEpoch> {
@@ -247,6 +249,7 @@ impl Partition {
             );
         }
         (inner.on_change, inner.replica.agreed) = (Some(on_change), epoch);
+        inner.state.has_gaps = false;
     }
 
     /// Stops leading, if it leads in `epoch`.

@@ -126,6 +126,7 @@ impl Partition {
             Ok(None)
         })
         .await
+        .map_err(|error| self.for_reader(error))
     }
 
     /// The first record with the latest timestamp.

@@ -76,6 +76,8 @@ pub struct LogState {
     pub swapping: Option<Offset>,
     pub(super) producers: Producers,
     pub epochs: Epochs,
+    /// Whether an offline repair may have given up records that other replicas have.
+    pub has_gaps: bool,
 }
 
 impl Default for LogState {
@@ -91,6 +93,7 @@ impl Default for LogState {
             swapping: None,
             producers: Producers::default(),
             epochs: Epochs::default(),
+            has_gaps: false,
         }
     }
 }
@@ -195,6 +198,7 @@ impl LogState {
         out.put_i64(self.swapping.map_or(-1, |base| base.0));
         self.producers.encode(out);
         self.epochs.encode(out);
+        out.put_u32(self.has_gaps.into());
     }
 
     pub(super) fn decode(fields: &mut Fields) -> Option<LogState> {
@@ -209,6 +213,7 @@ impl LogState {
             swapping: Some(fields.offset()?).filter(|base| base.0 >= 0),
             producers: Producers::decode(fields)?,
             epochs: Epochs::decode(fields)?,
+            has_gaps: fields.u32().filter(|flag| *flag <= 1)? == 1,
         };
         state.is_possible().then_some(state)
     }

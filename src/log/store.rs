@@ -89,7 +89,7 @@ impl Store {
         let in_flight = limits.in_flight();
         let cached_files = limits.descriptors.saturating_sub(2 * in_flight).max(2);
         let store = Rc::new(Store {
-            damage: RefCell::new(KnownDamage::new(metrics.clone())),
+            damage: RefCell::new(KnownDamage::new(metrics.clone(), limits.replicated)),
             metrics,
             indexes: RefCell::new(IndexCache::new(limits.index_cache_bytes)),
             extents: Extents::new(limits.read_ahead_bytes),

@@ -10,9 +10,9 @@ use futures_lite::future::block_on;
 
 use super::disk::{self, failed};
 use crate::io::BLOCK;
-use crate::log::LogState;
 use crate::log::check::{Boundary, Cause, Chunk, Finding, SegmentCheck, Source};
-use crate::record::HEADER_LEN;
+use crate::log::{Epochs, LogState};
+use crate::record::{BatchHeader, HEADER_LEN};
 use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result};
 
 const CHUNK: usize = 1 << 20;
@@ -51,7 +51,7 @@ impl Image {
     }
 
     pub fn reader<'a>(&'a self, state: &'a LogState) -> Result<Reader<'a>> {
-        Ok(Reader { image: self, state, file: disk::open(&self.path)? })
+        Ok(Reader { image: self, state, file: disk::open(&self.path)?, any_epoch: false })
     }
 
     /// Goes through a segment of `state` that is known to end at `end`.
@@ -83,7 +83,9 @@ impl Image {
     ) -> Result<Boundary, E> {
         let beyond = Boundary { position: self.end() + HEADER_LEN, offset: Offset(i64::MAX) };
         let mut end = Boundary::start_of(self.base);
-        self.check(state, beyond, |finding| match &finding {
+        let mut state = state.clone();
+        state.epochs = self.learn_epochs(&state, beyond)?;
+        self.check(&state, beyond, |finding| match &finding {
             Finding::Damaged(damage) if damage.bytes.end == beyond.position => Ok(()),
             Finding::Damaged(_) => visit(finding),
             Finding::Good(position, header) => {
@@ -94,12 +96,38 @@ impl Image {
         })?;
         Ok(end)
     }
+
+    /// The epochs that the batches have. No checksum covers them, but they never go back, so a
+    /// single batch that is out of step with both its neighbours is not believed.
+    fn learn_epochs(&self, state: &LogState, end: Boundary) -> Result<Epochs> {
+        let reader = Reader { any_epoch: true, ..self.reader(state)? };
+        let mut check = SegmentCheck::new(reader, Boundary::start_of(self.base)..end);
+        // Each with its first offset, and whether it is a single batch.
+        let mut runs: Vec<(LeaderEpoch, Offset, bool)> = Vec::new();
+        while let Some(finding) = block_on(check.next())? {
+            let Finding::Good(_, header) = finding else { continue };
+            match runs.last_mut() {
+                Some((epoch, _, single)) if *epoch == header.leader_epoch() => *single = false,
+                _ => runs.push((header.leader_epoch(), header.base_offset(), true)),
+            }
+        }
+        let mut epochs = Epochs::default();
+        for (place, &(epoch, offset, single)) in runs.iter().enumerate() {
+            let last = epochs.last().unwrap_or_default();
+            let is_above = |next: &(_, _, _)| (last..epoch).contains(&next.0);
+            if epoch >= last && !(single && runs.get(place + 1).is_some_and(is_above)) {
+                epochs.record(epoch, offset);
+            }
+        }
+        Ok(epochs)
+    }
 }
 
 pub struct Reader<'a> {
     image: &'a Image,
     state: &'a LogState,
     file: Option<File>,
+    any_epoch: bool,
 }
 
 impl Reader<'_> {
@@ -171,5 +199,9 @@ impl Source for Reader<'_> {
 
     fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
         self.state.epoch_at(offset)
+    }
+
+    fn epoch_for(&self, header: &BatchHeader, offset: Offset) -> LeaderEpoch {
+        if self.any_epoch { header.leader_epoch() } else { self.epoch_at(offset) }
     }
 }

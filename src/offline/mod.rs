@@ -10,6 +10,7 @@ mod finding;
 mod image;
 mod inspect;
 mod journals;
+mod member;
 mod naming;
 mod repair;
 mod survey;
@@ -18,7 +19,7 @@ mod verify;
 pub use claim::Claim;
 pub use finding::{Finding, Severity};
 pub use inspect::{Item, inspect};
-pub use repair::{Plan, finish_repair};
+pub use repair::{Plan, Rebuild, finish_repair};
 pub use survey::Survey;
 pub use verify::{Verdict, verify};
 

@@ -7,10 +7,11 @@ use super::claim::unusable;
 use super::disk;
 use super::finding::{Finding, Severity, unless_damaged};
 use super::journals::{Doubt, Journals, Log, latest_run};
+use super::member::Member;
 use super::naming::Names;
 use super::{ORIGINALS, STAGING};
 use crate::engine::files::{
-    IDENTITY, Identity, METADATA, PENDING_REPAIR, half_repaired, parse_metadata,
+    IDENTITY, Identity, METADATA, PENDING_REPAIR, SET_ASIDE, half_repaired, parse_metadata,
 };
 use crate::io::system;
 use crate::journal::RunId;
@@ -47,6 +48,8 @@ pub struct Survey {
     /// The place in `drives` of the one that should hold the metadata.
     pub home: Option<usize>,
     pub metadata: Option<Metadata>,
+    /// `None` for a broker on its own.
+    pub member: Option<Member>,
     pub names: Names,
     pub findings: Vec<Finding>,
     /// Why no repair can be planned.
@@ -70,7 +73,9 @@ impl Survey {
             Some(metadata) => Names::of(metadata),
             None => Names::infer(&drives)?,
         };
-        let mut survey = Survey { drives, home, metadata, names, findings, obstacle: None };
+        let member = home.map(|home| Member::read(&drives[home].path, &mut findings));
+        let member = member.transpose()?.flatten();
+        let mut survey = Survey { drives, home, metadata, member, names, findings, obstacle: None };
         survey.note_missing_drives();
         survey.check_placement();
         Ok(survey)
@@ -223,6 +228,10 @@ impl Drive {
 
         for (name, detail) in [
             (ORIGINALS, "it holds what earlier repairs replaced; delete it when it is not needed"),
+            (
+                SET_ASIDE,
+                "it holds the files from before the node started afresh; it can be deleted",
+            ),
             (STAGING, "a repair was cut short before it changed anything; it can be deleted"),
         ] {
             let path = dir.join(name);

@@ -29,6 +29,8 @@ pub enum Purpose {
     Survey,
     Quorum,
     Controller,
+    /// Batches for a replica that is damaged.
+    Mending,
     /// Records from one shard of a leader, for one run of the node `to`.
     Replication {
         shard: usize,

@@ -18,9 +18,9 @@ use super::{Shelf, Types};
 use crate::controller::Seat;
 use crate::types::{self, Error};
 
-const VOTE: &str = "vote";
+pub(super) const VOTE: &str = "vote";
 /// The last entry that has been dropped in favour of a snapshot.
-const PURGED: &str = "purged";
+pub(super) const PURGED: &str = "purged";
 
 pub(super) type Result<T> = std::result::Result<T, StorageError<Seat>>;
 
@@ -39,7 +39,7 @@ pub(super) struct Log {
     pub covered: Option<watch::Receiver<Option<LogId<Seat>>>>,
 }
 
-fn name(index: u64) -> String {
+pub(super) fn name(index: u64) -> String {
     format!("{index:020}.entry")
 }
 

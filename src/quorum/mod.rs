@@ -10,6 +10,7 @@ mod network;
 mod runtime;
 mod seats;
 mod shelf;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -24,7 +25,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use seats::{new_seat, node_of};
-pub use shelf::Shelf;
+pub use shelf::{FORMAT, Shelf};
+pub use stored::Stored;
 
 use crate::controller::{Image, Record, Seat};
 use crate::io;

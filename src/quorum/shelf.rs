@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 
 use crate::engine::QUORUM_DIRECTORY;
 use crate::io::file;
-use crate::types::{Document, Result};
+use crate::types::{Document, Error, Result};
 use crate::volume::Volume;
 
-const FORMAT: Document = Document { kind: "quorum", version: 1 };
+pub const FORMAT: Document = Document { kind: "quorum", version: 1 };
 
 #[derive(Clone)]
 pub struct Shelf {
@@ -36,6 +36,21 @@ impl Shelf {
 
     pub async fn names(&self) -> Result<Vec<String>> {
         Ok(file::list(&self.directory).await?.unwrap_or_default())
+    }
+
+    /// Every file. One that the drive cannot read is damaged.
+    pub async fn files(&self) -> Result<super::stored::Files> {
+        let mut files = super::stored::Files::new();
+        for name in self.names().await? {
+            let contents = match file::read_all(&self.path(&name)).await {
+                Err(error) if error.is_unreadable() => {
+                    Err(Error::damaged(&self.path(&name), error))
+                }
+                read => Ok(read?.map(|contents| contents.to_vec()).unwrap_or_default()),
+            };
+            files.insert(name, contents);
+        }
+        Ok(files)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {

@@ -12,6 +12,7 @@
 
 mod follower;
 mod leader;
+mod mending;
 mod message;
 mod receiver;
 mod roles;
@@ -26,6 +27,7 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc, watch};
 
+pub use mending::lend;
 pub use throttle::Throttle;
 
 use crate::controller::{Image, Incarnation, Report};
@@ -97,6 +99,7 @@ pub fn start(shard: Rc<Shard>, context: Context, mut leaders: mpsc::Receiver<Par
     });
     io::spawn(replicator.clone().take_roles());
     io::spawn(replicator.clone().tick_forever());
+    io::spawn(replicator.clone().mend_forever());
     io::spawn(async move {
         while let Some(parked) = leaders.recv().await {
             io::spawn(replicator.clone().receive(parked));

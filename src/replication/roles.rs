@@ -153,6 +153,9 @@ impl Replicator {
             partition.give_up_replica();
         } else if assignment.leader != Some(me) {
             partition.follow(assignment.epoch);
+            if !assignment.in_sync.contains(&me) {
+                partition.note_out_of_sync(assignment.epoch);
+            }
         } else if !self
             .led
             .borrow()

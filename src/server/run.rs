@@ -13,12 +13,14 @@ use super::broker::Broker;
 use super::listen::{self, Bound};
 use super::member;
 use super::monitor::{Monitor, Phase};
+use crate::cluster::Rescue;
 use crate::engine::{Engine, Options, Wait};
 use crate::io::system;
 use crate::machine::Machine;
+use crate::peer::Tcp;
 use crate::settings::Settings;
-use crate::types::Error;
 use crate::types::units::{format_cpu_list, format_size};
+use crate::types::{Error, NodeId};
 
 /// Serves until SIGTERM or SIGINT. A second signal ends the process at once, which is also safe.
 pub fn run(settings: Settings) -> Result<()> {
@@ -38,7 +40,22 @@ pub fn run(settings: Settings) -> Result<()> {
     let bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
     let peers = settings.cluster.listen.as_ref().map(listen::for_peers).transpose()?;
     let monitor = Monitor::start(settings.metrics_listen.as_ref())?;
-    let engine = options.open().wait().map_err(name_the_flag)?;
+    let open = || options.clone().open().wait();
+    let engine = match &peers {
+        Some(peers) => {
+            let ids = settings.cluster.peers.iter();
+            let rescue = Rescue {
+                dirs: &settings.data_dirs,
+                node: NodeId(settings.node_id),
+                peers: ids.map(|(id, address)| (NodeId(*id), address.to_string())).collect(),
+                network: Arc::new(Tcp(peers.try_clone()?)),
+                is_stopping: &|| !signalled.is_empty(),
+            };
+            rescue.open(open)
+        }
+        None => open(),
+    };
+    let engine = engine.map_err(name_the_flag)?;
     let member = peers.map(|peers| member::start(&settings, &engine, peers, &bound)).transpose()?;
     let cluster = member.as_ref().map(|(cluster, _)| cluster.clone());
     let (broker, arrivals) = Broker::new(settings, &engine, cluster.clone());

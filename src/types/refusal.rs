@@ -17,6 +17,8 @@ pub enum Refusal {
     EndUnknown,
     /// A follower has committed records that the leader lacks.
     LeaderBehind,
+    /// The records are damaged here, and another replica may have them.
+    Mending,
     TooFewReplicas,
     /// The records are stored, on fewer replicas than they were to be.
     TooFewReplicasAfterAppend,

@@ -71,7 +71,7 @@ impl<S: Source> SegmentCheck<S> {
         let signs = [
             header.has_known_format(),
             header.base_offset() == at.offset,
-            header.leader_epoch() == self.source.epoch_at(at.offset),
+            header.leader_epoch() == self.source.epoch_for(header, at.offset),
         ];
         signs.into_iter().filter(|sign| *sign).count() >= 2
     }
@@ -118,7 +118,7 @@ impl<S: Source> SegmentCheck<S> {
         let Ok(header) = self.header(position).await? else { return Ok(None) };
         let at = Boundary { position, offset: header.base_offset() };
         let plausible = damaged.leads_to(at, self.end)
-            && at.check(&header, self.source.epoch_at(at.offset), self.end).is_ok();
+            && at.check(&header, self.source.epoch_for(&header, at.offset), self.end).is_ok();
         Ok(plausible.then_some(at))
     }
 

@@ -29,6 +29,7 @@ impl<E: From<Error>> Inspector<'_, E> {
             stopped_cleanly = clean
         ))?;
         survey.findings.iter().try_for_each(|finding| self.finding(finding))?;
+        survey.member.iter().try_for_each(|member| self.member(member))?;
 
         let mut topics: BTreeMap<&str, Vec<&Partition>> = BTreeMap::new();
         let listed: BTreeMap<_, _> =

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::claim::{is_data_directory, unusable};
 use super::disk::{self, failed};
 use super::finding::{Finding, Severity};
-use crate::engine::files::{IDENTITY, METADATA};
+use crate::engine::files::{IDENTITY, METADATA, QUORUM_DIRECTORY};
 use crate::log::STATE_FILES;
 use crate::types::{Error, Result};
 
@@ -30,6 +30,7 @@ macro_rules! item {
 mod directory;
 mod files;
 mod items;
+mod quorum;
 
 /// Calls `show` with each item of `path`, and with those of its `records` too if that is set.
 pub fn inspect<E: From<Error>>(
@@ -43,11 +44,15 @@ pub fn inspect<E: From<Error>>(
     if full.is_dir() {
         return match is_data_directory(path) {
             true => inspector.drive(path),
+            false if name == QUORUM_DIRECTORY => inspector.quorum_directory(&full),
             false => inspector.partition_directory(&full, path),
         };
     }
     match full.extension().and_then(|extension| extension.to_str()) {
         _ if !full.is_file() => Err(unusable(path, UNKNOWN).into()),
+        _ if full.parent().is_some_and(|it| it.ends_with(QUORUM_DIRECTORY)) => {
+            inspector.quorum_file(path)
+        }
         Some("log" | "tmp") => inspector.lone_segment(path, disk::base_of(&name, "log")),
         Some("index") => inspector.index(&disk::read(path)?),
         Some("journal") => inspector.journal(path, &disk::read(path)?),
@@ -59,7 +64,7 @@ pub fn inspect<E: From<Error>>(
 }
 
 const UNKNOWN: &str = "is none of corelog's files; give a data directory, a partition's directory, \
-                       or a segment, index, journal, state, metadata or identity file";
+                       or a segment, index, journal, state, metadata, identity or quorum file";
 
 struct Inspector<'a, E> {
     records: bool,

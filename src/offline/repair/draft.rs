@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use crate::log::check::Finding;
-use crate::log::{LogState, Segment};
+use crate::log::{Epochs, Segment};
 use crate::offline::image::Image;
 use crate::offline::journals::Strays;
 use crate::record::{Batch, BatchHeader};
-use crate::types::{FilePosition, LeaderEpoch, Offset, Timestamp};
+use crate::types::{FilePosition, Offset, Timestamp};
 
 pub enum Part {
     Kept(Range<FilePosition>),
@@ -21,15 +21,18 @@ pub struct Draft {
     pub next: Offset,
     /// The offsets that fillers stand for.
     pub lost: Vec<Range<Offset>>,
-    epoch: LeaderEpoch,
+    /// The log's epochs as far as they are known, for fillers.
+    pub known: Epochs,
+    /// Those of the parts.
+    pub epochs: Epochs,
 }
 
 impl Draft {
-    pub fn new(image: Image, state: &LogState) -> Draft {
+    pub fn new(image: Image, known: &Epochs) -> Draft {
         let (next, now) = (image.base, Timestamp::now());
         let segment = Segment { first_append: now, last_append: now, ..Segment::empty(next) };
-        let (parts, lost, epoch) = (Vec::new(), Vec::new(), state.epoch_at(next));
-        Draft { image, parts, segment, next, lost, epoch }
+        let (parts, lost, epochs) = Default::default();
+        Draft { image, parts, segment, next, lost, known: known.clone(), epochs }
     }
 
     /// Takes in the next finding of the old segment.
@@ -71,7 +74,7 @@ impl Draft {
 
     /// Goes on to `end` without any record.
     pub fn skip(&mut self, end: Offset) {
-        Batch::fillers(self.next..end, self.epoch).for_each(|filler| self.add(filler));
+        self.known.fillers(self.next..end).into_iter().for_each(|filler| self.add(filler));
     }
 
     fn add(&mut self, batch: Batch) {
@@ -83,6 +86,10 @@ impl Draft {
         self.segment.end = self.segment.end + header.size();
         self.segment.max_timestamp = self.segment.max_timestamp.max(header.max_timestamp());
         self.next = header.next_offset();
+        self.epochs.record(header.leader_epoch(), header.base_offset());
+        if Some(header.leader_epoch()) > self.known.last() {
+            self.known.record(header.leader_epoch(), header.base_offset());
+        }
     }
 
     /// Whether the old file starts with all that the new one would hold.

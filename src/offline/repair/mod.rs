@@ -5,6 +5,7 @@
 
 mod commit;
 mod draft;
+mod member;
 mod rebuild;
 mod topics;
 
@@ -17,6 +18,7 @@ use uuid::Uuid;
 
 pub use self::commit::finish_repair;
 use self::draft::Draft;
+pub use self::member::Rebuild;
 use super::claim::unusable;
 use super::disk;
 use super::finding::{Severity, Span, lossy};
@@ -55,6 +57,10 @@ struct Changes {
     removed: BTreeSet<PathBuf>,
     /// The partitions to recover in place, as start-up would, because the journals are given up.
     recovered: Vec<(PathBuf, Log)>,
+    /// Whether other nodes may have replicas of its logs.
+    replicated: bool,
+    /// Whether any log may lose records.
+    gives_up: bool,
 }
 
 impl Plan {
@@ -79,7 +85,9 @@ impl Plan {
             None => Some(topics::rebuild(&mut survey, &identities, &mut adopted, &mut plan)?),
         };
         for (place, (drive, identity)) in survey.drives.iter().zip(identities).enumerate() {
-            let mut changes = Changes { drive: drive.path.clone(), ..Changes::default() };
+            let replicated = survey.member.is_some();
+            let mut changes =
+                Changes { drive: drive.path.clone(), replicated, ..Changes::default() };
             if drive.identity.is_none() {
                 changes.files.push((drive.path.join(IDENTITY), identity.to_bytes()));
             }
@@ -94,11 +102,20 @@ impl Plan {
                 plan.say(index, "removed; the broker builds it again when it is needed");
                 changes.removed.insert(index.into());
             }
-            if !(changes.files.is_empty() && changes.removed.is_empty()) {
-                plan.drives.push(changes);
-            }
+            plan.drives.push(changes);
+        }
+        let mut first = None;
+        if let Some(member) = &survey.member {
+            let gives_up = metadata.is_some() || plan.drives.iter().any(|it| it.gives_up);
+            let mut changes =
+                Changes { drive: survey.drives[home].path.clone(), ..Changes::default() };
+            plan.repair_member(member, &damaged, gives_up, &mut changes);
+            first = Some(changes);
         }
         plan.drives.sort_by_key(|changes| changes.drive == survey.drives[home].path);
+        // A node must count as one that has lost data before it can start with less.
+        plan.drives.splice(..0, first);
+        plan.drives.retain(|changes| !(changes.files.is_empty() && changes.removed.is_empty()));
         Ok(plan)
     }
 
@@ -165,7 +182,8 @@ impl Plan {
         let (mut states, mut changed) = (BTreeMap::new(), false);
         for partition in partitions {
             let Some(id) = partition.id else { continue };
-            let state = match partition.log {
+            let rewritten = changes.segments.len();
+            let mut state = match partition.log {
                 _ if !partition.is_certain => {
                     changed = true;
                     rebuild::rebuild(partition, journals.strays.get(&id), self, changes)?
@@ -173,6 +191,9 @@ impl Plan {
                 Some(log) => self.fill_damage(&partition.directory, log, damaged, changes)?,
                 None => continue,
             };
+            let gives_up = !partition.is_certain || changes.segments.len() > rewritten;
+            state.has_gaps |= gives_up && changes.replicated;
+            changes.gives_up |= gives_up;
             states.insert(id, state);
         }
         changed |=
@@ -218,7 +239,7 @@ impl Plan {
             if !damaged.contains(image.path.as_path()) {
                 continue;
             }
-            let mut draft = Draft::new(image.clone(), &log.state);
+            let mut draft = Draft::new(image.clone(), &log.state.epochs);
             image.check(&log.state, end, |finding| {
                 draft.take(finding, None);
                 Ok::<_, Error>(())

@@ -43,7 +43,8 @@ pub fn rebuild(
         // A whole file stays as it is, and is not copied for the sake of what comes after it.
         if last.is_unchanged() && unread_bytes == 0 && !last.segment.is_empty() {
             let image = Image::new(log::segment_path(directory, last.next), last.next, None)?;
-            drafts.push(Draft::new(image, &old.state));
+            let draft = Draft::new(image, &last.known);
+            drafts.push(draft);
         }
         let last = drafts.last_mut().expect("there is an active segment");
         last.reach(known_end, strays);
@@ -71,6 +72,7 @@ pub fn rebuild(
     for draft in drafts {
         state.next = draft.next;
         state.sealed.push(draft.segment);
+        draft.epochs.0.iter().for_each(|&(epoch, start)| state.epochs.record(epoch, start));
         let blank = || draft.image.reader(&old.state)?.is_blank_from(draft.segment.end);
         if !draft.is_unchanged() || !blank()? {
             changes.rewrite(directory, draft, state.start, plan);
@@ -111,7 +113,8 @@ fn read_segments(
         drafts.last_mut().into_iter().for_each(|before| before.reach(base, strays));
         let explore = |patch| -> Result<Draft> {
             let image = Image::new(path.clone(), base, patch)?;
-            let mut draft = Draft::new(image.clone(), &old.state);
+            let known = drafts.last().map_or(&old.state.epochs, |before| &before.known);
+            let mut draft = Draft::new(image.clone(), known);
             image.explore(&old.state, |finding| {
                 draft.take(finding, strays);
                 Ok::<_, Error>(())
@@ -120,12 +123,13 @@ fn read_segments(
         };
         let draft = explore(None)?;
         // A segment is written in full before the next one begins.
-        drafts.push(match patch_for(base, old, strays).filter(|_| after.is_none()) {
+        let draft = match patch_for(base, old, strays).filter(|_| after.is_none()) {
             Some((end, patch)) if draft.next < end || !draft.lost.is_empty() => {
                 explore(Some(patch))?
             }
             _ => draft,
-        });
+        };
+        drafts.push(draft);
     }
     Ok(drafts)
 }

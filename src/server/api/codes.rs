@@ -44,6 +44,7 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
 pub fn refusal_code(refusal: Refusal) -> ResponseError {
     match refusal {
         Refusal::NotLeader | Refusal::LeaderBehind => ResponseError::NotLeaderOrFollower,
+        Refusal::Mending => ResponseError::KafkaStorageError,
         Refusal::OldEpoch => ResponseError::FencedLeaderEpoch,
         Refusal::NewEpoch => ResponseError::UnknownLeaderEpoch,
         Refusal::EndUnknown => ResponseError::OffsetNotAvailable,

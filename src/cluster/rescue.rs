@@ -1,0 +1,173 @@
+//! Starting a member afresh when its files are too damaged to open, and the cluster has all that
+//! they hold. It runs before the engine does, and deletes nothing.
+//!
+//! The files go to `set-aside/pending` in each directory, which is renamed when all have gone. A
+//! start that finds that name finishes the move first, so a node never runs on a part of its files.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use super::formation::Identity;
+use super::witness::{self, PATIENCE, RETRY, Testimony};
+use crate::engine::files::SET_ASIDE;
+use crate::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
+use crate::io::Runtime;
+use crate::peer::{Dialer, Lineage, Network};
+use crate::types::{DiskError, Error, NodeId, Refusal, Result};
+
+const PENDING: &str = "pending";
+/// An engine that has failed to open lets go of its directories when its last write has ended.
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Rescue<'a> {
+    pub dirs: &'a [PathBuf],
+    pub node: NodeId,
+    pub peers: BTreeMap<NodeId, String>,
+    pub network: Arc<dyn Network>,
+    /// Tells whether the process has been asked to stop.
+    pub is_stopping: &'a dyn Fn() -> bool,
+}
+
+impl Rescue<'_> {
+    /// Calls `open`, and once more on empty directories if it meets damage that the cluster covers.
+    pub fn open<T>(&self, open: impl Fn() -> Result<T>) -> Result<T> {
+        if self.dirs.iter().any(|dir| dir.join(SET_ASIDE).join(PENDING).exists()) {
+            self.set_aside()?;
+        }
+        let Some(home) = self.dirs.iter().find(|dir| dir.join(QUORUM_DIRECTORY).is_dir()) else {
+            return open();
+        };
+        let (identity, opened) = match read_identity(&home.join(QUORUM_DIRECTORY)) {
+            Ok(identity) => (identity, open()),
+            Err(error) => (None, Err(error)),
+        };
+        let Err(damage @ Error::Damaged { .. }) = opened else { return opened };
+        let damage = witness::describe(&damage);
+        tracing::warn!("asking whether the cluster has all that this node holds: {damage}");
+        if let Err(reason) = self.check_expendable(identity.as_ref()) {
+            let message = format!(
+                "{damage}. This node cannot start afresh by itself, as {reason}; start the other \
+                 nodes and then this one, or run `corelog repair` to keep what can be read"
+            );
+            return Err(Refusal::Invalid.because(message).into());
+        }
+        self.set_aside()?;
+        open()
+    }
+
+    fn check_expendable(&self, identity: Option<&Identity>) -> Result<(), String> {
+        let (me, began) = (self.node, Instant::now());
+        if let Some(owner) = identity.map(|it| it.node).filter(|owner| *owner != me) {
+            return Err(format!("its files are node {owner}'s"));
+        }
+        loop {
+            let reason = match self.hear() {
+                None => "no controller answers".to_owned(),
+                Some((lineage, testimony))
+                    if !testimony.members.contains(&me)
+                        || identity.is_some_and(|it| it.lineage.cluster != lineage.cluster) =>
+                {
+                    return Err("--peers are not of its cluster".into());
+                }
+                Some((_, testimony)) if testimony.live.contains(&me) => {
+                    format!("the controller takes node {me} to be running")
+                }
+                Some((_, Testimony { needed, .. })) => {
+                    return needed.get(&me).map_or(Ok(()), |name| {
+                        let name = name.escape_debug();
+                        Err(format!("no other replica of {name} is running and in sync"))
+                    });
+                }
+            };
+            if began.elapsed() > PATIENCE || (self.is_stopping)() {
+                return Err(reason);
+            }
+            thread::sleep(RETRY);
+        }
+    }
+
+    fn hear(&self) -> Option<(Lineage, Testimony)> {
+        let (network, node, peers) = (self.network.clone(), self.node, self.peers.clone());
+        let dialer = Dialer { network, node, lineage: None, run: 0 };
+        let ask = move || Runtime::new(0).ok()?.run(witness::hear(dialer, peers));
+        thread::Builder::new().name("corelog-rescue".into()).spawn(ask).ok()?.join().ok()?
+    }
+
+    fn set_aside(&self) -> Result<()> {
+        let dirs: Vec<_> = self.dirs.iter().filter(|dir| dir.is_dir()).collect();
+        let _locks = dirs.iter().map(|dir| lock(dir)).collect::<Result<Vec<_>>>()?;
+        let failed = |dir: &Path, cause| DiskError::new("set aside the files of", dir, cause);
+        for dir in &dirs {
+            gather(dir).map_err(|cause| failed(dir, cause))?;
+        }
+        for dir in &dirs {
+            let kept = conclude(&dir.join(SET_ASIDE)).map_err(|cause| failed(dir, cause))?;
+            tracing::warn!(
+                "this node starts afresh, and copies its records from the others; its old files \
+                 are in {}, which can be deleted once it is ready",
+                kept.display()
+            );
+        }
+        Ok(())
+    }
+}
+
+/// `None` if the node had not joined yet, or a repair has given its identity up.
+fn read_identity(directory: &Path) -> Result<Option<Identity>> {
+    let path = directory.join(MEMBERSHIP);
+    match fs::read(&path) {
+        Ok(contents) => Identity::parse(&path, &contents),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let mut files = fs::read_dir(directory).into_iter().flatten().flatten();
+            match files.any(|file| file.path().extension().is_none_or(|it| it != "new")) {
+                true => Err(Error::damaged(&path, "it is missing")),
+                false => Ok(None),
+            }
+        }
+        Err(error) => Err(DiskError::new("read", &path, error).into()),
+    }
+}
+
+fn lock(dir: &Path) -> Result<File> {
+    let directory = File::open(dir).map_err(|cause| DiskError::new("open", dir, cause))?;
+    let began = Instant::now();
+    loop {
+        match directory.try_lock() {
+            Ok(()) => return Ok(directory),
+            Err(TryLockError::Error(cause)) => {
+                return Err(DiskError::new("lock", dir, cause).into());
+            }
+            Err(TryLockError::WouldBlock) if began.elapsed() > LOCK_PATIENCE => {
+                return Err(Error::Locked { dir: dir.into(), holder: "another process".into() });
+            }
+            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(5)),
+        }
+    }
+}
+
+fn gather(dir: &Path) -> io::Result<()> {
+    let (aside, pending) = (dir.join(SET_ASIDE), dir.join(SET_ASIDE).join(PENDING));
+    fs::create_dir_all(&pending)?;
+    sync(&aside).and_then(|()| sync(dir))?;
+    for entry in fs::read_dir(dir)?.collect::<io::Result<Vec<_>>>()? {
+        if entry.file_name() != SET_ASIDE && entry.file_name() != "lost+found" {
+            fs::rename(entry.path(), pending.join(entry.file_name()))?;
+        }
+    }
+    sync(&pending).and_then(|()| sync(dir))
+}
+
+fn conclude(aside: &Path) -> io::Result<PathBuf> {
+    let mut names = (1_u64..).map(|number| aside.join(number.to_string()));
+    let kept = names.find(|path| !path.exists()).expect("one is free");
+    fs::rename(aside.join(PENDING), &kept)?;
+    sync(aside).map(|()| kept)
+}
+
+fn sync(directory: &Path) -> io::Result<()> {
+    File::open(directory)?.sync_all()
+}

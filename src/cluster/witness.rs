@@ -1,0 +1,119 @@
+//! Asking the controller whether the cluster can do without what a damaged node has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::Agent;
+use super::formation::{Identity, Standing};
+use crate::controller::Image;
+use crate::engine::MEMBERSHIP;
+use crate::io;
+use crate::peer::{Caller, Dialer, Lineage, Purpose};
+use crate::quorum::{Shelf, Stored};
+use crate::types::{Error, NodeId, Refusal, Result};
+
+/// How long a damaged node waits for a controller that it can rely on.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const RETRY: Duration = Duration::from_millis(250);
+const CALL_PATIENCE: Duration = Duration::from_secs(1);
+/// By then a controller no longer counts on answers from this node's last run.
+const SILENCE: Duration = Duration::from_secs(2);
+
+/// What a controller that is in touch with a majority says of the nodes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Testimony {
+    pub members: BTreeSet<NodeId>,
+    pub live: BTreeSet<NodeId>,
+    /// For each node whose records may be needed, one such partition.
+    pub needed: BTreeMap<NodeId, String>,
+}
+
+impl Testimony {
+    /// A node is needed until it has been taken out of its in-sync sets, which happens only in
+    /// favour of a live replica. So two damaged nodes never rely on each other.
+    pub fn of(image: &Image) -> Testimony {
+        let mut needed = BTreeMap::new();
+        for (id, it) in image.assignments() {
+            for node in if it.in_sync.is_empty() { &it.replicas } else { &it.in_sync } {
+                let name = || format!("{}-{}", image.topics[&id.topic].name, id.index);
+                needed.entry(*node).or_insert_with(name);
+            }
+        }
+        let members: BTreeSet<_> = image.members.keys().copied().collect();
+        let live = members.iter().copied().filter(|node| image.is_live(*node)).collect();
+        Testimony { members, live, needed }
+    }
+}
+
+/// Damage, without the remedies of a broker on its own.
+pub(super) fn describe(error: &Error) -> String {
+    match error {
+        Error::Damaged { path, detail } => format!("{} is damaged: {detail}", path.display()),
+        other => other.to_string(),
+    }
+}
+
+/// The controller's testimony, if it is one of `peers` or they know where it is.
+pub(super) async fn hear(
+    dialer: Dialer,
+    peers: BTreeMap<NodeId, String>,
+) -> Option<(Lineage, Testimony)> {
+    let (me, caller) = (dialer.node, Caller::new(dialer, Purpose::Survey));
+    let ask = async |addresses: &BTreeSet<String>| -> Vec<Standing> {
+        let calls = addresses.iter().map(|address| caller.call(address, &(), CALL_PATIENCE));
+        join_all(calls).await.into_iter().flatten().collect()
+    };
+    let listed = peers.into_iter().filter(|(node, _)| *node != me).map(|(_, it)| it).collect();
+    let mut answers = ask(&listed).await;
+    let named = answers.iter().filter_map(|it| it.controller.clone());
+    let unlisted = named.filter(|(node, it)| *node != me && !listed.contains(it));
+    let unlisted = unlisted.map(|(_, address)| address).collect();
+    answers.extend(ask(&unlisted).await);
+    answers.into_iter().find_map(|it| it.lineage.zip(it.testimony))
+}
+
+impl Agent {
+    /// Whether this node's part of the quorum is damaged and may be dropped. If it may not, the
+    /// node stops, and the files stay for a rebuild.
+    pub(super) async fn must_vacate(&self, shelf: &Shelf, identity: &Identity) -> Result<bool> {
+        let stored = Stored::parse(&shelf.path(""), &shelf.files().await?)?;
+        let Some(damage) = stored.damage.first().map(describe) else { return Ok(false) };
+        self.set_problem(Some(format!(
+            "it is asking whether the quorum works without it: {damage}"
+        )));
+        let began = io::now();
+        io::sleep(SILENCE).await;
+        while io::now() - began < PATIENCE {
+            let (dialer, own) = (self.dialer.borrow().clone(), identity.lineage);
+            if let Some((lineage, _)) = hear(dialer, self.cluster.config.peers.clone()).await
+                && lineage == own
+            {
+                tracing::warn!(
+                    "this node drops its damaged part of the quorum, and gets it again from the \
+                     others; its records stay"
+                );
+                return Ok(true);
+            }
+            io::sleep(RETRY).await;
+        }
+        let message = format!(
+            "{damage}. No quorum works without this node, so `corelog repair` would not bring it \
+             back; start the other voters and then this node, or see `corelog cluster \
+             rebuild-quorum` if they are lost"
+        );
+        Err(Refusal::NoQuorum.because(message).into())
+    }
+
+    /// Drops the node's part of the quorum. A seat is never used again once a file of it has gone.
+    pub(super) async fn vacate(&self, shelf: &Shelf, identity: &mut Identity) -> Result<()> {
+        identity.vacating = true;
+        shelf.put(MEMBERSHIP, identity).await?;
+        shelf.remove(shelf.names().await?.into_iter().filter(|name| name != MEMBERSHIP)).await?;
+        (identity.seat, identity.vacating) = (crate::quorum::new_seat(identity.node), false);
+        identity.founders.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+//! The files that make a data directory a node of a cluster.
+
+use std::path::{Path, PathBuf};
+
+use super::disk;
+use super::finding::{Finding, unless_damaged};
+use crate::cluster::Identity;
+use crate::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
+use crate::quorum::Stored;
+use crate::types::Result;
+
+pub struct Member {
+    pub directory: PathBuf,
+    /// `None` if it is damaged, or a repair has given it up.
+    pub identity: Option<Identity>,
+    pub quorum: Stored,
+    /// The quorum's files, without the identity.
+    pub files: Vec<PathBuf>,
+}
+
+impl Member {
+    /// `None` for a broker on its own.
+    pub fn read(home: &Path, findings: &mut Vec<Finding>) -> Result<Option<Member>> {
+        let directory = home.join(QUORUM_DIRECTORY);
+        let mut names = disk::list(&directory)?.unwrap_or_default();
+        names.retain(|name| !name.ends_with(".new"));
+        if names.is_empty() {
+            return Ok(None);
+        }
+        names.retain(|name| name != MEMBERSHIP);
+        let path = directory.join(MEMBERSHIP);
+        let identity = disk::read(&path).and_then(|contents| Identity::parse(&path, &contents));
+        let identity = unless_damaged(identity, findings)?.flatten();
+        let contents = names.iter().map(|name| (name.clone(), disk::read(&directory.join(name))));
+        let mut quorum = Stored::parse(&directory, &contents.collect())?;
+        // The node was dropping these files when it stopped.
+        if identity.as_ref().is_some_and(|it| it.vacating) {
+            quorum = Stored { image: None, damage: Vec::new() };
+        }
+        for damage in &quorum.damage {
+            findings.push(Finding::of(damage.clone())?);
+        }
+        let files = names.iter().map(|name| directory.join(name)).collect();
+        Ok(Some(Member { directory, identity, quorum, files }))
+    }
+}
