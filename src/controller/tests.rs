@@ -246,3 +246,100 @@ fn an_epoch_ends_when_a_replica_is_given_up() {
     story.ask(Request::Reassign(vec![(FIRST, None)])).unwrap();
     assert_eq!((story.state().0, story.first().epoch.0), (Some(1), epoch + 1));
 }
+
+impl Story {
+    /// Lets every new replica catch up.
+    fn finish_moves(&mut self) {
+        let mut draft = Draft::new(&self.image);
+        for (id, _) in self.image.assignments() {
+            draft.change(id, |it, image| {
+                it.in_sync = it.replicas.iter().copied().filter(|it| image.is_live(*it)).collect();
+            });
+        }
+        self.image = draft.image;
+    }
+
+    /// Returns the number of replicas that were copied.
+    fn rebalance(&mut self, count: Option<u16>) -> usize {
+        let moves = self.image.plan_rebalance(count).unwrap();
+        let copies = moves.iter().map(|(id, to)| {
+            let from = &self.image.assignment(*id).unwrap().replicas;
+            to.iter().filter(|node| !from.contains(node)).count()
+        });
+        let copies = copies.sum();
+        let orders = moves.into_iter().map(|(id, to)| (id, Some(to))).collect();
+        self.ask(Request::Reassign(orders)).unwrap();
+        self.finish_moves();
+        copies
+    }
+
+    /// For each node, how many of the first `places` replicas of partitions it has.
+    fn shares(&self, places: usize) -> Vec<usize> {
+        let has = |it: &Assignment, node| it.replicas.iter().take(places).any(|it| it == node);
+        let share = |node| self.image.assignments().filter(|(_, it)| has(it, node)).count();
+        self.image.members.keys().map(share).collect()
+    }
+
+    fn join(&mut self, id: i32, rack: Option<&str>) {
+        self.start(id, rack, true).unwrap();
+        self.pass(Duration::from_millis(200));
+    }
+}
+
+#[test]
+fn a_new_node_gets_its_share_and_nothing_else_is_copied() {
+    let mut story = Story::new(&[None; 3], 24);
+    story.join(4, None);
+
+    assert_eq!(story.rebalance(None), 18);
+
+    assert_eq!((story.shares(3), story.shares(1)), (vec![18; 4], vec![6; 4]));
+    assert_eq!(story.image.plan_rebalance(None), Ok(vec![]));
+}
+
+#[test]
+fn a_grown_cluster_gets_more_copies_each_in_another_rack() {
+    let mut story = Story::new(&[Some("a")], 12);
+    [(2, "a"), (3, "b"), (4, "b")].into_iter().for_each(|(id, rack)| story.join(id, Some(rack)));
+    assert!(story.image.plan_rebalance(Some(5)).is_err());
+
+    story.rebalance(Some(2));
+
+    assert_eq!(story.shares(2), [6; 4]);
+    let racks = |it: &Assignment| [0, 1].map(|place| story.image.rack(it.replicas[place]));
+    assert!(story.image.assignments().all(|(_, it)| racks(it)[0] != racks(it)[1]));
+    story.rebalance(Some(1));
+    assert_eq!(story.shares(9), [3; 4]);
+}
+
+#[test]
+fn a_dead_node_is_drained_of_replicas_and_vote_before_it_is_removed() {
+    let mut story = Story::new(&[None; 3], 6);
+    let (drain, remove) =
+        (Request::Drain { node: NodeId(1), draining: true }, Request::Remove(NodeId(1)));
+    assert_eq!(story.ask(drain.clone()).unwrap_err().kind, Refusal::InvalidReplicationFactor);
+    story.join(4, None);
+    story.kill(&[1]);
+    assert!(story.ask(remove.clone()).is_err());
+
+    story.ask(drain).unwrap();
+
+    assert_eq!(Vec::from_iter(story.image.voters.clone()), nodes(&[2, 3, 4]));
+    assert!(story.ask(remove.clone()).is_err());
+    story.finish_moves();
+    assert_eq!((story.shares(3), story.shares(1)), (vec![0, 6, 6, 6], vec![0, 2, 2, 2]));
+    story.ask(remove).unwrap();
+    assert_eq!(story.shares(3), [6, 6, 6]);
+}
+
+#[test]
+fn voters_need_a_running_majority() {
+    let mut story = Story::new(&[None; 5], 1);
+    story.kill(&[3, 5]);
+    let mut set =
+        |ids: &[i32]| story.ask(Request::SetVoters(nodes(ids).into_iter().collect())).is_ok();
+
+    let accepted = [&[][..], &[1, 3], &[1, 2, 5], &[1, 2, 9], &[1, 3, 4]].map(&mut set);
+
+    assert_eq!(accepted, [false, false, false, false, true]);
+}
