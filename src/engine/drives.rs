@@ -85,6 +85,10 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
             }
             announced => announced?,
         }
+        // A killed run may have formatted it and not synced that. It is about to be listed.
+        if !metadata.drives().iter().any(|drive| drive.id == identity.id) {
+            file::sync_directory(dir).await?;
+        }
     }
     for dir in &blank {
         announce(dir).await?;
@@ -233,11 +237,13 @@ async fn announce(dir: &Path) -> Result<()> {
 
 /// Formats a directory as one more drive beside `sibling`, or as the home if there is none.
 async fn format(dir: &Path, sibling: Option<&Identity>) -> Result<Identity> {
-    // Whoever made the path may not have synced it. A parent that cannot be opened is not new.
+    // Whoever made the path may not have synced it. A parent that cannot be synced at all is not new.
+    use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
     for parent in dir.ancestors().skip(1) {
-        match file::sync_directory(parent).await {
-            Err(error) if error.kind() == ErrorKind::StorageFull => return Err(error.into()),
-            Ok(()) | Err(_) => {}
+        match file::sync_directory(parent).await.map_err(|error| (error.kind(), error)) {
+            Ok(())
+            | Err((InvalidInput | PermissionDenied | ReadOnlyFilesystem | Unsupported, _)) => {}
+            Err((_, error)) => return Err(error.into()),
         }
     }
     StateFile::default().save(dir).await?;
