@@ -127,7 +127,7 @@ impl Leader {
     ) -> Option<Report> {
         self.followers.iter_mut().for_each(|follower| follower.on_tick(marks.start, end, now));
         if self.proposal.is_none() {
-            self.proposal = self.propose(marks.committed, max_lag, now);
+            self.proposal = self.propose(marks, max_lag, now);
         }
         let report = match self.standing {
             Standing::Leading => Report::InSync(id, self.proposal.clone()?),
@@ -138,11 +138,13 @@ impl Leader {
         due.then(|| self.reported = Some(now)).map(|()| report)
     }
 
-    fn propose(&self, committed: Offset, max_lag: Duration, now: Instant) -> Option<Proposal> {
+    fn propose(&self, marks: Marks, max_lag: Duration, now: Instant) -> Option<Proposal> {
         let is_in = |follower: &Follower| self.assignment.in_sync.contains(&follower.node);
+        let has_all = |it: &Follower| {
+            it.start >= marks.start && it.end >= Some(marks.committed.max(self.first))
+        };
         let belongs = |follower: &&Follower| {
-            !follower.is_lagging(max_lag, now)
-                && (is_in(follower) || follower.end >= Some(committed.max(self.first)))
+            !follower.is_lagging(max_lag, now) && (is_in(follower) || has_all(follower))
         };
         if self.followers.iter().all(|follower| belongs(&follower) == is_in(follower)) {
             return None;

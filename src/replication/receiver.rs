@@ -185,7 +185,8 @@ fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message,
             }
             let trimmed = Answer::Trimmed(marks.start);
             match partition.learn(epoch, marks) {
-                Ok((start, _)) if start < marks.start => {
+                // A log that starts afresh does so with a whole batch, which may begin before the start.
+                Ok((start, _)) if skip_to.map_or(start, |to| to.min(start)) < marks.start => {
                     partition.trim(marks.start, Box::new(move |done| reply(done.map(|()| trimmed))))
                 }
                 // The leader may have missed the first answer.

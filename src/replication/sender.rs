@@ -320,6 +320,7 @@ impl Sender {
                 return follower.close(now + AFTER_A_FAILED_READ);
             }
         };
+        follower.start = skip_to.map_or(follower.start, |to| to.min(follower.start));
         follower.on_sent(next, len, marks, now);
         // A read of nothing may have found the place in the tail. If not, the next tick tries again.
         if next == from && !throttled && led.partition.staged_from(from, None, 1).is_some() {

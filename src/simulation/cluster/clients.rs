@@ -25,6 +25,7 @@ pub type Work = oneshot::Receiver<()>;
 /// What one read has shown.
 pub struct Reading {
     pub bounds: Range<Offset>,
+    pub stored: Range<Offset>,
     pub from: Offset,
     pub next: Offset,
     pub records: Vec<(Offset, Tag)>,
@@ -134,7 +135,11 @@ impl World {
             Ok((join_all(built.into_iter().map(start)).await, partition.leader_epoch()))
         };
         let (outcomes, epoch) = self.visit(node, id, append).await?;
+        // Whatever the leader knew of the in-sync set is seen before it can be killed.
+        self.image();
         let mut ledger = self.ledger(id);
+        // A real client never goes back to a deposed leader, which lacks its latest batches.
+        let is_deposed = epoch < ledger.ends().last().map(|(latest, _)| *latest);
         for (tags, appended) in batches.iter().zip(&outcomes) {
             let Ok(appended) = appended else { continue };
             assert_eq!(appended.next, appended.first + tags.len() as i64);
@@ -142,7 +147,9 @@ impl World {
             epoch.inspect(|epoch| ledger.on_end(*epoch, node.id, run, appended.next));
             self.count("acknowledged appends", 1);
         }
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(|_| drop(batches.remove(0))))
+        let mut outcomes = outcomes.into_iter();
+        let all = outcomes.try_for_each(|outcome| outcome.map(|_| drop(batches.remove(0))));
+        all.map_err(|error| if is_deposed { Error::not_leader() } else { error })
     }
 
     async fn consume(&self) {
@@ -165,17 +172,26 @@ impl World {
         limit: usize,
     ) -> Result<Reading> {
         let (shown, run) = (self.ledger(id).ends(), node.starts.get());
+        let (promised, assignment) =
+            (self.ledger(id).promised(), self.image().assignment(id).cloned());
         let read = async move |partition: Rc<Partition>| {
             partition.arrived().await?;
             partition.check_replica(LeaderEpoch(-1))?;
             let leads = partition.check_end_known().ok().and(partition.leader_epoch());
-            let bounds = partition.bounds();
+            let (bounds, stored) = (partition.bounds(), partition.stored());
             let from = from(&bounds).clamp(bounds.start, bounds.end);
             let fetched = partition.read(from, limit, true).await?;
             let records = fetched.batches().flat_map(|batch| batch.records().unwrap());
             let records =
                 records.filter(|it| it.offset >= from).map(|it| (it.offset, Tag::of(&it)));
-            Ok(Reading { bounds, from, next: fetched.next, records: records.collect(), leads })
+            Ok(Reading {
+                bounds,
+                stored,
+                from,
+                next: fetched.next,
+                records: records.collect(),
+                leads,
+            })
         };
         let reading = self.visit(node, id, read).await.inspect_err(|error| {
             let is_damage = matches!(error, Error::Damaged { .. }) && !node.broken.get();
@@ -184,6 +200,17 @@ impl World {
         let (mut ledger, Range { start, end }) = (self.ledger(id), reading.bounds.clone());
         ledger.on_read(reading.from, &reading.records);
         assert!(start <= ledger.may_start_at, "{} starts at {start}", ledger.name);
+        if assignment
+            .is_ok_and(|it| it.in_sync.contains(&node.id) && self.image().assignment(id) == Ok(&it))
+        {
+            let (name, stored) = (&ledger.name, &reading.stored);
+            let has_all = stored.start >= promised.start && stored.end >= promised.end;
+            assert!(
+                has_all,
+                "node {} is in sync for {name} with {stored:?}, not {promised:?}",
+                node.id
+            );
+        }
         if let Some(epoch) = reading.leads {
             let ahead = shown.iter().find(|(earlier, shown)| *earlier <= epoch && *shown > end);
             assert_eq!(ahead, None, "the end of {} is back at {end} in {epoch:?}", ledger.name);

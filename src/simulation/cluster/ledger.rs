@@ -102,6 +102,11 @@ impl Ledger {
         self.committed.last_key_value().map_or(Offset(0), |(last, _)| *last + 1)
     }
 
+    /// Every replica in sync starts no earlier than this, and ends no earlier.
+    pub fn promised(&self) -> std::ops::Range<Offset> {
+        self.trimmed_to..self.end()
+    }
+
     /// Checks a whole replica, and returns the latest record of each key that has not been deleted.
     pub fn check_whole(&mut self, start: Offset, records: &[(Offset, Tag)]) -> BTreeMap<u32, Tag> {
         self.on_read(start, records);

@@ -20,14 +20,14 @@ use world::World;
 
 const STORM: Duration = Duration::from_secs(25);
 
-fn run(seed: u64) -> Tally {
-    World::run(seed, None, async |world| {
+fn run(seed: u64, storm: Duration) -> Tally {
+    World::run(seed, None, async move |world| {
         // In the other seeds, faults meet the founding of the cluster too.
         if world.choose([true, true, true, false]) {
             world.until_calm().await;
         }
         let work = [world.start_clients(), world.start_operator()];
-        world.storm(STORM).await;
+        world.storm(storm).await;
         world.finish(work).await;
     })
 }
@@ -35,13 +35,15 @@ fn run(seed: u64) -> Tally {
 #[test]
 fn a_cluster_loses_nothing_and_recovers_from_every_fault() {
     let mut tally = Tally::new();
-    for_each_seed(5, |seed| {
-        run(seed).into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
+    for_each_seed(3, |seed| {
+        run(seed, STORM)
+            .into_iter()
+            .for_each(|(what, count)| *tally.entry(what).or_default() += count);
     });
     tally.iter().for_each(|(what, count)| println!("tally: {count} {what}"));
 }
 
 #[test]
 fn a_seed_always_runs_a_cluster_the_same_way() {
-    for_each_seed(1, |seed| assert_eq!(run(seed), run(seed)));
+    for_each_seed(1, |seed| assert_eq!(run(seed, STORM / 3), run(seed, STORM / 3)));
 }

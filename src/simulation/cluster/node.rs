@@ -57,8 +57,9 @@ impl Node {
     }
 
     pub fn kill(&self) {
-        self.process.take();
-        self.broken.set(false);
+        if self.process.take().is_some() {
+            self.broken.set(false);
+        }
     }
 
     /// As SIGTERM does.

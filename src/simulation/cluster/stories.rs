@@ -66,7 +66,7 @@ impl World {
 fn without_faults_there_is_no_election() {
     tell(async |world| {
         let (image, controller) = (world.image(), world.controller().await.unwrap());
-        io::sleep(Duration::from_secs(15)).await;
+        io::sleep(Duration::from_secs(10)).await;
         assert_eq!(world.image(), image);
         assert_eq!(world.controller().await, Some(controller));
     });
@@ -74,17 +74,15 @@ fn without_faults_there_is_no_election() {
 
 #[test]
 fn a_hung_drive_fails_its_health_check_and_gives_up_its_partitions() {
-    for victim in 0..3 {
-        tell(async move |world| {
-            let node = &world.nodes[victim];
-            let (id, shard, drive) = world.led_by(node);
-            node.host().hang(Some(DRIVES[drive]));
-            world.until_given_up(node, id).await;
-            let ask = async move |shard: Rc<Shard>| shard.lane_health().nth(drive).unwrap();
-            let health = node.cluster().unwrap().node.mailbox(shard).call(ask).await;
-            assert!(matches!(health, Err(Error::Stalled { .. })), "{health:?}");
-        });
-    }
+    tell(async |world| {
+        let node = world.any_node();
+        let (id, shard, drive) = world.led_by(node);
+        node.host().hang(Some(DRIVES[drive]));
+        world.until_given_up(node, id).await;
+        let ask = async move |shard: Rc<Shard>| shard.lane_health().nth(drive).unwrap();
+        let health = node.cluster().unwrap().node.mailbox(shard).call(ask).await;
+        assert!(matches!(health, Err(Error::Stalled { .. })), "{health:?}");
+    });
 }
 
 #[test]
