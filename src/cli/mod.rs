@@ -18,7 +18,6 @@ mod output;
 mod placement;
 mod produce;
 mod rates;
-mod rebuild_quorum;
 mod repair;
 mod serve;
 mod start;
@@ -65,17 +64,6 @@ enum Command {
     Verify(verify::Verify),
     Inspect(inspect::Inspect),
     Repair(repair::Repair),
-    /// Look after a cluster
-    #[command(
-        subcommand,
-        after_help = "Example:\n  corelog cluster rebuild-quorum --data-dir ./data"
-    )]
-    Cluster(ClusterCommand),
-}
-
-#[derive(Subcommand)]
-enum ClusterCommand {
-    RebuildQuorum(rebuild_quorum::RebuildQuorum),
 }
 
 /// Runs the command that the process's arguments name.
@@ -98,7 +86,6 @@ pub fn run_command_line() -> ExitCode {
         Command::Verify(verify) => verify.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Repair(repair) => repair.run(),
-        Command::Cluster(ClusterCommand::RebuildQuorum(rebuild)) => rebuild.run(),
     });
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {

@@ -3,7 +3,6 @@
 //! The engine knows every topic, and gives a drive and a shard only to the partitions that this node
 //! holds. Its files go only for a deletion that the image records.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -34,26 +33,12 @@ impl Agent {
 
     async fn mirror_once(&self, image: &Image, last: &mut Option<Mirror>) -> Result<()> {
         let (node, wanted) = (&self.cluster.node, wanted(image, self.cluster.config.node));
-        if last.as_ref() == Some(&wanted)
-            && !node.routes.load().sorted().iter().any(|it| image.deleted.contains_key(&it.id))
-        {
+        let known: Vec<_> = node.routes.load().sorted().iter().map(|it| it.id).collect();
+        let deleted: Vec<_> =
+            known.into_iter().filter(|id| image.deleted.contains_key(id)).collect();
+        if deleted.is_empty() && last.as_ref() == Some(&wanted) {
             return Ok(());
         }
-        // A name is used again only after its topic's deletion, unless a rebuild has lost the topic.
-        let whole = self.cluster.lineage().is_some_and(|lineage| lineage.rebuilds == 0);
-        let names: BTreeMap<_, _> =
-            image.topics.values().filter(|_| whole).map(|it| (it.name.as_str(), it.id)).collect();
-        let routes = node
-            .routes
-            .load()
-            .sorted()
-            .into_iter()
-            .map(|it| (it.id, it.name.clone()))
-            .collect::<Vec<_>>();
-        let is_deleted = |(id, name): &(_, std::sync::Arc<str>)| {
-            image.deleted.contains_key(id) || names.get(&**name).is_some_and(|new| new != id)
-        };
-        let deleted: Vec<_> = routes.into_iter().filter(is_deleted).map(|(id, _)| id).collect();
         if !deleted.is_empty() {
             node.delete_topics(deleted).await?;
         }

@@ -34,7 +34,7 @@ impl Metadata {
                 || self.deleting.iter().any(|old| old.name == name);
             if known.is_none() && taken {
                 tracing::error!(
-                    "this node cannot hold topic {name:?}, as it still has the files of an earlier one"
+                    "this node cannot hold topic {name:?}, as it has the files of another by that name; if other nodes hold its partitions, start it with empty directories"
                 );
                 continue;
             }

@@ -2,6 +2,7 @@
 
 mod force;
 mod moving;
+mod rebuild;
 mod status;
 
 use anyhow::Result;
@@ -82,6 +83,7 @@ enum Verb {
     },
 
     ForceLeader(force::ForceLeader),
+    RebuildQuorum(rebuild::RebuildQuorum),
 }
 
 /// One node for orders, and all of them for their replicas.
@@ -134,6 +136,7 @@ impl ClusterCommand {
             Verb::Remove { node } => remove(open()?, NodeId(node)),
             Verb::Voters { nodes } => voters(open()?, nodes),
             Verb::ForceLeader(force) => force.run(&mut open()?),
+            Verb::RebuildQuorum(rebuild) => rebuild.run(self.json),
         }
     }
 }

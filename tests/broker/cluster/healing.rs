@@ -7,6 +7,7 @@ use std::process::Output;
 use kafka_protocol::ResponseError::{CorruptMessage, KafkaStorageError};
 use serde_json::{Value, json};
 
+use crate::support::requests::{PRODUCE, produce};
 use crate::support::{Batch, Cluster, Record, Topic, corelog, wait_until};
 
 const RETURN_LEADERSHIP: [&str; 2] = ["--set", "leader.imbalance.check.interval.seconds=1"];
@@ -89,6 +90,21 @@ fn damaged_segments_of_leaders_and_followers_are_repaired_from_other_replicas() 
     cluster.revive(follower);
     wait_for_log(&cluster, follower, "has been repaired from another replica");
     assert_eq!(fs::read(&segment).unwrap(), whole);
+
+    // The leader is left with a record that it must cut off, and cannot read.
+    cluster.node_mut(follower).kill();
+    cluster.node_mut(third).kill();
+    let request = produce(&topic, [(0, Batch::of(["unacknowledged"]).encode())]);
+    let answer = client.call(PRODUCE, &request.with_timeout_ms(100));
+    assert_ne!(answer.responses[0].partition_responses[0].error_code, 0);
+    cluster.node_mut(leader).stop();
+    flip(&data(&cluster, leader).join(format!("{}-0/{:020}.log", topic.name, 20)), "unack")
+        .unwrap();
+    [follower, third].into_iter().for_each(|id| cluster.node_mut(id).start_again());
+    cluster.wait_for_partition(third, &topic, 0, |it| it.isr_nodes.len() == 2);
+    fill(&cluster, third, &topic, 22..23);
+    cluster.revive(leader);
+    wait_for_log(&cluster, leader, "is copied anew");
 
     // What no replica has is reported as on a broker of its own.
     for id in [follower, third, leader] {
@@ -226,4 +242,14 @@ fn a_quorum_is_rebuilt_on_the_last_node_and_no_acknowledged_record_is_lost() {
 
     cluster.destroy(3);
     assert_eq!(cluster.read_values(1, &topic, 0), values);
+
+    // A second survivor keeps its records, and joins the quorum that was rebuilt without it.
+    cluster.node_mut(1).kill();
+    cluster.node_mut(2).kill();
+    assert!(offline("cluster rebuild-quorum --yes --data-dir", &data(&cluster, 1)).0);
+    cluster.revive(1);
+    cluster.revive(2);
+    wait_for_log(&cluster, 2, "this node joins the new one");
+    let values = fill(&cluster, 2, &topic, 25..26);
+    assert_eq!(cluster.read_values(2, &topic, 0), values);
 }

@@ -3,3 +3,4 @@
 mod failover;
 mod forming;
 mod healing;
+mod operating;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use serde_json::json;
 
-use super::output::{escaped, print, print_json};
-use super::repair::ask;
+use crate::cli::output::{escaped, print, print_json};
+use crate::cli::repair::ask;
 use crate::controller::Topic;
 use crate::offline::{Claim, Rebuild, finish_repair};
 
@@ -38,14 +38,10 @@ pub struct RebuildQuorum {
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
-
-    /// Print the outcome as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 impl RebuildQuorum {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, json: bool) -> Result<()> {
         let (claim, mut originals) = (Claim::to_change(&self.dirs)?, Vec::new());
         for dir in claim.half_repaired() {
             let name = escaped(&dir.to_string_lossy());
@@ -59,7 +55,7 @@ impl RebuildQuorum {
         let rebuild = Rebuild::new(&claim)?;
         let is_due = !(self.dry_run || rebuild.is_done());
         let mut lines = describe(&rebuild).into_iter();
-        match self.json {
+        match json {
             // Not a quiet exit on a closed pipe, which would pass for a finished rebuild.
             false => lines.try_for_each(print).map_err(|e| anyhow!("{e}; nothing was rebuilt"))?,
             true if is_due && !self.yes => {
@@ -72,7 +68,7 @@ impl RebuildQuorum {
             originals.extend(rebuild.apply()?);
         }
         let originals: Vec<_> = originals.iter().map(|path| path.to_string_lossy()).collect();
-        if self.json {
+        if json {
             let topics = rebuild.image.topics.values().map(|topic| {
                 let (held, partitions) = (in_sync(&rebuild, topic), topic.partitions.len());
                 json!({"name": topic.name, "partitions": partitions, "in_sync_here": held})

@@ -1,0 +1,177 @@
+//! Changing a cluster while it serves: with `corelog cluster`, and with Kafka's requests.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+
+use futures_lite::future::block_on;
+use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::error::ParseResponseErrorCode;
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
+use kafka_protocol::messages::*;
+use rdkafka::ClientConfig;
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use serde_json::{Value, json};
+
+use crate::support::admin::{BROKER, DELETE, SET};
+use crate::support::requests::{FETCH, fetch, text, values};
+use crate::support::{Batch, Broker, Cluster, Connection, SetOnDrop, Topic, wait_until};
+
+const RATE: &str = "leader.replication.throttled.rate";
+
+fn reassign(client: &mut Connection, topic: &Topic, to: Option<&[i32]>) -> Option<ResponseError> {
+    let replicas = to.map(|ids| ids.iter().copied().map(BrokerId).collect());
+    let partitions = vec![ReassignablePartition::default().with_replicas(replicas)];
+    let topic =
+        ReassignableTopic::default().with_name(topic.wire_name()).with_partitions(partitions);
+    let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]);
+    client.call(1, &request).responses[0].partitions[0].error_code.err()
+}
+
+fn elect_preferred(client: &mut Connection, topic: &Topic) -> Option<ResponseError> {
+    let named = TopicPartitions::default().with_topic(topic.wire_name()).with_partitions(vec![0]);
+    let request = ElectLeadersRequest::default().with_topic_partitions(Some(vec![named]));
+    client.call(2, &request).replica_election_results[0].partition_result[0].error_code.err()
+}
+
+/// One field of each node in the status.
+fn column(broker: &Broker, field: &str) -> Value {
+    let status = broker.json_of("cluster status");
+    status["nodes"].as_array().unwrap().iter().map(|node| node[field].clone()).collect()
+}
+
+#[track_caller]
+fn refusal(broker: &Broker, line: &str) -> String {
+    let output = broker.run(line);
+    assert_eq!(output.status.code(), Some(1), "{line}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn nodes_come_and_go_under_a_producer_and_no_record_is_lost() {
+    let mut cluster = Cluster::start(3, &[]);
+    let topic = cluster.create_topic(1, 4, &[]);
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", cluster.bootstrap()).set("enable.idempotence", "true");
+    let (producer, done) = (config.create::<FutureProducer>().unwrap(), AtomicBool::new(false));
+    let send = |number: i32| {
+        let value = number.to_string();
+        let record = FutureRecord::<(), _>::to(&topic.name).partition(number % 4).payload(&value);
+        block_on(producer.send_result(record).unwrap()).unwrap().unwrap();
+    };
+    (0..4).for_each(send);
+
+    let sent = thread::scope(|scope| {
+        let sender = scope.spawn(|| (4..).take_while(|_| !done.load(Relaxed)).map(send).count());
+        let stop = SetOnDrop(&done);
+        assert!(refusal(cluster.node(2), "cluster drain 1").contains("add a node"));
+        cluster.add_node(&[]);
+        let via = cluster.node(2);
+        assert_ne!(via.json_of("cluster rebalance --dry-run")["moves"], json!([]));
+        assert_eq!(column(via, "replicas"), json!([4, 4, 4, 0]));
+        via.stdout_of("cluster rebalance --throttle 10MiB");
+        assert_eq!(column(via, "replicas"), json!([3, 3, 3, 3]));
+
+        assert!(refusal(via, "cluster remove 1").contains("has not been drained"));
+        via.stdout_of("cluster drain 1");
+        assert_eq!(column(via, "replicas"), json!([0, 4, 4, 4]));
+        assert_eq!(column(via, "voter"), json!([false, true, true, true]));
+        assert_eq!(via.json_of("cluster voters 1,2,4")["voters"], json!([1, 2, 4]));
+        cluster.node(1).stdout_of("cluster remove 1");
+        assert_eq!(via.json_of("cluster voters 2,3,4")["voters"], json!([2, 3, 4]));
+        assert_eq!(column(via, "id"), json!([2, 3, 4]));
+        wait_until("node 1 to stop", || cluster.node_mut(1).process.exit_status().is_some());
+        drop(stop);
+        4 + sender.join().unwrap() as i32
+    });
+
+    for index in 0..4 {
+        let expected: Vec<_> = (index..sent).step_by(4).map(|number| number.to_string()).collect();
+        assert_eq!(cluster.read_values(2, &topic, index), expected);
+    }
+}
+
+#[test]
+fn a_partition_is_moved_at_a_pace_read_from_a_follower_and_forced_after_a_loss() {
+    let mut cluster = Cluster::plan(3, &["--set", "auto.leader.rebalance.enable=false"]);
+    for id in 1..=3 {
+        cluster.launch(cluster.serve(id).args(&["--set", &format!("broker.rack=r{id}")]));
+    }
+    (1..=3).for_each(|id| cluster.wait_until_ready(id));
+    let topic = cluster.create_topic(1, 1, &[("min.insync.replicas", "1")]);
+    let client = &mut cluster.node(1).connect();
+    assert_eq!(reassign(client, &topic, Some(&[1, 7])), Some(InvalidReplicaAssignment));
+    assert_eq!(reassign(client, &topic, Some(&[1])), None);
+    cluster.wait_for_partition(1, &topic, 0, |it| it.replica_nodes.len() == 1);
+    cluster.produce(1, &topic, 0, &Batch::of(["first"]));
+    (0..20).for_each(|_| _ = cluster.produce(1, &topic, 0, &Batch::filler(200_000)));
+
+    client.edit((BROKER, "1"), &[(RATE, SET, "1024")]).unwrap();
+    assert_eq!(client.settings((BROKER, "1"))[RATE].value, Some(text("1024")));
+    assert_eq!(reassign(client, &topic, Some(&[2, 1])), None);
+    let all = ListPartitionReassignmentsRequest::default().with_topics(None);
+    assert_eq!(client.call(0, &all).topics[0].partitions[0].adding_replicas, [BrokerId(2)]);
+    let moving = &cluster.node(1).json_of("cluster status")["reassignments"][0];
+    assert!(moving["total_bytes"].as_u64() > Some(4_000_000), "{moving}");
+    assert!(moving["copied_bytes"].as_u64() < Some(2_000_000), "{moving}");
+    assert_eq!(reassign(client, &topic, None), None);
+    assert_eq!(reassign(client, &topic, None), Some(NoReassignmentInProgress));
+    assert_eq!(reassign(client, &topic, Some(&[2, 1])), None);
+    client.edit((BROKER, "1"), &[(RATE, DELETE, "")]).unwrap();
+    assert!(!client.settings((BROKER, "1")).contains_key(RATE));
+    wait_until("the move to end", || client.call(0, &all).topics.is_empty());
+
+    let from_rack = fetch(&topic, [(0, 0)]).with_rack_id(text("r2"));
+    let answer = client.call(FETCH, &from_rack).responses.remove(0).partitions.remove(0);
+    assert_eq!((answer.preferred_read_replica, values(&answer)), (BrokerId(2), vec![]));
+    let follower = &mut cluster.node(2).connect();
+    wait_until("the follower to serve", || {
+        let answer = follower.call(FETCH, &from_rack).responses.remove(0).partitions.remove(0);
+        answer.records.is_some_and(|records| !records.is_empty())
+    });
+    assert_eq!(elect_preferred(client, &topic), None);
+    assert_eq!(elect_preferred(client, &topic), Some(ElectionNotNeeded));
+
+    cluster.node_mut(1).stop();
+    assert_eq!(cluster.produce(2, &topic, 0, &Batch::of(["lost"])), 21);
+    assert_eq!(cluster.node(2).scrape().sum("corelog_under_replicated_partitions"), 1.0);
+    cluster.destroy(2);
+    wait_until("the quorum to be missed", || {
+        cluster.node(3).stdout_of("cluster status").contains("NO CONTROLLER")
+    });
+    cluster.node_mut(1).start_again();
+    let via = cluster.node(3);
+    wait_until("no leader", || via.scrape().sum("corelog_offline_partitions") == 1.0);
+    wait_until("node 1 to be back", || column(via, "live") == json!([true, false, true]));
+    let with_fenced = DescribeClusterRequest::default().with_include_fenced_brokers(true);
+    let brokers = via.connect().call(2, &with_fenced).brokers;
+    let fenced: Vec<_> = brokers.iter().map(|it| (it.broker_id.0, it.is_fenced)).collect();
+    assert_eq!(fenced, [(1, false), (3, false), (2, true)]);
+
+    let force = format!("cluster force-leader {} 0", topic.name);
+    let warning = refusal(via, &force);
+    assert!(
+        warning.contains("from offset 21 on are lost") && warning.contains("--yes"),
+        "{warning}"
+    );
+    assert_eq!(via.json_of(&format!("{force} --yes"))["leader"], 1);
+    assert_eq!(cluster.produce(3, &topic, 0, &Batch::of(["next"])), 21);
+    assert!(via.scrape().sum("corelog_leader_changes_total") >= 2.0);
+}
+
+#[test]
+fn a_node_on_its_own_has_nothing_to_move_or_elect() {
+    let broker = Broker::start();
+    let client = &mut broker.connect();
+    let topic = client.create_topic(1);
+
+    assert_eq!(reassign(client, &topic, Some(&[1])), None);
+    assert_eq!(reassign(client, &topic, Some(&[2])), Some(InvalidReplicaAssignment));
+    assert_eq!(reassign(client, &Topic::unused(), None), Some(UnknownTopicOrPartition));
+    assert_eq!(elect_preferred(client, &topic), Some(ElectionNotNeeded));
+    client.edit((BROKER, "1"), &[(RATE, SET, "1024")]).unwrap();
+    assert_eq!(client.edit(topic.resource(), &[(RATE, SET, "1")]).unwrap_err().0, InvalidConfig);
+    assert!(refusal(&broker, "cluster status").contains("in no cluster"));
+}
