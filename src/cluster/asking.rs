@@ -51,7 +51,9 @@ impl Agent {
             return Some(self.serve_request(request.clone()).await);
         }
         // A node that the quorum does not write to any more, or yet, has to ask around.
-        let known = leader.clone().filter(|(node, _)| *node != config.node && io::random() % 4 > 0);
+        let known = leader
+            .clone()
+            .filter(|(node, _)| *node != config.node && !io::random().is_multiple_of(4));
         let address = self
             .hint
             .borrow()

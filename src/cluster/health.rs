@@ -47,8 +47,12 @@ impl Agent {
                         && placement().map_or(mirrored, |at| !works(at.shard, at.drive))
                 };
                 let unfit = view.image.assignments().filter(is_unfit);
-                let count =
-                    unfit.map(|(id, it)| reports.try_send(Report::Unfit(id, it.version))).count();
+                let mut count = 0;
+                for (id, it) in unfit {
+                    // One that is dropped is made again at the next check.
+                    let _ = reports.try_send(Report::Unfit(id, it.version));
+                    count += 1;
+                }
                 checked = if mirrored && count == 0 { view.image.revision } else { checked };
             }
             let behind = |it: &Assignment| {

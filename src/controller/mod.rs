@@ -79,7 +79,10 @@ impl Draft {
             Request::CreateTopics { topics, dry_run } => {
                 Ok(Reply::Each(self.trying(dry_run, |draft| draft.create_topics(topics))))
             }
-            Request::DeleteTopics(ids) => Ok(done(self.delete_topics(ids))),
+            Request::DeleteTopics(ids) => {
+                self.delete_topics(ids);
+                Ok(Reply::Done)
+            }
             Request::AddPartitions { topic, total, assignments, dry_run } => self
                 .trying(dry_run, |draft| draft.add_partitions(topic, total, assignments))
                 .map(done),

@@ -19,6 +19,13 @@ pub(super) struct Account {
     turned_away: Vec<((ProducerId, i16), i32)>,
 }
 
+impl Account {
+    /// Another leader may store the refused batches, and they may be trimmed before they come here.
+    pub fn forget_refusals(&mut self) {
+        self.turned_away.clear();
+    }
+}
+
 /// The bytes of a segment of this length, with its index.
 fn cost(end: FilePosition) -> u64 {
     block_end(end).0 + end.0 / 1024

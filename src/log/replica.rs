@@ -221,6 +221,7 @@ impl Partition {
         (inner.replica.role, inner.replica.limit, inner.on_change) =
             (role, inner.replica.watermark, None);
         inner.replica.since = Some(io::now());
+        inner.account.forget_refusals();
         inner.fail_waiters(&Error::not_leader());
         inner.fire_watches();
         self.progress.notify();

@@ -124,6 +124,8 @@ impl Quorum {
             .filter(|by| *by == *metrics.vote.leader_id())?
             .term;
         let alone = metrics.membership_config.voter_ids().eq([self.seat]);
+        // One that has given up its vote leads for a moment longer, and must change nothing.
+        metrics.membership_config.voter_ids().find(|seat| *seat == self.seat)?;
         let age = (io::now() - self.reported.get()).as_millis() as u64;
         let in_touch = alone
             || metrics.millis_since_quorum_ack.is_some_and(|silence| silence + age < CUT_OFF_MS);

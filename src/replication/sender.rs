@@ -128,8 +128,10 @@ impl Sender {
                 );
                 future::or(both, self.watch_silence()).await
             };
-            let retargeted =
-                async { Ok(self.retargeted.until(|| *self.target.borrow() != target).await) };
+            let retargeted = async {
+                self.retargeted.until(|| *self.target.borrow() != target).await;
+                Ok(())
+            };
             let ended: Result<(), Failure> = future::or(retargeted, talk).await;
             if self.connected.get().is_some() {
                 self.on_link(&replicator, None);

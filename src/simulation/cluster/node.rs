@@ -137,7 +137,10 @@ async fn serve(
     let engine = Engine::simulate(options).await?;
     let cluster = Cluster::simulate(config, &engine, network);
     run.cluster.replace(Some(cluster.clone()));
-    let told = async { Ok(run.told.until(|| run.leaving.get()).await) };
+    let told = async {
+        run.told.until(|| run.leaving.get()).await;
+        Ok(())
+    };
     future::or(told, async { Err(cluster.failure().await) }).await?;
     let left = cluster.leave().await;
     engine.close().await.and(left)

@@ -158,7 +158,7 @@ fn a_rolling_restart_fails_no_request_of_an_idempotent_client() {
         let sender = scope.spawn(|| {
             (0..)
                 .take_while(|_| !done.load(Relaxed))
-                .map(|number| send(number).unwrap().unwrap())
+                .inspect(|number| _ = send(*number).unwrap().unwrap())
                 .count()
         });
         let stop = SetOnDrop(&done);
