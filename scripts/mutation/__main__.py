@@ -58,11 +58,13 @@ def build() -> str:
     return str(shutil.move(built.decode().strip(), COPY / "simulation"))
 
 
-def failure(program: str, removed: str, seeds: int) -> str | None:
+def failure(program: str, removed: str, seeds: int, first: int = 0) -> str | None:
     """The first seed that fails, and how."""
     settings = {"REMOVED": removed, "SEEDS": str(seeds), "RUST_BACKTRACE": "0"}
+    settings |= {"FIRST_SEED": str(first)}
     settings |= {"MALLOC_TRIM_THRESHOLD_": "1000000000", "MALLOC_MMAP_THRESHOLD_": "33554432"}
-    for test in ("scenarios", "nothing_acknowledged_is_lost"):
+    stories = ["scenarios", "sweeps"] if first == 0 else []
+    for test in [*stories, "nothing_acknowledged_is_lost"]:
         command = [program, "--nocapture", f"simulation::{test}"]
         run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
         if run.returncode == 0:
@@ -92,6 +94,9 @@ def main() -> None:
         sys.exit(f"the simulation fails with every step in place, at {cause}")
     for name in names:
         cause = failure(program, name, arguments.seeds)
+        seed = re.match(r" *seed (\d+)", cause or "")
+        if seed and failure(program, "", 1, int(seed[1])):
+            sys.exit(f"seed {seed[1]} fails with every step in place")
         missed += cause is None
         print(f"{name:28} {cause or 'NOT CAUGHT'}", flush=True)
     print(f"{len(names) - missed} of {len(names)} removed steps were caught")

@@ -155,7 +155,10 @@ impl Partition {
                 .filter(|write| write.0 == end)
                 .for_each(|write| write.1 = true);
             while let Some(&(end, true)) = flusher.writes.front() {
-                self.store().metrics.unflushed_bytes.subtract(end - flusher.flushed);
+                // A discarded partition has given up all of its bytes already.
+                if inner.retired.is_none() {
+                    self.store().metrics.unflushed_bytes.subtract(end - flusher.flushed);
+                }
                 flusher.flushed = end;
                 flusher.writes.pop_front();
             }

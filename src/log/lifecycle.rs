@@ -213,10 +213,13 @@ impl Partition {
     pub(super) async fn discard_now(&self) {
         // On a failed lane nothing more is written either.
         let _ = self.drain().await;
+        if self.inner.borrow().retired.is_none() {
+            let inner = self.inner.borrow();
+            self.store().metrics.unflushed_bytes.subtract(inner.end() - inner.flusher.flushed);
+        }
         self.retire(Error::UnknownTopic(self.id.topic.0.to_string())).await;
         let _index = self.lock_index().await;
         let inner = &mut *self.inner.borrow_mut();
-        self.store().metrics.unflushed_bytes.subtract(inner.end() - inner.flusher.flushed);
         if inner.flusher.is_idle() {
             self.lane.release(inner.tail.take().map_or(0, |tail| tail.dirty_bytes()));
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::BufMut;
-use futures_util::future::try_join;
+use futures_util::future::join;
 
 use super::codec::{Fields, put_partition};
 use super::state::LogState;
@@ -62,8 +62,10 @@ impl StateFile {
     /// Replaces both files. Every journal frame of another run is dead from then on.
     pub async fn save(&self, drive: &Path) -> Result<()> {
         let (sealed, [first, copy]) = (self.to_bytes(), NAMES.map(|name| drive.join(name)));
-        try_join(file::replace(&first, &sealed), file::replace(&copy, &sealed)).await?;
-        Ok(())
+        // Neither is abandoned when the other fails, or its rename could meet the next attempt's draft.
+        let (first, copy) =
+            join(file::replace(&first, &sealed), file::replace(&copy, &sealed)).await;
+        Ok(first.and(copy)?)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

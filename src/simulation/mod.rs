@@ -8,6 +8,7 @@ mod model;
 mod plain;
 mod scenarios;
 mod scrubbing;
+mod sweeps;
 mod topic;
 mod world;
 
