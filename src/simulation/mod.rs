@@ -10,6 +10,7 @@ mod model;
 mod plain;
 mod scenarios;
 mod scrubbing;
+mod sweeps;
 mod topic;
 mod world;
 
