@@ -89,7 +89,12 @@ STEPS = [
         "Ok(())",
         after="self.start_segment(&mut self.inner.borrow_mut()); } }",
     ),
-    Step("removal-sync", "log/lifecycle.rs", "file::sync_directory(directory).await?"),
+    Step(
+        "removal-sync",
+        "log/lifecycle.rs",
+        "file::sync_directory(directory).await.map_err(Error::from)",
+        "Ok::<(), Error>(())",
+    ),
     Step("state-version-check", "log/follow.rs", "known.state.version >= state.version", "false"),
     Step(
         "wait-for-new-owner",
