@@ -27,11 +27,11 @@ pub async fn delete_records(core: &Core, request: DeleteRecordsRequest) -> Delet
         topic.partitions.iter().map(|partition| plan(&routes, &topic.name, partition))
     });
     let plans: Vec<_> = plans.collect();
-    let mut starts = owners::ask(core, &routes, plans.iter().copied(), trim).await;
+    let mut starts = owners::ask(core, plans.iter().copied(), trim).await;
     drop(routes);
     if core.node().options.replicated {
         let plans = plans.into_iter().zip(starts).map(|(plan, start)| Ok((plan?.0, start?)));
-        starts = owners::ask_loosely(core, plans, await_followers).await;
+        starts = owners::ask(core, plans, await_followers).await;
     }
     let mut starts = starts.into_iter();
 

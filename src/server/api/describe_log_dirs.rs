@@ -36,7 +36,7 @@ pub async fn describe_log_dirs(
     }
     let plans = wanted.iter().map(|&(route, index)| Ok((target::locate(route, index)?, ())));
     let measure = |partition: Rc<Partition>, ()| ready(Ok(partition.stored_bytes()));
-    let sizes = owners::ask(core, &routes, plans, measure).await;
+    let sizes = owners::ask(core, plans, measure).await;
 
     // As in Kafka, a partition that does not exist is left out.
     for (&(route, index), size) in wanted.iter().zip(sizes) {

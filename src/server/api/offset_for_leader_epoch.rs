@@ -32,7 +32,7 @@ pub async fn offset_for_leader_epoch(
     let end = |partition: Rc<Partition>, [known, asked]: [LeaderEpoch; 2]| {
         ready(partition.check_leader(known).map(|_| partition.end_of_epoch(asked)))
     };
-    let mut ends = owners::ask(core, &routes, plans, end).await.into_iter();
+    let mut ends = owners::ask(core, plans, end).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut ends).map(|(asked, end)| {

@@ -11,7 +11,6 @@ use super::target::{Share, Shares};
 use crate::engine::Shard;
 use crate::log::Partition;
 use crate::server::broker::Core;
-use crate::shard::Routes;
 use crate::types::{PartitionId, Result, ShardId};
 
 /// The partitions that one request works on at a time on a shard.
@@ -20,24 +19,10 @@ const CONCURRENCY: usize = 64;
 /// A partition, its owner and what to ask it; or the answer, if that is an error already.
 pub type Plan<Q> = Result<((PartitionId, ShardId), Q), ResponseError>;
 
-/// The answers, in the order of the plans. `_routes` are those that the plans were made from:
-/// holding them keeps each partition with its owner.
+/// The answers, in the order of the plans. While the caller holds the routes that the plans were
+/// made from, each partition stays with its owner. Before a question that may take long it should
+/// drop them, so as to hold up no move; a partition that moves then gives an error.
 pub async fn ask<Q, A, F>(
-    core: &Core,
-    _routes: &Routes,
-    plans: impl IntoIterator<Item = Plan<Q>>,
-    question: fn(Rc<Partition>, Q) -> F,
-) -> Vec<Result<A, ResponseError>>
-where
-    Q: Send + 'static,
-    A: Clone + Default + Send + 'static,
-    F: Future<Output = Result<A>> + 'static,
-{
-    ask_loosely(core, plans, question).await
-}
-
-/// For a question that may take long. It holds up no move, and a partition that moves gives an error.
-pub async fn ask_loosely<Q, A, F>(
     core: &Core,
     plans: impl IntoIterator<Item = Plan<Q>>,
     question: fn(Rc<Partition>, Q) -> F,
