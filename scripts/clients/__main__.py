@@ -1,6 +1,6 @@
 """Runs real Kafka clients and tools against corelog, each suite on a broker of its own.
 
-It installs the clients that it needs: into .cache, or with apt for kcat, Node.js, Java and Maven.
+It installs the software that it needs: into .cache, or with apt for kcat, Node.js, Java and Maven.
 The Go clients need Go 1.26.
 """
 
@@ -12,10 +12,13 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from clusters.nodes import Cluster
+
 from . import admin_checks, broker, checks, churn, differential, driver, kgo, replicated, tools
 from .aio_kafka import AioKafka
 from .client import Administrator, Client
 from .confluent import Confluent
+from .ecosystem import connect, copier, migration, spark, streams
 from .group_checks import share_and_resume
 from .kafka_python import KafkaPython
 from .kcat import Kcat
@@ -31,13 +34,26 @@ CLIENTS: dict[str, Callable[[str], Client]] = {
     "kafkajs": driver.kafkajs,
     "sarama": driver.sarama,
 }
-# These take a minute or more each, and need a broker that they can stop or that holds nothing else.
-SLOW: dict[str, Callable[[broker.Corelog, Report], None]] = {
+# These need a broker that they can stop, or that holds nothing else.
+ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
     "tools": tools.run,
     "differential": differential.run,
     "churn": churn.run,
     "kgo": kgo.run,
+    "streams": streams.run,
+    "connect": connect.run,
+    "mirror-maker": migration.run,
+    "spark": spark.run,
 }
+ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
+    "tools": replicated.run_tools,
+    "kgo": kgo.run_replicated,
+    "streams": streams.run_killed,
+    "copier": copier.run,
+}
+SUITES = list(CLIENTS | ON_ONE_NODE | ON_THREE_NODES)
+# The rest take a minute or more each.
+QUICK = [*CLIENTS]
 # The clients' suites mostly wait, for heartbeats and long polls.
 SUITES_AT_ONCE = 4
 
@@ -46,30 +62,35 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/compat", description=__doc__, epilog="Example: scripts/compat kcat java"
     )
-    names = f"{', '.join(CLIENTS)} (the default), or the slower {', '.join(SLOW)}"
+    slower = [it for it in SUITES if it not in QUICK]
+    names = f"{', '.join(QUICK)} (the default), or the slower {', '.join(slower)}"
+    replicable = ", ".join(ON_THREE_NODES)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=names)
     parser.add_argument("--all", action="store_true", help="run the slower suites too")
     parser.add_argument(
-        "--nodes", type=int, choices=[1, 3], default=1, help="3 for a cluster, with kgo or tools"
+        "--nodes", type=int, choices=[1, 3], default=1, help=f"3 for a cluster, with {replicable}"
     )
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--bootstrap", metavar="HOST:PORT", help="use this running broker")
     target.add_argument("--binary", type=Path, help="start this corelog, not a debug build")
     arguments = parser.parse_args()
-    arguments.suites = [*CLIENTS, *SLOW] if arguments.all else arguments.suites or list(CLIENTS)
+    if arguments.all:
+        arguments.suites = list(ON_THREE_NODES) if arguments.nodes > 1 else SUITES
+    elif not arguments.suites:
+        arguments.suites = list(CLIENTS) if arguments.bootstrap else QUICK
     for suite in arguments.suites:
-        if suite not in CLIENTS | SLOW:
+        if suite not in SUITES:
             parser.error(f"there is no suite {suite!r}; choose from {names}")
-        if arguments.nodes > 1 and suite not in ("kgo", "tools"):
-            parser.error(f"the suite {suite!r} runs on one node; with --nodes, name kgo or tools")
-        if suite in SLOW and arguments.bootstrap:
+        if arguments.nodes > 1 and suite not in ON_THREE_NODES:
+            parser.error(f"the suite {suite!r} runs on one node; --nodes is for {replicable}")
+        if suite not in CLIENTS and arguments.bootstrap:
             parser.error(f"the suite {suite!r} starts its own broker; leave out --bootstrap")
     return arguments
 
 
 def check_client(suite: str, bootstrap: str, report: Report) -> None:
-    connect = CLIENTS[suite]
-    with closing(connect(bootstrap)) as client, closing(connect(bootstrap)) as second:
+    new_client = CLIENTS[suite]
+    with closing(new_client(bootstrap)) as client, closing(new_client(bootstrap)) as second:
         report.title += f" {client.version()}"
         steps = {name: partial(check, client) for name, check in checks.CHECKS.items()}
         for it in client.protocols:
@@ -88,16 +109,13 @@ def run_suite(target: Path | str, nodes: int, suite: str) -> Report:
     try:
         if isinstance(target, str):
             check_client(suite, target, report)
-        elif nodes > 1:
+        elif nodes > 1 or suite not in CLIENTS | ON_ONE_NODE:
             with replicated.cluster(target) as cluster:
-                if suite == "kgo":
-                    kgo.run_at(cluster.bootstrap, nodes, report)
-                else:
-                    replicated.run_tools(cluster, report)
+                ON_THREE_NODES[suite](cluster, report)
         else:
             with broker.corelog(target) as corelog:
-                if suite in SLOW:
-                    SLOW[suite](corelog, report)
+                if suite in ON_ONE_NODE:
+                    ON_ONE_NODE[suite](corelog, report)
                 else:
                     check_client(suite, corelog.address, report)
     except Exception as error:
@@ -112,7 +130,7 @@ def main() -> int:
     run = partial(run_suite, target, arguments.nodes)
     with ThreadPoolExecutor(SUITES_AT_ONCE) as threads:
         reports = list(threads.map(run, [it for it in arguments.suites if it in CLIENTS]))
-    reports += [run(it) for it in arguments.suites if it in SLOW]
+    reports += [run(it) for it in arguments.suites if it not in CLIENTS]
     failed = sum(it.failed for it in reports)
     print(f"{sum(it.passed for it in reports)} passed, {failed} failed")
     return 1 if failed else 0

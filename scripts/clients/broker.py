@@ -3,13 +3,14 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from clusters.nodes import free_ports
 
 from .client import CACHE, PATIENCE, SCRIPTS, require
 
@@ -80,8 +81,8 @@ def corelog(binary: Path) -> Iterator[Corelog]:
 def kafka() -> Iterator[str]:
     """Gives the address of a new Kafka node."""
     require("javac=default-jdk-headless", "mvn=maven")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = ["--port", str(probe.getsockname()[1])]
+    # The controller takes the second.
+    port = ["--port", str(free_ports(2))]
     peer = str(SCRIPTS / "kafka-peer")
     start = [peer, "start", *port, "--jvm", "-XX:TieredStopAtLevel=1", *SETTINGS, *KAFKA_SETTINGS]
     address = subprocess.check_output(start, text=True).strip()

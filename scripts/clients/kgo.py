@@ -6,6 +6,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from clusters.nodes import Cluster
+
 from .broker import Corelog
 from .client import CACHE, SCRIPTS
 from .report import Report
@@ -14,10 +16,9 @@ PACKAGE = "github.com/twmb/franz-go/pkg/kgo"
 RECORDS = 10_000
 TESTS_AT_ONCE = 6
 
-# These are not run, since they retry until their time is up.
-NEEDS = {
-    "TestTxnEtl": "transactions",
-}
+# A test may skip itself only for want of SASL or share groups, or as it does on Kafka.
+EXCUSES = "SCRAM test|OAUTHBEARER test|does not support share groups|still takes produce v2"
+USES_BROKER = "newTestClient|getSeedBrokers|tmpTopic|scramSeeds|oauthSeeds"
 
 
 def go(*arguments: str) -> str:
@@ -31,12 +32,16 @@ def integration_tests() -> list[str]:
     return [
         name
         for name, body in re.findall(r"^func (Test\w+)(.*?)^}", source, re.DOTALL | re.MULTILINE)
-        if re.search("newTestClient|getSeedBrokers|tmpTopic", body) and "127.0.0.1" not in body
+        if re.search(USES_BROKER, body)
     ]
 
 
 def run(broker: Corelog, report: Report) -> None:
     run_at(broker.address, 1, report)
+
+
+def run_replicated(cluster: Cluster, report: Report) -> None:
+    run_at(cluster.bootstrap, len(cluster.nodes), report)
 
 
 def run_at(bootstrap: str, replicas: int, report: Report) -> None:
@@ -50,8 +55,6 @@ def run_at(bootstrap: str, replicas: int, report: Report) -> None:
     }
 
     def outcome(test: str) -> tuple[str, str]:
-        if test in NEEDS:
-            return "skipped", f"{test}: needs {NEEDS[test]}"
         # A process for each, so that a panic or a time-out takes no other test with it.
         command = [binary, "-test.v", "-test.timeout=3m", "-test.parallel=8", f"-test.run=^{test}$"]
         done = subprocess.run(
@@ -61,8 +64,9 @@ def run_at(bootstrap: str, replicas: int, report: Report) -> None:
             log = CACHE / f"go/{test}.log"
             log.write_text(done.stdout + done.stderr)
             return "FAILED", f"{test}: see {log}"
-        if f"--- SKIP: {test} " in done.stdout:
-            return "skipped", f"{test}: " + re.findall(r"_test.go:\d+: (.*)", done.stdout)[-1]
+        if "--- SKIP: " in done.stdout:
+            reason = re.findall(r"_test.go:\d+: (.*)", done.stdout)[-1]
+            return "skipped" if re.search(EXCUSES, reason) else "FAILED", f"{test}: {reason}"
         return "ok", test
 
     with ThreadPoolExecutor(TESTS_AT_ONCE) as threads:

@@ -12,10 +12,11 @@ from typing import Any
 
 from clusters.nodes import Cluster, on_loopback, share_cpus
 
+from . import transaction_tool
 from .broker import SETTINGS
 from .client import CACHE, PATIENCE, SCRIPTS, require
+from .kafka_tool import shows, tool
 from .report import Report, expect
-from .tools import shows, tool
 
 NODES = 3
 
@@ -65,6 +66,8 @@ def run_tools(cluster: Cluster, report: Report) -> None:
 
     with report.check("a rolling restart fails no request of a Java producer or consumer"):
         rolling_restart(cluster)
+
+    transaction_tool.run(cluster.bootstrap, report)
 
 
 def rolling_restart(cluster: Cluster) -> None:

@@ -1,35 +1,16 @@
 """Kafka's own command-line tools."""
 
 import json
-import os
 import re
-import subprocess
 from pathlib import Path
 
+from . import transaction_tool
 from .broker import Corelog
-from .client import PATIENCE, SCRIPTS, require
+from .client import require
+from .kafka_tool import shows, tool
 from .report import Report, expect
 
 LINES = [f"line {index}" for index in range(10)]
-
-
-def tool(name: str, *arguments: str, stdin: str = "") -> str:
-    done = subprocess.run(
-        [str(SCRIPTS / "kafka-peer"), "tool", name, *arguments],
-        env={**os.environ, "KAFKA_OPTS": "-XX:TieredStopAtLevel=1"},
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=4 * PATIENCE,
-    )
-    if done.returncode != 0:
-        raise RuntimeError(f"kafka-{name} {' '.join(arguments)}: {done.stdout}{done.stderr}")
-    return done.stdout
-
-
-def shows(output: str, pattern: str) -> None:
-    if not re.search(pattern, output):
-        raise AssertionError(f"expected {pattern!r} in {output!r:.1000}")
 
 
 def run(broker: Corelog, report: Report) -> None:
@@ -93,6 +74,8 @@ def run(broker: Corelog, report: Report) -> None:
     with report.check("topics: delete and list"):
         ask("topics --delete --topic lines")
         expect("topics", ask("topics --list --exclude-internal").split(), [])
+
+    transaction_tool.run(broker.address, report)
 
 
 def segments(folder: Path) -> str:

@@ -1,0 +1,26 @@
+"""Runs one of Kafka's command-line tools, and looks at what it prints."""
+
+import os
+import re
+import subprocess
+
+from .client import PATIENCE, SCRIPTS
+
+
+def tool(name: str, *arguments: str, stdin: str = "") -> str:
+    done = subprocess.run(
+        [str(SCRIPTS / "kafka-peer"), "tool", name, *arguments],
+        env={**os.environ, "KAFKA_OPTS": "-XX:TieredStopAtLevel=1"},
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=4 * PATIENCE,
+    )
+    if done.returncode != 0:
+        raise RuntimeError(f"kafka-{name} {' '.join(arguments)}: {done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def shows(output: str, pattern: str) -> None:
+    if not re.search(pattern, output):
+        raise AssertionError(f"expected {pattern!r} in {output!r:.1000}")
