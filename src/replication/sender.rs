@@ -328,7 +328,9 @@ impl Sender {
         if next == from && !throttled && led.partition.staged_from(from, None, 1).is_some() {
             ticket.queue(false);
         } else if next > from {
-            throttle.charge(if throttled { len } else { 0 }, now);
+            if throttled {
+                throttle.charge(len, now);
+            }
             ticket.queue(false);
             self.expect_answer();
         }

@@ -1,24 +1,31 @@
 //! The rate at which a node sends to replicas that a reassignment is adding.
 
-use std::sync::Mutex;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+
+/// As much as this time pays for may be sent ahead.
+const CREDIT: Duration = Duration::from_millis(100);
 
 /// Shared by all shards. It is used once for each read of up to a megabyte.
 pub struct Throttle {
     bytes_per_second: AtomicU64,
-    /// When all that has been sent will have been paid for.
-    paid_until: Mutex<Option<Instant>>,
+    /// The time of its first use.
+    origin: OnceLock<Instant>,
+    /// When all that has been sent will have been paid for, in nanoseconds from the origin.
+    paid_until: AtomicU64,
 }
 
 impl Throttle {
     pub fn new(bytes_per_second: u64) -> Throttle {
-        Throttle { bytes_per_second: bytes_per_second.into(), paid_until: Mutex::default() }
+        let (origin, paid_until) = Default::default();
+        Throttle { bytes_per_second: bytes_per_second.into(), origin, paid_until }
     }
 
+    /// A new rate forgives what was run up at the old one.
     pub fn set_rate(&self, bytes_per_second: u64) {
         if self.bytes_per_second.swap(bytes_per_second, Relaxed) != bytes_per_second {
-            *self.paid_until.lock().expect("no holder panics") = None;
+            self.paid_until.store(0, Relaxed);
         }
     }
 
@@ -26,17 +33,39 @@ impl Throttle {
         self.bytes_per_second.load(Relaxed).max(1)
     }
 
-    /// Whether more may be sent. Up to a tenth of a second's worth may be sent ahead.
+    /// Whether more may be sent.
     pub(super) fn is_open(&self, now: Instant) -> bool {
-        self.paid_until
-            .lock()
-            .expect("no holder panics")
-            .is_none_or(|until| until <= now + Duration::from_millis(100))
+        self.paid_until.load(Relaxed) <= self.nanos(now) + CREDIT.as_nanos() as u64
     }
 
     pub(super) fn charge(&self, bytes: usize, now: Instant) {
-        let mut until = self.paid_until.lock().expect("no holder panics");
-        let from = until.map_or(now, |until| until.max(now));
-        *until = Some(from + Duration::from_secs_f64(bytes as f64 / self.rate() as f64));
+        let (now, cost) = (self.nanos(now), bytes as u64 * 1_000_000_000 / self.rate());
+        let later = |until: u64| Some(until.max(now).saturating_add(cost));
+        self.paid_until.fetch_update(Relaxed, Relaxed, later).expect("it always has a value");
+    }
+
+    fn nanos(&self, now: Instant) -> u64 {
+        now.saturating_duration_since(*self.origin.get_or_init(|| now)).as_nanos() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn charges_add_up_idle_time_is_not_saved_and_a_new_rate_forgives() {
+        let (throttle, start) = (Throttle::new(1000), Instant::now());
+        let at = |millis| start + Duration::from_millis(millis);
+
+        throttle.charge(500, at(0));
+        throttle.charge(500, at(0));
+        assert_eq!([899, 900].map(|millis| throttle.is_open(at(millis))), [false, true]);
+
+        throttle.charge(1000, at(5000));
+        assert_eq!([5899, 5900].map(|millis| throttle.is_open(at(millis))), [false, true]);
+
+        throttle.set_rate(2000);
+        assert!(throttle.is_open(at(5000)));
     }
 }
