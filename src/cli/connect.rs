@@ -26,6 +26,17 @@ impl Connect {
     }
 }
 
+// The flags of a command whose verbs all report a result. Clap would show a doc comment as help.
+#[derive(clap::Args)]
+pub struct Reporting {
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub connect: Connect,
+}
+
 fn parse_timeout(text: &str) -> anyhow::Result<Duration> {
     let timeout = units::parse_duration(text)?;
     anyhow::ensure!(timeout >= Duration::from_millis(1), "it is too short; write 1ms or more");

@@ -10,11 +10,12 @@ use clap::{Args, Subcommand, value_parser};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::connect::Connect;
+use super::connect::Reporting;
 use super::output::{cell, print, print_json};
 use crate::client::{Cluster, Operator};
 use crate::protocol::cluster_admin::{ClusterCommand as Order, Status};
 use crate::types::NodeId;
+use crate::types::units::format_size;
 
 /// Show a cluster's health, and move replicas and votes between its nodes
 #[derive(Args)]
@@ -29,12 +30,8 @@ pub struct ClusterCommand {
     #[command(subcommand)]
     verb: Verb,
 
-    /// Print the result as JSON
-    #[arg(long, global = true)]
-    json: bool,
-
     #[command(flatten)]
-    connect: Connect,
+    flags: Reporting,
 }
 
 #[derive(Subcommand)]
@@ -65,6 +62,20 @@ enum Verb {
         undo: bool,
         #[command(flatten)]
         pace: moving::Pace,
+    },
+
+    /// Set the rate of all moves, those under way too
+    #[command(
+        after_help = "Examples:\n  corelog cluster throttle 20MiB\n  corelog cluster throttle --clear"
+    )]
+    Throttle {
+        /// The bytes a second that each node sends to new replicas
+        #[arg(value_name = "SIZE", value_parser = moving::parse_rate)]
+        #[arg(required_unless_present = "clear")]
+        rate: Option<u64>,
+        /// Go back to each node's corelog.reassignment.rate
+        #[arg(long, conflicts_with = "rate")]
+        clear: bool,
     },
 
     /// Take a drained node out of the cluster, which stops it
@@ -113,9 +124,10 @@ impl Session {
 
 impl ClusterCommand {
     pub fn run(self) -> Result<()> {
+        let Reporting { json, connect } = self.flags;
         let open = || -> Result<Session> {
-            let operator = Operator::new(self.connect.cluster()?)?;
-            Ok(Session { operator, cluster: self.connect.cluster()?, json: self.json })
+            let operator = Operator::new(connect.cluster()?)?;
+            Ok(Session { operator, cluster: connect.cluster()?, json })
         };
         match self.verb {
             Verb::Status => status::show(&mut open()?),
@@ -133,12 +145,20 @@ impl ClusterCommand {
                 );
                 session.report(json!({"node": node, "draining": false}), text)
             }
+            Verb::Throttle { rate, .. } => throttle(open()?, rate),
             Verb::Remove { node } => remove(open()?, NodeId(node)),
             Verb::Voters { nodes } => voters(open()?, nodes),
             Verb::ForceLeader(force) => force.run(&mut open()?),
-            Verb::RebuildQuorum(rebuild) => rebuild.run(self.json),
+            Verb::RebuildQuorum(rebuild) => rebuild.run(json),
         }
     }
+}
+
+fn throttle(mut session: Session, rate: Option<u64>) -> Result<()> {
+    session.tell(Order::Throttle(rate))?;
+    let limit = rate.map_or("corelog.reassignment.rate".into(), |it| format_size(it) + "/s");
+    let text = format!("Moves are throttled to {limit} for each node.");
+    session.report(json!({"throttle": rate}), text)
 }
 
 fn remove(mut session: Session, node: NodeId) -> Result<()> {

@@ -28,12 +28,12 @@ pub struct Pace {
     #[arg(long)]
     no_wait: bool,
 
-    /// The bytes a second that each node sends to new replicas [default: corelog.reassignment.rate]
+    /// The bytes a second that each node sends to new replicas, until the moves end [default: the cluster's rate]
     #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
     throttle: Option<u64>,
 }
 
-fn parse_rate(text: &str) -> Result<u64> {
+pub fn parse_rate(text: &str) -> Result<u64> {
     let rate = parse_size(text)?;
     ensure!((KIB..=TIB).contains(&rate), "it is out of range; write from 1KiB to 1TiB");
     Ok(rate)
@@ -44,8 +44,10 @@ impl Pace {
     pub(super) fn run(self, session: &mut Session, order: impl Fn(bool) -> Order) -> Result<()> {
         // An order that would be refused leaves no throttle behind.
         let mut moves: Vec<Move> = session.ask(order(true))?;
+        let mut earlier_rate = None;
         if !self.dry_run {
             if self.throttle.is_some() {
+                earlier_rate = session.status()?.throttle;
                 session.tell(Order::Throttle(self.throttle))?;
             }
             moves = session.ask(order(false))?;
@@ -59,7 +61,7 @@ impl Pace {
             with_progress("moving", |progress| wait(session, progress))?;
             session.tell(Order::ElectPreferred)?;
             if self.throttle.is_some() {
-                session.tell(Order::Throttle(None))?;
+                session.tell(Order::Throttle(earlier_rate))?;
             }
         }
         let bytes = format_size(moves.iter().map(|it| it.total_bytes).sum());

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::connect::Connect;
+use super::connect::Reporting;
 use super::output::{cell, print, print_json, print_table, word};
 use crate::client::{ClientError, Cluster};
 
@@ -25,12 +25,8 @@ pub struct GroupCommand {
     #[command(subcommand)]
     action: Action,
 
-    /// Print the result as JSON
-    #[arg(long, global = true)]
-    json: bool,
-
     #[command(flatten)]
-    connect: Connect,
+    flags: Reporting,
 }
 
 #[derive(Subcommand)]
@@ -60,12 +56,13 @@ enum Action {
 
 impl GroupCommand {
     pub fn run(self) -> Result<()> {
-        let cluster = &mut self.connect.cluster()?;
+        let Reporting { json, connect } = self.flags;
+        let cluster = &mut connect.cluster()?;
         match self.action {
-            Action::List => list(cluster, self.json),
-            Action::Describe { group } => describe::run(cluster, &group, self.json),
-            Action::Reset(reset) => reset.run(cluster, self.json),
-            Action::Delete { groups } => delete(cluster, groups.into_iter().collect(), self.json),
+            Action::List => list(cluster, json),
+            Action::Describe { group } => describe::run(cluster, &group, json),
+            Action::Reset(reset) => reset.run(cluster, json),
+            Action::Delete { groups } => delete(cluster, groups.into_iter().collect(), json),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, Subcommand};
 
-use super::connect::Connect;
+use super::connect::Reporting;
 use super::output::{escaped, print, print_json};
 use super::rates::parse_period;
 use crate::client::Operator;
@@ -31,12 +31,8 @@ pub struct PlacementCommand {
     #[command(subcommand)]
     verb: Option<Verb>,
 
-    /// Print the result as JSON
-    #[arg(long, global = true)]
-    json: bool,
-
     #[command(flatten)]
-    connect: Connect,
+    flags: Reporting,
 }
 
 #[derive(Subcommand)]
@@ -106,14 +102,15 @@ impl Destination {
 
 impl PlacementCommand {
     pub fn run(self) -> Result<()> {
-        let operator = &mut Operator::new(self.connect.cluster()?)?;
+        let Reporting { json, connect } = self.flags;
+        let operator = &mut Operator::new(connect.cluster()?)?;
         let verb = self.verb.unwrap_or(Verb::Show { window: parse_period(SHOW_WINDOW)? });
         let (Partition { topic, partition }, action) = match verb {
             Verb::Show { window } => {
                 let survey = Survey::take(operator, window)?;
-                return if self.json { print_json(&survey) } else { survey.print() };
+                return if json { print_json(&survey) } else { survey.print() };
             }
-            Verb::Rebalance(rebalance) => return rebalance.run(operator, self.json),
+            Verb::Rebalance(rebalance) => return rebalance.run(operator, json),
             Verb::Move { partition, destination } => {
                 (partition, Action::Move(destination.target().expect("the parser requires one")))
             }
@@ -122,7 +119,7 @@ impl PlacementCommand {
         };
         let placed = operator.place(vec![Instruction { topic, partition, action }])?.pop();
         let placed = placed.context("the broker did not confirm it; see `corelog placement`")?;
-        if self.json { print_json(&placed) } else { print(describe(&placed)) }
+        if json { print_json(&placed) } else { print(describe(&placed)) }
     }
 }
 

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::connect::Connect;
+use super::connect::Reporting;
 use super::output::{cell, counted, escaped, print, print_json, print_table};
 use crate::client::{Cluster, Landmark, NewTopic, Topic};
 use crate::types::units;
@@ -24,12 +24,8 @@ pub struct TopicCommand {
     #[command(subcommand)]
     action: Action,
 
-    /// Print the result as JSON
-    #[arg(long, global = true)]
-    json: bool,
-
     #[command(flatten)]
-    connect: Connect,
+    flags: Reporting,
 }
 
 #[derive(Subcommand)]
@@ -102,14 +98,15 @@ struct PartitionDescription {
 
 impl TopicCommand {
     pub fn run(self) -> Result<()> {
-        let cluster = &mut self.connect.cluster()?;
+        let Reporting { json, connect } = self.flags;
+        let cluster = &mut connect.cluster()?;
         match self.action {
-            Action::Create(create) => create.run(cluster, self.json),
-            Action::List { internal } => list(cluster, internal, self.json),
-            Action::Describe { topic } if self.json => print_json(&describe(cluster, &topic)?),
+            Action::Create(create) => create.run(cluster, json),
+            Action::List { internal } => list(cluster, internal, json),
+            Action::Describe { topic } if json => print_json(&describe(cluster, &topic)?),
             Action::Describe { topic } => describe(cluster, &topic)?.print(),
-            Action::Alter(alter) => alter.run(cluster, self.json),
-            Action::Delete(delete) => delete.run(cluster, self.json),
+            Action::Alter(alter) => alter.run(cluster, json),
+            Action::Delete(delete) => delete.run(cluster, json),
         }
     }
 }

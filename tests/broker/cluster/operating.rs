@@ -71,8 +71,12 @@ fn nodes_come_and_go_under_a_producer_and_no_record_is_lost() {
         let via = cluster.node(2);
         assert_ne!(via.json_of("cluster rebalance --dry-run")["moves"], json!([]));
         assert_eq!(column(via, "replicas"), json!([4, 4, 4, 0]));
+        via.stdout_of("cluster throttle 1KiB");
         via.stdout_of("cluster rebalance --throttle 10MiB");
         assert_eq!(column(via, "replicas"), json!([3, 3, 3, 3]));
+        assert_eq!(via.json_of("cluster status")["throttle"], 1024);
+        via.stdout_of("cluster throttle --clear");
+        assert_eq!(via.json_of("cluster status")["throttle"], Value::Null);
 
         assert!(refusal(via, "cluster remove 1").contains("has not been drained"));
         via.stdout_of("cluster drain 1");
@@ -159,6 +163,31 @@ fn a_partition_is_moved_at_a_pace_read_from_a_follower_and_forced_after_a_loss()
     assert_eq!(via.json_of(&format!("{force} --yes"))["leader"], 1);
     assert_eq!(cluster.produce(3, &topic, 0, &Batch::of(["next"])), 21);
     assert!(via.scrape().sum("corelog_leader_changes_total") >= 2.0);
+}
+
+#[test]
+fn a_new_replica_starts_where_its_leader_was_trimmed_even_within_a_batch() {
+    let cluster = Cluster::start(3, &[]);
+    let topic = cluster.create_topic(1, 1, &[]);
+    let move_to = |node: i32| {
+        assert_eq!(reassign(&mut cluster.node(node).connect(), &topic, Some(&[node])), None);
+        cluster.wait_for_partition(node, &topic, 0, |it| it.replica_nodes == [BrokerId(node)]);
+        cluster.leader(node, &topic, 0).1
+    };
+    let mut client = move_to(1);
+    client.produce(&topic, 0, &Batch::of(["a", "b"])).unwrap();
+    client.produce(&topic, 0, &Batch::of(["c", "d", "e"])).unwrap();
+
+    // Within a batch, and then at the end, where there is no batch to copy.
+    for (start, node, kept) in [(3, 2, &["c", "d", "e"][..]), (5, 3, &[])] {
+        assert_eq!(client.trim(&topic, 0, start), Ok(start));
+        client = move_to(node);
+
+        assert_eq!((client.start_offset(&topic, 0), client.end_offset(&topic, 0)), (start, 5));
+        assert_eq!(client.fetch(&topic, 0, start - 1).error_code.err(), Some(OffsetOutOfRange));
+        assert_eq!(values(&client.fetch(&topic, 0, start)), kept);
+    }
+    assert_eq!(client.produce(&topic, 0, &Batch::of(["f"])), Ok(5));
 }
 
 #[test]
