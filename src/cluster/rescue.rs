@@ -1,5 +1,5 @@
-//! Starting a member afresh when its files are too damaged to open, and the cluster has all that
-//! they hold. It runs before the engine does, and deletes nothing.
+//! Starting a member afresh when the files of any of its drives are too damaged to open, and the
+//! cluster has all that the node holds. It runs before the node joins, and deletes nothing.
 //!
 //! The files go to `set-aside/pending` in each directory, which is renamed when all have gone. A
 //! start that finds that name finishes the move first, so a node never runs on a part of its files.
@@ -14,7 +14,7 @@ use std::{io, thread};
 use super::formation::Identity;
 use super::witness::{self, PATIENCE, RETRY, Testimony};
 use crate::engine::files::SET_ASIDE;
-use crate::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
+use crate::engine::{Engine, MEMBERSHIP, QUORUM_DIRECTORY};
 use crate::io::Runtime;
 use crate::peer::{Dialer, Lineage, Network};
 use crate::types::{DiskError, Error, NodeId, Refusal, Result};
@@ -34,7 +34,7 @@ pub struct Rescue<'a> {
 
 impl Rescue<'_> {
     /// Calls `open`, and once more on empty directories if it meets damage that the cluster covers.
-    pub fn open<T>(&self, open: impl Fn() -> Result<T>) -> Result<T> {
+    pub fn open(&self, open: impl Fn() -> Result<Engine>) -> Result<Engine> {
         if self.dirs.iter().any(|dir| dir.join(SET_ASIDE).join(PENDING).exists()) {
             self.set_aside()?;
         }
@@ -45,16 +45,23 @@ impl Rescue<'_> {
             Ok(identity) => (identity, open()),
             Err(error) => (None, Err(error)),
         };
-        let Err(damage @ Error::Damaged { .. }) = opened else { return opened };
-        let damage = witness::describe(&damage);
+        let Some(damage) = damage_of(&opened) else { return opened };
         tracing::warn!("asking whether the cluster has all that this node holds: {damage}");
         if let Err(reason) = self.check_expendable(identity.as_ref()) {
+            if opened.is_ok() {
+                tracing::warn!(
+                    "this node serves from its other drives, and cannot start afresh by itself, \
+                     as {reason}; restart it once that has changed, or run `corelog repair`"
+                );
+                return opened;
+            }
             let message = format!(
                 "{damage}. This node cannot start afresh by itself, as {reason}; start the other \
                  nodes and then this one, or run `corelog repair` to keep what can be read"
             );
             return Err(Refusal::Invalid.because(message).into());
         }
+        opened.into_iter().for_each(Engine::abandon);
         self.set_aside()?;
         open()
     }
@@ -113,6 +120,17 @@ impl Rescue<'_> {
             );
         }
         Ok(())
+    }
+}
+
+/// The damage that has kept the engine from opening, or one of its drives offline.
+fn damage_of(opened: &Result<Engine>) -> Option<String> {
+    let describe = |it: &Error| matches!(it, Error::Damaged { .. }).then(|| witness::describe(it));
+    match opened {
+        Ok(engine) => {
+            engine.node.volumes().iter().find_map(|it| describe(&it.check_online().err()?))
+        }
+        Err(error) => describe(error),
     }
 }
 

@@ -204,6 +204,89 @@ fn a_node_with_damaged_files_starts_if_the_cluster_can_do_without_them() {
     assert_eq!(fs::read(&segment).unwrap(), whole);
 }
 
+/// Node 1 has two drives, and the topic's replica is on its second.
+fn with_two_drives() -> (Cluster, Topic, [PathBuf; 2]) {
+    let mut cluster = Cluster::plan(3, &[]);
+    cluster.launch(cluster.serve(1).data_dirs(&["first", "second"]));
+    (2..=3).for_each(|id| cluster.launch(cluster.serve(id)));
+    (1..=3).for_each(|id| cluster.wait_until_ready(id));
+    let [_, topic] = [0; 2].map(|_| cluster.create_topic(1, 1, &[]));
+    let drives = cluster.node(1).serve.data_dirs.clone().try_into().unwrap();
+    (cluster, topic, drives)
+}
+
+/// What node 1 has of the partition, once it has `count` records.
+fn own_values(cluster: &Cluster, topic: &Topic, count: usize) -> Vec<String> {
+    let mut client = cluster.node(1).connect();
+    wait_until("the records", || client.fetch(topic, 0, 0).high_watermark == count as i64);
+    client.read_values(topic, 0)
+}
+
+#[test]
+fn a_damaged_journal_on_one_of_two_drives_is_healed_once_the_cluster_can_do_without_the_node() {
+    let (mut cluster, topic, drives) = with_two_drives();
+    cluster.node(1).stdout_of("topic create single --partitions 3 --replication-factor 1");
+    let values = fill(&cluster, 1, &topic, 0..20);
+    cluster.node_mut(1).kill();
+    let journals = fs::read_dir(drives[1].join("journal")).unwrap();
+    assert!(journals.filter_map(|file| flip(&file.unwrap().path(), "value 005")).count() > 0);
+
+    cluster.node_mut(1).start_again();
+    wait_for_log(&cluster, 1, "no other replica of single-");
+    assert_eq!(cluster.node(1).scrape().values("corelog_drive_failed", &[]), [0.0, 1.0]);
+    assert!(drives.iter().all(|dir| !dir.join("set-aside").exists()));
+
+    assert_eq!(cluster.node(2).connect().delete_topic("single"), None);
+    cluster.node_mut(1).kill();
+    cluster.revive(1);
+    assert!(drives.iter().all(|dir| dir.join("set-aside/1/journal").exists()));
+    cluster.wait_for_partition(1, &topic, 0, |it| it.isr_nodes.len() == 3);
+    assert_eq!(own_values(&cluster, &topic, 20), values);
+}
+
+#[test]
+fn setting_files_aside_is_finished_by_the_next_start_if_it_is_cut_short() {
+    let (mut cluster, topic, drives) = with_two_drives();
+    let values = fill(&cluster, 1, &topic, 0..20);
+    cluster.node_mut(1).kill();
+
+    // The first drive has lost its part of the quorum, and the second is untouched.
+    let pending = drives[0].join("set-aside/pending");
+    fs::create_dir_all(&pending).unwrap();
+    fs::rename(drives[0].join("quorum"), pending.join("quorum")).unwrap();
+    cluster.revive(1);
+
+    assert!(!pending.exists() && drives[0].join("set-aside/1/quorum/member").exists());
+    assert!(drives.iter().all(|dir| dir.join("set-aside/1/journal").exists()));
+    assert_eq!(own_values(&cluster, &topic, 20), values);
+}
+
+#[test]
+fn a_rebuild_that_is_cut_short_keeps_the_node_from_starting_until_it_is_run_again() {
+    let mut cluster = Cluster::start(3, &[]);
+    let topic = cluster.create_topic(1, 1, &[]);
+    let values = fill(&cluster, 1, &topic, 0..20);
+    (1..=3).for_each(|id| cluster.node_mut(id).kill());
+    let dir = data(&cluster, 1);
+    let rebuild = |flag: &str| offline(&format!("cluster rebuild-quorum {flag} --data-dir"), &dir);
+    let old_vote = fs::read(dir.join("quorum/vote")).unwrap();
+
+    // A file in the way stops it at its last step, and one earlier step is then undone.
+    fs::write(dir.join("repair.originals"), "").unwrap();
+    assert!(!rebuild("--yes").0);
+    fs::remove_file(dir.join("repair.originals")).unwrap();
+    fs::rename(dir.join("quorum/vote"), dir.join("repair.pending/new/quorum/vote")).unwrap();
+
+    assert!(cluster.node(1).serve.refusal().contains("cut short"));
+    assert!(rebuild("--dry-run").1.contains("finish it without --dry-run"));
+    let (finished, report) = rebuild("--yes");
+    assert!(finished && report.contains("Rebuilt."), "{report}");
+    assert_eq!(fs::read(dir.join("repair.originals/1/quorum/vote")).unwrap(), old_vote);
+    assert!(!dir.join("repair.originals/2").exists());
+    cluster.revive(1);
+    assert_eq!(cluster.read_values(1, &topic, 0), values);
+}
+
 #[test]
 fn a_quorum_is_rebuilt_on_the_last_node_and_no_acknowledged_record_is_lost() {
     let mut cluster = Cluster::start(3, &[]);
