@@ -61,7 +61,7 @@ impl Agent {
 
     pub(super) async fn control(self: Rc<Self>) {
         let (desk, quorum, config) = (&self.desk, self.quorum(), &self.cluster.config);
-        let mut predecessor = None;
+        let (mut predecessor, mut has_stood_aside) = (None, false);
         loop {
             io::timeout_at(io::now() + TICK, desk.work.until(|| !desk.waiting.borrow().is_empty()))
                 .await;
@@ -84,6 +84,22 @@ impl Agent {
                     (term, Sessions::new(config.timing, predecessor.take(), now))
                 });
                 sessions.on_awake(now);
+                // Voters that answer its calls and make none of their own probably cannot reach it,
+                // and to fence them would stop every partition. If control comes back to this
+                // node, they are no better, so it does not stand aside again.
+                match sessions.hears_most_of(&quorum.voters(), config.node, now) {
+                    Some(false) if !has_stood_aside => {
+                        tracing::warn!(
+                            "most voters send no heartbeats, so this node lets another be the \
+                             controller; check that they can connect to {}",
+                            config.address
+                        );
+                        has_stood_aside = true;
+                        quorum.stand_aside();
+                        continue;
+                    }
+                    heard => has_stood_aside &= heard != Some(true),
+                }
                 draft.tick(sessions, now);
                 waiting
                     .into_iter()

@@ -90,6 +90,17 @@ impl Sessions {
         }
     }
 
+    /// Whether most of the voters, of which `me` is one, have been heard lately. `None` while it is
+    /// too early to tell. Voters that fall silent together count as unheard before any is fenced.
+    pub fn hears_most_of(&self, voters: &[NodeId], me: NodeId, now: Instant) -> Option<bool> {
+        let lately = self.timing.session * 3 / 4;
+        let is_heard = |node: &&NodeId| {
+            **node == me || self.sessions.get(node).is_some_and(|it| now - it.heard < lately)
+        };
+        let most = 2 * voters.iter().filter(is_heard).count() > voters.len();
+        (most || now - self.began >= lately).then_some(most)
+    }
+
     /// For how long this run of the node has been heard without a break.
     pub(super) fn heard_for(
         &self,

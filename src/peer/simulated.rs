@@ -40,6 +40,8 @@ pub struct State {
     pub cut: BTreeSet<(usize, usize)>,
     /// The hosts without power, from which not even a refusal comes.
     pub dark: BTreeSet<usize>,
+    /// The hosts whose port drops all that is sent to it. Their own connections work.
+    pub barred: BTreeSet<usize>,
     pub weather: Weather,
     pub frames: u64,
 }
@@ -56,9 +58,11 @@ impl State {
 
 impl Switch {
     pub fn new(time: Time, seed: u64) -> Switch {
-        let (listeners, cut, dark, weather, frames) = Default::default();
+        let (listeners, cut, dark, barred, weather, frames) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
-        Switch(Arc::new(State { time, random, listeners, cut, dark, weather, frames }.into()))
+        Switch(Arc::new(
+            State { time, random, listeners, cut, dark, barred, weather, frames }.into(),
+        ))
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -74,6 +78,12 @@ impl Switch {
             io::sleep(RETRANSMIT).await;
         }
     }
+
+    async fn enter(&self, host: usize) {
+        while self.state().barred.contains(&host) {
+            io::sleep(RETRANSMIT).await;
+        }
+    }
 }
 
 struct Port {
@@ -86,9 +96,11 @@ impl Network for Port {
         Box::pin(async move {
             let (here, there) = (self.host, address.parse().expect("it is a host's number"));
             self.switch.cross(here, there).await;
+            self.switch.enter(there).await;
             self.switch.cross(there, here).await;
             let ((out, far_in), (far_out, near_in)) = (unbounded_channel(), unbounded_channel());
             let end = |here, there, outgoing, incoming| End {
+                accepted: here != self.host,
                 switch: self.switch.clone(),
                 here,
                 there,
@@ -129,6 +141,8 @@ struct End {
     switch: Switch,
     here: usize,
     there: usize,
+    /// Whether this is the end at the host's port.
+    accepted: bool,
     outgoing: UnboundedSender<Packet>,
     /// Gone for good after a receive that failed or was cancelled.
     incoming: Cell<Option<UnboundedReceiver<Packet>>>,
@@ -160,6 +174,9 @@ impl Wire for End {
             let wait = due.saturating_sub(self.switch.state().time.elapsed());
             io::sleep(wait).await;
             self.switch.cross(self.there, self.here).await;
+            if self.accepted {
+                self.switch.enter(self.here).await;
+            }
             let frame = frame.ok_or(ErrorKind::ConnectionReset)?;
             assert!(frame.len() <= limit, "a frame of {} bytes is over its limit", frame.len());
             self.incoming.set(Some(incoming));

@@ -18,7 +18,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use openraft::{BasicNode, Raft, RaftMetrics, ServerState, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,8 @@ const HEARTBEAT_MS: u64 = 150;
 const ELECTION_MS: std::ops::Range<u64> = 500..700;
 /// A leader that no majority has answered for this long is no longer the controller.
 const CUT_OFF_MS: u64 = 1500;
+/// How long a leader that stands aside waits to be replaced.
+const ASIDE: Duration = Duration::from_millis(2500);
 /// Each entry is a file, so the log is kept short.
 const ENTRIES_PER_SNAPSHOT: u64 = if cfg!(test) { 16 } else { 256 };
 
@@ -66,6 +68,8 @@ pub struct Quorum {
     pub metrics: watch::Receiver<RaftMetrics<Seat, BasicNode>>,
     /// When the metrics last came. They stand still while openraft waits for the disk.
     reported: Rc<Cell<Instant>>,
+    /// Until then it leaves the lead to others.
+    aside_until: Cell<Option<Instant>>,
 }
 
 impl Quorum {
@@ -93,7 +97,14 @@ impl Quorum {
                 shared.set(io::now());
             }
         });
-        Ok(Quorum { metrics: raft.metrics(), reported, raft, seat, image })
+        Ok(Quorum {
+            metrics: raft.metrics(),
+            reported,
+            aside_until: Cell::default(),
+            raft,
+            seat,
+            image,
+        })
     }
 
     /// Makes this node the only voter of a new quorum, unless it is in one.
@@ -129,8 +140,17 @@ impl Quorum {
         let age = (io::now() - self.reported.get()).as_millis() as u64;
         let in_touch = alone
             || metrics.millis_since_quorum_ack.is_some_and(|silence| silence + age < CUT_OFF_MS);
-        (metrics.state == ServerState::Leader && metrics.running_state.is_ok() && in_touch)
-            .then_some(term)
+        let leads = metrics.state == ServerState::Leader && metrics.running_state.is_ok();
+        (leads && in_touch && !self.is_aside()).then_some(term)
+    }
+
+    /// Gives up control, and keeps quiet for long enough that other voters can elect one of them.
+    pub fn stand_aside(&self) {
+        self.aside_until.set(Some(io::now() + ASIDE));
+    }
+
+    fn is_aside(&self) -> bool {
+        self.aside_until.get().is_some_and(|until| io::now() < until)
     }
 
     /// The nodes that vote now.

@@ -31,7 +31,7 @@ impl Quorum {
     pub fn keep_quiet_if_cut_off(&self) {
         let silence = self.metrics.borrow().millis_since_quorum_ack;
         let cut_off = silence.is_some_and(|silence| silence / (2 * super::CUT_OFF_MS) % 2 == 1);
-        self.raft.runtime_config().heartbeat(!cut_off);
+        self.raft.runtime_config().heartbeat(!cut_off && !self.is_aside());
     }
 
     fn next_change(&self) -> Option<ChangeMembers<Seat, BasicNode>> {

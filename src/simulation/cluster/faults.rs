@@ -31,7 +31,7 @@ impl World {
     fn harm(&self, node: &Node) -> &'static str {
         let (host, drive) = (node.host(), DRIVES[self.below(node.drives)]);
         let others = || (0..self.nodes.len()).filter(|other| *other != node.index());
-        match self.below(17) {
+        match self.below(18) {
             0 => {
                 node.kill();
                 "kills"
@@ -100,6 +100,10 @@ impl World {
                 self.switch.state().cut.extend(pairs);
                 "one-way partitions"
             }
+            15 => {
+                self.switch.state().barred.insert(node.index());
+                "blocked ports"
+            }
             _ => {
                 let [delayed, repeated, lost, reset] = [0; 4].map(|_| self.choose([0, 3, 30]));
                 self.switch.state().weather =
@@ -121,6 +125,7 @@ impl World {
         host.slowness.take();
         host.hang(None);
         self.switch.state().cut.retain(|pair| pair.0 != node.index() && pair.1 != node.index());
+        self.switch.state().barred.remove(&node.index());
         if node.broken.get() {
             // A fault that waits for the next process ends with it.
             self.start(node);

@@ -19,6 +19,7 @@ use crate::{Engine, Options, Result};
 /// The first is the home, which has the quorum's files.
 pub const DRIVES: [&str; 2] = ["a", "b"];
 pub const SESSION: Duration = Duration::from_secs(2);
+pub const MAX_LAG: Duration = Duration::from_secs(3);
 pub const STALL: Duration = Duration::from_secs(2);
 
 pub struct Node {
@@ -122,7 +123,7 @@ impl World {
                 preferred_after: Some(Duration::from_secs(3)),
                 unclean_by_default: false,
             },
-            max_lag: Duration::from_secs(3),
+            max_lag: MAX_LAG,
             reassignment_rate: self.choose([200_000, 100_000_000]),
         }
     }

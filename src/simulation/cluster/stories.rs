@@ -3,13 +3,16 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::node::{DRIVES, Node, SESSION, STALL};
+use futures_util::future::join_all;
+
+use super::ledger::Tag;
+use super::node::{DRIVES, MAX_LAG, Node, SESSION, STALL};
 use super::world::{Shape, World};
 use crate::controller::Request;
 use crate::engine::Shard;
 use crate::io;
 use crate::simulation::for_each_seed;
-use crate::types::{Error, NodeId, PartitionId, ShardId};
+use crate::types::{Error, NodeId, PartitionId, Refusal, ShardId};
 
 const SHAPE: Shape = Shape { nodes: 3, shards: 2, drives: 2 };
 
@@ -97,6 +100,58 @@ fn a_controller_with_a_hung_drive_is_replaced_and_takes_no_other_node_with_it() 
         }
         assert!(world.controller().await.is_some_and(|(node, _)| node != hung));
         assert!(!world.image().is_live(hung));
+    });
+}
+
+#[test]
+fn a_controller_that_no_node_can_reach_makes_way_and_fences_none_of_them() {
+    tell(async |world| {
+        let ((barred, _), began) = (world.controller().await.unwrap(), io::now());
+        let (barred, (own, ..)) = (world.node(barred), world.led_by(world.node(barred)));
+        world.switch.state().barred.insert(barred.index());
+
+        let others = || world.nodes.iter().filter(|it| it.id != barred.id);
+        let resumes = others().map(|node| world.led_by(node).0).map(|id| {
+            world.until(async move || {
+                assert!(others().all(|it| world.image().is_live(it.id)));
+                world.append_one(id).await
+            })
+        });
+        join_all(resumes).await;
+        assert!(io::now() - began < MAX_LAG + 2 * SESSION, "it took {:?}", io::now() - began);
+        assert!(world.controller().await.is_some_and(|(node, _)| node != barred.id));
+        world.until_given_up(barred, own).await;
+    });
+}
+
+#[test]
+fn a_new_leader_takes_no_batch_of_a_new_producer_ahead_of_its_first() {
+    tell(async |world| {
+        let old = world.any_node();
+        let (id, ..) = world.led_by(old);
+        old.terminate();
+        let successor = async || {
+            let leader = world.image().assignment(id).unwrap().leader.filter(|it| *it != old.id);
+            let node = world.node(leader.ok_or("there is no new leader")?);
+            let reading = world.read(node, id, |bounds| bounds.end, 1).await;
+            reading.ok().and_then(|it| it.leads).map(|_| node).ok_or("it does not lead yet".into())
+        };
+        let leader = world.until(successor).await;
+        let send = async |producer, sequence| {
+            let sent =
+                world.append(leader, id, &mut vec![vec![Tag { producer, sequence }]], true).await;
+            sent.map_err(|error| error.refusal())
+        };
+
+        // Its first batch may have been refused a moment ago, and is then still to come.
+        let producer = world.new_producer();
+        assert_eq!(send(producer, 1).await, Err(Some(Refusal::NotLeader)));
+        assert_eq!((send(producer, 0).await, send(producer, 1).await), (Ok(()), Ok(())));
+
+        // Later, a producer that the log has forgotten goes on where it was.
+        world
+            .until(async || send(world.new_producer(), 7).await.map_err(|it| format!("{it:?}")))
+            .await;
     });
 }
 
