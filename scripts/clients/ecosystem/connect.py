@@ -13,6 +13,11 @@ from .worker import Worker
 
 LINES = 20_000
 FILES = "org.apache.kafka.connect.file.FileStream"
+# The source writes its lines and its place in the file in one transaction.
+EXACTLY_ONCE = {
+    "exactly.once.source.support": "enabled",
+    "consumer.isolation.level": "read_committed",
+}
 
 
 class Pipeline:
@@ -61,6 +66,7 @@ class Pipeline:
 
 def run(broker: Corelog, report: Report) -> None:
     check_pipeline(broker, report, "default", {})
+    check_pipeline(broker, report, "exactly-once", EXACTLY_ONCE)
 
 
 def check_pipeline(broker: Corelog, report: Report, name: str, settings: dict[str, str]) -> None:

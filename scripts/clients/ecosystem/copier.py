@@ -18,7 +18,9 @@ from .traffic import Traffic
 
 RECORDS = 1_000_000
 PARTITIONS = 3
-TRANSACTION_SIZE = 200
+TRANSACTION_SIZE = 500
+# A new copier waits a minute at most for the offsets that its killed forerunner left pending.
+TRANSACTION_TIMEOUT_MS = 15_000
 STRIDE = RECORDS // 100
 # With a partition each, a copier is fenced by its transactional id. In a group, also by generation.
 MODES = {"assigned": [], "group": ["--group-mode", "--use-group-metadata"]}
@@ -30,6 +32,7 @@ def copiers(cluster: Cluster, mode: str) -> list[Jvm]:
     main += ["--broker-list", cluster.bootstrap, "--consumer-group", mode]
     main += ["--input-topic", "input", "--output-topic", mode, "--enable-random-aborts"]
     main += ["--transaction-size", str(TRANSACTION_SIZE)]
+    main += ["--transaction-timeout", str(TRANSACTION_TIMEOUT_MS)]
     return [
         Jvm(
             f"{mode}-{it}",

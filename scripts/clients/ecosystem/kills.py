@@ -1,6 +1,6 @@
 """Kills the nodes of a cluster and its clients in turn, and lets work advance between the kills."""
 
-import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -18,7 +18,7 @@ class Kills:
         clients: Sequence[Jvm],
         progress: Callable[[], int],
         stride: int,
-        total: int,
+        total: int = sys.maxsize,
     ) -> None:
         self.cluster, self.clients = cluster, clients
         self.progress, self.stride, self.total = progress, stride, total
@@ -30,17 +30,17 @@ class Kills:
             f"{self.of_clients} of a client"
         )
 
-    def run(self) -> None:
-        """Until all is done. Every kind of kill must have had its turn by then."""
-        for kill in self.schedule():
+    def run(self, rounds: int = sys.maxsize) -> None:
+        """For these rounds, or until all is done. Every kind of kill must have had its turn."""
+        for kill in self.schedule(rounds):
             if not self.advance():
                 break
             kill()
         if self.of_cluster == 0:
             raise AssertionError(f"the work ended too soon, with {self}")
 
-    def schedule(self) -> Iterator[Callable[[], None]]:
-        for round in itertools.count():
+    def schedule(self, rounds: int) -> Iterator[Callable[[], None]]:
+        for round in range(rounds):
             for node in self.cluster.nodes:
                 yield partial(self.kill_node, node, fails_over=(round + node.id) % 3 != 0)
                 yield self.kill_client

@@ -31,7 +31,9 @@ EPOCH = int(time.time() * 1000) - 60 * MINUTE
 # A payment comes this many orders after its own, so the join has to remember.
 PAYMENT_LAG = 1_000
 QUICK_ORDERS = 6_000
-KILLED_ORDERS, PER_SECOND, STRIDE = 100_000, 500, 500
+PER_SECOND = 500
+# Of kills, and the orders between two kills.
+ROUNDS, STRIDE = 3, 500
 
 
 def product(number: int) -> str:
@@ -144,8 +146,8 @@ def run_killed(cluster: Cluster, report: Report) -> None:
         )
         for instance in shop.instances:
             instance.start()
-        kills = Kills(cluster, shop.instances, shop.progress, STRIDE, KILLED_ORDERS)
+        kills = Kills(cluster, shop.instances, shop.progress, STRIDE)
         with shop.traffic.flowing(cluster.bootstrap, PER_SECOND):
-            kills.run()
+            kills.run(ROUNDS)
         report.note("", str(kills))
         shop.verify(report)

@@ -9,7 +9,6 @@ from typing import Any
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -54,18 +53,21 @@ class Topics:
 
     def committed(self, group: str, topic: str) -> list[int]:
         """Each partition's committed offset, or 0."""
-        query = ConsumerGroupTopicPartitions(group, self.partitions(topic))
-        found = only(self.admin.list_consumer_group_offsets([query], request_timeout=5))
-        ordered = sorted(found.topic_partitions, key=lambda it: it.partition)
-        return [max(0, it.offset) for it in ordered]
+        # The admin client's call for this can crash the process while a coordinator is unavailable.
+        with self.consumer(group, "read_uncommitted") as consumer:
+            return [max(0, it.offset) for it in consumer.committed(self.partitions(topic), 5)]
+
+    def consumer(self, group: str, isolation: str) -> closing[Consumer]:
+        """One that neither joins nor commits."""
+        settings = {"bootstrap.servers": self.bootstrap, "group.id": group, **QUIET}
+        settings |= {"isolation.level": isolation, "enable.partition.eof": True}
+        settings |= {"enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
+        return closing(Consumer(settings))
 
     def read(self, topic: str, isolation: str = "read_committed") -> Iterator[Any]:
         """Every message up to the present end, in order within each partition."""
-        settings = {"bootstrap.servers": self.bootstrap, "group.id": "witness", **QUIET}
-        settings |= {"isolation.level": isolation, "enable.partition.eof": True}
-        settings |= {"enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
         unfinished = {it.partition for it in self.partitions(topic)}
-        with closing(Consumer(settings)) as consumer:
+        with self.consumer("witness", isolation) as consumer:
             consumer.assign([TopicPartition(topic, it, OFFSET_BEGINNING) for it in unfinished])
             deadline = time.monotonic() + PATIENCE
             while unfinished:
