@@ -78,6 +78,8 @@ mod settings;
 mod shard;
 #[cfg(test)]
 mod simulation;
+#[cfg(feature = "broker")]
+mod transaction;
 mod types;
 mod volume;
 

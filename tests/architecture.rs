@@ -21,6 +21,7 @@ const ROWS: &[&[&str]] = &[
     &["cluster"],
     &["coordinator"],
     &["group"],
+    &["transaction"],
     &["server", "doctor", "offline"],
     &["client"],
     &["bench"],

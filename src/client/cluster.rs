@@ -26,6 +26,8 @@ pub struct Cluster {
     timeout: Duration,
     pub(super) brokers: HashMap<i32, HostPort>,
     controller: i32,
+    /// Whether logs end at their first open transaction, and aborted records are left out.
+    pub committed_only: bool,
     /// The group that was last dealt with, and the broker that coordinates it.
     pub(super) coordinator: Option<(String, i32)>,
     /// For requests that any broker can answer. It never has one in flight between calls.
@@ -58,6 +60,7 @@ impl Cluster {
             timeout,
             brokers: HashMap::new(),
             controller: -1,
+            committed_only: false,
             coordinator: None,
             any: None,
             connections: HashMap::new(),

@@ -1,4 +1,4 @@
-//! Reads chosen partitions of one topic. It sees uncommitted records too.
+//! Reads chosen partitions of one topic.
 //!
 //! Offsets may have gaps, and batches may be empty: a cursor moves by what each batch spans.
 
@@ -14,7 +14,7 @@ use super::backoff::Backoff;
 use super::cluster::{Cluster, Topic, topic_name};
 use super::error::{ClientError, Refusal, Result};
 use super::offsets::Landmark;
-use crate::record::{self, BatchError, StoredRecord};
+use crate::record::{self, BatchError, BatchHeader, StoredRecord};
 use crate::types::{Offset, Timestamp};
 
 const PARTITION_BYTES: i32 = 1 << 20;
@@ -180,6 +180,7 @@ impl Consumer {
                 .with_partitions(partitions);
             let request = FetchRequest::default()
                 .with_max_wait_ms(wait.as_millis() as i32)
+                .with_isolation_level(cluster.committed_only.into())
                 .with_min_bytes(1)
                 .with_max_bytes(FETCH_BYTES)
                 .with_topics(vec![topic]);
@@ -232,11 +233,25 @@ impl Cursor {
         };
         *bytes = bytes.slice(batch.header.size()..);
         batch.verify()?;
-        let mut records = if batch.header.is_control() { Vec::new() } else { batch.records()? };
+        let is_hidden = is_aborted(data, &batch.header) || batch.header.is_control();
+        let mut records = if is_hidden { Vec::new() } else { batch.records()? };
         records.retain(|r| r.offset >= self.next && self.end.is_none_or(|end| r.offset < end));
         // What lies past the end was not given out, so the cursor must not pass it.
         let after = batch.header.next_offset();
         self.next = self.next.max(self.end.map_or(after, |end| end.min(after)));
         Ok(Some(records))
     }
+}
+
+/// Batches must come in order: an aborted transaction is struck off the list at its marker.
+fn is_aborted(data: &mut PartitionData, header: &BatchHeader) -> bool {
+    let batch = header.producer().filter(|_| header.is_transactional());
+    let (Some(batch), Some(aborted)) = (batch, &mut data.aborted_transactions) else {
+        return false;
+    };
+    let place = aborted
+        .iter()
+        .position(|it| it.producer_id.0 == batch.id.0 && it.first_offset <= header.last_offset().0);
+    place.filter(|_| header.is_control()).map(|place| aborted.remove(place));
+    place.is_some()
 }

@@ -59,6 +59,7 @@ impl Cluster {
                 .with_partitions(queries);
             let request = ListOffsetsRequest::default()
                 .with_replica_id(NOT_A_REPLICA.into())
+                .with_isolation_level(self.committed_only.into())
                 .with_timeout_ms(self.timeout_ms())
                 .with_topics(vec![queries]);
             for answer in self.call(leader, &request)?.topics.iter().flat_map(|t| &t.partitions) {

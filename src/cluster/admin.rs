@@ -35,6 +35,14 @@ impl Cluster {
         }
     }
 
+    /// Whether this node has caught up with all that the controller had when it was called.
+    pub async fn catch_up(&self) -> bool {
+        let ask = async |agent: Rc<Agent>| {
+            Ok(agent.ask(&Request::Revision, PATIENCE / 10, io::now() + PATIENCE / 5).await?.0)
+        };
+        self.agent.call(ask).await.is_ok_and(|revision| self.image().revision >= revision)
+    }
+
     pub async fn reserve_producer_ids(&self) -> Result<std::ops::Range<i64>> {
         match self.request(Request::ReserveProducerIds).await? {
             Reply::ProducerIds(ids) => Ok(ids),

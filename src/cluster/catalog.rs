@@ -7,7 +7,7 @@ use super::Cluster;
 use crate::controller::{Request, Target, TopicRequest};
 use crate::engine::{Node, random_uuid};
 use crate::metadata::NewTopic;
-use crate::types::{Error, NodeId, Refusal, Result, Scope, TopicId, TopicSettings};
+use crate::types::{Error, NodeId, PartitionId, Refusal, Result, Scope, TopicId, TopicSettings};
 
 #[derive(Clone)]
 pub struct Catalog {
@@ -127,6 +127,22 @@ impl Catalog {
             Some(cluster) => cluster.reserve_producer_ids().await,
             None => self.node.reserve_producer_ids().await,
         }
+    }
+
+    pub fn leader_of(&self, id: PartitionId) -> Option<NodeId> {
+        match &self.cluster {
+            Some(cluster) => cluster.image().assignment(id).ok()?.leader,
+            None => self.node.routes.load().placement(id).ok().map(|_| self.id),
+        }
+    }
+
+    /// Whether a topic that once existed is surely gone. This node may not have heard of it yet.
+    pub async fn is_deleted(&self, topic: TopicId) -> bool {
+        let Some(cluster) = &self.cluster else {
+            return self.node.routes.load().by_id(topic).is_none();
+        };
+        let is_unknown = || !cluster.image().topics.contains_key(&topic);
+        is_unknown() && cluster.catch_up().await && is_unknown()
     }
 
     /// Waits a little for a node that is still joining, and tells whether it knows the topics.

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::Agent;
 use crate::io;
-use crate::peer::{Dialer, Failure, Link, Purpose, answer_calls};
+use crate::peer::{Dialer, Failure, Link, Purpose, answer_calls, answer_line};
 
 /// On the agent's thread. A node has about four to the controller, and a leader's move to a shard.
 const MAX_CONNECTIONS: usize = 8192;
@@ -60,6 +60,10 @@ impl Agent {
                 let node = &self.cluster.node;
                 answer_calls(&link, async |place| crate::replication::lend(node, place).await)
                     .await?;
+            }
+            (Purpose::Relay, ..) => {
+                Dialer::welcome(&link).await?;
+                answer_line(&link, |request| self.cluster.answer_relayed(request)).await?;
             }
             // Nodes with as many cores place alike, so the records seldom change cores.
             (Purpose::Replication { shard, run, .. }, _, Some(doors)) if run == dialer.run => {

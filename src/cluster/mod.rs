@@ -13,6 +13,7 @@ mod formation;
 mod health;
 mod mirror;
 mod observing;
+mod relay;
 mod rescue;
 mod session;
 mod witness;
@@ -20,7 +21,7 @@ mod witness;
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_util::future::try_join;
@@ -29,12 +30,13 @@ use tokio::sync::{SetOnce, mpsc, watch};
 pub use catalog::{Catalog, Replicas};
 
 pub use formation::Identity;
+pub use relay::{Answers, Service};
 pub use rescue::Rescue;
 
 use crate::controller::{Image, Timing};
 use crate::engine::{Engine, Node};
 use crate::io;
-use crate::peer::{Caller, Dialer, Lineage, Network, Parked, Purpose};
+use crate::peer::{Caller, Dialer, Lineage, Lines, Network, Parked, Purpose};
 use crate::quorum::Quorum;
 use crate::replication::{self, Throttle, View};
 use crate::shard::{self, Inbox, Mailbox, Thread};
@@ -72,6 +74,7 @@ pub struct Cluster {
     rejection: SetOnce<Error>,
     throttle: Arc<Throttle>,
     pub observed: observing::Observed,
+    services: [OnceLock<Weak<dyn Answers>>; relay::SERVICES],
     agent: Mailbox<Agent>,
 }
 
@@ -82,6 +85,7 @@ struct Agent {
     /// These are set once the node has found its cluster.
     quorum: OnceCell<Quorum>,
     controller: OnceCell<Caller>,
+    lines: OnceCell<Lines>,
     doors: OnceCell<Vec<mpsc::Sender<Parked>>>,
     desk: desk::Desk,
     /// Where the controller is said to be.
@@ -129,6 +133,7 @@ impl Cluster {
             lineage: OnceLock::new(),
             rejection: SetOnce::new(),
             observed: Default::default(),
+            services: Default::default(),
             config,
             agent,
         };
@@ -187,8 +192,9 @@ impl Agent {
         own_cluster: uuid::Uuid,
     ) -> Rc<Agent> {
         let dialer = Dialer { network, node: cluster.config.node, lineage: None, run: 0 }.into();
-        let (quorum, controller, doors, desk, hint) = Default::default();
-        let agent = Rc::new(Agent { cluster, dialer, quorum, controller, doors, desk, hint });
+        let (quorum, controller, lines, doors, desk, hint) = Default::default();
+        let agent =
+            Rc::new(Agent { cluster, dialer, quorum, controller, lines, doors, desk, hint });
         io::spawn(agent.clone().open_door());
         let running = agent.clone();
         io::spawn(async move {
@@ -209,6 +215,7 @@ impl Agent {
         }
         self.quorum.get_or_init(|| quorum);
         self.controller.get_or_init(|| Caller::new(dialer.clone(), Purpose::Controller));
+        self.lines.get_or_init(|| Lines::new(dialer.clone()));
 
         let (reports, outgoing) = mpsc::channel(MAX_REPORTS);
         let (max_lag, throttle) = (cluster.config.max_lag, cluster.throttle.clone());

@@ -88,6 +88,7 @@ impl Draft {
                 .map(done),
             Request::Configure { target, before, after } => self.configure(target, before, after),
             Request::ReserveProducerIds => Ok(Reply::ProducerIds(self.reserve_producer_ids())),
+            Request::Revision => Ok(Reply::Done),
             Request::Reassign(moves) => Ok(Reply::Each(
                 moves.into_iter().map(|(id, target)| self.reassign(id, target)).collect(),
             )),

@@ -44,6 +44,8 @@ pub enum Request {
         after: TopicSettings,
     },
     ReserveProducerIds,
+    /// Changes nothing. The answer tells how far the metadata has come.
+    Revision,
     /// Each partition's new replicas, or `None` to cancel its reassignment.
     Reassign(Vec<(PartitionId, Option<Vec<NodeId>>)>),
     /// Moves a node's replicas and its vote to others, or lets it take replicas again.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use kafka_protocol::ResponseError;
 use tokio::sync::{OnceCell, oneshot};
 
 use super::task::{Factory, Queue, Step, Task};
@@ -20,6 +21,17 @@ pub enum Unavailable {
     Unloaded,
     #[error("the coordinator's partition is damaged; see the broker's log")]
     Damaged,
+}
+
+impl Unavailable {
+    /// Clients report damage, and answer the others by finding the coordinator and trying again.
+    pub fn code(&self) -> ResponseError {
+        match self {
+            Unavailable::NoTopic(_) => ResponseError::CoordinatorNotAvailable,
+            Unavailable::Unloaded => ResponseError::NotCoordinator,
+            Unavailable::Damaged => ResponseError::CorruptMessage,
+        }
+    }
 }
 
 pub struct Coordinator<M: StateMachine> {
@@ -41,9 +53,17 @@ impl<M: StateMachine> Coordinator<M> {
         Coordinator { catalog, topic, factory: Arc::new(factory), queues: OnceCell::new() }
     }
 
-    /// Starts the machines if their topic exists, so that their timers run before any request.
-    pub async fn resume(&self) -> Result<(), Unavailable> {
+    /// Starts the machines if their topic exists.
+    async fn resume(&self) -> Result<(), Unavailable> {
         if self.find_topic().is_some() { self.open().await } else { Ok(()) }
+    }
+
+    /// Starts the machines as soon as their topic exists, as any node may come to lead them.
+    pub async fn attend(&self) {
+        let mut routed = self.catalog.node.routed.subscribe();
+        while self.find_topic().is_none() && routed.changed().await.is_ok() {}
+        // After a failure, the first request starts them.
+        let _ = self.resume().await;
     }
 
     /// Creates the topic and starts the machines, unless that has been done.
@@ -69,6 +89,22 @@ impl<M: StateMachine> Coordinator<M> {
     ) -> Result<T, Unavailable> {
         let queues = self.queues().await?;
         ask(&queues[partition_of(key, queues.len())], step).await
+    }
+
+    /// As [`Coordinator::call`], for the machine of one partition.
+    pub async fn call_at<T: Send + 'static>(
+        &self,
+        index: u32,
+        step: impl FnOnce(&mut M, &mut Context<M::Record>) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        ask(self.queues().await?.get(index as usize).ok_or(Unavailable::Unloaded)?, replying(step))
+            .await
+    }
+
+    /// The partition that has `key`, once the topic exists.
+    pub fn partition_for(&self, key: &str) -> Option<PartitionId> {
+        let (topic, partitions) = self.find_topic()?;
+        Some(PartitionId { topic, index: partition_of(key, partitions as usize) as u32 })
     }
 
     /// Runs `step` on every machine of this node. There are none before the topic's first use.
@@ -147,7 +183,7 @@ async fn ask<M: StateMachine, T: Send + 'static>(
 }
 
 /// Kafka's choice, from Java's hash of a string. It is part of the format on disk.
-pub fn partition_of(key: &str, partitions: usize) -> usize {
+fn partition_of(key: &str, partitions: usize) -> usize {
     let hash =
         key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) as usize % partitions

@@ -64,7 +64,12 @@ impl<'a, R> Context<'a, R> {
     /// Answers once this step's records, and all before them, are durable.
     pub fn reply<T: 'static>(&mut self, to: Reply<T>, value: T) {
         // The step stands even if its client has left.
-        self.replies.push(Box::new(move || drop(to.send(value))));
+        self.then(move || drop(to.send(value)));
+    }
+
+    /// Does something once this step's records, and all before them, are durable.
+    pub fn then(&mut self, action: impl FnOnce() + 'static) {
+        self.replies.push(Box::new(action));
     }
 
     pub fn random_uuid(&mut self) -> Uuid {

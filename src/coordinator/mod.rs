@@ -13,12 +13,14 @@
 //! 3. A partition's queue of requests has one receiver, so its log has one writer.
 
 mod batching;
+mod budget;
 pub mod codec;
 mod handle;
 mod machine;
 mod task;
 mod topics;
 
-pub use handle::{Coordinator, Unavailable, partition_of};
+pub use budget::Budget;
+pub use handle::{Coordinator, Unavailable};
 pub use machine::{Context, Reply, StateMachine};
-pub use topics::{OFFSETS_TOPIC, TopicInfo, Topics, is_internal};
+pub use topics::{OFFSETS_TOPIC, TopicInfo, Topics, is_internal, topic};

@@ -1,8 +1,22 @@
-//! What a state machine may know of the topics.
+//! A coordinator's own topic, and what its machines may know of the others.
 
+use crate::metadata::NewTopic;
 use crate::shard::{Route, Routes};
-use crate::types::TopicId;
 pub use crate::types::{OFFSETS_TOPIC, is_internal};
+use crate::types::{PartitionId, TopicId};
+
+/// A classic group is one record, with every member's subscription and assignment.
+const MAX_BATCH_BYTES: u64 = 8 << 20;
+
+pub fn topic(name: &str, partitions: u32, segment_bytes: u64) -> NewTopic {
+    let settings = [
+        ("cleanup.policy", "compact".to_owned()),
+        ("segment.bytes", segment_bytes.to_string()),
+        ("max.message.bytes", MAX_BATCH_BYTES.to_string()),
+    ];
+    let settings = settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+    NewTopic { name: name.to_owned(), partitions, settings }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicInfo<'a> {
@@ -17,6 +31,10 @@ pub trait Topics {
 
     fn all(&self) -> Vec<TopicInfo<'_>>;
 
+    fn has(&self, id: PartitionId) -> bool {
+        self.all().iter().any(|topic| topic.id == id.topic && id.index < topic.partitions)
+    }
+
     /// Changes whenever a topic does. It means nothing after a restart.
     fn version(&self) -> u64;
 }
@@ -28,6 +46,10 @@ impl Topics for Routes {
 
     fn all(&self) -> Vec<TopicInfo<'_>> {
         self.sorted().into_iter().map(|route| describe(route)).collect()
+    }
+
+    fn has(&self, id: PartitionId) -> bool {
+        self.placement(id).is_ok()
     }
 
     fn version(&self) -> u64 {

@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use tokio::sync::oneshot;
 
 use super::{Follower, Node, Shard};
-use crate::log::{Appended, Partition, Watch};
+use crate::log::{Appended, Isolation, Partition, Watch};
 use crate::record::{Batch, BatchError, Compression, Record, Rules, StoredRecord};
 use crate::shard::{Mailbox, Route};
 use crate::types::{Error, Offset, PartitionId, Result, ShardId, Timestamp, TopicConfig};
@@ -65,6 +65,7 @@ pub struct Log {
     node: Arc<Node>,
     route: Arc<Route>,
     index: u32,
+    isolation: Isolation,
 }
 
 /// An append that has its place in the order, and resolves when it is durable.
@@ -83,7 +84,25 @@ type Done<T> = Box<dyn FnOnce(Result<T>)>;
 
 impl Log {
     pub(super) fn new(node: Arc<Node>, route: Arc<Route>, index: u32) -> Log {
-        Log { node, route, index }
+        Log { node, route, index, isolation: Isolation::Uncommitted }
+    }
+
+    /// A handle that reads as Kafka's `read_committed` does, for a log that a broker has written:
+    /// it skips aborted transactions, and its log ends where the first open one begins.
+    ///
+    /// ```
+    /// # use corelog::{Engine, Offset, Record, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// # engine.create_topic("orders", 1).wait()?;
+    /// let log = engine.log("orders", 0)?.committed_only();
+    /// log.append(&[Record::new("in no transaction")]).wait()?;
+    /// assert_eq!(log.read(Offset(0), 1 << 20).wait()?.len(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use]
+    pub fn committed_only(&self) -> Log {
+        Log { isolation: Isolation::Committed, ..self.clone() }
     }
 
     /// Appends records as one batch, and returns when they are durable.
@@ -152,16 +171,19 @@ impl Log {
         watch: Option<Arc<Watch>>,
     ) -> Result<Vec<StoredRecord>> {
         let (limit, mut next) = (max_bytes.min(self.node.options.transit_bytes()), from);
-        // Compaction can leave batches with no record from `from` on.
+        // Markers, aborts and compaction can leave batches with no record from `from` on.
         loop {
-            let watch = watch.clone();
+            let (watch, isolation) = (watch.clone(), self.isolation);
             let read = self.call(async move |partition| {
-                let fetched = partition.read(next, limit, true).await?;
-                watch.iter().filter(|_| fetched.len == 0).for_each(|watch| partition.watch(watch));
+                let fetched = partition.read_as(isolation, next, limit, true).await?;
+                watch
+                    .iter()
+                    .filter(|_| fetched.len == 0)
+                    .for_each(|watch| partition.watch(watch, isolation));
                 Ok(fetched)
             });
             let (fetched, mut records) = (read.await?, Vec::new());
-            for batch in fetched.batches() {
+            for batch in fetched.visible_batches() {
                 let stored =
                     batch.records().map_err(|error| Error::InvalidRecords(error.to_string()))?;
                 records.extend(stored.into_iter().filter(|record| record.offset >= from));
@@ -180,7 +202,9 @@ impl Log {
 
     /// The first offset in the log, and the offset after the last durable record.
     pub async fn bounds(&self) -> Result<Range<Offset>> {
-        self.call(async |partition| Ok(partition.bounds())).await
+        let isolation = self.isolation;
+        self.call(async move |partition| Ok(partition.bounds().start..partition.end_for(isolation)))
+            .await
     }
 
     /// The offset of the first record whose timestamp is `time` or later, if there is one.
@@ -197,8 +221,12 @@ impl Log {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub async fn offset_at(&self, time: Timestamp) -> Result<Option<Offset>> {
-        let found = self.call(async move |partition| partition.find_time(time).await).await?;
-        Ok(found.map(|(offset, _)| offset))
+        let isolation = self.isolation;
+        self.call(async move |partition| {
+            let found = partition.find_time(time).await?.map(|(offset, _)| offset);
+            Ok(found.filter(|offset| *offset < partition.end_for(isolation)))
+        })
+        .await
     }
 
     /// Durably drops the records before `start`. Space is freed in whole segments.

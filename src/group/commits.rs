@@ -6,12 +6,12 @@
 use kafka_protocol::ResponseError;
 
 use super::kind::Subscribed;
-use super::{Answer, Committed, Context, GroupId, Groups, Record, TopicPartition};
+use super::{Answer, Committed, Context, GroupId, Groups, Record, TopicPartition, Vouched};
 use crate::coordinator::codec::RECORD_OVERHEAD;
 use crate::types::{LeaderEpoch, Offset, Timestamp, TopicId};
 
 /// The most that an offset's record takes, apart from its three strings.
-const FIXED_BYTES: usize = RECORD_OVERHEAD + 72;
+const FIXED_BYTES: usize = RECORD_OVERHEAD + 88;
 
 /// Who commits. A client outside the group has no member id, and a negative generation.
 #[derive(Clone, Debug)]
@@ -22,6 +22,17 @@ pub struct Committer {
     pub generation: i32,
     /// The version of the request, on which some error codes depend.
     pub version: i16,
+    pub transaction: Option<Vouched>,
+}
+
+impl Committer {
+    /// Older producers do not say whose offsets they commit.
+    fn is_anonymous_producer(&self) -> bool {
+        self.transaction.is_some()
+            && self.generation < 0
+            && self.member_id.is_empty()
+            && self.instance_id.is_none()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +64,7 @@ impl Groups {
             let Commit { partition, offset, leader_epoch, metadata, retention_ms } = commit;
             let known = self.entries.get(id).and_then(|entry| entry.offsets.get(&partition));
             let (before, room) = match known {
+                Some(_) if by.transaction.is_some() => (0, self.budget.room()),
                 Some(known) => (partition.bytes_with(&known.metadata), self.budget.room()),
                 None => (0, self.budget.lasting_room()),
             };
@@ -61,9 +73,23 @@ impl Groups {
             }
             let time = context.wall_time;
             let expires = retention_ms.map(|ms| Timestamp(time.0.saturating_add(ms)));
-            let committed =
-                Some(Committed { topic_id, offset, leader_epoch, metadata, time, expires });
-            self.apply(Record::Offset { group: group.clone(), partition, committed }, context);
+            let (group, committed) = (
+                group.clone(),
+                Committed { topic_id, offset, leader_epoch, metadata, time, expires },
+            );
+            let record = match by.transaction {
+                Some(Vouched { producer, serial, .. }) => Record::Pending {
+                    group,
+                    partition,
+                    producer,
+                    offset: Some((serial, committed)),
+                },
+                None => {
+                    self.forget_pending(&group, &partition, None, context);
+                    Record::Offset { group, partition, committed: Some(committed) }
+                }
+            };
+            self.apply(record, context);
             Ok(())
         };
         let answers = commits.into_iter().map(store).collect();
@@ -79,6 +105,7 @@ impl Groups {
         commits: &[Commit],
         context: &Context,
     ) -> Answer<()> {
+        by.transaction.map_or(Ok(()), |vouched| self.pending.admit(vouched))?;
         self.check_room(id)?;
         if self.get(id).is_none() && by.generation >= 0 {
             return Err(match by.version {
@@ -86,7 +113,9 @@ impl Groups {
                 _ => ResponseError::IllegalGeneration,
             });
         }
-        self.update(id, |group, _| group.admit_commit(by, context))?;
+        if !by.is_anonymous_producer() {
+            self.update(id, |group, _| group.admit_commit(by, context))?;
+        }
         let size = |commit: &Commit| {
             FIXED_BYTES + id.len() + commit.partition.topic.len() + commit.metadata.len()
         };
@@ -146,6 +175,7 @@ impl Groups {
         context: &mut Context,
     ) {
         for partition in partitions {
+            self.forget_pending(group, &partition, None, context);
             if self.entries.get(group).is_some_and(|it| it.offsets.contains_key(&partition)) {
                 let tombstone = Record::Offset { group: group.clone(), partition, committed: None };
                 self.apply(tombstone, context);

@@ -26,10 +26,12 @@ impl Groups {
         let mut room = MAX_PER_STEP;
         while let Some(id) = self.unchecked.pop() {
             let Some(entry) = self.entries.get(&id) else { continue };
-            let expired = expired(entry, retention_ms, room, context);
+            let (mut expired, unstable) =
+                (expired(entry, retention_ms, room, context), self.unstable(&id));
+            expired.retain(|partition| !unstable.contains(partition));
             room -= expired.len().max(1);
             self.forget_offsets(&id, expired, context);
-            if self.entries[&id].offsets.is_empty() {
+            if self.entries[&id].offsets.is_empty() && unstable.is_empty() {
                 // One that has members is refused, and stays.
                 let _ = self.delete(&id, context);
             }

@@ -11,20 +11,22 @@ pub mod consumer;
 mod expiry;
 mod kind;
 mod offsets;
+mod pending;
 mod record;
 mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
 
-use budget::Budget;
 pub use commits::{Commit, Committer};
 pub use kind::{Group, Listing};
 pub use offsets::{Committed, TopicPartition};
+pub use pending::Vouched;
 pub use record::Record;
 pub use table::Groups;
 pub use topic::{coordinator, offsets_topic};
 
+use crate::coordinator::Budget;
 pub use crate::settings::GroupSettings as Config;
 
 /// The time, the topics, and the way to write records and to reply.

@@ -8,16 +8,38 @@ use super::classic::Snapshot;
 use super::consumer::{self, Change};
 use super::{Committed, GroupId, TopicPartition};
 use crate::coordinator::codec::{Decoder, Encoder, Stored, Unreadable};
+use crate::record::Serial;
+use crate::types::ProducerId;
 
 const OFFSET: i16 = 1;
 const CLASSIC: i16 = 2;
+/// corelog's own, as is that of the consumer protocol.
+const PENDING: i16 = 10_001;
+const PENDING_VERSION: i16 = 0;
 
 /// A key and its value. `None` is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
-    Offset { group: GroupId, partition: TopicPartition, committed: Option<Committed> },
-    Classic { group: GroupId, snapshot: Option<Snapshot> },
-    Consumer { group: GroupId, change: Change },
+    Offset {
+        group: GroupId,
+        partition: TopicPartition,
+        committed: Option<Committed>,
+    },
+    /// An offset that waits for the end of a transaction.
+    Pending {
+        group: GroupId,
+        partition: TopicPartition,
+        producer: ProducerId,
+        offset: Option<(Serial, Committed)>,
+    },
+    Classic {
+        group: GroupId,
+        snapshot: Option<Snapshot>,
+    },
+    Consumer {
+        group: GroupId,
+        change: Change,
+    },
 }
 
 impl Stored for Record {
@@ -30,6 +52,22 @@ impl Stored for Record {
                 key.put_short_text(&partition.topic);
                 key.put_i32(partition.index);
                 committed.as_ref().map(Committed::encode)
+            }
+            Record::Pending { group, partition, producer, offset } => {
+                key.put_i16(PENDING);
+                key.put_short_text(group);
+                key.put_short_text(&partition.topic);
+                key.put_i32(partition.index);
+                key.put_i64(producer.0);
+                let value = |(serial, committed): &(Serial, Committed)| {
+                    [
+                        &PENDING_VERSION.to_be_bytes()[..],
+                        &serial.number().to_be_bytes(),
+                        &committed.encode(),
+                    ]
+                    .concat()
+                };
+                offset.as_ref().map(value)
             }
             Record::Classic { group, snapshot } => {
                 key.put_i16(CLASSIC);
@@ -51,6 +89,17 @@ impl Stored for Record {
                 group: key.short_text()?.into(),
                 partition: TopicPartition { topic: key.short_text()?.into(), index: key.i32()? },
                 committed: value.map(Committed::decode).transpose()?,
+            },
+            PENDING => Record::Pending {
+                group: key.short_text()?.into(),
+                partition: TopicPartition { topic: key.short_text()?.into(), index: key.i32()? },
+                producer: ProducerId(key.i64()?),
+                offset: value
+                    .map(|mut value| {
+                        value.version(PENDING_VERSION)?;
+                        Ok((Serial::new(value.i32()? as u32), Committed::decode(value)?))
+                    })
+                    .transpose()?,
             },
             CLASSIC => Record::Classic {
                 group: key.short_text()?.into(),

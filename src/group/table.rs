@@ -6,10 +6,11 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 
-use super::budget::{Budget, GROUP_BYTES};
+use super::budget::GROUP_BYTES;
 use super::classic::ClassicGroup;
 use super::offsets::Offsets;
-use super::{Answer, Committed, Config, Context, Group, GroupId, Listing, Record};
+use super::pending::Pending;
+use super::{Answer, Budget, Committed, Config, Context, Group, GroupId, Listing, Record};
 use crate::coordinator::StateMachine;
 
 pub(super) struct Entry {
@@ -25,6 +26,7 @@ pub struct Groups {
     pub(super) config: Arc<Config>,
     pub(super) entries: HashMap<GroupId, Entry>,
     pub(super) budget: Budget,
+    pub(super) pending: Pending,
     timers: BTreeSet<(Instant, GroupId)>,
     next_expiry: Option<Instant>,
     /// The groups that the expiry check under way has yet to finish.
@@ -33,8 +35,8 @@ pub struct Groups {
 
 impl Groups {
     pub(super) fn new(config: Arc<Config>, budget: Budget) -> Groups {
-        let (entries, timers, next_expiry, unchecked) = Default::default();
-        Groups { config, entries, budget, timers, next_expiry, unchecked }
+        let (entries, pending, timers, next_expiry, unchecked) = Default::default();
+        Groups { config, entries, budget, pending, timers, next_expiry, unchecked }
     }
 
     pub fn get(&self, id: &str) -> Option<&Group> {
@@ -51,7 +53,8 @@ impl Groups {
         if !entry.group.is_empty() {
             return Err(ResponseError::NonEmptyGroup);
         }
-        let (id, partitions) = (id.clone(), entry.offsets.keys().cloned().collect());
+        let partitions = entry.offsets.keys().chain(self.pending.of_group(id)).cloned().collect();
+        let id = id.clone();
         self.forget_offsets(&id, partitions, context);
         if let Some(entry) = self.entries.remove(&id) {
             self.budget.change(entry.bytes, 0);
@@ -81,11 +84,12 @@ impl Groups {
         change: impl FnOnce(&mut Group, &Config) -> T,
     ) -> T {
         let (id, config) = (self.intern(id), self.config.clone());
+        let is_awaited = self.pending.of_group(&id).next().is_some();
         let entry = self.entry(&id);
         let outcome = change(&mut entry.group, &config);
         let due = entry.group.next_deadline();
         let before = std::mem::replace(&mut entry.timer, due);
-        let is_gone = entry.group.is_blank() && entry.offsets.is_empty();
+        let is_gone = entry.group.is_blank() && entry.offsets.is_empty() && !is_awaited;
         let bytes = if is_gone { 0 } else { GROUP_BYTES + id.len() + entry.group.bytes() };
         let counted = std::mem::replace(&mut entry.bytes, bytes);
         self.budget.change(counted, bytes);
@@ -134,6 +138,13 @@ impl StateMachine for Groups {
                 };
                 self.budget.change(replaced.as_ref().map_or(0, size), added.unwrap_or(0));
             }
+            Record::Pending { group, partition, producer, offset } => {
+                let size = |it: &Committed| 2 * partition.bytes_with(&it.metadata);
+                let added = offset.as_ref().map_or(0, |(_, committed)| size(committed));
+                self.entry(&group);
+                let replaced = self.pending.set(producer, (group, partition.clone()), offset);
+                self.budget.change(replaced.as_ref().map_or(0, size), added);
+            }
             Record::Consumer { group, change } => {
                 self.entry(&group).group.replay_consumer(group, change);
             }
@@ -150,6 +161,7 @@ impl StateMachine for Groups {
         for id in self.entries.keys().cloned().collect::<Vec<_>>() {
             self.update(&id, |group, config| group.on_loaded(config, context));
         }
+        self.pending.begin(context.now);
         self.next_expiry = Some(context.now + self.config.retention_check_interval);
     }
 

@@ -7,20 +7,8 @@ use crate::cluster::Catalog;
 use crate::coordinator::{Coordinator, OFFSETS_TOPIC};
 use crate::metadata::NewTopic;
 
-/// A classic group is one record, with every member's subscription and assignment.
-const MAX_BATCH_BYTES: u64 = 8 << 20;
-
 pub fn offsets_topic(config: &Config) -> NewTopic {
-    let settings = [
-        ("cleanup.policy", "compact".to_owned()),
-        ("segment.bytes", config.topic_segment_bytes.to_string()),
-        ("max.message.bytes", MAX_BATCH_BYTES.to_string()),
-    ];
-    NewTopic {
-        name: OFFSETS_TOPIC.to_owned(),
-        partitions: config.topic_partitions,
-        settings: settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
-    }
+    crate::coordinator::topic(OFFSETS_TOPIC, config.topic_partitions, config.topic_segment_bytes)
 }
 
 /// All groups together take at most about `max_bytes` of memory.

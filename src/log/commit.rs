@@ -27,7 +27,8 @@ impl Partition {
             let inner = &mut *self.inner.borrow_mut();
             inner.state.version += 1;
             self.recount(inner);
-            inner.state.producers.expire(self.store().producer_horizon(io::wall_time()));
+            let expired = self.store().producer_horizon(io::wall_time());
+            inner.state.producers.expire(expired, &inner.state.transactions);
             let mut encoded = Vec::new();
             inner.state.encode(&mut encoded);
             inner.staged.push_back(Staged::State(encoded));

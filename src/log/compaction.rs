@@ -20,7 +20,9 @@ use super::index::{self, IndexEntry};
 use super::partition::Partition;
 use super::policy::{Compacted, Pass};
 use super::queue::Operation;
+use super::replica::Marks;
 use super::scan::Scan;
+use super::sifting::Sieve;
 use super::state::Segment;
 use super::store::Hasher;
 use super::swap::{Swap, draft_path};
@@ -116,6 +118,7 @@ struct Cleaner<'a> {
     appended_bytes: u64,
     /// The bases of the segments that the pass leaves alone.
     damaged: BTreeSet<Offset>,
+    sieve: Sieve,
 }
 
 /// Keeps a move or a deletion waiting while the draft is being written.
@@ -141,7 +144,8 @@ impl Partition {
         let Ok(_rewriting) = self.rewriting.try_lock() else { return Ok(false) };
         let (pass, shape) = {
             let inner = self.inner.borrow();
-            (inner.state.due_pass(&inner.config, self.marks().0, io::wall_time()), inner.shape)
+            let marks = Marks { committed: self.stable_end(), ..self.marks().0 };
+            (inner.state.due_pass(&inner.config, marks, io::wall_time()), inner.shape)
         };
         let Some(pass) = pass.filter(|_| self.is_in_service()) else { return Ok(false) };
         let mut cleaner = Cleaner {
@@ -151,6 +155,7 @@ impl Partition {
             step_bytes: 0,
             appended_bytes: 0,
             damaged: BTreeSet::new(),
+            sieve: Sieve::default(),
         };
         match cleaner.run(pass).await {
             Err(_) if cleaner.check().is_err() => Ok(false),
@@ -170,7 +175,7 @@ impl Cleaner<'_> {
         let mut from = Offset(0);
         while let Some((group, after)) = self.next_group(from, until) {
             let known = self.damaged.len();
-            let (segment, index) = match self.draft(&group, after, &keep).await {
+            let (segment, index) = match self.draft(&group, after, &pass, &keep).await {
                 Err(Error::Damaged { .. }) if self.damaged.len() > known => continue,
                 drafted => drafted?,
             };
@@ -192,6 +197,7 @@ impl Cleaner<'_> {
     /// How far compaction has come once the pass is over.
     fn progress(&self, pass: &Pass, until: Offset, met_tombstone: bool) -> Compacted {
         let before = &self.partition.inner.borrow().state.compacted;
+        let met_tombstone = met_tombstone || self.sieve.left_marker;
         match (self.damaged.is_empty(), before.is_on_detour()) {
             (true, false) => {
                 before.after(until, pass.tombstone_horizon, met_tombstone.then(io::wall_time))
@@ -219,6 +225,11 @@ impl Cleaner<'_> {
                     Ok(None) | Err(Error::Damaged { .. }) => break,
                     Err(error) => return Err(error),
                 };
+                if batch.header.is_control()
+                    || self.sieve.is_aborted(self.partition, &batch.header).await?
+                {
+                    continue;
+                }
                 let mapped = batch.each_key(|record| match record.key {
                     Some(key) if (pass.dirty.start..until).contains(&record.offset) => {
                         if latest.offsets.len() == room {
@@ -265,13 +276,14 @@ impl Cleaner<'_> {
         &mut self,
         group: &[Segment],
         after: Offset,
+        pass: &Pass,
         keep: impl Fn(Keyed) -> bool,
     ) -> Result<(Segment, Vec<IndexEntry>)> {
         self.check()?;
         let _drafting = Drafting::begin(self.partition);
         let path = draft_path(&self.partition.directory);
         file::remove(&path).await?;
-        let written = self.rewrite(&path, group, after, keep).await;
+        let written = self.rewrite(&path, group, after, pass, keep).await;
         let drafted = written.and_then(|drafted| self.check().map(|()| drafted));
         if drafted.is_err() {
             file::remove(&path).await?;
@@ -284,6 +296,7 @@ impl Cleaner<'_> {
         path: &Path,
         group: &[Segment],
         after: Offset,
+        pass: &Pass,
         keep: impl Fn(Keyed) -> bool,
     ) -> Result<(Segment, Vec<IndexEntry>)> {
         let mut draft = Draft::create(self.partition, path, group[0].base).await?;
@@ -292,22 +305,7 @@ impl Cleaner<'_> {
         for segment in group {
             let (mut scan, mut next) = (Scan::new(partition, segment.base), None);
             while let Some(batch) = self.next_batch(&mut scan, &mut next, start).await? {
-                let kept = batch.retain(&keep).map_err(|error| unreadable(&scan, &batch, error))?;
-                // A new replica learns its producers' sequences from their latest batches.
-                let is_latest = || {
-                    matches!(
-                        partition
-                            .inner
-                            .borrow()
-                            .state
-                            .producers
-                            .check(&kept.header, Timestamp::NONE),
-                        Ok(Some(_))
-                    )
-                };
-                if kept.header.record_count() > 0
-                    || (partition.store().limits.replicated && is_latest())
-                {
+                if let Some(kept) = self.sift(&scan, batch, pass, &keep).await? {
                     draft.fill_to(kept.header.base_offset(), &epochs).await?;
                     draft.push(&kept).await?;
                 }
@@ -315,6 +313,34 @@ impl Cleaner<'_> {
         }
         draft.fill_to(after, &epochs).await?;
         draft.finish(Segment { last_append: group[group.len() - 1].last_append, ..group[0] }).await
+    }
+
+    /// What stays of a batch.
+    async fn sift(
+        &mut self,
+        scan: &Scan<'_>,
+        batch: Batch,
+        pass: &Pass,
+        keep: impl Fn(Keyed) -> bool,
+    ) -> Result<Option<Batch>> {
+        let (partition, header) = (self.partition, batch.header);
+        if let Some(marker) = header.marker() {
+            // A damaged segment may have records of any transaction.
+            let is_old = header.base_offset() < pass.tombstone_horizon && self.damaged.is_empty();
+            return Ok(self.sieve.keeps_marker(marker.producer.id, is_old).then_some(batch));
+        }
+        let is_aborted = self.sieve.is_aborted(partition, &header).await?;
+        let kept = batch.retain(|record| !is_aborted && keep(record));
+        let mut kept = kept.map_err(|error| unreadable(scan, &batch, error))?;
+        self.sieve.on_rewritten(&kept.header);
+        if kept.header.record_count() > 0 {
+            return Ok(Some(kept));
+        }
+        // A new replica learns its producers' sequences from their latest batches. An empty one
+        // opens no transaction there, as its marker will go.
+        let known = partition.inner.borrow().state.producers.check(&header, Timestamp::NONE);
+        kept.header.set_transactional(false, false, &kept.body);
+        Ok((partition.store().limits.replicated && matches!(known, Ok(Some(_)))).then_some(kept))
     }
 
     /// The batch at `next`, or at first the one that holds `from` if the segment starts before that.

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::{Isolation, Span};
 use crate::record::{Batch, BatchHeader, HEADER_LEN};
 use crate::types::Offset;
 
@@ -15,6 +16,10 @@ pub struct Fetched {
     /// Where the next read would start.
     pub next: Offset,
     pub bounds: Range<Offset>,
+    /// The last stable offset.
+    pub stable: Offset,
+    /// For a reader of committed records, the transactions among these that it must skip.
+    pub aborted: Vec<Span>,
 }
 
 impl Fetched {
@@ -24,6 +29,22 @@ impl Fetched {
         std::iter::from_fn(move || {
             let header = BatchHeader::parse(&take(&mut pieces, HEADER_LEN)).ok()?;
             Some(Batch { header, body: take(&mut pieces, header.size() - HEADER_LEN) })
+        })
+    }
+
+    /// Where a reader has to stop for now.
+    pub fn end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::Uncommitted => self.bounds.end,
+            Isolation::Committed => self.stable,
+        }
+    }
+
+    /// The batches that hold records for the reader.
+    pub fn visible_batches(&self) -> impl Iterator<Item = Batch> {
+        self.batches().filter(|Batch { header, .. }| {
+            let later = self.aborted.partition_point(|span| span.marker < header.base_offset());
+            !header.is_control() && !self.aborted[later..].iter().any(|span| span.holds(header))
         })
     }
 

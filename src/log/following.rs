@@ -78,7 +78,7 @@ impl Partition {
         let inner = &mut *self.inner.borrow_mut();
         inner.admit(Origin::Leader(epoch))?;
         inner.replica.limit = inner.replica.limit.max(marks.committed);
-        inner.replica.settled = inner.replica.settled.max(marks.settled);
+        inner.replica.settled = marks.settled;
         inner.advance(0);
         Ok((inner.state.start, inner.committed.version == inner.state.version))
     }
@@ -159,7 +159,8 @@ impl Partition {
         };
         let is_expendable = self.inner.borrow().replica.expendable_in == Some(epoch);
         let has_gaps = self.inner.borrow().state.has_gaps;
-        match shared.filter(|shared| *shared >= own.start && !(has_gaps && is_expendable)) {
+        let can_cut = |end| end >= own.start && self.inner.borrow().state.transactions.can_cut(end);
+        match shared.filter(|shared| can_cut(*shared) && !(has_gaps && is_expendable)) {
             Some(shared) => match self.truncate_now(shared).await {
                 Err(error @ Error::Damaged { .. }) if is_expendable => {
                     tracing::warn!("a replica is copied anew, as it cannot be cut: {error}");

@@ -32,15 +32,23 @@ fn cost(end: FilePosition) -> u64 {
 }
 
 impl Partition {
+    /// Whether it is stored when producers have been stopped. Readers wait for a marker.
+    fn is_essential(&self, header: &BatchHeader) -> bool {
+        self.essential || header.is_control()
+    }
+
     /// Refuses a batch at once while the drive has no room.
     pub(super) fn check_room(&self, inner: &mut Inner, header: &BatchHeader) -> Result<()> {
-        self.lane.volume.check_room(self.essential).inspect_err(|_| turn_away(inner, header))
+        self.lane
+            .volume
+            .check_room(self.is_essential(header))
+            .inspect_err(|_| turn_away(inner, header))
     }
 
     pub(super) fn pay_for(&self, inner: &mut Inner, header: &BatchHeader) -> Result<()> {
         let turned_away = &inner.account.turned_away;
         let known = header.producer().filter(|_| !turned_away.is_empty()).and_then(|batch| {
-            let is_new = !inner.state.producers.knows(batch.id);
+            let is_new = !inner.state.producers.knows(batch.id) && !header.is_control();
             Some((
                 turned_away
                     .iter()
@@ -66,15 +74,20 @@ impl Partition {
         if end <= inner.flusher.paid {
             return Ok(());
         }
-        self.pay_until(inner, FilePosition(end.0 + (end.0 / 32).min(MOST_AHEAD)))
+        let end = FilePosition(end.0 + (end.0 / 32).min(MOST_AHEAD));
+        self.pay_as(inner, end, self.is_essential(header))
     }
 
     /// Pays for the active segment up to `end`.
     pub(super) fn pay_until(&self, inner: &mut Inner, end: FilePosition) -> Result<()> {
+        self.pay_as(inner, end, self.essential)
+    }
+
+    fn pay_as(&self, inner: &mut Inner, end: FilePosition, essential: bool) -> Result<()> {
         let (paid, end) = (inner.flusher.paid.max(inner.end()), block_end(end));
         let new_files = if paid.0 == 0 { 1 + u64::from(inner.state.sealed.is_empty()) } else { 0 };
         let bytes = cost(end).saturating_sub(cost(paid)) + new_files * BLOCK as u64;
-        self.lane.volume.pay(bytes, self.essential)?;
+        self.lane.volume.pay(bytes, essential)?;
         inner.account.charged += bytes;
         inner.flusher.paid = end.max(paid);
         Ok(())
@@ -93,8 +106,8 @@ impl Partition {
 }
 
 pub(super) fn turn_away(inner: &mut Inner, header: &BatchHeader) {
-    let Some(batch) = header.producer().filter(|batch| !inner.state.producers.knows(batch.id))
-    else {
+    let is_new = |id| !inner.state.producers.knows(id) && !header.is_control();
+    let Some(batch) = header.producer().filter(|batch| is_new(batch.id)) else {
         return;
     };
     let (who, turned_away) = ((batch.id, batch.epoch), &mut inner.account.turned_away);

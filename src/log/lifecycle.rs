@@ -269,6 +269,10 @@ impl Partition {
         if end >= bounds.end {
             return Ok(());
         }
+        if !self.inner.borrow().state.transactions.can_cut(end) {
+            let message = format!("a transaction has ended after offset {end}; keep its marker");
+            return Err(Error::InvalidRecords(message));
+        }
         self.lane.guard(self.rest().await)?;
         let (kept, kept_end, batch) = self.split_at(end).await?;
         let remnant = (kept_end < end).then(|| batch.ending_at(end)).transpose();
@@ -297,6 +301,9 @@ impl Partition {
     pub(super) async fn collect_garbage(&self) -> Result<()> {
         let garbage = std::mem::take(&mut self.inner.borrow_mut().state.garbage);
         let _index = self.lock_index().await;
+        if !garbage.is_empty() && self.inner.borrow().state.transactions.may_have_pages() {
+            self.remove_old_pages().await?;
+        }
         remove_segments(&self.directory, &garbage).await
     }
 }

@@ -13,6 +13,7 @@
 //! 4. A state replaces every earlier entry of its partition, so replay revives nothing.
 //! 5. After a failed write, a lane acknowledges nothing more.
 
+mod aborted;
 pub mod check;
 mod checkpoint;
 mod codec;
@@ -42,12 +43,15 @@ mod reindex;
 mod replica;
 mod scan;
 mod seek;
+mod sifting;
 mod state;
 mod state_file;
 mod store;
 mod survey;
 mod swap;
 mod tail;
+mod transacting;
+mod transactions;
 mod transfer;
 mod watch;
 
@@ -69,6 +73,8 @@ pub use state::{LogState, Segment};
 pub use state_file::{NAMES as STATE_FILES, StateFile};
 pub use store::{Limits, Store};
 pub use swap::draft_path;
+pub use transacting::ProducerInfo;
+pub use transactions::{Isolation, Span, Transactions};
 pub use transfer::{Departure, transfer};
 pub use watch::Watch;
 

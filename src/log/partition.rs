@@ -21,7 +21,7 @@ use super::replica::{Origin, Replica};
 use super::state::{LogState, Segment};
 use super::store::{SegmentKey, Store};
 use super::tail::Tail;
-use super::{Lane, Watch};
+use super::{Isolation, Lane, Watch};
 use crate::io::{self, Signal};
 use crate::record::{Batch, BatchHeader};
 use crate::types::{Error, FilePosition, Offset, PartitionId, Result, TopicConfig, is_internal};
@@ -130,7 +130,7 @@ pub(super) struct Inner {
     pub index_busy: bool,
     pub cursors: VecDeque<Cursor>,
     pub last_tail_read: Option<Instant>,
-    pub watches: Vec<Weak<Watch>>,
+    pub watches: Vec<(Weak<Watch>, Isolation)>,
 }
 
 impl Inner {
@@ -155,7 +155,7 @@ impl Inner {
 
     /// Makes every waiting reader look again.
     pub fn fire_watches(&mut self) {
-        for watch in self.watches.drain(..).filter_map(|watch| watch.upgrade()) {
+        for watch in self.watches.drain(..).filter_map(|(watch, _)| watch.upgrade()) {
             watch.count(usize::MAX);
         }
     }
@@ -191,13 +191,15 @@ impl Partition {
         topic: &str,
         config: Arc<TopicConfig>,
         lane: Rc<Lane>,
-        state: LogState,
+        mut state: LogState,
     ) -> Rc<Partition> {
+        let replica = Replica::new(&state, lane.store.limits.replicated);
+        state.transactions.decide(replica.watermark);
         let inner = Inner {
             config,
             longest_segment: lane.volume.longest_segment(),
             committed: Mark::of(&state),
-            replica: Replica::new(&state, lane.store.limits.replicated),
+            replica,
             on_change: None,
             journaled: Mark::of(&state),
             tail: None,
@@ -272,7 +274,7 @@ impl Partition {
 
     /// Appends a valid batch. Batches take their offsets in the order of the calls.
     pub fn append(self: &Rc<Self>, batch: Batch, ack: Ack) {
-        self.append_from(Origin::Producer { all: true }, batch, ack)
+        self.append_from(Origin::Producer { all: true, transaction: None }, batch, ack)
     }
 
     pub fn append_from(self: &Rc<Self>, origin: Origin, batch: Batch, ack: Ack) {
@@ -296,13 +298,14 @@ impl Partition {
         mut batch: Batch,
     ) -> Result<Result<Batch, Appended>> {
         let epoch = inner.admit(origin).inspect_err(|_| turn_away(inner, &batch.header))?;
-        if let Origin::Leader(_) = origin {
+        let Origin::Producer { transaction, .. } = origin else {
             let batch = Partition::continuing(inner, batch, epoch)?;
             return self.pay_to_fit(inner, &batch.header).map(|()| Ok(batch));
-        }
+        };
         inner.check_newcomer(&batch.header).inspect_err(|_| turn_away(inner, &batch.header))?;
         let horizon = self.store().producer_horizon(io::wall_time());
-        if let Some(original) = inner.state.producers.check(&batch.header, horizon)? {
+        let checked = inner.check_producer(&batch.header, transaction, horizon);
+        if let Some(original) = checked.inspect_err(|_| turn_away(inner, &batch.header))? {
             return Ok(Err(original));
         }
         self.pay_for(inner, &batch.header)?;
@@ -331,6 +334,9 @@ impl Partition {
         inner.announce();
         self.flush_if_due(inner);
         self.offer(inner);
+        if batch.header.is_control() {
+            self.page_if_due(inner);
+        }
     }
 
     /// Adds a batch that has its offsets to the tail, the index and the state.

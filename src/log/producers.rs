@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use bytes::BufMut;
 
 use super::codec::Fields;
-use super::{Appended, Partition};
-use crate::record::BatchHeader;
-use crate::types::{Error, Offset, ProducerId, Result, Timestamp};
+use super::{Appended, Partition, ProducerInfo, Transactions};
+use crate::record::{BatchHeader, Serial};
+use crate::types::{self, Error, Offset, ProducerId, Result, Timestamp};
 
 /// Kafka's clients keep at most this many batches in flight to a partition.
 const REMEMBERED: usize = 5;
@@ -36,6 +36,16 @@ struct Producer {
     last_write: Timestamp,
     /// The newest is first.
     batches: [Option<Stored>; REMEMBERED],
+    /// The sequence that is next while there are no batches.
+    resume: i32,
+    /// The offset of its last marker, and the transaction that this ended.
+    ended: Option<(Offset, Serial)>,
+}
+
+impl Producer {
+    fn start_epoch(&mut self, epoch: i16) {
+        (self.epoch, self.batches, self.resume) = (epoch, [None; REMEMBERED], 0);
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -59,7 +69,8 @@ impl Producers {
             if let Some(original) = known.batches.iter().flatten().find(same) {
                 return Ok(Some(Appended { first: original.base, next: original.next() }));
             }
-            expected = known.batches[0].map_or(0, |s| s.last_sequence.wrapping_add(1) & i32::MAX);
+            expected = known.batches[0]
+                .map_or(known.resume, |s| s.last_sequence.wrapping_add(1) & i32::MAX);
         }
         if batch.first != expected {
             return Err(Error::OutOfOrderSequence { found: batch.first, expected });
@@ -71,21 +82,47 @@ impl Producers {
         self.0.contains_key(&id)
     }
 
+    pub fn epoch(&self, id: ProducerId) -> Option<i16> {
+        Some(self.0.get(&id)?.epoch)
+    }
+
+    pub fn last_ended(&self, id: ProducerId) -> Option<Serial> {
+        Some(self.0.get(&id)?.ended?.1)
+    }
+
+    pub fn describe(&self, transactions: &Transactions) -> impl Iterator<Item = ProducerInfo> {
+        self.0.iter().map(|(&id, known)| ProducerInfo {
+            producer: types::Producer { id, epoch: known.epoch },
+            last_sequence: known.batches[0].map(|batch| batch.last_sequence),
+            last_write: known.last_write,
+            last_ended: known.ended.map(|(_, serial)| serial),
+            open: transactions.open(id).map(|(first, _)| first),
+        })
+    }
+
     pub fn record(&mut self, header: &BatchHeader, now: Timestamp) {
         let Some(batch) = header.producer() else { return };
         if self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&batch.id) {
             self.forget_quietest();
         }
-        let fresh = Producer { epoch: batch.epoch, last_write: now, batches: [None; REMEMBERED] };
-        let producer = self.0.entry(batch.id).or_insert_with(|| fresh.clone());
-        if producer.epoch != batch.epoch {
-            *producer = fresh;
+        let (epoch, batches) = (batch.epoch, [None; REMEMBERED]);
+        let fresh = || Producer { epoch, last_write: now, batches, resume: 0, ended: None };
+        let producer = self.0.entry(batch.id).or_insert_with(fresh);
+        producer.last_write = now;
+        if let Some(marker) = header.marker() {
+            producer.ended = Some((header.base_offset(), marker.serial));
+            if epoch > producer.epoch {
+                producer.start_epoch(epoch);
+            }
+            return;
+        }
+        if producer.epoch != epoch {
+            producer.start_epoch(epoch);
         }
         let (first_sequence, last_sequence) = (batch.first, batch.last);
         producer.batches.copy_within(..REMEMBERED - 1, 1);
         producer.batches[0] =
             Some(Stored { first_sequence, last_sequence, base: header.base_offset() });
-        producer.last_write = now;
     }
 
     fn forget_quietest(&mut self) {
@@ -104,8 +141,8 @@ impl Producers {
         self.0.len()
     }
 
-    pub fn expire(&mut self, expired: Timestamp) {
-        self.0.retain(|_, producer| producer.last_write >= expired);
+    pub fn expire(&mut self, expired: Timestamp, transactions: &Transactions) {
+        self.0.retain(|id, it| it.last_write >= expired || transactions.open(*id).is_some());
     }
 
     fn bytes(&self) -> usize {
@@ -113,9 +150,9 @@ impl Producers {
     }
 
     /// Returns how many were forgotten.
-    fn forget_quiet(&mut self, now: Timestamp) -> usize {
+    fn forget_quiet(&mut self, now: Timestamp, transactions: &Transactions) -> usize {
         let before = self.0.len();
-        self.expire(Timestamp(now.0.saturating_sub(QUIET_MS)));
+        self.expire(Timestamp(now.0.saturating_sub(QUIET_MS)), transactions);
         self.0.shrink_to_fit();
         before - self.0.len()
     }
@@ -123,11 +160,15 @@ impl Producers {
     /// Forgets the batches that were cut from the log.
     pub fn forget_from(&mut self, cut: Offset) {
         self.0.retain(|_, producer| {
-            while producer.batches[0].is_some_and(|newest| newest.next() > cut) {
-                producer.batches[0] = None;
+            while let Some(newest) = producer.batches[0].take_if(|newest| newest.next() > cut) {
+                producer.resume = newest.first_sequence;
                 producer.batches.rotate_left(1);
             }
-            producer.batches[0].is_some()
+            // A transaction begins only when the marker before it is committed.
+            if let Some(ended) = producer.ended.as_mut().filter(|(offset, _)| *offset >= cut) {
+                *ended = (Offset(-1), ended.1.previous());
+            }
+            producer.batches[0].is_some() || producer.ended.is_some()
         });
     }
 
@@ -137,6 +178,12 @@ impl Producers {
             out.put_i64(id.0);
             out.put_i16(producer.epoch);
             out.put_i64(producer.last_write.0);
+            out.put_i32(producer.resume);
+            out.put_u32(producer.ended.is_some().into());
+            if let Some((offset, serial)) = producer.ended {
+                out.put_i64(offset.0);
+                out.put_u32(serial.number());
+            }
             out.put_u32(producer.batches.iter().flatten().count() as u32);
             for stored in producer.batches.iter().flatten() {
                 out.put_i32(stored.first_sequence);
@@ -151,10 +198,12 @@ impl Producers {
             Some(Stored { first_sequence: f.i32()?, last_sequence: f.i32()?, base: f.offset()? })
         };
         let producer = |f: &mut Fields| {
-            let (id, epoch) = (ProducerId(f.i64()?), i16::from_be_bytes(f.array()?));
-            let (last_write, listed): (_, Vec<_>) = (f.timestamp()?, f.list(stored)?);
+            let (id, epoch) = (ProducerId(f.i64()?), f.i16()?);
+            let (last_write, resume) = (f.timestamp()?, f.i32()?);
+            let ended: Vec<_> = f.list(|f| Some((f.offset()?, Serial::new(f.u32()?))))?;
+            let (ended, listed): (_, Vec<_>) = (ended.first().copied(), f.list(stored)?);
             let batches = std::array::from_fn(|index| listed.get(index).copied());
-            Some((id, Producer { epoch, last_write, batches }))
+            Some((id, Producer { epoch, last_write, batches, resume, ended }))
         };
         fields.list(producer).map(Producers)
     }
@@ -169,7 +218,8 @@ impl Partition {
     /// Forgets, ahead of their expiry, the producers that can no longer be retrying. Returns how
     /// many those were.
     pub fn forget_quiet_producers(&self, now: Timestamp) -> usize {
-        self.inner.borrow_mut().state.producers.forget_quiet(now)
+        let state = &mut self.inner.borrow_mut().state;
+        state.producers.forget_quiet(now, &state.transactions)
     }
 }
 
@@ -222,7 +272,10 @@ mod tests {
         (0..1000).for_each(|id| producers.record(&header(id, 0, 0, 0), Timestamp(id)));
         let before = producers.bytes();
 
-        assert_eq!(producers.forget_quiet(Timestamp(999 + QUIET_MS)), 999);
+        assert_eq!(
+            producers.forget_quiet(Timestamp(999 + QUIET_MS), &Transactions::default()),
+            999
+        );
 
         assert!(producers.bytes() < before / 100);
         assert!(producers.check(&header(999, 0, 0, 0), NEVER).unwrap().is_some());

@@ -25,6 +25,8 @@ pub(super) enum Operation {
     Expire(Done<()>),
     Seal(Done<()>),
     Swap(Box<Swap>, Done<()>),
+    /// Moves aborted transactions from the state to files.
+    Page,
     Discard(Done<()>),
     Arrive(Arrival),
     Depart(Departure, Done<()>),
@@ -183,6 +185,7 @@ impl Partition {
             Operation::Expire(done) => done(self.expire_now().await),
             Operation::Seal(done) => done(self.seal_now().await),
             Operation::Swap(swap, done) => done(self.swap_now(*swap).await),
+            Operation::Page => self.page_now().await,
             Operation::Discard(done) => {
                 self.discard_now().await;
                 done(Ok(()));

@@ -12,7 +12,7 @@ use super::replica::Role;
 use super::scan::Scan;
 use super::state::Segment;
 use super::survey::Survey;
-use super::{Fetched, Watch};
+use super::{Fetched, Isolation, Watch};
 use crate::io;
 use crate::record::HEADER_LEN;
 use crate::types::{Error, FilePosition, Offset, Result};
@@ -31,8 +31,18 @@ pub struct Cursor {
 /// How far a read may go.
 #[derive(Clone, Copy)]
 pub(super) enum Reach {
+    Stable,
     Committed,
     Durable,
+}
+
+impl From<Isolation> for Reach {
+    fn from(isolation: Isolation) -> Reach {
+        match isolation {
+            Isolation::Uncommitted => Reach::Committed,
+            Isolation::Committed => Reach::Stable,
+        }
+    }
 }
 
 impl Partition {
@@ -44,8 +54,24 @@ impl Partition {
         limit: usize,
         at_least_one: bool,
     ) -> Result<Fetched> {
-        let read = self.read_within(Reach::Committed, offset, limit, at_least_one).await;
-        read.map_err(|error| self.for_reader(error)).inspect(|fetched| {
+        self.read_as(Isolation::Uncommitted, offset, limit, at_least_one).await
+    }
+
+    pub async fn read_as(
+        self: &Rc<Self>,
+        isolation: Isolation,
+        offset: Offset,
+        limit: usize,
+        at_least_one: bool,
+    ) -> Result<Fetched> {
+        let read = self.consistently(async || {
+            let mut fetched = self.read_once(isolation.into(), offset, limit, at_least_one).await?;
+            if isolation == Isolation::Committed && fetched.len > 0 {
+                fetched.aborted = Box::pin(self.aborted_among(offset, &fetched)).await?;
+            }
+            Ok(fetched)
+        });
+        read.await.map_err(|error| self.for_reader(error)).inspect(|fetched| {
             self.store().metrics.read_bytes.add(fetched.len);
             let activity = &mut self.inner.borrow_mut().activity;
             activity.read_bytes += fetched.len as u64;
@@ -63,19 +89,21 @@ impl Partition {
         self.consistently(async || self.read_once(reach, offset, limit, at_least_one).await).await
     }
 
-    fn within(&self, reach: Reach) -> Range<Offset> {
-        match reach {
-            Reach::Committed => self.bounds(),
-            Reach::Durable => self.stored(),
-        }
+    /// An empty read at `offset`, and where reads have to stop.
+    fn begin_read(&self, reach: Reach, offset: Offset) -> (Fetched, Offset) {
+        let stable = self.stable_end();
+        let bounds = if matches!(reach, Reach::Durable) { self.stored() } else { self.bounds() };
+        let until = if matches!(reach, Reach::Stable) { stable } else { bounds.end };
+        (Fetched { next: offset, bounds, stable, ..Fetched::default() }, until)
     }
 
     /// The answer to a read at `offset` that needs no bytes: one at the end, or outside the log.
-    pub fn read_nothing(&self, offset: Offset) -> Option<Result<Fetched>> {
-        self.read_nothing_in(self.bounds(), offset)
+    pub fn read_nothing(&self, isolation: Isolation, offset: Offset) -> Option<Result<Fetched>> {
+        let (empty, until) = self.begin_read(isolation.into(), offset);
+        self.has_nothing(empty.bounds.start..until, offset).map(|outcome| outcome.map(|()| empty))
     }
 
-    fn read_nothing_in(&self, bounds: Range<Offset>, offset: Offset) -> Option<Result<Fetched>> {
+    fn has_nothing(&self, bounds: Range<Offset>, offset: Offset) -> Option<Result<()>> {
         let inner = &mut *self.inner.borrow_mut();
         if offset >= inner.committed.active.base {
             let near = offset == bounds.end || inner.tail.is_some();
@@ -88,7 +116,7 @@ impl Partition {
         // A reader may have been shown more by an earlier leader, or by the one that this follows.
         let is_follower = matches!(inner.replica.role, Role::Follower { .. });
         if offset >= bounds.end && (offset <= inner.state.next || is_follower) {
-            return Some(Ok(Fetched { next: offset, bounds, ..Fetched::default() }));
+            return Some(Ok(()));
         }
         let (start, end) = (bounds.start, bounds.end);
         (!bounds.contains(&offset)).then_some(Err(Error::OffsetOutOfRange { offset, start, end }))
@@ -111,12 +139,10 @@ impl Partition {
             self.swapped().await?;
         }
         let shape = self.inner.borrow().shape;
-        let bounds = self.within(reach);
-        if let Some(answer) = self.read_nothing_in(bounds.clone(), offset) {
-            return answer;
+        let (mut fetched, until) = self.begin_read(reach, offset);
+        if let Some(outcome) = self.has_nothing(fetched.bounds.start..until, offset) {
+            return outcome.map(|()| fetched);
         }
-        let until = bounds.end;
-        let mut fetched = Fetched { next: offset, bounds, ..Fetched::default() };
         if limit < HEADER_LEN && !at_least_one {
             return Ok(fetched);
         }
@@ -200,12 +226,12 @@ impl Partition {
     }
 
     /// Counts the bytes committed from now on towards `watch`, until it fires or is dropped.
-    pub fn watch(&self, watch: &Arc<Watch>) {
+    pub fn watch(&self, watch: &Arc<Watch>, isolation: Isolation) {
         let watches = &mut self.inner.borrow_mut().watches;
         if watches.len() == watches.capacity() {
-            watches.retain(|watch| watch.strong_count() > 0);
+            watches.retain(|(watch, _)| watch.strong_count() > 0);
         }
-        watches.push(Arc::downgrade(watch));
+        watches.push((Arc::downgrade(watch), isolation));
     }
 }
 

@@ -7,10 +7,11 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::Isolation;
 use super::partition::{Inner, Partition};
 use super::state::LogState;
 use crate::io;
-use crate::record::BatchHeader;
+use crate::record::{BatchHeader, Serial};
 use crate::types::{Error, LeaderEpoch, Offset, Refusal, Result};
 
 const UNLIMITED: Offset = Offset(i64::MAX);
@@ -22,8 +23,9 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// Whom an append comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
-    /// With `all`, it fails unless `min.insync.replicas` are in sync.
-    Producer { all: bool },
+    /// With `all`, it fails unless `min.insync.replicas` are in sync. `transaction` is the one that
+    /// the producer's coordinator has vouched for.
+    Producer { all: bool, transaction: Option<Serial> },
     /// The leader of this epoch, which has given the batch its offsets.
     Leader(LeaderEpoch),
 }
@@ -137,7 +139,7 @@ impl Inner {
     /// The epoch in which an append from `origin` is stored, if it may be.
     pub(super) fn admit(&self, origin: Origin) -> Result<LeaderEpoch> {
         match (origin, self.replica.role) {
-            (Origin::Producer { all: true }, Role::Leader { adrift: false, .. })
+            (Origin::Producer { all: true, .. }, Role::Leader { adrift: false, .. })
                 if !self.has_enough_copies() =>
             {
                 let message = "fewer replicas than min.insync.replicas are in sync; start the nodes that are down";
@@ -158,7 +160,7 @@ impl Inner {
     /// been refused a moment ago, when this node did not know the topic yet.
     pub(super) fn check_newcomer(&self, header: &BatchHeader) -> Result<()> {
         let is_new = self.replica.since.is_some_and(|since| io::now() - since < SETTLING);
-        match header.producer().filter(|batch| is_new && batch.first > 0) {
+        match header.producer().filter(|batch| is_new && batch.first > 0 && !header.is_control()) {
             Some(batch) if !self.state.producers.knows(batch.id) => Err(Error::not_leader()),
             Some(_) | None => Ok(()),
         }
@@ -185,18 +187,28 @@ impl Inner {
         let replica = &mut self.replica;
         let reached = replica.limit.min(self.committed.next);
         if reached > replica.watermark {
+            let (before, transactions) = (replica.watermark, &mut self.state.transactions);
+            let was_stable = transactions.stable(before);
+            transactions.decide(reached);
             replica.watermark = reached;
             let seen = replica.unseen.partition_point(|(end, _)| *end <= reached);
             bytes += replica.unseen.drain(..seen).map(|(_, bytes)| bytes).sum::<usize>();
-            self.watches
-                .retain(|watch| watch.upgrade().is_some_and(|watch| !watch.count(bytes.max(1))));
+            let shown = |isolation| match isolation {
+                Isolation::Committed if transactions.stable(reached) == was_stable => 0,
+                // What a transaction has held back was not counted.
+                Isolation::Committed if was_stable < before => usize::MAX,
+                Isolation::Committed | Isolation::Uncommitted => bytes.max(1),
+            };
+            self.watches.retain(|(watch, isolation)| {
+                watch.upgrade().is_some_and(|watch| !watch.count(shown(*isolation)))
+            });
         }
         let is_follower = matches!(replica.role, Role::Follower { .. });
         let answered = if is_follower { self.committed.next } else { replica.watermark };
         while self.waiters.front().is_some_and(|waiter| waiter.until <= answered) {
             let waiter = self.waiters.pop_front().expect("it was just seen");
             (waiter.ack)(match waiter.origin {
-                Origin::Producer { all: true } if !self.has_enough_copies() => {
+                Origin::Producer { all: true, .. } if !self.has_enough_copies() => {
                     let message = "the records are on fewer replicas than min.insync.replicas; start the nodes that are down";
                     Err(Refusal::TooFewReplicasAfterAppend.because(message).into())
                 }
@@ -271,8 +283,8 @@ impl Partition {
         {
             (*copies, inner.replica.limit) = (new, new.end);
             inner.advance(0);
-            inner.replica.settled =
-                inner.replica.settled.max(new.end_of_all.min(inner.replica.watermark));
+            // It goes back when a replica starts afresh.
+            inner.replica.settled = new.end_of_all.min(inner.replica.watermark);
             self.progress.notify();
         }
     }

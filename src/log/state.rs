@@ -7,6 +7,7 @@ use super::codec::Fields;
 use super::epochs::Epochs;
 use super::policy::Compacted;
 use super::producers::Producers;
+use super::transactions::Transactions;
 use crate::record::BatchHeader;
 use crate::types::{FilePosition, LeaderEpoch, Offset, Timestamp};
 
@@ -75,6 +76,7 @@ pub struct LogState {
     /// A sealed segment whose file may still have the name of compaction's draft.
     pub swapping: Option<Offset>,
     pub(super) producers: Producers,
+    pub transactions: Transactions,
     pub epochs: Epochs,
     /// Whether an offline repair may have given up records that other replicas have.
     pub has_gaps: bool,
@@ -92,6 +94,7 @@ impl Default for LogState {
             compacted: Compacted::default(),
             swapping: None,
             producers: Producers::default(),
+            transactions: Transactions::default(),
             epochs: Epochs::default(),
             has_gaps: false,
         }
@@ -114,6 +117,7 @@ impl LogState {
         self.active.max_timestamp = self.active.max_timestamp.max(header.max_timestamp());
         self.next = header.next_offset();
         self.producers.record(header, now);
+        self.transactions.record(header);
         self.epochs.record(header.leader_epoch(), header.base_offset());
     }
 
@@ -148,6 +152,7 @@ impl LogState {
         self.start = start;
         let dropped: Vec<_> = self.sealed.drain(..self.place(start)).collect();
         self.garbage.extend(dropped.iter().map(|segment| segment.base));
+        self.transactions.trim(start);
         self.epochs.trim(self.sealed.first().unwrap_or(&self.active).base);
         dropped
     }
@@ -159,6 +164,7 @@ impl LogState {
         self.garbage.extend(self.sealed.drain(place..).skip(1).map(|segment| segment.base));
         self.next = next;
         self.producers.forget_from(next);
+        self.transactions.cut(next);
         self.epochs.cut(next);
     }
 
@@ -197,6 +203,7 @@ impl LogState {
         self.compacted.encode(out);
         out.put_i64(self.swapping.map_or(-1, |base| base.0));
         self.producers.encode(out);
+        self.transactions.encode(out);
         self.epochs.encode(out);
         out.put_u32(self.has_gaps.into());
     }
@@ -212,6 +219,7 @@ impl LogState {
             compacted: Compacted::decode(fields)?,
             swapping: Some(fields.offset()?).filter(|base| base.0 >= 0),
             producers: Producers::decode(fields)?,
+            transactions: Transactions::decode(fields)?,
             epochs: Epochs::decode(fields)?,
             has_gaps: fields.u32().filter(|flag| *flag <= 1)? == 1,
         };

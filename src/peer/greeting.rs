@@ -31,6 +31,8 @@ pub enum Purpose {
     Controller,
     /// Batches for a replica that is damaged.
     Mending,
+    /// Requests between the services above the cluster.
+    Relay,
     /// Records from one shard of a leader, for one run of the node `to`.
     Replication {
         shard: usize,

@@ -5,6 +5,7 @@
 
 mod calls;
 mod greeting;
+mod lines;
 #[cfg(test)]
 pub mod simulated;
 mod tcp;
@@ -18,6 +19,7 @@ use serde::de::DeserializeOwned;
 
 pub use calls::{Caller, answer_calls};
 pub use greeting::{Dialer, Failure, Lineage, Purpose};
+pub use lines::{Lines, answer_line};
 pub use tcp::Tcp;
 
 pub trait Network: Send + Sync {

@@ -40,6 +40,14 @@ pub enum Api {
     DescribeTopicPartitions = 75,
     ConsumerGroupHeartbeat = 68,
     ConsumerGroupDescribe = 69,
+    AddPartitionsToTxn = 24,
+    AddOffsetsToTxn = 25,
+    EndTxn = 26,
+    WriteTxnMarkers = 27,
+    TxnOffsetCommit = 28,
+    DescribeProducers = 61,
+    DescribeTransactions = 65,
+    ListTransactions = 66,
     /// corelog's own, for its commands.
     Admin = 32000,
 }
@@ -80,6 +88,14 @@ static TABLE: &[(Api, RangeInclusive<i16>, i16)] = &[
     (Api::DescribeTopicPartitions, 0..=0, 0),
     (Api::ConsumerGroupHeartbeat, 0..=1, 0),
     (Api::ConsumerGroupDescribe, 0..=1, 0),
+    (Api::AddPartitionsToTxn, 0..=3, 3),
+    (Api::AddOffsetsToTxn, 0..=4, 3),
+    (Api::EndTxn, 0..=5, 3),
+    (Api::WriteTxnMarkers, 1..=1, 1),
+    (Api::TxnOffsetCommit, 0..=5, 3),
+    (Api::DescribeProducers, 0..=0, 0),
+    (Api::DescribeTransactions, 0..=0, 0),
+    (Api::ListTransactions, 0..=2, 0),
     (Api::Admin, 0..=0, i16::MAX),
 ];
 

@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 
 use super::writer::Writer;
 use super::{ProtocolError, RequestHeader, TopicRef};
-use crate::types::{NodeId, Offset};
+use crate::types::{NodeId, Offset, ProducerId};
 
 /// Below this, copying a slice is cheaper than sending it by itself.
 const MIN_SHARED_BYTES: usize = 512;
@@ -31,6 +31,8 @@ pub struct FetchedPartition {
     pub high_watermark: Offset,
     pub last_stable_offset: Offset,
     pub log_start_offset: Offset,
+    /// The producer and the first offset of each aborted transaction among the records.
+    pub aborted: Vec<(ProducerId, Offset)>,
     /// The replica that the consumer is to read from instead.
     pub preferred_replica: Option<NodeId>,
     /// Batches, in slices that may begin and end anywhere within them.
@@ -47,6 +49,7 @@ impl FetchedPartition {
             high_watermark: Offset(-1),
             last_stable_offset: Offset(-1),
             log_start_offset: Offset(-1),
+            aborted: Vec::new(),
             preferred_replica: None,
             records: Vec::new(),
         }
@@ -94,7 +97,12 @@ impl FetchResponse {
         if version >= 5 {
             writer.i64(partition.log_start_offset.0);
         }
-        writer.len(self.read_committed.then_some(0)); // Aborted transactions.
+        writer.len(self.read_committed.then_some(partition.aborted.len()));
+        for (producer, first) in partition.aborted.iter().filter(|_| self.read_committed) {
+            writer.i64(producer.0);
+            writer.i64(first.0);
+            writer.no_tagged_fields();
+        }
         if version >= 11 {
             writer.i32(partition.preferred_replica.map_or(-1, |node| node.0));
         }

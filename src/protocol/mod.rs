@@ -24,7 +24,7 @@ mod writer;
 pub use api::Api;
 pub use error::{ProtocolError, batch_error_code};
 pub use fetch::{FetchResponse, FetchedPartition};
-pub use produce::{ProduceRequest, ProducedPartition, encode_produce_response};
+pub use produce::{ProducePartition, ProduceRequest, ProducedPartition, encode_produce_response};
 pub use request::{Request, RequestHeader, check_frame};
 pub use response::{encode_api_versions, encode_response};
 pub use topic::TopicRef;

@@ -3,11 +3,16 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiVersionsResponse;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::protocol::Encodable;
 
 use super::writer::Writer;
 use super::{Api, ProtocolError, RequestHeader};
+
+/// Level 2 lets clients use the second generation of the transaction protocol.
+const TRANSACTION_FEATURE: (&str, i16) = ("transaction.version", 2);
 
 /// The whole frame that answers `request`. It fails if `body` sets a field that the request's
 /// version lacks and that the protocol does not allow to be left out.
@@ -33,6 +38,16 @@ pub fn encode_api_versions(request: &RequestHeader) -> Result<Bytes, ProtocolErr
     let body =
         ApiVersionsResponse::default().with_api_keys(Api::standard().map(describe).collect());
     if Api::ApiVersions.versions().contains(&request.version) {
+        let (name, level) = TRANSACTION_FEATURE;
+        let supported =
+            SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
+        let finalized = FinalizedFeatureKey::default()
+            .with_min_version_level(level)
+            .with_max_version_level(level);
+        let body = body
+            .with_supported_features(vec![supported.with_name(name.into())])
+            .with_finalized_features(vec![finalized.with_name(name.into())])
+            .with_finalized_features_epoch(1);
         return encode_response(request, &body);
     }
     let refusal = body.with_error_code(ResponseError::UnsupportedVersion.code());

@@ -5,7 +5,7 @@ use std::fmt;
 use crc_fast::{CrcAlgorithm, Digest};
 
 use super::{BatchError, Compression};
-use crate::types::{LeaderEpoch, Offset, ProducerId, Timestamp};
+use crate::types::{LeaderEpoch, Offset, Producer, ProducerId, Timestamp};
 
 /// The bytes of a batch that come before its first record.
 pub const HEADER_LEN: usize = 61;
@@ -51,6 +51,12 @@ pub struct Sequenced {
     pub first: i32,
     /// Less than `first` if the sequence wrapped from `i32::MAX` to 0 within the batch.
     pub last: i32,
+}
+
+impl Sequenced {
+    pub fn producer(&self) -> Producer {
+        Producer { id: self.id, epoch: self.epoch }
+    }
 }
 
 impl BatchHeader {
@@ -173,7 +179,7 @@ impl BatchHeader {
         let id = i64::from_be_bytes(self.get(PRODUCER_ID));
         let epoch = i16::from_be_bytes(self.get(PRODUCER_EPOCH));
         let first = i32::from_be_bytes(self.get(BASE_SEQUENCE));
-        // A transaction marker has a producer but no sequence.
+        // Kafka's markers have a producer but no sequence.
         let last =
             if first < 0 { first } else { first.wrapping_add(self.last_offset_delta()) & i32::MAX };
         (id >= 0).then_some(Sequenced { id: ProducerId(id), epoch, first, last })
@@ -214,6 +220,13 @@ impl BatchHeader {
             self.0[FLAGS] |= LOG_APPEND_TIME;
         }
         self.set(MAX_TIMESTAMP, max.0.to_be_bytes());
+        self.set(CRC, self.compute_crc(body).to_be_bytes());
+    }
+
+    /// Sets both flags, and the checksum with them.
+    pub fn set_transactional(&mut self, transactional: bool, control: bool, body: &[u8]) {
+        self.0[FLAGS] &= !(TRANSACTIONAL | CONTROL);
+        self.0[FLAGS] |= (u8::from(transactional) * TRANSACTIONAL) | (u8::from(control) * CONTROL);
         self.set(CRC, self.compute_crc(body).to_be_bytes());
     }
 

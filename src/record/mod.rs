@@ -11,6 +11,7 @@ mod decompress;
 mod error;
 mod filter;
 mod header;
+mod marker;
 mod model;
 #[cfg(test)]
 mod tests;
@@ -23,5 +24,6 @@ pub use compression::Compression;
 pub use error::BatchError;
 pub use filter::Keyed;
 pub use header::{BatchHeader, CRC_FROM, HEADER_LEN};
+pub use marker::{Marker, Outcome, Serial};
 pub use model::{Header, Record, StoredRecord};
 pub use validate::Rules;

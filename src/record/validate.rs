@@ -87,6 +87,8 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
         Err(BatchError::InvalidRecord("it has a producer id and a negative sequence number"))
     } else if header.is_control() {
         Err(BatchError::InvalidRecord("only the broker writes control records"))
+    } else if header.is_transactional() && header.producer().is_none() {
+        Err(BatchError::InvalidRecord("it is transactional, and has no producer id"))
     } else if header.is_log_append_time() {
         Err(BatchError::InvalidTimestampType)
     } else {

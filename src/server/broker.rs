@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use futures_lite::future::zip;
 use tokio::sync::{Mutex, Semaphore, mpsc};
 
 use super::connection::Arrival;
@@ -20,11 +21,14 @@ use crate::group::{self, Groups};
 use crate::io::{self, cpu_clock::CpuClock};
 use crate::metrics::Metrics;
 use crate::settings::Settings;
+use crate::transaction::Transactions;
 use crate::types::{NodeId, Result, ShardId};
 
-/// The parts of `--memory` that all fetch sessions may take, and by default all groups.
+/// The parts of `--memory` that all fetch sessions may take, and by default all groups and all
+/// transactional ids.
 const SESSIONS_PART: u64 = 20;
 const GROUPS_PART: u64 = 10;
+const TRANSACTIONS_PART: u64 = 10;
 const WARNING_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Connections for one core, each with a token that counts it there while it lasts.
@@ -40,7 +44,8 @@ pub struct Broker {
     pub node: Arc<Node>,
     pub catalog: Catalog,
     own_cluster: uuid::Uuid,
-    pub groups: Coordinator<Groups>,
+    pub groups: Arc<Coordinator<Groups>>,
+    pub transactions: Arc<Transactions>,
     /// Each shard sets its own when it starts serving.
     pub cpu_clocks: Vec<OnceLock<CpuClock>>,
     /// Held from checking a change of placement until it is made.
@@ -67,12 +72,21 @@ impl Broker {
         let (doors, arrivals) = engine.node.shards().map(door).unzip();
         let (slots, memory) = (settings.fetch_session_slots, engine.node.options.memory);
         let group_bytes = settings.groups.max_bytes.unwrap_or(memory / GROUPS_PART) as usize;
+        let id_bytes =
+            settings.transactions.max_bytes.unwrap_or(memory / TRANSACTIONS_PART) as usize;
+        let groups = Arc::new(group::coordinator(catalog.clone(), &settings.groups, group_bytes));
         let broker = Broker {
             doors,
             node: engine.node.clone(),
             own_cluster: engine.cluster,
             cpu_clocks: engine.node.shards().map(|_| OnceLock::new()).collect(),
-            groups: group::coordinator(catalog.clone(), &settings.groups, group_bytes),
+            transactions: Transactions::new(
+                catalog.clone(),
+                groups.clone(),
+                &settings.transactions,
+                id_bytes,
+            ),
+            groups,
             catalog,
             growing: Mutex::default(),
             seats: Seats::new(&settings, &engine.node.options),
@@ -82,6 +96,18 @@ impl Broker {
             settings,
         };
         (broker, arrivals)
+    }
+
+    /// Starts the coordinators now or when their topics appear, so that their timers run, and
+    /// markers are sent, before any request.
+    pub async fn start_coordinators(self: &Arc<Self>) -> Result<()> {
+        let broker = self.clone();
+        let attend = |_: &Rc<Shard>| {
+            io::spawn(async move {
+                zip(broker.groups.attend(), broker.transactions.coordinator.attend()).await;
+            })
+        };
+        self.node.mailbox(ShardId(0)).send(attend).await
     }
 
     /// `None` until a new node has found its cluster.

@@ -60,7 +60,7 @@ pub fn run(settings: Settings) -> Result<()> {
     let cluster = member.as_ref().map(|(cluster, _)| cluster.clone());
     let (broker, arrivals) = Broker::new(settings, &engine, cluster.clone());
     let broker = Arc::new(broker);
-    broker.groups.resume().wait()?;
+    broker.start_coordinators().wait()?;
     listen::start(&broker, arrivals, bound).wait()?;
     monitor.enter(Phase::Serving(broker.clone()));
     announce(&engine);

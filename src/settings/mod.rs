@@ -20,6 +20,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod text;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -38,6 +39,7 @@ use listener::Endpoint;
 pub use listener::Listener;
 pub use table::reference;
 use table::{Fallback, TABLE};
+pub use transactions::TransactionSettings;
 
 /// The checked settings of one broker. `docs/configuration.md` describes each.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,6 +82,7 @@ pub struct Settings {
     pub max_connections_overrides: Vec<(std::net::IpAddr, usize)>,
     pub producer_id_expiration: Duration,
     pub groups: GroupSettings,
+    pub transactions: TransactionSettings,
     pub retention_check_interval: Duration,
     pub cleaner_backoff: Duration,
     pub scrub_rate: u64,
@@ -193,6 +196,7 @@ impl Draft {
             max_connections_overrides: Vec::new(),
             producer_id_expiration: Duration::ZERO,
             groups: GroupSettings::default(),
+            transactions: TransactionSettings::default(),
             retention_check_interval: Duration::ZERO,
             cleaner_backoff: Duration::ZERO,
             scrub_rate: 0,

@@ -451,6 +451,56 @@ pub static TABLE: &[Setting] = &[
         help: "The segment size that `__consumer_offsets` is created with. Small ones load sooner.",
     },
     Setting {
+        key: "transaction.max.timeout.ms",
+        flag: None,
+        kind: Kind::Millis(
+            1..=INT32,
+            Store::Field(|s, ms| s.transactions.max_timeout = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("15m"),
+        help: "The longest time-out that a producer may ask for its transactions.",
+    },
+    Setting {
+        key: "transactional.id.expiration.ms",
+        flag: None,
+        kind: Kind::Millis(
+            1..=INT32,
+            Store::Field(|s, ms| s.transactions.id_expiration = Duration::from_millis(ms)),
+        ),
+        default: Fallback::Value("7d"),
+        help: "How long a transactional id is kept after its last transaction.",
+    },
+    Setting {
+        key: "corelog.transactions.max.bytes",
+        flag: None,
+        kind: Kind::Size(
+            64 * KIB..=TIB,
+            Store::Field(|s, bytes| s.transactions.max_bytes = Some(bytes)),
+        ),
+        default: Fallback::Derived("a tenth of the memory"),
+        help: "The memory that all transactional ids may take. Past it, new ones are refused.",
+    },
+    Setting {
+        key: "transaction.state.log.num.partitions",
+        flag: None,
+        kind: Kind::Integer(
+            1..=10_000,
+            Store::Field(|s, count| s.transactions.topic_partitions = count as u32),
+        ),
+        default: Fallback::Value("50"),
+        help: "The partitions that `__transaction_state` is created with.",
+    },
+    Setting {
+        key: "transaction.state.log.segment.bytes",
+        flag: None,
+        kind: Kind::Size(
+            MIB..=INT32,
+            Store::Field(|s, bytes| s.transactions.topic_segment_bytes = bytes),
+        ),
+        default: Fallback::Value("16MiB"),
+        help: "The segment size that `__transaction_state` is created with.",
+    },
+    Setting {
         key: "producer.id.expiration.ms",
         flag: None,
         kind: Kind::Millis(

@@ -86,7 +86,7 @@ pub enum Error {
     #[error("a write to {} has been waiting for {seconds} s; check the drive and the kernel's log", dir.display())]
     Stalled { dir: PathBuf, seconds: u64 },
 
-    /// Only a broker in a cluster gets this.
+    /// Only a broker gets this.
     #[doc(hidden)]
     #[error(transparent)]
     Cluster(#[from] super::Refused),

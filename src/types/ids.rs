@@ -93,8 +93,15 @@ pub struct PartitionId {
 pub struct ShardId(pub usize);
 
 /// An idempotent producer's identity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProducerId(pub i64);
+
+/// One instance of a producer. A later epoch fences the earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Producer {
+    pub id: ProducerId,
+    pub epoch: i16,
+}
 
 /// Counts the changes of a partition's leader.
 #[derive(

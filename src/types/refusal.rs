@@ -1,4 +1,4 @@
-//! Why a cluster turns a request down. A refusal travels between nodes, and becomes a Kafka error.
+//! Why a broker turns a request down. A refusal travels between nodes, and becomes a Kafka error.
 
 use std::borrow::Cow;
 
@@ -22,6 +22,8 @@ pub enum Refusal {
     TooFewReplicas,
     /// The records are stored, on fewer replicas than they were to be.
     TooFewReplicasAfterAppend,
+    /// The batch does not belong to the transaction that its producer has in the partition.
+    InvalidTransactionState,
     TimedOut,
     NoQuorum,
     DuplicateNode,

@@ -6,10 +6,12 @@ use super::{Error, Result};
 
 /// The topic that holds groups and their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// The topic that holds the state of each transactional id.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 /// Whether a coordinator owns the topic. Clients may read it, and nothing else.
 pub fn is_internal(topic: &str) -> bool {
-    topic == OFFSETS_TOPIC
+    topic == OFFSETS_TOPIC || topic == TRANSACTIONS_TOPIC
 }
 
 /// Names become directory names, so this check is what keeps them inside the data directory.

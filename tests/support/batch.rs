@@ -153,6 +153,7 @@ pub struct StoredBatch {
     pub base_offset: i64,
     pub leader_epoch: i32,
     pub attributes: i16,
+    pub producer_id: i64,
     pub codec: Codec,
     pub max_timestamp: i64,
     pub records: Vec<Record>,
@@ -192,7 +193,8 @@ impl StoredBatch {
         let attributes = bytes.get_i16();
         let last_offset_delta = bytes.get_i32();
         let (base_timestamp, max_timestamp) = (bytes.get_i64(), bytes.get_i64());
-        bytes.advance(14); // Producer id, epoch and sequence.
+        let producer_id = bytes.get_i64();
+        bytes.advance(6); // Epoch and sequence.
         let count = bytes.get_i32();
 
         let codec = Codec::detect(attributes, &bytes);
@@ -207,6 +209,7 @@ impl StoredBatch {
             base_offset,
             leader_epoch,
             attributes,
+            producer_id,
             codec,
             max_timestamp,
             records,

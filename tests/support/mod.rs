@@ -18,6 +18,7 @@ mod operator;
 pub mod pressure;
 mod process;
 pub mod requests;
+pub mod transactions;
 mod wait;
 
 pub use batch::{Batch, Record, StoredBatch};

@@ -50,6 +50,10 @@ pub struct Consume {
     #[arg(value_parser = units::parse_duration)]
     session_timeout: Duration,
 
+    /// Leave out aborted transactions, and stop at the first open one
+    #[arg(long)]
+    committed: bool,
+
     /// Stop after this many records
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<u64>,
@@ -80,6 +84,7 @@ impl Consume {
             bail!("--key-separator is for lines, and JSON always shows the key; drop it");
         }
         let mut cluster = self.connect.cluster()?;
+        cluster.committed_only = self.committed;
         let topic = cluster.topic(&self.topic)?;
         if let Some(group) = &self.group {
             return grouped::run(&self, group, cluster);

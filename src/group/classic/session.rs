@@ -21,6 +21,9 @@ impl ClassicGroup {
         let is_completing = self.state == State::Completing;
         let member =
             self.current_member(&by.member_id, by.instance_id.as_deref(), by.generation)?;
+        if by.transaction.is_some() {
+            return Ok(());
+        }
         if is_completing {
             return Err(ResponseError::RebalanceInProgress);
         }

@@ -80,6 +80,9 @@ impl ConsumerGroup {
             return Ok(());
         }
         let member = self.member(&by.member_id)?;
+        if by.transaction.is_some() {
+            return check_epoch(member, by.generation).or(Err(ResponseError::IllegalGeneration));
+        }
         if by.version < FIRST_COMMIT_VERSION {
             return Err(ResponseError::UnsupportedVersion);
         }

@@ -1,5 +1,6 @@
 //! The recipe of a repaired segment: runs of the old one's bytes, and batches to put between them.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use crate::log::check::Finding;
@@ -7,7 +8,7 @@ use crate::log::{Epochs, Segment};
 use crate::offline::image::Image;
 use crate::offline::journals::Strays;
 use crate::record::{Batch, BatchHeader};
-use crate::types::{FilePosition, Offset, Timestamp};
+use crate::types::{FilePosition, Offset, ProducerId, Timestamp};
 
 pub enum Part {
     Kept(Range<FilePosition>),
@@ -25,14 +26,27 @@ pub struct Draft {
     pub known: Epochs,
     /// Those of the parts.
     pub epochs: Epochs,
+    /// The headers that open and end transactions.
+    pub transactional: Vec<BatchHeader>,
+    open: HashSet<ProducerId>,
 }
 
 impl Draft {
     pub fn new(image: Image, known: &Epochs) -> Draft {
         let (next, now) = (image.base, Timestamp::now());
         let segment = Segment { first_append: now, last_append: now, ..Segment::empty(next) };
-        let (parts, lost, epochs) = Default::default();
-        Draft { image, parts, segment, next, lost, known: known.clone(), epochs }
+        let (parts, lost, epochs, transactional, open) = Default::default();
+        Draft {
+            image,
+            parts,
+            segment,
+            next,
+            lost,
+            known: known.clone(),
+            epochs,
+            transactional,
+            open,
+        }
     }
 
     /// Takes in the next finding of the old segment.
@@ -87,6 +101,14 @@ impl Draft {
         self.segment.max_timestamp = self.segment.max_timestamp.max(header.max_timestamp());
         self.next = header.next_offset();
         self.epochs.record(header.leader_epoch(), header.base_offset());
+        if let Some(batch) = header.producer().filter(|_| header.is_transactional()) {
+            if header.is_control() {
+                self.open.remove(&batch.id);
+            }
+            if header.is_control() || self.open.insert(batch.id) {
+                self.transactional.push(*header);
+            }
+        }
         if Some(header.leader_epoch()) > self.known.last() {
             self.known.record(header.leader_epoch(), header.base_offset());
         }

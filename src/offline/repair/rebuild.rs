@@ -73,6 +73,7 @@ pub fn rebuild(
         state.next = draft.next;
         state.sealed.push(draft.segment);
         draft.epochs.0.iter().for_each(|&(epoch, start)| state.epochs.record(epoch, start));
+        draft.transactional.iter().for_each(|header| state.transactions.record(header));
         let blank = || draft.image.reader(&old.state)?.is_blank_from(draft.segment.end);
         if !draft.is_unchanged() || !blank()? {
             changes.rewrite(directory, draft, state.start, plan);

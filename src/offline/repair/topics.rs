@@ -13,7 +13,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use uuid::Uuid;
 
 use super::{Plan, listed};
-use crate::coordinator::OFFSETS_TOPIC;
 use crate::engine::files::{Identity, METADATA};
 use crate::group;
 use crate::log;
@@ -111,11 +110,13 @@ pub fn rebuild(
         let name = survey.names.name(id).expect("it has partitions").to_owned();
         let mut count = places.last_key_value().map_or(1, |(index, _)| index + 1);
         let mut settings = TopicSettings::from([("retention.ms".into(), "-1".into())]);
-        if name == OFFSETS_TOPIC {
-            // The count says which partition has a group. A clean stop saves all of them.
+        let Settings { groups, transactions, .. } = Settings::default();
+        let internal =
+            [group::offsets_topic(&groups), crate::transaction::transactions_topic(&transactions)];
+        if let Some(usual) = internal.into_iter().find(|topic| topic.name == name) {
+            // The count says which partition has a key. A clean stop saves all of them.
             let saved = survey.drives.iter().flat_map(|drive| &drive.saved);
             let saved = saved.flat_map(|file| file.states.keys()).filter(|key| key.topic == id);
-            let usual = group::offsets_topic(&Settings::default().groups);
             if saved.count() != count as usize {
                 count = count.max(usual.partitions);
             }

@@ -2,6 +2,7 @@
 
 mod admin;
 pub mod groups;
+mod transactions;
 
 use bytes::{BufMut, Bytes};
 use kafka::create_topics_request::{
@@ -132,7 +133,9 @@ pub fn sample(api: Api, version: i16) -> Vec<u8> {
         | Api::DescribeCluster
         | Api::ListConfigResources
         | Api::DescribeTopicPartitions => admin::sample(api, version),
-        _ => groups::sample(api, version).expect("each of Kafka's APIs has a sample"),
+        _ => groups::sample(api, version)
+            .or_else(|| transactions::sample(api, version))
+            .expect("each of Kafka's APIs has a sample"),
     }
 }
 
@@ -188,6 +191,14 @@ pub fn recode(request: &Request) -> Result<Vec<u8>, ProtocolError> {
         Api::DescribeCluster => recode_as::<kafka::DescribeClusterRequest>(request),
         Api::ListConfigResources => recode_as::<kafka::ListConfigResourcesRequest>(request),
         Api::DescribeTopicPartitions => recode_as::<kafka::DescribeTopicPartitionsRequest>(request),
+        Api::AddPartitionsToTxn => recode_as::<kafka::AddPartitionsToTxnRequest>(request),
+        Api::AddOffsetsToTxn => recode_as::<kafka::AddOffsetsToTxnRequest>(request),
+        Api::EndTxn => recode_as::<kafka::EndTxnRequest>(request),
+        Api::WriteTxnMarkers => recode_as::<kafka::WriteTxnMarkersRequest>(request),
+        Api::TxnOffsetCommit => recode_as::<kafka::TxnOffsetCommitRequest>(request),
+        Api::DescribeProducers => recode_as::<kafka::DescribeProducersRequest>(request),
+        Api::DescribeTransactions => recode_as::<kafka::DescribeTransactionsRequest>(request),
+        Api::ListTransactions => recode_as::<kafka::ListTransactionsRequest>(request),
         Api::Admin => request.admin_command().map(|_| Vec::new()),
     }
 }

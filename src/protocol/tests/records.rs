@@ -104,6 +104,7 @@ fn fetched(topic: TopicRef, records: &[Bytes]) -> FetchedPartition {
         high_watermark: Offset(90),
         last_stable_offset: Offset(80),
         log_start_offset: Offset(5),
+        aborted: vec![(crate::types::ProducerId(3), Offset(7))],
         preferred_replica: None,
         records: records.to_vec(),
     }
@@ -128,6 +129,9 @@ fn a_fetch_response_matches_the_codec() {
             .with_records(Some(Bytes::new()));
         let failed =
             blank.clone().with_partition_index(1).with_error_code(1).with_high_watermark(-1);
+        let aborted = kafka_protocol::messages::fetch_response::AbortedTransaction::default();
+        let aborted = vec![aborted.with_producer_id(3.into()).with_first_offset(7)];
+        let blank = blank.with_aborted_transactions(read_committed.then_some(aborted));
         let empty =
             blank.with_high_watermark(90).with_last_stable_offset(80).with_log_start_offset(5);
         let full = empty.clone().with_records(Some(slices.concat().into()));

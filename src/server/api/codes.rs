@@ -51,6 +51,7 @@ pub fn refusal_code(refusal: Refusal) -> ResponseError {
         Refusal::TooFewReplicas => ResponseError::NotEnoughReplicas,
         Refusal::TooFewReplicasAfterAppend => ResponseError::NotEnoughReplicasAfterAppend,
         Refusal::TimedOut | Refusal::NoQuorum => ResponseError::RequestTimedOut,
+        Refusal::InvalidTransactionState => ResponseError::InvalidTxnState,
         Refusal::DuplicateNode => ResponseError::DuplicateBrokerRegistration,
         Refusal::UnknownTopic => ResponseError::UnknownTopicOrPartition,
         Refusal::TopicExists => ResponseError::TopicAlreadyExists,

@@ -1,4 +1,4 @@
-//! FindCoordinator. A group's is the leader of its partition of the offsets topic.
+//! FindCoordinator. It is the leader of the key's partition of an internal topic.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -6,7 +6,7 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 
 use super::groups::unavailable;
 use super::topology::{Endpoint, Topology};
-use crate::coordinator::OFFSETS_TOPIC;
+use crate::coordinator::Unavailable;
 use crate::server::connection::Connection;
 
 const FIRST_VERSION_WITH_LISTS: i16 = 4;
@@ -21,29 +21,35 @@ pub async fn find_coordinator(
     version: i16,
 ) -> FindCoordinatorResponse {
     let (core, response) = (&connection.core, FindCoordinatorResponse::default());
+    let (groups, transactions) = (&core.broker.groups, &core.broker.transactions.coordinator);
+    let failed = |cause: Unavailable| (unavailable(core, cause.clone()), cause.to_string());
     let opened = match request.key_type {
-        GROUP if !core.broker.catalog.is_current().await => Err((
+        GROUP | TRANSACTION if !core.broker.catalog.is_current().await => Err((
             ResponseError::CoordinatorNotAvailable,
             "the node is joining its cluster; try again".into(),
         )),
-        GROUP => core
-            .broker
-            .groups
-            .open()
-            .await
-            .map_err(|cause| (unavailable(core, cause.clone()), cause.to_string())),
-        TRANSACTION => Ok(()),
+        GROUP => groups.open().await.map_err(failed),
+        TRANSACTION => transactions.open().await.map_err(failed),
         other => Err((
             ResponseError::InvalidRequest,
-            format!("there are no coordinators of type {other}; use 0 for a group"),
+            format!(
+                "there are no coordinators of type {other}; use 0 for a group, or 1 for a transaction"
+            ),
         )),
     };
     let topology = Topology::of(connection);
     let find = |key: &str| {
-        describe(opened.clone().and_then(|()| match request.key_type {
-            GROUP => of_group(connection, &topology, key),
-            _ => Ok(topology.me()),
-        }))
+        let partition = match request.key_type {
+            GROUP => groups.partition_for(key),
+            _ => transactions.partition_for(key),
+        };
+        let leader = partition.and_then(|id| topology.broker(core.broker.catalog.leader_of(id)?));
+        let message = "the coordinator's partition has no leader; try again";
+        describe(
+            opened
+                .clone()
+                .and(leader.ok_or((ResponseError::CoordinatorNotAvailable, message.into()))),
+        )
     };
     if version >= FIRST_VERSION_WITH_LISTS {
         let keys = request.coordinator_keys.iter();
@@ -57,23 +63,6 @@ pub async fn find_coordinator(
         .with_node_id(found.node_id)
         .with_host(found.host)
         .with_port(found.port)
-}
-
-fn of_group(connection: &Connection, topology: &Topology, group: &str) -> Found {
-    let routes = connection.core.node().routes.load();
-    let leader = routes.by_name(OFFSETS_TOPIC).and_then(|route| {
-        let index = crate::coordinator::partition_of(group, route.partitions.len());
-        topology.broker(
-            (index < topology.partition_count(route))
-                .then(|| topology.partition(route, index))?
-                .assignment
-                .leader?,
-        )
-    });
-    leader.ok_or((
-        ResponseError::CoordinatorNotAvailable,
-        "the group's partition has no leader; try again".into(),
-    ))
 }
 
 fn describe(found: Found) -> Coordinator {

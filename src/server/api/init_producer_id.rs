@@ -1,35 +1,48 @@
-//! InitProducerId, for idempotent producers. Each core issues ids from a block that it has
-//! durably reserved, so none is issued twice.
+//! InitProducerId. Each core issues ids from a block that it has durably reserved, so none is
+//! issued twice.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
+use kafka_protocol::messages::{self as kafka, InitProducerIdRequest, InitProducerIdResponse};
 
+use super::transactions::code;
 use crate::server::broker::Core;
+use crate::transaction::{Answer, Init};
+use crate::types::{Producer, ProducerId};
+
+const FIRST_VERSION_WITH_FENCED: i16 = 4;
 
 pub async fn init_producer_id(
     core: &Core,
     request: InitProducerIdRequest,
+    version: i16,
 ) -> InitProducerIdResponse {
     let response = InitProducerIdResponse::default();
-    match issue(core, request).await {
-        Ok(id) => response.with_producer_id(ProducerId(id)).with_producer_epoch(0),
-        Err(error) => response.with_error_code(error.code()).with_producer_epoch(-1),
+    match init(core, request).await {
+        Ok(Producer { id, epoch }) => {
+            response.with_producer_id(kafka::ProducerId(id.0)).with_producer_epoch(epoch)
+        }
+        Err(error) => response
+            .with_error_code(code(core, error, version >= FIRST_VERSION_WITH_FENCED))
+            .with_producer_epoch(-1),
     }
 }
 
-async fn issue(core: &Core, request: InitProducerIdRequest) -> Result<i64, ResponseError> {
-    match request.transactional_id {
-        Some(id) if id.is_empty() => return Err(ResponseError::InvalidRequest),
-        // The broker has no transactions, and clients take this code as final.
-        Some(_) => return Err(ResponseError::UnsupportedVersion),
-        None => {}
-    }
-    if (request.producer_id.0 == -1) != (request.producer_epoch == -1) {
-        return Err(ResponseError::InvalidRequest);
-    }
+async fn init(core: &Core, request: InitProducerIdRequest) -> Answer<Producer> {
+    let current = match (request.producer_id.0, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(ResponseError::InvalidRequest),
+        (id, epoch) => Some(Producer { id: ProducerId(id), epoch }),
+    };
+    let spare = issue(core).await?;
+    let Some(id) = request.transactional_id else { return Ok(Producer { id: spare, epoch: 0 }) };
+    let init = Init { timeout_ms: request.transaction_timeout_ms, current, spare };
+    core.broker.transactions.init(&id, init).await
+}
+
+pub async fn issue(core: &Core) -> Answer<ProducerId> {
     loop {
         if let Some(id) = core.producer_ids.borrow_mut().next() {
-            return Ok(id);
+            return Ok(ProducerId(id));
         }
         let reserved = core.broker.catalog.reserve_producer_ids().await.map_err(|error| {
             core.warn(format_args!("cannot reserve producer ids: {error}"));

@@ -14,6 +14,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use super::codes::code;
 use super::target::{self, Share, Shares};
 use crate::engine::Shard;
+use crate::log::Isolation;
 use crate::protocol::TopicRef;
 use crate::server::broker::Core;
 use crate::types::{LeaderEpoch, Offset, PartitionId, Result, Timestamp};
@@ -78,8 +79,10 @@ pub async fn list_offsets(
         };
         answers.push(plan());
     }
+    let isolation = super::fetch::isolation(request.isolation_level);
     let search = |Share { shard, places, items }| {
-        core.on(shard, |shard| search_all(shard, items)).map(|found| (places, found))
+        core.on(shard, move |shard| search_all(shard, items, isolation))
+            .map(|found| (places, found))
     };
     for (places, found) in join_all(shares.ending_with(core.shard.id).into_iter().map(search)).await
     {
@@ -103,6 +106,7 @@ pub async fn list_offsets(
 async fn search_all(
     shard: Rc<Shard>,
     queries: Vec<(PartitionId, LeaderEpoch, Query)>,
+    isolation: Isolation,
 ) -> Result<Vec<Result<Answer>>> {
     let search = async |(id, known, query)| {
         let partition = shard.readable(id).await?;
@@ -110,11 +114,12 @@ async fn search_all(
         if !matches!(query, Query::Start | Query::Tiered) {
             partition.check_end_known()?;
         }
+        let is_shown = |(offset, _): &(Offset, Timestamp)| *offset < partition.end_for(isolation);
         let found = match query {
-            Query::Time(time) => partition.find_time(time).await?,
-            Query::End => return Ok(Some((partition.bounds().end, Timestamp::NONE, epoch))),
+            Query::Time(time) => partition.find_time(time).await?.filter(is_shown),
+            Query::End => return Ok(Some((partition.end_for(isolation), Timestamp::NONE, epoch))),
             Query::Start => Some((partition.bounds().start, Timestamp::NONE)),
-            Query::LatestTime => partition.find_latest_time().await?,
+            Query::LatestTime => partition.find_latest_time().await?.filter(is_shown),
             Query::Tiered => None,
         };
         Ok(found.map(|(offset, time)| (offset, time, partition.epoch_at(offset))))

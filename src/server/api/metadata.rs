@@ -17,7 +17,9 @@ use crate::metadata::{NewTopic, TopicSettings};
 use crate::server::broker::Core;
 use crate::server::connection::Connection;
 use crate::shard::{Route, Routes};
-use crate::types::{Refusal, Refused, TopicId, check_topic_name};
+use crate::types::{
+    OFFSETS_TOPIC, Refusal, Refused, TRANSACTIONS_TOPIC, TopicId, check_topic_name,
+};
 
 /// Every operation that Kafka has on a topic and on a cluster, as bits. Nothing is forbidden.
 pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -76,10 +78,15 @@ pub async fn metadata(
 }
 
 async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
-    if wanted.iter().filter_map(|topic| topic.name.as_ref()).any(|name| is_internal(name))
-        && let Err(cause) = core.broker.groups.open().await
-    {
-        return core.warn(format_args!("{cause}"));
+    for name in wanted.iter().filter_map(|topic| topic.name.as_ref()) {
+        let opened = match name.as_str() {
+            OFFSETS_TOPIC => core.broker.groups.open().await,
+            TRANSACTIONS_TOPIC => core.broker.transactions.coordinator.open().await,
+            _ => Ok(()),
+        };
+        if let Err(cause) = opened {
+            return core.warn(format_args!("{cause}"));
+        }
     }
     let routes = core.node().routes.load_full();
     let names = wanted

@@ -28,6 +28,7 @@ mod reassignments;
 mod refusal;
 mod target;
 mod topology;
+mod transactions;
 
 pub use fetch::Sessions;
 pub use produce::produce;
@@ -79,6 +80,9 @@ fn only_describes(api: Api) -> bool {
             | Api::DescribeGroups
             | Api::ListGroups
             | Api::ConsumerGroupDescribe
+            | Api::DescribeProducers
+            | Api::DescribeTransactions
+            | Api::ListTransactions
     )
 }
 
@@ -143,7 +147,7 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangu
         Api::Metadata => respond!(metadata::metadata(connection, request.decode()?, version).await),
         Api::CreateTopics => respond!(create_topics::create_topics(core, request.decode()?).await),
         Api::InitProducerId => {
-            respond!(init_producer_id::init_producer_id(core, request.decode()?).await)
+            respond!(init_producer_id::init_producer_id(core, request.decode()?, version).await)
         }
         Api::FindCoordinator => {
             respond!(
@@ -170,6 +174,30 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangu
         }
         Api::ConsumerGroupDescribe => {
             respond!(groups::consumer_describe(core, request.decode()?).await)
+        }
+        Api::AddPartitionsToTxn => {
+            respond!(transactions::add_partitions(core, request.decode()?, version).await)
+        }
+        Api::AddOffsetsToTxn => {
+            respond!(transactions::add_offsets(core, request.decode()?, version).await)
+        }
+        Api::EndTxn => {
+            respond!(transactions::end_transaction(core, request.decode()?, version).await)
+        }
+        Api::TxnOffsetCommit => {
+            respond!(transactions::offset_commit(core, request.decode()?, version).await)
+        }
+        Api::WriteTxnMarkers => {
+            respond!(transactions::write_markers(core, request.decode()?).await)
+        }
+        Api::DescribeProducers => {
+            respond!(transactions::describe_producers(core, request.decode()?).await)
+        }
+        Api::DescribeTransactions => {
+            respond!(transactions::describe_transactions(core, request.decode()?).await)
+        }
+        Api::ListTransactions => {
+            respond!(transactions::list_transactions(core, request.decode()?).await)
         }
     };
     Ok(frame?)

@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::codes::code;
 use super::target::{self, Share, Shares};
+use super::transactions::{self, Admission};
 use crate::coordinator::is_internal;
 use crate::engine::{Shard, rules};
 use crate::io;
@@ -35,6 +36,8 @@ const COMPRESSED_PER_TURN: usize = 128 << 10;
 /// What a batch may expand to on the smallest core.
 const LEAST_DECOMPRESSED: usize = 4 << 20;
 
+const UNVOUCHED: &str = "the transaction's coordinator has not confirmed the partition";
+
 /// For each batch, its first offset and that of its log.
 type Outcomes = Vec<Result<(Offset, Offset)>>;
 type Rejection = (ResponseError, Option<String>);
@@ -47,14 +50,18 @@ pub async fn produce(
 ) -> Result<Reply, Hangup> {
     let (header, body) = (request.header, ProduceRequest::parse(&request)?);
     let (core, acks, began) = (&connection.core, body.acks, io::now());
-    let origin = Origin::Producer { all: acks == -1 };
+    let admission = match &body.transactional_id {
+        Some(id) => Box::pin(transactions::admit(core, id, &body, header.version)).await,
+        None => Admission::default(),
+    };
+    let origin = Origin::Producer { all: acks == -1, transaction: admission.transaction };
     // Only other nodes are worth giving up on.
     let patience = Duration::from_millis(body.timeout_ms.max(0) as u64);
     let deadline =
         (core.node().options.replicated && !patience.is_zero()).then(|| began + patience);
     // Held until the jobs are sent, so that a move cannot reorder them.
     let routes = core.node().routes.load_full();
-    let (answers, shares) = check(core, &routes, header.version, body).await;
+    let (answers, shares) = check(core, &routes, header.version, body, admission).await;
 
     let admitted = Arc::new(admitted);
     let mut started = Vec::new();
@@ -79,8 +86,14 @@ pub async fn produce(
         started.push((shard, places, outcomes));
     }
     let weight = answers.len() + 1;
-    let response =
-        Box::pin(finish(core.clone(), header, acks, (began, deadline), answers, started));
+    let response = Box::pin(finish(
+        core.clone(),
+        header,
+        (acks, admission.refusal),
+        (began, deadline),
+        answers,
+        started,
+    ));
     Ok(Reply { response, weight })
 }
 
@@ -89,6 +102,7 @@ async fn check(
     routes: &Routes,
     version: i16,
     body: ProduceRequest,
+    admission: Admission,
 ) -> (Vec<ProducedPartition>, Shares<(PartitionId, Batch)>) {
     let (mut answers, mut shares) = (Vec::with_capacity(body.partitions.len()), Shares::new());
     let mut current: Option<(TopicRef, _)> = None;
@@ -100,7 +114,8 @@ async fn check(
         });
         let checked = match *route {
             _ if !(-1..=1).contains(&body.acks) => Err((ResponseError::InvalidRequiredAcks, None)),
-            Ok(route) => check_one(core, route, partition.index, partition.records, version),
+            Ok(route) => check_one(core, route, partition.index, partition.records, version)
+                .and_then(|checked| admission.check(&checked.2.header).map(|()| checked)),
             Err(error) => Err((error, None)),
         };
         let mut answer = ProducedPartition::refused(
@@ -153,10 +168,6 @@ fn check_one(
     if batch.header.size() as u64 > route.config.segment_bytes {
         let message = "the batch is larger than a segment; send less, or raise segment.bytes";
         return Err((ResponseError::RecordListTooLarge, Some(message.into())));
-    }
-    if batch.header.is_transactional() {
-        let message = "this broker has no transactions; use an idempotent producer";
-        return Err((ResponseError::InvalidTxnState, Some(message.into())));
     }
     Ok((shard, id, batch))
 }
@@ -226,7 +237,7 @@ fn append(shard: &Shard, origin: Origin, batches: Vec<(PartitionId, Batch)>, gat
 async fn finish(
     core: Rc<Core>,
     header: RequestHeader,
-    acks: i16,
+    (acks, unvouched): (i16, Option<ResponseError>),
     (began, deadline): (Instant, Option<Instant>),
     mut answers: Vec<ProducedPartition>,
     started: Vec<(ShardId, Vec<usize>, oneshot::Receiver<Result<Outcomes>>)>,
@@ -250,8 +261,13 @@ async fn finish(
                         (None, first, start)
                 }
                 Err(error) => {
-                    (answer.error, answer.error_message) =
-                        (Some(code(&core, &error)), Some(error.to_string()));
+                    let own = code(&core, &error);
+                    (answer.error, answer.error_message) = match unvouched {
+                        Some(cause) if own == ResponseError::InvalidTxnState => {
+                            (Some(cause), Some(UNVOUCHED.into()))
+                        }
+                        _ => (Some(own), Some(error.to_string())),
+                    };
                     answer.log_append_time = None;
                 }
             }

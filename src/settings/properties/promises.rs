@@ -7,7 +7,7 @@ const SECURITY: &str = "corelog has no TLS, authentication or authorization; rem
 const PLUG_IN: &str = "corelog cannot run Java classes; remove the key to do without this one";
 const COPIES: &str = "a node on its own keeps one copy of the data; write 1 if that is enough, or \
                       form a cluster with --peers";
-const OFFSETS: &str = "corelog gives the offsets topic three replicas; write 3 or less";
+const OFFSETS: &str = "corelog gives its internal topics three replicas; write 3 or less";
 const QUORUM: &str = "corelog finds its cluster through --peers; give that and --cluster-listen, \
                       or remove the key to run alone";
 const ROLES: &str = "every corelog node is a broker; add that role, or remove the key";
@@ -33,7 +33,9 @@ pub fn check(key: &str, value: &str, in_cluster: bool) -> Result<(), String> {
         _ if has_word(&["ssl", "sasl", "authorizer", "delegation"]) => (false, SECURITY),
         _ if key.ends_with(".policy.class.name") => (false, PLUG_IN),
         "config.providers" | "client.quota.callback.class" => (false, PLUG_IN),
-        "offsets.topic.replication.factor" if in_cluster => {
+        "offsets.topic.replication.factor" | "transaction.state.log.replication.factor"
+            if in_cluster =>
+        {
             (value.parse::<i64>().is_ok_and(|copies| copies <= 3), OFFSETS)
         }
         _ if [".replication.factor", ".min.isr", "min.insync.replicas"]

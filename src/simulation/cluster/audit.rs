@@ -20,7 +20,7 @@ impl World {
         }
         self.until_calm().await;
         let image = self.image();
-        for (id, assignment) in image.assignments() {
+        for (id, assignment) in image.assignments().filter(|it| self.has_ledger(it.0)) {
             self.until(async || self.audit(id).await).await;
             self.count("elections", assignment.epoch.0 as u64 - 1);
         }

@@ -69,7 +69,9 @@ impl World {
     async fn produce(&self) {
         while !self.closing.get() {
             self.rest(100).await;
-            let Some((id, _)) = self.any_partition() else { continue };
+            let Some((id, _)) = self.any_partition().filter(|it| self.has_ledger(it.0)) else {
+                continue;
+            };
             let (producer, mut sequence) = (self.new_producer(), 0);
             let is_idempotent = self.choose([true, true, false]);
             for _ in 0..if is_idempotent { self.choose([3, 40]) } else { 1 } {
@@ -124,8 +126,10 @@ impl World {
             Batch::build(&records, Compression::None, io::wall_time(), producer).unwrap()
         };
         let built: Vec<_> = batches.iter().map(build).collect();
-        let (origin, run) =
-            (Origin::Producer { all: is_idempotent || self.below(2) == 0 }, node.starts.get());
+        let (origin, run) = (
+            Origin::Producer { all: is_idempotent || self.below(2) == 0, transaction: None },
+            node.starts.get(),
+        );
         let append = async move |partition: Rc<Partition>| {
             let start = |batch| {
                 let (ack, answer) = oneshot::channel();
@@ -155,7 +159,10 @@ impl World {
     async fn consume(&self) {
         while !self.closing.get() {
             self.rest(100).await;
-            let Some((id, assignment)) = self.any_partition() else { continue };
+            let Some((id, assignment)) = self.any_partition().filter(|it| self.has_ledger(it.0))
+            else {
+                continue;
+            };
             let node = self.node(assignment.replicas[self.below(assignment.replicas.len())]);
             let back = self.choose([3, 3, 20, 300]);
             // The ledger judges what is read, and a node need not answer.

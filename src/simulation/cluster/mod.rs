@@ -4,12 +4,14 @@
 //! Seeds are chosen as for the engine's simulation. `TRACE=info` or `debug` prints the nodes' logs.
 
 mod audit;
+mod book;
 mod clients;
 mod faults;
 mod ledger;
 mod node;
 mod operator;
 mod stories;
+mod transactors;
 mod world;
 
 use std::time::Duration;
@@ -26,9 +28,10 @@ fn run(seed: u64, storm: Duration) -> Tally {
         if world.choose([true, true, true, false]) {
             world.until_calm().await;
         }
-        let work = [world.start_clients(), world.start_operator()];
+        let work = [world.start_clients(), world.start_operator(), world.start_transactors()];
         world.storm(storm).await;
         world.finish(work).await;
+        world.audit_transactions().await;
     })
 }
 

@@ -8,11 +8,15 @@ use std::time::Duration;
 use futures_lite::future;
 
 use super::world::World;
-use crate::cluster::{Cluster, Config};
+use crate::cluster::{Catalog, Cluster, Config};
 use crate::controller::Timing;
+use crate::coordinator::Coordinator;
+use crate::group::{self, Groups};
 use crate::io::Signal;
 use crate::io::simulated::{Host, Process};
 use crate::peer::Network;
+use crate::settings::Settings;
+use crate::transaction::Transactions;
 use crate::types::NodeId;
 use crate::{Engine, Options, Result};
 
@@ -32,8 +36,33 @@ pub struct Node {
     pub broken: Cell<bool>,
 }
 
+/// What a broker runs above its cluster.
+pub struct Services {
+    pub groups: Arc<Coordinator<Groups>>,
+    pub transactions: Arc<Transactions>,
+}
+
+impl Services {
+    fn start(cluster: &Arc<Cluster>) -> Arc<Services> {
+        let (id, node) = (cluster.config.node, cluster.node.clone());
+        let catalog = Catalog { id, node, cluster: Some(cluster.clone()) };
+        let Settings { mut groups, mut transactions, .. } = Settings::default();
+        (groups.topic_partitions, groups.topic_segment_bytes) = (1, 4000);
+        (transactions.topic_partitions, transactions.topic_segment_bytes) = (2, 4000);
+        let groups = Arc::new(group::coordinator(catalog.clone(), &groups, 1 << 20));
+        let transactions = Transactions::new(catalog, groups.clone(), &transactions, 1 << 20);
+        let services = Arc::new(Services { groups, transactions });
+        let running = services.clone();
+        crate::io::spawn(async move {
+            future::zip(running.groups.attend(), running.transactions.coordinator.attend()).await;
+        });
+        services
+    }
+}
+
 #[derive(Default)]
 pub struct Run {
+    services: RefCell<Option<Arc<Services>>>,
     cluster: RefCell<Option<Arc<Cluster>>>,
     leaving: Cell<bool>,
     told: Signal,
@@ -51,6 +80,10 @@ impl Node {
 
     pub fn cluster(&self) -> Option<Arc<Cluster>> {
         self.process.borrow().as_ref()?.1.cluster.borrow().clone()
+    }
+
+    pub fn services(&self) -> Option<Arc<Services>> {
+        self.process.borrow().as_ref()?.1.services.borrow().clone()
     }
 
     pub fn with_process(&self, action: impl FnOnce(&Process)) {
@@ -137,6 +170,7 @@ async fn serve(
 ) -> Result<()> {
     let engine = Engine::simulate(options).await?;
     let cluster = Cluster::simulate(config, &engine, network);
+    run.services.replace(Some(Services::start(&cluster)));
     run.cluster.replace(Some(cluster.clone()));
     let told = async {
         run.told.until(|| run.leaving.get()).await;

@@ -10,8 +10,9 @@ use fastrand::Rng;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 
+use super::book::{self, Book};
 use super::ledger::Ledger;
-use super::node::Node;
+use super::node::{Node, Services};
 use crate::controller::{Assignment, Image};
 use crate::io;
 use crate::io::simulated::{Host, Hosts, Time};
@@ -19,7 +20,7 @@ use crate::log::Partition;
 use crate::peer::simulated::Switch;
 use crate::simulation::pick;
 use crate::simulation::world::Tally;
-use crate::types::{Error, NodeId, PartitionId, Result};
+use crate::types::{Error, NodeId, PartitionId, Result, ShardId, is_internal};
 
 /// Whatever must happen once faults have stopped has this long.
 const RECOVERY: Duration = Duration::from_secs(40);
@@ -34,6 +35,7 @@ pub struct World {
     pub shards: Option<usize>,
     pub random: RefCell<Rng>,
     pub ledgers: RefCell<BTreeMap<PartitionId, Ledger>>,
+    pub book: RefCell<Book>,
     /// Set when clients are to end their work.
     pub closing: Cell<bool>,
     pub next_producer: Cell<u32>,
@@ -65,7 +67,7 @@ impl World {
             starts: Cell::new(0),
             broken: Cell::new(false),
         };
-        let (ledgers, closing, next_producer, latest, tally) = Default::default();
+        let (ledgers, book, closing, next_producer, latest, tally) = Default::default();
         let world = Rc::new(World {
             nodes: (0..count).map(node).collect(),
             switch: Switch::new(hosts.time.clone(), random.u64(..)),
@@ -73,6 +75,7 @@ impl World {
             hosts: hosts.clone(),
             random: random.fork().into(),
             ledgers,
+            book,
             closing,
             next_producer,
             latest,
@@ -150,6 +153,24 @@ impl World {
         let image = self.image();
         let chosen = self.below(image.assignments().count().max(1));
         image.assignments().nth(chosen).map(|(id, assignment)| (id, assignment.clone()))
+    }
+
+    /// Whether a ledger follows the partition. The others are for transactions.
+    pub fn has_ledger(&self, id: PartitionId) -> bool {
+        let name = self.image().topics.get(&id.topic).map(|topic| topic.name.clone());
+        name.is_none_or(|name| !is_internal(&name) && !book::TOPICS.contains(&name.as_str()))
+    }
+
+    /// Runs `task` on the node, as a client's request. It may still run after a time-out.
+    pub async fn ask_node<T: Send + 'static, F: Future<Output = T> + 'static>(
+        &self,
+        node: &Node,
+        task: impl FnOnce(Arc<Services>) -> F + Send + 'static,
+    ) -> Option<T> {
+        let (engine, services) = (node.cluster()?.node.clone(), node.services()?);
+        let call =
+            engine.mailbox(ShardId(0)).call(move |_| async move { Ok(task(services).await) });
+        io::timeout_at(io::now() + 2 * PATIENCE, call).await?.ok()
     }
 
     /// Runs `task` on the shard that has the node's replica. It may still run after a time-out.

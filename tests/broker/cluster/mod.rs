@@ -4,3 +4,4 @@ mod failover;
 mod forming;
 mod healing;
 mod operating;
+mod transactions;

@@ -24,3 +24,4 @@ mod settings;
 mod starting;
 mod strict_batches;
 mod top;
+mod transactions;

@@ -22,4 +22,5 @@ mod offsets;
 mod pipelining;
 mod producing;
 mod topics;
+mod transactions;
 mod versions;

@@ -8,8 +8,13 @@ fn partition(topic: &str) -> TopicPartition {
 
 impl World {
     fn commit(&mut self, member_id: &str, generation: i32, topic: &str) -> Answer<()> {
-        let by =
-            Committer { member_id: member_id.into(), instance_id: None, generation, version: 9 };
+        let by = Committer {
+            member_id: member_id.into(),
+            instance_id: None,
+            generation,
+            version: 9,
+            transaction: None,
+        };
         let commit = Commit {
             partition: partition(topic),
             offset: Offset(7),

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 
 use super::session::Session;
 use crate::engine::Shard;
-use crate::log::{Fetched, Partition, Watch};
+use crate::log::{Fetched, Isolation, Partition, Watch};
 use crate::server::api::codes::code;
 use crate::server::api::target::{self, Share, Shares};
 use crate::server::connection::Connection;
@@ -51,7 +51,8 @@ pub async fn gather(
     patience: Option<Patience>,
 ) -> Found {
     let (mut outcomes, mut shares) = (Vec::with_capacity(session.partitions.len()), Shares::new());
-    let (core, from_followers) = (&connection.core, session.from_followers);
+    let (core, from_followers, isolation) =
+        (&connection.core, session.from_followers, session.isolation);
     let (mut memory, allowed) = reserve(&core.memory.responses, max_bytes).await;
     let routes = core.node().routes.load_full();
     for (place, ((topic, index), position)) in session.partitions.iter().enumerate() {
@@ -86,8 +87,10 @@ pub async fn gather(
         let budget = (!is_full).then(|| left.min(2 * left / wave));
         let read = |Share { shard, places, items }| {
             let patience = patience.clone();
-            core.on(shard, move |shard| read_all(shard, items, from_followers, budget, patience))
-                .map(move |read| (shard, places, read))
+            core.on(shard, move |shard| {
+                read_all(shard, items, (from_followers, isolation), budget, patience)
+            })
+            .map(move |read| (shard, places, read))
         };
         for (shard, places, read) in join_all(shares.drain(..wave).map(read)).await {
             let read =
@@ -113,7 +116,7 @@ pub async fn gather(
             fetched.shorten(limit);
         }
         bytes += fetched.len;
-        is_final |= fetched.next < fetched.bounds.end;
+        is_final |= fetched.next < fetched.end(isolation);
     }
     memory.resize(bytes);
     Found { outcomes, bytes, is_final, memory }
@@ -134,7 +137,7 @@ async fn reserve(pool: &Rc<Pool>, wanted: usize) -> (Held, usize) {
 async fn read_all(
     shard: Rc<Shard>,
     wanted: Vec<Wanted>,
-    from_followers: bool,
+    (from_followers, isolation): (bool, Isolation),
     budget: Option<usize>,
     patience: Option<Patience>,
 ) -> Result<Vec<Result<Fetched>>> {
@@ -158,13 +161,16 @@ async fn read_all(
                 continue;
             }
         };
-        if let Some(outcome) = partition.read_nothing(offset) {
+        if let Some(outcome) = partition.read_nothing(isolation, offset) {
             outcomes.push(outcome);
             continue;
         }
         let (limit, at_least_one) = (max_bytes.min(budget), std::mem::take(&mut is_first));
         let most = partition.readable_bytes(offset).min(limit);
-        let mut read = Box::pin(async move { partition.read(offset, limit, at_least_one).await });
+        let mut read =
+            Box::pin(
+                async move { partition.read_as(isolation, offset, limit, at_least_one).await },
+            );
         let outcome = futures_lite::future::poll_once(&mut read).await;
         let len = outcome.as_ref().map(|outcome| outcome.as_ref().map_or(0, |fetched| fetched.len));
         budget = budget.saturating_sub(len.unwrap_or(most));
@@ -177,7 +183,7 @@ async fn read_all(
     // Nothing has been committed since the reads began, so the watch misses nothing.
     if let Some(Patience { watch, .. }) = patience.filter(|patience| in_memory < patience.min_bytes)
     {
-        partitions.iter().flatten().for_each(|partition| partition.watch(&watch));
+        partitions.iter().flatten().for_each(|partition| partition.watch(&watch, isolation));
     }
     for (place, outcome) in join_all(reading).await {
         outcomes[place] = outcome;

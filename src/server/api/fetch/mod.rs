@@ -10,14 +10,16 @@ use futures_lite::future;
 use kafka_protocol::messages::FetchRequest;
 
 use crate::io;
-use crate::log::Watch;
+use crate::log::{Isolation, Watch};
 use crate::protocol::{FetchResponse, Request};
 use crate::server::connection::{Connection, Hangup};
 use crate::server::replies::Response;
 use gather::{Patience, gather};
 pub use session::Sessions;
 
-const READ_COMMITTED: i8 = 1;
+pub fn isolation(level: i8) -> Isolation {
+    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
+}
 
 pub async fn fetch(
     connection: &Connection,
@@ -26,7 +28,6 @@ pub async fn fetch(
 ) -> Result<Response, Hangup> {
     let (core, header) = (&connection.core, request.header);
     let body: FetchRequest = request.decode()?;
-    let read_committed = body.isolation_level == READ_COMMITTED;
     let mut session = match sessions.open(core, &body, header.version) {
         Ok(session) => session,
         Err(error) => {
@@ -35,6 +36,7 @@ pub async fn fetch(
             return Ok(Response { slices, memory: None });
         }
     };
+    session.isolation = isolation(body.isolation_level);
     let max_bytes = (body.max_bytes.max(0) as usize).min(core.broker.settings.fetch_max_bytes);
     let min_bytes = (body.min_bytes.max(0) as usize).min(core.broker.settings.fetch_max_bytes);
     let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64);
@@ -56,7 +58,8 @@ pub async fn fetch(
         found = gather(connection, &session, max_bytes, None).await;
     }
 
-    let partitions = session.report(found.outcomes);
+    let (partitions, read_committed) =
+        (session.report(found.outcomes), session.isolation == Isolation::Committed);
     let response =
         FetchResponse { error: None, session_id: session.id, read_committed, partitions };
     sessions.keep(session);

@@ -10,7 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use uuid::Uuid;
 
 use crate::io;
-use crate::log::Fetched;
+use crate::log::{Fetched, Isolation};
 use crate::protocol::{FetchedPartition, TopicRef};
 use crate::server::api::target;
 use crate::server::broker::Core;
@@ -31,8 +31,8 @@ pub struct Position {
     pub leader_epoch: i32,
     /// A follower in the client's rack, which the next response names in place of records.
     pub nearer: Option<NodeId>,
-    /// The log's bounds as the client last heard them.
-    reported: Option<(Offset, Offset)>,
+    /// The log's start, last stable offset and end, as the client last heard them.
+    reported: Option<[Offset; 3]>,
 }
 
 /// A fetch without a session has one with id 0, which is not kept.
@@ -43,6 +43,8 @@ pub struct Session {
     pub partitions: LinkedHashMap<(TopicRef, i32), Position>,
     /// Whether the client can be served by a replica that does not lead.
     pub from_followers: bool,
+    /// That of the latest request.
+    pub isolation: Isolation,
     next_epoch: i32,
     uses_ids: bool,
     /// Its slot, and its share of the memory that all sessions may hold.
@@ -163,21 +165,24 @@ impl Session {
         let mut news = Vec::new();
         for (((topic, index), position), outcome) in self.partitions.iter_mut().zip(outcomes) {
             let bounds =
-                outcome.as_ref().ok().map(|fetched| (fetched.bounds.start, fetched.bounds.end));
+                outcome.as_ref().ok().map(|it| [it.bounds.start, it.stable, it.bounds.end]);
             let unchanged = std::mem::replace(&mut position.reported, bounds) == bounds;
             let nearer = position.nearer.take();
             match outcome {
                 Ok(fetched) if unchanged && nearer.is_none() && fetched.len == 0 => {}
-                Ok(Fetched { pieces, bounds, .. }) => news.push(FetchedPartition {
-                    topic: topic.clone(),
-                    index: *index,
-                    error: None,
-                    high_watermark: bounds.end,
-                    last_stable_offset: bounds.end,
-                    log_start_offset: bounds.start,
-                    preferred_replica: nearer,
-                    records: if nearer.is_some() { Vec::new() } else { pieces },
-                }),
+                Ok(Fetched { pieces, bounds, stable, aborted, .. }) => {
+                    news.push(FetchedPartition {
+                        topic: topic.clone(),
+                        index: *index,
+                        error: None,
+                        high_watermark: bounds.end,
+                        last_stable_offset: stable,
+                        aborted: aborted.iter().map(|span| (span.producer, span.first)).collect(),
+                        log_start_offset: bounds.start,
+                        preferred_replica: nearer,
+                        records: if nearer.is_some() { Vec::new() } else { pieces },
+                    })
+                }
                 Err(error) => news.push(FetchedPartition::failed(topic.clone(), *index, error)),
             }
         }

@@ -40,7 +40,7 @@ use crate::group::{Answer, Context, Groups, TopicPartition};
 use crate::server::broker::Core;
 
 /// Runs `step` on the table that has the group, with the group's id.
-async fn call<T: Send + 'static>(
+pub(super) async fn call<T: Send + 'static>(
     core: &Core,
     group: &str,
     step: impl FnOnce(&mut Groups, &str, &mut Context) -> Answer<T> + Send + 'static,
@@ -50,20 +50,15 @@ async fn call<T: Send + 'static>(
     called.await.map_err(|cause| unavailable(core, cause))?
 }
 
-/// Clients report damage, and answer the other codes by finding the coordinator and trying again.
 pub fn unavailable(core: &Core, cause: Unavailable) -> ResponseError {
-    match cause {
-        Unavailable::Unloaded => ResponseError::NotCoordinator,
-        Unavailable::Damaged => ResponseError::CorruptMessage,
-        Unavailable::NoTopic(_) => {
-            core.warn(format_args!("{cause}"));
-            ResponseError::CoordinatorNotAvailable
-        }
+    if let Unavailable::NoTopic(_) = cause {
+        core.warn(format_args!("{cause}"));
     }
+    cause.code()
 }
 
 /// Logs the limit that `error` stands for, if any. Most of these responses carry no message.
-fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
+pub(super) fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
     let (what, remedy) = match error {
         Some(ResponseError::PolicyViolation) => ("the new group", "delete unused groups"),
         Some(ResponseError::InvalidCommitOffsetSize) => {
@@ -87,7 +82,7 @@ fn error_code<T>(answer: &Answer<T>) -> i16 {
     answer.as_ref().err().map_or(0, ResponseError::code)
 }
 
-fn owned(text: &Option<StrBytes>) -> Option<String> {
+pub(super) fn owned(text: &Option<StrBytes>) -> Option<String> {
     text.as_deref().map(str::to_owned)
 }
 
@@ -96,7 +91,7 @@ fn identity(member_id: &str, instance_id: &Option<StrBytes>) -> Identity {
 }
 
 /// Makes the partitions of one topic, which share its name.
-fn partitions_of(topic: &str) -> impl Fn(i32) -> TopicPartition + use<> {
+pub(super) fn partitions_of(topic: &str) -> impl Fn(i32) -> TopicPartition + use<> {
     let topic = Arc::<str>::from(topic);
     move |index| TopicPartition { topic: topic.clone(), index }
 }

@@ -21,6 +21,7 @@ pub async fn offset_commit(
         instance_id: owned(&request.group_instance_id),
         generation: request.generation_id_or_member_epoch,
         version,
+        transaction: None,
     };
     let mut commits = Vec::new();
     for topic in &request.topics {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
@@ -15,7 +16,7 @@ use crate::server::broker::Core;
 const FIRST_VERSION_WITH_GROUP_ERROR: i16 = 2;
 const FIRST_VERSION_WITH_LISTS: i16 = 8;
 
-type Found = Vec<(TopicPartition, Option<Committed>)>;
+type Found = Vec<(TopicPartition, Answer<Option<Committed>>)>;
 
 /// The two layouts have the same fields, in different types.
 macro_rules! wanted {
@@ -31,16 +32,16 @@ macro_rules! wanted {
 }
 
 macro_rules! topics {
-    ($found:expr, $error_code:expr, $Topic:ty, $Partition:ty) => {{
-        let partition = |(partition, committed): &(TopicPartition, Option<Committed>)| {
-            let committed = committed.as_ref();
+    ($found:expr, $Topic:ty, $Partition:ty) => {{
+        let partition = |(partition, answer): &(TopicPartition, Answer<Option<Committed>>)| {
+            let committed = answer.as_ref().ok().and_then(Option::as_ref);
             let metadata = committed.map(|it| it.metadata.clone()).unwrap_or_default();
             <$Partition>::default()
                 .with_partition_index(partition.index)
                 .with_committed_offset(committed.map_or(-1, |it| it.offset.0))
                 .with_committed_leader_epoch(committed.map_or(-1, |it| it.leader_epoch.0))
                 .with_metadata(Some(metadata.into()))
-                .with_error_code($error_code)
+                .with_error_code(error_code(answer))
         };
         let topics = $found.chunk_by(|a, b| a.0.topic == b.0.topic).map(|run| {
             <$Topic>::default()
@@ -62,9 +63,11 @@ pub async fn offset_fetch(
     let (mut groups, mut seen) = (Vec::new(), HashSet::new());
     for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
         let member = (owned(&group.member_id), group.member_epoch);
-        let found = fetch(core, &group.group_id, member, wanted!(group.topics)).await;
+        let found =
+            fetch(core, &group.group_id, member, wanted!(group.topics), request.require_stable)
+                .await;
         let (code, found) = (error_code(&found), found.unwrap_or_default());
-        let topics = topics!(found, 0, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+        let topics = topics!(found, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
         let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
         groups.push(answer.with_error_code(code).with_topics(topics));
     }
@@ -73,21 +76,20 @@ pub async fn offset_fetch(
 
 async fn fetch_one(core: &Core, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
     let response = OffsetFetchResponse::default();
-    let found = fetch(core, &request.group_id, (None, -1), wanted!(request.topics)).await;
+    let found =
+        fetch(core, &request.group_id, (None, -1), wanted!(request.topics), request.require_stable)
+            .await;
     let code = error_code(&found);
     let found: Found = match found {
         Ok(found) => found,
         Err(_) if version >= FIRST_VERSION_WITH_GROUP_ERROR => {
             return response.with_error_code(code);
         }
-        Err(_) => wanted!(request.topics).into_iter().flatten().map(|it| (it, None)).collect(),
+        Err(error) => {
+            wanted!(request.topics).into_iter().flatten().map(|it| (it, Err(error))).collect()
+        }
     };
-    response.with_topics(topics!(
-        found,
-        code,
-        OffsetFetchResponseTopic,
-        OffsetFetchResponsePartition
-    ))
+    response.with_topics(topics!(found, OffsetFetchResponseTopic, OffsetFetchResponsePartition))
 }
 
 async fn fetch(
@@ -95,10 +97,16 @@ async fn fetch(
     group: &str,
     (member_id, epoch): (Option<String>, i32),
     wanted: Option<Vec<TopicPartition>>,
+    require_stable: bool,
 ) -> Answer<Found> {
     call(core, group, move |groups, id, context| {
         groups.admit_fetch(id, member_id.as_deref(), epoch)?;
-        Ok(groups.fetch(id, wanted, context))
+        let unstable = if require_stable { groups.unstable(id) } else { Default::default() };
+        let answer = |(partition, committed)| match unstable.contains(&partition) {
+            true => (partition, Err(ResponseError::UnstableOffsetCommit)),
+            false => (partition, Ok(committed)),
+        };
+        Ok(groups.fetch(id, wanted, context).into_iter().map(answer).collect())
     })
     .await
 }

@@ -1,0 +1,60 @@
+//! DescribeTransactions. What is named twice is answered once.
+
+use std::collections::HashSet;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
+use kafka_protocol::messages::{
+    DescribeTransactionsRequest, DescribeTransactionsResponse, ProducerId, TopicName,
+};
+
+use crate::server::api::groups::unavailable;
+use crate::server::broker::Core;
+use crate::transaction::{Answer, State};
+
+pub async fn describe_transactions(
+    core: &Core,
+    request: DescribeTransactionsRequest,
+) -> DescribeTransactionsResponse {
+    let (mut states, mut seen) = (Vec::new(), HashSet::new());
+    for id in request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())) {
+        let described = match find(core, &id).await {
+            Ok(state) => describe(core, state),
+            Err(error) => TransactionState::default().with_error_code(error.code()),
+        };
+        states.push(described.with_transactional_id(id));
+    }
+    DescribeTransactionsResponse::default().with_transaction_states(states)
+}
+
+async fn find(core: &Core, id: &str) -> Answer<State> {
+    if id.is_empty() {
+        return Err(ResponseError::InvalidRequest);
+    }
+    let own = id.to_owned();
+    let found =
+        core.broker.transactions.coordinator.call(id, move |table, _| table.get(&own).cloned());
+    found
+        .await
+        .map_err(|cause| unavailable(core, cause))?
+        .ok_or(ResponseError::TransactionalIdNotFound)
+}
+
+fn describe(core: &Core, state: State) -> TransactionState {
+    let (routes, partitions) = (core.node().routes.load(), Vec::from_iter(state.partitions));
+    let topics = partitions.chunk_by(|a, b| a.topic == b.topic).filter_map(|run| {
+        let name = TopicName(routes.by_id(run[0].topic)?.name.to_string().into());
+        Some(
+            TopicData::default()
+                .with_topic(name)
+                .with_partitions(run.iter().map(|it| it.index as i32).collect()),
+        )
+    });
+    TransactionState::default()
+        .with_transaction_state(state.phase.name().into())
+        .with_transaction_timeout_ms(state.timeout_ms)
+        .with_transaction_start_time_ms(state.began.0)
+        .with_producer_id(ProducerId(state.producer.id.0))
+        .with_producer_epoch(state.producer.epoch)
+        .with_topics(topics.collect())
+}

@@ -1,0 +1,37 @@
+//! EndTxn. It is answered when the outcome is durable, and the markers follow.
+
+use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse, ProducerId};
+
+use super::{code, producer};
+use crate::record::Outcome;
+use crate::server::api::init_producer_id::issue;
+use crate::server::broker::Core;
+use crate::transaction::End;
+
+const FIRST_VERSION_WITH_FENCED: i16 = 2;
+const FIRST_VERSION_THAT_RENEWS: i16 = 5;
+
+pub async fn end_transaction(core: &Core, request: EndTxnRequest, version: i16) -> EndTxnResponse {
+    let mut end = End {
+        producer: producer(request.producer_id, request.producer_epoch),
+        outcome: if request.committed { Outcome::Commit } else { Outcome::Abort },
+        renews: version >= FIRST_VERSION_THAT_RENEWS,
+        spare: None,
+    };
+    let ended = async {
+        if end.needs_spare() {
+            end.spare = Some(issue(core).await?);
+        }
+        core.broker.transactions.end(&request.transactional_id, end).await
+    };
+    let response = EndTxnResponse::default();
+    match ended.await {
+        Ok(next) if end.renews => {
+            response.with_producer_id(ProducerId(next.id.0)).with_producer_epoch(next.epoch)
+        }
+        Ok(_) => response,
+        Err(error) => {
+            response.with_error_code(code(core, error, version >= FIRST_VERSION_WITH_FENCED))
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! ListTransactions: the ids that this node coordinates.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_transactions_response::TransactionState;
+use kafka_protocol::messages::{
+    ListTransactionsRequest, ListTransactionsResponse, ProducerId, TransactionalId,
+};
+use regex::{Regex, RegexBuilder};
+
+use crate::server::api::groups::unavailable;
+use crate::server::broker::Core;
+use crate::transaction::{Phase, State};
+use crate::types::Timestamp;
+
+const MAX_PATTERN_BYTES: usize = 1 << 20;
+
+/// An empty set lets everything through.
+struct Filter {
+    phases: HashSet<String>,
+    producers: HashSet<i64>,
+    older_than_ms: i64,
+    pattern: Option<Regex>,
+}
+
+impl Filter {
+    fn passes(&self, id: &str, state: &State, now: Timestamp) -> bool {
+        (self.phases.is_empty() || self.phases.contains(state.phase.name()))
+            && (self.producers.is_empty() || self.producers.contains(&state.producer.id.0))
+            && (self.older_than_ms < 0 || now.since(state.began) > self.older_than_ms)
+            && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(id))
+    }
+}
+
+pub async fn list_transactions(
+    core: &Core,
+    request: ListTransactionsRequest,
+) -> ListTransactionsResponse {
+    let response = ListTransactionsResponse::default();
+    let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
+    let pattern = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
+    let pattern = pattern.map(|it| compile(&it).and_then(|_| compile(&format!("^(?:{})$", &*it))));
+    let Ok(pattern) = pattern.transpose() else {
+        return response.with_error_code(ResponseError::InvalidRegularExpression.code());
+    };
+    let filter = Arc::new(Filter {
+        phases: request.state_filters.iter().map(|it| it.to_string()).collect(),
+        producers: request.producer_id_filters.iter().map(|id| id.0).collect(),
+        older_than_ms: request.duration_filter,
+        pattern,
+    });
+    let listed = core.broker.transactions.coordinator.call_all(move |table, context| {
+        let passing = table.all().filter(|(id, state)| filter.passes(id, state, context.wall_time));
+        let describe = |(id, state): (&Arc<str>, &State)| {
+            TransactionState::default()
+                .with_transactional_id(TransactionalId(id.to_string().into()))
+                .with_producer_id(ProducerId(state.producer.id.0))
+                .with_transaction_state(state.phase.name().into())
+        };
+        passing.map(describe).collect::<Vec<_>>()
+    });
+    let unknown = request.state_filters.into_iter().filter(|name| !Phase::NAMES.contains(&&**name));
+    match listed.await {
+        Ok(listed) => response
+            .with_unknown_state_filters(unknown.collect())
+            .with_transaction_states(listed.concat()),
+        Err(cause) => response.with_error_code(match unavailable(core, cause) {
+            ResponseError::NotCoordinator => ResponseError::CoordinatorLoadInProgress.code(),
+            error => error.code(),
+        }),
+    }
+}

@@ -1,0 +1,102 @@
+//! The way to the coordinators, from any core of any node.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+
+use super::table::Courier;
+use super::{Answer, Config, Context, End, Enlist, Init, Table};
+use crate::cluster::{Catalog, Service};
+use crate::coordinator::{Budget, Coordinator};
+use crate::group::Groups;
+use crate::io;
+use crate::metadata::NewTopic;
+use crate::record::Serial;
+use crate::types::{Producer, TRANSACTIONS_TOPIC};
+
+/// How long a request waits for the markers of the transaction before it.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Transactions {
+    pub(super) catalog: Catalog,
+    pub(super) groups: Arc<Coordinator<Groups>>,
+    pub coordinator: Coordinator<Table>,
+}
+
+pub fn transactions_topic(config: &Config) -> NewTopic {
+    crate::coordinator::topic(
+        TRANSACTIONS_TOPIC,
+        config.topic_partitions,
+        config.topic_segment_bytes,
+    )
+}
+
+impl Transactions {
+    /// All transactional ids together take at most about `max_bytes` of memory.
+    pub fn new(
+        catalog: Catalog,
+        groups: Arc<Coordinator<Groups>>,
+        config: &Config,
+        max_bytes: usize,
+    ) -> Arc<Transactions> {
+        let (topic, config, budget) =
+            (transactions_topic(config), Arc::new(config.clone()), Budget::new(max_bytes));
+        Arc::new_cyclic(|this: &Weak<Transactions>| {
+            catalog.cluster.iter().for_each(|it| it.offer(Service::Transactions, this.clone()));
+            let this = this.clone();
+            let courier: Courier = Arc::new(move |ending| {
+                this.upgrade()
+                    .into_iter()
+                    .zip([ending])
+                    .for_each(|(it, ending)| io::spawn(it.deliver(ending)))
+            });
+            let factory = move || Table::new(config.clone(), budget.part(), courier.clone());
+            Transactions {
+                coordinator: Coordinator::new(catalog.clone(), topic, factory),
+                catalog,
+                groups,
+            }
+        })
+    }
+
+    pub async fn init(&self, id: &str, init: Init) -> Answer<Producer> {
+        let ask = || self.ask(id, move |table, id, context| table.init(id, init, context));
+        match ask().await {
+            // It may have begun to abort the last instance's transaction.
+            Err(ResponseError::ConcurrentTransactions) => ask().await,
+            answer => answer,
+        }
+    }
+
+    /// For a request that was sent to the coordinator. A leader uses [`Transactions::vouch`].
+    pub async fn enlist(&self, id: &str, enlist: Enlist) -> Answer<Serial> {
+        self.ask(id, |table, id, context| table.enlist(id, enlist, context)).await
+    }
+
+    pub async fn end(&self, id: &str, end: End) -> Answer<Producer> {
+        self.ask(id, move |table, id, context| table.end(id, end, context)).await
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        id: &str,
+        step: impl FnOnce(&mut Table, &str, &mut Context) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        if id.is_empty() || id.len() > i16::MAX as usize {
+            return Err(ResponseError::InvalidRequest);
+        }
+        let own = id.to_owned();
+        // The topic is not left half made by a time-out.
+        self.coordinator.open().await.map_err(|cause| cause.code())?;
+        let asked = self.coordinator.ask(id, move |table, reply, context| {
+            table.after_markers(&own.clone(), reply, context, move |table, context| {
+                step(table, &own, context)
+            })
+        });
+        match io::timeout_at(io::now() + PATIENCE, asked).await {
+            Some(answer) => answer.map_err(|cause| cause.code())?,
+            None => Err(ResponseError::ConcurrentTransactions),
+        }
+    }
+}
