@@ -23,6 +23,7 @@ fn tell(story: impl AsyncFn(&World) + Copy + 'static) {
             world.until_calm().await;
             world.create_topics().await;
             world.until_calm().await;
+            world.until(async || world.check_placed()).await;
             let clients = world.start_clients();
             story(world).await;
             world.heal_all();
@@ -41,6 +42,16 @@ impl World {
             }
         }
         None
+    }
+
+    /// A node has the image a moment before it has the topics.
+    fn check_placed(&self) -> Result<(), String> {
+        let image = self.image();
+        let has_all = |node: &Node| {
+            let routes = node.cluster().unwrap().node.routes.load_full();
+            image.assignments().all(|(id, _)| routes.placement(id).is_ok())
+        };
+        self.nodes.iter().all(has_all).then_some(()).ok_or("a node lacks a topic".into())
     }
 
     /// A partition that the node leads, with its shard and its drive there.
