@@ -12,11 +12,18 @@ from typing import Any
 
 from ..broker import Corelog, kafka
 from ..report import Report, expect, unused_name
-from . import groups, records, settings, topics
+from . import groups, records, replicas, settings, topics, transactions
 from .known import KNOWN
 from .session import Session, Versions, advertised
 
-SCENARIOS = [*topics.SCENARIOS, *records.SCENARIOS, *settings.SCENARIOS, *groups.SCENARIOS]
+SCENARIOS = [
+    *topics.SCENARIOS,
+    *replicas.SCENARIOS,
+    *records.SCENARIOS,
+    *settings.SCENARIOS,
+    *groups.SCENARIOS,
+    *transactions.SCENARIOS,
+]
 
 
 def differences(path: str, ours: Any, theirs: Any) -> Iterator[str]:
@@ -52,7 +59,7 @@ class Comparison:
                     self.known_seen |= known
                     if not known:
                         unknown[line].append(ours.version(api))
-            if all(ours.version(api) == self.versions[api][0] for api, _ in theirs.answers):
+            if theirs.is_oldest():
                 break
         if unknown:
             lines = [f"\n    {it} (v{min(at)}-{max(at)})" for it, at in unknown.items()]

@@ -65,12 +65,16 @@ class Codec:
         bounds = versions.split("-")
         return versions != "none" and int(bounds[0]) <= self.version <= int(bounds[-1])
 
+    def declared(self, owner: Message) -> list[Message]:
+        """The fields of all versions."""
+        source = owner if "fields" in owner else self.shared[owner["type"].removeprefix("[]")]
+        return list(source["fields"])
+
     def fields(self, owner: Message) -> list[Message]:
-        fields = owner.get("fields") or self.shared[owner["type"].removeprefix("[]")]["fields"]
-        return [it for it in fields if self.within(it["versions"])]
+        return [it for it in self.declared(owner) if self.within(it["versions"])]
 
     def write_struct(self, owner: Message, message: Message) -> bytes:
-        if unknown := message.keys() - {it["name"] for it in owner.get("fields", [])}:
+        if unknown := message.keys() - {it["name"] for it in self.declared(owner)}:
             raise KeyError(f"{owner['name']} has no {unknown}")
         return b"".join(
             self.write(it, it["type"], message.get(it["name"], default(it)))

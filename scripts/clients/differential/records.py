@@ -14,12 +14,17 @@ NOW = int(time.time() * 1000)
 
 
 def batch(
-    count: int = 3, at: int = NOW, producer: tuple[int, int, int] = (-1, -1, -1), claimed: int = 0
+    count: int = 3,
+    at: int = NOW,
+    producer: tuple[int, int, int] = (-1, -1, -1),
+    claimed: int = 0,
+    attributes: int = 0,
 ) -> bytes:
     """Records without keys, a millisecond apart. A producer is an id, an epoch and a sequence."""
     bodies = [b"\0" + varint(it) * 2 + varint(-1) + varint(1) + b"x\0" for it in range(count)]
     claimed = claimed or count
-    checked = struct.pack(">hiqqqhii", 0, claimed - 1, at, at + count - 1, *producer, claimed)
+    times = at, at + count - 1
+    checked = struct.pack(">hiqqqhii", attributes, claimed - 1, *times, *producer, claimed)
     checked += b"".join(varint(len(it)) + it for it in bodies)
     return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, crc32c(checked)) + checked
 

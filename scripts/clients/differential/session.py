@@ -5,10 +5,12 @@ import json
 import socket
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..client import PATIENCE
+from .batches import decoded
 from .codec import Codec, Message, definitions
 
 # The lowest and highest version of each API.
@@ -16,15 +18,17 @@ Versions = dict[str, tuple[int, int]]
 
 # Values that each broker chooses for itself. Only whether there is one is compared.
 OWN_VALUES = {
-    *("ClusterId", "LogDir", "Port", "TopicId", "Documentation", "ProducerId", "SessionId"),
-    *("TotalBytes", "UsableBytes", "LogAppendTimeMs"),
+    *("ClusterId", "LogDir", "Port", "TopicId", "Documentation", "SessionId"),
+    *("TotalBytes", "UsableBytes", "LogAppendTimeMs", "LastTimestamp", "TransactionStartTimeMs"),
+    "MarkerTimestamp",
 }
 # Explanations for people, which corelog words in its own way.
 PROSE = {"ErrorMessage", "BatchIndexErrorMessage"}
 # A list's elements are matched by the first of these that they have, since order is not promised.
 IDENTITIES = [
     *("ApiKey", "ResourceName", "Name", "Topic", "TopicName", "GroupId", "Key", "MemberId"),
-    *("PartitionIndex", "Partition", "Index"),
+    *("PartitionIndex", "Partition", "PartitionId", "Index"),
+    *("TransactionalId", "BaseOffset", "ProducerId"),
 ]
 
 
@@ -36,14 +40,24 @@ class Session:
         self.address = host, int(port)
         self.versions = versions
         self.age = age
+        # A long scenario lowers this, and is then not played in older versions.
+        self.greatest_age = max(high - low for low, high in [(0, 0), *versions.values()])
         # A name for the scenario's topics and groups, unused so far.
         self.name = name
         self.aliases: dict[str, str] = {}
+        # Numbered in the order in which answers name them.
+        self.producers: dict[int, str] = {-1: "none"}
         self.answers: dict[tuple[str, str], Message] = {}
 
     def version(self, api: str) -> int:
         lowest, highest = self.versions[api]
         return max(lowest, highest - self.age)
+
+    def is_oldest(self) -> bool:
+        """Whether a greater age has nothing to add."""
+        return self.age >= self.greatest_age or all(
+            self.version(api) == self.versions[api][0] for api, _ in self.answers
+        )
 
     def send(self, api: str, request: Message, version: int | None = None) -> Message:
         """For preparations, whose answers are not compared. The default version is the highest."""
@@ -64,25 +78,39 @@ class Session:
 
     def ask(self, api: str, case: str, /, **request: Any) -> Message:
         response = self.send(api, request, self.version(api))
-        assert (api, case) not in self.answers, f"{api} has two cases named {case!r}"
         if (
             api == "JoinGroup"
             and (member := response.get("MemberId"))
             and not request.get("MemberId")
         ):
             self.aliases[member] = f"member{len(self.aliases)}"
-        self.answers[api, case] = self.normalised("", response)
+        self.note(api, case, response)
         return response
 
+    def note(self, api: str, case: str, answer: Message) -> None:
+        assert (api, case) not in self.answers, f"{api} has two cases named {case!r}"
+        self.answers[api, case] = self.normalised("", answer)
+
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """For preparations that are made of questions."""
+        kept, self.answers = self.answers, {}
+        yield
+        self.answers = kept
+
     def await_answer(
-        self, api: str, request: Message, ready: Callable[[Message], object]
+        self,
+        api: str,
+        request: Message,
+        ready: Callable[[Message], object],
+        version: int | None = None,
     ) -> Message:
         """Kafka's broker learns of a change a moment after its controller has confirmed it."""
         deadline = time.monotonic() + PATIENCE
-        while not ready(response := self.send(api, request)):
+        while not ready(response := self.send(api, request, version)):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"{api} still answers {response!r:.500}")
-            time.sleep(0.02)
+            time.sleep(0.005)
         return response
 
     def normalised(self, field: str, value: Any) -> Any:
@@ -90,6 +118,10 @@ class Session:
             return {key: self.normalised(key, it) for key, it in value.items() if key not in PROSE}
         if field in OWN_VALUES:
             return "none" if value in (None, "", -1, bytes(16)) else "some"
+        if field == "ProducerId":
+            return self.producers.setdefault(value, f"producer{len(self.producers)}")
+        if field == "Records" and value:
+            value = decoded(value)
         if isinstance(value, list):
             return by_identity([self.normalised("", it) for it in value])
         if isinstance(value, str):
