@@ -26,13 +26,15 @@ from benchmarks import wire
 from benchmarks.workspace import CACHE, release_binary, say, some_of, unwind_on_signals
 from clients.client import require
 
-from . import faults
-from .history import check
+from . import faults, history, outcomes
 from .network import Network
 from .nodes import Cluster, Node, Trouble, share_cpus
-from .workload import PARTITIONS, TOPIC, Workload
+from .threads import PARTITIONS
+from .transactions import TRANSACTIONS_TOPIC, Transactions
+from .workload import TOPIC, Workload
 
 REPLICAS = 3
+TOPICS = [TOPIC, TRANSACTIONS_TOPIC]
 # Small files and prompt returns of leadership put more of both under the faults.
 TOPIC_SETTINGS = {"segment.bytes": str(1 << 20)}
 SETTINGS = [
@@ -78,20 +80,24 @@ def note(text: str) -> None:
     logging.info(text)
 
 
-def recover(cluster: Cluster, load: Workload) -> None:
+def recover(cluster: Cluster, load: Workload, transactions: Transactions) -> None:
     cluster.settle()
-    since = len(load.history.acknowledged)
-    cluster.wait(lambda: load.stalled(since))
+    records, attempts = len(load.history.acknowledged), len(transactions.ledger.transactions)
+    cluster.wait(lambda: load.stalled(records) or transactions.stalled(attempts))
 
 
 def torment(
-    options: argparse.Namespace, network: Network, cluster: Cluster, load: Workload
+    options: argparse.Namespace,
+    network: Network,
+    cluster: Cluster,
+    load: Workload,
+    transactions: Transactions,
 ) -> None:
     random, done = Random(options.seed), 0
-    recover(cluster, load)
+    recover(cluster, load, transactions)
     for episode in faults.plan(random, options.faults, options.kinds):
         if episode[0] == "wipe":
-            recover(cluster, load)
+            recover(cluster, load, transactions)
         for kind in episode:
             cluster.check_alive()
             done += 1
@@ -101,28 +107,28 @@ def torment(
         faults.heal(network, cluster)
         note(f"healed, with {len(load.history.acknowledged)} records acknowledged")
         if random.random() < RECOVERY_SHARE:
-            recover(cluster, load)
+            recover(cluster, load, transactions)
         time.sleep(random.uniform(0, 0.7))
-    recover(cluster, load)
+    recover(cluster, load, transactions)
 
 
-def copy_of(node: Node, partition: int) -> str:
+def copy_of(node: Node, topic: str, partition: int) -> str:
     """The size and digest of a replica's segments, after a clean stop."""
-    files = sorted(node.data.rglob(f"{TOPIC}-{partition}/*.log"))
+    files = sorted(node.data.rglob(f"{topic}-{partition}/*.log"))
     stored = b"".join(it.read_bytes() for it in files)
     if not stored:
-        raise Trouble(f"node {node.id} has no segment of partition {partition}")
+        raise Trouble(f"node {node.id} has no segment of {topic}-{partition}")
     return f"{len(stored)} bytes, {hashlib.sha256(stored).hexdigest()[:16]}"
 
 
 def stop_and_compare_replicas(cluster: Cluster) -> None:
     cluster.settle()
-    partitions = cluster.nodes[0].partitions(TOPIC)
+    partitions = [(topic, it) for topic in TOPICS for it in cluster.nodes[0].partitions(topic)]
     cluster.stop()
-    for it in partitions:
-        copies = {id: copy_of(cluster.nodes[id - 1], it.index) for id in it.replicas}
+    for topic, it in partitions:
+        copies = {id: copy_of(cluster.nodes[id - 1], topic, it.index) for id in it.replicas}
         if len(set(copies.values())) > 1:
-            raise Trouble(f"the replicas of partition {it.index} differ: {copies}")
+            raise Trouble(f"the replicas of {topic}-{it.index} differ: {copies}")
 
 
 def run(options: argparse.Namespace, binary: Path, folder: Path) -> bool:
@@ -134,29 +140,37 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> bool:
         cluster = stack.enter_context(closing(Cluster(binary, network.nodes, flags)))
         cluster.start()
         with cluster.nodes[0].connect() as connection:
-            connection.create_topic(TOPIC, PARTITIONS, TOPIC_SETTINGS, REPLICAS)
+            for topic in TOPICS:
+                connection.create_topic(topic, PARTITIONS, TOPIC_SETTINGS, REPLICAS)
         load = stack.enter_context(closing(Workload(cluster.bootstrap, options.rate)))
-        history, troubles, was_read = load.history, [], False
+        transactions = stack.enter_context(closing(Transactions(cluster.bootstrap, options.seed)))
+        troubles, was_read = [], False
         try:
-            torment(options, network, cluster, load)
+            torment(options, network, cluster, load, transactions)
             load.finish_writing()
+            transactions.finish_writing()
+            cluster.wait(transactions.hanging, interval=0.5)
             load.read_log()
+            transactions.read_log()
             was_read = True
-            cluster.wait(load.behind, interval=0.5)
+            cluster.wait(lambda: load.behind() or transactions.behind(), interval=0.5)
             load.close()
+            transactions.close()
             stop_and_compare_replicas(cluster)
         except (Trouble, KafkaException, OSError) as trouble:
             troubles.append(str(trouble))
             load.close()
+            transactions.close()
 
-    (folder / "history.json").write_text(json.dumps(vars(history)))
+    seen = {"plain": load.history, "transactional": transactions.ledger}
+    (folder / "history.json").write_text(json.dumps(seen, default=vars))
+    print(load.history.summary(), transactions.ledger.summary(), sep="\n")
+    anomalies = history.check(load.history)
     # Without the final log, every record would seem lost.
-    anomalies = [it for it in check(history) if was_read or it.kind != "lost"]
-    print(
-        f"{sum(history.sent.values())} records sent, {len(history.acknowledged)} acknowledged, "
-        f"{len(history.log)} in the final log; {sum(map(len, history.reads.values()))} reads, "
-        f"{len(history.commits)} commits, {len(history.lookups)} look-ups of offsets"
-    )
+    if was_read:
+        anomalies += outcomes.check(transactions.ledger)
+    else:
+        anomalies = [it for it in anomalies if it.kind != "lost"]
     for kind, total in Counter(it.kind for it in anomalies).items():
         examples = [it.detail for it in anomalies if it.kind == kind][:SHOWN]
         troubles.append("\n  ".join([f"{kind}: {total}", *examples]))

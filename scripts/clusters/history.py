@@ -54,6 +54,13 @@ class History:
         yield from (("its producer", it) for it in self.acknowledged)
         yield from ((reader, it) for reader, reads in self.reads.items() for it in reads)
 
+    def summary(self) -> str:
+        return (
+            f"{sum(self.sent.values())} records sent, {len(self.acknowledged)} acknowledged, "
+            f"{len(self.log)} in the final log; {sum(map(len, self.reads.values()))} reads, "
+            f"{len(self.commits)} commits, {len(self.lookups)} look-ups of offsets"
+        )
+
 
 def lost(history: History) -> Iterator[str]:
     placed, kept = set(history.log), {(it.partition, it.value) for it in history.log}

@@ -1,28 +1,18 @@
-"""librdkafka's producers and consumers, each on a thread, which write down what they see."""
+"""Idempotent producers and consumer groups, which write down what they see."""
 
-import logging
-import threading
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
 
-from confluent_kafka import (
-    OFFSET_BEGINNING,
-    OFFSET_INVALID,
-    Consumer,
-    KafkaException,
-    Producer,
-    TopicPartition,
-)
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
 from .history import Entry, History, Position, Value
 from .nodes import PATIENCE, Trouble
+from .threads import PARTITIONS, ClientThreads, encoded, entry
 
 TOPIC = "chaos"
-PARTITIONS = 6
 PRODUCERS = 3
 # Each is named for its protocol.
 GROUPS = ["classic", "consumer"]
@@ -30,67 +20,18 @@ MEMBERS = 2
 COMMIT_INTERVAL = 0.5
 # The client drops its connection when a heartbeat has waited for a second.
 SLOW_COMMIT = 0.9
-PADDING = b"." * 200
 
 
-def entry(message: Any) -> Entry:
-    producer, number, _ = message.value().split()
-    offset = message.offset()
-    value = Value(int(producer), int(number))
-    return Entry(message.partition(), -1 if offset is None else offset, value)
-
-
-def every_partition(offset: int = OFFSET_INVALID) -> list[TopicPartition]:
-    return [TopicPartition(TOPIC, it, offset) for it in range(PARTITIONS)]
-
-
-class Workload:
+class Workload(ClientThreads):
     def __init__(self, bootstrap: str, records_per_second: float) -> None:
-        self.bootstrap, self.interval = bootstrap, PRODUCERS / records_per_second
+        super().__init__(bootstrap, TOPIC)
+        self.interval = PRODUCERS / records_per_second
         self.history = History()
-        self.errors: list[str] = []
-        self.stop_writing, self.stop_reading = threading.Event(), threading.Event()
         self.writers = [self.spawn(self.write, it) for it in range(PRODUCERS)]
         self.readers = [self.spawn(self.follow)]
         for group in GROUPS:
             self.readers += [self.spawn(self.take_part, group, it) for it in range(MEMBERS)]
             self.readers.append(self.spawn(self.look_up, group))
-
-    def spawn(self, work: Callable[..., None], *arguments: object) -> threading.Thread:
-        def guarded() -> None:
-            try:
-                work(*arguments)
-            except Exception as error:
-                self.errors.append(f"the client {work.__name__}{arguments} failed: {error!r}")
-
-        thread = threading.Thread(target=guarded, daemon=True)
-        thread.start()
-        return thread
-
-    def settings(self, name: str) -> dict[str, Any]:
-        """The clients come back sooner than by default, so that short calms carry load too."""
-        return {
-            "bootstrap.servers": self.bootstrap,
-            "client.id": name,
-            "logger": logging.getLogger(name),
-            "reconnect.backoff.max.ms": 500,
-            "retry.backoff.max.ms": 300,
-            "topic.metadata.refresh.interval.ms": 1000,
-            "metadata.max.age.ms": 900_000,
-        }
-
-    def consumer(self, name: str, group: str = "unused") -> closing[Consumer]:
-        settings = self.settings(name) | {
-            "group.id": group,
-            "enable.auto.commit": False,
-            "auto.offset.reset": "earliest",
-            "check.crcs": True,
-        }
-        if group == "consumer":
-            settings["group.protocol"] = group
-        else:
-            settings |= {"session.timeout.ms": 6000, "heartbeat.interval.ms": 1000}
-        return closing(Consumer(settings))
 
     def write(self, id: int) -> None:
         def note(error: object, message: Any) -> None:
@@ -104,7 +45,7 @@ class Workload:
         producer = Producer(self.settings(f"producer-{id}") | patient)
         for number in count():
             self.history.sent[id] = number + 1
-            value = b"%d %d %s" % (id, number, PADDING)
+            value = encoded(Value(id, number))
             producer.produce(TOPIC, value, partition=number % PARTITIONS, on_delivery=note)
             producer.poll(0)
             if self.stop_writing.wait(self.interval):
@@ -112,19 +53,10 @@ class Workload:
         if left := producer.flush(PATIENCE):
             raise Trouble(f"{left} records are still unanswered")
 
-    def poll(self, consumer: Consumer) -> Entry | None:
-        message = consumer.poll(0.1)
-        if message is not None and (error := message.error()):
-            if error.fatal():
-                raise KafkaException(error)
-            logging.warning("a consumer was told: %s", error)
-            return None
-        return None if message is None else entry(message)
-
     def follow(self) -> None:
         reads = self.history.reads["follower"] = []
         with self.consumer("follower") as consumer:
-            consumer.assign(every_partition(OFFSET_BEGINNING))
+            consumer.assign(self.every_partition(OFFSET_BEGINNING))
             while not self.stop_reading.is_set():
                 if read := self.poll(consumer):
                     reads.append(read)
@@ -172,13 +104,9 @@ class Workload:
                 consumer.poll(0)
                 note = partial(Position, time.monotonic(), group)
                 with suppress(KafkaException):
-                    for it in consumer.committed(every_partition(), timeout=2):
+                    for it in consumer.committed(self.every_partition(), timeout=2):
                         if it.error is None:
                             self.history.lookups.append(note(it.partition, it.offset))
-
-    def check_clients(self) -> None:
-        if self.errors:
-            raise Trouble(self.errors[0])
 
     def stalled(self, since: int) -> str | None:
         """Complains unless each partition has had an acknowledgement after the first `since`."""
@@ -186,15 +114,12 @@ class Workload:
         idle = set(range(PARTITIONS)) - {it.partition for it in self.history.acknowledged[since:]}
         return f"partitions {sorted(idle)} acknowledge nothing" if idle else None
 
-    def finish_writing(self) -> None:
-        self.stop_writing.set()
-        for thread in self.writers:
-            thread.join()
-
     def read_log(self) -> None:
         with self.consumer("final") as consumer:
-            ends = [consumer.get_watermark_offsets(it, PATIENCE)[1] for it in every_partition()]
-            consumer.assign(every_partition(OFFSET_BEGINNING))
+            ends = [
+                consumer.get_watermark_offsets(it, PATIENCE)[1] for it in self.every_partition()
+            ]
+            consumer.assign(self.every_partition(OFFSET_BEGINNING))
             log: list[Entry] = []
             deadline = time.monotonic() + PATIENCE
             while len(log) < sum(ends):
@@ -218,10 +143,3 @@ class Workload:
             if found != ends:
                 return f"the group {group} has committed {found}, and the log ends at {ends}"
         return None
-
-    def close(self) -> None:
-        self.stop_writing.set()
-        self.stop_reading.set()
-        deadline = time.monotonic() + 10
-        for thread in self.readers:
-            thread.join(max(0, deadline - time.monotonic()))

@@ -1,0 +1,103 @@
+"""Transactional producers, and readers of committed records, which write down what they see."""
+
+import time
+from itertools import count
+from random import Random
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaException
+
+from .history import Entry
+from .nodes import PATIENCE, Trouble
+from .outcomes import Ledger, Outcome
+from .threads import ClientThreads
+from .transactor import ENDINGS, Transactor
+
+TRANSACTIONS_TOPIC = "transactions"
+PRODUCERS = 3
+FOLLOWERS = 2
+INTERVAL = 0.1
+# After each transaction, the chance that the next is left open and its id is never used again.
+ORPHAN_SHARE = 0.005
+
+
+class Transactions(ClientThreads):
+    def __init__(self, bootstrap: str, seed: int) -> None:
+        super().__init__(bootstrap, TRANSACTIONS_TOPIC)
+        self.ledger = Ledger()
+        self.writers = [self.spawn(self.write, it, seed) for it in range(PRODUCERS)]
+        self.readers = [self.spawn(self.follow, f"committed-{it}") for it in range(FOLLOWERS)]
+
+    def write(self, id: int, seed: int) -> None:
+        """Each id's last transaction is left for the coordinator's time-out to end."""
+        random = Random(f"{seed} {id}")
+        for turn in count():
+            owner = f"transactor-{id}-{turn}"
+            with self.consumer(f"{owner}-observer", owner) as observer:
+                transactor = Transactor(self, self.ledger, id, owner, observer)
+                while not self.stop_writing.wait(INTERVAL) and random.random() > ORPHAN_SHARE:
+                    (ending,) = random.choices(list(ENDINGS), list(ENDINGS.values()))
+                    transactor.transact(random, ending)
+                transactor.transact(random, "leave")
+                deadline = time.monotonic() + PATIENCE
+                while not transactor.look_up(1) and not self.stop_reading.is_set():
+                    if time.monotonic() > deadline:
+                        raise Trouble(
+                            f"the offsets of {owner} are still pending after {PATIENCE} s"
+                        )
+            if self.stop_writing.is_set():
+                return
+
+    def follow(self, name: str) -> None:
+        reads = self.ledger.records.reads[name] = []
+        with self.consumer(name) as consumer:
+            consumer.assign(self.every_partition(OFFSET_BEGINNING))
+            while not self.stop_reading.is_set():
+                if read := self.poll(consumer):
+                    self.ledger.sightings.append((time.monotonic(), read.value))
+                    reads.append(read)
+
+    def stalled(self, since: int) -> str | None:
+        """Complains unless a transaction after the first `since` has committed."""
+        self.check_clients()
+        if any(it.outcome == Outcome.COMMITTED for it in self.ledger.transactions[since:]):
+            return None
+        return "no transaction commits"
+
+    def ends(self, *, stable: bool) -> list[int]:
+        with self.consumer("ends", stable=stable) as consumer:
+            return [
+                consumer.get_watermark_offsets(it, PATIENCE)[1] for it in self.every_partition()
+            ]
+
+    def hanging(self) -> str | None:
+        """Complains until no partition has an open transaction."""
+        self.check_clients()
+        try:
+            stable, ends = self.ends(stable=True), self.ends(stable=False)
+        except KafkaException as error:
+            return f"the partitions' ends are unknown: {error}"
+        return None if stable == ends else f"transactions hang at {stable}, below the ends {ends}"
+
+    def read_log(self) -> None:
+        ends = self.ends(stable=False)
+        log: list[Entry] = []
+        with self.consumer("final-committed") as consumer:
+            consumer.assign(self.every_partition(OFFSET_BEGINNING))
+            deadline = time.monotonic() + PATIENCE
+            # A position moves past markers and aborted records too.
+            while (
+                at := [max(it.offset, 0) for it in consumer.position(self.every_partition())]
+            ) != ends:
+                if time.monotonic() > deadline:
+                    raise Trouble(f"a reader of committed records stops at {at}, below {ends}")
+                if read := self.poll(consumer):
+                    log.append(read)
+        self.ledger.records.log = log
+
+    def behind(self) -> str | None:
+        """Complains until all readers have read the whole log."""
+        self.check_clients()
+        for reader, reads in self.ledger.records.reads.items():
+            if unread := set(self.ledger.records.log).difference(reads):
+                return f"{reader} has not read {len(unread)} records, such as {min(unread)}"
+        return None
