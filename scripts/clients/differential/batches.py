@@ -29,6 +29,14 @@ def decoded(data: bytes) -> list[Message]:
     return [*batches, {"Rest": data}] if data else batches
 
 
+def readable(partition: Message) -> Message:
+    """Kafka also lists aborted transactions that have no batch in the answer, to no effect."""
+    batches, aborted = decoded(partition["Records"]), partition["AbortedTransactions"]
+    last = {it["ProducerId"]: it["BaseOffset"] for it in batches if "ProducerId" in it}
+    bearing = aborted and [it for it in aborted if it["FirstOffset"] <= last.get(it["ProducerId"], -1)]
+    return partition | {"Records": batches, "AbortedTransactions": bearing}
+
+
 def as_marker(batch: Message) -> Message:
     """Its one record ends with the coordinator's epoch and a count of no headers."""
     body = batch.pop("Body")

@@ -12,7 +12,7 @@ KNOWN = [
     # Records.
     r"Produce, .* LogStartOffset: corelog -1, Kafka 0",
     r"Produce, .* RecordErrors \[\]: corelog 'absent'",
-    r"Produce, retry: .* LogAppendTimeMs: corelog 'none'",
+    r"Produce, (retry|a, a batch again, .*|a, inside the next transaction): .* LogAppendTimeMs: corelog 'none'",
     r"Fetch, unknown (topic|partition): .* AbortedTransactions: corelog None",
     r"ListOffsets, twice: .* \[0\+\]: .*Kafka 'absent'",
     # Topics and settings.
@@ -23,4 +23,19 @@ KNOWN = [
     r"DescribeConfigs, synonyms: .* Synonyms \[log.retention.ms\]: .*Kafka 'absent'",
     r"(Incremental)?AlterConfigs, no name: .* ErrorCode: corelog 17, Kafka 42",
     r"IncrementalAlterConfigs, bad operation: .* ErrorCode: corelog 42, Kafka -1",
+    r"ElectLeaders, bad type: ReplicaElectionResults \[\$\]: corelog 'absent'",
+    # Transactions.
+    r"Fetch, around the stable offset, from 17: .* AbortedTransactions: corelog {}, Kafka None",
+    r"DescribeProducers, bad name: .* ErrorCode: corelog 3, Kafka 17",
+    r"ApiVersions, .*: ApiKeys \[(24|27)\] MaxVersion: corelog (3, Kafka 5|1, Kafka 2)",
+    r"Fetch, .* Marker(Sequence|CoordinatorEpoch):",
+    r"DescribeProducers, .* CoordinatorEpoch: corelog \d",
+    r"DescribeTransactions, twice: .*\+\]: corelog 'absent'",
+    r"Produce, a, a batch of an ended transaction: .*: corelog \d, Kafka (-1|48|120)$",
+    r"Produce, a, not from sequence 0: .*: corelog 0,",
+    r"Produce, a, no producer: .* (ErrorCode: corelog 87|BaseOffset: corelog -1)",
+    r"InitProducerId, ongoing, next epoch, renew, the call: .*corelog (47|90|-1|'none')",
+    r"DescribeTransactions, ongoing, \w+ epoch, renew, afterwards:",
+    r"TxnOffsetCommit, ongoing, unknown id, commit offset, .*: corelog 49, Kafka 0",
+    r"OffsetFetch, a plain commit beside a transaction, \w+, stable: .*(9, Kafka -1|0, Kafka 88)",
 ]

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..client import PATIENCE
-from .batches import decoded
+from .batches import readable
 from .codec import Codec, Message, definitions
 
 # The lowest and highest version of each API.
@@ -115,13 +115,12 @@ class Session:
 
     def normalised(self, field: str, value: Any) -> Any:
         if isinstance(value, dict):
+            value = readable(value) if value.get("Records") else value
             return {key: self.normalised(key, it) for key, it in value.items() if key not in PROSE}
         if field in OWN_VALUES:
             return "none" if value in (None, "", -1, bytes(16)) else "some"
         if field == "ProducerId":
             return self.producers.setdefault(value, f"producer{len(self.producers)}")
-        if field == "Records" and value:
-            value = decoded(value)
         if isinstance(value, list):
             return by_identity([self.normalised("", it) for it in value])
         if isinstance(value, str):

@@ -16,6 +16,7 @@ def repeating_requests(s: Session) -> None:
         before.twin().end(f"the {case} again", commits)
         before.twin().end(f"the opposite of the {case}", not commits)
         producer.describe(f"after the {case}")
+    before.produce("a batch of an ended transaction", skip=-RECORDS)
     stage.look("afterwards")
 
 
@@ -66,7 +67,6 @@ def arriving_late(s: Session) -> None:
     late = producer.twin()
     producer.abort()
     late.twin().produce("after the end")
-    late.twin().produce("a batch again, after the end", skip=-RECORDS)
     late.commit_offset("after the end", 6)
     stage.look("after the end")
     producer.write(1)

@@ -100,23 +100,22 @@ def wrong_partitions(s: Session) -> None:
 
 def wrong_transactional_batches(s: Session) -> None:
     stage = Stage(s)
-    producer = Producer(stage).start()
-    producer.add_partition()
+    producer = Producer(stage).start().write(0)
     producer.ask("Produce", "no transactional id", producer.writing() | {"TransactionalId": None})
-    producer.produce("not from sequence 0", skip=4)
-    producer.abort()
-    stage.look("a first batch")
-
-    producer.start().write(1)
-    producer.produce("gap", 1, skip=4)
+    producer.produce("gap", skip=4)
     producer.produce("unknown partition", 9)
-    producer.produce("not transactional", 1, flags=0)
-    producer.produce("a control batch", 1, flags=TRANSACTIONAL | CONTROL)
-    producer.ask("Produce", "acks=1", producer.writing(1) | {"Acks": 1})
-    anonymous = stage.writing(batch(attributes=TRANSACTIONAL), 1)
-    producer.ask("Produce", "no producer", anonymous | {"TransactionalId": producer.name})
+    producer.produce("not transactional", flags=0)
+    producer.produce("a control batch", flags=TRANSACTIONAL | CONTROL)
+    producer.ask("Produce", "acks=1", producer.writing() | {"Acks": 1})
     producer.commit()
-    stage.look("later batches", 1)
+    stage.look("afterwards")
+
+    producer.add_partition(index=1)
+    producer.produce("not from sequence 0", 1, skip=4)
+    producer.add_partition()
+    anonymous = stage.writing(batch(attributes=TRANSACTIONAL))
+    producer.ask("Produce", "no producer", anonymous | {"TransactionalId": producer.name})
+    producer.abort()
 
 
 SCENARIOS = [
