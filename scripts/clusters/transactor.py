@@ -79,7 +79,8 @@ class Transactor:
             if has_ended := self.attempt(lambda it: it.commit_transaction(wait)):
                 transaction.outcome = Outcome.COMMITTED
                 self.ledger.records.acknowledged += acknowledged
-        elif ending != "leave":
+        elif ending != "leave" and (is_whole or acknowledged):
+            # Otherwise the coordinator may not have heard of it, and Kafka too refuses that abort.
             has_ended = self.attempt(lambda it: it.abort_transaction(WAIT))
         if not has_ended or time.monotonic() > began + SLOW:
             self.producer = None
