@@ -33,7 +33,9 @@ def readable(partition: Message) -> Message:
     """Kafka also lists aborted transactions that have no batch in the answer, to no effect."""
     batches, aborted = decoded(partition["Records"]), partition["AbortedTransactions"]
     last = {it["ProducerId"]: it["BaseOffset"] for it in batches if "ProducerId" in it}
-    bearing = aborted and [it for it in aborted if it["FirstOffset"] <= last.get(it["ProducerId"], -1)]
+    bearing = aborted and [
+        it for it in aborted if it["FirstOffset"] <= last.get(it["ProducerId"], -1)
+    ]
     return partition | {"Records": batches, "AbortedTransactions": bearing}
 
 

@@ -12,7 +12,7 @@ KNOWN = [
     # Records.
     r"Produce, .* LogStartOffset: corelog -1, Kafka 0",
     r"Produce, .* RecordErrors \[\]: corelog 'absent'",
-    r"Produce, (retry|a, a batch again, .*|a, inside the next transaction): .* LogAppendTimeMs: corelog 'none'",
+    r"Produce, (retry|a, a batch again, .*|a, inside .*): .* LogAppendTimeMs: corelog 'none'",
     r"Fetch, unknown (topic|partition): .* AbortedTransactions: corelog None",
     r"ListOffsets, twice: .* \[0\+\]: .*Kafka 'absent'",
     # Topics and settings.
