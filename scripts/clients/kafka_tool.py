@@ -17,7 +17,8 @@ def tool(name: str, *arguments: str, stdin: str = "") -> str:
         timeout=4 * PATIENCE,
     )
     if done.returncode != 0:
-        raise RuntimeError(f"kafka-{name} {' '.join(arguments)}: {done.stdout}{done.stderr}")
+        last_words = (done.stdout + done.stderr)[-2000:]
+        raise RuntimeError(f"kafka-{name} {' '.join(arguments)}: {last_words}")
     return done.stdout
 
 

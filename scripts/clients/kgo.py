@@ -17,8 +17,10 @@ RECORDS = 10_000
 TESTS_AT_ONCE = 6
 
 # A test may skip itself only for want of SASL or share groups, or as it does on Kafka.
-EXCUSES = "SCRAM test|OAUTHBEARER test|does not support share groups|still takes produce v2"
+EXCUSES = "skipping SCRAM|skipping OAUTH|does not support share groups|still takes produce v2"
 USES_BROKER = "newTestClient|getSeedBrokers|tmpTopic|scramSeeds|oauthSeeds"
+# Half of this test skips itself unless an earlier one in its process has asked for the APIs.
+RUN_AFTER = {"TestGroupSimple": "TestClient_Produce"}
 
 
 def go(*arguments: str) -> str:
@@ -56,7 +58,13 @@ def run_at(bootstrap: str, replicas: int, report: Report) -> None:
 
     def outcome(test: str) -> tuple[str, str]:
         # A process for each, so that a panic or a time-out takes no other test with it.
-        command = [binary, "-test.v", "-test.timeout=3m", "-test.parallel=8", f"-test.run=^{test}$"]
+        command = [
+            binary,
+            "-test.v",
+            "-test.timeout=3m",
+            "-test.parallel=8",
+        ]
+        command += [f"-test.run=^({RUN_AFTER.get(test, test)}|{test})$"]
         done = subprocess.run(
             command, env=environment, capture_output=True, text=True, errors="replace"
         )
@@ -65,8 +73,11 @@ def run_at(bootstrap: str, replicas: int, report: Report) -> None:
             log.write_text(done.stdout + done.stderr)
             return "FAILED", f"{test}: see {log}"
         if "--- SKIP: " in done.stdout:
-            reason = re.findall(r"_test.go:\d+: (.*)", done.stdout)[-1]
-            return "skipped" if re.search(EXCUSES, reason) else "FAILED", f"{test}: {reason}"
+            if excuse := re.search(rf"_test.go:\d+: (.*({EXCUSES}).*)", done.stdout):
+                return "skipped", f"{test}: {excuse[1]}"
+            return "FAILED", f"{test}: " + ", ".join(re.findall(r"SKIP: \S+", done.stdout))
+        if unchecked := done.stdout.count("skipping validation"):
+            return "ok", f"{test}: a stale commit made it leave {unchecked} subtests unchecked"
         return "ok", test
 
     with ThreadPoolExecutor(TESTS_AT_ONCE) as threads:

@@ -18,12 +18,15 @@ from .traffic import Traffic
 
 RECORDS = 1_000_000
 PARTITIONS = 3
-TRANSACTION_SIZE = 500
 # A new copier waits a minute at most for the offsets that its killed forerunner left pending.
 TRANSACTION_TIMEOUT_MS = 15_000
 STRIDE = RECORDS // 100
 # With a partition each, a copier is fenced by its transactional id. In a group, also by generation.
-MODES = {"assigned": [], "group": ["--group-mode", "--use-group-metadata"]}
+# The first never waits for a rebalance, and so needs small transactions to last through many kills.
+MODES = {
+    "assigned": ["--transaction-size", "100"],
+    "group": ["--transaction-size", "500", "--group-mode", "--use-group-metadata"],
+}
 
 
 def copiers(cluster: Cluster, mode: str) -> list[Jvm]:
@@ -31,7 +34,6 @@ def copiers(cluster: Cluster, mode: str) -> list[Jvm]:
     main = ["org.apache.kafka.tools.TransactionalMessageCopier", *MODES[mode]]
     main += ["--broker-list", cluster.bootstrap, "--consumer-group", mode]
     main += ["--input-topic", "input", "--output-topic", mode, "--enable-random-aborts"]
-    main += ["--transaction-size", str(TRANSACTION_SIZE)]
     main += ["--transaction-timeout", str(TRANSACTION_TIMEOUT_MS)]
     return [
         Jvm(
