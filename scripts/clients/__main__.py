@@ -53,7 +53,7 @@ ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
 }
 SUITES = list(CLIENTS | ON_ONE_NODE | ON_THREE_NODES)
 # The rest take a minute or more each.
-QUICK = [*CLIENTS]
+QUICK = [*CLIENTS, "streams"]
 # The clients' suites mostly wait, for heartbeats and long polls.
 SUITES_AT_ONCE = 4
 
