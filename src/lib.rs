@@ -70,6 +70,8 @@ mod protocol;
 mod quorum;
 mod record;
 #[cfg(feature = "broker")]
+mod redis;
+#[cfg(feature = "broker")]
 mod replication;
 #[cfg(feature = "broker")]
 mod server;
@@ -78,6 +80,7 @@ mod settings;
 mod shard;
 #[cfg(test)]
 mod simulation;
+mod table;
 #[cfg(feature = "broker")]
 mod transaction;
 mod types;
@@ -86,10 +89,11 @@ mod volume;
 #[cfg(feature = "broker")]
 #[doc(hidden)]
 pub use cli::run_command_line;
-pub use engine::{Engine, Follower, Log, Options, PendingAppend, TopicInfo, Wait};
+pub use engine::{Engine, Follower, Log, Options, PendingAppend, Table, TopicInfo, Wait};
 pub use log::Appended;
 pub use metrics::Stats;
 pub use record::{Header, Record, StoredRecord};
+pub use table::{AsOf, Row};
 pub use types::{DiskError, Error, Offset, Result, Timestamp};
 
 #[cfg(doctest)]

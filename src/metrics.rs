@@ -211,6 +211,12 @@ metrics! {
         segment_writes: Counter,
         /// Bytes read from segments.
         segment_read_bytes: Counter,
+        /// Reads from segments.
+        segment_reads: Counter,
+        /// Reads from the indexes of tables.
+        table_reads: Counter,
+        /// Commands that came to the Redis port.
+        redis_commands: Counter,
         /// Bytes appended and not yet in a segment.
         unflushed_bytes: Gauge,
         /// Damaged stretches of segments that were found.

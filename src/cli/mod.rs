@@ -21,6 +21,7 @@ mod rates;
 mod repair;
 mod serve;
 mod start;
+mod table;
 mod top;
 mod topic;
 mod tune;
@@ -54,6 +55,10 @@ enum Command {
     Topic(topic::TopicCommand),
     Produce(produce::Produce),
     Consume(consume::Consume),
+    Get(table::Get),
+    Scan(table::Scan),
+    History(table::History),
+    Put(table::Put),
     Group(group::GroupCommand),
     Cluster(cluster::ClusterCommand),
     Top(top::Top),
@@ -76,6 +81,10 @@ pub fn run_command_line() -> ExitCode {
         Command::Topic(topic) => topic.run(),
         Command::Produce(produce) => produce.run(),
         Command::Consume(consume) => consume.run(),
+        Command::Get(get) => get.run(),
+        Command::Scan(scan) => scan.run(),
+        Command::History(history) => history.run(),
+        Command::Put(put) => put.run(),
         Command::Group(group) => group.run(),
         Command::Cluster(cluster) => cluster.run(),
         Command::Top(top) => top.run(),

@@ -14,6 +14,7 @@ use super::error::{ClientError, Result};
 use crate::protocol::Api;
 use crate::protocol::admin::{Command, CoreReport, Instruction, Layout, Outcome, Placed};
 use crate::protocol::cluster_admin::ClusterCommand;
+use crate::protocol::tables::{TableAnswer, TableCommand};
 
 const VERSION: i16 = 0;
 
@@ -55,6 +56,10 @@ impl Operator {
     /// The command's description tells what `T` is.
     pub fn cluster<T: DeserializeOwned>(&mut self, command: ClusterCommand) -> Result<T> {
         self.call(&Command::Cluster(command))
+    }
+
+    pub fn table(&mut self, command: TableCommand) -> Result<TableAnswer> {
+        self.call(&Command::Table(command))
     }
 
     fn call<T: DeserializeOwned>(&mut self, command: &Command) -> Result<T> {

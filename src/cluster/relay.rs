@@ -9,15 +9,17 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
 use super::{Agent, Cluster};
+use crate::peer::Lost;
 use crate::types::NodeId;
 
 /// A service's number is the first byte of each request for it.
 #[derive(Clone, Copy)]
 pub enum Service {
     Transactions = 0,
+    Tables = 1,
 }
 
-pub(super) const SERVICES: usize = 1;
+pub(super) const SERVICES: usize = 2;
 
 /// Answers on the agent's thread. A request may arrive twice, or long after it was given up.
 pub trait Answers: Send + Sync {
@@ -29,20 +31,20 @@ impl Cluster {
         self.services[service as usize].get_or_init(|| answers);
     }
 
-    /// Without an answer, the request may or may not have been carried out.
     pub async fn relay(
         &self,
         (node, service): (NodeId, Service),
         request: &[u8],
         patience: Duration,
-    ) -> Option<Bytes> {
-        let address = self.image().registration(node)?.address.clone();
+    ) -> Result<Bytes, Lost> {
+        let address = self.image().registration(node).ok_or(Lost::Unsent)?.address.clone();
         let request = Bytes::from([&[service as u8], request].concat());
         let call = async move |agent: Rc<Agent>| match agent.lines.get() {
             Some(lines) => Ok(lines.call(&address, request, patience).await),
-            None => Ok(None),
+            None => Ok(Err(Lost::Unsent)),
         };
-        self.agent.call(call).await.ok()?.filter(|answer| !answer.is_empty())
+        let answer = self.agent.call(call).await.or(Err(Lost::Unanswered))??;
+        if answer.is_empty() { Err(Lost::Unsent) } else { Ok(answer) }
     }
 
     /// The answer is empty if the service is not running.

@@ -35,6 +35,10 @@ pub trait Topics {
         self.all().iter().any(|topic| topic.id == id.topic && id.index < topic.partitions)
     }
 
+    fn is_table(&self, _: TopicId) -> bool {
+        false
+    }
+
     /// Changes whenever a topic does. It means nothing after a restart.
     fn version(&self) -> u64;
 }
@@ -50,6 +54,10 @@ impl Topics for Routes {
 
     fn has(&self, id: PartitionId) -> bool {
         self.placement(id).is_ok()
+    }
+
+    fn is_table(&self, id: TopicId) -> bool {
+        self.by_id(id).is_some_and(|route| route.config.table)
     }
 
     fn version(&self) -> u64 {

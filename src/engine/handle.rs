@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Log, Node, Options, Shard, Wait};
+use super::{Log, Node, Options, Shard, Table, Wait};
 use crate::metadata::NewTopic;
 use crate::metrics::Stats;
 use crate::shard::{Inbox, Thread};
@@ -135,6 +135,37 @@ impl Engine {
         let route = routes.by_name(topic).ok_or_else(|| Error::UnknownTopic(topic.into()))?;
         route.placement(partition)?;
         Ok(Log::new(self.node.clone(), route.clone(), partition))
+    }
+
+    /// A handle on the table of a topic that has `corelog.table=true`. [`Table`] has an example.
+    pub fn table(&self, topic: &str) -> Result<Table> {
+        let routes = self.node.routes.load();
+        let route = routes.by_name(topic).ok_or_else(|| Error::UnknownTopic(topic.into()))?;
+        Table::new(self.node.clone(), route.clone())
+    }
+
+    /// Durably changes some of a topic's settings. Handles that exist keep the limits that they have.
+    ///
+    /// ```
+    /// # use corelog::{Engine, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// engine.create_topic("users", 1).wait()?;
+    /// engine.configure_topic("users", &[("corelog.table", "true")]).wait()?;
+    /// assert!(engine.table("users").is_ok());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub async fn configure_topic(&self, name: &str, settings: &[(&str, &str)]) -> Result<()> {
+        let id = self.node.routes.load().by_name(name).map(|route| route.id);
+        let own: Vec<_> =
+            settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let change = move |settings: &mut crate::types::TopicSettings| {
+            settings.extend(own.clone());
+            Ok(())
+        };
+        self.node
+            .configure_topic(id.ok_or_else(|| Error::UnknownTopic(name.into()))?, change, false)
+            .await
     }
 
     /// The engine's counters.

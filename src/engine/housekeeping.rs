@@ -24,6 +24,7 @@ impl Shard {
         io::spawn(self.clone().expire_forever());
         io::spawn(self.clone().compact_forever());
         io::spawn(self.clone().scrub_forever());
+        io::spawn(self.clone().index_forever());
         io::spawn(self.clone().bound_producers_forever());
     }
 

@@ -12,6 +12,7 @@ use super::control::Control;
 use crate::log::{Lane, LogState, Partition, Store};
 use crate::metrics::Metrics;
 use crate::shard::{self, Inbox, Mailbox, Route, RoutingTable};
+use crate::table::{Caches, PartitionTable};
 use crate::types::{Error, PartitionId, Result, ShardId};
 use crate::volume::Volume;
 
@@ -87,6 +88,9 @@ pub struct Shard {
     pub(super) lanes: OnceCell<Vec<Rc<Lane>>>,
     /// Those that have records, or have been used.
     pub(super) partitions: RefCell<HashMap<PartitionId, Rc<Partition>, foldhash::fast::FixedState>>,
+    pub(super) tables:
+        RefCell<HashMap<PartitionId, Rc<PartitionTable>, foldhash::fast::FixedState>>,
+    pub(super) table_caches: Rc<Caches>,
     /// On the first shard only.
     pub(super) control: OnceCell<Control>,
     pub(super) closing: Cell<bool>,
@@ -95,8 +99,21 @@ pub struct Shard {
 impl Shard {
     pub(super) fn new(id: ShardId, node: Arc<Node>) -> Rc<Shard> {
         let store = Store::new(node.options.limits(), node.ports[id.0].metrics.clone());
-        let (lanes, partitions, control, closing) = Default::default();
-        Rc::new(Shard { id, node, store, lanes, partitions, control, closing })
+        let (descriptors, metrics) =
+            (node.options.limits().descriptors, node.ports[id.0].metrics.clone());
+        let table_caches = Caches::new(node.options.share(1), descriptors / 4 + 1, metrics);
+        let (lanes, partitions, tables, control, closing) = Default::default();
+        Rc::new(Shard {
+            id,
+            node,
+            store,
+            lanes,
+            partitions,
+            tables,
+            table_caches,
+            control,
+            closing,
+        })
     }
 
     /// A partition that the routing table places on this shard.

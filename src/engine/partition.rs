@@ -11,25 +11,9 @@ use tokio::sync::oneshot;
 
 use super::{Follower, Node, Shard};
 use crate::log::{Appended, Isolation, Partition, Watch};
-use crate::record::{Batch, BatchError, Compression, Record, Rules, StoredRecord};
+use crate::record::{Batch, Record, Rules, StoredRecord};
 use crate::shard::{Mailbox, Route};
-use crate::types::{Error, Offset, PartitionId, Result, ShardId, Timestamp, TopicConfig};
-
-/// The most that one batch's records may take when decompressed.
-const MAX_DECOMPRESSED: usize = 128 << 20;
-
-/// What a topic asks of a batch that arrives at `now`.
-pub fn rules(config: &TopicConfig, now: Timestamp) -> Rules {
-    Rules {
-        max_bytes: config.max_message_bytes,
-        max_decompressed_bytes: MAX_DECOMPRESSED,
-        now,
-        log_append_time: config.log_append_time,
-        max_ahead_ms: config.timestamp_after_max_ms,
-        max_behind_ms: config.timestamp_before_max_ms,
-        require_keys: config.compact,
-    }
-}
+use crate::types::{Error, Offset, PartitionId, Result, ShardId, Timestamp};
 
 /// A handle on one partition. It is cheap to clone, and any thread can use it.
 ///
@@ -129,8 +113,8 @@ impl Log {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub async fn submit(&self, records: &[Record]) -> Result<PendingAppend> {
-        let batch =
-            self.build(records).map_err(|error| Error::InvalidRecords(error.to_string()))?;
+        let batch = Batch::of(records, &Rules::of(&self.route.config, Timestamp::now()));
+        let batch = batch.map_err(|error| Error::InvalidRecords(error.to_string()))?;
         let permit = self.node.admit(self.owner(), batch.header.size()).await;
         let reply = self.start(|partition, done: Done<Appended>| {
             let ack = move |result| {
@@ -141,18 +125,6 @@ impl Log {
         });
         let (reply, node, owner) = (reply.await?, self.node.clone(), self.owner());
         Ok(PendingAppend(Box::pin(async move { node.mailbox(owner).answer(reply).await })))
-    }
-
-    fn build(&self, records: &[Record]) -> Result<Batch, BatchError> {
-        let rules = rules(&self.route.config, Timestamp::now());
-        let batch = Batch::build(records, Compression::None, rules.now, None)?;
-        let plain = !rules.log_append_time
-            && !rules.require_keys
-            && records.iter().all(|record| record.timestamp.is_none());
-        match plain && batch.header.size() <= rules.max_bytes {
-            true => Ok(batch),
-            false => Batch::validate(batch.to_bytes(), &rules),
-        }
     }
 
     /// Reads durable records from `from` on: about `max_bytes` of them, and at least one unless

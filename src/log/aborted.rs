@@ -28,7 +28,7 @@ fn name(page: &Page) -> String {
 
 impl Partition {
     /// The aborted transactions that overlap `offsets`, which must be stable.
-    pub(super) async fn aborted_in(self: &Rc<Self>, offsets: Range<Offset>) -> Result<Vec<Span>> {
+    pub async fn aborted_in(self: &Rc<Self>, offsets: Range<Offset>) -> Result<Vec<Span>> {
         let (pages, latest) = self.inner.borrow().state.transactions.aborted_in(&offsets);
         let mut spans = Vec::new();
         for page in pages {
@@ -53,12 +53,16 @@ impl Partition {
         if spans.is_empty() {
             return Ok(spans);
         }
-        spans.sort_by_key(|span| (span.producer, span.marker));
+        Span::sort(&mut spans);
         let mut present: Vec<_> =
-            fetched.batches().filter_map(|it| find(&spans, &it.header)).collect();
+            fetched.batches().filter_map(|it| Span::holding(&spans, &it.header)).collect();
         present.sort_by_key(|span| span.marker);
         present.dedup();
         Ok(present)
+    }
+
+    pub fn aborted_pages(&self) -> usize {
+        self.inner.borrow().state.transactions.pages.len()
     }
 
     fn page_path(&self, page: &Page) -> PathBuf {
@@ -135,11 +139,4 @@ impl Partition {
         }
         Ok(())
     }
-}
-
-/// The transaction that holds a batch, among `spans` that are sorted by producer and marker.
-pub(super) fn find(spans: &[Span], header: &crate::record::BatchHeader) -> Option<Span> {
-    let key = (header.producer()?.id, header.base_offset());
-    let place = spans.partition_point(|span| (span.producer, span.marker) < key);
-    spans.get(place).copied().filter(|span| span.holds(header))
 }

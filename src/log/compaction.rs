@@ -121,19 +121,19 @@ struct Cleaner<'a> {
     sieve: Sieve,
 }
 
-/// Keeps a move or a deletion waiting while the draft is being written.
-pub(super) struct Drafting<'a>(&'a Partition);
+/// Keeps a move or a deletion waiting while files are being written.
+pub struct Drafting<'a>(&'a Partition);
 
 impl Drafting<'_> {
     pub fn begin(partition: &Partition) -> Drafting<'_> {
-        partition.inner.borrow_mut().drafting = true;
+        partition.inner.borrow_mut().drafting += 1;
         Drafting(partition)
     }
 }
 
 impl Drop for Drafting<'_> {
     fn drop(&mut self) {
-        self.0.inner.borrow_mut().drafting = false;
+        self.0.inner.borrow_mut().drafting -= 1;
         self.0.progress.notify();
     }
 }
@@ -181,7 +181,15 @@ impl Cleaner<'_> {
             };
             let is_last = self.next_group(after, until).is_none();
             let compacted = is_last.then(|| self.progress(&pass, until, met_tombstone));
-            let swap = Swap { shape: self.shape, segment, replaces: group.len(), index, compacted };
+            let swap = Swap {
+                shape: self.shape,
+                segment,
+                replaces: group.len(),
+                index,
+                compacted,
+                passed: until,
+                swept: pass.tombstone_horizon,
+            };
             self.partition.request(|done| Operation::Swap(Box::new(swap), done)).await?;
             (self.shape, from) = (self.shape + 1, after);
         }

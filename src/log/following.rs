@@ -79,6 +79,7 @@ impl Partition {
         inner.admit(Origin::Leader(epoch))?;
         inner.replica.limit = inner.replica.limit.max(marks.committed);
         inner.replica.settled = marks.settled;
+        inner.state.past.settle(marks.horizon);
         inner.advance(0);
         Ok((inner.state.start, inner.committed.version == inner.state.version))
     }

@@ -199,6 +199,17 @@ impl Partition {
         found.unwrap_or(IndexEntry::start_of(segment.base))
     }
 
+    /// The first entry after `offset`, as far as the index is in memory.
+    pub(super) fn entry_after(&self, segment: SegmentKey, offset: Offset) -> Option<IndexEntry> {
+        let first = |entries: &[IndexEntry]| {
+            entries.get(entries.partition_point(|it| it.offset <= offset)).copied()
+        };
+        let inner = self.inner.borrow();
+        let cached =
+            self.store().indexes.borrow_mut().indexes.get(&segment).and_then(|it| first(it));
+        cached.or_else(|| first(&inner.recent_index).filter(|_| inner.active_key() == segment))
+    }
+
     fn seal(&self, segment: SegmentKey) -> Seal {
         Seal::new(self.id, segment.base, segment.rewrites)
     }

@@ -248,7 +248,7 @@ impl Partition {
             self.forget_layout(inner);
         }
         self.progress.notify();
-        self.progress.until(|| !self.inner.borrow().drafting).await;
+        self.progress.until(|| self.inner.borrow().drafting == 0).await;
     }
 
     /// Drops all that is cached, and makes every reader look again.
@@ -257,6 +257,7 @@ impl Partition {
         inner.layout = self.store().new_layout();
         inner.shape += 1;
         inner.cursors.clear();
+        inner.empty_feed();
         inner.fire_watches();
     }
 

@@ -147,7 +147,9 @@ impl<L: Lender> Mender<'_, L> {
             Err(error) => return file::remove(&path).await.map_err(Error::from).and(Err(error)),
         };
         drop(drafting);
-        let swap = Swap { shape, segment, replaces: 1, index, compacted };
+        // The lender may have compacted further than this log.
+        let passed = if self.wholly { partition.stored().end } else { Offset(0) };
+        let swap = Swap { shape, segment, replaces: 1, index, compacted, passed, swept: Offset(0) };
         partition.request(|done| Operation::Swap(Box::new(swap), done)).await
     }
 

@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use super::checkpoint::Maintenance;
+use super::feed::Feed;
 use super::flush::Flusher;
 use super::footprint::{Account, turn_away};
 use super::index::{self, IndexEntry};
@@ -24,7 +25,9 @@ use super::tail::Tail;
 use super::{Isolation, Lane, Watch};
 use crate::io::{self, Signal};
 use crate::record::{Batch, BatchHeader};
-use crate::types::{Error, FilePosition, Offset, PartitionId, Result, TopicConfig, is_internal};
+use crate::types::{
+    Error, FilePosition, Offset, PartitionId, Refusal, Result, TopicConfig, is_internal,
+};
 
 /// Where an append's records are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +75,8 @@ pub struct Activity {
 /// An append that has not been staged yet.
 pub(super) struct Append {
     pub origin: Origin,
+    /// The offset that it must get, if it was worked out from all that came before.
+    pub at: Option<Offset>,
     pub batch: Batch,
     pub ack: Ack,
 }
@@ -119,8 +124,10 @@ pub(super) struct Inner {
 
     /// Why the partition takes no more changes here, once it has moved, closed or been deleted.
     pub retired: Option<Error>,
-    /// Whether compaction is writing its draft.
-    pub drafting: bool,
+    /// How many tasks are writing files of their own: compaction's draft, and a table's index.
+    pub drafting: usize,
+    /// Set while the partition has a table.
+    pub feed: Option<Feed>,
 
     /// Counts the changes that a read or a compaction under way must notice.
     pub shape: u64,
@@ -218,7 +225,8 @@ impl Partition {
             activity: Activity::default(),
             account: Account::default(),
             retired: None,
-            drafting: false,
+            drafting: 0,
+            feed: None,
             shape: 0,
             layout: lane.store.new_layout(),
             recent_index: Vec::new(),
@@ -260,6 +268,7 @@ impl Partition {
         // A compaction under way may no longer be wanted.
         inner.shape += u64::from(inner.config != config);
         inner.config = config;
+        self.progress.notify();
     }
 
     /// Whether the partition is here, whole, and can be changed.
@@ -278,16 +287,23 @@ impl Partition {
     }
 
     pub fn append_from(self: &Rc<Self>, origin: Origin, batch: Batch, ack: Ack) {
+        self.submit(Append { origin, at: None, batch, ack });
+    }
+
+    /// Returns whether the append has been dealt with, and does not wait in the queue.
+    pub(super) fn submit(self: &Rc<Self>, append: Append) -> bool {
         let mut inner = self.inner.borrow_mut();
-        if let Err(full) = self.check_room(&mut inner, &batch.header) {
-            return ack(Err(full));
+        if let Err(full) = self.check_room(&mut inner, &append.batch.header) {
+            (append.ack)(Err(full));
+            return true;
         }
         let clear = inner.queue.is_empty() && !inner.exclusive && inner.tail.is_some();
-        if clear && !inner.must_roll_for(&batch) && self.lane.admits_newcomers() {
-            self.stage(&mut inner, Append { origin, batch, ack });
-        } else {
-            self.enqueue(&mut inner, Operation::Append(Append { origin, batch, ack }));
+        let at_once = clear && !inner.must_roll_for(&append.batch) && self.lane.admits_newcomers();
+        match at_once {
+            true => self.stage(&mut inner, append),
+            false => self.enqueue(&mut inner, Operation::Append(append)),
         }
+        at_once
     }
 
     /// The batch with its offsets, or where an earlier copy of it is.
@@ -313,8 +329,11 @@ impl Partition {
         Ok(Ok(batch))
     }
 
-    pub(super) fn stage(self: &Rc<Self>, inner: &mut Inner, Append { origin, batch, ack }: Append) {
-        let first = inner.state.next;
+    pub(super) fn stage(self: &Rc<Self>, inner: &mut Inner, append: Append) {
+        let (first, Append { origin, at, batch, ack }) = (inner.state.next, append);
+        if at.is_some_and(|at| at != first) {
+            return ack(Err(Refusal::Overtaken.because("another append came first").into()));
+        }
         let batch = match self.place(inner, origin, batch) {
             Ok(Ok(batch)) => batch,
             Ok(Err(original)) if original.next <= inner.replica.watermark => {
@@ -345,6 +364,9 @@ impl Partition {
         inner.recent_index.extend(index::entry_for(&batch.header, end, max_timestamp));
         inner.state.apply(&batch.header, io::wall_time());
         inner.last_append = io::now();
+        if let Some(feed) = &mut inner.feed {
+            feed.push(batch, inner.committed.next);
+        }
 
         let tail = inner.tail.as_mut().expect("the partition is awake");
         let before = tail.dirty_bytes();

@@ -201,7 +201,7 @@ mod tests {
             let config = config(&[("cleanup.policy", "compact"), setting]);
             log.due_pass(
                 &config,
-                Marks { start: Offset(0), committed: log.next, settled: log.next },
+                Marks { committed: log.next, settled: log.next, ..Marks::default() },
                 Timestamp(50),
             )
             .map(|pass| pass.dirty.start.0..pass.dirty.end.0)

@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::Isolation;
 use super::partition::{Inner, Partition};
 use super::state::LogState;
+use super::{Horizon, Isolation};
 use crate::io;
 use crate::record::{BatchHeader, Serial};
 use crate::types::{Error, LeaderEpoch, Offset, Refusal, Result};
@@ -40,15 +40,20 @@ pub struct Copies {
     pub start: Offset,
     pub end: Offset,
     pub end_of_all: Offset,
+    /// The last roll call that all who could be elected have answered.
+    pub roll_call: u64,
 }
 
 /// What a leader tells its followers, besides its records.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Marks {
     pub start: Offset,
     pub committed: Offset,
     /// Every replica has come this far, in sync or not, so tombstones before it may go.
     pub settled: Offset,
+    pub horizon: Horizon,
+    /// Counts the times that the leader has asked whether it still leads.
+    pub roll_call: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,6 +86,7 @@ pub(super) struct Replica {
     pub expendable_in: Option<LeaderEpoch>,
     /// Whether the log is being cut or emptied.
     pub cutting: bool,
+    roll_call: u64,
     /// When it took its role, in a cluster.
     since: Option<Instant>,
     /// The end and the size of each durable write that readers cannot see yet.
@@ -95,14 +101,26 @@ impl Replica {
             start: UNLIMITED,
             end: UNLIMITED,
             end_of_all: UNLIMITED,
+            roll_call: u64::MAX,
         };
         let alone = Role::Leader { epoch: LeaderEpoch(0), first: Offset(0), copies, adrift: false };
         let (role, watermark, limit, settled) = match replicated {
             true => (Role::None, state.start, state.start, Offset(0)),
             false => (alone, state.next, UNLIMITED, UNLIMITED),
         };
-        let (agreed, expendable_in, cutting, since, unseen) = Default::default();
-        Replica { role, watermark, limit, settled, agreed, expendable_in, cutting, since, unseen }
+        let (agreed, expendable_in, cutting, roll_call, since, unseen) = Default::default();
+        Replica {
+            role,
+            watermark,
+            limit,
+            settled,
+            agreed,
+            expendable_in,
+            cutting,
+            roll_call,
+            since,
+            unseen,
+        }
     }
 
     pub fn epoch(&self) -> Option<LeaderEpoch> {
@@ -254,8 +272,14 @@ impl Partition {
         let inner = &mut *self.inner.borrow_mut();
         if !matches!(inner.replica.role, Role::Leader { epoch: current, .. } if current == epoch) {
             let none = Offset(0);
-            let copies =
-                Copies { in_sync: 0, replicas: 1, start: none, end: none, end_of_all: none };
+            let copies = Copies {
+                in_sync: 0,
+                replicas: 1,
+                start: none,
+                end: none,
+                end_of_all: none,
+                roll_call: 0,
+            };
             self.take_role(
                 inner,
                 Role::Leader { epoch, first: inner.state.next, copies, adrift: false },
@@ -263,6 +287,8 @@ impl Partition {
         }
         (inner.on_change, inner.replica.agreed) = (Some(on_change), epoch);
         inner.state.has_gaps = false;
+        let horizon = inner.state.horizon();
+        inner.state.past.settle(horizon);
     }
 
     /// Stops leading, if it leads in `epoch`.
@@ -304,7 +330,17 @@ impl Partition {
     pub fn marks(&self) -> (Marks, Offset) {
         let Inner { state, replica, .. } = &*self.inner.borrow();
         let (committed, settled) = (replica.watermark, replica.settled);
-        (Marks { start: state.start, committed, settled: settled.min(committed) }, state.next)
+        let (horizon, roll_call) = (state.horizon(), replica.roll_call);
+        (
+            Marks {
+                start: state.start,
+                committed,
+                settled: settled.min(committed),
+                horizon,
+                roll_call,
+            },
+            state.next,
+        )
     }
 
     pub fn leader_epoch(&self) -> Option<LeaderEpoch> {
@@ -350,6 +386,27 @@ impl Partition {
     /// Waits until it leads steadily or is retired, which may be never.
     pub async fn until_leading(&self) {
         self.progress.until(|| self.is_retired() || self.is_leading_steadily()).await
+    }
+
+    /// Returns once it is certain that no other node had taken over from `epoch` when it was called.
+    /// That needs no clock: the next leader is in sync, and would not have answered.
+    pub async fn confirm_leadership(&self, epoch: LeaderEpoch) -> Result<()> {
+        let wanted = {
+            let inner = &mut *self.inner.borrow_mut();
+            inner.replica.roll_call += 1;
+            inner.announce();
+            inner.replica.roll_call
+        };
+        let outcome = || match self.inner.borrow().replica.role {
+            Role::Leader { epoch: current, copies, adrift: false, .. }
+                if current == epoch && !self.is_retired() =>
+            {
+                (copies.roll_call >= wanted).then_some(Ok(()))
+            }
+            _ => Some(Err(Error::not_leader())),
+        };
+        self.progress.until(|| outcome().is_some()).await;
+        outcome().expect("it was just seen")
     }
 
     /// Waits until it no longer leads in `epoch`.

@@ -226,6 +226,7 @@ impl Partition {
         range: Range<FilePosition>,
     ) -> Result<Slice> {
         let _slot = self.store().read_slot().await;
+        self.store().metrics.segment_reads.add(1);
         let first = block_start(range.start);
         let read = async {
             let file = self.segment_file(key, false).await?;

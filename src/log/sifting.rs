@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::aborted::find;
 use super::partition::Partition;
 use super::transactions::Span;
 use crate::record::BatchHeader;
@@ -40,10 +39,10 @@ impl Sieve {
         if !self.window.contains(&offset) {
             let window = offset..partition.stable_end().min(offset + WINDOW).max(offset + 1);
             self.aborted = partition.aborted_in(window.clone()).await?;
-            self.aborted.sort_by_key(|span| (span.producer, span.marker));
+            Span::sort(&mut self.aborted);
             self.window = window;
         }
-        Ok(find(&self.aborted, header).is_some())
+        Ok(Span::holding(&self.aborted, header).is_some())
     }
 
     /// Notes what is left of a batch of records.

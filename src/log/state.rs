@@ -5,6 +5,7 @@ use bytes::BufMut;
 
 use super::codec::Fields;
 use super::epochs::Epochs;
+use super::past::Past;
 use super::policy::Compacted;
 use super::producers::Producers;
 use super::transactions::Transactions;
@@ -80,6 +81,7 @@ pub struct LogState {
     pub epochs: Epochs,
     /// Whether an offline repair may have given up records that other replicas have.
     pub has_gaps: bool,
+    pub past: Past,
 }
 
 impl Default for LogState {
@@ -97,6 +99,7 @@ impl Default for LogState {
             transactions: Transactions::default(),
             epochs: Epochs::default(),
             has_gaps: false,
+            past: Past::default(),
         }
     }
 }
@@ -117,6 +120,7 @@ impl LogState {
         self.active.max_timestamp = self.active.max_timestamp.max(header.max_timestamp());
         self.next = header.next_offset();
         self.producers.record(header, now);
+        self.past.has_holes |= header.record_count() <= header.last_offset_delta();
         self.transactions.record(header);
         self.epochs.record(header.leader_epoch(), header.base_offset());
     }
@@ -165,6 +169,7 @@ impl LogState {
         self.next = next;
         self.producers.forget_from(next);
         self.transactions.cut(next);
+        self.past.on_cut(next);
         self.epochs.cut(next);
     }
 
@@ -173,7 +178,11 @@ impl LogState {
         let garbage =
             self.spans().map(|(segment, _)| segment.base).chain(self.garbage.clone()).collect();
         let (version, active) = (self.version, Segment::empty(offset));
+        let mut past = Past::default();
+        past.rewrites.cuts = self.past.rewrites.cuts;
+        past.on_cut(Offset(0));
         *self = LogState {
+            past,
             version,
             start: offset,
             next: offset,
@@ -206,6 +215,7 @@ impl LogState {
         self.transactions.encode(out);
         self.epochs.encode(out);
         out.put_u32(self.has_gaps.into());
+        self.past.encode(out);
     }
 
     pub(super) fn decode(fields: &mut Fields) -> Option<LogState> {
@@ -222,6 +232,7 @@ impl LogState {
             transactions: Transactions::decode(fields)?,
             epochs: Epochs::decode(fields)?,
             has_gaps: fields.u32().filter(|flag| *flag <= 1)? == 1,
+            past: Past::decode(fields)?,
         };
         state.is_possible().then_some(state)
     }

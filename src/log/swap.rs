@@ -25,6 +25,9 @@ pub(super) struct Swap {
     pub index: Vec<IndexEntry>,
     /// Set by the last swap of a pass.
     pub compacted: Option<Compacted>,
+    /// Any record before the first of these may be gone, and any tombstone before the second.
+    pub passed: Offset,
+    pub swept: Offset,
 }
 
 pub fn draft_path(directory: &Path) -> PathBuf {
@@ -42,7 +45,7 @@ pub(super) async fn finish_swap(directory: &Path, base: Offset) -> Result<()> {
 impl Partition {
     /// Appends go on meanwhile, and reads of sealed segments wait for the rename.
     pub(super) async fn swap_now(self: &Rc<Self>, swap: Swap) -> Result<()> {
-        let Swap { shape, segment, replaces, index, compacted } = swap;
+        let Swap { shape, segment, replaces, index, compacted, passed, swept } = swap;
         self.inner.borrow_mut().exclusive = false;
         self.lane.check()?;
         let lock = self.lock_index().await;
@@ -54,6 +57,8 @@ impl Partition {
         }
         {
             let inner = &mut *self.inner.borrow_mut();
+            inner.state.pass(passed);
+            inner.state.past.rewrites.swept = swept.max(inner.state.past.rewrites.swept);
             for old in inner.state.swap_in(segment, replaces) {
                 self.store().forget(inner.key(&old));
             }

@@ -113,6 +113,10 @@ impl Partition {
         state.transactions.stable(replica.watermark).max(state.start)
     }
 
+    pub fn undecided(&self) -> Vec<(ProducerId, Offset)> {
+        self.inner.borrow().state.transactions.undecided()
+    }
+
     pub fn end_for(&self, isolation: Isolation) -> Offset {
         match isolation {
             Isolation::Uncommitted => self.bounds().end,

@@ -43,6 +43,21 @@ impl Span {
             && (self.first..=self.marker).contains(&header.base_offset())
     }
 
+    pub fn sort(spans: &mut [Span]) {
+        spans.sort_by_key(|span| (span.producer, span.marker));
+    }
+
+    /// The producer's transaction at `offset`, among [sorted](Span::sort) ones.
+    pub fn find(spans: &[Span], producer: ProducerId, offset: Offset) -> Option<Span> {
+        let place = spans.partition_point(|span| (span.producer, span.marker) < (producer, offset));
+        spans.get(place).copied().filter(|span| span.producer == producer && span.first <= offset)
+    }
+
+    pub(super) fn holding(spans: &[Span], header: &BatchHeader) -> Option<Span> {
+        Span::find(spans, header.producer()?.id, header.base_offset())
+            .filter(|_| header.is_transactional())
+    }
+
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         [self.producer.0, self.first.0, self.marker.0].into_iter().for_each(|it| out.put_i64(it));
     }
@@ -105,6 +120,12 @@ impl Transactions {
 
     pub fn all_open(&self) -> impl Iterator<Item = (Producer, Offset)> {
         self.open.iter().map(|(&id, &(first, epoch))| (Producer { id, epoch }, first))
+    }
+
+    /// Where each transaction begins whose marker is missing or not committed.
+    pub(super) fn undecided(&self) -> Vec<(ProducerId, Offset)> {
+        let ending = self.ending.iter().map(|(span, ..)| (span.producer, span.first));
+        self.all_open().map(|(producer, first)| (producer.id, first)).chain(ending).collect()
     }
 
     /// Takes in that everything before `watermark` is committed.

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Result};
+use std::io::{Error, ErrorKind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,11 +22,20 @@ const FULL_FRAME: usize = 256 << 10;
 
 type Numbered = (u64, Bytes);
 
+/// Why a request got no answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lost {
+    Unsent,
+    /// It may or may not have been carried out.
+    Unanswered,
+}
+
 struct Line {
     requests: mpsc::Sender<Numbered>,
     waiting: RefCell<BTreeMap<u64, oneshot::Sender<Bytes>>>,
     /// Counts the answers, to tell a slow request from a dead connection.
     heard: Cell<u64>,
+    was_open: Cell<bool>,
     cut: tokio::sync::Notify,
 }
 
@@ -41,8 +50,12 @@ impl Lines {
         Lines { dialer, lines: RefCell::default(), calls: Cell::new(0) }
     }
 
-    /// Without an answer, the request may or may not have been carried out.
-    pub async fn call(&self, address: &str, request: Bytes, patience: Duration) -> Option<Bytes> {
+    pub async fn call(
+        &self,
+        address: &str,
+        request: Bytes,
+        patience: Duration,
+    ) -> Result<Bytes, Lost> {
         let (line, number) = (self.line(address), self.calls.replace(self.calls.get() + 1));
         let ((reply, answer), heard) = (oneshot::channel(), line.heard.get());
         line.waiting.borrow_mut().insert(number, reply);
@@ -55,7 +68,8 @@ impl Lines {
         if answer.is_none() && line.heard.get() == heard {
             line.cut.notify_one();
         }
-        answer.flatten()
+        let is_unsent = line.requests.is_closed() && !line.was_open.get();
+        answer.flatten().ok_or(if is_unsent { Lost::Unsent } else { Lost::Unanswered })
     }
 
     fn line(&self, address: &str) -> Rc<Line> {
@@ -63,14 +77,15 @@ impl Lines {
         if let Some(line) = lines.get(address).filter(|line| !line.requests.is_closed()) {
             return line.clone();
         }
-        let ((requests, mut queue), (waiting, heard, cut)) =
+        let ((requests, mut queue), (waiting, heard, was_open, cut)) =
             (mpsc::channel(MAX_IN_FLIGHT), Default::default());
-        let line = Rc::new(Line { requests, waiting, heard, cut });
+        let line = Rc::new(Line { requests, waiting, heard, was_open, cut });
         lines.insert(address.into(), line.clone());
         let (dialer, address, run) = (self.dialer.clone(), address.to_owned(), line.clone());
         io::spawn(async move {
             let talk = async {
                 let Ok(link) = dialer.dial(&address, Purpose::Relay).await else { return };
+                run.was_open.set(true);
                 let _ = future::or(send_all(&link, &mut queue), run.take_answers(&link)).await;
             };
             future::or(talk, run.cut.notified()).await;
@@ -82,7 +97,7 @@ impl Lines {
 }
 
 impl Line {
-    async fn take_answers(&self, link: &Link) -> Result<()> {
+    async fn take_answers(&self, link: &Link) -> Result<(), Error> {
         loop {
             for (number, answer) in split(link.receive(MAX_FRAME).await?)? {
                 self.heard.set(self.heard.get() + 1);
@@ -97,7 +112,7 @@ impl Line {
 pub async fn answer_line<F: Future<Output = Bytes> + 'static>(
     link: &Link,
     answer: impl Fn(Bytes) -> F,
-) -> Result<()> {
+) -> Result<(), Error> {
     let ((answers, mut queue), places) =
         (mpsc::channel(MAX_IN_FLIGHT), Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
     let take_requests = async {
@@ -115,7 +130,7 @@ pub async fn answer_line<F: Future<Output = Bytes> + 'static>(
     future::or(send_all(link, &mut queue), take_requests).await
 }
 
-async fn send_all(link: &Link, queue: &mut mpsc::Receiver<Numbered>) -> Result<()> {
+async fn send_all(link: &Link, queue: &mut mpsc::Receiver<Numbered>) -> Result<(), Error> {
     while let Some(first) = queue.recv().await {
         let (mut frame, mut next) = (Vec::new(), Some(first));
         while let Some((number, message)) = next {
@@ -129,7 +144,7 @@ async fn send_all(link: &Link, queue: &mut mpsc::Receiver<Numbered>) -> Result<(
     Ok(())
 }
 
-fn split(mut frame: Bytes) -> Result<Vec<Numbered>> {
+fn split(mut frame: Bytes) -> Result<Vec<Numbered>, Error> {
     let mut messages = Vec::new();
     while !frame.is_empty() {
         let (number, len) = (frame.try_get_u64()?, frame.try_get_u32()? as usize);

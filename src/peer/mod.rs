@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 
 pub use calls::{Caller, answer_calls};
 pub use greeting::{Dialer, Failure, Lineage, Purpose};
-pub use lines::{Lines, answer_line};
+pub use lines::{Lines, Lost, answer_line};
 pub use tcp::Tcp;
 
 pub trait Network: Send + Sync {

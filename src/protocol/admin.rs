@@ -10,6 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::cluster_admin::ClusterCommand;
+use super::tables::TableCommand;
 use super::writer::Writer;
 use super::{ProtocolError, Request, RequestHeader};
 use crate::metrics::Sample;
@@ -26,6 +27,7 @@ pub enum Command {
     /// Answered with a [`Placed`] for each. If one is wrong, none is carried out.
     Place(Vec<Instruction>),
     Cluster(ClusterCommand),
+    Table(TableCommand),
 }
 
 /// An error is a message for the operator.

@@ -16,6 +16,7 @@ mod request;
 mod response;
 #[cfg(any(test, fuzzing))]
 pub mod samples;
+pub mod tables;
 #[cfg(test)]
 mod tests;
 mod topic;

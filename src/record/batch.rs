@@ -52,20 +52,41 @@ impl Batch {
                 Ok(Bytes::copy_from_slice(plain))
             })?,
         };
-        let share = |field: Option<&[u8]>| field.map(|bytes| plain.slice_ref(bytes));
         let count = self.header.record_count();
         let mut records = Vec::with_capacity((count as usize).min(plain.len() / MIN_RECORD_LEN));
         let mut walk = Walk::new(&plain, count);
         while let Some(record) = walk.next_record()? {
-            let (offset, timestamp) = self.locate(&record);
-            let headers = record
-                .headers()
-                .map(|(name, value)| Header::new(String::from_utf8_lossy(name), share(value)))
-                .collect();
-            let (key, value) = (share(record.key), share(record.value));
-            records.push(StoredRecord { offset, timestamp, key, value, headers });
+            records.push(self.stored(&record, |bytes| plain.slice_ref(bytes)));
         }
         Ok(records)
+    }
+
+    /// A copy of one record, if the batch still has it.
+    pub fn record_at(&self, offset: Offset) -> Result<Option<StoredRecord>, BatchError> {
+        with_decompressed(self.header.compression()?, &self.body, MAX_DECOMPRESSED_BYTES, |plain| {
+            let mut walk = Walk::new(plain, self.header.record_count());
+            while let Some(record) = walk.next_record()? {
+                if self.locate(&record).0 == offset {
+                    return Ok(Some(self.stored(&record, Bytes::copy_from_slice)));
+                }
+            }
+            Ok(None)
+        })
+    }
+
+    fn stored(&self, record: &RawRecord<'_>, own: impl Fn(&[u8]) -> Bytes) -> StoredRecord {
+        let (offset, timestamp) = self.locate(record);
+        let header = |(name, value): (_, Option<_>)| {
+            Header::new(String::from_utf8_lossy(name), value.map(&own))
+        };
+        let (key, value) = (record.key.map(&own), record.value.map(&own));
+        StoredRecord {
+            offset,
+            timestamp,
+            key,
+            value,
+            headers: record.headers().map(header).collect(),
+        }
     }
 
     /// The first record from offset `from` on whose timestamp is `time` or later.

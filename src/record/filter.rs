@@ -1,15 +1,23 @@
 //! Removing records from a stored batch. Those that stay keep their offsets, times and bytes.
 
 use super::decompress::{MAX_DECOMPRESSED_BYTES, with_decompressed};
-use super::walk::Walk;
+use super::walk::{RawRecord, Walk};
 use super::{Batch, BatchError, Compression};
 use crate::types::{Offset, Timestamp};
 
-/// What compaction needs to know of a record.
+/// What compaction and an index need to know of a record.
 pub struct Keyed<'a> {
     pub offset: Offset,
     pub key: Option<&'a [u8]>,
     pub is_tombstone: bool,
+    raw: &'a RawRecord<'a>,
+}
+
+impl Keyed<'_> {
+    /// The value of the last header of that name.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.raw.headers().filter(|(found, _)| *found == name.as_bytes()).last()?.1
+    }
 }
 
 impl Batch {
@@ -26,7 +34,12 @@ impl Batch {
             while let Some(record) = walk.next_record()? {
                 let ((offset, timestamp), end) =
                     (self.locate(&record), plain.len() - walk.remaining());
-                let keyed = Keyed { offset, key: record.key, is_tombstone: record.value.is_none() };
+                let keyed = Keyed {
+                    offset,
+                    key: record.key,
+                    is_tombstone: record.value.is_none(),
+                    raw: &record,
+                };
                 visit(keyed, timestamp, &plain[start..end]);
                 start = end;
             }

@@ -8,8 +8,11 @@ use bytes::{Buf, Bytes};
 use super::decompress::with_decompressed;
 use super::header::CRC_FROM;
 use super::walk::Walk;
-use super::{Batch, BatchError, BatchHeader, HEADER_LEN};
-use crate::types::{Offset, Timestamp};
+use super::{Batch, BatchError, BatchHeader, Compression, HEADER_LEN, Record};
+use crate::types::{Offset, Timestamp, TopicConfig};
+
+/// The most that one batch's records may take when decompressed.
+const MAX_DECOMPRESSED: usize = 128 << 20;
 
 /// What a topic demands of a batch.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +33,21 @@ pub struct Rules {
 }
 
 impl Batch {
+    /// A batch of `records`, if the rules allow it.
+    pub fn of(records: &[Record], rules: &Rules) -> Result<Batch, BatchError> {
+        let batch = Batch::build(records, Compression::None, rules.now, None)?;
+        let is_plain = |record: &Record| {
+            record.timestamp.is_none() && (record.key.is_some() || !rules.require_keys)
+        };
+        match !rules.log_append_time
+            && records.iter().all(is_plain)
+            && batch.header.size() <= rules.max_bytes
+        {
+            true => Ok(batch),
+            false => Batch::validate(batch.to_bytes(), rules),
+        }
+    }
+
     /// Accepts `bytes` if they are exactly one batch that a producer may append, and sets the
     /// header's maximum timestamp.
     pub fn validate(mut bytes: Bytes, rules: &Rules) -> Result<Batch, BatchError> {
@@ -125,6 +143,19 @@ fn check_records(
 }
 
 impl Rules {
+    /// What a topic asks of a batch that arrives at `now`.
+    pub fn of(config: &TopicConfig, now: Timestamp) -> Rules {
+        Rules {
+            max_bytes: config.max_message_bytes,
+            max_decompressed_bytes: MAX_DECOMPRESSED,
+            now,
+            log_append_time: config.log_append_time,
+            max_ahead_ms: config.timestamp_after_max_ms,
+            max_behind_ms: config.timestamp_before_max_ms,
+            require_keys: config.compact,
+        }
+    }
+
     fn accepted_times(&self) -> (Timestamp, Timestamp) {
         if self.log_append_time {
             return (Timestamp(i64::MIN), Timestamp(i64::MAX));

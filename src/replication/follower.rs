@@ -57,6 +57,8 @@ pub struct Follower {
     /// Its log, as far as that is known to be durable and the same as the leader's.
     pub start: Offset,
     pub end: Option<Offset>,
+    /// The last roll call that it has answered.
+    pub present: u64,
     /// An end of the leader's log that it has not reached, and since when.
     goal: Option<(Offset, Instant)>,
     /// Whether it reached its last goal soon after that was set.
@@ -66,13 +68,14 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(node: NodeId) -> Follower {
-        let (incarnation, start, end, goal, nearly_caught_up, failed) = Default::default();
+        let (incarnation, start, end, present, goal, nearly_caught_up, failed) = Default::default();
         Follower {
             node,
             incarnation,
             state: State::Unreachable,
             start,
             end,
+            present,
             goal,
             nearly_caught_up,
             failed,
@@ -119,6 +122,7 @@ impl Follower {
                 (stream.since, self.end) = (now, self.end.max(Some(end)));
             }
             (Answer::Trimmed(start), State::Open(_)) => self.start = self.start.max(start),
+            (Answer::Present(call), _) => self.present = self.present.max(call),
             (Answer::Aligned { .. } | Answer::Stored(_) | Answer::Trimmed(_), _) => {}
             (Answer::Retry, _) => self.close(now + RETRY),
             (Answer::Failed | Answer::Deposed | Answer::Ahead, _) => {
@@ -137,6 +141,9 @@ impl Follower {
                     || stream.in_flight.iter().map(|(_, bytes)| bytes).sum::<usize>() < WINDOW;
                 let due =
                     if stream.next < end { has_room() } else { news && stream.told != Some(marks) };
+                let is_called = || stream.told.is_none_or(|told| told.roll_call < marks.roll_call);
+                let due =
+                    due || (stream.next == end && self.present < marks.roll_call && is_called());
                 due.then_some(Step::Send(stream.session, stream.next))
             }
             _ => None,
@@ -153,6 +160,14 @@ impl Follower {
         }
     }
 
+    /// The marks without a roll call that it has answered.
+    pub fn news(&self, marks: Marks) -> Marks {
+        Marks {
+            roll_call: if self.present < marks.roll_call { marks.roll_call } else { 0 },
+            ..marks
+        }
+    }
+
     /// Notes a message with `bytes` of records, which end at `next`.
     pub fn on_sent(&mut self, next: Offset, bytes: usize, marks: Marks, now: Instant) {
         let State::Open(stream) = &mut self.state else { return };
@@ -164,7 +179,14 @@ impl Follower {
     }
 
     /// Lets time pass, with the leader's log ending at `end`.
-    pub fn on_tick(&mut self, start: Offset, end: Offset, now: Instant) {
+    pub fn on_tick(&mut self, marks: Marks, end: Offset, now: Instant) {
+        // The answer to a roll call may have been lost.
+        if let State::Open(stream) = &mut self.state
+            && self.present < marks.roll_call
+        {
+            stream.told = None;
+        }
+        let start = marks.start;
         let owed_since = match &mut self.state {
             State::Probing { since, .. } => Some(*since),
             State::Open(stream)
@@ -211,6 +233,7 @@ impl Follower {
                     && self.goal.is_none()
                     && self.end >= Some(end)
                     && self.start >= marks.start
+                    && self.present >= marks.roll_call
                     && stream.told == Some(marks)
             }
             State::Closed { .. } | State::Probing { .. } => false,

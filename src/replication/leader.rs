@@ -112,6 +112,13 @@ impl Leader {
             start: least(&mut awaited.clone().map(|follower| follower.start)),
             end: least(&mut awaited.map(end)),
             end_of_all: least(&mut self.followers.iter().map(end)),
+            roll_call: self
+                .followers
+                .iter()
+                .filter(|it| self.awaits(it.node))
+                .map(|it| it.present)
+                .min()
+                .unwrap_or(u64::MAX),
         }
     }
 
@@ -125,7 +132,7 @@ impl Leader {
         max_lag: Duration,
         now: Instant,
     ) -> Option<Report> {
-        self.followers.iter_mut().for_each(|follower| follower.on_tick(marks.start, end, now));
+        self.followers.iter_mut().for_each(|follower| follower.on_tick(marks, end, now));
         if self.proposal.is_none() {
             self.proposal = self.propose(marks, max_lag, now);
         }

@@ -5,8 +5,8 @@
 use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
 
-use crate::log::{Claim, Epochs, Marks};
-use crate::types::{LeaderEpoch, Offset, PartitionId, TopicId};
+use crate::log::{Claim, Epochs, Horizon, Marks};
+use crate::types::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
 
 /// One run of messages about one partition, from a probe on. Answers from other runs are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub enum Answer {
     },
     Stored(Offset),
     Trimmed(Offset),
+    /// To a roll call: the follower knows of no later leader.
+    Present(u64),
     /// The follower does not know this epoch, or the records did not follow its own.
     Retry,
     /// The follower cannot store records now.
@@ -116,9 +118,11 @@ impl Frame {
             }
             Body::Records { marks, skip_to, batches } => {
                 out.put_u8(1);
-                let offsets =
-                    [marks.start, marks.committed, marks.settled, skip_to.unwrap_or(Offset(-1))];
+                let offsets = [marks.start, marks.committed, marks.settled, marks.horizon.offset];
                 offsets.iter().for_each(|offset| out.put_i64(offset.0));
+                out.put_i64(marks.horizon.time.0);
+                out.put_u64(marks.roll_call);
+                out.put_i64(skip_to.map_or(-1, |offset| offset.0));
                 let len: usize = batches.iter().map(Bytes::len).sum();
                 out.put_u32(len as u32);
                 self.len += len;
@@ -157,6 +161,11 @@ impl Frame {
                         start: offset(headers)?,
                         committed: offset(headers)?,
                         settled: offset(headers)?,
+                        horizon: Horizon {
+                            offset: offset(headers)?,
+                            time: Timestamp(headers.try_get_i64().ok()?),
+                        },
+                        roll_call: headers.try_get_u64().ok()?,
                     },
                     skip_to: Some(offset(headers)?).filter(|offset| offset.0 >= 0),
                     batches: vec![part(headers, &mut frame)?],
@@ -180,6 +189,7 @@ impl Reply {
             Answer::Failed => (4, &[]),
             Answer::Deposed => (5, &[]),
             Answer::Ahead => (6, &[]),
+            Answer::Present(call) => (7, &[Offset(call as i64)]),
         };
         out.put_u8(tag);
         offsets.iter().for_each(|offset| out.put_i64(offset.0));
@@ -196,6 +206,7 @@ impl Reply {
             4 => Answer::Failed,
             5 => Answer::Deposed,
             6 => Answer::Ahead,
+            7 => Answer::Present(from.try_get_u64().ok()?),
             _ => return None,
         };
         Some(Reply { partition, session, answer })

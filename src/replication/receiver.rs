@@ -184,7 +184,11 @@ fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message,
                 store(&partition, Origin::Leader(epoch), bytes, reply.clone());
             }
             let trimmed = Answer::Trimmed(marks.start);
-            match partition.learn(epoch, marks) {
+            let learnt = partition.learn(epoch, marks);
+            if learnt.is_ok() && marks.roll_call > 0 {
+                reply.clone()(Ok(Answer::Present(marks.roll_call)));
+            }
+            match learnt {
                 // A log that starts afresh does so with a whole batch, which may begin before the start.
                 Ok((start, _)) if skip_to.map_or(start, |to| to.min(start)) < marks.start => {
                     partition.trim(marks.start, Box::new(move |done| reply(done.map(|()| trimmed))))

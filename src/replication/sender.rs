@@ -271,7 +271,10 @@ impl Sender {
         if next < end {
             ticket.queue(false);
         }
-        Some(message(session, Body::Records { marks, skip_to: None, batches }))
+        Some(message(
+            session,
+            Body::Records { marks: follower.news(marks), skip_to: None, batches },
+        ))
     }
 
     fn expect_answer(&self) {
@@ -334,7 +337,7 @@ impl Sender {
             ticket.queue(false);
             self.expect_answer();
         }
-        let body = Body::Records { marks, skip_to, batches: pieces };
+        let body = Body::Records { marks: follower.news(marks), skip_to, batches: pieces };
         self.read
             .borrow_mut()
             .push_back((Message { partition: led.id, session, epoch, body }, permit));

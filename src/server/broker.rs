@@ -13,7 +13,9 @@ use tokio::sync::{Mutex, Semaphore, mpsc};
 
 use super::connection::Arrival;
 use super::memory::Memory;
+use super::redis::Cursors;
 use super::seats::Seats;
+use super::tables::Tables;
 use crate::cluster::{Catalog, Cluster};
 use crate::coordinator::Coordinator;
 use crate::engine::{Engine, Node, Shard};
@@ -46,6 +48,8 @@ pub struct Broker {
     own_cluster: uuid::Uuid,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Arc<Transactions>,
+    pub tables: Arc<Tables>,
+    pub cursors: Cursors,
     /// Each shard sets its own when it starts serving.
     pub cpu_clocks: Vec<OnceLock<CpuClock>>,
     /// Held from checking a change of placement until it is made.
@@ -87,6 +91,8 @@ impl Broker {
                 id_bytes,
             ),
             groups,
+            tables: Tables::new(catalog.clone()),
+            cursors: Cursors::default(),
             catalog,
             growing: Mutex::default(),
             seats: Seats::new(&settings, &engine.node.options),

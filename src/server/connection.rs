@@ -60,8 +60,16 @@ impl From<std::io::Error> for Hangup {
     }
 }
 
+/// The protocol that a listener speaks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    Kafka,
+    Redis,
+}
+
 /// A connection on its way to a core: from the listener, or from another core.
 pub struct Arrival {
+    pub dialect: Dialect,
     pub socket: TcpStream,
     pub peer: SocketAddr,
     /// Where this client is told that the broker is.
@@ -80,6 +88,21 @@ pub struct Connection {
 }
 
 impl Connection {
+    pub fn open(
+        core: Rc<Core>,
+        socket: TcpStream,
+        peer: SocketAddr,
+        advertised: HostPort,
+    ) -> std::io::Result<Connection> {
+        Ok(Connection {
+            core,
+            stream: Stream::new(socket)?,
+            peer,
+            advertised,
+            affinity: Affinity::new(io::now()),
+        })
+    }
+
     /// The client's address, as Kafka shows it for a member of a group.
     pub fn client_host(&self) -> String {
         format!("/{}", self.peer.ip().to_canonical())
@@ -105,10 +128,8 @@ impl Connection {
 }
 
 pub async fn serve(core: Rc<Core>, arrival: Arrival) {
-    let Arrival { socket, peer, advertised, unread, mut sessions, seat } = arrival;
-    let Ok(stream) = Stream::new(socket) else { return };
-    let connection =
-        Connection { core, stream, peer, advertised, affinity: Affinity::new(io::now()) };
+    let Arrival { dialect, socket, peer, advertised, unread, mut sessions, seat } = arrival;
+    let Ok(connection) = Connection::open(core, socket, peer, advertised) else { return };
     let (replies, mut frames) = (Replies::default(), Frames::resume(unread));
     let reading = async {
         let outcome = read(&connection, &replies, &mut frames, &mut sessions).await;
@@ -122,7 +143,10 @@ pub async fn serve(core: Rc<Core>, arrival: Arrival) {
             core.metrics().connection_moves.add(1);
             let (socket, unread) = (stream.into_socket(), frames.unread().to_vec());
             core.broker
-                .hand_to(shard, Arrival { socket, peer, advertised, unread, sessions, seat })
+                .hand_to(
+                    shard,
+                    Arrival { dialect, socket, peer, advertised, unread, sessions, seat },
+                )
                 .await;
         }
         Err(Hangup::Ended) => {}

@@ -12,7 +12,8 @@ use futures_lite::future;
 use socket2::{Domain, Socket, Type};
 
 use super::broker::{Arrivals, Broker, Core};
-use super::connection::{self, Arrival};
+use super::connection::{self, Arrival, Dialect};
+use super::redis;
 use crate::io::{self, net};
 use crate::settings::{HostPort, Listener};
 use crate::types::ShardId;
@@ -29,6 +30,7 @@ const BIND_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A socket that has its address and does not accept yet.
 pub struct Bound {
+    dialect: Dialect,
     listener: Listener,
     socket: Socket,
 }
@@ -36,8 +38,18 @@ pub struct Bound {
 impl Bound {
     pub fn new(listener: &Listener) -> Result<Bound> {
         Ok(Bound {
+            dialect: Dialect::Kafka,
             listener: listener.clone(),
             socket: bind_patiently(&listener.bind, "--listen")?,
+        })
+    }
+
+    pub fn for_redis(address: &HostPort) -> Result<Bound> {
+        let listener = Listener { name: "Redis".into(), bind: address.clone(), advertise: None };
+        Ok(Bound {
+            dialect: Dialect::Redis,
+            listener,
+            socket: bind_patiently(address, "--redis-listen")?,
         })
     }
 
@@ -98,25 +110,28 @@ fn explain(address: &HostPort, flag: &str, error: std::io::Error) -> anyhow::Err
 /// Starts serving on every core.
 pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bound>) -> Result<()> {
     let mut listening = Vec::new();
-    for Bound { listener, socket } in bound {
+    for Bound { dialect, listener, socket } in bound {
         socket.listen(BACKLOG).map_err(|error| explain(&listener.bind, "--listen", error))?;
         let socket = std::net::TcpListener::from(socket);
         tracing::info!("listening on {} ({})", socket.local_addr()?, listener.name);
-        listening.push((listener, socket));
+        listening.push((dialect, listener, socket));
     }
     let mut first = Some(listening);
     for (shard, mut arrivals) in broker.node.shards().zip(arrivals) {
         let (shared, acceptor) = (broker.clone(), first.take_if(|_| shard == ShardId(0)));
         let job = broker.node.mailbox(shard).send(|shard| {
             let core = Core::new(shared, shard.clone());
-            for (listener, socket) in acceptor.into_iter().flatten() {
-                io::spawn(accept(core.clone(), listener, socket));
+            for (dialect, listener, socket) in acceptor.into_iter().flatten() {
+                io::spawn(accept(core.clone(), dialect, listener, socket));
             }
             io::spawn(async move {
                 while let Some((arrival, token)) = arrivals.recv().await {
                     let core = core.clone();
                     io::spawn(async move {
-                        connection::serve(core, arrival).await;
+                        match arrival.dialect {
+                            Dialect::Kafka => connection::serve(core, arrival).await,
+                            Dialect::Redis => Box::pin(redis::serve(core, arrival)).await,
+                        }
                         drop(token);
                     });
                 }
@@ -127,9 +142,21 @@ pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bou
     Ok(())
 }
 
-async fn accept(core: Rc<Core>, listener: Listener, socket: std::net::TcpListener) {
+async fn accept(
+    core: Rc<Core>,
+    dialect: Dialect,
+    listener: Listener,
+    socket: std::net::TcpListener,
+) {
     let socket = net::Listener::new(socket).expect("a listening socket can be non-blocking");
     let (broker, mut spare) = (&core.broker, File::open(SPARE).ok());
+    // A cluster may still be short of nodes, so there the first command makes the topic.
+    if dialect == Dialect::Redis
+        && broker.catalog.cluster.is_none()
+        && let Err(error) = redis::topic(&core).await
+    {
+        tracing::warn!("the Redis port has no table for now: {error}");
+    }
     for count in 1.. {
         let accepted = socket.accept().await;
         match accepted.and_then(|(socket, peer)| Ok((socket.local_addr()?, socket, peer))) {
@@ -138,7 +165,8 @@ async fn accept(core: Rc<Core>, listener: Listener, socket: std::net::TcpListene
                     let shard = broker.node.shards().min_by_key(|it| broker.connections(*it));
                     let (advertised, (unread, sessions)) =
                         (advertised(&listener, local), Default::default());
-                    let arrival = Arrival { socket, peer, advertised, unread, sessions, seat };
+                    let arrival =
+                        Arrival { dialect, socket, peer, advertised, unread, sessions, seat };
                     broker.hand_to(shard.expect("a core exists"), arrival).await;
                 }
                 Err(full) => core.warn(format_args!("refused {peer}: {full}")),

@@ -13,9 +13,11 @@ mod listen;
 mod member;
 mod memory;
 mod monitor;
+mod redis;
 mod replies;
 mod run;
 mod seats;
 mod sending;
+mod tables;
 
 pub use run::{engine_options, run};

@@ -37,7 +37,8 @@ pub fn run(settings: Settings) -> Result<()> {
             format_size(machine.available_memory())
         );
     }
-    let bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
+    let mut bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
+    let redis = settings.redis_listen.as_ref().map(Bound::for_redis).transpose()?;
     let peers = settings.cluster.listen.as_ref().map(listen::for_peers).transpose()?;
     let monitor = Monitor::start(settings.metrics_listen.as_ref())?;
     let open = || options.clone().open().wait();
@@ -61,6 +62,7 @@ pub fn run(settings: Settings) -> Result<()> {
     let (broker, arrivals) = Broker::new(settings, &engine, cluster.clone());
     let broker = Arc::new(broker);
     broker.start_coordinators().wait()?;
+    bound.extend(redis);
     listen::start(&broker, arrivals, bound).wait()?;
     monitor.enter(Phase::Serving(broker.clone()));
     announce(&engine);

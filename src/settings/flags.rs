@@ -24,6 +24,14 @@ pub struct Flags {
     #[arg(long, value_name = "HOST:PORT")]
     pub metrics_listen: Option<String>,
 
+    /// Accept Redis clients at this address
+    #[arg(long, value_name = "HOST:PORT")]
+    pub redis_listen: Option<String>,
+
+    /// The table that Redis clients use; it is created if it is missing [default: redis]
+    #[arg(long, value_name = "TOPIC")]
+    pub redis_topic: Option<String>,
+
     /// The CPUs to run on, such as 0,1,4-7 [default: one thread of each usable physical core]
     #[arg(long, value_name = "CPUS")]
     pub cores: Option<String>,
@@ -62,6 +70,8 @@ impl Flags {
             ("listen", list(&self.listen)),
             ("advertise", list(&self.advertise)),
             ("metrics-listen", self.metrics_listen.clone().map(Text::One)),
+            ("redis-listen", self.redis_listen.clone().map(Text::One)),
+            ("redis-topic", self.redis_topic.clone().map(Text::One)),
             ("cores", self.cores.clone().map(Text::One)),
             ("memory", self.memory.clone().map(Text::One)),
             ("node-id", self.node_id.clone().map(Text::One)),

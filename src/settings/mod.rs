@@ -41,6 +41,8 @@ pub use table::reference;
 use table::{Fallback, TABLE};
 pub use transactions::TransactionSettings;
 
+use crate::types::{check_topic_name, is_internal};
+
 /// The checked settings of one broker. `docs/configuration.md` describes each.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -50,6 +52,8 @@ pub struct Settings {
     pub listeners: Vec<Listener>,
     /// Where metrics and health checks are served, if anywhere.
     pub metrics_listen: Option<HostPort>,
+    pub redis_listen: Option<HostPort>,
+    pub redis_topic: String,
     pub node_id: i32,
     pub cluster: ClusterSettings,
     pub stall_deadline: Duration,
@@ -144,6 +148,15 @@ impl Settings {
             draft.settings.topic_defaults.entry(key.into()).or_insert(millis);
         }
         draft.settings.complete_cluster()?;
+        let topic = &draft.settings.redis_topic;
+        check_topic_name(topic)
+            .map_err(|error| SettingsError::new("--redis-topic", error.to_string()))?;
+        if is_internal(topic) {
+            return Err(SettingsError::new(
+                "--redis-topic",
+                "that topic is the broker's own; choose another",
+            ));
+        }
         let listeners = listener::pair(draft.bound, draft.advertised)?;
         Ok(Settings { listeners, ..draft.settings })
     }
@@ -170,6 +183,8 @@ impl Draft {
             data_dirs: Vec::new(),
             listeners: Vec::new(),
             metrics_listen: None,
+            redis_listen: None,
+            redis_topic: String::new(),
             node_id: 0,
             cluster: ClusterSettings::default(),
             stall_deadline: Duration::ZERO,

@@ -60,6 +60,20 @@ pub static TABLE: &[Setting] = &[
         help: "The address that serves Prometheus metrics and health checks over HTTP.",
     },
     Setting {
+        key: "corelog.redis.listen",
+        flag: Some("redis-listen"),
+        kind: Kind::Address(|s, address| s.redis_listen = Some(address)),
+        default: Fallback::Derived("none"),
+        help: "The address that accepts Redis clients.",
+    },
+    Setting {
+        key: "corelog.redis.topic",
+        flag: Some("redis-topic"),
+        kind: Kind::Name(|s, topic| s.redis_topic = topic),
+        default: Fallback::Value("redis"),
+        help: "The table that Redis clients use. It is created if it is missing.",
+    },
+    Setting {
         key: "node.id",
         flag: Some("node-id"),
         kind: Kind::Integer(0..=INT32, Store::Field(|s, id| s.node_id = id as i32)),

@@ -85,6 +85,10 @@ impl Routes {
 }
 
 impl Route {
+    pub fn check_table(&self) -> Result<()> {
+        self.config.table.then_some(()).ok_or_else(|| Error::NotATable(self.name.to_string()))
+    }
+
     pub fn placement(&self, index: u32) -> Result<Placement> {
         self.partitions.get(index as usize).copied().ok_or_else(|| Error::UnknownPartition {
             topic: self.name.to_string(),

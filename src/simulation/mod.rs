@@ -11,6 +11,7 @@ mod plain;
 mod scenarios;
 mod scrubbing;
 mod sweeps;
+mod tables;
 mod topic;
 mod world;
 

@@ -51,7 +51,8 @@ impl Transactions {
 
     async fn relay<A: DeserializeOwned>(&self, node: NodeId, call: Call) -> Option<A> {
         let (cluster, call) = (self.catalog.cluster.as_ref()?, serde_json::to_vec(&call).ok()?);
-        let answer = cluster.relay((node, Service::Transactions), &call, PATIENCE * 3 / 2).await?;
+        let answer =
+            cluster.relay((node, Service::Transactions), &call, PATIENCE * 3 / 2).await.ok()?;
         serde_json::from_slice(&answer).ok()
     }
 }

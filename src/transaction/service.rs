@@ -75,7 +75,18 @@ impl Transactions {
     }
 
     pub async fn end(&self, id: &str, end: End) -> Answer<Producer> {
-        self.ask(id, move |table, id, context| table.end(id, end, context)).await
+        let ended = self.ask(id, move |table, id, context| {
+            let producer = table.end(id, end, context)?;
+            let partitions = &table.get(id).expect("it has just ended").partitions;
+            Ok((producer, partitions.iter().any(|it| context.topics.is_table(it.topic))))
+        });
+        match ended.await? {
+            // A table shows a commit only once it has the marker, and must show all that is acknowledged.
+            (producer, true) => {
+                self.ask(id, |table, id, _| table.check_marked(id)).await.map(|()| producer)
+            }
+            (producer, false) => Ok(producer),
+        }
     }
 
     async fn ask<T: Send + 'static>(

@@ -90,6 +90,13 @@ impl Table {
         }
     }
 
+    pub fn check_marked(&self, id: &str) -> Answer<()> {
+        match self.get(id).map(|state| state.phase) {
+            Some(Phase::Ending(..)) => Err(kafka_protocol::ResponseError::ConcurrentTransactions),
+            _ => Ok(()),
+        }
+    }
+
     /// Takes in that every partition of the transaction `serial` has its marker.
     pub fn on_marked(&mut self, id: &str, serial: Serial, context: &mut Context) {
         let Some(entry) = self.entries.get_mut(id).filter(|it| it.state.serial == serial) else {

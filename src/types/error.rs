@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Offset;
+use super::{Offset, Timestamp};
 
 /// The result of a call to the engine.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -152,6 +152,24 @@ pub enum Error {
     /// The offset was trimmed, or is past the end.
     #[error("offset {offset} is outside the log; use one from {start} to {end}")]
     OffsetOutOfRange { offset: Offset, start: Offset, end: Offset },
+
+    /// The topic keeps no index of its keys.
+    #[error("topic {0:?} is not a table; give it the setting corelog.table=true")]
+    NotATable(String),
+
+    /// The log no longer has all that it takes to answer as of that point.
+    #[error(
+        "compaction or retention has passed that point in partition {partition}; the earliest is offset {offset}, or the time {} (ms since 1970)", time.0
+    )]
+    PointPassed { partition: u32, offset: Offset, time: Timestamp },
+
+    /// A key is not as a conditional append expected, or an open transaction has written it.
+    /// `found` is the offset of its value. Nothing was appended.
+    #[error(
+        "the key {:?} has changed, or a transaction is changing it; read it again",
+        String::from_utf8_lossy(key)
+    )]
+    Conflict { key: bytes::Bytes, found: Option<Offset> },
 
     /// The records cannot be stored, and took no offset.
     #[error("{0}")]

@@ -3,6 +3,7 @@
 mod document;
 mod error;
 mod ids;
+mod partitioning;
 mod refusal;
 mod topic;
 pub mod units;
@@ -10,5 +11,6 @@ pub mod units;
 pub use document::Document;
 pub use error::{DiskError, Error, Result};
 pub use ids::*;
+pub use partitioning::partition_for_key;
 pub use refusal::{Refusal, Refused};
 pub use topic::*;

@@ -24,6 +24,8 @@ pub enum Refusal {
     TooFewReplicasAfterAppend,
     /// The batch does not belong to the transaction that its producer has in the partition.
     InvalidTransactionState,
+    /// The log has changed since it was looked at. Nothing was done.
+    Overtaken,
     TimedOut,
     NoQuorum,
     DuplicateNode,

@@ -41,6 +41,7 @@ pub struct TopicConfig {
     pub max_compaction_lag_ms: i64,
     pub min_dirty_ratio: f64,
     pub min_in_sync: usize,
+    pub table: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +101,8 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         |_, v| choice(v, &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]).map(drop);
     "compression.zstd.level", "compression.zstd.level": Int = "3", AS_SENT,
         |_, v| unused(v, -131_072..=22);
+    "corelog.table", "": Boolean = "false", "Whether keys are indexed, so that they can be looked up.",
+        |c, v| switch(v).map(|()| c.table = v.eq_ignore_ascii_case("true"));
     "delete.retention.ms", "log.cleaner.delete.retention.ms": Long = "86400000",
         "How long a tombstone stays after compaction has first passed it.",
         |c, v| number(v, 0..=LONG).map(|n| c.delete_retention_ms = n);

@@ -5,6 +5,7 @@ mod groups;
 mod offline;
 #[path = "../support/mod.rs"]
 mod support;
+mod tables;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};

@@ -17,6 +17,7 @@ mod node;
 mod operator;
 pub mod pressure;
 mod process;
+pub mod redis;
 pub mod requests;
 pub mod transactions;
 mod wait;

@@ -49,12 +49,16 @@ impl Process {
         Some(status)
     }
 
-    /// Sends a signal, and waits for the process to end.
     #[allow(unsafe_code)]
-    pub fn end_with(&mut self, signal: i32) -> ExitStatus {
+    pub fn signal(&mut self, signal: i32) {
         assert_eq!(self.exit_status(), None, "the process had already ended");
         // SAFETY: `kill` takes no pointers. The child has not been reaped, so the id is still its.
         assert_eq!(unsafe { libc::kill(self.pid() as libc::pid_t, signal) }, 0);
+    }
+
+    /// Sends a signal, and waits for the process to end.
+    pub fn end_with(&mut self, signal: i32) -> ExitStatus {
+        self.signal(signal);
         wait_for("the process to end", || self.exit_status())
     }
 

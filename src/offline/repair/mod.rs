@@ -251,6 +251,13 @@ impl Plan {
         if log.is_journaled() {
             changes.recovered.push((directory.into(), in_place));
         }
+        if log
+            .images(directory)?
+            .into_iter()
+            .any(|(image, _)| damaged.contains(image.path.as_path()))
+        {
+            state.on_repair();
+        }
         (state.swapping, state.garbage) = Default::default();
         Ok(state)
     }

@@ -80,6 +80,7 @@ pub fn rebuild(
         }
     }
     state.active = state.sealed.pop().expect("there is an active segment");
+    state.on_repair();
     if state.active.is_empty() {
         state.active = Segment::empty(state.next);
     }

@@ -10,12 +10,12 @@ use crate::protocol::admin::{
     Target, encode_outcome,
 };
 use crate::protocol::{Api, ProtocolError, Request};
-use crate::server::broker::Broker;
+use crate::server::broker::{Broker, Core};
 use crate::types::units::format_cpu_list;
 use crate::types::{PartitionId, ShardId};
 
-pub async fn admin(broker: &Broker, request: &Request) -> Result<Bytes, ProtocolError> {
-    let header = &request.header;
+pub async fn admin(core: &Core, request: &Request) -> Result<Bytes, ProtocolError> {
+    let (broker, header) = (&*core.broker, &request.header);
     match request.admin_command()? {
         Ok(Command::Cores) => encode_outcome(header, Ok(cores(broker))),
         Ok(Command::Layout) => encode_outcome(header, layout(broker).await),
@@ -26,6 +26,10 @@ pub async fn admin(broker: &Broker, request: &Request) -> Result<Bytes, Protocol
             let outcome = super::cluster_admin::obey(broker, command).await;
             encode_outcome(header, outcome.map_err(|error| error.to_string()))
         }
+        Ok(Command::Table(command)) => encode_outcome(
+            header,
+            super::table::obey(core, command).await.map_err(|error| error.to_string()),
+        ),
         Err(message) => encode_outcome(header, Outcome::<()>::Err(message)),
     }
 }

@@ -18,6 +18,9 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
             ResponseError::UnknownTopicOrPartition
         }
         Error::OffsetOutOfRange { .. } => ResponseError::OffsetOutOfRange,
+        Error::NotATable(_) | Error::PointPassed { .. } | Error::Conflict { .. } => {
+            ResponseError::InvalidRequest
+        }
         Error::InvalidRecords(_) => ResponseError::InvalidRecord,
         Error::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
         Error::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
@@ -50,7 +53,9 @@ pub fn refusal_code(refusal: Refusal) -> ResponseError {
         Refusal::EndUnknown => ResponseError::OffsetNotAvailable,
         Refusal::TooFewReplicas => ResponseError::NotEnoughReplicas,
         Refusal::TooFewReplicasAfterAppend => ResponseError::NotEnoughReplicasAfterAppend,
-        Refusal::TimedOut | Refusal::NoQuorum => ResponseError::RequestTimedOut,
+        Refusal::Overtaken | Refusal::TimedOut | Refusal::NoQuorum => {
+            ResponseError::RequestTimedOut
+        }
         Refusal::InvalidTransactionState => ResponseError::InvalidTxnState,
         Refusal::DuplicateNode => ResponseError::DuplicateBrokerRegistration,
         Refusal::UnknownTopic => ResponseError::UnknownTopicOrPartition,

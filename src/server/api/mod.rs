@@ -26,6 +26,7 @@ mod owners;
 mod produce;
 mod reassignments;
 mod refusal;
+mod table;
 mod target;
 mod topology;
 mod transactions;
@@ -95,7 +96,7 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangu
     }
     let frame = match header.api {
         Api::Produce | Api::Fetch => unreachable!("they have their own paths"),
-        Api::Admin => admin::admin(&core.broker, &request).await,
+        Api::Admin => admin::admin(core, &request).await,
         Api::DeleteTopics => {
             respond!(delete_topics::delete_topics(core, request.decode()?, version).await)
         }

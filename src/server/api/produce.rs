@@ -16,14 +16,14 @@ use super::codes::code;
 use super::target::{self, Share, Shares};
 use super::transactions::{self, Admission};
 use crate::coordinator::is_internal;
-use crate::engine::{Shard, rules};
+use crate::engine::Shard;
 use crate::io;
 use crate::log::Origin;
 use crate::protocol::{
     ProduceRequest, ProducedPartition, Request, RequestHeader, TopicRef, batch_error_code,
     encode_produce_response,
 };
-use crate::record::{Batch, BatchError, Compression};
+use crate::record::{Batch, BatchError, Compression, Rules};
 use crate::server::broker::Core;
 use crate::server::connection::{Connection, Hangup};
 use crate::server::replies::{Reply, Response};
@@ -174,7 +174,7 @@ fn check_one(
 
 /// A core expands one batch at a time, so a part of its memory bounds that.
 fn validate(core: &Core, route: &Route, records: Bytes) -> Result<Batch, Rejection> {
-    let (mut rules, len) = (rules(&route.config, io::wall_time()), records.len());
+    let (mut rules, len) = (Rules::of(&route.config, io::wall_time()), records.len());
     let affordable = (core.node().options.transit_bytes() / 2).max(LEAST_DECOMPRESSED);
     rules.max_decompressed_bytes =
         rules.max_decompressed_bytes.min(affordable.max(rules.max_bytes));

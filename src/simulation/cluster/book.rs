@@ -8,6 +8,7 @@ use super::node::{Node, Services};
 use super::world::World;
 use crate::log::{Isolation, Partition};
 use crate::record::{Outcome, Record, StoredRecord};
+use crate::table::{AsOf, Query};
 use crate::types::{LeaderEpoch, Offset, PartitionId, Result};
 
 pub const GROUP: &str = "copiers";
@@ -171,11 +172,30 @@ impl World {
                 replicas.push((id, self.until(read).await));
             }
         }
+        for (id, writes) in &replicas {
+            self.until(async || self.audit_table(*id, writes).await).await;
+        }
         let (book, image) = (self.book.borrow(), self.image());
         for (id, writes) in replicas {
             book.check_whole(id, &writes, image.topics[&id.topic].name == TOPICS[1]);
         }
         book.check_offsets(&offsets);
+    }
+
+    /// A table has the last committed write of each key.
+    async fn audit_table(&self, id: PartitionId, writes: &Writes) -> Result<(), String> {
+        let leader =
+            self.supposed_leader(id).and_then(Node::cluster).ok_or("there is no leader")?;
+        if self.image().topics[&id.topic].name == TOPICS[0] {
+            let query = Query::Scan { prefix: "".into(), after: None, limit: 100, values: true };
+            let page =
+                leader.node.on_table(id, async move |table| table.query(&query, AsOf::Now).await);
+            let rows = page.await.map_err(|error| error.to_string())?.rows;
+            let latest =
+                BTreeMap::from_iter(writes.iter().map(|(offset, write)| (write.key, *offset)));
+            assert!(rows.iter().map(|row| row.offset).eq(latest.into_values()), "{rows:?}");
+        }
+        Ok(())
     }
 
     /// The transaction whose offset each producer's partition has, once none is under way.

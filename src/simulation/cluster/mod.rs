@@ -6,6 +6,7 @@
 mod audit;
 mod book;
 mod clients;
+mod counters;
 mod faults;
 mod ledger;
 mod node;
@@ -28,7 +29,12 @@ fn run(seed: u64, storm: Duration) -> Tally {
         if world.choose([true, true, true, false]) {
             world.until_calm().await;
         }
-        let work = [world.start_clients(), world.start_operator(), world.start_transactors()];
+        let work = [
+            world.start_clients(),
+            world.start_operator(),
+            world.start_transactors(),
+            world.start_counting(),
+        ];
         world.storm(storm).await;
         world.finish(work).await;
         world.audit_transactions().await;

@@ -15,12 +15,17 @@ use crate::types::{Error, LeaderEpoch, Offset, PartitionId, ShardId, TopicId};
 
 type Settings = &'static [(&'static str, &'static str)];
 
-const TOPICS: [(&str, u32, Settings); 6] = [
+const TOPICS: [(&str, u32, Settings); 7] = [
     ("plain", 2, &[("segment.bytes", "30000")]),
     ("expiring", 1, &[("segment.bytes", "8000"), ("retention.bytes", "16000")]),
     ("compacted", 1, &crate::simulation::compacted::SETTINGS),
     ("passing", 1, &[]),
-    (super::book::TOPICS[0], 3, &[("segment.bytes", "8000")]),
+    (
+        super::counters::TOPIC,
+        1,
+        &[("corelog.table", "true"), ("cleanup.policy", "compact"), ("segment.bytes", "2000")],
+    ),
+    (super::book::TOPICS[0], 3, &[("segment.bytes", "8000"), ("corelog.table", "true")]),
     (super::book::TOPICS[1], 1, &crate::simulation::compacted::SETTINGS),
 ];
 const PATIENCE: Duration = Duration::from_secs(3);

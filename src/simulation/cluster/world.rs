@@ -155,10 +155,14 @@ impl World {
         image.assignments().nth(chosen).map(|(id, assignment)| (id, assignment.clone()))
     }
 
-    /// Whether a ledger follows the partition. The others are for transactions.
+    /// Whether a ledger follows the partition. The others are for transactions and tables.
     pub fn has_ledger(&self, id: PartitionId) -> bool {
         let name = self.image().topics.get(&id.topic).map(|topic| topic.name.clone());
-        name.is_none_or(|name| !is_internal(&name) && !book::TOPICS.contains(&name.as_str()))
+        name.is_none_or(|name| {
+            !is_internal(&name)
+                && name != super::counters::TOPIC
+                && !book::TOPICS.contains(&name.as_str())
+        })
     }
 
     /// Runs `task` on the node, as a client's request. It may still run after a time-out.

@@ -4,4 +4,5 @@ mod failover;
 mod forming;
 mod healing;
 mod operating;
+mod tables;
 mod transactions;

@@ -17,6 +17,7 @@ mod moving;
 mod overload;
 mod placement;
 mod preparing;
+mod redis;
 mod restarting;
 mod retention;
 mod sandboxes;

@@ -1,0 +1,137 @@
+//! What a partition offers its table: each batch as it is staged, single records, and appends on
+//! the condition that nothing else came first.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::Fetched;
+use super::partition::{Ack, Append, Inner, Partition};
+use super::past::{Horizon, Rewrites};
+use super::read::Reach;
+use super::replica::Origin;
+use super::scan::Scan;
+use crate::record::{Batch, HEADER_LEN, StoredRecord};
+use crate::types::{Offset, Result, TopicConfig};
+use crate::volume::Volume;
+
+/// Past this, the batches that can be read from the log are dropped.
+const MAX_FED_BYTES: usize = 512 << 10;
+/// The most that is read in the hope of getting a record with one read.
+const LONGEST_GUESS: usize = 2 << 20;
+
+#[derive(Default)]
+pub(super) struct Feed {
+    batches: VecDeque<Batch>,
+    bytes: usize,
+}
+
+impl Feed {
+    pub fn push(&mut self, batch: &Batch, durable: Offset) {
+        while self.bytes > MAX_FED_BYTES
+            && self.pop_if(|it| it.header.next_offset() <= durable).is_some()
+        {}
+        self.bytes += batch.header.size();
+        self.batches.push_back(batch.clone());
+    }
+
+    fn pop_if(&mut self, wanted: impl Fn(&Batch) -> bool) -> Option<Batch> {
+        self.batches.front().filter(|batch| wanted(batch))?;
+        self.batches.pop_front().inspect(|batch| self.bytes -= batch.header.size())
+    }
+}
+
+impl Inner {
+    /// What was fed may have been cut off.
+    pub(super) fn empty_feed(&mut self) {
+        self.feed.iter_mut().for_each(|feed| *feed = Feed::default());
+    }
+}
+
+impl Partition {
+    pub fn set_feeding(&self, feeds: bool) {
+        self.inner.borrow_mut().feed = feeds.then(Feed::default);
+    }
+
+    /// The batch that holds `next`, if it is in the feed.
+    pub fn take_fed(&self, next: Offset) -> Option<Batch> {
+        let inner = &mut *self.inner.borrow_mut();
+        let feed = inner.feed.as_mut()?;
+        while feed.pop_if(|it| it.header.next_offset() <= next).is_some() {}
+        feed.pop_if(|it| it.header.base_offset() <= next)
+    }
+
+    /// Batches from `from` on, committed or not.
+    pub async fn read_durable(self: &Rc<Self>, from: Offset, limit: usize) -> Result<Fetched> {
+        self.read_within(Reach::Durable, from, limit, true)
+            .await
+            .map_err(|error| self.for_reader(error))
+    }
+
+    /// The durable record at `offset`, unless it has been removed. It takes one read of the device.
+    pub async fn record_at(self: &Rc<Self>, offset: Offset) -> Result<Option<StoredRecord>> {
+        let read = self.consistently(async || {
+            if offset < self.inner.borrow().state.active.base {
+                self.swapped().await?;
+            }
+            if !self.stored().contains(&offset) {
+                return Ok(None);
+            }
+            let mut scan = Scan::new(self, offset);
+            let from = self.look_up(scan.key, |entry| entry.offset <= offset).await.position;
+            let to = self.entry_after(scan.key, offset).map_or(scan.end.position, |it| it.position);
+            // Any trouble is met again, and looked into.
+            let _ = scan.cover(from, HEADER_LEN, (to - from).min(LONGEST_GUESS)).await;
+            let (at, batch) = self.batch_holding(&mut scan, offset).await?;
+            batch.record_at(offset).map_err(|error| scan.damaged(at.position, error))
+        });
+        read.await.map_err(|error| self.for_reader(error))
+    }
+
+    /// Appends a batch, if `at` is then the end of the log or is `None`. Returns whether it has been
+    /// dealt with at once, and has not had to wait its turn.
+    pub fn append_at(self: &Rc<Self>, at: Option<Offset>, batch: Batch, ack: Ack) -> bool {
+        let origin = Origin::Producer { all: true, transaction: None };
+        self.submit(Append { origin, at, batch, ack })
+    }
+
+    /// The offset after the last record, durable or not.
+    pub fn staged_end(&self) -> Offset {
+        self.inner.borrow().state.next
+    }
+
+    pub fn horizon(&self) -> Horizon {
+        self.inner.borrow().state.horizon()
+    }
+
+    pub fn rewrites(&self) -> Rewrites {
+        self.inner.borrow().state.past.rewrites
+    }
+
+    pub fn config(&self) -> Arc<TopicConfig> {
+        self.inner.borrow().config.clone()
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub fn volume(&self) -> &Volume {
+        &self.lane.volume
+    }
+
+    /// Why it takes no more changes here, if that is so.
+    pub fn check_in_service(&self) -> Result<()> {
+        self.inner.borrow().retired.clone().map_or(self.lane.check(), Err)
+    }
+
+    /// Waits for a condition on its records, its role or its settings, or for a [`Partition::nudge`].
+    pub async fn wait(&self, condition: impl FnMut() -> bool) {
+        self.progress.until(condition).await
+    }
+
+    pub fn nudge(&self) {
+        self.progress.notify();
+    }
+}

@@ -1,0 +1,15 @@
+//! The Redis protocol, without I/O: framing, commands, and what each does to a key.
+
+mod action;
+mod command;
+mod frame;
+mod glob;
+mod keyed;
+mod reply;
+
+pub use action::{Action, Step, run};
+pub use command::{Command, Local};
+pub use frame::Requests;
+pub use glob::matches;
+pub use keyed::Combine;
+pub use reply::{Reply, Version};

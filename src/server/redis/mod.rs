@@ -1,0 +1,149 @@
+//! One Redis client's connection.
+//!
+//! The commands that have arrived together run together: those for one partition as one edit, in
+//! their order. The next ones wait for their replies, so a client always sees its own writes.
+
+mod keys;
+mod scan;
+mod session;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+pub use keys::topic;
+pub use scan::Cursors;
+
+use super::broker::Core;
+use super::connection::{Arrival, Connection, Hangup};
+use super::memory::ALLOWANCE;
+use super::sending::send;
+use crate::io;
+use crate::redis::{Command, Reply, Requests};
+use session::Session;
+
+/// The commands that run together are at most this many, and take no more once they are this long.
+const MAX_TOGETHER: usize = 256;
+const MAX_TOGETHER_BYTES: usize = 128 << 10;
+const MAX_REPLY_BYTES: usize = 64 << 20;
+const READ_BYTES: usize = 64 << 10;
+
+thread_local! {
+    /// A connection that waits holds no buffer.
+    static INCOMING: std::cell::RefCell<Vec<u8>> = std::cell::RefCell::new(vec![0; READ_BYTES]);
+}
+
+pub async fn serve(core: Rc<Core>, arrival: Arrival) {
+    let Arrival { socket, peer, advertised, seat: _seat, .. } = arrival;
+    let Ok(connection) = Connection::open(core, socket, peer, advertised) else { return };
+    match converse(&connection).await {
+        Ok(()) | Err(Hangup::Ended) => {}
+        Err(hangup) => {
+            connection.core.warn(format_args!("closed the Redis connection from {peer}: {hangup}"))
+        }
+    }
+}
+
+async fn converse(connection: &Connection) -> Result<(), Hangup> {
+    let (mut requests, mut session) = (Requests::default(), Session::new());
+    let mut memory = connection.core.memory.arriving.hold(0);
+    loop {
+        let (mut keyed, mut bytes) = (Vec::new(), 0);
+        // What ends the run of commands with keys, if anything does.
+        let last = loop {
+            let before = requests.bytes.len();
+            let request = match requests.next() {
+                Ok(Some(request)) => request,
+                Ok(None) => break None,
+                Err(problem) => break Some(Err(problem)),
+            };
+            let Some((name, arguments)) = request.split_first() else { continue };
+            connection.core.metrics().redis_commands.add(1);
+            match session.admit(Command::parse(name, arguments)) {
+                Command::Keyed(steps, combine) => keyed.push((steps, combine)),
+                other => break Some(Ok(other)),
+            }
+            bytes += before - requests.bytes.len();
+            if keyed.len() == MAX_TOGETHER || bytes >= MAX_TOGETHER_BYTES {
+                break None;
+            }
+        };
+        if keyed.is_empty() && last.is_none() {
+            memory.resize(requests.bytes.len().saturating_sub(ALLOWANCE));
+            receive(connection, &mut requests).await?;
+            continue;
+        }
+        let replies =
+            if keyed.is_empty() { Vec::new() } else { keys::run(&connection.core, keyed).await };
+        reply(connection, &session, replies).await?;
+        let last = match last {
+            Some(Ok(Command::Local(local))) => {
+                Box::pin(session.obey(&connection.core, local)).await
+            }
+            Some(Ok(Command::Answered(reply))) => reply,
+            Some(Err(problem)) => {
+                session.is_over = true;
+                Reply::error(format_args!("Protocol error: {problem}"))
+            }
+            Some(Ok(Command::Keyed(..))) | None => continue,
+        };
+        reply(connection, &session, vec![last]).await?;
+        if session.is_over {
+            return Ok(());
+        }
+    }
+}
+
+async fn receive(connection: &Connection, requests: &mut Requests) -> Result<(), Hangup> {
+    let (core, held) = (&connection.core, requests.bytes.len());
+    if held > ALLOWANCE && core.memory.arriving.is_full() {
+        return Err(Hangup::TooSlow);
+    } else if held == 0 && requests.bytes.capacity() > ALLOWANCE {
+        requests.bytes = Default::default();
+    } else if held > 0 {
+        io::yield_now().await;
+    }
+    loop {
+        let deadline = io::now() + core.broker.settings.connections_max_idle;
+        if io::timeout_at(deadline, connection.stream.readable()).await.is_none() {
+            return Err(if held == 0 { Hangup::Ended } else { Hangup::HalfSent });
+        }
+        let received = INCOMING.with_borrow_mut(|incoming| {
+            let received = connection.stream.receive(incoming)?;
+            requests.bytes.extend_from_slice(&incoming[..received.unwrap_or(0)]);
+            Ok::<_, Hangup>(received)
+        });
+        match received? {
+            Some(0) => return Err(Hangup::Ended),
+            // A client that keeps the socket full must not keep the core.
+            Some(READ_BYTES) => return Ok(io::yield_now().await),
+            Some(_) => return Ok(()),
+            None => {}
+        }
+    }
+}
+
+async fn reply(
+    connection: &Connection,
+    session: &Session,
+    replies: Vec<Reply>,
+) -> Result<(), Hangup> {
+    let mut replies = replies.into_iter().peekable();
+    while replies.peek().is_some() {
+        let (mut out, mut memory) = (Vec::new(), None);
+        while let Some(mut reply) = replies.next_if(|_| out.len() < READ_BYTES) {
+            match reply.bytes() {
+                MAX_REPLY_BYTES.. => reply = Reply::error("the reply is over 64 MiB; ask for less"),
+                len @ READ_BYTES.. => {
+                    memory = Some(connection.core.memory.responses.reserve(len).await)
+                }
+                _ => {}
+            }
+            reply.encode(session.version, &mut out);
+        }
+        let reserved = memory.as_ref().map_or(0, |held| held.bytes());
+        send(connection, &mut VecDeque::from([Bytes::from(out)]), reserved, || 0).await?;
+    }
+    Ok(())
+}

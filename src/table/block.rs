@@ -1,0 +1,108 @@
+//! The parts of a run's file. Each is in postcard's encoding, and ends with its checksum.
+//!
+//! A *block* is entries. A *section* is blocks, and then their *summary*: where each ends, and a
+//! Bloom filter of their keys. The file ends with a list of the sections.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
+
+use super::version::{Place, Version};
+
+const BITS_PER_KEY: usize = 10;
+const PROBES: u64 = 7;
+
+/// A part of the file, and the last entry that it is about.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Fence {
+    pub last: Place,
+    pub bytes: Range<u64>,
+}
+
+impl Fence {
+    /// The place in `fences` of the one that has the first entry from `place` on.
+    pub fn search(fences: &[Fence], place: &Place) -> Option<usize> {
+        Some(fences.partition_point(|fence| fence.last < *place)).filter(|at| *at < fences.len())
+    }
+
+    pub fn memory(fences: &[Fence]) -> usize {
+        fences.iter().map(|fence| size_of::<Fence>() + fence.last.0.len() + 16).sum()
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Summary {
+    pub blocks: Vec<Fence>,
+    filter: Bytes,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct KeyHash(u128);
+
+impl KeyHash {
+    pub fn of(key: &[u8]) -> KeyHash {
+        KeyHash(XxHash3_128::oneshot(key))
+    }
+
+    /// The bytes and bits of a filter of `len` bytes that stand for the key.
+    fn bits(self, len: usize) -> impl Iterator<Item = (usize, u8)> {
+        let (first, step) = (self.0 as u64, (self.0 >> 64) as u64);
+        (0..PROBES).map(move |probe| {
+            let bit =
+                (u128::from(first.wrapping_add(step.wrapping_mul(probe))) * 8 * len as u128) >> 64;
+            (bit as usize / 8, 1 << (bit % 8))
+        })
+    }
+}
+
+impl Summary {
+    pub fn new(blocks: Vec<Fence>, keys: &[KeyHash]) -> Summary {
+        let mut filter = vec![0; keys.len() * BITS_PER_KEY / 8 + 8];
+        let len = filter.len();
+        keys.iter().flat_map(|key| key.bits(len)).for_each(|(byte, bit)| filter[byte] |= bit);
+        Summary { blocks, filter: filter.into() }
+    }
+
+    /// It is wrong about one in a hundred of the keys that the section lacks.
+    pub fn may_have(&self, key: KeyHash) -> bool {
+        key.bits(self.filter.len())
+            .all(|(byte, bit)| self.filter.get(byte).is_none_or(|it| it & bit != 0))
+    }
+
+    pub fn memory(&self) -> usize {
+        self.filter.len() + Fence::memory(&self.blocks)
+    }
+}
+
+pub(super) fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
+    *out = postcard::to_extend(value, std::mem::take(out)).expect("a vector has room");
+}
+
+/// Ends the part that began at `start`.
+pub(super) fn seal(out: &mut Vec<u8>, start: usize) {
+    let crc = crc_fast::crc32_iscsi(&out[start..]);
+    out.extend(crc.to_be_bytes());
+}
+
+pub(super) fn unseal(part: &[u8]) -> Option<&[u8]> {
+    let (body, crc) = part.split_last_chunk()?;
+    (crc_fast::crc32_iscsi(body) == u32::from_be_bytes(*crc)).then_some(body)
+}
+
+pub(super) fn entries(mut block: &[u8]) -> impl Iterator<Item = (&[u8], Version)> {
+    std::iter::from_fn(move || {
+        let (entry, rest) = postcard::take_from_bytes(block).ok()?;
+        block = rest;
+        Some(entry)
+    })
+}
+
+#[test]
+fn a_filter_has_all_its_keys_and_few_others() {
+    let keys: Vec<_> = (0..20_000_u32).map(|key| KeyHash::of(&key.to_be_bytes())).collect();
+    let summary = Summary::new(Vec::new(), &keys[..10_000]);
+    assert!(keys[..10_000].iter().all(|key| summary.may_have(*key)));
+    assert!(keys[10_000..].iter().filter(|key| summary.may_have(**key)).count() < 120);
+}

@@ -1,0 +1,96 @@
+//! Deleting the keys that have expired, so that consumers hear of it and compaction frees them.
+//!
+//! Readers do not wait for this: they judge each key by the clock.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::PartitionTable;
+use super::cursor::Cursor;
+use super::edit::Need;
+use super::snapshot::pace;
+use super::version::{LONGEST_KEY, Place};
+use crate::io;
+use crate::record::Record;
+use crate::types::{Offset, Result, Timestamp};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A sweep goes through the whole index, and is followed by a rest this many times as long.
+const REST: u32 = 20;
+const BATCH_BYTES: usize = 32 << 10;
+
+impl PartitionTable {
+    pub(super) async fn expire_forever(&self) {
+        let mut rest = INTERVAL;
+        while self.goes_on() {
+            self.chores
+                .until(|| !self.is_open.get() || self.index.borrow().soonest.is_some())
+                .await;
+            self.pause(rest).await;
+            let (began, soonest) = (io::now(), self.index.borrow().soonest);
+            if self.goes_on()
+                && soonest <= Some(io::wall_time())
+                && self.partition.leader_epoch().is_some()
+            {
+                self.index.borrow_mut().sweeping = Some(None);
+                let swept = self.sweep().await;
+                let index = &mut *self.index.borrow_mut();
+                let added = index.sweeping.take().flatten();
+                index.soonest =
+                    swept.map_or(index.soonest, |left| left.into_iter().chain(added).min());
+            }
+            rest = INTERVAL.max((io::now() - began) * REST);
+        }
+    }
+
+    /// Returns the time at which the next of the keys that it has seen expires.
+    async fn sweep(&self) -> Result<Option<Timestamp>> {
+        self.until_ready(|| self.absorb()).await?;
+        let (snapshot, now) = (self.snapshot(self.partition.staged_end()), io::wall_time());
+        let mut cursor = Cursor::new(&snapshot.layers, true);
+        // What an open transaction has written is not seen, so it is looked for again.
+        let mut soonest = (!self.partition.undecided().is_empty()).then_some(now);
+        let (mut place, mut expired, mut bytes) =
+            (Place::before(Bytes::new(), Offset(i64::MAX)), Vec::new(), 0);
+        for step in 0.. {
+            let Some((key, version)) = snapshot.next_key(&mut cursor, &place).await? else { break };
+            match version.filter(|version| version.expires.is_some()) {
+                Some(version) if version.is_live(now) => {
+                    soonest = soonest.into_iter().chain(version.expires).min()
+                }
+                Some(version) => {
+                    let whole = match key.len() > LONGEST_KEY {
+                        true => {
+                            snapshot.live_record(version).await?.key.clone().unwrap_or_default()
+                        }
+                        false => key.clone(),
+                    };
+                    bytes += whole.len() + 16;
+                    expired.push(whole);
+                }
+                None => {}
+            }
+            if bytes >= BATCH_BYTES {
+                self.delete_expired(std::mem::take(&mut expired)).await?;
+                bytes = 0;
+            }
+            place = Place::after(key);
+            pace(step).await;
+            self.check_kept()?;
+        }
+        self.delete_expired(expired).await.map(|()| soonest)
+    }
+
+    async fn delete_expired(&self, keys: Vec<Bytes>) -> Result<()> {
+        let wanted = keys.iter().map(|key| (key.clone(), Need::Version)).collect();
+        self.edit(wanted, |edit| {
+            for key in &keys {
+                if edit.has_expired(key) && !edit.is_contended(key) {
+                    edit.write(Record::default().with_key(key.clone()));
+                }
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,96 @@
+//! Merging runs, so that a key is in few of them, and leaving out what the log no longer has.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::PartitionTable;
+use super::cursor::Cursor;
+use super::index::Layers;
+use super::run::Run;
+use super::version::Place;
+use super::writer::Writer;
+use crate::io;
+use crate::log::Span;
+use crate::types::{Offset, Result};
+
+const FEWEST: usize = 4;
+/// With more pages of aborted transactions than this, a merge leaves them to the readers.
+const MAX_ABORTED_PAGES: usize = 256;
+const ENTRIES_PER_TURN: usize = 1024;
+
+/// How many of the latest runs are to become one. An entry is rewritten about once each time that
+/// the index triples.
+pub(super) fn due(runs: &[Rc<Run>]) -> usize {
+    let mut total = 0;
+    let is_small = |run: &&Rc<Run>| {
+        let is_small = total == 0 || run.bytes() <= total + total / 4;
+        total += run.bytes();
+        is_small
+    };
+    let count = runs.iter().take_while(is_small).count();
+    match count {
+        FEWEST.. => count,
+        // Checkpoints of a quiet table make runs of any size.
+        _ if runs.len() > 4 * FEWEST => 2 * FEWEST,
+        _ => 0,
+    }
+}
+
+impl PartitionTable {
+    pub(super) async fn merge(&self) -> Result<()> {
+        let _merging = self.caches.merges.acquire().await;
+        let all = self.index.borrow().layers.runs.clone();
+        let runs: Rc<[_]> = all[..due(&all)].into();
+        let (Some(latest), Some(oldest)) = (runs.first(), runs.last()) else { return Ok(()) };
+        let (offsets, is_last) =
+            (oldest.label.offsets.start..latest.label.offsets.end, runs.len() == all.len());
+        drop(all);
+        let (start, horizon) = (self.partition.stored().start, self.partition.horizon().offset);
+        let mut decided = offsets.start..offsets.end.min(self.partition.stable_end());
+        if self.partition.aborted_pages() > MAX_ABORTED_PAGES {
+            decided.end = decided.start;
+        }
+        let mut aborted = self.partition.aborted_in(decided.clone()).await?;
+        Span::sort(&mut aborted);
+
+        let mut cursor = Cursor::new(&Layers { runs: runs.clone(), ..Layers::default() }, true);
+        let fill = async |writer: &mut Writer| {
+            let (mut place, mut count) = (Place::before(Bytes::new(), Offset(i64::MAX)), 0);
+            while let Some((key, mut version)) =
+                cursor.first_from(&place).await.map_err(|it| self.on_bad_run(it))?
+            {
+                let offset = version.offset;
+                let producer = version.transaction.take_if(|_| decided.contains(&offset));
+                let is_aborted =
+                    producer.is_some_and(|it| Span::find(&aborted, it, offset).is_some());
+                // No point that can be asked for shows what this has replaced.
+                let is_first = !is_aborted && version.transaction.is_none() && offset < horizon;
+                let is_needed = !(is_aborted
+                    || offset < start
+                    || (is_first && is_last && version.is_tombstone));
+                if is_needed && writer.add(&key, version) {
+                    writer.flush().await?;
+                }
+                place = if is_first { Place::after(key) } else { Place::before(key, offset) };
+                count += 1;
+                if count % ENTRIES_PER_TURN == 0 {
+                    io::yield_now().await;
+                    self.check_kept()?;
+                }
+            }
+            Ok(())
+        };
+        let merged = Writer::write(self, offsets, fill).await?;
+        drop(cursor);
+
+        let index = &mut *self.index.borrow_mut();
+        let mut now = index.layers.runs.to_vec();
+        match now.iter().position(|run| Rc::ptr_eq(run, latest)) {
+            Some(at) => index.obsolete.extend(now.splice(at..at + runs.len(), [merged])),
+            None => index.obsolete.push(merged),
+        }
+        (index.layers.runs, index.is_changed) = (now.into(), true);
+        Ok(())
+    }
+}
