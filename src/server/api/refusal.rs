@@ -44,7 +44,7 @@ impl Refusal {
     /// `action` completes "it cannot be ...".
     pub fn internal_topic(name: &str, action: &str) -> Refusal {
         let message =
-            format!("{name} holds the groups' offsets, so it cannot be {action}; leave it out");
+            format!("{name} holds the broker's own state, so it cannot be {action}; leave it out");
         Refusal::new(ResponseError::InvalidTopicException, message)
     }
 }
