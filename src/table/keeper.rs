@@ -149,7 +149,8 @@ impl PartitionTable {
     async fn follow(&self) {
         let partition = &self.partition;
         while self.goes_on() {
-            let (before, is_at_end) = (self.index.borrow().next, self.absorb());
+            let before = self.index.borrow().next;
+            let is_at_end = self.absorb();
             let (life, next) = (self.index.borrow().life, self.index.borrow().next);
             let is_behind = || self.index.borrow().next < partition.stored().end && self.has_room();
             if next != before {
@@ -244,13 +245,12 @@ impl PartitionTable {
             self.chores
                 .until(|| !self.is_open.get() || merge::due(&self.index.borrow().layers.runs) > 0)
                 .await;
-            if self.goes_on() {
-                if let Err(error) = self.merge().await.and(self.save().await)
-                    && self.goes_on()
-                {
-                    tracing::warn!("a table's index stays in many files for now: {error}");
-                    self.pause(30 * AFTER_A_FAILURE).await;
-                }
+            if self.goes_on()
+                && let Err(error) = self.merge().await.and(self.save().await)
+                && self.goes_on()
+            {
+                tracing::warn!("a table's index stays in many files for now: {error}");
+                self.pause(30 * AFTER_A_FAILURE).await;
             }
         }
     }

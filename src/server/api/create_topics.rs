@@ -67,8 +67,7 @@ pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> Cre
 
 fn read(topic: &CreatableTopic, settings: &Settings) -> Result<(NewTopic, Replicas), Refusal> {
     if is_internal(&topic.name) {
-        let message =
-            "the broker creates this topic on first use; see the offsets.topic.* and \
+        let message = "the broker creates this topic on first use; see the offsets.topic.* and \
              transaction.state.log.* settings";
         return Err((ResponseError::InvalidRequest, message.into()));
     }

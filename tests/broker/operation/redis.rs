@@ -44,8 +44,9 @@ fn increments_from_many_clients_and_writes_from_kafka_are_all_counted() {
             scope.spawn(move || (0..50).for_each(|_| drop(client.ask("incr n; incr n"))));
         }
         let mut producer = broker.connect();
-        (0..100)
-            .for_each(|_| drop(producer.produce(&topic, 0, &Batch::new(&[keyed("other", "x")]))));
+        for _ in 0..100 {
+            producer.produce(&topic, 0, &Batch::new(&[keyed("other", "x")])).unwrap();
+        }
     });
 
     let mut stream = broker.connect().read_values(&topic, 0);
