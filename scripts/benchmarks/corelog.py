@@ -16,10 +16,10 @@ RECYCLES = "corelog_journal_recycles_total"
 UNFLUSHED = "corelog_unflushed_bytes"
 
 
-def journal_counters(page: str) -> dict[str, float]:
+def summed(page: str, names: Sequence[str] = (RECYCLES, UNFLUSHED)) -> dict[str, float]:
     return {
         name: sum(map(float, values))
-        for name in (RECYCLES, UNFLUSHED)
+        for name in names
         if (values := re.findall(rf"^{name}(?:{{.*}})? (\S+)$", page, re.MULTILINE))
     }
 
@@ -71,13 +71,13 @@ class Corelog(System):
                 raise SystemExit(f"corelog ended with {status}:\n{self.log.read_text()}")
             self.process = None
 
-    def counters(self) -> dict[str, float]:
+    def counters(self, names: Sequence[str] = (RECYCLES, UNFLUSHED)) -> dict[str, float]:
         if not self.serves_metrics:
             return {}
         with closing(http.client.HTTPConnection("127.0.0.1", self.port + 1, PATIENCE)) as server:
             server.request("GET", "/metrics")
             page = server.getresponse().read().decode()
-        return journal_counters(page)
+        return summed(page, names)
 
     def discard_data(self) -> None:
         self.close()

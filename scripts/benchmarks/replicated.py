@@ -9,7 +9,7 @@ from pathlib import Path
 from clusters.nodes import PORT_STRIDE, Cluster, free_ports, on_loopback
 
 from .accounting import process_age
-from .corelog import journal_counters
+from .corelog import summed
 from .kafka import Kafka
 from .system import System
 from .workspace import pinned
@@ -47,7 +47,7 @@ class CorelogCluster(System):
         self.sync()
 
     def counters(self) -> dict[str, float]:
-        return journal_counters("\n".join(it.get("/metrics")[1] for it in self.cluster.nodes))
+        return summed("\n".join(it.get("/metrics")[1] for it in self.cluster.nodes))
 
     def discard_data(self) -> None:
         self.close()

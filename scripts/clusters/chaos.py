@@ -29,12 +29,13 @@ from clients.client import require
 from . import faults, history, outcomes
 from .network import Network
 from .nodes import Cluster, Node, Trouble, share_cpus
+from .registers import REGISTERS_TOPIC, Registers, build_checker, serve_redis
 from .threads import PARTITIONS
 from .transactions import TRANSACTIONS_TOPIC, Transactions
 from .workload import TOPIC, Workload
 
 REPLICAS = 3
-TOPICS = [TOPIC, TRANSACTIONS_TOPIC]
+TOPICS = [TOPIC, TRANSACTIONS_TOPIC, REGISTERS_TOPIC]
 # Small files and prompt returns of leadership put more of both under the faults.
 TOPIC_SETTINGS = {"segment.bytes": str(1 << 20)}
 SETTINGS = [
@@ -80,10 +81,11 @@ def note(text: str) -> None:
     logging.info(text)
 
 
-def recover(cluster: Cluster, load: Workload, transactions: Transactions) -> None:
+def recover(cluster: Cluster, load: Workload, transactions: Transactions, redis: Registers) -> None:
     cluster.settle()
+    redis.renew()
     records, attempts = len(load.history.acknowledged), len(transactions.ledger.transactions)
-    cluster.wait(lambda: load.stalled(records) or transactions.stalled(attempts))
+    cluster.wait(lambda: load.stalled(records) or transactions.stalled(attempts) or redis.stalled())
 
 
 def torment(
@@ -92,12 +94,13 @@ def torment(
     cluster: Cluster,
     load: Workload,
     transactions: Transactions,
+    redis: Registers,
 ) -> None:
     random, done = Random(options.seed), 0
-    recover(cluster, load, transactions)
+    recover(cluster, load, transactions, redis)
     for episode in faults.plan(random, options.faults, options.kinds):
         if episode[0] == "wipe":
-            recover(cluster, load, transactions)
+            recover(cluster, load, transactions, redis)
         for kind in episode:
             cluster.check_alive()
             done += 1
@@ -107,9 +110,9 @@ def torment(
         faults.heal(network, cluster)
         note(f"healed, with {len(load.history.acknowledged)} records acknowledged")
         if random.random() < RECOVERY_SHARE:
-            recover(cluster, load, transactions)
+            recover(cluster, load, transactions, redis)
         time.sleep(random.uniform(0, 0.7))
-    recover(cluster, load, transactions)
+    recover(cluster, load, transactions, redis)
 
 
 def copy_of(node: Node, topic: str, partition: int) -> str:
@@ -136,6 +139,7 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> bool:
     with ExitStack() as stack:
         network = stack.enter_context(closing(Network(options.nodes, folder)))
         share_cpus(network.nodes, 2)
+        serve_redis(network.nodes)
         flags = ["--memory", "256MiB", *(f"--set={it}" for it in [*SETTINGS, *options.set])]
         cluster = stack.enter_context(closing(Cluster(binary, network.nodes, flags)))
         cluster.start()
@@ -144,11 +148,14 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> bool:
                 connection.create_topic(topic, PARTITIONS, TOPIC_SETTINGS, REPLICAS)
         load = stack.enter_context(closing(Workload(cluster.bootstrap, options.rate)))
         transactions = stack.enter_context(closing(Transactions(cluster.bootstrap, options.seed)))
+        redis = stack.enter_context(closing(Registers(cluster.nodes)))
         troubles, was_read = [], False
         try:
-            torment(options, network, cluster, load, transactions)
+            torment(options, network, cluster, load, transactions, redis)
             load.finish_writing()
             transactions.finish_writing()
+            redis.finish_writing()
+            cluster.wait(redis.behind)
             cluster.wait(transactions.hanging, interval=0.5)
             load.read_log()
             transactions.read_log()
@@ -161,11 +168,12 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> bool:
             troubles.append(str(trouble))
             load.close()
             transactions.close()
+            redis.finish_writing()
 
     seen = {"plain": load.history, "transactional": transactions.ledger}
     (folder / "history.json").write_text(json.dumps(seen, default=vars))
-    print(load.history.summary(), transactions.ledger.summary(), sep="\n")
-    anomalies = history.check(load.history)
+    print(load.history.summary(), transactions.ledger.summary(), redis.summary(), sep="\n")
+    anomalies = history.check(load.history) + redis.check(folder)
     # Without the final log, every record would seem lost.
     if was_read:
         anomalies += outcomes.check(transactions.ledger)
@@ -184,6 +192,7 @@ def main() -> int:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     require("ip=iproute2", "nft=nftables")
     binary = release_binary(options.binary)
+    build_checker()
     unwind_on_signals()
     options.dir.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=f"chaos-{options.seed}-", dir=options.dir)).resolve()

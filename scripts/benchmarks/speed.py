@@ -1,0 +1,95 @@
+"""Cached GET and durable SET, on two servers in turn.
+
+A server is frozen outside its turns, so the work that it has put off falls in its own next turn.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .accounting import Reading
+from .corelog import RECYCLES
+from .markdown import number, table, with_range
+from .results import LEAST_RECYCLES, Spread
+from .stores import Store, key
+from .workspace import say
+
+KEYS = 100_000
+# Of the size that redis-benchmark writes.
+VALUE = b"xxx"
+FIRST_REQUESTS = 20_000
+# In seconds: how far a window is stretched to span the journal's recyclings.
+LONGEST_WINDOW = 15
+
+
+class Case(NamedTuple):
+    command: str
+    pipeline: int
+
+
+# Reads come first, so that no writing is left over for their turns.
+CASES = [Case("GET", 1), Case("GET", 16), Case("SET", 1), Case("SET", 16)]
+
+
+class Turn(NamedTuple):
+    per_second: float
+    per_cpu_second: float
+    client_cores: float
+    seconds: float
+    recycles: float
+
+
+def turn(store: Store, case: Case, requests: int) -> Turn:
+    store.thaw()
+    recycles, times, start = store.counter(RECYCLES), os.times(), Reading.take([])
+    rate = store.benchmark(case.command, requests, KEYS, case.pipeline)
+    spent, after = Reading.take([]) - start, os.times()
+    recycles = store.counter(RECYCLES) - recycles
+    store.freeze()
+    client = after.children_user + after.children_system
+    client -= times.children_user + times.children_system
+    cpu = max(spent.cpu - client, 0.01)
+    return Turn(rate, requests / cpu, client / spent.clock, requests / rate, recycles)
+
+
+def warm(store: Store, case: Case, seconds: float) -> int:
+    """Returns the requests for a window."""
+    rate = turn(store, case, FIRST_REQUESTS).per_second
+    requests = max(round(rate * seconds), KEYS)
+    last = turn(store, case, requests)
+    if case.command == "SET" and last.recycles:
+        # One more than the least, since the count depends on where a window falls.
+        needed = last.seconds * (LEAST_RECYCLES + 1) / last.recycles
+        if needed <= LONGEST_WINDOW:
+            seconds = max(seconds, needed)
+    return max(round(last.per_second * seconds), FIRST_REQUESTS)
+
+
+def compare(stores: Sequence[Store], rounds: int, seconds: float) -> str:
+    """The first store is corelog, and the second Redis."""
+    for store in stores:
+        store.fill((key(it), VALUE) for it in range(KEYS))
+        with store.connect() as connection:
+            if (size := connection.ask(b"DBSIZE")) != b"%d" % KEYS:
+                raise SystemExit(f"{store.name} has {size!r} keys of {KEYS}")
+        store.freeze()
+    figures, ratios = [], []
+    for case in CASES:
+        requests = {it: warm(it, case, seconds) for it in stores}
+        turns: dict[Store, list[Turn]] = {it: [] for it in stores}
+        for index in range(rounds):
+            for store in stores[:: -1 if index % 2 else 1]:
+                turns[store].append(taken := turn(store, case, requests[store]))
+                say(f"round {index + 1}, {case}, {store.name}: {number(taken.per_second)} a second")
+        for store, own in turns.items():
+            spreads = (with_range(Spread.of(it)) for it in zip(*own, strict=True))
+            figures.append([*map(str, case), store.name, *spreads])
+        pairs = list(zip(*turns.values(), strict=True))
+        rate = Spread.of(ours.per_second / it.per_second for ours, it in pairs)
+        thrift = Spread.of(ours.per_cpu_second / it.per_cpu_second for ours, it in pairs)
+        ratios.append([*map(str, case), with_range(rate), with_range(thrift)])
+    measures = ["a second", "a CPU-second"]
+    others = ["client cores", "window, s", "journal recyclings"]
+    return table("Commands", [*Case._fields, "server", *measures, *others], figures) + table(
+        "corelog over Redis", [*Case._fields, *measures], ratios
+    )

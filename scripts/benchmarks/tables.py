@@ -1,0 +1,69 @@
+"""Measures corelog's Redis port against Redis, and the device reads that a lookup takes.
+
+Each server gets one core, and redis-benchmark another. Leave the machine otherwise idle: all of its
+CPU time but the load's is charged to the server.
+"""
+
+import argparse
+import os
+import subprocess
+from pathlib import Path
+
+from clients.client import require
+
+from . import lookups, resp, speed, stores
+from .markdown import table
+from .workspace import CACHE, release_binary, scratch, some_of
+
+PARTS = ["speed", "lookups"]
+# Enough for every key of the comparison to be cached.
+SPEED_MEMORY = 1 << 30
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/compare-redis",
+        description=__doc__,
+        epilog="Example: scripts/compare-redis --parts speed --rounds 3",
+    )
+    add = parser.add_argument
+    add("--parts", type=some_of(PARTS), default=PARTS, help=f"some of {','.join(PARTS)}")
+    add("--rounds", type=int, default=5, metavar="N", help="turns for each case (default 5)")
+    add("--duration", type=float, default=2, metavar="N", help="seconds in a turn (default 2)")
+    add("--sizes", type=int, nargs="+", default=[1024, 100], help="of values (default 1024 100)")
+    add("--binary", type=Path, help="the corelog to measure (default: build a release)")
+    add("--dir", type=Path, default=CACHE, help="where the servers store (default .cache)")
+    options = parser.parse_args()
+    if min(options.rounds, options.duration, *options.sizes) <= 0:
+        parser.error("a count, a time or a size is not positive; give more than 0")
+    if len(os.sched_getaffinity(0)) < 2:
+        parser.error("the server and the load need a core each; allow this process two")
+    return options
+
+
+def main() -> None:
+    options = parse_arguments()
+    require("redis-server", "redis-benchmark=redis-tools")
+    binary = release_binary(options.binary)
+    load_cpu, *_, cpu = sorted(os.sched_getaffinity(0))
+    with scratch(options.dir) as folder:
+        if "speed" in options.parts:
+            print(subprocess.check_output(["redis-server", "--version"], text=True))
+            with (
+                stores.corelog(binary, folder, cpu, load_cpu, SPEED_MEMORY) as ours,
+                stores.redis(folder, cpu, load_cpu) as theirs,
+            ):
+                report = speed.compare([ours, theirs], options.rounds, options.duration)
+            print(report, end="", flush=True)
+        rows = []
+        for size in options.sizes if "lookups" in options.parts else []:
+            with stores.corelog(binary, folder, cpu, load_cpu, lookups.MEMORY) as store:
+                rows.append(lookups.measure(store, folder, size))
+        print(table("For each lookup", lookups.HEADINGS, rows), end="")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, resp.Refused) as error:
+        raise SystemExit(f"scripts/compare-redis: {error}") from None
