@@ -1,7 +1,7 @@
 """Runs real Kafka clients and tools against corelog, each suite on a broker of its own.
 
-It installs the software that it needs: into .cache, or with apt for kcat, Node.js, Java and Maven.
-The Go clients need Go 1.26.
+It installs the software that it needs: into .cache, or with apt for kcat, Node.js, Java, Maven,
+Redis and MariaDB. The Go clients need Go 1.26.
 """
 
 import argparse
@@ -14,11 +14,22 @@ from pathlib import Path
 
 from clusters.nodes import Cluster
 
-from . import admin_checks, broker, checks, churn, differential, driver, kgo, replicated, tools
+from . import (
+    admin_checks,
+    broker,
+    checks,
+    churn,
+    differential,
+    driver,
+    kgo,
+    redis_port,
+    replicated,
+    tools,
+)
 from .aio_kafka import AioKafka
 from .client import Administrator, Client
 from .confluent import Confluent
-from .ecosystem import connect, copier, migration, spark, streams
+from .ecosystem import connect, copier, debezium, migration, spark, streams
 from .group_checks import share_and_resume
 from .kafka_python import KafkaPython
 from .kcat import Kcat
@@ -36,6 +47,7 @@ CLIENTS: dict[str, Callable[[str], Client]] = {
 }
 # These need a broker that they can stop, or that holds nothing else.
 ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
+    "redis": redis_port.run,
     "tools": tools.run,
     "differential": differential.run,
     "churn": churn.run,
@@ -43,9 +55,11 @@ ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
     "streams": streams.run,
     "connect": connect.run,
     "mirror-maker": migration.run,
+    "debezium": debezium.run,
     "spark": spark.run,
 }
 ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
+    "redis": redis_port.run_replicated,
     "tools": replicated.run_tools,
     "kgo": kgo.run_replicated,
     "streams": streams.run_killed,

@@ -10,6 +10,7 @@
   <properties>
     <streams.version>4.2.2</streams.version>
     <connect.version>4.3.1</connect.version>
+    <debezium.version>3.7.1.Final</debezium.version>
     <log4j.version>2.25.5</log4j.version>
     <!-- The same as pyspark's, in spark-requirements.txt. -->
     <spark.version>4.3.0</spark.version>
@@ -53,6 +54,16 @@
           <groupId>org.apache.logging.log4j</groupId>
           <artifactId>log4j-slf4j-impl</artifactId>
           <version>${log4j.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>debezium</id>
+      <dependencies>
+        <dependency>
+          <groupId>io.debezium</groupId>
+          <artifactId>debezium-connector-mariadb</artifactId>
+          <version>${debezium.version}</version>
         </dependency>
       </dependencies>
     </profile>

@@ -2,7 +2,7 @@
 
 import http.client
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,13 @@ STORES = ("config", "offset", "status")
 
 class Worker(Jvm):
     def __init__(
-        self, name: str, folder: Path, bootstrap: str, group: str, own: Mapping[str, str] = {}
+        self,
+        name: str,
+        folder: Path,
+        bootstrap: str,
+        group: str,
+        own: Mapping[str, str] = {},
+        plugins: Sequence[Path] = (),
     ) -> None:
         self.address = f"127.0.0.1:{free_ports(1)}"
         settings = {
@@ -37,7 +43,8 @@ class Worker(Jvm):
         properties = folder / f"{name}.properties"
         properties.write_text("".join(f"{key}={it}\n" for key, it in settings.items()))
         main = ["org.apache.kafka.connect.cli.ConnectDistributed", str(properties)]
-        super().__init__(name, folder, f"{jars('connect')}/*", main)
+        class_path = ":".join(f"{it}/*" for it in (jars("connect"), *plugins))
+        super().__init__(name, folder, class_path, main)
 
     def await_ready(self) -> None:
         watch([self], "health", lambda: self.call("GET", "/health")["status"], "healthy")
