@@ -75,7 +75,8 @@ class Commands:
                 yield self.random.choice(POOLS[word]) if word in POOLS else word.encode()
 
     def spoil(self, arguments: list[bytes]) -> None:
-        """Drops, adds or replaces one argument."""
-        at, junk = self.random.randint(0, len(arguments)), self.random.choice(JUNK)
+        """Drops, adds or replaces one argument, but not a sum's key."""
+        first = 1 if arguments and arguments[0] in POOLS["sum"] else 0
+        at, junk = self.random.randint(first, len(arguments)), self.random.choice(JUNK)
         dropped, added = self.random.choice([(1, []), (0, [junk]), (1, [junk])])
         arguments[at : at + dropped] = added
