@@ -9,11 +9,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::Options;
 use super::control::Control;
+use crate::io;
 use crate::log::{Lane, LogState, Partition, Store};
 use crate::metrics::Metrics;
 use crate::shard::{self, Inbox, Mailbox, Route, RoutingTable};
 use crate::table::{Caches, PartitionTable};
-use crate::types::{Error, PartitionId, Result, ShardId};
+use crate::types::{Error, Offset, PartitionId, Result, ShardId};
 use crate::volume::Volume;
 
 /// What an append costs in memory beyond its bytes, roughly.
@@ -98,6 +99,7 @@ pub struct Shard {
 
 impl Shard {
     pub(super) fn new(id: ShardId, node: Arc<Node>) -> Rc<Shard> {
+        io::count_stalls_in(node.ports[id.0].metrics.clone());
         let store = Store::new(node.options.limits(), node.ports[id.0].metrics.clone());
         let (descriptors, metrics) =
             (node.options.limits().descriptors, node.ports[id.0].metrics.clone());
@@ -142,6 +144,14 @@ impl Shard {
     pub async fn readable(&self, id: PartitionId) -> Result<Rc<Partition>> {
         let partition = self.partition(id)?;
         partition.arrived().await.map(|()| partition)
+    }
+
+    /// Where each partition ends that this shard leads, unless it has never had a record.
+    pub fn ends(&self) -> Vec<(PartitionId, Offset)> {
+        let partitions = self.partitions.borrow();
+        let led =
+            partitions.iter().filter(|(_, it)| !it.is_arriving() && it.leader_epoch().is_some());
+        led.map(|(id, it)| (*id, it.bounds().end)).filter(|(_, end)| *end > Offset(0)).collect()
     }
 
     pub fn metrics(&self) -> &Metrics {

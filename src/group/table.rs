@@ -10,8 +10,11 @@ use super::budget::GROUP_BYTES;
 use super::classic::ClassicGroup;
 use super::offsets::Offsets;
 use super::pending::Pending;
-use super::{Answer, Budget, Committed, Config, Context, Group, GroupId, Listing, Record};
-use crate::coordinator::StateMachine;
+use super::{
+    Answer, Budget, Committed, Config, Context, Group, GroupId, Listing, Record, TopicPartition,
+};
+use crate::coordinator::{StateMachine, Topics};
+use crate::types::Offset;
 
 pub(super) struct Entry {
     pub group: Group,
@@ -45,6 +48,17 @@ impl Groups {
 
     pub fn list(&self) -> Vec<Listing> {
         self.entries.values().map(|entry| entry.group.listing()).collect()
+    }
+
+    /// Every group's offsets, in the topics that still exist.
+    pub fn committed<'a>(
+        &'a self,
+        topics: &'a dyn Topics,
+    ) -> impl Iterator<Item = (&'a GroupId, &'a TopicPartition, Offset)> {
+        self.entries.iter().flat_map(move |(id, entry)| {
+            let current = entry.offsets.iter().filter(move |(at, it)| it.is_current(at, topics));
+            current.map(move |(partition, it)| (id, partition, it.offset))
+        })
     }
 
     /// Deletes an empty group, with its offsets.

@@ -25,6 +25,8 @@ mod time;
 pub use buffer::{BLOCK, Buffer, Slice};
 pub use driver::{Access, Space};
 pub use file::File;
-pub use runtime::{Runtime, busy_share, random, settle, spawn, submit_now, yield_now};
+pub use runtime::{
+    Runtime, busy_share, count_stalls_in, random, settle, spawn, submit_now, yield_now,
+};
 pub use task::Signal;
 pub use time::{now, sleep, timeout_at, wall_time};

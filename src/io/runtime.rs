@@ -22,9 +22,11 @@ use super::ring::Ring;
 use super::spin::Spin;
 use super::task::{Doorbell, TaskWaker};
 use super::time::Clock;
+use crate::metrics::Metrics;
 
 /// Tasks that keep waking each other get this many polls before I/O has its turn.
 const POLLS_PER_TURN: usize = 256;
+const STALL: Duration = Duration::from_millis(50);
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<Reactor>>> = const { RefCell::new(None) };
@@ -53,6 +55,7 @@ pub(super) struct Reactor {
     spin: RefCell<Spin>,
     /// Since when the thread has slept for how long, with the distant past fading out.
     slept: Cell<(Instant, Duration)>,
+    metrics: RefCell<Arc<Metrics>>,
     pub clock: Clock,
     pub driver: RefCell<Box<dyn Driver>>,
     #[cfg(feature = "broker")]
@@ -102,6 +105,7 @@ impl Runtime {
             doorbell: Arc::new(doorbell),
             spin: RefCell::default(),
             slept: Cell::new((driver.clock().0, Duration::ZERO)),
+            metrics: RefCell::default(),
             clock: Clock::new(driver.clock()),
             driver: RefCell::new(driver),
             #[cfg(feature = "broker")]
@@ -175,13 +179,11 @@ impl Reactor {
     }
 
     fn poll_driver(&self, events: &mut Vec<Event>) {
+        let began = super::now();
         let idle = self.ready.borrow().is_empty()
             && self.settling.borrow().is_empty()
             && self.yielding.borrow().is_empty()
-            && !self
-                .spin
-                .borrow_mut()
-                .should_poll(super::now(), self.operations.borrow().is_empty())
+            && !self.spin.borrow_mut().should_poll(began, self.operations.borrow().is_empty())
             && self.doorbell.fall_asleep();
         let wait = if idle { self.clock.until_next_timer() } else { Some(Duration::ZERO) };
         let asleep = idle.then(|| self.driver.borrow().instant());
@@ -189,7 +191,11 @@ impl Reactor {
         self.doorbell.wake_up();
 
         self.clock.advance(self.driver.borrow().clock());
-        self.note_sleep(asleep.map_or(Duration::ZERO, |asleep| super::now() - asleep));
+        let now = super::now();
+        self.note_sleep(now, asleep.map_or(Duration::ZERO, |asleep| now - asleep));
+        if asleep.unwrap_or(now) - began >= STALL {
+            self.metrics.borrow().reactor_stalls.add(1);
+        }
         for event in events.drain(..) {
             match event {
                 Event::Completed { token, outcome } => self.complete(token, outcome),
@@ -208,9 +214,9 @@ impl Reactor {
         }
     }
 
-    fn note_sleep(&self, sleep: Duration) {
+    fn note_sleep(&self, now: Instant, sleep: Duration) {
         let (since, slept) = self.slept.get();
-        let (span, slept) = (super::now() - since, slept + sleep);
+        let (span, slept) = (now - since, slept + sleep);
         self.slept.set(if span > Duration::from_secs(1) {
             (since + span / 2, slept / 2)
         } else {
@@ -272,6 +278,11 @@ pub fn submit_now() {
 pub fn busy_share() -> f64 {
     let (since, slept) = with(|reactor| reactor.slept.get());
     1.0 - slept.as_secs_f64() / (super::now() - since).as_secs_f64().max(1e-6)
+}
+
+/// Says where this thread counts the turns of its loop that take too long.
+pub fn count_stalls_in(metrics: Arc<Metrics>) {
+    with(|reactor| reactor.metrics.replace(metrics));
 }
 
 /// A random number, which a simulation derives from its seed.

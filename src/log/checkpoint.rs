@@ -185,6 +185,14 @@ impl Lane {
         self.pace();
     }
 
+    fn report_lag(&self, schedule: &Schedule) {
+        let files = schedule.current.0 - schedule.oldest_needed.0;
+        let of_journal = (100 * files / schedule.limit()) as usize;
+        let of_memory = 100 * self.dirty_bytes.get() / self.store.limits.dirty_bytes.max(1);
+        self.metrics.checkpoint_lag_bytes.set((files * schedule.shape.file_bytes) as usize);
+        self.metrics.checkpoint_lag_percent.set(of_journal.max(of_memory));
+    }
+
     /// Looks for partitions, and a journal, that have gone idle.
     pub(super) async fn sweep(self: Rc<Self>) {
         loop {
@@ -192,6 +200,7 @@ impl Lane {
             {
                 let schedule = &mut *self.schedule.borrow_mut();
                 schedule.idle = schedule.awake.values().filter(|p| is_idle(p)).cloned().collect();
+                self.report_lag(schedule);
             }
             self.seal();
             self.pace();

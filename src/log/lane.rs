@@ -16,12 +16,14 @@ use super::checkpoint::Schedule;
 use super::{Partition, Store};
 use crate::io::{self, Signal};
 use crate::journal::{Journal, Shape};
+use crate::metrics::LaneMetrics;
 use crate::types::{Error, Result};
 use crate::volume::Volume;
 
 pub struct Lane {
     pub volume: Arc<Volume>,
     pub(super) store: Rc<Store>,
+    pub(super) metrics: Arc<LaneMetrics>,
     pub(super) schedule: RefCell<Schedule>,
     /// The memory held by tails that cannot be freed yet.
     pub(super) dirty_bytes: Cell<usize>,
@@ -52,6 +54,7 @@ impl Lane {
         let lane = Rc::new(Lane {
             failure: volume.check_online().err().map_or_else(OnceCell::new, OnceCell::from),
             writes: Semaphore::new(store.limits.writes_per_drive()),
+            metrics: volume.add_lane(),
             volume,
             store,
             schedule: RefCell::new(Schedule::new(shape)),
@@ -81,7 +84,7 @@ impl Lane {
                         .await;
                     io::settle().await;
                 }
-                let _timed = self.time();
+                let (_timed, began) = (self.time(), io::now());
                 let mut frame = journal.begin().await?;
                 self.check()?;
                 while !frame.is_full() {
@@ -97,6 +100,7 @@ impl Lane {
                 self.unsealed.set(!frame.is_empty());
                 journal.write(frame, oldest_needed).await?;
                 self.check()?;
+                self.metrics.journal_write.record(io::now() - began);
                 included.drain(..).for_each(|(partition, mark)| partition.commit(mark));
                 self.pace();
             }

@@ -11,6 +11,7 @@ use super::connection::{Connection, Hangup};
 use super::memory::Held;
 use super::sending::send;
 use crate::io::Signal;
+use crate::metrics::Stage;
 
 /// The partitions, counted once more for each request, that a connection has in flight.
 const MAX_WEIGHT: usize = 8192;
@@ -92,6 +93,7 @@ impl Replies {
 
     async fn send_until_finished(&self, connection: &Connection) -> Result<(), Hangup> {
         let (mut slices, mut memory) = (VecDeque::new(), Vec::new());
+        let stages = &connection.core.metrics().request_stage_seconds;
         loop {
             self.added.until(|| self.finished.get() || !self.queue.borrow().is_empty()).await;
             if self.queue.borrow().is_empty() {
@@ -102,7 +104,9 @@ impl Replies {
             let (weight, outcome) = std::future::poll_fn(take).await;
             let reserved = memory.iter().map(Held::bytes).sum();
             let backlog = || (self.weight.get() - weight) * BYTES_PER_WEIGHT;
+            let mut stopwatch = stages.start(Stage::Send);
             send(connection, &mut slices, reserved, backlog).await?;
+            stages.lap(Stage::Send, &mut stopwatch);
             outcome?;
             memory.clear();
             self.weight.set(self.weight.get() - weight);

@@ -13,13 +13,14 @@ mod gauge;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 pub use gauge::{RESERVE, remove_reserve};
 
 use crate::io;
+use crate::metrics::LaneMetrics;
 use crate::types::units::format_size;
 use crate::types::{Error, Result};
 
@@ -67,6 +68,7 @@ pub struct Volume {
     closing: AtomicBool,
     failure: OnceLock<Error>,
     offline: bool,
+    lanes: Mutex<Vec<Arc<LaneMetrics>>>,
 }
 
 impl Volume {
@@ -86,7 +88,19 @@ impl Volume {
             closing,
             failure,
             offline,
+            lanes: Mutex::default(),
         }
+    }
+
+    /// The numbers that one more shard keeps for this drive.
+    pub fn add_lane(&self) -> Arc<LaneMetrics> {
+        let metrics = Arc::<LaneMetrics>::default();
+        self.lanes.lock().expect("no holder panics").push(metrics.clone());
+        metrics
+    }
+
+    pub fn lanes(&self) -> Vec<Arc<LaneMetrics>> {
+        self.lanes.lock().expect("no holder panics").clone()
     }
 
     /// A directory that could not be recovered. Nothing in it is read or changed.

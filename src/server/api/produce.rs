@@ -19,6 +19,7 @@ use crate::coordinator::is_internal;
 use crate::engine::Shard;
 use crate::io;
 use crate::log::Origin;
+use crate::metrics::{Stage, Stopwatch};
 use crate::protocol::{
     ProduceRequest, ProducedPartition, Request, RequestHeader, TopicRef, batch_error_code,
     encode_produce_response,
@@ -50,6 +51,8 @@ pub async fn produce(
 ) -> Result<Reply, Hangup> {
     let (header, body) = (request.header, ProduceRequest::parse(&request)?);
     let (core, acks, began) = (&connection.core, body.acks, io::now());
+    let stages = &core.metrics().request_stage_seconds;
+    let mut stopwatch = stages.start(Stage::Check);
     let admission = match &body.transactional_id {
         Some(id) => Box::pin(transactions::admit(core, id, &body, header.version)).await,
         None => Admission::default(),
@@ -62,6 +65,7 @@ pub async fn produce(
     // Held until the jobs are sent, so that a move cannot reorder them.
     let routes = core.node().routes.load_full();
     let (answers, shares) = check(core, &routes, header.version, body, admission).await;
+    stages.lap(Stage::Check, &mut stopwatch);
 
     let admitted = Arc::new(admitted);
     let mut started = Vec::new();
@@ -85,12 +89,13 @@ pub async fn produce(
         }
         started.push((shard, places, outcomes));
     }
+    stages.lap(Stage::Dispatch, &mut stopwatch);
     let weight = answers.len() + 1;
     let response = Box::pin(finish(
         core.clone(),
         header,
         (acks, admission.refusal),
-        (began, deadline),
+        (began, deadline, stopwatch),
         answers,
         started,
     ));
@@ -238,7 +243,7 @@ async fn finish(
     core: Rc<Core>,
     header: RequestHeader,
     (acks, unvouched): (i16, Option<ResponseError>),
-    (began, deadline): (Instant, Option<Instant>),
+    (began, deadline, mut stopwatch): (Instant, Option<Instant>, Stopwatch),
     mut answers: Vec<ProducedPartition>,
     started: Vec<(ShardId, Vec<usize>, oneshot::Receiver<Result<Outcomes>>)>,
 ) -> Result<Response, Hangup> {
@@ -274,6 +279,7 @@ async fn finish(
         }
     }
     core.metrics().produce_latency_seconds.record(io::now() - began);
+    core.metrics().request_stage_seconds.lap(Stage::Commit, &mut stopwatch);
     if acks != 0 {
         return Ok(encode_produce_response(&header, &answers)?.into());
     }

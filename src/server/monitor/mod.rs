@@ -1,9 +1,10 @@
 //! What operators see from outside: metrics, health and readiness.
 //!
 //! It is served by plain threads that need neither a shard nor io_uring, so it answers during
-//! recovery and while a core is stuck. Only a readiness check gives the shards any work.
+//! recovery and while a core is stuck. What it asks of the shards has a deadline.
 
 mod http;
+mod offsets;
 mod prometheus;
 mod readiness;
 mod sample;
@@ -77,8 +78,10 @@ impl Monitor {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
-    use crate::engine::{Engine, Wait};
+    use crate::engine::{Engine, Options, Wait};
     use crate::settings::Settings;
 
     #[test]
@@ -99,5 +102,23 @@ mod tests {
 
         monitor.enter(Phase::Stopping(broker));
         assert_eq!(readiness(), (Status::Unavailable, "shutting down".into()));
+    }
+
+    #[test]
+    fn a_stuck_shard_costs_a_scrape_only_its_offsets_and_counts_as_a_stall() {
+        let dir = tempfile::tempdir_in(".").unwrap();
+        let cpus = vec![crate::io::system::allowed_cpus().unwrap().pop()];
+        let engine = Options { cpus, ..Options::new(&dir) }.open().wait().unwrap();
+        let broker = Broker::new(Settings::default(), &engine, None).0;
+        let (port, (release, released)) = (&engine.node.ports[0], std::sync::mpsc::channel::<()>());
+        let stalls = port.metrics.reactor_stalls.get();
+        port.mailbox.send(move |_| _ = released.recv()).wait().unwrap();
+
+        let page = prometheus::Page(&broker).to_string();
+        drop(release);
+
+        assert!(page.ends_with("corelog_offsets_partial 1\n"));
+        port.mailbox.call(|_| crate::io::yield_now().map(Ok)).wait().unwrap();
+        assert!(port.metrics.reactor_stalls.get() > stalls);
     }
 }

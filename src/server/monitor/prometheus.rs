@@ -1,10 +1,12 @@
-//! The metrics in Prometheus's text format. Only a file's path has text from a user.
+//! The metrics in Prometheus's text format. Paths and groups are users' text, and are escaped.
 
 use std::fmt::{self, Display, Formatter};
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::offsets::Offsets;
 use crate::controller::Assignment;
-use crate::metrics::{COMPOSITE, DamagedRange, Definition, Kind, PLAIN};
+use crate::group::TopicPartition;
+use crate::metrics::{COMPOSITE, DamagedRange, Definition, Histogram, Kind, PLAIN, STAGE_NAMES};
 use crate::protocol::Api;
 use crate::server::broker::Broker;
 use crate::volume::Volume;
@@ -27,7 +29,35 @@ const DRIVES: &[(Definition, DriveReader)] = &[
     (gauge("drive_failed", "1 after a failed write, or if the directory is offline."), |volume| {
         volume.check().is_err().into()
     }),
+    (
+        gauge("drive_checkpoint_lag_bytes", "Filled journal files that a recovery would replay."),
+        |volume| volume.lanes().iter().map(|lane| lane.checkpoint_lag_bytes.get()).sum(),
+    ),
+    (
+        gauge(
+            "drive_checkpoint_lag_percent",
+            "How far the slowest shard's checkpoints are behind. At 100, appends wait for them.",
+        ),
+        |volume| {
+            volume.lanes().iter().map(|lane| lane.checkpoint_lag_percent.get()).fold(0, u64::max)
+        },
+    ),
 ];
+
+const DRIVE_WRITES: Definition = Definition {
+    name: "drive_write_seconds",
+    kind: Kind::Histogram,
+    help: "Time that a durable write to one of the drive's journals takes.",
+};
+
+const COMMITTED: Definition = gauge(
+    "group_committed_offset",
+    "The next offset to read, of a group that this node coordinates.",
+);
+const ENDS: Definition =
+    gauge("partition_end_offset", "The high watermark of a partition that this node leads.");
+const PARTIAL: Definition =
+    gauge("offsets_partial", "1 if this scrape lacks some committed or end offsets.");
 
 type NodeReader = fn(&Broker) -> u64;
 
@@ -111,6 +141,12 @@ impl Display for Page<'_> {
             }
         }
 
+        let name = introduce(out, &DRIVE_WRITES)?;
+        for (drive, volume) in broker.node.volumes().iter().enumerate() {
+            let writes = Histogram::merged(volume.lanes().iter().map(|lane| &lane.journal_write));
+            write_histogram(out, &name, &format!(r#"drive="{drive}""#), &writes)?;
+        }
+
         for (definition, read) in CLUSTER {
             let name = introduce(out, definition)?;
             writeln!(out, "{name} {}", read(broker))?;
@@ -126,15 +162,13 @@ impl Display for Page<'_> {
 
         let name = introduce(out, &COMPOSITE.produce_latency_seconds)?;
         for (labels, metrics) in shards() {
-            let (histogram, mut total) = (&metrics.produce_latency_seconds, 0);
-            for (bound, count) in histogram.cumulative() {
-                let bound =
-                    bound.map_or("+Inf".into(), |b| (b.as_micros() as f64 / 1e6).to_string());
-                writeln!(out, r#"{name}_bucket{{{labels},le="{bound}"}} {count}"#)?;
-                total = count;
-            }
-            writeln!(out, "{name}_sum{{{labels}}} {}", histogram.sum().as_secs_f64())?;
-            writeln!(out, "{name}_count{{{labels}}} {total}")?;
+            write_histogram(out, &name, labels, &metrics.produce_latency_seconds)?;
+        }
+
+        let name = introduce(out, &COMPOSITE.request_stage_seconds)?;
+        for (index, stage) in STAGE_NAMES.iter().enumerate() {
+            let parts = shards().map(|(_, metrics)| &metrics.request_stage_seconds.times[index]);
+            write_histogram(out, &name, &format!(r#"stage="{stage}""#), &Histogram::merged(parts))?;
         }
 
         let name = introduce(out, &COMPOSITE.damaged_offsets)?;
@@ -145,8 +179,39 @@ impl Display for Page<'_> {
                 writeln!(out, "{name}{{{labels},{place}}} {}", offsets.end - first)?;
             }
         }
-        Ok(())
+        write_offsets(out, &Offsets::gather(broker))
     }
+}
+
+fn write_offsets(out: &mut Formatter<'_>, offsets: &Offsets) -> fmt::Result {
+    let place =
+        |it: &TopicPartition| format!(r#"topic="{}",partition="{}""#, escape(&it.topic), it.index);
+    let name = introduce(out, &COMMITTED)?;
+    for ((group, partition), offset) in &offsets.committed {
+        writeln!(out, r#"{name}{{group="{}",{}}} {offset}"#, escape(group), place(partition))?;
+    }
+    let name = introduce(out, &ENDS)?;
+    for (partition, end) in &offsets.ends {
+        writeln!(out, "{name}{{{}}} {end}", place(partition))?;
+    }
+    let name = introduce(out, &PARTIAL)?;
+    writeln!(out, "{name} {}", u8::from(offsets.is_partial))
+}
+
+fn write_histogram(
+    out: &mut Formatter<'_>,
+    name: &str,
+    labels: &str,
+    histogram: &Histogram,
+) -> fmt::Result {
+    let mut total = 0;
+    for (bound, count) in histogram.cumulative() {
+        let bound = bound.map_or("+Inf".into(), |b| (b.as_micros() as f64 / 1e6).to_string());
+        writeln!(out, r#"{name}_bucket{{{labels},le="{bound}"}} {count}"#)?;
+        total = count;
+    }
+    writeln!(out, "{name}_sum{{{labels}}} {}", histogram.sum().as_secs_f64())?;
+    writeln!(out, "{name}_count{{{labels}}} {total}")
 }
 
 fn escape(label: &str) -> String {

@@ -38,7 +38,7 @@ pub fn in_cluster(broker: &Broker) -> Vec<String> {
 }
 
 /// Blocks the thread on `future`, until `deadline` at most.
-fn wait_until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
+pub fn wait_until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
     struct Unpark(Thread);
 
     impl Wake for Unpark {

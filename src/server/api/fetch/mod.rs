@@ -11,6 +11,7 @@ use kafka_protocol::messages::FetchRequest;
 
 use crate::io;
 use crate::log::{Isolation, Watch};
+use crate::metrics::Stage;
 use crate::protocol::{FetchResponse, Request};
 use crate::server::connection::{Connection, Hangup};
 use crate::server::replies::Response;
@@ -48,7 +49,9 @@ pub async fn fetch(
     let may_wait =
         !redirected && min_bytes > 0 && !wait.is_zero() && !session.partitions.is_empty();
     let patience = may_wait.then(|| Patience { min_bytes, watch: Watch::new(min_bytes) });
+    let mut stopwatch = core.metrics().request_stage_seconds.start(Stage::Read);
     let mut found = gather(connection, &session, max_bytes, patience.clone()).await;
+    core.metrics().request_stage_seconds.lap(Stage::Read, &mut stopwatch);
     if let Some(Patience { watch, .. }) =
         patience.filter(|_| !found.is_final && found.bytes < min_bytes)
     {

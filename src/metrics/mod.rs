@@ -2,6 +2,8 @@
 //!
 //! The table at the end defines each metric once. `docs/monitoring.md` is checked against it.
 
+mod stages;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,6 +11,8 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use serde::{Deserialize, Serialize};
+
+pub use stages::{ByStage, STAGE_NAMES, Stage, Stopwatch};
 
 /// A number that one thread writes and any thread reads.
 #[derive(Default)]
@@ -61,9 +65,31 @@ impl Histogram {
         })
     }
 
+    /// One that has all the durations of `parts`.
+    pub fn merged<'a>(parts: impl IntoIterator<Item = &'a Histogram>) -> Histogram {
+        let all = Histogram::default();
+        for part in parts {
+            let buckets = all.buckets.iter().zip(&part.buckets);
+            buckets.for_each(|(sum, bucket)| sum.add(bucket.get() as usize));
+            all.micros.add(part.micros.get() as usize);
+        }
+        all
+    }
+
     pub fn sum(&self) -> Duration {
         Duration::from_micros(self.micros.get())
     }
+}
+
+/// One shard's numbers for one drive.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct LaneMetrics {
+    pub journal_write: Histogram,
+    /// The finished journal files that a recovery would read.
+    pub checkpoint_lag_bytes: Counter,
+    /// How much is used of the journal or of the memory for unwritten bytes, whichever is more.
+    pub checkpoint_lag_percent: Counter,
 }
 
 /// A counter for each API key. Those beyond Kafka's range share the last one.
@@ -239,6 +265,8 @@ metrics! {
         cross_core_bytes: Counter,
         /// Bytes that the shard has sent to followers.
         replicated_bytes: Counter,
+        /// Times that the shard's event loop worked for 50 ms or more without turning to I/O.
+        reactor_stalls: Counter,
     }
     observed {
         /// Open client connections.
@@ -255,6 +283,8 @@ metrics! {
         requests: Counter in ByApi,
         /// Time from the start of work on a Produce request until its batches are durable.
         produce_latency_seconds: Histogram in Histogram,
+        /// Time that a sample of the requests spent in each stage.
+        request_stage_seconds: Histogram in ByStage,
         /// Offsets that cannot be read, for each damaged stretch of a file.
         damaged_offsets: Gauge in DamagedRanges,
     }

@@ -1,0 +1,117 @@
+# Prometheus rules for corelog. Scrape all nodes of one cluster as one job.
+# The thresholds for latency, lag and space are starting points.
+groups:
+  - name: corelog
+    rules:
+      - alert: CorelogDown
+        expr: up == 0 and on (job, instance) max_over_time(corelog_controller[1d])
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer; read its log."
+
+      - alert: CorelogPartitionsOffline
+        expr: max by (job) (corelog_offline_partitions) > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions have no leader; run `corelog cluster status`."
+
+      - alert: CorelogPartitionsUnderMinimum
+        expr: sum by (job) (corelog_under_minimum_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions refuse acks=all; bring a node back."
+
+      - alert: CorelogPartitionsUnderReplicated
+        expr: sum by (job) (corelog_under_replicated_partitions) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} partitions lack a copy; run `corelog cluster status`."
+
+      - alert: CorelogDriveFailed
+        expr: corelog_drive_failed == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Drive {{ $labels.drive }} of {{ $labels.instance }} has failed; replace it."
+
+      - alert: CorelogDriveFull
+        expr: corelog_drive_full == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Drive {{ $labels.drive }} of {{ $labels.instance }} refuses appends; make room."
+
+      - alert: CorelogDriveFilling
+        expr: >-
+          corelog_drive_free_bytes / (corelog_drive_free_bytes + corelog_drive_used_bytes) < 0.1
+          or predict_linear(corelog_drive_free_bytes[1h], 4 * 3600) < 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Drive {{ $labels.drive }} of {{ $labels.instance }} will soon be full; shorten retention."
+
+      - alert: CorelogDriveSlow
+        expr: histogram_quantile(0.99, rate(corelog_drive_write_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes to drive {{ $labels.drive }} of {{ $labels.instance }} take {{ $value | humanizeDuration }}."
+
+      - alert: CorelogDataDamaged
+        expr: sum by (job, instance) (corelog_damaged_segments) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has damaged segments, which its log names."
+
+      - alert: CorelogCheckpointsBehind
+        expr: avg_over_time(corelog_drive_checkpoint_lag_percent[5m]) > 90
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Checkpoints hold up appends to drive {{ $labels.drive }} of {{ $labels.instance }}; raise --memory or corelog.journal.max.bytes."
+
+      - alert: CorelogReactorStalls
+        expr: increase(corelog_reactor_stalls_total[5m]) > 30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Core {{ $labels.core }} of {{ $labels.instance }} stalls; look for a CPU quota, or another program on it."
+
+      - alert: CorelogMailboxDeep
+        expr: avg_over_time(corelog_mailbox_depth[5m]) > 1024
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Core {{ $labels.core }} of {{ $labels.instance }} is overloaded; run `corelog placement rebalance`."
+
+      - alert: CorelogRequestsSlow
+        expr: histogram_quantile(0.99, rate(corelog_request_stage_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.stage }} stage of requests on {{ $labels.instance }} takes {{ $value | humanizeDuration }}."
+
+      - record: group_topic:corelog:lag
+        expr: >-
+          sum by (job, group, topic) (clamp_min(
+            max by (job, topic, partition) (corelog_partition_end_offset)
+            - on (job, topic, partition) group_right
+            max by (job, group, topic, partition) (corelog_group_committed_offset), 0))
+
+      - alert: CorelogConsumerFallingBehind
+        expr: group_topic:corelog:lag > 10000 and deriv(group_topic:corelog:lag[15m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} is {{ $value }} records behind in {{ $labels.topic }}, and losing ground."
+
+      - alert: CorelogLagIncomplete
+        expr: corelog_offsets_partial == 1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} leaves some groups' lag out; use `corelog group describe` for them."
