@@ -3,6 +3,7 @@
 //! Results go to stdout, and logs to stderr. A failure is one message that names the cause and the
 //! remedy, with exit status 1, or 2 if the arguments are wrong. A closed stdout is not a failure.
 
+mod backup;
 mod bench;
 mod cluster;
 mod connect;
@@ -14,6 +15,8 @@ pub mod input;
 mod inspect;
 pub mod json_lines;
 pub mod line_parser;
+mod logging;
+mod manuals;
 mod output;
 mod placement;
 mod produce;
@@ -27,14 +30,11 @@ mod topic;
 mod tune;
 mod verify;
 
-use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
-use clap::{Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use logging::LogFormat;
 
 /// A Kafka-compatible commit log.
 #[derive(Parser)]
@@ -47,6 +47,10 @@ Examples:
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+
+    /// How the log on stderr is written [env: CORELOG_LOG_FORMAT] [default: text]
+    #[arg(long, global = true, value_name = "FORMAT", help_heading = "Logging")]
+    log_format: Option<LogFormat>,
 }
 
 #[derive(Subcommand)]
@@ -69,14 +73,24 @@ enum Command {
     Verify(verify::Verify),
     Inspect(inspect::Inspect),
     Repair(repair::Repair),
+    Backup(backup::BackupCommand),
+    #[command(hide = true)]
+    Manuals(manuals::Manuals),
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run_command_line() -> ExitCode {
-    let command = Arguments::parse().command;
+    let Arguments { command, log_format } = Arguments::parse();
+    let log = match LogFormat::choose(log_format) {
+        Ok(log) => log,
+        Err(error) => {
+            LogFormat::Text.report(&error);
+            return ExitCode::FAILURE;
+        }
+    };
     // Each engine that a benchmark opens would announce itself.
     let is_quiet = matches!(command, Command::Bench(_) | Command::Tune(_));
-    let outcome = start_logging(is_quiet).and_then(|()| match command {
+    let outcome = log.start(is_quiet).and_then(|()| match command {
         Command::Serve(serve) => serve.run(),
         Command::Topic(topic) => topic.run(),
         Command::Produce(produce) => produce.run(),
@@ -95,46 +109,20 @@ pub fn run_command_line() -> ExitCode {
         Command::Verify(verify) => verify.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Repair(repair) => repair.run(),
+        Command::Backup(backup) => backup.run(),
+        Command::Manuals(manuals) => manuals.run(Arguments::command()),
     });
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {
-            // If stderr is closed too, the exit status is all that is left to tell.
-            let _ = writeln!(io::stderr(), "error: {error:#}");
+            log.report(&error);
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
     }
 }
 
-fn start_logging(is_quiet: bool) -> Result<()> {
-    let level = match std::env::var("CORELOG_LOG").unwrap_or_default().as_str() {
-        "" if is_quiet => LevelFilter::WARN,
-        "" => LevelFilter::INFO,
-        level => level.parse().map_err(|_| {
-            anyhow!(
-                "CORELOG_LOG: {level:?} is not a level; write error, warn, info, debug or trace"
-            )
-        })?,
-    };
-    let raft_level = if level == LevelFilter::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
-    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(level)
-        .with_ansi(colour)
-        .with_target(false)
-        .log_internal_errors(false)
-        .finish()
-        // openraft narrates every message. The cluster logs what an operator needs of that.
-        .with(Targets::new().with_default(level).with_target("openraft", raft_level))
-        .init();
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

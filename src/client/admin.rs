@@ -18,8 +18,8 @@ use super::cluster::{Cluster, Topic, topic_name};
 use super::error::{ClientError, Refusal, Result};
 
 const BROKER_DEFAULT: i16 = -1;
-const TOPIC_RESOURCE: i8 = 2;
-const SET_ON_TOPIC: i8 = 1;
+pub(super) const TOPIC_RESOURCE: i8 = 2;
+pub(super) const SET_ON_TOPIC: i8 = 1;
 const SET: i8 = 0;
 const UNSET: i8 = 1;
 

@@ -10,6 +10,7 @@ mod cluster;
 mod connection;
 mod consumer;
 mod coordinator;
+mod copying;
 mod error;
 mod groups;
 mod member;

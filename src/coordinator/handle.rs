@@ -183,7 +183,7 @@ async fn ask<M: StateMachine, T: Send + 'static>(
 }
 
 /// Kafka's choice, from Java's hash of a string. It is part of the format on disk.
-fn partition_of(key: &str, partitions: usize) -> usize {
+pub fn partition_of(key: &str, partitions: usize) -> usize {
     let hash =
         key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) as usize % partitions

@@ -21,6 +21,6 @@ mod task;
 mod topics;
 
 pub use budget::Budget;
-pub use handle::{Coordinator, Unavailable};
+pub use handle::{Coordinator, Unavailable, partition_of};
 pub use machine::{Context, Reply, StateMachine};
 pub use topics::{OFFSETS_TOPIC, TopicInfo, Topics, is_internal, topic};

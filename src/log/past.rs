@@ -93,6 +93,11 @@ impl LogState {
         self.past.raise(self.horizon_at(end));
     }
 
+    /// Notes that a backup is complete. No leader will say how far its original was compacted.
+    pub fn on_copied(&mut self) {
+        self.past.settle(self.horizon_at(self.next));
+    }
+
     /// Notes that an offline repair has given up records anywhere.
     pub fn on_repair(&mut self) {
         self.past.on_cut(Offset(0));

@@ -112,6 +112,13 @@ impl LogState {
 
     /// Takes in a batch at the end of the active segment.
     pub fn apply(&mut self, header: &BatchHeader, now: Timestamp) {
+        self.producers.record(header, now);
+        self.apply_without_producer(header, now);
+    }
+
+    /// As [`LogState::apply`], for a copy of a log that its producers will not write to.
+    #[inline]
+    pub fn apply_without_producer(&mut self, header: &BatchHeader, now: Timestamp) {
         if self.active.is_empty() {
             self.active.first_append = now;
         }
@@ -119,7 +126,6 @@ impl LogState {
         self.active.end = self.active.end + header.size();
         self.active.max_timestamp = self.active.max_timestamp.max(header.max_timestamp());
         self.next = header.next_offset();
-        self.producers.record(header, now);
         self.past.has_holes |= header.record_count() <= header.last_offset_delta();
         self.transactions.record(header);
         self.epochs.record(header.leader_epoch(), header.base_offset());

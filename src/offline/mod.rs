@@ -2,8 +2,9 @@
 //!
 //! Files are read with ordinary system calls and opened for reading only, so a read-only mount
 //! will do. What their bytes mean is left to the engine's own decoders. Only `repair::commit`
-//! writes.
+//! changes a directory, and `backup` makes a new one.
 
+mod backup;
 mod claim;
 mod disk;
 mod finding;
@@ -16,6 +17,7 @@ mod repair;
 mod survey;
 mod verify;
 
+pub use backup::{Backup, Commits, LogCopy};
 pub use claim::Claim;
 pub use finding::{Finding, Severity};
 pub use inspect::{Item, inspect};

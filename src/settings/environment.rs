@@ -11,7 +11,7 @@ use super::names::{self, VARIABLE_PREFIX};
 
 const CONFIG: &str = "CORELOG_CONFIG";
 /// Variables that the `corelog` command reads, but that are not settings.
-const NOT_SETTINGS: [&str; 3] = [CONFIG, "CORELOG_BOOTSTRAP", "CORELOG_LOG"];
+const NOT_SETTINGS: [&str; 4] = [CONFIG, "CORELOG_BOOTSTRAP", "CORELOG_LOG", "CORELOG_LOG_FORMAT"];
 
 #[derive(Default)]
 pub struct Environment {

@@ -1,6 +1,8 @@
 //! What operators rely on: starting, stopping, recovering, and bounds on what a client can cost.
 
 mod administering;
+mod alerting;
+mod backup;
 mod compaction;
 mod consumer_groups;
 mod coordinators;
@@ -10,6 +12,7 @@ mod full_disk;
 mod kills;
 mod limits;
 mod listeners;
+mod logs;
 mod many_shards;
 mod memory;
 mod monitoring;

@@ -1,0 +1,116 @@
+//! What a copy of a cluster needs as it is stored: batches, settings and commits.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::{DescribeConfigsRequest, FetchRequest, OffsetFetchRequest};
+
+use super::admin::{SET_ON_TOPIC, TOPIC_RESOURCE};
+use super::cluster::{Cluster, Topic, topic_name};
+use super::coordinator::{check, group_id};
+use super::error::{ClientError, Refusal, Result};
+use crate::group::TopicPartition;
+use crate::record::{self, Batch};
+use crate::types::{Offset, TopicSettings};
+
+const FETCH_BYTES: i32 = 8 << 20;
+const SET_ON_BROKER: i8 = 2;
+const SET_ON_CLUSTER: i8 = 3;
+
+impl Cluster {
+    /// Checked batches, from the one that holds `offset`, which must be before the partition's end.
+    pub fn stored_batches(
+        &mut self,
+        topic: &mut Topic,
+        partition: i32,
+        offset: Offset,
+    ) -> Result<Vec<Batch>> {
+        self.retry(|cluster| {
+            cluster.fetch_stored(topic, partition, offset).inspect_err(|_| cluster.refresh(topic))
+        })
+    }
+
+    fn fetch_stored(
+        &mut self,
+        topic: &Topic,
+        partition: i32,
+        offset: Offset,
+    ) -> Result<Vec<Batch>> {
+        let wanted = FetchPartition::default()
+            .with_partition(partition)
+            .with_fetch_offset(offset.0)
+            .with_partition_max_bytes(FETCH_BYTES);
+        let wanted =
+            FetchTopic::default().with_topic(topic_name(&topic.name)).with_partitions(vec![wanted]);
+        let request = FetchRequest::default().with_max_bytes(FETCH_BYTES).with_topics(vec![wanted]);
+        let response = self.call(topic.leader(partition)?, &request)?;
+
+        let refused = |refusal: Refusal| refusal.of(topic.action("read", partition));
+        Refusal::check(response.error_code, None).map_err(refused)?;
+        let data = response.responses.into_iter().flat_map(|topic| topic.partitions).next();
+        let data = data.unwrap_or_default();
+        Refusal::check(data.error_code, None).map_err(refused)?;
+        let batches = record::batches(data.records.unwrap_or_default())
+            .map(|batch| batch.and_then(|batch| batch.verify().map(|()| batch)))
+            .collect::<std::result::Result<Vec<_>, _>>()
+            .map_err(|cause| ClientError::BadBatch { partition, offset, cause })?;
+        match batches.last().is_some_and(|last| last.header.next_offset() > offset) {
+            true => Ok(batches),
+            // A new leader may not know yet that these records are committed.
+            false => Err(refused(ResponseError::OffsetNotAvailable.into())),
+        }
+    }
+
+    /// A topic's own settings, and the defaults that it has from changes at run time.
+    pub fn stored_settings(&mut self, name: &str) -> Result<(TopicSettings, TopicSettings)> {
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(name.to_owned().into())
+            .with_configuration_keys(None);
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        let (mut own, mut defaults) = (TopicSettings::new(), TopicSettings::new());
+        for result in self.retry(|cluster| cluster.call_any(&request))?.results {
+            Refusal::check(result.error_code, result.error_message.as_ref())
+                .map_err(|refusal| refusal.of(format!("read the settings of topic {name:?}")))?;
+            for config in result.configs {
+                let setting = config.value.map(|it| (config.name.to_string(), it.to_string()));
+                match config.config_source {
+                    SET_ON_TOPIC => own.extend(setting),
+                    SET_ON_BROKER | SET_ON_CLUSTER => defaults.extend(setting),
+                    _ => {}
+                }
+            }
+        }
+        Ok((own, defaults))
+    }
+
+    /// Each offset that a group has committed, with the text that its consumer attached.
+    pub fn stored_commits(
+        &mut self,
+        group: &str,
+    ) -> Result<BTreeMap<TopicPartition, (Offset, String)>> {
+        let request =
+            OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
+        self.with_coordinator(group, |cluster, node| {
+            let check = |code| check(code, "read the offsets of", group);
+            let response = cluster.call(node, &request)?;
+            check(response.error_code)?;
+            let mut commits = BTreeMap::new();
+            for topic in response.topics {
+                for it in topic.partitions {
+                    check(it.error_code)?;
+                    let (topic, index) = (topic.name.as_str().into(), it.partition_index);
+                    let text = it.metadata.map(|text| text.to_string()).unwrap_or_default();
+                    commits.insert(
+                        TopicPartition { topic, index },
+                        (Offset(it.committed_offset), text),
+                    );
+                }
+            }
+            commits.retain(|_, (offset, _)| offset.0 >= 0);
+            Ok(commits)
+        })
+    }
+}

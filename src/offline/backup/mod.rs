@@ -1,0 +1,150 @@
+//! Writing a new data directory from copied batches, as a single broker leaves one at a clean stop.
+//!
+//! The identity is written last, when all else is durable. Until then a broker refuses the directory.
+
+mod log;
+
+use std::collections::BTreeMap;
+use std::fs::{DirBuilder, File};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+pub use self::log::LogCopy;
+use super::claim::unusable;
+use super::disk::{self, failed};
+use crate::coordinator::codec::Stored;
+use crate::coordinator::partition_of;
+use crate::engine::files::{IDENTITY, Identity, METADATA, metadata_bytes};
+use crate::group::{self, Committed, TopicPartition};
+use crate::journal;
+use crate::log::{STATE_FILES, StateFile};
+use crate::metadata::{Change, Drive, Metadata, NewTopic, Topic};
+use crate::record::{Batch, Compression, Record};
+use crate::types::{
+    DriveId, Error, LeaderEpoch, Offset, PartitionId, Result, Scope, Timestamp, TopicConfig,
+    TopicId, TopicSettings,
+};
+
+/// For each group, its offsets and the text that came with each.
+pub type Commits = BTreeMap<String, BTreeMap<TopicPartition, (Offset, String)>>;
+
+pub struct Backup {
+    dir: PathBuf,
+    metadata: Metadata,
+    states: StateFile,
+}
+
+impl Backup {
+    /// `dir` must be missing or empty.
+    pub fn create(dir: &Path) -> Result<Backup> {
+        if disk::list(dir)?.iter().flatten().any(|name| name != "lost+found") {
+            return Err(unusable(dir, "is not empty; give a new directory for each backup"));
+        }
+        let dir = std::path::absolute(dir).map_err(failed("find", dir))?;
+        // With this and without an identity, it is not taken for a blank drive.
+        create_directory(&dir.join(journal::DIRECTORY))?;
+        let drive = Drive { id: DriveId(Uuid::new_v4()), path: dir.to_string_lossy().into() };
+        let metadata = Metadata::replay([
+            Change::Drive(drive),
+            // The first start spreads the partitions over its own cores.
+            Change::Cores(vec![None]),
+            // Ids are issued by counting, which never catches up with the clock in microseconds.
+            Change::ProducerIds(Timestamp::now().0.saturating_mul(1000)),
+        ]);
+        Ok(Backup { dir, metadata, states: StateFile::default() })
+    }
+
+    pub fn set_defaults(&mut self, defaults: TopicSettings) -> Result<()> {
+        TopicConfig::check_defaults(&defaults)?;
+        self.metadata.apply(Change::Defaults(Scope::Cluster, defaults));
+        Ok(())
+    }
+
+    /// Each topic gets a new id, since its history may part from the original's.
+    pub fn add_topics(&mut self, topics: Vec<NewTopic>) -> Result<Vec<Arc<Topic>>> {
+        let requests = topics.into_iter().map(|topic| (topic, TopicId(Uuid::new_v4())));
+        self.metadata.create_topics(requests, &[]).into_iter().collect()
+    }
+
+    pub fn start_log(&self, topic: &Topic, index: u32, start: Offset) -> Result<LogCopy> {
+        let defaults = self.metadata.defaults(Scope::Cluster);
+        let config = TopicConfig::with(defaults.iter().chain(&topic.settings))?;
+        let directory = crate::log::directory(&self.dir, &topic.name, index);
+        let id = PartitionId { topic: topic.id, index };
+        Ok(LogCopy::new(id, directory, start, config.segment_bytes))
+    }
+
+    pub fn keep(&mut self, log: LogCopy) -> Result<()> {
+        let (id, state) = log.finish()?;
+        self.states.states.insert(id, state);
+        Ok(())
+    }
+
+    /// Fills the `offsets` topic with the commits that are for partitions of this backup.
+    pub fn add_commits(&mut self, offsets: &Topic, commits: &Commits) -> Result<()> {
+        let topics: BTreeMap<_, _> =
+            self.metadata.topics().map(|topic| (topic.name.clone(), topic.clone())).collect();
+        let (now, mut by_index) = (Timestamp::now(), BTreeMap::<_, Vec<_>>::new());
+        for (group, commits) in commits {
+            let records = by_index.entry(partition_of(group, offsets.drives.len())).or_default();
+            for (partition, (offset, metadata)) in commits {
+                let Some(topic) = topics.get(&*partition.topic) else { continue };
+                let committed = Some(Committed {
+                    topic_id: topic.id,
+                    offset: *offset,
+                    leader_epoch: LeaderEpoch(-1),
+                    metadata: metadata.clone(),
+                    time: now,
+                    expires: None,
+                });
+                let (group, partition) = (group.as_str().into(), partition.clone());
+                let (key, value) = group::Record::Offset { group, partition, committed }.encode();
+                records.push(Record::new(value.unwrap_or_default()).with_key(key));
+            }
+        }
+        for (index, records) in by_index {
+            let mut log = self.start_log(offsets, index as u32, Offset(0))?;
+            for records in records.chunks(16) {
+                let batch = Batch::build(records, Compression::None, now, None);
+                log.append(batch.map_err(|error| Error::InvalidRecords(error.to_string()))?)?;
+            }
+            self.keep(log)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let states = self.states.to_bytes();
+        STATE_FILES.iter().try_for_each(|name| self.write(name, &states))?;
+        self.write(METADATA, &metadata_bytes(&self.metadata))?;
+        let home = self.metadata.drives()[0].clone();
+        self.write(IDENTITY, &Identity { id: home.id, cluster: Uuid::new_v4(), home }.to_bytes())?;
+        // A parent that this user may not read is not one that it has just made.
+        let parents = self.dir.ancestors().skip(1).filter(|parent| File::open(parent).is_ok());
+        parents.take(1).try_for_each(sync_directory)
+    }
+
+    fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
+        let path = self.dir.join(name);
+        let mut file = create_file(&path)?;
+        file.write_all(contents).and_then(|()| file.sync_all()).map_err(failed("write", &path))?;
+        sync_directory(&self.dir)
+    }
+}
+
+fn create_directory(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed("create", path))
+}
+
+fn create_file(path: &Path) -> Result<File> {
+    let created = File::options().write(true).create_new(true).mode(0o600).open(path);
+    created.map_err(failed("create", path))
+}
+
+fn sync_directory(path: &Path) -> Result<()> {
+    File::open(path).and_then(|directory| directory.sync_all()).map_err(failed("sync", path))
+}
