@@ -15,7 +15,7 @@ use crate::client::Operator;
 use crate::protocol::tables::{Expected, TableAnswer, TableCommand, TableRequest};
 use crate::record::StoredRecord;
 use crate::table::{AsOf, Row};
-use crate::types::Offset;
+use crate::types::{Offset, Timestamp};
 
 const ROWS_PER_REQUEST: usize = 1000;
 const KEYS_PER_REQUEST: usize = 16;
@@ -36,7 +36,7 @@ struct Target {
 
 #[derive(clap::Args)]
 struct Point {
-    /// Read the table as it was at an offset, a time (2026-01-31T09:00:00Z) or an age (15m)
+    /// Read the table as it was at an offset, a time (2026-01-31T09:00:00Z, or @ and milliseconds) or an age (15m)
     #[arg(long, value_name = "WHEN", value_parser = parse_point)]
     as_of: Option<AsOf>,
 }
@@ -127,6 +127,9 @@ pub struct Put {
 }
 
 fn parse_point(text: &str) -> Result<AsOf, &'static str> {
+    if let Some(Ok(millis)) = text.strip_prefix('@').map(str::parse) {
+        return Ok(AsOf::Time(Timestamp(millis)));
+    }
     match text.parse() {
         Ok(Start::Offset(offset)) => Ok(AsOf::Offset(offset)),
         Ok(Start::Time(time)) => Ok(AsOf::Time(time)),

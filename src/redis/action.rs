@@ -44,6 +44,8 @@ pub enum Action {
     Delete {
         returns_old: bool,
     },
+    /// GETEX with a bad time, which Redis minds only if the key has a value.
+    Refuse(Reply),
     Exists,
     Type,
     Length,
@@ -163,6 +165,7 @@ impl Action {
             Action::Delete { returns_old } => {
                 (if *returns_old { old() } else { count(held.is_some()) }, value.map(|_| None))
             }
+            Action::Refuse(reply) => (value.map_or(Reply::Null, |_| reply.clone()), None),
             Action::Exists => (count(held.is_some()), None),
             Action::Type => {
                 (Reply::Status(if held.is_some() { "string" } else { "none" }.into()), None)
@@ -189,18 +192,16 @@ impl Action {
                 (Reply::Integer(joined.len() as i64), change(joined.into()))
             }
             Action::Expire(expiry, only) => {
-                let never = Timestamp(i64::MAX);
-                let (before, after) =
-                    (expires.unwrap_or(never), expiry.resolve(None, now).unwrap_or(never));
+                let after = expiry.resolve(None, now);
                 let is_barred = (if expires.is_some() { only.absent } else { only.present })
-                    || (only.later && after <= before)
-                    || (only.sooner && after >= before);
+                    || (only.later && (expires.is_none() || after <= expires))
+                    || (only.sooner && expires.is_some() && after >= expires);
                 let write = retime(expiry).filter(|_| !is_barred);
                 (count(write.is_some()), write)
             }
             Action::TimeToLive { unit, is_absolute } => {
                 let left = expires.map(|time| if *is_absolute { time.0 } else { time.since(now) });
-                let left = left.map_or(-1, |left| left.saturating_add(unit / 2) / unit);
+                let left = left.map_or(-1, |left| left / unit + (left % unit + unit / 2) / unit);
                 (Reply::Integer(if held.is_some() { left } else { -2 }), None)
             }
         }

@@ -74,6 +74,7 @@ fn other(name: &str, arguments: &[Bytes]) -> Result<Local, Reply> {
         ("ping", _, []) => Err(Reply::Status("PONG".into())),
         ("ping" | "echo", _, [text]) => Err(Reply::Bulk(text.clone())),
         ("select", "0", [_]) | ("client", "setinfo", [_, _, _]) => Err(Reply::OK),
+        ("select", _, [index]) if integer(index).is_none() => Err(Reply::error(NOT_AN_INTEGER)),
         ("select", _, [_]) => Err(Reply::error("DB index is out of range")),
         ("command", "" | "info", _) => Err(Reply::Array(Vec::new())),
         ("command", "docs", _) => Err(Reply::Map(Vec::new())),
@@ -94,6 +95,9 @@ fn other(name: &str, arguments: &[Bytes]) -> Result<Local, Reply> {
         // A web page can have a browser post to any port, with commands in the body.
         ("quit" | "post" | "host:", ..) => Ok(Local::Quit),
         ("ping" | "echo" | "select" | "auth" | "dbsize" | "scan", ..) => Err(wrong_arity(name)),
+        ("client", "id" | "getname" | "setname" | "setinfo", _) => {
+            Err(wrong_arity(&format!("client|{part}")))
+        }
         ("client" | "config" | "command", ..) => Err(Reply::error(format_args!(
             "unknown subcommand '{part}': corelog does not support it"
         ))),

@@ -203,7 +203,11 @@ fn single(name: &str, rest: &[Bytes]) -> Parsed<Action> {
         ("setex", [seconds, value]) => set(value, expiry(name, b"ex", seconds)?),
         ("psetex", [millis, value]) => set(value, expiry(name, b"px", millis)?),
         ("getdel", []) => Action::Delete { returns_old: true },
-        ("getex", words) => Action::Get(options(name, words)?.0.unwrap_or(Expiry::Keep)),
+        ("getex", words) => match options(name, words) {
+            Ok((expiry, ..)) => Action::Get(expiry.unwrap_or(Expiry::Keep)),
+            Err(reply) if reply == Reply::error(SYNTAX) => return Err(reply),
+            Err(reply) => Action::Refuse(reply),
+        },
         ("incr", []) => Action::Add(1),
         ("decr", []) => Action::Add(-1),
         ("incrby", [step]) => Action::Add(number(step)?),

@@ -12,7 +12,7 @@ use super::snapshot::{Snapshot, pace};
 use super::version::{EXPIRY_HEADER, Place, Version, indexed, parse_expiry};
 use crate::io;
 use crate::log::Appended;
-use crate::record::{Batch, Record, Rules, StoredRecord};
+use crate::record::{Batch, BatchError, Record, Rules, StoredRecord};
 use crate::types::{Error, LeaderEpoch, Offset, Refusal, Result, Timestamp};
 
 const CONCURRENCY: usize = 16;
@@ -234,18 +234,22 @@ impl PartitionTable {
             return Ok(());
         }
         let batch = Batch::of(&records, &Rules::of(&self.partition.config(), now));
-        let batch = batch.map_err(|error| Error::InvalidRecords(error.to_string()))?;
+        let batch = batch.map_err(|error| Error::InvalidRecords(match error {
+ BatchError::TooLarge { size, limit } => format!("the write takes {size} bytes and the limit is {limit}; write less, or raise the \
+                 topic's max.message.bytes"),
+ error => error.to_string(), }))?;
         let (first, (done, outcome)) =
             (self.partition.staged_end(), oneshot::channel::<Result<Appended>>());
         let is_staged =
             self.partition.append_at(at, batch, Box::new(|result| drop(done.send(result))));
         let _turn = (!is_staged).then_some(turn);
+        let is_turned_away = is_staged && self.partition.staged_end() == first;
         if self.partition.staged_end() > first && !self.partition.config().log_append_time {
             self.keep_written(first, now, records);
         }
         match outcome.await.unwrap_or(Err(Error::Closed)) {
             Ok(_) => Ok(()),
-            Err(error @ Error::Full { .. }) => Err(error),
+            Err(error) if is_turned_away || matches!(error, Error::Full { .. }) => Err(error),
             Err(error)
                 if matches!(
                     error.refusal(),

@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::version::indexed;
 use super::{AsOf, Page, Query, Row};
-use crate::types::{Error, Result};
+use crate::types::{Error, Result, partition_for_key};
 
 /// The partitions that are asked at a time.
 const CONCURRENCY: usize = 32;
@@ -49,7 +49,7 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
     async fn ask_all(&self, query: Query, wholly: bool) -> Result<Vec<Page>> {
         if matches!(self.point, AsOf::Offset(_)) && self.indexes.len() > 1 {
             return Err(Error::InvalidSetting(
-                "each partition has its own offsets; name one, or give a time".into(),
+                "each partition has its own offsets; name one partition, or give a time".into(),
             ));
         }
         let ask = |index| {
@@ -68,11 +68,27 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
         stream::iter(self.indexes.clone()).map(ask).buffered(CONCURRENCY).try_collect().await
     }
 
-    pub async fn get(&self, keys: Vec<Bytes>) -> Result<Vec<Option<Row>>> {
+    /// With those that are deleted.
+    async fn latest(&self, keys: Vec<Bytes>) -> Result<BTreeMap<Bytes, Row>> {
         let mut latest = BTreeMap::new();
-        for page in self.ask_all(Query::Get(keys.clone()), true).await? {
+        for page in self.ask_all(Query::Get(keys), true).await? {
             page.rows.into_iter().for_each(|row| keep_latest(&mut latest, row));
         }
+        Ok(latest)
+    }
+
+    /// Where a write to `key` belongs: with its latest record, or else where Java's producer puts it.
+    pub async fn home_of(&self, key: &Bytes) -> Result<u32> {
+        let (first, count) = (self.indexes.start, self.indexes.len() as u32);
+        if count == 1 {
+            return Ok(first);
+        }
+        let found = self.latest(vec![key.clone()]).await?.into_values().next();
+        Ok(found.map_or(first + partition_for_key(key, count), |row| row.partition))
+    }
+
+    pub async fn get(&self, keys: Vec<Bytes>) -> Result<Vec<Option<Row>>> {
+        let latest = self.latest(keys.clone()).await?;
         Ok(keys
             .iter()
             .map(|key| latest.get(&indexed(key)).filter(|row| row.value.is_some()).cloned())

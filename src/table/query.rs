@@ -123,6 +123,9 @@ impl PartitionTable {
         match point {
             AsOf::Now => Ok((end, io::wall_time())),
             AsOf::Offset(offset) if offset < end => Ok((offset + 1, Timestamp(i64::MIN))),
+            AsOf::Offset(_) if end == Offset(0) => Err(Refusal::Invalid
+                .because("the partition has no records yet; leave the offset out")
+                .into()),
             AsOf::Offset(offset) => Err(Error::OffsetOutOfRange {
                 offset,
                 start: self.partition.bounds().start,
@@ -145,7 +148,9 @@ impl PartitionTable {
             AsOf::Time(time) => {
                 // An empty log still shows the present.
                 let is_present = end == self.partition.bounds().end && time >= io::wall_time();
-                (is_trimmed && !is_present) || end < horizon.offset || time < horizon.time
+                (is_trimmed && !is_present)
+                    || end < horizon.offset
+                    || time.max(Timestamp::NONE) < horizon.time
             }
         };
         if !is_passed {

@@ -146,7 +146,7 @@ pub enum Error {
     UnknownTopic(String),
 
     /// The topic has fewer partitions.
-    #[error("topic {topic:?} has no partition {index}; its {count} partitions are numbered from 0")]
+    #[error("topic {topic:?} has no partition {index}; it has {count}, numbered from 0")]
     UnknownPartition { topic: String, index: u32, count: u32 },
 
     /// The offset was trimmed, or is past the end.
@@ -159,15 +159,16 @@ pub enum Error {
 
     /// The log no longer has all that it takes to answer as of that point.
     #[error(
-        "compaction or retention has passed that point in partition {partition}; the earliest is offset {offset}, or the time {} (ms since 1970)", time.0
+        "compaction or retention has passed that point in partition {partition}; the earliest is offset {offset}, or the time @{} (ms since 1970)", time.0
     )]
     PointPassed { partition: u32, offset: Offset, time: Timestamp },
 
     /// A key is not as a conditional append expected, or an open transaction has written it.
     /// `found` is the offset of its value. Nothing was appended.
     #[error(
-        "the key {:?} has changed, or a transaction is changing it; read it again",
-        String::from_utf8_lossy(key)
+        "the key {:?} has changed, or a transaction is changing it, and {}; read it again",
+        String::from_utf8_lossy(key),
+        found.map_or("it has no value".into(), |offset| format!("its value is at offset {offset}"))
     )]
     Conflict { key: bytes::Bytes, found: Option<Offset> },
 

@@ -61,8 +61,9 @@ fn an_existing_topic_becomes_a_table_whose_keys_are_found_in_any_partition_and_a
 
     client.trim(&topic, 0, 2).unwrap();
     for line in ["get bo --as-of 1 --partition 0", "get bo --as-of 1970-01-01T00:00:03Z"] {
-        assert!(run(line).contains("the earliest is offset 2, or the time 5000"), "{}", run(line));
+        assert!(run(line).contains("the earliest is offset 2, or the time @5000"), "{}", run(line));
     }
+    assert!(!run("scan --as-of @5000 -p 0").contains("earliest"));
 }
 
 #[test]
@@ -76,4 +77,20 @@ fn put_writes_only_while_the_key_is_as_expected() {
     assert!(run("put seat bo --if-offset 0").starts_with("stored"));
     assert!(run("put seat --delete --if-offset 0").contains("has changed"));
     assert_eq!(run("get seat"), "bo\n");
+}
+
+#[test]
+fn put_goes_to_the_partition_that_has_the_key() {
+    let broker = Broker::start();
+    let mut client = broker.connect();
+    let topic = client.create_topic_with(2, &[("corelog.table", "true"), ("retention.ms", "-1")]);
+    let run = |line: &str| run(&broker, &topic, line);
+    // Some of these are not where `put` would have placed them.
+    for (offset, key) in ["a", "b", "c", "d"].into_iter().enumerate() {
+        client.produce(&topic, 1, &at(1000, key, Some("old"))).unwrap();
+
+        assert!(run(&format!("put {key} new --if-absent")).contains("has changed"));
+        let stored = run(&format!("put {key} new --if-offset {}", 2 * offset));
+        assert_eq!(stored, format!("stored at offset {} of partition 1\n", 2 * offset + 1));
+    }
 }

@@ -4,7 +4,7 @@ use crate::protocol::tables::{TableAnswer, TableCommand, TableRequest};
 use crate::server::broker::Core;
 use crate::server::tables::{Answer, Call};
 use crate::table::gather::Partitions;
-use crate::types::{Error, PartitionId, Result, partition_for_key};
+use crate::types::{Error, PartitionId, Result};
 
 /// The most that the rows of one answer take.
 const MAX_BYTES: usize = 16 << 20;
@@ -31,7 +31,7 @@ pub async fn obey(
         };
         Ok(page)
     };
-    let all = Partitions { indexes: indexes.clone(), point, ask, max_bytes: MAX_BYTES };
+    let all = Partitions { indexes, point, ask, max_bytes: MAX_BYTES };
     Ok(match request {
         TableRequest::Get(keys) => TableAnswer::Rows(all.get(keys).await?),
         TableRequest::Scan { prefix, after, limit } => {
@@ -41,7 +41,7 @@ pub async fn obey(
             TableAnswer::Rows(all.history(key, limit).await?.into_iter().map(Some).collect())
         }
         TableRequest::Put { key, value, expected } => {
-            let index = indexes.start + partition_for_key(&key, indexes.len() as u32);
+            let index = all.home_of(&key).await?;
             let put = Call::Put(key, expected.map(|it| it.offset), value);
             let Answer::Put(offset) = call(index, put).await? else {
                 unreachable!("a put has an offset")

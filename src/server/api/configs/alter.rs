@@ -22,7 +22,8 @@ use crate::types::{
 };
 
 /// The settings that an internal topic must keep, and what a change would risk.
-const PROTECTED: [(&str, &str); 2] = [
+const PROTECTED: [(&str, &str); 3] = [
+    ("corelog.table", "would let clients write to it"),
     ("cleanup.policy", "would lose committed offsets"),
     ("max.message.bytes", "could leave groups too large to store"),
 ];

@@ -11,7 +11,9 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicNam
 
 use super::{call, error_code, owned, partitions_of};
 use crate::group::{Answer, Committed, TopicPartition};
+use crate::server::api::owners;
 use crate::server::broker::Core;
+use crate::types::LeaderEpoch;
 
 const FIRST_VERSION_WITH_GROUP_ERROR: i16 = 2;
 const FIRST_VERSION_WITH_LISTS: i16 = 8;
@@ -99,6 +101,7 @@ async fn fetch(
     wanted: Option<Vec<TopicPartition>>,
     require_stable: bool,
 ) -> Answer<Found> {
+    confirm_leadership(core, group).await?;
     call(core, group, move |groups, id, context| {
         groups.admit_fetch(id, member_id.as_deref(), epoch)?;
         let unstable = if require_stable { groups.unstable(id) } else { Default::default() };
@@ -109,4 +112,16 @@ async fn fetch(
         Ok(groups.fetch(id, wanted, context).into_iter().map(answer).collect())
     })
     .await
+}
+
+/// A coordinator that has been replaced, and does not know it yet, would give an offset of the past.
+async fn confirm_leadership(core: &Core, group: &str) -> Answer<()> {
+    let id = core.broker.groups.partition_for(group);
+    let Some(id) = id.filter(|_| core.broker.catalog.cluster.is_some()) else { return Ok(()) };
+    let placed = core.node().routes.load().placement(id);
+    let plan = placed.map(|it| ((id, it.shard), ())).or(Err(ResponseError::NotCoordinator));
+    let confirmed = owners::ask(core, [plan], |partition, ()| async move {
+        partition.confirm_leadership(partition.check_leader(LeaderEpoch(-1))?).await
+    });
+    confirmed.await.remove(0).or(Err(ResponseError::NotCoordinator))
 }
