@@ -67,7 +67,7 @@ ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
 }
 SUITES = list(CLIENTS | ON_ONE_NODE | ON_THREE_NODES)
 # The rest take a minute or more each.
-QUICK = [*CLIENTS, "streams"]
+QUICK = [*CLIENTS, "redis", "streams"]
 # The clients' suites mostly wait, for heartbeats and long polls.
 SUITES_AT_ONCE = 4
 
