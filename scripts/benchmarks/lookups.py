@@ -15,8 +15,10 @@ from .workspace import say
 MEMORY, TIMES_MEMORY = 128 << 20, 10
 LOOKUPS, SAMPLES = 200_000, 1000
 COUNTERS = ["corelog_segment_reads_total", "corelog_table_reads_total"]
-# In seconds. The quiet outlasts the cleaner's pause, so compaction is not about to start.
-QUIET, PATIENCE = 16, 600
+# Compaction would find nothing to remove, and its many reads would be counted as the lookups'.
+FLAGS = ["--memory", f"{MEMORY >> 20}MiB", "--set", "log.cleaner.min.compaction.lag.ms=1d"]
+# In seconds.
+QUIET, PATIENCE = 5, 600
 HEADINGS = [
     "value, bytes",
     "keys",
@@ -43,7 +45,7 @@ def readings(store: Store, folder: Path) -> list[float]:
 
 
 def await_quiet(store: Store) -> None:
-    """Merges and compaction have the same counters as lookups."""
+    """Merges of the index have the same counter as lookups."""
     last: list[float] = []
     began = changed = time.monotonic()
     while time.monotonic() < changed + QUIET:
@@ -61,7 +63,7 @@ def measure(store: Store, folder: Path, size: int) -> list[str]:
     # Scattered, so that the index's files overlap and a key's range does not give its file away.
     step = next(it for it in count(round(keys * 0.618)) if math.gcd(it, keys) == 1)
     store.fill((key(it), value(it, size)) for it in (at * step % keys for at in range(keys)))
-    say("waiting for merges and compaction")
+    say("waiting for merges")
     await_quiet(store)
     say("looking keys up")
     # redis-benchmark does not look at the answers.

@@ -34,38 +34,42 @@ CASES = [Case("GET", 1), Case("GET", 16), Case("SET", 1), Case("SET", 16)]
 class Turn(NamedTuple):
     per_second: float
     per_cpu_second: float
+    # Over 1, other work has been counted.
+    server_cores: float
     client_cores: float
     seconds: float
     recycles: float
 
 
-def turn(store: Store, case: Case, requests: int) -> Turn:
+def turn(store: Store, case: Case, requests: int, *, stretch: bool = False) -> Turn:
+    """With `stretch`, the run is repeated until it has spanned the journal's recyclings."""
     store.thaw()
-    recycles, times, start = store.counter(RECYCLES), os.times(), Reading.take([])
-    rate = store.benchmark(case.command, requests, KEYS, case.pipeline)
+    recycled, times, start = store.counter(RECYCLES), os.times(), Reading.take([])
+    total, seconds = 0, 0.0
+    while True:
+        seconds += requests / store.benchmark(case.command, requests, KEYS, case.pipeline)
+        total += requests
+        recycles = store.counter(RECYCLES) - recycled
+        if not stretch or recycles >= LEAST_RECYCLES or seconds >= LONGEST_WINDOW:
+            break
     spent, after = Reading.take([]) - start, os.times()
-    recycles = store.counter(RECYCLES) - recycles
     store.freeze()
     client = after.children_user + after.children_system
     client -= times.children_user + times.children_system
     cpu = max(spent.cpu - client, 0.01)
-    return Turn(rate, requests / cpu, client / spent.clock, requests / rate, recycles)
+    cores = cpu / spent.clock, client / spent.clock
+    return Turn(total / seconds, total / cpu, *cores, seconds, recycles)
 
 
 def warm(store: Store, case: Case, seconds: float) -> int:
-    """Returns the requests for a window."""
-    rate = turn(store, case, FIRST_REQUESTS).per_second
-    requests = max(round(rate * seconds), KEYS)
-    last = turn(store, case, requests)
-    if case.command == "SET" and last.recycles:
-        # One more than the least, since the count depends on where a window falls.
-        needed = last.seconds * (LEAST_RECYCLES + 1) / last.recycles
-        if needed <= LONGEST_WINDOW:
-            seconds = max(seconds, needed)
-    return max(round(last.per_second * seconds), FIRST_REQUESTS)
+    """Returns the requests for a run of this length."""
+    requests = FIRST_REQUESTS
+    for _ in range(2):
+        requests = max(round(turn(store, case, requests).per_second * seconds), FIRST_REQUESTS)
+    return requests
 
 
-def compare(stores: Sequence[Store], rounds: int, seconds: float) -> str:
+def compare(stores: Sequence[Store], commands: list[str], rounds: int, seconds: float) -> str:
     """The first store is corelog, and the second Redis."""
     for store in stores:
         store.fill((key(it), VALUE) for it in range(KEYS))
@@ -74,12 +78,13 @@ def compare(stores: Sequence[Store], rounds: int, seconds: float) -> str:
                 raise SystemExit(f"{store.name} has {size!r} keys of {KEYS}")
         store.freeze()
     figures, ratios = [], []
-    for case in CASES:
+    for case in (it for it in CASES if it.command.lower() in commands):
         requests = {it: warm(it, case, seconds) for it in stores}
         turns: dict[Store, list[Turn]] = {it: [] for it in stores}
         for index in range(rounds):
             for store in stores[:: -1 if index % 2 else 1]:
-                turns[store].append(taken := turn(store, case, requests[store]))
+                stretch = case.command == "SET" and store.broker is not None
+                turns[store].append(taken := turn(store, case, requests[store], stretch=stretch))
                 say(f"round {index + 1}, {case}, {store.name}: {number(taken.per_second)} a second")
         for store, own in turns.items():
             spreads = (with_range(Spread.of(it)) for it in zip(*own, strict=True))
@@ -89,7 +94,7 @@ def compare(stores: Sequence[Store], rounds: int, seconds: float) -> str:
         thrift = Spread.of(ours.per_cpu_second / it.per_cpu_second for ours, it in pairs)
         ratios.append([*map(str, case), with_range(rate), with_range(thrift)])
     measures = ["a second", "a CPU-second"]
-    others = ["client cores", "window, s", "journal recyclings"]
+    others = ["server cores", "client cores", "window, s", "journal recyclings"]
     return table("Commands", [*Case._fields, "server", *measures, *others], figures) + table(
         "corelog over Redis", [*Case._fields, *measures], ratios
     )

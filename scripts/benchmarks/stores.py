@@ -70,10 +70,11 @@ class Store:
 
 
 @contextmanager
-def corelog(binary: Path, folder: Path, cpu: int, load_cpu: int, memory: int) -> Iterator[Store]:
+def corelog(
+    binary: Path, folder: Path, cpu: int, load_cpu: int, flags: list[str]
+) -> Iterator[Store]:
     port = free_port_pair()
-    flags = ["--memory", f"{memory >> 20}MiB"]
-    flags += ["--redis-listen", f"127.0.0.1:{port}", "--redis-topic", "table"]
+    flags = [*flags, "--redis-listen", f"127.0.0.1:{port}", "--redis-topic", "table"]
     broker = Corelog(folder, cpu, pinned(cpu, *LAUNCHER, binary), flags)
     try:
         broker.serve_metrics()

@@ -15,16 +15,16 @@ from . import lookups, resp, speed, stores
 from .markdown import table
 from .workspace import CACHE, release_binary, scratch, some_of
 
-PARTS = ["speed", "lookups"]
+PARTS = ["get", "set", "lookups"]
 # Enough for every key of the comparison to be cached.
-SPEED_MEMORY = 1 << 30
+SPEED_FLAGS = ["--memory", "1GiB"]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/compare-redis",
         description=__doc__,
-        epilog="Example: scripts/compare-redis --parts speed --rounds 3",
+        epilog="Example: scripts/compare-redis --parts get,set --rounds 3",
     )
     add = parser.add_argument
     add("--parts", type=some_of(PARTS), default=PARTS, help=f"some of {','.join(PARTS)}")
@@ -47,17 +47,17 @@ def main() -> None:
     binary = release_binary(options.binary)
     load_cpu, *_, cpu = sorted(os.sched_getaffinity(0))
     with scratch(options.dir) as folder:
-        if "speed" in options.parts:
+        if commands := [it for it in options.parts if it != "lookups"]:
             print(subprocess.check_output(["redis-server", "--version"], text=True))
             with (
-                stores.corelog(binary, folder, cpu, load_cpu, SPEED_MEMORY) as ours,
+                stores.corelog(binary, folder, cpu, load_cpu, SPEED_FLAGS) as ours,
                 stores.redis(folder, cpu, load_cpu) as theirs,
             ):
-                report = speed.compare([ours, theirs], options.rounds, options.duration)
+                report = speed.compare([ours, theirs], commands, options.rounds, options.duration)
             print(report, end="", flush=True)
         rows = []
         for size in options.sizes if "lookups" in options.parts else []:
-            with stores.corelog(binary, folder, cpu, load_cpu, lookups.MEMORY) as store:
+            with stores.corelog(binary, folder, cpu, load_cpu, lookups.FLAGS) as store:
                 rows.append(lookups.measure(store, folder, size))
         print(table("For each lookup", lookups.HEADINGS, rows), end="")
 
