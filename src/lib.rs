@@ -33,6 +33,7 @@
 )]
 #![cfg_attr(fuzzing, allow(dead_code, reason = "fuzzing uses a part of what the tests use"))]
 
+mod access;
 #[cfg(feature = "broker")]
 mod bench;
 #[cfg(feature = "broker")]
@@ -73,6 +74,8 @@ mod record;
 mod redis;
 #[cfg(feature = "broker")]
 mod replication;
+#[cfg(feature = "broker")]
+mod security;
 #[cfg(feature = "broker")]
 mod server;
 #[cfg(feature = "broker")]

@@ -8,7 +8,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 /// A module may import only from the rows above its own.
 const ROWS: &[&[&str]] = &[
     &["types", "metrics"],
-    &["record"],
+    &["record", "access"],
     &["io"],
     &["shard", "volume"],
     &["journal"],
@@ -16,6 +16,7 @@ const ROWS: &[&[&str]] = &[
     &["metadata", "table"],
     &["engine"],
     &["settings", "protocol", "redis", "machine"],
+    &["security"],
     &["peer", "controller"],
     &["quorum", "replication"],
     &["cluster"],

@@ -3,6 +3,7 @@
 //! Results go to stdout, and logs to stderr. A failure is one message that names the cause and the
 //! remedy, with exit status 1, or 2 if the arguments are wrong. A closed stdout is not a failure.
 
+mod acl;
 mod backup;
 mod bench;
 mod cluster;
@@ -28,6 +29,7 @@ mod table;
 mod top;
 mod topic;
 mod tune;
+mod user;
 mod verify;
 
 use std::process::ExitCode;
@@ -65,6 +67,8 @@ enum Command {
     Put(table::Put),
     Group(group::GroupCommand),
     Cluster(cluster::ClusterCommand),
+    User(user::UserCommand),
+    Acl(acl::AclCommand),
     Top(top::Top),
     Placement(placement::PlacementCommand),
     Bench(bench::BenchCommand),
@@ -89,7 +93,7 @@ pub fn run_command_line() -> ExitCode {
         }
     };
     // Each engine that a benchmark opens would announce itself.
-    let is_quiet = matches!(command, Command::Bench(_) | Command::Tune(_));
+    let is_quiet = matches!(command, Command::Bench(_) | Command::Tune(_) | Command::User(_));
     let outcome = log.start(is_quiet).and_then(|()| match command {
         Command::Serve(serve) => serve.run(),
         Command::Topic(topic) => topic.run(),
@@ -101,6 +105,8 @@ pub fn run_command_line() -> ExitCode {
         Command::Put(put) => put.run(),
         Command::Group(group) => group.run(),
         Command::Cluster(cluster) => cluster.run(),
+        Command::User(user) => user.run(),
+        Command::Acl(acl) => acl.run(),
         Command::Top(top) => top.run(),
         Command::Placement(placement) => placement.run(),
         Command::Bench(bench) => bench.run(),

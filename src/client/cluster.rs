@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::backoff::Backoff;
 use super::connection::{Connection, Ticket};
 use super::error::{ClientError, Refusal, Result};
+use crate::security::client::Security;
 use crate::settings::HostPort;
 
 /// Kafka calls a topic unknown both while it creates it and when it will not. This is how long to
@@ -24,6 +25,7 @@ const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Cluster {
     bootstrap: Vec<HostPort>,
     timeout: Duration,
+    pub security: Security,
     pub(super) brokers: HashMap<i32, HostPort>,
     controller: i32,
     /// Whether logs end at their first open transaction, and aborted records are left out.
@@ -54,10 +56,15 @@ impl Cluster {
     /// Connects to the first of `bootstrap` that answers, and fails at once if none does.
     ///
     /// `timeout` bounds each later wait, and how long a failing operation is tried again.
-    pub fn connect(bootstrap: &[HostPort], timeout: Duration) -> Result<Cluster> {
+    pub fn connect(
+        bootstrap: &[HostPort],
+        timeout: Duration,
+        security: Security,
+    ) -> Result<Cluster> {
         let mut cluster = Cluster {
             bootstrap: bootstrap.to_vec(),
             timeout,
+            security,
             brokers: HashMap::new(),
             controller: -1,
             committed_only: false,
@@ -208,7 +215,7 @@ impl Cluster {
                 let address = self.brokers.get(&node).ok_or_else(|| unavailable(node))?;
                 let unreachable =
                     |cause| ClientError::Unreachable { node, address: address.clone(), cause };
-                entry.insert(Connection::open(address, self.timeout, unreachable)?)
+                entry.insert(Connection::open(address, self.timeout, &self.security, unreachable)?)
             }
         };
         connection.send(request).inspect_err(|_| drop(self.connections.remove(&node)))
@@ -235,7 +242,7 @@ impl Cluster {
     fn open_any(&self) -> Result<Connection> {
         let open = |address: &HostPort| {
             let unreachable = |cause| ClientError::NoBootstrap { address: address.clone(), cause };
-            Connection::open(address, self.timeout, unreachable)
+            Connection::open(address, self.timeout, &self.security, unreachable)
         };
         let mut addresses = self.bootstrap.iter().chain(self.brokers.values());
         let first = addresses.next().expect("there is a bootstrap address");

@@ -4,22 +4,26 @@
 //! and must be dropped.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::marker::PhantomData;
-use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, VersionRange};
 
+use super::channel::Channel;
 use super::error::{ClientError, Refusal, Result};
+use crate::access::Scram;
+use crate::io::net::Socket;
 use crate::protocol::guard;
-use crate::settings::HostPort;
+use crate::security::client::Security;
+use crate::settings::{HostPort, Mechanism};
 
 const CLIENT_NAME: &str = "corelog";
 /// Other protocols' greetings read as huge lengths, so the first response is held to a small one.
 const MAX_FIRST_RESPONSE_BYTES: usize = 1 << 20;
+const TLS_ALERT: [u8; 2] = [0x15, 0x03];
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
 /// Later versions name topics by id, or move their fields to take several groups or members.
 const LAST_VERSIONS: [(ApiKey, i16); 7] = [
@@ -34,7 +38,7 @@ const LAST_VERSIONS: [(ApiKey, i16); 7] = [
 
 pub struct Connection {
     pub(super) address: HostPort,
-    stream: TcpStream,
+    stream: Channel,
     timeout: Duration,
     /// The broker's versions of each API. Empty until they are negotiated.
     versions: HashMap<i16, VersionRange>,
@@ -50,21 +54,47 @@ pub struct Ticket<R> {
 }
 
 impl Connection {
-    /// Connects and learns the broker's versions. `unreachable` describes a failure to connect.
+    /// Connects, learns the broker's versions and logs in. `unreachable` describes a failure to
+    /// connect.
     pub fn open(
         address: &HostPort,
         timeout: Duration,
-        unreachable: impl FnOnce(io::Error) -> ClientError,
+        security: &Security,
+        unreachable: impl Fn(io::Error) -> ClientError,
     ) -> Result<Connection> {
-        let mut connection = Connection {
-            address: address.clone(),
-            stream: dial(address, timeout).map_err(unreachable)?,
-            timeout,
-            versions: HashMap::new(),
-            last_correlation_id: 0,
+        let connect = || -> Result<Connection> {
+            let stream = Channel::dial(address, timeout, security).map_err(&unreachable)?;
+            let (address, versions) = (address.clone(), HashMap::new());
+            let mut connection =
+                Connection { address, stream, timeout, versions, last_correlation_id: 0 };
+            connection.negotiate().map(|()| connection)
         };
-        connection.negotiate()?;
-        Ok(connection)
+        let mut connection = connect()?;
+        let Some(login) = &security.login else { return Ok(connection) };
+        let [best, next] = [Scram::Sha512, Scram::Sha256].map(Mechanism::Scram);
+        let Some(offered) = connection.log_in(login, login.mechanism.unwrap_or(best))? else {
+            return Ok(connection);
+        };
+        // A broker cannot talk the client into showing its password on a clear network.
+        let is_private = security.tls.is_some()
+            || connection.stream.tcp.peer_addr().is_ok_and(|it| it.ip().is_loopback());
+        let others = [Some(next), is_private.then_some(Mechanism::Plain)].into_iter().flatten();
+        if let Some(other) =
+            others.filter(|_| login.mechanism.is_none()).find(|it| offered.contains(it))
+        {
+            connection = connect()?;
+            if connection.log_in(login, other)?.is_none() {
+                return Ok(connection);
+            }
+        }
+        let offered = Vec::from_iter(offered.iter().map(Mechanism::to_string)).join(", ");
+        Err(connection
+            .not_let_in(format!("it takes logins by {offered}; choose one with --mechanism")))
+    }
+
+    /// For a caller that goes on without this client. No response may be due.
+    pub fn into_socket(self) -> Socket {
+        self.stream.into_socket()
     }
 
     pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
@@ -92,9 +122,9 @@ impl Connection {
 
     /// Waits up to `wait` for a response to begin, or for the connection to end.
     pub fn is_answered(&mut self, wait: Duration) -> Result<bool> {
-        self.stream.set_read_timeout(Some(wait)).map_err(|error| self.broken(error))?;
-        let peeked = self.stream.peek(&mut [0]);
-        self.stream.set_read_timeout(Some(self.timeout)).map_err(|error| self.broken(error))?;
+        self.stream.tcp.set_read_timeout(Some(wait)).map_err(|error| self.broken(error))?;
+        let peeked = self.stream.peek();
+        self.stream.tcp.set_read_timeout(Some(self.timeout)).map_err(|error| self.broken(error))?;
         match peeked {
             Ok(_) => Ok(true),
             Err(e) if matches!(e.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
@@ -141,10 +171,15 @@ impl Connection {
     fn receive_body<R: Request>(&mut self, ticket: &Ticket<R>) -> Result<Bytes> {
         let mut length = [0; 4];
         self.stream.read_exact(&mut length).map_err(|error| self.broken(error))?;
-        let length = u32::from_be_bytes(length) as usize;
+        let (is_alert, length) =
+            (length.starts_with(&TLS_ALERT), u32::from_be_bytes(length) as usize);
         let limit =
             if self.versions.is_empty() { MAX_FIRST_RESPONSE_BYTES } else { MAX_RESPONSE_BYTES };
-        if length > limit {
+        if is_alert && self.versions.is_empty() {
+            return Err(
+                self.not_let_in("it speaks TLS; give --tls, or --tls-ca with its authority")
+            );
+        } else if length > limit {
             return Err(self.not_kafka(format!("it announces a response of {length} bytes")));
         }
         let mut frame = vec![0; length];
@@ -166,6 +201,9 @@ impl Connection {
     }
 
     fn broken(&self, cause: io::Error) -> ClientError {
+        if let Some(problem) = crate::security::explain(&cause) {
+            return self.not_let_in(problem);
+        }
         let address = self.address.clone();
         match cause.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => {
@@ -177,17 +215,4 @@ impl Connection {
             _ => ClientError::Disconnected { address, cause },
         }
     }
-}
-
-/// Tries each address that the host resolves to.
-pub fn dial(address: &HostPort, timeout: Duration) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the name has no address"));
-    for address in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-    }
-    let stream = outcome?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(timeout))?;
-    stream.set_write_timeout(Some(timeout))?;
-    Ok(stream)
 }

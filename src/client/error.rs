@@ -25,8 +25,8 @@ pub enum ClientError {
     Unreachable { node: i32, address: HostPort, cause: io::Error },
 
     #[error(
-        "lost the connection to {address}: {cause}; check that a broker is running there, and that \
-         the listener needs no TLS or SASL"
+        "lost the connection to {address}: {cause}; check that a broker is running there, and \
+         whether its listener needs --tls or --user"
     )]
     Disconnected { address: HostPort, cause: io::Error },
 
@@ -38,7 +38,7 @@ pub enum ClientError {
 
     #[error(
         "{address} does not answer as a Kafka broker does ({detail}); check that the port is a \
-         plain-text Kafka listener"
+         Kafka listener"
     )]
     NotKafka { address: HostPort, detail: String },
 
@@ -47,6 +47,9 @@ pub enum ClientError {
          a corelog broker"
     )]
     NotCorelog { address: HostPort },
+
+    #[error("cannot use {address}: {problem}")]
+    Insecure { address: HostPort, problem: String },
 
     /// corelog's own words, which name the cause and the remedy.
     #[error("{0}")]
@@ -163,6 +166,7 @@ impl Refusal {
             }
             GroupMaxSizeReached => "stop another member, or raise the broker's group.max.size",
             InvalidSessionTimeout => "change --session-timeout",
+            SaslAuthenticationFailed => "check the user and the password",
             TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
                 "ask the cluster's operator for access"
             }

@@ -3,9 +3,11 @@
 //! A `Connection` speaks to one broker, a `Cluster` knows which broker to ask, and the producer, the
 //! consumer, the group member and the admin calls are built on those two. Every wait has a time-out.
 
+mod access;
 mod admin;
 mod assignment;
 mod backoff;
+mod channel;
 mod cluster;
 mod connection;
 mod consumer;
@@ -13,6 +15,7 @@ mod coordinator;
 mod copying;
 mod error;
 mod groups;
+mod login;
 mod member;
 mod offsets;
 mod operator;
@@ -23,7 +26,7 @@ mod send_queue;
 
 pub use admin::NewTopic;
 pub use cluster::{Cluster, Topic};
-pub use connection::dial;
+pub use connection::Connection;
 pub use consumer::{Consumer, Cursor};
 pub use coordinator::Positions;
 pub use error::{ClientError, Refusal};

@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use bytes::Bytes;
+use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
 use kafka_protocol::protocol::{
     Decodable, Encodable, HeaderVersion, Message, Request, VersionRange,
@@ -25,9 +26,12 @@ pub struct Operator {
 impl Operator {
     /// Takes over the cluster's bootstrap connection, and checks that corelog is at its other end.
     pub fn new(cluster: Cluster) -> Result<Operator> {
-        let mut operator = Operator { connection: cluster.into_connection()? };
-        match operator.cores() {
-            Ok(_) => Ok(operator),
+        let mut connection = cluster.into_connection()?;
+        // A broker hangs up on this too if it wants a login, which must not pass for the wrong broker.
+        connection.call(&MetadataRequest::default().with_topics(Some(Vec::new())))?;
+        let mut operator = Operator { connection };
+        match operator.call::<()>(&Command::Ping) {
+            Ok(()) => Ok(operator),
             // It has just answered ApiVersions, and Kafka hangs up on a key that it does not know.
             Err(
                 ClientError::Disconnected { address, .. } | ClientError::NotKafka { address, .. },

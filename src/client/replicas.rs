@@ -30,6 +30,10 @@ impl Cluster {
 
     /// A connection for corelog's own commands, to a broker that the last metadata listed.
     pub fn operator(&self, node: i32) -> Result<Operator> {
-        Operator::new(Cluster::connect(std::slice::from_ref(self.address(node)?), self.timeout())?)
+        Operator::new(Cluster::connect(
+            std::slice::from_ref(self.address(node)?),
+            self.timeout(),
+            self.security.clone(),
+        )?)
     }
 }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Agent, Cluster};
+use crate::access::Edit;
 use crate::controller::{Reply, Request, Target};
 use crate::io;
 use crate::types::{Error, Refusal, Refused, Result, TopicSettings};
@@ -48,6 +49,13 @@ impl Cluster {
             Reply::ProducerIds(ids) => Ok(ids),
             reply => Err(unexpected(reply)),
         }
+    }
+
+    pub async fn edit_access(&self, edits: Vec<Edit>) -> Result<()> {
+        let request =
+            || Request::EditAccess { after: self.image().access_revision, edits: edits.clone() };
+        while self.request(request()).await? == Reply::Conflict {}
+        Ok(())
     }
 
     /// Applies `change` to the settings as they are, again if someone else changes them meanwhile.

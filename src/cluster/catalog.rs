@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Cluster;
+use crate::access::{Access, Edit};
 use crate::controller::{Request, Target, TopicRequest};
 use crate::engine::{Node, random_uuid};
 use crate::metadata::NewTopic;
@@ -118,6 +119,22 @@ impl Catalog {
             (None, Target::Node(_)) => {
                 self.node.configure_defaults(Scope::Broker, change, dry_run).await
             }
+        }
+    }
+
+    /// Users, ACLs and quotas, with the changes that other nodes have confirmed if it can learn them.
+    pub async fn latest_access(&self) -> Arc<Access> {
+        match &self.cluster {
+            Some(cluster) if cluster.catch_up().await => cluster.image().access.clone(),
+            _ => self.node.routes.load().access.clone(),
+        }
+    }
+
+    pub async fn edit_access(&self, edits: Vec<Edit>) -> Result<()> {
+        match &self.cluster {
+            _ if edits.is_empty() => Ok(()),
+            Some(cluster) => cluster.edit_access(edits).await,
+            None => self.node.edit_access(edits).await,
         }
     }
 

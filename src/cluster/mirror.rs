@@ -62,5 +62,9 @@ fn wanted(image: &Image, me: NodeId) -> Mirror {
         }
     });
     let own = image.members.get(&me).map(|member| member.settings.clone());
-    Mirror { topics: topics.collect(), defaults: [image.defaults.clone(), own.unwrap_or_default()] }
+    Mirror {
+        topics: topics.collect(),
+        defaults: [image.defaults.clone(), own.unwrap_or_default()],
+        access: image.access.clone(),
+    }
 }

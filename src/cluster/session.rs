@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 
 use super::Agent;
 use super::formation::Identity;
+use crate::access::Access;
 use crate::controller::{
     Application, Genesis, Incarnation, Registration, Reply, Report, Request, TopicRequest,
 };
@@ -31,12 +32,17 @@ impl Agent {
         let (&run, earlier) = identity.runs.split_last().expect("this run is listed");
         let (address, listeners, rack) =
             (config.address.clone(), config.listeners.clone(), config.rack.clone());
+        let access = match earlier.first() {
+            None | Some(0) => Access::clone(&self.cluster.node.routes.load().access).into(),
+            Some(_) => Vec::new(),
+        };
         let mut application = Application {
             node: config.node,
             registration: Registration { run, seat: identity.seat, address, listeners, rack },
             replaces: Incarnation(0),
             earlier_runs: earlier.to_vec(),
             genesis: self.genesis(&identity).await?,
+            access,
         };
         self.set_problem(Some("it is registering with the controller".into()));
         let mut contested_since = None;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::{Access, Edit};
 use crate::types::{LeaderEpoch, NodeId, PartitionId, Refusal, Refused, TopicId, TopicSettings};
 
 /// One run of a node's process: the revision at which it registered. 0 is none.
@@ -105,6 +106,7 @@ pub enum Record {
     Defaults(TopicSettings),
     /// Producer ids below this one may have been issued.
     ProducerIds(i64),
+    Access(Vec<Edit>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -119,6 +121,9 @@ pub struct Image {
     pub deleted: BTreeMap<TopicId, u64>,
     pub defaults: TopicSettings,
     pub next_producer_id: i64,
+    pub access: Arc<Access>,
+    /// The revision that last changed it.
+    pub access_revision: u64,
 }
 
 impl Image {
@@ -147,6 +152,10 @@ impl Image {
             Record::Forgotten(id) => drop(self.deleted.remove(&id)),
             Record::Defaults(settings) => self.defaults = settings,
             Record::ProducerIds(next) => self.next_producer_id = next,
+            Record::Access(edits) => {
+                Arc::make_mut(&mut self.access).apply(edits);
+                self.access_revision = self.revision;
+            }
         }
     }
 

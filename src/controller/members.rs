@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::{Application, Draft, Genesis, Incarnation, Member, Record, Reply, Sessions};
+use crate::access::Edit;
 use crate::types::{NodeId, Refusal, Refused};
 
 const MAX_NODES: usize = 1000;
@@ -17,7 +18,8 @@ impl Draft {
         sessions: &mut Sessions,
         now: Instant,
     ) -> Result<Reply, Refused> {
-        let Application { node, registration, replaces, earlier_runs, genesis } = application;
+        let Application { node, registration, replaces, earlier_runs, genesis, access } =
+            application;
         if self.image.members.is_empty() {
             self.found(
                 node,
@@ -28,6 +30,9 @@ impl Draft {
         if known.is_none() && self.image.members.len() >= MAX_NODES {
             return Err(Refusal::Invalid
                 .because(format!("a cluster has at most {MAX_NODES} nodes; remove one")));
+        }
+        if known.as_ref().is_some_and(|founder| founder.registration.is_none()) {
+            self.adopt(access);
         }
         let known = known.unwrap_or_default();
         let mut lost_data = false;
@@ -77,6 +82,18 @@ impl Draft {
         self.record(Record::Defaults(genesis.defaults));
         self.record(Record::ProducerIds(genesis.next_producer_id));
         genesis.topics.into_iter().for_each(|topic| self.import(topic, first));
+    }
+
+    /// A password that the cluster has already stays.
+    fn adopt(&mut self, mut edits: Vec<Edit>) {
+        let known = &self.image.access;
+        edits.retain(|edit| match edit {
+            Edit::Credential(user, scram, _) => known.credential(user, *scram).is_none(),
+            _ => true,
+        });
+        if !edits.is_empty() {
+            self.record(Record::Access(edits));
+        }
     }
 
     pub(super) fn leave(&mut self, node: NodeId, incarnation: Incarnation) -> Result<(), Refused> {

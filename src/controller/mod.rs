@@ -87,6 +87,14 @@ impl Draft {
                 .trying(dry_run, |draft| draft.add_partitions(topic, total, assignments))
                 .map(done),
             Request::Configure { target, before, after } => self.configure(target, before, after),
+            Request::EditAccess { after, .. } if after != self.image.access_revision => {
+                Ok(Reply::Conflict)
+            }
+            Request::EditAccess { edits, .. } => {
+                self.image.access.edited(&edits)?;
+                self.record(Record::Access(edits));
+                Ok(Reply::Done)
+            }
             Request::ReserveProducerIds => Ok(Reply::ProducerIds(self.reserve_producer_ids())),
             Request::Revision => Ok(Reply::Done),
             Request::Reassign(moves) => Ok(Reply::Each(

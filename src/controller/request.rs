@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Incarnation, Registration};
+use crate::access::Edit;
 use crate::types::{NodeId, PartitionId, Refused, TopicId, TopicSettings};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +43,11 @@ pub enum Request {
         target: Target,
         before: TopicSettings,
         after: TopicSettings,
+    },
+    /// It counts only if this revision made the last change, so a late copy grants nothing again.
+    EditAccess {
+        after: u64,
+        edits: Vec<Edit>,
     },
     ReserveProducerIds,
     /// Changes nothing. The answer tells how far the metadata has come.
@@ -84,6 +90,8 @@ pub struct Application {
     /// The runs that its data remembers. Data that is new, or from a backup, lacks the latest.
     pub earlier_runs: Vec<u64>,
     pub genesis: Option<Genesis>,
+    /// The users that it had before it joined. Only a founder's count.
+    pub access: Vec<Edit>,
 }
 
 /// What a cluster starts with: its founders, and all that the first of them held when it was alone.

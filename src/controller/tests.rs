@@ -87,6 +87,7 @@ impl Story {
             replaces: self.run_of(id),
             earlier_runs,
             genesis: Some(Genesis::default()),
+            access: Vec::new(),
         };
         self.ask(Request::Register(application.into())).map(|_| self.running.push(id))
     }

@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use super::files::{METADATA, metadata_bytes, parse_metadata};
 use super::{Node, Options, Shard};
+use crate::access::Edit;
 use crate::io::{self, file};
 use crate::metadata::{Change, Metadata, NewTopic, Topic};
 use crate::shard::{Placement, Route, Routes};
@@ -75,6 +76,7 @@ pub fn random_uuid() -> Uuid {
 pub fn all_routes(metadata: &Metadata, options: &Options) -> Result<Routes> {
     let defaults = [Scope::Cluster, Scope::Broker].map(|scope| metadata.defaults(scope).clone());
     let mut routes = Routes::with_defaults(defaults);
+    routes.access = metadata.access().clone();
     for topic in metadata.topics() {
         routes.insert(route(topic, &routes, options)?.into());
     }
@@ -135,6 +137,15 @@ impl Node {
         .await
     }
 
+    pub async fn edit_access(&self, edits: Vec<Edit>) -> Result<()> {
+        self.change(move |metadata| {
+            let after = metadata.access().edited(&edits)?;
+            metadata.apply(Change::Access(after.into()));
+            Ok(())
+        })
+        .await?
+    }
+
     /// Lets `propose` apply records to a copy of the metadata, which then takes its place. New
     /// topics are routed; whoever changes an existing one routes it.
     pub(super) async fn change<T: Send + 'static>(
@@ -150,6 +161,7 @@ impl Node {
                 let mut save = async || save_metadata(&control.home.path, &metadata).await;
                 control.home.with_reserve(&mut save).await?;
                 let mut routes = Routes::clone(&shard.node.routes.load());
+                routes.access = metadata.access().clone();
                 for topic in metadata.topics() {
                     if routes.by_id(topic.id).is_none() {
                         routes.insert(route(topic, &routes, &shard.node.options)?.into());

@@ -21,6 +21,8 @@ mod spin;
 pub mod system;
 mod task;
 mod time;
+#[cfg(feature = "broker")]
+pub mod tls;
 
 pub use buffer::{BLOCK, Buffer, Slice};
 pub use driver::{Access, Space};

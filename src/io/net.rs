@@ -1,15 +1,18 @@
-//! TCP sockets.
+//! TCP sockets, with or without TLS.
 //!
 //! The ring reports readiness, with one standing poll for each socket, and bytes move by
 //! non-blocking calls. So a waiting connection holds no buffer, and every wait can be cancelled.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::io::{self, ErrorKind, IoSlice, Read};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 use std::rc::Rc;
 
+use rustls::pki_types::CertificateDer;
+
+use super::tls::Session;
 use super::{Signal, runtime};
 
 const CLOSED: i16 = libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR;
@@ -54,6 +57,10 @@ impl Watch {
 
     async fn until(&self, flags: i16) {
         self.readiness.changed.until(|| self.readiness.flags.get() & (flags | CLOSED) != 0).await
+    }
+
+    fn set(&self, flag: i16) {
+        self.readiness.flags.set(self.readiness.flags.get() | flag);
     }
 
     fn clear(&self, flag: i16) {
@@ -104,21 +111,82 @@ impl Listener {
     }
 }
 
+/// A connection that belongs to no thread.
+pub struct Socket {
+    pub tcp: TcpStream,
+    pub tls: Option<Box<Session>>,
+}
+
+impl From<TcpStream> for Socket {
+    fn from(tcp: TcpStream) -> Socket {
+        Socket { tcp, tls: None }
+    }
+}
+
 pub struct Stream {
     watch: Watch,
     socket: TcpStream,
+    tls: Option<RefCell<Box<Session>>>,
+}
+
+/// Writes without raising SIGPIPE.
+struct Sender<'a>(&'a TcpStream);
+
+impl Write for Sender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        socket2::SockRef::from(self.0).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Stream {
-    pub fn new(socket: TcpStream) -> io::Result<Stream> {
+    pub fn new(Socket { tcp: socket, tls }: Socket) -> io::Result<Stream> {
         socket.set_nonblocking(true)?;
         socket.set_nodelay(true)?;
-        Ok(Stream { watch: Watch::new(socket.as_raw_fd()), socket })
+        let watch = Watch::new(socket.as_raw_fd());
+        // The session may hold bytes that the socket no longer has.
+        watch.set(if tls.is_some() { libc::POLLIN } else { 0 });
+        Ok(Stream { watch, socket, tls: tls.map(RefCell::new) })
     }
 
     /// The socket, for another thread to take over.
-    pub fn into_socket(self) -> TcpStream {
-        self.socket
+    pub fn into_socket(self) -> Socket {
+        Socket { tcp: self.socket, tls: self.tls.map(RefCell::into_inner) }
+    }
+
+    /// Finishes the TLS handshake, if there is one to finish. It must come before any other use.
+    pub async fn handshake(&self) -> io::Result<()> {
+        let Some(tls) = self.tls.as_ref().filter(|tls| tls.borrow().connection.is_handshaking())
+        else {
+            return Ok(());
+        };
+        let flush = || tls.borrow_mut().flush(&mut Sender(&self.socket));
+        loop {
+            self.write(flush).await?;
+            if !tls.borrow().connection.is_handshaking() {
+                self.watch.set(libc::POLLIN);
+                return Ok(());
+            }
+            self.readable().await;
+            let read = tls.borrow_mut().connection.read_tls(&mut &self.socket);
+            if self.watch.attempt(libc::POLLIN, read)? == Some(0) {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            let processed = tls.borrow_mut().process();
+            // The alert tells the peer why.
+            processed.inspect_err(|_| drop(flush()))?;
+        }
+    }
+
+    pub fn peer_certificate(&self) -> Option<CertificateDer<'static>> {
+        self.tls.as_ref()?.borrow().connection.peer_certificates()?.first().cloned()
     }
 
     pub async fn readable(&self) {
@@ -132,6 +200,15 @@ impl Stream {
 
     /// Takes the bytes that have arrived: `None` if there are none, and 0 at the stream's end.
     pub fn receive(&self, into: &mut [u8]) -> io::Result<Option<usize>> {
+        let Some(tls) = &self.tls else { return self.read(into) };
+        let received = tls.borrow_mut().receive(into, |into| self.read(into))?;
+        if received == Some(into.len()) {
+            self.watch.set(libc::POLLIN);
+        }
+        Ok(received)
+    }
+
+    fn read(&self, into: &mut [u8]) -> io::Result<Option<usize>> {
         let received = self.watch.attempt(libc::POLLIN, (&self.socket).read(into))?;
         if received.is_some_and(|received| received < into.len()) {
             self.watch.clear(libc::POLLIN);
@@ -139,12 +216,26 @@ impl Stream {
         Ok(received)
     }
 
-    /// Sends a prefix of `slices`, waiting until there is room for at least a byte.
+    /// Sends a prefix of `slices`, waiting until there is room for at least a byte. After one that
+    /// was cancelled, the next must start with the same bytes, and may count those of the earlier.
     pub async fn send(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let send = || match &self.tls {
+            Some(tls) => tls.borrow_mut().send(slices, &mut Sender(&self.socket)),
+            None => Sender(&self.socket).write_vectored(slices),
+        };
+        self.write(send).await
+    }
+
+    pub async fn send_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes[self.send(&[IoSlice::new(bytes)]).await?..];
+        }
+        Ok(())
+    }
+
+    async fn write<T>(&self, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
         loop {
-            let socket = socket2::SockRef::from(&self.socket);
-            let sent = socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL);
-            if let Some(sent) = self.watch.attempt(libc::POLLOUT, sent)? {
+            if let Some(sent) = self.watch.attempt(libc::POLLOUT, attempt())? {
                 return Ok(sent);
             }
             // A peer that has only stopped sending may still be reading.

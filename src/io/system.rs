@@ -61,6 +61,12 @@ pub fn allocate_locally() {
     }
 }
 
+/// Has the calling thread give way to others that want its CPU. It keeps about a tenth of it.
+pub fn give_way() {
+    // SAFETY: the call takes no pointer. On Linux, 0 is the calling thread alone.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 10) };
+}
+
 /// Has the calling thread's sleeps end on time, and not up to 50 µs late.
 pub fn sharpen_timers() {
     // SAFETY: the call takes no pointer. A refusal leaves the default slack.

@@ -1,8 +1,10 @@
 //! A cluster's topics, as one of its nodes keeps them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::{Change, Metadata, Topic, TopicSettings};
+use crate::access::Access;
 use crate::types::{Scope, ShardId, TopicId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -10,6 +12,7 @@ pub struct Mirror {
     pub topics: Vec<MirroredTopic>,
     /// By [`Scope`].
     pub defaults: [TopicSettings; 2],
+    pub access: Arc<Access>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +71,7 @@ impl Metadata {
                 .filter(|(scope, new)| self.defaults(*scope) != new)
                 .map(|(scope, new)| Change::Defaults(scope, new)),
         );
+        changes.extend((mirror.access != self.access).then_some(Change::Access(mirror.access)));
         changes
     }
 }

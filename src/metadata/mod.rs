@@ -1,4 +1,4 @@
-//! What exists: drives, topics, their placement, and producer ids.
+//! What exists: drives, topics, their placement, producer ids, and who has access.
 //!
 //! This is a state machine without I/O. It changes only by applying records, live and at start-up
 //! alike, and applying one cannot fail: a change is checked before it becomes a record.
@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::Access;
 use crate::types::{
     DriveId, Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId, check_topic_name,
 };
@@ -40,6 +41,8 @@ pub enum Change {
     Defaults(Scope, TopicSettings),
     /// Producer ids below this one may have been issued.
     ProducerIds(i64),
+    /// All users, ACLs and quotas.
+    Access(Arc<Access>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,6 +87,7 @@ pub struct Metadata {
     defaults: [TopicSettings; 2],
     next_producer_id: i64,
     cores: Vec<Option<usize>>,
+    access: Arc<Access>,
 }
 
 impl Metadata {
@@ -109,6 +113,7 @@ impl Metadata {
             Change::Deleted(id) => self.deleting.retain(|topic| topic.id != id),
             Change::Defaults(scope, settings) => self.defaults[scope as usize] = settings,
             Change::ProducerIds(next) => self.next_producer_id = next,
+            Change::Access(access) => self.access = access,
         }
     }
 
@@ -120,7 +125,8 @@ impl Metadata {
         let defaults =
             [Scope::Cluster, Scope::Broker].map(|s| Change::Defaults(s, self.defaults(s).clone()));
         let deleting = self.deleting.iter().cloned().map(Change::Deleting);
-        drives.chain(rest).chain(defaults).chain(deleting).chain(topics).collect()
+        let access = (!self.access.is_empty()).then(|| Change::Access(self.access.clone()));
+        drives.chain(rest).chain(defaults).chain(access).chain(deleting).chain(topics).collect()
     }
 
     pub fn drives(&self) -> &[Drive] {
@@ -142,6 +148,10 @@ impl Metadata {
 
     pub fn defaults(&self, scope: Scope) -> &TopicSettings {
         &self.defaults[scope as usize]
+    }
+
+    pub fn access(&self) -> &Arc<Access> {
+        &self.access
     }
 
     fn spread(&self) -> Spread {

@@ -15,6 +15,7 @@ mod member;
 mod naming;
 mod repair;
 mod survey;
+mod users;
 mod verify;
 
 pub use backup::{Backup, Commits, LogCopy};
@@ -23,6 +24,7 @@ pub use finding::{Finding, Severity};
 pub use inspect::{Item, inspect};
 pub use repair::{Plan, Rebuild, finish_repair};
 pub use survey::Survey;
+pub use users::Users;
 pub use verify::{Verdict, verify};
 
 /// Where a repair builds its files. Until it is renamed, it means nothing.

@@ -1,17 +1,21 @@
-//! Frames over TCP, each after its length in four bytes.
+//! Frames over TCP or TLS, each after its length in four bytes.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSlice};
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
-use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use rustls::ServerConnection;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 use super::{Acceptor, Link, Network, Parked, Wire};
+use crate::io::tls::Session;
 use crate::io::{Buffer, net};
+use crate::security::tls::{self, Peering};
+use crate::security::{Renewed, explain};
 
 /// Frames up to this size take one read, with whatever follows them.
 const READ: usize = 16 << 10;
@@ -19,33 +23,51 @@ const READ: usize = 16 << 10;
 const MAX_SLICES: usize = 1024;
 /// A peer that has lost power sends no reset, so an idle connection is probed.
 const KEEPALIVE: Duration = Duration::from_secs(5);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// The network, with the socket on which this node listens.
-pub struct Tcp(pub TcpListener);
+pub struct Tcp {
+    /// Where this node listens.
+    pub socket: TcpListener,
+    pub tls: Option<Arc<Renewed<Peering>>>,
+}
+
+struct Door {
+    listener: net::Listener,
+    tls: Option<Arc<Renewed<Peering>>>,
+}
 
 impl Network for Tcp {
     fn connect<'a>(&'a self, address: &'a str) -> LocalBoxFuture<'a, io::Result<Link>> {
         Box::pin(async move {
-            let address = resolve(address).await?;
+            let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+            let tls = self.tls.as_ref().map(|tls| tls::dial(tls.get().dialing.clone(), host));
+            let (tls, address) = (tls.transpose()?.map(Session::new), resolve(address).await?);
             let socket =
                 Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
             match socket.connect(&address.into()) {
                 // The first send waits for the outcome.
                 Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-                Ok(()) | Err(_) => open(socket.into()),
+                Ok(()) | Err(_) => open(net::Socket { tcp: socket.into(), tls }, address.ip()),
             }
         })
     }
 
     fn acceptor(&self) -> Box<dyn Acceptor> {
-        let listener = self.0.try_clone().and_then(net::Listener::new);
-        Box::new(listener.expect("a node that starts has a descriptor to spare"))
+        let listener = self.socket.try_clone().and_then(net::Listener::new);
+        let listener = listener.expect("a node that starts has a descriptor to spare");
+        Box::new(Door { listener, tls: self.tls.clone() })
     }
 }
 
-impl Acceptor for net::Listener {
+impl Acceptor for Door {
     fn accept(&self) -> LocalBoxFuture<'_, io::Result<Link>> {
-        net::Listener::accept(self).map(|accepted| open(accepted?.0)).boxed_local()
+        Box::pin(async move {
+            let (tcp, peer) = self.listener.accept().await?;
+            let tls =
+                self.tls.as_ref().map(|tls| ServerConnection::new(tls.get().accepting.clone()));
+            let tls = tls.transpose().map_err(io::Error::other)?.map(Session::new);
+            open(net::Socket { tcp, tls }, peer.ip())
+        })
     }
 }
 
@@ -61,18 +83,33 @@ async fn resolve(address: &str) -> io::Result<SocketAddr> {
     found.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable.into())
 }
 
-fn open(socket: TcpStream) -> io::Result<Link> {
+fn open(socket: net::Socket, peer: IpAddr) -> io::Result<Link> {
     let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
-    SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
-    Ok(Box::new(Connection { stream: net::Stream::new(socket)?, unread: RefCell::default() }))
+    SockRef::from(&socket.tcp).set_tcp_keepalive(&keepalive)?;
+    Ok(Box::new(Connection { stream: net::Stream::new(socket)?, peer, unread: RefCell::default() }))
 }
 
 struct Connection {
     stream: net::Stream,
+    peer: IpAddr,
     unread: RefCell<Bytes>,
 }
 
 impl Connection {
+    /// Callers take any failure for a node that is down and try again, so this one is logged here.
+    fn log_if_tls(&self, error: &io::Error) {
+        thread_local!(static LAST: Cell<Option<Instant>> = const { Cell::new(None) });
+        let is_due = LAST.get().is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
+        if let Some(cause) = explain(error).filter(|_| is_due) {
+            LAST.set(Some(Instant::now()));
+            tracing::warn!("no TLS with the peer at {}: {cause}", self.peer);
+        }
+    }
+
+    async fn handshake(&self) -> io::Result<()> {
+        self.stream.handshake().await.inspect_err(|error| self.log_if_tls(error))
+    }
+
     /// The next `len` bytes.
     async fn take(&self, len: usize) -> io::Result<Bytes> {
         let mut unread = self.unread.take();
@@ -83,7 +120,8 @@ impl Connection {
             buffer.extend(&unread);
             while buffer.len() < len {
                 let wanted = len.max(READ) - buffer.len();
-                match self.stream.receive(&mut buffer.spare()[..wanted])? {
+                let received = self.stream.receive(&mut buffer.spare()[..wanted]);
+                match received.inspect_err(|error| self.log_if_tls(error))? {
                     Some(0) => return Err(ErrorKind::UnexpectedEof.into()),
                     Some(received) => buffer.advance(received),
                     None => {}
@@ -103,6 +141,7 @@ impl Connection {
 impl Wire for Connection {
     fn send(&self, pieces: Vec<Bytes>) -> LocalBoxFuture<'_, io::Result<()>> {
         Box::pin(async move {
+            self.handshake().await?;
             let len = u32::try_from(pieces.iter().map(Bytes::len).sum::<usize>());
             let len = len.map_err(io::Error::other)?.to_be_bytes();
             let all = [&len[..]].into_iter().chain(pieces.iter().map(|piece| &piece[..]));
@@ -118,6 +157,7 @@ impl Wire for Connection {
 
     fn receive(&self, limit: usize) -> LocalBoxFuture<'_, io::Result<Bytes>> {
         Box::pin(async move {
+            self.handshake().await?;
             match self.take(4).await?.get_u32() as usize {
                 len if len <= limit => self.take(len).await,
                 len => Err(io::Error::other(format!("it sent a frame of {len} bytes"))),
@@ -127,7 +167,7 @@ impl Wire for Connection {
 
     /// Only for a moment at which the peer is waiting, so that nothing is unread.
     fn park(self: Box<Self>) -> Parked {
-        let socket = self.stream.into_socket();
-        Box::new(|| open(socket))
+        let (peer, socket) = (self.peer, self.stream.into_socket());
+        Box::new(move || open(socket, peer))
     }
 }

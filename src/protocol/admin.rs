@@ -20,6 +20,8 @@ const MAX_COMMAND_BYTES: usize = 1 << 20;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
+    /// Anyone may ask, and learns only that this is corelog.
+    Ping,
     /// Answered with a [`CoreReport`] for each shard.
     Cores,
     /// Answered with a [`Layout`].

@@ -48,6 +48,15 @@ pub enum Api {
     DescribeProducers = 61,
     DescribeTransactions = 65,
     ListTransactions = 66,
+    SaslHandshake = 17,
+    SaslAuthenticate = 36,
+    DescribeAcls = 29,
+    CreateAcls = 30,
+    DeleteAcls = 31,
+    DescribeClientQuotas = 48,
+    AlterClientQuotas = 49,
+    DescribeUserScramCredentials = 50,
+    AlterUserScramCredentials = 51,
     /// corelog's own, for its commands.
     Admin = 32000,
 }
@@ -96,6 +105,15 @@ static TABLE: &[(Api, RangeInclusive<i16>, i16)] = &[
     (Api::DescribeProducers, 0..=0, 0),
     (Api::DescribeTransactions, 0..=0, 0),
     (Api::ListTransactions, 0..=2, 0),
+    (Api::SaslHandshake, 0..=1, i16::MAX),
+    (Api::SaslAuthenticate, 0..=2, 2),
+    (Api::DescribeAcls, 1..=3, 2),
+    (Api::CreateAcls, 1..=3, 2),
+    (Api::DeleteAcls, 1..=3, 2),
+    (Api::DescribeClientQuotas, 0..=1, 1),
+    (Api::AlterClientQuotas, 0..=1, 1),
+    (Api::DescribeUserScramCredentials, 0..=0, 0),
+    (Api::AlterUserScramCredentials, 0..=0, 0),
     (Api::Admin, 0..=0, i16::MAX),
 ];
 

@@ -10,9 +10,12 @@ use crate::record::BatchError;
 pub enum ProtocolError {
     #[error(
         "a request claims {size} bytes, and at most {limit} are allowed; send smaller requests \
-         or, for Produce, raise socket.request.max.bytes; and check that the client speaks Kafka's protocol without TLS"
+         or, for Produce, raise socket.request.max.bytes; and check that the client speaks Kafka's protocol"
     )]
     TooLarge { size: usize, limit: usize },
+
+    #[error("it speaks TLS, and this listener does not; connect to one that does, or turn TLS off")]
+    Tls,
 
     #[error("API key {0} is not served; use the APIs that ApiVersions lists")]
     UnknownApi(i16),

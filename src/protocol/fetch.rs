@@ -69,7 +69,7 @@ impl FetchResponse {
         let mut writer = Writer::new(request, fields + copied);
         let mut shared = Vec::new();
 
-        writer.i32(0); // The time throttled.
+        writer.i32(request.throttle_ms);
         if request.version >= 7 {
             writer.error_code(self.error);
             writer.i32(self.session_id);

@@ -4,6 +4,7 @@
 //! and written here so that the records are not copied. No request, however malformed, causes a
 //! panic or an allocation beyond a fixed bound.
 
+pub mod acls;
 pub mod admin;
 mod api;
 pub mod cluster_admin;
@@ -26,7 +27,7 @@ pub use api::Api;
 pub use error::{ProtocolError, batch_error_code};
 pub use fetch::{FetchResponse, FetchedPartition};
 pub use produce::{ProducePartition, ProduceRequest, ProducedPartition, encode_produce_response};
-pub use request::{Request, RequestHeader, check_frame};
+pub use request::{Request, RequestHeader, TLS_MARK, check_frame};
 pub use response::{encode_api_versions, encode_response};
 pub use topic::TopicRef;
 

@@ -121,7 +121,7 @@ pub fn encode_produce_response(
         |partition| &partition.topic,
         |writer, partition| write_partition(writer, partition, request.version),
     )?;
-    writer.i32(0); // The time throttled.
+    writer.i32(request.throttle_ms);
     writer.no_tagged_fields();
     writer.finish(0).map(Bytes::from)
 }

@@ -10,6 +10,9 @@ use super::{Api, ProtocolError, guard};
 /// The largest request other than Produce. A Fetch of 100,000 partitions fits.
 pub const MAX_CONTROL_REQUEST_BYTES: usize = 4 << 20;
 
+/// How a TLS handshake begins.
+pub const TLS_MARK: [u8; 2] = [0x16, 0x03];
+
 const SIZE_BYTES: usize = 4;
 /// A key, a version, a correlation id and a null client id.
 const MIN_REQUEST_BYTES: usize = 10;
@@ -29,6 +32,9 @@ pub fn check_frame(
         return Err(ProtocolError::malformed("its size is too small for a header"));
     };
     if size > max_request_bytes {
+        if received.starts_with(&TLS_MARK) {
+            return Err(ProtocolError::Tls);
+        }
         return Err(ProtocolError::TooLarge { size, limit: max_request_bytes });
     }
     if rest.len() < 4 {
@@ -57,6 +63,8 @@ pub struct RequestHeader {
     pub api: Api,
     pub version: i16,
     pub correlation_id: i32,
+    /// How long the client is told to pause for its quotas.
+    pub throttle_ms: i32,
 }
 
 /// A request whose body has yet to be decoded.
@@ -74,7 +82,7 @@ impl Request {
         let mut reader = Reader { rest: &frame, flexible: false };
         let _size = reader.i32()?;
         let (api, version) = read_api(&mut reader)?;
-        let header = RequestHeader { api, version, correlation_id: reader.i32()? };
+        let header = RequestHeader { api, version, correlation_id: reader.i32()?, throttle_ms: 0 };
         let _client_id = reader.string()?;
         // What follows in an unknown version of ApiVersions is unknown too.
         reader.flexible = api.versions().contains(&version) && api.is_flexible(version);

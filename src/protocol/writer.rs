@@ -15,7 +15,7 @@ pub struct Writer {
 impl Writer {
     /// Starts the response to `request`, with room for a body of `body_bytes`.
     pub fn new(request: &RequestHeader, body_bytes: usize) -> Writer {
-        let RequestHeader { api, version, correlation_id } = *request;
+        let RequestHeader { api, version, correlation_id, .. } = *request;
         let buffer = Vec::with_capacity(9 + body_bytes);
         let mut writer = Writer { buffer, version, flexible: api.is_flexible(version) };
         writer.i32(0); // The size, which `finish` fills in.

@@ -109,6 +109,16 @@ impl Action {
         )
     }
 
+    /// Whether its reply tells at most that the key has a value.
+    pub fn is_blind(&self) -> bool {
+        matches!(
+            self,
+            Action::Set { returns_old: false, .. }
+                | Action::Delete { returns_old: false }
+                | Action::Expire(..)
+        )
+    }
+
     fn need(&self) -> Option<Need> {
         match self {
             Action::Set { returns_old: false, expiry, only, .. } => {

@@ -57,6 +57,19 @@ fn lowercase(word: &[u8]) -> String {
 }
 
 impl Command {
+    pub fn writes(&self) -> bool {
+        matches!(self, Command::Keyed(steps, _) if steps.iter().any(|(_, it)| !it.only_reads()))
+    }
+
+    /// Whether its reply shows a value, or what can be counted from one.
+    pub fn reads(&self) -> bool {
+        match self {
+            Command::Keyed(steps, _) => steps.iter().any(|(_, action)| !action.is_blind()),
+            Command::Local(local) => matches!(local, Local::Size | Local::Scan { .. }),
+            Command::Answered(_) => false,
+        }
+    }
+
     pub fn parse(name: &[u8], arguments: &[Bytes]) -> Command {
         let name = lowercase(name);
         let parsed = match keyed::parse(&name, arguments) {

@@ -1,10 +1,9 @@
 //! The broker's state: what all cores see, and what each has for itself.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -12,10 +11,13 @@ use futures_lite::future::zip;
 use tokio::sync::{Mutex, Semaphore, mpsc};
 
 use super::connection::Arrival;
+use super::login::Lobby;
 use super::memory::Memory;
+use super::quotas::Quotas;
 use super::redis::Cursors;
 use super::seats::Seats;
 use super::tables::Tables;
+use super::warnings::Warnings;
 use crate::cluster::{Catalog, Cluster};
 use crate::coordinator::Coordinator;
 use crate::engine::{Engine, Node, Shard};
@@ -31,7 +33,6 @@ use crate::types::{NodeId, Result, ShardId};
 const SESSIONS_PART: u64 = 20;
 const GROUPS_PART: u64 = 10;
 const TRANSACTIONS_PART: u64 = 10;
-const WARNING_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Connections for one core, each with a token that counts it there while it lasts.
 pub type Arrivals = mpsc::Receiver<(Arrival, Arc<()>)>;
@@ -50,6 +51,8 @@ pub struct Broker {
     pub transactions: Arc<Transactions>,
     pub tables: Arc<Tables>,
     pub cursors: Cursors,
+    pub lobby: Lobby,
+    pub quotas: Quotas,
     /// Each shard sets its own when it starts serving.
     pub cpu_clocks: Vec<OnceLock<CpuClock>>,
     /// Held from checking a change of placement until it is made.
@@ -65,6 +68,7 @@ pub struct Broker {
 impl Broker {
     pub fn new(
         settings: Settings,
+        lobby: Lobby,
         engine: &Engine,
         cluster: Option<Arc<Cluster>>,
     ) -> (Broker, Vec<Arrivals>) {
@@ -93,6 +97,8 @@ impl Broker {
             groups,
             tables: Tables::new(catalog.clone()),
             cursors: Cursors::default(),
+            lobby,
+            quotas: Quotas::new(),
             catalog,
             growing: Mutex::default(),
             seats: Seats::new(&settings, &engine.node.options),
@@ -129,6 +135,12 @@ impl Broker {
         Arc::strong_count(&self.doors[shard.0].tokens) - 1
     }
 
+    /// To the core that has the fewest connections.
+    pub async fn hand_over(&self, arrival: Arrival) {
+        let shard = self.node.shards().min_by_key(|shard| self.connections(*shard));
+        self.hand_to(shard.expect("a core exists"), arrival).await
+    }
+
     pub async fn hand_to(&self, shard: ShardId, arrival: Arrival) {
         let door = &self.doors[shard.0];
         // A core that has stopped takes no connection, and the broker is about to end.
@@ -142,15 +154,15 @@ pub struct Core {
     /// Reserved for this core, and not issued yet.
     pub producer_ids: RefCell<Range<i64>>,
     pub memory: Memory,
-    last_warning: Cell<Option<Instant>>,
+    warnings: Warnings,
 }
 
 impl Core {
     pub fn new(broker: Arc<Broker>, shard: Rc<Shard>) -> Rc<Core> {
         broker.cpu_clocks[shard.id.0].get_or_init(CpuClock::of_this_thread);
-        let (producer_ids, last_warning) = Default::default();
+        let (producer_ids, warnings) = Default::default();
         let memory = Memory::new(broker.node.options.transit_bytes());
-        Rc::new(Core { broker, shard, producer_ids, memory, last_warning })
+        Rc::new(Core { broker, shard, producer_ids, memory, warnings })
     }
 
     pub fn node(&self) -> &Node {
@@ -175,9 +187,6 @@ impl Core {
 
     /// Logs something that a client caused, unless clients are flooding the log.
     pub fn warn(&self, message: std::fmt::Arguments) {
-        if self.last_warning.get().is_none_or(|last| io::now() - last >= WARNING_INTERVAL) {
-            self.last_warning.set(Some(io::now()));
-            tracing::warn!("{message}");
-        }
+        self.warnings.warn(message);
     }
 }

@@ -4,7 +4,8 @@
 //! line. Any other request waits until the earlier replies are sent, so it sees their effects, as
 //! in Kafka, and a client that does not read holds one fetch at most.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
+use std::pin::pin;
 use std::rc::Rc;
 
 use futures_lite::future;
@@ -12,13 +13,17 @@ use futures_lite::future;
 use super::affinity::Affinity;
 use super::api::{self, Sessions};
 use super::broker::Core;
+use super::caller::Caller;
 use super::frames::Frames;
 use super::memory::ALLOWANCE;
+use super::quotas::Meter;
 use super::replies::Replies;
 use super::seats::Seat;
-use crate::io::{self, net::Stream};
+use crate::access::Rate;
+use crate::io;
+use crate::io::net::{Socket, Stream};
 use crate::protocol::{Api, ProtocolError, Request};
-use crate::settings::HostPort;
+use crate::settings::{HostPort, Protocol};
 use crate::types::ShardId;
 
 /// A core this busy takes no connection from another: checking batches is work worth spreading.
@@ -52,11 +57,13 @@ pub enum Hangup {
     NotReading,
     #[error("a batch sent with acks=0 was refused: {0}")]
     Unacknowledged(String),
+    #[error("{0}")]
+    Insecure(String),
 }
 
 impl From<std::io::Error> for Hangup {
-    fn from(_: std::io::Error) -> Hangup {
-        Hangup::Ended
+    fn from(error: std::io::Error) -> Hangup {
+        crate::security::explain(&error).map_or(Hangup::Ended, Hangup::Insecure)
     }
 }
 
@@ -67,13 +74,21 @@ pub enum Dialect {
     Redis,
 }
 
+/// What is known of a client.
+pub struct Visitor {
+    pub peer: SocketAddr,
+    /// Where it is told that the broker is.
+    pub advertised: HostPort,
+    pub protocol: Protocol,
+    pub caller: Caller,
+    pub meter: Meter,
+}
+
 /// A connection on its way to a core: from the listener, or from another core.
 pub struct Arrival {
     pub dialect: Dialect,
-    pub socket: TcpStream,
-    pub peer: SocketAddr,
-    /// Where this client is told that the broker is.
-    pub advertised: HostPort,
+    pub socket: Socket,
+    pub visitor: Visitor,
     pub unread: Vec<u8>,
     pub sessions: Sessions,
     pub seat: Seat,
@@ -82,30 +97,41 @@ pub struct Arrival {
 pub struct Connection {
     pub core: Rc<Core>,
     pub stream: Stream,
-    peer: SocketAddr,
-    pub advertised: HostPort,
+    pub visitor: Visitor,
     affinity: Affinity,
 }
 
 impl Connection {
-    pub fn open(
-        core: Rc<Core>,
-        socket: TcpStream,
-        peer: SocketAddr,
-        advertised: HostPort,
-    ) -> std::io::Result<Connection> {
-        Ok(Connection {
-            core,
-            stream: Stream::new(socket)?,
-            peer,
-            advertised,
-            affinity: Affinity::new(io::now()),
-        })
+    pub fn open(core: Rc<Core>, socket: Socket, visitor: Visitor) -> std::io::Result<Connection> {
+        let (stream, affinity) = (Stream::new(socket)?, Affinity::new(io::now()));
+        Ok(Connection { core, stream, visitor, affinity })
+    }
+
+    pub fn who(&self) -> &Caller {
+        &self.visitor.caller
     }
 
     /// The client's address, as Kafka shows it for a member of a group.
     pub fn client_host(&self) -> String {
-        format!("/{}", self.peer.ip().to_canonical())
+        format!("/{}", self.visitor.peer.ip().to_canonical())
+    }
+
+    /// Before each request: takes up the latest ACLs, and the quotas for its client id.
+    pub fn begin_request<'a>(&'a self, client: impl FnOnce() -> &'a str) {
+        let (routes, Visitor { caller, meter, .. }) =
+            (self.core.node().routes.load(), &self.visitor);
+        let access = (&*routes.access, caller.follow(&routes.access));
+        meter.follow(&self.core.broker.quotas, access, || (caller.user(), client()));
+    }
+
+    /// After each request: logs what was denied, and waits while the client is over a quota.
+    pub async fn end_request(&self) {
+        if let Some(denial) = self.who().take_denial() {
+            self.core.warn(format_args!("{denial}"));
+        }
+        if let Some(resume) = self.visitor.meter.resume() {
+            io::timeout_at(resume, self.stream.closed()).await;
+        }
     }
 
     /// Counts record bytes that went to or came from a partition on `shard`.
@@ -128,8 +154,8 @@ impl Connection {
 }
 
 pub async fn serve(core: Rc<Core>, arrival: Arrival) {
-    let Arrival { dialect, socket, peer, advertised, unread, mut sessions, seat } = arrival;
-    let Ok(connection) = Connection::open(core, socket, peer, advertised) else { return };
+    let Arrival { dialect, socket, visitor, unread, mut sessions, seat } = arrival;
+    let Ok(connection) = Connection::open(core, socket, visitor) else { return };
     let (replies, mut frames) = (Replies::default(), Frames::resume(unread));
     let reading = async {
         let outcome = read(&connection, &replies, &mut frames, &mut sessions).await;
@@ -137,20 +163,19 @@ pub async fn serve(core: Rc<Core>, arrival: Arrival) {
         outcome
     };
     let (read, sent) = future::zip(reading, replies.send_all(&connection)).await;
-    let Connection { core, stream, advertised, .. } = connection;
+    let Connection { core, stream, visitor, .. } = connection;
     match sent.and(read) {
         Ok(shard) => {
             core.metrics().connection_moves.add(1);
             let (socket, unread) = (stream.into_socket(), frames.unread().to_vec());
             core.broker
-                .hand_to(
-                    shard,
-                    Arrival { dialect, socket, peer, advertised, unread, sessions, seat },
-                )
+                .hand_to(shard, Arrival { dialect, socket, visitor, unread, sessions, seat })
                 .await;
         }
         Err(Hangup::Ended) => {}
-        Err(hangup) => core.warn(format_args!("closed the connection from {peer}: {hangup}")),
+        Err(hangup) => {
+            core.warn(format_args!("closed the connection from {}: {hangup}", visitor.peer))
+        }
     }
 }
 
@@ -165,14 +190,21 @@ async fn read(
         replies.room().await;
         let (frame, admitted) = frames.next(connection).await?;
         let len = frame.len();
-        let request = Request::parse(frame)?;
+        let (mut request, meter) = (Request::parse(frame)?, &connection.visitor.meter);
+        connection.begin_request(|| request.client_id());
+        if meter.is_on() {
+            if request.header.api == Api::Produce {
+                meter.charge(Rate::Produce, len as f64);
+            }
+            request.header.throttle_ms = meter.throttle_ms();
+        }
         connection.core.metrics().requests.of(request.header.api as usize).add(1);
         if request.header.api == Api::Produce {
             let admitted = match admitted {
                 Some(admitted) => admitted,
                 None => connection.core.node().admit(connection.core.shard.id, len).await,
             };
-            replies.push(api::produce(connection, request, admitted).await?);
+            replies.push(meter.timed(pin!(api::produce(connection, request, admitted))).await?);
         } else {
             let reserve = || connection.core.memory.waiting.try_reserve(DECODED * len);
             let memory = (len > ALLOWANCE).then(|| reserve().ok_or(Hangup::Crowded)).transpose()?;
@@ -181,8 +213,10 @@ async fn read(
             // These two wait for minutes, and their groups account for them meanwhile.
             let _memory =
                 memory.filter(|_| !matches!(request.header.api, Api::JoinGroup | Api::SyncGroup));
-            replies.push(api::answer(connection, sessions, request).await?.into());
+            replies
+                .push(meter.timed(pin!(api::answer(connection, sessions, request))).await?.into());
         }
+        connection.end_request().await;
         if let Some(shard) = connection.better_core().await {
             return replies.all_sent().await.map(|()| shard);
         }

@@ -12,10 +12,13 @@ use futures_lite::future;
 use socket2::{Domain, Socket, Type};
 
 use super::broker::{Arrivals, Broker, Core};
-use super::connection::{self, Arrival, Dialect};
-use super::redis;
+use super::caller::{ANONYMOUS, Caller};
+use super::connection::{self, Arrival, Dialect, Visitor};
+use super::{login, redis};
 use crate::io::{self, net};
-use crate::settings::{HostPort, Listener};
+use crate::peer::Tcp;
+use crate::security::tls::Peering;
+use crate::settings::{HostPort, Listener, Protocol, SecuritySettings, Settings};
 use crate::types::ShardId;
 
 const BACKLOG: i32 = 4096;
@@ -44,8 +47,9 @@ impl Bound {
         })
     }
 
-    pub fn for_redis(address: &HostPort) -> Result<Bound> {
-        let listener = Listener { name: "Redis".into(), bind: address.clone(), advertise: None };
+    pub fn for_redis(address: &HostPort, protocol: Protocol) -> Result<Bound> {
+        let listener =
+            Listener { name: "Redis".into(), bind: address.clone(), advertise: None, protocol };
         Ok(Bound {
             dialect: Dialect::Redis,
             listener,
@@ -55,7 +59,7 @@ impl Bound {
 
     /// Its name, host and port for clients. `own_host` stands in for a wildcard.
     pub fn describe(&self, own_host: &str) -> Result<(String, String, u16)> {
-        let (Listener { name, bind, advertise }, local) =
+        let (Listener { name, bind, advertise, .. }, local) =
             (&self.listener, self.socket.local_addr()?);
         let host = if bind.is_wildcard() { own_host } else { &bind.host };
         let bound = HostPort {
@@ -67,11 +71,22 @@ impl Bound {
     }
 }
 
-/// The socket that accepts other nodes.
-pub fn for_peers(address: &HostPort) -> Result<std::net::TcpListener> {
+/// The network of other nodes, if this one is in a cluster.
+pub fn for_peers(Settings { cluster, security, .. }: &Settings) -> Result<Option<Arc<Tcp>>> {
+    let Some(address) = &cluster.listen else { return Ok(None) };
+    let watch =
+        || Peering::watch(security.cluster_tls.clone(), security.tls.ca.clone()).map(Arc::new);
+    let tls = security.cluster_tls.ca.is_some().then(watch).transpose()?;
     let socket = bind_patiently(address, "--cluster-listen")?;
     socket.listen(BACKLOG).map_err(|error| explain(address, "--cluster-listen", error))?;
-    Ok(socket.into())
+    let socket = std::net::TcpListener::from(socket);
+    if tls.is_none() && !socket.local_addr()?.ip().to_canonical().is_loopback() {
+        tracing::warn!(
+            "{address} takes nodes from other machines without authentication; set \
+             corelog.cluster.tls.ca"
+        );
+    }
+    Ok(Some(Arc::new(Tcp { socket, tls })))
 }
 
 fn bind_patiently(address: &HostPort, flag: &str) -> Result<Socket> {
@@ -113,7 +128,7 @@ pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bou
     for Bound { dialect, listener, socket } in bound {
         socket.listen(BACKLOG).map_err(|error| explain(&listener.bind, "--listen", error))?;
         let socket = std::net::TcpListener::from(socket);
-        tracing::info!("listening on {} ({})", socket.local_addr()?, listener.name);
+        announce(&listener, socket.local_addr()?, &broker.settings.security);
         listening.push((dialect, listener, socket));
     }
     let mut first = Some(listening);
@@ -142,6 +157,28 @@ pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bou
     Ok(())
 }
 
+fn announce(
+    Listener { name, protocol, .. }: &Listener,
+    address: SocketAddr,
+    security: &SecuritySettings,
+) {
+    match *protocol == Protocol::default() || *name == protocol.to_string() {
+        true => tracing::info!("listening on {address} ({name})"),
+        false => tracing::info!("listening on {address} ({name}, {protocol})"),
+    }
+    if address.ip().to_canonical().is_loopback() {
+    } else if !security.identifies(*protocol) {
+        tracing::warn!(
+            "{address} takes clients from other machines without authentication; set \
+             sasl.enabled.mechanisms, or ssl.client.auth=required"
+        );
+    } else if !protocol.has_tls {
+        tracing::warn!(
+            "logins and records cross the network to {address} unencrypted; give --tls-cert"
+        );
+    }
+}
+
 async fn accept(
     core: Rc<Core>,
     dialect: Dialect,
@@ -162,12 +199,14 @@ async fn accept(
         match accepted.and_then(|(socket, peer)| Ok((socket.local_addr()?, socket, peer))) {
             Ok((local, socket, peer)) => match broker.seats.take(peer.ip()) {
                 Ok(seat) => {
-                    let shard = broker.node.shards().min_by_key(|it| broker.connections(*it));
-                    let (advertised, (unread, sessions)) =
-                        (advertised(&listener, local), Default::default());
-                    let arrival =
-                        Arrival { dialect, socket, peer, advertised, unread, sessions, seat };
-                    broker.hand_to(shard.expect("a core exists"), arrival).await;
+                    let (advertised, protocol) = (advertised(&listener, local), listener.protocol);
+                    let caller = Caller::new(ANONYMOUS, peer.ip(), &broker.settings.security);
+                    let (socket, (unread, sessions, meter)) = (socket.into(), Default::default());
+                    let visitor = Visitor { peer, advertised, protocol, caller, meter };
+                    let arrival = Arrival { dialect, socket, visitor, unread, sessions, seat };
+                    if let Err(full) = login::receive(broker, arrival).await {
+                        core.warn(format_args!("refused {peer}: {full}"));
+                    }
                 }
                 Err(full) => core.warn(format_args!("refused {peer}: {full}")),
             },

@@ -1,6 +1,5 @@
 //! Starting the broker as a node of a cluster.
 
-use std::net::TcpListener;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -18,7 +17,7 @@ use crate::types::NodeId;
 pub fn start(
     settings: &Settings,
     engine: &Engine,
-    peers: TcpListener,
+    peers: Arc<Tcp>,
     bound: &[Bound],
 ) -> Result<(Arc<Cluster>, Thread)> {
     let (own, address) = (&settings.cluster, settings.peer_address().expect("it is in a cluster"));
@@ -40,6 +39,6 @@ pub fn start(
         max_lag: own.max_lag,
         reassignment_rate: own.reassignment_rate,
     };
-    tracing::info!("other nodes connect to {}", peers.local_addr()?);
-    Ok(Cluster::start(config, engine, Arc::new(Tcp(peers)))?)
+    tracing::info!("other nodes connect to {}", peers.socket.local_addr()?);
+    Ok(Cluster::start(config, engine, peers)?)
 }

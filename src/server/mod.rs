@@ -6,18 +6,22 @@
 mod affinity;
 mod api;
 mod broker;
+mod caller;
 mod connection;
 mod fatal;
 mod frames;
 mod listen;
+mod login;
 mod member;
 mod memory;
 mod monitor;
+mod quotas;
 mod redis;
 mod replies;
 mod run;
 mod seats;
 mod sending;
 mod tables;
+mod warnings;
 
 pub use run::{engine_options, run};

@@ -11,14 +11,14 @@ use tokio::sync::oneshot;
 
 use super::broker::Broker;
 use super::listen::{self, Bound};
+use super::login::Lobby;
 use super::member;
 use super::monitor::{Monitor, Phase};
 use crate::cluster::Rescue;
 use crate::engine::{Engine, Options, Wait};
 use crate::io::system;
 use crate::machine::Machine;
-use crate::peer::Tcp;
-use crate::settings::Settings;
+use crate::settings::{Mechanism, Settings};
 use crate::types::units::{format_cpu_list, format_size};
 use crate::types::{Error, NodeId};
 
@@ -37,9 +37,12 @@ pub fn run(settings: Settings) -> Result<()> {
             format_size(machine.available_memory())
         );
     }
+    let lobby = Lobby::open(&settings)?;
     let mut bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
-    let redis = settings.redis_listen.as_ref().map(Bound::for_redis).transpose()?;
-    let peers = settings.cluster.listen.as_ref().map(listen::for_peers).transpose()?;
+    let redis = settings.redis_listen.as_ref();
+    let redis =
+        redis.map(|address| Bound::for_redis(address, settings.security.redis)).transpose()?;
+    let peers = listen::for_peers(&settings)?;
     let monitor = Monitor::start(settings.metrics_listen.as_ref())?;
     let open = || options.clone().open().wait();
     let engine = match &peers {
@@ -49,7 +52,7 @@ pub fn run(settings: Settings) -> Result<()> {
                 dirs: &settings.data_dirs,
                 node: NodeId(settings.node_id),
                 peers: ids.map(|(id, address)| (NodeId(*id), address.to_string())).collect(),
-                network: Arc::new(Tcp(peers.try_clone()?)),
+                network: peers.clone(),
                 is_stopping: &|| !signalled.is_empty(),
             };
             rescue.open(open)
@@ -59,13 +62,22 @@ pub fn run(settings: Settings) -> Result<()> {
     let engine = engine.map_err(name_the_flag)?;
     let member = peers.map(|peers| member::start(&settings, &engine, peers, &bound)).transpose()?;
     let cluster = member.as_ref().map(|(cluster, _)| cluster.clone());
-    let (broker, arrivals) = Broker::new(settings, &engine, cluster.clone());
+    let (broker, arrivals) = Broker::new(settings, lobby, &engine, cluster.clone());
     let broker = Arc::new(broker);
     broker.start_coordinators().wait()?;
     bound.extend(redis);
     listen::start(&broker, arrivals, bound).wait()?;
     monitor.enter(Phase::Serving(broker.clone()));
     announce(&engine);
+    let security = &broker.settings.security;
+    if security.mechanisms.iter().any(|it| *it != Mechanism::Oauth)
+        && cluster.is_none()
+        && engine.node.routes.load().access.credentials.is_empty()
+    {
+        tracing::warn!(
+            "there is no user yet; stop the broker, and add one with `corelog user add NAME --data-dir DIR`"
+        );
+    }
 
     let failures = engine.node.ports.iter().map(|port| Box::pin(port.mailbox.stopped()));
     let failure = async { Some(select_all(failures).await.0) };

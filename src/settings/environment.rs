@@ -11,7 +11,14 @@ use super::names::{self, VARIABLE_PREFIX};
 
 const CONFIG: &str = "CORELOG_CONFIG";
 /// Variables that the `corelog` command reads, but that are not settings.
-const NOT_SETTINGS: [&str; 4] = [CONFIG, "CORELOG_BOOTSTRAP", "CORELOG_LOG", "CORELOG_LOG_FORMAT"];
+const NOT_SETTINGS: &[&str] = &[
+    CONFIG,
+    "CORELOG_BOOTSTRAP",
+    "CORELOG_COMMAND_CONFIG",
+    "CORELOG_LOG",
+    "CORELOG_LOG_FORMAT",
+    "CORELOG_PASSWORD",
+];
 
 #[derive(Default)]
 pub struct Environment {
@@ -65,7 +72,7 @@ fn is_service_link(name: &str) -> bool {
 fn likely_meant(name: &str) -> Option<String> {
     let slips_allowed = (1 + (name.len() - VARIABLE_PREFIX.len()) / 6).min(3);
     let topic_names = names::spellings().filter_map(|(_, s)| Some((s.topic_key()?, s.key)));
-    let right_names = names::spellings().map(|(name, _)| name).chain(NOT_SETTINGS);
+    let right_names = names::spellings().map(|(name, _)| name).chain(NOT_SETTINGS.iter().copied());
     right_names
         .map(|name| (name, name))
         .chain(topic_names)

@@ -20,6 +20,14 @@ pub struct Flags {
     #[arg(long, value_name = "[NAME://]HOST:PORT")]
     pub advertise: Vec<String>,
 
+    /// The broker's certificate and its chain, in PEM; it is read again when it changes
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+
     /// Serve /metrics, /health and /ready over HTTP at this address
     #[arg(long, value_name = "HOST:PORT")]
     pub metrics_listen: Option<String>,
@@ -69,6 +77,8 @@ impl Flags {
             ("data-dir", (!self.data_dirs.is_empty()).then(|| Text::Paths(self.data_dirs.clone()))),
             ("listen", list(&self.listen)),
             ("advertise", list(&self.advertise)),
+            ("tls-cert", self.tls_cert.clone().map(|path| Text::Paths(vec![path]))),
+            ("tls-key", self.tls_key.clone().map(|path| Text::Paths(vec![path]))),
             ("metrics-listen", self.metrics_listen.clone().map(Text::One)),
             ("redis-listen", self.redis_listen.clone().map(Text::One)),
             ("redis-topic", self.redis_topic.clone().map(Text::One)),

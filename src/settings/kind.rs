@@ -14,6 +14,8 @@ use crate::types::{TopicSetting, units};
 /// Kafka's way to write "no limit" in milliseconds.
 pub const UNBOUNDED: u64 = i64::MAX as u64;
 
+type Parser = fn(&mut Settings, &[&str]) -> Result<(), String>;
+
 pub enum Kind {
     Integer(RangeInclusive<u64>, Store),
     Size(RangeInclusive<u64>, Store),
@@ -34,6 +36,11 @@ pub enum Kind {
     CountsByAddress,
     Peers,
     Name(fn(&mut Settings, String)),
+    File(fn(&mut Settings) -> &mut Option<PathBuf>),
+    /// What these words describe, as items with commas between them.
+    List(&'static str, Parser),
+    /// The same, where a comma parts nothing.
+    Text(&'static str, Parser),
 }
 
 /// Where a number goes once it is known to be in range.
@@ -111,6 +118,17 @@ impl Setting {
                 }
                 name => store(settings, name.into()),
             },
+            Kind::File(field) => {
+                let path = match text {
+                    Text::Paths(paths) => paths[0].clone(),
+                    text => text.single()?.into(),
+                };
+                *field(settings) = Some(path).filter(|path| !path.as_os_str().is_empty());
+            }
+            Kind::Text(_, parse) if matches!(text, Text::One(_)) => {
+                parse(settings, &[text.single()?])?
+            }
+            Kind::List(_, parse) | Kind::Text(_, parse) => parse(settings, &text.items())?,
             Kind::BoundAddresses => draft.bound = listener::parse_bound(&text.items())?,
             Kind::AdvertisedAddresses => {
                 draft.advertised = listener::parse_advertised(&text.items())?;
@@ -166,6 +184,8 @@ impl fmt::Display for Kind {
             Kind::Address(_) => f.write_str("HOST:PORT"),
             Kind::Peers => f.write_str("a list of ID@HOST:PORT"),
             Kind::Name(_) => f.write_str("a name of up to 255 bytes"),
+            Kind::File(_) => f.write_str("a file"),
+            Kind::List(words, _) | Kind::Text(words, _) => f.write_str(words),
             Kind::CountsByAddress => f.write_str("a list of IP:COUNT"),
             Kind::BoundAddresses | Kind::AdvertisedAddresses => {
                 f.write_str("a list of HOST:PORT or NAME://HOST:PORT")

@@ -1,10 +1,10 @@
 //! Listeners: the addresses to bind, each paired by name with the address to advertise.
 
-use super::HostPort;
 use super::assignment::SettingsError;
+use super::{HostPort, Protocol};
 
 /// The name of the first address that is given none. Later ones are `PLAINTEXT_2` and so on.
-const DEFAULT_NAME: &str = "PLAINTEXT";
+pub const DEFAULT_NAME: &str = "PLAINTEXT";
 
 /// One socket that accepts clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,11 +15,13 @@ pub struct Listener {
     pub bind: HostPort,
     /// Never a wildcard host or port 0.
     pub advertise: Option<HostPort>,
+    pub protocol: Protocol,
 }
 
 /// One entry of `listeners` or of `advertised.listeners`.
 pub struct Endpoint {
-    name: String,
+    pub name: String,
+    pub is_named: bool,
     address: HostPort,
 }
 
@@ -53,9 +55,14 @@ pub fn pair(
 ) -> Result<Vec<Listener>, SettingsError> {
     let mut listeners: Vec<_> = bound
         .into_iter()
-        .map(|Endpoint { name, address }| Listener { name, bind: address, advertise: None })
+        .map(|Endpoint { name, address, .. }| Listener {
+            name,
+            bind: address,
+            advertise: None,
+            protocol: Protocol::default(),
+        })
         .collect();
-    for Endpoint { name, address } in advertised {
+    for Endpoint { name, address, .. } in advertised {
         let Some(listener) = listeners.iter_mut().find(|listener| listener.name == name) else {
             let names: Vec<_> = listeners.iter().map(|listener| listener.name.as_str()).collect();
             let problem = format!(
@@ -84,7 +91,11 @@ fn parse(items: &[&str]) -> Result<Vec<Endpoint>, String> {
         if endpoints.iter().any(|other| other.name == name) {
             return Err(format!("two addresses are named {name}; give each its own NAME://"));
         }
-        endpoints.push(Endpoint { name, address: address.parse()? });
+        endpoints.push(Endpoint {
+            name,
+            is_named: item.contains("://"),
+            address: address.parse()?,
+        });
     }
     Ok(endpoints)
 }
@@ -93,10 +104,6 @@ fn parse_name(text: &str) -> Result<String, String> {
     let name = text.to_ascii_uppercase();
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
         return Err(format!("{text:?} is not a listener's name; use letters, digits, _ and -"));
-    }
-    // Serving plain text under such a name would pass for the security that it promises.
-    if name == "SSL" || name.starts_with("SASL_") {
-        return Err(format!("{name} listeners are not supported; use {DEFAULT_NAME}"));
     }
     Ok(name)
 }

@@ -16,6 +16,7 @@ mod kind;
 mod listener;
 mod names;
 mod properties;
+mod security;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -37,6 +38,8 @@ pub use flags::Flags;
 pub use groups::GroupSettings;
 use listener::Endpoint;
 pub use listener::Listener;
+pub use properties::read as read_properties;
+pub use security::{ClientAuth, Mechanism, OauthSettings, Protocol, SecuritySettings, TlsFiles};
 pub use table::reference;
 use table::{Fallback, TABLE};
 pub use transactions::TransactionSettings;
@@ -56,6 +59,7 @@ pub struct Settings {
     pub redis_topic: String,
     pub node_id: i32,
     pub cluster: ClusterSettings,
+    pub security: SecuritySettings,
     pub stall_deadline: Duration,
     /// CPU ids, or `None` for all that the process may use.
     pub cores: Option<Vec<usize>>,
@@ -157,8 +161,11 @@ impl Settings {
                 "that topic is the broker's own; choose another",
             ));
         }
-        let listeners = listener::pair(draft.bound, draft.advertised)?;
-        Ok(Settings { listeners, ..draft.settings })
+        let unnamed = draft.bound.iter().filter(|it| !it.is_named);
+        let unnamed: Vec<_> = unnamed.map(|it| it.name.clone()).collect();
+        draft.settings.listeners = listener::pair(draft.bound, draft.advertised)?;
+        draft.settings.complete_security(&unnamed)?;
+        Ok(draft.settings)
     }
 }
 
@@ -187,6 +194,7 @@ impl Draft {
             redis_topic: String::new(),
             node_id: 0,
             cluster: ClusterSettings::default(),
+            security: SecuritySettings::default(),
             stall_deadline: Duration::ZERO,
             cores: None,
             memory: None,

@@ -26,7 +26,12 @@ fn from_file(text: impl AsRef<[u8]>) -> Result<Settings, String> {
 
 fn listener(name: &str, bind: &str, advertise: Option<&str>) -> Listener {
     let advertise = advertise.map(|address| address.parse().unwrap());
-    Listener { name: name.into(), bind: bind.parse().unwrap(), advertise }
+    Listener {
+        name: name.into(),
+        bind: bind.parse().unwrap(),
+        advertise,
+        protocol: Protocol::default(),
+    }
 }
 
 #[test]
@@ -218,7 +223,6 @@ fn a_bad_value_is_refused_with_its_cause() {
         ("listeners=a:70000", "no port from 0 to 65535"),
         ("listeners=a:1,a:1", "listed twice"),
         ("listeners=A://a:1,a://a:2", "two addresses are named A"),
-        ("listeners=SASL_SSL://a:1", "not supported"),
         ("advertise=0.0.0.0:9092", "clients cannot connect"),
         ("advertise=[::]:9092", "clients cannot connect"),
         ("advertise=OTHER://a:1", "no listener is named OTHER"),
@@ -268,4 +272,42 @@ fn the_topic_reference_matches_the_topics_table() {
     let reference = format!("|---|---|---|---|\n{}\n", rows.collect::<String>());
     let page = include_str!("../../docs/configuration.md");
     assert!(page.contains(&reference), "docs/configuration.md should have:\n{reference}");
+}
+
+#[test]
+fn a_listener_that_says_nothing_has_all_the_security_that_is_set_up() {
+    let settings = from_set(&[
+        "listeners=a:1,PLAINTEXT_9://a:2,SSL://a:3,INSIDE://a:4",
+        "listener.security.protocol.map=inside:plaintext",
+        "corelog.tls.cert=c",
+        "corelog.tls.key=k",
+        "sasl.enabled.mechanisms=plain",
+    ]);
+
+    let listeners = settings.unwrap().listeners;
+    let shown: Vec<_> = listeners.iter().map(|it| format!("{}:{}", it.name, it.protocol)).collect();
+    assert_eq!(shown, ["SASL_SSL:SASL_SSL", "PLAINTEXT_9:SASL_SSL", "SSL:SSL", "INSIDE:PLAINTEXT"]);
+}
+
+#[test]
+fn security_that_is_half_set_up_is_refused() {
+    let tls = "corelog.tls.cert=c corelog.tls.key=k";
+    for (pairs, remedy) in [
+        ("listeners=SASL_SSL://a:1", "give --tls-cert"),
+        ("listeners=SASL_PLAINTEXT://a:1", "set sasl.enabled.mechanisms"),
+        ("listeners=PLAINTEXT://a:1 sasl.enabled.mechanisms=PLAIN", "no listener has SASL"),
+        ("corelog.tls.cert=c", "needs --tls-key"),
+        (&format!("{tls} listeners=PLAINTEXT://a:1"), "no listener has TLS"),
+        (&format!("{tls} ssl.client.auth=required"), "needs corelog.tls.ca"),
+        (&format!("{tls} corelog.tls.ca=a"), "ssl.client.auth=required"),
+        (&format!("{tls} cluster-listen=a:2 peers=1@a:2"), "corelog.cluster.tls.ca"),
+        ("authorizer.enabled=true cluster-listen=a:2 peers=1@a:2", "corelog.cluster.tls.ca"),
+        ("sasl.enabled.mechanisms=OAUTHBEARER", "set both"),
+        ("sasl.oauthbearer.jwks.endpoint.url=https://a/keys", "file:///PATH"),
+        ("super.users=User:a", "authorizer.enabled=true"),
+        ("super.users=User:a,User:b", "User:ada;User:bo"),
+    ] {
+        let error = from_set(&pairs.split(' ').collect::<Vec<_>>()).unwrap_err();
+        assert!(error.contains(remedy), "{pairs}: {error}");
+    }
 }

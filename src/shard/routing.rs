@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::access::Access;
 use crate::types::{
     Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId, TopicSettings,
 };
@@ -41,6 +42,7 @@ pub struct Routes {
     by_id: HashMap<TopicId, Arc<Route>, foldhash::fast::RandomState>,
     /// By [`Scope`].
     defaults: [TopicSettings; 2],
+    pub access: Arc<Access>,
 }
 
 impl Routes {

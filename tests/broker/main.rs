@@ -6,3 +6,4 @@ mod support;
 mod cluster;
 mod operation;
 mod protocol;
+mod security;

@@ -19,6 +19,7 @@ pub mod pressure;
 mod process;
 pub mod redis;
 pub mod requests;
+pub mod security;
 pub mod transactions;
 mod wait;
 

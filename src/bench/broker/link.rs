@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::client::{ClientError, dial};
+use crate::client::{ClientError, Connection};
 use crate::io::net::Stream;
 use crate::io::{now, timeout_at, yield_now};
+use crate::security::client::Security;
 use crate::settings::HostPort;
 
 /// The kernel's limit on the slices of one send.
@@ -32,10 +33,16 @@ pub struct Inbox {
 }
 
 impl Link {
-    pub fn open(node: i32, address: &HostPort, timeout: Duration) -> Result<Link> {
-        let stream = dial(address, timeout)
-            .and_then(Stream::new)
-            .map_err(|cause| ClientError::Unreachable { node, address: address.clone(), cause })?;
+    pub fn open(
+        node: i32,
+        address: &HostPort,
+        timeout: Duration,
+        security: &Security,
+    ) -> Result<Link> {
+        let unreachable =
+            |cause| ClientError::Unreachable { node, address: address.clone(), cause };
+        let socket = Connection::open(address, timeout, security, unreachable)?.into_socket();
+        let stream = Stream::new(socket).map_err(unreachable)?;
         Ok(Link { stream, address: address.clone(), timeout })
     }
 

@@ -9,6 +9,7 @@ use super::ledger::Account;
 use super::link::Link;
 use super::template::Template;
 use crate::client::{ClientError, Cluster, Landmark, NewTopic, Refusal};
+use crate::security::client::Security;
 use crate::settings::HostPort;
 
 pub struct Target {
@@ -17,6 +18,7 @@ pub struct Target {
     pub partitions: usize,
     pub leaders: Vec<Leader>,
     pub timeout: Duration,
+    security: Security,
 }
 
 pub struct Leader {
@@ -39,7 +41,14 @@ impl Target {
             "topic {name:?} has {present} partitions, not {partitions}; choose another --topic"
         );
         let (topic, timeout) = (name.clone(), cluster.timeout());
-        let mut target = Target { topic, template, partitions, leaders: Vec::new(), timeout };
+        let mut target = Target {
+            topic,
+            template,
+            partitions,
+            leaders: Vec::new(),
+            timeout,
+            security: cluster.security.clone(),
+        };
         // A new partition answers this only when its leader is ready for records.
         target.open_accounts(cluster)?;
 
@@ -59,7 +68,7 @@ impl Target {
     }
 
     pub fn connect(&self, leader: &Leader) -> Result<Link> {
-        Link::open(leader.node, &leader.address, self.timeout)
+        Link::open(leader.node, &leader.address, self.timeout, &self.security)
     }
 
     /// An empty account for each partition, at its present end.

@@ -26,8 +26,9 @@ use crate::types::units::format_size;
 use crate::types::{PartitionId, Result, ShardId, Timestamp, TopicId};
 
 const GIVEN_UP: &str = "rebuilt from the directories and their states; given up are all settings \
-    of topics, the defaults that were set while the broker ran, pins, and partitions that were \
-    never used. Each topic gets retention.ms=-1, so that nothing is deleted until its settings are \
+    of topics, the defaults that were set while the broker ran, users, ACLs, quotas, pins, and \
+    partitions that were never used. \
+    Each topic gets retention.ms=-1, so that nothing is deleted until its settings are \
     set again. A drive that is not given now loses its partitions";
 
 /// Names every topic in `survey` that is to be kept. `adopted` gets those that have no states.

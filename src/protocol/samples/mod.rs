@@ -1,5 +1,6 @@
 //! A request of every API and version, as `kafka-protocol` writes it, for tests and for fuzzing.
 
+mod access;
 mod admin;
 pub mod groups;
 mod transactions;
@@ -135,6 +136,7 @@ pub fn sample(api: Api, version: i16) -> Vec<u8> {
         | Api::DescribeTopicPartitions => admin::sample(api, version),
         _ => groups::sample(api, version)
             .or_else(|| transactions::sample(api, version))
+            .or_else(|| access::sample(api, version))
             .expect("each of Kafka's APIs has a sample"),
     }
 }
@@ -199,6 +201,19 @@ pub fn recode(request: &Request) -> Result<Vec<u8>, ProtocolError> {
         Api::DescribeProducers => recode_as::<kafka::DescribeProducersRequest>(request),
         Api::DescribeTransactions => recode_as::<kafka::DescribeTransactionsRequest>(request),
         Api::ListTransactions => recode_as::<kafka::ListTransactionsRequest>(request),
+        Api::SaslHandshake => recode_as::<kafka::SaslHandshakeRequest>(request),
+        Api::SaslAuthenticate => recode_as::<kafka::SaslAuthenticateRequest>(request),
+        Api::DescribeAcls => recode_as::<kafka::DescribeAclsRequest>(request),
+        Api::CreateAcls => recode_as::<kafka::CreateAclsRequest>(request),
+        Api::DeleteAcls => recode_as::<kafka::DeleteAclsRequest>(request),
+        Api::DescribeClientQuotas => recode_as::<kafka::DescribeClientQuotasRequest>(request),
+        Api::AlterClientQuotas => recode_as::<kafka::AlterClientQuotasRequest>(request),
+        Api::DescribeUserScramCredentials => {
+            recode_as::<kafka::DescribeUserScramCredentialsRequest>(request)
+        }
+        Api::AlterUserScramCredentials => {
+            recode_as::<kafka::AlterUserScramCredentialsRequest>(request)
+        }
         Api::Admin => request.admin_command().map(|_| Vec::new()),
     }
 }

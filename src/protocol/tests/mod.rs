@@ -12,7 +12,7 @@ use super::samples::*;
 use super::*;
 
 fn header(api: Api, version: i16) -> RequestHeader {
-    RequestHeader { api, version, correlation_id: CORRELATION_ID }
+    RequestHeader { api, version, correlation_id: CORRELATION_ID, throttle_ms: 0 }
 }
 
 fn request(api: Api, version: i16, body: &[u8]) -> Request {

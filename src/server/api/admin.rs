@@ -4,19 +4,24 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
+use crate::access::{Operation, Resource};
 use crate::engine::Order;
 use crate::protocol::admin::{
     Action, Command, CoreReport, Instruction, Layout, Outcome, PartitionReport, Placed, Seat,
     Target, encode_outcome,
 };
+use crate::protocol::cluster_admin::ClusterCommand;
+use crate::protocol::tables::{TableCommand, TableRequest};
 use crate::protocol::{Api, ProtocolError, Request};
 use crate::server::broker::{Broker, Core};
+use crate::server::caller::Caller;
 use crate::types::units::format_cpu_list;
 use crate::types::{PartitionId, ShardId};
 
-pub async fn admin(core: &Core, request: &Request) -> Result<Bytes, ProtocolError> {
+pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Bytes, ProtocolError> {
     let (broker, header) = (&*core.broker, &request.header);
-    match request.admin_command()? {
+    match request.admin_command()?.and_then(|command| admit(who, &command).map(|()| command)) {
+        Ok(Command::Ping) => encode_outcome(header, Ok(())),
         Ok(Command::Cores) => encode_outcome(header, Ok(cores(broker))),
         Ok(Command::Layout) => encode_outcome(header, layout(broker).await),
         Ok(Command::Place(instructions)) => {
@@ -31,6 +36,23 @@ pub async fn admin(core: &Core, request: &Request) -> Result<Bytes, ProtocolErro
             super::table::obey(core, command).await.map_err(|error| error.to_string()),
         ),
         Err(message) => encode_outcome(header, Outcome::<()>::Err(message)),
+    }
+}
+
+fn admit(who: &Caller, command: &Command) -> Outcome<()> {
+    use ClusterCommand::{ReplicaEnd, Status};
+    match command {
+        Command::Ping => Ok(()),
+        Command::Table(TableCommand { topic, request: TableRequest::Put { .. }, .. }) => {
+            who.demand(Operation::Write, Resource::Topic(topic))
+        }
+        Command::Table(TableCommand { topic, .. }) => {
+            who.demand(Operation::Read, Resource::Topic(topic))
+        }
+        Command::Cores | Command::Layout | Command::Cluster(Status | ReplicaEnd { .. }) => {
+            who.demand(Operation::Describe, Resource::Cluster)
+        }
+        Command::Place(_) | Command::Cluster(_) => who.demand(Operation::Alter, Resource::Cluster),
     }
 }
 

@@ -8,19 +8,22 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::refusal::{Refusal, distinct, fields};
+use crate::access::{Operation, Resource};
 use crate::coordinator::is_internal;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::types::{NodeId, TopicId};
 
 pub async fn create_partitions(
     core: &Core,
+    who: &Caller,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
     let mut results = Vec::new();
     for (topic, repeated) in distinct(request.topics, |topic| topic.name.clone()) {
         let outcome = match repeated {
             true => Err(Refusal::repeated(&topic.name)),
-            false => grow(core, &topic, request.validate_only).await,
+            false => grow(core, who, &topic, request.validate_only).await,
         };
         let (error, message) = fields(&outcome);
         let result = CreatePartitionsTopicResult::default().with_name(topic.name);
@@ -29,7 +32,13 @@ pub async fn create_partitions(
     CreatePartitionsResponse::default().with_results(results)
 }
 
-async fn grow(core: &Core, topic: &CreatePartitionsTopic, dry_run: bool) -> Result<(), Refusal> {
+async fn grow(
+    core: &Core,
+    who: &Caller,
+    topic: &CreatePartitionsTopic,
+    dry_run: bool,
+) -> Result<(), Refusal> {
+    who.check(Operation::Alter, Resource::Topic(&topic.name))?;
     let id = check(core, topic)?;
     let nodes =
         |it: &CreatePartitionsAssignment| it.broker_ids.iter().map(|id| NodeId(id.0)).collect();

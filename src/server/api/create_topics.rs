@@ -12,10 +12,12 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::codes::code;
 use super::configs::Layers;
+use crate::access::{Operation, Resource};
 use crate::cluster::Replicas;
 use crate::coordinator::is_internal;
 use crate::metadata::NewTopic;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::settings::Settings;
 use crate::types::{NodeId, TOPIC_SETTINGS, TopicId, TopicSetting};
 
@@ -24,13 +26,21 @@ const DEFAULT: i32 = -1;
 
 type Refusal = (ResponseError, String);
 
-pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> CreateTopicsResponse {
+pub async fn create_topics(
+    core: &Core,
+    who: &Caller,
+    mut request: CreateTopicsRequest,
+) -> CreateTopicsResponse {
     let settings = &core.broker.settings;
     let mut mentions = HashMap::new();
     request.topics.retain(|topic| {
         *mentions.entry(topic.name.clone()).and_modify(|n| *n += 1).or_insert(1) == 1
     });
     let read_once = |topic: &CreatableTopic| match mentions[&topic.name] {
+        1 if !may_create(who, &topic.name) => {
+            let denial = who.demand(Operation::Create, Resource::Topic(&topic.name)).err();
+            Err((ResponseError::TopicAuthorizationFailed, denial.unwrap_or_default()))
+        }
         1 => read(topic, settings),
         _ => Err((ResponseError::InvalidRequest, "the request names the topic twice".into())),
     };
@@ -49,6 +59,12 @@ pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> Cre
             Ok((id, new, replica_count(core, id, &replicas)))
         });
         match outcome {
+            Ok((id, ..)) if !who.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) => {
+                result
+                    .with_error_message(None)
+                    .with_topic_id(if request.validate_only { Default::default() } else { id.0 })
+                    .with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code())
+            }
             Ok((_, new, replicas)) if request.validate_only => {
                 describe(result, &new, replicas, &layers)
             }
@@ -63,6 +79,10 @@ pub async fn create_topics(core: &Core, mut request: CreateTopicsRequest) -> Cre
     };
     CreateTopicsResponse::default()
         .with_topics(request.topics.iter().zip(requests).map(result).collect())
+}
+
+pub fn may_create(who: &Caller, name: &str) -> bool {
+    [Resource::Cluster, Resource::Topic(name)].into_iter().any(|it| who.may(Operation::Create, it))
 }
 
 fn read(topic: &CreatableTopic, settings: &Settings) -> Result<(NewTopic, Replicas), Refusal> {

@@ -12,19 +12,27 @@ use tokio::sync::oneshot;
 
 use super::owners::{self, Plan};
 use super::target;
+use crate::access::{Operation, Resource};
 use crate::coordinator::is_internal;
 use crate::log::Partition;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::shard::Routes;
 use crate::types::{Error, Offset, Result};
 
 /// Stands for the end of the log.
 const END: i64 = -1;
 
-pub async fn delete_records(core: &Core, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+pub async fn delete_records(
+    core: &Core,
+    who: &Caller,
+    request: DeleteRecordsRequest,
+) -> DeleteRecordsResponse {
     let routes = core.node().routes.load_full();
     let plans = request.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|partition| plan(&routes, &topic.name, partition))
+        let (routes, allowed) =
+            (&routes, who.check(Operation::Delete, Resource::Topic(&topic.name)));
+        topic.partitions.iter().map(move |it| allowed.and_then(|()| plan(routes, &topic.name, it)))
     });
     let plans: Vec<_> = plans.collect();
     let mut starts = owners::ask(core, plans.iter().copied(), trim).await;

@@ -8,8 +8,11 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 
 use super::refusal::{Refusal, distinct, fields};
+use crate::access::{Operation, Resource};
 use crate::coordinator::is_internal;
+use crate::protocol::TopicRef;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::shard::Routes;
 use crate::types::TopicId;
 
@@ -17,6 +20,7 @@ const FIRST_VERSION_WITH_DISABLED_CODE: i16 = 3;
 
 pub async fn delete_topics(
     core: &Core,
+    who: &Caller,
     request: DeleteTopicsRequest,
     version: i16,
 ) -> DeleteTopicsResponse {
@@ -29,6 +33,7 @@ pub async fn delete_topics(
     let mut seen = HashSet::new();
     let check = |(topic, repeated): &mut (DeleteTopicState, bool)| {
         check_enabled(core, version)?;
+        admit(who, &routes, topic)?;
         let id = resolve(&routes, topic, *repeated)?;
         match seen.insert(id) {
             true => Ok(id),
@@ -57,6 +62,19 @@ pub async fn delete_topics(
             .with_error_message(message)
     });
     DeleteTopicsResponse::default().with_responses(results.collect())
+}
+
+/// One who may describe a topic hears its name, or that it does not exist.
+fn admit(who: &Caller, routes: &Routes, topic: &mut DeleteTopicState) -> Result<(), ResponseError> {
+    let named = topic.name.as_ref().map(|name| TopicRef::Name(name.0.clone()));
+    let topic_ref = named.unwrap_or(TopicRef::Id(TopicId(topic.topic_id)));
+    match who.find(Operation::Describe, routes, &topic_ref) {
+        Ok(route) => who
+            .check(Operation::Delete, Resource::Topic(&route.name))
+            .inspect_err(|_| topic.name = Some(TopicName(route.name.to_string().into()))),
+        Err(error @ ResponseError::TopicAuthorizationFailed) => Err(error),
+        Err(_) => Ok(()),
+    }
 }
 
 fn check_enabled(core: &Core, version: i16) -> Result<(), Refusal> {

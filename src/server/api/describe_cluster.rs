@@ -4,8 +4,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
-use super::metadata::CLUSTER_OPERATIONS;
 use super::topology::{Endpoint, Topology};
+use crate::access::{Operation, Resource};
+use crate::server::caller::Caller;
 use crate::server::connection::Connection;
 
 // The kinds of endpoint that a client can ask for.
@@ -46,7 +47,11 @@ pub async fn describe_cluster(
         .with_controller_id(topology.me().id)
         .with_brokers(brokers);
     match request.include_cluster_authorized_operations {
-        true => response.with_cluster_authorized_operations(CLUSTER_OPERATIONS),
+        true => response.with_cluster_authorized_operations(cluster_operations(connection.who())),
         false => response,
     }
+}
+
+pub fn cluster_operations(who: &Caller) -> i32 {
+    if who.may(Operation::Describe, Resource::Cluster) { who.listed(Resource::Cluster) } else { 0 }
 }

@@ -12,17 +12,23 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
 use super::{owners, target};
+use crate::access::{Operation, Resource};
 use crate::io::system;
 use crate::log::Partition;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::shard::{Route, Routes};
 use crate::types::PartitionId;
 use crate::volume::Volume;
 
 pub async fn describe_log_dirs(
     core: &Core,
+    who: &Caller,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
+    if let Err(error) = who.check(Operation::Describe, Resource::Cluster) {
+        return DescribeLogDirsResponse::default().with_error_code(error.code());
+    }
     let mut dirs: Vec<_> = core.node().volumes().iter().map(|volume| describe(volume)).collect();
     let routes = core.node().routes.load_full();
     let mut wanted = select(&routes, request.topics.as_deref());

@@ -11,8 +11,8 @@ use kafka_protocol::messages::{
     DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
 
-use super::metadata::TOPIC_OPERATIONS;
 use super::topology::{Topology, broker_ids};
+use crate::access::{Operation, Resource};
 use crate::coordinator::is_internal;
 use crate::server::connection::Connection;
 use crate::shard::Route;
@@ -28,8 +28,14 @@ pub async fn describe_topic_partitions(
     let mut response = DescribeTopicPartitionsResponse::default();
     connection.core.broker.catalog.is_current().await;
     let (routes, topology) = (connection.core.node().routes.load(), Topology::of(connection));
+    let who = connection.who();
     let names: BTreeSet<&str> = match request.topics.is_empty() {
-        true => routes.sorted().into_iter().map(|route| &*route.name).collect(),
+        true => routes
+            .sorted()
+            .into_iter()
+            .map(|route| &*route.name)
+            .filter(|name| who.may(Operation::Describe, Resource::Topic(name)))
+            .collect(),
         false => request.topics.iter().map(|topic| topic.name.as_str()).collect(),
     };
     let cursor = request.cursor.as_ref();
@@ -49,21 +55,26 @@ pub async fn describe_topic_partitions(
         if room == 0 {
             return response.with_next_cursor(resume(name, 0));
         }
+        if let Err(error) = who.check(Operation::Describe, Resource::Topic(name)) {
+            response.topics.push(refuse(name, error));
+            continue;
+        }
+        let operations = who.listed(Resource::Topic(name));
         let Some(route) = routes.by_name(name).filter(|route| topology.partition_count(route) > 0)
         else {
             let error = match check_topic_name(name) {
                 Ok(()) => ResponseError::UnknownTopicOrPartition,
                 Err(_) => ResponseError::InvalidTopicException,
             };
-            response
-                .topics
-                .push(refuse(name, error).with_topic_authorized_operations(TOPIC_OPERATIONS));
+            response.topics.push(refuse(name, error).with_topic_authorized_operations(operations));
             continue;
         };
         let count = topology.partition_count(route) as i32;
         let start = if name == first { skipped.min(count) } else { 0 };
         let end = count.min(start + room);
-        response.topics.push(describe(route, start..end, &topology));
+        response.topics.push(
+            describe(route, start..end, &topology).with_topic_authorized_operations(operations),
+        );
         if end < count {
             return response.with_next_cursor(resume(name, end));
         }
@@ -105,5 +116,4 @@ fn describe(
         .with_topic_id(route.id.0)
         .with_is_internal(is_internal(&route.name))
         .with_partitions(indexes.map(partition).collect())
-        .with_topic_authorized_operations(TOPIC_OPERATIONS)
 }

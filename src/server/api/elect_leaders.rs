@@ -6,18 +6,34 @@ use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicN
 
 use super::orders;
 use super::refusal::{Refusal, fields};
+use crate::access::{Operation, Resource};
 use crate::controller::Request;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::types::PartitionId;
 
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
-pub async fn elect_leaders(core: &Core, request: ElectLeadersRequest) -> ElectLeadersResponse {
+pub async fn elect_leaders(
+    core: &Core,
+    who: &Caller,
+    request: ElectLeadersRequest,
+) -> ElectLeadersResponse {
     let (catalog, kind) = (&core.broker.catalog, request.election_type);
-    if ![PREFERRED, UNCLEAN].contains(&kind) {
-        let invalid = ResponseError::InvalidRequest.code();
-        return ElectLeadersResponse::default().with_error_code(invalid);
+    let is_known =
+        [PREFERRED, UNCLEAN].contains(&kind).then_some(()).ok_or(ResponseError::InvalidRequest);
+    if let Err(error) = who.check(Operation::Alter, Resource::Cluster).and(is_known) {
+        let refused = |index| {
+            PartitionResult::default().with_partition_id(index).with_error_code(error.code())
+        };
+        let topics = request.topic_partitions.into_iter().flatten().map(|it| {
+            let results = it.partitions.into_iter().map(refused).collect();
+            ReplicaElectionResult::default().with_topic(it.topic).with_partition_result(results)
+        });
+        return ElectLeadersResponse::default()
+            .with_error_code(error.code())
+            .with_replica_election_results(topics.collect());
     }
     if !catalog.is_current().await && request.topic_partitions.is_none() {
         let late = ResponseError::RequestTimedOut.code();

@@ -6,6 +6,7 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 
 use super::groups::unavailable;
 use super::topology::{Endpoint, Topology};
+use crate::access::{Operation, Resource};
 use crate::coordinator::Unavailable;
 use crate::server::connection::Connection;
 
@@ -23,7 +24,24 @@ pub async fn find_coordinator(
     let (core, response) = (&connection.core, FindCoordinatorResponse::default());
     let (groups, transactions) = (&core.broker.groups, &core.broker.transactions.coordinator);
     let failed = |cause: Unavailable| (unavailable(core, cause.clone()), cause.to_string());
+    let admit = |key: &str| {
+        let resource = match request.key_type {
+            GROUP => Resource::Group(key),
+            TRANSACTION => Resource::TransactionalId(key),
+            _ => return Ok(()),
+        };
+        connection
+            .who()
+            .check(Operation::Describe, resource)
+            .map_err(|error| (error, error.to_string()))
+    };
+    let keys = match version {
+        FIRST_VERSION_WITH_LISTS.. => &request.coordinator_keys[..],
+        _ => std::slice::from_ref(&request.key),
+    };
     let opened = match request.key_type {
+        // No topic is made for a caller who is refused.
+        _ if keys.iter().all(|key| admit(key).is_err()) => Ok(()),
         GROUP | TRANSACTION if !core.broker.catalog.is_current().await => Err((
             ResponseError::CoordinatorNotAvailable,
             "the node is joining its cluster; try again".into(),
@@ -46,15 +64,14 @@ pub async fn find_coordinator(
         let leader = partition.and_then(|id| topology.broker(core.broker.catalog.leader_of(id)?));
         let message = "the coordinator's partition has no leader; try again";
         describe(
-            opened
-                .clone()
+            admit(key)
+                .and(opened.clone())
                 .and(leader.ok_or((ResponseError::CoordinatorNotAvailable, message.into()))),
         )
     };
     if version >= FIRST_VERSION_WITH_LISTS {
-        let keys = request.coordinator_keys.iter();
         return response
-            .with_coordinators(keys.map(|key| find(key).with_key(key.clone())).collect());
+            .with_coordinators(keys.iter().map(|key| find(key).with_key(key.clone())).collect());
     }
     let found = find(&request.key);
     response

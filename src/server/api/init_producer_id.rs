@@ -5,7 +5,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self as kafka, InitProducerIdRequest, InitProducerIdResponse};
 
 use super::transactions::code;
+use crate::access::{Operation, Resource};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::transaction::{Answer, Init};
 use crate::types::{Producer, ProducerId};
 
@@ -13,11 +15,12 @@ const FIRST_VERSION_WITH_FENCED: i16 = 4;
 
 pub async fn init_producer_id(
     core: &Core,
+    who: &Caller,
     request: InitProducerIdRequest,
     version: i16,
 ) -> InitProducerIdResponse {
     let response = InitProducerIdResponse::default();
-    match init(core, request).await {
+    match init(core, who, request).await {
         Ok(Producer { id, epoch }) => {
             response.with_producer_id(kafka::ProducerId(id.0)).with_producer_epoch(epoch)
         }
@@ -27,7 +30,11 @@ pub async fn init_producer_id(
     }
 }
 
-async fn init(core: &Core, request: InitProducerIdRequest) -> Answer<Producer> {
+async fn init(core: &Core, who: &Caller, request: InitProducerIdRequest) -> Answer<Producer> {
+    match &request.transactional_id {
+        Some(id) => who.check(Operation::Write, Resource::TransactionalId(id))?,
+        None => who.check_producer()?,
+    }
     let current = match (request.producer_id.0, request.producer_epoch) {
         (-1, -1) => None,
         (-1, _) | (_, -1) => return Err(ResponseError::InvalidRequest),

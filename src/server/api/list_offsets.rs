@@ -13,10 +13,12 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::codes::code;
 use super::target::{self, Share, Shares};
+use crate::access::{Operation, Resource};
 use crate::engine::Shard;
 use crate::log::Isolation;
 use crate::protocol::TopicRef;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::types::{LeaderEpoch, Offset, PartitionId, Result, Timestamp};
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
@@ -51,6 +53,7 @@ type Answer = Option<(Offset, Timestamp, LeaderEpoch)>;
 
 pub async fn list_offsets(
     core: &Core,
+    who: &Caller,
     request: ListOffsetsRequest,
     version: i16,
 ) -> ListOffsetsResponse {
@@ -68,6 +71,7 @@ pub async fn list_offsets(
     let mut answers: Vec<Result<Answer, ResponseError>> = Vec::new();
     for (place, (name, partition)) in asked().enumerate() {
         let mut plan = || {
+            who.check(Operation::Describe, Resource::Topic(name))?;
             if mentions[&(name, partition.partition_index)] > 1 {
                 return Err(ResponseError::InvalidRequest);
             }

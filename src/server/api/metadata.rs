@@ -10,20 +10,21 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
+use super::create_topics::may_create;
+use super::describe_cluster::cluster_operations;
 use super::topology::{Endpoint, Topology, broker_ids};
+use crate::access::{Operation, Resource};
 use crate::cluster::Replicas;
 use crate::coordinator::is_internal;
 use crate::metadata::{NewTopic, TopicSettings};
+use crate::protocol::TopicRef;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::server::connection::Connection;
 use crate::shard::{Route, Routes};
 use crate::types::{
     OFFSETS_TOPIC, Refusal, Refused, TRANSACTIONS_TOPIC, TopicId, check_topic_name,
 };
-
-/// Every operation that Kafka has on a topic and on a cluster, as bits. Nothing is forbidden.
-pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub async fn metadata(
     connection: &Connection,
@@ -31,24 +32,35 @@ pub async fn metadata(
     version: i16,
 ) -> MetadataResponse {
     let (core, broker) = (&connection.core, &connection.core.broker);
-    let is_current = broker.catalog.is_current().await;
+    let (is_current, who) = (broker.catalog.is_current().await, connection.who());
+    let creates = request.allow_auto_topic_creation && broker.settings.auto_create_topics;
     // Version 0 cannot say null, so there an empty list means all.
     let mut wanted = request.topics.filter(|topics| version > 0 || !topics.is_empty());
     if let Some(wanted) = &mut wanted {
         let mut seen = HashSet::new();
         wanted.retain(|topic| seen.insert((topic.name.clone(), topic.topic_id)));
-        if request.allow_auto_topic_creation && broker.settings.auto_create_topics && is_current {
-            create_missing(core, wanted).await;
+        if creates && is_current {
+            let allowed = wanted.iter().filter(|it| {
+                it.name.as_ref().is_some_and(|name| {
+                    who.may(Operation::Describe, Resource::Topic(name)) && may_create(who, name)
+                })
+            });
+            create_missing(core, &Vec::from_iter(allowed.cloned())).await;
         }
     }
     let (routes, topology) = (core.node().routes.load(), Topology::of(connection));
     let mut topics: Vec<_> = match wanted {
         None => {
-            routes.sorted().into_iter().filter_map(|route| describe(&topology, route)).collect()
+            let shown = routes
+                .sorted()
+                .into_iter()
+                .filter(|it| who.may(Operation::Describe, Resource::Topic(&it.name)));
+            shown.filter_map(|route| describe(&topology, route)).collect()
         }
-        Some(wanted) => {
-            wanted.into_iter().map(|topic| look_up(&topology, &routes, topic, version)).collect()
-        }
+        Some(wanted) => wanted
+            .into_iter()
+            .map(|topic| look_up(&topology, &routes, (who, creates), topic, version))
+            .collect(),
     };
     if !is_current {
         // Clients keep asking, where they would give up on a topic that does not exist.
@@ -57,7 +69,13 @@ pub async fn metadata(
             .for_each(|topic| topic.error_code = ResponseError::LeaderNotAvailable.code());
     }
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+        for topic in topics
+            .iter_mut()
+            .filter(|it| it.error_code != ResponseError::TopicAuthorizationFailed.code())
+        {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            topic.topic_authorized_operations = who.listed(Resource::Topic(name));
+        }
     }
     let address = |Endpoint { id, host, port, rack }| {
         MetadataResponseBroker::default()
@@ -72,7 +90,7 @@ pub async fn metadata(
         .with_controller_id(topology.me().id)
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = cluster_operations(who);
     }
     response
 }
@@ -117,19 +135,25 @@ async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
 fn look_up(
     topology: &Topology,
     routes: &Routes,
+    (who, creates): (&Caller, bool),
     topic: MetadataRequestTopic,
     version: i16,
 ) -> MetadataResponseTopic {
     let found = match &topic.name {
         Some(name) if topic.topic_id.is_nil() => {
-            routes.by_name(name).ok_or(match check_topic_name(name) {
-                Ok(()) => ResponseError::UnknownTopicOrPartition,
-                Err(_) => ResponseError::InvalidTopicException,
+            let found = who.find(Operation::Describe, routes, &TopicRef::Name(name.0.clone()));
+            found.map_err(|error| match error {
+                ResponseError::TopicAuthorizationFailed => error,
+                _ if creates && !may_create(who, name) => {
+                    who.check(Operation::Create, Resource::Topic(name)).err().unwrap_or(error)
+                }
+                _ if check_topic_name(name).is_err() => ResponseError::InvalidTopicException,
+                _ => error,
             })
         }
         // Versions 10 and 11 have the field, but may not use it.
         _ if version < 12 => Err(ResponseError::InvalidRequest),
-        _ => routes.by_id(TopicId(topic.topic_id)).ok_or(ResponseError::UnknownTopicId),
+        _ => who.find(Operation::Describe, routes, &TopicRef::Id(TopicId(topic.topic_id))),
     };
     found
         .and_then(|route| describe(topology, route).ok_or(ResponseError::UnknownTopicOrPartition))

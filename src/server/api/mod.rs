@@ -1,5 +1,6 @@
-//! The handlers, one for each API.
+//! The handlers, one for each API. Each asks its `Caller` for leave, as Kafka would.
 
+mod access;
 mod admin;
 mod cluster_admin;
 mod cluster_status;
@@ -33,8 +34,11 @@ mod transactions;
 
 pub use fetch::Sessions;
 pub use produce::produce;
+pub use target::find as find_topic;
 
 use bytes::Bytes;
+use kafka_protocol::ResponseError::IllegalSaslState;
+use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
 
 use super::connection::{Connection, Hangup};
 use super::memory::ALLOWANCE;
@@ -73,6 +77,9 @@ fn only_describes(api: Api) -> bool {
         api,
         Api::Metadata
             | Api::DescribeConfigs
+            | Api::DescribeAcls
+            | Api::DescribeClientQuotas
+            | Api::DescribeUserScramCredentials
             | Api::DescribeLogDirs
             | Api::DescribeTopicPartitions
             | Api::ListConfigResources
@@ -89,42 +96,43 @@ fn only_describes(api: Api) -> bool {
 
 async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangup> {
     let (core, header, version) = (&connection.core, request.header, request.header.version);
+    let who = connection.who();
     macro_rules! respond {
         ($body:expr) => {
-            encode_response(&header, &$body)
+            encode_response(&header, &$body.with_throttle_time_ms(header.throttle_ms))
         };
     }
     let frame = match header.api {
         Api::Produce | Api::Fetch => unreachable!("they have their own paths"),
-        Api::Admin => admin::admin(core, &request).await,
+        Api::Admin => admin::admin(core, who, &request).await,
         Api::DeleteTopics => {
-            respond!(delete_topics::delete_topics(core, request.decode()?, version).await)
+            respond!(delete_topics::delete_topics(core, who, request.decode()?, version).await)
         }
         Api::DeleteRecords => {
-            respond!(delete_records::delete_records(core, request.decode()?).await)
+            respond!(delete_records::delete_records(core, who, request.decode()?).await)
         }
         Api::OffsetForLeaderEpoch => respond!(
-            offset_for_leader_epoch::offset_for_leader_epoch(core, request.decode()?).await
+            offset_for_leader_epoch::offset_for_leader_epoch(core, who, request.decode()?).await
         ),
-        Api::DescribeConfigs => respond!(configs::describe_configs(core, request.decode()?)),
-        Api::AlterConfigs => respond!(configs::alter_configs(core, request.decode()?).await),
+        Api::DescribeConfigs => respond!(configs::describe_configs(core, who, request.decode()?)),
+        Api::AlterConfigs => respond!(configs::alter_configs(core, who, request.decode()?).await),
         Api::DescribeLogDirs => {
-            respond!(describe_log_dirs::describe_log_dirs(core, request.decode()?).await)
+            respond!(describe_log_dirs::describe_log_dirs(core, who, request.decode()?).await)
         }
         Api::CreatePartitions => {
-            respond!(create_partitions::create_partitions(core, request.decode()?).await)
+            respond!(create_partitions::create_partitions(core, who, request.decode()?).await)
         }
         Api::IncrementalAlterConfigs => {
-            respond!(configs::incremental_alter_configs(core, request.decode()?).await)
+            respond!(configs::incremental_alter_configs(core, who, request.decode()?).await)
         }
         Api::ListPartitionReassignments => {
-            respond!(reassignments::list(core, request.decode()?).await)
+            respond!(reassignments::list(core, who, request.decode()?).await)
         }
         Api::AlterPartitionReassignments => {
-            respond!(reassignments::alter(core, request.decode()?).await)
+            respond!(reassignments::alter(core, who, request.decode()?).await)
         }
         Api::ElectLeaders => {
-            let mut response = elect_leaders::elect_leaders(core, request.decode()?).await;
+            let mut response = elect_leaders::elect_leaders(core, who, request.decode()?).await;
             // Version 0 has no room for an error of the whole request.
             response.error_code = if version == 0 { 0 } else { response.error_code };
             respond!(response)
@@ -133,7 +141,7 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangu
             respond!(describe_cluster::describe_cluster(connection, request.decode()?).await)
         }
         Api::ListConfigResources => {
-            respond!(configs::list_config_resources(core, request.decode()?, version))
+            respond!(configs::list_config_resources(core, who, request.decode()?, version))
         }
         Api::DescribeTopicPartitions => {
             respond!(
@@ -143,12 +151,16 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangu
         }
         Api::ApiVersions => encode_api_versions(&header),
         Api::ListOffsets => {
-            respond!(list_offsets::list_offsets(core, request.decode()?, version).await)
+            respond!(list_offsets::list_offsets(core, who, request.decode()?, version).await)
         }
         Api::Metadata => respond!(metadata::metadata(connection, request.decode()?, version).await),
-        Api::CreateTopics => respond!(create_topics::create_topics(core, request.decode()?).await),
+        Api::CreateTopics => {
+            respond!(create_topics::create_topics(core, who, request.decode()?).await)
+        }
         Api::InitProducerId => {
-            respond!(init_producer_id::init_producer_id(core, request.decode()?, version).await)
+            respond!(
+                init_producer_id::init_producer_id(core, who, request.decode()?, version).await
+            )
         }
         Api::FindCoordinator => {
             respond!(
@@ -156,49 +168,82 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangu
             )
         }
         Api::OffsetCommit => {
-            respond!(groups::offset_commit(core, request.decode()?, version).await)
+            respond!(groups::offset_commit(core, who, request.decode()?, version).await)
         }
-        Api::OffsetFetch => respond!(groups::offset_fetch(core, request.decode()?, version).await),
+        Api::OffsetFetch => {
+            respond!(groups::offset_fetch(core, who, request.decode()?, version).await)
+        }
         Api::JoinGroup => respond!(groups::join_group(connection, request).await?),
-        Api::Heartbeat => respond!(groups::heartbeat(core, request.decode()?).await),
-        Api::LeaveGroup => respond!(groups::leave_group(core, request.decode()?, version).await),
-        Api::SyncGroup => respond!(groups::sync_group(core, request).await?),
-        Api::DescribeGroups => {
-            respond!(groups::describe_groups(core, request.decode()?, version).await)
+        Api::Heartbeat => respond!(groups::heartbeat(core, who, request.decode()?).await),
+        Api::LeaveGroup => {
+            respond!(groups::leave_group(core, who, request.decode()?, version).await)
         }
-        Api::ListGroups => respond!(groups::list_groups(core, request.decode()?).await),
-        Api::DeleteGroups => respond!(groups::delete_groups(core, request.decode()?).await),
-        Api::OffsetDelete => respond!(groups::offset_delete(core, request.decode()?).await),
+        Api::SyncGroup => respond!(groups::sync_group(core, who, request).await?),
+        Api::DescribeGroups => {
+            respond!(groups::describe_groups(core, who, request.decode()?, version).await)
+        }
+        Api::ListGroups => respond!(groups::list_groups(core, who, request.decode()?).await),
+        Api::DeleteGroups => respond!(groups::delete_groups(core, who, request.decode()?).await),
+        Api::OffsetDelete => respond!(groups::offset_delete(core, who, request.decode()?).await),
         Api::ConsumerGroupHeartbeat => {
             let (body, client_id) = (request.decode()?, request.client_id());
             respond!(groups::consumer_heartbeat(connection, body, client_id, version).await)
         }
         Api::ConsumerGroupDescribe => {
-            respond!(groups::consumer_describe(core, request.decode()?).await)
+            respond!(groups::consumer_describe(core, who, request.decode()?).await)
         }
         Api::AddPartitionsToTxn => {
-            respond!(transactions::add_partitions(core, request.decode()?, version).await)
+            respond!(transactions::add_partitions(core, who, request.decode()?, version).await)
         }
         Api::AddOffsetsToTxn => {
-            respond!(transactions::add_offsets(core, request.decode()?, version).await)
+            respond!(transactions::add_offsets(core, who, request.decode()?, version).await)
         }
         Api::EndTxn => {
-            respond!(transactions::end_transaction(core, request.decode()?, version).await)
+            respond!(transactions::end_transaction(core, who, request.decode()?, version).await)
         }
         Api::TxnOffsetCommit => {
-            respond!(transactions::offset_commit(core, request.decode()?, version).await)
+            respond!(transactions::offset_commit(core, who, request.decode()?, version).await)
         }
-        Api::WriteTxnMarkers => {
-            respond!(transactions::write_markers(core, request.decode()?).await)
-        }
+        Api::WriteTxnMarkers => encode_response(
+            &header,
+            &transactions::write_markers(core, who, request.decode()?).await,
+        ),
         Api::DescribeProducers => {
-            respond!(transactions::describe_producers(core, request.decode()?).await)
+            respond!(transactions::describe_producers(core, who, request.decode()?).await)
         }
         Api::DescribeTransactions => {
-            respond!(transactions::describe_transactions(core, request.decode()?).await)
+            respond!(transactions::describe_transactions(core, who, request.decode()?).await)
         }
         Api::ListTransactions => {
-            respond!(transactions::list_transactions(core, request.decode()?).await)
+            respond!(transactions::list_transactions(core, who, request.decode()?).await)
+        }
+        Api::DescribeAcls => respond!(access::acls::describe(core, who, request.decode()?).await),
+        Api::CreateAcls => respond!(access::acls::create(core, who, request.decode()?).await),
+        Api::DeleteAcls => respond!(access::acls::delete(core, who, request.decode()?).await),
+        Api::DescribeClientQuotas => {
+            respond!(access::quotas::describe(core, who, request.decode()?).await)
+        }
+        Api::AlterClientQuotas => {
+            respond!(access::quotas::alter(core, who, request.decode()?).await)
+        }
+        Api::DescribeUserScramCredentials => {
+            respond!(access::users::describe(core, who, request.decode()?).await)
+        }
+        Api::AlterUserScramCredentials => {
+            respond!(access::users::alter(core, who, request.decode()?).await)
+        }
+        // A login is over before a connection comes to a core.
+        Api::SaslHandshake => encode_response(
+            &header,
+            &SaslHandshakeResponse::default().with_error_code(IllegalSaslState.code()),
+        ),
+        Api::SaslAuthenticate => {
+            let response =
+                SaslAuthenticateResponse::default().with_error_code(IllegalSaslState.code());
+            encode_response(
+                &header,
+                &response.with_error_message(Some("this connection needs no login".into())),
+            )
         }
     };
     Ok(frame?)

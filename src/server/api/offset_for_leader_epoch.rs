@@ -11,17 +11,24 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 
 use super::owners;
 use super::target;
+use crate::access::{Operation, Resource};
 use crate::log::Partition;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::types::LeaderEpoch;
 
 pub async fn offset_for_leader_epoch(
     core: &Core,
+    who: &Caller,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
     let routes = core.node().routes.load_full();
     let plans = request.topics.iter().flat_map(|topic| {
         let route = routes.by_name(&topic.topic).ok_or(ResponseError::UnknownTopicOrPartition);
+        let route = match who.may(Operation::ClusterAction, Resource::Cluster) {
+            true => route,
+            false => who.check(Operation::Describe, Resource::Topic(&topic.topic)).and(route),
+        };
         topic.partitions.iter().map(move |asked| {
             Ok((
                 target::locate(route?, asked.partition)?,

@@ -15,6 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::codes::code;
 use super::target::{self, Share, Shares};
 use super::transactions::{self, Admission};
+use crate::access::Operation;
 use crate::coordinator::is_internal;
 use crate::engine::Shard;
 use crate::io;
@@ -54,7 +55,7 @@ pub async fn produce(
     let stages = &core.metrics().request_stage_seconds;
     let mut stopwatch = stages.start(Stage::Check);
     let admission = match &body.transactional_id {
-        Some(id) => Box::pin(transactions::admit(core, id, &body, header.version)).await,
+        Some(id) => Box::pin(transactions::admit(connection, id, &body, header.version)).await,
         None => Admission::default(),
     };
     let origin = Origin::Producer { all: acks == -1, transaction: admission.transaction };
@@ -64,7 +65,7 @@ pub async fn produce(
         (core.node().options.replicated && !patience.is_zero()).then(|| began + patience);
     // Held until the jobs are sent, so that a move cannot reorder them.
     let routes = core.node().routes.load_full();
-    let (answers, shares) = check(core, &routes, header.version, body, admission).await;
+    let (answers, shares) = check(connection, &routes, header.version, body, admission).await;
     stages.lap(Stage::Check, &mut stopwatch);
 
     let admitted = Arc::new(admitted);
@@ -103,7 +104,7 @@ pub async fn produce(
 }
 
 async fn check(
-    core: &Core,
+    connection: &Connection,
     routes: &Routes,
     version: i16,
     body: ProduceRequest,
@@ -111,14 +112,17 @@ async fn check(
 ) -> (Vec<ProducedPartition>, Shares<(PartitionId, Batch)>) {
     let (mut answers, mut shares) = (Vec::with_capacity(body.partitions.len()), Shares::new());
     let mut current: Option<(TopicRef, _)> = None;
-    let mut compressed = 0;
+    let (core, who, mut compressed) = (&*connection.core, connection.who(), 0);
     for (place, partition) in body.partitions.into_iter().enumerate() {
         current.take_if(|(topic, _)| *topic != partition.topic);
         let (topic, route) = current.get_or_insert_with(|| {
-            (target::detach(&partition.topic), target::find(routes, &partition.topic))
+            (target::detach(&partition.topic), who.find(Operation::Write, routes, &partition.topic))
         });
         let checked = match *route {
             _ if !(-1..=1).contains(&body.acks) => Err((ResponseError::InvalidRequiredAcks, None)),
+            _ if admission.is_denied => {
+                Err((ResponseError::TransactionalIdAuthorizationFailed, None))
+            }
             Ok(route) => check_one(core, route, partition.index, partition.records, version)
                 .and_then(|checked| admission.check(&checked.2.header).map(|()| checked)),
             Err(error) => Err((error, None)),

@@ -18,8 +18,10 @@ use kafka_protocol::messages::{
 use super::orders;
 use super::refusal::{Refusal, fields};
 use super::topology::broker_ids;
+use crate::access::{Operation, Resource};
 use crate::controller::{Assignment, Request};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::types::{NodeId, PartitionId};
 
 /// A partition's new replicas, or `None` to cancel.
@@ -27,8 +29,10 @@ type Move = (PartitionId, Option<Vec<NodeId>>);
 
 pub async fn alter(
     core: &Core,
+    who: &Caller,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
+    let allowed = who.check(Operation::Alter, Resource::Cluster).map_err(Refusal::from);
     core.broker.catalog.is_current().await;
     let (may_resize, mut moves) = (request.allow_replication_factor_change, Vec::new());
     for topic in &request.topics {
@@ -36,7 +40,9 @@ pub async fn alter(
             let target = partition.replicas.as_ref();
             let target = target.map(|ids| ids.iter().map(|id| NodeId(id.0)).collect());
             let found = orders::find(core, &topic.name, partition.partition_index);
-            moves.push(found.and_then(|id| check(core, (id, target), may_resize)));
+            moves.push(
+                allowed.clone().and(found).and_then(|id| check(core, (id, target), may_resize)),
+            );
         }
     }
     let mut outcomes = orders::give(core, moves, Request::Reassign).await.into_iter();
@@ -53,7 +59,8 @@ pub async fn alter(
     });
     AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(may_resize)
-        .with_error_message(None)
+        .with_error_code(fields(&allowed).0)
+        .with_error_message(fields(&allowed).1)
         .with_responses(topics.collect())
 }
 
@@ -83,9 +90,13 @@ fn check(core: &Core, (id, target): Move, may_resize: bool) -> Result<Move, Refu
 
 pub async fn list(
     core: &Core,
+    who: &Caller,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
     let response = ListPartitionReassignmentsResponse::default().with_error_message(None);
+    if let Err(error) = who.check(Operation::Describe, Resource::Cluster) {
+        return response.with_error_code(error.code());
+    }
     let Some(cluster) = &core.broker.catalog.cluster else { return response };
     // An empty list would pass for finished work.
     if !core.broker.catalog.is_current().await {

@@ -49,6 +49,13 @@ impl Refusal {
     }
 }
 
+impl From<ResponseError> for Refusal {
+    /// For what [`crate::server::caller::Caller::check`] refuses.
+    fn from(error: ResponseError) -> Refusal {
+        Refusal::new(error, "no ACL allows this; ask the cluster's operator for one")
+    }
+}
+
 /// The error code and the error message of a response.
 pub fn fields<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
     match outcome {

@@ -51,7 +51,8 @@ impl<'a> Topology<'a> {
 
     /// Any node takes admin requests, so each names itself as the controller.
     pub fn me(&self) -> Endpoint {
-        let (broker, advertised) = (&self.connection.core.broker, &self.connection.advertised);
+        let (broker, advertised) =
+            (&self.connection.core.broker, &self.connection.visitor.advertised);
         let (id, rack) = (BrokerId(broker.settings.node_id), broker.settings.cluster.rack.clone());
         Endpoint { id, host: advertised.host.clone(), port: advertised.port.into(), rack }
     }

@@ -82,6 +82,7 @@ mod tests {
 
     use super::*;
     use crate::engine::{Engine, Options, Wait};
+    use crate::server::login::Lobby;
     use crate::settings::Settings;
 
     #[test]
@@ -96,7 +97,15 @@ mod tests {
 
         let dir = tempfile::tempdir_in(".").unwrap();
         let engine = Engine::open(&dir).wait().unwrap();
-        let broker = Arc::new(Broker::new(Settings::default(), &engine, None).0);
+        let broker = Arc::new(
+            Broker::new(
+                Settings::default(),
+                Lobby::open(&Settings::default()).unwrap(),
+                &engine,
+                None,
+            )
+            .0,
+        );
         monitor.enter(Phase::Serving(broker.clone()));
         assert_eq!(readiness(), (Status::Ok, "ready".into()));
 
@@ -109,7 +118,13 @@ mod tests {
         let dir = tempfile::tempdir_in(".").unwrap();
         let cpus = vec![crate::io::system::allowed_cpus().unwrap().pop()];
         let engine = Options { cpus, ..Options::new(&dir) }.open().wait().unwrap();
-        let broker = Broker::new(Settings::default(), &engine, None).0;
+        let broker = Broker::new(
+            Settings::default(),
+            Lobby::open(&Settings::default()).unwrap(),
+            &engine,
+            None,
+        )
+        .0;
         let (port, (release, released)) = (&engine.node.ports[0], std::sync::mpsc::channel::<()>());
         let stalls = port.metrics.reactor_stalls.get();
         port.mailbox.send(move |_| _ = released.recv()).wait().unwrap();

@@ -8,7 +8,9 @@ mod scan;
 mod session;
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::rc::Rc;
+use std::time::Instant;
 
 use bytes::Bytes;
 
@@ -17,8 +19,10 @@ pub use scan::Cursors;
 
 use super::broker::Core;
 use super::connection::{Arrival, Connection, Hangup};
+use super::login::MAX_LOGIN_BYTES;
 use super::memory::ALLOWANCE;
 use super::sending::send;
+use crate::access::Rate;
 use crate::io;
 use crate::redis::{Command, Reply, Requests};
 use session::Session;
@@ -35,9 +39,10 @@ thread_local! {
 }
 
 pub async fn serve(core: Rc<Core>, arrival: Arrival) {
-    let Arrival { socket, peer, advertised, seat: _seat, .. } = arrival;
-    let Ok(connection) = Connection::open(core, socket, peer, advertised) else { return };
-    match converse(&connection).await {
+    let Arrival { socket, visitor, seat: _seat, .. } = arrival;
+    let peer = visitor.peer;
+    let Ok(mut connection) = Connection::open(core, socket, visitor) else { return };
+    match converse(&mut connection).await {
         Ok(()) | Err(Hangup::Ended) => {}
         Err(hangup) => {
             connection.core.warn(format_args!("closed the Redis connection from {peer}: {hangup}"))
@@ -45,11 +50,13 @@ pub async fn serve(core: Rc<Core>, arrival: Arrival) {
     }
 }
 
-async fn converse(connection: &Connection) -> Result<(), Hangup> {
-    let (mut requests, mut session) = (Requests::default(), Session::new());
+async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
+    let (mut requests, mut session) = (Requests::default(), Session::new(connection));
     let mut memory = connection.core.memory.arriving.hold(0);
     loop {
         let (mut keyed, mut bytes) = (Vec::new(), 0);
+        connection.end_request().await;
+        connection.begin_request(|| "");
         // What ends the run of commands with keys, if anything does.
         let last = loop {
             let before = requests.bytes.len();
@@ -60,7 +67,14 @@ async fn converse(connection: &Connection) -> Result<(), Hangup> {
             };
             let Some((name, arguments)) = request.split_first() else { continue };
             connection.core.metrics().redis_commands.add(1);
-            match session.admit(Command::parse(name, arguments)) {
+            let command = session.admit(connection, Command::parse(name, arguments));
+            if connection.visitor.meter.is_on() && command.writes() {
+                connection
+                    .visitor
+                    .meter
+                    .charge(Rate::Produce, (before - requests.bytes.len()) as f64);
+            }
+            match command {
                 Command::Keyed(steps, combine) => keyed.push((steps, combine)),
                 other => break Some(Ok(other)),
             }
@@ -71,16 +85,21 @@ async fn converse(connection: &Connection) -> Result<(), Hangup> {
         };
         if keyed.is_empty() && last.is_none() {
             memory.resize(requests.bytes.len().saturating_sub(ALLOWANCE));
-            receive(connection, &mut requests).await?;
+            match session.login_deadline {
+                None => receive(connection, &mut requests).await?,
+                Some(deadline) => {
+                    Box::pin(receive_before_login(connection, &mut requests, deadline)).await?
+                }
+            }
             continue;
         }
-        let replies =
-            if keyed.is_empty() { Vec::new() } else { keys::run(&connection.core, keyed).await };
+        let replies = match keyed.is_empty() {
+            true => Vec::new(),
+            false => connection.visitor.meter.timed(pin!(keys::run(&connection.core, keyed))).await,
+        };
         reply(connection, &session, replies).await?;
         let last = match last {
-            Some(Ok(Command::Local(local))) => {
-                Box::pin(session.obey(&connection.core, local)).await
-            }
+            Some(Ok(Command::Local(local))) => Box::pin(session.obey(connection, local)).await,
             Some(Ok(Command::Answered(reply))) => reply,
             Some(Err(problem)) => {
                 session.is_over = true;
@@ -93,6 +112,20 @@ async fn converse(connection: &Connection) -> Result<(), Hangup> {
             return Ok(());
         }
     }
+}
+
+async fn receive_before_login(
+    connection: &Connection,
+    requests: &mut Requests,
+    deadline: Instant,
+) -> Result<(), Hangup> {
+    let refuse = |problem: &str| Err(Hangup::Insecure(problem.into()));
+    if requests.bytes.len() > MAX_LOGIN_BYTES {
+        return refuse("it sent over 32 KiB before it had logged in; send AUTH first");
+    }
+    let received = io::timeout_at(deadline, receive(connection, requests)).await;
+    let in_time = received.filter(|_| io::now() < deadline);
+    in_time.unwrap_or_else(|| refuse("it did not log in within corelog.login.timeout.ms"))
 }
 
 async fn receive(connection: &Connection, requests: &mut Requests) -> Result<(), Hangup> {
@@ -142,6 +175,7 @@ async fn reply(
             }
             reply.encode(session.version, &mut out);
         }
+        connection.visitor.meter.charge(Rate::Fetch, out.len() as f64);
         let reserved = memory.as_ref().map_or(0, |held| held.bytes());
         send(connection, &mut VecDeque::from([Bytes::from(out)]), reserved, || 0).await?;
     }

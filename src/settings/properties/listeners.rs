@@ -1,6 +1,7 @@
-//! Which of Kafka's listeners corelog opens: those for clients, and only if they are plain text.
+//! Which of Kafka's listeners corelog opens: those for clients.
 
 use super::items;
+use crate::settings::Protocol;
 
 const CONTROLLERS: &str = "controller.listener.names";
 const PROTOCOLS: &str = "listener.security.protocol.map";
@@ -12,9 +13,9 @@ pub struct Roles<'a> {
     protocols: &'a str,
 }
 
-/// Whether [`Roles`] reads this key.
+/// Whether only [`Roles`] reads this key.
 pub fn is_about_roles(key: &str) -> bool {
-    [CONTROLLERS, PROTOCOLS].contains(&key)
+    key == CONTROLLERS
 }
 
 impl<'a> Roles<'a> {
@@ -29,26 +30,22 @@ impl<'a> Roles<'a> {
         for address in items(addresses) {
             let name = address.split_once("://").map_or(PLAINTEXT, |(name, _)| name);
             if !items(self.controllers).any(|controller| controller.eq_ignore_ascii_case(name)) {
-                self.check_plain(name)?;
+                self.check_known(name)?;
                 kept.push(address);
             }
         }
         Ok(kept.join(","))
     }
 
-    fn check_plain(&self, name: &str) -> Result<(), String> {
+    fn check_known(&self, name: &str) -> Result<(), String> {
         let mut mapped = items(self.protocols).filter_map(|pair| pair.split_once(':'));
-        let protocol = mapped.rfind(|(known, _)| known.trim().eq_ignore_ascii_case(name));
-        match protocol.map_or(name, |(_, protocol)| protocol.trim()).to_ascii_uppercase().as_str() {
-            PLAINTEXT => Ok(()),
-            protocol @ ("SSL" | "SASL_SSL" | "SASL_PLAINTEXT") => Err(format!(
-                "listener {name} uses {protocol}, and corelog serves only plain text; remove the \
-                 listener"
-            )),
-            _ => Err(format!(
-                "listener {name} has no known security protocol; add {name}:{PLAINTEXT} to \
-                 {PROTOCOLS}"
-            )),
+        match mapped.any(|(known, _)| known.trim().eq_ignore_ascii_case(name))
+            || name.parse::<Protocol>().is_ok()
+        {
+            true => Ok(()),
+            false => {
+                Err(format!("listener {name} has no security protocol; add it to {PROTOCOLS}"))
+            }
         }
     }
 }

@@ -102,6 +102,11 @@ pub fn parse(
     Ok((assignments, warnings))
 }
 
+/// All of any properties file, such as a client's.
+pub fn read(path: &Path, contents: &[u8]) -> Result<HashMap<String, String>, SettingsError> {
+    Ok(properties(path, contents)?.into_iter().map(|it| (it.key, it.value)).collect())
+}
+
 /// A key that was skipped, and the setting that it is a slip away from.
 fn with_hint(key: &str) -> String {
     let is_near = |name: &&str| {

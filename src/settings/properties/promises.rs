@@ -2,8 +2,13 @@
 
 use super::items;
 
-const SECURITY: &str = "corelog has no TLS, authentication or authorization; remove the key if \
-                        any client may do anything, in plain text";
+const TLS: &str = "corelog does not read this; give --tls-cert, --tls-key and corelog.tls.ca as \
+                   PEM files, and remove the key";
+const SASL: &str =
+    "corelog does not read this; add users with `corelog user add`, and remove the key";
+const AUTHORIZER: &str = "corelog has its own authorizer; write authorizer.enabled=true instead";
+const PEERS: &str = "corelog's nodes have their own port; secure it with corelog.cluster.tls.ca, and \
+                     remove the key";
 const PLUG_IN: &str = "corelog cannot run Java classes; remove the key to do without this one";
 const COPIES: &str = "a node on its own keeps one copy of the data; write 1 if that is enough, or \
                       form a cluster with --peers";
@@ -25,12 +30,16 @@ pub fn check(key: &str, value: &str, in_cluster: bool) -> Result<(), String> {
     let has_word = |words: &[&str]| key.split('.').any(|word| words.contains(&word));
     let (kept, problem) = match key.as_str() {
         _ if value.is_empty() => return Ok(()),
-        "security.inter.broker.protocol" | "security.protocol" => (value == "plaintext", SECURITY),
-        "ssl.client.auth" => (value == "none", SECURITY),
-        "allow.everyone.if.no.acl.found" => (value == "true", SECURITY),
-        "super.users" | "principal.builder.class" | "security.providers" => (false, SECURITY),
+        "security.inter.broker.protocol" | "security.protocol" => (value == "plaintext", PEERS),
+        "sasl.mechanism.inter.broker.protocol" => (false, PEERS),
+        "principal.builder.class" | "security.providers" => (false, PLUG_IN),
+        "connections.max.reauth.ms" => {
+            (value == "0", "corelog has no second login; remove the key")
+        }
         _ if key.starts_with("zookeeper.") => return Ok(()),
-        _ if has_word(&["ssl", "sasl", "authorizer", "delegation"]) => (false, SECURITY),
+        _ if has_word(&["ssl"]) => (false, TLS),
+        _ if has_word(&["sasl", "delegation"]) => (false, SASL),
+        _ if has_word(&["authorizer"]) => (false, AUTHORIZER),
         _ if key.ends_with(".policy.class.name") => (false, PLUG_IN),
         "config.providers" | "client.quota.callback.class" => (false, PLUG_IN),
         "offsets.topic.replication.factor" | "transaction.state.log.replication.factor"

@@ -56,11 +56,8 @@ fn the_last_of_a_repeated_key_holds_and_old_names_yield_to_new_ones() {
 #[test]
 fn a_promise_that_cannot_be_kept_stops_start_up_with_its_key_and_line() {
     for line in [
-        "listeners=PLAINTEXT://:9092,SSL://:9094",
-        "listeners=OUTSIDE://:9092\nlistener.security.protocol.map=outside:SASL_SSL",
-        "listeners=PLAINTEXT://:9092\nlistener.security.protocol.map=PLAINTEXT:SSL",
         "listeners=UNMAPPED://:9092",
-        "advertised.listeners=SASL_PLAINTEXT://broker:9092",
+        "sasl.enabled.mechanisms=GSSAPI",
         "security.inter.broker.protocol=SSL",
         "ssl.keystore.password=secret",
         "listener.name.outside.plain.sasl.jaas.config=secret",
@@ -91,8 +88,7 @@ fn a_promise_that_cannot_be_kept_stops_start_up_with_its_key_and_line() {
 
 #[test]
 fn all_refusals_come_at_once() {
-    let error =
-        load("min.insync.replicas=2\nssl.client.auth=none\nsuper.users=User:a").unwrap_err();
+    let error = load("min.insync.replicas=2\nssl.client.auth=none\nssl.protocol=TLS").unwrap_err();
 
     let places: Vec<_> = error.lines().map(|line| line.split(':').next().unwrap()).collect();
     assert_eq!(places, ["FILE, line 1", "FILE, line 3"]);

@@ -12,10 +12,12 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::edit::Edit;
 use super::resource::Resource;
+use crate::access::Operation;
 use crate::controller::Target;
 use crate::coordinator::is_internal;
 use crate::server::api::refusal::{Refusal, fields};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::shard::Route;
 use crate::types::{
     BROKER_RATES, Error, Scope, TOPIC_SETTINGS, TopicConfig, TopicSetting, TopicSettings,
@@ -42,14 +44,18 @@ struct Mode {
     dry_run: bool,
 }
 
-pub async fn alter_configs(core: &Core, request: AlterConfigsRequest) -> AlterConfigsResponse {
+pub async fn alter_configs(
+    core: &Core,
+    who: &Caller,
+    request: AlterConfigsRequest,
+) -> AlterConfigsResponse {
     let orders = request.resources.into_iter().map(|resource| {
         let configs = resource.configs.into_iter();
         let edits = configs.map(|it| (it.name, Edit::parse(0, it.value.as_deref()))).collect();
         Order { kind: resource.resource_type, name: resource.resource_name, edits }
     });
     let mode = Mode { replace: true, dry_run: request.validate_only };
-    let outcomes = alter_all(core, orders.collect(), mode).await;
+    let outcomes = alter_all(core, who, orders.collect(), mode).await;
     let responses = outcomes.into_iter().map(|(order, (error, message))| {
         alter_configs_response::AlterConfigsResourceResponse::default()
             .with_resource_type(order.kind)
@@ -62,6 +68,7 @@ pub async fn alter_configs(core: &Core, request: AlterConfigsRequest) -> AlterCo
 
 pub async fn incremental_alter_configs(
     core: &Core,
+    who: &Caller,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let orders = request.resources.into_iter().map(|resource| {
@@ -71,7 +78,7 @@ pub async fn incremental_alter_configs(
         Order { kind: resource.resource_type, name: resource.resource_name, edits: edits.collect() }
     });
     let mode = Mode { replace: false, dry_run: request.validate_only };
-    let outcomes = alter_all(core, orders.collect(), mode).await;
+    let outcomes = alter_all(core, who, orders.collect(), mode).await;
     let responses = outcomes.into_iter().map(|(order, (error, message))| {
         incremental_alter_configs_response::AlterConfigsResourceResponse::default()
             .with_resource_type(order.kind)
@@ -85,6 +92,7 @@ pub async fn incremental_alter_configs(
 /// Each order, with its error code and message.
 async fn alter_all(
     core: &Core,
+    who: &Caller,
     orders: Vec<Order>,
     mode: Mode,
 ) -> Vec<(Order, (i16, Option<StrBytes>))> {
@@ -93,7 +101,7 @@ async fn alter_all(
     let mut outcomes = Vec::new();
     for order in orders {
         let outcome = match mentions[&(order.kind, order.name.clone())] {
-            1 => alter(core, &order, mode).await,
+            1 => alter(core, who, &order, mode).await,
             _ => Err(Refusal::repeated(&order.name)),
         };
         outcomes.push((order, fields(&outcome)));
@@ -101,7 +109,8 @@ async fn alter_all(
     outcomes
 }
 
-async fn alter(core: &Core, order: &Order, mode: Mode) -> Result<(), Refusal> {
+async fn alter(core: &Core, who: &Caller, order: &Order, mode: Mode) -> Result<(), Refusal> {
+    Resource::admit(who, Operation::AlterConfigs, order.kind, &order.name)?;
     let mut edits = BTreeMap::new();
     for (key, edit) in &order.edits {
         let malformed = |problem| Refusal::invalid_request(format!("{} {problem}", key.as_str()));

@@ -8,19 +8,27 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::layers::{Layer, Layers, Source};
 use super::resource::Resource;
+use crate::access::Operation;
 use crate::server::api::refusal::{distinct, fields};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::settings::{FixedSetting, Settings};
 use crate::types::{BROKER_RATES, Scope, SettingKind, TOPIC_SETTINGS, TopicSetting};
 
 type Entry = DescribeConfigsResourceResult;
 
-pub fn describe_configs(core: &Core, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+pub fn describe_configs(
+    core: &Core,
+    who: &Caller,
+    request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
     let layers = Layers::of(core.node());
     // Repeats are answered once, so that a small request cannot ask for a huge response.
     let asked = distinct(request.resources, |it| (it.resource_type, it.resource_name.clone()));
     let results = asked.into_iter().map(|(asked, _)| {
-        let resource = Resource::find(core, asked.resource_type, &asked.resource_name);
+        let (kind, name) = (asked.resource_type, &asked.resource_name);
+        let resource = Resource::admit(who, Operation::DescribeConfigs, kind, name)
+            .and_then(|()| Resource::find(core, kind, name));
         let (error, message) = fields(&resource);
         let mut entries =
             resource.map_or(Vec::new(), |found| entries(&found, &layers, &core.broker.settings));

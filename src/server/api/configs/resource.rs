@@ -6,15 +6,18 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
 
+use crate::access::{self, Operation};
 use crate::server::api::refusal::Refusal;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::shard::Route;
 use crate::types::{Scope, check_topic_name};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 /// Loggers, client metrics and groups. Kafka has settings for these too.
-const WITHOUT_SETTINGS: [i8; 3] = [8, 16, 32];
+const WITHOUT_SETTINGS: [i8; 3] = [8, 16, GROUP];
 
 pub enum Resource {
     Topic(Arc<Route>),
@@ -22,6 +25,15 @@ pub enum Resource {
 }
 
 impl Resource {
+    pub fn admit(who: &Caller, operation: Operation, kind: i8, name: &str) -> Result<(), Refusal> {
+        let resource = match kind {
+            TOPIC => access::Resource::Topic(name),
+            GROUP => access::Resource::Group(name),
+            _ => access::Resource::Cluster,
+        };
+        Ok(who.check(operation, resource)?)
+    }
+
     pub fn find(core: &Core, kind: i8, name: &str) -> Result<Resource, Refusal> {
         let node = core.broker.settings.node_id;
         match kind {
@@ -44,10 +56,14 @@ impl Resource {
 
 pub fn list_config_resources(
     core: &Core,
+    who: &Caller,
     request: ListConfigResourcesRequest,
     version: i16,
 ) -> ListConfigResourcesResponse {
     let (response, kinds) = (ListConfigResourcesResponse::default(), &request.resource_types);
+    if let Err(error) = who.check(Operation::DescribeConfigs, access::Resource::Cluster) {
+        return response.with_error_code(error.code());
+    }
     if !kinds.iter().all(|kind| [TOPIC, BROKER].contains(kind) || WITHOUT_SETTINGS.contains(kind)) {
         return response.with_error_code(ResponseError::UnsupportedVersion.code());
     }

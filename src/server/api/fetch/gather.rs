@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 
 use super::session::Session;
+use crate::access::Operation;
 use crate::engine::Shard;
 use crate::log::{Fetched, Isolation, Partition, Watch};
 use crate::server::api::codes::code;
@@ -56,7 +57,10 @@ pub async fn gather(
     let (mut memory, allowed) = reserve(&core.memory.responses, max_bytes).await;
     let routes = core.node().routes.load_full();
     for (place, ((topic, index), position)) in session.partitions.iter().enumerate() {
-        let located = target::find(&routes, topic).and_then(|route| target::locate(route, *index));
+        let located = connection
+            .who()
+            .find(Operation::Read, &routes, topic)
+            .and_then(|route| target::locate(route, *index));
         outcomes.push(located.map(|(id, shard)| {
             shares.add(
                 shard,

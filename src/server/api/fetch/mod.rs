@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_lite::future;
 use kafka_protocol::messages::FetchRequest;
 
+use crate::access::Rate;
 use crate::io;
 use crate::log::{Isolation, Watch};
 use crate::metrics::Stage;
@@ -27,7 +28,7 @@ pub async fn fetch(
     sessions: &mut Sessions,
     request: Request,
 ) -> Result<Response, Hangup> {
-    let (core, header) = (&connection.core, request.header);
+    let (core, mut header, meter) = (&connection.core, request.header, &connection.visitor.meter);
     let body: FetchRequest = request.decode()?;
     let mut session = match sessions.open(core, &body, header.version) {
         Ok(session) => session,
@@ -38,8 +39,9 @@ pub async fn fetch(
         }
     };
     session.isolation = isolation(body.isolation_level);
-    let max_bytes = (body.max_bytes.max(0) as usize).min(core.broker.settings.fetch_max_bytes);
-    let min_bytes = (body.min_bytes.max(0) as usize).min(core.broker.settings.fetch_max_bytes);
+    let most = core.broker.settings.fetch_max_bytes.min(meter.fetch_limit());
+    let [max_bytes, min_bytes] =
+        [body.max_bytes, body.min_bytes].map(|bytes| (bytes.max(0) as usize).min(most));
     let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64);
     let deadline = io::now() + wait.min(core.broker.settings.connections_max_idle);
     let redirected = nearest::redirect(core, &mut session, &body.rack_id);
@@ -61,6 +63,8 @@ pub async fn fetch(
         found = gather(connection, &session, max_bytes, None).await;
     }
 
+    meter.charge(Rate::Fetch, found.bytes as f64);
+    header.throttle_ms = meter.throttle_ms();
     let (partitions, read_committed) =
         (session.report(found.outcomes), session.isolation == Isolation::Committed);
     let response =

@@ -12,9 +12,10 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::call;
-use super::describe::GROUP_OPERATIONS;
+use crate::access::{Operation, Resource};
 use crate::group::consumer::{Description, Partitions, by_topic};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::shard::Routes;
 
 /// The type of a member that uses this protocol, as all do.
@@ -22,32 +23,49 @@ const CONSUMER_MEMBER: i8 = 1;
 
 pub async fn consumer_describe(
     core: &Core,
+    who: &Caller,
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
     let (mut groups, mut seen) = (Vec::new(), HashSet::new());
     // Each group once, or a short request could ask for an answer of any size.
     for id in request.group_ids.iter().filter(|id| seen.insert(*id)) {
         let found = match id.is_empty() {
-            true => Err(ResponseError::InvalidGroupId),
-            false => call(core, id, |groups, id, _| Ok(groups.describe_consumers(id))).await,
-        };
-        let group = match found {
-            Ok(Ok(group)) if request.include_authorized_operations => {
-                describe(group, &core.node().routes.load())
-                    .with_authorized_operations(GROUP_OPERATIONS)
+            true => who
+                .check(Operation::Describe, Resource::Group(id))
+                .and(Err(ResponseError::InvalidGroupId)),
+            false => {
+                call(core, (who, Operation::Describe), id, |groups, id, _| {
+                    Ok(groups.describe_consumers(id))
+                })
+                .await
             }
-            Ok(Ok(group)) => describe(group, &core.node().routes.load()),
-            Ok(Err(refusal)) => DescribedGroup::default()
-                .with_error_code(refusal.code().code())
-                .with_error_message(Some(refusal.to_string().into())),
-            Err(code) => DescribedGroup::default().with_error_code(code.code()),
         };
+        let group =
+            match found {
+                Ok(Ok(group))
+                    if group.members.iter().flat_map(|(_, it)| &it.subscription.names).any(
+                        |name| who.check(Operation::Describe, Resource::Topic(name)).is_err(),
+                    ) =>
+                {
+                    DescribedGroup::default()
+                        .with_error_code(ResponseError::TopicAuthorizationFailed.code())
+                }
+                Ok(Ok(group)) if request.include_authorized_operations => {
+                    describe(who, group, &core.node().routes.load())
+                        .with_authorized_operations(who.listed(Resource::Group(id)))
+                }
+                Ok(Ok(group)) => describe(who, group, &core.node().routes.load()),
+                Ok(Err(refusal)) => DescribedGroup::default()
+                    .with_error_code(refusal.code().code())
+                    .with_error_message(Some(refusal.to_string().into())),
+                Err(code) => DescribedGroup::default().with_error_code(code.code()),
+            };
         groups.push(group.with_group_id(id.clone()));
     }
     ConsumerGroupDescribeResponse::default().with_groups(groups)
 }
 
-fn describe(group: Description, routes: &Routes) -> DescribedGroup {
+fn describe(who: &Caller, group: Description, routes: &Routes) -> DescribedGroup {
     let members = group.members.into_iter().map(|(id, member)| {
         let names = member.subscription.names.into_iter().map(|name| TopicName(name.into()));
         Member::default()
@@ -59,8 +77,8 @@ fn describe(group: Description, routes: &Routes) -> DescribedGroup {
             .with_client_host(member.client_host.into())
             .with_subscribed_topic_names(names.collect())
             .with_subscribed_topic_regex(Some(member.subscription.pattern.into()))
-            .with_assignment(assignment(&member.assigned, routes))
-            .with_target_assignment(assignment(&member.target, routes))
+            .with_assignment(assignment(who, &member.assigned, routes))
+            .with_target_assignment(assignment(who, &member.target, routes))
             .with_member_type(CONSUMER_MEMBER)
     });
     DescribedGroup::default()
@@ -72,9 +90,16 @@ fn describe(group: Description, routes: &Routes) -> DescribedGroup {
 }
 
 /// Leaves deleted topics out.
-fn assignment(partitions: &Partitions, routes: &Routes) -> Assignment {
+fn assignment(who: &Caller, partitions: &Partitions, routes: &Routes) -> Assignment {
     let topics = by_topic(partitions).into_iter().filter_map(|(topic, indexes)| {
-        let name = TopicName(routes.by_id(topic)?.name.to_string().into());
+        let name = TopicName(
+            routes
+                .by_id(topic)
+                .filter(|it| who.may(Operation::Describe, Resource::Topic(&it.name)))?
+                .name
+                .to_string()
+                .into(),
+        );
         let indexes = indexes.into_iter().map(|index| index as i32).collect();
         let named = TopicPartitions::default().with_topic_id(topic.0).with_topic_name(name);
         Some(named.with_partitions(indexes))

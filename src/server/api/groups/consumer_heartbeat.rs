@@ -6,6 +6,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::{call, owned};
+use crate::access::{Operation, Resource};
 use crate::group::consumer::{Assignor, Epoch, Heartbeat, Partitions, Refusal, by_topic};
 use crate::server::connection::Connection;
 use crate::types::{PartitionId, TopicId};
@@ -26,6 +27,14 @@ pub async fn consumer_heartbeat(
         let message = Some(StrBytes::from_string(refusal.to_string()));
         response.clone().with_error_code(refusal.code().code()).with_error_message(message)
     };
+    let who = connection.who();
+    let mut topics = request.subscribed_topic_names.iter().flatten();
+    let allowed = who.check(Operation::Read, Resource::Group(&request.group_id)).and_then(|()| {
+        topics.try_for_each(|name| who.check(Operation::Describe, Resource::Topic(name)))
+    });
+    if let Err(error) = allowed {
+        return response.with_error_code(error.code());
+    }
     let beat = match parse(&request, version) {
         Ok(beat) => {
             Heartbeat { client_id: client_id.into(), client_host: connection.client_host(), ..beat }
@@ -34,9 +43,12 @@ pub async fn consumer_heartbeat(
     };
     let member_id = StrBytes::from_string(beat.member_id.clone());
     let has_left = beat.epoch < Epoch::JOIN;
-    let called = call(&connection.core, &request.group_id, move |groups, id, context| {
-        Ok(groups.consumer_heartbeat(id, &beat, context))
-    });
+    let called = call(
+        &connection.core,
+        (who, Operation::Read),
+        &request.group_id,
+        move |groups, id, context| Ok(groups.consumer_heartbeat(id, &beat, context)),
+    );
     let outcome = match called.await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(refusal)) => return refuse(refusal),
@@ -48,7 +60,7 @@ pub async fn consumer_heartbeat(
         .with_member_id(Some(member_id))
         .with_member_epoch(outcome.epoch.0)
         .with_heartbeat_interval_ms(if has_left { 0 } else { interval.as_millis() as i32 })
-        .with_assignment(outcome.assignment.as_ref().map(assignment))
+        .with_assignment(outcome.assignment.as_ref().map(|it| assignment(connection, it)))
 }
 
 fn parse(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<Heartbeat, Refusal> {
@@ -109,10 +121,19 @@ fn check(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<(), &'
     }
 }
 
-fn assignment(partitions: &Partitions) -> Assignment {
-    let topics = by_topic(partitions).into_iter().map(|(topic, indexes)| {
-        let indexes = indexes.into_iter().map(|index| index as i32).collect();
-        TopicPartitions::default().with_topic_id(topic.0).with_partitions(indexes)
-    });
+/// A regular expression may match topics that the member is not to know of.
+fn assignment(connection: &Connection, partitions: &Partitions) -> Assignment {
+    let routes = connection.core.node().routes.load();
+    let is_shown = |topic: TopicId| {
+        routes
+            .by_id(topic)
+            .is_none_or(|it| connection.who().may(Operation::Describe, Resource::Topic(&it.name)))
+    };
+    let topics = by_topic(partitions).into_iter().filter(|(topic, _)| is_shown(*topic)).map(
+        |(topic, indexes)| {
+            let indexes = indexes.into_iter().map(|index| index as i32).collect();
+            TopicPartitions::default().with_topic_id(topic.0).with_partitions(indexes)
+        },
+    );
     Assignment::default().with_topic_partitions(topics.collect())
 }

@@ -7,16 +7,25 @@ use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 
 use super::{call, error_code};
+use crate::access::Operation;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 
 /// The deletions of one request that are under way at a time, and can share writes.
 const AT_ONCE: usize = 256;
 
-pub async fn delete_groups(core: &Core, mut request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+pub async fn delete_groups(
+    core: &Core,
+    who: &Caller,
+    mut request: DeleteGroupsRequest,
+) -> DeleteGroupsResponse {
     let mut seen = HashSet::new();
     request.groups_names.retain(|id| seen.insert(id.clone()));
     let delete = async |id: &GroupId| {
-        let answer = call(core, id, |groups, id, context| groups.delete(id, context)).await;
+        let answer = call(core, (who, Operation::Delete), id, |groups, id, context| {
+            groups.delete(id, context)
+        })
+        .await;
         DeletableGroupResult::default()
             .with_group_id(id.clone())
             .with_error_code(error_code(&answer))

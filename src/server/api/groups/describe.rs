@@ -7,15 +7,16 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::call;
+use crate::access::{Operation, Resource};
 use crate::group::classic::{Description, MemberDescription};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 
 const FIRST_VERSION_WITH_NOT_FOUND: i16 = 6;
-/// Every operation that Kafka has on a group, as bits. Nothing is forbidden.
-pub const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 pub async fn describe_groups(
     core: &Core,
+    who: &Caller,
     mut request: DescribeGroupsRequest,
     version: i16,
 ) -> DescribeGroupsResponse {
@@ -24,14 +25,17 @@ pub async fn describe_groups(
     request.groups.retain(|id| seen.insert(id.clone()));
     let mut described = Vec::new();
     for id in request.groups {
-        let mut group = match call(core, &id, |groups, id, _| Ok(groups.describe_classic(id))).await
+        let mut group = match call(core, (who, Operation::Describe), &id, |groups, id, _| {
+            Ok(groups.describe_classic(id))
+        })
+        .await
         {
             Ok(Some(description)) => describe(description),
             Ok(None) => missing(version),
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {
-            group.authorized_operations = GROUP_OPERATIONS;
+            group.authorized_operations = who.listed(Resource::Group(&id));
         }
         described.push(group.with_group_id(id));
     }

@@ -3,13 +3,16 @@
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
 use super::{call, error_code, identity};
+use crate::access::Operation;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 
-pub async fn heartbeat(core: &Core, request: HeartbeatRequest) -> HeartbeatResponse {
+pub async fn heartbeat(core: &Core, who: &Caller, request: HeartbeatRequest) -> HeartbeatResponse {
     let from = identity(&request.member_id, &request.group_instance_id);
     let generation = request.generation_id;
-    let answer = call(core, &request.group_id, move |groups, id, context| {
-        groups.heartbeat(id, &from, generation, context)
-    });
+    let answer =
+        call(core, (who, Operation::Read), &request.group_id, move |groups, id, context| {
+            groups.heartbeat(id, &from, generation, context)
+        });
     HeartbeatResponse::default().with_error_code(error_code(&answer.await))
 }

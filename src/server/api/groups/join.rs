@@ -8,6 +8,7 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
 use super::{log_limit, owned, unavailable};
+use crate::access::{Operation, Resource};
 use crate::group::classic::{Identity, Join, Joined, Profile, Protocol};
 use crate::protocol::{ProtocolError, Request};
 use crate::server::connection::Connection;
@@ -20,6 +21,9 @@ pub async fn join_group(
 ) -> Result<JoinGroupResponse, ProtocolError> {
     let (core, version) = (&connection.core, request.header.version);
     let (group, join) = read(connection, request)?;
+    if let Err(error) = connection.who().check(Operation::Read, Resource::Group(&group)) {
+        return Ok(respond(Joined::refused(String::new(), error), version));
+    }
     let (id, member_id) = (group.clone(), join.member_id.clone());
     let joined = core.broker.groups.ask(&group, move |groups, reply, context| {
         groups.join(&id, join, reply, context);

@@ -6,12 +6,15 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{call, error_code, identity};
+use crate::access::Operation;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 
 const FIRST_VERSION_WITH_LISTS: i16 = 3;
 
 pub async fn leave_group(
     core: &Core,
+    who: &Caller,
     request: LeaveGroupRequest,
     version: i16,
 ) -> LeaveGroupResponse {
@@ -25,7 +28,9 @@ pub async fn leave_group(
         false => vec![identity(&request.member_id, &None)],
     };
     let count = leavers.len();
-    let left = call(core, &request.group_id, move |groups, id, cx| groups.leave(id, &leavers, cx));
+    let left = call(core, (who, Operation::Read), &request.group_id, move |groups, id, cx| {
+        groups.leave(id, &leavers, cx)
+    });
     let answers = match left.await {
         Ok(answers) => answers,
         Err(error @ ResponseError::UnknownMemberId) => vec![Err(error); count],

@@ -7,10 +7,16 @@ use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::unavailable;
+use crate::access::{Operation, Resource};
 use crate::group::Listing;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 
-pub async fn list_groups(core: &Core, request: ListGroupsRequest) -> ListGroupsResponse {
+pub async fn list_groups(
+    core: &Core,
+    who: &Caller,
+    request: ListGroupsRequest,
+) -> ListGroupsResponse {
     let response = ListGroupsResponse::default();
     let mut groups = match core.broker.groups.call_all(|groups, _| groups.list()).await {
         Ok(lists) => lists.concat(),
@@ -18,6 +24,9 @@ pub async fn list_groups(core: &Core, request: ListGroupsRequest) -> ListGroupsR
     };
     let (has_state, has_kind) = (filter(&request.states_filter), filter(&request.types_filter));
     groups.retain(|group| has_state(group.state) && has_kind(group.kind));
+    if !who.may(Operation::Describe, Resource::Cluster) {
+        groups.retain(|group| who.may(Operation::Describe, Resource::Group(&group.id)));
+    }
     groups.sort_unstable_by(|a, b| a.id.cmp(&b.id));
     let list = |group: Listing| {
         ListedGroup::default()

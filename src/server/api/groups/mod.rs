@@ -34,17 +34,21 @@ pub use offset_delete::offset_delete;
 pub use offset_fetch::offset_fetch;
 pub use sync::sync_group;
 
+use crate::access::{Operation, Resource};
 use crate::coordinator::Unavailable;
 use crate::group::classic::Identity;
 use crate::group::{Answer, Context, Groups, TopicPartition};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 
 /// Runs `step` on the table that has the group, with the group's id.
 pub(super) async fn call<T: Send + 'static>(
     core: &Core,
+    (who, operation): (&Caller, Operation),
     group: &str,
     step: impl FnOnce(&mut Groups, &str, &mut Context) -> Answer<T> + Send + 'static,
 ) -> Answer<T> {
+    who.check(operation, Resource::Group(group))?;
     let id = group.to_owned();
     let called = core.broker.groups.call(group, move |groups, context| step(groups, &id, context));
     called.await.map_err(|cause| unavailable(core, cause))?
@@ -76,6 +80,26 @@ pub(super) fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) 
     core.warn(format_args!(
         "no room for {what} {group:?}; {remedy}, or raise corelog.groups.max.bytes"
     ));
+}
+
+/// Takes out the items whose topics the caller may not read. The function that it returns puts their
+/// refusals back among the answers for the others.
+pub(super) fn screen<T>(
+    who: &Caller,
+    items: &mut Vec<T>,
+    topic: fn(&T) -> &str,
+) -> impl FnOnce(Vec<Answer<()>>) -> Vec<Answer<()>> + use<T> {
+    let verdicts: Vec<_> =
+        items.iter().map(|it| who.check(Operation::Read, Resource::Topic(topic(it)))).collect();
+    let mut kept = verdicts.iter();
+    items.retain(|_| kept.next().is_some_and(Result::is_ok));
+    move |answers| {
+        let mut answers = answers.into_iter();
+        verdicts
+            .into_iter()
+            .map(|it| it.and_then(|()| answers.next().expect("each has one")))
+            .collect()
+    }
 }
 
 fn error_code<T>(answer: &Answer<T>) -> i16 {

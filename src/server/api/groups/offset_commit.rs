@@ -7,12 +7,15 @@ use kafka_protocol::messages::offset_commit_response::{
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::{call, error_code, log_limit, owned, partitions_of};
+use crate::access::{Operation, Resource};
 use crate::group::{Commit, Committer};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::types::{LeaderEpoch, Offset};
 
 pub async fn offset_commit(
     core: &Core,
+    who: &Caller,
     request: OffsetCommitRequest,
     version: i16,
 ) -> OffsetCommitResponse {
@@ -34,11 +37,20 @@ pub async fn offset_commit(
             retention_ms: Some(request.retention_time_ms).filter(|&ms| ms != -1),
         }));
     }
-    let count = commits.len();
-    let committed = call(core, &request.group_id, move |groups, id, context| {
-        Ok(groups.commit(id, &by, commits, context))
-    });
-    let answers = committed.await.unwrap_or_else(|error| vec![Err(error); count]);
+    let answers = match who.check(Operation::Read, Resource::Group(&request.group_id)) {
+        Err(error) => vec![Err(error); commits.len()],
+        Ok(()) => {
+            let merge = super::screen(who, &mut commits, |it| &it.partition.topic);
+            let count = commits.len();
+            let committed = call(
+                core,
+                (who, Operation::Read),
+                &request.group_id,
+                move |groups, id, context| Ok(groups.commit(id, &by, commits, context)),
+            );
+            merge(committed.await.unwrap_or_else(|error| vec![Err(error); count]))
+        }
+    };
     log_limit(core, &request.group_id, answers.iter().find_map(|answer| answer.err()));
     let mut answers = answers.into_iter();
 

@@ -8,22 +8,33 @@ use kafka_protocol::messages::offset_delete_response::{
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::{call, error_code, partitions_of};
+use crate::access::{Operation, Resource};
+use crate::group::TopicPartition;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 
-pub async fn offset_delete(core: &Core, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+pub async fn offset_delete(
+    core: &Core,
+    who: &Caller,
+    request: OffsetDeleteRequest,
+) -> OffsetDeleteResponse {
     let response = OffsetDeleteResponse::default();
-    if request.group_id.is_empty() {
+    if let Err(error) = who.check(Operation::Delete, Resource::Group(&request.group_id)) {
+        return response.with_error_code(error.code());
+    } else if request.group_id.is_empty() {
         return response.with_error_code(ResponseError::InvalidGroupId.code());
     }
     let partitions = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|it| it.partition_index).map(partitions_of(&topic.name))
     });
-    let partitions = partitions.collect();
-    let deleted = call(core, &request.group_id, move |groups, id, context| {
-        groups.delete_offsets(id, partitions, context)
-    });
+    let mut partitions = partitions.collect();
+    let merge = super::screen(who, &mut partitions, |it: &TopicPartition| &it.topic);
+    let deleted =
+        call(core, (who, Operation::Delete), &request.group_id, move |groups, id, context| {
+            groups.delete_offsets(id, partitions, context)
+        });
     let mut answers = match deleted.await {
-        Ok(answers) => answers.into_iter(),
+        Ok(answers) => merge(answers).into_iter(),
         Err(error) => return response.with_error_code(error.code()),
     };
     let topic = |topic: OffsetDeleteRequestTopic| {

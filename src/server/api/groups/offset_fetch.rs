@@ -10,9 +10,11 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
 use super::{call, error_code, owned, partitions_of};
+use crate::access::{Operation, Resource};
 use crate::group::{Answer, Committed, TopicPartition};
 use crate::server::api::owners;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::types::LeaderEpoch;
 
 const FIRST_VERSION_WITH_GROUP_ERROR: i16 = 2;
@@ -56,18 +58,25 @@ macro_rules! topics {
 
 pub async fn offset_fetch(
     core: &Core,
+    who: &Caller,
     request: OffsetFetchRequest,
     version: i16,
 ) -> OffsetFetchResponse {
     if version < FIRST_VERSION_WITH_LISTS {
-        return fetch_one(core, request, version).await;
+        return fetch_one(core, who, request, version).await;
     }
     let (mut groups, mut seen) = (Vec::new(), HashSet::new());
     for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
         let member = (owned(&group.member_id), group.member_epoch);
-        let found =
-            fetch(core, &group.group_id, member, wanted!(group.topics), request.require_stable)
-                .await;
+        let found = fetch(
+            core,
+            who,
+            &group.group_id,
+            member,
+            wanted!(group.topics),
+            request.require_stable,
+        )
+        .await;
         let (code, found) = (error_code(&found), found.unwrap_or_default());
         let topics = topics!(found, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
         let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
@@ -76,11 +85,22 @@ pub async fn offset_fetch(
     OffsetFetchResponse::default().with_groups(groups)
 }
 
-async fn fetch_one(core: &Core, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
+async fn fetch_one(
+    core: &Core,
+    who: &Caller,
+    request: OffsetFetchRequest,
+    version: i16,
+) -> OffsetFetchResponse {
     let response = OffsetFetchResponse::default();
-    let found =
-        fetch(core, &request.group_id, (None, -1), wanted!(request.topics), request.require_stable)
-            .await;
+    let found = fetch(
+        core,
+        who,
+        &request.group_id,
+        (None, -1),
+        wanted!(request.topics),
+        request.require_stable,
+    )
+    .await;
     let code = error_code(&found);
     let found: Found = match found {
         Ok(found) => found,
@@ -96,13 +116,16 @@ async fn fetch_one(core: &Core, request: OffsetFetchRequest, version: i16) -> Of
 
 async fn fetch(
     core: &Core,
+    who: &Caller,
     group: &str,
     (member_id, epoch): (Option<String>, i32),
     wanted: Option<Vec<TopicPartition>>,
     require_stable: bool,
 ) -> Answer<Found> {
+    who.check(Operation::Describe, Resource::Group(group))?;
     confirm_leadership(core, group).await?;
-    call(core, group, move |groups, id, context| {
+    let is_for_all = wanted.is_none();
+    let found = call(core, (who, Operation::Describe), group, move |groups, id, context| {
         groups.admit_fetch(id, member_id.as_deref(), epoch)?;
         let unstable = if require_stable { groups.unstable(id) } else { Default::default() };
         let answer = |(partition, committed)| match unstable.contains(&partition) {
@@ -110,8 +133,14 @@ async fn fetch(
             false => (partition, Ok(committed)),
         };
         Ok(groups.fetch(id, wanted, context).into_iter().map(answer).collect())
-    })
-    .await
+    });
+    let mut found: Found = found.await?;
+    found.retain(|(it, _)| !is_for_all || who.may(Operation::Describe, Resource::Topic(&it.topic)));
+    let screen = |(it, answer): (TopicPartition, _)| {
+        let allowed = who.check(Operation::Describe, Resource::Topic(&it.topic));
+        (it, allowed.and(answer))
+    };
+    Ok(found.into_iter().map(screen).collect())
 }
 
 /// A coordinator that has been replaced, and does not know it yet, would give an offset of the past.

@@ -5,19 +5,28 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::{identity, log_limit, owned, unavailable};
+use crate::access::{Operation, Resource};
 use crate::group::classic::Sync;
 use crate::protocol::{ProtocolError, Request};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 
 const FIRST_VERSION_WITH_PROTOCOL: i16 = 5;
 
-pub async fn sync_group(core: &Core, request: Request) -> Result<SyncGroupResponse, ProtocolError> {
+pub async fn sync_group(
+    core: &Core,
+    who: &Caller,
+    request: Request,
+) -> Result<SyncGroupResponse, ProtocolError> {
     let (response, version) = (SyncGroupResponse::default(), request.header.version);
     let (group, sync) = read(request)?;
     if version >= FIRST_VERSION_WITH_PROTOCOL
         && sync.protocol_type.as_ref().and(sync.protocol.as_ref()).is_none()
     {
         return Ok(response.with_error_code(ResponseError::InconsistentGroupProtocol.code()));
+    }
+    if let Err(error) = who.check(Operation::Read, Resource::Group(&group)) {
+        return Ok(response.with_error_code(error.code()));
     }
     let id = group.clone();
     let synced = core.broker.groups.ask(&group, move |groups, reply, context| {

@@ -11,10 +11,12 @@ use kafka_protocol::messages::{
 };
 
 use super::{code, producer};
+use crate::access::{Operation, Resource};
 use crate::coordinator::is_internal;
 use crate::server::api::groups::unavailable;
 use crate::server::api::target;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::transaction::{Answer, Enlist};
 use crate::types::PartitionId;
 
@@ -23,11 +25,15 @@ const FIRST_VERSION_WITH_FENCED: i16 = 2;
 /// All partitions are added, or none.
 pub async fn add_partitions(
     core: &Core,
+    who: &Caller,
     request: AddPartitionsToTxnRequest,
     version: i16,
 ) -> AddPartitionsToTxnResponse {
     let topics = request.v3_and_below_topics;
+    let allowed = who
+        .check(Operation::Write, Resource::TransactionalId(&request.v3_and_below_transactional_id));
     let locate = |name: &str, index| {
+        allowed.and_then(|()| who.check(Operation::Write, Resource::Topic(name)))?;
         let routes = core.node().routes.load();
         let route = routes.by_name(name).ok_or(ResponseError::UnknownTopicOrPartition)?;
         match is_internal(name) {
@@ -39,7 +45,7 @@ pub async fn add_partitions(
         .iter()
         .flat_map(|it| it.partitions.iter().map(|index| locate(&it.name, *index)))
         .collect();
-    let outcome = match located.iter().copied().collect::<Answer<Vec<_>>>() {
+    let outcome = match allowed.and(located.iter().copied().collect::<Answer<Vec<_>>>()) {
         Ok(partitions) => {
             let producer =
                 producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
@@ -72,10 +78,13 @@ pub async fn add_partitions(
 
 pub async fn add_offsets(
     core: &Core,
+    who: &Caller,
     request: AddOffsetsToTxnRequest,
     version: i16,
 ) -> AddOffsetsToTxnResponse {
     let add = async {
+        who.check(Operation::Write, Resource::TransactionalId(&request.transactional_id))?;
+        who.check(Operation::Read, Resource::Group(&request.group_id))?;
         let partitions = vec![partition_of_group(core, &request.group_id).await?];
         let enlist = Enlist {
             producer: producer(request.producer_id, request.producer_epoch),

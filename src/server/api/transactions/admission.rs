@@ -2,11 +2,13 @@
 
 use kafka_protocol::ResponseError;
 
+use crate::access::{Operation, Resource};
 use crate::coordinator::is_internal;
 use crate::protocol::{ProducePartition, ProduceRequest};
 use crate::record::{BatchHeader, Serial};
 use crate::server::api::{owners, target};
 use crate::server::broker::Core;
+use crate::server::connection::Connection;
 use crate::transaction::Enlist;
 use crate::types::{LeaderEpoch, Producer};
 
@@ -22,6 +24,8 @@ pub struct Admission {
     pub transaction: Option<Serial>,
     /// Why there is no `transaction`, for the partitions that turn out to need one.
     pub refusal: Option<ResponseError>,
+    /// The caller may not use the transactional id.
+    pub is_denied: bool,
 }
 
 impl Admission {
@@ -45,7 +49,13 @@ impl Admission {
     }
 }
 
-pub async fn admit(core: &Core, id: &str, request: &ProduceRequest, version: i16) -> Admission {
+pub async fn admit(
+    connection: &Connection,
+    id: &str,
+    request: &ProduceRequest,
+    version: i16,
+) -> Admission {
+    let (core, who) = (&connection.core, connection.who());
     let producer_of = |partition: &ProducePartition| {
         let header = BatchHeader::parse(partition.records.as_ref()?).ok()?;
         Some(header.producer().filter(|_| header.is_transactional())?.producer())
@@ -53,11 +63,16 @@ pub async fn admit(core: &Core, id: &str, request: &ProduceRequest, version: i16
     let Some(producer) = request.partitions.iter().find_map(producer_of) else {
         return Admission::default();
     };
+    if who.check(Operation::Write, Resource::TransactionalId(id)).is_err() {
+        return Admission { is_denied: true, ..Admission::default() };
+    }
     let located: Vec<_> = {
         let routes = core.node().routes.load();
         let locate = |partition: &ProducePartition| {
-            let route =
-                target::find(&routes, &partition.topic).ok().filter(|it| !is_internal(&it.name))?;
+            let route = who
+                .find(Operation::Write, &routes, &partition.topic)
+                .ok()
+                .filter(|it| !is_internal(&it.name))?;
             target::locate(route, partition.index).ok()
         };
         request

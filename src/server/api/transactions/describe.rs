@@ -8,18 +8,21 @@ use kafka_protocol::messages::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, ProducerId, TopicName,
 };
 
+use crate::access::{Operation, Resource};
 use crate::server::api::groups::unavailable;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::transaction::{Answer, State};
 
 pub async fn describe_transactions(
     core: &Core,
+    who: &Caller,
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
     let (mut states, mut seen) = (Vec::new(), HashSet::new());
     for id in request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())) {
-        let described = match find(core, &id).await {
-            Ok(state) => describe(core, state),
+        let described = match find(core, who, &id).await {
+            Ok(state) => describe(core, who, state),
             Err(error) => TransactionState::default().with_error_code(error.code()),
         };
         states.push(described.with_transactional_id(id));
@@ -27,7 +30,8 @@ pub async fn describe_transactions(
     DescribeTransactionsResponse::default().with_transaction_states(states)
 }
 
-async fn find(core: &Core, id: &str) -> Answer<State> {
+async fn find(core: &Core, who: &Caller, id: &str) -> Answer<State> {
+    who.check(Operation::Describe, Resource::TransactionalId(id))?;
     if id.is_empty() {
         return Err(ResponseError::InvalidRequest);
     }
@@ -40,10 +44,13 @@ async fn find(core: &Core, id: &str) -> Answer<State> {
         .ok_or(ResponseError::TransactionalIdNotFound)
 }
 
-fn describe(core: &Core, state: State) -> TransactionState {
+fn describe(core: &Core, who: &Caller, state: State) -> TransactionState {
     let (routes, partitions) = (core.node().routes.load(), Vec::from_iter(state.partitions));
     let topics = partitions.chunk_by(|a, b| a.topic == b.topic).filter_map(|run| {
-        let name = TopicName(routes.by_id(run[0].topic)?.name.to_string().into());
+        let route = routes
+            .by_id(run[0].topic)
+            .filter(|it| who.may(Operation::Describe, Resource::Topic(&it.name)));
+        let name = TopicName(route?.name.to_string().into());
         Some(
             TopicData::default()
                 .with_topic(name)

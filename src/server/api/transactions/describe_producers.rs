@@ -6,14 +6,17 @@ use kafka_protocol::messages::describe_producers_response::{
 };
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse, ProducerId};
 
+use crate::access::Operation;
 use crate::log::ProducerInfo;
 use crate::protocol::TopicRef;
 use crate::server::api::{owners, target};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::types::LeaderEpoch;
 
 pub async fn describe_producers(
     core: &Core,
+    who: &Caller,
     mut request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
     // An answer can be large, so what is named twice is answered once.
@@ -23,7 +26,7 @@ pub async fn describe_producers(
     }
     let (routes, mut plans) = (core.node().routes.load_full(), Vec::new());
     for topic in &request.topics {
-        let route = target::find(&routes, &TopicRef::Name(topic.name.0.clone()));
+        let route = who.find(Operation::Read, &routes, &TopicRef::Name(topic.name.0.clone()));
         plans.extend(
             topic.partition_indexes.iter().map(|index| Ok((target::locate(route?, *index)?, ()))),
         );

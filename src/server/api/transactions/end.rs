@@ -3,15 +3,22 @@
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse, ProducerId};
 
 use super::{code, producer};
+use crate::access::{Operation, Resource};
 use crate::record::Outcome;
 use crate::server::api::init_producer_id::issue;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::transaction::End;
 
 const FIRST_VERSION_WITH_FENCED: i16 = 2;
 const FIRST_VERSION_THAT_RENEWS: i16 = 5;
 
-pub async fn end_transaction(core: &Core, request: EndTxnRequest, version: i16) -> EndTxnResponse {
+pub async fn end_transaction(
+    core: &Core,
+    who: &Caller,
+    request: EndTxnRequest,
+    version: i16,
+) -> EndTxnResponse {
     let mut end = End {
         producer: producer(request.producer_id, request.producer_epoch),
         outcome: if request.committed { Outcome::Commit } else { Outcome::Abort },
@@ -19,6 +26,7 @@ pub async fn end_transaction(core: &Core, request: EndTxnRequest, version: i16) 
         spare: None,
     };
     let ended = async {
+        who.check(Operation::Write, Resource::TransactionalId(&request.transactional_id))?;
         if end.needs_spare() {
             end.spare = Some(issue(core).await?);
         }

@@ -10,8 +10,10 @@ use kafka_protocol::messages::{
 };
 use regex::{Regex, RegexBuilder};
 
+use crate::access::{Operation, Resource};
 use crate::server::api::groups::unavailable;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::transaction::{Phase, State};
 use crate::types::Timestamp;
 
@@ -36,6 +38,7 @@ impl Filter {
 
 pub async fn list_transactions(
     core: &Core,
+    who: &Caller,
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
     let response = ListTransactionsResponse::default();
@@ -63,9 +66,20 @@ pub async fn list_transactions(
     });
     let unknown = request.state_filters.into_iter().filter(|name| !Phase::NAMES.contains(&&**name));
     match listed.await {
-        Ok(listed) => response
-            .with_unknown_state_filters(unknown.collect())
-            .with_transaction_states(listed.concat()),
+        Ok(listed) => {
+            response.with_unknown_state_filters(unknown.collect()).with_transaction_states(
+                listed
+                    .into_iter()
+                    .flatten()
+                    .filter(|it| {
+                        who.may(
+                            Operation::Describe,
+                            Resource::TransactionalId(&it.transactional_id),
+                        )
+                    })
+                    .collect(),
+            )
+        }
         Err(cause) => response.with_error_code(match unavailable(core, cause) {
             ResponseError::NotCoordinator => ResponseError::CoordinatorLoadInProgress.code(),
             error => error.code(),

@@ -9,10 +9,12 @@ use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::add::partition_of_group;
 use super::{code, producer};
+use crate::access::{Operation, Resource};
 use crate::group::{Answer, Commit, Committer, Vouched};
 use crate::io;
 use crate::server::api::groups::{call, log_limit, owned, partitions_of};
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::transaction::Enlist;
 use crate::types::{LeaderEpoch, Offset};
 
@@ -22,6 +24,7 @@ const FIRST_VERSION_THAT_ADDS: i16 = 5;
 
 pub async fn offset_commit(
     core: &Core,
+    who: &Caller,
     request: TxnOffsetCommitRequest,
     version: i16,
 ) -> TxnOffsetCommitResponse {
@@ -36,10 +39,22 @@ pub async fn offset_commit(
             retention_ms: None,
         }));
     }
-    let count = commits.len();
-    let answers = commit(core, &request, commits, version)
-        .await
-        .unwrap_or_else(|error| vec![Err(error); count]);
+    let allowed = who
+        .check(Operation::Write, Resource::TransactionalId(&request.transactional_id))
+        .and_then(|()| who.check(Operation::Read, Resource::Group(&request.group_id)));
+    let answers = match allowed {
+        Err(error) => vec![Err(error); commits.len()],
+        Ok(()) => {
+            let merge =
+                crate::server::api::groups::screen(who, &mut commits, |it| &it.partition.topic);
+            let count = commits.len();
+            merge(
+                commit(core, who, &request, commits, version)
+                    .await
+                    .unwrap_or_else(|error| vec![Err(error); count]),
+            )
+        }
+    };
     let mut codes = answers.into_iter().map(|answer| match answer {
         Ok(()) => 0,
         Err(ResponseError::InvalidTxnState) if version >= FIRST_VERSION_WITH_ABORTABLE => {
@@ -63,6 +78,7 @@ pub async fn offset_commit(
 
 async fn commit(
     core: &Core,
+    who: &Caller,
     request: &TxnOffsetCommitRequest,
     commits: Vec<Commit>,
     version: i16,
@@ -73,7 +89,7 @@ async fn commit(
         return Err(ResponseError::InvalidGroupId);
     }
     // Only the group's coordinator goes on, once it has loaded.
-    let asked = call(core, group, |_, _, _| Ok(io::now())).await?;
+    let asked = call(core, (who, Operation::Read), group, |_, _, _| Ok(io::now())).await?;
     let partitions = vec![partition_of_group(core, group).await?];
     let enlist = Enlist { producer, partitions, adds: version >= FIRST_VERSION_THAT_ADDS };
     let serial = core.broker.transactions.vouch(&request.transactional_id, enlist).await.map_err(
@@ -93,9 +109,10 @@ async fn commit(
         version,
         transaction: Some(Vouched { producer: producer.id, serial, asked }),
     };
-    let answers =
-        call(core, group, move |groups, id, context| Ok(groups.commit(id, &by, commits, context)))
-            .await?;
+    let answers = call(core, (who, Operation::Read), group, move |groups, id, context| {
+        Ok(groups.commit(id, &by, commits, context))
+    })
+    .await?;
     log_limit(core, group, answers.iter().find_map(|answer| answer.err()));
     Ok(answers)
 }

@@ -7,17 +7,24 @@ use kafka_protocol::messages::write_txn_markers_response::{
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
 use super::producer;
+use crate::access::{Operation, Resource};
 use crate::protocol::TopicRef;
 use crate::record::Outcome;
 use crate::server::api::codes::code;
 use crate::server::api::target;
 use crate::server::broker::Core;
+use crate::server::caller::Caller;
 use crate::types::{Producer, TRANSACTIONS_TOPIC};
 
 pub async fn write_markers(
     core: &Core,
+    who: &Caller,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
+    let allowed = match who.may(Operation::ClusterAction, Resource::Cluster) {
+        true => Ok(()),
+        false => who.check(Operation::Alter, Resource::Cluster),
+    };
     let mut markers = Vec::new();
     for marker in request.markers {
         let outcome = if marker.transaction_result { Outcome::Commit } else { Outcome::Abort };
@@ -26,7 +33,10 @@ pub async fn write_markers(
         for topic in marker.topics {
             let (name, mut partitions) = (TopicRef::Name(topic.name.0.clone()), Vec::new());
             for index in topic.partition_indexes {
-                let error = write(core, (&name, index), producer, outcome).await.err();
+                let error = match allowed {
+                    Ok(()) => write(core, (&name, index), producer, outcome).await.err(),
+                    Err(error) => Some(error),
+                };
                 let result =
                     WritableTxnMarkerPartitionResult::default().with_partition_index(index);
                 partitions.push(result.with_error_code(error.map_or(0, |error| error.code())));

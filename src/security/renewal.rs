@@ -1,0 +1,52 @@
+//! Something made from files, and made again when they change.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use arc_swap::ArcSwap;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// It is made again this often anyway, so that a certificate near its end is mentioned.
+const CHECKS_PER_DAY: u64 = 24 * 60 * 60;
+
+pub struct Renewed<T>(Arc<ArcSwap<T>>);
+
+impl<T: Send + Sync + 'static> Renewed<T> {
+    /// Later failures of `make` are logged, and leave the value as it is.
+    pub fn watch(
+        files: Vec<PathBuf>,
+        make: impl Fn() -> Result<T> + Send + 'static,
+    ) -> Result<Renewed<T>> {
+        let first = files[0].clone();
+        // The times of files say little where a link to their directory is swapped.
+        let read =
+            move || Vec::from_iter(files.iter().map(|it| super::certificates::read(it).ok()));
+        let mut known = read();
+        let value = Arc::new(ArcSwap::from_pointee(make()?));
+        let watched = Arc::downgrade(&value);
+        let watch = move || {
+            for check in 1_u64.. {
+                std::thread::sleep(INTERVAL);
+                let Some(value) = watched.upgrade() else { return };
+                let is_changed = std::mem::replace(&mut known, read()) != known;
+                match (is_changed || check.is_multiple_of(CHECKS_PER_DAY)).then(&make) {
+                    Some(Ok(new)) if is_changed => {
+                        value.store(new.into());
+                        tracing::info!("renewed {}", first.display());
+                    }
+                    Some(Err(error)) => tracing::warn!("not renewed: {error:#}"),
+                    Some(Ok(_)) | None => {}
+                }
+            }
+        };
+        let builder = std::thread::Builder::new().name("corelog-renewal".into());
+        builder.spawn(watch).context("cannot start a thread; raise `ulimit -u`")?;
+        Ok(Renewed(value))
+    }
+
+    pub fn get(&self) -> Arc<T> {
+        self.0.load_full()
+    }
+}

@@ -1,0 +1,74 @@
+//! The broker's side of a login, one message at a time.
+
+use super::oauth::Tokens;
+use super::scram::{self, Challenge};
+use crate::access::Access;
+use crate::settings::Mechanism;
+
+const MALFORMED: &str = "the message is malformed, or asks to act as another user";
+pub const WRONG_PASSWORD: &str = "the user name or the password is wrong";
+
+pub struct Exchange {
+    mechanism: Mechanism,
+    challenge: Option<Challenge>,
+    /// Who the client says it is, once that is known.
+    pub user: String,
+}
+
+pub enum Step {
+    More(String),
+    Done(String),
+}
+
+impl Exchange {
+    pub fn new(mechanism: Mechanism) -> Exchange {
+        Exchange { mechanism, challenge: None, user: String::new() }
+    }
+
+    /// The reply, or why the login has failed.
+    pub fn step(
+        &mut self,
+        message: &[u8],
+        access: &Access,
+        tokens: Option<&Tokens>,
+    ) -> Result<Step, &'static str> {
+        let message = str::from_utf8(message).map_err(|_| MALFORMED)?;
+        match (self.mechanism, &self.challenge) {
+            (_, Some(challenge)) => challenge.finish(message).map(Step::Done).ok_or(WRONG_PASSWORD),
+            (Mechanism::Scram(scram), None) => {
+                let (challenge, reply) = Challenge::new(scram, access, message).ok_or(MALFORMED)?;
+                (self.user, self.challenge) = (challenge.user.clone(), Some(challenge));
+                Ok(Step::More(reply))
+            }
+            (Mechanism::Plain, None) => {
+                let [acting, user, password] = message.split('\0').collect::<Vec<_>>()[..] else {
+                    return Err(MALFORMED);
+                };
+                self.user = user.into();
+                let is_right = scram::check_password(access, user, password.as_bytes());
+                self.as_itself(acting)
+                    .and_then(|done| is_right.then_some(done).ok_or(WRONG_PASSWORD))
+            }
+            (Mechanism::Oauth, None) => {
+                let (acting, token) = bearer(message).ok_or(MALFORMED)?;
+                self.user = tokens.ok_or(MALFORMED)?.check(token)?;
+                self.as_itself(acting)
+            }
+        }
+    }
+
+    fn as_itself(&self, acting: &str) -> Result<Step, &'static str> {
+        (acting.is_empty() || acting == self.user)
+            .then(|| Step::Done(String::new()))
+            .ok_or(MALFORMED)
+    }
+}
+
+/// Whom the client wants to act as, and its token, by RFC 7628.
+fn bearer(message: &str) -> Option<(&str, &str)> {
+    let mut parts = message.split('\x01');
+    let acting = parts.next()?.strip_prefix("n,")?.strip_suffix(',')?;
+    let (scheme, token) = parts.find_map(|part| part.strip_prefix("auth="))?.split_once(' ')?;
+    let acting = acting.strip_prefix("a=").unwrap_or(acting);
+    scheme.eq_ignore_ascii_case("bearer").then_some((acting, token.trim()))
+}

@@ -1,0 +1,80 @@
+//! What ACLs let a user do, through Kafka's port, the Redis port and corelog's own commands.
+
+use std::io::Write;
+
+use kafka_protocol::ResponseError::TopicAuthorizationFailed;
+
+use super::assert_fails;
+use crate::support::redis::REDIS;
+use crate::support::security::PASSWORD;
+use crate::support::{Batch, Serve};
+
+#[test]
+fn a_change_holds_at_once_for_connections_that_are_open_and_after_a_kill() {
+    let mut broker = Serve::new().guarded().start();
+    let topic = broker.connect_as("admin").create_topic(1);
+    let (name, mut ada) = (&topic.name, broker.connect_as("ada"));
+    let admin = |line: &str| broker.try_run(&format!("acl {line} --user admin")).unwrap();
+    let mut write = || ada.produce(&topic, 0, &Batch::of(["a"])).err();
+
+    assert_eq!(write(), Some(TopicAuthorizationFailed));
+    broker.wait_for_log("\"User:ada\" at 127.0.0.1 may not Write Topic");
+    admin(&format!("add ada --operation write --topic {name} --host 10.0.0.1"));
+    assert_eq!(write(), Some(TopicAuthorizationFailed));
+    admin(&format!("add ada --producer --topic {} --prefixed", &name[..2]));
+    assert_eq!(write(), None);
+    let denial = "* --deny --operation write --topic * --host 127.0.0.1";
+    admin(&format!("add {denial}"));
+    assert_eq!(write(), Some(TopicAuthorizationFailed));
+    admin(&format!("remove {denial}"));
+    assert_eq!(write(), None);
+
+    let listed = admin("list");
+    assert_eq!(listed.lines().count(), 4, "{listed}");
+    broker.kill_and_restart();
+    assert_eq!(broker.try_run("acl list --user admin").unwrap(), listed);
+    broker.try_with(&format!("produce {name} --user ada"), "b").unwrap();
+    assert_fails(broker.try_run(&format!("consume {name} --user ada")), "TopicAuthorizationFailed");
+    assert_fails(
+        broker.try_run("acl add ada --operation all --cluster --user ada"),
+        "ClusterAuthorizationFailed",
+    );
+}
+
+#[test]
+fn tables_placement_and_the_redis_port_follow_the_same_rules() {
+    let broker = Serve::new().guarded().args(&REDIS).start();
+    let allow = |what| broker.try_run(&format!("acl add ada {what} --user admin")).unwrap();
+    let ada = |line| broker.try_run(&format!("{line} --user ada"));
+    let mut client = broker.redis();
+    assert_eq!(client.ask("ping; get k").matches("NOAUTH").count(), 2);
+    assert!(client.ask("auth ada guess").starts_with("WRONGPASS"));
+    assert!(client.ask("hello 3 auth admin guess").starts_with("WRONGPASS"));
+    assert!(client.ask("set k 1").starts_with("NOAUTH"));
+    let auth = format!("*3\r\n$4\r\nAUTH\r\n$3\r\nada\r\n${}\r\n{PASSWORD}\r\n", PASSWORD.len());
+    client.0.get_mut().write_all(auth.as_bytes()).unwrap();
+    assert_eq!(client.reply(), "OK");
+
+    assert_eq!(client.ask("set k 1; get k; scan 0; dbsize").matches("NOPERM").count(), 4);
+    for line in [
+        "put redis k 2",
+        "get redis k",
+        "scan redis",
+        "history redis k",
+        "placement show",
+        "cluster status",
+    ] {
+        assert_fails(ada(line), "may not");
+    }
+    allow("--operation write --topic redis");
+    assert_eq!(client.ask("set k 1"), "OK");
+    assert_eq!(client.ask("get k; set k 2 get; incr k; getdel k").matches("NOPERM").count(), 4);
+    assert_fails(ada("get redis k"), "may not Read");
+    allow("--operation read --topic redis");
+    allow("--operation describe --cluster");
+
+    assert_eq!(client.ask("incr k"), "2");
+    assert_eq!(ada("get redis k").unwrap(), "2\n");
+    ada("placement show --window 100ms").unwrap();
+    assert_fails(ada("placement pin redis 0"), "may not Alter Cluster");
+}

@@ -1,0 +1,135 @@
+//! Users, passwords and tokens, and what a connection may do before it has logged in.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use kafka_protocol::ResponseError::{SaslAuthenticationFailed, UnsupportedSaslMechanism};
+use kafka_protocol::messages::SaslHandshakeRequest;
+use serde_json::{Value, json};
+
+use super::assert_fails;
+use crate::support::Serve;
+use crate::support::redis::REDIS;
+use crate::support::security::PASSWORD;
+
+fn assert_private(path: &Path) {
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+    match path.read_dir() {
+        Ok(entries) => entries.for_each(|entry| assert_private(&entry.unwrap().path())),
+        Err(_) => {
+            assert!(!String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains(PASSWORD))
+        }
+    }
+}
+
+#[test]
+fn passwords_work_by_each_mechanism_survive_a_kill_and_are_stored_nowhere() {
+    let jaas =
+        format!("x.ScramLoginModule required username=\"bo\" \\\r\n password=\"{PASSWORD}\";");
+    let java = format!("security.protocol=SASL_PLAINTEXT\r\nsasl.jaas.config={jaas}\r\nacks=all");
+    let serve = Serve::new().guarded().file("java.properties", java).file("wrong", "guess\n");
+    let mut command = serve.command();
+    command.env("CORELOG_LOG", "trace");
+    let mut broker = serve.start_as(command);
+    broker.try_with("user add bo --password-stdin --user admin", PASSWORD).unwrap();
+    for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
+        let list = |rest| broker.try_run(&format!("topic list --mechanism {mechanism} {rest}"));
+        list("--user bo").unwrap();
+        assert_fails(
+            list("--user bo --password-file wrong"),
+            "the user name or the password is wrong",
+        );
+        assert_fails(list("--user nobody"), "the user name or the password is wrong");
+    }
+    broker.wait_for_log("a login as \"nobody\" from 127.0.0.1");
+    assert!([PASSWORD, "guess"].iter().all(|secret| !broker.process.stderr().contains(secret)));
+    assert_fails(
+        broker.try_with("user add x --password-stdin --data-dir data", "x"),
+        "stop it first",
+    );
+
+    broker.kill_and_restart();
+    broker.try_run("topic list --command-config java.properties").unwrap();
+    broker.try_run("user delete bo --user admin").unwrap();
+    assert_fails(broker.try_run("topic list --user bo"), "is wrong");
+    assert_fails(broker.try_run("top"), "--user");
+    broker.stop();
+    let users = broker.try_run("user list --data-dir data").unwrap();
+    assert!(users.contains("admin") && !users.contains("bo"), "{users}");
+    assert_private(&broker.serve.data_dirs[0]);
+}
+
+#[test]
+fn before_a_login_there_is_a_size_limit_and_a_deadline() {
+    let serve = Serve::new().guarded().args(&REDIS);
+    let broker = serve.clone().start();
+    let mut large = broker.connect();
+    large.write(&40_000_u32.to_be_bytes());
+    assert!(large.closes_without_reply());
+    broker.wait_for_log("it sent 40004 bytes before");
+    assert_eq!(broker.connect().log_in("GSSAPI", String::new()), UnsupportedSaslMechanism.code());
+    let as_another = format!("admin\0ada\0{PASSWORD}");
+    assert_eq!(broker.connect().log_in("PLAIN", as_another), SaslAuthenticationFailed.code());
+
+    // The first version of the handshake is followed by bare messages.
+    let (mut old, message) = (broker.connect(), format!("\0ada\0{PASSWORD}"));
+    old.call(0, &SaslHandshakeRequest::default().with_mechanism("PLAIN".into()));
+    old.write(&[&(message.len() as u32).to_be_bytes(), message.as_bytes()].concat());
+    assert_eq!(old.read_frame(), "");
+    assert_eq!(old.describe("t").error_code, 29);
+
+    drop(broker);
+    let broker = serve.set(&["corelog.login.timeout.ms=100"]).start();
+    assert!(broker.connect().closes_without_reply());
+    assert_eq!(broker.redis().reply(), "closed");
+}
+
+#[test]
+fn a_token_counts_only_if_it_is_signed_current_and_meant_for_this_broker() {
+    let [key, other] = [(); 2].map(|()| rcgen::KeyPair::generate().unwrap());
+    let [x, y] = [1..33, 33..65].map(|part| URL_SAFE_NO_PAD.encode(&key.public_key_raw()[part]));
+    let keys = json!({"keys": [{"kty": "oct", "k": "c2VjcmV0"}, {"kty": "EC", "crv": "P-256", "x": x, "y": y}]});
+    let sign = |algorithm, key: EncodingKey, changes: Value| {
+        let mut claims = json!({"sub": "admin", "aud": "log", "iss": "us", "exp": 1_u64 << 33});
+        claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        jsonwebtoken::encode(&Header::new(algorithm), &claims, &key).unwrap()
+    };
+    let by = |key: &rcgen::KeyPair, changes| {
+        sign(Algorithm::ES256, EncodingKey::from_ec_der(&key.serialize_der()), changes)
+    };
+    let broker =
+        (Serve::new().file("keys.json", keys.to_string()).file("token", by(&key, json!({}))))
+            .set(&[
+                "sasl.enabled.mechanisms=OAUTHBEARER",
+                "sasl.oauthbearer.jwks.endpoint.url=file:keys.json",
+            ])
+            .set(&["sasl.oauthbearer.expected.audience=log", "sasl.oauthbearer.expected.issuer=us"])
+            .set(&["authorizer.enabled=true", "super.users=User:admin"])
+            .start();
+
+    broker.try_run("topic create t --token-file token").unwrap();
+    let good = by(&key, json!({}));
+    let unsigned = format!(
+        "{}.{}.",
+        URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#),
+        good.split('.').nth(1).unwrap()
+    );
+    let changes = ["exp", "aud", "iss", "sub"].map(|claim| json!({claim: null})).into_iter();
+    let changes = changes.chain([
+        json!({"exp": 1}),
+        json!({"nbf": 1_u64 << 32}),
+        json!({"aud": "x"}),
+        json!({"iss": "x"}),
+    ]);
+    let shared = sign(Algorithm::HS256, EncodingKey::from_secret(b"secret"), json!({}));
+    for token in changes.map(|it| by(&key, it)).chain([by(&other, json!({})), unsigned, shared]) {
+        let code =
+            broker.connect().log_in("OAUTHBEARER", format!("n,,\x01auth=Bearer {token}\x01\x01"));
+        assert_eq!(code, SaslAuthenticationFailed.code(), "{token}");
+        assert!(!broker.process.stderr().contains(&token));
+    }
+}

@@ -1,0 +1,12 @@
+//! TLS, logins, ACLs and quotas.
+
+mod acls;
+mod every_api;
+mod logins;
+mod quotas;
+mod tls;
+
+#[track_caller]
+fn assert_fails(outcome: Result<String, String>, cause: &str) {
+    assert!(outcome.as_ref().is_err_and(|error| error.contains(cause)), "{outcome:?}");
+}
