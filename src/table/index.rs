@@ -16,34 +16,46 @@ use crate::record::Batch;
 use crate::types::{Offset, Timestamp};
 
 /// What an entry takes in a tree whose nodes are two thirds full, apart from its key.
-const ENTRY_BYTES: usize = 144;
+const ENTRY_BYTES: usize = 168;
 /// The records that are taken in before the core turns to other things.
 const RECORDS_PER_TURN: i64 = 4096;
+
+/// A key's first 16 bytes, in the same order. Most comparisons end here, without following a pointer.
+type Head = (u64, u64);
+
+fn head(key: &[u8]) -> Head {
+    let (mut bytes, len) = ([0; 16], key.len().min(16));
+    bytes[..len].copy_from_slice(&key[..len]);
+    let head = u128::from_be_bytes(bytes);
+    ((head >> 64) as u64, head as u64)
+}
 
 /// Entries that are in memory only.
 #[derive(Default)]
 pub(super) struct Recent {
-    pub entries: RefCell<BTreeMap<Place, Version>>,
+    entries: RefCell<BTreeMap<(Head, Place), Version>>,
     pub bytes: Cell<usize>,
 }
 
 impl Recent {
+    /// Goes through the entries from `place` on, until `visit` has a result.
+    pub fn search<T>(
+        &self,
+        place: &Place,
+        mut visit: impl FnMut(&Bytes, Version) -> Option<T>,
+    ) -> Option<T> {
+        let entries = self.entries.borrow();
+        let mut rest = entries.range((head(&place.0), place.clone())..);
+        rest.find_map(|((_, Place(key, _)), version)| visit(key, *version))
+    }
+
     pub fn first_from(&self, place: &Place) -> Option<Entry> {
-        self.entries
-            .borrow()
-            .range(place..)
-            .next()
-            .map(|(found, version)| (found.0.clone(), *version))
+        self.search(place, |key, version| Some((key.clone(), version)))
     }
 
     /// The first version of the key of `place`, from there on.
     pub fn find(&self, place: &Place) -> Option<Version> {
-        let entries = self.entries.borrow();
-        entries
-            .range(place..)
-            .next()
-            .filter(|(found, _)| found.0 == place.0)
-            .map(|(_, version)| *version)
+        self.search(place, |key, version| Some((*key == place.0).then_some(version)))?
     }
 }
 
@@ -125,7 +137,7 @@ impl Index {
             }
             recent.bytes.set(recent.bytes.get() + ENTRY_BYTES + key.len());
             entries.insert(
-                Place(key, Reverse(offset)),
+                (head(&key), Place(key, Reverse(offset))),
                 Version { offset, is_tombstone, expires, transaction },
             );
         });

@@ -213,13 +213,9 @@ impl PartitionTable {
             let fill = async |writer: &mut Writer| {
                 let mut from = Some(Place::before(Default::default(), end));
                 while let Some(place) = from.take() {
-                    let full = frozen
-                        .entries
-                        .borrow()
-                        .range(&place..)
-                        .find(|(at, version)| writer.add(&at.0, **version))
-                        .map(|(at, version)| Place::before(at.0.clone(), version.offset));
-                    from = full;
+                    from = frozen.search(&place, |key, version| {
+                        writer.add(key, version).then(|| Place::before(key.clone(), version.offset))
+                    });
                     writer.flush().await?;
                 }
                 Ok(())

@@ -29,7 +29,10 @@ impl PartitionTable {
     /// The index as it was last saved, or an empty one. No other file of an index is left.
     pub(super) async fn load(&self) -> Result<Index> {
         let index = self.read_manifest().await.unwrap_or_else(|error| {
-            tracing::warn!("a table's index is built again, as {error}");
+            let cause = error.to_string();
+            // The usual remedy is not needed.
+            let cause = cause.split("; ").next().unwrap_or_default();
+            tracing::warn!("a table's index is built again, as {cause}");
             None
         });
         let kept =

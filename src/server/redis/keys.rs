@@ -30,7 +30,8 @@ pub async fn topic(core: &Core) -> Result<Arc<Route>> {
             Some(route) if route.settings.contains_key(TABLE) => Ok(()),
             Some(route) => {
                 let change = |settings: &mut TopicSettings| {
-                    Ok(drop(settings.insert(TABLE.into(), "true".into())))
+                    settings.insert(TABLE.into(), "true".into());
+                    Ok(())
                 };
                 catalog.configure(Target::Topic(route.id), change, false).await
             }

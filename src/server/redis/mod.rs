@@ -150,7 +150,10 @@ async fn receive(connection: &Connection, requests: &mut Requests) -> Result<(),
         match received? {
             Some(0) => return Err(Hangup::Ended),
             // A client that keeps the socket full must not keep the core.
-            Some(READ_BYTES) => return Ok(io::yield_now().await),
+            Some(READ_BYTES) => {
+                io::yield_now().await;
+                return Ok(());
+            }
             Some(_) => return Ok(()),
             None => {}
         }
