@@ -194,7 +194,7 @@ async fn read(
         connection.begin_request(|| request.client_id());
         if meter.is_on() {
             if request.header.api == Api::Produce {
-                meter.charge(Rate::Produce, len as f64);
+                meter.charge(Rate::Produce, len);
             }
             request.header.throttle_ms = meter.throttle_ms();
         }

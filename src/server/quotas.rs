@@ -60,6 +60,19 @@ struct Metered {
     resume: Instant,
 }
 
+impl Metered {
+    /// `amount` is bytes, or hundredths of a second. Returns when the client may go on.
+    fn spend(&self, rate: Rate, amount: f64) -> Instant {
+        let Some((account, limit)) = &self.rates[rate as usize] else { return self.start };
+        let now = (io::now() - self.start).as_nanos() as u64;
+        let (cost, latest) =
+            (amount / limit.0 * 1e9, now + (BURST + LONGEST_PAUSE).as_nanos() as u64);
+        let add = |paid: u64| paid.max(now).saturating_add(cost as u64).min(latest);
+        let (Ok(before) | Err(before)) = account.fetch_update(Relaxed, Relaxed, |it| Some(add(it)));
+        self.start + Duration::from_nanos(add(before)).saturating_sub(BURST)
+    }
+}
+
 impl Meter {
     /// Each request begins with this. `is_new` tells whether `access` differs from the last time.
     #[inline]
@@ -86,6 +99,7 @@ impl Meter {
             let (client, start) = (client.into(), quotas.start);
             *metered = Some(Box::new(Metered { client, start, rates, resume: start }));
         }
+        metered.iter_mut().for_each(|it| it.resume = it.spend(Rate::Request, 0.0));
     }
 
     pub fn is_on(&self) -> bool {
@@ -102,19 +116,14 @@ impl Meter {
         limit.map_or(usize::MAX, |limit| (limit.0 * BURST.as_secs_f64()).max(1.0) as usize)
     }
 
-    /// `amount` is bytes or, for requests, hundredths of a second.
-    pub fn charge(&self, rate: Rate, amount: f64) {
-        let mut metered = self.0.borrow_mut();
-        let Some(Metered { start, rates, resume, .. }) = metered.as_deref_mut() else { return };
-        let Some((account, limit)) = &rates[rate as usize] else { return };
-        let (now, cost) = ((io::now() - *start).as_nanos() as u64, (amount / limit.0 * 1e9) as u64);
-        let latest = now + (BURST + LONGEST_PAUSE).as_nanos() as u64;
-        let add = |paid: u64| paid.max(now).saturating_add(cost).min(latest);
-        let (Ok(before) | Err(before)) = account.fetch_update(Relaxed, Relaxed, |it| Some(add(it)));
-        *resume = (*start + Duration::from_nanos(add(before)).saturating_sub(BURST)).max(*resume);
+    pub fn charge(&self, rate: Rate, bytes: usize) {
+        if let Some(metered) = &mut *self.0.borrow_mut() {
+            metered.resume = metered.resume.max(metered.spend(rate, bytes as f64));
+        }
     }
 
-    /// Charges the time that this core spends on `work`, which leaves out its waits.
+    /// Charges the time that this core spends on `work`, which leaves out its waits. The pause for
+    /// that comes with the next request, whose answer can tell of it.
     pub fn timed<F: Future>(
         &self,
         mut work: std::pin::Pin<&mut F>,
@@ -122,7 +131,9 @@ impl Meter {
         let poll = move |context: &mut std::task::Context<'_>| {
             let began = self.is_on().then(Instant::now);
             let outcome = work.as_mut().poll(context);
-            began.inspect(|it| self.charge(Rate::Request, it.elapsed().as_secs_f64() * 100.0));
+            if let Some((began, metered)) = began.zip(self.0.borrow().as_ref()) {
+                metered.spend(Rate::Request, began.elapsed().as_secs_f64() * 100.0);
+            }
             outcome
         };
         std::future::poll_fn(poll)

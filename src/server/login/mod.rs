@@ -125,7 +125,11 @@ async fn greet(broker: &Broker, mut arrival: Arrival) -> Result<Arrival, Turned>
         config.map(|it| if protocol.has_login { &it.encrypting } else { &it.identifying }.clone());
     let tls = config.map(ServerConnection::new).transpose().map_err(std::io::Error::other)?;
     let stream = Stream::new(Socket { tcp: arrival.socket.tcp, tls: tls.map(Session::new) })?;
-    stream.handshake().await?;
+    if let Err(error) = stream.handshake().await {
+        // Closing at once could reset the connection before the client has read why.
+        io::timeout_at(io::now() + settings.failure_delay, stream.closed()).await;
+        return Err(error.into());
+    }
     // Clients give up for good on a refusal, so a new node first learns the cluster's users.
     let is_informed =
         !broker.node.routes.load().access.is_empty() || broker.catalog.is_current().await;

@@ -69,10 +69,7 @@ async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
             connection.core.metrics().redis_commands.add(1);
             let command = session.admit(connection, Command::parse(name, arguments));
             if connection.visitor.meter.is_on() && command.writes() {
-                connection
-                    .visitor
-                    .meter
-                    .charge(Rate::Produce, (before - requests.bytes.len()) as f64);
+                connection.visitor.meter.charge(Rate::Produce, before - requests.bytes.len());
             }
             match command {
                 Command::Keyed(steps, combine) => keyed.push((steps, combine)),
@@ -178,7 +175,7 @@ async fn reply(
             }
             reply.encode(session.version, &mut out);
         }
-        connection.visitor.meter.charge(Rate::Fetch, out.len() as f64);
+        connection.visitor.meter.charge(Rate::Fetch, out.len());
         let reserved = memory.as_ref().map_or(0, |held| held.bytes());
         send(connection, &mut VecDeque::from([Bytes::from(out)]), reserved, || 0).await?;
     }

@@ -89,7 +89,8 @@ fn before_a_login_there_is_a_size_limit_and_a_deadline() {
 
 #[test]
 fn a_token_counts_only_if_it_is_signed_current_and_meant_for_this_broker() {
-    let [key, other] = [(); 2].map(|()| rcgen::KeyPair::generate().unwrap());
+    let [key, other] =
+        [(); 2].map(|()| rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
     let [x, y] = [1..33, 33..65].map(|part| URL_SAFE_NO_PAD.encode(&key.public_key_raw()[part]));
     let keys = json!({"keys": [{"kty": "oct", "k": "c2VjcmV0"}, {"kty": "EC", "crv": "P-256", "x": x, "y": y}]});
     let sign = |algorithm, key: EncodingKey, changes: Value| {

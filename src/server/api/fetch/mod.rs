@@ -63,7 +63,7 @@ pub async fn fetch(
         found = gather(connection, &session, max_bytes, None).await;
     }
 
-    meter.charge(Rate::Fetch, found.bytes as f64);
+    meter.charge(Rate::Fetch, found.bytes);
     header.throttle_ms = meter.throttle_ms();
     let (partitions, read_committed) =
         (session.report(found.outcomes), session.isolation == Isolation::Committed);
