@@ -38,10 +38,11 @@ import org.apache.kafka.common.utils.AppInfoParser;
 public class JavaDriver {
     private static final Duration PATIENCE = Duration.ofSeconds(30);
 
-    private final String bootstrap;
+    /** The settings that every client gets. */
+    private Map<String, Object> connection;
 
     JavaDriver(String bootstrap) {
-        this.bootstrap = bootstrap;
+        connection = Map.of("bootstrap.servers", bootstrap);
     }
 
     public static void main(String[] arguments) throws Exception {
@@ -65,6 +66,7 @@ public class JavaDriver {
         var partition = new TopicPartition(topic, request.path("partition").asInt());
         return switch (request.get("operation").asText()) {
             case "version" -> AppInfoParser.getVersion();
+            case "connect_with" -> connectWith(request.get("settings"));
             case "produce" -> produce(topic, request);
             case "consume" ->
                 consume(partition, request.get("offset").asLong(), request.get("count").asInt());
@@ -72,11 +74,21 @@ public class JavaDriver {
             case "offset_for_time" -> offsetForTime(partition, request.get("timestamp").asLong());
             case "consume_in_group" -> consumeInGroup(topic, request);
             default -> {
-                try (var admin = Admin.create(Map.of("bootstrap.servers", bootstrap))) {
+                try (var admin = Admin.create(connection)) {
                     yield administer(admin, partition, request);
                 }
             }
         };
+    }
+
+    private Void connectWith(JsonNode settings) {
+        connection = new HashMap<>();
+        settings.properties().forEach(it -> connection.put(it.getKey(), it.getValue().asText()));
+        // The client reads a token only from a place that this property lists.
+        System.setProperty(
+            "org.apache.kafka.sasl.oauthbearer.allowed.urls",
+            settings.path("sasl.oauthbearer.token.endpoint.url").asText());
+        return null;
     }
 
     private static Object administer(Admin admin, TopicPartition partition, JsonNode request)
@@ -126,10 +138,9 @@ public class JavaDriver {
     }
 
     private List<String> consumeInGroup(String topic, JsonNode request) {
-        var settings = new HashMap<String, Object>(Map.of(
-            "bootstrap.servers", bootstrap,
-            "group.id", request.get("group").asText(),
-            "auto.offset.reset", "earliest"));
+        var settings = new HashMap<>(connection);
+        settings.put("group.id", request.get("group").asText());
+        settings.put("auto.offset.reset", "earliest");
         switch (request.get("protocol").asText()) {
             case "cooperative" ->
                 settings.put("partition.assignment.strategy", List.of(CooperativeStickyAssignor.class));
@@ -150,8 +161,8 @@ public class JavaDriver {
     }
 
     private Void produce(String topic, JsonNode request) throws Exception {
-        Map<String, Object> settings =
-            Map.of("bootstrap.servers", bootstrap, "compression.type", request.get("codec").asText());
+        var settings = new HashMap<>(connection);
+        settings.put("compression.type", request.get("codec").asText());
         var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer());
         try {
             var sent = new ArrayList<Future<?>>();
@@ -174,8 +185,7 @@ public class JavaDriver {
     }
 
     private KafkaConsumer<String, String> consumer() {
-        Map<String, Object> settings = Map.of("bootstrap.servers", bootstrap);
-        return new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer());
+        return new KafkaConsumer<>(connection, new StringDeserializer(), new StringDeserializer());
     }
 
     private List<Object> consume(TopicPartition partition, long offset, int count) {

@@ -24,6 +24,7 @@ from . import (
     kgo,
     redis_port,
     replicated,
+    security,
     tools,
 )
 from .aio_kafka import AioKafka
@@ -50,6 +51,9 @@ ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
     "redis": redis_port.run,
     "tools": tools.run,
     "differential": differential.run,
+    "refusals": differential.run_refusals,
+    "security": security.run,
+    "security-java": security.run_java,
     "churn": churn.run,
     "kgo": kgo.run,
     "streams": streams.run,
@@ -67,7 +71,7 @@ ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
 }
 SUITES = list(CLIENTS | ON_ONE_NODE | ON_THREE_NODES)
 # The rest take a minute or more each.
-QUICK = [*CLIENTS, "redis", "streams"]
+QUICK = [*CLIENTS, "security", "redis", "streams"]
 # The clients' suites mostly wait, for heartbeats and long polls.
 SUITES_AT_ONCE = 4
 

@@ -6,7 +6,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,11 +35,16 @@ class Corelog:
         self.log = folder / "log"
         self.address = "127.0.0.1:0"
         self.settings = list(SETTINGS)
+        # The first listener's name, and further listeners as NAME://HOST:PORT.
+        self.listener = "PLAINTEXT"
+        self.more_listeners: list[str] = []
         self.start()
 
     def start(self) -> None:
         environment = {key: it for key, it in os.environ.items() if not key.startswith("CORELOG_")}
-        command = [str(self.binary), "serve", "--listen", self.address, "--memory", "512MiB"]
+        first = f"{self.listener}://{self.address}"
+        command = [str(self.binary), "serve", "--memory", "512MiB"]
+        command += [f"--listen={it}" for it in [first, *self.more_listeners]]
         command += [f"--set={it}" for it in self.settings]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, cwd=self.folder, env=environment, stderr=log)
@@ -78,14 +83,14 @@ def corelog(binary: Path) -> Iterator[Corelog]:
 
 
 @contextmanager
-def kafka() -> Iterator[str]:
+def kafka(settings: Sequence[str] = (), first_port: int | None = None) -> Iterator[str]:
     """Gives the address of a new Kafka node."""
     require("javac=default-jdk-headless", "mvn=maven")
     # The controller takes the second.
-    port = ["--port", str(free_ports(2))]
+    port = ["--port", str(first_port or free_ports(2))]
     peer = str(SCRIPTS / "kafka-peer")
     start = [peer, "start", *port, "--jvm", "-XX:TieredStopAtLevel=1", *SETTINGS, *KAFKA_SETTINGS]
-    address = subprocess.check_output(start, text=True).strip()
+    address = subprocess.check_output([*start, *settings], text=True).strip()
     try:
         yield address
     finally:

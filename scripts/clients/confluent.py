@@ -1,7 +1,7 @@
 """confluent-kafka, on the current librdkafka."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import Any
@@ -34,9 +34,13 @@ PROTOCOL_SETTINGS = {
 
 
 class Confluent(Administrator):
+    def __init__(self, bootstrap: str, security: Mapping[str, Any] | None = None) -> None:
+        super().__init__(bootstrap)
+        self.connection = {"bootstrap.servers": bootstrap, **(security or {})}
+
     @cached_property
     def admin(self) -> AdminClient:
-        return AdminClient({"bootstrap.servers": self.bootstrap})
+        return AdminClient({**self.connection})
 
     def close(self) -> None:
         # The library has no call for this; it disconnects when the object is dropped.
@@ -47,7 +51,7 @@ class Confluent(Administrator):
 
     def consumer(self) -> closing[Consumer]:
         # The library insists on a group id, even for assigned partitions.
-        return closing(Consumer({"bootstrap.servers": self.bootstrap, "group.id": "compat"}))
+        return closing(Consumer({**self.connection, "group.id": "compat"}))
 
     def create_topic(self, topic: str, partitions: int) -> None:
         self.admin.create_topics([NewTopic(topic, partitions)])[topic].result(PATIENCE)
@@ -55,7 +59,7 @@ class Confluent(Administrator):
     def produce(
         self, topic: str, records: Sequence[Record], headers: Headers = (), codec: str = "none"
     ) -> None:
-        producer = Producer({"bootstrap.servers": self.bootstrap, "compression.type": codec})
+        producer = Producer({**self.connection, "compression.type": codec})
         reports: list[KafkaError | None] = []
         for record in records:
             producer.produce(
@@ -87,7 +91,7 @@ class Confluent(Administrator):
 
     def consume_in_group(self, topic: str, group: str, protocol: str, count: int) -> list[str]:
         settings = {
-            "bootstrap.servers": self.bootstrap,
+            **self.connection,
             "group.id": group,
             "auto.offset.reset": "earliest",
         }

@@ -30,6 +30,10 @@ class Driven(Administrator):
             raise RuntimeError(reply["error"])
         return reply.get("result")
 
+    def connect_with(self, settings: dict[str, str]) -> None:
+        """For all later operations. Java takes its own keys, and franz-go librdkafka's."""
+        self.call("connect_with", settings=settings)
+
     def version(self) -> str:
         return str(self.call("version"))
 
@@ -97,13 +101,13 @@ class Driven(Administrator):
         self.process.wait()
 
 
-def java(bootstrap: str) -> Client:
+def java(bootstrap: str, log_level: str = "error") -> Driven:
     """Apache Kafka's own client, in the version that `scripts/kafka-peer` runs."""
     require("javac=default-jdk-headless", "mvn=maven")
     jars = subprocess.check_output([SCRIPTS / "kafka-peer", "classpath"], text=True).strip()
     logging = f"-Dlog4j2.configurationFile={SCRIPTS / 'peer/log4j2.properties'}"
     source = str(SCRIPTS / "clients/JavaDriver.java")
-    options = ["-XX:TieredStopAtLevel=1", logging, "-Dlog.level=error"]
+    options = ["-XX:TieredStopAtLevel=1", logging, f"-Dlog.level={log_level}"]
     return Driven(bootstrap, ["java", *options, "-cp", jars, source])
 
 
@@ -131,7 +135,7 @@ def go_driver(name: str) -> str:
     return binary
 
 
-def franz_go(bootstrap: str) -> Client:
+def franz_go(bootstrap: str) -> Driven:
     return Driven(bootstrap, [go_driver("franz")])
 
 

@@ -6,7 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from clusters.nodes import Cluster
+from clusters.nodes import Cluster, free_ports
 
 from .broker import Corelog
 from .client import CACHE, SCRIPTS
@@ -16,7 +16,8 @@ PACKAGE = "github.com/twmb/franz-go/pkg/kgo"
 RECORDS = 10_000
 TESTS_AT_ONCE = 6
 
-# A test may skip itself only for want of SASL or share groups, or as it does on Kafka.
+# A test may skip itself only for want of SASL or share groups, or as it does on Kafka. On one node
+# the SCRAM tests run. The test of OAUTHBEARER needs a broker that takes unsigned tokens.
 EXCUSES = "skipping SCRAM|skipping OAUTH|does not support share groups|still takes produce v2"
 USES_BROKER = "newTestClient|getSeedBrokers|tmpTopic|scramSeeds|oauthSeeds"
 # Half of this test skips itself unless an earlier one in its process has asked for the APIs.
@@ -39,14 +40,22 @@ def integration_tests() -> list[str]:
 
 
 def run(broker: Corelog, report: Report) -> None:
-    run_at(broker.address, 1, report)
+    with_logins = f"127.0.0.1:{free_ports(1)}"
+    broker.stop()
+    add = ["user", "add", "ada", "--data-dir", str(broker.folder / "data"), "--password-stdin"]
+    subprocess.run([broker.binary, *add], input=b"secret", check=True, capture_output=True)
+    broker.more_listeners = [f"SASL_PLAINTEXT://{with_logins}"]
+    broker.settings += ["sasl.enabled.mechanisms=SCRAM-SHA-256"]
+    broker.start()
+    scram = {"KGO_TEST_SCRAM_SEEDS": with_logins, "KGO_TEST_SCRAM": "ada:secret"}
+    run_at(broker.address, 1, report, scram)
 
 
 def run_replicated(cluster: Cluster, report: Report) -> None:
-    run_at(cluster.bootstrap, len(cluster.nodes), report)
+    run_at(cluster.bootstrap, len(cluster.nodes), report, {})
 
 
-def run_at(bootstrap: str, replicas: int, report: Report) -> None:
+def run_at(bootstrap: str, replicas: int, report: Report, more: dict[str, str]) -> None:
     binary = str(CACHE / "go/kgo.test")
     go("test", "-vet=off", "-c", "-o", binary, PACKAGE)
     environment = {key: it for key, it in os.environ.items() if not key.startswith("KGO_")}
@@ -54,6 +63,7 @@ def run_at(bootstrap: str, replicas: int, report: Report) -> None:
         "KGO_SEEDS": bootstrap,
         "KGO_TEST_RF": str(replicas),
         "KGO_TEST_RECORDS": str(RECORDS),
+        **more,
     }
 
     def outcome(test: str) -> tuple[str, str]:

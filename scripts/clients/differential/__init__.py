@@ -6,14 +6,14 @@ brokers' answers fails, unless `known.py` lists it.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Any
 
 from ..broker import Corelog, kafka
 from ..report import Report, expect, unused_name
-from . import groups, records, replicas, settings, topics, transactions
-from .known import KNOWN
+from . import access, groups, records, replicas, settings, topics, transactions, users
+from .known import KNOWN, KNOWN_REFUSALS
 from .session import Session, Versions, advertised
 
 SCENARIOS = [
@@ -23,6 +23,7 @@ SCENARIOS = [
     *settings.SCENARIOS,
     *groups.SCENARIOS,
     *transactions.SCENARIOS,
+    *users.SCENARIOS,
 ]
 
 
@@ -37,7 +38,8 @@ def differences(path: str, ours: Any, theirs: Any) -> Iterator[str]:
 
 
 class Comparison:
-    def __init__(self, ours: str, theirs: str) -> None:
+    def __init__(self, ours: str, theirs: str, known: list[str]) -> None:
+        self.known = known
         self.addresses = ours, theirs
         self.versions: Versions = advertised(ours)
         self.covered: set[tuple[str, int]] = set()
@@ -55,7 +57,7 @@ class Comparison:
                 self.answers += 1
                 self.covered.add((api, ours.version(api)))
                 for line in differences(f"{api}, {case}:", ours.answers.get((api, case)), answer):
-                    known = {it for it in KNOWN if re.match(it, line)}
+                    known = {it for it in self.known if re.match(it, line)}
                     self.known_seen |= known
                     if not known:
                         unknown[line].append(ours.version(api))
@@ -65,13 +67,16 @@ class Comparison:
             lines = [f"\n    {it} (v{min(at)}-{max(at)})" for it, at in unknown.items()]
             raise AssertionError("".join(lines))
 
+    def play_all(self, scenarios: Iterable[Callable[[Session], None]], report: Report) -> None:
+        for scenario in scenarios:
+            with report.check(scenario.__name__.replace("_", " ")):
+                self.play(scenario)
+
 
 def run(broker: Corelog, report: Report) -> None:
     with kafka() as peer:
-        comparison = Comparison(broker.address, peer)
-        for scenario in SCENARIOS:
-            with report.check(scenario.__name__.replace("_", " ")):
-                comparison.play(scenario)
+        comparison = Comparison(broker.address, peer, KNOWN)
+        comparison.play_all(SCENARIOS, report)
     offered = {
         (api, it) for api, (low, high) in comparison.versions.items() for it in range(low, high + 1)
     }
@@ -81,3 +86,12 @@ def run(broker: Corelog, report: Report) -> None:
         expect("versions left out", sorted(offered - comparison.covered), [])
     with report.check("every known difference still exists"):
         expect("those that do not", set(KNOWN) - comparison.known_seen, set())
+
+
+def run_refusals(broker: Corelog, report: Report) -> None:
+    """Both brokers have an authorizer, and a second listener with SASL."""
+    with access.secured(broker) as peer:
+        comparison = Comparison(broker.address, peer, KNOWN + KNOWN_REFUSALS)
+        comparison.play_all(access.SCENARIOS, report)
+    with report.check(f"every known difference still exists, in {comparison.answers} answers"):
+        expect("those that do not", set(KNOWN_REFUSALS) - comparison.known_seen, set())

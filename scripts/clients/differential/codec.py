@@ -18,7 +18,7 @@ from ..client import SCRIPTS
 
 Message = dict[str, Any]
 
-NUMBERS = {"bool": ">?", "int8": ">b", "int16": ">h", "int32": ">i", "int64": ">q"}
+NUMBERS = {"bool": ">?", "int8": ">b", "int16": ">h", "int32": ">i", "int64": ">q", "float64": ">d"}
 
 
 @cache

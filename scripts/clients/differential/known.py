@@ -23,7 +23,7 @@ KNOWN = [
     r"DescribeConfigs, synonyms: .* Synonyms \[log.retention.ms\]: .*Kafka 'absent'",
     r"(Incremental)?AlterConfigs, no name: .* ErrorCode: corelog 17, Kafka 42",
     r"IncrementalAlterConfigs, bad operation: .* ErrorCode: corelog 42, Kafka -1",
-    r"ElectLeaders, bad type: ReplicaElectionResults \[\$\]: corelog 'absent'",
+    r".* Configs \[corelog.table\]: .*Kafka 'absent'",
     # Transactions.
     r"Fetch, around the stable offset, from 17: .* AbortedTransactions: corelog {}, Kafka None",
     r"DescribeProducers, bad name: .* ErrorCode: corelog 3, Kafka 17",
@@ -38,4 +38,22 @@ KNOWN = [
     r"DescribeTransactions, ongoing, \w+ epoch, renew, afterwards:",
     r"TxnOffsetCommit, ongoing, unknown id, commit offset, .*: corelog 49, Kafka 0",
     r"OffsetFetch, a plain commit beside a transaction, \w+, stable: .*(9, Kafka -1|0, Kafka 88)",
+    r"OffsetFetch, one of two has committed, \w+, stable: .*(7, Kafka -1|0, Kafka 88)",
+    # Quotas.
+    r"AlterClientQuotas, an entity twice: Entries \[\+?\]",
+    r"AlterClientQuotas, (an address|mutations): .* ErrorCode: corelog 42, Kafka 0",
+    r"DescribeClientQuotas, unknown type: ErrorCode: corelog 42, Kafka 35",
+    r"DescribeClientQuotas, users and addresses: .*Kafka (42|None)",
+]
+
+# With logins and ACLs.
+KNOWN_REFUSALS = [
+    r"SaslHandshake, twice: \w+: corelog (True|'absent')",
+    r"CreateAcls, (a host's name|no host): .* ErrorCode: corelog 42, Kafka 0",
+    r"CreateAcls, (a pattern that matches|\w+ 1): .* ErrorCode: corelog 42, Kafka -1",
+    r"\w+Acls, \w+ 0: .*Kafka (True|'absent')",
+    r"DescribeAcls, \w+ 99: ErrorCode: corelog 42, Kafka 0",
+    r"Fetch, (plain|absent): .* AbortedTransactions: corelog None, Kafka {}",
+    r"DeleteTopics, by id: .*(corelog {.*29}, Kafka 'absent'|corelog 'absent', Kafka {.*: 0})",
+    r"DescribeUserScramCredentials, plain: Results \[\$?\]: .*'ErrorCode': 31",
 ]

@@ -28,7 +28,7 @@ PROSE = {"ErrorMessage", "BatchIndexErrorMessage"}
 IDENTITIES = [
     *("ApiKey", "ResourceName", "Name", "Topic", "TopicName", "GroupId", "Key", "MemberId"),
     *("PartitionIndex", "Partition", "PartitionId", "Index"),
-    *("TransactionalId", "BaseOffset", "ProducerId"),
+    *("TransactionalId", "BaseOffset", "ProducerId", "User"),
 ]
 
 
@@ -65,16 +65,17 @@ class Session:
         writer, reader = Codec(f"{api}Request", version), Codec(f"{api}Response", version)
         frame = struct.pack(">hhih6s", writer.definition["apiKey"], version, 0, 6, b"compat")
         frame += bytes(writer.flexible) + writer.write_struct(writer.definition, request)
-        with socket.create_connection(self.address, PATIENCE) as connection:
-            connection.sendall(struct.pack(">i", len(frame)) + frame)
-            with connection.makefile("rb") as replies:
-                reply = io.BytesIO(replies.read(int.from_bytes(replies.read(4))))
+        reply = io.BytesIO(self.exchange(frame))
         if not reply.read(5 if reader.flexible and api != "ApiVersions" else 4):
             return {"Closed": True}
         response = reader.read_struct(reader.definition, reply)
         if rest := reply.read():
             raise ValueError(f"{api} v{version}: {len(rest)} bytes after the response")
         return response
+
+    def exchange(self, frame: bytes) -> bytes:
+        with socket.create_connection(self.address, PATIENCE) as connection:
+            return exchange(connection, frame)
 
     def ask(self, api: str, case: str, /, **request: Any) -> Message:
         response = self.send(api, request, self.version(api))
@@ -126,6 +127,16 @@ class Session:
         if isinstance(value, str):
             return self.aliases.get(value, value).replace(self.name, "$")
         return value.hex() if isinstance(value, bytes) else value
+
+
+def exchange(connection: socket.socket, frame: bytes) -> bytes:
+    """Empty if the broker closes the connection."""
+    try:
+        connection.sendall(struct.pack(">i", len(frame)) + frame)
+        with connection.makefile("rb") as replies:
+            return replies.read(int.from_bytes(replies.read(4)))
+    except ConnectionError:
+        return b""
 
 
 def by_identity(items: list[Any]) -> Any:

@@ -19,6 +19,7 @@ type Request struct {
 	Count                                                int
 	Records                                              []struct{ Key, Value *string }
 	Headers                                              [][2]string
+	Settings                                             map[string]string
 }
 
 // Serve answers requests until its input ends. The client's version is that of module.

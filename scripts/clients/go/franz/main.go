@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -25,7 +26,10 @@ func main() {
 }
 
 func run(ctx context.Context, bootstrap string, r driver.Request) (any, error) {
-	client, err := kgo.NewClient(append(options(r), kgo.SeedBrokers(bootstrap))...)
+	if r.Operation == "connect_with" {
+		return nil, connectWith(r.Settings)
+	}
+	client, err := kgo.NewClient(slices.Concat(options(r), []kgo.Opt{kgo.SeedBrokers(bootstrap)}, connection)...)
 	if err != nil {
 		return nil, err
 	}
