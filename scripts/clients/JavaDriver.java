@@ -23,6 +23,7 @@ import org.apache.kafka.clients.admin.GroupListing;
 import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.RecordsToDelete;
+import org.apache.kafka.clients.consumer.CommitFailedException;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -155,7 +156,13 @@ public class JavaDriver {
             while (values.size() < request.get("count").asInt() && Instant.now().isBefore(deadline)) {
                 consumer.poll(Duration.ofSeconds(1)).forEach(it -> values.add(it.value()));
             }
-            consumer.commitSync();
+            try {
+                consumer.commitSync();
+            } catch (CommitFailedException stale) {
+                // A heartbeat that raises the member's epoch can overtake the commit.
+                consumer.poll(Duration.ofSeconds(1)).forEach(it -> values.add(it.value()));
+                consumer.commitSync();
+            }
         }
         return values;
     }
