@@ -20,6 +20,7 @@ from .corelog import Corelog
 from .kafka import Kafka
 from .replicated import CorelogCluster, KafkaCluster
 from .results import Results
+from .security import Certificate
 from .system import System
 from .trial import Generator
 from .workloads import BACKLOG_BYTES, JVM_WARM_UP, WORKLOADS, Workload
@@ -32,6 +33,7 @@ RESERVED_BYTES = (3 << 29) + BACKLOG_BYTES
 FRAMING = 1.25
 EXAMPLES = """examples:
   scripts/compare
+  scripts/compare --tls --workloads large --systems corelog,kafka
   scripts/compare --workloads many --systems corelog --rounds 1 --duration 2 --skip fio,cross-check
 """
 
@@ -56,6 +58,7 @@ def parse_arguments() -> argparse.Namespace:
     ]:
         add(flag, type=kind, default=default, metavar="N", help=f"{meaning} (default {default})")
     add("--nodes", type=int, choices=[1, 3], default=1, help="nodes on that core, and replicas")
+    add("--tls", action="store_true", help="encrypt the clients' connections")
     add("--binary", type=Path, help="the corelog to measure (default: build a release)")
     add("--generator", type=Path, help="the corelog that makes the load (default: the same)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for corelog")
@@ -72,6 +75,8 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if options.broker_cpu == options.load_cpu:
         parser.error("the broker and the load need a core each; see --broker-cpu and --load-cpu")
+    if options.tls and options.nodes > 1:
+        parser.error("--tls is for one node; leave out --nodes")
     if min(options.rounds, options.duration, options.warm_up, options.jvm_warm_up) <= 0:
         parser.error("a count or a time is not positive; give more than 0")
     return options
@@ -89,6 +94,7 @@ class Comparison:
             raise SystemExit(f"{options.dir} has under 9 GB free; make room, or change --dir")
         self.max_bytes = int((space - RESERVED_BYTES) / FRAMING / options.nodes)
 
+        certificate = Certificate(folder) if options.tls else None
         self.systems: list[System] = []
         for name in options.systems:
             system: System
@@ -103,6 +109,8 @@ class Comparison:
                 system = KafkaCluster(name, folder, cpu, options.nodes, syncs=name == "kafka-flush")
             else:
                 system = Kafka(name, folder, cpu, syncs=name == "kafka-flush")
+            if certificate:
+                system.use_tls(certificate)
             self.systems.append(stack.enter_context(closing(system)))
         self.jvms = [it for it in self.systems if isinstance(it, Kafka)]
         self.results = Results(
@@ -132,6 +140,8 @@ class Comparison:
             self.generator.warm(jvm, JVM_WARM_UP, options.jvm_warm_up, self.max_bytes)
             jvm.topic_settings = settings
             jvm.discard_data()
+        if options.tls:
+            self.results.method |= {f"cipher of {it.name}": it.cipher() for it in self.systems}
         for name in options.workloads:
             self.run_workload(WORKLOADS[name])
         if "cross-check" not in options.skip:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from .security import Certificate
 from .system import PATIENCE, System
 
 RECYCLES = "corelog_journal_recycles_total"
@@ -39,6 +40,10 @@ class Corelog(System):
         """Turns the counters on, unless the binary is too old to have them."""
         usage = subprocess.check_output([*self.command, "serve", "--help"], text=True)
         self.serves_metrics = "--metrics-listen" in usage
+
+    def use_tls(self, certificate: Certificate) -> None:
+        super().use_tls(certificate)
+        self.flags += ["--tls-cert", str(certificate.file), "--tls-key", str(certificate.key)]
 
     def ensure_running(self) -> None:
         if self.process:

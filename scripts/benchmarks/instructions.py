@@ -8,18 +8,23 @@ import argparse
 import json
 import os
 import re
+import shutil
 import subprocess
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
-from . import wire
+from . import acls, wire
 from .corelog import Corelog
 from .workspace import CACHE, SCRIPTS, release_binary, require, scratch
 
 BASELINE = SCRIPTS / "benchmarks" / "instructions.json"
 TOPIC = "counted"
 FEW = 20
+# The smallest journal is soon written, so that work is the same in both runs.
+SMALL = ["--memory", "256MiB", "--set", "corelog.journal.max.bytes=16MiB"]
 
 
 @dataclass(frozen=True)
@@ -58,24 +63,49 @@ def send(case: Case, requests: int, connection: wire.Connection) -> None:
             raise SystemExit("a fetch returned too little; run the broker's tests")
 
 
-def count(binary: Path, folder: Path, case: Case, requests: int) -> int:
-    """The instructions of a broker's whole life."""
-    profile = folder / "callgrind.out"
-    valgrind = ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={profile}"]
-    # The smallest journal is soon written, so that work is the same in both runs.
-    flags = ["--memory", "256MiB", "--set", "corelog.journal.max.bytes=16MiB"]
-    cpu = max(os.sched_getaffinity(0))
-    with closing(Corelog(folder, cpu, [*valgrind, str(binary)], flags)) as broker:
-        broker.ensure_running()
-        broker.ensure_topic(TOPIC, case.partitions)
-        with closing(wire.Connection(broker.port)) as connection:
-            send(case, requests, connection)
-        broker.stop()
-        broker.discard_data()
-    totals = re.search(r"^(?:summary|totals): (\d+)", profile.read_text(), re.MULTILINE)
-    if not totals:
-        raise SystemExit("callgrind wrote no total; try a later valgrind")
-    return int(totals[1])
+@dataclass(frozen=True)
+class Subject:
+    binary: Path
+    folder: Path
+    flags: Sequence[str] = ()
+    # What each run starts from, if not from nothing.
+    guarded: acls.Guarded | None = None
+
+    def per_request(self, case: Case) -> int:
+        few, many = (self.count(case, FEW + it) for it in (0, case.requests))
+        return round((many - few) / case.requests)
+
+    def count(self, case: Case, requests: int) -> int:
+        """The instructions of a broker's whole life."""
+        profile = self.folder / "callgrind.out"
+        valgrind = ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={profile}"]
+        flags, cpu = [*SMALL, *self.flags], max(os.sched_getaffinity(0))
+        with closing(Corelog(self.folder, cpu, [*valgrind, str(self.binary)], flags)) as broker:
+            if self.guarded:
+                shutil.copytree(self.guarded.data, broker.data)
+                broker.user = self.guarded.user
+            broker.ensure_running()
+            broker.ensure_topic(TOPIC, case.partitions)
+            with broker.connect() as connection:
+                send(case, requests, connection)
+            broker.stop()
+            broker.discard_data()
+        totals = re.search(r"^(?:summary|totals): (\d+)", profile.read_text(), re.MULTILINE)
+        if not totals:
+            raise SystemExit("callgrind wrote no total; try a later valgrind")
+        return int(totals[1])
+
+
+def compare_acls(binary: Path, folder: Path, names: Sequence[str], rounds: int) -> None:
+    guarded = acls.prepare(binary, folder / "guarded", TOPIC, SMALL)
+    sides = [Subject(binary, folder, [*acls.LOGIN, *it], guarded) for it in (acls.AUTHORIZER, [])]
+    print(f"{'instructions per request':<26}{'with ACLs':>10}{'without':>10}{'change':>9}  range")
+    for name in names:
+        pairs = [[it.per_request(CASES[name]) for it in sides] for _ in range(rounds)]
+        counts = "".join(f"{median(it):>10,.0f}" for it in zip(*pairs, strict=True))
+        percents = [100 * (checked / unchecked - 1) for checked, unchecked in pairs]
+        spread = f"{min(percents):+.1f} to {max(percents):+.1f}%"
+        print(f"{name:<26}{counts}{median(percents):>+8.1f}%  {spread}", flush=True)
 
 
 def require_valgrind() -> None:
@@ -102,7 +132,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--tolerance", type=float, default=5, metavar="PERCENT", help="growth allowed (default 5)")
     add("--update", action="store_true", help="save the counts as the baseline")
+    add("--acls", action="store_true", help="compare the authorizer on and off instead")
+    add("--rounds", type=int, default=3, metavar="N", help="pairs of counts for --acls (default 3)")
     options = parser.parse_args()
+    if options.acls and options.update:
+        parser.error("--acls has no baseline; leave out --update")
+    if options.rounds < 1:
+        parser.error("--rounds is not positive; give more than 0")
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)!r}; choose from {', '.join(CASES)}")
     if not options.update and not options.baseline.exists():
@@ -114,14 +150,16 @@ def main() -> None:
     options = parse_arguments()
     require_valgrind()
     binary = release_binary(options.binary)
+    if options.acls:
+        with scratch(CACHE) as folder:
+            compare_acls(binary, folder, options.cases or list(CASES), options.rounds)
+        return
     baseline = json.loads(options.baseline.read_text()) if options.baseline.exists() else {}
     counts, grown = {}, []
     print(f"{'instructions per request':<26}{'now':>10}{'baseline':>10}{'change':>9}")
     with scratch(CACHE) as folder:
         for name in options.cases or CASES:
-            case = CASES[name]
-            few, many = (count(binary, folder, case, FEW + it) for it in (0, case.requests))
-            counts[name] = round((many - few) / case.requests)
+            counts[name] = Subject(binary, folder).per_request(CASES[name])
             line = f"{name:<26}{counts[name]:>10,}"
             if name in baseline:
                 percent = 100 * (counts[name] / baseline[name] - 1)

@@ -4,11 +4,10 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import closing
 from pathlib import Path
 
-from . import wire
 from .accounting import process_age
+from .security import Certificate
 from .system import PATIENCE, System
 from .workspace import SCRIPTS
 
@@ -37,6 +36,20 @@ class Kafka(System):
         self.topic_settings = {"flush.messages": "1"} if syncs else {}
         self.was_launched = False
 
+    def use_tls(self, certificate: Certificate) -> None:
+        super().use_tls(certificate)
+        self.settings += [
+            f"listeners=SSL://{self.address},CONTROLLER://127.0.0.1:{self.port + 1}",
+            f"advertised.listeners=SSL://{self.address}",
+            "listener.security.protocol.map=SSL:SSL,CONTROLLER:PLAINTEXT",
+            "inter.broker.listener.name=SSL",
+            # The one that corelog prefers. Java's own choice, AES-256, is slower.
+            "ssl.cipher.suites=TLS_AES_128_GCM_SHA256",
+            "ssl.keystore.type=PEM",
+            f"ssl.keystore.location={certificate.with_key}",
+            *certificate.java_trust(),
+        ]
+
     def peer(self, command: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         line = [str(PEER), command, "--port", str(self.port), *arguments]
         return subprocess.run(line, stdout=subprocess.PIPE, text=True)
@@ -60,7 +73,7 @@ class Kafka(System):
         return [self.data]
 
     def discard_data(self) -> None:
-        with closing(wire.Connection(self.port)) as connection:
+        with self.connect() as connection:
             for topic in self.topics:
                 connection.delete_topic(topic)
         prefixes, deadline = tuple(f"{it}-" for it in self.topics), time.monotonic() + PATIENCE

@@ -51,11 +51,14 @@ def cross_check(system: System, cpu: int, total_bytes: int, idle: Sequence[int])
     payload = system.folder / "payload"
     payload.write_bytes(base64.b64encode(os.urandom(RECORD_SIZE))[:RECORD_SIZE])
     records = total_bytes // RECORD_SIZE
+    settings = PRODUCER_SETTINGS.split()
+    if system.certificate:
+        settings += ["security.protocol=SSL", *system.certificate.java_trust()]
     command = pinned(
         cpu,
         *(PEER, "tool", "producer-perf-test", "--bootstrap-server", system.address),
         *("--topic", "cross-check", "--num-records", records, "--throughput", -1),
-        *("--payload-file", payload, "--command-property", *PRODUCER_SETTINGS.split()),
+        *("--payload-file", payload, "--command-property", *settings),
     )
     system.sync()
     start, client, compiled = Reading.take(idle), children_cpu(), system.total(compiler_cpu)

@@ -1,5 +1,6 @@
 """What the comparison needs of a broker."""
 
+import ssl
 import subprocess
 import time
 from abc import ABC, abstractmethod
@@ -8,8 +9,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import wire
+from . import sasl, wire
 from .accounting import resident_bytes
+from .security import Certificate, User
 from .workspace import free_port_pair
 
 PATIENCE = 120
@@ -36,6 +38,9 @@ class System(ABC):
         self.topic_settings: dict[str, str] = {}
         self.topics: set[str] = set()
         self.starts: list[Start] = []
+        self.certificate: Certificate | None = None
+        # Whom the clients log in as.
+        self.user: User | None = None
 
     @property
     def pids(self) -> list[int]:
@@ -64,6 +69,30 @@ class System(ABC):
     def describe(self) -> str:
         """Its settings, for publication."""
 
+    def use_tls(self, certificate: Certificate) -> None:
+        """Before the broker starts."""
+        self.certificate = certificate
+
+    def connect(self) -> closing[wire.Connection]:
+        tls = self.certificate.context() if self.certificate else None
+        connection = wire.Connection(self.port, tls=tls)
+        if self.user:
+            sasl.log_in(connection, self.user)
+        return closing(connection)
+
+    def client_flags(self) -> list[str]:
+        """For corelog's commands."""
+        trust = ["--tls-ca", str(self.certificate.authority)] if self.certificate else []
+        return ["--bootstrap", self.address, *trust, *(self.user.flags() if self.user else [])]
+
+    def cipher(self) -> str:
+        """The one that the broker agrees on."""
+        self.ensure_running()
+        with self.connect() as connection:
+            link = connection.socket
+            agreed = link.cipher() if isinstance(link, ssl.SSLSocket) else None
+        return f"{agreed[1]}, {agreed[0]}" if agreed else "none"
+
     def sync(self) -> None:
         subprocess.run(["sync", "--file-system", self.folder], check=True)
 
@@ -76,7 +105,7 @@ class System(ABC):
 
     def ensure_topic(self, name: str, partitions: int) -> None:
         if name not in self.topics:
-            with closing(wire.Connection(self.port)) as connection:
+            with self.connect() as connection:
                 ids = list(range(1, self.replicas + 1))
                 if self.replicas == 1:
                     connection.create_topic(name, partitions, self.topic_settings)
@@ -93,7 +122,7 @@ class System(ABC):
 
     def time_first_produce(self, launched: float) -> None:
         self.ensure_topic("first", 1)
-        with closing(wire.Connection(self.port)) as connection:
+        with self.connect() as connection:
             while True:
                 try:
                     connection.produce("first", 1, FIRST_BATCH)

@@ -57,7 +57,7 @@ class Generator:
         system.ensure_topic(workload.name, workload.partitions)
         if workload.has_backlog:
             system.ensure_topic(f"{workload.name}-backlog", BACKLOG_PARTITIONS)
-        target = ["--bootstrap", system.address, "--topic", workload.name, "--timeout", "120s"]
+        target = [*system.client_flags(), "--topic", workload.name, "--timeout", "120s"]
         load = [*workload.arguments(), *flags.split()]
         return pinned(self.cpu, self.binary, "bench", "broker", "--json", *target, *load)
 

@@ -1,6 +1,7 @@
 """A few Kafka requests, one at a time, for when starting a JVM tool would take too long."""
 
 import socket
+import ssl
 import struct
 import time
 from collections.abc import Mapping, Sequence
@@ -78,12 +79,23 @@ def batch(records: int, size: int) -> bytes:
     return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, crc32c(checked)) + checked
 
 
+def frame(key: int, version: int, body: bytes) -> bytes:
+    header = struct.pack(">hhi", key, version, 0) + string("benchmarks")
+    return struct.pack(">i", len(header) + len(body)) + header + body
+
+
 class Connection:
     def __init__(
-        self, port: int, host: str = "127.0.0.1", timeout: float = TIMEOUT_MS / 1000
+        self,
+        port: int,
+        host: str = "127.0.0.1",
+        timeout: float = TIMEOUT_MS / 1000,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         self.socket = socket.create_connection((host, port), timeout)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=host)
         self.responses = self.socket.makefile("rb")
 
     def close(self) -> None:
@@ -149,8 +161,7 @@ class Connection:
         return len(response)
 
     def call(self, key: int, version: int, body: bytes) -> bytes:
-        header = struct.pack(">hhi", key, version, 0) + string("benchmarks")
-        self.socket.sendall(struct.pack(">i", len(header) + len(body)) + header + body)
+        self.socket.sendall(frame(key, version, body))
         length = int.from_bytes(self.responses.read(4))
         response = self.responses.read(length)
         if not length or len(response) < length:
