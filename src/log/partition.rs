@@ -313,7 +313,10 @@ impl Partition {
         origin: Origin,
         mut batch: Batch,
     ) -> Result<Result<Batch, Appended>> {
-        let epoch = inner.admit(origin).inspect_err(|_| turn_away(inner, &batch.header))?;
+        let epoch = inner.admit(origin).inspect_err(|_| {
+            inner.on_refusal();
+            turn_away(inner, &batch.header)
+        })?;
         let Origin::Producer { transaction, .. } = origin else {
             let batch = Partition::continuing(inner, batch, epoch)?;
             return self.pay_to_fit(inner, &batch.header).map(|()| Ok(batch));
@@ -321,6 +324,7 @@ impl Partition {
         inner.check_newcomer(&batch.header).inspect_err(|_| turn_away(inner, &batch.header))?;
         let horizon = self.store().producer_horizon(io::wall_time());
         let checked = inner.check_producer(&batch.header, transaction, horizon);
+        let checked = checked.map_err(|error| inner.excuse_gap(error));
         if let Some(original) = checked.inspect_err(|_| turn_away(inner, &batch.header))? {
             return Ok(Err(original));
         }

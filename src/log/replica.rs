@@ -17,7 +17,7 @@ use crate::types::{Error, LeaderEpoch, Offset, Refusal, Result};
 const UNLIMITED: Offset = Offset(i64::MAX);
 /// Past this many writes that wait for followers, the bytes of the last are counted together.
 const MAX_UNSEEN: usize = 64;
-/// By then a producer has heard of every batch that was refused before the node led.
+/// By then a producer has heard of every batch that was refused before.
 const SETTLING: Duration = Duration::from_secs(1);
 
 /// Whom an append comes from.
@@ -87,7 +87,7 @@ pub(super) struct Replica {
     /// Whether the log is being cut or emptied.
     pub cutting: bool,
     roll_call: u64,
-    /// When it took its role, in a cluster.
+    /// In a cluster: when it took its role, or last refused a producer for now.
     since: Option<Instant>,
     /// The end and the size of each durable write that readers cannot see yet.
     unseen: VecDeque<(Offset, usize)>,
@@ -177,10 +177,31 @@ impl Inner {
     /// An unknown producer may start anywhere, but not at a new leader: its earlier batch may have
     /// been refused a moment ago, when this node did not know the topic yet.
     pub(super) fn check_newcomer(&self, header: &BatchHeader) -> Result<()> {
-        let is_new = self.replica.since.is_some_and(|since| io::now() - since < SETTLING);
+        let is_new = self.is_settling();
         match header.producer().filter(|batch| is_new && batch.first > 0 && !header.is_control()) {
             Some(batch) if !self.state.producers.knows(batch.id) => Err(Error::not_leader()),
             Some(_) | None => Ok(()),
+        }
+    }
+
+    fn is_settling(&self) -> bool {
+        self.replica.since.is_some_and(|since| io::now() - since < SETTLING)
+    }
+
+    pub(super) fn on_refusal(&mut self) {
+        self.replica.since = self.replica.since.map(|_| io::now());
+    }
+
+    /// A gap that a refusal may have left gets an error that is retried. Told of a gap, librdkafka
+    /// takes a new epoch, and then stores again what it was unsure of in any partition.
+    pub(super) fn excuse_gap(&self, error: Error) -> Error {
+        match error {
+            Error::OutOfOrderSequence { found, expected }
+                if found > expected && self.is_settling() =>
+            {
+                Error::not_leader()
+            }
+            error => error,
         }
     }
 

@@ -158,6 +158,8 @@ fn a_new_leader_takes_no_batch_of_a_new_producer_ahead_of_its_first() {
         let producer = world.new_producer();
         assert_eq!(send(producer, 1).await, Err(Some(Refusal::NotLeader)));
         assert_eq!((send(producer, 0).await, send(producer, 1).await), (Ok(()), Ok(())));
+        // So may any other, and a gap is then no fault of the producer's.
+        assert_eq!(send(producer, 3).await, Err(Some(Refusal::NotLeader)));
 
         // Later, a producer that the log has forgotten goes on where it was.
         world
