@@ -67,8 +67,8 @@ fn parse_name(text: &str) -> Result<String> {
 }
 
 enum Store {
-    Files(Users),
-    Running(Cluster),
+    Files(Box<Users>),
+    Running(Box<Cluster>),
 }
 
 impl Store {
@@ -86,13 +86,14 @@ impl Store {
             let credential = salted.map(|it| scram::credential(hash, &it, &salt, iterations));
             Edit::Credential(user.into(), hash, credential)
         };
-        Ok(match self {
+        match self {
             Store::Files(users) => users.edit(&Vec::from_iter(hashes.iter().map(edit)))?,
             // Kafka takes one credential of a user at a time.
             Store::Running(mut cluster) => {
                 hashes.iter().try_for_each(|hash| cluster.set_password(user, *hash, password))?
             }
-        })
+        }
+        Ok(())
     }
 }
 
@@ -101,8 +102,8 @@ impl UserCommand {
         let Reporting { json, connect } = self.flags;
         let open = |create| -> Result<Store> {
             Ok(match self.data_dirs.is_empty() {
-                true => Store::Running(connect.cluster()?),
-                false => Store::Files(Users::open(&self.data_dirs, create)?),
+                true => Store::Running(connect.cluster()?.into()),
+                false => Store::Files(Users::open(&self.data_dirs, create)?.into()),
             })
         };
         let report = |verb: &str, name: &str| match json {

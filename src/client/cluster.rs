@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, SaslHandshakeRequest, TopicName};
 use kafka_protocol::protocol::Request;
 use uuid::Uuid;
 
@@ -165,9 +165,21 @@ impl Cluster {
 
     pub(super) fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         let mut connection = self.any.take().map_or_else(|| self.open_any(), Ok)?;
-        let response = connection.call(request)?;
+        let response = connection
+            .call(request)
+            .map_err(|error| self.lack_of_login(&error).unwrap_or(error))?;
         self.any = Some(connection);
         Ok(response)
+    }
+
+    /// A broker that wants a login only hangs up, as one that is restarting does.
+    fn lack_of_login(&self, error: &ClientError) -> Option<ClientError> {
+        let is_possible =
+            matches!(error, ClientError::Disconnected { .. }) && self.security.login.is_none();
+        let mut connection = is_possible.then(|| self.open_any())?.ok()?;
+        let code = connection.call(&SaslHandshakeRequest::default()).ok()?.error_code;
+        (code == ResponseError::UnsupportedSaslMechanism.code())
+            .then(|| connection.not_let_in("it needs a login; give --user, or --command-config"))
     }
 
     pub(super) fn call_controller<R: Request>(&mut self, request: &R) -> Result<R::Response> {

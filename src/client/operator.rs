@@ -25,11 +25,10 @@ pub struct Operator {
 
 impl Operator {
     /// Takes over the cluster's bootstrap connection, and checks that corelog is at its other end.
-    pub fn new(cluster: Cluster) -> Result<Operator> {
-        let mut connection = cluster.into_connection()?;
-        // A broker hangs up on this too if it wants a login, which must not pass for the wrong broker.
-        connection.call(&MetadataRequest::default().with_topics(Some(Vec::new())))?;
-        let mut operator = Operator { connection };
+    pub fn new(mut cluster: Cluster) -> Result<Operator> {
+        // A broker that wants a login hangs up too, which must not pass for the wrong broker.
+        cluster.call_any(&MetadataRequest::default().with_topics(Some(Vec::new())))?;
+        let mut operator = Operator { connection: cluster.into_connection()? };
         match operator.call::<()>(&Command::Ping) {
             Ok(()) => Ok(operator),
             // It has just answered ApiVersions, and Kafka hangs up on a key that it does not know.

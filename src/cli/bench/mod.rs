@@ -25,7 +25,7 @@ pub struct BenchCommand {
 #[derive(Subcommand)]
 enum Benchmark {
     Disk(disk::Disk),
-    Broker(broker::BrokerCommand),
+    Broker(Box<broker::BrokerCommand>),
     Log(log::Log),
 }
 

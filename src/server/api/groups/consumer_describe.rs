@@ -43,7 +43,7 @@ pub async fn consumer_describe(
         let group =
             match found {
                 Ok(Ok(group))
-                    if group.members.iter().flat_map(|(_, it)| &it.subscription.names).any(
+                    if group.members.values().flat_map(|it| &it.subscription.names).any(
                         |name| who.check(Operation::Describe, Resource::Topic(name)).is_err(),
                     ) =>
                 {
