@@ -159,12 +159,12 @@ impl Cluster {
     }
 
     /// The connection to the bootstrap broker that answered.
-    pub(super) fn into_connection(mut self) -> Result<Connection> {
+    pub(super) fn take_connection(&mut self) -> Result<Connection> {
         self.any.take().map_or_else(|| self.open_any(), Ok)
     }
 
     pub(super) fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
-        let mut connection = self.any.take().map_or_else(|| self.open_any(), Ok)?;
+        let mut connection = self.take_connection()?;
         let response = connection
             .call(request)
             .map_err(|error| self.lack_of_login(&error).unwrap_or(error))?;
@@ -173,7 +173,7 @@ impl Cluster {
     }
 
     /// A broker that wants a login only hangs up, as one that is restarting does.
-    fn lack_of_login(&self, error: &ClientError) -> Option<ClientError> {
+    pub(super) fn lack_of_login(&self, error: &ClientError) -> Option<ClientError> {
         let is_possible =
             matches!(error, ClientError::Disconnected { .. }) && self.security.login.is_none();
         let mut connection = is_possible.then(|| self.open_any())?.ok()?;

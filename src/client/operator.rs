@@ -2,7 +2,6 @@
 
 use anyhow::ensure;
 use bytes::Bytes;
-use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
 use kafka_protocol::protocol::{
     Decodable, Encodable, HeaderVersion, Message, Request, VersionRange,
@@ -26,17 +25,15 @@ pub struct Operator {
 impl Operator {
     /// Takes over the cluster's bootstrap connection, and checks that corelog is at its other end.
     pub fn new(mut cluster: Cluster) -> Result<Operator> {
-        // A broker that wants a login hangs up too, which must not pass for the wrong broker.
-        cluster.call_any(&MetadataRequest::default().with_topics(Some(Vec::new())))?;
-        let mut operator = Operator { connection: cluster.into_connection()? };
-        match operator.call::<()>(&Command::Ping) {
-            Ok(()) => Ok(operator),
+        let mut operator = Operator { connection: cluster.take_connection()? };
+        let Err(error) = operator.call::<()>(&Command::Ping) else { return Ok(operator) };
+        Err(cluster.lack_of_login(&error).unwrap_or(match error {
             // It has just answered ApiVersions, and Kafka hangs up on a key that it does not know.
-            Err(
-                ClientError::Disconnected { address, .. } | ClientError::NotKafka { address, .. },
-            ) => Err(ClientError::NotCorelog { address }),
-            Err(error) => Err(error),
-        }
+            ClientError::Disconnected { address, .. } | ClientError::NotKafka { address, .. } => {
+                ClientError::NotCorelog { address }
+            }
+            error => error,
+        }))
     }
 
     pub fn address(&self) -> String {

@@ -33,7 +33,9 @@ impl Broker {
     /// Resident memory has never been above a `--memory` of this many MiB, plus 15%.
     #[track_caller]
     pub fn assert_peak_fits(&self, mebibytes: u64) {
-        let peak = self.process.memory("VmHWM") >> 20;
+        // A release build maps under 20 MiB of code, and one that is not optimized twice that.
+        let code = if cfg!(debug_assertions) { self.process.memory("RssFile") } else { 0 };
+        let peak = (self.process.memory("VmHWM") - code.saturating_sub(20 << 20)) >> 20;
         println!("  peak resident memory: {peak} MiB, with --memory {mebibytes}MiB");
         assert!(peak <= mebibytes * 115 / 100, "the peak was {peak} MiB");
     }

@@ -56,6 +56,7 @@ fn passwords_work_by_each_mechanism_survive_a_kill_and_are_stored_nowhere() {
     broker.try_run("user delete bo --user admin").unwrap();
     assert_fails(broker.try_run("topic list --user bo"), "is wrong");
     assert_fails(broker.try_run("topic list"), "it needs a login");
+    assert_fails(broker.try_run("top"), "it needs a login");
     broker.stop();
     let users = broker.try_run("user list --data-dir data").unwrap();
     assert!(users.contains("admin") && !users.contains("bo"), "{users}");
