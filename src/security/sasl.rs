@@ -30,6 +30,7 @@ impl Exchange {
         &mut self,
         message: &[u8],
         access: &Access,
+        enabled: &[Mechanism],
         tokens: Option<&Tokens>,
     ) -> Result<Step, &'static str> {
         let message = str::from_utf8(message).map_err(|_| MALFORMED)?;
@@ -45,7 +46,7 @@ impl Exchange {
                     return Err(MALFORMED);
                 };
                 self.user = user.into();
-                let is_right = scram::check_password(access, user, password.as_bytes());
+                let is_right = scram::check_password(access, enabled, user, password.as_bytes());
                 self.as_itself(acting)
                     .and_then(|done| is_right.then_some(done).ok_or(WRONG_PASSWORD))
             }

@@ -13,6 +13,7 @@ use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 
 use crate::access::{Access, Credential, Scram};
+use crate::settings::Mechanism;
 
 /// Kafka's bounds. The least is also the usual number.
 pub const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
@@ -69,10 +70,23 @@ fn credential_or_decoy(access: &Access, user: &str, scram: Scram) -> Credential 
     })
 }
 
-/// For logins that send the password itself.
-pub fn check_password(access: &Access, user: &str, password: &[u8]) -> bool {
-    let scram = Scram::ALL.into_iter().find(|scram| access.credential(user, *scram).is_some());
-    let scram = scram.unwrap_or(Scram::Sha256);
+/// For logins that send the password itself. Kafka's tools change one hash at a time, so one that no
+/// SCRAM login uses may be of an old password, and never suffices.
+pub fn check_password(access: &Access, enabled: &[Mechanism], user: &str, password: &[u8]) -> bool {
+    let is_enabled = |scram: &Scram| enabled.contains(&Mechanism::Scram(*scram));
+    let stored = Scram::ALL.into_iter().filter(|scram| access.credential(user, *scram).is_some());
+    let checked: Vec<_> = match Scram::ALL.iter().any(is_enabled) {
+        true => stored.filter(is_enabled).take(1).collect(),
+        false => stored.collect(),
+    };
+    // A user who does not exist takes time too.
+    let first = checked.first().copied().or(Scram::ALL.into_iter().find(is_enabled));
+    let mut all =
+        [first.unwrap_or(Scram::Sha256)].into_iter().chain(checked.iter().copied().skip(1));
+    all.all(|scram| has_hash_of(access, user, scram, password)) && !checked.is_empty()
+}
+
+fn has_hash_of(access: &Access, user: &str, scram: Scram, password: &[u8]) -> bool {
     let Credential { salt, iterations, stored_key, .. } = credential_or_decoy(access, user, scram);
     let given = credential(scram, &salted(scram, password, &salt, iterations), &salt, iterations);
     given.stored_key.ct_eq(&stored_key).into()
@@ -182,6 +196,22 @@ mod tests {
     }
 
     #[test]
+    fn a_password_that_was_changed_in_one_hash_no_longer_passes_by_the_other() {
+        let edit = |(scram, password): (Scram, &[u8])| {
+            let stored = credential(scram, &salted(scram, password, b"salt", 1), b"salt", 1);
+            Edit::Credential("ada".into(), scram, Some(stored))
+        };
+        let edits = [(Scram::Sha256, &b"old"[..]), (Scram::Sha512, b"new")].map(edit);
+        let (mut access, long) = (Access::from(edits.to_vec()), [Mechanism::Scram(Scram::Sha512)]);
+
+        assert!(check_password(&access, &long, "ada", b"new"));
+        assert!(!check_password(&access, &long, "ada", b"old"));
+        assert!(!check_password(&access, &[Mechanism::Plain], "ada", b"old"));
+        access.apply([Edit::Credential("ada".into(), Scram::Sha512, None)]);
+        assert!(!check_password(&access, &long, "ada", b"old"));
+    }
+
+    #[test]
     fn only_the_right_password_passes_and_a_proof_works_once() {
         for scram in Scram::ALL {
             let stored = credential(scram, &salted(scram, b"pw", b"salt", 4096), b"salt", 4096);
@@ -196,7 +226,7 @@ mod tests {
 
                 assert_eq!(server.finish(&last), passes.then_some(expected));
                 assert_eq!(begin().0.finish(&last), None);
-                assert_eq!(check_password(&access, user, password.as_bytes()), passes);
+                assert_eq!(check_password(&access, &[], user, password.as_bytes()), passes);
             }
             assert!(Challenge::new(scram, &access, "n,a=admin,n=c,r=x").is_none());
         }

@@ -130,7 +130,8 @@ impl Connection {
             self.core.warn(format_args!("{denial}"));
         }
         if let Some(resume) = self.visitor.meter.resume() {
-            io::timeout_at(resume, self.stream.closed()).await;
+            // Not even the end of the stream cuts it short, as requests may be waiting before that.
+            io::sleep(resume - io::now()).await;
         }
     }
 

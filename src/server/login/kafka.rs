@@ -41,7 +41,8 @@ pub async fn log_in(broker: &Broker, stream: &Stream, peer: SocketAddr) -> Resul
                 None => (None, frame.slice(4..)),
             };
         let access = broker.node.routes.load().access.clone();
-        match exchange.step(&message, &access, broker.lobby.tokens.as_ref()) {
+        let enabled = &broker.settings.security.mechanisms;
+        match exchange.step(&message, &access, enabled, broker.lobby.tokens.as_ref()) {
             Ok(Step::More(reply)) => answer(stream, header, reply).await?,
             Ok(Step::Done(reply)) => {
                 return answer(stream, header, reply).await.map(|()| exchange.user);

@@ -164,7 +164,12 @@ pub async fn check_password(
 ) -> bool {
     let (shared, (reply, answer)) = (broker.clone(), oneshot::channel());
     let check = async move || {
-        let is_right = scram::check_password(&shared.node.routes.load().access, &user, &password);
+        let is_right = scram::check_password(
+            &shared.node.routes.load().access,
+            &shared.settings.security.mechanisms,
+            &user,
+            &password,
+        );
         if !is_right {
             on_failure(&shared, peer, &user, sasl::WRONG_PASSWORD).await;
         }

@@ -104,7 +104,15 @@ async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
             }
             Some(Ok(Command::Keyed(..))) | None => continue,
         };
-        reply(connection, &session, vec![last]).await?;
+        let answer = reply(connection, &session, vec![last]);
+        match session.login_deadline {
+            Some(deadline) => io::timeout_at(deadline, answer).await.ok_or(Hangup::Ended)??,
+            None => answer.await?,
+        }
+        // Such a command waits for nothing, and thousands can arrive together.
+        if !requests.bytes.is_empty() {
+            io::yield_now().await;
+        }
         if session.is_over {
             return Ok(());
         }

@@ -42,6 +42,7 @@ fn a_client_over_its_quota_is_told_to_pause_and_is_not_read() {
     let pause = ada.call(PRODUCE, &write).throttle_time_ms;
     assert!((250_000..310_000).contains(&pause), "{pause}");
     let _unanswered = ada.send(PRODUCE, &write);
+    ada.stream.shutdown(std::net::Shutdown::Write).unwrap();
     assert!(broker.connect_as("ada").call(PRODUCE, &write).throttle_time_ms > pause);
     assert!(broker.connect_as("ada").call(FETCH, &read).throttle_time_ms > 250_000);
 
