@@ -24,7 +24,7 @@ const MAX_ROUNDS: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = "\
 To restore, give the directory, or a copy of it, to `corelog serve --data-dir`. It has no users, ACLs
-or quotas, and transactions that were open are aborted in it.
+or quotas, and transactions that were open are aborted in it. With ACLs, back up as a super user.
 
 Examples:
   corelog backup /mnt/backups/monday
@@ -50,10 +50,20 @@ struct Summary {
 impl BackupCommand {
     pub fn run(self) -> Result<()> {
         let mut cluster = self.reporting.connect.cluster()?;
+        let is_user = cluster.security.identifies();
+        ensure!(
+            !is_user || cluster.topics()?.iter().any(|topic| !is_internal(&topic.name)),
+            "there is no topic that this user may describe, so nothing was backed up; if the \
+             broker has topics, back up as a super user"
+        );
         let backup = Backup::create(&self.dir)?;
         let dir = escaped(&self.dir.to_string_lossy());
         let summary = copy_all(&mut cluster, backup)
             .with_context(|| format!("{dir} is incomplete; delete it, and back up again"))?;
+        if is_user {
+            eprintln!("The backup holds only the topics and groups that this user may describe.");
+        }
+        eprintln!("Users, ACLs and quotas are not in the backup.");
         if self.reporting.json {
             return print_json(&summary);
         }

@@ -7,6 +7,7 @@ use std::thread;
 use super::retention::eager_broker;
 use crate::support::admin::{BROKER, SET};
 use crate::support::groups::commit;
+use crate::support::security::{Authority, PASSWORD};
 use crate::support::transactions::{Generation, Transactor};
 use crate::support::{
     Batch, Broker, Record, Serve, SetOnDrop, StoredBatch, Topic, corelog, wait_until,
@@ -151,4 +152,47 @@ fn a_backup_overwrites_nothing_and_an_unfinished_one_is_not_served() {
 
     fs::remove_file(serve.data_dirs[0].join("corelog.id")).unwrap();
     assert!(serve.refusal().contains("corelog.id"));
+}
+
+const ONLY_VISIBLE: &str =
+    "The backup holds only the topics and groups that this user may describe.\n";
+const NO_USERS: &str = "Users, ACLs and quotas are not in the backup.\n";
+
+#[test]
+fn a_backup_says_what_it_lacks_and_fails_for_a_user_who_sees_nothing() {
+    let broker = Serve::new().guarded().file("password", PASSWORD).start();
+    let back_up_as = |user: &str, name: &str| {
+        let [dir, password] = [name, "password"].map(|it| broker.serve.path(it));
+        let (dir, password) = (dir.display(), password.display());
+        let output = broker.run(&format!("backup {dir} --user {user} --password-file {password}"));
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    let has = |path| broker.serve.path(path).exists();
+    for topic in ["open", "hidden"] {
+        broker.try_with(&format!("produce {topic} --user admin"), "a\n").unwrap();
+    }
+
+    let (code, error) = back_up_as("ada", "none");
+    assert!(error.contains("there is no topic that this user may describe"), "{error}");
+    assert_eq!((code, has("none")), (Some(1), false));
+
+    broker.try_run("acl add ada --operation all --topic open --user admin").unwrap();
+    let noted = (Some(0), format!("{ONLY_VISIBLE}{NO_USERS}"));
+    assert_eq!(back_up_as("ada", "part"), noted);
+    assert_eq!(back_up_as("admin", "all"), noted);
+    assert_eq!(["part/open-0", "part/hidden-0", "all/hidden-0"].map(has), [true, false, true]);
+}
+
+#[test]
+fn a_certificate_makes_a_user_and_an_anonymous_backup_may_be_empty() {
+    let authority = Authority::new("ca");
+    let serve = Serve::new().tls(&authority).certificate(&authority, "ada", 2200);
+    let broker = serve.set(&["ssl.client.auth=requested", "corelog.tls.ca=ca.crt"]).start();
+    let [dir, ca] = ["empty", "ca.crt"].map(|name| broker.serve.path(name));
+
+    let known = broker.try_run("backup b --tls-ca ca.crt --tls-cert ada.crt --tls-key ada.key");
+    let anonymous = broker.run(&format!("backup {} --tls-ca {}", dir.display(), ca.display()));
+
+    assert!(known.unwrap_err().contains("there is no topic that this user may describe"));
+    assert_eq!((anonymous.status.code(), anonymous.stderr), (Some(0), NO_USERS.into()));
 }
