@@ -38,15 +38,17 @@ pub struct Connect {
     tls: bool,
 
     /// Use TLS, trusting the authorities in this PEM file
-    #[arg(long, global = true, value_name = "FILE")]
+    // PEM text starts with hyphens, and clap would print it whole as an unknown flag.
+    #[arg(long, global = true, value_name = "FILE", allow_hyphen_values = true)]
     tls_ca: Option<PathBuf>,
 
     /// Use TLS, and show this certificate
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", allow_hyphen_values = true)]
     tls_cert: Option<PathBuf>,
 
     /// That certificate's key, unless it is in the same file
     #[arg(long, global = true, value_name = "FILE", requires = "tls_cert")]
+    #[arg(allow_hyphen_values = true)]
     tls_key: Option<PathBuf>,
 
     /// Log in as this user, with the password from a file, CORELOG_PASSWORD or the terminal

@@ -11,6 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
+use crate::settings::check_file_name;
 use crate::types::Timestamp;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -20,6 +21,7 @@ const JKS_MARK: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 pub type Chain = Vec<CertificateDer<'static>>;
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
+    check_file_name(path).map_err(anyhow::Error::msg)?;
     let (mut contents, shown) = (Vec::new(), path.display());
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut contents))

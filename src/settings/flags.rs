@@ -21,11 +21,12 @@ pub struct Flags {
     pub advertise: Vec<String>,
 
     /// The broker's certificate and its chain, in PEM; it is read again when it changes
-    #[arg(long, value_name = "FILE")]
+    // PEM text starts with hyphens, and clap would print it whole as an unknown flag.
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
     pub tls_cert: Option<PathBuf>,
 
     /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
     pub tls_key: Option<PathBuf>,
 
     /// Serve /metrics, /health and /ready over HTTP at this address

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::assignment::Text;
 use super::table::Setting;
-use super::{Draft, HostPort, Settings, cluster, listener};
+use super::{Draft, HostPort, Settings, check_file_name, cluster, listener};
 use crate::types::{TopicSetting, units};
 
 /// Kafka's way to write "no limit" in milliseconds.
@@ -123,6 +123,7 @@ impl Setting {
                     Text::Paths(paths) => paths[0].clone(),
                     text => text.single()?.into(),
                 };
+                check_file_name(&path)?;
                 *field(settings) = Some(path).filter(|path| !path.as_os_str().is_empty());
             }
             Kind::Text(_, parse) if matches!(text, Text::One(_)) => {

@@ -39,7 +39,9 @@ pub use groups::GroupSettings;
 use listener::Endpoint;
 pub use listener::Listener;
 pub use properties::read as read_properties;
-pub use security::{ClientAuth, Mechanism, OauthSettings, Protocol, SecuritySettings, TlsFiles};
+pub use security::{
+    ClientAuth, Mechanism, OauthSettings, Protocol, SecuritySettings, TlsFiles, check_file_name,
+};
 pub use table::reference;
 use table::{Fallback, TABLE};
 pub use transactions::TransactionSettings;

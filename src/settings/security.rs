@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -105,6 +105,16 @@ impl FromStr for Mechanism {
     fn from_str(text: &str) -> Result<Mechanism, String> {
         let [short, long] = Scram::ALL.map(Mechanism::Scram);
         choose(text, [Mechanism::Plain, short, long, Mechanism::Oauth])
+    }
+}
+
+/// Refuses a file's contents in place of its name. Later messages show names, and this may be a key.
+pub fn check_file_name(path: &Path) -> Result<(), &'static str> {
+    let name = path.to_string_lossy();
+    match name.contains("-----BEGIN") || name.contains(['\n', '\r']) {
+        true => Err("PEM text or a line break was given in place of a file's name; save the text \
+                     in a file, and give that file's path"),
+        false => Ok(()),
     }
 }
 

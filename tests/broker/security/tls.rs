@@ -1,8 +1,8 @@
 //! Encryption, certificates and their renewal, for clients and between nodes.
 
 use super::assert_fails;
-use crate::support::security::Authority;
-use crate::support::{Broker, Cluster, Serve, wait_until};
+use crate::support::security::{Authority, outcome};
+use crate::support::{Broker, Cluster, Serve, corelog, wait_until};
 
 #[test]
 fn records_of_all_sizes_come_back_whole_and_a_renewal_needs_no_restart() {
@@ -42,6 +42,31 @@ fn each_mistake_is_named() {
     secure.wait_for_log("it sent plain text where TLS is expected");
     assert_fails(plain.try_run("topic list --tls"), "lost the connection");
     plain.wait_for_log("it speaks TLS, and this listener does not");
+}
+
+#[test]
+fn a_key_in_place_of_its_path_is_refused_and_not_shown() {
+    let authority = Authority::new("ca");
+    let broker = Serve::new().tls(&authority).start();
+    let key = authority.issue("broker", 2200).1;
+    let secret = key.lines().nth(1).unwrap();
+    let body = format!("{secret}\n{secret}");
+
+    for text in [&key, &key.replace('\n', " "), &body] {
+        let serve = || Serve::new().args(&["--tls-cert", "broker.crt"]);
+        let (mut by_variable, mut client) = (serve().command(), corelog());
+        by_variable.current_dir(broker.serve.path("")).env("CORELOG_TLS_KEY", text);
+        client.current_dir(broker.serve.path("")).args(["topic", "list", "--bootstrap"]);
+        client.args([&broker.address(), "--tls-cert", "broker.crt", "--tls-key", text]);
+        for error in [
+            Serve::refusal_of(by_variable),
+            serve().args(&["--tls-key", text]).refusal(),
+            serve().set(&[&format!("corelog.cluster.tls.key={text}")]).refusal(),
+            outcome(client, b"").unwrap_err(),
+        ] {
+            assert!(error.contains("give that file's path") && !error.contains(secret), "{error}");
+        }
+    }
 }
 
 #[test]
