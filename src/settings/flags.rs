@@ -99,8 +99,12 @@ impl Flags {
 
 fn parse_pair(pair: &str) -> Result<Assignment, SettingsError> {
     let fail = |problem| SettingsError::new(Origin::Set, problem);
-    let (key, value) = pair.split_once('=').ok_or_else(|| {
-        fail(format!("{pair:?} has no value; write KEY=VALUE, such as num.partitions=8"))
+    // Only the name is ever shown: what follows it may be a secret, with an `=` of its own.
+    let pair = pair.trim_start();
+    let end = pair.find(|c: char| !c.is_alphanumeric() && !"._-".contains(c));
+    let (key, rest) = pair.split_at(end.unwrap_or(pair.len()));
+    let value = rest.trim_start().strip_prefix('=').ok_or_else(|| {
+        fail(format!("{key:?} has no value; write KEY=VALUE, such as num.partitions=8"))
     })?;
     let setting = names::find(key).map_err(fail)?;
     Ok(Assignment { setting, text: Text::One(value.to_owned()), origin: Origin::Set })

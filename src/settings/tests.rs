@@ -233,6 +233,16 @@ fn a_bad_value_is_refused_with_its_cause() {
 }
 
 #[test]
+fn a_pair_without_its_equals_sign_is_shown_only_by_its_name() {
+    for rest in [":SECRET", " SECRET", ":SECRET=="] {
+        assert_eq!(
+            from_set(&[&format!("ssl.key.pasword{rest}")]).unwrap_err(),
+            "--set: \"ssl.key.pasword\" has no value; write KEY=VALUE, such as num.partitions=8"
+        );
+    }
+}
+
+#[test]
 fn every_name_in_the_table_leads_to_its_own_setting() {
     for (name, setting) in names::spellings() {
         assert_eq!(names::find(name).unwrap().key, setting.key);
