@@ -71,19 +71,20 @@ impl Connection {
         };
         let mut connection = connect()?;
         let Some(login) = &security.login else { return Ok(connection) };
-        let [best, next] = [Scram::Sha512, Scram::Sha256].map(Mechanism::Scram);
-        let Some(offered) = connection.log_in(login, login.mechanism.unwrap_or(best))? else {
-            return Ok(connection);
-        };
         // A broker cannot talk the client into showing its password on a clear network.
         let is_private = security.tls.is_some()
             || connection.stream.tcp.peer_addr().is_ok_and(|it| it.ip().is_loopback());
-        let others = [Some(next), is_private.then_some(Mechanism::Plain)].into_iter().flatten();
-        if let Some(other) =
-            others.filter(|_| login.mechanism.is_none()).find(|it| offered.contains(it))
-        {
+        let best_of = |offered: &[Mechanism]| {
+            let scrams = [Scram::Sha512, Scram::Sha256].map(Mechanism::Scram).into_iter();
+            scrams.chain(is_private.then_some(Mechanism::Plain)).find(|it| offered.contains(it))
+        };
+        let known = login.mechanism.or_else(|| best_of(login.offered.get()?));
+        let Some(offered) = connection.log_in(login, known)? else { return Ok(connection) };
+        if let Some(best) = best_of(&offered).filter(|_| login.mechanism.is_none()) {
+            login.offered.get_or_init(|| offered.clone());
+            // A broker hangs up once it has listed its mechanisms.
             connection = connect()?;
-            if connection.log_in(login, other)?.is_none() {
+            if connection.log_in(login, Some(best))?.is_none() {
                 return Ok(connection);
             }
         }

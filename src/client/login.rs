@@ -12,13 +12,14 @@ use crate::settings::Mechanism;
 
 impl Connection {
     /// Returns the broker's mechanisms, and stays logged out, if `mechanism` is not among them.
+    /// With `None` it only asks for them.
     pub(super) fn log_in(
         &mut self,
         login: &Login,
-        mechanism: Mechanism,
+        mechanism: Option<Mechanism>,
     ) -> Result<Option<Vec<Mechanism>>> {
-        let handshake =
-            SaslHandshakeRequest::default().with_mechanism(mechanism.to_string().into());
+        let name = mechanism.map(|it| it.to_string()).unwrap_or_default();
+        let handshake = SaslHandshakeRequest::default().with_mechanism(name.into());
         let response = self.call(&handshake)?;
         match Refusal::check(response.error_code, None).map_err(|it| it.code) {
             Ok(()) => {}
@@ -30,7 +31,7 @@ impl Connection {
             Err(_) => return Err(self.not_let_in("it takes no login; connect without one")),
         }
         let Login { user, secret, .. } = login;
-        match mechanism {
+        match mechanism.ok_or_else(|| self.not_kafka("it agrees to a mechanism without a name"))? {
             Mechanism::Plain => drop(self.say(format!("\0{user}\0{secret}"))?),
             Mechanism::Oauth => {
                 // Kafka's refusal is a message, which the client confirms to get the error.

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustls::{ClientConfig, RootCertStore};
@@ -34,6 +34,8 @@ pub struct Login {
     pub user: String,
     /// A password, or a token.
     pub secret: String,
+    /// What the first broker offered, so that later connections need not ask.
+    pub offered: Arc<OnceLock<Vec<Mechanism>>>,
 }
 
 /// What is known so far. Flags fill it in after a file has.
@@ -101,7 +103,8 @@ impl Choices {
         let login = match (user, secret, mechanism) {
             _ if !protocol.has_login => None,
             (user, Some(secret), Some(Mechanism::Oauth)) | (user @ Some(_), Some(secret), _) => {
-                Some(Login { mechanism, user: user.unwrap_or_default(), secret })
+                let (user, offered) = (user.unwrap_or_default(), Arc::default());
+                Some(Login { mechanism, user, secret, offered })
             }
             (_, None, Some(Mechanism::Oauth)) => {
                 bail!("there is no token; fetch one, and give it with --token-file")

@@ -77,6 +77,10 @@ async fn agree(broker: &Broker, stream: &Stream) -> Result<(Mechanism, bool), Tu
                         chosen.map_or(ResponseError::UnsupportedSaslMechanism.code(), |_| 0),
                     );
                 stream.send_all(&encode_response(&request.header, &response)?).await?;
+                if wanted.is_empty() {
+                    // The commands ask so which mechanisms there are.
+                    return Err(Turned::Left);
+                }
                 let unknown = || format!("{} is not in sasl.enabled.mechanisms", quoted(&wanted));
                 return Ok((
                     *chosen.ok_or_else(|| Turned::Away(unknown()))?,

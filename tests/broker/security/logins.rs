@@ -64,6 +64,19 @@ fn passwords_work_by_each_mechanism_survive_a_kill_and_are_stored_nowhere() {
 }
 
 #[test]
+fn asking_for_the_mechanisms_is_not_logged_and_choosing_a_wrong_one_is() {
+    let broker = Serve::new().users(&["ada"]).set(&["sasl.enabled.mechanisms=PLAIN"]).start();
+
+    broker.try_with("produce t --user ada", "a\n").unwrap();
+    assert_fails(broker.try_run("topic list"), "it needs a login");
+    let wrong = broker.try_run("topic list --user ada --mechanism SCRAM-SHA-256");
+
+    assert_fails(wrong, "it takes logins by PLAIN");
+    broker.wait_for_log("\"SCRAM-SHA-256\" is not in sasl.enabled.mechanisms");
+    assert_eq!(broker.process.stderr().matches("is not in sasl.enabled.mechanisms").count(), 1);
+}
+
+#[test]
 fn before_a_login_there_is_a_size_limit_and_a_deadline() {
     let serve = Serve::new().guarded().args(&REDIS);
     let broker = serve.clone().start();
