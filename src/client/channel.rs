@@ -54,6 +54,19 @@ impl Channel {
         }
     }
 
+    /// What to check if the broker hangs up now.
+    pub fn suspect(&self) -> &'static str {
+        match &self.tls {
+            None => {
+                "that a broker is running there, and whether its listener needs --tls or --user"
+            }
+            Some(tls) if tls.is_handshaking() => {
+                "that a broker is running there, and that its listener has TLS, as this client does"
+            }
+            Some(_) => "that a broker is running there, and whether its listener needs --user",
+        }
+    }
+
     pub fn into_socket(self) -> Socket {
         Socket { tcp: self.tcp, tls: self.tls.map(Session::new) }
     }

@@ -205,15 +205,17 @@ impl Connection {
         if let Some(problem) = crate::security::explain(&cause) {
             return self.not_let_in(problem);
         }
-        let address = self.address.clone();
+        let (address, suspect) = (self.address.clone(), self.stream.suspect());
         match cause.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => {
                 ClientError::Silent { address, timeout: self.timeout }
             }
-            ErrorKind::UnexpectedEof => {
-                ClientError::Disconnected { address, cause: io::Error::other("it was closed") }
-            }
-            _ => ClientError::Disconnected { address, cause },
+            ErrorKind::UnexpectedEof => ClientError::Disconnected {
+                address,
+                cause: io::Error::other("it was closed"),
+                suspect,
+            },
+            _ => ClientError::Disconnected { address, cause, suspect },
         }
     }
 }

@@ -24,11 +24,8 @@ pub enum ClientError {
     )]
     Unreachable { node: i32, address: HostPort, cause: io::Error },
 
-    #[error(
-        "lost the connection to {address}: {cause}; check that a broker is running there, and \
-         whether its listener needs --tls or --user"
-    )]
-    Disconnected { address: HostPort, cause: io::Error },
+    #[error("lost the connection to {address}: {cause}; check {suspect}")]
+    Disconnected { address: HostPort, cause: io::Error, suspect: &'static str },
 
     #[error(
         "{address} did not answer within {}; check the broker, or raise --timeout",

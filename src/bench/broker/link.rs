@@ -103,6 +103,7 @@ impl Link {
     }
 
     fn lost(&self, cause: std::io::Error) -> ClientError {
-        ClientError::Disconnected { address: self.address.clone(), cause }
+        let suspect = "that the broker is still running, and its log";
+        ClientError::Disconnected { address: self.address.clone(), cause, suspect }
     }
 }

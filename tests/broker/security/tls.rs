@@ -40,7 +40,7 @@ fn each_mistake_is_named() {
     let (secure, plain) = (serve().start(), Broker::start());
     assert_fails(secure.try_run("topic list"), "it speaks TLS");
     secure.wait_for_log("it sent plain text where TLS is expected");
-    assert_fails(plain.try_run("topic list --tls"), "lost the connection");
+    assert_fails(plain.try_run("topic list --tls"), "that its listener has TLS");
     plain.wait_for_log("it speaks TLS, and this listener does not");
 }
 
