@@ -98,6 +98,13 @@ pub fn index_path(directory: &Path, base: Offset) -> PathBuf {
     directory.join(format!("{:020}.index", base.0))
 }
 
+/// The base offset in the name of a segment or an index, if it has that `extension`.
+pub fn base_of(name: &str, extension: &str) -> Option<Offset> {
+    let digits = name.strip_suffix(extension)?.strip_suffix('.')?;
+    let base = digits.parse().ok().filter(|base| *base >= 0 && format!("{base:020}") == digits);
+    base.map(Offset)
+}
+
 /// The start of the block that holds `position`.
 fn block_start(position: FilePosition) -> FilePosition {
     FilePosition(position.0 - position.0 % BLOCK as u64)

@@ -18,7 +18,7 @@ use super::lifecycle::remove_segments;
 use super::state::LogState;
 use super::swap::{draft_path, finish_swap};
 use super::tail::Tail;
-use super::{StateFile, block_end, block_start, segment_path};
+use super::{StateFile, base_of, block_end, block_start, segment_path};
 use crate::io::{Access, File, file};
 use crate::journal::{Direct, Gap, Replay};
 use crate::types::{Error, FilePosition, Offset, PartitionId, Result};
@@ -70,8 +70,7 @@ pub async fn recover(
     for id in placed {
         let Some(directory) = directory(id).filter(|it| present.contains(it)) else { continue };
         let names = file::list(&directory).await?.unwrap_or_default();
-        let bases =
-            names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok().map(Offset));
+        let bases = names.iter().filter_map(|name| base_of(name, "log"));
         check_known(&directory, bases, recovered.get(&id).map(|it| &it.state).or(states.get(&id)))?;
     }
 

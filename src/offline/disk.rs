@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::io::system;
 use crate::journal;
+use crate::log::base_of;
 use crate::metadata::MAX_TOPIC_PARTITIONS;
 use crate::types::{DiskError, Error, Offset, Result, check_topic_name};
 
@@ -57,13 +58,6 @@ pub fn list(directory: &Path) -> Result<Option<Vec<String>>> {
         Ok(names)
     };
     unless_missing(names()).map_err(failed("list", directory))
-}
-
-/// The base offset in the name of a segment or an index, if it has that `extension`.
-pub fn base_of(name: &str, extension: &str) -> Option<Offset> {
-    let digits = name.strip_suffix(extension)?.strip_suffix('.')?;
-    let base = digits.parse().ok().filter(|base| *base >= 0 && format!("{base:020}") == digits);
-    base.map(Offset)
 }
 
 /// The base offsets of the segment files in a partition's directory, in order.

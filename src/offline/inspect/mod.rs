@@ -11,7 +11,7 @@ use super::claim::{is_data_directory, unusable};
 use super::disk::{self, failed};
 use super::finding::{Finding, Severity};
 use crate::engine::files::{IDENTITY, METADATA, QUORUM_DIRECTORY};
-use crate::log::STATE_FILES;
+use crate::log::{STATE_FILES, base_of};
 use crate::types::{Error, Result};
 
 /// One thing that was found. It belongs to the last item of a lesser `depth`.
@@ -53,7 +53,7 @@ pub fn inspect<E: From<Error>>(
         _ if full.parent().is_some_and(|it| it.ends_with(QUORUM_DIRECTORY)) => {
             inspector.quorum_file(path)
         }
-        Some("log" | "tmp") => inspector.lone_segment(path, disk::base_of(&name, "log")),
+        Some("log" | "tmp") => inspector.lone_segment(path, base_of(&name, "log")),
         Some("index") => inspector.index(&disk::read(path)?),
         Some("journal") => inspector.journal(path, &disk::read(path)?),
         _ if name == IDENTITY || name == METADATA || STATE_FILES.contains(&&*name) => {

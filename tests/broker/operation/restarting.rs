@@ -34,6 +34,23 @@ fn sigterm_and_sigint_stop_it_cleanly_while_clients_wait() {
 }
 
 #[test]
+fn a_stray_file_with_a_number_for_a_name_is_not_a_segment() {
+    let mut broker = Broker::start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(1);
+    client.produce(&topic, 0, &Batch::of(["kept"])).unwrap();
+    broker.restart();
+    broker.connect().produce(&topic, 0, &Batch::of(["too"])).unwrap();
+    let stray = broker.serve.data_dirs[0].join(format!("{}-0/20261225.log", topic.name));
+    fs::write(&stray, "note").unwrap();
+
+    broker.kill_and_restart();
+
+    assert_eq!(broker.connect().read_values(&topic, 0), ["kept", "too"]);
+    assert_eq!(fs::read(stray).unwrap(), b"note");
+}
+
+#[test]
 fn a_stop_with_writes_in_flight_keeps_a_prefix_of_them() {
     let mut broker = Broker::start();
     let mut client = broker.connect();
