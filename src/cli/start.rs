@@ -57,13 +57,15 @@ impl FromStr for Start {
     fn from_str(text: &str) -> Result<Start, &'static str> {
         let text = text.trim();
         let word = text.to_ascii_lowercase();
+        // Its case is kept, so that `6M`, which may mean months, is refused.
+        let age = &text[..word.strip_suffix("ago").unwrap_or(&word).len()];
         if ["start", "beginning", "earliest"].contains(&word.as_str()) {
             Ok(Start::Beginning)
         } else if ["end", "latest"].contains(&word.as_str()) {
             Ok(Start::End)
         } else if let Ok(offset @ 0..) = text.parse() {
             Ok(Start::Offset(Offset(offset)))
-        } else if let Ok(age) = units::parse_duration(word.trim_end_matches("ago")) {
+        } else if let Ok(age) = units::parse_duration(age) {
             Ok(Start::Time(Timestamp(Timestamp::now().0 - age.as_millis() as i64)))
         } else {
             parse_time(text).map(Start::Time).ok_or(
@@ -92,6 +94,12 @@ mod tests {
         assert_eq!("1970-01-01T01:00:02.5+01:00".parse(), Ok(Start::Time(Timestamp(2500))));
         assert!(matches!("2026-01-31".parse(), Ok(Start::Time(_))));
         assert!("-1".parse::<Start>().is_err() && "01/02/2026".parse::<Start>().is_err());
+    }
+
+    #[test]
+    fn an_age_that_may_be_months_is_refused() {
+        let ages = ["6M", "6M ago", "6m", "6 MIN AGO", "6H"];
+        assert_eq!(ages.map(|age| age.parse::<Start>().is_ok()), [false, false, true, true, true]);
     }
 
     #[test]
