@@ -46,7 +46,8 @@ impl Users {
                 "belongs to a cluster, which keeps the users; start it, and use --bootstrap";
             return Err(unusable(&self.home, problem));
         }
-        check_owner(&self.home)?;
+        // The directory may be a mount point that root owns.
+        check_owner(&self.home.join(METADATA))?;
         self.metadata.apply(Change::Access(self.access().edited(edits)?.into()));
         let (path, contents) = (self.home.join(METADATA), metadata_bytes(&self.metadata));
         let runtime = Runtime::new(0).map_err(failed("write", &path))?;
@@ -55,11 +56,11 @@ impl Users {
 }
 
 /// The broker could not read a file that another user had written.
-fn check_owner(dir: &Path) -> Result<()> {
+fn check_owner(path: &Path) -> Result<()> {
     let owner = |path: &Path| path.metadata().ok().map(|it| it.uid());
-    match owner(dir).zip(owner(Path::new("/proc/self"))) {
+    match owner(path).zip(owner(Path::new("/proc/self"))) {
         Some((theirs, own)) if theirs != own && theirs != 0 => Err(unusable(
-            dir,
+            path,
             format!("belongs to user {theirs}; run this as that user, with `sudo -u '#{theirs}'`"),
         )),
         _ => Ok(()),

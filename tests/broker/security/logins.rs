@@ -1,6 +1,6 @@
 //! Users, passwords and tokens, and what a connection may do before it has logged in.
 
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use base64::Engine as _;
@@ -11,9 +11,9 @@ use kafka_protocol::messages::SaslHandshakeRequest;
 use serde_json::{Value, json};
 
 use super::assert_fails;
-use crate::support::Serve;
 use crate::support::redis::REDIS;
-use crate::support::security::PASSWORD;
+use crate::support::security::{PASSWORD, outcome};
+use crate::support::{Serve, corelog};
 
 fn assert_private(path: &Path) {
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
@@ -61,6 +61,20 @@ fn passwords_work_by_each_mechanism_survive_a_kill_and_are_stored_nowhere() {
     let users = broker.try_run("user list --data-dir data").unwrap();
     assert!(users.contains("admin") && !users.contains("bo"), "{users}");
     assert_private(&broker.serve.data_dirs[0]);
+}
+
+#[test]
+fn root_does_not_take_the_metadata_from_its_owner_in_a_directory_of_its_own() {
+    let serve = Serve::new().users(&["admin"]);
+    let metadata = serve.data_dirs[0].join("metadata");
+    if std::os::unix::fs::chown(&metadata, Some(54_321), None).is_err() {
+        return eprintln!("skipped: only root can give a file away");
+    }
+    let mut add = corelog();
+    add.args(["user", "add", "bo", "--password-stdin", "--data-dir"]).arg(&serve.data_dirs[0]);
+
+    assert_fails(outcome(add, PASSWORD.as_bytes()), "sudo -u '#54321'");
+    assert_eq!(metadata.metadata().unwrap().uid(), 54_321);
 }
 
 #[test]
