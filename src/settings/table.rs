@@ -711,6 +711,13 @@ pub static TABLE: &[Setting] = &[
         help: "The replicas that must be in sync for acks=all, at most all of them. In a cluster the default is 2.",
     },
     Setting {
+        key: "unclean.leader.election.enable",
+        flag: None,
+        kind: Kind::Topic,
+        default: Fallback::Topic { key: "unclean.leader.election.enable", value: "false" },
+        help: "Whether a replica that is not in sync leads when no other can. What it lacks is lost.",
+    },
+    Setting {
         key: "log.cleanup.policy",
         flag: None,
         kind: Kind::Topic,

@@ -179,12 +179,14 @@ fn topic_defaults_are_kept_under_their_topic_names_as_plain_values() {
         "log.message.timestamp.type=logappendtime",
         "log.message.timestamp.after.max.ms=unbounded",
         "log.message.timestamp.before.max.ms=2s",
+        "unclean.leader.election.enable=true",
     ]);
     let expected = [
         ("max.message.bytes", "2097152"),
         ("message.timestamp.type", "LogAppendTime"),
         ("message.timestamp.after.max.ms", "9223372036854775807"),
         ("message.timestamp.before.max.ms", "2000"),
+        ("unclean.leader.election.enable", "true"),
     ];
     assert_eq!(
         settings.unwrap().topic_defaults,
