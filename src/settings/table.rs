@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::kind::{Kind, Store, UNBOUNDED};
 use super::security;
+use crate::metadata::MAX_TOPIC_PARTITIONS;
 use crate::types::units::{GIB, KIB, MIB, TIB};
 
 pub struct Setting {
@@ -401,7 +402,10 @@ pub static TABLE: &[Setting] = &[
     Setting {
         key: "num.partitions",
         flag: None,
-        kind: Kind::Integer(1..=INT32, Store::Field(|s, count| s.num_partitions = count as u32)),
+        kind: Kind::Integer(
+            1..=MAX_TOPIC_PARTITIONS as u64,
+            Store::Field(|s, count| s.num_partitions = count as u32),
+        ),
         default: Fallback::Value("1"),
         help: "The partitions of a topic that is created without a count.",
     },

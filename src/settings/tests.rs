@@ -214,7 +214,8 @@ fn listeners_are_paired_with_advertised_addresses_by_name() {
 fn a_bad_value_is_refused_with_its_cause() {
     for (pair, cause) in [
         ("num.partitions", "has no value"),
-        ("num.partitions=0", "a whole number from 1 to 2147483647"),
+        ("num.partitions=0", "a whole number from 1 to 100000"),
+        ("num.partitions=100001", "a whole number from 1 to 100000"),
         ("max.message.bytes=1", "the broker's is \"message.max.bytes\""),
         ("auto.create.topics.enable=maybe", "true or false"),
         ("connections.max.idle.ms=-1", "a duration from 1ms to 365d"),
