@@ -76,13 +76,7 @@ impl Setting {
             }
             Kind::Topic => {
                 let (key, text) = (self.topic_key().expect("it has one"), text.items().join(","));
-                // Plain numbers, such as -1, are the topic table's to judge.
-                let with_unit = match key.rsplit('.').next() {
-                    Some("bytes") => Kind::Size(0..=0, Store::TopicDefault).parse_number(&text)?,
-                    Some("ms") => Kind::Millis(0..=0, Store::TopicDefault).parse_number(&text)?,
-                    _ => None,
-                };
-                let value = with_unit.map_or(text, |number| number.to_string());
+                let value = TopicSetting::plain(key, &text).map_err(|error| error.to_string())?;
                 let setting = TopicSetting::find(key).expect("it is in the table");
                 let spellings = [value.to_lowercase(), value.clone()];
                 let known = spellings.into_iter().rfind(|value| setting.check(value).is_ok());

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::units::{self, UnitError};
 use super::{Error, Result};
 
 /// The topic that holds groups and their offsets.
@@ -222,6 +223,20 @@ impl TopicSetting {
             Error::InvalidSetting(format!(
                 "{key:?} is not a topic setting; the nearest is {nearest}"
             ))
+        })
+    }
+
+    /// `text` as brokers take it for `key`: sizes and durations lose their units.
+    pub fn plain(key: &str, text: &str) -> Result<String, UnitError> {
+        // Plain numbers, such as -1, are for `check` to judge.
+        if let Ok(number) = text.parse::<i128>() {
+            return Ok(number.to_string());
+        }
+        Ok(match key.rsplit('.').next() {
+            Some("bytes") => units::parse_size(text)?.to_string(),
+            Some("ms") if text.eq_ignore_ascii_case("unbounded") => NEVER.to_owned(),
+            Some("ms") => units::parse_duration(text)?.as_millis().to_string(),
+            _ => text.to_owned(),
         })
     }
 

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::connect::Reporting;
 use super::output::{cell, counted, escaped, print, print_json, print_table};
 use crate::client::{Cluster, Landmark, NewTopic, Topic};
-use crate::types::units;
+use crate::types::TopicSetting;
 
 /// Create, list, describe, alter and delete topics
 #[derive(Args)]
@@ -198,14 +198,7 @@ impl Description {
 /// Brokers take only plain numbers, so sizes and durations lose their units here.
 fn parse_setting(pair: &str) -> Result<(String, String)> {
     let (key, value) = pair.split_once('=').context("it has no value; write KEY=VALUE")?;
-    let (key, value) = (key.trim(), value.trim());
-    let value = match key.rsplit('.').next() {
-        _ if value.parse::<i64>().is_ok() => value.to_owned(),
-        Some("bytes") => units::parse_size(value)?.to_string(),
-        Some("ms") => units::parse_duration(value)?.as_millis().to_string(),
-        _ => value.to_owned(),
-    };
-    Ok((key.to_owned(), value))
+    Ok((key.trim().to_owned(), TopicSetting::plain(key.trim(), value.trim())?))
 }
 
 #[cfg(test)]
@@ -219,5 +212,7 @@ mod tests {
             pairs.map(|pair| parse_setting(pair).unwrap().1),
             ["1048576", "2000", "-1", "a,b"]
         );
+        let (_, never) = parse_setting("max.compaction.lag.ms=unbounded").unwrap();
+        assert_eq!(never, i64::MAX.to_string());
     }
 }
