@@ -8,15 +8,10 @@ use crate::io::system;
 use crate::journal;
 use crate::log::base_of;
 use crate::metadata::MAX_TOPIC_PARTITIONS;
-use crate::types::{DiskError, Error, Offset, Result, check_topic_name};
+use crate::types::{DiskError, Error, Offset, Result, check_topic_name, is_unreadable};
 
 pub fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| DiskError::new(action, path, cause).into()
-}
-
-/// Whether the drive failed, as opposed to the system refusing this process.
-pub fn is_drive_error(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN))
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -43,7 +38,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     let mut file = open(path)?.ok_or_else(|| Error::damaged(path, "it is missing"))?;
     let mut contents = Vec::new();
     match file.read_to_end(&mut contents) {
-        Err(error) if is_drive_error(&error) => Err(Error::damaged(path, error)),
+        Err(error) if is_unreadable(&error) => Err(Error::damaged(path, error)),
         read => read.map(|_| contents).map_err(failed("read", path)),
     }
 }

@@ -13,7 +13,7 @@ use crate::io::BLOCK;
 use crate::log::check::{Boundary, Cause, Chunk, Finding, SegmentCheck, Source};
 use crate::log::{Epochs, LogState};
 use crate::record::{BatchHeader, HEADER_LEN};
-use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result};
+use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result, is_unreadable};
 
 const CHUNK: usize = 1 << 20;
 
@@ -182,7 +182,7 @@ impl Reader<'_> {
             let mut bytes = vec![0; len];
             match file.read_exact_at(&mut bytes, position.0) {
                 Ok(()) => return Ok(Chunk::Bytes(bytes.into())),
-                Err(error) if disk::is_drive_error(&error) => {}
+                Err(error) if is_unreadable(&error) => {}
                 Err(error) => return Err(failed("read", path)(error)),
             }
         }

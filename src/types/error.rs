@@ -37,15 +37,19 @@ impl DiskError {
         self.action == "sync"
     }
 
-    /// Whether the drive, or the file system's own checks, refused the bytes.
     pub(crate) fn is_unreadable(&self) -> bool {
-        let codes = [libc::EIO, libc::EBADMSG, libc::EUCLEAN, libc::ENODATA, libc::EILSEQ];
-        self.cause.raw_os_error().is_some_and(|code| codes.contains(&code))
+        is_unreadable(&self.cause)
     }
 
     pub(crate) fn is_out_of_descriptors(&self) -> bool {
         matches!(self.cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
     }
+}
+
+/// Whether the drive, or the file system's own checks, refused the bytes.
+pub fn is_unreadable(error: &io::Error) -> bool {
+    let codes = [libc::EIO, libc::EBADMSG, libc::EUCLEAN, libc::ENODATA, libc::EILSEQ];
+    error.raw_os_error().is_some_and(|code| codes.contains(&code))
 }
 
 fn remedy(cause: &io::Error) -> &'static str {
@@ -197,4 +201,11 @@ impl Error {
     pub(crate) fn damaged(path: &Path, detail: impl ToString) -> Error {
         Error::Damaged { path: path.into(), detail: detail.to_string() }
     }
+}
+
+#[test]
+fn a_bad_sector_is_unreadable_and_a_refusal_of_this_process_is_not() {
+    let codes = [libc::EIO, libc::ENODATA, libc::EILSEQ, libc::EACCES, libc::EMFILE];
+    let verdicts = codes.map(|code| is_unreadable(&io::Error::from_raw_os_error(code)));
+    assert_eq!(verdicts, [true, true, true, false, false]);
 }

@@ -9,7 +9,7 @@ mod topic;
 pub mod units;
 
 pub use document::Document;
-pub use error::{DiskError, Error, Result};
+pub use error::{DiskError, Error, Result, is_unreadable};
 pub use ids::*;
 pub use partitioning::partition_for_key;
 pub use refusal::{Refusal, Refused};
