@@ -28,7 +28,8 @@ pub struct Pace {
     #[arg(long)]
     no_wait: bool,
 
-    /// The bytes a second that each node sends to new replicas, until the moves end [default: the cluster's rate]
+    /// The bytes a second that each node sends to new replicas. It stays set unless this
+    /// command sees the moves end [default: the cluster's rate]
     #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
     throttle: Option<u64>,
 }
