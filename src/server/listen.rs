@@ -166,16 +166,30 @@ fn announce(
         true => tracing::info!("listening on {address} ({name})"),
         false => tracing::info!("listening on {address} ({name}, {protocol})"),
     }
+    if let Some(warning) = exposure(address, *protocol, security) {
+        tracing::warn!("{warning}");
+    }
+}
+
+/// What a listener leaves open to other machines.
+fn exposure(
+    address: SocketAddr,
+    protocol: Protocol,
+    security: &SecuritySettings,
+) -> Option<String> {
     if address.ip().to_canonical().is_loopback() {
-    } else if !security.identifies(*protocol) {
-        tracing::warn!(
+        None
+    } else if !security.identifies(protocol) {
+        Some(format!(
             "{address} takes clients from other machines without authentication; set \
              sasl.enabled.mechanisms, or ssl.client.auth=required"
-        );
+        ))
     } else if !protocol.has_tls {
-        tracing::warn!(
+        Some(format!(
             "logins and records cross the network to {address} unencrypted; give --tls-cert"
-        );
+        ))
+    } else {
+        None
     }
 }
 
@@ -240,4 +254,33 @@ fn advertised(listener: &Listener, local: SocketAddr) -> HostPort {
         };
         HostPort { host, port: local.port() }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::ClientAuth;
+
+    #[test]
+    fn beyond_loopback_a_listener_is_warned_of_unless_it_identifies_and_encrypts() {
+        let open = Some("0.0.0.0:1 takes clients from other machines without authentication");
+        let clear = Some("logins and records cross the network to 0.0.0.0:1 unencrypted");
+        for (address, protocol, client_auth, expected) in [
+            ("127.0.0.1:1", "PLAINTEXT", ClientAuth::None, None),
+            ("[::1]:1", "SASL_PLAINTEXT", ClientAuth::None, None),
+            ("[::ffff:127.0.0.1]:1", "PLAINTEXT", ClientAuth::None, None),
+            ("0.0.0.0:1", "PLAINTEXT", ClientAuth::Required, open),
+            ("0.0.0.0:1", "SSL", ClientAuth::Requested, open),
+            ("0.0.0.0:1", "SASL_PLAINTEXT", ClientAuth::None, clear),
+            ("0.0.0.0:1", "SSL", ClientAuth::Required, None),
+            ("0.0.0.0:1", "SASL_SSL", ClientAuth::None, None),
+        ] {
+            let security = SecuritySettings { client_auth, ..SecuritySettings::default() };
+
+            let warning = exposure(address.parse().unwrap(), protocol.parse().unwrap(), &security);
+
+            let cause = warning.as_deref().and_then(|text| text.split(';').next());
+            assert_eq!(cause, expected, "{protocol} on {address}");
+        }
+    }
 }
