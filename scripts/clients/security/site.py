@@ -3,6 +3,9 @@
 import subprocess
 from dataclasses import replace
 from functools import cache
+from urllib.request import ProxyHandler, build_opener
+
+from confluent_kafka.admin import AdminClient, ConfigResource
 
 from clusters.nodes import free_ports
 
@@ -24,11 +27,12 @@ class Site:
     def __init__(self, broker: Corelog) -> None:
         self.broker = broker
         self.keys = keys = Keys(broker.folder / "keys")
-        port = free_ports(2)
+        port = free_ports(3)
         self.with_certificates, self.redis_port = f"127.0.0.1:{port}", port + 1
-        self.secrets = [PASSWORD]
+        self.metrics_address = f"127.0.0.1:{port + 2}"
         self.login = cache(self.admit)
         own = keys.certify("broker", "/CN=broker")
+        self.secrets = [PASSWORD, own.with_suffix(".key").read_text().splitlines()[1]]
 
         broker.stop()
         data = f"--data-dir={broker.folder / 'data'}"
@@ -46,6 +50,7 @@ class Site:
             "super.users=User:admin",
             f"corelog.redis.listen=127.0.0.1:{self.redis_port}",
             f"corelog.redis.topic={TABLE}",
+            f"corelog.metrics.listen={self.metrics_address}",
         ]
         broker.start()
         self.admin = Login(keys, broker.address, "SCRAM-SHA-256", "admin", PASSWORD)
@@ -101,7 +106,25 @@ class Site:
             "another's token": self.with_token("bo", self.keys.token("bo", audience="other")),
         }
 
+    def metrics(self) -> str:
+        url = f"http://{self.metrics_address}/metrics"
+        with build_opener(ProxyHandler({})).open(url, timeout=PATIENCE) as response:
+            return str(response.read().decode())
+
+    def described_settings(self) -> str:
+        admin = AdminClient(dict(self.admin.librdkafka()))
+        (answer,) = admin.describe_configs([ConfigResource("broker", "1")]).values()
+        return "\n".join(f"{key}={it.value}" for key, it in answer.result(PATIENCE).items())
+
     def check_secrecy(self, report: Report) -> None:
+        for name, read, mark in [
+            ("metrics", self.metrics, "corelog_"),
+            ("described settings", self.described_settings, "corelog.tls.key="),
+        ]:
+            with report.check(f"no secret is in the {name}"):
+                text = read()
+                expect(f"whether they have {mark}", mark in text, True)
+                expect("the secrets there", [it for it in self.secrets if it in text], [])
         with report.check("no secret is in the log or the data, which is private"):
             data = self.broker.folder / "data"
             self.broker.stop()
