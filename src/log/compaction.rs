@@ -170,7 +170,7 @@ impl Cleaner<'_> {
         let keep = |record: Keyed| {
             let newest = record.key.map(|key| latest.offsets.get(&latest.hash(key)));
             newest.is_some_and(|newest| newest.is_none_or(|newest| *newest <= record.offset))
-                && !(record.is_tombstone && record.offset < pass.tombstone_horizon)
+                && !(record.value.is_none() && record.offset < pass.tombstone_horizon)
         };
         let mut from = Offset(0);
         while let Some((group, after)) = self.next_group(from, until) {
@@ -244,7 +244,7 @@ impl Cleaner<'_> {
                             until = record.offset;
                         } else {
                             latest.offsets.insert(latest.hash(key), record.offset);
-                            met_tombstone |= record.is_tombstone;
+                            met_tombstone |= record.value.is_none();
                         }
                     }
                     _ => {}

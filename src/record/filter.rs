@@ -9,7 +9,8 @@ use crate::types::{Offset, Timestamp};
 pub struct Keyed<'a> {
     pub offset: Offset,
     pub key: Option<&'a [u8]>,
-    pub is_tombstone: bool,
+    /// `None` in a tombstone.
+    pub value: Option<&'a [u8]>,
     raw: &'a RawRecord<'a>,
 }
 
@@ -34,12 +35,7 @@ impl Batch {
             while let Some(record) = walk.next_record()? {
                 let ((offset, timestamp), end) =
                     (self.locate(&record), plain.len() - walk.remaining());
-                let keyed = Keyed {
-                    offset,
-                    key: record.key,
-                    is_tombstone: record.value.is_none(),
-                    raw: &record,
-                };
+                let keyed = Keyed { offset, key: record.key, value: record.value, raw: &record };
                 visit(keyed, timestamp, &plain[start..end]);
                 start = end;
             }

@@ -64,7 +64,7 @@ pub type Step = (Bytes, Action);
 
 /// Runs the steps in order, as one edit, and returns the reply to each.
 pub async fn run(table: &PartitionTable, steps: &[Step]) -> Result<Vec<Reply>> {
-    let wanted = steps.iter().filter_map(|(key, action)| Some((key.clone(), action.need()?)));
+    let wanted = steps.iter().filter_map(|(key, action)| Some((key, action.need()?)));
     table
         .edit(wanted.collect(), |edit| {
             steps.iter().map(|(key, action)| action.apply(key, edit)).collect()

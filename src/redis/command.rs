@@ -4,16 +4,19 @@ use bytes::Bytes;
 
 use super::action::{NOT_AN_INTEGER, integer};
 use super::keyed::{self, Combine};
-use super::{Reply, Step, Version};
+use super::{Action, Reply, Step, Version};
 
 pub(super) const SYNTAX: &str = "syntax error";
 const USUAL_SCAN_COUNT: usize = 10;
+/// More than any command's name has.
+const MAX_WORD_BYTES: usize = 64;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_PATTERN_BYTES: usize = 1024;
 
 #[derive(Debug)]
 pub enum Command {
-    Keyed(Vec<Step>, Combine),
+    Single(Step),
+    Several(Vec<Step>, Combine),
     /// It is known without looking at anything.
     Answered(Reply),
     Local(Local),
@@ -53,30 +56,35 @@ pub(super) fn wrong_arity(name: &str) -> Reply {
 }
 
 fn lowercase(word: &[u8]) -> String {
-    String::from_utf8_lossy(&word[..word.len().min(64)]).to_ascii_lowercase()
+    String::from_utf8_lossy(&word[..word.len().min(MAX_WORD_BYTES)]).to_ascii_lowercase()
 }
 
 impl Command {
+    fn actions(&self) -> impl Iterator<Item = &Action> {
+        let steps = match self {
+            Command::Single(step) => std::slice::from_ref(step),
+            Command::Several(steps, _) => steps,
+            Command::Answered(_) | Command::Local(_) => &[],
+        };
+        steps.iter().map(|(_, action)| action)
+    }
+
     pub fn writes(&self) -> bool {
-        matches!(self, Command::Keyed(steps, _) if steps.iter().any(|(_, it)| !it.only_reads()))
+        self.actions().any(|action| !action.only_reads())
     }
 
     /// Whether its reply shows a value, or what can be counted from one.
     pub fn reads(&self) -> bool {
-        match self {
-            Command::Keyed(steps, _) => steps.iter().any(|(_, action)| !action.is_blind()),
-            Command::Local(local) => matches!(local, Local::Size | Local::Scan { .. }),
-            Command::Answered(_) => false,
-        }
+        matches!(self, Command::Local(Local::Size | Local::Scan { .. }))
+            || self.actions().any(|action| !action.is_blind())
     }
 
     pub fn parse(name: &[u8], arguments: &[Bytes]) -> Command {
-        let name = lowercase(name);
-        let parsed = match keyed::parse(&name, arguments) {
-            Some(parsed) => parsed.map(|(steps, combine)| Command::Keyed(steps, combine)),
-            None => other(&name, arguments).map(Command::Local),
-        };
-        parsed.unwrap_or_else(Command::Answered)
+        let (mut room, len) = ([0; MAX_WORD_BYTES], name.len().min(MAX_WORD_BYTES));
+        room.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+        let name = String::from_utf8_lossy(&room[..len]);
+        let local = || other(&name, arguments).map(Command::Local);
+        keyed::parse(&name, arguments).unwrap_or_else(local).unwrap_or_else(Command::Answered)
     }
 }
 

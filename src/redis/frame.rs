@@ -12,12 +12,16 @@ const MAX_ARGUMENTS: usize = 1 << 17;
 /// Of a request that is typed as one line.
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_LENGTH_BYTES: usize = 16;
+const USUAL_ARGUMENTS: usize = 8;
+const MALFORMED: &str = "a request is malformed";
 
 #[derive(Default)]
 pub struct Requests {
     pub bytes: BytesMut,
     /// The arguments of the first request that have not been measured, and where they begin.
     unmeasured: Option<(usize, usize)>,
+    /// Those of the request that was taken last.
+    words: Vec<Bytes>,
 }
 
 /// The number on the line at the start of `bytes`, and the length of that line.
@@ -30,8 +34,10 @@ fn length(bytes: &[u8], mark: u8, most: usize) -> Result<Option<(usize, usize)>,
     let Some(end) = bytes.iter().take(MAX_LENGTH_BYTES).position(|byte| *byte == b'\n') else {
         return if bytes.len() < MAX_LENGTH_BYTES { Ok(None) } else { Err("a length is too long") };
     };
-    let digits = bytes[1..end].strip_suffix(b"\r").filter(|it| it.iter().all(u8::is_ascii_digit));
-    match digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()) {
+    let digits = bytes[1..end].strip_suffix(b"\r").filter(|digits| !digits.is_empty());
+    let add =
+        |sum, digit: &u8| digit.is_ascii_digit().then(|| 10 * sum + usize::from(digit - b'0'));
+    match digits.and_then(|digits| digits.iter().try_fold(0, add)) {
         Some(number) if number <= most => Ok(Some((number, end + 1))),
         Some(_) => Err("a request has at most 131072 arguments and 16 MiB"),
         None => Err("a length is not a number"),
@@ -40,24 +46,22 @@ fn length(bytes: &[u8], mark: u8, most: usize) -> Result<Option<(usize, usize)>,
 
 impl Requests {
     /// The next whole request, which may be empty. After an error, the connection must be closed.
-    pub fn next(&mut self) -> Result<Option<Vec<Bytes>>, &'static str> {
+    pub fn next(&mut self) -> Result<Option<&[Bytes]>, &'static str> {
+        self.words.clear();
+        self.words.shrink_to(USUAL_ARGUMENTS);
         if self.bytes.first().is_some_and(|first| *first != b'*') {
             return self.next_line();
         }
         let Some(len) = self.measure()? else { return Ok(None) };
         let request = self.bytes.split_to(len).freeze();
-        let argument = |frame| match frame {
-            RangeFrame::BulkString((start, end)) => Some(request.slice(start..end)),
-            _ => None,
+        let Ok(Some((RangeFrame::Array(frames), _))) = decode_range(&request) else {
+            return Err(MALFORMED);
         };
-        match decode_range(&request) {
-            Ok(Some((RangeFrame::Array(frames), _))) => {
-                frames.into_iter().map(argument).collect::<Option<_>>()
-            }
-            _ => None,
+        for frame in frames {
+            let RangeFrame::BulkString((start, end)) = frame else { return Err(MALFORMED) };
+            self.words.push(request.slice(start..end));
         }
-        .map(Some)
-        .ok_or("a request is malformed")
+        Ok(Some(&self.words))
     }
 
     fn measure(&mut self) -> Result<Option<usize>, &'static str> {
@@ -76,7 +80,7 @@ impl Requests {
         Ok(self.unmeasured.take().map(|(_, end)| end))
     }
 
-    fn next_line(&mut self) -> Result<Option<Vec<Bytes>>, &'static str> {
+    fn next_line(&mut self) -> Result<Option<&[Bytes]>, &'static str> {
         let Some(end) = self.bytes.iter().take(MAX_LINE_BYTES).position(|byte| *byte == b'\n')
         else {
             return if self.bytes.len() < MAX_LINE_BYTES {
@@ -90,7 +94,8 @@ impl Requests {
             return Err("an inline request cannot have quotes; use a Redis client");
         }
         let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-        Ok(Some(words.map(|word| line.slice_ref(word)).collect()))
+        self.words.extend(words.map(|word| line.slice_ref(word)));
+        Ok(Some(&self.words))
     }
 }
 
@@ -103,7 +108,7 @@ mod tests {
         for piece in bytes.chunks(step) {
             requests.bytes.extend_from_slice(piece);
             while let Some(request) = requests.next()? {
-                all.push(request);
+                all.push(request.to_vec());
             }
         }
         Ok(all)

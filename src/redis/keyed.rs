@@ -4,11 +4,11 @@ use bytes::Bytes;
 
 use super::action::{Expiry, NOT_A_FLOAT, NOT_AN_INTEGER, Only, float, integer};
 use super::command::{SYNTAX, wrong_arity};
-use super::{Action, Reply, Step};
+use super::{Action, Command, Reply};
 use crate::types::Timestamp;
 
 /// How the replies of a command's steps make its own.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Combine {
     First,
     List,
@@ -122,15 +122,16 @@ fn expire(name: &str, amount: &[u8], words: &[Bytes]) -> Parsed<Action> {
 }
 
 /// `None` if no such command names keys.
-pub(super) fn parse(name: &str, arguments: &[Bytes]) -> Option<Parsed<(Vec<Step>, Combine)>> {
+pub(super) fn parse(name: &str, arguments: &[Bytes]) -> Option<Parsed<Command>> {
     let each = |action: Action, combine| {
-        Ok((arguments.iter().map(|key| (key.clone(), action.clone())).collect(), combine))
+        let steps = arguments.iter().map(|key| (key.clone(), action.clone()));
+        Ok(Command::Several(steps.collect(), combine))
     };
     Some(match (name, arguments) {
         ("mget", [_, ..]) => each(Action::Get(Expiry::Keep), Combine::List),
         ("del" | "unlink", [_, ..]) => each(Action::Delete { returns_old: false }, Combine::Sum),
         ("exists", [_, ..]) => each(Action::Exists, Combine::Sum),
-        ("mset", [_, ..]) if arguments.len().is_multiple_of(2) => Ok((
+        ("mset", [_, ..]) if arguments.len().is_multiple_of(2) => Ok(Command::Several(
             arguments
                 .chunks(2)
                 .map(|pair| (pair[0].clone(), set(&pair[1], Expiry::Never)))
@@ -138,7 +139,7 @@ pub(super) fn parse(name: &str, arguments: &[Bytes]) -> Option<Parsed<(Vec<Step>
             Combine::First,
         )),
         (_, [key, rest @ ..]) if KEYED.contains(&name) => {
-            single(name, rest).map(|action| (vec![(key.clone(), action)], Combine::First))
+            single(name, rest).map(|action| Command::Single((key.clone(), action)))
         }
         _ if KEYED.contains(&name) => Err(wrong_arity(name)),
         _ => return None,

@@ -1,7 +1,8 @@
 //! The parts of a run's file. Each is in postcard's encoding, and ends with its checksum.
 //!
-//! A *block* is entries. A *section* is blocks, and then their *summary*: where each ends, and a
-//! Bloom filter of their keys. The file ends with a list of the sections.
+//! A *block* is entries, each without the bytes that its key shares with the one before. A *section*
+//! is blocks, and then their *summary*: where each ends, and a Bloom filter of their keys. The file
+//! ends with a list of the sections.
 
 use std::ops::Range;
 
@@ -9,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-use super::version::{Place, Version};
+use super::version::{Place, Version, is_from};
 
 const BITS_PER_KEY: usize = 10;
 const PROBES: u64 = 7;
@@ -91,12 +92,54 @@ pub(super) fn unseal(part: &[u8]) -> Option<&[u8]> {
     (crc_fast::crc32_iscsi(body) == u32::from_be_bytes(*crc)).then_some(body)
 }
 
-pub(super) fn entries(mut block: &[u8]) -> impl Iterator<Item = (&[u8], Version)> {
-    std::iter::from_fn(move || {
-        let (entry, rest) = postcard::take_from_bytes(block).ok()?;
-        block = rest;
-        Some(entry)
-    })
+/// `previous` is the key before this one in the block, or empty.
+pub(super) fn put_entry(previous: &[u8], key: &[u8], version: Version, out: &mut Vec<u8>) {
+    let shared = previous.iter().zip(key).take_while(|(a, b)| a == b).count();
+    encode(&(shared, &key[shared..], version), out);
+}
+
+/// Takes an entry off `block`, and changes `key`, the one before, to its own.
+pub(super) fn take_entry(block: &mut &[u8], key: &mut Vec<u8>) -> Option<Version> {
+    let ((shared, rest, version), after): ((_, &[u8], _), _) =
+        postcard::take_from_bytes(block).ok()?;
+    key.truncate(shared);
+    key.extend_from_slice(rest);
+    *block = after;
+    Some(version)
+}
+
+/// The entries of some blocks, decoded.
+#[derive(Default)]
+pub(super) struct Entries {
+    keys: Vec<u8>,
+    entries: Vec<(Range<usize>, Version)>,
+}
+
+impl Entries {
+    pub fn add_block(&mut self, mut block: &[u8]) {
+        let (mut key, mut last) = (Vec::new(), 0..0);
+        while let Some(version) = take_entry(&mut block, &mut key) {
+            if self.keys[last.clone()] != key {
+                last = self.keys.len()..self.keys.len() + key.len();
+                self.keys.extend_from_slice(&key);
+            }
+            self.entries.push((last.clone(), version));
+        }
+    }
+
+    pub fn get(&self, at: usize) -> Option<(&[u8], Version)> {
+        self.entries.get(at).map(|(key, version)| (&self.keys[key.clone()], *version))
+    }
+
+    /// Where the first entry from `place` on is. It is not before `start`.
+    pub fn search(&self, start: usize, place: &Place) -> usize {
+        let is_passed =
+            |(key, version): &(Range<usize>, _)| !is_from(&self.keys[key.clone()], version, place);
+        // Most steps are to the same entry or the next.
+        let rest = &self.entries[start..];
+        let near = rest.iter().take(2).position(|entry| !is_passed(entry));
+        start + near.unwrap_or_else(|| rest.partition_point(is_passed))
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use hashlink::LruCache;
 
 use super::block::Summary;
+use super::values::Values;
 use crate::io::File;
 use crate::metrics::Metrics;
 use crate::record::StoredRecord;
@@ -18,6 +19,8 @@ use crate::types::Offset;
 const OVERHEAD: usize = 128;
 /// However many tables there are, each may gather this much before it writes a run.
 const LEAST_RECENT_BYTES: usize = if cfg!(test) { 1 << 10 } else { 32 << 10 };
+/// A hash map of more would hold the core up when it grows.
+const MOST_RECENT_BYTES: usize = 32 << 20;
 
 /// Drops what has been unused for longest.
 pub(super) struct Cache<K, V> {
@@ -70,15 +73,17 @@ pub struct Caches {
     pub(super) blocks: Cache<Part, Bytes>,
     /// By the index's life, in which an offset has one record.
     pub(super) records: Cache<(u64, Offset), Rc<StoredRecord>>,
+    pub(super) values: Values,
     pub(super) files: Cache<u64, File>,
     /// Each merge holds a section of each of its runs.
     pub(super) merges: tokio::sync::Semaphore,
 }
 
 impl Caches {
-    const RECENT: usize = 5;
-    const INDEX: usize = 16;
-    const RECORDS: usize = 5;
+    const RECENT: usize = 4;
+    const INDEX: usize = 17;
+    const VALUES: usize = 3;
+    const RECORDS: usize = 2;
 
     pub fn new(percent: usize, most_files: usize, metrics: Arc<Metrics>) -> Rc<Caches> {
         let (summaries, blocks, records, files) =
@@ -92,6 +97,7 @@ impl Caches {
             summaries,
             blocks,
             records,
+            values: Values::new(Caches::VALUES * percent),
             files,
             merges,
         })
@@ -99,7 +105,8 @@ impl Caches {
 
     /// What a table gathers in memory before it writes a run. It gathers as much again meanwhile.
     pub(super) fn recent_bytes(&self) -> usize {
-        (Caches::RECENT * self.percent / 2 / self.tables.get().max(1)).max(LEAST_RECENT_BYTES)
+        let share = Caches::RECENT * self.percent / 2 / self.tables.get().max(1);
+        share.clamp(LEAST_RECENT_BYTES, MOST_RECENT_BYTES)
     }
 
     /// A summary saves far more reads than a block, so blocks get what summaries leave.

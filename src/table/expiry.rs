@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::PartitionTable;
 use super::cursor::Cursor;
-use super::edit::Need;
+use super::known::Need;
 use super::snapshot::pace;
 use super::version::{LONGEST_KEY, Place};
 use crate::io;
@@ -48,7 +48,7 @@ impl PartitionTable {
     async fn sweep(&self) -> Result<Option<Timestamp>> {
         self.until_ready(|| self.absorb()).await?;
         let (snapshot, now) = (self.snapshot(self.partition.staged_end()), io::wall_time());
-        let mut cursor = Cursor::new(&snapshot.layers, true);
+        let mut cursor = Cursor::new(&snapshot.layers, true).await;
         // What an open transaction has written is not seen, so it is looked for again.
         let mut soonest = (!self.partition.undecided().is_empty()).then_some(now);
         let (mut place, mut expired, mut bytes) =
@@ -83,7 +83,7 @@ impl PartitionTable {
     }
 
     async fn delete_expired(&self, keys: Vec<Bytes>) -> Result<()> {
-        let wanted = keys.iter().map(|key| (key.clone(), Need::Version)).collect();
+        let wanted = keys.iter().map(|key| (key, Need::Version)).collect();
         self.edit(wanted, |edit| {
             for key in &keys {
                 if edit.has_expired(key) && !edit.is_contended(key) {

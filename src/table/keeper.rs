@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use futures_util::future::join4;
 
-use super::version::Place;
 use super::writer::Writer;
 use super::{Caches, PartitionTable, merge};
 use crate::io;
@@ -168,7 +167,8 @@ impl PartitionTable {
                 match read {
                     _ if (self.index.borrow().life, self.index.borrow().next) != (life, next) => {}
                     Ok(fetched) => {
-                        fetched.batches().for_each(|it| self.index.borrow_mut().add(&it))
+                        let index = &mut *self.index.borrow_mut();
+                        fetched.batches().for_each(|it| index.add(&it, &self.caches.values))
                     }
                     Err(error) => self.fail(error).await,
                 }
@@ -211,12 +211,14 @@ impl PartitionTable {
                 .wait(|| !self.goes_on() || !is_current() || self.partition.bounds().end >= end)
                 .await;
             let fill = async |writer: &mut Writer| {
-                let mut from = Some(Place::before(Default::default(), end));
-                while let Some(place) = from.take() {
-                    from = frozen.search(&place, |key, version| {
-                        writer.add(key, version).then(|| Place::before(key.clone(), version.offset))
-                    });
-                    writer.flush().await?;
+                frozen.sort().await;
+                let first = frozen.key_after(None);
+                for key in std::iter::successors(first, |key| frozen.key_after(Some(key))) {
+                    for version in frozen.versions(&key) {
+                        if writer.add(&key, version) {
+                            writer.flush().await?;
+                        }
+                    }
                 }
                 Ok(())
             };

@@ -54,7 +54,8 @@ impl PartitionTable {
         let mut aborted = self.partition.aborted_in(decided.clone()).await?;
         Span::sort(&mut aborted);
 
-        let mut cursor = Cursor::new(&Layers { runs: runs.clone(), ..Layers::default() }, true);
+        let mut cursor =
+            Cursor::new(&Layers { runs: runs.clone(), ..Layers::default() }, true).await;
         let fill = async |writer: &mut Writer| {
             let (mut place, mut count) = (Place::before(Bytes::new(), Offset(i64::MAX)), 0);
             while let Some((key, mut version)) =

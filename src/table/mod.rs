@@ -19,11 +19,15 @@ mod expiry;
 pub mod gather;
 mod index;
 mod keeper;
+mod known;
 mod manifest;
 mod merge;
+mod packed;
 mod query;
+mod recent;
 mod run;
 mod snapshot;
+mod values;
 mod version;
 mod writer;
 
@@ -31,7 +35,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 pub use cache::Caches;
-pub use edit::{Edit, Held, Need};
+pub use known::{Edit, Held, Need};
 pub use query::{AsOf, Page, Query, Row};
 pub use version::EXPIRY_HEADER;
 

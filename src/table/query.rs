@@ -252,7 +252,7 @@ impl Reading<'_> {
         let mut place =
             after.clone().map(Place::after).filter(|after| *after > first).unwrap_or(first);
         let (mut cursor, mut keys, mut is_done) =
-            (Cursor::new(&self.snapshot.layers, false), Vec::new(), false);
+            (Cursor::new(&self.snapshot.layers, false).await, Vec::new(), false);
         let mut live = 0;
         while live < limit.max(1) && keys.len() < PAGE_ENTRIES {
             let next = self.snapshot.next_key(&mut cursor, &place).await?;
@@ -319,7 +319,7 @@ impl Reading<'_> {
     }
 
     async fn count(&self) -> Result<Page> {
-        let mut cursor = Cursor::new(&self.snapshot.layers, true);
+        let mut cursor = Cursor::new(&self.snapshot.layers, true).await;
         let (mut place, mut page) =
             (Place::before(Bytes::new(), Offset(i64::MAX)), Page::default());
         for step in 0.. {

@@ -7,9 +7,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::block::{self, Fence, KeyHash, Summary};
+use super::block::{self, Entries, Fence, KeyHash, Summary};
 use super::cache::Caches;
-use super::version::{Entry, Place, Version, is_from};
+use super::version::{Place, Version, is_from};
 use crate::io::{Access, BLOCK, File, Slice};
 use crate::types::{Document, Error, Offset, Result};
 
@@ -107,25 +107,25 @@ impl Run {
     /// The first version of the key of `place`, from there on.
     pub async fn find(&self, place: &Place, key: KeyHash) -> Result<Option<Version>> {
         let block = self.block(place, Some(key)).await?.unwrap_or_default();
-        let first = block::entries(&block).find(|(key, version)| is_from(key, version, place));
-        Ok(first.filter(|(key, _)| **key == place.0).map(|(_, version)| version))
+        let (mut rest, mut key) = (&block[..], Vec::new());
+        while let Some(version) = block::take_entry(&mut rest, &mut key) {
+            if is_from(&key, &version, place) {
+                return Ok((key == place.0).then_some(version));
+            }
+        }
+        Ok(None)
     }
 
     /// The entries of the block that has the first from `place` on. `in_bulk`, those of its whole
     /// section, which pass the caches by.
-    pub async fn entries_near(&self, place: &Place, in_bulk: bool) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        let mut add = |block: Bytes| {
-            entries.extend(
-                block::entries(&block).map(|(key, version)| (block.slice_ref(key), version)),
-            )
-        };
+    pub async fn entries_near(&self, place: &Place, in_bulk: bool) -> Result<Entries> {
+        let mut entries = Entries::default();
+        let mut add = |block: &[u8]| entries.add_block(block);
         if !in_bulk {
-            self.block(place, None).await?.into_iter().for_each(add);
+            self.block(place, None).await?.iter().for_each(|block| add(block));
         } else if let Some(section) = Fence::search(&self.sections, place) {
             let start = section.checked_sub(1).map_or(0, |before| self.sections[before].bytes.end);
-            let read =
-                Bytes::copy_from_slice(&self.read(start..self.sections[section].bytes.end).await?);
+            let read = self.read(start..self.sections[section].bytes.end).await?;
             let part = |bytes: &Range<u64>| {
                 read.get(
                     bytes.start.checked_sub(start)? as usize
@@ -133,9 +133,7 @@ impl Run {
                 )
             };
             for fence in self.parse_summary(part(&self.sections[section].bytes))?.blocks {
-                add(read.slice_ref(
-                    part(&fence.bytes).and_then(block::unseal).ok_or_else(|| self.damaged())?,
-                ));
+                add(part(&fence.bytes).and_then(block::unseal).ok_or_else(|| self.damaged())?);
             }
         }
         Ok(entries)

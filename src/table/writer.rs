@@ -15,7 +15,7 @@ use crate::types::{Offset, Result};
 
 /// A block ends with the entry that takes it past this.
 const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 4000 };
-const BLOCKS_PER_SECTION: usize = if cfg!(test) { 3 } else { 32 };
+const BLOCKS_PER_SECTION: usize = if cfg!(test) { 3 } else { 16 };
 
 pub(super) struct Writer<'a> {
     table: &'a PartitionTable,
@@ -60,6 +60,8 @@ impl<'a> Writer<'a> {
 
     /// Entries must come in order. Returns whether it is time to [`Writer::flush`].
     pub fn add(&mut self, key: &Bytes, version: Version) -> bool {
+        let previous = self.last.as_ref().filter(|_| self.pending.len() > self.block_start);
+        block::put_entry(previous.map_or(&[], |(key, _)| key), key, version, &mut self.pending);
         match &mut self.last {
             Some((last, offset)) if last == key && !self.keys.is_empty() => {
                 *offset = version.offset
@@ -69,7 +71,6 @@ impl<'a> Writer<'a> {
                 *last = Some((key.clone(), version.offset));
             }
         }
-        block::encode(&(key, version), &mut self.pending);
         if self.pending.len() - self.block_start >= BLOCK_BYTES {
             self.end_block();
         }

@@ -66,40 +66,63 @@ pub(super) fn failure(error: &Error) -> Reply {
     }
 }
 
-pub(super) async fn run(core: &Core, mut commands: Vec<(Vec<Step>, Combine)>) -> Vec<Reply> {
-    let route = match topic(core).await {
-        Ok(route) => route,
-        Err(error) => return vec![failure(&error); commands.len()],
-    };
-    let index_of = |(key, _): &Step| partition_for_key(key, route.partitions.len() as u32);
-    let id = |index| PartitionId { topic: route.id, index };
-    if let [(steps, combine)] = &mut commands[..]
-        && let [step] = &steps[..]
-    {
-        let (id, steps) = (id(index_of(step)), std::mem::take(steps));
-        return vec![combine.apply(run_on(core, id, steps, &[0]).await.into_iter())];
+/// Commands that name keys, and have arrived together.
+#[derive(Default)]
+pub(super) struct Keyed {
+    steps: Vec<Step>,
+    /// The command that each step is of.
+    numbers: Vec<usize>,
+    pub commands: Vec<Combine>,
+}
+
+impl Keyed {
+    pub fn push(&mut self, steps: impl IntoIterator<Item = Step>, combine: Combine) {
+        self.steps.extend(steps);
+        self.numbers.resize(self.steps.len(), self.commands.len());
+        self.commands.push(combine);
     }
 
-    // Each partition's steps, and the command of each.
-    let mut shares = BTreeMap::<u32, (Vec<Step>, Vec<usize>)>::new();
-    let mut places = Vec::new();
-    for (number, (steps, combine)) in commands.into_iter().enumerate() {
-        let indexes: Vec<_> = steps.iter().map(index_of).collect();
-        for (step, index) in steps.into_iter().zip(&indexes) {
-            let (steps, numbers) = shares.entry(*index).or_default();
-            steps.push(step);
-            numbers.push(number);
+    /// A reply for each command.
+    pub async fn run(self, core: &Core) -> Vec<Reply> {
+        let Keyed { steps, numbers, commands } = self;
+        let route = match topic(core).await {
+            Ok(route) => route,
+            Err(error) => return vec![failure(&error); commands.len()],
+        };
+        let count = route.partitions.len() as u32;
+        let id =
+            |(key, _): &Step| PartitionId { topic: route.id, index: partition_for_key(key, count) };
+        let first = id(&steps[0]);
+        let replies = match count == 1 || steps[1..].iter().all(|step| id(step) == first) {
+            true => run_on(core, first, steps, &numbers).await,
+            false => Box::pin(spread(core, steps.iter().map(id).collect(), steps, &numbers)).await,
+        };
+        if commands.iter().all(|combine| *combine == Combine::First)
+            && replies.len() == commands.len()
+        {
+            return replies;
         }
-        places.push((indexes, combine));
+        let (mut replies, own) = (replies.into_iter(), numbers.chunk_by(usize::eq));
+        own.zip(commands).map(|(own, it)| it.apply(replies.by_ref().take(own.len()))).collect()
     }
-    let run = async |(index, (steps, numbers)): (u32, (_, Vec<_>))| {
-        (index, run_on(core, id(index), steps, &numbers).await.into_iter())
+}
+
+/// A reply for each step, from its own one of the partitions `ids`.
+async fn spread(
+    core: &Core,
+    ids: Vec<PartitionId>,
+    steps: Vec<Step>,
+    commands: &[usize],
+) -> Vec<Reply> {
+    let mut shares = BTreeMap::<_, (Vec<Step>, Vec<usize>)>::new();
+    for ((id, step), command) in ids.iter().zip(steps).zip(commands) {
+        shares.entry(*id).or_default().extend([(step, *command)]);
+    }
+    let run = async |(id, (steps, commands)): (_, (_, Vec<_>))| {
+        (id, run_on(core, id, steps, &commands).await.into_iter())
     };
     let mut replies = BTreeMap::from_iter(join_all(shares.into_iter().map(&run)).await);
-    let combine = |(indexes, combine): (Vec<u32>, Combine)| {
-        combine.apply(indexes.iter().filter_map(|index| replies.get_mut(index)?.next()))
-    };
-    places.into_iter().map(combine).collect()
+    ids.iter().filter_map(|id| replies.get_mut(id)?.next()).collect()
 }
 
 /// A reply for each step. `commands` tells which steps belong together.

@@ -24,13 +24,15 @@ use super::memory::ALLOWANCE;
 use super::sending::send;
 use crate::access::Rate;
 use crate::io;
-use crate::redis::{Command, Reply, Requests};
+use crate::redis::{Combine, Command, Reply, Requests};
+use keys::Keyed;
 use session::Session;
 
 /// The commands that run together are at most this many, and take no more once they are this long.
 const MAX_TOGETHER: usize = 256;
 const MAX_TOGETHER_BYTES: usize = 128 << 10;
 const MAX_REPLY_BYTES: usize = 64 << 20;
+const USUAL_REPLY_BYTES: usize = 64;
 const READ_BYTES: usize = 64 << 10;
 
 thread_local! {
@@ -54,7 +56,7 @@ async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
     let (mut requests, mut session) = (Requests::default(), Session::new(connection));
     let mut memory = connection.core.memory.arriving.hold(0);
     loop {
-        let (mut keyed, mut bytes) = (Vec::new(), 0);
+        let (mut keyed, mut bytes) = (Keyed::default(), 0);
         connection.end_request().await;
         connection.begin_request(|| "");
         // What ends the run of commands with keys, if anything does.
@@ -66,21 +68,25 @@ async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
                 Err(problem) => break Some(Err(problem)),
             };
             let Some((name, arguments)) = request.split_first() else { continue };
+            let mut command = Command::parse(name, arguments);
             connection.core.metrics().redis_commands.add(1);
-            let command = session.admit(connection, Command::parse(name, arguments));
+            if let Err(refusal) = session.admit(connection, &command) {
+                command = Command::Answered(refusal);
+            }
             if connection.visitor.meter.is_on() && command.writes() {
                 connection.visitor.meter.charge(Rate::Produce, before - requests.bytes.len());
             }
             match command {
-                Command::Keyed(steps, combine) => keyed.push((steps, combine)),
+                Command::Single(step) => keyed.push([step], Combine::First),
+                Command::Several(steps, combine) => keyed.push(steps, combine),
                 other => break Some(Ok(other)),
             }
             bytes += before - requests.bytes.len();
-            if keyed.len() == MAX_TOGETHER || bytes >= MAX_TOGETHER_BYTES {
+            if keyed.commands.len() == MAX_TOGETHER || bytes >= MAX_TOGETHER_BYTES {
                 break None;
             }
         };
-        if keyed.is_empty() && last.is_none() {
+        if keyed.commands.is_empty() && last.is_none() {
             memory.resize(requests.bytes.len().saturating_sub(ALLOWANCE));
             match session.login_deadline {
                 None => receive(connection, &mut requests).await?,
@@ -90,9 +96,9 @@ async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
             }
             continue;
         }
-        let replies = match keyed.is_empty() {
+        let replies = match keyed.commands.is_empty() {
             true => Vec::new(),
-            false => connection.visitor.meter.timed(pin!(keys::run(&connection.core, keyed))).await,
+            false => connection.visitor.meter.timed(pin!(keyed.run(&connection.core))).await,
         };
         reply(connection, &session, replies).await?;
         let last = match last {
@@ -102,7 +108,7 @@ async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
                 session.is_over = true;
                 Reply::error(format_args!("Protocol error: {problem}"))
             }
-            Some(Ok(Command::Keyed(..))) | None => continue,
+            Some(Ok(Command::Single(_) | Command::Several(..))) | None => continue,
         };
         let answer = reply(connection, &session, vec![last]);
         match session.login_deadline {
@@ -172,7 +178,7 @@ async fn reply(
 ) -> Result<(), Hangup> {
     let mut replies = replies.into_iter().peekable();
     while replies.peek().is_some() {
-        let (mut out, mut memory) = (Vec::new(), None);
+        let (mut out, mut memory) = (Vec::with_capacity(USUAL_REPLY_BYTES * replies.len()), None);
         while let Some(mut reply) = replies.next_if(|_| out.len() < READ_BYTES) {
             match reply.bytes() {
                 MAX_REPLY_BYTES.. => reply = Reply::error("the reply is over 64 MiB; ask for less"),

@@ -43,15 +43,15 @@ impl Session {
         }
     }
 
-    /// The command, or its refusal.
-    pub fn admit(&mut self, connection: &Connection, command: Command) -> Command {
+    /// The error is the reply to a command that is refused.
+    pub fn admit(&mut self, connection: &Connection, command: &Command) -> Result<(), Reply> {
         let topic = Resource::Topic(&connection.core.broker.settings.redis_topic);
         let demand = |is_needed: bool, operation| match is_needed {
             true => connection.who().demand(operation, topic),
             false => Ok(()),
         };
         let refusal = match command {
-            Command::Local(Local::Quit) => return command,
+            Command::Local(Local::Quit) => return Ok(()),
             _ if self.login_deadline.is_some_and(|deadline| io::now() >= deadline) => {
                 self.is_over = true;
                 Reply::failure("NOAUTH", "the time for a login has passed")
@@ -59,22 +59,22 @@ impl Session {
             Command::Local(Local::Auth { .. } | Local::Hello { login: Some(_), .. })
                 if !self.is_in_multi =>
             {
-                return command;
+                return Ok(());
             }
             _ if self.login_deadline.is_some() => {
                 Reply::failure("NOAUTH", "Authentication required.")
             }
-            Command::Local(Local::EndOfMulti) => return command,
+            Command::Local(Local::EndOfMulti) => return Ok(()),
             _ if self.is_in_multi => Reply::error(NO_MULTI),
-            _ if connection.who().may_do_all => return command,
+            _ if connection.who().may_do_all => return Ok(()),
             _ => match demand(command.writes(), Operation::Write)
                 .and(demand(command.reads(), Operation::Read))
             {
-                Ok(()) => return command,
+                Ok(()) => return Ok(()),
                 Err(denial) => Reply::failure("NOPERM", denial),
             },
         };
-        Command::Answered(refusal)
+        Err(refusal)
     }
 
     async fn log_in(
