@@ -66,9 +66,7 @@ pub type Step = (Bytes, Action);
 pub async fn run(table: &PartitionTable, steps: &[Step]) -> Result<Vec<Reply>> {
     let wanted = steps.iter().filter_map(|(key, action)| Some((key, action.need()?)));
     table
-        .edit(wanted.collect(), |edit| {
-            steps.iter().map(|(key, action)| action.apply(key, edit)).collect()
-        })
+        .edit(wanted, |edit| steps.iter().map(|(key, action)| action.apply(key, edit)).collect())
         .await
 }
 

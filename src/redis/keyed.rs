@@ -128,6 +128,7 @@ pub(super) fn parse(name: &str, arguments: &[Bytes]) -> Option<Parsed<Command>> 
         Ok(Command::Several(steps.collect(), combine))
     };
     Some(match (name, arguments) {
+        ("get", [key]) => Ok(Command::Single((key.clone(), Action::Get(Expiry::Keep)))),
         ("mget", [_, ..]) => each(Action::Get(Expiry::Keep), Combine::List),
         ("del" | "unlink", [_, ..]) => each(Action::Delete { returns_old: false }, Combine::Sum),
         ("exists", [_, ..]) => each(Action::Exists, Combine::Sum),
@@ -188,7 +189,6 @@ fn single(name: &str, rest: &[Bytes]) -> Parsed<Action> {
         counts,
     };
     Ok(match (name, rest) {
-        ("get", []) => Action::Get(Expiry::Keep),
         ("set", [value, words @ ..]) => {
             let (expiry, only, returns_old) = options(name, words)?;
             Action::Set {

@@ -161,3 +161,32 @@ fn a_table_always_agrees_with_its_log() {
         assert!(model.borrow().answers > 0);
     });
 }
+
+#[test]
+fn a_key_stays_deleted_if_its_tombstone_goes_before_a_checkpoint() {
+    let machine = Machine::new(1);
+    let open = || {
+        let compaction_backoff = Duration::from_millis(10);
+        Engine::simulate(Options { compaction_backoff, ..Options::new("/a").shards(1) })
+    };
+    let story = async move {
+        let engine = open().await?;
+        engine.create_topic_with("t", 1, &super::compacted::SETTINGS).await?;
+        engine.configure_topic("t", &[("corelog.table", "true")]).await?;
+        let (log, table) = (engine.log("t", 0)?, engine.table("t")?);
+        log.append(&[Record::new("1").with_key("victim")]).await?;
+        table.get("victim").await?.unwrap();
+        io::sleep(Duration::from_millis(1050)).await;
+
+        log.append(&[Record::default().with_key("victim")]).await?;
+        while log.read(Offset(0), 1).await?.first().is_some_and(|first| first.offset <= Offset(1)) {
+            log.append(&[Record::new(vec![0; 7000]).with_key("pad")]).await?;
+            io::sleep(Duration::from_millis(20)).await;
+        }
+        engine.close().await
+    };
+    machine.run(story).unwrap().unwrap();
+
+    let found = machine.run(async move { open().await?.table("t")?.get("victim").await });
+    assert_eq!(found.unwrap().unwrap(), None);
+}

@@ -116,19 +116,29 @@ pub(super) struct Entries {
 }
 
 impl Entries {
-    pub fn add_block(&mut self, mut block: &[u8]) {
+    /// `None` if it cannot be decoded.
+    pub fn add_block(&mut self, mut block: &[u8]) -> Option<()> {
         let (mut key, mut last) = (Vec::new(), 0..0);
-        while let Some(version) = take_entry(&mut block, &mut key) {
+        while !block.is_empty() {
+            let version = take_entry(&mut block, &mut key)?;
             if self.keys[last.clone()] != key {
                 last = self.keys.len()..self.keys.len() + key.len();
                 self.keys.extend_from_slice(&key);
             }
             self.entries.push((last.clone(), version));
         }
+        Some(())
     }
 
     pub fn get(&self, at: usize) -> Option<(&[u8], Version)> {
         self.entries.get(at).map(|(key, version)| (&self.keys[key.clone()], *version))
+    }
+
+    /// The entry after `at`, if it is the first from `place` on and both are of its key.
+    pub fn step_to(&self, at: usize, Place(key, last): &Place) -> Option<Version> {
+        let [(this, passed), (next, version)] = self.entries.get(at..)?.first_chunk()?;
+        let is_between = passed.offset > last.0 && version.offset <= last.0;
+        (is_between && this == next && self.keys[this.clone()] == *key).then_some(*version)
     }
 
     /// Where the first entry from `place` on is. It is not before `start`.

@@ -45,6 +45,13 @@ impl Cursor {
 
     /// The first entry from `place` on. Places must not go back.
     pub async fn first_from(&mut self, place: &Place) -> Result<Option<Entry>> {
+        // Layers hold ranges of offsets, so no other has a version between two of one run's.
+        for window in &mut self.windows {
+            if let Some(version) = window.entries.step_to(window.at, place) {
+                window.at += 1;
+                return Ok(Some((place.0.clone(), version)));
+            }
+        }
         for window in &mut self.windows {
             if !window.advance(place) && !window.is_done {
                 window.entries = Box::pin(window.run.entries_near(place, self.in_bulk)).await?;

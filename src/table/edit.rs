@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use super::PartitionTable;
-use super::known::{Edit, Need};
+use super::known::{Edit, Need, Wanted};
 use super::query::ATTEMPTS;
 use super::snapshot::Snapshot;
 use super::version::indexed;
@@ -25,11 +25,10 @@ impl PartitionTable {
     /// It fails with [`Refusal::TimedOut`] if the records may or may not have been stored.
     pub async fn edit<T>(
         &self,
-        mut wanted: Vec<(&Bytes, Need)>,
+        wanted: impl Iterator<Item = (&Bytes, Need)>,
         edit: impl Fn(&mut Edit) -> T,
     ) -> Result<T> {
-        wanted.sort_unstable_by(|a, b| a.0.cmp(b.0).then(b.1.cmp(&a.1)));
-        wanted.dedup_by(|later, first| later.0 == first.0);
+        let wanted = Wanted::all(wanted);
         for _ in 0..ATTEMPTS {
             match self.try_edit(&wanted, &edit).await {
                 Err(error) if error.refusal() == Some(Refusal::Overtaken) => {}
@@ -50,7 +49,7 @@ impl PartitionTable {
             .iter()
             .map(|(key, _)| key)
             .chain(records.iter().flat_map(|it| &it.key).take(1));
-        let wanted = keys.map(|key| (key, Need::Version)).collect();
+        let wanted = keys.map(|key| (key, Need::Version));
         let append = |edit: &mut Edit| {
             for (key, offset) in expected {
                 let found = edit.get(key).map(|held| held.offset);
@@ -65,11 +64,7 @@ impl PartitionTable {
         self.edit(wanted, append).await?
     }
 
-    async fn try_edit<T>(
-        &self,
-        wanted: &[(&Bytes, Need)],
-        run: impl Fn(&mut Edit) -> T,
-    ) -> Result<T> {
+    async fn try_edit<T>(&self, wanted: &[Wanted<'_>], run: impl Fn(&mut Edit) -> T) -> Result<T> {
         let epoch = self.until_ready(|| self.absorb()).await?;
         self.index.borrow_mut().caches_values = true;
         let mut edit = Edit::new(wanted, self.partition.staged_end());
@@ -106,7 +101,7 @@ impl PartitionTable {
     }
 
     /// Whether the index is at the end of the log, and has nothing new for the keys.
-    fn is_unchanged(&self, snapshot: &Snapshot, wanted: &[(&Bytes, Need)]) -> bool {
+    fn is_unchanged(&self, snapshot: &Snapshot, wanted: &[Wanted<'_>]) -> bool {
         let (is_at_end, index) = (self.absorb(), self.index.borrow());
         let (then, now) = (&snapshot.layers.recent, &index.layers.recent);
         let is_new = |key: &Bytes| {
@@ -119,7 +114,7 @@ impl PartitionTable {
         is_at_end
             && index.life == snapshot.life
             && (index.next == snapshot.end
-                || (is_followed && !wanted.iter().any(|(key, _)| is_new(key))))
+                || (is_followed && !wanted.iter().any(|it| is_new(it.key))))
     }
 
     /// Waits until the log is committed up to `end`, and this node is known to lead it.

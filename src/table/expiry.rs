@@ -83,7 +83,7 @@ impl PartitionTable {
     }
 
     async fn delete_expired(&self, keys: Vec<Bytes>) -> Result<()> {
-        let wanted = keys.iter().map(|key| (key, Need::Version)).collect();
+        let wanted = keys.iter().map(|key| (key, Need::Version));
         self.edit(wanted, |edit| {
             for key in &keys {
                 if edit.has_expired(key) && !edit.is_contended(key) {

@@ -49,12 +49,17 @@ pub(super) struct Index {
 impl Index {
     /// Takes back the entries from `end` on, and perhaps more.
     pub fn cut(&mut self, end: Offset) {
-        if end < self.stored {
+        if end < self.stored || !self.can_be_replayed() {
             self.obsolete.extend(self.layers.runs.iter().cloned());
             (self.layers.runs, self.stored) = Default::default();
         }
         (self.layers.recent, self.layers.frozen) = Default::default();
         (self.life, self.next, self.is_changed) = (io::random(), self.stored, true);
+    }
+
+    /// Whether the log still has every tombstone that the runs lack.
+    pub fn can_be_replayed(&self) -> bool {
+        self.rewrites.swept <= self.stored
     }
 
     /// Allows for what has happened to the log.

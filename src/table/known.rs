@@ -1,5 +1,8 @@
 //! What an edit knows of its keys, and how it finds that out.
 
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -23,6 +26,29 @@ pub enum Need {
     Value,
 }
 
+/// A key that an edit asks for. They are sorted by hash, which is quick to compare.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Wanted<'a> {
+    hash: u64,
+    pub key: &'a Bytes,
+    need: Reverse<Need>,
+}
+
+fn hash(key: &[u8]) -> u64 {
+    foldhash::fast::FixedState::default().hash_one(key)
+}
+
+impl<'a> Wanted<'a> {
+    /// Each key once, with the most that is needed of it.
+    pub fn all(keys: impl Iterator<Item = (&'a Bytes, Need)>) -> Vec<Wanted<'a>> {
+        let mut all = Vec::with_capacity(keys.size_hint().1.unwrap_or(0));
+        all.extend(keys.map(|(key, need)| Wanted { hash: hash(key), key, need: Reverse(need) }));
+        all.sort_unstable();
+        all.dedup_by_key(|it| (it.hash, it.key));
+        all
+    }
+}
+
 /// A key that has a value.
 #[derive(Clone, Debug)]
 pub struct Held {
@@ -44,8 +70,7 @@ struct Known {
 /// The keys that were asked for, as they are with all that has been written so far.
 pub struct Edit<'a> {
     pub now: Timestamp,
-    /// By key.
-    wanted: &'a [(&'a Bytes, Need)],
+    wanted: &'a [Wanted<'a>],
     /// In the same order.
     known: Vec<Known>,
     pub(super) end: Offset,
@@ -53,7 +78,7 @@ pub struct Edit<'a> {
 }
 
 impl<'a> Edit<'a> {
-    pub(super) fn new(wanted: &'a [(&'a Bytes, Need)], end: Offset) -> Edit<'a> {
+    pub(super) fn new(wanted: &'a [Wanted<'a>], end: Offset) -> Edit<'a> {
         Edit { now: io::wall_time(), wanted, known: Vec::new(), end, records: Vec::new() }
     }
 
@@ -64,7 +89,8 @@ impl<'a> Edit<'a> {
     }
 
     fn known(&self, key: &[u8]) -> Option<usize> {
-        self.wanted.binary_search_by(|(known, _)| known[..].cmp(key)).ok()
+        let hash = hash(key);
+        self.wanted.binary_search_by(|it| it.hash.cmp(&hash).then_with(|| it.key[..].cmp(key))).ok()
     }
 
     fn expect(&self, key: &[u8]) -> &Known {
@@ -112,7 +138,7 @@ impl Snapshot<'_> {
     /// Tells a new edit what is cached, and returns the places of its other keys.
     pub fn recall(&self, edit: &mut Edit) -> Vec<usize> {
         let (start, mut missing) = (self.table.partition.stored().start, Vec::new());
-        let recall = |(at, (key, _)): (usize, &(&Bytes, Need))| {
+        let recall = |(at, Wanted { key, .. }): (usize, &Wanted)| {
             let short = shortened(key);
             let key = Hashed::new(short.as_deref().unwrap_or(key));
             let cached = (at < MOST_RECALLED).then(|| self.table.caches.values.get(self.life, key));
@@ -147,7 +173,8 @@ impl Snapshot<'_> {
         Ok(())
     }
 
-    async fn look_up(&self, (key, need): (&Bytes, Need), now: Timestamp) -> Result<Known> {
+    async fn look_up(&self, wanted: Wanted<'_>, now: Timestamp) -> Result<Known> {
+        let Wanted { key, need: Reverse(need), .. } = wanted;
         let (version, is_contended) = self.latest(&indexed(key), self.end).await?;
         let value = match version.filter(|version| need == Need::Value && version.is_live(now)) {
             Some(version) => self.live_record(version).await?.value.clone().unwrap_or_default(),
@@ -159,7 +186,8 @@ impl Snapshot<'_> {
     /// Caches the values that were looked up. Their keys must not have been written since.
     pub fn remember(&self, edit: &Edit, missing: &[usize]) {
         for at in missing.iter().take(MOST_RECALLED) {
-            let ((key, need), known) = (edit.wanted[*at], &edit.known[*at]);
+            let (Wanted { key, need: Reverse(need), .. }, known) =
+                (edit.wanted[*at], &edit.known[*at]);
             if let Known { version: Some(version), value, is_contended: false } = known
                 && need == Need::Value
                 && version.is_live(edit.now)

@@ -64,7 +64,8 @@ impl PartitionTable {
             ..Index::default()
         };
         index.reconcile(self.partition.rewrites());
-        Ok((index.stored == end && end <= self.partition.stored().end).then_some(index))
+        let is_whole = index.stored == end && index.can_be_replayed();
+        Ok((is_whole && end <= self.partition.stored().end).then_some(index))
     }
 
     pub(super) async fn remove_files_but(&self, kept: BTreeSet<String>) -> Result<()> {

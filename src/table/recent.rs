@@ -76,6 +76,7 @@ impl Recent {
     /// The first version of the key of `place`, from there on.
     pub fn find(&self, Place(key, last): &Place) -> Option<Version> {
         let (latest, links) = (self.latest.borrow(), self.links.borrow());
+        links.first().filter(|oldest| oldest.version.offset <= last.0)?;
         let (position, value) = latest.get(Hashed::new(key))?;
         let newest = self.chain(number(value)).next()?;
         if newest.offset <= last.0 {
@@ -116,5 +117,20 @@ impl Recent {
         let key = self.key_after(Some(&place.0))?;
         let latest = self.versions(&key).next()?;
         Some((key, latest))
+    }
+}
+
+#[test]
+fn every_point_finds_the_version_before_it() {
+    let (recent, keys) = (Recent::default(), ["a", "b", "a", "a", "c", "b", "a"]);
+    let offsets = || (10..).map(crate::types::Offset);
+    for (offset, key) in offsets().zip(keys) {
+        let version = Version { offset, is_tombstone: false, expires: None, transaction: None };
+        recent.add(Hashed::new(key.as_bytes()), version);
+    }
+    for (end, key) in offsets().take(9).flat_map(|end| ["a", "b", "d"].map(|key| (end, key))) {
+        let earlier = offsets().zip(keys).filter(|it| it.0 < end && it.1 == key).last();
+        let found = recent.find(&Place::before(key.into(), end));
+        assert_eq!(found.map(|it| it.offset), earlier.map(|it| it.0), "{key} before {end}");
     }
 }

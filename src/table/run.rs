@@ -13,7 +13,7 @@ use super::version::{Place, Version, is_from};
 use crate::io::{Access, BLOCK, File, Slice};
 use crate::types::{Document, Error, Offset, Result};
 
-pub(super) const FORMAT: Document = Document { kind: "keys", version: 1 };
+pub(super) const FORMAT: Document = Document { kind: "keys", version: 2 };
 pub(super) const SUFFIX: &str = ".keys";
 
 /// What the manifest says of a run.
@@ -108,7 +108,8 @@ impl Run {
     pub async fn find(&self, place: &Place, key: KeyHash) -> Result<Option<Version>> {
         let block = self.block(place, Some(key)).await?.unwrap_or_default();
         let (mut rest, mut key) = (&block[..], Vec::new());
-        while let Some(version) = block::take_entry(&mut rest, &mut key) {
+        while !rest.is_empty() {
+            let version = block::take_entry(&mut rest, &mut key).ok_or_else(|| self.damaged())?;
             if is_from(&key, &version, place) {
                 return Ok((key == place.0).then_some(version));
             }
@@ -120,9 +121,11 @@ impl Run {
     /// section, which pass the caches by.
     pub async fn entries_near(&self, place: &Place, in_bulk: bool) -> Result<Entries> {
         let mut entries = Entries::default();
-        let mut add = |block: &[u8]| entries.add_block(block);
+        let mut add = |block: Option<&[u8]>| {
+            block.and_then(|it| entries.add_block(it)).ok_or_else(|| self.damaged())
+        };
         if !in_bulk {
-            self.block(place, None).await?.iter().for_each(|block| add(block));
+            add(Some(&self.block(place, None).await?.unwrap_or_default()))?;
         } else if let Some(section) = Fence::search(&self.sections, place) {
             let start = section.checked_sub(1).map_or(0, |before| self.sections[before].bytes.end);
             let read = self.read(start..self.sections[section].bytes.end).await?;
@@ -133,7 +136,7 @@ impl Run {
                 )
             };
             for fence in self.parse_summary(part(&self.sections[section].bytes))?.blocks {
-                add(part(&fence.bytes).and_then(block::unseal).ok_or_else(|| self.damaged())?);
+                add(part(&fence.bytes).and_then(block::unseal))?;
             }
         }
         Ok(entries)

@@ -14,6 +14,7 @@ use crate::server::tables::{Answer, Call};
 use crate::shard::Route;
 use crate::types::{Error, PartitionId, Refusal, Result, TopicSettings, partition_for_key};
 
+const USUAL_PIPELINE: usize = 16;
 const TABLE: &str = "corelog.table";
 
 /// The topic that the port serves. It is made, or made a table, if need be.
@@ -77,6 +78,11 @@ pub(super) struct Keyed {
 
 impl Keyed {
     pub fn push(&mut self, steps: impl IntoIterator<Item = Step>, combine: Combine) {
+        if self.commands.len() == 1 {
+            // It is a pipeline.
+            self.steps.reserve(USUAL_PIPELINE);
+            self.numbers.reserve(USUAL_PIPELINE);
+        }
         self.steps.extend(steps);
         self.numbers.resize(self.steps.len(), self.commands.len());
         self.commands.push(combine);
