@@ -84,6 +84,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn run_command_line() -> ExitCode {
+    crate::io::system::allow_advised_huge_pages();
     let Arguments { command, log_format } = Arguments::parse();
     let log = match LogFormat::choose(log_format) {
         Ok(log) => log,

@@ -31,9 +31,8 @@ pub fn check(tree: &Tree, machine: &Machine, probes: &Probes) -> Vec<Finding> {
 
 fn kernel(machine: &Machine, probes: &Probes) -> Finding {
     let release = machine.kernel.as_deref().unwrap_or("of unknown release");
-    let mut numbers = release.split(['.', '-', '+']).map_while(|part| part.parse::<u32>().ok());
     let finding = Finding::ok("kernel", format!("Linux {release}"));
-    match numbers.next().zip(numbers.next()) {
+    match crate::io::system::version_of(release) {
         // Distributions port io_uring back, so the ring has the last word.
         Some(version) if version < OLDEST_KERNEL => {
             let status = if probes.rings.is_ok() { Warning } else { Failure };

@@ -12,13 +12,17 @@ use std::time::Duration;
 
 use super::driver::{Access, Handle, Outcome, Request, Space};
 use super::runtime::submit;
-use super::{BLOCK, Buffer, Slice};
+use super::{BLOCK, Buffer, Slice, system};
 use crate::types::DiskError;
 
 type Result<T> = std::result::Result<T, DiskError>;
 
 /// The kernel's limit on the slices of one write.
 const MAX_SLICES: usize = 1024;
+
+/// Before this version of Linux, ext4 could record a file's new size only after the sync that a
+/// durable, direct write includes.
+const SYNCS_SIZES: (u32, u32) = (6, 7);
 
 /// Other code in the process can use up its descriptors for a moment.
 const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(10);
@@ -83,7 +87,19 @@ impl File {
 
     /// Writes, and returns when the bytes and the file's size would survive a power cut.
     pub async fn write_durably(&self, position: u64, slices: Vec<Slice>) -> Result<()> {
+        let is_real = matches!(*self.handle, Handle::Descriptor(_));
+        if is_real && system::kernel_version() < SYNCS_SIZES {
+            return Box::pin(self.write_and_sync_size(position, slices)).await;
+        }
         self.write_all(position, slices, true).await
+    }
+
+    /// Follows a write that grows the file with a sync of its own.
+    async fn write_and_sync_size(&self, position: u64, slices: Vec<Slice>) -> Result<()> {
+        let end = position + slices.iter().map(|slice| slice.len() as u64).sum::<u64>();
+        let grows = end > self.size().await?;
+        self.write_all(position, slices, !grows).await?;
+        if grows { self.sync().await } else { Ok(()) }
     }
 
     async fn write_all(
@@ -246,4 +262,22 @@ pub async fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     file.sync().await?;
     rename(&draft, path).await?;
     sync_directory(path.parent().expect("a file is in a directory")).await
+}
+
+#[test]
+fn a_write_for_an_older_kernel_survives_a_power_cut() {
+    for seed in 0..20 {
+        let (machine, path) = (super::simulated::Machine::new(seed), Path::new("/file"));
+        machine.run(async move {
+            let file = File::create(path, Access::Direct).await.unwrap();
+            sync_directory(Path::new("/")).await.unwrap();
+            for (block, byte) in [(0, 1), (0, 2), (1, 3)] {
+                let bytes = vec![Buffer::copy_of(&[byte; BLOCK]).freeze()];
+                file.write_and_sync_size(block * BLOCK as u64, bytes).await.unwrap();
+            }
+        });
+        machine.cut_power();
+        let stored = machine.run(async move { read_all(path).await.unwrap().unwrap().to_vec() });
+        assert!(stored.unwrap() == [[2; BLOCK], [3; BLOCK]].concat(), "seed {seed}");
+    }
 }

@@ -6,6 +6,7 @@ use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::BLOCK;
@@ -20,6 +21,22 @@ fn query<T>(fill: impl FnOnce(*mut T) -> libc::c_int) -> io::Result<T> {
     check(fill(value.as_mut_ptr()))?;
     // SAFETY: every bit pattern is valid for the structures that this module asks for.
     Ok(unsafe { value.assume_init() })
+}
+
+/// The first two numbers of a kernel's release, such as `6.1.0-18-amd64`.
+pub fn version_of(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(['.', '-', '+']).map_while(|part| part.parse().ok());
+    numbers.next().zip(numbers.next())
+}
+
+/// That of the running kernel, or zeros if it is unknown.
+pub fn kernel_version() -> (u32, u32) {
+    static VERSION: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
+        // SAFETY: the pointer is to one `utsname`.
+        let names = query(|names| unsafe { libc::uname(names) }).ok()?;
+        version_of(&names.release.map(|byte| char::from(byte as u8)).iter().collect::<String>())
+    });
+    VERSION.unwrap_or_default()
 }
 
 /// The CPUs that the calling thread may run on.
@@ -62,9 +79,29 @@ pub fn allocate_locally() {
 }
 
 /// Has the calling thread give way to others that want its CPU. It keeps about a tenth of it.
+///
+/// From Linux 6.12, a thread that wakes up may interrupt one with a longer time slice.
 pub fn give_way() {
-    // SAFETY: the call takes no pointer. On Linux, 0 is the calling thread alone.
-    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 10) };
+    const SLICE: Duration = Duration::from_millis(4);
+    let mut attributes: libc::sched_attr = query(|_| 0).expect("nothing is asked");
+    attributes.size = size_of::<libc::sched_attr>() as u32;
+    (attributes.sched_nice, attributes.sched_runtime) = (10, SLICE.as_nanos() as u64);
+    // SAFETY: the pointer is to one `sched_attr`. On Linux, 0 is the calling thread alone.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0usize, &raw const attributes, 0usize) };
+}
+
+/// Lets the arenas have the huge pages that they ask for, which mimalloc forbids the whole process.
+/// The heap still gets none, as they would take it past its budget.
+pub fn allow_advised_huge_pages() {
+    const EXCEPT_ADVISED: usize = 1 << 1;
+    let disable = |all: usize, flags: usize| {
+        // SAFETY: the call takes no pointer. A kernel before 6.18 refuses the flag.
+        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, all, flags, 0usize, 0usize) == 0 }
+    };
+    let mode = || std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
+    if !disable(1, EXCEPT_ADVISED) && mode().is_ok_and(|mode| mode.contains("[madvise]")) {
+        disable(0, 0);
+    }
 }
 
 /// Has the calling thread's sleeps end on time, and not up to 50 µs late.
@@ -187,4 +224,11 @@ pub fn check_direct(file: RawFd) -> io::Result<()> {
         return Err(ErrorKind::Unsupported.into());
     }
     Ok(())
+}
+
+#[test]
+fn the_kernel_tells_its_version() {
+    assert_eq!(version_of("5.15.0-91-generic"), Some((5, 15)));
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    assert_eq!(Some(kernel_version()), version_of(release.trim()));
 }

@@ -106,7 +106,7 @@ pub async fn receive(broker: &Arc<Broker>, arrival: Arrival) -> Result<(), &'sta
     let attend = async move || {
         let (peer, patience) = (arrival.visitor.peer, broker.settings.security.login_timeout);
         let late = || Turned::Away("it did not log in within corelog.login.timeout.ms".into());
-        let greeted = io::timeout_at(io::now() + patience, greet(&broker, arrival)).await;
+        let greeted = in_steps(io::timeout_at(io::now() + patience, greet(&broker, arrival))).await;
         match greeted.unwrap_or_else(|| Err(late())) {
             Ok(arrival) => broker.hand_over(arrival).await,
             Err(Turned::Away(cause)) => warn(format_args!("refused {peer}: {cause}")),
@@ -116,6 +116,17 @@ pub async fn receive(broker: &Arc<Broker>, arrival: Arrival) -> Result<(), &'sta
     };
     lobby.run(|| io::spawn(async move { attend().await })).await;
     Ok(())
+}
+
+/// Offers the CPU to other threads after each step. The kernel would wait for its next tick.
+async fn in_steps<T>(work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    std::future::poll_fn(|context| {
+        let step = work.as_mut().poll(context);
+        std::thread::yield_now();
+        step
+    })
+    .await
 }
 
 async fn greet(broker: &Broker, mut arrival: Arrival) -> Result<Arrival, Turned> {
@@ -175,6 +186,6 @@ pub async fn check_password(
         }
         let _ = reply.send(is_right);
     };
-    broker.lobby.run(|| io::spawn(async move { check().await })).await;
+    broker.lobby.run(|| io::spawn(async move { in_steps(check()).await })).await;
     answer.await.unwrap_or(false)
 }

@@ -150,3 +150,17 @@ fn decompression_is_bounded() {
     broker.assert_peak_fits(256);
     assert_eq!(client.produce(&topic, 0, &Batch::of(["a"])), Ok(0));
 }
+
+#[test]
+fn the_allocator_leaves_the_buffers_their_huge_pages() {
+    let mode = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
+    if !mode.is_ok_and(|mode| mode.contains("[madvise]")) {
+        return;
+    }
+    let allowed = |pid: &str| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        status.contains("THP_enabled:\t1")
+    };
+    let broker = Broker::start();
+    assert!(allowed(&broker.process.pid().to_string()) || !allowed("self"));
+}
