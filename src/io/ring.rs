@@ -12,7 +12,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
-use io_uring::{IoUring, Probe, cqueue, opcode, squeue};
+use io_uring::{EnterFlags, IoUring, Probe, cqueue, opcode, squeue};
 use slab::Slab;
 
 use super::driver::{Access, Driver, Event, Handle, Outcome, Request, Space};
@@ -204,16 +204,20 @@ impl Ring {
 
     fn enter(&mut self, wait: Option<Duration>) {
         let result = match wait {
-            None => self.ring.submit_and_wait(1),
             Some(Duration::ZERO) => {
                 let queued = self.ring.submission().len() as u32;
-                let flags = io_uring::EnterFlags::GETEVENTS.bits();
+                let flags = EnterFlags::GETEVENTS.bits();
                 // SAFETY: no argument is passed. The flag runs deferred completions.
                 unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, 0, flags, None) }
             }
-            Some(wait) => {
-                let wait = Timespec::from(wait);
-                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&wait))
+            wait => {
+                // The standing polls would have an idle core counted as waiting for a drive.
+                let is_idle =
+                    self.in_flight.is_empty() && self.ring.params().is_feature_no_iowait();
+                let flags = if is_idle { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
+                let wait = wait.map(Timespec::from);
+                let arguments = wait.iter().fold(SubmitArgs::new(), SubmitArgs::timespec);
+                self.ring.submitter().submit_with_args_and_flags(1, &arguments, flags)
             }
         };
         if let Err(error) = result {
