@@ -33,7 +33,8 @@ use crate::io;
 use crate::peer::{Caller, Dialer, Purpose};
 use crate::types::{Error, NodeId, Refusal, Result};
 
-/// A follower stands for election after the longest time-out and then its own, so after 1.2 to 1.4 s.
+/// openraft sends heartbeats, and starts elections, on a tick of one and a half times this. A follower
+/// waits for the longest time-out and then its own, and so stands after 1.2 to 1.6 s.
 const HEARTBEAT_MS: u64 = 150;
 const ELECTION_MS: std::ops::Range<u64> = 500..700;
 /// A leader that no majority has answered for this long is no longer the controller.
@@ -81,9 +82,9 @@ impl Quorum {
             snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
             max_in_snapshot_log_to_keep: ENTRIES_PER_SNAPSHOT / 4,
             max_payload_entries: 16,
-            install_snapshot_timeout: 60_000,
             ..Default::default()
         };
+        let config = config.validate().map_err(stopped)?;
         let mut log = log::Log::open(shelf.clone()).await?;
         log.forget_own_election(seat);
         let (machine, image) = machine::Machine::open(shelf).await?;
