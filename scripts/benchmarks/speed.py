@@ -19,7 +19,7 @@ KEYS = 100_000
 VALUE = b"xxx"
 FIRST_REQUESTS = 20_000
 # In seconds: how far a window is stretched to span the journal's recyclings.
-LONGEST_WINDOW = 15
+LONGEST_WINDOW = 60
 
 
 class Case(NamedTuple):
