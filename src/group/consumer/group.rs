@@ -97,7 +97,9 @@ impl ConsumerGroup {
         let reassigned = self.reconcile(beat);
         self.renew(id, config, now);
         let member = &self.members[id];
-        let tell = reassigned || is_behind || beat.is_full();
+        // ACLs hide some of a pattern's topics from the member, and may have changed.
+        let has_pattern = !member.subscription.pattern.is_empty();
+        let tell = reassigned || is_behind || beat.is_full() || has_pattern;
         Ok(Outcome { epoch: member.epoch, assignment: tell.then(|| member.assigned.clone()) })
     }
 

@@ -3,9 +3,12 @@
 use std::io::Write;
 
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
+use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
 
 use super::assert_fails;
+use crate::support::consumer_group::Member;
 use crate::support::redis::REDIS;
+use crate::support::requests::text;
 use crate::support::security::PASSWORD;
 use crate::support::{Batch, Serve};
 
@@ -39,6 +42,28 @@ fn a_change_holds_at_once_for_connections_that_are_open_and_after_a_kill() {
         broker.try_run("acl add ada --operation all --cluster --user ada"),
         "ClusterAuthorizationFailed",
     );
+}
+
+#[test]
+fn a_member_with_a_pattern_hears_of_a_topic_once_it_may_describe_it() {
+    let broker = Serve::new().guarded().start();
+    let allow = |what: &str| broker.try_run(&format!("acl add ada {what} --user admin")).unwrap();
+    let (topic, ada) = (broker.connect_as("admin").create_topic(2), &mut broker.connect_as("ada"));
+    allow("--operation read --group *");
+    let member = Member::new("a", &topic);
+    let join = member.request().with_subscribed_topic_names(None);
+    let joined = member.send(ada, &join.with_subscribed_topic_regex(Some(text(&topic.name))));
+    let joined = joined.unwrap();
+    assert_eq!(joined.assignment.unwrap().topic_partitions, []);
+
+    allow(&format!("--operation describe --topic {}", topic.name));
+
+    let brief = ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(member.group())
+        .with_member_id(text(member.id))
+        .with_member_epoch(joined.member_epoch);
+    let told = member.send(ada, &brief).unwrap().assignment.unwrap().topic_partitions;
+    assert_eq!((told[0].topic_id, &told[0].partitions[..]), (topic.id, &[0, 1][..]));
 }
 
 #[test]
