@@ -97,9 +97,19 @@ impl Partition {
         (Fetched { next: offset, bounds, stable, ..Fetched::default() }, until)
     }
 
-    /// The answer to a read at `offset` that needs no bytes: one at the end, or outside the log.
+    /// The answer to a fetch at `offset` that needs no bytes: one at the end, or outside the log.
+    ///
+    /// Unlike [`Partition::read`], it refuses an offset beyond a follower's log too. That is what
+    /// sends a Kafka consumer back to the leader, which knows whether the offset exists.
     pub fn read_nothing(&self, isolation: Isolation, offset: Offset) -> Option<Result<Fetched>> {
         let (empty, until) = self.begin_read(isolation.into(), offset);
+        if offset > self.inner.borrow().state.next {
+            return Some(Err(Error::OffsetOutOfRange {
+                offset,
+                start: empty.bounds.start,
+                end: until,
+            }));
+        }
         self.has_nothing(empty.bounds.start..until, offset).map(|outcome| outcome.map(|()| empty))
     }
 

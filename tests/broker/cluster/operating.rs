@@ -135,6 +135,8 @@ fn a_partition_is_moved_at_a_pace_read_from_a_follower_and_forced_after_a_loss()
         let answer = follower.call(FETCH, &from_rack).responses.remove(0).partitions.remove(0);
         answer.records.is_some_and(|records| !records.is_empty())
     });
+    let errors = [21, 22].map(|offset| follower.fetch(&topic, 0, offset).error_code.err());
+    assert_eq!(errors, [None, Some(OffsetOutOfRange)]);
     assert_eq!(elect_preferred(client, &topic), None);
     assert_eq!(elect_preferred(client, &topic), Some(ElectionNotNeeded));
 
