@@ -39,18 +39,14 @@ pub trait Encoder: BufMut {
         self.put_u8(value as u8);
     }
 
-    /// The length of an array, of bytes or of text.
+    /// The length of an array or of text.
     fn put_len(&mut self, len: usize) {
         self.put_varint(len + 1);
     }
 
-    fn put_blob(&mut self, bytes: &[u8]) {
-        self.put_len(bytes.len());
-        self.put_slice(bytes);
-    }
-
     fn put_text(&mut self, text: &str) {
-        self.put_blob(text.as_bytes());
+        self.put_len(text.len());
+        self.put_slice(text.as_bytes());
     }
 
     fn put_optional_text(&mut self, text: Option<&str>) {
@@ -60,10 +56,27 @@ pub trait Encoder: BufMut {
         }
     }
 
-    /// Text with a 16-bit length, as keys have it.
+    /// Text with a 16-bit length, as keys and older layouts have it.
     fn put_short_text(&mut self, text: &str) {
         self.put_i16(text.len().try_into().expect("names are checked when they arrive"));
         self.put_slice(text.as_bytes());
+    }
+
+    fn put_optional_short_text(&mut self, text: Option<&str>) {
+        match text {
+            Some(text) => self.put_short_text(text),
+            None => self.put_i16(-1),
+        }
+    }
+
+    /// The 32-bit length of an array or of bytes, as older layouts have it.
+    fn put_size(&mut self, size: usize) {
+        self.put_i32(size.try_into().expect("requests are bounded"));
+    }
+
+    fn put_sized_blob(&mut self, bytes: &[u8]) {
+        self.put_size(bytes.len());
+        self.put_slice(bytes);
     }
 
     /// The tagged fields that end a structure, in the order of their tags.
@@ -125,11 +138,6 @@ impl<'a> Decoder<'a> {
         (0..self.len()?).map(|_| element(self)).collect()
     }
 
-    pub fn blob(&mut self) -> Result<Bytes, Unreadable> {
-        let len = self.len()?;
-        self.take(len).map(Bytes::copy_from_slice)
-    }
-
     pub fn text(&mut self) -> Result<String, Unreadable> {
         self.optional_text()?.ok_or(Unreadable::Malformed)
     }
@@ -139,8 +147,23 @@ impl<'a> Decoder<'a> {
     }
 
     pub fn short_text(&mut self) -> Result<String, Unreadable> {
-        let len = self.i16()?.try_into().map_err(|_| Unreadable::Malformed)?;
-        self.utf8(len)
+        self.optional_short_text()?.ok_or(Unreadable::Malformed)
+    }
+
+    pub fn optional_short_text(&mut self) -> Result<Option<String>, Unreadable> {
+        match self.i16()? {
+            -1 => Ok(None),
+            len => self.utf8(len.try_into().map_err(|_| Unreadable::Malformed)?).map(Some),
+        }
+    }
+
+    pub fn size(&mut self) -> Result<usize, Unreadable> {
+        self.i32()?.try_into().map_err(|_| Unreadable::Malformed)
+    }
+
+    pub fn sized_blob(&mut self) -> Result<Bytes, Unreadable> {
+        let size = self.size()?;
+        self.take(size).map(Bytes::copy_from_slice)
     }
 
     /// The tagged fields that end a structure.
