@@ -3,14 +3,14 @@
 use std::io::Write;
 
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
-use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
+use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest};
 
 use super::assert_fails;
 use crate::support::consumer_group::Member;
 use crate::support::redis::REDIS;
 use crate::support::requests::text;
 use crate::support::security::PASSWORD;
-use crate::support::{Batch, Serve};
+use crate::support::{Batch, Serve, Topic};
 
 #[test]
 fn a_change_holds_at_once_for_connections_that_are_open_and_after_a_kill() {
@@ -64,6 +64,30 @@ fn a_member_with_a_pattern_hears_of_a_topic_once_it_may_describe_it() {
         .with_member_epoch(joined.member_epoch);
     let told = member.send(ada, &brief).unwrap().assignment.unwrap().topic_partitions;
     assert_eq!((told[0].topic_id, &told[0].partitions[..]), (topic.id, &[0, 1][..]));
+}
+
+#[test]
+fn describing_a_group_takes_the_right_to_describe_its_assigned_topics_and_no_others() {
+    let broker = Serve::new().guarded().start();
+    let allow = |what: &str| broker.try_run(&format!("acl add ada {what} --user admin")).unwrap();
+    let (admin, ada) = (&mut broker.connect_as("admin"), &mut broker.connect_as("ada"));
+    let topic = admin.create_topic(2);
+    allow("--operation describe --group *");
+    let member = Member::new("a", &topic);
+    let join = member
+        .request()
+        .with_subscribed_topic_names(Some(vec![Topic::unused().wire_name()]))
+        .with_subscribed_topic_regex(Some(text(&topic.name)));
+    member.send(admin, &join).unwrap();
+    let describe = ConsumerGroupDescribeRequest::default().with_group_ids(vec![member.group()]);
+
+    let refused = ada.call(1, &describe).groups.remove(0);
+    allow(&format!("--operation describe --topic {}", topic.name));
+    let shown = ada.call(1, &describe).groups.remove(0);
+
+    assert_eq!((refused.error_code, refused.members.len()), (TopicAuthorizationFailed.code(), 0));
+    assert_eq!(shown.error_code, 0);
+    assert_eq!(shown.members[0].assignment.topic_partitions[0].partitions, [0, 1]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! ConsumerGroupDescribe. Clients ask this first, and DescribeGroups if the group is not found.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::{
@@ -20,6 +20,7 @@ use crate::shard::Routes;
 
 /// The type of a member that uses this protocol, as all do.
 const CONSUMER_MEMBER: i8 = 1;
+const HIDDEN_TOPIC: &str = "the group reads a topic that no ACL lets you describe; ask for one";
 
 pub async fn consumer_describe(
     core: &Core,
@@ -40,32 +41,35 @@ pub async fn consumer_describe(
                 .await
             }
         };
-        let group =
-            match found {
-                Ok(Ok(group))
-                    if group.members.values().flat_map(|it| &it.subscription.names).any(
-                        |name| who.check(Operation::Describe, Resource::Topic(name)).is_err(),
-                    ) =>
-                {
-                    DescribedGroup::default()
-                        .with_error_code(ResponseError::TopicAuthorizationFailed.code())
-                }
-                Ok(Ok(group)) if request.include_authorized_operations => {
-                    describe(who, group, &core.node().routes.load())
-                        .with_authorized_operations(who.listed(Resource::Group(id)))
-                }
-                Ok(Ok(group)) => describe(who, group, &core.node().routes.load()),
-                Ok(Err(refusal)) => DescribedGroup::default()
-                    .with_error_code(refusal.code().code())
-                    .with_error_message(Some(refusal.to_string().into())),
-                Err(code) => DescribedGroup::default().with_error_code(code.code()),
-            };
+        let routes = core.node().routes.load();
+        let group = match found {
+            Ok(Ok(group)) => match check_topics(who, &group, &routes) {
+                Ok(()) if request.include_authorized_operations => describe(group, &routes)
+                    .with_authorized_operations(who.listed(Resource::Group(id))),
+                Ok(()) => describe(group, &routes),
+                Err(error) => refuse(error, HIDDEN_TOPIC.into()),
+            },
+            Ok(Err(refusal)) => refuse(refusal.code(), refusal.to_string().into()),
+            Err(code) => DescribedGroup::default().with_error_code(code.code()),
+        };
         groups.push(group.with_group_id(id.clone()));
     }
     ConsumerGroupDescribeResponse::default().with_groups(groups)
 }
 
-fn describe(who: &Caller, group: Description, routes: &Routes) -> DescribedGroup {
+/// The caller must be allowed to describe every topic that a member has, or is to get.
+fn check_topics(who: &Caller, group: &Description, routes: &Routes) -> Result<(), ResponseError> {
+    let ids = group.members.values().flat_map(|it| it.assigned.iter().chain(&it.target));
+    let topics: BTreeSet<_> = ids.map(|id| id.topic).collect();
+    let mut existing = topics.into_iter().filter_map(|topic| routes.by_id(topic));
+    existing.try_for_each(|it| who.check(Operation::Describe, Resource::Topic(&it.name)))
+}
+
+fn refuse(error: ResponseError, message: StrBytes) -> DescribedGroup {
+    DescribedGroup::default().with_error_code(error.code()).with_error_message(Some(message))
+}
+
+fn describe(group: Description, routes: &Routes) -> DescribedGroup {
     let members = group.members.into_iter().map(|(id, member)| {
         let names = member.subscription.names.into_iter().map(|name| TopicName(name.into()));
         Member::default()
@@ -77,8 +81,8 @@ fn describe(who: &Caller, group: Description, routes: &Routes) -> DescribedGroup
             .with_client_host(member.client_host.into())
             .with_subscribed_topic_names(names.collect())
             .with_subscribed_topic_regex(Some(member.subscription.pattern.into()))
-            .with_assignment(assignment(who, &member.assigned, routes))
-            .with_target_assignment(assignment(who, &member.target, routes))
+            .with_assignment(assignment(&member.assigned, routes))
+            .with_target_assignment(assignment(&member.target, routes))
             .with_member_type(CONSUMER_MEMBER)
     });
     DescribedGroup::default()
@@ -90,16 +94,9 @@ fn describe(who: &Caller, group: Description, routes: &Routes) -> DescribedGroup
 }
 
 /// Leaves deleted topics out.
-fn assignment(who: &Caller, partitions: &Partitions, routes: &Routes) -> Assignment {
+fn assignment(partitions: &Partitions, routes: &Routes) -> Assignment {
     let topics = by_topic(partitions).into_iter().filter_map(|(topic, indexes)| {
-        let name = TopicName(
-            routes
-                .by_id(topic)
-                .filter(|it| who.may(Operation::Describe, Resource::Topic(&it.name)))?
-                .name
-                .to_string()
-                .into(),
-        );
+        let name = TopicName(routes.by_id(topic)?.name.to_string().into());
         let indexes = indexes.into_iter().map(|index| index as i32).collect();
         let named = TopicPartitions::default().with_topic_id(topic.0).with_topic_name(name);
         Some(named.with_partitions(indexes))
