@@ -102,7 +102,7 @@ fn describe(
         let placed = topology.partition(route, index as usize);
         DescribeTopicPartitionsResponsePartition::default()
             .with_partition_index(index)
-            .with_error_code(placed.error_code())
+            .with_error_code(placed.error_code(true))
             .with_leader_id(placed.leader())
             .with_leader_epoch(placed.assignment.epoch.0)
             .with_replica_nodes(broker_ids(&placed.assignment.replicas))

@@ -26,6 +26,8 @@ use crate::types::{
     OFFSETS_TOPIC, Refusal, Refused, TRANSACTIONS_TOPIC, TopicId, check_topic_name,
 };
 
+const FIRST_VERSION_WITH_LISTENER_NOT_FOUND: i16 = 6;
+
 pub async fn metadata(
     connection: &Connection,
     request: MetadataRequest,
@@ -55,7 +57,7 @@ pub async fn metadata(
                 .sorted()
                 .into_iter()
                 .filter(|it| who.may(Operation::Describe, Resource::Topic(&it.name)));
-            shown.filter_map(|route| describe(&topology, route)).collect()
+            shown.filter_map(|route| describe(&topology, route, version)).collect()
         }
         Some(wanted) => wanted
             .into_iter()
@@ -156,7 +158,9 @@ fn look_up(
         _ => who.find(Operation::Describe, routes, &TopicRef::Id(TopicId(topic.topic_id))),
     };
     found
-        .and_then(|route| describe(topology, route).ok_or(ResponseError::UnknownTopicOrPartition))
+        .and_then(|route| {
+            describe(topology, route, version).ok_or(ResponseError::UnknownTopicOrPartition)
+        })
         .unwrap_or_else(|error| {
             let name = topic.name.or_else(|| (version < 12).then(TopicName::default));
             MetadataResponseTopic::default()
@@ -166,12 +170,12 @@ fn look_up(
         })
 }
 
-fn describe(topology: &Topology, route: &Route) -> Option<MetadataResponseTopic> {
+fn describe(topology: &Topology, route: &Route, version: i16) -> Option<MetadataResponseTopic> {
     let partition = |index| {
         let placed = topology.partition(route, index);
         MetadataResponsePartition::default()
             .with_partition_index(index as i32)
-            .with_error_code(placed.error_code())
+            .with_error_code(placed.error_code(version >= FIRST_VERSION_WITH_LISTENER_NOT_FOUND))
             .with_leader_id(placed.leader())
             .with_leader_epoch(placed.assignment.epoch.0)
             .with_replica_nodes(broker_ids(&placed.assignment.replicas))

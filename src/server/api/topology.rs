@@ -1,6 +1,7 @@
 //! The brokers and the replicas, as clients are told them. A node on its own has every replica.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -14,6 +15,7 @@ use crate::types::{LeaderEpoch, NodeId};
 pub struct Topology<'a> {
     connection: &'a Connection,
     image: Option<Arc<Image>>,
+    reachable: OnceCell<Vec<NodeId>>,
 }
 
 /// A broker, at the listener that has the name of the client's own.
@@ -27,6 +29,8 @@ pub struct Endpoint {
 pub struct Placed<'a> {
     pub assignment: Cow<'a, Assignment>,
     pub offline: Vec<BrokerId>,
+    /// There is a leader, and it has the client's listener.
+    is_reachable: bool,
 }
 
 pub fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
@@ -35,18 +39,24 @@ pub fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
 
 impl Placed<'_> {
     pub fn leader(&self) -> BrokerId {
-        BrokerId(self.assignment.leader.map_or(-1, |leader| leader.0))
+        BrokerId(self.assignment.leader.filter(|_| self.is_reachable).map_or(-1, |it| it.0))
     }
 
-    pub fn error_code(&self) -> i16 {
-        self.assignment.leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0)
+    /// `knows_listeners` is whether the client understands LISTENER_NOT_FOUND.
+    pub fn error_code(&self, knows_listeners: bool) -> i16 {
+        match self.assignment.leader {
+            Some(_) if self.is_reachable => 0,
+            Some(_) if knows_listeners => ResponseError::ListenerNotFound.code(),
+            _ => ResponseError::LeaderNotAvailable.code(),
+        }
     }
 }
 
 impl<'a> Topology<'a> {
     pub fn of(connection: &'a Connection) -> Topology<'a> {
         let cluster = connection.core.broker.catalog.cluster.as_ref();
-        Topology { connection, image: cluster.map(|cluster| cluster.image()) }
+        let image = cluster.map(|cluster| cluster.image());
+        Topology { connection, image, reachable: OnceCell::new() }
     }
 
     /// Any node takes admin requests, so each names itself as the controller.
@@ -72,6 +82,13 @@ impl<'a> Topology<'a> {
 
     pub fn broker(&self, node: NodeId) -> Option<Endpoint> {
         self.endpoint(node).filter(|_| self.image.as_ref().is_none_or(|image| image.is_live(node)))
+    }
+
+    /// Whether the node has the client's listener.
+    pub fn reaches(&self, node: NodeId) -> bool {
+        let Some(image) = &self.image else { return true };
+        let nodes = image.members.keys().copied().filter(|node| self.endpoint(*node).is_some());
+        self.reachable.get_or_init(|| nodes.collect()).contains(&node)
     }
 
     fn endpoint(&self, node: NodeId) -> Option<Endpoint> {
@@ -108,6 +125,7 @@ impl<'a> Topology<'a> {
             let offline = assignment.replicas.iter().filter(|node| !image.is_live(**node));
             return Placed {
                 offline: offline.map(|node| BrokerId(node.0)).collect(),
+                is_reachable: assignment.leader.is_some_and(|leader| self.reaches(leader)),
                 assignment: Cow::Borrowed(assignment),
             };
         }
@@ -126,6 +144,7 @@ impl<'a> Topology<'a> {
             reassignment: None,
         };
         Placed {
+            is_reachable: leader.is_some(),
             assignment: Cow::Owned(assignment),
             offline: if leader.is_none() { vec![BrokerId(me.0)] } else { Vec::new() },
         }

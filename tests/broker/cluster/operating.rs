@@ -16,7 +16,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use serde_json::{Value, json};
 
 use crate::support::admin::{BROKER, DELETE, SET};
-use crate::support::requests::{FETCH, fetch, text, values};
+use crate::support::requests::{FETCH, fetch, metadata, text, values};
 use crate::support::{Batch, Broker, Cluster, Connection, SetOnDrop, Topic, wait_until};
 
 const RATE: &str = "leader.replication.throttled.rate";
@@ -190,6 +190,27 @@ fn a_new_replica_starts_where_its_leader_was_trimmed_even_within_a_batch() {
         assert_eq!(values(&client.fetch(&topic, 0, start)), kept);
     }
     assert_eq!(client.produce(&topic, 0, &Batch::of(["f"])), Ok(5));
+}
+
+#[test]
+fn a_client_is_not_sent_to_a_node_that_lacks_its_listener() {
+    let mut cluster = Cluster::plan(3, &["--set", "auto.leader.rebalance.enable=false"]);
+    cluster.launch(cluster.serve(1).args(&["--listen", "OUTSIDE://127.0.0.1:0"]));
+    (2..=3).for_each(|id| cluster.launch(cluster.serve(id).args(&["--set", "broker.rack=far"])));
+    (1..=3).for_each(|id| cluster.wait_until_ready(id));
+    let topic = cluster.create_topic(1, 3, &[]);
+    let led_by = |node| (0..3).find(|index| cluster.leader(1, &topic, *index).0 == node).unwrap();
+    let (here, elsewhere) = (led_by(1), led_by(2));
+    let outside = &mut Connection::open(cluster.node(1).listeners[1]);
+
+    for (version, error) in [(5, LeaderNotAvailable), (6, ListenerNotFound)] {
+        let answer = outside.call(version, &metadata(&[&topic.name])).topics.remove(0);
+        let told = [here, elsewhere].map(|index| &answer.partitions[index as usize]);
+        assert_eq!(
+            told.map(|it| (it.leader_id.0, it.error_code.err())),
+            [(1, None), (-1, Some(error))]
+        );
+    }
 }
 
 #[test]
