@@ -128,7 +128,10 @@ fn a_partition_is_moved_at_a_pace_read_from_a_follower_and_forced_after_a_loss()
     wait_until("the move to end", || client.call(0, &all).topics.is_empty());
 
     let from_rack = fetch(&topic, [(0, 0)]).with_rack_id(text("r2"));
+    let read_bytes = || cluster.node(1).scrape().sum("corelog_read_bytes_total");
+    let before = read_bytes();
     let answer = client.call(FETCH, &from_rack).responses.remove(0).partitions.remove(0);
+    assert_eq!((answer.high_watermark, read_bytes()), (21, before));
     assert_eq!((answer.preferred_read_replica, values(&answer)), (BrokerId(2), vec![]));
     let follower = &mut cluster.node(2).connect();
     wait_until("the follower to serve", || {
@@ -211,6 +214,11 @@ fn a_client_is_not_sent_to_a_node_that_lacks_its_listener() {
             [(1, None), (-1, Some(error))]
         );
     }
+
+    cluster.produce(1, &topic, here, &Batch::of(["a"]));
+    let from_rack = fetch(&topic, [(here, 0)]).with_rack_id(text("far"));
+    let answer = outside.call(FETCH, &from_rack).responses.remove(0).partitions.remove(0);
+    assert_eq!((answer.preferred_read_replica.0, values(&answer)), (-1, vec!["a".to_owned()]));
 }
 
 #[test]

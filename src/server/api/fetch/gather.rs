@@ -42,7 +42,8 @@ struct Wanted {
     id: PartitionId,
     epoch: LeaderEpoch,
     offset: Offset,
-    max_bytes: usize,
+    /// `None` if the client is sent to a follower, and gets only the log's bounds.
+    max_bytes: Option<usize>,
 }
 
 pub async fn gather(
@@ -69,7 +70,7 @@ pub async fn gather(
                     id,
                     epoch: LeaderEpoch(position.leader_epoch),
                     offset: position.offset,
-                    max_bytes: position.max_bytes,
+                    max_bytes: position.nearer.is_none().then_some(position.max_bytes),
                 },
             );
             Fetched::default()
@@ -169,7 +170,8 @@ async fn read_all(
             outcomes.push(outcome);
             continue;
         }
-        let (limit, at_least_one) = (max_bytes.min(budget), std::mem::take(&mut is_first));
+        let (limit, at_least_one) = max_bytes
+            .map_or((0, false), |bytes| (bytes.min(budget), std::mem::take(&mut is_first)));
         let most = partition.readable_bytes(offset).min(limit);
         let mut read =
             Box::pin(

@@ -44,7 +44,7 @@ pub async fn fetch(
         [body.max_bytes, body.min_bytes].map(|bytes| (bytes.max(0) as usize).min(most));
     let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64);
     let deadline = io::now() + wait.min(core.broker.settings.connections_max_idle);
-    let redirected = nearest::redirect(core, &mut session, &body.rack_id);
+    let redirected = nearest::redirect(connection, &mut session, &body.rack_id);
     // The request's buffer is not held during the wait.
     drop((body, request));
 

@@ -180,7 +180,7 @@ impl Session {
                         aborted: aborted.iter().map(|span| (span.producer, span.first)).collect(),
                         log_start_offset: bounds.start,
                         preferred_replica: nearer,
-                        records: if nearer.is_some() { Vec::new() } else { pieces },
+                        records: pieces,
                     })
                 }
                 Err(error) => news.push(FetchedPartition::failed(topic.clone(), *index, error)),
