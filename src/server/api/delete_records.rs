@@ -1,6 +1,7 @@
 //! DeleteRecords: moves the start of a log forward, durably.
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_request::DeleteRecordsPartition;
@@ -14,11 +15,12 @@ use super::owners::{self, Plan};
 use super::target;
 use crate::access::{Operation, Resource};
 use crate::coordinator::is_internal;
+use crate::io;
 use crate::log::Partition;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::shard::Routes;
-use crate::types::{Error, Offset, Result};
+use crate::types::{Error, Offset, Refusal, Result};
 
 /// Stands for the end of the log.
 const END: i64 = -1;
@@ -28,6 +30,7 @@ pub async fn delete_records(
     who: &Caller,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
+    let deadline = io::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let routes = core.node().routes.load_full();
     let plans = request.topics.iter().flat_map(|topic| {
         let (routes, allowed) =
@@ -38,7 +41,8 @@ pub async fn delete_records(
     let mut starts = owners::ask(core, plans.iter().copied(), trim).await;
     drop(routes);
     if core.node().options.replicated {
-        let plans = plans.into_iter().zip(starts).map(|(plan, start)| Ok((plan?.0, start?)));
+        let plans =
+            plans.into_iter().zip(starts).map(|(plan, start)| Ok((plan?.0, (start?, deadline))));
         starts = owners::ask(core, plans, await_followers).await;
     }
     let mut starts = starts.into_iter();
@@ -86,6 +90,13 @@ async fn trim(partition: Rc<Partition>, start: Option<Offset>) -> Result<Offset>
     trimmed.await.unwrap_or(Err(Error::Closed)).map(|()| partition.bounds().start)
 }
 
-async fn await_followers(partition: Rc<Partition>, start: Offset) -> Result<Offset> {
-    partition.until_trimmed(start).await.map(|()| start)
+/// After a time-out the leader's start has still moved, and the followers' will.
+async fn await_followers(
+    partition: Rc<Partition>,
+    (start, deadline): (Offset, Instant),
+) -> Result<Offset> {
+    let late =
+        || Refusal::TimedOut.because("a follower has not dropped the records yet; try again");
+    let trimmed = io::timeout_at(deadline, partition.until_trimmed(start)).await;
+    trimmed.ok_or_else(late)?.map(|()| start)
 }

@@ -15,7 +15,7 @@ use rdkafka::ClientConfig;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use serde_json::{Value, json};
 
-use crate::support::admin::{BROKER, DELETE, SET};
+use crate::support::admin::{BROKER, DELETE, SET, delete_records};
 use crate::support::requests::{FETCH, fetch, metadata, text, values};
 use crate::support::{Batch, Broker, Cluster, Connection, SetOnDrop, Topic, wait_until};
 
@@ -193,6 +193,22 @@ fn a_new_replica_starts_where_its_leader_was_trimmed_even_within_a_batch() {
         assert_eq!(values(&client.fetch(&topic, 0, start)), kept);
     }
     assert_eq!(client.produce(&topic, 0, &Batch::of(["f"])), Ok(5));
+}
+
+#[test]
+fn deleting_records_waits_for_a_stalled_follower_only_until_the_time_out() {
+    let mut cluster = Cluster::start(3, &[]);
+    let topic = cluster.create_topic(1, 1, &[]);
+    cluster.produce(1, &topic, 0, &Batch::of(["a", "b"]));
+    let (leader, mut client) = cluster.leader(1, &topic, 0);
+    let follower = &mut cluster.node_mut(leader % 3 + 1).process;
+
+    follower.signal(libc::SIGSTOP);
+    let answer = client.call(2, &delete_records(&topic, 0, 1).with_timeout_ms(100));
+    follower.signal(libc::SIGCONT);
+
+    assert_eq!(answer.topics[0].partitions[0].error_code.err(), Some(RequestTimedOut));
+    assert_eq!(client.trim(&topic, 0, 1), Ok(1));
 }
 
 #[test]
