@@ -13,7 +13,7 @@ use futures_lite::future;
 use super::affinity::Affinity;
 use super::api::{self, Sessions};
 use super::broker::Core;
-use super::caller::Caller;
+use super::caller::{self, Caller};
 use super::frames::Frames;
 use super::memory::ALLOWANCE;
 use super::quotas::Meter;
@@ -113,7 +113,7 @@ impl Connection {
 
     /// The client's address, as Kafka shows it for a member of a group.
     pub fn client_host(&self) -> String {
-        format!("/{}", self.visitor.peer.ip().to_canonical())
+        format!("/{}", caller::host(self.visitor.peer.ip()))
     }
 
     /// Before each request: takes up the latest ACLs, and the quotas for its client id.

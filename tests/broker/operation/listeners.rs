@@ -41,6 +41,9 @@ fn ipv6_is_served_and_advertised_without_brackets() {
 
     assert_eq!(advertised(broker.listeners[0]), ("::1".to_owned(), broker.listeners[0].port()));
     assert_eq!(client.produce(&topic, 0, &Batch::of(["a"])), Ok(0));
+    let group = client.new_group();
+    client.join_alone(&group);
+    assert_eq!(&*client.describe_group(5, &group).members[0].client_host, "/0:0:0:0:0:0:0:1");
 }
 
 #[test]
