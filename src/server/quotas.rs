@@ -1,5 +1,5 @@
-//! Holding clients to their quotas. As in Kafka, a client that is over one gets its answer at once,
-//! is told how long to pause, and is not read for that long.
+//! Holding clients to their quotas. A client that is over one gets its whole answer at once, is
+//! told how long to pause, and is not read for that long.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
