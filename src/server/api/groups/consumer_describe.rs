@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::call;
+use super::allowed;
 use crate::access::{Operation, Resource};
 use crate::group::consumer::{Description, Partitions, by_topic};
 use crate::server::broker::Core;
@@ -30,16 +30,10 @@ pub async fn consumer_describe(
     let (mut groups, mut seen) = (Vec::new(), HashSet::new());
     // Each group once, or a short request could ask for an answer of any size.
     for id in request.group_ids.iter().filter(|id| seen.insert(*id)) {
-        let found = match id.is_empty() {
-            true => who
-                .check(Operation::Describe, Resource::Group(id))
-                .and(Err(ResponseError::InvalidGroupId)),
-            false => {
-                call(core, (who, Operation::Describe), id, |groups, id, _| {
-                    Ok(groups.describe_consumers(id))
-                })
-                .await
-            }
+        let found = match allowed(core, who, Operation::Describe, id) {
+            Ok(_) if id.is_empty() => Err(ResponseError::InvalidGroupId),
+            Ok(group) => group.call(|groups, id, _| Ok(groups.describe_consumers(id))).await,
+            Err(error) => Err(error),
         };
         let routes = core.node().routes.load();
         let group = match found {

@@ -5,7 +5,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::{call, owned};
+use super::{allowed, owned};
 use crate::access::{Operation, Resource};
 use crate::group::consumer::{Assignor, Epoch, Heartbeat, Partitions, Refusal, by_topic};
 use crate::server::connection::Connection;
@@ -29,12 +29,15 @@ pub async fn consumer_heartbeat(
     };
     let who = connection.who();
     let mut topics = request.subscribed_topic_names.iter().flatten();
-    let allowed = who.check(Operation::Read, Resource::Group(&request.group_id)).and_then(|()| {
-        topics.try_for_each(|name| who.check(Operation::Describe, Resource::Topic(name)))
+    let group = allowed(&connection.core, who, Operation::Read, &request.group_id);
+    let group = group.and_then(|group| {
+        topics.try_for_each(|name| who.check(Operation::Describe, Resource::Topic(name)))?;
+        Ok(group)
     });
-    if let Err(error) = allowed {
-        return response.with_error_code(error.code());
-    }
+    let group = match group {
+        Ok(group) => group,
+        Err(error) => return response.with_error_code(error.code()),
+    };
     let beat = match parse(&request, version) {
         Ok(beat) => {
             Heartbeat { client_id: client_id.into(), client_host: connection.client_host(), ..beat }
@@ -43,12 +46,8 @@ pub async fn consumer_heartbeat(
     };
     let member_id = StrBytes::from_string(beat.member_id.clone());
     let has_left = beat.epoch < Epoch::JOIN;
-    let called = call(
-        &connection.core,
-        (who, Operation::Read),
-        &request.group_id,
-        move |groups, id, context| Ok(groups.consumer_heartbeat(id, &beat, context)),
-    );
+    let called =
+        group.call(move |groups, id, context| Ok(groups.consumer_heartbeat(id, &beat, context)));
     let outcome = match called.await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(refusal)) => return refuse(refusal),

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 
-use super::{call, error_code};
+use super::{allowed, error_code};
 use crate::access::Operation;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
@@ -22,13 +22,13 @@ pub async fn delete_groups(
     let mut seen = HashSet::new();
     request.groups_names.retain(|id| seen.insert(id.clone()));
     let delete = async |id: &GroupId| {
-        let answer = call(core, (who, Operation::Delete), id, |groups, id, context| {
-            groups.delete(id, context)
-        })
-        .await;
+        let answer = async {
+            let group = allowed(core, who, Operation::Delete, id)?;
+            group.call(|groups, id, context| groups.delete(id, context)).await
+        };
         DeletableGroupResult::default()
             .with_group_id(id.clone())
-            .with_error_code(error_code(&answer))
+            .with_error_code(error_code(&answer.await))
     };
     let mut results = Vec::new();
     for ids in request.groups_names.chunks(AT_ONCE) {

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::call;
+use super::allowed;
 use crate::access::{Operation, Resource};
 use crate::group::classic::{Description, MemberDescription};
 use crate::server::broker::Core;
@@ -25,11 +25,11 @@ pub async fn describe_groups(
     request.groups.retain(|id| seen.insert(id.clone()));
     let mut described = Vec::new();
     for id in request.groups {
-        let mut group = match call(core, (who, Operation::Describe), &id, |groups, id, _| {
-            Ok(groups.describe_classic(id))
-        })
-        .await
-        {
+        let found = async {
+            let group = allowed(core, who, Operation::Describe, &id)?;
+            group.call(|groups, id, _| Ok(groups.describe_classic(id))).await
+        };
+        let mut group = match found.await {
             Ok(Some(description)) => describe(description),
             Ok(None) => missing(version),
             Err(error) => DescribedGroup::default().with_error_code(error.code()),

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
-use super::{call, error_code, identity};
+use super::{allowed, error_code, identity};
 use crate::access::Operation;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
@@ -10,9 +10,11 @@ use crate::server::caller::Caller;
 pub async fn heartbeat(core: &Core, who: &Caller, request: HeartbeatRequest) -> HeartbeatResponse {
     let from = identity(&request.member_id, &request.group_instance_id);
     let generation = request.generation_id;
-    let answer =
-        call(core, (who, Operation::Read), &request.group_id, move |groups, id, context| {
-            groups.heartbeat(id, &from, generation, context)
-        });
+    let answer = async {
+        let group = allowed(core, who, Operation::Read, &request.group_id)?;
+        group
+            .call(move |groups, id, context| groups.heartbeat(id, &from, generation, context))
+            .await
+    };
     HeartbeatResponse::default().with_error_code(error_code(&answer.await))
 }

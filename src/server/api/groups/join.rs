@@ -7,8 +7,8 @@ use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::{log_limit, owned, unavailable};
-use crate::access::{Operation, Resource};
+use super::{allowed, log_limit, owned};
+use crate::access::Operation;
 use crate::group::classic::{Identity, Join, Joined, Profile, Protocol};
 use crate::protocol::{ProtocolError, Request};
 use crate::server::connection::Connection;
@@ -20,17 +20,15 @@ pub async fn join_group(
     request: Request,
 ) -> Result<JoinGroupResponse, ProtocolError> {
     let (core, version) = (&connection.core, request.header.version);
-    let (group, join) = read(connection, request)?;
-    if let Err(error) = connection.who().check(Operation::Read, Resource::Group(&group)) {
-        return Ok(respond(Joined::refused(String::new(), error), version));
-    }
-    let (id, member_id) = (group.clone(), join.member_id.clone());
-    let joined = core.broker.groups.ask(&group, move |groups, reply, context| {
-        groups.join(&id, join, reply, context);
-    });
-    let refused = |cause| Joined::refused(member_id, unavailable(core, cause));
-    let joined = joined.await.unwrap_or_else(refused);
-    log_limit(core, &group, joined.error);
+    let (id, join) = read(connection, request)?;
+    let group = match allowed(core, connection.who(), Operation::Read, &id) {
+        Ok(group) => group,
+        Err(error) => return Ok(respond(Joined::refused(String::new(), error), version)),
+    };
+    let member_id = join.member_id.clone();
+    let joined = group.ask(move |groups, id, reply, context| groups.join(id, join, reply, context));
+    let joined = joined.await.unwrap_or_else(|error| Joined::refused(member_id, error));
+    log_limit(core, &id, joined.error);
     Ok(respond(joined, version))
 }
 

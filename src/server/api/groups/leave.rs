@@ -5,7 +5,7 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
-use super::{call, error_code, identity};
+use super::{allowed, error_code, identity};
 use crate::access::Operation;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
@@ -28,9 +28,10 @@ pub async fn leave_group(
         false => vec![identity(&request.member_id, &None)],
     };
     let count = leavers.len();
-    let left = call(core, (who, Operation::Read), &request.group_id, move |groups, id, cx| {
-        groups.leave(id, &leavers, cx)
-    });
+    let left = async {
+        let group = allowed(core, who, Operation::Read, &request.group_id)?;
+        group.call(move |groups, id, context| groups.leave(id, &leavers, context)).await
+    };
     let answers = match left.await {
         Ok(answers) => answers,
         Err(error @ ResponseError::UnknownMemberId) => vec![Err(error); count],

@@ -35,23 +35,48 @@ pub use offset_fetch::offset_fetch;
 pub use sync::sync_group;
 
 use crate::access::{Operation, Resource};
-use crate::coordinator::Unavailable;
+use crate::coordinator::{Reply, Unavailable};
 use crate::group::classic::Identity;
 use crate::group::{Answer, Context, Groups, TopicPartition};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 
-/// Runs `step` on the table that has the group, with the group's id.
-pub(super) async fn call<T: Send + 'static>(
-    core: &Core,
-    (who, operation): (&Caller, Operation),
-    group: &str,
-    step: impl FnOnce(&mut Groups, &str, &mut Context) -> Answer<T> + Send + 'static,
-) -> Answer<T> {
-    who.check(operation, Resource::Group(group))?;
-    let id = group.to_owned();
-    let called = core.broker.groups.call(group, move |groups, context| step(groups, &id, context));
-    called.await.map_err(|cause| unavailable(core, cause))?
+/// A group on which the caller's ACLs allow an operation. Handlers reach a group only through it.
+#[derive(Clone, Copy)]
+pub(super) struct Allowed<'a> {
+    core: &'a Core,
+    id: &'a str,
+}
+
+pub(super) fn allowed<'a>(
+    core: &'a Core,
+    who: &Caller,
+    operation: Operation,
+    id: &'a str,
+) -> Answer<Allowed<'a>> {
+    who.check(operation, Resource::Group(id)).map(|()| Allowed { core, id })
+}
+
+impl Allowed<'_> {
+    /// Runs `step` on the table that has the group, with the group's id.
+    pub(super) async fn call<T: Send + 'static>(
+        self,
+        step: impl FnOnce(&mut Groups, &str, &mut Context) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        let (groups, id) = (&self.core.broker.groups, self.id.to_owned());
+        let called = groups.call(self.id, move |groups, context| step(groups, &id, context));
+        called.await.map_err(|cause| unavailable(self.core, cause))?
+    }
+
+    /// As [`Allowed::call`], for a step that may leave the reply to a later one.
+    async fn ask<T: Send + 'static>(
+        self,
+        step: impl FnOnce(&mut Groups, &str, Reply<T>, &mut Context) + Send + 'static,
+    ) -> Answer<T> {
+        let (groups, id) = (&self.core.broker.groups, self.id.to_owned());
+        let asked = groups.ask(self.id, move |groups, reply, cx| step(groups, &id, reply, cx));
+        asked.await.map_err(|cause| unavailable(self.core, cause))
+    }
 }
 
 pub fn unavailable(core: &Core, cause: Unavailable) -> ResponseError {

@@ -6,8 +6,8 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::{call, error_code, log_limit, owned, partitions_of};
-use crate::access::{Operation, Resource};
+use super::{allowed, error_code, log_limit, owned, partitions_of};
+use crate::access::Operation;
 use crate::group::{Commit, Committer};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
@@ -37,17 +37,13 @@ pub async fn offset_commit(
             retention_ms: Some(request.retention_time_ms).filter(|&ms| ms != -1),
         }));
     }
-    let answers = match who.check(Operation::Read, Resource::Group(&request.group_id)) {
+    let answers = match allowed(core, who, Operation::Read, &request.group_id) {
         Err(error) => vec![Err(error); commits.len()],
-        Ok(()) => {
+        Ok(group) => {
             let merge = super::screen(who, &mut commits, |it| &it.partition.topic);
             let count = commits.len();
-            let committed = call(
-                core,
-                (who, Operation::Read),
-                &request.group_id,
-                move |groups, id, context| Ok(groups.commit(id, &by, commits, context)),
-            );
+            let committed =
+                group.call(move |groups, id, context| Ok(groups.commit(id, &by, commits, context)));
             merge(committed.await.unwrap_or_else(|error| vec![Err(error); count]))
         }
     };

@@ -7,8 +7,8 @@ use kafka_protocol::messages::offset_delete_response::{
 };
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
-use super::{call, error_code, partitions_of};
-use crate::access::{Operation, Resource};
+use super::{allowed, error_code, partitions_of};
+use crate::access::Operation;
 use crate::group::TopicPartition;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
@@ -19,20 +19,20 @@ pub async fn offset_delete(
     request: OffsetDeleteRequest,
 ) -> OffsetDeleteResponse {
     let response = OffsetDeleteResponse::default();
-    if let Err(error) = who.check(Operation::Delete, Resource::Group(&request.group_id)) {
-        return response.with_error_code(error.code());
-    } else if request.group_id.is_empty() {
-        return response.with_error_code(ResponseError::InvalidGroupId.code());
-    }
+    let group = match allowed(core, who, Operation::Delete, &request.group_id) {
+        Ok(_) if request.group_id.is_empty() => {
+            return response.with_error_code(ResponseError::InvalidGroupId.code());
+        }
+        Ok(group) => group,
+        Err(error) => return response.with_error_code(error.code()),
+    };
     let partitions = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|it| it.partition_index).map(partitions_of(&topic.name))
     });
     let mut partitions = partitions.collect();
     let merge = super::screen(who, &mut partitions, |it: &TopicPartition| &it.topic);
     let deleted =
-        call(core, (who, Operation::Delete), &request.group_id, move |groups, id, context| {
-            groups.delete_offsets(id, partitions, context)
-        });
+        group.call(move |groups, id, context| groups.delete_offsets(id, partitions, context));
     let mut answers = match deleted.await {
         Ok(answers) => merge(answers).into_iter(),
         Err(error) => return response.with_error_code(error.code()),

@@ -9,7 +9,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::{call, error_code, owned, partitions_of};
+use super::{allowed, error_code, owned, partitions_of};
 use crate::access::{Operation, Resource};
 use crate::group::{Answer, Committed, TopicPartition};
 use crate::server::api::owners;
@@ -122,10 +122,10 @@ async fn fetch(
     wanted: Option<Vec<TopicPartition>>,
     require_stable: bool,
 ) -> Answer<Found> {
-    who.check(Operation::Describe, Resource::Group(group))?;
-    confirm_leadership(core, group).await?;
+    let group = allowed(core, who, Operation::Describe, group)?;
+    confirm_leadership(core, group.id).await?;
     let is_for_all = wanted.is_none();
-    let found = call(core, (who, Operation::Describe), group, move |groups, id, context| {
+    let found = group.call(move |groups, id, context| {
         groups.admit_fetch(id, member_id.as_deref(), epoch)?;
         let unstable = if require_stable { groups.unstable(id) } else { Default::default() };
         let answer = |(partition, committed)| match unstable.contains(&partition) {

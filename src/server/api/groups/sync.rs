@@ -4,8 +4,8 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use super::{identity, log_limit, owned, unavailable};
-use crate::access::{Operation, Resource};
+use super::{allowed, identity, log_limit, owned};
+use crate::access::Operation;
 use crate::group::classic::Sync;
 use crate::protocol::{ProtocolError, Request};
 use crate::server::broker::Core;
@@ -25,14 +25,11 @@ pub async fn sync_group(
     {
         return Ok(response.with_error_code(ResponseError::InconsistentGroupProtocol.code()));
     }
-    if let Err(error) = who.check(Operation::Read, Resource::Group(&group)) {
-        return Ok(response.with_error_code(error.code()));
-    }
-    let id = group.clone();
-    let synced = core.broker.groups.ask(&group, move |groups, reply, context| {
-        groups.sync(&id, sync, reply, context);
-    });
-    Ok(match synced.await.unwrap_or_else(|cause| Err(unavailable(core, cause))) {
+    let synced = async {
+        let group = allowed(core, who, Operation::Read, &group)?;
+        group.ask(move |groups, id, reply, context| groups.sync(id, sync, reply, context)).await?
+    };
+    Ok(match synced.await {
         Ok(synced) => response
             .with_protocol_type(Some(synced.protocol_type.into()))
             .with_protocol_name(synced.protocol.map(Into::into))

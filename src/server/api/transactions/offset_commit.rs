@@ -12,7 +12,7 @@ use super::{code, producer};
 use crate::access::{Operation, Resource};
 use crate::group::{Answer, Commit, Committer, Vouched};
 use crate::io;
-use crate::server::api::groups::{call, log_limit, owned, partitions_of};
+use crate::server::api::groups::{Allowed, allowed, log_limit, owned, partitions_of};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::transaction::Enlist;
@@ -39,17 +39,17 @@ pub async fn offset_commit(
             retention_ms: None,
         }));
     }
-    let allowed = who
+    let group = who
         .check(Operation::Write, Resource::TransactionalId(&request.transactional_id))
-        .and_then(|()| who.check(Operation::Read, Resource::Group(&request.group_id)));
-    let answers = match allowed {
+        .and_then(|()| allowed(core, who, Operation::Read, &request.group_id));
+    let answers = match group {
         Err(error) => vec![Err(error); commits.len()],
-        Ok(()) => {
+        Ok(group) => {
             let merge =
                 crate::server::api::groups::screen(who, &mut commits, |it| &it.partition.topic);
             let count = commits.len();
             merge(
-                commit(core, who, &request, commits, version)
+                commit(core, group, &request, commits, version)
                     .await
                     .unwrap_or_else(|error| vec![Err(error); count]),
             )
@@ -78,7 +78,7 @@ pub async fn offset_commit(
 
 async fn commit(
     core: &Core,
-    who: &Caller,
+    allowed: Allowed<'_>,
     request: &TxnOffsetCommitRequest,
     commits: Vec<Commit>,
     version: i16,
@@ -89,7 +89,7 @@ async fn commit(
         return Err(ResponseError::InvalidGroupId);
     }
     // Only the group's coordinator goes on, once it has loaded.
-    let asked = call(core, (who, Operation::Read), group, |_, _, _| Ok(io::now())).await?;
+    let asked = allowed.call(|_, _, _| Ok(io::now())).await?;
     let partitions = vec![partition_of_group(core, group).await?];
     let enlist = Enlist { producer, partitions, adds: version >= FIRST_VERSION_THAT_ADDS };
     let serial = core.broker.transactions.vouch(&request.transactional_id, enlist).await.map_err(
@@ -109,10 +109,9 @@ async fn commit(
         version,
         transaction: Some(Vouched { producer: producer.id, serial, asked }),
     };
-    let answers = call(core, (who, Operation::Read), group, move |groups, id, context| {
-        Ok(groups.commit(id, &by, commits, context))
-    })
-    .await?;
+    let answers = allowed
+        .call(move |groups, id, context| Ok(groups.commit(id, &by, commits, context)))
+        .await?;
     log_limit(core, group, answers.iter().find_map(|answer| answer.err()));
     Ok(answers)
 }
