@@ -30,6 +30,7 @@ use kafka_protocol::protocol::StrBytes;
 pub use leave::leave_group;
 pub use list::list_groups;
 pub use offset_commit::offset_commit;
+pub(super) use offset_commit::{commit, commits};
 pub use offset_delete::offset_delete;
 pub use offset_fetch::offset_fetch;
 pub use sync::sync_group;
@@ -87,7 +88,7 @@ pub fn unavailable(core: &Core, cause: Unavailable) -> ResponseError {
 }
 
 /// Logs the limit that `error` stands for, if any. Most of these responses carry no message.
-pub(super) fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
+fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
     let (what, remedy) = match error {
         Some(ResponseError::PolicyViolation) => ("the new group", "delete unused groups"),
         Some(ResponseError::InvalidCommitOffsetSize) => {
@@ -109,7 +110,7 @@ pub(super) fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) 
 
 /// Takes out the items whose topics the caller may not read. The function that it returns puts their
 /// refusals back among the answers for the others.
-pub(super) fn screen<T>(
+fn screen<T>(
     who: &Caller,
     items: &mut Vec<T>,
     topic: fn(&T) -> &str,

@@ -6,12 +6,34 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::{allowed, error_code, log_limit, owned, partitions_of};
+use super::{Allowed, allowed, error_code, log_limit, owned, screen};
 use crate::access::Operation;
-use crate::group::{Commit, Committer};
+use crate::group::{Answer, Commit, Committer};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
-use crate::types::{LeaderEpoch, Offset};
+
+/// The offsets of an OffsetCommit or a TxnOffsetCommit, which have the same fields in different types.
+macro_rules! commits {
+    ($request:expr, $retention_ms:expr) => {{
+        use $crate::group::Commit;
+        use $crate::server::api::groups::{owned, partitions_of};
+        use $crate::types::{LeaderEpoch, Offset};
+
+        let mut commits = Vec::new();
+        for topic in &$request.topics {
+            let partition = partitions_of(&topic.name);
+            commits.extend(topic.partitions.iter().map(|commit| Commit {
+                partition: partition(commit.partition_index),
+                offset: Offset(commit.committed_offset),
+                leader_epoch: LeaderEpoch(commit.committed_leader_epoch),
+                metadata: owned(&commit.committed_metadata).unwrap_or_default(),
+                retention_ms: $retention_ms,
+            }));
+        }
+        commits
+    }};
+}
+pub(in crate::server::api) use commits;
 
 pub async fn offset_commit(
     core: &Core,
@@ -26,29 +48,9 @@ pub async fn offset_commit(
         version,
         transaction: None,
     };
-    let mut commits = Vec::new();
-    for topic in &request.topics {
-        let partition = partitions_of(&topic.name);
-        commits.extend(topic.partitions.iter().map(|commit| Commit {
-            partition: partition(commit.partition_index),
-            offset: Offset(commit.committed_offset),
-            leader_epoch: LeaderEpoch(commit.committed_leader_epoch),
-            metadata: owned(&commit.committed_metadata).unwrap_or_default(),
-            retention_ms: Some(request.retention_time_ms).filter(|&ms| ms != -1),
-        }));
-    }
-    let answers = match allowed(core, who, Operation::Read, &request.group_id) {
-        Err(error) => vec![Err(error); commits.len()],
-        Ok(group) => {
-            let merge = super::screen(who, &mut commits, |it| &it.partition.topic);
-            let count = commits.len();
-            let committed =
-                group.call(move |groups, id, context| Ok(groups.commit(id, &by, commits, context)));
-            merge(committed.await.unwrap_or_else(|error| vec![Err(error); count]))
-        }
-    };
-    log_limit(core, &request.group_id, answers.iter().find_map(|answer| answer.err()));
-    let mut answers = answers.into_iter();
+    let commits = commits!(request, Some(request.retention_time_ms).filter(|&ms| ms != -1));
+    let group = allowed(core, who, Operation::Read, &request.group_id);
+    let mut answers = commit(who, group, commits, async |_| Ok(by)).await.into_iter();
 
     let topic = |topic: OffsetCommitRequestTopic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(partition, answer)| {
@@ -60,4 +62,28 @@ pub async fn offset_commit(
         OffsetCommitResponseTopic::default().with_name(topic.name).with_partitions(partitions)
     };
     OffsetCommitResponse::default().with_topics(request.topics.into_iter().map(topic).collect())
+}
+
+/// Stores the offsets of the topics that the caller may read, and answers for all. `committer` is
+/// asked only if the group is allowed.
+pub(in crate::server::api) async fn commit<'a>(
+    who: &Caller,
+    group: Answer<Allowed<'a>>,
+    mut commits: Vec<Commit>,
+    committer: impl AsyncFnOnce(Allowed<'a>) -> Answer<Committer>,
+) -> Vec<Answer<()>> {
+    let group = match group {
+        Ok(group) => group,
+        Err(error) => return vec![Err(error); commits.len()],
+    };
+    let merge = screen(who, &mut commits, |it| &it.partition.topic);
+    let count = commits.len();
+    let committed = async {
+        let by = committer(group).await?;
+        let answers =
+            group.call(move |groups, id, cx| Ok(groups.commit(id, &by, commits, cx))).await?;
+        log_limit(group.core, group.id, answers.iter().find_map(|answer| answer.err()));
+        Ok(answers)
+    };
+    merge(committed.await.unwrap_or_else(|error| vec![Err(error); count]))
 }
