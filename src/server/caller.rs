@@ -85,15 +85,38 @@ impl Caller {
         routes: &'a Routes,
         topic: &TopicRef,
     ) -> Result<&'a Arc<Route>, ResponseError> {
-        let found = super::api::find_topic(routes, topic);
-        match (found, topic) {
-            _ if self.may_do_all => found,
-            (Ok(route), _) if self.on_topic(route).has(operation) => found,
-            (Ok(route), _) => Err(self.deny(operation, Resource::Topic(&route.name))),
-            (Err(_), TopicRef::Name(name)) => {
-                self.check(operation, Resource::Topic(name)).and(found)
+        match topic {
+            TopicRef::Name(name) => self.named(operation, routes, name),
+            TopicRef::Id(id) => {
+                self.admit(operation, routes.by_id(*id).ok_or(ResponseError::UnknownTopicId)?)
             }
-            (Err(_), TopicRef::Id(_)) => found,
+        }
+    }
+
+    /// As [`Caller::find`], for the requests that have only names.
+    #[inline]
+    pub fn named<'a>(
+        &self,
+        operation: Operation,
+        routes: &'a Routes,
+        name: &str,
+    ) -> Result<&'a Arc<Route>, ResponseError> {
+        let Some(route) = routes.by_name(name) else {
+            self.check(operation, Resource::Topic(name))?;
+            return Err(ResponseError::UnknownTopicOrPartition);
+        };
+        self.admit(operation, route)
+    }
+
+    #[inline]
+    fn admit<'a>(
+        &self,
+        operation: Operation,
+        route: &'a Arc<Route>,
+    ) -> Result<&'a Arc<Route>, ResponseError> {
+        match self.may_do_all || self.on_topic(route).has(operation) {
+            true => Ok(route),
+            false => Err(self.deny(operation, Resource::Topic(&route.name))),
         }
     }
 

@@ -13,13 +13,13 @@ use tokio::sync::oneshot;
 
 use super::owners::{self, Plan};
 use super::target;
-use crate::access::{Operation, Resource};
+use crate::access::Operation;
 use crate::coordinator::is_internal;
 use crate::io;
 use crate::log::Partition;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
-use crate::shard::Routes;
+use crate::shard::Route;
 use crate::types::{Error, Offset, Refusal, Result};
 
 /// Stands for the end of the log.
@@ -33,9 +33,8 @@ pub async fn delete_records(
     let deadline = io::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let routes = core.node().routes.load_full();
     let plans = request.topics.iter().flat_map(|topic| {
-        let (routes, allowed) =
-            (&routes, who.check(Operation::Delete, Resource::Topic(&topic.name)));
-        topic.partitions.iter().map(move |it| allowed.and_then(|()| plan(routes, &topic.name, it)))
+        let route = who.named(Operation::Delete, &routes, &topic.name);
+        topic.partitions.iter().map(move |partition| plan(route?, partition))
     });
     let plans: Vec<_> = plans.collect();
     let mut starts = owners::ask(core, plans.iter().copied(), trim).await;
@@ -61,11 +60,10 @@ pub async fn delete_records(
     DeleteRecordsResponse::default().with_topics(topics.collect())
 }
 
-fn plan(routes: &Routes, topic: &str, partition: &DeleteRecordsPartition) -> Plan<Option<Offset>> {
-    let route = routes.by_name(topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
+fn plan(route: &Route, partition: &DeleteRecordsPartition) -> Plan<Option<Offset>> {
     let owner = target::locate(route, partition.partition_index)?;
     match partition.offset {
-        _ if is_internal(topic) => Err(ResponseError::InvalidTopicException),
+        _ if is_internal(&route.name) => Err(ResponseError::InvalidTopicException),
         _ if route.config.compact && !route.config.delete => Err(ResponseError::PolicyViolation),
         END => Ok((owner, None)),
         offset @ 0.. => Ok((owner, Some(Offset(offset)))),

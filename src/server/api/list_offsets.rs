@@ -3,23 +3,18 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use futures_util::future::join_all;
-use futures_util::{FutureExt, StreamExt, stream};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
-use super::codes::code;
-use super::target::{self, Share, Shares};
-use crate::access::{Operation, Resource};
-use crate::engine::Shard;
-use crate::log::Isolation;
-use crate::protocol::TopicRef;
+use super::{owners, target};
+use crate::access::Operation;
+use crate::log::{Isolation, Partition};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
-use crate::types::{LeaderEpoch, Offset, PartitionId, Result, Timestamp};
+use crate::types::{LeaderEpoch, Offset, Result, Timestamp};
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
 const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
@@ -49,7 +44,7 @@ impl Query {
     }
 }
 
-type Answer = Option<(Offset, Timestamp, LeaderEpoch)>;
+type Located = Option<(Offset, Timestamp, LeaderEpoch)>;
 
 pub async fn list_offsets(
     core: &Core,
@@ -67,36 +62,22 @@ pub async fn list_offsets(
     asked().for_each(|(name, p)| *mentions.entry((name, p.partition_index)).or_insert(0) += 1);
 
     let routes = core.node().routes.load_full();
-    let mut shares = Shares::new();
-    let mut answers: Vec<Result<Answer, ResponseError>> = Vec::new();
-    for (place, (name, partition)) in asked().enumerate() {
-        let mut plan = || {
-            who.check(Operation::Describe, Resource::Topic(name))?;
-            if mentions[&(name, partition.partition_index)] > 1 {
-                return Err(ResponseError::InvalidRequest);
-            }
-            let query = Query::parse(partition.timestamp, version)?;
-            let route = target::find(&routes, &TopicRef::Name(name.0.clone()))?;
-            let (id, shard) = target::locate(route, partition.partition_index)?;
-            shares.add(shard, place, (id, LeaderEpoch(partition.current_leader_epoch), query));
-            Ok(None)
-        };
-        answers.push(plan());
-    }
     let isolation = super::fetch::isolation(request.isolation_level);
-    let search = |Share { shard, places, items }| {
-        core.on(shard, move |shard| search_all(shard, items, isolation))
-            .map(|found| (places, found))
-    };
-    for (places, found) in join_all(shares.ending_with(core.shard.id).into_iter().map(search)).await
-    {
-        let found = found.unwrap_or_else(|error| vec![Err(error); places.len()]);
-        for (place, answer) in places.into_iter().zip(found) {
-            answers[place] = answer.map_err(|error| code(core, &error));
+    let plans = asked().map(|(name, partition)| {
+        let route = match who.named(Operation::Describe, &routes, name) {
+            Err(denied @ ResponseError::TopicAuthorizationFailed) => return Err(denied),
+            // That it is unknown comes after what is wrong with the request, as in Kafka.
+            route => route,
+        };
+        if mentions[&(name, partition.partition_index)] > 1 {
+            return Err(ResponseError::InvalidRequest);
         }
-    }
+        let query = Query::parse(partition.timestamp, version)?;
+        let owner = target::locate(route?, partition.partition_index)?;
+        Ok((owner, (LeaderEpoch(partition.current_leader_epoch), query, isolation)))
+    });
+    let mut answers = owners::ask_few(core, CONCURRENCY, plans, search).await.into_iter();
 
-    let mut answers = answers.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut answers);
         let partitions = partitions.map(|(p, answer)| describe(p.partition_index, answer, version));
@@ -107,33 +88,28 @@ pub async fn list_offsets(
     ListOffsetsResponse::default().with_topics(topics.collect())
 }
 
-async fn search_all(
-    shard: Rc<Shard>,
-    queries: Vec<(PartitionId, LeaderEpoch, Query)>,
-    isolation: Isolation,
-) -> Result<Vec<Result<Answer>>> {
-    let search = async |(id, known, query)| {
-        let partition = shard.readable(id).await?;
-        let epoch = partition.check_leader(known)?;
-        if !matches!(query, Query::Start | Query::Tiered) {
-            partition.check_end_known()?;
-        }
-        let is_shown = |(offset, _): &(Offset, Timestamp)| *offset < partition.end_for(isolation);
-        let found = match query {
-            Query::Time(time) => partition.find_time(time).await?.filter(is_shown),
-            Query::End => return Ok(Some((partition.end_for(isolation), Timestamp::NONE, epoch))),
-            Query::Start => Some((partition.bounds().start, Timestamp::NONE)),
-            Query::LatestTime => partition.find_latest_time().await?.filter(is_shown),
-            Query::Tiered => None,
-        };
-        Ok(found.map(|(offset, time)| (offset, time, partition.epoch_at(offset))))
+async fn search(
+    partition: Rc<Partition>,
+    (known, query, isolation): (LeaderEpoch, Query, Isolation),
+) -> Result<Located> {
+    let epoch = partition.check_leader(known)?;
+    if !matches!(query, Query::Start | Query::Tiered) {
+        partition.check_end_known()?;
+    }
+    let is_shown = |(offset, _): &(Offset, Timestamp)| *offset < partition.end_for(isolation);
+    let found = match query {
+        Query::Time(time) => partition.find_time(time).await?.filter(is_shown),
+        Query::End => return Ok(Some((partition.end_for(isolation), Timestamp::NONE, epoch))),
+        Query::Start => Some((partition.bounds().start, Timestamp::NONE)),
+        Query::LatestTime => partition.find_latest_time().await?.filter(is_shown),
+        Query::Tiered => None,
     };
-    Ok(stream::iter(queries).map(&search).buffered(CONCURRENCY).collect().await)
+    Ok(found.map(|(offset, time)| (offset, time, partition.epoch_at(offset))))
 }
 
 fn describe(
     index: i32,
-    answer: Result<Answer, ResponseError>,
+    answer: Result<Located, ResponseError>,
     version: i16,
 ) -> ListOffsetsPartitionResponse {
     let response = ListOffsetsPartitionResponse::default().with_partition_index(index);

@@ -143,7 +143,7 @@ fn look_up(
 ) -> MetadataResponseTopic {
     let found = match &topic.name {
         Some(name) if topic.topic_id.is_nil() => {
-            let found = who.find(Operation::Describe, routes, &TopicRef::Name(name.0.clone()));
+            let found = who.named(Operation::Describe, routes, name);
             found.map_err(|error| match error {
                 ResponseError::TopicAuthorizationFailed => error,
                 _ if creates && !may_create(who, name) => {

@@ -34,7 +34,6 @@ mod transactions;
 
 pub use fetch::Sessions;
 pub use produce::produce;
-pub use target::find as find_topic;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::IllegalSaslState;

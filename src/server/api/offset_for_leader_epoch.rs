@@ -24,10 +24,9 @@ pub async fn offset_for_leader_epoch(
 ) -> OffsetForLeaderEpochResponse {
     let routes = core.node().routes.load_full();
     let plans = request.topics.iter().flat_map(|topic| {
-        let route = routes.by_name(&topic.topic).ok_or(ResponseError::UnknownTopicOrPartition);
         let route = match who.may(Operation::ClusterAction, Resource::Cluster) {
-            true => route,
-            false => who.check(Operation::Describe, Resource::Topic(&topic.topic)).and(route),
+            true => routes.by_name(&topic.topic).ok_or(ResponseError::UnknownTopicOrPartition),
+            false => who.named(Operation::Describe, &routes, &topic.topic),
         };
         topic.partitions.iter().map(move |asked| {
             Ok((

@@ -32,6 +32,21 @@ where
     A: Clone + Default + Send + 'static,
     F: Future<Output = Result<A>> + 'static,
 {
+    ask_few(core, CONCURRENCY, plans, question).await
+}
+
+/// As [`ask`], for a question so costly that a shard works on only `at_once` at a time.
+pub async fn ask_few<Q, A, F>(
+    core: &Core,
+    at_once: usize,
+    plans: impl IntoIterator<Item = Plan<Q>>,
+    question: fn(Rc<Partition>, Q) -> F,
+) -> Vec<Result<A, ResponseError>>
+where
+    Q: Send + 'static,
+    A: Clone + Default + Send + 'static,
+    F: Future<Output = Result<A>> + 'static,
+{
     let mut shares = Shares::new();
     let share_out = |(place, plan): (usize, Plan<Q>)| {
         plan.map(|((id, shard), query)| shares.add(shard, place, (id, query)))
@@ -39,7 +54,8 @@ where
     };
     let mut answers: Vec<_> = plans.into_iter().enumerate().map(share_out).collect();
     let send = |Share { shard, places, items }| {
-        core.on(shard, move |shard| ask_all(shard, items, question)).map(|found| (places, found))
+        core.on(shard, move |shard| ask_all(shard, at_once, items, question))
+            .map(|found| (places, found))
     };
     for (places, found) in join_all(shares.ending_with(core.shard.id).into_iter().map(send)).await {
         let found = found.unwrap_or_else(|error| vec![Err(error); places.len()]);
@@ -52,9 +68,10 @@ where
 
 async fn ask_all<Q, A, F: Future<Output = Result<A>>>(
     shard: Rc<Shard>,
+    at_once: usize,
     queries: Vec<(PartitionId, Q)>,
     question: fn(Rc<Partition>, Q) -> F,
 ) -> Result<Vec<Result<A>>> {
     let ask = async |(id, query)| question(shard.readable(id).await?, query).await;
-    Ok(stream::iter(queries).map(&ask).buffered(CONCURRENCY).collect().await)
+    Ok(stream::iter(queries).map(&ask).buffered(at_once).collect().await)
 }

@@ -33,9 +33,9 @@ pub async fn add_partitions(
     let allowed = who
         .check(Operation::Write, Resource::TransactionalId(&request.v3_and_below_transactional_id));
     let locate = |name: &str, index| {
-        allowed.and_then(|()| who.check(Operation::Write, Resource::Topic(name)))?;
+        allowed?;
         let routes = core.node().routes.load();
-        let route = routes.by_name(name).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        let route = who.named(Operation::Write, &routes, name)?;
         match is_internal(name) {
             true => Err(ResponseError::TopicAuthorizationFailed),
             false => target::locate(route, index).map(|(id, _)| id),

@@ -8,7 +8,6 @@ use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersRespon
 
 use crate::access::Operation;
 use crate::log::ProducerInfo;
-use crate::protocol::TopicRef;
 use crate::server::api::{owners, target};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
@@ -26,7 +25,7 @@ pub async fn describe_producers(
     }
     let (routes, mut plans) = (core.node().routes.load_full(), Vec::new());
     for topic in &request.topics {
-        let route = who.find(Operation::Read, &routes, &TopicRef::Name(topic.name.0.clone()));
+        let route = who.named(Operation::Read, &routes, &topic.name);
         plans.extend(
             topic.partition_indexes.iter().map(|index| Ok((target::locate(route?, *index)?, ()))),
         );
