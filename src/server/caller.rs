@@ -68,6 +68,16 @@ impl Caller {
         self.operations(resource).has(operation)
     }
 
+    /// Whether a topic may appear in a list.
+    pub fn sees(&self, topic: &str) -> bool {
+        self.may(Operation::Describe, Resource::Topic(topic))
+    }
+
+    /// The topics that it [sees](Caller::sees), in the order of their names.
+    pub fn visible<'a>(&self, routes: &'a Routes) -> impl Iterator<Item = &'a Arc<Route>> {
+        routes.sorted().into_iter().filter(|route| self.sees(&route.name))
+    }
+
     pub fn check(&self, operation: Operation, resource: Resource) -> Result<(), ResponseError> {
         if self.may(operation, resource) { Ok(()) } else { Err(self.deny(operation, resource)) }
     }

@@ -30,12 +30,7 @@ pub async fn describe_topic_partitions(
     let (routes, topology) = (connection.core.node().routes.load(), Topology::of(connection));
     let who = connection.who();
     let names: BTreeSet<&str> = match request.topics.is_empty() {
-        true => routes
-            .sorted()
-            .into_iter()
-            .map(|route| &*route.name)
-            .filter(|name| who.may(Operation::Describe, Resource::Topic(name)))
-            .collect(),
+        true => who.visible(&routes).map(|route| &*route.name).collect(),
         false => request.topics.iter().map(|topic| topic.name.as_str()).collect(),
     };
     let cursor = request.cursor.as_ref();

@@ -43,9 +43,7 @@ pub async fn metadata(
         wanted.retain(|topic| seen.insert((topic.name.clone(), topic.topic_id)));
         if creates && is_current {
             let allowed = wanted.iter().filter(|it| {
-                it.name.as_ref().is_some_and(|name| {
-                    who.may(Operation::Describe, Resource::Topic(name)) && may_create(who, name)
-                })
+                it.name.as_ref().is_some_and(|name| who.sees(name) && may_create(who, name))
             });
             create_missing(core, &Vec::from_iter(allowed.cloned())).await;
         }
@@ -53,11 +51,7 @@ pub async fn metadata(
     let (routes, topology) = (core.node().routes.load(), Topology::of(connection));
     let mut topics: Vec<_> = match wanted {
         None => {
-            let shown = routes
-                .sorted()
-                .into_iter()
-                .filter(|it| who.may(Operation::Describe, Resource::Topic(&it.name)));
-            shown.filter_map(|route| describe(&topology, route, version)).collect()
+            who.visible(&routes).filter_map(|route| describe(&topology, route, version)).collect()
         }
         Some(wanted) => wanted
             .into_iter()

@@ -123,11 +123,8 @@ fn check(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<(), &'
 /// A regular expression may match topics that the member is not to know of.
 fn assignment(connection: &Connection, partitions: &Partitions) -> Assignment {
     let routes = connection.core.node().routes.load();
-    let is_shown = |topic: TopicId| {
-        routes
-            .by_id(topic)
-            .is_none_or(|it| connection.who().may(Operation::Describe, Resource::Topic(&it.name)))
-    };
+    let is_shown =
+        |topic: TopicId| routes.by_id(topic).is_none_or(|it| connection.who().sees(&it.name));
     let topics = by_topic(partitions).into_iter().filter(|(topic, _)| is_shown(*topic)).map(
         |(topic, indexes)| {
             let indexes = indexes.into_iter().map(|index| index as i32).collect();

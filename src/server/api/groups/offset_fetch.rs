@@ -134,13 +134,15 @@ async fn fetch(
         };
         Ok(groups.fetch(id, wanted, context).into_iter().map(answer).collect())
     });
-    let mut found: Found = found.await?;
-    found.retain(|(it, _)| !is_for_all || who.may(Operation::Describe, Resource::Topic(&it.topic)));
     let screen = |(it, answer): (TopicPartition, _)| {
-        let allowed = who.check(Operation::Describe, Resource::Topic(&it.topic));
-        (it, allowed.and(answer))
+        if is_for_all {
+            return who.sees(&it.topic).then_some((it, answer));
+        }
+        let verdict = who.check(Operation::Describe, Resource::Topic(&it.topic));
+        Some((it, verdict.and(answer)))
     };
-    Ok(found.into_iter().map(screen).collect())
+    let found: Found = found.await?;
+    Ok(found.into_iter().filter_map(screen).collect())
 }
 
 /// A coordinator that has been replaced, and does not know it yet, would give an offset of the past.

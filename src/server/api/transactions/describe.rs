@@ -47,9 +47,7 @@ async fn find(core: &Core, who: &Caller, id: &str) -> Answer<State> {
 fn describe(core: &Core, who: &Caller, state: State) -> TransactionState {
     let (routes, partitions) = (core.node().routes.load(), Vec::from_iter(state.partitions));
     let topics = partitions.chunk_by(|a, b| a.topic == b.topic).filter_map(|run| {
-        let route = routes
-            .by_id(run[0].topic)
-            .filter(|it| who.may(Operation::Describe, Resource::Topic(&it.name)));
+        let route = routes.by_id(run[0].topic).filter(|it| who.sees(&it.name));
         let name = TopicName(route?.name.to_string().into());
         Some(
             TopicData::default()
