@@ -1,7 +1,5 @@
 //! CreateTopics. Each topic of a request succeeds or fails by itself.
 
-use std::collections::HashMap;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
@@ -10,8 +8,8 @@ use kafka_protocol::messages::create_topics_response::{
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::codes::code;
 use super::configs::Layers;
+use super::refusal::{Refusal, distinct, fields};
 use crate::access::{Operation, Resource};
 use crate::cluster::Replicas;
 use crate::coordinator::is_internal;
@@ -24,27 +22,22 @@ use crate::types::{NodeId, TOPIC_SETTINGS, TopicId, TopicSetting};
 /// Stands for the broker's default in a count of partitions or of replicas.
 const DEFAULT: i32 = -1;
 
-type Refusal = (ResponseError, String);
-
 pub async fn create_topics(
     core: &Core,
     who: &Caller,
-    mut request: CreateTopicsRequest,
+    request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
     let settings = &core.broker.settings;
-    let mut mentions = HashMap::new();
-    request.topics.retain(|topic| {
-        *mentions.entry(topic.name.clone()).and_modify(|n| *n += 1).or_insert(1) == 1
-    });
-    let read_once = |topic: &CreatableTopic| match mentions[&topic.name] {
-        1 if !may_create(who, &topic.name) => {
+    let topics = distinct(request.topics, |topic| topic.name.clone());
+    let read_once = |(topic, repeated): &(CreatableTopic, bool)| match repeated {
+        true => Err(Refusal::repeated(&topic.name)),
+        false if !may_create(who, &topic.name) => {
             let denial = who.demand(Operation::Create, Resource::Topic(&topic.name)).err();
-            Err((ResponseError::TopicAuthorizationFailed, denial.unwrap_or_default()))
+            Err(Refusal::new(ResponseError::TopicAuthorizationFailed, denial.unwrap_or_default()))
         }
-        1 => read(topic, settings),
-        _ => Err((ResponseError::InvalidRequest, "the request names the topic twice".into())),
+        false => read(topic, settings),
     };
-    let requests: Vec<_> = request.topics.iter().map(read_once).collect();
+    let requests: Vec<_> = topics.iter().map(read_once).collect();
 
     let valid = requests.iter().flatten().cloned().collect();
     let mut created =
@@ -55,7 +48,7 @@ pub async fn create_topics(
         let result = CreatableTopicResult::default().with_name(topic.name.clone());
         let outcome = read.and_then(|(new, replicas)| {
             let outcome = created.next().expect("each request has an outcome");
-            let id = outcome.map_err(|error| (code(core, &error), error.to_string()))?;
+            let id = outcome.map_err(|error| Refusal::of(core, &error))?;
             Ok((id, new, replica_count(core, id, &replicas)))
         });
         match outcome {
@@ -71,14 +64,14 @@ pub async fn create_topics(
             Ok((id, new, replicas)) => {
                 describe(result, &new, replicas, &layers).with_topic_id(id.0)
             }
-            Err((error, message)) => {
-                let message: String = message.chars().take(1000).collect();
-                result.with_error_code(error.code()).with_error_message(Some(message.into()))
+            Err(_) => {
+                let (error, message) = fields(&outcome);
+                result.with_error_code(error).with_error_message(message)
             }
         }
     };
-    CreateTopicsResponse::default()
-        .with_topics(request.topics.iter().zip(requests).map(result).collect())
+    let topics = topics.iter().map(|(topic, _)| topic);
+    CreateTopicsResponse::default().with_topics(topics.zip(requests).map(result).collect())
 }
 
 pub fn may_create(who: &Caller, name: &str) -> bool {
@@ -89,7 +82,7 @@ fn read(topic: &CreatableTopic, settings: &Settings) -> Result<(NewTopic, Replic
     if is_internal(&topic.name) {
         let message = "the broker creates this topic on first use; see the offsets.topic.* and \
              transaction.state.log.* settings";
-        return Err((ResponseError::InvalidRequest, message.into()));
+        return Err(Refusal::invalid_request(message));
     }
     let replicas = i32::from(topic.replication_factor);
     let (mut chosen, count) = (None, u16::try_from(replicas).ok());
@@ -99,22 +92,22 @@ fn read(topic: &CreatableTopic, settings: &Settings) -> Result<(NewTopic, Replic
         }
         _ if !topic.assignments.is_empty() => {
             let message = "with an assignment, give -1 for the partitions and for the replicas";
-            return Err((ResponseError::InvalidRequest, message.into()));
+            return Err(Refusal::invalid_request(message));
         }
         (DEFAULT, DEFAULT | 1..) => settings.num_partitions,
         (count @ 1.., DEFAULT | 1..) => count as u32,
         (count, DEFAULT | 1..) => {
             let message = format!("a topic cannot have {count} partitions; give at least 1");
-            return Err((ResponseError::InvalidPartitions, message));
+            return Err(Refusal::new(ResponseError::InvalidPartitions, message));
         }
         _ => {
             let message = format!("a topic cannot have {replicas} replicas; give at least 1");
-            return Err((ResponseError::InvalidReplicationFactor, message));
+            return Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
         }
     };
     let settings = topic.configs.iter().map(|config| match &config.value {
         Some(value) => Ok((config.name.to_string(), value.to_string())),
-        None => Err((
+        None => Err(Refusal::new(
             ResponseError::InvalidConfig,
             format!("{:?} has no value; give one", &*config.name),
         )),
@@ -131,9 +124,9 @@ fn assignments(topic: &CreatableTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
     let mut sorted: Vec<_> = topic.assignments.iter().collect();
     sorted.sort_by_key(|it| it.partition_index);
     if !sorted.iter().map(|it| it.partition_index).eq(0..sorted.len() as i32) {
-        return Err((
+        return Err(Refusal::new(
             ResponseError::InvalidReplicaAssignment,
-            "assign partitions from 0 up, each once".into(),
+            "assign partitions from 0 up, each once",
         ));
     }
     Ok(sorted.iter().map(|it| it.broker_ids.iter().map(|id| NodeId(id.0)).collect()).collect())

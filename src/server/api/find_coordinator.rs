@@ -5,6 +5,7 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
 use super::groups::unavailable;
+use super::refusal::{Refusal, fields};
 use super::topology::{Endpoint, Topology};
 use crate::access::{Operation, Resource};
 use crate::coordinator::Unavailable;
@@ -14,8 +15,6 @@ const FIRST_VERSION_WITH_LISTS: i16 = 4;
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 
-type Found = Result<Endpoint, (ResponseError, String)>;
-
 pub async fn find_coordinator(
     connection: &Connection,
     request: FindCoordinatorRequest,
@@ -23,7 +22,8 @@ pub async fn find_coordinator(
 ) -> FindCoordinatorResponse {
     let (core, response) = (&connection.core, FindCoordinatorResponse::default());
     let (groups, transactions) = (&core.broker.groups, &core.broker.transactions.coordinator);
-    let failed = |cause: Unavailable| (unavailable(core, cause.clone()), cause.to_string());
+    let failed =
+        |cause: Unavailable| Refusal::new(unavailable(core, cause.clone()), cause.to_string());
     let admit = |key: &str| {
         let resource = match request.key_type {
             GROUP => Resource::Group(key),
@@ -33,7 +33,7 @@ pub async fn find_coordinator(
         connection
             .who()
             .check(Operation::Describe, resource)
-            .map_err(|error| (error, error.to_string()))
+            .map_err(|error| Refusal::new(error, error.to_string()))
     };
     let keys = match version {
         FIRST_VERSION_WITH_LISTS.. => &request.coordinator_keys[..],
@@ -42,18 +42,15 @@ pub async fn find_coordinator(
     let opened = match request.key_type {
         // No topic is made for a caller who is refused.
         _ if keys.iter().all(|key| admit(key).is_err()) => Ok(()),
-        GROUP | TRANSACTION if !core.broker.catalog.is_current().await => Err((
+        GROUP | TRANSACTION if !core.broker.catalog.is_current().await => Err(Refusal::new(
             ResponseError::CoordinatorNotAvailable,
-            "the node is joining its cluster; try again".into(),
+            "the node is joining its cluster; try again",
         )),
         GROUP => groups.open().await.map_err(failed),
         TRANSACTION => transactions.open().await.map_err(failed),
-        other => Err((
-            ResponseError::InvalidRequest,
-            format!(
-                "there are no coordinators of type {other}; use 0 for a group, or 1 for a transaction"
-            ),
-        )),
+        other => Err(Refusal::invalid_request(format!(
+            "there are no coordinators of type {other}; use 0 for a group, or 1 for a transaction"
+        ))),
     };
     let topology = Topology::of(connection);
     let find = |key: &str| {
@@ -63,11 +60,9 @@ pub async fn find_coordinator(
         };
         let leader = partition.and_then(|id| topology.broker(core.broker.catalog.leader_of(id)?));
         let message = "the coordinator's partition has no leader; try again";
-        describe(
-            admit(key)
-                .and(opened.clone())
-                .and(leader.ok_or((ResponseError::CoordinatorNotAvailable, message.into()))),
-        )
+        describe(admit(key).and(opened.clone()).and(
+            leader.ok_or_else(|| Refusal::new(ResponseError::CoordinatorNotAvailable, message)),
+        ))
     };
     if version >= FIRST_VERSION_WITH_LISTS {
         return response
@@ -82,16 +77,13 @@ pub async fn find_coordinator(
         .with_port(found.port)
 }
 
-fn describe(found: Found) -> Coordinator {
-    let coordinator = Coordinator::default().with_error_message(None);
+fn describe(found: Result<Endpoint, Refusal>) -> Coordinator {
+    let (error, message) = fields(&found);
+    let coordinator = Coordinator::default().with_error_code(error).with_error_message(message);
     match found {
         Ok(Endpoint { id, host, port, .. }) => {
             coordinator.with_node_id(id).with_host(host.into()).with_port(port)
         }
-        Err((error, message)) => coordinator
-            .with_error_message(Some(message.into()))
-            .with_error_code(error.code())
-            .with_node_id(BrokerId(-1))
-            .with_port(-1),
+        Err(_) => coordinator.with_node_id(BrokerId(-1)).with_port(-1),
     }
 }
