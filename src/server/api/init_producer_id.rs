@@ -4,7 +4,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self as kafka, InitProducerIdRequest, InitProducerIdResponse};
 
-use super::transactions::code;
+use super::transactions::for_client;
 use crate::access::{Operation, Resource};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
@@ -25,7 +25,7 @@ pub async fn init_producer_id(
             response.with_producer_id(kafka::ProducerId(id.0)).with_producer_epoch(epoch)
         }
         Err(error) => response
-            .with_error_code(code(core, error, version >= FIRST_VERSION_WITH_FENCED))
+            .with_error_code(for_client(core, error, version >= FIRST_VERSION_WITH_FENCED).code())
             .with_producer_epoch(-1),
     }
 }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     AddPartitionsToTxnResponse,
 };
 
-use super::{code, producer};
+use super::{for_client, producer};
 use crate::access::{Operation, Resource};
 use crate::coordinator::is_internal;
 use crate::server::api::groups::unavailable;
@@ -61,7 +61,7 @@ pub async fn add_partitions(
     let knows_fenced = version >= FIRST_VERSION_WITH_FENCED;
     let mut codes = located
         .into_iter()
-        .map(|it| it.and(outcome).err().map_or(0, |it| code(core, it, knows_fenced)));
+        .map(|it| it.and(outcome).err().map_or(0, |it| for_client(core, it, knows_fenced).code()));
     let topic = |topic: AddPartitionsToTxnTopic| {
         let results = topic.partitions.iter().zip(&mut codes).map(|(index, code)| {
             AddPartitionsToTxnPartitionResult::default()
@@ -93,8 +93,10 @@ pub async fn add_offsets(
         };
         core.broker.transactions.enlist(&request.transactional_id, enlist).await
     };
-    let error =
-        add.await.err().map(|error| code(core, error, version >= FIRST_VERSION_WITH_FENCED));
+    let error = add
+        .await
+        .err()
+        .map(|error| for_client(core, error, version >= FIRST_VERSION_WITH_FENCED).code());
     AddOffsetsToTxnResponse::default().with_error_code(error.unwrap_or(0))
 }
 

@@ -111,6 +111,6 @@ fn for_producer(core: &Core, error: ResponseError, version: i16) -> ResponseErro
         | ResponseError::NotCoordinator
         | ResponseError::CoordinatorNotAvailable
         | ResponseError::UnknownTopicOrPartition => ResponseError::NotEnoughReplicas,
-        error => ResponseError::try_from_code(super::code(core, error, false)).unwrap_or(error),
+        error => super::for_client(core, error, false),
     }
 }

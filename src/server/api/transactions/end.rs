@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse, ProducerId};
 
-use super::{code, producer};
+use super::{for_client, producer};
 use crate::access::{Operation, Resource};
 use crate::record::Outcome;
 use crate::server::api::init_producer_id::issue;
@@ -38,8 +38,7 @@ pub async fn end_transaction(
             response.with_producer_id(ProducerId(next.id.0)).with_producer_epoch(next.epoch)
         }
         Ok(_) => response,
-        Err(error) => {
-            response.with_error_code(code(core, error, version >= FIRST_VERSION_WITH_FENCED))
-        }
+        Err(error) => response
+            .with_error_code(for_client(core, error, version >= FIRST_VERSION_WITH_FENCED).code()),
     }
 }

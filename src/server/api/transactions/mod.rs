@@ -28,7 +28,7 @@ fn producer(id: kafka::ProducerId, epoch: i16) -> Producer {
 }
 
 /// A coordinator's refusal, for a client that may not know the code for being fenced.
-pub fn code(core: &Core, error: ResponseError, knows_fenced: bool) -> i16 {
+pub fn for_client(core: &Core, error: ResponseError, knows_fenced: bool) -> ResponseError {
     if error == ResponseError::PolicyViolation {
         core.warn(format_args!(
             "no room for a transactional id or its partitions; reuse ids, lower \
@@ -36,9 +36,7 @@ pub fn code(core: &Core, error: ResponseError, knows_fenced: bool) -> i16 {
         ));
     }
     match error {
-        ResponseError::ProducerFenced if !knows_fenced => {
-            ResponseError::InvalidProducerEpoch.code()
-        }
-        error => error.code(),
+        ResponseError::ProducerFenced if !knows_fenced => ResponseError::InvalidProducerEpoch,
+        error => error,
     }
 }

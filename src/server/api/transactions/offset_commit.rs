@@ -8,7 +8,7 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::add::partition_of_group;
-use super::{code, producer};
+use super::{for_client, producer};
 use crate::access::{Operation, Resource};
 use crate::group::{Answer, Committer, Vouched};
 use crate::io;
@@ -37,7 +37,6 @@ pub async fn offset_commit(
         Err(ResponseError::InvalidTxnState) if version >= FIRST_VERSION_WITH_ABORTABLE => {
             ResponseError::TransactionAbortable.code()
         }
-        Err(ResponseError::ProducerFenced) => ResponseError::InvalidProducerEpoch.code(),
         Err(error) => error.code(),
     });
     let topic = |topic: TxnOffsetCommitRequestTopic| {
@@ -76,7 +75,7 @@ async fn vouch(
             | ResponseError::NotCoordinator
             | ResponseError::CoordinatorNotAvailable
             | ResponseError::UnknownTopicOrPartition => ResponseError::CoordinatorLoadInProgress,
-            error => ResponseError::try_from_code(code(core, error, true)).unwrap_or(error),
+            error => for_client(core, error, false),
         },
     )?;
     Ok(Committer {
