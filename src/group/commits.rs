@@ -20,8 +20,8 @@ pub struct Committer {
     pub instance_id: Option<String>,
     /// The generation, or the member's epoch.
     pub generation: i32,
-    /// The version of the request, on which some error codes depend.
-    pub version: i16,
+    /// The client understands STALE_MEMBER_EPOCH and GROUP_ID_NOT_FOUND.
+    pub knows_member_epochs: bool,
     pub transaction: Option<Vouched>,
 }
 
@@ -108,9 +108,9 @@ impl Groups {
         by.transaction.map_or(Ok(()), |vouched| self.pending.admit(vouched))?;
         self.check_room(id)?;
         if self.get(id).is_none() && by.generation >= 0 {
-            return Err(match by.version {
-                9.. => ResponseError::GroupIdNotFound,
-                _ => ResponseError::IllegalGeneration,
+            return Err(match by.knows_member_epochs {
+                true => ResponseError::GroupIdNotFound,
+                false => ResponseError::IllegalGeneration,
             });
         }
         if !by.is_anonymous_producer() {

@@ -9,9 +9,6 @@ use crate::coordinator::Topics;
 use crate::group::kind::Subscribed;
 use crate::group::{Answer, Committer, Group, Groups, Listing};
 
-/// The first version of OffsetCommit whose clients understand STALE_MEMBER_EPOCH.
-const FIRST_COMMIT_VERSION: i16 = 9;
-
 pub struct Description {
     pub state: &'static str,
     pub epochs: Epochs,
@@ -83,7 +80,7 @@ impl ConsumerGroup {
         if by.transaction.is_some() {
             return check_epoch(member, by.generation).or(Err(ResponseError::IllegalGeneration));
         }
-        if by.version < FIRST_COMMIT_VERSION {
+        if !by.knows_member_epochs {
             return Err(ResponseError::UnsupportedVersion);
         }
         check_epoch(member, by.generation)

@@ -31,8 +31,13 @@ fn offset_of(topic: &str) -> Commit {
 impl World {
     fn commit(&mut self, member: &Joined, commit: Commit) -> Answer<()> {
         let (member_id, generation) = (member.member_id.clone(), member.generation);
-        let by =
-            Committer { member_id, instance_id: None, generation, version: 9, transaction: None };
+        let by = Committer {
+            member_id,
+            instance_id: None,
+            generation,
+            knows_member_epochs: true,
+            transaction: None,
+        };
         self.step(|groups, context| groups.commit(GROUP, &by, vec![commit], context)).remove(0)
     }
 

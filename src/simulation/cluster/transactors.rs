@@ -173,7 +173,13 @@ impl World {
             let serial = it.transactions.vouch(IDS[slot], enlist).await?;
             let transaction = Some(Vouched { producer: producer.id, serial, asked });
             let (member_id, instance_id, metadata, retention_ms) = Default::default();
-            let by = Committer { member_id, instance_id, generation: -1, version: 5, transaction };
+            let by = Committer {
+                member_id,
+                instance_id,
+                generation: -1,
+                knows_member_epochs: false,
+                transaction,
+            };
             let partition = TopicPartition { topic: "booked".into(), index: slot as i32 };
             let (offset, leader_epoch) = (Offset(number as i64), LeaderEpoch(-1));
             let commits = vec![Commit { partition, offset, leader_epoch, metadata, retention_ms }];

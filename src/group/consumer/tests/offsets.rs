@@ -12,7 +12,7 @@ impl World {
             member_id: member_id.into(),
             instance_id: None,
             generation,
-            version: 9,
+            knows_member_epochs: true,
             transaction: None,
         };
         let commit = Commit {

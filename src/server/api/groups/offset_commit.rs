@@ -12,6 +12,8 @@ use crate::group::{Answer, Commit, Committer};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 
+const FIRST_VERSION_WITH_MEMBER_EPOCHS: i16 = 9;
+
 /// The offsets of an OffsetCommit or a TxnOffsetCommit, which have the same fields in different types.
 macro_rules! commits {
     ($request:expr, $retention_ms:expr) => {{
@@ -45,7 +47,7 @@ pub async fn offset_commit(
         member_id: request.member_id.to_string(),
         instance_id: owned(&request.group_instance_id),
         generation: request.generation_id_or_member_epoch,
-        version,
+        knows_member_epochs: version >= FIRST_VERSION_WITH_MEMBER_EPOCHS,
         transaction: None,
     };
     let commits = commits!(request, Some(request.retention_time_ms).filter(|&ms| ms != -1));

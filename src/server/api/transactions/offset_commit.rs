@@ -82,7 +82,7 @@ async fn vouch(
         member_id: request.member_id.to_string(),
         instance_id: owned(&request.group_instance_id),
         generation: request.generation_id,
-        version,
+        knows_member_epochs: false,
         transaction: Some(Vouched { producer: producer.id, serial, asked }),
     })
 }
