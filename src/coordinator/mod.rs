@@ -17,10 +17,12 @@ mod budget;
 pub mod codec;
 mod handle;
 mod machine;
+mod pattern;
 mod task;
 mod topics;
 
 pub use budget::Budget;
 pub use handle::{Coordinator, Unavailable, partition_of};
 pub use machine::{Context, Reply, StateMachine};
+pub use pattern::whole_match;
 pub use topics::{OFFSETS_TOPIC, TopicInfo, Topics, is_internal, topic};

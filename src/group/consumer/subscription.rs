@@ -2,14 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
 use super::assignor::TopicSizes;
-use crate::coordinator::{TopicInfo, Topics};
-
-const MAX_PATTERN_BYTES: usize = 16 << 10;
-/// Bounds the memory of a compiled pattern, and with it the time that a match takes.
-const MAX_COMPILED_BYTES: usize = 1 << 20;
+use crate::coordinator::{TopicInfo, Topics, whole_match};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Subscription {
@@ -20,19 +16,8 @@ pub struct Subscription {
 
 /// Compiles `pattern` to match whole names, or says what is wrong with it.
 pub fn compile(pattern: &str) -> Result<Regex, String> {
-    if pattern.len() > MAX_PATTERN_BYTES {
-        return Err(format!("it is longer than {MAX_PATTERN_BYTES} bytes"));
-    }
-    let build = |pattern: &str| {
-        let mut builder = RegexBuilder::new(pattern);
-        builder.size_limit(MAX_COMPILED_BYTES).dfa_size_limit(MAX_COMPILED_BYTES);
-        // Names are ASCII, and Unicode classes are large. Only the likes of `\pL` need them.
-        let built = builder.unicode(false).build().or_else(|_| builder.unicode(true).build());
-        built.map_err(|error| error.to_string().lines().last().unwrap_or_default().to_owned())
-    };
-    // Alone first, because the brackets below would make `a)|(b` valid.
-    build(pattern)?;
-    build(&format!("^(?:{pattern})$"))
+    // Names are ASCII, and Unicode classes are large. Only the likes of `\pL` need them.
+    whole_match(pattern, false).or_else(|_| whole_match(pattern, true))
 }
 
 /// The topics whose names match `pattern`.

@@ -8,16 +8,15 @@ use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{
     ListTransactionsRequest, ListTransactionsResponse, ProducerId, TransactionalId,
 };
-use regex::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
 use crate::access::{Operation, Resource};
+use crate::coordinator::whole_match;
 use crate::server::api::groups::unavailable;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::transaction::{Phase, State};
 use crate::types::Timestamp;
-
-const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 /// An empty set lets everything through.
 struct Filter {
@@ -32,7 +31,7 @@ impl Filter {
         (self.phases.is_empty() || self.phases.contains(state.phase.name()))
             && (self.producers.is_empty() || self.producers.contains(&state.producer.id.0))
             && (self.older_than_ms < 0 || now.since(state.began) > self.older_than_ms)
-            && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(id))
+            && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
     }
 }
 
@@ -42,10 +41,8 @@ pub async fn list_transactions(
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
     let response = ListTransactionsResponse::default();
-    let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
     let pattern = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
-    let pattern = pattern.map(|it| compile(&it).and_then(|_| compile(&format!("^(?:{})$", &*it))));
-    let Ok(pattern) = pattern.transpose() else {
+    let Ok(pattern) = pattern.map(|it| whole_match(&it, true)).transpose() else {
         return response.with_error_code(ResponseError::InvalidRegularExpression.code());
     };
     let filter = Arc::new(Filter {
