@@ -25,4 +25,4 @@ pub use budget::Budget;
 pub use handle::{Coordinator, Unavailable, partition_of};
 pub use machine::{Context, Reply, StateMachine};
 pub use pattern::whole_match;
-pub use topics::{OFFSETS_TOPIC, TopicInfo, Topics, is_internal, topic};
+pub use topics::{TopicInfo, Topics, topic};

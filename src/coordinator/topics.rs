@@ -2,7 +2,6 @@
 
 use crate::metadata::NewTopic;
 use crate::shard::{Route, Routes};
-pub use crate::types::{OFFSETS_TOPIC, is_internal};
 use crate::types::{PartitionId, TopicId};
 
 /// A classic group is one record, with every member's subscription and assignment.
@@ -31,13 +30,9 @@ pub trait Topics {
 
     fn all(&self) -> Vec<TopicInfo<'_>>;
 
-    fn has(&self, id: PartitionId) -> bool {
-        self.all().iter().any(|topic| topic.id == id.topic && id.index < topic.partitions)
-    }
+    fn has(&self, id: PartitionId) -> bool;
 
-    fn is_table(&self, _: TopicId) -> bool {
-        false
-    }
+    fn is_table(&self, id: TopicId) -> bool;
 
     /// Changes whenever a topic does. It means nothing after a restart.
     fn version(&self) -> u64;

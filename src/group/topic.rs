@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::{Budget, Config, Groups};
 use crate::cluster::Catalog;
-use crate::coordinator::{Coordinator, OFFSETS_TOPIC};
+use crate::coordinator::Coordinator;
 use crate::metadata::NewTopic;
+use crate::types::OFFSETS_TOPIC;
 
 pub fn offsets_topic(config: &Config) -> NewTopic {
     crate::coordinator::topic(OFFSETS_TOPIC, config.topic_partitions, config.topic_segment_bytes)

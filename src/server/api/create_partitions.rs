@@ -9,10 +9,9 @@ use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse
 
 use super::refusal::{Refusal, distinct, fields};
 use crate::access::{Operation, Resource};
-use crate::coordinator::is_internal;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
-use crate::types::{NodeId, TopicId};
+use crate::types::{NodeId, TopicId, is_internal};
 
 pub async fn create_partitions(
     core: &Core,

@@ -12,12 +12,11 @@ use super::configs::Layers;
 use super::refusal::{Refusal, distinct, fields};
 use crate::access::{Operation, Resource};
 use crate::cluster::Replicas;
-use crate::coordinator::is_internal;
 use crate::metadata::NewTopic;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::settings::Settings;
-use crate::types::{NodeId, TOPIC_SETTINGS, TopicId, TopicSetting};
+use crate::types::{NodeId, TOPIC_SETTINGS, TopicId, TopicSetting, is_internal};
 
 /// Stands for the broker's default in a count of partitions or of replicas.
 const DEFAULT: i32 = -1;

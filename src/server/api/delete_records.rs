@@ -14,13 +14,12 @@ use tokio::sync::oneshot;
 use super::owners::{self, Plan};
 use super::target;
 use crate::access::Operation;
-use crate::coordinator::is_internal;
 use crate::io;
 use crate::log::Partition;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::shard::Route;
-use crate::types::{Error, Offset, Refusal, Result};
+use crate::types::{Error, Offset, Refusal, Result, is_internal};
 
 /// Stands for the end of the log.
 const END: i64 = -1;

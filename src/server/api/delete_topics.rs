@@ -9,12 +9,11 @@ use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicN
 
 use super::refusal::{Refusal, distinct, fields};
 use crate::access::{Operation, Resource};
-use crate::coordinator::is_internal;
 use crate::protocol::TopicRef;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::shard::Routes;
-use crate::types::TopicId;
+use crate::types::{TopicId, is_internal};
 
 const FIRST_VERSION_WITH_DISABLED_CODE: i16 = 3;
 

@@ -13,10 +13,9 @@ use kafka_protocol::messages::{
 
 use super::topology::{Topology, broker_ids};
 use crate::access::{Operation, Resource};
-use crate::coordinator::is_internal;
 use crate::server::connection::Connection;
 use crate::shard::Route;
-use crate::types::check_topic_name;
+use crate::types::{check_topic_name, is_internal};
 
 /// The most partitions in one response, as in Kafka.
 const MAX_PAGE: i32 = 2000;

@@ -15,7 +15,6 @@ use super::describe_cluster::cluster_operations;
 use super::topology::{Endpoint, Topology, broker_ids};
 use crate::access::{Operation, Resource};
 use crate::cluster::Replicas;
-use crate::coordinator::is_internal;
 use crate::metadata::{NewTopic, TopicSettings};
 use crate::protocol::TopicRef;
 use crate::server::broker::Core;
@@ -23,7 +22,7 @@ use crate::server::caller::Caller;
 use crate::server::connection::Connection;
 use crate::shard::{Route, Routes};
 use crate::types::{
-    OFFSETS_TOPIC, Refusal, Refused, TRANSACTIONS_TOPIC, TopicId, check_topic_name,
+    OFFSETS_TOPIC, Refusal, Refused, TRANSACTIONS_TOPIC, TopicId, check_topic_name, is_internal,
 };
 
 const FIRST_VERSION_WITH_LISTENER_NOT_FOUND: i16 = 6;

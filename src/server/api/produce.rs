@@ -16,7 +16,6 @@ use super::codes::code;
 use super::target::{self, Share, Shares};
 use super::transactions::{self, Admission};
 use crate::access::Operation;
-use crate::coordinator::is_internal;
 use crate::engine::Shard;
 use crate::io;
 use crate::log::Origin;
@@ -30,7 +29,7 @@ use crate::server::broker::Core;
 use crate::server::connection::{Connection, Hangup};
 use crate::server::replies::{Reply, Response};
 use crate::shard::{Route, Routes};
-use crate::types::{Error, Offset, PartitionId, Refusal, Result, ShardId};
+use crate::types::{Error, Offset, PartitionId, Refusal, Result, ShardId, is_internal};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 /// The core's other work runs after this many compressed bytes have been checked.

@@ -50,6 +50,14 @@ impl Topics for Catalog {
         self.topics.keys().filter_map(|name| self.named(name)).collect()
     }
 
+    fn has(&self, id: PartitionId) -> bool {
+        self.topics.values().any(|&(topic, partitions)| topic == id.topic && id.index < partitions)
+    }
+
+    fn is_table(&self, _: TopicId) -> bool {
+        false
+    }
+
     fn version(&self) -> u64 {
         self.version
     }

@@ -14,13 +14,13 @@ use super::edit::Edit;
 use super::resource::Resource;
 use crate::access::Operation;
 use crate::controller::Target;
-use crate::coordinator::is_internal;
 use crate::server::api::refusal::{Refusal, fields};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::shard::Route;
 use crate::types::{
     BROKER_RATES, Error, Scope, TOPIC_SETTINGS, TopicConfig, TopicSetting, TopicSettings,
+    is_internal,
 };
 
 /// The settings that an internal topic must keep, and what a change would risk.

@@ -12,13 +12,12 @@ use kafka_protocol::messages::{
 
 use super::{for_client, producer};
 use crate::access::{Operation, Resource};
-use crate::coordinator::is_internal;
 use crate::server::api::groups::unavailable;
 use crate::server::api::target;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::transaction::{Answer, Enlist};
-use crate::types::PartitionId;
+use crate::types::{PartitionId, is_internal};
 
 const FIRST_VERSION_WITH_FENCED: i16 = 2;
 

@@ -3,14 +3,13 @@
 use kafka_protocol::ResponseError;
 
 use crate::access::{Operation, Resource};
-use crate::coordinator::is_internal;
 use crate::protocol::{ProducePartition, ProduceRequest};
 use crate::record::{BatchHeader, Serial};
 use crate::server::api::{owners, target};
 use crate::server::broker::Core;
 use crate::server::connection::Connection;
 use crate::transaction::Enlist;
-use crate::types::{LeaderEpoch, Producer};
+use crate::types::{LeaderEpoch, Producer, is_internal};
 
 const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
 /// From this version on, a write adds its partition to the transaction.
