@@ -8,6 +8,7 @@ mod describe;
 mod group;
 mod heartbeat;
 mod member;
+mod offsets;
 mod record;
 mod steps;
 mod subscription;
