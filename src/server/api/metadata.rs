@@ -1,7 +1,5 @@
 //! Metadata: where the brokers are, and who leads each partition. Asking for a topic can create it.
 
-use std::collections::HashSet;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
@@ -12,6 +10,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::create_topics::may_create;
 use super::describe_cluster::cluster_operations;
+use super::refusal::once;
 use super::topology::{Endpoint, Topology, broker_ids};
 use crate::access::{Operation, Resource};
 use crate::cluster::Replicas;
@@ -36,16 +35,12 @@ pub async fn metadata(
     let (is_current, who) = (broker.catalog.is_current().await, connection.who());
     let creates = request.allow_auto_topic_creation && broker.settings.auto_create_topics;
     // Version 0 cannot say null, so there an empty list means all.
-    let mut wanted = request.topics.filter(|topics| version > 0 || !topics.is_empty());
-    if let Some(wanted) = &mut wanted {
-        let mut seen = HashSet::new();
-        wanted.retain(|topic| seen.insert((topic.name.clone(), topic.topic_id)));
-        if creates && is_current {
-            let allowed = wanted.iter().filter(|it| {
-                it.name.as_ref().is_some_and(|name| who.sees(name) && may_create(who, name))
-            });
-            create_missing(core, &Vec::from_iter(allowed.cloned())).await;
-        }
+    let wanted = request.topics.filter(|topics| version > 0 || !topics.is_empty());
+    let wanted = wanted.map(|it| Vec::from_iter(once(it, |it| (it.name.clone(), it.topic_id))));
+    if let Some(wanted) = wanted.as_ref().filter(|_| creates && is_current) {
+        let is_allowed = |name: &TopicName| who.sees(name) && may_create(who, name);
+        let allowed = wanted.iter().filter(|it| it.name.as_ref().is_some_and(is_allowed));
+        create_missing(core, &Vec::from_iter(allowed.cloned())).await;
     }
     let (routes, topology) = (core.node().routes.load(), Topology::of(connection));
     let mut topics: Vec<_> = match wanted {

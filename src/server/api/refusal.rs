@@ -1,6 +1,6 @@
 //! Why one item of an administrative request was refused: Kafka's code, and a message for people.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
 use kafka_protocol::ResponseError;
@@ -62,6 +62,16 @@ pub fn fields<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
         Ok(_) => (0, None),
         Err(refusal) => (refusal.error.code(), Some(refusal.message.clone().into())),
     }
+}
+
+/// The first item with each key. If repeats were answered, a short request could ask for a response
+/// of any size.
+pub fn once<T, K: Eq + Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> impl Iterator<Item = T> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(move |item| seen.insert(key(item)))
 }
 
 /// The first item with each key, and whether others had that key too.

@@ -1,6 +1,6 @@
 //! ConsumerGroupDescribe. Clients ask this first, and DescribeGroups if the group is not found.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::{
@@ -14,6 +14,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::allowed;
 use crate::access::{Operation, Resource};
 use crate::group::consumer::{Description, Partitions, by_topic};
+use crate::server::api::refusal::once;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::shard::Routes;
@@ -27,9 +28,8 @@ pub async fn consumer_describe(
     who: &Caller,
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
-    let (mut groups, mut seen) = (Vec::new(), HashSet::new());
-    // Each group once, or a short request could ask for an answer of any size.
-    for id in request.group_ids.iter().filter(|id| seen.insert(*id)) {
+    let mut groups = Vec::new();
+    for id in once(&request.group_ids, |id| *id) {
         let found = match allowed(core, who, Operation::Describe, id) {
             Ok(_) if id.is_empty() => Err(ResponseError::InvalidGroupId),
             Ok(group) => group.call(|groups, id, _| Ok(groups.describe_consumers(id))).await,

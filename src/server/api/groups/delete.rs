@@ -1,13 +1,12 @@
 //! DeleteGroups. Only an empty group can be deleted, and its offsets go with it.
 
-use std::collections::HashSet;
-
 use futures_util::future::join_all;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 
 use super::{allowed, error_code};
 use crate::access::Operation;
+use crate::server::api::refusal::once;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 
@@ -17,10 +16,9 @@ const AT_ONCE: usize = 256;
 pub async fn delete_groups(
     core: &Core,
     who: &Caller,
-    mut request: DeleteGroupsRequest,
+    request: DeleteGroupsRequest,
 ) -> DeleteGroupsResponse {
-    let mut seen = HashSet::new();
-    request.groups_names.retain(|id| seen.insert(id.clone()));
+    let ids: Vec<_> = once(request.groups_names, Clone::clone).collect();
     let delete = async |id: &GroupId| {
         let answer = async {
             let group = allowed(core, who, Operation::Delete, id)?;
@@ -31,7 +29,7 @@ pub async fn delete_groups(
             .with_error_code(error_code(&answer.await))
     };
     let mut results = Vec::new();
-    for ids in request.groups_names.chunks(AT_ONCE) {
+    for ids in ids.chunks(AT_ONCE) {
         results.extend(join_all(ids.iter().map(&delete)).await);
     }
     DeleteGroupsResponse::default().with_results(results)

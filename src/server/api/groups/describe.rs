@@ -1,7 +1,5 @@
 //! DescribeGroups, for classic groups.
 
-use std::collections::HashSet;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
@@ -9,6 +7,7 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 use super::allowed;
 use crate::access::{Operation, Resource};
 use crate::group::classic::{Description, MemberDescription};
+use crate::server::api::refusal::once;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 
@@ -17,14 +16,11 @@ const FIRST_VERSION_WITH_NOT_FOUND: i16 = 6;
 pub async fn describe_groups(
     core: &Core,
     who: &Caller,
-    mut request: DescribeGroupsRequest,
+    request: DescribeGroupsRequest,
     version: i16,
 ) -> DescribeGroupsResponse {
-    // Naming a large group many times would multiply the response.
-    let mut seen = HashSet::new();
-    request.groups.retain(|id| seen.insert(id.clone()));
     let mut described = Vec::new();
-    for id in request.groups {
+    for id in once(request.groups, Clone::clone) {
         let found = async {
             let group = allowed(core, who, Operation::Describe, &id)?;
             group.call(|groups, id, _| Ok(groups.describe_classic(id))).await

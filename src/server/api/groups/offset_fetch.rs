@@ -1,7 +1,5 @@
 //! OffsetFetch, for one group or for several. What is named twice is answered once.
 
-use std::collections::HashSet;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
@@ -13,6 +11,7 @@ use super::{allowed, error_code, owned, partitions_of};
 use crate::access::{Operation, Resource};
 use crate::group::{Answer, Committed, TopicPartition};
 use crate::server::api::owners;
+use crate::server::api::refusal::once;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::types::LeaderEpoch;
@@ -26,11 +25,10 @@ type Found = Vec<(TopicPartition, Answer<Option<Committed>>)>;
 macro_rules! wanted {
     ($topics:expr) => {
         $topics.as_ref().map(|topics| {
-            let mut seen = HashSet::new();
             let partitions = topics.iter().flat_map(|topic| {
                 topic.partition_indexes.iter().copied().map(partitions_of(&topic.name))
             });
-            partitions.filter(|partition| seen.insert(partition.clone())).collect::<Vec<_>>()
+            once(partitions, Clone::clone).collect::<Vec<_>>()
         })
     };
 }
@@ -65,8 +63,8 @@ pub async fn offset_fetch(
     if version < FIRST_VERSION_WITH_LISTS {
         return fetch_one(core, who, request, version).await;
     }
-    let (mut groups, mut seen) = (Vec::new(), HashSet::new());
-    for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
+    let mut groups = Vec::new();
+    for group in once(request.groups, |group| group.group_id.clone()) {
         let member = (owned(&group.member_id), group.member_epoch);
         let found = fetch(
             core,

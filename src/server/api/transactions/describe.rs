@@ -1,7 +1,5 @@
 //! DescribeTransactions. What is named twice is answered once.
 
-use std::collections::HashSet;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{
@@ -10,6 +8,7 @@ use kafka_protocol::messages::{
 
 use crate::access::{Operation, Resource};
 use crate::server::api::groups::unavailable;
+use crate::server::api::refusal::once;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::transaction::{Answer, State};
@@ -19,8 +18,8 @@ pub async fn describe_transactions(
     who: &Caller,
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
-    let (mut states, mut seen) = (Vec::new(), HashSet::new());
-    for id in request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())) {
+    let mut states = Vec::new();
+    for id in once(request.transactional_ids, Clone::clone) {
         let described = match find(core, who, &id).await {
             Ok(state) => describe(core, who, state),
             Err(error) => TransactionState::default().with_error_code(error.code()),
