@@ -95,13 +95,13 @@ STEPS = [
         "file::sync_directory(directory).await.map_err(Error::from)",
         "Ok::<(), Error>(())",
     ),
-    Step("state-version-check", "log/follow.rs", "known.state.version >= state.version", "false"),
+    Step("state-version-check", "log/replay.rs", "known.state.version >= state.version", "false"),
     Step(
         "wait-for-new-owner",
         "log/transfer.rs",
         "departure.adopted.await.unwrap_or(Err(Error::Closed))?",
     ),
-    Step("draft-sync", "log/compaction.rs", "file.sync().await?"),
+    Step("draft-sync", "log/draft.rs", "file.sync().await?"),
     Step("state-before-swap", "log/swap.rs", "self.save_state().await?"),
     Step("swap-name", "log/swap.rs", "Ok(file::sync_directory(directory).await?)", "Ok(())"),
     Step(

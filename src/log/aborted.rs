@@ -11,7 +11,7 @@ use bytes::BufMut;
 
 use super::Fetched;
 use super::codec::Fields;
-use super::compaction::STEP;
+use super::draft::STEP;
 use super::partition::{Inner, Partition};
 use super::queue::Operation;
 use super::read::Reach;

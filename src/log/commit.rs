@@ -35,7 +35,7 @@ impl Partition {
             self.offer(inner);
             inner.state.version
         };
-        self.until(|inner| inner.committed.version >= version).await
+        self.until(|inner| inner.durable.version >= version).await
     }
 
     /// Puts what is ready in `frame`, and returns the point that the frame makes durable.
@@ -100,10 +100,10 @@ impl Partition {
     }
 
     /// Takes in that everything up to `mark` is durable.
-    pub(super) fn commit(self: &Rc<Self>, mark: Mark) {
+    pub(super) fn on_journaled(self: &Rc<Self>, mark: Mark) {
         let inner = &mut *self.inner.borrow_mut();
-        let bytes = mark.active.end - inner.committed.active.end;
-        inner.committed = mark;
+        let bytes = mark.active.end - inner.durable.active.end;
+        inner.durable = mark;
         if bytes > 0 {
             inner.on_durable(bytes);
             self.store().metrics.appended_bytes.add(bytes);

@@ -2,19 +2,16 @@
 //! the condition that nothing else came first.
 
 use std::collections::VecDeque;
-use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use super::Fetched;
-use super::partition::{Ack, Append, Inner, Partition};
-use super::past::{Horizon, Rewrites};
+use super::append::{Ack, Append};
+use super::partition::{Inner, Partition};
 use super::read::Reach;
 use super::replica::Origin;
 use super::scan::Scan;
 use crate::record::{Batch, HEADER_LEN, StoredRecord};
-use crate::types::{Offset, Result, TopicConfig};
-use crate::volume::Volume;
+use crate::types::{Offset, Result};
 
 /// Past this, the batches that can be read from the log are dropped.
 const MAX_FED_BYTES: usize = 512 << 10;
@@ -96,42 +93,12 @@ impl Partition {
         self.submit(Append { origin, at, batch, ack })
     }
 
-    /// The offset after the last record, durable or not.
-    pub fn staged_end(&self) -> Offset {
-        self.inner.borrow().state.next
-    }
 
-    pub fn horizon(&self) -> Horizon {
-        self.inner.borrow().state.horizon()
-    }
 
-    pub fn rewrites(&self) -> Rewrites {
-        self.inner.borrow().state.past.rewrites
-    }
 
-    pub fn config(&self) -> Arc<TopicConfig> {
-        self.inner.borrow().config.clone()
-    }
 
-    pub fn directory(&self) -> &Path {
-        &self.directory
-    }
 
-    pub fn volume(&self) -> &Volume {
-        &self.lane.volume
-    }
 
-    /// Why it takes no more changes here, if that is so.
-    pub fn check_in_service(&self) -> Result<()> {
-        self.inner.borrow().retired.clone().map_or(self.lane.check(), Err)
-    }
 
-    /// Waits for a condition on its records, its role or its settings, or for a [`Partition::nudge`].
-    pub async fn wait(&self, condition: impl FnMut() -> bool) {
-        self.progress.until(condition).await
-    }
 
-    pub fn nudge(&self) {
-        self.progress.notify();
-    }
 }

@@ -81,7 +81,7 @@ impl Partition {
         inner.replica.settled = marks.settled;
         inner.state.past.settle(marks.horizon);
         inner.advance(0);
-        Ok((inner.state.start, inner.committed.version == inner.state.version))
+        Ok((inner.state.start, inner.durable.version == inner.state.version))
     }
 
     /// The batch as it continues this log.
@@ -194,8 +194,7 @@ impl Partition {
                 inner.state.restart_at(offset);
                 inner.recent_index.clear();
                 inner.flusher = super::flush::Flusher::at(inner.end());
-                (inner.committed, inner.journaled) =
-                    (Mark::of(&inner.state), Mark::of(&inner.state));
+                inner.reset_marks();
                 inner.replica.on_cut(offset);
                 inner.replica.watermark = offset;
             }

@@ -4,27 +4,12 @@ use super::block_end;
 use super::partition::{Inner, Partition};
 use crate::io::BLOCK;
 use crate::record::BatchHeader;
-use crate::types::{Error, FilePosition, ProducerId, Result};
+use crate::types::{FilePosition, Result};
 
 /// A long segment pays a thirty-second of its size ahead, so that cores seldom meet at the counter.
 const MOST_AHEAD: u64 = 1 << 20;
-/// The new producers whose refused batch a partition remembers.
-const MAX_TURNED_AWAY: usize = 256;
 
-#[derive(Default)]
-pub(super) struct Account {
-    charged: u64,
-    /// Each producer's id and epoch, with the sequence that was refused. Without state a producer
-    /// may start anywhere, so its next batch in flight could be stored in front of this one.
-    turned_away: Vec<((ProducerId, i16), i32)>,
-}
 
-impl Account {
-    /// Another leader may store the refused batches, and they may be trimmed before they come here.
-    pub fn forget_refusals(&mut self) {
-        self.turned_away.clear();
-    }
-}
 
 /// The bytes of a segment of this length, with its index.
 fn cost(end: FilePosition) -> u64 {
@@ -38,35 +23,8 @@ impl Partition {
     }
 
     /// Refuses a batch at once while the drive has no room.
-    pub(super) fn check_room(&self, inner: &mut Inner, header: &BatchHeader) -> Result<()> {
-        self.lane
-            .volume
-            .check_room(self.is_essential(header))
-            .inspect_err(|_| turn_away(inner, header))
-    }
-
-    pub(super) fn pay_for(&self, inner: &mut Inner, header: &BatchHeader) -> Result<()> {
-        let turned_away = &inner.account.turned_away;
-        let known = header.producer().filter(|_| !turned_away.is_empty()).and_then(|batch| {
-            let is_new = !inner.state.producers.knows(batch.id) && !header.is_control();
-            Some((
-                turned_away
-                    .iter()
-                    .position(|(who, _)| is_new && *who == (batch.id, batch.epoch))?,
-                batch,
-            ))
-        });
-        if let Some((at, batch)) = known
-            && batch.first > turned_away[at].1
-        {
-            return Err(Error::OutOfOrderSequence {
-                found: batch.first,
-                expected: turned_away[at].1,
-            });
-        }
-        self.pay_to_fit(inner, header).inspect_err(|_| turn_away(inner, header))?;
-        known.inspect(|(at, _)| _ = inner.account.turned_away.remove(*at));
-        Ok(())
+    pub(super) fn check_room(&self, header: &BatchHeader) -> Result<()> {
+        self.lane.volume.check_room(self.is_essential(header))
     }
 
     pub(super) fn pay_to_fit(&self, inner: &mut Inner, header: &BatchHeader) -> Result<()> {
@@ -88,7 +46,7 @@ impl Partition {
         let new_files = if paid.0 == 0 { 1 + u64::from(inner.state.sealed.is_empty()) } else { 0 };
         let bytes = cost(end).saturating_sub(cost(paid)) + new_files * BLOCK as u64;
         self.lane.volume.pay(bytes, essential)?;
-        inner.account.charged += bytes;
+        inner.charged += bytes;
         inner.flusher.paid = end.max(paid);
         Ok(())
     }
@@ -100,21 +58,8 @@ impl Partition {
         // An index takes a block at least, and so does the directory.
         let files: u64 = ends.filter(|end| end.0 > 0).map(|end| cost(end) + BLOCK as u64).sum();
         let bytes = if files == 0 || inner.retired.is_some() { 0 } else { files + BLOCK as u64 };
-        self.lane.volume.adjust(bytes as i64 - inner.account.charged as i64);
-        inner.account.charged = bytes;
+        self.lane.volume.adjust(bytes as i64 - inner.charged as i64);
+        inner.charged = bytes;
     }
 }
 
-pub(super) fn turn_away(inner: &mut Inner, header: &BatchHeader) {
-    let is_new = |id| !inner.state.producers.knows(id) && !header.is_control();
-    let Some(batch) = header.producer().filter(|batch| is_new(batch.id)) else {
-        return;
-    };
-    let (who, turned_away) = ((batch.id, batch.epoch), &mut inner.account.turned_away);
-    if let Some((_, first)) = turned_away.iter_mut().find(|(known, _)| *known == who) {
-        *first = batch.first.min(*first);
-    } else {
-        turned_away.drain(..usize::from(turned_away.len() == MAX_TURNED_AWAY));
-        turned_away.push((who, batch.first));
-    }
-}

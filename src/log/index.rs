@@ -241,9 +241,9 @@ impl Partition {
         let _lock = self.lock_index().await;
         let (segment, entries) = {
             let inner = self.inner.borrow();
-            let end = inner.committed.active.end;
+            let end = inner.durable.active.end;
             let count = inner.recent_index.partition_point(|entry| entry.position < end);
-            (inner.key(&inner.committed.active), inner.recent_index[..count].to_vec())
+            (inner.key(&inner.durable.active), inner.recent_index[..count].to_vec())
         };
         self.append_index(segment, &entries).await;
         let inner = &mut *self.inner.borrow_mut();

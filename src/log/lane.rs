@@ -101,7 +101,7 @@ impl Lane {
                 journal.write(frame, oldest_needed).await?;
                 self.check()?;
                 self.metrics.journal_write.record(io::now() - began);
-                included.drain(..).for_each(|(partition, mark)| partition.commit(mark));
+                included.drain(..).for_each(|(partition, mark)| partition.on_journaled(mark));
                 self.pace();
             }
         }

@@ -1,4 +1,4 @@
-//! A leader's side of replication: its batches for followers, committed or not.
+//! A leader's side of replication: what it knows of its followers, and its batches for them.
 
 use std::rc::Rc;
 
@@ -6,13 +6,149 @@ use bytes::Bytes;
 
 use super::Fetched;
 use super::following::Claim;
-use super::partition::Partition;
+use super::partition::{Inner, Partition};
+use super::replica::{Copies, Marks, Role};
 use super::read::{Cursor, Reach, remember};
 use super::tail::Tail;
 use crate::record::{BatchHeader, HEADER_LEN};
-use crate::types::{FilePosition, LeaderEpoch, Offset, Result};
+use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result};
 
 impl Partition {
+    /// Nothing more is committed until it is told of its [copies](Partition::set_copies).
+    /// `on_change` must not call the partition.
+    pub fn lead(&self, epoch: LeaderEpoch, on_change: Rc<dyn Fn()>) {
+        let inner = &mut *self.inner.borrow_mut();
+        if !matches!(inner.replica.role, Role::Leader { epoch: current, .. } if current == epoch) {
+            let none = Offset(0);
+            let copies = Copies {
+                in_sync: 0,
+                replicas: 1,
+                start: none,
+                end: none,
+                end_of_all: none,
+                roll_call: 0,
+            };
+            self.take_role(
+                inner,
+                Role::Leader { epoch, first: inner.state.next, copies, adrift: false },
+            );
+        }
+        (inner.on_change, inner.replica.agreed) = (Some(on_change), epoch);
+        inner.state.has_gaps = false;
+        let horizon = inner.state.horizon();
+        inner.state.past.settle(horizon);
+    }
+
+    /// Stops leading, if it leads in `epoch`.
+    pub fn resign(&self, epoch: LeaderEpoch) {
+        if self.leader_epoch() == Some(epoch) {
+            self.stand_by();
+        }
+    }
+
+    pub fn set_copies(&self, epoch: LeaderEpoch, new: Copies) {
+        let inner = &mut *self.inner.borrow_mut();
+        if let Role::Leader { epoch: current, copies, .. } = &mut inner.replica.role
+            && *current == epoch
+        {
+            (*copies, inner.replica.limit) = (new, new.end);
+            inner.advance(0);
+            // It goes back when a replica starts afresh.
+            inner.replica.settled = new.end_of_all.min(inner.replica.watermark);
+            self.progress.notify();
+        }
+    }
+
+    /// A leader that is adrift serves what is committed, and takes nothing more.
+    pub fn set_adrift(&self, now: bool) {
+        let inner = &mut *self.inner.borrow_mut();
+        if let Role::Leader { adrift, .. } = &mut inner.replica.role
+            && std::mem::replace(adrift, now) != now
+        {
+            inner.fail_waiters(&Error::not_leader());
+            self.progress.notify();
+        }
+    }
+
+    /// The marks, and the end of the log with what is not durable yet.
+    pub fn marks(&self) -> (Marks, Offset) {
+        let Inner { state, replica, .. } = &*self.inner.borrow();
+        let (committed, settled) = (replica.watermark, replica.settled);
+        let (horizon, roll_call) = (state.horizon(), replica.roll_call);
+        (
+            Marks {
+                start: state.start,
+                committed,
+                settled: settled.min(committed),
+                horizon,
+                roll_call,
+            },
+            state.next,
+        )
+    }
+
+    /// Whether it takes appends, and all that it holds is committed.
+    pub fn is_leading_steadily(&self) -> bool {
+        let Inner { replica, state, .. } = &*self.inner.borrow();
+        matches!(replica.role, Role::Leader { adrift: false, .. })
+            && replica.watermark >= state.next
+    }
+
+    /// Waits until it leads steadily or is retired, which may be never.
+    pub async fn until_leading(&self) {
+        self.progress.until(|| self.is_retired() || self.is_leading_steadily()).await
+    }
+
+    /// Returns once it is certain that no other node had taken over from `epoch` when it was called.
+    /// That needs no clock: the next leader is in sync, and would not have answered.
+    pub async fn confirm_leadership(&self, epoch: LeaderEpoch) -> Result<()> {
+        let wanted = {
+            let inner = &mut *self.inner.borrow_mut();
+            inner.replica.roll_call += 1;
+            inner.announce();
+            inner.replica.roll_call
+        };
+        let outcome = || match self.inner.borrow().replica.role {
+            Role::Leader { epoch: current, copies, adrift: false, .. }
+                if current == epoch && !self.is_retired() =>
+            {
+                (copies.roll_call >= wanted).then_some(Ok(()))
+            }
+            _ => Some(Err(Error::not_leader())),
+        };
+        self.progress.until(|| outcome().is_some()).await;
+        outcome().expect("it was just seen")
+    }
+
+    /// Waits until it no longer leads in `epoch`.
+    pub async fn until_deposed(&self, epoch: LeaderEpoch) {
+        self.progress.until(|| self.leader_epoch() != Some(epoch)).await
+    }
+
+    /// Waits until every replica that could lead has dropped the records before `start`.
+    pub async fn until_trimmed(&self, start: Offset) -> Result<()> {
+        let outcome = || match self.inner.borrow().replica.role {
+            Role::Leader { copies, adrift: false, .. } if !self.is_retired() => {
+                (copies.start >= start).then_some(Ok(()))
+            }
+            _ => Some(Err(Error::not_leader())),
+        };
+        if self.store().limits.replicated {
+            self.progress.until(|| outcome().is_some()).await;
+            return outcome().expect("it was just seen");
+        }
+        Ok(())
+    }
+
+    /// For a leader: the latest epoch up to `asked` and where that ends, as Kafka's clients ask it.
+    pub fn end_of_epoch(&self, asked: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let (current, state) = (self.leader_epoch()?, &self.inner.borrow().state);
+        let (found, end) = state.epochs.end_of(asked, state.next);
+        (LeaderEpoch(0)..=current)
+            .contains(&asked)
+            .then(|| (found.filter(|_| asked < current).unwrap_or(asked), end))
+    }
+
     pub fn claim(&self, forced: LeaderEpoch) -> Claim {
         let inner = &mut *self.inner.borrow_mut();
         let (state, active) = (&inner.state, inner.state.active);

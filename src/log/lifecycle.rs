@@ -84,7 +84,7 @@ impl Partition {
     }
 
     pub(super) async fn drain(&self) -> Result<()> {
-        self.until(|inner| inner.committed.next == inner.state.next && inner.flusher.is_idle())
+        self.until(|inner| inner.durable.next == inner.state.next && inner.flusher.is_idle())
             .await
     }
 
@@ -146,7 +146,7 @@ impl Partition {
         inner.state.roll();
         inner.recent_index.clear();
         self.start_tail(inner, &[]);
-        (inner.committed, inner.journaled) = (Mark::of(&inner.state), Mark::of(&inner.state));
+        inner.reset_marks();
     }
 
     /// Closes an old active segment and drops what retention no longer keeps, if either is due.
@@ -290,8 +290,7 @@ impl Partition {
                 inner.replica.on_cut(end);
                 self.start_tail(inner, &partial);
                 remnant.iter().for_each(|remnant| self.push(inner, remnant));
-                (inner.committed, inner.journaled) =
-                    (Mark::of(&inner.state), Mark::of(&inner.state));
+                inner.reset_marks();
             }
             self.save_state().await?;
             self.collect_garbage().await

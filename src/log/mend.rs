@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::compaction::{Draft, Drafting, STEP};
+use super::draft::{Draft, Drafting, STEP, draft_path};
 use super::index::IndexEntry;
 use super::partition::Partition;
 use super::policy::Compacted;
@@ -22,7 +22,7 @@ use super::scan::Scan;
 use super::segment_path;
 use super::state::Segment;
 use super::survey::{Step, Survey};
-use super::swap::{Swap, draft_path};
+use super::swap::Swap;
 use crate::io::file;
 use crate::record::Batch;
 use crate::types::{Error, Offset, Refusal, Result};

@@ -1,12 +1,8 @@
-//! One partition, and the path that most appends take.
-//!
-//! An append is given its offsets, copied to the tail and staged. From there `commit` journals it,
-//! after `flush` has written it to the segment if it is part of a long run. An append that cannot
-//! be staged at once waits its turn in `queue`.
+//! One partition: what it holds in memory, and what can be asked of that.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
@@ -14,33 +10,25 @@ use std::time::Instant;
 use super::checkpoint::Maintenance;
 use super::feed::Feed;
 use super::flush::Flusher;
-use super::footprint::{Account, turn_away};
-use super::index::{self, IndexEntry};
+use super::admission::Refusals;
+use super::append::Waiter;
+use super::index::IndexEntry;
+use super::past::{Horizon, Rewrites};
 use super::queue::Operation;
 use super::read::Cursor;
-use super::replica::{Origin, Replica};
+use super::replica::Replica;
 use super::state::{LogState, Segment};
 use super::store::{SegmentKey, Store};
 use super::tail::Tail;
 use super::{Isolation, Lane, Watch};
 use crate::io::{self, Signal};
 use crate::record::{Batch, BatchHeader};
+use crate::volume::Volume;
 use crate::types::{
-    Error, FilePosition, Offset, PartitionId, Refusal, Result, TopicConfig, is_internal,
+    Error, FilePosition, Offset, PartitionId, Result, TopicConfig, is_internal,
 };
 
-/// Where an append's records are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Appended {
-    /// The offset of the first record.
-    pub first: Offset,
-    /// The offset after the last record.
-    pub next: Offset,
-}
 
-/// Called once, when an append is committed or has failed. It must not call the partition.
-pub type Ack = Box<dyn FnOnce(Result<Appended>)>;
 
 /// What waits to be journaled, in order.
 pub(super) enum Staged {
@@ -72,29 +60,15 @@ pub struct Activity {
     pub operations: u64,
 }
 
-/// An append that has not been staged yet.
-pub(super) struct Append {
-    pub origin: Origin,
-    /// The offset that it must get, if it was worked out from all that came before.
-    pub at: Option<Offset>,
-    pub batch: Batch,
-    pub ack: Ack,
-}
 
-pub(super) struct Waiter {
-    pub origin: Origin,
-    pub until: Offset,
-    pub appended: Appended,
-    pub ack: Ack,
-}
 
 pub(super) struct Inner {
     pub config: Arc<TopicConfig>,
     longest_segment: u64,
     /// Includes what is staged.
     pub state: LogState,
-    /// What is durable here.
-    pub committed: Mark,
+    /// Here, which in a cluster is not yet committed.
+    pub durable: Mark,
     pub replica: Replica,
     /// Set while the partition leads in a cluster.
     pub on_change: Option<Rc<dyn Fn()>>,
@@ -109,7 +83,9 @@ pub(super) struct Inner {
     pub waiters: VecDeque<Waiter>,
     pub last_append: Instant,
     pub activity: Activity,
-    pub account: Account,
+    /// What it has paid its drive.
+    pub charged: u64,
+    pub refusals: Refusals,
 
     pub queue: VecDeque<Operation>,
     /// Whether a task is working through `queue` and `maintenance`.
@@ -131,6 +107,7 @@ pub(super) struct Inner {
 
     /// Counts the changes that a read or a compaction under way must notice.
     pub shape: u64,
+    /// Changes when cached bytes become wrong; see [`SegmentKey`].
     pub layout: u64,
     /// The active segment's index entries that are not in its index file yet.
     pub recent_index: Vec<IndexEntry>,
@@ -154,6 +131,11 @@ impl Inner {
         self.shape += 1;
         let active = self.state.active.base;
         self.cursors.retain(|cursor| cursor.segment == active);
+    }
+
+    /// Takes the state, which has just been replaced, for all that is journaled and durable.
+    pub fn reset_marks(&mut self) {
+        (self.durable, self.journaled) = (Mark::of(&self.state), Mark::of(&self.state));
     }
 
     pub fn end(&self) -> FilePosition {
@@ -205,7 +187,7 @@ impl Partition {
         let inner = Inner {
             config,
             longest_segment: lane.volume.longest_segment(),
-            committed: Mark::of(&state),
+            durable: Mark::of(&state),
             replica,
             on_change: None,
             journaled: Mark::of(&state),
@@ -223,7 +205,8 @@ impl Partition {
             pin: None,
             arriving: false,
             activity: Activity::default(),
-            account: Account::default(),
+            charged: 0,
+            refusals: Refusals::default(),
             retired: None,
             drafting: 0,
             feed: None,
@@ -256,7 +239,7 @@ impl Partition {
     /// The first offset, and the offset after the last record that is durable here.
     pub fn stored(&self) -> std::ops::Range<Offset> {
         let inner = self.inner.borrow();
-        inner.state.start..inner.committed.next
+        inner.state.start..inner.durable.next
     }
 
     pub fn stored_bytes(&self) -> u64 {
@@ -281,103 +264,49 @@ impl Partition {
         self.inner.borrow().activity
     }
 
-    /// Appends a valid batch. Batches take their offsets in the order of the calls.
-    pub fn append(self: &Rc<Self>, batch: Batch, ack: Ack) {
-        self.append_from(Origin::Producer { all: true, transaction: None }, batch, ack)
+
+
+
+
+
+
+    /// The offset after the last record, durable or not.
+    pub fn staged_end(&self) -> Offset {
+        self.inner.borrow().state.next
     }
 
-    pub fn append_from(self: &Rc<Self>, origin: Origin, batch: Batch, ack: Ack) {
-        self.submit(Append { origin, at: None, batch, ack });
+    pub fn horizon(&self) -> Horizon {
+        self.inner.borrow().state.horizon()
     }
 
-    /// Returns whether the append has been dealt with, and does not wait in the queue.
-    pub(super) fn submit(self: &Rc<Self>, append: Append) -> bool {
-        let mut inner = self.inner.borrow_mut();
-        if let Err(full) = self.check_room(&mut inner, &append.batch.header) {
-            (append.ack)(Err(full));
-            return true;
-        }
-        let clear = inner.queue.is_empty() && !inner.exclusive && inner.tail.is_some();
-        let at_once = clear && !inner.must_roll_for(&append.batch) && self.lane.admits_newcomers();
-        match at_once {
-            true => self.stage(&mut inner, append),
-            false => self.enqueue(&mut inner, Operation::Append(append)),
-        }
-        at_once
+    pub fn rewrites(&self) -> Rewrites {
+        self.inner.borrow().state.past.rewrites
     }
 
-    /// The batch with its offsets, or where an earlier copy of it is.
-    fn place(
-        &self,
-        inner: &mut Inner,
-        origin: Origin,
-        mut batch: Batch,
-    ) -> Result<Result<Batch, Appended>> {
-        let epoch = inner.admit(origin).inspect_err(|_| {
-            inner.on_refusal();
-            turn_away(inner, &batch.header)
-        })?;
-        let Origin::Producer { transaction, .. } = origin else {
-            let batch = Partition::continuing(inner, batch, epoch)?;
-            return self.pay_to_fit(inner, &batch.header).map(|()| Ok(batch));
-        };
-        inner.check_newcomer(&batch.header).inspect_err(|_| turn_away(inner, &batch.header))?;
-        let horizon = self.store().producer_horizon(io::wall_time());
-        let checked = inner.check_producer(&batch.header, transaction, horizon);
-        let checked = checked.map_err(|error| inner.excuse_gap(error));
-        if let Some(original) = checked.inspect_err(|_| turn_away(inner, &batch.header))? {
-            return Ok(Err(original));
-        }
-        self.pay_for(inner, &batch.header)?;
-        batch.header.assign(inner.state.next, epoch);
-        Ok(Ok(batch))
+    pub fn config(&self) -> Arc<TopicConfig> {
+        self.inner.borrow().config.clone()
     }
 
-    pub(super) fn stage(self: &Rc<Self>, inner: &mut Inner, append: Append) {
-        let (first, Append { origin, at, batch, ack }) = (inner.state.next, append);
-        if at.is_some_and(|at| at != first) {
-            return ack(Err(Refusal::Overtaken.because("another append came first").into()));
-        }
-        let batch = match self.place(inner, origin, batch) {
-            Ok(Ok(batch)) => batch,
-            Ok(Err(original)) if original.next <= inner.replica.watermark => {
-                return ack(Ok(original));
-            }
-            Ok(Err(appended)) => {
-                return inner.waiters.push_back(Waiter { origin, until: first, appended, ack });
-            }
-            Err(error) => return ack(Err(error)),
-        };
-        self.push(inner, &batch);
-        let appended = Appended { first, next: inner.state.next };
-        inner.waiters.push_back(Waiter { origin, until: appended.next, appended, ack });
-        inner.activity.appended_bytes += batch.header.size() as u64;
-        inner.activity.operations += 1;
-        inner.staged.push_back(Staged::Batch(batch.header));
-        inner.announce();
-        self.flush_if_due(inner);
-        self.offer(inner);
-        if batch.header.is_control() {
-            self.page_if_due(inner);
-        }
+    pub fn directory(&self) -> &Path {
+        &self.directory
     }
 
-    /// Adds a batch that has its offsets to the tail, the index and the state.
-    pub(super) fn push(&self, inner: &mut Inner, batch: &Batch) {
-        let Segment { end, max_timestamp, .. } = inner.state.active;
-        inner.recent_index.extend(index::entry_for(&batch.header, end, max_timestamp));
-        inner.state.apply(&batch.header, io::wall_time());
-        inner.last_append = io::now();
-        if let Some(feed) = &mut inner.feed {
-            feed.push(batch, inner.committed.next);
-        }
+    pub fn volume(&self) -> &Volume {
+        &self.lane.volume
+    }
 
-        let tail = inner.tail.as_mut().expect("the partition is awake");
-        let before = tail.dirty_bytes();
-        tail.push(batch.header.as_bytes());
-        tail.push(&batch.body);
-        self.lane.hold(tail.dirty_bytes() - before);
-        self.store().metrics.unflushed_bytes.add(batch.header.size());
+    /// Why it takes no more changes here, if that is so.
+    pub fn check_in_service(&self) -> Result<()> {
+        self.inner.borrow().retired.clone().map_or(self.lane.check(), Err)
+    }
+
+    /// Waits for a condition on its records, its role or its settings, or for a [`Partition::nudge`].
+    pub async fn wait(&self, condition: impl FnMut() -> bool) {
+        self.progress.until(condition).await
+    }
+
+    pub fn nudge(&self) {
+        self.progress.notify();
     }
 
     /// Waits for a condition that writes and commits bring about, unless the lane fails.

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use super::checkpoint::Maintenance;
 use super::following::Reshape;
-use super::partition::{Append, Inner, Partition};
+use super::append::Append;
+use super::partition::{Inner, Partition};
 use super::state::LogState;
 use super::swap::Swap;
 use super::tail::SMALLEST_CHUNK;

@@ -115,12 +115,12 @@ impl Partition {
 
     fn has_nothing(&self, bounds: Range<Offset>, offset: Offset) -> Option<Result<()>> {
         let inner = &mut *self.inner.borrow_mut();
-        if offset >= inner.committed.active.base {
+        if offset >= inner.durable.active.base {
             let near = offset == bounds.end || inner.tail.is_some();
             inner.last_tail_read = near.then(io::now).or(inner.last_tail_read);
         }
-        if offset == inner.committed.next {
-            let Segment { base, end, .. } = inner.committed.active;
+        if offset == inner.durable.next {
+            let Segment { base, end, .. } = inner.durable.active;
             remember(&mut inner.cursors, Cursor { offset, segment: base, position: end });
         }
         // A reader may have been shown more by an earlier leader, or by the one that this follows.
@@ -227,7 +227,7 @@ impl Partition {
 
     pub(super) fn segment_holding(&self, offset: Offset) -> Segment {
         let inner = self.inner.borrow();
-        inner.state.sealed_holding(offset).unwrap_or(inner.committed.active)
+        inner.state.sealed_holding(offset).unwrap_or(inner.durable.active)
     }
 
     pub(super) fn out_of_range(&self, offset: Offset) -> Error {

@@ -46,7 +46,7 @@ impl<'a> Scan<'a> {
         let inner = partition.inner.borrow();
         let (segment, after) = match inner.state.sealed_holding(offset) {
             Some(sealed) => (sealed, inner.state.after_sealed(offset)),
-            None => (inner.committed.active, inner.committed.next),
+            None => (inner.durable.active, inner.durable.next),
         };
         let (key, end) = (inner.key(&segment), Boundary { position: segment.end, offset: after });
         let (sequential, from_disk, surveyed, window, slices) = Default::default();

@@ -140,6 +140,6 @@ impl Partition {
     /// The committed segments, as they are now.
     pub(super) fn segments(&self) -> impl Iterator<Item = Segment> + use<> {
         let inner = self.inner.borrow();
-        inner.state.sealed.clone().into_iter().chain([inner.committed.active])
+        inner.state.sealed.clone().into_iter().chain([inner.durable.active])
     }
 }

@@ -5,9 +5,10 @@
 //! draft's name.
 
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
+use super::draft::draft_path;
 use super::index::IndexEntry;
 use super::partition::Partition;
 use super::policy::Compacted;
@@ -30,9 +31,6 @@ pub(super) struct Swap {
     pub swept: Offset,
 }
 
-pub fn draft_path(directory: &Path) -> PathBuf {
-    directory.join("compacting.tmp")
-}
 
 /// Renames the draft to the segment at `base`, unless that has been done.
 pub(super) async fn finish_swap(directory: &Path, base: Offset) -> Result<()> {

@@ -6,7 +6,8 @@
 use std::rc::Rc;
 
 use super::Isolation;
-use super::partition::{Ack, Appended, Inner, Partition};
+use super::append::{Ack, Appended};
+use super::partition::{Inner, Partition};
 use super::replica::Origin;
 use crate::io;
 use crate::record::{BatchHeader, Marker, Outcome, Serial};

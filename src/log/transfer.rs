@@ -63,7 +63,7 @@ impl Partition {
             let (state, replica) = arrival.state.await.unwrap_or(Err(Error::Closed))?;
             {
                 let inner = &mut *self.inner.borrow_mut();
-                (inner.committed, inner.journaled) = (Mark::of(&state), Mark::of(&state));
+                (inner.durable, inner.journaled) = (Mark::of(&state), Mark::of(&state));
                 inner.flusher = Flusher::at(state.active.end);
                 (inner.state, inner.replica, inner.arriving) = (state, replica, false);
             }
