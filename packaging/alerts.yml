@@ -18,7 +18,7 @@ groups:
           summary: "{{ $value }} partitions have no leader; run `corelog cluster status`."
 
       - alert: CorelogPartitionsUnderMinimum
-        expr: sum by (job) (corelog_under_minimum_partitions) > 0
+        expr: sum by (job) (corelog_under_min_insync_partitions) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -68,14 +68,14 @@ groups:
           summary: "{{ $labels.instance }} has damaged segments, which its log names."
 
       - alert: CorelogCheckpointsBehind
-        expr: avg_over_time(corelog_drive_checkpoint_lag_percent[5m]) > 90
+        expr: avg_over_time(corelog_drive_checkpoint_lag_ratio[5m]) > 0.9
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Checkpoints hold up appends to drive {{ $labels.drive }} of {{ $labels.instance }}; raise --memory or corelog.journal.max.bytes."
 
       - alert: CorelogReactorStalls
-        expr: increase(corelog_reactor_stalls_total[5m]) > 30
+        expr: increase(corelog_event_loop_stalls_total[5m]) > 30
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -194,7 +194,7 @@ impl Reactor {
         let now = super::now();
         self.note_sleep(now, asleep.map_or(Duration::ZERO, |asleep| now - asleep));
         if asleep.unwrap_or(now) - began >= STALL {
-            self.metrics.borrow().reactor_stalls.add(1);
+            self.metrics.borrow().event_loop_stalls.add(1);
         }
         for event in events.drain(..) {
             match event {

@@ -241,8 +241,6 @@ metrics! {
         segment_reads: Counter,
         /// Reads from the indexes of tables.
         table_reads: Counter,
-        /// Commands that came to the Redis port.
-        redis_commands: Counter,
         /// Bytes appended and not yet in a segment.
         unflushed_bytes: Gauge,
         /// Damaged stretches of segments that were found.
@@ -257,6 +255,8 @@ metrics! {
         scrub_passes: Counter,
     }
     broker {
+        /// Commands that came to the Redis port.
+        redis_commands: Counter,
         /// Connections that left the shard to follow their partitions.
         connection_moves: Counter,
         /// Record bytes that the shard's connections produced to or fetched from its own partitions.
@@ -266,7 +266,7 @@ metrics! {
         /// Bytes that the shard has sent to followers.
         replicated_bytes: Counter,
         /// Times that the shard's event loop worked for 50 ms or more without turning to I/O.
-        reactor_stalls: Counter,
+        event_loop_stalls: Counter,
     }
     observed {
         /// Open client connections.
@@ -282,7 +282,7 @@ metrics! {
         /// Requests received, by API.
         requests: Counter in ByApi,
         /// Time from the start of work on a Produce request until its batches are durable.
-        produce_latency_seconds: Histogram in Histogram,
+        produce_seconds: Histogram in Histogram,
         /// Time that a sample of the requests spent in each stage.
         request_stage_seconds: Histogram in ByStage,
         /// Offsets that cannot be read, for each damaged stretch of a file.

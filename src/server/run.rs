@@ -113,7 +113,7 @@ pub fn run(settings: Settings) -> Result<()> {
 fn name_the_flag(error: Error) -> anyhow::Error {
     let flag = match &error {
         Error::Locked { .. } | Error::UnusableDirectory { .. } => "--data-dir",
-        Error::MissingDrive { .. } => "--data-dir, corelog.missing.drives.allowed",
+        Error::MissingDrive { .. } => "--data-dir, corelog.missing.drives.enable",
         Error::InvalidSetting(_) => "--cores, --memory, --set",
         _ => return error.into(),
     };

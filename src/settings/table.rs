@@ -231,7 +231,7 @@ pub static TABLE: &[Setting] = &[
         help: "The address that accepts the other nodes of a cluster.",
     },
     Setting {
-        key: "corelog.peers",
+        key: "corelog.cluster.peers",
         flag: Some("peers"),
         kind: Kind::Peers,
         default: Fallback::Derived("none"),
@@ -294,7 +294,7 @@ pub static TABLE: &[Setting] = &[
         help: "The replicas of a topic that is created without a number.",
     },
     Setting {
-        key: "corelog.reassignment.rate",
+        key: "corelog.reassignment.bytes.per.second",
         flag: None,
         kind: Kind::Size(KIB..=TIB, Store::Field(|s, bytes| s.cluster.reassignment_rate = bytes)),
         default: Fallback::Value("100MiB"),
@@ -345,7 +345,7 @@ pub static TABLE: &[Setting] = &[
         help: "The free space on each drive that producers leave alone.",
     },
     Setting {
-        key: "corelog.missing.drives.allowed",
+        key: "corelog.missing.drives.enable",
         flag: None,
         kind: Kind::Switch(|s, allowed| s.allow_missing_drives = allowed),
         default: Fallback::Value("false"),
@@ -393,7 +393,7 @@ pub static TABLE: &[Setting] = &[
         help: "How long an idle core polls before it sleeps. It lowers latency and costs CPU.",
     },
     Setting {
-        key: "corelog.connections.move",
+        key: "corelog.connections.move.enable",
         flag: None,
         kind: Kind::Switch(|s, enabled| s.move_connections = enabled),
         default: Fallback::Value("true"),

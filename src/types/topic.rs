@@ -174,7 +174,7 @@ pub const REASSIGNMENT_RATE: &str = "leader.replication.throttled.rate";
 /// A broker's settings that change at run time. They are kept among its defaults, and no topic has them.
 pub static BROKER_RATES: &[TopicSetting] = table! {
     "leader.replication.throttled.rate", "leader.replication.throttled.rate": Long = NEVER,
-        "The bytes a second that a node sends to new replicas. If set, it replaces corelog.reassignment.rate.",
+        "The bytes a second that a node sends to new replicas. If set, it replaces corelog.reassignment.bytes.per.second.",
         |_, v| unused(v, 1..=LONG);
     "follower.replication.throttled.rate", "follower.replication.throttled.rate": Long = NEVER,
         "No effect: the leader sets the pace.", |_, v| unused(v, 1..=LONG);

@@ -73,7 +73,7 @@ enum Verb {
         #[arg(value_name = "SIZE", value_parser = moving::parse_rate)]
         #[arg(required_unless_present = "clear")]
         rate: Option<u64>,
-        /// Go back to each node's corelog.reassignment.rate
+        /// Go back to each node's corelog.reassignment.bytes.per.second
         #[arg(long, conflicts_with = "rate")]
         clear: bool,
     },
@@ -156,7 +156,7 @@ impl ClusterCommand {
 
 fn throttle(mut session: Session, rate: Option<u64>) -> Result<()> {
     session.tell(Order::Throttle(rate))?;
-    let limit = rate.map_or("corelog.reassignment.rate".into(), |it| format_size(it) + "/s");
+    let limit = rate.map_or("corelog.reassignment.bytes.per.second".into(), |it| format_size(it) + "/s");
     let text = format!("Moves are throttled to {limit} for each node.");
     session.report(json!({"throttle": rate}), text)
 }

@@ -281,7 +281,7 @@ async fn finish(
             }
         }
     }
-    core.metrics().produce_latency_seconds.record(io::now() - began);
+    core.metrics().produce_seconds.record(io::now() - began);
     core.metrics().request_stage_seconds.lap(Stage::Commit, &mut stopwatch);
     if acks != 0 {
         return Ok(encode_produce_response(&header, &answers)?.into());

@@ -126,7 +126,7 @@ mod tests {
         )
         .0;
         let (port, (release, released)) = (&engine.node.ports[0], std::sync::mpsc::channel::<()>());
-        let stalls = port.metrics.reactor_stalls.get();
+        let stalls = port.metrics.event_loop_stalls.get();
         port.mailbox.send(move |_| _ = released.recv()).wait().unwrap();
 
         let page = prometheus::Page(&broker).to_string();
@@ -134,6 +134,6 @@ mod tests {
 
         assert!(page.ends_with("corelog_offsets_partial 1\n"));
         port.mailbox.call(|_| crate::io::yield_now().map(Ok)).wait().unwrap();
-        assert!(port.metrics.reactor_stalls.get() > stalls);
+        assert!(port.metrics.event_loop_stalls.get() > stalls);
     }
 }

@@ -33,16 +33,12 @@ const DRIVES: &[(Definition, DriveReader)] = &[
         gauge("drive_checkpoint_lag_bytes", "Filled journal files that a recovery would replay."),
         |volume| volume.lanes().iter().map(|lane| lane.checkpoint_lag_bytes.get()).sum(),
     ),
-    (
-        gauge(
-            "drive_checkpoint_lag_percent",
-            "How far the slowest shard's checkpoints are behind. At 100, appends wait for them.",
-        ),
-        |volume| {
-            volume.lanes().iter().map(|lane| lane.checkpoint_lag_percent.get()).fold(0, u64::max)
-        },
-    ),
 ];
+
+const CHECKPOINT_LAG: Definition = gauge(
+    "drive_checkpoint_lag_ratio",
+    "How far the slowest shard's checkpoints are behind. At 1, appends wait for them.",
+);
 
 const DRIVE_WRITES: Definition = Definition {
     name: "drive_write_seconds",
@@ -74,7 +70,7 @@ const CLUSTER: &[(Definition, NodeReader)] = &[
     ),
     (
         gauge(
-            "under_minimum_partitions",
+            "under_min_insync_partitions",
             "Partitions that this node leads, with too few replicas in sync for acks=all.",
         ),
         |broker| {
@@ -141,6 +137,12 @@ impl Display for Page<'_> {
             }
         }
 
+        let name = introduce(out, &CHECKPOINT_LAG)?;
+        for (drive, volume) in broker.node.volumes().iter().enumerate() {
+            let lag = volume.lanes().iter().map(|lane| lane.checkpoint_lag_percent.get()).max();
+            writeln!(out, r#"{name}{{drive="{drive}"}} {}"#, lag.unwrap_or(0) as f64 / 100.0)?;
+        }
+
         let name = introduce(out, &DRIVE_WRITES)?;
         for (drive, volume) in broker.node.volumes().iter().enumerate() {
             let writes = Histogram::merged(volume.lanes().iter().map(|lane| &lane.journal_write));
@@ -160,9 +162,9 @@ impl Display for Page<'_> {
             }
         }
 
-        let name = introduce(out, &COMPOSITE.produce_latency_seconds)?;
+        let name = introduce(out, &COMPOSITE.produce_seconds)?;
         for (labels, metrics) in shards() {
-            write_histogram(out, &name, labels, &metrics.produce_latency_seconds)?;
+            write_histogram(out, &name, labels, &metrics.produce_seconds)?;
         }
 
         let name = introduce(out, &COMPOSITE.request_stage_seconds)?;

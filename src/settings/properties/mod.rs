@@ -21,7 +21,7 @@ use super::text::{self, Legacy};
 /// Older names, each with the key that replaces it when both are there.
 const OLD_NAMES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
 
-pub const PEERS: &str = "corelog.peers";
+pub const PEERS: &str = "corelog.cluster.peers";
 const MIN_IN_SYNC: &str = "min.insync.replicas";
 
 struct Property {

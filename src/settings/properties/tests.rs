@@ -107,7 +107,7 @@ fn a_slip_and_a_missing_listener_are_pointed_out() {
 
 #[test]
 fn a_node_of_a_cluster_keeps_the_promises_of_copies() {
-    let cluster = "corelog.cluster.listen=a:9093\ncorelog.peers=1@a:9093,2@b:9093,3@c:9093";
+    let cluster = "corelog.cluster.listen=a:9093\ncorelog.cluster.peers=1@a:9093,2@b:9093,3@c:9093";
     let copies = "default.replication.factor=3\nmin.insync.replicas=3\n\
                   offsets.topic.replication.factor=3\ncontroller.quorum.voters=1@a:1,2@b:1";
 

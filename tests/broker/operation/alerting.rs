@@ -101,6 +101,6 @@ fn checkpoints_lag_while_appends_are_only_in_the_journal() {
     wait_until("checkpoints to be behind", || {
         (0..32)
             .for_each(|index| _ = client.produce(&topic, index, &Batch::filler(20_000)).unwrap());
-        broker.scrape().sum("corelog_drive_checkpoint_lag_percent") > 0.0
+        broker.scrape().sum("corelog_drive_checkpoint_lag_ratio") > 0.0
     });
 }

@@ -120,7 +120,7 @@ fn a_broker_can_start_without_a_drive_and_serves_the_other_partitions() {
     let (second, aside) = (broker.serve.path("second"), broker.serve.path("aside"));
     fs::rename(&second, &aside).unwrap();
 
-    broker.serve = broker.serve.clone().args(&["--set", "corelog.missing.drives.allowed=true"]);
+    broker.serve = broker.serve.clone().args(&["--set", "corelog.missing.drives.enable=true"]);
     broker.start_again();
 
     let mut client = broker.connect();

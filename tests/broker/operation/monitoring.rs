@@ -37,8 +37,8 @@ fn metrics_count_known_traffic() {
     let last_cpu = broker.serve.cores.last().unwrap().to_string();
     assert_eq!(metrics.values("corelog_partitions", &[("shard", "1"), ("core", &last_cpu)]), [1.0]);
 
-    assert_eq!(values("corelog_produce_latency_seconds_count"), [5.0, 0.0]);
-    assert!(metrics.sum("corelog_produce_latency_seconds_sum") > 0.0);
+    assert_eq!(values("corelog_produce_seconds_count"), [5.0, 0.0]);
+    assert!(metrics.sum("corelog_produce_seconds_sum") > 0.0);
     let buckets = metrics.0.samples.iter().find_map(|sample| match &sample.value {
         Value::Histogram(buckets) if sample.labels.get("shard") == Some("0") => Some(buckets),
         _ => None,
