@@ -1,9 +1,12 @@
 //! One journal write: a header, a payload and padding to a whole block.
 
+use std::path::Path;
+
 use bytes::{Buf, BufMut};
 use crc_fast::{CrcAlgorithm, Digest};
 
 use crate::io::{Buffer, Slice};
+use crate::types::{Error, Result};
 
 const MAGIC: &[u8; 4] = b"CLJF";
 const VERSION: u32 = 1;
@@ -40,11 +43,7 @@ impl Header {
 
     /// As [`Header::parse`], in any run.
     pub fn parse_any(bytes: &[u8], position: u64) -> Option<Header> {
-        let (fields, mut crc) = bytes.get(..HEADER_LEN)?.split_at(HEADER_LEN - 4);
-        let mut rest = fields.strip_prefix(MAGIC)?;
-        if crc.get_u32() != crc_fast::crc32_iscsi(fields) || rest.get_u32() != VERSION {
-            return None;
-        }
+        let (_, mut rest) = versioned(bytes).filter(|(version, _)| *version == VERSION)?;
         let header = Header {
             run: RunId(rest.get_u64()),
             generation: Generation(rest.get_u64()),
@@ -53,6 +52,24 @@ impl Header {
             oldest_needed: Generation(rest.get_u64()),
         };
         (header.position == position).then_some(header)
+    }
+}
+
+/// A whole header's version, and its other fields. Every version keeps the header's length, its
+/// checksum and its first three fields.
+fn versioned(bytes: &[u8]) -> Option<(u32, &[u8])> {
+    let (fields, mut crc) = bytes.get(..HEADER_LEN)?.split_at(HEADER_LEN - 4);
+    let mut rest = fields.strip_prefix(MAGIC)?;
+    (crc.get_u32() == crc_fast::crc32_iscsi(fields)).then(|| (rest.get_u32(), rest))
+}
+
+/// Refuses a file that a later release has started in `run`, whose frames would pass for dead.
+pub fn check_version(path: &Path, start: &[u8], run: RunId) -> Result<()> {
+    match versioned(start).map(|(version, mut rest)| (version, RunId(rest.get_u64()))) {
+        Some((found, of)) if found > VERSION && of == run => {
+            Err(Error::NewerFormat { path: path.into(), found, supported: VERSION })
+        }
+        _ => Ok(()),
     }
 }
 

@@ -133,7 +133,9 @@ impl Replay {
 async fn live_files(source: &impl Source, paths: Vec<PathBuf>, run: RunId) -> Result<Vec<Live>> {
     let mut started = BTreeMap::new();
     for path in paths {
-        let mut header = Header::parse(&source.read(&path, BLOCK).await?, run, 0);
+        let first = source.read(&path, BLOCK).await?;
+ frame::check_version(&path, &first, run)?;
+ let mut header = Header::parse(&first, run, 0);
         if header.is_none() {
             // The first frame may have rotted. A recycled file also has frames of dead generations.
             let start = source.read(&path, 2 * FULL_FRAME).await?;

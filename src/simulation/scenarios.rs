@@ -54,6 +54,23 @@ fn rot_in_the_middle_of_the_journal_is_reported_and_not_taken_for_a_torn_tail() 
 }
 
 #[test]
+fn a_journal_of_a_later_release_is_refused_and_not_taken_for_dead() {
+    let machine = Machine::new(1);
+    process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();
+    for (path, _) in machine.files("/data/journal") {
+        machine.damage(path, |bytes| {
+            for frame in bytes.chunks_mut(BLOCK).filter(|block| block.starts_with(b"CLJF")) {
+                frame[7] += 1;
+                let crc = crc_fast::crc32_iscsi(&frame[..60]);
+                frame[60..64].copy_from_slice(&crc.to_be_bytes());
+            }
+        });
+    }
+    let error = process(&machine, async |_, _| Ok(())).unwrap_err();
+    assert!(matches!(error, Error::NewerFormat { found: 2, supported: 1, .. }), "{error}");
+}
+
+#[test]
 fn rot_in_the_last_records_of_an_idle_journal_is_reported() {
     let machine = Machine::new(1);
     let story = async |_, log| {
