@@ -191,3 +191,36 @@ async fn dropping_the_engine_in_a_busy_tokio_task_closes_it() {
     let engine = Engine::open(&dir).await.unwrap();
     assert_eq!(engine.log("t", 0).unwrap().bounds().await.unwrap(), Offset(0)..Offset(1));
 }
+
+#[test]
+fn what_a_program_holds_and_awaits_can_cross_threads() {
+    fn shared<T: Send + Sync + 'static>() {}
+    fn sent(future: impl Future + Send) -> usize {
+        size_of_val(&future)
+    }
+    shared::<(Engine, Options, Log, corelog::Table, corelog::Follower, corelog::PendingAppend)>();
+    shared::<(Error, Record, corelog::StoredRecord, corelog::Row, corelog::Stats)>();
+
+    let dir = directory();
+    let (engine, log) = open(Options::new(&dir), &[("corelog.table", "true")]);
+    let (table, zero) = (engine.table("t").unwrap(), Offset(0));
+    let sizes = [
+        sent(Options::new(&dir).open()),
+        sent(engine.create_topic("u", 1)),
+        sent(engine.configure_topic("t", &[])),
+        sent(engine.delete_topic("t")),
+        sent(log.append(&[])),
+        sent(log.read(zero, 1)),
+        sent(log.bounds()),
+        sent(log.offset_at(Timestamp(0))),
+        sent(log.trim(zero)),
+        sent(log.truncate(zero)),
+        sent(table.get("k")),
+        sent(table.scan("k", None, 1)),
+        sent(table.history("k", 1)),
+        sent(table.append_if(&[("k", None)], &[])),
+        sent(engine.close()),
+    ];
+    // A caller's stack holds them.
+    assert!(sizes.iter().all(|size| *size < 64 << 10), "{sizes:?}");
+}

@@ -151,7 +151,7 @@ impl<M: StateMachine> Coordinator<M> {
             .await?
             .remove(0);
         self.find_topic()
-            .ok_or_else(|| created.err().unwrap_or(Error::UnknownTopic(self.topic.name.clone())))
+            .ok_or_else(|| created.err().unwrap_or(Error::UnknownTopic { topic: self.topic.name.clone() }))
     }
 
     fn find_topic(&self) -> Option<(TopicId, u32)> {

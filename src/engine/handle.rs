@@ -92,7 +92,8 @@ impl Engine {
         self.create_topic_with(name, partitions, &[]).await
     }
 
-    /// Creates a topic with settings, under Kafka's names.
+    /// Creates a topic with settings, under Kafka's names. Unless `retention.ms` is among them, it
+    /// keeps its records for ever, also when a broker serves the directory.
     ///
     /// ```
     /// # use corelog::{Engine, Wait};
@@ -108,8 +109,10 @@ impl Engine {
         partitions: u32,
         settings: &[(&str, &str)],
     ) -> Result<()> {
-        let settings =
-            settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        // A broker that opens the directory has other defaults, and would delete old records.
+        let defaults = self.node.options.topic_defaults.clone().into_iter();
+        let own = settings.iter().map(|(key, value)| (key.to_string(), value.to_string()));
+        let settings = defaults.chain(own).collect();
         let request = NewTopic { name: name.into(), partitions, settings };
         self.node.create_topics(vec![request], false).await?.remove(0).map(drop)
     }
@@ -117,7 +120,7 @@ impl Engine {
     /// Deletes a topic and frees its space. Its [`Log`]s then fail with [`Error::UnknownTopic`].
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         let id = self.node.routes.load().by_name(name).map(|route| route.id);
-        self.node.delete_topics(vec![id.ok_or_else(|| Error::UnknownTopic(name.into()))?]).await
+        self.node.delete_topics(vec![id.ok_or_else(|| Error::UnknownTopic { topic: name.into() })?]).await
     }
 
     /// Every topic, by name.
@@ -132,7 +135,7 @@ impl Engine {
     /// A handle on one partition of a topic.
     pub fn log(&self, topic: &str, partition: u32) -> Result<Log> {
         let routes = self.node.routes.load();
-        let route = routes.by_name(topic).ok_or_else(|| Error::UnknownTopic(topic.into()))?;
+        let route = routes.by_name(topic).ok_or_else(|| Error::UnknownTopic { topic: topic.into() })?;
         route.placement(partition)?;
         Ok(Log::new(self.node.clone(), route.clone(), partition))
     }
@@ -140,7 +143,7 @@ impl Engine {
     /// A handle on the table of a topic that has `corelog.table=true`. [`Table`] has an example.
     pub fn table(&self, topic: &str) -> Result<Table> {
         let routes = self.node.routes.load();
-        let route = routes.by_name(topic).ok_or_else(|| Error::UnknownTopic(topic.into()))?;
+        let route = routes.by_name(topic).ok_or_else(|| Error::UnknownTopic { topic: topic.into() })?;
         Table::new(self.node.clone(), route.clone())
     }
 
@@ -164,7 +167,7 @@ impl Engine {
             Ok(())
         };
         self.node
-            .configure_topic(id.ok_or_else(|| Error::UnknownTopic(name.into()))?, change, false)
+            .configure_topic(id.ok_or_else(|| Error::UnknownTopic { topic: name.into() })?, change, false)
             .await
     }
 

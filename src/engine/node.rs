@@ -136,7 +136,7 @@ impl Shard {
                 self.lane(route.partitions[id.index as usize].drive).volume.check_online()?;
                 Ok(self.adopt(route, id.index, LogState::default()))
             }
-            None => Err(Error::UnknownTopic(id.topic.0.to_string())),
+            None => Err(Error::UnknownTopic { topic: id.topic.0.to_string() }),
         }
     }
 

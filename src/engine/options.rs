@@ -110,7 +110,7 @@ impl Options {
 
     /// Bounds the journals of each directory. Small appends to many partitions are faster with
     /// more, and recovery is faster with less.
-    pub fn journal_bytes(mut self, bytes: u64) -> Options {
+    pub fn journal_max_bytes(mut self, bytes: u64) -> Options {
         self.journal_bytes = bytes;
         self
     }
@@ -124,14 +124,14 @@ impl Options {
 
     /// Sets the size from which a run of appends goes straight to its segment: 128 KiB by default,
     /// and at least 8 KiB.
-    pub fn bypass_bytes(mut self, bytes: usize) -> Options {
+    pub(crate) fn bypass_bytes(mut self, bytes: usize) -> Options {
         self.bypass_bytes = bytes;
         self
     }
 
     /// Bounds the segment reads, and again the segment writes, that a shard has in flight: 64 by
     /// default, and fewer if descriptors are short.
-    pub fn queue_depth(mut self, depth: usize) -> Options {
+    pub(crate) fn queue_depth(mut self, depth: usize) -> Options {
         self.queue_depth = depth;
         self
     }

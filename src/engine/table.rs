@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 
 use super::{Node, Shard};
 use crate::io;
+use crate::log::Appended;
 use crate::record::Record;
 use crate::shard::Route;
 use crate::table::gather::Partitions;
@@ -98,8 +99,8 @@ impl Table {
     }
 
     /// Appends `records` together, if the value of each key in `expected` is still at that offset,
-    /// or for `None` if it has no value. Otherwise it fails with [`Error::Conflict`]. Returns the
-    /// offset of the first record, once all are durable.
+    /// or for `None` if it has no value. Otherwise it fails with [`Error::Conflict`]. Returns
+    /// when all are durable.
     ///
     /// With several partitions, it uses the one that Kafka's producers choose for the keys, which
     /// must be the same for all. Use [`Table::partition`] to choose another.
@@ -112,7 +113,7 @@ impl Table {
     /// let seats = engine.table("seats")?;
     /// let book = |name| seats.append_if(&[("12A", None)], &[Record::new(name).with_key("12A")]).wait();
     ///
-    /// let taken = book("Ada")?;
+    /// let taken = book("Ada")?.first;
     /// assert!(matches!(book("Bo"), Err(Error::Conflict { found, .. }) if found == Some(taken)));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
@@ -120,7 +121,7 @@ impl Table {
         &self,
         expected: &[(impl AsRef<[u8]>, Option<Offset>)],
         records: &[Record],
-    ) -> Result<Offset> {
+    ) -> Result<Appended> {
         let expected: Vec<_> = expected.iter().map(|(key, offset)| (copy(key), *offset)).collect();
         let keys = expected.iter().map(|(key, _)| key).chain(records.iter().flat_map(|it| &it.key));
         let mut chosen =
@@ -139,7 +140,9 @@ impl Table {
         );
         let (_permit, records) =
             (self.node.admit(self.route.placement(index)?.shard, bytes).await, records.to_vec());
-        self.node.on_table(id, async move |table| table.append_if(&expected, &records).await).await
+        let count = records.len() as i64;
+ let append = async move |table: Rc<PartitionTable>| table.append_if(&expected, &records).await;
+ self.node.on_table(id, append).await.map(|first| Appended { first, next: first + count })
     }
 
     fn partitions(&self) -> Partitions<impl Fn(u32, Query, AsOf) -> Asked + Send + Sync> {

@@ -166,7 +166,7 @@ impl Lane {
         let longest = self.began.borrow().iter().map(|(_, began)| io::now() - *began).max();
         match longest.filter(|longest| *longest > self.store.limits.stall_deadline) {
             Some(longest) => {
-                Err(Error::Stalled { dir: self.volume.path.clone(), seconds: longest.as_secs() })
+                Err(Error::Stalled { dir: self.volume.path.clone(), waited: longest })
             }
             None => self.check(),
         }

@@ -227,7 +227,7 @@ impl Partition {
             let inner = self.inner.borrow();
             self.store().metrics.unflushed_bytes.subtract(inner.end() - inner.flusher.flushed);
         }
-        self.retire(Error::UnknownTopic(self.id.topic.0.to_string())).await;
+        self.retire(Error::UnknownTopic { topic: self.id.topic.0.to_string() }).await;
         let _index = self.lock_index().await;
         let inner = &mut *self.inner.borrow_mut();
         if inner.flusher.is_idle() {

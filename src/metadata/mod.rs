@@ -139,7 +139,7 @@ impl Metadata {
 
     pub fn topic(&self, id: TopicId) -> Result<&Topic> {
         let found = self.topics().find(|topic| topic.id == id);
-        found.map(|topic| &**topic).ok_or_else(|| Error::UnknownTopic(id.0.to_string()))
+        found.map(|topic| &**topic).ok_or_else(|| Error::UnknownTopic { topic: id.0.to_string() })
     }
 
     pub fn deleting(&self) -> &[Arc<Topic>] {
@@ -217,12 +217,12 @@ impl Metadata {
         let NewTopic { name, partitions, settings } = request;
         check_topic_name(name)?;
         match self.topics.get(&name.replace('.', "_")).map(|topic| topic.name.clone()) {
-            Some(existing) if existing == *name => return Err(Error::TopicExists(existing)),
+            Some(existing) if existing == *name => return Err(Error::TopicExists { topic: existing }),
             Some(existing) => return Err(Error::TopicCollision { name: name.clone(), existing }),
             None => {}
         }
         if self.deleting.iter().any(|topic| topic.name == *name) {
-            return Err(Error::TopicExists(name.clone()));
+            return Err(Error::TopicExists { topic: name.clone() });
         }
         let most = MAX_TOPIC_PARTITIONS.min(room as u32);
         if !(1..=most).contains(partitions) {

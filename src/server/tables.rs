@@ -138,7 +138,7 @@ impl Tables {
 /// Whether nothing was done, for a reason that may not last.
 fn is_passing(error: &Error) -> bool {
     use Refusal::*;
-    matches!(error, Error::Closed | Error::UnknownTopic(_) | Error::UnknownPartition { .. })
+    matches!(error, Error::Closed | Error::UnknownTopic { .. } | Error::UnknownPartition { .. })
         || matches!(
             error.refusal(),
             Some(NotLeader | EndUnknown | Mending | Overtaken | TooFewReplicas)

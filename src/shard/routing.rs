@@ -65,7 +65,7 @@ impl Routes {
 
     pub fn placement(&self, id: PartitionId) -> Result<Placement> {
         let route =
-            self.by_id(id.topic).ok_or_else(|| Error::UnknownTopic(id.topic.0.to_string()))?;
+            self.by_id(id.topic).ok_or_else(|| Error::UnknownTopic { topic: id.topic.0.to_string() })?;
         route.placement(id.index)
     }
 
@@ -88,13 +88,13 @@ impl Routes {
 
 impl Route {
     pub fn check_table(&self) -> Result<()> {
-        self.config.table.then_some(()).ok_or_else(|| Error::NotATable(self.name.to_string()))
+        self.config.table.then_some(()).ok_or_else(|| Error::NotATable { topic: self.name.to_string() })
     }
 
     pub fn placement(&self, index: u32) -> Result<Placement> {
         self.partitions.get(index as usize).copied().ok_or_else(|| Error::UnknownPartition {
             topic: self.name.to_string(),
-            index,
+            partition: index,
             count: self.partitions.len() as u32,
         })
     }

@@ -114,7 +114,7 @@ fn a_quiet_topic_ends_with_one_record_for_each_live_key() {
     let story = async {
         let (compaction_backoff, retention_interval) =
             (Duration::from_millis(5), Duration::from_secs(1));
-        let options = Options::new("/data").memory(256 << 10).journal_bytes(512 << 10);
+        let options = Options::new("/data").memory(256 << 10).journal_max_bytes(512 << 10);
         let engine =
             Engine::simulate(Options { compaction_backoff, retention_interval, ..options }).await?;
         engine.create_topic_with("t", 1, &SETTINGS).await?;

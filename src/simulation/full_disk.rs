@@ -11,7 +11,7 @@ const MIB: usize = 1 << 20;
 fn options() -> Options {
     Options {
         kept_free: Some(2 << 20),
-        ..Options::new("/data").memory(16 << 20).journal_bytes(1 << 20)
+        ..Options::new("/data").memory(16 << 20).journal_max_bytes(1 << 20)
     }
 }
 

@@ -12,7 +12,7 @@ fn process<T: 'static>(
     story: impl AsyncFnOnce(Engine, Log) -> Result<T> + 'static,
 ) -> Result<T> {
     let main = async {
-        let engine = Engine::simulate(Options::new("/data").journal_bytes(4 << 20)).await?;
+        let engine = Engine::simulate(Options::new("/data").journal_max_bytes(4 << 20)).await?;
         if engine.topics().is_empty() {
             engine.create_topic("t", 1).await?;
         }

@@ -12,7 +12,7 @@ fn tell(options: Options, story: impl AsyncFnOnce(Machine, Engine, Log) + 'stati
     let machine = Machine::new(1);
     let disk = machine.clone();
     let main = async move {
-        let engine = Engine::simulate(options.journal_bytes(4 << 20)).await.unwrap();
+        let engine = Engine::simulate(options.journal_max_bytes(4 << 20)).await.unwrap();
         engine.create_topic("t", 1).await.unwrap();
         let log = engine.log("t", 0).unwrap();
         for byte in 0..10 {

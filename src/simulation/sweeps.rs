@@ -8,7 +8,7 @@ use crate::{Engine, Offset, Options, Record, Result};
 
 async fn open() -> Result<Engine> {
     let options = Options::new("/a/data").data_dir("/b/data");
-    Engine::simulate(options.shards(1).journal_bytes(256 << 10).bypass_bytes(8 << 10)).await
+    Engine::simulate(options.shards(1).journal_max_bytes(256 << 10).bypass_bytes(8 << 10)).await
 }
 
 /// Appends a record to a partition on each drive, and counts those that are acknowledged.

@@ -84,7 +84,7 @@ async fn check(log: &Log, table: &Table, model: &RefCell<Model>, random: &mut Rn
 }
 
 async fn work(model: Rc<RefCell<Model>>, compacts: bool, mut random: Rng) -> Result<()> {
-    let options = Options::new("/a").shards(1).memory(256 << 10).journal_bytes(256 << 10);
+    let options = Options::new("/a").shards(1).memory(256 << 10).journal_max_bytes(256 << 10);
     let engine =
         Engine::simulate(Options { compaction_backoff: Duration::from_millis(300), ..options })
             .await?;
@@ -125,7 +125,7 @@ async fn work(model: Rc<RefCell<Model>>, compacts: bool, mut random: Rng) -> Res
                     "{wrong:?}"
                 );
                 model.borrow_mut().records.extend(records.clone());
-                assert_eq!(table.append_if(&[(&key, found)], &records).await?, bounds.end);
+                assert_eq!(table.append_if(&[(&key, found)], &records).await?.first, bounds.end);
             }
             13..22 => check(&log, &table, &model, &mut random).await?,
             _ => {

@@ -132,7 +132,7 @@ impl World {
             Some(Err(Error::Damaged { detail, .. }))
                 if fault < 3 && detail.ends_with("cannot read them") => {}
             // The files of the deleted topic of that name could not be removed.
-            Some(Err(Error::TopicExists(_))) if fault < 3 || self.cramped => {}
+            Some(Err(Error::TopicExists { .. })) if fault < 3 || self.cramped => {}
             Some(Err(error)) => panic!("{error}"),
             Some(Ok(())) | None => {}
         }
@@ -201,7 +201,7 @@ impl World {
         let options = Options::new(dirs[0])
             .shards(shards)
             .memory(shards as u64 * pick(random, [256 << 10, 2 << 20, 8 << 20]))
-            .journal_bytes(pick(random, [256 << 10, 256 << 10, 2 << 20]))
+            .journal_max_bytes(pick(random, [256 << 10, 256 << 10, 2 << 20]))
             .bypass_bytes(pick(random, [8 << 10, 32 << 10, 1 << 20]));
         let options = dirs[1..].iter().fold(options, Options::data_dir);
         // A reader that two passes of compaction overtake may miss a tombstone, as in Kafka.

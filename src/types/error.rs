@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Offset, Timestamp};
 
@@ -65,7 +66,19 @@ fn remedy(cause: &io::Error) -> &'static str {
     }
 }
 
-/// An error from the engine.
+/// An error from the engine. Variants may be added, and so may their fields.
+///
+/// ```
+/// # use corelog::{Engine, Error, Wait};
+/// # let dir = tempfile::tempdir_in(".")?;
+/// # let engine = Engine::open(&dir).wait()?;
+/// match engine.log("orders", 0) {
+///     Err(Error::UnknownTopic { topic, .. }) => engine.create_topic(&topic, 1).wait()?,
+///     other => drop(other?),
+/// }
+/// assert_eq!(engine.topics().len(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each field is explained by its variant's message")]
@@ -80,15 +93,18 @@ pub enum Error {
         "{} is damaged: {detail}; check the drive, then restore the file from a backup, or stop the broker and run `corelog verify` and `corelog repair`",
         path.display()
     )]
+    #[non_exhaustive]
     Damaged { path: PathBuf, detail: String },
 
     /// The directory has no room. The records are not stored, and took no offset.
     #[error("{} is full: {limit}; appends go on by themselves once records or topics are deleted, or it is given more room", dir.display())]
+    #[non_exhaustive]
     Full { dir: PathBuf, limit: String },
 
     /// A write has taken longer than any healthy drive would.
-    #[error("a write to {} has been waiting for {seconds} s; check the drive and the kernel's log", dir.display())]
-    Stalled { dir: PathBuf, seconds: u64 },
+    #[error("a write to {} has been waiting for {} s; check the drive and the kernel's log", dir.display(), waited.as_secs())]
+    #[non_exhaustive]
+    Stalled { dir: PathBuf, waited: Duration },
 
     /// Only a broker gets this.
     #[doc(hidden)]
@@ -100,10 +116,12 @@ pub enum Error {
         "{} has format version {found}, and this corelog reads up to {supported}; run a newer corelog",
         path.display()
     )]
+    #[non_exhaustive]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
 
     /// Another engine has the directory open.
     #[error("{} is in use by {holder}; stop it, or choose another data directory", dir.display())]
+    #[non_exhaustive]
     Locked { dir: PathBuf, holder: String },
 
     /// A directory that holds part of the data was not given, or is empty.
@@ -111,10 +129,12 @@ pub enum Error {
         "the data directory last seen at {} is missing or empty; mount its drive, and list it with the other data directories",
         dir.display()
     )]
+    #[non_exhaustive]
     MissingDrive { dir: PathBuf },
 
     /// A directory cannot be used as it is.
     #[error("{} {problem}", dir.display())]
+    #[non_exhaustive]
     UnusableDirectory { dir: PathBuf, problem: String },
 
     /// The machine lacks something that the engine needs.
@@ -127,44 +147,52 @@ pub enum Error {
 
     /// The name cannot be a topic's.
     #[error(
-        "{0:?} is not a valid topic name; use 1 to 249 letters, digits, '.', '_' and '-', and not \".\" or \"..\""
+        "{topic:?} is not a valid topic name; use 1 to 249 letters, digits, '.', '_' and '-', and not \".\" or \"..\""
     )]
-    InvalidTopicName(String),
+    #[non_exhaustive]
+    InvalidTopicName { topic: String },
 
     /// The number of partitions is zero or past the limit.
     #[error("{0}")]
     InvalidPartitions(String),
 
     /// A topic has the name already.
-    #[error("topic {0:?} exists already; use it, or choose another name")]
-    TopicExists(String),
+    #[error("topic {topic:?} exists already; use it, or choose another name")]
+    #[non_exhaustive]
+    TopicExists { topic: String },
 
     /// The name differs from an existing topic's only in `.` and `_`, which metrics treat alike.
     #[error(
         "topic {name:?} collides with {existing:?}, as '.' and '_' count alike; choose another name"
     )]
+    #[non_exhaustive]
     TopicCollision { name: String, existing: String },
 
     /// No topic has the name.
-    #[error("topic {0:?} does not exist; create it first")]
-    UnknownTopic(String),
+    #[error("topic {topic:?} does not exist; create it first")]
+    #[non_exhaustive]
+    UnknownTopic { topic: String },
 
     /// The topic has fewer partitions.
-    #[error("topic {topic:?} has no partition {index}; it has {count}, numbered from 0")]
-    UnknownPartition { topic: String, index: u32, count: u32 },
+    #[error("topic {topic:?} has no partition {partition}; it has {count}, numbered from 0")]
+    #[non_exhaustive]
+    UnknownPartition { topic: String, partition: u32, count: u32 },
 
     /// The offset was trimmed, or is past the end.
     #[error("offset {offset} is outside the log; use one from {start} to {end}")]
+    #[non_exhaustive]
     OffsetOutOfRange { offset: Offset, start: Offset, end: Offset },
 
     /// The topic keeps no index of its keys.
-    #[error("topic {0:?} is not a table; give it the setting corelog.table=true")]
-    NotATable(String),
+    #[error("topic {topic:?} is not a table; give it the setting corelog.table=true")]
+    #[non_exhaustive]
+    NotATable { topic: String },
 
     /// The log no longer has all that it takes to answer as of that point.
     #[error(
         "compaction or retention has passed that point in partition {partition}; the earliest is offset {offset}, or the time @{} (ms since 1970)", time.0
     )]
+    #[non_exhaustive]
     PointPassed { partition: u32, offset: Offset, time: Timestamp },
 
     /// A key is not as a conditional append expected, or an open transaction has written it.
@@ -174,22 +202,28 @@ pub enum Error {
         String::from_utf8_lossy(key),
         found.map_or("it has no value".into(), |offset| format!("its value is at offset {offset}"))
     )]
+    #[non_exhaustive]
     Conflict { key: bytes::Bytes, found: Option<Offset> },
 
     /// The records cannot be stored, and took no offset.
     #[error("{0}")]
     InvalidRecords(String),
 
-    /// An idempotent producer skipped or repeated a sequence number.
+    /// An idempotent producer skipped or repeated a sequence number. Only a broker gets this.
+    #[doc(hidden)]
     #[error("the batch has sequence {found}, and {expected} is next; send batches in order")]
+    #[non_exhaustive]
     OutOfOrderSequence { found: i32, expected: i32 },
 
-    /// A newer instance of an idempotent producer has written since.
+    /// A newer instance of an idempotent producer has written since. Only a broker gets this.
+    #[doc(hidden)]
     #[error("the batch has producer epoch {found}, and {current} is current; start a new producer")]
+    #[non_exhaustive]
     StaleProducerEpoch { found: i16, current: i16 },
 
     /// A shard's thread panicked. What it acknowledged is safe.
     #[error("shard {shard} failed: {reason}; open the engine again, and report this as a bug")]
+    #[non_exhaustive]
     ShardFailed { shard: usize, reason: String },
 
     /// The engine was closed.

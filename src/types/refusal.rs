@@ -60,8 +60,8 @@ impl From<Error> for Refused {
     fn from(error: Error) -> Refused {
         let kind = match error {
             Error::Cluster(refused) => return refused,
-            Error::TopicExists(_) => Refusal::TopicExists,
-            Error::InvalidTopicName(_) | Error::TopicCollision { .. } => Refusal::InvalidTopic,
+            Error::TopicExists { .. } => Refusal::TopicExists,
+            Error::InvalidTopicName { .. } | Error::TopicCollision { .. } => Refusal::InvalidTopic,
             Error::InvalidSetting(_) => Refusal::InvalidSetting,
             _ => Refusal::Invalid,
         };

@@ -21,7 +21,7 @@ pub fn check_topic_name(name: &str) -> Result<()> {
     if (1..=249).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".." {
         return Ok(());
     }
-    Err(Error::InvalidTopicName(name.chars().take(300).collect()))
+    Err(Error::InvalidTopicName { topic: name.chars().take(300).collect() })
 }
 
 /// A topic's settings. A negative retention means no limit.

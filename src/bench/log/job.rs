@@ -97,7 +97,7 @@ impl Tuning {
         let mut options = Options::new(dir)
             .cores(self.cores.iter().copied())
             .memory(self.memory)
-            .journal_bytes(self.journal_bytes)
+            .journal_max_bytes(self.journal_bytes)
             .bypass_bytes(self.bypass_bytes)
             .queue_depth(self.queue_depth)
             .spin(self.spin);

@@ -9,16 +9,16 @@ use crate::types::{Error, Refusal};
 pub fn code(core: &Core, error: &Error) -> ResponseError {
     match error {
         Error::InvalidSetting(_) => ResponseError::InvalidConfig,
-        Error::InvalidTopicName(_) | Error::TopicCollision { .. } => {
+        Error::InvalidTopicName { .. } | Error::TopicCollision { .. } => {
             ResponseError::InvalidTopicException
         }
         Error::InvalidPartitions(_) => ResponseError::InvalidPartitions,
-        Error::TopicExists(_) => ResponseError::TopicAlreadyExists,
-        Error::UnknownTopic(_) | Error::UnknownPartition { .. } => {
+        Error::TopicExists { .. } => ResponseError::TopicAlreadyExists,
+        Error::UnknownTopic { .. } | Error::UnknownPartition { .. } => {
             ResponseError::UnknownTopicOrPartition
         }
         Error::OffsetOutOfRange { .. } => ResponseError::OffsetOutOfRange,
-        Error::NotATable(_) | Error::PointPassed { .. } | Error::Conflict { .. } => {
+        Error::NotATable { .. } | Error::PointPassed { .. } | Error::Conflict { .. } => {
             ResponseError::InvalidRequest
         }
         Error::InvalidRecords(_) => ResponseError::InvalidRecord,

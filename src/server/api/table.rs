@@ -15,7 +15,7 @@ pub async fn obey(
 ) -> Result<TableAnswer> {
     core.broker.catalog.is_current().await;
     let route =
-        core.node().routes.load().by_name(&topic).cloned().ok_or(Error::UnknownTopic(topic))?;
+        core.node().routes.load().by_name(&topic).cloned().ok_or(Error::UnknownTopic { topic })?;
     route.check_table()?;
     let indexes = match partition {
         Some(index) => route.placement(index).map(|_| index..index + 1)?,

@@ -129,7 +129,7 @@ impl World {
         let options = Options::new(format!("/{}", DRIVES[0]))
             .shards(shards)
             .memory(shards as u64 * self.choose([512 << 10, 4 << 20]))
-            .journal_bytes(256 << 10)
+            .journal_max_bytes(256 << 10)
             .bypass_bytes(self.choose([8 << 10, 128 << 10]));
         let mut options = DRIVES[1..node.drives]
             .iter()
