@@ -89,11 +89,11 @@ mod transaction;
 mod types;
 mod volume;
 
+/// The type of keys and values, from version 1 of the `bytes` crate.
+pub use bytes::Bytes;
 #[cfg(feature = "broker")]
 #[doc(hidden)]
 pub use cli::run_command_line;
-/// The type of keys and values, from version 1 of the `bytes` crate.
-pub use bytes::Bytes;
 pub use engine::{Engine, Follower, Log, Options, PendingAppend, Table, TopicInfo, Wait};
 pub use log::Appended;
 pub use metrics::Stats;

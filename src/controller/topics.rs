@@ -56,7 +56,9 @@ impl Draft {
             }
             check_topic_name(&name)?;
             match names.get(&name.replace('.', "_")).cloned() {
-                Some(existing) if existing == name => return Err(Error::TopicExists { topic: name }.into()),
+                Some(existing) if existing == name => {
+                    return Err(Error::TopicExists { topic: name }.into());
+                }
                 Some(existing) => return Err(Error::TopicCollision { name, existing }.into()),
                 None => {}
             }

@@ -150,8 +150,9 @@ impl<M: StateMachine> Coordinator<M> {
             .create_topics(vec![(self.topic.clone(), Replicas::default())], false)
             .await?
             .remove(0);
-        self.find_topic()
-            .ok_or_else(|| created.err().unwrap_or(Error::UnknownTopic { topic: self.topic.name.clone() }))
+        self.find_topic().ok_or_else(|| {
+            created.err().unwrap_or(Error::UnknownTopic { topic: self.topic.name.clone() })
+        })
     }
 
     fn find_topic(&self) -> Option<(TopicId, u32)> {

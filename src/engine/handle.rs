@@ -120,7 +120,9 @@ impl Engine {
     /// Deletes a topic and frees its space. Its [`Log`]s then fail with [`Error::UnknownTopic`].
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         let id = self.node.routes.load().by_name(name).map(|route| route.id);
-        self.node.delete_topics(vec![id.ok_or_else(|| Error::UnknownTopic { topic: name.into() })?]).await
+        self.node
+            .delete_topics(vec![id.ok_or_else(|| Error::UnknownTopic { topic: name.into() })?])
+            .await
     }
 
     /// Every topic, by name.
@@ -135,7 +137,8 @@ impl Engine {
     /// A handle on one partition of a topic.
     pub fn log(&self, topic: &str, partition: u32) -> Result<Log> {
         let routes = self.node.routes.load();
-        let route = routes.by_name(topic).ok_or_else(|| Error::UnknownTopic { topic: topic.into() })?;
+        let route =
+            routes.by_name(topic).ok_or_else(|| Error::UnknownTopic { topic: topic.into() })?;
         route.placement(partition)?;
         Ok(Log::new(self.node.clone(), route.clone(), partition))
     }
@@ -143,7 +146,8 @@ impl Engine {
     /// A handle on the table of a topic that has `corelog.table=true`. [`Table`] has an example.
     pub fn table(&self, topic: &str) -> Result<Table> {
         let routes = self.node.routes.load();
-        let route = routes.by_name(topic).ok_or_else(|| Error::UnknownTopic { topic: topic.into() })?;
+        let route =
+            routes.by_name(topic).ok_or_else(|| Error::UnknownTopic { topic: topic.into() })?;
         Table::new(self.node.clone(), route.clone())
     }
 
@@ -167,7 +171,11 @@ impl Engine {
             Ok(())
         };
         self.node
-            .configure_topic(id.ok_or_else(|| Error::UnknownTopic { topic: name.into() })?, change, false)
+            .configure_topic(
+                id.ok_or_else(|| Error::UnknownTopic { topic: name.into() })?,
+                change,
+                false,
+            )
             .await
     }
 

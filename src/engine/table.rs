@@ -141,8 +141,9 @@ impl Table {
         let (_permit, records) =
             (self.node.admit(self.route.placement(index)?.shard, bytes).await, records.to_vec());
         let count = records.len() as i64;
- let append = async move |table: Rc<PartitionTable>| table.append_if(&expected, &records).await;
- self.node.on_table(id, append).await.map(|first| Appended { first, next: first + count })
+        let append =
+            async move |table: Rc<PartitionTable>| table.append_if(&expected, &records).await;
+        self.node.on_table(id, append).await.map(|first| Appended { first, next: first + count })
     }
 
     fn partitions(&self) -> Partitions<impl Fn(u32, Query, AsOf) -> Asked + Send + Sync> {

@@ -134,8 +134,8 @@ async fn live_files(source: &impl Source, paths: Vec<PathBuf>, run: RunId) -> Re
     let mut started = BTreeMap::new();
     for path in paths {
         let first = source.read(&path, BLOCK).await?;
- frame::check_version(&path, &first, run)?;
- let mut header = Header::parse(&first, run, 0);
+        frame::check_version(&path, &first, run)?;
+        let mut header = Header::parse(&first, run, 0);
         if header.is_none() {
             // The first frame may have rotted. A recycled file also has frames of dead generations.
             let start = source.read(&path, 2 * FULL_FRAME).await?;

@@ -91,7 +91,12 @@ impl Inner {
 }
 
 impl Partition {
-    pub(super) fn place(&self, inner: &mut Inner, origin: Origin, mut batch: Batch) -> Result<Placed> {
+    pub(super) fn place(
+        &self,
+        inner: &mut Inner,
+        origin: Origin,
+        mut batch: Batch,
+    ) -> Result<Placed> {
         let header = &batch.header;
         let epoch = inner.admit(origin).inspect_err(|_| {
             inner.refusals.since = inner.refusals.since.map(|_| io::now());

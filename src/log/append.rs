@@ -118,5 +118,4 @@ impl Partition {
         self.lane.hold(tail.dirty_bytes() - before);
         self.store().metrics.unflushed_bytes.add(batch.header.size());
     }
-
 }

@@ -21,11 +21,11 @@ use super::policy::{Compacted, Pass};
 use super::queue::Operation;
 use super::replica::Marks;
 use super::scan::Scan;
+use super::segment_path;
 use super::sieve::Sieve;
 use super::state::Segment;
 use super::store::Hasher;
 use super::swap::Swap;
-use super::segment_path;
 use crate::io::{self, file};
 use crate::record::{Batch, BatchError, Keyed};
 use crate::types::{Error, Offset, Result, Timestamp};
@@ -49,8 +49,6 @@ impl Latest {
     }
 }
 
-
-
 struct Cleaner<'a> {
     partition: &'a Rc<Partition>,
     /// The pass is given up if the log changes shape under it.
@@ -62,9 +60,6 @@ struct Cleaner<'a> {
     damaged: BTreeSet<Offset>,
     sieve: Sieve,
 }
-
-
-
 
 impl Partition {
     /// Runs a pass if one is due, and tells whether one was completed.

@@ -92,4 +92,3 @@ impl Drop for Drafting<'_> {
         self.0.progress.notify();
     }
 }
-

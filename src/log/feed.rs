@@ -92,13 +92,4 @@ impl Partition {
         let origin = Origin::Producer { all: true, transaction: None };
         self.submit(Append { origin, at, batch, ack })
     }
-
-
-
-
-
-
-
-
-
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::epochs::Epochs;
-use super::partition::{Inner, Mark, Partition};
+use super::partition::{Inner, Partition};
 use super::queue::{Done, Operation};
 use super::replica::{Marks, Origin, Role};
 use crate::record::Batch;

@@ -9,8 +9,6 @@ use crate::types::{FilePosition, Result};
 /// A long segment pays a thirty-second of its size ahead, so that cores seldom meet at the counter.
 const MOST_AHEAD: u64 = 1 << 20;
 
-
-
 /// The bytes of a segment of this length, with its index.
 fn cost(end: FilePosition) -> u64 {
     block_end(end).0 + end.0 / 1024
@@ -62,4 +60,3 @@ impl Partition {
         inner.charged = bytes;
     }
 }
-

@@ -165,9 +165,7 @@ impl Lane {
     pub fn check_prompt(&self) -> Result<()> {
         let longest = self.began.borrow().iter().map(|(_, began)| io::now() - *began).max();
         match longest.filter(|longest| *longest > self.store.limits.stall_deadline) {
-            Some(longest) => {
-                Err(Error::Stalled { dir: self.volume.path.clone(), waited: longest })
-            }
+            Some(longest) => Err(Error::Stalled { dir: self.volume.path.clone(), waited: longest }),
             None => self.check(),
         }
     }

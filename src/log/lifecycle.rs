@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::checkpoint::Maintenance;
 use super::flush::Flusher;
-use super::partition::{Inner, Mark, Partition};
+use super::partition::{Inner, Partition};
 use super::queue::Operation;
 use super::replica::Role;
 use super::state::Segment;
@@ -84,8 +84,7 @@ impl Partition {
     }
 
     pub(super) async fn drain(&self) -> Result<()> {
-        self.until(|inner| inner.durable.next == inner.state.next && inner.flusher.is_idle())
-            .await
+        self.until(|inner| inner.durable.next == inner.state.next && inner.flusher.is_idle()).await
     }
 
     /// Writes the whole tail, leaves the segment at its exact size, and frees the memory.

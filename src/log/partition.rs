@@ -7,11 +7,11 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use super::admission::Refusals;
+use super::append::Waiter;
 use super::checkpoint::Maintenance;
 use super::feed::Feed;
 use super::flush::Flusher;
-use super::admission::Refusals;
-use super::append::Waiter;
 use super::index::IndexEntry;
 use super::past::{Horizon, Rewrites};
 use super::queue::Operation;
@@ -23,12 +23,8 @@ use super::tail::Tail;
 use super::{Isolation, Lane, Watch};
 use crate::io::{self, Signal};
 use crate::record::{Batch, BatchHeader};
+use crate::types::{Error, FilePosition, Offset, PartitionId, Result, TopicConfig, is_internal};
 use crate::volume::Volume;
-use crate::types::{
-    Error, FilePosition, Offset, PartitionId, Result, TopicConfig, is_internal,
-};
-
-
 
 /// What waits to be journaled, in order.
 pub(super) enum Staged {
@@ -59,8 +55,6 @@ pub struct Activity {
     pub read_bytes: u64,
     pub operations: u64,
 }
-
-
 
 pub(super) struct Inner {
     pub config: Arc<TopicConfig>,
@@ -263,12 +257,6 @@ impl Partition {
     pub fn activity(&self) -> Activity {
         self.inner.borrow().activity
     }
-
-
-
-
-
-
 
     /// The offset after the last record, durable or not.
     pub fn staged_end(&self) -> Offset {

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::append::Append;
 use super::checkpoint::Maintenance;
 use super::following::Reshape;
-use super::append::Append;
 use super::partition::{Inner, Partition};
 use super::state::LogState;
 use super::swap::Swap;

@@ -11,12 +11,12 @@ use std::path::{Path, PathBuf};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::codec::Fields;
+use super::draft::draft_path;
 use super::entry::{Entry, Kind};
 use super::flush::create_segment;
-use super::replay::{Followed, each_entry, follow};
 use super::lifecycle::remove_segments;
+use super::replay::{Followed, each_entry, follow};
 use super::state::LogState;
-use super::draft::draft_path;
 use super::swap::finish_swap;
 use super::tail::Tail;
 use super::{StateFile, base_of, block_end, block_start, segment_path};

@@ -146,12 +146,6 @@ impl Replica {
 }
 
 impl Inner {
-
-
-
-
-
-
     /// Takes in `bytes` that have just become durable.
     pub(super) fn on_durable(&mut self, bytes: usize) {
         let (unseen, end) = (&mut self.replica.unseen, self.durable.next);
@@ -229,14 +223,9 @@ impl Partition {
         self.inner.borrow().retired.is_some()
     }
 
-
-
     pub fn stand_by(&self) {
         self.take_role(&mut self.inner.borrow_mut(), Role::None);
     }
-
-
-
 
     pub fn leader_epoch(&self) -> Option<LeaderEpoch> {
         let Role::Leader { epoch, .. } = self.inner.borrow().replica.role else { return None };
@@ -271,13 +260,7 @@ impl Partition {
         }
     }
 
-
-
-
-
-
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
         self.inner.borrow().state.epochs.at(offset)
     }
-
 }

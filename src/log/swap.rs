@@ -31,7 +31,6 @@ pub(super) struct Swap {
     pub swept: Offset,
 }
 
-
 /// Renames the draft to the segment at `base`, unless that has been done.
 pub(super) async fn finish_swap(directory: &Path, base: Offset) -> Result<()> {
     match file::rename(&draft_path(directory), &segment_path(directory, base)).await {

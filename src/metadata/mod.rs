@@ -217,7 +217,9 @@ impl Metadata {
         let NewTopic { name, partitions, settings } = request;
         check_topic_name(name)?;
         match self.topics.get(&name.replace('.', "_")).map(|topic| topic.name.clone()) {
-            Some(existing) if existing == *name => return Err(Error::TopicExists { topic: existing }),
+            Some(existing) if existing == *name => {
+                return Err(Error::TopicExists { topic: existing });
+            }
             Some(existing) => return Err(Error::TopicCollision { name: name.clone(), existing }),
             None => {}
         }

@@ -64,8 +64,9 @@ impl Routes {
     }
 
     pub fn placement(&self, id: PartitionId) -> Result<Placement> {
-        let route =
-            self.by_id(id.topic).ok_or_else(|| Error::UnknownTopic { topic: id.topic.0.to_string() })?;
+        let route = self
+            .by_id(id.topic)
+            .ok_or_else(|| Error::UnknownTopic { topic: id.topic.0.to_string() })?;
         route.placement(id.index)
     }
 
@@ -88,7 +89,10 @@ impl Routes {
 
 impl Route {
     pub fn check_table(&self) -> Result<()> {
-        self.config.table.then_some(()).ok_or_else(|| Error::NotATable { topic: self.name.to_string() })
+        self.config
+            .table
+            .then_some(())
+            .ok_or_else(|| Error::NotATable { topic: self.name.to_string() })
     }
 
     pub fn placement(&self, index: u32) -> Result<Placement> {

@@ -156,7 +156,8 @@ impl ClusterCommand {
 
 fn throttle(mut session: Session, rate: Option<u64>) -> Result<()> {
     session.tell(Order::Throttle(rate))?;
-    let limit = rate.map_or("corelog.reassignment.bytes.per.second".into(), |it| format_size(it) + "/s");
+    let limit =
+        rate.map_or("corelog.reassignment.bytes.per.second".into(), |it| format_size(it) + "/s");
     let text = format!("Moves are throttled to {limit} for each node.");
     session.report(json!({"throttle": rate}), text)
 }

@@ -31,7 +31,8 @@ pub struct Stored {
 }
 
 pub fn options() -> Options {
-    let options = Options::new(ROOT).memory(2 << 20).journal_max_bytes(256 << 10).bypass_bytes(8 << 10);
+    let options =
+        Options::new(ROOT).memory(2 << 20).journal_max_bytes(256 << 10).bypass_bytes(8 << 10);
     Options {
         retention_interval: CLEANING_INTERVAL,
         compaction_backoff: CLEANING_INTERVAL,

@@ -50,8 +50,8 @@ pub async fn topic(core: &Core) -> Result<Arc<Route>> {
             }
         };
         // Another node may have come first.
-        let route =
-            find().ok_or_else(|| made.err().unwrap_or(Error::UnknownTopic { topic: name.clone() }))?;
+        let route = find()
+            .ok_or_else(|| made.err().unwrap_or(Error::UnknownTopic { topic: name.clone() }))?;
         route.check_table().map(|()| route)
     };
     Box::pin(prepare).await

@@ -184,3 +184,15 @@ fn a_waiting_fetch_neither_delays_a_deletion_nor_outlives_it() {
     let error = waiting.receive(fetch).responses[0].partitions[0].error_code.err();
     assert_eq!(error, Some(UnknownTopicOrPartition));
 }
+
+#[test]
+fn a_topic_that_a_program_has_made_keeps_its_records_under_a_broker() {
+    use corelog::{Engine, Wait};
+    let serve = Serve::new();
+    let engine = Engine::open(serve.path("data")).wait().unwrap();
+    engine.create_topic("ledger", 1).wait().unwrap();
+    engine.close().wait().unwrap();
+
+    let (broker, topic) = (serve.start(), Topic { name: "ledger".into(), id: Default::default() });
+    assert_eq!(broker.connect().own_settings(&topic), ["retention.ms=-1"]);
+}
