@@ -3,13 +3,14 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::table::{AsOf, Row};
+use crate::table::{AsOf, Row, twin};
 use crate::types::Offset;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TableCommand {
     pub topic: String,
     pub partition: Option<u32>,
+    #[serde(with = "twin")]
     pub point: AsOf,
     pub request: TableRequest,
 }
@@ -44,6 +45,6 @@ pub struct Expected {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TableAnswer {
-    Rows(Vec<Option<Row>>),
+    Rows(#[serde(with = "twin")] Vec<Option<Row>>),
     Put { partition: u32, offset: Offset },
 }

@@ -64,7 +64,7 @@ impl Record {
 /// let mut record = Record::new("hello");
 /// record.headers.push(Header::new("replayed", None));
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Header {
     /// Bytes of a stored name that are not UTF-8 are read as U+FFFD.

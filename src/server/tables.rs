@@ -15,7 +15,7 @@ use crate::io;
 use crate::peer::Lost;
 use crate::record::Record;
 use crate::redis::{self, Reply, Step};
-use crate::table::{AsOf, Page, PartitionTable, Query};
+use crate::table::{AsOf, Page, PartitionTable, Query, twin};
 use crate::types::{Error, Offset, PartitionId, Refusal, Refused, Result};
 
 /// Long enough for an election.
@@ -24,7 +24,7 @@ const RETRY: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Call {
-    Query(Query, AsOf),
+    Query(Query, #[serde(with = "twin")] AsOf),
     /// A key, the offset that its value must have if that matters, and its new value.
     Put(Bytes, Option<Option<Offset>>, Option<Bytes>),
     Redis(Vec<Step>),

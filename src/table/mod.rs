@@ -27,6 +27,7 @@ mod query;
 mod recent;
 mod run;
 mod snapshot;
+pub mod twin;
 mod values;
 mod version;
 mod writer;

@@ -21,7 +21,7 @@ const CONCURRENCY: usize = 16;
 pub(super) const ATTEMPTS: usize = 100;
 
 /// The point at which a table is read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum AsOf {
     /// With every write that has been acknowledged.
@@ -34,7 +34,7 @@ pub enum AsOf {
 }
 
 /// One version of a key.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Row {
     /// The partition that has the record.
@@ -73,6 +73,7 @@ pub enum Query {
 /// A key that has been deleted or has expired has a row without a value.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Page {
+    #[serde(with = "super::twin")]
     pub rows: Vec<Row>,
     /// The query that gives what this page had no room for.
     pub rest: Option<Query>,

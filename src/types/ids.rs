@@ -6,10 +6,11 @@ use std::ops::{Add, Sub};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// A record's place in its partition. The first record has offset 0.
+/// A record's place in its partition. The first record has offset 0. To serde it is an `i64`.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
+#[serde(transparent)]
 pub struct Offset(pub i64);
 
 impl Add<i64> for Offset {
@@ -34,8 +35,9 @@ impl fmt::Display for Offset {
     }
 }
 
-/// Milliseconds since the Unix epoch.
+/// Milliseconds since the Unix epoch. To serde it is an `i64`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
