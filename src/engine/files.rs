@@ -21,8 +21,8 @@ pub const SET_ASIDE: &str = "set-aside";
 pub const PENDING_REPAIR: &str = "repair.pending";
 
 /// Its version is that of the directory's layout as a whole.
-const IDENTITY_FORMAT: Document = Document { kind: "identity", version: 1 };
-const METADATA_FORMAT: Document = Document { kind: "metadata", version: 1 };
+const IDENTITY_FORMAT: Document = Document { kind: "identity", oldest: 1, version: 1 };
+const METADATA_FORMAT: Document = Document { kind: "metadata", oldest: 1, version: 1 };
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {

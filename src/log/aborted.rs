@@ -19,7 +19,7 @@ use super::transactions::{Page, Span, Transactions};
 use crate::io::{self, file};
 use crate::types::{Document, Offset, Result};
 
-const FORMAT: Document = Document { kind: "aborted", version: 1 };
+const FORMAT: Document = Document { kind: "aborted", oldest: 1, version: 1 };
 const SUFFIX: &str = ".aborted";
 
 fn name(page: &Page) -> String {

@@ -16,7 +16,7 @@ use crate::journal::RunId;
 use crate::types::{Document, Error, PartitionId, Result};
 
 pub const NAMES: [&str; 2] = ["partitions.state", "partitions.state.copy"];
-const FORMAT: Document = Document { kind: "partitions", version: 1 };
+const FORMAT: Document = Document { kind: "partitions", oldest: 1, version: 1 };
 
 #[derive(Default)]
 pub struct StateFile {

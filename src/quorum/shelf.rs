@@ -12,7 +12,7 @@ use crate::io::file;
 use crate::types::{Document, Error, Result};
 use crate::volume::Volume;
 
-pub const FORMAT: Document = Document { kind: "quorum", version: 1 };
+pub const FORMAT: Document = Document { kind: "quorum", oldest: 1, version: 1 };
 
 #[derive(Clone)]
 pub struct Shelf {

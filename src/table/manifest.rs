@@ -13,7 +13,7 @@ use crate::log::Rewrites;
 use crate::types::{Document, Error, Offset, PartitionId, Result, Timestamp};
 
 const NAME: &str = "table";
-const FORMAT: Document = Document { kind: "table", version: 1 };
+const FORMAT: Document = Document { kind: "table", oldest: 1, version: 1 };
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {

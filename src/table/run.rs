@@ -13,7 +13,7 @@ use super::version::{Place, Version, is_from};
 use crate::io::{Access, BLOCK, File, Slice};
 use crate::types::{Document, Error, Offset, Result};
 
-pub(super) const FORMAT: Document = Document { kind: "keys", version: 2 };
+pub(super) const FORMAT: Document = Document { kind: "keys", oldest: 2, version: 2 };
 pub(super) const SUFFIX: &str = ".keys";
 
 /// What the manifest says of a run.

@@ -1,5 +1,8 @@
 //! The envelope of a file that is replaced whole: a line with its kind and format version, a line
 //! with the CRC-32C of the rest, and the body.
+//!
+//! A body that cannot be parsed counts as damage, for which a cluster's node sets its files aside.
+//! So a new variant, or a field that an older release must not drop, raises the version.
 
 use std::path::Path;
 
@@ -11,6 +14,9 @@ use super::{Error, Result};
 /// One kind of file.
 pub struct Document {
     pub kind: &'static str,
+    /// The first version that can still be read.
+    pub oldest: u32,
+    /// The one that is written.
     pub version: u32,
 }
 
@@ -26,21 +32,29 @@ impl Document {
         self.seal(&body)
     }
 
-    /// The body. The version is checked first, because a newer format may differ in all the rest.
+    /// The body, for a kind whose versions are all parsed alike.
     pub fn open<'a>(&self, path: &Path, contents: &'a [u8]) -> Result<&'a [u8]> {
+        self.open_versioned(path, contents).map(|(_, body)| body)
+    }
+
+    /// The version and the body. The version is checked first, because another format may differ in
+    /// all the rest.
+    pub fn open_versioned<'a>(&self, path: &Path, contents: &'a [u8]) -> Result<(u32, &'a [u8])> {
         let mut lines = contents.splitn(3, |byte| *byte == b'\n');
         let mut text = || lines.next().and_then(|line| str::from_utf8(line).ok());
         let found = text()
             .and_then(|line| line.strip_prefix(&format!("corelog {} ", self.kind))?.parse().ok())
+            .filter(|version| *version > 0)
             .ok_or_else(|| Error::damaged(path, "its first line is not its kind and version"))?;
         if found > self.version {
             return Err(Error::NewerFormat { path: path.into(), found, supported: self.version });
         }
+        if found < self.oldest {
+            return Err(Error::OlderFormat { path: path.into(), found, oldest: self.oldest });
+        }
         let crc = text().and_then(|line| u32::from_str_radix(line, 16).ok());
-        lines
-            .next()
-            .filter(|body| found == self.version && crc == Some(crc_fast::crc32_iscsi(body)))
-            .ok_or_else(|| Error::damaged(path, "its checksum does not match"))
+        let body = lines.next().filter(|body| crc == Some(crc_fast::crc32_iscsi(body)));
+        Ok((found, body.ok_or_else(|| Error::damaged(path, "its checksum does not match"))?))
     }
 
     /// A damaged file with its checksum made to match, to show what is left of it.
@@ -59,7 +73,7 @@ impl Document {
 mod tests {
     use super::*;
 
-    const NOTE: Document = Document { kind: "note", version: 1 };
+    const NOTE: Document = Document { kind: "note", oldest: 1, version: 1 };
 
     #[test]
     fn every_changed_byte_is_noticed() {
@@ -76,5 +90,15 @@ mod tests {
     fn a_newer_version_is_named_whatever_follows_it() {
         let error = NOTE.open("n".as_ref(), b"corelog note 2\n\xff").unwrap_err();
         assert!(matches!(error, Error::NewerFormat { found: 2, supported: 1, .. }), "{error}");
+    }
+
+    #[test]
+    fn an_older_version_is_read_or_named_and_is_never_damage() {
+        let sealed = NOTE.seal(b"body");
+        let later = Document { version: 3, ..NOTE };
+        assert_eq!(later.open_versioned("n".as_ref(), &sealed).unwrap(), (1, &b"body"[..]));
+
+        let error = Document { oldest: 2, ..later }.open("n".as_ref(), &sealed).unwrap_err();
+        assert!(matches!(error, Error::OlderFormat { found: 1, oldest: 2, .. }), "{error}");
     }
 }

@@ -119,6 +119,15 @@ pub enum Error {
     #[non_exhaustive]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
 
+    /// A file has a format that this version of corelog no longer reads.
+    #[error(
+        "{} has format version {found}, and this corelog reads from {oldest} on; run the corelog \
+         that wrote it",
+        path.display()
+    )]
+    #[non_exhaustive]
+    OlderFormat { path: PathBuf, found: u32, oldest: u32 },
+
     /// Another engine has the directory open.
     #[error("{} is in use by {holder}; stop it, or choose another data directory", dir.display())]
     #[non_exhaustive]

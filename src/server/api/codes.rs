@@ -34,6 +34,7 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
         Error::Disk(_)
         | Error::Stalled { .. }
         | Error::NewerFormat { .. }
+        | Error::OlderFormat { .. }
         | Error::Locked { .. }
         | Error::MissingDrive { .. }
         | Error::UnusableDirectory { .. }
