@@ -66,7 +66,9 @@ impl Agent {
                 answer_line(&link, |request| self.cluster.answer_relayed(request)).await?;
             }
             // Nodes with as many cores place alike, so the records seldom change cores.
-            (Purpose::Replication { shard, run, .. }, _, Some(doors)) if run == dialer.run => {
+            (Purpose::Replication { shard, incarnation, .. }, _, Some(doors))
+                if incarnation == dialer.incarnation =>
+            {
                 drop(doors[shard % doors.len()].try_send(link.park()));
             }
             _ => {}

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use super::Agent;
 use super::witness::Testimony;
-use crate::controller::Seat;
+use crate::controller::{Run, Seat};
 use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::{Caller, Failure, Lineage, Purpose};
@@ -30,8 +30,6 @@ use crate::types::{Error, NodeId, Refusal, Result};
 const PATIENCE: Duration = Duration::from_millis(500);
 /// A node that starts this often without getting in counts as one that has lost its data.
 const MAX_RUNS: usize = 10_000;
-/// The first of the runs of a directory that no controller may rely on.
-const NO_RUN: u64 = 0;
 
 /// What a data directory knows of its place in a cluster.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,7 +38,7 @@ pub struct Identity {
     pub lineage: Lineage,
     pub seat: Seat,
     /// Its last run that is known to have registered, and every run since. The last is this one.
-    pub runs: Vec<u64>,
+    pub runs: Vec<Run>,
     /// Empty unless this node is founding the cluster.
     pub founders: BTreeSet<NodeId>,
     /// Whether its other files of the quorum are to go, and its seat with them.
@@ -60,7 +58,7 @@ impl Identity {
 
     /// Makes the node count as one that has lost data, until it has registered.
     pub fn forget_runs(&mut self) {
-        self.runs = vec![NO_RUN];
+        self.runs = vec![Run::NONE];
     }
 }
 
@@ -137,7 +135,7 @@ impl Agent {
             self.vacate(&shelf, &mut identity).await?;
         }
         identity.runs.drain(..usize::from(identity.runs.len() >= MAX_RUNS));
-        identity.runs.push(io::random().max(1));
+        identity.runs.push(Run(io::random().max(1)));
         shelf.put(MEMBERSHIP, &identity).await?;
         Ok((shelf, identity))
     }
@@ -148,7 +146,7 @@ impl Agent {
             node: me.node,
             lineage,
             seat: new_seat(me.node),
-            runs: vec![NO_RUN],
+            runs: vec![Run::NONE],
             vacating: false,
             founders,
         };

@@ -191,7 +191,8 @@ impl Agent {
         network: Arc<dyn Network>,
         own_cluster: uuid::Uuid,
     ) -> Rc<Agent> {
-        let dialer = Dialer { network, node: cluster.config.node, lineage: None, run: 0 }.into();
+        let dialer =
+            Dialer { network, node: cluster.config.node, lineage: None, incarnation: 0 }.into();
         let (quorum, controller, lines, doors, desk, hint) = Default::default();
         let agent =
             Rc::new(Agent { cluster, dialer, quorum, controller, lines, doors, desk, hint });

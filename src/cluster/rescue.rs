@@ -99,7 +99,7 @@ impl Rescue<'_> {
 
     fn hear(&self) -> Option<(Lineage, Testimony)> {
         let (network, node, peers) = (self.network.clone(), self.node, self.peers.clone());
-        let dialer = Dialer { network, node, lineage: None, run: 0 };
+        let dialer = Dialer { network, node, lineage: None, incarnation: 0 };
         let ask = move || Runtime::new(0).ok()?.run(witness::hear(dialer, peers));
         thread::Builder::new().name("corelog-rescue".into()).spawn(ask).ok()?.join().ok()?
     }

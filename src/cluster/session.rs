@@ -9,7 +9,7 @@ use super::Agent;
 use super::formation::Identity;
 use crate::access::Access;
 use crate::controller::{
-    Application, Genesis, Incarnation, Registration, Reply, Report, Request, TopicRequest,
+    Application, Genesis, Incarnation, Registration, Reply, Report, Request, Run, TopicRequest,
 };
 use crate::engine::MEMBERSHIP;
 use crate::io;
@@ -33,7 +33,9 @@ impl Agent {
         let (address, listeners, rack) =
             (config.address.clone(), config.listeners.clone(), config.rack.clone());
         let access = match earlier.first() {
-            None | Some(0) => Access::clone(&self.cluster.node.routes.load().access).into(),
+            None | Some(&Run::NONE) => {
+                Access::clone(&self.cluster.node.routes.load().access).into()
+            }
             Some(_) => Vec::new(),
         };
         let mut application = Application {
@@ -80,7 +82,7 @@ impl Agent {
         };
         (identity.runs, identity.founders) = (vec![run], Default::default());
         shelf.put(MEMBERSHIP, &identity).await?;
-        self.dialer.borrow_mut().run = incarnation.0;
+        self.dialer.borrow_mut().incarnation = incarnation.0;
         Ok(incarnation)
     }
 

@@ -14,14 +14,23 @@ use crate::types::{LeaderEpoch, NodeId, PartitionId, Refusal, Refused, TopicId, 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Incarnation(pub u64);
 
+/// A random number for one run of a node's process, which the node keeps with its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Run(pub u64);
+
+impl Run {
+    /// One that is not known. It leads the runs of a directory that no controller may rely on.
+    pub const NONE: Run = Run(0);
+}
+
 /// A node's identity in the quorum. A node that has lost its votes or its log takes a new one.
 pub type Seat = u64;
 
 /// What a node says of itself when it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Registration {
-    /// A random number for this run, which the node keeps with its data. 0 if it is not known.
-    pub run: u64,
+    pub run: Run,
     pub seat: Seat,
     /// Where other nodes reach it.
     pub address: String,

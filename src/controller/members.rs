@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Application, Draft, Genesis, Incarnation, Member, Record, Reply, Sessions};
+use super::{Application, Draft, Genesis, Incarnation, Member, Record, Reply, Run, Sessions};
 use crate::access::Edit;
 use crate::types::{NodeId, Refusal, Refused};
 
@@ -44,8 +44,8 @@ impl Draft {
                 return Ok(Reply::Replace(known.incarnation));
             }
             lost_data = match old.run {
-                // A rebuilt quorum knows no runs. A node that is new or repaired lists 0 first.
-                0 => earlier_runs.first().is_none_or(|first| *first == 0),
+                // A rebuilt quorum knows no runs. A node that is new or repaired starts with NONE.
+                Run::NONE => earlier_runs.first().is_none_or(|first| *first == Run::NONE),
                 run => !earlier_runs.contains(&run),
             };
             if known.live && (lost_data || old.address != registration.address) {

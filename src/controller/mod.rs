@@ -24,7 +24,7 @@ mod topics;
 
 use std::time::Instant;
 
-pub use image::{Assignment, Image, Incarnation, Member, Record, Registration, Seat, Topic};
+pub use image::{Assignment, Image, Incarnation, Member, Record, Registration, Run, Seat, Topic};
 pub use request::{Application, Genesis, Proposal, Reply, Report, Request, Target, TopicRequest};
 pub use sessions::{Sessions, Timing};
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Image, Incarnation};
+use super::{Image, Incarnation, Run};
 use crate::types::NodeId;
 
 const EPOCHS: i32 = 1_000_000;
@@ -22,7 +22,7 @@ impl Image {
         image.voters = [survivor].into();
         for member in image.members.values_mut() {
             (member.live, member.incarnation) = (false, Incarnation(0));
-            member.registration.iter_mut().for_each(|it| it.run = 0);
+            member.registration.iter_mut().for_each(|it| it.run = Run::NONE);
         }
         for it in image.topics.values_mut().flat_map(|topic| &mut Arc::make_mut(topic).partitions) {
             it.leader = None;

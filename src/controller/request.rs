@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Incarnation, Registration};
+use super::{Incarnation, Registration, Run};
 use crate::access::Edit;
 use crate::types::{NodeId, PartitionId, Refused, TopicId, TopicSettings};
 
@@ -88,7 +88,7 @@ pub struct Application {
     /// It counts only if this is the node's latest run, so a late copy has no effect.
     pub replaces: Incarnation,
     /// The runs that its data remembers. Data that is new, or from a backup, lacks the latest.
-    pub earlier_runs: Vec<u64>,
+    pub earlier_runs: Vec<Run>,
     pub genesis: Option<Genesis>,
     /// The users that it had before it joined. Only a founder's count.
     pub access: Vec<Edit>,

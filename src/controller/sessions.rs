@@ -105,10 +105,11 @@ impl Sessions {
     pub(super) fn heard_for(
         &self,
         node: NodeId,
-        run: Incarnation,
+        incarnation: Incarnation,
         now: Instant,
     ) -> Option<Duration> {
-        let session = self.sessions.get(&node).filter(|session| session.incarnation == run)?;
+        let session =
+            self.sessions.get(&node).filter(|session| session.incarnation == incarnation)?;
         (now - session.heard < self.timing.session / 2).then(|| now - session.since)
     }
 

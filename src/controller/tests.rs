@@ -75,7 +75,7 @@ impl Story {
             .into_iter()
             .collect();
         let registration = Registration {
-            run,
+            run: Run(run),
             seat: run,
             address: id.to_string(),
             listeners: Vec::new(),

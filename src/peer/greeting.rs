@@ -33,11 +33,11 @@ pub enum Purpose {
     Mending,
     /// Requests between the services above the cluster.
     Relay,
-    /// Records from one shard of a leader, for one run of the node `to`.
+    /// Records from one shard of a leader, for one incarnation of the node `to`.
     Replication {
         shard: usize,
         to: NodeId,
-        run: u64,
+        incarnation: u64,
     },
 }
 
@@ -70,8 +70,8 @@ pub struct Dialer {
     pub node: NodeId,
     /// `None` until it has found its cluster.
     pub lineage: Option<Lineage>,
-    /// The incarnation of this run, or 0 until it has one.
-    pub run: u64,
+    /// 0 until the node has registered.
+    pub incarnation: u64,
 }
 
 impl Dialer {

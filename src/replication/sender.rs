@@ -118,7 +118,7 @@ impl Sender {
                 let purpose = Purpose::Replication {
                     shard: replicator.shard.id.0,
                     to: self.node,
-                    run: incarnation.0,
+                    incarnation: incarnation.0,
                 };
                 let link = replicator.context.dialer.dial(address, purpose).await?;
                 self.on_link(&replicator, Some(*incarnation));

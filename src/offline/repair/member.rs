@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Changes, Plan};
 use crate::cluster::Identity;
-use crate::controller::Image;
+use crate::controller::{Image, Run};
 use crate::engine::MEMBERSHIP;
 use crate::offline::claim::{Claim, unusable};
 use crate::offline::finding::Finding;
@@ -100,7 +100,7 @@ impl Rebuild {
 
     /// Whether the quorum has been rebuilt here, and the node has not registered since.
     pub fn is_done(&self) -> bool {
-        self.image.registration(self.node).is_some_and(|it| it.run == 0)
+        self.image.registration(self.node).is_some_and(|it| it.run == Run::NONE)
             && self.image.voters.iter().eq([&self.node])
     }
 
