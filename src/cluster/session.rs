@@ -13,6 +13,7 @@ use crate::controller::{
 };
 use crate::engine::MEMBERSHIP;
 use crate::io;
+use crate::peer::PROTOCOL;
 use crate::quorum::Shelf;
 use crate::types::{Refusal, Result, Scope};
 
@@ -40,7 +41,14 @@ impl Agent {
         };
         let mut application = Application {
             node: config.node,
-            registration: Registration { run, seat: identity.seat, address, listeners, rack },
+            registration: Registration {
+                run,
+                seat: identity.seat,
+                address,
+                listeners,
+                rack,
+                protocol: PROTOCOL.newest,
+            },
             replaces: Incarnation(0),
             earlier_runs: earlier.to_vec(),
             genesis: self.genesis(&identity).await?,

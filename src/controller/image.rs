@@ -37,6 +37,10 @@ pub struct Registration {
     /// Each listener's name, host and port, as clients are told them.
     pub listeners: Vec<(String, String, u16)>,
     pub rack: Option<String>,
+    /// The newest version of the peer protocol that it speaks. A record or a topic setting of a
+    /// later version must wait until every node has registered with that.
+    #[serde(default)]
+    pub protocol: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

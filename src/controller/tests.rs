@@ -80,6 +80,7 @@ impl Story {
             address: id.to_string(),
             listeners: Vec::new(),
             rack: rack.map(Into::into),
+            protocol: 1,
         };
         let application = Application {
             node,

@@ -10,8 +10,9 @@ use uuid::Uuid;
 use super::{Link, Network, receive_json, send_json};
 use crate::types::NodeId;
 
-/// Of everything that nodes send each other.
-const VERSION: u32 = 1;
+/// The versions that this release speaks, of everything that nodes send each other. `newest` rises
+/// with any change to that. `oldest` stays while a cluster can be upgraded from it node by node.
+pub const PROTOCOL: Versions = Versions { oldest: 1, newest: 1 };
 const MAX_GREETING: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -41,15 +42,32 @@ pub enum Purpose {
     },
 }
 
-/// Every version starts its greeting so.
-#[derive(Deserialize)]
-struct Versioned {
-    version: u32,
+/// Every release has these fields in its greeting and in its welcome.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Versions {
+    pub oldest: u32,
+    pub newest: u32,
+}
+
+impl Versions {
+    /// The version of a connection: the newest that both ends speak. Each end works it out.
+    fn agree(self, theirs: Versions) -> Result<u32, String> {
+        let newest = self.newest.min(theirs.newest);
+        if newest >= self.oldest.max(theirs.oldest) {
+            return Ok(newest);
+        }
+        Err(format!(
+            "one node speaks versions {} to {} of the peer protocol, and the other {} to {}; \
+             upgrade the older one",
+            self.oldest, self.newest, theirs.oldest, theirs.newest
+        ))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
-    version: u32,
+    #[serde(flatten)]
+    versions: Versions,
     node: NodeId,
     lineage: Option<Lineage>,
     purpose: Purpose,
@@ -76,13 +94,14 @@ pub struct Dialer {
 
 impl Dialer {
     pub async fn dial(&self, address: &str, purpose: Purpose) -> Result<Link, Failure> {
-        let hello = Hello { version: VERSION, node: self.node, lineage: self.lineage, purpose };
+        let hello = Hello { versions: PROTOCOL, node: self.node, lineage: self.lineage, purpose };
         let greet = async {
             let link = self.network.connect(address).await?;
             send_json(&link, &hello).await?;
-            let welcome: Result<(), String> = receive_json(&link, MAX_GREETING).await?;
+            let welcome: Result<Versions, String> = receive_json(&link, MAX_GREETING).await?;
             welcome
-                .map(|()| link)
+                .and_then(|theirs| PROTOCOL.agree(theirs))
+                .map(|_| link)
                 .map_err(|reason| Failure::Refused(reason.escape_debug().to_string()))
         };
         in_time(greet).await
@@ -101,16 +120,13 @@ impl Dialer {
     }
 
     pub async fn welcome(link: &Link) -> io::Result<()> {
-        send_json(link, &Ok::<(), String>(())).await
+        send_json(link, &Ok::<_, String>(PROTOCOL)).await
     }
 
     fn judge(&self, greeting: &[u8]) -> io::Result<Result<Purpose, String>> {
-        let (me, Versioned { version }) = (self.node, serde_json::from_slice(greeting)?);
-        if version != VERSION {
-            return Ok(Err(format!(
-                "node {me} speaks version {VERSION} of the peer protocol, and its caller version \
-                 {version}; run the same release of corelog on both"
-            )));
+        let me = self.node;
+        if let Err(reason) = PROTOCOL.agree(serde_json::from_slice(greeting)?) {
+            return Ok(Err(format!("node {me} cannot talk to its caller: {reason}")));
         }
         let Hello { node, lineage, purpose, .. } = serde_json::from_slice(greeting)?;
         Ok(match (purpose, lineage, self.lineage) {
@@ -136,4 +152,49 @@ impl Dialer {
 async fn in_time<T>(step: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let outcome = crate::io::timeout_at(crate::io::now() + PATIENCE, step).await;
     outcome.unwrap_or(Err(Failure::Unreachable(io::ErrorKind::TimedOut.into())))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::LocalBoxFuture;
+    use serde_json::json;
+
+    use super::*;
+    use crate::peer::Acceptor;
+
+    struct Unplugged;
+
+    impl Network for Unplugged {
+        fn connect<'a>(&'a self, _: &'a str) -> LocalBoxFuture<'a, io::Result<Link>> {
+            unreachable!("judging needs no network")
+        }
+
+        fn acceptor(&self) -> Box<dyn Acceptor> {
+            unreachable!("judging needs no network")
+        }
+    }
+
+    fn judge(greeting: serde_json::Value) -> Result<Purpose, String> {
+        let network = Arc::new(Unplugged);
+        let dialer = Dialer { network, node: NodeId(1), lineage: None, incarnation: 0 };
+        dialer.judge(greeting.to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn both_ends_choose_the_newest_version_that_they_share() {
+        let speaks = |oldest, newest| Versions { oldest, newest };
+        assert_eq!(speaks(1, 3).agree(speaks(2, 5)), Ok(3));
+        assert_eq!(speaks(2, 5).agree(speaks(1, 3)), Ok(3));
+        assert!(speaks(1, 2).agree(speaks(3, 4)).is_err());
+        assert!(speaks(3, 4).agree(speaks(1, 2)).is_err());
+    }
+
+    #[test]
+    fn a_later_release_is_let_in_while_it_speaks_this_version() {
+        let greeting = json!({"oldest": 1, "newest": 99, "node": 2, "purpose": "survey", "new": 0});
+        assert_eq!(judge(greeting), Ok(Purpose::Survey));
+
+        let reason = judge(json!({"oldest": 98, "newest": 99, "node": "any form"})).unwrap_err();
+        assert!(reason.contains("the other 98 to 99"), "{reason}");
+    }
 }

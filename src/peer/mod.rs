@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use calls::{Caller, answer_calls};
-pub use greeting::{Dialer, Failure, Lineage, Purpose};
+pub use greeting::{Dialer, Failure, Lineage, PROTOCOL, Purpose};
 pub use lines::{Lines, Lost, answer_line};
 pub use tcp::Tcp;
 

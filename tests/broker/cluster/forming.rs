@@ -126,9 +126,9 @@ fn strangers_twins_and_other_versions_are_refused_with_the_reason() {
 
     let (mut stream, mut answer) =
         (TcpStream::connect(cluster.peer_address(1)).unwrap(), Vec::new());
-    stream.write_all(b"\0\0\0\x0e{\"version\":99}").unwrap();
+    stream.write_all(b"\0\0\0\x19{\"oldest\":98,\"newest\":99}").unwrap();
     stream.read_to_end(&mut answer).unwrap();
-    assert!(String::from_utf8_lossy(&answer).contains("version 99; run the same release"));
+    assert!(String::from_utf8_lossy(&answer).contains("98 to 99; upgrade the older one"));
     cluster.wait_until_ready(2);
 }
 
