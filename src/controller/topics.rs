@@ -6,14 +6,12 @@ use std::sync::Arc;
 
 use super::placement::Loads;
 use super::{Assignment, Draft, Image, Record, Reply, Sessions, Target, Topic, TopicRequest};
-use crate::metadata::{MAX_PARTITIONS, MAX_TOPIC_PARTITIONS};
+use crate::metadata::{PRODUCER_IDS, check_count, check_name, collision_key};
 use crate::types::{
     Error, LeaderEpoch, NodeId, Refusal, Refused, TopicConfig, TopicId, TopicSettings,
-    check_topic_name,
 };
 
 pub(super) const USUAL_REPLICAS: usize = 3;
-const PRODUCER_IDS: i64 = 1000;
 
 impl Assignment {
     /// Epoch 0 is that of a node without a cluster.
@@ -47,27 +45,20 @@ impl Draft {
             .image
             .topics
             .values()
-            .map(|topic| (topic.name.replace('.', "_"), topic.name.clone()));
+            .map(|topic| (collision_key(&topic.name), topic.name.clone()));
         let mut names: BTreeMap<_, _> = names.collect();
         let create = |request: TopicRequest| {
             let TopicRequest { id, name, partitions, replicas, assignments, settings } = request;
             if self.image.topics.contains_key(&id) || self.image.deleted.contains_key(&id) {
                 return Ok(());
             }
-            check_topic_name(&name)?;
-            match names.get(&name.replace('.', "_")).cloned() {
-                Some(existing) if existing == name => {
-                    return Err(Error::TopicExists { topic: name }.into());
-                }
-                Some(existing) => return Err(Error::TopicCollision { name, existing }.into()),
-                None => {}
-            }
+            check_name(&name, names.get(&collision_key(&name)))?;
             TopicConfig::check(&settings)?;
             check_count(&name, 0, partitions, total)?;
             let replicas = replicas.map_or(USUAL_REPLICAS.min(loads.node_count()), usize::from);
             let partitions = self.assign(partitions, replicas, assignments, &mut loads)?;
             total += partitions.len();
-            names.insert(name.replace('.', "_"), name.clone());
+            names.insert(collision_key(&name), name.clone());
             self.record(Record::Topic(Topic { id, name, settings, partitions }.into()));
             Ok(())
         };
@@ -192,16 +183,4 @@ impl Image {
                 .ok_or_else(|| Refusal::Invalid.because(format!("the cluster has no node {node}"))),
         }
     }
-}
-
-fn check_count(name: &str, count: u32, wanted: u32, total: usize) -> Result<(), Refused> {
-    let most = MAX_TOPIC_PARTITIONS.min(count + MAX_PARTITIONS.saturating_sub(total) as u32);
-    if (count + 1..=most).contains(&wanted) {
-        return Ok(());
-    }
-    let message = format!(
-        "topic {name:?} cannot have {wanted} partitions; choose from {} to {most}",
-        count + 1
-    );
-    Err(Refusal::InvalidPartitions.because(message))
 }

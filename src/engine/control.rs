@@ -16,7 +16,7 @@ use super::files::{METADATA, metadata_bytes, parse_metadata};
 use super::{Node, Options, Shard};
 use crate::access::Edit;
 use crate::io::{self, file};
-use crate::metadata::{Change, Metadata, NewTopic, Topic};
+use crate::metadata::{Change, Metadata, NewTopic, PRODUCER_IDS, Topic};
 use crate::shard::{Placement, Route, Routes};
 use crate::types::{Error, Result, Scope, ShardId, TopicConfig, TopicId};
 use crate::volume::Volume;
@@ -130,7 +130,7 @@ impl Node {
     /// Producer ids that have never been issued, and never will be again.
     pub async fn reserve_producer_ids(&self) -> Result<std::ops::Range<i64>> {
         self.change(|metadata| {
-            let ids = metadata.next_producer_id()..metadata.next_producer_id() + 1000;
+            let ids = metadata.next_producer_id()..metadata.next_producer_id() + PRODUCER_IDS;
             metadata.apply(Change::ProducerIds(ids.end));
             ids
         })

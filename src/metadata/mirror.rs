@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Change, Metadata, Topic, TopicSettings};
+use super::{Change, Metadata, Topic, TopicSettings, collision_key};
 use crate::access::Access;
 use crate::types::{Scope, ShardId, TopicId};
 
@@ -33,7 +33,7 @@ impl Metadata {
         let by_id: BTreeMap<_, _> = self.topics().map(|topic| (topic.id, &**topic)).collect();
         for MirroredTopic { id, name, settings, partitions, held } in mirror.topics {
             let known = by_id.get(&id).copied();
-            let taken = self.topics.contains_key(&name.replace('.', "_"))
+            let taken = self.topics.contains_key(&collision_key(&name))
                 || self.deleting.iter().any(|old| old.name == name);
             if known.is_none() && taken {
                 tracing::error!(

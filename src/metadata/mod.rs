@@ -5,6 +5,7 @@
 
 mod check;
 mod mirror;
+mod rules;
 mod spread;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,15 +14,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Access;
-use crate::types::{
-    DriveId, Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId, check_topic_name,
-};
+use crate::types::{DriveId, Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId};
 pub use mirror::{Mirror, MirroredTopic};
+pub use rules::{MAX_TOPIC_PARTITIONS, PRODUCER_IDS, check_count, check_name, collision_key};
 use spread::Spread;
-
-/// With the longest name, a partition's directory then still fits in 255 bytes.
-pub const MAX_TOPIC_PARTITIONS: u32 = 100_000;
-pub const MAX_PARTITIONS: usize = 1_000_000;
 
 pub use crate::types::TopicSettings;
 
@@ -80,7 +76,7 @@ pub struct NewTopic {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metadata {
     drives: Vec<Drive>,
-    /// By name, with each `.` as `_`.
+    /// By [`collision_key`].
     topics: BTreeMap<String, Arc<Topic>>,
     deleting: Vec<Arc<Topic>>,
     /// By [`Scope`].
@@ -105,9 +101,9 @@ impl Metadata {
                 None => self.drives.push(drive),
             },
             Change::Cores(cores) => self.cores = cores,
-            Change::Topic(topic) => drop(self.topics.insert(topic.name.replace('.', "_"), topic)),
+            Change::Topic(topic) => drop(self.topics.insert(collision_key(&topic.name), topic)),
             Change::Deleting(topic) => {
-                self.topics.remove(&topic.name.replace('.', "_"));
+                self.topics.remove(&collision_key(&topic.name));
                 self.deleting.push(topic);
             }
             Change::Deleted(id) => self.deleting.retain(|topic| topic.id != id),
@@ -168,13 +164,7 @@ impl Metadata {
     pub fn plan_growth(&self, id: TopicId, total: u32, failed: &[usize]) -> Result<Change> {
         let (mut topic, mut spread) = (self.topic(id)?.clone(), self.spread());
         let count = topic.drives.len() as u32;
-        let most = MAX_TOPIC_PARTITIONS.min(count + (MAX_PARTITIONS - spread.total()) as u32);
-        if !(count + 1..=most).contains(&total) {
-            return Err(Error::InvalidPartitions(format!(
-                "topic {:?} has {count} partitions and cannot have {total}; choose more, up to {most}",
-                topic.name
-            )));
-        }
+        check_count(&topic.name, count, total, spread.total())?;
         for (drive, shard) in (count..total).map(|_| spread.place(failed)) {
             topic.drives.push(drive);
             topic.shards.push(shard);
@@ -195,7 +185,7 @@ impl Metadata {
     ) -> Vec<Result<Arc<Topic>>> {
         let mut spread = self.spread();
         let create = |(request, id)| {
-            self.check_topic(&request, MAX_PARTITIONS - spread.total())?;
+            self.check_topic(&request, spread.total())?;
             let NewTopic { name, partitions, settings } = request;
             let (drives, shards) = (0..partitions).map(|_| spread.place(failed)).unzip();
             let topic = Arc::new(Topic {
@@ -213,25 +203,13 @@ impl Metadata {
         requests.into_iter().map(create).collect()
     }
 
-    fn check_topic(&self, request: &NewTopic, room: usize) -> Result<()> {
+    fn check_topic(&self, request: &NewTopic, total: usize) -> Result<()> {
         let NewTopic { name, partitions, settings } = request;
-        check_topic_name(name)?;
-        match self.topics.get(&name.replace('.', "_")).map(|topic| topic.name.clone()) {
-            Some(existing) if existing == *name => {
-                return Err(Error::TopicExists { topic: existing });
-            }
-            Some(existing) => return Err(Error::TopicCollision { name: name.clone(), existing }),
-            None => {}
-        }
+        check_name(name, self.topics.get(&collision_key(name)).map(|topic| &topic.name))?;
         if self.deleting.iter().any(|topic| topic.name == *name) {
             return Err(Error::TopicExists { topic: name.clone() });
         }
-        let most = MAX_TOPIC_PARTITIONS.min(room as u32);
-        if !(1..=most).contains(partitions) {
-            return Err(Error::InvalidPartitions(format!(
-                "topic {name:?} cannot have {partitions} partitions; choose from 1 to {most}"
-            )));
-        }
+        check_count(name, 0, *partitions, total)?;
         TopicConfig::check(settings)
     }
 

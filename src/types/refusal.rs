@@ -62,6 +62,7 @@ impl From<Error> for Refused {
             Error::Cluster(refused) => return refused,
             Error::TopicExists { .. } => Refusal::TopicExists,
             Error::InvalidTopicName { .. } | Error::TopicCollision { .. } => Refusal::InvalidTopic,
+            Error::InvalidPartitions(_) => Refusal::InvalidPartitions,
             Error::InvalidSetting(_) => Refusal::InvalidSetting,
             _ => Refusal::Invalid,
         };
