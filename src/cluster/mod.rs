@@ -193,9 +193,16 @@ impl Agent {
     ) -> Rc<Agent> {
         let dialer =
             Dialer { network, node: cluster.config.node, lineage: None, incarnation: 0 }.into();
-        let (quorum, controller, lines, doors, desk, hint) = Default::default();
-        let agent =
-            Rc::new(Agent { cluster, dialer, quorum, controller, lines, doors, desk, hint });
+        let agent = Rc::new(Agent {
+            cluster,
+            dialer,
+            quorum: OnceCell::new(),
+            controller: OnceCell::new(),
+            lines: OnceCell::new(),
+            doors: OnceCell::new(),
+            desk: desk::Desk::default(),
+            hint: RefCell::new(None),
+        });
         io::spawn(agent.clone().open_door());
         let running = agent.clone();
         io::spawn(async move {

@@ -104,17 +104,16 @@ impl Shard {
         let (descriptors, metrics) =
             (node.options.limits().descriptors, node.ports[id.0].metrics.clone());
         let table_caches = Caches::new(node.options.share(1), descriptors / 4 + 1, metrics);
-        let (lanes, partitions, tables, control, closing) = Default::default();
         Rc::new(Shard {
             id,
             node,
             store,
-            lanes,
-            partitions,
-            tables,
+            lanes: OnceCell::new(),
+            partitions: RefCell::default(),
+            tables: RefCell::default(),
             table_caches,
-            control,
-            closing,
+            control: OnceCell::new(),
+            closing: Cell::new(false),
         })
     }
 

@@ -1,6 +1,6 @@
 //! A cluster's topics, as one of its nodes keeps them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Change, Metadata, Topic, TopicSettings, collision_key};
@@ -41,14 +41,13 @@ impl Metadata {
                 );
                 continue;
             }
-            let (drives, shards, pinned, unplaced) = Default::default();
             let mut topic = known.cloned().unwrap_or(Topic {
                 id,
                 name,
-                drives,
-                shards,
-                pinned,
-                unplaced,
+                drives: Vec::new(),
+                shards: Vec::new(),
+                pinned: BTreeSet::new(),
+                unplaced: BTreeSet::new(),
                 settings: settings.clone(),
             });
             topic.settings = settings;

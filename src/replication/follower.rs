@@ -68,17 +68,16 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(node: NodeId) -> Follower {
-        let (incarnation, start, end, present, goal, nearly_caught_up, failed) = Default::default();
         Follower {
             node,
-            incarnation,
+            incarnation: Incarnation(0),
             state: State::Unreachable,
-            start,
-            end,
-            present,
-            goal,
-            nearly_caught_up,
-            failed,
+            start: Offset(0),
+            end: None,
+            present: 0,
+            goal: None,
+            nearly_caught_up: false,
+            failed: false,
         }
     }
 
@@ -105,14 +104,13 @@ impl Follower {
     pub fn on_answer(&mut self, session: Session, answer: Answer, now: Instant) {
         match (answer, &mut self.state) {
             (Answer::Aligned { start, end }, State::Probing { .. }) => {
-                let (in_flight, told, reading) = Default::default();
                 self.state = State::Open(Stream {
                     session,
                     next: end,
-                    in_flight,
+                    in_flight: VecDeque::new(),
                     since: now,
-                    told,
-                    reading,
+                    told: None,
+                    reading: false,
                 });
                 (self.start, self.end, self.failed) = (start, Some(end), false);
             }

@@ -84,7 +84,6 @@ struct Replicator {
 
 /// Starts replicating on this shard, for as long as it runs. `leaders` brings connections from them.
 pub fn start(shard: Rc<Shard>, context: Context, mut leaders: mpsc::Receiver<Parked>) {
-    let (led, senders, active, activated) = Default::default();
     let options = &shard.node.options;
     let replicator = Rc::new(Replicator {
         intake: options.data_dirs.iter().map(|_| receiver::Intake::new(options)).collect(),
@@ -92,10 +91,10 @@ pub fn start(shard: Rc<Shard>, context: Context, mut leaders: mpsc::Receiver<Par
         next_session: Cell::new(io::random() >> 1),
         shard,
         context,
-        led,
-        senders,
-        active,
-        activated,
+        led: RefCell::default(),
+        senders: RefCell::default(),
+        active: RefCell::default(),
+        activated: Signal::default(),
     });
     io::spawn(replicator.clone().take_roles());
     io::spawn(replicator.clone().tick_forever());

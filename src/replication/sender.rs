@@ -43,8 +43,13 @@ pub(super) struct Ticket {
 
 impl Ticket {
     pub fn new(sender: Rc<Sender>, led: &Rc<Led>) -> Rc<Ticket> {
-        let (queued, news, cursor) = Default::default();
-        Rc::new(Ticket { sender, led: Rc::downgrade(led), queued, news, cursor })
+        Rc::new(Ticket {
+            sender,
+            led: Rc::downgrade(led),
+            queued: Cell::new(false),
+            news: Cell::new(false),
+            cursor: Cell::new(None),
+        })
     }
 
     pub fn node(&self) -> NodeId {
@@ -78,19 +83,18 @@ pub(super) struct Sender {
 
 impl Sender {
     pub fn start(replicator: Rc<Replicator>, node: NodeId) -> Rc<Sender> {
-        let (target, retargeted, connected, queue, read, work, owed_since) = Default::default();
         let weak = Rc::downgrade(&replicator);
         let sender = Rc::new(Sender {
             replicator: weak,
             node,
-            target,
-            retargeted,
-            connected,
-            queue,
-            read,
+            target: RefCell::new(None),
+            retargeted: Signal::default(),
+            connected: Cell::new(None),
+            queue: RefCell::default(),
+            read: RefCell::default(),
             reads: Arc::new(Semaphore::new(CATCH_UP_READS / 2)),
-            work,
-            owed_since,
+            work: Signal::default(),
+            owed_since: Cell::new(None),
         });
         io::spawn(sender.clone().run(replicator));
         sender

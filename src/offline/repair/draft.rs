@@ -35,17 +35,16 @@ impl Draft {
     pub fn new(image: Image, known: &Epochs) -> Draft {
         let (next, now) = (image.base, Timestamp::now());
         let segment = Segment { first_append: now, last_append: now, ..Segment::empty(next) };
-        let (parts, lost, epochs, transactional, open) = Default::default();
         Draft {
             image,
-            parts,
+            parts: Vec::new(),
             segment,
             next,
-            lost,
+            lost: Vec::new(),
             known: known.clone(),
-            epochs,
-            transactional,
-            open,
+            epochs: Epochs::default(),
+            transactional: Vec::new(),
+            open: HashSet::new(),
         }
     }
 
