@@ -9,7 +9,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
-use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::control::{CONTROLLER, Control, all_routes, save_metadata};
@@ -174,9 +173,9 @@ impl Shard {
     async fn settle(self: Rc<Self>) -> Result<Vec<(PartitionId, LogState)>> {
         self.closing.set(true);
         let settle = |(id, partition): (&PartitionId, &Rc<log::Partition>)| {
-            let (id, (done, settled)) = (*id, oneshot::channel());
-            partition.settle(Box::new(|state| drop(done.send(state))));
-            async move { Ok((id, settled.await.unwrap_or(Err(Error::Closed))?)) }
+            let (id, (done, settled)) = (*id, log::awaited());
+            partition.settle(done);
+            async move { Ok((id, settled.await?)) }
         };
         let settling: Vec<_> = self.partitions.borrow().iter().map(settle).collect();
         join_all(settling).await.into_iter().collect()

@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use tokio::sync::oneshot;
 
 use super::{Follower, Node, Shard};
-use crate::log::{Appended, Isolation, Partition, Watch};
+use crate::log::{Appended, Done, Isolation, Partition, Watch};
 use crate::record::{Batch, Record, Rules, StoredRecord};
 use crate::shard::{Mailbox, Route};
 use crate::types::{Error, Offset, PartitionId, Result, ShardId, Timestamp};
@@ -63,8 +63,6 @@ impl Future for PendingAppend {
         self.0.as_mut().poll(context)
     }
 }
-
-type Done<T> = Box<dyn FnOnce(Result<T>)>;
 
 impl Log {
     pub(super) fn new(node: Arc<Node>, route: Arc<Route>, index: u32) -> Log {

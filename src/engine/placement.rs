@@ -9,7 +9,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use tokio::sync::oneshot;
 
 use super::control::{CONTROLLER, route};
 use super::{Node, Shard};
@@ -124,8 +123,8 @@ impl Shard {
 
     async fn give_up(self: Rc<Self>, id: PartitionId, departure: Departure) -> Result<()> {
         let partition = self.partitions.borrow_mut().remove(&id).expect("the old owner has it");
-        let (done, departed) = oneshot::channel();
-        partition.depart(departure, Box::new(|result| drop(done.send(result))));
-        departed.await.unwrap_or(Err(Error::Closed))
+        let (done, departed) = log::awaited();
+        partition.depart(departure, done);
+        departed.await
     }
 }

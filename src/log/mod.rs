@@ -73,6 +73,7 @@ pub use lane::Lane;
 pub use mend::Lender;
 pub use partition::{Activity, Partition};
 pub use past::{Horizon, Rewrites};
+pub use queue::{Done, awaited};
 pub use read::Cursor;
 pub use recovery::{check_known, recover};
 pub use replay::{Effect, Followed, each_entry, follow};

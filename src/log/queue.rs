@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use futures_util::FutureExt;
+
 use super::append::Append;
 use super::checkpoint::Maintenance;
 use super::following::Reshape;
@@ -15,6 +17,13 @@ use crate::io;
 use crate::types::{Error, Offset, Result};
 
 pub type Done<T> = Box<dyn FnOnce(Result<T>)>;
+
+/// A callback, and what it is called with: [`Error::Closed`] if it is dropped instead.
+pub fn awaited<T: 'static>() -> (Done<T>, impl Future<Output = Result<T>>) {
+    let (done, outcome) = tokio::sync::oneshot::channel();
+    let outcome = outcome.map(|outcome| outcome.unwrap_or(Err(Error::Closed)));
+    (Box::new(|result| drop(done.send(result))), outcome)
+}
 
 /// The senders' memory budgets bound how many of these wait.
 pub(super) enum Operation {
@@ -63,12 +72,9 @@ impl Partition {
         self: &Rc<Self>,
         operation: impl FnOnce(Done<()>) -> Operation,
     ) -> Result<()> {
-        let (done, outcome) = tokio::sync::oneshot::channel();
-        self.enqueue(
-            &mut self.inner.borrow_mut(),
-            operation(Box::new(|result| drop(done.send(result)))),
-        );
-        outcome.await.unwrap_or(Err(Error::Closed))
+        let (done, outcome) = awaited();
+        self.enqueue(&mut self.inner.borrow_mut(), operation(done));
+        outcome.await
     }
 
     pub(super) fn enqueue(self: &Rc<Self>, inner: &mut Inner, operation: Operation) {

@@ -3,14 +3,13 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use tokio::sync::oneshot;
 
 use super::PartitionTable;
 use super::known::{Edit, Need, Wanted};
 use super::query::ATTEMPTS;
 use super::snapshot::Snapshot;
 use super::version::indexed;
-use crate::log::Appended;
+use crate::log::awaited;
 use crate::record::{Batch, BatchError, Record, Rules};
 use crate::types::{Error, LeaderEpoch, Offset, Refusal, Result};
 
@@ -142,15 +141,13 @@ impl PartitionTable {
         let batch = Batch::of(&records, &Rules::of(&self.partition.config(), now));
         let batch = batch.map_err(refused)?;
         drop(records);
-        let (first, (done, outcome)) =
-            (self.partition.staged_end(), oneshot::channel::<Result<Appended>>());
-        let is_staged =
-            self.partition.append_at(at, batch, Box::new(|result| drop(done.send(result))));
+        let (first, (done, outcome)) = (self.partition.staged_end(), awaited());
+        let is_staged = self.partition.append_at(at, batch, done);
         let _turn = (!is_staged).then_some(turn);
         let is_turned_away = is_staged && self.partition.staged_end() == first;
         // The batch is still in the processor's cache.
         self.absorb();
-        match outcome.await.unwrap_or(Err(Error::Closed)) {
+        match outcome.await {
             Ok(_) => Ok(()),
             Err(error) if is_turned_away || matches!(error, Error::Full { .. }) => Err(error),
             Err(error)
