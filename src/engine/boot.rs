@@ -50,7 +50,7 @@ impl Node {
 
     /// Writes everything to the segments, so that the next opening needs no journal. After a
     /// failure the journals stay as they are.
-    pub(super) async fn settle(&self) -> Result<()> {
+    pub(super) async fn close(&self) -> Result<()> {
         self.volumes().iter().for_each(|volume| volume.close());
         let end_moves = async |shard: Rc<Shard>| {
             let moving = &shard.control.get().expect("the controller has started").moving;
@@ -59,10 +59,9 @@ impl Node {
             Ok(())
         };
         self.mailbox(CONTROLLER).call(end_moves).await?;
-        let settle = |shard| self.mailbox(shard).call(Shard::settle);
-        let settled: Result<Vec<_>> =
-            join_all(self.shards().map(settle)).await.into_iter().collect();
-        let states = settled?.into_iter().flatten().collect();
+        let close = |shard| self.mailbox(shard).call(Shard::close_partitions);
+        let closed: Result<Vec<_>> = join_all(self.shards().map(close)).await.into_iter().collect();
+        let states = closed?.into_iter().flatten().collect();
         self.mailbox(CONTROLLER).call(|shard| shard.save_states(states)).await
     }
 }
@@ -170,15 +169,15 @@ impl Shard {
         Ok(())
     }
 
-    async fn settle(self: Rc<Self>) -> Result<Vec<(PartitionId, LogState)>> {
+    async fn close_partitions(self: Rc<Self>) -> Result<Vec<(PartitionId, LogState)>> {
         self.closing.set(true);
-        let settle = |(id, partition): (&PartitionId, &Rc<log::Partition>)| {
-            let (id, (done, settled)) = (*id, log::awaited());
-            partition.settle(done);
-            async move { Ok((id, settled.await?)) }
+        let close = |(id, partition): (&PartitionId, &Rc<log::Partition>)| {
+            let (id, (done, closed)) = (*id, log::awaited());
+            partition.close(done);
+            async move { Ok((id, closed.await?)) }
         };
-        let settling: Vec<_> = self.partitions.borrow().iter().map(settle).collect();
-        join_all(settling).await.into_iter().collect()
+        let closing: Vec<_> = self.partitions.borrow().iter().map(close).collect();
+        join_all(closing).await.into_iter().collect()
     }
 
     async fn save_states(self: Rc<Self>, states: Vec<(PartitionId, LogState)>) -> Result<()> {

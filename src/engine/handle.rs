@@ -199,9 +199,9 @@ impl Engine {
     }
 
     async fn shut_down(&mut self) -> Result<()> {
-        let settled = self.node.settle().await;
+        let closed = self.node.close().await;
         stop(&self.node, &mut self.threads).await;
-        settled
+        closed
     }
 }
 

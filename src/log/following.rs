@@ -79,7 +79,7 @@ impl Partition {
         inner.admit(Origin::Leader(epoch))?;
         inner.replica.limit = inner.replica.limit.max(marks.committed);
         inner.replica.settled = marks.settled;
-        inner.state.past.settle(marks.horizon);
+        inner.state.past.close_holes(marks.horizon);
         inner.advance(0);
         Ok((inner.state.start, inner.durable.version == inner.state.version))
     }

@@ -36,7 +36,7 @@ impl Partition {
         (inner.on_change, inner.replica.agreed) = (Some(on_change), epoch);
         inner.state.has_gaps = false;
         let horizon = inner.state.horizon();
-        inner.state.past.settle(horizon);
+        inner.state.past.close_holes(horizon);
     }
 
     /// Stops leading, if it leads in `epoch`.

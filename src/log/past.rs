@@ -45,7 +45,7 @@ impl Past {
     }
 
     /// Takes in a horizon that is past all holes.
-    pub(super) fn settle(&mut self, horizon: Horizon) {
+    pub(super) fn close_holes(&mut self, horizon: Horizon) {
         if std::mem::take(&mut self.has_holes) {
             self.raise(horizon);
         }
@@ -95,7 +95,7 @@ impl LogState {
 
     /// Notes that a backup is complete. No leader will say how far its original was compacted.
     pub fn on_copied(&mut self) {
-        self.past.settle(self.horizon_at(self.next));
+        self.past.close_holes(self.horizon_at(self.next));
     }
 
     /// Notes that an offline repair has given up records anywhere.

@@ -31,7 +31,7 @@ pub(super) enum Operation {
     Reshape(Reshape, Done<Range<Offset>>),
     Trim(Offset, Done<()>),
     Truncate(Offset, Done<()>),
-    Settle(Done<LogState>),
+    Close(Done<LogState>),
     Expire(Done<()>),
     Seal(Done<()>),
     Swap(Box<Swap>, Done<()>),
@@ -63,8 +63,9 @@ impl Partition {
     }
 
     /// Puts everything appended so far in the segments, and returns the state that describes them.
-    pub fn settle(self: &Rc<Self>, done: Done<LogState>) {
-        self.enqueue(&mut self.inner.borrow_mut(), Operation::Settle(done));
+    /// The partition takes nothing more after that.
+    pub fn close(self: &Rc<Self>, done: Done<LogState>) {
+        self.enqueue(&mut self.inner.borrow_mut(), Operation::Close(done));
     }
 
     /// Queues an operation, and waits for it.
@@ -200,7 +201,7 @@ impl Partition {
             Operation::Append(..) => unreachable!("appends are staged"),
             Operation::Trim(start, done) => done(self.trim_now(start).await),
             Operation::Truncate(end, done) => done(self.truncate_now(end).await),
-            Operation::Settle(done) => {
+            Operation::Close(done) => {
                 let rested = self.lane.guard(self.rest().await);
                 self.retire(Error::Closed).await;
                 done(rested.map(|()| self.inner.borrow().state.clone()));
