@@ -13,7 +13,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::control::{load_metadata, random_uuid, save_metadata};
-use super::files::{HOLDER, IDENTITY, Identity, PENDING_REPAIR, half_repaired};
+use super::files::{HOLDER, IDENTITY, Identity, PENDING_REPAIR, check_siblings, half_repaired};
 use super::{MEMBERSHIP, Options, QUORUM_DIRECTORY};
 use crate::io::{self, Access, Buffer, File, file, system};
 use crate::log::StateFile;
@@ -73,7 +73,7 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
             create(dir).await?;
             locks.push(lock(dir).await?);
             if identify(dir).await?.is_some() {
-                return Err(unusable(
+                return Err(Error::unusable(
                     dir,
                     "was formatted by another process just now; start again",
                 ));
@@ -122,7 +122,7 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
         file::read_all(&drives[home].0.join(QUORUM_DIRECTORY).join(MEMBERSHIP)).await?.is_some();
     if is_member && !options.replicated {
         let problem = "belongs to a cluster, whose replicas would then differ; start it with --cluster-listen and --peers";
-        return Err(unusable(&drives[home].0, problem));
+        return Err(Error::unusable(&drives[home].0, problem));
     }
     metadata.plan_cores(&options.cpus).into_iter().for_each(|change| metadata.apply(change));
     if metadata != before {
@@ -135,9 +135,9 @@ fn absolute(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut all: Vec<PathBuf> = Vec::new();
     for dir in dirs {
         let dir = std::path::absolute(dir)
-            .map_err(|_| unusable(dir, "is not a path; give a directory"))?;
+            .map_err(|_| Error::unusable(dir, "is not a path; give a directory"))?;
         if all.iter().any(|other| system::is_same_path(other, &dir)) {
-            return Err(unusable(&dir, "is listed twice; list each data directory once"));
+            return Err(Error::unusable(&dir, "is listed twice; list each data directory once"));
         }
         all.push(dir);
     }
@@ -149,19 +149,8 @@ async fn load_from(
     known: &[(PathBuf, Identity)],
     failed: &BTreeMap<PathBuf, Error>,
 ) -> Result<Metadata> {
-    let Some((first_dir, first)) = known.first() else { return Ok(Metadata::default()) };
-    for (index, (dir, identity)) in known.iter().enumerate() {
-        if identity.home.id != first.home.id {
-            let other = first_dir.display();
-            return Err(unusable(
-                dir,
-                format!("belongs to another broker than {other}; leave one out"),
-            ));
-        }
-        if let Some((twin, _)) = known[..index].iter().find(|(_, other)| other.id == identity.id) {
-            return Err(unusable(dir, format!("is a copy of {}; leave one out", twin.display())));
-        }
-    }
+    let Some((_, first)) = known.first() else { return Ok(Metadata::default()) };
+    check_siblings(known.iter().map(|(dir, identity)| (dir.as_path(), identity)))?;
     let Some((home, _)) = known.iter().find(|(_, identity)| identity.id == first.home.id) else {
         let missing = Error::MissingDrive { dir: first.home.path.clone().into() };
         return Err(failed.values().next().cloned().unwrap_or(missing));
@@ -182,7 +171,7 @@ async fn identify(dir: &Path) -> Result<Option<Identity>> {
         return Identity::parse(&path, &contents).map(Some);
     }
     if has("meta.properties") {
-        return Err(unusable(dir, "holds Apache Kafka's data; choose an empty directory"));
+        return Err(Error::unusable(dir, "holds Apache Kafka's data; choose an empty directory"));
     }
     if has("journal") {
         return Err(Error::damaged(&path, "it is missing from a directory that holds a journal"));
@@ -236,7 +225,7 @@ async fn announce(dir: &Path) -> Result<()> {
         file::remove(&path).await?;
         let problem = "is on a file system without direct I/O, such as tmpfs, where nothing would \
                        be durable; choose a directory on ext4 or XFS";
-        return Err(unusable(dir, problem));
+        return Err(Error::unusable(dir, problem));
     }
     let holder = File::open(&path, Access::Buffered).await?;
     let pid = format!("{:<10}\n", std::process::id());
@@ -269,8 +258,4 @@ async fn format(dir: &Path, sibling: Option<&Identity>) -> Result<Identity> {
 
 fn drive(id: DriveId, dir: &Path) -> Drive {
     Drive { id, path: dir.to_string_lossy().into_owned() }
-}
-
-fn unusable(dir: &Path, problem: impl Into<String>) -> Error {
-    Error::UnusableDirectory { dir: dir.into(), problem: problem.into() }
 }

@@ -41,6 +41,23 @@ impl Identity {
     }
 }
 
+/// Refuses directories that are not all of one broker, or of which one is a copy of another.
+pub fn check_siblings<'a>(drives: impl Iterator<Item = (&'a Path, &'a Identity)>) -> Result<()> {
+    let drives: Vec<_> = drives.collect();
+    for (index, (dir, identity)) in drives.iter().enumerate() {
+        for (other_dir, other) in &drives[..index] {
+            let relation = match (other.home.id == identity.home.id, other.id == identity.id) {
+                (false, _) => "belongs to another broker than",
+                (_, true) => "is a copy of",
+                _ => continue,
+            };
+            let problem = format!("{relation} {}; leave one out", other_dir.display());
+            return Err(Error::unusable(dir, problem));
+        }
+    }
+    Ok(())
+}
+
 pub fn parse_metadata(path: &Path, contents: &[u8]) -> Result<Metadata> {
     let metadata = Metadata::replay(METADATA_FORMAT.open_json::<Vec<Change>>(path, contents)?);
     metadata.check().map_err(|fault| Error::damaged(path, fault))?;
@@ -54,5 +71,5 @@ pub fn metadata_bytes(metadata: &Metadata) -> Vec<u8> {
 pub fn half_repaired(dir: &Path) -> Error {
     let problem =
         "is in the middle of a repair that was cut short; run `corelog repair` to finish it";
-    Error::UnusableDirectory { dir: dir.into(), problem: problem.into() }
+    Error::unusable(dir, problem)
 }

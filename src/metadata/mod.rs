@@ -14,7 +14,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Access;
-use crate::types::{DriveId, Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId};
+use crate::types::{
+    DriveId, Error, PartitionId, Result, Scope, ShardId, Timestamp, TopicConfig, TopicId,
+};
 pub use mirror::{Mirror, MirroredTopic};
 pub use rules::{MAX_TOPIC_PARTITIONS, PRODUCER_IDS, check_count, check_name, collision_key};
 use spread::Spread;
@@ -91,6 +93,16 @@ impl Metadata {
         let mut metadata = Metadata::default();
         changes.into_iter().for_each(|change| metadata.apply(change));
         metadata
+    }
+
+    /// Without topics, for directories whose earlier metadata is not known.
+    pub fn made_offline(drives: impl IntoIterator<Item = Drive>, now: Timestamp) -> Metadata {
+        Metadata::replay(drives.into_iter().map(Change::Drive).chain([
+            // The next start spreads the partitions over its own cores.
+            Change::Cores(vec![None]),
+            // Ids are issued by counting, which never catches up with the clock in microseconds.
+            Change::ProducerIds(now.0.saturating_mul(1000)),
+        ]))
     }
 
     pub fn apply(&mut self, change: Change) {

@@ -31,7 +31,7 @@ impl Claim {
         for (index, dir) in dirs.iter().enumerate() {
             recognize(dir)?;
             if dirs[..index].iter().any(|other| system::is_same_path(other, dir)) {
-                return Err(unusable(dir, "is listed twice; list each data directory once"));
+                return Err(Error::unusable(dir, "is listed twice; list each data directory once"));
             }
             locks.push(lock(dir, try_lock)?);
         }
@@ -60,7 +60,10 @@ fn recognize(dir: &Path) -> Result<()> {
             None => "does not exist",
         },
     };
-    Err(unusable(dir, format!("{problem}; give the directory that the broker had as --data-dir")))
+    Err(Error::unusable(
+        dir,
+        format!("{problem}; give the directory that the broker had as --data-dir"),
+    ))
 }
 
 /// A killed process keeps its lock until its last write has ended, so a refusal is tried again.
@@ -76,12 +79,8 @@ fn lock(dir: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<F
         let running = pid.filter(|pid| system::is_running(*pid));
         if start.elapsed() > Duration::from_secs(if running.is_some() { 1 } else { 10 }) {
             let holder = running.map_or("another process".into(), |pid| format!("process {pid}"));
-            return Err(unusable(dir, format!("is in use by {holder}; stop it first")));
+            return Err(Error::unusable(dir, format!("is in use by {holder}; stop it first")));
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-}
-
-pub fn unusable(dir: &Path, problem: impl Into<String>) -> Error {
-    Error::UnusableDirectory { dir: dir.into(), problem: problem.into() }
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::claim::unusable;
 use super::disk;
 use super::finding::{Finding, Severity, unless_damaged};
 use super::journals::{Doubt, Journals, Log, latest_run};
@@ -11,7 +10,8 @@ use super::member::Member;
 use super::naming::Names;
 use super::{ORIGINALS, STAGING};
 use crate::engine::files::{
-    IDENTITY, Identity, METADATA, PENDING_REPAIR, SET_ASIDE, half_repaired, parse_metadata,
+    IDENTITY, Identity, METADATA, PENDING_REPAIR, SET_ASIDE, check_siblings, half_repaired,
+    parse_metadata,
 };
 use crate::io::system;
 use crate::journal::RunId;
@@ -90,9 +90,10 @@ impl Survey {
                           their states by their contents, and a missing one can go unnoticed";
             let path = home.as_ref().unwrap_or(first);
             self.findings.push(Finding::new(Severity::Unchecked, path, detail));
-            self.obstacle = Some(
-                home.map_or_else(|| unusable(first, NO_HOME), |dir| Error::MissingDrive { dir }),
-            );
+            self.obstacle = Some(home.map_or_else(
+                || Error::unusable(first, NO_HOME),
+                |dir| Error::MissingDrive { dir },
+            ));
         }
         let listed = self.metadata.iter().flat_map(Metadata::drives);
         let absent: Vec<_> = listed.filter(|d| !identities().any(|own| own.id == d.id)).collect();
@@ -116,7 +117,7 @@ impl Survey {
             let detail = "it lacks a partition that has records, so it is out of date";
             self.findings.push(Finding::new(Severity::Damaged, &path, detail));
             let remedy = "is out of date; move it away, and repair will rebuild it";
-            self.obstacle = Some(unusable(&path, remedy));
+            self.obstacle = Some(Error::unusable(&path, remedy));
         }
     }
 
@@ -251,25 +252,16 @@ impl Drive {
 
 /// Refuses directories that are not all of one broker.
 fn find_home(drives: &[Drive]) -> Result<Option<usize>> {
-    let known: Vec<_> =
-        drives.iter().filter_map(|drive| Some((&drive.path, drive.identity.as_ref()?))).collect();
-    for (index, (dir, identity)) in known.iter().enumerate() {
-        for (other_dir, other) in &known[..index] {
-            let problem = match (other.home.id == identity.home.id, other.id == identity.id) {
-                (false, _) => "belongs to another broker than",
-                (_, true) => "is a copy of",
-                _ => continue,
-            };
-            return Err(unusable(dir, format!("{problem} {}; leave one out", other_dir.display())));
-        }
-    }
+    check_siblings(
+        drives.iter().filter_map(|it| Some((it.path.as_path(), it.identity.as_ref()?))),
+    )?;
     let is_home = |drive: &Drive| match &drive.identity {
         Some(identity) => identity.id == identity.home.id,
         None => drive.path.join(METADATA).exists(),
     };
     let mut homes = (0..).zip(drives).filter(|(_, drive)| is_home(drive));
     match (homes.next(), homes.next()) {
-        (Some((_, first)), Some((_, second))) => Err(unusable(
+        (Some((_, first)), Some((_, second))) => Err(Error::unusable(
             &second.path,
             format!("belongs to another broker than {}; leave one out", first.path.display()),
         )),

@@ -3,14 +3,14 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::claim::{Claim, is_data_directory, unusable};
+use super::claim::{Claim, is_data_directory};
 use super::disk::{self, failed};
 use crate::access::{Access, Edit};
 use crate::engine::files::{METADATA, half_repaired, metadata_bytes, parse_metadata};
 use crate::engine::{MEMBERSHIP, Options, QUORUM_DIRECTORY, Wait};
 use crate::io::{Runtime, file};
 use crate::metadata::{Change, Metadata};
-use crate::types::Result;
+use crate::types::{Error, Result};
 
 /// The metadata of a broker that cannot start while this exists.
 pub struct Users {
@@ -31,7 +31,10 @@ impl Users {
         if !claim.half_repaired().is_empty() {
             return Err(half_repaired(&home));
         } else if !path.exists() {
-            return Err(unusable(&home, "has no metadata; give all the broker's data directories"));
+            return Err(Error::unusable(
+                &home,
+                "has no metadata; give all the broker's data directories",
+            ));
         }
         Ok(Users { metadata: parse_metadata(&path, &disk::read(&path)?)?, home, _claim: claim })
     }
@@ -44,7 +47,7 @@ impl Users {
         if self.home.join(QUORUM_DIRECTORY).join(MEMBERSHIP).exists() {
             let problem =
                 "belongs to a cluster, which keeps the users; start it, and use --bootstrap";
-            return Err(unusable(&self.home, problem));
+            return Err(Error::unusable(&self.home, problem));
         }
         // The directory may be a mount point that root owns.
         check_owner(&self.home.join(METADATA))?;
@@ -59,7 +62,7 @@ impl Users {
 fn check_owner(path: &Path) -> Result<()> {
     let owner = |path: &Path| path.metadata().ok().map(|it| it.uid());
     match owner(path).zip(owner(Path::new("/proc/self"))) {
-        Some((theirs, own)) if theirs != own && theirs != 0 => Err(unusable(
+        Some((theirs, own)) if theirs != own && theirs != 0 => Err(Error::unusable(
             path,
             format!("belongs to user {theirs}; run this as that user, with `sudo -u '#{theirs}'`"),
         )),

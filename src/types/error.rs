@@ -244,6 +244,10 @@ impl Error {
     pub(crate) fn damaged(path: &Path, detail: impl ToString) -> Error {
         Error::Damaged { path: path.into(), detail: detail.to_string() }
     }
+
+    pub(crate) fn unusable(dir: &Path, problem: impl Into<String>) -> Error {
+        Error::UnusableDirectory { dir: dir.into(), problem: problem.into() }
+    }
 }
 
 #[test]

@@ -38,7 +38,7 @@ impl LogCopy {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.state.sealed.iter().chain([&self.state.active]).map(|segment| segment.end.0).sum()
+        self.state.stored_bytes()
     }
 
     /// Drops all that has been copied.

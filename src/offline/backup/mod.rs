@@ -14,7 +14,6 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 pub use self::log::LogCopy;
-use super::claim::unusable;
 use super::disk::{self, failed};
 use crate::coordinator::codec::Stored;
 use crate::coordinator::partition_of;
@@ -42,19 +41,13 @@ impl Backup {
     /// `dir` must be missing or empty.
     pub fn create(dir: &Path) -> Result<Backup> {
         if disk::list(dir)?.iter().flatten().any(|name| name != "lost+found") {
-            return Err(unusable(dir, "is not empty; give a new directory for each backup"));
+            return Err(Error::unusable(dir, "is not empty; give a new directory for each backup"));
         }
         let dir = std::path::absolute(dir).map_err(failed("find", dir))?;
         // With this and without an identity, it is not taken for a blank drive.
         create_directory(&dir.join(journal::DIRECTORY))?;
         let drive = Drive { id: DriveId(Uuid::new_v4()), path: dir.to_string_lossy().into() };
-        let metadata = Metadata::replay([
-            Change::Drive(drive),
-            // The first start spreads the partitions over its own cores.
-            Change::Cores(vec![None]),
-            // Ids are issued by counting, which never catches up with the clock in microseconds.
-            Change::ProducerIds(Timestamp::now().0.saturating_mul(1000)),
-        ]);
+        let metadata = Metadata::made_offline([drive], Timestamp::now());
         Ok(Backup { dir, metadata, states: StateFile::default() })
     }
 

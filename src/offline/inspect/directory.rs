@@ -7,7 +7,7 @@ use super::items::{state_fields, topic_item};
 use super::{Inspector, Item, UNKNOWN};
 use crate::log::LogState;
 use crate::metadata::Metadata;
-use crate::offline::claim::{is_data_directory, unusable};
+use crate::offline::claim::is_data_directory;
 use crate::offline::disk;
 use crate::offline::journals::Log;
 use crate::offline::survey::{Partition, Survey};
@@ -58,7 +58,7 @@ impl<E: From<Error>> Inspector<'_, E> {
         let name = full.file_name().unwrap_or_default().to_string_lossy();
         let (topic, index) = disk::partition_of(&name).unwrap_or((&name, 0));
         if disk::segments(full)?.is_empty() {
-            return Err(unusable(given, UNKNOWN).into());
+            return Err(Error::unusable(given, UNKNOWN).into());
         }
         let (topic, directory, (id, log, doubt)) = (topic.into(), full.into(), Default::default());
         self.partition(0, &Partition { id, topic, index, directory, log, doubt, is_certain: false })

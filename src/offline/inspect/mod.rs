@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::claim::{is_data_directory, unusable};
+use super::claim::is_data_directory;
 use super::disk::{self, failed};
 use super::finding::{Finding, Severity};
 use crate::engine::files::{IDENTITY, METADATA, QUORUM_DIRECTORY};
@@ -49,7 +49,7 @@ pub fn inspect<E: From<Error>>(
         };
     }
     match full.extension().and_then(|extension| extension.to_str()) {
-        _ if !full.is_file() => Err(unusable(path, UNKNOWN).into()),
+        _ if !full.is_file() => Err(Error::unusable(path, UNKNOWN).into()),
         _ if full.parent().is_some_and(|it| it.ends_with(QUORUM_DIRECTORY)) => {
             inspector.quorum_file(path)
         }
@@ -59,7 +59,7 @@ pub fn inspect<E: From<Error>>(
         _ if name == IDENTITY || name == METADATA || STATE_FILES.contains(&&*name) => {
             inspector.document(path, &name)
         }
-        _ => Err(unusable(path, UNKNOWN).into()),
+        _ => Err(Error::unusable(path, UNKNOWN).into()),
     }
 }
 

@@ -20,12 +20,11 @@ use super::{Changes, Plan};
 use crate::engine::files::PENDING_REPAIR;
 use crate::io::{BLOCK, system};
 use crate::log::{self, LogState};
-use crate::offline::claim::unusable;
 use crate::offline::disk::{self, failed};
 use crate::offline::journals::Log;
 use crate::offline::{ORIGINALS, STAGING};
-use crate::types::Result;
 use crate::types::units::format_size;
+use crate::types::{Error, Result};
 use crate::volume::RESERVE;
 
 /// Room for directories and the report.
@@ -54,7 +53,7 @@ impl Plan {
                     "has {free} free, and the repair needs {needed} as it keeps the originals; \
                      free some space on the drive"
                 );
-                return Err(unusable(drive, problem));
+                return Err(Error::unusable(drive, problem));
             }
         }
         Ok(())

@@ -8,11 +8,11 @@ use super::{Changes, Plan};
 use crate::cluster::Identity;
 use crate::controller::{Image, Run};
 use crate::engine::MEMBERSHIP;
-use crate::offline::claim::{Claim, unusable};
+use crate::offline::claim::Claim;
 use crate::offline::finding::Finding;
 use crate::offline::member::Member;
 use crate::quorum::Stored;
-use crate::types::{NodeId, Result};
+use crate::types::{Error, NodeId, Result};
 
 const LOST_DATA: &str = "the node will count as one that has lost data: it leaves its in-sync \
     sets, and copies each repaired partition anew. A partition that had no other replica in sync \
@@ -71,7 +71,7 @@ impl Rebuild {
             }
         }
         let problem = "has no part of a quorum; give the first data directory of a cluster's node";
-        Err(unusable(&claim.dirs[0], problem))
+        Err(Error::unusable(&claim.dirs[0], problem))
     }
 
     fn of(home: &Path, member: Member, findings: Vec<Finding>) -> Result<Rebuild> {
@@ -79,7 +79,7 @@ impl Rebuild {
         let lacking = || {
             let problem = "has no readable state of the cluster that includes this node; rebuild \
                            the quorum on another survivor";
-            unusable(home, problem)
+            Error::unusable(home, problem)
         };
         let (mut identity, image) = identity.zip(quorum.image).ok_or_else(lacking)?;
         let node = identity.node;

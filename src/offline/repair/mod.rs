@@ -19,7 +19,6 @@ use uuid::Uuid;
 pub use self::commit::finish_repair;
 use self::draft::Draft;
 pub use self::member::Rebuild;
-use super::claim::unusable;
 use super::disk;
 use super::finding::{Severity, Span, lossy};
 use super::journals::Log;
@@ -143,7 +142,7 @@ impl Plan {
             let problem = "has a damaged identity, and the metadata does not show which of the \
                            broker's drives it is; mount it where the broker last had it";
             let id = id.filter(|id| !ids.contains(id));
-            ids.push(id.ok_or_else(|| unusable(&drive.path, problem))?);
+            ids.push(id.ok_or_else(|| Error::unusable(&drive.path, problem))?);
         }
         let (cluster, home) = match &sibling {
             Some(sibling) => (sibling.cluster, sibling.home.clone()),

@@ -17,13 +17,12 @@ use crate::engine::files::{Identity, METADATA};
 use crate::group;
 use crate::log;
 use crate::metadata::{Change, Metadata, Topic, TopicSettings};
-use crate::offline::claim::unusable;
 use crate::offline::disk;
 use crate::offline::naming::durable_end;
 use crate::offline::survey::Survey;
 use crate::settings::Settings;
 use crate::types::units::format_size;
-use crate::types::{PartitionId, Result, ShardId, Timestamp, TopicId};
+use crate::types::{Error, PartitionId, Result, ShardId, Timestamp, TopicId};
 
 const GIVEN_UP: &str = "rebuilt from the directories and their states; given up are all settings \
     of topics, the defaults that were set while the broker ran, users, ACLs, quotas, pins, and \
@@ -69,7 +68,7 @@ pub fn rebuild(
                      those of any of {}; restore it from a backup",
                     names.join(", ")
                 );
-                return Err(unusable(&path, problem));
+                return Err(Error::unusable(&path, problem));
             }
             (_, 0, Some(_)) => continue,
             (.., None) => format!(
@@ -100,13 +99,8 @@ pub fn rebuild(
         }
     }
 
-    let drives = survey.drives.iter().zip(identities);
-    let mut metadata =
-        Metadata::replay(drives.map(|(d, own)| Change::Drive(listed(own.id, &d.path))));
-    // The next start spreads the partitions over its own cores.
-    metadata.apply(Change::Cores(vec![None]));
-    // Ids are issued by counting, which never catches up with the clock in microseconds.
-    metadata.apply(Change::ProducerIds(Timestamp::now().0.saturating_mul(1000)));
+    let drives = survey.drives.iter().zip(identities).map(|(it, own)| listed(own.id, &it.path));
+    let mut metadata = Metadata::made_offline(drives, Timestamp::now());
     for (id, places) in places {
         let name = survey.names.name(id).expect("it has partitions").to_owned();
         let mut count = places.last_key_value().map_or(1, |(index, _)| index + 1);
