@@ -16,6 +16,7 @@ use super::witness::{self, PATIENCE, RETRY, Testimony};
 use crate::engine::files::SET_ASIDE;
 use crate::engine::{Engine, MEMBERSHIP, QUORUM_DIRECTORY};
 use crate::io::Runtime;
+use crate::io::file::is_draft;
 use crate::peer::{Dialer, Lineage, Network};
 use crate::types::{DiskError, Error, NodeId, Refusal, Result};
 
@@ -141,7 +142,7 @@ fn read_identity(directory: &Path) -> Result<Option<Identity>> {
         Ok(contents) => Identity::parse(&path, &contents),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             let mut files = fs::read_dir(directory).into_iter().flatten().flatten();
-            match files.any(|file| file.path().extension().is_none_or(|it| it != "new")) {
+            match files.any(|file| !is_draft(&file.file_name().to_string_lossy())) {
                 true => Err(Error::damaged(&path, "it is missing")),
                 false => Ok(None),
             }

@@ -16,6 +16,7 @@ use super::control::{load_metadata, random_uuid, save_metadata};
 use super::files::{HOLDER, IDENTITY, Identity, PENDING_REPAIR, check_siblings, half_repaired};
 use super::{MEMBERSHIP, Options, QUORUM_DIRECTORY};
 use crate::io::{self, Access, Buffer, File, file, system};
+use crate::journal;
 use crate::log::StateFile;
 use crate::metadata::{Change, Drive, Metadata};
 use crate::types::{DriveId, Error, Result};
@@ -173,7 +174,7 @@ async fn identify(dir: &Path) -> Result<Option<Identity>> {
     if has("meta.properties") {
         return Err(Error::unusable(dir, "holds Apache Kafka's data; choose an empty directory"));
     }
-    if has("journal") {
+    if has(journal::DIRECTORY) {
         return Err(Error::damaged(&path, "it is missing from a directory that holds a journal"));
     }
     Ok(None)

@@ -252,10 +252,17 @@ pub async fn read_all(path: &Path) -> Result<Option<Slice>> {
     file.read(0, file.size().await? as usize).await.map(Some)
 }
 
+const DRAFT_SUFFIX: &str = ".new";
+
+/// Whether a file of this name is one that [`replace`] has not renamed yet.
+pub fn is_draft(name: &str) -> bool {
+    name.ends_with(DRAFT_SUFFIX)
+}
+
 /// Replaces a file durably. After a power cut it has either the old contents or the new.
 pub async fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     let mut draft = path.to_owned();
-    draft.as_mut_os_string().push(".new");
+    draft.as_mut_os_string().push(DRAFT_SUFFIX);
     let file = File::create(&draft, Access::Buffered).await?;
     file.truncate(0).await?;
     file.write(0, vec![Buffer::copy_of(contents).freeze()]).await?;

@@ -6,6 +6,7 @@ use super::disk;
 use super::finding::{Finding, unless_damaged};
 use crate::cluster::Identity;
 use crate::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
+use crate::io::file::is_draft;
 use crate::quorum::Stored;
 use crate::types::Result;
 
@@ -23,7 +24,7 @@ impl Member {
     pub fn read(home: &Path, findings: &mut Vec<Finding>) -> Result<Option<Member>> {
         let directory = home.join(QUORUM_DIRECTORY);
         let mut names = disk::list(&directory)?.unwrap_or_default();
-        names.retain(|name| !name.ends_with(".new"));
+        names.retain(|name| !is_draft(name));
         if names.is_empty() {
             return Ok(None);
         }
