@@ -12,15 +12,15 @@ use super::{Draft, HostPort, Settings, check_file_name, cluster, listener};
 use crate::types::{TopicSetting, units};
 
 /// Kafka's way to write "no limit" in milliseconds.
-pub const UNBOUNDED: u64 = i64::MAX as u64;
+const UNBOUNDED: u64 = i64::MAX as u64;
 
 type Parser = fn(&mut Settings, &[&str]) -> Result<(), String>;
 
 pub enum Kind {
-    Integer(RangeInclusive<u64>, Store),
-    Size(RangeInclusive<u64>, Store),
+    Integer(RangeInclusive<u64>, fn(&mut Settings, u64)),
+    Size(RangeInclusive<u64>, fn(&mut Settings, u64)),
     /// Plain milliseconds, as Kafka writes them, or a duration with a unit.
-    Millis(RangeInclusive<u64>, Store),
+    Millis(RangeInclusive<u64>, fn(&mut Settings) -> &mut Duration),
     Switch(fn(&mut Settings, bool)),
     /// A topic default that is one of these words.
     TopicChoice(&'static [&'static str]),
@@ -43,27 +43,20 @@ pub enum Kind {
     Text(&'static str, Parser),
 }
 
-/// Where a number goes once it is known to be in range.
-pub enum Store {
-    Field(fn(&mut Settings, u64)),
-    TopicDefault,
-}
-
 impl Setting {
     /// Checks `text` and stores its value, or says what is wrong with it.
     pub(super) fn assign(&self, text: &Text, draft: &mut Draft) -> Result<(), String> {
         let settings = &mut draft.settings;
         let unfit = |text: &str| format!("{text:?} is not allowed; write {}", self.kind);
+        let number = |range: &RangeInclusive<u64>| {
+            let text = text.single()?;
+            self.kind.parse_number(text)?.filter(|n| range.contains(n)).ok_or_else(|| unfit(text))
+        };
         match &self.kind {
-            Kind::Integer(range, store) | Kind::Size(range, store) | Kind::Millis(range, store) => {
-                let text = text.single()?;
-                let number = self.kind.parse_number(text)?.filter(|n| range.contains(n));
-                let number = number.ok_or_else(|| unfit(text))?;
-                match store {
-                    Store::Field(store) => store(settings, number),
-                    Store::TopicDefault => self.store_topic_default(settings, number),
-                }
+            Kind::Integer(range, store) | Kind::Size(range, store) => {
+                store(settings, number(range)?)
             }
+            Kind::Millis(range, field) => *field(settings) = Duration::from_millis(number(range)?),
             Kind::Switch(store) => match text.single()? {
                 word if word.eq_ignore_ascii_case("true") => store(settings, true),
                 word if word.eq_ignore_ascii_case("false") => store(settings, false),
@@ -160,10 +153,7 @@ impl fmt::Display for Kind {
             shown if units::parse_size(&shown) == Ok(bytes) => shown,
             _ => bytes.to_string(),
         };
-        let time = |&millis: &u64| match millis {
-            UNBOUNDED => "unbounded".to_owned(),
-            _ => units::format_duration(Duration::from_millis(millis)),
-        };
+        let time = |&millis: &u64| units::format_duration(Duration::from_millis(millis));
         match self {
             Kind::Topic => write!(f, "the values of the topic setting"),
             Kind::TopicTime(..) => write!(f, "a whole number"),

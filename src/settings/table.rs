@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::kind::{Kind, Store, UNBOUNDED};
+use super::kind::Kind;
 use super::security;
 use crate::metadata::MAX_TOPIC_PARTITIONS;
+use crate::types::TopicSetting;
 use crate::types::units::{GIB, KIB, MIB, TIB};
 
 pub struct Setting {
@@ -14,6 +15,7 @@ pub struct Setting {
     pub flag: Option<&'static str>,
     pub kind: Kind,
     pub default: Fallback,
+    /// Empty for a topic's default, which has that of the topic's setting.
     pub help: &'static str,
 }
 
@@ -133,30 +135,21 @@ pub static TABLE: &[Setting] = &[
     Setting {
         key: "sasl.oauthbearer.clock.skew.seconds",
         flag: None,
-        kind: Kind::Integer(
-            0..=86_400,
-            Store::Field(|s, seconds| s.security.oauth.clock_skew = seconds),
-        ),
+        kind: Kind::Integer(0..=86_400, |s, seconds| s.security.oauth.clock_skew = seconds),
         default: Fallback::Value("30"),
         help: "How far a token's times may be off.",
     },
     Setting {
         key: "corelog.login.timeout.ms",
         flag: None,
-        kind: Kind::Millis(
-            100..=DAY_MS,
-            Store::Field(|s, ms| s.security.login_timeout = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(100..=DAY_MS, |s| &mut s.security.login_timeout),
         default: Fallback::Value("10s"),
         help: "How long a new connection has for its TLS handshake and its login.",
     },
     Setting {
         key: "connection.failed.authentication.delay.ms",
         flag: None,
-        kind: Kind::Millis(
-            0..=DAY_MS,
-            Store::Field(|s, ms| s.security.failure_delay = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(0..=DAY_MS, |s| &mut s.security.failure_delay),
         default: Fallback::Value("100ms"),
         help: "How long the answer to a failed login is held back.",
     },
@@ -219,7 +212,7 @@ pub static TABLE: &[Setting] = &[
     Setting {
         key: "node.id",
         flag: Some("node-id"),
-        kind: Kind::Integer(0..=INT32, Store::Field(|s, id| s.node_id = id as i32)),
+        kind: Kind::Integer(0..=INT32, |s, id| s.node_id = id as i32),
         default: Fallback::Value("1"),
         help: "This broker's id, as clients see it.",
     },
@@ -247,20 +240,14 @@ pub static TABLE: &[Setting] = &[
     Setting {
         key: "broker.session.timeout.ms",
         flag: None,
-        kind: Kind::Millis(
-            500..=DAY_MS,
-            Store::Field(|s, ms| s.cluster.session_timeout = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(500..=DAY_MS, |s| &mut s.cluster.session_timeout),
         default: Fallback::Value("2s"),
         help: "How long a node may be silent before others lead in its place.",
     },
     Setting {
         key: "replica.lag.time.max.ms",
         flag: None,
-        kind: Kind::Millis(
-            500..=DAY_MS,
-            Store::Field(|s, ms| s.cluster.max_lag = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(500..=DAY_MS, |s| &mut s.cluster.max_lag),
         default: Fallback::Value("10s"),
         help: "How long a follower may be behind before it leaves the in-sync set.",
     },
@@ -274,39 +261,30 @@ pub static TABLE: &[Setting] = &[
     Setting {
         key: "leader.imbalance.check.interval.seconds",
         flag: None,
-        kind: Kind::Integer(
-            1..=INT32,
-            Store::Field(|s, seconds| {
-                s.cluster.return_leadership_after = Duration::from_secs(seconds)
-            }),
-        ),
+        kind: Kind::Integer(1..=INT32, |s, seconds| {
+            s.cluster.return_leadership_after = Duration::from_secs(seconds)
+        }),
         default: Fallback::Value("5"),
         help: "How long a node is live before leadership returns to it.",
     },
     Setting {
         key: "default.replication.factor",
         flag: None,
-        kind: Kind::Integer(
-            1..=1000,
-            Store::Field(|s, count| s.cluster.replicas = Some(count as u16)),
-        ),
+        kind: Kind::Integer(1..=1000, |s, count| s.cluster.replicas = Some(count as u16)),
         default: Fallback::Derived("3, or the number of nodes if that is less"),
         help: "The replicas of a topic that is created without a number.",
     },
     Setting {
         key: "corelog.reassignment.bytes.per.second",
         flag: None,
-        kind: Kind::Size(KIB..=TIB, Store::Field(|s, bytes| s.cluster.reassignment_rate = bytes)),
+        kind: Kind::Size(KIB..=TIB, |s, bytes| s.cluster.reassignment_rate = bytes),
         default: Fallback::Value("100MiB"),
         help: "The bytes a second that a node sends to replicas that are being added.",
     },
     Setting {
         key: "corelog.stall.deadline.ms",
         flag: None,
-        kind: Kind::Millis(
-            500..=DAY_MS,
-            Store::Field(|s, ms| s.stall_deadline = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(500..=DAY_MS, |s| &mut s.stall_deadline),
         default: Fallback::Value("10s"),
         help: "How long a write or a core may hang before the node is not ready and gives up its replicas there.",
     },
@@ -320,27 +298,21 @@ pub static TABLE: &[Setting] = &[
     Setting {
         key: "corelog.memory",
         flag: Some("memory"),
-        kind: Kind::Size(MIB..=64 * TIB, Store::Field(|s, bytes| s.memory = Some(bytes))),
+        kind: Kind::Size(MIB..=64 * TIB, |s, bytes| s.memory = Some(bytes)),
         default: Fallback::Derived("256MiB a core, at most a quarter of what is available"),
         help: "The budget for buffers and caches, shared out among the cores.",
     },
     Setting {
         key: "corelog.data.max.bytes",
         flag: None,
-        kind: Kind::Size(
-            16 * MIB..=1024 * TIB,
-            Store::Field(|s, bytes| s.data_max_bytes = Some(bytes)),
-        ),
+        kind: Kind::Size(16 * MIB..=1024 * TIB, |s, bytes| s.data_max_bytes = Some(bytes)),
         default: Fallback::Derived("none"),
         help: "A cap on each data directory, journals included. At the cap, producers get a retriable error.",
     },
     Setting {
         key: "corelog.data.reserve.bytes",
         flag: None,
-        kind: Kind::Size(
-            0..=1024 * TIB,
-            Store::Field(|s, bytes| s.data_reserve_bytes = Some(bytes)),
-        ),
+        kind: Kind::Size(0..=1024 * TIB, |s, bytes| s.data_reserve_bytes = Some(bytes)),
         default: Fallback::Derived("256MiB, at most a twentieth of the drive"),
         help: "The free space on each drive that producers leave alone.",
     },
@@ -354,41 +326,35 @@ pub static TABLE: &[Setting] = &[
     Setting {
         key: "corelog.journal.max.bytes",
         flag: None,
-        kind: Kind::Size(16 * MIB..=TIB, Store::Field(|s, bytes| s.journal_max_bytes = bytes)),
+        kind: Kind::Size(16 * MIB..=TIB, |s, bytes| s.journal_max_bytes = bytes),
         default: Fallback::Value("1GiB"),
         help: "The most that the journals of one data directory grow to.",
     },
     Setting {
         key: "corelog.journal.bypass.bytes",
         flag: None,
-        kind: Kind::Size(
-            8 * KIB..=GIB,
-            Store::Field(|s, bytes| s.journal_bypass_bytes = bytes as usize),
-        ),
+        kind: Kind::Size(8 * KIB..=GIB, |s, bytes| s.journal_bypass_bytes = bytes as usize),
         default: Fallback::Value("128KiB"),
         help: "A run of appends this long skips the journal and goes straight to its segment.",
     },
     Setting {
         key: "corelog.shards",
         flag: None,
-        kind: Kind::Integer(1..=1024, Store::Field(|s, count| s.shards = Some(count as usize))),
+        kind: Kind::Integer(1..=1024, |s, count| s.shards = Some(count as usize)),
         default: Fallback::Derived("one for each core"),
         help: "The number of threads, which take the cores in turn. More than the cores is only slower.",
     },
     Setting {
         key: "corelog.queue.depth",
         flag: None,
-        kind: Kind::Integer(1..=1024, Store::Field(|s, depth| s.queue_depth = depth as usize)),
+        kind: Kind::Integer(1..=1024, |s, depth| s.queue_depth = depth as usize),
         default: Fallback::Value("64"),
         help: "The segment reads, and again the segment writes, that a core has in flight.",
     },
     Setting {
         key: "corelog.spin.micros",
         flag: None,
-        kind: Kind::Integer(
-            0..=1_000_000,
-            Store::Field(|s, us| s.spin = Duration::from_micros(us)),
-        ),
+        kind: Kind::Integer(0..=1_000_000, |s, us| s.spin = Duration::from_micros(us)),
         default: Fallback::Value("0"),
         help: "How long an idle core polls before it sleeps. It lowers latency and costs CPU.",
     },
@@ -402,10 +368,9 @@ pub static TABLE: &[Setting] = &[
     Setting {
         key: "num.partitions",
         flag: None,
-        kind: Kind::Integer(
-            1..=MAX_TOPIC_PARTITIONS as u64,
-            Store::Field(|s, count| s.num_partitions = count as u32),
-        ),
+        kind: Kind::Integer(1..=MAX_TOPIC_PARTITIONS as u64, |s, count| {
+            s.num_partitions = count as u32
+        }),
         default: Fallback::Value("1"),
         help: "The partitions of a topic that is created without a count.",
     },
@@ -426,54 +391,42 @@ pub static TABLE: &[Setting] = &[
     Setting {
         key: "socket.request.max.bytes",
         flag: None,
-        kind: Kind::Size(
-            KIB..=INT32,
-            Store::Field(|s, bytes| s.socket_request_max_bytes = bytes as usize),
-        ),
+        kind: Kind::Size(KIB..=INT32, |s, bytes| s.socket_request_max_bytes = bytes as usize),
         default: Fallback::Value("100MiB"),
         help: "The largest request. A larger one closes its connection.",
     },
     Setting {
         key: "fetch.max.bytes",
         flag: None,
-        kind: Kind::Size(KIB..=INT32, Store::Field(|s, bytes| s.fetch_max_bytes = bytes as usize)),
+        kind: Kind::Size(KIB..=INT32, |s, bytes| s.fetch_max_bytes = bytes as usize),
         default: Fallback::Value("55MiB"),
         help: "The most that one fetch returns. Its first batch comes whole, even if it is larger.",
     },
     Setting {
         key: "max.incremental.fetch.session.cache.slots",
         flag: None,
-        kind: Kind::Integer(
-            0..=INT32,
-            Store::Field(|s, slots| s.fetch_session_slots = slots as usize),
-        ),
+        kind: Kind::Integer(0..=INT32, |s, slots| s.fetch_session_slots = slots as usize),
         default: Fallback::Value("1000"),
         help: "The most fetch sessions that are kept.",
     },
     Setting {
         key: "connections.max.idle.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=365 * DAY_MS,
-            Store::Field(|s, ms| s.connections_max_idle = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.connections_max_idle),
         default: Fallback::Value("10m"),
         help: "A connection that is idle for this long is closed.",
     },
     Setting {
         key: "max.connections",
         flag: None,
-        kind: Kind::Integer(1..=INT32, Store::Field(|s, count| s.max_connections = count as usize)),
+        kind: Kind::Integer(1..=INT32, |s, count| s.max_connections = count as usize),
         default: Fallback::Value("100000"),
         help: "The most client connections at one time.",
     },
     Setting {
         key: "max.connections.per.ip",
         flag: None,
-        kind: Kind::Integer(
-            0..=INT32,
-            Store::Field(|s, count| s.max_connections_per_ip = count as usize),
-        ),
+        kind: Kind::Integer(0..=INT32, |s, count| s.max_connections_per_ip = count as usize),
         default: Fallback::Value("2147483647"),
         help: "The most connections from one address.",
     },
@@ -487,296 +440,178 @@ pub static TABLE: &[Setting] = &[
     Setting {
         key: "corelog.groups.max.bytes",
         flag: None,
-        kind: Kind::Size(MIB..=TIB, Store::Field(|s, bytes| s.groups.max_bytes = Some(bytes))),
+        kind: Kind::Size(MIB..=TIB, |s, bytes| s.groups.max_bytes = Some(bytes)),
         default: Fallback::Derived("a tenth of the memory"),
         help: "The most memory that groups, their members and their offsets take.",
     },
     Setting {
         key: "group.min.session.timeout.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=INT32,
-            Store::Field(|s, ms| s.groups.min_session_timeout = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=INT32, |s| &mut s.groups.min_session_timeout),
         default: Fallback::Value("6s"),
         help: "The shortest session time-out that a member of a classic group may ask for.",
     },
     Setting {
         key: "group.max.session.timeout.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=INT32,
-            Store::Field(|s, ms| s.groups.max_session_timeout = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=INT32, |s| &mut s.groups.max_session_timeout),
         default: Fallback::Value("30m"),
         help: "The longest session time-out that a member of a classic group may ask for.",
     },
     Setting {
         key: "group.initial.rebalance.delay.ms",
         flag: None,
-        kind: Kind::Millis(
-            0..=INT32,
-            Store::Field(|s, ms| s.groups.initial_rebalance_delay = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(0..=INT32, |s| &mut s.groups.initial_rebalance_delay),
         default: Fallback::Value("3s"),
         help: "How long an empty classic group waits for more members after each one that joins.",
     },
     Setting {
         key: "group.max.size",
         flag: None,
-        kind: Kind::Integer(1..=INT32, Store::Field(|s, count| s.groups.max_size = count as usize)),
+        kind: Kind::Integer(1..=INT32, |s, count| s.groups.max_size = count as usize),
         default: Fallback::Value("2147483647"),
         help: "The most members of a classic group.",
     },
     Setting {
         key: "group.consumer.session.timeout.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=INT32,
-            Store::Field(|s, ms| s.groups.consumer_session_timeout = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=INT32, |s| &mut s.groups.consumer_session_timeout),
         default: Fallback::Value("45s"),
         help: "How long a member with `group.protocol=consumer` may be silent before it is removed.",
     },
     Setting {
         key: "group.consumer.heartbeat.interval.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=INT32,
-            Store::Field(|s, ms| s.groups.consumer_heartbeat_interval = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=INT32, |s| &mut s.groups.consumer_heartbeat_interval),
         default: Fallback::Value("5s"),
         help: "The time between such a member's heartbeats. At most half its session is used.",
     },
     Setting {
         key: "group.consumer.max.size",
         flag: None,
-        kind: Kind::Integer(
-            1..=INT32,
-            Store::Field(|s, count| s.groups.consumer_max_size = count as usize),
-        ),
+        kind: Kind::Integer(1..=INT32, |s, count| s.groups.consumer_max_size = count as usize),
         default: Fallback::Value("10000"),
         help: "The most members of a group with `group.protocol=consumer`.",
     },
     Setting {
         key: "offset.metadata.max.bytes",
         flag: None,
-        kind: Kind::Size(
-            0..=i16::MAX as u64,
-            Store::Field(|s, bytes| s.groups.max_metadata_bytes = bytes as usize),
-        ),
+        kind: Kind::Size(0..=i16::MAX as u64, |s, bytes| {
+            s.groups.max_metadata_bytes = bytes as usize
+        }),
         default: Fallback::Value("4KiB"),
         help: "The longest text that is committed with an offset.",
     },
     Setting {
         key: "offsets.retention.minutes",
         flag: None,
-        kind: Kind::Integer(
-            1..=INT32,
-            Store::Field(|s, minutes| {
-                s.groups.offsets_retention = Duration::from_secs(minutes * 60)
-            }),
-        ),
+        kind: Kind::Integer(1..=INT32, |s, minutes| {
+            s.groups.offsets_retention = Duration::from_secs(minutes * 60)
+        }),
         default: Fallback::Value("10080"),
         help: "How long committed offsets are kept once no member uses them.",
     },
     Setting {
         key: "offsets.retention.check.interval.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=365 * DAY_MS,
-            Store::Field(|s, ms| s.groups.retention_check_interval = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.groups.retention_check_interval),
         default: Fallback::Value("10m"),
         help: "How often expired offsets, and empty groups that have none, are removed.",
     },
     Setting {
         key: "offsets.topic.num.partitions",
         flag: None,
-        kind: Kind::Integer(
-            1..=10_000,
-            Store::Field(|s, count| s.groups.topic_partitions = count as u32),
-        ),
+        kind: Kind::Integer(1..=10_000, |s, count| s.groups.topic_partitions = count as u32),
         default: Fallback::Value("50"),
         help: "The partitions that `__consumer_offsets` is created with.",
     },
     Setting {
         key: "offsets.topic.segment.bytes",
         flag: None,
-        kind: Kind::Size(
-            MIB..=INT32,
-            Store::Field(|s, bytes| s.groups.topic_segment_bytes = bytes),
-        ),
+        kind: Kind::Size(MIB..=INT32, |s, bytes| s.groups.topic_segment_bytes = bytes),
         default: Fallback::Value("16MiB"),
         help: "The segment size that `__consumer_offsets` is created with. Small ones load sooner.",
     },
     Setting {
         key: "transaction.max.timeout.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=INT32,
-            Store::Field(|s, ms| s.transactions.max_timeout = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=INT32, |s| &mut s.transactions.max_timeout),
         default: Fallback::Value("15m"),
         help: "The longest time-out that a producer may ask for its transactions.",
     },
     Setting {
         key: "transactional.id.expiration.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=INT32,
-            Store::Field(|s, ms| s.transactions.id_expiration = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=INT32, |s| &mut s.transactions.id_expiration),
         default: Fallback::Value("7d"),
         help: "How long a transactional id is kept after its last transaction.",
     },
     Setting {
         key: "corelog.transactions.max.bytes",
         flag: None,
-        kind: Kind::Size(
-            64 * KIB..=TIB,
-            Store::Field(|s, bytes| s.transactions.max_bytes = Some(bytes)),
-        ),
+        kind: Kind::Size(64 * KIB..=TIB, |s, bytes| s.transactions.max_bytes = Some(bytes)),
         default: Fallback::Derived("a tenth of the memory"),
         help: "The memory that all transactional ids may take. Past it, new ones are refused.",
     },
     Setting {
         key: "transaction.state.log.num.partitions",
         flag: None,
-        kind: Kind::Integer(
-            1..=10_000,
-            Store::Field(|s, count| s.transactions.topic_partitions = count as u32),
-        ),
+        kind: Kind::Integer(1..=10_000, |s, count| s.transactions.topic_partitions = count as u32),
         default: Fallback::Value("50"),
         help: "The partitions that `__transaction_state` is created with.",
     },
     Setting {
         key: "transaction.state.log.segment.bytes",
         flag: None,
-        kind: Kind::Size(
-            MIB..=INT32,
-            Store::Field(|s, bytes| s.transactions.topic_segment_bytes = bytes),
-        ),
+        kind: Kind::Size(MIB..=INT32, |s, bytes| s.transactions.topic_segment_bytes = bytes),
         default: Fallback::Value("16MiB"),
         help: "The segment size that `__transaction_state` is created with.",
     },
     Setting {
         key: "producer.id.expiration.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=365 * DAY_MS,
-            Store::Field(|s, ms| s.producer_id_expiration = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.producer_id_expiration),
         default: Fallback::Value("1d"),
         help: "How long a partition remembers an idempotent producer that has stopped writing.",
     },
     Setting {
         key: "log.retention.check.interval.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=365 * DAY_MS,
-            Store::Field(|s, ms| s.retention_check_interval = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.retention_check_interval),
         default: Fallback::Value("5m"),
         help: "How often retention, and rolling by time, are checked.",
     },
     Setting {
         key: "log.cleaner.backoff.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=365 * DAY_MS,
-            Store::Field(|s, ms| s.cleaner_backoff = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.cleaner_backoff),
         default: Fallback::Value("15s"),
         help: "How long compaction waits when it finds nothing to do.",
     },
     Setting {
         key: "corelog.scrub.bytes.per.second",
         flag: None,
-        kind: Kind::Size(0..=TIB, Store::Field(|s, bytes| s.scrub_rate = bytes)),
+        kind: Kind::Size(0..=TIB, |s, bytes| s.scrub_rate = bytes),
         default: Fallback::Value("16MiB"),
         help: "How fast the scrub reads segments to find damage, over all cores. 0 turns it off.",
     },
     Setting {
         key: "corelog.scrub.interval.ms",
         flag: None,
-        kind: Kind::Millis(
-            1..=365 * DAY_MS,
-            Store::Field(|s, ms| s.scrub_interval = Duration::from_millis(ms)),
-        ),
+        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.scrub_interval),
         default: Fallback::Value("7d"),
         help: "The time from the start of one pass of the scrub to the start of the next.",
     },
-    Setting {
-        key: "min.insync.replicas",
-        flag: None,
-        kind: Kind::Topic,
-        default: Fallback::Topic { key: "min.insync.replicas", value: "1" },
-        help: "The replicas that must be in sync for acks=all, at most all of them. In a cluster the default is 2.",
-    },
-    Setting {
-        key: "unclean.leader.election.enable",
-        flag: None,
-        kind: Kind::Topic,
-        default: Fallback::Topic { key: "unclean.leader.election.enable", value: "false" },
-        help: "Whether a replica that is not in sync leads when no other can. What it lacks is lost.",
-    },
-    Setting {
-        key: "log.cleanup.policy",
-        flag: None,
-        kind: Kind::Topic,
-        default: Fallback::Topic { key: "cleanup.policy", value: "delete" },
-        help: "What becomes of old records: delete, compact, both or neither.",
-    },
-    Setting {
-        key: "log.retention.ms",
-        flag: None,
-        kind: Kind::Topic,
-        default: Fallback::Topic { key: "retention.ms", value: "7d" },
-        help: "The age of a segment's newest record at which it is deleted; -1 for no limit.",
-    },
-    Setting {
-        key: "log.retention.bytes",
-        flag: None,
-        kind: Kind::Topic,
-        default: Fallback::Topic { key: "retention.bytes", value: "-1" },
-        help: "The size of a partition past which its oldest segments are deleted; -1 for no limit.",
-    },
-    Setting {
-        key: "log.roll.ms",
-        flag: None,
-        kind: Kind::Topic,
-        default: Fallback::Topic { key: "segment.ms", value: "7d" },
-        help: "The time after its first append at which a segment is closed.",
-    },
-    Setting {
-        key: "log.cleaner.delete.retention.ms",
-        flag: None,
-        kind: Kind::Topic,
-        default: Fallback::Topic { key: "delete.retention.ms", value: "1d" },
-        help: "How long a tombstone stays after compaction has first passed it.",
-    },
-    Setting {
-        key: "log.cleaner.min.cleanable.ratio",
-        flag: None,
-        kind: Kind::Topic,
-        default: Fallback::Topic { key: "min.cleanable.dirty.ratio", value: "0.5" },
-        help: "The share of a log that must be uncompacted for compaction to start.",
-    },
-    Setting {
-        key: "log.cleaner.min.compaction.lag.ms",
-        flag: None,
-        kind: Kind::Topic,
-        default: Fallback::Topic { key: "min.compaction.lag.ms", value: "0" },
-        help: "How old a record must be to be compacted.",
-    },
-    Setting {
-        key: "log.cleaner.max.compaction.lag.ms",
-        flag: None,
-        kind: Kind::Topic,
-        default: Fallback::Topic { key: "max.compaction.lag.ms", value: "unbounded" },
-        help: "How long a record may wait for compaction, whatever the dirty ratio.",
-    },
+    topic_default("min.insync.replicas", "min.insync.replicas", "1"),
+    topic_default("unclean.leader.election.enable", "unclean.leader.election.enable", "false"),
+    topic_default("log.cleanup.policy", "cleanup.policy", "delete"),
+    topic_default("log.retention.ms", "retention.ms", "7d"),
+    topic_default("log.retention.bytes", "retention.bytes", "-1"),
+    topic_default("log.roll.ms", "segment.ms", "7d"),
+    topic_default("log.cleaner.delete.retention.ms", "delete.retention.ms", "1d"),
+    topic_default("log.cleaner.min.cleanable.ratio", "min.cleanable.dirty.ratio", "0.5"),
+    topic_default("log.cleaner.min.compaction.lag.ms", "min.compaction.lag.ms", "0"),
+    topic_default("log.cleaner.max.compaction.lag.ms", "max.compaction.lag.ms", "unbounded"),
     Setting {
         key: "log.retention.minutes",
         flag: None,
@@ -798,42 +633,25 @@ pub static TABLE: &[Setting] = &[
         default: Fallback::Derived("not set"),
         help: "`log.roll.ms` in hours, if that is not set.",
     },
+    topic_default("message.max.bytes", "max.message.bytes", "1048588"),
+    topic_default("log.segment.bytes", "segment.bytes", "1GiB"),
     Setting {
-        key: "message.max.bytes",
-        flag: None,
-        kind: Kind::Size(0..=INT32, Store::TopicDefault),
-        default: Fallback::Topic { key: "max.message.bytes", value: "1048588" },
-        help: "The largest record batch, after compression.",
-    },
-    Setting {
-        key: "log.segment.bytes",
-        flag: None,
-        kind: Kind::Size(MIB..=INT32, Store::TopicDefault),
-        default: Fallback::Topic { key: "segment.bytes", value: "1GiB" },
-        help: "The size at which a partition starts a new segment file.",
-    },
-    Setting {
-        key: "log.message.timestamp.type",
-        flag: None,
         kind: Kind::TopicChoice(&["CreateTime", "LogAppendTime"]),
-        default: Fallback::Topic { key: "message.timestamp.type", value: "CreateTime" },
-        help: "Whether a record carries its producer's time or the broker's.",
+        ..topic_default("log.message.timestamp.type", "message.timestamp.type", "CreateTime")
     },
-    Setting {
-        key: "log.message.timestamp.after.max.ms",
-        flag: None,
-        kind: Kind::Millis(0..=UNBOUNDED, Store::TopicDefault),
-        default: Fallback::Topic { key: "message.timestamp.after.max.ms", value: "1h" },
-        help: "How far ahead of the broker's clock a record's timestamp may be.",
-    },
-    Setting {
-        key: "log.message.timestamp.before.max.ms",
-        flag: None,
-        kind: Kind::Millis(0..=UNBOUNDED, Store::TopicDefault),
-        default: Fallback::Topic { key: "message.timestamp.before.max.ms", value: "unbounded" },
-        help: "How far behind the broker's clock a record's timestamp may be.",
-    },
+    topic_default("log.message.timestamp.after.max.ms", "message.timestamp.after.max.ms", "1h"),
+    topic_default(
+        "log.message.timestamp.before.max.ms",
+        "message.timestamp.before.max.ms",
+        "unbounded",
+    ),
 ];
+
+/// The broker-wide default of the topic setting `topic_key`.
+const fn topic_default(key: &'static str, topic_key: &'static str, value: &'static str) -> Setting {
+    let default = Fallback::Topic { key: topic_key, value };
+    Setting { key, flag: None, kind: Kind::Topic, default, help: "" }
+}
 
 impl Setting {
     /// The topic setting for which this is the broker-wide default.
@@ -852,8 +670,10 @@ pub fn reference() -> impl Iterator<Item = [String; 4]> {
         | Fallback::Topic { value: default, .. }
         | Fallback::Derived(default)) = setting.default;
         let flag = setting.flag.map(|flag| format!(" Flag: `--{flag}`."));
-        let topic = setting.topic_key().map(|key| format!(" On a topic: `{key}`."));
-        let meaning = format!("{}{}", setting.help, flag.or(topic).unwrap_or_default());
+        let meaning = match setting.topic_key().and_then(|key| TopicSetting::find(key).ok()) {
+            Some(topic) => format!("{} On a topic: `{}`.", topic.help, topic.key),
+            None => format!("{}{}", setting.help, flag.unwrap_or_default()),
+        };
         [setting.key.to_owned(), setting.kind.to_string(), default.to_owned(), meaning]
     })
 }

@@ -85,8 +85,8 @@ fn an_error_in_a_file_names_its_line() {
         ),
         ("\n\nmemory = 2GiB", "FILE, line 3: this is not valid TOML"),
         (
-            "[log]\nsegment.bytes = 5",
-            "FILE, line 2: log.segment.bytes: \"5\" is not allowed; write a size from 1MiB",
+            "[log]\nsegment.bytes = 0",
+            "FILE, line 2: log.segment.bytes: \"0\" is not allowed; write a whole number from",
         ),
         ("node.id = [1, 2]", "FILE, line 1: node.id: this takes one value"),
         ("log.dirs = 'a'\ndata-dir = 'b'", "FILE, line 2: log.dirs is already set by FILE, line 1"),
