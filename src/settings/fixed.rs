@@ -3,7 +3,7 @@
 use super::Settings;
 use super::assignment::Text;
 use super::kind::Kind;
-use super::table::{Fallback, Setting, TABLE};
+use super::table::{self, Fallback, Setting};
 use crate::types::{SettingKind, TOPIC_SETTINGS};
 
 pub struct FixedSetting {
@@ -20,7 +20,7 @@ impl Settings {
     /// Every setting but the defaults for topics, which can change.
     pub fn fixed(&self) -> impl Iterator<Item = FixedSetting> {
         let is_default = |key| TOPIC_SETTINGS.iter().any(|topic| topic.broker_key == key);
-        TABLE.iter().filter(move |setting| !is_default(setting.key)).map(|setting| FixedSetting {
+        table::all().filter(move |setting| !is_default(setting.key)).map(|setting| FixedSetting {
             key: setting.key,
             kind: setting.plain_kind(),
             help: setting.help,

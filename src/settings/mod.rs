@@ -42,8 +42,8 @@ pub use properties::read as read_properties;
 pub use security::{
     ClientAuth, Mechanism, OauthSettings, Protocol, SecuritySettings, TlsFiles, check_file_name,
 };
+use table::Fallback;
 pub use table::reference;
-use table::{Fallback, TABLE};
 pub use transactions::TransactionSettings;
 
 use crate::types::{check_topic_name, is_internal};
@@ -140,7 +140,7 @@ impl Settings {
     }
 
     fn with(assignments: Vec<Assignment>) -> Result<Settings, SettingsError> {
-        let defaults = TABLE.iter().filter_map(|setting| match setting.default {
+        let defaults = table::all().filter_map(|setting| match setting.default {
             Fallback::Value(value) => {
                 Some(Assignment { setting, text: Text::One(value.into()), origin: Origin::Default })
             }

@@ -1,12 +1,12 @@
 //! The spellings of settings' names, and the nearest right one to a wrong one.
 
-use super::table::{Setting, TABLE};
+use super::table::{self, Setting};
 
 pub const VARIABLE_PREFIX: &str = "CORELOG_";
 
 /// Every name that a setting answers to: its key, and its flag's spelling.
 pub fn spellings() -> impl Iterator<Item = (&'static str, &'static Setting)> {
-    TABLE.iter().flat_map(|s| [Some(s.key), s.flag].into_iter().flatten().map(move |n| (n, s)))
+    table::all().flat_map(|s| [Some(s.key), s.flag].into_iter().flatten().map(move |n| (n, s)))
 }
 
 /// The variable for a key or a flag: `CORELOG_NUM_PARTITIONS`, `CORELOG_MEMORY`.
@@ -26,7 +26,7 @@ pub fn find(name: &str) -> Result<&'static Setting, String> {
         return Ok(setting);
     }
     let wanted = fold(name);
-    if let Some(setting) = TABLE.iter().find(|s| s.topic_key().is_some_and(|k| fold(k) == wanted)) {
+    if let Some(setting) = table::all().find(|s| s.topic_key().is_some_and(|k| fold(k) == wanted)) {
         return Err(format!("{name:?} is a topic's setting; the broker's is {:?}", setting.key));
     }
     // Comparing takes time by the length, and what is twice as long is not near.

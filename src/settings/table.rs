@@ -1,9 +1,11 @@
 //! The one definition of every broker setting. `docs/configuration.md` is checked against it.
+//!
+//! The rows for security, groups and transactions are beside the structs that they fill.
 
 use std::time::Duration;
 
 use super::kind::Kind;
-use super::security;
+use super::{groups, security, transactions};
 use crate::metadata::MAX_TOPIC_PARTITIONS;
 use crate::types::TopicSetting;
 use crate::types::units::{GIB, KIB, MIB, TIB};
@@ -31,10 +33,15 @@ pub enum Fallback {
     Derived(&'static str),
 }
 
-const INT32: u64 = i32::MAX as u64;
-const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+pub const INT32: u64 = i32::MAX as u64;
+pub const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
-pub static TABLE: &[Setting] = &[
+/// In the order of the reference.
+pub fn all() -> impl Iterator<Item = &'static Setting> {
+    [FIRST, security::ROWS, NODE, groups::ROWS, transactions::ROWS, LOGS].into_iter().flatten()
+}
+
+static FIRST: &[Setting] = &[
     Setting {
         key: "log.dirs",
         flag: Some("data-dir"),
@@ -56,138 +63,9 @@ pub static TABLE: &[Setting] = &[
         default: Fallback::Derived("each listener's own address"),
         help: "The addresses that clients are told to connect to, matched to listeners by name.",
     },
-    Setting {
-        key: "listener.security.protocol.map",
-        flag: None,
-        kind: Kind::List("a list of NAME:PROTOCOL", security::set_protocols),
-        default: Fallback::Derived("by its name, or else all the security that is set up"),
-        help: "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. The Redis port's name is REDIS.",
-    },
-    Setting {
-        key: "corelog.tls.cert",
-        flag: Some("tls-cert"),
-        kind: Kind::File(|s| &mut s.security.tls.cert),
-        default: Fallback::Derived("none"),
-        help: "The broker's certificate and its chain, in PEM.",
-    },
-    Setting {
-        key: "corelog.tls.key",
-        flag: Some("tls-key"),
-        kind: Kind::File(|s| &mut s.security.tls.key),
-        default: Fallback::Derived("none"),
-        help: "The certificate's private key, in PEM.",
-    },
-    Setting {
-        key: "corelog.tls.ca",
-        flag: None,
-        kind: Kind::File(|s| &mut s.security.tls.ca),
-        default: Fallback::Derived("none"),
-        help: "The authorities that sign clients' certificates.",
-    },
-    Setting {
-        key: "ssl.client.auth",
-        flag: None,
-        kind: Kind::Text("none, requested or required", security::set_client_auth),
-        default: Fallback::Value("none"),
-        help: "Whether the clients of an SSL listener show a certificate.",
-    },
-    Setting {
-        key: "sasl.enabled.mechanisms",
-        flag: None,
-        kind: Kind::List(
-            "a list of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER",
-            security::set_mechanisms,
-        ),
-        default: Fallback::Derived("none"),
-        help: "The ways to log in. With any, clients must.",
-    },
-    Setting {
-        key: "sasl.oauthbearer.jwks.endpoint.url",
-        flag: None,
-        kind: Kind::Text("file:///PATH", security::set_key_set),
-        default: Fallback::Derived("none"),
-        help: "The JSON Web Key Set that signs tokens.",
-    },
-    Setting {
-        key: "sasl.oauthbearer.expected.audience",
-        flag: None,
-        kind: Kind::List("a list of names", |s, names| {
-            s.security.oauth.audiences = names.iter().map(|it| it.to_string()).collect();
-            Ok(())
-        }),
-        default: Fallback::Derived("none"),
-        help: "A token must be for one of these. With none, it must name no audience.",
-    },
-    Setting {
-        key: "sasl.oauthbearer.expected.issuer",
-        flag: None,
-        kind: Kind::Name(|s, name| s.security.oauth.issuer = (!name.is_empty()).then_some(name)),
-        default: Fallback::Derived("any"),
-        help: "The issuer that a token must name.",
-    },
-    Setting {
-        key: "sasl.oauthbearer.sub.claim.name",
-        flag: None,
-        kind: Kind::Name(|s, name| s.security.oauth.subject_claim = name),
-        default: Fallback::Value("sub"),
-        help: "The claim of a token that names its user.",
-    },
-    Setting {
-        key: "sasl.oauthbearer.clock.skew.seconds",
-        flag: None,
-        kind: Kind::Integer(0..=86_400, |s, seconds| s.security.oauth.clock_skew = seconds),
-        default: Fallback::Value("30"),
-        help: "How far a token's times may be off.",
-    },
-    Setting {
-        key: "corelog.login.timeout.ms",
-        flag: None,
-        kind: Kind::Millis(100..=DAY_MS, |s| &mut s.security.login_timeout),
-        default: Fallback::Value("10s"),
-        help: "How long a new connection has for its TLS handshake and its login.",
-    },
-    Setting {
-        key: "connection.failed.authentication.delay.ms",
-        flag: None,
-        kind: Kind::Millis(0..=DAY_MS, |s| &mut s.security.failure_delay),
-        default: Fallback::Value("100ms"),
-        help: "How long the answer to a failed login is held back.",
-    },
-    Setting {
-        key: "authorizer.enabled",
-        flag: None,
-        kind: Kind::Switch(|s, enabled| s.security.checks_acls = enabled),
-        default: Fallback::Value("false"),
-        help: "Whether a client may do only what an ACL allows.",
-    },
-    Setting {
-        key: "super.users",
-        flag: None,
-        kind: Kind::Text("User:NAME, with semicolons between several", security::set_super_users),
-        default: Fallback::Derived("none"),
-        help: "Those who need no ACL.",
-    },
-    Setting {
-        key: "corelog.cluster.tls.ca",
-        flag: None,
-        kind: Kind::File(|s| &mut s.security.cluster_tls.ca),
-        default: Fallback::Derived("none"),
-        help: "The authority of the cluster's nodes. Whoever has a certificate from it can act as a node.",
-    },
-    Setting {
-        key: "corelog.cluster.tls.cert",
-        flag: None,
-        kind: Kind::File(|s| &mut s.security.cluster_tls.cert),
-        default: Fallback::Derived("that of --tls-cert"),
-        help: "This node's certificate for other nodes, as a server and as a client.",
-    },
-    Setting {
-        key: "corelog.cluster.tls.key",
-        flag: None,
-        kind: Kind::File(|s| &mut s.security.cluster_tls.key),
-        default: Fallback::Derived("that of --tls-key"),
-        help: "That certificate's private key.",
-    },
+];
+
+static NODE: &[Setting] = &[
     Setting {
         key: "corelog.metrics.listen",
         flag: Some("metrics-listen"),
@@ -437,136 +315,9 @@ pub static TABLE: &[Setting] = &[
         default: Fallback::Derived("none"),
         help: "Addresses that have their own number in place of `max.connections.per.ip`.",
     },
-    Setting {
-        key: "corelog.groups.max.bytes",
-        flag: None,
-        kind: Kind::Size(MIB..=TIB, |s, bytes| s.groups.max_bytes = Some(bytes)),
-        default: Fallback::Derived("a tenth of the memory"),
-        help: "The most memory that groups, their members and their offsets take.",
-    },
-    Setting {
-        key: "group.min.session.timeout.ms",
-        flag: None,
-        kind: Kind::Millis(1..=INT32, |s| &mut s.groups.min_session_timeout),
-        default: Fallback::Value("6s"),
-        help: "The shortest session time-out that a member of a classic group may ask for.",
-    },
-    Setting {
-        key: "group.max.session.timeout.ms",
-        flag: None,
-        kind: Kind::Millis(1..=INT32, |s| &mut s.groups.max_session_timeout),
-        default: Fallback::Value("30m"),
-        help: "The longest session time-out that a member of a classic group may ask for.",
-    },
-    Setting {
-        key: "group.initial.rebalance.delay.ms",
-        flag: None,
-        kind: Kind::Millis(0..=INT32, |s| &mut s.groups.initial_rebalance_delay),
-        default: Fallback::Value("3s"),
-        help: "How long an empty classic group waits for more members after each one that joins.",
-    },
-    Setting {
-        key: "group.max.size",
-        flag: None,
-        kind: Kind::Integer(1..=INT32, |s, count| s.groups.max_size = count as usize),
-        default: Fallback::Value("2147483647"),
-        help: "The most members of a classic group.",
-    },
-    Setting {
-        key: "group.consumer.session.timeout.ms",
-        flag: None,
-        kind: Kind::Millis(1..=INT32, |s| &mut s.groups.consumer_session_timeout),
-        default: Fallback::Value("45s"),
-        help: "How long a member with `group.protocol=consumer` may be silent before it is removed.",
-    },
-    Setting {
-        key: "group.consumer.heartbeat.interval.ms",
-        flag: None,
-        kind: Kind::Millis(1..=INT32, |s| &mut s.groups.consumer_heartbeat_interval),
-        default: Fallback::Value("5s"),
-        help: "The time between such a member's heartbeats. At most half its session is used.",
-    },
-    Setting {
-        key: "group.consumer.max.size",
-        flag: None,
-        kind: Kind::Integer(1..=INT32, |s, count| s.groups.consumer_max_size = count as usize),
-        default: Fallback::Value("10000"),
-        help: "The most members of a group with `group.protocol=consumer`.",
-    },
-    Setting {
-        key: "offset.metadata.max.bytes",
-        flag: None,
-        kind: Kind::Size(0..=i16::MAX as u64, |s, bytes| {
-            s.groups.max_metadata_bytes = bytes as usize
-        }),
-        default: Fallback::Value("4KiB"),
-        help: "The longest text that is committed with an offset.",
-    },
-    Setting {
-        key: "offsets.retention.minutes",
-        flag: None,
-        kind: Kind::Integer(1..=INT32, |s, minutes| {
-            s.groups.offsets_retention = Duration::from_secs(minutes * 60)
-        }),
-        default: Fallback::Value("10080"),
-        help: "How long committed offsets are kept once no member uses them.",
-    },
-    Setting {
-        key: "offsets.retention.check.interval.ms",
-        flag: None,
-        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.groups.retention_check_interval),
-        default: Fallback::Value("10m"),
-        help: "How often expired offsets, and empty groups that have none, are removed.",
-    },
-    Setting {
-        key: "offsets.topic.num.partitions",
-        flag: None,
-        kind: Kind::Integer(1..=10_000, |s, count| s.groups.topic_partitions = count as u32),
-        default: Fallback::Value("50"),
-        help: "The partitions that `__consumer_offsets` is created with.",
-    },
-    Setting {
-        key: "offsets.topic.segment.bytes",
-        flag: None,
-        kind: Kind::Size(MIB..=INT32, |s, bytes| s.groups.topic_segment_bytes = bytes),
-        default: Fallback::Value("16MiB"),
-        help: "The segment size that `__consumer_offsets` is created with. Small ones load sooner.",
-    },
-    Setting {
-        key: "transaction.max.timeout.ms",
-        flag: None,
-        kind: Kind::Millis(1..=INT32, |s| &mut s.transactions.max_timeout),
-        default: Fallback::Value("15m"),
-        help: "The longest time-out that a producer may ask for its transactions.",
-    },
-    Setting {
-        key: "transactional.id.expiration.ms",
-        flag: None,
-        kind: Kind::Millis(1..=INT32, |s| &mut s.transactions.id_expiration),
-        default: Fallback::Value("7d"),
-        help: "How long a transactional id is kept after its last transaction.",
-    },
-    Setting {
-        key: "corelog.transactions.max.bytes",
-        flag: None,
-        kind: Kind::Size(64 * KIB..=TIB, |s, bytes| s.transactions.max_bytes = Some(bytes)),
-        default: Fallback::Derived("a tenth of the memory"),
-        help: "The memory that all transactional ids may take. Past it, new ones are refused.",
-    },
-    Setting {
-        key: "transaction.state.log.num.partitions",
-        flag: None,
-        kind: Kind::Integer(1..=10_000, |s, count| s.transactions.topic_partitions = count as u32),
-        default: Fallback::Value("50"),
-        help: "The partitions that `__transaction_state` is created with.",
-    },
-    Setting {
-        key: "transaction.state.log.segment.bytes",
-        flag: None,
-        kind: Kind::Size(MIB..=INT32, |s, bytes| s.transactions.topic_segment_bytes = bytes),
-        default: Fallback::Value("16MiB"),
-        help: "The segment size that `__transaction_state` is created with.",
-    },
+];
+
+static LOGS: &[Setting] = &[
     Setting {
         key: "producer.id.expiration.ms",
         flag: None,
@@ -665,7 +416,7 @@ impl Setting {
 
 /// Each setting's key, allowed values, default and meaning, for people to read.
 pub fn reference() -> impl Iterator<Item = [String; 4]> {
-    TABLE.iter().map(|setting| {
+    all().map(|setting| {
         let (Fallback::Value(default)
         | Fallback::Topic { value: default, .. }
         | Fallback::Derived(default)) = setting.default;

@@ -255,7 +255,7 @@ fn every_name_in_the_table_leads_to_its_own_setting() {
 
 #[test]
 fn the_defaults_for_topics_agree_with_the_topics_table() {
-    for setting in TABLE {
+    for setting in table::all() {
         if let Fallback::Topic { key, value } = setting.default {
             let settings = from_set(&[&format!("{}={value}", setting.key)]).unwrap();
             let topic = crate::types::TopicSetting::find(key).unwrap();
