@@ -10,6 +10,8 @@ mod catalog;
 mod desk;
 mod door;
 mod formation;
+#[cfg(test)]
+mod forms;
 mod health;
 mod mirror;
 mod observing;

@@ -73,3 +73,73 @@ pub fn half_repaired(dir: &Path) -> Error {
         "is in the middle of a repair that was cut short; run `corelog repair` to finish it";
     Error::unusable(dir, problem)
 }
+
+#[test]
+fn the_identity_and_the_metadata_keep_their_forms() {
+    use serde_json::json;
+
+    use crate::types::pinned::{self, ID};
+
+    let drive = json!({"id": ID, "path": "/a"});
+    pinned::json::<Identity>(json!([{"id": ID, "cluster": ID, "home": drive}]));
+
+    let mut topic = json!({
+        "id": ID, "name": "t", "drives": [0], "shards": [1], "pinned": [0], "settings": {"k": "v"},
+    });
+    pinned::json::<Change>(json!([{"drive": drive}, {"cores": [2, null]}, {"topic": topic}]));
+    topic["unplaced"] = json!([0]);
+    pinned::json::<Change>(json!([
+        {"deleting": topic},
+        {"deleted": ID},
+        {"defaults": ["cluster", {"k": "v"}]},
+        {"defaults": ["broker", {}]},
+        {"producer_ids": 1000},
+        {"access": [{"quota": [{"user": "default", "client": null}, "fetch", 1.5]}]},
+    ]));
+}
+
+#[test]
+fn users_acls_and_quotas_keep_their_forms() {
+    use serde_json::json;
+
+    use crate::access::{Edit, Kind, Operation};
+    use crate::types::pinned;
+
+    let credential = json!({"salt": [1], "iterations": 4096, "stored_key": [2], "server_key": [3]});
+    let acl = json!({
+        "name": "t", "principal": "User:a", "kind": "topic", "is_prefix": true, "host": "*",
+        "operation": "read", "allows": true,
+    });
+    pinned::json::<Edit>(json!([
+        {"credential": ["a", "sha256", credential]},
+        {"credential": ["a", "sha512", null]},
+        {"acl": acl},
+        {"no_acl": acl},
+        {"quota": [{"user": {"is": "a"}, "client": "default"}, "produce", 1.5]},
+        {"quota": [{"user": null, "client": "default"}, "request", null]},
+    ]));
+    pinned::json::<Kind>(json!([
+        "topic",
+        "group",
+        "cluster",
+        "transactional_id",
+        "delegation_token",
+        "user"
+    ]));
+    pinned::json::<Operation>(json!([
+        "all",
+        "read",
+        "write",
+        "create",
+        "delete",
+        "alter",
+        "describe",
+        "cluster_action",
+        "describe_configs",
+        "alter_configs",
+        "idempotent_write",
+        "create_tokens",
+        "describe_tokens",
+        "two_phase_commit",
+    ]));
+}

@@ -181,6 +181,13 @@ mod tests {
     }
 
     #[test]
+    fn a_greeting_keeps_its_form() {
+        crate::types::pinned::json::<Hello>(json!([
+            {"oldest": 1, "newest": 2, "node": 3, "lineage": null, "purpose": "survey"},
+        ]));
+    }
+
+    #[test]
     fn both_ends_choose_the_newest_version_that_they_share() {
         let speaks = |oldest, newest| Versions { oldest, newest };
         assert_eq!(speaks(1, 3).agree(speaks(2, 5)), Ok(3));

@@ -24,6 +24,8 @@ use openraft::{BasicNode, Raft, RaftMetrics, ServerState, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+#[cfg(test)]
+pub use network::Envelope;
 pub use seats::{new_seat, node_of};
 pub use shelf::{FORMAT, Shelf};
 pub use stored::Stored;

@@ -11,6 +11,7 @@ use crate::types::{Result, Timestamp};
 pub(super) const NOT_AN_INTEGER: &str = "value is not an integer or out of range";
 pub(super) const NOT_A_FLOAT: &str = "value is not a valid float";
 
+/// Append only: nodes send these by position.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Expiry {
     Never,
@@ -21,6 +22,7 @@ pub enum Expiry {
 }
 
 /// What must hold of a key's present expiry, or for SET of the key itself.
+/// Nodes send the fields by position.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Only {
     pub absent: bool,
@@ -29,6 +31,7 @@ pub struct Only {
     pub sooner: bool,
 }
 
+/// Append only: nodes send these by position.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
     /// GET, and GETEX with another expiry.

@@ -14,6 +14,7 @@ pub enum Version {
     Three = 3,
 }
 
+/// Append only: nodes send these by position.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Null,

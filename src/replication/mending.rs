@@ -136,3 +136,12 @@ impl Replicator {
         failure
     }
 }
+
+#[test]
+fn a_loan_keeps_its_form() {
+    use serde_json::json;
+
+    use crate::types::pinned;
+
+    pinned::json::<Loan>(json!([{"batches": "AA=="}, "lacking", "later"]));
+}

@@ -212,3 +212,68 @@ impl Reply {
         Some(Reply { partition, session, answer })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::pinned::hex;
+
+    const PARTITION: PartitionId = PartitionId { topic: TopicId(Uuid::from_u128(1)), index: 2 };
+    const ADDRESS: &str = "00000000000000000000000000000001 00000002 0000000000000003";
+
+    /// Checks the frame of one message, and that it is decoded to the same.
+    fn check(body: Body, length: &str, rest: &str) {
+        let encode = |message| {
+            let mut frame = Frame::new();
+            frame.put(message);
+            frame.into_pieces().concat()
+        };
+        let (partition, session, epoch) = (PARTITION, Session(3), LeaderEpoch(4));
+        let bytes = encode(Message { partition, session, epoch, body });
+        assert_eq!(hex(&bytes), format!("{length} {ADDRESS} 00000004 {rest}").replace(' ', ""));
+        assert_eq!(encode(Frame::decode(bytes.clone().into()).unwrap().remove(0)), bytes);
+    }
+
+    #[test]
+    fn a_leaders_messages_keep_their_bytes() {
+        let epochs = Epochs(vec![(LeaderEpoch(8), Offset(9))]);
+        check(
+            Body::Probe(Claim { bounds: Offset(5)..Offset(6), epochs, forced: LeaderEpoch(7) }),
+            "00000045",
+            "00 0000000000000005 0000000000000006 00000007 00000001 00000008 0000000000000009",
+        );
+        let marks = Marks {
+            start: Offset(5),
+            committed: Offset(6),
+            settled: Offset(7),
+            horizon: Horizon { offset: Offset(8), time: Timestamp(9) },
+            roll_call: 10,
+        };
+        check(
+            Body::Records { marks, skip_to: None, batches: vec!["a".into(), "b".into()] },
+            "0000005d",
+            "01 0000000000000005 0000000000000006 0000000000000007 0000000000000008 \
+             0000000000000009 000000000000000a ffffffffffffffff 00000002 6162",
+        );
+    }
+
+    #[test]
+    fn a_followers_replies_keep_their_bytes() {
+        let (start, end) = (Offset(5), Offset(6));
+        for (answer, expected) in [
+            (Answer::Aligned { start, end }, "00 0000000000000005 0000000000000006"),
+            (Answer::Stored(end), "01 0000000000000006"),
+            (Answer::Trimmed(start), "02 0000000000000005"),
+            (Answer::Retry, "03"),
+            (Answer::Failed, "04"),
+            (Answer::Deposed, "05"),
+            (Answer::Ahead, "06"),
+            (Answer::Present(7), "07 0000000000000007"),
+        ] {
+            let mut bytes = Vec::new();
+            Reply { partition: PARTITION, session: Session(3), answer }.encode(&mut bytes);
+            assert_eq!(hex(&bytes), format!("{ADDRESS} {expected}").replace(' ', ""));
+            assert_eq!(Reply::decode(&mut bytes.into()).unwrap().answer, answer);
+        }
+    }
+}

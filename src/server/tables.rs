@@ -22,6 +22,7 @@ use crate::types::{Error, Offset, PartitionId, Refusal, Refused, Result};
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(20);
 
+/// Append only: nodes send these by position.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Call {
     Query(Query, #[serde(with = "twin")] AsOf),
@@ -30,6 +31,7 @@ pub enum Call {
     Redis(Vec<Step>),
 }
 
+/// Append only: nodes send these by position.
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     Page(Page),
@@ -161,5 +163,86 @@ impl Answers for Tables {
             })
         };
         answer.map(|answer| answer.unwrap_or_default().into()).boxed_local()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::redis::Action;
+    use crate::types::pinned::{ID, positional};
+
+    #[test]
+    fn calls_keep_their_bytes() {
+        positional::<PartitionId>(json!([
+            [{"topic": ID, "index": 2}, "10 00000000000000000000000000000001 02"],
+        ]));
+        let scan = json!({"prefix": "p", "after": "a", "limit": 3, "values": true});
+        positional::<Call>(json!([
+            [{"Query": [{"Get": ["k"]}, "Now"]}, "00 00 01016b 00"],
+            [{"Query": [{"Scan": scan}, {"Offset": 1}]}, "00 01 0170 010161 03 01 0102"],
+            [{"Query": [{"History": {"key": "k", "before": 2}}, "Now"]}, "00 02 016b 0104 00"],
+            [{"Query": ["Count", {"Time": 3}]}, "00 03 0206"],
+            [{"Put": ["k", 1, "v"]}, "01 016b 010102 010176"],
+            [{"Redis": [["k", "Exists"]]}, "02 01 016b 04"],
+        ]));
+    }
+
+    #[test]
+    fn answers_keep_their_bytes() {
+        let row = json!({
+            "partition": 1, "offset": 2, "timestamp": 3, "key": "k", "value": "v",
+            "headers": [["h", null]],
+        });
+        let page = json!({"rows": [row], "rest": "Count", "count": 7});
+        positional::<Answer>(json!([
+            [{"Page": page}, "00 01 01 04 06 016b 010176 01016800 0103 07"],
+            [{"Put": 1}, "01 02"],
+            [{"Redis": ["Null"]}, "02 01 00"],
+        ]));
+    }
+
+    #[test]
+    fn redis_actions_keep_their_bytes() {
+        let only = |which: &str| {
+            json!({
+                "absent": which == "absent", "present": which == "present",
+                "later": which == "later", "sooner": which == "sooner",
+            })
+        };
+        let set = json!({
+            "value": "v", "expiry": "Keep", "only": only("absent"),
+            "returns_old": true, "counts": false,
+        });
+        positional::<Action>(json!([
+            [{"Get": "Never"}, "00 00"],
+            [{"Set": set}, "01 0176 01 01000000 01 00"],
+            [{"Delete": {"returns_old": true}}, "02 01"],
+            [{"Refuse": "Null"}, "03 00"],
+            ["Exists", "04"],
+            ["Type", "05"],
+            ["Length", "06"],
+            [{"Add": -1}, "07 01"],
+            [{"AddFloat": 1.5}, "08 000000000000f83f"],
+            [{"Append": "v"}, "09 0176"],
+            [{"Expire": [{"In": 1}, only("present")]}, "0a 0202 00010000"],
+            [{"Expire": [{"At": 2}, only("later")]}, "0a 0304 00000100"],
+            [{"TimeToLive": {"unit": 1, "is_absolute": true}}, "0b 02 01"],
+        ]));
+    }
+
+    #[test]
+    fn redis_replies_keep_their_bytes() {
+        positional::<Reply>(json!([
+            ["Null", "00"],
+            [{"Status": "s"}, "01 0173"],
+            [{"Error": "e"}, "02 0165"],
+            [{"Integer": 1}, "03 02"],
+            [{"Bulk": "b"}, "04 0162"],
+            [{"Array": ["Null"]}, "05 01 00"],
+            [{"Map": [[{"Integer": 1}, "Null"]]}, "06 01 0302 00"],
+        ]));
     }
 }

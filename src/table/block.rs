@@ -3,6 +3,8 @@
 //! A *block* is entries, each without the bytes that its key shares with the one before. A *section*
 //! is blocks, and then their *summary*: where each ends, and a Bloom filter of their keys. The file
 //! ends with a list of the sections.
+//!
+//! Fields are stored by position. Any change to them or to the filter raises the file's version.
 
 use std::ops::Range;
 
@@ -158,4 +160,32 @@ fn a_filter_has_all_its_keys_and_few_others() {
     let summary = Summary::new(Vec::new(), &keys[..10_000]);
     assert!(keys[..10_000].iter().all(|key| summary.may_have(*key)));
     assert!(keys[10_000..].iter().filter(|key| summary.may_have(**key)).count() < 120);
+}
+
+#[test]
+fn the_parts_of_a_run_keep_their_bytes() {
+    use serde_json::json;
+
+    use crate::types::{Offset, pinned};
+
+    pinned::positional::<Version>(json!([
+        [{"offset": 1, "is_tombstone": true, "expires": 2, "transaction": 3}, "02 01 0104 0106"],
+        [{"offset": 64, "is_tombstone": false}, "8001 00 00 00"],
+    ]));
+    let fence = json!({"last": ["k", 1], "bytes": {"start": 3, "end": 4}});
+    pinned::positional::<Summary>(json!([
+        [{"blocks": [fence], "filter": "f"}, "01 016b 02 03 04 0166"],
+    ]));
+
+    let version =
+        Version { offset: Offset(1), is_tombstone: false, expires: None, transaction: None };
+    let mut block = Vec::new();
+    put_entry(b"ab", b"ac", version, &mut block);
+    seal(&mut block, 0);
+    assert_eq!(pinned::hex(&block), "01016302000000e7a06130");
+
+    let filter = Summary::new(Vec::new(), &[KeyHash::of(b"")]).filter;
+    assert_eq!(pinned::hex(&filter), "001000080002800040");
+    assert_eq!(super::version::shortened(&[0; 512]), None);
+    assert_eq!(super::version::shortened(&[0; 513]).unwrap().len(), 512 + 16);
 }

@@ -116,3 +116,17 @@ impl PartitionTable {
         saved
     }
 }
+
+#[test]
+fn a_manifest_keeps_its_form() {
+    use serde_json::json;
+
+    use crate::types::pinned::{self, ID};
+
+    let run =
+        json!({"id": 1, "offsets": {"start": 2, "end": 3}, "sections": {"start": 4, "end": 5}});
+    pinned::json::<Manifest>(json!([{
+        "partition": {"topic": ID, "index": 0},
+        "end": 3, "cuts": 1, "swept": 2, "soonest_expiry": 9, "runs": [run],
+    }]));
+}

@@ -51,6 +51,7 @@ pub struct Row {
     pub headers: Vec<Header>,
 }
 
+/// Append only: nodes send these by position.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Query {
     /// A page has rows for the first of the keys, and says where the rest begin.
@@ -71,6 +72,7 @@ pub enum Query {
 }
 
 /// A key that has been deleted or has expired has a row without a value.
+/// Nodes send the fields by position.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Page {
     #[serde(with = "super::twin")]

@@ -13,6 +13,7 @@ pub const EXPIRY_HEADER: &str = "corelog.expires";
 /// A longer key is indexed by this many bytes and a hash.
 pub(super) const LONGEST_KEY: usize = 512;
 
+/// A run stores the fields by position, so any change raises the version of its file.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Version {
     pub offset: Offset,

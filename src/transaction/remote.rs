@@ -72,3 +72,17 @@ impl Answers for Transactions {
         answer.map(|answer| answer.unwrap_or_default().into()).boxed_local()
     }
 }
+
+#[test]
+fn calls_keep_their_forms() {
+    use serde_json::json;
+
+    use crate::types::pinned::{self, ID};
+
+    let (producer, partitions) = (json!({"id": 1, "epoch": 2}), json!([{"topic": ID, "index": 0}]));
+    pinned::json::<Call>(json!([
+        {"enlist": ["t", {"producer": producer, "partitions": partitions, "adds": true}]},
+        {"mark": [{"producer": producer, "serial": 3, "outcome": "commit"}, partitions]},
+        {"mark": [{"producer": producer, "serial": 3, "outcome": "abort"}, []]},
+    ]));
+}

@@ -4,6 +4,8 @@ mod document;
 mod error;
 mod ids;
 mod partitioning;
+#[cfg(test)]
+pub mod pinned;
 mod refusal;
 mod topic;
 pub mod units;

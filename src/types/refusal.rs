@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 
+/// Append only: nodes send these by position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Refusal {
@@ -43,6 +44,7 @@ pub enum Refusal {
     Invalid,
 }
 
+/// Nodes send the fields by position.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refused {
@@ -79,4 +81,40 @@ impl Error {
         let Error::Cluster(refused) = self else { return None };
         Some(refused.kind)
     }
+}
+
+#[test]
+fn refusals_keep_their_names_and_positions() {
+    use serde_json::json;
+
+    use crate::types::pinned;
+
+    pinned::positional::<Refusal>(json!([
+        ["not_leader", "00"],
+        ["old_epoch", "01"],
+        ["new_epoch", "02"],
+        ["end_unknown", "03"],
+        ["leader_behind", "04"],
+        ["mending", "05"],
+        ["too_few_replicas", "06"],
+        ["too_few_replicas_after_append", "07"],
+        ["invalid_transaction_state", "08"],
+        ["overtaken", "09"],
+        ["timed_out", "0a"],
+        ["no_quorum", "0b"],
+        ["duplicate_node", "0c"],
+        ["unknown_topic", "0d"],
+        ["topic_exists", "0e"],
+        ["invalid_topic", "0f"],
+        ["invalid_partitions", "10"],
+        ["invalid_setting", "11"],
+        ["invalid_replication_factor", "12"],
+        ["invalid_assignment", "13"],
+        ["no_reassignment", "14"],
+        ["election_not_needed", "15"],
+        ["preferred_unavailable", "16"],
+        ["no_candidate", "17"],
+        ["invalid", "18"],
+    ]));
+    pinned::positional::<Refused>(json!([[{"kind": "mending", "message": "m"}, "05 016d"]]));
 }
