@@ -38,6 +38,16 @@ pub struct Engine {
 }
 
 /// A topic's name and size.
+///
+/// ```
+/// # use corelog::{Engine, Wait};
+/// # let dir = tempfile::tempdir_in(".")?;
+/// # let engine = Engine::open(&dir).wait()?;
+/// engine.create_topic("orders", 4).wait()?;
+/// let topic = &engine.topics()[0];
+/// assert_eq!((topic.name.as_str(), topic.partitions), ("orders", 4));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TopicInfo {
@@ -118,6 +128,17 @@ impl Engine {
     }
 
     /// Deletes a topic and frees its space. Its [`Log`]s then fail with [`Error::UnknownTopic`].
+    ///
+    /// ```
+    /// # use corelog::{Engine, Error, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// # engine.create_topic("events", 1).wait()?;
+    /// # let log = engine.log("events", 0)?;
+    /// engine.delete_topic("events").wait()?;
+    /// assert!(matches!(log.bounds().wait(), Err(Error::UnknownTopic { .. })));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         let id = self.node.routes.load().by_name(name).map(|route| route.id);
         self.node
@@ -180,6 +201,18 @@ impl Engine {
     }
 
     /// The engine's counters.
+    ///
+    /// ```
+    /// # use corelog::{Engine, Record, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// # engine.create_topic("events", 1).wait()?;
+    /// # let log = engine.log("events", 0)?;
+    /// let before = engine.stats();
+    /// log.append(&[Record::new("paid")]).wait()?;
+    /// println!("{} bytes", engine.stats().appended_bytes - before.appended_bytes);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn stats(&self) -> Stats {
         Stats::sum(self.node.ports.iter().map(|port| &*port.metrics))
     }

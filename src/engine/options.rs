@@ -97,6 +97,11 @@ impl Options {
     }
 
     /// Runs one shard pinned to each of these CPUs, in place of [`Options::shards`].
+    ///
+    /// ```
+    /// # use corelog::Options;
+    /// let options = Options::new("data").cores([2, 3]);
+    /// ```
     pub fn cores(mut self, cpus: impl IntoIterator<Item = usize>) -> Options {
         self.cpus = cpus.into_iter().take(MAX_SHARDS + 1).map(Some).collect();
         self
@@ -110,6 +115,11 @@ impl Options {
 
     /// Bounds the journals of each directory. Small appends to many partitions are faster with
     /// more, and recovery is faster with less.
+    ///
+    /// ```
+    /// # use corelog::Options;
+    /// let options = Options::new("data").journal_max_bytes(256 << 20);
+    /// ```
     pub fn journal_max_bytes(mut self, bytes: u64) -> Options {
         self.journal_bytes = bytes;
         self
@@ -117,6 +127,11 @@ impl Options {
 
     /// Caps each directory, journals included: at least 16 MiB. Appends that would pass the cap
     /// fail with [`Error::Full`], as they do when the drive is nearly full.
+    ///
+    /// ```
+    /// # use corelog::Options;
+    /// let options = Options::new("data").max_bytes(10 << 30);
+    /// ```
     pub fn max_bytes(mut self, bytes: u64) -> Options {
         self.max_bytes = Some(bytes);
         self
@@ -138,6 +153,12 @@ impl Options {
 
     /// Makes an idle shard poll for this long before it sleeps. That lowers latency and costs CPU.
     /// By default it polls only while requests follow their answers within 100 µs.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use corelog::Options;
+    /// let options = Options::new("data").spin(Duration::from_micros(50));
+    /// ```
     pub fn spin(mut self, spin: Duration) -> Options {
         self.spin = spin;
         self
@@ -145,6 +166,11 @@ impl Options {
 
     /// Sets how many bytes a second, over all shards, are read in the background to find damage:
     /// 16 MiB by default. 0 turns this scrub off.
+    ///
+    /// ```
+    /// # use corelog::Options;
+    /// let options = Options::new("data").scrub_rate(4 << 20);
+    /// ```
     pub fn scrub_rate(mut self, bytes_per_second: u64) -> Options {
         self.scrub_rate = bytes_per_second;
         self
@@ -152,6 +178,12 @@ impl Options {
 
     /// Sets the time from the start of one pass of the scrub to the next: 7 days by default, and
     /// from 1 ms to 365 days. The first starts 10 minutes after opening, or sooner if this is less.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use corelog::Options;
+    /// let options = Options::new("data").scrub_interval(Duration::from_secs(24 * 60 * 60));
+    /// ```
     pub fn scrub_interval(mut self, interval: Duration) -> Options {
         self.scrub_interval = interval;
         self

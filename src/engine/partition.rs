@@ -53,6 +53,18 @@ pub struct Log {
 }
 
 /// An append that has its place in the order, and resolves when it is durable.
+///
+/// ```
+/// # use corelog::{Engine, Record, Wait};
+/// # let dir = tempfile::tempdir_in(".")?;
+/// # let engine = Engine::open(&dir).wait()?;
+/// # engine.create_topic("events", 1).wait()?;
+/// # let log = engine.log("events", 0)?;
+/// let first = log.submit(&[Record::new("a")]).wait()?;
+/// let second = log.submit(&[Record::new("b")]).wait()?;
+/// assert_eq!(first.wait()?.next, second.wait()?.first);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "the append goes on, but only its result says that it is durable"]
 pub struct PendingAppend(Pin<Box<dyn Future<Output = Result<Appended>> + Send + Sync>>);
 

@@ -56,6 +56,19 @@ impl Table {
     }
 
     /// The table of one partition.
+    ///
+    /// ```
+    /// # use corelog::{Engine, Record, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// engine.create_topic_with("stock", 2, &[("corelog.table", "true")]).wait()?;
+    /// engine.log("stock", 1)?.append(&[Record::new("5").with_key("pens")]).wait()?;
+    ///
+    /// let table = engine.table("stock")?;
+    /// assert!(table.partition(0)?.get("pens").wait()?.is_none());
+    /// assert!(table.partition(1)?.get("pens").wait()?.is_some());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn partition(&self, index: u32) -> Result<Table> {
         self.route.placement(index)?;
         Ok(Table { indexes: index..index + 1, ..self.clone() })
@@ -74,6 +87,18 @@ impl Table {
     }
 
     /// A row or none for each key, in their order.
+    ///
+    /// ```
+    /// # use corelog::{Engine, Record, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// # engine.create_topic_with("stock", 1, &[("corelog.table", "true")]).wait()?;
+    /// # let (log, table) = (engine.log("stock", 0)?, engine.table("stock")?);
+    /// log.append(&[Record::new("5").with_key("pens")]).wait()?;
+    /// let rows = table.get_many(["ink", "pens"]).wait()?;
+    /// assert!(matches!(rows[..], [None, Some(_)]));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub async fn get_many(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
@@ -84,6 +109,20 @@ impl Table {
 
     /// Up to `limit` rows whose keys start with `prefix`, in the order of their keys. To go on, give
     /// the last key as `after`.
+    ///
+    /// ```
+    /// # use corelog::{Engine, Record, Wait};
+    /// # let dir = tempfile::tempdir_in(".")?;
+    /// # let engine = Engine::open(&dir).wait()?;
+    /// # engine.create_topic_with("stock", 1, &[("corelog.table", "true")]).wait()?;
+    /// # let (log, table) = (engine.log("stock", 0)?, engine.table("stock")?);
+    /// log.append(&["pads", "pens", "pins"].map(|key| Record::new("1").with_key(key))).wait()?;
+    ///
+    /// let page = table.scan("p", None, 2).wait()?;
+    /// let rest = table.scan("p", Some(&page[1].key), 2).wait()?;
+    /// assert_eq!(rest[0].key, "pins");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub async fn scan(
         &self,
         prefix: impl AsRef<[u8]>,

@@ -165,6 +165,7 @@ macro_rules! metrics {
         }
 
         /// An engine's counters, summed over its shards, since it was opened.
+        /// [`Engine::stats`](crate::Engine::stats) has an example.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Stats {

@@ -21,6 +21,20 @@ const CONCURRENCY: usize = 16;
 pub(super) const ATTEMPTS: usize = 100;
 
 /// The point at which a table is read.
+///
+/// ```
+/// # use corelog::{AsOf, Engine, Record, Timestamp, Wait};
+/// # let dir = tempfile::tempdir_in(".")?;
+/// # let engine = Engine::open(&dir).wait()?;
+/// # engine.create_topic_with("stock", 1, &[("corelog.table", "true")]).wait()?;
+/// # let (log, table) = (engine.log("stock", 0)?, engine.table("stock")?);
+/// let stock = |count, time| Record::new(count).with_key("pens").with_timestamp(Timestamp(time));
+/// log.append(&[stock("5", 1000), stock("4", 2000)]).wait()?;
+///
+/// let earlier = table.as_of(AsOf::Time(Timestamp(1500)));
+/// assert_eq!(earlier.get("pens").wait()?.unwrap().value.unwrap(), "5");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum AsOf {
@@ -34,6 +48,18 @@ pub enum AsOf {
 }
 
 /// One version of a key.
+///
+/// ```
+/// # use corelog::{Engine, Offset, Record, Row, Wait};
+/// # let dir = tempfile::tempdir_in(".")?;
+/// # let engine = Engine::open(&dir).wait()?;
+/// # engine.create_topic_with("stock", 1, &[("corelog.table", "true")]).wait()?;
+/// # let (log, table) = (engine.log("stock", 0)?, engine.table("stock")?);
+/// log.append(&[Record::new("5").with_key("pens")]).wait()?;
+/// let Row { offset, value, .. } = table.get("pens").wait()?.unwrap();
+/// assert_eq!((offset, value), (Offset(0), Some("5".into())));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Row {

@@ -11,6 +11,18 @@ use super::{Offset, Timestamp};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A file operation that the operating system refused.
+///
+/// ```
+/// # use corelog::{Engine, Error, Wait};
+/// # let dir = tempfile::tempdir_in(".")?;
+/// match Engine::open(&dir).wait() {
+///     Err(Error::Disk(error)) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+///         eprintln!("no access to {}", error.path().display());
+///     }
+///     other => other?.close().wait()?,
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action} {}: {cause}{}", path.display(), remedy(cause))]
 pub struct DiskError {

@@ -7,6 +7,13 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// A record's place in its partition. The first record has offset 0. To serde it is an `i64`.
+///
+/// ```
+/// use corelog::Offset;
+///
+/// assert_eq!(Offset(5) + 3, Offset(8));
+/// assert_eq!(Offset(8) - Offset(5), 3);
+/// ```
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -36,6 +43,13 @@ impl fmt::Display for Offset {
 }
 
 /// Milliseconds since the Unix epoch. To serde it is an `i64`.
+///
+/// ```
+/// use corelog::{Record, Timestamp};
+///
+/// let a_minute_ago = Timestamp(Timestamp::now().0 - 60_000);
+/// let record = Record::new("late").with_timestamp(a_minute_ago);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Timestamp(pub i64);
