@@ -45,7 +45,8 @@ fn a_job_that_is_fully_named_runs_alone_and_its_figures_agree() {
 
     assert_eq!(column(&report, "pattern"), json!(["seq-write"]));
     let result = &report["results"][0];
-    assert_eq!([&result["block_size"], &result["queue_depth"], &result["cores"]], [65536, 4, 1]);
+    assert_eq!(["block_bytes", "queue_depth", "core_count"].map(|key| &result[key]), [65536, 4, 1]);
+    assert_eq!([&result["file_bytes"], &report["parameters"]["file_bytes"]], [4 << 20; 2]);
     let [bytes, seconds] = [&result["bytes"], &result["seconds"]].map(number);
     assert_eq!(bytes, number(&result["latency"]["count"]) * 65536.0);
     assert!(bytes > 0.0 && seconds >= 0.1);
@@ -87,7 +88,9 @@ fn named_cores_share_a_job() {
     let flags = format!("{ONE_JOB} --file-state growing --duration 1h --cores {}", cpus.join(","));
     let report = measure(&flags);
 
-    assert_eq!(column(&report, "cores"), json!([cpus.len()]));
+    assert_eq!(column(&report, "core_count"), json!([cpus.len()]));
+    assert_eq!(report["parameters"]["cpus"], json!(allowed_cpus()[..cpus.len()]));
+    assert!(number(&report["machine"]["cpu_count"]) >= cpus.len() as f64);
     assert_eq!(column(&report, "bytes"), json!([4 << 20]));
 }
 
@@ -96,6 +99,7 @@ fn a_rate_is_not_exceeded_and_falling_behind_it_counts_as_latency() {
     let slow = measure(&format!("{ONE_JOB} --rate 20 --duration 240ms"));
     let fast = measure(&format!("{ONE_JOB} --rate 1000000000 --file-state growing --duration 1h"));
 
+    assert_eq!(number(&slow["parameters"]["operations_per_second"]), 20.0);
     assert!((1.0..=5.0).contains(&number(&slow["results"][0]["operations"])));
     let result = &fast["results"][0];
     assert!(number(&result["latency"]["max_us"]) > 0.5e6 * number(&result["seconds"]));

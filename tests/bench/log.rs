@@ -40,6 +40,8 @@ fn appends_count_acknowledged_payload_and_leave_no_work_owed() {
         panic!("one value each gives one result");
     };
 
+    assert_eq!(result["batch_bytes"], 1024);
+    assert!(result["cpus"][0].is_u64(), "{result}");
     let rate = number(result, "bytes") / number(result, "seconds");
     assert!((rate / number(result, "bytes_per_second") - 1.0).abs() < 1e-6);
     assert!((number(result, "bytes") / number(result, "operations") - 1024.0).abs() < 1.0);

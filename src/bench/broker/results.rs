@@ -80,8 +80,8 @@ fn parameters(load: &Load, target: &Target) -> Row {
     let row = Row::default()
         .with("topic", "topic", target.topic.as_str())
         .with("partitions", "partitions", target.partitions)
-        .with("record_size", "record size", Value::Bytes(load.record_size as u64))
-        .with("batch_size", "batch size", Value::Bytes(target.template.size() as u64))
+        .with("record_bytes", "record size", Value::Bytes(load.record_size as u64))
+        .with("batch_bytes", "batch size", Value::Bytes(target.template.size() as u64))
         .with("records_per_batch", "records per batch", target.template.records)
         .with("keyed", "keyed", load.keyed)
         .with("producers", "producers", sending.producers)
@@ -92,7 +92,7 @@ fn parameters(load: &Load, target: &Target) -> Row {
         .with("replayers", "replaying consumers", load.replayers)
         .with("warm_up_seconds", "warm-up", load.warm_up);
     match sending.rate {
-        Some(rate) => row.with("rate", "records/s offered", rate),
+        Some(rate) => row.with("records_per_second", "records/s offered", rate),
         None => row,
     }
 }

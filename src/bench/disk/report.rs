@@ -7,7 +7,6 @@ use serde_json::json;
 use super::job::{Dimension, Durability, Io, Job, name};
 use super::{Measurement, Settings, summary};
 use crate::bench::{Plot, Report, Row, Series, Unit, Value};
-use crate::types::units::format_cpu_list;
 
 /// As many as there are colours.
 const MOST_LINES: usize = 8;
@@ -24,10 +23,10 @@ pub fn build(
     let file_size = all.iter().map(|it| it.file_size).max().unwrap_or(0);
     report.parameters = Row::default()
         .with("duration_seconds", "each job", duration)
-        .with("file_size", "file size", Value::Bytes(file_size))
-        .with("cpus", "on CPUs", format_cpu_list(&cpus[..cores.min(cpus.len())]));
+        .with("file_bytes", "file size", Value::Bytes(file_size))
+        .with("cpus", "on CPUs", Value::Cpus(cpus[..cores.min(cpus.len())].to_vec()));
     if let Some(rate) = settings.rate {
-        report.parameters = report.parameters.with("rate", "ops/s asked", rate);
+        report.parameters = report.parameters.with("operations_per_second", "ops/s asked", rate);
     }
     report.results = all.iter().map(|it| row(settings, all, it)).collect();
     report.summary = summary::sentences(settings, all);
@@ -43,9 +42,9 @@ fn row(settings: &Settings, all: &[Measurement], measurement: &Measurement) -> R
         if settings.dirs.len() > 1 { row.with("dir", "dir", dir) } else { row.detail("dir", dir) };
     let mut row = row
         .with("pattern", "pattern", name(job.pattern))
-        .with("block_size", "block", Value::Bytes(job.block_size))
+        .with("block_bytes", "block", Value::Bytes(job.block_size))
         .with("queue_depth", "depth", job.depth)
-        .with("cores", "cores", job.cores)
+        .with("core_count", "cores", job.cores)
         .with("io", "I/O", name(job.io))
         .with("durability", "durability", name(job.durability))
         .with("file_state", "file", name(job.file))
@@ -56,7 +55,7 @@ fn row(settings: &Settings, all: &[Measurement], measurement: &Measurement) -> R
         .detail("operations", outcome.latency.count())
         .detail("seconds", outcome.elapsed)
         .detail("cpu_seconds", outcome.cpu_time)
-        .detail("file_size", measurement.file_size);
+        .detail("file_bytes", measurement.file_size);
     if let Some(ratio) = summary::times_random(all, measurement) {
         row = row.detail("times_random", ratio);
     }

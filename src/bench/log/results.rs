@@ -6,7 +6,6 @@ use super::job::{Role, Tuning, Workload};
 use super::run::{Outcome, Tally};
 use crate::bench::{Plot, Report, Row, Unit, Value};
 use crate::metrics::Stats;
-use crate::types::units::format_cpu_list;
 
 pub fn report(outcomes: &[Outcome], dir: &Path) -> Report {
     let mut report = Report::new("corelog bench log", &[dir.into()]);
@@ -21,7 +20,7 @@ pub fn report(outcomes: &[Outcome], dir: &Path) -> Report {
             .with("queue_depth", "queue depth", queue_depth)
             .with("spin_seconds", "spin", spin);
         report.parameters = match job.rate {
-            Some(rate) => parameters.with("rate", "operations a second", rate),
+            Some(rate) => parameters.with("operations_per_second", "operations a second", rate),
             None => parameters,
         };
     }
@@ -47,8 +46,8 @@ fn row(outcome: &Outcome) -> Row {
     let mut row = Row::default()
         .with("workload", "workload", job.workload.name())
         .with("partitions", "partitions", u64::from(job.partitions))
-        .with("batch_size", "batch", Value::Bytes(job.batch_bytes as u64))
-        .with("cores", "cores", format_cpu_list(&job.tuning.cores))
+        .with("batch_bytes", "batch", Value::Bytes(job.batch_bytes as u64))
+        .with("cpus", "cores", Value::Cpus(job.tuning.cores.clone()))
         .with("in_flight", "in flight", job.depth(job.workload.driver()))
         .with("bytes_per_second", "rate", rate(main))
         .with("operations_per_second", "ops/s", outcome.per_second(main.operations))

@@ -79,7 +79,7 @@ fn describe_machine(dirs: &[PathBuf]) -> Row {
     lines
         .fold(row, |row, text| row.shown("drive", text))
         .detail("cpu_model", serde_json::Value::from(machine.cpu_model))
-        .detail("cpus", machine.cpus.len())
+        .detail("cpu_count", machine.cpus.len())
         .detail("allowed_cpus", serde_json::Value::from(machine.allowed_cpus))
         .detail("memory_bytes", machine.memory_bytes)
         .detail("kernel", serde_json::Value::from(machine.kernel))

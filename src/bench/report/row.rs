@@ -58,7 +58,7 @@ impl Row {
                     is_number: true,
                 }));
             } else {
-                let is_number = !matches!(value, Value::Text(_) | Value::Flag(_));
+                let is_number = !matches!(value, Value::Text(_) | Value::Flag(_) | Value::Cpus(_));
                 cells.push(Cell { heading: heading.clone(), text: value.to_string(), is_number });
             }
         }

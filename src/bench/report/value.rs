@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use crate::bench::Latency;
-use crate::types::units::format_size;
+use crate::types::units::{format_cpu_list, format_size};
 
 /// What a number counts, which decides how it is shown.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,6 +52,8 @@ pub enum Value {
     BytesPerSecond(f64),
     /// Seconds in JSON.
     Time(Duration),
+    /// An array of ids in JSON, and `0,4-7` for people.
+    Cpus(Vec<usize>),
     /// An object in JSON, and a column for each percentile in a table.
     Latency(Box<Latency>),
     /// Anything else, for [`Row::detail`](super::Row::detail).
@@ -68,6 +70,7 @@ impl fmt::Display for Value {
             Value::Number(number) => Unit::Number.show(*number),
             Value::BytesPerSecond(rate) => Unit::BytesPerSecond.show(*rate),
             Value::Time(time) => Unit::Seconds.show(time.as_secs_f64()),
+            Value::Cpus(ids) => format_cpu_list(ids),
             Value::Latency(latency) => Value::Time(latency.percentile(50.0)).to_string(),
             Value::Json(json) => json.to_string(),
         })
@@ -82,6 +85,7 @@ impl Serialize for Value {
             Value::Count(number) | Value::Bytes(number) => number.serialize(serializer),
             Value::Number(number) | Value::BytesPerSecond(number) => number.serialize(serializer),
             Value::Time(time) => time.as_secs_f64().serialize(serializer),
+            Value::Cpus(ids) => ids.serialize(serializer),
             Value::Latency(latency) => latency.serialize(serializer),
             Value::Json(json) => json.serialize(serializer),
         }
