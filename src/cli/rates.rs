@@ -10,8 +10,8 @@ use crate::types::units;
 /// Of one shard, or of several together.
 #[derive(Serialize)]
 pub struct Rates {
-    /// 100 is one CPU.
-    pub cpu_percent: f64,
+    /// 1 is one CPU.
+    pub cpu_share: f64,
     pub connections: u64,
     pub partitions: u64,
     pub requests_per_second: f64,
@@ -62,7 +62,7 @@ impl Rates {
         let (local, cross) =
             (rate(|c| c.metrics.local_bytes), rate(|c| c.metrics.cross_core_bytes));
         Rates {
-            cpu_percent: rate(|c| (c.metrics.cpu_seconds * 1e6) as u64) / 1e4,
+            cpu_share: rate(|c| (c.metrics.cpu_seconds * 1e6) as u64) / 1e6,
             connections: now(|c| c.metrics.connections as u64),
             partitions: now(|c| c.metrics.partitions as u64),
             requests_per_second: rate(|c| c.requests),
@@ -76,6 +76,10 @@ impl Rates {
             unflushed_bytes: now(|c| c.metrics.unflushed_bytes),
             mailbox_depth: now(|c| c.metrics.mailbox_depth as u64),
         }
+    }
+
+    pub fn shown_cpu_share(&self) -> String {
+        format!("{:.0}%", self.cpu_share * 100.0)
     }
 
     pub fn shown_cross_core_share(&self) -> String {
@@ -113,6 +117,6 @@ mod tests {
         let shares: Vec<_> = cores.iter().map(|core| core.rates.cross_core_share).collect();
         assert_eq!(shares, [Some(0.0), Some(1.0), None]);
         assert_eq!(total.cross_core_share, Some(0.25));
-        assert_eq!((total.cpu_percent, total.requests_per_second), (75.0, 150.0));
+        assert_eq!((total.cpu_share, total.requests_per_second), (0.75, 150.0));
     }
 }

@@ -126,7 +126,7 @@ fn table(activity: &Activity, width: usize) -> Vec<String> {
 fn row(name: String, rates: &Rates) -> [String; 12] {
     [
         name,
-        format!("{:.0}%", rates.cpu_percent),
+        rates.shown_cpu_share(),
         rates.connections.to_string(),
         rates.partitions.to_string(),
         brief(rates.requests_per_second, 1000.0),

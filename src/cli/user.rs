@@ -106,15 +106,15 @@ impl UserCommand {
                 false => Store::Files(Users::open(&self.data_dirs, create)?.into()),
             })
         };
-        let report = |verb: &str, name: &str| match json {
-            true => print_json(&json!({ verb: name })),
+        let report = |verb: &str, name: &str, object: serde_json::Value| match json {
+            true => print_json(&object),
             false => print(format_args!("{verb} user {}", word(name))),
         };
         match self.action {
             Action::Add { name, password_stdin } => {
                 let password = read_password(password_stdin)?;
                 open(true)?.set(&name, &Scram::ALL, Some(&password))?;
-                report("saved", &name)
+                report("saved", &name, json!({"name": name}))
             }
             Action::Delete { name } => {
                 let mut store = open(false)?;
@@ -122,7 +122,7 @@ impl UserCommand {
                 let hashes: Vec<_> = own.map(|(_, hash)| hash).collect();
                 ensure!(!hashes.is_empty(), "there is no user {name:?}; see `corelog user list`");
                 store.set(&name, &hashes, None)?;
-                report("deleted", &name)
+                report("deleted", &name, json!({"deleted": [name]}))
             }
             Action::List => list(open(false)?.credentials()?, json),
         }

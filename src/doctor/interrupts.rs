@@ -63,7 +63,7 @@ pub fn check_network(tree: &Tree, machine: &Machine) -> Vec<Finding> {
         let interrupts = Interrupts::read(tree, &device)?;
         let finding = interrupts.finding("network IRQs", interface.file_name()?.to_str()?);
         let node = device.ancestors().find_map(|dir| tree.number::<usize>(dir.join("numa_node")));
-        let local = machine.cpus.iter().filter(|cpu| node.is_none() || cpu.node == node);
+        let local = machine.cpus.iter().filter(|cpu| node.is_none() || cpu.numa_node == node);
         let local: Vec<_> = local.map(|cpu| cpu.id).collect();
         let are_remote = !interrupts.cpus.iter().any(|cpu| local.contains(cpu));
         let fix = format!(

@@ -70,7 +70,7 @@ fn numa(device: &Device, machine: &Machine, cores: &[usize]) -> Finding {
     let about = |text: String| Finding::ok("NUMA", format!("{}: {text}", device.name));
     let Some(node) = device.numa_node else { return about("not tied to a node".into()) };
     let is_remote =
-        |cpu: &usize| machine.cpu(*cpu).and_then(|it| it.node).is_some_and(|it| it != node);
+        |cpu: &usize| machine.cpu(*cpu).and_then(|it| it.numa_node).is_some_and(|it| it != node);
     let remote: Vec<_> = cores.iter().copied().filter(is_remote).collect();
     if remote.is_empty() {
         return about(format!("on node {node}, with all the cores"));

@@ -12,8 +12,7 @@ pub struct Cpu {
     pub id: usize,
     /// The threads of its physical core, itself included.
     pub siblings: Vec<usize>,
-    /// Its NUMA node.
-    pub node: Option<usize>,
+    pub numa_node: Option<usize>,
     pub governor: Option<String>,
 }
 
@@ -32,7 +31,7 @@ pub fn read(tree: &Tree, assumed: &[usize]) -> Vec<Cpu> {
         Cpu {
             id,
             siblings: siblings.unwrap_or_else(|| vec![id]),
-            node: nodes.iter().find(|(_, cpus)| cpus.contains(&id)).map(|(node, _)| *node),
+            numa_node: nodes.iter().find(|(_, cpus)| cpus.contains(&id)).map(|(node, _)| *node),
             governor: tree.text(format!("{dir}/cpufreq/scaling_governor")),
         }
     };

@@ -41,7 +41,7 @@ impl Machine {
             bytes => (bytes / 4 / LEAST_PER_CORE) as usize,
         };
         // If only some are used, they fill one NUMA node before the next.
-        cores.sort_by_key(|&id| self.cpu(id).and_then(|cpu| cpu.node));
+        cores.sort_by_key(|&id| self.cpu(id).and_then(|cpu| cpu.numa_node));
         cores.truncate(by_quota.min(by_memory).max(1));
         cores.sort_unstable();
         cores

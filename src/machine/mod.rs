@@ -25,7 +25,7 @@ pub use tree::Tree;
 use crate::io::system;
 use crate::types::units::{KIB, format_size};
 
-/// The processors, the memory and the kernel.
+/// The processors, the memory and the kernel. `doctor --json` prints it under these names.
 #[derive(Clone, Debug, Serialize)]
 pub struct Machine {
     pub cpu_model: Option<String>,
@@ -84,7 +84,8 @@ impl Machine {
     /// Labelled lines for the head of a report.
     pub fn describe(&self) -> Vec<(&'static str, String)> {
         let cores = self.cpus.iter().filter(|cpu| self.physical_core(cpu.id) == cpu.id).count();
-        let nodes = self.cpus.iter().filter_map(|cpu| cpu.node).max().map_or(1, |last| last + 1);
+        let nodes =
+            self.cpus.iter().filter_map(|cpu| cpu.numa_node).max().map_or(1, |last| last + 1);
         let model = self.cpu_model.as_deref().unwrap_or("unknown model");
         let mut cpu =
             format!("{model}; CPUs: {}, cores: {cores}, NUMA nodes: {nodes}", self.cpus.len());
@@ -115,7 +116,7 @@ mod tests {
         let machine = Fixture::server(2, 32, 2).machine();
 
         assert_eq!(machine.cpu(97).unwrap().siblings, [33, 97]);
-        assert_eq!(machine.cpu(97).unwrap().node, Some(1));
+        assert_eq!(machine.cpu(97).unwrap().numa_node, Some(1));
         let lines: Vec<_> = machine.describe().into_iter().map(|(_, text)| text).collect();
         let cpu = "Example 9000; CPUs: 128, cores: 64, NUMA nodes: 2, governor: performance";
         assert_eq!(lines, [cpu, "512GiB", "Linux 6.8.0-41-generic"]);

@@ -38,27 +38,27 @@ pub enum ClusterCommand {
     },
 }
 
+/// `cluster status --json` prints this and its parts as they are, so scripts rely on the names.
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub cluster_id: Option<String>,
-    /// The node that answers.
-    pub node: NodeId,
+    pub answered_by: NodeId,
     /// Without one, the rest is what the node last knew.
     pub controller: Option<NodeId>,
     /// Why the node is not ready, if it is not.
     pub problem: Option<String>,
     /// The cluster's rate for reassignments, if one is set.
-    pub throttle: Option<u64>,
+    pub throttle_bytes_per_second: Option<u64>,
     pub nodes: Vec<NodeStatus>,
     pub partitions: usize,
     pub offline: Vec<PartitionStatus>,
     pub under_replicated: Vec<PartitionStatus>,
-    pub reassignments: Vec<Move>,
+    pub moves: Vec<Move>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct NodeStatus {
-    pub id: NodeId,
+    pub node: NodeId,
     /// Where other nodes reach it.
     pub address: Option<String>,
     pub rack: Option<String>,

@@ -30,7 +30,7 @@ fn a_dry_run_or_one_bad_change_alters_nothing() {
 
     assert_eq!(
         cli.json("topic alter t -p 3 --set retention.ms=1s --dry-run"),
-        [json!({"name": "t", "previous_partitions": 2, "partitions": 3, "dry_run": true,
+        [json!({"topic": "t", "previous_partitions": 2, "partitions": 3, "dry_run": true,
                 "settings": {"retention.ms": "1000"}})]
     );
     cli.fails("topic alter t -p 3 --set cleanup.policy=shred", "", &["cleanup.policy", "shred"]);

@@ -119,7 +119,7 @@ fn topics_are_created_listed_and_described() {
     assert_eq!(cli.feed("produce orders -p 1", "a\nb\n"), "Produced 2 records to orders.\n");
 
     assert_eq!(cli.run("topic list"), "TOPIC   PARTITIONS  REPLICAS\norders  2           1\n");
-    assert_eq!(cli.json("topic list")[0]["topics"][0]["name"], "orders");
+    assert_eq!(cli.json("topic list")[0]["topics"][0]["topic"], "orders");
     assert!(cli.run("topic describe orders").ends_with("1        0      2\n"));
     assert_eq!(
         cli.json("topic describe orders")[0]["partitions"][1],
@@ -136,7 +136,7 @@ fn an_existing_topic_is_an_error_unless_that_is_allowed() {
     cli.fails("topic create t", "", &["TopicAlreadyExists", "--if-not-exists"]);
     assert_eq!(
         cli.json("topic create t -p 5 --if-not-exists"),
-        [json!({"name": "t", "partitions": 2, "created": false})]
+        [json!({"topic": "t", "partitions": 2, "created": false})]
     );
 }
 

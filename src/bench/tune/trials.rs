@@ -93,7 +93,7 @@ pub fn plan(machine: &Machine, drive: &Drive, defaults: &Tuning) -> Vec<Trial> {
 
 /// The drive's own node, half of the cores, and the cores with their SMT siblings.
 fn core_sets(machine: &Machine, drive: &Drive, default: &[usize]) -> Vec<Vec<usize>> {
-    let node_of = |cpu: usize| machine.cpu(cpu).and_then(|cpu| cpu.node);
+    let node_of = |cpu: usize| machine.cpu(cpu).and_then(|cpu| cpu.numa_node);
     let is_near = |cpu: &usize| drive.devices.iter().any(|it| it.numa_node == node_of(*cpu));
     let physical: Vec<_> = default.iter().map(|&cpu| machine.physical_core(cpu)).collect();
     let mut with_siblings = machine.allowed_cpus.clone();

@@ -159,16 +159,16 @@ fn throttle(mut session: Session, rate: Option<u64>) -> Result<()> {
     let limit =
         rate.map_or("corelog.reassignment.bytes.per.second".into(), |it| format_size(it) + "/s");
     let text = format!("Moves are throttled to {limit} for each node.");
-    session.report(json!({"throttle": rate}), text)
+    session.report(json!({"throttle_bytes_per_second": rate}), text)
 }
 
 fn remove(mut session: Session, node: NodeId) -> Result<()> {
     let status = session.status()?;
     // The node stops, so another has to see it through.
-    let other = status.nodes.iter().find(|it| it.live && it.id != node);
-    if let Some(other) = other.filter(|_| status.node == node) {
+    let other = status.nodes.iter().find(|it| it.live && it.node != node);
+    if let Some(other) = other.filter(|_| status.answered_by == node) {
         session.cluster.topics()?;
-        session.operator = session.cluster.operator(other.id.0)?;
+        session.operator = session.cluster.operator(other.node.0)?;
     }
     session.tell(Order::Remove(node))?;
     let text = format!("Node {node} is removed. If it is started again, it joins as a new node.");
@@ -180,6 +180,6 @@ fn voters(mut session: Session, nodes: Vec<i32>) -> Result<()> {
         session.tell(Order::Voters(nodes.into_iter().map(NodeId).collect()))?;
     }
     let nodes = session.status()?.nodes;
-    let voters: Vec<_> = nodes.iter().filter(|it| it.voting).map(|it| it.id).collect();
+    let voters: Vec<_> = nodes.iter().filter(|it| it.voting).map(|it| it.node).collect();
     session.report(json!({"voters": voters}), format!("The voters are {}.", cell(&voters)))
 }

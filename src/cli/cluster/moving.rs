@@ -48,7 +48,7 @@ impl Pace {
         let mut earlier_rate = None;
         if !self.dry_run {
             if self.throttle.is_some() {
-                earlier_rate = session.status()?.throttle;
+                earlier_rate = session.status()?.throttle_bytes_per_second;
                 session.tell(Order::Throttle(self.throttle))?;
             }
             moves = session.ask(order(false))?;
@@ -82,7 +82,7 @@ fn wait(session: &mut Session, progress: &dyn Fn(u64, u64)) -> Result<()> {
     let (mut most, mut hopeful) = (0, Instant::now());
     loop {
         let mut status = session.status()?;
-        if status.reassignments.is_empty() {
+        if status.moves.is_empty() {
             return Ok(());
         }
         match obstacle(&status) {
@@ -92,7 +92,7 @@ fn wait(session: &mut Session, progress: &dyn Fn(u64, u64)) -> Result<()> {
             Some(_) => {}
             None => hopeful = Instant::now(),
         }
-        let moves = &mut status.reassignments;
+        let moves = &mut status.moves;
         measure(&mut session.cluster, moves);
         let left: u64 = moves.iter().map(|it| it.total_bytes - it.copied_bytes).sum();
         most = most.max(left);
@@ -106,7 +106,7 @@ fn obstacle(status: &Status) -> Option<String> {
     if status.controller.is_none() {
         return Some("there is no controller; start the voters that are down".into());
     }
-    let is_down = |id: &_| status.nodes.iter().any(|node| node.id == *id && !node.live);
+    let is_down = |id: &_| status.nodes.iter().any(|it| it.node == *id && !it.live);
     let of_move = |it: &Move| {
         let name = format!("{}-{}", word(&it.topic), it.partition);
         match (it.leader, it.newcomers().find(is_down)) {
@@ -117,7 +117,7 @@ fn obstacle(status: &Status) -> Option<String> {
             _ => None,
         }
     };
-    status.reassignments.iter().map(of_move).collect::<Option<Vec<_>>>()?.pop()
+    status.moves.iter().map(of_move).collect::<Option<Vec<_>>>()?.pop()
 }
 
 /// Fills in the bytes, as far as the nodes tell them.

@@ -71,7 +71,7 @@ impl RebuildQuorum {
         if json {
             let topics = rebuild.image.topics.values().map(|topic| {
                 let (held, partitions) = (in_sync(&rebuild, topic), topic.partitions.len());
-                json!({"name": topic.name, "partitions": partitions, "in_sync_here": held})
+                json!({"topic": topic.name, "partitions": partitions, "in_sync_here": held})
             });
             return print_json(&json!({
                 "rebuilt": !originals.is_empty(),

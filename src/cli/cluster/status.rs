@@ -13,12 +13,12 @@ pub const MAX_ROWS: usize = 50;
 pub fn show(session: &mut Session) -> Result<()> {
     let mut status = session.status()?;
     if status.controller.is_some() {
-        moving::measure(&mut session.cluster, &mut status.reassignments);
+        moving::measure(&mut session.cluster, &mut status.moves);
     }
     if session.json {
         return print_json(&status);
     }
-    let Status { node, offline, under_replicated, reassignments, .. } = &status;
+    let Status { answered_by: node, offline, under_replicated, moves, .. } = &status;
     let id = escaped(status.cluster_id.as_deref().unwrap_or("(not formed yet)"));
     print(match status.controller {
         Some(controller) => format!("Cluster {id}, controlled by node {controller}."),
@@ -38,9 +38,9 @@ pub fn show(session: &mut Session) -> Result<()> {
         counted(status.partitions as u64, "partition"),
         offline.len(),
         under_replicated.len(),
-        reassignments.len()
+        moves.len()
     ))?;
-    if let Some(rate) = status.throttle {
+    if let Some(rate) = status.throttle_bytes_per_second {
         print(format!("Moves are throttled to {}/s for each node.", format_size(rate)))?;
     }
     let troubled = offline.len() + under_replicated.len();
@@ -50,9 +50,9 @@ pub fn show(session: &mut Session) -> Result<()> {
         print_table(["TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN-SYNC"], rows)?;
         mention_rest(troubled)?;
     }
-    if !reassignments.is_empty() {
+    if !moves.is_empty() {
         print("")?;
-        moving::print_moves(reassignments)?;
+        moving::print_moves(moves)?;
     }
     Ok(())
 }
@@ -78,7 +78,7 @@ fn node_row(node: &NodeStatus) -> [String; 7] {
         (false, false) => "no",
     };
     [
-        node.id.to_string(),
+        node.node.to_string(),
         format!("{state}{purpose}"),
         cell(node.address.as_deref().map(word)),
         cell(node.rack.as_deref().map(word)),

@@ -28,7 +28,7 @@ pub struct Measured {
     pub partition: u32,
     #[serde(flatten)]
     pub seat: Seat,
-    pub drive: String,
+    pub dir: String,
     pub pinned: bool,
     pub in_bytes_per_second: f64,
     pub out_bytes_per_second: f64,
@@ -58,7 +58,7 @@ impl Survey {
                 topic: now.topic.clone(),
                 partition: now.partition,
                 seat: now.seat,
-                drive: after.drives.get(now.drive).cloned().unwrap_or_default(),
+                dir: after.drives.get(now.drive).cloned().unwrap_or_default(),
                 pinned: now.pinned,
                 in_bytes_per_second: rate(|it| it.appended_bytes),
                 out_bytes_per_second: rate(|it| it.read_bytes),
@@ -77,7 +77,7 @@ impl Survey {
                 seat.core.to_string(),
                 seat.shard.to_string(),
                 rates.partitions.to_string(),
-                format!("{:.0}%", rates.cpu_percent),
+                rates.shown_cpu_share(),
                 size(rates.in_bytes_per_second),
                 size(rates.out_bytes_per_second),
                 rates.shown_cross_core_share(),
@@ -95,7 +95,7 @@ impl Survey {
                     size(it.in_bytes_per_second),
                     size(it.out_bytes_per_second),
                     format!("{:.0}", it.operations_per_second),
-                    escaped(&it.drive),
+                    escaped(&it.dir),
                 ]
             });
             print("")?;

@@ -68,7 +68,7 @@ impl Alter {
 
         if json {
             return print_json(&json!({
-                "name": name,
+                "topic": name,
                 "previous_partitions": before,
                 "partitions": after,
                 "settings": changes,

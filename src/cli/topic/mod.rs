@@ -80,7 +80,7 @@ struct Create {
 
 #[derive(Serialize)]
 struct Description {
-    name: String,
+    topic: String,
     id: Option<Uuid>,
     settings: Option<BTreeMap<String, String>>,
     partitions: Vec<PartitionDescription>,
@@ -124,7 +124,7 @@ impl Create {
         let (name, partitions) = (topic.name, topic.partitions.len() as u64);
         match (json, created) {
             (true, _) => {
-                print_json(&json!({"name": name, "partitions": partitions, "created": created}))
+                print_json(&json!({"topic": name, "partitions": partitions, "created": created}))
             }
             (_, true) => {
                 print(format!("Created {name} with {}.", counted(partitions, "partition")))
@@ -143,7 +143,7 @@ fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<()> {
     if json {
         let topics = topics.map(|topic| {
             json!({
-                "name": topic.name,
+                "topic": topic.name,
                 "partitions": topic.partitions.len(),
                 "replication_factor": replicas(topic),
                 "internal": topic.internal,
@@ -177,12 +177,12 @@ fn describe(cluster: &mut Cluster, name: &str) -> Result<Description> {
         partitions[index as usize].end_offset = end.map(|offset| offset.0);
     }
     let settings = cluster.topic_settings(name)?;
-    Ok(Description { name: topic.name, id: topic.id, settings, partitions })
+    Ok(Description { topic: topic.name, id: topic.id, settings, partitions })
 }
 
 impl Description {
     fn print(&self) -> Result<()> {
-        print(format!("topic: {}\nid:    {}", self.name, cell(self.id)))?;
+        print(format!("topic: {}\nid:    {}", self.topic, cell(self.id)))?;
         for (key, value) in self.settings.iter().flatten() {
             print(format!("set:   {key}={}", escaped(value)))?;
         }

@@ -16,7 +16,7 @@ pub async fn status(broker: &Broker, cluster: &Cluster) -> Result<Status> {
         it.replicas.iter().for_each(|node| *replicas.entry(*node).or_insert(0) += 1);
     }
     let nodes = image.members.iter().map(|(&id, member)| NodeStatus {
-        id,
+        node: id,
         address: member.registration.as_ref().map(|it| it.address.clone()),
         rack: image.rack(id).map(Into::into),
         live: member.live,
@@ -37,17 +37,18 @@ pub async fn status(broker: &Broker, cluster: &Cluster) -> Result<Status> {
         image.assignments().filter(|(_, it)| chosen(it)).map(describe).collect()
     };
     let moving = image.assignments().filter(|(_, it)| it.reassignment.is_some());
+    let throttle = image.defaults.get(REASSIGNMENT_RATE).and_then(|rate| rate.parse().ok());
     Ok(Status {
         cluster_id: broker.cluster_id(),
-        node: broker.catalog.id,
+        answered_by: broker.catalog.id,
         controller: outlook.controller,
         problem: cluster.problem(),
-        throttle: image.defaults.get(REASSIGNMENT_RATE).and_then(|rate| rate.parse().ok()),
+        throttle_bytes_per_second: throttle,
         nodes: nodes.collect(),
         partitions: image.assignments().count(),
         offline: partitions(|it| it.leader.is_none()),
         under_replicated: partitions(|it| it.leader.is_some() && it.is_under_replicated()),
-        reassignments: moving.map(|(id, it)| describe_move(image, id, it.target())).collect(),
+        moves: moving.map(|(id, it)| describe_move(image, id, it.target())).collect(),
     })
 }
 

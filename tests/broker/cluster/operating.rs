@@ -74,9 +74,9 @@ fn nodes_come_and_go_under_a_producer_and_no_record_is_lost() {
         via.stdout_of("cluster throttle 1KiB");
         via.stdout_of("cluster rebalance --throttle 10MiB");
         assert_eq!(column(via, "replicas"), json!([3, 3, 3, 3]));
-        assert_eq!(via.json_of("cluster status")["throttle"], 1024);
+        assert_eq!(via.json_of("cluster status")["throttle_bytes_per_second"], 1024);
         via.stdout_of("cluster throttle --clear");
-        assert_eq!(via.json_of("cluster status")["throttle"], Value::Null);
+        assert_eq!(via.json_of("cluster status")["throttle_bytes_per_second"], Value::Null);
 
         assert!(refusal(via, "cluster remove 1").contains("has not been drained"));
         via.stdout_of("cluster drain 1");
@@ -85,7 +85,7 @@ fn nodes_come_and_go_under_a_producer_and_no_record_is_lost() {
         assert_eq!(via.json_of("cluster voters 1,2,4")["voters"], json!([1, 2, 4]));
         cluster.node(1).stdout_of("cluster remove 1");
         assert_eq!(via.json_of("cluster voters 2,3,4")["voters"], json!([2, 3, 4]));
-        assert_eq!(column(via, "id"), json!([2, 3, 4]));
+        assert_eq!(column(via, "node"), json!([2, 3, 4]));
         wait_until("node 1 to stop", || cluster.node_mut(1).process.exit_status().is_some());
         drop(stop);
         4 + sender.join().unwrap() as i32
@@ -117,7 +117,7 @@ fn a_partition_is_moved_at_a_pace_read_from_a_follower_and_forced_after_a_loss()
     assert_eq!(reassign(client, &topic, Some(&[2, 1])), None);
     let all = ListPartitionReassignmentsRequest::default().with_topics(None);
     assert_eq!(client.call(0, &all).topics[0].partitions[0].adding_replicas, [BrokerId(2)]);
-    let moving = &cluster.node(1).json_of("cluster status")["reassignments"][0];
+    let moving = &cluster.node(1).json_of("cluster status")["moves"][0];
     assert!(moving["total_bytes"].as_u64() > Some(4_000_000), "{moving}");
     assert!(moving["copied_bytes"].as_u64() < Some(2_000_000), "{moving}");
     assert_eq!(reassign(client, &topic, None), None);

@@ -24,7 +24,7 @@ fn frames_show_which_shard_is_working() {
     assert_eq!(of_shards("partitions"), [6.0, 3.0, 3.0]);
     assert_eq!(of_shards("in_bytes_per_second").map(|rate| rate > 0.0), [false, true, false]);
     assert_eq!(of_shards("out_bytes_per_second"), [0.0; 3]);
-    assert!(of_shards("cpu_percent")[1] > 0.0);
+    assert!(of_shards("cpu_share")[1] > 0.0);
     let request_bytes = sum("/total/in_bytes_per_second") / sum("/total/requests_per_second");
     assert!((32_000.0..128_000.0).contains(&request_bytes), "{request_bytes}");
 }
