@@ -25,7 +25,7 @@ impl<E: From<Error>> Inspector<'_, E> {
             "drive",
             path = path,
             id = id,
-            cluster = cluster,
+            cluster_id = cluster,
             stopped_cleanly = clean
         ))?;
         survey.findings.iter().try_for_each(|finding| self.finding(finding))?;
@@ -40,7 +40,7 @@ impl<E: From<Error>> Inspector<'_, E> {
         for (name, partitions) in topics {
             self.show(match listed.get(name) {
                 Some(topic) => topic_item(topic),
-                None => item!(0, "topic", name = name, id = survey.names.id(name)),
+                None => item!(0, "topic", topic = name, id = survey.names.id(name)),
             })?;
             partitions.into_iter().try_for_each(|partition| self.partition(1, partition))?;
         }
@@ -66,7 +66,8 @@ impl<E: From<Error>> Inspector<'_, E> {
 
     fn partition(&mut self, depth: usize, partition: &Partition) -> Result<(), E> {
         let log = partition.log.filter(|_| partition.is_certain);
-        let mut item = item!(depth, "partition", topic = partition.topic, index = partition.index);
+        let mut item =
+            item!(depth, "partition", topic = partition.topic, partition = partition.index);
         if let Some(log @ Log { state, .. }) = log {
             item.fields.extend(state_fields(state));
             item.fields.push(("journaled_bytes", log.journaled_bytes().into()));
@@ -80,8 +81,8 @@ impl<E: From<Error>> Inspector<'_, E> {
                 depth + 1,
                 "segment",
                 file = file,
-                base_offset = image.base.0,
-                next_offset = next,
+                first_offset = image.base.0,
+                end_offset = next,
                 bytes = bytes,
                 file_bytes = image.stored.0
             ))?;

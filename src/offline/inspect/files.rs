@@ -23,7 +23,7 @@ impl<E: From<Error>> Inspector<'_, E> {
             read(&image.reader(&state)?, FilePosition(0)..image.stored.min(FilePosition(4096)));
         let first = first.ok().and_then(|bytes| BatchHeader::parse(&bytes).ok());
         image.base = base.or(first.map(|header| header.base_offset())).unwrap_or_default();
-        self.show(item!(0, "segment", base_offset = image.base.0, file_bytes = image.stored.0))?;
+        self.show(item!(0, "segment", first_offset = image.base.0, file_bytes = image.stored.0))?;
         self.batches(1, &image, &state, None)
     }
 
@@ -149,7 +149,7 @@ impl<E: From<Error>> Inspector<'_, E> {
                     0,
                     "identity",
                     id = id,
-                    cluster = cluster,
+                    cluster_id = cluster,
                     home = home.id,
                     home_path = home.path
                 )]

@@ -14,7 +14,7 @@ pub fn topic_item(topic: &Topic) -> Item {
     item!(
         0,
         "topic",
-        name = topic.name,
+        topic = topic.name,
         id = topic.id,
         partitions = topic.drives.len(),
         settings = topic.settings
@@ -41,7 +41,7 @@ pub fn state_fields(state: &LogState) -> Vec<(&'static str, Value)> {
         0,
         "state",
         start_offset = state.start.0,
-        next_offset = state.next.0,
+        end_offset = state.next.0,
         bytes = state.stored_bytes(),
         producers = state.producer_count(),
         version = state.version
@@ -53,15 +53,15 @@ pub fn state_items(file: &StateFile) -> Vec<Item> {
     let run = file.run.map(|run| format!("{:016x}", run.0));
     let mut items = vec![item!(0, "states", stopped_cleanly = run.is_none(), run = run)];
     for (PartitionId { topic, index }, state) in &file.states {
-        let mut item = item!(1, "partition", topic_id = topic, index = index);
+        let mut item = item!(1, "partition", topic_id = topic, partition = index);
         item.fields.extend(state_fields(state));
         items.push(item);
         items.extend(state.spans().map(|(segment, next)| {
             item!(
                 2,
                 "segment",
-                base_offset = segment.base.0,
-                next_offset = next.0,
+                first_offset = segment.base.0,
+                end_offset = next.0,
                 bytes = segment.end.0,
                 max_timestamp = segment.max_timestamp.0,
                 compactions = segment.rewrites
@@ -77,8 +77,8 @@ pub fn entry_item(entry: &Entry) -> Option<Item> {
         2,
         "append",
         topic_id = id.topic,
-        index = id.index,
-        time = prefix.time.0,
+        partition = id.index,
+        timestamp = prefix.time.0,
         flushed = prefix.flushed.0,
         journaled_bytes = entry.bytes.len()
     );

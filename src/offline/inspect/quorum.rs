@@ -18,7 +18,7 @@ impl<E: From<Error>> Inspector<'_, E> {
             0,
             "member",
             node = identity.map(|it| it.node),
-            cluster = identity.map(|it| it.lineage.cluster),
+            cluster_id = identity.map(|it| it.lineage.cluster),
             rebuilds = identity.map(|it| it.lineage.rebuilds),
             revision = image.map(|it| it.revision),
             nodes = image.map(|it| it.members.keys().collect::<Vec<_>>()),

@@ -26,11 +26,11 @@ fn directories_show_their_topics_partitions_and_segments() {
         end(&mut site.broker);
         let (data, partition) = (site.path(""), site.path(&format!("{}-0", site.topic.name)));
 
-        let topics = shown("inspect", &data, "topic", &["name", "partitions"]);
+        let topics = shown("inspect", &data, "topic", &["topic", "partitions"]);
         assert_eq!(topics, json!([[site.topic.name, 2]]));
-        let ends = shown("inspect", &data, "partition", &["index", "next_offset"]);
+        let ends = shown("inspect", &data, "partition", &["partition", "end_offset"]);
         assert_eq!(ends, json!([[0, 9], [1, 2]]));
-        let segments = shown("inspect", &partition, "segment", &["base_offset", "next_offset"]);
+        let segments = shown("inspect", &partition, "segment", &["first_offset", "end_offset"]);
         assert_eq!(segments, json!([[0, 7], [7, 9]]));
         let records = shown("inspect --records", &data, "record", &["offset"]);
         assert_eq!(records.as_array().unwrap().len(), 11);
@@ -109,10 +109,10 @@ fn indexes_and_documents_are_shown_even_if_damaged() {
         json!([[{"segment.bytes": "1048576"}]])
     );
     assert_eq!(
-        shown("inspect", &site.path("partitions.state"), "partition", &["next_offset"]),
+        shown("inspect", &site.path("partitions.state"), "partition", &["end_offset"]),
         json!([[4]])
     );
-    run("inspect", &[site.path("corelog.id")]).expect(0).says(&["cluster="]);
+    run("inspect", &[site.path("corelog.id")]).expect(0).says(&["cluster_id="]);
     run("inspect", &[site.path("corelog.pid")]).expect(1).says(&["give a data directory"]);
 }
 
