@@ -6,6 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
@@ -18,7 +19,7 @@ use super::cluster::{Cluster, Topic, topic_name};
 use super::error::{ClientError, Refusal, Result};
 
 const BROKER_DEFAULT: i16 = -1;
-pub(super) const TOPIC_RESOURCE: i8 = 2;
+const TOPIC_RESOURCE: i8 = 2;
 pub(super) const SET_ON_TOPIC: i8 = 1;
 const SET: i8 = 0;
 const UNSET: i8 = 1;
@@ -126,22 +127,30 @@ impl Cluster {
 
     /// The settings made on the topic itself, or `None` if the broker cannot tell.
     pub fn topic_settings(&mut self, name: &str) -> Result<Option<BTreeMap<String, String>>> {
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(name.to_owned().into())
-            .with_configuration_keys(None);
-        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-        let response = match self.retry(|cluster| cluster.call_any(&request)) {
+        let results = match self.describe_topic_configs(name) {
             Err(ClientError::Unsupported { .. }) => return Ok(None),
-            response => response?,
+            results => results?,
         };
-        let described = response.results.into_iter().find(|result| result.error_code == 0);
+        let described = results.into_iter().find(|result| result.error_code == 0);
         Ok(described.map(|result| {
             (result.configs.into_iter())
                 .filter(|config| config.config_source == SET_ON_TOPIC)
                 .filter_map(|config| Some((config.name.to_string(), config.value?.to_string())))
                 .collect()
         }))
+    }
+
+    /// Every setting of a topic, with its source. A refusal is left in the result.
+    pub(super) fn describe_topic_configs(
+        &mut self,
+        name: &str,
+    ) -> Result<Vec<DescribeConfigsResult>> {
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(name.to_owned().into())
+            .with_configuration_keys(None);
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        Ok(self.retry(|cluster| cluster.call_any(&request))?.results)
     }
 }
 

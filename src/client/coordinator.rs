@@ -11,6 +11,7 @@ use kafka_protocol::messages::{
 
 use super::cluster::{Cluster, topic_name};
 use super::error::{Refusal, Result};
+use crate::group::TopicPartition;
 use crate::settings::HostPort;
 use crate::types::Offset;
 
@@ -20,24 +21,38 @@ pub type Positions = BTreeMap<i32, Offset>;
 impl Cluster {
     /// All that a group has committed, by topic.
     pub fn committed(&mut self, group: &str) -> Result<BTreeMap<String, Positions>> {
+        let mut committed = BTreeMap::<String, Positions>::new();
+        for (TopicPartition { topic, index }, (offset, _)) in self.stored_commits(group)? {
+            committed.entry(topic.to_string()).or_default().insert(index, offset);
+        }
+        Ok(committed)
+    }
+
+    /// Each offset that a group has committed, with the text that its consumer attached.
+    pub fn stored_commits(
+        &mut self,
+        group: &str,
+    ) -> Result<BTreeMap<TopicPartition, (Offset, String)>> {
         let request =
             OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
         self.with_coordinator(group, |cluster, node| {
             let check = |code| check(code, "read the offsets of", group);
             let response = cluster.call(node, &request)?;
             check(response.error_code)?;
-            let mut committed = BTreeMap::<String, Positions>::new();
+            let mut commits = BTreeMap::new();
             for topic in response.topics {
-                for partition in topic.partitions {
-                    check(partition.error_code)?;
-                    if partition.committed_offset >= 0 {
-                        let positions = committed.entry(topic.name.to_string()).or_default();
-                        positions
-                            .insert(partition.partition_index, Offset(partition.committed_offset));
-                    }
+                for it in topic.partitions {
+                    check(it.error_code)?;
+                    let (topic, index) = (topic.name.as_str().into(), it.partition_index);
+                    let text = it.metadata.map(|text| text.to_string()).unwrap_or_default();
+                    commits.insert(
+                        TopicPartition { topic, index },
+                        (Offset(it.committed_offset), text),
+                    );
                 }
             }
-            Ok(committed)
+            commits.retain(|_, (offset, _)| offset.0 >= 0);
+            Ok(commits)
         })
     }
 

@@ -1,17 +1,12 @@
-//! What a copy of a cluster needs as it is stored: batches, settings and commits.
-
-use std::collections::BTreeMap;
+//! What a copy of a cluster needs as it is stored: batches and settings.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::{DescribeConfigsRequest, FetchRequest, OffsetFetchRequest};
 
-use super::admin::{SET_ON_TOPIC, TOPIC_RESOURCE};
+use super::admin::SET_ON_TOPIC;
 use super::cluster::{Cluster, Topic, topic_name};
-use super::coordinator::{check, group_id};
 use super::error::{ClientError, Refusal, Result};
-use crate::group::TopicPartition;
 use crate::record::{self, Batch};
 use crate::types::{Offset, TopicSettings};
 
@@ -65,13 +60,8 @@ impl Cluster {
 
     /// A topic's own settings, and the defaults that it has from changes at run time.
     pub fn stored_settings(&mut self, name: &str) -> Result<(TopicSettings, TopicSettings)> {
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(name.to_owned().into())
-            .with_configuration_keys(None);
-        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
         let (mut own, mut defaults) = (TopicSettings::new(), TopicSettings::new());
-        for result in self.retry(|cluster| cluster.call_any(&request))?.results {
+        for result in self.describe_topic_configs(name)? {
             Refusal::check(result.error_code, result.error_message.as_ref())
                 .map_err(|refusal| refusal.of(format!("read the settings of topic {name:?}")))?;
             for config in result.configs {
@@ -84,33 +74,5 @@ impl Cluster {
             }
         }
         Ok((own, defaults))
-    }
-
-    /// Each offset that a group has committed, with the text that its consumer attached.
-    pub fn stored_commits(
-        &mut self,
-        group: &str,
-    ) -> Result<BTreeMap<TopicPartition, (Offset, String)>> {
-        let request =
-            OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
-        self.with_coordinator(group, |cluster, node| {
-            let check = |code| check(code, "read the offsets of", group);
-            let response = cluster.call(node, &request)?;
-            check(response.error_code)?;
-            let mut commits = BTreeMap::new();
-            for topic in response.topics {
-                for it in topic.partitions {
-                    check(it.error_code)?;
-                    let (topic, index) = (topic.name.as_str().into(), it.partition_index);
-                    let text = it.metadata.map(|text| text.to_string()).unwrap_or_default();
-                    commits.insert(
-                        TopicPartition { topic, index },
-                        (Offset(it.committed_offset), text),
-                    );
-                }
-            }
-            commits.retain(|_, (offset, _)| offset.0 >= 0);
-            Ok(commits)
-        })
     }
 }
