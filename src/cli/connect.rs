@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::durations::parse_positive_duration;
 use crate::client::Cluster;
 use crate::security::certificates::{self, Source};
 use crate::security::client::{Choices, Security, read_secret};
 use crate::settings::{HostPort, Mechanism, read_properties};
-use crate::types::units;
 
 const USUAL_BOOTSTRAP: &str = "127.0.0.1:9092";
 
@@ -25,7 +25,7 @@ pub struct Connect {
 
     /// How long to wait for a broker, and to keep trying after a failure
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s")]
-    #[arg(value_parser = parse_timeout)]
+    #[arg(value_parser = parse_positive_duration)]
     timeout: Duration,
 
     /// A client.properties, of Java's or of librdkafka's, with the settings for TLS and SASL
@@ -142,10 +142,4 @@ pub struct Reporting {
 
     #[command(flatten)]
     pub connect: Connect,
-}
-
-fn parse_timeout(text: &str) -> anyhow::Result<Duration> {
-    let timeout = units::parse_duration(text)?;
-    anyhow::ensure!(timeout >= Duration::from_millis(1), "it is too short; write 1ms or more");
-    Ok(timeout)
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::protocol::admin::{CoreReport, Seat};
-use crate::types::units;
 
 /// Of one shard, or of several together.
 #[derive(Serialize)]
@@ -85,15 +84,6 @@ impl Rates {
     pub fn shown_cross_core_share(&self) -> String {
         self.cross_core_share.map_or("-".to_owned(), |share| format!("{:.0}%", share * 100.0))
     }
-}
-
-/// The time between two reports.
-pub fn parse_period(text: &str) -> anyhow::Result<Duration> {
-    let period = units::parse_duration(text)?;
-    let allowed = Duration::from_millis(10)..=Duration::from_secs(300);
-    // A longer silence could outlast the broker's patience with an idle connection.
-    anyhow::ensure!(allowed.contains(&period), "it is out of range; write 10ms to 5m");
-    Ok(period)
 }
 
 #[cfg(test)]

@@ -3,11 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow};
 use serde_json::json;
 
 use super::output::{escaped, print, print_json};
-use super::verify::{check, show, with_progress};
+use super::terminal::{ask, with_progress};
+use super::verify::{check, show};
 use crate::offline::{Claim, Plan, Severity, Verdict, finish_repair};
 use crate::types::units::format_size;
 
@@ -89,22 +90,6 @@ impl Repair {
     fn ask(&self, question: &str) -> Result<()> {
         ask(self.yes, question, "repair")
     }
-}
-
-/// Fails unless the operator agrees to `act`, or has done so with `--yes`.
-pub fn ask(yes: bool, question: &str, act: &str) -> Result<()> {
-    if yes {
-        return Ok(());
-    }
-    if !io::stdin().is_terminal() {
-        bail!("nothing was changed, as there is no terminal to ask on; add --yes to {act}");
-    }
-    write!(io::stderr(), "{question} [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    let agreed = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
-    ensure!(agreed, "nothing was changed; answer y to {act}");
-    Ok(())
 }
 
 fn show_plan(verdict: &Verdict, plan: &Plan) -> Result<()> {

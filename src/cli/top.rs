@@ -8,8 +8,9 @@ use anyhow::Result;
 use terminal_size::{Height, Width, terminal_size_of};
 
 use super::connect::Connect;
+use super::durations::parse_period;
 use super::output::{OutputError, print};
-use super::rates::{Activity, Rates, parse_period};
+use super::rates::{Activity, Rates};
 use crate::client::Operator;
 use crate::types::units::format_duration;
 

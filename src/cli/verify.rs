@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::output::{counted, escaped, print, print_json};
+use super::terminal::with_progress;
 use crate::offline::{self, Claim, Finding, Severity, Survey, Verdict};
 use crate::types::units::format_size;
 
@@ -60,20 +60,6 @@ pub fn check(claim: &Claim) -> Result<(Survey, Verdict)> {
         let verdict = offline::verify(&survey, progress)?;
         Ok((survey, verdict))
     })
-}
-
-/// Shows a bar on a terminal while `work` runs, which reports its bytes so far and in all.
-pub fn with_progress<T>(what: &'static str, work: impl FnOnce(&dyn Fn(u64, u64)) -> T) -> T {
-    let template = "{msg} [{bar:30}] {bytes}/{total_bytes}, {eta} left";
-    let style = ProgressStyle::with_template(template).expect("the template is valid");
-    let bar = ProgressBar::new(0).with_style(style.progress_chars("=> ")).with_message(what);
-    bar.tick();
-    let outcome = work(&|done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
-    });
-    bar.finish_and_clear();
-    outcome
 }
 
 pub fn show(Finding { severity, path, detail, .. }: &Finding) -> Result<()> {

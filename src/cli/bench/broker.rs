@@ -11,6 +11,7 @@ use super::Output;
 use crate::bench::Interrupt;
 use crate::bench::broker::{self, Limit, Load, Sending};
 use crate::cli::connect::Connect;
+use crate::cli::durations::parse_positive_duration;
 use crate::client::NewTopic;
 use crate::types::units::{GIB, MIB, parse_duration, parse_size};
 
@@ -59,7 +60,7 @@ pub struct BrokerCommand {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     rate: Option<u64>,
     /// The measured window [default: 5s]
-    #[arg(long, value_parser = window)]
+    #[arg(long, value_parser = parse_positive_duration)]
     duration: Option<Duration>,
     /// Load before the window, which is not measured
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
@@ -162,10 +163,4 @@ fn batch_bytes(text: &str) -> Result<usize> {
     let size = some_bytes(text)?;
     ensure!(size <= 64 * MIB, "it is too large; write 64MiB or less");
     Ok(size as usize)
-}
-
-fn window(text: &str) -> Result<Duration> {
-    let duration = parse_duration(text)?;
-    ensure!(duration >= Duration::from_millis(1), "it is too short; write 1ms or more");
-    Ok(duration)
 }

@@ -9,8 +9,9 @@ use clap::builder::RangedU64ValueParser;
 
 use super::Output;
 use crate::bench::disk::{self, Choices, Durability, FileState, Io, Pattern, Settings};
+use crate::cli::durations::parse_positive_duration;
 use crate::io::BLOCK;
-use crate::types::units::{GIB, parse_cpu_list, parse_duration, parse_size};
+use crate::types::units::{GIB, parse_cpu_list, parse_size};
 
 /// An alias, so that clap takes the list as one value.
 type CpuList = Vec<usize>;
@@ -31,7 +32,7 @@ pub struct Disk {
     #[arg(long = "dir", value_name = "DIR", default_value = ".")]
     dirs: Vec<PathBuf>,
     /// How long each job runs [default: 2s; under 1s in a survey; 60s if sustained]
-    #[arg(long, value_parser = duration)]
+    #[arg(long, value_parser = parse_positive_duration)]
     duration: Option<Duration>,
     /// The size of the file [default: up to 1GiB; up to 20GB if sustained]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
@@ -106,13 +107,4 @@ fn block_size(text: &str) -> Result<u64> {
         "direct I/O needs whole blocks; write a multiple of 4KiB, up to 1GiB"
     );
     Ok(size)
-}
-
-fn duration(text: &str) -> Result<Duration> {
-    let duration = parse_duration(text)?;
-    ensure!(
-        duration >= Duration::from_millis(1),
-        "that is too short to measure; write 1ms or more"
-    );
-    Ok(duration)
 }

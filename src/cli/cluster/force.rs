@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Order, Session};
 use crate::cli::output::{cell, word};
-use crate::cli::repair::ask;
+use crate::cli::terminal::ask;
 use crate::protocol::cluster_admin::ReplicaEnd;
 use crate::types::NodeId;
 

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::status::{MAX_ROWS, mention_rest};
 use super::{Order, Session};
 use crate::cli::output::{cell, counted, print_table, word};
-use crate::cli::verify::with_progress;
+use crate::cli::terminal::with_progress;
 use crate::client::Cluster;
 use crate::protocol::cluster_admin::{Move, Status};
 use crate::types::units::{KIB, TIB, format_size, parse_size};

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use serde_json::json;
 
 use crate::cli::output::{escaped, print, print_json};
-use crate::cli::repair::ask;
+use crate::cli::terminal::ask;
 use crate::controller::Topic;
 use crate::offline::{Claim, Rebuild, finish_repair};
 

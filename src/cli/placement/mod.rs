@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::connect::Reporting;
+use super::durations::parse_period;
 use super::output::{escaped, print, print_json};
-use super::rates::parse_period;
 use crate::client::Operator;
 use crate::protocol::admin::{Action, Instruction, Placed, Seat, Target};
 use survey::Survey;

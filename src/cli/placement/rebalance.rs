@@ -8,8 +8,8 @@ use serde_json::json;
 use super::name;
 use super::plan::{self, Item, Move};
 use super::survey::{Measured, Survey};
+use crate::cli::durations::parse_period;
 use crate::cli::output::{counted, escaped, print, print_json};
-use crate::cli::rates::parse_period;
 use crate::client::Operator;
 use crate::protocol::admin::{Action, Instruction, Target};
 
