@@ -10,12 +10,12 @@ use kafka_protocol::ResponseError;
 use serde::Serialize;
 
 use super::connect::Reporting;
-use super::output::{counted, escaped, print, print_json};
+use super::output::{counted, print, print_json};
 use crate::client::{Cluster, Landmark, Topic};
 use crate::metadata::NewTopic;
 use crate::offline::{Backup, Commits, LogCopy};
 use crate::types::units::format_size;
-use crate::types::{OFFSETS_TOPIC, Offset, TopicSettings, is_internal};
+use crate::types::{OFFSETS_TOPIC, Offset, TopicSettings, is_internal, printable};
 
 /// How often a partition is followed further, for records that have replaced compacted ones.
 const MAX_ROUNDS: usize = 20;
@@ -57,7 +57,7 @@ impl BackupCommand {
              broker has topics, back up as a super user"
         );
         let backup = Backup::create(&self.dir)?;
-        let dir = escaped(&self.dir.to_string_lossy());
+        let dir = printable(&self.dir.to_string_lossy());
         let summary = copy_all(&mut cluster, backup)
             .with_context(|| format!("{dir} is incomplete; delete it, and back up again"))?;
         if is_user {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::output::{OutputError, word};
+use super::output::{OutputError, safe_json, word};
 use crate::offline::{self, Item};
 
 /// Print what a data directory or one of its files holds
@@ -55,24 +55,13 @@ impl Inspect {
 fn as_text(Item { depth, kind, fields }: &Item) -> String {
     let field = |(name, value): &(&str, Value)| match value {
         Value::String(text) if text != "null" => format!(" {name}={}", word(text)),
-        other => format!(" {name}={}", terminal_safe(other)),
+        other => format!(" {name}={}", safe_json(&other.to_string())),
     };
     format!("{}{kind}{}", "  ".repeat(*depth), fields.iter().map(field).collect::<String>())
 }
 
 fn as_json(Item { kind, fields, .. }: &Item) -> String {
-    let field = |(name, value): &(&str, Value)| format!(",\"{name}\":{}", terminal_safe(value));
-    format!("{{\"type\":\"{kind}\"{}}}", fields.iter().map(field).collect::<String>())
-}
-
-/// JSON allows some control characters in a string as they are.
-fn terminal_safe(value: &Value) -> String {
-    let mut text = String::new();
-    for c in value.to_string().chars() {
-        match c.is_control() {
-            true => text.push_str(&format!("\\u{:04x}", u32::from(c))),
-            false => text.push(c),
-        }
-    }
-    text
+    let field = |(name, value): &(&str, Value)| format!(",\"{name}\":{value}");
+    let fields: String = fields.iter().map(field).collect();
+    safe_json(&format!("{{\"type\":\"{kind}\"{fields}}}"))
 }

@@ -14,10 +14,9 @@ use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::output::escaped;
 use super::start::parse_time;
 use crate::record::{Header, Record, StoredRecord};
-use crate::types::Timestamp;
+use crate::types::{Timestamp, printable};
 
 const FORM: &str =
     r#"write {"key": ..., "value": ...}, or pass --format lines to send lines as they are"#;
@@ -132,7 +131,7 @@ fn parse_fields(line: &[u8]) -> Result<Fields<'_>> {
     }
     serde_json::from_slice(line).map_err(|error| {
         let cause = error.to_string().replace(" at line 1 column ", " at column ");
-        anyhow!("{}; {FORM}", escaped(&cause))
+        anyhow!("{}; {FORM}", printable(&cause))
     })
 }
 
@@ -163,7 +162,7 @@ fn parse_partition(json: serde_json::Value) -> Result<i32> {
     number.and_then(|number| number.try_into().ok()).ok_or_else(|| {
         anyhow!(
             "{} is not a partition; write its number, or leave it out",
-            escaped(&json.to_string())
+            printable(&json.to_string())
         )
     })
 }
@@ -172,7 +171,7 @@ fn parse_timestamp(json: serde_json::Value) -> Result<Timestamp> {
     whole_number(&json).map(Timestamp).or_else(|| parse_time(json.as_str()?)).ok_or_else(|| {
         anyhow!(
             "{} is not a timestamp; write milliseconds since 1970, or \"2026-01-31T09:00:00Z\"",
-            escaped(&json.to_string())
+            printable(&json.to_string())
         )
     })
 }

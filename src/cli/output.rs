@@ -20,15 +20,19 @@ pub fn print(text: impl Display) -> Result<()> {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    let mut text = String::new();
-    for c in serde_json::to_string_pretty(value)?.chars() {
-        // JSON allows these in a string as they are, but they can drive a terminal.
+    print(safe_json(&serde_json::to_string_pretty(value)?))
+}
+
+/// Escapes DEL and the C1 controls too, which JSON allows in a string and terminals act on.
+pub fn safe_json(json: &str) -> String {
+    let mut text = String::with_capacity(json.len());
+    for c in json.chars() {
         match c {
             '\u{7f}'..='\u{9f}' => text.push_str(&format!("\\u{:04x}", u32::from(c))),
             _ => text.push(c),
         }
     }
-    print(text)
+    text
 }
 
 /// Prints aligned columns without borders, so that `awk` and `cut` can read them too.
@@ -60,13 +64,6 @@ pub fn write_escaped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
         write!(out, "{}", chunk.invalid().escape_ascii())?;
     }
     Ok(())
-}
-
-/// Someone else's text, made safe to show.
-pub fn escaped(text: &str) -> String {
-    let mut shown = Vec::new();
-    write_escaped(&mut shown, text.as_bytes()).expect("a vector takes every write");
-    String::from_utf8_lossy(&shown).into_owned()
 }
 
 /// Someone else's name for something, as one word: quoted, with escapes, unless it is plain.

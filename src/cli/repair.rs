@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use serde_json::json;
 
-use super::output::{escaped, print, print_json};
+use super::output::{print, print_json};
 use super::terminal::{ask, with_progress};
 use super::verify::{check, show};
 use crate::offline::{Claim, Plan, Severity, Verdict, finish_repair};
+use crate::types::printable;
 use crate::types::units::format_size;
 
 /// Mend the damage in a stopped broker's files, giving up what cannot be read
@@ -44,7 +45,7 @@ impl Repair {
         let claim = Claim::to_change(&self.dirs)?;
         let mut originals = Vec::new();
         for dir in claim.half_repaired().into_iter().filter(|_| !self.dry_run) {
-            self.ask(&escaped(&format!(
+            self.ask(&printable(&format!(
                 "Finish the repair of {} that was cut short?",
                 dir.display()
             )))?;
@@ -78,9 +79,10 @@ impl Repair {
                 "originals": originals,
             })),
             false if outcome.is_err() => Ok(()),
-            false if !originals.is_empty() => {
-                print(escaped(&format!("Repaired. The originals are in {}.", originals.join(", "))))
-            }
+            false if !originals.is_empty() => print(printable(&format!(
+                "Repaired. The originals are in {}.",
+                originals.join(", ")
+            ))),
             false if is_needed => print("Nothing was changed, as this is a dry run."),
             false => print("Nothing needs repair."),
         };
@@ -102,5 +104,5 @@ fn show_plan(verdict: &Verdict, plan: &Plan) -> Result<()> {
 }
 
 fn steps(plan: &Plan) -> impl Iterator<Item = String> {
-    plan.steps.iter().map(|step| escaped(&format!("  {}: {}", step.path.display(), step.detail)))
+    plan.steps.iter().map(|step| printable(&format!("  {}: {}", step.path.display(), step.detail)))
 }

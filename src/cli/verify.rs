@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::output::{counted, escaped, print, print_json};
+use super::output::{counted, print, print_json};
 use super::terminal::with_progress;
 use crate::offline::{self, Claim, Finding, Severity, Survey, Verdict};
+use crate::types::printable;
 use crate::types::units::format_size;
 
 /// Check every file of a stopped broker for damage
@@ -40,7 +41,7 @@ impl Verify {
             })),
             false => verdict.findings.iter().try_for_each(show).and_then(|()| sum_up(&verdict)),
         };
-        let first = damaged.first().map(|path| escaped(&path.to_string_lossy()));
+        let first = damaged.first().map(|path| printable(&path.to_string_lossy()));
         let others = match damaged.len() as u64 {
             0 | 1 => " is".to_owned(),
             count => format!(" and {} are", counted(count - 1, "other file")),
@@ -69,7 +70,7 @@ pub fn show(Finding { severity, path, detail, .. }: &Finding) -> Result<()> {
         Severity::Unchecked => "not checked",
         Severity::Note => "note",
     };
-    print(escaped(&format!("{severity:13}{}: {detail}", path.display())))
+    print(printable(&format!("{severity:13}{}: {detail}", path.display())))
 }
 
 fn sum_up(verdict: &Verdict) -> Result<()> {

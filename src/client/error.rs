@@ -8,8 +8,8 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::record::BatchError;
 use crate::settings::HostPort;
-use crate::types::Offset;
 use crate::types::units::format_duration;
+use crate::types::{Offset, printable};
 
 pub type Result<T> = std::result::Result<T, ClientError>;
 
@@ -129,6 +129,7 @@ pub struct Refusal {
 impl Refusal {
     /// Fails unless `code` is Kafka's code for success.
     pub fn check(code: i16, message: Option<&StrBytes>) -> std::result::Result<(), Refusal> {
+        // It may quote a group id or a value, which can hold anything.
         let message = message.map(|text| printable(text.trim_end_matches('.')));
         match ResponseError::try_from_code(code) {
             Some(code) => Err(Refusal { code, message: message.filter(|text| !text.is_empty()) }),
@@ -170,12 +171,6 @@ impl Refusal {
             _ => "see the broker's log",
         }
     }
-}
-
-/// A broker's message may quote a group id or a value, which can hold anything.
-fn printable(text: &str) -> String {
-    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(show).collect()
 }
 
 impl From<ResponseError> for Refusal {

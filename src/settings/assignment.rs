@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::Draft;
 use super::table::Setting;
+use crate::types::printable;
 
 /// Why the settings were refused: the place, the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -24,12 +25,6 @@ impl SettingsError {
         self.problem += &format!("\n{next}");
         self
     }
-}
-
-/// Messages quote keys and values, which must not drive the terminal.
-pub fn printable(text: &str) -> String {
-    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(shown).collect()
 }
 
 pub struct Assignment {

@@ -6,8 +6,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::assignment::{Assignment, Origin, SettingsError, Text, printable, refuse_repeats};
+use super::assignment::{Assignment, Origin, SettingsError, Text, refuse_repeats};
 use super::names::{self, VARIABLE_PREFIX};
+use crate::types::printable;
 
 const CONFIG: &str = "CORELOG_CONFIG";
 /// Variables that the `corelog` command reads, but that are not settings.

@@ -6,6 +6,7 @@ mod ids;
 mod partitioning;
 #[cfg(test)]
 pub mod pinned;
+mod printable;
 mod refusal;
 mod topic;
 pub mod units;
@@ -14,5 +15,6 @@ pub use document::Document;
 pub use error::{DiskError, Error, Result, is_unreadable};
 pub use ids::*;
 pub use partitioning::partition_for_key;
+pub use printable::printable;
 pub use refusal::{Refusal, Refused};
 pub use topic::*;

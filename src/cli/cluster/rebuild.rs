@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use serde_json::json;
 
-use crate::cli::output::{escaped, print, print_json};
+use crate::cli::output::{print, print_json};
 use crate::cli::terminal::ask;
 use crate::controller::Topic;
 use crate::offline::{Claim, Rebuild, finish_repair};
+use crate::types::printable;
 
 const AT_RISK: &str = "\
 Whatever the cluster decided after this revision is lost: topics that were created or deleted,
@@ -44,7 +45,7 @@ impl RebuildQuorum {
     pub fn run(self, json: bool) -> Result<()> {
         let (claim, mut originals) = (Claim::to_change(&self.dirs)?, Vec::new());
         for dir in claim.half_repaired() {
-            let name = escaped(&dir.to_string_lossy());
+            let name = printable(&dir.to_string_lossy());
             anyhow::ensure!(
                 !self.dry_run,
                 "a rebuild or a repair of {name} was cut short; finish it without --dry-run"
@@ -84,7 +85,7 @@ impl RebuildQuorum {
             }));
         }
         print(match (originals.is_empty(), rebuild.is_done()) {
-            (false, _) => escaped(&format!(
+            (false, _) => printable(&format!(
                 "Rebuilt. The old files are in {}. Start this node, and then the others.",
                 originals.join(", ")
             )),
@@ -104,14 +105,14 @@ fn describe(rebuild: &Rebuild) -> Vec<String> {
     for id in image.members.keys() {
         let address = image.registration(*id).map_or("never started", |it| &it.address);
         let voter = if image.voters.contains(id) { ", a voter" } else { "" };
-        lines.push(escaped(&format!("  node {id}: {address}{voter}")));
+        lines.push(printable(&format!("  node {id}: {address}{voter}")));
     }
     for topic in image.topics.values() {
         let (name, held, all) = (&topic.name, in_sync(rebuild, topic), topic.partitions.len());
-        lines.push(escaped(&format!("  topic {name}: {held} of {all} partitions in sync here")));
+        lines.push(printable(&format!("  topic {name}: {held} of {all} partitions in sync here")));
     }
     for finding in findings {
-        lines.push(escaped(&format!("  damaged {}: {}", finding.path.display(), finding.detail)));
+        lines.push(printable(&format!("  damaged {}: {}", finding.path.display(), finding.detail)));
     }
     lines.push(format!("\n{AT_RISK}"));
     lines

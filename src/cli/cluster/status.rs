@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use super::{Session, moving};
-use crate::cli::output::{cell, counted, escaped, print, print_json, print_table, word};
+use crate::cli::output::{cell, counted, print, print_json, print_table, word};
 use crate::protocol::cluster_admin::{NodeStatus, PartitionStatus, Status};
+use crate::types::printable;
 use crate::types::units::format_size;
 
 /// The longest list that is shown as text.
@@ -19,7 +20,7 @@ pub fn show(session: &mut Session) -> Result<()> {
         return print_json(&status);
     }
     let Status { answered_by: node, offline, under_replicated, moves, .. } = &status;
-    let id = escaped(status.cluster_id.as_deref().unwrap_or("(not formed yet)"));
+    let id = printable(status.cluster_id.as_deref().unwrap_or("(not formed yet)"));
     print(match status.controller {
         Some(controller) => format!("Cluster {id}, controlled by node {controller}."),
         None => format!(
@@ -28,7 +29,7 @@ pub fn show(session: &mut Session) -> Result<()> {
         ),
     })?;
     if let Some(problem) = &status.problem {
-        print(format!("Node {node} is not ready: {}.", escaped(problem)))?;
+        print(format!("Node {node} is not ready: {}.", printable(problem)))?;
     }
     print("")?;
     let header = ["NODE", "STATE", "ADDRESS", "RACK", "VOTER", "LEADERS", "REPLICAS"];

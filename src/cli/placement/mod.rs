@@ -11,9 +11,10 @@ use clap::{ArgGroup, Args, Subcommand};
 
 use super::connect::Reporting;
 use super::durations::parse_period;
-use super::output::{escaped, print, print_json};
+use super::output::{print, print_json};
 use crate::client::Operator;
 use crate::protocol::admin::{Action, Instruction, Placed, Seat, Target};
+use crate::types::printable;
 use survey::Survey;
 
 const SHOW_WINDOW: &str = "1s";
@@ -124,7 +125,7 @@ impl PlacementCommand {
 }
 
 fn describe(Placed { topic, partition, from, to, pinned }: &Placed) -> String {
-    let (topic, pin) = (escaped(topic), if *pinned { "pinned" } else { "not pinned" });
+    let (topic, pin) = (printable(topic), if *pinned { "pinned" } else { "not pinned" });
     match from == to {
         true => format!("{topic}-{partition} stays on {}, and is {pin}.", name(*to)),
         false => format!(

@@ -9,9 +9,10 @@ use super::name;
 use super::plan::{self, Item, Move};
 use super::survey::{Measured, Survey};
 use crate::cli::durations::parse_period;
-use crate::cli::output::{counted, escaped, print, print_json};
+use crate::cli::output::{counted, print, print_json};
 use crate::client::Operator;
 use crate::protocol::admin::{Action, Instruction, Target};
+use crate::types::printable;
 
 /// An append or a read is taken to cost as much as this many bytes, whatever its size.
 const OPERATION_BYTES: f64 = 2048.0;
@@ -63,7 +64,7 @@ impl Rebalance {
             }));
         }
         for (it, to) in moves {
-            let (topic, from, to) = (escaped(&it.topic), name(it.seat), name(to));
+            let (topic, from, to) = (printable(&it.topic), name(it.seat), name(to));
             print(format!("{topic}-{}: from {from} to {to}", it.partition))?;
         }
         let percent = |share: f64| format!("{:.0}%", share * 100.0);

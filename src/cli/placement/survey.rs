@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cli::output::{escaped, print, print_table};
+use crate::cli::output::{print, print_table};
 use crate::cli::rates::{Activity, CoreRates};
 use crate::client::Operator;
 use crate::protocol::admin::{Layout, PartitionReport, Seat};
+use crate::types::printable;
 use crate::types::units::format_size;
 
 #[derive(Serialize)]
@@ -89,13 +90,13 @@ impl Survey {
                 [
                     it.seat.core.to_string(),
                     it.seat.shard.to_string(),
-                    escaped(&it.topic),
+                    printable(&it.topic),
                     it.partition.to_string(),
                     if it.pinned { "yes" } else { "no" }.to_owned(),
                     size(it.in_bytes_per_second),
                     size(it.out_bytes_per_second),
                     format!("{:.0}", it.operations_per_second),
-                    escaped(&it.dir),
+                    printable(&it.dir),
                 ]
             });
             print("")?;

@@ -7,8 +7,9 @@ use clap::{ArgGroup, Args, value_parser};
 use serde_json::json;
 
 use super::parse_setting;
-use crate::cli::output::{escaped, print, print_json};
+use crate::cli::output::{print, print_json};
 use crate::client::Cluster;
+use crate::types::printable;
 
 /// Add partitions to a topic, or change its settings
 #[derive(Args)]
@@ -83,8 +84,8 @@ impl Alter {
             print(format!("  partitions from {before} to {after}"))?;
         }
         changes.iter().try_for_each(|(key, value)| match value {
-            Some(value) => print(escaped(&format!("  set {key}={value}"))),
-            None => print(escaped(&format!("  unset {key}"))),
+            Some(value) => print(printable(&format!("  set {key}={value}"))),
+            None => print(printable(&format!("  unset {key}"))),
         })
     }
 }

@@ -13,9 +13,9 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::connect::Reporting;
-use super::output::{cell, counted, escaped, print, print_json, print_table};
+use super::output::{cell, counted, print, print_json, print_table};
 use crate::client::{Cluster, Landmark, NewTopic, Topic};
-use crate::types::TopicSetting;
+use crate::types::{TopicSetting, printable};
 
 /// Create, list, describe, alter and delete topics
 #[derive(Args)]
@@ -184,7 +184,7 @@ impl Description {
     fn print(&self) -> Result<()> {
         print(format!("topic: {}\nid:    {}", self.topic, cell(self.id)))?;
         for (key, value) in self.settings.iter().flatten() {
-            print(format!("set:   {key}={}", escaped(value)))?;
+            print(format!("set:   {key}={}", printable(value)))?;
         }
         print("")?;
         let rows = self.partitions.iter().map(|p| {
