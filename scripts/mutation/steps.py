@@ -80,7 +80,7 @@ STEPS = [
         "state-before-cut",
         "log/lifecycle.rs",
         "self.save_state().await?",
-        after="Mark::of(&inner.state)); }",
+        after="inner.reset_marks(); }",
     ),
     Step(
         "last-block-journaled",
