@@ -74,7 +74,7 @@ groups:
         annotations:
           summary: "Checkpoints hold up appends to drive {{ $labels.drive }} of {{ $labels.instance }}; raise --memory or corelog.journal.max.bytes."
 
-      - alert: CorelogReactorStalls
+      - alert: CorelogEventLoopStalls
         expr: increase(corelog_event_loop_stalls_total[5m]) > 30
         for: 5m
         labels: {severity: warning}

@@ -102,8 +102,8 @@ impl Engine {
         self.create_topic_with(name, partitions, &[]).await
     }
 
-    /// Creates a topic with settings, under Kafka's names. Unless `retention.ms` is among them, it
-    /// keeps its records for ever, also when a broker serves the directory.
+    /// Creates a topic with settings, under Kafka's names. Unless `retention.ms` is among them, no
+    /// record is deleted for its age, also when a broker serves the directory.
     ///
     /// ```
     /// # use corelog::{Engine, Wait};

@@ -24,7 +24,7 @@ pub(super) enum Placed {
     Repeat(Appended),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Refusals {
     /// In a cluster: when the partition took its role, or last had to refuse every producer.
     since: Option<Instant>,
@@ -80,7 +80,7 @@ impl Inner {
 
     pub(super) fn note_refused(&mut self, header: &BatchHeader) {
         let Some((who, sequence)) = self.newcomer(header) else { return };
-        let refused = &mut self.refusals.first;
+        let refused = &mut self.replica.refusals.first;
         if let Some((_, first)) = refused.iter_mut().find(|(known, _)| *known == who) {
             *first = sequence.min(*first);
         } else {
@@ -99,7 +99,7 @@ impl Partition {
     ) -> Result<Placed> {
         let header = &batch.header;
         let epoch = inner.admit(origin).inspect_err(|_| {
-            inner.refusals.since = inner.refusals.since.map(|_| io::now());
+            inner.replica.refusals.since = inner.replica.refusals.since.map(|_| io::now());
             inner.note_refused(header);
         })?;
         let Origin::Producer { transaction, .. } = origin else {
@@ -121,8 +121,8 @@ impl Partition {
         header: &BatchHeader,
         transaction: Option<Serial>,
     ) -> Result<Option<Appended>> {
-        let is_recent = inner.refusals.are_recent();
-        let may_skip = is_recent || !inner.refusals.first.is_empty();
+        let is_recent = inner.replica.refusals.are_recent();
+        let may_skip = is_recent || !inner.replica.refusals.first.is_empty();
         let newcomer = may_skip.then(|| inner.newcomer(header)).flatten();
         if is_recent && newcomer.is_some_and(|(_, sequence)| sequence > 0) {
             return Err(Error::not_leader());
@@ -138,13 +138,13 @@ impl Partition {
             settled => return settled,
         }
         if let Some((who, found)) = newcomer
-            && let Some(&(_, expected)) = inner.refusals.first.iter().find(|it| it.0 == who)
+            && let Some(&(_, expected)) = inner.replica.refusals.first.iter().find(|it| it.0 == who)
             && found > expected
         {
             return Err(Error::OutOfOrderSequence { found, expected });
         }
         self.pay_to_fit(inner, header)?;
-        newcomer.inspect(|(who, _)| inner.refusals.first.retain(|it| it.0 != *who));
+        newcomer.inspect(|(who, _)| inner.replica.refusals.first.retain(|it| it.0 != *who));
         Ok(None)
     }
 }

@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use super::admission::Refusals;
 use super::append::Waiter;
 use super::checkpoint::Maintenance;
 use super::feed::Feed;
@@ -79,7 +78,6 @@ pub(super) struct Inner {
     pub activity: Activity,
     /// What it has paid its drive.
     pub charged: u64,
-    pub refusals: Refusals,
 
     pub queue: VecDeque<Operation>,
     /// Whether a task is working through `queue` and `maintenance`.
@@ -200,7 +198,6 @@ impl Partition {
             arriving: false,
             activity: Activity::default(),
             charged: 0,
-            refusals: Refusals::default(),
             retired: None,
             drafting: 0,
             feed: None,

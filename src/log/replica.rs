@@ -83,6 +83,7 @@ pub(super) struct Replica {
     /// Whether the log is being cut or emptied.
     pub cutting: bool,
     pub roll_call: u64,
+    pub refusals: Refusals,
     /// The end and the size of each durable write that readers cannot see yet.
     unseen: VecDeque<(Offset, usize)>,
 }
@@ -111,6 +112,7 @@ impl Replica {
             expendable_in: None,
             cutting: false,
             roll_call: 0,
+            refusals: Refusals::default(),
             unseen: VecDeque::new(),
         }
     }
@@ -208,7 +210,7 @@ impl Partition {
     pub(super) fn take_role(&self, inner: &mut Inner, role: Role) {
         (inner.replica.role, inner.replica.limit, inner.on_change) =
             (role, inner.replica.watermark, None);
-        inner.refusals = Refusals::in_new_role();
+        inner.replica.refusals = Refusals::in_new_role();
         inner.fail_waiters(&Error::not_leader());
         inner.fire_watches();
         self.progress.notify();

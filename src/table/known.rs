@@ -159,7 +159,8 @@ impl Snapshot<'_> {
     pub async fn look_up_all(&self, edit: &mut Edit<'_>, missing: &[usize]) -> Result<()> {
         let (wanted, now) = (edit.wanted, edit.now);
         let lookups = stream::iter(missing).map(|at| self.look_up(wanted[*at], now));
-        let (mut found, mut bytes) = (lookups.buffered(CONCURRENCY), 0);
+        let mut found = lookups.buffered(CONCURRENCY);
+        let mut bytes: usize = edit.known.iter().map(|known| known.value.len()).sum();
         for (step, at) in missing.iter().enumerate() {
             edit.known[*at] = found.try_next().await?.expect("there is one for each");
             bytes += edit.known[*at].value.len();

@@ -66,7 +66,11 @@ fn retention_makes_room_and_a_new_producers_batches_keep_their_order() {
     client.edit(topic.resource(), &[("retention.bytes", SET, "4194304")]).unwrap();
 
     let next = wait_for("room", || client.produce(&topic, 0, &Batch::of(["b"])).ok()) + 1;
-    assert_eq!(client.produce(&topic, 0, &second), Err(OutOfOrderSequenceNumber));
+    // The refusal is remembered on whichever core has the partition.
+    for shard in [0, 1] {
+        broker.stdout_of(&format!("placement move {} 0 --shard {shard}", topic.name));
+        assert_eq!(client.produce(&topic, 0, &second), Err(OutOfOrderSequenceNumber));
+    }
     assert_eq!([first, second].map(|it| client.produce(&topic, 0, &it)), [Ok(next), Ok(next + 1)]);
 }
 
