@@ -4,7 +4,11 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use foldhash::fast::RandomState;
+// The hash decides what a cache drops, and a simulation must repeat that.
+#[cfg(test)]
+use foldhash::fast::FixedState as Seed;
+#[cfg(not(test))]
+use foldhash::fast::RandomState as Seed;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
@@ -20,7 +24,7 @@ pub(super) struct Hashed<'a> {
 
 impl Hashed<'_> {
     pub fn new(bytes: &[u8]) -> Hashed<'_> {
-        static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+        static SEED: LazyLock<Seed> = LazyLock::new(Seed::default);
         Hashed { bytes, hash: SEED.hash_one(bytes) }
     }
 }
