@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_lite::future;
 use futures_util::FutureExt;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use super::batching::Batches;
 use super::codec::{Decoder, Stored, Unreadable};
@@ -16,7 +16,7 @@ use super::machine::Release;
 use super::{Context, StateMachine};
 use crate::engine::{Node, Shard};
 use crate::io;
-use crate::log::Partition;
+use crate::log::{Partition, awaited};
 use crate::record::{Batch, BatchError};
 use crate::types::{Error, LeaderEpoch, Offset, PartitionId};
 
@@ -249,13 +249,13 @@ impl<M: StateMachine> Task<M> {
 /// Returns when every batch is durable, or has failed.
 async fn append(partition: &Rc<Partition>, batches: Vec<Batch>) -> Result<(), Error> {
     let start = |batch| {
-        let (done, outcome) = oneshot::channel();
-        partition.append(batch, Box::new(|result| drop(done.send(result))));
+        let (done, outcome) = awaited();
+        partition.append(batch, done);
         outcome
     };
     let mut result = Ok(());
     for outcome in batches.into_iter().map(start).collect::<Vec<_>>() {
-        result = result.and(outcome.await.unwrap_or(Err(Error::Closed)).map(drop));
+        result = result.and(outcome.await.map(drop));
     }
     result
 }

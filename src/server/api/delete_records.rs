@@ -9,13 +9,12 @@ use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
-use tokio::sync::oneshot;
 
 use super::owners::{self, Plan};
 use super::target;
 use crate::access::Operation;
 use crate::io;
-use crate::log::Partition;
+use crate::log::{Partition, awaited};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::shard::Route;
@@ -72,7 +71,6 @@ fn plan(route: &Route, partition: &DeleteRecordsPartition) -> Plan<Option<Offset
 
 /// Drops the records before `start`, or all of them, and returns where the log then starts.
 async fn trim(partition: Rc<Partition>, start: Option<Offset>) -> Result<Offset> {
-    let (reply, trimmed) = oneshot::channel();
     partition.check_end_known()?;
     let bounds = partition.bounds();
     let start = start.unwrap_or(bounds.end);
@@ -83,8 +81,9 @@ async fn trim(partition: Rc<Partition>, start: Option<Offset>) -> Result<Offset>
             end: bounds.end,
         });
     }
-    partition.trim(start, Box::new(|result| drop(reply.send(result))));
-    trimmed.await.unwrap_or(Err(Error::Closed)).map(|()| partition.bounds().start)
+    let (done, trimmed) = awaited();
+    partition.trim(start, done);
+    trimmed.await.map(|()| partition.bounds().start)
 }
 
 /// After a time-out the leader's start has still moved, and the followers' will.
