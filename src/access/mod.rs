@@ -107,6 +107,10 @@ impl Access {
         self.credentials.len() + self.acls.iter().count() + self.quotas.len()
     }
 
+    pub fn has_user(&self, user: &str) -> bool {
+        Scram::ALL.into_iter().any(|scram| self.credential(user, scram).is_some())
+    }
+
     pub fn credential(&self, user: &str, scram: Scram) -> Option<&Credential> {
         self.credentials.get(&(user.to_owned(), scram))
     }

@@ -20,5 +20,3 @@ pub use pacer::Pacer;
 pub use progress::Progress;
 pub use report::{Plot, Report, Row, Series, Unit, Value};
 pub use scratch::Scratch;
-
-pub use crate::io::system::process_cpu_time;

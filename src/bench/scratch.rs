@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::io::system::free_space;
+use crate::io::filesystem;
 use crate::types::units::format_size;
 
 /// No benchmark takes more, unless the user names a size.
@@ -30,7 +30,7 @@ impl Scratch {
         let created: Vec<_> =
             parent.ancestors().take_while(|dir| !dir.exists()).map(Path::to_owned).collect();
         let existing = parent.ancestors().nth(created.len()).unwrap_or(&parent);
-        let free = free_space(existing).with_context(unusable)?;
+        let free = filesystem::space(existing).with_context(unusable)?.free;
         ensure!(
             needed <= free / 2,
             "the benchmark needs {} in {}, and takes at most half of the {} free there; \

@@ -12,13 +12,13 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::Cluster;
-use super::error::{Refusal, Result};
+use super::error::{Rejection, Result};
 use crate::access::{Acl, Kind, Operation, Rule, Scram};
 use crate::protocol::acls::{ALLOW, PREFIXED, WHICHEVER, pattern, permission};
 use crate::security::scram::{self, ITERATIONS};
 
 fn check(action: &str, code: i16, message: &Option<StrBytes>) -> Result<()> {
-    Refusal::check(code, message.as_ref()).map_err(|refusal| refusal.of(action))
+    Rejection::check(code, message.as_ref()).map_err(|refusal| refusal.of(action))
 }
 
 impl Cluster {

@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 };
 
 use super::cluster::{Cluster, Topic, topic_name};
-use super::error::{ClientError, Refusal, Result};
+use super::error::{ClientError, Rejection, Result};
 
 const BROKER_DEFAULT: i16 = -1;
 const TOPIC_RESOURCE: i8 = 2;
@@ -49,7 +49,7 @@ impl Cluster {
         self.retry(|cluster| {
             (cluster.call_controller(&request)?.topics.iter())
                 .try_for_each(|topic| {
-                    Refusal::check(topic.error_code, topic.error_message.as_ref())
+                    Rejection::check(topic.error_code, topic.error_message.as_ref())
                 })
                 .map_err(|refusal| refusal.of(format!("create topic {:?}", new.name)))
         })?;
@@ -66,7 +66,7 @@ impl Cluster {
             (cluster.call_controller(&request)?.responses.iter())
                 // An earlier attempt may have worked, and its answer been lost.
                 .filter(|it| it.error_code != ResponseError::UnknownTopicOrPartition.code())
-                .try_for_each(|it| Refusal::check(it.error_code, it.error_message.as_ref()))
+                .try_for_each(|it| Rejection::check(it.error_code, it.error_message.as_ref()))
                 .map_err(|refusal| refusal.of(action()))
         })?;
         self.retry(|cluster| match cluster.look_up(&topic.name, false) {
@@ -89,7 +89,7 @@ impl Cluster {
             .with_timeout_ms(self.timeout_ms());
         self.retry(|cluster| {
             (cluster.call_controller(&request)?.results.iter())
-                .try_for_each(|it| Refusal::check(it.error_code, it.error_message.as_ref()))
+                .try_for_each(|it| Rejection::check(it.error_code, it.error_message.as_ref()))
                 .map_err(|refusal| refusal.of(action()))
         })?;
         self.retry(|cluster| {
@@ -120,7 +120,7 @@ impl Cluster {
             .with_validate_only(dry_run);
         self.retry(|cluster| {
             (cluster.call_any(&request)?.responses.iter())
-                .try_for_each(|it| Refusal::check(it.error_code, it.error_message.as_ref()))
+                .try_for_each(|it| Rejection::check(it.error_code, it.error_message.as_ref()))
                 .map_err(|refusal| refusal.of(format!("change the settings of topic {name:?}")))
         })
     }
@@ -156,5 +156,5 @@ impl Cluster {
 
 /// A change that the controller has made, and that the broker asked does not show yet.
 fn not_yet(action: String) -> ClientError {
-    Refusal::from(ResponseError::RequestTimedOut).of(action)
+    Rejection::from(ResponseError::RequestTimedOut).of(action)
 }

@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::backoff::Backoff;
 use super::connection::{Connection, Ticket};
-use super::error::{ClientError, Refusal, Result};
+use super::error::{ClientError, Rejection, Result};
 use crate::security::client::Security;
 use crate::settings::HostPort;
 
@@ -94,7 +94,7 @@ impl Cluster {
         let (started, grace) = (Instant::now(), CREATION_GRACE.min(self.timeout / 2));
         self.retry(|cluster| match cluster.look_up(name, create) {
             Err(ClientError::UnknownTopic(_)) if started.elapsed() < grace => {
-                Err(Refusal::from(ResponseError::LeaderNotAvailable).of(format!("find {name:?}")))
+                Err(Rejection::from(ResponseError::LeaderNotAvailable).of(format!("find {name:?}")))
             }
             outcome => outcome,
         })
@@ -137,7 +137,7 @@ impl Cluster {
             .with_allow_auto_topic_creation(create);
         let unknown = || ClientError::UnknownTopic(name.to_owned());
         let topic = self.metadata(&request)?.pop().ok_or_else(unknown)?;
-        match Refusal::check(topic.error_code, None) {
+        match Rejection::check(topic.error_code, None) {
             Err(refusal) if refusal.code == ResponseError::UnknownTopicOrPartition => {
                 Err(unknown())
             }
@@ -279,7 +279,7 @@ impl Topic {
 
     pub fn leader(&self, index: i32) -> Result<i32> {
         self.partition(index)?.leader.ok_or_else(|| {
-            Refusal::from(ResponseError::LeaderNotAvailable).of(self.action("reach", index))
+            Rejection::from(ResponseError::LeaderNotAvailable).of(self.action("reach", index))
         })
     }
 
@@ -312,5 +312,5 @@ pub fn topic_name(name: &str) -> TopicName {
 }
 
 pub(super) fn unavailable(node: i32) -> ClientError {
-    Refusal::from(ResponseError::NetworkException).of(format!("reach broker {node}"))
+    Rejection::from(ResponseError::NetworkException).of(format!("reach broker {node}"))
 }

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use super::backoff::Backoff;
 use super::cluster::{Cluster, Topic, topic_name};
-use super::error::{ClientError, Refusal, Result};
+use super::error::{ClientError, Rejection, Result};
 use super::offsets::Landmark;
 use crate::record::{self, BatchError, BatchHeader, StoredRecord};
 use crate::types::{Offset, Timestamp};
@@ -195,7 +195,7 @@ impl Consumer {
     }
 
     fn keep(&mut self, response: FetchResponse) -> Result<()> {
-        let mut outcome = Refusal::check(response.error_code, None)
+        let mut outcome = Rejection::check(response.error_code, None)
             .map_err(|refusal| refusal.of(format!("read {:?}", self.topic.name)));
         for data in response.responses.into_iter().flat_map(|topic| topic.partitions) {
             if data.error_code == ResponseError::CorruptMessage.code()
@@ -204,7 +204,7 @@ impl Consumer {
             {
                 let topic = self.topic.name.clone();
                 outcome = Err(ClientError::Damaged { topic, partition, offset: next });
-            } else if let Err(refusal) = Refusal::check(data.error_code, None) {
+            } else if let Err(refusal) = Rejection::check(data.error_code, None) {
                 outcome =
                     outcome.and(Err(refusal.of(self.topic.action("read", data.partition_index))));
             } else if data.records.as_ref().is_some_and(|records| !records.is_empty()) {

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 };
 
 use super::cluster::{Cluster, topic_name};
-use super::error::{Refusal, Result};
+use super::error::{Rejection, Result};
 use crate::group::TopicPartition;
 use crate::settings::HostPort;
 use crate::types::Offset;
@@ -104,7 +104,7 @@ impl Cluster {
     fn find_coordinator(&mut self, group: &str) -> Result<i32> {
         let request = FindCoordinatorRequest::default().with_key(group.to_owned().into());
         let found = self.call_any(&request)?;
-        Refusal::check(found.error_code, found.error_message.as_ref())
+        Rejection::check(found.error_code, found.error_message.as_ref())
             .map_err(|refusal| refusal.of(format!("find the coordinator of group {group:?}")))?;
         let address = HostPort { host: found.host.to_string(), port: found.port as u16 };
         self.brokers.insert(found.node_id.0, address);
@@ -118,5 +118,5 @@ pub fn group_id(group: &str) -> GroupId {
 
 /// Fails unless `code` is Kafka's code for success. `verb` is what was done to the group.
 pub fn check(code: i16, verb: &str, group: &str) -> Result<()> {
-    Refusal::check(code, None).map_err(|refusal| refusal.of(format!("{verb} group {group:?}")))
+    Rejection::check(code, None).map_err(|refusal| refusal.of(format!("{verb} group {group:?}")))
 }

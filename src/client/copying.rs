@@ -6,7 +6,7 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
 use super::admin::SET_ON_TOPIC;
 use super::cluster::{Cluster, Topic, topic_name};
-use super::error::{ClientError, Refusal, Result};
+use super::error::{ClientError, Rejection, Result};
 use crate::record::{self, Batch};
 use crate::types::{Offset, TopicSettings};
 
@@ -42,11 +42,11 @@ impl Cluster {
         let request = FetchRequest::default().with_max_bytes(FETCH_BYTES).with_topics(vec![wanted]);
         let response = self.call(topic.leader(partition)?, &request)?;
 
-        let refused = |refusal: Refusal| refusal.of(topic.action("read", partition));
-        Refusal::check(response.error_code, None).map_err(refused)?;
+        let refused = |refusal: Rejection| refusal.of(topic.action("read", partition));
+        Rejection::check(response.error_code, None).map_err(refused)?;
         let data = response.responses.into_iter().flat_map(|topic| topic.partitions).next();
         let data = data.unwrap_or_default();
-        Refusal::check(data.error_code, None).map_err(refused)?;
+        Rejection::check(data.error_code, None).map_err(refused)?;
         let batches = record::batches(data.records.unwrap_or_default())
             .map(|batch| batch.and_then(|batch| batch.verify().map(|()| batch)))
             .collect::<std::result::Result<Vec<_>, _>>()
@@ -62,7 +62,7 @@ impl Cluster {
     pub fn stored_settings(&mut self, name: &str) -> Result<(TopicSettings, TopicSettings)> {
         let (mut own, mut defaults) = (TopicSettings::new(), TopicSettings::new());
         for result in self.describe_topic_configs(name)? {
-            Refusal::check(result.error_code, result.error_message.as_ref())
+            Rejection::check(result.error_code, result.error_message.as_ref())
                 .map_err(|refusal| refusal.of(format!("read the settings of topic {name:?}")))?;
             for config in result.configs {
                 let setting = config.value.map(|it| (config.name.to_string(), it.to_string()));

@@ -73,11 +73,11 @@ pub enum ClientError {
     ActiveGroup(String),
 
     #[error("cannot {action}: {refusal}")]
-    Refused { action: String, refusal: Refusal },
+    Refused { action: String, refusal: Rejection },
 
     /// The broker will not take the one record that was sent with this label.
     #[error("the broker refused the record: {refusal}")]
-    BadRecord { label: u64, refusal: Refusal },
+    BadRecord { label: u64, refusal: Rejection },
 
     #[error(
         "partition {partition} has an unreadable batch at offset {offset}: {cause}; read on from a later offset"
@@ -121,18 +121,18 @@ impl ClientError {
 
 /// An error code from a broker, with the broker's own words if it sent any.
 #[derive(Debug)]
-pub struct Refusal {
+pub struct Rejection {
     pub code: ResponseError,
     message: Option<String>,
 }
 
-impl Refusal {
+impl Rejection {
     /// Fails unless `code` is Kafka's code for success.
-    pub fn check(code: i16, message: Option<&StrBytes>) -> std::result::Result<(), Refusal> {
+    pub fn check(code: i16, message: Option<&StrBytes>) -> std::result::Result<(), Rejection> {
         // It may quote a group id or a value, which can hold anything.
         let message = message.map(|text| printable(text.trim_end_matches('.')));
         match ResponseError::try_from_code(code) {
-            Some(code) => Err(Refusal { code, message: message.filter(|text| !text.is_empty()) }),
+            Some(code) => Err(Rejection { code, message: message.filter(|text| !text.is_empty()) }),
             None => Ok(()),
         }
     }
@@ -173,13 +173,13 @@ impl Refusal {
     }
 }
 
-impl From<ResponseError> for Refusal {
-    fn from(code: ResponseError) -> Refusal {
-        Refusal { code, message: None }
+impl From<ResponseError> for Rejection {
+    fn from(code: ResponseError) -> Rejection {
+        Rejection { code, message: None }
     }
 }
 
-impl std::fmt::Display for Refusal {
+impl std::fmt::Display for Rejection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         use ResponseError::{MessageTooLarge, TopicAlreadyExists};
         let (code, ours) = (self.code, self.remedy());
@@ -201,7 +201,7 @@ mod tests {
     fn a_refusal_has_one_remedy() {
         let shown = |message: &'static str| {
             let code = ResponseError::InvalidConfig.code();
-            Refusal::check(code, Some(&message.into())).unwrap_err().to_string()
+            Rejection::check(code, Some(&message.into())).unwrap_err().to_string()
         };
         assert_eq!(shown(""), "InvalidConfig; correct the setting");
         assert_eq!(shown("Too low."), "Too low (InvalidConfig); correct the setting");

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::assignment::{CONSUMER, Partitions, decode_assignment};
 use super::cluster::{Cluster, unavailable};
 use super::coordinator::{Positions, check, group_id};
-use super::error::{ClientError, Refusal, Result};
+use super::error::{ClientError, Rejection, Result};
 
 const CLASSIC: &str = "classic";
 const OUTSIDER: (&str, i32) = ("", -1);
@@ -54,7 +54,7 @@ impl Cluster {
             let mut groups = BTreeMap::new();
             for node in cluster.nodes()? {
                 let response = cluster.call(node, &ListGroupsRequest::default())?;
-                Refusal::check(response.error_code, None)
+                Rejection::check(response.error_code, None)
                     .map_err(|refusal| refusal.of("list the groups"))?;
                 groups.extend(response.groups.into_iter().map(|it| {
                     let group = it.group_id.to_string();

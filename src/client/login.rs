@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 
 use super::connection::Connection;
-use super::error::{ClientError, Refusal, Result};
+use super::error::{ClientError, Rejection, Result};
 use crate::security::client::Login;
 use crate::security::scram::{Claim, random_bytes};
 use crate::settings::Mechanism;
@@ -21,7 +21,7 @@ impl Connection {
         let name = mechanism.map(|it| it.to_string()).unwrap_or_default();
         let handshake = SaslHandshakeRequest::default().with_mechanism(name.into());
         let response = self.call(&handshake)?;
-        match Refusal::check(response.error_code, None).map_err(|it| it.code) {
+        match Rejection::check(response.error_code, None).map_err(|it| it.code) {
             Ok(()) => {}
             Err(kafka_protocol::ResponseError::UnsupportedSaslMechanism) => {
                 return Ok(Some(
@@ -54,7 +54,7 @@ impl Connection {
     fn say(&mut self, message: String) -> Result<String> {
         let response =
             self.call(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()))?;
-        Refusal::check(response.error_code, response.error_message.as_ref())
+        Rejection::check(response.error_code, response.error_message.as_ref())
             .map_err(|refusal| refusal.of(format!("log in to {}", self.address)))?;
         Ok(String::from_utf8_lossy(&response.auth_bytes).into())
     }

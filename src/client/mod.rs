@@ -29,7 +29,7 @@ pub use cluster::{Cluster, Topic};
 pub use connection::Connection;
 pub use consumer::{Consumer, Cursor};
 pub use coordinator::Positions;
-pub use error::{ClientError, Refusal};
+pub use error::{ClientError, Rejection};
 pub use groups::{Group, GroupMember};
 pub use member::Member;
 pub use offsets::Landmark;

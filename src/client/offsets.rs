@@ -6,7 +6,7 @@ use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 
 use super::cluster::{Cluster, topic_name};
-use super::error::{Refusal, Result};
+use super::error::{Rejection, Result};
 use crate::types::{Offset, Timestamp};
 
 const NOT_A_REPLICA: i32 = -1;
@@ -64,7 +64,7 @@ impl Cluster {
                 .with_topics(vec![queries]);
             for answer in self.call(leader, &request)?.topics.iter().flat_map(|t| &t.partitions) {
                 let index = answer.partition_index;
-                Refusal::check(answer.error_code, None)
+                Rejection::check(answer.error_code, None)
                     .map_err(|refusal| refusal.of(topic.action("list the offsets of", index)))?;
                 if answer.offset >= 0 {
                     found.insert(index, Offset(answer.offset));

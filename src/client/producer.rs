@@ -13,7 +13,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use super::backoff::Backoff;
 use super::cluster::{Cluster, Topic, topic_name};
 use super::connection::Ticket;
-use super::error::{ClientError, Refusal, Result};
+use super::error::{ClientError, Rejection, Result};
 use super::partitioner::Partitioner;
 use super::send_queue::{Author, SendQueue};
 use crate::record::{Compression, Record};
@@ -60,7 +60,7 @@ impl Producer {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         let author = cluster.retry(|cluster| {
             let response = cluster.call_any(&request)?;
-            Refusal::check(response.error_code, None).map_err(|r| r.of("get a producer id"))?;
+            Rejection::check(response.error_code, None).map_err(|r| r.of("get a producer id"))?;
             let (id, epoch) = (ProducerId(response.producer_id.0), response.producer_epoch);
             Ok(Author { id, epoch, compression })
         })?;
@@ -172,7 +172,7 @@ impl Producer {
         };
         let mut verdicts: BTreeMap<_, _> = (response.responses.iter())
             .flat_map(|topic| &topic.partition_responses)
-            .map(|p| (p.index, Refusal::check(p.error_code, p.error_message.as_ref())))
+            .map(|p| (p.index, Rejection::check(p.error_code, p.error_message.as_ref())))
             .collect();
         for index in partitions {
             let unanswered = Err(ResponseError::UnknownServerError.into());
@@ -183,7 +183,7 @@ impl Producer {
     }
 
     /// Applies the broker's verdict on a partition's oldest batch.
-    fn settle(&mut self, index: i32, verdict: std::result::Result<(), Refusal>) -> Result<()> {
+    fn settle(&mut self, index: i32, verdict: std::result::Result<(), Rejection>) -> Result<()> {
         use ResponseError::*;
         let queue = &mut self.queues[index as usize];
         if queue.is_stalled() {

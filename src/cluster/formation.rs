@@ -24,7 +24,7 @@ use crate::controller::{Run, Seat};
 use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::{Caller, Failure, Lineage, Purpose};
-use crate::quorum::{FORMAT, Shelf, new_seat};
+use crate::quorum::{FORMAT, Shelf};
 use crate::types::{Error, NodeId, Refusal, Result};
 
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -33,7 +33,7 @@ const MAX_RUNS: usize = 10_000;
 
 /// What a data directory knows of its place in a cluster.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Identity {
+pub struct Membership {
     pub node: NodeId,
     pub lineage: Lineage,
     pub seat: Seat,
@@ -46,13 +46,13 @@ pub struct Identity {
     pub vacating: bool,
 }
 
-impl Identity {
+impl Membership {
     /// `None` if a repair has given it up.
-    pub fn parse(path: &Path, contents: &[u8]) -> Result<Option<Identity>> {
+    pub fn parse(path: &Path, contents: &[u8]) -> Result<Option<Membership>> {
         FORMAT.open_json(path, contents)
     }
 
-    pub fn to_bytes(identity: Option<&Identity>) -> Vec<u8> {
+    pub fn to_bytes(identity: Option<&Membership>) -> Vec<u8> {
         FORMAT.seal_json(&identity)
     }
 
@@ -106,7 +106,7 @@ impl Agent {
     }
 
     /// The node's identity, with this run durably added to it.
-    pub(super) async fn find_cluster(&self, own_cluster: Uuid) -> Result<(Shelf, Identity)> {
+    pub(super) async fn find_cluster(&self, own_cluster: Uuid) -> Result<(Shelf, Membership)> {
         let (home, me) = (self.cluster.node.home(), self.cluster.config.node);
         let found = if self.cluster.node.was_member() {
             None
@@ -140,12 +140,12 @@ impl Agent {
         Ok((shelf, identity))
     }
 
-    async fn find_first_cluster(&self, own_cluster: Uuid) -> Result<Identity> {
+    async fn find_first_cluster(&self, own_cluster: Uuid) -> Result<Membership> {
         let me = self.standing();
-        let identity = |lineage, founders| Identity {
+        let identity = |lineage, founders| Membership {
             node: me.node,
             lineage,
-            seat: new_seat(me.node),
+            seat: Seat::new(me.node, io::random()),
             runs: vec![Run::NONE],
             vacating: false,
             founders,

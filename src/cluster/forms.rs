@@ -5,7 +5,7 @@ use openraft::{Entry, LogId, Vote};
 use serde_json::{Value, json};
 
 use super::desk::Answer;
-use super::formation::{Identity, Standing};
+use super::formation::{Membership, Standing};
 use crate::controller::{Record, Reply, Request, Seat};
 use crate::peer::Purpose;
 use crate::quorum::{Envelope, Types};
@@ -71,7 +71,7 @@ fn the_controllers_records_keep_their_forms() {
 
 #[test]
 fn the_quorums_files_keep_their_forms() {
-    pinned::json::<Option<Identity>>(json!([null, {
+    pinned::json::<Option<Membership>>(json!([null, {
         "node": 1, "lineage": {"cluster": ID, "rebuilds": 0}, "seat": 7, "runs": [0, 5],
         "founders": [1], "vacating": true,
     }]));

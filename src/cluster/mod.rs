@@ -31,7 +31,7 @@ use tokio::sync::{SetOnce, mpsc, watch};
 
 pub use catalog::{Catalog, Replicas};
 
-pub use formation::Identity;
+pub use formation::Membership;
 pub use relay::{Answers, Service};
 pub use rescue::Rescue;
 

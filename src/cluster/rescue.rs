@@ -5,16 +5,16 @@
 //! start that finds that name finishes the move first, so a node never runs on a part of its files.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::formation::Identity;
+use super::formation::Membership;
 use super::witness::{self, PATIENCE, RETRY, Testimony};
 use crate::engine::files::SET_ASIDE;
-use crate::engine::{Engine, MEMBERSHIP, QUORUM_DIRECTORY};
+use crate::engine::{Engine, MEMBERSHIP, QUORUM_DIRECTORY, lock};
 use crate::io::Runtime;
 use crate::io::file::is_draft;
 use crate::peer::{Dialer, Lineage, Network};
@@ -67,7 +67,7 @@ impl Rescue<'_> {
         open()
     }
 
-    fn check_expendable(&self, identity: Option<&Identity>) -> Result<(), String> {
+    fn check_expendable(&self, identity: Option<&Membership>) -> Result<(), String> {
         let (me, began) = (self.node, Instant::now());
         if let Some(owner) = identity.map(|it| it.node).filter(|owner| *owner != me) {
             return Err(format!("its files are node {owner}'s"));
@@ -107,7 +107,8 @@ impl Rescue<'_> {
 
     fn set_aside(&self) -> Result<()> {
         let dirs: Vec<_> = self.dirs.iter().filter(|dir| dir.is_dir()).collect();
-        let _locks = dirs.iter().map(|dir| lock(dir)).collect::<Result<Vec<_>>>()?;
+        let take = |dir: &&PathBuf| lock::take_blocking(dir, File::try_lock, LOCK_PATIENCE);
+        let _locks = dirs.iter().map(take).collect::<Result<Vec<_>>>()?;
         let failed = |dir: &Path, cause| DiskError::new("set aside the files of", dir, cause);
         for dir in &dirs {
             gather(dir).map_err(|cause| failed(dir, cause))?;
@@ -136,10 +137,10 @@ fn damage_of(opened: &Result<Engine>) -> Option<String> {
 }
 
 /// `None` if the node had not joined yet, or a repair has given its identity up.
-fn read_identity(directory: &Path) -> Result<Option<Identity>> {
+fn read_identity(directory: &Path) -> Result<Option<Membership>> {
     let path = directory.join(MEMBERSHIP);
     match fs::read(&path) {
-        Ok(contents) => Identity::parse(&path, &contents),
+        Ok(contents) => Membership::parse(&path, &contents),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             let mut files = fs::read_dir(directory).into_iter().flatten().flatten();
             match files.any(|file| !is_draft(&file.file_name().to_string_lossy())) {
@@ -148,23 +149,6 @@ fn read_identity(directory: &Path) -> Result<Option<Identity>> {
             }
         }
         Err(error) => Err(DiskError::new("read", &path, error).into()),
-    }
-}
-
-fn lock(dir: &Path) -> Result<File> {
-    let directory = File::open(dir).map_err(|cause| DiskError::new("open", dir, cause))?;
-    let began = Instant::now();
-    loop {
-        match directory.try_lock() {
-            Ok(()) => return Ok(directory),
-            Err(TryLockError::Error(cause)) => {
-                return Err(DiskError::new("lock", dir, cause).into());
-            }
-            Err(TryLockError::WouldBlock) if began.elapsed() > LOCK_PATIENCE => {
-                return Err(Error::Locked { dir: dir.into(), holder: "another process".into() });
-            }
-            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(5)),
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use super::Agent;
-use super::formation::Identity;
+use super::formation::Membership;
 use crate::access::Access;
 use crate::controller::{
     Application, Genesis, Incarnation, Registration, Reply, Report, Request, Run, TopicRequest,
@@ -27,7 +27,7 @@ impl Agent {
     pub(super) async fn register(
         &self,
         shelf: &Shelf,
-        mut identity: Identity,
+        mut identity: Membership,
     ) -> Result<Incarnation> {
         let config = &self.cluster.config;
         let (&run, earlier) = identity.runs.split_last().expect("this run is listed");
@@ -94,7 +94,7 @@ impl Agent {
         Ok(incarnation)
     }
 
-    async fn genesis(&self, identity: &Identity) -> Result<Option<Genesis>> {
+    async fn genesis(&self, identity: &Membership) -> Result<Option<Genesis>> {
         if identity.founders.is_empty() {
             return Ok(None);
         }

@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::Agent;
-use super::formation::{Identity, Standing};
-use crate::controller::Image;
+use super::formation::{Membership, Standing};
+use crate::controller::{Image, Seat};
 use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::{Caller, Dialer, Lineage, Purpose};
@@ -78,7 +78,7 @@ pub(super) async fn hear(
 impl Agent {
     /// Whether this node's part of the quorum is damaged and may be dropped. If it may not, the
     /// node stops, and the files stay for a rebuild.
-    pub(super) async fn must_vacate(&self, shelf: &Shelf, identity: &Identity) -> Result<bool> {
+    pub(super) async fn must_vacate(&self, shelf: &Shelf, identity: &Membership) -> Result<bool> {
         let stored = Stored::parse(&shelf.path(""), &shelf.files().await?)?;
         let Some(damage) = stored.damage.first().map(describe) else { return Ok(false) };
         self.set_problem(Some(format!(
@@ -108,11 +108,11 @@ impl Agent {
     }
 
     /// Drops the node's part of the quorum. A seat is never used again once a file of it has gone.
-    pub(super) async fn vacate(&self, shelf: &Shelf, identity: &mut Identity) -> Result<()> {
+    pub(super) async fn vacate(&self, shelf: &Shelf, identity: &mut Membership) -> Result<()> {
         identity.vacating = true;
         shelf.put(MEMBERSHIP, identity).await?;
         shelf.remove(shelf.names().await?.into_iter().filter(|name| name != MEMBERSHIP)).await?;
-        (identity.seat, identity.vacating) = (crate::quorum::new_seat(identity.node), false);
+        (identity.seat, identity.vacating) = (Seat::new(identity.node, io::random()), false);
         identity.founders.clear();
         Ok(())
     }

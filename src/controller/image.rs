@@ -25,7 +25,35 @@ impl Run {
 }
 
 /// A node's identity in the quorum. A node that has lost its votes or its log takes a new one.
-pub type Seat = u64;
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(transparent)]
+pub struct Seat(u64);
+
+impl Seat {
+    pub fn new(node: NodeId, random: u64) -> Seat {
+        Seat((node.0 as u64) << 32 | random >> 32)
+    }
+
+    pub fn node(self) -> NodeId {
+        NodeId((self.0 >> 32) as i32)
+    }
+}
+
+impl std::fmt::Display for Seat {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// openraft's test suite numbers its nodes.
+#[cfg(test)]
+impl From<u64> for Seat {
+    fn from(number: u64) -> Seat {
+        Seat(number)
+    }
+}
 
 /// What a node says of itself when it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,8 +65,9 @@ pub struct Registration {
     /// Each listener's name, host and port, as clients are told them.
     pub listeners: Vec<(String, String, u16)>,
     pub rack: Option<String>,
-    /// The newest version of the peer protocol that it speaks. A record or a topic setting of a
-    /// later version must wait until every node has registered with that.
+    /// The newest version of the peer protocol that it speaks. It is stored for later releases, and
+    /// this one does not read it: a record or a topic setting of a later version must wait until
+    /// every node has registered with that.
     #[serde(default)]
     pub protocol: u32,
 }

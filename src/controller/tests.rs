@@ -76,7 +76,7 @@ impl Story {
             .collect();
         let registration = Registration {
             run: Run(run),
-            seat: run,
+            seat: run.into(),
             address: id.to_string(),
             listeners: Vec::new(),
             rack: rack.map(Into::into),

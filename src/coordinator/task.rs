@@ -120,7 +120,7 @@ impl<M: StateMachine> Task<M> {
             self.wait_to_lead(shard).await?;
         }
         let partition = shard.readable(self.id).await?;
-        let epoch = partition.check_leader(LeaderEpoch(-1))?;
+        let epoch = partition.check_leader(LeaderEpoch::UNKNOWN)?;
         let loaded = self.load(&partition).await;
         self.check_owner(shard, &partition)?;
         let mut machine = loaded?;

@@ -9,7 +9,7 @@ use std::sync::Barrier;
 use std::thread;
 
 use crate::engine::Options;
-use crate::io::{Runtime, system};
+use crate::io::{Runtime, filesystem, system};
 
 pub struct Probes {
     /// The distinct CPUs that the broker would use.
@@ -42,7 +42,8 @@ impl Probes {
         let directory = |dir: &PathBuf| {
             let path = std::path::absolute(dir).unwrap_or_else(|_| dir.clone());
             let existing = path.ancestors().find(|it| it.exists()).unwrap_or(&path);
-            let (direct, free_bytes) = (try_direct(existing), system::free_space(existing).ok());
+            let (direct, free_bytes) =
+                (try_direct(existing), filesystem::space(existing).ok().map(|it| it.free));
             Directory { path, direct, free_bytes, journal_bytes: options.journal_bytes }
         };
         Probes {
@@ -74,5 +75,7 @@ fn try_rings(count: usize) -> io::Result<()> {
 /// The file has no name, so the directory does not change.
 fn try_direct(dir: &Path) -> io::Result<()> {
     let flags = libc::O_TMPFILE | libc::O_DIRECT;
-    system::check_direct(OpenOptions::new().write(true).custom_flags(flags).open(dir)?.as_raw_fd())
+    filesystem::check_direct(
+        OpenOptions::new().write(true).custom_flags(flags).open(dir)?.as_raw_fd(),
+    )
 }

@@ -51,7 +51,7 @@ impl Node {
     /// Writes everything to the segments, so that the next opening needs no journal. After a
     /// failure the journals stay as they are.
     pub(super) async fn close(&self) -> Result<()> {
-        self.volumes().iter().for_each(|volume| volume.close());
+        self.volumes().iter().for_each(|volume| volume.stop_waiting());
         let end_moves = async |shard: Rc<Shard>| {
             let moving = &shard.control.get().expect("the controller has started").moving;
             let _last = moving.acquire().await;
@@ -71,7 +71,7 @@ impl Shard {
         let options = &self.node.options;
         let Claimed { cluster, home, is_member, mut metadata, drives, locks } =
             drives::claim(options).await?;
-        self.node.home.get_or_init(|| (home, is_member));
+        self.node.home.get_or_init(|| super::node::Home { drive: home, was_member: is_member });
         let routes = all_routes(&metadata, options)?;
         let recover = async |(number, (path, claimed)): (usize, &(PathBuf, Result<()>))| {
             claimed.clone()?;

@@ -57,6 +57,13 @@ impl Control {
     }
 }
 
+impl Shard {
+    /// Only the first shard has it.
+    pub(super) fn control(&self) -> &Control {
+        self.control.get().expect("the controller has started")
+    }
+}
+
 pub async fn load_metadata(home: &Path) -> Result<Metadata> {
     let path = home.join(METADATA);
     let contents = file::read_all(&path).await?;
@@ -153,7 +160,7 @@ impl Node {
         propose: impl FnOnce(&mut Metadata) -> T + Send + 'static,
     ) -> Result<T> {
         let change = async |shard: Rc<Shard>| {
-            let control = shard.control.get().expect("the controller has started");
+            let control = shard.control();
             let _turn = control.turn.acquire().await.map_err(|_| Error::Closed)?;
             let mut metadata = control.metadata.borrow().clone();
             let outcome = propose(&mut metadata);

@@ -8,14 +8,13 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::control::{load_metadata, random_uuid, save_metadata};
 use super::files::{HOLDER, IDENTITY, Identity, PENDING_REPAIR, check_siblings, half_repaired};
-use super::{MEMBERSHIP, Options, QUORUM_DIRECTORY};
-use crate::io::{self, Access, Buffer, File, file, system};
+use super::{MEMBERSHIP, Options, QUORUM_DIRECTORY, lock};
+use crate::io::{Access, Buffer, File, file, filesystem};
 use crate::journal;
 use crate::log::StateFile;
 use crate::metadata::{Change, Drive, Metadata};
@@ -40,7 +39,7 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
     for dir in absolute(&options.data_dirs)? {
         let look = async {
             if file::list(&dir).await?.is_some() {
-                locks.push(lock(&dir).await?);
+                locks.push(lock::take(&dir).await?);
             }
             identify(&dir).await
         };
@@ -72,7 +71,7 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
     for dir in &blank {
         if !locks.iter().any(|lock| lock.path() == dir) {
             create(dir).await?;
-            locks.push(lock(dir).await?);
+            locks.push(lock::take(dir).await?);
             if identify(dir).await?.is_some() {
                 return Err(Error::unusable(
                     dir,
@@ -137,7 +136,7 @@ fn absolute(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
     for dir in dirs {
         let dir = std::path::absolute(dir)
             .map_err(|_| Error::unusable(dir, "is not a path; give a directory"))?;
-        if all.iter().any(|other| system::is_same_path(other, &dir)) {
+        if all.iter().any(|other| filesystem::is_same_path(other, &dir)) {
             return Err(Error::unusable(&dir, "is listed twice; list each data directory once"));
         }
         all.push(dir);
@@ -178,26 +177,6 @@ async fn identify(dir: &Path) -> Result<Option<Identity>> {
         return Err(Error::damaged(&path, "it is missing from a directory that holds a journal"));
     }
     Ok(None)
-}
-
-/// A killed process keeps its lock until its last write has ended, so a refusal is tried again.
-async fn lock(dir: &Path) -> Result<File> {
-    let directory = File::open(dir, Access::Directory).await?;
-    let start = io::now();
-    loop {
-        match directory.lock().await {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            other => return Ok(other.map(|()| directory)?),
-        }
-        let holder = file::read_all(&dir.join(HOLDER)).await.ok().flatten();
-        let pid = holder.and_then(|text| str::from_utf8(&text).ok()?.trim().parse::<i32>().ok());
-        let patience = if pid.is_none_or(system::is_running) { 1 } else { 10 };
-        if io::now() - start > Duration::from_secs(patience) {
-            let holder = pid.map_or("another process".into(), |pid| format!("process {pid}"));
-            return Err(Error::Locked { dir: dir.into(), holder });
-        }
-        io::sleep(Duration::from_millis(5)).await;
-    }
 }
 
 async fn create(dir: &Path) -> Result<()> {

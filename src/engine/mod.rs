@@ -11,6 +11,7 @@ pub mod files;
 mod follower;
 mod handle;
 mod housekeeping;
+pub mod lock;
 mod node;
 mod options;
 mod partition;

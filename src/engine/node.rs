@@ -28,14 +28,21 @@ pub struct Port {
     intake: Arc<Semaphore>,
 }
 
+/// The data directory that has the metadata.
+pub(super) struct Home {
+    /// Its place in [`Node::volumes`].
+    pub drive: usize,
+    /// Whether it had been in a cluster when it was opened.
+    pub was_member: bool,
+}
+
 pub struct Node {
     pub options: Options,
     pub routes: RoutingTable,
     /// Tells of each new routing table.
     pub routed: watch::Sender<()>,
     pub ports: Vec<Port>,
-    /// The place of the home in `volumes`, and whether it had been in a cluster when it was opened.
-    pub(super) home: OnceLock<(usize, bool)>,
+    pub(super) home: OnceLock<Home>,
     pub(super) volumes: OnceLock<Vec<Arc<Volume>>>,
 }
 

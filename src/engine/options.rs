@@ -7,9 +7,8 @@ use super::Engine;
 use crate::io::BLOCK;
 use crate::journal::Shape;
 use crate::log::Limits;
-use crate::metadata::TopicSettings;
 use crate::types::units::format_size;
-use crate::types::{Error, Result, TopicConfig};
+use crate::types::{Error, Result, TopicConfig, TopicSettings};
 use crate::volume::Budget;
 
 const MAX_SHARDS: usize = 1024;

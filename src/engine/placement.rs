@@ -56,7 +56,7 @@ impl Node {
 
 impl Shard {
     async fn place(self: Rc<Self>, orders: Vec<Order>) -> Result<()> {
-        let (node, control) = (&self.node, self.control.get().expect("the controller has started"));
+        let (node, control) = (&self.node, self.control());
         let _moving = control.moving.acquire().await.map_err(|_| Error::Closed)?;
         let orders: BTreeMap<_, _> =
             orders.into_iter().map(|order| (order.partition, order)).collect();

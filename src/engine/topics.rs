@@ -14,8 +14,8 @@ use super::control::{CONTROLLER, all_routes};
 use super::{Node, Shard};
 use crate::io::file;
 use crate::log;
-use crate::metadata::{Change, Metadata, Mirror, Topic, TopicSettings};
-use crate::types::{Error, Result, Scope, TopicConfig, TopicId};
+use crate::metadata::{Change, Metadata, Mirror, Topic};
+use crate::types::{Error, Result, Scope, TopicConfig, TopicId, TopicSettings};
 use crate::volume::Volume;
 
 /// The directories removed at a time.
@@ -82,7 +82,7 @@ impl Node {
         dry_run: bool,
     ) -> Result<()> {
         let reshape = async move |shard: Rc<Shard>| {
-            let (node, control) = (&shard.node, shard.control.get().expect("it has started"));
+            let (node, control) = (&shard.node, shard.control());
             let _moving = control.moving.acquire().await.map_err(|_| Error::Closed)?;
             let record = node.change(move |metadata| {
                 let changes = plan(metadata)?.into_iter().filter(|_| !dry_run);

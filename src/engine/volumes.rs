@@ -16,16 +16,18 @@ impl Node {
 
     /// The data directory that has the metadata.
     pub fn home(&self) -> &Arc<Volume> {
-        &self.volumes()[self.home.get().expect("the engine has started").0]
+        &self.volumes()[self.home.get().expect("the engine has started").drive]
     }
 
     pub fn was_member(&self) -> bool {
-        self.home.get().expect("the engine has started").1
+        self.home.get().expect("the engine has started").was_member
     }
 
     /// The drives that get no new partitions, unless all have failed.
     pub(super) fn failed_drives(&self) -> Vec<usize> {
-        (0..self.volumes().len()).filter(|drive| self.volumes()[*drive].check().is_err()).collect()
+        (0..self.volumes().len())
+            .filter(|drive| self.volumes()[*drive].check_healthy().is_err())
+            .collect()
     }
 
     async fn measure(&self, volume: &Volume) {
@@ -37,12 +39,12 @@ impl Node {
 impl Shard {
     /// Measures each directory now, and from now on.
     pub(super) async fn watch_volumes(self: &Rc<Self>) {
-        for volume in self.node.volumes().iter().filter(|volume| volume.check().is_ok()) {
+        for volume in self.node.volumes().iter().filter(|volume| volume.check_healthy().is_ok()) {
             self.node.measure(volume).await;
             let (node, volume) = (self.node.clone(), volume.clone());
             io::spawn(async move {
                 loop {
-                    io::sleep(volume.interval()).await;
+                    io::sleep(volume.until_next_measurement()).await;
                     node.measure(&volume).await;
                 }
             });

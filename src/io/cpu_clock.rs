@@ -6,6 +6,10 @@ use std::time::Duration;
 pub struct CpuClock(libc::clockid_t);
 
 impl CpuClock {
+    pub(super) const PROCESS: CpuClock = CpuClock(libc::CLOCK_PROCESS_CPUTIME_ID);
+    /// That of whichever thread reads it.
+    pub(super) const THIS_THREAD: CpuClock = CpuClock(libc::CLOCK_THREAD_CPUTIME_ID);
+
     pub fn of_this_thread() -> CpuClock {
         let mut clock = 0;
         // SAFETY: the calling thread is alive, and the pointer is to one `clockid_t`.

@@ -18,7 +18,7 @@ use crate::types::DiskError;
 type Result<T> = std::result::Result<T, DiskError>;
 
 /// The kernel's limit on the slices of one write.
-const MAX_SLICES: usize = 1024;
+pub const MAX_SLICES: usize = 1024;
 
 /// Before this version of Linux, ext4 could record a file's new size only after the sync that a
 /// durable, direct write includes.

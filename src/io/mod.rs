@@ -7,10 +7,10 @@
 #![allow(unsafe_code)]
 
 mod buffer;
-#[cfg(feature = "broker")]
 pub mod cpu_clock;
 mod driver;
 pub mod file;
+pub mod filesystem;
 #[cfg(feature = "broker")]
 pub mod net;
 mod ring;
@@ -26,9 +26,9 @@ pub mod tls;
 
 pub use buffer::{BLOCK, Buffer, Slice};
 pub use driver::{Access, Space};
-pub use file::File;
+pub use file::{File, MAX_SLICES};
 pub use runtime::{
     Runtime, busy_share, count_stalls_in, random, settle, spawn, submit_now, yield_now,
 };
 pub use task::Signal;
-pub use time::{now, sleep, timeout_at, wall_time};
+pub use time::{now, sleep, sleep_until, timeout_at, wall_time};

@@ -219,6 +219,7 @@ impl Stream {
     /// Sends a prefix of `slices`, waiting until there is room for at least a byte. After one that
     /// was cancelled, the next must start with the same bytes, and may count those of the earlier.
     pub async fn send(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let slices = &slices[..slices.len().min(super::MAX_SLICES)];
         let send = || match &self.tls {
             Some(tls) => tls.borrow_mut().send(slices, &mut Sender(&self.socket)),
             None => Sender(&self.socket).write_vectored(slices),

@@ -15,8 +15,8 @@ use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, Probe, cqueue, opcode, squeue};
 use slab::Slab;
 
-use super::driver::{Access, Driver, Event, Handle, Outcome, Request, Space};
-use super::system;
+use super::driver::{Access, Driver, Event, Handle, Outcome, Request};
+use super::{filesystem, system};
 use crate::types::Timestamp;
 
 /// The ring takes 32 KiB of the locked-memory limit. The kernel keeps completions that overflow.
@@ -131,7 +131,7 @@ impl Ring {
                 opcode::Fsync::new(fd(file)).flags(FsyncFlags::DATASYNC).build()
             }
             Request::Allocate { file, len } => {
-                let size = system::size(fd(file).0)?;
+                let size = filesystem::size(fd(file).0)?;
                 if size >= *len {
                     return done(0);
                 }
@@ -141,11 +141,13 @@ impl Ring {
                 opcode::Ftruncate::new(fd(file), *len).build()
             }
             Request::Truncate { file, len } => {
-                return system::truncate(fd(file).0, *len).and(done(0));
+                return filesystem::truncate(fd(file).0, *len).and(done(0));
             }
-            Request::Size { file } => return done(system::size(fd(file).0)?),
+            Request::Size { file } => return done(filesystem::size(fd(file).0)?),
             Request::Lock { file } => return self.lock(fd(file).0).and(done(0)),
-            Request::CheckDirect { file } => return system::check_direct(fd(file).0).and(done(0)),
+            Request::CheckDirect { file } => {
+                return filesystem::check_direct(fd(file).0).and(done(0));
+            }
             Request::Rename { from, to } => {
                 opcode::RenameAt::new(HERE, pointees.path(from)?, HERE, pointees.path(to)?).build()
             }
@@ -164,8 +166,7 @@ impl Ring {
                 return Ok(Start::Done(Outcome::Names(names)));
             }
             Request::Space { path } => {
-                let (free, total) = (system::free_space(path)?, system::total_space(path)?);
-                return Ok(Start::Done(Outcome::Space(Space { free, total })));
+                return Ok(Start::Done(Outcome::Space(filesystem::space(path)?)));
             }
         }))
     }
@@ -173,7 +174,7 @@ impl Ring {
     /// The ring holds the locked file, and the kernel frees a killed process's ring only after its
     /// writes have ended. The next owner of the lock therefore races with none of them.
     fn lock(&mut self, file: RawFd) -> io::Result<()> {
-        system::lock(file)?;
+        filesystem::lock(file)?;
         if self.locks == 0 {
             self.ring.submitter().register_files(&[-1; LOCKS as usize])?;
         }

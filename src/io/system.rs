@@ -1,25 +1,23 @@
-//! System calls that do not go through the ring: CPUs, limits and facts about files.
+//! System calls that do not go through the ring: the kernel, CPUs, memory and limits.
 
-use std::ffi::CString;
 use std::io::{self, ErrorKind};
 use std::mem::{MaybeUninit, size_of};
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::BLOCK;
+use super::cpu_clock::CpuClock;
+use crate::types::Error;
 
-fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+pub(super) fn check(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 /// Calls `fill` with a zeroed `T`, which must be a C structure of integers.
-fn query<T>(fill: impl FnOnce(*mut T) -> libc::c_int) -> io::Result<T> {
+pub(super) fn query<T>(fill: impl FnOnce(*mut T) -> libc::c_int) -> io::Result<T> {
     let mut value = MaybeUninit::zeroed();
     check(fill(value.as_mut_ptr()))?;
-    // SAFETY: every bit pattern is valid for the structures that this module asks for.
+    // SAFETY: every bit pattern is valid for the structures that `io` asks for.
     Ok(unsafe { value.assume_init() })
 }
 
@@ -112,10 +110,7 @@ pub fn sharpen_timers() {
 
 /// The CPU time of the calling thread.
 pub fn thread_cpu_time() -> Duration {
-    // SAFETY: the pointer is to one `timespec`.
-    let time = query(|time| unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, time) })
-        .expect("the clock exists");
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    CpuClock::THIS_THREAD.read().expect("the thread is running")
 }
 
 fn limit(resource: libc::c_int) -> libc::rlimit {
@@ -129,6 +124,27 @@ pub fn open_file_limit() -> u64 {
 
 pub fn locked_memory_limit() -> u64 {
     limit(libc::RLIMIT_MEMLOCK as _).rlim_cur
+}
+
+/// The cause and the remedy, for a [`Runtime`](super::Runtime) that could not be made.
+pub fn explain_no_ring(error: io::Error) -> Error {
+    Error::Unsupported(match error.kind() {
+        ErrorKind::OutOfMemory => format!(
+            "io_uring cannot lock memory for its ring, because the memlock limit of {} KiB is \
+             used up; raise it to 8 MiB with `ulimit -l 8192` or LimitMEMLOCK=8M",
+            locked_memory_limit() / 1024
+        ),
+        ErrorKind::PermissionDenied | ErrorKind::Unsupported | ErrorKind::InvalidInput => {
+            format!(
+                "io_uring is blocked or missing: {error}; use Linux 5.15 or later, set the \
+                 sysctl kernel.io_uring_disabled to 0, and in a container use a seccomp \
+                 profile that allows io_uring"
+            )
+        }
+        _ => {
+            format!("cannot set up io_uring: {error}; check the limits that `ulimit -a` shows")
+        }
+    })
 }
 
 /// Raises the process's soft limit on descriptors to its hard limit.
@@ -148,38 +164,7 @@ pub fn physical_memory() -> u64 {
 
 /// The CPU time of this process so far: user and system, of all threads and io_uring's workers.
 pub fn process_cpu_time() -> Duration {
-    // SAFETY: the pointer is to one `timespec`.
-    let time = query(|time| unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, time) })
-        .expect("the clock exists");
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-/// The bytes that an ordinary user can still write to the file system that holds `path`.
-pub fn free_space(path: &Path) -> io::Result<u64> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
-    // SAFETY: the path is a C string, and the pointer is to one `statvfs`.
-    let facts = query(|facts| unsafe { libc::statvfs(path.as_ptr(), facts) })?;
-    Ok(facts.f_bavail.saturating_mul(facts.f_frsize))
-}
-
-/// The size of the file system that holds `path`.
-pub fn total_space(path: &Path) -> io::Result<u64> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
-    // SAFETY: the path is a C string, and the pointer is to one `statvfs`.
-    let facts = query(|facts| unsafe { libc::statvfs(path.as_ptr(), facts) })?;
-    Ok(facts.f_blocks.saturating_mul(facts.f_frsize))
-}
-
-/// Has the kernel forget the clean pages that it holds of a file.
-pub fn drop_cached(file: &std::fs::File) {
-    let file = std::os::fd::AsRawFd::as_raw_fd(file);
-    // SAFETY: the call takes no pointer. A refusal leaves the pages.
-    unsafe { libc::posix_fadvise(file, 0, 0, libc::POSIX_FADV_DONTNEED) };
-}
-
-/// Whether two paths lead to one place, through links or not.
-pub fn is_same_path(a: &std::path::Path, b: &std::path::Path) -> bool {
-    a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+    CpuClock::PROCESS.read().expect("the process is running")
 }
 
 /// Whether a process with this id exists.
@@ -192,38 +177,6 @@ pub fn is_running(pid: i32) -> bool {
 pub(super) fn eventfd() -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointer, and its descriptor is new.
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::eventfd(0, libc::EFD_CLOEXEC))?)) }
-}
-
-pub(super) fn size(file: RawFd) -> io::Result<u64> {
-    // SAFETY: the pointer is to one `stat`.
-    Ok(query(|stat| unsafe { libc::fstat(file, stat) })?.st_size as u64)
-}
-
-pub(super) fn truncate(file: RawFd, len: u64) -> io::Result<()> {
-    // SAFETY: the call takes no pointer.
-    check(unsafe { libc::ftruncate(file, len as libc::off_t) }).map(drop)
-}
-
-pub(super) fn lock(file: RawFd) -> io::Result<()> {
-    // SAFETY: the call takes no pointer.
-    check(unsafe { libc::flock(file, libc::LOCK_EX | libc::LOCK_NB) }).map(drop)
-}
-
-/// Some file systems accept `O_DIRECT` and then ignore it, so opening a file proves nothing.
-pub fn check_direct(file: RawFd) -> io::Result<()> {
-    const RAMFS_MAGIC: u32 = 0x8584_58f6;
-    // SAFETY: the pointer is to one `statfs`.
-    let kind = query(|statfs| unsafe { libc::fstatfs(file, statfs) })?.f_type as u32;
-    // SAFETY: the path is a C string, and the pointer is to one `statx`.
-    let facts = query(|facts| unsafe {
-        libc::statx(file, c"".as_ptr(), libc::AT_EMPTY_PATH, libc::STATX_DIOALIGN, facts)
-    })?;
-    let misaligned = facts.stx_mask & libc::STATX_DIOALIGN != 0
-        && !(1..=BLOCK as u32).contains(&facts.stx_dio_offset_align);
-    if misaligned || [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC].contains(&kind) {
-        return Err(ErrorKind::Unsupported.into());
-    }
-    Ok(())
 }
 
 #[test]

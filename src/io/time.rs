@@ -48,6 +48,10 @@ pub async fn sleep(duration: Duration) {
     Timer { due: now() + duration, id: None }.await
 }
 
+pub async fn sleep_until(due: Instant) {
+    Timer { due, id: None }.await
+}
+
 /// The future's value, or `None` if `deadline` comes first.
 pub async fn timeout_at<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
     let expiry = async {

@@ -17,7 +17,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
 
-use crate::record::{BatchHeader, CRC_FROM, HEADER_LEN};
+use crate::record::{BatchHeader, CRC_FROM, HEADER_LEN, HeaderParts};
 use crate::types::{FilePosition, LeaderEpoch, Offset};
 
 /// Where a batch starts, or a segment ends.
@@ -234,13 +234,10 @@ impl<S: Source> SegmentCheck<S> {
         if position + HEADER_LEN > self.end.position {
             return Ok(Err(Cause::Extent));
         }
-        let (mut bytes, mut len) = ([0; HEADER_LEN], 0);
-        let copy = |part: &[u8]| {
-            bytes[len..len + part.len()].copy_from_slice(part);
-            len += part.len();
-        };
+        let mut header = HeaderParts::NONE;
+        let copy = |part: &[u8]| header.push(part);
         let copied = self.each_part(position..position + HEADER_LEN, copy).await?;
-        Ok(copied.map(|()| BatchHeader::unchecked(bytes)))
+        Ok(copied.map(|()| header.finish()))
     }
 
     async fn each_part(

@@ -67,7 +67,7 @@ impl Draft {
         self.tail.push(&batch.body);
         let end = block_start(self.tail.end());
         if end - self.written >= STEP {
-            self.volume.borrow((end - self.written) as u64)?;
+            self.volume.take_briefly((end - self.written) as u64)?;
             self.file.write(self.written.0, self.tail.slices(self.written..end)).await?;
             self.written = end;
             self.tail.discard(end);

@@ -56,7 +56,7 @@ impl Partition {
         // An index takes a block at least, and so does the directory.
         let files: u64 = ends.filter(|end| end.0 > 0).map(|end| cost(end) + BLOCK as u64).sum();
         let bytes = if files == 0 || inner.retired.is_some() { 0 } else { files + BLOCK as u64 };
-        self.lane.volume.adjust(bytes as i64 - inner.charged as i64);
+        self.lane.volume.count_used(bytes as i64 - inner.charged as i64);
         inner.charged = bytes;
     }
 }

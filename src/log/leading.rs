@@ -10,7 +10,7 @@ use super::partition::{Inner, Partition};
 use super::read::{Cursor, Reach, remember};
 use super::replica::{Copies, Marks, Role};
 use super::tail::Tail;
-use crate::record::{BatchHeader, HEADER_LEN};
+use crate::record::{BatchHeader, HEADER_LEN, HeaderParts};
 use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result};
 
 impl Partition {
@@ -203,10 +203,7 @@ impl Partition {
 }
 
 fn header_at(tail: &Tail, position: FilePosition) -> BatchHeader {
-    let (mut bytes, mut len) = ([0; HEADER_LEN], 0);
-    tail.each_part(position..position + HEADER_LEN, |part| {
-        bytes[len..len + part.len()].copy_from_slice(part);
-        len += part.len();
-    });
-    BatchHeader::unchecked(bytes)
+    let mut header = HeaderParts::NONE;
+    tail.each_part(position..position + HEADER_LEN, |part| header.push(part));
+    header.finish()
 }

@@ -7,7 +7,7 @@ use bytes::BufMut;
 use super::codec::Fields;
 use super::{Appended, Partition, ProducerInfo, Transactions};
 use crate::record::{BatchHeader, Serial};
-use crate::types::{self, Error, Offset, ProducerId, Result, Timestamp};
+use crate::types::{Error, Offset, Producer, ProducerId, Result, Timestamp};
 
 /// Kafka's clients keep at most this many batches in flight to a partition.
 const REMEMBERED: usize = 5;
@@ -31,7 +31,7 @@ impl Stored {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Producer {
+struct Known {
     epoch: i16,
     last_write: Timestamp,
     /// The newest is first.
@@ -42,14 +42,14 @@ struct Producer {
     ended: Option<(Offset, Serial)>,
 }
 
-impl Producer {
+impl Known {
     fn start_epoch(&mut self, epoch: i16) {
         (self.epoch, self.batches, self.resume) = (epoch, [None; REMEMBERED], 0);
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Producers(HashMap<ProducerId, Producer, foldhash::fast::FixedState>);
+pub struct Producers(HashMap<ProducerId, Known, foldhash::fast::FixedState>);
 
 impl Producers {
     /// Refuses a batch that is out of order. For a retry, returns where the original is.
@@ -92,7 +92,7 @@ impl Producers {
 
     pub fn describe(&self, transactions: &Transactions) -> impl Iterator<Item = ProducerInfo> {
         self.0.iter().map(|(&id, known)| ProducerInfo {
-            producer: types::Producer { id, epoch: known.epoch },
+            producer: Producer { id, epoch: known.epoch },
             last_sequence: known.batches[0].map(|batch| batch.last_sequence),
             last_write: known.last_write,
             last_ended: known.ended.map(|(_, serial)| serial),
@@ -106,7 +106,7 @@ impl Producers {
             self.forget_quietest();
         }
         let (epoch, batches) = (batch.epoch, [None; REMEMBERED]);
-        let fresh = || Producer { epoch, last_write: now, batches, resume: 0, ended: None };
+        let fresh = || Known { epoch, last_write: now, batches, resume: 0, ended: None };
         let producer = self.0.entry(batch.id).or_insert_with(fresh);
         producer.last_write = now;
         if let Some(marker) = header.marker() {
@@ -146,7 +146,7 @@ impl Producers {
     }
 
     fn bytes(&self) -> usize {
-        self.0.capacity() * size_of::<(ProducerId, Producer)>()
+        self.0.capacity() * size_of::<(ProducerId, Known)>()
     }
 
     /// Returns how many were forgotten.
@@ -203,7 +203,7 @@ impl Producers {
             let ended: Vec<_> = f.list(|f| Some((f.offset()?, Serial::new(f.u32()?))))?;
             let (ended, listed): (_, Vec<_>) = (ended.first().copied(), f.list(stored)?);
             let batches = std::array::from_fn(|index| listed.get(index).copied());
-            Some((id, Producer { epoch, last_write, batches, resume, ended }))
+            Some((id, Known { epoch, last_write, batches, resume, ended }))
         };
         fields.list(producer).map(Producers)
     }

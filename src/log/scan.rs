@@ -16,7 +16,7 @@ use super::state::Segment;
 use super::store::SegmentKey;
 use super::{block_end, block_start, segment_path};
 use crate::io::{self, Slice};
-use crate::record::{Batch, BatchHeader, CRC_FROM, HEADER_LEN};
+use crate::record::{Batch, BatchHeader, CRC_FROM, HEADER_LEN, HeaderParts};
 use crate::types::{Error, FilePosition, Offset, Result};
 
 const READ_AHEAD: Range<usize> = EXTENT..(8 * EXTENT);
@@ -165,12 +165,11 @@ impl<'a> Scan<'a> {
 
     /// The header of the batch at `at`, which the window must cover. Its checksum is not checked.
     pub fn header(&self, at: Boundary) -> Result<BatchHeader> {
-        let (mut bytes, mut len) = ([0; HEADER_LEN], 0);
+        let mut header = HeaderParts::NONE;
         for (slice, part) in self.parts(at.position..at.position + HEADER_LEN) {
-            bytes[len..len + part.len()].copy_from_slice(&slice[part.clone()]);
-            len += part.len();
+            header.push(&slice[part]);
         }
-        let header = BatchHeader::unchecked(bytes);
+        let header = header.finish();
         let epoch = self.partition.inner.borrow().state.epoch_at(at.offset);
         at.check(&header, epoch, self.end).map_err(|cause| self.damaged(at.position, cause))?;
         Ok(header)

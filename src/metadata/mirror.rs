@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Change, Metadata, Topic, TopicSettings, collision_key};
+use super::{Change, Metadata, Topic, collision_key};
 use crate::access::Access;
-use crate::types::{Scope, ShardId, TopicId};
+use crate::types::{Scope, ShardId, TopicId, TopicSettings};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mirror {

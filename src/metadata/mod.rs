@@ -16,12 +16,11 @@ use serde::{Deserialize, Serialize};
 use crate::access::Access;
 use crate::types::{
     DriveId, Error, PartitionId, Result, Scope, ShardId, Timestamp, TopicConfig, TopicId,
+    TopicSettings,
 };
 pub use mirror::{Mirror, MirroredTopic};
 pub use rules::{MAX_TOPIC_PARTITIONS, PRODUCER_IDS, check_count, check_name, collision_key};
 use spread::Spread;
-
-pub use crate::types::TopicSettings;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -1,12 +1,13 @@
 //! Recognizing data directories, and keeping a broker out of them for a while.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::disk::{self, failed};
+use super::disk;
 use crate::engine::files::{HOLDER, IDENTITY, PENDING_REPAIR};
-use crate::io::system;
+use crate::engine::lock::{self, TryLock};
+use crate::io::filesystem;
 use crate::log::STATE_FILES;
 use crate::types::{Error, Result};
 
@@ -26,11 +27,11 @@ impl Claim {
         Claim::new(dirs, File::try_lock)
     }
 
-    fn new(dirs: &[PathBuf], try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<Claim> {
+    fn new(dirs: &[PathBuf], try_lock: TryLock) -> Result<Claim> {
         let mut locks = Vec::new();
         for (index, dir) in dirs.iter().enumerate() {
             recognize(dir)?;
-            if dirs[..index].iter().any(|other| system::is_same_path(other, dir)) {
+            if dirs[..index].iter().any(|other| filesystem::is_same_path(other, dir)) {
                 return Err(Error::unusable(dir, "is listed twice; list each data directory once"));
             }
             locks.push(lock(dir, try_lock)?);
@@ -66,21 +67,12 @@ fn recognize(dir: &Path) -> Result<()> {
     ))
 }
 
-/// A killed process keeps its lock until its last write has ended, so a refusal is tried again.
-fn lock(dir: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<File> {
-    let (directory, start) = (File::open(dir).map_err(failed("open", dir))?, Instant::now());
-    loop {
-        match try_lock(&directory) {
-            Ok(()) => return Ok(directory),
-            Err(TryLockError::Error(error)) => return Err(failed("lock", dir)(error)),
-            Err(TryLockError::WouldBlock) => {}
+fn lock(dir: &Path, try_lock: TryLock) -> Result<File> {
+    lock::take_blocking(dir, try_lock, Duration::ZERO).map_err(|error| match error {
+        // To choose another directory, as the engine suggests, is no remedy here.
+        Error::Locked { holder, .. } => {
+            Error::unusable(dir, format!("is in use by {holder}; stop it first"))
         }
-        let pid = fs::read_to_string(dir.join(HOLDER)).ok().and_then(|t| t.trim().parse().ok());
-        let running = pid.filter(|pid| system::is_running(*pid));
-        if start.elapsed() > Duration::from_secs(if running.is_some() { 1 } else { 10 }) {
-            let holder = running.map_or("another process".into(), |pid| format!("process {pid}"));
-            return Err(Error::unusable(dir, format!("is in use by {holder}; stop it first")));
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
+        other => other,
+    })
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
-use crate::io::system;
+use crate::io::filesystem;
 use crate::journal;
 use crate::log::base_of;
 use crate::metadata::MAX_TOPIC_PARTITIONS;
@@ -30,7 +30,7 @@ pub fn size(path: &Path) -> Result<Option<u64>> {
 /// Opens a file so that reads come from the drive: a cached copy would hide rot.
 pub fn open(path: &Path) -> Result<Option<File>> {
     let file = unless_missing(File::open(path)).map_err(failed("open", path))?;
-    Ok(file.inspect(system::drop_cached))
+    Ok(file.inspect(filesystem::drop_cached))
 }
 
 /// A whole file. One that is missing, or that the drive cannot read, is damaged.

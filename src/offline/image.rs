@@ -31,7 +31,7 @@ impl Patch {
 }
 
 #[derive(Clone)]
-pub struct Image {
+pub struct SegmentImage {
     pub path: PathBuf,
     pub base: Offset,
     /// The file's size, which is 0 if it is missing.
@@ -39,11 +39,11 @@ pub struct Image {
     pub patch: Patch,
 }
 
-impl Image {
-    pub fn new(path: PathBuf, base: Offset, patch: Option<Patch>) -> Result<Image> {
+impl SegmentImage {
+    pub fn new(path: PathBuf, base: Offset, patch: Option<Patch>) -> Result<SegmentImage> {
         let stored = FilePosition(disk::size(&path)?.unwrap_or(0));
         let patch = patch.filter(|patch| !patch.bytes.is_empty()).unwrap_or_default();
-        Ok(Image { path, base, stored, patch })
+        Ok(SegmentImage { path, base, stored, patch })
     }
 
     pub fn end(&self) -> FilePosition {
@@ -124,7 +124,7 @@ impl Image {
 }
 
 pub struct Reader<'a> {
-    image: &'a Image,
+    image: &'a SegmentImage,
     state: &'a LogState,
     file: Option<File>,
     any_epoch: bool,
@@ -166,7 +166,7 @@ impl Reader<'_> {
     }
 
     fn chunk(&self, position: FilePosition, most: usize) -> Result<Chunk> {
-        let Image { path, stored, patch, .. } = self.image;
+        let SegmentImage { path, stored, patch, .. } = self.image;
         if (patch.position..patch.end()).contains(&position) {
             let rest = patch.bytes.slice(position - patch.position..);
             return Ok(Chunk::Bytes(rest.slice(..most.min(rest.len()))));

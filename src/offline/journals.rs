@@ -12,7 +12,7 @@ use futures_lite::future::block_on;
 
 use super::disk::{self, ReadOnly};
 use super::finding::{Finding, unless_damaged};
-use super::image::{Image, Patch};
+use super::image::{Patch, SegmentImage};
 use crate::journal::{self, Gap, Replay, RunId};
 use crate::log::check::Boundary;
 use crate::log::{self, Effect, Entry, EntryKind, Followed, LogState};
@@ -32,13 +32,16 @@ pub struct Log {
 
 impl Log {
     /// Each segment, with its end.
-    pub fn images(&self, directory: &Path) -> Result<Vec<(Image, Boundary)>> {
+    pub fn images(&self, directory: &Path) -> Result<Vec<(SegmentImage, Boundary)>> {
         let draft = Some(log::draft_path(directory)).filter(|draft| draft.exists());
         let image = |(segment, offset): (&log::Segment, Offset)| {
             let swapped = draft.clone().filter(|_| self.state.swapping == Some(segment.base));
             let path = swapped.unwrap_or_else(|| log::segment_path(directory, segment.base));
             let tail = self.tail.clone().filter(|_| segment.base == self.state.active.base);
-            Ok((Image::new(path, segment.base, tail)?, Boundary { position: segment.end, offset }))
+            Ok((
+                SegmentImage::new(path, segment.base, tail)?,
+                Boundary { position: segment.end, offset },
+            ))
         };
         self.state.spans().map(image).collect()
     }

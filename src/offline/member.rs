@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk;
 use super::finding::{Finding, unless_damaged};
-use crate::cluster::Identity;
+use crate::cluster::Membership;
 use crate::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
 use crate::io::file::is_draft;
 use crate::quorum::Stored;
@@ -13,7 +13,7 @@ use crate::types::Result;
 pub struct Member {
     pub directory: PathBuf,
     /// `None` if it is damaged, or a repair has given it up.
-    pub identity: Option<Identity>,
+    pub identity: Option<Membership>,
     pub quorum: Stored,
     /// The quorum's files, without the identity.
     pub files: Vec<PathBuf>,
@@ -30,7 +30,7 @@ impl Member {
         }
         names.retain(|name| name != MEMBERSHIP);
         let path = directory.join(MEMBERSHIP);
-        let identity = disk::read(&path).and_then(|contents| Identity::parse(&path, &contents));
+        let identity = disk::read(&path).and_then(|contents| Membership::parse(&path, &contents));
         let identity = unless_damaged(identity, findings)?.flatten();
         let contents = names.iter().map(|name| (name.clone(), disk::read(&directory.join(name))));
         let mut quorum = Stored::parse(&directory, &contents.collect())?;

@@ -13,7 +13,7 @@ use crate::engine::files::{
     IDENTITY, Identity, METADATA, PENDING_REPAIR, SET_ASIDE, check_siblings, half_repaired,
     parse_metadata,
 };
-use crate::io::system;
+use crate::io::filesystem;
 use crate::journal::RunId;
 use crate::log::{self, STATE_FILES, StateFile};
 use crate::metadata::Metadata;
@@ -99,7 +99,7 @@ impl Survey {
         let absent: Vec<_> = listed.filter(|d| !identities().any(|own| own.id == d.id)).collect();
         if absent.len() > self.drives.len() - identities().count() {
             let is_given =
-                |path: &Path| self.drives.iter().any(|d| system::is_same_path(&d.path, path));
+                |path: &Path| self.drives.iter().any(|d| filesystem::is_same_path(&d.path, path));
             for path in absent.iter().map(|d| Path::new(&d.path)).filter(|path| !is_given(path)) {
                 let detail = "this drive of the broker was not given";
                 self.findings.push(Finding::new(Severity::Unchecked, path, detail));
@@ -189,7 +189,7 @@ impl Survey {
         let free: Vec<_> = listed.filter(|(at, d)| !claimed.contains(&d.id) && fits(*at)).collect();
         let is_home = self.home.is_some_and(|home| self.drives[home].path == drive.path);
         let at_its_path = |(_, listed): &&(usize, &crate::metadata::Drive)| {
-            system::is_same_path(listed.path.as_ref(), &drive.path)
+            filesystem::is_same_path(listed.path.as_ref(), &drive.path)
         };
         match free[..] {
             // A directory with no partition of this broker may be another broker's.

@@ -4,11 +4,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::claim::{Claim, is_data_directory};
-use super::disk::{self, failed};
+use super::disk;
 use crate::access::{Access, Edit};
 use crate::engine::files::{METADATA, half_repaired, metadata_bytes, parse_metadata};
 use crate::engine::{MEMBERSHIP, Options, QUORUM_DIRECTORY, Wait};
-use crate::io::{Runtime, file};
+use crate::io::{Runtime, file, system};
 use crate::metadata::{Change, Metadata};
 use crate::types::{Error, Result};
 
@@ -53,7 +53,7 @@ impl Users {
         check_owner(&self.home.join(METADATA))?;
         self.metadata.apply(Change::Access(self.access().edited(edits)?.into()));
         let (path, contents) = (self.home.join(METADATA), metadata_bytes(&self.metadata));
-        let runtime = Runtime::new(0).map_err(failed("write", &path))?;
+        let runtime = Runtime::new(0).map_err(system::explain_no_ring)?;
         Ok(runtime.run(async move { file::replace(&path, &contents).await })?)
     }
 }

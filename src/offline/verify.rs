@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::disk;
 use super::finding::{Finding, Severity, unless_damaged};
-use super::image::Image;
+use super::image::SegmentImage;
 use super::survey::{Drive, Partition, Survey};
 use crate::log::check::{self, Boundary};
 use crate::log::{self, INDEX_ENTRY_LEN, IndexEntry, LogState};
@@ -59,7 +59,8 @@ pub fn verify(survey: &Survey, progress: &dyn Fn(u64, u64)) -> Result<Verdict> {
             work.push((partition.images()?, partition));
         }
     }
-    let size = |(image, end): &(Image, Option<Boundary>)| end.map_or(image.end(), |e| e.position).0;
+    let size =
+        |(image, end): &(SegmentImage, Option<Boundary>)| end.map_or(image.end(), |e| e.position).0;
     let total = work.iter().flat_map(|(images, _)| images).map(size).sum();
     let (unknown, mut done) = (LogState::default(), 0);
     for (images, partition) in &work {
@@ -81,9 +82,10 @@ pub fn verify(survey: &Survey, progress: &dyn Fn(u64, u64)) -> Result<Verdict> {
 
 impl Partition<'_> {
     /// The segments that hold anything, each with its end if that is certain.
-    pub fn images(&self) -> Result<Vec<(Image, Option<Boundary>)>> {
+    pub fn images(&self) -> Result<Vec<(SegmentImage, Option<Boundary>)>> {
         if !self.is_certain {
-            let image = |base| Image::new(log::segment_path(&self.directory, base), base, None);
+            let image =
+                |base| SegmentImage::new(log::segment_path(&self.directory, base), base, None);
             let bases = disk::segments(&self.directory)?.into_iter();
             return bases.map(|base| Ok((image(base)?, None))).collect();
         }
@@ -94,7 +96,7 @@ impl Partition<'_> {
 }
 
 fn check_segment(
-    (image, end): &(Image, Option<Boundary>),
+    (image, end): &(SegmentImage, Option<Boundary>),
     state: &LogState,
     verdict: &mut Verdict,
     progress: &dyn Fn(u64),

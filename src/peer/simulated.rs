@@ -42,6 +42,8 @@ pub struct State {
     pub dark: BTreeSet<usize>,
     /// The hosts whose port drops all that is sent to it. Their own connections work.
     pub barred: BTreeSet<usize>,
+    /// A frame for this host that holds this text resets its connection.
+    pub censored: Option<(usize, &'static str)>,
     pub weather: Weather,
     pub frames: u64,
 }
@@ -49,6 +51,11 @@ pub struct State {
 impl State {
     fn is_cut(&self, from: usize, to: usize) -> bool {
         self.cut.contains(&(from, to)) || self.dark.contains(&from) || self.dark.contains(&to)
+    }
+
+    fn is_censored(&self, to: usize, frame: &[u8]) -> bool {
+        let holds = |text: &str| frame.windows(text.len()).any(|it| it == text.as_bytes());
+        self.censored.is_some_and(|(host, text)| host == to && holds(text))
     }
 
     fn happens(&mut self, per_thousand: u32) -> bool {
@@ -61,7 +68,8 @@ impl Switch {
         let (listeners, cut, dark, barred, weather, frames) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
         Switch(Arc::new(
-            State { time, random, listeners, cut, dark, barred, weather, frames }.into(),
+            State { time, random, listeners, cut, dark, barred, censored: None, weather, frames }
+                .into(),
         ))
     }
 
@@ -160,6 +168,7 @@ impl Wire for End {
             let slowest = if state.happens(delayed) { 1_500_000 } else { 400 };
             let due = state.time.elapsed() + Duration::from_micros(state.random.u64(50..slowest));
             let frame = (!state.happens(reset)).then(|| Bytes::from(pieces.concat()));
+            let frame = frame.filter(|frame| !state.is_censored(self.there, frame));
             let copies = if self.silent.get() { 0 } else { 1 + u8::from(state.happens(repeated)) };
             // If the other end has gone, the next receive says so.
             (0..copies).for_each(|_| drop(self.outgoing.send((due, frame.clone()))));

@@ -19,8 +19,6 @@ use crate::security::{Renewed, explain};
 
 /// Frames up to this size take one read, with whatever follows them.
 const READ: usize = 16 << 10;
-/// The kernel's limit on the slices of one send.
-const MAX_SLICES: usize = 1024;
 /// A peer that has lost power sends no reset, so an idle connection is probed.
 const KEEPALIVE: Duration = Duration::from_secs(5);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
@@ -148,7 +146,7 @@ impl Wire for Connection {
             let mut slices: Vec<_> = all.map(IoSlice::new).collect();
             let mut rest = &mut slices[..];
             while !rest.is_empty() {
-                let sent = self.stream.send(&rest[..rest.len().min(MAX_SLICES)]).await?;
+                let sent = self.stream.send(rest).await?;
                 IoSlice::advance_slices(&mut rest, sent);
             }
             Ok(())

@@ -43,6 +43,10 @@ pub(super) fn name(index: u64) -> String {
     format!("{index:020}.entry")
 }
 
+pub(super) fn index_of(name: &str) -> Option<u64> {
+    name.strip_suffix(".entry")?.parse().ok()
+}
+
 pub(super) fn failed(error: Error) -> StorageError<Seat> {
     StorageIOError::write(AnyError::error(error)).into()
 }
@@ -56,8 +60,7 @@ impl Log {
         };
         let first = kept.purged.map_or(0, |purged| purged.index + 1);
         let names = shelf.names().await?;
-        let indexes =
-            names.iter().filter_map(|name| name.strip_suffix(".entry")?.parse::<u64>().ok());
+        let indexes = names.iter().filter_map(|name| index_of(name));
         let (stale, live): (Vec<_>, Vec<_>) = indexes.partition(|index| *index < first);
         for index in live.first().map_or(0..0, |start| *start..live[live.len() - 1] + 1) {
             let missing = || Error::damaged(&shelf.path(&name(index)), "it is missing");

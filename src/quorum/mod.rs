@@ -26,7 +26,6 @@ use tokio::sync::watch;
 
 #[cfg(test)]
 pub use network::Envelope;
-pub use seats::{new_seat, node_of};
 pub use shelf::{FORMAT, Shelf};
 pub use stored::Stored;
 
@@ -38,9 +37,12 @@ use crate::types::{Error, NodeId, Refusal, Result};
 /// openraft sends heartbeats, and starts elections, on a tick of one and a half times this. A follower
 /// waits for the longest time-out and then its own, and so stands after 1.2 to 1.6 s.
 const HEARTBEAT_MS: u64 = 150;
+/// The least is also all the time that openraft gives a vote, with its dial and the voter's syncs.
 const ELECTION_MS: std::ops::Range<u64> = 500..700;
 /// A leader that no majority has answered for this long is no longer the controller.
 const CUT_OFF_MS: u64 = 1500;
+/// Such a leader then takes turns of this length: it calls, and it keeps quiet for an election.
+const TURN_MS: u64 = 2 * CUT_OFF_MS;
 /// How long a leader that stands aside waits to be replaced.
 const ASIDE: Duration = Duration::from_millis(2500);
 /// Each entry is a file, so the log is kept short.
@@ -73,6 +75,10 @@ pub struct Quorum {
     reported: Rc<Cell<Instant>>,
     /// Until then it leaves the lead to others.
     aside_until: Cell<Option<Instant>>,
+    /// The last term in which it was seen to lead, and when that was first seen.
+    led_since: Cell<Option<(u64, Instant)>>,
+    /// While this is set, the network sends nothing as a leader.
+    quiet: Rc<Cell<bool>>,
 }
 
 impl Quorum {
@@ -86,13 +92,15 @@ impl Quorum {
             max_payload_entries: 16,
             ..Default::default()
         };
-        let config = config.validate().map_err(stopped)?;
+        let config = config.validate().map_err(no_quorum)?;
         let mut log = log::Log::open(shelf.clone()).await?;
         log.forget_own_election(seat);
         let (machine, image) = machine::Machine::open(shelf).await?;
         log.covered = Some(machine.covered.subscribe());
-        let network = network::Network(Rc::new(Caller::new(dialer, Purpose::Quorum)));
-        let raft = Raft::new(seat, config.into(), network, log, machine).await.map_err(stopped)?;
+        let (caller, quiet) = (Rc::new(Caller::new(dialer, Purpose::Quorum)), Rc::default());
+        let network = network::Network { caller, quiet: Rc::clone(&quiet) };
+        let raft =
+            Raft::new(seat, config.into(), network, log, machine).await.map_err(no_quorum)?;
         let (mut metrics, reported) = (raft.metrics(), Rc::new(Cell::new(io::now())));
         let shared = reported.clone();
         io::spawn(async move {
@@ -104,6 +112,8 @@ impl Quorum {
             metrics: raft.metrics(),
             reported,
             aside_until: Cell::default(),
+            led_since: Cell::default(),
+            quiet,
             raft,
             seat,
             image,
@@ -112,20 +122,20 @@ impl Quorum {
 
     /// Makes this node the only voter of a new quorum, unless it is in one.
     pub async fn found(&self, address: &str) -> Result<()> {
-        if self.raft.is_initialized().await.map_err(stopped)? {
+        if self.raft.is_initialized().await.map_err(no_quorum)? {
             return Ok(());
         }
         self.raft
             .initialize(BTreeMap::from([(self.seat, BasicNode::new(address))]))
             .await
-            .map_err(stopped)
+            .map_err(no_quorum)
     }
 
     /// The node that leads the quorum, and its address, as far as this node knows.
     pub fn leader(&self) -> Option<(NodeId, String)> {
         let metrics = self.metrics.borrow();
         let seat = metrics.current_leader?;
-        Some((node_of(seat), metrics.membership_config.membership().get_node(&seat)?.addr.clone()))
+        Some((seat.node(), metrics.membership_config.membership().get_node(&seat)?.addr.clone()))
     }
 
     /// The term in which this node leads, if it does, has applied an entry of its own, and is in
@@ -138,13 +148,13 @@ impl Quorum {
             .filter(|by| *by == *metrics.vote.leader_id())?
             .term;
         let alone = metrics.membership_config.voter_ids().eq([self.seat]);
-        // One that has given up its vote leads for a moment longer, and must change nothing.
-        metrics.membership_config.voter_ids().find(|seat| *seat == self.seat)?;
         let age = (io::now() - self.reported.get()).as_millis() as u64;
         let in_touch = alone
             || metrics.millis_since_quorum_ack.is_some_and(|silence| silence + age < CUT_OFF_MS);
         let leads = metrics.state == ServerState::Leader && metrics.running_state.is_ok();
-        (leads && in_touch && !self.is_aside()).then_some(term)
+        // One that has given up its vote leads for a moment longer, and must change nothing.
+        let votes = metrics.membership_config.voter_ids().any(|seat| seat == self.seat);
+        (leads && votes && in_touch && !self.is_aside()).then_some(term)
     }
 
     /// Gives up control, and keeps quiet for long enough that other voters can elect one of them.
@@ -156,9 +166,27 @@ impl Quorum {
         self.aside_until.get().is_some_and(|until| io::now() < until)
     }
 
+    /// A leader that cannot commit goes quiet, or a majority that only hears it would never replace
+    /// it. openraft's switch for heartbeats is not enough, as it goes on sending entries.
+    pub fn keep_quiet_if_cut_off(&self) {
+        let is_cut_off = self.silence_ms().is_some_and(|silence| silence / TURN_MS % 2 == 1);
+        self.quiet.set(is_cut_off || self.is_aside());
+    }
+
+    /// For how long this node has led without an answer from a majority. `None` unless it leads.
+    fn silence_ms(&self) -> Option<u64> {
+        let metrics = self.metrics.borrow();
+        let term = (metrics.state == ServerState::Leader).then_some(metrics.current_term)?;
+        let known = self.led_since.get().filter(|(led, _)| *led == term);
+        let (_, since) = known.unwrap_or((term, io::now()));
+        self.led_since.set(Some((term, since)));
+        // openraft has no figure until the term's first answer.
+        Some(metrics.millis_since_quorum_ack.unwrap_or((io::now() - since).as_millis() as u64))
+    }
+
     /// The nodes that vote now.
     pub fn voters(&self) -> Vec<NodeId> {
-        self.metrics.borrow().membership_config.voter_ids().map(node_of).collect()
+        self.metrics.borrow().membership_config.voter_ids().map(Seat::node).collect()
     }
 
     pub fn has_vote(&self) -> bool {
@@ -167,15 +195,15 @@ impl Quorum {
 
     /// The failure that has stopped this node's part in the quorum, if one has.
     pub fn check(&self) -> Result<()> {
-        self.metrics.borrow().running_state.clone().map_err(stopped)
+        self.metrics.borrow().running_state.clone().map_err(no_quorum)
     }
 
     /// Commits records. Returns whether they took effect; after an error, they still may.
     pub async fn commit(&self, planned_on: u64, records: Vec<Record>) -> Result<bool> {
-        Ok(self.raft.client_write(Batch { planned_on, records }).await.map_err(stopped)?.data)
+        Ok(self.raft.client_write(Batch { planned_on, records }).await.map_err(no_quorum)?.data)
     }
 }
 
-fn stopped(cause: impl std::fmt::Display) -> Error {
+fn no_quorum(cause: impl std::fmt::Display) -> Error {
     Refusal::NoQuorum.because(format!("the quorum did not go on: {cause}")).into()
 }

@@ -1,7 +1,8 @@
 //! The quorum's messages between nodes. Each is for a seat, and no other may answer it.
 
+use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_lite::future;
 use openraft::error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable};
@@ -59,24 +60,35 @@ impl Quorum {
     }
 }
 
-pub(super) struct Network(pub Rc<Caller>);
+#[derive(Clone)]
+pub(super) struct Network {
+    pub caller: Rc<Caller>,
+    pub quiet: Rc<Cell<bool>>,
+}
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Client;
 
     async fn new_client(&mut self, seat: Seat, node: &BasicNode) -> Client {
-        let target = Target { caller: self.0.clone(), seat, address: node.addr.clone() };
+        let target = Target { network: self.clone(), seat, address: node.addr.clone() };
         Client { target: Rc::new(target), appending: None }
     }
 }
 
 struct Target {
-    caller: Rc<Caller>,
+    network: Network,
     seat: Seat,
     address: String,
 }
 
 impl Target {
+    fn check_may_lead(&self) -> Result<(), Unreachable> {
+        match self.network.quiet.get() {
+            true => Err(Unreachable::new(&AnyError::error("the leader keeps quiet"))),
+            false => Ok(()),
+        }
+    }
+
     async fn call<A: DeserializeOwned>(
         &self,
         message: Message,
@@ -84,7 +96,7 @@ impl Target {
     ) -> Result<A, Unreachable> {
         let envelope = Envelope { to: self.seat, message };
         let answer: Result<Result<serde_json::Value, String>, _> =
-            self.caller.call(&self.address, &envelope, patience).await;
+            self.network.caller.call(&self.address, &envelope, patience).await;
         let value = answer
             .map_err(|failure| Unreachable::new(&failure))?
             .map_err(|reason| Unreachable::new(&AnyError::error(reason)))?;
@@ -100,7 +112,13 @@ pub(super) struct Client {
     target: Rc<Target>,
     /// openraft gives an append one heartbeat's time, which a busy disk can exceed. The call goes on,
     /// and the next attempt takes its answer.
-    appending: Option<(AppendKey, oneshot::Receiver<Appended>)>,
+    appending: Option<Appending>,
+}
+
+struct Appending {
+    key: AppendKey,
+    sent: Instant,
+    answer: oneshot::Receiver<Appended>,
 }
 
 type Failed = RPCError<Seat, BasicNode, RaftError<Seat>>;
@@ -111,17 +129,20 @@ impl RaftNetwork<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Seat>, Failed> {
+        self.target.check_may_lead()?;
+        // openraft dates an answer from this attempt, so an old one would pass for a sign of life.
+        self.appending.take_if(|kept| io::now() - kept.sent > PATIENCE);
         let key =
             (request.vote, request.prev_log_id, request.entries.last().map(|last| last.log_id));
         let mut request = Some(request);
         loop {
-            let (asked, answer) = self.appending.get_or_insert_with(|| {
+            let call = self.appending.get_or_insert_with(|| {
                 let (target, (reply, answer)) = (self.target.clone(), oneshot::channel());
                 let message = Message::Append(request.take().expect("it is sent once"));
                 io::spawn(async move { drop(reply.send(target.call(message, PATIENCE).await)) });
-                (key, answer)
+                Appending { key, sent: io::now(), answer }
             });
-            let (same, answer) = (*asked == key, answer.await);
+            let (same, answer) = (call.key == key, (&mut call.answer).await);
             self.appending = None;
             if same {
                 return Ok(answer.map_err(|closed| Unreachable::new(&closed))??);
@@ -144,6 +165,7 @@ impl RaftNetwork<Types> for Client {
         cancel: impl Future<Output = ReplicationClosed> + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Seat>, StreamingError<Types, Fatal<Seat>>> {
+        self.target.check_may_lead()?;
         let message = Message::Snapshot(vote, Applied { meta, image: *snapshot }.into());
         let send = async { Ok(self.target.call(message, SNAPSHOT_PATIENCE).await?) };
         future::or(send, async { Err(cancel.await.into()) }).await

@@ -66,7 +66,7 @@ impl openraft::AsyncRuntime for Runtime {
     }
 
     fn sleep_until(deadline: Moment) -> Self::Sleep {
-        Box::pin(async move { _ = io::timeout_at(deadline.0, std::future::pending::<()>()).await })
+        Box::pin(io::sleep_until(deadline.0))
     }
 
     fn timeout<R, F: Future<Output = R>>(duration: Duration, future: F) -> Timeout<F> {

@@ -7,31 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use openraft::{BasicNode, ChangeMembers};
 
-use super::{Quorum, stopped};
+use super::{Quorum, no_quorum};
 use crate::controller::Seat;
-use crate::io;
 use crate::types::{NodeId, Result};
-
-pub fn new_seat(node: NodeId) -> Seat {
-    (node.0 as u64) << 32 | io::random() >> 32
-}
-
-pub fn node_of(seat: Seat) -> NodeId {
-    NodeId((seat >> 32) as i32)
-}
 
 impl Quorum {
     /// Takes the next step, if there is one. Only the controller calls it.
     pub async fn adjust_seats(&self) -> Result<()> {
         let Some(change) = self.next_change() else { return Ok(()) };
-        self.raft.change_membership(change, false).await.map(drop).map_err(stopped)
-    }
-
-    /// A leader that cannot commit goes quiet, or a majority that only hears it would never replace it.
-    pub fn keep_quiet_if_cut_off(&self) {
-        let silence = self.metrics.borrow().millis_since_quorum_ack;
-        let cut_off = silence.is_some_and(|silence| silence / (2 * super::CUT_OFF_MS) % 2 == 1);
-        self.raft.runtime_config().heartbeat(!cut_off && !self.is_aside());
+        self.raft.change_membership(change, false).await.map(drop).map_err(no_quorum)
     }
 
     fn next_change(&self) -> Option<ChangeMembers<Seat, BasicNode>> {
@@ -49,12 +33,12 @@ impl Quorum {
         let seat_of = |node: &NodeId| {
             let caught_up = |seat: &Seat| image.is_live(*node) && matched(*seat) >= committed;
             let own = image.registration(*node).map(|it| it.seat).filter(caught_up);
-            own.or_else(|| voting.iter().copied().find(|seat| node_of(*seat) == *node))
+            own.or_else(|| voting.iter().copied().find(|seat| seat.node() == *node))
         };
         let mut voters: BTreeSet<_> = image.voters.iter().filter_map(seat_of).collect();
         if voters.len() < image.voters.len() {
             // No vote is taken away before those that replace it are in.
-            voters.extend(voting.iter().filter(|seat| !image.voters.contains(&node_of(**seat))));
+            voters.extend(voting.iter().filter(|seat| !image.voters.contains(&seat.node())));
         }
         let gone: BTreeSet<_> =
             membership.learner_ids().filter(|seat| !wanted.contains_key(seat)).collect();

@@ -10,7 +10,7 @@ use openraft::{
 use serde::de::DeserializeOwned;
 
 use super::Types;
-use super::log::{PURGED, VOTE, name};
+use super::log::{PURGED, VOTE, index_of, name};
 use super::machine::{Applied, SNAPSHOT};
 use super::shelf::FORMAT;
 use crate::controller::{Image, Seat};
@@ -40,7 +40,7 @@ impl Stored {
             reader.lack(SNAPSHOT, "it is missing or out of date");
         }
 
-        let indexes = files.keys().filter_map(|name| name.strip_suffix(".entry")?.parse().ok());
+        let indexes = files.keys().filter_map(|name| index_of(name));
         let indexes: BTreeSet<u64> = indexes.filter(|index| *index >= first).collect();
         let mut expected = indexes.first().map_or(0, |index| unapplied.max(first).min(*index));
         for index in indexes {

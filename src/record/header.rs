@@ -43,6 +43,29 @@ const CONTROL: u8 = 1 << 5;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct BatchHeader([u8; HEADER_LEN]);
 
+/// A header that is being copied from the buffers that it lies across.
+pub struct HeaderParts {
+    bytes: [u8; HEADER_LEN],
+    len: usize,
+}
+
+impl HeaderParts {
+    pub const NONE: HeaderParts = HeaderParts { bytes: [0; HEADER_LEN], len: 0 };
+
+    /// The parts must come to [`HEADER_LEN`] bytes.
+    #[inline]
+    pub fn push(&mut self, part: &[u8]) {
+        self.bytes[self.len..self.len + part.len()].copy_from_slice(part);
+        self.len += part.len();
+    }
+
+    /// Takes any bytes as a header, to see what is left of a damaged one.
+    #[inline]
+    pub fn finish(self) -> BatchHeader {
+        BatchHeader(self.bytes)
+    }
+}
+
 /// An idempotent producer, and the sequence numbers of its batch's first and last record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sequenced {
@@ -62,12 +85,6 @@ impl Sequenced {
 impl BatchHeader {
     /// The place and the value of the one byte that all headers share.
     pub const FORMAT_MARK: (usize, u8) = (MAGIC, 2);
-
-    /// Takes any bytes as a header, to see what is left of a damaged one.
-    #[inline]
-    pub fn unchecked(bytes: [u8; HEADER_LEN]) -> BatchHeader {
-        BatchHeader(bytes)
-    }
 
     #[inline]
     pub fn has_known_format(&self) -> bool {
@@ -106,7 +123,7 @@ impl BatchHeader {
         let (id, epoch, sequence) = producer.unwrap_or((ProducerId(-1), -1, -1));
         let mut header = BatchHeader([0; HEADER_LEN]);
         header.set(LENGTH, ((HEADER_LEN - LENGTH_FROM + body.len()) as i32).to_be_bytes());
-        header.assign(Offset(0), LeaderEpoch(-1));
+        header.assign(Offset(0), LeaderEpoch::UNKNOWN);
         header.set(MAGIC, [2]);
         header.set(FLAGS, [compression as u8]);
         header.set(LAST_OFFSET_DELTA, (count - 1).to_be_bytes());

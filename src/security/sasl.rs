@@ -58,6 +58,15 @@ impl Exchange {
         }
     }
 
+    /// Who the client says it is, if that is a user with a password or the subject of a good token.
+    pub fn known_user(&self, access: &Access) -> Option<&str> {
+        let is_known = match self.mechanism {
+            Mechanism::Oauth => !self.user.is_empty(),
+            Mechanism::Plain | Mechanism::Scram(_) => access.has_user(&self.user),
+        };
+        is_known.then_some(&self.user)
+    }
+
     fn as_itself(&self, acting: &str) -> Result<Step, &'static str> {
         (acting.is_empty() || acting == self.user)
             .then(|| Step::Done(String::new()))
@@ -72,4 +81,24 @@ fn bearer(message: &str) -> Option<(&str, &str)> {
     let (scheme, token) = parts.find_map(|part| part.strip_prefix("auth="))?.split_once(' ')?;
     let acting = acting.strip_prefix("a=").unwrap_or(acting);
     scheme.eq_ignore_ascii_case("bearer").then_some((acting, token.trim()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::access::{Edit, Scram};
+
+    #[test]
+    fn a_password_in_the_place_of_the_name_is_not_taken_for_a_user() {
+        let stored = scram::credential(Scram::Sha512, b"salted", b"salt", 1);
+        let edit = Edit::Credential("ada".into(), Scram::Sha512, Some(stored));
+        let access = Access::from(vec![edit]);
+        for (message, named) in [("\0ada\0wrong", Some("ada")), ("\0secret\0ada", None)] {
+            let mut exchange = Exchange::new(Mechanism::Plain);
+
+            assert!(exchange.step(message.as_bytes(), &access, &[], None).is_err());
+
+            assert_eq!(exchange.known_user(&access), named);
+        }
+    }
 }

@@ -11,7 +11,7 @@ use crate::access::{Access, Kind, Operation, Operations, Resource};
 use crate::protocol::TopicRef;
 use crate::settings::SecuritySettings;
 use crate::shard::{Route, Routes};
-use crate::types::TopicId;
+use crate::types::{TopicId, quoted};
 
 pub const ANONYMOUS: &str = "ANONYMOUS";
 const USER: &str = "User:";
@@ -168,11 +168,6 @@ impl Caller {
     pub fn take_denial(&self) -> Option<String> {
         self.denial.take()
     }
-}
-
-/// A client's text, for the log.
-pub fn quoted(text: &str) -> String {
-    format!("{:?}", text.chars().take(200).collect::<String>())
 }
 
 /// As Java writes an address, which is how Kafka's ACLs have it.

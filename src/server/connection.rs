@@ -117,11 +117,14 @@ impl Connection {
     }
 
     /// Before each request: takes up the latest ACLs, and the quotas for its client id.
+    ///
+    /// Handlers load the routes again, and late: a move of a partition waits for all who hold the
+    /// old ones, and a request may first wait for memory, for earlier replies or for records.
     pub fn begin_request<'a>(&'a self, client: impl FnOnce() -> &'a str) {
-        let (routes, Visitor { caller, meter, .. }) =
-            (self.core.node().routes.load(), &self.visitor);
-        let access = (&*routes.access, caller.follow(&routes.access));
-        meter.follow(&self.core.broker.quotas, access, || (caller.user(), client()));
+        let Visitor { caller, meter, .. } = &self.visitor;
+        let access = &self.core.node().routes.load().access;
+        let is_new = caller.follow(access);
+        meter.follow(&self.core.broker.quotas, access, is_new, || (caller.user(), client()));
     }
 
     /// After each request: logs what was denied, and waits while the client is over a quota.
@@ -131,7 +134,7 @@ impl Connection {
         }
         if let Some(resume) = self.visitor.meter.resume() {
             // Not even the end of the stream cuts it short, as requests may be waiting before that.
-            io::sleep(resume - io::now()).await;
+            io::sleep_until(resume).await;
         }
     }
 
@@ -187,35 +190,32 @@ async fn read(
     frames: &mut Frames,
     sessions: &mut Sessions,
 ) -> Result<ShardId, Hangup> {
+    let (core, meter) = (&connection.core, &connection.visitor.meter);
     loop {
         replies.room().await;
         let (frame, admitted) = frames.next(connection).await?;
-        let len = frame.len();
-        let (mut request, meter) = (Request::parse(frame)?, &connection.visitor.meter);
+        let (len, mut request) = (frame.len(), Request::parse(frame)?);
+        let api = request.header.api;
         connection.begin_request(|| request.client_id());
-        if meter.is_on() {
-            if request.header.api == Api::Produce {
-                meter.charge(Rate::Produce, len);
-            }
+        core.metrics().requests.of(api as usize).add(1);
+        if api == Api::Produce {
+            meter.charge(Rate::Produce, len);
             request.header.throttle_ms = meter.throttle_ms();
-        }
-        connection.core.metrics().requests.of(request.header.api as usize).add(1);
-        if request.header.api == Api::Produce {
             let admitted = match admitted {
                 Some(admitted) => admitted,
-                None => connection.core.node().admit(connection.core.shard.id, len).await,
+                None => core.node().admit(core.shard.id, len).await,
             };
             replies.push(meter.timed(pin!(api::produce(connection, request, admitted))).await?);
         } else {
-            let reserve = || connection.core.memory.waiting.try_reserve(DECODED * len);
+            request.header.throttle_ms = meter.throttle_ms();
+            let reserve = || core.memory.waiting.try_reserve(DECODED * len);
             let memory = (len > ALLOWANCE).then(|| reserve().ok_or(Hangup::Crowded)).transpose()?;
             drop(admitted);
             replies.all_sent().await?;
             // These two wait for minutes, and their groups account for them meanwhile.
-            let _memory =
-                memory.filter(|_| !matches!(request.header.api, Api::JoinGroup | Api::SyncGroup));
-            replies
-                .push(meter.timed(pin!(api::answer(connection, sessions, request))).await?.into());
+            let _memory = memory.filter(|_| !matches!(api, Api::JoinGroup | Api::SyncGroup));
+            let response = meter.timed(pin!(api::answer(connection, sessions, request))).await?;
+            replies.push(response.into());
         }
         connection.end_request().await;
         if let Some(shard) = connection.better_core().await {

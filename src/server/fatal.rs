@@ -69,7 +69,7 @@ mod tests {
 
     /// Runs a broker, and beside it an engine whose shards the test can reach.
     fn panic_beside_a_broker(place: &str, dir: PathBuf) {
-        let mut settings = Settings { data_dirs: vec![dir.join("broker")], ..Settings::default() };
+        let mut settings = Settings { data_dirs: vec![dir.join("broker")], ..Settings::standard() };
         (settings.shards, settings.listeners[0].bind.port) = (Some(1), 0);
         let broker = thread::spawn(|| crate::server::run(settings));
         while !dir.join("broker").exists() {

@@ -79,7 +79,8 @@ impl Meter {
     pub fn follow<'a>(
         &self,
         quotas: &Quotas,
-        (access, is_new): (&Access, bool),
+        access: &Access,
+        is_new: bool,
         names: impl FnOnce() -> (&'a str, &'a str),
     ) {
         let metered = &mut *self.0.borrow_mut();

@@ -10,9 +10,9 @@ use signal_hook::iterator::Signals;
 use tokio::sync::oneshot;
 
 use super::broker::Broker;
+use super::cluster;
 use super::listen::{self, Bound};
 use super::login::Lobby;
-use super::member;
 use super::monitor::{Monitor, Phase};
 use crate::cluster::Rescue;
 use crate::engine::{Engine, Options, Wait};
@@ -60,7 +60,8 @@ pub fn run(settings: Settings) -> Result<()> {
         None => open(),
     };
     let engine = engine.map_err(name_the_flag)?;
-    let member = peers.map(|peers| member::start(&settings, &engine, peers, &bound)).transpose()?;
+    let member =
+        peers.map(|peers| cluster::start(&settings, &engine, peers, &bound)).transpose()?;
     let cluster = member.as_ref().map(|(cluster, _)| cluster.clone());
     let (broker, arrivals) = Broker::new(settings, lobby, &engine, cluster.clone());
     let broker = Arc::new(broker);

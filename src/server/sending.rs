@@ -8,10 +8,8 @@ use bytes::{Buf, Bytes};
 
 use super::connection::{Connection, Hangup};
 use super::memory::ALLOWANCE;
-use crate::io::{self, Buffer};
+use crate::io::{self, Buffer, MAX_SLICES};
 
-/// The kernel's limit on the slices of one send.
-const MAX_SLICES: usize = 1024;
 /// How long responses may keep whole cache buffers alive while the socket takes nothing.
 const PROMPT: Duration = Duration::from_millis(200);
 /// While others wait for memory, a client must read `LEAST_PROGRESS` bytes in this time.

@@ -49,7 +49,9 @@ pub use transactions::TransactionSettings;
 use crate::types::{check_topic_name, is_internal};
 
 /// The checked settings of one broker. `docs/configuration.md` describes each.
-#[derive(Clone, Debug, PartialEq)]
+///
+/// `default` gives zeros, to be assigned over. A broker's defaults are [`Settings::standard`].
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     /// At least one.
     pub data_dirs: Vec<PathBuf>,
@@ -105,6 +107,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Those of a broker that is given none.
+    pub fn standard() -> Settings {
+        Settings::with(Vec::new()).expect("the table's defaults are valid")
+    }
+
     /// Gathers the settings from `flags`, the process's `variables` and the file that they name.
     ///
     /// Also returns a warning for the variables and the Kafka properties that mean nothing here.
@@ -146,7 +153,7 @@ impl Settings {
             }
             Fallback::Topic { .. } | Fallback::Derived(_) => None,
         });
-        let mut draft = Draft::blank();
+        let mut draft = Draft::default();
         for assignment in defaults.chain(assignments) {
             assignment.apply(&mut draft)?;
         }
@@ -171,64 +178,12 @@ impl Settings {
     }
 }
 
-impl Default for Settings {
-    fn default() -> Settings {
-        Settings::with(Vec::new()).expect("the table's defaults are valid")
-    }
-}
-
 /// Settings while they are being assigned. Listeners are paired only when both halves are final.
+#[derive(Default)]
 struct Draft {
     settings: Settings,
     bound: Vec<Endpoint>,
     advertised: Vec<Endpoint>,
     /// Topic defaults that were given in hours or minutes, by unit and key.
     coarse: BTreeMap<(i64, &'static str), String>,
-}
-
-impl Draft {
-    fn blank() -> Draft {
-        let settings = Settings {
-            data_dirs: Vec::new(),
-            listeners: Vec::new(),
-            metrics_listen: None,
-            redis_listen: None,
-            redis_topic: String::new(),
-            node_id: 0,
-            cluster: ClusterSettings::default(),
-            security: SecuritySettings::default(),
-            stall_deadline: Duration::ZERO,
-            cores: None,
-            memory: None,
-            data_max_bytes: None,
-            data_reserve_bytes: None,
-            allow_missing_drives: false,
-            journal_max_bytes: 0,
-            journal_bypass_bytes: 0,
-            shards: None,
-            queue_depth: 0,
-            spin: Duration::ZERO,
-            move_connections: false,
-            num_partitions: 0,
-            auto_create_topics: false,
-            delete_topics: false,
-            socket_request_max_bytes: 0,
-            fetch_max_bytes: 0,
-            fetch_session_slots: 0,
-            connections_max_idle: Duration::ZERO,
-            max_connections: 0,
-            max_connections_per_ip: 0,
-            max_connections_overrides: Vec::new(),
-            producer_id_expiration: Duration::ZERO,
-            groups: GroupSettings::default(),
-            transactions: TransactionSettings::default(),
-            retention_check_interval: Duration::ZERO,
-            cleaner_backoff: Duration::ZERO,
-            scrub_rate: 0,
-            scrub_interval: Duration::ZERO,
-            topic_defaults: BTreeMap::new(),
-            given: BTreeMap::new(),
-        };
-        Draft { settings, bound: Vec::new(), advertised: Vec::new(), coarse: BTreeMap::new() }
-    }
 }

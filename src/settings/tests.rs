@@ -36,7 +36,7 @@ fn listener(name: &str, bind: &str, advertise: Option<&str>) -> Listener {
 
 #[test]
 fn with_nothing_set_the_broker_is_local() {
-    let settings = Settings::default();
+    let settings = Settings::standard();
     assert_eq!(settings.data_dirs, [PathBuf::from("./data")]);
     assert_eq!(settings.listeners, [listener("PLAINTEXT", "127.0.0.1:9092", None)]);
     assert_eq!((settings.node_id, settings.cores, settings.memory), (1, None, None));
@@ -168,7 +168,7 @@ fn variables_that_belong_to_others_do_not_stop_the_broker() {
         "HOME",
     ];
     let (settings, warnings) = load(Flags::default(), &names.map(|name| (name, "x"))).unwrap();
-    assert_eq!(settings, Settings::default());
+    assert_eq!(settings, Settings::standard());
     assert_eq!(warnings, ["CORELOG_VERSION is not a setting, and is ignored"]);
 }
 

@@ -1,7 +1,6 @@
 //! A shard's thread: pinned, with its own ring, and with its panics turned into errors.
 
 use std::any::Any;
-use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::mpsc;
@@ -74,25 +73,7 @@ fn set_up(cpu: Option<usize>, memory: usize) -> Result<Runtime> {
         // Before the ring and the arena exist, so that their pages are near this CPU.
         system::allocate_locally();
     }
-    Runtime::new(memory).map_err(|error| {
-        Error::Unsupported(match error.kind() {
-            ErrorKind::OutOfMemory => format!(
-                "io_uring cannot lock memory for its ring, because the memlock limit of {} KiB is \
-                 used up; raise it to 8 MiB with `ulimit -l 8192` or LimitMEMLOCK=8M",
-                system::locked_memory_limit() / 1024
-            ),
-            ErrorKind::PermissionDenied | ErrorKind::Unsupported | ErrorKind::InvalidInput => {
-                format!(
-                    "io_uring is blocked or missing: {error}; use Linux 5.15 or later, set the \
-                     sysctl kernel.io_uring_disabled to 0, and in a container use a seccomp \
-                     profile that allows io_uring"
-                )
-            }
-            _ => {
-                format!("cannot set up io_uring: {error}; check the limits that `ulimit -a` shows")
-            }
-        })
-    })
+    Runtime::new(memory).map_err(system::explain_no_ring)
 }
 
 fn describe(panic: &(dyn Any + Send)) -> String {

@@ -38,7 +38,7 @@ impl PartitionTable {
             if !self.partition.config().table {
                 return Err(Refusal::Invalid.because("the topic is no table any more").into());
             }
-            let epoch = self.partition.check_leader(LeaderEpoch(-1))?;
+            let epoch = self.partition.check_leader(LeaderEpoch::UNKNOWN)?;
             let is_known = self.is_open.get() && self.partition.check_end_known().is_ok();
             match is_known && is_ready() {
                 true => Ok(Some(epoch)),

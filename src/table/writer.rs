@@ -110,7 +110,7 @@ impl<'a> Writer<'a> {
     async fn write_out(&mut self, len: usize) -> Result<()> {
         self.table.check_kept()?;
         if len > 0 {
-            self.table.partition.volume().borrow(len as u64)?;
+            self.table.partition.volume().take_briefly(len as u64)?;
             self.file
                 .write(self.written, vec![Buffer::copy_of(&self.pending[..len]).freeze()])
                 .await?;

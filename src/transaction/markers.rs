@@ -9,8 +9,8 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::Transactions;
+use super::ids::Ending;
 use super::service::PATIENCE;
-use super::table::Ending;
 use crate::engine::Shard;
 use crate::io;
 use crate::record::{Marker, Outcome, Serial};
@@ -35,10 +35,10 @@ impl Transactions {
         }
         if left.is_empty() {
             let own = id.clone();
-            // If this is lost, so is the table, and its successor sends the markers again.
+            // If this is lost, so are the ids, and their next owner sends the markers again.
             let _ = self
                 .coordinator
-                .call(&id, move |table, context| table.on_marked(&own, marker.serial, context))
+                .call(&id, move |ids, context| ids.on_marked(&own, marker.serial, context))
                 .await;
         }
     }

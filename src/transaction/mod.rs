@@ -1,6 +1,6 @@
 //! Transactions: the coordinator of transactional ids, and the way to it and from it.
 //!
-//! One [`Table`] serves each partition of `__transaction_state`, on the runtime of
+//! One [`Ids`] serves each partition of `__transaction_state`, on the runtime of
 //! [`crate::coordinator`]. It does no I/O. The [`Transactions`] service carries its markers to the
 //! partitions, and their leaders' questions to it, on this node or another.
 //!
@@ -11,19 +11,19 @@
 //!    has committed its own, by whichever node coordinates by then.
 //! 3. An id's next transaction begins only after that.
 
+mod ids;
 mod markers;
 mod remote;
 mod service;
 mod state;
 mod steps;
-mod table;
 #[cfg(test)]
 mod tests;
 
+pub use ids::Ids;
 pub use service::{Transactions, transactions_topic};
 pub use state::{Phase, State};
 pub use steps::{End, Enlist, Init};
-pub use table::Table;
 
 pub use crate::settings::TransactionSettings as Config;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
-use super::table::Courier;
-use super::{Answer, Config, Context, End, Enlist, Init, Table};
+use super::ids::Courier;
+use super::{Answer, Config, Context, End, Enlist, Ids, Init};
 use crate::cluster::{Catalog, Service};
 use crate::coordinator::{Budget, Coordinator};
 use crate::group::Groups;
@@ -21,7 +21,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 pub struct Transactions {
     pub(super) catalog: Catalog,
     pub(super) groups: Arc<Coordinator<Groups>>,
-    pub coordinator: Coordinator<Table>,
+    pub coordinator: Coordinator<Ids>,
 }
 
 pub fn transactions_topic(config: &Config) -> NewTopic {
@@ -46,12 +46,11 @@ impl Transactions {
             catalog.cluster.iter().for_each(|it| it.offer(Service::Transactions, this.clone()));
             let this = this.clone();
             let courier: Courier = Arc::new(move |ending| {
-                this.upgrade()
-                    .into_iter()
-                    .zip([ending])
-                    .for_each(|(it, ending)| io::spawn(it.deliver(ending)))
+                if let Some(transactions) = this.upgrade() {
+                    io::spawn(transactions.deliver(ending));
+                }
             });
-            let factory = move || Table::new(config.clone(), budget.part(), courier.clone());
+            let factory = move || Ids::new(config.clone(), budget.part(), courier.clone());
             Transactions {
                 coordinator: Coordinator::new(catalog.clone(), topic, factory),
                 catalog,
@@ -61,7 +60,7 @@ impl Transactions {
     }
 
     pub async fn init(&self, id: &str, init: Init) -> Answer<Producer> {
-        let ask = || self.ask(id, move |table, id, context| table.init(id, init, context));
+        let ask = || self.ask(id, move |ids, id, context| ids.init(id, init, context));
         match ask().await {
             // It may have begun to abort the last instance's transaction.
             Err(ResponseError::ConcurrentTransactions) => ask().await,
@@ -71,19 +70,19 @@ impl Transactions {
 
     /// For a request that was sent to the coordinator. A leader uses [`Transactions::vouch`].
     pub async fn enlist(&self, id: &str, enlist: Enlist) -> Answer<Serial> {
-        self.ask(id, |table, id, context| table.enlist(id, enlist, context)).await
+        self.ask(id, |ids, id, context| ids.enlist(id, enlist, context)).await
     }
 
     pub async fn end(&self, id: &str, end: End) -> Answer<Producer> {
-        let ended = self.ask(id, move |table, id, context| {
-            let producer = table.end(id, end, context)?;
-            let partitions = &table.get(id).expect("it has just ended").partitions;
+        let ended = self.ask(id, move |ids, id, context| {
+            let producer = ids.end(id, end, context)?;
+            let partitions = &ids.get(id).expect("it has just ended").partitions;
             Ok((producer, partitions.iter().any(|it| context.topics.is_table(it.topic))))
         });
         match ended.await? {
             // A table shows a commit only once it has the marker, and must show all that is acknowledged.
             (producer, true) => {
-                self.ask(id, |table, id, _| table.check_marked(id)).await.map(|()| producer)
+                self.ask(id, |ids, id, _| ids.check_marked(id)).await.map(|()| producer)
             }
             (producer, false) => Ok(producer),
         }
@@ -92,7 +91,7 @@ impl Transactions {
     async fn ask<T: Send + 'static>(
         &self,
         id: &str,
-        step: impl FnOnce(&mut Table, &str, &mut Context) -> Answer<T> + Send + 'static,
+        step: impl FnOnce(&mut Ids, &str, &mut Context) -> Answer<T> + Send + 'static,
     ) -> Answer<T> {
         if id.is_empty() || id.len() > i16::MAX as usize {
             return Err(ResponseError::InvalidRequest);
@@ -100,9 +99,9 @@ impl Transactions {
         let own = id.to_owned();
         // The topic is not left half made by a time-out.
         self.coordinator.open().await.map_err(|cause| cause.code())?;
-        let asked = self.coordinator.ask(id, move |table, reply, context| {
-            table.after_markers(&own.clone(), reply, context, move |table, context| {
-                step(table, &own, context)
+        let asked = self.coordinator.ask(id, move |ids, reply, context| {
+            ids.after_markers(&own.clone(), reply, context, move |ids, context| {
+                step(ids, &own, context)
             })
         });
         match io::timeout_at(io::now() + PATIENCE, asked).await {

@@ -6,8 +6,8 @@
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
-use super::table::{ID_BYTES, PARTITION_BYTES};
-use super::{Answer, Context, Phase, State, Table};
+use super::ids::{ID_BYTES, PARTITION_BYTES};
+use super::{Answer, Context, Ids, Phase, State};
 use crate::record::{Outcome, Serial};
 use crate::types::{PartitionId, Producer, ProducerId, Timestamp};
 
@@ -85,7 +85,7 @@ impl State {
     }
 }
 
-impl Table {
+impl Ids {
     /// Fences every earlier instance. If one has a transaction, that is aborted, and the caller is
     /// told to try again.
     pub fn init(&mut self, id: &str, init: Init, context: &mut Context) -> Answer<Producer> {

@@ -1,4 +1,4 @@
-//! Stories told to one table of transactional ids, with a clock and a log of their own.
+//! Stories told to the transactional ids of one partition, with a clock and a log of their own.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use kafka_protocol::ResponseError::*;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
+use super::ids::Ending;
 use super::state::Record;
-use super::table::Ending;
 use super::*;
 use crate::coordinator::codec::{Decoder, Stored};
 use crate::coordinator::{Budget, StateMachine};
@@ -28,7 +28,7 @@ thread_local! {
 }
 
 struct World {
-    table: Table,
+    ids: Ids,
     routes: Routes,
     start: Instant,
     elapsed: Duration,
@@ -36,9 +36,9 @@ struct World {
     issued: i64,
 }
 
-fn table() -> Table {
+fn ids() -> Ids {
     let courier = Arc::new(|ending| SENT.with_borrow_mut(|sent| sent.push(ending)));
-    Table::new(Settings::default().transactions.into(), Budget::new(64 << 10), courier)
+    Ids::new(Settings::standard().transactions.into(), Budget::new(64 << 10), courier)
 }
 
 impl World {
@@ -48,13 +48,13 @@ impl World {
             vec![Placement { shard: ShardId(0), drive: 0, pinned: false, placed: true }];
         let (name, (settings, config)) = ("t".into(), Default::default());
         routes.insert(Route { id: PARTITION.topic, name, settings, config, partitions }.into());
-        World { table: table(), routes, start: Instant::now(), elapsed, log, issued }
+        World { ids: ids(), routes, start: Instant::now(), elapsed, log, issued }
     }
 
-    fn step<T>(&mut self, step: impl FnOnce(&mut Table, &mut Context) -> T) -> T {
+    fn step<T>(&mut self, step: impl FnOnce(&mut Ids, &mut Context) -> T) -> T {
         let time = (self.start + self.elapsed, Timestamp(self.elapsed.as_millis() as i64));
         let mut context = Context::new(time, &self.routes, 1 << 20, 0);
-        let outcome = step(&mut self.table, &mut context);
+        let outcome = step(&mut self.ids, &mut context);
         let (records, releases) = context.into_effects();
         self.log.extend(records.iter().map(Record::encode));
         releases.into_iter().for_each(|release| release());
@@ -62,17 +62,17 @@ impl World {
     }
 
     fn restart(&mut self) {
-        let before = std::mem::replace(&mut self.table, table());
+        let before = std::mem::replace(&mut self.ids, ids());
         for (key, value) in &self.log {
-            self.table.replay(Record::decode(Decoder(key), value.as_deref().map(Decoder)).unwrap());
+            self.ids.replay(Record::decode(Decoder(key), value.as_deref().map(Decoder)).unwrap());
         }
-        assert!(self.table.all().eq(before.all()));
-        self.step(Table::on_loaded);
+        assert!(self.ids.all().eq(before.all()));
+        self.step(Ids::on_loaded);
     }
 
     fn pass(&mut self, time: Duration) {
         self.elapsed += time;
-        self.step(Table::on_deadline);
+        self.step(Ids::on_deadline);
     }
 
     fn spare(&mut self) -> ProducerId {
@@ -82,7 +82,7 @@ impl World {
 
     fn init_as(&mut self, id: &str, current: Option<Producer>) -> Answer<Producer> {
         let init = Init { timeout_ms: TIMEOUT.as_millis() as i32, current, spare: self.spare() };
-        self.step(|table, context| table.init(id, init, context))
+        self.step(|ids, context| ids.init(id, init, context))
     }
 
     fn init(&mut self, current: Option<Producer>) -> Answer<Producer> {
@@ -91,12 +91,12 @@ impl World {
 
     fn enlist(&mut self, producer: Producer, adds: bool) -> Answer<Serial> {
         let enlist = Enlist { producer, partitions: vec![PARTITION], adds };
-        self.step(|table, context| table.enlist(ID, enlist, context))
+        self.step(|ids, context| ids.enlist(ID, enlist, context))
     }
 
     fn end(&mut self, producer: Producer, outcome: Outcome, renews: bool) -> Answer<Producer> {
         let end = End { producer, outcome, renews, spare: Some(self.spare()) };
-        self.step(|table, context| table.end(ID, end, context))
+        self.step(|ids, context| ids.end(ID, end, context))
     }
 
     /// Writes the markers that are wanted, and returns the epoch and the outcome of each.
@@ -104,7 +104,7 @@ impl World {
         let wanted = SENT.take().into_iter().filter(|it| it.wanted.strong_count() > 0);
         let deliver = |Ending { id, marker, partitions, .. }| {
             assert_eq!(partitions, [PARTITION]);
-            self.step(|table, context| table.on_marked(&id, marker.serial, context));
+            self.step(|ids, context| ids.on_marked(&id, marker.serial, context));
             (marker.producer.epoch, marker.outcome)
         };
         wanted.map(deliver).collect()
@@ -163,7 +163,7 @@ fn a_new_instance_aborts_what_the_old_one_has_open_and_fences_it() {
     assert_eq!(new, Producer { epoch: 2, ..old });
     assert_eq!(world.end(old, Commit, true), Err(ProducerFenced));
     assert_eq!(world.init(Some(old)), Err(ProducerFenced));
-    assert_eq!(world.table.get(ID).unwrap().phase, Phase::Ongoing);
+    assert_eq!(world.ids.get(ID).unwrap().phase, Phase::Ongoing);
 }
 
 #[test]
@@ -190,7 +190,7 @@ fn a_successor_sends_the_markers_again() {
     world.restart();
 
     assert_eq!(world.deliver(), [(1, Commit)]);
-    assert_eq!(world.table.get(ID).unwrap().phase, Phase::Ended(Commit));
+    assert_eq!(world.ids.get(ID).unwrap().phase, Phase::Ended(Commit));
 }
 
 #[test]
@@ -201,8 +201,8 @@ fn the_next_transaction_waits_for_the_markers_of_the_last() {
     let (reply, mut answer) = oneshot::channel();
     let enlist = Enlist { producer, partitions: vec![PARTITION], adds: true };
 
-    world.step(|table, context| {
-        table.after_markers(ID, reply, context, |table, context| table.enlist(ID, enlist, context))
+    world.step(|ids, context| {
+        ids.after_markers(ID, reply, context, |ids, context| ids.enlist(ID, enlist, context))
     });
 
     assert!(answer.try_recv().is_err());
@@ -236,7 +236,7 @@ fn idle_ids_expire_and_make_room_for_new_ones() {
     let refusal = (0..1000).find_map(|number| world.init_as(&number.to_string(), None).err());
     assert_eq!(refusal, Some(PolicyViolation));
 
-    world.pass(Settings::default().transactions.id_expiration);
+    world.pass(Settings::standard().transactions.id_expiration);
     world.restart();
 
     assert_eq!(world.enlist(producer, true), Err(InvalidProducerIdMapping));

@@ -32,14 +32,8 @@ impl Document {
         self.seal(&body)
     }
 
-    /// The body, for a kind whose versions are all parsed alike.
+    /// The body. The version is checked first, because another format may differ in all the rest.
     pub fn open<'a>(&self, path: &Path, contents: &'a [u8]) -> Result<&'a [u8]> {
-        self.open_versioned(path, contents).map(|(_, body)| body)
-    }
-
-    /// The version and the body. The version is checked first, because another format may differ in
-    /// all the rest.
-    pub fn open_versioned<'a>(&self, path: &Path, contents: &'a [u8]) -> Result<(u32, &'a [u8])> {
         let mut lines = contents.splitn(3, |byte| *byte == b'\n');
         let mut text = || lines.next().and_then(|line| str::from_utf8(line).ok());
         let found = text()
@@ -54,7 +48,7 @@ impl Document {
         }
         let crc = text().and_then(|line| u32::from_str_radix(line, 16).ok());
         let body = lines.next().filter(|body| crc == Some(crc_fast::crc32_iscsi(body)));
-        Ok((found, body.ok_or_else(|| Error::damaged(path, "its checksum does not match"))?))
+        body.ok_or_else(|| Error::damaged(path, "its checksum does not match"))
     }
 
     /// A damaged file with its checksum made to match, to show what is left of it.
@@ -96,7 +90,7 @@ mod tests {
     fn an_older_version_is_read_or_named_and_is_never_damage() {
         let sealed = NOTE.seal(b"body");
         let later = Document { version: 3, ..NOTE };
-        assert_eq!(later.open_versioned("n".as_ref(), &sealed).unwrap(), (1, &b"body"[..]));
+        assert_eq!(later.open("n".as_ref(), &sealed).unwrap(), b"body");
 
         let error = Document { oldest: 2, ..later }.open("n".as_ref(), &sealed).unwrap_err();
         assert!(matches!(error, Error::OlderFormat { found: 1, oldest: 2, .. }), "{error}");

@@ -127,6 +127,11 @@ pub struct Producer {
 )]
 pub struct LeaderEpoch(pub i32);
 
+impl LeaderEpoch {
+    /// From one who does not know the epoch. It passes every check.
+    pub const UNKNOWN: LeaderEpoch = LeaderEpoch(-1);
+}
+
 /// A broker's id, in its cluster and to clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub i32);

@@ -15,6 +15,6 @@ pub use document::Document;
 pub use error::{DiskError, Error, Result, is_unreadable};
 pub use ids::*;
 pub use partitioning::partition_for_key;
-pub use printable::printable;
+pub use printable::{printable, quoted};
 pub use refusal::{Refusal, Refused};
 pub use topic::*;

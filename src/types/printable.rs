@@ -6,6 +6,11 @@ pub fn printable(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
+/// The start of a client's text, in quotes, for the log.
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(200).collect::<String>())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

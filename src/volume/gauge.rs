@@ -20,8 +20,7 @@ pub async fn remove_reserve(drive: &Path) -> Result<()> {
 }
 
 impl Volume {
-    /// How long until the next measurement.
-    pub fn interval(&self) -> Duration {
+    pub fn until_next_measurement(&self) -> Duration {
         Duration::from_millis(if self.refused.load(Relaxed) > 0 { 100 } else { 1000 })
     }
 

@@ -109,11 +109,11 @@ impl Volume {
     }
 
     pub fn check_online(&self) -> Result<()> {
-        if self.offline { self.check() } else { Ok(()) }
+        if self.offline { self.check_healthy() } else { Ok(()) }
     }
 
     /// The first error that stopped writes to the directory, on any shard.
-    pub fn check(&self) -> Result<()> {
+    pub fn check_healthy(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
@@ -139,7 +139,7 @@ impl Volume {
     }
 
     /// Takes `bytes` for a short while, unless that would leave other writes next to nothing.
-    pub fn borrow(&self, bytes: u64) -> Result<()> {
+    pub fn take_briefly(&self, bytes: u64) -> Result<()> {
         let left =
             |free: u64| free.checked_sub(bytes).filter(|left| *left >= self.budget.least_reserve);
         let limit = |free| format!("its drive has {} free", format_size(free));
@@ -178,12 +178,12 @@ impl Volume {
         }
         self.check_room(essential)?;
         self.spare.fetch_sub(bytes as i64, Relaxed);
-        self.adjust(bytes as i64);
+        self.count_used(bytes as i64);
         Ok(())
     }
 
     /// Counts space that was freed, or found to be in use.
-    pub fn adjust(&self, bytes: i64) {
+    pub fn count_used(&self, bytes: i64) {
         self.used.fetch_add(bytes, Relaxed);
     }
 
@@ -222,13 +222,13 @@ impl Volume {
     }
 
     /// From now on, a write that finds no room fails.
-    pub fn close(&self) {
+    pub fn stop_waiting(&self) {
         self.closing.store(true, Relaxed);
     }
 }
 
 /// A failed sync is never repeated: the kernel may have dropped what it could not write.
-pub fn is_for_lack_of_room(error: &Error) -> bool {
+fn is_for_lack_of_room(error: &Error) -> bool {
     let kinds = [ErrorKind::StorageFull, ErrorKind::QuotaExceeded];
     matches!(error, Error::Disk(error) if kinds.contains(&error.kind()) && !error.is_from_sync())
 }

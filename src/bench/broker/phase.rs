@@ -17,7 +17,8 @@ use super::ledger::Account;
 use super::producer::{Limit, Producer, Production, Sending};
 use super::target::Target;
 use super::template::Stamp;
-use crate::bench::{Interrupt, Latency, Pacer, process_cpu_time};
+use crate::bench::{Interrupt, Latency, Pacer};
+use crate::io::system::process_cpu_time;
 use crate::io::{Runtime, now, sleep};
 
 /// The runtime's buffers are for files, which this never touches.

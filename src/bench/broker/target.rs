@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::ledger::Account;
 use super::link::Link;
 use super::template::Template;
-use crate::client::{ClientError, Cluster, Landmark, NewTopic, Refusal};
+use crate::client::{ClientError, Cluster, Landmark, NewTopic, Rejection};
 use crate::security::client::Security;
 use crate::settings::HostPort;
 
@@ -100,7 +100,7 @@ impl Target {
 
     /// Fails unless `code` is Kafka's code for success.
     pub fn check_code(&self, verb: &str, partition: i32, code: i16) -> Result<(), ClientError> {
-        Refusal::check(code, None)
+        Rejection::check(code, None)
             .map_err(|it| it.of(format!("{verb} partition {partition} of {:?}", self.topic)))
     }
 

@@ -14,7 +14,7 @@ use super::Settings;
 use super::job::{Durability, FileState, Io, Job, Pattern};
 use super::worker::{self, Task};
 use crate::bench::{Interrupt, Progress, Scratch};
-use crate::io::system;
+use crate::io::filesystem;
 use crate::machine::Drive;
 use crate::types::units::{GIB, MIB, format_size};
 
@@ -102,7 +102,7 @@ impl Files {
         let opened =
             options.read(true).write(true).create(true).custom_flags(direct | sync).open(path);
         let lacks_direct = match &opened {
-            Ok(file) => system::check_direct(file.as_raw_fd()).is_err(),
+            Ok(file) => filesystem::check_direct(file.as_raw_fd()).is_err(),
             Err(error) => error.kind() == io::ErrorKind::InvalidInput,
         };
         ensure!(

@@ -12,7 +12,7 @@ use super::files::Target;
 use super::job::{Io, Job};
 use super::offsets::Pass;
 use super::queue::Queue;
-use crate::bench::{Interrupt, Latency, Pacer, process_cpu_time};
+use crate::bench::{Interrupt, Latency, Pacer};
 use crate::io::system;
 
 /// The intervals into which a job's duration is divided, for throughput over time.
@@ -116,7 +116,7 @@ impl Task {
             ..Outcome::default()
         };
         let interval_at = |time: Duration| (time.as_nanos() / outcome.interval.as_nanos()) as usize;
-        let (cpu_before, start) = (process_cpu_time(), Instant::now());
+        let (cpu_before, start) = (system::process_cpu_time(), Instant::now());
         let end = start + self.duration;
         let mut pacer = self.rate.map(|rate| Pacer::new(start, rate));
         loop {
@@ -156,7 +156,7 @@ impl Task {
             target.file.sync_data()?;
         }
         outcome.elapsed = start.elapsed();
-        outcome.cpu_time = process_cpu_time() - cpu_before;
+        outcome.cpu_time = system::process_cpu_time() - cpu_before;
         Ok(outcome)
     }
 }

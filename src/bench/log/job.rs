@@ -82,7 +82,7 @@ pub struct Tuning {
 impl Tuning {
     /// What the broker would use on these cores.
     pub fn of_broker(machine: &Machine, cores: Vec<usize>) -> Tuning {
-        let settings = Settings::default();
+        let settings = Settings::standard();
         Tuning {
             memory: machine.default_memory(cores.len()),
             cores,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Assignor, ConsumerGroup, Epochs, Member, Refusal, target};
+use super::{Assignor, ConsumerGroup, Epochs, GroupError, Member, target};
 use crate::group::{Group, Groups, Listing};
 
 pub struct Description {
@@ -13,7 +13,7 @@ pub struct Description {
 }
 
 impl Groups {
-    pub fn describe_consumers(&self, id: &str) -> Result<Description, Refusal> {
+    pub fn describe_consumers(&self, id: &str) -> Result<Description, GroupError> {
         match self.get(id) {
             Some(Group::Consumer(group)) => Ok(Description {
                 state: group.state(),
@@ -21,8 +21,8 @@ impl Groups {
                 assignor: target::preferred_assignor(group.members()),
                 members: group.members().clone(),
             }),
-            Some(Group::Classic(_)) => Err(Refusal::DescribedElsewhere(id.into())),
-            None => Err(Refusal::UnknownGroup(id.into())),
+            Some(Group::Classic(_)) => Err(GroupError::DescribedElsewhere(id.into())),
+            None => Err(GroupError::UnknownGroup(id.into())),
         }
     }
 }

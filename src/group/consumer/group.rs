@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
-use super::{Change, Epoch, Heartbeat, Member, Outcome, Refusal, subscription, target};
+use super::{Change, Epoch, GroupError, Heartbeat, Member, Outcome, subscription, target};
 use crate::coordinator::Topics;
 use crate::group::budget::ROLL_BYTES;
 use crate::group::{Config, GroupId};
@@ -77,7 +77,7 @@ impl ConsumerGroup {
         topics: &dyn Topics,
         config: &Config,
         now: Instant,
-    ) -> Result<Outcome, Refusal> {
+    ) -> Result<Outcome, GroupError> {
         if beat.epoch < Epoch::JOIN {
             return self.leave(beat);
         }
@@ -88,7 +88,7 @@ impl ConsumerGroup {
         } else {
             let member = self.sender(beat)?;
             if !member.accepts(beat.epoch, beat.owned.as_ref()) {
-                return Err(Refusal::FencedEpoch { sent: beat.epoch, current: member.epoch });
+                return Err(GroupError::FencedEpoch { sent: beat.epoch, current: member.epoch });
             }
         }
         let is_behind = beat.epoch == Epoch::JOIN || beat.epoch != self.members[id].epoch;
@@ -165,16 +165,16 @@ impl ConsumerGroup {
     }
 
     /// The member that a heartbeat claims to come from.
-    fn sender(&self, beat: &Heartbeat) -> Result<&Member, Refusal> {
+    fn sender(&self, beat: &Heartbeat) -> Result<&Member, GroupError> {
         let is_meant =
             |it: &&Member| beat.instance_id.is_none() || it.instance_id == beat.instance_id;
         self.members.get(&beat.member_id).filter(is_meant).ok_or_else(|| match &beat.instance_id {
-            Some(id) if self.holder_of(id).is_some() => Refusal::FencedInstance(id.clone()),
-            _ => Refusal::UnknownMember(beat.member_id.clone()),
+            Some(id) if self.holder_of(id).is_some() => GroupError::FencedInstance(id.clone()),
+            _ => GroupError::UnknownMember(beat.member_id.clone()),
         })
     }
 
-    fn check_pattern(&self, beat: &Heartbeat) -> Result<(), Refusal> {
+    fn check_pattern(&self, beat: &Heartbeat) -> Result<(), GroupError> {
         let Some(pattern) = beat.pattern.as_ref().filter(|it| !it.is_empty()) else {
             return Ok(());
         };
@@ -185,19 +185,19 @@ impl ConsumerGroup {
         let patterns = others.map(|(_, member)| &member.subscription.pattern);
         if patterns.filter(|it| !it.is_empty()).collect::<HashSet<_>>().len() >= MAX_PATTERNS {
             let problem = format!("the group has {MAX_PATTERNS} others; use one of them");
-            return Err(Refusal::InvalidPattern(problem));
+            return Err(GroupError::InvalidPattern(problem));
         }
-        subscription::compile(pattern).map(drop).map_err(Refusal::InvalidPattern)
+        subscription::compile(pattern).map(drop).map_err(GroupError::InvalidPattern)
     }
 
     /// Makes the sender a member. A static one takes the place that its instance left.
-    fn admit(&mut self, beat: &Heartbeat, config: &Config) -> Result<(), Refusal> {
+    fn admit(&mut self, beat: &Heartbeat, config: &Config) -> Result<(), GroupError> {
         let id = &beat.member_id;
         let known = self.members.get(id);
         if known.is_some_and(|it| beat.instance_id.is_some() && it.instance_id != beat.instance_id)
         {
             let problem = "a member cannot change its instance id; join with a new member id";
-            return Err(Refusal::InvalidRequest(problem));
+            return Err(GroupError::InvalidRequest(problem));
         }
         let instance_id = beat.instance_id.as_deref();
         let member = match instance_id.and_then(|instance_id| self.holder_of(instance_id)) {
@@ -207,11 +207,11 @@ impl ConsumerGroup {
                 Member { epoch: Epoch::JOIN, previous_epoch: Epoch::JOIN, ..member }
             }
             Some((holder, _)) if holder != id => {
-                return Err(Refusal::UnreleasedInstance(instance_id.unwrap_or_default().into()));
+                return Err(GroupError::UnreleasedInstance(instance_id.unwrap_or_default().into()));
             }
             _ if known.is_some() => return Ok(()),
             _ if self.members.len() >= config.consumer_max_size => {
-                return Err(Refusal::Full(config.consumer_max_size));
+                return Err(GroupError::Full(config.consumer_max_size));
             }
             _ => {
                 self.raise_epoch();
@@ -223,7 +223,7 @@ impl ConsumerGroup {
         Ok(())
     }
 
-    fn leave(&mut self, beat: &Heartbeat) -> Result<Outcome, Refusal> {
+    fn leave(&mut self, beat: &Heartbeat) -> Result<Outcome, GroupError> {
         self.sender(beat)?;
         let id = &beat.member_id;
         if let (Epoch::AWAY, Some(member)) = (beat.epoch, self.members.get_mut(id)) {

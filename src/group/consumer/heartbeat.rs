@@ -38,7 +38,7 @@ pub struct Outcome {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum GroupError {
     #[error("{0}")]
     InvalidRequest(&'static str),
 
@@ -90,22 +90,24 @@ pub enum Refusal {
     LongGroupId,
 }
 
-impl Refusal {
+impl GroupError {
     pub fn code(&self) -> ResponseError {
         match self {
-            Refusal::InvalidRequest(_) | Refusal::TooLarge(_) => ResponseError::InvalidRequest,
-            Refusal::UnknownAssignor(_) => ResponseError::UnsupportedAssignor,
-            Refusal::InvalidPattern(_) => ResponseError::InvalidRegularExpression,
-            Refusal::UnknownMember(_) => ResponseError::UnknownMemberId,
-            Refusal::FencedEpoch { .. } => ResponseError::FencedMemberEpoch,
-            Refusal::UnreleasedInstance(_) => ResponseError::UnreleasedInstanceId,
-            Refusal::FencedInstance(_) => ResponseError::FencedInstanceId,
-            Refusal::Full(_) => ResponseError::GroupMaxSizeReached,
-            Refusal::UnknownGroup(_)
-            | Refusal::ClassicGroup(_)
-            | Refusal::DescribedElsewhere(_) => ResponseError::GroupIdNotFound,
-            Refusal::NoRoom(code) => *code,
-            Refusal::LongGroupId => ResponseError::InvalidGroupId,
+            GroupError::InvalidRequest(_) | GroupError::TooLarge(_) => {
+                ResponseError::InvalidRequest
+            }
+            GroupError::UnknownAssignor(_) => ResponseError::UnsupportedAssignor,
+            GroupError::InvalidPattern(_) => ResponseError::InvalidRegularExpression,
+            GroupError::UnknownMember(_) => ResponseError::UnknownMemberId,
+            GroupError::FencedEpoch { .. } => ResponseError::FencedMemberEpoch,
+            GroupError::UnreleasedInstance(_) => ResponseError::UnreleasedInstanceId,
+            GroupError::FencedInstance(_) => ResponseError::FencedInstanceId,
+            GroupError::Full(_) => ResponseError::GroupMaxSizeReached,
+            GroupError::UnknownGroup(_)
+            | GroupError::ClassicGroup(_)
+            | GroupError::DescribedElsewhere(_) => ResponseError::GroupIdNotFound,
+            GroupError::NoRoom(code) => *code,
+            GroupError::LongGroupId => ResponseError::InvalidGroupId,
         }
     }
 }

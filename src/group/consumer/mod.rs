@@ -19,6 +19,6 @@ mod tests;
 pub use assignor::Assignor;
 pub use describe::Description;
 pub use group::{ConsumerGroup, Epochs};
-pub use heartbeat::{Heartbeat, Outcome, Refusal};
+pub use heartbeat::{GroupError, Heartbeat, Outcome};
 pub use member::{Epoch, Member, Partitions, by_topic};
 pub use record::{Change, RECORD_TYPE};

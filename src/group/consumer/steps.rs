@@ -4,7 +4,7 @@
 
 use kafka_protocol::ResponseError;
 
-use super::{Change, ConsumerGroup, Epoch, Heartbeat, Member, Outcome, Refusal};
+use super::{Change, ConsumerGroup, Epoch, GroupError, Heartbeat, Member, Outcome};
 use crate::coordinator::codec::Stored;
 use crate::group::budget::MEMBER_BYTES;
 use crate::group::classic::ClassicGroup;
@@ -16,14 +16,14 @@ impl Groups {
         id: &str,
         beat: &Heartbeat,
         context: &mut Context,
-    ) -> Result<Outcome, Refusal> {
+    ) -> Result<Outcome, GroupError> {
         self.check_room(id).map_err(|error| match error {
-            ResponseError::InvalidGroupId => Refusal::LongGroupId,
-            error => Refusal::NoRoom(error),
+            ResponseError::InvalidGroupId => GroupError::LongGroupId,
+            error => GroupError::NoRoom(error),
         })?;
         let joins = beat.epoch == Epoch::JOIN;
         if !joins && self.get(id).is_none() {
-            return Err(Refusal::UnknownGroup(id.into()));
+            return Err(GroupError::UnknownGroup(id.into()));
         }
         let member = match self.get(id) {
             Some(Group::Consumer(group)) => group.members().get(&beat.member_id),
@@ -35,7 +35,7 @@ impl Groups {
             _ => 0,
         };
         if growth > self.budget.room() {
-            return Err(Refusal::NoRoom(ResponseError::GroupMaxSizeReached));
+            return Err(GroupError::NoRoom(ResponseError::GroupMaxSizeReached));
         }
         self.update(id, |group, config| {
             let (topics, now) = (context.topics, context.now);
@@ -52,7 +52,7 @@ impl Groups {
                     *group = Group::Consumer(new);
                     answer
                 }
-                Group::Classic(_) => Err(Refusal::ClassicGroup(id.into())),
+                Group::Classic(_) => Err(GroupError::ClassicGroup(id.into())),
             }
         })
     }
@@ -100,11 +100,11 @@ impl ConsumerGroup {
         beat: &Heartbeat,
         outcome: Outcome,
         context: &mut Context,
-    ) -> Result<Outcome, Refusal> {
+    ) -> Result<Outcome, GroupError> {
         self.store(context);
         match beat.epoch < Epoch::JOIN || self.members().contains_key(&beat.member_id) {
             true => Ok(outcome),
-            false => Err(Refusal::TooLarge(context.max_write_bytes)),
+            false => Err(GroupError::TooLarge(context.max_write_bytes)),
         }
     }
 

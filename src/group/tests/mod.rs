@@ -43,7 +43,7 @@ impl World {
     }
 
     fn with(change: impl FnOnce(&mut Config)) -> World {
-        let mut config = Settings::default().groups;
+        let mut config = Settings::standard().groups;
         config.initial_rebalance_delay = Duration::ZERO;
         change(&mut config);
         let budget = Budget::new(config.max_bytes.unwrap_or(ROOM as u64) as usize);

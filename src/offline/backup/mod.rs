@@ -89,7 +89,7 @@ impl Backup {
                 let committed = Some(Committed {
                     topic_id: topic.id,
                     offset: *offset,
-                    leader_epoch: LeaderEpoch(-1),
+                    leader_epoch: LeaderEpoch::UNKNOWN,
                     metadata: metadata.clone(),
                     time: now,
                     expires: None,

@@ -11,14 +11,15 @@ use crate::log::check::{self, Boundary};
 use crate::log::{self, Entry, INDEX_ENTRY_LEN, IndexEntry, LogState, StateFile};
 use crate::offline::disk;
 use crate::offline::finding::Finding;
-use crate::offline::image::{Image, Reader};
+use crate::offline::image::{Reader, SegmentImage};
 use crate::record::{Batch, BatchHeader};
 use crate::types::{Document, Error, FilePosition, Offset, Result};
 
 impl<E: From<Error>> Inspector<'_, E> {
     /// A segment whose name gives no `base` is taken to start at its first batch.
     pub fn lone_segment(&mut self, path: &Path, base: Option<Offset>) -> Result<(), E> {
-        let (mut image, state) = (Image::new(path.into(), Offset(0), None)?, LogState::default());
+        let (mut image, state) =
+            (SegmentImage::new(path.into(), Offset(0), None)?, LogState::default());
         let first =
             read(&image.reader(&state)?, FilePosition(0)..image.stored.min(FilePosition(4096)));
         let first = first.ok().and_then(|bytes| BatchHeader::parse(&bytes).ok());
@@ -30,7 +31,7 @@ impl<E: From<Error>> Inspector<'_, E> {
     pub fn batches(
         &mut self,
         depth: usize,
-        image: &Image,
+        image: &SegmentImage,
         state: &LogState,
         end: Option<Boundary>,
     ) -> Result<(), E> {

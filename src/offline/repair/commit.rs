@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use super::draft::{Draft, Part};
 use super::{Changes, Plan};
 use crate::engine::files::PENDING_REPAIR;
-use crate::io::{BLOCK, system};
+use crate::io::{BLOCK, filesystem};
 use crate::log::{self, LogState};
 use crate::offline::disk::{self, failed};
 use crate::offline::journals::Log;
@@ -45,7 +45,7 @@ impl Plan {
             let mut spare = files_under(&drive.join(STAGING))?;
             spare.push(drive.join(RESERVE));
             let size = |path: &PathBuf| fs::metadata(path).map_or(0, |file| file.len());
-            let free = system::free_space(drive).map_err(failed("examine", drive))?
+            let free = filesystem::space(drive).map_err(failed("examine", drive))?.free
                 + spare.iter().map(size).sum::<u64>();
             if free < *needed {
                 let (free, needed) = (format_size(free), format_size(*needed));

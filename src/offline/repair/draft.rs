@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::log::check::Finding;
 use crate::log::{Epochs, Segment};
-use crate::offline::image::Image;
+use crate::offline::image::SegmentImage;
 use crate::offline::journals::Strays;
 use crate::record::{Batch, BatchHeader};
 use crate::types::{FilePosition, Offset, ProducerId, Timestamp};
@@ -16,7 +16,7 @@ pub enum Part {
 }
 
 pub struct Draft {
-    pub image: Image,
+    pub image: SegmentImage,
     pub parts: Vec<Part>,
     pub segment: Segment,
     pub next: Offset,
@@ -32,7 +32,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(image: Image, known: &Epochs) -> Draft {
+    pub fn new(image: SegmentImage, known: &Epochs) -> Draft {
         let (next, now) = (image.base, Timestamp::now());
         let segment = Segment { first_append: now, last_append: now, ..Segment::empty(next) };
         Draft {

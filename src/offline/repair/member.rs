@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Changes, Plan};
-use crate::cluster::Identity;
+use crate::cluster::Membership;
 use crate::controller::{Image, Run};
 use crate::engine::MEMBERSHIP;
 use crate::offline::claim::Claim;
@@ -44,10 +44,10 @@ impl Plan {
         }
         if gives_up || forgets {
             self.say(&path, LOST_DATA);
-            identity.iter_mut().for_each(Identity::forget_runs);
+            identity.iter_mut().for_each(Membership::forget_runs);
         }
         if vacates || gives_up {
-            changes.files.push((path, Identity::to_bytes(identity.as_ref())));
+            changes.files.push((path, Membership::to_bytes(identity.as_ref())));
         }
     }
 }
@@ -88,7 +88,7 @@ impl Rebuild {
         identity.founders.clear();
 
         let mut new = Stored::founded_on(image.rebuilt_on(node), identity.seat, address);
-        new.push((MEMBERSHIP, Identity::to_bytes(Some(&identity))));
+        new.push((MEMBERSHIP, Membership::to_bytes(Some(&identity))));
         let mut changes = Changes { drive: home.into(), ..Changes::default() };
         changes.files.extend(new.into_iter().map(|(name, bytes)| (directory.join(name), bytes)));
         changes.removed.extend(files);

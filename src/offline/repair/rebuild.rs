@@ -8,7 +8,7 @@ use super::draft::{Draft, Part};
 use super::{Changes, Plan};
 use crate::log::{self, LogState, Segment};
 use crate::offline::disk;
-use crate::offline::image::{Image, Patch};
+use crate::offline::image::{Patch, SegmentImage};
 use crate::offline::journals::{Log, Strays};
 use crate::offline::survey::Partition;
 use crate::types::{Error, Offset, Result};
@@ -42,7 +42,8 @@ pub fn rebuild(
     if last.next < known_end || !is_end_known {
         // A whole file stays as it is, and is not copied for the sake of what comes after it.
         if last.is_unchanged() && unread_bytes == 0 && !last.segment.is_empty() {
-            let image = Image::new(log::segment_path(directory, last.next), last.next, None)?;
+            let image =
+                SegmentImage::new(log::segment_path(directory, last.next), last.next, None)?;
             let draft = Draft::new(image, &last.known);
             drafts.push(draft);
         }
@@ -114,7 +115,7 @@ fn read_segments(
         }
         drafts.last_mut().into_iter().for_each(|before| before.reach(base, strays));
         let explore = |patch| -> Result<Draft> {
-            let image = Image::new(path.clone(), base, patch)?;
+            let image = SegmentImage::new(path.clone(), base, patch)?;
             let known = drafts.last().map_or(&old.state.epochs, |before| &before.known);
             let mut draft = Draft::new(image.clone(), known);
             image.explore(&old.state, |finding| {

@@ -16,13 +16,13 @@ use super::{Plan, listed};
 use crate::engine::files::{Identity, METADATA};
 use crate::group;
 use crate::log;
-use crate::metadata::{Change, Metadata, Topic, TopicSettings};
+use crate::metadata::{Change, Metadata, Topic};
 use crate::offline::disk;
 use crate::offline::naming::durable_end;
 use crate::offline::survey::Survey;
 use crate::settings::Settings;
 use crate::types::units::format_size;
-use crate::types::{Error, PartitionId, Result, ShardId, Timestamp, TopicId};
+use crate::types::{Error, PartitionId, Result, ShardId, Timestamp, TopicId, TopicSettings};
 
 const GIVEN_UP: &str = "rebuilt from the directories and their states; given up are all settings \
     of topics, the defaults that were set while the broker ran, users, ACLs, quotas, pins, and \
@@ -105,7 +105,7 @@ pub fn rebuild(
         let name = survey.names.name(id).expect("it has partitions").to_owned();
         let mut count = places.last_key_value().map_or(1, |(index, _)| index + 1);
         let mut settings = TopicSettings::from([("retention.ms".into(), "-1".into())]);
-        let Settings { groups, transactions, .. } = Settings::default();
+        let Settings { groups, transactions, .. } = Settings::standard();
         let internal =
             [group::offsets_topic(&groups), crate::transaction::transactions_topic(&transactions)];
         if let Some(usual) = internal.into_iter().find(|topic| topic.name == name) {

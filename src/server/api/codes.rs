@@ -2,6 +2,7 @@
 
 use kafka_protocol::ResponseError;
 
+use crate::coordinator::Unavailable;
 use crate::server::broker::Core;
 use crate::types::{Error, Refusal};
 
@@ -43,6 +44,18 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
             ResponseError::KafkaStorageError
         }
     }
+}
+
+pub fn unavailable(core: &Core, cause: Unavailable) -> ResponseError {
+    if let Unavailable::NoTopic(_) = cause {
+        core.warn(format_args!("{cause}"));
+    }
+    cause.code()
+}
+
+/// As a response has it, with 0 for success.
+pub fn error_code<T>(answer: &Result<T, ResponseError>) -> i16 {
+    answer.as_ref().err().map_or(0, ResponseError::code)
 }
 
 pub fn refusal_code(refusal: Refusal) -> ResponseError {

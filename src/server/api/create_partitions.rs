@@ -7,7 +7,7 @@ use kafka_protocol::messages::create_partitions_request::{
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
-use super::refusal::{Refusal, distinct, fields};
+use super::rejection::{Rejection, distinct, fields};
 use crate::access::{Operation, Resource};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
@@ -21,7 +21,7 @@ pub async fn create_partitions(
     let mut results = Vec::new();
     for (topic, repeated) in distinct(request.topics, |topic| topic.name.clone()) {
         let outcome = match repeated {
-            true => Err(Refusal::repeated(&topic.name)),
+            true => Err(Rejection::repeated(&topic.name)),
             false => grow(core, who, &topic, request.validate_only).await,
         };
         let (error, message) = fields(&outcome);
@@ -36,22 +36,22 @@ async fn grow(
     who: &Caller,
     topic: &CreatePartitionsTopic,
     dry_run: bool,
-) -> Result<(), Refusal> {
+) -> Result<(), Rejection> {
     who.check(Operation::Alter, Resource::Topic(&topic.name))?;
     let id = check(core, topic)?;
     let nodes =
         |it: &CreatePartitionsAssignment| it.broker_ids.iter().map(|id| NodeId(id.0)).collect();
     let chosen = topic.assignments.as_ref().map(|all| all.iter().map(nodes).collect());
     let grown = super::growth::add_partitions(core, id, topic.count as u32, chosen, dry_run).await;
-    grown.map_err(|error| Refusal::of(core, &error))
+    grown.map_err(|error| Rejection::of(core, &error))
 }
 
-fn check(core: &Core, topic: &CreatePartitionsTopic) -> Result<TopicId, Refusal> {
+fn check(core: &Core, topic: &CreatePartitionsTopic) -> Result<TopicId, Rejection> {
     let name = topic.name.as_str();
     let routes = core.node().routes.load();
-    let route = routes.by_name(name).ok_or_else(|| Refusal::unknown_topic(name))?;
+    let route = routes.by_name(name).ok_or_else(|| Rejection::unknown_topic(name))?;
     if is_internal(name) {
-        return Err(Refusal::internal_topic(name, "given more partitions"));
+        return Err(Rejection::internal_topic(name, "given more partitions"));
     }
     let (present, wanted) = (route.partitions.len(), topic.count);
     let added = usize::try_from(wanted).unwrap_or(0).saturating_sub(present);
@@ -59,11 +59,11 @@ fn check(core: &Core, topic: &CreatePartitionsTopic) -> Result<TopicId, Refusal>
         let message = format!(
             "topic {name:?} has {present} partitions, and {wanted} is not more; give a higher total"
         );
-        return Err(Refusal::new(ResponseError::InvalidPartitions, message));
+        return Err(Rejection::new(ResponseError::InvalidPartitions, message));
     }
     if topic.assignments.as_ref().is_some_and(|assignments| assignments.len() != added) {
         let message = format!("assign each of the {added} new partitions, and no others");
-        return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+        return Err(Rejection::new(ResponseError::InvalidReplicaAssignment, message));
     }
     Ok(route.id)
 }

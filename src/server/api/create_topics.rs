@@ -9,7 +9,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::configs::Layers;
-use super::refusal::{Refusal, distinct, fields};
+use super::rejection::{Rejection, distinct, fields};
 use crate::access::{Operation, Resource};
 use crate::cluster::Replicas;
 use crate::metadata::NewTopic;
@@ -29,10 +29,10 @@ pub async fn create_topics(
     let settings = &core.broker.settings;
     let topics = distinct(request.topics, |topic| topic.name.clone());
     let read_once = |(topic, repeated): &(CreatableTopic, bool)| match repeated {
-        true => Err(Refusal::repeated(&topic.name)),
+        true => Err(Rejection::repeated(&topic.name)),
         false if !may_create(who, &topic.name) => {
             let denial = who.demand(Operation::Create, Resource::Topic(&topic.name)).err();
-            Err(Refusal::new(ResponseError::TopicAuthorizationFailed, denial.unwrap_or_default()))
+            Err(Rejection::new(ResponseError::TopicAuthorizationFailed, denial.unwrap_or_default()))
         }
         false => read(topic, settings),
     };
@@ -43,11 +43,11 @@ pub async fn create_topics(
         super::growth::create_topics(core, valid, request.validate_only).await.into_iter();
 
     let layers = Layers::of(core.node());
-    let result = |(topic, read): (&CreatableTopic, Result<(NewTopic, Replicas), Refusal>)| {
+    let result = |(topic, read): (&CreatableTopic, Result<(NewTopic, Replicas), Rejection>)| {
         let result = CreatableTopicResult::default().with_name(topic.name.clone());
         let outcome = read.and_then(|(new, replicas)| {
             let outcome = created.next().expect("each request has an outcome");
-            let id = outcome.map_err(|error| Refusal::of(core, &error))?;
+            let id = outcome.map_err(|error| Rejection::of(core, &error))?;
             Ok((id, new, replica_count(core, id, &replicas)))
         });
         match outcome {
@@ -77,11 +77,11 @@ pub fn may_create(who: &Caller, name: &str) -> bool {
     [Resource::Cluster, Resource::Topic(name)].into_iter().any(|it| who.may(Operation::Create, it))
 }
 
-fn read(topic: &CreatableTopic, settings: &Settings) -> Result<(NewTopic, Replicas), Refusal> {
+fn read(topic: &CreatableTopic, settings: &Settings) -> Result<(NewTopic, Replicas), Rejection> {
     if is_internal(&topic.name) {
         let message = "the broker creates this topic on first use; see the offsets.topic.* and \
              transaction.state.log.* settings";
-        return Err(Refusal::invalid_request(message));
+        return Err(Rejection::invalid_request(message));
     }
     let replicas = i32::from(topic.replication_factor);
     let (mut chosen, count) = (None, u16::try_from(replicas).ok());
@@ -91,22 +91,22 @@ fn read(topic: &CreatableTopic, settings: &Settings) -> Result<(NewTopic, Replic
         }
         _ if !topic.assignments.is_empty() => {
             let message = "with an assignment, give -1 for the partitions and for the replicas";
-            return Err(Refusal::invalid_request(message));
+            return Err(Rejection::invalid_request(message));
         }
         (DEFAULT, DEFAULT | 1..) => settings.num_partitions,
         (count @ 1.., DEFAULT | 1..) => count as u32,
         (count, DEFAULT | 1..) => {
             let message = format!("a topic cannot have {count} partitions; give at least 1");
-            return Err(Refusal::new(ResponseError::InvalidPartitions, message));
+            return Err(Rejection::new(ResponseError::InvalidPartitions, message));
         }
         _ => {
             let message = format!("a topic cannot have {replicas} replicas; give at least 1");
-            return Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
+            return Err(Rejection::new(ResponseError::InvalidReplicationFactor, message));
         }
     };
     let settings = topic.configs.iter().map(|config| match &config.value {
         Some(value) => Ok((config.name.to_string(), value.to_string())),
-        None => Err(Refusal::new(
+        None => Err(Rejection::new(
             ResponseError::InvalidConfig,
             format!("{:?} has no value; give one", &*config.name),
         )),
@@ -119,11 +119,11 @@ fn read(topic: &CreatableTopic, settings: &Settings) -> Result<(NewTopic, Replic
 }
 
 /// Each partition's replicas, in the order of the partitions.
-fn assignments(topic: &CreatableTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
+fn assignments(topic: &CreatableTopic) -> Result<Vec<Vec<NodeId>>, Rejection> {
     let mut sorted: Vec<_> = topic.assignments.iter().collect();
     sorted.sort_by_key(|it| it.partition_index);
     if !sorted.iter().map(|it| it.partition_index).eq(0..sorted.len() as i32) {
-        return Err(Refusal::new(
+        return Err(Rejection::new(
             ResponseError::InvalidReplicaAssignment,
             "assign partitions from 0 up, each once",
         ));

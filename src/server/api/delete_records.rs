@@ -10,6 +10,7 @@ use kafka_protocol::messages::delete_records_response::{
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
+use super::codes::error_code;
 use super::owners::{self, Plan};
 use super::target;
 use crate::access::Operation;
@@ -49,7 +50,7 @@ pub async fn delete_records(
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(partition.partition_index)
                 .with_low_watermark(start.map_or(-1, |start| start.0))
-                .with_error_code(start.err().map_or(0, |error| error.code()))
+                .with_error_code(error_code(&start))
         });
         DeleteRecordsTopicResult::default()
             .with_name(topic.name.clone())

@@ -7,7 +7,7 @@ use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 
-use super::refusal::{Refusal, distinct, fields};
+use super::rejection::{Rejection, distinct, fields};
 use crate::access::{Operation, Resource};
 use crate::protocol::TopicRef;
 use crate::server::broker::Core;
@@ -36,7 +36,7 @@ pub async fn delete_topics(
         let id = resolve(&routes, topic, *repeated)?;
         match seen.insert(id) {
             true => Ok(id),
-            false => Err(Refusal::repeated(&label(topic))),
+            false => Err(Rejection::repeated(&label(topic))),
         }
     };
     let outcomes: Vec<_> = topics.iter_mut().map(check).collect();
@@ -50,7 +50,7 @@ pub async fn delete_topics(
             .catalog
             .delete_topics(doomed)
             .await
-            .map_err(|error| Refusal::of(core, &error)),
+            .map_err(|error| Rejection::of(core, &error)),
     };
     let results = topics.into_iter().zip(outcomes).map(|((topic, _), outcome)| {
         let (error, message) = fields(&outcome.and_then(|_| deleted.clone()));
@@ -76,12 +76,12 @@ fn admit(who: &Caller, routes: &Routes, topic: &mut DeleteTopicState) -> Result<
     }
 }
 
-fn check_enabled(core: &Core, version: i16) -> Result<(), Refusal> {
+fn check_enabled(core: &Core, version: i16) -> Result<(), Rejection> {
     let message = "delete.topic.enable is false; set it to true, and restart the broker";
     match (core.broker.settings.delete_topics, version) {
         (true, _) => Ok(()),
-        (false, ..FIRST_VERSION_WITH_DISABLED_CODE) => Err(Refusal::invalid_request(message)),
-        (false, _) => Err(Refusal::new(ResponseError::TopicDeletionDisabled, message)),
+        (false, ..FIRST_VERSION_WITH_DISABLED_CODE) => Err(Rejection::invalid_request(message)),
+        (false, _) => Err(Rejection::new(ResponseError::TopicDeletionDisabled, message)),
     }
 }
 
@@ -90,22 +90,22 @@ fn resolve(
     routes: &Routes,
     topic: &mut DeleteTopicState,
     repeated: bool,
-) -> Result<TopicId, Refusal> {
+) -> Result<TopicId, Rejection> {
     let route = match (&topic.name, topic.topic_id.is_nil()) {
         (None, true) | (Some(_), false) => {
-            return Err(Refusal::invalid_request("give a topic's name or its id, and not both"));
+            return Err(Rejection::invalid_request("give a topic's name or its id, and not both"));
         }
-        _ if repeated => return Err(Refusal::repeated(&label(topic))),
-        (Some(name), true) => routes.by_name(name).ok_or_else(|| Refusal::unknown_topic(name))?,
+        _ if repeated => return Err(Rejection::repeated(&label(topic))),
+        (Some(name), true) => routes.by_name(name).ok_or_else(|| Rejection::unknown_topic(name))?,
         (None, false) => routes.by_id(TopicId(topic.topic_id)).ok_or_else(|| {
             let message = format!("no topic has the id {}; check it", topic.topic_id);
-            Refusal::new(ResponseError::UnknownTopicId, message)
+            Rejection::new(ResponseError::UnknownTopicId, message)
         })?,
     };
     topic.name = Some(TopicName(route.name.to_string().into()));
     topic.topic_id = route.id.0;
     match is_internal(&route.name) {
-        true => Err(Refusal::internal_topic(&route.name, "deleted")),
+        true => Err(Rejection::internal_topic(&route.name, "deleted")),
         false => Ok(route.id),
     }
 }

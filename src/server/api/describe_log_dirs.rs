@@ -13,7 +13,7 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, 
 
 use super::{owners, target};
 use crate::access::{Operation, Resource};
-use crate::io::system;
+use crate::io::{Space, filesystem};
 use crate::log::Partition;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
@@ -77,8 +77,8 @@ fn select<'a>(
 fn describe(volume: &Volume) -> DescribeLogDirsResult {
     let dir = &volume.path;
     let result = DescribeLogDirsResult::default().with_log_dir(dir.display().to_string().into());
-    match (system::total_space(dir), system::free_space(dir)) {
-        (Ok(total), Ok(free)) if volume.check().is_ok() => {
+    match filesystem::space(dir) {
+        Ok(Space { free, total }) if volume.check_healthy().is_ok() => {
             result.with_total_bytes(total as i64).with_usable_bytes(free as i64)
         }
         _ => result.with_error_code(ResponseError::KafkaStorageError.code()),

@@ -5,7 +5,7 @@ use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaE
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 
 use super::orders;
-use super::refusal::{Refusal, fields};
+use super::rejection::{Rejection, fields};
 use crate::access::{Operation, Resource};
 use crate::controller::Request;
 use crate::server::broker::Core;
@@ -51,7 +51,7 @@ pub async fn elect_leaders(
     };
     let check = |id: PartitionId| match catalog.cluster {
         Some(_) => Ok(id),
-        None => Err(Refusal::new(ResponseError::ElectionNotNeeded, "its only replica leads it")),
+        None => Err(Rejection::new(ResponseError::ElectionNotNeeded, "its only replica leads it")),
     };
     let named = topics.iter().flat_map(|(name, all)| all.iter().map(move |index| (name, *index)));
     let ids = named.map(|(name, index)| orders::find(core, name, index).and_then(check)).collect();

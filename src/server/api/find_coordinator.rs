@@ -4,8 +4,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
-use super::groups::unavailable;
-use super::refusal::{Refusal, fields};
+use super::codes::unavailable;
+use super::rejection::{Rejection, fields};
 use super::topology::{Endpoint, Topology};
 use crate::access::{Operation, Resource};
 use crate::coordinator::Unavailable;
@@ -23,7 +23,7 @@ pub async fn find_coordinator(
     let (core, response) = (&connection.core, FindCoordinatorResponse::default());
     let (groups, transactions) = (&core.broker.groups, &core.broker.transactions.coordinator);
     let failed =
-        |cause: Unavailable| Refusal::new(unavailable(core, cause.clone()), cause.to_string());
+        |cause: Unavailable| Rejection::new(unavailable(core, cause.clone()), cause.to_string());
     let admit = |key: &str| {
         let resource = match request.key_type {
             GROUP => Resource::Group(key),
@@ -33,7 +33,7 @@ pub async fn find_coordinator(
         connection
             .who()
             .check(Operation::Describe, resource)
-            .map_err(|error| Refusal::new(error, error.to_string()))
+            .map_err(|error| Rejection::new(error, error.to_string()))
     };
     let keys = match version {
         FIRST_VERSION_WITH_LISTS.. => &request.coordinator_keys[..],
@@ -42,13 +42,13 @@ pub async fn find_coordinator(
     let opened = match request.key_type {
         // No topic is made for a caller who is refused.
         _ if keys.iter().all(|key| admit(key).is_err()) => Ok(()),
-        GROUP | TRANSACTION if !core.broker.catalog.is_current().await => Err(Refusal::new(
+        GROUP | TRANSACTION if !core.broker.catalog.is_current().await => Err(Rejection::new(
             ResponseError::CoordinatorNotAvailable,
             "the node is joining its cluster; try again",
         )),
         GROUP => groups.open().await.map_err(failed),
         TRANSACTION => transactions.open().await.map_err(failed),
-        other => Err(Refusal::invalid_request(format!(
+        other => Err(Rejection::invalid_request(format!(
             "there are no coordinators of type {other}; use 0 for a group, or 1 for a transaction"
         ))),
     };
@@ -61,7 +61,7 @@ pub async fn find_coordinator(
         let leader = partition.and_then(|id| topology.broker(core.broker.catalog.leader_of(id)?));
         let message = "the coordinator's partition has no leader; try again";
         describe(admit(key).and(opened.clone()).and(
-            leader.ok_or_else(|| Refusal::new(ResponseError::CoordinatorNotAvailable, message)),
+            leader.ok_or_else(|| Rejection::new(ResponseError::CoordinatorNotAvailable, message)),
         ))
     };
     if version >= FIRST_VERSION_WITH_LISTS {
@@ -77,7 +77,7 @@ pub async fn find_coordinator(
         .with_port(found.port)
 }
 
-fn describe(found: Result<Endpoint, Refusal>) -> Coordinator {
+fn describe(found: Result<Endpoint, Rejection>) -> Coordinator {
     let (error, message) = fields(&found);
     let coordinator = Coordinator::default().with_error_code(error).with_error_message(message);
     match found {

@@ -10,18 +10,19 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::create_topics::may_create;
 use super::describe_cluster::cluster_operations;
-use super::refusal::once;
+use super::rejection::once;
 use super::topology::{Endpoint, Topology, broker_ids};
 use crate::access::{Operation, Resource};
 use crate::cluster::Replicas;
-use crate::metadata::{NewTopic, TopicSettings};
+use crate::metadata::NewTopic;
 use crate::protocol::TopicRef;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::server::connection::Connection;
 use crate::shard::{Route, Routes};
 use crate::types::{
-    OFFSETS_TOPIC, Refusal, Refused, TRANSACTIONS_TOPIC, TopicId, check_topic_name, is_internal,
+    OFFSETS_TOPIC, Refusal, Refused, TRANSACTIONS_TOPIC, TopicId, TopicSettings, check_topic_name,
+    is_internal,
 };
 
 const FIRST_VERSION_WITH_LISTENER_NOT_FOUND: i16 = 6;

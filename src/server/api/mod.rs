@@ -2,8 +2,6 @@
 
 mod access;
 mod admin;
-mod cluster_admin;
-mod cluster_status;
 mod codes;
 mod configs;
 mod create_partitions;
@@ -26,8 +24,7 @@ mod orders;
 mod owners;
 mod produce;
 mod reassignments;
-mod refusal;
-mod table;
+mod rejection;
 mod target;
 mod topology;
 mod transactions;

@@ -18,7 +18,7 @@ use super::transactions::{self, Admission};
 use crate::access::Operation;
 use crate::engine::Shard;
 use crate::io;
-use crate::log::Origin;
+use crate::log::{Appended, Origin};
 use crate::metrics::{Stage, Stopwatch};
 use crate::protocol::{
     ProduceRequest, ProducedPartition, Request, RequestHeader, TopicRef, batch_error_code,
@@ -38,10 +38,12 @@ const COMPRESSED_PER_TURN: usize = 128 << 10;
 const LEAST_DECOMPRESSED: usize = 4 << 20;
 
 const UNVOUCHED: &str = "the transaction's coordinator has not confirmed the partition";
+const LATE: &str = "a replica in sync did not answer in time; try again";
 
 /// For each batch, its first offset and that of its log.
 type Outcomes = Vec<Result<(Offset, Offset)>>;
-type Rejection = (ResponseError, Option<String>);
+/// Why a batch is not appended.
+type Flaw = (ResponseError, Option<String>);
 
 /// Starts the appends, in order with those of the connection's earlier requests.
 pub async fn produce(
@@ -66,42 +68,17 @@ pub async fn produce(
     let routes = core.node().routes.load_full();
     let (answers, shares) = check(connection, &routes, header.version, body, admission).await;
     stages.lap(Stage::Check, &mut stopwatch);
-
-    let admitted = Arc::new(admitted);
-    let mut started = Vec::new();
-    for Share { shard, places, items } in shares.ending_with(core.shard.id) {
-        connection.count_traffic(shard, items.iter().map(|(_, batch)| batch.header.size()).sum());
-        let (reply, outcomes) = oneshot::channel();
-        let gather = Gather {
-            outcomes: RefCell::default(),
-            reply: Some(reply),
-            _admitted: admitted.clone(),
-        };
-        if shard == core.shard.id {
-            append(&core.shard, origin, items, gather);
-        } else {
-            // If the shard has stopped, the reply says why.
-            let _ = core
-                .node()
-                .mailbox(shard)
-                .send(move |shard| append(shard, origin, items, gather))
-                .await;
-        }
-        started.push((shard, places, outcomes));
-    }
+    let started = dispatch(connection, shares, origin, admitted).await;
     stages.lap(Stage::Dispatch, &mut stopwatch);
-    let weight = answers.len() + 1;
-    let response = Box::pin(finish(
-        core.clone(),
-        header,
-        (acks, admission.refusal),
-        (began, deadline, stopwatch),
-        answers,
-        started,
-    ));
-    Ok(Reply { response, weight })
+
+    let (core, unvouched, weight) = (core.clone(), admission.refusal, answers.len() + 1);
+    let pending =
+        Pending { core, header, acks, unvouched, began, deadline, stopwatch, answers, started };
+    Ok(Reply { response: Box::pin(pending.finish()), weight })
 }
 
+/// Returns an answer for each batch, and the good batches by their owners. The answer for a good
+/// one is an error until its append has succeeded.
 async fn check(
     connection: &Connection,
     routes: &Routes,
@@ -122,8 +99,9 @@ async fn check(
             _ if admission.is_denied => {
                 Err((ResponseError::TransactionalIdAuthorizationFailed, None))
             }
-            Ok(route) => check_one(core, route, partition.index, partition.records, version)
-                .and_then(|checked| admission.check(&checked.2.header).map(|()| checked)),
+            Ok(route) => {
+                check_one(core, route, partition.index, partition.records, version, &admission)
+            }
             Err(error) => Err((error, None)),
         };
         let mut answer = ProducedPartition::refused(
@@ -162,7 +140,8 @@ fn check_one(
     index: i32,
     records: Option<Bytes>,
     version: i16,
-) -> Result<(ShardId, PartitionId, Batch), Rejection> {
+    admission: &Admission,
+) -> Result<(ShardId, PartitionId, Batch), Flaw> {
     let (id, shard) = target::locate(route, index).map_err(|error| (error, None))?;
     if is_internal(&route.name) {
         let message = "only the broker writes to this topic; commit offsets through a consumer";
@@ -177,11 +156,12 @@ fn check_one(
         let message = "the batch is larger than a segment; send less, or raise segment.bytes";
         return Err((ResponseError::RecordListTooLarge, Some(message.into())));
     }
+    admission.check(&batch.header)?;
     Ok((shard, id, batch))
 }
 
 /// A core expands one batch at a time, so a part of its memory bounds that.
-fn validate(core: &Core, route: &Route, records: Bytes) -> Result<Batch, Rejection> {
+fn validate(core: &Core, route: &Route, records: Bytes) -> Result<Batch, Flaw> {
     let (mut rules, len) = (Rules::of(&route.config, io::wall_time()), records.len());
     let affordable = (core.node().options.transit_bytes() / 2).max(LEAST_DECOMPRESSED);
     rules.max_decompressed_bytes =
@@ -205,14 +185,47 @@ fn validate(core: &Core, route: &Route, records: Bytes) -> Result<Batch, Rejecti
     })
 }
 
+/// One shard's appends, on their way.
+struct Started {
+    shard: ShardId,
+    /// Where their answers are.
+    places: Vec<usize>,
+    outcomes: oneshot::Receiver<Result<Outcomes>>,
+}
+
+/// Hands each owner its batches. Their memory stays admitted until the last is acknowledged.
+async fn dispatch(
+    connection: &Connection,
+    shares: Shares<(PartitionId, Batch)>,
+    origin: Origin,
+    admitted: OwnedSemaphorePermit,
+) -> Vec<Started> {
+    let (core, admitted, mut started) = (&connection.core, Arc::new(admitted), Vec::new());
+    for Share { shard, places, items } in shares.ending_with(core.shard.id) {
+        connection.count_traffic(shard, items.iter().map(|(_, batch)| batch.header.size()).sum());
+        let (reply, outcomes) = oneshot::channel();
+        let acks =
+            Acks { outcomes: RefCell::default(), reply: Some(reply), _admitted: admitted.clone() };
+        if shard == core.shard.id {
+            append(&core.shard, origin, items, acks);
+        } else {
+            // If the shard has stopped, the reply says why.
+            let mailbox = core.node().mailbox(shard);
+            let _ = mailbox.send(move |shard| append(shard, origin, items, acks)).await;
+        }
+        started.push(Started { shard, places, outcomes });
+    }
+    started
+}
+
 /// Collects a shard's outcomes, and sends them when the last append lets go of it.
-struct Gather {
+struct Acks {
     outcomes: RefCell<Outcomes>,
     reply: Option<oneshot::Sender<Result<Outcomes>>>,
     _admitted: Arc<OwnedSemaphorePermit>,
 }
 
-impl Drop for Gather {
+impl Drop for Acks {
     fn drop(&mut self) {
         if let Some(reply) = self.reply.take().filter(|_| !self.outcomes.get_mut().is_empty()) {
             // The appends stand even if the client has left.
@@ -221,74 +234,85 @@ impl Drop for Gather {
     }
 }
 
-fn append(shard: &Shard, origin: Origin, batches: Vec<(PartitionId, Batch)>, gather: Gather) {
+fn append(shard: &Shard, origin: Origin, batches: Vec<(PartitionId, Batch)>, acks: Acks) {
     // This stays the outcome of an append that is dropped with its shard.
-    gather.outcomes.replace(batches.iter().map(|_| Err(Error::Closed)).collect());
-    let gather = Rc::new(gather);
+    acks.outcomes.replace(batches.iter().map(|_| Err(Error::Closed)).collect());
+    let acks = Rc::new(acks);
     for (index, (id, batch)) in batches.into_iter().enumerate() {
         match shard.partition(id) {
             Ok(partition) => {
                 let start =
                     if partition.is_arriving() { Offset(-1) } else { partition.bounds().start };
-                let gather = gather.clone();
-                let ack = move |result: Result<crate::log::Appended>| {
-                    gather.outcomes.borrow_mut()[index] =
+                let acks = acks.clone();
+                let ack = move |result: Result<Appended>| {
+                    acks.outcomes.borrow_mut()[index] =
                         result.map(|appended| (appended.first, start));
                 };
                 partition.append_from(origin, batch, Box::new(ack));
             }
-            Err(error) => gather.outcomes.borrow_mut()[index] = Err(error),
+            Err(error) => acks.outcomes.borrow_mut()[index] = Err(error),
         }
     }
 }
 
-async fn finish(
+/// A request whose appends have started.
+struct Pending {
     core: Rc<Core>,
     header: RequestHeader,
-    (acks, unvouched): (i16, Option<ResponseError>),
-    (began, deadline, mut stopwatch): (Instant, Option<Instant>, Stopwatch),
-    mut answers: Vec<ProducedPartition>,
-    started: Vec<(ShardId, Vec<usize>, oneshot::Receiver<Result<Outcomes>>)>,
-) -> Result<Response, Hangup> {
-    for (shard, places, reply) in started {
-        let answer = core.node().mailbox(shard).answer(reply);
-        let outcomes = match deadline {
-            Some(deadline) => io::timeout_at(deadline, answer).await.unwrap_or_else(|| {
-                Err(Refusal::TimedOut
-                    .because("a replica in sync did not answer in time; try again")
-                    .into())
-            }),
-            None => answer.await,
-        };
-        let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); places.len()]);
-        for (place, outcome) in places.into_iter().zip(outcomes) {
-            let answer = &mut answers[place];
-            match outcome {
-                Ok((first, start)) => {
-                    (answer.error, answer.base_offset, answer.log_start_offset) =
-                        (None, first, start)
-                }
-                Err(error) => {
-                    let own = code(&core, &error);
-                    (answer.error, answer.error_message) = match unvouched {
-                        Some(cause) if own == ResponseError::InvalidTxnState => {
-                            (Some(cause), Some(UNVOUCHED.into()))
-                        }
-                        _ => (Some(own), Some(error.to_string())),
-                    };
-                    answer.log_append_time = None;
-                }
+    acks: i16,
+    /// Why the transaction's coordinator has not confirmed the partitions.
+    unvouched: Option<ResponseError>,
+    began: Instant,
+    deadline: Option<Instant>,
+    stopwatch: Stopwatch,
+    answers: Vec<ProducedPartition>,
+    started: Vec<Started>,
+}
+
+impl Pending {
+    async fn finish(mut self) -> Result<Response, Hangup> {
+        for Started { shard, places, outcomes } in std::mem::take(&mut self.started) {
+            let answer = self.core.node().mailbox(shard).answer(outcomes);
+            let outcomes = match self.deadline {
+                Some(deadline) => io::timeout_at(deadline, answer)
+                    .await
+                    .unwrap_or_else(|| Err(Refusal::TimedOut.because(LATE).into())),
+                None => answer.await,
+            };
+            let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); places.len()]);
+            for (place, outcome) in places.into_iter().zip(outcomes) {
+                self.note(place, outcome);
             }
         }
+        let metrics = self.core.metrics();
+        metrics.produce_seconds.record(io::now() - self.began);
+        metrics.request_stage_seconds.lap(Stage::Commit, &mut self.stopwatch);
+        if self.acks != 0 {
+            return Ok(encode_produce_response(&self.header, &self.answers)?.into());
+        }
+        // Closing the connection is the only way to tell such a producer to look again.
+        let failed = self.answers.into_iter().find_map(|it| Some((it.error?, it.error_message)));
+        failed.map_or(Ok(Response::default()), |(error, message)| {
+            Err(Hangup::Unacknowledged(message.unwrap_or(error.to_string())))
+        })
     }
-    core.metrics().produce_seconds.record(io::now() - began);
-    core.metrics().request_stage_seconds.lap(Stage::Commit, &mut stopwatch);
-    if acks != 0 {
-        return Ok(encode_produce_response(&header, &answers)?.into());
-    }
-    // Closing the connection is the only way to tell such a producer to look again.
-    match answers.into_iter().find_map(|answer| Some((answer.error?, answer.error_message))) {
-        Some((error, message)) => Err(Hangup::Unacknowledged(message.unwrap_or(error.to_string()))),
-        None => Ok(Response::default()),
+
+    fn note(&mut self, place: usize, outcome: Result<(Offset, Offset)>) {
+        let answer = &mut self.answers[place];
+        match outcome {
+            Ok((first, start)) => {
+                (answer.error, answer.base_offset, answer.log_start_offset) = (None, first, start)
+            }
+            Err(error) => {
+                let own = code(&self.core, &error);
+                (answer.error, answer.error_message) = match self.unvouched {
+                    Some(cause) if own == ResponseError::InvalidTxnState => {
+                        (Some(cause), Some(UNVOUCHED.into()))
+                    }
+                    _ => (Some(own), Some(error.to_string())),
+                };
+                answer.log_append_time = None;
+            }
+        }
     }
 }

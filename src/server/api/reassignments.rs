@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 };
 
 use super::orders;
-use super::refusal::{Refusal, fields};
+use super::rejection::{Rejection, fields};
 use super::topology::broker_ids;
 use crate::access::{Operation, Resource};
 use crate::controller::{Assignment, Request};
@@ -32,7 +32,7 @@ pub async fn alter(
     who: &Caller,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
-    let allowed = who.check(Operation::Alter, Resource::Cluster).map_err(Refusal::from);
+    let allowed = who.check(Operation::Alter, Resource::Cluster).map_err(Rejection::from);
     core.broker.catalog.is_current().await;
     let (may_resize, mut moves) = (request.allow_replication_factor_change, Vec::new());
     for topic in &request.topics {
@@ -64,20 +64,20 @@ pub async fn alter(
         .with_responses(topics.collect())
 }
 
-fn check(core: &Core, (id, target): Move, may_resize: bool) -> Result<Move, Refusal> {
+fn check(core: &Core, (id, target): Move, may_resize: bool) -> Result<Move, Rejection> {
     let me = core.broker.catalog.id;
     match (&core.broker.catalog.cluster, &target) {
-        (None, None) => Err(Refusal::new(
+        (None, None) => Err(Rejection::new(
             ResponseError::NoReassignmentInProgress,
             "the partition is not being reassigned",
         )),
-        (None, Some(nodes)) if *nodes != [me] => Err(Refusal::new(
+        (None, Some(nodes)) if *nodes != [me] => Err(Rejection::new(
             ResponseError::InvalidReplicaAssignment,
             format!("broker {me} is in no cluster; assign the partition to it alone"),
         )),
         (Some(cluster), Some(nodes)) if !may_resize => {
             match cluster.image().assignment(id).map(|it| it.target().len()) {
-                Ok(count) if count != nodes.len() => Err(Refusal::new(
+                Ok(count) if count != nodes.len() => Err(Rejection::new(
                     ResponseError::InvalidReplicationFactor,
                     format!("the request forbids another number of replicas; list {count}"),
                 )),

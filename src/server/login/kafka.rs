@@ -15,8 +15,8 @@ use crate::protocol::{
 };
 use crate::security::sasl::{Exchange, Step};
 use crate::server::broker::Broker;
-use crate::server::caller::quoted;
 use crate::settings::Mechanism;
+use crate::types::quoted;
 
 impl From<ProtocolError> for Turned {
     fn from(error: ProtocolError) -> Turned {
@@ -48,7 +48,7 @@ pub async fn log_in(broker: &Broker, stream: &Stream, peer: SocketAddr) -> Resul
                 return answer(stream, header, reply).await.map(|()| exchange.user);
             }
             Err(cause) => {
-                on_failure(broker, peer, &exchange.user, cause).await;
+                on_failure(broker, peer, exchange.known_user(&access), cause).await;
                 let response = SaslAuthenticateResponse::default()
                     .with_error_code(ResponseError::SaslAuthenticationFailed.code())
                     .with_error_message(Some(format!("Authentication failed: {cause}").into()));

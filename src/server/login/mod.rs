@@ -7,12 +7,12 @@ mod kafka;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use rustls::ServerConnection;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::broker::Broker;
-use super::caller::{Caller, quoted};
+use super::caller::Caller;
 use super::connection::{Arrival, Dialect};
 use super::warnings::Warnings;
 use crate::io::net::{Socket, Stream};
@@ -22,6 +22,7 @@ use crate::security::oauth::Tokens;
 use crate::security::tls::Listening;
 use crate::security::{Renewed, certificates, explain, sasl, scram};
 use crate::settings::{SecuritySettings, Settings};
+use crate::types::quoted;
 
 /// The most that a client sends at once before it has logged in.
 pub const MAX_LOGIN_BYTES: usize = 32 << 10;
@@ -89,9 +90,7 @@ fn start_thread() -> Result<mpsc::Sender<Job>> {
     };
     let builder = std::thread::Builder::new().name("corelog-login".into());
     builder.spawn(main).context("cannot start a thread; raise `ulimit -u`")?;
-    started.recv().map_or(Ok(jobs), |error| {
-        Err(anyhow!("cannot set up io_uring: {error}; run `corelog doctor`"))
-    })
+    started.recv().map_or(Ok(jobs), |error| Err(system::explain_no_ring(error).into()))
 }
 
 /// Hands a new connection to a core, once it has shown who it is as far as its listener demands.
@@ -160,9 +159,11 @@ async fn greet(broker: &Broker, mut arrival: Arrival) -> Result<Arrival, Turned>
     Ok(Arrival { socket: stream.into_socket(), ..arrival })
 }
 
-/// Logs a failed login, and holds its answer back.
-async fn on_failure(broker: &Broker, peer: std::net::SocketAddr, user: &str, cause: &str) {
-    warn(format_args!("a login as {} from {peer} failed: {cause}", quoted(user)));
+/// Logs a failed login, and holds its answer back. `user` is `None` unless there is such a user:
+/// any other name may be a password that was given in the wrong place.
+async fn on_failure(broker: &Broker, peer: std::net::SocketAddr, user: Option<&str>, cause: &str) {
+    let user = user.map_or("an unknown user".into(), quoted);
+    warn(format_args!("a login as {user} from {peer} failed: {cause}"));
     io::sleep(broker.settings.security.failure_delay).await;
 }
 
@@ -175,14 +176,12 @@ pub async fn check_password(
 ) -> bool {
     let (shared, (reply, answer)) = (broker.clone(), oneshot::channel());
     let check = async move || {
-        let is_right = scram::check_password(
-            &shared.node.routes.load().access,
-            &shared.settings.security.mechanisms,
-            &user,
-            &password,
-        );
+        let access = shared.node.routes.load().access.clone();
+        let enabled = &shared.settings.security.mechanisms;
+        let is_right = scram::check_password(&access, enabled, &user, &password);
         if !is_right {
-            on_failure(&shared, peer, &user, sasl::WRONG_PASSWORD).await;
+            let user = access.has_user(&user).then_some(user.as_str());
+            on_failure(&shared, peer, user, sasl::WRONG_PASSWORD).await;
         }
         let _ = reply.send(is_right);
     };

@@ -99,8 +99,8 @@ mod tests {
         let engine = Engine::open(&dir).wait().unwrap();
         let broker = Arc::new(
             Broker::new(
-                Settings::default(),
-                Lobby::open(&Settings::default()).unwrap(),
+                Settings::standard(),
+                Lobby::open(&Settings::standard()).unwrap(),
                 &engine,
                 None,
             )
@@ -119,8 +119,8 @@ mod tests {
         let cpus = vec![crate::io::system::allowed_cpus().unwrap().pop()];
         let engine = Options { cpus, ..Options::new(&dir) }.open().wait().unwrap();
         let broker = Broker::new(
-            Settings::default(),
-            Lobby::open(&Settings::default()).unwrap(),
+            Settings::standard(),
+            Lobby::open(&Settings::standard()).unwrap(),
             &engine,
             None,
         )

@@ -27,7 +27,7 @@ const DRIVES: &[(Definition, DriveReader)] = &[
         volume.check_room(false).is_err().into()
     }),
     (gauge("drive_failed", "1 after a failed write, or if the directory is offline."), |volume| {
-        volume.check().is_err().into()
+        volume.check_healthy().is_err().into()
     }),
     (
         gauge("drive_checkpoint_lag_bytes", "Filled journal files that a recovery would replay."),

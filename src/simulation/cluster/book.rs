@@ -135,7 +135,7 @@ impl World {
         let limit = self.choose([500, 1 << 20]);
         let read = async move |partition: Rc<Partition>| {
             partition.arrived().await?;
-            partition.check_replica(LeaderEpoch(-1))?;
+            partition.check_replica(LeaderEpoch::UNKNOWN)?;
             let (end, mut writes) = (partition.stable_end(), Writes::new());
             let mut next = partition.bounds().start.max(end + -back);
             while next < end.min(partition.stable_end()) {

@@ -183,7 +183,7 @@ impl World {
             (self.ledger(id).promised(), self.image().assignment(id).cloned());
         let read = async move |partition: Rc<Partition>| {
             partition.arrived().await?;
-            partition.check_replica(LeaderEpoch(-1))?;
+            partition.check_replica(LeaderEpoch::UNKNOWN)?;
             let leads = partition.check_end_known().ok().and(partition.leader_epoch());
             let (bounds, stored) = (partition.bounds(), partition.stored());
             let from = from(&bounds).clamp(bounds.start, bounds.end);

@@ -103,7 +103,7 @@ impl World {
         tracing::info!("node {} trims {} to {start}", node.id, self.ledger(id).name);
         let trim = async move |partition: Rc<Partition>| {
             partition.arrived().await?;
-            partition.check_leader(LeaderEpoch(-1))?;
+            partition.check_leader(LeaderEpoch::UNKNOWN)?;
             if start > partition.bounds().end {
                 return Err(Error::not_leader());
             }

@@ -136,6 +136,22 @@ fn a_controller_that_no_node_can_reach_makes_way_and_fences_none_of_them() {
 }
 
 #[test]
+fn a_controller_whose_entries_arrive_and_are_never_acknowledged_is_replaced() {
+    tell(async |world| {
+        let ((deaf, _), began) = (world.controller().await.unwrap(), io::now());
+        world.switch.state().censored = Some((world.node(deaf).index(), "\"Success\""));
+        // With an entry to send, openraft calls again after each reset, heartbeats or not.
+        world.ask("reservations", Request::ReserveProducerIds).await;
+
+        let successor = async || world.controller().await.filter(|(node, _)| *node != deaf);
+        world.until(async || successor().await.ok_or("it has no successor".into())).await;
+
+        assert!(io::now() - began < Duration::from_secs(15), "it took {:?}", io::now() - began);
+        world.switch.state().censored = None;
+    });
+}
+
+#[test]
 fn a_new_leader_takes_no_batch_of_a_new_producer_ahead_of_its_first() {
     tell(async |world| {
         let old = world.any_node();

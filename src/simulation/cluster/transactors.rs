@@ -181,7 +181,7 @@ impl World {
                 transaction,
             };
             let partition = TopicPartition { topic: "booked".into(), index: slot as i32 };
-            let (offset, leader_epoch) = (Offset(number as i64), LeaderEpoch(-1));
+            let (offset, leader_epoch) = (Offset(number as i64), LeaderEpoch::UNKNOWN);
             let commits = vec![Commit { partition, offset, leader_epoch, metadata, retention_ms }];
             let stored = it
                 .groups

@@ -44,8 +44,10 @@ fn passwords_work_by_each_mechanism_survive_a_kill_and_are_stored_nowhere() {
         );
         assert_fails(list("--user nobody"), "the user name or the password is wrong");
     }
-    broker.wait_for_log("a login as \"nobody\" from 127.0.0.1");
-    assert!([PASSWORD, "guess"].iter().all(|secret| !broker.process.stderr().contains(secret)));
+    broker.wait_for_log("a login as \"bo\" from 127.0.0.1");
+    broker.wait_for_log("a login as an unknown user from 127.0.0.1");
+    let log = broker.process.stderr();
+    assert!([PASSWORD, "guess", "\"nobody\""].iter().all(|secret| !log.contains(secret)));
     assert_fails(
         broker.try_with("user add x --password-stdin --data-dir data", "x"),
         "stop it first",

@@ -22,18 +22,18 @@ use crate::io;
 use crate::protocol::acls::{
     ALLOW, DENY, LITERAL, MATCH, PREFIXED, WHICHEVER, pattern, permission,
 };
-use crate::server::api::refusal::{Refusal, fields};
+use crate::server::api::rejection::{Rejection, fields};
 use crate::server::broker::Core;
 use crate::server::caller::{Caller, host};
 
 /// The ACLs that one request to delete can list.
 const MAX_DELETED: usize = 100_000;
 
-fn admit(core: &Core, who: &Caller, operation: Operation) -> Result<(), Refusal> {
+fn admit(core: &Core, who: &Caller, operation: Operation) -> Result<(), Rejection> {
     who.check(operation, Resource::Cluster)?;
     let message = "there is no authorizer; set authorizer.enabled=true";
     let is_on = core.broker.settings.security.checks_acls;
-    is_on.then_some(()).ok_or(Refusal::new(ResponseError::SecurityDisabled, message))
+    is_on.then_some(()).ok_or(Rejection::new(ResponseError::SecurityDisabled, message))
 }
 
 /// An address is stored in the one form that a caller's is compared in.
@@ -41,8 +41,8 @@ fn plain_host(text: &str) -> Option<String> {
     if text == ANY { Some(ANY.into()) } else { text.parse().ok().map(host) }
 }
 
-fn read(it: &AclCreation) -> Result<Acl, Refusal> {
-    let invalid = |what| Refusal::invalid_request(format!("an ACL needs {what}"));
+fn read(it: &AclCreation) -> Result<Acl, Rejection> {
+    let invalid = |what| Rejection::invalid_request(format!("an ACL needs {what}"));
     let kind = Kind::from_code(it.resource_type).ok_or_else(|| invalid("a type of resource"))?;
     let operation = Operation::from_code(it.operation).ok_or_else(|| invalid("an operation"))?;
     let host = plain_host(&it.host).ok_or_else(|| invalid("an IP address or * as its host"))?;
@@ -63,7 +63,7 @@ fn read(it: &AclCreation) -> Result<Acl, Refusal> {
     })
 }
 
-fn selector(filter: &DeleteAclsFilter) -> Result<impl Fn(&Acl) -> bool, Refusal> {
+fn selector(filter: &DeleteAclsFilter) -> Result<impl Fn(&Acl) -> bool, Rejection> {
     let is_known = |code, is_known: bool| code == WHICHEVER || is_known;
     let (kind, operation) = (filter.resource_type_filter, filter.operation);
     if !is_known(kind, Kind::from_code(kind).is_some())
@@ -71,7 +71,7 @@ fn selector(filter: &DeleteAclsFilter) -> Result<impl Fn(&Acl) -> bool, Refusal>
         || !(WHICHEVER..=PREFIXED).contains(&filter.pattern_type_filter)
         || !(WHICHEVER..=ALLOW).contains(&filter.permission_type)
     {
-        return Err(Refusal::invalid_request("the filter has a code that is not known"));
+        return Err(Rejection::invalid_request("the filter has a code that is not known"));
     }
     let host = filter.host_filter.as_ref().map(|it| plain_host(it).unwrap_or_default());
     Ok(move |Acl { name, principal, rule }: &Acl| {
@@ -147,7 +147,7 @@ pub async fn delete(core: &Core, who: &Caller, request: DeleteAclsRequest) -> De
         found.push(admitted.clone().and_then(|()| {
             let selects = selector(filter)?;
             let acls: Vec<_> = all.iter().filter(|acl| selects(acl)).collect();
-            let too_many = || Refusal::invalid_request("the filters match too much; send fewer");
+            let too_many = || Rejection::invalid_request("the filters match too much; send fewer");
             room = room.checked_sub(acls.len()).ok_or_else(too_many)?;
             Ok(acls)
         }));

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 
 use super::{check_name, commit};
 use crate::access::{Edit, Entity, Limit, Name, Operation, Rate, Resource};
-use crate::server::api::refusal::{Refusal, fields};
+use crate::server::api::rejection::{Rejection, fields};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 
@@ -31,7 +31,7 @@ fn parts(Entity { user, client }: &Entity) -> impl Iterator<Item = (&'static str
         .filter_map(|(kind, name)| Some((kind, name.as_ref()?)))
 }
 
-fn selector(request: &DescribeClientQuotasRequest) -> Result<impl Fn(&Entity) -> bool, Refusal> {
+fn selector(request: &DescribeClientQuotasRequest) -> Result<impl Fn(&Entity) -> bool, Rejection> {
     let mut wanted = BTreeMap::new();
     for it in &request.components {
         let name = match (it.match_type, &it._match) {
@@ -39,14 +39,14 @@ fn selector(request: &DescribeClientQuotasRequest) -> Result<impl Fn(&Entity) ->
             (DEFAULT, None) => Some(Name::Default),
             (EVERY, None) => None,
             _ => {
-                return Err(Refusal::invalid_request(
+                return Err(Rejection::invalid_request(
                     "only an exact match has a name, and it must",
                 ));
             }
         };
         let kind = it.entity_type.as_str();
         if ![USER, CLIENT, ADDRESS].contains(&kind) || wanted.insert(kind, name).is_some() {
-            return Err(Refusal::invalid_request(
+            return Err(Rejection::invalid_request(
                 "filter by user and by client-id, at most once each",
             ));
         }
@@ -65,7 +65,8 @@ pub async fn describe(
     who: &Caller,
     request: DescribeClientQuotasRequest,
 ) -> DescribeClientQuotasResponse {
-    let admitted = who.check(Operation::DescribeConfigs, Resource::Cluster).map_err(Refusal::from);
+    let admitted =
+        who.check(Operation::DescribeConfigs, Resource::Cluster).map_err(Rejection::from);
     let selects = admitted.and_then(|()| selector(&request));
     let (error, message) = fields(&selects);
     let response =
@@ -112,9 +113,9 @@ pub async fn alter(
     AlterClientQuotasResponse::default().with_entries(entries.collect())
 }
 
-fn read(change: &Change) -> Result<Vec<Edit>, Refusal> {
+fn read(change: &Change) -> Result<Vec<Edit>, Rejection> {
     let (mut entity, mut seen) = (Entity::default(), BTreeSet::new());
-    let unfit = || Refusal::invalid_request("a quota is for a user, a client-id, or one of each");
+    let unfit = || Rejection::invalid_request("a quota is for a user, a client-id, or one of each");
     for it in &change.entity {
         let name = it.entity_name.as_ref().map(|name| check_name("a name", name)).transpose()?;
         let slot = match it.entity_type.as_str() {
@@ -131,7 +132,7 @@ fn read(change: &Change) -> Result<Vec<Edit>, Refusal> {
         let rate =
             Rate::ALL.into_iter().find(|rate| rate.key() == key.as_str()).ok_or_else(|| {
                 let known = Rate::ALL.map(Rate::key).join(", ");
-                Refusal::invalid_request(format!(
+                Rejection::invalid_request(format!(
                     "corelog has no quota {:?}; use {known}",
                     key.as_str()
                 ))
@@ -139,9 +140,9 @@ fn read(change: &Change) -> Result<Vec<Edit>, Refusal> {
         let is_fit =
             value.is_normal() && *value > 0.0 && (rate == Rate::Request || value.fract() == 0.0);
         match (seen.insert(rate), *remove || is_fit) {
-            (false, _) => Err(Refusal::repeated(key)),
+            (false, _) => Err(Rejection::repeated(key)),
             (_, false) => {
-                Err(Refusal::invalid_request("a quota is above 0, and one of bytes is whole"))
+                Err(Rejection::invalid_request("a quota is above 0, and one of bytes is whole"))
             }
             _ => Ok(Edit::Quota(entity.clone(), rate, (!remove).then_some(Limit(*value)))),
         }

@@ -16,14 +16,14 @@ use kafka_protocol::messages::{
 use super::commit;
 use crate::access::{Edit, MAX_NAME_BYTES, Operation, Resource, Scram};
 use crate::security::scram::{self, ITERATIONS};
-use crate::server::api::refusal::{Refusal, distinct, fields};
+use crate::server::api::rejection::{Rejection, distinct, fields};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 
 const MAX_SALT_BYTES: usize = 256;
 
-fn refuse<T>(error: ResponseError, message: &str) -> Result<T, Refusal> {
-    Err(Refusal::new(error, message))
+fn refuse<T>(error: ResponseError, message: &str) -> Result<T, Rejection> {
+    Err(Rejection::new(error, message))
 }
 
 pub async fn describe(
@@ -93,7 +93,7 @@ pub async fn alter(
             ),
             false => edit.map(|edit| vec![edit]),
         };
-        users.insert(user, admitted.map_err(Refusal::from).and(edit));
+        users.insert(user, admitted.map_err(Rejection::from).and(edit));
     }
     let (names, edits): (Vec<_>, _) = users.into_iter().unzip();
     let results = names.into_iter().zip(commit(core, edits).await).map(|(user, outcome)| {
@@ -104,7 +104,7 @@ pub async fn alter(
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
 }
 
-fn check(user: &str, mechanism: i8) -> Result<Scram, Refusal> {
+fn check(user: &str, mechanism: i8) -> Result<Scram, Rejection> {
     match Scram::from_code(mechanism) {
         _ if !(1..=MAX_NAME_BYTES).contains(&user.len()) => {
             refuse(UnacceptableCredential, "a user's name must have from 1 to 1024 bytes")
@@ -114,7 +114,7 @@ fn check(user: &str, mechanism: i8) -> Result<Scram, Refusal> {
     }
 }
 
-fn upsert(it: &ScramCredentialUpsertion) -> Result<Edit, Refusal> {
+fn upsert(it: &ScramCredentialUpsertion) -> Result<Edit, Rejection> {
     let (scram, iterations) = (check(&it.name, it.mechanism)?, it.iterations as u32);
     if !ITERATIONS.contains(&iterations) {
         return refuse(UnacceptableCredential, "use from 4096 to 16384 iterations");

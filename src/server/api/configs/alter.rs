@@ -11,10 +11,10 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::edit::Edit;
-use super::resource::Resource;
+use super::resource::Configurable;
 use crate::access::Operation;
 use crate::controller::Target;
-use crate::server::api::refusal::{Refusal, fields};
+use crate::server::api::rejection::{Rejection, fields};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::shard::Route;
@@ -31,7 +31,7 @@ const PROTECTED: [(&str, &str); 3] = [
 ];
 
 /// What a request asks of one resource.
-struct Order {
+struct Change {
     kind: i8,
     name: StrBytes,
     edits: Vec<(StrBytes, Result<Edit, &'static str>)>,
@@ -49,17 +49,17 @@ pub async fn alter_configs(
     who: &Caller,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
-    let orders = request.resources.into_iter().map(|resource| {
+    let changes = request.resources.into_iter().map(|resource| {
         let configs = resource.configs.into_iter();
         let edits = configs.map(|it| (it.name, Edit::parse(0, it.value.as_deref()))).collect();
-        Order { kind: resource.resource_type, name: resource.resource_name, edits }
+        Change { kind: resource.resource_type, name: resource.resource_name, edits }
     });
     let mode = Mode { replace: true, dry_run: request.validate_only };
-    let outcomes = alter_all(core, who, orders.collect(), mode).await;
-    let responses = outcomes.into_iter().map(|(order, (error, message))| {
+    let outcomes = alter_all(core, who, changes.collect(), mode).await;
+    let responses = outcomes.into_iter().map(|(change, (error, message))| {
         alter_configs_response::AlterConfigsResourceResponse::default()
-            .with_resource_type(order.kind)
-            .with_resource_name(order.name)
+            .with_resource_type(change.kind)
+            .with_resource_name(change.name)
             .with_error_code(error)
             .with_error_message(message)
     });
@@ -71,56 +71,60 @@ pub async fn incremental_alter_configs(
     who: &Caller,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
-    let orders = request.resources.into_iter().map(|resource| {
+    let changes = request.resources.into_iter().map(|resource| {
         let configs = resource.configs.into_iter();
         let edits =
             configs.map(|it| (it.name, Edit::parse(it.config_operation, it.value.as_deref())));
-        Order { kind: resource.resource_type, name: resource.resource_name, edits: edits.collect() }
+        Change {
+            kind: resource.resource_type,
+            name: resource.resource_name,
+            edits: edits.collect(),
+        }
     });
     let mode = Mode { replace: false, dry_run: request.validate_only };
-    let outcomes = alter_all(core, who, orders.collect(), mode).await;
-    let responses = outcomes.into_iter().map(|(order, (error, message))| {
+    let outcomes = alter_all(core, who, changes.collect(), mode).await;
+    let responses = outcomes.into_iter().map(|(change, (error, message))| {
         incremental_alter_configs_response::AlterConfigsResourceResponse::default()
-            .with_resource_type(order.kind)
-            .with_resource_name(order.name)
+            .with_resource_type(change.kind)
+            .with_resource_name(change.name)
             .with_error_code(error)
             .with_error_message(message)
     });
     IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
 }
 
-/// Each order, with its error code and message.
+/// Each change, with its error code and message.
 async fn alter_all(
     core: &Core,
     who: &Caller,
-    orders: Vec<Order>,
+    changes: Vec<Change>,
     mode: Mode,
-) -> Vec<(Order, (i16, Option<StrBytes>))> {
+) -> Vec<(Change, (i16, Option<StrBytes>))> {
     let mut mentions = HashMap::new();
-    orders.iter().for_each(|it| *mentions.entry((it.kind, it.name.clone())).or_insert(0) += 1);
+    changes.iter().for_each(|it| *mentions.entry((it.kind, it.name.clone())).or_insert(0) += 1);
     let mut outcomes = Vec::new();
-    for order in orders {
-        let outcome = match mentions[&(order.kind, order.name.clone())] {
-            1 => alter(core, who, &order, mode).await,
-            _ => Err(Refusal::repeated(&order.name)),
+    for change in changes {
+        let outcome = match mentions[&(change.kind, change.name.clone())] {
+            1 => alter(core, who, &change, mode).await,
+            _ => Err(Rejection::repeated(&change.name)),
         };
-        outcomes.push((order, fields(&outcome)));
+        outcomes.push((change, fields(&outcome)));
     }
     outcomes
 }
 
-async fn alter(core: &Core, who: &Caller, order: &Order, mode: Mode) -> Result<(), Refusal> {
-    Resource::admit(who, Operation::AlterConfigs, order.kind, &order.name)?;
+async fn alter(core: &Core, who: &Caller, change: &Change, mode: Mode) -> Result<(), Rejection> {
+    Configurable::admit(who, Operation::AlterConfigs, change.kind, &change.name)?;
     let mut edits = BTreeMap::new();
-    for (key, edit) in &order.edits {
-        let malformed = |problem| Refusal::invalid_request(format!("{} {problem}", key.as_str()));
+    for (key, edit) in &change.edits {
+        let malformed = |problem| Rejection::invalid_request(format!("{} {problem}", key.as_str()));
         if edits.insert(key.to_string(), edit.clone().map_err(malformed)?).is_some() {
-            return Err(Refusal::repeated(key));
+            return Err(Rejection::repeated(key));
         }
     }
-    match Resource::find(core, order.kind, &order.name)? {
-        Resource::Topic(route) => alter_topic(core, &route, edits, mode).await,
-        Resource::Broker(scope) => alter_defaults(core, scope, edits, mode).await,
+    match Configurable::find(core, change.kind, &change.name)? {
+        Configurable::Topic(route) => alter_topic(core, &route, edits, mode).await,
+        Configurable::Broker(scope) => alter_defaults(core, scope, edits, mode).await,
     }
 }
 
@@ -129,7 +133,7 @@ async fn alter_topic(
     route: &Route,
     edits: BTreeMap<String, Edit>,
     mode: Mode,
-) -> Result<(), Refusal> {
+) -> Result<(), Rejection> {
     let internal = is_internal(&route.name);
     let change = move |settings: &mut TopicSettings| {
         let before = PROTECTED.map(|(key, _)| settings.get(key).cloned());
@@ -145,7 +149,7 @@ async fn alter_topic(
     };
     let changed =
         core.broker.catalog.configure(Target::Topic(route.id), change, mode.dry_run).await;
-    changed.map_err(|error| Refusal::of(core, &error))
+    changed.map_err(|error| Rejection::of(core, &error))
 }
 
 async fn alter_defaults(
@@ -153,9 +157,9 @@ async fn alter_defaults(
     scope: Scope,
     edits: BTreeMap<String, Edit>,
     mode: Mode,
-) -> Result<(), Refusal> {
+) -> Result<(), Rejection> {
     let find = |(name, edit): (String, Edit)| Ok((default_named(core, &name)?, name, edit));
-    let edits = edits.into_iter().map(find).collect::<Result<Vec<_>, Refusal>>()?;
+    let edits = edits.into_iter().map(find).collect::<Result<Vec<_>, Rejection>>()?;
     let change = move |settings: &mut TopicSettings| {
         settings.retain(|_, _| !mode.replace);
         edits.iter().try_for_each(|(setting, name, edit)| {
@@ -174,20 +178,20 @@ async fn alter_defaults(
     let changed = core.broker.catalog.configure(target, change, mode.dry_run).await;
     changed.map_err(|error| match error {
         // Kafka's code for a broker's bad value is not the one for a topic's.
-        Error::InvalidSetting(problem) => Refusal::invalid_request(problem),
-        error => Refusal::of(core, &error),
+        Error::InvalidSetting(problem) => Rejection::invalid_request(problem),
+        error => Rejection::of(core, &error),
     })
 }
 
 /// The topic setting whose broker-wide default is called `name`.
-fn default_named(core: &Core, name: &str) -> Result<&'static TopicSetting, Refusal> {
+fn default_named(core: &Core, name: &str) -> Result<&'static TopicSetting, Rejection> {
     let with_default =
         || TOPIC_SETTINGS.iter().chain(BROKER_RATES).filter(|it| !it.broker_key.is_empty());
     if let Some(setting) = with_default().find(|it| it.broker_key == name) {
         return Ok(setting);
     }
     if core.broker.settings.fixed().any(|setting| setting.key == name) {
-        return Err(Refusal::invalid_request(format!(
+        return Err(Rejection::invalid_request(format!(
             "{name} cannot change while the broker runs; set it at start-up"
         )));
     }
@@ -195,5 +199,5 @@ fn default_named(core: &Core, name: &str) -> Result<&'static TopicSetting, Refus
     let remedy =
         meant.map_or("describe the broker to list them".into(), |key| format!("use {key}"));
     let message = format!("{name:?} is not a broker setting that corelog has; {remedy}");
-    Err(Refusal::new(ResponseError::InvalidConfig, message))
+    Err(Rejection::new(ResponseError::InvalidConfig, message))
 }

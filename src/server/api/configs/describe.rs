@@ -7,9 +7,9 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::layers::{Layer, Layers, Source};
-use super::resource::Resource;
+use super::resource::Configurable;
 use crate::access::Operation;
-use crate::server::api::refusal::{distinct, fields};
+use crate::server::api::rejection::{distinct, fields};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::settings::{FixedSetting, Settings};
@@ -27,8 +27,8 @@ pub fn describe_configs(
     let asked = distinct(request.resources, |it| (it.resource_type, it.resource_name.clone()));
     let results = asked.into_iter().map(|(asked, _)| {
         let (kind, name) = (asked.resource_type, &asked.resource_name);
-        let resource = Resource::admit(who, Operation::DescribeConfigs, kind, name)
-            .and_then(|()| Resource::find(core, kind, name));
+        let resource = Configurable::admit(who, Operation::DescribeConfigs, kind, name)
+            .and_then(|()| Configurable::find(core, kind, name));
         let (error, message) = fields(&resource);
         let mut entries =
             resource.map_or(Vec::new(), |found| entries(&found, &layers, &core.broker.settings));
@@ -51,7 +51,7 @@ pub fn describe_configs(
     DescribeConfigsResponse::default().with_results(results.collect())
 }
 
-fn entries(resource: &Resource, layers: &Layers, settings: &Settings) -> Vec<Entry> {
+fn entries(resource: &Configurable, layers: &Layers, settings: &Settings) -> Vec<Entry> {
     let default = |setting: &TopicSetting, only: Option<Source>| {
         let mut values = layers.values(setting, None);
         values.retain(|layer| only.is_none_or(|source| layer.source == source));
@@ -60,14 +60,14 @@ fn entries(resource: &Resource, layers: &Layers, settings: &Settings) -> Vec<Ent
     };
     let all = TOPIC_SETTINGS.iter();
     match resource {
-        Resource::Topic(route) => all
+        Configurable::Topic(route) => all
             .map(|it| entry(it.key, &it.kind, it.help, &layers.values(it, Some(&route.settings))))
             .collect(),
-        Resource::Broker(Scope::Cluster) => all
+        Configurable::Broker(Scope::Cluster) => all
             .chain(BROKER_RATES)
             .filter_map(|setting| default(setting, Some(Source::DynamicCluster)))
             .collect(),
-        Resource::Broker(Scope::Broker) => {
+        Configurable::Broker(Scope::Broker) => {
             let defaults = all.filter_map(|setting| default(setting, None));
             // As in Kafka, a rate is listed only while it is set, which its tools rely on.
             let rates = BROKER_RATES.iter().filter_map(|rate| default(rate, None));

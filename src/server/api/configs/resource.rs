@@ -7,7 +7,7 @@ use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
 
 use crate::access::{self, Operation};
-use crate::server::api::refusal::Refusal;
+use crate::server::api::rejection::Rejection;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::shard::Route;
@@ -19,13 +19,18 @@ const GROUP: i8 = 32;
 /// Loggers, client metrics and groups. Kafka has settings for these too.
 const WITHOUT_SETTINGS: [i8; 3] = [8, 16, GROUP];
 
-pub enum Resource {
+pub enum Configurable {
     Topic(Arc<Route>),
     Broker(Scope),
 }
 
-impl Resource {
-    pub fn admit(who: &Caller, operation: Operation, kind: i8, name: &str) -> Result<(), Refusal> {
+impl Configurable {
+    pub fn admit(
+        who: &Caller,
+        operation: Operation,
+        kind: i8,
+        name: &str,
+    ) -> Result<(), Rejection> {
         let resource = match kind {
             TOPIC => access::Resource::Topic(name),
             GROUP => access::Resource::Group(name),
@@ -34,20 +39,20 @@ impl Resource {
         Ok(who.check(operation, resource)?)
     }
 
-    pub fn find(core: &Core, kind: i8, name: &str) -> Result<Resource, Refusal> {
+    pub fn find(core: &Core, kind: i8, name: &str) -> Result<Configurable, Rejection> {
         let node = core.broker.settings.node_id;
         match kind {
             TOPIC => {
-                check_topic_name(name).map_err(|error| Refusal::of(core, &error))?;
+                check_topic_name(name).map_err(|error| Rejection::of(core, &error))?;
                 let route = core.node().routes.load().by_name(name).cloned();
-                route.map(Resource::Topic).ok_or_else(|| Refusal::unknown_topic(name))
+                route.map(Configurable::Topic).ok_or_else(|| Rejection::unknown_topic(name))
             }
-            BROKER if name.is_empty() => Ok(Resource::Broker(Scope::Cluster)),
-            BROKER if name.parse() == Ok(node) => Ok(Resource::Broker(Scope::Broker)),
-            BROKER => Err(Refusal::invalid_request(format!(
+            BROKER if name.is_empty() => Ok(Configurable::Broker(Scope::Cluster)),
+            BROKER if name.parse() == Ok(node) => Ok(Configurable::Broker(Scope::Broker)),
+            BROKER => Err(Rejection::invalid_request(format!(
                 "this is broker {node}, not {name:?}; give {node}, or no name for every broker"
             ))),
-            _ => Err(Refusal::invalid_request(format!(
+            _ => Err(Rejection::invalid_request(format!(
                 "resources of type {kind} have no settings in corelog; name a topic or a broker"
             ))),
         }

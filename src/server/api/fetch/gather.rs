@@ -7,10 +7,10 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 
-use super::session::Session;
+use super::session::{Session, View};
 use crate::access::Operation;
 use crate::engine::Shard;
-use crate::log::{Fetched, Isolation, Partition, Watch};
+use crate::log::{Fetched, Partition, Watch};
 use crate::server::api::codes::code;
 use crate::server::api::target::{self, Share, Shares};
 use crate::server::connection::Connection;
@@ -53,26 +53,15 @@ pub async fn gather(
     patience: Option<Patience>,
 ) -> Found {
     let (mut outcomes, mut shares) = (Vec::with_capacity(session.partitions.len()), Shares::new());
-    let (core, from_followers, isolation) =
-        (&connection.core, session.from_followers, session.isolation);
+    let (core, who, view) = (&connection.core, connection.who(), session.view);
     let (mut memory, allowed) = reserve(&core.memory.responses, max_bytes).await;
     let routes = core.node().routes.load_full();
     for (place, ((topic, index), position)) in session.partitions.iter().enumerate() {
-        let located = connection
-            .who()
-            .find(Operation::Read, &routes, topic)
-            .and_then(|route| target::locate(route, *index));
-        outcomes.push(located.map(|(id, shard)| {
-            shares.add(
-                shard,
-                place,
-                Wanted {
-                    id,
-                    epoch: LeaderEpoch(position.leader_epoch),
-                    offset: position.offset,
-                    max_bytes: position.nearer.is_none().then_some(position.max_bytes),
-                },
-            );
+        let route = who.find(Operation::Read, &routes, topic);
+        outcomes.push(route.and_then(|route| target::locate(route, *index)).map(|(id, shard)| {
+            let (epoch, offset) = (position.leader_epoch, position.offset);
+            let max_bytes = position.nearer.is_none().then_some(position.max_bytes);
+            shares.add(shard, place, Wanted { id, epoch, offset, max_bytes });
             Fetched::default()
         }));
     }
@@ -92,10 +81,8 @@ pub async fn gather(
         let budget = (!is_full).then(|| left.min(2 * left / wave));
         let read = |Share { shard, places, items }| {
             let patience = patience.clone();
-            core.on(shard, move |shard| {
-                read_all(shard, items, (from_followers, isolation), budget, patience)
-            })
-            .map(move |read| (shard, places, read))
+            core.on(shard, move |shard| read_all(shard, items, view, budget, patience))
+                .map(move |read| (shard, places, read))
         };
         for (shard, places, read) in join_all(shares.drain(..wave).map(read)).await {
             let read =
@@ -109,7 +96,18 @@ pub async fn gather(
         }
     }
 
-    // Only the first partition with records may exceed a limit.
+    let (bytes, is_final) = fit(&mut outcomes, session, allowed);
+    memory.resize(bytes);
+    Found { outcomes, bytes, is_final, memory }
+}
+
+/// Shortens what was read to the limits, which only the first partition with records may exceed.
+/// Returns the bytes that are left, and [`Found::is_final`].
+fn fit(
+    outcomes: &mut [Result<Fetched, ResponseError>],
+    session: &Session,
+    allowed: usize,
+) -> (usize, bool) {
     let (mut bytes, mut is_final) = (0, false);
     for (outcome, position) in outcomes.iter_mut().zip(session.partitions.values()) {
         let Ok(fetched) = outcome else {
@@ -121,10 +119,9 @@ pub async fn gather(
             fetched.shorten(limit);
         }
         bytes += fetched.len;
-        is_final |= fetched.next < fetched.end(isolation);
+        is_final |= fetched.next < fetched.end(session.view.isolation);
     }
-    memory.resize(bytes);
-    Found { outcomes, bytes, is_final, memory }
+    (bytes, is_final)
 }
 
 /// Waits for room, and returns it with the bytes to read. The more that others hold, the less that
@@ -142,7 +139,7 @@ async fn reserve(pool: &Rc<Pool>, wanted: usize) -> (Held, usize) {
 async fn read_all(
     shard: Rc<Shard>,
     wanted: Vec<Wanted>,
-    (from_followers, isolation): (bool, Isolation),
+    View { from_followers, isolation }: View,
     budget: Option<usize>,
     patience: Option<Patience>,
 ) -> Result<Vec<Result<Fetched>>> {
@@ -173,10 +170,7 @@ async fn read_all(
         let (limit, at_least_one) = max_bytes
             .map_or((0, false), |bytes| (bytes.min(budget), std::mem::take(&mut is_first)));
         let most = partition.readable_bytes(offset).min(limit);
-        let mut read =
-            Box::pin(
-                async move { partition.read_as(isolation, offset, limit, at_least_one).await },
-            );
+        let mut read = Box::pin(partition.read_as(isolation, offset, limit, at_least_one));
         let outcome = futures_lite::future::poll_once(&mut read).await;
         let len = outcome.as_ref().map(|outcome| outcome.as_ref().map_or(0, |fetched| fetched.len));
         budget = budget.saturating_sub(len.unwrap_or(most));

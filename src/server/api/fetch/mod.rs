@@ -38,7 +38,6 @@ pub async fn fetch(
             return Ok(Response { slices, memory: None });
         }
     };
-    session.isolation = isolation(body.isolation_level);
     let most = core.broker.settings.fetch_max_bytes.min(meter.fetch_limit());
     let [max_bytes, min_bytes] =
         [body.max_bytes, body.min_bytes].map(|bytes| (bytes.max(0) as usize).min(most));
@@ -65,8 +64,8 @@ pub async fn fetch(
 
     meter.charge(Rate::Fetch, found.bytes);
     header.throttle_ms = meter.throttle_ms();
-    let (partitions, read_committed) =
-        (session.report(found.outcomes), session.isolation == Isolation::Committed);
+    let partitions = session.report(found.outcomes);
+    let read_committed = session.view.isolation == Isolation::Committed;
     let response =
         FetchResponse { error: None, session_id: session.id, read_committed, partitions };
     sessions.keep(session);

@@ -14,7 +14,7 @@ use crate::log::{Fetched, Isolation};
 use crate::protocol::{FetchedPartition, TopicRef};
 use crate::server::api::target;
 use crate::server::broker::Core;
-use crate::types::{NodeId, Offset, TopicId};
+use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
 
 const SESSIONS_PER_CONNECTION: usize = 8;
 /// What a partition takes in a session, apart from its topic's name.
@@ -28,11 +28,20 @@ const FIRST_VERSION_FOR_FOLLOWERS: i16 = 11;
 pub struct Position {
     pub offset: Offset,
     pub max_bytes: usize,
-    pub leader_epoch: i32,
+    pub leader_epoch: LeaderEpoch,
     /// A follower in the client's rack, which the next response names in place of records.
     pub nearer: Option<NodeId>,
     /// The log's start, last stable offset and end, as the client last heard them.
     reported: Option<[Offset; 3]>,
+}
+
+/// What a client may be shown.
+#[derive(Clone, Copy, Default)]
+pub struct View {
+    /// Whether it can be served by a replica that does not lead.
+    pub from_followers: bool,
+    /// That of its latest request.
+    pub isolation: Isolation,
 }
 
 /// A fetch without a session has one with id 0, which is not kept.
@@ -41,10 +50,7 @@ pub struct Session {
     pub id: i32,
     /// Those that have waited longest for records are first, so none is starved.
     pub partitions: LinkedHashMap<(TopicRef, i32), Position>,
-    /// Whether the client can be served by a replica that does not lead.
-    pub from_followers: bool,
-    /// That of the latest request.
-    pub isolation: Isolation,
+    pub view: View,
     next_epoch: i32,
     uses_ids: bool,
     /// Its slot, and its share of the memory that all sessions may hold.
@@ -67,9 +73,8 @@ impl Sessions {
         let known = self.0.iter().position(|session| session.id == request.session_id);
         if [OPEN, CLOSE].contains(&request.session_epoch) {
             known.map(|place| self.0.remove(place));
-            let from_followers = version >= FIRST_VERSION_FOR_FOLLOWERS;
-            let mut session =
-                Session { uses_ids, from_followers, next_epoch: 1, ..Session::default() };
+            let mut session = Session { uses_ids, next_epoch: 1, ..Session::default() };
+            session.view.from_followers = version >= FIRST_VERSION_FOR_FOLLOWERS;
             session.update(request);
             if request.session_epoch == OPEN && session.find_room(core) {
                 session.id = (io::random() % i32::MAX as u64) as i32 + 1;
@@ -112,6 +117,7 @@ impl Session {
     }
 
     fn update(&mut self, request: &FetchRequest) {
+        self.view.isolation = super::isolation(request.isolation_level);
         for wanted in &request.topics {
             let topic = self.topic(&wanted.topic, wanted.topic_id);
             for partition in &wanted.partitions {
@@ -119,7 +125,7 @@ impl Session {
                 let position = Position {
                     offset: Offset(partition.fetch_offset),
                     max_bytes: partition.partition_max_bytes.max(0) as usize,
-                    leader_epoch: partition.current_leader_epoch,
+                    leader_epoch: LeaderEpoch(partition.current_leader_epoch),
                     nearer: None,
                     reported: self.partitions.get(&key).and_then(|known| known.reported),
                 };

@@ -14,7 +14,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::allowed;
 use crate::access::{Operation, Resource};
 use crate::group::consumer::{Description, Partitions, by_topic};
-use crate::server::api::refusal::once;
+use crate::server::api::rejection::once;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::shard::Routes;

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{allowed, owned};
 use crate::access::{Operation, Resource};
-use crate::group::consumer::{Assignor, Epoch, Heartbeat, Partitions, Refusal, by_topic};
+use crate::group::consumer::{Assignor, Epoch, GroupError, Heartbeat, Partitions, by_topic};
 use crate::server::connection::Connection;
 use crate::types::{PartitionId, TopicId};
 
@@ -22,7 +22,7 @@ pub async fn consumer_heartbeat(
     version: i16,
 ) -> ConsumerGroupHeartbeatResponse {
     let response = ConsumerGroupHeartbeatResponse::default();
-    let refuse = |refusal: Refusal| {
+    let refuse = |refusal: GroupError| {
         super::log_limit(&connection.core, &request.group_id, Some(refusal.code()));
         let message = Some(StrBytes::from_string(refusal.to_string()));
         response.clone().with_error_code(refusal.code().code()).with_error_message(message)
@@ -62,9 +62,9 @@ pub async fn consumer_heartbeat(
         .with_assignment(outcome.assignment.as_ref().map(|it| assignment(connection, it)))
 }
 
-fn parse(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<Heartbeat, Refusal> {
-    check(request, version).map_err(Refusal::InvalidRequest)?;
-    let assignor = |name: String| Assignor::named(&name).ok_or(Refusal::UnknownAssignor(name));
+fn parse(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<Heartbeat, GroupError> {
+    check(request, version).map_err(GroupError::InvalidRequest)?;
+    let assignor = |name: String| Assignor::named(&name).ok_or(GroupError::UnknownAssignor(name));
     let names = request.subscribed_topic_names.as_ref();
     let partitions = request.topic_partitions.as_ref().map(|topics| {
         let ids = topics.iter().flat_map(|owned| {

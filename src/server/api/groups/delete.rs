@@ -4,9 +4,10 @@ use futures_util::future::join_all;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 
-use super::{allowed, error_code};
+use super::allowed;
 use crate::access::Operation;
-use crate::server::api::refusal::once;
+use crate::server::api::codes::error_code;
+use crate::server::api::rejection::once;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 

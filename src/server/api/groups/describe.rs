@@ -7,7 +7,7 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 use super::allowed;
 use crate::access::{Operation, Resource};
 use crate::group::classic::{Description, MemberDescription};
-use crate::server::api::refusal::once;
+use crate::server::api::rejection::once;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 

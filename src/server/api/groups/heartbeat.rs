@@ -2,8 +2,9 @@
 
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
-use super::{allowed, error_code, identity};
+use super::{allowed, identity};
 use crate::access::Operation;
+use crate::server::api::codes::error_code;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 

@@ -5,8 +5,9 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
-use super::{allowed, error_code, identity};
+use super::{allowed, identity};
 use crate::access::Operation;
+use crate::server::api::codes::error_code;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 

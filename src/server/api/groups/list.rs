@@ -6,9 +6,9 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::unavailable;
 use crate::access::{Operation, Resource};
 use crate::group::Listing;
+use crate::server::api::codes::unavailable;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 

@@ -35,12 +35,14 @@ pub use offset_delete::offset_delete;
 pub use offset_fetch::offset_fetch;
 pub use sync::sync_group;
 
+use super::codes::unavailable;
 use crate::access::{Operation, Resource};
-use crate::coordinator::{Reply, Unavailable};
+use crate::coordinator::Reply;
 use crate::group::classic::Identity;
 use crate::group::{Answer, Context, Groups, TopicPartition};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
+use crate::types::quoted;
 
 /// A group on which the caller's ACLs allow an operation. Handlers reach a group only through it.
 #[derive(Clone, Copy)]
@@ -80,13 +82,6 @@ impl Allowed<'_> {
     }
 }
 
-pub fn unavailable(core: &Core, cause: Unavailable) -> ResponseError {
-    if let Unavailable::NoTopic(_) = cause {
-        core.warn(format_args!("{cause}"));
-    }
-    cause.code()
-}
-
 /// Logs the limit that `error` stands for, if any. Most of these responses carry no message.
 fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
     let (what, remedy) = match error {
@@ -102,9 +97,9 @@ fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
         }
         _ => return,
     };
-    let group: String = group.chars().take(100).collect();
+    let group = quoted(group);
     core.warn(format_args!(
-        "no room for {what} {group:?}; {remedy}, or raise corelog.groups.max.bytes"
+        "no room for {what} {group}; {remedy}, or raise corelog.groups.max.bytes"
     ));
 }
 
@@ -126,10 +121,6 @@ fn screen<T>(
             .map(|it| it.and_then(|()| answers.next().expect("each has one")))
             .collect()
     }
-}
-
-fn error_code<T>(answer: &Answer<T>) -> i16 {
-    answer.as_ref().err().map_or(0, ResponseError::code)
 }
 
 pub(super) fn owned(text: &Option<StrBytes>) -> Option<String> {

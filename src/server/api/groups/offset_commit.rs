@@ -6,9 +6,10 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::{Allowed, allowed, error_code, log_limit, owned, screen};
+use super::{Allowed, allowed, log_limit, owned, screen};
 use crate::access::Operation;
 use crate::group::{Answer, Commit, Committer};
+use crate::server::api::codes::error_code;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 

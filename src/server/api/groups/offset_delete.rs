@@ -7,9 +7,10 @@ use kafka_protocol::messages::offset_delete_response::{
 };
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
-use super::{allowed, error_code, partitions_of};
+use super::{allowed, partitions_of};
 use crate::access::Operation;
 use crate::group::TopicPartition;
+use crate::server::api::codes::error_code;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 

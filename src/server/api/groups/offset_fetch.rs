@@ -7,11 +7,12 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::{allowed, error_code, owned, partitions_of};
+use super::{allowed, owned, partitions_of};
 use crate::access::{Operation, Resource};
 use crate::group::{Answer, Committed, TopicPartition};
+use crate::server::api::codes::error_code;
 use crate::server::api::owners;
-use crate::server::api::refusal::once;
+use crate::server::api::rejection::once;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::types::LeaderEpoch;
@@ -150,7 +151,7 @@ async fn confirm_leadership(core: &Core, group: &str) -> Answer<()> {
     let placed = core.node().routes.load().placement(id);
     let plan = placed.map(|it| ((id, it.shard), ())).or(Err(ResponseError::NotCoordinator));
     let confirmed = owners::ask(core, [plan], |partition, ()| async move {
-        partition.confirm_leadership(partition.check_leader(LeaderEpoch(-1))?).await
+        partition.confirm_leadership(partition.check_leader(LeaderEpoch::UNKNOWN)?).await
     });
     confirmed.await.remove(0).or(Err(ResponseError::NotCoordinator))
 }

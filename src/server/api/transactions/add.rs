@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 
 use super::{for_client, producer};
 use crate::access::{Operation, Resource};
-use crate::server::api::groups::unavailable;
+use crate::server::api::codes::unavailable;
 use crate::server::api::target;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;

@@ -7,8 +7,8 @@ use kafka_protocol::messages::{
 };
 
 use crate::access::{Operation, Resource};
-use crate::server::api::groups::unavailable;
-use crate::server::api::refusal::once;
+use crate::server::api::codes::unavailable;
+use crate::server::api::rejection::once;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::transaction::{Answer, State};

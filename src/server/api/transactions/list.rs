@@ -12,7 +12,7 @@ use regex::bytes::Regex;
 
 use crate::access::{Operation, Resource};
 use crate::coordinator::whole_match;
-use crate::server::api::groups::unavailable;
+use crate::server::api::codes::unavailable;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::transaction::{Phase, State};

@@ -10,7 +10,7 @@ use super::producer;
 use crate::access::{Operation, Resource};
 use crate::protocol::TopicRef;
 use crate::record::Outcome;
-use crate::server::api::codes::code;
+use crate::server::api::codes::{code, error_code};
 use crate::server::api::target;
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
@@ -33,13 +33,13 @@ pub async fn write_markers(
         for topic in marker.topics {
             let (name, mut partitions) = (TopicRef::Name(topic.name.0.clone()), Vec::new());
             for index in topic.partition_indexes {
-                let error = match allowed {
-                    Ok(()) => write(core, (&name, index), producer, outcome).await.err(),
-                    Err(error) => Some(error),
+                let written = match allowed {
+                    Ok(()) => write(core, (&name, index), producer, outcome).await,
+                    Err(error) => Err(error),
                 };
                 let result =
                     WritableTxnMarkerPartitionResult::default().with_partition_index(index);
-                partitions.push(result.with_error_code(error.map_or(0, |error| error.code())));
+                partitions.push(result.with_error_code(error_code(&written)));
             }
             topics.push(
                 WritableTxnMarkerTopicResult::default()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::cluster_status::{describe_move, status};
+use super::status::{describe_move, status};
 use crate::cluster::Cluster;
 use crate::controller::{Image, Move, Request, Target};
 use crate::engine::Shard;

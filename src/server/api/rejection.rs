@@ -14,53 +14,53 @@ use crate::types::Error;
 const MAX_MESSAGE_CHARS: usize = 1000;
 
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct Rejection {
     pub error: ResponseError,
     message: String,
 }
 
-impl Refusal {
-    pub fn new(error: ResponseError, message: impl AsRef<str>) -> Refusal {
-        Refusal { error, message: message.as_ref().chars().take(MAX_MESSAGE_CHARS).collect() }
+impl Rejection {
+    pub fn new(error: ResponseError, message: impl AsRef<str>) -> Rejection {
+        Rejection { error, message: message.as_ref().chars().take(MAX_MESSAGE_CHARS).collect() }
     }
 
-    pub fn of(core: &Core, error: &Error) -> Refusal {
-        Refusal::new(code(core, error), error.to_string())
+    pub fn of(core: &Core, error: &Error) -> Rejection {
+        Rejection::new(code(core, error), error.to_string())
     }
 
-    pub fn invalid_request(message: impl AsRef<str>) -> Refusal {
-        Refusal::new(ResponseError::InvalidRequest, message)
+    pub fn invalid_request(message: impl AsRef<str>) -> Rejection {
+        Rejection::new(ResponseError::InvalidRequest, message)
     }
 
-    pub fn repeated(name: &str) -> Refusal {
-        Refusal::invalid_request(format!("the request names {name:?} twice; name it once"))
+    pub fn repeated(name: &str) -> Rejection {
+        Rejection::invalid_request(format!("the request names {name:?} twice; name it once"))
     }
 
-    pub fn unknown_topic(name: &str) -> Refusal {
+    pub fn unknown_topic(name: &str) -> Rejection {
         let message = format!("topic {name:?} does not exist; check its name");
-        Refusal::new(ResponseError::UnknownTopicOrPartition, message)
+        Rejection::new(ResponseError::UnknownTopicOrPartition, message)
     }
 
     /// `action` completes "it cannot be ...".
-    pub fn internal_topic(name: &str, action: &str) -> Refusal {
+    pub fn internal_topic(name: &str, action: &str) -> Rejection {
         let message =
             format!("{name} holds the broker's own state, so it cannot be {action}; leave it out");
-        Refusal::new(ResponseError::InvalidTopicException, message)
+        Rejection::new(ResponseError::InvalidTopicException, message)
     }
 }
 
-impl From<ResponseError> for Refusal {
+impl From<ResponseError> for Rejection {
     /// For what [`crate::server::caller::Caller::check`] refuses.
-    fn from(error: ResponseError) -> Refusal {
-        Refusal::new(error, "no ACL allows this; ask the cluster's operator for one")
+    fn from(error: ResponseError) -> Rejection {
+        Rejection::new(error, "no ACL allows this; ask the cluster's operator for one")
     }
 }
 
 /// The error code and the error message of a response.
-pub fn fields<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+pub fn fields<T>(outcome: &Result<T, Rejection>) -> (i16, Option<StrBytes>) {
     match outcome {
         Ok(_) => (0, None),
-        Err(refusal) => (refusal.error.code(), Some(refusal.message.clone().into())),
+        Err(rejection) => (rejection.error.code(), Some(rejection.message.clone().into())),
     }
 }
 

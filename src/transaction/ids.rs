@@ -9,7 +9,7 @@ use super::state::Record;
 use super::{Answer, Config, Context, Phase, State, TransactionalId};
 use crate::coordinator::{Budget, Reply, StateMachine};
 use crate::record::{Marker, Outcome, Serial};
-use crate::types::PartitionId;
+use crate::types::{PartitionId, quoted};
 
 /// An id's entry and its timer, apart from its text and its partitions.
 pub(super) const ID_BYTES: usize = 512;
@@ -19,18 +19,18 @@ const MAX_HELD: usize = 64;
 /// The most timers that one step serves.
 const MAX_PER_STEP: usize = 1000;
 
-/// Markers that must reach their partitions, after which the table is told [`Table::on_marked`].
+/// Markers that must reach their partitions, after which [`Ids::on_marked`] is called.
 pub struct Ending {
     pub id: TransactionalId,
     pub marker: Marker,
     pub partitions: Vec<PartitionId>,
-    /// It dies with the table, whose successor sends the markers again.
+    /// It dies with its [`Ids`], whose successor sends the markers again.
     pub wanted: Weak<()>,
 }
 
 /// Called once the outcome is durable.
 pub type Courier = Arc<dyn Fn(Ending) + Send + Sync>;
-type Held = Box<dyn FnOnce(&mut Table, &mut Context)>;
+type Held = Box<dyn FnOnce(&mut Ids, &mut Context)>;
 
 struct Entry {
     state: State,
@@ -38,7 +38,7 @@ struct Entry {
     held: Vec<Held>,
 }
 
-pub struct Table {
+pub struct Ids {
     pub(super) config: Arc<Config>,
     pub(super) budget: Budget,
     entries: BTreeMap<TransactionalId, Entry>,
@@ -51,10 +51,10 @@ fn bytes(id: &str, state: &State) -> usize {
     ID_BYTES + id.len() + state.partitions.len() * PARTITION_BYTES
 }
 
-impl Table {
-    pub(super) fn new(config: Arc<Config>, budget: Budget, courier: Courier) -> Table {
+impl Ids {
+    pub(super) fn new(config: Arc<Config>, budget: Budget, courier: Courier) -> Ids {
         let (entries, timers, life) = Default::default();
-        Table { config, budget, entries, timers, courier, life }
+        Ids { config, budget, entries, timers, courier, life }
     }
 
     pub fn get(&self, id: &str) -> Option<&State> {
@@ -72,11 +72,11 @@ impl Table {
         id: &str,
         reply: Reply<Answer<T>>,
         context: &mut Context,
-        step: impl FnOnce(&mut Table, &mut Context) -> Answer<T> + 'static,
+        step: impl FnOnce(&mut Ids, &mut Context) -> Answer<T> + 'static,
     ) {
-        let run = |table: &mut Table, context: &mut Context| {
+        let run = |ids: &mut Ids, context: &mut Context| {
             if !reply.is_closed() {
-                let answer = step(table, context);
+                let answer = step(ids, context);
                 context.reply(reply, answer);
             }
         };
@@ -151,7 +151,7 @@ impl Table {
     }
 }
 
-impl StateMachine for Table {
+impl StateMachine for Ids {
     type Record = Record;
 
     fn replay(&mut self, Record(id, state): Record) {
@@ -182,10 +182,7 @@ impl StateMachine for Table {
             self.timers.remove(&(due, id.clone()));
             match self.get(&id).filter(|state| state.phase == Phase::Ongoing) {
                 Some(state) => {
-                    tracing::info!(
-                        "the transaction of {:?} has timed out",
-                        id.chars().take(100).collect::<String>()
-                    );
+                    tracing::info!("the transaction of {} has timed out", quoted(&id));
                     self.store(&id, state.clone().ending(Outcome::Abort, true), context)
                 }
                 None => {

@@ -1,66 +1,21 @@
-//! corelog's own request: reports on cores and partitions, and changes of placement.
+//! Reports on cores and partitions, and changes of placement.
 
 use std::collections::HashMap;
 
-use bytes::Bytes;
-
-use crate::access::{Operation, Resource};
 use crate::engine::Order;
+use crate::protocol::Api;
 use crate::protocol::admin::{
-    Action, Command, CoreReport, Instruction, Layout, Outcome, PartitionReport, Placed, Seat,
-    Target, encode_outcome,
+    Action, CoreReport, Instruction, Layout, Outcome, PartitionReport, Placed, Seat, Target,
 };
-use crate::protocol::cluster_admin::ClusterCommand;
-use crate::protocol::tables::{TableCommand, TableRequest};
-use crate::protocol::{Api, ProtocolError, Request};
-use crate::server::broker::{Broker, Core};
-use crate::server::caller::Caller;
+use crate::server::broker::Broker;
 use crate::types::units::format_cpu_list;
 use crate::types::{PartitionId, ShardId};
-
-pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Bytes, ProtocolError> {
-    let (broker, header) = (&*core.broker, &request.header);
-    match request.admin_command()?.and_then(|command| admit(who, &command).map(|()| command)) {
-        Ok(Command::Ping) => encode_outcome(header, Ok(())),
-        Ok(Command::Cores) => encode_outcome(header, Ok(cores(broker))),
-        Ok(Command::Layout) => encode_outcome(header, layout(broker).await),
-        Ok(Command::Place(instructions)) => {
-            encode_outcome(header, place(broker, instructions).await)
-        }
-        Ok(Command::Cluster(command)) => {
-            let outcome = super::cluster_admin::obey(broker, command).await;
-            encode_outcome(header, outcome.map_err(|error| error.to_string()))
-        }
-        Ok(Command::Table(command)) => encode_outcome(
-            header,
-            super::table::obey(core, command).await.map_err(|error| error.to_string()),
-        ),
-        Err(message) => encode_outcome(header, Outcome::<()>::Err(message)),
-    }
-}
-
-fn admit(who: &Caller, command: &Command) -> Outcome<()> {
-    use ClusterCommand::{ReplicaEnd, Status};
-    match command {
-        Command::Ping => Ok(()),
-        Command::Table(TableCommand { topic, request: TableRequest::Put { .. }, .. }) => {
-            who.demand(Operation::Write, Resource::Topic(topic))
-        }
-        Command::Table(TableCommand { topic, .. }) => {
-            who.demand(Operation::Read, Resource::Topic(topic))
-        }
-        Command::Cores | Command::Layout | Command::Cluster(Status | ReplicaEnd { .. }) => {
-            who.demand(Operation::Describe, Resource::Cluster)
-        }
-        Command::Place(_) | Command::Cluster(_) => who.demand(Operation::Alter, Resource::Cluster),
-    }
-}
 
 fn seat(broker: &Broker, shard: ShardId) -> Seat {
     Seat { shard: shard.0, core: broker.cpu(shard) }
 }
 
-fn cores(broker: &Broker) -> Vec<CoreReport> {
+pub fn cores(broker: &Broker) -> Vec<CoreReport> {
     let report = |(shard, metrics): (ShardId, _)| {
         let by_api = &broker.node.ports[shard.0].metrics.requests;
         let requests = Api::standard().map(|api| by_api.of(api as usize).get()).sum();
@@ -69,7 +24,7 @@ fn cores(broker: &Broker) -> Vec<CoreReport> {
     broker.node.shards().zip(broker.samples()).map(report).collect()
 }
 
-async fn layout(broker: &Broker) -> Outcome<Layout> {
+pub async fn layout(broker: &Broker) -> Outcome<Layout> {
     let drives =
         broker.node.volumes().iter().map(|volume| volume.path.display().to_string()).collect();
     let loads = broker.node.loads().await.map_err(|error| error.to_string())?;
@@ -93,7 +48,7 @@ async fn layout(broker: &Broker) -> Outcome<Layout> {
     Ok(Layout { cores: cores(broker), drives, partitions })
 }
 
-async fn place(broker: &Broker, instructions: Vec<Instruction>) -> Outcome<Vec<Placed>> {
+pub async fn place(broker: &Broker, instructions: Vec<Instruction>) -> Outcome<Vec<Placed>> {
     let _placing = broker.placing.lock().await;
     let owned: Vec<_> = broker.samples().iter().map(|sample| sample.partitions as usize).collect();
     let (orders, placed) = (instructions.into_iter())
