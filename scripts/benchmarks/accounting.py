@@ -1,4 +1,4 @@
-"""CPU time and memory, from /proc.
+"""CPU time, memory and reads, from /proc.
 
 A broker's cost is all that the machine did, less what is known to be someone else's. That counts
 kernel workers, interrupts and write-back, which a process's own figures leave out.
@@ -40,6 +40,12 @@ def compiler_cpu(pid: int) -> float:
 
 def resident_bytes(pid: int) -> int:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def device_read_bytes(pid: int) -> int:
+    """What the process has read from storage, and not from the page cache."""
+    counters = dict(it.split(": ") for it in Path(f"/proc/{pid}/io").read_text().splitlines())
+    return int(counters["read_bytes"])
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .accounting import process_age
@@ -32,7 +34,8 @@ class Kafka(System):
     def __init__(self, name: str, folder: Path, cpu: int, *, syncs: bool) -> None:
         super().__init__(name, folder, cpu)
         # Request threads that wait for the disk should be many, and ones that never do, few.
-        self.settings = [*SETTINGS, f"num.io.threads={16 if syncs else 2}"]
+        self.syncs, self.io_threads = syncs, 16 if syncs else 2
+        self.settings = [*SETTINGS, f"num.io.threads={self.io_threads}"]
         self.topic_settings = {"flush.messages": "1"} if syncs else {}
         self.was_launched = False
 
@@ -68,9 +71,21 @@ class Kafka(System):
             raise SystemExit(f"{self.name} did not start; see the messages above")
         self.pid = int(self.peer("pid").stdout)
 
-    @property
-    def folders(self) -> list[Path]:
-        return [self.data]
+    @contextmanager
+    def threads_for_cold_reads(self) -> Iterator[None]:
+        """A network thread waits for the disk in sendfile, so each reader should have its own."""
+        self.scale_threads(2, 4, 8)
+        yield
+        self.scale_threads(4, 2, 1)
+
+    def scale_threads(self, *factors: int) -> None:
+        """Kafka takes no more than a doubling or a halving at a time."""
+        for it in factors:
+            with self.connect() as connection:
+                threads = {"num.network.threads": it, "num.io.threads": it * self.io_threads}
+                connection.set_on_brokers(threads)
+            # The answer comes before the change.
+            time.sleep(1)
 
     def discard_data(self) -> None:
         with self.connect() as connection:

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from statistics import median
 
-from .results import Measure, Results, Spread, doubts, latency
+from .results import Measure, Results, Spread, doubts, latency, megabytes_per_second
+from .targets import Figure, Target, assess
 from .workloads import WORKLOADS
 
 RATES: dict[str, Measure] = {
-    "MB/s": lambda it: it.bytes_per_second / 1e6,
+    "MB/s": megabytes_per_second,
     "MB/s with the flush": lambda it: it.flushed_bytes_per_second / 1e6,
     "MB per CPU-second": lambda it: it.bytes_per_cpu_second / 1e6,
     "resident MB": lambda it: it.resident_bytes / 1e6,
@@ -51,24 +52,54 @@ def medians(
     return [
         [*pair, *(number(results.spread(*pair, it).median) for it in measures.values())]
         for pair in product(workloads, results.systems)
+        if results.has(*pair)
     ]
 
 
 def ratios(results: Results, workloads: list[str], measures: dict[str, Measure]) -> str:
-    peers = [it for it in results.systems if it != "corelog" and "corelog" in results.systems]
+    peers = [it for it in results.systems if it != "corelog"]
     rows = [
         [*pair, *(with_range(results.ratio(*pair, it)) for it in measures.values())]
         for pair in product(workloads, peers)
+        if results.has(*pair, "corelog")
     ]
     title = "corelog divided by Kafka: median and range of the rounds"
     return table(title, ["workload", "against", *(it.split(",")[0] for it in measures)], rows)
 
 
+def limited(
+    results: Results, title: str, workloads: list[str], measures: dict[str, Measure]
+) -> str:
+    rows = [[*row, results.limit(*row[:2])] for row in medians(results, workloads, measures)]
+    return table(title, ["workload", "system", *measures, "limit"], rows)
+
+
+def target_row(target: Target) -> list[str]:
+    def of(figure: Figure) -> str:
+        return f" of {figure.of}" if figure.of else ""
+
+    bounds = [
+        f"{words} {bound:g}{of(it)}"
+        for it in target.figures
+        for words, bound in [("at least", it.at_least), ("at most", it.at_most)]
+        if bound
+    ]
+    return [
+        target.workload,
+        target.subject,
+        "; ".join(with_range(it.spread) + of(it) for it in target.figures),
+        ", or ".join(bounds),
+        target.verdict,
+        ", ".join(f"{name} {number(it)} {unit}" for name, (it, unit) in target.medians.items()),
+    ]
+
+
 def render(results: Results) -> str:
     saturating = [it for it in results.workloads if WORKLOADS[it].saturates]
-    paced = [it for it in results.workloads if it not in saturating]
-    rates, latencies = RATES | LOADS, LATENCIES | DELIVERED | LOADS
-    limited = [[*row, results.limit(*row[:2])] for row in medians(results, saturating, rates)]
+    paced = [it for it in results.workloads if WORKLOADS[it].is_paced]
+    draining = [it for it in results.workloads if WORKLOADS[it].drains]
+    reads = {it: RATES[it] for it in ("MB/s", "MB per CPU-second")}
+    latencies = LATENCIES | DELIVERED | LOADS
     starts = [
         [
             system,
@@ -86,17 +117,19 @@ def render(results: Results) -> str:
         for it in results.cross_checks
     ]
     doubted = Counter(
-        (it.workload, it.system, doubt)
-        for it in results.trials
-        if it.workload in saturating
-        for doubt in doubts(it)
+        (it.workload, it.system, doubt) for it in results.trials for doubt in doubts(it)
     )
     method = dict(results.method)
     if results.device_bytes_per_second:
         method["device, by fio"] = f"{number(results.device_bytes_per_second / 1e6)} MB/s"
     method |= {name: f"`{it}`" for name, it in (results.systems | results.workloads).items()}
     sections = [
-        table("Saturating workloads", ["workload", "system", *rates, "limit"], limited),
+        table(
+            "Targets",
+            ["workload", "figure", "median and range", "target", "result", "medians"],
+            map(target_row, assess(results)),
+        ),
+        limited(results, "Saturating workloads", saturating, RATES | LOADS),
         ratios(results, saturating, RATES),
         table(
             "Fixed-rate workloads",
@@ -104,6 +137,7 @@ def render(results: Results) -> str:
             medians(results, paced, latencies),
         ),
         ratios(results, paced, LATENCIES),
+        limited(results, "Cold reads", draining, reads | LOADS),
         table("Start-up", ["system", "ms to the first produce", "resident MB then"], starts),
         table(
             "kafka-producer-perf-test",

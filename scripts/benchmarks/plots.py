@@ -6,6 +6,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from . import headline
 from .markdown import RATES, number
 from .results import Measure, Results, latency
 from .workloads import WORKLOADS
@@ -26,7 +27,7 @@ def draw_bars(axes: Axes, results: Results, workload: str, measure: Measure) -> 
 
 def draw_percentiles(axes: Axes, results: Results, workload: str) -> None:
     names = [it.replace("_", ".") for it in PERCENTILES]
-    for system in results.systems:
+    for system in results.systems_of(workload):
         spreads = [
             results.spread(workload, system, latency("end_to_end", it)) for it in PERCENTILES
         ]
@@ -41,7 +42,7 @@ def write(results: Results, folder: Path) -> None:
     matplotlib.rc("svg", fonttype="none", hashsalt="corelog")
     matplotlib.rc("font", size=9)
     saturating = [it for it in results.workloads if WORKLOADS[it].saturates]
-    paced = [it for it in results.workloads if it not in saturating]
+    paced = [it for it in results.workloads if WORKLOADS[it].is_paced]
     for name, label, workloads in [
         ("throughput", "MB/s with the flush", saturating),
         ("efficiency", "MB per CPU-second", saturating),
@@ -58,4 +59,10 @@ def write(results: Results, folder: Path) -> None:
                 draw_bars(axes, results, workload, RATES[label])
             else:
                 draw_percentiles(axes, results, workload)
-        figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
+        save(figure, folder / f"{name}.svg")
+    if summary := headline.draw(results, COLOURS):
+        save(summary, folder / "headline.svg")
+
+
+def save(figure: Figure, file: Path) -> None:
+    figure.savefig(file, metadata={"Date": None, "Creator": None})

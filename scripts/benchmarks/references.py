@@ -9,25 +9,50 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .accounting import Reading, compiler_cpu
 from .kafka import PEER
 from .system import System
 from .workspace import pinned
 
-FIO_JOB = "--rw=write --bs=1M --iodepth=8 --direct=1 --ioengine=io_uring --end_fsync=1"
+STREAM = "--bs=1M --iodepth=8"
+FILL = f"--rw=write {STREAM} --end_fsync=1"
 RECORD_SIZE = 1024
 PRODUCER_SETTINGS = "acks=all batch.size=524288 linger.ms=5 max.request.size=4194304"
 
 
-def device_bytes_per_second(folder: Path, seconds: float, max_bytes: int) -> float:
-    """Sequential direct writes to a new file."""
+def fio(folder: Path, *jobs: str) -> dict[str, Any]:
+    """Runs the jobs in turn on one new file, with direct I/O, and returns the last one's report."""
     file = folder / "fio"
-    limits = [f"--size={max_bytes >> 20}M", f"--runtime={int(seconds * 1000)}ms"]
-    job = ["--name=device", f"--filename={file.name}", *FIO_JOB.split(), *limits]
-    report = subprocess.check_output(["fio", "--output-format=json", *job], cwd=folder)
+    command = ["fio", "--output-format=json", "--name=device", f"--filename={file.name}"]
+    command += ["--direct=1", "--ioengine=io_uring"]
+    reports = [subprocess.check_output([*command, *it.split()], cwd=folder) for it in jobs]
     file.unlink()
-    return float(json.loads(report)["jobs"][0]["write"]["bw_bytes"])
+    last: dict[str, Any] = json.loads(reports[-1])["jobs"][0]
+    return last
+
+
+def device_bytes_per_second(folder: Path, seconds: float, max_bytes: int) -> float:
+    """Sequential writes to a new file."""
+    job = f"{FILL} --size={max_bytes >> 20}M --runtime={int(seconds * 1000)}ms"
+    return float(fio(folder, job)["write"]["bw_bytes"])
+
+
+def read_bytes_per_second(folder: Path, cpu: int, size: int) -> float:
+    """One sequential pass over a file that was just written, as a backlog is."""
+    job = f"--rw=read {STREAM} --size={size} --cpus_allowed={cpu}"
+    return float(fio(folder, f"{FILL} --size={size}", job)["read"]["bw_bytes"])
+
+
+def durable_write_latency(folder: Path, cpu: int, seconds: float) -> dict[str, float]:
+    """Percentiles in milliseconds, of overwriting 4 KiB at a time with O_DSYNC."""
+    job = (
+        f"--rw=write --bs=4k --iodepth=1 --sync=dsync --size=64M --cpus_allowed={cpu} "
+        f"--time_based --runtime={int(seconds * 1000)}ms --lat_percentiles=1"
+    )
+    found = fio(folder, f"{FILL} --size=64M", job)["write"]["lat_ns"]["percentile"]
+    return {"p99": found["99.000000"] / 1e6, "p99_9": found["99.900000"] / 1e6}
 
 
 @dataclass(frozen=True)

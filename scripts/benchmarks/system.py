@@ -1,11 +1,12 @@
 """What the comparison needs of a broker."""
 
+import os
 import ssl
 import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +49,10 @@ class System(ABC):
 
     def total(self, measure: Callable[[int], float]) -> float:
         return sum(map(measure, self.pids))
+
+    @property
+    def folders(self) -> list[Path]:
+        return [self.data]
 
     @property
     def address(self) -> str:
@@ -99,6 +104,14 @@ class System(ABC):
     def flush(self) -> None:
         """Does all the writing that the broker has put off. It may end the broker."""
         self.sync()
+
+    def empty_caches(self) -> None:
+        """Leaves the records only on the device. The kernel drops no page that is still dirty."""
+        self.flush()
+        for path in [it for folder in self.folders for it in folder.rglob("*") if it.is_file()]:
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        self.ensure_running()
 
     def counters(self) -> dict[str, float]:
         return {}

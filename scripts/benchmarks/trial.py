@@ -7,17 +7,18 @@ before the window. What the broker has put off is written after it, and counted.
 import json
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from .accounting import Reading, compiler_cpu, process_cpu, resident_bytes
+from .accounting import Reading, compiler_cpu, device_read_bytes, process_cpu, resident_bytes
 from .corelog import RECYCLES, UNFLUSHED
 from .system import System
-from .workloads import Workload
+from .workloads import BACKLOG_BYTES, BACKLOG_PARTITIONS, Workload
 from .workspace import pinned
 
-BACKLOG_PARTITIONS = 16
+# The share of a cold read that must come from the device.
+COLD = 0.98
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ class Generator:
     def prepare(self, system: System, workload: Workload, flags: str) -> list[str]:
         """Makes the topics, and returns the command that loads them."""
         system.ensure_running()
-        system.ensure_topic(workload.name, workload.partitions)
-        if workload.has_backlog:
+        if not workload.drains:
+            system.ensure_topic(workload.name, workload.partitions)
+        if workload.backlog_bytes:
             system.ensure_topic(f"{workload.name}-backlog", BACKLOG_PARTITIONS)
         target = [*system.client_flags(), "--topic", workload.name, "--timeout", "120s"]
         load = [*workload.arguments(), *flags.split()]
@@ -63,6 +65,8 @@ class Generator:
 
     def warm(self, system: System, workload: Workload, seconds: float, max_bytes: int) -> None:
         flags = f"--warm-up 0 --duration {seconds}s --max-bytes {max_bytes} --verify-partitions 0"
+        if workload.drains:
+            workload, flags = replace(workload, backlog_bytes=BACKLOG_BYTES), ""
         done = subprocess.run(self.prepare(system, workload, flags), capture_output=True, text=True)
         if done.returncode:
             raise SystemExit(f"the warm-up of {system.name} failed:\n{done.stderr}")
@@ -71,13 +75,16 @@ class Generator:
         self, system: System, workload: Workload, limits: str, idle: Sequence[int]
     ) -> Trial:
         """`idle` are the processes of the other systems, whose CPU time is not this one's."""
-        flags = f"{limits} --pause --verify-partitions {self.verify_partitions}"
-        command = self.prepare(system, workload, flags)
+        flags = f"{limits} --verify-partitions {self.verify_partitions}"
+        command = [*self.prepare(system, workload, "" if workload.drains else flags), "--pause"]
         system.sync()
         with Paused(command, f"{workload.name} on {system.name}") as load:
             others = [*idle, load.process.pid]
             load.await_pause()
+            if workload.drains:
+                system.empty_caches()
             system.sync()
+            read = system.total(device_read_bytes) if workload.drains else 0
             counted, compiled = system.counters(), system.total(compiler_cpu)
             own, start = system.total(process_cpu), Reading.take(others)
             load.resume()
@@ -86,13 +93,21 @@ class Generator:
             end, own = Reading.take(others), system.total(process_cpu) - own
             counters, compiled = system.counters(), max(0, system.total(compiler_cpu) - compiled)
             resident = int(system.total(resident_bytes))
-            system.flush()
+            if workload.drains:
+                read = system.total(device_read_bytes) - read
+            else:
+                system.flush()
             flushed = Reading.take(others)
 
             system.ensure_running()
             load.resume()
             client = load.result()
 
+        if workload.drains and read < COLD * client["bytes"]:
+            raise SystemExit(
+                f"{system.name} read only {read / client['bytes']:.0%} of its backlog from the "
+                "device, so it was not cold; choose a --dir on a local drive"
+            )
         flush = flushed - end
         # The counters tick in hundredths of a second.
         cpu = max((flushed - start).cpu - compiled, 0.01)

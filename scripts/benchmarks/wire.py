@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from io import BytesIO
 
 PRODUCE, FETCH, METADATA, CREATE_TOPICS, DELETE_TOPICS = 0, 1, 3, 19, 20
+INCREMENTAL_ALTER_CONFIGS = 44
 TIMEOUT_MS = 120_000
 # The codes of a partition whose leader or followers are not ready yet.
 NOT_READY = (3, 5, 6, 19)
@@ -123,6 +124,12 @@ class Connection:
     def delete_topic(self, name: str) -> None:
         request = array([string(name)]) + struct.pack(">i", TIMEOUT_MS)
         check(f"delete {name}", self.call(DELETE_TOPICS, 1, request), 8 + len(string(name)))
+
+    def set_on_brokers(self, settings: Mapping[str, int]) -> None:
+        each = [string(key) + b"\0" + string(str(value)) for key, value in settings.items()]
+        all_brokers = b"\4" + string("")
+        request = array([all_brokers + array(each)]) + b"\0"
+        check(f"set {', '.join(settings)}", self.call(INCREMENTAL_ALTER_CONFIGS, 0, request), 8)
 
     def partitions(self, topic: str | None = None) -> list[Partition]:
         """Those of one topic, or of all."""

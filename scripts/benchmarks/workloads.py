@@ -12,17 +12,32 @@ class Workload:
     flags: str
     # Kafka takes seconds to create or delete a large topic, so one serves all rounds.
     keeps_topic: bool = False
+    backlog_bytes: int = 0
+    # Where reads are the subject, a Kafka that syncs adds nothing to the one that does not.
+    is_about_reads: bool = False
+
+    @property
+    def is_paced(self) -> bool:
+        return self.number("--rate") > 0
+
+    @property
+    def drains(self) -> bool:
+        """Whether it only reads its backlog, once."""
+        return self.number("--drainers") > 0
 
     @property
     def saturates(self) -> bool:
-        return "--rate" not in self.flags.split()
+        return not (self.is_paced or self.drains)
 
-    @property
-    def has_backlog(self) -> bool:
-        return "--replayers" in self.flags.split()
+    def number(self, flag: str) -> int:
+        """The value of a flag, or 0 without it."""
+        words = self.flags.split()
+        return int(words[words.index(flag) + 1]) if flag in words else 0
 
     def arguments(self) -> list[str]:
-        return f"--partitions {self.partitions} {self.flags} {COMMON_FLAGS}".split()
+        backlog = f"--backlog {self.backlog_bytes}" if self.backlog_bytes else ""
+        producing = "" if self.drains else f"--partitions {self.partitions} {COMMON_FLAGS}"
+        return f"{self.flags} {backlog} {producing}".split()
 
 
 def shape(record: str, batch: str, producers: int, per_request: int) -> str:
@@ -32,8 +47,10 @@ def shape(record: str, batch: str, producers: int, per_request: int) -> str:
     )
 
 
-TAILING = shape("1KiB", "16KiB", 4, 1) + " --rate 20000 --consumers 2"
+PACED = shape("1KiB", "16KiB", 4, 1) + " --rate 20000"
+TAILING = f"{PACED} --consumers 2"
 BACKLOG_BYTES = 512 << 20
+BACKLOG_PARTITIONS = 16
 
 WORKLOADS = {
     workload.name: workload
@@ -43,10 +60,19 @@ WORKLOADS = {
         Workload("many", 1000, shape("100", "1KiB", 100, 10) + " --keyed", keeps_topic=True),
         Workload("tail", 16, TAILING),
         Workload(
-            "replay", 16, f"{TAILING} --replayers 5 --replay-rate 64MiB --backlog {BACKLOG_BYTES}"
+            "replay",
+            16,
+            f"{TAILING} --replayers 5 --replay-rate 64MiB",
+            backlog_bytes=BACKLOG_BYTES,
+        ),
+        Workload("fanout", 16, f"{PACED} --consumers 10", is_about_reads=True),
+        Workload(
+            "cold", BACKLOG_PARTITIONS, "--drainers 8", backlog_bytes=2 << 30, is_about_reads=True
         ),
     ]
 }
+# These are compared with each other, so they share their rounds.
+PAIRED = ["tail", "replay"]
 
 # Many small requests of both kinds, which is what makes a JVM compile their paths.
 JVM_WARM_UP = Workload("warm-up", 16, shape("100", "1KiB", 8, 4) + " --consumers 1")

@@ -87,6 +87,18 @@ fn tailing_consumers_time_every_batch_while_others_replay_a_backlog() {
 }
 
 #[test]
+fn drainers_read_each_record_of_a_backlog_once() {
+    let broker = Broker::start();
+
+    let result = run(&broker, "--drainers 3 --backlog 6MiB");
+
+    let consume = ["consume", "corelog-bench-backlog", "--json"];
+    let held = corelog().args(consume).args(["--bootstrap", &broker.address()]).output().unwrap();
+    assert_eq!(result["records"], held.stdout.lines().count());
+    assert!(result["bytes"].as_u64().unwrap() >= 6 << 20);
+}
+
+#[test]
 fn a_record_that_was_not_acknowledged_fails_the_run() {
     let message = failure_after(&mut Broker::start(), |broker| {
         run(broker, "--partitions 1 --batch-size 1 --max-bytes 1 --warm-up 0s");
@@ -116,6 +128,9 @@ fn impossible_loads_are_refused_with_a_remedy() {
         ("--record-size 20 --keyed", "give --record-size 32 or more"),
         ("--partitions 3", "choose another --topic"),
         ("--duration 0s", "write 1ms or more"),
+        ("--drainers 17", "1..=16"),
+        ("--drainers 2 --rate 100", "cannot be used with"),
+        ("--backlog 1MiB", "--drainers"),
     ] {
         let output = bench(&broker, flags).output().unwrap();
         assert!(!output.status.success());

@@ -3,6 +3,7 @@
 //! A run is a warm-up and a measured window. Whatever either had acknowledged is read back and
 //! compared, and a difference fails the run.
 
+mod backlog;
 mod consumer;
 mod ledger;
 mod link;
@@ -18,7 +19,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use self::phase::{Outcome, Phase, Replay};
+use self::backlog::Backlog;
+pub use self::backlog::PARTITIONS as BACKLOG_PARTITIONS;
+use self::phase::{Phase, Replay};
 pub use self::producer::{Limit, Sending};
 use self::target::Target;
 use self::template::Template;
@@ -27,9 +30,6 @@ use crate::client::{Cluster, NewTopic};
 
 /// Brokers refuse requests of about this size by default.
 const MAX_REQUEST_BYTES: usize = 100 << 20;
-const BACKLOG_PARTITIONS: i32 = 16;
-const BACKLOG_RECORD_SIZE: usize = 1 << 10;
-const BACKLOG_BATCH_SIZE: usize = 256 << 10;
 
 pub struct Load {
     pub topic: NewTopic,
@@ -68,7 +68,9 @@ pub fn run(
     let mut replay = None;
     if load.replayers > 0 {
         progress.step("writing the backlog");
-        replay = Some(Rc::new(write_backlog(load, cluster, interrupt)?));
+        let Backlog { target: backlog, ledger } = Backlog::write(load, cluster, interrupt)?;
+        let (consumers, bytes_per_second) = (load.replayers, load.replay_rate);
+        replay = Some(Rc::new(Replay { backlog, ledger, consumers, bytes_per_second }));
     }
     let phase = |ledger, limit| Phase {
         target: target.clone(),
@@ -108,31 +110,21 @@ pub fn run(
     Ok(results::report(load, &target, &outcome, limit, verified))
 }
 
-/// The backlog has a topic of its own, so that it is written quickly whatever the load's batches.
-fn write_backlog(load: &Load, cluster: &mut Cluster, interrupt: &Interrupt) -> Result<Replay> {
-    let topic = NewTopic {
-        name: format!("{}-backlog", load.topic.name),
-        partitions: Some(BACKLOG_PARTITIONS),
-        replication_factor: load.topic.replication_factor,
-        settings: load.topic.settings.clone(),
-    };
-    let template = Template::new(BACKLOG_RECORD_SIZE, BACKLOG_BATCH_SIZE, false)?;
-    let backlog = Rc::new(Target::prepare(cluster, &topic, template)?);
-    let filling = Phase {
-        target: backlog.clone(),
-        ledger: backlog.open_accounts(cluster)?,
-        sending: Sending {
-            producers: 1,
-            partitions_per_request: 4,
-            in_flight: 8,
-            acks: -1,
-            rate: None,
-        },
-        limit: Limit { duration: Duration::MAX, bytes: load.backlog_bytes },
-        consumers: 0,
-        replay: None,
-    };
-    let Outcome { ledger, .. } = filling.run(interrupt)?;
-    backlog.check_ends(cluster, &ledger, true)?;
-    Ok(Replay { backlog, ledger, consumers: load.replayers, bytes_per_second: load.replay_rate })
+/// As [`run`], but the window is one reading of the backlog by `consumers`, with no producers.
+pub fn drain(
+    load: &Load,
+    consumers: usize,
+    cluster: &mut Cluster,
+    interrupt: &Interrupt,
+    at_edge: impl Fn(&str) -> Result<()>,
+) -> Result<Report> {
+    let progress = Progress::new(2);
+    progress.step("writing the backlog");
+    let backlog = Backlog::write(load, cluster, interrupt)?;
+
+    progress.step("measuring");
+    at_edge("before the window")?;
+    let drained = backlog.drain(consumers, interrupt)?;
+    at_edge("after the window")?;
+    Ok(results::drain_report(&backlog.target, consumers, &drained))
 }

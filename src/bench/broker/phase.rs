@@ -203,7 +203,7 @@ fn open_consumers<'a>(
         .collect()
 }
 
-fn block_on<T: 'static>(
+pub fn block_on<T: 'static>(
     interrupt: &Interrupt,
     work: impl Future<Output = Result<T>> + 'static,
 ) -> Result<T> {

@@ -1,7 +1,8 @@
 //! The report of a measured window.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::backlog::Drained;
 use super::phase::Outcome;
 use super::target::Target;
 use super::{Limit, Load};
@@ -11,6 +12,7 @@ use crate::bench::{Plot, Report, Row, Series, Unit, Value};
 const BUSY: f64 = 0.9;
 /// Below this share of the offered rate, the broker has fallen behind.
 const KEPT_UP: f64 = 0.95;
+const WAS_BUSY: &str = "The generator was busy all the time, so it may be the limit.";
 
 pub fn report(
     load: &Load,
@@ -23,19 +25,8 @@ pub fn report(
     let bytes = outcome.batches * target.template.payload;
     let records = outcome.batches * target.template.records;
     let cpu_share = outcome.cpu.as_secs_f64() / seconds;
-    let unix = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default();
 
-    let mut result = Row::default()
-        .with("bytes_per_second", "throughput", Value::BytesPerSecond(bytes as f64 / seconds))
-        .with("records_per_second", "records/s", records as f64 / seconds)
-        .with("client_cpu_share", "client CPU", cpu_share)
-        .detail("client_cpu_seconds", outcome.cpu)
-        .detail("bytes", bytes)
-        .detail("records", records)
-        .detail("batches", outcome.batches)
-        .detail("seconds", outcome.elapsed)
-        .detail("window_start_unix_seconds", unix(outcome.began))
-        .detail("window_end_unix_seconds", unix(outcome.began + outcome.elapsed))
+    let mut result = window(target, outcome.batches, outcome.began, outcome.elapsed, outcome.cpu)
         .detail("reached_max_bytes", bytes >= limit.bytes)
         .detail("verified_partitions", verified_partitions);
     if load.replayers > 0 {
@@ -64,13 +55,55 @@ pub fn report(
     ));
     let is_behind = load.sending.rate.is_some_and(|it| records as f64 / seconds < it * KEPT_UP);
     let remarks = [
-        (cpu_share > BUSY, "The generator was busy all the time, so it may be the limit."),
+        (cpu_share > BUSY, WAS_BUSY),
         (is_behind, "The rate fell short of --rate, so the latencies grow with --duration."),
         (bytes >= limit.bytes, "The window ended early, at --max-bytes."),
         (load.sending.acks == 0, "With --acks 0, the rate counts bytes sent, not acknowledged."),
     ];
     report.summary.extend(remarks.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()));
     report
+}
+
+pub fn drain_report(backlog: &Target, consumers: usize, drained: &Drained) -> Report {
+    let &Drained { began, elapsed, cpu, batches } = drained;
+    let mut report = Report::new("corelog bench broker", &[]);
+    report.parameters = Row::default()
+        .with("topic", "topic", backlog.topic.as_str())
+        .with("partitions", "partitions", backlog.partitions)
+        .with("batch_bytes", "batch size", Value::Bytes(backlog.template.size() as u64))
+        .with("records_per_batch", "records per batch", backlog.template.records)
+        .with("drainers", "draining consumers", consumers);
+    let result = window(backlog, batches, began, elapsed, cpu);
+    report.results.push(result.detail("verified_partitions", backlog.partitions));
+    report.summary.push("Every record was read once, and matches what was sent.".to_owned());
+    if cpu.div_duration_f64(elapsed) > BUSY {
+        report.summary.push(WAS_BUSY.to_owned());
+    }
+    report
+}
+
+/// What a window moved, and the generator's `cpu` time for it.
+fn window(
+    target: &Target,
+    batches: u64,
+    began: SystemTime,
+    elapsed: Duration,
+    cpu: Duration,
+) -> Row {
+    let seconds = elapsed.as_secs_f64();
+    let (bytes, records) = (batches * target.template.payload, batches * target.template.records);
+    let unix = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    Row::default()
+        .with("bytes_per_second", "throughput", Value::BytesPerSecond(bytes as f64 / seconds))
+        .with("records_per_second", "records/s", records as f64 / seconds)
+        .with("client_cpu_share", "client CPU", cpu.as_secs_f64() / seconds)
+        .detail("client_cpu_seconds", cpu)
+        .detail("bytes", bytes)
+        .detail("records", records)
+        .detail("batches", batches)
+        .detail("seconds", elapsed)
+        .detail("window_start_unix_seconds", unix(began))
+        .detail("window_end_unix_seconds", unix(began + elapsed))
 }
 
 fn parameters(load: &Load, target: &Target) -> Row {

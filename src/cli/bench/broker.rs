@@ -9,7 +9,7 @@ use clap::builder::RangedU64ValueParser;
 
 use super::Output;
 use crate::bench::Interrupt;
-use crate::bench::broker::{self, Limit, Load, Sending};
+use crate::bench::broker::{self, BACKLOG_PARTITIONS, Limit, Load, Sending};
 use crate::cli::connect::Connect;
 use crate::cli::durations::parse_positive_duration;
 use crate::client::NewTopic;
@@ -26,7 +26,8 @@ const DEFAULT_MAX_BYTES: u64 = 4 * GIB;
 Examples:
   corelog bench broker --bootstrap 127.0.0.1:9092
   corelog bench broker --producers 100 --partitions 1000 --batch-size 1KiB --record-size 100 --keyed --topic many
-  corelog bench broker --rate 20000 --batch-size 16KiB --consumers 2 --replayers 5 --report latency.html")]
+  corelog bench broker --rate 20000 --batch-size 16KiB --consumers 2 --replayers 5 --report latency.html
+  corelog bench broker --drainers 8 --backlog 2GiB")]
 pub struct BrokerCommand {
     /// The topic, which is created if there is none. Nothing else may write to it
     #[arg(long, default_value = "corelog-bench")]
@@ -74,10 +75,20 @@ pub struct BrokerCommand {
     consumers: usize,
     /// Consumers that each read one backlog again and again, from the topic TOPIC-backlog
     #[arg(long, value_name = "N", default_value = "0", value_parser = count(0))]
+    #[arg(group = "backlog_readers")]
     replayers: usize,
+    /// Measure only this: consumers that share the 16 partitions of TOPIC-backlog, and read it once
+    #[arg(long, value_name = "N", group = "backlog_readers")]
+    #[arg(value_parser = count(1).range(1..=BACKLOG_PARTITIONS as u64))]
+    #[arg(conflicts_with_all = [
+        "partitions", "record_size", "batch_size", "keyed", "producers", "partitions_per_request",
+        "in_flight", "acks", "rate", "duration", "warm_up", "max_bytes", "consumers", "replay_rate",
+        "verify_partitions",
+    ])]
+    drainers: Option<usize>,
     /// The backlog to write first
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = some_bytes)]
-    #[arg(requires = "replayers")]
+    #[arg(requires = "backlog_readers")]
     backlog: u64,
     /// Bytes per second of each replayer [default: flat out]
     #[arg(long, value_name = "SIZE", value_parser = some_bytes, requires = "replayers")]
@@ -101,7 +112,11 @@ impl BrokerCommand {
         crate::io::system::raise_open_file_limit();
         self.output.run(|interrupt| {
             let at_edge = |edge: &str| if self.pause { pause(edge, interrupt) } else { Ok(()) };
-            broker::run(&load, &mut self.connect.cluster()?, interrupt, at_edge)
+            let cluster = &mut self.connect.cluster()?;
+            match self.drainers {
+                Some(consumers) => broker::drain(&load, consumers, cluster, interrupt, at_edge),
+                None => broker::run(&load, cluster, interrupt, at_edge),
+            }
         })
     }
 
