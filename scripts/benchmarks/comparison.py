@@ -25,6 +25,8 @@ MAX_DISK_BYTES = 20 * 10**9
 # Journals, indexes and the backlog come on top of the payload, as does the records' framing.
 RESERVED_BYTES = (3 << 29) + BACKLOG_BYTES
 FRAMING = 1.25
+# At a fixed rate, a new corelog takes this many warm-ups to write its journal's files once.
+SETTLING = 5
 
 T = TypeVar("T")
 
@@ -73,6 +75,7 @@ class Comparison:
                 "cores": f"the broker on CPU {cpu}, the load on CPU {options.load_cpu}",
                 "nodes": f"{options.nodes}, each with a replica of every partition",
                 "rounds": f"{options.rounds}, of {options.duration} s after {options.warm_up} s",
+                "a new corelog's warm-up at a fixed rate": f"{SETTLING * options.warm_up:g} s",
             },
             systems={it.name: it.describe() for it in self.systems},
             workloads={it: " ".join(WORKLOADS[it].arguments()) for it in options.workloads},
@@ -104,6 +107,7 @@ class Comparison:
                 for jvm in self.jvms:
                     if group[0].drains and not jvm.syncs:
                         stack.enter_context(jvm.threads_for_cold_reads())
+                        self.results.method[f"{jvm.name} on cold"] = "8 times its threads"
                 self.run_rounds(group)
         if "cross-check" not in options.skip:
             for system in self.systems:
@@ -132,12 +136,14 @@ class Comparison:
             self.generator.warm(jvm, workload, options.jvm_warm_up / 5, min(max_bytes(), 4 << 30))
             if jvm not in keepers:
                 jvm.discard_data()
-        times = f"--warm-up {options.warm_up}s --duration {options.duration}s"
         for index in range(options.rounds):
             for workload in workloads:
                 self.measure_device(workload)
             # Each round starts with another system and workload, so that none is always first.
             for system, workload in product(rotated(systems, index), rotated(workloads, index)):
+                is_settling = workload.is_paced and system not in jvms
+                warm_up = options.warm_up * (SETTLING if is_settling else 1)
+                times = f"--warm-up {warm_up:g}s --duration {options.duration}s"
                 limits = f"{times} --max-bytes {max_bytes()}"
                 trial = self.generator.measure(system, workload, limits, self.idle(system))
                 self.results.trials.append(trial)
