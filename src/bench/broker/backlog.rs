@@ -13,8 +13,9 @@ use super::phase::{Outcome, Phase, block_on};
 use super::producer::{Limit, Sending};
 use super::target::Target;
 use super::template::Template;
-use crate::bench::{Interrupt, process_cpu_time};
+use crate::bench::Interrupt;
 use crate::client::{Cluster, NewTopic};
+use crate::io::system::process_cpu_time;
 
 pub const PARTITIONS: usize = 16;
 const RECORD_SIZE: usize = 1 << 10;
