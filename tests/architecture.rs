@@ -1,4 +1,5 @@
-//! The layering of the source: who may import whom, and where `unsafe` may appear.
+//! The shape of the source: who may import whom, where `unsafe` may appear, and how wide a line
+//! may be.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -32,6 +33,11 @@ const ROWS: &[&[&str]] = &[
 
 const UNSAFE_MODULES: &[&[&str]] = &[&["io"], &["bench", "disk"]];
 
+/// rustfmt leaves comments and strings as they are, and gives up on code around a long string.
+const MAX_COLUMNS: usize = 100;
+const MAY_BE_WIDER: &[&str] =
+    &["bench/broker/template.rs", "log/commit.rs", "log/queue.rs", "log/recovery.rs"];
+
 fn row(module: &str) -> Option<usize> {
     ROWS.iter().position(|row| row.contains(&module))
 }
@@ -40,6 +46,7 @@ struct Source {
     path: PathBuf,
     /// Empty for `lib.rs` and `main.rs`.
     module: Vec<String>,
+    text: String,
     tokens: Vec<String>,
 }
 
@@ -52,7 +59,7 @@ impl Source {
         if module == ["lib"] || module == ["main"] || stem.ends_with("mod") {
             module.pop();
         }
-        Self { path: path.to_owned(), module, tokens: tokenize(text) }
+        Self { path: path.to_owned(), module, text: text.into(), tokens: tokenize(text) }
     }
 
     /// The names that this file takes from the crate's root, by `crate::` or by enough `super::`.
@@ -186,6 +193,25 @@ fn unsafe_code_stays_in_the_modules_that_talk_to_the_kernel() {
     });
 
     assert_none("these use unsafe", offenders.map(|it| it.path.display().to_string()));
+}
+
+#[test]
+fn lines_are_no_wider_than_rustfmt_would_make_them() {
+    // A row of a table, and an example in a command's help, cannot be broken.
+    let unbreakable = ["//! |", "/// |", "corelog "];
+    let is_too_wide = |line: &str| {
+        line.chars().count() > MAX_COLUMNS
+            && !unbreakable.iter().any(|start| line.trim_start().starts_with(start))
+    };
+    let mut sources = sources();
+    sources.retain(|source| !MAY_BE_WIDER.iter().any(|path| source.path == Path::new(path)));
+
+    let offences = sources.iter().flat_map(|source| {
+        let wide = (1..).zip(source.text.lines()).filter(|(_, line)| is_too_wide(line));
+        wide.map(|(number, _)| format!("{}:{number}", source.path.display()))
+    });
+
+    assert_none("break these lines", offences);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! `corelog backup`: copies a running broker or cluster into a data directory.
 //!
 //! Groups' offsets are read first, then every partition's end, and only then the records. So no
-//! group is ahead of its records, and the partitions end at nearly one moment, however long it takes.
+//! group is ahead of its records, and the partitions end at nearly one moment,
+//! however long it takes.
 
 use std::path::PathBuf;
 
@@ -23,8 +24,9 @@ const MAX_ROUNDS: usize = 20;
 /// Copy a running broker's or cluster's topics and group offsets into a new data directory
 #[derive(clap::Args)]
 #[command(after_help = "\
-To restore, give the directory, or a copy of it, to `corelog serve --data-dir`. It has no users, ACLs
-or quotas, and transactions that were open are aborted in it. With ACLs, back up as a super user.
+To restore, give the directory, or a copy of it, to `corelog serve --data-dir`. It has no users,
+ACLs or quotas, and transactions that were open are aborted in it. With ACLs, back up as a super
+user.
 
 Examples:
   corelog backup /mnt/backups/monday
@@ -143,8 +145,9 @@ fn offsets(
     found.with_context(|| format!("the broker left out a partition of {:?}", topic.name))
 }
 
-/// Compaction may drop a record for one that lies past `end`, and its key would be in no part of the
-/// copy. So after a stretch that has been compacted, the copy goes on to the partition's new end.
+/// Compaction may drop a record for one that lies past `end`, and its key would be in no part of
+/// the copy. So after a stretch that has been compacted, the copy goes on to the
+/// partition's new end.
 fn copy_partition(
     cluster: &mut Cluster,
     topic: &mut Topic,

@@ -11,8 +11,8 @@ use crate::settings::{Flags, Settings};
 /// Check that this machine suits the broker
 #[derive(clap::Args)]
 #[command(after_help = "\
-Give it the flags that `corelog serve` will get, as the same user. It changes nothing, and fails only
-if the broker could not run.
+Give it the flags that `corelog serve` will get, as the same user. It changes nothing, and fails
+only if the broker could not run.
 
 Examples:
   corelog doctor
@@ -37,9 +37,9 @@ impl Doctor {
         let failures = findings.iter().filter(|it| it.status == Status::Failure).count() as u64;
         let printed = if self.json {
             let can_serve = failures == 0;
-            print_json(
-                &serde_json::json!({"can_serve": can_serve, "findings": findings, "machine": machine}),
-            )
+            print_json(&serde_json::json!({
+                "can_serve": can_serve, "findings": findings, "machine": machine,
+            }))
         } else {
             print(findings.iter().map(show).collect::<Vec<_>>().join("\n"))
         };

@@ -20,7 +20,8 @@ Examples:
   corelog inspect ./data/orders-0/00000000000000000000.log --records
   corelog inspect ./data/journal/0-0.journal --json")]
 pub struct Inspect {
-    /// A data directory, a partition's directory, or a segment, index, journal, state or metadata file
+    /// A data directory, a partition's directory, or a segment, index, journal,
+    /// state or metadata file
     path: PathBuf,
 
     /// Also print each batch's records

@@ -36,7 +36,8 @@ struct Target {
 
 #[derive(clap::Args)]
 struct Point {
-    /// Read the table as it was at an offset, a time (2026-01-31T09:00:00Z, or @ and milliseconds) or an age (15m)
+    /// Read the table as it was at an offset, a time (2026-01-31T09:00:00Z, or @ and milliseconds)
+    /// or an age (15m)
     #[arg(long, value_name = "WHEN", value_parser = parse_point)]
     as_of: Option<AsOf>,
 }
@@ -134,7 +135,8 @@ fn parse_point(text: &str) -> Result<AsOf, &'static str> {
         Ok(Start::Offset(offset)) => Ok(AsOf::Offset(offset)),
         Ok(Start::Time(time)) => Ok(AsOf::Time(time)),
         _ => Err(
-            "write an offset such as 42, a time such as 2026-01-31T09:00:00Z, or an age such as 15m",
+            "write an offset such as 42, a time such as 2026-01-31T09:00:00Z, or an age such as \
+             15m",
         ),
     }
 }

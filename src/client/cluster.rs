@@ -147,8 +147,8 @@ impl Cluster {
         }
     }
 
-    /// Updates the leaders of the partitions that `topic` has. If that fails they stay as they were,
-    /// and the next request to them shows what is wrong.
+    /// Updates the leaders of the partitions that `topic` has. If that fails they stay as they
+    /// were, and the next request to them shows what is wrong.
     pub(super) fn refresh(&mut self, topic: &mut Topic) {
         match self.look_up(&topic.name, false) {
             Ok(fresh) => {

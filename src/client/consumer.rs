@@ -172,7 +172,8 @@ impl Consumer {
         }
         let mut tickets = Vec::new();
         for (node, mut partitions) in by_leader {
-            // A response fills up in the order of its request, so each partition takes a turn first.
+            // A response fills up in the order of its request,
+            // so each partition takes a turn first.
             let turn = self.rounds % partitions.len();
             partitions.rotate_left(turn);
             let topic = FetchTopic::default()

@@ -80,7 +80,8 @@ pub enum ClientError {
     BadRecord { label: u64, refusal: Rejection },
 
     #[error(
-        "partition {partition} has an unreadable batch at offset {offset}: {cause}; read on from a later offset"
+        "partition {partition} has an unreadable batch at offset {offset}: {cause}; read on from a \
+         later offset"
     )]
     BadBatch { partition: i32, offset: Offset, cause: BatchError },
 

@@ -60,7 +60,8 @@ impl Member {
         self.must_join
     }
 
-    /// Takes part in a rebalance, and returns this member's partitions, or `None` once `stop` says so.
+    /// Takes part in a rebalance, and returns this member's partitions,
+    /// or `None` once `stop` says so.
     pub fn join(
         &mut self,
         cluster: &mut Cluster,

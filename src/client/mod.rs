@@ -1,7 +1,8 @@
 //! A small blocking Kafka client: what the command-line tools need, for any broker or cluster.
 //!
-//! A `Connection` speaks to one broker, a `Cluster` knows which broker to ask, and the producer, the
-//! consumer, the group member and the admin calls are built on those two. Every wait has a time-out.
+//! A `Connection` speaks to one broker, a `Cluster` knows which broker to ask, and the producer,
+//! the consumer, the group member and the admin calls are built on those two.
+//! Every wait has a time-out.
 
 mod access;
 mod admin;

@@ -14,7 +14,8 @@ const RETRY: Duration = Duration::from_millis(30);
 
 impl Agent {
     /// Tries until `deadline`, giving each node that may be the controller `patience`. Returns the
-    /// reply with the revision in which it holds. After `NoQuorum`, the request may still take effect.
+    /// reply with the revision in which it holds. After `NoQuorum`,
+    /// the request may still take effect.
     pub(super) async fn ask(
         &self,
         request: &Request,

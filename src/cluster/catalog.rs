@@ -122,7 +122,8 @@ impl Catalog {
         }
     }
 
-    /// Users, ACLs and quotas, with the changes that other nodes have confirmed if it can learn them.
+    /// Users, ACLs and quotas, with the changes that other nodes have confirmed if
+    /// it can learn them.
     pub async fn latest_access(&self) -> Arc<Access> {
         match &self.cluster {
             Some(cluster) if cluster.catch_up().await => cluster.image().access.clone(),

@@ -205,7 +205,8 @@ impl Agent {
             lineages.partition(|(_, lineage)| lineage.cluster == own.cluster);
         if foreign.len() * 2 > survey.len() {
             return Err(rejected(format!(
-                "{} belongs to another cluster than node {}; correct --peers, or start with an empty directory",
+                "{} belongs to another cluster than node {}; correct --peers, or start with an \
+                 empty directory",
                 self.cluster.node.home().path.display(),
                 foreign[0].0
             )));

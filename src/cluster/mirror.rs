@@ -1,7 +1,7 @@
 //! Keeping the engine's topics as the image has them.
 //!
-//! The engine knows every topic, and gives a drive and a shard only to the partitions that this node
-//! holds. Its files go only for a deletion that the image records.
+//! The engine knows every topic, and gives a drive and a shard only to the partitions that this
+//! node holds. Its files go only for a deletion that the image records.
 
 use std::rc::Rc;
 use std::time::Duration;

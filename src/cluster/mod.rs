@@ -1,8 +1,8 @@
 //! This node as a member of a cluster.
 //!
-//! An [`Agent`] on a thread of its own finds the cluster, takes part in the quorum, is the controller
-//! when it leads that, sends heartbeats, and keeps the engine's topics as the image has them. The
-//! shards see only its [`View`], and never wait for it on the path of a record.
+//! An [`Agent`] on a thread of its own finds the cluster, takes part in the quorum, is the
+//! controller when it leads that, sends heartbeats, and keeps the engine's topics as the image has
+//! them. The shards see only its [`View`], and never wait for it on the path of a record.
 
 mod admin;
 mod asking;
@@ -159,7 +159,8 @@ impl Cluster {
         self.problem.borrow().clone()
     }
 
-    /// Waits, for `patience` at most, until this run of the node has registered and knows the topics.
+    /// Waits, for `patience` at most, until this run of the node has registered
+    /// and knows the topics.
     pub async fn joined(&self, patience: Duration) -> bool {
         let mut mirrored = self.mirrored.subscribe();
         io::timeout_at(io::now() + patience, mirrored.wait_for(|revision| *revision > 0))

@@ -127,7 +127,8 @@ impl Agent {
                 });
             }
             if images.changed().await.is_err() {
-                // The quorum has stopped here, so what the node knows will never be brought up to date.
+                // The quorum has stopped here, so what the node knows will never be
+                // brought up to date.
                 return self.cluster.view.send_modify(|view| view.incarnation = None);
             }
         }

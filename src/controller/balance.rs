@@ -1,7 +1,7 @@
 //! Planning an even spread of replicas and preferred leaders, with few moves.
 //!
-//! Racks come first, then each topic's spread, and then the nodes' totals: topics differ in load, so
-//! a node should have its share of each. A node that is down neither gains nor loses a replica,
+//! Racks come first, then each topic's spread, and then the nodes' totals: topics differ in load,
+//! so a node should have its share of each. A node that is down neither gains nor loses a replica,
 //! unless it is being drained. Every step lowers a sum of squares, so the search ends.
 
 use std::cmp::Reverse;

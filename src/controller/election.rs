@@ -28,7 +28,8 @@ impl Draft {
         let mut after = before.clone();
         change(&mut after, &self.image);
         after.finish_reassignment(&self.image);
-        // A removed replica empties its log when it hears of it, so it must hear before it can return.
+        // A removed replica empties its log when it hears of it,
+        // so it must hear before it can return.
         let has_shrunk = before.replicas.iter().any(|node| !after.replicas.contains(node));
         if has_shrunk && after.epoch == before.epoch {
             after.elect(after.leader);

@@ -77,7 +77,8 @@ pub struct Member {
     /// `None` for a founding node that has not started yet.
     pub registration: Option<Registration>,
     pub incarnation: Incarnation,
-    /// Whether it sends heartbeats. One that does not is fenced: it is not elected and not waited for.
+    /// Whether it sends heartbeats. One that does not is fenced:
+    /// it is not elected and not waited for.
     pub live: bool,
     /// Whether this run has said that it is ending.
     pub left: bool,

@@ -4,7 +4,8 @@
 //! records, which every node applies to its [`Image`]. What must stay true:
 //!
 //! 1. A leader is in its partition's in-sync set, unless an operator has forced it.
-//! 2. Only a partition's leader adds to that set, and only a replica in the run in which it caught up.
+//! 2. Only a partition's leader adds to that set, and only a replica in the run in
+//!    which it caught up.
 //! 3. The set is never emptied, except of a replica that has lost its data.
 //! 4. An epoch has one leader, in one run of its process.
 

@@ -63,7 +63,8 @@ pub enum Request {
     Remove(NodeId),
     SetVoters(BTreeSet<NodeId>),
     ElectPreferred(Vec<PartitionId>),
-    /// For partitions without a leader: the replica that is to lead, or `None` for the first live one.
+    /// For partitions without a leader: the replica that is to lead,
+    /// or `None` for the first live one.
     ForceLeaders(Vec<(PartitionId, Option<NodeId>)>),
 }
 

@@ -90,7 +90,8 @@ impl<M: StateMachine> Task<M> {
             match self.serve(&shard).await {
                 Ok(()) | Err(Stop::Engine(Error::Closed)) => return,
                 Err(Stop::Moved) => {}
-                // Too few replicas, or a change of leader. The requests of the failed write are lost.
+                // Too few replicas, or a change of leader. The requests of the
+                // failed write are lost.
                 Err(Stop::Engine(Error::Cluster(_))) => {
                     self.burst.clear();
                     io::sleep(PAUSE / 20).await;

@@ -18,7 +18,8 @@ fn quota(machine: &Machine, cores: &[usize]) -> Finding {
     Finding::ok("cores", format!("{detail}, with a quota of {quota} CPUs")).but_if(
         cores.len() as f64 > quota,
         Warning,
-        "raise the cgroup's CPU quota or give fewer --cores: a throttled core stalls its partitions",
+        "raise the cgroup's CPU quota or give fewer --cores: a throttled core stalls its \
+         partitions",
     )
 }
 

@@ -121,7 +121,8 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
     let is_member =
         file::read_all(&drives[home].0.join(QUORUM_DIRECTORY).join(MEMBERSHIP)).await?.is_some();
     if is_member && !options.replicated {
-        let problem = "belongs to a cluster, whose replicas would then differ; start it with --cluster-listen and --peers";
+        let problem = "belongs to a cluster, whose replicas would then differ; start it with \
+                       --cluster-listen and --peers";
         return Err(Error::unusable(&drives[home].0, problem));
     }
     metadata.plan_cores(&options.cpus).into_iter().for_each(|change| metadata.apply(change));
@@ -214,7 +215,8 @@ async fn announce(dir: &Path) -> Result<()> {
 
 /// Formats a directory as one more drive beside `sibling`, or as the home if there is none.
 async fn format(dir: &Path, sibling: Option<&Identity>) -> Result<Identity> {
-    // Whoever made the path may not have synced it. A parent that cannot be synced at all is not new.
+    // Whoever made the path may not have synced it. A parent that cannot be synced
+    // at all is not new.
     use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
     for parent in dir.ancestors().skip(1) {
         match file::sync_directory(parent).await.map_err(|error| (error.kind(), error)) {

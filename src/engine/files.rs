@@ -12,7 +12,8 @@ pub const IDENTITY: &str = "corelog.id";
 /// Names the process that holds the lock. The lock itself is on the directory.
 pub const HOLDER: &str = "corelog.pid";
 pub const METADATA: &str = "metadata";
-/// In the home of a cluster's node: its part of the quorum, and there the file that makes it a member.
+/// In the home of a cluster's node: its part of the quorum, and there the file
+/// that makes it a member.
 pub const QUORUM_DIRECTORY: &str = "quorum";
 pub const MEMBERSHIP: &str = "member";
 /// Holds the files of a node that has started afresh for their damage.

@@ -14,9 +14,9 @@ use crate::types::{Error, Result, ShardId};
 
 /// An open set of data directories, and the threads that serve them.
 ///
-/// Every call that can wait is async, and needs no particular runtime; a plain thread uses [`Wait::wait`]. The
-/// engine installs no signal handler, and never deletes a record unless it is asked to, by a call or by a
-/// topic's `retention.ms`, `retention.bytes` or `cleanup.policy`.
+/// Every call that can wait is async, and needs no particular runtime; a plain thread uses
+/// [`Wait::wait`]. The engine installs no signal handler, and never deletes a record unless it is
+/// asked to, by a call or by a topic's `retention.ms`, `retention.bytes` or `cleanup.policy`.
 ///
 /// ```
 /// use corelog::{Engine, Record};
@@ -172,7 +172,8 @@ impl Engine {
         Table::new(self.node.clone(), route.clone())
     }
 
-    /// Durably changes some of a topic's settings. Handles that exist keep the limits that they have.
+    /// Durably changes some of a topic's settings. Handles that exist keep the
+    /// limits that they have.
     ///
     /// ```
     /// # use corelog::{Engine, Wait};

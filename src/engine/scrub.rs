@@ -35,7 +35,8 @@ impl Shard {
         }
     }
 
-    /// From a random one on, so that a process that never lives through a pass still covers them all.
+    /// From a random one on, so that a process that never lives through a pass
+    /// still covers them all.
     fn segments_to_scrub(&self) -> Vec<(Weak<Partition>, Offset)> {
         let mut segments = Vec::new();
         for partition in self.partitions.borrow().values() {

@@ -107,8 +107,8 @@ impl Table {
         self.partitions().get(keys).await
     }
 
-    /// Up to `limit` rows whose keys start with `prefix`, in the order of their keys. To go on, give
-    /// the last key as `after`.
+    /// Up to `limit` rows whose keys start with `prefix`, in the order of their keys. To go on,
+    /// give the last key as `after`.
     ///
     /// ```
     /// # use corelog::{Engine, Record, Wait};
@@ -150,7 +150,9 @@ impl Table {
     /// # let engine = Engine::open(&dir).wait()?;
     /// # engine.create_topic_with("seats", 4, &[("corelog.table", "true")]).wait()?;
     /// let seats = engine.table("seats")?;
-    /// let book = |name| seats.append_if(&[("12A", None)], &[Record::new(name).with_key("12A")]).wait();
+    /// let book = |name| {
+    ///     seats.append_if(&[("12A", None)], &[Record::new(name).with_key("12A")]).wait()
+    /// };
     ///
     /// let taken = book("Ada")?.first;
     /// assert!(matches!(book("Bo"), Err(Error::Conflict { found, .. }) if found == Some(taken)));

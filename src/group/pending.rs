@@ -126,8 +126,8 @@ impl Groups {
         }
     }
 
-    /// Drops what transactions would commit for a partition, as something later has replaced it: that
-    /// of all, or of those that came `before` one.
+    /// Drops what transactions would commit for a partition, as something later has replaced it:
+    /// that of all, or of those that came `before` one.
     pub(super) fn forget_pending(
         &mut self,
         group: &GroupId,

@@ -52,8 +52,8 @@ impl Inner {
             (Origin::Producer { all: true, .. }, Role::Leader { adrift: false, .. })
                 if !self.has_enough_copies() =>
             {
-                let message = "fewer replicas than min.insync.replicas are in sync; start the nodes \
-                               that are down";
+                let message = "fewer replicas than min.insync.replicas are in sync; start the \
+                               nodes that are down";
                 Err(Refusal::TooFewReplicas.because(message).into())
             }
             (Origin::Producer { .. }, Role::Leader { epoch, adrift: false, .. }) => Ok(epoch),

@@ -258,7 +258,8 @@ impl<S: Source> SegmentCheck<S> {
         Ok(Ok(()))
     }
 
-    /// The chunk that holds `position`, which is before the end, and the positions that it stands for.
+    /// The chunk that holds `position`, which is before the end,
+    /// and the positions that it stands for.
     async fn chunk(
         &mut self,
         position: FilePosition,

@@ -1,4 +1,5 @@
-//! Compaction: rewriting sealed segments without the records that a later one of their key replaces.
+//! Compaction: rewriting sealed segments without the records that a later one
+//! of their key replaces.
 //!
 //! A pass maps as many dirty keys as its memory holds, then rewrites the log up to there, a group
 //! of segments at a time. Each group becomes one file, which `swap` puts in its place. An empty
@@ -274,7 +275,8 @@ impl Cleaner<'_> {
         Ok((partition.store().limits.replicated && matches!(known, Ok(Some(_)))).then_some(kept))
     }
 
-    /// The batch at `next`, or at first the one that holds `from` if the segment starts before that.
+    /// The batch at `next`, or at first the one that holds `from` if the segment
+    /// starts before that.
     async fn next_batch(
         &mut self,
         scan: &mut Scan<'_>,

@@ -1,6 +1,7 @@
 //! The damage that a shard has found, so that each stretch is logged once and shown as a metric.
 //!
-//! It is kept in memory only. A stretch is forgotten with its segment, or when a scrub finds it whole.
+//! It is kept in memory only. A stretch is forgotten with its segment,
+//! or when a scrub finds it whole.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -77,7 +78,8 @@ impl KnownDamage {
         (io::now() - *seen < FRESH).then(|| damage.clone())
     }
 
-    /// Drops the stretches before `end` that a check of all those bytes, begun at `began`, did not see.
+    /// Drops the stretches before `end` that a check of all those bytes, begun at `began`,
+    /// did not see.
     pub fn clear_unseen(&mut self, segment: SegmentKey, end: FilePosition, began: Instant) {
         let Some(DamagedFile { path, stretches, .. }) = self.files.get_mut(&segment) else {
             return;

@@ -86,8 +86,8 @@ impl Partition {
         read.await.map_err(|error| self.for_reader(error))
     }
 
-    /// Appends a batch, if `at` is then the end of the log or is `None`. Returns whether it has been
-    /// dealt with at once, and has not had to wait its turn.
+    /// Appends a batch, if `at` is then the end of the log or is `None`. Returns whether it has
+    /// been dealt with at once, and has not had to wait its turn.
     pub fn append_at(self: &Rc<Self>, at: Option<Offset>, batch: Batch, ack: Ack) -> bool {
         let origin = Origin::Producer { all: true, transaction: None };
         self.submit(Append { origin, at, batch, ack })

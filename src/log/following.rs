@@ -149,7 +149,8 @@ impl Partition {
             let kept = shared.unwrap_or_default().max(claim.bounds.start).max(state.start);
             if replica.watermark > kept && claim.forced <= replica.agreed {
                 tracing::error!(
-                    "the leader of {} lacks committed records from offset {kept} on, and is refused",
+                    "the leader of {} lacks committed records from offset {kept} on, and is \
+                     refused",
                     self.directory.display()
                 );
                 return Err(Refusal::LeaderBehind

@@ -99,8 +99,8 @@ impl Partition {
         self.progress.until(|| self.is_retired() || self.is_leading_steadily()).await
     }
 
-    /// Returns once it is certain that no other node had taken over from `epoch` when it was called.
-    /// That needs no clock: the next leader is in sync, and would not have answered.
+    /// Returns once it is certain that no other node had taken over from `epoch` when it was
+    /// called. That needs no clock: the next leader is in sync, and would not have answered.
     pub async fn confirm_leadership(&self, epoch: LeaderEpoch) -> Result<()> {
         let wanted = {
             let inner = &mut *self.inner.borrow_mut();
@@ -160,8 +160,8 @@ impl Partition {
         Claim { bounds: state.start..state.next, epochs: state.epochs.clone(), forced }
     }
 
-    /// Whole batches from `from` on, about `limit` bytes of them, and where they end; if their place
-    /// is known and they have never left memory. `hint` is where the last call ended.
+    /// Whole batches from `from` on, about `limit` bytes of them, and where they end; if their
+    /// place is known and they have never left memory. `hint` is where the last call ended.
     pub fn staged_from(
         &self,
         from: Offset,

@@ -1,7 +1,7 @@
 //! The steps that change a partition's shape: waking, resting, rolling, trimming and cutting.
 //!
-//! Appends wait while one changes the active segment. Each ends by journaling the state, and deletes files only after
-//! that state is durable.
+//! Appends wait while one changes the active segment. Each ends by journaling the state, and
+//! deletes files only after that state is durable.
 
 use std::path::Path;
 use std::rc::Rc;

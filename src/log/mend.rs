@@ -3,9 +3,9 @@
 //! A borrowed batch is taken only if it has the epoch that this log has at its offsets, which makes
 //! it the same batch. So it does not matter what role the lender has.
 //!
-//! Replicas compact at their own pace, and a stretch of one may hold a value whose tombstone another
-//! has dropped. A compacted log therefore takes all that is before the damage, and all that it has
-//! compacted, from one lender.
+//! Replicas compact at their own pace, and a stretch of one may hold a value whose tombstone
+//! another has dropped. A compacted log therefore takes all that is before the damage, and all that
+//! it has compacted, from one lender.
 
 use std::ops::Range;
 use std::rc::Rc;

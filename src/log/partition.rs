@@ -285,7 +285,8 @@ impl Partition {
         self.inner.borrow().retired.clone().map_or(self.lane.check(), Err)
     }
 
-    /// Waits for a condition on its records, its role or its settings, or for a [`Partition::nudge`].
+    /// Waits for a condition on its records, its role or its settings, or for a
+    /// [`Partition::nudge`].
     pub async fn wait(&self, condition: impl FnMut() -> bool) {
         self.progress.until(condition).await
     }

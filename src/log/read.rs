@@ -186,8 +186,8 @@ impl Partition {
         Ok(fetched)
     }
 
-    /// The start of the batch that holds `offset`, and how many bytes from there on are good, as far
-    /// as `limit` needs.
+    /// The start of the batch that holds `offset`, and how many bytes from there on are good, as
+    /// far as `limit` needs.
     async fn survey_run(
         &self,
         scan: &mut Scan<'_>,
@@ -245,7 +245,8 @@ impl Partition {
     }
 }
 
-/// Makes the window cover the good batches from `start` that fit in `limit`, and returns their span.
+/// Makes the window cover the good batches from `start` that fit in `limit`,
+/// and returns their span.
 async fn cover_run(
     scan: &mut Scan<'_>,
     start: Boundary,

@@ -140,7 +140,8 @@ impl LogState {
         self.producers.count()
     }
 
-    /// The place of the segment that holds `offset` in `sealed`, or past its end for the active one.
+    /// The place of the segment that holds `offset` in `sealed`,
+    /// or past its end for the active one.
     fn place(&self, offset: Offset) -> usize {
         match offset >= self.active.base {
             true => self.sealed.len(),

@@ -62,7 +62,8 @@ impl StateFile {
     /// Replaces both files. Every journal frame of another run is dead from then on.
     pub async fn save(&self, drive: &Path) -> Result<()> {
         let (sealed, [first, copy]) = (self.to_bytes(), NAMES.map(|name| drive.join(name)));
-        // Neither is abandoned when the other fails, or its rename could meet the next attempt's draft.
+        // Neither is abandoned when the other fails, or its rename could meet the
+        // next attempt's draft.
         let (first, copy) =
             join(file::replace(&first, &sealed), file::replace(&copy, &sealed)).await;
         Ok(first.and(copy)?)

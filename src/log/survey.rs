@@ -161,7 +161,8 @@ impl<'a> Survey<'a> {
                 Step::Good(IndexEntry { offset, position, earlier_max }, header)
             }
             Finding::Damaged(damage) => {
-                // The lost records may have had any time, so no search by time may start after them.
+                // The lost records may have had any time, so no search by time
+                // may start after them.
                 self.earlier_max = self.segment_max;
                 let path = segment_path(&partition.directory, key.base);
                 partition.store().damage.borrow_mut().note(key, path, &damage);

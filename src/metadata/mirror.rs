@@ -37,7 +37,8 @@ impl Metadata {
                 || self.deleting.iter().any(|old| old.name == name);
             if known.is_none() && taken {
                 tracing::error!(
-                    "this node cannot hold topic {name:?}, as it has the files of another by that name; if other nodes hold its partitions, start it with empty directories"
+                    "this node cannot hold topic {name:?}, as it has the files of another by that \
+                     name; if other nodes hold its partitions, start it with empty directories"
                 );
                 continue;
             }

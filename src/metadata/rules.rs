@@ -33,7 +33,8 @@ pub fn check_count(name: &str, count: u32, wanted: u32, total: usize) -> Result<
     Err(Error::InvalidPartitions(match count {
         0 => format!("topic {name:?} cannot have {wanted} partitions; choose from 1 to {most}"),
         _ => format!(
-            "topic {name:?} has {count} partitions and cannot have {wanted}; choose more, up to {most}"
+            "topic {name:?} has {count} partitions and cannot have {wanted}; choose more, up to \
+             {most}"
         ),
     }))
 }

@@ -260,7 +260,8 @@ metrics! {
         redis_commands: Counter,
         /// Connections that left the shard to follow their partitions.
         connection_moves: Counter,
-        /// Record bytes that the shard's connections produced to or fetched from its own partitions.
+        #[doc = "Record bytes that the shard's connections produced to or fetched from its own \
+                 partitions."]
         local_bytes: Counter,
         /// Record bytes that the shard's connections produced to or fetched from other shards.
         cross_core_bytes: Counter,

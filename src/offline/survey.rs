@@ -121,7 +121,8 @@ impl Survey {
         }
     }
 
-    /// The partitions of a drive that have a state or a directory, or may have had entries in a gap.
+    /// The partitions of a drive that have a state or a directory,
+    /// or may have had entries in a gap.
     pub fn partitions<'a>(&'a self, drive: &'a Drive) -> Result<Vec<Partition<'a>>> {
         let Drive { path, journals, .. } = drive;
         let mut ids: BTreeSet<_> = journals.logs.keys().copied().collect();

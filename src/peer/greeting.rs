@@ -135,8 +135,8 @@ impl Dialer {
                 Err(format!("node {me} or node {node} has no cluster yet"))
             }
             (_, Some(theirs), Some(mine)) if theirs.cluster != mine.cluster => Err(format!(
-                "node {node} belongs to another cluster than node {me}; correct --peers, or give one \
-                 of them an empty data directory"
+                "node {node} belongs to another cluster than node {me}; correct --peers, or give \
+                 one of them an empty data directory"
             )),
             (_, theirs, mine) if theirs != mine => Err(format!(
                 "the quorum was rebuilt with only one of nodes {me} and {node}; restart the other"

@@ -10,7 +10,8 @@ use crate::record::BatchError;
 pub enum ProtocolError {
     #[error(
         "a request claims {size} bytes, and at most {limit} are allowed; send smaller requests \
-         or, for Produce, raise socket.request.max.bytes; and check that the client speaks Kafka's protocol"
+         or, for Produce, raise socket.request.max.bytes; and check that the client speaks Kafka's \
+         protocol"
     )]
     TooLarge { size: usize, limit: usize },
 

@@ -1,8 +1,8 @@
 //! The metadata quorum: openraft, with its storage, its network and its timers.
 //!
 //! Every node is a member, as a voter or a learner, under its [`Seat`]. An entry is a batch of
-//! records with the revision that they were planned on, and has no effect on any other. A controller
-//! that was deposed without knowing it can therefore do no harm.
+//! records with the revision that they were planned on, and has no effect on any other. A
+//! controller that was deposed without knowing it can therefore do no harm.
 
 mod log;
 mod machine;
@@ -34,8 +34,8 @@ use crate::io;
 use crate::peer::{Caller, Dialer, Purpose};
 use crate::types::{Error, NodeId, Refusal, Result};
 
-/// openraft sends heartbeats, and starts elections, on a tick of one and a half times this. A follower
-/// waits for the longest time-out and then its own, and so stands after 1.2 to 1.6 s.
+/// openraft sends heartbeats, and starts elections, on a tick of one and a half times this. A
+/// follower waits for the longest time-out and then its own, and so stands after 1.2 to 1.6 s.
 const HEARTBEAT_MS: u64 = 150;
 /// The least is also all the time that openraft gives a vote, with its dial and the voter's syncs.
 const ELECTION_MS: std::ops::Range<u64> = 500..700;

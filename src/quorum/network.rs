@@ -110,8 +110,8 @@ type Appended = Result<AppendEntriesResponse<Seat>, Unreachable>;
 
 pub(super) struct Client {
     target: Rc<Target>,
-    /// openraft gives an append one heartbeat's time, which a busy disk can exceed. The call goes on,
-    /// and the next attempt takes its answer.
+    /// openraft gives an append one heartbeat's time, which a busy disk can exceed. The call goes
+    /// on, and the next attempt takes its answer.
     appending: Option<Appending>,
 }
 

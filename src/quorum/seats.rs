@@ -1,7 +1,7 @@
 //! Bringing the quorum's membership in line with the image, one safe step at a time.
 //!
-//! A new seat learns first, and votes only once it has caught up. Until then a node's old seat keeps
-//! its vote and cannot use it, so a wiped node never counts towards a majority.
+//! A new seat learns first, and votes only once it has caught up. Until then a node's old seat
+//! keeps its vote and cannot use it, so a wiped node never counts towards a majority.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -65,7 +65,8 @@ fn set(value: &Bytes, expiry: Expiry) -> Action {
     }
 }
 
-/// The options of SET and GETEX: an expiry if there is one, the condition, and whether GET is there.
+/// The options of SET and GETEX: an expiry if there is one, the condition,
+/// and whether GET is there.
 fn options(name: &str, words: &[Bytes]) -> Parsed<(Option<Expiry>, Only, bool)> {
     let (mut timing, mut only, mut returns_old) =
         (None::<(Vec<u8>, &[u8])>, Only::default(), false);

@@ -98,7 +98,12 @@ impl Follower {
     }
 
     pub fn is_in(&self, asked: Session) -> bool {
-        matches!(self.state, State::Probing { session, .. } | State::Open(Stream { session, .. }) if session == asked)
+        match self.state {
+            State::Probing { session, .. } | State::Open(Stream { session, .. }) => {
+                session == asked
+            }
+            _ => false,
+        }
     }
 
     pub fn on_answer(&mut self, session: Session, answer: Answer, now: Instant) {

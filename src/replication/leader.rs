@@ -43,8 +43,8 @@ impl Leader {
         Leader { me, assignment, standing, followers, first, proposal, reported, inherited }
     }
 
-    /// Takes over from another shard, whose proposal may still be accepted. All followers are waited
-    /// for until there is a new version, which a proposal of no change brings about.
+    /// Takes over from another shard, whose proposal may still be accepted. All followers are
+    /// waited for until there is a new version, which a proposal of no change brings about.
     pub fn inherit(&mut self) {
         let Assignment { version, in_sync, replicas, .. } = &self.assignment;
         self.inherited = in_sync.len() < replicas.len();

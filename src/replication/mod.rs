@@ -82,7 +82,8 @@ struct Replicator {
     intake: Vec<receiver::Intake>,
 }
 
-/// Starts replicating on this shard, for as long as it runs. `leaders` brings connections from them.
+/// Starts replicating on this shard, for as long as it runs. `leaders` brings
+/// connections from them.
 pub fn start(shard: Rc<Shard>, context: Context, mut leaders: mpsc::Receiver<Parked>) {
     let options = &shard.node.options;
     let replicator = Rc::new(Replicator {

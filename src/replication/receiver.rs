@@ -29,8 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 type Replies = mpsc::UnboundedSender<(Reply, Arc<OwnedSemaphorePermit>)>;
 
-/// Answers for one frame. The frame's memory is paid for until the last of them has been sent, which
-/// is what bounds their queue.
+/// Answers for one frame. The frame's memory is paid for until the last of them has been sent,
+/// which is what bounds their queue.
 #[derive(Clone)]
 struct Outbox {
     replies: Replies,
@@ -189,7 +189,8 @@ fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message,
                 reply.clone()(Ok(Answer::Present(marks.roll_call)));
             }
             match learnt {
-                // A log that starts afresh does so with a whole batch, which may begin before the start.
+                // A log that starts afresh does so with a whole batch,
+                // which may begin before the start.
                 Ok((start, _)) if skip_to.map_or(start, |to| to.min(start)) < marks.start => {
                     partition.trim(marks.start, Box::new(move |done| reply(done.map(|()| trimmed))))
                 }

@@ -331,7 +331,8 @@ impl Sender {
         };
         follower.start = skip_to.map_or(follower.start, |to| to.min(follower.start));
         follower.on_sent(next, len, marks, now);
-        // A read of nothing may have found the place in the tail. If not, the next tick tries again.
+        // A read of nothing may have found the place in the tail. If not,
+        // the next tick tries again.
         if next == from && !throttled && led.partition.staged_from(from, None, 1).is_some() {
             ticket.queue(false);
         } else if next > from {

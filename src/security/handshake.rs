@@ -16,7 +16,8 @@ pub fn explain(error: &std::io::Error) -> Option<String> {
         Error::InvalidCertificate(
             CertificateError::UnknownIssuer | CertificateError::BadSignature,
         ) => {
-            "its certificate is not from a trusted authority; check which authority this end is given"
+            "its certificate is not from a trusted authority; check which authority this end is \
+             given"
         }
         Error::InvalidCertificate(problem) => {
             let problem = problem.to_string().escape_debug().to_string().replace("\\\"", "\"");
@@ -35,8 +36,8 @@ pub fn explain(error: &std::io::Error) -> Option<String> {
             | AlertDescription::DecryptError
             | AlertDescription::UnsupportedCertificate,
         ) => {
-            "it does not accept this end's certificate; check the certificate's names and dates, and \
-             which authority the other end trusts"
+            "it does not accept this end's certificate; check the certificate's names and dates, \
+             and which authority the other end trusts"
         }
         other => return Some(format!("{other}; check that both ends speak TLS 1.2 or 1.3")),
     };

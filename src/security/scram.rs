@@ -70,8 +70,8 @@ fn credential_or_decoy(access: &Access, user: &str, scram: Scram) -> Credential 
     })
 }
 
-/// For logins that send the password itself. Kafka's tools change one hash at a time, so one that no
-/// SCRAM login uses may be of an old password, and never suffices.
+/// For logins that send the password itself. Kafka's tools change one hash at a time, so one that
+/// no SCRAM login uses may be of an old password, and never suffices.
 pub fn check_password(access: &Access, enabled: &[Mechanism], user: &str, password: &[u8]) -> bool {
     let is_enabled = |scram: &Scram| enabled.contains(&Mechanism::Scram(*scram));
     let stored = Scram::ALL.into_iter().filter(|scram| access.credential(user, *scram).is_some());
@@ -187,7 +187,8 @@ mod tests {
     #[test]
     fn the_client_computes_the_proof_of_the_standard() {
         let claim = Claim::new(Scram::Sha256, "user", "rOprNGfwEbeRWgbNEkqO".into());
-        let challenge = "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096";
+        let challenge = "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,\
+                         s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096";
 
         let (last, expected) = claim.prove(b"pencil", challenge).unwrap();
 

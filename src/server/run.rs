@@ -76,7 +76,8 @@ pub fn run(settings: Settings) -> Result<()> {
         && engine.node.routes.load().access.credentials.is_empty()
     {
         tracing::warn!(
-            "there is no user yet; stop the broker, and add one with `corelog user add NAME --data-dir DIR`"
+            "there is no user yet; stop the broker, and add one with `corelog user add NAME \
+             --data-dir DIR`"
         );
     }
 

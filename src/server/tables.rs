@@ -85,7 +85,8 @@ impl Tables {
         })
     }
 
-    /// Tries for as long as it is certain that nothing has been written. `here` is the caller's shard.
+    /// Tries for as long as it is certain that nothing has been written.
+    /// `here` is the caller's shard.
     pub async fn call(&self, here: &Rc<Shard>, id: PartitionId, call: &Call) -> Result<Answer> {
         let deadline = io::now() + PATIENCE;
         loop {

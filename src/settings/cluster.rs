@@ -71,7 +71,8 @@ impl Settings {
             ),
             (Some(_), false, Some(own)) if own.is_wildcard() || own.port == 0 => fail(
                 "--peers",
-                "other nodes cannot connect to --cluster-listen as it is; list this node, with an address that reaches it",
+                "other nodes cannot connect to --cluster-listen as it is; list this node, with an \
+                 address that reaches it",
             ),
             (Some(_), false, _) => {
                 self.topic_defaults.entry("min.insync.replicas".into()).or_insert("2".into());

@@ -67,7 +67,8 @@ pub(super) static ROWS: &[Setting] = &[
         flag: None,
         kind: Kind::Millis(1..=INT32, |s| &mut s.groups.consumer_session_timeout),
         default: Fallback::Value("45s"),
-        help: "How long a member with `group.protocol=consumer` may be silent before it is removed.",
+        help: "How long a member with `group.protocol=consumer` may be silent before it is \
+               removed.",
     },
     Setting {
         key: "group.consumer.heartbeat.interval.ms",

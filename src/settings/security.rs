@@ -22,7 +22,8 @@ pub(super) static ROWS: &[Setting] = &[
         flag: None,
         kind: Kind::List("a list of NAME:PROTOCOL", set_protocols),
         default: Fallback::Derived("by its name, or else all the security that is set up"),
-        help: "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. The Redis port's name is REDIS.",
+        help: "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. The Redis \
+               port's name is REDIS.",
     },
     Setting {
         key: "corelog.tls.cert",
@@ -133,7 +134,8 @@ pub(super) static ROWS: &[Setting] = &[
         flag: None,
         kind: Kind::File(|s| &mut s.security.cluster_tls.ca),
         default: Fallback::Derived("none"),
-        help: "The authority of the cluster's nodes. Whoever has a certificate from it can act as a node.",
+        help: "The authority of the cluster's nodes. Whoever has a certificate from it can act as \
+               a node.",
     },
     Setting {
         key: "corelog.cluster.tls.cert",
@@ -245,7 +247,8 @@ impl FromStr for Mechanism {
     }
 }
 
-/// Refuses a file's contents in place of its name. Later messages show names, and this may be a key.
+/// Refuses a file's contents in place of its name. Later messages show names,
+/// and this may be a key.
 pub fn check_file_name(path: &Path) -> Result<(), &'static str> {
     let name = path.to_string_lossy();
     match name.contains("-----BEGIN") || name.contains(['\n', '\r']) {

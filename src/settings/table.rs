@@ -164,7 +164,8 @@ static NODE: &[Setting] = &[
         flag: None,
         kind: Kind::Millis(500..=DAY_MS, |s| &mut s.stall_deadline),
         default: Fallback::Value("10s"),
-        help: "How long a write or a core may hang before the node is not ready and gives up its replicas there.",
+        help: "How long a write or a core may hang before the node is not ready and gives up its \
+               replicas there.",
     },
     Setting {
         key: "corelog.cores",
@@ -185,7 +186,8 @@ static NODE: &[Setting] = &[
         flag: None,
         kind: Kind::Size(16 * MIB..=1024 * TIB, |s, bytes| s.data_max_bytes = Some(bytes)),
         default: Fallback::Derived("none"),
-        help: "A cap on each data directory, journals included. At the cap, producers get a retriable error.",
+        help: "A cap on each data directory, journals included. At the cap, producers get a \
+               retriable error.",
     },
     Setting {
         key: "corelog.data.reserve.bytes",
@@ -199,7 +201,8 @@ static NODE: &[Setting] = &[
         flag: None,
         kind: Kind::Switch(|s, allowed| s.allow_missing_drives = allowed),
         default: Fallback::Value("false"),
-        help: "Whether the broker starts without a drive that it has used, whose partitions are then offline.",
+        help: "Whether the broker starts without a drive that it has used, whose partitions are \
+               then offline.",
     },
     Setting {
         key: "corelog.journal.max.bytes",
@@ -220,7 +223,8 @@ static NODE: &[Setting] = &[
         flag: None,
         kind: Kind::Integer(1..=1024, |s, count| s.shards = Some(count as usize)),
         default: Fallback::Derived("one for each core"),
-        help: "The number of threads, which take the cores in turn. More than the cores is only slower.",
+        help: "The number of threads, which take the cores in turn. More than the cores is only \
+               slower.",
     },
     Setting {
         key: "corelog.queue.depth",

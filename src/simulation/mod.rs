@@ -1,6 +1,7 @@
 //! The real engine on the simulated machine, against a plain model of the log.
 //!
-//! `SEED=n` replays one seed. `SEEDS=n` runs that many in place of the quick set, from `FIRST_SEED`.
+//! `SEED=n` replays one seed. `SEEDS=n` runs that many in place of the quick set,
+//! from `FIRST_SEED`.
 
 #[cfg(feature = "broker")]
 mod cluster;

@@ -1,4 +1,5 @@
-//! A table under power cuts, compaction, retention, cuts and rot, against a replay of all its records.
+//! A table under power cuts, compaction, retention, cuts and rot,
+//! against a replay of all its records.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -1,8 +1,8 @@
 //! The parts of a run's file. Each is in postcard's encoding, and ends with its checksum.
 //!
-//! A *block* is entries, each without the bytes that its key shares with the one before. A *section*
-//! is blocks, and then their *summary*: where each ends, and a Bloom filter of their keys. The file
-//! ends with a list of the sections.
+//! A *block* is entries, each without the bytes that its key shares with the one before. A
+//! *section* is blocks, and then their *summary*: where each ends, and a Bloom filter of their
+//! keys. The file ends with a list of the sections.
 //!
 //! Fields are stored by position. Any change to them or to the filter raises the file's version.
 

@@ -77,7 +77,8 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
         Ok(latest)
     }
 
-    /// Where a write to `key` belongs: with its latest record, or else where Java's producer puts it.
+    /// Where a write to `key` belongs: with its latest record,
+    /// or else where Java's producer puts it.
     pub async fn home_of(&self, key: &Bytes) -> Result<u32> {
         let (first, count) = (self.indexes.start, self.indexes.len() as u32);
         if count == 1 {

@@ -80,7 +80,8 @@ impl Transactions {
             Ok((producer, partitions.iter().any(|it| context.topics.is_table(it.topic))))
         });
         match ended.await? {
-            // A table shows a commit only once it has the marker, and must show all that is acknowledged.
+            // A table shows a commit only once it has the marker,
+            // and must show all that is acknowledged.
             (producer, true) => {
                 self.ask(id, |ids, id, _| ids.check_marked(id)).await.map(|()| producer)
             }

@@ -61,7 +61,8 @@ impl State {
         }
     }
 
-    /// The state once the outcome is decided. With `fences`, the markers shut out the present epoch.
+    /// The state once the outcome is decided. With `fences`, the markers shut
+    /// out the present epoch.
     pub(super) fn ending(mut self, outcome: Outcome, fences: bool) -> State {
         self.former = None;
         if fences {

@@ -102,19 +102,27 @@ pub enum Error {
 
     /// Stored bytes are not what was written.
     #[error(
-        "{} is damaged: {detail}; check the drive, then restore the file from a backup, or stop the broker and run `corelog verify` and `corelog repair`",
+        "{} is damaged: {detail}; check the drive, then restore the file from a backup, or stop \
+         the broker and run `corelog verify` and `corelog repair`",
         path.display()
     )]
     #[non_exhaustive]
     Damaged { path: PathBuf, detail: String },
 
     /// The directory has no room. The records are not stored, and took no offset.
-    #[error("{} is full: {limit}; appends go on by themselves once records or topics are deleted, or it is given more room", dir.display())]
+    #[error(
+        "{} is full: {limit}; appends go on by themselves once records or topics are deleted, or \
+         it is given more room",
+        dir.display()
+    )]
     #[non_exhaustive]
     Full { dir: PathBuf, limit: String },
 
     /// A write has taken longer than any healthy drive would.
-    #[error("a write to {} has been waiting for {} s; check the drive and the kernel's log", dir.display(), waited.as_secs())]
+    #[error(
+        "a write to {} has been waiting for {} s; check the drive and the kernel's log",
+        dir.display(), waited.as_secs()
+    )]
     #[non_exhaustive]
     Stalled { dir: PathBuf, waited: Duration },
 
@@ -125,7 +133,8 @@ pub enum Error {
 
     /// A later version of corelog wrote the directory.
     #[error(
-        "{} has format version {found}, and this corelog reads up to {supported}; run a newer corelog",
+        "{} has format version {found}, and this corelog reads up to {supported}; run a newer \
+         corelog",
         path.display()
     )]
     #[non_exhaustive]
@@ -147,7 +156,8 @@ pub enum Error {
 
     /// A directory that holds part of the data was not given, or is empty.
     #[error(
-        "the data directory last seen at {} is missing or empty; mount its drive, and list it with the other data directories",
+        "the data directory last seen at {} is missing or empty; mount its drive, and list it with \
+         the other data directories",
         dir.display()
     )]
     #[non_exhaustive]
@@ -168,7 +178,8 @@ pub enum Error {
 
     /// The name cannot be a topic's.
     #[error(
-        "{topic:?} is not a valid topic name; use 1 to 249 letters, digits, '.', '_' and '-', and not \".\" or \"..\""
+        "{topic:?} is not a valid topic name; use 1 to 249 letters, digits, '.', '_' and '-', and \
+         not \".\" or \"..\""
     )]
     #[non_exhaustive]
     InvalidTopicName { topic: String },
@@ -211,7 +222,9 @@ pub enum Error {
 
     /// The log no longer has all that it takes to answer as of that point.
     #[error(
-        "compaction or retention has passed that point in partition {partition}; the earliest is offset {offset}, or the time @{} (ms since 1970)", time.0
+        "compaction or retention has passed that point in partition {partition}; the earliest is \
+         offset {offset}, or the time @{} (ms since 1970)",
+        time.0
     )]
     #[non_exhaustive]
     PointPassed { partition: u32, offset: Offset, time: Timestamp },

@@ -1,7 +1,7 @@
 //! Checks that a type is stored or sent as every release expects.
 //!
-//! A form that has been released stays in its test. If a check fails, the change needs a new version
-//! of its document or of the peer protocol, and the old form must still be read.
+//! A form that has been released stays in its test. If a check fails, the change needs a new
+//! version of its document or of the peer protocol, and the old form must still be read.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -75,7 +75,9 @@ const NEVER: &str = "9223372036854775807";
 const MIN_SEGMENT: i64 = if cfg!(any(test, fuzzing)) { 1 } else { 1 << 20 };
 
 macro_rules! table {
-    ($($key:literal, $broker_key:literal: $kind:ident = $default:expr, $help:expr, $set:expr;)*) => {
+    ($(
+        $key:literal, $broker_key:literal: $kind:ident = $default:expr, $help:expr, $set:expr;
+    )*) => {
         &[$(TopicSetting {
             key: $key,
             broker_key: $broker_key,
@@ -96,13 +98,15 @@ const NOT_TIERED: &str = "No effect: there is no tiered storage.";
 pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "cleanup.policy", "log.cleanup.policy": List = "delete",
         "What becomes of old records: delete, compact, both or neither.", set_policy;
-    "compression.gzip.level", "compression.gzip.level": Int = "-1", AS_SENT, |_, v| unused(v, -1..=9);
+    "compression.gzip.level", "compression.gzip.level": Int = "-1", AS_SENT,
+        |_, v| unused(v, -1..=9);
     "compression.lz4.level", "compression.lz4.level": Int = "9", AS_SENT, |_, v| unused(v, 1..=17);
     "compression.type", "compression.type": String = "producer", AS_SENT,
         |_, v| choice(v, &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]).map(drop);
     "compression.zstd.level", "compression.zstd.level": Int = "3", AS_SENT,
         |_, v| unused(v, -131_072..=22);
-    "corelog.table", "": Boolean = "false", "Whether keys are indexed, so that they can be looked up.",
+    "corelog.table", "": Boolean = "false",
+        "Whether keys are indexed, so that they can be looked up.",
         |c, v| switch(v).map(|()| c.table = v.eq_ignore_ascii_case("true"));
     "delete.retention.ms", "log.cleaner.delete.retention.ms": Long = "86400000",
         "How long a tombstone stays after compaction has first passed it.",
@@ -141,7 +145,8 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         "How old a record must be to be compacted.",
         |c, v| number(v, 0..=LONG).map(|n| c.min_compaction_lag_ms = n);
     "min.insync.replicas", "min.insync.replicas": Int = "1",
-        "The replicas that must be in sync for acks=all, at most all of them. In a cluster the default is 2.",
+        "The replicas that must be in sync for acks=all, at most all of them. In a cluster the \
+         default is 2.",
         |c, v| number(v, 1..=INT32).map(|n| c.min_in_sync = n as usize);
     "preallocate", "log.preallocate": Boolean = "false", OWN_FILES, |_, v| switch(v);
     "remote.log.copy.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v);
@@ -171,14 +176,17 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
 
 pub const REASSIGNMENT_RATE: &str = "leader.replication.throttled.rate";
 
-/// A broker's settings that change at run time. They are kept among its defaults, and no topic has them.
+/// A broker's settings that change at run time. They are kept among its defaults,
+/// and no topic has them.
 pub static BROKER_RATES: &[TopicSetting] = table! {
     "leader.replication.throttled.rate", "leader.replication.throttled.rate": Long = NEVER,
-        "The bytes a second that a node sends to new replicas. If set, it replaces corelog.reassignment.bytes.per.second.",
+        "The bytes a second that a node sends to new replicas. If set, it replaces \
+         corelog.reassignment.bytes.per.second.",
         |_, v| unused(v, 1..=LONG);
     "follower.replication.throttled.rate", "follower.replication.throttled.rate": Long = NEVER,
         "No effect: the leader sets the pace.", |_, v| unused(v, 1..=LONG);
-    "replica.alter.log.dirs.io.max.bytes.per.second", "replica.alter.log.dirs.io.max.bytes.per.second": Long = NEVER,
+    "replica.alter.log.dirs.io.max.bytes.per.second",
+    "replica.alter.log.dirs.io.max.bytes.per.second": Long = NEVER,
         "No effect: a replica stays on its drive.", |_, v| unused(v, 1..=LONG);
 };
 

@@ -1,7 +1,7 @@
 //! A data directory as all shards see it: whether it has room, and whether it has failed.
 //!
-//! Space is paid for before it is used, so appends are refused while all that was acknowledged still
-//! fits. Three things stand between producers and a drive with no block left:
+//! Space is paid for before it is used, so appends are refused while all that was acknowledged
+//! still fits. Three things stand between producers and a drive with no block left:
 //!
 //! | when | what happens |
 //! |---|---|

@@ -64,7 +64,10 @@ fn a_compacted_topic_is_read_across_its_gaps_to_its_end() {
     for lines in ["a:1\nb:1", "c:1\na:2\nb:2", "b:3"] {
         cli.feed("produce t --key-separator :", lines);
     }
-    cli.run("topic alter t --set cleanup.policy=compact --set segment.ms=1 --set max.compaction.lag.ms=1");
+    cli.run(
+        "topic alter t --set cleanup.policy=compact --set segment.ms=1 --set \
+         max.compaction.lag.ms=1",
+    );
 
     wait_until("compaction", || cli.run("consume t --key-separator :") == "c:1\na:2\nb:3\n");
 

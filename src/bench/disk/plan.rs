@@ -44,7 +44,8 @@ pub fn plan(settings: &Settings, cpus: usize) -> Result<(Vec<Job>, Duration)> {
     let jobs = combine(choices, cores, *sustained);
     ensure!(
         !jobs.is_empty(),
-        "--durability and --file-state are about writes; leave them out, or add a write to --pattern"
+        "--durability and --file-state are about writes; leave them out, or add a write to \
+         --pattern"
     );
     ensure!(
         !sustained || jobs.len() == 1 && jobs[0].file == FileState::Prewritten,

@@ -85,7 +85,8 @@ fn buffering(all: &[Measurement], buffered: &Measurement) -> Option<String> {
     let cost = |it: &Measurement| it.outcome.cpu_time.as_secs_f64() / it.outcome.bytes as f64;
     (buffered.job.io == Io::Buffered).then(|| {
         format!(
-            "Buffered I/O has {:.2} times the throughput of direct, for {:.1} times the CPU per byte ({}).",
+            "Buffered I/O has {:.2} times the throughput of direct, for {:.1} times the CPU per \
+             byte ({}).",
             rate(buffered) / rate(direct),
             cost(buffered) / cost(direct),
             direct.job

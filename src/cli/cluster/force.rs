@@ -74,8 +74,8 @@ impl ForceLeader {
         writeln!(
             stderr,
             "If node {node} leads, the records from offset {end_offset} on are lost for good, even \
-             acknowledged ones, and so are earlier ones in which the replicas differ. Their offsets \
-             are used again."
+             acknowledged ones, and so are earlier ones in which the replicas differ. Their \
+             offsets are used again."
         )?;
         ask(self.yes, &format!("Let node {node} lead?"), "force it")?;
         session.tell(Order::ForceLeader {
@@ -84,7 +84,10 @@ impl ForceLeader {
             node: NodeId(node),
         })?;
         session.report(
-            json!({"topic": topic.name, "partition": partition, "leader": node, "end_offset": end_offset}),
+            json!({
+                "topic": topic.name, "partition": partition, "leader": node,
+                "end_offset": end_offset,
+            }),
             format!("Node {node} leads {name}, from offset {end_offset}."),
         )
     }

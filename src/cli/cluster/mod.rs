@@ -65,9 +65,9 @@ enum Verb {
     },
 
     /// Set the rate of all moves, those under way too
-    #[command(
-        after_help = "Examples:\n  corelog cluster throttle 20MiB\n  corelog cluster throttle --clear"
-    )]
+    #[command(after_help = "Examples:
+  corelog cluster throttle 20MiB
+  corelog cluster throttle --clear")]
     Throttle {
         /// The bytes a second that each node sends to new replicas
         #[arg(value_name = "SIZE", value_parser = moving::parse_rate)]
@@ -141,7 +141,8 @@ impl ClusterCommand {
                 let mut session = open()?;
                 session.tell(Order::Undrain(NodeId(node)))?;
                 let text = format!(
-                    "Node {node} takes replicas again. `corelog cluster rebalance` gives it its share."
+                    "Node {node} takes replicas again. `corelog cluster rebalance` gives it its \
+                     share."
                 );
                 session.report(json!({"node": node, "draining": false}), text)
             }

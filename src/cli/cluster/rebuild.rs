@@ -1,4 +1,5 @@
-//! `corelog cluster rebuild-quorum`: shows what a survivor knows, asks, and makes it the only voter.
+//! `corelog cluster rebuild-quorum`: shows what a survivor knows, asks,
+//! and makes it the only voter.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

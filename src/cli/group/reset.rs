@@ -27,7 +27,8 @@ pub struct Reset {
     #[arg(long, value_name = "WHERE")]
     to: Start,
 
-    /// A topic, or some of its partitions; may repeat [default: every topic with a committed offset]
+    /// A topic, or some of its partitions; may repeat [default: every topic with a committed
+    /// offset]
     #[arg(short, long, value_name = "TOPIC[:N,N...]", value_parser = parse_choice)]
     topic: Vec<Choice>,
 

@@ -2,7 +2,8 @@
 //!
 //! Each shard, busiest first, sheds partitions to whichever shard is lightest. A move pauses its
 //! partition and empties its cache, so a shard's moves stand only if together they gain more than
-//! noise, and those that add little are left out. No partition moves twice, nor a pinned one at all.
+//! noise, and those that add little are left out. No partition moves twice,
+//! nor a pinned one at all.
 
 /// Relieving a shard by less than this part of its load is noise.
 const LEAST_GAIN: f64 = 0.1;

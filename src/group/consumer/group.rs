@@ -1,8 +1,8 @@
 //! One group's members and epochs.
 //!
-//! A change of members, subscriptions or topics raises the group's epoch. The next heartbeat computes
-//! the assignment for that epoch, and each member then moves towards its share at its own pace. At
-//! no time is a partition assigned to, or being revoked from, two members.
+//! A change of members, subscriptions or topics raises the group's epoch. The next heartbeat
+//! computes the assignment for that epoch, and each member then moves towards its share at its own
+//! pace. At no time is a partition assigned to, or being revoked from, two members.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
@@ -120,7 +120,8 @@ impl ConsumerGroup {
         self.raise_epoch();
     }
 
-    /// What has changed since the last call. It must be durable before any answer since then is sent.
+    /// What has changed since the last call. It must be durable before any answer
+    /// since then is sent.
     ///
     /// The order is such that a crash which keeps only the first few leaves a sound group.
     pub fn take_changes(&mut self) -> Vec<Change> {

@@ -51,7 +51,10 @@ pub enum GroupError {
     #[error("the group has no member {0:?}; join it again")]
     UnknownMember(String),
 
-    #[error("the member is in epoch {}, not {}; give up all partitions and join again", current.0, sent.0)]
+    #[error(
+        "the member is in epoch {}, not {}; give up all partitions and join again",
+        current.0, sent.0
+    )]
     FencedEpoch { sent: Epoch, current: Epoch },
 
     #[error(
@@ -74,7 +77,8 @@ pub enum GroupError {
     UnknownGroup(String),
 
     #[error(
-        "group {0:?} uses the classic protocol; to change that, stop all its members before starting any with group.protocol=consumer"
+        "group {0:?} uses the classic protocol; to change that, stop all its members before \
+         starting any with group.protocol=consumer"
     )]
     ClassicGroup(String),
 

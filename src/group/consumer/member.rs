@@ -95,8 +95,8 @@ impl Member {
         epoch == self.epoch || epoch == Epoch::JOIN || missed_an_answer
     }
 
-    /// Takes the next step towards the target of `epoch`. `owned` is what the member says it has, if
-    /// it says, and `free` is the part of the target that no other member holds.
+    /// Takes the next step towards the target of `epoch`. `owned` is what the member says it has,
+    /// if it says, and `free` is the part of the target that no other member holds.
     pub(super) fn reconcile(&mut self, epoch: Epoch, owned: Option<&Partitions>, free: Partitions) {
         let may_own = |some: &Partitions| {
             !some.is_empty() && owned.is_none_or(|owned| !owned.is_disjoint(some))

@@ -1,4 +1,5 @@
-//! Several machines in one thread. They share the passing of time, and each reads it on its own clock.
+//! Several machines in one thread. They share the passing of time,
+//! and each reads it on its own clock.
 
 use std::cell::{Cell, RefCell};
 use std::os::fd::RawFd;

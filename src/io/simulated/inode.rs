@@ -1,8 +1,8 @@
 //! A simulated file or directory, with the weakest guarantees that Linux gives.
 //!
 //! It has what a process sees, what is durable, and the changes in between. At a power cut each
-//! change is kept or lost on its own, and a write can also be torn by sectors or destroy the sectors
-//! that it touches, old contents included.
+//! change is kept or lost on its own, and a write can also be torn by sectors or destroy the
+//! sectors that it touches, old contents included.
 
 use std::collections::BTreeMap;
 

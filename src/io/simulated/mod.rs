@@ -51,7 +51,8 @@ struct State {
     trigger: Option<(u64, u64)>,
     /// How many more writes succeed before one fails.
     good_writes: Option<u64>,
-    /// How many more requests of any kind succeed before one fails, and whether its drive then dies.
+    /// How many more requests of any kind succeed before one fails,
+    /// and whether its drive then dies.
     good_requests: Option<(u64, bool)>,
     dead_drive: Option<Drive>,
     /// How many more turns of the event loop a process has before it counts as hung.

@@ -72,7 +72,8 @@ impl Sample {
         })
     }
 
-    /// Each value is two batches that could come next in the log itself, and then `torn` bytes of a third.
+    /// Each value is two batches that could come next in the log itself,
+    /// and then `torn` bytes of a third.
     fn mirror(seed: u64, count: usize, torn: usize) -> Sample {
         Sample::new(seed, count, |random, base| {
             let first = base + random.i64(1..4);

@@ -1,6 +1,7 @@
 //! Writing a new data directory from copied batches, as a single broker leaves one at a clean stop.
 //!
-//! The identity is written last, when all else is durable. Until then a broker refuses the directory.
+//! The identity is written last, when all else is durable. Until then a
+//! broker refuses the directory.
 
 mod log;
 

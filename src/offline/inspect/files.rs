@@ -97,7 +97,8 @@ impl<E: From<Error>> Inspector<'_, E> {
         Ok(())
     }
 
-    /// Every frame with a good header. A recycled file also has those of earlier runs and generations.
+    /// Every frame with a good header. A recycled file also has those of
+    /// earlier runs and generations.
     pub fn journal(&mut self, path: &Path, contents: &[u8]) -> Result<(), E> {
         self.show(item!(0, "journal", file_bytes = contents.len()))?;
         let mut before = None;

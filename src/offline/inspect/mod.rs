@@ -23,7 +23,11 @@ pub struct Item {
 
 macro_rules! item {
     ($depth:expr, $kind:literal $(, $name:ident = $value:expr)*) => {
-        Item { depth: $depth, kind: $kind, fields: vec![$((stringify!($name), serde_json::json!($value))),*] }
+        Item {
+            depth: $depth,
+            kind: $kind,
+            fields: vec![$((stringify!($name), serde_json::json!($value))),*],
+        }
     };
 }
 

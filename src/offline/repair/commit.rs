@@ -95,7 +95,8 @@ pub fn finish_repair(drive: &Path) -> Result<PathBuf> {
     Writer::new(drive)?.finish()
 }
 
-/// Makes files on a drive. They get its owner, so that a repair by root does not lock the broker out.
+/// Makes files on a drive. They get its owner, so that a repair by root does not
+/// lock the broker out.
 struct Writer<'a> {
     drive: &'a Path,
     owner: (u32, u32),

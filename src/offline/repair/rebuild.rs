@@ -65,7 +65,8 @@ pub fn rebuild(
         (old.state.version + 1, old.state.start.max(drafts[0].segment.base));
     if partition.log.is_some() && old.state.start < state.start {
         let detail = format!(
-            "it starts at offset {}, as the earlier segments are gone; retention may have deleted them",
+            "it starts at offset {}, as the earlier segments are gone; retention may have deleted \
+             them",
             state.start
         );
         plan.say(directory, detail);
@@ -137,7 +138,8 @@ fn read_segments(
     Ok(drafts)
 }
 
-/// The journal's latest bytes with a known place in the segment at `base`, and an offset they reach.
+/// The journal's latest bytes with a known place in the segment at `base`,
+/// and an offset they reach.
 fn patch_for(base: Offset, old: &Log, strays: Option<&Strays>) -> Option<(Offset, Patch)> {
     let is_later = |offset: Offset| offset >= base.max(old.state.next);
     match strays.and_then(|strays| strays.patch.as_ref()) {

@@ -59,7 +59,8 @@ pub fn rebuild(
                 let name = format!("recovered-{}", uuid.simple());
                 survey.names.insert(id, &name);
                 format!(
-                    "a topic has all its records in the journal, which has no names; it is now {name}"
+                    "a topic has all its records in the journal, which has no names; it is now \
+                     {name}"
                 )
             }
             (_, 1.., Some(names)) => {
@@ -86,8 +87,8 @@ pub fn rebuild(
             if survey.names.id(&name).is_none() && !disk::segments(&directory)?.is_empty() {
                 survey.names.insert(TopicId(Uuid::new_v4()), &name);
                 let detail = format!(
-                    "no state fits topic {name}, which is read from its segments and gets a new id; \
-                     its start offsets and idempotent producers are given up"
+                    "no state fits topic {name}, which is read from its segments and gets a new \
+                     id; its start offsets and idempotent producers are given up"
                 );
                 plan.say(&path, detail);
                 adopted.insert(name);

@@ -29,7 +29,8 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
         Error::Closed | Error::ShardFailed { .. } => ResponseError::NotLeaderOrFollower,
         // The engine has logged it.
         Error::Full { .. } => ResponseError::KafkaStorageError,
-        // Consumers report this, where they would retry a storage error for ever. It has been logged.
+        // Consumers report this, where they would retry a storage error for ever.
+        // It has been logged.
         Error::Damaged { .. } => ResponseError::CorruptMessage,
         Error::Cluster(refused) => refusal_code(refused.kind),
         Error::Disk(_)

@@ -57,7 +57,8 @@ struct Room {
 
 impl Room {
     fn of(core: &Core) -> Room {
-        // A node of a larger cluster holds only some of the partitions, usually three times its share.
+        // A node of a larger cluster holds only some of the partitions,
+        // usually three times its share.
         let nodes =
             core.broker.catalog.cluster.as_ref().map_or(1, |cluster| cluster.image().members.len());
         let most = core.node().options.memory / MEMORY_PER_PARTITION * nodes.max(3) as u64 / 3;

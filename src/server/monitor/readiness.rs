@@ -1,5 +1,6 @@
 //! Asking every shard whether it can take appends.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -8,8 +9,9 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use crate::engine::Node;
+use crate::engine::{Node, Shard};
 use crate::server::broker::Broker;
+use crate::types::Result;
 use crate::types::units::format_duration;
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -19,9 +21,8 @@ pub fn problems(node: &Node) -> Vec<String> {
     let silent =
         format!("no answer within {}; it is overloaded or stuck", format_duration(PATIENCE));
     let mut problems = vec![Some(silent); node.ports.len()];
-    let ask = async |shard| {
-        (shard, node.mailbox(shard).call(|shard| async move { shard.lane_health().collect::<crate::types::Result<()>>() }).await)
-    };
+    let health = async |shard: Rc<Shard>| shard.lane_health().collect::<Result<()>>();
+    let ask = async |shard| (shard, node.mailbox(shard).call(health).await);
     let mut answers: FuturesUnordered<_> = node.shards().map(ask).collect();
     let deadline = Instant::now() + PATIENCE;
     while let Some((shard, answer)) = wait_until(deadline, answers.next()).flatten() {

@@ -141,7 +141,8 @@ fn properties(path: &Path, contents: &[u8]) -> Result<Vec<Property>, SettingsErr
                 if !lines.get(line - 1).is_some_and(|it| it.trim_start().starts_with(['#', '!'])) {
                     return Err(SettingsError::new(
                         Origin::File { path: path.into(), line },
-                        r"\u is not followed by a character's four hex digits; write \\ for a backslash",
+                        "\\u is not followed by a character's four hex digits; write \\\\ for a \
+                         backslash",
                     ));
                 }
             }

@@ -7,8 +7,8 @@ const TLS: &str = "corelog does not read this; give --tls-cert, --tls-key and co
 const SASL: &str =
     "corelog does not read this; add users with `corelog user add`, and remove the key";
 const AUTHORIZER: &str = "corelog has its own authorizer; write authorizer.enabled=true instead";
-const PEERS: &str = "corelog's nodes have their own port; secure it with corelog.cluster.tls.ca, and \
-                     remove the key";
+const PEERS: &str = "corelog's nodes have their own port; secure it with corelog.cluster.tls.ca, \
+                     and remove the key";
 const PLUG_IN: &str = "corelog cannot run Java classes; remove the key to do without this one";
 const COPIES: &str = "a node on its own keeps one copy of the data; write 1 if that is enough, or \
                       form a cluster with --peers";

@@ -105,7 +105,8 @@ impl Book {
         }
     }
 
-    /// An instance that was fenced may have begun a later transaction, but cannot have committed it.
+    /// An instance that was fenced may have begun a later transaction,
+    /// but cannot have committed it.
     fn check_offsets(&self, found: &BTreeMap<usize, usize>) {
         let all = self.transactions.iter().enumerate();
         let committed = all.filter(|(number, it)| it.has_offset && self.is_committed(*number));

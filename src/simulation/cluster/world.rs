@@ -192,7 +192,8 @@ impl World {
         io::timeout_at(io::now() + PATIENCE, call).await.unwrap_or(Err(Error::Closed))
     }
 
-    /// Waits until `check` has no complaint, and fails the test with the last if that takes too long.
+    /// Waits until `check` has no complaint, and fails the test with the last if
+    /// that takes too long.
     pub async fn until<T>(&self, mut check: impl AsyncFnMut() -> Result<T, String>) -> T {
         let deadline = io::now() + RECOVERY;
         loop {
@@ -204,7 +205,8 @@ impl World {
         }
     }
 
-    /// Waits until every node is ready, and every partition has a leader and all its replicas in sync.
+    /// Waits until every node is ready, and every partition has a leader and all
+    /// its replicas in sync.
     pub async fn until_calm(&self) {
         self.until(async || self.check_calm()).await
     }

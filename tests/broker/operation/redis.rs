@@ -23,7 +23,10 @@ fn keyed(key: &'static str, value: &str) -> Record {
 #[test]
 fn a_pipeline_sees_its_own_writes_and_they_survive_a_kill() {
     let (mut broker, _) = start(2);
-    let replies = broker.redis().ask("mset a 1 b 2 c 3; incr a; ping; append b x; del c d; mget a b c; set a 9 nx; set d 4 ex 900");
+    let replies = broker.redis().ask(
+        "mset a 1 b 2 c 3; incr a; ping; append b x; del c d; mget a b c; set a 9 nx; set d 4 ex \
+         900",
+    );
     assert_eq!(replies, "OK; 2; PONG; 2; 1; [2 2x nil]; nil; OK");
 
     broker.kill_and_restart();

@@ -40,7 +40,8 @@ pub fn limit_locked_memory(command: &mut Command, bytes: u64) {
     // SAFETY: the closure only makes system calls, and the limit outlives the one that reads it.
     unsafe {
         command.pre_exec(move || {
-            // Root is exempt from the limit until this is dropped. Others cannot drop it, or need to.
+            // Root is exempt from the limit until this is dropped. Others cannot drop it,
+            // or need to.
             libc::prctl(libc::PR_CAPBSET_DROP, CAP_IPC_LOCK, 0_usize, 0_usize, 0_usize);
             check(libc::setrlimit(
                 libc::RLIMIT_MEMLOCK,

@@ -122,7 +122,10 @@ fn a_token_counts_only_if_it_is_signed_current_and_meant_for_this_broker() {
     let [key, other] =
         [(); 2].map(|()| rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
     let [x, y] = [1..33, 33..65].map(|part| URL_SAFE_NO_PAD.encode(&key.public_key_raw()[part]));
-    let keys = json!({"keys": [{"kty": "oct", "k": "c2VjcmV0"}, {"kty": "EC", "crv": "P-256", "x": x, "y": y}]});
+    let keys = json!({"keys": [
+        {"kty": "oct", "k": "c2VjcmV0"},
+        {"kty": "EC", "crv": "P-256", "x": x, "y": y},
+    ]});
     let sign = |algorithm, key: EncodingKey, changes: Value| {
         let mut claims = json!({"sub": "admin", "aud": "log", "iss": "us", "exp": 1_u64 << 33});
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());

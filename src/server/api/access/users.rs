@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
-use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
+use kafka_protocol::messages::alter_user_scram_credentials_response as altered;
 use kafka_protocol::messages::describe_user_scram_credentials_response::{
     CredentialInfo, DescribeUserScramCredentialsResult,
 };
@@ -98,7 +98,7 @@ pub async fn alter(
     let (names, edits): (Vec<_>, _) = users.into_iter().unzip();
     let results = names.into_iter().zip(commit(core, edits).await).map(|(user, outcome)| {
         let (error, message) = fields(&outcome);
-        let result = AlterUserScramCredentialsResult::default().with_user(user.clone());
+        let result = altered::AlterUserScramCredentialsResult::default().with_user(user.clone());
         result.with_error_code(error).with_error_message(message)
     });
     AlterUserScramCredentialsResponse::default().with_results(results.collect())

@@ -1,7 +1,8 @@
 //! The APIs that read and change settings, of a topic or of the broker.
 //!
 //! Only topic settings change while the broker runs: on a topic, or under their broker names as
-//! defaults for all topics. Apart from the rates of reassignments, the broker's others are read-only.
+//! defaults for all topics. Apart from the rates of reassignments,
+//! the broker's others are read-only.
 
 mod alter;
 mod describe;

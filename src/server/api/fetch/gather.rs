@@ -67,7 +67,8 @@ pub async fn gather(
     }
 
     let mut shares = shares.ending_with(core.shard.id);
-    // Each core reads a batch at least, so with little memory they take turns, in the fetch's order.
+    // Each core reads a batch at least, so with little memory they take turns,
+    // in the fetch's order.
     let width = (allowed / LEAST_BYTES).max(2);
     if shares.len() > width {
         shares.sort_by_key(|share| share.places[0]);

@@ -103,8 +103,8 @@ fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
     ));
 }
 
-/// Takes out the items whose topics the caller may not read. The function that it returns puts their
-/// refusals back among the answers for the others.
+/// Takes out the items whose topics the caller may not read. The function that it returns puts
+/// their refusals back among the answers for the others.
 fn screen<T>(
     who: &Caller,
     items: &mut Vec<T>,

@@ -15,7 +15,8 @@ use crate::server::caller::Caller;
 
 const FIRST_VERSION_WITH_MEMBER_EPOCHS: i16 = 9;
 
-/// The offsets of an OffsetCommit or a TxnOffsetCommit, which have the same fields in different types.
+/// The offsets of an OffsetCommit or a TxnOffsetCommit, which have the same fields
+/// in different types.
 macro_rules! commits {
     ($request:expr, $retention_ms:expr) => {{
         use $crate::group::Commit;

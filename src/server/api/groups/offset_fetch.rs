@@ -144,7 +144,8 @@ async fn fetch(
     Ok(found.into_iter().filter_map(screen).collect())
 }
 
-/// A coordinator that has been replaced, and does not know it yet, would give an offset of the past.
+/// A coordinator that has been replaced, and does not know it yet,
+/// would give an offset of the past.
 async fn confirm_leadership(core: &Core, group: &str) -> Answer<()> {
     let id = core.broker.groups.partition_for(group);
     let Some(id) = id.filter(|_| core.broker.catalog.cluster.is_some()) else { return Ok(()) };
