@@ -1,20 +1,20 @@
 //! The engine's published ratios: `corelog bench` against fio, and against itself.
 //!
-//! `cargo bench --bench durable [-- NAME...]` runs the comparisons whose names contain a `NAME`, or
-//! all of them. It needs `fio`. `BENCH_CORELOG` names another binary, and `BENCH_DIR` another drive.
+//! `cargo bench --bench durable [-- NAME...]` runs the comparisons of those names, or all of them.
+//! It needs `fio`. `BENCH_CORELOG` names another binary, `BENCH_DIR` another drive, and
+//! `BENCH_PAIRS` another number of pairs than five.
 //!
 //! The two sides of a ratio alternate, so that a noisy machine treats them alike.
 
 use std::env;
 use std::error::Error;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
-
-const PAIRS: usize = 5;
 
 /// A program's flags, and where its JSON has the figure.
 enum Side {
@@ -42,18 +42,28 @@ fn comparisons() -> Vec<Comparison> {
         Comparison { name, title, subject, baseline, is_latency: false }
     };
     let small = |partitions: u32| {
-        let engine = "--memory 1GiB --journal-size 512MiB --journal-rounds 5 --duration 1s";
+        let engine = "--memory 4GiB --journal-rounds 5 --duration 1s";
         log(&format!("--workload append --batch-size 1KiB --partitions {partitions} {engine}"))
     };
+    let large = || log("--workload append --batch-size 512KiB --partitions 1 --duration 1500ms");
+    let plain_writes = "--rw=write --bs=512k --iodepth=8 --size=8g --runtime=1500ms";
+    let on_cores = |cores: &str, flags: &str| {
+        let load = "--workload append --batch-size 1KiB --partitions 16 --share-cores";
+        log(&format!("{load} --cores {cores} {flags}"))
+    };
+    let (discarded, stored) = ("--discard --duration 1s", "--duration 2s");
     let mut all = vec![
         rates(
             "large",
-            "512 KiB durable appends against fio's sequential direct writes to a new file",
-            log("--workload append --batch-size 512KiB --partitions 1 --duration 1500ms"),
-            fio(
-                "--rw=write --bs=512k --iodepth=8 --size=8g --ramp_time=750ms --runtime=1500ms",
-                WRITE,
-            ),
+            "512 KiB durable appends against fio's direct writes to a new file, synced at the end",
+            large(),
+            fio(&format!("{plain_writes} --end_fsync=1"), WRITE),
+        ),
+        rates(
+            "large-unsynced",
+            "the same, with fio's last writes left in the drive's cache",
+            large(),
+            fio(&format!("{plain_writes} --ramp_time=750ms"), WRITE),
         ),
         rates(
             "catch-up",
@@ -64,7 +74,24 @@ fn comparisons() -> Vec<Comparison> {
                 READ,
             ),
         ),
-        rates("small", "1 KiB appends, 1,000 partitions against 10", small(1000), small(10)),
+        rates(
+            "partitions",
+            "1 KiB appends, 10,000 partitions against 10",
+            small(10_000),
+            small(10),
+        ),
+        rates(
+            "cores",
+            "two cores against one, which also make the load, on a drive that discards",
+            on_cores("0,1", discarded),
+            on_cores("0", discarded),
+        ),
+        rates(
+            "cores-stored",
+            "the same, on the real drive",
+            on_cores("0,1", stored),
+            on_cores("0", stored),
+        ),
         Comparison {
             name: "latency".into(),
             title: "one 1 KiB append against one durable 4 KiB overwrite, median".into(),
@@ -127,6 +154,9 @@ impl Side {
         if report.pointer("/results/0/out_of_space") == Some(&Value::Bool(true)) {
             println!("  the next figure's run was cut short by the bound on disk use");
         }
+        if let Some(Value::Number(ratio)) = report.pointer("/results/0/write_amplification") {
+            print!("  [{:.2} bytes written for each]", ratio.as_f64().unwrap_or_default());
+        }
         let figure = report.pointer(&pointer).and_then(Value::as_f64);
         let figure = figure.ok_or_else(|| format!("{command:?} reported no {pointer}"))?;
         Ok(if pointer.ends_with("_us") { figure * 1e3 } else { figure })
@@ -134,17 +164,17 @@ impl Side {
 }
 
 impl Comparison {
-    fn run(&self, root: &Path) -> Result<()> {
+    fn run(&self, root: &Path, pairs: usize) -> Result<()> {
         println!("{}: {}", self.name, self.title);
         let (scale, unit) = if self.is_latency { (1e3, "µs") } else { (1e6, "MB/s") };
         let mut ratios = Vec::new();
-        for _ in 0..PAIRS {
+        for _ in 0..pairs {
             let (subject, baseline) = (self.subject.measure(root)?, self.baseline.measure(root)?);
             println!("  {:6.0} {unit} against {:6.0} {unit}", subject / scale, baseline / scale);
             ratios.push(subject / baseline);
         }
         ratios.sort_by(f64::total_cmp);
-        let (least, median, most) = (ratios[0], ratios[PAIRS / 2], ratios[PAIRS - 1]);
+        let (least, median, most) = (ratios[0], ratios[pairs / 2], ratios[pairs - 1]);
         println!("  ratio: median {median:.2}, range {least:.2} to {most:.2}");
         Ok(())
     }
@@ -163,9 +193,10 @@ fn main() -> Result<()> {
     let filters: Vec<_> = env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
     let mut chosen = comparisons();
     let names: Vec<_> = chosen.iter().map(|it| it.name.clone()).collect();
-    chosen.retain(|it| filters.is_empty() || filters.iter().any(|part| it.name.contains(part)));
+    chosen.retain(|it| filters.is_empty() || filters.contains(&it.name));
     if chosen.is_empty() {
         return Err(format!("no comparison has such a name; use {}", names.join(", ")).into());
     }
-    chosen.iter().try_for_each(|comparison| comparison.run(&root))
+    let pairs = env::var("BENCH_PAIRS").map_or(Ok(5), |it| it.parse().map(NonZeroUsize::get))?;
+    chosen.iter().try_for_each(|comparison| comparison.run(&root, pairs))
 }

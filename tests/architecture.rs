@@ -35,8 +35,6 @@ const UNSAFE_MODULES: &[&[&str]] = &[&["io"], &["bench", "disk"]];
 
 /// rustfmt leaves comments and strings as they are, and gives up on code around a long string.
 const MAX_COLUMNS: usize = 100;
-const MAY_BE_WIDER: &[&str] =
-    &["bench/broker/template.rs", "log/commit.rs", "log/queue.rs", "log/recovery.rs"];
 
 fn row(module: &str) -> Option<usize> {
     ROWS.iter().position(|row| row.contains(&module))
@@ -203,8 +201,7 @@ fn lines_are_no_wider_than_rustfmt_would_make_them() {
         line.chars().count() > MAX_COLUMNS
             && !unbreakable.iter().any(|start| line.trim_start().starts_with(start))
     };
-    let mut sources = sources();
-    sources.retain(|source| !MAY_BE_WIDER.iter().any(|path| source.path == Path::new(path)));
+    let sources = sources();
 
     let offences = sources.iter().flat_map(|source| {
         let wide = (1..).zip(source.text.lines()).filter(|(_, line)| is_too_wide(line));

@@ -9,6 +9,7 @@ mod cleaning;
 mod crowd;
 mod growth;
 mod load;
+mod restart;
 mod rig;
 mod soak;
 #[path = "../../tests/support/mod.rs"]
@@ -18,9 +19,10 @@ use std::env;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 8] = [
     ("cleaning", cleaning::run),
     ("growth", growth::run),
+    ("restart", restart::run),
     ("crowd", crowd::run),
     ("connections", load::connections),
     ("readers", load::readers),

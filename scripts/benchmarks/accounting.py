@@ -62,7 +62,7 @@ class Reading:
         lines = Path("/proc/stat").read_text().splitlines()
         clock = time.monotonic()
         cpus = sum(line.startswith("cpu") for line in lines) - 1
-        # The kernel times idleness exactly, but only samples the kinds of work at each tick.
+        # Most kernels time idleness exactly, but only sample the kinds of work at each tick.
         _, _, _, idle, iowait, _, _, stolen = map(int, lines[0].split()[1:9])
         return Reading(clock, clock * cpus - (idle + iowait + stolen) / TICKS_PER_SECOND - foreign)
 

@@ -47,8 +47,10 @@ def shape(record: str, batch: str, producers: int, per_request: int) -> str:
     )
 
 
-PACED = shape("1KiB", "16KiB", 4, 1) + " --rate 20000"
-TAILING = f"{PACED} --consumers 2"
+PACED = shape("1KiB", "16KiB", 4, 1)
+TAILING = f"{PACED} --rate 20000 --consumers 2"
+# A round rate would keep step with the kernel's tick, which then always or never finds it at work.
+FANOUT = f"{PACED} --rate 20100 --consumers 10"
 BACKLOG_BYTES = 512 << 20
 BACKLOG_PARTITIONS = 16
 
@@ -65,7 +67,7 @@ WORKLOADS = {
             f"{TAILING} --replayers 5 --replay-rate 64MiB",
             backlog_bytes=BACKLOG_BYTES,
         ),
-        Workload("fanout", 16, f"{PACED} --consumers 10", is_about_reads=True),
+        Workload("fanout", 16, FANOUT, is_about_reads=True),
         Workload(
             "cold", BACKLOG_PARTITIONS, "--drainers 8", backlog_bytes=2 << 30, is_about_reads=True
         ),

@@ -53,7 +53,7 @@ impl Node {
     pub(super) async fn close(&self) -> Result<()> {
         self.volumes().iter().for_each(|volume| volume.stop_waiting());
         let end_moves = async |shard: Rc<Shard>| {
-            let moving = &shard.control.get().expect("the controller has started").moving;
+            let moving = &shard.control().moving;
             let _last = moving.acquire().await;
             moving.close();
             Ok(())
@@ -181,7 +181,7 @@ impl Shard {
     }
 
     async fn save_states(self: Rc<Self>, states: Vec<(PartitionId, LogState)>) -> Result<()> {
-        let control = self.control.get().expect("the controller has started");
+        let control = self.control();
         // A close that was cancelled may have got here first.
         let Ok(_turn) = control.turn.acquire().await else { return Ok(()) };
         let routes = self.node.routes.load_full();

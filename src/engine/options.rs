@@ -193,6 +193,12 @@ impl Options {
         Engine::start(self, Engine::on_threads).await
     }
 
+    /// What an engine that has the process to itself takes. The rest are for connections.
+    #[cfg(feature = "broker")]
+    pub(crate) fn broker_descriptors() -> usize {
+        crate::io::system::open_file_limit().min(1 << 20) as usize / 4
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let invalid = |problem: String| Err(Error::InvalidSetting(problem));
         let (shards, least) = (self.cpus.len(), self.cpus.len() as u64 * MIN_SHARD_MEMORY);

@@ -133,8 +133,7 @@ impl Log {
             };
             partition.append(batch, Box::new(ack));
         });
-        let (reply, node, owner) = (reply.await?, self.node.clone(), self.owner());
-        Ok(PendingAppend(Box::pin(async move { node.mailbox(owner).answer(reply).await })))
+        Ok(PendingAppend(Box::pin(self.mailbox().answer(reply.await?))))
     }
 
     /// Reads durable records from `from` on: about `max_bytes` of them, and at least one unless

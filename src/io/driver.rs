@@ -125,6 +125,10 @@ pub trait Driver {
     /// Starts the queued requests and collects events, waiting up to `wait` for the first.
     fn turn(&mut self, wait: Option<Duration>, events: &mut Vec<Event>);
 
+    /// As [`discard_writes`](super::discard_writes).
+    #[cfg(feature = "broker")]
+    fn discard_writes(&mut self) {}
+
     /// Starts reporting the readiness of `socket`, or with `None` stops.
     fn watch(&mut self, watch: u64, socket: Option<RawFd>);
 

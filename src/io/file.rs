@@ -66,11 +66,22 @@ impl File {
 
     /// Reads `len` bytes, or fewer at the end of the file.
     pub async fn read(&self, position: u64, len: usize) -> Result<Slice> {
+        self.read_in_steps(position, len, async || len).await
+    }
+
+    /// As [`File::read`], in requests of the size that `next_step` gives, when it is ready.
+    pub async fn read_in_steps(
+        &self,
+        position: u64,
+        len: usize,
+        next_step: impl AsyncFn() -> usize,
+    ) -> Result<Slice> {
         let mut into = Buffer::new(len);
         loop {
             let done = into.len();
+            let step = next_step().await.min(len - done);
             let (file, position) = (self.handle.clone(), position + done as u64);
-            let request = Request::Read { file, position, len: len - done, into };
+            let request = Request::Read { file, position, len: step, into };
             into = match perform("read", &self.path, request).await? {
                 Outcome::Read(buffer) => buffer,
                 _ => unreachable!("a read returns its buffer"),

@@ -15,6 +15,8 @@ pub mod filesystem;
 pub mod net;
 mod ring;
 mod runtime;
+#[cfg(feature = "broker")]
+pub mod signals;
 #[cfg(any(test, fuzzing))]
 pub mod simulated;
 mod spin;
@@ -27,6 +29,8 @@ pub mod tls;
 pub use buffer::{BLOCK, Buffer, Slice};
 pub use driver::{Access, Space};
 pub use file::{File, MAX_SLICES};
+#[cfg(feature = "broker")]
+pub use runtime::discard_writes;
 pub use runtime::{
     Runtime, busy_share, count_stalls_in, random, settle, spawn, submit_now, yield_now,
 };

@@ -66,6 +66,7 @@ pub(super) struct Ring {
     eventfd: OwnedFd,
     locks: u32,
     can_truncate: bool,
+    discards: bool,
 }
 
 impl Ring {
@@ -85,6 +86,9 @@ impl Ring {
         if !probe.is_supported(opcode::MkDirAt::CODE) {
             return Err(ErrorKind::Unsupported.into());
         }
+        // The default of four workers for each CPU would queue commits behind checkpoints, whose
+        // writes wait there for the drive. The engine bounds its own requests.
+        let _ = ring.submitter().register_iowq_max_workers(&mut [SUBMISSIONS, 0]);
         let eventfd = system::eventfd()?;
         let doorbell = eventfd.try_clone()?.into();
         let mut ring = Ring {
@@ -95,6 +99,7 @@ impl Ring {
             eventfd,
             locks: 0,
             can_truncate: probe.is_supported(opcode::Ftruncate::CODE),
+            discards: false,
         };
         ring.poll(DOORBELL);
         Ok((ring, doorbell))
@@ -117,6 +122,10 @@ impl Ring {
                 let len = target.len().min(1 << 30) as u32;
                 opcode::Read::new(fd(file), target.as_mut_ptr(), len).offset(*position).build()
             }
+            Request::Write { slices, .. } if self.discards => {
+                return done(slices.iter().map(|slice| slice.len() as u64).sum());
+            }
+            Request::Sync { .. } | Request::Allocate { .. } if self.discards => return done(0),
             Request::Write { file, position, slices, durable } => {
                 pointees.vectors.extend(slices.iter().map(|slice| libc::iovec {
                     iov_base: slice.as_ptr().cast_mut().cast(),
@@ -272,6 +281,11 @@ impl Driver for Ring {
         self.enter(if has_events { Some(Duration::ZERO) } else { wait });
         self.reap();
         events.append(&mut self.early);
+    }
+
+    #[cfg(feature = "broker")]
+    fn discard_writes(&mut self) {
+        self.discards = true;
     }
 
     fn watch(&mut self, watch: u64, socket: Option<RawFd>) {

@@ -274,6 +274,13 @@ pub fn submit_now() {
     with(|reactor| reactor.driver.borrow_mut().flush());
 }
 
+/// From now on this thread's writes and syncs succeed without being made, so nothing is stored.
+/// It is for measuring the engine without a device.
+#[cfg(feature = "broker")]
+pub fn discard_writes() {
+    with(|reactor| reactor.driver.borrow_mut().discard_writes());
+}
+
 /// The part of the last second or so that this thread was not asleep.
 pub fn busy_share() -> f64 {
     let (since, slept) = with(|reactor| reactor.slept.get());

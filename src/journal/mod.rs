@@ -14,7 +14,7 @@ mod writer;
 
 pub use files::{Shape, parse_name, prepare_directory};
 pub use frame::{Frame, Generation, RunId};
-pub use replay::{Direct, Gap, Replay, Source, all_frames};
+pub use replay::{Gap, Replay, RuntimeSource, Source, all_frames};
 pub use writer::Journal;
 
 /// The journals' directory within a data directory.

@@ -34,9 +34,9 @@ pub trait Source {
 }
 
 /// Reads through the thread's runtime, for a start-up.
-pub struct Direct;
+pub struct RuntimeSource;
 
-impl Source for Direct {
+impl Source for RuntimeSource {
     type Bytes = Slice;
 
     async fn list(&self, directory: &Path) -> Result<Option<Vec<String>>> {

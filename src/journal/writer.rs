@@ -66,6 +66,11 @@ impl Journal {
         Ok(Frame::new(self.generation, self.room()))
     }
 
+    /// Where in its file the next frame goes.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
     /// Writes the frame durably, then recycles the files before `oldest_needed`. After an error
     /// the journal must not be used again.
     pub async fn write(&mut self, frame: Frame, oldest_needed: Generation) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::journal::{Generation, Shape};
 
 /// The journal grows by this much for each partition that is being written.
 const JOURNAL_PER_PARTITION: u64 = 512 << 10;
-/// How many partitions are maintained at a time, when there is no hurry and when there is.
+/// How many partitions are maintained at a time: usually, and when appends are about to wait.
 const GENTLE: usize = 8;
 const URGENT: usize = 48;
 
@@ -46,6 +46,8 @@ pub(super) struct Schedule {
     idle: Vec<Rc<Partition>>,
     running: usize,
     current: Generation,
+    /// How far the current file is written.
+    position: u64,
     oldest_needed: Generation,
 }
 
@@ -60,13 +62,14 @@ impl Schedule {
             idle: Vec::new(),
             running: 0,
             current: Generation(0),
+            position: 0,
             oldest_needed: Generation(0),
         }
     }
 
-    /// Notes a frame in the file `current`, and returns the oldest file needed once it is durable.
-    pub fn on_frame(&mut self, current: Generation) -> Generation {
-        self.current = current;
+    /// Notes where a frame goes, and returns the oldest file that is needed once it is durable.
+    pub fn on_frame(&mut self, current: Generation, position: u64) -> Generation {
+        (self.current, self.position) = (current, position);
         self.oldest_needed = self.pins.values().next().map_or(current, |pin| pin.generation);
         self.oldest_needed
     }
@@ -85,6 +88,13 @@ impl Schedule {
     fn due_age(&self) -> u64 {
         let wanted = self.awake.len() as u64 * JOURNAL_PER_PARTITION / self.shape.file_bytes;
         wanted.min(self.limit() * 3 / 4 - 1).max(self.least_files() / 2)
+    }
+
+    /// How many checkpoints run at a time when they have just fallen due. A commit waits behind
+    /// their writes, so they start one by one, and quicken as the journal moves on.
+    fn unhurried(&self) -> usize {
+        let (written, whole) = (self.position.min(self.shape.file_bytes), self.shape.file_bytes);
+        1 + (2 * GENTLE as u64 * written / whole) as usize
     }
 
     fn is_full(&self) -> bool {
@@ -166,9 +176,14 @@ impl Lane {
         self.journal_full.set(schedule.is_full());
         let (dirty, limit) = (self.dirty_bytes.get(), self.store.limits.dirty_bytes);
         let behind = schedule.current.0 - schedule.oldest_needed.0 > schedule.due_age();
-        let at_a_time = if behind || dirty > limit / 8 * 7 { URGENT } else { GENTLE };
+        let pressed = dirty > limit / 4 * 3;
+        let at_a_time = match behind || dirty > limit / 8 * 7 {
+            true => URGENT,
+            false if pressed => GENTLE,
+            false => schedule.unhurried(),
+        };
         while schedule.running < at_a_time
-            && let Some((partition, maintenance)) = schedule.next(dirty > limit / 4 * 3)
+            && let Some((partition, maintenance)) = schedule.next(pressed)
         {
             schedule.running += 1;
             let inner = &mut *partition.inner.borrow_mut();

@@ -1,4 +1,4 @@
-//! Moving a partition's staged work into a journal frame, and acknowledging it once that is durable.
+//! Moving a partition's staged work into a journal frame, and acknowledging it once it is durable.
 //!
 //! A long run is left out until the segment holds its whole blocks. Only its batch headers and its
 //! last, partial block are then journaled, so its bytes are written once.
@@ -99,8 +99,8 @@ impl Partition {
         Prefix { kind, partition: self.id, time: io::wall_time(), flushed }
     }
 
-    /// Takes in that everything up to `mark` is durable.
-    pub(super) fn on_journaled(self: &Rc<Self>, mark: Mark) {
+    /// Takes in that everything up to `mark` is durable, and returns how many bytes that adds.
+    pub(super) fn on_journaled(self: &Rc<Self>, mark: Mark) -> usize {
         let inner = &mut *self.inner.borrow_mut();
         let bytes = mark.active.end - inner.durable.active.end;
         inner.durable = mark;
@@ -110,6 +110,7 @@ impl Partition {
             self.save_index_if_due(inner);
         }
         self.progress.notify();
+        bytes
     }
 }
 

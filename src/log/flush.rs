@@ -13,8 +13,6 @@ use crate::types::{DiskError, FilePosition, Result};
 
 const MAX_WRITES: usize = 4;
 const MAX_WRITE: usize = 2 << 20;
-/// Journaled bytes go to the segment without waiting for a checkpoint once there are this many.
-const LONG_WRITE: usize = 1 << 20;
 /// A busy segment reserves half its size ahead, within these bounds.
 const RESERVATION: Range<u64> = (1 << 20)..(128 << 20);
 
@@ -68,7 +66,7 @@ impl Partition {
         let (end, flusher) = (inner.state.active.end, &mut inner.flusher);
         let run = end - flusher.issued.max(inner.journaled.active.end);
         let due = run >= self.store().limits.bypass_bytes
-            || end - flusher.issued >= LONG_WRITE
+            || self.lane.sharing.is_worth_writing(end - flusher.issued)
             || flusher.issued < flusher.goal;
         if due
             && !flusher.starting
@@ -76,8 +74,12 @@ impl Partition {
             && self.lane.check().is_ok()
         {
             flusher.starting = true;
+            self.lane.sharing.on_write_began();
             let partition = self.clone();
-            io::spawn(async move { drop(partition.lane.guard(partition.write_blocks().await)) });
+            io::spawn(async move {
+                drop(partition.lane.guard(partition.write_blocks().await));
+                partition.lane.sharing.on_written();
+            });
         }
     }
 

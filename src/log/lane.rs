@@ -13,6 +13,7 @@ use slab::Slab;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::checkpoint::Schedule;
+use super::sharing::Sharing;
 use super::{Partition, Store};
 use crate::io::{self, Signal};
 use crate::journal::{Journal, Shape};
@@ -28,6 +29,7 @@ pub struct Lane {
     /// The memory held by tails that cannot be freed yet.
     pub(super) dirty_bytes: Cell<usize>,
     pub(super) journal_full: Cell<bool>,
+    pub(super) sharing: Sharing,
     /// Partitions with appends that wait for memory or for the journal, in order of arrival.
     pub(super) blocked: RefCell<Vec<Rc<Partition>>>,
     offered: RefCell<VecDeque<Rc<Partition>>>,
@@ -54,6 +56,7 @@ impl Lane {
         let lane = Rc::new(Lane {
             failure: volume.check_online().err().map_or_else(OnceCell::new, OnceCell::from),
             writes: Semaphore::new(store.limits.writes_per_drive()),
+            sharing: Sharing::new(store.limits.queue_depth),
             metrics: volume.add_lane(),
             volume,
             store,
@@ -96,12 +99,15 @@ impl Lane {
                     included.clear();
                     continue;
                 }
-                let oldest_needed = self.schedule.borrow_mut().on_frame(frame.generation());
+                let (generation, position) = (frame.generation(), journal.position());
+                let oldest_needed = self.schedule.borrow_mut().on_frame(generation, position);
                 self.unsealed.set(!frame.is_empty());
+                self.sharing.on_commit_began();
                 journal.write(frame, oldest_needed).await?;
                 self.check()?;
                 self.metrics.journal_write.record(io::now() - began);
-                included.drain(..).for_each(|(partition, mark)| partition.on_journaled(mark));
+                let durable = included.drain(..).map(|(it, mark)| it.on_journaled(mark));
+                self.sharing.on_committed(durable.sum());
                 self.pace();
             }
         }

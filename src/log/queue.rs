@@ -158,11 +158,14 @@ impl Partition {
         let _ = self.lane.guard(result);
     }
 
-    /// Stages the append that the partition wakes for. Were that left to the next step, a lane short
-    /// of memory could put the partition back to rest first, again and again.
+    /// Stages the append that the partition wakes for. Were that left to the next step, a lane
+    /// short of memory could put the partition back to rest first, again and again.
     async fn wake_and_stage(self: &Rc<Self>) -> Result<()> {
         self.wake().await?;
-        let must_roll = |inner: &Inner| matches!(inner.queue.front(), Some(Operation::Append(it)) if inner.must_roll_for(&it.batch));
+        let must_roll = |inner: &Inner| match inner.queue.front() {
+            Some(Operation::Append(append)) => inner.must_roll_for(&append.batch),
+            _ => false,
+        };
         if must_roll(&self.inner.borrow()) {
             self.roll().await?;
         }

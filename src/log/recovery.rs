@@ -15,13 +15,13 @@ use super::draft::draft_path;
 use super::entry::{Entry, Kind};
 use super::flush::create_segment;
 use super::lifecycle::remove_segments;
-use super::replay::{Followed, each_entry, follow};
+use super::replay::{Replayed, each_entry, replay_entry};
 use super::state::LogState;
 use super::swap::finish_swap;
 use super::tail::Tail;
 use super::{StateFile, base_of, block_end, block_start, segment_path};
 use crate::io::{Access, File, file};
-use crate::journal::{Direct, Gap, Replay};
+use crate::journal::{Gap, Replay, RuntimeSource};
 use crate::types::{Error, FilePosition, Offset, PartitionId, Result};
 
 /// The segments written at a time.
@@ -40,8 +40,9 @@ struct Recovered {
     replayed: FilePosition,
 }
 
-/// The state of every partition on `drive`. `directory` names the partitions that still exist, `placed`
-/// are those of this drive, and `memory` bounds the bytes held between the journals and the segments.
+/// The state of every partition on `drive`. `directory` names the partitions that still exist,
+/// `placed` are those of this drive, and `memory` bounds the bytes held between the journals and
+/// the segments.
 pub async fn recover(
     drive: &Path,
     directory: impl Fn(PartitionId) -> Option<PathBuf>,
@@ -52,20 +53,20 @@ pub async fn recover(
     states.retain(|id, _| directory(*id).is_some());
     let Some(run) = run else { return Ok(states) };
 
-    let journals = Replay::find(&Direct, drive, run).await?;
-    let mut followed = BTreeMap::new();
+    let journals = Replay::find(&RuntimeSource, drive, run).await?;
+    let mut replayed = BTreeMap::new();
     for (number, journal) in journals.iter().enumerate() {
         let visit = async |path: &Path, frame: Result<&[u8], Gap<'_>>| {
             let payload = frame.map_err(|gap| gap.error)?;
-            each_entry(path, payload, |entry| follow(&mut followed, number, &entry).map(drop))
+            each_entry(path, payload, |entry| replay_entry(&mut replayed, number, &entry).map(drop))
         };
-        journal.each_frame(&Direct, visit).await?;
+        journal.each_frame(&RuntimeSource, visit).await?;
     }
-    let existing = |(id, Followed { state, journal, flushed })| {
+    let existing = |(id, Replayed { state, journal, flushed })| {
         let (directory, (tail, replayed)) = (directory(id)?, Default::default());
         Some((id, Recovered { state, directory, journal, flushed, tail, replayed }))
     };
-    let mut recovered: BTreeMap<_, _> = followed.into_iter().filter_map(existing).collect();
+    let mut recovered: BTreeMap<_, _> = replayed.into_iter().filter_map(existing).collect();
     let present: BTreeSet<_> =
         file::list(drive).await?.into_iter().flatten().map(|name| drive.join(name)).collect();
     for id in placed {
@@ -93,7 +94,7 @@ pub async fn recover(
             }
             Ok(())
         };
-        journal.each_frame(&Direct, visit).await?;
+        journal.each_frame(&RuntimeSource, visit).await?;
         each(recovered.values_mut().filter(|r| r.journal == number), Recovered::write_tail).await?;
     }
     each(recovered.values_mut(), Recovered::tidy).await?;
@@ -101,8 +102,8 @@ pub async fn recover(
     Ok(states)
 }
 
-/// A segment is journaled before its file is made. One that a state does not know of therefore shows
-/// that the end of the journal is gone, which would otherwise pass for a torn write.
+/// A segment is journaled before its file is made. One that a state does not know of therefore
+/// shows that the end of the journal is gone, which would otherwise pass for a torn write.
 pub fn check_known(
     directory: &Path,
     mut segments: impl Iterator<Item = Offset>,

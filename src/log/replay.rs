@@ -1,4 +1,4 @@
-//! Following a partition's journal entries to its last state. Decisions only, without I/O.
+//! Replaying a partition's journal entries to its last state. Decisions only, without I/O.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::record::{BatchHeader, HEADER_LEN};
 use crate::types::{Error, FilePosition, PartitionId, Result};
 
 /// A partition, as the entries so far leave it.
-pub struct Followed {
+pub struct Replayed {
     pub state: LogState,
     /// The journal with the last state.
     pub journal: usize,
@@ -42,19 +42,19 @@ pub fn each_entry<'a>(
 }
 
 /// Takes in the next entry of `journal`, or returns `None` if it does not follow.
-pub fn follow(
-    followed: &mut BTreeMap<PartitionId, Followed>,
+pub fn replay_entry(
+    replayed: &mut BTreeMap<PartitionId, Replayed>,
     journal: usize,
     entry: &Entry,
 ) -> Option<Effect> {
     let (id, flushed) = (entry.prefix.partition, entry.prefix.flushed);
-    match (entry.prefix.kind, followed.get_mut(&id)) {
+    match (entry.prefix.kind, replayed.get_mut(&id)) {
         (Kind::State, known) => {
             let state = entry.state()?;
             if known.is_some_and(|known| known.state.version >= state.version) {
                 return Some(Effect::Ignored);
             }
-            followed.insert(id, Followed { state, journal, flushed });
+            replayed.insert(id, Replayed { state, journal, flushed });
             Some(Effect::Replaced)
         }
         (Kind::Append, Some(known)) if known.journal == journal => {

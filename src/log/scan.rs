@@ -224,12 +224,15 @@ impl Partition {
         key: SegmentKey,
         range: Range<FilePosition>,
     ) -> Result<Slice> {
+        let (sharing, first) = (&self.lane.sharing, block_start(range.start));
+        let len = block_end(range.end) - first;
+        let turn = sharing.read_turn(len).await;
         let _slot = self.store().read_slot().await;
         self.store().metrics.segment_reads.add(1);
-        let first = block_start(range.start);
         let read = async {
             let file = self.segment_file(key, false).await?;
-            Ok(file.read(first.0, block_end(range.end) - first).await?)
+            let step = async || if turn.is_some() { sharing.read_step().await } else { len };
+            Ok(file.read_in_steps(first.0, len, step).await?)
         };
         let cause =
             match read.await.inspect(|b| self.store().metrics.segment_read_bytes.add(b.len())) {

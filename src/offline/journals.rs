@@ -15,7 +15,7 @@ use super::finding::{Finding, unless_damaged};
 use super::image::{Patch, SegmentImage};
 use crate::journal::{self, Gap, Replay, RunId};
 use crate::log::check::Boundary;
-use crate::log::{self, Effect, Entry, EntryKind, Followed, LogState};
+use crate::log::{self, Effect, Entry, EntryKind, LogState, Replayed};
 use crate::metadata::Metadata;
 use crate::record::{self, Batch, BatchHeader, HEADER_LEN};
 use crate::types::{Offset, PartitionId, Result, ShardId, Timestamp, TopicId};
@@ -121,7 +121,7 @@ pub struct Journals {
 /// The journals part of the way through.
 struct Reading<'a> {
     read: Journals,
-    followed: BTreeMap<PartitionId, Followed>,
+    replayed: BTreeMap<PartitionId, Replayed>,
     tails: BTreeMap<PartitionId, BytesMut>,
     metadata: Option<&'a Metadata>,
     salvage: bool,
@@ -146,15 +146,15 @@ impl Journals {
             read.gaps.push(Lost { shard: None, topics: None, len: 0 });
             return Ok(read);
         };
-        let (followed, tails) = Default::default();
-        let mut reading = Reading { read, followed, tails, metadata, salvage };
+        let (replayed, tails) = Default::default();
+        let mut reading = Reading { read, replayed, tails, metadata, salvage };
         for replay in replays {
             let visit = async |path: &Path, frame: Result<&[u8], Gap<'_>>| {
                 reading.on_frame(replay.shard, path, frame)
             };
             block_on(replay.each_frame(&ReadOnly, visit))?;
         }
-        for (id, Followed { state, flushed, .. }) in reading.followed {
+        for (id, Replayed { state, flushed, .. }) in reading.replayed {
             let bytes = reading.tails.remove(&id).unwrap_or_default().freeze();
             let log = reading.read.logs.entry(id).or_default();
             log.tail = (!bytes.is_empty()).then_some(Patch { position: flushed, bytes });
@@ -242,7 +242,7 @@ impl Reading<'_> {
         });
         let effect = match entry.prefix.kind {
             EntryKind::Append if is_cut_off => Effect::Ignored,
-            _ => log::follow(&mut self.followed, shard.0, entry)?,
+            _ => log::replay_entry(&mut self.replayed, shard.0, entry)?,
         };
         if effect == Effect::Ignored {
             if self.salvage && entry.prefix.kind == EntryKind::Append {
@@ -256,7 +256,7 @@ impl Reading<'_> {
             read.strays.remove(&id);
             *tail = BytesMut::new();
         }
-        let Followed { state, flushed, .. } = &self.followed[&id];
+        let Replayed { state, flushed, .. } = &self.replayed[&id];
         tail.extend_from_slice(entry.bytes);
         tail.advance(tail.len().checked_sub(state.active.end - *flushed)?);
         Some(())

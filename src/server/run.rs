@@ -6,7 +6,6 @@ use anyhow::{Context, Result, anyhow};
 use futures_lite::future;
 use futures_util::future::select_all;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 use tokio::sync::oneshot;
 
 use super::broker::Broker;
@@ -16,7 +15,7 @@ use super::login::Lobby;
 use super::monitor::{Monitor, Phase};
 use crate::cluster::Rescue;
 use crate::engine::{Engine, Options, Wait};
-use crate::io::system;
+use crate::io::{self, system};
 use crate::machine::Machine;
 use crate::settings::{Mechanism, Settings};
 use crate::types::units::{format_cpu_list, format_size};
@@ -123,16 +122,9 @@ fn name_the_flag(error: Error) -> anyhow::Error {
 }
 
 fn watch_signals() -> Result<oneshot::Receiver<()>> {
-    let mut signals = Signals::new([SIGTERM, SIGINT]).context("cannot handle signals")?;
     let (sender, receiver) = oneshot::channel();
-    let watch = move || {
-        let mut signals = signals.forever();
-        signals.next();
-        let _ = sender.send(());
-        std::process::exit(128 + signals.next().unwrap_or_default());
-    };
-    let builder = std::thread::Builder::new().name("corelog-signals".into());
-    builder.spawn(watch).context("cannot start a thread; raise `ulimit -u`")?;
+    io::signals::on_stop(&[SIGTERM, SIGINT], move || sender.send(()).unwrap_or_default())
+        .context("cannot handle signals; raise `ulimit -u` and `ulimit -n`")?;
     Ok(receiver)
 }
 
@@ -167,7 +159,7 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
         bypass_bytes: settings.journal_bypass_bytes,
         replicated: settings.cluster.listen.is_some(),
         stall_deadline: settings.stall_deadline,
-        descriptors: system::open_file_limit().min(1 << 20) as usize / 4,
+        descriptors: Options::broker_descriptors(),
         retention_interval: settings.retention_check_interval,
         compaction_backoff: settings.cleaner_backoff,
         scrub_rate: settings.scrub_rate,

@@ -59,10 +59,16 @@ impl<S: 'static> Mailbox<S> {
     }
 
     /// A job's reply, or the reason why it will never come.
-    pub async fn answer<T>(&self, reply: oneshot::Receiver<Result<T>>) -> Result<T> {
-        match reply.await {
-            Ok(result) => result,
-            Err(_) => Err(self.stopped().await),
+    pub fn answer<T>(
+        &self,
+        reply: oneshot::Receiver<Result<T>>,
+    ) -> impl Future<Output = Result<T>> + use<T, S> {
+        let end = self.end.clone();
+        async move {
+            match reply.await {
+                Ok(result) => result,
+                Err(_) => Err(end.wait().await.clone()),
+            }
         }
     }
 

@@ -78,6 +78,17 @@ fn the_bound_on_space_ends_a_long_run() {
 }
 
 #[test]
+fn discarded_writes_are_not_called_durable_and_leave_nothing_to_read() {
+    let output = run("--batch-size 1KiB --discard --share-cores --journal-rounds 1 --duration 1ms");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["parameters"]["durable"], false);
+    assert!(number(&report["results"][0], "journal_recycles") >= 1.0);
+
+    let stderr = String::from_utf8(run("--workload seek --discard").stderr).unwrap();
+    assert!(stderr.contains("give --workload append"), "{stderr}");
+}
+
+#[test]
 fn too_little_space_is_refused_with_the_remedy() {
     let stderr = String::from_utf8(run("--workload append --space 1MiB").stderr).unwrap();
 

@@ -12,8 +12,6 @@ use crate::io::{now, timeout_at, yield_now};
 use crate::security::client::Security;
 use crate::settings::HostPort;
 
-/// The kernel's limit on the slices of one send.
-const MAX_SLICES: usize = 1024;
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
 /// One connection reads this much before the others get a turn, which bounds what a large fetch
 /// adds to their latencies.
@@ -48,7 +46,7 @@ impl Link {
 
     pub async fn send(&self, mut slices: &mut [IoSlice<'_>]) -> Result<()> {
         while !slices.is_empty() {
-            let some = &slices[..slices.len().min(MAX_SLICES)];
+            let some = &slices[..slices.len().min(crate::io::MAX_SLICES)];
             let sent = self.in_time(self.stream.send(some)).await?;
             IoSlice::advance_slices(&mut slices, sent.map_err(|cause| self.lost(cause))?);
         }

@@ -43,7 +43,8 @@ impl Template {
         let least = key_len + STAMP_LEN;
         ensure!(
             record_size >= least,
-            "a record of {record_size} bytes is too small to verify; give --record-size {least} or more"
+            "a record of {record_size} bytes is too small to verify; give --record-size {least} \
+             or more"
         );
         let mut random = fastrand::Rng::new();
         let mut noise = |len| {

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::engine::Options;
-use crate::io::system;
 use crate::machine::Machine;
 use crate::settings::Settings;
 use crate::types::units::{MIB, format_cpu_list, format_size};
@@ -101,7 +100,7 @@ impl Tuning {
             .bypass_bytes(self.bypass_bytes)
             .queue_depth(self.queue_depth)
             .spin(self.spin);
-        options.descriptors = system::open_file_limit().min(1 << 20) as usize / 4;
+        options.descriptors = Options::broker_descriptors();
         options
     }
 }
@@ -125,6 +124,8 @@ pub struct Job {
     pub space: Option<u64>,
     /// Whether the load runs on the engine's own CPUs, even if others are free.
     pub load_shares_cores: bool,
+    /// Whether the drive is replaced by one that takes every write at once, and keeps nothing.
+    pub discards: bool,
     pub tuning: Tuning,
 }
 

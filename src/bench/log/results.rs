@@ -12,7 +12,7 @@ pub fn report(outcomes: &[Outcome], dir: &Path) -> Report {
     if let Some(Outcome { job, .. }) = outcomes.first() {
         let Tuning { journal_bytes, bypass_bytes, queue_depth, spin, .. } = job.tuning;
         let parameters = Row::default()
-            .with("durable", "durable appends", true)
+            .with("durable", "durable appends", !job.discards)
             .with("duration_seconds", "duration", job.duration)
             .with("warm_up_seconds", "warm-up", job.warm_up)
             .with("journal_bytes", "journal", Value::Bytes(journal_bytes))

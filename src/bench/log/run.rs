@@ -14,7 +14,7 @@ use super::readers::Readers;
 use super::window::{Level, Step, Window};
 use crate::bench::{Interrupt, Latency, Pacer, Scratch};
 use crate::engine::{Engine, Log, Wait};
-use crate::io::system;
+use crate::io::{self, system};
 use crate::machine::Machine;
 use crate::metrics::Stats;
 use crate::types::units::{MIB, format_size};
@@ -136,6 +136,9 @@ fn prepare(job: &Job, dir: &Path, interrupt: &Interrupt) -> Result<Engine> {
     let engine = job.tuning.options(dir).open().wait()?;
     let largest = (job.batch_bytes + 1024).to_string();
     engine.create_topic_with(TOPIC, job.partitions, &[("max.message.bytes", &largest)]).wait()?;
+    for shard in engine.node.shards().filter(|_| job.discards) {
+        engine.node.mailbox(shard).send(|_| io::discard_writes()).wait()?;
+    }
     if job.backlog_batches() == 0 {
         return Ok(engine);
     }

@@ -27,7 +27,7 @@ pub fn render(machine: &Machine, drive: &Drive, best: &Tuning, tried: &[Tried]) 
 fn evidence(Tried { trial, against, gains }: &Tried) -> String {
     let verdict = Verdict::of(gains).describe();
     let outcome = format!("# {} against {against}: {verdict}", trial.change.value());
-    if gains.is_empty() {
+    if !median(gains).is_finite() {
         return outcome;
     }
     format!("{outcome} ({:.2} times as good, by the {})", median(gains), trial.describe())

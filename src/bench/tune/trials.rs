@@ -132,6 +132,7 @@ impl Trial {
             space: None,
             // A smaller set must not win by leaving CPUs to the load, which a broker cannot do.
             load_shares_cores: tries_cores,
+            discards: false,
             tuning: Tuning { cores, memory, journal_bytes: JOURNAL_BYTES, ..tuning.clone() },
         }
     }

@@ -23,7 +23,7 @@ Examples:
   corelog bench log --dir /mnt/nvme0 --report log.html
   corelog bench log --workload append --partitions 10,1000 --batch-size 1KiB,512KiB --json
   corelog bench log --workload append --batch-size 1KiB --in-flight 1
-  corelog bench log --workload tail --partitions 64 --rate 20000 --cores 2 --cores 2-5")]
+  corelog bench log --workload tail --batch-size 1KiB --rate 20000 --cores 0 --cores 0-1")]
 pub struct Log {
     /// What to run [default: append]
     #[arg(long, value_delimiter = ',')]
@@ -63,6 +63,12 @@ pub struct Log {
     /// A job ends early at this much disk use [default: 20GB, or half of the free space]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     space: Option<u64>,
+    /// Make the load on the engine's own cores, and not on spare ones
+    #[arg(long)]
+    share_cores: bool,
+    /// Drop every write instead of making it, to measure the engine without the drive
+    #[arg(long)]
+    discard: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -101,6 +107,11 @@ impl Log {
             self.batch_size.iter().all(|size| (1..=64 * MIB).contains(size)),
             "--batch-size is out of range; give sizes from 1B to 64MiB"
         );
+        let loads = self.loads(1);
+        ensure!(
+            !self.discard || loads.iter().all(|(workload, ..)| *workload == Workload::Append),
+            "--discard leaves nothing to read; give --workload append"
+        );
         let sets = self.cores.iter().map(|list| parse_cpu_list(list));
         let first_core = machine.default_cores().into_iter().take(1).collect();
         let in_flight: Vec<_> = self.in_flight.iter().map(|&count| Some(count as usize)).collect();
@@ -119,7 +130,8 @@ impl Log {
                     journal_rounds: self.journal_rounds,
                     backlog: self.backlog,
                     space: self.space,
-                    load_shares_cores: false,
+                    load_shares_cores: self.share_cores,
+                    discards: self.discard,
                     tuning: self.engine.over(Tuning::of_broker(machine, cores.clone())),
                 }));
             }

@@ -73,10 +73,9 @@ pub fn run(options: &Consume, group: &str, cluster: Cluster) -> Result<()> {
 /// The first signal sets the flag. The second ends the process, for when the broker is away.
 fn stop_on_signals() -> io::Result<Arc<AtomicBool>> {
     let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
+    let flag = stop.clone();
+    let set = move || flag.store(true, Ordering::Relaxed);
+    crate::io::signals::on_stop(&[SIGINT, SIGTERM, SIGHUP], set)?;
     Ok(stop)
 }
 

@@ -14,6 +14,16 @@ const RESTARTS: [fn(&mut Broker); 4] =
     [Broker::kill_and_restart, Broker::kill_and_restart, Broker::restart, Broker::restart];
 
 #[test]
+fn a_stop_that_is_asked_for_twice_at_once_is_still_clean() {
+    let mut broker = Broker::start();
+    for signal in [libc::SIGSTOP, libc::SIGTERM, libc::SIGINT] {
+        broker.process.signal(signal);
+    }
+
+    assert_eq!(broker.end_with(libc::SIGCONT).code(), Some(0));
+}
+
+#[test]
 fn sigterm_and_sigint_stop_it_cleanly_while_clients_wait() {
     for signal in [libc::SIGTERM, libc::SIGINT] {
         let mut broker = Broker::start();
