@@ -10,47 +10,59 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use corelog::Wait;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use stores::{Corelog, RaftEngine, Store};
 
 const ROUNDS: usize = 3;
 const WARM_UP: Duration = Duration::from_secs(1);
 const WINDOW: Duration = Duration::from_secs(2);
 
-/// Threads that each append some records, wait until all are durable, and start again.
+/// Both engines free memory on other threads than took it, which the C library's allocator locks.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Writers that each append some records, wait until all are durable, and start again.
 struct Load {
     name: &'static str,
-    threads: usize,
+    writers: usize,
     records: usize,
     logs: usize,
+    /// Whether the writers share a thread, if the engine's calls are async.
+    are_tasks: bool,
 }
 
-/// raft-engine allows one writer at a time for each log, so threads have logs of their own.
-const LOADS: [Load; 5] = [
-    Load { name: "lone-1", threads: 1, records: 1, logs: 1 },
-    Load { name: "lone-1000", threads: 1, records: 1, logs: 1000 },
-    Load { name: "threads-1000", threads: 40, records: 1, logs: 1000 },
-    Load { name: "bulk-1", threads: 1, records: 250, logs: 1 },
-    Load { name: "bulk-1000", threads: 1, records: 250, logs: 1000 },
+/// raft-engine allows one writer at a time for each log, so writers have logs of their own.
+const LOADS: [Load; 6] = [
+    Load { name: "lone-1", writers: 1, records: 1, logs: 1, are_tasks: false },
+    Load { name: "lone-1000", writers: 1, records: 1, logs: 1000, are_tasks: false },
+    Load { name: "threads-1000", writers: 40, records: 1, logs: 1000, are_tasks: false },
+    Load { name: "tasks-1000", writers: 1000, records: 1, logs: 1000, are_tasks: true },
+    Load { name: "bulk-1", writers: 1, records: 250, logs: 1, are_tasks: false },
+    Load { name: "bulk-1000", writers: 1, records: 250, logs: 1000, are_tasks: false },
 ];
 
 /// Records a second.
 fn measure<S: Store>(load: &Load) -> f64 {
-    let logs = load.logs;
     let dir = tempfile::tempdir_in(env::var_os("BENCH_DIR").unwrap_or(".".into())).unwrap();
-    let store = S::open(dir.path(), logs);
+    let store = S::open(dir.path(), load.logs);
     // A log's first append makes its files.
-    store.append(0..logs);
+    store.append(0..load.logs, 1).wait();
     let (stop, appended) = (AtomicBool::new(false), AtomicU64::new(0));
+    let write = async |writer: usize| {
+        let mut turns = (writer..).step_by(load.writers).map(|turn| turn % load.logs);
+        let logs = load.records.min(load.logs);
+        while !stop.load(Relaxed) {
+            store.append(turns.by_ref().take(logs), load.records / logs).await;
+            appended.fetch_add(load.records as u64, Relaxed);
+        }
+    };
     let (records, began, owes_flush) = thread::scope(|scope| {
-        for thread in 0..load.threads {
-            let (store, stop, appended) = (&store, &stop, &appended);
-            let mut turns = (thread..).step_by(load.threads).map(move |turn| turn % logs);
-            scope.spawn(move || {
-                while !stop.load(Relaxed) {
-                    store.append(turns.by_ref().take(load.records));
-                    appended.fetch_add(load.records as u64, Relaxed);
-                }
-            });
+        let (write, writers) = (&write, 0..load.writers);
+        if load.are_tasks && S::IS_ASYNC {
+            scope.spawn(move || FuturesUnordered::from_iter(writers.map(write)).count().wait());
+        } else {
+            writers.for_each(|writer| drop(scope.spawn(move || write(writer).wait())));
         }
         let window = watch(&store, &appended);
         stop.store(true, Relaxed);

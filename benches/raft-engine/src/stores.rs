@@ -9,12 +9,17 @@ use protobuf::well_known_types::BytesValue;
 use raft_engine::{Config, LogBatch, MessageExt, ReadableSize};
 
 const RECORD_BYTES: usize = 1024;
+/// For one log in one append.
+const MOST_RECORDS: usize = 250;
 
 pub trait Store: Sync {
+    /// Whether `append` leaves its thread free while it waits.
+    const IS_ASYNC: bool;
+
     fn open(dir: &Path, logs: usize) -> Self;
 
-    /// Appends a record to each of these logs, and returns when all are durable.
-    fn append(&self, logs: impl Iterator<Item = usize>);
+    /// Appends `records` to each of these logs, and returns when all are durable.
+    async fn append(&self, logs: impl Iterator<Item = usize>, records: usize);
 
     /// The journal files that were freed for reuse, if there is a journal.
     fn recyclings(&self) -> Option<u64> {
@@ -37,26 +42,32 @@ fn payload() -> Vec<u8> {
 pub struct Corelog {
     engine: Engine,
     logs: Vec<Log>,
-    record: [Record; 1],
+    records: Vec<Record>,
     appended: AtomicU64,
 }
 
 impl Store for Corelog {
+    const IS_ASYNC: bool = true;
+
     /// One shard, with the memory that a broker gives to each.
     fn open(dir: &Path, logs: usize) -> Self {
         let options = Options::new(dir).memory(256 << 20).journal_max_bytes(128 << 20);
         let engine = options.open().wait().unwrap();
         engine.create_topic("logs", logs as u32).wait().unwrap();
         let logs = (0..logs as u32).map(|index| engine.log("logs", index).unwrap()).collect();
-        Corelog { engine, logs, record: [Record::new(payload())], appended: AtomicU64::new(0) }
+        let records = vec![Record::new(payload()); MOST_RECORDS];
+        Corelog { engine, logs, records, appended: AtomicU64::new(0) }
     }
 
-    fn append(&self, logs: impl Iterator<Item = usize>) {
-        let submit = |log: usize| self.logs[log].submit(&self.record).wait().unwrap();
-        let pending: Vec<_> = logs.map(submit).collect();
-        self.appended.fetch_add(pending.len() as u64, Relaxed);
-        for append in pending {
-            append.wait().unwrap();
+    async fn append(&self, logs: impl Iterator<Item = usize>, records: usize) {
+        let mut pending = Vec::new();
+        for log in logs {
+            pending.push(self.logs[log].submit(&self.records[..records]).await.unwrap());
+        }
+        self.appended.fetch_add((pending.len() * records) as u64, Relaxed);
+        // The last is awaited first, so that the thread is woken once.
+        for append in pending.into_iter().rev() {
+            append.await.unwrap();
         }
     }
 
@@ -94,6 +105,8 @@ impl MessageExt for Indexed {
 }
 
 impl<const PREFILLED: bool> Store for RaftEngine<PREFILLED> {
+    const IS_ASYNC: bool = false;
+
     fn open(dir: &Path, logs: usize) -> Self {
         let config = Config {
             dir: dir.to_str().unwrap().into(),
@@ -107,13 +120,16 @@ impl<const PREFILLED: bool> Store for RaftEngine<PREFILLED> {
         RaftEngine { engine, appended, payload: payload() }
     }
 
-    fn append(&self, logs: impl Iterator<Item = usize>) {
+    async fn append(&self, logs: impl Iterator<Item = usize>, records: usize) {
         let mut batch = LogBatch::default();
-        let mut entry = [BytesValue { value: self.payload.clone(), ..BytesValue::default() }];
+        let entry = || BytesValue { value: self.payload.clone(), ..BytesValue::default() };
+        let mut entries: Vec<_> = repeat_with(entry).take(records).collect();
         for log in logs {
-            let index = self.appended[log].fetch_add(1, Relaxed) + 1;
-            entry[0].value[..8].copy_from_slice(&index.to_le_bytes());
-            batch.add_entries::<Indexed>(log as u64, &entry).unwrap();
+            let last = self.appended[log].fetch_add(records as u64, Relaxed);
+            for (index, entry) in (last + 1..).zip(&mut entries) {
+                entry.value[..8].copy_from_slice(&index.to_le_bytes());
+            }
+            batch.add_entries::<Indexed>(log as u64, &entries).unwrap();
         }
         self.engine.write(&mut batch, true).unwrap();
     }
