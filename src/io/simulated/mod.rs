@@ -219,7 +219,9 @@ impl State {
         }
         if let Some((good, lasting)) = self.good_requests {
             self.good_requests = good.checked_sub(1).map(|left| (left, lasting));
-            self.dead_drive = (good == 0 && lasting).then(|| drive_of(request));
+            if good == 0 && lasting {
+                self.dead_drive = Some(drive_of(request));
+            }
             fails |= good == 0;
         }
         fails
