@@ -140,7 +140,10 @@ impl Side {
             Side::Fio(flags, figure) => {
                 // On the CPU that corelog takes, since one CPU may get all the drive's interrupts.
                 let common = "--name=job --direct=1 --ioengine=io_uring --output-format=json --cpus_allowed=0";
-                (Command::new("fio"), format!("{common} {flags}"), format!("/jobs/0{figure}"))
+                let mut fio = Command::new("fio");
+                // Huge pages for its buffers, as corelog has. They can triple a virtual disk's rate.
+                fio.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
+                (fio, format!("{common} {flags}"), format!("/jobs/0{figure}"))
             }
         };
         command.args(flags.split_whitespace()).current_dir(&dir);

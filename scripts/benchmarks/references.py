@@ -27,7 +27,11 @@ def fio(folder: Path, *jobs: str) -> dict[str, Any]:
     file = folder / "fio"
     command = ["fio", "--output-format=json", "--name=device", f"--filename={file.name}"]
     command += ["--direct=1", "--ioengine=io_uring"]
-    reports = [subprocess.check_output([*command, *it.split()], cwd=folder) for it in jobs]
+    # Huge pages for its buffers, as corelog has.
+    environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    reports = [
+        subprocess.check_output([*command, *it.split()], cwd=folder, env=environment) for it in jobs
+    ]
     file.unlink()
     last: dict[str, Any] = json.loads(reports[-1])["jobs"][0]
     return last

@@ -92,6 +92,13 @@ impl Pool {
     }
 }
 
+/// Gives a thread without a runtime an arena of huge pages, with room for `bytes` of buffers.
+#[cfg(feature = "broker")]
+pub fn use_huge_pages(bytes: usize) {
+    // Buffers round up to powers of two, and untouched addresses cost nothing.
+    install(bytes.saturating_mul(2).max(LEAST_HUGE_ARENA));
+}
+
 /// Gives this thread an arena of `bytes`. Without one, or past it, buffers are mapped one by one.
 pub(super) fn install(bytes: usize) {
     let blocks = (bytes / BLOCK).next_multiple_of(LARGEST);

@@ -26,6 +26,8 @@ mod time;
 #[cfg(feature = "broker")]
 pub mod tls;
 
+#[cfg(feature = "broker")]
+pub use buffer::use_huge_pages;
 pub use buffer::{BLOCK, Buffer, Slice};
 pub use driver::{Access, Space};
 pub use file::{File, MAX_SLICES};

@@ -13,7 +13,7 @@ use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, opcode, squeue};
 
 use super::job::{Durability, Job};
-use crate::io::{BLOCK, Buffer};
+use crate::io::{BLOCK, Buffer, use_huge_pages};
 
 /// Longer than the window of any compressor in a drive or a file system.
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -44,6 +44,8 @@ impl<'a> Queue<'a> {
         // From Linux 6.1, completions wait for this thread to ask, and do not interrupt it.
         let ring = IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(entries);
         let ring = ring.or_else(|_| IoUring::new(entries))?;
+        // As the engine has them. A virtual disk can be twice as fast with contiguous memory.
+        use_huge_pages(job.depth * job.block_size as usize);
         let buffers = (0..job.depth).map(|_| {
             let size = job.block_size as usize;
             let mut buffer = Buffer::new(size);
