@@ -224,14 +224,14 @@ impl Partition {
         key: SegmentKey,
         range: Range<FilePosition>,
     ) -> Result<Slice> {
-        let (sharing, first) = (&self.lane.sharing, block_start(range.start));
+        let first = block_start(range.start);
         let len = block_end(range.end) - first;
-        let turn = sharing.read_turn(len).await;
+        let turn = self.lane.sharing.read_turn(len).await;
         let _slot = self.store().read_slot().await;
         self.store().metrics.segment_reads.add(1);
         let read = async {
             let file = self.segment_file(key, false).await?;
-            let step = async || if turn.is_some() { sharing.read_step().await } else { len };
+            let step = async || if let Some(turn) = &turn { turn.step().await } else { len };
             Ok(file.read_in_steps(first.0, len, step).await?)
         };
         let cause =

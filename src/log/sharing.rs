@@ -4,14 +4,18 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use futures_lite::future::or;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::io::{self, Signal};
 
 /// The least that is worth a write to a segment before its checkpoint, and a turn at reading.
 const STEP: usize = 256 << 10;
-/// Readers get a step for each commit at least, so beside commits of this size they catch up.
+/// A longer commit takes the drive about as long as a step does, and gains little from reads' waiting.
 const LIGHT_COMMIT: usize = STEP / 2;
+/// A read gives way until this part of its length has been committed. However many readers lag,
+/// giving way therefore lets each of them gain on the log's end.
+const PATIENCE: usize = 2;
 /// How long after a light commit another is expected.
 const LULL: Duration = Duration::from_millis(20);
 /// The part of the queue depth that is left to long reads while they give way.
@@ -25,6 +29,17 @@ pub(super) struct Sharing {
     is_committing: Cell<bool>,
     commits: Cell<u64>,
     committed: Signal,
+    committed_bytes: Cell<usize>,
+    /// Fires for each `LIGHT_COMMIT` of those bytes, so that small commits do not wake a long queue.
+    advanced: Signal,
+}
+
+/// A long read's turn at the drive.
+pub(super) struct Turn<'a> {
+    sharing: &'a Sharing,
+    /// The committed bytes at which it stops giving way.
+    patient_until: usize,
+    _permit: SemaphorePermit<'a>,
 }
 
 impl Sharing {
@@ -36,6 +51,8 @@ impl Sharing {
             is_committing: Cell::new(false),
             commits: Cell::new(0),
             committed: Signal::default(),
+            committed_bytes: Cell::new(0),
+            advanced: Signal::default(),
         }
     }
 
@@ -51,6 +68,10 @@ impl Sharing {
         self.is_committing.set(false);
         self.commits.set(self.commits.get() + 1);
         self.committed.notify();
+        let before = self.committed_bytes.replace(self.committed_bytes.get() + bytes);
+        if before % LIGHT_COMMIT + bytes >= LIGHT_COMMIT {
+            self.advanced.notify();
+        }
     }
 
     pub fn on_write_began(&self) {
@@ -72,23 +93,33 @@ impl Sharing {
     }
 
     /// Waits for the turn of a read of `len` bytes. `None` means that it need not give way.
-    pub async fn read_turn(&self, len: usize) -> Option<SemaphorePermit<'_>> {
-        self.giving_way_until().filter(|_| len >= STEP)?;
-        let turn = self.long_reads.acquire().await.expect("the semaphore stays open");
-        self.giving_way_until().map(|_| turn)
+    pub async fn read_turn(&self, len: usize) -> Option<Turn<'_>> {
+        let patient_until = self.committed_bytes.get() + len / PATIENCE;
+        self.giving_way_until(patient_until).filter(|_| len >= STEP)?;
+        let impatience = async {
+            self.advanced.until(|| self.giving_way_until(patient_until).is_none()).await;
+            None
+        };
+        let permit = or(async { self.long_reads.acquire().await.ok() }, impatience).await?;
+        self.giving_way_until(patient_until)?;
+        Some(Turn { sharing: self, patient_until, _permit: permit })
     }
 
+    fn giving_way_until(&self, patient_until: usize) -> Option<Instant> {
+        let is_patient = self.committed_bytes.get() < patient_until;
+        self.light_until.get().filter(|until| is_patient && io::now() < *until)
+    }
+}
+
+impl Turn<'_> {
     /// Lets a commit that is under way end, unless it stalls, and gives the bytes to read next.
-    pub async fn read_step(&self) -> usize {
-        let Some(deadline) = self.giving_way_until() else { return usize::MAX };
-        let commits = self.commits.get();
-        let is_clear = || !self.is_committing.get() || self.commits.get() > commits;
-        io::timeout_at(deadline, self.committed.until(is_clear)).await;
+    pub async fn step(&self) -> usize {
+        let Turn { sharing, patient_until, .. } = *self;
+        let Some(deadline) = sharing.giving_way_until(patient_until) else { return usize::MAX };
+        let commits = sharing.commits.get();
+        let is_clear = || !sharing.is_committing.get() || sharing.commits.get() > commits;
+        io::timeout_at(deadline, sharing.committed.until(is_clear)).await;
         STEP
-    }
-
-    fn giving_way_until(&self) -> Option<Instant> {
-        self.light_until.get().filter(|until| io::now() < *until)
     }
 }
 
@@ -127,11 +158,28 @@ mod tests {
     }
 
     #[test]
+    fn a_read_stops_giving_way_before_the_log_outgrows_it() {
+        story(async |sharing| {
+            sharing.on_committed(LIGHT_COMMIT);
+            let first = sharing.read_turn(4 * STEP).await.unwrap();
+            let mut second = std::pin::pin!(sharing.read_turn(4 * STEP));
+            for _ in 0..2 * STEP / LIGHT_COMMIT {
+                assert!(poll_once(&mut second).await.is_none());
+                assert_eq!(first.step().await, STEP);
+                sharing.on_committed(LIGHT_COMMIT);
+            }
+            assert!(matches!(poll_once(second).await, Some(None)));
+            assert_eq!(first.step().await, usize::MAX);
+        });
+    }
+
+    #[test]
     fn a_read_waits_for_one_commit_and_not_for_the_next() {
         story(async |sharing| {
             sharing.on_committed(1);
+            let turn = sharing.read_turn(STEP).await.unwrap();
             sharing.on_commit_began();
-            let mut step = std::pin::pin!(sharing.read_step());
+            let mut step = std::pin::pin!(turn.step());
             assert_eq!(poll_once(&mut step).await, None);
             sharing.on_committed(1);
             sharing.on_commit_began();
@@ -144,8 +192,9 @@ mod tests {
         story(async |sharing| {
             let began = io::now();
             sharing.on_committed(1);
+            let turn = sharing.read_turn(STEP).await.unwrap();
             sharing.on_commit_began();
-            assert_eq!([sharing.read_step().await, sharing.read_step().await], [STEP, usize::MAX]);
+            assert_eq!([turn.step().await, turn.step().await], [STEP, usize::MAX]);
             assert!(io::now() - began < 2 * LULL);
         });
     }
