@@ -127,7 +127,7 @@ fn refused_records_take_no_offset() {
     let dir = directory();
     let (_engine, log) = open(Options::new(&dir), &[("max.message.bytes", "1000")]);
     for records in [vec![], vec![Record::new(vec![0; 1000])]] {
-        assert!(matches!(log.append(&records).wait(), Err(Error::InvalidRecords(_))));
+        assert!(matches!(log.append(&records).wait(), Err(Error::InvalidRecords { .. })));
     }
     assert_eq!(log.append(&[Record::new("a")]).wait().unwrap().first, Offset(0));
 }

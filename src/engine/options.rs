@@ -200,7 +200,7 @@ impl Options {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let invalid = |problem: String| Err(Error::InvalidSetting(problem));
+        let invalid = |problem: String| Err(Error::InvalidSetting { problem });
         let (shards, least) = (self.cpus.len(), self.cpus.len() as u64 * MIN_SHARD_MEMORY);
         if !(1..=MAX_SHARDS).contains(&shards) {
             return invalid(format!("an engine has from 1 to {MAX_SHARDS} shards"));

@@ -124,7 +124,7 @@ impl Log {
     /// ```
     pub async fn submit(&self, records: &[Record]) -> Result<PendingAppend> {
         let batch = Batch::of(records, &Rules::of(&self.route.config, Timestamp::now()));
-        let batch = batch.map_err(|error| Error::InvalidRecords(error.to_string()))?;
+        let batch = batch.map_err(Error::invalid_records)?;
         let permit = self.node.admit(self.owner(), batch.header.size()).await;
         let reply = self.start(|partition, done: Done<Appended>| {
             let ack = move |result| {
@@ -165,8 +165,7 @@ impl Log {
             });
             let (fetched, mut records) = (read.await?, Vec::new());
             for batch in fetched.visible_batches() {
-                let stored =
-                    batch.records().map_err(|error| Error::InvalidRecords(error.to_string()))?;
+                let stored = batch.records().map_err(Error::invalid_records)?;
                 records.extend(stored.into_iter().filter(|record| record.offset >= from));
             }
             if !records.is_empty() || fetched.len == 0 {

@@ -64,12 +64,12 @@ impl Shard {
         for order in orders.values() {
             let from = node.routes.load().placement(order.partition)?;
             if !from.placed {
-                return Err(Error::InvalidSetting(
-                    "this node has no replica of the partition; ask one that has".into(),
+                return Err(Error::invalid_setting(
+                    "this node has no replica of the partition; ask one that has",
                 ));
             }
             if order.shard.0 >= node.ports.len() {
-                return Err(Error::InvalidSetting(format!("there is no shard {}", order.shard.0)));
+                return Err(Error::invalid_setting(format!("there is no shard {}", order.shard.0)));
             }
             moves.extend((from.shard != order.shard).then_some((
                 order.partition,

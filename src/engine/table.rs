@@ -170,8 +170,8 @@ impl Table {
         let index = chosen.next().filter(|first| chosen.all(|other| other == *first));
         let index =
             index.filter(|_| !expected.is_empty() && !records.is_empty()).ok_or_else(|| {
-                Error::InvalidRecords(
-                    "give a condition and a record at least, with keys of one partition".into(),
+                Error::invalid_records(
+                    "give a condition and a record at least, with keys of one partition",
                 )
             })?;
         let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);

@@ -128,7 +128,7 @@ pub fn locked_memory_limit() -> u64 {
 
 /// The cause and the remedy, for a [`Runtime`](super::Runtime) that could not be made.
 pub fn explain_no_ring(error: io::Error) -> Error {
-    Error::Unsupported(match error.kind() {
+    Error::unsupported(match error.kind() {
         ErrorKind::OutOfMemory => format!(
             "io_uring cannot lock memory for its ring, because the memlock limit of {} KiB is \
              used up; raise it to 8 MiB with `ulimit -l 8192` or LimitMEMLOCK=8M",

@@ -100,7 +100,7 @@ impl Partition {
                     .next()
                     .expect("it spans an offset"))
             }
-            base => Err(Error::InvalidRecords(format!(
+            base => Err(Error::invalid_records(format!(
                 "a batch at {base} does not continue a log that ends at {next}"
             ))),
         }

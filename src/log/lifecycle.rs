@@ -271,12 +271,12 @@ impl Partition {
         }
         if !self.inner.borrow().state.transactions.can_cut(end) {
             let message = format!("a transaction has ended after offset {end}; keep its marker");
-            return Err(Error::InvalidRecords(message));
+            return Err(Error::invalid_records(message));
         }
         self.lane.guard(self.rest().await)?;
         let (kept, kept_end, batch) = self.split_at(end).await?;
         let remnant = (kept_end < end).then(|| batch.ending_at(end)).transpose();
-        let remnant = remnant.map_err(|error| Error::InvalidRecords(error.to_string()))?;
+        let remnant = remnant.map_err(Error::invalid_records)?;
         let partial = self.partial_block(kept).await?;
         let cut = async {
             {

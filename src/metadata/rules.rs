@@ -18,7 +18,7 @@ pub fn check_name(name: &str, existing: Option<&String>) -> Result<()> {
     check_topic_name(name)?;
     match existing.cloned() {
         Some(topic) if topic == name => Err(Error::TopicExists { topic }),
-        Some(existing) => Err(Error::TopicCollision { name: name.into(), existing }),
+        Some(existing) => Err(Error::TopicCollision { topic: name.into(), existing }),
         None => Ok(()),
     }
 }
@@ -30,7 +30,7 @@ pub fn check_count(name: &str, count: u32, wanted: u32, total: usize) -> Result<
     if (count + 1..=most).contains(&wanted) {
         return Ok(());
     }
-    Err(Error::InvalidPartitions(match count {
+    Err(Error::invalid_partitions(match count {
         0 => format!("topic {name:?} cannot have {wanted} partitions; choose from 1 to {most}"),
         _ => format!(
             "topic {name:?} has {count} partitions and cannot have {wanted}; choose more, up to \

@@ -213,7 +213,7 @@ fn store(
     while !bytes.is_empty() {
         let batch = match Batch::split_from(&mut bytes) {
             Ok(batch) => batch,
-            Err(error) => return reply(Err(Error::InvalidRecords(error.to_string()))),
+            Err(error) => return reply(Err(Error::invalid_records(error))),
         };
         if bytes.is_empty() {
             let ack = move |stored: Result<crate::log::Appended>| {

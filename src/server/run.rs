@@ -115,7 +115,7 @@ fn name_the_flag(error: Error) -> anyhow::Error {
     let flag = match &error {
         Error::Locked { .. } | Error::UnusableDirectory { .. } => "--data-dir",
         Error::MissingDrive { .. } => "--data-dir, corelog.missing.drives.enable",
-        Error::InvalidSetting(_) => "--cores, --memory, --set",
+        Error::InvalidSetting { .. } => "--cores, --memory, --set",
         _ => return error.into(),
     };
     anyhow!("{error} (see {flag})")

@@ -38,7 +38,7 @@ impl Thread {
             }
         };
         let refused = |error| {
-            Error::Unsupported(format!("cannot start a thread: {error}; raise `ulimit -u`"))
+            Error::unsupported(format!("cannot start a thread: {error}; raise `ulimit -u`"))
         };
         let builder = std::thread::Builder::new().name(format!("corelog-{}", shard.0));
         let thread = builder.spawn(main).map_err(refused)?;
@@ -58,7 +58,7 @@ pub fn check_cpus(cpus: &[usize]) -> Result<()> {
     let allowed = system::allowed_cpus().unwrap_or_default();
     match cpus.iter().find(|cpu| !allowed.contains(cpu)) {
         None => Ok(()),
-        Some(cpu) => Err(Error::InvalidSetting(format!(
+        Some(cpu) => Err(Error::invalid_setting(format!(
             "CPU {cpu} does not exist, or this process may not use it; choose cores from {}",
             crate::types::units::format_cpu_list(&allowed)
         ))),
@@ -68,7 +68,7 @@ pub fn check_cpus(cpus: &[usize]) -> Result<()> {
 fn set_up(cpu: Option<usize>, memory: usize) -> Result<Runtime> {
     if let Some(cpu) = cpu {
         system::pin(cpu).map_err(|error| {
-            Error::Unsupported(format!("cannot run on CPU {cpu}: {error}; choose other cores"))
+            Error::unsupported(format!("cannot run on CPU {cpu}: {error}; choose other cores"))
         })?;
         // Before the ring and the arena exist, so that their pages are near this CPU.
         system::allocate_locally();

@@ -169,7 +169,7 @@ impl PartitionTable {
 }
 
 fn refused(error: BatchError) -> Error {
-    Error::InvalidRecords(match error {
+    Error::invalid_records(match error {
         BatchError::TooLarge { size, limit } => format!(
             "the write takes {size} bytes and the limit is {limit}; write less, or raise the \
              topic's max.message.bytes"

@@ -39,8 +39,8 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
     fn check_size(&self, rows: &[Row]) -> Result<()> {
         match rows.iter().map(Row::bytes).sum::<usize>() <= self.max_bytes {
             true => Ok(()),
-            false => Err(Error::InvalidSetting(
-                "the answer is too large; ask for fewer keys or versions".into(),
+            false => Err(Error::invalid_setting(
+                "the answer is too large; ask for fewer keys or versions",
             )),
         }
     }
@@ -48,8 +48,8 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
     /// Each partition's first page or, with `wholly`, all its rows.
     async fn ask_all(&self, query: Query, wholly: bool) -> Result<Vec<Page>> {
         if matches!(self.point, AsOf::Offset(_)) && self.indexes.len() > 1 {
-            return Err(Error::InvalidSetting(
-                "each partition has its own offsets; name one partition, or give a time".into(),
+            return Err(Error::invalid_setting(
+                "each partition has its own offsets; name one partition, or give a time",
             ));
         }
         let ask = |index| {

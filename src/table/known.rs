@@ -165,9 +165,7 @@ impl Snapshot<'_> {
             edit.known[*at] = found.try_next().await?.expect("there is one for each");
             bytes += edit.known[*at].value.len();
             if bytes > MAX_READ_BYTES {
-                return Err(Error::InvalidRecords(
-                    "the values are over 64 MiB; ask for fewer".into(),
-                ));
+                return Err(Error::invalid_records("the values are over 64 MiB; ask for fewer"));
             }
             pace(step).await;
         }

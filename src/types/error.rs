@@ -140,7 +140,8 @@ pub enum Error {
     #[non_exhaustive]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
 
-    /// A file has a format that this version of corelog no longer reads.
+    /// A file has a format from before the first release.
+    #[doc(hidden)]
     #[error(
         "{} has format version {found}, and this corelog reads from {oldest} on; run the corelog \
          that wrote it",
@@ -169,12 +170,14 @@ pub enum Error {
     UnusableDirectory { dir: PathBuf, problem: String },
 
     /// The machine lacks something that the engine needs.
-    #[error("{0}")]
-    Unsupported(String),
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Unsupported { problem: String },
 
     /// An option or a topic setting has a value that cannot be used.
-    #[error("{0}")]
-    InvalidSetting(String),
+    #[error("{problem}")]
+    #[non_exhaustive]
+    InvalidSetting { problem: String },
 
     /// The name cannot be a topic's.
     #[error(
@@ -185,8 +188,9 @@ pub enum Error {
     InvalidTopicName { topic: String },
 
     /// The number of partitions is zero or past the limit.
-    #[error("{0}")]
-    InvalidPartitions(String),
+    #[error("{problem}")]
+    #[non_exhaustive]
+    InvalidPartitions { problem: String },
 
     /// A topic has the name already.
     #[error("topic {topic:?} exists already; use it, or choose another name")]
@@ -195,10 +199,11 @@ pub enum Error {
 
     /// The name differs from an existing topic's only in `.` and `_`, which metrics treat alike.
     #[error(
-        "topic {name:?} collides with {existing:?}, as '.' and '_' count alike; choose another name"
+        "topic {topic:?} collides with {existing:?}, as '.' and '_' count alike; choose another \
+         name"
     )]
     #[non_exhaustive]
-    TopicCollision { name: String, existing: String },
+    TopicCollision { topic: String, existing: String },
 
     /// No topic has the name.
     #[error("topic {topic:?} does not exist; create it first")]
@@ -239,9 +244,10 @@ pub enum Error {
     #[non_exhaustive]
     Conflict { key: bytes::Bytes, found: Option<Offset> },
 
-    /// The records cannot be stored, and took no offset.
-    #[error("{0}")]
-    InvalidRecords(String),
+    /// The records cannot be stored, and took no offset; or stored ones cannot be decoded.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    InvalidRecords { problem: String },
 
     /// An idempotent producer skipped or repeated a sequence number. Only a broker gets this.
     #[doc(hidden)]
@@ -272,6 +278,22 @@ impl Error {
 
     pub(crate) fn unusable(dir: &Path, problem: impl Into<String>) -> Error {
         Error::UnusableDirectory { dir: dir.into(), problem: problem.into() }
+    }
+
+    pub(crate) fn unsupported(problem: impl ToString) -> Error {
+        Error::Unsupported { problem: problem.to_string() }
+    }
+
+    pub(crate) fn invalid_setting(problem: impl ToString) -> Error {
+        Error::InvalidSetting { problem: problem.to_string() }
+    }
+
+    pub(crate) fn invalid_partitions(problem: impl ToString) -> Error {
+        Error::InvalidPartitions { problem: problem.to_string() }
+    }
+
+    pub(crate) fn invalid_records(problem: impl ToString) -> Error {
+        Error::InvalidRecords { problem: problem.to_string() }
     }
 }
 

@@ -64,8 +64,8 @@ impl From<Error> for Refused {
             Error::Cluster(refused) => return refused,
             Error::TopicExists { .. } => Refusal::TopicExists,
             Error::InvalidTopicName { .. } | Error::TopicCollision { .. } => Refusal::InvalidTopic,
-            Error::InvalidPartitions(_) => Refusal::InvalidPartitions,
-            Error::InvalidSetting(_) => Refusal::InvalidSetting,
+            Error::InvalidPartitions { .. } => Refusal::InvalidPartitions,
+            Error::InvalidSetting { .. } => Refusal::InvalidSetting,
             _ => Refusal::Invalid,
         };
         kind.because(error.to_string())

@@ -228,7 +228,7 @@ impl TopicSetting {
             let key: String = key.chars().take(200).collect();
             let similarity = |s: &&TopicSetting| (strsim::jaro(s.key, &key) * 1e6) as u32;
             let nearest = TOPIC_SETTINGS.iter().max_by_key(similarity).map_or("", |s| s.key);
-            Error::InvalidSetting(format!(
+            Error::invalid_setting(format!(
                 "{key:?} is not a topic setting; the nearest is {nearest}"
             ))
         })
@@ -265,7 +265,7 @@ impl TopicConfig {
             let rate = BROKER_RATES.iter().find(|rate| rate.key == key);
             (rate.map_or_else(|| TopicSetting::find(key), Ok)?.set)(&mut config, value.trim())
                 .map_err(|allowed| {
-                    Error::InvalidSetting(format!("{key} cannot be {value:?}; use {allowed}"))
+                    Error::invalid_setting(format!("{key} cannot be {value:?}; use {allowed}"))
                 })?;
         }
         Ok(config)
@@ -282,7 +282,7 @@ impl TopicConfig {
         let config = TopicConfig::with(settings)?;
         if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
             let problem = "min.compaction.lag.ms is above max.compaction.lag.ms; lower it";
-            return Err(Error::InvalidSetting(problem.into()));
+            return Err(Error::invalid_setting(problem));
         }
         Ok(())
     }

@@ -55,7 +55,7 @@ impl LogCopy {
         let (header, next) = (batch.header, self.state.next);
         let refuse = |problem| {
             let (directory, base) = (self.directory.display(), header.base_offset());
-            Err(Error::InvalidRecords(format!(
+            Err(Error::invalid_records(format!(
                 "the batch at offset {base} of {directory} {problem}; back up a corelog broker"
             )))
         };

@@ -104,7 +104,7 @@ impl Backup {
             let mut log = self.start_log(offsets, index as u32, Offset(0))?;
             for records in records.chunks(16) {
                 let batch = Batch::build(records, Compression::None, now, None);
-                log.append(batch.map_err(|error| Error::InvalidRecords(error.to_string()))?)?;
+                log.append(batch.map_err(Error::invalid_records)?)?;
             }
             self.keep(log)?;
         }

@@ -9,11 +9,11 @@ use crate::types::{Error, Refusal};
 /// The code for a client. A failure of the broker's own also goes to the log.
 pub fn code(core: &Core, error: &Error) -> ResponseError {
     match error {
-        Error::InvalidSetting(_) => ResponseError::InvalidConfig,
+        Error::InvalidSetting { .. } => ResponseError::InvalidConfig,
         Error::InvalidTopicName { .. } | Error::TopicCollision { .. } => {
             ResponseError::InvalidTopicException
         }
-        Error::InvalidPartitions(_) => ResponseError::InvalidPartitions,
+        Error::InvalidPartitions { .. } => ResponseError::InvalidPartitions,
         Error::TopicExists { .. } => ResponseError::TopicAlreadyExists,
         Error::UnknownTopic { .. } | Error::UnknownPartition { .. } => {
             ResponseError::UnknownTopicOrPartition
@@ -22,7 +22,7 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
         Error::NotATable { .. } | Error::PointPassed { .. } | Error::Conflict { .. } => {
             ResponseError::InvalidRequest
         }
-        Error::InvalidRecords(_) => ResponseError::InvalidRecord,
+        Error::InvalidRecords { .. } => ResponseError::InvalidRecord,
         Error::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
         Error::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
         // Clients retry this until the broker is back.
@@ -40,7 +40,7 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
         | Error::Locked { .. }
         | Error::MissingDrive { .. }
         | Error::UnusableDirectory { .. }
-        | Error::Unsupported(_) => {
+        | Error::Unsupported { .. } => {
             core.warn(format_args!("{error}"));
             ResponseError::KafkaStorageError
         }

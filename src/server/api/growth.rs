@@ -74,7 +74,7 @@ impl Room {
                  and {left} are left; ask for fewer, delete topics, or raise --memory"
             );
             core.warn(format_args!("{problem}"));
-            Error::InvalidPartitions(problem)
+            Error::InvalidPartitions { problem }
         })?;
         Ok(())
     }

@@ -140,7 +140,7 @@ async fn run_on(core: &Core, id: PartitionId, steps: Vec<Step>, commands: &[usiz
         Err(error) => error,
     };
     let is_too_much =
-        matches!(error, Error::InvalidRecords(_)) || error.refusal() == Some(Refusal::Invalid);
+        matches!(error, Error::InvalidRecords { .. }) || error.refusal() == Some(Refusal::Invalid);
     match call {
         // One command that is too large does not fail those that came with it.
         Call::Redis(steps) if is_too_much && commands.first() != commands.last() => {

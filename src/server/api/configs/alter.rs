@@ -142,7 +142,7 @@ async fn alter_topic(
         for ((key, risk), before) in PROTECTED.into_iter().zip(before) {
             if internal && settings.get(key) != before.as_ref() {
                 let problem = format!("another {key} {risk}; keep it as it is");
-                return Err(Error::InvalidSetting(problem));
+                return Err(Error::InvalidSetting { problem });
             }
         }
         Ok(())
@@ -168,7 +168,7 @@ async fn alter_defaults(
             let checked =
                 edited.and_then(|()| TopicConfig::with(settings.get_key_value(setting.key)));
             let renamed = |error: Error| error.to_string().replacen(setting.key, name, 1);
-            checked.map(drop).map_err(|error| Error::InvalidSetting(renamed(error)))
+            checked.map(drop).map_err(|error| Error::invalid_setting(renamed(error)))
         })
     };
     let target = match scope {
@@ -178,7 +178,7 @@ async fn alter_defaults(
     let changed = core.broker.catalog.configure(target, change, mode.dry_run).await;
     changed.map_err(|error| match error {
         // Kafka's code for a broker's bad value is not the one for a topic's.
-        Error::InvalidSetting(problem) => Rejection::invalid_request(problem),
+        Error::InvalidSetting { problem } => Rejection::invalid_request(problem),
         error => Rejection::of(core, &error),
     })
 }

@@ -50,7 +50,7 @@ impl Edit {
         };
         if value.len() > MAX_VALUE_BYTES {
             let problem = format!("{key} is too long; use at most {MAX_VALUE_BYTES} bytes");
-            return Err(Error::InvalidSetting(problem));
+            return Err(Error::InvalidSetting { problem });
         }
         settings.insert(key.to_owned(), value);
         Ok(())
@@ -61,7 +61,7 @@ impl Edit {
 fn list<'a>(key: &str, settings: &'a TopicSettings) -> Result<&'a str> {
     match TOPIC_SETTINGS.iter().find(|it| it.key == key && matches!(it.kind, SettingKind::List)) {
         Some(setting) => Ok(settings.get(key).map_or(setting.default, String::as_str)),
-        None => Err(Error::InvalidSetting(format!("{key} is not a list; set it or delete it"))),
+        None => Err(Error::invalid_setting(format!("{key} is not a list; set it or delete it"))),
     }
 }
 
