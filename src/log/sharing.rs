@@ -11,11 +11,13 @@ use crate::io::{self, Signal};
 
 /// The least that is worth a write to a segment before its checkpoint, and a turn at reading.
 const STEP: usize = 256 << 10;
-/// A longer commit takes the drive about as long as a step does, and gains little from reads' waiting.
+/// A longer commit takes the drive about as long as a step, so reads do not wait for it.
 const LIGHT_COMMIT: usize = STEP / 2;
 /// A read gives way until this part of its length has been committed. However many readers lag,
 /// giving way therefore lets each of them gain on the log's end.
 const PATIENCE: usize = 2;
+/// How often the queue of reads is woken in any case, which forgets those that have left it.
+const COMMITS_PER_SWEEP: u64 = 64;
 /// How long after a light commit another is expected.
 const LULL: Duration = Duration::from_millis(20);
 /// The part of the queue depth that is left to long reads while they give way.
@@ -30,7 +32,7 @@ pub(super) struct Sharing {
     commits: Cell<u64>,
     committed: Signal,
     committed_bytes: Cell<usize>,
-    /// Fires for each `LIGHT_COMMIT` of those bytes, so that small commits do not wake a long queue.
+    /// Fires for each `LIGHT_COMMIT` of those bytes, so that not every commit wakes a long queue.
     advanced: Signal,
 }
 
@@ -69,7 +71,9 @@ impl Sharing {
         self.commits.set(self.commits.get() + 1);
         self.committed.notify();
         let before = self.committed_bytes.replace(self.committed_bytes.get() + bytes);
-        if before % LIGHT_COMMIT + bytes >= LIGHT_COMMIT {
+        if before % LIGHT_COMMIT + bytes >= LIGHT_COMMIT
+            || self.commits.get().is_multiple_of(COMMITS_PER_SWEEP)
+        {
             self.advanced.notify();
         }
     }
