@@ -79,7 +79,9 @@ fn the_bound_on_space_ends_a_long_run() {
 
 #[test]
 fn discarded_writes_are_not_called_durable_and_leave_nothing_to_read() {
-    let output = run("--batch-size 1KiB --discard --share-cores --journal-rounds 1 --duration 1ms");
+    // With more in flight, the appends would bypass the journal.
+    let load = "--batch-size 1KiB --in-flight 16 --journal-rounds 1 --duration 1ms";
+    let output = run(&format!("{load} --discard --share-cores"));
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(report["parameters"]["durable"], false);
     assert!(number(&report["results"][0], "journal_recycles") >= 1.0);
