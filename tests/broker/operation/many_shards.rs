@@ -2,6 +2,8 @@
 
 use std::thread;
 
+use kafka_protocol::ResponseError::OffsetOutOfRange;
+
 use super::sandboxes::limit_locked_memory;
 use crate::support::requests::{self, FETCH};
 use crate::support::{Batch, Serve};
@@ -34,10 +36,12 @@ fn assert_load_fits(shards: i32) {
                 }
                 let everything = requests::fetch(topic, (0..128).map(|partition| (partition, 5)));
                 for _ in 0..8 {
-                    let mut response = client.call(FETCH, &everything);
-                    assert!(
-                        response.responses.remove(0).partitions.iter().all(|it| it.error_code == 0)
-                    );
+                    for fetched in &client.call(FETCH, &everything).responses[0].partitions {
+                        // Another client may not have written that far yet.
+                        let is_early = fetched.partition_index % CLIENTS != first
+                            && fetched.error_code == OffsetOutOfRange.code();
+                        assert!(fetched.error_code == 0 || is_early, "{}", fetched.error_code);
+                    }
                 }
                 for partition in partitions() {
                     let fetched = client.fetch(topic, partition, 5);
