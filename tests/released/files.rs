@@ -44,6 +44,16 @@ impl Files {
         serde_json::from_str(&outcome(line, b"").unwrap()).unwrap()
     }
 
+    /// No broker starts on a repair that was cut short.
+    pub fn finish_repairs(&self, expected: &Expected) {
+        let is_pending = |drive: &String| self.path(drive).join("repair.pending").exists();
+        for dirs in expected.nodes.iter().filter(|dirs| dirs.iter().any(is_pending)) {
+            let mut line = corelog();
+            line.current_dir(self.0.path()).args(["repair", "--yes"]).args(dirs);
+            outcome(line, b"").unwrap();
+        }
+    }
+
     pub fn verify(&self, expected: &Expected) {
         for dirs in &expected.nodes {
             let verdict = self.json_of("verify", dirs);

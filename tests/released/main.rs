@@ -51,6 +51,7 @@ fn check_in_each_release(archive: &str) {
 fn check(archive: &Path) {
     println!("checking {}", archive.display());
     let (files, expected) = Files::unpack(archive);
+    files.finish_repairs(&expected);
     files.verify(&expected);
     files.check_producers(&expected);
     let derived = files.hold_derived(&expected);
