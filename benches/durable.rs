@@ -47,6 +47,7 @@ fn comparisons() -> Vec<Comparison> {
     };
     let large = || log("--workload append --batch-size 512KiB --partitions 1 --duration 1500ms");
     let plain_writes = "--rw=write --bs=512k --iodepth=8 --size=8g --runtime=1500ms";
+    let backlog = "--partitions 1 --backlog 1GiB --duration 1s";
     let on_cores = |cores: &str, flags: &str| {
         let load = "--workload append --batch-size 1KiB --partitions 16 --share-cores";
         log(&format!("{load} --cores {cores} {flags}"))
@@ -60,6 +61,12 @@ fn comparisons() -> Vec<Comparison> {
             fio(&format!("{plain_writes} --end_fsync=1"), WRITE),
         ),
         rates(
+            "large-durable",
+            "the same, with each of fio's writes durable, after a warm-up",
+            large(),
+            fio(&format!("{plain_writes} --sync=dsync --ramp_time=750ms"), WRITE),
+        ),
+        rates(
             "large-unsynced",
             "the same, with fio's last writes left in the drive's cache",
             large(),
@@ -68,11 +75,20 @@ fn comparisons() -> Vec<Comparison> {
         rates(
             "catch-up",
             "catch-up reads against fio's sequential direct reads",
-            log("--workload catch-up --partitions 1 --backlog 1GiB --duration 1s"),
+            log(&format!("--workload catch-up {backlog}")),
             fio(
                 "--rw=read --bs=1m --iodepth=8 --size=1g --time_based --ramp_time=500ms --runtime=1",
                 READ,
             ),
+        ),
+        rates(
+            "catch-up-shared",
+            "catch-up reads beside 5,000 small appends a second, against the same alone",
+            Side::Corelog(
+                format!("log --workload mixed --rate 5000 --batch-size 1KiB {backlog}"),
+                "/read_bytes_per_second",
+            ),
+            log(&format!("--workload catch-up --batch-size 1KiB {backlog}")),
         ),
         rates(
             "partitions",
