@@ -3,7 +3,7 @@
 use std::fs;
 use std::task::{Context, Waker};
 
-use corelog::{Engine, Error, Log, Offset, Options, Record, Timestamp, Wait};
+use corelog::{AsOf, Engine, Error, Log, Offset, Options, Record, Timestamp, Wait};
 use tempfile::TempDir;
 
 fn directory() -> TempDir {
@@ -167,6 +167,39 @@ fn a_drive_that_cannot_be_written_fails_appends_and_loses_nothing() {
     fs::remove_file(dir.path().join("t-0")).unwrap();
     let (_engine, log) = open(Options::new(&dir), &[]);
     assert_eq!(values(&log), [b"safe"]);
+}
+
+#[test]
+fn a_deleted_topic_is_named_by_every_call_that_misses_it() {
+    let dir = directory();
+    let (engine, log) = open(Options::new(&dir), &[("corelog.table", "true")]);
+    let (table, record) = (engine.table("t").unwrap(), [Record::new("v").with_key("k")]);
+    engine.delete_topic("t").wait().unwrap();
+
+    for error in [
+        log.append(&record).wait().unwrap_err(),
+        log.read(Offset(0), 1).wait().unwrap_err(),
+        log.trim(Offset(0)).wait().unwrap_err(),
+        table.get("k").wait().unwrap_err(),
+        table.append_if(&[("k", None)], &record).wait().unwrap_err(),
+    ] {
+        assert!(matches!(&error, Error::UnknownTopic { topic, .. } if topic == "t"), "{error:?}");
+    }
+}
+
+#[test]
+fn a_table_fails_with_errors_that_a_program_can_match() {
+    let dir = directory();
+    let (engine, _) = open(Options::new(&dir), &[("corelog.table", "true")]);
+    let table = engine.table("t").unwrap().partition(0).unwrap();
+
+    let error = table.as_of(AsOf::Offset(Offset(0))).get("k").wait().unwrap_err();
+    assert!(matches!(error, Error::OffsetOutOfRange { .. }), "{error:?}");
+    assert!(error.to_string().contains("no records"), "{error}");
+
+    engine.configure_topic("t", &[("corelog.table", "false")]).wait().unwrap();
+    let error = table.get("k").wait().unwrap_err();
+    assert!(matches!(&error, Error::NotATable { topic, .. } if topic == "t"), "{error:?}");
 }
 
 #[test]

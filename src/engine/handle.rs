@@ -16,7 +16,8 @@ use crate::types::{Error, Result, ShardId};
 ///
 /// Every call that can wait is async, and needs no particular runtime; a plain thread uses
 /// [`Wait::wait`]. The engine installs no signal handler, and never deletes a record unless it is
-/// asked to, by a call or by a topic's `retention.ms`, `retention.bytes` or `cleanup.policy`.
+/// asked to, by a call, by a topic's `retention.ms`, `retention.bytes` or `cleanup.policy`, or by
+/// a key's expiry in a [`Table`].
 ///
 /// ```
 /// use corelog::{Engine, Record};

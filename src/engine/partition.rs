@@ -133,7 +133,7 @@ impl Log {
             };
             partition.append(batch, Box::new(ack));
         });
-        Ok(PendingAppend(Box::pin(self.mailbox().answer(reply.await?))))
+        Ok(PendingAppend(Box::pin(self.answer(reply.await?))))
     }
 
     /// Reads durable records from `from` on: about `max_bytes` of them, and at least one unless
@@ -225,14 +225,14 @@ impl Log {
     /// ```
     pub async fn trim(&self, start: Offset) -> Result<()> {
         let reply = self.start(move |partition, done| partition.trim(start, done)).await?;
-        self.mailbox().answer(reply).await
+        self.answer(reply).await
     }
 
     /// Durably drops the records from `end` on, after the appends submitted so far. The next
     /// append gets offset `end`. An `end` past the last record changes nothing.
     pub async fn truncate(&self, end: Offset) -> Result<()> {
         let reply = self.start(move |partition, done| partition.truncate(end, done)).await?;
-        self.mailbox().answer(reply).await
+        self.answer(reply).await
     }
 
     fn id(&self) -> PartitionId {
@@ -265,7 +265,17 @@ impl Log {
         task: impl AsyncFnOnce(Rc<Partition>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let id = self.id();
-        self.mailbox().call(move |shard| async move { task(shard.partition(id)?).await }).await
+        let call =
+            self.mailbox().call(move |shard| async move { task(shard.partition(id)?).await });
+        call.await.map_err(|error| error.for_embedder(&self.route.name))
+    }
+
+    fn answer<T>(
+        &self,
+        reply: oneshot::Receiver<Result<T>>,
+    ) -> impl Future<Output = Result<T>> + use<T> {
+        let (answer, topic) = (self.mailbox().answer(reply), self.route.name.clone());
+        async move { answer.await.map_err(|error| error.for_embedder(&topic)) }
     }
 }
 

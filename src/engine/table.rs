@@ -24,6 +24,9 @@ use crate::types::{Error, Offset, PartitionId, Result, partition_for_key};
 /// record without a value deletes its key. A key is looked for in every partition; if it is in
 /// several, the record with the latest timestamp counts.
 ///
+/// A record with the header `corelog.expires` hides its key from that time on, given in decimal
+/// milliseconds since 1970. Some seconds later, the engine appends a deletion for it.
+///
 /// ```
 /// use corelog::{AsOf, Engine, Record, Wait};
 /// # let dir = tempfile::tempdir_in(".")?;
@@ -175,24 +178,31 @@ impl Table {
                 )
             })?;
         let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
-        let (id, bytes) = (
-            PartitionId { topic: self.route.id, index },
-            records.iter().map(|it| len(&it.key) + len(&it.value)).sum(),
-        );
+        let bytes = records.iter().map(|it| len(&it.key) + len(&it.value)).sum();
         let (_permit, records) =
             (self.node.admit(self.route.placement(index)?.shard, bytes).await, records.to_vec());
         let count = records.len() as i64;
         let append =
             async move |table: Rc<PartitionTable>| table.append_if(&expected, &records).await;
-        self.node.on_table(id, append).await.map(|first| Appended { first, next: first + count })
+        let first = self.on(index, append).await?;
+        Ok(Appended { first, next: first + count })
+    }
+
+    async fn on<T: Send + 'static>(
+        &self,
+        index: u32,
+        task: impl AsyncFnOnce(Rc<PartitionTable>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let outcome = self.node.on_table(PartitionId { topic: self.route.id, index }, task).await;
+        outcome.map_err(|error| error.for_embedder(&self.route.name))
     }
 
     fn partitions(&self) -> Partitions<impl Fn(u32, Query, AsOf) -> Asked + Send + Sync> {
-        let (node, topic) = (self.node.clone(), self.route.id);
+        let whole = self.clone();
         let ask = move |index, query: Query, point| -> Asked {
-            let (node, id) = (node.clone(), PartitionId { topic, index });
+            let whole = whole.clone();
             Box::pin(async move {
-                node.on_table(id, async move |table| table.query(&query, point).await).await
+                whole.on(index, async move |table| table.query(&query, point).await).await
             })
         };
         Partitions { indexes: self.indexes.clone(), point: self.point, ask, max_bytes: usize::MAX }

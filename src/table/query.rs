@@ -144,7 +144,7 @@ impl PartitionTable {
                 page => return self.partition.confirm_leadership(epoch).await.and(page),
             }
         }
-        Err(Refusal::TimedOut.because("compaction keeps overtaking the read; try again").into())
+        Err(Refusal::Overtaken.because("compaction keeps overtaking the read; try again").into())
     }
 
     /// The offset after the point, and the time that keys expire by.
@@ -152,9 +152,6 @@ impl PartitionTable {
         match point {
             AsOf::Now => Ok((end, io::wall_time())),
             AsOf::Offset(offset) if offset < end => Ok((offset + 1, Timestamp(i64::MIN))),
-            AsOf::Offset(_) if end == Offset(0) => Err(Refusal::Invalid
-                .because("the partition has no records yet; leave the offset out")
-                .into()),
             AsOf::Offset(offset) => Err(Error::OffsetOutOfRange {
                 offset,
                 start: self.partition.bounds().start,

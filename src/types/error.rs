@@ -118,7 +118,8 @@ pub enum Error {
     #[non_exhaustive]
     Full { dir: PathBuf, limit: String },
 
-    /// A write has taken longer than any healthy drive would.
+    /// A write has taken longer than any healthy drive would. Only a broker gets this.
+    #[doc(hidden)]
     #[error(
         "a write to {} has been waiting for {} s; check the drive and the kernel's log",
         dir.display(), waited.as_secs()
@@ -216,7 +217,10 @@ pub enum Error {
     UnknownPartition { topic: String, partition: u32, count: u32 },
 
     /// The offset was trimmed, or is past the end.
-    #[error("offset {offset} is outside the log; use one from {start} to {end}")]
+    #[error("offset {offset} is outside the log; {}", match end < start {
+        true => "it has no records, so leave the offset out".into(),
+        false => format!("use one from {start} to {end}"),
+    })]
     #[non_exhaustive]
     OffsetOutOfRange { offset: Offset, start: Offset, end: Offset },
 
@@ -243,6 +247,11 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Conflict { key: bytes::Bytes, found: Option<Offset> },
+
+    /// Other writes, or compaction, kept overtaking a call to a table. Nothing was appended.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Contended { problem: String },
 
     /// The records cannot be stored, and took no offset; or stored ones cannot be decoded.
     #[error("{problem}")]

@@ -77,6 +77,20 @@ impl Error {
         Refusal::NotLeader.because("this node does not lead the partition; ask its leader").into()
     }
 
+    /// As a program that embeds the engine is told, which has no cluster and knows `topic` by name.
+    pub(crate) fn for_embedder(self, topic: &str) -> Error {
+        match self.refusal() {
+            Some(Refusal::Overtaken) => Error::Contended { problem: self.to_string() },
+            // Without replicas, only closing leaves the fate of a table's write unknown.
+            Some(Refusal::TimedOut) => Error::Closed,
+            Some(Refusal::Invalid) => Error::NotATable { topic: topic.into() },
+            _ if matches!(self, Error::UnknownTopic { .. }) => {
+                Error::UnknownTopic { topic: topic.into() }
+            }
+            _ => self,
+        }
+    }
+
     pub(crate) fn refusal(&self) -> Option<Refusal> {
         let Error::Cluster(refused) = self else { return None };
         Some(refused.kind)

@@ -22,6 +22,7 @@ pub fn code(core: &Core, error: &Error) -> ResponseError {
         Error::NotATable { .. } | Error::PointPassed { .. } | Error::Conflict { .. } => {
             ResponseError::InvalidRequest
         }
+        Error::Contended { .. } => ResponseError::RequestTimedOut,
         Error::InvalidRecords { .. } => ResponseError::InvalidRecord,
         Error::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
         Error::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
