@@ -31,11 +31,16 @@ pub enum Status {
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
+    #[serde(serialize_with = "snake_case")]
     pub check: &'static str,
     pub status: Status,
     pub detail: String,
     /// There is one unless the status is `Ok`.
     pub fix: Option<String>,
+}
+
+fn snake_case<S: serde::Serializer>(name: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&name.to_lowercase().replace('/', "").replace(' ', "_"))
 }
 
 impl Finding {

@@ -129,9 +129,9 @@ impl Options {
     ///
     /// ```
     /// # use corelog::Options;
-    /// let options = Options::new("data").max_bytes(10 << 30);
+    /// let options = Options::new("data").data_max_bytes(10 << 30);
     /// ```
-    pub fn max_bytes(mut self, bytes: u64) -> Options {
+    pub fn data_max_bytes(mut self, bytes: u64) -> Options {
         self.max_bytes = Some(bytes);
         self
     }

@@ -238,7 +238,8 @@ static NODE: &[Setting] = &[
         flag: None,
         kind: Kind::Integer(0..=1_000_000, |s, us| s.spin = Duration::from_micros(us)),
         default: Fallback::Value("0"),
-        help: "How long an idle core polls before it sleeps. It lowers latency and costs CPU.",
+        help: "How long an idle core polls before it sleeps. It lowers latency and costs CPU. \
+               Even at 0, a core polls while requests follow their answers within 100 µs.",
     },
     Setting {
         key: "corelog.connections.move.enable",

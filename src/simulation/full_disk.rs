@@ -71,7 +71,7 @@ fn bytes_used(machine: &Machine) -> usize {
 
 #[test]
 fn the_cap_holds_for_the_whole_directory_and_trimming_makes_room() {
-    process(&Machine::new(1), options().max_bytes(8 << 20), async |machine, engine| {
+    process(&Machine::new(1), options().data_max_bytes(8 << 20), async |machine, engine| {
         let log = engine.log("t", 0)?;
         let end = fill(&log).await?;
         io::sleep(Duration::from_secs(12)).await;
@@ -82,7 +82,7 @@ fn the_cap_holds_for_the_whole_directory_and_trimming_makes_room() {
 
 #[test]
 fn many_small_partitions_stay_under_the_cap() {
-    process(&Machine::new(1), options().max_bytes(4 << 20), async |_, engine| {
+    process(&Machine::new(1), options().data_max_bytes(4 << 20), async |_, engine| {
         engine.create_topic("many", 500).await?;
         let mut stored = 0;
         for index in 0..500 {
@@ -97,7 +97,7 @@ fn many_small_partitions_stay_under_the_cap() {
 #[test]
 fn retention_and_compaction_make_room_under_a_cap_with_the_default_segment_size() {
     for setting in [("retention.bytes", "500000"), ("cleanup.policy", "compact")] {
-        process(&Machine::new(1), options().max_bytes(4 << 20), async move |_, engine| {
+        process(&Machine::new(1), options().data_max_bytes(4 << 20), async move |_, engine| {
             engine.create_topic_with("kept", 1, &[setting]).await?;
             let (log, record) =
                 (engine.log("kept", 0)?, [Record::new(vec![7; 10_000]).with_key("k")]);

@@ -9,7 +9,7 @@ use crate::support::{Process, corelog, scratch_dir, wait_until};
 
 fn command(dir: &Path, flags: &str) -> Command {
     let mut command = corelog();
-    command.args(["bench", "log", "--json", "--memory", "32MiB", "--journal-size", "16MiB"]);
+    command.args(["bench", "log", "--json", "--memory", "32MiB", "--journal-max-bytes", "16MiB"]);
     command.arg("--dir").arg(dir).args(flags.split(' '));
     command
 }

@@ -15,8 +15,8 @@ pub fn report(outcomes: &[Outcome], dir: &Path) -> Report {
             .with("durable", "durable appends", !job.discards)
             .with("duration_seconds", "duration", job.duration)
             .with("warm_up_seconds", "warm-up", job.warm_up)
-            .with("journal_bytes", "journal", Value::Bytes(journal_bytes))
-            .with("bypass_bytes", "bypass from", Value::Bytes(bypass_bytes as u64))
+            .with("journal_max_bytes", "journal", Value::Bytes(journal_bytes))
+            .with("journal_bypass_bytes", "bypass from", Value::Bytes(bypass_bytes as u64))
             .with("queue_depth", "queue depth", queue_depth)
             .with("spin_seconds", "spin", spin);
         report.parameters = match job.rate {

@@ -122,7 +122,7 @@ fn reserve(job: &Job, dir: &Path) -> Result<(Scratch, u64)> {
     ensure!(
         job.space.is_none_or(|space| space >= needed),
         "the journal and the backlog leave too little of --space; give it at least {}, or lower \
-         --journal-size or --backlog",
+         --journal-max-bytes or --backlog",
         format_size(needed)
     );
     let scratch = Scratch::create(dir, job.space.unwrap_or(needed))?;

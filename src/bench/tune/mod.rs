@@ -75,7 +75,8 @@ fn report(dir: &Path, tried: &[Tried], best: &Tuning) -> Report {
             .with("measure", "by", tried.trial.describe())
             .with("pairs", "pairs", tried.gains.len())
             .with("median_gain", "gain", verdict::median(&tried.gains))
-            .with("verdict", "verdict", Verdict::of(&tried.gains).describe())
+            .shown("verdict", Verdict::of(&tried.gains).describe())
+            .detail("verdict", serde_json::json!(Verdict::of(&tried.gains)))
             .detail("gains", serde_json::Value::from(tried.gains.clone()))
     };
     let mut report = Report::new("corelog tune", &[dir.into()]);

@@ -5,7 +5,8 @@ pub const PAIRS: usize = 6;
 /// Less is not worth a setting.
 const LEAST_GAIN: f64 = 1.1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Undecided,
     Adopted,

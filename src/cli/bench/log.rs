@@ -83,10 +83,10 @@ struct EngineFlags {
     memory: Option<u64>,
     /// The most that the journals grow to
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    journal_size: Option<u64>,
+    journal_max_bytes: Option<u64>,
     /// The run of appends that skips the journal
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    bypass_size: Option<u64>,
+    journal_bypass_bytes: Option<u64>,
     /// The segment reads, and again the writes, that a core has in flight
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     queue_depth: Option<u16>,
@@ -163,8 +163,10 @@ impl EngineFlags {
     fn over(&self, defaults: Tuning) -> Tuning {
         Tuning {
             memory: self.memory.unwrap_or(defaults.memory),
-            journal_bytes: self.journal_size.unwrap_or(defaults.journal_bytes),
-            bypass_bytes: self.bypass_size.map_or(defaults.bypass_bytes, |bytes| bytes as usize),
+            journal_bytes: self.journal_max_bytes.unwrap_or(defaults.journal_bytes),
+            bypass_bytes: self
+                .journal_bypass_bytes
+                .map_or(defaults.bypass_bytes, |bytes| bytes as usize),
             queue_depth: self.queue_depth.map_or(defaults.queue_depth, usize::from),
             spin: self.spin.unwrap_or(defaults.spin),
             cores: defaults.cores,

@@ -43,7 +43,7 @@ enum Verb {
     /// Spread replicas and leaders evenly over nodes and racks
     #[command(after_help = "Example:\n  corelog cluster rebalance --replicas 3 --throttle 50MiB")]
     Rebalance {
-        /// Also give every topic this many replicas
+        /// Also give every topic but the internal ones this many replicas
         #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
         replicas: Option<u16>,
         #[command(flatten)]

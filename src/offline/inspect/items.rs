@@ -44,7 +44,7 @@ pub fn state_fields(state: &LogState) -> Vec<(&'static str, Value)> {
         end_offset = state.next.0,
         bytes = state.stored_bytes(),
         producers = state.producer_count(),
-        version = state.version
+        revision = state.version
     );
     item.fields
 }
@@ -79,7 +79,7 @@ pub fn entry_item(entry: &Entry) -> Option<Item> {
         topic_id = id.topic,
         partition = id.index,
         timestamp = prefix.time.0,
-        flushed = prefix.flushed.0,
+        flushed_position = prefix.flushed.0,
         journaled_bytes = entry.bytes.len()
     );
     if prefix.kind == EntryKind::State {

@@ -38,7 +38,7 @@ fn doctor_fails_with_every_reason_why_the_broker_would() {
     doctor.current_dir(&dir).args(["doctor", "--data-dir", "file", "--memory", "1MiB"]);
     fail_ring_setup(&mut doctor, libc::EPERM);
 
-    let expected = ["io_uring", "settings", "direct I/O"].map(Value::from);
+    let expected = ["io_uring", "settings", "direct_io"].map(Value::from);
     assert_eq!(diagnose(doctor), (1, expected.into()));
 }
 
