@@ -57,10 +57,16 @@ impl Extents {
     }
 
     /// An empty extent for the caller to fill, if there is room.
-    pub fn reserve(&self, key: Key, len: usize) -> Option<Rc<Extent>> {
+    ///
+    /// One that is `lead` extents before its reader leaves as many free. Scarce room thus goes to
+    /// the readers with the shortest lead, and all of them keep the drive busy.
+    pub fn reserve(&self, key: Key, len: usize, lead: usize) -> Option<Rc<Extent>> {
         let (mut ahead, mut behind) = (self.ahead.borrow_mut(), self.behind.borrow_mut());
+        if ahead.len() + lead >= self.capacity {
+            return None;
+        }
         if ahead.len() + behind.len() >= self.capacity {
-            behind.pop_front()?;
+            behind.pop_front();
         }
         let (bytes, loaded) = Default::default();
         let extent = Rc::new(Extent { len, created: io::now(), bytes, loaded });
@@ -83,5 +89,41 @@ impl Extents {
         for extents in [&self.ahead, &self.behind] {
             extents.borrow_mut().retain(|_, extent| io::now() - extent.created < LIFETIME);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::io::simulated::Machine;
+    use crate::types::Offset;
+
+    fn key(reader: u64, index: usize) -> Key {
+        let segment = SegmentKey { layout: reader, base: Offset(0), rewrites: 0 };
+        (segment, FilePosition((index * EXTENT) as u64))
+    }
+
+    /// Reads one extent as a scan does, and gives how many of the next eight it could reserve.
+    fn read(extents: &Extents, reader: u64, index: usize) -> usize {
+        let has = |index, lead| {
+            let key = key(reader, index);
+            extents.get(key, EXTENT).or_else(|| extents.reserve(key, EXTENT, lead)).is_some()
+        };
+        has(index, 0);
+        let lead = (0..8).take_while(|lead| has(index + 1 + lead, *lead)).count();
+        extents.pass(key(reader, index));
+        lead
+    }
+
+    #[test]
+    fn readers_that_start_late_get_an_equal_share_of_scarce_room() {
+        let story = async {
+            let extents = Extents::new(51 * EXTENT);
+            let round = |index| Vec::from_iter((0..16).map(|it| read(&extents, it, index)));
+            let rounds = Vec::from_iter((0..20).map(round));
+            assert_eq!(rounds[0][0], 8);
+            assert!(rounds[19].iter().all(|lead| (2..=4).contains(lead)), "{rounds:?}");
+        };
+        Machine::new(1).run(story).unwrap();
     }
 }

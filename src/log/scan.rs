@@ -111,14 +111,15 @@ impl<'a> Scan<'a> {
             (first..range.end.0).step_by(EXTENT).map(FilePosition)
         };
         let needed: Vec<_> = starts(range.clone())
-            .map_while(|start| self.extent(start, range.end, stored))
+            .map_while(|start| self.extent(start, range.end, stored, 0))
             .collect();
         if needed.len() < starts(range.clone()).count() {
             return Ok(vec![self.partition.read_blocks(self.key, range).await?]);
         }
         let ahead = (8 * (range.end - range.start)).clamp(READ_AHEAD.start, READ_AHEAD.end);
         let horizon = (range.end + ahead).min(stored);
-        starts(range.end..horizon).all(|start| self.extent(start, start, stored).is_some());
+        let mut coming = starts(range.end..horizon).enumerate();
+        coming.all(|(lead, start)| self.extent(start, start, stored, lead).is_some());
 
         let mut slices = Vec::new();
         for (start, extent) in starts(range.clone()).zip(needed) {
@@ -137,10 +138,11 @@ impl<'a> Scan<'a> {
         start: FilePosition,
         needed: FilePosition,
         stored: FilePosition,
+        lead: usize,
     ) -> Option<Rc<Extent>> {
         let extents = &self.partition.store().extents;
         extents.get((self.key, start), EXTENT.min(needed - start)).or_else(|| {
-            let extent = extents.reserve((self.key, start), EXTENT.min(stored - start))?;
+            let extent = extents.reserve((self.key, start), EXTENT.min(stored - start), lead)?;
             let (partition, key, filled) = (self.partition.clone(), self.key, extent.clone());
             io::spawn(async move {
                 filled.fill(partition.read_blocks(key, start..start + filled.len).await);
