@@ -66,7 +66,7 @@ openraft::declare_raft_types!(
 );
 
 pub struct Quorum {
-    raft: Raft<Types>,
+    raft: Rc<Raft<Types>>,
     seat: Seat,
     /// The image as this node has applied it, which may be old.
     pub image: watch::Receiver<Arc<Image>>,
@@ -98,9 +98,10 @@ impl Quorum {
         let (machine, image) = machine::Machine::open(shelf).await?;
         log.covered = Some(machine.covered.subscribe());
         let (caller, quiet) = (Rc::new(Caller::new(dialer, Purpose::Quorum)), Rc::default());
-        let network = network::Network { caller, quiet: Rc::clone(&quiet) };
-        let raft =
-            Raft::new(seat, config.into(), network, log, machine).await.map_err(no_quorum)?;
+        let network = network::Network { caller, quiet: Rc::clone(&quiet), raft: Rc::default() };
+        let raft = Raft::new(seat, config.into(), network.clone(), log, machine).await;
+        let raft = Rc::new(raft.map_err(no_quorum)?);
+        network.raft.get_or_init(|| Rc::downgrade(&raft));
         let (mut metrics, reported) = (raft.metrics(), Rc::new(Cell::new(io::now())));
         let shared = reported.clone();
         io::spawn(async move {

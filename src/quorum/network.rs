@@ -1,7 +1,7 @@
 //! The quorum's messages between nodes. Each is for a seat, and no other may answer it.
 
-use std::cell::Cell;
-use std::rc::Rc;
+use std::cell::{Cell, OnceCell};
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
@@ -10,7 +10,7 @@ use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
 };
-use openraft::{AnyError, BasicNode, LogId, RaftNetwork, RaftNetworkFactory, Snapshot, Vote};
+use openraft::{AnyError, BasicNode, LogId, Raft, RaftNetwork, RaftNetworkFactory, Snapshot, Vote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -64,6 +64,26 @@ impl Quorum {
 pub(super) struct Network {
     pub caller: Rc<Caller>,
     pub quiet: Rc<Cell<bool>>,
+    /// Set once it exists, as it is made from this network.
+    pub raft: Rc<OnceCell<Weak<Raft<Types>>>>,
+}
+
+impl Network {
+    /// Deposes this leader for a higher vote that an answer has shown, and returns the failure to
+    /// report in place of that answer.
+    ///
+    /// openraft ends a follower's stream on such an answer before it steps down, and stops for good
+    /// if it has a snapshot for that stream meanwhile. A request for the vote ends no stream early.
+    /// It is refused just after an election, and the next answer then repeats it.
+    async fn give_way(&self, higher: Vote<Seat>) -> Unreachable {
+        if let Some(raft) = self.raft.get().and_then(Weak::upgrade) {
+            // Later than every entry of a lower vote. The candidate never hears of this grant, and
+            // its own request is still judged by its real log.
+            let last = LogId::new(higher.leader_id, 0);
+            drop(raft.vote(VoteRequest::new(higher, Some(last))).await);
+        }
+        Unreachable::new(&AnyError::error(format!("it has a higher vote, {higher}")))
+    }
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -145,7 +165,12 @@ impl RaftNetwork<Types> for Client {
             let (same, answer) = (call.key == key, (&mut call.answer).await);
             self.appending = None;
             if same {
-                return Ok(answer.map_err(|closed| Unreachable::new(&closed))??);
+                return match answer.map_err(|closed| Unreachable::new(&closed))?? {
+                    AppendEntriesResponse::HigherVote(higher) => {
+                        Err(self.target.network.give_way(higher).await.into())
+                    }
+                    answer => Ok(answer),
+                };
             }
         }
     }
@@ -167,7 +192,14 @@ impl RaftNetwork<Types> for Client {
     ) -> Result<SnapshotResponse<Seat>, StreamingError<Types, Fatal<Seat>>> {
         self.target.check_may_lead()?;
         let message = Message::Snapshot(vote, Applied { meta, image: *snapshot }.into());
-        let send = async { Ok(self.target.call(message, SNAPSHOT_PATIENCE).await?) };
+        let send = async {
+            let answer: SnapshotResponse<Seat> =
+                self.target.call(message, SNAPSHOT_PATIENCE).await?;
+            if answer.vote > vote {
+                return Err(self.target.network.give_way(answer.vote).await.into());
+            }
+            Ok(answer)
+        };
         future::or(send, async { Err(cancel.await.into()) }).await
     }
 

@@ -152,6 +152,25 @@ fn a_controller_whose_entries_arrive_and_are_never_acknowledged_is_replaced() {
 }
 
 #[test]
+fn a_controller_gives_way_to_a_higher_vote_that_only_answers_show() {
+    tell(async |world| {
+        let (controller, term) = world.controller().await.unwrap();
+        let voter = world.nodes.iter().find(|it| it.id != controller).unwrap();
+        let ((id, ..), apart) = (world.led_by(voter), voter.index());
+        // It stands in vain, and misses entries, so that its requests for votes depose nobody.
+        let pairs = (0..world.nodes.len()).filter(|other| *other != apart);
+        world.switch.state().cut.extend(pairs.flat_map(|other| [(other, apart), (apart, other)]));
+        world.until_given_up(voter, id).await;
+
+        world.heal(voter);
+        world.until_calm().await;
+
+        let later = async || world.controller().await.filter(|(_, now)| *now > term);
+        world.until(async || later().await.ok_or("the term is the same".into())).await;
+    });
+}
+
+#[test]
 fn a_new_leader_takes_no_batch_of_a_new_producer_ahead_of_its_first() {
     tell(async |world| {
         let old = world.any_node();
