@@ -43,6 +43,8 @@ impl Agent {
         let (reply, answer) = oneshot::channel();
         match (&mut *desk.sessions.borrow_mut(), request) {
             (None, _) => return elsewhere(),
+            // A commit that hangs keeps the sessions. Answers would keep nodes from its successor.
+            _ if quorum.term_in_control().is_none() => return elsewhere(),
             // A heartbeat changes nothing that is stored, so it waits for no disk.
             (Some((_, sessions)), Request::Heartbeat { node, incarnation, applied }) => {
                 let image = quorum.image.borrow();

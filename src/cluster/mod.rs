@@ -124,6 +124,13 @@ impl Cluster {
         self.agent.call(look).await.ok().flatten()
     }
 
+    /// Whether the node answers `request` as the controller, be it with a refusal.
+    #[cfg(test)]
+    pub async fn serves(&self, request: crate::controller::Request) -> bool {
+        let serve = async move |agent: Rc<Agent>| Ok(agent.serve_request(request).await);
+        !matches!(self.agent.call(serve).await, Ok(desk::Answer::Elsewhere(_)))
+    }
+
     fn new(config: Config, engine: &Engine) -> (Arc<Cluster>, Inbox<Agent>) {
         let (agent, inbox) = shard::mailbox();
         let cluster = Cluster {

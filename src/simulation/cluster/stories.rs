@@ -3,12 +3,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 
 use super::ledger::Tag;
 use super::node::{DRIVES, MAX_LAG, Node, SESSION, STALL};
 use super::world::{Shape, World};
-use crate::controller::Request;
+use crate::controller::{Incarnation, Request};
 use crate::engine::Shard;
 use crate::io;
 use crate::simulation::for_each_seed;
@@ -111,6 +111,25 @@ fn a_controller_with_a_hung_drive_is_replaced_and_takes_no_other_node_with_it() 
         }
         assert!(world.controller().await.is_some_and(|(node, _)| node != hung));
         assert!(!world.image().is_live(hung));
+    });
+}
+
+#[test]
+fn a_controller_whose_commit_hangs_answers_no_heartbeat_once_it_has_lost_control() {
+    tell(async |world| {
+        let (node, _) = world.controller().await.unwrap();
+        let cluster = world.node(node).cluster().unwrap();
+        let heartbeat = Request::Heartbeat { node, incarnation: Incarnation(0), applied: 0 };
+        assert!(cluster.serves(heartbeat.clone()).await);
+        world.node(node).host().hang(Some(DRIVES[0]));
+
+        let check = async {
+            let term = async || cluster.inspect(|quorum| quorum.term_in_control()).await.flatten();
+            let is_out = async || term().await.is_none().then_some(());
+            world.until(async || is_out().await.ok_or("it is in control".into())).await;
+            assert!(!cluster.serves(heartbeat).await);
+        };
+        join(cluster.serves(Request::ReserveProducerIds), check).await;
     });
 }
 
