@@ -40,11 +40,11 @@ impl Agent {
         let (desk, quorum) = (&self.desk, self.quorum());
         let other = || quorum.leader().filter(|(node, _)| *node != self.cluster.config.node);
         let elsewhere = || Answer::Elsewhere(other().map(|(_, address)| address));
+        // A commit that hangs would keep them, and its answers would keep nodes from its successor.
+        desk.sessions.borrow_mut().take_if(|_| quorum.term_in_control().is_none());
         let (reply, answer) = oneshot::channel();
         match (&mut *desk.sessions.borrow_mut(), request) {
             (None, _) => return elsewhere(),
-            // A commit that hangs keeps the sessions. Answers would keep nodes from its successor.
-            _ if quorum.term_in_control().is_none() => return elsewhere(),
             // A heartbeat changes nothing that is stored, so it waits for no disk.
             (Some((_, sessions)), Request::Heartbeat { node, incarnation, applied }) => {
                 let image = quorum.image.borrow();

@@ -77,6 +77,12 @@ impl Network {
     /// It is refused just after an election, and the next answer then repeats it.
     async fn give_way(&self, higher: Vote<Seat>) -> Unreachable {
         if let Some(raft) = self.raft.get().and_then(Weak::upgrade) {
+            // A node from a backup may be shown an election of its own that it has forgotten. It
+            // would lead that term again without its entries, so it votes for nobody in the next.
+            let higher = match higher.leader_id.node_id == raft.metrics().borrow().id {
+                true => Vote::new(higher.leader_id.term + 1, Seat::default()),
+                false => higher,
+            };
             // Later than every entry of a lower vote. The candidate never hears of this grant, and
             // its own request is still judged by its real log.
             let last = LogId::new(higher.leader_id, 0);

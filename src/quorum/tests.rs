@@ -1,15 +1,29 @@
-//! The storage against the test suite of openraft.
+//! The storage against the test suite of openraft, and states that simulations cannot wait for.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use openraft::raft::AppendEntriesRequest;
 use openraft::testing::{StoreBuilder, Suite};
 
 use super::log::{Log, Result};
 use super::machine::Machine;
-use super::{Shelf, Types};
+use super::{Quorum, Shelf, Types};
 use crate::io::{self, file, simulated};
 use crate::volume::{Budget, Volume};
+
+impl Quorum {
+    /// Has this follower know of a later election of its leader, as if the leader had come back
+    /// from a backup. Returns that election's term.
+    pub fn recall_later_election(&self) -> u64 {
+        let (raft, mut vote) = (self.raft.clone(), self.metrics.borrow().vote);
+        vote.leader_id.term += 5;
+        let heartbeat =
+            AppendEntriesRequest { vote, prev_log_id: None, entries: vec![], leader_commit: None };
+        io::spawn(async move { drop(raft.append_entries(heartbeat).await.unwrap()) });
+        vote.leader_id.term
+    }
+}
 
 struct Builder;
 

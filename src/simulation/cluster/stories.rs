@@ -190,6 +190,22 @@ fn a_controller_gives_way_to_a_higher_vote_that_only_answers_show() {
 }
 
 #[test]
+fn a_controller_does_not_resume_a_term_that_it_has_forgotten() {
+    tell(async |world| {
+        let (controller, _) = world.controller().await.unwrap();
+        let voter = world.nodes.iter().find(|it| it.id != controller).unwrap().cluster().unwrap();
+        // Past the time after its election in which it refuses every vote.
+        io::sleep(Duration::from_secs(1)).await;
+        let forgotten = voter.inspect(|quorum| quorum.recall_later_election()).await.unwrap();
+
+        let later = async || world.controller().await.filter(|(_, term)| *term >= forgotten);
+        let (_, term) = world.until(async || later().await.ok_or("no later term".into())).await;
+
+        assert!(term > forgotten);
+    });
+}
+
+#[test]
 fn a_new_leader_takes_no_batch_of_a_new_producer_ahead_of_its_first() {
     tell(async |world| {
         let old = world.any_node();
