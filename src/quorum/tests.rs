@@ -20,7 +20,7 @@ impl Quorum {
         vote.leader_id.term += 5;
         let heartbeat =
             AppendEntriesRequest { vote, prev_log_id: None, entries: vec![], leader_commit: None };
-        io::spawn(async move { drop(raft.append_entries(heartbeat).await.unwrap()) });
+        io::spawn(async move { assert!(raft.append_entries(heartbeat).await.is_ok()) });
         vote.leader_id.term
     }
 }
