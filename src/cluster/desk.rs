@@ -40,7 +40,8 @@ impl Agent {
         let (desk, quorum) = (&self.desk, self.quorum());
         let other = || quorum.leader().filter(|(node, _)| *node != self.cluster.config.node);
         let elsewhere = || Answer::Elsewhere(other().map(|(_, address)| address));
-        // A commit that hangs would keep them, and its answers would keep nodes from its successor.
+        // `control` cannot drop the sessions while its commit hangs, and a node whose heartbeats
+        // are answered here does not look for the next controller.
         desk.sessions.borrow_mut().take_if(|_| quorum.term_in_control().is_none());
         let (reply, answer) = oneshot::channel();
         match (&mut *desk.sessions.borrow_mut(), request) {

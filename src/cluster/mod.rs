@@ -128,7 +128,7 @@ impl Cluster {
     #[cfg(test)]
     pub async fn serves(&self, request: crate::controller::Request) -> bool {
         let serve = async move |agent: Rc<Agent>| Ok(agent.serve_request(request).await);
-        !matches!(self.agent.call(serve).await, Ok(desk::Answer::Elsewhere(_)))
+        !matches!(self.agent.call(serve).await.unwrap(), desk::Answer::Elsewhere(_))
     }
 
     fn new(config: Config, engine: &Engine) -> (Arc<Cluster>, Inbox<Agent>) {

@@ -64,7 +64,7 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
     }
     // A directory that has never been used is not taken for a drive that has failed.
     let is_listed =
-        |dir: &PathBuf| metadata.drives().iter().any(|drive| dir == Path::new(&*drive.path));
+        |dir: &PathBuf| metadata.drives().iter().any(|drive| dir == Path::new(&drive.path));
     if let Some((_, error)) = failed.iter().find(|(dir, _)| !is_listed(dir)) {
         return Err(error.clone());
     }

@@ -87,9 +87,7 @@ impl World {
                 "jumps of a clock"
             }
             12 => {
-                let pairs =
-                    others().flat_map(|other| [(other, node.index()), (node.index(), other)]);
-                self.switch.state().cut.extend(pairs);
+                self.isolate(node);
                 "isolated nodes"
             }
             13 | 14 => {
@@ -111,6 +109,12 @@ impl World {
                 "spells of lost, late and repeated frames"
             }
         }
+    }
+
+    pub fn isolate(&self, node: &Node) {
+        let others = (0..self.nodes.len()).filter(|other| *other != node.index());
+        let pairs = others.flat_map(|other| [(other, node.index()), (node.index(), other)]);
+        self.switch.state().cut.extend(pairs);
     }
 
     pub fn cut_power(&self, node: &Node) {

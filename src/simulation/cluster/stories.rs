@@ -44,6 +44,15 @@ impl World {
         None
     }
 
+    /// Waits for a controller whose node and term are as `wanted`, and returns the term.
+    async fn until_controller(&self, wanted: impl Fn(NodeId, u64) -> bool) -> u64 {
+        self.until(async || match self.controller().await {
+            Some((node, term)) if wanted(node, term) => Ok(term),
+            other => Err(format!("the controller and its term are {other:?}")),
+        })
+        .await
+    }
+
     /// A node has the image a moment before it has the topics.
     fn check_placed(&self) -> Result<(), String> {
         let image = self.image();
@@ -162,8 +171,7 @@ fn a_controller_whose_entries_arrive_and_are_never_acknowledged_is_replaced() {
         // With an entry to send, openraft calls again after each reset, heartbeats or not.
         world.ask("reservations", Request::ReserveProducerIds).await;
 
-        let successor = async || world.controller().await.filter(|(node, _)| *node != deaf);
-        world.until(async || successor().await.ok_or("it has no successor".into())).await;
+        world.until_controller(|node, _| node != deaf).await;
 
         assert!(io::now() - began < Duration::from_secs(15), "it took {:?}", io::now() - began);
         world.switch.state().censored = None;
@@ -175,17 +183,15 @@ fn a_controller_gives_way_to_a_higher_vote_that_only_answers_show() {
     tell(async |world| {
         let (controller, term) = world.controller().await.unwrap();
         let voter = world.nodes.iter().find(|it| it.id != controller).unwrap();
-        let ((id, ..), apart) = (world.led_by(voter), voter.index());
+        let (id, ..) = world.led_by(voter);
         // It stands in vain, and misses entries, so that its requests for votes depose nobody.
-        let pairs = (0..world.nodes.len()).filter(|other| *other != apart);
-        world.switch.state().cut.extend(pairs.flat_map(|other| [(other, apart), (apart, other)]));
+        world.isolate(voter);
         world.until_given_up(voter, id).await;
 
         world.heal(voter);
         world.until_calm().await;
 
-        let later = async || world.controller().await.filter(|(_, now)| *now > term);
-        world.until(async || later().await.ok_or("the term is the same".into())).await;
+        world.until_controller(|_, now| now > term).await;
     });
 }
 
@@ -198,8 +204,7 @@ fn a_controller_does_not_resume_a_term_that_it_has_forgotten() {
         io::sleep(Duration::from_secs(1)).await;
         let forgotten = voter.inspect(|quorum| quorum.recall_later_election()).await.unwrap();
 
-        let later = async || world.controller().await.filter(|(_, term)| *term >= forgotten);
-        let (_, term) = world.until(async || later().await.ok_or("no later term".into())).await;
+        let term = world.until_controller(|_, term| term >= forgotten).await;
 
         assert!(term > forgotten);
     });
