@@ -25,7 +25,7 @@ use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::{Caller, Failure, Lineage, Purpose};
 use crate::quorum::{FORMAT, Shelf};
-use crate::types::{Error, NodeId, Refusal, Result};
+use crate::types::{Error, NodeId, PartitionId, Refusal, Result};
 
 const PATIENCE: Duration = Duration::from_millis(500);
 /// A node that starts this often without getting in counts as one that has lost its data.
@@ -44,6 +44,13 @@ pub struct Membership {
     /// Whether its other files of the quorum are to go, and its seat with them.
     #[serde(default)]
     pub vacating: bool,
+    /// The replicas that it has lost with one of its drives. It tells the controller when it
+    /// registers, which takes it out of their in-sync sets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<PartitionId>,
+    /// Whether the cluster has gone on without metadata that this node knows to be committed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub diverged: bool,
 }
 
 impl Membership {
@@ -148,6 +155,8 @@ impl Agent {
             seat: Seat::new(me.node, io::random()),
             runs: vec![Run::NONE],
             vacating: false,
+            lost: Vec::new(),
+            diverged: false,
             founders,
         };
         loop {
