@@ -33,7 +33,7 @@ pub use catalog::{Catalog, Replicas};
 
 pub use formation::Membership;
 pub use relay::{Answers, Service};
-pub use rescue::Rescue;
+pub use rescue::{Rescue, set_aside_node};
 
 use crate::controller::{Image, Timing};
 use crate::engine::{Engine, Node};

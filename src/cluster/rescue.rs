@@ -37,7 +37,7 @@ impl Rescue<'_> {
     /// Calls `open`, and once more on empty directories if it meets damage that the cluster covers.
     pub fn open(&self, open: impl Fn() -> Result<Engine>) -> Result<Engine> {
         if self.dirs.iter().any(|dir| dir.join(SET_ASIDE).join(PENDING).exists()) {
-            self.set_aside()?;
+            self.start_afresh()?;
         }
         let Some(home) = self.dirs.iter().find(|dir| dir.join(QUORUM_DIRECTORY).is_dir()) else {
             return open();
@@ -63,7 +63,7 @@ impl Rescue<'_> {
             return Err(Refusal::Invalid.because(message).into());
         }
         opened.into_iter().for_each(Engine::abandon);
-        self.set_aside()?;
+        self.start_afresh()?;
         open()
     }
 
@@ -105,16 +105,8 @@ impl Rescue<'_> {
         thread::Builder::new().name("corelog-rescue".into()).spawn(ask).ok()?.join().ok()?
     }
 
-    fn set_aside(&self) -> Result<()> {
-        let dirs: Vec<_> = self.dirs.iter().filter(|dir| dir.is_dir()).collect();
-        let take = |dir: &&PathBuf| lock::take_blocking(dir, File::try_lock, LOCK_PATIENCE);
-        let _locks = dirs.iter().map(take).collect::<Result<Vec<_>>>()?;
-        let failed = |dir: &Path, cause| DiskError::new("set aside the files of", dir, cause);
-        for dir in &dirs {
-            gather(dir).map_err(|cause| failed(dir, cause))?;
-        }
-        for dir in &dirs {
-            let kept = conclude(&dir.join(SET_ASIDE)).map_err(|cause| failed(dir, cause))?;
+    fn start_afresh(&self) -> Result<()> {
+        for kept in set_aside_node(self.dirs)? {
             tracing::warn!(
                 "this node starts afresh, and copies its records from the others; its old files \
                  are in {}, which can be deleted once it is ready",
@@ -123,6 +115,19 @@ impl Rescue<'_> {
         }
         Ok(())
     }
+}
+
+/// Moves all files of a stopped node to `set-aside/N` in each directory, and returns those paths.
+/// It locks the directories, so the caller must not. The next start finishes it if it is cut short.
+pub fn set_aside_node(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let dirs: Vec<_> = dirs.iter().filter(|dir| dir.is_dir()).collect();
+    let take = |dir: &&PathBuf| lock::take_blocking(dir, File::try_lock, LOCK_PATIENCE);
+    let _locks = dirs.iter().map(take).collect::<Result<Vec<_>>>()?;
+    let failed = |dir: &Path, cause| DiskError::new("set aside the files of", dir, cause).into();
+    dirs.iter().try_for_each(|dir| gather(dir).map_err(|cause| -> Error { failed(dir, cause) }))?;
+    dirs.iter()
+        .map(|dir| conclude(&dir.join(SET_ASIDE)).map_err(|cause| failed(dir, cause)))
+        .collect()
 }
 
 /// The damage that has kept the engine from opening, or one of its drives offline.
