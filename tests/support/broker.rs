@@ -105,7 +105,7 @@ impl Serve {
         command
     }
 
-    /// Starts the broker, and waits until it is ready.
+    /// Starts the broker, and waits until it listens. Unless it is in a cluster, it is then ready.
     #[track_caller]
     pub fn start(self) -> Broker {
         let command = self.command();
@@ -138,23 +138,21 @@ impl Serve {
     }
 }
 
-/// The listeners' addresses once the broker is ready, or how it ended before that.
+/// The listeners' addresses once all are open, or how it ended before that.
 #[track_caller]
 fn wait_for_start(process: &mut Process) -> Result<Vec<SocketAddr>, ExitStatus> {
-    wait_for("the broker to be ready", || match process.exit_status() {
+    wait_for("the broker to start", || match process.exit_status() {
         Some(status) => Some(Err(status)),
-        None => listeners_once_ready(&process.stderr()).map(Ok),
+        None => listeners_once_open(&process.stderr()).map(Ok),
     })
 }
 
-fn listeners_once_ready(stderr: &str) -> Option<Vec<SocketAddr>> {
+fn listeners_once_open(stderr: &str) -> Option<Vec<SocketAddr>> {
     let mut listeners = Vec::new();
     for line in stderr.lines() {
         if let Some((_, rest)) = line.split_once("listening on ") {
             listeners.push(rest.split([' ', ',']).next().unwrap().parse().expect("an address"));
-        } else if !listeners.is_empty()
-            && line.split(|c: char| !c.is_alphabetic()).any(|word| word == "ready")
-        {
+        } else if line.contains("started: the listeners") || line.contains("ready: cores") {
             return Some(listeners);
         }
     }
@@ -186,18 +184,17 @@ impl Broker {
         Connection::open(self.listeners[0])
     }
 
-    /// Sends a signal, and waits for the broker to end.
+    /// Sends a signal, and waits until the broker has ended and its port refuses connections.
     pub fn end_with(&mut self, signal: i32) -> ExitStatus {
         let status = self.process.end_with(signal);
         let address = self.listeners[0];
-        self.reservation.get_or_insert_with(|| {
-            // A socket that is bound but does not listen shares its port with SO_REUSEADDR.
-            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
-            socket.set_reuse_address(true).unwrap();
-            // The kernel may still be closing the ring that holds the old listener.
-            wait_for("the port to be released", || socket.bind(&address.into()).ok());
-            socket
-        });
+        // A socket that is bound but does not listen shares its port with SO_REUSEADDR.
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        // The kernel frees a process's rings after its exit, and a ring holds the listener. Until
+        // then the port accepts connections, only to reset them, and cannot be bound.
+        wait_for("the port to be released", || socket.bind(&address.into()).ok());
+        self.reservation = Some(socket);
         status
     }
 

@@ -206,3 +206,13 @@ fn a_sealed_segment_holds_exactly_its_batches() {
         assert_eq!([batches[0].base_offset, batches[1].base_offset], [base, base + 1]);
     }
 }
+
+#[test]
+fn the_port_refuses_connections_after_every_kill() {
+    let mut broker = Broker::start();
+    for _ in 0..5 {
+        broker.kill();
+        assert!(std::net::TcpStream::connect(broker.listeners[0]).is_err());
+        broker.start_again();
+    }
+}
