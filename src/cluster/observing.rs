@@ -29,6 +29,12 @@ pub struct Outlook {
 }
 
 impl Cluster {
+    /// Waits until the node has no [problem](Cluster::problem).
+    pub async fn ready(&self) {
+        let mut problems = self.problem.subscribe();
+        problems.wait_for(Option::is_none).await.expect("the cluster holds the sender");
+    }
+
     /// It needs no other node, nor that this one has registered.
     pub async fn outlook(&self) -> Result<Outlook> {
         let look = async |agent: Rc<Agent>| {

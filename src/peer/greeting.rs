@@ -131,9 +131,9 @@ impl Dialer {
         let Hello { node, lineage, purpose, .. } = serde_json::from_slice(greeting)?;
         Ok(match (purpose, lineage, self.lineage) {
             (Purpose::Survey, ..) => Ok(purpose),
-            (_, None, _) | (_, _, None) => {
-                Err(format!("node {me} or node {node} has no cluster yet"))
-            }
+            // While a cluster is founded, some nodes learn of it before others. The caller finds
+            // this one unreachable, and tries again.
+            (_, None, _) | (_, _, None) => return Err(io::ErrorKind::NotConnected.into()),
             (_, Some(theirs), Some(mine)) if theirs.cluster != mine.cluster => Err(format!(
                 "node {node} belongs to another cluster than node {me}; correct --peers, or give \
                  one of them an empty data directory"

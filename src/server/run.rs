@@ -13,7 +13,7 @@ use super::cluster;
 use super::listen::{self, Bound};
 use super::login::Lobby;
 use super::monitor::{Monitor, Phase};
-use crate::cluster::Rescue;
+use crate::cluster::{Cluster, Rescue};
 use crate::engine::{Engine, Options, Wait};
 use crate::io::{self, system};
 use crate::machine::Machine;
@@ -68,7 +68,12 @@ pub fn run(settings: Settings) -> Result<()> {
     bound.extend(redis);
     listen::start(&broker, arrivals, bound).wait()?;
     monitor.enter(Phase::Serving(broker.clone()));
-    announce(&engine);
+    match cluster {
+        Some(_) => {
+            tracing::info!("started: the listeners are open, and the node is joining its cluster")
+        }
+        None => announce(&engine),
+    }
     let security = &broker.settings.security;
     if security.mechanisms.iter().any(|it| *it != Mechanism::Oauth)
         && cluster.is_none()
@@ -82,9 +87,16 @@ pub fn run(settings: Settings) -> Result<()> {
 
     let failures = engine.node.ports.iter().map(|port| Box::pin(port.mailbox.stopped()));
     let failure = async { Some(select_all(failures).await.0) };
+    let announce_once_ready = async |cluster: &Cluster| {
+        cluster.ready().await;
+        announce(&engine);
+        future::pending().await
+    };
     let rejection = async {
         match &cluster {
-            Some(cluster) => Some(cluster.failure().await),
+            Some(cluster) => {
+                Some(future::or(cluster.failure(), announce_once_ready(cluster)).await)
+            }
             None => future::pending().await,
         }
     };

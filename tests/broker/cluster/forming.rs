@@ -59,6 +59,30 @@ fn three_nodes_share_one_view_and_any_takes_admin_requests() {
 }
 
 #[test]
+fn founding_logs_no_warning_and_a_node_logs_ready_only_once_it_is() {
+    let mut cluster = Cluster::plan(3, &[]);
+    let log = |cluster: &Cluster, id| cluster.node(id).process.stderr();
+    (1..=2).for_each(|id| cluster.launch(cluster.serve(id)));
+    for id in 1..=2 {
+        wait_until("it to miss node 3", || log(&cluster, id).contains("node 3 does not answer"));
+        assert!(!log(&cluster, id).contains("ready: cores"));
+    }
+
+    cluster.launch(cluster.serve(3));
+
+    for id in 1..=3 {
+        wait_until("the line", || log(&cluster, id).contains("ready: cores"));
+        assert_eq!(cluster.node(id).get("/ready").0, 200);
+    }
+    let topic = cluster.create_topic(1, 1, &[]);
+    cluster.produce(1, &topic, 0, &Batch::of(["a"]));
+    for log in [1, 2, 3].map(|id| log(&cluster, id)) {
+        assert!(!log.contains("WARN") && !log.contains("ERROR"), "{log}");
+        assert_eq!(log.matches("ready: cores").count(), 1, "{log}");
+    }
+}
+
+#[test]
 fn a_node_with_data_grows_into_a_cluster_and_never_runs_alone_again() {
     let mut cluster = Cluster::plan(3, &["--set", "offsets.topic.num.partitions=1"]);
     let member = cluster.serve(2);
