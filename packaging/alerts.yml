@@ -10,6 +10,39 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer; read its log."
 
+      # Without a controller nobody notices that a leader has gone, so the partitions' gauges stay 0.
+      - alert: CorelogNoController
+        expr: min by (job) (corelog_controller_missing) == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "No node of {{ $labels.job }} reaches a controller; start the voters that are down."
+
+      - alert: CorelogNodeIsolated
+        expr: corelog_controller_missing == 1 and on (job) corelog_controller_missing == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not reach the controller, which other nodes do; read its log."
+
+      - alert: CorelogNodeDiverged
+        expr: corelog_diverged == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} holds metadata that the cluster lacks; keep its files, and run `corelog cluster recover`."
+
+      - alert: CorelogCommittedRecordsSetAside
+        expr: corelog_set_aside_records{committed="true"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has set aside {{ $value }} committed records that the cluster lacks; run `corelog cluster recover`."
+
+      - alert: CorelogRecordsSetAside
+        expr: corelog_set_aside_records{committed="false"} > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} has set aside {{ $value }} records that may have been acknowledged; see `corelog cluster recover`."
+
       - alert: CorelogPartitionsOffline
         expr: max by (job) (corelog_offline_partitions) > 0
         for: 30s

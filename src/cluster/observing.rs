@@ -16,7 +16,15 @@ const INTERVAL: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub struct Observed {
     pub in_control: AtomicBool,
+    /// Whether this run of the node is in touch with a controller, or is one.
+    pub has_controller: AtomicBool,
     pub leader_changes: AtomicU64,
+    /// Whether the node has applied metadata that the running cluster lacks.
+    pub diverged: AtomicBool,
+    /// Records that the node has set aside, and that it knows to have been committed.
+    pub set_aside_committed: AtomicU64,
+    /// Those that may or may not have been.
+    pub set_aside_uncertain: AtomicU64,
 }
 
 /// The quorum as this node knows it. Without a controller, it may be out of date.
@@ -39,20 +47,24 @@ impl Cluster {
     pub async fn outlook(&self) -> Result<Outlook> {
         let look = async |agent: Rc<Agent>| {
             let Some(quorum) = agent.quorum.get() else { return Ok(Outlook::default()) };
-            let view = agent.cluster.view.borrow();
-            let is_heard = |node: &NodeId| match *node == agent.cluster.config.node {
-                true => quorum.term_in_control().is_some(),
-                false => view.incarnation.is_some() && !view.adrift,
-            };
-            let controller = quorum.leader().map(|(node, _)| node).filter(is_heard);
             let image = quorum.image.borrow().clone();
-            Ok(Outlook { image, controller, voting: quorum.voters() })
+            Ok(Outlook { image, controller: agent.heard_controller(), voting: quorum.voters() })
         };
         self.agent.call(look).await
     }
 }
 
 impl Agent {
+    /// The quorum remembers its last leader, also after a restart, so that alone proves nothing.
+    fn heard_controller(&self) -> Option<NodeId> {
+        let (quorum, view) = (self.quorum.get()?, self.cluster.view.borrow());
+        let is_heard = |node: &NodeId| match *node == self.cluster.config.node {
+            true => quorum.term_in_control().is_some(),
+            false => view.incarnation.is_some() && !view.adrift,
+        };
+        quorum.leader().map(|(node, _)| node).filter(is_heard)
+    }
+
     pub(super) async fn observe(self: Rc<Self>) {
         let (cluster, mut views) = (&self.cluster, self.cluster.views());
         let mut last = cluster.image();
@@ -63,6 +75,7 @@ impl Agent {
             let rate = layers.find_map(|it| it.get(REASSIGNMENT_RATE)?.trim().parse().ok());
             cluster.throttle.set_rate(rate.unwrap_or(cluster.config.reassignment_rate));
             cluster.observed.in_control.store(self.quorum().term_in_control().is_some(), Relaxed);
+            cluster.observed.has_controller.store(self.heard_controller().is_some(), Relaxed);
             cluster.observed.leader_changes.fetch_add(new_leaders(&last, &image), Relaxed);
             last = image.clone();
             io::timeout_at(io::now() + INTERVAL, views.changed()).await;

@@ -35,7 +35,7 @@ fn cluster_status_and_moves_keep_their_keys() {
     cluster.node_mut(3).stop();
 
     let status = wait_for("node 3 to fall out of sync", || {
-        Some(cluster.node(2).json_of("cluster status"))
+        Some(cluster.node(2).cluster_status())
             .filter(|status| status["under_replicated"] != json!([]))
     });
 

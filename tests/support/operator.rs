@@ -35,6 +35,17 @@ impl Broker {
         serde_json::from_str(&self.stdout_of(&format!("{line} --json"))).unwrap()
     }
 
+    /// What `cluster status --json` prints, also in an outage, when it must fail.
+    #[track_caller]
+    pub fn cluster_status(&self) -> serde_json::Value {
+        let Output { status, stdout, stderr } = self.run("cluster status --json");
+        let stderr = String::from_utf8_lossy(&stderr);
+        let shown: serde_json::Value = serde_json::from_slice(&stdout).expect(&stderr);
+        let is_outage = shown["controller"].is_null() || shown["offline"][0].is_object();
+        assert_eq!(status.code(), Some(is_outage.into()), "{shown}\n{stderr}");
+        shown
+    }
+
     pub fn metrics_address(&self) -> SocketAddr {
         let stderr = self.process.stderr();
         let (_, rest) = stderr.split_once("metrics on ").expect("the address is logged");

@@ -37,7 +37,11 @@ pub struct ClusterCommand {
 #[derive(Subcommand)]
 enum Verb {
     /// Show the nodes, the partitions that need attention, and the moves under way
-    #[command(after_help = "Example:\n  corelog cluster status --json")]
+    #[command(after_help = "\
+The exit status is 1 if the node reaches no controller, or a partition has no leader.
+
+Example:
+  corelog cluster status --json")]
     Status,
 
     /// Spread replicas and leaders evenly over nodes and racks

@@ -1,6 +1,6 @@
-//! `corelog cluster status`.
+//! `corelog cluster status`. It prints what the node knows, and then fails if that is an outage.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Session, moving};
 use crate::cli::output::{cell, counted, print, print_json, print_table, word};
@@ -16,10 +16,34 @@ pub fn show(session: &mut Session) -> Result<()> {
     if status.controller.is_some() {
         moving::measure(&mut session.cluster, &mut status.moves);
     }
-    if session.json {
-        return print_json(&status);
-    }
-    let Status { answered_by: node, offline, under_replicated, moves, .. } = &status;
+    let printed = if session.json { print_json(&status) } else { print_text(&status) };
+    // A closed pipe is a quiet success, which must not hide an outage.
+    check_available(&status).and(printed)
+}
+
+fn check_available(status: &Status) -> Result<()> {
+    check_controller(status)?;
+    ensure!(
+        status.offline.is_empty(),
+        "there is no leader for {}; start a node that was last in sync, or if none is left, see \
+         `corelog cluster force-leader --help`",
+        counted(status.offline.len() as u64, "partition")
+    );
+    Ok(())
+}
+
+pub fn check_controller(status: &Status) -> Result<()> {
+    ensure!(
+        status.controller.is_some(),
+        "node {} reaches no controller; start the voters that are down, and check the network \
+         between the nodes",
+        status.answered_by
+    );
+    Ok(())
+}
+
+fn print_text(status: &Status) -> Result<()> {
+    let Status { answered_by: node, offline, under_replicated, moves, .. } = status;
     let id = printable(status.cluster_id.as_deref().unwrap_or("(not formed yet)"));
     print(match status.controller {
         Some(controller) => format!("Cluster {id}, controlled by node {controller}."),
@@ -34,13 +58,15 @@ pub fn show(session: &mut Session) -> Result<()> {
     print("")?;
     let header = ["NODE", "STATE", "ADDRESS", "RACK", "VOTER", "LEADERS", "REPLICAS"];
     print_table(header, status.nodes.iter().map(node_row))?;
-    print(format!(
-        "\n{}: {} offline, {} under-replicated, {} moving.",
-        counted(status.partitions as u64, "partition"),
-        offline.len(),
-        under_replicated.len(),
-        moves.len()
-    ))?;
+    let partitions = counted(status.partitions as u64, "partition");
+    let others = format!("{} under-replicated, {} moving", under_replicated.len(), moves.len());
+    print(match status.controller {
+        Some(_) => format!("\n{partitions}: {} offline, {others}.", offline.len()),
+        None => format!(
+            "\n{partitions}, of which any may be offline. Last known: {} without a leader, {others}.",
+            offline.len()
+        ),
+    })?;
     if let Some(rate) = status.throttle_bytes_per_second {
         print(format!("Moves are throttled to {}/s for each node.", format_size(rate)))?;
     }

@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::offsets::Offsets;
+use crate::cluster::Cluster;
 use crate::controller::Assignment;
 use crate::group::TopicPartition;
 use crate::metrics::{COMPOSITE, DamagedRange, Definition, Histogram, Kind, PLAIN, STAGE_NAMES};
@@ -85,24 +86,33 @@ const CLUSTER: &[(Definition, NodeReader)] = &[
         |broker| count(broker, |it, _| it.leader.is_none()),
     ),
     (gauge("controller", "1 while this node is its cluster's controller."), |broker| {
-        broker
-            .catalog
-            .cluster
-            .as_ref()
-            .is_some_and(|it| it.observed.in_control.load(Relaxed))
-            .into()
+        of_cluster(broker, |it| it.observed.in_control.load(Relaxed).into())
     }),
+    (gauge("controller_missing", "1 while this node is in touch with no controller."), |broker| {
+        of_cluster(broker, |it| (!it.observed.has_controller.load(Relaxed)).into())
+    }),
+    (
+        gauge("diverged", "1 while this node holds metadata that the running cluster lacks."),
+        |broker| of_cluster(broker, |it| it.observed.diverged.load(Relaxed).into()),
+    ),
     (
         Definition {
             name: "leader_changes",
             kind: Kind::Counter,
             help: "Times that this node has seen a partition of the cluster get another leader.",
         },
-        |broker| {
-            broker.catalog.cluster.as_ref().map_or(0, |it| it.observed.leader_changes.load(Relaxed))
-        },
+        |broker| of_cluster(broker, |it| it.observed.leader_changes.load(Relaxed)),
     ),
 ];
+
+const SET_ASIDE: Definition = gauge(
+    "set_aside_records",
+    "Records that this node has set aside, by whether they are known to have been committed.",
+);
+
+fn of_cluster(broker: &Broker, read: impl Fn(&Cluster) -> u64) -> u64 {
+    broker.catalog.cluster.as_deref().map_or(0, read)
+}
 
 /// `chosen` is given each partition with its `min.insync.replicas`.
 fn count(broker: &Broker, chosen: impl Fn(&Assignment, usize) -> bool) -> u64 {
@@ -153,6 +163,12 @@ impl Display for Page<'_> {
             let name = introduce(out, definition)?;
             writeln!(out, "{name} {}", read(broker))?;
         }
+
+        let name = introduce(out, &SET_ASIDE)?;
+        let committed = of_cluster(broker, |it| it.observed.set_aside_committed.load(Relaxed));
+        let uncertain = of_cluster(broker, |it| it.observed.set_aside_uncertain.load(Relaxed));
+        writeln!(out, r#"{name}{{committed="true"}} {committed}"#)?;
+        writeln!(out, r#"{name}{{committed="false"}} {uncertain}"#)?;
 
         let name = introduce(out, &COMPOSITE.requests)?;
         for (labels, metrics) in shards() {

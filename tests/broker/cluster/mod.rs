@@ -4,5 +4,6 @@ mod failover;
 mod forming;
 mod healing;
 mod operating;
+mod outages;
 mod tables;
 mod transactions;

@@ -38,7 +38,7 @@ fn elect_preferred(client: &mut Connection, topic: &Topic) -> Option<ResponseErr
 
 /// One field of each node in the status.
 fn column(broker: &Broker, field: &str) -> Value {
-    let status = broker.json_of("cluster status");
+    let status = broker.cluster_status();
     status["nodes"].as_array().unwrap().iter().map(|node| node[field].clone()).collect()
 }
 
@@ -148,7 +148,7 @@ fn a_partition_is_moved_at_a_pace_read_from_a_follower_and_forced_after_a_loss()
     assert_eq!(cluster.node(2).scrape().sum("corelog_under_replicated_partitions"), 1.0);
     cluster.destroy(2);
     wait_until("the quorum to be missed", || {
-        cluster.node(3).stdout_of("cluster status").contains("NO CONTROLLER")
+        cluster.node(3).cluster_status()["controller"].is_null()
     });
     cluster.node_mut(1).start_again();
     let via = cluster.node(3);

@@ -104,3 +104,13 @@ fn checkpoints_lag_while_appends_are_only_in_the_journal() {
         broker.scrape().sum("corelog_drive_checkpoint_lag_ratio") > 0.0
     });
 }
+
+#[test]
+fn a_broker_on_its_own_raises_none_of_a_clusters_alarms() {
+    let metrics = Serve::monitored(2).start().scrape();
+    assert_eq!(metrics.values("corelog_controller_missing", &[]), [0.0]);
+    assert_eq!(metrics.values("corelog_diverged", &[]), [0.0]);
+    for committed in ["true", "false"] {
+        assert_eq!(metrics.values("corelog_set_aside_records", &[("committed", committed)]), [0.0]);
+    }
+}
