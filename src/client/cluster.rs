@@ -1,7 +1,6 @@
 //! The brokers of a cluster, the leaders of its partitions, and connections to them.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
@@ -13,6 +12,7 @@ use uuid::Uuid;
 
 use super::backoff::Backoff;
 use super::connection::{Connection, Ticket};
+use super::dialing::{Attempts, STAGGER};
 use super::error::{ClientError, Rejection, Result};
 use crate::security::client::Security;
 use crate::settings::HostPort;
@@ -53,7 +53,7 @@ pub struct Partition {
 }
 
 impl Cluster {
-    /// Connects to the first of `bootstrap` that answers, and fails at once if none does.
+    /// Connects to the first of `bootstrap` that answers, and does not try again if none does.
     ///
     /// `timeout` bounds each later wait, and how long a failing operation is tried again.
     pub fn connect(
@@ -61,19 +61,27 @@ impl Cluster {
         timeout: Duration,
         security: Security,
     ) -> Result<Cluster> {
-        let mut cluster = Cluster {
-            bootstrap: bootstrap.to_vec(),
+        let any = Attempts::new(timeout, &security).race(bootstrap)?;
+        Ok(Cluster::over(any, bootstrap.to_vec(), timeout, security))
+    }
+
+    pub(super) fn over(
+        any: Connection,
+        bootstrap: Vec<HostPort>,
+        timeout: Duration,
+        security: Security,
+    ) -> Cluster {
+        Cluster {
+            bootstrap,
             timeout,
             security,
             brokers: HashMap::new(),
             controller: -1,
             committed_only: false,
             coordinator: None,
-            any: None,
+            any: Some(any),
             connections: HashMap::new(),
-        };
-        cluster.any = Some(cluster.open_any()?);
-        Ok(cluster)
+        }
     }
 
     /// Every topic, by name.
@@ -221,16 +229,40 @@ impl Cluster {
 
     /// After an error here or in `receive`, redeem the node's other tickets before sending again.
     pub(super) fn send<R: Request>(&mut self, node: i32, request: &R) -> Result<Ticket<R>> {
-        let connection = match self.connections.entry(node) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let address = self.brokers.get(&node).ok_or_else(|| unavailable(node))?;
-                let unreachable =
-                    |cause| ClientError::Unreachable { node, address: address.clone(), cause };
-                entry.insert(Connection::open(address, self.timeout, &self.security, unreachable)?)
-            }
-        };
+        let connection = self.connection(node, Duration::MAX)?;
         connection.send(request).inspect_err(|_| drop(self.connections.remove(&node)))
+    }
+
+    /// The connection to `node`. If there is none yet, it waits for one for `longest` at most.
+    pub(super) fn connection(&mut self, node: i32, longest: Duration) -> Result<&mut Connection> {
+        if !self.connections.contains_key(&node) {
+            let connection = self.open(node, longest)?;
+            self.connections.insert(node, connection);
+        }
+        self.connections.get_mut(&node).ok_or_else(|| unavailable(node))
+    }
+
+    /// Gives up early on a broker that leaves the metadata, as a hung one does once it is fenced.
+    pub(super) fn open(&mut self, node: i32, longest: Duration) -> Result<Connection> {
+        let (started, mut attempts) = (Instant::now(), Attempts::new(self.timeout, &self.security));
+        attempts.start(self.address(node)?, move |address, cause| ClientError::Unreachable {
+            node,
+            address,
+            cause,
+        });
+        loop {
+            if let Some((_, outcome)) = attempts.next(STAGGER) {
+                return outcome;
+            }
+            // If the broker that gives the metadata is the hung one, there is no use in asking it.
+            let asked = self.any.as_ref().map(|any| &any.address);
+            let can_ask = asked.is_some() && asked != self.brokers.get(&node);
+            if started.elapsed() >= longest
+                || (can_ask && self.nodes().is_ok_and(|nodes| !nodes.contains(&node)))
+            {
+                return Err(unavailable(node));
+            }
+        }
     }
 
     pub(super) fn receive<R: Request>(
@@ -252,13 +284,8 @@ impl Cluster {
     }
 
     fn open_any(&self) -> Result<Connection> {
-        let open = |address: &HostPort| {
-            let unreachable = |cause| ClientError::NoBootstrap { address: address.clone(), cause };
-            Connection::open(address, self.timeout, &self.security, unreachable)
-        };
-        let mut addresses = self.bootstrap.iter().chain(self.brokers.values());
-        let first = addresses.next().expect("there is a bootstrap address");
-        open(first).or_else(|error| addresses.find_map(|address| open(address).ok()).ok_or(error))
+        let others = self.brokers.values().filter(|it| !self.bootstrap.contains(it));
+        Attempts::new(self.timeout, &self.security).race(self.bootstrap.iter().chain(others))
     }
 }
 

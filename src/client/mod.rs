@@ -14,6 +14,7 @@ mod connection;
 mod consumer;
 mod coordinator;
 mod copying;
+mod dialing;
 mod error;
 mod groups;
 mod login;

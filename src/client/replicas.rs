@@ -1,11 +1,15 @@
 //! Asking single brokers about their own replicas.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use kafka_protocol::messages::DescribeLogDirsRequest;
 
 use super::error::Result;
 use super::{Cluster, Operator};
+
+/// Sizes only show progress, which is not worth a long wait for a hung node.
+const SIZES_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Cluster {
     /// The bytes of each replica on `nodes`, by node, topic and index. A node that does not answer
@@ -17,6 +21,9 @@ impl Cluster {
             return sizes;
         }
         for node in nodes {
+            if self.connection(node, SIZES_CONNECT_TIMEOUT).is_err() {
+                continue;
+            }
             let dirs = self.call(node, &all).map(|response| response.results).unwrap_or_default();
             for topic in dirs.iter().flat_map(|dir| &dir.topics) {
                 sizes.extend(topic.partitions.iter().map(|it| {
@@ -29,11 +36,9 @@ impl Cluster {
     }
 
     /// A connection for corelog's own commands, to a broker that the last metadata listed.
-    pub fn operator(&self, node: i32) -> Result<Operator> {
-        Operator::new(Cluster::connect(
-            std::slice::from_ref(self.address(node)?),
-            self.timeout(),
-            self.security.clone(),
-        )?)
+    pub fn operator(&mut self, node: i32) -> Result<Operator> {
+        let connection = self.open(node, Duration::MAX)?;
+        let bootstrap = vec![connection.address.clone()];
+        Operator::new(Cluster::over(connection, bootstrap, self.timeout(), self.security.clone()))
     }
 }
