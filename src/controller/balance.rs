@@ -51,6 +51,19 @@ struct Planner<'a> {
 impl Image {
     /// With `count`, every topic but the broker's own also gets that many replicas.
     pub fn plan_rebalance(&self, count: Option<u16>) -> Result<Vec<Move>, Refused> {
+        self.plan_spread(None, count)
+    }
+
+    /// The other topics stay as they are, and still count towards each node's load.
+    pub fn plan_topic_rebalance(
+        &self,
+        topic: TopicId,
+        count: Option<u16>,
+    ) -> Result<Vec<Move>, Refused> {
+        self.plan_spread(Some(topic), count)
+    }
+
+    fn plan_spread(&self, only: Option<TopicId>, count: Option<u16>) -> Result<Vec<Move>, Refused> {
         let takers = self.members.iter().filter(|(_, it)| it.live && !it.draining);
         let takers: Vec<_> = takers.map(|(node, _)| *node).collect();
         let (count, most) = (count.map(usize::from), takers.len());
@@ -66,6 +79,10 @@ impl Image {
             self.assignments().map(|(id, it)| (id, it.target().to_vec())).collect();
         for (id, list) in &lists {
             list.iter().for_each(|node| planner.replicas.add(id.topic, *node, 1));
+        }
+        let is_fixed = |(id, _): &mut Move| only.is_some_and(|topic| topic != id.topic);
+        for (id, list) in lists.extract_if(.., is_fixed) {
+            planner.leaders.add(id.topic, list[0], 1);
         }
         for (id, list) in &mut lists {
             let count = count.filter(|_| !is_internal(&self.topics[&id.topic].name));

@@ -9,11 +9,10 @@ use crate::types::NodeId;
 pub enum ClusterCommand {
     /// Answered with a [`Status`], also without a quorum.
     Status,
-    /// These two are answered with their [`Move`]s, once those have begun.
-    Rebalance {
-        replicas: Option<u16>,
-        dry_run: bool,
-    },
+    /// These three are answered with their [`Move`]s, once those have begun.
+    Rebalance(Rebalance),
+    /// It is a command of its own, since an older broker would pass over a new field.
+    RebalanceTopic(String, Rebalance),
     Drain {
         node: NodeId,
         dry_run: bool,
@@ -36,6 +35,15 @@ pub enum ClusterCommand {
         partition: u32,
         node: NodeId,
     },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rebalance {
+    pub replicas: Option<u16>,
+    pub dry_run: bool,
+    /// Whether the operator has agreed that partitions lose copies.
+    #[serde(default)]
+    pub may_lower: bool,
 }
 
 /// `cluster status --json` prints this and its parts as they are, so scripts rely on the names.
@@ -93,6 +101,10 @@ pub struct Move {
 }
 
 impl Move {
+    pub fn lowers_copies(&self) -> bool {
+        self.to.len() < self.from.len()
+    }
+
     pub fn newcomers(&self) -> impl Iterator<Item = NodeId> {
         self.to.iter().copied().filter(|node| !self.from.contains(node))
     }

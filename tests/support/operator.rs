@@ -22,6 +22,14 @@ impl Broker {
         corelog().args(line.split(' ')).args(["--bootstrap", &self.address()]).output().unwrap()
     }
 
+    /// What a command that must fail prints on stderr.
+    #[track_caller]
+    pub fn refusal_of(&self, line: &str) -> String {
+        let output = self.run(line);
+        assert_eq!(output.status.code(), Some(1), "{line}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
     /// The output of a command that must succeed.
     #[track_caller]
     pub fn stdout_of(&self, line: &str) -> String {

@@ -2,11 +2,12 @@
 
 mod force;
 mod moving;
+mod rebalance;
 mod rebuild;
 mod status;
 
 use anyhow::Result;
-use clap::{Args, Subcommand, value_parser};
+use clap::{Args, Subcommand};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -44,15 +45,7 @@ Example:
   corelog cluster status --json")]
     Status,
 
-    /// Spread replicas and leaders evenly over nodes and racks
-    #[command(after_help = "Example:\n  corelog cluster rebalance --replicas 3 --throttle 50MiB")]
-    Rebalance {
-        /// Also give every topic but the internal ones this many replicas
-        #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
-        replicas: Option<u16>,
-        #[command(flatten)]
-        pace: moving::Pace,
-    },
+    Rebalance(rebalance::Rebalance),
 
     /// Move all replicas off a node, running or dead, and give it no more
     #[command(
@@ -83,7 +76,11 @@ Example:
     },
 
     /// Take a drained node out of the cluster, which stops it
-    #[command(after_help = "Example:\n  corelog cluster remove 3")]
+    #[command(after_help = "\
+The node stays out until its data directories are emptied. It can then join as a new one.
+
+Example:
+  corelog cluster remove 3")]
     Remove {
         /// The node's id
         node: i32,
@@ -135,11 +132,10 @@ impl ClusterCommand {
         };
         match self.verb {
             Verb::Status => status::show(&mut open()?),
-            Verb::Rebalance { replicas, pace } => {
-                pace.run(&mut open()?, |dry_run| Order::Rebalance { replicas, dry_run })
-            }
+            Verb::Rebalance(rebalance) => rebalance.run(&mut open()?),
             Verb::Drain { node, undo: false, pace } => {
-                pace.run(&mut open()?, |dry_run| Order::Drain { node: NodeId(node), dry_run })
+                let order = |dry_run| Order::Drain { node: NodeId(node), dry_run };
+                pace.run(&mut open()?, order(true), |_| Ok(order(false)))
             }
             Verb::Drain { node, .. } => {
                 let mut session = open()?;
@@ -176,7 +172,9 @@ fn remove(mut session: Session, node: NodeId) -> Result<()> {
         session.operator = session.cluster.operator(other.node.0)?;
     }
     session.tell(Order::Remove(node))?;
-    let text = format!("Node {node} is removed. If it is started again, it joins as a new node.");
+    let text = format!(
+        "Node {node} is removed. It stops, and stays out until its data directories are emptied."
+    );
     session.report(json!({"node": node, "removed": true}), text)
 }
 

@@ -41,17 +41,23 @@ pub fn parse_rate(text: &str) -> Result<u64> {
 }
 
 impl Pace {
-    /// `order` is told whether it is a dry run.
-    pub(super) fn run(self, session: &mut Session, order: impl Fn(bool) -> Order) -> Result<()> {
+    /// `plan` is a dry run. Unless this is one too, `approve` sees its moves, and gives the order.
+    pub(super) fn run(
+        self,
+        session: &mut Session,
+        plan: Order,
+        approve: impl FnOnce(&[Move]) -> Result<Order>,
+    ) -> Result<()> {
         // An order that would be refused leaves no throttle behind.
-        let mut moves: Vec<Move> = session.ask(order(true))?;
+        let mut moves: Vec<Move> = session.ask(plan)?;
         let mut earlier_rate = None;
         if !self.dry_run {
+            let order = approve(&moves)?;
             if self.throttle.is_some() {
                 earlier_rate = session.status()?.throttle_bytes_per_second;
                 session.tell(Order::Throttle(self.throttle))?;
             }
-            moves = session.ask(order(false))?;
+            moves = session.ask(order)?;
         }
         measure(&mut session.cluster, &mut moves);
         if !session.json && !moves.is_empty() {

@@ -1,9 +1,12 @@
 //! Several nodes: forming a cluster, losing nodes, and getting them back.
 
 mod failover;
+mod forcing;
 mod forming;
 mod healing;
+mod hung_nodes;
 mod operating;
 mod outages;
+mod rebalancing;
 mod tables;
 mod transactions;

@@ -11,10 +11,11 @@ use crate::cluster::Cluster;
 use crate::controller::{Image, Move, Request, Target};
 use crate::engine::Shard;
 use crate::io;
-use crate::protocol::cluster_admin::{ClusterCommand, ReplicaEnd};
+use crate::protocol::cluster_admin::{ClusterCommand, Rebalance, ReplicaEnd};
 use crate::server::broker::Broker;
 use crate::types::{
-    NodeId, Offset, PartitionId, REASSIGNMENT_RATE, Refusal, Refused, Result, TopicSettings,
+    NodeId, Offset, PartitionId, REASSIGNMENT_RATE, Refusal, Refused, Result, TopicId,
+    TopicSettings, is_internal,
 };
 
 const VOTERS_PATIENCE: Duration = Duration::from_secs(15);
@@ -33,16 +34,11 @@ pub async fn obey(broker: &Broker, command: ClusterCommand) -> Result<Value> {
     };
     match command {
         ClusterCommand::Status => return Ok(json!(status(broker, cluster).await?)),
-        ClusterCommand::Rebalance { replicas, dry_run } => {
-            let moves = image.plan_rebalance(replicas)?;
-            if !dry_run {
-                let orders = moves.iter().map(|(id, to)| (*id, Some(to.clone()))).collect();
-                let outcomes = cluster.request_each(Request::Reassign(orders), moves.len()).await?;
-                // A topic that has been deleted meanwhile needs no balance.
-                let mut refusals = outcomes.into_iter().filter_map(Result::err);
-                refusals.find(|it| it.kind != Refusal::UnknownTopic).map_or(Ok(()), Err)?;
-            }
-            return Ok(shown(&moves));
+        ClusterCommand::Rebalance(order) => {
+            return Ok(shown(&rebalance(cluster, &image, None, order).await?));
+        }
+        ClusterCommand::RebalanceTopic(topic, order) => {
+            return Ok(shown(&rebalance(cluster, &image, Some(&topic), order).await?));
         }
         ClusterCommand::Drain { node, dry_run } => {
             let moves = image.plan_drain(node)?;
@@ -89,12 +85,48 @@ pub async fn obey(broker: &Broker, command: ClusterCommand) -> Result<Value> {
     Ok(Value::Null)
 }
 
-fn find(image: &Image, name: &str, index: u32) -> Result<PartitionId, Refused> {
-    let topic = image.topics.values().find(|topic| topic.name == name).ok_or_else(|| {
+async fn rebalance(
+    cluster: &Cluster,
+    image: &Image,
+    topic: Option<&str>,
+    Rebalance { replicas, dry_run, may_lower }: Rebalance,
+) -> Result<Vec<Move>> {
+    if let Some(name) = topic.filter(|name| is_internal(name) && replicas.is_some()) {
+        let message = format!("the cluster chooses the copies of {name}; leave out --replicas");
+        return Err(Refusal::Invalid.because(message).into());
+    }
+    let moves = match topic {
+        Some(name) => image.plan_topic_rebalance(find_topic(image, name)?, replicas)?,
+        None => image.plan_rebalance(replicas)?,
+    };
+    if dry_run {
+        return Ok(moves);
+    }
+    // The command asks about an earlier plan, and that of an older release does not ask.
+    let lowers = |(id, to): &Move| describe_move(image, *id, to).lowers_copies();
+    if replicas.is_some() && !may_lower && moves.iter().any(lowers) {
+        let message = "partitions would lose copies, and nobody has confirmed that; run the \
+                       command again, with the broker's own version of corelog";
+        return Err(Refusal::Invalid.because(message).into());
+    }
+    let orders = moves.iter().map(|(id, to)| (*id, Some(to.clone()))).collect();
+    let outcomes = cluster.request_each(Request::Reassign(orders), moves.len()).await?;
+    // A topic that has been deleted meanwhile needs no balance.
+    let mut refusals = outcomes.into_iter().filter_map(Result::err);
+    refusals.find(|it| it.kind != Refusal::UnknownTopic).map_or(Ok(()), Err)?;
+    Ok(moves)
+}
+
+fn find_topic(image: &Image, name: &str) -> Result<TopicId, Refused> {
+    let topic = image.topics.values().find(|topic| topic.name == name);
+    topic.map(|topic| topic.id).ok_or_else(|| {
         Refusal::UnknownTopic
             .because(format!("there is no topic {name:?}; see `corelog topic list`"))
-    })?;
-    let id = PartitionId { topic: topic.id, index };
+    })
+}
+
+fn find(image: &Image, name: &str, index: u32) -> Result<PartitionId, Refused> {
+    let id = PartitionId { topic: find_topic(image, name)?, index };
     image.assignment(id).map(|_| id)
 }
 
