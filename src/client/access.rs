@@ -1,4 +1,4 @@
-//! Managing users and ACLs.
+//! Managing users and ACLs, and reading quotas.
 
 use kafka_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
@@ -7,13 +7,13 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest,
-    DescribeUserScramCredentialsRequest,
+    DescribeClientQuotasRequest, DescribeUserScramCredentialsRequest,
 };
 use kafka_protocol::protocol::StrBytes;
 
 use super::Cluster;
 use super::error::{Rejection, Result};
-use crate::access::{Acl, Kind, Operation, Rule, Scram};
+use crate::access::{Acl, Entity, Kind, Limit, Name, Operation, Rate, Rule, Scram};
 use crate::protocol::acls::{ALLOW, PREFIXED, WHICHEVER, pattern, permission};
 use crate::security::scram::{self, ITERATIONS};
 
@@ -58,6 +58,25 @@ impl Cluster {
                 .iter()
                 .try_for_each(|it| check("change the user", it.error_code, &it.error_message))
         })
+    }
+
+    pub fn quotas(&mut self) -> Result<Vec<(Entity, Rate, Limit)>> {
+        let request = DescribeClientQuotasRequest::default();
+        let response = self.retry(|cluster| cluster.call_any(&request))?;
+        check("list the quotas", response.error_code, &response.error_message)?;
+        let mut quotas = Vec::new();
+        for entry in response.entries.iter().flatten() {
+            let part = |kind: &str| {
+                let name = &entry.entity.iter().find(|it| *it.entity_type == *kind)?.entity_name;
+                Some(name.as_ref().map_or(Name::Default, |name| Name::Is(name.to_string())))
+            };
+            let entity = Entity { user: part("user"), client: part("client-id") };
+            quotas.extend(entry.values.iter().filter_map(|it| {
+                let rate = Rate::ALL.into_iter().find(|rate| *rate.key() == *it.key)?;
+                Some((entity.clone(), rate, Limit(it.value)))
+            }));
+        }
+        Ok(quotas)
     }
 
     pub fn acls(&mut self) -> Result<Vec<Acl>> {

@@ -2,18 +2,20 @@
 //!
 //! Files are read with ordinary system calls and opened for reading only, so a read-only mount
 //! will do. What their bytes mean is left to the engine's own decoders. Only `repair::commit`
-//! changes a directory, and `backup` makes a new one.
+//! changes a directory, `backup` makes a new one, and `set_aside` deletes what has been recovered.
 
 mod backup;
 mod claim;
 mod disk;
 mod finding;
+mod held;
 mod image;
 mod inspect;
 mod journals;
 mod member;
 mod naming;
 mod repair;
+mod set_aside;
 mod survey;
 mod users;
 mod verify;
@@ -21,8 +23,10 @@ mod verify;
 pub use backup::{Backup, Commits, LogCopy};
 pub use claim::Claim;
 pub use finding::{Finding, Severity};
+pub use held::{HeldLog, NO_END, Piece};
 pub use inspect::{Item, inspect};
 pub use repair::{Plan, Rebuild, finish_repair};
+pub use set_aside::{HeldPartition, NodeCopy, RecordsFile, recognize_drive};
 pub use survey::Survey;
 pub use users::Users;
 pub use verify::{Verdict, verify};

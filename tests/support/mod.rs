@@ -20,6 +20,7 @@ mod process;
 pub mod redis;
 pub mod requests;
 pub mod security;
+mod snapshot;
 pub mod transactions;
 mod wait;
 
@@ -32,4 +33,5 @@ pub use load::SetOnDrop;
 pub use node::Node;
 pub use process::Process;
 pub use requests::Topic;
+pub use snapshot::Snapshot;
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -4,6 +4,7 @@ mod force;
 mod moving;
 mod rebalance;
 mod rebuild;
+mod recover;
 mod status;
 
 use anyhow::Result;
@@ -96,6 +97,7 @@ Example:
 
     ForceLeader(force::ForceLeader),
     RebuildQuorum(rebuild::RebuildQuorum),
+    Recover(recover::Recover),
 }
 
 /// One node for orders, and all of them for their replicas.
@@ -151,6 +153,7 @@ impl ClusterCommand {
             Verb::Voters { nodes } => voters(open()?, nodes),
             Verb::ForceLeader(force) => force.run(&mut open()?),
             Verb::RebuildQuorum(rebuild) => rebuild.run(json),
+            Verb::Recover(recover) => recover.run(&connect, json),
         }
     }
 }

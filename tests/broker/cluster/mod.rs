@@ -8,5 +8,6 @@ mod hung_nodes;
 mod operating;
 mod outages;
 mod rebalancing;
+mod selecting;
 mod tables;
 mod transactions;

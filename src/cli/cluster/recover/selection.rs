@@ -1,0 +1,239 @@
+//! Choosing the candidates to produce: those that the cluster neither has, nor has removed.
+//!
+//! Records are compared by a hash of their contents, with all that the cluster has written since
+//! the divergence. Equal records are counted, so one that was produced twice is recovered twice.
+//! The hashes of the shorter side are kept in memory. If they are too many, they are divided into
+//! rounds, each of which reads both logs. The offsets that are chosen take a bit each.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+use serde::Serialize;
+use twox_hash::XxHash3_128;
+
+use super::candidates::{Candidates, transaction_of};
+use super::divergence::Divergence;
+use super::served::ServedLog;
+use crate::record::{Outcome, StoredRecord};
+use crate::types::{Offset, ProducerId, Timestamp, TopicConfig};
+
+/// Their hashes take up to 100 MB. All records of one key of a compacted topic share a round.
+const ROUND_RECORDS: u64 = 200_000;
+
+/// What becomes of a partition's records. `--json` prints these names.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Tally {
+    /// The cluster lacks them.
+    pub missing: u64,
+    /// The cluster has them.
+    pub present: u64,
+    /// The cluster has a later record of their key.
+    pub superseded: u64,
+    /// Their transaction was aborted, or had not ended.
+    pub uncommitted: u64,
+    /// The cluster has removed records that would tell whether they are missing.
+    pub doubtful: u64,
+}
+
+#[derive(Default)]
+pub struct Selection {
+    pub tally: Tally,
+    /// A bit for each offset, by the offset divided by 128.
+    chosen: BTreeMap<i64, u128>,
+}
+
+#[derive(Clone, Copy)]
+struct Hashed {
+    offset: Offset,
+    contents: u128,
+    /// Set if a later record of the key replaces this one.
+    key: Option<u128>,
+}
+
+/// The records whose hashes leave the remainder `number`.
+#[derive(Clone, Copy)]
+struct Round {
+    number: u64,
+    of: u64,
+}
+
+/// What the cluster has written since the divergence, of the records of one round.
+#[derive(Default)]
+struct Sightings {
+    /// Whether only the entries that the maps have already are of interest.
+    is_narrowed: bool,
+    copies: HashMap<u128, u32>,
+    /// The offset and the contents of each key's last record.
+    latest: HashMap<u128, Option<(Offset, u128)>>,
+    /// Whether compaction has removed any record.
+    has_gaps: bool,
+}
+
+impl Selection {
+    /// With `force`, doubtful records count as missing.
+    pub fn make(
+        candidates: &Candidates,
+        served: &mut ServedLog,
+        divergence: Divergence,
+        force: bool,
+    ) -> Result<Selection> {
+        let (config, start, now) = (served.config.clone(), served.bounds.start, Timestamp::now());
+        let mut selection = Selection::default();
+        selection.tally.uncommitted = candidates.uncommitted_records;
+        let first = candidates.first().min(divergence.served);
+        let written = (served.bounds.end.0 - first.max(start).0).max(0) as u64;
+        let rounds = candidates.count.min(written).div_ceil(ROUND_RECORDS).max(1);
+        for round in (0..rounds).map(|number| Round { number, of: rounds }) {
+            let each = |served: &mut ServedLog, visit: &mut dyn FnMut(Hashed, Timestamp)| {
+                candidates.read(served, |record| {
+                    let hashed = Hashed::of(&record, &config);
+                    if round.has(&hashed) {
+                        visit(hashed, record.timestamp);
+                    }
+                    Ok(())
+                })
+            };
+            let mut seen = Sightings::default();
+            if candidates.count < written {
+                seen.is_narrowed = true;
+                each(served, &mut |record, _| seen.look_for(record))?;
+            }
+            if !(seen.is_narrowed && seen.copies.is_empty()) {
+                seen.read(served, first, divergence.served, round)?;
+            }
+            // Where a key's last record in the cluster is a candidate, an earlier run got so far,
+            // and the key's later records are still to come.
+            let mut reached = HashMap::new();
+            if !seen.latest.is_empty() {
+                each(served, &mut |record, _| {
+                    if seen.latest_of(record).is_some_and(|(_, it)| it == record.contents) {
+                        reached.insert(record.key, record.offset);
+                    }
+                })?;
+            }
+            each(served, &mut |record, time| {
+                // A tombstone is later than the record, and stays for this long at least.
+                let is_old = now.since(time) > config.delete_retention_ms;
+                let may_be_deleted = start > divergence.served || (seen.has_gaps && is_old);
+                let is_rewritten = (seen.latest_of(record))
+                    .is_some_and(|(at, _)| at >= divergence.served || at > record.offset);
+                let is_doubtful = record.offset < start
+                    || (record.key.is_some() && !is_rewritten && may_be_deleted);
+                if let Some(copies @ 1..) = seen.copies.get_mut(&record.contents) {
+                    *copies -= 1;
+                    selection.tally.present += 1;
+                } else if is_rewritten
+                    && reached.get(&record.key).is_none_or(|at| record.offset <= *at)
+                {
+                    selection.tally.superseded += 1;
+                } else if is_doubtful && !force {
+                    selection.tally.doubtful += 1;
+                } else {
+                    selection.tally.missing += 1;
+                    let Offset(offset) = record.offset;
+                    *selection.chosen.entry(offset / 128).or_default() |= 1 << (offset % 128);
+                }
+            })?;
+        }
+        Ok(selection)
+    }
+
+    pub fn has(&self, Offset(offset): Offset) -> bool {
+        self.chosen.get(&(offset / 128)).is_some_and(|bits| bits >> (offset % 128) & 1 == 1)
+    }
+}
+
+impl Round {
+    fn has(self, record: &Hashed) -> bool {
+        record.key.unwrap_or(record.contents) as u64 % self.of == self.number
+    }
+}
+
+impl Sightings {
+    fn look_for(&mut self, record: Hashed) {
+        self.copies.entry(record.contents).or_default();
+        if let Some(key) = record.key {
+            self.latest.entry(key).or_default();
+        }
+    }
+
+    /// Notes keys from `first` on, and copies from `since` on. Records of aborted transactions do
+    /// not count, and those of open ones do.
+    fn read(
+        &mut self,
+        served: &mut ServedLog,
+        first: Offset,
+        since: Offset,
+        round: Round,
+    ) -> Result<()> {
+        let config = served.config.clone();
+        let mut open = HashMap::<ProducerId, Vec<Hashed>>::new();
+        served.read(first..served.bounds.end, |batch| {
+            let header = &batch.header;
+            self.has_gaps |=
+                header.next_offset() > since && header.record_count() <= header.last_offset_delta();
+            if let Some(marker) = header.marker() {
+                let ended = open.remove(&marker.producer.id);
+                let committed = ended.filter(|_| marker.outcome == Outcome::Commit);
+                committed.into_iter().flatten().for_each(|record| self.note(record, since));
+                return Ok(());
+            }
+            for record in batch.records()?.iter().map(|record| Hashed::of(record, &config)) {
+                match transaction_of(header) {
+                    _ if !(round.has(&record) && self.concerns(&record)) => {}
+                    Some(id) => open.entry(id).or_default().push(record),
+                    None => self.note(record, since),
+                }
+            }
+            Ok(())
+        })?;
+        open.into_values().flatten().for_each(|record| self.note(record, since));
+        Ok(())
+    }
+
+    fn concerns(&self, record: &Hashed) -> bool {
+        !self.is_narrowed
+            || self.copies.contains_key(&record.contents)
+            || record.key.is_some_and(|key| self.latest.contains_key(&key))
+    }
+
+    fn note(&mut self, record: Hashed, since: Offset) {
+        if !self.is_narrowed {
+            self.look_for(record);
+        }
+        if let Some(copies) =
+            self.copies.get_mut(&record.contents).filter(|_| record.offset >= since)
+        {
+            *copies = copies.saturating_add(1);
+        }
+        if let Some(latest) = record.key.and_then(|key| self.latest.get_mut(&key)) {
+            *latest = (*latest).max(Some((record.offset, record.contents)));
+        }
+    }
+
+    fn latest_of(&self, record: Hashed) -> Option<(Offset, u128)> {
+        *self.latest.get(&record.key?)?
+    }
+}
+
+impl Hashed {
+    fn of(record: &StoredRecord, config: &TopicConfig) -> Hashed {
+        let mut bytes = Vec::new();
+        // Such a topic gives a recovered record a new time.
+        if !config.log_append_time {
+            bytes.extend(record.timestamp.0.to_le_bytes());
+        }
+        let headers = record.headers.iter();
+        let headers = headers.flat_map(|it| [Some(it.name.as_bytes()), it.value.as_deref()]);
+        for field in [record.key.as_deref(), record.value.as_deref()].into_iter().chain(headers) {
+            bytes.extend(field.map_or(-1, |field| field.len() as i64).to_le_bytes());
+            bytes.extend_from_slice(field.unwrap_or_default());
+        }
+        let key = record.key.as_deref().filter(|_| config.compact || config.table);
+        Hashed {
+            offset: record.offset,
+            contents: XxHash3_128::oneshot(&bytes),
+            key: key.map(XxHash3_128::oneshot),
+        }
+    }
+}

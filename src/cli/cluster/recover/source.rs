@@ -1,0 +1,142 @@
+//! Recovering one partition: finding the divergence, choosing the records, and producing them.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::candidates::Candidates;
+use super::divergence::Divergence;
+use super::report::{Report, Row, shown};
+use super::selection::{Selection, Tally};
+use super::served::ServedLog;
+use super::{Recover, agrees};
+use crate::cli::connect::Connect;
+use crate::cli::output::{counted, word};
+use crate::client::{Cluster, Producer, Topic};
+use crate::offline::HeldLog;
+use crate::record::{Record, StoredRecord};
+use crate::types::{TopicId, is_internal};
+
+/// What a node holds of one partition.
+pub struct Source<'a> {
+    pub path: &'a Path,
+    pub topic: &'a str,
+    pub index: u32,
+    pub id: Option<TopicId>,
+    pub log: &'a HeldLog,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// The end of a log, which a follower cut off.
+    Cut,
+    /// A log whose topic the cluster lacked, without having deleted it.
+    Lost,
+    /// A log in a copy of a node's files.
+    Copied,
+}
+
+impl Source<'_> {
+    /// Produces what the cluster's `topic` lacks, if the flags allow that, and adds to the report.
+    pub fn recover(
+        &self,
+        topic: Option<Topic>,
+        flags: &Recover,
+        connect: &Connect,
+        cluster: &mut Cluster,
+        report: &mut Report,
+    ) -> Result<()> {
+        let &Source { path, topic: name, index, log, kind, .. } = self;
+        if log.spans().is_empty() {
+            return Ok(());
+        }
+        if is_internal(name) {
+            report.internal_topics.insert(name.into());
+            return Ok(());
+        }
+        let topic = match topic.filter(|it| it.indexes().contains(&(index as i32))) {
+            Some(topic) => topic,
+            None if flags.dry_run => return self.foresee(report),
+            None => bail!("the cluster lacks this partition; create it, with its settings"),
+        };
+        let is_same_topic = topic.id == self.id.map(|id| id.0);
+        let served = &mut ServedLog::open(cluster, topic, index as i32)?;
+        let divergence = match kind {
+            Kind::Copied => Divergence::find(log, served)?,
+            Kind::Cut if is_same_topic => Divergence::of_cut(log, served)?,
+            Kind::Cut | Kind::Lost => Divergence::unknown(log),
+        };
+        let candidates = Candidates::scan(log, divergence.held, served)?;
+        for finding in &candidates.damage {
+            report.problem(&finding.path, unreadable(&finding.detail));
+        }
+        let selection = Selection::make(&candidates, served, divergence, flags.force)?;
+        let tally = selection.tally;
+        if tally.doubtful > 0 {
+            let problem = format!(
+                "the cluster may have deleted {} or their keys, since retention or compaction has \
+                 removed what would tell; add --force to recover them all the same",
+                counted(tally.doubtful, "record")
+            );
+            report.problem(path, problem);
+        }
+        if candidates.count == 0 && tally.missing + tally.present == 0 {
+            return Ok(());
+        }
+        let row = report.partitions.len();
+        report.partitions.push(self.row(divergence, tally));
+        if tally.missing == 0 || !flags.produces() {
+            return Ok(());
+        }
+        let is_created = report.topics.iter().any(|it| it.topic == name && it.had == 0);
+        if kind == Kind::Copied && !(is_same_topic || divergence.is_certain || is_created) {
+            let question = format!(
+                "The cluster's topic {} may be a new one by that name. Add {} of the old one to \
+                 its partition {index}?",
+                word(name),
+                counted(tally.missing, "record")
+            );
+            ensure!(
+                agrees(flags.yes, &question),
+                "the cluster's topic may be a new one by that name; answer y, or add --yes"
+            );
+        }
+        let mut producer = Producer::new(connect.cluster()?, name, candidates.compression)?;
+        let sent = candidates.read(served, |record| {
+            let StoredRecord { offset, timestamp, key, value, headers } = record;
+            if selection.has(offset) {
+                let record = Record { key, value, headers, timestamp: Some(timestamp) };
+                producer.send(record, Some(index as i32), offset.0 as u64)?;
+            }
+            Ok(())
+        });
+        let sent = sent.and_then(|()| Ok(producer.flush()?));
+        report.partitions[row].recovered = producer.acknowledged();
+        sent.context("not all records were produced")?;
+        ensure!(producer.acknowledged() == tally.missing, "the cluster's log changed meanwhile");
+        Ok(())
+    }
+
+    /// In a dry run, counts the records of a partition that the cluster does not have yet.
+    fn foresee(&self, report: &mut Report) -> Result<()> {
+        let candidates = Candidates::of_node(self.log, self.log.start)?;
+        let uncommitted = candidates.uncommitted_records;
+        let tally =
+            Tally { missing: candidates.count - uncommitted, uncommitted, ..Tally::default() };
+        report.partitions.push(self.row(Divergence::unknown(self.log), tally));
+        for finding in &candidates.damage {
+            report.problem(&finding.path, unreadable(&finding.detail));
+        }
+        Ok(())
+    }
+
+    fn row(&self, divergence: Divergence, tally: Tally) -> Row {
+        let (source, topic, from) = (shown(self.path), self.topic.into(), divergence.held.0);
+        Row { source, topic, partition: self.index, from, recovered: 0, tally }
+    }
+}
+
+pub fn unreadable(detail: &str) -> String {
+    format!("it is damaged ({detail}), so records may be left out; delete it to give them up")
+}
