@@ -1,13 +1,12 @@
-"""What is done to the cluster. The seed decides every choice and pause, though not the races."""
+"""What goes wrong with processes and the network, until `heal`."""
 
 import signal
 from collections.abc import Callable, Sequence
-from random import Random
 
 from .network import CLIENTS, PEER_PORT, Network
 from .nodes import Cluster, Node
 
-# The nodes come shuffled, and the first is the victim. A fault returns what it did.
+# The nodes come shuffled, and the first is the victim, which runs. A fault returns what it did.
 Fault = Callable[[Network, Sequence[Node]], str]
 
 
@@ -87,41 +86,27 @@ def peer_port_out(network: Network, nodes: Sequence[Node]) -> str:
     return f"node {nodes[0].id} reaches no peer port"
 
 
-# Each with its weight.
-FAULTS: dict[str, tuple[Fault, int]] = {
-    "kill": (kill, 4),
-    "terminate": (terminate, 2),
-    "pause": (pause, 3),
-    "kill-all": (kill_all, 1),
-    "wipe": (wipe, 2),
-    "isolate": (isolate, 2),
-    "split": (split, 2),
-    "cut-link": (cut_link, 1),
-    "one-way": (one_way, 1),
-    "peer-port-in": (peer_port_in, 1),
-    "peer-port-out": (peer_port_out, 1),
+PROCESS_FAULTS: dict[str, Fault] = {
+    "kill": kill,
+    "terminate": terminate,
+    "pause": pause,
+    "kill-all": kill_all,
+    "wipe": wipe,
 }
-OVERLAP_SHARE = 0.3
+NETWORK_FAULTS: dict[str, Fault] = {
+    "isolate": isolate,
+    "split": split,
+    "cut-link": cut_link,
+    "one-way": one_way,
+    "peer-port-in": peer_port_in,
+    "peer-port-out": peer_port_out,
+}
 
 
-def plan(random: Random, count: int, kinds: Sequence[str]) -> list[list[str]]:
-    """Episodes, whose faults overlap and are healed together.
-
-    A wipe opens its episode, so that it can wait for a whole cluster. It could otherwise take the
-    last in-sync replica, which is outside the guarantee.
-    """
-    episodes: list[list[str]] = []
-    for kind in random.choices(kinds, [FAULTS[it][1] for it in kinds], k=count):
-        if episodes and kind != "wipe" and random.random() < OVERLAP_SHARE:
-            episodes[-1].append(kind)
-        else:
-            episodes.append([kind])
-    return episodes
-
-
-def heal(network: Network, cluster: Cluster) -> None:
+def heal(network: Network, cluster: Cluster) -> set[str]:
+    """Returns the labels of the network's faults that dropped a packet."""
     cluster.check_alive()
-    network.heal()
+    labels = network.heal()
     for node in cluster.nodes:
         node.send(signal.SIGCONT)
     cluster.launch()
@@ -129,3 +114,4 @@ def heal(network: Network, cluster: Cluster) -> None:
         if node.is_stopping:
             node.await_exit()
     cluster.launch()
+    return labels

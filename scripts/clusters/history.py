@@ -38,14 +38,11 @@ class Anomaly(NamedTuple):
 class History:
     # How many records each producer sent.
     sent: dict[int, int] = field(default_factory=dict)
-    # The offset is negative where the answer to a repeated batch did not give it.
+    # The offset is negative where librdkafka gave none; see `unplaced`.
     acknowledged: list[Entry] = field(default_factory=list)
     # Each consumer's reads from one assignment of a partition to the next, in order.
     reads: dict[str, list[Entry]] = field(default_factory=dict)
     commits: list[Position] = field(default_factory=list)
-    # Commits that failed, or took so long that the client may have sent them on several
-    # connections. A copy on an abandoned connection may take effect after a later commit.
-    stragglers: list[Position] = field(default_factory=list)
     lookups: list[Position] = field(default_factory=list)
     # The whole topic, as read after the last fault was healed.
     log: list[Entry] = field(default_factory=list)
@@ -55,8 +52,10 @@ class History:
         yield from ((reader, it) for reader, reads in self.reads.items() for it in reads)
 
     def summary(self) -> str:
+        implied = sum(it.offset < 0 for it in self.acknowledged)
         return (
-            f"{sum(self.sent.values())} records sent, {len(self.acknowledged)} acknowledged, "
+            f"{sum(self.sent.values())} records sent, {len(self.acknowledged)} acknowledged "
+            f"({implied} without an offset), "
             f"{len(self.log)} in the final log; {sum(map(len, self.reads.values()))} reads, "
             f"{len(self.commits)} commits, {len(self.lookups)} look-ups of offsets"
         )
@@ -67,6 +66,20 @@ def lost(history: History) -> Iterator[str]:
     for witness, it in history.witnessed():
         if not (it in placed if it.offset >= 0 else (it.partition, it.value) in kept):
             yield f"{witness} saw {it}, which the final log lacks"
+
+
+def unplaced(history: History) -> Iterator[str]:
+    """librdkafka reports no offset for a batch that failed, if the next one's success shows that it
+    was stored. That is the only excuse, so a later record must have been given an offset.
+    """
+    placed: dict[tuple[int, int], int] = defaultdict(int)
+    for it in history.acknowledged:
+        if it.offset >= 0:
+            stream = it.partition, it.value.producer
+            placed[stream] = max(placed[stream], it.value.number)
+    for it in history.acknowledged:
+        if it.offset < 0 and placed[it.partition, it.value.producer] <= it.value.number:
+            yield f"{it} was acknowledged without an offset, and no later record had one"
 
 
 def repeated(history: History) -> Iterator[str]:
@@ -112,17 +125,16 @@ def jumped(history: History) -> Iterator[str]:
 
 def rewound(history: History) -> Iterator[str]:
     promised: dict[tuple[str, int], int] = {}
-    late = {(it.group, it.partition, it.offset) for it in history.stragglers}
     events = [*((it, True) for it in history.commits), *((it, False) for it in history.lookups)]
     for it, is_commit in sorted(events):
         floor = promised.get((it.group, it.partition), it.offset)
         if is_commit:
             promised[it.group, it.partition] = max(floor, it.offset)
-        elif it.offset < floor and (it.group, it.partition, it.offset) not in late:
+        elif it.offset < floor:
             yield f"a look-up found {it} after offset {floor} was committed"
 
 
-RULES = [lost, repeated, invented, reordered, contested, jumped, rewound]
+RULES = [lost, unplaced, repeated, invented, reordered, contested, jumped, rewound]
 
 
 def check(history: History) -> list[Anomaly]:

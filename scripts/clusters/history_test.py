@@ -31,9 +31,17 @@ class Checker(unittest.TestCase):
         self.assertEqual(kinds(History(reads={"r": entries(A, B)}, log=entries(A))), {"lost"})
 
     def test_a_record_acknowledged_without_an_offset_must_be_somewhere(self) -> None:
-        acknowledged = [Entry(0, -1, A), Entry(0, -1, B)]
+        acknowledged = [Entry(0, -1, A), Entry(0, 1, B)]
         self.assertEqual(kinds(History(acknowledged=acknowledged, log=entries(A, B))), set())
-        self.assertEqual(kinds(History(acknowledged=acknowledged, log=entries(A))), {"lost"})
+        self.assertEqual(kinds(History(acknowledged=acknowledged, log=entries(A, B)[1:])), {"lost"})
+
+    def test_only_a_later_record_with_an_offset_excuses_one_without(self) -> None:
+        acknowledged = [Entry(0, 0, A), Entry(0, -1, B)]
+        self.assertEqual(kinds(History(acknowledged=acknowledged, log=entries(A, B))), {"unplaced"})
+
+    def test_an_acknowledged_offset_must_hold_its_record(self) -> None:
+        history = History(acknowledged=[Entry(0, 0, B)], log=entries(A, B))
+        self.assertEqual(kinds(history), {"contested", "lost"})
 
     def test_a_record_stored_twice_is_repeated(self) -> None:
         self.assertEqual(kinds(History(log=entries(A, B, B))), {"repeated"})
@@ -62,10 +70,3 @@ class Checker(unittest.TestCase):
             (Position(2, "g", 0, -1001), {"rewound"}),
         ]:
             self.assertEqual(kinds(History(commits=commits, lookups=[lookup])), expected)
-
-    def test_a_straggling_commit_explains_its_own_offset_and_no_other(self) -> None:
-        commits, stragglers = [Position(2, "g", 0, 9)], [Position(1, "g", 0, 5)]
-        for offset, expected in (5, set()), (4, {"rewound"}):
-            lookups = [Position(3, "g", 0, offset)]
-            history = History(commits=commits, stragglers=stragglers, lookups=lookups)
-            self.assertEqual(kinds(history), expected)

@@ -6,6 +6,7 @@ nothing is left however the script ends.
 
 import ctypes
 import os
+import re
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -53,6 +54,8 @@ class Network:
         self.nodes = [Node(id, f"{SUBNET}.{id}", PORT, folder) for id in range(1, count + 1)]
         self.holders = [self.plug_in(it) for it in self.nodes]
         self.filtered: set[Node] = set()
+        # The name under which new rules count the packets that they drop.
+        self.label = ""
 
     def plug_in(self, node: Node) -> subprocess.Popen[bytes]:
         """Returns the process that keeps the namespace while the node is down."""
@@ -84,12 +87,20 @@ class Network:
     def deafen(self, node: Node, senders: Iterable[str], only: str = "") -> None:
         """Drops what reaches `node` from these hosts, or the part that matches `only`."""
         self.filtered.add(node)
-        rule = f"add rule ip chaos input ip saddr {{ {', '.join(senders)} }} {only} drop"
+        packets = f"ip saddr {{ {', '.join(senders)} }} {only}"
+        # The newest rule goes first, so that an earlier one cannot take all of its packets.
+        rule = f'insert rule ip chaos input {packets} counter drop comment "{self.label}"'
         feed([*node.launcher, "nft", "-f", "-"], rule)
 
-    def heal(self) -> None:
+    def heal(self) -> set[str]:
+        """Returns the labels of the rules that dropped a packet."""
+        labels: set[str] = set()
         while self.filtered:
-            feed([*self.filtered.pop().launcher, "nft", "-f", "-"], "flush table ip chaos")
+            nft = [*self.filtered.pop().launcher, "nft"]
+            rules = subprocess.check_output([*nft, "list table ip chaos"], text=True)
+            labels.update(re.findall(r'packets [1-9].* comment "(.*)"', rules))
+            feed([*nft, "-f", "-"], "flush table ip chaos")
+        return labels
 
     def close(self) -> None:
         for holder in self.holders:

@@ -19,7 +19,7 @@ from pathlib import Path
 from benchmarks import wire
 
 PATIENCE = 90
-# From one node's port for clients to the next one's. Its peers and its metrics take the two after.
+# From one node's port for clients to the next one's. Peers, metrics and Redis take the three after.
 PORT_STRIDE = 10
 
 
@@ -36,12 +36,20 @@ class Node:
         self.launcher: list[str] = []
         self.flags: list[str] = []
         self.process: subprocess.Popen[bytes] | None = None
-        self.is_stopping = False
+        self.is_stopping = self.is_paused = False
+        # The operator keeps it down, so `Cluster.launch` leaves it out.
+        self.is_held = False
+        # The operator expects it to exit by itself, and deals with that.
+        self.may_exit = False
+
+    @property
+    def is_running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
 
     def launch(self, serve: Sequence[str]) -> None:
         command = [*self.launcher, "setpriv", "--pdeathsig", "KILL", *serve, *self.flags]
         command += ["--node-id", str(self.id), "--data-dir", str(self.data)]
-        command += ["--listen", self.address, "--cluster-listen", self.peer_address]
+        command += ["--listen", self.address]
         command += ["--metrics-listen", f"{self.host}:{self.port + 2}"]
         environment = {key: it for key, it in os.environ.items() if not key.startswith("CORELOG_")}
         with self.log.open("a") as log:
@@ -53,13 +61,15 @@ class Node:
     def send(self, how: signal.Signals) -> None:
         if self.process:
             self.is_stopping |= how == signal.SIGTERM
+            if how in (signal.SIGSTOP, signal.SIGCONT):
+                self.is_paused = how == signal.SIGSTOP
             self.process.send_signal(how)
 
     def kill(self) -> None:
         if self.process:
             self.process.kill()
             self.process.wait()
-        self.process, self.is_stopping = None, False
+        self.process, self.is_stopping, self.is_paused = None, False, False
 
     def wipe(self) -> None:
         self.kill()
@@ -72,38 +82,55 @@ class Node:
                 status = self.process.wait(PATIENCE)
             except subprocess.TimeoutExpired:
                 raise self.trouble(f"still runs {PATIENCE} s after SIGTERM") from None
-            if status not in (0, -signal.SIGTERM):
+            if status not in (0, -signal.SIGTERM) and not self.may_exit:
                 raise self.trouble(f"ended with {status} after SIGTERM")
-        self.process, self.is_stopping = None, False
+        self.kill()
 
     def check_alive(self) -> None:
-        if self.process and not self.is_stopping and self.process.poll() is not None:
+        if self.process and not (self.is_running or self.is_stopping or self.may_exit):
             raise self.trouble(f"ended by itself, with {self.process.returncode}")
 
     def trouble(self, what: str) -> Trouble:
         last = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
         return Trouble(f"node {self.id} {what}. The end of {self.log}:\n{last}")
 
-    def get(self, path: str) -> tuple[int, str]:
-        with closing(http.client.HTTPConnection(self.host, self.port + 2, 5)) as server:
+    def get(self, path: str, timeout: float = 5) -> tuple[int, str]:
+        with closing(http.client.HTTPConnection(self.host, self.port + 2, timeout)) as server:
             server.request("GET", path)
             response = server.getresponse()
             return response.status, response.read().decode()
 
-    def connect(self) -> closing[wire.Connection]:
-        return closing(wire.Connection(self.port, self.host, timeout=PATIENCE))
+    def is_ready(self) -> bool:
+        """Does not wait for a node that is paused or cut off."""
+        with suppress(OSError, http.client.HTTPException):
+            return self.is_running and not self.is_paused and self.get("/ready", 0.5)[0] == 200
+        return False
 
-    def partitions(self, topic: str | None = None) -> list[wire.Partition]:
-        with self.connect() as connection:
+    def unready(self) -> str | None:
+        return None if self.is_ready() else f"node {self.id} is not ready"
+
+    def metrics(self) -> dict[str, float]:
+        """Each sample, by its name and labels."""
+        lines = self.get("/metrics")[1].splitlines()
+        samples = (it.rsplit(" ", 1) for it in lines if it and not it.startswith("#"))
+        return {name: float(value) for name, value in samples}
+
+    def connect(self, timeout: float = PATIENCE) -> closing[wire.Connection]:
+        return closing(wire.Connection(self.port, self.host, timeout))
+
+    def partitions(
+        self, topic: str | None = None, timeout: float = PATIENCE
+    ) -> list[wire.Partition]:
+        with self.connect(timeout) as connection:
             return connection.partitions(topic)
 
-    def complaint(self, *, preferred: bool) -> str | None:
+    def complaint(self, *, preferred: bool, timeout: float = 5) -> str | None:
         """What, as this node sees it, keeps the cluster from being whole."""
         try:
-            status, reason = self.get("/ready")
+            status, reason = self.get("/ready", timeout)
             if status != 200:
                 return f"node {self.id} is not ready: {reason.strip()}"
-            for it in self.partitions():
+            for it in self.partitions(timeout=timeout):
                 leaders = it.replicas[:1] if preferred else it.replicas
                 if set(it.in_sync) != set(it.replicas) or it.leader not in leaders:
                     return f"node {self.id} has {it}"
@@ -116,13 +143,23 @@ class Cluster:
     def __init__(self, binary: Path, nodes: Sequence[Node], flags: Sequence[str] = ()) -> None:
         self.binary, self.nodes, self.flags = binary, nodes, list(flags)
         self.bootstrap = ",".join(it.address for it in nodes)
+        self.founders = nodes
 
     def launch(self) -> None:
-        """Starts every node that is down, without waiting."""
-        peers = ",".join(f"{it.id}@{it.peer_address}" for it in self.nodes)
+        """Starts every node that is down and not held, without waiting."""
         for node in self.nodes:
-            if not node.process:
-                node.launch([str(self.binary), "serve", "--peers", peers, *self.flags])
+            if not node.is_held:
+                self.launch_node(node)
+
+    def launch_node(self, node: Node) -> None:
+        """Unless it has been started already."""
+        peers = ",".join(f"{it.id}@{it.peer_address}" for it in self.founders)
+        if not node.process:
+            joining = ["--peers", peers, "--cluster-listen", node.peer_address]
+            node.launch([str(self.binary), "serve", *joining, *self.flags])
+
+    def launch_alone(self, node: Node) -> None:
+        node.launch([str(self.binary), "serve", *self.flags])
 
     def start(self) -> None:
         self.launch()

@@ -26,13 +26,12 @@ from .nodes import Node
 from .threads import PARTITIONS, ClientThreads
 
 REGISTERS_TOPIC = "registers"
-PORT = 6379
 KEYS = 3
 CHECKER = CACHE / "go/linearizable"
 # Between the values that SET writes. No key is incremented so often, so a value names its SET.
 STRIDE = 1_000_000
 # In seconds. The clients all start at the same ticks, or their commands would seldom overlap.
-TICK = 0.1
+TICK = 0.2
 # Some writes wait out the 10 s after which a node refuses them.
 WAIT, LONG_WAIT, LONG_SHARE = 0.7, 12, 0.2
 
@@ -54,9 +53,14 @@ def build_checker() -> None:
     subprocess.run(["go", "build", "-buildvcs=false", "-o", CHECKER], cwd=source, check=True)
 
 
+def port(node: Node) -> int:
+    return node.port + 3
+
+
 def serve_redis(nodes: Sequence[Node]) -> None:
     for node in nodes:
-        node.flags += ["--redis-listen", f"{node.host}:{PORT}", "--redis-topic", REGISTERS_TOPIC]
+        node.flags += ["--redis-listen", f"{node.host}:{port(node)}"]
+        node.flags += ["--redis-topic", REGISTERS_TOPIC]
 
 
 def key_in(partition: int, prefix: str) -> str:
@@ -80,6 +84,7 @@ class Registers(ClientThreads):
         """Moves on to new keys, since each unanswered INCR can excuse a repeated one on its key."""
         numbers = range(len(self.keys), len(self.keys) + KEYS)
         fresh = [key_in(it % PARTITIONS, str(it)) for it in numbers]
+        self.renewed_at = len(self.operations)
         self.keys += fresh
         self.unread += product(self.nodes, fresh)
 
@@ -87,7 +92,7 @@ class Registers(ClientThreads):
         while not self.stop_writing.wait(TICK):
             with (
                 suppress(OSError),
-                closing(resp.Connection(node.host, PORT, WAIT)) as connection,
+                closing(resp.Connection(node.host, port(node), WAIT)) as connection,
             ):
                 while not self.stop_writing.wait(TICK - time.monotonic() % TICK):
                     self.attempt(node, connection, random.choice(commands), self.keys[slot - KEYS])
@@ -114,7 +119,8 @@ class Registers(ClientThreads):
         """Complains unless each key in use has been read and written through each node."""
         self.check_clients()
         wanted = product([it.id for it in self.nodes], self.keys[-KEYS:], ["GET", "INCR"])
-        idle = set(wanted) - {it[:3] for it in self.operations if it.outcome == "done"}
+        recent = self.operations[self.renewed_at :]
+        idle = set(wanted) - {it[:3] for it in recent if it.outcome == "done"}
         return f"Redis clients get no answer for {min(idle)}" if idle else None
 
     def behind(self) -> str | None:
@@ -123,7 +129,7 @@ class Registers(ClientThreads):
         with suppress(OSError):
             while self.unread:
                 node, key = self.unread[-1]
-                with closing(resp.Connection(node.host, PORT, WAIT)) as connection:
+                with closing(resp.Connection(node.host, port(node), WAIT)) as connection:
                     if not self.attempt(node, connection, "GET", key):
                         break
                 self.unread.pop()

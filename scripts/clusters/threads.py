@@ -14,6 +14,8 @@ from .nodes import Trouble
 
 PARTITIONS = 6
 PADDING = b"." * 200
+# A producer whose records never expire, so each must be acknowledged in the end.
+PATIENT = {"enable.idempotence": True, "acks": "all", "message.timeout.ms": 0}
 
 
 def encoded(value: Value) -> bytes:

@@ -15,9 +15,9 @@ from .transactor import ENDINGS, Transactor
 TRANSACTIONS_TOPIC = "transactions"
 PRODUCERS = 3
 FOLLOWERS = 2
-INTERVAL = 0.02
+INTERVAL = 0.1
 # After each transaction, the chance that the next is left open and its id is never used again.
-ORPHAN_SHARE = 0.003
+ORPHAN_SHARE = 0.005
 
 
 class Transactions(ClientThreads):

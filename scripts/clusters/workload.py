@@ -1,6 +1,7 @@
 """Idempotent producers and consumer groups, which write down what they see."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -10,7 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer
 
 from .history import Entry, History, Position, Value
 from .nodes import PATIENCE, Trouble
-from .threads import PARTITIONS, ClientThreads, encoded, entry
+from .threads import PARTITIONS, PATIENT, ClientThreads, encoded, entry
 
 TOPIC = "chaos"
 PRODUCERS = 3
@@ -18,8 +19,10 @@ PRODUCERS = 3
 GROUPS = ["classic", "consumer"]
 MEMBERS = 2
 COMMIT_INTERVAL = 0.5
-# The client drops its connection when a heartbeat has waited for a second.
-SLOW_COMMIT = 0.9
+# In seconds. A client that abandons a connection sends its commit again, and the first copy may
+# still arrive after a later commit. Kafka applies it too, unless its member has left; see
+# scripts/compare-retries. So a commit slow enough for a change of connections is its member's last.
+SLOW_COMMIT = 0.4
 
 
 class Workload(ClientThreads):
@@ -40,9 +43,9 @@ class Workload(ClientThreads):
             else:
                 self.history.acknowledged.append(entry(message))
 
-        # A record never expires, so each must be acknowledged in the end.
-        patient = {"enable.idempotence": True, "acks": "all", "message.timeout.ms": 0}
-        producer = Producer(self.settings(f"producer-{id}") | patient)
+        # The first one's batches time out during most faults, while others are in flight.
+        hasty = {"request.timeout.ms": 500} if id == 0 else {}
+        producer = Producer(self.settings(f"producer-{id}") | PATIENT | hasty)
         for number in count():
             self.history.sent[id] = number + 1
             value = encoded(Value(id, number))
@@ -62,7 +65,11 @@ class Workload(ClientThreads):
                     reads.append(read)
 
     def take_part(self, group: str, member: int) -> None:
-        name, turns = f"{group}-{member}", count()
+        turns = count()
+        while not self.stop_reading.is_set():
+            self.be_member(group, f"{group}-{member}", turns)
+
+    def be_member(self, group: str, name: str, turns: Iterator[int]) -> None:
         reads: dict[int, list[Entry]] = {}
         uncommitted: dict[int, int] = {}
 
@@ -83,7 +90,7 @@ class Workload(ClientThreads):
                     uncommitted[read.partition] = read.offset + 1
                 if uncommitted and time.monotonic() > due:
                     offsets = [TopicPartition(TOPIC, *it) for it in uncommitted.items()]
-                    began, tried = time.monotonic(), dict(uncommitted)
+                    began = time.monotonic()
                     # A refused commit is tried again; only those that succeed are promises.
                     with suppress(KafkaException):
                         answers = consumer.commit(offsets=offsets, asynchronous=False)
@@ -91,10 +98,8 @@ class Workload(ClientThreads):
                         for it in (it for it in answers if it.error is None):
                             self.history.commits.append(note(it.partition, it.offset))
                             uncommitted.pop(it.partition, None)
-                    if uncommitted or time.monotonic() > began + SLOW_COMMIT:
-                        self.history.stragglers += [
-                            Position(began, group, *it) for it in tried.items()
-                        ]
+                    if time.monotonic() > began + SLOW_COMMIT:
+                        return
                     due = time.monotonic() + COMMIT_INTERVAL
 
     def look_up(self, group: str) -> None:
