@@ -102,7 +102,7 @@ def run(old: Path, new: Path, folder: Path) -> list[str]:
 
 def main() -> int:
     options = parse_arguments()
-    new = release_binary(options.binary) if options.binary else release.build()
+    new = release_binary(options.binary) if options.binary else release.build("--bin", "corelog")
     old = release_binary(options.old) if options.old else release.old_binary()
     build_checker()
     return conduct("upgrade", options.dir, lambda it: run(old, new, it))
