@@ -80,7 +80,7 @@ impl Agent {
     }
 
     fn any_peer(&self) -> Option<String> {
-        let (config, image) = (&self.cluster.config, self.quorum().image.borrow());
+        let (config, image) = (&self.cluster.config, self.quorum().image.borrow().clone());
         let voters =
             image.voters.iter().filter_map(|node| Some(&image.registration(*node)?.address));
         let all: Vec<_> =

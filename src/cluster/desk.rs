@@ -8,14 +8,15 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::Agent;
-use crate::controller::{Draft, Image, Record, Reply, Request, Sessions};
+use crate::controller::{Draft, Image, Record, Reply, Request, Sessions, Surplus};
 use crate::io::{self, Signal};
 use crate::types::{Refusal, Refused};
 
 const TICK: Duration = Duration::from_millis(50);
-const COMMIT_PATIENCE: Duration = Duration::from_secs(3);
 /// The requests that wait for a commit. More are told to try again.
 const MAX_WAITING: usize = 4096;
+/// The warnings of one commit that are logged.
+const MAX_WARNINGS: usize = 100;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,7 +36,36 @@ pub struct Desk {
     work: Signal,
 }
 
+impl Desk {
+    /// Sends away whoever waits.
+    pub fn close(&self) {
+        self.sessions.take();
+        self.waiting.take();
+    }
+}
+
 impl Agent {
+    /// Refuses a node that has applied an entry which the cluster lacks.
+    async fn check_history(&self, request: &Request) -> Result<(), Refused> {
+        let (node, position) = match request {
+            Request::Register(application) => (application.node, application.position),
+            Request::Heartbeat { node, position, .. } => (*node, *position),
+            _ => return Ok(()),
+        };
+        let quorum = self.quorum();
+        if !position.is_some_and(|it| self.desk.sessions.borrow().is_some() && quorum.lacks(it)) {
+            return Ok(());
+        }
+        // A controller that has been replaced lacks entries too.
+        if !quorum.confirm_control().await {
+            return Err(Refusal::NoQuorum.because("the controller is being replaced"));
+        }
+        let known = quorum.image.borrow().members.get(&node).map(|it| it.surplus);
+        let surplus = Surplus { diverged: true, ..known.unwrap_or_default() };
+        self.desk.sessions.borrow_mut().iter_mut().for_each(|(_, it)| it.note(node, surplus));
+        Err(Refusal::Diverged.because(format!("node {node} has metadata that the cluster lacks")))
+    }
+
     pub(super) async fn serve_request(&self, request: Request) -> Answer {
         let (desk, quorum) = (&self.desk, self.quorum());
         let other = || quorum.leader().filter(|(node, _)| *node != self.cluster.config.node);
@@ -43,13 +73,22 @@ impl Agent {
         // `control` cannot drop the sessions while its commit hangs, and a node whose heartbeats
         // are answered here does not look for the next controller.
         desk.sessions.borrow_mut().take_if(|_| quorum.term_in_control().is_none());
+        if let Err(refused) = self.check_history(&request).await {
+            return Answer::Refused(refused);
+        }
         let (reply, answer) = oneshot::channel();
         match (&mut *desk.sessions.borrow_mut(), request) {
             (None, _) => return elsewhere(),
             // A heartbeat changes nothing that is stored, so it waits for no disk.
-            (Some((_, sessions)), Request::Heartbeat { node, incarnation, applied }) => {
+            (
+                Some((_, sessions)),
+                Request::Heartbeat { node, incarnation, applied, surplus, .. },
+            ) => {
                 let image = quorum.image.borrow();
                 let heard = sessions.hear(&image, node, incarnation, applied, io::now());
+                if heard.is_ok() && image.members[&node].surplus != surplus {
+                    sessions.note(node, surplus);
+                }
                 return heard
                     .map_or_else(Answer::Refused, |()| Answer::Reply(image.revision, Reply::Done));
             }
@@ -109,17 +148,21 @@ impl Agent {
                     .map(|(request, reply)| (draft.handle(request, sessions, now), reply))
                     .collect()
             };
-            let records = draft.into_records();
+            let (warnings, records) = (std::mem::take(&mut draft.warnings), draft.into_records());
             let (revision, news) =
                 (image.revision + records.len() as u64, describe(&image, &records));
             if !records.is_empty() {
                 let commit = quorum.commit(image.revision, records);
                 drop(image);
-                if !matches!(io::timeout_at(now + COMMIT_PATIENCE, commit).await, Some(Ok(true))) {
+                if !matches!(
+                    io::timeout_at(now + config.call_timeout(), commit).await,
+                    Some(Ok(true))
+                ) {
                     continue;
                 }
             }
             news.iter().for_each(|line| tracing::info!("{line}"));
+            warnings.iter().take(MAX_WARNINGS).for_each(|line| tracing::warn!("{line}"));
             for (outcome, reply) in answers {
                 drop(reply.send(
                     outcome.map_or_else(Answer::Refused, |reply| Answer::Reply(revision, reply)),
@@ -145,8 +188,11 @@ impl Agent {
             loop {
                 io::sleep(TICK / 2).await;
                 if quorum.term_in_control().is_some()
-                    && let Some(Err(error)) =
-                        io::timeout_at(io::now() + COMMIT_PATIENCE, quorum.adjust_seats()).await
+                    && let Some(Err(error)) = io::timeout_at(
+                        io::now() + self.cluster.config.call_timeout(),
+                        quorum.adjust_seats(),
+                    )
+                    .await
                 {
                     tracing::debug!("the voters stay as they are for now: {error}");
                 }
@@ -166,6 +212,7 @@ fn describe(image: &Image, records: &[Record]) -> Vec<String> {
                 (false, false) => format!("node {node} is fenced, as its heartbeats have stopped"),
             })
         }
+        Record::Version(version) => Some(format!("the cluster version is now {version}")),
         _ => None,
     };
     records.iter().filter_map(line).collect()

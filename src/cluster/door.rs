@@ -42,14 +42,15 @@ impl Agent {
         if dialer.lineage.is_none() && self.cluster.node.was_member() {
             return Ok(());
         }
-        match (dialer.hear(&link).await?, self.quorum.get(), self.doors.get()) {
+        let (caller, purpose) = dialer.hear(&link).await?;
+        match (purpose, self.quorum.get(), self.doors.get()) {
             (Purpose::Survey, ..) => {
                 Dialer::welcome(&link).await?;
-                answer_calls(&link, async |()| self.standing()).await?;
+                answer_calls(&link, async |()| self.standing(caller)).await?;
             }
-            (Purpose::Quorum, Some(quorum), _) => {
+            (Purpose::Quorum, Some(_), _) => {
                 Dialer::welcome(&link).await?;
-                answer_calls(&link, async |envelope| quorum.answer(envelope).await).await?;
+                answer_calls(&link, async |envelope| self.quorum().answer(envelope).await).await?;
             }
             (Purpose::Controller, Some(_), _) => {
                 Dialer::welcome(&link).await?;
@@ -67,7 +68,8 @@ impl Agent {
             }
             // Nodes with as many cores place alike, so the records seldom change cores.
             (Purpose::Replication { shard, incarnation, .. }, _, Some(doors))
-                if incarnation == dialer.incarnation =>
+                // A fenced node may lead in a history that the cluster has lost.
+ if incarnation == dialer.incarnation && self.cluster.image().is_live(caller) =>
             {
                 drop(doors[shard % doors.len()].try_send(link.park()));
             }

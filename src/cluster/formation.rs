@@ -6,68 +6,32 @@
 //! | is new | all answer, are new and list the same nodes | the one with topics, or else the lowest id, founds a cluster |
 //! | is a member | most are in another cluster | it stops |
 //! | is a member | one is in a rebuilt quorum | it drops its part of the old one, and keeps its records |
-//! | has damaged files of the quorum | one is the controller | the same |
+//! | has damaged or stale files of the quorum | one is the controller | the same |
+//! | has been removed | | it stops |
 //!
 //! Founding needs every peer. A majority of wiped nodes would otherwise start a second cluster.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::Duration;
 
+use futures_lite::future;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::Agent;
+use super::membership::{MemberFile, Membership};
+use super::vacating::OLD_COPY;
 use super::witness::Testimony;
-use crate::controller::{Run, Seat};
 use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::{Caller, Failure, Lineage, Purpose};
-use crate::quorum::{FORMAT, Shelf};
-use crate::types::{Error, NodeId, PartitionId, Refusal, Result};
+use crate::quorum::{REACHED, Shelf, Stamp};
+use crate::types::{Error, NodeId, Refusal, Result};
 
-const PATIENCE: Duration = Duration::from_millis(500);
-/// A node that starts this often without getting in counts as one that has lost its data.
-const MAX_RUNS: usize = 10_000;
-
-/// What a data directory knows of its place in a cluster.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Membership {
-    pub node: NodeId,
-    pub lineage: Lineage,
-    pub seat: Seat,
-    /// Its last run that is known to have registered, and every run since. The last is this one.
-    pub runs: Vec<Run>,
-    /// Empty unless this node is founding the cluster.
-    pub founders: BTreeSet<NodeId>,
-    /// Whether its other files of the quorum are to go, and its seat with them.
-    #[serde(default)]
-    pub vacating: bool,
-    /// The replicas that it has lost with one of its drives. It tells the controller when it
-    /// registers, which takes it out of their in-sync sets.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub lost: Vec<PartitionId>,
-    /// Whether the cluster has gone on without metadata that this node knows to be committed.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub diverged: bool,
-}
-
-impl Membership {
-    /// `None` if a repair has given it up.
-    pub fn parse(path: &Path, contents: &[u8]) -> Result<Option<Membership>> {
-        FORMAT.open_json(path, contents)
-    }
-
-    pub fn to_bytes(identity: Option<&Membership>) -> Vec<u8> {
-        FORMAT.seal_json(&identity)
-    }
-
-    /// Makes the node count as one that has lost data, until it has registered.
-    pub fn forget_runs(&mut self) {
-        self.runs = vec![Run::NONE];
-    }
-}
+/// How long the other peers are waited for, once most have answered.
+const GRACE: Duration = Duration::from_millis(250);
 
 /// A node's answer to a survey.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,6 +44,9 @@ pub struct Standing {
     pub(super) controller: Option<(NodeId, String)>,
     /// Only from the controller.
     pub(super) testimony: Option<Testimony>,
+    /// The stamp that it remembers of the node that asks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    remembered: Option<Stamp>,
 }
 
 type Survey = Vec<(NodeId, String, Result<Standing, Failure>)>;
@@ -89,10 +56,11 @@ fn rejected(message: String) -> Error {
 }
 
 impl Agent {
-    pub(super) fn standing(&self) -> Standing {
+    pub(super) fn standing(&self, caller: NodeId) -> Standing {
         let (config, routes) = (&self.cluster.config, self.cluster.node.routes.load());
         Standing {
             node: config.node,
+            remembered: self.quorum.get().and_then(|quorum| quorum.remembered(caller)),
             lineage: self.cluster.lineage(),
             peers: config.peers.keys().copied().collect(),
             has_topics: routes.partition_count() > 0,
@@ -103,17 +71,27 @@ impl Agent {
         }
     }
 
-    async fn survey(&self) -> Survey {
+    /// With `needs_all`, it waits for each peer however many have answered.
+    async fn survey(&self, needs_all: bool) -> Survey {
         let (config, caller) =
             (&self.cluster.config, Caller::new(self.dialer.borrow().clone(), Purpose::Survey));
+        let others = || config.peers.iter().filter(|(node, _)| **node != config.node);
+        let (answered, most) = (watch::Sender::new(0), others().count().div_ceil(2));
         let ask = async |(node, address): (&NodeId, &String)| {
-            (*node, address.clone(), caller.call(address, &(), PATIENCE).await)
+            let late = async {
+                let _ = answered.subscribe().wait_for(|count| !needs_all && *count >= most).await;
+                io::sleep(GRACE).await;
+                Err(Failure::Unreachable(std::io::ErrorKind::TimedOut.into()))
+            };
+            let answer = future::or(caller.call(address, &(), config.call_timeout()), late).await;
+            answered.send_modify(|count| *count += usize::from(answer.is_ok()));
+            (*node, address.clone(), answer)
         };
-        join_all(config.peers.iter().filter(|(node, _)| **node != config.node).map(ask)).await
+        join_all(others().map(ask)).await
     }
 
     /// The node's identity, with this run durably added to it.
-    pub(super) async fn find_cluster(&self, own_cluster: Uuid) -> Result<(Shelf, Membership)> {
+    pub(super) async fn find_cluster(&self, own_cluster: Uuid) -> Result<MemberFile> {
         let (home, me) = (self.cluster.node.home(), self.cluster.config.node);
         let found = if self.cluster.node.was_member() {
             None
@@ -121,7 +99,7 @@ impl Agent {
             Some(self.find_first_cluster(own_cluster).await?)
         };
         let shelf = Shelf::open(home.clone()).await?;
-        let mut identity = match found {
+        let mut identity: Membership = match found {
             Some(identity) => identity,
             None => match shelf.get(MEMBERSHIP).await?.ok_or(Error::Closed)? {
                 Some(identity) => identity,
@@ -134,33 +112,50 @@ impl Agent {
                 "{dir} is node {node}'s; start with --node-id {node}, or with an empty directory"
             )));
         }
-        if let Some(rebuilt) = self.check_peers(identity.lineage, &self.survey().await)? {
+        if identity.removed {
+            return Err(self.removal());
+        }
+        let survey = self.survey(false).await;
+        identity.begin_run();
+        // These files may know none of today's voters, or be from when the node was the only one.
+        let answers = survey.iter().filter_map(|(.., answer)| answer.as_ref().ok());
+        let mut witnesses = answers.filter(|it| it.lineage == Some(identity.lineage));
+        let age = identity.age();
+        if let Some(it) = witnesses.find(|it| it.remembered.is_some_and(|it| age.is_stale(it))) {
+            tracing::warn!("{OLD_COPY}: node {} has seen this node with later files", it.node);
+            identity.stale = true;
+        }
+        if let Some(rebuilt) = self.check_peers(identity.lineage, &survey)? {
             tracing::warn!("the quorum has been rebuilt, and this node joins the new one");
             (identity.lineage, identity.vacating) = (rebuilt, true);
+            if !identity.diverged {
+                shelf.remove([REACHED.into()]).await?;
+            }
         }
-        if identity.vacating || self.must_vacate(&shelf, &identity).await? {
-            self.vacate(&shelf, &mut identity).await?;
+        identity.vacating = identity.vacating || self.must_vacate(&shelf, &identity).await?;
+        let file = MemberFile::new(shelf, identity);
+        match file.get().vacating {
+            true => file.vacate().await?,
+            false => drop(file.change(|_| {}).await?),
         }
-        identity.runs.drain(..usize::from(identity.runs.len() >= MAX_RUNS));
-        identity.runs.push(Run(io::random().max(1)));
-        shelf.put(MEMBERSHIP, &identity).await?;
-        Ok((shelf, identity))
+        Ok(file)
+    }
+
+    pub(super) fn removal(&self) -> Error {
+        let message = format!(
+            "node {} has been removed from the cluster; to let it join again, empty its data \
+             directories",
+            self.cluster.config.node
+        );
+        Refusal::Removed.because(message).into()
     }
 
     async fn find_first_cluster(&self, own_cluster: Uuid) -> Result<Membership> {
-        let me = self.standing();
-        let identity = |lineage, founders| Membership {
-            node: me.node,
-            lineage,
-            seat: Seat::new(me.node, io::random()),
-            runs: vec![Run::NONE],
-            vacating: false,
-            lost: Vec::new(),
-            diverged: false,
-            founders,
-        };
+        let me = self.standing(self.cluster.config.node);
+        let identity = |lineage, founders| Membership::new(me.node, lineage, founders);
+        let mut needs_all = false;
         loop {
-            let survey = self.survey().await;
+            let survey = self.survey(std::mem::replace(&mut needs_all, true)).await;
             let answers = || survey.iter().filter_map(|(.., answer)| answer.as_ref().ok());
             let count = |lineage: &Lineage| {
                 answers()
@@ -234,7 +229,7 @@ impl Agent {
             io::sleep(self.cluster.config.timing.session).await;
             let lost = |view: &crate::replication::View| view.adrift || view.incarnation.is_none();
             if lost(&self.cluster.view.borrow())
-                && self.check_peers(own, &self.survey().await)?.is_some()
+                && self.check_peers(own, &self.survey(false).await)?.is_some()
             {
                 return Err(rejected(
                     "the quorum has been rebuilt; start this node again to join it".into(),

@@ -4,8 +4,9 @@ use openraft::raft::{AppendEntriesResponse, SnapshotResponse, VoteResponse};
 use openraft::{Entry, LogId, Vote};
 use serde_json::{Value, json};
 
+use super::Membership;
 use super::desk::Answer;
-use super::formation::{Membership, Standing};
+use super::formation::Standing;
 use crate::controller::{Record, Reply, Request, Seat};
 use crate::peer::Purpose;
 use crate::quorum::{Envelope, Types};

@@ -56,7 +56,8 @@ impl Agent {
                 checked = if mirrored && count == 0 { view.image.revision } else { checked };
             }
             let behind = |it: &Assignment| {
-                it.leader.is_some() && it.origin().contains(&me) && !it.in_sync.contains(&me)
+                let is_out = it.leader.is_some() && !it.in_sync.contains(&me);
+                (is_out && it.origin().contains(&me)) || it.unproven.contains(&me)
             };
             let seated = !view.image.voters.contains(&me) || self.quorum().has_vote();
             caught_up = caught_up
@@ -87,6 +88,7 @@ impl Agent {
     fn problem(&self, view: &View, caught_up: bool) -> Option<String> {
         Some(match self.quorum().check() {
             Err(error) => format!("{error}; check the first data directory's drive, and restart"),
+            Ok(()) if self.cluster.surplus().diverged => super::session::DIVERGED.into(),
             Ok(()) if view.adrift => {
                 "it has lost touch with the controller, and takes no records".into()
             }

@@ -1,16 +1,20 @@
 //! Keeping the engine's topics as the image has them.
 //!
 //! The engine knows every topic, and gives a drive and a shard only to the partitions that this
-//! node holds. Its files go only for a deletion that the image records.
+//! node holds. Its files go only for a deletion that the image records. The records of a partition
+//! that the image merely lacks, as after a rebuilt quorum, are set aside first.
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::Agent;
 use crate::controller::{Image, Incarnation};
+use crate::engine::Shard;
 use crate::io;
+use crate::log::{self, LostTopic};
 use crate::metadata::{Mirror, MirroredTopic};
-use crate::types::{NodeId, Result};
+use crate::shard::Route;
+use crate::types::{NodeId, PartitionId, Result};
 
 impl Agent {
     pub(super) async fn mirror(self: Rc<Self>, incarnation: Incarnation) {
@@ -33,9 +37,24 @@ impl Agent {
 
     async fn mirror_once(&self, image: &Image, last: &mut Option<Mirror>) -> Result<()> {
         let (node, wanted) = (&self.cluster.node, wanted(image, self.cluster.config.node));
-        let known: Vec<_> = node.routes.load().sorted().iter().map(|it| it.id).collect();
-        let deleted: Vec<_> =
-            known.into_iter().filter(|id| image.deleted.contains_key(id)).collect();
+        let (routes, mut deleted) = (node.routes.load_full(), Vec::new());
+        let known: Vec<_> = routes.sorted().into_iter().cloned().collect();
+        drop(routes);
+        for route in known {
+            let count = image.topics.get(&route.id).map(|topic| topic.partitions.len());
+            if image.deleted.contains_key(&route.id) {
+                deleted.push(route.id);
+            } else if count.is_none_or(|count| count < route.partitions.len()) {
+                match self.set_aside(&route, count).await {
+                    Ok(()) => deleted.extend(count.is_none().then_some(route.id)),
+                    Err(error) => tracing::error!(
+                        "the cluster lacks records of topic {:?}, which stay where they are, as \
+                         they cannot be set aside: {error}",
+                        route.name
+                    ),
+                }
+            }
+        }
         if deleted.is_empty() && last.as_ref() == Some(&wanted) {
             return Ok(());
         }
@@ -44,6 +63,23 @@ impl Agent {
         }
         node.mirror(wanted.clone()).await?;
         *last = Some(wanted);
+        Ok(())
+    }
+
+    /// Empties the partitions beyond the `count` that the image has, or all if it lacks the topic.
+    async fn set_aside(&self, route: &Route, count: Option<usize>) -> Result<()> {
+        let (partitions, settings) = (route.partitions.len() as u32, route.settings.clone());
+        let topic = count.is_none().then_some(LostTopic { partitions, settings });
+        let beyond = (0..).zip(&route.partitions).skip(count.unwrap_or(0));
+        for (index, placement) in beyond.filter(|(_, placement)| placement.placed) {
+            let (id, topic) = (PartitionId { topic: route.id, index }, topic.clone());
+            let orphan = async move |shard: Rc<Shard>| {
+                let (done, emptied) = log::awaited();
+                shard.partition(id)?.orphan(topic, done);
+                emptied.await
+            };
+            self.cluster.node.mailbox(placement.shard).call(orphan).await?;
+        }
         Ok(())
     }
 }

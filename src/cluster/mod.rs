@@ -13,11 +13,14 @@ mod formation;
 #[cfg(test)]
 mod forms;
 mod health;
+mod membership;
 mod mirror;
 mod observing;
 mod relay;
 mod rescue;
 mod session;
+mod surplus;
+mod vacating;
 mod witness;
 
 use std::cell::{OnceCell, RefCell};
@@ -26,23 +29,25 @@ use std::rc::Rc;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use futures_util::future::try_join;
+use futures_lite::future;
+use futures_util::future::{join3, try_join};
 use tokio::sync::{SetOnce, mpsc, watch};
 
 pub use catalog::{Catalog, Replicas};
 
-pub use formation::Membership;
+pub use membership::Membership;
 pub use relay::{Answers, Service};
 pub use rescue::{Rescue, set_aside_node};
 
-use crate::controller::{Image, Timing};
+use crate::controller::{Image, Report, Timing};
 use crate::engine::{Engine, Node};
 use crate::io;
 use crate::peer::{Caller, Dialer, Lineage, Lines, Network, Parked, Purpose};
 use crate::quorum::Quorum;
 use crate::replication::{self, Throttle, View};
 use crate::shard::{self, Inbox, Mailbox, Thread};
-use crate::types::{Error, NodeId, Result, ShardId};
+use crate::types::{Error, NodeId, Refusal, Result, ShardId};
+use membership::MemberFile;
 
 /// Reports that wait for the controller. More are dropped, and made again later.
 const MAX_REPORTS: usize = 65_536;
@@ -60,6 +65,13 @@ pub struct Config {
     pub max_lag: Duration,
     /// In bytes a second, for replicas that a reassignment adds.
     pub reassignment_rate: u64,
+}
+
+impl Config {
+    /// For one call to another node with its dial, or for one commit.
+    fn call_timeout(&self) -> Duration {
+        (self.timing.session * 3 / 2).max(Duration::from_secs(3))
+    }
 }
 
 /// The way to the cluster, from any thread.
@@ -85,13 +97,23 @@ struct Agent {
     cluster: Arc<Cluster>,
     dialer: RefCell<Dialer>,
     /// These are set once the node has found its cluster.
-    quorum: OnceCell<Quorum>,
+    quorum: Latest,
     controller: OnceCell<Caller>,
     lines: OnceCell<Lines>,
     doors: OnceCell<Vec<mpsc::Sender<Parked>>>,
     desk: desk::Desk,
     /// Where the controller is said to be.
     hint: RefCell<Option<String>>,
+}
+
+/// The node's part in the quorum. A node whose files are stale closes it, and opens another.
+#[derive(Default)]
+struct Latest(RefCell<Option<Rc<Quorum>>>);
+
+impl Latest {
+    fn get(&self) -> Option<Rc<Quorum>> {
+        self.0.borrow().clone()
+    }
 }
 
 impl Cluster {
@@ -120,7 +142,7 @@ impl Cluster {
     /// Looks at the node's part in the quorum, if it has one.
     #[cfg(test)]
     pub async fn inspect<T: Send + 'static>(&self, look: fn(&Quorum) -> T) -> Option<T> {
-        let look = async move |agent: Rc<Agent>| Ok(agent.quorum.get().map(look));
+        let look = async move |agent: Rc<Agent>| Ok(agent.quorum.get().map(|it| look(&it)));
         self.agent.call(look).await.ok().flatten()
     }
 
@@ -177,11 +199,7 @@ impl Cluster {
 
     /// Waits until the node cannot go on as a member, and tells why.
     pub async fn failure(&self) -> Error {
-        futures_lite::future::or(
-            async { self.rejection.wait().await.clone() },
-            self.agent.stopped(),
-        )
-        .await
+        future::or(async { self.rejection.wait().await.clone() }, self.agent.stopped()).await
     }
 
     /// Hands over all that the node leads, if the controller can be reached in time.
@@ -206,7 +224,7 @@ impl Agent {
         let agent = Rc::new(Agent {
             cluster,
             dialer,
-            quorum: OnceCell::new(),
+            quorum: Latest::default(),
             controller: OnceCell::new(),
             lines: OnceCell::new(),
             doors: OnceCell::new(),
@@ -224,14 +242,12 @@ impl Agent {
     }
 
     async fn run(self: Rc<Self>, own_cluster: uuid::Uuid) -> Result<()> {
-        let (cluster, (shelf, identity)) = (&self.cluster, self.find_cluster(own_cluster).await?);
-        self.dialer.borrow_mut().lineage = Some(*cluster.lineage.get_or_init(|| identity.lineage));
+        let (cluster, file) = (&self.cluster, self.find_cluster(own_cluster).await?);
+        self.dialer.borrow_mut().lineage =
+            Some(*cluster.lineage.get_or_init(|| file.get().lineage));
         let dialer = self.dialer.borrow().clone();
-        let quorum = Quorum::open(shelf.clone(), identity.seat, dialer.clone()).await?;
-        if !identity.founders.is_empty() {
-            quorum.found(&cluster.config.address).await?;
-        }
-        self.quorum.get_or_init(|| quorum);
+        self.remove_unfinished_copies().await;
+        io::spawn(self.clone().count_surplus());
         self.controller.get_or_init(|| Caller::new(dialer.clone(), Purpose::Controller));
         self.lines.get_or_init(|| Lines::new(dialer.clone()));
 
@@ -251,21 +267,74 @@ impl Agent {
         }
         self.doors.get_or_init(|| doors);
 
-        io::spawn(self.clone().control());
-        io::spawn(self.clone().keep_seats());
-        io::spawn(self.clone().observe());
         let member = async {
-            let incarnation = self.register(&shelf, identity).await?;
-            io::spawn(self.clone().publish_images(incarnation));
-            io::spawn(self.clone().mirror(incarnation));
-            io::spawn(self.clone().forward_reports(incarnation, outgoing));
-            io::spawn(self.clone().watch_health(context.reports));
-            self.send_heartbeats(incarnation).await
+            let Err(error) = self.take_part(&file, context.reports, outgoing).await;
+            if error.refusal() == Some(Refusal::Removed) {
+                file.change(|identity| identity.removed = true).await?;
+                return Err::<(), _>(self.removal());
+            }
+            Err(error)
         };
         try_join(member, self.watch_for_rebuilds()).await.map(drop)
     }
 
-    fn quorum(&self) -> &Quorum {
+    /// Opens the quorum and registers, again on a new seat if the node's files turn out to be stale.
+    async fn take_part(
+        self: &Rc<Self>,
+        file: &MemberFile,
+        reports: mpsc::Sender<Report>,
+        outgoing: mpsc::Receiver<Report>,
+    ) -> Result<std::convert::Infallible> {
+        let mut channel = Some((reports, outgoing));
+        loop {
+            if file.get().stale {
+                self.vacate_stale(file).await?;
+            }
+            let quorum = self.open_quorum(file).await?;
+            let member = async {
+                quorum.until_checked().await;
+                let incarnation = self.register(file).await?;
+                let (reports, outgoing) = channel.take().expect("a run registers once");
+                io::spawn(self.clone().publish_images(incarnation));
+                io::spawn(self.clone().mirror(incarnation));
+                io::spawn(self.clone().forward_reports(incarnation, outgoing));
+                io::spawn(self.clone().watch_health(reports));
+                future::or(self.send_heartbeats(file, incarnation), self.advance_stamp(file)).await
+            };
+            let control = async {
+                join3(self.clone().control(), self.clone().keep_seats(), self.clone().observe())
+                    .await;
+                future::pending().await
+            };
+            let stale = async { Ok(quorum.run().await) };
+            let member = async { member.await.map(|never| match never {}) };
+            let evidence: String = future::or(stale, future::or(member, control)).await?;
+            quorum.close().await;
+            self.desk.close();
+            tracing::warn!("{}: {evidence}", vacating::OLD_COPY);
+            file.change(|identity| identity.stale = true).await?;
+            if channel.is_none() {
+                let message =
+                    "this node's files are an old copy; start it again, and it catches up";
+                return Err(Refusal::Invalid.because(message).into());
+            }
+        }
+    }
+
+    async fn open_quorum(&self, file: &MemberFile) -> Result<Rc<Quorum>> {
+        let (config, identity, dialer) =
+            (&self.cluster.config, file.get(), self.dialer.borrow().clone());
+        let (listed, session) = (config.peers.clone(), config.timing.session);
+        let quorum =
+            Rc::new(Quorum::open(&file.shelf, identity.age(), dialer, listed, session).await?);
+        if !identity.founders.is_empty() {
+            quorum.found(&config.address).await?;
+        }
+        self.quorum.0.replace(Some(quorum.clone()));
+        Ok(quorum)
+    }
+
+    fn quorum(&self) -> Rc<Quorum> {
         self.quorum.get().expect("the node has found its cluster")
     }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::formation::Membership;
+use super::Membership;
 use super::witness::{self, PATIENCE, RETRY, Testimony};
 use crate::engine::files::SET_ASIDE;
 use crate::engine::{Engine, MEMBERSHIP, QUORUM_DIRECTORY, lock};

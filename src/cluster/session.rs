@@ -1,20 +1,20 @@
 //! This run of the node, as the controller knows it: registering, heartbeats, reports and leaving.
 
+use std::convert::Infallible;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
 use super::Agent;
-use super::formation::Membership;
+use super::membership::{MemberFile, Membership};
 use crate::access::Access;
 use crate::controller::{
     Application, Genesis, Incarnation, Registration, Reply, Report, Request, Run, TopicRequest,
 };
-use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::PROTOCOL;
-use crate::quorum::Shelf;
 use crate::types::{Refusal, Result, Scope};
 
 const HEARTBEATS_PER_SESSION: u32 = 8;
@@ -22,14 +22,13 @@ const HEARTBEATS_PER_SESSION: u32 = 8;
 const SESSIONS_UNTIL_ADRIFT: u32 = 3;
 const PATIENCE: Duration = Duration::from_secs(4);
 const REPORTS_PER_REQUEST: usize = 16_384;
+pub(super) const DIVERGED: &str = "the cluster has gone on without changes that this node knows \
+    to be committed, so the node keeps its files and stays out; stop it, and run `corelog cluster \
+    recover` on its data directories";
 
 impl Agent {
-    pub(super) async fn register(
-        &self,
-        shelf: &Shelf,
-        mut identity: Membership,
-    ) -> Result<Incarnation> {
-        let config = &self.cluster.config;
+    pub(super) async fn register(&self, file: &MemberFile) -> Result<Incarnation> {
+        let (config, identity) = (&self.cluster.config, file.get());
         let (&run, earlier) = identity.runs.split_last().expect("this run is listed");
         let (address, listeners, rack) =
             (config.address.clone(), config.listeners.clone(), config.rack.clone());
@@ -53,7 +52,14 @@ impl Agent {
             earlier_runs: earlier.to_vec(),
             genesis: self.genesis(&identity).await?,
             access,
+            position: self.quorum().position(),
+            was_member: identity.has_registered(),
+            lost: identity.lost.clone(),
         };
+        // A controller of an earlier version knows only of nodes that have lost everything.
+        if !identity.lost.is_empty() && application.position.is_none() {
+            application.earlier_runs = vec![Run::NONE];
+        }
         self.set_problem(Some("it is registering with the controller".into()));
         let mut contested_since = None;
         let incarnation = loop {
@@ -76,6 +82,7 @@ impl Agent {
                     contested_since = None;
                     self.set_problem(Some(refused.to_string()));
                 }
+                Err(refused) if refused.kind == Refusal::Diverged => self.stay_out(file).await?,
                 // The other process may be dead, and not fenced yet.
                 Err(refused) if refused.kind == Refusal::DuplicateNode => {
                     if io::now() - *contested_since.get_or_insert(io::now())
@@ -88,10 +95,40 @@ impl Agent {
                 Err(refused) => return Err(refused.into()),
             }
         };
-        (identity.runs, identity.founders) = (vec![run], Default::default());
-        shelf.put(MEMBERSHIP, &identity).await?;
+        self.quorum().set_age(file.change(|identity| identity.on_registered(incarnation)).await?);
+        self.cluster.observed.diverged.store(false, Relaxed);
         self.dialer.borrow_mut().incarnation = incarnation.0;
         Ok(incarnation)
+    }
+
+    /// The caller goes on asking, so that each controller learns of it.
+    async fn stay_out(&self, file: &MemberFile) -> Result<()> {
+        self.cluster.view.send_if_modified(|view| view.incarnation.take().is_some());
+        if !self.cluster.surplus().diverged {
+            file.change(|identity| identity.diverged = true).await?;
+            self.cluster.observed.diverged.store(true, Relaxed);
+            tracing::error!("{DIVERGED}");
+        }
+        self.set_problem(Some(DIVERGED.into()));
+        io::sleep(self.cluster.config.timing.session / 2).await;
+        Ok(())
+    }
+
+    /// Makes every earlier copy of the node's files out of date, for as long as those change.
+    pub(super) async fn advance_stamp(&self, file: &MemberFile) -> Result<Infallible> {
+        let (ports, mut last) = (&self.cluster.node.ports, None);
+        loop {
+            io::sleep(self.cluster.config.timing.session).await;
+            let writes: u64 = ports.iter().map(|port| port.metrics.journal_writes.get()).sum();
+            let now = self.quorum().position().map(|position| (position, writes));
+            // A drive that has failed shows in the node's health.
+            if now != last
+                && let Ok(age) = file.change(|identity| identity.serial += 1).await
+            {
+                self.quorum().set_age(age);
+                last = now;
+            }
+        }
     }
 
     async fn genesis(&self, identity: &Membership) -> Result<Option<Genesis>> {
@@ -134,12 +171,18 @@ impl Agent {
         }
     }
 
-    /// Ends only if another process has taken this node's place.
-    pub(super) async fn send_heartbeats(&self, incarnation: Incarnation) -> Result<()> {
+    /// Ends only if the node has been removed, or another process has taken its place.
+    pub(super) async fn send_heartbeats(
+        &self,
+        file: &MemberFile,
+        incarnation: Incarnation,
+    ) -> Result<Infallible> {
         let (cluster, session) = (&self.cluster, self.cluster.config.timing.session);
         let (mut mirrored, mut answered) = (cluster.mirrored.subscribe(), io::now());
         // A revision that the node has not acted on, and since when.
         let mut owed: Option<(u64, Instant)> = None;
+        // Short, so that a dead connection costs no session. It grows on a slow network.
+        let mut patience = session / 4;
         loop {
             let (began, applied) = (io::now(), *mirrored.borrow_and_update());
             owed.take_if(|(revision, _)| *revision <= applied);
@@ -147,13 +190,29 @@ impl Agent {
             let stuck =
                 owed.is_some_and(|(_, since)| began - since > cluster.node.options.stall_deadline);
             if !stuck && self.quorum().check().is_ok() {
+                let (node, surplus) = (cluster.config.node, cluster.surplus());
+                let position = self.quorum().position();
                 let heartbeat =
-                    Request::Heartbeat { node: cluster.config.node, incarnation, applied };
-                match self.ask(&heartbeat, session / 4, began + session / 2).await {
+                    Request::Heartbeat { node, incarnation, applied, position, surplus };
+                match self.ask(&heartbeat, patience, began + 2 * patience).await {
                     Ok((revision, _)) => {
-                        (answered, owed) = (began, owed.or(Some((revision, began))))
+                        (answered, owed) = (began, owed.or(Some((revision, began))));
+                        patience = (2 * (io::now() - began)).clamp(session / 4, session);
+                        if surplus.diverged {
+                            file.change(|identity| identity.diverged = false).await?;
+                            cluster.observed.diverged.store(false, Relaxed);
+                            cluster.view.send_modify(|view| view.incarnation = Some(incarnation));
+                        }
                     }
-                    Err(refused) if refused.kind == Refusal::NoQuorum => {}
+                    Err(refused) if refused.kind == Refusal::NoQuorum => {
+                        patience = session.min(2 * patience)
+                    }
+                    // A node from a backup may take itself for the controller, beside the real one.
+                    Err(refused) if refused.kind == Refusal::Diverged => {
+                        if cluster.view.borrow().adrift {
+                            self.stay_out(file).await?
+                        }
+                    }
                     Err(refused) => return Err(refused.into()),
                 }
             }

@@ -6,21 +6,15 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::Agent;
-use super::formation::{Membership, Standing};
-use crate::controller::{Image, Seat};
-use crate::engine::MEMBERSHIP;
-use crate::io;
+use super::formation::Standing;
+use crate::controller::Image;
 use crate::peer::{Caller, Dialer, Lineage, Purpose};
-use crate::quorum::{Shelf, Stored};
-use crate::types::{Error, NodeId, Refusal, Result};
+use crate::types::{Error, NodeId};
 
 /// How long a damaged node waits for a controller that it can rely on.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) const RETRY: Duration = Duration::from_millis(250);
-const CALL_PATIENCE: Duration = Duration::from_secs(1);
-/// By then a controller no longer counts on answers from this node's last run.
-const SILENCE: Duration = Duration::from_secs(2);
+const CALL_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What a controller that is in touch with a majority says of the nodes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,47 +67,4 @@ pub(super) async fn hear(
     let unlisted = unlisted.map(|(_, address)| address).collect();
     answers.extend(ask(&unlisted).await);
     answers.into_iter().find_map(|it| it.lineage.zip(it.testimony))
-}
-
-impl Agent {
-    /// Whether this node's part of the quorum is damaged and may be dropped. If it may not, the
-    /// node stops, and the files stay for a rebuild.
-    pub(super) async fn must_vacate(&self, shelf: &Shelf, identity: &Membership) -> Result<bool> {
-        let stored = Stored::parse(&shelf.path(""), &shelf.files().await?)?;
-        let Some(damage) = stored.damage.first().map(describe) else { return Ok(false) };
-        self.set_problem(Some(format!(
-            "it is asking whether the quorum works without it: {damage}"
-        )));
-        let began = io::now();
-        io::sleep(SILENCE).await;
-        while io::now() - began < PATIENCE {
-            let (dialer, own) = (self.dialer.borrow().clone(), identity.lineage);
-            if let Some((lineage, _)) = hear(dialer, self.cluster.config.peers.clone()).await
-                && lineage == own
-            {
-                tracing::warn!(
-                    "this node drops its damaged part of the quorum, and gets it again from the \
-                     others; its records stay"
-                );
-                return Ok(true);
-            }
-            io::sleep(RETRY).await;
-        }
-        let message = format!(
-            "{damage}. No quorum works without this node, so `corelog repair` would not bring it \
-             back; start the other voters and then this node, or see `corelog cluster \
-             rebuild-quorum` if they are lost"
-        );
-        Err(Refusal::NoQuorum.because(message).into())
-    }
-
-    /// Drops the node's part of the quorum. A seat is never used again once a file of it has gone.
-    pub(super) async fn vacate(&self, shelf: &Shelf, identity: &mut Membership) -> Result<()> {
-        identity.vacating = true;
-        shelf.put(MEMBERSHIP, identity).await?;
-        shelf.remove(shelf.names().await?.into_iter().filter(|name| name != MEMBERSHIP)).await?;
-        (identity.seat, identity.vacating) = (Seat::new(identity.node, io::random()), false);
-        identity.founders.clear();
-        Ok(())
-    }
 }

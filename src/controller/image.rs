@@ -3,12 +3,21 @@
 //! It changes only by applying records, which cannot fail. A clone shares the topics.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Access, Edit};
 use crate::types::{LeaderEpoch, NodeId, PartitionId, Refusal, Refused, TopicId, TopicSettings};
+
+/// The cluster version from which nodes prove the age of their files, and logs are compared.
+pub const GUARDED: u32 = 2;
+
+/// Fields that a later version has added are left out while they say nothing.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 /// One run of a node's process: the revision at which it registered. 0 is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -65,9 +74,7 @@ pub struct Registration {
     /// Each listener's name, host and port, as clients are told them.
     pub listeners: Vec<(String, String, u16)>,
     pub rack: Option<String>,
-    /// The newest version of the peer protocol that it speaks. It is stored for later releases, and
-    /// this one does not read it: a record or a topic setting of a later version must wait until
-    /// every node has registered with that.
+    /// The newest version of the peer protocol that it speaks.
     #[serde(default)]
     pub protocol: u32,
 }
@@ -86,6 +93,18 @@ pub struct Member {
     pub draining: bool,
     /// The defaults that were set for this node alone.
     pub settings: TopicSettings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub surplus: Surplus,
+}
+
+/// What a node holds that the cluster lacks, as it last said.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Surplus {
+    /// Whether it has applied metadata that the cluster has lost, and so stays out.
+    pub diverged: bool,
+    /// The records that it has set aside: those known to be committed, and those that may be.
+    pub committed: u64,
+    pub uncertain: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,7 +115,7 @@ pub struct Topic {
     pub partitions: Vec<Assignment>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     /// The first is the preferred leader.
     pub replicas: Vec<NodeId>,
@@ -108,6 +127,19 @@ pub struct Assignment {
     /// The last epoch whose leader was forced, and so may lack committed records.
     pub forced: LeaderEpoch,
     pub reassignment: Option<Box<Reassignment>>,
+    /// The members of `in_sync` that have restarted since a leader last saw their logs. Their files
+    /// may be older than they were, so they are elected only by comparing logs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unproven: Vec<NodeId>,
+    /// The last epoch whose leader was elected in that way.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compared: LeaderEpoch,
+    /// The epoch in which each replica was added, apart from the partition's first ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub joined: BTreeMap<NodeId, LeaderEpoch>,
+    /// The epochs that a rebuilt quorum has skipped, and that the lost one may have used.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgotten: Range<LeaderEpoch>,
 }
 
 /// While it lasts, the replicas are those of both lists.
@@ -144,12 +176,14 @@ pub enum Record {
     Settings(TopicId, TopicSettings),
     Partition(PartitionId, Assignment),
     Deleted(TopicId),
-    /// Every node has seen the deletion.
+    /// Every node has seen the deletion, and many have followed it.
     Forgotten(TopicId),
     Defaults(TopicSettings),
     /// Producer ids below this one may have been issued.
     ProducerIds(i64),
     Access(Vec<Edit>),
+    /// Every node speaks this version of the peer protocol.
+    Version(u32),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -161,20 +195,34 @@ pub struct Image {
     pub voters: BTreeSet<NodeId>,
     pub topics: BTreeMap<TopicId, Arc<Topic>>,
     /// Topics whose files some node may still have, each with the revision of its deletion.
-    pub deleted: BTreeMap<TopicId, u64>,
+    pub deleted: Arc<BTreeMap<TopicId, u64>>,
     pub defaults: TopicSettings,
     pub next_producer_id: i64,
     pub access: Arc<Access>,
     /// The revision that last changed it.
     pub access_revision: u64,
+    /// The cluster version, which is 0 until it first rises. No record or message of a later one
+    /// is made, and no node of an earlier one gets in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: u32,
+    /// The nodes that have been removed, and have not joined again as empty ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removed: BTreeSet<NodeId>,
 }
 
 impl Image {
     pub fn apply(&mut self, record: Record) {
         self.revision += 1;
         match record {
-            Record::Member(node, member) => drop(self.members.insert(node, *member)),
-            Record::Removed(node) => drop(self.members.remove(&node)),
+            Record::Member(node, member) => {
+                self.removed.remove(&node);
+                self.members.insert(node, *member);
+            }
+            Record::Removed(node) => {
+                self.removed.extend(self.is_guarded().then_some(node));
+                self.members.remove(&node);
+            }
+            Record::Version(version) => self.version = version,
             Record::Voters(voters) => self.voters = voters,
             Record::Topic(topic) => drop(self.topics.insert(topic.id, topic)),
             Record::Settings(id, settings) => {
@@ -190,9 +238,9 @@ impl Image {
             }
             Record::Deleted(id) => {
                 self.topics.remove(&id);
-                self.deleted.insert(id, self.revision);
+                Arc::make_mut(&mut self.deleted).insert(id, self.revision);
             }
-            Record::Forgotten(id) => drop(self.deleted.remove(&id)),
+            Record::Forgotten(id) => drop(Arc::make_mut(&mut self.deleted).remove(&id)),
             Record::Defaults(settings) => self.defaults = settings,
             Record::ProducerIds(next) => self.next_producer_id = next,
             Record::Access(edits) => {
@@ -200,6 +248,10 @@ impl Image {
                 self.access_revision = self.revision;
             }
         }
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.version >= GUARDED
     }
 
     pub fn is_live(&self, node: NodeId) -> bool {
@@ -247,8 +299,12 @@ impl Image {
             Some(_) => Err(Refusal::DuplicateNode.because(format!(
                 "another process has registered as node {node}; give each node its own --node-id"
             ))),
-            None => Err(Refusal::DuplicateNode
-                .because(format!("node {node} has been removed from the cluster"))),
+            None => Err(self.removal_of(node)),
         }
+    }
+
+    pub(super) fn removal_of(&self, node: NodeId) -> Refused {
+        let kind = if self.is_guarded() { Refusal::Removed } else { Refusal::DuplicateNode };
+        kind.because(format!("node {node} has been removed from the cluster"))
     }
 }

@@ -1,8 +1,11 @@
 //! Nodes starting, falling silent, coming back and leaving.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::{Application, Draft, Genesis, Incarnation, Member, Record, Reply, Run, Sessions};
+use super::{
+    Application, Draft, GUARDED, Genesis, Incarnation, Member, Record, Reply, Run, Sessions,
+};
 use crate::access::Edit;
 use crate::types::{NodeId, Refusal, Refused};
 
@@ -18,8 +21,19 @@ impl Draft {
         sessions: &mut Sessions,
         now: Instant,
     ) -> Result<Reply, Refused> {
-        let Application { node, registration, replaces, earlier_runs, genesis, access } =
-            application;
+        let Application {
+            node, registration, replaces, earlier_runs, genesis, access, lost, ..
+        } = application;
+        if registration.protocol < self.image.version {
+            return Err(Refusal::Invalid.because(format!(
+                "the cluster has been upgraded to version {} of the peer protocol, and node {node} \
+                 speaks only version {}; install the release that the other nodes run",
+                self.image.version, registration.protocol
+            )));
+        }
+        if application.was_member && self.image.removed.contains(&node) {
+            return Err(self.image.removal_of(node));
+        }
         if self.image.members.is_empty() {
             self.found(
                 node,
@@ -56,17 +70,36 @@ impl Draft {
             }
         }
         let incarnation = Incarnation(self.image.revision + 1);
-        let member = Member { registration: Some(registration), incarnation, left: false, ..known };
+        let mut member =
+            Member { registration: Some(registration), incarnation, left: false, ..known };
+        member.surplus.diverged = false;
         self.record(Record::Member(node, member.into()));
         sessions.hear(&self.image, node, incarnation, 0, now)?;
-        match lost_data {
-            true => self.disqualify(node),
-            false => self.end_terms_of(node),
-        }
+        self.raise_version();
+        let lost = BTreeSet::from_iter(lost);
+        self.disqualify(node, |id| lost_data || lost.contains(&id));
+        self.on_restart(node);
         if self.image.voters.len() < USUAL_VOTERS && known.incarnation == Incarnation(0) {
             self.record(Record::Voters(self.image.voters.iter().copied().chain([node]).collect()));
         }
         Ok(Reply::Registered(incarnation))
+    }
+
+    /// A founder that has never started does not hold it back, and is refused if it is older.
+    pub(super) fn raise_version(&mut self) {
+        let nodes = self.image.members.values().filter_map(|it| it.registration.as_ref());
+        let version = nodes.map(|it| it.protocol).min().unwrap_or(0).min(GUARDED);
+        if version >= GUARDED && version > self.image.version {
+            self.record(Record::Version(version));
+        }
+    }
+
+    pub(super) fn record_surpluses(&mut self, sessions: &mut Sessions) {
+        for (node, surplus) in std::mem::take(&mut sessions.surpluses) {
+            if self.image.is_guarded() && self.image.members.contains_key(&node) {
+                self.change_member(node, |member| member.surplus = surplus);
+            }
+        }
     }
 
     fn found(&mut self, first: NodeId, genesis: Genesis) {
@@ -96,15 +129,20 @@ impl Draft {
         }
     }
 
-    pub(super) fn leave(&mut self, node: NodeId, incarnation: Incarnation) -> Result<(), Refused> {
+    pub(super) fn leave(
+        &mut self,
+        node: NodeId,
+        incarnation: Incarnation,
+        sessions: &mut Sessions,
+        now: Instant,
+    ) -> Result<(), Refused> {
         self.image.check_run(node, incarnation)?;
         self.change_member(node, |member| (member.live, member.left) = (false, true));
-        self.follow_liveness();
+        self.follow_liveness(sessions, now);
         Ok(())
     }
 
-    /// Nodes that fall silent together are fenced together, so that they stay in sync together.
-    pub(super) fn fence_and_unfence(&mut self, sessions: &Sessions, now: Instant) {
+    pub(super) fn fence_and_unfence(&mut self, sessions: &mut Sessions, now: Instant) {
         let turns = |&(&node, member): &(&NodeId, &Member)| match member.live {
             true => sessions.is_silent(node, now),
             false => {
@@ -117,8 +155,8 @@ impl Draft {
         for &node in &turning {
             self.change_member(node, |member| member.live = !member.live);
         }
-        if !turning.is_empty() {
-            self.follow_liveness();
+        if !turning.is_empty() || sessions.is_shrink_due {
+            self.follow_liveness(sessions, now);
         }
     }
 

@@ -3,13 +3,16 @@
 //! The node that leads the quorum is the controller. It turns requests and the passing of time into
 //! records, which every node applies to its [`Image`]. What must stay true:
 //!
-//! 1. A leader is in its partition's in-sync set, unless an operator has forced it.
+//! 1. A leader is in its partition's in-sync set.
 //! 2. Only a partition's leader adds to that set, and only a replica in the run in
-//!    which it caught up.
+//!    which it caught up or showed that it has more than the leader.
 //! 3. The set is never emptied, except of a replica that has lost its data.
 //! 4. An epoch has one leader, in one run of its process.
+//! 5. A replica that has restarted is elected only after a leader has seen its log, or by comparing
+//!    its log with those of the other members.
 
 mod balance;
+mod comparison;
 mod draining;
 mod election;
 mod image;
@@ -25,8 +28,13 @@ mod topics;
 
 use std::time::Instant;
 
-pub use image::{Assignment, Image, Incarnation, Member, Record, Registration, Run, Seat, Topic};
-pub use request::{Application, Genesis, Proposal, Reply, Report, Request, Target, TopicRequest};
+pub use image::{
+    Assignment, GUARDED, Image, Incarnation, Member, Record, Registration, Run, Seat, Surplus,
+    Topic, is_default,
+};
+pub use request::{
+    Application, Genesis, LogEnd, Position, Proposal, Reply, Report, Request, Target, TopicRequest,
+};
 pub use sessions::{Sessions, Timing};
 
 use crate::types::{NodeId, PartitionId, Refusal, Refused};
@@ -38,11 +46,13 @@ pub type Move = (PartitionId, Vec<NodeId>);
 pub struct Draft {
     image: Image,
     records: Vec<Record>,
+    /// What the log is to say once the records are committed.
+    pub warnings: Vec<String>,
 }
 
 impl Draft {
     pub fn new(image: &Image) -> Draft {
-        Draft { image: image.clone(), records: Vec::new() }
+        Draft { image: image.clone(), records: Vec::new(), warnings: Vec::new() }
     }
 
     pub fn into_records(self) -> Vec<Record> {
@@ -67,12 +77,14 @@ impl Draft {
             _ if self.image.members.is_empty() => {
                 Err(Refusal::NoQuorum.because("the cluster is being formed"))
             }
-            Request::Heartbeat { node, incarnation, applied } => {
+            Request::Heartbeat { node, incarnation, applied, .. } => {
                 sessions.hear(&self.image, node, incarnation, applied, now).map(done)
             }
-            Request::Leave { node, incarnation } => self.leave(node, incarnation).map(done),
+            Request::Leave { node, incarnation } => {
+                self.leave(node, incarnation, sessions, now).map(done)
+            }
             Request::Report { node, incarnation, reports } => {
-                self.take_reports(node, incarnation, reports).map(done)
+                self.take_reports((node, incarnation), reports, sessions, now).map(done)
             }
             Request::CreateTopics { .. } if sessions.is_gathering(&self.image, now) => {
                 Err(Refusal::NoQuorum.because("the nodes are still starting"))
@@ -116,7 +128,10 @@ impl Draft {
     /// Plans what the time calls for.
     pub fn tick(&mut self, sessions: &mut Sessions, now: Instant) {
         self.fence_and_unfence(sessions, now);
+        self.record_surpluses(sessions);
         if sessions.is_round_due(now) {
+            self.raise_version();
+            sessions.comparisons.forget_decided(&self.image);
             self.forget_deletions(sessions);
             self.copy_internal_topics();
             self.return_to_preferred(sessions, now);

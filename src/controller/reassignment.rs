@@ -13,6 +13,10 @@ impl Assignment {
         let Some(Reassignment { from, to }) = self.reassignment.as_deref() else { return };
         let in_sync =
             |nodes: &[NodeId]| nodes.iter().filter(|node| self.in_sync.contains(node)).count();
+        // The replicas that go may be the only ones whose files are whole.
+        if !self.unproven.is_empty() {
+            return;
+        }
         let arrived = to.iter().all(|node| from.contains(node) || self.in_sync.contains(node));
         if arrived && in_sync(to) >= in_sync(from).min(to.len()).max(1) {
             self.settle_on(to.clone(), image);
@@ -61,7 +65,7 @@ impl Draft {
                     Refusal::NoReassignment.because("the partition is not being reassigned")
                 );
             }
-            if !from.iter().any(|node| it.in_sync.contains(node)) {
+            if !from.iter().any(|node| it.in_sync.contains(node) && !it.unproven.contains(node)) {
                 let message = "only new replicas are in sync; wait until an old one has caught up";
                 return Err(Refusal::InvalidAssignment.because(message));
             }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Incarnation, Registration, Run};
+use super::{Incarnation, Registration, Run, Seat, Surplus, is_default};
 use crate::access::Edit;
-use crate::types::{NodeId, PartitionId, Refused, TopicId, TopicSettings};
+use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId, Refused, TopicId, TopicSettings};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,6 +16,10 @@ pub enum Request {
         node: NodeId,
         incarnation: Incarnation,
         applied: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        position: Option<Position>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        surplus: Surplus,
     },
     /// The node is about to stop, and gives up all that it leads.
     Leave {
@@ -93,6 +97,24 @@ pub struct Application {
     pub genesis: Option<Genesis>,
     /// The users that it had before it joined. Only a founder's count.
     pub access: Vec<Edit>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub position: Option<Position>,
+    /// Whether its files have been those of a registered node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_member: bool,
+    /// The replicas that it has lost with one of its drives.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost: Vec<PartitionId>,
+}
+
+/// One entry of the quorum's log. No other history has an entry that is equal to it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    pub index: u64,
+    pub term: u64,
+    pub leader: Seat,
+    /// The leader's run. One that has lost its files' latest state may lead the same term twice.
+    pub run: Run,
 }
 
 /// What a cluster starts with: its founders, and all that the first of them held when it was alone.
@@ -132,6 +154,19 @@ pub enum Report {
     InSync(PartitionId, Proposal),
     /// The node cannot keep its replica up, as of this version of the assignment.
     Unfit(PartitionId, u32),
+    /// The node leads in this version, and that other replica has committed records which it lacks.
+    Behind(PartitionId, u32, NodeId),
+    /// The node's log, in this epoch without a leader.
+    End(PartitionId, LeaderEpoch, LogEnd),
+}
+
+/// How far a log has come. Of two, the greater has the later history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogEnd {
+    /// That of its last record.
+    pub epoch: LeaderEpoch,
+    pub end: Offset,
+    pub start: Offset,
 }
 
 /// A leader's new in-sync set. Whether or not it is accepted, the assignment gets a new version.
@@ -139,6 +174,6 @@ pub enum Report {
 pub struct Proposal {
     pub version: u32,
     pub in_sync: Vec<NodeId>,
-    /// The run in which each newcomer caught up.
+    /// The run in which each newcomer, and each unproven member, caught up.
     pub joining: Vec<(NodeId, Incarnation)>,
 }

@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::{Image, Incarnation, Member};
+use super::comparison::Comparisons;
+use super::{Image, Incarnation, Member, Surplus};
 use crate::types::{NodeId, Refused};
 
 /// How often the controller looks through all partitions.
@@ -35,6 +36,11 @@ pub struct Sessions {
     predecessor: Option<NodeId>,
     sessions: BTreeMap<NodeId, Session>,
     next_round: Instant,
+    /// What nodes have said since the last tick.
+    pub(super) surpluses: BTreeMap<NodeId, Surplus>,
+    pub(super) comparisons: Comparisons,
+    /// Whether an in-sync set keeps a fenced node until another member is heard from.
+    pub(super) is_shrink_due: bool,
 }
 
 impl Sessions {
@@ -46,6 +52,10 @@ impl Sessions {
             predecessor,
             sessions: BTreeMap::new(),
             next_round: now + ROUND,
+            surpluses: BTreeMap::new(),
+            comparisons: Comparisons::default(),
+            // The last controller may have left one.
+            is_shrink_due: true,
         }
     }
 
@@ -64,6 +74,15 @@ impl Sessions {
         let since = self.sessions.get(&node).filter(same).map_or(now, |session| session.since);
         self.sessions.insert(node, Session { incarnation, since, heard: now, applied });
         Ok(())
+    }
+
+    pub fn note(&mut self, node: NodeId, surplus: Surplus) {
+        self.surpluses.insert(node, surplus);
+    }
+
+    /// Whether the node was running a moment ago, and is not merely waiting to be fenced.
+    pub(super) fn is_running(&self, node: NodeId, now: Instant) -> bool {
+        self.sessions.get(&node).is_some_and(|it| now - it.heard < self.timing.session / 4)
     }
 
     /// To be called often. After a pause of the controller itself, nobody is blamed for silence.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::*;
-use crate::types::{NodeId, PartitionId, TopicId};
+use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
 
 const SESSION: Duration = Duration::from_secs(2);
 const FIRST: PartitionId = PartitionId { topic: TopicId(Uuid::from_u128(1)), index: 0 };
@@ -80,7 +80,7 @@ impl Story {
             address: id.to_string(),
             listeners: Vec::new(),
             rack: rack.map(Into::into),
-            protocol: 1,
+            protocol: GUARDED,
         };
         let application = Application {
             node,
@@ -89,6 +89,9 @@ impl Story {
             earlier_runs,
             genesis: Some(Genesis::default()),
             access: Vec::new(),
+            position: None,
+            was_member: has_data,
+            lost: Vec::new(),
         };
         self.ask(Request::Register(application.into())).map(|_| self.running.push(id))
     }
@@ -106,6 +109,8 @@ impl Story {
                     node: NodeId(id),
                     incarnation: self.run_of(id),
                     applied: self.image.revision,
+                    position: None,
+                    surplus: Surplus::default(),
                 })
                 .unwrap();
             }
@@ -138,6 +143,13 @@ impl Story {
             incarnation: self.run_of(node.0),
             reports: vec![Report::InSync(FIRST, proposal)],
         }
+    }
+
+    fn report_end(&mut self, id: i32, (epoch, end): (i32, i64)) {
+        let end = LogEnd { epoch: LeaderEpoch(epoch), end: Offset(end), start: Offset(0) };
+        let reports = vec![Report::End(FIRST, self.first().epoch, end)];
+        self.ask(Request::Report { node: NodeId(id), incarnation: self.run_of(id), reports })
+            .unwrap();
     }
 
     fn propose(&mut self, in_sync: &[i32]) {
@@ -178,13 +190,67 @@ fn leadership_leaves_a_silent_node_and_returns_once_it_is_in_sync() {
 }
 
 #[test]
-fn after_all_nodes_fall_together_any_one_of_them_can_lead() {
+fn after_all_nodes_fall_together_the_latest_of_two_logs_leads() {
+    for (first, second, leader) in [((1, 5), (1, 9), 3), ((2, 5), (1, 9), 1), ((1, 5), (1, 5), 1)] {
+        let mut story = Story::new(&[None; 3], 1);
+        story.kill(&[1, 2, 3]);
+        story.start(1, None, true).and(story.start(3, None, true)).unwrap();
+        story.pass(SESSION);
+        story.report_end(1, first);
+        assert_eq!(story.state(), (None, vec![1, 2, 3]));
+        story.report_end(3, second);
+        assert_eq!(story.state(), (Some(leader), vec![1, 3]));
+        assert_eq!(story.first().compared, story.first().epoch);
+    }
+}
+
+#[test]
+fn a_lone_replica_leads_after_five_sessions() {
     let mut story = Story::new(&[None; 3], 1);
     story.kill(&[1, 2, 3]);
-    assert_eq!(story.state(), (None, vec![1, 2, 3]));
     story.start(3, None, true).unwrap();
-    story.pass(SESSION / 4);
+    for _ in 0..5 {
+        story.report_end(3, (1, 5));
+        assert_eq!(story.state(), (None, vec![1, 2, 3]));
+        story.pass(SESSION);
+    }
+    story.report_end(3, (1, 5));
     assert_eq!(story.state(), (Some(3), vec![3]));
+}
+
+#[test]
+fn nodes_that_fall_a_moment_apart_stay_in_sync_together() {
+    let mut story = Story::new(&[None; 4], 1);
+    story.running.retain(|id| *id != 1);
+    story.pass(SESSION / 4);
+    story.kill(&[2, 3]);
+    assert_eq!(story.state(), (None, vec![1, 2, 3]));
+}
+
+#[test]
+fn a_restarted_follower_leads_only_once_a_leader_has_seen_its_log() {
+    let mut story = Story::new(&[None; 3], 1);
+    story.start(2, None, true).unwrap();
+    story.kill(&[1]);
+    assert_eq!((story.state(), &story.first().unproven), ((Some(3), vec![2, 3]), &nodes(&[2])));
+    story.propose(&[2, 3]);
+    story.kill(&[3]);
+    assert_eq!(story.state(), (Some(2), vec![2]));
+}
+
+#[test]
+fn the_version_rises_with_the_last_old_node_and_no_old_one_gets_in_after_that() {
+    let mut story = Story::new(&[None; 3], 1);
+    story.image.version = 0;
+    story.image.members.get_mut(&NodeId(3)).unwrap().registration.as_mut().unwrap().protocol = 1;
+    story.start(1, None, true).unwrap();
+    story.pass(SESSION);
+    assert_eq!((story.image.version, &story.first().unproven), (0, &vec![]));
+
+    story.start(3, None, true).unwrap();
+    assert_eq!(story.image.version, GUARDED);
+    story.image.version += 1;
+    assert!(story.start(4, None, false).unwrap_err().message.contains("install the release"));
 }
 
 #[test]
@@ -332,6 +398,8 @@ fn a_dead_node_is_drained_of_replicas_and_vote_before_it_is_removed() {
     assert_eq!((story.shares(3), story.shares(1)), (vec![0, 6, 6, 6], vec![0, 2, 2, 2]));
     story.ask(remove).unwrap();
     assert_eq!(story.shares(3), [6, 6, 6]);
+    assert_eq!(story.start(1, None, true).unwrap_err().kind, Refusal::Removed);
+    story.start(1, None, false).unwrap();
 }
 
 #[test]

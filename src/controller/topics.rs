@@ -7,24 +7,22 @@ use std::sync::Arc;
 use super::placement::Loads;
 use super::{Assignment, Draft, Image, Record, Reply, Sessions, Target, Topic, TopicRequest};
 use crate::metadata::{PRODUCER_IDS, check_count, check_name, collision_key};
-use crate::types::{
-    Error, LeaderEpoch, NodeId, Refusal, Refused, TopicConfig, TopicId, TopicSettings,
-};
+use crate::types::{Error, NodeId, Refusal, Refused, TopicConfig, TopicId, TopicSettings};
 
 pub(super) const USUAL_REPLICAS: usize = 3;
+/// A node that returns from a backup needs the deletions since. It sets aside a topic whose deletion
+/// is older than these.
+const KEPT_DELETIONS: usize = 10_000;
 
 impl Assignment {
-    /// Epoch 0 is that of a node without a cluster.
     fn new(replicas: Vec<NodeId>, image: &Image) -> Assignment {
         let live: Vec<_> = replicas.iter().copied().filter(|node| image.is_live(*node)).collect();
         Assignment {
             leader: live.first().copied(),
             in_sync: if live.is_empty() { replicas.clone() } else { live },
             replicas,
-            epoch: LeaderEpoch(1),
-            version: 0,
-            forced: LeaderEpoch(0),
-            reassignment: None,
+            epoch: image.first_epoch(),
+            ..Assignment::default()
         }
     }
 }
@@ -131,9 +129,14 @@ impl Draft {
     }
 
     pub(super) fn forget_deletions(&mut self, sessions: &Sessions) {
+        let excess = self.image.deleted.len().saturating_sub(KEPT_DELETIONS);
+        if excess == 0 {
+            return;
+        }
         let seen = self.image.members.keys().map(|node| sessions.applied(*node)).min().unwrap_or(0);
-        for (id, _) in
-            self.image.deleted.clone().into_iter().filter(|(_, revision)| *revision <= seen)
+        let mut deletions = Vec::from_iter(self.image.deleted.iter().map(|(id, at)| (*at, *id)));
+        deletions.sort();
+        for (_, id) in deletions.into_iter().take(excess).filter(|(revision, _)| *revision <= seen)
         {
             self.record(Record::Forgotten(id));
         }

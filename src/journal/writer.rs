@@ -75,6 +75,15 @@ impl Journal {
     /// the journal must not be used again.
     pub async fn write(&mut self, frame: Frame, oldest_needed: Generation) -> Result<()> {
         let Journal { run, generation, position, previous_end, .. } = *self;
+        assert_eq!(
+            frame.generation(),
+            generation,
+            "a frame goes to the file that it was begun for"
+        );
+        assert!(oldest_needed <= generation, "the file that is being written is needed");
+        assert!(position.is_multiple_of(BLOCK as u64), "no frame shares a block with another");
+        let kept = self.finished.front().map_or(generation, |file| file.generation);
+        assert!(oldest_needed >= kept, "a file that has been recycled is never needed again");
         let slices = frame.seal(Header { run, generation, position, previous_end, oldest_needed });
         let len: usize = slices.iter().map(|slice| slice.len()).sum();
         let file = &self.current.as_ref().expect("`begin` opened a file").file;

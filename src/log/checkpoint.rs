@@ -208,7 +208,7 @@ impl Lane {
         self.metrics.checkpoint_lag_percent.set(of_journal.max(of_memory));
     }
 
-    /// Looks for partitions, and a journal, that have gone idle.
+    /// Saves watermarks, and looks for partitions, and a journal, that have gone idle.
     pub(super) async fn sweep(self: Rc<Self>) {
         loop {
             io::sleep(Duration::from_secs(1)).await;
@@ -216,6 +216,7 @@ impl Lane {
                 let schedule = &mut *self.schedule.borrow_mut();
                 schedule.idle = schedule.awake.values().filter(|p| is_idle(p)).cloned().collect();
                 self.report_lag(schedule);
+                schedule.awake.values().for_each(Partition::save_watermark);
             }
             self.seal();
             self.pace();

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use super::block_start;
 use super::entry::{Kind, Prefix};
 use super::partition::{Inner, Mark, Partition, Staged};
+use super::watermark::Watermark;
 use crate::io;
 use crate::journal::Frame;
 use crate::record::HEADER_LEN;
@@ -47,7 +48,15 @@ impl Partition {
         let bypassing = run >= self.store().limits.bypass_bytes;
         loop {
             self.put_batches(inner, frame, |end| !bypassing || block_start(end) <= flushed);
-            let Some(Staged::State(state)) = inner.staged.front() else { return inner.journaled };
+            let state = match inner.staged.front() {
+                Some(Staged::State(state)) => state,
+                Some(Staged::Watermark) => {
+                    inner.staged.pop_front();
+                    self.put_watermark(inner, frame);
+                    continue;
+                }
+                Some(Staged::Batch(_)) | None => return inner.journaled,
+            };
             let end = inner.journaled.active.end;
             let flushed = flushed.min(end);
             self.prefix(Kind::State, flushed).put(frame, state.len(), end - flushed);
@@ -57,7 +66,17 @@ impl Partition {
             inner.staged.pop_front();
             inner.journaled.version += 1;
             self.lane.pin(self, inner, frame.generation(), size);
+            if self.store().limits.replicated {
+                self.put_watermark(inner, frame);
+            }
         }
+    }
+
+    fn put_watermark(&self, inner: &mut Inner, frame: &mut Frame) {
+        inner.state.watermark = inner.replica.stored_form();
+        assert!(inner.replica.watermark <= inner.journaled.next, "what is committed is journaled");
+        self.prefix(Kind::Watermark, FilePosition(0)).put(frame, Watermark::LEN, 0);
+        frame.put(&inner.state.watermark.to_bytes());
     }
 
     /// Journals, as one entry, the leading batches whose ends are `ready`.
@@ -102,6 +121,7 @@ impl Partition {
     /// Takes in that everything up to `mark` is durable, and returns how many bytes that adds.
     pub(super) fn on_journaled(self: &Rc<Self>, mark: Mark) -> usize {
         let inner = &mut *self.inner.borrow_mut();
+        assert!(mark.version >= inner.durable.version, "frames become durable in their order");
         let bytes = mark.active.end - inner.durable.active.end;
         inner.durable = mark;
         if bytes > 0 {

@@ -113,6 +113,7 @@ impl Cleaner<'_> {
                 compacted,
                 passed: until,
                 swept: pass.tombstone_horizon,
+                is_sweep: true,
             };
             self.partition.request(|done| Operation::Swap(Box::new(swap), done)).await?;
             (self.shape, from) = (self.shape + 1, after);

@@ -18,6 +18,8 @@ pub enum Kind {
     /// `described` is the headers of the batches that start before `bytes`. The others are whole
     /// in `bytes`, so a small batch is journaled once and a large one costs only its header.
     Append = 2,
+    /// `described` is a replica's watermark, and there are no bytes.
+    Watermark = 3,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +55,9 @@ pub struct Entry<'a> {
 impl<'a> Entry<'a> {
     pub fn decode(fields: &mut Fields<'a>) -> Option<Entry<'a>> {
         let [tag] = fields.array()?;
-        let kind = [Kind::State, Kind::Append].into_iter().find(|kind| *kind as u8 == tag)?;
+        let kind = [Kind::State, Kind::Append, Kind::Watermark]
+            .into_iter()
+            .find(|kind| *kind as u8 == tag)?;
         let (partition, time) = (fields.partition()?, fields.timestamp()?);
         let prefix = Prefix { kind, partition, time, flushed: fields.position()? };
         let (described, bytes) = (fields.u32()? as usize, fields.u32()? as usize);

@@ -3,21 +3,13 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::epochs::Epochs;
+use super::alignment::{Alignment, Claim, Keep, Terms};
 use super::partition::{Inner, Partition};
 use super::queue::{Done, Operation};
 use super::replica::{Marks, Origin, Role};
+use super::set_aside::LostTopic;
 use crate::record::Batch;
 use crate::types::{Error, LeaderEpoch, Offset, Refusal, Result};
-
-/// What a leader says of its log.
-#[derive(Clone, Debug)]
-pub struct Claim {
-    pub bounds: Range<Offset>,
-    pub epochs: Epochs,
-    /// The last epoch whose leader was forced, and so may lack committed records.
-    pub forced: LeaderEpoch,
-}
 
 /// A change that makes the log shorter, or makes it start elsewhere.
 pub(super) enum Reshape {
@@ -25,33 +17,36 @@ pub(super) enum Reshape {
     SkipTo(LeaderEpoch, Offset),
     /// The node is no longer a replica.
     Empty,
+    /// The cluster has no such partition, and never deleted it.
+    Orphan(Option<LostTopic>),
 }
 
 impl Partition {
-    pub fn follow(&self, epoch: LeaderEpoch) {
+    pub fn follow(&self, epoch: LeaderEpoch, terms: Terms) {
         let inner = &mut *self.inner.borrow_mut();
+        inner.replica.terms = terms;
         if !matches!(inner.replica.role, Role::Follower { epoch: current, .. } if current == epoch)
         {
             self.take_role(inner, Role::Follower { epoch, aligned: false });
         }
     }
 
-    /// Lets a follower that is not in sync start afresh, should its log be of no use. It cannot get
-    /// into the set before it is aligned, so this holds until then.
-    pub fn note_out_of_sync(&self, epoch: LeaderEpoch) {
-        let replica = &mut self.inner.borrow_mut().replica;
-        if replica.role == (Role::Follower { epoch, aligned: false }) {
-            replica.expendable_in = Some(epoch);
-        }
-    }
-
     /// Frees the space of a replica that has been assigned elsewhere.
-    pub fn give_up_replica(self: &Rc<Self>) {
+    pub fn give_up_replica(self: &Rc<Self>, terms: Terms) {
         let inner = &mut *self.inner.borrow_mut();
+        inner.replica.terms = terms;
         self.take_role(inner, Role::None);
         if inner.state.epochs.last().is_some() {
             self.enqueue(inner, Operation::Reshape(Reshape::Empty, Box::new(drop)));
         }
+    }
+
+    /// Sets all records aside, and empties the log. `topic` is given if the cluster lacks that too.
+    pub fn orphan(self: &Rc<Self>, topic: Option<LostTopic>, done: Done<Range<Offset>>) {
+        self.enqueue(
+            &mut self.inner.borrow_mut(),
+            Operation::Reshape(Reshape::Orphan(topic), done),
+        );
     }
 
     /// Durably cuts off what the leader of `epoch` does not have, and returns what is left.
@@ -128,9 +123,19 @@ impl Partition {
                 }
             }
             Reshape::Empty if self.inner.borrow().replica.role == Role::None => {
-                self.restart_at(Offset(0)).await
+                // A rebuilt quorum may not know that the replica was ever assigned to this node.
+                let is_unknown = {
+                    let replica = &self.inner.borrow().replica;
+                    replica.terms.forgotten.contains(&replica.agreed)
+                };
+                if is_unknown {
+                    self.orphan_now(None).await
+                } else {
+                    self.restart_at(Offset(0)).await
+                }
             }
             Reshape::Empty => Ok(()),
+            Reshape::Orphan(topic) => self.orphan_now(topic).await,
         };
         self.inner.borrow_mut().replica.cutting = false;
         reshaped.map(|()| self.stored())
@@ -139,49 +144,59 @@ impl Partition {
     /// The log is cut once in an epoch, so a probe that comes late cannot cut what came since.
     async fn align_now(self: &Rc<Self>, epoch: LeaderEpoch, claim: Claim) -> Result<()> {
         let unaligned = Role::Follower { epoch, aligned: false };
-        let (own, shared) = {
+        let (alignment, is_in_sync) = {
             let inner = self.inner.borrow();
             let Inner { replica, state, .. } = &*inner;
             if replica.role != unaligned {
                 return inner.admit(Origin::Leader(epoch)).map(drop);
             }
-            let shared = state.epochs.shared_until(state.next, &claim.epochs, claim.bounds.end);
-            let kept = shared.unwrap_or_default().max(claim.bounds.start).max(state.start);
-            if replica.watermark > kept && claim.forced <= replica.agreed {
-                tracing::error!(
-                    "the leader of {} lacks committed records from offset {kept} on, and is \
-                     refused",
-                    self.directory.display()
-                );
-                return Err(Refusal::LeaderBehind
-                    .because("the leader lacks committed records")
-                    .into());
-            }
-            (state.start..state.next, shared)
+            (claim.align(state, replica.stored_form(), &replica.terms), replica.terms.is_in_sync)
         };
-        let is_expendable = self.inner.borrow().replica.expendable_in == Some(epoch);
-        let has_gaps = self.inner.borrow().state.has_gaps;
-        let can_cut = |end| end >= own.start && self.inner.borrow().state.transactions.can_cut(end);
-        match shared.filter(|shared| can_cut(*shared) && !(has_gaps && is_expendable)) {
-            Some(shared) => match self.truncate_now(shared).await {
-                Err(error @ Error::Damaged { .. }) if is_expendable => {
+        let name = self.directory.display();
+        let Alignment::Follow { set_aside_from, keep } = alignment else {
+            tracing::warn!("the leader of {name} lacks committed records, and is to be replaced");
+            return Err(Refusal::LeaderBehind.because("the leader lacks committed records").into());
+        };
+        if let Some(first) = set_aside_from {
+            self.set_aside(first, None).await?;
+            // That may have taken long, and a later leader may need these records.
+            if self.inner.borrow().replica.role != unaligned {
+                return Err(Error::not_leader());
+            }
+        }
+        match keep {
+            Keep::Blank => {}
+            Keep::Until(end) => match self.truncate_now(end).await {
+                Err(error @ Error::Damaged { .. }) if !is_in_sync => {
                     tracing::warn!("a replica is copied anew, as it cannot be cut: {error}");
                     self.restart_at(claim.bounds.start).await?
                 }
                 cut => cut?,
             },
-            None if own.end <= claim.bounds.start
-                && own.is_empty()
-                && self.inner.borrow().state.epochs.last().is_none() => {}
-            None => self.restart_at(claim.bounds.start).await?,
+            Keep::Nothing(reason) => {
+                reason.inspect(|reason| tracing::warn!("{name} is copied anew, as {reason}"));
+                self.restart_at(claim.bounds.start).await?
+            }
         }
-        let replica = &mut self.inner.borrow_mut().replica;
+        let Inner { replica, state, .. } = &mut *self.inner.borrow_mut();
         if replica.role != unaligned {
             return Err(Error::not_leader());
         }
+        assert!(state.next <= claim.bounds.end, "an aligned log is a part of its leader's");
         (replica.role, replica.agreed) = (Role::Follower { epoch, aligned: true }, epoch);
-        replica.expendable_in = None;
+        // A copy lacks the tombstones that its original does, and may lead one day.
+        if state.next < claim.swept {
+            state.past.rewrites.swept = claim.swept;
+        }
         Ok(())
+    }
+
+    async fn orphan_now(self: &Rc<Self>, topic: Option<LostTopic>) -> Result<()> {
+        if self.inner.borrow().state.epochs.last().is_none() {
+            return Ok(());
+        }
+        self.set_aside(self.stored().start, topic).await?;
+        self.restart_at(Offset(0)).await
     }
 
     /// Durably drops every record, and makes `offset` the next.

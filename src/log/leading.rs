@@ -4,12 +4,11 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::Fetched;
-use super::following::Claim;
 use super::partition::{Inner, Partition};
 use super::read::{Cursor, Reach, remember};
 use super::replica::{Copies, Marks, Role};
 use super::tail::Tail;
+use super::{Claim, Fetched};
 use crate::record::{BatchHeader, HEADER_LEN, HeaderParts};
 use crate::types::{Error, FilePosition, LeaderEpoch, Offset, Result};
 
@@ -35,6 +34,9 @@ impl Partition {
         }
         (inner.on_change, inner.replica.agreed) = (Some(on_change), epoch);
         inner.state.has_gaps = false;
+        // A forced leader may be a copy that was not finished.
+        let rewrites = &mut inner.state.past.rewrites;
+        rewrites.swept = rewrites.swept.min(inner.state.next);
         let horizon = inner.state.horizon();
         inner.state.past.close_holes(horizon);
     }
@@ -157,7 +159,10 @@ impl Partition {
             &mut inner.cursors,
             Cursor { offset: state.next, segment: active.base, position: active.end },
         );
-        Claim { bounds: state.start..state.next, epochs: state.epochs.clone(), forced }
+        // No more tombstones go until it is known how far this follower has come.
+        inner.replica.settled = Offset(0);
+        let (epochs, swept) = (state.epochs.clone(), state.past.rewrites.swept);
+        Claim { bounds: state.start..state.next, epochs, forced, swept }
     }
 
     /// Whole batches from `from` on, about `limit` bytes of them, and where they end; if their

@@ -148,8 +148,13 @@ impl<L: Lender> Mender<'_, L> {
         };
         drop(drafting);
         // The lender may have compacted further than this log.
-        let passed = if self.wholly { partition.stored().end } else { Offset(0) };
-        let swap = Swap { shape, segment, replaces: 1, index, compacted, passed, swept: Offset(0) };
+        let after = partition.inner.borrow().state.after_sealed(base);
+        let (passed, swept) = match self.wholly {
+            true => (partition.stored().end, after.min(partition.bounds().end)),
+            false => (Offset(0), Offset(0)),
+        };
+        let swap =
+            Swap { shape, segment, replaces: 1, index, compacted, passed, swept, is_sweep: false };
         partition.request(|done| Operation::Swap(Box::new(swap), done)).await
     }
 

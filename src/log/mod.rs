@@ -15,6 +15,7 @@
 
 mod aborted;
 mod admission;
+mod alignment;
 mod append;
 pub mod check;
 mod checkpoint;
@@ -61,15 +62,16 @@ mod transacting;
 mod transactions;
 mod transfer;
 mod watch;
+mod watermark;
 
 use std::path::{Path, PathBuf};
 
+pub use alignment::{Claim, Terms};
 pub use append::Appended;
 pub use draft::{Drafting, draft_path};
 pub use entry::{Entry, Kind as EntryKind};
 pub use epochs::Epochs;
 pub use fetched::Fetched;
-pub use following::Claim;
 pub use index::{ENTRY_LEN as INDEX_ENTRY_LEN, IndexEntry};
 pub use lane::Lane;
 pub use mend::Lender;
@@ -88,6 +90,7 @@ pub use transacting::ProducerInfo;
 pub use transactions::{Isolation, Span, Transactions};
 pub use transfer::{Departure, transfer};
 pub use watch::Watch;
+pub use watermark::Watermark;
 
 use crate::io::BLOCK;
 use crate::types::{FilePosition, Offset};

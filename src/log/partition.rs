@@ -19,7 +19,7 @@ use super::replica::Replica;
 use super::state::{LogState, Segment};
 use super::store::{SegmentKey, Store};
 use super::tail::Tail;
-use super::{Isolation, Lane, Watch};
+use super::{Isolation, Lane, Watch, Watermark};
 use crate::io::{self, Signal};
 use crate::record::{Batch, BatchHeader};
 use crate::types::{Error, FilePosition, Offset, PartitionId, Result, TopicConfig, is_internal};
@@ -29,6 +29,7 @@ use crate::volume::Volume;
 pub(super) enum Staged {
     Batch(BatchHeader),
     State(Vec<u8>),
+    Watermark,
 }
 
 /// A point in the log.
@@ -128,6 +129,12 @@ impl Inner {
     /// Takes the state, which has just been replaced, for all that is journaled and durable.
     pub fn reset_marks(&mut self) {
         (self.durable, self.journaled) = (Mark::of(&self.state), Mark::of(&self.state));
+    }
+
+    /// The state that a clean stop saves.
+    pub fn final_state(&self, replicated: bool) -> LogState {
+        let watermark = if replicated { self.replica.stored_form() } else { Watermark::default() };
+        LogState { watermark, ..self.state.clone() }
     }
 
     pub fn end(&self) -> FilePosition {

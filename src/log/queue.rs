@@ -207,7 +207,8 @@ impl Partition {
             Operation::Close(done) => {
                 let rested = self.lane.guard(self.rest().await);
                 self.retire(Error::Closed).await;
-                done(rested.map(|()| self.inner.borrow().state.clone()));
+                let state = self.inner.borrow().final_state(self.store().limits.replicated);
+                done(rested.map(|()| state));
             }
             Operation::Arrive(arrival) => self.arrive_now(arrival).await,
             Operation::Depart(departure, done) => {

@@ -128,6 +128,9 @@ async fn each<'a>(
 
 impl Recovered {
     fn gather(&mut self, entry: &Entry, held: &mut usize) -> Option<()> {
+        if entry.prefix.kind == Kind::Watermark {
+            return Some(());
+        }
         let is_last_state = || Fields(entry.described).u64() == Some(self.state.version);
         if entry.prefix.kind == Kind::State
             && self.flushed < self.state.active.end

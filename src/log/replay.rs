@@ -6,6 +6,7 @@ use std::path::Path;
 use super::codec::Fields;
 use super::entry::{Entry, Kind};
 use super::state::LogState;
+use super::watermark::Watermark;
 use crate::record::{BatchHeader, HEADER_LEN};
 use crate::types::{Error, FilePosition, PartitionId, Result};
 
@@ -18,7 +19,8 @@ pub struct Replayed {
     pub flushed: FilePosition,
 }
 
-/// What an entry did to its partition. Unless it was ignored, its bytes end the active segment.
+/// What an entry did to its partition's records. Unless it was ignored, its bytes end the active
+/// segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Replaced,
@@ -70,12 +72,22 @@ pub fn replay_entry(
             known.flushed = flushed;
             Some(Effect::Appended)
         }
-        // The state before this append is in a file that was given up, so a later one replaces it.
-        (Kind::Append, _) => Some(Effect::Ignored),
+        (Kind::Watermark, Some(known)) if known.journal == journal => {
+            known.state.watermark = entry.watermark()?;
+            Some(Effect::Ignored)
+        }
+        // The state before this entry is in a file that was given up, so a later one replaces it.
+        (Kind::Append | Kind::Watermark, _) => Some(Effect::Ignored),
     }
 }
 
 impl Entry<'_> {
+    /// The watermark that an entry of that kind holds.
+    pub fn watermark(&self) -> Option<Watermark> {
+        let watermark = Watermark::decode(&mut Fields(self.described));
+        watermark.filter(|_| self.prefix.kind == Kind::Watermark)
+    }
+
     /// The state that an entry of that kind holds.
     pub fn state(&self) -> Option<LogState> {
         LogState::decode(&mut Fields(self.described)).filter(|_| self.prefix.kind == Kind::State)

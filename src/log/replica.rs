@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use super::admission::Refusals;
 use super::partition::{Inner, Partition};
 use super::state::LogState;
-use super::{Horizon, Isolation};
+use super::{Horizon, Isolation, Terms, Watermark};
 use crate::record::Serial;
 use crate::types::{Error, LeaderEpoch, Offset, Refusal, Result};
 
@@ -78,8 +78,8 @@ pub(super) struct Replica {
     pub settled: Offset,
     /// The last epoch in which the log was known to be the leader's, or a part of it.
     pub agreed: LeaderEpoch,
-    /// The epoch in which it is not in sync, for as long as it has not been aligned in that.
-    pub expendable_in: Option<LeaderEpoch>,
+    /// As the cluster's metadata last had them.
+    pub terms: Terms,
     /// Whether the log is being cut or emptied.
     pub cutting: bool,
     pub roll_call: u64,
@@ -99,8 +99,9 @@ impl Replica {
             roll_call: u64::MAX,
         };
         let alone = Role::Leader { epoch: LeaderEpoch(0), first: Offset(0), copies, adrift: false };
+        let committed = state.watermark.committed.clamp(state.start, state.next);
         let (role, watermark, limit, settled) = match replicated {
-            true => (Role::None, state.start, state.start, Offset(0)),
+            true => (Role::None, committed, committed, Offset(0)),
             false => (alone, state.next, UNLIMITED, UNLIMITED),
         };
         Replica {
@@ -108,13 +109,17 @@ impl Replica {
             watermark,
             limit,
             settled,
-            agreed: LeaderEpoch::default(),
-            expendable_in: None,
+            agreed: state.watermark.agreed.max(state.epochs.last().unwrap_or_default()),
+            terms: Terms::default(),
             cutting: false,
             roll_call: 0,
             refusals: Refusals::default(),
             unseen: VecDeque::new(),
         }
+    }
+
+    pub fn stored_form(&self) -> Watermark {
+        Watermark { committed: self.watermark, agreed: self.agreed }
     }
 
     pub fn epoch(&self) -> Option<LeaderEpoch> {
@@ -208,6 +213,11 @@ impl Inner {
 impl Partition {
     /// Appends that were waiting may or may not be committed by the next leader.
     pub(super) fn take_role(&self, inner: &mut Inner, role: Role) {
+        if let (Some(old), Role::Leader { epoch, .. } | Role::Follower { epoch, .. }) =
+            (inner.replica.epoch(), role)
+        {
+            assert!(old <= epoch, "a replica never returns to an earlier epoch");
+        }
         (inner.replica.role, inner.replica.limit, inner.on_change) =
             (role, inner.replica.watermark, None);
         inner.replica.refusals = Refusals::in_new_role();

@@ -4,10 +4,16 @@
 //! their description. Batches without a description are a copy that was cut short.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
 
-use crate::types::{Document, Offset, PartitionId, Result, TopicSettings};
+use super::draft::{Draft, STEP};
+use super::read::Reach;
+use super::{Partition, Segment};
+use crate::io::file;
+use crate::types::{Document, Error, Offset, PartitionId, Result, TopicSettings};
 
 const FORMAT: Document = Document { kind: "set-aside", oldest: 1, version: 1 };
 
@@ -47,5 +53,72 @@ impl SetAside {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         FORMAT.seal_json(self)
+    }
+}
+
+impl Partition {
+    /// Durably copies the records from `first` on. It can be cut short and repeated.
+    pub(super) async fn set_aside(
+        self: &Rc<Self>,
+        first: Offset,
+        topic: Option<LostTopic>,
+    ) -> Result<()> {
+        let (next, committed) = (self.stored().end, self.bounds().end);
+        if first >= next {
+            return Ok(());
+        }
+        let drive = &self.lane.volume.path;
+        let identity = format!("{:?} {first} {next} {:?}", self.id, self.epoch_at(next + -1));
+        let stem = format!("{:016x}", XxHash3_128::oneshot(identity.as_bytes()) as u64);
+        let directory = SetAside::directory(drive);
+        let path = |extension| directory.join(&stem).with_extension(extension);
+        for level in [directory.parent().expect("it is in `set-aside`"), &directory] {
+            file::create_directory(level).await?;
+            file::sync_directory(level.parent().expect("it is on a drive")).await?;
+        }
+        if file::read_all(&path(SetAside::DESCRIPTION)).await?.is_some() {
+            return Ok(file::sync_directory(&directory).await?);
+        }
+        if let Err(error) = self.copy_to(&path(SetAside::BATCHES), first..next).await {
+            tracing::error!(
+                "{} keeps records that its leader lacks, and cannot catch up until they can be set \
+                 aside: {error}",
+                self.directory.display()
+            );
+            file::remove(&path(SetAside::BATCHES)).await?;
+            return Err(error);
+        }
+        file::sync_directory(&directory).await?;
+        let folder = self.directory.file_name().unwrap_or_default().to_string_lossy();
+        let (name, _) = folder.rsplit_once('-').expect("it is named for its topic and its index");
+        let description =
+            SetAside { partition: self.id, name: name.into(), first, next, committed, topic };
+        file::replace(&path(SetAside::DESCRIPTION), &description.to_bytes()).await?;
+        let (last, known) = (next + -1, if committed > first { "were" } else { "may have been" });
+        tracing::warn!(
+            "the cluster lacks offsets {first} to {last} of {folder}, which {known} acknowledged; \
+             they are set aside in {}, and `corelog cluster recover` produces them again",
+            path(SetAside::BATCHES).display()
+        );
+        Ok(())
+    }
+
+    /// Damaged batches are left out. No other replica has them to repair them from.
+    async fn copy_to(self: &Rc<Self>, path: &Path, offsets: std::ops::Range<Offset>) -> Result<()> {
+        let (mut draft, mut next) =
+            (Draft::create(self, path, offsets.start).await?, offsets.start);
+        while next < offsets.end {
+            next = match self.read_within(Reach::Durable, next, STEP, true).await {
+                Ok(fetched) => {
+                    for batch in fetched.batches() {
+                        draft.push(&batch).await?;
+                    }
+                    fetched.next
+                }
+                Err(Error::Damaged { .. }) => next + 1,
+                Err(error) => return Err(error),
+            };
+        }
+        draft.finish(Segment::empty(offsets.start)).await.map(drop)
     }
 }

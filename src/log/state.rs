@@ -9,6 +9,7 @@ use super::past::Past;
 use super::policy::Compacted;
 use super::producers::Producers;
 use super::transactions::Transactions;
+use super::watermark::Watermark;
 use crate::record::BatchHeader;
 use crate::types::{FilePosition, LeaderEpoch, Offset, Timestamp};
 
@@ -82,6 +83,8 @@ pub struct LogState {
     /// Whether an offline repair may have given up records that other replicas have.
     pub has_gaps: bool,
     pub past: Past,
+    /// As it was last stored. It is encoded apart from the rest, and only in a cluster.
+    pub watermark: Watermark,
 }
 
 impl Default for LogState {
@@ -100,6 +103,7 @@ impl Default for LogState {
             epochs: Epochs::default(),
             has_gaps: false,
             past: Past::default(),
+            watermark: Watermark::default(),
         }
     }
 }
@@ -240,6 +244,7 @@ impl LogState {
             epochs: Epochs::decode(fields)?,
             has_gaps: fields.u32().filter(|flag| *flag <= 1)? == 1,
             past: Past::decode(fields)?,
+            watermark: Watermark::default(),
         };
         state.is_possible().then_some(state)
     }

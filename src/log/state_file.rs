@@ -11,12 +11,13 @@ use futures_util::future::join;
 
 use super::codec::{Fields, put_partition};
 use super::state::LogState;
+use super::watermark::Watermark;
 use crate::io::file;
 use crate::journal::RunId;
 use crate::types::{Document, Error, PartitionId, Result};
 
 pub const NAMES: [&str; 2] = ["partitions.state", "partitions.state.copy"];
-const FORMAT: Document = Document { kind: "partitions", oldest: 1, version: 1 };
+const FORMAT: Document = Document { kind: "partitions", oldest: 1, version: 2 };
 
 #[derive(Default)]
 pub struct StateFile {
@@ -54,8 +55,16 @@ impl StateFile {
 
     fn decode(fields: &mut Fields) -> Option<StateFile> {
         let runs: Vec<_> = fields.list(Fields::u64)?;
-        let states =
+        let mut states: BTreeMap<_, _> =
             fields.list(|fields| Some((fields.partition()?, LogState::decode(fields)?)))?;
+        // Version 1 ends here.
+        if !fields.0.is_empty() {
+            let watermarks: Vec<_> =
+                fields.list(|fields| Some((fields.partition()?, Watermark::decode(fields)?)))?;
+            for (id, watermark) in watermarks {
+                states.get_mut(&id)?.watermark = watermark;
+            }
+        }
         Some(StateFile { run: runs.first().copied().map(RunId), states })
     }
 
@@ -77,6 +86,12 @@ impl StateFile {
         for (id, state) in &self.states {
             put_partition(&mut body, *id);
             state.encode(&mut body);
+        }
+        let marked = self.states.iter().filter(|(_, it)| it.watermark != Watermark::default());
+        body.put_u32(marked.clone().count() as u32);
+        for (id, state) in marked {
+            put_partition(&mut body, *id);
+            body.put_slice(&state.watermark.to_bytes());
         }
         FORMAT.seal(&body)
     }

@@ -29,6 +29,8 @@ pub(super) struct Swap {
     /// Any record before the first of these may be gone, and any tombstone before the second.
     pub passed: Offset,
     pub swept: Offset,
+    /// Whether it is this replica's own compaction that drops those tombstones.
+    pub is_sweep: bool,
 }
 
 /// Renames the draft to the segment at `base`, unless that has been done.
@@ -42,13 +44,16 @@ pub(super) async fn finish_swap(directory: &Path, base: Offset) -> Result<()> {
 impl Partition {
     /// Appends go on meanwhile, and reads of sealed segments wait for the rename.
     pub(super) async fn swap_now(self: &Rc<Self>, swap: Swap) -> Result<()> {
-        let Swap { shape, segment, replaces, index, compacted, passed, swept } = swap;
+        let Swap { shape, segment, replaces, index, compacted, passed, swept, is_sweep } = swap;
         self.inner.borrow_mut().exclusive = false;
         self.lane.check()?;
         let lock = self.lock_index().await;
         // This syncs the directory, and so the draft's name too.
         self.remove_index(segment.base).await?;
-        if self.inner.borrow().shape != shape {
+        // A replica may have joined, or come back from a backup, while the draft was written.
+        let is_early = is_sweep && swept > self.inner.borrow().replica.settled;
+        if self.inner.borrow().shape != shape || is_early {
+            self.inner.borrow_mut().shape += u64::from(is_early);
             file::remove(&draft_path(&self.directory)).await?;
             return Err(Error::Closed);
         }

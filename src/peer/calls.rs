@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Dialer, Failure, Link, Purpose, receive_json, send_json};
+use super::greeting::Versions;
+use super::{Dialer, Failure, Link, PROTOCOL, Purpose, receive_json, send_json};
 
 /// A snapshot of a million partitions takes about half of this.
 const MAX_FRAME: usize = 256 << 20;
@@ -20,11 +21,18 @@ pub struct Caller {
     purpose: Purpose,
     idle: RefCell<BTreeMap<String, Vec<Link>>>,
     calls: Cell<u64>,
+    versions: Cell<Versions>,
 }
 
 impl Caller {
     pub fn new(dialer: Dialer, purpose: Purpose) -> Caller {
-        Caller { dialer, purpose, idle: RefCell::default(), calls: Cell::new(0) }
+        let (idle, calls) = Default::default();
+        Caller { dialer, purpose, idle, calls, versions: Cell::new(PROTOCOL) }
+    }
+
+    /// From now on, it connects to no node that speaks only earlier versions.
+    pub fn require(&self, oldest: u32) {
+        self.versions.set(Versions { oldest, ..PROTOCOL });
     }
 
     /// After a failure, the request may or may not have been carried out.
@@ -38,7 +46,7 @@ impl Caller {
             let idle = self.idle.borrow_mut().get_mut(address).and_then(Vec::pop);
             let link = match idle {
                 Some(link) => link,
-                None => self.dialer.dial(address, self.purpose).await?,
+                None => self.dialer.dial_in(self.versions.get(), address, self.purpose).await?,
             };
             let number = self.calls.replace(self.calls.get() + 1);
             send_json(&link, &(number, request)).await?;

@@ -12,9 +12,10 @@ use crate::types::NodeId;
 
 /// The versions that this release speaks, of everything that nodes send each other. `newest` rises
 /// with any change to that. `oldest` stays while a cluster can be upgraded from it node by node.
-pub const PROTOCOL: Versions = Versions { oldest: 1, newest: 1 };
+pub const PROTOCOL: Versions = Versions { oldest: 1, newest: 2 };
 const MAX_GREETING: usize = 4096;
-const PATIENCE: Duration = Duration::from_secs(2);
+/// Connecting with TLS and greeting take three round trips.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Which cluster a node is in, and how often that cluster's quorum has been rebuilt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,13 +95,22 @@ pub struct Dialer {
 
 impl Dialer {
     pub async fn dial(&self, address: &str, purpose: Purpose) -> Result<Link, Failure> {
-        let hello = Hello { versions: PROTOCOL, node: self.node, lineage: self.lineage, purpose };
+        self.dial_in(PROTOCOL, address, purpose).await
+    }
+
+    pub(super) async fn dial_in(
+        &self,
+        versions: Versions,
+        address: &str,
+        purpose: Purpose,
+    ) -> Result<Link, Failure> {
+        let hello = Hello { versions, node: self.node, lineage: self.lineage, purpose };
         let greet = async {
             let link = self.network.connect(address).await?;
             send_json(&link, &hello).await?;
             let welcome: Result<Versions, String> = receive_json(&link, MAX_GREETING).await?;
             welcome
-                .and_then(|theirs| PROTOCOL.agree(theirs))
+                .and_then(|theirs| versions.agree(theirs))
                 .map(|_| link)
                 .map_err(|reason| Failure::Refused(reason.escape_debug().to_string()))
         };
@@ -108,7 +118,7 @@ impl Dialer {
     }
 
     /// Reads a caller's greeting. One that is let in must then be [welcomed](Dialer::welcome).
-    pub async fn hear(&self, link: &Link) -> Result<Purpose, Failure> {
+    pub async fn hear(&self, link: &Link) -> Result<(NodeId, Purpose), Failure> {
         let hear = async {
             let verdict = self.judge(&link.receive(MAX_GREETING).await?)?;
             if let Err(reason) = &verdict {
@@ -123,14 +133,14 @@ impl Dialer {
         send_json(link, &Ok::<_, String>(PROTOCOL)).await
     }
 
-    fn judge(&self, greeting: &[u8]) -> io::Result<Result<Purpose, String>> {
+    fn judge(&self, greeting: &[u8]) -> io::Result<Result<(NodeId, Purpose), String>> {
         let me = self.node;
         if let Err(reason) = PROTOCOL.agree(serde_json::from_slice(greeting)?) {
             return Ok(Err(format!("node {me} cannot talk to its caller: {reason}")));
         }
         let Hello { node, lineage, purpose, .. } = serde_json::from_slice(greeting)?;
         Ok(match (purpose, lineage, self.lineage) {
-            (Purpose::Survey, ..) => Ok(purpose),
+            (Purpose::Survey, ..) => Ok((node, purpose)),
             // While a cluster is founded, some nodes learn of it before others. The caller finds
             // this one unreachable, and tries again.
             (_, None, _) | (_, _, None) => return Err(io::ErrorKind::NotConnected.into()),
@@ -144,7 +154,7 @@ impl Dialer {
             (Purpose::Replication { to, .. }, ..) if to != me => {
                 Err(format!("node {me} has the address at which node {node} expects node {to}"))
             }
-            _ => Ok(purpose),
+            _ => Ok((node, purpose)),
         })
     }
 }
@@ -177,7 +187,7 @@ mod tests {
     fn judge(greeting: serde_json::Value) -> Result<Purpose, String> {
         let network = Arc::new(Unplugged);
         let dialer = Dialer { network, node: NodeId(1), lineage: None, incarnation: 0 };
-        dialer.judge(greeting.to_string().as_bytes()).unwrap()
+        dialer.judge(greeting.to_string().as_bytes()).unwrap().map(|(_, purpose)| purpose)
     }
 
     #[test]

@@ -28,7 +28,7 @@ pub struct Weather {
     pub reset: u32,
 }
 
-/// Hosts are numbered, and a host's address is its number.
+/// Hosts are numbered. A host's address is its number and the [`State::subnet`].
 #[derive(Clone)]
 pub struct Switch(Arc<Mutex<State>>);
 
@@ -45,6 +45,10 @@ pub struct State {
     /// A frame for this host that holds this text resets its connection.
     pub censored: Option<(usize, &'static str)>,
     pub weather: Weather,
+    /// What each frame takes at least.
+    pub latency: Duration,
+    /// Nobody answers at the addresses of another.
+    pub subnet: usize,
     pub frames: u64,
 }
 
@@ -65,16 +69,32 @@ impl State {
 
 impl Switch {
     pub fn new(time: Time, seed: u64) -> Switch {
-        let (listeners, cut, dark, barred, weather, frames) = Default::default();
+        let (listeners, cut, dark, barred, weather, frames, latency, subnet) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
         Switch(Arc::new(
-            State { time, random, listeners, cut, dark, barred, censored: None, weather, frames }
-                .into(),
+            State {
+                time,
+                random,
+                listeners,
+                cut,
+                dark,
+                barred,
+                censored: None,
+                weather,
+                frames,
+                latency,
+                subnet,
+            }
+            .into(),
         ))
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().expect("no holder panics")
+    }
+
+    pub fn address(&self, host: usize) -> String {
+        format!("{}.{host}", self.state().subnet)
     }
 
     pub fn port(&self, host: usize) -> Arc<dyn Network> {
@@ -102,7 +122,13 @@ struct Port {
 impl Network for Port {
     fn connect<'a>(&'a self, address: &'a str) -> LocalBoxFuture<'a, Result<Link>> {
         Box::pin(async move {
-            let (here, there) = (self.host, address.parse().expect("it is a host's number"));
+            let (_, there) = address.split_once('.').expect("it is a host's address");
+            let (here, there) = (self.host, there.parse().expect("it is a host's number"));
+            let latency = self.switch.state().latency;
+            io::sleep(2 * latency).await;
+            if address != self.switch.address(there) {
+                return Err(ErrorKind::ConnectionRefused.into());
+            }
             self.switch.cross(here, there).await;
             self.switch.enter(there).await;
             self.switch.cross(there, here).await;
@@ -166,7 +192,9 @@ impl Wire for End {
             state.frames += 1;
             self.silent.set(self.silent.get() || state.happens(lost));
             let slowest = if state.happens(delayed) { 1_500_000 } else { 400 };
-            let due = state.time.elapsed() + Duration::from_micros(state.random.u64(50..slowest));
+            let due = state.time.elapsed()
+                + state.latency
+                + Duration::from_micros(state.random.u64(50..slowest));
             let frame = (!state.happens(reset)).then(|| Bytes::from(pieces.concat()));
             let frame = frame.filter(|frame| !state.is_censored(self.there, frame));
             let copies = if self.silent.get() { 0 } else { 1 + u8::from(state.happens(repeated)) };

@@ -14,6 +14,7 @@ use openraft::{
 };
 use tokio::sync::watch;
 
+use super::history::History;
 use super::{Shelf, Types};
 use crate::controller::Seat;
 use crate::types::{self, Error};
@@ -70,6 +71,23 @@ impl Log {
         Ok(Log { shelf, kept: Rc::new(kept.into()), covered: None })
     }
 
+    /// Adds the entries that follow the last of `history`.
+    pub fn extend(&self, history: &mut History) {
+        let next = history.last().map_or(0, |last| last.index + 1);
+        self.kept.borrow().entries.range(next..).for_each(|(_, entry)| history.push(entry));
+    }
+
+    /// Whether the log lacks an entry that it once had, and no later leader can have removed.
+    pub fn has_forgotten(&self, entry: LogId<Seat>, leader: Vote<Seat>) -> bool {
+        let vote = self.kept.borrow().vote;
+        self.last() < Some(entry) && vote.is_none_or(|vote| vote.leader_id <= leader.leader_id)
+    }
+
+    pub fn last(&self) -> Option<LogId<Seat>> {
+        let Kept { purged, entries, .. } = &*self.kept.borrow();
+        entries.values().next_back().map(|entry| entry.log_id).or(*purged)
+    }
+
     /// openraft would have a restarted leader go on in its term. One that came back from a backup
     /// would then write other entries at indexes that it has used, so it must be elected again.
     pub fn forget_own_election(&self, seat: Seat) {
@@ -98,9 +116,7 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Log;
 
     async fn get_log_state(&mut self) -> Result<LogState<Types>> {
-        let Kept { purged, entries, .. } = &*self.kept.borrow();
-        let last = entries.values().next_back().map(|entry| entry.log_id);
-        Ok(LogState { last_purged_log_id: *purged, last_log_id: last.or(*purged) })
+        Ok(LogState { last_purged_log_id: self.kept.borrow().purged, last_log_id: self.last() })
     }
 
     async fn get_log_reader(&mut self) -> Log {

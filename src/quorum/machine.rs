@@ -1,5 +1,6 @@
 //! Applying committed entries to the image, which only its snapshots keep across a restart.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,22 +12,62 @@ use openraft::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
+use super::history::History;
 use super::log::{Result, failed};
 use super::{Batch, Shelf, Types};
-use crate::controller::{Image, Seat};
+use crate::controller::{Image, Position, Seat, is_default};
 use crate::types;
 
 pub(super) const SNAPSHOT: &str = "snapshot";
+/// It outlives the node's seat, since the node's records rest on what it has applied.
+pub const REACHED: &str = "reached";
+
+/// The furthest that the node has ever applied. It is durable before the node acts on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reached {
+    pub position: Option<Position>,
+    /// The cluster version there.
+    pub version: u32,
+}
+
+/// How far the machine has come, for those that do not own it.
+#[derive(Clone)]
+pub(super) struct Progress(Rc<(Cell<Reached>, RefCell<History>)>);
+
+impl Progress {
+    pub fn reached(&self) -> Reached {
+        self.0.0.get()
+    }
+
+    pub fn applied(&self) -> Option<Position> {
+        self.0.1.borrow().last()
+    }
+
+    /// That of the entries applied in this run, and of the snapshot before them.
+    pub fn history(&self) -> History {
+        self.0.1.borrow().clone()
+    }
+}
+
+/// What a snapshot holds.
+#[derive(Clone, Debug, Default)]
+pub struct Contents {
+    pub image: Arc<Image>,
+    pub history: History,
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Applied {
     pub meta: SnapshotMeta<Seat, BasicNode>,
     pub image: Arc<Image>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: History,
 }
 
 impl Applied {
     pub fn apply(&mut self, entry: Entry<Types>) -> bool {
         self.meta.last_log_id = Some(entry.log_id);
+        self.history.push(&entry);
         match entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(membership) => {
@@ -44,7 +85,8 @@ impl Applied {
     }
 
     pub fn into_snapshot(self) -> Snapshot<Types> {
-        Snapshot { meta: self.meta, snapshot: Box::new(self.image) }
+        let Applied { meta, image, history } = self;
+        Snapshot { meta, snapshot: Box::new(Contents { image, history }) }
     }
 }
 
@@ -57,6 +99,7 @@ pub(super) struct Machine {
     /// The last entry of `saved`.
     pub covered: watch::Sender<Option<LogId<Seat>>>,
     published: watch::Sender<Arc<Image>>,
+    pub progress: Progress,
 }
 
 impl Machine {
@@ -65,7 +108,10 @@ impl Machine {
         let applied = saved.clone().unwrap_or_default();
         let (published, image) = watch::channel(applied.image.clone());
         let covered = watch::Sender::new(applied.meta.last_log_id);
-        Ok((Machine { shelf, applied, saved: Rc::new(saved.into()), covered, published }, image))
+        let reached = Cell::new(shelf.get(REACHED).await?.unwrap_or_default());
+        let progress = Progress(Rc::new((reached, applied.history.clone().into())));
+        let saved = Rc::new(saved.into());
+        Ok((Machine { shelf, applied, saved, covered, published, progress }, image))
     }
 
     /// A snapshot that was being built while a later one was installed does not replace it.
@@ -82,10 +128,20 @@ impl Machine {
         Ok(())
     }
 
-    fn publish(&self) {
+    async fn publish(&self) -> Result<()> {
+        let (Applied { image, history, .. }, (reached, shared)) =
+            (&self.applied, &*self.progress.0);
+        shared.replace(history.clone());
+        let (before, now) =
+            (reached.get(), Reached { position: history.last(), version: image.version });
+        if now.position.map(|it| it.index) > before.position.map(|it| it.index) {
+            self.shelf.put(REACHED, &now).await.map_err(failed)?;
+            reached.set(now);
+        }
         if !Arc::ptr_eq(&self.published.borrow(), &self.applied.image) {
             self.published.send_replace(self.applied.image.clone());
         }
+        Ok(())
     }
 }
 
@@ -111,25 +167,26 @@ impl RaftStateMachine<Types> for Machine {
         entries: I,
     ) -> Result<Vec<bool>> {
         let effects = entries.into_iter().map(|entry| self.applied.apply(entry)).collect();
-        self.publish();
-        Ok(effects)
+        self.publish().await.map(|()| effects)
     }
 
     async fn get_snapshot_builder(&mut self) -> Machine {
         self.clone()
     }
 
-    async fn begin_receiving_snapshot(&mut self) -> Result<Box<Arc<Image>>> {
+    async fn begin_receiving_snapshot(&mut self) -> Result<Box<Contents>> {
         Ok(Box::default())
     }
 
     async fn install_snapshot(
         &mut self,
         meta: &SnapshotMeta<Seat, BasicNode>,
-        image: Box<Arc<Image>>,
+        contents: Box<Contents>,
     ) -> Result<()> {
-        self.applied = Applied { meta: meta.clone(), image: *image };
-        self.save().await.map(|()| self.publish())
+        let Contents { image, history } = *contents;
+        self.applied = Applied { meta: meta.clone(), image, history };
+        self.save().await?;
+        self.publish().await
     }
 
     async fn get_current_snapshot(&mut self) -> Result<Option<Snapshot<Types>>> {

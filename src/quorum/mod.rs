@@ -4,15 +4,22 @@
 //! records with the revision that they were planned on, and has no effect on any other. A
 //! controller that was deposed without knowing it can therefore do no harm.
 
+mod age;
+mod answering;
+mod guard;
+mod history;
+mod introducing;
 mod log;
 mod machine;
 mod network;
 mod runtime;
 mod seats;
 mod shelf;
+mod standing;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod timeouts;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -20,31 +27,26 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_lite::future;
 use openraft::{BasicNode, Raft, RaftMetrics, ServerState, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+pub use age::{Age, Stamp};
+pub use machine::{REACHED, Reached};
 #[cfg(test)]
 pub use network::Envelope;
 pub use shelf::{FORMAT, Shelf};
 pub use stored::Stored;
 
-use crate::controller::{Image, Record, Seat};
+use crate::controller::{Image, Position, Record, Run, Seat, is_default};
 use crate::io;
 use crate::peer::{Caller, Dialer, Purpose};
 use crate::types::{Error, NodeId, Refusal, Result};
+use guard::Guard;
+use network::{Factory, Network};
+use timeouts::Timeouts;
 
-/// openraft sends heartbeats, and starts elections, on a tick of one and a half times this. A
-/// follower waits for the longest time-out and then its own, and so stands after 1.2 to 1.6 s.
-const HEARTBEAT_MS: u64 = 150;
-/// The least is also all the time that openraft gives a vote, with its dial and the voter's syncs.
-const ELECTION_MS: std::ops::Range<u64> = 500..700;
-/// A leader that no majority has answered for this long is no longer the controller.
-const CUT_OFF_MS: u64 = 1500;
-/// Such a leader then takes turns of this length: it calls, and it keeps quiet for an election.
-const TURN_MS: u64 = 2 * CUT_OFF_MS;
-/// How long a leader that stands aside waits to be replaced.
-const ASIDE: Duration = Duration::from_millis(2500);
 /// Each entry is a file, so the log is kept short.
 const ENTRIES_PER_SNAPSHOT: u64 = if cfg!(test) { 16 } else { 256 };
 
@@ -52,6 +54,9 @@ const ENTRIES_PER_SNAPSHOT: u64 = if cfg!(test) { 16 } else { 256 };
 pub struct Batch {
     planned_on: u64,
     records: Vec<Record>,
+    /// The controller's run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    run: Option<Run>,
 }
 
 openraft::declare_raft_types!(
@@ -61,7 +66,7 @@ openraft::declare_raft_types!(
         NodeId = Seat,
         Node = BasicNode,
         Entry = openraft::Entry<Types>,
-        SnapshotData = Arc<Image>,
+        SnapshotData = machine::Contents,
         AsyncRuntime = runtime::Runtime,
 );
 
@@ -77,16 +82,27 @@ pub struct Quorum {
     aside_until: Cell<Option<Instant>>,
     /// The last term in which it was seen to lead, and when that was first seen.
     led_since: Cell<Option<(u64, Instant)>>,
-    /// While this is set, the network sends nothing as a leader.
-    quiet: Rc<Cell<bool>>,
+    network: Rc<Network>,
+    shelf: Shelf,
+    progress: machine::Progress,
 }
 
 impl Quorum {
-    pub async fn open(shelf: Shelf, seat: Seat, dialer: Dialer) -> Result<Quorum> {
+    /// `listed` are the addresses of `--peers`, for voters that have left their registered ones.
+    pub async fn open(
+        shelf: &Shelf,
+        age: Age,
+        dialer: Dialer,
+        listed: BTreeMap<NodeId, String>,
+        session: Duration,
+    ) -> Result<Quorum> {
+        let (shelf, seat, timeouts) = (shelf.lend(), age.stamp.seat, Timeouts::new(session));
+        let lease = timeouts.lease.as_millis() as u64;
         let config = openraft::Config {
-            heartbeat_interval: HEARTBEAT_MS,
-            election_timeout_min: ELECTION_MS.start,
-            election_timeout_max: ELECTION_MS.end,
+            heartbeat_interval: timeouts.heartbeat.as_millis() as u64,
+            election_timeout_min: lease - 1,
+            election_timeout_max: lease,
+            enable_elect: false,
             snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
             max_in_snapshot_log_to_keep: ENTRIES_PER_SNAPSHOT / 4,
             max_payload_entries: 16,
@@ -95,11 +111,12 @@ impl Quorum {
         let config = config.validate().map_err(no_quorum)?;
         let mut log = log::Log::open(shelf.clone()).await?;
         log.forget_own_election(seat);
-        let (machine, image) = machine::Machine::open(shelf).await?;
+        let (machine, image) = machine::Machine::open(shelf.clone()).await?;
         log.covered = Some(machine.covered.subscribe());
-        let (caller, quiet) = (Rc::new(Caller::new(dialer, Purpose::Quorum)), Rc::default());
-        let network = network::Network { caller, quiet: Rc::clone(&quiet), raft: Rc::default() };
-        let raft = Raft::new(seat, config.into(), network.clone(), log, machine).await;
+        let progress = machine.progress.clone();
+        let guard = Guard::open(shelf.clone(), log.clone(), progress.clone(), age).await?;
+        let network = Network::new(Caller::new(dialer, Purpose::Quorum), listed, guard, timeouts);
+        let raft = Raft::new(seat, config.into(), Factory(network.clone()), log, machine).await;
         let raft = Rc::new(raft.map_err(no_quorum)?);
         network.raft.get_or_init(|| Rc::downgrade(&raft));
         let (mut metrics, reported) = (raft.metrics(), Rc::new(Cell::new(io::now())));
@@ -114,11 +131,63 @@ impl Quorum {
             reported,
             aside_until: Cell::default(),
             led_since: Cell::default(),
-            quiet,
+            network,
+            shelf,
+            progress,
             raft,
             seat,
             image,
         })
+    }
+
+    /// Stands for election, and shows this node's age to the voters. It ends only if the node's
+    /// files turn out to be stale, and tells how.
+    pub async fn run(&self) -> String {
+        let work = async {
+            future::zip(self.stand_when_due(), self.introduce_forever()).await;
+            future::pending().await
+        };
+        future::or(async { self.network.guard.stale.wait().await.clone() }, work).await
+    }
+
+    /// Waits until the voters that can be reached have found nothing wrong with this node's files.
+    pub async fn until_checked(&self) {
+        self.network.checked.wait().await;
+    }
+
+    pub fn remembered(&self, node: NodeId) -> Option<Stamp> {
+        self.network.guard.remembered(node)
+    }
+
+    /// To be called once the age is durable.
+    pub fn set_age(&self, age: Age) {
+        self.network.guard.age.replace(age);
+    }
+
+    /// Ends this node's part. It changes no file after that.
+    pub async fn close(&self) {
+        // It has stopped already if this fails.
+        let _ = self.raft.shutdown().await;
+        self.shelf.close().await;
+    }
+
+    /// The furthest entry that this node has ever applied, once all nodes can check that.
+    pub fn position(&self) -> Option<Position> {
+        self.progress.reached().position.filter(|_| self.network.guard.is_on())
+    }
+
+    /// Whether this node's log lacks an entry that another has applied.
+    pub fn lacks(&self, position: Position) -> bool {
+        !self.network.guard.history().covers(position)
+    }
+
+    /// Whether a majority still follows this node.
+    pub async fn confirm_control(&self) -> bool {
+        self.raft.ensure_linearizable().await.is_ok()
+    }
+
+    fn is_leading(&self) -> bool {
+        self.metrics.borrow().state == ServerState::Leader
     }
 
     /// Makes this node the only voter of a new quorum, unless it is in one.
@@ -151,7 +220,9 @@ impl Quorum {
         let alone = metrics.membership_config.voter_ids().eq([self.seat]);
         let age = (io::now() - self.reported.get()).as_millis() as u64;
         let in_touch = alone
-            || metrics.millis_since_quorum_ack.is_some_and(|silence| silence + age < CUT_OFF_MS);
+            || metrics
+                .millis_since_quorum_ack
+                .is_some_and(|silence| silence + age < self.cut_off_ms());
         let leads = metrics.state == ServerState::Leader && metrics.running_state.is_ok();
         // One that has given up its vote leads for a moment longer, and must change nothing.
         let votes = metrics.membership_config.voter_ids().any(|seat| seat == self.seat);
@@ -160,7 +231,7 @@ impl Quorum {
 
     /// Gives up control, and keeps quiet for long enough that other voters can elect one of them.
     pub fn stand_aside(&self) {
-        self.aside_until.set(Some(io::now() + ASIDE));
+        self.aside_until.set(Some(io::now() + self.network.timeouts.aside));
     }
 
     fn is_aside(&self) -> bool {
@@ -170,8 +241,14 @@ impl Quorum {
     /// A leader that cannot commit goes quiet, or a majority that only hears it would never replace
     /// it. openraft's switch for heartbeats is not enough, as it goes on sending entries.
     pub fn keep_quiet_if_cut_off(&self) {
-        let is_cut_off = self.silence_ms().is_some_and(|silence| silence / TURN_MS % 2 == 1);
-        self.quiet.set(is_cut_off || self.is_aside());
+        // It takes turns: it calls, and it keeps quiet for an election.
+        let turn = 2 * self.cut_off_ms();
+        let is_cut_off = self.silence_ms().is_some_and(|silence| silence / turn % 2 == 1);
+        self.network.quiet.set(is_cut_off || self.is_aside());
+    }
+
+    fn cut_off_ms(&self) -> u64 {
+        self.network.timeouts.cut_off.as_millis() as u64
     }
 
     /// For how long this node has led without an answer from a majority. `None` unless it leads.
@@ -201,7 +278,13 @@ impl Quorum {
 
     /// Commits records. Returns whether they took effect; after an error, they still may.
     pub async fn commit(&self, planned_on: u64, records: Vec<Record>) -> Result<bool> {
-        Ok(self.raft.client_write(Batch { planned_on, records }).await.map_err(no_quorum)?.data)
+        let run = self.image.borrow().is_guarded().then(|| self.network.guard.stamp().run);
+        Ok(self
+            .raft
+            .client_write(Batch { planned_on, records, run })
+            .await
+            .map_err(no_quorum)?
+            .data)
     }
 }
 

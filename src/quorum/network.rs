@@ -1,6 +1,7 @@
 //! The quorum's messages between nodes. Each is for a seat, and no other may answer it.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
@@ -13,62 +14,115 @@ use openraft::raft::{
 use openraft::{AnyError, BasicNode, LogId, Raft, RaftNetwork, RaftNetworkFactory, Snapshot, Vote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
 
-use super::machine::Applied;
-use super::{Quorum, Types};
-use crate::controller::Seat;
+use super::Types;
+use super::age::Stamp;
+use super::guard::{Acknowledged, Guard, Introduction, Proofs};
+use super::machine::{Applied, Contents};
+use super::timeouts::Timeouts;
+use crate::controller::{GUARDED, Seat, is_default};
 use crate::io;
 use crate::peer::Caller;
+use crate::types::NodeId;
 
-const PATIENCE: Duration = Duration::from_secs(3);
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 pub struct Envelope {
-    to: Seat,
-    message: Message,
+    pub(super) to: Seat,
+    pub(super) message: Message,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) proofs: Proofs,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Message {
+pub(super) enum Message {
     Vote(VoteRequest<Seat>),
     Append(AppendEntriesRequest<Types>),
     Snapshot(Vote<Seat>, Box<Applied>),
+    Introduce(Introduction),
 }
 
-impl Quorum {
-    pub async fn answer(
-        &self,
-        Envelope { to, message }: Envelope,
-    ) -> Result<serde_json::Value, String> {
-        fn encode(
-            outcome: Result<impl Serialize, impl ToString>,
-        ) -> Result<serde_json::Value, String> {
-            serde_json::to_value(outcome.map_err(|error| error.to_string())?)
-                .map_err(|error| error.to_string())
-        }
-        match message {
-            _ if to != self.seat => Err("the node has another seat now".into()),
-            Message::Vote(request) => encode(self.raft.vote(request).await),
-            Message::Append(request) => encode(self.raft.append_entries(request).await),
-            Message::Snapshot(vote, applied) => {
-                encode(self.raft.install_full_snapshot(vote, applied.into_snapshot()).await)
-            }
-        }
-    }
+/// What this node has learnt from its calls to one other.
+#[derive(Clone, Copy, Default)]
+struct Contact {
+    /// The vote under which the other has accepted this node's history, since the last failure.
+    accepted: Option<Vote<Seat>>,
+    /// The stamp that it has taken, since the last failure.
+    introduced: Option<Stamp>,
+    acknowledged: Option<Acknowledged>,
+    /// Whether the next call goes to its address in `--peers`, and not to the registered one.
+    is_moved: bool,
 }
 
-#[derive(Clone)]
 pub(super) struct Network {
-    pub caller: Rc<Caller>,
-    pub quiet: Rc<Cell<bool>>,
+    caller: Caller,
+    listed: BTreeMap<NodeId, String>,
+    contacts: RefCell<BTreeMap<Seat, Contact>>,
+    pub guard: Rc<Guard>,
+    pub timeouts: Timeouts,
+    /// While this is set, nothing is sent as a leader.
+    pub quiet: Cell<bool>,
+    /// When a leader was last heard from, or a vote granted.
+    pub heard: Cell<Instant>,
+    pub has_seen_longer_log: Cell<bool>,
+    /// Set once the voters that can be reached have had their say on this node's files.
+    pub checked: SetOnce<()>,
     /// Set once it exists, as it is made from this network.
-    pub raft: Rc<OnceCell<Weak<Raft<Types>>>>,
+    pub raft: OnceCell<Weak<Raft<Types>>>,
 }
 
 impl Network {
+    pub fn new(
+        caller: Caller,
+        listed: BTreeMap<NodeId, String>,
+        guard: Guard,
+        timeouts: Timeouts,
+    ) -> Rc<Network> {
+        let (contacts, quiet, has_seen_longer_log, checked, raft) = Default::default();
+        let (guard, heard) = (Rc::new(guard), Cell::new(io::now()));
+        Rc::new(Network {
+            caller,
+            listed,
+            contacts,
+            guard,
+            timeouts,
+            quiet,
+            heard,
+            has_seen_longer_log,
+            checked,
+            raft,
+        })
+    }
+
+    pub fn target(self: &Rc<Self>, seat: Seat, address: String) -> Target {
+        Target { network: self.clone(), seat, address }
+    }
+
+    pub fn on_checked(&self) {
+        let _ = self.checked.set(());
+    }
+
+    fn contact(&self, seat: Seat) -> Contact {
+        self.contacts.borrow().get(&seat).copied().unwrap_or_default()
+    }
+
+    fn update(&self, seat: Seat, change: impl FnOnce(&mut Contact)) {
+        change(self.contacts.borrow_mut().entry(seat).or_default())
+    }
+
+    pub fn introduced(&self, seat: Seat) -> Option<Stamp> {
+        self.contact(seat).introduced
+    }
+
+    /// `None` unless this node leads.
+    pub fn acknowledged(&self, seat: Seat) -> Option<Acknowledged> {
+        let vote = self.raft.get()?.upgrade()?.metrics().borrow().vote;
+        self.contact(seat).acknowledged.filter(|(led, _)| *led == vote)
+    }
+
     /// Deposes this leader for a higher vote that an answer has shown, and returns the failure to
     /// report in place of that answer.
     ///
@@ -92,18 +146,19 @@ impl Network {
     }
 }
 
-impl RaftNetworkFactory<Types> for Network {
+pub(super) struct Factory(pub Rc<Network>);
+
+impl RaftNetworkFactory<Types> for Factory {
     type Network = Client;
 
     async fn new_client(&mut self, seat: Seat, node: &BasicNode) -> Client {
-        let target = Target { network: self.clone(), seat, address: node.addr.clone() };
-        Client { target: Rc::new(target), appending: None }
+        Client { target: Rc::new(self.0.target(seat, node.addr.clone())), appending: None }
     }
 }
 
-struct Target {
-    network: Network,
-    seat: Seat,
+pub(super) struct Target {
+    pub network: Rc<Network>,
+    pub seat: Seat,
     address: String,
 }
 
@@ -115,18 +170,81 @@ impl Target {
         }
     }
 
-    async fn call<A: DeserializeOwned>(
+    pub fn on_introduced(&self, stamp: Stamp) {
+        self.network.update(self.seat, |it| it.introduced = Some(stamp));
+    }
+
+    pub async fn call<A: DeserializeOwned>(
         &self,
         message: Message,
         patience: Duration,
     ) -> Result<A, Unreachable> {
-        let envelope = Envelope { to: self.seat, message };
+        let (network, to, contact) = (&self.network, self.seat, self.network.contact(self.seat));
+        let (vote, acknowledged) = match &message {
+            Message::Vote(request) => (Some(request.vote), None),
+            Message::Append(AppendEntriesRequest { vote, .. }) | Message::Snapshot(vote, _) => {
+                (Some(*vote), network.acknowledged(to))
+            }
+            Message::Introduce(_) => (None, None),
+        };
+        let in_full = vote.is_some() && contact.accepted != vote;
+        let envelope =
+            Envelope { to, message, proofs: network.guard.proofs(to, acknowledged, in_full) };
+        if network.guard.is_on() {
+            network.caller.require(GUARDED);
+        }
+        let listed = network.listed.get(&to.node()).filter(|_| contact.is_moved);
         let answer: Result<Result<serde_json::Value, String>, _> =
-            self.network.caller.call(&self.address, &envelope, patience).await;
+            network.caller.call(listed.unwrap_or(&self.address), &envelope, patience).await;
+        // After a failure, the other node may have restarted with any files, or at another address.
+        network.update(to, |it| match answer {
+            Ok(Ok(_)) if envelope.proofs.history.is_some() => it.accepted = vote,
+            Ok(Ok(_)) => {}
+            _ => (it.accepted, it.introduced, it.is_moved) = (None, None, !contact.is_moved),
+        });
         let value = answer
             .map_err(|failure| Unreachable::new(&failure))?
             .map_err(|reason| Unreachable::new(&AnyError::error(reason)))?;
         serde_json::from_value(value).map_err(|error| Unreachable::new(&error))
+    }
+
+    /// The call goes on if openraft stops waiting for it, so that its connection is not lost.
+    fn start<A: DeserializeOwned + 'static>(
+        self: &Rc<Self>,
+        message: Message,
+    ) -> oneshot::Receiver<Result<A, Unreachable>> {
+        let (target, (reply, answer)) = (self.clone(), oneshot::channel());
+        io::spawn(async move {
+            drop(reply.send(target.call(message, target.network.timeouts.call).await))
+        });
+        answer
+    }
+
+    fn last_acknowledged(&self, vote: Vote<Seat>) -> Option<LogId<Seat>> {
+        let known = self.network.contact(self.seat).acknowledged;
+        known.filter(|(led, _)| *led == vote).map(|(_, last)| last)
+    }
+
+    fn on_acknowledged(&self, vote: Vote<Seat>, last: Option<LogId<Seat>>) {
+        let last = last.max(self.last_acknowledged(vote));
+        self.network.update(self.seat, |it| it.acknowledged = last.map(|last| (vote, last)));
+    }
+
+    /// openraft is never told that a follower has lost entries, which it takes for a bug.
+    fn take_answer(
+        &self,
+        (vote, before, last): AppendKey,
+        answer: &AppendEntriesResponse<Seat>,
+    ) -> Result<(), Unreachable> {
+        let known = self.last_acknowledged(vote);
+        match answer {
+            AppendEntriesResponse::Success => self.on_acknowledged(vote, last.or(before)),
+            AppendEntriesResponse::Conflict if known.is_some() && before <= known => {
+                return Err(Unreachable::new(&AnyError::error("it has lost entries")));
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }
 
@@ -157,16 +275,14 @@ impl RaftNetwork<Types> for Client {
     ) -> Result<AppendEntriesResponse<Seat>, Failed> {
         self.target.check_may_lead()?;
         // openraft dates an answer from this attempt, so an old one would pass for a sign of life.
-        self.appending.take_if(|kept| io::now() - kept.sent > PATIENCE);
+        self.appending.take_if(|kept| io::now() - kept.sent > self.target.network.timeouts.call);
         let key =
             (request.vote, request.prev_log_id, request.entries.last().map(|last| last.log_id));
         let mut request = Some(request);
         loop {
             let call = self.appending.get_or_insert_with(|| {
-                let (target, (reply, answer)) = (self.target.clone(), oneshot::channel());
                 let message = Message::Append(request.take().expect("it is sent once"));
-                io::spawn(async move { drop(reply.send(target.call(message, PATIENCE).await)) });
-                Appending { key, sent: io::now(), answer }
+                Appending { key, sent: io::now(), answer: self.target.start(message) }
             });
             let (same, answer) = (call.key == key, (&mut call.answer).await);
             self.appending = None;
@@ -175,7 +291,7 @@ impl RaftNetwork<Types> for Client {
                     AppendEntriesResponse::HigherVote(higher) => {
                         Err(self.target.network.give_way(higher).await.into())
                     }
-                    answer => Ok(answer),
+                    answer => Ok(self.target.take_answer(key, &answer).map(|()| answer)?),
                 };
             }
         }
@@ -186,7 +302,13 @@ impl RaftNetwork<Types> for Client {
         request: VoteRequest<Seat>,
         _: RPCOption,
     ) -> Result<VoteResponse<Seat>, Failed> {
-        Ok(self.target.call(Message::Vote(request), PATIENCE).await?)
+        let (own, answer) = (request.last_log_id, self.target.start(Message::Vote(request)));
+        let answer: VoteResponse<Seat> =
+            answer.await.map_err(|closed| Unreachable::new(&closed))??;
+        if answer.last_log_id > own {
+            self.target.network.has_seen_longer_log.set(true);
+        }
+        Ok(answer)
     }
 
     async fn full_snapshot(
@@ -197,13 +319,15 @@ impl RaftNetwork<Types> for Client {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Seat>, StreamingError<Types, Fatal<Seat>>> {
         self.target.check_may_lead()?;
-        let message = Message::Snapshot(vote, Applied { meta, image: *snapshot }.into());
+        let (last, Contents { image, history }) = (meta.last_log_id, *snapshot);
+        let message = Message::Snapshot(vote, Applied { meta, image, history }.into());
         let send = async {
             let answer: SnapshotResponse<Seat> =
                 self.target.call(message, SNAPSHOT_PATIENCE).await?;
             if answer.vote > vote {
                 return Err(self.target.network.give_way(answer.vote).await.into());
             }
+            self.target.on_acknowledged(vote, last);
             Ok(answer)
         };
         future::or(send, async { Err(cancel.await.into()) }).await

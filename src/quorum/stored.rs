@@ -10,8 +10,9 @@ use openraft::{
 use serde::de::DeserializeOwned;
 
 use super::Types;
+use super::guard::{STAMPS, Stamps};
 use super::log::{PURGED, VOTE, index_of, name};
-use super::machine::{Applied, SNAPSHOT};
+use super::machine::{Applied, REACHED, Reached, SNAPSHOT};
 use super::shelf::FORMAT;
 use crate::controller::{Image, Seat};
 use crate::types::{Error, Result};
@@ -33,6 +34,8 @@ impl Stored {
         let vote: Option<Vote<Seat>> = reader.get(VOTE)?;
         let purged: Option<LogId<Seat>> = reader.get(PURGED)?;
         let mut applied: Applied = reader.get(SNAPSHOT)?.unwrap_or_default();
+        reader.get::<Reached>(REACHED)?;
+        reader.get::<Stamps>(STAMPS)?;
         let after = |id: Option<LogId<Seat>>| id.map_or(0, |id| id.index.saturating_add(1));
         let (first, unapplied) = (after(purged), after(applied.meta.last_log_id));
         let mut is_whole = first <= unapplied;
@@ -72,8 +75,9 @@ impl Stored {
             last_membership: StoredMembership::new(Some(last), membership),
             snapshot_id: last.to_string(),
         };
+        let applied = Applied { meta, image: image.into(), history: Default::default() };
         vec![
-            (SNAPSHOT, FORMAT.seal_json(&Applied { meta, image: image.into() })),
+            (SNAPSHOT, FORMAT.seal_json(&applied)),
             (PURGED, FORMAT.seal_json(&last)),
             (VOTE, FORMAT.seal_json(&Vote::<Seat>::new(1, seat))),
         ]

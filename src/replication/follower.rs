@@ -174,6 +174,7 @@ impl Follower {
     /// Notes a message with `bytes` of records, which end at `next`.
     pub fn on_sent(&mut self, next: Offset, bytes: usize, marks: Marks, now: Instant) {
         let State::Open(stream) = &mut self.state else { return };
+        assert!(next >= stream.next || bytes == 0, "a session sends its records in order");
         if stream.in_flight.is_empty() {
             stream.since = now;
         }

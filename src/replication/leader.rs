@@ -16,8 +16,8 @@ pub enum Standing {
     Leading,
     /// A follower knows of a later epoch.
     Deposed,
-    /// A follower has committed records that this log lacks, so it came back from a backup.
-    Behind,
+    /// This follower has committed records that this log lacks, so that came back from a backup.
+    Behind(NodeId),
 }
 
 pub struct Leader {
@@ -36,6 +36,7 @@ pub struct Leader {
 
 impl Leader {
     pub fn new(me: NodeId, assignment: &Assignment, first: Offset) -> Leader {
+        assert_eq!(assignment.leader, Some(me), "a node leads only where it was elected");
         let others = assignment.replicas.iter().filter(|node| **node != me);
         let followers = others.copied().map(Follower::new).collect();
         let (assignment, standing) = (assignment.clone(), Standing::Leading);
@@ -55,6 +56,8 @@ impl Leader {
 
     /// A later version of the assignment, in the same epoch.
     pub fn on_assignment(&mut self, assignment: &Assignment, now: Instant) {
+        assert_eq!(assignment.epoch, self.assignment.epoch, "a leader has one epoch");
+        assert_eq!(assignment.leader, Some(self.me), "an epoch has one leader");
         self.followers.retain(|follower| assignment.replicas.contains(&follower.node));
         let me = self.me;
         for &node in assignment.replicas.iter().filter(|node| **node != me) {
@@ -83,7 +86,7 @@ impl Leader {
         follower.on_answer(session, answer, now);
         self.standing = match answer {
             Answer::Deposed => Standing::Deposed,
-            Answer::Ahead => Standing::Behind,
+            Answer::Ahead => Standing::Behind(node),
             _ => self.standing,
         };
     }
@@ -132,13 +135,17 @@ impl Leader {
         max_lag: Duration,
         now: Instant,
     ) -> Option<Report> {
+        assert!(marks.committed <= end, "a leader has all that it has committed");
         self.followers.iter_mut().for_each(|follower| follower.on_tick(marks, end, now));
         if self.proposal.is_none() {
             self.proposal = self.propose(marks, max_lag, now);
         }
         let report = match self.standing {
             Standing::Leading => Report::InSync(id, self.proposal.clone()?),
-            Standing::Behind => Report::Unfit(id, self.assignment.version),
+            Standing::Behind(ahead) if self.assignment.in_sync.contains(&ahead) => {
+                Report::Unfit(id, self.assignment.version)
+            }
+            Standing::Behind(ahead) => Report::Behind(id, self.assignment.version, ahead),
             Standing::Deposed => return None,
         };
         let due = self.reported.is_none_or(|reported| now - reported >= REPEAT);
@@ -151,17 +158,28 @@ impl Leader {
             it.start >= marks.start && it.end >= Some(marks.committed.max(self.first))
         };
         let belongs = |follower: &&Follower| {
-            !follower.is_lagging(max_lag, now) && (is_in(follower) || has_all(follower))
+            let has_lost = follower.end.is_some_and(|end| end < marks.committed);
+            let is_fit = if is_in(follower) { !has_lost } else { has_all(follower) };
+            is_fit && !follower.is_lagging(max_lag, now)
         };
-        if self.followers.iter().all(|follower| belongs(&follower) == is_in(follower)) {
+        let members = self.followers.iter().filter(belongs);
+        let is_new = |it: &&Follower| {
+            !is_in(it) || (self.assignment.unproven.contains(&it.node) && has_all(it))
+        };
+        let joining: Vec<_> =
+            members.clone().filter(is_new).map(|it| (it.node, it.incarnation)).collect();
+        if joining.is_empty() && self.followers.iter().all(|it| belongs(&it) == is_in(it)) {
             return None;
         }
-        let members = self.followers.iter().filter(belongs);
-        Some(Proposal {
-            version: self.assignment.version,
-            in_sync: members.clone().map(|follower| follower.node).chain([self.me]).collect(),
-            joining: members.filter(|it| !is_in(it)).map(|it| (it.node, it.incarnation)).collect(),
-        })
+        let in_sync = members.map(|follower| follower.node).chain([self.me]).collect();
+        Some(Proposal { version: self.assignment.version, in_sync, joining })
+    }
+
+    /// A later start than `start` that a follower has. Its records were deleted, and this log came
+    /// back from a backup or missed that.
+    pub fn missed_trim(&self, marks: Marks) -> Option<Offset> {
+        let starts = self.followers.iter().filter(|it| it.end.is_some()).map(|it| it.start);
+        starts.max().map(|start| start.min(marks.committed)).filter(|start| *start > marks.start)
     }
 
     pub fn is_at_rest(&self, marks: Marks, end: Offset) -> bool {
@@ -172,7 +190,7 @@ impl Leader {
         match self.standing {
             Standing::Leading => !busy && self.followers.iter().all(rests),
             Standing::Deposed => true,
-            Standing::Behind => false,
+            Standing::Behind(_) => false,
         }
     }
 }
@@ -184,10 +202,8 @@ mod tests {
     #[test]
     fn after_a_move_every_replica_is_waited_for_until_the_version_ends() {
         let (me, now) = (NodeId(1), Instant::now());
-        let (epoch, version, forced, reassignment) = Default::default();
         let (replicas, in_sync, leader) = (vec![me, NodeId(2)], vec![me], Some(me));
-        let mut assignment =
-            Assignment { replicas, in_sync, leader, epoch, version, forced, reassignment };
+        let mut assignment = Assignment { replicas, in_sync, leader, ..Assignment::default() };
         let mut leader = Leader::new(me, &assignment, Offset(5));
 
         leader.inherit();

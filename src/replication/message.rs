@@ -106,8 +106,14 @@ impl Frame {
         put_address(out, partition, session);
         out.put_i32(epoch.0);
         match body {
-            Body::Probe(Claim { bounds, epochs, forced }) => {
-                out.put_u8(0);
+            Body::Probe(Claim { bounds, epochs, forced, swept }) => {
+                match swept {
+                    Offset(0) => out.put_u8(0),
+                    Offset(swept) => {
+                        out.put_u8(2);
+                        out.put_i64(swept);
+                    }
+                }
                 [bounds.start, bounds.end].iter().for_each(|offset| out.put_i64(offset.0));
                 out.put_i32(forced.0);
                 out.put_u32(epochs.0.len() as u32);
@@ -146,7 +152,8 @@ impl Frame {
         while !headers.is_empty() {
             let ((partition, session), leader_epoch) = (address(headers)?, epoch(headers)?);
             let body = match headers.try_get_u8().ok()? {
-                0 => {
+                tag @ (0 | 2) => {
+                    let swept = if tag == 2 { offset(headers)? } else { Offset(0) };
                     let (bounds, forced) = (offset(headers)?..offset(headers)?, epoch(headers)?);
                     let epochs = (0..headers.try_get_u32().ok()?)
                         .map(|_| Some((epoch(headers)?, offset(headers)?)));
@@ -154,6 +161,7 @@ impl Frame {
                         bounds,
                         epochs: Epochs(epochs.collect::<Option<_>>()?),
                         forced,
+                        swept,
                     })
                 }
                 1 => Body::Records {
@@ -237,11 +245,12 @@ mod tests {
     #[test]
     fn a_leaders_messages_keep_their_bytes() {
         let epochs = Epochs(vec![(LeaderEpoch(8), Offset(9))]);
-        check(
-            Body::Probe(Claim { bounds: Offset(5)..Offset(6), epochs, forced: LeaderEpoch(7) }),
-            "00000045",
-            "00 0000000000000005 0000000000000006 00000007 00000001 00000008 0000000000000009",
-        );
+        let (bounds, forced) = (Offset(5)..Offset(6), LeaderEpoch(7));
+        let claim = Claim { bounds, epochs, forced, swept: Offset(0) };
+        let rest = "0000000000000005 0000000000000006 00000007 00000001 00000008 0000000000000009";
+        check(Body::Probe(claim.clone()), "00000045", &format!("00 {rest}"));
+        let swept = Body::Probe(Claim { swept: Offset(4), ..claim });
+        check(swept, "0000004d", &format!("02 0000000000000004 {rest}"));
         let marks = Marks {
             start: Offset(5),
             committed: Offset(6),

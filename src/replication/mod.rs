@@ -9,7 +9,9 @@
 //!    that epoch's leader does not have.
 //! 3. A node takes no role until its image includes its own registration, so it never acts on an
 //!    epoch that an earlier run had seen pass.
+//! 4. A follower erases no record that may have been acknowledged, unless its leader was forced.
 
+mod candidacy;
 mod follower;
 mod leader;
 mod mending;
@@ -80,6 +82,7 @@ struct Replicator {
     /// until other nodes answer, so sharing it could stop two nodes for good. Each drive has its
     /// own part, because one that hangs never gives it back.
     intake: Vec<receiver::Intake>,
+    candidacies: candidacy::Candidacies,
 }
 
 /// Starts replicating on this shard, for as long as it runs. `leaders` brings
@@ -96,7 +99,10 @@ pub fn start(shard: Rc<Shard>, context: Context, mut leaders: mpsc::Receiver<Par
         senders: RefCell::default(),
         active: RefCell::default(),
         activated: Signal::default(),
+        candidacies: Default::default(),
     });
+    let candidate = replicator.clone();
+    io::spawn(async move { candidate.candidacies.report_forever(&candidate.context).await });
     io::spawn(replicator.clone().take_roles());
     io::spawn(replicator.clone().tick_forever());
     io::spawn(replicator.clone().mend_forever());

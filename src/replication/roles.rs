@@ -11,9 +11,9 @@ use futures_lite::future;
 use super::leader::{Leader, Standing};
 use super::sender::{Sender, Ticket};
 use super::{Replicator, View};
-use crate::controller::{Assignment, Topic};
+use crate::controller::{Assignment, Image, Topic};
 use crate::io;
-use crate::log::Partition;
+use crate::log::{Partition, Terms};
 use crate::shard::Route;
 use crate::types::{NodeId, PartitionId, TopicId};
 
@@ -25,6 +25,8 @@ pub(super) struct Led {
     /// One for each follower.
     pub tickets: RefCell<Vec<Rc<Ticket>>>,
     active: Cell<bool>,
+    /// Whether it is catching up with a follower's start.
+    trimming: Cell<bool>,
     replicator: Weak<Replicator>,
 }
 
@@ -47,7 +49,7 @@ impl Led {
         };
         match standing {
             Standing::Leading => self.partition.set_copies(epoch, copies),
-            Standing::Deposed | Standing::Behind => self.partition.resign(epoch),
+            Standing::Deposed | Standing::Behind(_) => self.partition.resign(epoch),
         }
     }
 }
@@ -150,11 +152,11 @@ impl Replicator {
         if view.incarnation.is_none() {
             partition.stand_by();
         } else if !assignment.replicas.contains(&me) {
-            partition.give_up_replica();
+            partition.give_up_replica(terms(assignment, me, &view.image));
         } else if assignment.leader != Some(me) {
-            partition.follow(assignment.epoch);
-            if !assignment.in_sync.contains(&me) {
-                partition.note_out_of_sync(assignment.epoch);
+            partition.follow(assignment.epoch, terms(assignment, me, &view.image));
+            if assignment.leader.is_none() && assignment.in_sync.contains(&me) {
+                self.candidacies.add(id, assignment.epoch, partition);
             }
         } else if !self
             .led
@@ -166,9 +168,9 @@ impl Replicator {
             if partition.leader_epoch() == Some(assignment.epoch) {
                 leader.borrow_mut().inherit();
             }
-            let (tickets, active, replicator) =
-                (RefCell::default(), Cell::new(false), Rc::downgrade(self));
-            let led = Rc::new(Led { id, partition, leader, tickets, active, replicator });
+            let ((tickets, active, trimming), replicator) =
+                (Default::default(), Rc::downgrade(self));
+            let led = Rc::new(Led { id, partition, leader, tickets, active, trimming, replicator });
             let watched = Rc::downgrade(&led);
             let on_change = move || {
                 let Some(led) = watched.upgrade() else { return };
@@ -217,11 +219,26 @@ impl Replicator {
         let report =
             led.leader.borrow_mut().on_tick(led.id, marks, end, self.context.max_lag, io::now());
         led.publish();
+        let missed = led.leader.borrow().missed_trim(marks);
+        if let Some(start) = missed.filter(|_| !led.trimming.replace(true)) {
+            let trimmed = led.clone();
+            led.partition.trim(start, Box::new(move |_| trimmed.trimming.set(false)));
+        }
         report.into_iter().for_each(|report| _ = self.context.reports.try_send(report));
         let (marks, end) = led.partition.marks();
         if !led.leader.borrow().is_at_rest(marks, end) {
             led.tickets.borrow().iter().for_each(|ticket| ticket.queue(true));
             led.activate();
         }
+    }
+}
+
+fn terms(assignment: &Assignment, me: NodeId, image: &Image) -> Terms {
+    Terms {
+        is_in_sync: assignment.in_sync.contains(&me),
+        can_appeal: image.is_guarded(),
+        joined: assignment.joined.get(&me).copied().unwrap_or_default(),
+        compared: assignment.compared,
+        forgotten: assignment.forgotten.clone(),
     }
 }

@@ -255,7 +255,11 @@ impl Sender {
                     Session(replicator.next_session.replace(replicator.next_session.get() + 1));
                 follower.on_probe(session, now);
                 self.expect_answer();
-                return Some(message(session, Body::Probe(led.partition.claim(forced))));
+                let mut claim = led.partition.claim(forced);
+                if !replicator.context.view.borrow().image.is_guarded() {
+                    claim.swept = Offset(0);
+                }
+                return Some(message(session, Body::Probe(claim)));
             }
         };
         let (mut batches, mut next) = (Vec::new(), from);

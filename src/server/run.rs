@@ -19,7 +19,7 @@ use crate::io::{self, system};
 use crate::machine::Machine;
 use crate::settings::{Mechanism, Settings};
 use crate::types::units::{format_cpu_list, format_size};
-use crate::types::{Error, NodeId};
+use crate::types::{Error, NodeId, Refusal};
 
 /// Serves until SIGTERM or SIGINT. A second signal ends the process at once, which is also safe.
 pub fn run(settings: Settings) -> Result<()> {
@@ -101,9 +101,12 @@ pub fn run(settings: Settings) -> Result<()> {
         }
     };
     let signal = async { signalled.await.ok().and(None) };
-    let error = future::or(future::or(failure, rejection), signal).wait();
+    let mut error = future::or(future::or(failure, rejection), signal).wait();
     monitor.enter(Phase::Stopping(broker));
-    if error.is_none() {
+    // A supervisor does not restart a process that has ended well.
+    if let Some(removal) = error.take_if(|error| error.refusal() == Some(Refusal::Removed)) {
+        tracing::info!("{removal}");
+    } else if error.is_none() {
         tracing::info!("shutting down");
         if let Some(Err(error)) = cluster.map(|cluster| cluster.leave().wait()) {
             tracing::warn!("leadership was not handed over: {error}");

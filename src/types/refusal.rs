@@ -42,6 +42,10 @@ pub enum Refusal {
     PreferredUnavailable,
     NoCandidate,
     Invalid,
+    /// The node has been removed from its cluster.
+    Removed,
+    /// The node has applied metadata that its cluster has lost.
+    Diverged,
 }
 
 /// Nodes send the fields by position.
@@ -129,6 +133,8 @@ fn refusals_keep_their_names_and_positions() {
         ["preferred_unavailable", "16"],
         ["no_candidate", "17"],
         ["invalid", "18"],
+        ["removed", "19"],
+        ["diverged", "1a"],
     ]));
     pinned::positional::<Refused>(json!([[{"kind": "mending", "message": "m"}, "05 016d"]]));
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use super::inode::Contents;
 use super::storage::drive_of;
 use super::{ARENA, Machine, START_OF_TIME};
 use crate::io::driver::{Driver, Event, Request};
@@ -109,7 +110,19 @@ impl Hosts {
     }
 }
 
+/// A copy of all of a host's files.
+pub struct Backup(Vec<Contents>);
+
 impl Host {
+    pub fn back_up(&self) -> Backup {
+        Backup(self.machine.state.borrow().storage.copy())
+    }
+
+    /// No process may be running.
+    pub fn restore(&self, backup: &Backup) {
+        self.machine.state.borrow_mut().storage.replace_with(&backup.0);
+    }
+
     /// Leaves the requests to a directory in the root unanswered, or with `None` lets them go on.
     pub fn hang(self: &Rc<Self>, drive: Option<&'static str>) {
         self.hung_drive.set(drive);

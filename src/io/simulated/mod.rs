@@ -23,7 +23,7 @@ use super::task::Doorbell;
 use super::{Runtime, Signal};
 use crate::types::Timestamp;
 #[cfg(all(test, feature = "broker"))]
-pub use hosts::{Host, Hosts, Process, Time};
+pub use hosts::{Backup, Host, Hosts, Process, Time};
 pub use storage::Opened;
 use storage::{Drive, Storage, drive_of};
 
@@ -134,6 +134,12 @@ impl Machine {
     /// Leaves this much free on every drive, or with `None` more than is ever needed.
     pub fn leave_free(&self, bytes: Option<usize>) {
         self.state.borrow_mut().storage.leave_free(bytes);
+    }
+
+    /// Whether [`Machine::leave_free`] has limited the drives.
+    #[cfg(all(test, feature = "broker"))]
+    pub fn is_small(&self) -> bool {
+        self.state.borrow().storage.is_small()
     }
 
     /// Panics if the event loop takes more turns than this, so that a hang ends as a failure.

@@ -128,6 +128,28 @@ impl Storage {
         }
     }
 
+    /// What a copy of every file would hold, if the process were stopped meanwhile.
+    #[cfg(all(test, feature = "broker"))]
+    pub fn copy(&self) -> Vec<Contents> {
+        let (mut files, mut next) = (vec![self.inodes[0].visible.clone()], 0);
+        while next < files.len() {
+            let mut names = std::mem::take(&mut files[next].names);
+            for inode in names.values_mut() {
+                files.push(self.inodes[*inode].visible.clone());
+                *inode = files.len() - 1;
+            }
+            (files[next].names, next) = (names, next + 1);
+        }
+        files
+    }
+
+    #[cfg(all(test, feature = "broker"))]
+    pub fn replace_with(&mut self, files: &[Contents]) {
+        let inode =
+            |it: &Contents| Inode { visible: it.clone(), durable: it.clone(), ..Inode::default() };
+        self.inodes = files.iter().map(inode).collect();
+    }
+
     pub fn unlock_all(&mut self) {
         self.inodes.iter_mut().for_each(|inode| inode.locked = false);
     }
@@ -187,6 +209,11 @@ impl Storage {
         let capacity =
             |(name, inode): (&Drive, &usize)| Some((name.clone(), self.used(*inode) + bytes?));
         self.capacities = drives.filter_map(capacity).collect();
+    }
+
+    #[cfg(all(test, feature = "broker"))]
+    pub fn is_small(&self) -> bool {
+        !self.capacities.is_empty()
     }
 
     fn used(&self, inode: usize) -> usize {

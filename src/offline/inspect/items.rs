@@ -85,6 +85,9 @@ pub fn entry_item(entry: &Entry) -> Option<Item> {
     if prefix.kind == EntryKind::State {
         item.kind = "state";
         item.fields.extend(state_fields(&entry.state()?));
+    } else if let Some(watermark) = entry.watermark() {
+        item.kind = "watermark";
+        item.fields.push(("committed_offset", watermark.committed.0.into()));
     } else {
         let first = if entry.described.is_empty() { entry.bytes } else { entry.described };
         item.fields.push(("first_offset", BatchHeader::parse(first).ok()?.base_offset().0.into()));

@@ -87,8 +87,12 @@ impl Rebuild {
         let address = &image.registration(node).ok_or_else(lacking)?.address;
         identity.lineage.rebuilds += 1;
         identity.founders.clear();
+        // The operator has accepted these files as the best that are left.
+        let was_diverged = std::mem::take(&mut identity.diverged);
+        identity.stale = false;
 
-        let mut new = Stored::founded_on(image.rebuilt_on(node), identity.seat, address);
+        let mut new =
+            Stored::founded_on(image.rebuilt_on(node, was_diverged), identity.seat, address);
         new.push((MEMBERSHIP, Membership::to_bytes(Some(&identity))));
         let mut changes = Changes { drive: home.into(), ..Changes::default() };
         changes.files.extend(new.into_iter().map(|(name, bytes)| (directory.join(name), bytes)));

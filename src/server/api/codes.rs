@@ -85,6 +85,6 @@ pub fn refusal_code(refusal: Refusal) -> ResponseError {
         Refusal::ElectionNotNeeded => ResponseError::ElectionNotNeeded,
         Refusal::PreferredUnavailable => ResponseError::PreferredLeaderNotAvailable,
         Refusal::NoCandidate => ResponseError::EligibleLeadersNotAvailable,
-        Refusal::Invalid => ResponseError::InvalidRequest,
+        Refusal::Invalid | Refusal::Removed | Refusal::Diverged => ResponseError::InvalidRequest,
     }
 }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::BrokerId;
 use crate::controller::{Assignment, Image, Registration};
 use crate::server::connection::Connection;
 use crate::shard::Route;
-use crate::types::{LeaderEpoch, NodeId};
+use crate::types::NodeId;
 
 pub struct Topology<'a> {
     connection: &'a Connection,
@@ -129,20 +129,12 @@ impl<'a> Topology<'a> {
                 assignment: Cow::Borrowed(assignment),
             };
         }
-        let (core, epoch) = (&self.connection.core, LeaderEpoch(0));
+        let core = &self.connection.core;
         let me = core.broker.catalog.id;
         let leader =
             core.node().volumes()[route.partitions[index].drive].check_online().ok().map(|()| me);
         let (replicas, in_sync) = (vec![me], leader.into_iter().collect());
-        let assignment = Assignment {
-            replicas,
-            in_sync,
-            leader,
-            epoch,
-            version: 0,
-            forced: epoch,
-            reassignment: None,
-        };
+        let assignment = Assignment { replicas, in_sync, leader, ..Assignment::default() };
         Placed {
             is_reachable: leader.is_some(),
             assignment: Cow::Owned(assignment),

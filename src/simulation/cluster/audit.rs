@@ -1,6 +1,7 @@
 //! The end of a run: the cluster must recover by itself, and every replica must hold everything.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use tokio::sync::oneshot::error::TryRecvError;
 
@@ -8,6 +9,7 @@ use super::clients::Work;
 use super::ledger::Tag;
 use super::node::Node;
 use super::world::World;
+use crate::log::Partition;
 use crate::types::{Offset, PartitionId};
 
 impl World {
@@ -23,6 +25,16 @@ impl World {
         for (id, assignment) in image.assignments().filter(|it| self.has_ledger(it.0)) {
             self.until(async || self.audit(id).await).await;
             self.count("elections", assignment.epoch.0 as u64 - 1);
+            self.count("partitions whose logs were compared", (assignment.compared.0 > 0).into());
+        }
+    }
+
+    /// Within the guarantee, no node is left with anything committed that the cluster lacks.
+    pub fn audit_surpluses(&self) {
+        for node in &self.nodes {
+            let surplus = node.cluster().expect("it is running").surplus();
+            assert_eq!((surplus.diverged, surplus.committed), (false, 0), "of node {}", node.id);
+            self.count("unacknowledged records set aside", surplus.uncertain);
         }
     }
 
@@ -42,6 +54,9 @@ impl World {
         // Followers learn within a tick or two that it is committed.
         crate::io::sleep(std::time::Duration::from_millis(150)).await;
         let mut tables = Vec::new();
+        let swept = async |it: Rc<Partition>| Ok(it.rewrites().swept > Offset(0));
+        let has_swept = self.visit(self.node(assignment.replicas[0]), id, swept).await;
+        self.count("partitions that removed tombstones", matches!(has_swept, Ok(true)).into());
         for node in assignment.replicas {
             tables.push(self.read_whole(self.node(node), id).await?);
         }

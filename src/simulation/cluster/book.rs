@@ -176,6 +176,16 @@ impl World {
         for (id, writes) in &replicas {
             self.until(async || self.audit_table(*id, writes).await).await;
         }
+        // Only a leader answers from its table, so each replica of one partition leads in turn.
+        let is_table =
+            |(id, _): &&(PartitionId, _)| self.image().topics[&id.topic].name == TOPICS[0];
+        if let Some((id, writes)) = replicas.iter().find(is_table) {
+            for node in self.image().assignment(*id).unwrap().replicas.clone().into_iter().skip(1) {
+                self.make_leader(*id, node).await;
+                self.until(async || self.audit_table(*id, writes).await).await;
+                self.count("audited tables of followers", 1);
+            }
+        }
         let (book, image) = (self.book.borrow(), self.image());
         for (id, writes) in replicas {
             book.check_whole(id, &writes, image.topics[&id.topic].name == TOPICS[1]);

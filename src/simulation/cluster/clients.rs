@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use super::ledger::{Ledger, Tag};
 use super::node::Node;
 use super::world::World;
+use crate::controller::Assignment;
 use crate::io;
 use crate::log::{Origin, Partition};
 use crate::record::{Batch, Compression};
@@ -53,10 +54,7 @@ impl World {
         let new = || {
             let topic = self.image().topics.get(&id.topic).cloned();
             let name = topic.as_ref().map_or("a deleted topic", |topic| &topic.name);
-            let mut ledger = Ledger::new(format!("{name}-{}", id.index));
-            ledger.is_compacted = name == "compacted";
-            ledger.may_start_at = Offset(if name == "expiring" { i64::MAX } else { 0 });
-            ledger
+            Ledger::new(name, id.index)
         };
         RefMut::map(self.ledgers.borrow_mut(), |all| all.entry(id).or_insert_with(new))
     }
@@ -207,9 +205,9 @@ impl World {
         let (mut ledger, Range { start, end }) = (self.ledger(id), reading.bounds.clone());
         ledger.on_read(reading.from, &reading.records);
         assert!(start <= ledger.may_start_at, "{} starts at {start}", ledger.name);
-        if assignment
-            .is_ok_and(|it| it.in_sync.contains(&node.id) && self.image().assignment(id) == Ok(&it))
-        {
+        let is_proven =
+            |it: &Assignment| it.in_sync.contains(&node.id) && !it.unproven.contains(&node.id);
+        if assignment.is_ok_and(|it| is_proven(&it) && self.image().assignment(id) == Ok(&it)) {
             let (name, stored) = (&ledger.name, &reading.stored);
             let has_all = stored.start >= promised.start && stored.end >= promised.end;
             assert!(

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use super::node::{DRIVES, Node};
 use super::world::{World, new_host};
+use crate::controller::{Assignment, Image};
 use crate::io;
 use crate::peer::simulated::Weather;
+use crate::types::NodeId;
 
 impl World {
     /// Ends with everything healed.
@@ -14,10 +16,17 @@ impl World {
         while io::now() < end {
             self.rest(self.choose([30, pace, pace])).await;
             let node = self.any_node();
-            match self.below(40) {
+            if self.below(2) == 0 {
+                self.back_up(self.any_node());
+            }
+            match self.below(48) {
                 0..8 => self.heal(node),
                 8..15 => self.heal_all(),
                 15..17 => self.wipe_some().await,
+                17..22 => self.restore_some().await,
+                22 => self.change_voters().await,
+                23 => self.drain_or_undrain(node).await,
+                24 => self.remove_and_replace(node).await,
                 _ => {
                     let what = self.harm(node);
                     tracing::info!("FAULT: {what}, at node {}", node.id);
@@ -26,12 +35,13 @@ impl World {
             }
         }
         self.heal_all();
+        self.undrain_all().await;
     }
 
     fn harm(&self, node: &Node) -> &'static str {
         let (host, drive) = (node.host(), DRIVES[self.below(node.drives)]);
         let others = || (0..self.nodes.len()).filter(|other| *other != node.index());
-        match self.below(18) {
+        match self.below(19) {
             0 => {
                 node.kill();
                 "kills"
@@ -102,6 +112,11 @@ impl World {
                 self.switch.state().barred.insert(node.index());
                 "blocked ports"
             }
+            16 => {
+                node.cramped.set(true);
+                host.machine.leave_free(Some(self.choose([0, 20_000, 300_000])));
+                "full disks"
+            }
             _ => {
                 let [delayed, repeated, lost, reset] = [0; 4].map(|_| self.choose([0, 3, 30]));
                 self.switch.state().weather =
@@ -127,6 +142,7 @@ impl World {
         tracing::info!("HEALED: node {}", node.id);
         let host = node.host();
         host.slowness.take();
+        host.machine.leave_free(None);
         host.hang(None);
         self.switch.state().cut.retain(|pair| pair.0 != node.index() && pair.1 != node.index());
         self.switch.state().barred.remove(&node.index());
@@ -152,29 +168,57 @@ impl World {
         (self.nodes.len() - 1) / 2
     }
 
-    /// Only a cluster that has recovered can spare a disk. Until the loss is noticed, a further
-    /// fault could leave the wiped node as the last in sync, which is past the guarantee.
-    async fn wipe_some(&self) {
+    /// Only a cluster that has recovered can spare a node's files.
+    pub async fn recover(&self) {
         self.heal_all();
         self.until_calm().await;
         io::sleep(super::node::SESSION).await;
         self.until_calm().await;
+    }
+
+    /// Whether the other nodes have every record, and a majority of the votes.
+    pub fn can_spare(&self, nodes: &[NodeId]) -> bool {
+        let (image, is_kept) = (self.image(), |node: &NodeId| !nodes.contains(node));
+        let is_changing = self.voters_settle.get().is_some_and(|until| io::now() < until);
+        let has_votes =
+            2 * image.voters.iter().filter(|it| is_kept(it)).count() > image.voters.len();
+        let has_records = image.assignments().all(|(_, it)| it.in_sync.iter().any(is_kept));
+        has_records && has_votes && (nodes.len() == 1 || !is_changing)
+    }
+
+    /// Until the loss is noticed, a further fault could leave the node as the last in sync, which
+    /// is past the guarantee.
+    pub async fn until_noticed(&self, node: &Node, before: &Image) {
+        self.until(async || {
+            let image = self.image();
+            let (then, now) = (&before.members[&node.id], &image.members[&node.id]);
+            let is_trusted = |it: &Assignment| match now.incarnation == then.incarnation {
+                true => it.in_sync.contains(&node.id),
+                false => it.unproven.contains(&node.id),
+            };
+            let is_fenced_or_new = !now.live || now.incarnation != then.incarnation;
+            let is_noticed = is_fenced_or_new && !image.assignments().any(|(_, it)| is_trusted(it));
+            is_noticed.then_some(()).ok_or(format!("node {} still counts as in sync", node.id))
+        })
+        .await
+    }
+
+    async fn wipe_some(&self) {
+        self.recover().await;
         let before = self.image();
         let wiped: Vec<_> = (0..self.most_wiped()).map(|_| self.any_node()).collect();
+        if !self.can_spare(&Vec::from_iter(wiped.iter().map(|node| node.id))) {
+            return;
+        }
         for node in &wiped {
             self.wipe(node);
             if self.below(2) == 0 {
                 self.start(node);
             }
         }
-        let is_noticed = |node: &&Node| {
-            let (then, now) = (&before.members[&node.id], &self.image().members[&node.id]);
-            !now.live || now.incarnation != then.incarnation
-        };
-        self.until(async || {
-            wiped.iter().all(is_noticed).then_some(()).ok_or("none is fenced".into())
-        })
-        .await;
+        for node in wiped {
+            self.until_noticed(node, &before).await;
+        }
     }
 
     pub fn wipe(&self, node: &Node) {

@@ -1,6 +1,6 @@
 //! All that any client has been told about one partition. No two answers may contradict each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
@@ -63,8 +63,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(name: String) -> Ledger {
-        Ledger { name, ..Ledger::default() }
+    pub fn new(topic: &str, index: u32) -> Ledger {
+        Ledger {
+            name: format!("{topic}-{index}"),
+            is_compacted: topic == "compacted",
+            may_start_at: Offset(if topic == "expiring" { i64::MAX } else { 0 }),
+            ..Ledger::default()
+        }
     }
 
     /// Notes a record that was acknowledged or read.
@@ -124,6 +129,16 @@ impl Ledger {
             assert!(before < Some(tag.sequence), "{name} has {tag:?} out of order at {offset}");
         }
         latest.retain(|_, (_, tag)| self.is_compacted && tag.value().is_some());
+        // After the last offset that nobody has seen, the ledger is a whole model of the table.
+        let (known, mut keys) = (self.committed.iter().rev(), BTreeSet::new());
+        let unbroken =
+            (0..self.end().0).rev().zip(known).take_while(|(at, (offset, _))| *at == offset.0);
+        for (_, (offset, tag)) in
+            unbroken.filter(|(_, (_, tag))| self.is_compacted && keys.insert(tag.key()))
+        {
+            let expected = tag.value().map(|_| (*offset, *tag));
+            assert_eq!(latest.get(&tag.key()).copied(), expected, "key {} of {name}", tag.key());
+        }
         latest.into_iter().map(|(key, (_, tag))| (key, tag)).collect()
     }
 }

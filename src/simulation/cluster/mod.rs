@@ -4,11 +4,13 @@
 //! Seeds are chosen as for the engine's simulation. `TRACE=info` or `debug` prints the nodes' logs.
 
 mod audit;
+mod backups;
 mod book;
 mod clients;
 mod counters;
 mod faults;
 mod ledger;
+mod members;
 mod node;
 mod operator;
 mod stories;
@@ -25,6 +27,10 @@ const STORM: Duration = Duration::from_secs(25);
 
 fn run(seed: u64, storm: Duration) -> Tally {
     World::run(seed, None, async move |world| {
+        if world.below(4) == 0 {
+            world.run_alone(world.any_node()).await;
+        }
+        world.heal_all();
         // In the other seeds, faults meet the founding of the cluster too.
         if world.choose([true, true, true, false]) {
             world.until_calm().await;
@@ -38,6 +44,7 @@ fn run(seed: u64, storm: Duration) -> Tally {
         world.storm(storm).await;
         world.finish(work).await;
         world.audit_transactions().await;
+        world.audit_surpluses();
     })
 }
 

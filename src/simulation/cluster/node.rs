@@ -17,7 +17,7 @@ use crate::io::simulated::{Host, Process};
 use crate::peer::Network;
 use crate::settings::Settings;
 use crate::transaction::Transactions;
-use crate::types::NodeId;
+use crate::types::{NodeId, Refusal};
 use crate::{Engine, Options, Result};
 
 /// The first is the home, which has the quorum's files.
@@ -34,6 +34,9 @@ pub struct Node {
     pub starts: Cell<u64>,
     /// Whether its drive has failed in this run, which only a restart mends.
     pub broken: Cell<bool>,
+    /// Whether its drives have been full in this run, so that it may not have been able to start.
+    pub cramped: Cell<bool>,
+    pub backups: RefCell<Vec<Rc<super::backups::Image>>>,
 }
 
 /// What a broker runs above its cluster.
@@ -93,6 +96,7 @@ impl Node {
     pub fn kill(&self) {
         if self.process.take().is_some() {
             self.broken.set(false);
+            self.cramped.set(self.host().machine.is_small());
         }
     }
 
@@ -124,7 +128,7 @@ impl World {
         node.process.replace(Some((self.hosts.start(&node.host(), main), run)));
     }
 
-    fn options(&self, node: &Node) -> Options {
+    pub fn options(&self, node: &Node) -> Options {
         let shards = self.shards.unwrap_or_else(|| self.choose([1, 2, 2, 3]));
         let options = Options::new(format!("/{}", DRIVES[0]))
             .shards(shards)
@@ -147,12 +151,16 @@ impl World {
     fn config(&self, node: &Node) -> Config {
         Config {
             node: node.id,
-            address: node.index().to_string(),
-            peers: self.nodes.iter().map(|node| (node.id, node.index().to_string())).collect(),
+            address: self.switch.address(node.index()),
+            peers: self
+                .nodes
+                .iter()
+                .map(|node| (node.id, self.switch.address(node.index())))
+                .collect(),
             listeners: Vec::new(),
             rack: None,
             timing: Timing {
-                session: SESSION,
+                session: self.session.get(),
                 preferred_after: Some(Duration::from_secs(3)),
                 unclean_by_default: false,
             },
@@ -176,7 +184,12 @@ async fn serve(
         run.told.until(|| run.leaving.get()).await;
         Ok(())
     };
-    future::or(told, async { Err(cluster.failure().await) }).await?;
+    match future::or(told, async { Err(cluster.failure().await) }).await {
+        Err(error) if error.refusal() == Some(Refusal::Removed) => {
+            return engine.close().await.and(Err(error));
+        }
+        ended => ended?,
+    }
     let left = cluster.leave().await;
     engine.close().await.and(left)
 }

@@ -11,11 +11,11 @@ use crate::controller::{Request, TopicRequest};
 use crate::engine::{Order, random_uuid};
 use crate::io;
 use crate::log::Partition;
-use crate::types::{Error, LeaderEpoch, Offset, PartitionId, ShardId, TopicId};
+use crate::types::{Error, LeaderEpoch, NodeId, Offset, PartitionId, ShardId, TopicId};
 
-type Settings = &'static [(&'static str, &'static str)];
+pub type Settings = &'static [(&'static str, &'static str)];
 
-const TOPICS: [(&str, u32, Settings); 7] = [
+pub const TOPICS: [(&str, u32, Settings); 7] = [
     ("plain", 2, &[("segment.bytes", "30000")]),
     ("expiring", 1, &[("segment.bytes", "8000"), ("retention.bytes", "16000")]),
     ("compacted", 1, &crate::simulation::compacted::SETTINGS),
@@ -36,12 +36,20 @@ impl World {
             while !world.closing.get() {
                 world.create_topics().await;
                 world.rest(800).await;
+                // A lone broker's topics get their copies first.
+                let image = world.image();
+                let single = image.assignments().find(|(_, it)| it.target().len() == 1);
+                if let Some((id, _)) = single {
+                    world.reassign(id).await;
+                    continue;
+                }
                 let Some((id, _)) = world.any_partition() else { continue };
                 match world.image().topics[&id.topic].name.as_str() {
                     "passing" if world.below(3) == 0 => {
                         world.ask("deleted topics", Request::DeleteTopics(vec![id.topic])).await
                     }
                     "plain" if world.below(3) == 0 => world.trim(id).await,
+                    _ if world.below(4) == 0 => world.move_away_and_back().await,
                     _ if world.below(2) == 0 => world.move_shard(id).await,
                     _ => world.reassign(id).await,
                 }
@@ -81,6 +89,41 @@ impl World {
         nodes.truncate(self.choose([1, 2, 2, 3]).max(self.most_wiped()) + 1);
         let target = (self.below(6) > 0).then_some(nodes);
         self.ask("reassignments", Request::Reassign(vec![(id, target)])).await;
+    }
+
+    /// Takes a compacted replica from a node, best from one that is down, and later gives it back
+    /// as the preferred leader.
+    async fn move_away_and_back(&self) {
+        let (image, name) = (self.image(), self.choose(["compacted", super::book::TOPICS[1]]));
+        let mut all = image.assignments();
+        let Some((id, it)) = all.find(|(id, _)| image.topics[&id.topic].name == name) else {
+            return;
+        };
+        let mut nodes = it.target().to_vec();
+        if nodes.len() <= self.most_wiped() + 1 {
+            return;
+        }
+        let down = nodes.iter().position(|node| !image.is_live(*node));
+        let moved = nodes.remove(down.unwrap_or_else(|| self.below(nodes.len())));
+        self.ask("reassignments", Request::Reassign(vec![(id, Some(nodes.clone()))])).await;
+        self.rest(5000).await;
+        nodes.insert(0, moved);
+        self.ask("moves away and back", Request::Reassign(vec![(id, Some(nodes))])).await;
+    }
+
+    pub async fn make_leader(&self, id: PartitionId, node: NodeId) {
+        self.until(async || {
+            let it = self.image().assignment(id).unwrap().clone();
+            if it.leader == Some(node) && self.check_calm().is_ok() {
+                return Ok(());
+            }
+            let others = it.replicas.into_iter().filter(|other| *other != node);
+            let order = [node].into_iter().chain(others).collect();
+            self.ask("reassignments", Request::Reassign(vec![(id, Some(order))])).await;
+            self.ask("preferred elections", Request::ElectPreferred(vec![id])).await;
+            Err(format!("node {node} does not lead"))
+        })
+        .await
     }
 
     async fn move_shard(&self, partition: PartitionId) {

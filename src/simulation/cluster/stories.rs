@@ -8,7 +8,7 @@ use futures_util::future::{join, join_all};
 use super::ledger::Tag;
 use super::node::{DRIVES, MAX_LAG, Node, SESSION, STALL};
 use super::world::{Shape, World};
-use crate::controller::{Incarnation, Request};
+use crate::controller::Request;
 use crate::engine::Shard;
 use crate::io;
 use crate::simulation::for_each_seed;
@@ -20,6 +20,7 @@ const SHAPE: Shape = Shape { nodes: 3, shards: 2, drives: 2 };
 fn tell(story: impl AsyncFn(&World) + Copy + 'static) {
     for_each_seed(1, |seed| {
         World::run(seed, Some(SHAPE), async move |world| {
+            world.heal_all();
             world.until_calm().await;
             world.create_topics().await;
             world.until_calm().await;
@@ -128,7 +129,8 @@ fn a_controller_whose_commit_hangs_answers_no_heartbeat_once_it_has_lost_control
     tell(async |world| {
         let (node, _) = world.controller().await.unwrap();
         let cluster = world.node(node).cluster().unwrap();
-        let heartbeat = Request::Heartbeat { node, incarnation: Incarnation(0), applied: 0 };
+        let (incarnation, applied, position, surplus) = Default::default();
+        let heartbeat = Request::Heartbeat { node, incarnation, applied, position, surplus };
         assert!(cluster.serves(heartbeat.clone()).await);
         world.node(node).host().hang(Some(DRIVES[0]));
 

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use tracing_subscriber::fmt::format::Writer;
@@ -20,7 +20,7 @@ use crate::log::Partition;
 use crate::peer::simulated::Switch;
 use crate::simulation::pick;
 use crate::simulation::world::Tally;
-use crate::types::{Error, NodeId, PartitionId, Result, ShardId, is_internal};
+use crate::types::{Error, NodeId, PartitionId, Refusal, Result, ShardId, is_internal};
 
 /// Whatever must happen once faults have stopped has this long.
 const RECOVERY: Duration = Duration::from_secs(40);
@@ -39,6 +39,12 @@ pub struct World {
     /// Set when clients are to end their work.
     pub closing: Cell<bool>,
     pub next_producer: Cell<u32>,
+    /// That of the nodes that start from now on.
+    pub session: Cell<Duration>,
+    /// Whether the cluster has been founded, and has had all its voters.
+    pub is_founded: Cell<bool>,
+    /// Until then, a change of the voters that an operator has asked for may still take effect.
+    pub voters_settle: Cell<Option<Instant>>,
     latest: RefCell<Arc<Image>>,
     tally: RefCell<Tally>,
 }
@@ -51,7 +57,7 @@ pub struct Shape {
 }
 
 impl World {
-    /// Starts all nodes, and runs `story` beside them.
+    /// Runs `story`, which is to start the nodes.
     pub fn run(
         seed: u64,
         shape: Option<Shape>,
@@ -66,6 +72,8 @@ impl World {
             process: RefCell::default(),
             starts: Cell::new(0),
             broken: Cell::new(false),
+            cramped: Cell::new(false),
+            backups: RefCell::default(),
         };
         let (ledgers, book, closing, next_producer, latest, tally) = Default::default();
         let world = Rc::new(World {
@@ -80,11 +88,13 @@ impl World {
             next_producer,
             latest,
             tally,
+            session: Cell::new(super::node::SESSION),
+            is_founded: Cell::new(false),
+            voters_settle: Cell::new(None),
         });
         let _tracing = std::env::var("TRACE").ok().map(|level| trace(&level, &hosts.time));
         let shared = world.clone();
         hosts.run(random.u64(..), async move {
-            shared.nodes.iter().for_each(|node| shared.start(node));
             io::spawn(shared.clone().supervise());
             story(&shared).await
         });
@@ -103,11 +113,22 @@ impl World {
                 let exit = node.process.borrow().as_ref().and_then(|(_, run)| run.exit.take());
                 let Some(exit) = exit else { continue };
                 tracing::info!("node {} has ended with {exit:?}", node.id);
-                if let Err(error) = exit {
-                    let is_excused = node.broken.get() || node.is_leaving();
-                    assert!(is_excused, "node {} has stopped: {error}", node.id);
-                }
+                let is_excused = node.broken.get() || node.cramped.get() || node.is_leaving();
                 node.kill();
+                match exit {
+                    Err(error) if error.refusal() == Some(Refusal::Removed) => {
+                        self.count("exits of removed nodes", 1);
+                        continue;
+                    }
+                    // An operator does as these two messages say.
+                    Err(error) if error.to_string().contains("with an empty directory") => {
+                        self.count("refused copies of a lone broker", 1);
+                        self.wipe(node);
+                    }
+                    Err(error) if error.to_string().contains("an old copy; start it again") => {}
+                    Err(error) => assert!(is_excused, "node {} has stopped: {error}", node.id),
+                    Ok(()) => {}
+                }
                 self.start(node);
             }
         }
@@ -115,6 +136,10 @@ impl World {
 
     pub fn count(&self, what: &'static str, count: u64) {
         *self.tally.borrow_mut().entry(what).or_default() += count;
+    }
+
+    pub fn counted(&self, what: &str) -> u64 {
+        self.tally.borrow().get(what).copied().unwrap_or(0)
     }
 
     pub fn choose<T: Copy, const N: usize>(&self, choices: [T; N]) -> T {
@@ -208,7 +233,8 @@ impl World {
     /// Waits until every node is ready, and every partition has a leader and all
     /// its replicas in sync.
     pub async fn until_calm(&self) {
-        self.until(async || self.check_calm()).await
+        self.until(async || self.check_calm()).await;
+        self.is_founded.set(true);
     }
 
     pub fn check_calm(&self) -> Result<(), String> {
@@ -228,6 +254,7 @@ impl World {
             it.leader.is_some()
                 && it.in_sync.len() == it.replicas.len()
                 && it.reassignment.is_none()
+                && it.unproven.is_empty()
         };
         let unwell = image.assignments().find(|(_, it)| !is_whole(it));
         unwell.map_or(Ok(()), |(id, it)| Err(format!("{id:?} is not whole: {it:?}")))
