@@ -9,5 +9,6 @@ mod operating;
 mod outages;
 mod rebalancing;
 mod selecting;
+mod stale;
 mod tables;
 mod transactions;

@@ -21,7 +21,11 @@ use crate::support::{Batch, Broker, Cluster, Connection, SetOnDrop, Topic, wait_
 
 const RATE: &str = "leader.replication.throttled.rate";
 
-fn reassign(client: &mut Connection, topic: &Topic, to: Option<&[i32]>) -> Option<ResponseError> {
+pub fn reassign(
+    client: &mut Connection,
+    topic: &Topic,
+    to: Option<&[i32]>,
+) -> Option<ResponseError> {
     let replicas = to.map(|ids| ids.iter().copied().map(BrokerId).collect());
     let partitions = vec![ReassignablePartition::default().with_replicas(replicas)];
     let topic =
@@ -30,7 +34,7 @@ fn reassign(client: &mut Connection, topic: &Topic, to: Option<&[i32]>) -> Optio
     client.call(1, &request).responses[0].partitions[0].error_code.err()
 }
 
-fn elect_preferred(client: &mut Connection, topic: &Topic) -> Option<ResponseError> {
+pub fn elect_preferred(client: &mut Connection, topic: &Topic) -> Option<ResponseError> {
     let named = TopicPartitions::default().with_topic(topic.wire_name()).with_partitions(vec![0]);
     let request = ElectLeadersRequest::default().with_topic_partitions(Some(vec![named]));
     client.call(2, &request).replica_election_results[0].partition_result[0].error_code.err()

@@ -380,6 +380,21 @@ fn damage_is_reported_and_the_records_around_it_are_recovered() {
 }
 
 #[test]
+fn a_copy_with_damaged_metadata_is_reported_and_its_records_are_recovered() {
+    let mut it = Rewound::start(&[]);
+    it.produce(&[Record::new("shared")]);
+    let old = it.snapshot();
+    it.produce(&[Record::new("lost")]);
+    it.cluster.node_mut(1).restart();
+    it.rewind(&old).copy_to(&it.aside("1"));
+    fs::write(it.aside("1/metadata"), "damaged").unwrap();
+
+    assert!(it.refusal("").contains("set-aside/1/metadata: it is damaged"));
+    assert_eq!(it.values(), ["shared", "lost"]);
+    assert!(it.refusal("--discard --yes").contains("it is kept"));
+}
+
+#[test]
 fn another_cluster_is_given_nothing() {
     let mut other = Rewound::start(&[]);
     other.produce(&[Record::new("foreign")]);
