@@ -1,4 +1,4 @@
-"""Removes each durability step in turn, and checks that the simulation then fails.
+"""Removes each safety step in turn, and checks that the simulation or a unit test then fails.
 
 A copy of the source is built once, with every step behind a switch. The product has none of them.
 """
@@ -10,7 +10,9 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
+from .cluster_steps import CLUSTER_STEPS
 from .steps import STEPS, Step
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -35,7 +37,7 @@ def switch(step: Step, source: str) -> str:
 
 def switched_sources() -> dict[str, str]:
     sources = {"lib.rs": (ROOT / "src/lib.rs").read_text() + SWITCH}
-    for step in STEPS:
+    for step in STEPS + CLUSTER_STEPS:
         source = sources.get(step.file) or (ROOT / "src" / step.file).read_text()
         sources[step.file] = switch(step, source)
     return sources
@@ -53,49 +55,71 @@ def build() -> str:
         manifest.write("\n[workspace]\n")
     (COPY / "src/lib.rs").write_text("#![allow(warnings)]\n" + (COPY / "src/lib.rs").read_text())
     environment = os.environ | {"CARGO_TARGET_DIR": str(ROOT / "target")}
-    built = subprocess.check_output([COPY / "scripts/simulate", "--build"], env=environment)
+    built = subprocess.check_output(
+        [COPY / "scripts/simulate", "--cluster", "--build"], env=environment
+    )
     # The next build of the real source takes its place in the target directory.
     return str(shutil.move(built.decode().strip(), COPY / "simulation"))
 
 
-def failure(program: str, removed: str, seeds: int, first: int = 0) -> str | None:
-    """The first seed that fails, and how."""
-    settings = {"REMOVED": removed, "SEEDS": str(seeds), "RUST_BACKTRACE": "0"}
-    settings |= {"FIRST_SEED": str(first)}
+class Suite(NamedTuple):
+    quick: list[str]
+    """The tests that run first, each on its usual seeds."""
+    seeded: str
+    seeds: int
+    """The most that are tried, unless --seeds says otherwise."""
+
+
+ENGINE = Suite(
+    ["simulation::scenarios", "simulation::sweeps"], "nothing_acknowledged_is_lost", seeds=3000
+)
+CLUSTER = Suite(
+    ["simulation::cluster::stale", "simulation::cluster::stories", "controller::", "transaction::"],
+    "a_cluster_loses_nothing",
+    seeds=1000,
+)
+
+
+def failure(program: str, suite: Suite, removed: str, seeds: range) -> str | None:
+    """The first test or seed that fails, and how."""
+    settings = {"REMOVED": removed, "RUST_BACKTRACE": "0"}
     settings |= {"MALLOC_TRIM_THRESHOLD_": "1000000000", "MALLOC_MMAP_THRESHOLD_": "33554432"}
-    stories = ["scenarios", "sweeps"] if first == 0 else []
-    for test in [*stories, "nothing_acknowledged_is_lost"]:
-        command = [program, "--nocapture", f"simulation::{test}"]
+    for test in [*(suite.quick if seeds.start == 0 else []), suite.seeded]:
+        if test == suite.seeded:
+            settings |= {"FIRST_SEED": str(seeds.start), "SEEDS": str(len(seeds))}
+        command = [program, "--nocapture", test]
         run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
         if run.returncode == 0:
             continue
-        seed = re.search(r"SEED=(\d+)", run.stderr)
+        seed = re.search(r"SEED=(\d+)", run.stderr) if test == suite.seeded else None
         cause = re.search(r"panicked.*\n(.*)", run.stderr)
         if not cause:
             sys.exit(f"the simulation ended with status {run.returncode}:\n{run.stderr}")
-        return f"{f'seed {seed[1]}' if seed else 'a story':>9}: {cause[1][:110]}"
+        return f"{f'seed {seed[1]}' if seed else test}: {cause[1][:100]}"
     return None
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/mutate", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="STEP", help="all of them by default")
-    parser.add_argument("--seeds", type=int, default=3000, help="the most to try for a step")
+    parser.add_argument("--seeds", type=int, help="the most to try for a step")
     parser.add_argument("--check", action="store_true", help="only find each step in the source")
     arguments = parser.parse_args()
-    known = [step.name for step in STEPS]
+    known = {step.name: ENGINE for step in STEPS} | {step.name: CLUSTER for step in CLUSTER_STEPS}
     if unknown := set(arguments.names) - set(known):
         parser.error(f"no step is named {min(unknown)}; choose from {', '.join(known)}")
     if arguments.check:
         switched_sources()
         return
-    program, names, missed = build(), arguments.names or known, 0
-    if cause := failure(program, "", 50):
-        sys.exit(f"the simulation fails with every step in place, at {cause}")
+    program, names, missed = build(), arguments.names or list(known), 0
+    for suite in (it for it in (ENGINE, CLUSTER) if it in map(known.get, names)):
+        if cause := failure(program, suite, "", range(20)):
+            sys.exit(f"a test fails with every step in place, at {cause}")
     for name in names:
-        cause = failure(program, name, arguments.seeds)
-        seed = re.match(r" *seed (\d+)", cause or "")
-        if seed and failure(program, "", 1, int(seed[1])):
+        suite = known[name]
+        cause = failure(program, suite, name, range(arguments.seeds or suite.seeds))
+        seed = re.match(r"seed (\d+)", cause or "")
+        if seed and failure(program, suite, "", range(int(seed[1]), int(seed[1]) + 1)):
             sys.exit(f"seed {seed[1]} fails with every step in place")
         missed += cause is None
         print(f"{name:28} {cause or 'NOT CAUGHT'}", flush=True)

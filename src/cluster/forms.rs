@@ -9,7 +9,7 @@ use super::desk::Answer;
 use super::formation::Standing;
 use crate::controller::{Record, Reply, Request, Seat};
 use crate::peer::Purpose;
-use crate::quorum::{Envelope, Types};
+use crate::quorum::{Envelope, Reached, Types};
 use crate::types::pinned::{self, ID};
 
 fn partition() -> Value {
@@ -179,4 +179,54 @@ fn purposes_and_surveys_keep_their_forms() {
         "controller": [1, "a:1"],
         "testimony": {"members": [1], "live": [1], "needed": {"1": "t-0"}},
     }]));
+}
+
+/// Version 2 only adds fields and variants, and leaves the fields out while they say nothing.
+#[test]
+fn the_additions_of_version_2_keep_their_forms() {
+    let position = json!({"index": 2, "term": 1, "leader": 7, "run": 5});
+    let stamp = json!({"seat": 7, "incarnation": 3, "run": 5, "serial": 9});
+    let surplus = json!({"diverged": true, "committed": 1, "uncertain": 2});
+    let with = |mut form: Value, more: Value| {
+        form.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        form
+    };
+    let guarded = json!({
+        "unproven": [2], "compared": 2, "joined": {"2": 1}, "forgotten": {"start": 1, "end": 2},
+    });
+    pinned::json::<Record>(json!([
+        {"version": 2},
+        {"member": [1, with(member(), json!({"surplus": surplus}))]},
+        {"partition": [partition(), with(assignment(), guarded)]},
+    ]));
+    pinned::json::<Option<Membership>>(json!([{
+        "node": 1, "lineage": {"cluster": ID, "rebuilds": 0}, "seat": 7, "runs": [5], "founders": [],
+        "vacating": false, "incarnation": 3, "serial": 9, "new_seat": true, "lost": [partition()],
+        "stale": true, "diverged": true, "removed": true,
+    }]));
+    pinned::json::<Reached>(json!([{"position": position, "version": 2}]));
+    pinned::json::<Entry<Types>>(json!([
+        {"log_id": log_id(), "payload": {"Normal": {"planned_on": 4, "records": [], "run": 5}}},
+    ]));
+    let proofs = json!({
+        "sender": stamp, "remembered": stamp, "acknowledged": [vote(), log_id()],
+        "history": {"starts": [position], "last": 2},
+    });
+    let message = json!({"introduce": {"stamp": stamp, "checked": stamp}});
+    pinned::json::<Envelope>(json!([{"to": 7, "message": message, "proofs": proofs}]));
+    let reports = json!([
+        {"behind": [partition(), 1, 2]},
+        {"end": [partition(), 2, {"epoch": 1, "end": 9, "start": 0}]},
+    ]);
+    pinned::json::<Request>(json!([
+        {"report": {"node": 1, "incarnation": 2, "reports": reports}},
+        {"heartbeat": {
+            "node": 1, "incarnation": 2, "applied": 3, "position": position, "surplus": surplus,
+        }},
+        {"register": {
+            "node": 1, "registration": registration(), "replaces": 2, "earlier_runs": [4],
+            "genesis": null, "access": [], "position": position, "was_member": true,
+            "lost": [partition()],
+        }},
+    ]));
 }

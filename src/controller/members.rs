@@ -41,6 +41,7 @@ impl Draft {
             );
         }
         let known = self.image.members.get(&node).cloned();
+        sessions.applicants.extend(known.is_some().then_some((node, now)));
         if known.is_none() && self.image.members.len() >= MAX_NODES {
             return Err(Refusal::Invalid
                 .because(format!("a cluster has at most {MAX_NODES} nodes; remove one")));

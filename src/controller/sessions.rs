@@ -36,6 +36,8 @@ pub struct Sessions {
     predecessor: Option<NodeId>,
     sessions: BTreeMap<NodeId, Session>,
     next_round: Instant,
+    /// When each node last asked to register, which shows that it can reach this controller.
+    pub(super) applicants: BTreeMap<NodeId, Instant>,
     /// What nodes have said since the last tick.
     pub(super) surpluses: BTreeMap<NodeId, Surplus>,
     pub(super) comparisons: Comparisons,
@@ -52,6 +54,7 @@ impl Sessions {
             predecessor,
             sessions: BTreeMap::new(),
             next_round: now + ROUND,
+            applicants: BTreeMap::new(),
             surpluses: BTreeMap::new(),
             comparisons: Comparisons::default(),
             // The last controller may have left one.
@@ -114,7 +117,8 @@ impl Sessions {
     pub fn hears_most_of(&self, voters: &[NodeId], me: NodeId, now: Instant) -> Option<bool> {
         let lately = self.timing.session * 3 / 4;
         let is_heard = |node: &&NodeId| {
-            **node == me || self.sessions.get(node).is_some_and(|it| now - it.heard < lately)
+            let heard = self.sessions.get(node).map(|it| &it.heard).max(self.applicants.get(node));
+            **node == me || heard.is_some_and(|heard| now - *heard < lately)
         };
         let most = 2 * voters.iter().filter(is_heard).count() > voters.len();
         (most || now - self.began >= lately).then_some(most)

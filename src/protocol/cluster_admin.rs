@@ -50,6 +50,9 @@ pub struct Rebalance {
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub cluster_id: Option<String>,
+    /// The cluster version: that of the peer protocol which all nodes speak.
+    #[serde(default)]
+    pub version: u32,
     pub answered_by: NodeId,
     /// Without one, the rest is what the node last knew.
     pub controller: Option<NodeId>,
@@ -77,6 +80,14 @@ pub struct NodeStatus {
     pub voting: bool,
     pub leaders: usize,
     pub replicas: usize,
+    /// Whether it stays out, because it has metadata that the cluster has lost.
+    #[serde(default)]
+    pub diverged: bool,
+    /// The records that it has set aside: those known to be committed, and those that may be.
+    #[serde(default)]
+    pub set_aside_committed: u64,
+    #[serde(default)]
+    pub set_aside_uncertain: u64,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -13,6 +13,10 @@ use crate::io::{self, file, simulated};
 use crate::volume::{Budget, Volume};
 
 impl Quorum {
+    pub fn stamp(&self) -> super::Stamp {
+        self.network.guard.stamp()
+    }
+
     /// Has this follower know of a later election of its leader, as if the leader had come back
     /// from a backup. Returns that election's term.
     pub fn recall_later_election(&self) -> u64 {

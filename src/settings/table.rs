@@ -120,7 +120,8 @@ static NODE: &[Setting] = &[
         flag: None,
         kind: Kind::Millis(500..=DAY_MS, |s| &mut s.cluster.session_timeout),
         default: Fallback::Value("2s"),
-        help: "How long a node may be silent before others lead in its place.",
+        help: "How long a node may be silent before others lead in its place. The time-outs for \
+               electing a controller follow it.",
     },
     Setting {
         key: "replica.lag.time.max.ms",

@@ -67,6 +67,7 @@ fn print_text(status: &Status) -> Result<()> {
             offline.len()
         ),
     })?;
+    status.nodes.iter().filter_map(surplus).try_for_each(print)?;
     if let Some(rate) = status.throttle_bytes_per_second {
         print(format!("Moves are throttled to {}/s for each node.", format_size(rate)))?;
     }
@@ -84,6 +85,23 @@ fn print_text(status: &Status) -> Result<()> {
     Ok(())
 }
 
+/// What the node holds and the cluster lacks, if anything.
+fn surplus(node: &NodeStatus) -> Option<String> {
+    let records = |count| counted(count, "record");
+    let held = match (node.diverged, node.set_aside_committed, node.set_aside_uncertain) {
+        (true, ..) => "has diverged: it holds changes that the cluster has lost".to_owned(),
+        (_, 0, 0) => return None,
+        (_, 0, doubtful) => {
+            format!("has set aside {} that may have been acknowledged", records(doubtful))
+        }
+        (_, committed, doubtful) => format!(
+            "has set aside {} that the cluster has lost, at least {committed} of them acknowledged",
+            records(committed + doubtful)
+        ),
+    };
+    Some(format!("Node {} {held}. Run `corelog cluster recover` on its machine.", node.node))
+}
+
 pub fn mention_rest(rows: usize) -> Result<()> {
     match rows.saturating_sub(MAX_ROWS) {
         0 => Ok(()),
@@ -92,7 +110,11 @@ pub fn mention_rest(rows: usize) -> Result<()> {
 }
 
 fn node_row(node: &NodeStatus) -> [String; 7] {
-    let state = if node.live { "live" } else { "down" };
+    let state = match (node.diverged, node.live) {
+        (true, _) => "diverged",
+        (false, true) => "live",
+        (false, false) => "down",
+    };
     let purpose = match (node.draining, node.replicas) {
         (false, _) => "",
         (true, 0) => ",drained",

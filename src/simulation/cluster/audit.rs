@@ -65,7 +65,11 @@ impl World {
         agree.then_some(()).ok_or_else(|| format!("the compacted replicas differ: {tables:?}"))
     }
 
-    async fn read_whole(&self, node: &Node, id: PartitionId) -> Result<BTreeMap<u32, Tag>, String> {
+    pub async fn read_whole(
+        &self,
+        node: &Node,
+        id: PartitionId,
+    ) -> Result<BTreeMap<u32, Tag>, String> {
         let name = self.ledger(id).name.clone();
         let end = self.ledger(id).end();
         let complaint = |what: String| format!("{name} on node {}: {what}", node.id);

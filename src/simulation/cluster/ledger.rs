@@ -23,11 +23,11 @@ impl Tag {
         fastrand::Rng::with_seed(u64::from(self.producer) << 32 | u64::from(self.sequence))
     }
 
-    fn key(self) -> u32 {
+    pub fn key(self) -> u32 {
         self.random().u32(..KEYS)
     }
 
-    fn value(self) -> Option<Bytes> {
+    pub fn value(self) -> Option<Bytes> {
         let mut random = self.random();
         let is_tombstone = random.u32(..KEYS) >= FIRST_MORTAL_KEY && random.bool();
         let longest = if random.u8(..40) == 0 { 20_000 } else { 400 };

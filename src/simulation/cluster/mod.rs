@@ -13,7 +13,9 @@ mod ledger;
 mod members;
 mod node;
 mod operator;
+mod stale;
 mod stories;
+mod surroundings;
 mod transactors;
 mod world;
 

@@ -14,10 +14,10 @@ use crate::io;
 use crate::simulation::for_each_seed;
 use crate::types::{Error, NodeId, PartitionId, Refusal, ShardId};
 
-const SHAPE: Shape = Shape { nodes: 3, shards: 2, drives: 2 };
+pub const SHAPE: Shape = Shape { nodes: 3, shards: 2, drives: 2 };
 
-/// Runs `story` on a cluster that has its topics and its clients, and then audits that.
-fn tell(story: impl AsyncFn(&World) + Copy + 'static) {
+/// Runs `story` on a cluster that has its topics, and no clients.
+pub fn stage(story: impl AsyncFn(&Rc<World>) + Copy + 'static) {
     for_each_seed(1, |seed| {
         World::run(seed, Some(SHAPE), async move |world| {
             world.heal_all();
@@ -25,17 +25,25 @@ fn tell(story: impl AsyncFn(&World) + Copy + 'static) {
             world.create_topics().await;
             world.until_calm().await;
             world.until(async || world.check_placed()).await;
-            let clients = world.start_clients();
             story(world).await;
-            world.heal_all();
-            world.finish([clients]).await;
         });
+    });
+}
+
+/// Runs `story` on a cluster that has its topics and its clients, and then audits that.
+pub fn tell(story: impl AsyncFn(&World) + Copy + 'static) {
+    stage(async move |world| {
+        let clients = world.start_clients();
+        story(world).await;
+        world.heal_all();
+        world.finish([clients]).await;
+        world.audit_surpluses();
     });
 }
 
 impl World {
     /// The node that is in control of the quorum, and its term.
-    async fn controller(&self) -> Option<(NodeId, u64)> {
+    pub async fn controller(&self) -> Option<(NodeId, u64)> {
         for node in &self.nodes {
             let Some(cluster) = node.cluster() else { continue };
             if let Some(term) = cluster.inspect(|quorum| quorum.term_in_control()).await.flatten() {
@@ -46,7 +54,7 @@ impl World {
     }
 
     /// Waits for a controller whose node and term are as `wanted`, and returns the term.
-    async fn until_controller(&self, wanted: impl Fn(NodeId, u64) -> bool) -> u64 {
+    pub async fn until_controller(&self, wanted: impl Fn(NodeId, u64) -> bool) -> u64 {
         self.until(async || match self.controller().await {
             Some((node, term)) if wanted(node, term) => Ok(term),
             other => Err(format!("the controller and its term are {other:?}")),

@@ -174,6 +174,11 @@ impl World {
         latest.clone()
     }
 
+    /// For a cluster that goes on from an earlier state.
+    pub fn forget_images(&self) {
+        self.latest.take();
+    }
+
     pub fn any_partition(&self) -> Option<(PartitionId, Assignment)> {
         let image = self.image();
         let chosen = self.below(image.assignments().count().max(1));

@@ -15,6 +15,9 @@ pub async fn status(broker: &Broker, cluster: &Cluster) -> Result<Status> {
         it.leader.iter().for_each(|node| *leaders.entry(*node).or_insert(0) += 1);
         it.replicas.iter().for_each(|node| *replicas.entry(*node).or_insert(0) += 1);
     }
+    // The controller may not have heard from this node.
+    let surplus =
+        |id| if id == broker.catalog.id { cluster.surplus() } else { image.members[&id].surplus };
     let nodes = image.members.iter().map(|(&id, member)| NodeStatus {
         node: id,
         address: member.registration.as_ref().map(|it| it.address.clone()),
@@ -25,6 +28,9 @@ pub async fn status(broker: &Broker, cluster: &Cluster) -> Result<Status> {
         voting: outlook.voting.contains(&id),
         leaders: leaders.get(&id).copied().unwrap_or(0),
         replicas: replicas.get(&id).copied().unwrap_or(0),
+        diverged: surplus(id).diverged,
+        set_aside_committed: surplus(id).committed,
+        set_aside_uncertain: surplus(id).uncertain,
     });
     let partitions = |chosen: fn(&Assignment) -> bool| {
         let describe = |(id, it): (PartitionId, &Assignment)| PartitionStatus {
@@ -40,6 +46,7 @@ pub async fn status(broker: &Broker, cluster: &Cluster) -> Result<Status> {
     let throttle = image.defaults.get(REASSIGNMENT_RATE).and_then(|rate| rate.parse().ok());
     Ok(Status {
         cluster_id: broker.cluster_id(),
+        version: image.version.max(1),
         answered_by: broker.catalog.id,
         controller: outlook.controller,
         problem: cluster.problem(),
