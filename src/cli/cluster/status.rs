@@ -63,7 +63,8 @@ fn print_text(status: &Status) -> Result<()> {
     print(match status.controller {
         Some(_) => format!("\n{partitions}: {} offline, {others}.", offline.len()),
         None => format!(
-            "\n{partitions}, of which any may be offline. Last known: {} without a leader, {others}.",
+            "\n{partitions}, of which any may be offline. Last known: {} without a leader, \
+             {others}.",
             offline.len()
         ),
     })?;

@@ -57,7 +57,8 @@ fn every_partition_without_a_leader_is_forced_after_one_confirmation() {
     let output = via.run(&format!("{all} --yes --json"));
 
     let outcome: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let forced = |partition, end_offset| json!({"topic": "t", "partition": partition, "leader": 1, "end_offset": end_offset});
+    let forced =
+        |index, end| json!({"topic": "t", "partition": index, "leader": 1, "end_offset": end});
     assert_eq!(outcome["forced"], json!([forced(0, 1), forced(1, 2)]));
     assert_eq!(
         (&outcome["offline"][0]["topic"], output.status.code()),
