@@ -179,6 +179,10 @@ fn purposes_and_surveys_keep_their_forms() {
         "controller": [1, "a:1"],
         "testimony": {"members": [1], "live": [1], "needed": {"1": "t-0"}},
     }]));
+    pinned::json::<super::Testimony>(json!([{
+        "members": [1], "live": [], "needed": {"1": "t-0"},
+        "topics": [{"id": ID, "name": "t", "partitions": 1, "needed": {"1": [0]}}],
+    }]));
 }
 
 /// Version 2 only adds fields and variants, and leaves the fields out while they say nothing.

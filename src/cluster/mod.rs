@@ -13,12 +13,13 @@ mod formation;
 #[cfg(test)]
 mod forms;
 mod health;
+mod inquiry;
 mod membership;
 mod mirror;
 mod observing;
 mod relay;
-mod rescue;
 mod session;
+mod set_aside;
 mod surplus;
 mod vacating;
 mod witness;
@@ -35,9 +36,11 @@ use tokio::sync::{SetOnce, mpsc, watch};
 
 pub use catalog::{Catalog, Replicas};
 
+pub use inquiry::Inquiry;
 pub use membership::Membership;
 pub use relay::{Answers, Service};
-pub use rescue::{Rescue, set_aside_node};
+pub use set_aside::{is_half_set_aside, keep_aside, lock_stopped, set_aside_node};
+pub use witness::{Testimony, TopicTestimony, describe as describe_damage};
 
 use crate::controller::{Image, Report, Timing};
 use crate::engine::{Engine, Node};

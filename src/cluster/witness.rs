@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::formation::Standing;
 use crate::controller::Image;
 use crate::peer::{Caller, Dialer, Lineage, Purpose};
-use crate::types::{Error, NodeId};
+use crate::types::{Error, NodeId, TopicId};
 
 /// How long a damaged node waits for a controller that it can rely on.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
@@ -23,27 +23,48 @@ pub struct Testimony {
     pub live: BTreeSet<NodeId>,
     /// For each node whose records may be needed, one such partition.
     pub needed: BTreeMap<NodeId, String>,
+    /// All topics, if any node is fenced. A controller of release 0.1.0 never lists them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topics: Option<Vec<TopicTestimony>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TopicTestimony {
+    pub id: TopicId,
+    pub name: String,
+    pub partitions: u32,
+    /// For each fenced node, all the partitions whose records may be needed from it.
+    pub needed: BTreeMap<NodeId, Vec<u32>>,
 }
 
 impl Testimony {
     /// A node is needed until it has been taken out of its in-sync sets, which happens only in
     /// favour of a live replica. So two damaged nodes never rely on each other.
     pub fn of(image: &Image) -> Testimony {
-        let mut needed = BTreeMap::new();
-        for (id, it) in image.assignments() {
-            for node in if it.in_sync.is_empty() { &it.replicas } else { &it.in_sync } {
-                let name = || format!("{}-{}", image.topics[&id.topic].name, id.index);
-                needed.entry(*node).or_insert_with(name);
+        let members: BTreeSet<_> = image.members.keys().copied().collect();
+        let live: BTreeSet<_> = members.iter().copied().filter(|it| image.is_live(*it)).collect();
+        let (mut needed, mut topics) = (BTreeMap::new(), (live != members).then(Vec::new));
+        for topic in image.topics.values() {
+            let mut of_fenced: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for (index, it) in (0..).zip(&topic.partitions) {
+                for node in if it.in_sync.is_empty() { &it.replicas } else { &it.in_sync } {
+                    needed.entry(*node).or_insert_with(|| format!("{}-{index}", topic.name));
+                    if !live.contains(node) {
+                        of_fenced.entry(*node).or_default().push(index);
+                    }
+                }
+            }
+            if let Some(topics) = &mut topics {
+                let (name, partitions) = (topic.name.clone(), topic.partitions.len() as u32);
+                topics.push(TopicTestimony { id: topic.id, name, partitions, needed: of_fenced });
             }
         }
-        let members: BTreeSet<_> = image.members.keys().copied().collect();
-        let live = members.iter().copied().filter(|node| image.is_live(*node)).collect();
-        Testimony { members, live, needed }
+        Testimony { members, live, needed, topics }
     }
 }
 
 /// Damage, without the remedies of a broker on its own.
-pub(super) fn describe(error: &Error) -> String {
+pub fn describe(error: &Error) -> String {
     match error {
         Error::Damaged { path, detail } => format!("{} is damaged: {detail}", path.display()),
         other => other.to_string(),

@@ -12,7 +12,10 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 use super::control::{load_metadata, random_uuid, save_metadata};
-use super::files::{HOLDER, IDENTITY, Identity, PENDING_REPAIR, check_siblings, half_repaired};
+use super::files::{
+    HOLDER, IDENTITY, Identity, PENDING_REPAIR, PENDING_REPLACEMENT, check_siblings, half_repaired,
+    half_replaced,
+};
 use super::{MEMBERSHIP, Options, QUORUM_DIRECTORY, lock};
 use crate::io::{Access, Buffer, File, file, filesystem};
 use crate::journal;
@@ -67,6 +70,9 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
         |dir: &PathBuf| metadata.drives().iter().any(|drive| dir == Path::new(&drive.path));
     if let Some((_, error)) = failed.iter().find(|(dir, _)| !is_listed(dir)) {
         return Err(error.clone());
+    }
+    if options.replicated {
+        refuse_replaced(&known, &metadata).await?;
     }
 
     for dir in &blank {
@@ -126,6 +132,15 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
                        --cluster-listen and --peers";
         return Err(Error::unusable(&drives[home].0, problem));
     }
+    for (dir, identity) in known.iter().filter(|(dir, _)| !failed.contains_key(dir)) {
+        if identity.id != identity.home.id && identity.replicated != options.replicated {
+            let identity = Identity { replicated: options.replicated, ..identity.clone() };
+            // The mark only matters once the home is lost, so the next start may as well write it.
+            if let Err(error) = file::replace(&dir.join(IDENTITY), &identity.to_bytes()).await {
+                tracing::warn!("{error}");
+            }
+        }
+    }
     metadata.plan_cores(&options.cpus).into_iter().for_each(|change| metadata.apply(change));
     if metadata != before {
         save_metadata(&drives[home].0, &metadata).await?;
@@ -162,11 +177,29 @@ async fn load_from(
     load_metadata(home).await
 }
 
+/// A drive is listed before it gets a journal. One that has a journal and is not listed has been
+/// replaced, and its replicas are out of date.
+async fn refuse_replaced(known: &[(PathBuf, Identity)], metadata: &Metadata) -> Result<()> {
+    for (dir, identity) in known {
+        if !metadata.drives().iter().any(|drive| drive.id == identity.id)
+            && file::list(&dir.join(journal::DIRECTORY)).await?.is_some()
+        {
+            let problem = "is a drive that this node has gone on without; leave it out, or empty \
+                           it to add it as a new one";
+            return Err(Error::unusable(dir, problem));
+        }
+    }
+    Ok(())
+}
+
 async fn identify(dir: &Path) -> Result<Option<Identity>> {
     let names = file::list(dir).await?.unwrap_or_default();
     let has = |name: &str| names.iter().any(|found| found == name);
     if has(PENDING_REPAIR) {
         return Err(half_repaired(dir));
+    }
+    if has(PENDING_REPLACEMENT) {
+        return Err(half_replaced(dir));
     }
     let path = dir.join(IDENTITY);
     if let Some(contents) = file::read_all(&path).await? {
@@ -232,7 +265,7 @@ async fn format(dir: &Path, sibling: Option<&Identity>) -> Result<Identity> {
         Some(sibling) => Identity { id, ..sibling.clone() },
         None => {
             save_metadata(dir, &Metadata::default()).await?;
-            Identity { id, cluster: random_uuid(), home: drive(id, dir) }
+            Identity { id, cluster: random_uuid(), home: drive(id, dir), replicated: false }
         }
     };
     file::replace(&dir.join(IDENTITY), &identity.to_bytes()).await?;

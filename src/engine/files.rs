@@ -20,6 +20,8 @@ pub const MEMBERSHIP: &str = "member";
 pub const SET_ASIDE: &str = "set-aside";
 /// Exists while a repair has replaced some files and not yet others.
 pub const PENDING_REPAIR: &str = "repair.pending";
+/// Exists in a node's home while the replacement of a drive has changed some files and not others.
+pub const PENDING_REPLACEMENT: &str = "replacement.pending";
 
 /// Its version is that of the directory's layout as a whole.
 const IDENTITY_FORMAT: Document = Document { kind: "identity", oldest: 1, version: 1 };
@@ -30,6 +32,9 @@ pub struct Identity {
     pub id: DriveId,
     pub cluster: Uuid,
     pub home: Drive,
+    /// Whether it was last used by a cluster's node. The home does not say, as it has the quorum.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replicated: bool,
 }
 
 impl Identity {
@@ -75,6 +80,12 @@ pub fn half_repaired(dir: &Path) -> Error {
     Error::unusable(dir, problem)
 }
 
+pub fn half_replaced(dir: &Path) -> Error {
+    let problem = "is in the middle of a drive's replacement that was cut short; start the node, \
+                   with --cluster-listen and --peers, to finish it";
+    Error::unusable(dir, problem)
+}
+
 #[test]
 fn the_identity_and_the_metadata_keep_their_forms() {
     use serde_json::json;
@@ -82,7 +93,10 @@ fn the_identity_and_the_metadata_keep_their_forms() {
     use crate::types::pinned::{self, ID};
 
     let drive = json!({"id": ID, "path": "/a"});
-    pinned::json::<Identity>(json!([{"id": ID, "cluster": ID, "home": drive}]));
+    pinned::json::<Identity>(json!([
+        {"id": ID, "cluster": ID, "home": drive},
+        {"id": ID, "cluster": ID, "home": drive, "replicated": true},
+    ]));
 
     let mut topic = json!({
         "id": ID, "name": "t", "drives": [0], "shards": [1], "pinned": [0], "settings": {"k": "v"},

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::disk;
-use crate::engine::files::{HOLDER, IDENTITY, PENDING_REPAIR};
+use crate::engine::files::{HOLDER, IDENTITY, PENDING_REPAIR, PENDING_REPLACEMENT};
 use crate::engine::lock::{self, TryLock};
 use crate::io::filesystem;
 use crate::log::STATE_FILES;
@@ -48,7 +48,10 @@ impl Claim {
 
 /// Whether a directory has any file that only corelog makes.
 pub fn is_data_directory(dir: &Path) -> bool {
-    [IDENTITY, HOLDER, PENDING_REPAIR].iter().chain(&STATE_FILES).any(|own| dir.join(own).exists())
+    [IDENTITY, HOLDER, PENDING_REPAIR, PENDING_REPLACEMENT]
+        .iter()
+        .chain(&STATE_FILES)
+        .any(|own| dir.join(own).exists())
 }
 
 fn recognize(dir: &Path) -> Result<()> {

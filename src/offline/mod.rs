@@ -1,8 +1,8 @@
 //! Reading, checking and repairing the data directories of a broker that is not running.
 //!
 //! Files are read with ordinary system calls and opened for reading only, so a read-only mount
-//! will do. What their bytes mean is left to the engine's own decoders. Only `repair::commit`
-//! changes a directory, `backup` makes a new one, and `set_aside` deletes what has been recovered.
+//! will do. What their bytes mean is left to the engine's own decoders. Only `repair` and `rescue`
+//! change a directory, `backup` makes a new one, and `set_aside` deletes what has been recovered.
 
 mod backup;
 mod claim;
@@ -15,6 +15,7 @@ mod journals;
 mod member;
 mod naming;
 mod repair;
+mod rescue;
 mod set_aside;
 mod survey;
 mod users;
@@ -26,6 +27,7 @@ pub use finding::{Finding, Severity};
 pub use held::{HeldLog, NO_END, Piece};
 pub use inspect::{Item, inspect};
 pub use repair::{Plan, Rebuild, finish_repair};
+pub use rescue::{Adoption, Fate, LostReplica, Rescue};
 pub use set_aside::{HeldPartition, NodeCopy, RecordsFile, recognize_drive};
 pub use survey::Survey;
 pub use users::Users;

@@ -10,8 +10,8 @@ use super::member::Member;
 use super::naming::Names;
 use super::{ORIGINALS, STAGING};
 use crate::engine::files::{
-    IDENTITY, Identity, METADATA, PENDING_REPAIR, SET_ASIDE, check_siblings, half_repaired,
-    parse_metadata,
+    IDENTITY, Identity, METADATA, PENDING_REPAIR, PENDING_REPLACEMENT, SET_ASIDE, check_siblings,
+    half_repaired, half_replaced, parse_metadata,
 };
 use crate::io::filesystem;
 use crate::journal::RunId;
@@ -204,9 +204,12 @@ const NO_HOME: &str = "has neither an identity nor metadata; give all the broker
                        directories, or restore one of those files from a backup";
 
 impl Drive {
-    fn open(dir: &Path, findings: &mut Vec<Finding>) -> Result<Drive> {
+    pub fn open(dir: &Path, findings: &mut Vec<Finding>) -> Result<Drive> {
         if dir.join(PENDING_REPAIR).exists() {
             return Err(half_repaired(dir));
+        }
+        if dir.join(PENDING_REPLACEMENT).exists() {
+            return Err(half_replaced(dir));
         }
         let path = dir.join(IDENTITY);
         let identity = disk::read(&path).and_then(|contents| Identity::parse(&path, &contents));
@@ -232,7 +235,7 @@ impl Drive {
             (ORIGINALS, "it holds what earlier repairs replaced; delete it when it is not needed"),
             (
                 SET_ASIDE,
-                "it holds the files from before the node started afresh; it can be deleted",
+                "its numbered directories hold files that were replaced, and can be deleted",
             ),
             (STAGING, "a repair was cut short before it changed anything; it can be deleted"),
         ] {

@@ -13,10 +13,11 @@ use super::cluster;
 use super::listen::{self, Bound};
 use super::login::Lobby;
 use super::monitor::{Monitor, Phase};
-use crate::cluster::{Cluster, Rescue};
+use crate::cluster::{Cluster, Inquiry};
 use crate::engine::{Engine, Options, Wait};
 use crate::io::{self, system};
 use crate::machine::Machine;
+use crate::offline::Rescue;
 use crate::settings::{Mechanism, Settings};
 use crate::types::units::{format_cpu_list, format_size};
 use crate::types::{Error, NodeId, Refusal};
@@ -47,14 +48,13 @@ pub fn run(settings: Settings) -> Result<()> {
     let engine = match &peers {
         Some(peers) => {
             let ids = settings.cluster.peers.iter();
-            let rescue = Rescue {
-                dirs: &settings.data_dirs,
+            let inquiry = Inquiry {
                 node: NodeId(settings.node_id),
                 peers: ids.map(|(id, address)| (NodeId(*id), address.to_string())).collect(),
                 network: peers.clone(),
                 is_stopping: &|| !signalled.is_empty(),
             };
-            rescue.open(open)
+            Rescue { dirs: &settings.data_dirs, inquiry }.open(open)
         }
         None => open(),
     };

@@ -1,5 +1,6 @@
 //! `corelog cluster`: see a cluster's health, and change its nodes while clients use it.
 
+mod adopt;
 mod force;
 mod moving;
 mod rebalance;
@@ -95,6 +96,7 @@ Example:
         nodes: Vec<i32>,
     },
 
+    AdoptDrive(adopt::AdoptDrive),
     ForceLeader(force::ForceLeader),
     RebuildQuorum(rebuild::RebuildQuorum),
     Recover(recover::Recover),
@@ -151,6 +153,7 @@ impl ClusterCommand {
             Verb::Throttle { rate, .. } => throttle(open()?, rate),
             Verb::Remove { node } => remove(open()?, NodeId(node)),
             Verb::Voters { nodes } => voters(open()?, nodes),
+            Verb::AdoptDrive(adopt) => adopt.run(json),
             Verb::ForceLeader(force) => force.run(&mut open()?),
             Verb::RebuildQuorum(rebuild) => rebuild.run(json),
             Verb::Recover(recover) => recover.run(&connect, json),

@@ -116,7 +116,8 @@ impl Backup {
         STATE_FILES.iter().try_for_each(|name| self.write(name, &states))?;
         self.write(METADATA, &metadata_bytes(&self.metadata))?;
         let home = self.metadata.drives()[0].clone();
-        self.write(IDENTITY, &Identity { id: home.id, cluster: Uuid::new_v4(), home }.to_bytes())?;
+        let identity = Identity { id: home.id, cluster: Uuid::new_v4(), home, replicated: false };
+        self.write(IDENTITY, &identity.to_bytes())?;
         // A parent that this user may not read is not one that it has just made.
         let parents = self.dir.ancestors().skip(1).filter(|parent| File::open(parent).is_ok());
         parents.take(1).try_for_each(sync_directory)

@@ -146,16 +146,18 @@ impl<E: From<Error>> Inspector<'_, E> {
     pub fn document(&mut self, path: &Path, name: &str) -> Result<(), E> {
         let contents = disk::read(path)?;
         let items = |contents: &[u8]| match name {
-            IDENTITY => Identity::parse(path, contents).map(|Identity { id, cluster, home }| {
-                vec![item!(
-                    0,
-                    "identity",
-                    id = id,
-                    cluster_id = cluster,
-                    home = home.id,
-                    home_path = home.path
-                )]
-            }),
+            IDENTITY => {
+                Identity::parse(path, contents).map(|Identity { id, cluster, home, .. }| {
+                    vec![item!(
+                        0,
+                        "identity",
+                        id = id,
+                        cluster_id = cluster,
+                        home = home.id,
+                        home_path = home.path
+                    )]
+                })
+            }
             METADATA => parse_metadata(path, contents).map(|metadata| metadata_items(&metadata)),
             _ => StateFile::parse(path, contents).map(|file| state_items(&file)),
         };

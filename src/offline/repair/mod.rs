@@ -155,7 +155,10 @@ impl Plan {
             };
             self.say(&drive.path.join(IDENTITY), detail);
         }
-        Ok(ids.into_iter().map(|id| Identity { id, cluster, home: home.clone() }).collect())
+        let replicated = |id| survey.member.is_some() && id != home.id;
+        let identity =
+            |id| Identity { id, cluster, home: home.clone(), replicated: replicated(id) };
+        Ok(ids.into_iter().map(identity).collect())
     }
 
     fn repair_logs(

@@ -25,7 +25,7 @@ fn value(number: usize) -> String {
 }
 
 /// Produces the values with these numbers, a batch each, and returns all up to the last.
-fn fill(
+pub fn fill(
     cluster: &Cluster,
     via: i32,
     topic: &Topic,
@@ -40,7 +40,7 @@ fn fill(
 }
 
 /// Flips a bit where the file first has `text`. Returns what the file held, or `None` without it.
-fn flip(path: &Path, text: &str) -> Option<Vec<u8>> {
+pub fn flip(path: &Path, text: &str) -> Option<Vec<u8>> {
     let whole = fs::read(path).unwrap();
     let mut bytes = whole.clone();
     bytes[whole.windows(text.len()).position(|part| part == text.as_bytes())?] ^= 1;
@@ -55,7 +55,7 @@ fn offline(words: &str, dir: &Path) -> (bool, String) {
 }
 
 #[track_caller]
-fn wait_for_log(cluster: &Cluster, id: i32, text: &str) {
+pub fn wait_for_log(cluster: &Cluster, id: i32, text: &str) {
     wait_until(text, || cluster.node(id).process.stderr().contains(text));
 }
 
@@ -162,7 +162,8 @@ fn a_node_with_damaged_files_starts_if_the_cluster_can_do_without_them() {
     assert!(journals.filter_map(|file| flip(&file.unwrap().path(), "value 005")).count() > 0);
     cluster.revive(1);
     wait_for_log(&cluster, 1, "set-aside/1");
-    assert!(data(&cluster, 1).join("set-aside/1/quorum/member").exists());
+    assert!(data(&cluster, 1).join("set-aside/1/journal").exists());
+    assert!(!data(&cluster, 1).join("set-aside/1/quorum").exists());
 
     cluster.node_mut(2).stop();
     flip(&data(&cluster, 2).join("quorum/vote"), "term").unwrap();
@@ -202,63 +203,6 @@ fn a_node_with_damaged_files_starts_if_the_cluster_can_do_without_them() {
     cluster.wait_for_partition(3, &topic, 0, |it| it.isr_nodes.len() == 3);
     cluster.node_mut(3).stop();
     assert_eq!(fs::read(&segment).unwrap(), whole);
-}
-
-/// Node 1 has two drives, and the topic's replica is on its second.
-fn with_two_drives() -> (Cluster, Topic, [PathBuf; 2]) {
-    let mut cluster = Cluster::plan(3, &[]);
-    cluster.launch(cluster.serve(1).data_dirs(&["first", "second"]));
-    (2..=3).for_each(|id| cluster.launch(cluster.serve(id)));
-    (1..=3).for_each(|id| cluster.wait_until_ready(id));
-    let [_, topic] = [0; 2].map(|_| cluster.create_topic(1, 1, &[]));
-    let drives = cluster.node(1).serve.data_dirs.clone().try_into().unwrap();
-    (cluster, topic, drives)
-}
-
-/// What node 1 has of the partition, once it has `count` records.
-fn own_values(cluster: &Cluster, topic: &Topic, count: usize) -> Vec<String> {
-    let mut client = cluster.node(1).connect();
-    wait_until("the records", || client.fetch(topic, 0, 0).high_watermark == count as i64);
-    client.read_values(topic, 0)
-}
-
-#[test]
-fn a_damaged_journal_on_one_of_two_drives_is_healed_once_the_cluster_can_do_without_the_node() {
-    let (mut cluster, topic, drives) = with_two_drives();
-    cluster.node(1).stdout_of("topic create single --partitions 3 --replication-factor 1");
-    let values = fill(&cluster, 1, &topic, 0..20);
-    cluster.node_mut(1).kill();
-    let journals = fs::read_dir(drives[1].join("journal")).unwrap();
-    assert!(journals.filter_map(|file| flip(&file.unwrap().path(), "value 005")).count() > 0);
-
-    cluster.node_mut(1).start_again();
-    wait_for_log(&cluster, 1, "no other replica of single-");
-    assert_eq!(cluster.node(1).scrape().values("corelog_drive_failed", &[]), [0.0, 1.0]);
-    assert!(drives.iter().all(|dir| !dir.join("set-aside").exists()));
-
-    assert_eq!(cluster.node(2).connect().delete_topic("single"), None);
-    cluster.node_mut(1).kill();
-    cluster.revive(1);
-    assert!(drives.iter().all(|dir| dir.join("set-aside/1/journal").exists()));
-    cluster.wait_for_partition(1, &topic, 0, |it| it.isr_nodes.len() == 3);
-    assert_eq!(own_values(&cluster, &topic, 20), values);
-}
-
-#[test]
-fn setting_files_aside_is_finished_by_the_next_start_if_it_is_cut_short() {
-    let (mut cluster, topic, drives) = with_two_drives();
-    let values = fill(&cluster, 1, &topic, 0..20);
-    cluster.node_mut(1).kill();
-
-    // The first drive has lost its part of the quorum, and the second is untouched.
-    let pending = drives[0].join("set-aside/pending");
-    fs::create_dir_all(&pending).unwrap();
-    fs::rename(drives[0].join("quorum"), pending.join("quorum")).unwrap();
-    cluster.revive(1);
-
-    assert!(!pending.exists() && drives[0].join("set-aside/1/quorum/member").exists());
-    assert!(drives.iter().all(|dir| dir.join("set-aside/1/journal").exists()));
-    assert_eq!(own_values(&cluster, &topic, 20), values);
 }
 
 #[test]

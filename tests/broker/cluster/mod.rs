@@ -1,5 +1,6 @@
 //! Several nodes: forming a cluster, losing nodes, and getting them back.
 
+mod drives;
 mod failover;
 mod forcing;
 mod forming;
