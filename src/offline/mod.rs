@@ -37,3 +37,5 @@ pub use verify::{Verdict, verify};
 const STAGING: &str = "repair.staging";
 /// Holds a directory for each repair, with the files that it replaced or removed.
 const ORIGINALS: &str = "repair.originals";
+/// Marks a `set-aside/<number>` that holds what a healing replaced, and is no copy of the node.
+const REPLACED: &str = "replaced";

@@ -85,6 +85,7 @@ impl NodeCopy {
                 numbered.extend(name.parse::<u64>().ok().map(|it| ((it, place), aside.join(name))));
             }
         }
+        numbered.retain(|_, dir| !dir.join(super::REPLACED).exists());
         let mut copies: Vec<Vec<(u64, usize, Option<Identity>, PathBuf)>> = Vec::new();
         for ((number, place), dir) in numbered {
             let path = dir.join(IDENTITY);

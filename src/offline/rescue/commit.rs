@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use super::adoption::MARK;
 use crate::cluster::{keep_aside, lock_stopped};
 use crate::engine::files::PENDING_REPLACEMENT;
+use crate::offline::REPLACED;
 use crate::offline::disk::{self, failed};
 use crate::types::{Document, Error, Result};
 use crate::volume::RESERVE;
@@ -83,7 +84,10 @@ fn stage(Changes { dir, old, new }: &Changes) -> io::Result<()> {
         create_directory(&staging.join("drop"))?;
         File::create(staging.join("drop").join(name))?;
     }
-    unless_missing(sync(&staging.join("drop")))?;
+    if staging.join("drop").exists() {
+        sync(&staging.join("drop"))?;
+        write(&staging.join("old").join(REPLACED), &[])?;
+    }
     new.iter().try_for_each(|(name, contents)| write(&staging.join("new").join(name), contents))
 }
 
@@ -104,7 +108,6 @@ fn finish_in(dir: &Path) -> io::Result<Option<PathBuf>> {
     let staging = dir.join(STAGING);
     let [drop, old, new] = ["drop", "old", "new"].map(|part| staging.join(part));
     if drop.exists() {
-        create_directory(&old)?;
         for entry in fs::read_dir(&drop)? {
             let name = entry?.file_name();
             unless_missing(fs::rename(dir.join(&name), old.join(&name)))?;

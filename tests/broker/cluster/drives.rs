@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Output;
+use std::slice;
 
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
@@ -55,7 +56,7 @@ impl Site {
         }
         cluster.revive(1);
 
-        let fill = |topic| [&[bulk.clone()], &fill(&cluster, 2, topic, 1..10)[1..]].concat();
+        let fill = |topic| [slice::from_ref(&bulk), &fill(&cluster, 2, topic, 1..10)[1..]].concat();
         let [values, _] = topics.each_ref().map(fill);
         let single = single.as_ref().map(|topic| (topic.clone(), fill(topic)));
         cluster.node_mut(1).kill();
@@ -179,6 +180,11 @@ fn a_damaged_journal_costs_only_the_replicas_on_its_drive() {
         assert!(segment(&aside, &site.topics[damaged]).exists() && aside.join("journal").exists());
         assert!(!aside.join("quorum").exists() && !aside.join("metadata").exists());
         assert!(!site.drives[healthy].join("set-aside").exists());
+        // The cluster has all that is in those files.
+        let [a, b] = site.drives.each_ref().map(|dir| dir.display());
+        let recover = format!("cluster recover --dry-run --data-dir {a} --data-dir {b}");
+        let report = site.cluster.node(2).stdout_of(&recover);
+        assert!(!report.contains("set-aside/1"), "{report}");
         site.assert_restarts();
     }
 }
