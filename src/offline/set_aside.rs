@@ -75,6 +75,9 @@ pub struct HeldPartition {
     pub log: HeldLog,
 }
 
+/// A `set-aside/N`: its number, the place of its drive, its identity and its path.
+type Numbered = (u64, usize, Option<Identity>, PathBuf);
+
 impl NodeCopy {
     /// Those in `set-aside/N` of all the drives, oldest first. A drive that was added later counts
     /// from 1 again, so the drives' identities say which belong together.
@@ -86,11 +89,11 @@ impl NodeCopy {
             }
         }
         numbered.retain(|_, dir| !dir.join(super::REPLACED).exists());
-        let mut copies: Vec<Vec<(u64, usize, Option<Identity>, PathBuf)>> = Vec::new();
+        let mut copies: Vec<Vec<Numbered>> = Vec::new();
         for ((number, place), dir) in numbered {
             let path = dir.join(IDENTITY);
             let identity = disk::read(&path).and_then(|it| Identity::parse(&path, &it)).ok();
-            let belongs = |copy: &&mut Vec<(u64, usize, Option<Identity>, PathBuf)>| {
+            let belongs = |copy: &&mut Vec<Numbered>| {
                 copy.iter().all(|(its_number, its_place, its_identity, _)| {
                     *its_place != place
                         && match (its_identity, &identity) {
