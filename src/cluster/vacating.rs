@@ -13,7 +13,7 @@ use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::Lineage;
 use crate::quorum::{REACHED, Reached, Shelf, Stored};
-use crate::types::{Error, Refusal, Result};
+use crate::types::{Error, NodeId, Refusal, Result};
 
 pub(super) const OLD_COPY: &str = "this node has started from an old copy of its files";
 
@@ -59,7 +59,11 @@ impl Agent {
         io::sleep(config.timing.session.max(Duration::from_secs(2))).await;
         loop {
             let dialer = self.dialer.borrow().clone();
-            let heard = witness::hear(dialer, config.peers.clone()).await;
+            // `--peers` may list only nodes that have left.
+            let image = self.quorum.get().map(|it| it.image.borrow().clone()).unwrap_or_default();
+            let address = |node: &NodeId| Some((*node, image.registration(*node)?.address.clone()));
+            let peers = image.voters.iter().filter_map(address).chain(config.peers.clone());
+            let heard = witness::hear(dialer, peers.collect()).await;
             if heard.is_some_and(|(lineage, _)| lineage == own) {
                 return;
             }

@@ -11,7 +11,7 @@ use futures_lite::future;
 use super::leader::{Leader, Standing};
 use super::sender::{Sender, Ticket};
 use super::{Replicator, View};
-use crate::controller::{Assignment, Image, Topic};
+use crate::controller::{Assignment, Image, Report, Topic};
 use crate::io;
 use crate::log::{Partition, Terms};
 use crate::shard::Route;
@@ -219,6 +219,12 @@ impl Replicator {
         let report =
             led.leader.borrow_mut().on_tick(led.id, marks, end, self.context.max_lag, io::now());
         led.publish();
+        let report = report.map(|report| match report {
+            Report::Behind(id, version, _) if !self.context.view.borrow().image.is_guarded() => {
+                Report::Unfit(id, version)
+            }
+            report => report,
+        });
         let missed = led.leader.borrow().missed_trim(marks);
         if let Some(start) = missed.filter(|_| !led.trimming.replace(true)) {
             let trimmed = led.clone();

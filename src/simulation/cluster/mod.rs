@@ -21,11 +21,54 @@ mod world;
 
 use std::time::Duration;
 
-use super::for_each_seed;
 use super::world::Tally;
+use super::{for_each_seed, variable};
 use world::World;
 
 const STORM: Duration = Duration::from_secs(25);
+
+/// The least that 100 seeds do of each thing. They do about three times as much.
+const LEAST: [(&str, u64); 37] = [
+    ("abandoned transactions", 200),
+    ("aborts", 1000),
+    ("acknowledged appends", 50_000),
+    ("answers of a table", 7000),
+    ("audited tables of followers", 60),
+    ("blocked ports", 10),
+    ("changes of the voters", 8),
+    ("clusters that grew from a lone broker", 8),
+    ("commits", 2000),
+    ("deleted topics", 25),
+    ("drains", 10),
+    ("failed drives", 10),
+    ("full disks", 10),
+    ("graceful stops", 10),
+    ("hung drives", 10),
+    ("isolated nodes", 10),
+    ("jumps of a clock", 10),
+    ("kills", 10),
+    ("late writes", 500),
+    ("moves away and back", 80),
+    ("moves between shards", 250),
+    ("one-way partitions", 20),
+    ("partitions that removed tombstones", 30),
+    ("partitions whose logs were compared", 100),
+    ("pauses", 10),
+    ("power cuts of all nodes", 10),
+    ("power cuts of one node", 10),
+    ("quick restarts", 20),
+    ("removals", 5),
+    ("restores beside a node that lags", 7),
+    ("restores in an outage", 20),
+    ("restores of an earlier run", 10),
+    ("restores of the latest run", 35),
+    ("slow drives", 10),
+    ("spells of lost, late and repeated frames", 20),
+    ("stuck cores", 10),
+    ("wiped nodes", 25),
+];
+/// Fewer seeds than this may miss a minimum by chance.
+const ENOUGH_SEEDS: u64 = 200;
 
 fn run(seed: u64, storm: Duration) -> Tally {
     World::run(seed, None, async move |world| {
@@ -50,15 +93,29 @@ fn run(seed: u64, storm: Duration) -> Tally {
     })
 }
 
+fn add(total: &mut Tally, tally: Tally) {
+    tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
+}
+
+/// The things that have happened less often than `least` makes of their figures.
+fn too_rare(tally: &Tally, least: impl Fn(u64) -> u64) -> Vec<&'static str> {
+    let rare = LEAST.iter().filter(|(what, figure)| tally.get(what) < Some(&least(*figure)));
+    rare.map(|(what, _)| *what).collect()
+}
+
+/// Unless seeds are chosen, it runs as many as it takes for each thing to happen.
 #[test]
 fn a_cluster_loses_nothing_and_recovers_from_every_fault() {
-    let mut tally = Tally::new();
-    for_each_seed(3, |seed| {
-        run(seed, STORM)
-            .into_iter()
-            .for_each(|(what, count)| *tally.entry(what).or_default() += count);
+    let (mut tally, is_quick) = (Tally::new(), variable("SEEDS").or(variable("SEED")).is_none());
+    for_each_seed(ENOUGH_SEEDS, |seed| {
+        if !(is_quick && too_rare(&tally, |_| 1).is_empty()) {
+            add(&mut tally, run(seed, STORM));
+        }
     });
     tally.iter().for_each(|(what, count)| println!("tally: {count} {what}"));
+    if tally["seeds"] >= ENOUGH_SEEDS {
+        assert_eq!(too_rare(&tally, |figure| figure * tally["seeds"] / 100), [""; 0]);
+    }
 }
 
 #[test]
