@@ -9,6 +9,7 @@ mod hung_nodes;
 mod operating;
 mod outages;
 mod rebalancing;
+mod recovering;
 mod selecting;
 mod stale;
 mod tables;
