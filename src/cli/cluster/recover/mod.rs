@@ -23,8 +23,7 @@ use anyhow::{Result, bail, ensure};
 use crate::cli::connect::Connect;
 use crate::cli::output::{counted, word};
 use crate::cli::terminal::ask;
-use crate::cluster::set_aside_node;
-use crate::engine::files::SET_ASIDE;
+use crate::cluster::{is_half_set_aside, set_aside_node};
 use crate::offline::{Claim, NodeCopy, RecordsFile, Severity, recognize_drive};
 use recovery::Recovery;
 use report::{Report, shown};
@@ -86,7 +85,7 @@ impl Recover {
         self.dirs.iter().try_for_each(|dir| recognize_drive(dir))?;
         let node = NodeCopy { dirs: self.dirs.clone() };
         let is_diverged = node.membership().is_some_and(|it| it.diverged);
-        let is_half_moved = self.dirs.iter().any(|it| it.join(SET_ASIDE).join("pending").exists());
+        let is_half_moved = self.dirs.iter().any(|it| is_half_set_aside(it));
         if is_diverged && !is_half_moved {
             check_whole_and_stopped(&node)?;
         }
