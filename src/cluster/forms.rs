@@ -204,9 +204,9 @@ fn the_additions_of_version_2_keep_their_forms() {
         {"partition": [partition(), with(assignment(), guarded)]},
     ]));
     pinned::json::<Option<Membership>>(json!([{
-        "node": 1, "lineage": {"cluster": ID, "rebuilds": 0}, "seat": 7, "runs": [5], "founders": [],
-        "vacating": false, "incarnation": 3, "serial": 9, "new_seat": true, "lost": [partition()],
-        "stale": true, "diverged": true, "removed": true,
+        "node": 1, "lineage": {"cluster": ID, "rebuilds": 0}, "seat": 7, "runs": [5],
+        "founders": [], "vacating": false, "incarnation": 3, "serial": 9, "new_seat": true,
+        "lost": [partition()], "stale": true, "diverged": true, "removed": true,
     }]));
     pinned::json::<Reached>(json!([{"position": position, "version": 2}]));
     pinned::json::<Entry<Types>>(json!([

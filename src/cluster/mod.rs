@@ -281,7 +281,7 @@ impl Agent {
         try_join(member, self.watch_for_rebuilds()).await.map(drop)
     }
 
-    /// Opens the quorum and registers, again on a new seat if the node's files turn out to be stale.
+    /// Opens the quorum and registers, again on a new seat if its files turn out to be stale.
     async fn take_part(
         self: &Rc<Self>,
         file: &MemberFile,

@@ -10,8 +10,8 @@ use crate::metadata::{PRODUCER_IDS, check_count, check_name, collision_key};
 use crate::types::{Error, NodeId, Refusal, Refused, TopicConfig, TopicId, TopicSettings};
 
 pub(super) const USUAL_REPLICAS: usize = 3;
-/// A node that returns from a backup needs the deletions since. It sets aside a topic whose deletion
-/// is older than these.
+/// A node that returns from a backup needs the deletions since. It sets aside a topic whose
+/// deletion is older than these.
 const KEPT_DELETIONS: usize = 10_000;
 
 impl Assignment {

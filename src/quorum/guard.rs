@@ -1,7 +1,7 @@
 //! Keeping stale and diverged nodes out of Raft, which assumes that no node ever forgets.
 //!
-//! Each node introduces its [`Stamp`] to the voters, which remember it on disk. Every message of the
-//! quorum then carries [`Proofs`], and is refused if
+//! Each node introduces its [`Stamp`] to the voters, which remember it on disk. Every message of
+//! the quorum then carries [`Proofs`], and is refused if
 //!
 //! - the receiver's files are older than the sender remembers them, or lack entries that they have
 //!   acknowledged;

@@ -42,12 +42,16 @@ fn cluster_status_and_moves_keep_their_keys() {
     assert_keys(
         &status,
         "cluster_id answered_by controller problem throttle_bytes_per_second nodes partitions \
-         offline under_replicated moves",
+         offline under_replicated moves version",
     );
     assert_eq!(status["answered_by"], 2);
     assert_eq!(throttled, json!({"throttle_bytes_per_second": 1024}));
     let (node, partition) = (&status["nodes"][0], &status["under_replicated"][0]);
-    assert_keys(node, "node address rack live draining voter voting leaders replicas");
+    assert_keys(
+        node,
+        "node address rack live draining voter voting leaders replicas diverged set_aside_committed \
+         set_aside_uncertain",
+    );
     assert_keys(partition, "topic partition leader replicas in_sync");
     assert_keys(&plan, "moves dry_run finished");
     assert_keys(&plan["moves"][0], "topic partition leader from to copied_bytes total_bytes");

@@ -77,7 +77,13 @@ pub fn choose(inventory: &Inventory, me: NodeId, testimony: Option<&Testimony>) 
     let any_needed = testimony.and_then(|it| it.needed.get(&me));
 
     // A controller of release 0.1.0 names no topics, and speaks only of the node as a whole.
-    let is_unnamed = inventory.metadata.is_none() && topics.is_none();
+    // Logs that the cluster lacks would go with the journal, and may have the only copy.
+    let is_named = |topics: &[TopicTestimony]| {
+        let named: BTreeSet<_> = topics.iter().map(|topic| topic.id).collect();
+        let mut logs = inventory.drives.iter().flat_map(|it| &it.journals.logs);
+        logs.all(|(id, log)| named.contains(&id.topic) || log.state.start == log.state.next)
+    };
+    let is_unnamed = inventory.metadata.is_none() && !topics.is_some_and(is_named);
     if is_unnamed || (inventory.is_membership_lost && !fits_cluster(inventory, topics)) {
         return match any_needed.filter(|_| is_unnamed || !is_agreed) {
             Some(name) => refuse(name),
