@@ -1,8 +1,10 @@
 """librdkafka's clients of one topic, each on a thread, and the records that they exchange."""
 
 import logging
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 from confluent_kafka import OFFSET_INVALID, Consumer, KafkaException, TopicPartition
 
 from .history import Entry, Value
-from .nodes import Trouble
+from .nodes import PATIENCE, Trouble
 
 PARTITIONS = 6
 PADDING = b"." * 200
@@ -94,8 +96,13 @@ class ClientThreads:
 
     def finish_writing(self) -> None:
         self.stop_writing.set()
+        deadline = time.monotonic() + PATIENCE
         for thread in self.writers:
-            thread.join()
+            thread.join(max(0, deadline - time.monotonic()))
+            frame = sys._current_frames().get(thread.ident or 0)
+            if frame and thread.is_alive():
+                stack = "".join(traceback.format_stack(frame)[-3:])
+                raise Trouble(f"after {PATIENCE} s, a writer of {self.topic} is still at\n{stack}")
 
     def close(self) -> None:
         self.stop_writing.set()

@@ -1,4 +1,4 @@
-"""A run in a folder of its own, which is kept if the run fails."""
+"""A run in a folder of its own, which is kept if the run fails or is interrupted."""
 
 import logging
 import shutil
@@ -35,7 +35,7 @@ def conduct(name: str, parent: Path, run: Callable[[Path], list[str]]) -> int:
     except (Trouble, OSError, wire.Refused) as trouble:
         troubles = [str(trouble)]
     except SystemExit:
-        shutil.rmtree(folder)
+        say(f"the logs and the data are in {folder}")
         raise
     for problem in troubles:
         print(f"FAILED: {problem}")

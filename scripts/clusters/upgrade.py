@@ -24,7 +24,7 @@ from .trial import conduct, note
 RATE = 60
 # In seconds: how long each mix of versions carries the load, beside its checks.
 DWELL = 2
-REFUSAL = re.compile(r"versions? .* of the peer protocol.*upgrade")
+REFUSAL = re.compile(r"upgraded to version \d+ of the peer protocol.*; install the release")
 
 
 def parse_arguments() -> argparse.Namespace:
