@@ -1,8 +1,10 @@
 """The producers that use one transactional id in turn. They commit, abort or go away at random."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from random import Random
 from typing import Any
@@ -26,6 +28,25 @@ OFFSET_PARTITIONS = [0, 1]
 ENDINGS = {"commit": 70, "abort": 20, "hasty commit": 5, "leave": 5}
 # A fault explains these. Any other fatal error is a broker's mistake.
 FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
+
+
+def bounded(call: Callable[[], object]) -> None:
+    """librdkafka 2.16 ignores a call's time-out while it looks for a group's coordinator, and may
+    wait for ever once the nodes stop changing. Such a call is left behind, on its own thread.
+    """
+    result: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        result.result(2 * WAIT)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the call never ended")) from None
 
 
 class Transactor:
@@ -104,7 +125,8 @@ class Transactor:
             transaction.values.append(value)
             producer.produce(topic, encoded(value), partition=partition, on_delivery=note)
         offsets = [TopicPartition(topic, it, transaction.number) for it in OFFSET_PARTITIONS]
-        producer.send_offsets_to_transaction(offsets, self.observer.consumer_group_metadata(), WAIT)
+        group = self.observer.consumer_group_metadata()
+        bounded(lambda: producer.send_offsets_to_transaction(offsets, group, WAIT))
         # An abort would drop the records that the client still holds.
         producer.flush(WAIT)
 
