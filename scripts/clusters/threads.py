@@ -81,12 +81,13 @@ class ClientThreads:
             settings |= {"session.timeout.ms": 6000, "heartbeat.interval.ms": 1000}
         return closing(Consumer(settings))
 
-    def poll(self, consumer: Consumer) -> Entry | None:
+    def poll(self, consumer: Consumer, on_error: Callable[[], None] = lambda: None) -> Entry | None:
         message = consumer.poll(0.1)
         if message is not None and (error := message.error()):
             if error.fatal():
                 raise KafkaException(error)
             logging.warning("a consumer was told: %s", error)
+            on_error()
             return None
         return None if message is None else entry(message)
 

@@ -1,5 +1,6 @@
 """Idempotent producers and consumer groups, which write down what they see."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -84,8 +85,10 @@ class Workload(ClientThreads):
         with self.consumer(name, group) as consumer:
             consumer.subscribe([TOPIC], on_assign=assigned, on_revoke=revoked, on_lost=revoked)
             due = time.monotonic()
-            while not self.stop_reading.is_set():
-                if read := self.poll(consumer):
+            # After it reports that it could not fetch its offsets, librdkafka never asks again.
+            has_failed = threading.Event()
+            while not (self.stop_reading.is_set() or has_failed.is_set()):
+                if read := self.poll(consumer, on_error=has_failed.set):
                     reads[read.partition].append(read)
                     uncommitted[read.partition] = read.offset + 1
                 if uncommitted and time.monotonic() > due:
