@@ -114,6 +114,8 @@ class Load:
             self.finish()
         except (Trouble, KafkaException, OSError) as trouble:
             troubles.append(str(trouble))
+            for node in self.cluster.nodes:
+                node.save_state()
         self.close()
         self.redis.finish_writing()
         seen, ledger = self.plain.history, self.transactions.ledger

@@ -115,6 +115,17 @@ class Node:
         samples = (it.rsplit(" ", 1) for it in lines if it and not it.startswith("#"))
         return {name: float(value) for name, value in samples}
 
+    def save_state(self) -> None:
+        """Writes its metrics beside its log, and its threads' stacks too if gdb is installed."""
+        with self.log.with_suffix(".state").open("w") as state:
+            with suppress(OSError, http.client.HTTPException):
+                print(self.get("/metrics")[1], file=state, flush=True)
+            if self.process and self.is_running and shutil.which("gdb"):
+                command = ["gdb", "--batch", "-p", str(self.process.pid)]
+                with suppress(subprocess.TimeoutExpired):
+                    command += ["-ex", "thread apply all backtrace"]
+                    subprocess.run(command, stdout=state, stderr=state, timeout=PATIENCE)
+
     def connect(self, timeout: float = PATIENCE) -> closing[wire.Connection]:
         return closing(wire.Connection(self.port, self.host, timeout))
 
