@@ -235,7 +235,7 @@ impl Drive {
             (ORIGINALS, "it holds what earlier repairs replaced; delete it when it is not needed"),
             (
                 SET_ASIDE,
-                "its numbered directories hold files that were replaced, and can be deleted",
+                "it holds earlier files; run `corelog cluster recover` before deleting any",
             ),
             (STAGING, "a repair was cut short before it changed anything; it can be deleted"),
         ] {

@@ -307,15 +307,14 @@ fn records_that_the_cluster_has_deleted_stay_deleted() {
     assert!(it.refusal("").contains("may have deleted 3 records"));
     assert_eq!(it.values(), [""; 0]);
 
-    // A new topic by the same name gets nothing of the old one.
+    // Another topic by the same name gets nothing of the old one.
     fs::remove_dir_all(it.aside("1")).unwrap();
+    it.topic.id = Topic::unused().id;
     let file = it.place(&tail);
-    assert_eq!(it.client().delete_topic(&it.topic.name), None);
-    it.cluster.node(1).stdout_of(&format!("topic create {}", it.topic.name));
-    assert!(it.refusal("").contains("has been deleted since"));
+    assert!(it.refusal("").contains("no longer has the topic"));
     assert!(it.refusal("--discard").contains("add --yes") && file.exists());
     assert_eq!(it.recover("--discard --yes")["deleted"], json!([file]));
-    assert!(!file.exists() && it.client().end_offset(&it.topic, 0) == 0);
+    assert!(!file.exists() && it.client().end_offset(&it.topic, 0) == 3);
 }
 
 #[test]

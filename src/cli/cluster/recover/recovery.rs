@@ -66,8 +66,8 @@ impl<'a> Recovery<'a> {
             }
             (None, Some(_)) if self.flags.force => {}
             (None, _) => bail!(
-                "topic {} has been deleted since these records were set aside; give them up with \
-                 --discard, or create the topic and add --force",
+                "the cluster no longer has the topic {} that these records are from; give them up \
+                 with --discard, or have a topic by that name and add --force",
                 word(topic)
             ),
         }
