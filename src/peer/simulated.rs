@@ -17,6 +17,8 @@ use super::{Acceptor, Link, Network, Parked, Wire};
 use crate::io::{self, simulated::Time};
 
 const RETRANSMIT: Duration = Duration::from_millis(40);
+/// A connection that has lost a frame is reset after this long, as TCP's retransmissions end.
+const GIVE_UP: Duration = Duration::from_secs(20);
 
 /// Of 1,000 frames, how many meet each fate.
 #[derive(Clone, Copy, Debug, Default)]
@@ -190,7 +192,10 @@ impl Wire for End {
             let state = &mut *self.switch.state();
             let Weather { delayed, repeated, lost, reset } = state.weather;
             state.frames += 1;
-            self.silent.set(self.silent.get() || state.happens(lost));
+            if !self.silent.get() && state.happens(lost) {
+                self.silent.set(true);
+                drop(self.outgoing.send((state.time.elapsed() + GIVE_UP, None)));
+            }
             let slowest = if state.happens(delayed) { 1_500_000 } else { 400 };
             let due = state.time.elapsed()
                 + state.latency
