@@ -155,7 +155,10 @@ def copy_of(node: Node, topic: str, partition: int) -> str:
 
 
 def stop_and_compare_files(cluster: Cluster) -> None:
-    partitions = [(topic, it) for topic in TOPICS for it in cluster.nodes[0].partitions(topic)]
+    # A node whose drive has been full has compacted its table early.
+    was_full = any(" is full: " in node.log.read_text(errors="replace") for node in cluster.nodes)
+    topics = [it for it in TOPICS if not (was_full and it == REGISTERS_TOPIC)]
+    partitions = [(topic, it) for topic in topics for it in cluster.nodes[0].partitions(topic)]
     cluster.stop()
     for topic, it in partitions:
         copies = {id: copy_of(cluster.nodes[id - 1], topic, it.index) for id in it.replicas}

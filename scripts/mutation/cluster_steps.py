@@ -25,7 +25,8 @@ REPLICATION = [
     Step("set-aside-uncommitted", "log/alignment.rs", "terms.compared > known.agreed", "false"),
     Step("one-assignment", "log/alignment.rs", "known.agreed < terms.joined", "false"),
     Step("missed-tombstones", "log/alignment.rs", "end < self.swept", "false"),
-    Step("inherit-swept", "log/following.rs", "state.next < claim.swept", "false"),
+    Step("inherit-swept", "log/following.rs", "self.inherit_swept(claim.swept).await?"),
+    Step("watermark-moves-no-mark", "log/commit.rs", "(it.next, it.version) != before", "true"),
 ]
 
 ELECTIONS = [

@@ -24,8 +24,9 @@ impl Agent {
     ) -> Result<(u64, Reply), Refused> {
         let mut cause = "no majority of the voters is running and in touch".into();
         let tries = async {
+            let mut asks_around = false;
             loop {
-                match self.try_once(request, patience).await {
+                match self.try_once(request, patience, asks_around).await {
                     Some(Answer::Reply(revision, reply)) => return Ok((revision, reply)),
                     Some(Answer::Refused(refused)) if refused.kind != Refusal::NoQuorum => {
                         return Err(refused);
@@ -34,6 +35,8 @@ impl Agent {
                     Some(Answer::Elsewhere(address)) => drop(self.hint.replace(address)),
                     None => drop(self.hint.take()),
                 }
+                // A node that the quorum does not write to any more knows an old leader.
+                asks_around = io::random().is_multiple_of(2);
                 io::sleep(RETRY).await;
             }
         };
@@ -44,17 +47,19 @@ impl Agent {
         })
     }
 
-    async fn try_once(&self, request: &Request, patience: Duration) -> Option<Answer> {
+    async fn try_once(
+        &self,
+        request: &Request,
+        patience: Duration,
+        asks_around: bool,
+    ) -> Option<Answer> {
         let (quorum, caller, config) =
             (self.quorum.get()?, self.controller.get()?, &self.cluster.config);
         let leader = quorum.leader();
         if quorum.term_in_control().is_some() {
             return Some(self.serve_request(request.clone()).await);
         }
-        // A node that the quorum does not write to any more, or yet, has to ask around.
-        let known = leader
-            .clone()
-            .filter(|(node, _)| *node != config.node && !io::random().is_multiple_of(4));
+        let known = leader.clone().filter(|(node, _)| *node != config.node && !asks_around);
         let address = self
             .hint
             .borrow()

@@ -67,9 +67,9 @@ impl Agent {
                 answer_line(&link, |request| self.cluster.answer_relayed(request)).await?;
             }
             // Nodes with as many cores place alike, so the records seldom change cores.
+            // A fenced node may lead in a history that the cluster has lost.
             (Purpose::Replication { shard, incarnation, .. }, _, Some(doors))
-                // A fenced node may lead in a history that the cluster has lost.
- if incarnation == dialer.incarnation && self.cluster.image().is_live(caller) =>
+                if incarnation == dialer.incarnation && self.cluster.image().is_live(caller) =>
             {
                 drop(doors[shard % doors.len()].try_send(link.park()));
             }

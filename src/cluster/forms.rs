@@ -9,7 +9,7 @@ use super::desk::Answer;
 use super::formation::Standing;
 use crate::controller::{Record, Reply, Request, Seat};
 use crate::peer::Purpose;
-use crate::quorum::{Envelope, Reached, Types};
+use crate::quorum::{Envelope, Reached, Recollection, Types};
 use crate::types::pinned::{self, ID};
 
 fn partition() -> Value {
@@ -216,8 +216,25 @@ fn the_additions_of_version_2_keep_their_forms() {
         "sender": stamp, "remembered": stamp, "acknowledged": [vote(), log_id()],
         "history": {"starts": [position], "last": 2},
     });
+    pinned::json::<Recollection>(json!([
+        {"remembered": stamp, "acknowledged": [vote(), log_id()]},
+    ]));
+    pinned::json::<Standing>(json!([{
+        "node": 1, "lineage": null, "peers": [1], "has_topics": true, "controller": null,
+        "testimony": null, "remembered": stamp,
+    }]));
     let message = json!({"introduce": {"stamp": stamp, "checked": stamp}});
     pinned::json::<Envelope>(json!([{"to": 7, "message": message, "proofs": proofs}]));
+    let meta = json!({
+        "last_log_id": log_id(), "snapshot_id": "s",
+        "last_membership": {"log_id": log_id(), "membership": membership()},
+    });
+    let image = json!({
+        "revision": 4, "members": {}, "voters": [1], "topics": {}, "deleted": {}, "defaults": {},
+        "next_producer_id": 0, "access": [], "access_revision": 1, "version": 2, "removed": [3],
+    });
+    let snapshot = json!({"meta": meta, "image": image, "history": proofs["history"]});
+    pinned::json::<Envelope>(json!([{"to": 7, "message": {"snapshot": [vote(), snapshot]}}]));
     let reports = json!([
         {"behind": [partition(), 1, 2]},
         {"end": [partition(), 2, {"epoch": 1, "end": 9, "start": 0}]},

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Membership;
 use super::witness::{self, PATIENCE, RETRY, Testimony};
@@ -15,6 +15,7 @@ pub struct Inquiry<'a> {
     pub node: NodeId,
     pub peers: BTreeMap<NodeId, String>,
     pub network: Arc<dyn Network>,
+    pub session: Duration,
     /// Tells whether the process has been asked to stop.
     pub is_stopping: &'a dyn Fn() -> bool,
 }
@@ -51,7 +52,8 @@ impl Inquiry<'_> {
     fn hear(&self) -> Option<(Lineage, Testimony)> {
         let (network, node, peers) = (self.network.clone(), self.node, self.peers.clone());
         let dialer = Dialer { network, node, lineage: None, incarnation: 0 };
-        let ask = move || Runtime::new(0).ok()?.run(witness::hear(dialer, peers));
+        let session = self.session;
+        let ask = move || Runtime::new(0).ok()?.run(witness::hear(dialer, peers, session));
         thread::Builder::new().name("corelog-rescue".into()).spawn(ask).ok()?.join().ok()?
     }
 }

@@ -112,6 +112,7 @@ impl Membership {
             runs: (self.runs[0] != Run::NONE).then(|| self.runs.clone()),
             is_seat_new: self.new_seat,
             is_admitted: self.runs.len() == 1,
+            is_diverged: self.diverged,
         }
     }
 }

@@ -46,7 +46,7 @@ use crate::controller::{Image, Report, Timing};
 use crate::engine::{Engine, Node};
 use crate::io;
 use crate::peer::{Caller, Dialer, Lineage, Lines, Network, Parked, Purpose};
-use crate::quorum::Quorum;
+use crate::quorum::{Quorum, Timeouts};
 use crate::replication::{self, Throttle, View};
 use crate::shard::{self, Inbox, Mailbox, Thread};
 use crate::types::{Error, NodeId, Refusal, Result, ShardId};
@@ -73,7 +73,7 @@ pub struct Config {
 impl Config {
     /// For one call to another node with its dial, or for one commit.
     fn call_timeout(&self) -> Duration {
-        (self.timing.session * 3 / 2).max(Duration::from_secs(3))
+        Timeouts::new(self.timing.session).call
     }
 }
 

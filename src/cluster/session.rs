@@ -105,7 +105,7 @@ impl Agent {
     async fn stay_out(&self, file: &MemberFile) -> Result<()> {
         self.cluster.view.send_if_modified(|view| view.incarnation.take().is_some());
         if !self.cluster.surplus().diverged {
-            file.change(|identity| identity.diverged = true).await?;
+            self.quorum().set_age(file.change(|identity| identity.diverged = true).await?);
             self.cluster.observed.diverged.store(true, Relaxed);
             tracing::error!("{DIVERGED}");
         }
@@ -197,9 +197,10 @@ impl Agent {
                 match self.ask(&heartbeat, patience, began + 2 * patience).await {
                     Ok((revision, _)) => {
                         (answered, owed) = (began, owed.or(Some((revision, began))));
-                        patience = (2 * (io::now() - began)).clamp(session / 4, session);
+                        // A call to a new controller takes three round trips, with its dial.
+                        patience = (4 * (io::now() - began)).clamp(session / 4, session);
                         if surplus.diverged {
-                            file.change(|identity| identity.diverged = false).await?;
+                            self.quorum().set_age(file.change(|it| it.diverged = false).await?);
                             cluster.observed.diverged.store(false, Relaxed);
                             cluster.view.send_modify(|view| view.incarnation = Some(incarnation));
                         }

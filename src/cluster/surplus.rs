@@ -2,7 +2,7 @@
 //!
 //! The files are the only record of them, and `corelog cluster recover` removes those at any time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,7 +36,7 @@ impl Agent {
     pub(super) async fn remove_unfinished_copies(&self) {
         for directory in self.surplus_directories() {
             let names = file::list(&directory).await.ok().flatten().unwrap_or_default();
-            let paths: Vec<_> = names.iter().map(|name| directory.join(name)).collect();
+            let paths: BTreeSet<_> = names.iter().map(|name| directory.join(name)).collect();
             let is_batches = |path: &&PathBuf| path.extension() == Some(SetAside::BATCHES.as_ref());
             for path in paths.iter().filter(is_batches) {
                 if !paths.contains(&path.with_extension(SetAside::DESCRIPTION)) {

@@ -63,7 +63,7 @@ impl Agent {
             let image = self.quorum.get().map(|it| it.image.borrow().clone()).unwrap_or_default();
             let address = |node: &NodeId| Some((*node, image.registration(*node)?.address.clone()));
             let peers = image.voters.iter().filter_map(address).chain(config.peers.clone());
-            let heard = witness::hear(dialer, peers.collect()).await;
+            let heard = witness::hear(dialer, peers.collect(), config.timing.session).await;
             if heard.is_some_and(|(lineage, _)| lineage == own) {
                 return;
             }

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::formation::Standing;
 use crate::controller::Image;
 use crate::peer::{Caller, Dialer, Lineage, Purpose};
+use crate::quorum::Timeouts;
 use crate::types::{Error, NodeId, TopicId};
 
 /// How long a damaged node waits for a controller that it can rely on.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) const RETRY: Duration = Duration::from_millis(250);
-const CALL_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What a controller that is in touch with a majority says of the nodes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,10 +75,12 @@ pub fn describe(error: &Error) -> String {
 pub(super) async fn hear(
     dialer: Dialer,
     peers: BTreeMap<NodeId, String>,
+    session: Duration,
 ) -> Option<(Lineage, Testimony)> {
     let (me, caller) = (dialer.node, Caller::new(dialer, Purpose::Survey));
+    let patience = Timeouts::new(session).call;
     let ask = async |addresses: &BTreeSet<String>| -> Vec<Standing> {
-        let calls = addresses.iter().map(|address| caller.call(address, &(), CALL_PATIENCE));
+        let calls = addresses.iter().map(|address| caller.call(address, &(), patience));
         join_all(calls).await.into_iter().flatten().collect()
     };
     let listed = peers.into_iter().filter(|(node, _)| *node != me).map(|(_, it)| it).collect();

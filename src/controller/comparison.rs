@@ -46,6 +46,12 @@ impl Draft {
         if comparison.epoch != epoch {
             *comparison = new();
         }
+        comparison.ends.retain(|node, (run, _)| {
+            image.is_live(*node) && image.members[node].incarnation == *run
+        });
+        if comparison.ends.is_empty() {
+            comparison.since = now;
+        }
         comparison.ends.insert(node, (incarnation, end));
         let live =
             || it.replicas.iter().filter(|at| it.in_sync.contains(at) && image.is_live(**at));
@@ -60,8 +66,11 @@ impl Draft {
             (false, true) => 1,
             (false, false) => 0,
         };
+        // A log that retention has emptied has no epoch, and is later than all that end before it.
+        let start = answers.iter().map(|(_, it)| it.start).max();
+        let latest = answers.iter().filter(|(_, it)| Some(it.end) >= start);
         // Of equal logs, that of the most preferred replica.
-        let Some(&(leader, _)) = answers.iter().rev().max_by_key(|(_, end)| *end) else { return };
+        let Some(&(leader, _)) = latest.rev().max_by_key(|(_, end)| *end) else { return };
         if now - comparison.since < wait * sessions.timing.session {
             return;
         }
@@ -76,6 +85,9 @@ impl Draft {
             it.elect(Some(leader));
             it.in_sync.retain(|node| image.is_live(*node));
             it.compared = it.epoch;
+            if is_alone {
+                it.forgotten = LeaderEpoch(0)..it.epoch;
+            }
         });
     }
 }

@@ -137,7 +137,8 @@ pub struct Assignment {
     /// The epoch in which each replica was added, apart from the partition's first ones.
     #[serde(default, skip_serializing_if = "is_default")]
     pub joined: BTreeMap<NodeId, LeaderEpoch>,
-    /// The epochs that a rebuilt quorum has skipped, and that the lost one may have used.
+    /// The epochs whose records the leaders may lack: those that a rebuilt quorum has skipped, and
+    /// all before an unchecked election.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forgotten: Range<LeaderEpoch>,
 }

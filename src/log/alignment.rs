@@ -5,7 +5,7 @@
 //! | has committed records that the leader lacks, and can still take the lead | it refuses the leader |
 //! | has other records that the leader lacks, which may have been acknowledged | they are set aside, and cut off |
 //! | has records that were never committed, or that a forced leader lacks | they are cut off |
-//! | is from an earlier assignment to this node | it is copied anew, and first set aside if a rebuilt quorum knows nothing of it |
+//! | is from an earlier assignment to this node | it is copied anew, and first set aside if the cluster may know nothing of it |
 //! | ends before tombstones or markers that the leader has removed | it is copied anew |
 
 use std::ops::Range;
@@ -36,7 +36,7 @@ pub struct Terms {
     pub joined: LeaderEpoch,
     /// The last epoch whose leader was chosen among restarted replicas.
     pub compared: LeaderEpoch,
-    /// The epochs that a rebuilt quorum knows nothing of.
+    /// The epochs that a rebuilt quorum, or a leader that was elected unchecked, may know nothing of.
     pub forgotten: Range<LeaderEpoch>,
 }
 
@@ -76,11 +76,13 @@ impl Claim {
         }
         let is_doubtful = is_committed || terms.compared > known.agreed;
         let is_blank = log.start == log.next && log.epochs.last().is_none();
+        // An unfinished copy has taken its leader's mark, and has missed nothing since.
+        let is_copy = shared == Some(log.next) && log.past.rewrites.swept >= self.swept;
         let keep = match shared {
             None if is_blank && log.next <= self.bounds.start => Keep::Blank,
             None => Keep::Nothing(None),
             Some(_) if is_former => Keep::Nothing(Some("it is from an earlier assignment")),
-            Some(end) if end < self.swept => {
+            Some(end) if end < self.swept && !is_copy => {
                 Keep::Nothing(Some("it has missed tombstones or markers that are gone"))
             }
             Some(_) if log.has_gaps && !terms.is_in_sync => Keep::Nothing(None),
@@ -132,6 +134,19 @@ mod tests {
         assert_eq!(align(11, in_sync), Alignment::Refuse);
         assert_eq!(align(11, |claim, _| claim.forced = LeaderEpoch(2)), Alignment::Refuse);
         assert_eq!(align(11, |claim, _| claim.forced = LeaderEpoch(3)), cut(None));
+    }
+
+    #[test]
+    fn an_unfinished_copy_goes_on_unless_more_tombstones_have_been_removed() {
+        let mut log = LogState { next: Offset(5), epochs: epochs(&[(2, 0)]), ..Default::default() };
+        log.past.rewrites.swept = Offset(8);
+        let is_kept = |swept| {
+            let (bounds, forced, swept) = (Offset(0)..Offset(10), LeaderEpoch(0), Offset(swept));
+            let claim = Claim { bounds, epochs: epochs(&[(2, 0)]), forced, swept };
+            let kept = Alignment::Follow { set_aside_from: None, keep: Keep::Until(Offset(5)) };
+            claim.align(&log, Watermark::default(), &Terms::default()) == kept
+        };
+        assert_eq!([7, 8, 9].map(is_kept), [true, true, false]);
     }
 
     #[test]

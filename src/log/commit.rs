@@ -39,9 +39,11 @@ impl Partition {
         self.until(|inner| inner.durable.version >= version).await
     }
 
-    /// Puts what is ready in `frame`, and returns the point that the frame makes durable.
-    pub(super) fn contribute(self: &Rc<Self>, frame: &mut Frame) -> Mark {
+    /// Puts what is ready in `frame`, and returns the point that the frame makes durable. A
+    /// watermark alone has none: nothing waits for it, so the log may be cut or rolled meanwhile.
+    pub(super) fn contribute(self: &Rc<Self>, frame: &mut Frame) -> Option<Mark> {
         let inner = &mut *self.inner.borrow_mut();
+        let before = (inner.journaled.next, inner.journaled.version);
         inner.offered = false;
         let flushed = inner.flusher.flushed;
         let run = inner.end() - flushed.max(inner.journaled.active.end);
@@ -55,7 +57,9 @@ impl Partition {
                     self.put_watermark(inner, frame);
                     continue;
                 }
-                Some(Staged::Batch(_)) | None => return inner.journaled,
+                Some(Staged::Batch(_)) | None => {
+                    return Some(inner.journaled).filter(|it| (it.next, it.version) != before);
+                }
             };
             let end = inner.journaled.active.end;
             let flushed = flushed.min(end);
@@ -122,6 +126,8 @@ impl Partition {
     pub(super) fn on_journaled(self: &Rc<Self>, mark: Mark) -> usize {
         let inner = &mut *self.inner.borrow_mut();
         assert!(mark.version >= inner.durable.version, "frames become durable in their order");
+        assert!(mark.next <= inner.state.next, "what becomes durable is still in the log");
+        assert_eq!(mark.active.base, inner.state.active.base, "and in its active segment");
         let bytes = mark.active.end - inner.durable.active.end;
         inner.durable = mark;
         if bytes > 0 {

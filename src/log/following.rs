@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use futures_util::TryFutureExt;
+
 use super::alignment::{Alignment, Claim, Keep, Terms};
 use super::partition::{Inner, Partition};
 use super::queue::{Done, Operation};
@@ -107,6 +109,7 @@ impl Partition {
         let reshaped = match reshape {
             Reshape::Align(epoch, claim) => self.align_now(epoch, claim).await,
             Reshape::SkipTo(epoch, offset) => {
+                let swept = self.rewrites().swept;
                 let (admitted, next, is_blank) = {
                     let inner = self.inner.borrow();
                     (
@@ -117,13 +120,13 @@ impl Partition {
                 };
                 match admitted {
                     Ok(_) if next < offset || (is_blank && next != offset) => {
-                        self.restart_at(offset).await
+                        self.restart_at(offset).and_then(|()| self.inherit_swept(swept)).await
                     }
                     admitted => admitted.map(drop),
                 }
             }
             Reshape::Empty if self.inner.borrow().replica.role == Role::None => {
-                // A rebuilt quorum may not know that the replica was ever assigned to this node.
+                // After a rebuild or an unchecked election, these records may be the only copy.
                 let is_unknown = {
                     let replica = &self.inner.borrow().replica;
                     replica.terms.forgotten.contains(&replica.agreed)
@@ -178,17 +181,28 @@ impl Partition {
                 self.restart_at(claim.bounds.start).await?
             }
         }
+        self.inherit_swept(claim.swept).await?;
         let Inner { replica, state, .. } = &mut *self.inner.borrow_mut();
         if replica.role != unaligned {
             return Err(Error::not_leader());
         }
         assert!(state.next <= claim.bounds.end, "an aligned log is a part of its leader's");
         (replica.role, replica.agreed) = (Role::Follower { epoch, aligned: true }, epoch);
-        // A copy lacks the tombstones that its original does, and may lead one day.
-        if state.next < claim.swept {
-            state.past.rewrites.swept = claim.swept;
-        }
         Ok(())
+    }
+
+    /// A copy lacks the tombstones that its original does, and may lead one day.
+    async fn inherit_swept(self: &Rc<Self>, swept: Offset) -> Result<()> {
+        let is_news = {
+            let Inner { replica, state, .. } = &mut *self.inner.borrow_mut();
+            if !matches!(replica.role, Role::Follower { .. }) {
+                return Ok(());
+            }
+            let (own, next) = (state.past.rewrites.swept, state.next);
+            state.past.rewrites.swept = swept.max(own.min(next));
+            state.past.rewrites.swept != own && swept.max(own) > next
+        };
+        if is_news { self.lane.guard(self.save_state().await) } else { Ok(()) }
     }
 
     async fn orphan_now(self: &Rc<Self>, topic: Option<LostTopic>) -> Result<()> {

@@ -106,7 +106,8 @@ impl Lane {
                 journal.write(frame, oldest_needed).await?;
                 self.check()?;
                 self.metrics.journal_write.record(io::now() - began);
-                let durable = included.drain(..).map(|(it, mark)| it.on_journaled(mark));
+                let durable =
+                    included.drain(..).filter_map(|(it, mark)| Some(it.on_journaled(mark?)));
                 self.sharing.on_committed(durable.sum());
                 self.pace();
             }

@@ -1,8 +1,8 @@
 //! What a replica stores of its place in the cluster: its high watermark, and the last leader that
 //! its log agreed with.
 //!
-//! It follows each state in the journal, and is journaled once a second while it changes. It may
-//! therefore be behind after a crash, but it is never ahead.
+//! It follows each state in the journal, and is journaled once a second while it changes and the
+//! partition is awake. It may therefore be behind after a crash, but it is never ahead.
 
 use std::rc::Rc;
 

@@ -36,6 +36,9 @@ pub struct Age {
     pub is_seat_new: bool,
     /// Whether the controller has admitted this run. It is then too late to stay out.
     pub is_admitted: bool,
+    /// Whether the cluster has gone on without these files. What they remember of other nodes is
+    /// then from a history that is lost.
+    pub is_diverged: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -75,7 +78,8 @@ fn files_are_stale_if_they_lack_a_run_a_registration_or_later_writes() {
         serial,
     };
     let runs = Some(vec![Run(10), Run(11)]);
-    let age = Age { stamp: stamp(5, 11, 3), runs, is_seat_new: false, is_admitted: false };
+    let [is_seat_new, is_admitted, is_diverged] = [false; 3];
+    let age = Age { stamp: stamp(5, 11, 3), runs, is_seat_new, is_admitted, is_diverged };
 
     for current in [stamp(4, 9, 99), stamp(5, 10, 3), stamp(5, 11, 3)] {
         assert_eq!(age.judge(current), Verdict::Current, "{current:?}");

@@ -54,7 +54,7 @@ pub(super) struct Introduction {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Recollection {
+pub struct Recollection {
     pub remembered: Stamp,
     /// From a leader: the last entry that the node has acknowledged to it.
     pub acknowledged: Option<Acknowledged>,
@@ -88,7 +88,7 @@ impl Guard {
     }
 
     pub fn remembered(&self, node: NodeId) -> Option<Stamp> {
-        self.stamps.borrow().get(&node).copied()
+        self.stamps.borrow().get(&node).copied().filter(|_| !self.age.borrow().is_diverged)
     }
 
     /// That of the whole log, committed or not.
@@ -148,6 +148,9 @@ impl Guard {
 
     /// Returns what this voter then remembers. A new run is durable by then.
     pub async fn remember(&self, Introduction { stamp, checked }: Introduction) -> Result<Stamp> {
+        if self.age.borrow().is_diverged {
+            return Ok(stamp);
+        }
         let known = self.remembered(stamp.seat.node());
         let is_later = |known: Stamp| {
             let is_ahead = (stamp.incarnation, stamp.serial) > (known.incarnation, known.serial);

@@ -33,11 +33,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use age::{Age, Stamp};
+#[cfg(test)]
+pub use guard::Recollection;
 pub use machine::{REACHED, Reached};
 #[cfg(test)]
 pub use network::Envelope;
 pub use shelf::{FORMAT, Shelf};
 pub use stored::Stored;
+pub use timeouts::Timeouts;
 
 use crate::controller::{Image, Position, Record, Run, Seat, is_default};
 use crate::io;
@@ -45,7 +48,6 @@ use crate::peer::{Caller, Dialer, Purpose};
 use crate::types::{Error, NodeId, Refusal, Result};
 use guard::Guard;
 use network::{Factory, Network};
-use timeouts::Timeouts;
 
 /// Each entry is a file, so the log is kept short.
 const ENTRIES_PER_SNAPSHOT: u64 = if cfg!(test) { 16 } else { 256 };
@@ -119,6 +121,8 @@ impl Quorum {
         let raft = Raft::new(seat, config.into(), Factory(network.clone()), log, machine).await;
         let raft = Rc::new(raft.map_err(no_quorum)?);
         network.raft.get_or_init(|| Rc::downgrade(&raft));
+        // Until openraft has run once, its metrics list no voters.
+        raft.with_raft_state(|_| ()).await.map_err(no_quorum)?;
         let (mut metrics, reported) = (raft.metrics(), Rc::new(Cell::new(io::now())));
         let shared = reported.clone();
         io::spawn(async move {

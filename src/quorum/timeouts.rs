@@ -6,7 +6,7 @@ use crate::io;
 
 /// The figures are for the default session of 2 s.
 #[derive(Clone, Copy)]
-pub(super) struct Timeouts {
+pub struct Timeouts {
     pub session: Duration,
     /// 150 ms. openraft sends heartbeats on a tick of one and a half times this.
     pub heartbeat: Duration,

@@ -52,6 +52,7 @@ pub fn run(settings: Settings) -> Result<()> {
                 node: NodeId(settings.node_id),
                 peers: ids.map(|(id, address)| (NodeId(*id), address.to_string())).collect(),
                 network: peers.clone(),
+                session: settings.cluster.session_timeout,
                 is_stopping: &|| !signalled.is_empty(),
             };
             Rescue { dirs: &settings.data_dirs, inquiry }.open(open)

@@ -280,6 +280,11 @@ fn a_node_whose_metadata_the_others_have_lost_stays_out_and_keeps_its_files() {
         assert!(holder.cluster().unwrap().problem().unwrap().contains("cluster recover"));
         assert_eq!(world.controller().await, Some(controller));
         world.append_some(id, 1).await;
+
+        // What it remembers of the restored node must not keep that one from voting.
+        stale.kill();
+        world.start(stale);
+        world.append_some(id, 1).await;
     });
 }
 
