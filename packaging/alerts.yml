@@ -39,7 +39,7 @@ groups:
 
       - alert: CorelogRecordsSetAside
         expr: corelog_set_aside_records{committed="false"} > 0
-        labels: {severity: info}
+        labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has set aside {{ $value }} records that may have been acknowledged; see `corelog cluster recover`."
 

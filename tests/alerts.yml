@@ -86,7 +86,7 @@ tests:
       - eval_time: 1m
         alertname: CorelogRecordsSetAside
         exp_alerts:
-          - exp_labels: {job: c, instance: b, committed: "false", severity: info}
+          - exp_labels: {job: c, instance: b, committed: "false", severity: warning}
             exp_annotations:
               summary: b has set aside 3 records that may have been acknowledged; see `corelog cluster recover`.
 

@@ -36,7 +36,7 @@ pub struct Terms {
     pub joined: LeaderEpoch,
     /// The last epoch whose leader was chosen among restarted replicas.
     pub compared: LeaderEpoch,
-    /// The epochs that a rebuilt quorum, or a leader that was elected unchecked, may know nothing of.
+    /// The epochs whose records the leader may lack, after a rebuild or an unchecked election.
     pub forgotten: Range<LeaderEpoch>,
 }
 
