@@ -181,7 +181,10 @@ fn purposes_and_surveys_keep_their_forms() {
     }]));
     pinned::json::<super::Testimony>(json!([{
         "members": [1], "live": [], "needed": {"1": "t-0"},
-        "topics": [{"id": ID, "name": "t", "partitions": 1, "needed": {"1": [0]}}],
+        "topics": [
+            {"id": ID, "name": "t", "partitions": 1, "needed": {"1": [0]}, "forgotten": {"0": 2}},
+        ],
+        "deleted": [ID],
     }]));
 }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use crate::engine::files::SET_ASIDE;
 use crate::engine::lock;
+use crate::io::filesystem::sync_directory;
 use crate::types::{DiskError, Error, Result};
 
 const PENDING: &str = "pending";
@@ -41,25 +42,21 @@ pub fn lock_stopped(dir: &Path) -> Result<File> {
 /// Durably renames `files` to the first free `set-aside/N` of their data directory.
 pub fn keep_aside(dir: &Path, files: &Path) -> io::Result<PathBuf> {
     let aside = dir.join(SET_ASIDE);
-    fs::create_dir_all(&aside).and_then(|()| sync(dir))?;
+    fs::create_dir_all(&aside).and_then(|()| sync_directory(dir))?;
     let mut names = (1_u64..).map(|number| aside.join(number.to_string()));
     let kept = names.find(|path| !path.exists()).expect("one is free");
     fs::rename(files, &kept)?;
-    sync(&aside).map(|()| kept)
+    sync_directory(&aside).map(|()| kept)
 }
 
 fn gather(dir: &Path) -> io::Result<()> {
     let (aside, pending) = (dir.join(SET_ASIDE), dir.join(SET_ASIDE).join(PENDING));
     fs::create_dir_all(&pending)?;
-    sync(&aside).and_then(|()| sync(dir))?;
+    sync_directory(&aside).and_then(|()| sync_directory(dir))?;
     for entry in fs::read_dir(dir)?.collect::<io::Result<Vec<_>>>()? {
         if entry.file_name() != SET_ASIDE && entry.file_name() != "lost+found" {
             fs::rename(entry.path(), pending.join(entry.file_name()))?;
         }
     }
-    sync(&pending).and_then(|()| sync(dir))
-}
-
-fn sync(directory: &Path) -> io::Result<()> {
-    File::open(directory)?.sync_all()
+    sync_directory(&pending).and_then(|()| sync_directory(dir))
 }

@@ -7,10 +7,10 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::formation::Standing;
-use crate::controller::Image;
+use crate::controller::{Image, is_default};
 use crate::peer::{Caller, Dialer, Lineage, Purpose};
 use crate::quorum::Timeouts;
-use crate::types::{Error, NodeId, TopicId};
+use crate::types::{Error, LeaderEpoch, NodeId, TopicId};
 
 /// How long a damaged node waits for a controller that it can rely on.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
@@ -26,6 +26,9 @@ pub struct Testimony {
     /// All topics, if any node is fenced. A controller of release 0.1.0 never lists them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topics: Option<Vec<TopicTestimony>>,
+    /// The deleted ones, whenever it lists the others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deleted: BTreeSet<TopicId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +38,9 @@ pub struct TopicTestimony {
     pub partitions: u32,
     /// For each fenced node, all the partitions whose records may be needed from it.
     pub needed: BTreeMap<NodeId, Vec<u32>>,
+    /// For some partitions, the epoch before which a replica may have records that no other has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgotten: BTreeMap<u32, LeaderEpoch>,
 }
 
 impl Testimony {
@@ -56,10 +62,20 @@ impl Testimony {
             }
             if let Some(topics) = &mut topics {
                 let (name, partitions) = (topic.name.clone(), topic.partitions.len() as u32);
-                topics.push(TopicTestimony { id: topic.id, name, partitions, needed: of_fenced });
+                let forgetful =
+                    (0..).zip(&topic.partitions).filter(|(_, it)| !it.forgotten.is_empty());
+                let forgotten = forgetful.map(|(index, it)| (index, it.forgotten.end)).collect();
+                topics.push(TopicTestimony {
+                    id: topic.id,
+                    name,
+                    partitions,
+                    needed: of_fenced,
+                    forgotten,
+                });
             }
         }
-        Testimony { members, live, needed, topics }
+        let deleted = image.deleted.keys().copied().filter(|_| topics.is_some()).collect();
+        Testimony { members, live, needed, topics, deleted }
     }
 }
 

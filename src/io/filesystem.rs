@@ -61,3 +61,8 @@ pub fn check_direct(file: RawFd) -> io::Result<()> {
     }
     Ok(())
 }
+
+/// Makes the names in a directory durable. It blocks the thread.
+pub fn sync_directory(directory: &Path) -> std::io::Result<()> {
+    std::fs::File::open(directory)?.sync_all()
+}

@@ -3,7 +3,7 @@
 //! None of it changes once it is there, so the node may be running.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
@@ -15,6 +15,7 @@ use super::survey::Survey;
 use crate::cluster::Membership;
 use crate::engine::files::{IDENTITY, Identity, SET_ASIDE};
 use crate::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
+use crate::io::filesystem::sync_directory;
 use crate::log::SetAside;
 use crate::types::{Error, Result, TopicId};
 
@@ -57,7 +58,7 @@ impl RecordsFile {
             fs::remove_file(path).map_err(failed("delete", path))?;
         }
         let directory = self.path.parent().expect("it is in a directory");
-        File::open(directory).and_then(|it| it.sync_all()).map_err(failed("sync", directory))
+        sync_directory(directory).map_err(failed("sync", directory))
     }
 }
 
@@ -91,8 +92,7 @@ impl NodeCopy {
         numbered.retain(|_, dir| !dir.join(super::REPLACED).exists());
         let mut copies: Vec<Vec<Numbered>> = Vec::new();
         for ((number, place), dir) in numbered {
-            let path = dir.join(IDENTITY);
-            let identity = disk::read(&path).and_then(|it| Identity::parse(&path, &it)).ok();
+            let identity = identity_of(&dir);
             let belongs = |copy: &&mut Vec<Numbered>| {
                 copy.iter().all(|(its_number, its_place, its_identity, _)| {
                     *its_place != place
@@ -117,6 +117,14 @@ impl NodeCopy {
             let path = dir.join(QUORUM_DIRECTORY).join(MEMBERSHIP);
             Membership::parse(&path, &disk::read(&path).ok()?).ok()?
         })
+    }
+
+    /// The drive that has the node's metadata, if it is not among these.
+    pub fn absent_home(&self) -> Option<PathBuf> {
+        let identities: Option<Vec<_>> = self.dirs.iter().map(|dir| identity_of(dir)).collect();
+        let identities = identities?;
+        let home = &identities.first()?.home;
+        identities.iter().all(|it| it.id != home.id).then(|| home.path.clone().into())
     }
 
     pub fn cluster(&self) -> Option<Uuid> {
@@ -155,6 +163,11 @@ impl HeldPartition {
         }
         Ok(held)
     }
+}
+
+fn identity_of(dir: &Path) -> Option<Identity> {
+    let path = dir.join(IDENTITY);
+    disk::read(&path).and_then(|it| Identity::parse(&path, &it)).ok()
 }
 
 /// Fails unless a node has used `dir`. One that has just set its files aside has nothing else.

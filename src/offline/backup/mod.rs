@@ -20,6 +20,7 @@ use crate::coordinator::codec::Stored;
 use crate::coordinator::partition_of;
 use crate::engine::files::{IDENTITY, Identity, METADATA, metadata_bytes};
 use crate::group::{self, Committed, TopicPartition};
+use crate::io::filesystem;
 use crate::journal;
 use crate::log::{STATE_FILES, StateFile};
 use crate::metadata::{Change, Drive, Metadata, NewTopic, Topic};
@@ -141,5 +142,5 @@ fn create_file(path: &Path) -> Result<File> {
 }
 
 fn sync_directory(path: &Path) -> Result<()> {
-    File::open(path).and_then(|directory| directory.sync_all()).map_err(failed("sync", path))
+    filesystem::sync_directory(path).map_err(failed("sync", path))
 }

@@ -251,7 +251,7 @@ fn remove_tree(directory: &Path) -> Result<()> {
 
 fn sync_parent(path: &Path) -> Result<()> {
     let parent = path.parent().expect("it is in a data directory");
-    File::open(parent).and_then(|parent| parent.sync_all()).map_err(failed("sync", parent))
+    filesystem::sync_directory(parent).map_err(failed("sync", parent))
 }
 
 fn files_under(directory: &Path) -> Result<Vec<PathBuf>> {

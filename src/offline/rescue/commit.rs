@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use super::adoption::MARK;
 use crate::cluster::{keep_aside, lock_stopped};
 use crate::engine::files::PENDING_REPLACEMENT;
+use crate::io::filesystem::sync_directory;
 use crate::offline::REPLACED;
 use crate::offline::disk::{self, failed};
 use crate::types::{Document, Error, Result};
@@ -71,7 +72,7 @@ pub fn resume(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
 pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = parent(path).join("replacement.new");
     write(&draft, contents)?;
-    fs::rename(&draft, path).and_then(|()| sync(parent(path)))
+    fs::rename(&draft, path).and_then(|()| sync_directory(parent(path)))
 }
 
 fn stage(Changes { dir, old, new }: &Changes) -> io::Result<()> {
@@ -85,7 +86,7 @@ fn stage(Changes { dir, old, new }: &Changes) -> io::Result<()> {
         File::create(staging.join("drop").join(name))?;
     }
     if staging.join("drop").exists() {
-        sync(&staging.join("drop"))?;
+        sync_directory(&staging.join("drop"))?;
         write(&staging.join("old").join(REPLACED), &[])?;
     }
     new.iter().try_for_each(|(name, contents)| write(&staging.join("new").join(name), contents))
@@ -96,7 +97,7 @@ fn finish(pending: &Path, dirs: &[&Path]) -> Result<Vec<PathBuf>> {
     for dir in dirs {
         kept.extend(finish_in(dir).map_err(failed("replace the files of", dir))?);
     }
-    let removed = fs::remove_file(pending).and_then(|()| sync(parent(pending)));
+    let removed = fs::remove_file(pending).and_then(|()| sync_directory(parent(pending)));
     removed.map_err(failed("remove", pending))?;
     for staging in dirs.iter().map(|dir| dir.join(STAGING)) {
         fs::remove_dir_all(&staging).map_err(failed("remove", &staging))?;
@@ -112,11 +113,11 @@ fn finish_in(dir: &Path) -> io::Result<Option<PathBuf>> {
             let name = entry?.file_name();
             unless_missing(fs::rename(dir.join(&name), old.join(&name)))?;
         }
-        sync(&old).and_then(|()| sync(dir))?;
+        sync_directory(&old).and_then(|()| sync_directory(dir))?;
         fs::remove_dir_all(&drop)?;
     }
     // A new file may have an old one's name, so `drop` must be gone for good.
-    sync(&staging)?;
+    sync_directory(&staging)?;
     unless_missing(fs::remove_file(dir.join(MARK)))?;
     if new.exists() {
         move_files(&new, dir)?;
@@ -132,14 +133,16 @@ fn move_files(from: &Path, to: &Path) -> io::Result<()> {
             false => fs::rename(entry.path(), to.join(entry.file_name()))?,
         }
     }
-    sync(to).and_then(|()| sync(from))
+    sync_directory(to).and_then(|()| sync_directory(from))
 }
 
 fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
     create_directory(parent(path))?;
     let mut options = OpenOptions::new();
     let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(path)?;
-    file.write_all(contents).and_then(|()| file.sync_all()).and_then(|()| sync(parent(path)))
+    file.write_all(contents)
+        .and_then(|()| file.sync_all())
+        .and_then(|()| sync_directory(parent(path)))
 }
 
 fn create_directory(path: &Path) -> io::Result<()> {
@@ -147,7 +150,7 @@ fn create_directory(path: &Path) -> io::Result<()> {
         return Ok(());
     }
     create_directory(parent(path))?;
-    fs::create_dir(path).and_then(|()| sync(parent(path)))
+    fs::create_dir(path).and_then(|()| sync_directory(parent(path)))
 }
 
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {
@@ -156,8 +159,4 @@ fn unless_missing(result: io::Result<()>) -> io::Result<()> {
 
 fn parent(path: &Path) -> &Path {
     path.parent().expect("it is in a directory")
-}
-
-fn sync(directory: &Path) -> io::Result<()> {
-    File::open(directory)?.sync_all()
 }

@@ -11,6 +11,7 @@ mod adoption;
 mod commit;
 mod inventory;
 mod plan;
+mod surplus;
 
 use std::path::PathBuf;
 
@@ -107,7 +108,13 @@ impl Rescue<'_> {
     fn start_afresh(&self) -> Result<()> {
         let kept = set_aside_node(self.dirs)?;
         tracing::warn!("this node starts afresh, and copies its records from the others");
-        report_kept(kept);
+        for path in kept {
+            tracing::warn!(
+                "old files are in {}, and may have records that the cluster lacks; run `corelog \
+                 cluster recover` before you delete them",
+                path.display()
+            );
+        }
         Ok(())
     }
 

@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::commit::Changes;
 use super::inventory::{Inventory, pair};
+use super::surplus;
 use crate::cluster::{Membership, Testimony, TopicTestimony};
 use crate::engine::files::{HOLDER, IDENTITY, Identity, METADATA, SET_ASIDE, metadata_bytes};
 use crate::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
@@ -28,7 +29,7 @@ const KEEP_ALL: [(&str, &str); 3] =
 
 pub enum Remedy {
     Replace(Plan),
-    /// The node's files cannot be matched to the cluster's topics, so all are set aside.
+    /// The node may have records that the cluster lacks, so all its files are set aside together.
     StartAfresh,
     /// Why the node must keep its files as they are.
     Refuse(String),
@@ -77,15 +78,12 @@ pub fn choose(inventory: &Inventory, me: NodeId, testimony: Option<&Testimony>) 
     let any_needed = testimony.and_then(|it| it.needed.get(&me));
 
     // A controller of release 0.1.0 names no topics, and speaks only of the node as a whole.
-    // Logs that the cluster lacks would go with the journal, and may have the only copy.
-    let is_named = |topics: &[TopicTestimony]| {
-        let named: BTreeSet<_> = topics.iter().map(|topic| topic.id).collect();
-        let mut logs = inventory.drives.iter().flat_map(|it| &it.journals.logs);
-        logs.all(|(id, log)| named.contains(&id.topic) || log.state.start == log.state.next)
+    let is_unmatched = match testimony.filter(|_| topics.is_some()) {
+        Some(testimony) => surplus::would_be_hidden(inventory, testimony),
+        None => inventory.metadata.is_none(),
     };
-    let is_unnamed = inventory.metadata.is_none() && !topics.is_some_and(is_named);
-    if is_unnamed || (inventory.is_membership_lost && !fits_cluster(inventory, topics)) {
-        return match any_needed.filter(|_| is_unnamed || !is_agreed) {
+    if is_unmatched || (inventory.is_membership_lost && !fits_cluster(inventory, topics)) {
+        return match any_needed.filter(|_| is_unmatched || !is_agreed) {
             Some(name) => refuse(name),
             None => Ok(Remedy::StartAfresh),
         };

@@ -255,6 +255,8 @@ fn a_topic_that_was_made_anew_does_not_get_the_old_one_s_files_from_rebuilt_meta
 
     assert_eq!(own_values(&site.cluster, &topic, 3), values);
     assert!(segment(&site.drives[1].join("set-aside/1"), &topic).exists());
+    let kept = fs::metadata(segment(&site.drives[0], &site.topics[0])).unwrap();
+    assert_eq!(kept.ino(), site.segments[0].metadata().unwrap().ino());
 }
 
 #[test]
@@ -329,6 +331,11 @@ fn adoption_names_a_partition_that_had_no_other_copy_and_it_stays_offline_until_
 fn the_first_drive_is_adopted_and_the_second_keeps_its_records() {
     let mut site = Site::new(Some(1));
     site.unmount(0);
+    let mut command = corelog();
+    let output =
+        command.args(["cluster", "recover", "--data-dir"]).arg(&site.drives[1]).output().unwrap();
+    assert!(!output.status.success());
+    assert_has(&String::from_utf8(output.stdout).unwrap(), "first drive; give it as --data-dir");
     assert_has(&site.cluster.node(1).serve.refusal(), "corelog cluster adopt-drive");
 
     assert_has(&site.adopt("--yes").unwrap(), "This was the first drive");

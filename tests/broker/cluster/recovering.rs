@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Output;
 
+use super::healing::wait_for_log;
 use super::selecting::{recover, total};
 use super::stale::{assign, fill, hand_to};
 use crate::support::requests::{PRODUCE, produce};
@@ -98,8 +99,8 @@ fn a_node_that_two_others_went_on_without_keeps_its_files_and_is_recovered() {
     assert!(dirs.iter().all(|dir| !dir.join("set-aside/1").exists()));
 }
 
-#[test]
-fn records_that_a_lone_restored_leader_lacks_are_set_aside_and_recovered() {
+/// Leaves node 1 down with 900 records that the cluster lacks. Returns what must be served.
+fn elect_a_lone_restored_leader() -> (Cluster, Topic, Vec<String>) {
     let mut cluster = Cluster::start(3, &[]);
     let topic = cluster.create_topic(1, 1, &[]);
     assign(&cluster, 1, &topic, &[2, 1]);
@@ -115,6 +116,40 @@ fn records_that_a_lone_restored_leader_lacks_are_set_aside_and_recovered() {
     let answer = cluster.leader(2, &topic, 0).1.call(PRODUCE, &request);
     assert_eq!(answer.responses[0].partition_responses[0].base_offset, 100);
     values.insert(100, "since".into());
+    (cluster, topic, values)
+}
+
+#[test]
+fn a_replica_that_was_moved_away_after_an_unchecked_election_is_recovered() {
+    let (mut cluster, topic, values) = elect_a_lone_restored_leader();
+    assign(&cluster, 2, &topic, &[2, 3]);
+
+    cluster.revive(1);
+    wait_until("the metric", || cluster.node(1).scrape().sum("corelog_set_aside_records") > 0.0);
+
+    assert_eq!(recovered(&cluster, 1, 3, ""), 900);
+    assert_eq!(cluster.read_values(1, &topic, 0), values);
+}
+
+#[test]
+fn a_damaged_drive_that_has_missed_an_unchecked_election_is_recovered() {
+    let (mut cluster, topic, values) = elect_a_lone_restored_leader();
+    let dir = cluster.node(1).serve.data_dirs[0].clone();
+    for name in ["partitions.state", "partitions.state.copy"] {
+        fs::write(dir.join(name), "damaged").unwrap();
+    }
+
+    cluster.revive(1);
+    wait_for_log(&cluster, 1, "run `corelog cluster recover` before you delete them");
+    let (_, report) = recover(&cluster, 1, 3, "");
+
+    assert!(report.contains("Recovered 900 records"), "{report}");
+    assert_eq!(cluster.read_values(1, &topic, 0), values);
+}
+
+#[test]
+fn records_that_a_lone_restored_leader_lacks_are_set_aside_and_recovered() {
+    let (mut cluster, topic, values) = elect_a_lone_restored_leader();
 
     cluster.revive(1);
     expect_alarm(&cluster, 1, 3, "corelog_set_aside_records", 900.0);

@@ -264,6 +264,73 @@ fn recover_keys_after(other_records: usize) {
 }
 
 #[test]
+fn a_value_that_the_node_had_compacted_away_does_not_supersede_its_successor() {
+    let mut it = Rewound::start(&[
+        ("cleanup.policy", "compact"),
+        ("segment.ms", "100"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ]);
+    let at_once = |key, value| Record { timestamp: 1, ..keyed(key, value) };
+    it.produce(&[at_once("cold", "cold")]);
+    it.produce(&[at_once("key", "older")]);
+    let old = it.snapshot();
+    it.produce(&[at_once("key", "newer")]);
+    wait_until("the older value to go", || {
+        it.produce(&[keyed("filler", "filler")]);
+        std::thread::sleep(std::time::Duration::from_millis(150));
+        !it.values().contains(&"older".into())
+    });
+    let tail = it.tail(0);
+    it.rewind(&old);
+    let file = it.place(&tail);
+
+    assert!(it.refusal("").contains("may have deleted 1 record, replaced") && file.exists());
+    assert_eq!(total(&it.recover("--force"), "recovered"), 1);
+    assert_eq!(it.values().last().unwrap(), "newer");
+}
+
+#[test]
+fn a_key_is_not_superseded_by_an_open_transaction_or_by_a_record_from_before_it() {
+    let mut it = Rewound::start(&[("cleanup.policy", "compact")]);
+    let old = it.snapshot();
+    let lost = keyed("key", "lost");
+    it.produce(std::slice::from_ref(&lost));
+    let tail = it.tail(0);
+    it.rewind(&old);
+    let file = it.place(&tail);
+    let (client, topic) = (&mut it.client(), &it.topic);
+    let mut open = Transactor::named(client, "open", Generation::First, 120_000);
+    open.write(client, topic, 0, keyed("key", "aborted")).unwrap();
+
+    assert!(it.refusal("").contains("still open in the cluster") && file.exists());
+
+    Transactor::named(client, "open", Generation::First, 120_000);
+    it.produce(&[Record { timestamp: lost.timestamp - 1, ..keyed("key", "recovered earlier") }]);
+    assert!(it.refusal("").contains("add --force") && file.exists());
+    it.recover("--force");
+    assert_eq!(it.values(), ["recovered earlier", "lost"]);
+}
+
+#[test]
+fn records_whose_transaction_the_cluster_has_committed_without_them_are_kept() {
+    let mut it = Rewound::start(&[]);
+    let (client, topic) = (&mut it.client(), &it.topic.clone());
+    let mut transactor = Transactor::named(client, "late", Generation::First, 120_000);
+    transactor.write(client, topic, 0, Record::new("early")).unwrap();
+    let old = it.snapshot();
+    transactor.write(client, topic, 0, Record::new("lost")).unwrap();
+    let tail = it.tail(1);
+    it.rewind(&old);
+    transactor.end(&mut it.client(), true).unwrap();
+    assert_eq!(it.values(), ["early"]);
+    let file = it.place(&tail);
+
+    assert!(it.refusal("").contains("add --force") && file.exists());
+    it.recover("--force");
+    assert_eq!(it.values(), ["early", "lost"]);
+}
+
+#[test]
 fn a_key_whose_tombstone_may_be_gone_is_recovered_only_by_force() {
     let mut it = Rewound::start(&[
         ("cleanup.policy", "compact"),

@@ -4,11 +4,15 @@
 //! A transaction that committed here may have begun before the divergence. If the cluster, which
 //! never saw that commit, has aborted it, its earlier records are candidates too. They are read
 //! from the cluster, so that a transaction is recovered whole.
+//!
+//! A transaction that had not ended here may have been committed without its records. They are
+//! doubtful if the cluster's next marker of their producer is a commit.
 
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
+use super::divergence::Divergence;
 use super::served::ServedLog;
 use crate::offline::{Finding, HeldLog, NO_END, Piece};
 use crate::record::{Batch, BatchHeader, Compression, Outcome, StoredRecord};
@@ -26,6 +30,7 @@ pub struct Candidates<'a> {
     /// The records in the batches after the divergence, committed or not.
     pub count: u64,
     pub uncommitted_records: u64,
+    pub doubtful_records: u64,
     /// A codec that the producers used, without which a record may be too large for the topic.
     pub compression: Compression,
     pub damage: Vec<Finding>,
@@ -39,8 +44,31 @@ struct Open {
 }
 
 impl<'a> Candidates<'a> {
-    pub fn scan(held: &'a HeldLog, from: Offset, served: &mut ServedLog) -> Result<Self> {
-        let mut it = Candidates::of_node(held, from)?;
+    /// With `force`, doubtful records are candidates.
+    pub fn scan(
+        held: &'a HeldLog,
+        divergence: Divergence,
+        served: &mut ServedLog,
+        force: bool,
+    ) -> Result<Self> {
+        let from = divergence.held;
+        let (mut it, mut open) = Candidates::until_end(held, from)?;
+        if !open.is_empty() {
+            served.read(divergence.served..served.bounds.end, |batch| {
+                let Some(marker) = batch.header.marker() else { return Ok(()) };
+                let producer = marker.producer.id;
+                match open.remove(&producer) {
+                    Some(open) if marker.outcome != Outcome::Commit => it.leave_out(producer, open),
+                    Some(open) if !force => {
+                        it.uncommitted.insert((producer.0, open.first), open.last);
+                        it.doubtful_records += open.records;
+                    }
+                    Some(_) | None => {}
+                }
+                Ok(())
+            })?;
+        }
+        open.into_iter().for_each(|(producer, open)| it.leave_out(producer, open));
         if it.first_outcomes.values().any(|commits| *commits) {
             let aborted = served.aborted_before(from)?.into_iter();
             it.straddling =
@@ -55,6 +83,13 @@ impl<'a> Candidates<'a> {
 
     /// Only those that the node holds itself.
     pub fn of_node(held: &'a HeldLog, from: Offset) -> Result<Self> {
+        let (mut it, open) = Candidates::until_end(held, from)?;
+        open.into_iter().for_each(|(producer, open)| it.leave_out(producer, open));
+        Ok(it)
+    }
+
+    /// Also returns the transactions that are open at the end of the node's log.
+    fn until_end(held: &'a HeldLog, from: Offset) -> Result<(Self, HashMap<ProducerId, Open>)> {
         let mut it = Candidates {
             held,
             from,
@@ -63,6 +98,7 @@ impl<'a> Candidates<'a> {
             straddling: HashMap::new(),
             count: 0,
             uncommitted_records: 0,
+            doubtful_records: 0,
             compression: Compression::None,
             damage: Vec::new(),
         };
@@ -90,8 +126,7 @@ impl<'a> Candidates<'a> {
             }
             anyhow::Ok(())
         })?;
-        open.into_iter().for_each(|(producer, open)| it.leave_out(producer, open));
-        Ok(it)
+        Ok((it, open))
     }
 
     fn note(&mut self, header: &BatchHeader, open: &mut HashMap<ProducerId, Open>) -> Result<()> {

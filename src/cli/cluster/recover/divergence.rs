@@ -7,7 +7,7 @@
 use anyhow::Result;
 
 use super::served::ServedLog;
-use crate::offline::{HeldLog, Piece};
+use crate::offline::{HeldLog, NO_END, Piece};
 use crate::record::{Batch, BatchHeader};
 use crate::types::Offset;
 
@@ -19,20 +19,27 @@ pub struct Divergence {
     pub served: Offset,
     /// Whether the two are known to agree before that.
     pub is_certain: bool,
+    /// The cluster's records before this may be old ones, which the node has since removed.
+    pub parted: Offset,
 }
 
 impl Divergence {
     pub fn unknown(held: &HeldLog) -> Divergence {
-        Divergence { held: held.start, served: Offset(0), is_certain: false }
+        Divergence { held: held.start, served: Offset(0), is_certain: false, parted: Offset(0) }
     }
 
     fn at(offset: Offset) -> Divergence {
-        Divergence { held: offset, served: offset, is_certain: true }
+        Divergence { held: offset, served: offset, is_certain: true, parted: offset }
     }
 
-    /// For records that a follower cut off. The cluster's log may have ended before their first,
-    /// or have been cut again since; it then has no record there, or one of a later epoch.
+    /// For records that a follower cut off, which may be its whole log. The cluster's log may have
+    /// ended before their first, or have been cut again since; it then has no record there, or one
+    /// of a later epoch.
     pub fn of_cut(held: &HeldLog, served: &mut ServedLog) -> Result<Divergence> {
+        let found = Divergence::find(held, served)?;
+        if found.is_certain {
+            return Ok(found);
+        }
         let mut first = None;
         held.read(held.start..held.start + 1, |piece| {
             if let Piece::Batch(batch) = piece {
@@ -43,12 +50,14 @@ impl Divergence {
         let before = served.batch_at(held.start + -1)?.map(|it| it.header.leader_epoch());
         let is_earlier =
             served.bounds.end < held.start || before.zip(first).is_some_and(|(it, own)| it > own);
-        Ok(if is_earlier { Divergence::unknown(held) } else { Divergence::at(held.start) })
+        let cut = if is_earlier { Divergence::unknown(held) } else { Divergence::at(held.start) };
+        Ok(Divergence { parted: found.parted, ..cut })
     }
 
     /// Compares the last segment first, and goes back until the logs agree.
     pub fn find(held: &HeldLog, served: &mut ServedLog) -> Result<Divergence> {
         let shared = held.start.max(served.bounds.start)..served.bounds.end;
+        let (mut parted, mut end) = (NO_END, shared.start);
         for span in held.spans().into_iter().rev() {
             let span = span.start.max(shared.start)..span.end.min(shared.end);
             if span.is_empty() {
@@ -58,20 +67,27 @@ impl Divergence {
             held.read(span.clone(), |piece| {
                 let (Piece::Batch(own), false) = (piece, has_parted) else { return Ok(()) };
                 let offsets = own.header.base_offset().max(span.start)..own.header.next_offset();
-                served.read(offsets, |theirs| {
+                end = end.max(offsets.end);
+                served.read(offsets.clone(), |theirs| {
                     match compare(&own, &theirs)? {
                         Likeness::SameUntil(next) if !has_parted => agreed = Some(next),
-                        Likeness::Different => has_parted = true,
+                        Likeness::Different => {
+                            parted = parted.min(offsets.start.max(theirs.header.base_offset()));
+                            has_parted = true
+                        }
                         _ => {}
                     }
                     Ok(())
                 })
             })?;
             if let Some(offset) = agreed {
-                return Ok(Divergence::at(offset));
+                return Ok(Divergence {
+                    parted: parted.min(end).max(offset),
+                    ..Divergence::at(offset)
+                });
             }
         }
-        Ok(Divergence::unknown(held))
+        Ok(Divergence { parted: parted.min(end), ..Divergence::unknown(held) })
     }
 }
 

@@ -89,6 +89,9 @@ impl Recover {
         if is_diverged && !is_half_moved {
             check_whole_and_stopped(&node)?;
         }
+        if let Some(home) = node.absent_home() {
+            report.problem(&home, "it is this node's first drive; give it as --data-dir too");
+        }
         let mut files = RecordsFile::find(&self.dirs)?;
         if self.discard {
             self.discard_files(&std::mem::take(&mut files), report)?;

@@ -119,9 +119,13 @@ impl Report {
             lines.push(format!("The node's files are now in {dirs}. Start it: it joins empty."));
         }
         lines.extend(self.deleted.iter().map(|path| format!("Deleted {path}.")));
-        lines.extend(self.deletable.iter().map(|path| {
-            format!("The cluster lacks no record of {path}. Delete it, or run this with --discard.")
-        }));
+        // `--discard` would also give up the files that have a problem.
+        let or = if self.problems.is_empty() { ", or run this with --discard" } else { "" };
+        lines.extend(
+            self.deletable
+                .iter()
+                .map(|path| format!("The cluster lacks no record of {path}. Delete it{or}.")),
+        );
         lines.extend(self.problems.iter().map(|it| format!("Not done: {it}")));
         lines.extend(self.dry_run.then(|| "Nothing was changed, as this is a dry run.".into()));
         lines

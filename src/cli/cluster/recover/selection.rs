@@ -5,9 +5,9 @@
 //! The hashes of the shorter side are kept in memory. If they are too many, they are divided into
 //! rounds, each of which reads both logs. The offsets that are chosen take a bit each.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use twox_hash::XxHash3_128;
 
@@ -31,7 +31,7 @@ pub struct Tally {
     pub superseded: u64,
     /// Their transaction was aborted, or had not ended.
     pub uncommitted: u64,
-    /// The cluster has removed records that would tell whether they are missing.
+    /// The cluster's log does not tell whether they are missing.
     pub doubtful: u64,
 }
 
@@ -45,6 +45,7 @@ pub struct Selection {
 #[derive(Clone, Copy)]
 struct Hashed {
     offset: Offset,
+    time: Timestamp,
     contents: u128,
     /// Set if a later record of the key replaces this one.
     key: Option<u128>,
@@ -63,8 +64,10 @@ struct Sightings {
     /// Whether only the entries that the maps have already are of interest.
     is_narrowed: bool,
     copies: HashMap<u128, u32>,
-    /// The offset and the contents of each key's last record.
-    latest: HashMap<u128, Option<(Offset, u128)>>,
+    /// The offset, the time and the contents of each key's last record.
+    latest: HashMap<u128, Option<(Offset, Timestamp, u128)>>,
+    /// The keys and the contents of the records in open transactions.
+    undecided: HashSet<u128>,
     /// Whether compaction has removed any record.
     has_gaps: bool,
 }
@@ -80,15 +83,16 @@ impl Selection {
         let (config, start, now) = (served.config.clone(), served.bounds.start, Timestamp::now());
         let mut selection = Selection::default();
         selection.tally.uncommitted = candidates.uncommitted_records;
+        selection.tally.doubtful = candidates.doubtful_records;
         let first = candidates.first().min(divergence.served);
         let written = (served.bounds.end.0 - first.max(start).0).max(0) as u64;
         let rounds = candidates.count.min(written).div_ceil(ROUND_RECORDS).max(1);
         for round in (0..rounds).map(|number| Round { number, of: rounds }) {
-            let each = |served: &mut ServedLog, visit: &mut dyn FnMut(Hashed, Timestamp)| {
+            let each = |served: &mut ServedLog, visit: &mut dyn FnMut(Hashed)| {
                 candidates.read(served, |record| {
                     let hashed = Hashed::of(&record, &config);
                     if round.has(&hashed) {
-                        visit(hashed, record.timestamp);
+                        visit(hashed);
                     }
                     Ok(())
                 })
@@ -96,7 +100,7 @@ impl Selection {
             let mut seen = Sightings::default();
             if candidates.count < written {
                 seen.is_narrowed = true;
-                each(served, &mut |record, _| seen.look_for(record))?;
+                each(served, &mut |record| seen.look_for(record))?;
             }
             if !(seen.is_narrowed && seen.copies.is_empty()) {
                 seen.read(served, first, divergence.served, round)?;
@@ -105,35 +109,50 @@ impl Selection {
             // and the key's later records are still to come.
             let mut reached = HashMap::new();
             if !seen.latest.is_empty() {
-                each(served, &mut |record, _| {
-                    if seen.latest_of(record).is_some_and(|(_, it)| it == record.contents) {
+                each(served, &mut |record| {
+                    if seen.latest_of(record).is_some_and(|(.., it)| it == record.contents) {
                         reached.insert(record.key, record.offset);
                     }
                 })?;
             }
-            each(served, &mut |record, time| {
+            let mut is_decided = true;
+            each(served, &mut |record| {
                 // A tombstone is later than the record, and stays for this long at least.
-                let is_old = now.since(time) > config.delete_retention_ms;
+                let is_old = now.since(record.time) > config.delete_retention_ms;
                 let may_be_deleted = start > divergence.served || (seen.has_gaps && is_old);
-                let is_rewritten = (seen.latest_of(record))
-                    .is_some_and(|(at, _)| at >= divergence.served || at > record.offset);
-                let is_doubtful = record.offset < start
-                    || (record.key.is_some() && !is_rewritten && may_be_deleted);
+                let latest = seen.latest_of(record);
+                let is_written =
+                    latest.is_some_and(|(at, ..)| at >= divergence.served || at > record.offset);
+                // Otherwise it may be an old record: a shared one, or one that was recovered earlier.
+                let is_later = latest.is_some_and(|(at, time, _)| {
+                    (at >= divergence.parted || at > record.offset) && time >= record.time
+                });
+                let last_reached = reached.get(&record.key);
+                let is_superseded =
+                    is_written && last_reached.map_or(is_later, |at| record.offset <= *at);
+                let is_key_doubtful =
+                    if is_written { last_reached.is_none() } else { may_be_deleted };
+                let is_doubtful =
+                    record.offset < start || (record.key.is_some() && is_key_doubtful);
                 if let Some(copies @ 1..) = seen.copies.get_mut(&record.contents) {
                     *copies -= 1;
                     selection.tally.present += 1;
-                } else if is_rewritten
-                    && reached.get(&record.key).is_none_or(|at| record.offset <= *at)
-                {
+                } else if is_superseded {
                     selection.tally.superseded += 1;
                 } else if is_doubtful && !force {
                     selection.tally.doubtful += 1;
                 } else {
+                    is_decided &= !seen.undecided.contains(&record.key.unwrap_or(record.contents));
                     selection.tally.missing += 1;
                     let Offset(offset) = record.offset;
                     *selection.chosen.entry(offset / 128).or_default() |= 1 << (offset % 128);
                 }
             })?;
+            ensure!(
+                is_decided,
+                "a transaction that is still open in the cluster has written some of these \
+                 records or their keys; wait until it has ended or timed out"
+            );
         }
         Ok(selection)
     }
@@ -157,8 +176,7 @@ impl Sightings {
         }
     }
 
-    /// Notes keys from `first` on, and copies from `since` on. Records of aborted transactions do
-    /// not count, and those of open ones do.
+    /// Notes keys from `first` on, and copies from `since` on. Only committed records count.
     fn read(
         &mut self,
         served: &mut ServedLog,
@@ -187,7 +205,7 @@ impl Sightings {
             }
             Ok(())
         })?;
-        open.into_values().flatten().for_each(|record| self.note(record, since));
+        self.undecided.extend(open.values().flatten().map(|it| it.key.unwrap_or(it.contents)));
         Ok(())
     }
 
@@ -207,11 +225,11 @@ impl Sightings {
             *copies = copies.saturating_add(1);
         }
         if let Some(latest) = record.key.and_then(|key| self.latest.get_mut(&key)) {
-            *latest = (*latest).max(Some((record.offset, record.contents)));
+            *latest = (*latest).max(Some((record.offset, record.time, record.contents)));
         }
     }
 
-    fn latest_of(&self, record: Hashed) -> Option<(Offset, u128)> {
+    fn latest_of(&self, record: Hashed) -> Option<(Offset, Timestamp, u128)> {
         *self.latest.get(&record.key?)?
     }
 }
@@ -232,6 +250,7 @@ impl Hashed {
         let key = record.key.as_deref().filter(|_| config.compact || config.table);
         Hashed {
             offset: record.offset,
+            time: record.timestamp,
             contents: XxHash3_128::oneshot(&bytes),
             key: key.map(XxHash3_128::oneshot),
         }

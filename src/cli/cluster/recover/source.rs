@@ -62,12 +62,15 @@ impl Source<'_> {
         };
         let is_same_topic = topic.id == self.id.map(|id| id.0);
         let served = &mut ServedLog::open(cluster, topic, index as i32)?;
-        let divergence = match kind {
+        let mut divergence = match kind {
             Kind::Copied => Divergence::find(log, served)?,
             Kind::Cut if is_same_topic => Divergence::of_cut(log, served)?,
             Kind::Cut | Kind::Lost => Divergence::unknown(log),
         };
-        let candidates = Candidates::scan(log, divergence.held, served)?;
+        if self.id.is_some() && !is_same_topic {
+            divergence.parted = divergence.served;
+        }
+        let candidates = Candidates::scan(log, divergence, served, flags.force)?;
         for finding in &candidates.damage {
             report.problem(&finding.path, unreadable(&finding.detail));
         }
@@ -75,8 +78,8 @@ impl Source<'_> {
         let tally = selection.tally;
         if tally.doubtful > 0 {
             let problem = format!(
-                "the cluster may have deleted {} or their keys, since retention or compaction has \
-                 removed what would tell; add --force to recover them all the same",
+                "the cluster may have deleted {}, replaced them or not committed them, and its log \
+                 does not tell; add --force to recover them all the same",
                 counted(tally.doubtful, "record")
             );
             report.problem(path, problem);
