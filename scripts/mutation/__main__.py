@@ -74,7 +74,10 @@ ENGINE = Suite(
     ["simulation::scenarios", "simulation::sweeps"], "nothing_acknowledged_is_lost", seeds=3000
 )
 CLUSTER = Suite(
-    ["simulation::cluster::stale", "simulation::cluster::stories", "controller::", "transaction::"],
+    [
+        *(f"simulation::cluster::{module}" for module in ("markers", "stale", "stories")),
+        *("controller::", "transaction::", "log::transactions"),
+    ],
     "a_cluster_loses_nothing",
     seeds=1000,
 )

@@ -67,6 +67,7 @@ ELECTIONS = [
     Step("advance-stamp", "cluster/session.rs", "1", "0", "identity.serial +="),
     Step("forgotten-entries", "quorum/guard.rs", "self.log.has_forgotten(last, leader)", "false"),
     Step("history-at-controller", "cluster/desk.rs", "quorum.lacks(it)", "false"),
+    Step("founder-has-voted", "cluster/membership.rs", "self.founders.is_empty()", "true"),
     Step("history-at-follower", "quorum/guard.rs", "!it.covers(applied)", "false"),
 ]
 
@@ -78,7 +79,13 @@ TRANSACTIONS = [
     Step("list-aborts", "log/transactions.rs", "(outcome == Outcome::Abort)", "false"),
     Step("decide-when-committed", "log/transactions.rs", "it.0.marker < watermark", "true"),
     Step("late-write", "log/transacting.rs", "!self.has_ended(batch.id, serial)", "true"),
-    Step("compact-aborted", "log/compaction.rs", "!is_aborted", "true"),
+    Step(
+        "aborted-replaces-nothing",
+        "log/compaction.rs",
+        "self.sieve.is_aborted(self.partition, &batch.header).await?",
+        "false",
+    ),
+    Step("marker-outlives-records", "log/sieve.rs", "met.is_some() || !is_old", "!is_old"),
 ]
 
 CLUSTER_STEPS = REPLICATION + ELECTIONS + TRANSACTIONS

@@ -251,7 +251,7 @@ impl Cluster {
             cause,
         });
         loop {
-            if let Some((_, outcome)) = attempts.next(STAGGER) {
+            if let Some((_, outcome, _)) = attempts.next(STAGGER) {
                 return outcome;
             }
             // If the broker that gives the metadata is the hung one, there is no use in asking it.
@@ -275,7 +275,13 @@ impl Cluster {
     }
 
     fn metadata(&mut self, request: &MetadataRequest) -> Result<Vec<MetadataResponseTopic>> {
-        let response = self.call_any(request)?;
+        let response = self.call_any(request).map_err(|error| match error {
+            ClientError::Disconnected { address, cause, .. } => {
+                let suspect = "the broker; `corelog cluster status` shows if it has not joined";
+                ClientError::Disconnected { address, cause, suspect }
+            }
+            error => error,
+        })?;
         self.controller = response.controller_id.0;
         self.brokers = (response.brokers.iter())
             .map(|b| (b.node_id.0, HostPort { host: b.host.to_string(), port: b.port as u16 }))

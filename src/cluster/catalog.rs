@@ -166,6 +166,7 @@ impl Catalog {
     /// Waits a little for a node that is still joining, and tells whether it knows the topics.
     pub async fn is_current(&self) -> bool {
         match &self.cluster {
+            Some(cluster) if cluster.surplus().diverged => false,
             Some(cluster) => cluster.joined(std::time::Duration::from_secs(3)).await,
             None => true,
         }

@@ -83,6 +83,8 @@ impl Membership {
 
     /// Makes the node count as one that has lost data, until it has registered.
     pub fn forget_runs(&mut self) {
+        // Files of release 0.1.0 have only their runs to show that the node was a member.
+        self.incarnation = self.incarnation.max(Incarnation(self.has_registered().into()));
         self.runs = vec![Run::NONE];
     }
 
@@ -110,7 +112,8 @@ impl Membership {
         Age {
             stamp: Stamp { seat, incarnation, run: self.run(), serial },
             runs: (self.runs[0] != Run::NONE).then(|| self.runs.clone()),
-            is_seat_new: self.new_seat,
+            // A founder votes for itself before it has registered.
+            is_seat_new: self.new_seat && self.founders.is_empty(),
             is_admitted: self.runs.len() == 1,
             is_diverged: self.diverged,
         }
@@ -143,4 +146,15 @@ impl MemberFile {
         self.saved.replace(identity);
         Ok(self.saved.borrow().age())
     }
+}
+
+#[test]
+fn a_member_of_an_earlier_release_that_forgets_its_runs_has_still_registered() {
+    let lineage = Lineage { cluster: uuid::Uuid::nil(), rebuilds: 0 };
+    let mut membership = Membership::new(NodeId(1), lineage, BTreeSet::new());
+    membership.forget_runs();
+    assert!(!membership.has_registered());
+    membership.runs = vec![Run(5)];
+    membership.forget_runs();
+    assert!(membership.has_registered());
 }

@@ -32,7 +32,7 @@ pub struct Age {
     pub stamp: Stamp,
     /// The runs since the last registration, that one included. `None` if a repair has lost them.
     pub runs: Option<Vec<Run>>,
-    /// Whether the seat has never been registered, and so has never voted.
+    /// Whether the seat has never voted.
     pub is_seat_new: bool,
     /// Whether the controller has admitted this run. It is then too late to stay out.
     pub is_admitted: bool,

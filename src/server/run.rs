@@ -90,7 +90,10 @@ pub fn run(settings: Settings) -> Result<()> {
     let failure = async { Some(select_all(failures).await.0) };
     let announce_once_ready = async |cluster: &Cluster| {
         cluster.ready().await;
-        announce(&engine);
+        match engine.node.volumes().iter().find_map(|it| it.check_online().err()) {
+            Some(error) => tracing::warn!("serving from the other drives only: {error}"),
+            None => announce(&engine),
+        }
         future::pending().await
     };
     let rejection = async {

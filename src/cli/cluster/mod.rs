@@ -188,7 +188,11 @@ fn voters(mut session: Session, nodes: Vec<i32>) -> Result<()> {
     if !nodes.is_empty() {
         session.tell(Order::Voters(nodes.into_iter().map(NodeId).collect()))?;
     }
-    let nodes = session.status()?.nodes;
+    let status = session.status()?;
+    if status.nodes.is_empty() {
+        status::check_controller(&status)?;
+    }
+    let nodes = status.nodes;
     let voters: Vec<_> = nodes.iter().filter(|it| it.voting).map(|it| it.node).collect();
     session.report(json!({"voters": voters}), format!("The voters are {}.", cell(&voters)))
 }

@@ -35,8 +35,8 @@ fn check_available(status: &Status) -> Result<()> {
 pub fn check_controller(status: &Status) -> Result<()> {
     ensure!(
         status.controller.is_some(),
-        "node {} reaches no controller; start the voters that are down, and check the network \
-         between the nodes",
+        "node {} reaches no controller; start the voters that are down, check the network \
+         between the nodes, and read the logs of those that run",
         status.answered_by
     );
     Ok(())

@@ -27,7 +27,7 @@ pub async fn describe_cluster(
         return response.with_error_code(error.code()).with_error_message(Some(message.into()));
     }
     let broker = &connection.core.broker;
-    broker.catalog.is_current().await;
+
     let topology = Topology::of(connection);
     let address = |Endpoint { id, host, port, rack }| {
         DescribeClusterBroker::default()

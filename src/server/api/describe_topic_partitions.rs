@@ -25,7 +25,7 @@ pub async fn describe_topic_partitions(
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
     let mut response = DescribeTopicPartitionsResponse::default();
-    connection.core.broker.catalog.is_current().await;
+
     let (routes, topology) = (connection.core.node().routes.load(), Topology::of(connection));
     let who = connection.who();
     let names: BTreeSet<&str> = match request.topics.is_empty() {

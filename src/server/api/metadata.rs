@@ -33,12 +33,12 @@ pub async fn metadata(
     version: i16,
 ) -> MetadataResponse {
     let (core, broker) = (&connection.core, &connection.core.broker);
-    let (is_current, who) = (broker.catalog.is_current().await, connection.who());
+    let who = connection.who();
     let creates = request.allow_auto_topic_creation && broker.settings.auto_create_topics;
     // Version 0 cannot say null, so there an empty list means all.
     let wanted = request.topics.filter(|topics| version > 0 || !topics.is_empty());
     let wanted = wanted.map(|it| Vec::from_iter(once(it, |it| (it.name.clone(), it.topic_id))));
-    if let Some(wanted) = wanted.as_ref().filter(|_| creates && is_current) {
+    if let Some(wanted) = wanted.as_ref().filter(|_| creates) {
         let is_allowed = |name: &TopicName| who.sees(name) && may_create(who, name);
         let allowed = wanted.iter().filter(|it| it.name.as_ref().is_some_and(is_allowed));
         create_missing(core, &Vec::from_iter(allowed.cloned())).await;
@@ -53,12 +53,6 @@ pub async fn metadata(
             .map(|topic| look_up(&topology, &routes, (who, creates), topic, version))
             .collect(),
     };
-    if !is_current {
-        // Clients keep asking, where they would give up on a topic that does not exist.
-        topics
-            .iter_mut()
-            .for_each(|topic| topic.error_code = ResponseError::LeaderNotAvailable.code());
-    }
     if request.include_topic_authorized_operations {
         for topic in topics
             .iter_mut()

@@ -93,6 +93,12 @@ fn only_describes(api: Api) -> bool {
 async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangup> {
     let (core, header, version) = (&connection.core, request.header, request.header.version);
     let who = connection.who();
+    // An answer would show an empty cluster. Without one, clients ask another node.
+    let is_lookup =
+        matches!(header.api, Api::Metadata | Api::DescribeCluster | Api::DescribeTopicPartitions);
+    if is_lookup && !core.broker.catalog.is_current().await {
+        return Err(Hangup::Ended);
+    }
     macro_rules! respond {
         ($body:expr) => {
             encode_response(&header, &$body.with_throttle_time_ms(header.throttle_ms))

@@ -10,6 +10,7 @@ mod clients;
 mod counters;
 mod faults;
 mod ledger;
+mod markers;
 mod members;
 mod node;
 mod operator;

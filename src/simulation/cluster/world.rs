@@ -13,6 +13,7 @@ use tracing_subscriber::fmt::time::FormatTime;
 use super::book::{self, Book};
 use super::ledger::Ledger;
 use super::node::{Node, Services};
+use crate::cluster::Cluster;
 use crate::controller::{Assignment, Image};
 use crate::io;
 use crate::io::simulated::{Host, Hosts, Time};
@@ -110,6 +111,15 @@ impl World {
         loop {
             io::sleep(Duration::from_millis(200)).await;
             for node in &self.nodes {
+                // A drive that had no room for the start stays offline until the next.
+                let is_offline = |it: Arc<Cluster>| {
+                    it.node.volumes().iter().any(|it| it.check_online().is_err())
+                };
+                let has_room = node.cramped.get() && !node.host().machine.is_small();
+                if has_room && !node.broken.get() && node.cluster().is_some_and(is_offline) {
+                    node.kill();
+                    self.start(node);
+                }
                 let exit = node.process.borrow().as_ref().and_then(|(_, run)| run.exit.take());
                 let Some(exit) = exit else { continue };
                 tracing::info!("node {} has ended with {exit:?}", node.id);

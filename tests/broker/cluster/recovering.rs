@@ -78,6 +78,14 @@ fn a_node_that_two_others_went_on_without_keeps_its_files_and_is_recovered() {
     assert_ne!(cluster.node(1).get("/ready").0, 200);
     assert!(before.len() >= 2 && segments(&dirs) == before);
     assert!(recover(&cluster, 1, 2, "--yes").1.contains("stop it first"));
+    // It never shows clients an empty cluster, and they go on to another node.
+    let list = |ids: &[i32]| {
+        let addresses = Vec::from_iter(ids.iter().map(|id| cluster.node(*id).address()));
+        let flags = ["topic", "list", "--timeout", "3s", "--bootstrap", &addresses.join(",")];
+        corelog().args(flags).output().unwrap()
+    };
+    assert!(String::from_utf8(list(&[1]).stderr).unwrap().contains("corelog cluster status"));
+    assert!(String::from_utf8(list(&[1, 2]).stdout).unwrap().contains(&topic.name));
 
     cluster.node_mut(1).stop();
     cluster.node_mut(1).serve.data_dirs.pop();
@@ -86,6 +94,7 @@ fn a_node_that_two_others_went_on_without_keeps_its_files_and_is_recovered() {
     let foreseen = recover(&cluster, 1, 2, "--dry-run --json").1;
     assert_eq!(total(&serde_json::from_str(&foreseen).unwrap(), "missing"), 1001);
     assert!(recover(&cluster, 1, 2, "").1.contains("add --yes"));
+    assert!(recover(&cluster, 1, 2, "--discard --yes").1.contains("without --discard first"));
     assert!(dirs.iter().all(|dir| !dir.join("set-aside").exists()));
     assert_eq!(recovered(&cluster, 1, 2, "--yes"), 1001);
 
@@ -135,9 +144,7 @@ fn a_replica_that_was_moved_away_after_an_unchecked_election_is_recovered() {
 fn a_damaged_drive_that_has_missed_an_unchecked_election_is_recovered() {
     let (mut cluster, topic, values) = elect_a_lone_restored_leader();
     let dir = cluster.node(1).serve.data_dirs[0].clone();
-    for name in ["partitions.state", "partitions.state.copy"] {
-        fs::write(dir.join(name), "damaged").unwrap();
-    }
+    fs::write(dir.join("corelog.id"), "damaged").unwrap();
 
     cluster.revive(1);
     wait_for_log(&cluster, 1, "run `corelog cluster recover` before you delete them");

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Output;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use kafka_protocol::messages::AlterClientQuotasRequest;
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use serde_json::{Value, json};
@@ -90,8 +90,18 @@ impl Rewound {
     }
 
     fn tail(&self, first: i64) -> Tail {
-        let fetched = self.client().fetch(&self.topic, 0, first);
-        Tail { offsets: first..fetched.high_watermark, batches: fetched.records.unwrap() }
+        let (mut client, mut batches, mut next) = (self.client(), Vec::new(), first);
+        let end = client.end_offset(&self.topic, 0);
+        while next < end {
+            let mut rest = client.fetch(&self.topic, 0, next).records.unwrap();
+            batches.extend_from_slice(&rest);
+            while !rest.is_empty() {
+                let (base, len) = (rest.get_i64(), rest.get_u32());
+                let last_offset_delta = rest.split_to(len as usize).slice(11..).get_i32();
+                next = base + i64::from(last_offset_delta) + 1;
+            }
+        }
+        Tail { offsets: first..next, batches: batches.into() }
     }
 
     /// Returns the files that the node had. It is killed, so some records are only in its journal.
@@ -290,6 +300,41 @@ fn a_value_that_the_node_had_compacted_away_does_not_supersede_its_successor() {
 }
 
 #[test]
+fn a_key_whose_tombstone_the_node_has_removed_is_deleted_again() {
+    let mut it = Rewound::start(&[
+        ("cleanup.policy", "compact"),
+        ("segment.ms", "100"),
+        ("min.cleanable.dirty.ratio", "0"),
+        ("delete.retention.ms", "100"),
+    ]);
+    for key in ["certain", "rewritten", "kept", "unclear"] {
+        it.produce(&[keyed(key, key)]);
+    }
+    let old = it.snapshot();
+    for key in ["certain", "rewritten", "unclear"] {
+        it.produce(&[Record { value: None, ..keyed(key, "") }]);
+    }
+    wait_until("the tombstones to go", || {
+        it.produce(&[keyed("filler", "filler")]);
+        std::thread::sleep(std::time::Duration::from_millis(150));
+        !it.tail(0).batches.windows(7).any(|part| part == b"unclear")
+    });
+    it.rewind(&old).copy_to(&it.aside("1"));
+    it.produce(&[keyed("rewritten", "since")]);
+    let table = |it: &Rewound| {
+        let (node, name) = (it.cluster.node(1), &it.topic.name);
+        node.stdout_of(&format!("topic alter {name} --set corelog.table=true"));
+        ["certain", "rewritten", "kept", "unclear"]
+            .map(|key| node.stdout_of(&format!("scan {name}")).contains(key))
+    };
+
+    assert!(it.refusal("").contains("that this node has probably deleted"));
+    assert_eq!(table(&it), [false, true, true, true]);
+    it.recover("--force");
+    assert_eq!(table(&it), [false, true, true, false]);
+}
+
+#[test]
 fn a_key_is_not_superseded_by_an_open_transaction_or_by_a_record_from_before_it() {
     let mut it = Rewound::start(&[("cleanup.policy", "compact")]);
     let old = it.snapshot();
@@ -406,11 +451,13 @@ fn a_copy_gives_back_topics_and_partitions_and_only_lists_access_and_settings() 
     it.rewind(&old).copy_to(&it.aside("1"));
 
     assert_eq!(it.client().call(1, &limit(2e9)).entries[0].error_code, 0);
+    it.cluster.node(1).stdout_of("topic create revived");
 
     let foreseen = it.recover("--dry-run");
     assert_eq!((total(&foreseen, "missing"), foreseen["topics"].as_array().unwrap().len()), (2, 2));
     let unasked = it.refusal("");
     assert!(unasked.contains("topic later was not created"), "{unasked}");
+    assert!(unasked.contains("topic revived is not in the copy"), "{unasked}");
     assert!(unasked.contains("only the copy has the ACL that allows User:ada read"), "{unasked}");
     for (side, rate) in [("copy", 1e9), ("cluster", 2e9)] {
         let line =

@@ -8,7 +8,9 @@
 
 mod access;
 mod candidates;
+mod deletions;
 mod divergence;
+mod offsets;
 mod recovery;
 mod report;
 mod selection;
@@ -86,6 +88,11 @@ impl Recover {
         let node = NodeCopy { dirs: self.dirs.clone() };
         let is_diverged = node.membership().is_some_and(|it| it.diverged);
         let is_half_moved = self.dirs.iter().any(|it| is_half_set_aside(it));
+        ensure!(
+            !(is_diverged && self.discard),
+            "this node has diverged; run this without --discard first, or empty its data \
+             directories to give up what it holds"
+        );
         if is_diverged && !is_half_moved {
             check_whole_and_stopped(&node)?;
         }

@@ -3,6 +3,7 @@
 //! A partition that fails is noted as a problem, and the others go on. Nothing is remembered
 //! between runs: what is left to do always follows from comparing with the cluster.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -117,6 +118,17 @@ impl<'a> Recovery<'a> {
 
     /// Gives the cluster the topics and partitions that it lacks. Returns those that it still does.
     fn topics(&mut self, dir: &Path, metadata: &Metadata) -> Result<Vec<String>> {
+        let own: BTreeSet<_> = metadata.topics().map(|topic| topic.id.0).collect();
+        for Topic { name, id, .. } in self.cluster.topics()? {
+            let is_recovered = self.report.topics.iter().any(|it| it.topic == name && it.had == 0);
+            if !is_internal(&name) && !is_recovered && id.is_some_and(|id| !own.contains(&id)) {
+                let line = format!(
+                    "the cluster's topic {} is not in the copy: it is newer, or was deleted",
+                    word(&name)
+                );
+                self.report.differences.push(line);
+            }
+        }
         let mut refused = Vec::new();
         for topic in metadata.topics().filter(|topic| !is_internal(&topic.name)) {
             let (name, found) = (word(&topic.name), self.look_up(&topic.name)?);

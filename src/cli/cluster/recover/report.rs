@@ -21,7 +21,7 @@ pub struct Report {
     pub partitions: Vec<Row>,
     /// Those that had records which are not produced.
     pub internal_topics: BTreeSet<String>,
-    /// Of users, ACLs, quotas and topics' settings.
+    /// Of users, ACLs, quotas, topics and start offsets.
     pub differences: Vec<String>,
     /// Copies of which the cluster lacks nothing.
     pub deletable: Vec<String>,

@@ -5,7 +5,7 @@
 //! The hashes of the shorter side are kept in memory. If they are too many, they are divided into
 //! rounds, each of which reads both logs. The offsets that are chosen take a bit each.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -13,6 +13,7 @@ use twox_hash::XxHash3_128;
 
 use super::candidates::{Candidates, transaction_of};
 use super::divergence::Divergence;
+use super::offsets::OffsetSet;
 use super::served::ServedLog;
 use crate::record::{Outcome, StoredRecord};
 use crate::types::{Offset, ProducerId, Timestamp, TopicConfig};
@@ -38,8 +39,7 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Selection {
     pub tally: Tally,
-    /// A bit for each offset, by the offset divided by 128.
-    chosen: BTreeMap<i64, u128>,
+    pub chosen: OffsetSet,
 }
 
 #[derive(Clone, Copy)]
@@ -144,8 +144,7 @@ impl Selection {
                 } else {
                     is_decided &= !seen.undecided.contains(&record.key.unwrap_or(record.contents));
                     selection.tally.missing += 1;
-                    let Offset(offset) = record.offset;
-                    *selection.chosen.entry(offset / 128).or_default() |= 1 << (offset % 128);
+                    selection.chosen.insert(record.offset);
                 }
             })?;
             ensure!(
@@ -155,10 +154,6 @@ impl Selection {
             );
         }
         Ok(selection)
-    }
-
-    pub fn has(&self, Offset(offset): Offset) -> bool {
-        self.chosen.get(&(offset / 128)).is_some_and(|bits| bits >> (offset % 128) & 1 == 1)
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::candidates::Candidates;
+use super::deletions::Deletions;
 use super::divergence::Divergence;
 use super::report::{Report, Row, shown};
 use super::selection::{Selection, Tally};
@@ -75,7 +76,17 @@ impl Source<'_> {
             report.problem(&finding.path, unreadable(&finding.detail));
         }
         let selection = Selection::make(&candidates, served, divergence, flags.force)?;
-        let tally = selection.tally;
+        let deletions = Deletions::find(log, served, divergence, flags.force)?;
+        let mut tally = selection.tally;
+        tally.missing += deletions.keys.len() as u64;
+        if deletions.doubtful > 0 {
+            let problem = format!(
+                "the cluster has {} that this node has probably deleted; add --force to delete \
+                 them there too",
+                counted(deletions.doubtful, "key")
+            );
+            report.problem(path, problem);
+        }
         if tally.doubtful > 0 {
             let problem = format!(
                 "the cluster may have deleted {}, replaced them or not committed them, and its log \
@@ -84,7 +95,13 @@ impl Source<'_> {
             );
             report.problem(path, problem);
         }
-        if candidates.count == 0 && tally.missing + tally.present == 0 {
+        tally.doubtful += deletions.doubtful;
+        if is_same_topic && kind == Kind::Copied && log.start > served.bounds.start {
+            let line =
+                format!("in the copy, {}-{index} starts at offset {}", word(name), log.start);
+            report.differences.push(line);
+        }
+        if candidates.count == 0 && tally.missing + tally.present + tally.doubtful == 0 {
             return Ok(());
         }
         let row = report.partitions.len();
@@ -108,13 +125,18 @@ impl Source<'_> {
         let mut producer = Producer::new(connect.cluster()?, name, candidates.compression)?;
         let sent = candidates.read(served, |record| {
             let StoredRecord { offset, timestamp, key, value, headers } = record;
-            if selection.has(offset) {
+            if selection.chosen.contains(offset) {
                 let record = Record { key, value, headers, timestamp: Some(timestamp) };
                 producer.send(record, Some(index as i32), offset.0 as u64)?;
             }
             Ok(())
         });
-        let sent = sent.and_then(|()| Ok(producer.flush()?));
+        let sent = sent.and_then(|()| {
+            for key in deletions.keys {
+                producer.send(Record::default().with_key(key), Some(index as i32), 0)?;
+            }
+            Ok(producer.flush()?)
+        });
         report.partitions[row].recovered = producer.acknowledged();
         sent.context("not all records were produced")?;
         ensure!(producer.acknowledged() == tally.missing, "the cluster's log changed meanwhile");

@@ -22,7 +22,8 @@ const VOTERS_PATIENCE: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(50);
 
 pub async fn obey(broker: &Broker, command: ClusterCommand) -> Result<Value> {
-    let alone = "this node is in no cluster; start it with --cluster-listen and --peers";
+    let alone =
+        "the broker that was asked is in no cluster; start it with --cluster-listen and --peers";
     let cluster = broker.catalog.cluster.as_ref().ok_or(Refusal::Invalid.because(alone))?;
     if !matches!(command, ClusterCommand::Status) && !broker.catalog.is_current().await {
         let message = "this node has not joined its cluster; see `corelog cluster status`";
