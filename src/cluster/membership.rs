@@ -150,8 +150,11 @@ impl MemberFile {
 
 #[test]
 fn a_member_of_an_earlier_release_that_forgets_its_runs_has_still_registered() {
-    let lineage = Lineage { cluster: uuid::Uuid::nil(), rebuilds: 0 };
-    let mut membership = Membership::new(NodeId(1), lineage, BTreeSet::new());
+    let mut membership: Membership = serde_json::from_value(serde_json::json!({
+        "node": 1, "lineage": {"cluster": uuid::Uuid::nil(), "rebuilds": 0}, "seat": 7,
+        "runs": [0, 4], "founders": [],
+    }))
+    .unwrap();
     membership.forget_runs();
     assert!(!membership.has_registered());
     membership.runs = vec![Run(5)];

@@ -1,4 +1,4 @@
-//! Finding the keys that a node has deleted and the cluster still has, when the tombstones are gone.
+//! Finding keys that the cluster still has, and that a node has deleted and compacted away.
 //!
 //! The cluster's last record of such a key lies in a gap of the node's log, and the node has no
 //! other record of the key. Compaction leaves that only after a tombstone.

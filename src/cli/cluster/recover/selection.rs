@@ -72,6 +72,17 @@ struct Sightings {
     has_gaps: bool,
 }
 
+/// What the cluster has done with a candidate's key.
+#[derive(PartialEq)]
+enum KeyFate {
+    Unwritten,
+    /// Its last record is an earlier candidate.
+    Begun,
+    Superseded,
+    /// Its last record may be an older one: from before the divergence, or from another recovery.
+    Unclear,
+}
+
 impl Selection {
     /// With `force`, doubtful records count as missing.
     pub fn make(
@@ -120,24 +131,15 @@ impl Selection {
                 // A tombstone is later than the record, and stays for this long at least.
                 let is_old = now.since(record.time) > config.delete_retention_ms;
                 let may_be_deleted = start > divergence.served || (seen.has_gaps && is_old);
-                let latest = seen.latest_of(record);
-                let is_written =
-                    latest.is_some_and(|(at, ..)| at >= divergence.served || at > record.offset);
-                // Otherwise it may be an old record: a shared one, or one that was recovered earlier.
-                let is_later = latest.is_some_and(|(at, time, _)| {
-                    (at >= divergence.parted || at > record.offset) && time >= record.time
-                });
-                let last_reached = reached.get(&record.key);
-                let is_superseded =
-                    is_written && last_reached.map_or(is_later, |at| record.offset <= *at);
+                let fate = seen.fate_of(record, reached.get(&record.key).copied(), divergence);
                 let is_key_doubtful =
-                    if is_written { last_reached.is_none() } else { may_be_deleted };
+                    fate == KeyFate::Unclear || (fate == KeyFate::Unwritten && may_be_deleted);
                 let is_doubtful =
                     record.offset < start || (record.key.is_some() && is_key_doubtful);
                 if let Some(copies @ 1..) = seen.copies.get_mut(&record.contents) {
                     *copies -= 1;
                     selection.tally.present += 1;
-                } else if is_superseded {
+                } else if fate == KeyFate::Superseded {
                     selection.tally.superseded += 1;
                 } else if is_doubtful && !force {
                     selection.tally.doubtful += 1;
@@ -221,6 +223,18 @@ impl Sightings {
         }
         if let Some(latest) = record.key.and_then(|key| self.latest.get_mut(&key)) {
             *latest = (*latest).max(Some((record.offset, record.time, record.contents)));
+        }
+    }
+
+    /// `reached` is the candidate that is the key's last record in the cluster, if one is.
+    fn fate_of(&self, record: Hashed, reached: Option<Offset>, divergence: Divergence) -> KeyFate {
+        let is_after = |at, limit| at >= limit || at > record.offset;
+        let written = self.latest_of(record).filter(|(at, ..)| is_after(*at, divergence.served));
+        let Some((at, time, _)) = written else { return KeyFate::Unwritten };
+        match reached {
+            Some(reached) if record.offset > reached => KeyFate::Begun,
+            None if !is_after(at, divergence.parted) || time < record.time => KeyFate::Unclear,
+            Some(_) | None => KeyFate::Superseded,
         }
     }
 
