@@ -28,7 +28,9 @@ fn the_records_before_and_after_a_rotten_frame_are_kept() {
 
 #[test]
 fn a_partition_with_a_later_state_loses_nothing() {
-    let mut site = Site::new(1);
+    let mut site = Site::new(2);
+    // This keeps the journal's first file from being given up at the trim.
+    site.append(1, 0..1, 100);
     site.append(0, 0..5, 100);
     assert_eq!(site.broker.connect().trim(&site.topic, 0, 1), Ok(1));
     site.append(0, 5..7, 100);

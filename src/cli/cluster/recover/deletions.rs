@@ -14,7 +14,7 @@ use super::offsets::OffsetSet;
 use super::served::ServedLog;
 use crate::offline::{HeldLog, NO_END, Piece};
 use crate::record::{Outcome, StoredRecord};
-use crate::types::{Offset, ProducerId};
+use crate::types::{Offset, ProducerId, Timestamp};
 
 #[derive(Default)]
 pub struct Deletions {
@@ -36,13 +36,19 @@ impl Deletions {
         if !(served.config.compact || served.config.table) || shared.is_empty() {
             return Ok(Deletions::default());
         }
-        let mut kept = OffsetSet::default();
-        let is_whole = each_record(held, shared.start, |record| kept.insert(record.offset))?;
+        let (mut kept, mut last_write) = (OffsetSet::default(), Timestamp::NONE);
+        let is_whole = each_record(held, shared.start, |record| {
+            kept.insert(record.offset);
+            last_write = last_write.max(record.timestamp);
+        })?;
+        let is_shared = |offset| is_whole && divergence.is_certain && offset < divergence.served;
 
         let (mut gone, mut open) = (HashMap::new(), HashMap::<ProducerId, Vec<_>>::new());
-        let mut note = |StoredRecord { offset, key, value, .. }| {
+        let mut note = |StoredRecord { offset, timestamp, key, value, .. }| {
             let Some(key) = key else { return };
-            match value.is_some() && shared.contains(&offset) && !kept.contains(offset) {
+            let may_be_shared =
+                shared.contains(&offset) && (is_shared(offset) || timestamp <= last_write);
+            match value.is_some() && may_be_shared && !kept.contains(offset) {
                 // A copy, so that the whole batch does not stay in memory.
                 true => gone.insert(Bytes::copy_from_slice(&key), offset),
                 false => gone.remove(&key),
@@ -67,8 +73,7 @@ impl Deletions {
         let undecided: HashSet<_> = open.into_values().flatten().filter_map(|it| it.key).collect();
         let mut deletions = Deletions::default();
         for (key, offset) in gone {
-            let is_certain = is_whole && divergence.is_certain && offset < divergence.served;
-            match (is_certain || force) && !undecided.contains(&key) {
+            match (is_shared(offset) || force) && !undecided.contains(&key) {
                 true => deletions.keys.push(key),
                 false => deletions.doubtful += 1,
             }

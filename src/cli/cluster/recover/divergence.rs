@@ -1,7 +1,7 @@
 //! Finding where a node's log and the cluster's part.
 //!
 //! Two logs that have the same record at one offset, from the same producer and leader epoch, have
-//! the same history up to there. Epochs alone prove nothing, since both sides of a divergence may
+//! the same history up to there. Equal epochs prove nothing, since both sides of a divergence may
 //! have used the same ones. Nor does a gap, which compaction leaves on either side.
 
 use anyhow::Result;
@@ -99,7 +99,10 @@ enum Likeness {
 
 /// Of two batches that overlap. Compaction may have taken other records from each.
 fn compare(own: &Batch, theirs: &Batch) -> Result<Likeness> {
-    let origin = |it: &BatchHeader| (it.leader_epoch(), it.producer().map(|it| it.producer()));
+    let origin = |it: &BatchHeader| it.producer().map(|it| it.producer());
+    if own.header.leader_epoch() != theirs.header.leader_epoch() {
+        return Ok(Likeness::Different);
+    }
     if own.header.record_count() == 0 || theirs.header.record_count() == 0 {
         return Ok(Likeness::Unknown);
     }
