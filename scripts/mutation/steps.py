@@ -48,7 +48,8 @@ STEPS = [
         "log/lane.rs",
         "journal.write(frame, oldest_needed).await?",
         "included.drain(..).for_each(|(partition, mark): (Rc<Partition>, _)| "
-        "drop(mark.map(|it| partition.on_journaled(it)))); journal.write(frame, oldest_needed).await?",
+        "drop(mark.map(|it| partition.on_journaled(it)))); "
+        "journal.write(frame, oldest_needed).await?",
     ),
     Step(
         "stop-after-failed-write",
