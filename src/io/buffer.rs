@@ -274,7 +274,7 @@ mod tests {
 
     #[test]
     fn a_slice_keeps_its_bytes_while_the_buffer_grows_and_after_it_is_gone() {
-        install(1);
+        install(BLOCK);
         let mut buffer = Buffer::copy_of(b"abc");
         let slice = buffer.slice(1..3);
         buffer.extend(b"def");
@@ -285,7 +285,7 @@ mod tests {
 
     #[test]
     fn memory_dropped_on_another_thread_is_used_again() {
-        install(1);
+        install(BLOCK);
         let slice = Buffer::copy_of(b"a").freeze();
         let address = slice.as_ptr();
         std::thread::spawn(move || drop(slice)).join().unwrap();
@@ -307,7 +307,7 @@ mod tests {
 
     #[test]
     fn buffers_past_the_arena_are_still_aligned() {
-        install(1);
+        install(BLOCK);
         let buffers: Vec<_> = (0..3).map(|_| Buffer::new(5 << 20)).collect();
         assert!(buffers.iter().all(|b| b.as_ptr().addr() % BLOCK == 0 && b.capacity() >= 5 << 20));
     }
