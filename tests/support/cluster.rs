@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use socket2::{Domain, Socket, Type};
 
-use super::requests::{CREATE_TOPICS, create_topics, new_topic};
+use super::requests::{CREATE_TOPICS, METADATA, create_topics, metadata, new_topic};
 use super::{Batch, Broker, Connection, Serve, Topic, wait_for, wait_until};
 
 /// Clusters take turns, since nodes that are starved of CPU fence each other.
@@ -130,9 +130,10 @@ impl Cluster {
         index: i32,
         condition: impl Fn(&MetadataResponsePartition) -> bool,
     ) -> MetadataResponsePartition {
-        let mut client = self.node(via).connect();
         let partition = || {
-            client.describe(&topic.name).partitions.get(index as usize).cloned().filter(&condition)
+            // A node that has not joined yet hangs up.
+            let answer = self.node(via).connect().try_call(METADATA, &metadata(&[&topic.name]))?;
+            answer.topics[0].partitions.get(index as usize).cloned().filter(&condition)
         };
         wait_for("the partition to change", partition)
     }
