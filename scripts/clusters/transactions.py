@@ -1,6 +1,7 @@
 """Transactional producers, and readers of committed records, which write down what they see."""
 
 import time
+from contextlib import ExitStack
 from itertools import count
 from random import Random
 
@@ -16,6 +17,9 @@ TRANSACTIONS_TOPIC = "transactions"
 PRODUCERS = 3
 FOLLOWERS = 2
 INTERVAL = 0.1
+# In seconds. After many restarts of its brokers, librdkafka may cease to connect to any. A reader
+# that has had nothing for this long goes on with a new client.
+SILENCE = 20
 # After each transaction, the chance that the next is left open and its id is never used again.
 ORPHAN_SHARE = 0.005
 
@@ -49,12 +53,19 @@ class Transactions(ClientThreads):
 
     def follow(self, name: str) -> None:
         reads = self.ledger.records.reads[name] = []
-        with self.consumer(name) as consumer:
-            consumer.assign(self.every_partition(OFFSET_BEGINNING))
-            while not self.stop_reading.is_set():
+        positions = self.every_partition(OFFSET_BEGINNING)
+        while not self.stop_reading.is_set():
+            stack = ExitStack()
+            consumer = stack.enter_context(self.consumer(name))
+            consumer.assign(positions)
+            heard = time.monotonic()
+            while not self.stop_reading.is_set() and time.monotonic() - heard < SILENCE:
                 if read := self.poll(consumer):
-                    self.ledger.sightings.append((time.monotonic(), read.value))
+                    heard, positions[read.partition].offset = time.monotonic(), read.offset + 1
+                    self.ledger.sightings.append((heard, read.value))
                     reads.append(read)
+            # Closing a client that hangs may hang too.
+            self.spawn(stack.close)
 
     def stalled(self, since: int) -> str | None:
         """Complains unless a transaction after the first `since` has committed."""
