@@ -134,9 +134,18 @@ impl World {
                 partition.append_from(origin, batch, Box::new(|result| drop(ack.send(result))));
                 async { answer.await.unwrap_or(Err(Error::Closed)) }
             };
-            Ok((join_all(built.into_iter().map(start)).await, partition.leader_epoch()))
+            let outcomes = join_all(built.into_iter().map(start)).await;
+            Ok((outcomes, partition.leader_epoch(), partition.stored().start))
         };
-        let (outcomes, epoch) = self.visit(node, id, append).await?;
+        let (mut outcomes, epoch, start) = self.visit(node, id, append).await?;
+        // A replica does not know the batches that had left the log before it copied that.
+        if let Some(known) = outcomes.iter().position(Result::is_ok) {
+            let is_unknown = |it: &Result<_>| matches!(it, Err(Error::OutOfOrderSequence { .. }));
+            let has_left = outcomes[known].as_ref().is_ok_and(|it| it.first <= start);
+            if has_left && outcomes[..known].iter().all(is_unknown) {
+                drop((outcomes.drain(..known), batches.drain(..known)));
+            }
+        }
         // Whatever the leader knew of the in-sync set is seen before it can be killed.
         self.image();
         let mut ledger = self.ledger(id);
