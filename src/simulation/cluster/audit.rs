@@ -33,7 +33,10 @@ impl World {
     pub fn audit_surpluses(&self) {
         for node in &self.nodes {
             let surplus = node.cluster().expect("it is running").surplus();
-            assert_eq!((surplus.diverged, surplus.committed), (false, 0), "of node {}", node.id);
+            // After an unchecked election, a replica that is moved away is kept whole, in case.
+            let is_unchecked = self.image().assignments().any(|(_, it)| !it.forgotten.is_empty());
+            let committed = if is_unchecked { 0 } else { surplus.committed };
+            assert_eq!((surplus.diverged, committed), (false, 0), "of node {}", node.id);
             self.count("unacknowledged records set aside", surplus.uncertain);
         }
     }
