@@ -75,7 +75,7 @@ ENGINE = Suite(
 )
 CLUSTER = Suite(
     [
-        *(f"simulation::cluster::{module}" for module in ("markers", "stale", "stories")),
+        *(f"simulation::cluster::{it}" for it in ("markers", "only_voter", "stale", "stories")),
         *("controller::", "transaction::", "log::transactions"),
     ],
     "a_cluster_loses_nothing",

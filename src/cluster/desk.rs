@@ -61,6 +61,12 @@ impl Agent {
             return Err(Refusal::NoQuorum.because("the controller is being replaced"));
         }
         let known = quorum.image.borrow().members.get(&node).map(|it| it.surplus);
+        // It is then this node that may be an old copy, and the other's quorum will tell it so.
+        if known.is_none() && quorum.is_only_voter() {
+            let message =
+                format!("the only voter does not know node {node}, and lacks its metadata");
+            return Err(Refusal::NoQuorum.because(message));
+        }
         let surplus = Surplus { diverged: true, ..known.unwrap_or_default() };
         self.desk.sessions.borrow_mut().iter_mut().for_each(|(_, it)| it.note(node, surplus));
         Err(Refusal::Diverged.because(format!("node {node} has metadata that the cluster lacks")))

@@ -11,7 +11,7 @@
 //!
 //! Founding needs every peer. A majority of wiped nodes would otherwise start a second cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_lite::future;
@@ -27,7 +27,7 @@ use super::witness::Testimony;
 use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::{Caller, Failure, Lineage, Purpose};
-use crate::quorum::{REACHED, Shelf, Stamp};
+use crate::quorum::{Memory, REACHED, Shelf};
 use crate::types::{Error, NodeId, Refusal, Result};
 
 /// How long the other peers are waited for, once most have answered.
@@ -44,9 +44,9 @@ pub struct Standing {
     pub(super) controller: Option<(NodeId, String)>,
     /// Only from the controller.
     pub(super) testimony: Option<Testimony>,
-    /// The stamp that it remembers of the node that asks.
+    /// What it knows of the node that asks, once it has opened its own files of the quorum.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    remembered: Option<Stamp>,
+    pub(super) memory: Option<Memory>,
 }
 
 type Survey = Vec<(NodeId, String, Result<Standing, Failure>)>;
@@ -60,7 +60,7 @@ impl Agent {
         let (config, routes) = (&self.cluster.config, self.cluster.node.routes.load());
         Standing {
             node: config.node,
-            remembered: self.quorum.get().and_then(|quorum| quorum.remembered(caller)),
+            memory: self.quorum.get().map(|quorum| quorum.memory(caller)),
             lineage: self.cluster.lineage(),
             peers: config.peers.keys().copied().collect(),
             has_topics: routes.partition_count() > 0,
@@ -71,11 +71,19 @@ impl Agent {
         }
     }
 
-    /// With `needs_all`, it waits for each peer however many have answered.
     async fn survey(&self, needs_all: bool) -> Survey {
+        self.survey_of(&self.cluster.config.peers, needs_all).await
+    }
+
+    /// With `needs_all`, it waits for each peer however many have answered.
+    pub(super) async fn survey_of(
+        &self,
+        peers: &BTreeMap<NodeId, String>,
+        needs_all: bool,
+    ) -> Survey {
         let (config, caller) =
             (&self.cluster.config, Caller::new(self.dialer.borrow().clone(), Purpose::Survey));
-        let others = || config.peers.iter().filter(|(node, _)| **node != config.node);
+        let others = || peers.iter().filter(|(node, _)| **node != config.node);
         let (answered, most) = (watch::Sender::new(0), others().count().div_ceil(2));
         let ask = async |(node, address): (&NodeId, &String)| {
             let late = async {
@@ -117,11 +125,12 @@ impl Agent {
         }
         let survey = self.survey(false).await;
         identity.begin_run();
-        // These files may know none of today's voters, or be from when the node was the only one.
+        // These files may know none of today's voters.
         let answers = survey.iter().filter_map(|(.., answer)| answer.as_ref().ok());
         let mut witnesses = answers.filter(|it| it.lineage == Some(identity.lineage));
         let age = identity.age();
-        if let Some(it) = witnesses.find(|it| it.remembered.is_some_and(|it| age.is_stale(it))) {
+        let remembered = |it: &Standing| it.memory.as_ref()?.remembered;
+        if let Some(it) = witnesses.find(|it| remembered(it).is_some_and(|it| age.is_stale(it))) {
             tracing::warn!("{OLD_COPY}: node {} has seen this node with later files", it.node);
             identity.stale = true;
         }

@@ -17,6 +17,7 @@ mod inquiry;
 mod membership;
 mod mirror;
 mod observing;
+mod only_voter;
 mod relay;
 mod session;
 mod set_aside;
@@ -309,7 +310,11 @@ impl Agent {
                     .await;
                 future::pending().await
             };
-            let stale = async { Ok(quorum.run().await) };
+            let vote = async {
+                self.prepare_to_stand(&quorum, file).await?;
+                match quorum.run().await {}
+            };
+            let stale = future::or(async { Ok(quorum.until_stale().await) }, vote);
             let member = async { member.await.map(|never| match never {}) };
             let evidence: String = future::or(stale, future::or(member, control)).await?;
             quorum.close().await;
@@ -330,9 +335,7 @@ impl Agent {
         let (listed, session) = (config.peers.clone(), config.timing.session);
         let quorum =
             Rc::new(Quorum::open(&file.shelf, identity.age(), dialer, listed, session).await?);
-        if !identity.founders.is_empty() {
-            quorum.found(&config.address).await?;
-        }
+
         self.quorum.0.replace(Some(quorum.clone()));
         Ok(quorum)
     }

@@ -46,7 +46,8 @@ impl Agent {
     pub(super) async fn vacate_stale(&self, file: &MemberFile) -> Result<()> {
         self.set_problem(Some(
             "its files are an old copy, so it does not vote, and waits for the other voters to \
-             elect a controller; if they are lost, see `corelog cluster rebuild-quorum`"
+             elect a controller; list them in --peers, or see `corelog cluster rebuild-quorum` if \
+             they are lost"
                 .into(),
         ));
         self.until_controlled(file.get().lineage).await;

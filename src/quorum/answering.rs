@@ -16,6 +16,10 @@ fn encode(outcome: Result<impl Serialize, impl ToString>) -> Result<Value, Strin
 impl Quorum {
     pub async fn answer(&self, envelope: Envelope) -> Result<Value, String> {
         let (Envelope { to, message, mut proofs }, network) = (envelope, &self.network);
+        // Having admitted itself, the only voter has nothing else to show that it is an old copy.
+        if let Some(sender) = proofs.sender.filter(|_| self.is_only_voter()) {
+            network.guard.check_own_entry(sender.seat.node(), proofs.written)?;
+        }
         match message {
             _ if to != self.seat => Err("the node has another seat now".into()),
             Message::Introduce(introduction) => {

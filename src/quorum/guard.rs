@@ -5,6 +5,7 @@
 //!
 //! - the receiver's files are older than the sender remembers them, or lack entries that they have
 //!   acknowledged;
+//! - the receiver is the only voter, and lacks a committed entry that it has written itself;
 //! - the sender has restarted, and has not checked its files against what the receiver remembers;
 //! - the sender's log lacks an entry that the receiver has applied.
 
@@ -34,7 +35,7 @@ pub(super) type Acknowledged = (Vote<Seat>, LogId<Seat>);
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Proofs {
     #[serde(default, skip_serializing_if = "is_default")]
-    sender: Option<Stamp>,
+    pub sender: Option<Stamp>,
     /// The receiver's stamp, as the sender remembers it.
     #[serde(default, skip_serializing_if = "is_default")]
     remembered: Option<Stamp>,
@@ -44,6 +45,17 @@ pub(super) struct Proofs {
     /// That of the sender's log. It is left out while calls to the receiver succeed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Option<History>,
+    /// As in a [`Memory`]. It comes with the history.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub written: Option<Position>,
+}
+
+/// What one node knows of how far another's files have come.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Memory {
+    pub remembered: Option<Stamp>,
+    /// The last entry that it has applied of those that the other wrote as the leader.
+    pub(super) written: Option<Position>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,13 +110,19 @@ impl Guard {
         history
     }
 
+    pub fn written_by(&self, node: NodeId) -> Option<Position> {
+        let (history, reached) = (self.history(), self.progress.reached().position?);
+        history.last_by(node, reached.index).filter(|_| self.is_on() && history.covers(reached))
+    }
+
     pub fn proofs(&self, to: Seat, acknowledged: Option<Acknowledged>, in_full: bool) -> Proofs {
         if !self.is_on() {
             return Proofs::default();
         }
         let remembered = self.remembered(to.node());
         let history = in_full.then(|| self.history());
-        Proofs { sender: Some(self.stamp()), remembered, acknowledged, history }
+        let written = in_full.then(|| self.written_by(to.node())).flatten();
+        Proofs { sender: Some(self.stamp()), remembered, acknowledged, history, written }
     }
 
     /// Why a message from `sender` is refused, if it is.
@@ -134,7 +152,19 @@ impl Guard {
         let is_short = acknowledged.is_some_and(|(leader, last)| {
             applied < Some(last.index) && self.log.has_forgotten(last, leader)
         });
-        if is_old || is_short {
+        self.conclude(witness, is_old || is_short)
+    }
+
+    pub fn check_own_entry(
+        &self,
+        witness: NodeId,
+        written: Option<Position>,
+    ) -> Result<(), String> {
+        self.conclude(witness, written.is_some_and(|entry| !self.history().reaches(entry)))
+    }
+
+    fn conclude(&self, witness: NodeId, is_stale: bool) -> Result<(), String> {
+        if is_stale {
             let _ = self.stale.set(format!("node {witness} has seen this node with later files"));
         }
         self.stale.get().cloned().map_or(Ok(()), Err)

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Types;
 use crate::controller::{Position, Run};
+use crate::types::NodeId;
 
 /// Each election adds two. A node that has been away for longer cannot be checked.
 const MAX_STARTS: usize = 512;
@@ -38,6 +39,23 @@ impl History {
 
     pub fn last(&self) -> Option<Position> {
         self.starts.last().map(|start| Position { index: self.last, ..*start })
+    }
+
+    /// The last entry up to `index` that `node` wrote.
+    pub fn last_by(&self, node: NodeId, index: u64) -> Option<Position> {
+        let mut end = index.min(self.last);
+        for start in self.starts.iter().rev().filter(|start| start.index <= index) {
+            if start.leader.node() == node {
+                return Some(Position { index: end, ..*start });
+            }
+            end = start.index.saturating_sub(1);
+        }
+        None
+    }
+
+    /// As [`Self::covers`], for a log that may be empty.
+    pub fn reaches(&self, position: Position) -> bool {
+        !self.starts.is_empty() && self.covers(position)
     }
 
     /// Whether the log has the entry, or is too much later to tell.

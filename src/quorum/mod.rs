@@ -23,6 +23,7 @@ mod timeouts;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -33,6 +34,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use age::{Age, Stamp};
+pub use guard::Memory;
 #[cfg(test)]
 pub use guard::Recollection;
 pub use machine::{REACHED, Reached};
@@ -144,14 +146,15 @@ impl Quorum {
         })
     }
 
-    /// Stands for election, and shows this node's age to the voters. It ends only if the node's
-    /// files turn out to be stale, and tells how.
-    pub async fn run(&self) -> String {
-        let work = async {
-            future::zip(self.stand_when_due(), self.introduce_forever()).await;
-            future::pending().await
-        };
-        future::or(async { self.network.guard.stale.wait().await.clone() }, work).await
+    /// Stands for election, and shows this node's age to the voters.
+    pub async fn run(&self) -> Infallible {
+        future::zip(self.stand_when_due(), self.introduce_forever()).await;
+        future::pending().await
+    }
+
+    /// Waits until the node's files turn out to be stale, and tells how.
+    pub async fn until_stale(&self) -> String {
+        self.network.guard.stale.wait().await.clone()
     }
 
     /// Waits until the voters that can be reached have found nothing wrong with this node's files.
@@ -159,8 +162,15 @@ impl Quorum {
         self.network.checked.wait().await;
     }
 
-    pub fn remembered(&self, node: NodeId) -> Option<Stamp> {
-        self.network.guard.remembered(node)
+    pub fn memory(&self, node: NodeId) -> Memory {
+        let guard = &self.network.guard;
+        Memory { remembered: guard.remembered(node), written: guard.written_by(node) }
+    }
+
+    /// For the only voter. Fails, and ends [`Self::until_stale`], if its files are stale.
+    pub fn check_files(&self, witness: NodeId, memory: &Memory) -> Result<(), String> {
+        self.network.guard.check_own_entry(witness, memory.written)?;
+        self.network.guard.check_own_files(witness, memory.remembered, None)
     }
 
     /// To be called once the age is durable.
@@ -221,9 +231,9 @@ impl Quorum {
             .map(|applied| applied.leader_id)
             .filter(|by| *by == *metrics.vote.leader_id())?
             .term;
-        let alone = metrics.membership_config.voter_ids().eq([self.seat]);
+
         let age = (io::now() - self.reported.get()).as_millis() as u64;
-        let in_touch = alone
+        let in_touch = self.is_only_voter()
             || metrics
                 .millis_since_quorum_ack
                 .is_some_and(|silence| silence + age < self.cut_off_ms());
@@ -269,6 +279,10 @@ impl Quorum {
     /// The nodes that vote now.
     pub fn voters(&self) -> Vec<NodeId> {
         self.metrics.borrow().membership_config.voter_ids().map(Seat::node).collect()
+    }
+
+    pub fn is_only_voter(&self) -> bool {
+        self.metrics.borrow().membership_config.voter_ids().eq([self.seat])
     }
 
     pub fn has_vote(&self) -> bool {

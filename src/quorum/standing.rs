@@ -19,8 +19,8 @@ impl Quorum {
             }
             // A candidate with a longer log can win, if this one does not keep raising the term.
             let deference = timeouts.lease * u32::from(network.has_seen_longer_log.get());
-            let is_alone = self.metrics.borrow().membership_config.voter_ids().eq([self.seat]);
-            let is_urgent = is_alone && attempts == 0 && !self.is_leading();
+
+            let is_urgent = self.is_only_voter() && attempts == 0 && !self.is_leading();
             if is_urgent || io::now() >= since + wait + deference {
                 network.has_seen_longer_log.set(false);
                 // It fails only once the quorum has stopped, which `check` reports.

@@ -13,16 +13,14 @@ use crate::io::simulated::Backup;
 
 pub struct Image {
     files: Backup,
-    /// Whether the node may have been the only voter, which can go on alone if it finds no other.
-    is_early: bool,
+
     /// The node's run then.
     start: u64,
 }
 
 impl World {
     pub fn back_up(&self, node: &Node) -> Rc<Image> {
-        let (files, is_early) = (node.host().back_up(), !self.is_founded.get());
-        let image = Rc::new(Image { files, is_early, start: node.starts.get() });
+        let image = Rc::new(Image { files: node.host().back_up(), start: node.starts.get() });
         node.backups.borrow_mut().push(image.clone());
         image
     }
@@ -58,8 +56,8 @@ impl World {
             _ => image,
         };
         match self.below(3) {
-            0 if !image.is_early => self.restore_in_outage(node, &image).await,
-            1 if !image.is_early => self.restore_beside_laggard(node, &image).await,
+            0 => self.restore_in_outage(node, &image).await,
+            1 => self.restore_beside_laggard(node, &image).await,
             _ if self.can_spare(&[node.id]) => {
                 let before = self.image();
                 self.restore(node, &image);

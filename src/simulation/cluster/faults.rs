@@ -173,7 +173,21 @@ impl World {
         self.heal_all();
         self.until_calm().await;
         io::sleep(super::node::SESSION).await;
+        self.until(async || self.check_votes().await).await;
         self.until_calm().await;
+    }
+
+    /// The image names a voter before the quorum has given it the vote.
+    async fn check_votes(&self) -> Result<(), String> {
+        let voters = self.image().voters.clone();
+        for node in &self.nodes {
+            let cluster = node.cluster().ok_or(format!("node {} is not running", node.id))?;
+            if cluster.inspect(|quorum| quorum.has_vote()).await != Some(voters.contains(&node.id))
+            {
+                return Err(format!("the vote of node {} is not settled", node.id));
+            }
+        }
+        Ok(())
     }
 
     /// Whether the other nodes have every record, and a majority of the votes.

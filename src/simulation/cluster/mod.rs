@@ -13,6 +13,7 @@ mod ledger;
 mod markers;
 mod members;
 mod node;
+mod only_voter;
 mod operator;
 mod stale;
 mod stories;

@@ -116,13 +116,24 @@ impl Node {
 impl World {
     /// Starts the node, unless it is running.
     pub fn start(&self, node: &Node) {
+        self.start_with(node, |_| {});
+    }
+
+    /// Starts the node with only itself in `--peers`.
+    pub fn start_unaware(&self, node: &Node) {
+        self.start_with(node, |config| config.peers.retain(|peer, _| *peer == node.id));
+    }
+
+    fn start_with(&self, node: &Node, change: impl FnOnce(&mut Config)) {
         if node.process.borrow().is_some() {
             return;
         }
         self.switch.state().dark.remove(&node.index());
         node.starts.set(node.starts.get() + 1);
         let (run, network) = (Rc::<Run>::default(), self.switch.port(node.index()));
-        let serve = serve(run.clone(), self.options(node), self.config(node), network);
+        let (options, mut config) = (self.options(node), self.config(node));
+        change(&mut config);
+        let serve = serve(run.clone(), options, config, network);
         let ending = run.clone();
         let main = async move { drop(ending.exit.replace(Some(serve.await))) };
         node.process.replace(Some((self.hosts.start(&node.host(), main), run)));

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::ledger::Tag;
 use super::node::{Node, SESSION};
-use super::stories::{SHAPE, stage, tell};
+use super::stories::{stage, tell};
 use super::world::World;
 use crate::controller::{Request, Surplus};
 use crate::io;
 use crate::log::Partition;
-use crate::simulation::for_each_seed;
+
 use crate::types::{NodeId, Offset, PartitionId};
 
 async fn seconds(count: u64) {
@@ -112,35 +112,6 @@ fn a_copy_of_an_earlier_run_does_not_vote() {
         world.start(stale);
         world.until_calm().await;
         world.meet_laggard(nodes, &copy).await;
-    });
-}
-
-#[test]
-fn a_copy_from_the_founding_does_not_lead_a_quorum_of_its_own() {
-    for_each_seed(1, |seed| {
-        World::run(seed, Some(SHAPE), async |world| {
-            let founder = &world.nodes[0];
-            world.heal_all();
-            let has_vote = async || founder.cluster()?.inspect(|it| it.has_vote()).await;
-            while has_vote().await != Some(true) {
-                io::sleep(Duration::from_millis(1)).await;
-            }
-            let copy = world.back_up(founder);
-            world.recover().await;
-            world.wipe(founder);
-            seconds(3).await;
-            world.recover().await;
-            let controller = world.controller().await;
-
-            world.restore(founder, &copy);
-            world.start(founder);
-
-            for _ in 0..100 {
-                io::sleep(Duration::from_millis(20)).await;
-                assert_eq!(world.controller().await, controller);
-            }
-            world.recover().await;
-        });
     });
 }
 

@@ -42,8 +42,6 @@ pub struct World {
     pub next_producer: Cell<u32>,
     /// That of the nodes that start from now on.
     pub session: Cell<Duration>,
-    /// Whether the cluster has been founded, and has had all its voters.
-    pub is_founded: Cell<bool>,
     /// Until then, a change of the voters that an operator has asked for may still take effect.
     pub voters_settle: Cell<Option<Instant>>,
     latest: RefCell<Arc<Image>>,
@@ -90,7 +88,7 @@ impl World {
             latest,
             tally,
             session: Cell::new(super::node::SESSION),
-            is_founded: Cell::new(false),
+
             voters_settle: Cell::new(None),
         });
         let _tracing = std::env::var("TRACE").ok().map(|level| trace(&level, &hosts.time));
@@ -249,7 +247,6 @@ impl World {
     /// its replicas in sync.
     pub async fn until_calm(&self) {
         self.until(async || self.check_calm()).await;
-        self.is_founded.set(true);
     }
 
     pub fn check_calm(&self) -> Result<(), String> {
