@@ -3,18 +3,16 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::rc::Rc;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::Mutex;
 
 use crate::controller::{Incarnation, Run, Seat, is_default};
 use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::Lineage;
 use crate::quorum::{Age, FORMAT, Shelf, Stamp};
-use crate::types::{Error, NodeId, PartitionId, Result};
+use crate::types::{NodeId, PartitionId, Result};
 
 /// A node that starts this often without getting in counts as one that has lost its data.
 const MAX_RUNS: usize = 10_000;
@@ -125,34 +123,27 @@ impl Membership {
 /// The membership of a running node, as it is on disk.
 pub(super) struct MemberFile {
     pub shelf: Shelf,
-    saved: Rc<RefCell<Membership>>,
-    changing: Arc<Mutex<()>>,
+    saved: RefCell<Membership>,
+    changing: Mutex<()>,
 }
 
 impl MemberFile {
     /// Nothing is written until the first change.
     pub fn new(shelf: Shelf, identity: Membership) -> MemberFile {
-        MemberFile { shelf, saved: Rc::new(identity.into()), changing: Arc::default() }
+        MemberFile { shelf, saved: identity.into(), changing: Mutex::default() }
     }
 
     pub fn get(&self) -> Membership {
         self.saved.borrow().clone()
     }
 
-    /// Returns the node's age once the change is durable. The write goes on if the caller gives up,
-    /// as its requests would otherwise overlap with those of the next.
+    /// Returns the node's age once the change is durable.
     pub async fn change(&self, change: impl FnOnce(&mut Membership)) -> Result<Age> {
-        let turn = self.changing.clone().lock_owned().await;
+        let _turn = self.changing.lock().await;
         let mut identity = self.get();
         change(&mut identity);
-        let (shelf, saved, (done, outcome)) =
-            (self.shelf.clone(), self.saved.clone(), oneshot::channel());
-        io::spawn(async move {
-            let put = shelf.put(MEMBERSHIP, &identity).await;
-            let _ = done.send(put.map(|()| drop(saved.replace(identity))));
-            drop(turn);
-        });
-        outcome.await.unwrap_or(Err(Error::Closed))?;
+        self.shelf.put(MEMBERSHIP, &identity).await?;
+        self.saved.replace(identity);
         Ok(self.saved.borrow().age())
     }
 }
@@ -169,25 +160,4 @@ fn a_member_of_an_earlier_release_that_forgets_its_runs_has_still_registered() {
     membership.runs = vec![Run(5)];
     membership.forget_runs();
     assert!(membership.has_registered());
-}
-
-#[test]
-fn a_change_that_its_caller_gives_up_is_finished_before_the_next() {
-    use crate::volume::{Budget, Volume};
-
-    let main = async {
-        let budget =
-            Budget { max_bytes: None, journal_bytes: 0, kept_free: None, least_reserve: 0 };
-        io::file::create_directory("/data".as_ref()).await.unwrap();
-        let shelf = Shelf::open(Volume::new(Path::new("/data"), budget).into()).await.unwrap();
-        let lineage = Lineage { cluster: uuid::Uuid::nil(), rebuilds: 0 };
-        let file = MemberFile::new(shelf, Membership::new(NodeId(1), lineage, BTreeSet::new()));
-
-        assert!(futures_lite::future::poll_once(file.change(|it| it.serial = 7)).await.is_none());
-        file.change(|it| it.removed = true).await.unwrap();
-
-        let stored: Membership = file.shelf.get(MEMBERSHIP).await.unwrap().unwrap();
-        assert_eq!((stored.serial, stored.removed), (7, true));
-    };
-    io::simulated::Machine::new(1).run(main).unwrap();
 }

@@ -55,10 +55,7 @@ impl Draft {
         comparison.ends.insert(node, (incarnation, end));
         let live =
             || it.replicas.iter().filter(|at| it.in_sync.contains(at) && image.is_live(**at));
-        let answer = |node: &NodeId| {
-            let (run, end) = comparison.ends.get(node)?;
-            (*run == image.members[node].incarnation).then_some((*node, *end))
-        };
+        let answer = |node: &NodeId| Some((*node, comparison.ends.get(node)?.1));
         let answers: Vec<_> = live().filter_map(answer).collect();
         let is_alone = answers.len() < it.in_sync.len().min(2);
         let wait = match (is_alone, answers.len() < live().count()) {
