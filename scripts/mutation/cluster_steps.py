@@ -69,7 +69,7 @@ ELECTIONS = [
     Step("history-at-controller", "cluster/desk.rs", "quorum.lacks(it)", "false"),
     Step("founder-has-voted", "cluster/membership.rs", "self.founders.is_empty()", "true"),
     Step("history-at-follower", "quorum/guard.rs", "!it.covers(applied)", "false"),
-    Step("wait-for-witnesses", "cluster/only_voter.rs", "count >= due.len().div_ceil(2)", "true"),
+    Step("wait-for-witnesses", "cluster/only_voter.rs", "due.len().div_ceil(2)", "0"),
     Step("own-entries", "quorum/guard.rs", "!self.history().reaches(entry)", "false"),
     Step("doubt-only-voter", "cluster/desk.rs", "quorum.is_only_voter()", "false"),
 ]

@@ -61,10 +61,10 @@ impl Agent {
             return Err(Refusal::NoQuorum.because("the controller is being replaced"));
         }
         let known = quorum.image.borrow().members.get(&node).map(|it| it.surplus);
-        // It is then this node that may be an old copy, and the other's quorum will tell it so.
-        if known.is_none() && quorum.is_only_voter() {
-            let message =
-                format!("the only voter does not know node {node}, and lacks its metadata");
+        // The only voter may be the old copy, unless the other has itself led without it.
+        let has_led = position.is_some_and(|it| it.leader.node() == node);
+        if !known.is_some_and(|it| it.diverged || has_led) && quorum.is_only_voter() {
+            let message = format!("the only voter lacks metadata that node {node} has");
             return Err(Refusal::NoQuorum.because(message));
         }
         let surplus = Surplus { diverged: true, ..known.unwrap_or_default() };

@@ -24,10 +24,11 @@ use super::Agent;
 use super::membership::{MemberFile, Membership};
 use super::vacating::OLD_COPY;
 use super::witness::Testimony;
+use crate::controller::{Position, is_default};
 use crate::engine::MEMBERSHIP;
 use crate::io;
 use crate::peer::{Caller, Failure, Lineage, Purpose};
-use crate::quorum::{Memory, REACHED, Shelf};
+use crate::quorum::{REACHED, Shelf, Stamp};
 use crate::types::{Error, NodeId, Refusal, Result};
 
 /// How long the other peers are waited for, once most have answered.
@@ -44,9 +45,15 @@ pub struct Standing {
     pub(super) controller: Option<(NodeId, String)>,
     /// Only from the controller.
     pub(super) testimony: Option<Testimony>,
-    /// What it knows of the node that asks, once it has opened its own files of the quorum.
+    /// The stamp that it remembers of the node that asks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) memory: Option<Memory>,
+    pub(super) remembered: Option<Stamp>,
+    /// The last entry that it has applied of those that the asking node wrote as the leader.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) written: Option<Position>,
+    /// Whether it has yet to open its files of the quorum, which hold those two.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) is_opening: bool,
 }
 
 type Survey = Vec<(NodeId, String, Result<Standing, Failure>)>;
@@ -60,7 +67,9 @@ impl Agent {
         let (config, routes) = (&self.cluster.config, self.cluster.node.routes.load());
         Standing {
             node: config.node,
-            memory: self.quorum.get().map(|quorum| quorum.memory(caller)),
+            remembered: self.quorum.get().and_then(|quorum| quorum.remembered(caller)),
+            written: self.quorum.get().and_then(|quorum| quorum.written_by(caller)),
+            is_opening: self.quorum.get().is_none(),
             lineage: self.cluster.lineage(),
             peers: config.peers.keys().copied().collect(),
             has_topics: routes.partition_count() > 0,
@@ -129,12 +138,13 @@ impl Agent {
         let answers = survey.iter().filter_map(|(.., answer)| answer.as_ref().ok());
         let mut witnesses = answers.filter(|it| it.lineage == Some(identity.lineage));
         let age = identity.age();
-        let remembered = |it: &Standing| it.memory.as_ref()?.remembered;
-        if let Some(it) = witnesses.find(|it| remembered(it).is_some_and(|it| age.is_stale(it))) {
+
+        if let Some(it) = witnesses.find(|it| it.remembered.is_some_and(|it| age.is_stale(it))) {
             tracing::warn!("{OLD_COPY}: node {} has seen this node with later files", it.node);
             identity.stale = true;
         }
-        if let Some(rebuilt) = self.check_peers(identity.lineage, &survey)? {
+        self.check_peers(identity.lineage, &survey)?;
+        if let Some(rebuilt) = rebuilt(identity.lineage, &survey) {
             tracing::warn!("the quorum has been rebuilt, and this node joins the new one");
             (identity.lineage, identity.vacating) = (rebuilt, true);
             if !identity.diverged {
@@ -208,14 +218,10 @@ impl Agent {
         if refusals.len() * 2 > survey.len() { Err(rejected(refusals[0].clone())) } else { Ok(()) }
     }
 
-    /// The quorum that has replaced this node's, if one has.
-    fn check_peers(&self, own: Lineage, survey: &Survey) -> Result<Option<Lineage>> {
+    fn check_peers(&self, own: Lineage, survey: &Survey) -> Result<()> {
         self.check_refusals(survey)?;
-        let lineages = survey
-            .iter()
-            .filter_map(|(node, _, answer)| Some((*node, answer.as_ref().ok()?.lineage?)));
-        let (ours, foreign): (Vec<_>, Vec<_>) =
-            lineages.partition(|(_, lineage)| lineage.cluster == own.cluster);
+        let foreign: Vec<_> =
+            lineages(survey).filter(|(_, it)| it.cluster != own.cluster).collect();
         if foreign.len() * 2 > survey.len() {
             return Err(rejected(format!(
                 "{} belongs to another cluster than node {}; correct --peers, or start with an \
@@ -224,28 +230,44 @@ impl Agent {
                 foreign[0].0
             )));
         }
-        Ok(ours
-            .into_iter()
-            .map(|(_, it)| it)
-            .filter(|it| it.rebuilds > own.rebuilds)
-            .max_by_key(|it| it.rebuilds))
+        Ok(())
     }
 
     /// While the node has no controller, looks for a reason that will not pass.
     pub(super) async fn watch_for_rebuilds(&self) -> Result<()> {
-        let own = self.cluster.lineage().expect("the node has found its cluster");
         loop {
             io::sleep(self.cluster.config.timing.session).await;
             let lost = |view: &crate::replication::View| view.adrift || view.incarnation.is_none();
-            if lost(&self.cluster.view.borrow())
-                && self.check_peers(own, &self.survey(false).await)?.is_some()
-            {
-                return Err(rejected(
-                    "the quorum has been rebuilt; start this node again to join it".into(),
-                ));
+            if lost(&self.cluster.view.borrow()) {
+                let survey = self.survey(false).await;
+                self.check_peers(self.own_lineage(), &survey)?;
+                self.check_not_rebuilt(&survey)?;
             }
         }
     }
+
+    pub(super) fn check_not_rebuilt(&self, survey: &Survey) -> Result<()> {
+        match rebuilt(self.own_lineage(), survey) {
+            None => Ok(()),
+            Some(_) => Err(rejected(
+                "the quorum has been rebuilt; start this node again to join it".into(),
+            )),
+        }
+    }
+
+    fn own_lineage(&self) -> Lineage {
+        self.cluster.lineage().expect("the node has found its cluster")
+    }
+}
+
+fn lineages(survey: &Survey) -> impl Iterator<Item = (NodeId, Lineage)> {
+    survey.iter().filter_map(|(node, _, answer)| Some((*node, answer.as_ref().ok()?.lineage?)))
+}
+
+/// The quorum that has replaced the node's `own`, if one has.
+fn rebuilt(own: Lineage, survey: &Survey) -> Option<Lineage> {
+    let ours = lineages(survey).map(|(_, it)| it).filter(|it| it.cluster == own.cluster);
+    ours.filter(|it| it.rebuilds > own.rebuilds).max_by_key(|it| it.rebuilds)
 }
 
 /// The node that founds the cluster, or why none can yet.

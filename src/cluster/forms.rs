@@ -217,14 +217,14 @@ fn the_additions_of_version_2_keep_their_forms() {
     ]));
     let proofs = json!({
         "sender": stamp, "remembered": stamp, "acknowledged": [vote(), log_id()],
-        "history": {"starts": [position], "last": 2},
+        "history": {"starts": [position], "last": 2}, "written": position,
     });
     pinned::json::<Recollection>(json!([
         {"remembered": stamp, "acknowledged": [vote(), log_id()]},
     ]));
     pinned::json::<Standing>(json!([{
         "node": 1, "lineage": null, "peers": [1], "has_topics": true, "controller": null,
-        "testimony": null, "remembered": stamp,
+        "testimony": null, "remembered": stamp, "written": position, "is_opening": true,
     }]));
     let message = json!({"introduce": {"stamp": stamp, "checked": stamp}});
     pinned::json::<Envelope>(json!([{"to": 7, "message": message, "proofs": proofs}]));

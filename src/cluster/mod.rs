@@ -312,7 +312,8 @@ impl Agent {
             };
             let vote = async {
                 self.prepare_to_stand(&quorum, file).await?;
-                match quorum.run().await {}
+                let run = async { Ok(quorum.run().await) };
+                future::or(run, self.doubt_while_alone(&quorum)).await.map(|never| match never {})
             };
             let stale = future::or(async { Ok(quorum.until_stale().await) }, vote);
             let member = async { member.await.map(|never| match never {}) };

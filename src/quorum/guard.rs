@@ -45,17 +45,9 @@ pub(super) struct Proofs {
     /// That of the sender's log. It is left out while calls to the receiver succeed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Option<History>,
-    /// As in a [`Memory`]. It comes with the history.
+    /// See [`Guard::written_by`]. It comes with the history.
     #[serde(default, skip_serializing_if = "is_default")]
     pub written: Option<Position>,
-}
-
-/// What one node knows of how far another's files have come.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Memory {
-    pub remembered: Option<Stamp>,
-    /// The last entry that it has applied of those that the other wrote as the leader.
-    pub(super) written: Option<Position>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,9 +102,11 @@ impl Guard {
         history
     }
 
+    /// The last entry that this node has applied of those that `node` wrote as the leader.
     pub fn written_by(&self, node: NodeId) -> Option<Position> {
         let (history, reached) = (self.history(), self.progress.reached().position?);
-        history.last_by(node, reached.index).filter(|_| self.is_on() && history.covers(reached))
+        let counts = self.is_on() && history.covers(reached) && !self.age.borrow().is_diverged;
+        history.last_by(node, reached.index).filter(|_| counts)
     }
 
     pub fn proofs(&self, to: Seat, acknowledged: Option<Acknowledged>, in_full: bool) -> Proofs {

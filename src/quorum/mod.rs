@@ -34,7 +34,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use age::{Age, Stamp};
-pub use guard::Memory;
+
 #[cfg(test)]
 pub use guard::Recollection;
 pub use machine::{REACHED, Reached};
@@ -162,15 +162,23 @@ impl Quorum {
         self.network.checked.wait().await;
     }
 
-    pub fn memory(&self, node: NodeId) -> Memory {
-        let guard = &self.network.guard;
-        Memory { remembered: guard.remembered(node), written: guard.written_by(node) }
+    pub fn remembered(&self, node: NodeId) -> Option<Stamp> {
+        self.network.guard.remembered(node)
+    }
+
+    pub fn written_by(&self, node: NodeId) -> Option<Position> {
+        self.network.guard.written_by(node)
     }
 
     /// For the only voter. Fails, and ends [`Self::until_stale`], if its files are stale.
-    pub fn check_files(&self, witness: NodeId, memory: &Memory) -> Result<(), String> {
-        self.network.guard.check_own_entry(witness, memory.written)?;
-        self.network.guard.check_own_files(witness, memory.remembered, None)
+    pub fn check_files(
+        &self,
+        witness: NodeId,
+        remembered: Option<Stamp>,
+        written: Option<Position>,
+    ) -> Result<(), String> {
+        self.network.guard.check_own_entry(witness, written)?;
+        self.network.guard.check_own_files(witness, remembered, None)
     }
 
     /// To be called once the age is durable.
