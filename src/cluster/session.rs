@@ -61,7 +61,7 @@ impl Agent {
             application.earlier_runs = vec![Run::NONE];
         }
         self.set_problem(Some("it is registering with the controller".into()));
-        let mut contested_since = None;
+        let mut contested = 0;
         let incarnation = loop {
             match self
                 .ask(
@@ -79,15 +79,15 @@ impl Agent {
                         .into());
                 }
                 Err(refused) if refused.kind == Refusal::NoQuorum => {
-                    contested_since = None;
+                    contested = 0;
                     self.set_problem(Some(refused.to_string()));
                 }
                 Err(refused) if refused.kind == Refusal::Diverged => self.stay_out(file).await?,
-                // The other process may be dead, and not fenced yet.
+                // The other process may be dead, and not fenced yet. Refusals are counted, and not
+// time, because nobody is fenced while there is no controller.
                 Err(refused) if refused.kind == Refusal::DuplicateNode => {
-                    if io::now() - *contested_since.get_or_insert(io::now())
-                        > 3 * config.timing.session
-                    {
+                    contested += 1;
+if contested > 3 * HEARTBEATS_PER_SESSION + 1 {
                         return Err(refused.into());
                     }
                     io::sleep(config.timing.session / HEARTBEATS_PER_SESSION).await;
