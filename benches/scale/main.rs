@@ -5,6 +5,7 @@
 //! every size by N, for a trial. Each starts a broker of its own, and removes its files. A wrong
 //! answer from the broker is a panic.
 
+mod bounds;
 mod cleaning;
 mod crowd;
 mod growth;
@@ -19,7 +20,7 @@ use std::env;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 10] = [
     ("cleaning", cleaning::run),
     ("growth", growth::run),
     ("restart", restart::run),
@@ -27,6 +28,8 @@ const BENCHMARKS: [(&str, fn()); 8] = [
     ("connections", load::connections),
     ("readers", load::readers),
     ("flood", load::flood),
+    ("producers", bounds::producers),
+    ("metadata", bounds::metadata),
     ("soak", soak::run),
 ];
 

@@ -19,6 +19,7 @@ pub struct Rig {
     pub broker: Broker,
     pub dir: TempDir,
     descriptors: usize,
+    memory: &'static str,
     settings: &'static [&'static str],
 }
 
@@ -28,8 +29,23 @@ impl Rig {
     }
 
     pub fn with_descriptors(descriptors: usize, settings: &'static [&'static str]) -> Rig {
+        Rig::with(descriptors, "1GiB", settings)
+    }
+
+    /// With 128 MiB.
+    pub fn small() -> Rig {
+        Rig::with(4096, "128MiB", &[])
+    }
+
+    fn with(descriptors: usize, memory: &'static str, settings: &'static [&'static str]) -> Rig {
         let dir = TempDir::new_in(path_from("BENCH_DIR", env!("CARGO_TARGET_TMPDIR"))).unwrap();
-        Rig { broker: serve(&dir, descriptors, settings), dir, descriptors, settings }
+        Rig {
+            broker: serve(&dir, descriptors, memory, settings),
+            dir,
+            descriptors,
+            memory,
+            settings,
+        }
     }
 
     /// Empties the caches.
@@ -40,7 +56,7 @@ impl Rig {
 
     /// Starts a broker that has ended, on another port.
     pub fn start_again(&mut self) {
-        self.broker = serve(&self.dir, self.descriptors, self.settings);
+        self.broker = serve(&self.dir, self.descriptors, self.memory, self.settings);
     }
 
     /// A client command. Its arguments are split at white space.
@@ -64,12 +80,12 @@ impl Rig {
     }
 }
 
-fn serve(dir: &TempDir, descriptors: usize, settings: &[&str]) -> Broker {
+fn serve(dir: &TempDir, descriptors: usize, memory: &str, settings: &[&str]) -> Broker {
     let cpus = allowed_cpus();
     let cores: Vec<_> = cpus[..(cpus.len() - 1).max(1)].iter().map(usize::to_string).collect();
     let mut command = Command::new("prlimit");
     command.arg(format!("--nofile={descriptors}:{descriptors}")).arg(binary());
-    command.args(["serve", "--listen", "127.0.0.1:0", "--memory", "1GiB"]);
+    command.args(["serve", "--listen", "127.0.0.1:0", "--memory", memory]);
     command.args(["--cores", &cores.join(",")]).arg("--data-dir").arg(dir.path());
     command.args(settings.iter().flat_map(|setting| ["--set", setting]));
     Serve::new().start_as(command)

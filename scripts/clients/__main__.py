@@ -25,6 +25,7 @@ from . import (
     redis_port,
     replicated,
     security,
+    shapes,
     tools,
 )
 from .aio_kafka import AioKafka
@@ -45,10 +46,12 @@ CLIENTS: dict[str, Callable[[str], Client]] = {
     "aiokafka": AioKafka,
     "kafkajs": driver.kafkajs,
     "sarama": driver.sarama,
+    "kafka-go": driver.kafka_go,
 }
 # These need a broker that they can stop, or that holds nothing else.
 ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
     "redis": redis_port.run,
+    "shapes": partial(shapes.run, CLIENTS),
     "tools": tools.run,
     "differential": differential.run,
     "refusals": differential.run_refusals,
@@ -71,7 +74,7 @@ ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
 }
 SUITES = list(CLIENTS | ON_ONE_NODE | ON_THREE_NODES)
 # The rest take a minute or more each.
-QUICK = [*CLIENTS, "security", "redis", "streams"]
+QUICK = [*CLIENTS, "shapes", "security", "redis", "streams"]
 # The clients' suites mostly wait, for heartbeats and long polls.
 SUITES_AT_ONCE = 4
 

@@ -40,6 +40,9 @@ class Client(ABC):
     protocols: Sequence[str] = ("eager", "cooperative", "consumer")
     # The checks that the client itself has no means to pass.
     lacks: Sequence[str] = ()
+    # What it gives the application with its default settings.
+    delivers_aborted = True
+    delivers_markers = False
 
     def __init__(self, bootstrap: str) -> None:
         self.bootstrap = bootstrap

@@ -34,6 +34,8 @@ PROTOCOL_SETTINGS = {
 
 
 class Confluent(Administrator):
+    delivers_aborted = False
+
     def __init__(self, bootstrap: str, security: Mapping[str, Any] | None = None) -> None:
         super().__init__(bootstrap)
         self.connection = {"bootstrap.servers": bootstrap, **(security or {})}

@@ -121,7 +121,7 @@ def install_kafkajs() -> None:
 def kafkajs(bootstrap: str) -> Client:
     install_kafkajs()
     client = Driven(bootstrap, ["node", str(SCRIPTS / "clients/node/driver.js")])
-    client.protocols = ("eager",)
+    client.protocols, client.delivers_aborted = ("eager",), False
     client.lacks = [f"round trip, {codec}" for codec in ("snappy", "lz4", "zstd")]
     return client
 
@@ -142,4 +142,10 @@ def franz_go(bootstrap: str) -> Driven:
 def sarama(bootstrap: str) -> Client:
     client = Driven(bootstrap, [go_driver("sarama")])
     client.protocols = ("eager", "cooperative")
+    return client
+
+
+def kafka_go(bootstrap: str) -> Client:
+    client = Driven(bootstrap, [go_driver("kafkago")])
+    client.protocols, client.lacks, client.delivers_markers = ("eager",), ["delete records"], True
     return client

@@ -11,6 +11,7 @@ from .confluent import PROTOCOL_SETTINGS, Confluent
 
 class Kcat(Client):
     protocols = ("eager", "cooperative")
+    delivers_aborted = False
 
     def __init__(self, bootstrap: str) -> None:
         super().__init__(bootstrap)

@@ -24,6 +24,10 @@ def stored_codecs(bootstrap: str, topic: str) -> set[str]:
     return codecs
 
 
+def first_batch_offset(bootstrap: str, topic: str) -> int:
+    return int.from_bytes(fetch(bootstrap, topic)[:8])
+
+
 def fetch(bootstrap: str, topic: str) -> bytes:
     """Fetch v10, the first that may return zstd."""
     name = topic.encode()

@@ -11,6 +11,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -21,6 +22,7 @@ from . import deck, faults
 from .actions import Operator, stop
 from .admin import REPLICAS, Admin, Failed, Task, partitions_on
 from .audit import check_alarms
+from .backups import back_up
 from .images import Images
 from .load import Load, node_flags
 from .network import Network
@@ -186,6 +188,7 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> list[str]:
         admin, random = Admin(cluster), Random(f"{options.seed} operator")
         load = stack.enter_context(closing(Load(admin, options.rate, options.seed)))
         operator = Operator(admin, Images(folder / "images", random), load.tables, random)
+        operator.actions["backup"] = partial(back_up, admin, load.transactions.ledger, folder)
         chaos = Chaos(options, network, load, operator)
         troubles = load.verdict(chaos.run, folder)
     tally = chaos.tally + operator.tally + load.audit.totals()

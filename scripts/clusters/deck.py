@@ -29,6 +29,7 @@ ACTION_WEIGHTS = {
     "voters": 1,
     "recreate": 1,
     "fill": 1,
+    "backup": 1,
 }
 WEIGHTS = PROCESS_WEIGHTS | NETWORK_WEIGHTS | ACTION_WEIGHTS
 # These take a node's files away, roll them back or keep the node down. That is inside the guarantee

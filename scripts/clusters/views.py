@@ -82,7 +82,8 @@ def take_batches(view: View, batches: bytes, aborts: list[tuple[int, int]], offs
         elif not (attributes & TRANSACTIONAL and producer in aborting):
             for delta, key, value in found:
                 text = None if value is None else value.decode()
-                view.records[base + delta] = Write(key.decode(), text)
+                if base + delta >= offset:
+                    view.records[base + delta] = Write(key.decode(), text)
         offset = base + last + 1
     return offset
 

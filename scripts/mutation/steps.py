@@ -27,6 +27,8 @@ STEPS = [
     Step("journal-pre-write-sync", "journal/files.rs", "Ok(file.sync().await?)", "Ok(())"),
     Step("kept-journal-sync", "journal/files.rs", "kept_file.sync().await?"),
     Step("journal-directory-name", "journal/files.rs", "file::sync_directory(drive).await?"),
+    Step("list-new-file", "journal/files.rs", "self.list(slot, Some(0)).await?"),
+    Step("unlist-before-removal", "journal/files.rs", "stock.list(slot, None).await?"),
     Step("journal-seal", "log/checkpoint.rs", "self.seal()"),
     Step("generation-check", "journal/replay.rs", "frame.header.generation == generation", "true"),
     Step("run-check", "journal/replay.rs", "frame.header.run == run", "true"),
@@ -144,6 +146,6 @@ STEPS = [
         "states-before-journals",
         "engine/boot.rs",
         "file.save(drive).await?",
-        after="StateFile { run: None, states };",
+        after="StateFile::at_rest(states);",
     ),
 ]

@@ -165,7 +165,7 @@ impl Target {
     ) -> Result<Vec<Option<Row>>> {
         match self.ask(operator, point.as_of, request)? {
             TableAnswer::Rows(rows) => Ok(rows),
-            TableAnswer::Put { .. } => {
+            TableAnswer::Put { .. } | TableAnswer::Detached { .. } => {
                 bail!("the broker's answer makes no sense; use its own version of corelog")
             }
         }
@@ -179,12 +179,13 @@ impl Target {
         if self.json {
             json_lines::write(&mut line, &self.topic, partition as i32, &record)?;
         } else {
-            let text = [label.unwrap_or_default(), record.value.as_deref().unwrap_or(b"(deleted)")];
-            let text = text[usize::from(label.is_none())..].join(&b'\t');
+            let value = record.value.as_deref().unwrap_or(b"(deleted)");
+            let label = label.map(|label| [label, b"\t"].concat()).unwrap_or_default();
             if io::stdout().is_terminal() {
-                write_escaped(&mut line, &text)?
+                write_escaped(&mut line, &[&label, value].concat())?
             } else {
-                line = text
+                let mut out = io::stdout().lock();
+                out.write_all(&label).and_then(|()| out.write_all(value)).map_err(OutputError)?
             }
             line.push(b'\n');
         }
@@ -276,7 +277,7 @@ impl Put {
             TableAnswer::Put { partition, offset } => {
                 print(format_args!("stored at offset {offset} of partition {partition}"))
             }
-            TableAnswer::Rows(_) => {
+            TableAnswer::Rows(_) | TableAnswer::Detached { .. } => {
                 bail!("the broker's answer makes no sense; use its own version of corelog")
             }
         }

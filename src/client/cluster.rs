@@ -201,6 +201,14 @@ impl Cluster {
         Ok(self.brokers.keys().copied().collect())
     }
 
+    /// New connections to all live brokers.
+    pub(super) fn connect_to_each(&mut self) -> Result<Vec<(i32, Connection)>> {
+        self.retry(|cluster| {
+            let nodes = cluster.nodes()?.into_iter();
+            nodes.map(|node| Ok((node, cluster.open(node, Duration::MAX)?))).collect()
+        })
+    }
+
     /// A call that the broker may hold for up to `longest`. `None` if `stop` said to give it up.
     pub(super) fn call_patiently<R: Request>(
         &mut self,

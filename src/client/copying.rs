@@ -8,6 +8,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use super::admin::SET_ON_TOPIC;
 use super::cluster::{Cluster, Topic, topic_name};
 use super::error::{ClientError, Rejection, Result};
+use crate::protocol::DEBUGGING_REPLICA;
 use crate::record::{self, Batch};
 use crate::types::{Offset, ProducerId, TopicSettings};
 
@@ -58,7 +59,9 @@ impl Cluster {
         let wanted =
             FetchTopic::default().with_topic(topic_name(&topic.name)).with_partitions(vec![wanted]);
         let request = FetchRequest::default().with_max_bytes(FETCH_BYTES).with_topics(vec![wanted]);
-        let request = request.with_isolation_level(committed_only.into());
+        let request = request
+            .with_isolation_level(committed_only.into())
+            .with_replica_id(DEBUGGING_REPLICA.into());
         let response = self.call(topic.leader(partition)?, &request)?;
 
         let refused = |refusal: Rejection| refusal.of(topic.action("read", partition));

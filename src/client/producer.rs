@@ -27,6 +27,7 @@ const ALL_REPLICAS: i16 = -1;
 
 /// After an error it must not be used again, except to ask what was acknowledged.
 pub struct Producer {
+    id: ProducerId,
     cluster: Cluster,
     topic: Topic,
     partitioner: Partitioner,
@@ -65,6 +66,7 @@ impl Producer {
             Ok(Author { id, epoch, compression })
         })?;
         Ok(Producer {
+            id: author.id,
             queues: topic.indexes().map(|_| SendQueue::new(author)).collect(),
             cluster,
             topic,
@@ -75,6 +77,10 @@ impl Producer {
             failure: None,
             acknowledged: 0,
         })
+    }
+
+    pub fn id(&self) -> ProducerId {
+        self.id
     }
 
     pub fn topic(&self) -> &Topic {

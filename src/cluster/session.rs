@@ -84,10 +84,10 @@ impl Agent {
                 }
                 Err(refused) if refused.kind == Refusal::Diverged => self.stay_out(file).await?,
                 // The other process may be dead, and not fenced yet. Refusals are counted, and not
-// time, because nobody is fenced while there is no controller.
+                // time, because nobody is fenced while there is no controller.
                 Err(refused) if refused.kind == Refusal::DuplicateNode => {
                     contested += 1;
-if contested > 3 * HEARTBEATS_PER_SESSION + 1 {
+                    if contested > 3 * HEARTBEATS_PER_SESSION + 1 {
                         return Err(refused.into());
                     }
                     io::sleep(config.timing.session / HEARTBEATS_PER_SESSION).await;

@@ -133,7 +133,7 @@ impl Draft {
             self.raise_version();
             sessions.comparisons.forget_decided(&self.image);
             self.forget_deletions(sessions);
-            self.copy_internal_topics();
+            self.add_wanted_replicas();
             self.return_to_preferred(sessions, now);
             self.force_where_allowed(sessions.timing.unclean_by_default);
         }

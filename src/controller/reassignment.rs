@@ -1,10 +1,12 @@
 //! Moving a partition to other nodes. The old replicas stay until the new ones are in sync.
 
+use std::sync::Arc;
+
 use super::image::Reassignment;
 use super::placement::Loads;
 use super::topics::USUAL_REPLICAS;
-use super::{Assignment, Draft, Image};
-use crate::types::{NodeId, PartitionId, Refusal, Refused, is_internal};
+use super::{Assignment, Draft, Image, Record, Topic};
+use crate::types::{NodeId, PartitionId, RESTORED_REPLICAS, Refusal, Refused, is_internal};
 
 impl Assignment {
     /// Ends the reassignment once every new replica is in sync, and no fewer copies remain in sync
@@ -85,24 +87,39 @@ impl Draft {
         Ok(())
     }
 
-    /// Gives the broker's own topics the usual number of copies, as soon as there are the nodes.
-    pub(super) fn copy_internal_topics(&mut self) {
-        let takers = self.image.members.values().filter(|member| member.live && !member.draining);
-        let count = takers.count().min(USUAL_REPLICAS);
-        let internal = self.image.topics.values().filter(|topic| is_internal(&topic.name));
-        let short: Vec<_> = internal
-            .flat_map(|topic| {
-                (0..)
-                    .zip(&topic.partitions)
-                    .map(|(index, it)| (PartitionId { topic: topic.id, index }, it))
-            })
-            .filter(|(_, it)| it.target().len() < count)
-            .map(|(id, it)| (id, it.target().to_vec()))
-            .collect();
+    /// Gives the broker's own topics the usual number of copies, and those from a backup the number
+    /// that they had, as soon as there are the nodes.
+    pub(super) fn add_wanted_replicas(&mut self) {
+        let takers = self.image.members.values().filter(|it| it.live && !it.draining).count();
+        let wanted = |topic: &Arc<Topic>| match is_internal(&topic.name) {
+            true => Some((topic.clone(), USUAL_REPLICAS)),
+            false => {
+                let count = topic.settings.get(RESTORED_REPLICAS)?.trim().parse().ok()?;
+                Some((topic.clone(), count))
+            }
+        };
         let mut loads = None;
-        for (id, replicas) in short {
-            let target = loads.get_or_insert_with(|| Loads::of(&self.image)).fill(replicas, count);
-            self.reassign(id, Some(target)).expect("the nodes and the partition exist");
+        for (topic, wanted) in Vec::from_iter(self.image.topics.values().filter_map(wanted)) {
+            let count = takers.min(wanted);
+            for (index, it) in
+                (0..).zip(&topic.partitions).filter(|(_, it)| it.target().len() < count)
+            {
+                let loads = loads.get_or_insert_with(|| Loads::of(&self.image));
+                let (id, target) = (
+                    PartitionId { topic: topic.id, index },
+                    loads.fill(it.target().to_vec(), count),
+                );
+                self.reassign(id, Some(target)).expect("the nodes and the partition exist");
+            }
+            let is_whole =
+                |it: &Assignment| it.reassignment.is_none() && it.replicas.len() >= wanted;
+            if topic.settings.contains_key(RESTORED_REPLICAS)
+                && topic.partitions.iter().all(is_whole)
+            {
+                let mut settings = topic.settings.clone();
+                settings.remove(RESTORED_REPLICAS);
+                self.record(Record::Settings(topic.id, settings));
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use super::drives::{self, Claimed};
 use super::topics::purge;
 use super::{Node, Shard};
 use crate::io::{self, File, file::SharedLock};
-use crate::journal::{self, Journal, RunId};
+use crate::journal::{self, Journal, Kept, RunId};
 use crate::log::{self, Lane, LogState, StateFile};
 use crate::shard::Routes;
 use crate::types::{Error, PartitionId, Result};
@@ -26,7 +26,7 @@ use crate::volume::Volume;
 #[derive(Default)]
 struct Handover {
     /// For each drive that is online, its run and the shard's journal files there.
-    journals: Vec<Option<(RunId, Vec<usize>)>>,
+    journals: Vec<Option<(RunId, Kept)>>,
     states: Vec<(PartitionId, LogState)>,
     locks: Vec<SharedLock>,
 }
@@ -35,7 +35,7 @@ struct Handover {
 struct Recovered {
     run: RunId,
     /// Each shard's journal files.
-    slots: Vec<Vec<usize>>,
+    slots: Vec<Kept>,
     states: BTreeMap<PartitionId, LogState>,
 }
 
@@ -138,11 +138,11 @@ impl Shard {
         let states = log::recover(drive, directory, placed, memory).await?;
         // No journal file is touched before the states are safe without it, and a run does not
         // begin before its journals have a directory.
-        let mut file = StateFile { run: None, states };
+        let mut file = StateFile::at_rest(states);
         file.save(drive).await?;
         let (shards, run) = (self.node.ports.len(), RunId(io::random()));
         let slots = journal::prepare_directory(drive, shards, options.journal_shape()).await?;
-        file.run = Some(run);
+        (file.run, file.shards) = (Some(run), shards);
         file.save(drive).await?;
         Ok(Recovered { run, slots, states: file.states })
     }
@@ -191,8 +191,12 @@ impl Shard {
         }
         for (volume, states) in self.node.volumes().iter().zip(by_drive) {
             if volume.check_online().is_ok() {
-                let file = StateFile { run: None, states };
+                let file = StateFile::at_rest(states);
                 volume.with_reserve(&mut async || file.save(&volume.path).await).await?;
+                // Nothing erases them while the engine is closed.
+                if volume.has_deleted() {
+                    journal::remove_files(&volume.path).await?;
+                }
             }
         }
         control.turn.close();

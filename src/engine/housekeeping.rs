@@ -15,9 +15,8 @@ const CONCURRENCY: usize = 4;
 /// Other work runs after this many partitions have been looked at.
 const STRIDE: usize = 256;
 /// A partition whose drive is stuck goes on by itself after this, and holds up no other.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 const HURRY: u32 = 300;
-const PRODUCER_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Shard {
     pub(super) fn start_housekeeping(self: &Rc<Self>) {
@@ -25,10 +24,10 @@ impl Shard {
         io::spawn(self.clone().compact_forever());
         io::spawn(self.clone().scrub_forever());
         io::spawn(self.clone().index_forever());
-        io::spawn(self.clone().bound_producers_forever());
+        io::spawn(self.clone().page_producers_forever());
     }
 
-    fn all_partitions(&self) -> Vec<Rc<Partition>> {
+    pub(super) fn all_partitions(&self) -> Vec<Rc<Partition>> {
         self.partitions.borrow().values().cloned().collect()
     }
 
@@ -56,30 +55,6 @@ impl Shard {
         }
     }
 
-    async fn bound_producers_forever(self: Rc<Self>) {
-        loop {
-            io::sleep(PRODUCER_CHECK_INTERVAL).await;
-            let bytes: usize =
-                self.partitions.borrow().values().map(|it| it.producer_bytes()).sum();
-            if bytes <= self.node.options.share(4) {
-                continue;
-            }
-            let mut forgotten = 0;
-            for partitions in self.all_partitions().chunks(STRIDE) {
-                let now = io::wall_time();
-                forgotten +=
-                    partitions.iter().map(|it| it.forget_quiet_producers(now)).sum::<usize>();
-                io::yield_now().await;
-            }
-            if forgotten > 0 {
-                tracing::warn!(
-                    "forgot {forgotten} quiet producers before their expiry, for lack of memory; \
-                     reuse producers, or raise --memory"
-                );
-            }
-        }
-    }
-
     /// One partition at a time, since a pass may use all of the memory for keys.
     async fn compact_forever(self: Rc<Self>) {
         let mut worked = false;
@@ -89,6 +64,9 @@ impl Shard {
             }
             for partitions in self.all_partitions().chunks(STRIDE) {
                 for partition in partitions {
+                    if self.node.leases.is_any_held() {
+                        break;
+                    }
                     let compacted = partition.compact().await;
                     worked |= matches!(compacted, Ok(true));
                     report(partition, compacted.map(drop));

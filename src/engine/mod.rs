@@ -6,6 +6,7 @@
 
 mod boot;
 mod control;
+mod cut;
 mod drives;
 pub mod files;
 mod follower;
@@ -14,15 +15,19 @@ mod housekeeping;
 pub mod lock;
 mod node;
 mod options;
+mod paging;
 mod partition;
 mod placement;
 mod scrub;
+mod siblings;
 mod table;
 mod topics;
 mod volumes;
 mod wait;
 
 pub use control::random_uuid;
+#[cfg(feature = "broker")]
+pub use cut::LEASE;
 pub use files::{MEMBERSHIP, QUORUM_DIRECTORY};
 pub use follower::Follower;
 pub use handle::{Engine, TopicInfo};
@@ -30,5 +35,7 @@ pub use node::{Node, Shard};
 pub use options::Options;
 pub use partition::{Log, PendingAppend};
 pub use placement::Order;
+#[cfg(feature = "broker")]
+pub use siblings::Courier;
 pub use table::Table;
 pub use wait::Wait;

@@ -3,12 +3,14 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::Options;
 use super::control::Control;
+use super::cut::Leases;
+use super::siblings::Courier;
 use crate::io;
 use crate::log::{Lane, LogState, Partition, Store};
 use crate::metrics::Metrics;
@@ -42,6 +44,8 @@ pub struct Node {
     /// Tells of each new routing table.
     pub routed: watch::Sender<()>,
     pub ports: Vec<Port>,
+    pub leases: Leases,
+    pub courier: OnceLock<Weak<dyn Courier>>,
     pub(super) home: OnceLock<Home>,
     pub(super) volumes: OnceLock<Vec<Arc<Volume>>>,
 }
@@ -58,6 +62,8 @@ impl Node {
             Arc::new(Node {
                 options,
                 routes: RoutingTable::default(),
+                leases: Leases::default(),
+                courier: OnceLock::new(),
                 ports,
                 volumes: OnceLock::new(),
                 home: OnceLock::new(),

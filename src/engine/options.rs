@@ -235,7 +235,7 @@ impl Options {
     }
 
     /// A share, in hundredths, of one shard's memory. The shares below leave 4 for bookkeeping.
-    pub(super) fn share(&self, percent: usize) -> usize {
+    pub(crate) fn share(&self, percent: usize) -> usize {
         (self.memory / self.cpus.len() as u64 / 100) as usize * percent
     }
 
@@ -253,6 +253,9 @@ impl Options {
             replicated: self.replicated,
             stall_deadline: self.stall_deadline,
             producer_expiration: self.producer_expiration,
+            producer_bytes: self.share(4),
+            lookup_bytes: self.share(5).min(u32::MAX as usize),
+            delete_delay: TopicConfig::with(&self.topic_defaults).unwrap_or_default().delete_delay,
         }
     }
 

@@ -249,7 +249,8 @@ impl Shard {
         if let Some(table) = tables.get(&id).filter(|it| Rc::ptr_eq(&it.partition, &partition)) {
             return Ok(table.clone());
         }
-        let table = PartitionTable::start(id, partition, self.table_caches.clone());
+        let table =
+            PartitionTable::start(id, partition, self.table_caches.clone(), self.node.clone());
         tables.insert(id, table.clone());
         Ok(table)
     }

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 use super::{Buffer, Slice};
 use crate::types::Timestamp;
 
+/// The errors of an [`Outcome::Interrupted`]. The last means that no worker could be started.
+pub const INTERRUPTIONS: [i32; 3] = [libc::EAGAIN, libc::EINTR, libc::ECANCELED];
+
 /// How a file is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -101,6 +104,8 @@ pub enum Outcome {
     Read(Buffer),
     Names(Vec<String>),
     Space(Space),
+    /// The kernel did not get to the request, which may be made again.
+    Interrupted(Box<Request>, io::Error),
 }
 
 pub enum Event {

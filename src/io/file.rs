@@ -27,6 +27,9 @@ const SYNCS_SIZES: (u32, u32) = (6, 7);
 /// Other code in the process can use up its descriptors for a moment.
 const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(10);
 
+/// Of a request that is interrupted. Each waits a millisecond longer, which makes 31 s in all.
+const MAX_RESUBMISSIONS: u64 = 250;
+
 /// An open file. Clones share it, and the last one closes it.
 #[derive(Clone)]
 pub struct File {
@@ -202,8 +205,20 @@ impl SharedLock {
     }
 }
 
-async fn perform(action: &'static str, path: &Path, request: Request) -> Result<Outcome> {
-    submit(request).await.map_err(|cause| DiskError::new(action, path, cause))
+async fn perform(action: &'static str, path: &Path, mut request: Request) -> Result<Outcome> {
+    let mut attempts = 0;
+    loop {
+        let outcome = match submit(request).await {
+            Ok(Outcome::Interrupted(again, _)) if attempts < MAX_RESUBMISSIONS => {
+                super::sleep(Duration::from_millis(attempts)).await;
+                (request, attempts) = (*again, attempts + 1);
+                continue;
+            }
+            Ok(Outcome::Interrupted(_, cause)) => Err(cause),
+            outcome => outcome,
+        };
+        return outcome.map_err(|cause| DiskError::new(action, path, cause));
+    }
 }
 
 fn ignore<T>(kind: ErrorKind, result: Result<T>) -> Result<Option<T>> {
@@ -298,4 +313,18 @@ fn a_write_for_an_older_kernel_survives_a_power_cut() {
         let stored = machine.run(async move { read_all(path).await.unwrap().unwrap().to_vec() });
         assert!(stored.unwrap() == [[2; BLOCK], [3; BLOCK]].concat(), "seed {seed}");
     }
+}
+
+#[test]
+fn an_interrupted_request_is_made_again_up_to_a_bound() {
+    let (machine, path) = (super::simulated::Machine::new(1), Path::new("/file"));
+    machine.interrupt_next(MAX_RESUBMISSIONS / 2);
+    let stored = machine.run(async move {
+        replace(path, b"kept").await.unwrap();
+        read_all(path).await.unwrap().unwrap().to_vec()
+    });
+    assert_eq!(stored.unwrap(), b"kept");
+
+    machine.interrupt_next(MAX_RESUBMISSIONS + 1);
+    assert!(machine.run(read_all(path)).unwrap().is_err());
 }

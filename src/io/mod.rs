@@ -32,6 +32,8 @@ pub use buffer::{BLOCK, Buffer, Slice};
 pub use driver::{Access, Space};
 pub use file::{File, MAX_SLICES};
 #[cfg(feature = "broker")]
+pub use ring::limit_workers;
+#[cfg(feature = "broker")]
 pub use runtime::discard_writes;
 pub use runtime::{
     Runtime, busy_share, count_stalls_in, random, settle, spawn, submit_now, yield_now,

@@ -9,13 +9,14 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, Probe, cqueue, opcode, squeue};
 use slab::Slab;
 
-use super::driver::{Access, Driver, Event, Handle, Outcome, Request};
+use super::driver::{Access, Driver, Event, Handle, INTERRUPTIONS, Outcome, Request};
 use super::{filesystem, system};
 use crate::types::Timestamp;
 
@@ -31,6 +32,14 @@ const DOORBELL: u64 = u64::MAX;
 const UNWATCH: u64 = u64::MAX - 1;
 
 const HERE: Fd = Fd(libc::AT_FDCWD);
+
+static MAX_WORKERS: AtomicU32 = AtomicU32::new(SUBMISSIONS);
+
+/// Bounds the kernel's threads for each ring that is made from now on.
+#[cfg(feature = "broker")]
+pub fn limit_workers(count: usize) {
+    MAX_WORKERS.store(count.clamp(1, SUBMISSIONS as usize) as u32, Relaxed);
+}
 
 struct InFlight {
     token: usize,
@@ -88,7 +97,7 @@ impl Ring {
         }
         // The default of four workers for each CPU would queue commits behind checkpoints, whose
         // writes wait there for the drive. The engine bounds its own requests.
-        let _ = ring.submitter().register_iowq_max_workers(&mut [SUBMISSIONS, 0]);
+        let _ = ring.submitter().register_iowq_max_workers(&mut [MAX_WORKERS.load(Relaxed), 1]);
         let eventfd = system::eventfd()?;
         let doorbell = eventfd.try_clone()?.into();
         let mut ring = Ring {
@@ -337,7 +346,11 @@ fn fd(handle: &Handle) -> Fd {
 
 fn outcome(request: Request, result: i32) -> io::Result<Outcome> {
     if result < 0 {
-        return Err(io::Error::from_raw_os_error(-result));
+        let error = io::Error::from_raw_os_error(-result);
+        return match INTERRUPTIONS.contains(&-result) {
+            true => Ok(Outcome::Interrupted(request.into(), error)),
+            false => Err(error),
+        };
     }
     Ok(match request {
         Request::Open { .. } => {

@@ -122,6 +122,12 @@ pub fn open_file_limit() -> u64 {
     limit(libc::RLIMIT_NOFILE as _).rlim_cur
 }
 
+/// For all the threads of this user.
+#[cfg(feature = "broker")]
+pub fn task_limit() -> u64 {
+    limit(libc::RLIMIT_NPROC as _).rlim_cur
+}
+
 pub fn locked_memory_limit() -> u64 {
     limit(libc::RLIMIT_MEMLOCK as _).rlim_cur
 }

@@ -5,12 +5,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+use tokio::sync::Mutex;
+
 use super::DIRECTORY;
+use super::listing::{self, Listing};
+use super::residue::Residue;
 use crate::io::{self, Access, BLOCK, Buffer, File, file};
 use crate::metrics::Metrics;
 use crate::types::{Result, ShardId};
@@ -55,14 +61,12 @@ pub(super) fn path(drive: &Path, shard: ShardId, slot: usize) -> PathBuf {
     drive.join(DIRECTORY).join(format!("{}-{slot}.journal", shard.0))
 }
 
-/// Readies a drive whose journals are all dead. Keeps the files that the new shards can use, and
-/// returns each shard's slots.
-pub async fn prepare_directory(
-    drive: &Path,
-    shards: usize,
-    shape: Shape,
-) -> Result<Vec<Vec<usize>>> {
-    let mut kept = vec![Vec::new(); shards];
+/// The slot and the size of each file that a shard has from an earlier run.
+pub type Kept = Listing;
+
+/// Readies a drive whose journals are all dead. Keeps the files that the new shards can use.
+pub async fn prepare_directory(drive: &Path, shards: usize, shape: Shape) -> Result<Vec<Kept>> {
+    let mut kept = vec![Kept::new(); shards];
     let names = file::list(&drive.join(DIRECTORY)).await?.unwrap_or_default();
     for (shard, slot) in names.iter().filter_map(|name| parse_name(name)) {
         let path = path(drive, shard, slot);
@@ -73,14 +77,27 @@ pub async fn prepare_directory(
             Some(slots) => {
                 // A killed run may have left a write unsynced, which must not land on a new frame.
                 kept_file.sync().await?;
-                slots.push(slot);
+                slots.insert(slot, size);
             }
             None => file::remove(&path).await?,
         }
     }
     file::create_directory(&drive.join(DIRECTORY)).await?;
     file::sync_directory(drive).await?;
+    // A killed run may have left names unsynced too, which the lists are about to vouch for.
+    file::sync_directory(&drive.join(DIRECTORY)).await?;
+    let lists = kept.iter().enumerate().map(|(shard, it)| listing::save(drive, ShardId(shard), it));
+    try_join_all(lists).await?;
     Ok(kept)
+}
+
+/// Removes the files of a drive whose journals are all dead.
+pub async fn remove_files(drive: &Path) -> Result<()> {
+    let names = file::list(&drive.join(DIRECTORY)).await?.unwrap_or_default();
+    for (shard, slot) in names.iter().filter_map(|name| parse_name(name)) {
+        file::remove(&path(drive, shard, slot)).await?;
+    }
+    Ok(file::sync_directory(&drive.join(DIRECTORY)).await?)
 }
 
 /// A file that a journal can start writing.
@@ -98,6 +115,10 @@ pub(super) struct Stock {
     existing: RefCell<BTreeSet<usize>>,
     free: RefCell<Vec<usize>>,
     pre_writing: Cell<bool>,
+    listed: Mutex<Listing>,
+    pub residue: RefCell<Residue>,
+    /// Whether what is stale can no longer wait to be written over.
+    pub is_erasure_due: Cell<bool>,
 }
 
 impl Stock {
@@ -105,12 +126,69 @@ impl Stock {
         volume: Arc<Volume>,
         shard: ShardId,
         shape: Shape,
-        slots: Vec<usize>,
+        kept: Kept,
         metrics: Arc<Metrics>,
     ) -> Rc<Stock> {
-        let existing = RefCell::new(slots.iter().copied().collect());
-        let (free, pre_writing) = (RefCell::new(slots), Cell::new(false));
-        Rc::new(Stock { volume, shard, shape, metrics, existing, free, pre_writing })
+        let existing = RefCell::new(kept.keys().copied().collect());
+        let (free, pre_writing) = (RefCell::new(kept.keys().copied().collect()), Cell::new(false));
+        let mut residue = Residue::default();
+        for (slot, size) in &kept {
+            residue.on_written(*slot, 0..size.next_multiple_of(BLOCK as u64));
+        }
+        let (listed, residue) = (kept.into(), residue.into());
+        Rc::new(Stock {
+            volume,
+            shard,
+            shape,
+            metrics,
+            existing,
+            free,
+            pre_writing,
+            listed,
+            residue,
+            is_erasure_due: Cell::new(false),
+        })
+    }
+
+    /// Lists a file with its least size, or takes it off the list.
+    async fn list(&self, slot: usize, least: Option<u64>) -> Result<()> {
+        let listed = &mut *self.listed.lock().await;
+        match least {
+            Some(least) => listed.insert(slot, least),
+            None => listed.remove(&slot),
+        };
+        let save = async || listing::save(&self.volume.path, self.shard, listed).await;
+        self.volume.patiently(save).await
+    }
+
+    /// The free files that hold something stale.
+    pub fn erasable(&self) -> Vec<usize> {
+        let is_stale = |slot: &usize| self.residue.borrow().stale(*slot).is_some();
+        self.free.borrow().iter().copied().filter(is_stale).collect()
+    }
+
+    /// Zeroes the stale part of a file, unless the journal has taken the file meanwhile.
+    pub async fn erase(&self, slot: usize) -> Result<()> {
+        let place = self.free.borrow().iter().position(|free| *free == slot);
+        let Some(place) = place else { return Ok(()) };
+        self.free.borrow_mut().remove(place);
+        self.open_erased(slot).await?;
+        self.free.borrow_mut().push(slot);
+        Ok(())
+    }
+
+    async fn open(&self, slot: usize) -> Result<File> {
+        Ok(File::open(&path(&self.volume.path, self.shard, slot), Access::Direct).await?)
+    }
+
+    async fn open_erased(&self, slot: usize) -> Result<File> {
+        let file = self.open(slot).await?;
+        let stale = self.residue.borrow().stale(slot);
+        if let Some(stale) = stale {
+            self.volume.patiently(async || self.write_zeros(&file, stale.clone()).await).await?;
+            self.residue.borrow_mut().on_erased(slot);
+        }
+        Ok(file)
     }
 
     pub fn has_free(&self) -> bool {
@@ -123,9 +201,14 @@ impl Stock {
         let Some(slot) = free else {
             let slot = self.new_slot();
             let file = self.volume.patiently(async || self.create(slot).await).await?;
+            self.list(slot, Some(0)).await?;
             return Ok(Taken { slot, file, pre_written: false });
         };
-        let file = File::open(&path(&self.volume.path, self.shard, slot), Access::Direct).await?;
+        // A busy journal takes each file as soon as it is free, and frames never reach its end.
+        let file = match self.is_erasure_due.get() {
+            true => self.open_erased(slot).await?,
+            false => self.open(slot).await?,
+        };
         Ok(Taken { slot, file, pre_written: true })
     }
 
@@ -137,7 +220,13 @@ impl Stock {
         }
         let stock = self.clone();
         io::spawn(async move {
-            match file::remove(&path(&stock.volume.path, stock.shard, slot)).await {
+            let removed: Result<()> = async {
+                stock.list(slot, None).await?;
+                Ok(file::remove(&path(&stock.volume.path, stock.shard, slot)).await?)
+            }
+            .await;
+            stock.residue.borrow_mut().on_removed(slot);
+            match removed {
                 Ok(()) => drop(stock.existing.borrow_mut().remove(&slot)),
                 Err(error) => tracing::warn!("{error}"),
             }
@@ -176,12 +265,16 @@ impl Stock {
     }
 
     async fn pre_write(&self, slot: usize) -> Result<()> {
-        let file = self.create(slot).await?;
+        self.write_zeros(&self.create(slot).await?, 0..self.shape.file_bytes).await?;
+        self.list(slot, Some(self.shape.file_bytes)).await
+    }
+
+    async fn write_zeros(&self, file: &File, range: Range<u64>) -> Result<()> {
         let mut zeros = Buffer::new(PRE_WRITE);
         zeros.spare().fill(0);
         zeros.advance(PRE_WRITE);
-        for position in (0..self.shape.file_bytes).step_by(PRE_WRITE) {
-            let len = PRE_WRITE.min((self.shape.file_bytes - position) as usize);
+        for position in range.clone().step_by(PRE_WRITE) {
+            let len = PRE_WRITE.min((range.end - position) as usize);
             file.write(position, vec![zeros.slice(0..len)]).await?;
             self.metrics.journal_written_bytes.add(len);
         }

@@ -9,13 +9,15 @@
 
 mod files;
 mod frame;
+pub mod listing;
 mod replay;
+mod residue;
 mod writer;
 
-pub use files::{Shape, parse_name, prepare_directory};
+pub use files::{Kept, Shape, parse_name, prepare_directory, remove_files};
 pub use frame::{Frame, Generation, RunId};
 pub use replay::{Gap, Replay, RuntimeSource, Source, all_frames};
-pub use writer::Journal;
+pub use writer::{Eraser, Journal};
 
 /// The journals' directory within a data directory.
 pub const DIRECTORY: &str = "journal";

@@ -6,6 +6,7 @@
 //! | a bad frame with nothing of this run after it | a torn tail, never acknowledged |
 //! | a bad frame with a later frame after it | damage |
 //! | a needed generation that no file holds | damage |
+//! | a listed file that is missing or short | damage |
 //!
 //! Damage is handed to the caller in its place among the frames. Start-up stops there, and a repair
 //! goes on.
@@ -15,9 +16,11 @@ use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 
 use super::frame::{self, FULL_FRAME, Generation, HEADER_LEN, Header, RunId};
-use super::{DIRECTORY, files};
+use super::{DIRECTORY, files, listing};
 use crate::io::{Access, BLOCK, File, Slice, file};
 use crate::types::{Error, Result, ShardId};
+
+const EARLIER: &str = "an earlier journal file is missing or damaged";
 
 /// How journal files are read.
 pub trait Source {
@@ -28,6 +31,8 @@ pub trait Source {
 
     /// The start of a file, up to `limit`, which is a multiple of a block.
     async fn read(&self, path: &Path, limit: usize) -> Result<Self::Bytes>;
+
+    async fn size(&self, path: &Path) -> Result<u64>;
 
     /// Makes a file durable, if the reader is going to act on what it holds.
     async fn sync(&self, path: &Path) -> Result<()>;
@@ -49,6 +54,10 @@ impl Source for RuntimeSource {
         Ok(file.read(0, size.min(limit)).await?)
     }
 
+    async fn size(&self, path: &Path) -> Result<u64> {
+        Ok(File::open(path, Access::Direct).await?.size().await?)
+    }
+
     async fn sync(&self, path: &Path) -> Result<()> {
         Ok(File::open(path, Access::Direct).await?.sync().await?)
     }
@@ -66,7 +75,7 @@ pub struct Gap<'a> {
 /// A file that is needed, or a run of them that cannot be found.
 enum Live {
     File { path: PathBuf, generation: Generation, end: u64 },
-    Missing { before: PathBuf },
+    Missing { path: PathBuf, detail: &'static str },
 }
 
 /// One shard's live files, oldest first.
@@ -77,19 +86,29 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// The journal of every shard that wrote to `drive` in `run`.
-    pub async fn find(source: &impl Source, drive: &Path, run: RunId) -> Result<Vec<Replay>> {
+    /// The journal of every shard that wrote to `drive` in `run`. That many `shards` have listed
+    /// their files.
+    pub async fn find(
+        source: &impl Source,
+        drive: &Path,
+        run: RunId,
+        shards: usize,
+    ) -> Result<Vec<Replay>> {
         let directory = drive.join(DIRECTORY);
         let missing = || Error::damaged(&directory, "it is missing after a crash");
-        let mut paths: BTreeMap<ShardId, Vec<PathBuf>> = BTreeMap::new();
-        for name in source.list(&directory).await?.ok_or_else(missing)? {
-            if let Some((shard, slot)) = files::parse_name(&name) {
-                paths.entry(shard).or_default().push(files::path(drive, shard, slot));
-            }
+        let names = source.list(&directory).await?.ok_or_else(missing)?;
+        let mut paths: BTreeMap<_, _> = (0..shards).map(|it| (ShardId(it), Vec::new())).collect();
+        for (shard, slot) in names.iter().filter_map(|name| files::parse_name(name)) {
+            paths.entry(shard).or_default().push(files::path(drive, shard, slot));
         }
         let mut replays = Vec::new();
         for (shard, paths) in paths {
-            replays.push(Replay { shard, run, files: live_files(source, paths, run).await? });
+            let mut files = live_files(source, paths, run).await?;
+            if shard.0 < shards {
+                let loss = listing::find_loss(source, drive, shard, &names).await?;
+                files.extend(loss.map(|(path, detail)| Live::Missing { path, detail }));
+            }
+            replays.push(Replay { shard, run, files });
         }
         Ok(replays)
     }
@@ -103,10 +122,9 @@ impl Replay {
         for live in &self.files {
             let (path, generation, end) = match live {
                 Live::File { path, generation, end } => (path, *generation, *end as usize),
-                Live::Missing { before } => {
-                    let error =
-                        Error::damaged(before, "an earlier journal file is missing or damaged");
-                    visit(before, Err(Gap { error, len: None, remains: None })).await?;
+                Live::Missing { path, detail } => {
+                    let error = Error::damaged(path, detail);
+                    visit(path, Err(Gap { error, len: None, remains: None })).await?;
                     continue;
                 }
             };
@@ -152,12 +170,12 @@ async fn live_files(source: &impl Source, paths: Vec<PathBuf>, run: RunId) -> Re
     while later.generation > oldest_needed.unwrap_or(Generation(1)) {
         let needed = |(generation, _): &(Generation, _)| Some(*generation) >= oldest_needed;
         let Some((generation, (path, header))) = started.pop_last().filter(needed) else {
-            live.push(Live::Missing { before });
+            live.push(Live::Missing { path: before, detail: EARLIER });
             break;
         };
         let mut end = later.previous_end;
         if generation.0 + 1 < later.generation.0 {
-            live.push(Live::Missing { before });
+            live.push(Live::Missing { path: before, detail: EARLIER });
             (_, end) = scan(source, &path, run, generation).await?;
         }
         // The newest file has only a torn frame, so the one before it says what is needed.

@@ -1,10 +1,11 @@
 //! Writing frames, one at a time, and moving on through the files.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::files::{Shape, Stock, Taken};
+use super::files::{Kept, Shape, Stock, Taken};
 use super::frame::{Frame, Generation, Header, RunId};
 use crate::io::{self, BLOCK};
 use crate::metrics::Metrics;
@@ -29,19 +30,66 @@ pub struct Journal {
     generation: Generation,
     position: u64,
     previous_end: u64,
+    current_file: Rc<CurrentFile>,
+}
+
+/// What an [`Eraser`] knows of the file that is being written.
+#[derive(Default)]
+struct CurrentFile {
+    slot: Cell<Option<usize>>,
+    must_be_left: Cell<bool>,
+}
+
+/// Rids a journal's files of what they hold at some moment.
+pub struct Eraser {
+    stock: Rc<Stock>,
+    current: Rc<CurrentFile>,
+}
+
+impl Eraser {
+    /// That moment is now.
+    pub fn mark(&self) {
+        self.stock.residue.borrow_mut().mark();
+    }
+
+    /// While this says yes, the journal erases each file that it takes.
+    pub fn keep_erasing(&self) -> bool {
+        self.stock.is_erasure_due.set(self.stock.residue.borrow().has_stale());
+        self.stock.is_erasure_due.get()
+    }
+
+    /// Whether the next frame will go to another file, as the current one is to be erased.
+    pub fn leave_stale_file(&self) -> bool {
+        let stale =
+            self.current.slot.get().and_then(|slot| self.stock.residue.borrow().stale(slot));
+        // The next file would be as stale, unless those that are free are erased first.
+        self.current.must_be_left.set(stale.is_some() && self.erasable().is_empty());
+        self.current.must_be_left.get()
+    }
+
+    pub fn erasable(&self) -> Vec<usize> {
+        self.stock.erasable()
+    }
+
+    pub async fn erase(&self, slots: Vec<usize>) -> Result<()> {
+        for slot in slots {
+            self.stock.erase(slot).await?;
+        }
+        Ok(())
+    }
 }
 
 impl Journal {
-    /// `slots` are the shard's files that [`prepare_directory`](super::prepare_directory) kept.
+    /// `kept` comes from [`prepare_directory`](super::prepare_directory).
     pub fn new(
         volume: Arc<Volume>,
         shard: ShardId,
         run: RunId,
         shape: Shape,
-        slots: Vec<usize>,
+        kept: Kept,
         metrics: Arc<Metrics>,
     ) -> Journal {
-        let stock = Stock::new(volume, shard, shape, slots, metrics.clone());
+        let stock = Stock::new(volume, shard, shape, kept, metrics.clone());
         stock.replenish();
         Journal {
             run,
@@ -53,14 +101,21 @@ impl Journal {
             generation: Generation(0),
             position: 0,
             previous_end: 0,
+            current_file: Rc::default(),
         }
+    }
+
+    pub fn eraser(&self) -> Eraser {
+        Eraser { stock: self.stock.clone(), current: self.current_file.clone() }
     }
 
     /// An empty frame for the next write.
     pub async fn begin(&mut self) -> Result<Frame> {
         let growing = self.current.as_ref().is_none_or(|current| !current.pre_written);
-        if self.current.is_none() || self.room() < BLOCK || (growing && self.should_stop_growing())
-        {
+        // Replay finds a generation by its frames, so each has one.
+        let is_done =
+            self.room() < BLOCK || (self.current_file.must_be_left.get() && self.position > 0);
+        if self.current.is_none() || is_done || (growing && self.should_stop_growing()) {
             self.next_file().await?;
         }
         Ok(Frame::new(self.generation, self.room()))
@@ -86,7 +141,7 @@ impl Journal {
         assert!(oldest_needed >= kept, "a file that has been recycled is never needed again");
         let slices = frame.seal(Header { run, generation, position, previous_end, oldest_needed });
         let len: usize = slices.iter().map(|slice| slice.len()).sum();
-        let file = &self.current.as_ref().expect("`begin` opened a file").file;
+        let Taken { file, slot, .. } = self.current.as_ref().expect("`begin` opened a file");
         // The drive starts on the frame while this thread answers for the previous one.
         let start = async {
             io::submit_now();
@@ -95,6 +150,7 @@ impl Journal {
         let write = async || Ok(file.write_durably(position, slices.clone()).await?);
         futures_lite::future::or(self.stock.volume.patiently(write), start).await?;
         self.position += len as u64;
+        self.stock.residue.borrow_mut().on_written(*slot, position..self.position);
         self.metrics.journal_writes.add(1);
         self.metrics.journal_written_bytes.add(len);
 
@@ -129,7 +185,9 @@ impl Journal {
             let whole = pre_written || self.position >= self.shape.file_bytes;
             self.finished.push_back(Finished { generation: self.generation, slot, whole });
         }
-        self.current = Some(self.stock.take().await?);
+        let taken = self.current.insert(self.stock.take().await?);
+        self.current_file.slot.set(Some(taken.slot));
+        self.current_file.must_be_left.set(false);
         self.generation.0 += 1;
         self.previous_end = std::mem::take(&mut self.position);
         Ok(())

@@ -1,21 +1,11 @@
 //! Whether a batch may be appended, and at which offsets.
-//!
-//! A producer has several batches in flight, and one that is unknown here may start at any
-//! sequence. So after a refusal, its next batch must not be stored in front of the refused one.
-
-use std::time::{Duration, Instant};
 
 use super::append::Appended;
 use super::partition::{Inner, Partition};
 use super::replica::{Origin, Role};
 use crate::io;
-use crate::record::{Batch, BatchHeader, Serial};
-use crate::types::{Error, LeaderEpoch, ProducerId, Refusal, Result};
-
-/// By then a producer has heard of every batch that was refused before.
-const GRACE: Duration = Duration::from_secs(1);
-/// The unknown producers whose refused batch a partition remembers.
-const MAX_REFUSED: usize = 256;
+use crate::record::{Batch, BatchHeader, Sequenced};
+use crate::types::{Error, LeaderEpoch, Refusal, Result};
 
 pub(super) enum Placed {
     /// With its offsets.
@@ -24,25 +14,8 @@ pub(super) enum Placed {
     Repeat(Appended),
 }
 
-#[derive(Clone, Default)]
-pub(super) struct Refusals {
-    /// In a cluster: when the partition took its role, or last had to refuse every producer.
-    since: Option<Instant>,
-    /// Each unknown producer's id and epoch, with the first sequence that was refused.
-    first: Vec<((ProducerId, i16), i32)>,
-}
-
-impl Refusals {
-    /// The earlier ones are forgotten: another leader may have stored those batches.
-    pub fn in_new_role() -> Refusals {
-        Refusals { since: Some(io::now()), first: Vec::new() }
-    }
-
-    /// Whether batches may just have been refused without a note, such as when this node did not
-    /// know the topic yet.
-    fn are_recent(&self) -> bool {
-        self.since.is_some_and(|since| io::now() - since < GRACE)
-    }
+fn sequenced(header: &BatchHeader) -> Option<Sequenced> {
+    header.producer().filter(|_| !header.is_control())
 }
 
 impl Inner {
@@ -72,20 +45,18 @@ impl Inner {
         copies.in_sync >= self.config.min_in_sync.min(copies.replicas)
     }
 
-    /// The id, epoch and first sequence of a batch whose producer has stored nothing here.
-    fn newcomer(&self, header: &BatchHeader) -> Option<((ProducerId, i16), i32)> {
-        let batch = header.producer().filter(|_| !header.is_control())?;
-        (!self.state.producers.knows(batch.id)).then_some(((batch.id, batch.epoch), batch.first))
+    pub(super) fn note_refused(&mut self, header: &BatchHeader, error: Error) -> Error {
+        if let Some(batch) = sequenced(header) {
+            self.replica.refusals.note(batch.producer(), batch.first, &error);
+        }
+        error
     }
 
-    pub(super) fn note_refused(&mut self, header: &BatchHeader) {
-        let Some((who, sequence)) = self.newcomer(header) else { return };
-        let refused = &mut self.replica.refusals.first;
-        if let Some((_, first)) = refused.iter_mut().find(|(known, _)| *known == who) {
-            *first = sequence.min(*first);
-        } else {
-            refused.drain(..usize::from(refused.len() == MAX_REFUSED));
-            refused.push((who, sequence));
+    pub(super) fn note_stored(&mut self, header: &BatchHeader) {
+        if !self.replica.refusals.is_empty()
+            && let Some(batch) = sequenced(header)
+        {
+            self.replica.refusals.on_stored(batch.producer(), batch.last);
         }
     }
 }
@@ -97,54 +68,60 @@ impl Partition {
         origin: Origin,
         mut batch: Batch,
     ) -> Result<Placed> {
+        if let Origin::Leader(_) = origin {
+            let batch = Partition::continuing(inner, batch, inner.admit(origin)?)?;
+            return self.pay_to_fit(inner, &batch).map(|()| Placed::New(batch));
+        }
         let header = &batch.header;
-        let epoch = inner.admit(origin).inspect_err(|_| {
-            inner.replica.refusals.since = inner.replica.refusals.since.map(|_| io::now());
-            inner.note_refused(header);
-        })?;
-        let Origin::Producer { transaction, .. } = origin else {
-            let batch = Partition::continuing(inner, batch, epoch)?;
-            return self.pay_to_fit(inner, &batch.header).map(|()| Placed::New(batch));
-        };
-        let accepted = self.accept(inner, header, transaction);
-        if let Some(original) = accepted.inspect_err(|_| inner.note_refused(header))? {
+        let epoch = inner.admit(origin).map_err(|error| inner.note_refused(header, error))?;
+        let accepted = self.judge(inner, origin, header).and_then(|original| match original {
+            None => self.pay_to_fit(inner, &batch).map(|()| None),
+            original => Ok(original),
+        });
+        if let Some(original) = accepted.map_err(|error| inner.note_refused(header, error))? {
             return Ok(Placed::Repeat(original));
         }
         batch.header.assign(inner.state.next, epoch);
         Ok(Placed::New(batch))
     }
 
-    /// Checks a producer's batch, and pays for it unless it is a repeat.
-    fn accept(
+    /// Where an earlier copy of the batch is, if this replica may say so.
+    pub(super) fn original_of(
         &self,
-        inner: &mut Inner,
+        inner: &Inner,
+        origin: Origin,
         header: &BatchHeader,
-        transaction: Option<Serial>,
+    ) -> Option<Appended> {
+        let is_leading = inner.retired.is_none() && !inner.arriving && inner.admit(origin).is_ok();
+        is_leading.then(|| self.judge(inner, origin, header).ok())??
+    }
+
+    /// Refuses a producer's batch that is out of turn. For a retry, returns where the original is.
+    fn judge(
+        &self,
+        inner: &Inner,
+        origin: Origin,
+        header: &BatchHeader,
     ) -> Result<Option<Appended>> {
-        let is_recent = inner.replica.refusals.are_recent();
-        let may_skip = is_recent || !inner.replica.refusals.first.is_empty();
-        let newcomer = may_skip.then(|| inner.newcomer(header)).flatten();
-        if is_recent && newcomer.is_some_and(|(_, sequence)| sequence > 0) {
-            return Err(Error::not_leader());
-        }
-        let horizon = self.store().producer_horizon(io::wall_time());
-        match inner.check_producer(header, transaction, horizon) {
-            // Told of a gap, librdkafka takes a new epoch, and then stores again what it was unsure
-            // of in any partition. This error it retries.
-            Err(Error::OutOfOrderSequence { found, expected }) if found > expected && is_recent => {
+        let Origin::Producer { transaction, after_refusal, .. } = origin else { return Ok(None) };
+        let expired = self.store().producer_horizon(io::wall_time());
+        let checked = inner.check_producer(header, transaction, expired);
+        let refusals = &inner.replica.refusals;
+        let Some(batch) = sequenced(header).filter(|_| after_refusal || !refusals.is_empty())
+        else {
+            return checked;
+        };
+        // One that is unknown here may start at any sequence.
+        let is_known =
+            inner.state.producers.get(batch.id).is_some_and(|it| it.last_write >= expired);
+        let expected = match checked {
+            Err(Error::OutOfOrderSequence { expected, .. }) => Some(expected),
+            Ok(None) if !is_known && after_refusal && batch.first > 0 => {
                 return Err(Error::not_leader());
             }
-            Ok(None) => {}
-            settled => return settled,
-        }
-        if let Some((who, found)) = newcomer
-            && let Some(&(_, expected)) = inner.replica.refusals.first.iter().find(|it| it.0 == who)
-            && found > expected
-        {
-            return Err(Error::OutOfOrderSequence { found, expected });
-        }
-        self.pay_to_fit(inner, header)?;
-        newcomer.inspect(|(who, _)| inner.replica.refusals.first.retain(|it| it.0 != *who));
-        Ok(None)
+            Ok(None) if !is_known => None,
+            _ => return checked,
+        };
+        refusals.check(batch.producer(), batch.first, expected).map_or(checked, Err)
     }
 }

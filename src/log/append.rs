@@ -14,7 +14,7 @@ use super::replica::Origin;
 use super::state::Segment;
 use crate::io;
 use crate::record::Batch;
-use crate::types::{Offset, Refusal, Result};
+use crate::types::{Error, Offset, Refusal, Result};
 
 /// Where an append's records are.
 ///
@@ -56,10 +56,26 @@ pub(super) struct Waiter {
     pub ack: Ack,
 }
 
+impl Inner {
+    /// Acknowledges a batch that is stored already, once its original is committed.
+    fn answer_repeat(&mut self, origin: Origin, appended: Appended, ack: Ack) {
+        match appended.next <= self.replica.watermark {
+            true => ack(Ok(appended)),
+            false => {
+                self.waiters.push_back(Waiter { origin, until: self.state.next, appended, ack })
+            }
+        }
+    }
+}
+
 impl Partition {
     /// Appends a valid batch. Batches take their offsets in the order of the calls.
     pub fn append(self: &Rc<Self>, batch: Batch, ack: Ack) {
-        self.append_from(Origin::Producer { all: true, transaction: None }, batch, ack)
+        self.append_from(
+            Origin::Producer { all: true, transaction: None, after_refusal: false },
+            batch,
+            ack,
+        )
     }
 
     pub fn append_from(self: &Rc<Self>, origin: Origin, batch: Batch, ack: Ack) {
@@ -69,18 +85,30 @@ impl Partition {
     /// Returns whether the append has been dealt with, and does not wait in the queue.
     pub(super) fn submit(self: &Rc<Self>, append: Append) -> bool {
         let mut inner = self.inner.borrow_mut();
-        if let Err(full) = self.check_room(&append.batch.header) {
-            inner.note_refused(&append.batch.header);
-            (append.ack)(Err(full));
+        let is_judged = inner.unloaded_producer(&append).is_none();
+        let clear = inner.queue.is_empty() && !inner.exclusive && is_judged;
+        // The queue may be waiting for room. Only a producer that must be loaded waits with it.
+        if is_judged && let Err(full) = self.check_room(&inner, &append.batch) {
+            self.refuse_for_room(&mut inner, append, full);
             return true;
         }
-        let clear = inner.queue.is_empty() && !inner.exclusive && inner.tail.is_some();
+        let clear = clear && inner.tail.is_some();
         let at_once = clear && !inner.must_roll_for(&append.batch) && self.lane.admits_newcomers();
         match at_once {
             true => self.stage(&mut inner, append),
             false => self.enqueue(&mut inner, Operation::Append(append)),
         }
         at_once
+    }
+
+    /// A retry of a batch that is stored needs no room.
+    pub(super) fn refuse_for_room(&self, inner: &mut Inner, append: Append, full: Error) {
+        let Append { origin, batch, ack, .. } = append;
+        let can_wait = |it: &Appended| it.next <= inner.replica.watermark || !inner.replica.cutting;
+        match self.original_of(inner, origin, &batch.header).filter(can_wait) {
+            Some(original) => inner.answer_repeat(origin, original, ack),
+            None => ack(Err(inner.note_refused(&batch.header, full))),
+        }
     }
 
     pub(super) fn stage(self: &Rc<Self>, inner: &mut Inner, append: Append) {
@@ -90,12 +118,7 @@ impl Partition {
         }
         let batch = match self.place(inner, origin, batch) {
             Ok(Placed::New(batch)) => batch,
-            Ok(Placed::Repeat(original)) if original.next <= inner.replica.watermark => {
-                return ack(Ok(original));
-            }
-            Ok(Placed::Repeat(appended)) => {
-                return inner.waiters.push_back(Waiter { origin, until: first, appended, ack });
-            }
+            Ok(Placed::Repeat(original)) => return inner.answer_repeat(origin, original, ack),
             Err(error) => return ack(Err(error)),
         };
         self.push(inner, &batch);
@@ -116,8 +139,16 @@ impl Partition {
     pub(super) fn push(&self, inner: &mut Inner, batch: &Batch) {
         let Segment { end, max_timestamp, .. } = inner.state.active;
         inner.recent_index.extend(index::entry_for(&batch.header, end, max_timestamp));
+        let producers = inner.state.producers.count();
         inner.state.apply(&batch.header, io::wall_time());
+        if inner.state.producers.count() > producers {
+            self.store().on_producer_added();
+        }
+        inner.note_stored(&batch.header);
         inner.last_append = io::now();
+        if batch.header.record_count() == 0 {
+            inner.gaps_end = inner.gaps_end.max(inner.state.next);
+        }
         if let Some(feed) = &mut inner.feed {
             feed.push(batch, inner.durable.next);
         }

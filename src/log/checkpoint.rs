@@ -49,6 +49,8 @@ pub(super) struct Schedule {
     /// How far the current file is written.
     position: u64,
     oldest_needed: Generation,
+    /// The files before this one are wanted back, to be erased.
+    wanted_back: Generation,
 }
 
 impl Schedule {
@@ -64,6 +66,7 @@ impl Schedule {
             current: Generation(0),
             position: 0,
             oldest_needed: Generation(0),
+            wanted_back: Generation(0),
         }
     }
 
@@ -72,6 +75,11 @@ impl Schedule {
         (self.current, self.position) = (current, position);
         self.oldest_needed = self.pins.values().next().map_or(current, |pin| pin.generation);
         self.oldest_needed
+    }
+
+    /// Makes the checkpoints due that free every file but the current one.
+    pub fn give_up_earlier_files(&mut self) {
+        self.wanted_back = self.current;
     }
 
     /// The files that it takes to make progress: the states alone must never fill the journal.
@@ -111,7 +119,9 @@ impl Schedule {
             let maintenance = if spent { Maintenance::Rest } else { Maintenance::Checkpoint };
             return Some((partition.clone(), maintenance));
         }
-        let due = |pin: &&Pin| self.current.0 - pin.generation.0 >= self.due_age();
+        let due = |pin: &&Pin| {
+            self.current.0 - pin.generation.0 >= self.due_age() || pin.generation < self.wanted_back
+        };
         if let Some(partition) = self.pins.values().take_while(due).map(|p| &p.partition).find(free)
         {
             return Some((partition.clone(), Maintenance::Checkpoint));
@@ -180,6 +190,9 @@ impl Lane {
         let at_a_time = match behind || dirty > limit / 8 * 7 {
             true => URGENT,
             false if pressed => GENTLE,
+            false if schedule.oldest_needed < schedule.wanted_back => {
+                GENTLE.max(schedule.unhurried())
+            }
             false => schedule.unhurried(),
         };
         while schedule.running < at_a_time

@@ -32,6 +32,9 @@ impl Partition {
             inner.state.producers.expire(expired, &inner.state.transactions);
             let mut encoded = Vec::new();
             inner.state.encode(&mut encoded);
+            if !inner.state.cold_producers.is_empty() {
+                inner.state.cold_producers.encode(&mut encoded);
+            }
             inner.staged.push_back(Staged::State(encoded));
             self.offer(inner);
             inner.state.version

@@ -19,6 +19,7 @@ use super::draft::{Draft, Drafting, STEP, draft_path};
 use super::index::IndexEntry;
 use super::partition::Partition;
 use super::policy::{Compacted, Pass};
+use super::producers::Known;
 use super::queue::Operation;
 use super::replica::Marks;
 use super::scan::Scan;
@@ -29,7 +30,7 @@ use super::store::Hasher;
 use super::swap::Swap;
 use crate::io::{self, file};
 use crate::record::{Batch, BatchError, Keyed};
-use crate::types::{Error, Offset, Result, Timestamp};
+use crate::types::{Error, Offset, ProducerId, Result, TopicConfig};
 
 /// While the core takes appends, compaction rests this many times as long as it works.
 const DEFERENCE: u32 = 4;
@@ -60,6 +61,8 @@ struct Cleaner<'a> {
     /// The bases of the segments that the pass leaves alone.
     damaged: BTreeSet<Offset>,
     sieve: Sieve,
+    /// The producer that was looked up last.
+    producer: Option<(ProducerId, Option<Known>)>,
 }
 
 impl Partition {
@@ -69,7 +72,11 @@ impl Partition {
         let (pass, shape) = {
             let inner = self.inner.borrow();
             let marks = Marks { committed: self.stable_end(), ..self.marks().0 };
-            (inner.state.due_pass(&inner.config, marks, io::wall_time()), inner.shape)
+            let mut config = TopicConfig::clone(&inner.config);
+            if config.table && self.lane.volume.check_room(false).is_err() {
+                config.min_dirty_ratio = 0.0;
+            }
+            (inner.state.due_pass(&config, marks, io::wall_time()), inner.shape)
         };
         let Some(pass) = pass.filter(|_| self.is_in_service()) else { return Ok(false) };
         let mut cleaner = Cleaner {
@@ -80,6 +87,7 @@ impl Partition {
             appended_bytes: 0,
             damaged: BTreeSet::new(),
             sieve: Sieve::default(),
+            producer: None,
         };
         match cleaner.run(pass).await {
             Err(_) if cleaner.check().is_err() => Ok(false),
@@ -271,9 +279,15 @@ impl Cleaner<'_> {
         }
         // A new replica learns its producers' sequences from their latest batches. An empty one
         // opens no transaction there, as its marker will go.
-        let known = partition.inner.borrow().state.producers.check(&header, Timestamp::NONE);
+        let Some(sent) = header.producer().filter(|_| partition.store().limits.replicated) else {
+            return Ok(None);
+        };
+        if self.producer.as_ref().is_none_or(|(id, _)| *id != sent.id) {
+            self.producer = Some((sent.id, partition.find_producer(sent.id).await?));
+        }
+        let known = self.producer.as_ref().and_then(|(_, known)| known.as_ref());
         kept.header.set_transactional(false, false, &kept.body);
-        Ok((partition.store().limits.replicated && matches!(known, Ok(Some(_)))).then_some(kept))
+        Ok(known.is_some_and(|known| matches!(known.check(sent), Ok(Some(_)))).then_some(kept))
     }
 
     /// The batch at `next`, or at first the one that holds `from` if the segment

@@ -11,7 +11,7 @@ use super::read::Reach;
 use super::replica::Origin;
 use super::scan::Scan;
 use crate::record::{Batch, HEADER_LEN, StoredRecord};
-use crate::types::{Offset, Result};
+use crate::types::{LeaderEpoch, Offset, Result};
 
 /// Past this, the batches that can be read from the log are dropped.
 const MAX_FED_BYTES: usize = 512 << 10;
@@ -47,6 +47,24 @@ impl Inner {
 }
 
 impl Partition {
+    /// The offset before which retention and compaction would now remove tombstones.
+    pub fn wanted_removal(&self) -> Offset {
+        let (inner, now) = (self.inner.borrow(), crate::io::wall_time());
+        let swept =
+            inner.state.compacted.tombstone_horizon(&inner.config, inner.replica.settled, now);
+        swept.max(inner.expired_until(now).unwrap_or_default())
+    }
+
+    /// Lets them remove those before `end`, for as long as it leads in `epoch`.
+    pub fn release_tombstones(&self, epoch: LeaderEpoch, end: Offset) {
+        if self.leader_epoch() == Some(epoch) {
+            let inner = &mut *self.inner.borrow_mut();
+            if std::mem::replace(&mut inner.replica.released, end) != end {
+                inner.announce();
+            }
+        }
+    }
+
     pub fn set_feeding(&self, feeds: bool) {
         self.inner.borrow_mut().feed = feeds.then(Feed::default);
     }
@@ -78,6 +96,7 @@ impl Partition {
             let mut scan = Scan::new(self, offset);
             let from = self.look_up(scan.key, |entry| entry.offset <= offset).await.position;
             let to = self.entry_after(scan.key, offset).map_or(scan.end.position, |it| it.position);
+            let _memory = self.store().lookup_memory(to - from).await;
             // Any trouble is met again, and looked into.
             let _ = scan.cover(from, HEADER_LEN, (to - from).min(LONGEST_GUESS)).await;
             let (at, batch) = self.batch_holding(&mut scan, offset).await?;
@@ -89,7 +108,7 @@ impl Partition {
     /// Appends a batch, if `at` is then the end of the log or is `None`. Returns whether it has
     /// been dealt with at once, and has not had to wait its turn.
     pub fn append_at(self: &Rc<Self>, at: Option<Offset>, batch: Batch, ack: Ack) -> bool {
-        let origin = Origin::Producer { all: true, transaction: None };
+        let origin = Origin::Producer { all: true, transaction: None, after_refusal: false };
         self.submit(Append { origin, at, batch, ack })
     }
 }

@@ -20,6 +20,8 @@ pub struct Fetched {
     pub stable: Offset,
     /// For a reader of committed records, the transactions among these that it must skip.
     pub aborted: Vec<Span>,
+    /// Whether any of the batches is empty.
+    pub has_gaps: bool,
 }
 
 impl Fetched {

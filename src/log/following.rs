@@ -222,6 +222,7 @@ impl Partition {
                 let inner = &mut *self.inner.borrow_mut();
                 self.forget_layout(inner);
                 inner.state.restart_at(offset);
+                inner.loaded_producers.clear();
                 inner.recent_index.clear();
                 inner.flusher = super::flush::Flusher::at(inner.end());
                 inner.reset_marks();
@@ -230,6 +231,7 @@ impl Partition {
             }
             self.save_state().await?;
             self.collect_garbage().await?;
+            self.remove_unlisted_producers().await?;
             // The next segment may have the name of one that was garbage.
             self.save_state().await
         };

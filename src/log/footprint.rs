@@ -3,7 +3,7 @@
 use super::block_end;
 use super::partition::{Inner, Partition};
 use crate::io::BLOCK;
-use crate::record::BatchHeader;
+use crate::record::Batch;
 use crate::types::{FilePosition, Result};
 
 /// A long segment pays a thirty-second of its size ahead, so that cores seldom meet at the counter.
@@ -15,23 +15,32 @@ fn cost(end: FilePosition) -> u64 {
 }
 
 impl Partition {
-    /// Whether it is stored when producers have been stopped. Readers wait for a marker.
-    fn is_essential(&self, header: &BatchHeader) -> bool {
-        self.essential || header.is_control()
+    /// Whether it is stored when producers have been stopped. Readers wait for a marker, and
+    /// deleting a table's keys is the way to make room.
+    fn is_essential(&self, inner: &Inner, batch: &Batch) -> bool {
+        let only_deletes = || {
+            let mut has_value = false;
+            batch.each_key(|record| has_value |= record.value.is_some()).is_ok() && !has_value
+        };
+        self.essential || batch.header.is_control() || (inner.config.table && only_deletes())
     }
 
     /// Refuses a batch at once while the drive has no room.
-    pub(super) fn check_room(&self, header: &BatchHeader) -> Result<()> {
-        self.lane.volume.check_room(self.is_essential(header))
+    pub(super) fn check_room(&self, inner: &Inner, batch: &Batch) -> Result<()> {
+        let volume = &self.lane.volume;
+        volume.check_room(false).or_else(|_| volume.check_room(self.is_essential(inner, batch)))
     }
 
-    pub(super) fn pay_to_fit(&self, inner: &mut Inner, header: &BatchHeader) -> Result<()> {
-        let end = inner.end() + header.size();
+    pub(super) fn pay_to_fit(&self, inner: &mut Inner, batch: &Batch) -> Result<()> {
+        let end = inner.end() + batch.header.size();
         if end <= inner.flusher.paid {
             return Ok(());
         }
         let end = FilePosition(end.0 + (end.0 / 32).min(MOST_AHEAD));
-        self.pay_as(inner, end, self.is_essential(header))
+        match self.pay_as(inner, end, false) {
+            Err(_) if self.is_essential(inner, batch) => self.pay_as(inner, end, true),
+            paid => paid,
+        }
     }
 
     /// Pays for the active segment up to `end`.

@@ -7,7 +7,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use slab::Slab;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -42,6 +42,8 @@ pub struct Lane {
     /// When each write in flight began.
     began: RefCell<Slab<Instant>>,
     work: Signal,
+    /// The frames that are durable.
+    frames: Cell<u64>,
     failure: OnceCell<Error>,
 }
 
@@ -69,8 +71,11 @@ impl Lane {
             unsealed: Cell::new(false),
             began: RefCell::default(),
             work: Signal::default(),
+            frames: Cell::new(0),
         });
         if let Some(journal) = journal {
+            let deletions = lane.volume.watch_deletions(lane.store.limits.delete_delay);
+            io::spawn(lane.clone().erase_forever(journal.eraser(), deletions));
             io::spawn(lane.clone().commit_forever(journal));
             io::spawn(lane.clone().sweep());
         }
@@ -105,6 +110,7 @@ impl Lane {
                 self.sharing.on_commit_began();
                 journal.write(frame, oldest_needed).await?;
                 self.check()?;
+                self.frames.set(self.frames.get() + 1);
                 self.metrics.journal_write.record(io::now() - began);
                 let durable =
                     included.drain(..).filter_map(|(it, mark)| Some(it.on_journaled(mark?)));
@@ -125,6 +131,17 @@ impl Lane {
     pub(super) fn request_frame(&self) {
         self.frame_requested.set(true);
         self.work.notify();
+    }
+
+    /// Waits until one more frame is durable.
+    pub(super) async fn write_another_frame(&self) -> Result<()> {
+        let before = self.frames.get();
+        self.request_frame();
+        while self.frames.get() == before {
+            io::sleep(Duration::from_millis(5)).await;
+            self.check()?;
+        }
+        Ok(())
     }
 
     /// Puts an empty frame after the last entries, which proves to replay that they were durable.

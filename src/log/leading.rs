@@ -74,8 +74,8 @@ impl Partition {
 
     /// The marks, and the end of the log with what is not durable yet.
     pub fn marks(&self) -> (Marks, Offset) {
-        let Inner { state, replica, .. } = &*self.inner.borrow();
-        let (committed, settled) = (replica.watermark, replica.settled);
+        let inner @ Inner { state, replica, .. } = &*self.inner.borrow();
+        let (committed, settled) = (replica.watermark, inner.settled());
         let (horizon, roll_call) = (state.horizon(), replica.roll_call);
         (
             Marks {

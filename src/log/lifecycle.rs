@@ -5,6 +5,7 @@
 
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::checkpoint::Maintenance;
 use super::flush::Flusher;
@@ -20,6 +21,10 @@ use crate::types::{Error, FilePosition, Offset, Result, Timestamp};
 impl Inner {
     /// Where retention moves the start. A follower's start follows its leader's.
     fn retained_from(&self, now: Timestamp) -> Option<Offset> {
+        self.expired_until(now).filter(|start| *start <= self.removable())
+    }
+
+    pub(super) fn expired_until(&self, now: Timestamp) -> Option<Offset> {
         let leads = matches!(self.replica.role, Role::Leader { .. });
         let start = self.state.retained_from(&self.config, now).filter(|_| leads)?;
         Some(start.min(self.replica.watermark)).filter(|start| *start > self.state.start)
@@ -163,9 +168,12 @@ impl Partition {
         self.request(Operation::Expire).await
     }
 
-    /// On a full drive, an active segment is closed early so that it can be compacted.
+    /// On a full drive, an active segment is closed early so that it can be compacted. A table's
+    /// may hold only a few tombstones, which free much more.
     fn is_due_to_roll(&self, inner: &Inner) -> bool {
-        let is_worth_it = inner.config.compact && inner.end().0 >= 4 * crate::io::BLOCK as u64;
+        let is_quiet = crate::io::now() - inner.last_append >= Duration::from_secs(1);
+        let least = if inner.config.table && is_quiet { 1 } else { 4 * crate::io::BLOCK as u64 };
+        let is_worth_it = inner.config.compact && inner.end().0 >= least;
         inner.state.is_due_to_roll(&inner.config, crate::io::wall_time())
             || (is_worth_it && self.lane.volume.check_room(false).is_err())
     }
@@ -234,6 +242,7 @@ impl Partition {
         }
         inner.recent_index.clear();
         self.lane.let_go(inner);
+        self.lane.volume.on_deleted(inner.config.delete_delay);
     }
 
     /// Refuses all later changes, and waits until compaction has left the files alone.
@@ -284,7 +293,9 @@ impl Partition {
                 let inner = &mut *self.inner.borrow_mut();
                 self.forget_layout(inner);
                 inner.recent_index = index;
-                inner.state.cut(kept, kept_end);
+                for (producer, sequence) in inner.state.cut(kept, kept_end) {
+                    inner.replica.refusals.note(producer, sequence, &Error::not_leader());
+                }
                 inner.state.compacted.cut(end);
                 inner.replica.on_cut(end);
                 self.start_tail(inner, &partial);
@@ -297,7 +308,9 @@ impl Partition {
         self.lane.guard(cut.await)
     }
 
+    /// Follows each durable change that has removed records.
     pub(super) async fn collect_garbage(&self) -> Result<()> {
+        self.lane.volume.on_deleted(self.config().delete_delay);
         let garbage = std::mem::take(&mut self.inner.borrow_mut().state.garbage);
         let _index = self.lock_index().await;
         if !garbage.is_empty() && self.inner.borrow().state.transactions.may_have_pages() {

@@ -1,7 +1,7 @@
 //! One partition: what it holds in memory, and what can be asked of that.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
@@ -17,12 +17,14 @@ use super::queue::Operation;
 use super::read::Cursor;
 use super::replica::Replica;
 use super::state::{LogState, Segment};
-use super::store::{SegmentKey, Store};
+use super::store::{Hasher, Holds, SegmentKey, Store};
 use super::tail::Tail;
 use super::{Isolation, Lane, Watch, Watermark};
 use crate::io::{self, Signal};
 use crate::record::{Batch, BatchHeader};
-use crate::types::{Error, FilePosition, Offset, PartitionId, Result, TopicConfig, is_internal};
+use crate::types::{
+    Error, FilePosition, Offset, PartitionId, ProducerId, Result, TopicConfig, is_internal,
+};
 use crate::volume::Volume;
 
 /// What waits to be journaled, in order.
@@ -64,12 +66,17 @@ pub(super) struct Inner {
     /// Here, which in a cluster is not yet committed.
     pub durable: Mark,
     pub replica: Replica,
+    pub holds: Holds,
+    /// Those whose page has been read, so that `state` has all of them.
+    pub loaded_producers: HashSet<ProducerId, Hasher>,
     /// Set while the partition leads in a cluster.
     pub on_change: Option<Rc<dyn Fn()>>,
     /// What has been put in journal frames.
     pub journaled: Mark,
     /// `None` at rest: every byte is in the segment, and no memory is held.
     pub tail: Option<Tail>,
+    /// The offset after the last empty batch that has been added to the tail.
+    pub gaps_end: Offset,
     pub flusher: Flusher,
     pub staged: VecDeque<Staged>,
     /// Whether the lane will look at `staged` for its next frame.
@@ -188,9 +195,12 @@ impl Partition {
             longest_segment: lane.volume.longest_segment(),
             durable: Mark::of(&state),
             replica,
+            loaded_producers: HashSet::default(),
+            holds: lane.store.holds.clone(),
             on_change: None,
             journaled: Mark::of(&state),
             tail: None,
+            gaps_end: Offset(0),
             flusher: Flusher::at(state.active.end),
             state,
             staged: VecDeque::new(),
@@ -273,6 +283,10 @@ impl Partition {
 
     pub fn rewrites(&self) -> Rewrites {
         self.inner.borrow().state.past.rewrites
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        self.store().limits.replicated
     }
 
     pub fn config(&self) -> Arc<TopicConfig> {

@@ -26,7 +26,12 @@ pub struct Compacted {
 
 impl Compacted {
     /// Tombstones before this offset have been kept for long enough, and every replica has them.
-    fn tombstone_horizon(&self, config: &TopicConfig, settled: Offset, now: Timestamp) -> Offset {
+    pub fn tombstone_horizon(
+        &self,
+        config: &TopicConfig,
+        settled: Offset,
+        now: Timestamp,
+    ) -> Offset {
         let expired = |(end, time): &&(Offset, Timestamp)| {
             *end <= settled && now.since(*time) >= config.delete_retention_ms
         };

@@ -14,7 +14,7 @@ use super::swap::Swap;
 use super::tail::SMALLEST_CHUNK;
 use super::transfer::{Arrival, Departure};
 use crate::io;
-use crate::types::{Error, Offset, Result};
+use crate::types::{Error, Offset, ProducerId, Result, Timestamp};
 
 pub type Done<T> = Box<dyn FnOnce(Result<T>)>;
 
@@ -37,6 +37,8 @@ pub(super) enum Operation {
     Swap(Box<Swap>, Done<()>),
     /// Moves aborted transactions from the state to files.
     Page,
+    /// Moves the producers that last wrote before then to files.
+    PageOut(Timestamp, Done<()>),
     Discard(Done<()>),
     Arrive(Arrival),
     Depart(Departure, Done<()>),
@@ -47,8 +49,19 @@ enum Step {
     /// Memory for the tail is held from when the step is chosen.
     Wake,
     Roll,
+    /// Reads the page of the first append's producer.
+    Load(ProducerId),
     /// Any operation but an append.
     Perform(Operation),
+}
+
+impl Inner {
+    fn take_first_append(&mut self) -> Append {
+        match self.queue.pop_front() {
+            Some(Operation::Append(append)) => append,
+            _ => unreachable!("the append is still first"),
+        }
+    }
 }
 
 impl Partition {
@@ -115,6 +128,11 @@ impl Partition {
                 // It is refused there, and the partition need not wake for that.
                 self.stage(inner, append);
                 continue;
+            } else if let Some(producer) = inner.unloaded_producer(&append) {
+                Some(Step::Load(producer))
+            } else if let Err(full) = self.check_room(inner, &append.batch) {
+                self.refuse_for_room(inner, append, full);
+                continue;
             } else if !self.lane.has_room() {
                 self.lane.wait_for_room(self.clone());
                 None
@@ -152,6 +170,12 @@ impl Partition {
                 woken
             }
             Step::Roll => self.roll().await,
+            Step::Load(producer) => {
+                let Err(error) = self.load_producer(producer).await else { return };
+                let inner = &mut *self.inner.borrow_mut();
+                let Append { batch, ack, .. } = inner.take_first_append();
+                return ack(Err(inner.note_refused(&batch.header, error)));
+            }
             Step::Perform(operation) => return self.perform(operation).await,
         };
         // The queued appends get the error from the lane.
@@ -170,9 +194,7 @@ impl Partition {
             self.roll().await?;
         }
         let inner = &mut *self.inner.borrow_mut();
-        let Some(Operation::Append(append)) = inner.queue.pop_front() else {
-            unreachable!("the append is still first")
-        };
+        let append = inner.take_first_append();
         self.stage(inner, append);
         Ok(())
     }
@@ -184,6 +206,7 @@ impl Partition {
             | Operation::Truncate(_, done)
             | Operation::Expire(done)
             | Operation::Seal(done)
+            | Operation::PageOut(_, done)
             | Operation::Swap(_, done)
                 if retired.is_some() =>
             {
@@ -197,6 +220,7 @@ impl Partition {
             Operation::Seal(done) => done(self.seal_now().await),
             Operation::Swap(swap, done) => done(self.swap_now(*swap).await),
             Operation::Page => self.page_now().await,
+            Operation::PageOut(time, done) => done(self.page_out_now(time).await),
             Operation::Discard(done) => {
                 self.discard_now().await;
                 done(Ok(()));

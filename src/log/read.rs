@@ -176,6 +176,7 @@ impl Partition {
         let (start, next, end) = (start.position, end.offset, end.position);
         fetched.pieces = scan.slices(start..end).map(Bytes::from).collect();
         (fetched.len, fetched.next) = (end - start, next.max(offset));
+        fetched.has_gaps = scan.met_gap;
         let inner = &mut *self.inner.borrow_mut();
         if inner.shape == shape {
             remember(
@@ -260,7 +261,8 @@ async fn cover_run(
         return Ok(start..start.after(&scan.cover_batch(start, 0).await?));
     }
     let (mut end, limit) = (start, start.position + len);
-    if !scan.from_disk && limit == scan.end.position && scan.end.offset <= until {
+    let is_dense = !scan.from_disk && start.offset >= scan.partition.inner.borrow().gaps_end;
+    if is_dense && limit == scan.end.position && scan.end.offset <= until {
         end = scan.end;
     }
     while end.position + HEADER_LEN <= limit && end.offset < until {
@@ -275,12 +277,14 @@ async fn cover_run(
 }
 
 /// The end of the batch at `at`, if that is by `limit`.
-fn step(scan: &Scan, at: Boundary, limit: FilePosition) -> Result<Option<Boundary>> {
+fn step(scan: &mut Scan, at: Boundary, limit: FilePosition) -> Result<Option<Boundary>> {
     let header = scan.header(at)?;
     if at.position + header.size() > limit {
         return Ok(None);
     }
-    scan.verify(at.position, &header).map(|()| Some(at.after(&header)))
+    scan.verify(at.position, &header)?;
+    scan.met_gap |= header.record_count() == 0;
+    Ok(Some(at.after(&header)))
 }
 
 pub(super) fn remember(cursors: &mut std::collections::VecDeque<Cursor>, cursor: Cursor) {

@@ -49,11 +49,11 @@ pub async fn recover(
     placed: impl Iterator<Item = PartitionId>,
     memory: usize,
 ) -> Result<BTreeMap<PartitionId, LogState>> {
-    let StateFile { run, mut states } = StateFile::load(drive).await?;
+    let StateFile { run, shards, mut states } = StateFile::load(drive).await?;
     states.retain(|id, _| directory(*id).is_some());
     let Some(run) = run else { return Ok(states) };
 
-    let journals = Replay::find(&RuntimeSource, drive, run).await?;
+    let journals = Replay::find(&RuntimeSource, drive, run, shards).await?;
     let mut replayed = BTreeMap::new();
     for (number, journal) in journals.iter().enumerate() {
         let visit = async |path: &Path, frame: Result<&[u8], Gap<'_>>| {

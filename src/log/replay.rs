@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::codec::Fields;
 use super::entry::{Entry, Kind};
+use super::producers::Pages;
 use super::state::LogState;
 use super::watermark::Watermark;
 use crate::record::{BatchHeader, HEADER_LEN};
@@ -90,6 +91,12 @@ impl Entry<'_> {
 
     /// The state that an entry of that kind holds.
     pub fn state(&self) -> Option<LogState> {
-        LogState::decode(&mut Fields(self.described)).filter(|_| self.prefix.kind == Kind::State)
+        let mut fields = Fields(self.described);
+        let mut state =
+            LogState::decode(&mut fields).filter(|_| self.prefix.kind == Kind::State)?;
+        if !fields.0.is_empty() {
+            state.cold_producers = Pages::decode(&mut fields)?;
+        }
+        Some(state)
     }
 }

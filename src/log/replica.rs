@@ -5,8 +5,8 @@
 
 use std::collections::VecDeque;
 
-use super::admission::Refusals;
 use super::partition::{Inner, Partition};
+use super::refusals::Refusals;
 use super::state::LogState;
 use super::{Horizon, Isolation, Terms, Watermark};
 use crate::record::Serial;
@@ -21,7 +21,8 @@ const MAX_UNSEEN: usize = 64;
 pub enum Origin {
     /// With `all`, it fails unless `min.insync.replicas` are in sync. `transaction` is the one that
     /// the producer's coordinator has vouched for.
-    Producer { all: bool, transaction: Option<Serial> },
+    /// `after_refusal` means that a batch ahead of it may have been refused before it got here.
+    Producer { all: bool, transaction: Option<Serial>, after_refusal: bool },
     /// The leader of this epoch, which has given the batch its offsets.
     Leader(LeaderEpoch),
 }
@@ -76,6 +77,8 @@ pub(super) struct Replica {
     /// How far other replicas let the watermark go.
     pub limit: Offset,
     pub settled: Offset,
+    /// In a table that it leads: no tombstone before this hides another partition's value.
+    pub released: Offset,
     /// The last epoch in which the log was known to be the leader's, or a part of it.
     pub agreed: LeaderEpoch,
     /// As the cluster's metadata last had them.
@@ -110,6 +113,7 @@ impl Replica {
             limit,
             settled,
             agreed: state.watermark.agreed.max(state.epochs.last().unwrap_or_default()),
+            released: Offset(0),
             terms: Terms::default(),
             cutting: false,
             roll_call: 0,
@@ -149,10 +153,22 @@ impl Replica {
         if self.limit != UNLIMITED {
             (self.limit, self.settled) = (self.limit.min(end), self.settled.min(end));
         }
+        self.released = self.released.min(end);
     }
 }
 
 impl Inner {
+    /// The offset before which this replica may remove tombstones and markers.
+    pub(super) fn settled(&self) -> Offset {
+        self.replica.settled.min(self.removable())
+    }
+
+    /// The offset before which a table lets records go.
+    pub(super) fn removable(&self) -> Offset {
+        let is_held = self.config.table && matches!(self.replica.role, Role::Leader { .. });
+        if is_held { self.replica.released } else { UNLIMITED }
+    }
+
     /// Takes in `bytes` that have just become durable.
     pub(super) fn on_durable(&mut self, bytes: usize) {
         let (unseen, end) = (&mut self.replica.unseen, self.durable.next);
@@ -168,7 +184,7 @@ impl Inner {
     pub(super) fn advance(&mut self, mut bytes: usize) {
         let replica = &mut self.replica;
         let reached = replica.limit.min(self.durable.next);
-        if reached > replica.watermark {
+        if reached > replica.watermark && self.holds.borrow().is_empty() {
             let (before, transactions) = (replica.watermark, &mut self.state.transactions);
             let was_stable = transactions.stable(before);
             transactions.decide(reached);
@@ -220,9 +236,17 @@ impl Partition {
         }
         (inner.replica.role, inner.replica.limit, inner.on_change) =
             (role, inner.replica.watermark, None);
-        inner.replica.refusals = Refusals::in_new_role();
+
+        inner.replica.released = Offset(0);
         inner.fail_waiters(&Error::not_leader());
         inner.fire_watches();
+        self.progress.notify();
+    }
+
+    /// Commits what has become ready while a backup held that back.
+    pub fn resume_commits(&self) {
+        self.inner.borrow_mut().advance(usize::MAX / 2);
+        self.inner.borrow().announce();
         self.progress.notify();
     }
 

@@ -33,6 +33,8 @@ pub(super) struct Scan<'a> {
     pub sequential: bool,
     /// Whether any of the window has been on the disk, and so may have been damaged there.
     pub from_disk: bool,
+    /// Whether a read has covered an empty batch.
+    pub met_gap: bool,
     /// Whether it is after a survey, and so reads just the batches that this found good.
     surveyed: bool,
     window: Range<FilePosition>,
@@ -49,8 +51,19 @@ impl<'a> Scan<'a> {
             None => (inner.durable.active, inner.durable.next),
         };
         let (key, end) = (inner.key(&segment), Boundary { position: segment.end, offset: after });
-        let (sequential, from_disk, surveyed, window, slices) = Default::default();
-        Scan { partition, segment, end, key, sequential, from_disk, surveyed, window, slices }
+        let (sequential, from_disk, met_gap, surveyed, window, slices) = Default::default();
+        Scan {
+            partition,
+            segment,
+            end,
+            key,
+            sequential,
+            from_disk,
+            met_gap,
+            surveyed,
+            window,
+            slices,
+        }
     }
 
     /// Drops all that came from a cache, before a survey.
@@ -207,9 +220,14 @@ impl<'a> Scan<'a> {
     /// A checked copy of the batch at `at`.
     pub async fn batch(&mut self, at: Boundary, wanted: usize) -> Result<Batch> {
         let header = self.cover_batch(at, wanted).await?;
+        let parts = || self.parts(at.position + HEADER_LEN..at.position + header.size());
+        if header.size() > LARGE_BATCH
+            && let [(slice, part)] = &Vec::from_iter(parts())[..]
+        {
+            return Ok(Batch { header, body: slice.slice(part.clone()).into() });
+        }
         let mut body = Vec::with_capacity(header.size());
-        let parts = self.parts(at.position + HEADER_LEN..at.position + header.size());
-        parts.for_each(|(slice, part)| body.extend_from_slice(&slice[part]));
+        parts().for_each(|(slice, part)| body.extend_from_slice(&slice[part]));
         Ok(Batch { header, body: body.into() })
     }
 

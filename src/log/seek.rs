@@ -3,6 +3,7 @@
 //! A walk checks each batch that it steps over, since a damaged header could send it past the one
 //! sought. At any trouble it hands over to a survey.
 
+use std::cmp::Reverse;
 use std::rc::Rc;
 
 use super::index::{self, INTERVAL, IndexEntry};
@@ -131,10 +132,43 @@ impl Partition {
 
     /// The first record with the latest timestamp.
     pub async fn find_latest_time(self: &Rc<Self>) -> Result<Option<(Offset, Timestamp)>> {
-        match self.segments().map(|segment| segment.max_timestamp).max() {
-            Some(latest) if latest > Timestamp::NONE => self.find_time(latest).await,
-            _ => Ok(None),
+        let latest = self.segments().map(|segment| segment.max_timestamp).max();
+        let Some(latest) = latest.filter(|it| *it > Timestamp::NONE) else { return Ok(None) };
+        match self.find_time(latest).await? {
+            None => self.scan_for_latest_time().await,
+            found => Ok(found),
         }
+    }
+
+    /// For a log that no longer has the record which gave a segment its latest time.
+    async fn scan_for_latest_time(self: &Rc<Self>) -> Result<Option<(Offset, Timestamp)>> {
+        self.consistently(async || {
+            self.swapped().await?;
+            let (bounds, mut segments) = (self.bounds(), Vec::from_iter(self.segments()));
+            segments.sort_by_key(|segment| Reverse(segment.max_timestamp));
+            let (mut offset, mut time) = (Offset(i64::MIN), Timestamp::NONE);
+            for segment in segments {
+                if segment.max_timestamp < time {
+                    break;
+                }
+                let (mut scan, mut floor) = (Scan::new(self, segment.base), bounds.start);
+                let mut from = self.look_up(scan.key, |entry| entry.offset <= floor).await;
+                while let Some((at, batch)) =
+                    self.find_batch(&mut scan, from, floor, |h| h.max_timestamp() >= time).await?
+                {
+                    let records = batch.records().map_err(|it| scan.damaged(at.position, it))?;
+                    for record in records.iter().filter(|it| bounds.contains(&it.offset)) {
+                        if (record.timestamp, offset) > (time, record.offset) {
+                            (offset, time) = (record.offset, record.timestamp);
+                        }
+                    }
+                    (from, floor) = (at, batch.header.next_offset());
+                }
+            }
+            Ok((time > Timestamp::NONE).then_some((offset, time)))
+        })
+        .await
+        .map_err(|error| self.for_reader(error))
     }
 
     /// The committed segments, as they are now.

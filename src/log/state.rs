@@ -7,11 +7,11 @@ use super::codec::Fields;
 use super::epochs::Epochs;
 use super::past::Past;
 use super::policy::Compacted;
-use super::producers::Producers;
+use super::producers::{Pages, Producers};
 use super::transactions::Transactions;
 use super::watermark::Watermark;
 use crate::record::BatchHeader;
-use crate::types::{FilePosition, LeaderEpoch, Offset, Timestamp};
+use crate::types::{FilePosition, LeaderEpoch, Offset, Producer, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
@@ -78,6 +78,8 @@ pub struct LogState {
     /// A sealed segment whose file may still have the name of compaction's draft.
     pub swapping: Option<Offset>,
     pub(super) producers: Producers,
+    /// They are encoded apart from the rest, after it.
+    pub(super) cold_producers: Pages,
     pub transactions: Transactions,
     pub epochs: Epochs,
     /// Whether an offline repair may have given up records that other replicas have.
@@ -99,6 +101,7 @@ impl Default for LogState {
             compacted: Compacted::default(),
             swapping: None,
             producers: Producers::default(),
+            cold_producers: Pages::default(),
             transactions: Transactions::default(),
             epochs: Epochs::default(),
             has_gaps: false,
@@ -139,7 +142,7 @@ impl LogState {
         self.sealed.push(std::mem::replace(&mut self.active, Segment::empty(self.next)));
     }
 
-    /// How many idempotent producers are remembered.
+    /// How many idempotent producers it has, apart from those in files.
     pub fn producer_count(&self) -> usize {
         self.producers.count()
     }
@@ -173,15 +176,18 @@ impl LogState {
     }
 
     /// Makes `kept`, the front of one of the segments, the active segment, and drops all after it.
-    pub(super) fn cut(&mut self, kept: Segment, next: Offset) {
+    /// Returns each producer's first sequence among the batches that are dropped.
+    pub(super) fn cut(&mut self, kept: Segment, next: Offset) -> Vec<(Producer, i32)> {
         let place = self.place(kept.base);
         self.sealed.push(std::mem::replace(&mut self.active, kept));
         self.garbage.extend(self.sealed.drain(place..).skip(1).map(|segment| segment.base));
         self.next = next;
-        self.producers.forget_from(next);
+
         self.transactions.cut(next);
         self.past.on_cut(next);
         self.epochs.cut(next);
+        self.cold_producers.cut(next);
+        self.producers.forget_from(next, &self.cold_producers)
     }
 
     /// Drops everything, and starts an empty log at `offset`.
@@ -240,6 +246,7 @@ impl LogState {
             compacted: Compacted::decode(fields)?,
             swapping: Some(fields.offset()?).filter(|base| base.0 >= 0),
             producers: Producers::decode(fields)?,
+            cold_producers: Pages::default(),
             transactions: Transactions::decode(fields)?,
             epochs: Epochs::decode(fields)?,
             has_gaps: fields.u32().filter(|flag| *flag <= 1)? == 1,

@@ -10,6 +10,7 @@ use bytes::BufMut;
 use futures_util::future::join;
 
 use super::codec::{Fields, put_partition};
+use super::producers::Pages;
 use super::state::LogState;
 use super::watermark::Watermark;
 use crate::io::file;
@@ -17,16 +18,23 @@ use crate::journal::RunId;
 use crate::types::{Document, Error, PartitionId, Result};
 
 pub const NAMES: [&str; 2] = ["partitions.state", "partitions.state.copy"];
-const FORMAT: Document = Document { kind: "partitions", oldest: 1, version: 2 };
+const FORMAT: Document = Document { kind: "partitions", oldest: 1, version: 3 };
 
 #[derive(Default)]
 pub struct StateFile {
     /// The run whose journals hold the later changes, or `None` after a clean end.
     pub run: Option<RunId>,
+    /// How many shards list their journal files in that run.
+    pub shards: usize,
     pub states: BTreeMap<PartitionId, LogState>,
 }
 
 impl StateFile {
+    /// As a clean end leaves it.
+    pub fn at_rest(states: BTreeMap<PartitionId, LogState>) -> StateFile {
+        StateFile { run: None, shards: 0, states }
+    }
+
     pub async fn load(drive: &Path) -> Result<StateFile> {
         let [first, copy] = NAMES.map(|name| drive.join(name));
         let error = match StateFile::read(&first).await {
@@ -65,7 +73,17 @@ impl StateFile {
                 states.get_mut(&id)?.watermark = watermark;
             }
         }
-        Some(StateFile { run: runs.first().copied().map(RunId), states })
+        // And version 2 here.
+        let mut shards = 0;
+        if !fields.0.is_empty() {
+            shards = fields.u32().filter(|shards| *shards <= u16::MAX.into())? as usize;
+            let pages: Vec<_> =
+                fields.list(|fields| Some((fields.partition()?, Pages::decode(fields)?)))?;
+            for (id, pages) in pages {
+                states.get_mut(&id)?.cold_producers = pages;
+            }
+        }
+        Some(StateFile { run: runs.first().copied().map(RunId), shards, states })
     }
 
     /// Replaces both files. Every journal frame of another run is dead from then on.
@@ -92,6 +110,13 @@ impl StateFile {
         for (id, state) in marked {
             put_partition(&mut body, *id);
             body.put_slice(&state.watermark.to_bytes());
+        }
+        body.put_u32(self.shards as u32);
+        let paged = self.states.iter().filter(|(_, it)| !it.cold_producers.is_empty());
+        body.put_u32(paged.clone().count() as u32);
+        for (id, state) in paged {
+            put_partition(&mut body, *id);
+            state.cold_producers.encode(&mut body);
         }
         FORMAT.seal(&body)
     }

@@ -1,7 +1,7 @@
 //! What the partitions of one shard share: their limits, and caches within them.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use super::Partition;
 use super::damage::KnownDamage;
 use super::extents::Extents;
 use super::index::IndexCache;
-use crate::io::{self, File};
+use crate::io::{self, File, Signal};
 use crate::metrics::Metrics;
 use crate::types::{FilePosition, Offset, Timestamp};
 
@@ -39,6 +39,12 @@ pub struct Limits {
     /// A run of appends this long goes straight to its segment.
     pub bypass_bytes: usize,
     pub producer_expiration: Duration,
+    /// For the producers that are in memory.
+    pub producer_bytes: usize,
+    /// For the batches that are being read for one of their records.
+    pub lookup_bytes: usize,
+    /// The default of `file.delete.delay.ms`.
+    pub delete_delay: Duration,
 }
 
 impl Limits {
@@ -60,6 +66,7 @@ pub struct SegmentKey {
     pub rewrites: u32,
 }
 
+pub type Holds = Rc<RefCell<BTreeSet<u64>>>;
 pub type Hasher = foldhash::fast::FixedState;
 
 /// A clean part of a tail, which is dropped in its turn.
@@ -82,6 +89,12 @@ pub struct Store {
     tail_cache: RefCell<VecDeque<Cached>>,
     tail_cache_bytes: Cell<usize>,
     layouts: Cell<u64>,
+    /// The backups for which nothing is committed at the moment.
+    pub holds: Holds,
+    lookups: Semaphore,
+    /// How many more producers may come into memory before `crowded` is notified.
+    producer_room: Cell<usize>,
+    crowded: Signal,
 }
 
 impl Store {
@@ -98,6 +111,10 @@ impl Store {
             tail_cache: RefCell::default(),
             tail_cache_bytes: Cell::new(0),
             layouts: Cell::new(0),
+            holds: Holds::default(),
+            lookups: Semaphore::new(limits.lookup_bytes),
+            producer_room: Cell::new(0),
+            crowded: Signal::default(),
             limits,
         });
         io::spawn(store.clone().sweep());
@@ -122,6 +139,28 @@ impl Store {
     /// Producers that have not written since this time are forgotten.
     pub(super) fn producer_horizon(&self, now: Timestamp) -> Timestamp {
         Timestamp(now.0.saturating_sub(self.limits.producer_expiration.as_millis() as i64))
+    }
+
+    /// How many producers fit in their memory. One counts for each partition that it writes to.
+    pub fn producer_share(&self) -> usize {
+        self.limits.producer_bytes / super::producers::BYTES_EACH
+    }
+
+    pub async fn until_producers_added(&self, count: usize) {
+        self.producer_room.set(count);
+        self.crowded.until(|| self.producer_room.get() == 0).await
+    }
+
+    pub(super) fn on_producer_added(&self) {
+        if self.producer_room.replace(self.producer_room.get().saturating_sub(1)) == 1 {
+            self.crowded.notify();
+        }
+    }
+
+    /// A lookup of more than all the memory for lookups runs alone.
+    pub(super) async fn lookup_memory(&self, bytes: usize) -> SemaphorePermit<'_> {
+        let permits = bytes.min(self.limits.lookup_bytes) as u32;
+        self.lookups.acquire_many(permits).await.expect("the semaphore stays open")
     }
 
     pub(super) async fn read_slot(&self) -> SemaphorePermit<'_> {

@@ -51,7 +51,7 @@ impl Partition {
         // This syncs the directory, and so the draft's name too.
         self.remove_index(segment.base).await?;
         // A replica may have joined, or come back from a backup, while the draft was written.
-        let is_early = is_sweep && swept > self.inner.borrow().replica.settled;
+        let is_early = is_sweep && swept > self.inner.borrow().settled();
         if self.inner.borrow().shape != shape || is_early {
             self.inner.borrow_mut().shape += u64::from(is_early);
             file::remove(&draft_path(&self.directory)).await?;

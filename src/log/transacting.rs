@@ -33,8 +33,12 @@ impl Inner {
         self.state.transactions.open(producer.id).is_some_and(|(_, epoch)| epoch == producer.epoch)
     }
 
+    fn last_ended(&self, producer: ProducerId) -> Option<Serial> {
+        self.state.producers.get(producer)?.last_ended()
+    }
+
     fn has_ended(&self, producer: ProducerId, serial: Serial) -> bool {
-        self.state.producers.last_ended(producer).is_some_and(|last| serial.is_over_by(last))
+        self.last_ended(producer).is_some_and(|last| serial.is_over_by(last))
     }
 
     /// Refuses a batch that is out of turn. For a retry, returns where the original is.
@@ -75,7 +79,8 @@ impl Inner {
         producer: Producer,
         vouched: Option<Serial>,
     ) -> Result<Option<Appended>> {
-        let (next, current) = (self.state.next, self.state.producers.epoch(producer.id));
+        let (next, current) =
+            (self.state.next, self.state.producers.get(producer.id).map(|it| it.epoch));
         match (vouched, current) {
             (Some(serial), _) => {
                 Ok(self.has_ended(producer.id, serial).then_some(Appended { first: next, next }))
@@ -102,9 +107,9 @@ impl Partition {
         serial: Option<Serial>,
         ack: Ack,
     ) {
-        let last = || self.inner.borrow().state.producers.last_ended(producer.id);
+        let last = || self.inner.borrow().last_ended(producer.id);
         let marker = Marker { producer, outcome, serial: serial.or_else(last).unwrap_or_default() };
-        let origin = Origin::Producer { all: true, transaction: serial };
+        let origin = Origin::Producer { all: true, transaction: serial, after_refusal: false };
         self.append_from(origin, marker.batch(io::wall_time()), ack);
     }
 
@@ -123,22 +128,5 @@ impl Partition {
             Isolation::Uncommitted => self.bounds().end,
             Isolation::Committed => self.stable_end(),
         }
-    }
-
-    pub fn producers(&self) -> Vec<ProducerInfo> {
-        let state = &self.inner.borrow().state;
-        let expired = self.store().producer_horizon(io::wall_time());
-        let mut all: Vec<_> = state.producers.describe(&state.transactions).collect();
-        all.retain(|it| it.last_write >= expired || it.open.is_some());
-        let forgotten =
-            state.transactions.all_open().filter(|(it, _)| !state.producers.knows(it.id));
-        all.extend(forgotten.map(|(producer, first)| ProducerInfo {
-            producer,
-            last_sequence: None,
-            last_write: Timestamp::NONE,
-            last_ended: None,
-            open: Some(first),
-        }));
-        all
     }
 }

@@ -19,6 +19,9 @@ pub struct Limits {
     pub cpu_quota: Option<f64>,
     /// Where the kernel starts to throttle or kill.
     pub memory_bytes: Option<u64>,
+    /// How many more threads may start.
+    #[serde(skip)]
+    pub spare_tasks: Option<u64>,
 }
 
 pub fn read(tree: &Tree) -> Limits {
@@ -32,7 +35,12 @@ pub fn read(tree: &Tree) -> Limits {
         let files = ["memory.max", "memory.high", "memory.limit_in_bytes"];
         files.iter().filter_map(|file| tree.number::<u64>(dir.join(file))).min()
     };
+    let tasks = |dir: &PathBuf| {
+        let number = |file| tree.number::<u64>(dir.join(file));
+        Some(number("pids.max")?.saturating_sub(number("pids.current").unwrap_or(0)))
+    };
     Limits {
+        spare_tasks: dirs("pids").iter().filter_map(tasks).min(),
         cpuset: dirs("cpuset").iter().find_map(cpuset),
         cpu_quota: dirs("cpu").iter().filter_map(|dir| quota(tree, dir)).reduce(f64::min),
         memory_bytes: dirs("memory").iter().filter_map(memory).min().filter(|&it| it < UNLIMITED),
@@ -86,8 +94,17 @@ mod tests {
         host.write("/sys/fs/cgroup/pods/pod/app/cpu.max", "max 100000");
         host.write("/sys/fs/cgroup/pods/pod/app/memory.max", "max");
 
+        host.write("/sys/fs/cgroup/pods/pod/pids.max", "100");
+        host.write("/sys/fs/cgroup/pods/pod/pids.current", "30");
+        host.write("/sys/fs/cgroup/pods/pod/app/pids.max", "max");
+
         let cpuset = Some((2..8).collect());
-        let expected = Limits { cpuset, cpu_quota: Some(2.5), memory_bytes: Some(6000) };
+        let expected = Limits {
+            cpuset,
+            cpu_quota: Some(2.5),
+            memory_bytes: Some(6000),
+            spare_tasks: Some(70),
+        };
         assert_eq!(read(&host.tree()), expected);
     }
 

@@ -93,6 +93,10 @@ impl journal::Source for ReadOnly {
         Ok(bytes)
     }
 
+    async fn size(&self, path: &Path) -> Result<u64> {
+        Ok(path.metadata().map_err(failed("examine", path))?.len())
+    }
+
     async fn sync(&self, _: &Path) -> Result<()> {
         Ok(())
     }

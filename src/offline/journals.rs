@@ -15,7 +15,7 @@ use super::finding::{Finding, unless_damaged};
 use super::image::{Patch, SegmentImage};
 use crate::journal::{self, Gap, Replay, RunId};
 use crate::log::check::Boundary;
-use crate::log::{self, Effect, Entry, EntryKind, LogState, Replayed};
+use crate::log::{self, Effect, Entry, EntryKind, LogState, Replayed, StateFile};
 use crate::metadata::Metadata;
 use crate::record::{self, Batch, BatchHeader, HEADER_LEN};
 use crate::types::{Offset, PartitionId, Result, ShardId, Timestamp, TopicId};
@@ -131,17 +131,18 @@ impl Journals {
     /// The `saved` states, and all that the journals of `run` say.
     pub fn read(
         drive: &Path,
-        saved: Option<BTreeMap<PartitionId, LogState>>,
+        saved: Option<&StateFile>,
         run: Option<RunId>,
         metadata: Option<&Metadata>,
         salvage: bool,
     ) -> Result<Journals> {
         let has_states = saved.is_some();
-        let logs =
-            saved.into_iter().flatten().map(|(id, state)| (id, Log { state, ..Log::default() }));
+        let states = saved.into_iter().flat_map(|file| file.states.clone());
+        let logs = states.map(|(id, state)| (id, Log { state, ..Log::default() }));
         let mut read = Journals { logs: logs.collect(), ..Journals::default() };
         let Some(run) = run else { return Ok(read) };
-        let found = block_on(Replay::find(&ReadOnly, drive, run));
+        let found =
+            block_on(Replay::find(&ReadOnly, drive, run, saved.map_or(0, |file| file.shards)));
         let Some(replays) = unless_damaged(found, &mut read.findings)? else {
             read.gaps.push(Lost { shard: None, topics: None, len: 0 });
             return Ok(read);

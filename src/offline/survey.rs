@@ -247,7 +247,7 @@ impl Drive {
     }
 
     pub fn read_journals(&mut self, metadata: Option<&Metadata>, salvage: bool) -> Result<()> {
-        let saved = self.saved.as_ref().map(|file| file.states.clone());
+        let saved = self.saved.as_ref();
         self.journals = Journals::default();
         self.journals = Journals::read(&self.path, saved, self.run, metadata, salvage)?;
         Ok(())

@@ -6,6 +6,7 @@
 mod calls;
 mod greeting;
 mod lines;
+mod resolver;
 #[cfg(test)]
 pub mod simulated;
 mod tcp;
@@ -20,6 +21,7 @@ use serde::de::DeserializeOwned;
 pub use calls::{Caller, answer_calls};
 pub use greeting::{Dialer, Failure, Lineage, PROTOCOL, Purpose};
 pub use lines::{Lines, Lost, answer_line};
+pub use resolver::Resolver;
 pub use tcp::Tcp;
 
 pub trait Network: Send + Sync {

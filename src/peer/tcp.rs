@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSlice};
-use std::net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, TcpListener};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use rustls::ServerConnection;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::{Acceptor, Link, Network, Parked, Wire};
+use super::{Acceptor, Link, Network, Parked, Resolver, Wire};
 use crate::io::tls::Session;
 use crate::io::{Buffer, net};
 use crate::security::tls::{self, Peering};
@@ -27,6 +27,7 @@ pub struct Tcp {
     /// Where this node listens.
     pub socket: TcpListener,
     pub tls: Option<Arc<Renewed<Peering>>>,
+    pub resolver: Resolver,
 }
 
 struct Door {
@@ -39,7 +40,8 @@ impl Network for Tcp {
         Box::pin(async move {
             let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
             let tls = self.tls.as_ref().map(|tls| tls::dial(tls.get().dialing.clone(), host));
-            let (tls, address) = (tls.transpose()?.map(Session::new), resolve(address).await?);
+            let (tls, address) =
+                (tls.transpose()?.map(Session::new), self.resolver.resolve(address).await?);
             let socket =
                 Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
             match socket.connect(&address.into()) {
@@ -67,18 +69,6 @@ impl Acceptor for Door {
             open(net::Socket { tcp, tls }, peer.ip())
         })
     }
-}
-
-/// A name is looked up on a thread of its own, because that blocks.
-async fn resolve(address: &str) -> io::Result<SocketAddr> {
-    if let Ok(address) = address.parse() {
-        return Ok(address);
-    }
-    let (name, (reply, answer)) = (address.to_owned(), tokio::sync::oneshot::channel());
-    let look_up = move || drop(reply.send(name.to_socket_addrs()));
-    std::thread::Builder::new().name("corelog-resolve".into()).spawn(look_up)?;
-    let found = answer.await.map_err(io::Error::other)??;
-    found.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable.into())
 }
 
 fn open(socket: net::Socket, peer: IpAddr) -> io::Result<Link> {

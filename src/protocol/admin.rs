@@ -2,13 +2,14 @@
 //!
 //! The headers are Kafka's, without tagged fields. Each body is one `BYTES` field of JSON: a
 //! [`Command`] in, and an [`Outcome`] out. Unknown fields are ignored, so adding one needs no new
-//! version.
+//! version. Large values of a table follow the JSON as they are.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::backup::BackupStep;
 use super::cluster_admin::ClusterCommand;
 use super::tables::TableCommand;
 use super::writer::Writer;
@@ -30,6 +31,7 @@ pub enum Command {
     Place(Vec<Instruction>),
     Cluster(ClusterCommand),
     Table(TableCommand),
+    Backup(BackupStep),
 }
 
 /// An error is a message for the operator.
@@ -123,11 +125,21 @@ impl Request {
 pub fn encode_outcome(
     request: &RequestHeader,
     outcome: Outcome<impl Serialize>,
-) -> Result<Bytes, ProtocolError> {
+) -> Result<Vec<Bytes>, ProtocolError> {
+    encode_with(request, outcome, Vec::new())
+}
+
+/// The same, with bytes that follow the outcome.
+pub fn encode_with(
+    request: &RequestHeader,
+    outcome: Outcome<impl Serialize>,
+    attached: Vec<Bytes>,
+) -> Result<Vec<Bytes>, ProtocolError> {
     let json = serde_json::to_vec(&outcome)
         .map_err(|error| ProtocolError::Unencodable(error.to_string()))?;
     let mut writer = Writer::new(request, 4 + json.len());
     writer.len(Some(json.len()));
     writer.buffer.extend(json);
-    writer.finish(0).map(Bytes::from)
+    let head = writer.finish(attached.iter().map(Bytes::len).sum())?;
+    Ok([head.into()].into_iter().chain(attached).collect())
 }

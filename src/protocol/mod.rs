@@ -7,6 +7,7 @@
 pub mod acls;
 pub mod admin;
 mod api;
+pub mod backup;
 pub mod cluster_admin;
 mod error;
 mod fetch;
@@ -33,3 +34,6 @@ pub use topic::TopicRef;
 
 /// The most elements in one array of a request, and the most partitions in one Produce.
 const MAX_ELEMENTS: usize = 1 << 17;
+
+/// Kafka's replica id for tools. A fetch with it gets the log as it is stored.
+pub const DEBUGGING_REPLICA: i32 = -2;

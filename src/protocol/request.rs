@@ -108,6 +108,10 @@ impl Request {
         id.and_then(|id| str::from_utf8(id).ok()).unwrap_or_default()
     }
 
+    pub fn body_len(&self) -> usize {
+        self.frame.len() - self.body_start
+    }
+
     pub(super) fn body_reader(&self) -> Reader<'_> {
         let flexible = self.header.api.is_flexible(self.header.version);
         Reader { rest: &self.frame[self.body_start..], flexible }

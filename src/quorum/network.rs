@@ -68,6 +68,8 @@ pub(super) struct Network {
     /// When a leader was last heard from, or a vote granted.
     pub heard: Cell<Instant>,
     pub has_seen_longer_log: Cell<bool>,
+    /// When it last lost a term to a candidate that cannot win, since its log is shorter.
+    pub outbid: Cell<Option<Instant>>,
     /// Set once the voters that can be reached have had their say on this node's files.
     pub checked: SetOnce<()>,
     /// Set once it exists, as it is made from this network.
@@ -81,7 +83,7 @@ impl Network {
         guard: Guard,
         timeouts: Timeouts,
     ) -> Rc<Network> {
-        let (contacts, quiet, has_seen_longer_log, checked, raft) = Default::default();
+        let (contacts, quiet, has_seen_longer_log, outbid, checked, raft) = Default::default();
         let (guard, heard) = (Rc::new(guard), Cell::new(io::now()));
         Rc::new(Network {
             caller,
@@ -92,6 +94,7 @@ impl Network {
             quiet,
             heard,
             has_seen_longer_log,
+            outbid,
             checked,
             raft,
         })
@@ -302,11 +305,16 @@ impl RaftNetwork<Types> for Client {
         request: VoteRequest<Seat>,
         _: RPCOption,
     ) -> Result<VoteResponse<Seat>, Failed> {
-        let (own, answer) = (request.last_log_id, self.target.start(Message::Vote(request)));
+        let (own, vote) = (request.last_log_id, request.vote);
+        let answer = self.target.start(Message::Vote(request));
         let answer: VoteResponse<Seat> =
             answer.await.map_err(|closed| Unreachable::new(&closed))??;
         if answer.last_log_id > own {
             self.target.network.has_seen_longer_log.set(true);
+        }
+        let is_rival = !answer.vote.committed && answer.vote.leader_id.node_id == self.target.seat;
+        if is_rival && answer.vote > vote && answer.last_log_id < own {
+            self.target.network.outbid.set(Some(io::now()));
         }
         Ok(answer)
     }

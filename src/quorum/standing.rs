@@ -20,7 +20,11 @@ impl Quorum {
             // A candidate with a longer log can win, if this one does not keep raising the term.
             let deference = timeouts.lease * u32::from(network.has_seen_longer_log.get());
 
-            let is_urgent = self.is_only_voter() && attempts == 0 && !self.is_leading();
+            // Raft takes no term from a candidate that it refuses. Waiting would let that one raise
+            // the term again, and outbid this node each time.
+            let is_outbid = network.outbid.take().is_some_and(|at| at > network.heard.get());
+            let is_urgent = (is_outbid && !network.has_seen_longer_log.get())
+                || (self.is_only_voter() && attempts == 0 && !self.is_leading());
             if is_urgent || io::now() >= since + wait + deference {
                 network.has_seen_longer_log.set(false);
                 // It fails only once the quorum has stopped, which `check` reports.

@@ -7,6 +7,8 @@ use super::walk::{MIN_RECORD_LEN, RawRecord, Walk};
 use super::{BatchError, BatchHeader, Compression, HEADER_LEN, Header, StoredRecord};
 use crate::types::{Offset, Timestamp};
 
+const LARGE_BODY: usize = 64 << 10;
+
 /// Records that are written, checksummed and compressed together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch {
@@ -67,7 +69,14 @@ impl Batch {
             let mut walk = Walk::new(plain, self.header.record_count());
             while let Some(record) = walk.next_record()? {
                 if self.locate(&record).0 == offset {
-                    return Ok(Some(self.stored(&record, Bytes::copy_from_slice)));
+                    // A copy would keep little less alive than a slice of most of the batch does.
+                    let is_shared =
+                        plain.as_ptr() == self.body.as_ptr() && plain.len() > LARGE_BODY;
+                    let own = |bytes: &[u8]| match is_shared && bytes.len() > plain.len() / 8 * 7 {
+                        true => self.body.slice_ref(bytes),
+                        false => Bytes::copy_from_slice(bytes),
+                    };
+                    return Ok(Some(self.stored(&record, own)));
                 }
             }
             Ok(None)

@@ -50,7 +50,7 @@ impl Batch {
     }
 
     /// Batches without records that span `offsets`: one, unless that is more than a batch can span.
-    /// Kafka's own compaction leaves such batches, so every client steps over them.
+    /// Consumers are not sent them.
     pub fn fillers(offsets: Range<Offset>, epoch: LeaderEpoch) -> impl Iterator<Item = Batch> {
         (offsets.start.0..offsets.end.0).step_by(i32::MAX as usize).map(Offset).map(move |base| {
             let none = Timestamp::NONE;

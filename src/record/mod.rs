@@ -23,7 +23,7 @@ pub use batch::{Batch, batches};
 pub use compression::Compression;
 pub use error::BatchError;
 pub use filter::Keyed;
-pub use header::{BatchHeader, CRC_FROM, HEADER_LEN, HeaderParts};
+pub use header::{BatchHeader, CRC_FROM, HEADER_LEN, HeaderParts, Sequenced};
 pub use marker::{Marker, Outcome, Serial};
 pub use model::{Header, Record, StoredRecord};
 pub use validate::Rules;

@@ -65,12 +65,24 @@ pub enum Action {
 
 pub type Step = (Bytes, Action);
 
-/// Runs the steps in order, as one edit, and returns the reply to each.
-pub async fn run(table: &PartitionTable, steps: &[Step]) -> Result<Vec<Reply>> {
+/// Runs the steps in order, as one edit, and returns the reply to each. It fails, and does nothing,
+/// if they read, return or make more than `max_bytes` of values.
+pub async fn run(table: &PartitionTable, steps: &[Step], max_bytes: usize) -> Result<Vec<Reply>> {
     let wanted = steps.iter().filter_map(|(key, action)| Some((key, action.need()?)));
-    table
-        .edit(wanted, |edit| steps.iter().map(|(key, action)| action.apply(key, edit)).collect())
-        .await
+    let apply = |edit: &mut Edit| {
+        let (mut replies, mut returned, mut brought) = (Vec::with_capacity(steps.len()), 0, 0);
+        for (key, action) in steps {
+            let reply = action.apply(key, edit);
+            returned += if let Reply::Bulk(value) = &reply { value.len() } else { 0 };
+            brought += key.len() + action.value_len();
+            if returned.max(edit.written_bytes.saturating_sub(brought)) > max_bytes {
+                return Err(edit.give_up(max_bytes));
+            }
+            replies.push(reply);
+        }
+        Ok(replies)
+    };
+    table.edit(wanted, max_bytes, apply).await?
 }
 
 /// Redis takes only the one way to write each number.
@@ -118,6 +130,10 @@ impl Action {
                 | Action::Delete { returns_old: false }
                 | Action::Expire(..)
         )
+    }
+
+    fn value_len(&self) -> usize {
+        if let Action::Set { value, .. } | Action::Append(value) = self { value.len() } else { 0 }
     }
 
     fn need(&self) -> Option<Need> {

@@ -12,4 +12,4 @@ pub use command::{Command, Local};
 pub use frame::Requests;
 pub use glob::matches;
 pub use keyed::Combine;
-pub use reply::{Reply, Version};
+pub use reply::{Encoded, Reply, Version};

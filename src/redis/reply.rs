@@ -1,6 +1,7 @@
 //! Replies, in either version of the protocol.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 
 use bytes::Bytes;
 use redis_protocol::resp2::types::BorrowedFrame as Two;
@@ -25,6 +26,26 @@ pub enum Reply {
     Bulk(Bytes),
     Array(Vec<Reply>),
     Map(Vec<(Reply, Reply)>),
+}
+
+/// A value this long is sent from where it is.
+const LARGE_VALUE: usize = 16 << 10;
+
+/// Replies on their way out.
+pub struct Encoded {
+    slices: VecDeque<Bytes>,
+    last: Vec<u8>,
+}
+
+impl Encoded {
+    pub fn with_capacity(bytes: usize) -> Encoded {
+        Encoded { slices: VecDeque::new(), last: Vec::with_capacity(bytes) }
+    }
+
+    pub fn finish(mut self) -> VecDeque<Bytes> {
+        self.slices.push_back(self.last.into());
+        self.slices
+    }
 }
 
 impl Reply {
@@ -55,7 +76,7 @@ impl Reply {
         }
     }
 
-    pub fn encode(&self, version: Version, out: &mut Vec<u8>) {
+    pub fn encode(&self, version: Version, out: &mut Encoded) {
         let frame = match self {
             Reply::Array(items) => return encode_all(('*', items.len()), items, version, out),
             Reply::Map(pairs) => {
@@ -75,8 +96,14 @@ impl Reply {
             Reply::Status(text) => Two::SimpleString(text.as_bytes()),
             Reply::Error(text) => Two::Error(text),
             Reply::Integer(number) => Two::Integer(*number),
+            Reply::Bulk(bytes) if bytes.len() >= LARGE_VALUE => {
+                out.last.extend(format!("${}\r\n", bytes.len()).as_bytes());
+                let head = std::mem::replace(&mut out.last, b"\r\n".to_vec());
+                return out.slices.extend([head.into(), bytes.clone()]);
+            }
             Reply::Bulk(bytes) => Two::BulkString(bytes),
         };
+        let out = &mut out.last;
         let start = out.len();
         out.resize(start + self.bytes(), 0);
         // Of these, only null differs between the versions.
@@ -95,9 +122,9 @@ fn encode_all<'a>(
     (mark, count): (char, usize),
     items: impl IntoIterator<Item = &'a Reply>,
     version: Version,
-    out: &mut Vec<u8>,
+    out: &mut Encoded,
 ) {
-    out.extend(format!("{mark}{count}\r\n").as_bytes());
+    out.last.extend(format!("{mark}{count}\r\n").as_bytes());
     items.into_iter().for_each(|item| item.encode(version, out));
 }
 
@@ -108,9 +135,9 @@ fn the_versions_differ_in_nulls_and_maps() {
         (Reply::text("a"), Reply::error("b\r\n")),
     ]);
     let encoded = [Version::Two, Version::Three].map(|version| {
-        let mut out = Vec::new();
+        let mut out = Encoded::with_capacity(0);
         reply.encode(version, &mut out);
-        String::from_utf8(out).unwrap().replace("\r\n", "|")
+        String::from_utf8(out.last).unwrap().replace("\r\n", "|")
     });
     assert_eq!(
         encoded,

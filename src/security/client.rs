@@ -17,14 +17,6 @@ use crate::settings::{Mechanism, Protocol};
 pub struct Security {
     pub tls: Option<Arc<ClientConfig>>,
     pub login: Option<Login>,
-    has_certificate: bool,
-}
-
-impl Security {
-    /// Whether the client says who it is, so that ACLs may hide things from it.
-    pub fn identifies(&self) -> bool {
-        self.login.is_some() || self.has_certificate
-    }
 }
 
 #[derive(Clone)]
@@ -98,7 +90,7 @@ impl Choices {
 
     pub fn finish(self) -> Result<Security> {
         let tls = self.protocol.has_tls.then(|| self.tls()).transpose()?;
-        let has_certificate = tls.is_some() && self.certificate.is_some();
+
         let Choices { protocol, mechanism, user, secret, .. } = self;
         let login = match (user, secret, mechanism) {
             _ if !protocol.has_login => None,
@@ -114,7 +106,7 @@ impl Choices {
                 bail!("a login needs a password; give --password-file, or set CORELOG_PASSWORD")
             }
         };
-        Ok(Security { tls, login, has_certificate })
+        Ok(Security { tls, login })
     }
 
     fn tls(&self) -> Result<Arc<ClientConfig>> {

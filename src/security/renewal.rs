@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A file that is being written may be empty for a moment.
+const SETTLING: Duration = Duration::from_millis(250);
 /// It is made again this often anyway, so that a certificate near its end is mentioned.
 const CHECKS_PER_DAY: u64 = 24 * 60 * 60;
 
@@ -30,7 +32,14 @@ impl<T: Send + Sync + 'static> Renewed<T> {
             for check in 1_u64.. {
                 std::thread::sleep(INTERVAL);
                 let Some(value) = watched.upgrade() else { return };
-                let is_changed = std::mem::replace(&mut known, read()) != known;
+                let found = read();
+                if found != known {
+                    std::thread::sleep(SETTLING);
+                    if read() != found {
+                        continue;
+                    }
+                }
+                let is_changed = std::mem::replace(&mut known, found) != known;
                 match (is_changed || check.is_multiple_of(CHECKS_PER_DAY)).then(&make) {
                     Some(Ok(new)) if is_changed => {
                         value.store(new.into());

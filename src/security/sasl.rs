@@ -1,6 +1,6 @@
 //! The broker's side of a login, one message at a time.
 
-use super::oauth::Tokens;
+use super::oauth::{Token, Tokens};
 use super::scram::{self, Challenge};
 use crate::access::Access;
 use crate::settings::Mechanism;
@@ -13,6 +13,7 @@ pub struct Exchange {
     challenge: Option<Challenge>,
     /// Who the client says it is, once that is known.
     pub user: String,
+    pub token: Option<Token>,
 }
 
 pub enum Step {
@@ -22,7 +23,7 @@ pub enum Step {
 
 impl Exchange {
     pub fn new(mechanism: Mechanism) -> Exchange {
-        Exchange { mechanism, challenge: None, user: String::new() }
+        Exchange { mechanism, challenge: None, user: String::new(), token: None }
     }
 
     /// The reply, or why the login has failed.
@@ -52,7 +53,8 @@ impl Exchange {
             }
             (Mechanism::Oauth, None) => {
                 let (acting, token) = bearer(message).ok_or(MALFORMED)?;
-                self.user = tokens.ok_or(MALFORMED)?.check(token)?;
+                let (user, token) = tokens.ok_or(MALFORMED)?.check(token)?;
+                (self.user, self.token) = (user, Some(token));
                 self.as_itself(acting)
             }
         }

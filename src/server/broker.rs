@@ -11,6 +11,7 @@ use futures_lite::future::zip;
 use tokio::sync::{Mutex, Semaphore, mpsc};
 
 use super::connection::Arrival;
+use super::fairness::Fairness;
 use super::login::Lobby;
 use super::memory::Memory;
 use super::quotas::Quotas;
@@ -154,15 +155,16 @@ pub struct Core {
     /// Reserved for this core, and not issued yet.
     pub producer_ids: RefCell<Range<i64>>,
     pub memory: Memory,
+    pub fairness: Fairness,
     warnings: Warnings,
 }
 
 impl Core {
     pub fn new(broker: Arc<Broker>, shard: Rc<Shard>) -> Rc<Core> {
         broker.cpu_clocks[shard.id.0].get_or_init(CpuClock::of_this_thread);
-        let (producer_ids, warnings) = Default::default();
+        let (producer_ids, fairness, warnings) = Default::default();
         let memory = Memory::new(broker.node.options.transit_bytes());
-        Rc::new(Core { broker, shard, producer_ids, memory, warnings })
+        Rc::new(Core { broker, shard, producer_ids, memory, fairness, warnings })
     }
 
     pub fn node(&self) -> &Node {

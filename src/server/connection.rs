@@ -4,9 +4,11 @@
 //! line. Any other request waits until the earlier replies are sent, so it sees their effects, as
 //! in Kafka, and a client that does not read holds one fetch at most.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Instant;
 
 use futures_lite::future;
 
@@ -14,10 +16,12 @@ use super::affinity::Affinity;
 use super::api::{self, Sessions};
 use super::broker::Core;
 use super::caller::{self, Caller};
+use super::fairness::Kind;
 use super::frames::Frames;
+use super::login::Login;
 use super::memory::ALLOWANCE;
 use super::quotas::Meter;
-use super::replies::Replies;
+use super::replies::{Replies, Response};
 use super::seats::Seat;
 use crate::access::Rate;
 use crate::io;
@@ -82,6 +86,7 @@ pub struct Visitor {
     pub protocol: Protocol,
     pub caller: Caller,
     pub meter: Meter,
+    pub login: Login,
 }
 
 /// A connection on its way to a core: from the listener, or from another core.
@@ -98,13 +103,15 @@ pub struct Connection {
     pub core: Rc<Core>,
     pub stream: Stream,
     pub visitor: Visitor,
+    /// When it last sent a batch to a partition that this node did not know.
+    pub unknown_topic: Cell<Option<Instant>>,
     affinity: Affinity,
 }
 
 impl Connection {
     pub fn open(core: Rc<Core>, socket: Socket, visitor: Visitor) -> std::io::Result<Connection> {
         let (stream, affinity) = (Stream::new(socket)?, Affinity::new(io::now()));
-        Ok(Connection { core, stream, visitor, affinity })
+        Ok(Connection { core, stream, visitor, unknown_topic: Cell::new(None), affinity })
     }
 
     pub fn who(&self) -> &Caller {
@@ -116,15 +123,16 @@ impl Connection {
         format!("/{}", caller::host(self.visitor.peer.ip()))
     }
 
-    /// Before each request: takes up the latest ACLs, and the quotas for its client id.
+    /// Before each request: takes up the latest users and ACLs, and the quotas for its client id.
     ///
     /// Handlers load the routes again, and late: a move of a partition waits for all who hold the
     /// old ones, and a request may first wait for memory, for earlier replies or for records.
-    pub fn begin_request<'a>(&'a self, client: impl FnOnce() -> &'a str) {
+    pub fn begin_request<'a>(&'a self, client: impl FnOnce() -> &'a str) -> Result<(), Hangup> {
         let Visitor { caller, meter, .. } = &self.visitor;
         let access = &self.core.node().routes.load().access;
         let is_new = caller.follow(access);
         meter.follow(&self.core.broker.quotas, access, is_new, || (caller.user(), client()));
+        self.check_not_revoked(is_new)
     }
 
     /// After each request: logs what was denied, and waits while the client is over a quota.
@@ -166,7 +174,18 @@ pub async fn serve(core: Rc<Core>, arrival: Arrival) {
         replies.finish();
         outcome
     };
-    let (read, sent) = future::zip(reading, replies.send_all(&connection)).await;
+    let revoked = || async {
+        let (cause, peer) = (Box::pin(connection.until_revoked()).await, connection.visitor.peer);
+        connection.core.warn(format_args!("closed the connection from {peer}: {cause}"));
+        // A request that is under way runs to its end, and is not answered.
+        connection.stream.shut_down();
+        future::pending().await
+    };
+    let serving = future::zip(reading, replies.send_all(&connection));
+    let (read, sent) = match connection.visitor.login.grant.get() {
+        Some(_) => future::or(revoked(), serving).await,
+        None => serving.await,
+    };
     let Connection { core, stream, visitor, .. } = connection;
     match sent.and(read) {
         Ok(shard) => {
@@ -196,8 +215,17 @@ async fn read(
         let (frame, admitted) = frames.next(connection).await?;
         let (len, mut request) = (frame.len(), Request::parse(frame)?);
         let api = request.header.api;
-        connection.begin_request(|| request.client_id());
+        connection.begin_request(|| request.client_id())?;
         core.metrics().requests.of(api as usize).add(1);
+        if matches!(api, Api::SaslHandshake | Api::SaslAuthenticate) {
+            drop(admitted);
+            replies.all_sent().await?;
+            let (answer, end) = Box::pin(connection.log_in_again(request)).await?;
+            replies.push(Response::from(answer).into());
+            end.map_or(Ok(()), Err)?;
+            continue;
+        }
+        connection.check_not_expired()?;
         if api == Api::Produce {
             meter.charge(Rate::Produce, len);
             request.header.throttle_ms = meter.throttle_ms();
@@ -214,7 +242,9 @@ async fn read(
             replies.all_sent().await?;
             // These two wait for minutes, and their groups account for them meanwhile.
             let _memory = memory.filter(|_| !matches!(api, Api::JoinGroup | Api::SyncGroup));
-            let response = meter.timed(pin!(api::answer(connection, sessions, request))).await?;
+            let kind = Kind::of(api, request.body_len());
+            let answer = pin!(api::answer(connection, sessions, request));
+            let response = meter.timed(pin!(core.fairness.run(kind, answer))).await?;
             replies.push(response.into());
         }
         connection.end_request().await;

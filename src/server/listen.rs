@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use futures_lite::future;
 use socket2::{Domain, Socket, Type};
 
@@ -16,7 +16,7 @@ use super::caller::{ANONYMOUS, Caller};
 use super::connection::{self, Arrival, Dialect, Visitor};
 use super::{login, redis};
 use crate::io::{self, net};
-use crate::peer::Tcp;
+use crate::peer::{Resolver, Tcp};
 use crate::security::tls::Peering;
 use crate::settings::{HostPort, Listener, Protocol, SecuritySettings, Settings};
 use crate::types::ShardId;
@@ -86,7 +86,8 @@ pub fn for_peers(Settings { cluster, security, .. }: &Settings) -> Result<Option
              corelog.cluster.tls.ca"
         );
     }
-    Ok(Some(Arc::new(Tcp { socket, tls })))
+    let resolver = Resolver::start().context("cannot start a thread; raise `ulimit -u`")?;
+    Ok(Some(Arc::new(Tcp { socket, tls, resolver })))
 }
 
 fn bind_patiently(address: &HostPort, flag: &str) -> Result<Socket> {
@@ -201,7 +202,10 @@ async fn accept(
 ) {
     let socket = net::Listener::new(socket).expect("a listening socket can be non-blocking");
     let (broker, mut spare) = (&core.broker, File::open(SPARE).ok());
-    // A cluster may still be short of nodes, so there the first command makes the topic.
+    if dialect == Dialect::Redis {
+        let core = core.clone();
+        io::spawn(async move { redis::keep_prepared(&core).await });
+    }
     if dialect == Dialect::Redis
         && broker.catalog.cluster.is_none()
         && let Err(error) = redis::topic(&core).await
@@ -215,8 +219,9 @@ async fn accept(
                 Ok(seat) => {
                     let (advertised, protocol) = (advertised(&listener, local), listener.protocol);
                     let caller = Caller::new(ANONYMOUS, peer.ip(), &broker.settings.security);
-                    let (socket, (unread, sessions, meter)) = (socket.into(), Default::default());
-                    let visitor = Visitor { peer, advertised, protocol, caller, meter };
+                    let (socket, (unread, sessions, meter, login)) =
+                        (socket.into(), Default::default());
+                    let visitor = Visitor { peer, advertised, protocol, caller, meter, login };
                     let arrival = Arrival { dialect, socket, visitor, unread, sessions, seat };
                     if let Err(full) = login::receive(broker, arrival).await {
                         core.warn(format_args!("refused {peer}: {full}"));

@@ -9,10 +9,11 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::sync::oneshot;
 
 use super::broker::Broker;
-use super::cluster;
 use super::listen::{self, Bound};
 use super::login::Lobby;
 use super::monitor::{Monitor, Phase};
+use super::threads::Threads;
+use super::{cluster, mounts};
 use crate::cluster::{Cluster, Inquiry};
 use crate::engine::{Engine, Options, Wait};
 use crate::io::{self, system};
@@ -20,7 +21,7 @@ use crate::machine::Machine;
 use crate::offline::Rescue;
 use crate::settings::{Mechanism, Settings};
 use crate::types::units::{format_cpu_list, format_size};
-use crate::types::{Error, NodeId, Refusal};
+use crate::types::{Error, NodeId, RESTORED_REPLICAS, Refusal};
 
 /// Serves until SIGTERM or SIGINT. A second signal ends the process at once, which is also safe.
 pub fn run(settings: Settings) -> Result<()> {
@@ -37,13 +38,18 @@ pub fn run(settings: Settings) -> Result<()> {
             format_size(machine.available_memory())
         );
     }
+    let threads =
+        Threads::within(machine.limits.spare_tasks, system::task_limit(), options.cpus.len());
+    io::limit_workers(threads.workers_per_ring);
+    let record = settings.data_dirs_record.as_deref();
+    record.map(|record| mounts::check(record, &settings.data_dirs)).transpose()?;
     let lobby = Lobby::open(&settings)?;
     let mut bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
     let redis = settings.redis_listen.as_ref();
     let redis =
         redis.map(|address| Bound::for_redis(address, settings.security.redis)).transpose()?;
     let peers = listen::for_peers(&settings)?;
-    let monitor = Monitor::start(settings.metrics_listen.as_ref())?;
+    let monitor = Monitor::start(settings.metrics_listen.as_ref(), threads.metrics)?;
     let open = || options.clone().open().wait();
     let engine = match &peers {
         Some(peers) => {
@@ -60,6 +66,7 @@ pub fn run(settings: Settings) -> Result<()> {
         None => open(),
     };
     let engine = engine.map_err(name_the_flag)?;
+    record.map(|record| mounts::record(record, &settings.data_dirs)).transpose()?;
     let member =
         peers.map(|peers| cluster::start(&settings, &engine, peers, &bound)).transpose()?;
     let cluster = member.as_ref().map(|(cluster, _)| cluster.clone());
@@ -75,6 +82,18 @@ pub fn run(settings: Settings) -> Result<()> {
         }
         None => announce(&engine),
     }
+    let routes = engine.node.routes.load_full();
+    let restored =
+        routes.sorted().into_iter().filter(|it| it.settings.contains_key(RESTORED_REPLICAS));
+    if let count @ 1.. = restored.count()
+        && cluster.is_none()
+    {
+        tracing::warn!(
+            "{count} topics had several replicas when they were backed up, and now have one; found \
+             a cluster from this node, and it adds the others"
+        );
+    }
+    drop(routes);
     let security = &broker.settings.security;
     if security.mechanisms.iter().any(|it| *it != Mechanism::Oauth)
         && cluster.is_none()

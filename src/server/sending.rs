@@ -15,6 +15,7 @@ const PROMPT: Duration = Duration::from_millis(200);
 /// While others wait for memory, a client must read `LEAST_PROGRESS` bytes in this time.
 const STALL: Duration = Duration::from_secs(1);
 const LEAST_PROGRESS: usize = 16 << 10;
+const LARGE_SLICE: usize = 2 << 20;
 const COPY_BYTES: usize = 64 << 10;
 
 /// Sends `slices`, of which `reserved` bytes have their memory. `backlog` tells what the replies
@@ -48,7 +49,7 @@ pub async fn send(
             None if !may_wait => return Err(Hangup::NotReading),
             None => {
                 if std::mem::replace(&mut patience, STALL) == PROMPT {
-                    *slices = copy(std::mem::take(slices));
+                    *slices = copy_small(std::mem::take(slices));
                 }
                 memory.resize(unreserved + backlog());
             }
@@ -78,8 +79,21 @@ fn advance(slices: &mut VecDeque<Bytes>, mut sent: usize) -> bool {
     false
 }
 
-/// The same bytes in buffers of their own. A slice of a cache holds far more than its length.
-fn copy(slices: VecDeque<Bytes>) -> VecDeque<Bytes> {
+/// A small slice of a cache holds far more than its length, and a large one does not.
+fn copy_small(slices: VecDeque<Bytes>) -> VecDeque<Bytes> {
+    let (mut all, mut small) = (VecDeque::new(), Vec::new());
+    for slice in slices {
+        match slice.len() >= LARGE_SLICE {
+            true => all.extend(copy(std::mem::take(&mut small)).into_iter().chain([slice])),
+            false => small.push(slice),
+        }
+    }
+    all.extend(copy(small));
+    all
+}
+
+/// The same bytes in buffers of their own.
+fn copy(slices: Vec<Bytes>) -> Vec<Bytes> {
     let mut left: usize = slices.iter().map(Bytes::len).sum();
     let mut buffers = Vec::<Buffer>::new();
     for mut slice in slices {

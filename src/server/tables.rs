@@ -10,16 +10,17 @@ use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Answers, Catalog, Service};
-use crate::engine::Shard;
+use crate::engine::{Courier, Shard};
 use crate::io;
 use crate::peer::Lost;
 use crate::record::Record;
 use crate::redis::{self, Reply, Step};
-use crate::table::{AsOf, Page, PartitionTable, Query, twin};
+use crate::table::{AsOf, Deletion, Errand, Page, PartitionTable, Query, twin};
 use crate::types::{Error, Offset, PartitionId, Refusal, Refused, Result};
 
 /// Long enough for an election.
 const PATIENCE: Duration = Duration::from_secs(10);
+pub const MAX_REDIS_BYTES: usize = 64 << 20;
 const RETRY: Duration = Duration::from_millis(20);
 
 /// Append only: nodes send these by position.
@@ -29,6 +30,7 @@ pub enum Call {
     /// A key, the offset that its value must have if that matters, and its new value.
     Put(Bytes, Option<Option<Offset>>, Option<Bytes>),
     Redis(Vec<Step>),
+    Delete(Vec<Deletion>),
 }
 
 /// Append only: nodes send these by position.
@@ -47,14 +49,19 @@ impl Call {
     fn only_reads(&self) -> bool {
         match self {
             Call::Query(..) => true,
-            Call::Put(..) => false,
+            Call::Put(..) | Call::Delete(_) => false,
             Call::Redis(steps) => steps.iter().all(|(_, action)| action.only_reads()),
         }
     }
 
-    async fn run(&self, table: &PartitionTable) -> Result<Answer> {
+    async fn run(&self, table: &PartitionTable, max_bytes: usize) -> Result<Answer> {
         match self {
-            Call::Redis(steps) => redis::run(table, steps).await.map(Answer::Redis),
+            Call::Redis(steps) => redis::run(table, steps, max_bytes).await.map(Answer::Redis),
+            Call::Delete(deletions) => {
+                Box::pin(table.run_errand(&Errand::Delete(deletions.clone())))
+                    .await
+                    .map(Answer::Page)
+            }
             Call::Query(query, point) => {
                 Box::pin(table.query(query, *point)).await.map(Answer::Page)
             }
@@ -81,22 +88,34 @@ impl Tables {
     pub fn new(catalog: Catalog) -> Arc<Tables> {
         Arc::new_cyclic(|this: &Weak<Tables>| {
             catalog.cluster.iter().for_each(|it| it.offer(Service::Tables, this.clone()));
+            let _ = catalog.node.courier.set(this.clone());
             Tables { catalog }
         })
     }
 
-    /// Tries for as long as it is certain that nothing has been written.
-    /// `here` is the caller's shard.
     pub async fn call(&self, here: &Rc<Shard>, id: PartitionId, call: &Call) -> Result<Answer> {
+        self.call_within(Some(here), id, call, MAX_REDIS_BYTES).await
+    }
+
+    /// Tries for as long as it is certain that nothing has been written. `here` is the caller's
+    /// shard, and `max_bytes` bounds the values of Redis commands.
+    pub async fn call_within(
+        &self,
+        here: Option<&Rc<Shard>>,
+        id: PartitionId,
+        call: &Call,
+        max_bytes: usize,
+    ) -> Result<Answer> {
         let deadline = io::now() + PATIENCE;
         loop {
             let attempt = async {
-                match self.catalog.leader_of(id).ok_or_else(Error::not_leader)? {
-                    leader if leader != self.catalog.id => {
-                        Box::pin(self.relay(leader, id, call)).await
+                let leader = self.catalog.leader_of(id).ok_or_else(Error::not_leader)?;
+                match here.filter(|here| here.owns(id)) {
+                    _ if leader != self.catalog.id => {
+                        Box::pin(self.relay(leader, id, call, max_bytes)).await
                     }
-                    _ if here.owns(id) => call.run(&*here.table(id)?).await,
-                    _ => Box::pin(self.on_owner(id, call.clone())).await,
+                    Some(here) => call.run(&*here.table(id)?, max_bytes).await,
+                    None => Box::pin(self.on_owner(id, call.clone(), max_bytes)).await,
                 }
             };
             match io::timeout_at(deadline, attempt).await.unwrap_or_else(|| Err(call.unanswered()))
@@ -109,8 +128,8 @@ impl Tables {
         }
     }
 
-    async fn on_owner(&self, id: PartitionId, call: Call) -> Result<Answer> {
-        self.catalog.node.on_table(id, async move |table| call.run(&table).await).await
+    async fn on_owner(&self, id: PartitionId, call: Call, max_bytes: usize) -> Result<Answer> {
+        self.catalog.node.on_table(id, async move |table| call.run(&table, max_bytes).await).await
     }
 
     async fn relay(
@@ -118,9 +137,10 @@ impl Tables {
         leader: crate::types::NodeId,
         id: PartitionId,
         call: &Call,
+        max_bytes: usize,
     ) -> Result<Answer> {
         let cluster = self.catalog.cluster.as_ref().expect("it has other nodes");
-        let request = postcard::to_allocvec(&(id, call)).expect("a call is plain data");
+        let request = postcard::to_allocvec(&(id, call, max_bytes)).expect("a call is plain data");
         let answer = async {
             let answer = cluster.relay((leader, Service::Tables), &request, PATIENCE).await?;
             postcard::from_bytes::<Result<Answer, Refused>>(&answer).or(Err(Lost::Unanswered))
@@ -148,20 +168,45 @@ fn is_passing(error: &Error) -> bool {
         )
 }
 
+impl Courier for Tables {
+    fn deliver(
+        self: Arc<Self>,
+        id: PartitionId,
+        errand: Errand,
+    ) -> LocalBoxFuture<'static, Result<Page>> {
+        let call = match errand {
+            Errand::Query(query) => Call::Query(query, AsOf::Now),
+            Errand::Delete(deletions) => Call::Delete(deletions),
+        };
+        Box::pin(async move {
+            match self.call_within(None, id, &call, 0).await? {
+                Answer::Page(page) => Ok(page),
+                _ => unreachable!("an errand has a page"),
+            }
+        })
+    }
+}
+
 impl Answers for Tables {
     fn answer(self: Arc<Self>, request: Bytes) -> LocalBoxFuture<'static, Bytes> {
         let answer = async move {
-            let (id, call): (PartitionId, Call) = postcard::from_bytes(&request)?;
+            let ((id, call), rest) = postcard::take_from_bytes::<(PartitionId, Call)>(&request)?;
+            // A node of release 0.1.0 sends no limit, and ignores one.
+            let max_bytes = postcard::from_bytes(rest).unwrap_or(MAX_REDIS_BYTES);
             let (unanswered, only_reads) = (call.unanswered(), call.only_reads());
-            let outcome = io::timeout_at(io::now() + PATIENCE, self.on_owner(id, call)).await;
-            postcard::to_allocvec(&match outcome {
+            let outcome =
+                io::timeout_at(io::now() + PATIENCE, self.on_owner(id, call, max_bytes)).await;
+            let outcome = match outcome {
                 // The shard has stopped, perhaps after the write.
                 None | Some(Err(Error::Closed)) if !only_reads => Err(Refused::from(unanswered)),
                 Some(Err(error)) if is_passing(&error) => {
                     Err(Refusal::NotLeader.because(error.to_string()))
                 }
                 outcome => outcome.unwrap_or(Err(unanswered)).map_err(Refused::from),
-            })
+            };
+            let len =
+                postcard::serialize_with_flavor(&outcome, postcard::ser_flavors::Size::default())?;
+            postcard::to_extend(&outcome, Vec::with_capacity(len))
         };
         answer.map(|answer| answer.unwrap_or_default().into()).boxed_local()
     }
@@ -188,6 +233,7 @@ mod tests {
             [{"Query": ["Count", {"Time": 3}]}, "00 03 0206"],
             [{"Put": ["k", 1, "v"]}, "01 016b 010102 010176"],
             [{"Redis": [["k", "Exists"]]}, "02 01 016b 04"],
+            [{"Delete": [{"key": "k", "offset": 1, "timestamp": 2}]}, "03 01 016b 02 04"],
         ]));
     }
 

@@ -73,6 +73,7 @@ pub struct Settings {
     pub data_max_bytes: Option<u64>,
     pub data_reserve_bytes: Option<u64>,
     pub allow_missing_drives: bool,
+    pub data_dirs_record: Option<PathBuf>,
     /// The bound on the journals of one data directory.
     pub journal_max_bytes: u64,
     /// A run of at least this many bytes goes straight to its segment.

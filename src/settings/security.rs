@@ -102,6 +102,13 @@ pub(super) static ROWS: &[Setting] = &[
         help: "How far a token's times may be off.",
     },
     Setting {
+        key: "connections.max.reauth.ms",
+        flag: None,
+        kind: Kind::Millis(0..=3650 * DAY_MS, |s| &mut s.security.max_reauth),
+        default: Fallback::Value("0"),
+        help: "How long a login holds before the client must repeat it; 0 for no limit.",
+    },
+    Setting {
         key: "corelog.login.timeout.ms",
         flag: None,
         kind: Kind::Millis(100..=DAY_MS, |s| &mut s.security.login_timeout),
@@ -164,6 +171,8 @@ pub struct SecuritySettings {
     pub mechanisms: Vec<Mechanism>,
     pub oauth: OauthSettings,
     pub login_timeout: Duration,
+    /// Zero for no limit.
+    pub max_reauth: Duration,
     pub failure_delay: Duration,
     pub checks_acls: bool,
     pub super_users: Vec<String>,

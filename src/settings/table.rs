@@ -206,6 +206,14 @@ static NODE: &[Setting] = &[
                then offline.",
     },
     Setting {
+        key: "corelog.data.dirs.record",
+        flag: None,
+        kind: Kind::File(|s| &mut s.data_dirs_record),
+        default: Fallback::Derived("none"),
+        help: "A file on another drive, in which the broker lists its data directories. If they \
+               are then all empty, as on an unmounted drive, it does not start.",
+    },
+    Setting {
         key: "corelog.journal.max.bytes",
         flag: None,
         kind: Kind::Size(16 * MIB..=TIB, |s, bytes| s.journal_max_bytes = bytes),
@@ -365,6 +373,7 @@ static LOGS: &[Setting] = &[
     topic_default("log.retention.ms", "retention.ms", "7d"),
     topic_default("log.retention.bytes", "retention.bytes", "-1"),
     topic_default("log.roll.ms", "segment.ms", "7d"),
+    topic_default("log.segment.delete.delay.ms", "file.delete.delay.ms", "1m"),
     topic_default("log.cleaner.delete.retention.ms", "delete.retention.ms", "1d"),
     topic_default("log.cleaner.min.cleanable.ratio", "min.cleanable.dirty.ratio", "0.5"),
     topic_default("log.cleaner.min.compaction.lag.ms", "min.compaction.lag.ms", "0"),

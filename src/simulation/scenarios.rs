@@ -91,14 +91,43 @@ fn a_journal_that_has_lost_its_end_stops_start_up_before_any_segment_is_cut() {
         append_each(&engine.log("rolling", 0)?, 10, 9000).await
     };
     process(&machine, story).unwrap();
-    machine
-        .files("/data/journal")
-        .iter()
-        .for_each(|(path, _)| machine.damage(path, |it| it.truncate(2 * BLOCK)));
+    for path in journal_files(&machine) {
+        machine.damage(path, |it| it.iter_mut().skip(2 * BLOCK).for_each(|byte| *byte = 0));
+    }
     let segments = machine.files("/data/rolling-0");
     let error = process(&machine, async |_, _| Ok(())).unwrap_err();
     assert!(error.to_string().contains("its end is missing"), "{error}");
     assert_eq!(machine.files("/data/rolling-0"), segments);
+}
+
+fn journal_files(machine: &Machine) -> Vec<std::path::PathBuf> {
+    let all = machine.files("/data/journal").into_iter().map(|(path, _)| path);
+    all.filter(|path| path.extension().is_some_and(|it| it == "journal")).collect()
+}
+
+#[test]
+fn any_journal_file_that_is_gone_after_a_crash_stops_start_up() {
+    let crashed = || {
+        let machine = Machine::new(1);
+        let fill = async |_, log| {
+            append_each(&log, 200, 6000).await?;
+            // A file is not listed, and holds nothing, until it has been pre-written.
+            crate::io::sleep(std::time::Duration::from_secs(1)).await;
+            Ok(())
+        };
+        process(&machine, fill).unwrap();
+        machine
+    };
+    let all = Vec::from_iter(crashed().files("/data/journal").into_iter().map(|(path, _)| path));
+    assert!(all.len() > 3);
+    for gone in all.chunks(1).chain([&all[..]]).map(<[_]>::to_vec) {
+        let machine = crashed();
+        for path in gone.clone() {
+            machine.run(async move { file::remove(&path).await }).unwrap().unwrap();
+        }
+        let error = process(&machine, async |_, _| Ok(())).expect_err(&format!("{gone:?}"));
+        assert!(error.to_string().contains("is missing"), "{gone:?}: {error}");
+    }
 }
 
 #[test]

@@ -203,7 +203,9 @@ impl World {
             .memory(shards as u64 * pick(random, [256 << 10, 2 << 20, 8 << 20]))
             .journal_max_bytes(pick(random, [256 << 10, 256 << 10, 2 << 20]))
             .bypass_bytes(pick(random, [8 << 10, 32 << 10, 1 << 20]));
-        let options = dirs[1..].iter().fold(options, Options::data_dir);
+        let mut options = dirs[1..].iter().fold(options, Options::data_dir);
+        let delay = pick(random, ["0", "1000", "60000"]);
+        options.topic_defaults.insert("file.delete.delay.ms".into(), delay.into());
         // A reader that two passes of compaction overtake may miss a tombstone, as in Kafka.
         let pause =
             |millis| Duration::from_millis(if errand == Errand::Audit { 1 << 40 } else { millis });

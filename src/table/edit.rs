@@ -10,10 +10,10 @@ use super::query::ATTEMPTS;
 use super::snapshot::Snapshot;
 use super::version::indexed;
 use crate::log::awaited;
-use crate::record::{Batch, BatchError, Record, Rules};
+use crate::record::{Batch, BatchError, Compression, Record, Rules};
 use crate::types::{Error, LeaderEpoch, Offset, Refusal, Result};
 
-fn overtaken() -> Error {
+pub(super) fn overtaken() -> Error {
     Refusal::Overtaken.because("other writes keep coming first; try again").into()
 }
 
@@ -25,11 +25,12 @@ impl PartitionTable {
     pub async fn edit<T>(
         &self,
         wanted: impl Iterator<Item = (&Bytes, Need)>,
+        max_read_bytes: usize,
         edit: impl Fn(&mut Edit) -> T,
     ) -> Result<T> {
         let wanted = Wanted::all(wanted);
         for _ in 0..ATTEMPTS {
-            match self.try_edit(&wanted, &edit).await {
+            match self.try_edit(&wanted, max_read_bytes, &edit).await {
                 Err(error) if error.refusal() == Some(Refusal::Overtaken) => {}
                 outcome => return outcome,
             }
@@ -60,10 +61,15 @@ impl PartitionTable {
             records.iter().for_each(|record| edit.write(record.clone()));
             Ok(first)
         };
-        self.edit(wanted, append).await?
+        self.edit(wanted, usize::MAX, append).await?
     }
 
-    async fn try_edit<T>(&self, wanted: &[Wanted<'_>], run: impl Fn(&mut Edit) -> T) -> Result<T> {
+    async fn try_edit<T>(
+        &self,
+        wanted: &[Wanted<'_>],
+        max_read_bytes: usize,
+        run: impl Fn(&mut Edit) -> T,
+    ) -> Result<T> {
         let epoch = self.until_ready(|| self.absorb()).await?;
         self.index.borrow_mut().caches_values = true;
         let mut edit = Edit::new(wanted, self.partition.staged_end());
@@ -74,7 +80,7 @@ impl PartitionTable {
         let snapshot = self.snapshot(edit.end);
         let missing = snapshot.recall(&mut edit);
         if !missing.is_empty() {
-            let found = Box::pin(snapshot.look_up_all(&mut edit, &missing)).await;
+            let found = Box::pin(snapshot.look_up_all(&mut edit, &missing, max_read_bytes)).await;
             if !snapshot.is_valid() {
                 return Err(overtaken());
             }
@@ -131,14 +137,17 @@ impl PartitionTable {
     /// `turn` is held until the batch has its place.
     async fn append(
         &self,
-        Edit { now, records, .. }: Edit<'_>,
+        Edit { now, records, keeps_times, .. }: Edit<'_>,
         at: Option<Offset>,
         turn: impl Sized,
     ) -> Result<()> {
         if records.is_empty() {
             return Ok(());
         }
-        let batch = Batch::of(&records, &Rules::of(&self.partition.config(), now));
+        let batch = match keeps_times {
+            true => Batch::build(&records, Compression::None, now, None),
+            false => Batch::of(&records, &Rules::of(&self.partition.config(), now)),
+        };
         let batch = batch.map_err(refused)?;
         drop(records);
         let (first, (done, outcome)) = (self.partition.staged_end(), awaited());

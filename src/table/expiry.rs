@@ -2,6 +2,7 @@
 //!
 //! Readers do not wait for this: they judge each key by the clock.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,8 +10,9 @@ use bytes::Bytes;
 use super::PartitionTable;
 use super::cursor::Cursor;
 use super::known::Need;
-use super::snapshot::pace;
-use super::version::{LONGEST_KEY, Place};
+use super::siblings::Versions;
+use super::snapshot::{Snapshot, pace};
+use super::version::Place;
 use crate::io;
 use crate::record::Record;
 use crate::types::{Offset, Result, Timestamp};
@@ -60,34 +62,43 @@ impl PartitionTable {
                     soonest = soonest.into_iter().chain(version.expires).min()
                 }
                 Some(version) => {
-                    let whole = match key.len() > LONGEST_KEY {
-                        true => {
-                            snapshot.live_record(version).await?.key.clone().unwrap_or_default()
-                        }
-                        false => key.clone(),
-                    };
+                    let whole = snapshot.whole_key(&key, version).await?;
                     bytes += whole.len() + 16;
-                    expired.push(whole);
+                    expired.push((whole, version));
                 }
                 None => {}
             }
             if bytes >= BATCH_BYTES {
-                self.delete_expired(std::mem::take(&mut expired)).await?;
+                self.delete_expired(&snapshot, std::mem::take(&mut expired)).await?;
                 bytes = 0;
             }
             place = Place::after(key);
             pace(step).await;
             self.check_kept()?;
         }
-        self.delete_expired(expired).await.map(|()| soonest)
+        self.delete_expired(&snapshot, expired).await.map(|()| soonest)
     }
 
-    async fn delete_expired(&self, keys: Vec<Bytes>) -> Result<()> {
-        let wanted = keys.iter().map(|key| (key, Need::Version));
-        self.edit(wanted, |edit| {
-            for key in &keys {
+    async fn delete_expired(&self, snapshot: &Snapshot<'_>, keys: Versions) -> Result<()> {
+        // A tombstone with the present time would hide a later value in another partition.
+        let mut times = BTreeMap::new();
+        if !self.partition.config().fixed_partitions {
+            let found = self.elsewhere(&keys).await?;
+            for (key, version) in &keys {
+                let Some(rows) = found.get(key) else { continue };
+                let own = snapshot.live_record(*version).await?.timestamp;
+                if rows.iter().any(|row| (row.timestamp, row.partition) > (own, self.id.index)) {
+                    times.insert(key, own);
+                }
+            }
+        }
+        let wanted = keys.iter().map(|(key, _)| (key, Need::Version));
+        self.edit(wanted, usize::MAX, |edit| {
+            edit.keeps_times = !times.is_empty();
+            for (key, _) in &keys {
                 if edit.has_expired(key) && !edit.is_contended(key) {
-                    edit.write(Record::default().with_key(key.clone()));
+                    let timestamp = times.get(key).copied();
+                    edit.write(Record { timestamp, ..Record::default().with_key(key.clone()) });
                 }
             }
         })

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::PartitionTable;
+use super::merge::Removed;
 use super::packed::Hashed;
 use super::recent::Recent;
 use super::run::Run;
@@ -37,6 +38,10 @@ pub(super) struct Index {
     pub stored: Offset,
     /// Those of the log's that have been allowed for.
     pub rewrites: Rewrites,
+    /// The runs have no entry that these removals have made needless.
+    pub erased: Removed,
+    /// No tombstone is at this offset, or after it.
+    pub tombstones_end: Offset,
     /// No key expires before this.
     pub soonest: Option<Timestamp>,
     /// The same for the entries that have come since a sweep began, while one runs.
@@ -51,7 +56,7 @@ impl Index {
     pub fn cut(&mut self, end: Offset) {
         if end < self.stored || !self.can_be_replayed() {
             self.obsolete.extend(self.layers.runs.iter().cloned());
-            (self.layers.runs, self.stored) = Default::default();
+            (self.layers.runs, self.stored, self.erased) = Default::default();
         }
         (self.layers.recent, self.layers.frozen) = Default::default();
         (self.life, self.next, self.is_changed) = (io::random(), self.stored, true);
@@ -100,6 +105,9 @@ impl Index {
                 for soonest in [&mut self.soonest].into_iter().chain(&mut self.sweeping) {
                     *soonest = Some(soonest.map_or(time, |soonest| soonest.min(time)));
                 }
+            }
+            if is_tombstone {
+                self.tombstones_end = self.tombstones_end.max(offset + 1);
             }
             let version = Version { offset, is_tombstone, expires, transaction };
             recent.add(key, version);

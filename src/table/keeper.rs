@@ -1,12 +1,13 @@
 //! The tasks that keep an index for as long as its partition is here and is a table.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join4;
+use futures_util::future::join5;
 
 use super::writer::Writer;
-use super::{Caches, PartitionTable, merge};
+use super::{Caches, PartitionTable, Siblings, merge};
 use crate::io;
 use crate::log::{Drafting, Partition};
 use crate::types::{Error, Offset, PartitionId, Result};
@@ -14,6 +15,7 @@ use crate::types::{Error, Offset, PartitionId, Result};
 /// A start reads the log from the last checkpoint on.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 30 });
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
+const ERASURE_CHECK: Duration = Duration::from_millis(500);
 const READ_BYTES: usize = 256 << 10;
 
 impl PartitionTable {
@@ -21,12 +23,14 @@ impl PartitionTable {
         id: PartitionId,
         partition: Rc<Partition>,
         caches: Rc<Caches>,
+        siblings: Arc<dyn Siblings>,
     ) -> Rc<PartitionTable> {
         let (index, is_open, failure, chores, turn, saving) = Default::default();
         let table = Rc::new(PartitionTable {
             id,
             partition,
             caches,
+            siblings,
             index,
             is_open,
             failure,
@@ -70,11 +74,12 @@ impl PartitionTable {
                 }
             };
             self.set_open(true);
-            join4(
+            join5(
                 self.follow(),
                 self.checkpoint_forever(),
                 self.merge_forever(),
                 self.expire_forever(),
+                self.release_tombstones_forever(),
             )
             .await;
             self.set_open(false);
@@ -239,17 +244,29 @@ impl PartitionTable {
     }
 
     async fn merge_forever(&self) {
+        // When the entries of the records that the log has removed are to go.
+        let mut erasure = None;
         while self.goes_on() {
-            self.chores
-                .until(|| !self.is_open.get() || merge::due(&self.index.borrow().layers.runs) > 0)
-                .await;
-            if self.goes_on()
-                && let Err(error) = self.merge().await.and(self.save().await)
+            let has_work =
+                || !self.is_open.get() || merge::due(&self.index.borrow().layers.runs) > 0;
+            io::timeout_at(io::now() + ERASURE_CHECK, self.chores.until(has_work)).await;
+            let delay = self.partition.config().delete_delay.min(Duration::from_secs(86_400));
+            erasure = self.has_residue().then(|| erasure.unwrap_or(io::now() + delay / 3));
+            let erases = erasure.is_some_and(|due| io::now() >= due) && self.store_removed();
+            if !self.goes_on() || !(erases || has_work() || self.has_unread_obsolete()) {
+                continue;
+            }
+            erasure.take_if(|_| erases);
+            if let Err(error) = self.merge(erases).await.and(self.save().await)
                 && self.goes_on()
             {
                 tracing::warn!("a table's index stays in many files for now: {error}");
                 self.pause(30 * AFTER_A_FAILURE).await;
             }
         }
+    }
+
+    fn has_unread_obsolete(&self) -> bool {
+        self.index.borrow().obsolete.iter().any(|run| Rc::strong_count(run) == 1)
     }
 }

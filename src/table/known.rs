@@ -11,10 +11,11 @@ use super::snapshot::{Snapshot, pace};
 use super::version::{EXPIRY_HEADER, Version, indexed, parse_expiry, shortened};
 use crate::io;
 use crate::record::Record;
+use crate::types::units::format_size;
 use crate::types::{Error, Offset, Result, Timestamp};
 
 const CONCURRENCY: usize = 16;
-const MAX_READ_BYTES: usize = 64 << 20;
+
 /// Of an edit's keys, only so many are looked for in the cache, which does not give way.
 const MOST_RECALLED: usize = 4096;
 
@@ -75,11 +76,16 @@ pub struct Edit<'a> {
     known: Vec<Known>,
     pub(super) end: Offset,
     pub(super) records: Vec<Record>,
+    /// Of their keys and values.
+    pub written_bytes: usize,
+    /// Whether the records keep their timestamps, whatever the topic's settings say.
+    pub(super) keeps_times: bool,
 }
 
 impl<'a> Edit<'a> {
     pub(super) fn new(wanted: &'a [Wanted<'a>], end: Offset) -> Edit<'a> {
-        Edit { now: io::wall_time(), wanted, known: Vec::new(), end, records: Vec::new() }
+        let (known, records, written_bytes, keeps_times) = Default::default();
+        Edit { now: io::wall_time(), wanted, known, end, records, written_bytes, keeps_times }
     }
 
     /// The offset after the latest version that it knows.
@@ -130,7 +136,17 @@ impl<'a> Edit<'a> {
                 is_contended: false,
             };
         }
+        self.written_bytes += record.key.iter().chain(&record.value).map(Bytes::len).sum::<usize>();
         self.records.push(record);
+    }
+
+    /// Writes nothing after all, as the values are more than `max_bytes`.
+    pub fn give_up(&mut self, max_bytes: usize) -> Error {
+        self.records.clear();
+        let most = format_size(max_bytes as u64);
+        Error::invalid_records(format!(
+            "the values are over {most}; ask for fewer, or raise --memory"
+        ))
     }
 }
 
@@ -156,7 +172,12 @@ impl Snapshot<'_> {
         missing
     }
 
-    pub async fn look_up_all(&self, edit: &mut Edit<'_>, missing: &[usize]) -> Result<()> {
+    pub async fn look_up_all(
+        &self,
+        edit: &mut Edit<'_>,
+        missing: &[usize],
+        max_bytes: usize,
+    ) -> Result<()> {
         let (wanted, now) = (edit.wanted, edit.now);
         let lookups = stream::iter(missing).map(|at| self.look_up(wanted[*at], now));
         let mut found = lookups.buffered(CONCURRENCY);
@@ -164,8 +185,8 @@ impl Snapshot<'_> {
         for (step, at) in missing.iter().enumerate() {
             edit.known[*at] = found.try_next().await?.expect("there is one for each");
             bytes += edit.known[*at].value.len();
-            if bytes > MAX_READ_BYTES {
-                return Err(Error::invalid_records("the values are over 64 MiB; ask for fewer"));
+            if bytes > max_bytes {
+                return Err(edit.give_up(max_bytes));
             }
             pace(step).await;
         }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PartitionTable;
 use super::index::{Index, Layers};
+use super::merge::Removed;
 use super::run::{Label, Run, SUFFIX, file_name};
 use crate::io::{self, file};
 use crate::log::Rewrites;
@@ -23,6 +24,11 @@ struct Manifest {
     swept: Offset,
     soonest_expiry: Option<Timestamp>,
     runs: Vec<Label>,
+    #[serde(default)]
+    erased: Removed,
+    /// An index of an earlier release may lack tombstones that its log has.
+    #[serde(default)]
+    tombstones_end: Option<Offset>,
 }
 
 impl PartitionTable {
@@ -47,8 +53,16 @@ impl PartitionTable {
         let (directory, mut runs) = (self.partition.directory(), Vec::new());
         let path = directory.join(NAME);
         let Some(contents) = file::read_all(&path).await? else { return Ok(None) };
-        let Manifest { partition, end, cuts, swept, soonest_expiry, runs: labels } =
-            FORMAT.open_json(&path, &contents)?;
+        let Manifest {
+            partition,
+            end,
+            cuts,
+            swept,
+            soonest_expiry,
+            runs: labels,
+            erased,
+            tombstones_end,
+        } = FORMAT.open_json(&path, &contents)?;
         if partition != self.id {
             return Err(Error::damaged(&path, "it is of another partition"));
         }
@@ -61,10 +75,15 @@ impl PartitionTable {
             stored: end,
             rewrites: Rewrites { cuts, swept, last_cut: Offset(0) },
             soonest: soonest_expiry,
+            erased,
+            tombstones_end: tombstones_end.unwrap_or(end),
             ..Index::default()
         };
         index.reconcile(self.partition.rewrites());
-        let is_whole = index.stored == end && index.can_be_replayed();
+        let may_lack_tombstones = tombstones_end.is_none()
+            && self.siblings.count(self.id.topic) > 1
+            && self.partition.horizon().offset > swept;
+        let is_whole = index.stored == end && index.can_be_replayed() && !may_lack_tombstones;
         Ok((is_whole && end <= self.partition.stored().end).then_some(index))
     }
 
@@ -94,6 +113,8 @@ impl PartitionTable {
                 cuts: index.rewrites.cuts,
                 swept: index.rewrites.swept,
                 soonest_expiry: index.soonest,
+                erased: index.erased,
+                tombstones_end: Some(index.tombstones_end),
                 runs: index.layers.runs.iter().map(|run| run.label.clone()).collect(),
             });
             (manifest, std::mem::take(&mut index.obsolete))
@@ -128,5 +149,6 @@ fn a_manifest_keeps_its_form() {
     pinned::json::<Manifest>(json!([{
         "partition": {"topic": ID, "index": 0},
         "end": 3, "cuts": 1, "swept": 2, "soonest_expiry": 9, "runs": [run],
+    "erased": [1, 2, 3], "tombstones_end": 3,
     }]));
 }

@@ -37,16 +37,43 @@ pub(super) fn due(runs: &[Rc<Run>]) -> usize {
     }
 }
 
+/// How far a log has removed records: all of them, tombstones, and those that were replaced or
+/// aborted.
+pub(super) type Removed = [Offset; 3];
+
 impl PartitionTable {
-    pub(super) async fn merge(&self) -> Result<()> {
+    fn removed(&self) -> Removed {
+        let partition = &self.partition;
+        [partition.stored().start, partition.rewrites().swept, partition.horizon().offset]
+    }
+
+    /// Whether the index may have the keys of records that the log has removed.
+    pub(super) fn has_residue(&self) -> bool {
+        let index = self.index.borrow();
+        self.removed().into_iter().zip(index.erased).any(|(log, runs)| log.min(index.next) > runs)
+    }
+
+    /// Sends the entries of removed records on their way to a run. Returns whether all are there.
+    pub(super) fn store_removed(&self) -> bool {
+        let index = &mut *self.index.borrow_mut();
+        let is_stored = self.removed().into_iter().all(|end| end.min(index.next) <= index.stored);
+        if !is_stored && index.layers.frozen.is_none() {
+            index.freeze();
+            self.chores.notify();
+        }
+        is_stored
+    }
+
+    /// Merges the runs that are due, or with `erases` all of them.
+    pub(super) async fn merge(&self, erases: bool) -> Result<()> {
         let _merging = self.caches.merges.acquire().await;
         let all = self.index.borrow().layers.runs.clone();
-        let runs: Rc<[_]> = all[..due(&all)].into();
+        let runs: Rc<[_]> = all[..if erases { all.len() } else { due(&all) }].into();
         let (Some(latest), Some(oldest)) = (runs.first(), runs.last()) else { return Ok(()) };
         let (offsets, is_last) =
             (oldest.label.offsets.start..latest.label.offsets.end, runs.len() == all.len());
         drop(all);
-        let (start, horizon) = (self.partition.stored().start, self.partition.horizon().offset);
+        let removed @ [start, swept, horizon] = self.removed();
         let mut decided = offsets.start..offsets.end.min(self.partition.stable_end());
         if self.partition.aborted_pages() > MAX_ABORTED_PAGES {
             decided.end = decided.start;
@@ -69,7 +96,7 @@ impl PartitionTable {
                 let is_first = !is_aborted && version.transaction.is_none() && offset < horizon;
                 let is_needed = !(is_aborted
                     || offset < start
-                    || (is_first && is_last && version.is_tombstone));
+                    || (is_first && is_last && version.is_tombstone && offset < swept));
                 if is_needed && writer.add(&key, version) {
                     writer.flush().await?;
                 }
@@ -82,13 +109,18 @@ impl PartitionTable {
             }
             Ok(())
         };
-        let merged = Writer::write(self, offsets, fill).await?;
+        let merged = Writer::write(self, offsets.clone(), fill).await?;
         drop(cursor);
 
         let index = &mut *self.index.borrow_mut();
         let mut now = index.layers.runs.to_vec();
         match now.iter().position(|run| Rc::ptr_eq(run, latest)) {
-            Some(at) => index.obsolete.extend(now.splice(at..at + runs.len(), [merged])),
+            Some(at) => {
+                index.obsolete.extend(now.splice(at..at + runs.len(), [merged]));
+                if is_last {
+                    index.erased = removed.map(|end| end.min(offsets.end));
+                }
+            }
             None => index.obsolete.push(merged),
         }
         (index.layers.runs, index.is_changed) = (now.into(), true);

@@ -26,6 +26,7 @@ mod packed;
 mod query;
 mod recent;
 mod run;
+mod siblings;
 mod snapshot;
 pub mod twin;
 mod values;
@@ -34,10 +35,12 @@ mod writer;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub use cache::Caches;
 pub use known::{Edit, Held, Need};
 pub use query::{AsOf, Page, Query, Row};
+pub use siblings::{Deletion, Errand, Siblings};
 pub use version::EXPIRY_HEADER;
 
 use crate::io::Signal;
@@ -48,6 +51,7 @@ pub struct PartitionTable {
     id: PartitionId,
     pub partition: Rc<Partition>,
     caches: Rc<Caches>,
+    siblings: Arc<dyn Siblings>,
     index: RefCell<index::Index>,
     /// Whether the index has been loaded, and is being kept.
     is_open: Cell<bool>,

@@ -22,12 +22,12 @@ mod tests;
 
 pub use ids::Ids;
 pub use service::{Transactions, transactions_topic};
-pub use state::{Phase, State};
+pub use state::{Phase, Record, State};
 pub use steps::{End, Enlist, Init};
 
 pub use crate::settings::TransactionSettings as Config;
 
-pub type Context<'a> = crate::coordinator::Context<'a, state::Record>;
+pub type Context<'a> = crate::coordinator::Context<'a, Record>;
 /// Any text of 1 to 32,767 bytes.
 pub type TransactionalId = std::sync::Arc<str>;
 pub use crate::group::Answer;

@@ -115,7 +115,7 @@ pub struct ShardId(pub usize);
 pub struct ProducerId(pub i64);
 
 /// One instance of a producer. A later epoch fences the earlier ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Producer {
     pub id: ProducerId,
     pub epoch: i16,

@@ -1,6 +1,7 @@
 //! A topic's name and settings. One table defines the settings, under Kafka's names.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::units::{self, UnitError};
 use super::{Error, Result};
@@ -9,6 +10,9 @@ use super::{Error, Result};
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// The topic that holds the state of each transactional id.
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
+pub const FIXED_PARTITIONS: &str = "corelog.partitions.fixed";
+pub const RESTORED_REPLICAS: &str = "corelog.restored.replicas";
 
 /// Whether a coordinator owns the topic. Clients may read it, and nothing else.
 pub fn is_internal(topic: &str) -> bool {
@@ -37,12 +41,14 @@ pub struct TopicConfig {
     pub retention_ms: i64,
     pub retention_bytes: i64,
     pub compact: bool,
+    pub delete_delay: Duration,
     pub delete_retention_ms: i64,
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_dirty_ratio: f64,
     pub min_in_sync: usize,
     pub table: bool,
+    pub fixed_partitions: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +111,12 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         |_, v| choice(v, &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]).map(drop);
     "compression.zstd.level", "compression.zstd.level": Int = "3", AS_SENT,
         |_, v| unused(v, -131_072..=22);
+    "corelog.partitions.fixed", "": Boolean = "false",
+        "Whether adding partitions is refused. The Redis port sets it, as a key has one place.",
+        |c, v| switch(v).map(|()| c.fixed_partitions = v.eq_ignore_ascii_case("true"));
+    "corelog.restored.replicas", "": Int = "1",
+        "The replicas that a topic from a backup had. A cluster adds them, and then deletes this.",
+        |_, v| unused(v, 1..=i16::MAX.into());
     "corelog.table", "": Boolean = "false",
         "Whether keys are indexed, so that they can be looked up.",
         |c, v| switch(v).map(|()| c.table = v.eq_ignore_ascii_case("true"));
@@ -112,7 +124,8 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         "How long a tombstone stays after compaction has first passed it.",
         |c, v| number(v, 0..=LONG).map(|n| c.delete_retention_ms = n);
     "file.delete.delay.ms", "log.segment.delete.delay.ms": Long = "60000",
-        "No effect: a dropped segment is deleted at once.", |_, v| unused(v, 0..=LONG);
+        "The time within which deleted records leave the journal's files and a table's index too.",
+        |c, v| number(v, 0..=LONG).map(|n| c.delete_delay = Duration::from_millis(n as u64));
     "flush.messages", "log.flush.interval.messages": Long = NEVER, ALWAYS_DURABLE,
         |_, v| unused(v, 1..=LONG);
     "flush.ms", "log.flush.interval.ms": Long = NEVER, ALWAYS_DURABLE, |_, v| unused(v, 0..=LONG);

@@ -9,6 +9,7 @@
 //! | another program has taken that free space | the file `reserve` is deleted, and the write is tried again |
 //! | that is used up as well | the broker's own appends are refused, and writes wait for room |
 
+mod deletions;
 mod gauge;
 
 use std::io::ErrorKind;
@@ -17,6 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+pub use deletions::Deletions;
 pub use gauge::{RESERVE, remove_reserve};
 
 use crate::io;
@@ -69,6 +71,8 @@ pub struct Volume {
     failure: OnceLock<Error>,
     offline: bool,
     lanes: Mutex<Vec<Arc<LaneMetrics>>>,
+    deletions: Mutex<Vec<Arc<Deletions>>>,
+    has_deleted: AtomicBool,
 }
 
 impl Volume {
@@ -89,6 +93,8 @@ impl Volume {
             failure,
             offline,
             lanes: Mutex::default(),
+            deletions: Mutex::default(),
+            has_deleted: false.into(),
         }
     }
 
@@ -101,6 +107,25 @@ impl Volume {
 
     pub fn lanes(&self) -> Vec<Arc<LaneMetrics>> {
         self.lanes.lock().expect("no holder panics").clone()
+    }
+
+    /// For one more journal. Its files may hold what an earlier run has deleted.
+    pub fn watch_deletions(&self, first_delay: Duration) -> Arc<Deletions> {
+        let deletions = Arc::new(Deletions::new());
+        deletions.add(first_delay);
+        self.deletions.lock().expect("no holder panics").push(deletions.clone());
+        deletions
+    }
+
+    /// Has the journals erase their copies of the records deleted so far, within `delay`.
+    pub fn on_deleted(&self, delay: Duration) {
+        self.has_deleted.store(true, Relaxed);
+        self.deletions.lock().expect("no holder panics").iter().for_each(|it| it.add(delay));
+    }
+
+    /// Whether any records have been deleted in this run.
+    pub fn has_deleted(&self) -> bool {
+        self.has_deleted.load(Relaxed)
     }
 
     /// A directory that could not be recovered. Nothing in it is read or changed.

@@ -1,7 +1,7 @@
 //! `corelog get`, `scan`, `history` and `put`.
 
 use crate::support::admin::SET;
-use crate::support::{Batch, Broker, Record, Topic, corelog};
+use crate::support::{Batch, Broker, Record, Serve, Topic, corelog, wait_until};
 
 /// Runs a command on the topic, and returns its output or its error.
 fn run(broker: &Broker, topic: &Topic, line: &str) -> String {
@@ -93,4 +93,27 @@ fn put_goes_to_the_partition_that_has_the_key() {
         let stored = run(&format!("put {key} new --if-offset {}", 2 * offset));
         assert_eq!(stored, format!("stored at offset {} of partition 1\n", 2 * offset + 1));
     }
+}
+
+#[test]
+fn neither_retention_nor_expiry_in_one_partition_changes_what_counts_in_another() {
+    let broker = Serve::new().set(&["log.retention.check.interval.ms=100"]).start();
+    let client = &mut broker.connect();
+    let topic = client.create_topic_with(2, &[("corelog.table", "true"), ("retention.ms", "-1")]);
+    let expiring = vec![("corelog.expires".to_owned(), Some("5".into()))];
+    let brief = Record { key: Some("later".into()), headers: expiring, ..Record::at(1) };
+    let now = crate::support::batch::now_ms();
+    for batch in [at(1, "gone", Some("old")), at(now - 1000, "later", Some("kept"))] {
+        client.produce(&topic, 0, &batch).unwrap();
+    }
+    for batch in [at(2, "gone", None), Batch::new(&[brief])] {
+        client.produce(&topic, 1, &batch).unwrap();
+    }
+    wait_until("the expired key's tombstone", || client.end_offset(&topic, 1) == 3);
+    assert_eq!(run(&broker, &topic, "scan"), "later\tkept\n");
+
+    client.edit(topic.resource(), &[("retention.ms", SET, "3600000")]).unwrap();
+
+    wait_until("retention", || client.start_offset(&topic, 1) == 3);
+    assert_eq!(run(&broker, &topic, "scan"), "later\tkept\n");
 }

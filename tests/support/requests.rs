@@ -86,6 +86,11 @@ pub fn produce(topic: &Topic, batches: impl IntoIterator<Item = (i32, Vec<u8>)>)
     ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic])
 }
 
+/// Has the broker send the empty batches too, as it does to a debugging replica.
+pub fn as_stored(request: FetchRequest) -> FetchRequest {
+    request.with_replica_id((-2).into())
+}
+
 /// Reads from `(partition, offset)` positions, without waiting and without a session.
 pub fn fetch(topic: &Topic, positions: impl IntoIterator<Item = (i32, i64)>) -> FetchRequest {
     let partitions = positions.into_iter().map(|(partition, offset)| {

@@ -208,7 +208,7 @@ impl Connection {
             }
             let (mut told, mut aborting) = (fetched.aborted_transactions.unwrap(), BTreeSet::new());
             for batch in StoredBatch::decode_compacted(fetched.records.unwrap()) {
-                from = batch.next_offset();
+                let asked = std::mem::replace(&mut from, batch.next_offset());
                 aborting.extend(
                     told.extract_if(.., |it| it.first_offset < from).map(|it| it.producer_id.0),
                 );
@@ -219,7 +219,8 @@ impl Connection {
                 } else if batch.attributes & TRANSACTIONAL == 0
                     || !aborting.contains(&batch.producer_id)
                 {
-                    values.extend(batch.records.iter().map(Record::text));
+                    let skipped = batch.offsets.partition_point(|offset| *offset < asked);
+                    values.extend(batch.records[skipped..].iter().map(Record::text));
                 }
             }
         }

@@ -1,7 +1,8 @@
 //! A simulated disk and clock, on which the real engine runs deterministically from a seed.
 //!
-//! Requests take random times and so complete out of order. A power cut keeps what was made
-//! durable, and treats everything else as badly as a real drive may: see [`inode`].
+//! Requests take random times and so complete out of order, and one in 256 is interrupted. A power
+//! cut keeps what was made durable, and treats everything else as badly as a real drive may: see
+//! [`inode`].
 
 #[cfg(all(test, feature = "broker"))]
 mod hosts;
@@ -18,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future;
 
-use super::driver::{Driver, Event, Request};
+use super::driver::{Driver, Event, INTERRUPTIONS, Outcome, Request};
 use super::task::Doorbell;
 use super::{Runtime, Signal};
 use crate::types::Timestamp;
@@ -55,6 +56,8 @@ struct State {
     /// and whether its drive then dies.
     good_requests: Option<(u64, bool)>,
     dead_drive: Option<Drive>,
+    /// How many of the next requests are interrupted, besides those that chance picks.
+    interruptions: u64,
     /// How many more turns of the event loop a process has before it counts as hung.
     turns: u64,
 }
@@ -74,6 +77,7 @@ impl Machine {
             good_writes: None,
             good_requests: None,
             dead_drive: None,
+            interruptions: 0,
             turns: u64::MAX,
         };
         Machine { state: Rc::new(RefCell::new(state)), stopped: Rc::default() }
@@ -124,6 +128,11 @@ impl Machine {
     /// `lasting`, so do all later ones to its drive.
     pub fn fail_request_after(&self, requests: u64, lasting: bool) {
         self.state.borrow_mut().good_requests = Some((requests, lasting));
+    }
+
+    #[cfg(test)]
+    pub fn interrupt_next(&self, requests: u64) {
+        self.state.borrow_mut().interruptions = requests;
     }
 
     /// Makes every request to a directory in the root fail with EIO, until the process ends.
@@ -207,6 +216,12 @@ impl State {
     }
 
     fn complete(&mut self, token: usize, request: Request) -> Event {
+        if self.interruptions > 0 || self.random.u8(..) == 0 {
+            self.interruptions = self.interruptions.saturating_sub(1);
+            let cause = INTERRUPTIONS[self.random.usize(..INTERRUPTIONS.len())];
+            let outcome = Outcome::Interrupted(request.into(), io::Error::from_raw_os_error(cause));
+            return Event::Completed { token, outcome: Ok(outcome) };
+        }
         if !self.fails(&request) {
             return Event::Completed { token, outcome: self.storage.perform(request) };
         }

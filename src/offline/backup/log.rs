@@ -10,7 +10,7 @@ use super::{create_directory, create_file, sync_directory};
 use crate::log::{self, LogState, Segment};
 use crate::offline::disk::failed;
 use crate::record::{Batch, Marker, Outcome, Serial};
-use crate::types::{Error, LeaderEpoch, Offset, PartitionId, Result, Timestamp};
+use crate::types::{Error, LeaderEpoch, Offset, PartitionId, ProducerId, Result, Timestamp};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
 
@@ -104,14 +104,20 @@ impl LogCopy {
         Ok(())
     }
 
-    /// Returns how many were open. No coordinator of the copy would ever end them.
-    pub fn abort_open_transactions(&mut self) -> Result<usize> {
-        let open: Vec<_> = self.state.transactions.all_open().collect();
-        for &(producer, _) in &open {
-            let marker = Marker { producer, serial: Serial::default(), outcome: Outcome::Abort };
+    /// No coordinator of the copy would ever end them. Those for which `commit` has no marker are
+    /// aborted, and counted.
+    pub fn end_open_transactions(
+        &mut self,
+        commit: impl Fn(ProducerId) -> Option<Marker>,
+    ) -> Result<usize> {
+        let (open, mut aborted) = (Vec::from_iter(self.state.transactions.all_open()), 0);
+        for (producer, _) in open {
+            let abort = Marker { producer, serial: Serial::default(), outcome: Outcome::Abort };
+            let marker = commit(producer.id).unwrap_or(abort);
+            aborted += usize::from(marker.outcome == Outcome::Abort);
             self.append(marker.batch(Timestamp::now()))?;
         }
-        Ok(open.len())
+        Ok(aborted)
     }
 
     pub(super) fn finish(mut self) -> Result<(PartitionId, LogState)> {

@@ -16,6 +16,7 @@ use uuid::Uuid;
 
 pub use self::log::LogCopy;
 use super::disk::{self, failed};
+use crate::access::Access;
 use crate::coordinator::codec::Stored;
 use crate::coordinator::partition_of;
 use crate::engine::files::{IDENTITY, Identity, METADATA, metadata_bytes};
@@ -40,11 +41,15 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// `dir` must be missing or empty.
-    pub fn create(dir: &Path) -> Result<Backup> {
+    pub fn check_empty(dir: &Path) -> Result<()> {
         if disk::list(dir)?.iter().flatten().any(|name| name != "lost+found") {
             return Err(Error::unusable(dir, "is not empty; give a new directory for each backup"));
         }
+        Ok(())
+    }
+
+    pub fn create(dir: &Path) -> Result<Backup> {
+        Backup::check_empty(dir)?;
         let dir = std::path::absolute(dir).map_err(failed("find", dir))?;
         // With this and without an identity, it is not taken for a blank drive.
         create_directory(&dir.join(journal::DIRECTORY))?;
@@ -57,6 +62,10 @@ impl Backup {
         TopicConfig::check_defaults(&defaults)?;
         self.metadata.apply(Change::Defaults(Scope::Cluster, defaults));
         Ok(())
+    }
+
+    pub fn set_access(&mut self, access: Access) {
+        self.metadata.apply(Change::Access(access.into()));
     }
 
     /// Each topic gets a new id, since its history may part from the original's.

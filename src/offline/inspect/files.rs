@@ -143,6 +143,13 @@ impl<E: From<Error>> Inspector<'_, E> {
         Ok(())
     }
 
+    pub fn journal_listing(&mut self, path: &Path) -> Result<(), E> {
+        let mut files = journal::listing::parse(path, &disk::read(path)?)?.into_iter();
+        files.try_for_each(|(slot, size)| {
+            self.show(item!(0, "file", slot = slot, least_bytes = size))
+        })
+    }
+
     pub fn document(&mut self, path: &Path, name: &str) -> Result<(), E> {
         let contents = disk::read(path)?;
         let items = |contents: &[u8]| match name {

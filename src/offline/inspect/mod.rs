@@ -11,6 +11,7 @@ use super::claim::is_data_directory;
 use super::disk::{self, failed};
 use super::finding::{Finding, Severity};
 use crate::engine::files::{IDENTITY, METADATA, QUORUM_DIRECTORY};
+use crate::journal;
 use crate::log::{STATE_FILES, base_of};
 use crate::types::{Error, Result};
 
@@ -58,6 +59,7 @@ pub fn inspect<E: From<Error>>(
             inspector.quorum_file(path)
         }
         Some("log" | "tmp") => inspector.lone_segment(path, base_of(&name, "log")),
+        Some(journal::listing::EXTENSION) => inspector.journal_listing(path),
         Some("index") => inspector.index(&disk::read(path)?),
         Some("journal") => inspector.journal(path, &disk::read(path)?),
         _ if name == IDENTITY || name == METADATA || STATE_FILES.contains(&&*name) => {

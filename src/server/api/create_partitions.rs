@@ -11,7 +11,7 @@ use super::rejection::{Rejection, distinct, fields};
 use crate::access::{Operation, Resource};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
-use crate::types::{NodeId, TopicId, is_internal};
+use crate::types::{FIXED_PARTITIONS, NodeId, TopicId, is_internal};
 
 pub async fn create_partitions(
     core: &Core,
@@ -52,6 +52,15 @@ fn check(core: &Core, topic: &CreatePartitionsTopic) -> Result<TopicId, Rejectio
     let route = routes.by_name(name).ok_or_else(|| Rejection::unknown_topic(name))?;
     if is_internal(name) {
         return Err(Rejection::internal_topic(name, "given more partitions"));
+    }
+    let settings = &core.broker.settings;
+    let is_served = settings.redis_listen.is_some() && settings.redis_topic == name;
+    if route.config.fixed_partitions || is_served {
+        let message = format!(
+            "topic {name:?} has {FIXED_PARTITIONS} or serves the Redis port, so its keys would be \
+             looked for in other partitions; copy it to a larger topic instead"
+        );
+        return Err(Rejection::new(ResponseError::InvalidPartitions, message));
     }
     let (present, wanted) = (route.partitions.len(), topic.count);
     let added = usize::try_from(wanted).unwrap_or(0).saturating_sub(present);

@@ -33,15 +33,14 @@ pub use fetch::Sessions;
 pub use produce::produce;
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError::IllegalSaslState;
-use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
 
+use super::broker::Core;
 use super::connection::{Connection, Hangup};
 use super::memory::ALLOWANCE;
 use super::replies::Response;
 use crate::protocol::{Api, Request, encode_api_versions, encode_response};
 
-/// Answers any request but Produce.
+/// Answers any request but Produce and those of a login.
 pub async fn answer(
     connection: &Connection,
     sessions: &mut Sessions,
@@ -50,21 +49,33 @@ pub async fn answer(
     // The handlers' states are large, and an idle connection should not carry room for them.
     let build = |request| Box::pin(build(connection, request));
     match request.header.api {
-        Api::Fetch => return Box::pin(fetch::fetch(connection, sessions, request)).await,
-        api if !only_describes(api) => return Ok(build(request).await?.into()),
-        _ => {}
+        Api::Fetch => Box::pin(fetch::fetch(connection, sessions, request)).await,
+        Api::Admin => Box::pin(admin::admin(&connection.core, connection.who(), &request)).await,
+        api if !only_describes(api) => Ok(build(request).await?.into()),
+        _ => {
+            let build = async || Ok(vec![build(request.clone()).await?]);
+            Box::pin(within_memory(&connection.core, build)).await
+        }
     }
-    let (frame, pool) = (build(request.clone()).await?, &connection.core.memory.responses);
-    let len = frame.len();
+}
+
+/// Builds an answer whose size is not known before. If there is no room for it, it is dropped, and
+/// built again once there is.
+async fn within_memory(
+    core: &Core,
+    build: impl AsyncFn() -> Result<Vec<Bytes>, Hangup>,
+) -> Result<Response, Hangup> {
+    let (slices, pool) = (build().await?, &core.memory.responses);
+    let len = slices.iter().map(Bytes::len).sum();
     if len <= ALLOWANCE {
-        return Ok(frame.into());
+        return Ok(Response { slices, memory: None });
     }
     if let Some(memory) = pool.try_reserve(len) {
-        return Ok(Response { slices: vec![frame], memory: Some(memory) });
+        return Ok(Response { slices, memory: Some(memory) });
     }
-    drop(frame);
+    drop(slices);
     let memory = Some(pool.reserve(len).await);
-    Ok(Response { slices: vec![build(request).await?], memory })
+    Ok(Response { slices: build().await?, memory })
 }
 
 /// Whether a small request can have a large answer, which may be dropped and built again.
@@ -105,8 +116,9 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangu
         };
     }
     let frame = match header.api {
-        Api::Produce | Api::Fetch => unreachable!("they have their own paths"),
-        Api::Admin => admin::admin(core, who, &request).await,
+        Api::Produce | Api::Fetch | Api::Admin | Api::SaslHandshake | Api::SaslAuthenticate => {
+            unreachable!("they have their own paths")
+        }
         Api::DeleteTopics => {
             respond!(delete_topics::delete_topics(core, who, request.decode()?, version).await)
         }
@@ -233,19 +245,6 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Hangu
         }
         Api::AlterUserScramCredentials => {
             respond!(access::users::alter(core, who, request.decode()?).await)
-        }
-        // A login is over before a connection comes to a core.
-        Api::SaslHandshake => encode_response(
-            &header,
-            &SaslHandshakeResponse::default().with_error_code(IllegalSaslState.code()),
-        ),
-        Api::SaslAuthenticate => {
-            let response =
-                SaslAuthenticateResponse::default().with_error_code(IllegalSaslState.code());
-            encode_response(
-                &header,
-                &response.with_error_message(Some("this connection needs no login".into())),
-            )
         }
     };
     Ok(frame?)

@@ -37,6 +37,9 @@ const COMPRESSED_PER_TURN: usize = 128 << 10;
 /// What a batch may expand to on the smallest core.
 const LEAST_DECOMPRESSED: usize = 4 << 20;
 
+/// The longest that a client has a request in flight, by default.
+const IN_FLIGHT: Duration = Duration::from_secs(30);
+
 const UNVOUCHED: &str = "the transaction's coordinator has not confirmed the partition";
 const LATE: &str = "a replica in sync did not answer in time; try again";
 
@@ -59,7 +62,9 @@ pub async fn produce(
         Some(id) => Box::pin(transactions::admit(connection, id, &body, header.version)).await,
         None => Admission::default(),
     };
-    let origin = Origin::Producer { all: acks == -1, transaction: admission.transaction };
+    let after_refusal = connection.unknown_topic.get().is_some_and(|at| began - at < IN_FLIGHT);
+    let origin =
+        Origin::Producer { all: acks == -1, transaction: admission.transaction, after_refusal };
     // Only other nodes are worth giving up on.
     let patience = Duration::from_millis(body.timeout_ms.max(0) as u64);
     let deadline =
@@ -121,6 +126,12 @@ async fn check(
             }
             Err((error, message)) => {
                 (answer.error, answer.error_message) = (Some(error), message);
+                if matches!(
+                    error,
+                    ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId
+                ) {
+                    connection.unknown_topic.set(Some(io::now()));
+                }
                 // A refusal can follow as much work as any batch takes.
                 compressed += COMPRESSED_PER_TURN / 8;
             }

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
 
-use super::{MAX_LOGIN_BYTES, Turned, on_failure};
+use super::{Grant, MAX_LOGIN_BYTES, Turned, on_failure};
 use crate::io::{self, net::Stream};
 use crate::protocol::{
     Api, ProtocolError, Request, RequestHeader, TLS_MARK, encode_api_versions, encode_response,
@@ -24,8 +24,12 @@ impl From<ProtocolError> for Turned {
     }
 }
 
-/// Returns the user's name. Nothing is read beyond the login's last message.
-pub async fn log_in(broker: &Broker, stream: &Stream, peer: SocketAddr) -> Result<String, Turned> {
+/// Returns the user's name too. Nothing is read beyond the login's last message.
+pub async fn log_in(
+    broker: &Broker,
+    stream: &Stream,
+    peer: SocketAddr,
+) -> Result<(String, Grant), Turned> {
     let (mechanism, is_wrapped) = agree(broker, stream).await?;
     let mut exchange = Exchange::new(mechanism);
     loop {
@@ -40,25 +44,56 @@ pub async fn log_in(broker: &Broker, stream: &Stream, peer: SocketAddr) -> Resul
                 }
                 None => (None, frame.slice(4..)),
             };
-        let access = broker.node.routes.load().access.clone();
-        let enabled = &broker.settings.security.mechanisms;
-        match exchange.step(&message, &access, enabled, broker.lobby.tokens.as_ref()) {
-            Ok(Step::More(reply)) => answer(stream, header, reply).await?,
+        match step(broker, peer, &mut exchange, &message).await {
+            Ok(Step::More(reply)) => answer(stream, header, reply, None).await?,
             Ok(Step::Done(reply)) => {
-                return answer(stream, header, reply).await.map(|()| exchange.user);
+                let grant = Grant::new(broker, mechanism, exchange.token);
+                return answer(stream, header, reply, Some(grant))
+                    .await
+                    .map(|()| (exchange.user, grant));
             }
             Err(cause) => {
-                on_failure(broker, peer, exchange.known_user(&access), cause).await;
-                let response = SaslAuthenticateResponse::default()
-                    .with_error_code(ResponseError::SaslAuthenticationFailed.code())
-                    .with_error_message(Some(format!("Authentication failed: {cause}").into()));
                 if let Some(header) = header {
-                    stream.send_all(&encode_response(&header, &response)?).await?;
+                    stream.send_all(&encode_response(&header, &refused(cause))?).await?;
                 }
                 return Err(Turned::Left);
             }
         }
     }
+}
+
+/// Takes one message. A failure is logged, and held back.
+pub(super) async fn step(
+    broker: &Broker,
+    peer: SocketAddr,
+    exchange: &mut Exchange,
+    message: &[u8],
+) -> Result<Step, &'static str> {
+    let access = broker.node.routes.load().access.clone();
+    let enabled = &broker.settings.security.mechanisms;
+    let outcome = exchange.step(message, &access, enabled, broker.lobby.tokens.as_ref());
+    if let Err(cause) = outcome {
+        on_failure(broker, peer, exchange.known_user(&access), cause).await;
+    }
+    outcome
+}
+
+pub(super) fn offered(broker: &Broker) -> SaslHandshakeResponse {
+    let offered = broker.settings.security.mechanisms.iter().map(|it| it.to_string().into());
+    SaslHandshakeResponse::default().with_mechanisms(offered.collect())
+}
+
+/// `grant` is given with a login's last message.
+pub(super) fn accepted(reply: String, grant: Option<Grant>) -> SaslAuthenticateResponse {
+    let response = SaslAuthenticateResponse::default().with_error_message(None);
+    let life = grant.map_or(0, |grant| grant.life_ms());
+    response.with_auth_bytes(reply.into()).with_session_lifetime_ms(life)
+}
+
+pub(super) fn refused(cause: &str) -> SaslAuthenticateResponse {
+    SaslAuthenticateResponse::default()
+        .with_error_code(ResponseError::SaslAuthenticationFailed.code())
+        .with_error_message(Some(format!("Authentication failed: {cause}").into()))
 }
 
 /// The mechanism, and whether its messages come in requests, which in version 0 they do not.
@@ -69,13 +104,11 @@ async fn agree(broker: &Broker, stream: &Stream) -> Result<(Mechanism, bool), Tu
             Api::ApiVersions => stream.send_all(&encode_api_versions(&request.header)?).await?,
             Api::SaslHandshake => {
                 let wanted = request.decode::<SaslHandshakeRequest>()?.mechanism;
-                let offered = &broker.settings.security.mechanisms;
-                let chosen = offered.iter().find(|it| it.to_string() == *wanted);
-                let response = SaslHandshakeResponse::default()
-                    .with_mechanisms(offered.iter().map(|it| it.to_string().into()).collect())
-                    .with_error_code(
-                        chosen.map_or(ResponseError::UnsupportedSaslMechanism.code(), |_| 0),
-                    );
+                let enabled = &broker.settings.security.mechanisms;
+                let chosen = enabled.iter().find(|it| it.to_string() == *wanted);
+                let response = offered(broker).with_error_code(
+                    chosen.map_or(ResponseError::UnsupportedSaslMechanism.code(), |_| 0),
+                );
                 stream.send_all(&encode_response(&request.header, &response)?).await?;
                 if wanted.is_empty() {
                     // The commands ask so which mechanisms there are.
@@ -102,12 +135,10 @@ async fn answer(
     stream: &Stream,
     header: Option<RequestHeader>,
     reply: String,
+    grant: Option<Grant>,
 ) -> Result<(), Turned> {
     let frame = match header {
-        Some(header) => {
-            let response = SaslAuthenticateResponse::default().with_error_message(None);
-            encode_response(&header, &response.with_auth_bytes(reply.into()))?
-        }
+        Some(header) => encode_response(&header, &accepted(reply, grant))?,
         None => [&(reply.len() as u32).to_be_bytes(), reply.as_bytes()].concat().into(),
     };
     Ok(stream.send_all(&frame).await?)

@@ -4,6 +4,9 @@
 //! thread gives way to them.
 
 mod kafka;
+mod session;
+
+pub use session::{Grant, Login};
 
 use std::sync::Arc;
 
@@ -149,7 +152,9 @@ async fn greet(broker: &Broker, mut arrival: Arrival) -> Result<Arrival, Turned>
         })?),
         None if protocol.has_login && !is_informed => return Err(Turned::Left),
         None if protocol.has_login && arrival.dialect == Dialect::Kafka => {
-            Some(kafka::log_in(broker, &stream, arrival.visitor.peer).await?)
+            let (user, grant) = kafka::log_in(broker, &stream, arrival.visitor.peer).await?;
+            arrival.visitor.login.grant.set(Some(grant));
+            Some(user)
         }
         None => None,
     };

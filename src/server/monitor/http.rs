@@ -1,16 +1,16 @@
 //! Just enough HTTP for scrapers and probes: one GET or HEAD on each connection.
 //!
-//! A request's size, a connection's life and the number of connections are bounded. Each has a
-//! thread, and the oldest makes way for a new one, so stalled clients cannot keep anyone out.
+//! A request's size, a connection's life and the number of connections are bounded. Each takes one
+//! of the threads, which start with the broker. The oldest makes way for a new one, so stalled
+//! clients cannot keep anyone out.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Weak};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
-const MAX_CONNECTIONS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 8 << 10;
 const MAX_LIFE: Duration = Duration::from_secs(10);
 
@@ -52,22 +52,27 @@ impl Response {
 /// Answers each request with what `pages` makes of its path.
 pub fn start(
     socket: TcpListener,
+    threads: usize,
     pages: impl Fn(&str) -> Response + Clone + Send + 'static,
 ) -> io::Result<()> {
-    let mut open: VecDeque<(Weak<TcpStream>, JoinHandle<()>)> = VecDeque::new();
+    let (hand_over, streams) = mpsc::sync_channel::<Arc<TcpStream>>(0);
+    let streams = Arc::new(Mutex::new(streams));
+    for _ in 0..threads {
+        let (streams, pages) = (streams.clone(), pages.clone());
+        let next = move || streams.lock().expect("no holder panics").recv().ok();
+        // A client that leaves or stalls is its own concern.
+        spawn(move || std::iter::from_fn(next).for_each(|stream| drop(serve(&stream, &pages))))?;
+    }
+    let mut open: VecDeque<Weak<TcpStream>> = VecDeque::new();
     let mut accept = move || -> io::Result<()> {
         let stream = Arc::new(socket.accept()?.0);
-        open.retain(|(_, thread)| !thread.is_finished());
-        if open.len() == MAX_CONNECTIONS
-            && let Some((oldest, thread)) = open.pop_front()
-        {
-            let _ = oldest.upgrade().map(|oldest| oldest.shutdown(Shutdown::Both));
-            let _ = thread.join();
+        open.retain(|stream| stream.strong_count() > 0);
+        if open.len() == threads {
+            let _ =
+                open.pop_front().and_then(|it| it.upgrade()).map(|it| it.shutdown(Shutdown::Both));
         }
-        let (handle, pages) = (Arc::downgrade(&stream), pages.clone());
-        // A client that leaves or stalls is its own concern.
-        open.push_back((handle, spawn(move || drop(serve(&stream, pages)))?));
-        Ok(())
+        open.push_back(Arc::downgrade(&stream));
+        hand_over.send(stream).map_err(io::Error::other)
     };
     let accept_forever = move || {
         loop {
@@ -77,11 +82,11 @@ pub fn start(
             }
         }
     };
-    spawn(accept_forever).map(drop)
+    spawn(accept_forever)
 }
 
-fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    thread::Builder::new().name("corelog-metrics".into()).spawn(work)
+fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().name("corelog-metrics".into()).spawn(work).map(drop)
 }
 
 fn serve(stream: &TcpStream, pages: impl Fn(&str) -> Response) -> io::Result<()> {

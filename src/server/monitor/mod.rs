@@ -32,7 +32,7 @@ pub struct Monitor(Arc<ArcSwap<Phase>>);
 
 impl Monitor {
     /// Serves at `address`, if there is one, until the process ends.
-    pub fn start(address: Option<&HostPort>) -> Result<Monitor> {
+    pub fn start(address: Option<&HostPort>, threads: usize) -> Result<Monitor> {
         let monitor = Monitor(Arc::new(ArcSwap::from_pointee(Phase::Starting)));
         if let Some(address) = address {
             let socket = TcpListener::bind(address).map_err(|error| {
@@ -43,7 +43,7 @@ impl Monitor {
             })?;
             tracing::info!("metrics on {}", socket.local_addr()?);
             let shared = monitor.clone();
-            http::start(socket, move |path| shared.answer(path))
+            http::start(socket, threads, move |path| shared.answer(path))
                 .context("cannot start a thread; raise `ulimit -u`")?;
         }
         Ok(monitor)
@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn the_process_is_healthy_throughout_and_ready_only_while_it_serves() {
-        let monitor = Monitor::start(None).unwrap();
+        let monitor = Monitor::start(None, 0).unwrap();
         let readiness = || {
             assert_eq!(monitor.answer("/health").status, Status::Ok);
             let Response { status, body, .. } = monitor.answer("/ready");

@@ -1,61 +1,25 @@
-//! Running commands on the partitions of their keys.
+//! Running commands on the partitions of their keys, within the core's memory.
+//!
+//! Nobody knows how large the values are before they are read. So commands first run with a small
+//! limit. Those that pass it have done nothing, and run again in fewer numbers, with memory that is
+//! reserved for them. Their replies are sent before the next ones run.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
 
 use futures_util::future::join_all;
 
-use crate::cluster::Replicas;
-use crate::controller::Target;
-use crate::metadata::NewTopic;
-use crate::redis::{Combine, Reply, Step};
+use super::reply;
+use super::topic::topic;
+use crate::redis::{Combine, Reply, Step, Version};
 use crate::server::broker::Core;
-use crate::server::tables::{Answer, Call};
-use crate::shard::Route;
-use crate::types::{Error, PartitionId, Refusal, Result, TopicSettings, partition_for_key};
+use crate::server::connection::{Connection, Hangup};
+use crate::server::tables::{Answer, Call, MAX_REDIS_BYTES};
+use crate::types::{Error, PartitionId, Refusal, partition_for_key};
 
 const USUAL_PIPELINE: usize = 16;
-const TABLE: &str = "corelog.table";
-
-/// The topic that the port serves. It is made, or made a table, if need be.
-pub async fn topic(core: &Core) -> Result<Arc<Route>> {
-    let (name, catalog) = (&core.broker.settings.redis_topic, &core.broker.catalog);
-    let find = || core.node().routes.load().by_name(name).cloned();
-    if let Some(route) = find().filter(|route| route.config.table) {
-        return Ok(route);
-    }
-    let prepare = async {
-        let _growing = core.broker.growing.lock().await;
-        catalog.is_current().await;
-        let made = match find() {
-            Some(route) if route.settings.contains_key(TABLE) => Ok(()),
-            Some(route) => {
-                let change = |settings: &mut TopicSettings| {
-                    settings.insert(TABLE.into(), "true".into());
-                    Ok(())
-                };
-                catalog.configure(Target::Topic(route.id), change, false).await
-            }
-            None => {
-                let settings = [(TABLE, "true"), ("cleanup.policy", "compact")]
-                    .map(|(key, value)| (key.into(), value.into()));
-                let partitions =
-                    core.broker.settings.num_partitions.max(core.node().ports.len() as u32);
-                let topic = NewTopic { name: name.clone(), partitions, settings: settings.into() };
-                catalog
-                    .create_topics(vec![(topic, Replicas::default())], false)
-                    .await?
-                    .remove(0)
-                    .map(drop)
-            }
-        };
-        // Another node may have come first.
-        let route = find()
-            .ok_or_else(|| made.err().unwrap_or(Error::UnknownTopic { topic: name.clone() }))?;
-        route.check_table().map(|()| route)
-    };
-    Box::pin(prepare).await
-}
+/// The values that commands may read, return or make without a reservation, and with the usual one.
+const UNRESERVED_BYTES: usize = 128 << 10;
+const RESERVED_BYTES: usize = 2 << 20;
 
 /// After `TRYAGAIN`, nothing has been written.
 pub(super) fn failure(error: &Error) -> Reply {
@@ -65,6 +29,12 @@ pub(super) fn failure(error: &Error) -> Reply {
         ) => Reply::failure("TRYAGAIN", error),
         _ => Reply::error(error),
     }
+}
+
+/// Whether nothing was done, and some of the commands might succeed without the others.
+fn is_too_much(error: &Error) -> bool {
+    matches!(error, Error::InvalidRecords { .. } | Error::Full { .. })
+        || error.refusal() == Some(Refusal::Invalid)
 }
 
 /// Commands that name keys, and have arrived together.
@@ -88,70 +58,163 @@ impl Keyed {
         self.commands.push(combine);
     }
 
-    /// A reply for each command.
-    pub async fn run(self, core: &Core) -> Vec<Reply> {
-        let Keyed { steps, numbers, commands } = self;
-        let route = match topic(core).await {
-            Ok(route) => route,
-            Err(error) => return vec![failure(&error); commands.len()],
+    /// Sends a reply for each command.
+    pub async fn run(self, connection: &Connection, version: Version) -> Result<(), Hangup> {
+        let (Keyed { mut steps, numbers, commands }, core) = (self, &*connection.core);
+        let (topic, count) = match topic(core).await {
+            Ok(route) => (route.id, route.partitions.len() as u32),
+            Err(error) => {
+                return reply(connection, version, vec![failure(&error); commands.len()], 0).await;
+            }
         };
-        let count = route.partitions.len() as u32;
-        let id =
-            |(key, _): &Step| PartitionId { topic: route.id, index: partition_for_key(key, count) };
+        let id = |(key, _): &Step| PartitionId { topic, index: partition_for_key(key, count) };
         let first = id(&steps[0]);
-        let replies = match count == 1 || steps[1..].iter().all(|step| id(step) == first) {
-            true => run_on(core, first, steps, &numbers).await,
-            false => Box::pin(spread(core, steps.iter().map(id).collect(), steps, &numbers)).await,
-        };
-        if commands.iter().all(|combine| *combine == Combine::First)
-            && replies.len() == commands.len()
-        {
-            return replies;
+        let is_single =
+            commands.len() == steps.len() && commands.iter().all(|it| *it == Combine::First);
+        let is_tried = is_single && (count == 1 || steps[1..].iter().all(|step| id(step) == first));
+        if is_tried {
+            steps = match run_on(core, first, steps, UNRESERVED_BYTES, false).await {
+                Ok(replies) => return reply(connection, version, replies, 0).await,
+                Err(steps) => steps,
+            };
         }
-        let (mut replies, own) = (replies.into_iter(), numbers.chunk_by(usize::eq));
-        own.zip(commands).map(|(own, it)| it.apply(replies.by_ref().take(own.len()))).collect()
+        let slot = |(step, command)| Slot { id: id(&step), command, state: State::Waiting(step) };
+        let slots = steps.into_iter().zip(numbers).map(slot).collect();
+        let backlog = Backlog { slots, commands: commands.into() };
+        Box::pin(backlog.work_off(connection, version, is_tried)).await
     }
 }
 
-/// A reply for each step, from its own one of the partitions `ids`.
-async fn spread(
+enum State {
+    Waiting(Step),
+    Running,
+    Done(Reply),
+}
+
+struct Slot {
+    id: PartitionId,
+    command: usize,
+    state: State,
+}
+
+/// The commands that have not been answered, and their steps.
+struct Backlog {
+    slots: VecDeque<Slot>,
+    commands: VecDeque<Combine>,
+}
+
+impl Backlog {
+    async fn work_off(
+        mut self,
+        connection: &Connection,
+        version: Version,
+        is_tried: bool,
+    ) -> Result<(), Hangup> {
+        let (core, mut window) = (&*connection.core, self.commands.len());
+        if !is_tried {
+            self.run_together(core, window, UNRESERVED_BYTES).await;
+            reply(connection, version, self.take_answered(), 0).await?;
+        }
+        while !self.commands.is_empty() {
+            let most = MAX_REDIS_BYTES.min(core.node().options.share(25)).max(RESERVED_BYTES);
+            let bytes = if window == 0 { most } else { RESERVED_BYTES };
+            let mut memory = core.memory.responses.reserve(bytes).await;
+            match window {
+                0 => self.run_first(core, bytes).await,
+                _ => self.run_together(core, window, bytes).await,
+            }
+            memory.resize(self.reply_bytes());
+            let replies = self.take_answered();
+            window = match replies.len() {
+                0 => window.min(self.commands.len()) / 2,
+                answered => 2 * answered,
+            };
+            reply(connection, version, replies, memory.bytes()).await?;
+        }
+        Ok(())
+    }
+
+    fn reply_bytes(&self) -> usize {
+        let bytes =
+            |slot: &Slot| if let State::Done(reply) = &slot.state { reply.bytes() } else { 0 };
+        self.slots.iter().map(bytes).sum()
+    }
+
+    /// Takes the steps of the first `window` commands that have not run, with their places.
+    fn shares(&mut self, window: usize) -> BTreeMap<PartitionId, (Vec<usize>, Vec<Step>)> {
+        let (end, mut shares) =
+            (self.slots[0].command + window, BTreeMap::<_, (Vec<_>, Vec<_>)>::new());
+        for (place, slot) in
+            self.slots.iter_mut().enumerate().take_while(|(_, it)| it.command < end)
+        {
+            match std::mem::replace(&mut slot.state, State::Running) {
+                State::Waiting(step) => shares.entry(slot.id).or_default().extend([(place, step)]),
+                other => slot.state = other,
+            }
+        }
+        shares
+    }
+
+    fn settle(&mut self, places: Vec<usize>, outcome: Result<Vec<Reply>, Vec<Step>>) {
+        let (replies, steps) =
+            outcome.map_or_else(|steps| (Vec::new(), steps), |it| (it, Vec::new()));
+        let states =
+            replies.into_iter().map(State::Done).chain(steps.into_iter().map(State::Waiting));
+        places.into_iter().zip(states).for_each(|(place, state)| self.slots[place].state = state);
+    }
+
+    async fn run_together(&mut self, core: &Core, window: usize, bytes: usize) {
+        let shares = self.shares(window);
+        let each = bytes / shares.len().max(1);
+        let run =
+            async |(id, (places, steps))| (places, run_on(core, id, steps, each, false).await);
+        for (places, outcome) in join_all(shares.into_iter().map(&run)).await {
+            self.settle(places, outcome);
+        }
+    }
+
+    /// Runs the first command for the last time, one partition after another.
+    async fn run_first(&mut self, core: &Core, mut bytes: usize) {
+        for (id, (places, steps)) in self.shares(1) {
+            let outcome = run_on(core, id, steps, bytes, true).await;
+            bytes = bytes.saturating_sub(outcome.iter().flatten().map(Reply::bytes).sum());
+            self.settle(places, outcome);
+        }
+    }
+
+    /// The replies to the first commands, as far as all their steps have run.
+    fn take_answered(&mut self) -> Vec<Reply> {
+        let waiting = self.slots.iter().find(|slot| !matches!(slot.state, State::Done(_)));
+        let (end, mut replies) = (waiting.map_or(usize::MAX, |slot| slot.command), Vec::new());
+        while let Some(command) = self.slots.front().map(|it| it.command).filter(|it| *it < end) {
+            let count = self.slots.iter().take_while(|slot| slot.command == command).count();
+            let own = self.slots.drain(..count).filter_map(|slot| match slot.state {
+                State::Done(reply) => Some(reply),
+                State::Waiting(_) | State::Running => None,
+            });
+            replies.extend(self.commands.pop_front().map(|combine| combine.apply(own)));
+        }
+        replies
+    }
+}
+
+/// A reply for each step. If they are too much, and this is not their `last` try, they come back.
+async fn run_on(
     core: &Core,
-    ids: Vec<PartitionId>,
+    id: PartitionId,
     steps: Vec<Step>,
-    commands: &[usize],
-) -> Vec<Reply> {
-    let mut shares = BTreeMap::<_, (Vec<Step>, Vec<usize>)>::new();
-    for ((id, step), command) in ids.iter().zip(steps).zip(commands) {
-        shares.entry(*id).or_default().extend([(step, *command)]);
-    }
-    let run = async |(id, (steps, commands)): (_, (_, Vec<_>))| {
-        (id, run_on(core, id, steps, &commands).await.into_iter())
-    };
-    let mut replies = BTreeMap::from_iter(join_all(shares.into_iter().map(&run)).await);
-    ids.iter().filter_map(|id| replies.get_mut(id)?.next()).collect()
-}
-
-/// A reply for each step. `commands` tells which steps belong together.
-async fn run_on(core: &Core, id: PartitionId, steps: Vec<Step>, commands: &[usize]) -> Vec<Reply> {
-    let call = Call::Redis(steps);
-    let error = match core.broker.tables.call(&core.shard, id, &call).await {
-        Ok(Answer::Redis(replies)) => return replies,
+    max_bytes: usize,
+    last: bool,
+) -> Result<Vec<Reply>, Vec<Step>> {
+    let (count, call) = (steps.len(), Call::Redis(steps));
+    let error = match core.broker.tables.call_within(Some(&core.shard), id, &call, max_bytes).await
+    {
+        Ok(Answer::Redis(replies)) => return Ok(replies),
         Ok(_) => unreachable!("steps have replies"),
         Err(error) => error,
     };
-    let is_too_much =
-        matches!(error, Error::InvalidRecords { .. }) || error.refusal() == Some(Refusal::Invalid);
     match call {
-        // One command that is too large does not fail those that came with it.
-        Call::Redis(steps) if is_too_much && commands.first() != commands.last() => {
-            let (mut steps, mut replies) = (steps.into_iter(), Vec::new());
-            for own in commands.chunk_by(usize::eq) {
-                replies.extend(
-                    Box::pin(run_on(core, id, steps.by_ref().take(own.len()).collect(), own)).await,
-                );
-            }
-            replies
-        }
-        _ => vec![failure(&error); commands.len()],
+        Call::Redis(steps) if !last && is_too_much(&error) => Err(steps),
+        _ => Ok(vec![failure(&error); count]),
     }
 }

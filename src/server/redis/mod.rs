@@ -6,16 +6,16 @@
 mod keys;
 mod scan;
 mod session;
+mod topic;
 
-use std::collections::VecDeque;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Instant;
 
-use bytes::Bytes;
+use futures_lite::future;
 
-pub use keys::topic;
 pub use scan::Cursors;
+pub use topic::{keep_prepared, topic};
 
 use super::broker::Core;
 use super::connection::{Arrival, Connection, Hangup};
@@ -24,14 +24,14 @@ use super::memory::ALLOWANCE;
 use super::sending::send;
 use crate::access::Rate;
 use crate::io;
-use crate::redis::{Combine, Command, Reply, Requests};
+use crate::redis::{Combine, Command, Encoded, Reply, Requests, Version};
 use keys::Keyed;
 use session::Session;
 
 /// The commands that run together are at most this many, and take no more once they are this long.
 const MAX_TOGETHER: usize = 256;
 const MAX_TOGETHER_BYTES: usize = 128 << 10;
-const MAX_REPLY_BYTES: usize = 64 << 20;
+
 const USUAL_REPLY_BYTES: usize = 64;
 const READ_BYTES: usize = 64 << 10;
 
@@ -58,7 +58,8 @@ async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
     loop {
         let (mut keyed, mut bytes) = (Keyed::default(), 0);
         connection.end_request().await;
-        connection.begin_request(|| "");
+        connection.begin_request(|| "")?;
+        connection.check_not_expired()?;
         // What ends the run of commands with keys, if anything does.
         let last = loop {
             let before = requests.bytes.len();
@@ -89,18 +90,19 @@ async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
         if keyed.commands.is_empty() && last.is_none() {
             memory.resize(requests.bytes.len().saturating_sub(ALLOWANCE));
             match session.login_deadline {
-                None => receive(connection, &mut requests).await?,
+                None if connection.visitor.login.grant.get().is_none() => {
+                    receive(connection, &mut requests).await?
+                }
+                None => Box::pin(receive_while_logged_in(connection, &mut requests)).await?,
                 Some(deadline) => {
                     Box::pin(receive_before_login(connection, &mut requests, deadline)).await?
                 }
             }
             continue;
         }
-        let replies = match keyed.commands.is_empty() {
-            true => Vec::new(),
-            false => connection.visitor.meter.timed(pin!(keyed.run(&connection.core))).await,
-        };
-        reply(connection, &session, replies).await?;
+        if !keyed.commands.is_empty() {
+            connection.visitor.meter.timed(pin!(keyed.run(connection, session.version))).await?;
+        }
         let last = match last {
             Some(Ok(Command::Local(local))) => Box::pin(session.obey(connection, local)).await,
             Some(Ok(Command::Answered(reply))) => reply,
@@ -110,7 +112,7 @@ async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
             }
             Some(Ok(Command::Single(_) | Command::Several(..))) | None => continue,
         };
-        let answer = reply(connection, &session, vec![last]);
+        let answer = reply(connection, session.version, vec![last], 0);
         match session.login_deadline {
             Some(deadline) => io::timeout_at(deadline, answer).await.ok_or(Hangup::Ended)??,
             None => answer.await?,
@@ -122,6 +124,19 @@ async fn converse(connection: &mut Connection) -> Result<(), Hangup> {
         if session.is_over {
             return Ok(());
         }
+    }
+}
+
+/// A Redis client does not log in again by itself, and connects anew once it is closed.
+async fn receive_while_logged_in(
+    connection: &Connection,
+    requests: &mut Requests,
+) -> Result<(), Hangup> {
+    let revoked = async { Err(connection.until_revoked().await) };
+    let received = future::or(revoked, receive(connection, requests));
+    match connection.visitor.login.ends() {
+        Some(end) => io::timeout_at(end, received).await.unwrap_or(Err(Hangup::Ended)),
+        None => received.await,
     }
 }
 
@@ -171,27 +186,19 @@ async fn receive(connection: &Connection, requests: &mut Requests) -> Result<(),
     }
 }
 
+/// Sends replies, of which `reserved` bytes have their memory.
 async fn reply(
     connection: &Connection,
-    session: &Session,
+    version: Version,
     replies: Vec<Reply>,
+    reserved: usize,
 ) -> Result<(), Hangup> {
-    let mut replies = replies.into_iter().peekable();
-    while replies.peek().is_some() {
-        let (mut out, mut memory) = (Vec::with_capacity(USUAL_REPLY_BYTES * replies.len()), None);
-        while let Some(mut reply) = replies.next_if(|_| out.len() < READ_BYTES) {
-            match reply.bytes() {
-                MAX_REPLY_BYTES.. => reply = Reply::error("the reply is over 64 MiB; ask for less"),
-                len @ READ_BYTES.. => {
-                    memory = Some(connection.core.memory.responses.reserve(len).await)
-                }
-                _ => {}
-            }
-            reply.encode(session.version, &mut out);
-        }
-        connection.visitor.meter.charge(Rate::Fetch, out.len());
-        let reserved = memory.as_ref().map_or(0, |held| held.bytes());
-        send(connection, &mut VecDeque::from([Bytes::from(out)]), reserved, || 0).await?;
+    if replies.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    let mut out = Encoded::with_capacity(USUAL_REPLY_BYTES * replies.len());
+    replies.into_iter().for_each(|reply| reply.encode(version, &mut out));
+    let mut slices = out.finish();
+    connection.visitor.meter.charge(Rate::Fetch, slices.iter().map(|slice| slice.len()).sum());
+    send(connection, &mut slices, reserved, || 0).await
 }

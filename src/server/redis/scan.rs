@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use bytes::Bytes;
 use hashlink::LruCache;
 
-use super::keys::topic;
+use super::topic;
 use crate::io;
 use crate::redis::{Reply, matches};
 use crate::server::broker::Core;

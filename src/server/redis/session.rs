@@ -12,7 +12,8 @@ use crate::redis::{Command, Local, Reply, Version};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
 use crate::server::connection::Connection;
-use crate::server::login::{MAX_LOGIN_BYTES, check_password};
+use crate::server::login::{Grant, MAX_LOGIN_BYTES, check_password};
+use crate::settings::Mechanism;
 
 /// The release of Redis whose commands these are. Clients choose theirs by it.
 const REDIS_VERSION: &str = "7.0.0";
@@ -101,6 +102,7 @@ impl Session {
             ));
         }
         visitor.caller = Caller::new(&user, visitor.peer.ip(), &broker.settings.security);
+        visitor.login.grant.set(Some(Grant::new(broker, Mechanism::Plain, None)));
         self.login_deadline = None;
         Ok(())
     }

@@ -33,9 +33,6 @@ pub fn check(key: &str, value: &str, in_cluster: bool) -> Result<(), String> {
         "security.inter.broker.protocol" | "security.protocol" => (value == "plaintext", PEERS),
         "sasl.mechanism.inter.broker.protocol" => (false, PEERS),
         "principal.builder.class" | "security.providers" => (false, PLUG_IN),
-        "connections.max.reauth.ms" => {
-            (value == "0", "corelog has no second login; remove the key")
-        }
         _ if key.starts_with("zookeeper.") => return Ok(()),
         _ if has_word(&["ssl"]) => (false, TLS),
         _ if has_word(&["sasl", "delegation"]) => (false, SASL),

@@ -125,7 +125,11 @@ impl World {
         };
         let built: Vec<_> = batches.iter().map(build).collect();
         let (origin, run) = (
-            Origin::Producer { all: is_idempotent || self.below(2) == 0, transaction: None },
+            Origin::Producer {
+                all: is_idempotent || self.below(2) == 0,
+                transaction: None,
+                after_refusal: false,
+            },
             node.starts.get(),
         );
         let append = async move |partition: Rc<Partition>| {

@@ -38,7 +38,7 @@ impl World {
             let answer = node.node.on_table(id, async move |table| {
                 if adds {
                     let Reply::Integer(sum) =
-                        redis::run(&table, &[(KEY, Action::Add(1))]).await?[0]
+                        redis::run(&table, &[(KEY, Action::Add(1))], usize::MAX).await?[0]
                     else {
                         panic!("no sum")
                     };

@@ -32,7 +32,11 @@ impl World {
     async fn store(&self, id: PartitionId, batch: Batch, serial: Option<u32>) -> Result<Offset> {
         let append = async move |partition: Rc<Partition>| {
             let (ack, answer) = oneshot::channel();
-            let origin = Origin::Producer { all: true, transaction: serial.map(Serial::new) };
+            let origin = Origin::Producer {
+                all: true,
+                transaction: serial.map(Serial::new),
+                after_refusal: false,
+            };
             partition.append_from(origin, batch, Box::new(|result| drop(ack.send(result))));
             Ok(answer.await.unwrap_or(Err(Error::Closed))?.first)
         };

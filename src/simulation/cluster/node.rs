@@ -150,6 +150,7 @@ impl World {
             .iter()
             .fold(options, |options, drive| options.data_dir(format!("/{drive}")));
         options.topic_defaults.insert("min.insync.replicas".into(), "2".into());
+        options.topic_defaults.insert("file.delete.delay.ms".into(), "9000".into());
         Options {
             replicated: true,
             stall_deadline: STALL,

@@ -221,10 +221,23 @@ fn a_controller_does_not_resume_a_term_that_it_has_forgotten() {
 }
 
 #[test]
-fn a_new_leader_takes_no_batch_of_a_new_producer_ahead_of_its_first() {
+fn a_new_leader_takes_no_batch_ahead_of_one_that_it_has_refused() {
     tell(async |world| {
         let old = world.any_node();
         let (id, ..) = world.led_by(old);
+        let send = async |node, producer, sequence| {
+            let mut batches = vec![vec![Tag { producer, sequence }]];
+            world.append(node, id, &mut batches, true).await.map_err(|error| error.refusal())
+        };
+        let (new, known, not_leader) =
+            (world.new_producer(), world.new_producer(), Err(Some(Refusal::NotLeader)));
+        world.until(async || send(old, known, 0).await.map_err(|it| format!("{it:?}"))).await;
+        for follower in world.nodes.iter().filter(|node| node.id != old.id) {
+            assert_eq!(
+                [send(follower, new, 0).await, send(follower, known, 1).await],
+                [not_leader; 2]
+            );
+        }
         old.terminate();
         let successor = async || {
             let leader = world.image().assignment(id).unwrap().leader.filter(|it| *it != old.id);
@@ -233,23 +246,18 @@ fn a_new_leader_takes_no_batch_of_a_new_producer_ahead_of_its_first() {
             reading.ok().and_then(|it| it.leads).map(|_| node).ok_or("it does not lead yet".into())
         };
         let leader = world.until(successor).await;
-        let send = async |producer, sequence| {
-            let sent =
-                world.append(leader, id, &mut vec![vec![Tag { producer, sequence }]], true).await;
-            sent.map_err(|error| error.refusal())
-        };
+        io::sleep(SESSION).await;
 
-        // Its first batch may have been refused a moment ago, and is then still to come.
-        let producer = world.new_producer();
-        assert_eq!(send(producer, 1).await, Err(Some(Refusal::NotLeader)));
-        assert_eq!((send(producer, 0).await, send(producer, 1).await), (Ok(()), Ok(())));
-        // So may any other, and a gap is then no fault of the producer's.
-        assert_eq!(send(producer, 3).await, Err(Some(Refusal::NotLeader)));
-
-        // Later, a producer that the log has forgotten goes on where it was.
-        world
-            .until(async || send(world.new_producer(), 7).await.map_err(|it| format!("{it:?}")))
-            .await;
+        for (producer, refused) in [(new, 0), (known, 1)] {
+            assert_eq!(send(leader, producer, refused + 1).await, not_leader);
+            for sequence in [refused, refused + 1] {
+                assert_eq!(send(leader, producer, sequence).await, Ok(()));
+            }
+            // No refusal explains this gap.
+            assert_eq!(send(leader, producer, refused + 5).await, Err(None));
+        }
+        // A producer that the log has forgotten goes on where it was.
+        assert_eq!(send(leader, world.new_producer(), 7).await, Ok(()));
     });
 }
 

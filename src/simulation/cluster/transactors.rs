@@ -146,7 +146,7 @@ impl World {
         self.rest(self.choose([1, 1, 1, 500])).await;
         let append = async move |partition: Rc<Partition>| {
             let (ack, answer) = oneshot::channel();
-            let origin = Origin::Producer { all: true, transaction };
+            let origin = Origin::Producer { all: true, transaction, after_refusal: false };
             partition.append_from(origin, batch, Box::new(|result| drop(ack.send(result))));
             answer.await.unwrap_or(Err(Error::Closed))
         };

@@ -115,6 +115,33 @@ fn a_node_with_data_grows_into_a_cluster_and_never_runs_alone_again() {
 }
 
 #[test]
+fn a_cluster_that_is_founded_on_a_backup_gives_each_topic_its_replicas_again() {
+    let original = Cluster::start(3, &[]);
+    let topic = original.create_topic(1, 2, &[]);
+    original.produce(1, &topic, 1, &Batch::of(["kept"]));
+    original.node(1).stdout_of("topic create single --replicas 1");
+    let scratch = crate::support::scratch_dir();
+    let backup = scratch.path().join("backup");
+    original.node(2).stdout_of(&format!("backup {}", backup.display()));
+    drop(original);
+    let mut cluster = Cluster::plan(3, &[]);
+    let serves = [1, 2, 3].map(|id| cluster.serve(id));
+    std::fs::rename(&backup, &serves[0].data_dirs[0]).unwrap();
+
+    serves.into_iter().for_each(|serve| cluster.launch(serve));
+
+    (1..=3).for_each(|id| cluster.wait_until_ready(id));
+    for index in 0..2 {
+        cluster.wait_for_partition(2, &topic, index, |it| it.isr_nodes.len() == 3);
+    }
+    let mut client = cluster.node(2).connect();
+    crate::support::wait_until("the setting to go", || client.own_settings(&topic).is_empty());
+    assert_eq!(client.describe("single").partitions[0].replica_nodes.len(), 1);
+    cluster.node_mut(1).kill();
+    assert_eq!(cluster.read_values(2, &topic, 1), ["kept"]);
+}
+
+#[test]
 fn strangers_twins_and_other_versions_are_refused_with_the_reason() {
     let cluster = Cluster::start(2, &["--set", "broker.session.timeout.ms=1500"]);
     let joining = |serve: Serve, id| {

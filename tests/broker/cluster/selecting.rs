@@ -12,6 +12,7 @@ use kafka_protocol::messages::AlterClientQuotasRequest;
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use serde_json::{Value, json};
 
+use crate::support::requests;
 use crate::support::requests::text;
 use crate::support::security::Authority;
 use crate::support::transactions::{Generation, Transactor};
@@ -93,7 +94,9 @@ impl Rewound {
         let (mut client, mut batches, mut next) = (self.client(), Vec::new(), first);
         let end = client.end_offset(&self.topic, 0);
         while next < end {
-            let mut rest = client.fetch(&self.topic, 0, next).records.unwrap();
+            let request = requests::as_stored(requests::fetch(&self.topic, [(0, next)]));
+            let mut fetched = client.call(requests::FETCH, &request).responses.remove(0);
+            let mut rest = fetched.partitions.remove(0).records.unwrap();
             batches.extend_from_slice(&rest);
             while !rest.is_empty() {
                 let (base, len) = (rest.get_i64(), rest.get_u32());

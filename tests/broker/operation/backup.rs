@@ -4,10 +4,13 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
+use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
+use kafka_protocol::messages::{AlterClientQuotasRequest, DescribeClientQuotasRequest};
+
 use super::retention::eager_broker;
 use crate::support::admin::{BROKER, SET};
 use crate::support::groups::commit;
-use crate::support::security::{Authority, PASSWORD};
+
 use crate::support::transactions::{Generation, Transactor};
 use crate::support::{
     Batch, Broker, Record, Serve, SetOnDrop, StoredBatch, Topic, corelog, wait_until,
@@ -154,45 +157,74 @@ fn a_backup_overwrites_nothing_and_an_unfinished_one_is_not_served() {
     assert!(serve.refusal().contains("corelog.id"));
 }
 
-const ONLY_VISIBLE: &str =
-    "The backup holds only the topics and groups that this user may describe.\n";
-const NO_USERS: &str = "Users, ACLs and quotas are not in the backup.\n";
-
 #[test]
-fn a_backup_says_what_it_lacks_and_fails_for_a_user_who_sees_nothing() {
-    let broker = Serve::new().guarded().file("password", PASSWORD).start();
-    let back_up_as = |user: &str, name: &str| {
-        let [dir, password] = [name, "password"].map(|it| broker.serve.path(it));
-        let (dir, password) = (dir.display(), password.display());
-        let output = broker.run(&format!("backup {dir} --user {user} --password-file {password}"));
-        (output.status.code(), String::from_utf8(output.stderr).unwrap())
-    };
-    let has = |path| broker.serve.path(path).exists();
-    for topic in ["open", "hidden"] {
-        broker.try_with(&format!("produce {topic} --user admin"), "a\n").unwrap();
+fn every_backup_has_whole_transactions_with_their_offsets_and_no_effect_without_its_cause() {
+    let broker = Broker::start();
+    let client = &mut broker.connect();
+    let [debits, credits, causes, effects] = [(); 4].map(|()| client.create_topic(1));
+    let (group, done) = (client.new_group(), AtomicBool::new(false));
+    let mut producer = Transactor::new(client, Generation::Second);
+
+    let backups: Vec<_> = thread::scope(|scope| {
+        let _stop = SetOnDrop(&done);
+        scope.spawn(|| {
+            for count in (1..).take_while(|_| !done.load(Relaxed)) {
+                for topic in [&debits, &credits] {
+                    producer.write(client, topic, 0, Record::new("1")).unwrap();
+                }
+                producer.commit_offset(client, &group, &debits, count).unwrap();
+                producer.end(client, true).unwrap();
+            }
+        });
+        scope.spawn(|| {
+            let mut client = broker.connect();
+            while !done.load(Relaxed) {
+                for topic in [&causes, &effects] {
+                    client.produce(topic, 0, &Batch::of(["1"])).unwrap();
+                }
+            }
+        });
+        wait_until("a commit", || !broker.connect().committed(&group).is_empty());
+        (0..15).map(|_| back_up(&broker)).collect()
+    });
+
+    for serve in backups {
+        let restored = serve.start();
+        let copy = &mut restored.connect();
+        let counts = [&debits, &credits].map(|topic| copy.read_settled(topic, 0, 0).len() as i64);
+        assert_eq!(counts, [copy.committed(&group)[0].1; 2]);
+        let unanswered = copy.end_offset(&causes, 0) - copy.end_offset(&effects, 0);
+        assert!((0..=1).contains(&unanswered), "{unanswered}");
     }
-
-    let (code, error) = back_up_as("ada", "none");
-    assert!(error.contains("there is no topic that this user may describe"), "{error}");
-    assert_eq!((code, has("none")), (Some(1), false));
-
-    broker.try_run("acl add ada --operation all --topic open --user admin").unwrap();
-    let noted = (Some(0), format!("{ONLY_VISIBLE}{NO_USERS}"));
-    assert_eq!(back_up_as("ada", "part"), noted);
-    assert_eq!(back_up_as("admin", "all"), noted);
-    assert_eq!(["part/open-0", "part/hidden-0", "all/hidden-0"].map(has), [true, false, true]);
 }
 
 #[test]
-fn a_certificate_makes_a_user_and_an_anonymous_backup_may_be_empty() {
-    let authority = Authority::new("ca");
-    let serve = Serve::new().tls(&authority).certificate(&authority, "ada", 2200);
-    let broker = serve.set(&["ssl.client.auth=requested", "corelog.tls.ca=ca.crt"]).start();
-    let [dir, ca] = ["empty", "ca.crt"].map(|name| broker.serve.path(name));
+fn a_backup_holds_users_acls_and_quotas_and_needs_a_super_user() {
+    let broker = Serve::new().guarded().start();
+    broker.try_with("produce open --user admin", "a\n").unwrap();
+    broker.try_run("acl add ada --operation all --topic open --user admin").unwrap();
+    let entity =
+        EntityData::default().with_entity_type("user".into()).with_entity_name(Some("ada".into()));
+    let rate = OpData::default().with_key("producer_byte_rate".into()).with_value(1e6);
+    let entry = EntryData::default().with_entity(vec![entity]).with_ops(vec![rate]);
+    broker
+        .connect_as("admin")
+        .call(1, &AlterClientQuotasRequest::default().with_entries(vec![entry]));
 
-    let known = broker.try_run("backup b --tls-ca ca.crt --tls-cert ada.crt --tls-key ada.key");
-    let anonymous = broker.run(&format!("backup {} --tls-ca {}", dir.display(), ca.display()));
+    let refusal = broker.try_run("backup part --user ada").unwrap_err();
+    broker.try_run("backup all --user admin").unwrap();
 
-    assert!(known.unwrap_err().contains("there is no topic that this user may describe"));
-    assert_eq!((anonymous.status.code(), anonymous.stderr), (Some(0), NO_USERS.into()));
+    assert!(
+        refusal.contains("only a super user") && !broker.serve.path("part").exists(),
+        "{refusal}"
+    );
+    let mut serve = Serve::new();
+    serve.args = broker.serve.args.clone();
+    fs::rename(broker.serve.path("all"), &serve.data_dirs[0]).unwrap();
+    let restored = serve.start();
+    assert_eq!(restored.try_run("consume open --from start --count 1 --user ada").unwrap(), "a\n");
+    let quotas = |broker: &Broker| {
+        broker.connect_as("admin").call(1, &DescribeClientQuotasRequest::default()).entries
+    };
+    assert_eq!((quotas(&restored), quotas(&broker).unwrap().len()), (quotas(&broker), 1));
 }

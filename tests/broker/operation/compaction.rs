@@ -10,7 +10,9 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use super::retention::eager_broker;
 use crate::support::admin::SET;
 use crate::support::batch::now_ms;
-use crate::support::{Batch, Codec, Connection, PATIENCE, Record, StoredBatch, Topic, wait_until};
+use crate::support::{
+    Batch, Codec, Connection, PATIENCE, Record, StoredBatch, Topic, requests, wait_until,
+};
 
 fn keyed(key: &str, value: &str) -> Record {
     let headers = vec![("of".to_owned(), Some(Bytes::from(key.to_owned())))];
@@ -40,6 +42,7 @@ fn read(client: &mut Connection, topic: &Topic) -> Vec<(i64, Record)> {
         }
         let from = next;
         for batch in StoredBatch::decode_compacted(fetched.records.unwrap()) {
+            assert!(!batch.records.is_empty() || from == 0, "an empty batch, from {from}");
             next = batch.next_offset();
             records
                 .extend(batch.offsets.into_iter().zip(batch.records).filter(|(at, _)| *at >= from));
@@ -94,6 +97,33 @@ fn the_last_record_of_each_key_is_kept_as_it_was_in_every_codec_and_after_a_kill
         let first = StoredBatch::decode_compacted(client.fetch(topic, 0, 0).records.unwrap());
         assert_eq!(first[0].codec.id(), codec.id());
         assert_eq!(client.produce(topic, 0, &Batch::new(&[keyed("e", "")])), Ok(9));
+    }
+}
+
+#[test]
+fn every_fetch_has_a_record_for_a_consumer_that_advances_only_by_records() {
+    let broker = eager_broker();
+    let mut client = broker.connect();
+    let topic = compacted(&mut client, &[("segment.bytes", "1048576")]);
+    let (mut random, value) = (fastrand::Rng::with_seed(1), "x".repeat(10_000));
+    let mut latest = std::collections::BTreeMap::new();
+    for offset in 0..600 {
+        let key = random.u32(..150).to_string();
+        client.produce(&topic, 0, &Batch::new(&[keyed(&key, &value)])).unwrap();
+        latest.insert(key, offset);
+    }
+    let mut kept: Vec<i64> = latest.into_values().collect();
+    kept.sort();
+    expect_offsets(&mut client, &topic, &kept);
+
+    for (from, max_bytes) in (0..600).flat_map(|from| [(from, 1), (from, 30_000)]) {
+        let request = requests::fetch(&topic, [(0, from)]).with_max_bytes(max_bytes);
+        let fetched =
+            client.call(requests::FETCH, &request).responses.remove(0).partitions.remove(0);
+        let batches = requests::batches(&fetched);
+        let rest = &kept[kept.partition_point(|offset| *offset < from)..];
+        let found = Vec::from_iter(batches.iter().map(|batch| batch.base_offset));
+        assert_eq!(found, rest[..found.len().max(1)], "from {from}");
     }
 }
 

@@ -280,7 +280,12 @@ fn a_compacted_segment_has_no_gaps_so_a_wrong_offset_shows() {
     let ends = Vec::from_iter((0..8).map(|offset| {
         let mut request = requests::fetch(&topic, [(0, offset)]).with_max_bytes(1);
         request.topics[0].partitions[0].partition_max_bytes = 1;
-        let fetched = client.call(FETCH, &request).responses.remove(0).partitions.remove(0);
+        let fetched = client
+            .call(FETCH, &requests::as_stored(request))
+            .responses
+            .remove(0)
+            .partitions
+            .remove(0);
         StoredBatch::decode_compacted(fetched.records.unwrap()).pop().unwrap().next_offset()
     }));
     assert_eq!(ends, [2, 2, 3, 6, 6, 6, 7, 8]);
@@ -323,7 +328,7 @@ fn compaction_goes_around_a_damaged_segment_and_keeps_the_tombstones_that_it_may
         "it has come to rest"
     );
     let fetched = [0, 1, 2, 3].map(|offset| fetch(&mut client, &topic, 0, offset));
-    assert_eq!(fetched, [Ok(vec![]), Err(CorruptMessage), Ok(vec![2]), Ok(vec![4, 5])]);
+    assert_eq!(fetched, [Err(CorruptMessage), Err(CorruptMessage), Ok(vec![2]), Ok(vec![4, 5])]);
     assert!(fs::read(&file).unwrap() == damaged);
 
     broker.stop();

@@ -137,3 +137,19 @@ fn a_broker_can_start_without_a_drive_and_serves_the_other_partitions() {
     assert_intact(&broker, &topic);
     assert_intact(&broker, &new);
 }
+
+#[test]
+fn a_broker_with_a_record_of_its_directories_does_not_start_anew_on_an_unmounted_drive() {
+    let serve = Serve::new().set(&["corelog.data.dirs.record=in-use"]);
+    let mut broker = serve.clone().start();
+    broker.stop();
+    let (dir, drive) = (&serve.data_dirs[0], serve.path("drive"));
+    std::fs::rename(dir, &drive).unwrap();
+    std::fs::create_dir(dir).unwrap();
+
+    assert!(serve.refusal().contains("mount its drive"));
+
+    assert_eq!(std::fs::read_dir(dir).unwrap().count(), 0);
+    std::fs::rename(drive, dir).unwrap();
+    broker.start_again();
+}

@@ -8,6 +8,7 @@ use kafka_protocol::ResponseError::*;
 
 use crate::support::admin::SET;
 use crate::support::groups::commit;
+use crate::support::redis::{REDIS, Redis};
 use crate::support::{Batch, Broker, Connection, Serve, Topic, wait_for};
 
 const CAP: u64 = 32 << 20;
@@ -69,9 +70,60 @@ fn retention_makes_room_and_a_new_producers_batches_keep_their_order() {
     // The refusal is remembered on whichever core has the partition.
     for shard in [0, 1] {
         broker.stdout_of(&format!("placement move {} 0 --shard {shard}", topic.name));
-        assert_eq!(client.produce(&topic, 0, &second), Err(OutOfOrderSequenceNumber));
+        assert_eq!(client.produce(&topic, 0, &second), Err(KafkaStorageError));
     }
     assert_eq!([first, second].map(|it| client.produce(&topic, 0, &it)), [Ok(next), Ok(next + 1)]);
+}
+
+#[test]
+fn a_retry_gets_its_offset_on_a_full_drive_and_a_batch_behind_a_refused_one_is_retriable() {
+    let broker = capped();
+    let mut client = broker.connect();
+    let (topic, large, id) =
+        (client.create_topic(1), client.create_topic(1), client.new_producer_id());
+    let mut send = |sequence| {
+        broker.connect().produce(&topic, 0, &Batch::of(["a"]).sequenced(id, 0, sequence))
+    };
+    assert_eq!(send(0), Ok(0));
+    fill(&mut client, &large);
+
+    assert_eq!([0, 1].map(&mut send), [Ok(0), Err(KafkaStorageError)]);
+    assert_eq!(client.delete_topic(&large.name), None);
+    wait_for("room", || (broker.scrape().sum("corelog_drive_full") == 0.0).then_some(()));
+
+    assert_eq!([2, 1, 2].map(&mut send), [Err(KafkaStorageError), Ok(1), Ok(2)]);
+    assert_eq!(send(4), Err(OutOfOrderSequenceNumber));
+}
+
+#[test]
+fn deleting_redis_keys_and_their_expiry_make_room_at_the_cap() {
+    let broker = Serve::new().set(&["corelog.data.max.bytes=32MiB"]).args(&REDIS).start();
+    let (mut client, value) = (broker.redis(), "x".repeat(100_000));
+    let mut next = 0;
+    let mut fill = |client: &mut Redis, options: &str| {
+        let first = next;
+        while client.ask(&format!("set {next} {value} {options}")) == "OK" {
+            next += 1;
+        }
+        first..next
+    };
+    let has_room =
+        |client: &mut Redis| (client.ask(&format!("set new {value}")) == "OK").then_some(());
+
+    let stored = fill(&mut client, "");
+    for key in stored.step_by(2) {
+        let replies = client.ask(&format!("set other {value}; del {key}"));
+        assert!(replies.ends_with("; 1"), "{replies}");
+    }
+    wait_for("room", || has_room(&mut client));
+    // Compaction may free more meanwhile.
+    let brief = fill(&mut client, "ex 8");
+
+    wait_for("the expiry", || {
+        (client.ask(&format!("exists {}", brief.end - 1)) == "0").then_some(())
+    });
+    wait_for("room", || has_room(&mut client));
+    assert_eq!(client.ask("strlen 1"), "100000");
 }
 
 #[test]

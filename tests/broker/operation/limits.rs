@@ -275,7 +275,7 @@ fn a_group_may_be_larger_than_a_segment_of_its_topic() {
 }
 
 #[test]
-fn a_partition_forgets_its_quietest_producers() {
+fn a_partition_forgets_none_of_a_crowd_of_producers() {
     let broker = Broker::start();
     let mut client = broker.connect();
     let (topic, batch) = (client.create_topic(1), Batch::of(["a"]));
@@ -288,7 +288,6 @@ fn a_partition_forgets_its_quietest_producers() {
     }
 
     assert_eq!(client.produce(&topic, 0, &first_of(65_000)), Ok(65_000));
-    assert_eq!(client.produce(&topic, 0, &first_of(0)), Ok(65_537));
-    wait_until("the log", || broker.process.stderr().contains("lower producer.id.expiration.ms"));
+    assert_eq!(client.produce(&topic, 0, &first_of(0)), Ok(0));
     broker.assert_peak_fits(256);
 }

@@ -76,8 +76,9 @@ fn compaction_drops_aborted_records_and_in_the_end_the_markers_that_have_none() 
         assert_eq!(stable.last().map(String::as_str), Some("kept"));
         // The open transaction keeps its whole segment from being compacted.
         producer.end(client, false).unwrap();
+        let rest = StoredBatch::decode_compacted(client.fetch(&topic, 0, 6).records.unwrap());
         batches.iter().flat_map(|batch| &batch.offsets).eq(&[4, 5])
-            && batches.last().unwrap().next_offset() == 10
+            && rest.last().unwrap().next_offset() == 10
     });
 }
 

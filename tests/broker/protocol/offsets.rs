@@ -89,6 +89,21 @@ fn timestamps_may_be_out_of_order() {
 }
 
 #[test]
+fn the_latest_time_is_that_of_a_record_which_has_not_been_deleted() {
+    let broker = crate::support::Broker::start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(1);
+    for times in [[900, 100, 500], [200, 800, 400], [500, 300, 500]] {
+        client.produce(&topic, 0, &Batch::new(&times.map(Record::at))).unwrap();
+    }
+
+    for (start, expected) in [(1, (4, 800)), (5, (6, 500)), (7, (8, 500)), (9, NONE)] {
+        client.call(2, &crate::support::admin::delete_records(&topic, 0, start));
+        assert_eq!(find(&mut client, &topic, MAX_TIMESTAMP), expected);
+    }
+}
+
+#[test]
 fn times_are_found_across_segments() {
     let node = Node::start();
     let mut client = node.connect();

@@ -117,24 +117,39 @@ fn before_a_login_there_is_a_size_limit_and_a_deadline() {
     assert_eq!(broker.redis().reply(), "closed");
 }
 
+pub struct Signer(rcgen::KeyPair);
+
+fn sign(algorithm: Algorithm, key: EncodingKey, changes: Value) -> String {
+    let mut claims = json!({"sub": "admin", "aud": "log", "iss": "us", "exp": 1_u64 << 33});
+    claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+    jsonwebtoken::encode(&Header::new(algorithm), &claims, &key).unwrap()
+}
+
+impl Signer {
+    pub fn new() -> Signer {
+        Signer(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap())
+    }
+
+    pub fn public_key(&self) -> Value {
+        let [x, y] = [1..33, 33..65].map(|it| URL_SAFE_NO_PAD.encode(&self.0.public_key_raw()[it]));
+        json!({"kty": "EC", "crv": "P-256", "x": x, "y": y})
+    }
+
+    /// A good token, but for the claims that `changes` replaces or, with null, removes.
+    pub fn sign(&self, changes: Value) -> String {
+        sign(Algorithm::ES256, EncodingKey::from_ec_der(&self.0.serialize_der()), changes)
+    }
+}
+
+pub fn bearer(token: &str) -> String {
+    format!("n,,\x01auth=Bearer {token}\x01\x01")
+}
+
 #[test]
 fn a_token_counts_only_if_it_is_signed_current_and_meant_for_this_broker() {
-    let [key, other] =
-        [(); 2].map(|()| rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
-    let [x, y] = [1..33, 33..65].map(|part| URL_SAFE_NO_PAD.encode(&key.public_key_raw()[part]));
-    let keys = json!({"keys": [
-        {"kty": "oct", "k": "c2VjcmV0"},
-        {"kty": "EC", "crv": "P-256", "x": x, "y": y},
-    ]});
-    let sign = |algorithm, key: EncodingKey, changes: Value| {
-        let mut claims = json!({"sub": "admin", "aud": "log", "iss": "us", "exp": 1_u64 << 33});
-        claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
-        jsonwebtoken::encode(&Header::new(algorithm), &claims, &key).unwrap()
-    };
-    let by = |key: &rcgen::KeyPair, changes| {
-        sign(Algorithm::ES256, EncodingKey::from_ec_der(&key.serialize_der()), changes)
-    };
+    let (key, other, by) = (Signer::new(), Signer::new(), Signer::sign);
+    let keys = json!({"keys": [{"kty": "oct", "k": "c2VjcmV0"}, key.public_key()]});
     let broker =
         (Serve::new().file("keys.json", keys.to_string()).file("token", by(&key, json!({}))))
             .set(&[
@@ -156,13 +171,14 @@ fn a_token_counts_only_if_it_is_signed_current_and_meant_for_this_broker() {
     let changes = changes.chain([
         json!({"exp": 1}),
         json!({"nbf": 1_u64 << 32}),
+        json!({"nbf": "tomorrow"}),
+        json!({"nbf": [1]}),
         json!({"aud": "x"}),
         json!({"iss": "x"}),
     ]);
     let shared = sign(Algorithm::HS256, EncodingKey::from_secret(b"secret"), json!({}));
     for token in changes.map(|it| by(&key, it)).chain([by(&other, json!({})), unsigned, shared]) {
-        let code =
-            broker.connect().log_in("OAUTHBEARER", format!("n,,\x01auth=Bearer {token}\x01\x01"));
+        let code = broker.connect().log_in("OAUTHBEARER", bearer(&token));
         assert_eq!(code, SaslAuthenticationFailed.code(), "{token}");
         assert!(!broker.process.stderr().contains(&token));
     }

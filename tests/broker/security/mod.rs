@@ -4,6 +4,7 @@ mod acls;
 mod every_api;
 mod logins;
 mod quotas;
+mod sessions;
 mod tls;
 
 #[track_caller]

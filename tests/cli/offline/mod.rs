@@ -139,7 +139,7 @@ impl Site {
             let fetched = connection.fetch(topic, partition, next);
             assert_eq!(fetched.error_code, 0, "at offset {next}");
             for batch in StoredBatch::decode_compacted(fetched.records.unwrap()) {
-                for record in &batch.records {
+                for record in batch.records.iter().filter(|_| batch.base_offset >= next) {
                     let mark = format!("/{partition}/{}>", batch.base_offset);
                     assert!(record.text().contains(&mark), "{mark}");
                     offsets.push(batch.base_offset);

@@ -142,7 +142,7 @@ fn records_in_segments_that_a_lost_journal_no_longer_leads_to_are_kept() {
     for entry in fs::read_dir(site.path("journal")).unwrap() {
         fs::remove_file(entry.unwrap().path()).unwrap();
     }
-    assert!(site.broker.serve.refusal().contains("its end is missing"));
+    assert!(site.broker.serve.refusal().contains("is missing after a crash"));
 
     site.repair_and_start();
 

@@ -99,8 +99,9 @@ fn a_torn_last_frame_is_not_damage() {
     // The empty frame of an idle journal may have started another file.
     let files = snapshot(&site.path("journal"));
     let generation = |path| files[path].get(16..24);
-    let later = files.keys().filter(|path| generation(*path) > generation(&journal));
-    later.for_each(|path| fs::remove_file(path).unwrap());
+    let journals = files.keys().filter(|path| path.extension() == journal.extension());
+    let later = journals.filter(|path| generation(*path) > generation(&journal));
+    later.for_each(|path| edit(path, |bytes| bytes.fill(0)));
 
     site.run("verify").expect(0).says(&["2 records", "did not stop cleanly"]);
 }

@@ -11,6 +11,7 @@ mod candidates;
 mod deletions;
 mod divergence;
 mod offsets;
+mod overwritten;
 mod recovery;
 mod report;
 mod selection;

@@ -36,6 +36,12 @@ impl<'a> ServedLog<'a> {
         Ok(ServedLog { cluster, topic, index, config, bounds, fetched: VecDeque::new() })
     }
 
+    /// Takes in what has been committed since, and returns its offsets.
+    pub fn catch_up(&mut self) -> Result<Range<Offset>> {
+        let end = landmark(self.cluster, &self.topic.name, self.index, Landmark::End)?;
+        Ok(std::mem::replace(&mut self.bounds.end, end)..end)
+    }
+
     /// The batch that holds `offset`, if the log has that. Reading forwards is cheap.
     pub fn batch_at(&mut self, offset: Offset) -> Result<Option<Batch>> {
         if !self.bounds.contains(&offset) {

@@ -124,10 +124,8 @@ impl Source<'_> {
         }
         let mut producer = Producer::new(connect.cluster()?, name, candidates.compression)?;
         let sent = candidates.read(served, |record| {
-            let StoredRecord { offset, timestamp, key, value, headers } = record;
-            if selection.chosen.contains(offset) {
-                let record = Record { key, value, headers, timestamp: Some(timestamp) };
-                producer.send(record, Some(index as i32), offset.0 as u64)?;
+            if selection.chosen.contains(record.offset) {
+                resend(&mut producer, index as i32, record)?;
             }
             Ok(())
         });
@@ -140,6 +138,10 @@ impl Source<'_> {
         report.partitions[row].recovered = producer.acknowledged();
         sent.context("not all records were produced")?;
         ensure!(producer.acknowledged() == tally.missing, "the cluster's log changed meanwhile");
+        if served.config.compact || served.config.table {
+            super::overwritten::put_back(served, &mut producer, index as i32)
+                .context("keys that were written meanwhile may have their older values again")?;
+        }
         Ok(())
     }
 
@@ -160,6 +162,12 @@ impl Source<'_> {
         let (source, topic, from) = (shown(self.path), self.topic.into(), divergence.held.0);
         Row { source, topic, partition: self.index, from, recovered: 0, tally }
     }
+}
+
+pub fn resend(producer: &mut Producer, index: i32, record: StoredRecord) -> Result<()> {
+    let StoredRecord { offset, timestamp, key, value, headers } = record;
+    let record = Record { key, value, headers, timestamp: Some(timestamp) };
+    Ok(producer.send(record, Some(index), offset.0 as u64)?)
 }
 
 pub fn unreadable(detail: &str) -> String {

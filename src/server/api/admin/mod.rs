@@ -1,23 +1,28 @@
 //! corelog's own request, which carries the commands that Kafka's protocol has no place for.
 
+mod backup;
 mod cluster;
 mod placement;
 mod status;
 mod table;
 
-use bytes::Bytes;
-
 use crate::access::{Operation, Resource};
-use crate::protocol::admin::{Command, Outcome, encode_outcome};
+use crate::protocol::Request;
+use crate::protocol::admin::{Command, Outcome, encode_outcome, encode_with};
+use crate::protocol::backup::BackupStep;
 use crate::protocol::cluster_admin::ClusterCommand;
 use crate::protocol::tables::{TableCommand, TableRequest};
-use crate::protocol::{ProtocolError, Request};
 use crate::server::broker::Core;
 use crate::server::caller::Caller;
+use crate::server::connection::Hangup;
+use crate::server::replies::Response;
 
-pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Bytes, ProtocolError> {
+const NOT_SUPER: &str = "only a super user can see all that a backup must hold; log in as one";
+
+pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Response, Hangup> {
     let (broker, header) = (&*core.broker, &request.header);
-    match request.admin_command()?.and_then(|command| admit(who, &command).map(|()| command)) {
+    let text = |error: crate::types::Error| error.to_string();
+    let slices = match request.admin_command()?.and_then(|it| admit(who, &it).map(|()| it)) {
         Ok(Command::Ping) => encode_outcome(header, Ok(())),
         Ok(Command::Cores) => encode_outcome(header, Ok(placement::cores(broker))),
         Ok(Command::Layout) => encode_outcome(header, placement::layout(broker).await),
@@ -25,21 +30,43 @@ pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Bytes
             encode_outcome(header, placement::place(broker, instructions).await)
         }
         Ok(Command::Cluster(command)) => {
-            let outcome = cluster::obey(broker, command).await;
-            encode_outcome(header, outcome.map_err(|error| error.to_string()))
+            encode_outcome(header, cluster::obey(broker, command).await.map_err(text))
         }
-        Ok(Command::Table(command)) => encode_outcome(
-            header,
-            table::obey(core, command).await.map_err(|error| error.to_string()),
-        ),
+        Ok(Command::Table(command)) => {
+            let obey = async || {
+                Ok(match table::obey(core, command.clone()).await.map(|answer| answer.detach()) {
+                    Ok((answer, values)) => encode_with(header, Ok(answer), values)?,
+                    Err(error) => encode_outcome(header, Outcome::<()>::Err(text(error)))?,
+                })
+            };
+            if let TableRequest::Put { .. } = command.request {
+                return Ok(Response { slices: obey().await?, memory: None });
+            }
+            return super::within_memory(core, obey).await;
+        }
+        Ok(Command::Backup(BackupStep::Hold(number))) => {
+            encode_outcome(header, backup::hold(broker, number).await.map_err(text))
+        }
+        Ok(Command::Backup(BackupStep::Cut(number))) => {
+            encode_outcome(header, backup::cut(broker, number).await.map_err(text))
+        }
+        Ok(Command::Backup(BackupStep::Renew(number))) => {
+            encode_outcome(header, Ok(broker.node.leases.renew(number)))
+        }
+        Ok(Command::Backup(BackupStep::Release(number))) => {
+            broker.node.leases.release(number);
+            encode_outcome(header, Ok(()))
+        }
         Err(message) => encode_outcome(header, Outcome::<()>::Err(message)),
-    }
+    };
+    Ok(Response { slices: slices?, memory: None })
 }
 
 fn admit(who: &Caller, command: &Command) -> Outcome<()> {
     use ClusterCommand::{ReplicaEnd, Status};
     match command {
         Command::Ping => Ok(()),
+        Command::Backup(_) => who.may_do_all.then_some(()).ok_or_else(|| NOT_SUPER.into()),
         Command::Table(TableCommand { topic, request: TableRequest::Put { .. }, .. }) => {
             who.demand(Operation::Write, Resource::Topic(topic))
         }

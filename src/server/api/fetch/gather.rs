@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{Either, join_all};
 use kafka_protocol::ResponseError;
 
 use super::session::{Session, View};
@@ -140,7 +140,7 @@ async fn reserve(pool: &Rc<Pool>, wanted: usize) -> (Held, usize) {
 async fn read_all(
     shard: Rc<Shard>,
     wanted: Vec<Wanted>,
-    View { from_followers, isolation }: View,
+    View { from_followers, isolation, as_stored }: View,
     budget: Option<usize>,
     patience: Option<Patience>,
 ) -> Result<Vec<Result<Fetched>>> {
@@ -171,7 +171,10 @@ async fn read_all(
         let (limit, at_least_one) = max_bytes
             .map_or((0, false), |bytes| (bytes.min(budget), std::mem::take(&mut is_first)));
         let most = partition.readable_bytes(offset).min(limit);
-        let mut read = Box::pin(partition.read_as(isolation, offset, limit, at_least_one));
+        let mut read = Box::pin(match as_stored {
+            true => Either::Left(partition.read_as(isolation, offset, limit, at_least_one)),
+            false => Either::Right(partition.read_records(isolation, offset, limit, at_least_one)),
+        });
         let outcome = futures_lite::future::poll_once(&mut read).await;
         let len = outcome.as_ref().map(|outcome| outcome.as_ref().map_or(0, |fetched| fetched.len));
         budget = budget.saturating_sub(len.unwrap_or(most));

@@ -43,6 +43,7 @@ pub async fn fetch(
         [body.max_bytes, body.min_bytes].map(|bytes| (bytes.max(0) as usize).min(most));
     let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64);
     let deadline = io::now() + wait.min(core.broker.settings.connections_max_idle);
+    let deadline = connection.visitor.login.ends().map_or(deadline, |end| end.min(deadline));
     let redirected = nearest::redirect(connection, &mut session, &body.rack_id);
     // The request's buffer is not held during the wait.
     drop((body, request));

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::io;
 use crate::log::{Fetched, Isolation};
-use crate::protocol::{FetchedPartition, TopicRef};
+use crate::protocol::{DEBUGGING_REPLICA, FetchedPartition, TopicRef};
 use crate::server::api::target;
 use crate::server::broker::Core;
 use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
@@ -42,6 +42,8 @@ pub struct View {
     pub from_followers: bool,
     /// That of its latest request.
     pub isolation: Isolation,
+    /// Whether it gets the log as it is stored, with the empty batches that fill gaps.
+    pub as_stored: bool,
 }
 
 /// A fetch without a session has one with id 0, which is not kept.
@@ -118,6 +120,8 @@ impl Session {
 
     fn update(&mut self, request: &FetchRequest) {
         self.view.isolation = super::isolation(request.isolation_level);
+        self.view.as_stored = [request.replica_id, request.replica_state.replica_id]
+            .contains(&DEBUGGING_REPLICA.into());
         for wanted in &request.topics {
             let topic = self.topic(&wanted.topic, wanted.topic_id);
             for partition in &wanted.partitions {

@@ -31,7 +31,8 @@ pub async fn describe_producers(
         );
     }
     let answers = owners::ask(core, plans, |partition, ()| async move {
-        partition.check_replica(LeaderEpoch::UNKNOWN).map(|()| partition.producers())
+        partition.check_replica(LeaderEpoch::UNKNOWN)?;
+        partition.producers().await
     });
     let mut answers = answers.await.into_iter();
     let topic = |topic: TopicRequest| {

@@ -1,0 +1,66 @@
+//! Looking up names, which blocks, on threads that start with the node.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Mutex, mpsc};
+
+use tokio::sync::oneshot;
+
+/// A name takes one at a time, so a name server that hangs on one name holds up no other.
+const THREADS: usize = 3;
+
+type Waiting = HashMap<String, Vec<oneshot::Sender<io::Result<SocketAddr>>>>;
+
+pub struct Resolver {
+    names: mpsc::Sender<String>,
+    waiting: Arc<Mutex<Waiting>>,
+}
+
+impl Resolver {
+    pub fn start() -> io::Result<Resolver> {
+        let ((names, queue), waiting) =
+            (mpsc::channel::<String>(), Arc::<Mutex<Waiting>>::default());
+        let queue = Arc::new(Mutex::new(queue));
+        for _ in 0..THREADS {
+            let (queue, waiting) = (queue.clone(), waiting.clone());
+            let next = move || queue.lock().expect("no holder panics").recv().ok();
+            let serve = move || {
+                while let Some(name) = next() {
+                    let found = look_up(&name);
+                    let callers = waiting.lock().expect("no holder panics").remove(&name);
+                    for caller in callers.into_iter().flatten() {
+                        let copy =
+                            |error: &io::Error| io::Error::new(error.kind(), error.to_string());
+                        let _ = caller.send(found.as_ref().copied().map_err(copy));
+                    }
+                }
+            };
+            std::thread::Builder::new().name("corelog-resolve".into()).spawn(serve)?;
+        }
+        Ok(Resolver { names, waiting })
+    }
+
+    pub async fn resolve(&self, address: &str) -> io::Result<SocketAddr> {
+        if let Ok(address) = address.parse() {
+            return Ok(address);
+        }
+        let (reply, answer) = oneshot::channel();
+        {
+            let mut waiting = self.waiting.lock().expect("no holder panics");
+            if !waiting.contains_key(address) {
+                self.names.send(address.into()).map_err(io::Error::other)?;
+            }
+            let callers = waiting.entry(address.into()).or_default();
+            callers.retain(|caller| !caller.is_closed());
+            callers.push(reply);
+        }
+        answer.await.map_err(io::Error::other)?
+    }
+}
+
+fn look_up(name: &str) -> io::Result<SocketAddr> {
+    name.to_socket_addrs()?
+        .min_by_key(SocketAddr::is_ipv6)
+        .ok_or(ErrorKind::AddrNotAvailable.into())
+}

@@ -1,0 +1,199 @@
+//! A key that is in several partitions of its table.
+//!
+//! Its latest record counts, so a tombstone here hides older values elsewhere. Before the log may
+//! remove a tombstone, the leader therefore deletes those values in their own partitions.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use serde::{Deserialize, Serialize};
+
+use super::cursor::Cursor;
+use super::known::Need;
+use super::snapshot::{Snapshot, pace};
+use super::version::{LONGEST_KEY, Place, Version};
+use super::{AsOf, Page, PartitionTable, Query, Row};
+use crate::io;
+use crate::record::Record;
+use crate::types::{Offset, PartitionId, Result, Timestamp, TopicId};
+
+const INTERVAL: Duration = Duration::from_millis(500);
+const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
+/// A search goes through the index, and is followed by a rest this many times as long.
+const REST: u32 = 4;
+const BATCH_BYTES: usize = 32 << 10;
+
+/// Deletes a key if its value is still at `offset`. Nodes send the fields by position.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Deletion {
+    key: Bytes,
+    offset: Offset,
+    /// That of the tombstone that it copies, so that it hides no more than that one does.
+    timestamp: Timestamp,
+}
+
+pub enum Errand {
+    Query(Query),
+    Delete(Vec<Deletion>),
+}
+
+/// The way to the leaders of a table's other partitions.
+pub trait Siblings {
+    fn count(&self, topic: TopicId) -> u32;
+
+    fn ask(&self, id: PartitionId, errand: Errand) -> LocalBoxFuture<'_, Result<Page>>;
+}
+
+/// Keys, each with its latest version in this partition.
+pub(super) type Versions = Vec<(Bytes, Version)>;
+
+impl PartitionTable {
+    pub async fn run_errand(&self, errand: &Errand) -> Result<Page> {
+        let deletions = match errand {
+            Errand::Query(query) => return self.query(query, AsOf::Now).await,
+            Errand::Delete(deletions) => deletions,
+        };
+        let delete = |edit: &mut super::Edit| {
+            edit.keeps_times = true;
+            for Deletion { key, offset, timestamp } in deletions {
+                if edit.get(key).is_some_and(|held| held.offset == *offset) {
+                    edit.write(Record::default().with_key(key.clone()).with_timestamp(*timestamp));
+                }
+            }
+        };
+        self.edit(deletions.iter().map(|it| (&it.key, Need::Version)), usize::MAX, delete).await?;
+        Ok(Page::default())
+    }
+
+    /// The rows that the other partitions have for these keys, without their values.
+    pub(super) async fn elsewhere(&self, keys: &Versions) -> Result<BTreeMap<Bytes, Vec<Row>>> {
+        let (keys, mut found) =
+            (Vec::from_iter(keys.iter().map(|it| it.0.clone())), BTreeMap::new());
+        for index in (0..self.siblings.count(self.id.topic)).filter(|it| *it != self.id.index) {
+            let mut rest = (!keys.is_empty()).then(|| Query::Get(keys.clone()));
+            while let Some(query) = rest {
+                let page = self
+                    .siblings
+                    .ask(PartitionId { index, ..self.id }, Errand::Query(query))
+                    .await?;
+                for row in page.rows {
+                    let (key, value) =
+                        (Bytes::copy_from_slice(&row.key), row.value.map(|_| Bytes::new()));
+                    let row = Row { key: key.clone(), value, headers: Vec::new(), ..row };
+                    found.entry(key).or_insert_with(Vec::new).push(row);
+                }
+                rest = page.rest;
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) async fn release_tombstones_forever(&self) {
+        let (partition, mut checked) = (&self.partition, None);
+        while self.goes_on() {
+            let (began, epoch) = (io::now(), partition.leader_epoch());
+            let known = checked.filter(|(then, _)| Some(*then) == epoch).map(|(_, until)| until);
+            let mut rest = INTERVAL;
+            if let Some(epoch) = epoch {
+                match self.release_tombstones(known).await {
+                    Ok(until) => {
+                        checked = Some((epoch, until));
+                        partition.release_tombstones(epoch, until);
+                    }
+                    Err(error)
+                        if self.goes_on()
+                            && partition.wanted_removal() > known.unwrap_or_default() =>
+                    {
+                        tracing::warn!("a table keeps its old records for now: {error}");
+                        rest = AFTER_A_FAILURE;
+                    }
+                    Err(_) => {}
+                }
+            }
+            self.pause(rest.max((io::now() - began) * REST).min(60 * AFTER_A_FAILURE)).await;
+        }
+    }
+
+    /// Returns the offset before which no tombstone hides anything. `known` is the last such.
+    async fn release_tombstones(&self, known: Option<Offset>) -> Result<Offset> {
+        let partition = &self.partition;
+        self.until_ready(|| self.absorb()).await?;
+        let (end, wanted) = (partition.stable_end(), partition.wanted_removal());
+        let from = known.unwrap_or(partition.rewrites().swept).max(partition.stored().start);
+        if self.siblings.count(self.id.topic) == 1 || self.index.borrow().tombstones_end <= from {
+            return Ok(end);
+        }
+        // Followers compact by themselves, so they must learn how far they may go.
+        if wanted <= from && (known.is_some() || !partition.is_replicated()) {
+            return Ok(from);
+        }
+        self.delete_hidden(&self.snapshot(end), from..wanted).await
+    }
+
+    /// For the tombstones in `offsets`. Returns where the next one is, or else the snapshot's end.
+    async fn delete_hidden(
+        &self,
+        snapshot: &Snapshot<'_>,
+        offsets: Range<Offset>,
+    ) -> Result<Offset> {
+        let mut layers = snapshot.layers.clone();
+        let later = layers.runs.iter().filter(|run| run.label.offsets.end > offsets.start);
+        layers.runs = later.cloned().collect();
+        let (mut cursor, mut next) = (Cursor::new(&layers, true).await, snapshot.end);
+        let (mut place, mut batch, mut bytes) =
+            (Place::before(Bytes::new(), Offset(i64::MAX)), Vec::new(), 0);
+        for step in 0.. {
+            let Some((key, version)) = snapshot.next_key(&mut cursor, &place).await? else { break };
+            match version.filter(|it| it.is_tombstone && it.offset >= offsets.start) {
+                Some(version) if version.offset >= offsets.end => next = next.min(version.offset),
+                Some(version) => {
+                    let whole = snapshot.whole_key(&key, version).await?;
+                    bytes += whole.len() + 16;
+                    batch.push((whole, version));
+                }
+                None => {}
+            }
+            if bytes >= BATCH_BYTES {
+                self.delete_elsewhere(snapshot, std::mem::take(&mut batch)).await?;
+                bytes = 0;
+            }
+            place = Place::after(key);
+            pace(step).await;
+            self.check_kept()?;
+        }
+        self.delete_elsewhere(snapshot, batch).await?;
+        snapshot.is_valid().then_some(next).ok_or_else(super::edit::overtaken)
+    }
+
+    async fn delete_elsewhere(&self, snapshot: &Snapshot<'_>, tombstones: Versions) -> Result<()> {
+        let (found, mut deletions) = (self.elsewhere(&tombstones).await?, BTreeMap::new());
+        for (key, version) in tombstones {
+            let Some(rows) = found.get(&key) else { continue };
+            let Some(own) = snapshot.record(version.offset).await? else { continue };
+            let timestamp = own.timestamp;
+            // A later record hides the same values, and its own tombstone will delete them.
+            if rows.iter().all(|row| (row.timestamp, row.partition) < (timestamp, self.id.index)) {
+                for Row { partition, offset, .. } in rows.iter().filter(|row| row.value.is_some()) {
+                    let deletion = Deletion { key: key.clone(), offset: *offset, timestamp };
+                    deletions.entry(*partition).or_insert_with(Vec::new).push(deletion);
+                }
+            }
+        }
+        for (index, deletions) in deletions {
+            self.siblings.ask(PartitionId { index, ..self.id }, Errand::Delete(deletions)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Snapshot<'_> {
+    /// A key as its record has it, if that is still there. The index shortens long ones.
+    pub async fn whole_key(&self, key: &Bytes, version: Version) -> Result<Bytes> {
+        let record =
+            if key.len() > LONGEST_KEY { self.record(version.offset).await? } else { None };
+        Ok(record.and_then(|record| record.key.clone()).unwrap_or(key.clone()))
+    }
+}
