@@ -60,7 +60,7 @@ pub fn metadata() {
         scope.spawn(|| {
             let _done = SetOnDrop(&done);
             let everything = MetadataRequest::default().with_topics(None);
-            askers.iter_mut().for_each(|client| drop(client.send(METADATA, &everything)));
+            askers.iter_mut().for_each(|client| _ = client.send(METADATA, &everything));
             thread::scope(|readers| {
                 for client in &mut askers {
                     client.stream.set_read_timeout(None).unwrap();

@@ -7,7 +7,10 @@ use std::sync::Arc;
 use super::placement::Loads;
 use super::{Assignment, Draft, Image, Record, Reply, Sessions, Target, Topic, TopicRequest};
 use crate::metadata::{PRODUCER_IDS, check_count, check_name, collision_key};
-use crate::types::{Error, NodeId, Refusal, Refused, TopicConfig, TopicId, TopicSettings};
+use crate::types::{
+    Error, FIXED_PARTITIONS, NodeId, RESTORED_REPLICAS, Refusal, Refused, TopicConfig, TopicId,
+    TopicSettings,
+};
 
 pub(super) const USUAL_REPLICAS: usize = 3;
 /// A node that returns from a backup needs the deletions since. It sets aside a topic whose
@@ -52,6 +55,7 @@ impl Draft {
             }
             check_name(&name, names.get(&collision_key(&name)))?;
             TopicConfig::check(&settings)?;
+            self.image.check_all_know(&settings)?;
             check_count(&name, 0, partitions, total)?;
             let replicas = replicas.map_or(USUAL_REPLICAS.min(loads.node_count()), usize::from);
             let partitions = self.assign(partitions, replicas, assignments, &mut loads)?;
@@ -153,6 +157,7 @@ impl Draft {
             current if *current != before => return Ok(Reply::Conflict),
             _ => target.check(&after)?,
         }
+        self.image.check_all_know(&after)?;
         match target {
             Target::Topic(id) => self.record(Record::Settings(id, after)),
             Target::Cluster => self.record(Record::Defaults(after)),
@@ -178,6 +183,17 @@ impl Target {
 }
 
 impl Image {
+    /// A node of release 0.1.0 cannot open a topic with a setting that it does not know.
+    fn check_all_know(&self, settings: &TopicSettings) -> Result<(), Refused> {
+        let new =
+            [FIXED_PARTITIONS, RESTORED_REPLICAS].into_iter().find(|it| settings.contains_key(*it));
+        match new.filter(|_| !self.is_guarded()) {
+            None => Ok(()),
+            Some(key) => Err(Refusal::Invalid
+                .because(format!("not every node knows {key}; upgrade them all first"))),
+        }
+    }
+
     pub fn settings(&self, target: Target) -> Result<&TopicSettings, Refused> {
         match target {
             Target::Topic(id) => Ok(&self.topic(id)?.settings),

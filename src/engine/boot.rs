@@ -97,7 +97,11 @@ impl Shard {
                     continue;
                 }
             };
-            volumes.push(Arc::new(Volume::new(path, options.budget())));
+            let volume = Volume::new(path, options.budget());
+            if slots.iter().any(|kept| !kept.is_empty()) {
+                volume.on_journals_kept();
+            }
+            volumes.push(Arc::new(volume));
             for (handover, slots) in handovers.iter_mut().zip(slots) {
                 handover.journals.push(Some((run, slots)));
             }

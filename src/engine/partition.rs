@@ -224,7 +224,8 @@ impl Log {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub async fn trim(&self, start: Offset) -> Result<()> {
-        let reply = self.start(move |partition, done| partition.trim(start, done)).await?;
+        let reply =
+            self.start(move |partition, done| partition.delete_records(start, done)).await?;
         self.answer(reply).await
     }
 

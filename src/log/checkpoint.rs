@@ -184,7 +184,7 @@ impl Lane {
     pub(super) fn pace(&self) {
         let schedule = &mut *self.schedule.borrow_mut();
         self.journal_full.set(schedule.is_full());
-        let (dirty, limit) = (self.dirty_bytes.get(), self.store.limits.dirty_bytes);
+        let (dirty, limit) = (self.dirty_bytes.get(), self.dirty_limit());
         let behind = schedule.current.0 - schedule.oldest_needed.0 > schedule.due_age();
         let pressed = dirty > limit / 4 * 3;
         let at_a_time = match behind || dirty > limit / 8 * 7 {
@@ -216,7 +216,7 @@ impl Lane {
     fn report_lag(&self, schedule: &Schedule) {
         let files = schedule.current.0 - schedule.oldest_needed.0;
         let of_journal = (100 * files / schedule.limit()) as usize;
-        let of_memory = 100 * self.dirty_bytes.get() / self.store.limits.dirty_bytes.max(1);
+        let of_memory = 100 * self.dirty_bytes.get() / self.dirty_limit().max(1);
         self.metrics.checkpoint_lag_bytes.set((files * schedule.shape.file_bytes) as usize);
         self.metrics.checkpoint_lag_percent.set(of_journal.max(of_memory));
     }

@@ -3,20 +3,23 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
-use super::Fetched;
 use super::append::{Ack, Append};
 use super::partition::{Inner, Partition};
 use super::read::Reach;
 use super::replica::Origin;
 use super::scan::Scan;
+use super::{Done, Fetched};
+use crate::io;
 use crate::record::{Batch, HEADER_LEN, StoredRecord};
-use crate::types::{LeaderEpoch, Offset, Result};
+use crate::types::{LeaderEpoch, Offset, Refusal, Result};
 
 /// Past this, the batches that can be read from the log are dropped.
 const MAX_FED_BYTES: usize = 512 << 10;
 /// The most that is read in the hope of getting a record with one read.
 const LONGEST_GUESS: usize = 2 << 20;
+const RELEASE_PATIENCE: Duration = Duration::from_secs(25);
 
 #[derive(Default)]
 pub(super) struct Feed {
@@ -47,12 +50,35 @@ impl Inner {
 }
 
 impl Partition {
-    /// The offset before which retention and compaction would now remove tombstones.
+    /// As [`Partition::trim`], once no tombstone before `start` hides another partition's value.
+    pub fn delete_records(self: &Rc<Self>, start: Offset, done: Done<()>) {
+        let open = self.undecided().into_iter().map(|(_, first)| first);
+        let goal = open.fold(start.min(self.staged_end()), Offset::min);
+        if self.inner.borrow().removable() >= goal {
+            return self.trim(start, done);
+        }
+        let (partition, wanted) = (self.clone(), &mut self.inner.borrow_mut().replica.wanted_start);
+        *wanted = goal.max(*wanted);
+        io::spawn(async move {
+            let is_over = || {
+                partition.inner.borrow().removable() >= goal
+                    || partition.check_in_service().is_err()
+            };
+            match io::timeout_at(io::now() + RELEASE_PATIENCE, partition.wait(is_over)).await {
+                Some(()) => partition.trim(start, done),
+                None => done(Err(Refusal::TimedOut
+                    .because("the keys are not deleted in the other partitions yet; try again")
+                    .into())),
+            }
+        });
+    }
+
+    /// The offset before which retention, compaction or a user would now remove tombstones.
     pub fn wanted_removal(&self) -> Offset {
-        let (inner, now) = (self.inner.borrow(), crate::io::wall_time());
+        let (inner, now) = (self.inner.borrow(), io::wall_time());
         let swept =
             inner.state.compacted.tombstone_horizon(&inner.config, inner.replica.settled, now);
-        swept.max(inner.expired_until(now).unwrap_or_default())
+        swept.max(inner.expired_until(now).unwrap_or_default()).max(inner.replica.wanted_start)
     }
 
     /// Lets them remove those before `end`, for as long as it leads in `epoch`.
@@ -61,8 +87,14 @@ impl Partition {
             let inner = &mut *self.inner.borrow_mut();
             if std::mem::replace(&mut inner.replica.released, end) != end {
                 inner.announce();
+                self.nudge();
             }
         }
+    }
+
+    /// Says how full the caches of the shard's tables are, from 0 to 100.
+    pub fn lend_to_tables(&self, percent: usize) {
+        self.store().tables_percent.set(percent.min(100));
     }
 
     pub fn set_feeding(&self, feeds: bool) {

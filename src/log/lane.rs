@@ -155,6 +155,10 @@ impl Lane {
         (self.writes.acquire().await.expect("the semaphore stays open"), self.time())
     }
 
+    pub(super) fn dirty_limit(&self) -> usize {
+        self.store.left_by_tables(self.store.limits.dirty_bytes)
+    }
+
     pub(super) fn hold(&self, bytes: usize) {
         self.dirty_bytes.set(self.dirty_bytes.get() + bytes);
     }
@@ -164,7 +168,7 @@ impl Lane {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.dirty_bytes.get() < self.store.limits.dirty_bytes && !self.journal_full.get()
+        self.dirty_bytes.get() < self.dirty_limit() && !self.journal_full.get()
     }
 
     /// Whether an append can go ahead without overtaking one that waits for room.

@@ -21,7 +21,7 @@ use crate::types::{Error, FilePosition, Offset, Result, Timestamp};
 impl Inner {
     /// Where retention moves the start. A follower's start follows its leader's.
     fn retained_from(&self, now: Timestamp) -> Option<Offset> {
-        self.expired_until(now).filter(|start| *start <= self.removable())
+        Some(self.expired_until(now)?.min(self.removable())).filter(|it| *it > self.state.start)
     }
 
     pub(super) fn expired_until(&self, now: Timestamp) -> Option<Offset> {

@@ -79,6 +79,8 @@ pub(super) struct Replica {
     pub settled: Offset,
     /// In a table that it leads: no tombstone before this hides another partition's value.
     pub released: Offset,
+    /// The furthest start that a user has asked for and had to wait for.
+    pub wanted_start: Offset,
     /// The last epoch in which the log was known to be the leader's, or a part of it.
     pub agreed: LeaderEpoch,
     /// As the cluster's metadata last had them.
@@ -114,6 +116,7 @@ impl Replica {
             settled,
             agreed: state.watermark.agreed.max(state.epochs.last().unwrap_or_default()),
             released: Offset(0),
+            wanted_start: Offset(0),
             terms: Terms::default(),
             cutting: false,
             roll_call: 0,
@@ -153,7 +156,7 @@ impl Replica {
         if self.limit != UNLIMITED {
             (self.limit, self.settled) = (self.limit.min(end), self.settled.min(end));
         }
-        self.released = self.released.min(end);
+        (self.released, self.wanted_start) = (self.released.min(end), self.wanted_start.min(end));
     }
 }
 

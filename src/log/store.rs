@@ -88,6 +88,8 @@ pub struct Store {
     reads: Semaphore,
     tail_cache: RefCell<VecDeque<Cached>>,
     tail_cache_bytes: Cell<usize>,
+    /// How full the caches of tables are, from 0 to 100.
+    pub(super) tables_percent: Cell<usize>,
     layouts: Cell<u64>,
     /// The backups for which nothing is committed at the moment.
     pub holds: Holds,
@@ -110,6 +112,7 @@ impl Store {
             reads: Semaphore::new(in_flight),
             tail_cache: RefCell::default(),
             tail_cache_bytes: Cell::new(0),
+            tables_percent: Cell::new(0),
             layouts: Cell::new(0),
             holds: Holds::default(),
             lookups: Semaphore::new(limits.lookup_bytes),
@@ -119,6 +122,11 @@ impl Store {
         });
         io::spawn(store.clone().sweep());
         store
+    }
+
+    /// Tables' caches take up to half of the shares for tails, with and without their segment.
+    pub(super) fn left_by_tables(&self, share: usize) -> usize {
+        share - share / 200 * self.tables_percent.get()
     }
 
     async fn sweep(self: Rc<Self>) {
@@ -201,7 +209,7 @@ impl Store {
         let mut cache = self.tail_cache.borrow_mut();
         cache.push_back(Cached { partition: Rc::downgrade(partition), segment, end, bytes });
         self.tail_cache_bytes.set(self.tail_cache_bytes.get() + bytes);
-        while self.tail_cache_bytes.get() > self.limits.tail_cache_bytes
+        while self.tail_cache_bytes.get() > self.left_by_tables(self.limits.tail_cache_bytes)
             && let Some(oldest) = cache.pop_front()
         {
             self.tail_cache_bytes.set(self.tail_cache_bytes.get() - oldest.bytes);

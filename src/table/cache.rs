@@ -109,6 +109,12 @@ impl Caches {
         share.clamp(LEAST_RECENT_BYTES, MOST_RECENT_BYTES)
     }
 
+    /// How full the largest caches are, from 0 to 100.
+    pub(super) fn fullness(&self) -> usize {
+        let bytes = self.summaries.bytes.get() + self.blocks.bytes.get() + self.records.bytes.get();
+        100 * bytes / ((Caches::INDEX + Caches::RECORDS) * self.percent).max(1)
+    }
+
     /// A summary saves far more reads than a block, so blocks get what summaries leave.
     fn room_for_blocks(&self) -> usize {
         (Caches::INDEX * self.percent).saturating_sub(self.summaries.bytes.get())

@@ -167,7 +167,12 @@ impl PartitionTable {
             {
                 Err(error)
             }
-            Err(error) if error.refusal().is_some() || matches!(error, Error::Closed) => {
+            // Followers may have what this node's drive has failed to store.
+            Err(error)
+                if error.refusal().is_some()
+                    || matches!(error, Error::Closed)
+                    || self.partition.is_replicated() =>
+            {
                 Err(Refusal::TimedOut
                     .because(format!("the write may or may not be stored: {error}"))
                     .into())

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join5;
+use futures_util::future::{join, join5};
 
 use super::writer::Writer;
 use super::{Caches, PartitionTable, Siblings, merge};
@@ -16,6 +16,7 @@ use crate::types::{Error, Offset, PartitionId, Result};
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 30 });
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 const ERASURE_CHECK: Duration = Duration::from_millis(500);
+const MEMORY_CHECK: Duration = Duration::from_secs(1);
 const READ_BYTES: usize = 256 << 10;
 
 impl PartitionTable {
@@ -79,7 +80,7 @@ impl PartitionTable {
                 self.checkpoint_forever(),
                 self.merge_forever(),
                 self.expire_forever(),
-                self.release_tombstones_forever(),
+                join(self.release_tombstones_forever(), self.borrow_memory_forever()),
             )
             .await;
             self.set_open(false);
@@ -87,6 +88,13 @@ impl PartitionTable {
             if is_here() && !partition.config().table {
                 self.report(self.remove_files_but(Default::default()).await).await;
             }
+        }
+    }
+
+    async fn borrow_memory_forever(&self) {
+        while self.goes_on() {
+            self.partition.lend_to_tables(self.caches.fullness());
+            self.pause(MEMORY_CHECK).await;
         }
     }
 

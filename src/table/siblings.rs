@@ -18,7 +18,7 @@ use super::version::{LONGEST_KEY, Place, Version};
 use super::{AsOf, Page, PartitionTable, Query, Row};
 use crate::io;
 use crate::record::Record;
-use crate::types::{Offset, PartitionId, Result, Timestamp, TopicId};
+use crate::types::{Offset, PartitionId, Refusal, Result, Timestamp, TopicId};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
@@ -26,7 +26,8 @@ const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
 const REST: u32 = 4;
 const BATCH_BYTES: usize = 32 << 10;
 
-/// Deletes a key if its value is still at `offset`. Nodes send the fields by position.
+/// Deletes a key if its value is still at `offset`, and fails if an open transaction has the key.
+/// Nodes send the fields by position.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Deletion {
     key: Bytes,
@@ -58,21 +59,32 @@ impl PartitionTable {
         };
         let delete = |edit: &mut super::Edit| {
             edit.keeps_times = true;
+            if deletions.iter().any(|it| edit.is_contended(&it.key)) {
+                return Err(Refusal::Overtaken.because(
+                    "an open transaction has written a key that another partition deletes",
+                ));
+            }
             for Deletion { key, offset, timestamp } in deletions {
                 if edit.get(key).is_some_and(|held| held.offset == *offset) {
                     edit.write(Record::default().with_key(key.clone()).with_timestamp(*timestamp));
                 }
             }
+            Ok(())
         };
-        self.edit(deletions.iter().map(|it| (&it.key, Need::Version)), usize::MAX, delete).await?;
+        self.edit(deletions.iter().map(|it| (&it.key, Need::Version)), usize::MAX, delete)
+            .await??;
         Ok(Page::default())
+    }
+
+    fn others(&self) -> impl Iterator<Item = u32> {
+        (0..self.siblings.count(self.id.topic)).filter(|it| *it != self.id.index)
     }
 
     /// The rows that the other partitions have for these keys, without their values.
     pub(super) async fn elsewhere(&self, keys: &Versions) -> Result<BTreeMap<Bytes, Vec<Row>>> {
         let (keys, mut found) =
             (Vec::from_iter(keys.iter().map(|it| it.0.clone())), BTreeMap::new());
-        for index in (0..self.siblings.count(self.id.topic)).filter(|it| *it != self.id.index) {
+        for index in self.others() {
             let mut rest = (!keys.is_empty()).then(|| Query::Get(keys.clone()));
             while let Some(query) = rest {
                 let page = self
@@ -120,10 +132,13 @@ impl PartitionTable {
     /// Returns the offset before which no tombstone hides anything. `known` is the last such.
     async fn release_tombstones(&self, known: Option<Offset>) -> Result<Offset> {
         let partition = &self.partition;
+        if self.siblings.count(self.id.topic) == 1 {
+            return Ok(partition.stable_end());
+        }
         self.until_ready(|| self.absorb()).await?;
         let (end, wanted) = (partition.stable_end(), partition.wanted_removal());
         let from = known.unwrap_or(partition.rewrites().swept).max(partition.stored().start);
-        if self.siblings.count(self.id.topic) == 1 || self.index.borrow().tombstones_end <= from {
+        if self.index.borrow().tombstones_end <= from {
             return Ok(end);
         }
         // Followers compact by themselves, so they must learn how far they may go.
@@ -169,23 +184,50 @@ impl PartitionTable {
     }
 
     async fn delete_elsewhere(&self, snapshot: &Snapshot<'_>, tombstones: Versions) -> Result<()> {
-        let (found, mut deletions) = (self.elsewhere(&tombstones).await?, BTreeMap::new());
+        let latest = self.delete_committed(snapshot, tombstones).await?;
+        // No read shows an open transaction's value, so a deletion that matches nothing asks.
+        let probe = |(key, _): &(Bytes, _)| Deletion {
+            key: key.clone(),
+            offset: Offset(-1),
+            timestamp: Timestamp::NONE,
+        };
+        for index in self.others().filter(|_| !latest.is_empty()) {
+            let probes = Errand::Delete(latest.iter().map(probe).collect());
+            self.siblings.ask(PartitionId { index, ..self.id }, probes).await?;
+        }
+        self.delete_committed(snapshot, latest).await.map(drop)
+    }
+
+    /// Returns the tombstones that are their keys' latest records in the whole table.
+    async fn delete_committed(
+        &self,
+        snapshot: &Snapshot<'_>,
+        tombstones: Versions,
+    ) -> Result<Versions> {
+        let (found, mut deletions, mut latest) =
+            (self.elsewhere(&tombstones).await?, BTreeMap::new(), Vec::new());
         for (key, version) in tombstones {
-            let Some(rows) = found.get(&key) else { continue };
-            let Some(own) = snapshot.record(version.offset).await? else { continue };
-            let timestamp = own.timestamp;
-            // A later record hides the same values, and its own tombstone will delete them.
-            if rows.iter().all(|row| (row.timestamp, row.partition) < (timestamp, self.id.index)) {
+            if let Some(rows) = found.get(&key) {
+                let Some(own) = snapshot.record(version.offset).await? else { continue };
+                let timestamp = own.timestamp;
+                // A later record hides the same values, and its own tombstone will delete them.
+                if rows
+                    .iter()
+                    .any(|row| (row.timestamp, row.partition) > (timestamp, self.id.index))
+                {
+                    continue;
+                }
                 for Row { partition, offset, .. } in rows.iter().filter(|row| row.value.is_some()) {
                     let deletion = Deletion { key: key.clone(), offset: *offset, timestamp };
                     deletions.entry(*partition).or_insert_with(Vec::new).push(deletion);
                 }
             }
+            latest.push((key, version));
         }
         for (index, deletions) in deletions {
             self.siblings.ask(PartitionId { index, ..self.id }, Errand::Delete(deletions)).await?;
         }
-        Ok(())
+        Ok(latest)
     }
 }
 

@@ -123,7 +123,12 @@ impl Volume {
         self.deletions.lock().expect("no holder panics").iter().for_each(|it| it.add(delay));
     }
 
-    /// Whether any records have been deleted in this run.
+    /// They may hold what an earlier run has deleted.
+    pub fn on_journals_kept(&self) {
+        self.has_deleted.store(true, Relaxed);
+    }
+
+    /// Whether the journals may have held deleted records in this run.
     pub fn has_deleted(&self) -> bool {
         self.has_deleted.load(Relaxed)
     }

@@ -23,7 +23,7 @@ KNOWN = [
     r"DescribeConfigs, synonyms: .* Synonyms \[log.retention.ms\]: .*Kafka 'absent'",
     r"(Incremental)?AlterConfigs, no name: .* ErrorCode: corelog 17, Kafka 42",
     r"IncrementalAlterConfigs, bad operation: .* ErrorCode: corelog 42, Kafka -1",
-    r".* Configs \[corelog.table\]: .*Kafka 'absent'",
+    r".* Configs \[corelog\.[a-z.]+\]: .*Kafka 'absent'",
     # Transactions.
     r"Fetch, around the stable offset, from 17: .* AbortedTransactions: corelog {}, Kafka None",
     r"DescribeProducers, bad name: .* ErrorCode: corelog 3, Kafka 17",
@@ -48,6 +48,7 @@ KNOWN = [
 
 # With logins and ACLs.
 KNOWN_REFUSALS = [
+    r"SaslHandshake, to log in again: \w+: corelog (0|\[.PLAIN)",
     r"SaslHandshake, twice: \w+: corelog (True|'absent')",
     r"CreateAcls, (a host's name|no host): .* ErrorCode: corelog 42, Kafka 0",
     r"CreateAcls, (a pattern that matches|\w+ 1): .* ErrorCode: corelog 42, Kafka -1",

@@ -83,7 +83,7 @@ async fn trim(partition: Rc<Partition>, start: Option<Offset>) -> Result<Offset>
         });
     }
     let (done, trimmed) = awaited();
-    partition.trim(start, done);
+    partition.delete_records(start, done);
     trimmed.await.map(|()| partition.bounds().start)
 }
 

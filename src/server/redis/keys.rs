@@ -115,21 +115,29 @@ impl Backlog {
             self.run_together(core, window, UNRESERVED_BYTES).await;
             reply(connection, version, self.take_answered(), 0).await?;
         }
+        // Replies that wait for an earlier command keep their memory, and so the turn.
+        let mut kept = None;
         while !self.commands.is_empty() {
             let most = MAX_REDIS_BYTES.min(core.node().options.share(25)).max(RESERVED_BYTES);
             let bytes = if window == 0 { most } else { RESERVED_BYTES };
-            let mut memory = core.memory.responses.reserve(bytes).await;
+            let mut memory = match kept.take() {
+                None => core.memory.responses.reserve(bytes).await,
+                Some(memory) => memory,
+            };
+            memory.resize(bytes + self.reply_bytes());
             match window {
                 0 => self.run_first(core, bytes).await,
                 _ => self.run_together(core, window, bytes).await,
             }
-            memory.resize(self.reply_bytes());
-            let replies = self.take_answered();
+            let (made, replies) = (self.reply_bytes(), self.take_answered());
+            let is_kept = self.reply_bytes() > UNRESERVED_BYTES;
+            memory.resize(if is_kept { made.max(RESERVED_BYTES) } else { made });
             window = match replies.len() {
                 0 => window.min(self.commands.len()) / 2,
                 answered => 2 * answered,
             };
             reply(connection, version, replies, memory.bytes()).await?;
+            kept = is_kept.then_some(memory);
         }
         Ok(())
     }

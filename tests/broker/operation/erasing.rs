@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::admin::SET;
+use crate::support::admin::{SET, delete_records};
+use crate::support::transactions::{Generation, Transactor};
 use crate::support::{Batch, Broker, Record, Serve, wait_until};
 
 const TABLE: (&str, &str) = ("corelog.table", "true");
@@ -95,4 +96,36 @@ fn a_stop_or_a_kill_before_the_delay_has_passed_keeps_nothing() {
 
         wait_until_erased(&broker, "top secret");
     }
+}
+
+#[test]
+fn deleting_a_tombstone_brings_back_no_value_of_another_partition_even_from_a_transaction() {
+    let broker = start("1000");
+    let (client, admin) = (&mut broker.connect(), &mut broker.connect());
+    let (topic, mut producer) =
+        (client.create_topic_with(2, &[TABLE]), Transactor::new(client, Generation::Second));
+    let record = |key: &'static str, value: Option<&'static str>, time| Record {
+        key: Some(key.into()),
+        value: value.map(Into::into),
+        ..Record::at(time)
+    };
+    client
+        .produce(
+            &topic,
+            0,
+            &Batch::new(&[record("plain", Some("old"), 1), record("kept", Some("1"), 1)]),
+        )
+        .unwrap();
+    producer.write(client, &topic, 0, record("open", Some("old"), 1)).unwrap();
+    client
+        .produce(&topic, 1, &Batch::new(&[record("plain", None, 2), record("open", None, 2)]))
+        .unwrap();
+
+    let deletion = admin.send(2, &delete_records(&topic, 1, 2));
+    wait_until("the plain key's own tombstone", || client.end_offset(&topic, 0) == 4);
+    assert_eq!(client.start_offset(&topic, 1), 0);
+    producer.end(client, true).unwrap();
+
+    assert_eq!(admin.receive(deletion).topics[0].partitions[0].low_watermark, 2);
+    assert_eq!(broker.stdout_of(&format!("scan {}", topic.name)), "kept\t1\n");
 }

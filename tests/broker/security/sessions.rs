@@ -86,8 +86,12 @@ fn deleting_a_user_closes_its_connections_on_both_ports_and_no_others() {
 
 #[test]
 fn a_password_holds_for_connections_max_reauth_ms_and_a_client_renews_it() {
-    let broker = Serve::new().guarded().set(&["connections.max.reauth.ms=1500"]).start();
-    let mut client = broker.connect();
+    let broker =
+        Serve::new().guarded().args(&REDIS).set(&["connections.max.reauth.ms=1500"]).start();
+    let (mut client, mut redis) = (broker.connect(), broker.redis());
+    let login = format!("*3\r\n$4\r\nauth\r\n$5\r\nadmin\r\n${}\r\n{PASSWORD}\r\n", PASSWORD.len());
+    std::io::Write::write_all(redis.0.get_mut(), login.as_bytes()).unwrap();
+    assert_eq!(redis.reply(), "OK");
     assert!((1..=1500).contains(&log_in(&mut client, "PLAIN", format!("\0ada\0{PASSWORD}"))));
     broker.try_run("topic create t --user admin").unwrap();
     let producer: rdkafka::producer::BaseProducer = rdkafka::ClientConfig::new()
@@ -108,6 +112,8 @@ fn a_password_holds_for_connections_max_reauth_ms_and_a_client_renews_it() {
     rdkafka::producer::Producer::flush(&producer, crate::support::PATIENCE).unwrap();
     wait_until("the end of the session", || !is_served(&mut client));
     wait_until("the line in the log", || logins() > 0);
+    let _ = std::io::Write::write_all(redis.0.get_mut(), b"get a\r\n");
+    assert_eq!(redis.reply(), "closed");
     let topic = broker.try_run("consume t --from start --count 20 --user admin").unwrap();
     assert_eq!(topic, "a\n".repeat(20));
 }

@@ -66,7 +66,7 @@ impl Keys {
     }
 
     fn foreign(&mut self, transaction: Option<ProducerId>, records: Vec<StoredRecord>) {
-        for record in records {
+        for record in records.into_iter().filter(|it| it.key.is_some()) {
             let key = self.all.entry(record.key.clone()).or_default();
             if let Some(producer) = transaction {
                 self.open.entry(producer).or_default().push(record);
