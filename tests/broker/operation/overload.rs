@@ -112,14 +112,21 @@ fn a_crowd_of_consumers_that_never_read_is_dropped() {
 fn large_metadata_that_is_never_read_is_dropped() {
     let broker = small_broker();
     let mut client = broker.connect();
-    let topic = client.create_topic(20_000);
+    // Long names make a large answer with little work, so a busy machine still fills the sockets.
+    let names = Vec::from_iter((0..2500).map(|number| format!("{number:0240}")));
+    client.call(
+        7,
+        &requests::create_topics(Vec::from_iter(
+            names.iter().map(|name| requests::new_topic(name, 1, &[])),
+        )),
+    );
     let everything = MetadataRequest::default().with_topics(None);
     let requests = client.frame(METADATA, &everything).0.repeat(12);
 
     let _stalled: Vec<_> = (0..48).map(|_| broker.send_and_stall(&requests)).collect();
 
     wait_for_log(&broker, "it does not read its responses");
-    assert_eq!(client.describe(&topic.name).partitions.len(), 20_000);
+    assert_eq!(client.call(METADATA, &everything).topics.len(), names.len());
     broker.assert_peak_fits(128);
 }
 
