@@ -31,6 +31,7 @@ from .registers import build_checker, serve_redis
 from .trial import conduct, note
 
 FOUNDERS = 3
+ERASE_SOON = "log.segment.delete.delay.ms=6000"
 # In seconds. Faults end on both sides of the 2 s after which a silent node is fenced, and a few
 # outlast the 10 s that a follower may lag.
 HOLD, LONG_HOLD, LONG_SHARE = (0.2, 3.2), 12, 0.03
@@ -178,7 +179,7 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> list[str]:
         network = stack.enter_context(closing(Network(options.nodes, folder)))
         share_cpus(network.nodes, 2)
         serve_redis(network.nodes)
-        cluster = Cluster(binary, network.nodes, node_flags(options.set))
+        cluster = Cluster(binary, network.nodes, node_flags([ERASE_SOON, *options.set]))
         stack.enter_context(closing(cluster))
         cluster.founders = cluster.nodes[:FOUNDERS]
         if options.origin == "grown":

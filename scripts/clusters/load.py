@@ -29,7 +29,6 @@ SETTINGS = [
     "auto.create.topics.enable=false",
     "leader.imbalance.check.interval.seconds=2",
     "log.cleaner.backoff.ms=300",
-    "log.segment.delete.delay.ms=6000",
     "log.retention.check.interval.ms=300",
     "offsets.topic.num.partitions=4",
     "transaction.state.log.num.partitions=4",

@@ -48,6 +48,8 @@ pub struct Options {
     pub(crate) queue_depth: usize,
     pub(crate) spin: Duration,
     pub(crate) descriptors: usize,
+    /// The part of `memory` that the program takes before it has any work.
+    pub(crate) program_bytes: u64,
     pub(crate) producer_expiration: Duration,
     pub(crate) retention_interval: Duration,
     pub(crate) compaction_backoff: Duration,
@@ -73,6 +75,7 @@ impl Options {
             queue_depth: 64,
             spin: Duration::ZERO,
             descriptors: 64,
+            program_bytes: 0,
             producer_expiration: Duration::from_secs(24 * 60 * 60),
             retention_interval: Duration::from_secs(60),
             compaction_backoff: Duration::from_secs(15),
@@ -240,11 +243,13 @@ impl Options {
     }
 
     pub(super) fn limits(&self) -> Limits {
+        let program = (self.program_bytes as usize / self.cpus.len()).min(self.share(20));
         Limits {
-            dirty_bytes: (self.share(40) - self.replica_bytes()) / self.data_dirs.len(),
-            tail_cache_bytes: self.share(10),
+            dirty_bytes: (self.share(40) - self.replica_bytes() - program / 3 * 2)
+                / self.data_dirs.len(),
+            tail_cache_bytes: self.share(10) - program / 6,
             compaction_bytes: self.share(3),
-            read_ahead_bytes: self.share(10),
+            read_ahead_bytes: self.share(10) - program / 6,
             index_cache_bytes: self.share(3),
             descriptors: self.descriptors / self.cpus.len(),
             bypass_bytes: self.bypass_bytes,

@@ -124,9 +124,9 @@ impl Store {
         store
     }
 
-    /// Tables' caches take up to half of the shares for tails, with and without their segment.
+    /// Tables' caches take up to two thirds of the shares for unflushed bytes and the tail cache.
     pub(super) fn left_by_tables(&self, share: usize) -> usize {
-        share - share / 200 * self.tables_percent.get()
+        share - share / 150 * self.tables_percent.get()
     }
 
     async fn sweep(self: Rc<Self>) {

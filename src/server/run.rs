@@ -198,6 +198,7 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
         replicated: settings.cluster.listen.is_some(),
         stall_deadline: settings.stall_deadline,
         descriptors: Options::broker_descriptors(),
+        program_bytes: 24 << 20,
         retention_interval: settings.retention_check_interval,
         compaction_backoff: settings.cleaner_backoff,
         scrub_rate: settings.scrub_rate,
