@@ -40,6 +40,9 @@ impl Inquiry<'_> {
                 Some((_, testimony)) if testimony.live.contains(&me) => {
                     format!("the controller takes node {me} to be running")
                 }
+                Some((_, it)) if it.leaving.contains(&me) && began.elapsed() < PATIENCE / 2 => {
+                    format!("node {me} has yet to leave its in-sync sets")
+                }
                 Some((_, testimony)) => return Ok(testimony),
             };
             if began.elapsed() > PATIENCE || (self.is_stopping)() {

@@ -29,6 +29,9 @@ pub struct Testimony {
     /// The deleted ones, whenever it lists the others.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deleted: BTreeSet<TopicId>,
+    /// As [`Image::leaving`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leaving: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,7 +78,8 @@ impl Testimony {
             }
         }
         let deleted = image.deleted.keys().copied().filter(|_| topics.is_some()).collect();
-        Testimony { members, live, needed, topics, deleted }
+        let leaving = image.leaving().collect();
+        Testimony { members, live, needed, topics, deleted, leaving }
     }
 }
 

@@ -47,6 +47,14 @@ impl Assignment {
     }
 }
 
+impl Image {
+    /// The fenced nodes that will leave an in-sync set once a live member is heard from.
+    pub fn leaving(&self) -> impl Iterator<Item = NodeId> {
+        let sets = self.assignments().filter(|(_, it)| it.candidate(self, None).is_some());
+        sets.flat_map(|(_, it)| it.in_sync.iter().copied()).filter(|node| !self.is_live(*node))
+    }
+}
+
 impl Draft {
     /// Records what `change` does to a partition that exists, and ends its reassignment if it can.
     pub(super) fn change(&mut self, id: PartitionId, change: impl FnOnce(&mut Assignment, &Image)) {

@@ -254,6 +254,15 @@ fn the_version_rises_with_the_last_old_node_and_no_old_one_gets_in_after_that() 
 }
 
 #[test]
+fn a_fenced_node_is_leaving_its_in_sync_set_only_while_another_member_is_live() {
+    let mut story = Story::new(&[None; 3], 1);
+    for (fenced, leaving) in [(1, &[1][..]), (2, &[1, 2]), (3, &[])] {
+        story.image.members.get_mut(&NodeId(fenced)).unwrap().live = false;
+        assert_eq!(Vec::from_iter(story.image.leaving().map(|it| it.0)), leaving);
+    }
+}
+
+#[test]
 fn a_quick_restart_ends_the_epoch_and_keeps_the_node_in_sync() {
     let mut story = Story::new(&[None; 3], 1);
     story.start(1, None, true).unwrap();
