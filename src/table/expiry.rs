@@ -5,22 +5,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::PartitionTable;
 use super::cursor::Cursor;
 use super::known::Need;
-use super::siblings::Versions;
-use super::snapshot::{Snapshot, pace};
-use super::version::Place;
+use super::snapshot::Snapshot;
+use super::sweep::Versions;
+use super::version::Version;
 use crate::io;
 use crate::record::Record;
-use crate::types::{Offset, Result, Timestamp};
+use crate::types::{Result, Timestamp};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A sweep goes through the whole index, and is followed by a rest this many times as long.
 const REST: u32 = 20;
-const BATCH_BYTES: usize = 32 << 10;
 
 impl PartitionTable {
     pub(super) async fn expire_forever(&self) {
@@ -50,33 +47,18 @@ impl PartitionTable {
     async fn sweep(&self) -> Result<Option<Timestamp>> {
         self.until_ready(|| self.absorb()).await?;
         let (snapshot, now) = (self.snapshot(self.partition.staged_end()), io::wall_time());
-        let mut cursor = Cursor::new(&snapshot.layers, true).await;
+        let cursor = Cursor::new(&snapshot.layers, true).await;
         // What an open transaction has written is not seen, so it is looked for again.
         let mut soonest = (!self.partition.undecided().is_empty()).then_some(now);
-        let (mut place, mut expired, mut bytes) =
-            (Place::before(Bytes::new(), Offset(i64::MAX)), Vec::new(), 0);
-        for step in 0.. {
-            let Some((key, version)) = snapshot.next_key(&mut cursor, &place).await? else { break };
-            match version.filter(|version| version.expires.is_some()) {
-                Some(version) if version.is_live(now) => {
-                    soonest = soonest.into_iter().chain(version.expires).min()
-                }
-                Some(version) => {
-                    let whole = snapshot.whole_key(&key, version).await?;
-                    bytes += whole.len() + 16;
-                    expired.push((whole, version));
-                }
-                None => {}
+        let has_expired = |it: &Version| {
+            if it.is_live(now) {
+                soonest = soonest.into_iter().chain(it.expires).min();
             }
-            if bytes >= BATCH_BYTES {
-                self.delete_expired(&snapshot, std::mem::take(&mut expired)).await?;
-                bytes = 0;
-            }
-            place = Place::after(key);
-            pace(step).await;
-            self.check_kept()?;
-        }
-        self.delete_expired(&snapshot, expired).await.map(|()| soonest)
+            it.expires.is_some() && !it.is_live(now)
+        };
+        let delete = async |expired| self.delete_expired(&snapshot, expired).await;
+        self.sweep_keys(&snapshot, cursor, has_expired, delete).await?;
+        Ok(soonest)
     }
 
     async fn delete_expired(&self, snapshot: &Snapshot<'_>, keys: Versions) -> Result<()> {

@@ -28,6 +28,7 @@ mod recent;
 mod run;
 mod siblings;
 mod snapshot;
+mod sweep;
 pub mod twin;
 mod values;
 mod version;

@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::cursor::Cursor;
 use super::known::Need;
-use super::snapshot::{Snapshot, pace};
-use super::version::{LONGEST_KEY, Place, Version};
+use super::snapshot::Snapshot;
+use super::sweep::Versions;
+use super::version::Version;
 use super::{AsOf, Page, PartitionTable, Query, Row};
 use crate::io;
 use crate::record::Record;
@@ -24,7 +25,6 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
 /// A search goes through the index, and is followed by a rest this many times as long.
 const REST: u32 = 4;
-const BATCH_BYTES: usize = 32 << 10;
 
 /// Deletes a key if its value is still at `offset`, and fails if an open transaction has the key.
 /// Nodes send the fields by position.
@@ -47,9 +47,6 @@ pub trait Siblings {
 
     fn ask(&self, id: PartitionId, errand: Errand) -> LocalBoxFuture<'_, Result<Page>>;
 }
-
-/// Keys, each with its latest version in this partition.
-pub(super) type Versions = Vec<(Bytes, Version)>;
 
 impl PartitionTable {
     pub async fn run_errand(&self, errand: &Errand) -> Result<Page> {
@@ -157,29 +154,15 @@ impl PartitionTable {
         let mut layers = snapshot.layers.clone();
         let later = layers.runs.iter().filter(|run| run.label.offsets.end > offsets.start);
         layers.runs = later.cloned().collect();
-        let (mut cursor, mut next) = (Cursor::new(&layers, true).await, snapshot.end);
-        let (mut place, mut batch, mut bytes) =
-            (Place::before(Bytes::new(), Offset(i64::MAX)), Vec::new(), 0);
-        for step in 0.. {
-            let Some((key, version)) = snapshot.next_key(&mut cursor, &place).await? else { break };
-            match version.filter(|it| it.is_tombstone && it.offset >= offsets.start) {
-                Some(version) if version.offset >= offsets.end => next = next.min(version.offset),
-                Some(version) => {
-                    let whole = snapshot.whole_key(&key, version).await?;
-                    bytes += whole.len() + 16;
-                    batch.push((whole, version));
-                }
-                None => {}
+        let (cursor, mut next) = (Cursor::new(&layers, true).await, snapshot.end);
+        let is_due = |it: &Version| {
+            if it.is_tombstone && it.offset >= offsets.start.max(offsets.end) {
+                next = next.min(it.offset);
             }
-            if bytes >= BATCH_BYTES {
-                self.delete_elsewhere(snapshot, std::mem::take(&mut batch)).await?;
-                bytes = 0;
-            }
-            place = Place::after(key);
-            pace(step).await;
-            self.check_kept()?;
-        }
-        self.delete_elsewhere(snapshot, batch).await?;
+            it.is_tombstone && offsets.contains(&it.offset)
+        };
+        let delete = async |tombstones| self.delete_elsewhere(snapshot, tombstones).await;
+        self.sweep_keys(snapshot, cursor, is_due, delete).await?;
         snapshot.is_valid().then_some(next).ok_or_else(super::edit::overtaken)
     }
 
@@ -228,14 +211,5 @@ impl PartitionTable {
             self.siblings.ask(PartitionId { index, ..self.id }, Errand::Delete(deletions)).await?;
         }
         Ok(latest)
-    }
-}
-
-impl Snapshot<'_> {
-    /// A key as its record has it, if that is still there. The index shortens long ones.
-    pub async fn whole_key(&self, key: &Bytes, version: Version) -> Result<Bytes> {
-        let record =
-            if key.len() > LONGEST_KEY { self.record(version.offset).await? } else { None };
-        Ok(record.and_then(|record| record.key.clone()).unwrap_or(key.clone()))
     }
 }
