@@ -33,73 +33,37 @@
 )]
 #![cfg_attr(fuzzing, allow(dead_code, reason = "fuzzing uses a part of what the tests use"))]
 
-mod access;
+mod base;
 #[cfg(feature = "broker")]
-mod bench;
-#[cfg(feature = "broker")]
-mod cli;
-#[cfg(feature = "broker")]
-mod client;
+mod broker;
 #[cfg(feature = "broker")]
 mod cluster;
-#[cfg(feature = "broker")]
-mod controller;
-#[cfg(feature = "broker")]
-mod coordinator;
-#[cfg(feature = "broker")]
-mod doctor;
-mod engine;
-#[cfg(all(feature = "broker", any(test, fuzzing)))]
-#[doc(hidden)]
-pub mod fuzzing;
-#[cfg(feature = "broker")]
-mod group;
-mod io;
-mod journal;
-mod log;
-#[cfg(feature = "broker")]
-mod machine;
-mod metadata;
-mod metrics;
-#[cfg(feature = "broker")]
-mod offline;
-#[cfg(feature = "broker")]
-mod peer;
-#[cfg(feature = "broker")]
-mod protocol;
-#[cfg(feature = "broker")]
-mod quorum;
-mod record;
-#[cfg(feature = "broker")]
-mod redis;
-#[cfg(feature = "broker")]
-mod replication;
-#[cfg(feature = "broker")]
-mod security;
-#[cfg(feature = "broker")]
-mod server;
+mod runtime;
 #[cfg(feature = "broker")]
 mod settings;
-mod shard;
-#[cfg(test)]
-mod simulation;
-mod table;
+mod storage;
+#[cfg(any(test, fuzzing))]
+mod testing;
 #[cfg(feature = "broker")]
-mod transaction;
-mod types;
-mod volume;
+mod tools;
+#[cfg(feature = "broker")]
+mod wire;
 
+pub use base::metrics::Stats;
+pub use base::record::{Header, Record, StoredRecord};
+pub use base::types::{DiskError, Error, Offset, Result, Timestamp};
 /// The type of keys and values, from version 1 of the `bytes` crate.
 pub use bytes::Bytes;
+pub use storage::engine::{Engine, Follower, Log, Options, PendingAppend, Table, TopicInfo, Wait};
+pub use storage::log::Appended;
+pub use storage::table::{AsOf, Row};
 #[cfg(feature = "broker")]
 #[doc(hidden)]
-pub use cli::run_command_line;
-pub use engine::{Engine, Follower, Log, Options, PendingAppend, Table, TopicInfo, Wait};
-pub use log::Appended;
-pub use metrics::Stats;
-pub use record::{Header, Record, StoredRecord};
-pub use table::{AsOf, Row};
-pub use types::{DiskError, Error, Offset, Result, Timestamp};
+pub use tools::cli::run_command_line;
+
+#[cfg(all(feature = "broker", any(test, fuzzing)))]
+#[doc(hidden)]
+pub use testing::fuzzing;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

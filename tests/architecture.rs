@@ -8,31 +8,18 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// A module may import only from the rows above its own.
 const ROWS: &[&[&str]] = &[
-    &["types", "metrics"],
-    &["record", "access"],
-    &["io"],
-    &["shard", "volume"],
-    &["journal"],
-    &["log"],
-    &["metadata", "table"],
-    &["engine"],
-    &["settings", "protocol", "redis", "machine"],
-    &["security"],
-    &["peer", "controller"],
-    &["quorum", "replication"],
+    &["base"],
+    &["runtime"],
+    &["storage"],
+    &["settings"],
+    &["wire"],
     &["cluster"],
-    &["coordinator"],
-    &["group"],
-    &["transaction"],
-    &["offline"],
-    &["server", "doctor"],
-    &["client"],
-    &["bench"],
-    &["cli"],
-    &["simulation", "fuzzing"],
+    &["broker"],
+    &["tools"],
+    &["testing"],
 ];
 
-const UNSAFE_MODULES: &[&[&str]] = &[&["io"], &["bench", "disk"]];
+const UNSAFE_MODULES: &[&[&str]] = &[&["runtime", "io"], &["tools", "bench", "disk"]];
 
 /// rustfmt leaves comments and strings as they are, and gives up on code around a long string.
 const MAX_COLUMNS: usize = 100;
@@ -215,18 +202,18 @@ fn lines_are_no_wider_than_rustfmt_would_make_them() {
 #[test]
 fn the_check_sees_every_way_to_name_a_module() {
     let text = r#"
-        use crate::{types::{Offset, Timestamp}, engine::Engine, log::Segment};
-        use super::super::server::Server;
+        use crate::{base::{Offset, Timestamp}, wire::Request, storage::Segment};
+        use super::super::broker::Server;
         use super::Sibling;
         /// See [`crate::cli`].
         pub(crate) fn f() { crate::Reexport::new("crate::cli"); }
         mod tests {
             use super::super::Sibling;
-            use super::super::super::client;
+            use super::super::super::tools;
         }
     "#;
 
-    let source = Source::new(Path::new("log/index.rs"), text);
+    let source = Source::new(Path::new("storage/index.rs"), text);
 
-    assert_eq!(source.forbidden_imports(), ["engine", "server", "Reexport", "client"]);
+    assert_eq!(source.forbidden_imports(), ["wire", "broker", "Reexport", "tools"]);
 }

@@ -1,4 +1,4 @@
-"""Upgrades a loaded cluster from release 0.1.0, one node at a time, as docs/operations.md says.
+"""Upgrades a loaded cluster from release 0.1.0, one node at a time, as docs/guides/operations.md says.
 
 The clients and checks are those of scripts/chaos. Afterwards the whole cluster is restarted, and a
 new node of the old release must be refused. A run that fails keeps its logs and its data.

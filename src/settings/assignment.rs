@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Draft;
 use super::table::Setting;
-use crate::types::printable;
+use crate::base::types::printable;
 
 /// Why the settings were refused: the place, the cause and the remedy.
 #[derive(Debug, thiserror::Error)]

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use super::assignment::{Assignment, Origin, SettingsError, Text, refuse_repeats};
 use super::names::{self, VARIABLE_PREFIX};
-use crate::types::printable;
+use crate::base::types::printable;
 
 const CONFIG: &str = "CORELOG_CONFIG";
 /// Variables that the `corelog` command reads, but that are not settings.

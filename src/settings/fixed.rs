@@ -4,7 +4,7 @@ use super::Settings;
 use super::assignment::Text;
 use super::kind::Kind;
 use super::table::{self, Fallback, Setting};
-use crate::types::{SettingKind, TOPIC_SETTINGS};
+use crate::base::types::{SettingKind, TOPIC_SETTINGS};
 
 pub struct FixedSetting {
     pub key: &'static str,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::kind::Kind;
 use super::table::{DAY_MS, Fallback, INT32, Setting};
-use crate::types::units::{MIB, TIB};
+use crate::base::types::units::{MIB, TIB};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GroupSettings {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::assignment::Text;
 use super::table::Setting;
 use super::{Draft, HostPort, Settings, check_file_name, cluster, listener};
-use crate::types::{TopicSetting, units};
+use crate::base::types::{TopicSetting, units};
 
 /// Kafka's way to write "no limit" in milliseconds.
 const UNBOUNDED: u64 = i64::MAX as u64;

@@ -3,6 +3,8 @@
 //! `table` defines each setting once. Every source becomes a list of assignments, which are checked
 //! and applied from the weakest to the strongest: defaults, the file, `CORELOG_*` variables,
 //! `--set`, and the dedicated flags. A value is checked even if a stronger source replaces it.
+//!
+//! It may import from `base`, `runtime` and `storage`.
 
 mod address;
 mod assignment;
@@ -46,9 +48,9 @@ use table::Fallback;
 pub use table::reference;
 pub use transactions::TransactionSettings;
 
-use crate::types::{check_topic_name, is_internal};
+use crate::base::types::{check_topic_name, is_internal};
 
-/// The checked settings of one broker. `docs/configuration.md` describes each.
+/// The checked settings of one broker. `docs/reference/configuration.md` describes each.
 ///
 /// `default` gives zeros, to be assigned over. A broker's defaults are [`Settings::standard`].
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -11,7 +11,7 @@ use super::kind::Kind;
 use super::listener::DEFAULT_NAME;
 use super::table::{DAY_MS, Fallback, Setting};
 use super::{Listener, Settings};
-use crate::access::Scram;
+use crate::base::access::Scram;
 
 /// The Redis port's name in `listener.security.protocol.map`.
 const REDIS: &str = "REDIS";

@@ -1,4 +1,4 @@
-//! The one definition of every broker setting. `docs/configuration.md` is checked against it.
+//! The one definition of every broker setting. `docs/reference/configuration.md` is checked against it.
 //!
 //! The rows for security, groups and transactions are beside the structs that they fill.
 
@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::kind::Kind;
 use super::{groups, security, transactions};
-use crate::metadata::MAX_TOPIC_PARTITIONS;
-use crate::types::TopicSetting;
-use crate::types::units::{GIB, KIB, MIB, TIB};
+use crate::base::types::TopicSetting;
+use crate::base::types::units::{GIB, KIB, MIB, TIB};
+use crate::storage::metadata::MAX_TOPIC_PARTITIONS;
 
 pub struct Setting {
     /// Kafka's name where Kafka has one, and otherwise a name that starts with `corelog.`.

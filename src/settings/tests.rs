@@ -1,5 +1,5 @@
 use super::*;
-use crate::types::units::{GIB, MIB};
+use crate::base::types::units::{GIB, MIB};
 
 fn load(flags: Flags, variables: &[(&str, &str)]) -> Result<(Settings, Vec<String>), String> {
     let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
@@ -258,7 +258,7 @@ fn the_defaults_for_topics_agree_with_the_topics_table() {
     for setting in table::all() {
         if let Fallback::Topic { key, value } = setting.default {
             let settings = from_set(&[&format!("{}={value}", setting.key)]).unwrap();
-            let topic = crate::types::TopicSetting::find(key).unwrap();
+            let topic = crate::base::types::TopicSetting::find(key).unwrap();
             assert_eq!(setting.key, topic.broker_key);
             assert_eq!(settings.topic_defaults, [(key.into(), topic.default.into())].into());
         }
@@ -267,10 +267,13 @@ fn the_defaults_for_topics_agree_with_the_topics_table() {
 
 #[test]
 fn the_reference_page_matches_the_table_and_its_example_loads() {
-    let page = include_str!("../../docs/configuration.md");
+    let page = include_str!("../../docs/reference/configuration.md");
     let rows = reference().map(|[key, rest @ ..]| format!("| `{key}` | {} |\n", rest.join(" | ")));
     let reference = format!("|---|---|---|---|\n{}", rows.collect::<String>());
-    assert!(page.ends_with(&reference), "docs/configuration.md should end with:\n{reference}");
+    assert!(
+        page.ends_with(&reference),
+        "docs/reference/configuration.md should end with:\n{reference}"
+    );
 
     let example = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     assert_eq!(from_file(example).unwrap().num_partitions, 8);
@@ -279,12 +282,12 @@ fn the_reference_page_matches_the_table_and_its_example_loads() {
 #[test]
 fn the_topic_reference_matches_the_topics_table() {
     let code = |text: &str| if text.is_empty() { "none".into() } else { format!("`{text}`") };
-    let rows = crate::types::TOPIC_SETTINGS.iter().map(|it| {
+    let rows = crate::base::types::TOPIC_SETTINGS.iter().map(|it| {
         format!("| `{}` | {} | {} | {} |\n", it.key, code(it.default), code(it.broker_key), it.help)
     });
     let reference = format!("|---|---|---|---|\n{}\n", rows.collect::<String>());
-    let page = include_str!("../../docs/configuration.md");
-    assert!(page.contains(&reference), "docs/configuration.md should have:\n{reference}");
+    let page = include_str!("../../docs/reference/configuration.md");
+    assert!(page.contains(&reference), "docs/reference/configuration.md should have:\n{reference}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
 use super::assignment::{Origin, SettingsError};
-use crate::types::units::MIB;
+use crate::base::types::units::MIB;
 
 const MAX_FILE_BYTES: u64 = MIB;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::kind::Kind;
 use super::table::{Fallback, INT32, Setting};
-use crate::types::units::{KIB, MIB, TIB};
+use crate::base::types::units::{KIB, MIB, TIB};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TransactionSettings {

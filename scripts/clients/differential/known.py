@@ -1,4 +1,4 @@
-"""Where corelog's answers are known to differ from Kafka's. docs/compatibility.md gives each one.
+"""Where corelog's answers are known to differ from Kafka's. docs/reference/compatibility.md gives each one.
 
 A pattern matches the start of a line of the suite's output.
 """

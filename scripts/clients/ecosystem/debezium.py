@@ -1,6 +1,6 @@
 """MariaDB's binlog flows through Debezium into a table, which must then agree with SQL.
 
-The connector's settings are read from docs/debezium.md. The checks build on each other.
+The connector's settings are read from docs/guides/debezium.md. The checks build on each other.
 """
 
 import json
@@ -43,7 +43,7 @@ class Replica:
         self.past: dict[str, Rows] = {}
 
     def connect(self) -> None:
-        page = (SCRIPTS.parent / "docs/debezium.md").read_text()
+        page = (SCRIPTS.parent / "docs/guides/debezium.md").read_text()
         (documented,) = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
         settings = json.loads(documented) | {"database.port": str(self.database.port)}
         settings["schema.history.internal.kafka.bootstrap.servers"] = self.broker.address

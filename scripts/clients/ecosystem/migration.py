@@ -1,4 +1,4 @@
-"""The procedure of docs/migrating.md: from Kafka to corelog and back, under live traffic.
+"""The procedure of docs/guides/migrating.md: from Kafka to corelog and back, under live traffic.
 
 A producer and a consumer move with the topic. The consumer must read each record once and in order,
 though the two brokers give it different offsets.

@@ -1,4 +1,4 @@
-"""MirrorMaker 2 in one direction, with the settings of docs/migrating.md."""
+"""MirrorMaker 2 in one direction, with the settings of docs/guides/migrating.md."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

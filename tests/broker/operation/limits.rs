@@ -1,4 +1,4 @@
-//! Past each limit in `docs/limits.md` comes a refusal, and a line in the log with the remedy.
+//! Past each limit in `docs/reference/limits.md` comes a refusal, and a line in the log with the remedy.
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::Command;

@@ -1,0 +1,191 @@
+//! Committing, fetching and deleting offsets.
+//!
+//! An offset carries its topic's id. Those of a deleted topic are therefore out of sight at once,
+//! whenever the expiry check gets to remove them.
+
+use kafka_protocol::ResponseError;
+
+use super::kind::Subscribed;
+use super::{Answer, Committed, Context, GroupId, Groups, Record, TopicPartition, Vouched};
+use crate::base::types::{LeaderEpoch, Offset, Timestamp, TopicId};
+use crate::broker::coordinator::codec::RECORD_OVERHEAD;
+
+/// The most that an offset's record takes, apart from its three strings.
+const FIXED_BYTES: usize = RECORD_OVERHEAD + 88;
+
+/// Who commits. A client outside the group has no member id, and a negative generation.
+#[derive(Clone, Debug)]
+pub struct Committer {
+    pub member_id: String,
+    pub instance_id: Option<String>,
+    /// The generation, or the member's epoch.
+    pub generation: i32,
+    /// The client understands STALE_MEMBER_EPOCH and GROUP_ID_NOT_FOUND.
+    pub knows_member_epochs: bool,
+    pub transaction: Option<Vouched>,
+}
+
+impl Committer {
+    /// Older producers do not say whose offsets they commit.
+    fn is_anonymous_producer(&self) -> bool {
+        self.transaction.is_some()
+            && self.generation < 0
+            && self.member_id.is_empty()
+            && self.instance_id.is_none()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub partition: TopicPartition,
+    pub offset: Offset,
+    pub leader_epoch: LeaderEpoch,
+    pub metadata: String,
+    pub retention_ms: Option<i64>,
+}
+
+impl Groups {
+    /// Stores the offsets that can be, all together, and answers for each.
+    pub fn commit(
+        &mut self,
+        id: &str,
+        by: &Committer,
+        commits: Vec<Commit>,
+        context: &mut Context,
+    ) -> Vec<Answer<()>> {
+        let admitted = self.admit_commit(id, by, &commits, context);
+        let group = self.intern(id);
+        let store = |commit: Commit| {
+            let topic_id = locate(&commit.partition, context)?;
+            admitted?;
+            if commit.metadata.len() > self.config.max_metadata_bytes {
+                return Err(ResponseError::OffsetMetadataTooLarge);
+            }
+            let Commit { partition, offset, leader_epoch, metadata, retention_ms } = commit;
+            let known = self.entries.get(id).and_then(|entry| entry.offsets.get(&partition));
+            let (before, room) = match known {
+                Some(_) if by.transaction.is_some() => (0, self.budget.room()),
+                Some(known) => (partition.bytes_with(&known.metadata), self.budget.room()),
+                None => (0, self.budget.lasting_room()),
+            };
+            if partition.bytes_with(&metadata) > before + room {
+                return Err(ResponseError::InvalidCommitOffsetSize);
+            }
+            let time = context.wall_time;
+            let expires = retention_ms.map(|ms| Timestamp(time.0.saturating_add(ms)));
+            let (group, committed) = (
+                group.clone(),
+                Committed { topic_id, offset, leader_epoch, metadata, time, expires },
+            );
+            let record = match by.transaction {
+                Some(Vouched { producer, serial, .. }) => Record::Pending {
+                    group,
+                    partition,
+                    producer,
+                    offset: Some((serial, committed)),
+                },
+                None => {
+                    self.forget_pending(&group, &partition, None, context);
+                    Record::Offset { group, partition, committed: Some(committed) }
+                }
+            };
+            self.apply(record, context);
+            Ok(())
+        };
+        let answers = commits.into_iter().map(store).collect();
+        // The first offset makes the group, which then counts too.
+        self.update(id, |_, _| ());
+        answers
+    }
+
+    fn admit_commit(
+        &mut self,
+        id: &str,
+        by: &Committer,
+        commits: &[Commit],
+        context: &Context,
+    ) -> Answer<()> {
+        by.transaction.map_or(Ok(()), |vouched| self.pending.admit(vouched))?;
+        self.check_room(id)?;
+        if self.get(id).is_none() && by.generation >= 0 {
+            return Err(match by.knows_member_epochs {
+                true => ResponseError::GroupIdNotFound,
+                false => ResponseError::IllegalGeneration,
+            });
+        }
+        if !by.is_anonymous_producer() {
+            self.update(id, |group, _| group.admit_commit(by, context))?;
+        }
+        let size = |commit: &Commit| {
+            FIXED_BYTES + id.len() + commit.partition.topic.len() + commit.metadata.len()
+        };
+        match commits.iter().map(size).sum::<usize>() <= context.max_write_bytes {
+            true => Ok(()),
+            false => Err(ResponseError::InvalidCommitOffsetSize),
+        }
+    }
+
+    /// The offsets of the `wanted` partitions in their order, or else all that the group has.
+    pub fn fetch(
+        &self,
+        id: &str,
+        wanted: Option<Vec<TopicPartition>>,
+        context: &Context,
+    ) -> Vec<(TopicPartition, Option<Committed>)> {
+        let offsets = self.entries.get(id).map(|entry| &entry.offsets);
+        let find = |partition: &TopicPartition| {
+            offsets?.get(partition).filter(|it| it.is_current(partition, context.topics)).cloned()
+        };
+        match wanted {
+            Some(wanted) => wanted.into_iter().map(|it| (it.clone(), find(&it))).collect(),
+            None => (offsets.into_iter().flat_map(|offsets| offsets.keys()))
+                .filter_map(|partition| Some((partition.clone(), Some(find(partition)?))))
+                .collect(),
+        }
+    }
+
+    /// Deletes the offsets that no member is using, and answers for each.
+    pub fn delete_offsets(
+        &mut self,
+        id: &str,
+        partitions: Vec<TopicPartition>,
+        context: &mut Context,
+    ) -> Answer<Vec<Answer<()>>> {
+        let subscribed =
+            self.get(id).ok_or(ResponseError::GroupIdNotFound)?.subscribed(context.topics);
+        if subscribed == Subscribed::Opaque {
+            return Err(ResponseError::NonEmptyGroup);
+        }
+        let group = self.intern(id);
+        let delete = |partition: TopicPartition| {
+            locate(&partition, context)?;
+            if subscribed.may_include(&partition.topic) {
+                return Err(ResponseError::GroupSubscribedToTopic);
+            }
+            self.forget_offsets(&group, vec![partition], context);
+            Ok(())
+        };
+        Ok(partitions.into_iter().map(delete).collect())
+    }
+
+    pub(super) fn forget_offsets(
+        &mut self,
+        group: &GroupId,
+        partitions: Vec<TopicPartition>,
+        context: &mut Context,
+    ) {
+        for partition in partitions {
+            self.forget_pending(group, &partition, None, context);
+            if self.entries.get(group).is_some_and(|it| it.offsets.contains_key(&partition)) {
+                let tombstone = Record::Offset { group: group.clone(), partition, committed: None };
+                self.apply(tombstone, context);
+            }
+        }
+    }
+}
+
+fn locate(partition: &TopicPartition, context: &Context) -> Answer<TopicId> {
+    let topic = context.topics.named(&partition.topic);
+    let topic = topic.filter(|it| u32::try_from(partition.index).is_ok_and(|i| i < it.partitions));
+    topic.map(|topic| topic.id).ok_or(ResponseError::UnknownTopicOrPartition)
+}

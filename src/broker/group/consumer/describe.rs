@@ -1,0 +1,49 @@
+//! What operators see of a group.
+
+use std::collections::BTreeMap;
+
+use super::{Assignor, ConsumerGroup, Epochs, GroupError, Member, target};
+use crate::broker::group::{Group, Groups, Listing};
+
+pub struct Description {
+    pub state: &'static str,
+    pub epochs: Epochs,
+    pub assignor: Assignor,
+    pub members: BTreeMap<String, Member>,
+}
+
+impl Groups {
+    pub fn describe_consumers(&self, id: &str) -> Result<Description, GroupError> {
+        match self.get(id) {
+            Some(Group::Consumer(group)) => Ok(Description {
+                state: group.state(),
+                epochs: group.epochs(),
+                assignor: target::preferred_assignor(group.members()),
+                members: group.members().clone(),
+            }),
+            Some(Group::Classic(_)) => Err(GroupError::DescribedElsewhere(id.into())),
+            None => Err(GroupError::UnknownGroup(id.into())),
+        }
+    }
+}
+
+impl ConsumerGroup {
+    /// Kafka's name for the state.
+    pub fn state(&self) -> &'static str {
+        let Epochs { group, assignment } = self.epochs();
+        if self.members().is_empty() {
+            "Empty"
+        } else if group != assignment {
+            "Assigning"
+        } else if self.members().values().all(|member| member.has_reached(assignment)) {
+            "Stable"
+        } else {
+            "Reconciling"
+        }
+    }
+
+    pub fn listing(&self) -> Listing {
+        let (id, state) = (self.id.clone(), self.state());
+        Listing { id, protocol_type: "consumer".into(), state, kind: "consumer" }
+    }
+}

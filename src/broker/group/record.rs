@@ -1,0 +1,115 @@
+//! The records of `__consumer_offsets`.
+//!
+//! Offsets and classic groups have Kafka's layouts, which lag monitors read from the topic.
+
+use bytes::BufMut;
+
+use super::classic::Snapshot;
+use super::consumer::{self, Change};
+use super::{Committed, GroupId, TopicPartition};
+use crate::base::record::Serial;
+use crate::base::types::ProducerId;
+use crate::broker::coordinator::codec::{Decoder, Encoder, Stored, Unreadable};
+
+const OFFSET: i16 = 1;
+const CLASSIC: i16 = 2;
+/// corelog's own, as is that of the consumer protocol.
+const PENDING: i16 = 10_001;
+const PENDING_VERSION: i16 = 0;
+
+/// A key and its value. `None` is a tombstone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record {
+    Offset {
+        group: GroupId,
+        partition: TopicPartition,
+        committed: Option<Committed>,
+    },
+    /// An offset that waits for the end of a transaction.
+    Pending {
+        group: GroupId,
+        partition: TopicPartition,
+        producer: ProducerId,
+        offset: Option<(Serial, Committed)>,
+    },
+    Classic {
+        group: GroupId,
+        snapshot: Option<Snapshot>,
+    },
+    Consumer {
+        group: GroupId,
+        change: Change,
+    },
+}
+
+impl Stored for Record {
+    fn encode(&self) -> (Vec<u8>, Option<Vec<u8>>) {
+        let mut key = Vec::new();
+        let value = match self {
+            Record::Offset { group, partition, committed } => {
+                key.put_i16(OFFSET);
+                key.put_short_text(group);
+                key.put_short_text(&partition.topic);
+                key.put_i32(partition.index);
+                committed.as_ref().map(Committed::encode)
+            }
+            Record::Pending { group, partition, producer, offset } => {
+                key.put_i16(PENDING);
+                key.put_short_text(group);
+                key.put_short_text(&partition.topic);
+                key.put_i32(partition.index);
+                key.put_i64(producer.0);
+                let value = |(serial, committed): &(Serial, Committed)| {
+                    [
+                        &PENDING_VERSION.to_be_bytes()[..],
+                        &serial.number().to_be_bytes(),
+                        &committed.encode(),
+                    ]
+                    .concat()
+                };
+                offset.as_ref().map(value)
+            }
+            Record::Classic { group, snapshot } => {
+                key.put_i16(CLASSIC);
+                key.put_short_text(group);
+                snapshot.as_ref().map(Snapshot::encode)
+            }
+            Record::Consumer { group, change } => {
+                key.put_i16(consumer::RECORD_TYPE);
+                key.put_short_text(group);
+                change.encode(&mut key)
+            }
+        };
+        (key, value)
+    }
+
+    fn decode(mut key: Decoder, value: Option<Decoder>) -> Result<Record, Unreadable> {
+        Ok(match key.i16()? {
+            OFFSET => Record::Offset {
+                group: key.short_text()?.into(),
+                partition: TopicPartition { topic: key.short_text()?.into(), index: key.i32()? },
+                committed: value.map(Committed::decode).transpose()?,
+            },
+            PENDING => Record::Pending {
+                group: key.short_text()?.into(),
+                partition: TopicPartition { topic: key.short_text()?.into(), index: key.i32()? },
+                producer: ProducerId(key.i64()?),
+                offset: value
+                    .map(|mut value| {
+                        value.version(PENDING_VERSION)?;
+                        Ok((Serial::new(value.i32()? as u32), Committed::decode(value)?))
+                    })
+                    .transpose()?,
+            },
+            CLASSIC => Record::Classic {
+                group: key.short_text()?.into(),
+                snapshot: value.map(Snapshot::decode).transpose()?,
+            },
+            consumer::RECORD_TYPE => Record::Consumer {
+                group: key.short_text()?.into(),
+                change: Change::decode(key, value)?,
+            },
+            unknown => return Err(Unreadable::Unknown(unknown)),
+        })
+    }
+}

@@ -1,0 +1,291 @@
+//! Listening sockets. The first core accepts, and hands each connection to the least busy core.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use futures_lite::future;
+use socket2::{Domain, Socket, Type};
+
+use super::broker::{Arrivals, Broker, Core};
+use super::caller::{ANONYMOUS, Caller};
+use super::connection::{self, Arrival, Dialect, Visitor};
+use super::{login, redis};
+use crate::base::types::ShardId;
+use crate::cluster::peer::{Resolver, Tcp};
+use crate::runtime::io::{self, net};
+use crate::settings::{HostPort, Listener, Protocol, SecuritySettings, Settings};
+use crate::wire::security::tls::Peering;
+
+const BACKLOG: i32 = 4096;
+/// A busy core's turns are long, so one connection a turn would leave a crowd waiting.
+const ACCEPTS_PER_TURN: u64 = 64;
+/// After a failure to accept, which would otherwise repeat at once.
+const PAUSE: Duration = Duration::from_millis(10);
+/// Kept open, to have a descriptor to give up when there are no more.
+const SPARE: &str = "/dev/null";
+/// The sockets of a killed broker stay bound for a moment, until the kernel has freed its rings.
+const BIND_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A socket that has its address and does not accept yet.
+pub struct Bound {
+    dialect: Dialect,
+    listener: Listener,
+    socket: Socket,
+}
+
+impl Bound {
+    pub fn new(listener: &Listener) -> Result<Bound> {
+        Ok(Bound {
+            dialect: Dialect::Kafka,
+            listener: listener.clone(),
+            socket: bind_patiently(&listener.bind, "--listen")?,
+        })
+    }
+
+    pub fn for_redis(address: &HostPort, protocol: Protocol) -> Result<Bound> {
+        let listener =
+            Listener { name: "Redis".into(), bind: address.clone(), advertise: None, protocol };
+        Ok(Bound {
+            dialect: Dialect::Redis,
+            listener,
+            socket: bind_patiently(address, "--redis-listen")?,
+        })
+    }
+
+    /// Its name, host and port for clients. `own_host` stands in for a wildcard.
+    pub fn describe(&self, own_host: &str) -> Result<(String, String, u16)> {
+        let (Listener { name, bind, advertise, .. }, local) =
+            (&self.listener, self.socket.local_addr()?);
+        let host = if bind.is_wildcard() { own_host } else { &bind.host };
+        let bound = HostPort {
+            host: host.into(),
+            port: local.as_socket().map_or(bind.port, |it| it.port()),
+        };
+        let HostPort { host, port } = advertise.clone().unwrap_or(bound);
+        Ok((name.clone(), host, port))
+    }
+}
+
+/// The network of other nodes, if this one is in a cluster.
+pub fn for_peers(Settings { cluster, security, .. }: &Settings) -> Result<Option<Arc<Tcp>>> {
+    let Some(address) = &cluster.listen else { return Ok(None) };
+    let watch =
+        || Peering::watch(security.cluster_tls.clone(), security.tls.ca.clone()).map(Arc::new);
+    let tls = security.cluster_tls.ca.is_some().then(watch).transpose()?;
+    let socket = bind_patiently(address, "--cluster-listen")?;
+    socket.listen(BACKLOG).map_err(|error| explain(address, "--cluster-listen", error))?;
+    let socket = std::net::TcpListener::from(socket);
+    if tls.is_none() && !socket.local_addr()?.ip().to_canonical().is_loopback() {
+        tracing::warn!(
+            "{address} takes nodes from other machines without authentication; set \
+             corelog.cluster.tls.ca"
+        );
+    }
+    let resolver = Resolver::start().context("cannot start a thread; raise `ulimit -u`")?;
+    Ok(Some(Arc::new(Tcp { socket, tls, resolver })))
+}
+
+fn bind_patiently(address: &HostPort, flag: &str) -> Result<Socket> {
+    let start = Instant::now();
+    loop {
+        match bind(address) {
+            Err(e) if e.kind() == ErrorKind::AddrInUse && start.elapsed() < BIND_PATIENCE => {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            bound => return bound.map_err(|error| explain(address, flag, error)),
+        }
+    }
+}
+
+fn bind(address: &HostPort) -> std::io::Result<Socket> {
+    // Clients differ in which of a name's addresses they try, and all try the IPv4 one.
+    let resolved = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    let address = resolved.ok_or(ErrorKind::AddrNotAvailable)?;
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn explain(address: &HostPort, flag: &str, error: std::io::Error) -> anyhow::Error {
+    let remedy = match error.kind() {
+        ErrorKind::AddrInUse => {
+            format!("stop the program that uses the port, or choose another with {flag}")
+        }
+        ErrorKind::PermissionDenied => format!("give {flag} a port above 1023"),
+        _ => format!("give {flag} an address of this machine"),
+    };
+    anyhow!("cannot listen on {address}: {error}; {remedy}")
+}
+
+/// Starts serving on every core.
+pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bound>) -> Result<()> {
+    let mut listening = Vec::new();
+    for Bound { dialect, listener, socket } in bound {
+        socket.listen(BACKLOG).map_err(|error| explain(&listener.bind, "--listen", error))?;
+        let socket = std::net::TcpListener::from(socket);
+        announce(&listener, socket.local_addr()?, &broker.settings.security);
+        listening.push((dialect, listener, socket));
+    }
+    let mut first = Some(listening);
+    for (shard, mut arrivals) in broker.node.shards().zip(arrivals) {
+        let (shared, acceptor) = (broker.clone(), first.take_if(|_| shard == ShardId(0)));
+        let job = broker.node.mailbox(shard).send(|shard| {
+            let core = Core::new(shared, shard.clone());
+            for (dialect, listener, socket) in acceptor.into_iter().flatten() {
+                io::spawn(accept(core.clone(), dialect, listener, socket));
+            }
+            io::spawn(async move {
+                while let Some((arrival, token)) = arrivals.recv().await {
+                    let core = core.clone();
+                    io::spawn(async move {
+                        match arrival.dialect {
+                            Dialect::Kafka => connection::serve(core, arrival).await,
+                            Dialect::Redis => Box::pin(redis::serve(core, arrival)).await,
+                        }
+                        drop(token);
+                    });
+                }
+            });
+        });
+        job.await?;
+    }
+    Ok(())
+}
+
+fn announce(
+    Listener { name, protocol, .. }: &Listener,
+    address: SocketAddr,
+    security: &SecuritySettings,
+) {
+    match *protocol == Protocol::default() || *name == protocol.to_string() {
+        true => tracing::info!("listening on {address} ({name})"),
+        false => tracing::info!("listening on {address} ({name}, {protocol})"),
+    }
+    if let Some(warning) = exposure(address, *protocol, security) {
+        tracing::warn!("{warning}");
+    }
+}
+
+/// What a listener leaves open to other machines.
+fn exposure(
+    address: SocketAddr,
+    protocol: Protocol,
+    security: &SecuritySettings,
+) -> Option<String> {
+    if address.ip().to_canonical().is_loopback() {
+        None
+    } else if !security.identifies(protocol) {
+        Some(format!(
+            "{address} takes clients from other machines without authentication; set \
+             sasl.enabled.mechanisms, or ssl.client.auth=required"
+        ))
+    } else if !protocol.has_tls {
+        Some(format!(
+            "logins and records cross the network to {address} unencrypted; give --tls-cert"
+        ))
+    } else {
+        None
+    }
+}
+
+async fn accept(
+    core: Rc<Core>,
+    dialect: Dialect,
+    listener: Listener,
+    socket: std::net::TcpListener,
+) {
+    let socket = net::Listener::new(socket).expect("a listening socket can be non-blocking");
+    let (broker, mut spare) = (&core.broker, File::open(SPARE).ok());
+    if dialect == Dialect::Redis {
+        let core = core.clone();
+        io::spawn(async move { redis::keep_prepared(&core).await });
+    }
+    if dialect == Dialect::Redis
+        && broker.catalog.cluster.is_none()
+        && let Err(error) = redis::topic(&core).await
+    {
+        tracing::warn!("the Redis port has no table for now: {error}");
+    }
+    for count in 1.. {
+        let accepted = socket.accept().await;
+        match accepted.and_then(|(socket, peer)| Ok((socket.local_addr()?, socket, peer))) {
+            Ok((local, socket, peer)) => match broker.seats.take(peer.ip()) {
+                Ok(seat) => {
+                    let (advertised, protocol) = (advertised(&listener, local), listener.protocol);
+                    let caller = Caller::new(ANONYMOUS, peer.ip(), &broker.settings.security);
+                    let (socket, (unread, sessions, meter, login)) =
+                        (socket.into(), Default::default());
+                    let visitor = Visitor { peer, advertised, protocol, caller, meter, login };
+                    let arrival = Arrival { dialect, socket, visitor, unread, sessions, seat };
+                    if let Err(full) = login::receive(broker, arrival).await {
+                        core.warn(format_args!("refused {peer}: {full}"));
+                    }
+                }
+                Err(full) => core.warn(format_args!("refused {peer}: {full}")),
+            },
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                core.warn(format_args!("cannot accept connections: {error}; raise `ulimit -n`"));
+                // The client is closed with the spare's descriptor, so that it does not hang.
+                drop(spare.take());
+                let is_stuck = matches!(future::poll_once(socket.accept()).await, Some(Err(_)));
+                spare = File::open(SPARE).ok();
+                if is_stuck {
+                    io::sleep(PAUSE).await;
+                }
+            }
+            Err(error) => {
+                core.warn(format_args!("cannot accept a connection: {error}"));
+                io::sleep(PAUSE).await;
+            }
+        }
+        if count % ACCEPTS_PER_TURN == 0 {
+            io::yield_now().await;
+        }
+    }
+}
+
+/// On a wildcard listener, the address that this client has reached is one that works for it.
+fn advertised(listener: &Listener, local: SocketAddr) -> HostPort {
+    listener.advertise.clone().unwrap_or_else(|| {
+        let host = match listener.bind.is_wildcard() {
+            true => local.ip().to_canonical().to_string(),
+            false => listener.bind.host.clone(),
+        };
+        HostPort { host, port: local.port() }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::ClientAuth;
+
+    #[test]
+    fn beyond_loopback_a_listener_is_warned_of_unless_it_identifies_and_encrypts() {
+        let open = Some("0.0.0.0:1 takes clients from other machines without authentication");
+        let clear = Some("logins and records cross the network to 0.0.0.0:1 unencrypted");
+        for (address, protocol, client_auth, expected) in [
+            ("127.0.0.1:1", "PLAINTEXT", ClientAuth::None, None),
+            ("[::1]:1", "SASL_PLAINTEXT", ClientAuth::None, None),
+            ("[::ffff:127.0.0.1]:1", "PLAINTEXT", ClientAuth::None, None),
+            ("0.0.0.0:1", "PLAINTEXT", ClientAuth::Required, open),
+            ("0.0.0.0:1", "SSL", ClientAuth::Requested, open),
+            ("0.0.0.0:1", "SASL_PLAINTEXT", ClientAuth::None, clear),
+            ("0.0.0.0:1", "SSL", ClientAuth::Required, None),
+            ("0.0.0.0:1", "SASL_SSL", ClientAuth::None, None),
+        ] {
+            let security = SecuritySettings { client_auth, ..SecuritySettings::default() };
+
+            let warning = exposure(address.parse().unwrap(), protocol.parse().unwrap(), &security);
+
+            let cause = warning.as_deref().and_then(|text| text.split(';').next());
+            assert_eq!(cause, expected, "{protocol} on {address}");
+        }
+    }
+}

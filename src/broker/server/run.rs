@@ -1,0 +1,227 @@
+//! The broker's life: start, wait for a signal or a failure, stop.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use futures_lite::future;
+use futures_util::future::select_all;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tokio::sync::oneshot;
+
+use super::broker::Broker;
+use super::listen::{self, Bound};
+use super::login::Lobby;
+use super::monitor::{Monitor, Phase};
+use super::threads::Threads;
+use super::{cluster, mounts};
+use crate::cluster::node::{Cluster, Inquiry};
+use crate::runtime::io::{self, system};
+use crate::runtime::machine::Machine;
+use crate::storage::engine::{Engine, Options, Wait};
+
+use crate::base::types::units::{format_cpu_list, format_size};
+use crate::base::types::{Error, NodeId, RESTORED_REPLICAS, Refusal};
+use crate::settings::{Mechanism, Settings};
+
+/// Opens the engine of a cluster's node with the given function, after it has replaced any damaged
+/// drive whose data the cluster still has.
+pub type OpenNode =
+    fn(&[PathBuf], Inquiry, &dyn Fn() -> Result<Engine, Error>) -> Result<Engine, Error>;
+
+/// Serves until SIGTERM or SIGINT. A second signal ends the process at once, which is also safe.
+pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
+    super::fatal::end_on_panic();
+    let signalled = watch_signals()?;
+    system::raise_open_file_limit();
+    let machine = Machine::detect();
+    let options = engine_options(&settings, &machine)?;
+    if options.memory > machine.available_memory() {
+        tracing::warn!(
+            "--memory is {}, but the machine or the cgroup's limit allows only {}, so the kernel \
+             may kill the broker under load; lower --memory, or raise the limit",
+            format_size(options.memory),
+            format_size(machine.available_memory())
+        );
+    }
+    let threads =
+        Threads::within(machine.limits.spare_tasks, system::task_limit(), options.cpus.len());
+    io::limit_workers(threads.workers_per_ring);
+    let record = settings.data_dirs_record.as_deref();
+    record.map(|record| mounts::check(record, &settings.data_dirs)).transpose()?;
+    let lobby = Lobby::open(&settings)?;
+    let mut bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
+    let redis = settings.redis_listen.as_ref();
+    let redis =
+        redis.map(|address| Bound::for_redis(address, settings.security.redis)).transpose()?;
+    let peers = listen::for_peers(&settings)?;
+    let monitor = Monitor::start(settings.metrics_listen.as_ref(), threads.metrics)?;
+    let open = || options.clone().open().wait();
+    let engine = match &peers {
+        Some(peers) => {
+            let ids = settings.cluster.peers.iter();
+            let inquiry = Inquiry {
+                node: NodeId(settings.node_id),
+                peers: ids.map(|(id, address)| (NodeId(*id), address.to_string())).collect(),
+                network: peers.clone(),
+                session: settings.cluster.session_timeout,
+                is_stopping: &|| !signalled.is_empty(),
+            };
+            open_node(&settings.data_dirs, inquiry, &open)
+        }
+        None => open(),
+    };
+    let engine = engine.map_err(name_the_flag)?;
+    record.map(|record| mounts::record(record, &settings.data_dirs)).transpose()?;
+    let member =
+        peers.map(|peers| cluster::start(&settings, &engine, peers, &bound)).transpose()?;
+    let cluster = member.as_ref().map(|(cluster, _)| cluster.clone());
+    let (broker, arrivals) = Broker::new(settings, lobby, &engine, cluster.clone());
+    let broker = Arc::new(broker);
+    broker.start_coordinators().wait()?;
+    bound.extend(redis);
+    listen::start(&broker, arrivals, bound).wait()?;
+    monitor.enter(Phase::Serving(broker.clone()));
+    match cluster {
+        Some(_) => {
+            tracing::info!("started: the listeners are open, and the node is joining its cluster")
+        }
+        None => announce(&engine),
+    }
+    let routes = engine.node.routes.load_full();
+    let restored =
+        routes.sorted().into_iter().filter(|it| it.settings.contains_key(RESTORED_REPLICAS));
+    if let count @ 1.. = restored.count()
+        && cluster.is_none()
+    {
+        tracing::warn!(
+            "{count} topics had several replicas when they were backed up, and now have one; found \
+             a cluster from this node, and it adds the others"
+        );
+    }
+    drop(routes);
+    let security = &broker.settings.security;
+    if security.mechanisms.iter().any(|it| *it != Mechanism::Oauth)
+        && cluster.is_none()
+        && engine.node.routes.load().access.credentials.is_empty()
+    {
+        tracing::warn!(
+            "there is no user yet; stop the broker, and add one with `corelog user add NAME \
+             --data-dir DIR`"
+        );
+    }
+
+    let failures = engine.node.ports.iter().map(|port| Box::pin(port.mailbox.stopped()));
+    let failure = async { Some(select_all(failures).await.0) };
+    let announce_once_ready = async |cluster: &Cluster| {
+        cluster.ready().await;
+        match engine.node.volumes().iter().find_map(|it| it.check_online().err()) {
+            Some(error) => tracing::warn!("serving from the other drives only: {error}"),
+            None => announce(&engine),
+        }
+        future::pending().await
+    };
+    let rejection = async {
+        match &cluster {
+            Some(cluster) => {
+                Some(future::or(cluster.failure(), announce_once_ready(cluster)).await)
+            }
+            None => future::pending().await,
+        }
+    };
+    let signal = async { signalled.await.ok().and(None) };
+    let mut error = future::or(future::or(failure, rejection), signal).wait();
+    monitor.enter(Phase::Stopping(broker));
+    // A supervisor does not restart a process that has ended well.
+    if let Some(removal) = error.take_if(|error| error.refusal() == Some(Refusal::Removed)) {
+        tracing::info!("{removal}");
+    } else if error.is_none() {
+        tracing::info!("shutting down");
+        if let Some(Err(error)) = cluster.map(|cluster| cluster.leave().wait()) {
+            tracing::warn!("leadership was not handed over: {error}");
+        }
+    }
+    if let Some((cluster, agent)) = member {
+        cluster.stop().wait();
+        agent.join();
+    }
+    if let Some(error) = error {
+        engine.abandon();
+        return Err(error.into());
+    }
+    engine.close().wait()?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// The engine's messages do not know the command line.
+fn name_the_flag(error: Error) -> anyhow::Error {
+    let flag = match &error {
+        Error::Locked { .. } | Error::UnusableDirectory { .. } => "--data-dir",
+        Error::MissingDrive { .. } => "--data-dir, corelog.missing.drives.enable",
+        Error::InvalidSetting { .. } => "--cores, --memory, --set",
+        _ => return error.into(),
+    };
+    anyhow!("{error} (see {flag})")
+}
+
+fn watch_signals() -> Result<oneshot::Receiver<()>> {
+    let (sender, receiver) = oneshot::channel();
+    io::signals::on_stop(&[SIGTERM, SIGINT], move || sender.send(()).unwrap_or_default())
+        .context("cannot handle signals; raise `ulimit -u` and `ulimit -n`")?;
+    Ok(receiver)
+}
+
+/// The engine that these settings ask for, with the defaults that suit `machine`.
+pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options> {
+    let cores = settings.cores.clone().unwrap_or_else(|| {
+        machine.default_cores().into_iter().take(settings.shards.unwrap_or(usize::MAX)).collect()
+    });
+    if settings.shards.is_some_and(|shards| shards < cores.len()) {
+        anyhow::bail!(
+            "corelog.shards is below the {} cores; raise it, or give fewer --cores",
+            cores.len()
+        );
+    }
+    let memory = settings.memory.unwrap_or(machine.default_memory(cores.len()));
+    Ok(Options {
+        data_dirs: settings.data_dirs.clone(),
+        cpus: cores
+            .iter()
+            .copied()
+            .cycle()
+            .take(settings.shards.unwrap_or(cores.len()))
+            .map(Some)
+            .collect(),
+        queue_depth: settings.queue_depth,
+        spin: settings.spin,
+        memory,
+        journal_bytes: settings.journal_max_bytes,
+        max_bytes: settings.data_max_bytes,
+        kept_free: settings.data_reserve_bytes,
+        allow_missing_drives: settings.allow_missing_drives,
+        bypass_bytes: settings.journal_bypass_bytes,
+        replicated: settings.cluster.listen.is_some(),
+        stall_deadline: settings.stall_deadline,
+        descriptors: Options::broker_descriptors(),
+        program_bytes: 24 << 20,
+        retention_interval: settings.retention_check_interval,
+        compaction_backoff: settings.cleaner_backoff,
+        scrub_rate: settings.scrub_rate,
+        scrub_interval: settings.scrub_interval,
+        producer_expiration: settings.producer_id_expiration,
+        topic_defaults: settings.topic_defaults.clone(),
+    })
+}
+
+fn announce(engine: &Engine) {
+    let Options { cpus, memory, data_dirs, .. } = &engine.node.options;
+    let cpus = std::collections::BTreeSet::from_iter(cpus.iter().flatten().copied());
+    let cpus = format_cpu_list(&Vec::from_iter(cpus));
+    let dirs: Vec<_> = data_dirs.iter().map(|dir| dir.display().to_string()).collect();
+    tracing::info!(
+        "ready: cores {cpus}, {} of memory, data in {}",
+        format_size(*memory),
+        dirs.join(", ")
+    );
+}

@@ -1,0 +1,84 @@
+//! Choosing nodes for replicas: over racks first, and then by how many each node has.
+
+use std::collections::BTreeMap;
+
+use super::Image;
+use crate::base::types::NodeId;
+
+#[derive(Default)]
+struct Load {
+    rack: Option<String>,
+    live: bool,
+    replicas: usize,
+    /// The partitions that it is the preferred leader of.
+    preferred: usize,
+}
+
+/// The nodes that take replicas, and what they will hold once the reassignments under way are done.
+pub(super) struct Loads {
+    nodes: BTreeMap<NodeId, Load>,
+    /// How often each node has followed each leader. A failed leader's partitions should scatter.
+    pairs: BTreeMap<(NodeId, NodeId), usize>,
+}
+
+impl Loads {
+    pub fn of(image: &Image) -> Loads {
+        let load = |node| Load {
+            rack: image.rack(node).map(Into::into),
+            live: image.is_live(node),
+            ..Load::default()
+        };
+        let takers = image.members.iter().filter(|(_, member)| !member.draining);
+        let mut loads = Loads {
+            nodes: takers.map(|(node, _)| (*node, load(*node))).collect(),
+            pairs: BTreeMap::new(),
+        };
+        for (_, assignment) in image.assignments() {
+            (1..=assignment.target().len())
+                .for_each(|count| loads.count_last(&assignment.target()[..count]));
+        }
+        loads
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    fn count_last(&mut self, replicas: &[NodeId]) {
+        let last = replicas[replicas.len() - 1];
+        self.nodes.entry(last).and_modify(|load| {
+            load.replicas += 1;
+            load.preferred += usize::from(replicas.len() == 1);
+        });
+        if replicas.len() == 2 {
+            *self.pairs.entry((replicas[0], last)).or_default() += 1;
+        }
+    }
+
+    /// Adds nodes to `replicas` until there are `count`, or no more nodes.
+    pub fn fill(&mut self, mut replicas: Vec<NodeId>, count: usize) -> Vec<NodeId> {
+        while replicas.len() < count {
+            let cost = |(node, load): &(&NodeId, &Load)| {
+                let shares_rack = |other: &&NodeId| {
+                    load.rack.is_some()
+                        && self.nodes.get(other).is_some_and(|it| it.rack == load.rack)
+                };
+                let leading = if replicas.is_empty() { load.preferred } else { 0 };
+                let paired = replicas.first().and_then(|leader| self.pairs.get(&(*leader, **node)));
+                let paired = paired.filter(|_| replicas.len() == 1).copied();
+                (
+                    !load.live,
+                    replicas.iter().filter(shares_rack).count(),
+                    leading,
+                    load.replicas,
+                    paired,
+                )
+            };
+            let free = self.nodes.iter().filter(|(node, _)| !replicas.contains(node));
+            let Some((node, _)) = free.min_by_key(cost) else { break };
+            replicas.push(*node);
+            self.count_last(&replicas);
+        }
+        replicas
+    }
+}

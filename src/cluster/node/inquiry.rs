@@ -1,0 +1,62 @@
+//! Getting the controller's testimony for a node that has not started.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Membership;
+use super::witness::{self, PATIENCE, RETRY, Testimony};
+use crate::base::types::NodeId;
+use crate::cluster::peer::{Dialer, Lineage, Network};
+use crate::runtime::io::Runtime;
+
+pub struct Inquiry<'a> {
+    pub node: NodeId,
+    pub peers: BTreeMap<NodeId, String>,
+    pub network: Arc<dyn Network>,
+    pub session: Duration,
+    /// Tells whether the process has been asked to stop.
+    pub is_stopping: &'a dyn Fn() -> bool,
+}
+
+impl Inquiry<'_> {
+    /// Waits for a controller of this node's cluster that has fenced the node, or says why there is
+    /// none. A fenced node joins no in-sync set, so the answer holds until it registers.
+    pub fn testimony(&self, identity: Option<&Membership>) -> Result<Testimony, String> {
+        let (me, began) = (self.node, Instant::now());
+        if let Some(owner) = identity.map(|it| it.node).filter(|owner| *owner != me) {
+            return Err(format!("its files are node {owner}'s"));
+        }
+        loop {
+            let reason = match self.hear() {
+                None => "no controller answers".to_owned(),
+                Some((lineage, testimony))
+                    if !testimony.members.contains(&me)
+                        || identity.is_some_and(|it| it.lineage.cluster != lineage.cluster) =>
+                {
+                    return Err("--peers are not of its cluster".into());
+                }
+                Some((_, testimony)) if testimony.live.contains(&me) => {
+                    format!("the controller takes node {me} to be running")
+                }
+                Some((_, it)) if it.leaving.contains(&me) && began.elapsed() < PATIENCE / 2 => {
+                    format!("node {me} has yet to leave its in-sync sets")
+                }
+                Some((_, testimony)) => return Ok(testimony),
+            };
+            if began.elapsed() > PATIENCE || (self.is_stopping)() {
+                return Err(reason);
+            }
+            thread::sleep(RETRY);
+        }
+    }
+
+    fn hear(&self) -> Option<(Lineage, Testimony)> {
+        let (network, node, peers) = (self.network.clone(), self.node, self.peers.clone());
+        let dialer = Dialer { network, node, lineage: None, incarnation: 0 };
+        let session = self.session;
+        let ask = move || Runtime::new(0).ok()?.run(witness::hear(dialer, peers, session));
+        thread::Builder::new().name("corelog-rescue".into()).spawn(ask).ok()?.join().ok()?
+    }
+}

@@ -1,0 +1,163 @@
+//! What a data directory knows of its place in a cluster: the file `quorum/member`.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use crate::base::types::{NodeId, PartitionId, Result};
+use crate::cluster::controller::{Incarnation, Run, Seat, is_default};
+use crate::cluster::peer::Lineage;
+use crate::cluster::quorum::{Age, FORMAT, Shelf, Stamp};
+use crate::runtime::io;
+use crate::storage::engine::MEMBERSHIP;
+
+/// A node that starts this often without getting in counts as one that has lost its data.
+const MAX_RUNS: usize = 10_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Membership {
+    pub node: NodeId,
+    pub lineage: Lineage,
+    pub seat: Seat,
+    /// Its last run that is known to have registered, and every run since. The last is this one.
+    pub runs: Vec<Run>,
+    /// Empty unless this node is founding the cluster.
+    pub founders: BTreeSet<NodeId>,
+    /// Whether its other files of the quorum are to go, and its seat with them.
+    #[serde(default)]
+    pub vacating: bool,
+    /// These three are those of its [`Stamp`] and its [`Age`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub incarnation: Incarnation,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub serial: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub new_seat: bool,
+    /// The replicas that it has lost with one of its drives. It tells the controller when it
+    /// registers, which takes it out of their in-sync sets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost: Vec<PartitionId>,
+    /// Whether a voter has seen it with later files, so that its seat must not vote again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stale: bool,
+    /// Whether the cluster has gone on without metadata that this node knows to be committed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub diverged: bool,
+    /// Whether an operator has taken it out of the cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removed: bool,
+}
+
+impl Membership {
+    pub(super) fn new(node: NodeId, lineage: Lineage, founders: BTreeSet<NodeId>) -> Membership {
+        let (incarnation, serial, lost, [vacating, stale, diverged, removed]) = Default::default();
+        let (seat, runs, new_seat) = (Seat::new(node, io::random()), vec![Run::NONE], true);
+        Membership {
+            node,
+            lineage,
+            seat,
+            runs,
+            founders,
+            vacating,
+            incarnation,
+            serial,
+            new_seat,
+            lost,
+            stale,
+            diverged,
+            removed,
+        }
+    }
+
+    /// `None` if a repair has given it up.
+    pub fn parse(path: &Path, contents: &[u8]) -> Result<Option<Membership>> {
+        FORMAT.open_json(path, contents)
+    }
+
+    pub fn to_bytes(identity: Option<&Membership>) -> Vec<u8> {
+        FORMAT.seal_json(&identity)
+    }
+
+    /// Makes the node count as one that has lost data, until it has registered.
+    pub fn forget_runs(&mut self) {
+        // Files of release 0.1.0 have only their runs to show that the node was a member.
+        self.incarnation = self.incarnation.max(Incarnation(self.has_registered().into()));
+        self.runs = vec![Run::NONE];
+    }
+
+    pub(super) fn begin_run(&mut self) {
+        self.runs.drain(..usize::from(self.runs.len() >= MAX_RUNS));
+        self.runs.push(Run(io::random().max(1)));
+    }
+
+    pub(super) fn run(&self) -> Run {
+        *self.runs.last().expect("this run is listed")
+    }
+
+    pub(super) fn has_registered(&self) -> bool {
+        self.incarnation != Incarnation(0) || self.runs[0] != Run::NONE
+    }
+
+    pub(super) fn on_registered(&mut self, incarnation: Incarnation) {
+        (self.runs, self.incarnation) = (vec![self.run()], incarnation);
+        (self.founders, self.serial, self.lost) = Default::default();
+        (self.new_seat, self.diverged) = (false, false);
+    }
+
+    pub(super) fn age(&self) -> Age {
+        let Membership { seat, incarnation, serial, .. } = *self;
+        Age {
+            stamp: Stamp { seat, incarnation, run: self.run(), serial },
+            runs: (self.runs[0] != Run::NONE).then(|| self.runs.clone()),
+            // A founder votes for itself before it has registered.
+            is_seat_new: self.new_seat && self.founders.is_empty(),
+            is_admitted: self.runs.len() == 1,
+            is_diverged: self.diverged,
+        }
+    }
+}
+
+/// The membership of a running node, as it is on disk.
+pub(super) struct MemberFile {
+    pub shelf: Shelf,
+    saved: RefCell<Membership>,
+    changing: Mutex<()>,
+}
+
+impl MemberFile {
+    /// Nothing is written until the first change.
+    pub fn new(shelf: Shelf, identity: Membership) -> MemberFile {
+        MemberFile { shelf, saved: identity.into(), changing: Mutex::default() }
+    }
+
+    pub fn get(&self) -> Membership {
+        self.saved.borrow().clone()
+    }
+
+    /// Returns the node's age once the change is durable.
+    pub async fn change(&self, change: impl FnOnce(&mut Membership)) -> Result<Age> {
+        let _turn = self.changing.lock().await;
+        let mut identity = self.get();
+        change(&mut identity);
+        self.shelf.put(MEMBERSHIP, &identity).await?;
+        self.saved.replace(identity);
+        Ok(self.saved.borrow().age())
+    }
+}
+
+#[test]
+fn a_member_of_an_earlier_release_that_forgets_its_runs_has_still_registered() {
+    let mut membership: Membership = serde_json::from_value(serde_json::json!({
+        "node": 1, "lineage": {"cluster": uuid::Uuid::nil(), "rebuilds": 0}, "seat": 7,
+        "runs": [0, 4], "founders": [],
+    }))
+    .unwrap();
+    membership.forget_runs();
+    assert!(!membership.has_registered());
+    membership.runs = vec![Run(5)];
+    membership.forget_runs();
+    assert!(membership.has_registered());
+}

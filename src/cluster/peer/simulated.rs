@@ -1,0 +1,233 @@
+//! A network between simulated hosts.
+//!
+//! As with TCP, a connection keeps its order, and a frame is lost only with all that follow it. A
+//! frame that meets a partition waits for it to heal, so it can arrive long after it was given up.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{ErrorKind, Result};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::{Acceptor, Link, Network, Parked, Wire};
+use crate::runtime::io;
+use crate::runtime::io::simulated::Time;
+
+const RETRANSMIT: Duration = Duration::from_millis(40);
+/// A connection that has lost a frame is reset after this long, as TCP's retransmissions end.
+const GIVE_UP: Duration = Duration::from_secs(20);
+
+/// Of 1,000 frames, how many meet each fate.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weather {
+    pub delayed: u32,
+    pub repeated: u32,
+    /// Without a word to either end.
+    pub lost: u32,
+    pub reset: u32,
+}
+
+/// Hosts are numbered. A host's address is its number and the [`State::subnet`].
+#[derive(Clone)]
+pub struct Switch(Arc<Mutex<State>>);
+
+pub struct State {
+    time: Time,
+    random: fastrand::Rng,
+    listeners: BTreeMap<usize, UnboundedSender<End>>,
+    /// Nothing gets from the first of a pair to the second.
+    pub cut: BTreeSet<(usize, usize)>,
+    /// The hosts without power, from which not even a refusal comes.
+    pub dark: BTreeSet<usize>,
+    /// The hosts whose port drops all that is sent to it. Their own connections work.
+    pub barred: BTreeSet<usize>,
+    /// A frame for this host that holds this text resets its connection.
+    pub censored: Option<(usize, &'static str)>,
+    pub weather: Weather,
+    /// What each frame takes at least.
+    pub latency: Duration,
+    /// Nobody answers at the addresses of another.
+    pub subnet: usize,
+    pub frames: u64,
+}
+
+impl State {
+    fn is_cut(&self, from: usize, to: usize) -> bool {
+        self.cut.contains(&(from, to)) || self.dark.contains(&from) || self.dark.contains(&to)
+    }
+
+    fn is_censored(&self, to: usize, frame: &[u8]) -> bool {
+        let holds = |text: &str| frame.windows(text.len()).any(|it| it == text.as_bytes());
+        self.censored.is_some_and(|(host, text)| host == to && holds(text))
+    }
+
+    fn happens(&mut self, per_thousand: u32) -> bool {
+        self.random.u32(..1000) < per_thousand
+    }
+}
+
+impl Switch {
+    pub fn new(time: Time, seed: u64) -> Switch {
+        let (listeners, cut, dark, barred, weather, frames, latency, subnet) = Default::default();
+        let random = fastrand::Rng::with_seed(seed);
+        Switch(Arc::new(
+            State {
+                time,
+                random,
+                listeners,
+                cut,
+                dark,
+                barred,
+                censored: None,
+                weather,
+                frames,
+                latency,
+                subnet,
+            }
+            .into(),
+        ))
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().expect("no holder panics")
+    }
+
+    pub fn address(&self, host: usize) -> String {
+        format!("{}.{host}", self.state().subnet)
+    }
+
+    pub fn port(&self, host: usize) -> Arc<dyn Network> {
+        Arc::new(Port { switch: self.clone(), host })
+    }
+
+    async fn cross(&self, from: usize, to: usize) {
+        while self.state().is_cut(from, to) {
+            io::sleep(RETRANSMIT).await;
+        }
+    }
+
+    async fn enter(&self, host: usize) {
+        while self.state().barred.contains(&host) {
+            io::sleep(RETRANSMIT).await;
+        }
+    }
+}
+
+struct Port {
+    switch: Switch,
+    host: usize,
+}
+
+impl Network for Port {
+    fn connect<'a>(&'a self, address: &'a str) -> LocalBoxFuture<'a, Result<Link>> {
+        Box::pin(async move {
+            let (_, there) = address.split_once('.').expect("it is a host's address");
+            let (here, there) = (self.host, there.parse().expect("it is a host's number"));
+            let latency = self.switch.state().latency;
+            io::sleep(2 * latency).await;
+            if address != self.switch.address(there) {
+                return Err(ErrorKind::ConnectionRefused.into());
+            }
+            self.switch.cross(here, there).await;
+            self.switch.enter(there).await;
+            self.switch.cross(there, here).await;
+            let ((out, far_in), (far_out, near_in)) = (unbounded_channel(), unbounded_channel());
+            let end = |here, there, outgoing, incoming| End {
+                accepted: here != self.host,
+                switch: self.switch.clone(),
+                here,
+                there,
+                outgoing,
+                incoming: Cell::new(Some(incoming)),
+                silent: Cell::new(false),
+            };
+            let listener = self.switch.state().listeners.get(&there).cloned();
+            listener
+                .and_then(|listener| listener.send(end(there, here, far_out, far_in)).ok())
+                .ok_or(ErrorKind::ConnectionRefused)?;
+            Ok(Box::new(end(here, there, out, near_in)) as Link)
+        })
+    }
+
+    fn acceptor(&self) -> Box<dyn Acceptor> {
+        let (listener, callers) = unbounded_channel();
+        self.switch.state().listeners.insert(self.host, listener);
+        Box::new(Listener(callers.into()))
+    }
+}
+
+struct Listener(RefCell<UnboundedReceiver<End>>);
+
+impl Acceptor for Listener {
+    fn accept(&self) -> LocalBoxFuture<'_, Result<Link>> {
+        Box::pin(async {
+            let end = std::future::poll_fn(|context| self.0.borrow_mut().poll_recv(context)).await;
+            Ok(Box::new(end.ok_or(ErrorKind::NotConnected)?) as Link)
+        })
+    }
+}
+
+/// When it arrives, and the frame, or `None` for a reset.
+type Packet = (Duration, Option<Bytes>);
+
+struct End {
+    switch: Switch,
+    here: usize,
+    there: usize,
+    /// Whether this is the end at the host's port.
+    accepted: bool,
+    outgoing: UnboundedSender<Packet>,
+    /// Gone for good after a receive that failed or was cancelled.
+    incoming: Cell<Option<UnboundedReceiver<Packet>>>,
+    /// Whether a frame has been lost.
+    silent: Cell<bool>,
+}
+
+impl Wire for End {
+    fn send(&self, pieces: Vec<Bytes>) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let state = &mut *self.switch.state();
+            let Weather { delayed, repeated, lost, reset } = state.weather;
+            state.frames += 1;
+            if !self.silent.get() && state.happens(lost) {
+                self.silent.set(true);
+                drop(self.outgoing.send((state.time.elapsed() + GIVE_UP, None)));
+            }
+            let slowest = if state.happens(delayed) { 1_500_000 } else { 400 };
+            let due = state.time.elapsed()
+                + state.latency
+                + Duration::from_micros(state.random.u64(50..slowest));
+            let frame = (!state.happens(reset)).then(|| Bytes::from(pieces.concat()));
+            let frame = frame.filter(|frame| !state.is_censored(self.there, frame));
+            let copies = if self.silent.get() { 0 } else { 1 + u8::from(state.happens(repeated)) };
+            // If the other end has gone, the next receive says so.
+            (0..copies).for_each(|_| drop(self.outgoing.send((due, frame.clone()))));
+            Ok(())
+        })
+    }
+
+    fn receive(&self, limit: usize) -> LocalBoxFuture<'_, Result<Bytes>> {
+        Box::pin(async move {
+            let mut incoming = self.incoming.take().expect("the connection is still of use");
+            let (due, frame) = incoming.recv().await.unwrap_or_default();
+            let wait = due.saturating_sub(self.switch.state().time.elapsed());
+            io::sleep(wait).await;
+            self.switch.cross(self.there, self.here).await;
+            if self.accepted {
+                self.switch.enter(self.here).await;
+            }
+            let frame = frame.ok_or(ErrorKind::ConnectionReset)?;
+            assert!(frame.len() <= limit, "a frame of {} bytes is over its limit", frame.len());
+            self.incoming.set(Some(incoming));
+            Ok(frame)
+        })
+    }
+
+    fn park(self: Box<Self>) -> Parked {
+        Box::new(|| Ok(self))
+    }
+}

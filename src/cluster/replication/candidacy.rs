@@ -1,0 +1,53 @@
+//! Telling the controller where this shard's logs end, while their partitions have no leader.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Context;
+use crate::base::types::{LeaderEpoch, PartitionId};
+use crate::cluster::controller::{LogEnd, Report};
+use crate::runtime::io::{self, Signal};
+use crate::storage::log::Partition;
+
+/// The controller keeps the reports in memory only, so they are repeated.
+const REPEAT: Duration = Duration::from_millis(500);
+
+/// The replicas that are in sync in an epoch without a leader. Their logs cannot change in it.
+#[derive(Default)]
+pub(super) struct Candidacies {
+    all: RefCell<BTreeMap<PartitionId, (LeaderEpoch, Rc<Partition>)>>,
+    has_grown: std::cell::Cell<bool>,
+    added: Signal,
+}
+
+impl Candidacies {
+    pub fn add(&self, id: PartitionId, epoch: LeaderEpoch, partition: Rc<Partition>) {
+        self.all.borrow_mut().insert(id, (epoch, partition));
+        self.has_grown.set(true);
+        self.added.notify();
+    }
+
+    pub async fn report_forever(&self, context: &Context) {
+        loop {
+            let added = self.added.until(|| self.has_grown.take());
+            if self.all.borrow().is_empty() {
+                added.await;
+            } else {
+                io::timeout_at(io::now() + REPEAT, added).await;
+            }
+            let image = context.view.borrow().image.clone();
+            self.all.borrow_mut().retain(|id, (epoch, partition)| {
+                partition.is_in_service()
+                    && image.assignment(*id).is_ok_and(|it| it.epoch == *epoch)
+            });
+            for (id, (epoch, partition)) in self.all.borrow().iter().filter(|_| image.is_guarded())
+            {
+                let (start, end) = (partition.stored().start, partition.staged_end());
+                let end = LogEnd { epoch: partition.epoch_at(end), end, start };
+                let _ = context.reports.try_send(Report::End(*id, *epoch, end));
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! One partition's leader: whom it waits for, and what it proposes. There is no I/O here.
+
+use std::time::{Duration, Instant};
+
+use super::follower::Follower;
+use super::message::{Answer, Session};
+use crate::base::types::{NodeId, Offset, PartitionId};
+use crate::cluster::controller::{Assignment, Proposal, Report};
+use crate::storage::log::{Copies, Marks};
+
+/// A report that has had no effect is made again after this long.
+const REPEAT: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    Leading,
+    /// A follower knows of a later epoch.
+    Deposed,
+    /// This follower has committed records that this log lacks, so that came back from a backup.
+    Behind(NodeId),
+}
+
+pub struct Leader {
+    me: NodeId,
+    pub assignment: Assignment,
+    pub standing: Standing,
+    pub followers: Vec<Follower>,
+    /// The end of the log when the epoch began. All that earlier leaders committed is before it.
+    first: Offset,
+    /// It stands until the assignment has a new version.
+    proposal: Option<Proposal>,
+    reported: Option<Instant>,
+    /// Whether another shard may have proposed any of the followers, in this version.
+    inherited: bool,
+}
+
+impl Leader {
+    pub fn new(me: NodeId, assignment: &Assignment, first: Offset) -> Leader {
+        assert_eq!(assignment.leader, Some(me), "a node leads only where it was elected");
+        let others = assignment.replicas.iter().filter(|node| **node != me);
+        let followers = others.copied().map(Follower::new).collect();
+        let (assignment, standing) = (assignment.clone(), Standing::Leading);
+        let (proposal, reported, inherited) = Default::default();
+        Leader { me, assignment, standing, followers, first, proposal, reported, inherited }
+    }
+
+    /// Takes over from another shard, whose proposal may still be accepted. All followers are
+    /// waited for until there is a new version, which a proposal of no change brings about.
+    pub fn inherit(&mut self) {
+        let Assignment { version, in_sync, replicas, .. } = &self.assignment;
+        self.inherited = in_sync.len() < replicas.len();
+        let unchanged =
+            Proposal { version: *version, in_sync: in_sync.clone(), joining: Vec::new() };
+        self.proposal = self.inherited.then_some(unchanged);
+    }
+
+    /// A later version of the assignment, in the same epoch.
+    pub fn on_assignment(&mut self, assignment: &Assignment, now: Instant) {
+        assert_eq!(assignment.epoch, self.assignment.epoch, "a leader has one epoch");
+        assert_eq!(assignment.leader, Some(self.me), "an epoch has one leader");
+        self.followers.retain(|follower| assignment.replicas.contains(&follower.node));
+        let me = self.me;
+        for &node in assignment.replicas.iter().filter(|node| **node != me) {
+            let was_awaited = self.awaits(node);
+            match self.follower(node) {
+                // It may have said that it is unfit, so it must show otherwise before it returns.
+                Some(follower) if was_awaited && !assignment.in_sync.contains(&node) => {
+                    follower.close(now + REPEAT / 4)
+                }
+                Some(_) => {}
+                None => self.followers.push(Follower::new(node)),
+            }
+        }
+        (self.assignment, self.proposal, self.reported) = (assignment.clone(), None, None);
+        self.inherited = false;
+    }
+
+    pub fn follower(&mut self, node: NodeId) -> Option<&mut Follower> {
+        self.followers.iter_mut().find(|follower| follower.node == node)
+    }
+
+    pub fn on_answer(&mut self, node: NodeId, session: Session, answer: Answer, now: Instant) {
+        let Some(follower) = self.follower(node).filter(|follower| follower.is_in(session)) else {
+            return;
+        };
+        follower.on_answer(session, answer, now);
+        self.standing = match answer {
+            Answer::Deposed => Standing::Deposed,
+            Answer::Ahead => Standing::Behind(node),
+            _ => self.standing,
+        };
+    }
+
+    /// Whether the node is in the in-sync set, or may be by now.
+    fn awaits(&self, node: NodeId) -> bool {
+        let proposed =
+            self.proposal.as_ref().is_some_and(|proposal| proposal.in_sync.contains(&node));
+        proposed || self.inherited || self.assignment.in_sync.contains(&node)
+    }
+
+    /// Whether a reassignment is still filling the node's replica.
+    pub fn is_throttled(&self, node: NodeId) -> bool {
+        let nearly = self.followers.iter().any(|it| it.node == node && it.is_nearly_caught_up());
+        !self.assignment.origin().contains(&node) && !self.awaits(node) && !nearly
+    }
+
+    pub fn copies(&self) -> Copies {
+        let awaited =
+            self.followers.iter().filter(|it| self.awaits(it.node) || it.is_nearly_caught_up());
+        let least = |ends: &mut dyn Iterator<Item = Offset>| ends.min().unwrap_or(Offset(i64::MAX));
+        let end = |follower: &Follower| follower.end.unwrap_or_default();
+        Copies {
+            in_sync: self.assignment.in_sync.len(),
+            replicas: self.assignment.origin().len(),
+            start: least(&mut awaited.clone().map(|follower| follower.start)),
+            end: least(&mut awaited.map(end)),
+            end_of_all: least(&mut self.followers.iter().map(end)),
+            roll_call: self
+                .followers
+                .iter()
+                .filter(|it| self.awaits(it.node))
+                .map(|it| it.present)
+                .min()
+                .unwrap_or(u64::MAX),
+        }
+    }
+
+    /// Lets time pass, and returns what the controller is to be told. The caller must take the
+    /// [copies](Leader::copies) afresh before anything else is committed.
+    pub fn on_tick(
+        &mut self,
+        id: PartitionId,
+        marks: Marks,
+        end: Offset,
+        max_lag: Duration,
+        now: Instant,
+    ) -> Option<Report> {
+        assert!(marks.committed <= end, "a leader has all that it has committed");
+        self.followers.iter_mut().for_each(|follower| follower.on_tick(marks, end, now));
+        if self.proposal.is_none() {
+            self.proposal = self.propose(marks, max_lag, now);
+        }
+        let report = match self.standing {
+            Standing::Leading => Report::InSync(id, self.proposal.clone()?),
+            Standing::Behind(ahead) if self.assignment.in_sync.contains(&ahead) => {
+                Report::Unfit(id, self.assignment.version)
+            }
+            Standing::Behind(ahead) => Report::Behind(id, self.assignment.version, ahead),
+            Standing::Deposed => return None,
+        };
+        let due = self.reported.is_none_or(|reported| now - reported >= REPEAT);
+        due.then(|| self.reported = Some(now)).map(|()| report)
+    }
+
+    fn propose(&self, marks: Marks, max_lag: Duration, now: Instant) -> Option<Proposal> {
+        let is_in = |follower: &Follower| self.assignment.in_sync.contains(&follower.node);
+        let has_all = |it: &Follower| {
+            it.start >= marks.start && it.end >= Some(marks.committed.max(self.first))
+        };
+        let belongs = |follower: &&Follower| {
+            let has_lost = follower.end.is_some_and(|end| end < marks.committed);
+            let is_fit = if is_in(follower) { !has_lost } else { has_all(follower) };
+            is_fit && !follower.is_lagging(max_lag, now)
+        };
+        let members = self.followers.iter().filter(belongs);
+        let is_new = |it: &&Follower| {
+            !is_in(it) || (self.assignment.unproven.contains(&it.node) && has_all(it))
+        };
+        let joining: Vec<_> =
+            members.clone().filter(is_new).map(|it| (it.node, it.incarnation)).collect();
+        if joining.is_empty() && self.followers.iter().all(|it| belongs(&it) == is_in(it)) {
+            return None;
+        }
+        let in_sync = members.map(|follower| follower.node).chain([self.me]).collect();
+        Some(Proposal { version: self.assignment.version, in_sync, joining })
+    }
+
+    /// A later start than `start` that a follower has. Its records were deleted, and this log came
+    /// back from a backup or missed that.
+    pub fn missed_trim(&self, marks: Marks) -> Option<Offset> {
+        let starts = self.followers.iter().filter(|it| it.end.is_some()).map(|it| it.start);
+        starts.max().map(|start| start.min(marks.committed)).filter(|start| *start > marks.start)
+    }
+
+    pub fn is_at_rest(&self, marks: Marks, end: Offset) -> bool {
+        let rests = |follower: &Follower| {
+            follower.is_at_rest(marks, end, self.assignment.in_sync.contains(&follower.node))
+        };
+        let busy = self.proposal.is_some() || (marks.committed < end && !self.followers.is_empty());
+        match self.standing {
+            Standing::Leading => !busy && self.followers.iter().all(rests),
+            Standing::Deposed => true,
+            Standing::Behind(_) => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_move_every_replica_is_waited_for_until_the_version_ends() {
+        let (me, now) = (NodeId(1), Instant::now());
+        let (replicas, in_sync, leader) = (vec![me, NodeId(2)], vec![me], Some(me));
+        let mut assignment = Assignment { replicas, in_sync, leader, ..Assignment::default() };
+        let mut leader = Leader::new(me, &assignment, Offset(5));
+
+        leader.inherit();
+        assert_eq!(leader.copies().end, Offset(0));
+        assert_eq!(leader.proposal.as_ref().map(|it| &it.in_sync), Some(&vec![me]));
+
+        assignment.version += 1;
+        leader.on_assignment(&assignment, now);
+        assert_eq!(leader.copies().end, Offset(i64::MAX));
+    }
+}

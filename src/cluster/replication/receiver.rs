@@ -1,0 +1,226 @@
+//! A follower's end of a connection: messages go to their partitions' shards, and answers back.
+
+use std::cell::Cell;
+use std::io::{Error as IoError, Result as IoResult};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_lite::future;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use super::Replicator;
+use super::message::{Answer, Body, Frame, Message, Reply};
+use crate::base::record::Batch;
+use crate::base::types::{Error, Refusal, Result};
+use crate::cluster::peer::{Dialer, Link, Parked};
+use crate::runtime::io;
+use crate::storage::engine::{Options, Shard};
+use crate::storage::log::{Origin, Partition};
+
+/// A frame has at least one batch, and a request bounds a batch.
+const MAX_FRAME: usize = i32::MAX as usize;
+/// What a message costs in memory beyond its bytes, roughly.
+const MESSAGE_OVERHEAD: usize = 256;
+const REPLIES_PER_FRAME: usize = 4096;
+/// How long a connection waits for one drive.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+type Replies = mpsc::UnboundedSender<(Reply, Arc<OwnedSemaphorePermit>)>;
+
+/// Answers for one frame. The frame's memory is paid for until the last of them has been sent,
+/// which is what bounds their queue.
+#[derive(Clone)]
+struct Outbox {
+    replies: Replies,
+    paid: Arc<OwnedSemaphorePermit>,
+}
+
+impl Replicator {
+    pub(super) async fn receive(self: Rc<Self>, parked: Parked) {
+        let (replies, mut outgoing) = mpsc::unbounded_channel();
+        let serve = async {
+            let link = parked()?;
+            Dialer::welcome(&link).await?;
+            let answer = async {
+                let mut burst: Vec<(Reply, _)> = Vec::new();
+                while outgoing.recv_many(&mut burst, REPLIES_PER_FRAME).await > 0 {
+                    let mut frame = Vec::with_capacity(40 * burst.len());
+                    burst.drain(..).for_each(|(reply, _)| reply.encode(&mut frame));
+                    link.send(vec![frame.into()]).await?;
+                }
+                Ok(())
+            };
+            future::or(answer, self.take_frames(&link, replies)).await
+        };
+        if let Err(error) = serve.await {
+            tracing::debug!("a leader's connection has ended: {error}");
+        }
+    }
+
+    async fn take_frames(&self, link: &Link, replies: Replies) -> IoResult<()> {
+        let (node, here) = (&self.shard.node, self.shard.id);
+        loop {
+            let frame = link.receive(MAX_FRAME).await?;
+            let messages =
+                Frame::decode(frame).ok_or_else(|| IoError::other("a frame is malformed"))?;
+            let messages = self.pay_for(messages, &replies).await;
+
+            // Held until the jobs are sent, so that a move cannot reorder them.
+            let routes = node.routes.load_full();
+            let mut elsewhere: Vec<Vec<_>> = Vec::new();
+            for (message, outbox) in messages {
+                match routes.placement(message.partition).map_or(here, |placement| placement.shard)
+                {
+                    owner if owner == here => take(&self.shard, message, outbox),
+                    owner => {
+                        elsewhere.resize_with(elsewhere.len().max(owner.0 + 1), Vec::new);
+                        elsewhere[owner.0].push((message, outbox));
+                    }
+                }
+            }
+            for (owner, messages) in node.shards().zip(elsewhere).filter(|(_, all)| !all.is_empty())
+            {
+                let job = move |shard: &Rc<Shard>| {
+                    messages.into_iter().for_each(|(message, outbox)| take(shard, message, outbox))
+                };
+                node.mailbox(owner).send(job).await.map_err(IoError::other)?;
+            }
+            drop(routes);
+            io::settle().await;
+        }
+    }
+
+    /// Waits until each message's drive has room for it. The messages for a drive that has had
+    /// none for long are dropped, so that it holds up no other. Their leaders probe again.
+    async fn pay_for(&self, messages: Vec<Message>, replies: &Replies) -> Vec<(Message, Outbox)> {
+        let mut costs = vec![0; self.intake.len()];
+        let drives: Vec<_> = {
+            let routes = self.shard.node.routes.load();
+            let drive = |message: &Message| {
+                let drive = routes.placement(message.partition).map_or(0, |it| it.drive);
+                costs[drive] += MESSAGE_OVERHEAD + message.body.record_bytes();
+                drive
+            };
+            messages.iter().map(drive).collect()
+        };
+        let (mut outboxes, most) = (Vec::new(), intake_bytes(&self.shard.node.options));
+        for (intake, cost) in self.intake.iter().zip(costs) {
+            let paid = intake.pay(cost.min(most) as u32).await;
+            outboxes.push(paid.map(|paid| Outbox { replies: replies.clone(), paid: paid.into() }));
+        }
+        let paid = |(message, drive): (_, usize)| Some((message, outboxes[drive].clone()?));
+        messages.into_iter().zip(drives).filter_map(paid).collect()
+    }
+}
+
+fn intake_bytes(options: &Options) -> usize {
+    options.replica_bytes() / options.data_dirs.len()
+}
+
+/// The bytes from leaders that are on their way to one drive.
+pub(super) struct Intake {
+    room: Arc<Semaphore>,
+    /// Whether the last wait was in vain.
+    stuck: Cell<bool>,
+}
+
+impl Intake {
+    pub fn new(options: &Options) -> Intake {
+        Intake { room: Semaphore::new(intake_bytes(options)).into(), stuck: Cell::new(false) }
+    }
+
+    async fn pay(&self, bytes: u32) -> Option<OwnedSemaphorePermit> {
+        let mut paid = self.room.clone().try_acquire_many_owned(bytes).ok();
+        if paid.is_none() && !self.stuck.get() {
+            let room = self.room.clone().acquire_many_owned(bytes);
+            paid = io::timeout_at(io::now() + PATIENCE, room).await.and_then(Result::ok);
+        }
+        if bytes > 0 {
+            self.stuck.set(paid.is_none());
+        }
+        paid
+    }
+}
+
+fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message, outbox: Outbox) {
+    let reply = move |answer: Result<Answer>| {
+        let answer = answer.unwrap_or_else(|error| match (error.refusal(), error) {
+            (Some(Refusal::OldEpoch), _) => Answer::Deposed,
+            (Some(Refusal::LeaderBehind), _) => Answer::Ahead,
+            (
+                _,
+                Error::Disk(_) | Error::Full { .. } | Error::Damaged { .. } | Error::Stalled { .. },
+            ) => Answer::Failed,
+            _ => Answer::Retry,
+        });
+        // If the connection has ended, the leader probes again.
+        let _ = outbox.replies.send((Reply { partition: id, session, answer }, outbox.paid));
+    };
+    let partition = match shard.partition(id) {
+        Ok(partition) => partition,
+        Err(error) => return reply(Err(error)),
+    };
+    match body {
+        Body::Probe(claim) => {
+            let aligned = |bounds: std::ops::Range<_>| Answer::Aligned {
+                start: bounds.start,
+                end: bounds.end,
+            };
+            partition.align(epoch, claim, Box::new(move |result| reply(result.map(aligned))));
+        }
+        Body::Records { marks, skip_to, batches } => {
+            if let Some(offset) = skip_to {
+                let reply = reply.clone();
+                partition.skip_to(
+                    epoch,
+                    offset,
+                    Box::new(move |done| reply(done.map(|stored| Answer::Stored(stored.end)))),
+                );
+            }
+            let only_marks = batches.iter().all(Bytes::is_empty);
+            for bytes in batches {
+                store(&partition, Origin::Leader(epoch), bytes, reply.clone());
+            }
+            let trimmed = Answer::Trimmed(marks.start);
+            let learnt = partition.learn(epoch, marks);
+            if learnt.is_ok() && marks.roll_call > 0 {
+                reply.clone()(Ok(Answer::Present(marks.roll_call)));
+            }
+            match learnt {
+                // A log that starts afresh does so with a whole batch,
+                // which may begin before the start.
+                Ok((start, _)) if skip_to.map_or(start, |to| to.min(start)) < marks.start => {
+                    partition.trim(marks.start, Box::new(move |done| reply(done.map(|()| trimmed))))
+                }
+                // The leader may have missed the first answer.
+                Ok((start, true)) if only_marks && start.0 > 0 => reply(Ok(trimmed)),
+                Ok(_) => {}
+                Err(error) => reply(Err(error)),
+            }
+        }
+    }
+}
+
+/// Only the last batch is answered for. If an earlier one fails, the last does not follow.
+fn store(
+    partition: &Rc<Partition>,
+    origin: Origin,
+    mut bytes: Bytes,
+    reply: impl FnOnce(Result<Answer>) + 'static,
+) {
+    while !bytes.is_empty() {
+        let batch = match Batch::split_from(&mut bytes) {
+            Ok(batch) => batch,
+            Err(error) => return reply(Err(Error::invalid_records(error))),
+        };
+        if bytes.is_empty() {
+            let ack = move |stored: Result<crate::storage::log::Appended>| {
+                reply(stored.map(|it| Answer::Stored(it.next)))
+            };
+            return partition.append_from(origin, batch, Box::new(ack));
+        }
+        partition.append_from(origin, batch, Box::new(drop));
+    }
+}

@@ -1,0 +1,330 @@
+//! Files and directories.
+//!
+//! Nothing is durable until it is said to be: a write needs [`File::write_durably`] or a later
+//! [`File::sync`], and a created, renamed or removed name needs [`sync_directory`].
+
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::driver::{Access, Handle, Outcome, Request, Space};
+use super::runtime::submit;
+use super::{BLOCK, Buffer, Slice, system};
+use crate::base::types::DiskError;
+
+type Result<T> = std::result::Result<T, DiskError>;
+
+/// The kernel's limit on the slices of one write.
+pub const MAX_SLICES: usize = 1024;
+
+/// Before this version of Linux, ext4 could record a file's new size only after the sync that a
+/// durable, direct write includes.
+const SYNCS_SIZES: (u32, u32) = (6, 7);
+
+/// Other code in the process can use up its descriptors for a moment.
+const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Of a request that is interrupted. Each waits a millisecond longer, which makes 31 s in all.
+const MAX_RESUBMISSIONS: u64 = 250;
+
+/// An open file. Clones share it, and the last one closes it.
+#[derive(Clone)]
+pub struct File {
+    handle: Rc<Handle>,
+    path: Arc<Path>,
+}
+
+impl File {
+    pub async fn open(path: &Path, access: Access) -> Result<File> {
+        File::open_with(path, access, false).await
+    }
+
+    /// Opens the file, which is created if it is missing and keeps its contents if not.
+    pub async fn create(path: &Path, access: Access) -> Result<File> {
+        File::open_with(path, access, true).await
+    }
+
+    async fn open_with(path: &Path, access: Access, create: bool) -> Result<File> {
+        let deadline = super::now() + DESCRIPTOR_PATIENCE;
+        loop {
+            match perform("open", path, Request::Open { path: path.into(), access, create }).await {
+                Ok(Outcome::Opened(handle)) => {
+                    return Ok(File { handle: Rc::new(handle), path: path.into() });
+                }
+                Ok(_) => unreachable!("an open returns a handle"),
+                Err(error) if error.is_out_of_descriptors() && super::now() < deadline => {
+                    super::sleep(Duration::from_millis(20)).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Reads `len` bytes, or fewer at the end of the file.
+    pub async fn read(&self, position: u64, len: usize) -> Result<Slice> {
+        self.read_in_steps(position, len, async || len).await
+    }
+
+    /// As [`File::read`], in requests of the size that `next_step` gives, when it is ready.
+    pub async fn read_in_steps(
+        &self,
+        position: u64,
+        len: usize,
+        next_step: impl AsyncFn() -> usize,
+    ) -> Result<Slice> {
+        let mut into = Buffer::new(len);
+        loop {
+            let done = into.len();
+            let step = next_step().await.min(len - done);
+            let (file, position) = (self.handle.clone(), position + done as u64);
+            let request = Request::Read { file, position, len: step, into };
+            into = match perform("read", &self.path, request).await? {
+                Outcome::Read(buffer) => buffer,
+                _ => unreachable!("a read returns its buffer"),
+            };
+            if into.len() == len || into.len() == done || !into.len().is_multiple_of(BLOCK) {
+                return Ok(into.freeze());
+            }
+        }
+    }
+
+    pub async fn write(&self, position: u64, slices: Vec<Slice>) -> Result<()> {
+        self.write_all(position, slices, false).await
+    }
+
+    /// Writes, and returns when the bytes and the file's size would survive a power cut.
+    pub async fn write_durably(&self, position: u64, slices: Vec<Slice>) -> Result<()> {
+        let is_real = matches!(*self.handle, Handle::Descriptor(_));
+        if is_real && system::kernel_version() < SYNCS_SIZES {
+            return Box::pin(self.write_and_sync_size(position, slices)).await;
+        }
+        self.write_all(position, slices, true).await
+    }
+
+    /// Follows a write that grows the file with a sync of its own.
+    async fn write_and_sync_size(&self, position: u64, slices: Vec<Slice>) -> Result<()> {
+        let end = position + slices.iter().map(|slice| slice.len() as u64).sum::<u64>();
+        let grows = end > self.size().await?;
+        self.write_all(position, slices, !grows).await?;
+        if grows { self.sync().await } else { Ok(()) }
+    }
+
+    async fn write_all(
+        &self,
+        mut position: u64,
+        mut rest: Vec<Slice>,
+        durable: bool,
+    ) -> Result<()> {
+        rest.retain(|slice| !slice.is_empty());
+        while !rest.is_empty() {
+            let slices = rest[..rest.len().min(MAX_SLICES)].to_vec();
+            let request = Request::Write { file: self.handle.clone(), position, slices, durable };
+            let mut written = self.count("write", request).await? as usize;
+            if written == 0 {
+                return Err(DiskError::new("write", &self.path, ErrorKind::WriteZero.into()));
+            }
+            position += written as u64;
+            rest.retain_mut(|slice| {
+                let taken = written.min(slice.len());
+                written -= taken;
+                *slice = slice.slice(taken..slice.len());
+                !slice.is_empty()
+            });
+        }
+        Ok(())
+    }
+
+    pub async fn sync(&self) -> Result<()> {
+        self.count("sync", Request::Sync { file: self.handle.clone() }).await.map(drop)
+    }
+
+    /// Extends the file to `len` with reserved space, so that writes to it can run side by side.
+    pub async fn allocate(&self, len: u64) -> Result<()> {
+        self.count("extend", Request::Allocate { file: self.handle.clone(), len }).await.map(drop)
+    }
+
+    pub async fn truncate(&self, len: u64) -> Result<()> {
+        self.count("truncate", Request::Truncate { file: self.handle.clone(), len }).await.map(drop)
+    }
+
+    pub async fn size(&self) -> Result<u64> {
+        self.count("examine", Request::Size { file: self.handle.clone() }).await
+    }
+
+    /// Takes an exclusive lock, or fails with `WouldBlock`. The lock lasts as long as the runtime,
+    /// and after a kill until the runtime's last write has ended.
+    pub async fn lock(&self) -> Result<()> {
+        self.count("lock", Request::Lock { file: self.handle.clone() }).await.map(drop)
+    }
+
+    /// A copy of this locked file, with which another thread's runtime holds the lock too.
+    pub fn share_lock(&self) -> Result<SharedLock> {
+        let descriptor = match &*self.handle {
+            Handle::Descriptor(descriptor) => Some(descriptor.try_clone()),
+            #[cfg(any(test, fuzzing))]
+            Handle::Simulated(_) => None,
+        };
+        let failed = |cause| DiskError::new("lock", &self.path, cause);
+        Ok(SharedLock {
+            descriptor: descriptor.transpose().map_err(failed)?,
+            path: self.path.clone(),
+        })
+    }
+
+    /// Fails with `Unsupported` if the file is in memory, or its I/O is not really direct.
+    pub async fn check_direct(&self) -> Result<()> {
+        self.count("examine", Request::CheckDirect { file: self.handle.clone() }).await.map(drop)
+    }
+
+    async fn count(&self, action: &'static str, request: Request) -> Result<u64> {
+        match perform(action, &self.path, request).await? {
+            Outcome::Count(count) => Ok(count),
+            _ => unreachable!("the request returns a count"),
+        }
+    }
+}
+
+/// A lock on its way to another thread. Simulated shards share one runtime, and need none.
+pub struct SharedLock {
+    descriptor: Option<OwnedFd>,
+    path: Arc<Path>,
+}
+
+impl SharedLock {
+    /// Keeps the lock held for as long as the calling thread's runtime can write.
+    pub async fn hold(self) -> Result<()> {
+        let Some(descriptor) = self.descriptor else { return Ok(()) };
+        File { handle: Rc::new(Handle::Descriptor(descriptor)), path: self.path }.lock().await
+    }
+}
+
+async fn perform(action: &'static str, path: &Path, mut request: Request) -> Result<Outcome> {
+    let mut attempts = 0;
+    loop {
+        let outcome = match submit(request).await {
+            Ok(Outcome::Interrupted(again, _)) if attempts < MAX_RESUBMISSIONS => {
+                super::sleep(Duration::from_millis(attempts)).await;
+                (request, attempts) = (*again, attempts + 1);
+                continue;
+            }
+            Ok(Outcome::Interrupted(_, cause)) => Err(cause),
+            outcome => outcome,
+        };
+        return outcome.map_err(|cause| DiskError::new(action, path, cause));
+    }
+}
+
+fn ignore<T>(kind: ErrorKind, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == kind => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Creates a directory unless it exists.
+pub async fn create_directory(path: &Path) -> Result<()> {
+    let request = Request::CreateDirectory { path: path.into() };
+    ignore(ErrorKind::AlreadyExists, perform("create", path, request).await).map(drop)
+}
+
+pub async fn sync_directory(path: &Path) -> Result<()> {
+    File::open(path, Access::Directory).await?.sync().await
+}
+
+/// The names in a directory, sorted, or `None` if it is missing. Blocks the thread.
+pub async fn list(path: &Path) -> Result<Option<Vec<String>>> {
+    let listed = perform("list", path, Request::List { path: path.into() }).await;
+    Ok(ignore(ErrorKind::NotFound, listed)?.map(|outcome| match outcome {
+        Outcome::Names(names) => names,
+        _ => unreachable!("a listing returns names"),
+    }))
+}
+
+/// The size and the free space of the file system that holds `path`.
+pub async fn space(path: &Path) -> Result<Space> {
+    match perform("examine", path, Request::Space { path: path.into() }).await? {
+        Outcome::Space(space) => Ok(space),
+        _ => unreachable!("the request returns the space"),
+    }
+}
+
+/// Removes a file if it exists.
+pub async fn remove(path: &Path) -> Result<()> {
+    let request = Request::Remove { path: path.into() };
+    ignore(ErrorKind::NotFound, perform("remove", path, request).await).map(drop)
+}
+
+/// Removes an empty directory.
+pub async fn remove_directory(path: &Path) -> Result<()> {
+    perform("remove", path, Request::RemoveDirectory { path: path.into() }).await.map(drop)
+}
+
+pub async fn rename(from: &Path, to: &Path) -> Result<()> {
+    perform("rename", from, Request::Rename { from: from.into(), to: to.into() }).await.map(drop)
+}
+
+/// A file's contents, or `None` if it is missing.
+pub async fn read_all(path: &Path) -> Result<Option<Slice>> {
+    let Some(file) = ignore(ErrorKind::NotFound, File::open(path, Access::Buffered).await)? else {
+        return Ok(None);
+    };
+    file.read(0, file.size().await? as usize).await.map(Some)
+}
+
+const DRAFT_SUFFIX: &str = ".new";
+
+/// Whether a file of this name is one that [`replace`] has not renamed yet.
+pub fn is_draft(name: &str) -> bool {
+    name.ends_with(DRAFT_SUFFIX)
+}
+
+/// Replaces a file durably. After a power cut it has either the old contents or the new.
+pub async fn replace(path: &Path, contents: &[u8]) -> Result<()> {
+    let mut draft = path.to_owned();
+    draft.as_mut_os_string().push(DRAFT_SUFFIX);
+    let file = File::create(&draft, Access::Buffered).await?;
+    file.truncate(0).await?;
+    file.write(0, vec![Buffer::copy_of(contents).freeze()]).await?;
+    file.sync().await?;
+    rename(&draft, path).await?;
+    sync_directory(path.parent().expect("a file is in a directory")).await
+}
+
+#[test]
+fn a_write_for_an_older_kernel_survives_a_power_cut() {
+    for seed in 0..20 {
+        let (machine, path) = (super::simulated::Machine::new(seed), Path::new("/file"));
+        machine.run(async move {
+            let file = File::create(path, Access::Direct).await.unwrap();
+            sync_directory(Path::new("/")).await.unwrap();
+            for (block, byte) in [(0, 1), (0, 2), (1, 3)] {
+                let bytes = vec![Buffer::copy_of(&[byte; BLOCK]).freeze()];
+                file.write_and_sync_size(block * BLOCK as u64, bytes).await.unwrap();
+            }
+        });
+        machine.cut_power();
+        let stored = machine.run(async move { read_all(path).await.unwrap().unwrap().to_vec() });
+        assert!(stored.unwrap() == [[2; BLOCK], [3; BLOCK]].concat(), "seed {seed}");
+    }
+}
+
+#[test]
+fn an_interrupted_request_is_made_again_up_to_a_bound() {
+    let (machine, path) = (super::simulated::Machine::new(1), Path::new("/file"));
+    machine.interrupt_next(MAX_RESUBMISSIONS / 2);
+    let stored = machine.run(async move {
+        replace(path, b"kept").await.unwrap();
+        read_all(path).await.unwrap().unwrap().to_vec()
+    });
+    assert_eq!(stored.unwrap(), b"kept");
+
+    machine.interrupt_next(MAX_RESUBMISSIONS + 1);
+    assert!(machine.run(read_all(path)).unwrap().is_err());
+}

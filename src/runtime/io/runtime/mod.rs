@@ -1,0 +1,342 @@
+//! One thread's event loop: it polls ready tasks, then trades requests for events with its driver.
+//!
+//! Tasks never leave their thread, but their wakers may, so ordinary channels work between cores.
+
+#[cfg(all(test, feature = "broker"))]
+pub(super) mod stepped;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+
+use super::driver::{Driver, Event, Outcome, Request};
+use super::ring::Ring;
+use super::spin::Spin;
+use super::task::{Doorbell, TaskWaker};
+use super::time::Clock;
+use crate::base::metrics::Metrics;
+
+/// Tasks that keep waking each other get this many polls before I/O has its turn.
+const POLLS_PER_TURN: usize = 256;
+const STALL: Duration = Duration::from_millis(50);
+
+thread_local! {
+    static CURRENT: RefCell<Option<Rc<Reactor>>> = const { RefCell::new(None) };
+}
+
+struct Task {
+    future: Pin<Box<dyn Future<Output = ()>>>,
+    state: Arc<TaskWaker>,
+    waker: Waker,
+}
+
+enum Operation {
+    Running(Option<Waker>),
+    Abandoned,
+    Done(io::Result<Outcome>),
+}
+
+pub(super) struct Reactor {
+    /// A slot is empty while its task is being polled.
+    tasks: RefCell<Slab<Option<Task>>>,
+    ready: RefCell<VecDeque<usize>>,
+    settling: RefCell<Vec<Waker>>,
+    yielding: RefCell<Vec<Waker>>,
+    operations: RefCell<Slab<Operation>>,
+    doorbell: Arc<Doorbell>,
+    spin: RefCell<Spin>,
+    /// Since when the thread has slept for how long, with the distant past fading out.
+    slept: Cell<(Instant, Duration)>,
+    metrics: RefCell<Arc<Metrics>>,
+    pub clock: Clock,
+    pub driver: RefCell<Box<dyn Driver>>,
+    #[cfg(feature = "broker")]
+    pub sockets: super::net::Sockets,
+}
+
+pub(super) fn with<T>(action: impl FnOnce(&Reactor) -> T) -> T {
+    try_with(action).expect("I/O needs a runtime on this thread")
+}
+
+/// As [`with`], for destructors, which may outlive the runtime.
+pub(super) fn try_with<T>(action: impl FnOnce(&Reactor) -> T) -> Option<T> {
+    CURRENT.try_with(|current| current.borrow().as_deref().map(action)).ok().flatten()
+}
+
+pub(super) fn wake_locally(doorbell: &Arc<Doorbell>, task: usize) -> bool {
+    let wake = |reactor: &Reactor| {
+        let local = Arc::ptr_eq(&reactor.doorbell, doorbell);
+        if local {
+            reactor.ready.borrow_mut().push_back(task);
+        }
+        local
+    };
+    try_with(wake).unwrap_or(false)
+}
+
+/// The current thread's event loop. Dropping it drops every task and waits for I/O in flight.
+pub struct Runtime {
+    reactor: Rc<Reactor>,
+}
+
+impl Runtime {
+    /// A runtime on its own io_uring ring, with an arena of `memory` bytes for buffers.
+    pub fn new(memory: usize) -> io::Result<Runtime> {
+        let (ring, eventfd) = Ring::new()?;
+        Ok(Runtime::on(Box::new(ring), Doorbell::new(eventfd), memory))
+    }
+
+    pub(super) fn on(driver: Box<dyn Driver>, doorbell: Doorbell, memory: usize) -> Runtime {
+        super::buffer::install(memory);
+        let reactor = Rc::new(Reactor {
+            tasks: RefCell::default(),
+            ready: RefCell::default(),
+            settling: RefCell::default(),
+            yielding: RefCell::default(),
+            operations: RefCell::default(),
+            doorbell: Arc::new(doorbell),
+            spin: RefCell::default(),
+            slept: Cell::new((driver.clock().0, Duration::ZERO)),
+            metrics: RefCell::default(),
+            clock: Clock::new(driver.clock()),
+            driver: RefCell::new(driver),
+            #[cfg(feature = "broker")]
+            sockets: Default::default(),
+        });
+        assert!(CURRENT.replace(Some(reactor.clone())).is_none(), "one runtime for each thread");
+        Runtime { reactor }
+    }
+
+    /// Polls for at least this long before sleeping, and for longer when that pays.
+    pub fn spin_before_sleep(&self, spin: Duration) {
+        self.reactor.spin.borrow_mut().always = Some(spin);
+    }
+
+    /// Runs all tasks until `future` ends.
+    pub fn run<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> T {
+        let result = Rc::new(Cell::new(None));
+        let slot = result.clone();
+        spawn(async move { slot.set(Some(future.await)) });
+        let mut events = Vec::new();
+        loop {
+            self.reactor.poll_tasks();
+            if let Some(value) = result.take() {
+                return value;
+            }
+            self.reactor.poll_driver(&mut events);
+        }
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        loop {
+            let tasks = self.reactor.tasks.take();
+            if tasks.is_empty() {
+                break;
+            }
+        }
+        CURRENT.take();
+    }
+}
+
+impl Reactor {
+    fn poll_tasks(&self) {
+        self.poll_ready();
+        if !self.settling.borrow().is_empty() {
+            self.settling.borrow_mut().drain(..).for_each(Waker::wake);
+            self.poll_ready();
+        }
+    }
+
+    fn poll_ready(&self) {
+        let limit = self.ready.borrow().len() + POLLS_PER_TURN;
+        for _ in 0..limit {
+            let Some(key) = self.ready.borrow_mut().pop_front() else { return };
+            self.poll_task(key);
+        }
+    }
+
+    fn poll_task(&self, key: usize) {
+        let Some(mut task) = self.tasks.borrow_mut().get_mut(key).and_then(Option::take) else {
+            return;
+        };
+        task.state.queued.swap(false, Ordering::AcqRel);
+        if task.future.as_mut().poll(&mut Context::from_waker(&task.waker)).is_pending() {
+            self.tasks.borrow_mut()[key] = Some(task);
+        } else {
+            task.state.queued.store(true, Ordering::Release);
+            self.tasks.borrow_mut().remove(key);
+        }
+    }
+
+    fn poll_driver(&self, events: &mut Vec<Event>) {
+        let began = super::now();
+        let idle = self.ready.borrow().is_empty()
+            && self.settling.borrow().is_empty()
+            && self.yielding.borrow().is_empty()
+            && !self.spin.borrow_mut().should_poll(began, self.operations.borrow().is_empty())
+            && self.doorbell.fall_asleep();
+        let wait = if idle { self.clock.until_next_timer() } else { Some(Duration::ZERO) };
+        let asleep = idle.then(|| self.driver.borrow().instant());
+        self.driver.borrow_mut().turn(wait, events);
+        self.doorbell.wake_up();
+
+        self.clock.advance(self.driver.borrow().clock());
+        let now = super::now();
+        self.note_sleep(now, asleep.map_or(Duration::ZERO, |asleep| now - asleep));
+        if asleep.unwrap_or(now) - began >= STALL {
+            self.metrics.borrow().event_loop_stalls.add(1);
+        }
+        for event in events.drain(..) {
+            match event {
+                Event::Completed { token, outcome } => self.complete(token, outcome),
+                #[cfg(feature = "broker")]
+                Event::Ready { watch, flags } => self.sockets.on_ready(watch, flags),
+                #[cfg(not(feature = "broker"))]
+                Event::Ready { watch, flags } => unreachable!("socket {watch} reported {flags}"),
+            }
+        }
+        while let Some(task) = self.doorbell.woken.pop() {
+            self.ready.borrow_mut().push_back(task);
+        }
+        self.yielding.borrow_mut().drain(..).for_each(Waker::wake);
+        if !self.ready.borrow().is_empty() {
+            self.spin.borrow_mut().on_work();
+        }
+    }
+
+    fn note_sleep(&self, now: Instant, sleep: Duration) {
+        let (since, slept) = self.slept.get();
+        let (span, slept) = (now - since, slept + sleep);
+        self.slept.set(if span > Duration::from_secs(1) {
+            (since + span / 2, slept / 2)
+        } else {
+            (since, slept)
+        });
+    }
+
+    fn complete(&self, token: usize, outcome: io::Result<Outcome>) {
+        let mut operations = self.operations.borrow_mut();
+        match std::mem::replace(&mut operations[token], Operation::Done(outcome)) {
+            Operation::Running(waker) => waker.into_iter().for_each(Waker::wake),
+            Operation::Abandoned => drop(operations.remove(token)),
+            Operation::Done(_) => unreachable!("a request completes once"),
+        }
+    }
+}
+
+/// Starts a task on this thread.
+pub fn spawn(future: impl Future<Output = ()> + 'static) {
+    with(|reactor| {
+        let mut tasks = reactor.tasks.borrow_mut();
+        let slot = tasks.vacant_entry();
+        let task = slot.key();
+        let doorbell = reactor.doorbell.clone();
+        let state = Arc::new(TaskWaker { task, queued: AtomicBool::new(true), doorbell });
+        slot.insert(Some(Task { future: Box::pin(future), waker: state.clone().into(), state }));
+        reactor.ready.borrow_mut().push_back(task);
+    });
+}
+
+/// Lets the other ready tasks run, and resumes before the thread turns to I/O.
+pub async fn settle() {
+    pause_in(|reactor| &reactor.settling).await;
+}
+
+/// Resumes after the thread has turned to I/O. Long work calls it between steps.
+pub async fn yield_now() {
+    pause_in(|reactor| &reactor.yielding).await;
+}
+
+async fn pause_in(list: fn(&Reactor) -> &RefCell<Vec<Waker>>) {
+    let mut paused = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut paused, true) {
+            return Poll::Ready(());
+        }
+        with(|reactor| list(reactor).borrow_mut().push(context.waker().clone()));
+        Poll::Pending
+    })
+    .await
+}
+
+/// Starts the queued requests now, and not after the other ready tasks have run.
+pub fn submit_now() {
+    with(|reactor| reactor.driver.borrow_mut().flush());
+}
+
+/// From now on this thread's writes and syncs succeed without being made, so nothing is stored.
+/// It is for measuring the engine without a device.
+#[cfg(feature = "broker")]
+pub fn discard_writes() {
+    with(|reactor| reactor.driver.borrow_mut().discard_writes());
+}
+
+/// The part of the last second or so that this thread was not asleep.
+pub fn busy_share() -> f64 {
+    let (since, slept) = with(|reactor| reactor.slept.get());
+    1.0 - slept.as_secs_f64() / (super::now() - since).as_secs_f64().max(1e-6)
+}
+
+/// Says where this thread counts the turns of its loop that take too long.
+pub fn count_stalls_in(metrics: Arc<Metrics>) {
+    with(|reactor| reactor.metrics.replace(metrics));
+}
+
+/// A random number, which a simulation derives from its seed.
+pub fn random() -> u64 {
+    with(|reactor| reactor.driver.borrow_mut().random())
+}
+
+/// A queued request. Dropping it discards the outcome, but does not stop the request.
+pub(super) struct Submitted(Option<usize>);
+
+pub(super) fn submit(request: Request) -> Submitted {
+    with(|reactor| {
+        let token = reactor.operations.borrow_mut().insert(Operation::Running(None));
+        reactor.driver.borrow_mut().submit(token, request);
+        Submitted(Some(token))
+    })
+}
+
+impl Future for Submitted {
+    type Output = io::Result<Outcome>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let token = self.0.expect("the request has not returned yet");
+        with(|reactor| {
+            let mut operations = reactor.operations.borrow_mut();
+            if let Operation::Running(waker) = &mut operations[token] {
+                *waker = Some(context.waker().clone());
+                return Poll::Pending;
+            }
+            self.0 = None;
+            match operations.remove(token) {
+                Operation::Done(outcome) => Poll::Ready(outcome),
+                _ => unreachable!("only a dropped request is abandoned"),
+            }
+        })
+    }
+}
+
+impl Drop for Submitted {
+    fn drop(&mut self) {
+        let Some(token) = self.0 else { return };
+        try_with(|reactor| {
+            let mut operations = reactor.operations.borrow_mut();
+            match &mut operations[token] {
+                running @ Operation::Running(_) => *running = Operation::Abandoned,
+                _ => drop(operations.remove(token)),
+            }
+        });
+    }
+}

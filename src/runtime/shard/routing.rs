@@ -1,0 +1,105 @@
+//! Which shard and drive hold each partition.
+//!
+//! The table is an immutable snapshot that one writer replaces. Readers take no lock.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::base::access::Access;
+use crate::base::types::{
+    Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId, TopicSettings,
+};
+
+pub type RoutingTable = arc_swap::ArcSwap<Routes>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub shard: ShardId,
+    /// The drive's place in the engine's list of drives.
+    pub drive: usize,
+    /// Whether an operator chose the shard, so that rebalancing leaves it.
+    pub pinned: bool,
+    /// False if only other nodes have held the partition. The rest then means nothing.
+    pub placed: bool,
+}
+
+/// One topic.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    /// The topic's own settings, and what they come to with the defaults.
+    pub settings: TopicSettings,
+    pub config: Arc<TopicConfig>,
+    pub partitions: Vec<Placement>,
+}
+
+#[derive(Clone, Default)]
+pub struct Routes {
+    /// Counts the tables that have been published.
+    pub version: u64,
+    by_name: HashMap<Arc<str>, Arc<Route>, foldhash::fast::RandomState>,
+    by_id: HashMap<TopicId, Arc<Route>, foldhash::fast::RandomState>,
+    /// By [`Scope`].
+    defaults: [TopicSettings; 2],
+    pub access: Arc<Access>,
+}
+
+impl Routes {
+    pub fn with_defaults(defaults: [TopicSettings; 2]) -> Routes {
+        Routes { defaults, ..Routes::default() }
+    }
+
+    /// The topic defaults that were set at run time.
+    pub fn defaults(&self, scope: Scope) -> &TopicSettings {
+        &self.defaults[scope as usize]
+    }
+
+    pub fn by_name(&self, name: &str) -> Option<&Arc<Route>> {
+        self.by_name.get(name)
+    }
+
+    pub fn by_id(&self, id: TopicId) -> Option<&Arc<Route>> {
+        self.by_id.get(&id)
+    }
+
+    pub fn placement(&self, id: PartitionId) -> Result<Placement> {
+        let route = self
+            .by_id(id.topic)
+            .ok_or_else(|| Error::UnknownTopic { topic: id.topic.0.to_string() })?;
+        route.placement(id.index)
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.by_id.values().map(|route| route.partitions.len()).sum()
+    }
+
+    /// Every topic, by name.
+    pub fn sorted(&self) -> Vec<&Arc<Route>> {
+        let mut routes: Vec<_> = self.by_name.values().collect();
+        routes.sort_by_key(|route| &route.name);
+        routes
+    }
+
+    pub fn insert(&mut self, route: Arc<Route>) {
+        self.by_name.insert(route.name.clone(), route.clone());
+        self.by_id.insert(route.id, route);
+    }
+}
+
+impl Route {
+    pub fn check_table(&self) -> Result<()> {
+        self.config
+            .table
+            .then_some(())
+            .ok_or_else(|| Error::NotATable { topic: self.name.to_string() })
+    }
+
+    pub fn placement(&self, index: u32) -> Result<Placement> {
+        self.partitions.get(index as usize).copied().ok_or_else(|| Error::UnknownPartition {
+            topic: self.name.to_string(),
+            partition: index,
+            count: self.partitions.len() as u32,
+        })
+    }
+}

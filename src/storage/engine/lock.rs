@@ -1,0 +1,64 @@
+//! The lock on a data directory, which keeps a second broker or a tool out of it.
+//!
+//! A killed process keeps its lock until its last write has ended, so a refusal is tried again.
+
+use std::fs::{self, TryLockError};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::files::HOLDER;
+use crate::base::types::{DiskError, Error, Result};
+use crate::runtime::io::{self, Access, File, file, system};
+
+const RETRY: Duration = Duration::from_millis(5);
+const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE_WITH_THE_DEAD: Duration = Duration::from_secs(10);
+
+/// [`fs::File::try_lock`], or its shared twin.
+pub type TryLock = fn(&fs::File) -> Result<(), TryLockError>;
+
+pub(super) async fn take(dir: &Path) -> Result<File> {
+    let directory = File::open(dir, Access::Directory).await?;
+    let start = io::now();
+    loop {
+        match directory.lock().await {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            other => return Ok(other.map(|()| directory)?),
+        }
+        let holder = file::read_all(&dir.join(HOLDER)).await.ok().flatten();
+        check_patience(dir, holder.as_deref(), io::now() - start)?;
+        io::sleep(RETRY).await;
+    }
+}
+
+/// For a thread without an event loop. It tries for `at_least`, whoever holds the lock.
+pub fn take_blocking(dir: &Path, try_lock: TryLock, at_least: Duration) -> Result<fs::File> {
+    let directory = fs::File::open(dir).map_err(|cause| DiskError::new("open", dir, cause))?;
+    let start = Instant::now();
+    loop {
+        match try_lock(&directory) {
+            Ok(()) => return Ok(directory),
+            Err(TryLockError::Error(cause)) => {
+                return Err(DiskError::new("lock", dir, cause).into());
+            }
+            Err(TryLockError::WouldBlock) if start.elapsed() < at_least => {}
+            Err(TryLockError::WouldBlock) => {
+                check_patience(dir, fs::read(dir.join(HOLDER)).ok().as_deref(), start.elapsed())?
+            }
+        }
+        std::thread::sleep(RETRY);
+    }
+}
+
+/// Fails once more waiting is of no use. `holder` is what the file [`HOLDER`] has.
+fn check_patience(dir: &Path, holder: Option<&[u8]>, waited: Duration) -> Result<()> {
+    let pid = holder.and_then(|text| str::from_utf8(text).ok()?.trim().parse::<i32>().ok());
+    let (patience, holder) = match pid {
+        Some(pid) if system::is_running(pid) => (PATIENCE, format!("process {pid}")),
+        // If the lock outlasts the wait, it is that of a tool, which leaves no id.
+        Some(_) => (PATIENCE_WITH_THE_DEAD, "another process".into()),
+        None => (PATIENCE, "another process".into()),
+    };
+    if waited > patience { Err(Error::Locked { dir: dir.into(), holder }) } else { Ok(()) }
+}

@@ -1,0 +1,341 @@
+//! What exists: drives, topics, their placement, producer ids, and who has access.
+//!
+//! This is a state machine without I/O. It changes only by applying records, live and at start-up
+//! alike, and applying one cannot fail: a change is checked before it becomes a record.
+
+mod check;
+mod mirror;
+mod rules;
+mod spread;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::access::Access;
+use crate::base::types::{
+    DriveId, Error, PartitionId, Result, Scope, ShardId, Timestamp, TopicConfig, TopicId,
+    TopicSettings,
+};
+pub use mirror::{Mirror, MirroredTopic};
+pub use rules::{MAX_TOPIC_PARTITIONS, PRODUCER_IDS, check_count, check_name, collision_key};
+use spread::Spread;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// A data directory joins, or has a new path.
+    Drive(Drive),
+    /// Each shard's CPU, if it has one. Records that place every topic on them follow.
+    Cores(Vec<Option<usize>>),
+    /// A topic is created, or changes.
+    Topic(Arc<Topic>),
+    /// A topic is gone, and its files are to be removed.
+    Deleting(Arc<Topic>),
+    /// Its files are gone too.
+    Deleted(TopicId),
+    Defaults(Scope, TopicSettings),
+    /// Producer ids below this one may have been issued.
+    ProducerIds(i64),
+    /// All users, ACLs and quotas.
+    Access(Arc<Access>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drive {
+    pub id: DriveId,
+    /// Where it was last seen, to name it when it is missing.
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    /// Each partition's drive, by its place in [`Metadata::drives`].
+    pub drives: Vec<usize>,
+    /// Each partition's shard.
+    pub shards: Vec<ShardId>,
+    /// The partitions that stay on their CPU.
+    pub pinned: BTreeSet<u32>,
+    /// The partitions that only other nodes have held. Their drive and shard mean nothing.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unplaced: BTreeSet<u32>,
+    /// The settings that differ from the defaults.
+    pub settings: TopicSettings,
+}
+
+/// A request for a topic.
+#[derive(Clone, Debug)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: u32,
+    pub settings: TopicSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Metadata {
+    drives: Vec<Drive>,
+    /// By [`collision_key`].
+    topics: BTreeMap<String, Arc<Topic>>,
+    deleting: Vec<Arc<Topic>>,
+    /// By [`Scope`].
+    defaults: [TopicSettings; 2],
+    next_producer_id: i64,
+    cores: Vec<Option<usize>>,
+    access: Arc<Access>,
+}
+
+impl Metadata {
+    pub fn replay(changes: impl IntoIterator<Item = Change>) -> Metadata {
+        let mut metadata = Metadata::default();
+        changes.into_iter().for_each(|change| metadata.apply(change));
+        metadata
+    }
+
+    /// Without topics, for directories whose earlier metadata is not known.
+    pub fn made_offline(drives: impl IntoIterator<Item = Drive>, now: Timestamp) -> Metadata {
+        Metadata::replay(drives.into_iter().map(Change::Drive).chain([
+            // The next start spreads the partitions over its own cores.
+            Change::Cores(vec![None]),
+            // Ids are issued by counting, which never catches up with the clock in microseconds.
+            Change::ProducerIds(now.0.saturating_mul(1000)),
+        ]))
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Drive(drive) => match self.drives.iter_mut().find(|known| known.id == drive.id)
+            {
+                Some(known) => *known = drive,
+                None => self.drives.push(drive),
+            },
+            Change::Cores(cores) => self.cores = cores,
+            Change::Topic(topic) => drop(self.topics.insert(collision_key(&topic.name), topic)),
+            Change::Deleting(topic) => {
+                self.topics.remove(&collision_key(&topic.name));
+                self.deleting.push(topic);
+            }
+            Change::Deleted(id) => self.deleting.retain(|topic| topic.id != id),
+            Change::Defaults(scope, settings) => self.defaults[scope as usize] = settings,
+            Change::ProducerIds(next) => self.next_producer_id = next,
+            Change::Access(access) => self.access = access,
+        }
+    }
+
+    /// The fewest records that replay to this state.
+    pub fn snapshot(&self) -> Vec<Change> {
+        let drives = self.drives.iter().cloned().map(Change::Drive);
+        let topics = self.topics.values().cloned().map(Change::Topic);
+        let rest = [Change::Cores(self.cores.clone()), Change::ProducerIds(self.next_producer_id)];
+        let defaults =
+            [Scope::Cluster, Scope::Broker].map(|s| Change::Defaults(s, self.defaults(s).clone()));
+        let deleting = self.deleting.iter().cloned().map(Change::Deleting);
+        let access = (!self.access.is_empty()).then(|| Change::Access(self.access.clone()));
+        drives.chain(rest).chain(defaults).chain(access).chain(deleting).chain(topics).collect()
+    }
+
+    pub fn drives(&self) -> &[Drive] {
+        &self.drives
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    pub fn topic(&self, id: TopicId) -> Result<&Topic> {
+        let found = self.topics().find(|topic| topic.id == id);
+        found.map(|topic| &**topic).ok_or_else(|| Error::UnknownTopic { topic: id.0.to_string() })
+    }
+
+    pub fn deleting(&self) -> &[Arc<Topic>] {
+        &self.deleting
+    }
+
+    pub fn defaults(&self, scope: Scope) -> &TopicSettings {
+        &self.defaults[scope as usize]
+    }
+
+    pub fn access(&self) -> &Arc<Access> {
+        &self.access
+    }
+
+    fn spread(&self) -> Spread {
+        let mut spread = Spread::new(self.drives.len(), self.cores.len());
+        for topic in self.topics() {
+            let placed =
+                (0..topic.drives.len()).filter(|index| !topic.unplaced.contains(&(*index as u32)));
+            placed.for_each(|index| spread.count(topic.drives[index], topic.shards[index]));
+        }
+        spread
+    }
+
+    /// The record that gives a topic more partitions, `total` in all.
+    pub fn plan_growth(&self, id: TopicId, total: u32, failed: &[usize]) -> Result<Change> {
+        let (mut topic, mut spread) = (self.topic(id)?.clone(), self.spread());
+        let count = topic.drives.len() as u32;
+        check_count(&topic.name, count, total, spread.total())?;
+        for (drive, shard) in (count..total).map(|_| spread.place(failed)) {
+            topic.drives.push(drive);
+            topic.shards.push(shard);
+        }
+        Ok(Change::Topic(topic.into()))
+    }
+
+    pub fn next_producer_id(&self) -> i64 {
+        self.next_producer_id
+    }
+
+    /// Creates the topics that can be, with each partition on the drive and the shard that have
+    /// the fewest.
+    pub fn create_topics(
+        &mut self,
+        requests: impl IntoIterator<Item = (NewTopic, TopicId)>,
+        failed: &[usize],
+    ) -> Vec<Result<Arc<Topic>>> {
+        let mut spread = self.spread();
+        let create = |(request, id)| {
+            self.check_topic(&request, spread.total())?;
+            let NewTopic { name, partitions, settings } = request;
+            let (drives, shards) = (0..partitions).map(|_| spread.place(failed)).unzip();
+            let topic = Arc::new(Topic {
+                id,
+                name,
+                drives,
+                shards,
+                pinned: BTreeSet::new(),
+                unplaced: BTreeSet::new(),
+                settings,
+            });
+            self.apply(Change::Topic(topic.clone()));
+            Ok(topic)
+        };
+        requests.into_iter().map(create).collect()
+    }
+
+    fn check_topic(&self, request: &NewTopic, total: usize) -> Result<()> {
+        let NewTopic { name, partitions, settings } = request;
+        check_name(name, self.topics.get(&collision_key(name)).map(|topic| &topic.name))?;
+        if self.deleting.iter().any(|topic| topic.name == *name) {
+            return Err(Error::TopicExists { topic: name.clone() });
+        }
+        check_count(name, 0, *partitions, total)?;
+        TopicConfig::check(settings)
+    }
+
+    /// The topics that change when each of these existing partitions gets a shard, pinned or not.
+    pub fn plan_placement(
+        &self,
+        orders: impl IntoIterator<Item = (PartitionId, ShardId, bool)>,
+    ) -> Vec<Arc<Topic>> {
+        let by_id: BTreeMap<_, _> = self.topics().map(|topic| (topic.id, topic)).collect();
+        let mut changed = BTreeMap::new();
+        for (PartitionId { topic, index }, shard, pinned) in orders {
+            let topic = changed.entry(topic).or_insert_with(|| Topic::clone(by_id[&topic]));
+            topic.shards[index as usize] = shard;
+            match pinned {
+                true => topic.pinned.insert(index),
+                false => topic.pinned.remove(&index),
+            };
+        }
+        changed.into_values().map(Arc::new).collect()
+    }
+
+    /// The records for a start on `cores`: none if they are those of the last start. Otherwise a
+    /// pin holds if its CPU is still used, and all other partitions are spread again.
+    pub fn plan_cores(&self, cores: &[Option<usize>]) -> Vec<Change> {
+        if cores == self.cores {
+            return Vec::new();
+        }
+        let mut spread = Spread::new(self.drives.len(), cores.len());
+        let mut topics: Vec<_> = self.topics().map(|topic| Topic::clone(topic)).collect();
+        for Topic { drives, shards, pinned, .. } in &mut topics {
+            pinned.retain(|&index| {
+                let (index, cpu) = (index as usize, self.cores[shards[index as usize].0]);
+                let Some(shard) = cores.iter().position(|core| *core == cpu) else { return false };
+                shards[index] = ShardId(shard);
+                spread.count(drives[index], shards[index]);
+                true
+            });
+        }
+        for Topic { drives, shards, pinned, unplaced, .. } in &mut topics {
+            for index in (0..shards.len()).filter(|index| !pinned.contains(&(*index as u32))) {
+                let is_placed = !unplaced.contains(&(index as u32));
+                shards[index] = if is_placed { spread.add(drives[index]) } else { ShardId(0) };
+            }
+        }
+        let topics = topics.into_iter().map(|topic| Change::Topic(topic.into()));
+        [Change::Cores(cores.to_vec())].into_iter().chain(topics).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+
+    fn drive(id: u128, path: &str) -> Change {
+        Change::Drive(Drive { id: DriveId(Uuid::from_u128(id)), path: path.into() })
+    }
+
+    fn create(metadata: &mut Metadata, name: &str, partitions: u32) -> Arc<Topic> {
+        let request = NewTopic { name: name.into(), partitions, settings: TopicSettings::new() };
+        metadata.create_topics([(request, TopicId(Uuid::new_v4()))], &[]).remove(0).unwrap()
+    }
+
+    fn start_on(metadata: &mut Metadata, cpus: &[usize]) {
+        let cores: Vec<_> = cpus.iter().copied().map(Some).collect();
+        metadata.plan_cores(&cores).into_iter().for_each(|change| metadata.apply(change));
+    }
+
+    fn shards(metadata: &Metadata) -> Vec<usize> {
+        metadata.topics().flat_map(|topic| &topic.shards).map(|shard| shard.0).collect()
+    }
+
+    #[test]
+    fn a_new_drive_takes_new_partitions_until_it_has_its_share() {
+        let mut metadata = Metadata::replay([drive(1, "/a"), Change::Cores(vec![None])]);
+        assert_eq!(create(&mut metadata, "old", 2).drives, [0, 0]);
+        metadata.apply(drive(2, "/b"));
+        assert_eq!(create(&mut metadata, "new", 4).drives, [1, 1, 0, 1]);
+    }
+
+    #[test]
+    fn partitions_spread_evenly_over_shards_across_topics() {
+        let mut metadata = Metadata::replay([drive(1, "/a")]);
+        start_on(&mut metadata, &[0, 1, 2]);
+        for (name, partitions) in [("a", 1), ("b", 1), ("c", 4)] {
+            create(&mut metadata, name, partitions);
+        }
+        assert_eq!(shards(&metadata), [0, 1, 2, 0, 1, 2]);
+    }
+
+    #[test]
+    fn a_move_lasts_on_the_same_cores_and_a_pin_as_long_as_its_cpu() {
+        let mut metadata = Metadata::replay([drive(1, "/a")]);
+        start_on(&mut metadata, &[4, 5]);
+        let topic = create(&mut metadata, "t", 3).id;
+        let orders = [(0, true), (2, false)]
+            .map(|(index, pin)| (PartitionId { topic, index }, ShardId(1), pin));
+        metadata.apply(Change::Topic(metadata.plan_placement(orders).remove(0)));
+
+        start_on(&mut metadata, &[4, 5]);
+        assert_eq!(shards(&metadata), [1, 1, 1]);
+        start_on(&mut metadata, &[3, 4, 5]);
+        assert_eq!(shards(&metadata), [2, 0, 1]);
+        start_on(&mut metadata, &[3, 4]);
+        assert_eq!(shards(&metadata), [0, 1, 0]);
+    }
+
+    #[test]
+    fn a_snapshot_replays_to_the_same_state() {
+        let changes = [drive(1, "/a"), drive(2, "/b"), drive(1, "/c"), Change::ProducerIds(7)];
+        let mut metadata = Metadata::replay(changes);
+        start_on(&mut metadata, &[0]);
+        create(&mut metadata, "t", 3);
+        assert_eq!(metadata.drives()[0].path, "/c");
+        assert_eq!(Metadata::replay(metadata.snapshot()), metadata);
+    }
+}

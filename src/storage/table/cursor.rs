@@ -1,0 +1,77 @@
+//! Going through all layers of the index together, in order.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::block::Entries;
+use super::index::Layers;
+use super::recent::Recent;
+use super::run::Run;
+use super::version::{Entry, Place};
+use crate::base::types::Result;
+
+struct Window {
+    run: Rc<Run>,
+    entries: Entries,
+    /// The entries before this have been passed.
+    at: usize,
+    is_done: bool,
+}
+
+pub(super) struct Cursor {
+    recent: Vec<Rc<Recent>>,
+    windows: Vec<Window>,
+    in_bulk: bool,
+}
+
+impl Cursor {
+    /// `in_bulk` is for a walk over much of the index.
+    pub async fn new(layers: &Layers, in_bulk: bool) -> Cursor {
+        let frozen = layers.frozen.iter().map(|(frozen, _)| frozen);
+        let recent: Vec<_> = frozen.chain([&layers.recent]).cloned().collect();
+        for recent in &recent {
+            recent.sort().await;
+        }
+        let window = |run: &Rc<Run>| Window {
+            run: run.clone(),
+            entries: Entries::default(),
+            at: 0,
+            is_done: false,
+        };
+        Cursor { recent, windows: layers.runs.iter().map(window).collect(), in_bulk }
+    }
+
+    /// The first entry from `place` on. Places must not go back.
+    pub async fn first_from(&mut self, place: &Place) -> Result<Option<Entry>> {
+        // Layers hold ranges of offsets, so no other has a version between two of one run's.
+        for window in &mut self.windows {
+            if let Some(version) = window.entries.step_to(window.at, place) {
+                window.at += 1;
+                return Ok(Some((place.0.clone(), version)));
+            }
+        }
+        for window in &mut self.windows {
+            if !window.advance(place) && !window.is_done {
+                window.entries = Box::pin(window.run.entries_near(place, self.in_bulk)).await?;
+                window.at = 0;
+                window.is_done = !window.advance(place);
+            }
+        }
+        let recent: [_; 2] = std::array::from_fn(|at| self.recent.get(at)?.first_from(place));
+        let stored = self.windows.iter().filter_map(|window| window.entries.get(window.at));
+        let all = stored.chain(recent.iter().flatten().map(|(key, version)| (&key[..], *version)));
+        let first = all.min_by_key(|(key, version)| (*key, Reverse(version.offset)));
+        let own = |key| if place.0 == key { place.0.clone() } else { Bytes::copy_from_slice(key) };
+        Ok(first.map(|(key, version)| (own(key), version)))
+    }
+}
+
+impl Window {
+    /// Returns whether the window has the run's first entry from `place` on.
+    fn advance(&mut self, place: &Place) -> bool {
+        self.at = self.entries.search(self.at, place);
+        self.entries.get(self.at).is_some()
+    }
+}

@@ -1,0 +1,361 @@
+//! Reading a partition's table, now or as of an earlier point.
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::PartitionTable;
+use super::cursor::Cursor;
+use super::snapshot::{Snapshot, Standing, pace};
+use super::version::{LONGEST_KEY, Place, Version, indexed};
+use crate::base::record::Header;
+use crate::base::types::{Error, Offset, Refusal, Result, Timestamp};
+use crate::runtime::io;
+
+/// A page takes no further row once it has this many bytes, or has looked at this many entries.
+const PAGE_BYTES: usize = 1 << 20;
+const PAGE_ENTRIES: usize = 10_000;
+/// The rows that are read from the log at a time.
+const CONCURRENCY: usize = 16;
+/// A read that the log has overtaken this often is given up.
+pub(super) const ATTEMPTS: usize = 100;
+
+/// The point at which a table is read.
+///
+/// ```
+/// # use corelog::{AsOf, Engine, Record, Timestamp, Wait};
+/// # let dir = tempfile::tempdir_in(".")?;
+/// # let engine = Engine::open(&dir).wait()?;
+/// # engine.create_topic_with("stock", 1, &[("corelog.table", "true")]).wait()?;
+/// # let (log, table) = (engine.log("stock", 0)?, engine.table("stock")?);
+/// let stock = |count, time| Record::new(count).with_key("pens").with_timestamp(Timestamp(time));
+/// log.append(&[stock("5", 1000), stock("4", 2000)]).wait()?;
+///
+/// let earlier = table.as_of(AsOf::Time(Timestamp(1500)));
+/// assert_eq!(earlier.get("pens").wait()?.unwrap().value.unwrap(), "5");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AsOf {
+    /// With every write that has been acknowledged.
+    #[default]
+    Now,
+    /// With the record at this offset, and no later one. It needs one partition.
+    Offset(Offset),
+    /// With the records before the first whose timestamp is later than this.
+    Time(Timestamp),
+}
+
+/// One version of a key.
+///
+/// ```
+/// # use corelog::{Engine, Offset, Record, Row, Wait};
+/// # let dir = tempfile::tempdir_in(".")?;
+/// # let engine = Engine::open(&dir).wait()?;
+/// # engine.create_topic_with("stock", 1, &[("corelog.table", "true")]).wait()?;
+/// # let (log, table) = (engine.log("stock", 0)?, engine.table("stock")?);
+/// log.append(&[Record::new("5").with_key("pens")]).wait()?;
+/// let Row { offset, value, .. } = table.get("pens").wait()?.unwrap();
+/// assert_eq!((offset, value), (Offset(0), Some("5".into())));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Row {
+    /// The partition that has the record.
+    pub partition: u32,
+    /// Its place there.
+    pub offset: Offset,
+    /// The record's time.
+    pub timestamp: Timestamp,
+    /// The record's key.
+    pub key: Bytes,
+    /// `None` only in a key's history, where it is a deletion.
+    pub value: Option<Bytes>,
+    /// The record's headers.
+    pub headers: Vec<Header>,
+}
+
+/// Append only: nodes send these by position.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Query {
+    /// A page has rows for the first of the keys, and says where the rest begin.
+    Get(Vec<Bytes>),
+    /// In the index's order. Without `values`, a row has only its key and offset.
+    Scan {
+        prefix: Bytes,
+        after: Option<Bytes>,
+        limit: usize,
+        values: bool,
+    },
+    /// From the latest version before `before`, backwards.
+    History {
+        key: Bytes,
+        before: Option<Offset>,
+    },
+    Count,
+}
+
+/// A key that has been deleted or has expired has a row without a value.
+/// Nodes send the fields by position.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Page {
+    #[serde(with = "super::twin")]
+    pub rows: Vec<Row>,
+    /// The query that gives what this page had no room for.
+    pub rest: Option<Query>,
+    pub count: u64,
+}
+
+impl Row {
+    pub(super) fn bytes(&self) -> usize {
+        let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
+        size_of::<Row>()
+            + self.key.len()
+            + len(&self.value)
+            + self.headers.iter().map(|it| it.name.len() + len(&it.value)).sum::<usize>()
+    }
+}
+
+struct Reading<'a> {
+    snapshot: Snapshot<'a>,
+    /// The time by which keys have expired.
+    now: Timestamp,
+}
+
+impl PartitionTable {
+    pub async fn query(&self, query: &Query, point: AsOf) -> Result<Page> {
+        for _ in 0..ATTEMPTS {
+            let epoch = self.until_ready(|| true).await?;
+            let committed = self.partition.bounds().end;
+            self.until_ready(|| self.absorb() || self.index.borrow().next >= committed).await?;
+            // Transactions are judged at one moment, that of the snapshot.
+            let mut snapshot =
+                self.snapshot(self.index.borrow().next.min(self.partition.bounds().end));
+            let now;
+            (snapshot.end, now) = self.resolve(point, snapshot.end).await?;
+            let reading = Reading { snapshot, now };
+            let page = reading.answer(query).await;
+            self.check_point(point, reading.snapshot.end).await?;
+            match page {
+                _ if !reading.snapshot.is_valid() => {}
+                Err(error) if error.refusal() == Some(Refusal::Overtaken) => {}
+                page => return self.partition.confirm_leadership(epoch).await.and(page),
+            }
+        }
+        Err(Refusal::Overtaken.because("compaction keeps overtaking the read; try again").into())
+    }
+
+    /// The offset after the point, and the time that keys expire by.
+    async fn resolve(&self, point: AsOf, end: Offset) -> Result<(Offset, Timestamp)> {
+        match point {
+            AsOf::Now => Ok((end, io::wall_time())),
+            AsOf::Offset(offset) if offset < end => Ok((offset + 1, Timestamp(i64::MIN))),
+            AsOf::Offset(offset) => Err(Error::OffsetOutOfRange {
+                offset,
+                start: self.partition.bounds().start,
+                end: end + -1,
+            }),
+            AsOf::Time(time) => {
+                let later = self.partition.find_time(Timestamp(time.0.saturating_add(1))).await?;
+                Ok((later.map_or(end, |(offset, _)| offset.min(end)), time))
+            }
+        }
+    }
+
+    /// Refuses a point that compaction or retention has passed. `end` is the offset after it.
+    async fn check_point(&self, point: AsOf, end: Offset) -> Result<()> {
+        let (start, horizon) = (self.partition.bounds().start, self.partition.horizon());
+        let is_trimmed = start > Offset(0) && end <= start;
+        let is_passed = match point {
+            AsOf::Now => false,
+            AsOf::Offset(_) => end <= start || end < horizon.offset,
+            AsOf::Time(time) => {
+                // An empty log still shows the present.
+                let is_present = end == self.partition.bounds().end && time >= io::wall_time();
+                (is_trimmed && !is_present)
+                    || end < horizon.offset
+                    || time.max(Timestamp::NONE) < horizon.time
+            }
+        };
+        if !is_passed {
+            return Ok(());
+        }
+        let first = match start > Offset(0) {
+            true => self
+                .partition
+                .find_time(Timestamp(0))
+                .await?
+                .map_or_else(io::wall_time, |(_, time)| time),
+            false => Timestamp(0),
+        };
+        Err(Error::PointPassed {
+            partition: self.id.index,
+            offset: start.max(horizon.offset + -1),
+            time: first.max(horizon.time),
+        })
+    }
+}
+
+impl Reading<'_> {
+    async fn answer(&self, query: &Query) -> Result<Page> {
+        match query {
+            Query::Get(keys) => self.get(keys).await,
+            Query::Scan { prefix, after, limit, values } => {
+                self.scan(prefix, after, *limit, *values).await
+            }
+            Query::History { key, before } => self.history(key, *before).await,
+            Query::Count => self.count().await,
+        }
+    }
+
+    /// Compaction removes a tombstone in the end, and the key then has no row.
+    async fn row(&self, version: Version) -> Result<Option<Row>> {
+        let record = match version.is_tombstone {
+            true => self.snapshot.record(version.offset).await?,
+            false => Some(self.snapshot.live_record(version).await?),
+        };
+        Ok(record.map(|record| self.describe(&record, version.is_live(self.now))))
+    }
+
+    fn describe(&self, record: &crate::base::record::StoredRecord, has_value: bool) -> Row {
+        Row {
+            partition: self.snapshot.table.id.index,
+            offset: record.offset,
+            timestamp: record.timestamp,
+            key: record.key.clone().unwrap_or_default(),
+            value: record.value.clone().filter(|_| has_value),
+            headers: record.headers.clone(),
+        }
+    }
+
+    /// The rows of as many of `items` as fit in a page, and how many those are.
+    async fn rows<T>(
+        &self,
+        items: &[T],
+        row: impl AsyncFn(&T) -> Result<Option<Row>>,
+    ) -> Result<(Vec<Row>, usize)> {
+        let mut found = stream::iter(items).map(|item| row(item)).buffered(CONCURRENCY);
+        let (mut rows, mut taken, mut bytes) = (Vec::new(), 0, 0);
+        while bytes < PAGE_BYTES
+            && let Some(row) = found.try_next().await?
+        {
+            (taken, bytes) = (taken + 1, bytes + row.as_ref().map_or(0, Row::bytes));
+            rows.extend(row);
+            pace(taken).await;
+        }
+        Ok((rows, taken))
+    }
+
+    async fn get(&self, keys: &[Bytes]) -> Result<Page> {
+        let row = async |key: &Bytes| match self
+            .snapshot
+            .latest(&indexed(key), self.snapshot.end)
+            .await?
+            .0
+        {
+            Some(version) => Ok(self.row(version).await?.filter(|row| row.key == key)),
+            None => Ok(None),
+        };
+        let (rows, taken) = self.rows(keys, row).await?;
+        Ok(Page {
+            rows,
+            rest: (taken < keys.len()).then(|| Query::Get(keys[taken..].to_vec())),
+            count: 0,
+        })
+    }
+
+    async fn scan(
+        &self,
+        prefix: &Bytes,
+        after: &Option<Bytes>,
+        limit: usize,
+        values: bool,
+    ) -> Result<Page> {
+        let short = prefix.slice(..prefix.len().min(LONGEST_KEY));
+        let first = Place::before(short.clone(), Offset(i64::MAX));
+        let mut place =
+            after.clone().map(Place::after).filter(|after| *after > first).unwrap_or(first);
+        let (mut cursor, mut keys, mut is_done) =
+            (Cursor::new(&self.snapshot.layers, false).await, Vec::new(), false);
+        let mut live = 0;
+        while live < limit.max(1) && keys.len() < PAGE_ENTRIES {
+            let next = self.snapshot.next_key(&mut cursor, &place).await?;
+            let Some((key, version)) = next.filter(|(key, _)| key.starts_with(&short)) else {
+                is_done = true;
+                break;
+            };
+            place = Place::after(key.clone());
+            live += usize::from(version.is_some_and(|it| it.is_live(self.now)));
+            keys.push((key, version));
+            pace(keys.len()).await;
+        }
+        let row = async |(key, version): &(Bytes, Option<Version>)| match *version {
+            Some(version) if values => self.row(version).await,
+            Some(version) if !version.is_live(self.now) => Ok(None),
+            Some(version) if key.len() > LONGEST_KEY => self.row(version).await,
+            Some(Version { offset, .. }) => {
+                let (partition, timestamp, key) =
+                    (self.snapshot.table.id.index, Timestamp::NONE, key.clone());
+                Ok(Some(Row {
+                    partition,
+                    offset,
+                    timestamp,
+                    key,
+                    value: None,
+                    headers: Vec::new(),
+                }))
+            }
+            None => Ok(None),
+        };
+        let (mut rows, taken) = self.rows(&keys, row).await?;
+        rows.retain(|row| row.key.starts_with(prefix));
+        let after = (taken < keys.len() || !is_done).then(|| keys[taken - 1].0.clone());
+        let rest = after.map(|after| Query::Scan {
+            prefix: prefix.clone(),
+            after: Some(after),
+            limit,
+            values,
+        });
+        Ok(Page { rows, rest, count: 0 })
+    }
+
+    async fn history(&self, key: &Bytes, before: Option<Offset>) -> Result<Page> {
+        let (short, mut page) = (indexed(key), Page::default());
+        let (mut end, mut bytes) = (before.unwrap_or(self.snapshot.end).min(self.snapshot.end), 0);
+        for step in 0..PAGE_ENTRIES {
+            let Some(version) = self.snapshot.version_before(&short, end).await? else {
+                return Ok(page);
+            };
+            end = version.offset;
+            if self.snapshot.standing(&version).await? == Standing::Counts {
+                // Compaction has removed it, and all before it.
+                let Some(record) = self.snapshot.record(end).await? else { return Ok(page) };
+                let row = self.describe(&record, true);
+                bytes += row.bytes();
+                page.rows.extend(Some(row).filter(|row| row.key == key));
+            }
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+            pace(step).await;
+        }
+        Ok(Page { rest: Some(Query::History { key: key.clone(), before: Some(end) }), ..page })
+    }
+
+    async fn count(&self) -> Result<Page> {
+        let mut cursor = Cursor::new(&self.snapshot.layers, true).await;
+        let (mut place, mut page) =
+            (Place::before(Bytes::new(), Offset(i64::MAX)), Page::default());
+        for step in 0.. {
+            let Some((key, version)) = self.snapshot.next_key(&mut cursor, &place).await? else {
+                break;
+            };
+            page.count += u64::from(version.is_some_and(|it| it.is_live(self.now)));
+            place = Place::after(key);
+            pace(step).await;
+        }
+        Ok(page)
+    }
+}

@@ -1,0 +1,153 @@
+//! Reading a run: a file of sorted entries, which never changes.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::block::{self, Entries, Fence, KeyHash, Summary};
+use super::cache::Caches;
+use super::version::{Place, Version, is_from};
+use crate::base::types::{Document, Error, Offset, Result};
+use crate::runtime::io::{Access, BLOCK, File, Slice};
+
+pub(super) const FORMAT: Document = Document { kind: "keys", oldest: 2, version: 2 };
+pub(super) const SUFFIX: &str = ".keys";
+
+/// What the manifest says of a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Label {
+    pub id: u64,
+    /// The offsets of its entries are among these.
+    pub offsets: Range<Offset>,
+    /// Where the list of its sections is, which ends the file.
+    pub sections: Range<u64>,
+}
+
+pub(super) fn file_name(id: u64) -> String {
+    format!("{id:016x}{SUFFIX}")
+}
+
+pub(super) struct Run {
+    pub label: Label,
+    pub path: PathBuf,
+    /// Each section's summary. Its blocks begin where the summary before it ends.
+    pub sections: Vec<Fence>,
+    pub caches: Rc<Caches>,
+}
+
+impl Run {
+    pub async fn open(directory: &Path, label: Label, caches: Rc<Caches>) -> Result<Run> {
+        let path = directory.join(file_name(label.id));
+        let mut run = Run { label, path, sections: Vec::new(), caches };
+        let list = run.read(run.label.sections.clone()).await?;
+        run.sections =
+            postcard::from_bytes(FORMAT.open(&run.path, &list)?).map_err(|_| run.damaged())?;
+        Ok(run)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.label.sections.end
+    }
+
+    fn damaged(&self) -> Error {
+        Error::damaged(&self.path, "a part of it is missing, or does not match its checksum")
+    }
+
+    async fn read(&self, bytes: Range<u64>) -> Result<Slice> {
+        let file = match self.caches.files.get(&self.label.id) {
+            Some(file) => file,
+            None => File::open(&self.path, Access::Direct).await?,
+        };
+        self.caches.keep_file(self.label.id, file.clone());
+        let first = bytes.start - bytes.start % BLOCK as u64;
+        let wanted = (bytes.start - first) as usize..bytes.end.saturating_sub(first) as usize;
+        self.caches.metrics.table_reads.add(1);
+        let read = file.read(first, wanted.end.next_multiple_of(BLOCK)).await?;
+        read.get(wanted.clone()).map(|_| read.slice(wanted)).ok_or_else(|| self.damaged())
+    }
+
+    fn parse_summary(&self, part: Option<&[u8]>) -> Result<Summary> {
+        let parsed = part.and_then(block::unseal).and_then(|body| postcard::from_bytes(body).ok());
+        parsed.ok_or_else(|| self.damaged())
+    }
+
+    async fn summary(&self, section: usize) -> Result<Rc<Summary>> {
+        let bytes = self.sections[section].bytes.clone();
+        let part = (self.label.id, bytes.start);
+        if let Some(summary) = self.caches.summaries.get(&part) {
+            return Ok(summary);
+        }
+        let summary = Rc::new(self.parse_summary(Some(&Box::pin(self.read(bytes)).await?))?);
+        self.caches.keep_summary(part, summary.clone());
+        Ok(summary)
+    }
+
+    /// The block with the first entry from `place` on, unless its section is known to lack `key`.
+    async fn block(&self, place: &Place, key: Option<KeyHash>) -> Result<Option<Bytes>> {
+        let Some(section) = Fence::search(&self.sections, place) else { return Ok(None) };
+        let summary = self.summary(section).await?;
+        if key.is_some_and(|key| !summary.may_have(key)) {
+            return Ok(None);
+        }
+        let found = Fence::search(&summary.blocks, place).ok_or_else(|| self.damaged())?;
+        let bytes = summary.blocks[found].bytes.clone();
+        let part = (self.label.id, bytes.start);
+        if let Some(block) = self.caches.blocks.get(&part) {
+            return Ok(Some(block));
+        }
+        let read = Box::pin(self.read(bytes)).await?;
+        let block = Bytes::copy_from_slice(block::unseal(&read).ok_or_else(|| self.damaged())?);
+        self.caches.keep_block(part, block.clone());
+        Ok(Some(block))
+    }
+
+    /// The first version of the key of `place`, from there on.
+    pub async fn find(&self, place: &Place, key: KeyHash) -> Result<Option<Version>> {
+        let block = self.block(place, Some(key)).await?.unwrap_or_default();
+        let (mut rest, mut key) = (&block[..], Vec::new());
+        while !rest.is_empty() {
+            let version = block::take_entry(&mut rest, &mut key).ok_or_else(|| self.damaged())?;
+            if is_from(&key, &version, place) {
+                return Ok((key == place.0).then_some(version));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The entries of the block that has the first from `place` on. `in_bulk`, those of its whole
+    /// section, which pass the caches by.
+    pub async fn entries_near(&self, place: &Place, in_bulk: bool) -> Result<Entries> {
+        let mut entries = Entries::default();
+        let mut add = |block: Option<&[u8]>| {
+            block.and_then(|it| entries.add_block(it)).ok_or_else(|| self.damaged())
+        };
+        if !in_bulk {
+            add(Some(&self.block(place, None).await?.unwrap_or_default()))?;
+        } else if let Some(section) = Fence::search(&self.sections, place) {
+            let start = section.checked_sub(1).map_or(0, |before| self.sections[before].bytes.end);
+            let read = self.read(start..self.sections[section].bytes.end).await?;
+            let part = |bytes: &Range<u64>| {
+                read.get(
+                    bytes.start.checked_sub(start)? as usize
+                        ..bytes.end.checked_sub(start)? as usize,
+                )
+            };
+            for fence in self.parse_summary(part(&self.sections[section].bytes))?.blocks {
+                add(part(&fence.bytes).and_then(block::unseal))?;
+            }
+        }
+        Ok(entries)
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.caches.files.remove(&self.label.id);
+        for section in &self.sections {
+            self.caches.summaries.remove(&(self.label.id, section.bytes.start));
+        }
+    }
+}

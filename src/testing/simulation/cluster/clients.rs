@@ -1,0 +1,240 @@
+//! Producers and consumers, which go to whichever node some node says is the leader.
+
+use std::cell::RefMut;
+use std::ops::Range;
+use std::rc::Rc;
+
+use futures_util::future::{join, join_all};
+use tokio::sync::oneshot;
+
+use super::ledger::{Ledger, Tag};
+use super::node::Node;
+use super::world::World;
+use crate::base::record::{Batch, Compression};
+use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, ProducerId, Result};
+use crate::cluster::controller::Assignment;
+use crate::runtime::io;
+use crate::storage::log::{Origin, Partition};
+
+const PRODUCERS: usize = 5;
+/// As many batches as Kafka's clients have in flight.
+const WINDOW: usize = 5;
+
+/// Work that goes on until the world is closing. It is done when this is closed.
+pub type Work = oneshot::Receiver<()>;
+
+/// What one read has shown.
+pub struct Reading {
+    pub bounds: Range<Offset>,
+    pub stored: Range<Offset>,
+    pub from: Offset,
+    pub next: Offset,
+    pub records: Vec<(Offset, Tag)>,
+    /// The epoch in which the node leads, if it does and knows its end.
+    pub leads: Option<LeaderEpoch>,
+}
+
+impl World {
+    pub fn start_work(self: &Rc<Self>, work: impl AsyncFnOnce(&World) + 'static) -> Work {
+        let (world, (done, ended)) = (self.clone(), oneshot::channel());
+        io::spawn(async move {
+            work(&world).await;
+            drop(done);
+        });
+        ended
+    }
+
+    pub fn start_clients(self: &Rc<Self>) -> Work {
+        self.start_work(async |world| {
+            join(join_all((0..PRODUCERS).map(|_| world.produce())), world.consume()).await;
+        })
+    }
+
+    pub fn ledger(&self, id: PartitionId) -> RefMut<'_, Ledger> {
+        let new = || {
+            let topic = self.image().topics.get(&id.topic).cloned();
+            let name = topic.as_ref().map_or("a deleted topic", |topic| &topic.name);
+            Ledger::new(name, id.index)
+        };
+        RefMut::map(self.ledgers.borrow_mut(), |all| all.entry(id).or_insert_with(new))
+    }
+
+    /// By the word of any node, which may be out of date.
+    pub fn supposed_leader(&self, id: PartitionId) -> Option<&Node> {
+        Some(self.node(self.any_node().cluster()?.image().assignment(id).ok()?.leader?))
+    }
+
+    async fn produce(&self) {
+        while !self.closing.get() {
+            self.rest(100).await;
+            let Some((id, _)) = self.any_partition().filter(|it| self.has_ledger(it.0)) else {
+                continue;
+            };
+            let (producer, mut sequence) = (self.new_producer(), 0);
+            let is_idempotent = self.choose([true, true, false]);
+            for _ in 0..if is_idempotent { self.choose([3, 40]) } else { 1 } {
+                let batch = |_| {
+                    let first = sequence;
+                    sequence += 1 + self.below(3) as u32;
+                    (first..sequence).map(|sequence| Tag { producer, sequence }).collect()
+                };
+                let batches = (0..self.choose([1, 1, 2, WINDOW])).map(batch).collect();
+                if !self.deliver(id, batches, is_idempotent).await || self.closing.get() {
+                    break;
+                }
+                self.rest(self.choose([1, 100, 500])).await;
+            }
+        }
+    }
+
+    pub fn new_producer(&self) -> u32 {
+        self.next_producer.replace(self.next_producer.get() + 1)
+    }
+
+    /// An idempotent producer tries until all is acknowledged. Returns whether it can go on.
+    async fn deliver(&self, id: PartitionId, mut batches: Vec<Vec<Tag>>, retries: bool) -> bool {
+        while !batches.is_empty() && self.image().assignment(id).is_ok() {
+            if let Some(node) = self.supposed_leader(id) {
+                match self.append(node, id, &mut batches, retries).await {
+                    Ok(()) => return true,
+                    Err(error @ Error::OutOfOrderSequence { .. }) => {
+                        panic!("{} refuses {:?}: {error}", self.ledger(id).name, batches[0])
+                    }
+                    Err(_) if !retries => break,
+                    Err(_) => self.count("retries of idempotent appends", 1),
+                }
+            }
+            self.rest(200).await;
+        }
+        false
+    }
+
+    /// Sends the batches together, and removes those that are acknowledged up to the first failure.
+    pub async fn append(
+        &self,
+        node: &Node,
+        id: PartitionId,
+        batches: &mut Vec<Vec<Tag>>,
+        is_idempotent: bool,
+    ) -> Result<()> {
+        let build = |tags: &Vec<Tag>| {
+            let records: Vec<_> = tags.iter().map(|tag| tag.record()).collect();
+            let producer = (ProducerId(tags[0].producer.into()), 0, tags[0].sequence as i32);
+            let producer = is_idempotent.then_some(producer);
+            Batch::build(&records, Compression::None, io::wall_time(), producer).unwrap()
+        };
+        let built: Vec<_> = batches.iter().map(build).collect();
+        let (origin, run) = (
+            Origin::Producer {
+                all: is_idempotent || self.below(2) == 0,
+                transaction: None,
+                after_refusal: false,
+            },
+            node.starts.get(),
+        );
+        let append = async move |partition: Rc<Partition>| {
+            let start = |batch| {
+                let (ack, answer) = oneshot::channel();
+                partition.append_from(origin, batch, Box::new(|result| drop(ack.send(result))));
+                async { answer.await.unwrap_or(Err(Error::Closed)) }
+            };
+            let outcomes = join_all(built.into_iter().map(start)).await;
+            Ok((outcomes, partition.leader_epoch(), partition.stored().start))
+        };
+        let (mut outcomes, epoch, start) = self.visit(node, id, append).await?;
+        // A replica does not know the batches that had left the log before it copied that.
+        if let Some(known) = outcomes.iter().position(Result::is_ok) {
+            let is_unknown = |it: &Result<_>| matches!(it, Err(Error::OutOfOrderSequence { .. }));
+            let has_left = outcomes[known].as_ref().is_ok_and(|it| it.first <= start);
+            if has_left && outcomes[..known].iter().all(is_unknown) {
+                drop((outcomes.drain(..known), batches.drain(..known)));
+            }
+        }
+        // Whatever the leader knew of the in-sync set is seen before it can be killed.
+        self.image();
+        let mut ledger = self.ledger(id);
+        // A real client never goes back to a deposed leader, which lacks its latest batches.
+        let is_deposed = epoch < ledger.ends().last().map(|(latest, _)| *latest);
+        for (tags, appended) in batches.iter().zip(&outcomes) {
+            let Ok(appended) = appended else { continue };
+            assert_eq!(appended.next, appended.first + tags.len() as i64);
+            (0..).zip(tags).for_each(|(at, tag)| ledger.on_committed(appended.first + at, *tag));
+            epoch.inspect(|epoch| ledger.on_end(*epoch, node.id, run, appended.next));
+            self.count("acknowledged appends", 1);
+        }
+        let mut outcomes = outcomes.into_iter();
+        let all = outcomes.try_for_each(|outcome| outcome.map(|_| drop(batches.remove(0))));
+        all.map_err(|error| if is_deposed { Error::not_leader() } else { error })
+    }
+
+    async fn consume(&self) {
+        while !self.closing.get() {
+            self.rest(100).await;
+            let Some((id, assignment)) = self.any_partition().filter(|it| self.has_ledger(it.0))
+            else {
+                continue;
+            };
+            let node = self.node(assignment.replicas[self.below(assignment.replicas.len())]);
+            let back = self.choose([3, 3, 20, 300]);
+            // The ledger judges what is read, and a node need not answer.
+            let _ = self.read(node, id, move |bounds| Offset(bounds.end.0 - back), 4000).await;
+        }
+    }
+
+    /// Reads from a leader or a follower, and holds the answer against the ledger.
+    pub async fn read(
+        &self,
+        node: &Node,
+        id: PartitionId,
+        from: impl FnOnce(&Range<Offset>) -> Offset + Send + 'static,
+        limit: usize,
+    ) -> Result<Reading> {
+        let (shown, run) = (self.ledger(id).ends(), node.starts.get());
+        let (promised, assignment) =
+            (self.ledger(id).promised(), self.image().assignment(id).cloned());
+        let read = async move |partition: Rc<Partition>| {
+            partition.arrived().await?;
+            partition.check_replica(LeaderEpoch::UNKNOWN)?;
+            let leads = partition.check_end_known().ok().and(partition.leader_epoch());
+            let (bounds, stored) = (partition.bounds(), partition.stored());
+            let from = from(&bounds).clamp(bounds.start, bounds.end);
+            let fetched = partition.read(from, limit, true).await?;
+            let records = fetched.batches().flat_map(|batch| batch.records().unwrap());
+            let records =
+                records.filter(|it| it.offset >= from).map(|it| (it.offset, Tag::of(&it)));
+            Ok(Reading {
+                bounds,
+                stored,
+                from,
+                next: fetched.next,
+                records: records.collect(),
+                leads,
+            })
+        };
+        let reading = self.visit(node, id, read).await.inspect_err(|error| {
+            let is_damage = matches!(error, Error::Damaged { .. }) && !node.broken.get();
+            assert!(!is_damage || node.starts.get() != run, "node {}: {error}", node.id);
+        })?;
+        let (mut ledger, Range { start, end }) = (self.ledger(id), reading.bounds.clone());
+        ledger.on_read(reading.from, &reading.records);
+        assert!(start <= ledger.may_start_at, "{} starts at {start}", ledger.name);
+        let is_proven =
+            |it: &Assignment| it.in_sync.contains(&node.id) && !it.unproven.contains(&node.id);
+        if assignment.is_ok_and(|it| is_proven(&it) && self.image().assignment(id) == Ok(&it)) {
+            let (name, stored) = (&ledger.name, &reading.stored);
+            let has_all = stored.start >= promised.start && stored.end >= promised.end;
+            assert!(
+                has_all,
+                "node {} is in sync for {name} with {stored:?}, not {promised:?}",
+                node.id
+            );
+        }
+        if let Some(epoch) = reading.leads {
+            let ahead = shown.iter().find(|(earlier, shown)| *earlier <= epoch && *shown > end);
+            assert_eq!(ahead, None, "the end of {} is back at {end} in {epoch:?}", ledger.name);
+            ledger.on_end(epoch, node.id, run, end);
+        }
+        self.count("reads", 1);
+        Ok(reading)
+    }
+}

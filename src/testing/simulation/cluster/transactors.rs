@@ -1,0 +1,224 @@
+//! Transactional producers of both generations, which replace each other, give up and come late.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::{join, join_all};
+use kafka_protocol::ResponseError::{self, *};
+use tokio::sync::oneshot;
+
+use super::book::{GROUP, Write};
+use super::clients::Work;
+use super::node::Services;
+use super::world::World;
+use crate::base::record::{Batch, Compression, Outcome};
+use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, Producer, ProducerId};
+use crate::broker::group::{Answer, Commit, Committer, TopicPartition, Vouched};
+use crate::broker::transaction::{End, Enlist, Init};
+use crate::runtime::io;
+use crate::storage::log::{Origin, Partition};
+
+const IDS: [&str; 3] = ["first", "second", "third"];
+
+/// One life of a producer.
+#[derive(Clone, Copy)]
+struct Instance {
+    /// Its place in `IDS`, and the partition whose offset it commits.
+    slot: usize,
+    producer: Producer,
+    is_newer: bool,
+}
+
+impl World {
+    pub fn start_transactors(self: &Rc<Self>) -> Work {
+        self.start_work(async |world| {
+            // Two of them keep fencing each other.
+            join(join_all([0, 1, 2, 2].map(|slot| world.transact(slot))), world.read_committed())
+                .await;
+        })
+    }
+
+    async fn transact(&self, slot: usize) {
+        while !self.closing.get() {
+            self.rest(self.choose([100, 100, 4000])).await;
+            let (timeout_ms, spare) =
+                (self.choose([1500, 8000]), ProducerId(self.new_producer().into()));
+            let init = Init { timeout_ms, current: None, spare };
+            let ask =
+                move |it: Arc<Services>| async move { it.transactions.init(IDS[slot], init).await };
+            let Ok(producer) = self.ask_around(ask).await else { continue };
+            let mut instance = Instance { slot, producer, is_newer: self.below(2) == 0 };
+            let mut sequences = Vec::new();
+            while !self.closing.get()
+                && self.run_transaction(&mut instance, &mut sequences).await.is_ok()
+            {
+                self.rest(self.choose([1, 300])).await;
+            }
+        }
+    }
+
+    async fn run_transaction(
+        &self,
+        instance: &mut Instance,
+        written: &mut Vec<PartitionId>,
+    ) -> Answer<()> {
+        let (number, old) = (self.book.borrow_mut().begin(instance.slot), *instance);
+        let targets = self.transactional_partitions();
+        let mut last = None;
+        for _ in 0..self.choose([1, 2, 4]) {
+            let partition =
+                *targets.get(self.below(targets.len().max(1))).ok_or(UnknownTopicOrPartition)?;
+            self.add(old, partition).await?;
+            let write = Write {
+                transaction: number,
+                key: self.below(6) as u32,
+                serial: self.new_producer(),
+            };
+            let sequence = written.iter().filter(|it| **it == partition).count() as i32;
+            let offset =
+                self.patiently(async || self.write(old, partition, write, sequence).await).await?;
+            self.book.borrow_mut().on_written(partition, offset, write);
+            written.push(partition);
+            last = Some((partition, sequence + 1));
+        }
+        if self.below(2) == 0 {
+            self.commit_offset(old, number).await?;
+        }
+        if self.below(15) == 0 {
+            self.count("abandoned transactions", 1);
+            return Err(UnknownServerError);
+        }
+        let outcome = self.choose([Outcome::Commit, Outcome::Commit, Outcome::Abort]);
+        self.book.borrow_mut().on_asked(number, outcome);
+        let end = End { producer: old.producer, outcome, renews: old.is_newer, spare: None };
+        let ask =
+            move |it: Arc<Services>| async move { it.transactions.end(IDS[old.slot], end).await };
+        instance.producer = self.ask_around(ask).await?;
+        self.book.borrow_mut().on_ended(number, outcome);
+        self.count(if outcome == Outcome::Commit { "commits" } else { "aborts" }, 1);
+        if old.is_newer {
+            written.clear();
+        }
+        // The book fails whoever reads it. An older producer's might still make it in time.
+        if let Some((partition, sequence)) =
+            last.filter(|_| old.is_newer && outcome == Outcome::Abort)
+        {
+            let write = Write { transaction: number, key: 0, serial: self.new_producer() };
+            self.count("late writes", 1);
+            let _ = self.write(old, partition, write, sequence).await;
+        }
+        Ok(())
+    }
+
+    /// What an older producer does before it writes.
+    async fn add(&self, instance: Instance, partition: PartitionId) -> Answer<()> {
+        let enlist =
+            Enlist { producer: instance.producer, partitions: vec![partition], adds: true };
+        let ask = move |it: Arc<Services>| async move {
+            it.transactions.enlist(IDS[instance.slot], enlist).await
+        };
+        if instance.is_newer { Ok(()) } else { self.ask_around(ask).await.map(drop) }
+    }
+
+    async fn write(
+        &self,
+        instance: Instance,
+        id: PartitionId,
+        write: Write,
+        sequence: i32,
+    ) -> Answer<Offset> {
+        let Instance { slot, producer, is_newer } = instance;
+        let node = self.supposed_leader(id).ok_or(NotCoordinator)?;
+        let services = node.services().ok_or(NotCoordinator)?;
+        let sequenced = Some((producer.id, producer.epoch, sequence));
+        let mut batch =
+            Batch::build(&[write.record()], Compression::None, io::wall_time(), sequenced).unwrap();
+        batch.header.set_transactional(true, false, &batch.body);
+        let ask = async move |partition: Rc<Partition>| {
+            let enlist = Enlist { producer, partitions: vec![id], adds: is_newer };
+            Ok(match partition.is_in_transaction(producer) {
+                true => Ok(None),
+                false => services.transactions.vouch(IDS[slot], enlist).await.map(Some),
+            })
+        };
+        let transaction = self.visit(node, id, ask).await.or(Err(NotCoordinator))??;
+        // Markers overtake it here.
+        self.rest(self.choose([1, 1, 1, 500])).await;
+        let append = async move |partition: Rc<Partition>| {
+            let (ack, answer) = oneshot::channel();
+            let origin = Origin::Producer { all: true, transaction, after_refusal: false };
+            partition.append_from(origin, batch, Box::new(|result| drop(ack.send(result))));
+            answer.await.unwrap_or(Err(Error::Closed))
+        };
+        match self.visit(node, id, append).await {
+            Ok(appended) => Ok(appended.first),
+            Err(Error::StaleProducerEpoch { .. }) => Err(ProducerFenced),
+            Err(Error::OutOfOrderSequence { .. }) => Err(OutOfOrderSequenceNumber),
+            Err(_) => Err(NotCoordinator),
+        }
+    }
+
+    async fn commit_offset(&self, instance: Instance, number: usize) -> Answer<()> {
+        let Instance { slot, producer, is_newer } = instance;
+        let find = |it: Arc<Services>| async move {
+            it.groups.open().await.map_err(|cause| cause.code())?;
+            it.groups.partition_for(GROUP).ok_or(NotCoordinator)
+        };
+        let partition = self.ask_around(find).await?;
+        self.add(instance, partition).await?;
+        let commit = move |it: Arc<Services>| async move {
+            let asked =
+                it.groups.call(GROUP, |_, _| io::now()).await.map_err(|cause| cause.code())?;
+            let enlist = Enlist { producer, partitions: vec![partition], adds: is_newer };
+            let serial = it.transactions.vouch(IDS[slot], enlist).await?;
+            let transaction = Some(Vouched { producer: producer.id, serial, asked });
+            let (member_id, instance_id, metadata, retention_ms) = Default::default();
+            let by = Committer {
+                member_id,
+                instance_id,
+                generation: -1,
+                knows_member_epochs: false,
+                transaction,
+            };
+            let partition = TopicPartition { topic: "booked".into(), index: slot as i32 };
+            let (offset, leader_epoch) = (Offset(number as i64), LeaderEpoch::UNKNOWN);
+            let commits = vec![Commit { partition, offset, leader_epoch, metadata, retention_ms }];
+            let stored = it
+                .groups
+                .call(GROUP, move |groups, context| groups.commit(GROUP, &by, commits, context));
+            stored.await.map_err(|cause| cause.code())?.remove(0)
+        };
+        self.ask_around(commit).await?;
+        self.book.borrow_mut().on_offset(number);
+        Ok(())
+    }
+
+    /// Asks node after node, until one is the coordinator.
+    pub async fn ask_around<T: Send + 'static, F: Future<Output = Answer<T>> + 'static>(
+        &self,
+        ask: impl FnOnce(Arc<Services>) -> F + Clone + Send + 'static,
+    ) -> Answer<T> {
+        self.patiently(async || {
+            self.ask_node(self.any_node(), ask.clone()).await.unwrap_or(Err(NotCoordinator))
+        })
+        .await
+    }
+
+    async fn patiently<T>(&self, attempt: impl AsyncFn() -> Answer<T>) -> Answer<T> {
+        const PASSING: [ResponseError; 5] = [
+            NotCoordinator,
+            CoordinatorNotAvailable,
+            CoordinatorLoadInProgress,
+            ConcurrentTransactions,
+            UnknownTopicOrPartition,
+        ];
+        loop {
+            match attempt().await {
+                Err(error) if PASSING.contains(&error) && !self.closing.get() => {
+                    self.rest(20).await
+                }
+                answer => return answer,
+            }
+        }
+    }
+}

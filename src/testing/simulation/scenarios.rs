@@ -1,0 +1,220 @@
+//! Single stories on the simulated machine.
+
+use crate::runtime::io::simulated::Machine;
+use crate::runtime::io::{BLOCK, file};
+use crate::{Engine, Error, Log, Offset, Options, Record, Result};
+
+const SEGMENT: &str = "/data/t-0/00000000000000000000.log";
+
+/// Runs a process that is killed when `story` returns.
+fn process<T: 'static>(
+    machine: &Machine,
+    story: impl AsyncFnOnce(Engine, Log) -> Result<T> + 'static,
+) -> Result<T> {
+    let main = async {
+        let engine = Engine::simulate(Options::new("/data").journal_max_bytes(4 << 20)).await?;
+        if engine.topics().is_empty() {
+            engine.create_topic("t", 1).await?;
+        }
+        let log = engine.log("t", 0)?;
+        story(engine, log).await
+    };
+    machine.run(main).expect("nothing stops the process")
+}
+
+async fn append_each(log: &Log, count: u8, len: usize) -> Result<()> {
+    for byte in 0..count {
+        log.append(&[Record::new(vec![byte; len])]).await?;
+    }
+    Ok(())
+}
+
+/// Flips a bit in the journal's copy of a record of `byte`s.
+fn damage_journal(machine: &Machine, byte: u8) {
+    let names = machine.run(file::list("/data/journal".as_ref())).unwrap().unwrap().unwrap();
+    for name in names {
+        machine.damage(format!("/data/journal/{name}"), |bytes| {
+            if let Some(at) = bytes.windows(100).position(|window| window == [byte; 100]) {
+                bytes[at] ^= 1;
+            }
+        });
+    }
+}
+
+#[test]
+fn rot_in_the_middle_of_the_journal_is_reported_and_not_taken_for_a_torn_tail() {
+    let machine = Machine::new(1);
+    process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();
+    damage_journal(&machine, 2);
+    let error = process(&machine, async |_, _| Ok(())).unwrap_err();
+    assert!(
+        matches!(&error, Error::Damaged { path, .. } if path.starts_with("/data/journal")),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_journal_of_a_later_release_is_refused_and_not_taken_for_dead() {
+    let machine = Machine::new(1);
+    process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();
+    for (path, _) in machine.files("/data/journal") {
+        machine.damage(path, |bytes| {
+            for frame in bytes.chunks_mut(BLOCK).filter(|block| block.starts_with(b"CLJF")) {
+                frame[7] += 1;
+                let crc = crc_fast::crc32_iscsi(&frame[..60]);
+                frame[60..64].copy_from_slice(&crc.to_be_bytes());
+            }
+        });
+    }
+    let error = process(&machine, async |_, _| Ok(())).unwrap_err();
+    assert!(matches!(error, Error::NewerFormat { found: 2, supported: 1, .. }), "{error}");
+}
+
+#[test]
+fn rot_in_the_last_records_of_an_idle_journal_is_reported() {
+    let machine = Machine::new(1);
+    let story = async |_, log| {
+        append_each(&log, 5, 100).await?;
+        crate::runtime::io::sleep(std::time::Duration::from_secs(2)).await;
+        Ok(())
+    };
+    process(&machine, story).unwrap();
+    damage_journal(&machine, 4);
+    assert!(matches!(process(&machine, async |_, _| Ok(())), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn a_journal_that_has_lost_its_end_stops_start_up_before_any_segment_is_cut() {
+    let machine = Machine::new(1);
+    let story = async |engine: Engine, _| {
+        engine.create_topic_with("rolling", 1, &[("segment.bytes", "20000")]).await?;
+        append_each(&engine.log("rolling", 0)?, 10, 9000).await
+    };
+    process(&machine, story).unwrap();
+    for path in journal_files(&machine) {
+        machine.damage(path, |it| it.iter_mut().skip(2 * BLOCK).for_each(|byte| *byte = 0));
+    }
+    let segments = machine.files("/data/rolling-0");
+    let error = process(&machine, async |_, _| Ok(())).unwrap_err();
+    assert!(error.to_string().contains("its end is missing"), "{error}");
+    assert_eq!(machine.files("/data/rolling-0"), segments);
+}
+
+fn journal_files(machine: &Machine) -> Vec<std::path::PathBuf> {
+    let all = machine.files("/data/journal").into_iter().map(|(path, _)| path);
+    all.filter(|path| path.extension().is_some_and(|it| it == "journal")).collect()
+}
+
+#[test]
+fn any_journal_file_that_is_gone_after_a_crash_stops_start_up() {
+    let crashed = || {
+        let machine = Machine::new(1);
+        let fill = async |_, log| {
+            append_each(&log, 200, 6000).await?;
+            // A file is not listed, and holds nothing, until it has been pre-written.
+            crate::runtime::io::sleep(std::time::Duration::from_secs(1)).await;
+            Ok(())
+        };
+        process(&machine, fill).unwrap();
+        machine
+    };
+    let all = Vec::from_iter(crashed().files("/data/journal").into_iter().map(|(path, _)| path));
+    assert!(all.len() > 3);
+    for gone in all.chunks(1).chain([&all[..]]).map(<[_]>::to_vec) {
+        let machine = crashed();
+        for path in gone.clone() {
+            machine.run(async move { file::remove(&path).await }).unwrap().unwrap();
+        }
+        let error = process(&machine, async |_, _| Ok(())).expect_err(&format!("{gone:?}"));
+        assert!(error.to_string().contains("is missing"), "{gone:?}: {error}");
+    }
+}
+
+#[test]
+fn a_torn_last_frame_is_dropped_and_earlier_records_survive() {
+    let machine = Machine::new(1);
+    process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();
+    damage_journal(&machine, 4);
+    let bounds = process(&machine, async |_, log| log.bounds().await).unwrap();
+    assert_eq!(bounds, Offset(0)..Offset(4));
+}
+
+#[test]
+fn a_damaged_batch_is_never_served_and_those_around_it_are() {
+    let machine = Machine::new(1);
+    let fill =
+        async |engine: Engine, log| append_each(&log, 3, BLOCK).await.and(engine.close().await);
+    process(&machine, fill).unwrap();
+    machine.damage(SEGMENT, |bytes| bytes[BLOCK + BLOCK / 2] ^= 1);
+    let read = |from| process(&machine, async move |_, log| log.read(Offset(from), 1 << 20).await);
+    assert_eq!(read(0).unwrap().len(), 1);
+    assert!(matches!(read(1), Err(Error::Damaged { path, .. }) if path.ends_with(SEGMENT)));
+    assert_eq!(read(2).unwrap()[0].offset, Offset(2));
+}
+
+#[test]
+fn a_large_batch_is_written_once() {
+    let stats = process(&Machine::new(1), async |engine, log| {
+        append_each(&log, 40, 512 << 10).await?;
+        Ok(engine.stats())
+    });
+    let stats = stats.unwrap();
+    let written = stats.journal_written_bytes + stats.segment_written_bytes;
+    assert!(written < stats.appended_bytes * 11 / 10, "{stats:?}");
+}
+
+#[test]
+fn a_lost_index_is_rebuilt_by_the_first_search() {
+    let machine = Machine::new(1);
+    let fill =
+        async |engine: Engine, log| append_each(&log, 200, 20_000).await.and(engine.close().await);
+    process(&machine, fill).unwrap();
+    machine.damage(SEGMENT.replace(".log", ".index"), |bytes| bytes.fill(7));
+    let bytes_read_to_find_the_last = || {
+        let search = async |engine: Engine, log: Log| {
+            assert_eq!(log.read(Offset(199), 1).await?[0].value.as_ref().unwrap()[0], 199);
+            Ok(engine.stats().segment_read_bytes)
+        };
+        process(&machine, search).unwrap()
+    };
+    assert!(bytes_read_to_find_the_last() > 1 << 20);
+    assert!(bytes_read_to_find_the_last() < 128 << 10);
+}
+
+#[test]
+fn recovery_takes_as_many_requests_with_ten_times_the_data() {
+    let requests = |batches| {
+        let machine = Machine::new(1);
+        process(&machine, async move |_, log| append_each(&log, batches, 256 << 10).await).unwrap();
+        machine.cut_power();
+        let before = machine.requests();
+        process(&machine, async |_, _| Ok(())).unwrap();
+        machine.requests() - before
+    };
+    let (small, large) = (requests(20), requests(200));
+    assert!(large < small * 3 / 2, "{small} and {large}");
+}
+
+#[test]
+fn an_idle_partition_is_written_out_to_its_exact_size() {
+    let story = async |engine: Engine, log: Log| {
+        append_each(&log, 3, 100).await?;
+        crate::runtime::io::sleep(std::time::Duration::from_secs(12)).await;
+        Ok((engine.stats(), file::read_all(SEGMENT.as_ref()).await?.unwrap().len()))
+    };
+    let (stats, size) = process(&Machine::new(1), story).unwrap();
+    assert_eq!((stats.unflushed_bytes, stats.appended_bytes), (0, size as u64));
+}
+
+#[test]
+fn a_trim_that_failed_does_not_succeed_when_it_is_repeated() {
+    let machine = Machine::new(1);
+    let disk = machine.clone();
+    let story = async move |_, log: Log| {
+        append_each(&log, 3, 100).await?;
+        crate::runtime::io::sleep(std::time::Duration::from_secs(1)).await;
+        disk.fail_write_after(0);
+        Ok([log.trim(Offset(1)).await.is_err(), log.trim(Offset(1)).await.is_err()])
+    };
+    assert_eq!(process(&machine, story).unwrap(), [true, true]);
+}

@@ -1,0 +1,187 @@
+//! A topic's life across runs: it is created, used, deleted with appends in flight, and made again.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+
+use super::model::Model;
+use super::world::World;
+use super::{compacted, pick, plain};
+use crate::base::types::PartitionId;
+use crate::{Engine, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Existence {
+    Absent,
+    /// Creation or deletion was asked for, and not acknowledged.
+    Undecided,
+    Present,
+}
+
+enum Contents {
+    Plain { models: Vec<RefCell<Model>>, retention_bytes: Option<usize> },
+    Compacted(RefCell<compacted::Model>),
+}
+
+pub struct Topic {
+    name: &'static str,
+    settings: Vec<(&'static str, String)>,
+    contents: Contents,
+    existence: Cell<Existence>,
+    /// The size of its segments at the last audit.
+    stored_bytes: Cell<u64>,
+}
+
+impl Topic {
+    pub fn choose(random: &mut Rng, brief: bool) -> Vec<Topic> {
+        let new = |name, settings, contents| Topic {
+            name,
+            settings,
+            contents,
+            existence: Cell::new(Existence::Absent),
+            stored_bytes: Cell::new(0),
+        };
+        let plain = |name, partitions, segment_bytes: usize, retention_bytes: Option<usize>| {
+            let retention = retention_bytes.map(|bytes| ("retention.bytes", bytes.to_string()));
+            let settings =
+                [("segment.bytes", segment_bytes.to_string())].into_iter().chain(retention);
+            let models = (0..partitions).map(|_| RefCell::default()).collect();
+            new(name, settings.collect(), Contents::Plain { models, retention_bytes })
+        };
+        if brief {
+            return vec![plain("plain", 1, 8000, None)];
+        }
+        let (partitions, segment_bytes) =
+            (pick(random, [1, 3, 12]), pick(random, [20_000, 300_000, 1 << 30]));
+        let settings = compacted::SETTINGS.map(|(key, value)| (key, value.to_string())).into();
+        let mut topics = vec![
+            plain("plain", partitions, segment_bytes, None),
+            plain("expiring", 2, 20_000, Some(pick(random, [30_000, 200_000]))),
+            new("compacted", settings, Contents::Compacted(RefCell::default())),
+        ];
+        let chosen = pick(random, [0b001, 0b001, 0b100, 0b011, 0b110, 0b111]);
+        let mut bits = (0..).map(|bit| chosen >> bit & 1 == 1);
+        topics.retain(|_| bits.next() == Some(true));
+        topics
+    }
+
+    /// Checks what recovery has found, and then either works on the topic or reads all of it.
+    pub async fn visit(
+        &self,
+        world: &World,
+        engine: &Engine,
+        work: bool,
+        mut random: Rng,
+    ) -> Result<()> {
+        self.open(engine).await?;
+        if !work {
+            return self.audit(world, engine).await;
+        }
+        if random.u8(..12) == 0 {
+            self.work(world, engine, 20, &mut random).await?;
+            self.existence.set(Existence::Undecided);
+            engine.delete_topic(self.name).await?;
+            self.existence.set(Existence::Absent);
+            world.count("deleted topics", 1);
+            self.open(engine).await?;
+        }
+        self.work(world, engine, 300, &mut random).await
+    }
+
+    async fn open(&self, engine: &Engine) -> Result<()> {
+        let exists = engine.topics().iter().any(|topic| topic.name == self.name);
+        let impossible = if exists { Existence::Absent } else { Existence::Present };
+        assert_ne!(self.existence.get(), impossible, "topic {} was lost or revived", self.name);
+        if !exists {
+            match &self.contents {
+                Contents::Plain { models, .. } => {
+                    models.iter().for_each(|model| drop(model.take()))
+                }
+                Contents::Compacted(model) => drop(model.take()),
+            }
+            self.existence.set(Existence::Undecided);
+            let settings: Vec<_> =
+                self.settings.iter().map(|(key, value)| (*key, &**value)).collect();
+            engine.create_topic_with(self.name, self.partitions(), &settings).await?;
+        }
+        self.existence.set(Existence::Present);
+        for index in 0..self.partitions() {
+            let bounds = engine.log(self.name, index)?.bounds().await?;
+            match &self.contents {
+                Contents::Plain { models, .. } => {
+                    models[index as usize].borrow_mut().reconcile(bounds.start.0, bounds.end.0)
+                }
+                Contents::Compacted(model) => model.borrow_mut().reconcile(bounds.end.0),
+            }
+        }
+        Ok(())
+    }
+
+    fn partitions(&self) -> u32 {
+        match &self.contents {
+            Contents::Plain { models, .. } => models.len() as u32,
+            Contents::Compacted(_) => 1,
+        }
+    }
+
+    /// Some appends may still be in flight when this returns.
+    async fn work(
+        &self,
+        world: &World,
+        engine: &Engine,
+        steps: usize,
+        random: &mut Rng,
+    ) -> Result<()> {
+        match &self.contents {
+            Contents::Plain { models, retention_bytes } => {
+                let client = |(index, model)| {
+                    let place = plain::Place { engine, topic: self.name, index };
+                    plain::Client::new(world, place, model, *retention_bytes, random.fork())
+                        .run(steps / models.len())
+                };
+                join_all((0..).zip(models).map(client)).await.into_iter().collect()
+            }
+            Contents::Compacted(model) => {
+                compacted::work(&engine.log(self.name, 0)?, model, steps / 4, random).await
+            }
+        }
+    }
+
+    async fn audit(&self, world: &World, engine: &Engine) -> Result<()> {
+        self.stored_bytes.set(0);
+        for index in 0..self.partitions() {
+            let log = engine.log(self.name, index)?;
+            match &self.contents {
+                Contents::Plain { models, .. } => {
+                    plain::audit(world, &log, &models[index as usize]).await?
+                }
+                Contents::Compacted(model) => compacted::audit(world, &log, model).await?,
+            }
+            let route = engine.node.routes.load().by_name(self.name).expect("it exists").clone();
+            let id = PartitionId { topic: route.id, index };
+            let owner = engine.node.mailbox(route.placement(index)?.shard);
+            let bytes =
+                owner.call(async move |shard| Ok(shard.partition(id)?.stored_bytes())).await?;
+            self.stored_bytes.set(self.stored_bytes.get() + bytes);
+        }
+        Ok(())
+    }
+
+    /// No segment that has left its log is still on the disk, beyond the padding of each last one.
+    pub fn check_files(&self, files: &[(PathBuf, usize)]) {
+        let is_own = |path: &PathBuf| {
+            let text = path.to_string_lossy();
+            text.contains(&format!("/{}-", self.name)) && text.ends_with(".log")
+        };
+        let sizes: Vec<_> =
+            files.iter().filter(|(path, _)| is_own(path)).map(|(_, size)| *size).collect();
+        let excess = sizes.iter().sum::<usize>() as u64 - self.stored_bytes.get();
+        assert!(
+            excess < 4096 * u64::from(self.partitions() + 1),
+            "{excess} bytes of {} leaked: {files:?}",
+            self.name
+        );
+    }
+}

@@ -1,0 +1,99 @@
+//! A backlog: records that are written before the window, to be read within it.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+
+use super::Load;
+use super::consumer::Consumer;
+use super::ledger::Account;
+use super::phase::{Outcome, Phase, block_on};
+use super::producer::{Limit, Sending};
+use super::target::Target;
+use super::template::Template;
+use crate::runtime::io::system::process_cpu_time;
+use crate::tools::bench::Interrupt;
+use crate::tools::client::{Cluster, NewTopic};
+
+pub const PARTITIONS: usize = 16;
+const RECORD_SIZE: usize = 1 << 10;
+const BATCH_SIZE: usize = 256 << 10;
+
+#[derive(Clone)]
+pub struct Backlog {
+    pub target: Rc<Target>,
+    pub ledger: Vec<Account>,
+}
+
+/// One reading of a whole backlog.
+pub struct Drained {
+    pub began: SystemTime,
+    pub elapsed: Duration,
+    /// The generator's own.
+    pub cpu: Duration,
+    pub batches: u64,
+}
+
+impl Backlog {
+    /// It has a topic of its own, so that it is written quickly whatever the load's batches.
+    pub fn write(load: &Load, cluster: &mut Cluster, interrupt: &Interrupt) -> Result<Backlog> {
+        let topic = NewTopic {
+            name: format!("{}-backlog", load.topic.name),
+            partitions: Some(PARTITIONS as i32),
+            replication_factor: load.topic.replication_factor,
+            settings: load.topic.settings.clone(),
+        };
+        let template = Template::new(RECORD_SIZE, BATCH_SIZE, false)?;
+        let target = Rc::new(Target::prepare(cluster, &topic, template)?);
+        let filling = Phase {
+            target: target.clone(),
+            ledger: target.open_accounts(cluster)?,
+            sending: Sending {
+                producers: 1,
+                partitions_per_request: 4,
+                in_flight: 8,
+                acks: -1,
+                rate: None,
+            },
+            limit: Limit { duration: Duration::MAX, bytes: load.backlog_bytes },
+            consumers: 0,
+            replay: None,
+        };
+        let Outcome { ledger, .. } = filling.run(interrupt)?;
+        target.check_ends(cluster, &ledger, true)?;
+        Ok(Backlog { target, ledger })
+    }
+
+    /// Reads and checks every record once. The consumers share the partitions, as a group would.
+    pub fn drain(&self, consumers: usize, interrupt: &Interrupt) -> Result<Drained> {
+        let Backlog { target, ledger } = self.clone();
+        block_on(interrupt, async move {
+            let mut group = Vec::new();
+            for leader in &target.leaders {
+                for member in 0..consumers {
+                    let mut own = leader.partitions.clone();
+                    own.retain(|&index| index as usize % consumers == member);
+                    if !own.is_empty() {
+                        let link = target.connect(leader)?;
+                        group.push(Consumer::new(&target, link, &own, &ledger, true));
+                    }
+                }
+            }
+            let (began, started) = (SystemTime::now(), Instant::now());
+            let cpu_before = process_cpu_time();
+            let counts = try_join_all(group.iter_mut().map(async |consumer| {
+                let mut batches = 0_u64;
+                consumer.finish(&ledger, |_| batches += 1).await.map(|()| batches)
+            }))
+            .await?;
+            Ok(Drained {
+                began,
+                elapsed: started.elapsed(),
+                cpu: process_cpu_time() - cpu_before,
+                batches: counts.into_iter().sum(),
+            })
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! A load generator for any Kafka-protocol broker, light enough for one core to saturate another.
+//!
+//! A run is a warm-up and a measured window. Whatever either had acknowledged is read back and
+//! compared, and a difference fails the run.
+
+mod backlog;
+mod consumer;
+mod ledger;
+mod link;
+mod phase;
+mod producer;
+mod results;
+mod target;
+mod template;
+mod wire;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use self::backlog::Backlog;
+pub use self::backlog::PARTITIONS as BACKLOG_PARTITIONS;
+use self::phase::{Phase, Replay};
+pub use self::producer::{Limit, Sending};
+use self::target::Target;
+use self::template::Template;
+use super::{Interrupt, Progress, Report};
+use crate::tools::client::{Cluster, NewTopic};
+
+/// Brokers refuse requests of about this size by default.
+const MAX_REQUEST_BYTES: usize = 100 << 20;
+
+pub struct Load {
+    pub topic: NewTopic,
+    /// The key and the value.
+    pub record_size: usize,
+    pub batch_size: usize,
+    pub keyed: bool,
+    pub sending: Sending,
+    pub warm_up: Duration,
+    /// The window's time, and the bytes of the warm-up and the window together.
+    pub limit: Limit,
+    pub consumers: usize,
+    pub replayers: usize,
+    pub replay_rate: Option<u64>,
+    pub backlog_bytes: u64,
+    /// How many partitions to read back when there are no consumers. `None` is all.
+    pub verify_partitions: Option<usize>,
+}
+
+/// `at_edge` is called just before and just after the window, with nothing in flight.
+pub fn run(
+    load: &Load,
+    cluster: &mut Cluster,
+    interrupt: &Interrupt,
+    at_edge: impl Fn(&str) -> Result<()>,
+) -> Result<Report> {
+    let template = Template::new(load.record_size, load.batch_size, load.keyed)?;
+    ensure!(
+        template.size().saturating_mul(load.sending.partitions_per_request) <= MAX_REQUEST_BYTES,
+        "a request would exceed 100MiB; lower --batch-size or --partitions-per-request"
+    );
+    let warms_up = !load.warm_up.is_zero();
+    let progress = Progress::new(3 + usize::from(warms_up) + usize::from(load.replayers > 0));
+    progress.step(format_args!("preparing topic {:?}", load.topic.name));
+    let target = Rc::new(Target::prepare(cluster, &load.topic, template)?);
+    let mut replay = None;
+    if load.replayers > 0 {
+        progress.step("writing the backlog");
+        let Backlog { target: backlog, ledger } = Backlog::write(load, cluster, interrupt)?;
+        let (consumers, bytes_per_second) = (load.replayers, load.replay_rate);
+        replay = Some(Rc::new(Replay { backlog, ledger, consumers, bytes_per_second }));
+    }
+    let phase = |ledger, limit| Phase {
+        target: target.clone(),
+        ledger,
+        sending: load.sending,
+        limit,
+        consumers: load.consumers,
+        replay: replay.clone(),
+    };
+    let acked = load.sending.acks != 0;
+
+    let (mut warm_up_ledger, mut limit) = (Vec::new(), load.limit);
+    if warms_up {
+        progress.step("warming up");
+        let brief = Limit { duration: load.warm_up, bytes: limit.bytes / 4 };
+        let outcome = phase(target.open_accounts(cluster)?, brief).run(interrupt)?;
+        target.check_ends(cluster, &outcome.ledger, acked)?;
+        limit.bytes = limit.bytes.saturating_sub(outcome.batches * target.template.payload).max(1);
+        warm_up_ledger = outcome.ledger;
+    }
+
+    progress.step("measuring");
+    let window = phase(target.open_accounts(cluster)?, limit);
+    at_edge("before the window")?;
+    let outcome = window.run(interrupt)?;
+    at_edge("after the window")?;
+
+    progress.step("verifying");
+    target.check_ends(cluster, &outcome.ledger, acked)?;
+    let mut verified = target.partitions;
+    if load.consumers == 0 {
+        verified = verified.min(load.verify_partitions.unwrap_or(usize::MAX));
+        let mut ledger = outcome.ledger.clone();
+        ledger.iter_mut().zip(warm_up_ledger).for_each(|(it, earlier)| it.prepend(earlier));
+        phase::read_back(target.clone(), ledger, verified, acked, interrupt)?;
+    }
+    Ok(results::report(load, &target, &outcome, limit, verified))
+}
+
+/// As [`run`], but the window is one reading of the backlog by `consumers`, with no producers.
+pub fn drain(
+    load: &Load,
+    consumers: usize,
+    cluster: &mut Cluster,
+    interrupt: &Interrupt,
+    at_edge: impl Fn(&str) -> Result<()>,
+) -> Result<Report> {
+    let progress = Progress::new(2);
+    progress.step("writing the backlog");
+    let backlog = Backlog::write(load, cluster, interrupt)?;
+
+    progress.step("measuring");
+    at_edge("before the window")?;
+    let drained = backlog.drain(consumers, interrupt)?;
+    at_edge("after the window")?;
+    Ok(results::drain_report(&backlog.target, consumers, &drained))
+}

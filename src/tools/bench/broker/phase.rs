@@ -1,0 +1,219 @@
+//! One stretch of load, from its first request to its last acknowledgement, on one thread.
+//!
+//! A phase opens its own connections and leaves nothing in flight, so all the bytes that it counts,
+//! and no others, reach the broker within it.
+
+use std::cell::{Cell, RefCell};
+use std::future::pending;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use futures_lite::future::or;
+use futures_util::future::{try_join, try_join_all};
+
+use super::consumer::Consumer;
+use super::ledger::Account;
+use super::producer::{Limit, Producer, Production, Sending};
+use super::target::Target;
+use super::template::Stamp;
+use crate::runtime::io::system::process_cpu_time;
+use crate::runtime::io::{Runtime, now, sleep};
+use crate::tools::bench::{Interrupt, Latency, Pacer};
+
+/// The runtime's buffers are for files, which this never touches.
+const RUNTIME_MEMORY: usize = 4 << 20;
+const TICK: Duration = Duration::from_millis(100);
+
+pub struct Phase {
+    pub target: Rc<Target>,
+    /// Empty accounts, at the partitions' ends.
+    pub ledger: Vec<Account>,
+    pub sending: Sending,
+    pub limit: Limit,
+    pub consumers: usize,
+    pub replay: Option<Rc<Replay>>,
+}
+
+/// Consumers that each read all of a backlog, again and again.
+pub struct Replay {
+    pub backlog: Rc<Target>,
+    pub ledger: Vec<Account>,
+    pub consumers: usize,
+    /// Of each consumer. `None` is flat out.
+    pub bytes_per_second: Option<u64>,
+}
+
+pub struct Outcome {
+    pub ledger: Vec<Account>,
+    pub began: SystemTime,
+    pub elapsed: Duration,
+    /// The generator's own.
+    pub cpu: Duration,
+    pub batches: u64,
+    pub replayed_bytes: u64,
+    pub produce_latency: Latency,
+    pub end_to_end_latency: Latency,
+    /// The bytes sent by each of these times.
+    pub timeline: Vec<(Duration, u64)>,
+}
+
+impl Phase {
+    pub fn run(self, interrupt: &Interrupt) -> Result<Outcome> {
+        block_on(interrupt, async move { self.drive().await })
+    }
+
+    async fn drive(&self) -> Result<Outcome> {
+        let (target, sending) = (&*self.target, self.sending);
+        let mut producers = Vec::new();
+        for index in 0..sending.producers {
+            for leader in &target.leaders {
+                let place = index as f64 / sending.producers as f64;
+                producers.push(Producer::new(target.connect(leader)?, &leader.partitions, place));
+            }
+        }
+        let tailing = open_consumers(target, self.consumers, &self.ledger, sending.acks != 0)?;
+        let replaying = (self.replay.as_deref())
+            .map(|it| open_consumers(&it.backlog, it.consumers, &it.ledger, true))
+            .transpose()?;
+
+        let (began, cpu_before) = (SystemTime::now(), process_cpu_time());
+        let production = Production {
+            target,
+            sending,
+            limit: self.limit,
+            started: Instant::now(),
+            sent: Cell::new(0),
+            acknowledged: RefCell::new(self.ledger.clone()),
+            latency: RefCell::default(),
+        };
+        let (has_ended, replayed) = (Cell::new(false), Cell::new(0));
+        let end_to_end = RefCell::<Latency>::default();
+        let mut timeline = vec![(Duration::ZERO, 0)];
+
+        let producing = try_join_all(producers.iter().map(|it| it.run(&production)));
+        let background = async {
+            if let (Some(replay), Some(consumers)) = (&self.replay, replaying) {
+                try_join_all(consumers.into_iter().map(|it| replay.run(it, &replayed))).await?;
+            }
+            pending().await
+        };
+        let sampling = async {
+            loop {
+                sleep(TICK.max(self.limit.duration.min(Duration::from_secs(3600)) / 500)).await;
+                timeline.push((production.started.elapsed(), production.sent_bytes()));
+            }
+        };
+        let window = async {
+            or(producing, or(background, sampling)).await?;
+            has_ended.set(true);
+            Ok((production.started.elapsed(), process_cpu_time() - cpu_before))
+        };
+        let tails = tailing.into_iter().map(|it| tail(it, &production, &has_ended, &end_to_end));
+        let ((elapsed, cpu), _) = try_join(window, try_join_all(tails)).await?;
+
+        Ok(Outcome {
+            began,
+            elapsed,
+            cpu,
+            timeline,
+            batches: production.sent.get(),
+            replayed_bytes: replayed.get(),
+            ledger: production.acknowledged.take(),
+            produce_latency: production.latency.take(),
+            end_to_end_latency: end_to_end.take(),
+        })
+    }
+}
+
+impl Replay {
+    /// Ends only with an error.
+    async fn run(&self, mut consumer: Consumer<'_>, replayed: &Cell<u64>) -> Result<()> {
+        let share = consumer.partitions() as f64 / self.backlog.partitions as f64;
+        let mut pacer = self.bytes_per_second.map(|rate| Pacer::new(now(), rate as f64 * share));
+        loop {
+            let bytes = consumer.fetch(|_| ()).await? * self.backlog.template.payload;
+            replayed.set(replayed.get() + bytes);
+            if bytes == 0 || consumer.has_reached(&self.ledger) {
+                consumer.finish(&self.ledger, |_| ()).await?;
+                consumer.rewind();
+            }
+            if let Some(pacer) = &mut pacer {
+                pacer.advance(bytes);
+                sleep(pacer.due().saturating_duration_since(now())).await;
+            }
+        }
+    }
+}
+
+/// Follows the producers, and then compares what it has read with what they were told.
+async fn tail(
+    mut consumer: Consumer<'_>,
+    production: &Production<'_>,
+    has_ended: &Cell<bool>,
+    latency: &RefCell<Latency>,
+) -> Result<()> {
+    let record = |stamp: Stamp| latency.borrow_mut().record(production.since_due(stamp));
+    while !has_ended.get() {
+        consumer.fetch(record).await?;
+    }
+    let ledger = production.acknowledged.borrow().clone();
+    consumer.finish(&ledger, record).await
+}
+
+/// Reads `count` partitions, spread over the topic, and compares them with `ledger`.
+pub fn read_back(
+    target: Rc<Target>,
+    ledger: Vec<Account>,
+    count: usize,
+    acked: bool,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    /// Partitions of one connection. Small fetches stay cheap, and several overlap on the disk.
+    const GROUP: usize = 16;
+    const CONNECTIONS: usize = 4;
+    block_on(interrupt, async move {
+        let is_chosen = |&index: &i32| index as usize * count % target.partitions < count;
+        for leader in &target.leaders {
+            let chosen: Vec<_> = leader.partitions.iter().copied().filter(is_chosen).collect();
+            for wave in chosen.chunks(GROUP * CONNECTIONS) {
+                try_join_all(wave.chunks(wave.len().div_ceil(CONNECTIONS)).map(async |group| {
+                    let link = target.connect(leader)?;
+                    Consumer::new(&target, link, group, &ledger, acked)
+                        .finish(&ledger, |_| ())
+                        .await
+                }))
+                .await?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Each consumer reads every partition, so it has a connection to every leader.
+fn open_consumers<'a>(
+    target: &'a Target,
+    count: usize,
+    ledger: &[Account],
+    acked: bool,
+) -> Result<Vec<Consumer<'a>>> {
+    (0..count)
+        .flat_map(|_| &target.leaders)
+        .map(|it| Ok(Consumer::new(target, target.connect(it)?, &it.partitions, ledger, acked)))
+        .collect()
+}
+
+pub fn block_on<T: 'static>(
+    interrupt: &Interrupt,
+    work: impl Future<Output = Result<T>> + 'static,
+) -> Result<T> {
+    let runtime = Runtime::new(RUNTIME_MEMORY)
+        .context("cannot start io_uring; `corelog doctor` shows what is in the way")?;
+    let interrupt = interrupt.clone();
+    runtime.run(or(work, async move {
+        loop {
+            interrupt.check()?;
+            sleep(TICK).await;
+        }
+    }))
+}

@@ -1,0 +1,198 @@
+//! Producers: connections that keep requests in flight, flat out or on a schedule.
+//!
+//! On a schedule, a request is stamped with the time at which it was due, however late it leaves,
+//! so a stall counts against every request that it delays.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join;
+
+use super::ledger::Account;
+use super::link::{Inbox, Link};
+use super::target::Target;
+use super::template::Stamp;
+use super::wire::{self, Outbox};
+use crate::base::types::Offset;
+use crate::runtime::io::{Signal, now, sleep, yield_now};
+use crate::tools::bench::Latency;
+
+/// Requests that are due together share a send, up to about this size.
+const SEND_BYTES: usize = 256 << 10;
+
+/// How producers send.
+#[derive(Clone, Copy)]
+pub struct Sending {
+    pub producers: usize,
+    pub partitions_per_request: usize,
+    pub in_flight: usize,
+    /// As on the wire: 0, 1, or -1 for all.
+    pub acks: i16,
+    /// Records per second, over all producers. `None` is flat out.
+    pub rate: Option<f64>,
+}
+
+/// When producers stop sending: at whichever comes first.
+#[derive(Clone, Copy)]
+pub struct Limit {
+    pub duration: Duration,
+    pub bytes: u64,
+}
+
+/// What the producers of one phase share.
+pub struct Production<'a> {
+    pub target: &'a Target,
+    pub sending: Sending,
+    pub limit: Limit,
+    pub started: Instant,
+    /// Batches that have been sent, which also numbers them.
+    pub sent: Cell<u64>,
+    pub acknowledged: RefCell<Vec<Account>>,
+    pub latency: RefCell<Latency>,
+}
+
+impl Production<'_> {
+    pub fn sent_bytes(&self) -> u64 {
+        self.sent.get() * self.target.template.payload
+    }
+
+    /// The time since the batch with this stamp was meant to be sent.
+    pub fn since_due(&self, stamp: Stamp) -> Duration {
+        self.started.elapsed().saturating_sub(Duration::from_nanos(stamp.due_nanos))
+    }
+
+    fn enter(&self, partition: i32, stamp: Stamp, offset: Option<Offset>) {
+        let records = self.target.template.records;
+        self.acknowledged.borrow_mut()[partition as usize].add(stamp, offset, records);
+    }
+}
+
+/// One producer's connection to one leader.
+pub struct Producer<'a> {
+    link: Link,
+    /// Requests take these in turn.
+    partitions: &'a [i32],
+    /// Its place among the producers, from 0 to 1, which staggers their partitions and times.
+    place: f64,
+    in_flight: RefCell<VecDeque<Request>>,
+    has_sent_all: Cell<bool>,
+    changed: Signal,
+}
+
+#[derive(Clone, Copy)]
+struct Request {
+    /// Of the first batch. The others have the serial numbers and partitions that follow.
+    stamp: Stamp,
+    first_partition: usize,
+}
+
+impl<'a> Producer<'a> {
+    pub fn new(link: Link, partitions: &'a [i32], place: f64) -> Producer<'a> {
+        let (in_flight, has_sent_all, changed) = Default::default();
+        Producer { link, partitions, place, in_flight, has_sent_all, changed }
+    }
+
+    /// Sends until the limit, and waits for the last acknowledgement.
+    pub async fn run(&self, production: &Production<'_>) -> Result<()> {
+        let batches = production.sending.partitions_per_request.min(self.partitions.len());
+        try_join(self.send(production, batches), self.receive(production, batches)).await?;
+        Ok(())
+    }
+
+    async fn send(&self, production: &Production<'_>, batches: usize) -> Result<()> {
+        let Production { target, sending, limit, started, .. } = production;
+        let timeout_ms = target.timeout.as_millis().try_into().unwrap_or(i32::MAX);
+        let mut outbox =
+            Outbox::new(&target.template, &target.topic, sending.acks, batches, timeout_ms);
+        let requests_per_send = (SEND_BYTES / (batches * target.template.size())).max(1);
+        let interval = sending.rate.map(|rate| {
+            let share =
+                self.partitions.len() as f64 / (target.partitions * sending.producers) as f64;
+            (batches as u64 * target.template.records) as f64 / (rate * share)
+        });
+        let scheduled = |count: usize| {
+            let seconds = interval? * (count as f64 + self.place);
+            Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+        };
+        let has_room = || self.in_flight.borrow().len() < sending.in_flight;
+        let has_budget = || production.sent_bytes() < limit.bytes;
+        let origin = (self.place * self.partitions.len() as f64) as usize;
+        let mut count = 0;
+        loop {
+            self.changed.until(has_room).await;
+            let elapsed = started.elapsed();
+            let due = |count| scheduled(count).unwrap_or(elapsed);
+            if elapsed >= limit.duration || !has_budget() {
+                break;
+            }
+            if due(count) > elapsed {
+                let wake = due(count).min(limit.duration);
+                sleep(wake.saturating_sub(now().saturating_duration_since(*started))).await;
+                continue;
+            }
+            let last = count + requests_per_send;
+            while count < last && due(count) <= elapsed && has_room() && has_budget() {
+                let serial = production.sent.replace(production.sent.get() + batches as u64);
+                let request = Request {
+                    stamp: Stamp { due_nanos: due(count).as_nanos() as u64, serial },
+                    first_partition: (origin + count * batches) % self.partitions.len(),
+                };
+                outbox.start_request();
+                for (partition, stamp) in (0..batches).map(|nth| self.batch(request, nth)) {
+                    outbox.put_batch(partition, stamp);
+                    if sending.acks == 0 {
+                        production.enter(partition, stamp, None);
+                    }
+                }
+                if sending.acks != 0 {
+                    self.in_flight.borrow_mut().push_back(request);
+                }
+                count += 1;
+            }
+            self.changed.notify();
+            self.link.send(&mut outbox.slices()).await?;
+            outbox.clear();
+            if has_room() {
+                yield_now().await;
+            }
+        }
+        self.has_sent_all.set(true);
+        self.changed.notify();
+        Ok(())
+    }
+
+    async fn receive(&self, production: &Production<'_>, batches: usize) -> Result<()> {
+        const ASTRAY: &str = "a response does not match its request; see the broker's log";
+        let mut inbox = Inbox::default();
+        let oldest = || self.in_flight.borrow().front().copied();
+        loop {
+            self.changed.until(|| oldest().is_some() || self.has_sent_all.get()).await;
+            let Some(request) = oldest() else { return Ok(()) };
+            let response = self.link.receive(&mut inbox).await?;
+            production.latency.borrow_mut().record(production.since_due(request.stamp));
+
+            let mut answered = 0;
+            for answer in wire::produced(response)? {
+                let answer = answer?;
+                production.target.check_code("write to", answer.partition, answer.error)?;
+                // Kafka answers for the partitions in any order.
+                let len = self.partitions.len();
+                let at = self.partitions.binary_search(&answer.partition).ok().context(ASTRAY)?;
+                let (partition, stamp) =
+                    self.batch(request, (at + len - request.first_partition) % len);
+                production.enter(partition, stamp, Some(answer.value));
+                answered += 1;
+            }
+            ensure!(answered == batches, ASTRAY);
+            self.in_flight.borrow_mut().pop_front();
+            self.changed.notify();
+        }
+    }
+
+    fn batch(&self, request: Request, nth: usize) -> (i32, Stamp) {
+        let partition = self.partitions[(request.first_partition + nth) % self.partitions.len()];
+        (partition, Stamp { serial: request.stamp.serial + nth as u64, ..request.stamp })
+    }
+}

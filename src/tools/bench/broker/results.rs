@@ -1,0 +1,140 @@
+//! The report of a measured window.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::backlog::Drained;
+use super::phase::Outcome;
+use super::target::Target;
+use super::{Limit, Load};
+use crate::tools::bench::{Plot, Report, Row, Series, Unit, Value};
+
+/// Above this share of a core, the generator may be what limits the rate.
+const BUSY: f64 = 0.9;
+/// Below this share of the offered rate, the broker has fallen behind.
+const KEPT_UP: f64 = 0.95;
+const WAS_BUSY: &str = "The generator was busy all the time, so it may be the limit.";
+
+pub fn report(
+    load: &Load,
+    target: &Target,
+    outcome: &Outcome,
+    limit: Limit,
+    verified_partitions: usize,
+) -> Report {
+    let seconds = outcome.elapsed.as_secs_f64();
+    let bytes = outcome.batches * target.template.payload;
+    let records = outcome.batches * target.template.records;
+    let cpu_share = outcome.cpu.as_secs_f64() / seconds;
+
+    let mut result = window(target, outcome.batches, outcome.began, outcome.elapsed, outcome.cpu)
+        .detail("reached_max_bytes", bytes >= limit.bytes)
+        .detail("verified_partitions", verified_partitions);
+    if load.replayers > 0 {
+        let rate = Value::BytesPerSecond(outcome.replayed_bytes as f64 / seconds);
+        result = result.with("replayed_bytes_per_second", "replayed", rate);
+    }
+    let mut latencies = Vec::new();
+    for (key, name, latency) in [
+        ("produce_latency", "produce", &outcome.produce_latency),
+        ("end_to_end_latency", "end to end", &outcome.end_to_end_latency),
+    ] {
+        if latency.count() > 0 {
+            result = result.with(key, name, latency);
+            latencies.push((name.to_owned(), latency));
+        }
+    }
+
+    let mut report = Report::new("corelog bench broker", &[]);
+    report.parameters = parameters(load, target);
+    report.results.push(result);
+    report.plots = vec![Plot::percentiles("Latency", latencies), throughput_plot(outcome)];
+    report.summary.push(format!(
+        "Every partition ends where it should, and {verified_partitions} of {} were read back and \
+         match what was sent.",
+        target.partitions
+    ));
+    let is_behind = load.sending.rate.is_some_and(|it| records as f64 / seconds < it * KEPT_UP);
+    let remarks = [
+        (cpu_share > BUSY, WAS_BUSY),
+        (is_behind, "The rate fell short of --rate, so the latencies grow with --duration."),
+        (bytes >= limit.bytes, "The window ended early, at --max-bytes."),
+        (load.sending.acks == 0, "With --acks 0, the rate counts bytes sent, not acknowledged."),
+    ];
+    report.summary.extend(remarks.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()));
+    report
+}
+
+pub fn drain_report(backlog: &Target, consumers: usize, drained: &Drained) -> Report {
+    let &Drained { began, elapsed, cpu, batches } = drained;
+    let mut report = Report::new("corelog bench broker", &[]);
+    report.parameters = Row::default()
+        .with("topic", "topic", backlog.topic.as_str())
+        .with("partitions", "partitions", backlog.partitions)
+        .with("batch_bytes", "batch size", Value::Bytes(backlog.template.size() as u64))
+        .with("records_per_batch", "records per batch", backlog.template.records)
+        .with("drainers", "draining consumers", consumers);
+    let result = window(backlog, batches, began, elapsed, cpu);
+    report.results.push(result.detail("verified_partitions", backlog.partitions));
+    report.summary.push("Every record was read once, and matches what was sent.".to_owned());
+    if cpu.div_duration_f64(elapsed) > BUSY {
+        report.summary.push(WAS_BUSY.to_owned());
+    }
+    report
+}
+
+/// What a window moved, and the generator's `cpu` time for it.
+fn window(
+    target: &Target,
+    batches: u64,
+    began: SystemTime,
+    elapsed: Duration,
+    cpu: Duration,
+) -> Row {
+    let seconds = elapsed.as_secs_f64();
+    let (bytes, records) = (batches * target.template.payload, batches * target.template.records);
+    let unix = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    Row::default()
+        .with("bytes_per_second", "throughput", Value::BytesPerSecond(bytes as f64 / seconds))
+        .with("records_per_second", "records/s", records as f64 / seconds)
+        .with("client_cpu_share", "client CPU", cpu.as_secs_f64() / seconds)
+        .detail("client_cpu_seconds", cpu)
+        .detail("bytes", bytes)
+        .detail("records", records)
+        .detail("batches", batches)
+        .detail("seconds", elapsed)
+        .detail("window_start_unix_seconds", unix(began))
+        .detail("window_end_unix_seconds", unix(began + elapsed))
+}
+
+fn parameters(load: &Load, target: &Target) -> Row {
+    let sending = load.sending;
+    let acks = if sending.acks < 0 { "all".to_owned() } else { sending.acks.to_string() };
+    let per_request = sending.partitions_per_request.min(target.partitions);
+    let row = Row::default()
+        .with("topic", "topic", target.topic.as_str())
+        .with("partitions", "partitions", target.partitions)
+        .with("record_bytes", "record size", Value::Bytes(load.record_size as u64))
+        .with("batch_bytes", "batch size", Value::Bytes(target.template.size() as u64))
+        .with("records_per_batch", "records per batch", target.template.records)
+        .with("keyed", "keyed", load.keyed)
+        .with("producers", "producers", sending.producers)
+        .with("partitions_per_request", "partitions per request", per_request)
+        .with("in_flight", "requests in flight", sending.in_flight)
+        .with("acks", "acks", acks)
+        .with("consumers", "tailing consumers", load.consumers)
+        .with("replayers", "replaying consumers", load.replayers)
+        .with("warm_up_seconds", "warm-up", load.warm_up);
+    match sending.rate {
+        Some(rate) => row.with("records_per_second", "records/s offered", rate),
+        None => row,
+    }
+}
+
+fn throughput_plot(outcome: &Outcome) -> Plot {
+    let points = outcome.timeline.windows(2).map(|pair| {
+        let ((from, before), (to, after)) = (pair[0], pair[1]);
+        (to.as_secs_f64(), (after - before) as f64 / (to - from).as_secs_f64())
+    });
+    let sent = Series { name: "sent".to_owned(), points: points.collect() };
+    Plot::over_time("Throughput", Unit::BytesPerSecond, vec![sent])
+}

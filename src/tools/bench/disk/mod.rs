@@ -1,0 +1,106 @@
+//! What a drive can do, measured on io_uring with none of the engine in between.
+//!
+//! Jobs touch only files that this run created, and read only blocks that it wrote.
+
+#![allow(unsafe_code)]
+
+mod files;
+mod job;
+mod offsets;
+mod plan;
+mod queue;
+mod report;
+mod summary;
+mod worker;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+pub use job::{Durability, FileState, Io, Pattern};
+pub use plan::Choices;
+
+use super::{Interrupt, Progress, Report};
+use crate::base::types::units::{format_cpu_list, format_size};
+use crate::runtime::machine::Machine;
+use files::Files;
+use job::Job;
+use worker::{Outcome, Task};
+
+/// What the user asked for. Whatever is empty has a default that depends on the rest.
+pub struct Settings {
+    pub dirs: Vec<PathBuf>,
+    pub choices: Choices,
+    /// CPU ids. A job on fewer cores takes the first ones.
+    pub cores: Option<Vec<usize>>,
+    pub duration: Option<Duration>,
+    pub file_size: Option<u64>,
+    /// Operations a second in each directory, over all cores.
+    pub rate: Option<f64>,
+    pub sustained: bool,
+}
+
+/// One job's result in one directory.
+struct Measurement {
+    job: Job,
+    dir: PathBuf,
+    file_size: u64,
+    outcome: Outcome,
+}
+
+/// Runs the jobs in turn. After an interrupt, the report has what was measured until then.
+pub fn run(settings: &Settings, interrupt: &Interrupt) -> Result<Report> {
+    let machine = Machine::detect();
+    let cpus = choose_cpus(settings, &machine)?;
+    let (jobs, duration) = plan::plan(settings, cpus.len())?;
+    let buffers = jobs.iter().map(Job::buffer_bytes).max().unwrap_or(0);
+    let buffers = buffers.saturating_mul(settings.dirs.len() as u64);
+    ensure!(
+        buffers <= machine.available_memory() / 2,
+        "{} would be in flight, which is more than half of the memory; \
+         lower --block-size or --queue-depth",
+        format_size(buffers)
+    );
+    let mut drives = Files::reserve(settings, &jobs)?;
+
+    let needs_prewriting = jobs.iter().any(|job| job.file == FileState::Prewritten);
+    let progress = Progress::new(jobs.len() + usize::from(needs_prewriting));
+    if needs_prewriting {
+        files::prewrite(&mut drives, settings, &jobs, &cpus, &progress, interrupt)?;
+    }
+    let mut measurements = Vec::new();
+    for job in jobs.into_iter().take_while(|_| !interrupt.is_set()) {
+        progress.step(job);
+        let mut tasks = Vec::new();
+        let mut cpus = cpus.iter().cycle();
+        for files in &drives {
+            for (target, &cpu) in files.open(&job)?.into_iter().zip(&mut cpus) {
+                let rate = settings.rate.map(|rate| rate / job.cores as f64);
+                let wraps = job.file == FileState::Prewritten;
+                tasks.push(Task { job, target, cpu, duration, rate, wraps });
+            }
+        }
+        let outcomes = worker::run_together(tasks, interrupt)?;
+        for (files, outcomes) in drives.iter().zip(outcomes.chunks(job.cores)) {
+            let (dir, file_size) = (files.dir.clone(), files.size);
+            measurements.push(Measurement { job, dir, file_size, outcome: Outcome::sum(outcomes) });
+        }
+    }
+    if measurements.is_empty() {
+        interrupt.check()?;
+    }
+    Ok(report::build(settings, &cpus, duration, &measurements))
+}
+
+fn choose_cpus(settings: &Settings, machine: &Machine) -> Result<Vec<usize>> {
+    let allowed = &machine.allowed_cpus;
+    let Some(cpus) = &settings.cores else { return Ok(machine.default_cores()) };
+    ensure!(
+        cpus.iter().all(|cpu| allowed.contains(cpu)),
+        "--cores names {}, but this process may use only CPUs {}; choose among those",
+        format_cpu_list(cpus),
+        format_cpu_list(allowed)
+    );
+    Ok(cpus.clone())
+}

@@ -1,0 +1,136 @@
+//! Which jobs run, and for how long: a survey, or every combination of the user's choices.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use super::Settings;
+use super::job::{Durability, FileState, Io, Job, Pattern};
+use crate::base::types::units::{KIB, MIB};
+
+/// The time that a survey's jobs share, which leaves half of its minute for files and write-back.
+const SURVEY_MILLIS: u64 = 30_000;
+
+/// The values to try for each part of a job. An empty list was not chosen.
+#[derive(Default, PartialEq)]
+pub struct Choices {
+    pub patterns: Vec<Pattern>,
+    pub block_sizes: Vec<u64>,
+    pub depths: Vec<usize>,
+    pub core_counts: Vec<usize>,
+    pub ios: Vec<Io>,
+    pub durabilities: Vec<Durability>,
+    pub files: Vec<FileState>,
+}
+
+/// The jobs for a run on `cpus` CPUs, and the duration of each.
+pub fn plan(settings: &Settings, cpus: usize) -> Result<(Vec<Job>, Duration)> {
+    let Settings { choices, sustained, .. } = settings;
+    ensure!(
+        *sustained || settings.dirs.len() == 1,
+        "only a sustained run loads several directories; add --sustained, or give one --dir"
+    );
+    ensure!(
+        choices.core_counts.iter().all(|&count| count <= cpus),
+        "--core-counts goes beyond the {cpus} in use; lower it, or name more CPUs with --cores"
+    );
+    if *choices == Choices::default() && !sustained && settings.rate.is_none() {
+        let jobs = survey(cpus);
+        let share = Duration::from_millis(SURVEY_MILLIS / jobs.len() as u64 / 100 * 100);
+        return Ok((jobs, settings.duration.unwrap_or(share)));
+    }
+    let cores = if settings.cores.is_some() { (cpus / settings.dirs.len()).max(1) } else { 1 };
+    let jobs = combine(choices, cores, *sustained);
+    ensure!(
+        !jobs.is_empty(),
+        "--durability and --file-state are about writes; leave them out, or add a write to \
+         --pattern"
+    );
+    ensure!(
+        !sustained || jobs.len() == 1 && jobs[0].file == FileState::Prewritten,
+        "--sustained runs one job on a pre-written file; \
+         give each flag one value, and leave out --file-state"
+    );
+    let duration = Duration::from_secs(if *sustained { 60 } else { 2 });
+    Ok((jobs, settings.duration.unwrap_or(duration)))
+}
+
+/// Varies one thing at a time, because all combinations would take an hour.
+fn survey(cpus: usize) -> Vec<Job> {
+    let mut jobs = Vec::new();
+    for (size, depth) in [(4 * KIB, 1), (4 * KIB, 8), (4 * KIB, 32), (64 * KIB, 8), (MIB, 8)] {
+        jobs.extend(Pattern::value_variants().iter().map(|&it| Job::plain(it, size, depth)));
+    }
+    let [write, read] = [Pattern::SeqWrite, Pattern::SeqRead].map(|it| Job::plain(it, MIB, 8));
+    for cores in (2..=cpus).filter(|&count| count.is_power_of_two() || count == cpus) {
+        let jobs_on_one = [write, Job::plain(Pattern::RandRead, 4 * KIB, 32)];
+        jobs.extend(jobs_on_one.map(|job| Job { cores, ..job }));
+    }
+    for &file in FileState::value_variants() {
+        let methods = [Durability::Dsync, Durability::Fdatasync, Durability::Fsync];
+        let small = Job::plain(Pattern::SeqWrite, 4 * KIB, 1);
+        jobs.extend(methods.map(|durability| Job { durability, file, ..small }));
+    }
+    jobs.extend([write, read].map(|job| Job { io: Io::Buffered, ..job }));
+    jobs
+}
+
+fn combine(choices: &Choices, cores: usize, sustained: bool) -> Vec<Job> {
+    /// Repeats each job with each of `values`.
+    fn vary<T: Copy>(jobs: &mut Vec<Job>, values: &[T], set: fn(&mut Job, T)) {
+        if values.is_empty() {
+            return;
+        }
+        for mut job in std::mem::take(jobs) {
+            for &value in values {
+                set(&mut job, value);
+                if !jobs.contains(&job) {
+                    jobs.push(job);
+                }
+            }
+        }
+    }
+    let mut jobs = vec![Job { cores, ..Job::plain(Pattern::SeqWrite, MIB, 8) }];
+    if choices.block_sizes.is_empty() && !sustained {
+        vary(&mut jobs, &[4 * KIB, MIB], |job, it| job.block_size = it);
+    }
+    vary(&mut jobs, &choices.block_sizes, |job, it| job.block_size = it);
+    vary(&mut jobs, &choices.depths, |job, it| job.depth = it);
+    vary(&mut jobs, &choices.core_counts, |job, it| job.cores = it);
+    vary(&mut jobs, &choices.ios, |job, it| job.io = it);
+    vary(&mut jobs, &choices.files, |job, it| job.file = it);
+    vary(&mut jobs, &choices.durabilities, |job, it| job.durability = it);
+    if choices.patterns.is_empty() && !sustained {
+        vary(&mut jobs, Pattern::value_variants(), |job, it| job.pattern = it);
+    }
+    vary(&mut jobs, &choices.patterns, |job, it| job.pattern = it);
+    jobs.retain(|job| {
+        job.pattern.is_write()
+            || job.durability == Durability::None && job.file == FileState::Prewritten
+    });
+    jobs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_survey_of_a_large_server_takes_no_longer_and_reaches_every_core() {
+        let settings = Settings {
+            dirs: vec![".".into()],
+            choices: Choices::default(),
+            cores: None,
+            duration: None,
+            file_size: None,
+            rate: None,
+            sustained: false,
+        };
+
+        let (jobs, each) = plan(&settings, 96).unwrap();
+
+        assert_eq!(each * jobs.len() as u32, Duration::from_secs(27));
+        assert_eq!(jobs.iter().map(|job| job.cores).max(), Some(96));
+    }
+}

@@ -1,0 +1,87 @@
+//! What a benchmark found, as a table, as JSON and as a web page.
+
+mod html;
+mod plot;
+mod row;
+mod text;
+mod value;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+pub use plot::{Plot, Series};
+pub use row::Row;
+pub use value::{Unit, Value};
+
+use crate::runtime::machine::{Drive, Machine};
+
+/// A benchmark's results. Serializing it gives the `--json` form, which has no plots.
+#[derive(Serialize)]
+pub struct Report {
+    pub title: String,
+    pub machine: Row,
+    /// The settings that all results share.
+    pub parameters: Row,
+    pub results: Vec<Row>,
+    /// What the results mean, in whole sentences.
+    pub summary: Vec<String>,
+    #[serde(skip)]
+    pub plots: Vec<Plot>,
+}
+
+impl Report {
+    /// A report with no results yet, about this machine and the drives that hold `dirs`.
+    pub fn new(title: impl Into<String>, dirs: &[PathBuf]) -> Report {
+        Report {
+            title: title.into(),
+            machine: describe_machine(dirs),
+            parameters: Row::default(),
+            results: Vec::new(),
+            summary: Vec::new(),
+            plots: Vec::new(),
+        }
+    }
+
+    /// The results' headings, in the order of first use, and each result's cells under them.
+    fn table(&self) -> (Vec<Column>, Vec<Vec<String>>) {
+        let rows: Vec<_> = self.results.iter().map(Row::cells).collect();
+        let mut columns: Vec<Column> = Vec::new();
+        for cell in rows.iter().flatten() {
+            if !columns.iter().any(|column| column.heading == cell.heading) {
+                columns.push(Column { heading: cell.heading.clone(), is_number: cell.is_number });
+            }
+        }
+        let align = |cells: &Vec<row::Cell>| {
+            let under = |column: &Column| cells.iter().find(|cell| cell.heading == column.heading);
+            columns
+                .iter()
+                .map(|it| under(it).map_or("-".into(), |cell| cell.text.clone()))
+                .collect()
+        };
+        let rows = rows.iter().map(align).collect();
+        (columns, rows)
+    }
+}
+
+struct Column {
+    heading: String,
+    is_number: bool,
+}
+
+/// People get a line for each part. JSON gets the facts apart, with the drives in a list.
+fn describe_machine(dirs: &[PathBuf]) -> Row {
+    let machine = Machine::detect();
+    let drives: Vec<_> = dirs.iter().map(|dir| Drive::detect(dir)).collect();
+    let lines = machine.describe().into_iter();
+    let row = lines.fold(Row::default(), |row, (heading, text)| row.shown(heading, text));
+    let lines = drives.iter().map(|drive| format!("{}: {}", drive.dir.display(), drive.describe()));
+    lines
+        .fold(row, |row, text| row.shown("drive", text))
+        .detail("cpu_model", serde_json::Value::from(machine.cpu_model))
+        .detail("cpu_count", machine.cpus.len())
+        .detail("allowed_cpus", serde_json::Value::from(machine.allowed_cpus))
+        .detail("memory_bytes", machine.memory_bytes)
+        .detail("kernel", serde_json::Value::from(machine.kernel))
+        .detail("drives", serde_json::to_value(drives).unwrap_or_default())
+}

@@ -1,0 +1,91 @@
+//! Finding better settings than the defaults, by short runs of the engine's workloads.
+//!
+//! Each trial sets one change against the best so far, in alternating runs. The default stays
+//! unless the change wins beyond noise.
+
+mod config;
+mod trials;
+mod verdict;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::log::{Tuning, measure};
+use super::{Interrupt, Progress, Report, Row};
+use crate::runtime::machine::{Drive, Machine};
+use trials::Trial;
+use verdict::{PAIRS, Verdict};
+
+const SHORTEST_RUN: Duration = Duration::from_millis(50);
+const LONGEST_RUN: Duration = Duration::from_secs(10);
+
+/// A trial that has been run.
+struct Tried {
+    trial: Trial,
+    /// The setting's value that it was up against.
+    against: String,
+    /// For each pair of runs, how many times better the change was.
+    gains: Vec<f64>,
+}
+
+/// Tunes for the drive of `dir` within about `budget`. Returns a report, and a file of settings.
+pub fn run(dir: &Path, budget: Duration, interrupt: &Interrupt) -> Result<(Report, String)> {
+    let (machine, drive, start) = (Machine::detect(), Drive::detect(dir), Instant::now());
+    let defaults = Tuning::of_broker(&machine, machine.default_cores());
+    let trials = trials::plan(&machine, &drive, &defaults);
+    let (progress, count) = (Progress::new(trials.len()), trials.len());
+    let (mut best, mut tried, mut last_pair) = (defaults.clone(), Vec::new(), Duration::ZERO);
+    for trial in trials {
+        let (key, changed) = (trial.change.key(), trial.change.apply(&best));
+        progress.step(format!("{key} = {}", trial.change.value_in(&changed)));
+        // Starting, warming up and cleaning up take about as long again as a run.
+        let runs = ((count - tried.len()) * PAIRS * 2) as u32;
+        let length = budget.saturating_sub(start.elapsed()) / (2 * runs);
+        let length = length.clamp(SHORTEST_RUN, LONGEST_RUN);
+        let score = |tuning: &Tuning| -> Result<f64> {
+            Ok(trial.score(&measure(&trial.job(&machine, tuning, length), dir, interrupt)?))
+        };
+        let mut gains = Vec::new();
+        while Verdict::of(&gains) == Verdict::Undecided && start.elapsed() + last_pair < budget {
+            let began = Instant::now();
+            gains.push(if gains.len() % 2 == 0 {
+                score(&changed)? / score(&best)?
+            } else {
+                score(&best)?.recip() * score(&changed)?
+            });
+            last_pair = began.elapsed();
+        }
+        let against = trial.change.value_in(&best);
+        if Verdict::of(&gains) == Verdict::Adopted {
+            best = changed;
+        }
+        tried.push(Tried { trial, against, gains });
+    }
+    Ok((report(dir, &tried, &best), config::render(&machine, &drive, &best, &tried)))
+}
+
+fn report(dir: &Path, tried: &[Tried], best: &Tuning) -> Report {
+    let row = |tried: &Tried| {
+        Row::default()
+            .with("setting", "setting", tried.trial.change.key())
+            .with("value", "tried", tried.trial.change.value())
+            .with("against", "against", tried.against.clone())
+            .with("measure", "by", tried.trial.describe())
+            .with("pairs", "pairs", tried.gains.len())
+            .with("median_gain", "gain", verdict::median(&tried.gains))
+            .shown("verdict", Verdict::of(&tried.gains).describe())
+            .detail("verdict", serde_json::json!(Verdict::of(&tried.gains)))
+            .detail("gains", serde_json::Value::from(tried.gains.clone()))
+    };
+    let mut report = Report::new("corelog tune", &[dir.into()]);
+    let chosen = trials::Change::all_of(best).into_iter();
+    report.parameters =
+        chosen.fold(Row::default(), |row, it| row.with(it.key(), it.key(), it.value()));
+    report.results = tried.iter().map(row).collect();
+    if tried.iter().any(|tried| Verdict::of(&tried.gains) == Verdict::Undecided) {
+        report.summary.push("Time ran out before every trial ended; raise --duration.".into());
+    }
+    report
+}

@@ -1,0 +1,125 @@
+//! Having all nodes say where their partitions end at one moment, and keeping their leases.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::base::access::Access;
+use crate::base::types::{Offset, TopicId};
+use crate::storage::engine::LEASE;
+use crate::tools::client::{ClientError, Cluster, Operator, Topic};
+use crate::wire::protocol::backup::{BackupStep, NodeCut, TopicCut};
+
+const RETRY: Duration = Duration::from_millis(200);
+
+pub struct Cut {
+    /// Each topic's name and ends.
+    pub topics: BTreeMap<TopicId, (String, Vec<Offset>)>,
+    pub access: Access,
+}
+
+/// The nodes that compact nothing while the backup runs. They are let go when this is dropped.
+pub struct Leases {
+    number: u64,
+    nodes: BTreeMap<i32, Operator>,
+    renewed: Instant,
+}
+
+impl Cut {
+    /// Tries again while a node is slow or a partition has no leader, up to the client's time-out.
+    pub fn take(cluster: &mut Cluster) -> Result<(Cut, Leases)> {
+        let deadline = Instant::now() + cluster.timeout();
+        loop {
+            let (number, nodes) = (fastrand::u64(..), Operator::for_each_broker(cluster)?);
+            let mut leases = Leases { number, nodes, renewed: Instant::now() };
+            let held = leases.ask_all::<bool>(BackupStep::Hold(number));
+            let cut = match (held, leases.ask_all(BackupStep::Cut(number))) {
+                (Err(error @ ClientError::Declined(_)), _) => bail!(error),
+                (Ok(held), _) if held.contains(&false) => {
+                    Err(anyhow!("a node has not joined its cluster; try again"))
+                }
+                (held, cuts) => held.and(cuts).map_err(Into::into).and_then(Cut::join),
+            };
+            match cut {
+                Ok(cut) => return Ok((cut, leases)),
+                Err(error) if Instant::now() + RETRY >= deadline => return Err(error),
+                Err(_) => drop(leases),
+            }
+            std::thread::sleep(RETRY);
+        }
+    }
+
+    fn join(nodes: Vec<NodeCut>) -> Result<Cut> {
+        let (mut joined, mut access) = (BTreeMap::<_, (_, Vec<_>)>::new(), None);
+        for node in nodes {
+            let first = access.get_or_insert_with(|| node.access.clone());
+            ensure!(*first == node.access, "the users, ACLs or quotas keep changing; try again");
+            for TopicCut { id, name, ends } in node.topics {
+                let (_, known) = joined.entry(id).or_insert((name, Vec::new()));
+                known.resize(ends.len().max(known.len()), None);
+                // A leader that has been replaced may not know it yet.
+                known.iter_mut().zip(ends).for_each(|(known, end)| *known = end.max(*known));
+            }
+        }
+        let mut topics = BTreeMap::new();
+        for (id, (name, ends)) in joined {
+            let end = |(index, end): (usize, Option<(_, Offset)>)| {
+                let lack =
+                    || format!("partition {index} of {name:?} has no leader; start its nodes");
+                end.map(|(_, end)| end).with_context(lack)
+            };
+            let ends = ends.into_iter().enumerate().map(end).collect::<Result<_>>()?;
+            topics.insert(id, (name, ends));
+        }
+        Ok(Cut { topics, access: access.unwrap_or_default() })
+    }
+}
+
+impl Leases {
+    /// The nodes work on it side by side.
+    fn ask_all<T: serde::de::DeserializeOwned>(
+        &mut self,
+        step: BackupStep,
+    ) -> Result<Vec<T>, ClientError> {
+        let sent: Vec<_> =
+            self.nodes.values_mut().map(|node| node.begin_backup_step(step)).collect();
+        let answers = self.nodes.values_mut().zip(sent).map(|(node, sent)| node.outcome(sent?));
+        Vec::from_iter(answers).into_iter().collect()
+    }
+
+    pub fn renew_if_due(&mut self) {
+        if self.renewed.elapsed() > LEASE / 20 {
+            self.renew();
+        }
+    }
+
+    fn renew(&mut self) {
+        let step = BackupStep::Renew(self.number);
+        self.nodes.retain(|_, node| {
+            node.begin_backup_step(step).and_then(|sent| node.outcome(sent)).unwrap_or(false)
+        });
+        self.renewed = Instant::now();
+    }
+
+    /// For a compacted topic that has just been read.
+    pub fn check_not_compacted(&mut self, topic: &Topic) -> Result<()> {
+        self.renew();
+        let mut leaders = topic.partitions.iter().filter_map(|partition| partition.leader);
+        match leaders.find(|node| !self.nodes.contains_key(node)) {
+            None => Ok(()),
+            Some(node) => bail!(
+                "node {node} has restarted or been out of reach, and may have compacted {:?} \
+                 meanwhile",
+                topic.name
+            ),
+        }
+    }
+}
+
+impl Drop for Leases {
+    fn drop(&mut self) {
+        // A lease also ends by itself.
+        let _ = self.ask_all::<()>(BackupStep::Release(self.number));
+    }
+}

@@ -1,0 +1,148 @@
+//! What `rebalance` and `drain` share: show the plan, start it, and watch it to its end.
+//!
+//! The cluster carries the moves out, so they go on if the command is interrupted.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
+
+use super::status::{MAX_ROWS, mention_rest};
+use super::{Order, Session};
+use crate::base::types::units::{KIB, TIB, format_size, parse_size};
+use crate::tools::cli::output::{cell, counted, print_table, word};
+use crate::tools::cli::terminal::with_progress;
+use crate::tools::client::Cluster;
+use crate::wire::protocol::cluster_admin::{Move, Status};
+
+const POLL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct Pace {
+    /// Show the moves, and make none
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Return once the moves have begun
+    #[arg(long)]
+    no_wait: bool,
+
+    /// The bytes a second that each node sends to new replicas. It stays set unless this
+    /// command sees the moves end [default: the cluster's rate]
+    #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
+    throttle: Option<u64>,
+}
+
+pub fn parse_rate(text: &str) -> Result<u64> {
+    let rate = parse_size(text)?;
+    ensure!((KIB..=TIB).contains(&rate), "it is out of range; write from 1KiB to 1TiB");
+    Ok(rate)
+}
+
+impl Pace {
+    /// `plan` is a dry run. Unless this is one too, `approve` sees its moves, and gives the order.
+    pub(super) fn run(
+        self,
+        session: &mut Session,
+        plan: Order,
+        approve: impl FnOnce(&[Move]) -> Result<Order>,
+    ) -> Result<()> {
+        // An order that would be refused leaves no throttle behind.
+        let mut moves: Vec<Move> = session.ask(plan)?;
+        let mut earlier_rate = None;
+        if !self.dry_run {
+            let order = approve(&moves)?;
+            if self.throttle.is_some() {
+                earlier_rate = session.status()?.throttle_bytes_per_second;
+                session.tell(Order::Throttle(self.throttle))?;
+            }
+            moves = session.ask(order)?;
+        }
+        measure(&mut session.cluster, &mut moves);
+        if !session.json && !moves.is_empty() {
+            print_moves(&moves)?;
+        }
+        let finished = !self.dry_run && !self.no_wait;
+        if finished {
+            with_progress("moving", |progress| wait(session, progress))?;
+            session.tell(Order::ElectPreferred)?;
+            if self.throttle.is_some() {
+                session.tell(Order::Throttle(earlier_rate))?;
+            }
+        }
+        let bytes = format_size(moves.iter().map(|it| it.total_bytes).sum());
+        let count = counted(moves.len() as u64, "partition");
+        let text = match (moves.len(), self.dry_run, finished) {
+            (0, _, true) => "Every partition is in its place.".to_owned(),
+            (0, ..) => "There is nothing more to move.".to_owned(),
+            (_, true, _) => format!("It would move {count}, and copy {bytes}. This is a dry run."),
+            (_, _, true) => format!("Moved {count}, and copied {bytes}."),
+            _ => format!("Moving {count}, with {bytes} to copy; see `corelog cluster status`."),
+        };
+        session.report(json!({"moves": moves, "dry_run": self.dry_run, "finished": finished}), text)
+    }
+}
+
+fn wait(session: &mut Session, progress: &dyn Fn(u64, u64)) -> Result<()> {
+    let (mut most, mut hopeful) = (0, Instant::now());
+    loop {
+        let mut status = session.status()?;
+        if status.moves.is_empty() {
+            return Ok(());
+        }
+        match obstacle(&status) {
+            Some(obstacle) if hopeful.elapsed() > session.cluster.timeout() => {
+                bail!("the moves are held up, and will go on by themselves: {obstacle}")
+            }
+            Some(_) => {}
+            None => hopeful = Instant::now(),
+        }
+        let moves = &mut status.moves;
+        measure(&mut session.cluster, moves);
+        let left: u64 = moves.iter().map(|it| it.total_bytes - it.copied_bytes).sum();
+        most = most.max(left);
+        progress(most - left, most);
+        thread::sleep(POLL);
+    }
+}
+
+/// Why none of the moves can go on, if that is so.
+fn obstacle(status: &Status) -> Option<String> {
+    if status.controller.is_none() {
+        return Some("there is no controller; start the voters that are down".into());
+    }
+    let is_down = |id: &_| status.nodes.iter().any(|it| it.node == *id && !it.live);
+    let of_move = |it: &Move| {
+        let name = format!("{}-{}", word(&it.topic), it.partition);
+        match (it.leader, it.newcomers().find(is_down)) {
+            (None, _) => {
+                Some(format!("{name} has no leader; start one of nodes {}", cell(&it.from)))
+            }
+            (_, Some(node)) => Some(format!("{name} waits for node {node}; start it, or drain it")),
+            _ => None,
+        }
+    };
+    status.moves.iter().map(of_move).collect::<Option<Vec<_>>>()?.pop()
+}
+
+/// Fills in the bytes, as far as the nodes tell them.
+pub fn measure(cluster: &mut Cluster, moves: &mut [Move]) {
+    let nodes = moves.iter().flat_map(|it| it.newcomers().chain(it.leader));
+    let sizes = cluster.replica_sizes(nodes.map(|node| node.0).collect());
+    for it in moves {
+        let size = |node: i32| sizes.get(&(node, it.topic.clone(), it.partition as i32)).copied();
+        let whole = it.leader.and_then(|leader| size(leader.0)).unwrap_or(0);
+        let copied = it.newcomers().map(|node| size(node.0).unwrap_or(0).min(whole)).sum();
+        (it.copied_bytes, it.total_bytes) = (copied, whole * it.newcomers().count() as u64);
+    }
+}
+
+pub fn print_moves(moves: &[Move]) -> Result<()> {
+    let rows = moves.iter().take(MAX_ROWS).map(|it| {
+        let (copied, total) = (format_size(it.copied_bytes), format_size(it.total_bytes));
+        [word(&it.topic), it.partition.to_string(), cell(&it.from), cell(&it.to), copied, total]
+    });
+    print_table(["TOPIC", "PARTITION", "FROM", "TO", "COPIED", "TOTAL"], rows)?;
+    mention_rest(moves.len())
+}

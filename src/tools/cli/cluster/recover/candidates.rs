@@ -1,0 +1,190 @@
+//! The records that the cluster may lack: those of a node from the divergence on, without markers
+//! and without the transactions that the node did not see commit.
+//!
+//! A transaction that committed here may have begun before the divergence. If the cluster, which
+//! never saw that commit, has aborted it, its earlier records are candidates too. They are read
+//! from the cluster, so that a transaction is recovered whole.
+//!
+//! A transaction that had not ended here may have been committed without its records. They are
+//! doubtful if the cluster's next marker of their producer is a commit.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+
+use super::divergence::Divergence;
+use super::served::ServedLog;
+use crate::base::record::{Batch, BatchHeader, Compression, Outcome, StoredRecord};
+use crate::base::types::{Offset, ProducerId};
+use crate::tools::offline::{Finding, HeldLog, NO_END, Piece};
+
+pub struct Candidates<'a> {
+    held: &'a HeldLog,
+    from: Offset,
+    /// The last offset of each transaction that did not commit, by its producer and first offset.
+    uncommitted: BTreeMap<(i64, Offset), Offset>,
+    /// Whether each producer's first marker after the divergence is a commit.
+    first_outcomes: HashMap<ProducerId, bool>,
+    /// The first offset of each transaction that committed here, and that the cluster aborted.
+    straddling: HashMap<ProducerId, Offset>,
+    /// The records in the batches after the divergence, committed or not.
+    pub count: u64,
+    pub uncommitted_records: u64,
+    pub doubtful_records: u64,
+    /// A codec that the producers used, without which a record may be too large for the topic.
+    pub compression: Compression,
+    pub damage: Vec<Finding>,
+}
+
+/// The offsets and the number of records of a transaction so far.
+struct Open {
+    first: Offset,
+    last: Offset,
+    records: u64,
+}
+
+impl<'a> Candidates<'a> {
+    /// With `force`, doubtful records are candidates.
+    pub fn scan(
+        held: &'a HeldLog,
+        divergence: Divergence,
+        served: &mut ServedLog,
+        force: bool,
+    ) -> Result<Self> {
+        let from = divergence.held;
+        let (mut it, mut open) = Candidates::until_end(held, from)?;
+        if !open.is_empty() {
+            served.read(divergence.served..served.bounds.end, |batch| {
+                let Some(marker) = batch.header.marker() else { return Ok(()) };
+                let producer = marker.producer.id;
+                match open.remove(&producer) {
+                    Some(open) if marker.outcome != Outcome::Commit => it.leave_out(producer, open),
+                    Some(open) if !force => {
+                        it.uncommitted.insert((producer.0, open.first), open.last);
+                        it.doubtful_records += open.records;
+                    }
+                    Some(_) | None => {}
+                }
+                Ok(())
+            })?;
+        }
+        open.into_iter().for_each(|(producer, open)| it.leave_out(producer, open));
+        if it.first_outcomes.values().any(|commits| *commits) {
+            let aborted = served.aborted_before(from)?.into_iter();
+            it.straddling =
+                aborted.filter(|(id, _)| it.first_outcomes.get(id) == Some(&true)).collect();
+            // One whose marker is the last record that the logs share was aborted on both sides.
+            if let Some(marker) = served.batch_at(from + -1)?.and_then(|it| it.header.marker()) {
+                it.straddling.remove(&marker.producer.id);
+            }
+        }
+        Ok(it)
+    }
+
+    /// Only those that the node holds itself.
+    pub fn of_node(held: &'a HeldLog, from: Offset) -> Result<Self> {
+        let (mut it, open) = Candidates::until_end(held, from)?;
+        open.into_iter().for_each(|(producer, open)| it.leave_out(producer, open));
+        Ok(it)
+    }
+
+    /// Also returns the transactions that are open at the end of the node's log.
+    fn until_end(held: &'a HeldLog, from: Offset) -> Result<(Self, HashMap<ProducerId, Open>)> {
+        let mut it = Candidates {
+            held,
+            from,
+            uncommitted: BTreeMap::new(),
+            first_outcomes: HashMap::new(),
+            straddling: HashMap::new(),
+            count: 0,
+            uncommitted_records: 0,
+            doubtful_records: 0,
+            compression: Compression::None,
+            damage: Vec::new(),
+        };
+        let mut open = HashMap::<ProducerId, Open>::new();
+        held.read(from..NO_END, |piece| {
+            match piece {
+                // The damage may hide an abort, so a later commit says nothing of these.
+                Piece::Damaged(finding) => {
+                    it.damage.push(finding);
+                    open.drain().for_each(|(producer, open)| it.leave_out(producer, open));
+                }
+                Piece::Batch(Batch { header, .. }) => match header.marker() {
+                    Some(marker) => {
+                        let (producer, commits) =
+                            (marker.producer.id, marker.outcome == Outcome::Commit);
+                        it.first_outcomes
+                            .entry(producer)
+                            .or_insert(commits && it.damage.is_empty());
+                        if let Some(open) = open.remove(&producer).filter(|_| !commits) {
+                            it.leave_out(producer, open);
+                        }
+                    }
+                    None => it.note(&header, &mut open)?,
+                },
+            }
+            anyhow::Ok(())
+        })?;
+        Ok((it, open))
+    }
+
+    fn note(&mut self, header: &BatchHeader, open: &mut HashMap<ProducerId, Open>) -> Result<()> {
+        let (first, records) = (header.base_offset(), header.record_count().max(0) as u64);
+        self.count += records;
+        if self.compression == Compression::None {
+            self.compression = header.compression()?;
+        }
+        if let Some(producer) = transaction_of(header) {
+            let open = open.entry(producer).or_insert(Open { first, last: first, records: 0 });
+            (open.last, open.records) = (header.last_offset(), open.records + records);
+        }
+        Ok(())
+    }
+
+    fn leave_out(&mut self, producer: ProducerId, open: Open) {
+        self.uncommitted.insert((producer.0, open.first), open.last);
+        self.uncommitted_records += open.records;
+    }
+
+    /// No candidate is before this.
+    pub fn first(&self) -> Offset {
+        self.straddling.values().copied().fold(self.from, Offset::min)
+    }
+
+    /// Visits them in order, and the same ones each time.
+    pub fn read(
+        &self,
+        served: &mut ServedLog,
+        mut visit: impl FnMut(StoredRecord) -> Result<()>,
+    ) -> Result<()> {
+        served.read(self.first()..self.from, |batch| {
+            let began = transaction_of(&batch.header).and_then(|id| self.straddling.get(&id));
+            match began.is_some_and(|first| *first <= batch.header.base_offset()) {
+                true => batch.records()?.into_iter().try_for_each(&mut visit),
+                false => Ok(()),
+            }
+        })?;
+        self.held.read(self.from..NO_END, |piece| match piece {
+            Piece::Batch(batch) if self.is_committed_data(&batch.header) => {
+                let records = batch.records()?.into_iter();
+                records.filter(|record| record.offset >= self.from).try_for_each(&mut visit)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    fn is_committed_data(&self, header: &BatchHeader) -> bool {
+        let is_left_out = |ProducerId(id)| {
+            let offset = header.base_offset();
+            let mut begun = self.uncommitted.range((id, Offset(0))..=(id, offset));
+            begun.next_back().is_some_and(|(_, last)| offset <= *last)
+        };
+        !header.is_control() && !transaction_of(header).is_some_and(is_left_out)
+    }
+}
+
+/// The producer whose transaction a batch of records is part of.
+pub fn transaction_of(header: &BatchHeader) -> Option<ProducerId> {
+    header.producer().filter(|_| header.is_transactional() && !header.is_control()).map(|it| it.id)
+}

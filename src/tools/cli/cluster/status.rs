@@ -1,0 +1,149 @@
+//! `corelog cluster status`. It prints what the node knows, and then fails if that is an outage.
+
+use anyhow::{Result, ensure};
+
+use super::{Session, moving};
+use crate::base::types::printable;
+use crate::base::types::units::format_size;
+use crate::tools::cli::output::{cell, counted, print, print_json, print_table, word};
+use crate::wire::protocol::cluster_admin::{NodeStatus, PartitionStatus, Status};
+
+/// The longest list that is shown as text.
+pub const MAX_ROWS: usize = 50;
+
+pub fn show(session: &mut Session) -> Result<()> {
+    let mut status = session.status()?;
+    if status.controller.is_some() {
+        moving::measure(&mut session.cluster, &mut status.moves);
+    }
+    let printed = if session.json { print_json(&status) } else { print_text(&status) };
+    // A closed pipe is a quiet success, which must not hide an outage.
+    check_available(&status).and(printed)
+}
+
+fn check_available(status: &Status) -> Result<()> {
+    check_controller(status)?;
+    ensure!(
+        status.offline.is_empty(),
+        "there is no leader for {}; start a node that was last in sync, or if none is left, see \
+         `corelog cluster force-leader --help`",
+        counted(status.offline.len() as u64, "partition")
+    );
+    Ok(())
+}
+
+pub fn check_controller(status: &Status) -> Result<()> {
+    ensure!(
+        status.controller.is_some(),
+        "node {} reaches no controller; start the voters that are down, check the network \
+         between the nodes, and read the logs of those that run",
+        status.answered_by
+    );
+    Ok(())
+}
+
+fn print_text(status: &Status) -> Result<()> {
+    let Status { answered_by: node, offline, under_replicated, moves, .. } = status;
+    let id = printable(status.cluster_id.as_deref().unwrap_or("(not formed yet)"));
+    print(match status.controller {
+        Some(controller) => format!("Cluster {id}, controlled by node {controller}."),
+        None => format!(
+            "Cluster {id} has NO CONTROLLER that node {node} can reach. It takes a majority of the \
+             voters.\nThis is what node {node} last knew."
+        ),
+    })?;
+    if let Some(problem) = &status.problem {
+        print(format!("Node {node} is not ready: {}.", printable(problem)))?;
+    }
+    print("")?;
+    let header = ["NODE", "STATE", "ADDRESS", "RACK", "VOTER", "LEADERS", "REPLICAS"];
+    print_table(header, status.nodes.iter().map(node_row))?;
+    let partitions = counted(status.partitions as u64, "partition");
+    let others = format!("{} under-replicated, {} moving", under_replicated.len(), moves.len());
+    print(match status.controller {
+        Some(_) => format!("\n{partitions}: {} offline, {others}.", offline.len()),
+        None => format!(
+            "\n{partitions}, of which any may be offline. Last known: {} without a leader, \
+             {others}.",
+            offline.len()
+        ),
+    })?;
+    status.nodes.iter().filter_map(surplus).try_for_each(print)?;
+    if let Some(rate) = status.throttle_bytes_per_second {
+        print(format!("Moves are throttled to {}/s for each node.", format_size(rate)))?;
+    }
+    let troubled = offline.len() + under_replicated.len();
+    if troubled > 0 {
+        print("")?;
+        let rows = offline.iter().chain(under_replicated).take(MAX_ROWS).map(partition_row);
+        print_table(["TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN-SYNC"], rows)?;
+        mention_rest(troubled)?;
+    }
+    if !moves.is_empty() {
+        print("")?;
+        moving::print_moves(moves)?;
+    }
+    Ok(())
+}
+
+/// What the node holds and the cluster lacks, if anything.
+fn surplus(node: &NodeStatus) -> Option<String> {
+    let records = |count| counted(count, "record");
+    let held = match (node.diverged, node.set_aside_committed, node.set_aside_uncertain) {
+        (true, ..) => "has diverged: it holds changes that the cluster has lost".to_owned(),
+        (_, 0, 0) => return None,
+        (_, 0, doubtful) => {
+            format!("has set aside {} that may have been acknowledged", records(doubtful))
+        }
+        (_, committed, doubtful) => format!(
+            "has set aside {} that the cluster has lost, at least {committed} of them acknowledged",
+            records(committed + doubtful)
+        ),
+    };
+    Some(format!("Node {} {held}. Run `corelog cluster recover` on its machine.", node.node))
+}
+
+pub fn mention_rest(rows: usize) -> Result<()> {
+    match rows.saturating_sub(MAX_ROWS) {
+        0 => Ok(()),
+        rest => print(format!("... and {rest} more, which --json lists.")),
+    }
+}
+
+fn node_row(node: &NodeStatus) -> [String; 7] {
+    let state = match (node.diverged, node.live) {
+        (true, _) => "diverged",
+        (false, true) => "live",
+        (false, false) => "down",
+    };
+    let purpose = match (node.draining, node.replicas) {
+        (false, _) => "",
+        (true, 0) => ",drained",
+        (true, _) => ",draining",
+    };
+    let voter = match (node.voter, node.voting) {
+        (true, true) => "yes",
+        (true, false) => "joining",
+        (false, true) => "leaving",
+        (false, false) => "no",
+    };
+    [
+        node.node.to_string(),
+        format!("{state}{purpose}"),
+        cell(node.address.as_deref().map(word)),
+        cell(node.rack.as_deref().map(word)),
+        voter.to_owned(),
+        node.leaders.to_string(),
+        node.replicas.to_string(),
+    ]
+}
+
+fn partition_row(it: &PartitionStatus) -> [String; 5] {
+    [
+        word(&it.topic),
+        it.partition.to_string(),
+        cell(it.leader),
+        cell(&it.replicas),
+        cell(&it.in_sync),
+    ]
+}

@@ -1,0 +1,182 @@
+//! `corelog consume --group`: prints this member's share of a topic.
+//!
+//! An offset is committed only after stdout has taken every record before it. A record may
+//! therefore be printed again after a failure, but is never skipped.
+
+use std::collections::VecDeque;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::printer::{Page, Printer};
+use super::{Consume, OUTPUT_BUFFER_BYTES};
+use crate::base::record::StoredRecord;
+use crate::tools::cli::start::Start;
+use crate::tools::client::{ClientError, Cluster, Consumer, Cursor, Member, Positions};
+
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(100);
+/// How long a rebalance or Ctrl-C waits for the page that is being written.
+const LAST_PAGE_PATIENCE: Duration = Duration::from_secs(2);
+
+struct Session<'a> {
+    options: &'a Consume,
+    group: &'a str,
+    cluster: Cluster,
+    member: Member,
+    printer: Printer,
+    stop: Arc<AtomicBool>,
+    /// Records still to print.
+    left: u64,
+    /// Written, and not yet committed.
+    written: Positions,
+    last_commit: Instant,
+}
+
+/// The partitions of one generation of the group.
+struct Share {
+    consumer: Consumer,
+    /// What is left of the batch that the consumer gave last.
+    partition: i32,
+    records: VecDeque<StoredRecord>,
+}
+
+pub fn run(options: &Consume, group: &str, cluster: Cluster) -> Result<()> {
+    let mut session = Session {
+        options,
+        group,
+        cluster,
+        member: Member::new(group, &options.topic, options.session_timeout),
+        printer: Printer::start(),
+        stop: stop_on_signals().context("cannot handle signals")?,
+        left: options.count.unwrap_or(u64::MAX),
+        written: Positions::new(),
+        last_commit: Instant::now(),
+    };
+    let outcome = session.consume();
+    // After a broker has been given up on, there is no one to say goodbye to.
+    if let Err(error) = &outcome
+        && let Some(ClientError::GaveUp { .. }) = error.downcast_ref()
+    {
+        return outcome;
+    }
+    let settled = session.settle();
+    let left = session.member.leave(&mut session.cluster);
+    outcome.and(settled).and(Ok(left?))
+}
+
+/// The first signal sets the flag. The second ends the process, for when the broker is away.
+fn stop_on_signals() -> io::Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    let flag = stop.clone();
+    let set = move || flag.store(true, Ordering::Relaxed);
+    crate::runtime::io::signals::on_stop(&[SIGINT, SIGTERM, SIGHUP], set)?;
+    Ok(stop)
+}
+
+impl Session<'_> {
+    fn consume(&mut self) -> Result<()> {
+        let stop = self.stop.clone();
+        let stop = || stop.load(Ordering::Relaxed);
+        while let Some(partitions) = self.member.join(&mut self.cluster, &stop)? {
+            let mut share = self.open(&partitions)?;
+            while !self.member.must_join() {
+                if stop() || !self.step(&mut share)? {
+                    return Ok(());
+                }
+                if self.last_commit.elapsed() >= COMMIT_INTERVAL {
+                    self.commit()?;
+                }
+                self.member.keep_alive(&mut self.cluster)?;
+            }
+            self.settle()?;
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, partitions: &[i32]) -> Result<Share> {
+        let (cluster, name) = (&mut self.cluster, &self.options.topic);
+        let committed = cluster.committed(self.group)?.remove(name).unwrap_or_default();
+        let fallbacks = self.options.from.locate(cluster, name, partitions)?;
+        let mut cursors = Vec::new();
+        for (&partition, fallback) in partitions.iter().zip(fallbacks) {
+            let (committed, end) = (committed.get(&partition).copied(), fallback.end);
+            if let Some(offset) = committed.filter(|&offset| offset > end) {
+                tracing::warn!(
+                    "partition {partition} ends at {end}, before the committed offset {offset}; \
+                     going by --from"
+                );
+            }
+            let next = committed.filter(|&offset| offset <= end).unwrap_or(fallback.offset);
+            // Otherwise the partition's next owner would choose again, and might skip records.
+            if committed != Some(next) && self.options.from != Start::Beginning {
+                self.written.insert(partition, next);
+            }
+            cursors.push(Cursor { partition, next, end: (!self.options.follows()).then_some(end) });
+        }
+        let consumer = Consumer::new(cluster.topic(name)?, cursors);
+        self.commit()?;
+        Ok(Share { consumer, partition: 0, records: VecDeque::new() })
+    }
+
+    /// Does a little, or waits a little. Returns false when all has been written.
+    fn step(&mut self, share: &mut Share) -> Result<bool> {
+        if self.printer.is_busy() {
+            self.written.extend(self.printer.wait(TICK)?);
+            return Ok(true);
+        }
+        let page = self.next_page(share)?;
+        if !page.positions.is_empty() {
+            self.printer.print(page);
+        } else if self.left > 0 && !share.consumer.is_finished() {
+            share.consumer.fetch(&mut self.cluster)?;
+        } else if self.left > 0 && self.options.follows() {
+            // The group has more members than partitions.
+            thread::sleep(TICK);
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn next_page(&mut self, share: &mut Share) -> Result<Page> {
+        let (mut page, escape) = (Page::default(), io::stdout().is_terminal());
+        while self.left > 0 && page.text.len() < OUTPUT_BUFFER_BYTES {
+            if let Some(record) = share.records.pop_front() {
+                self.options.write(&mut page.text, share.partition, &record, escape)?;
+                self.left -= 1;
+            } else if let Some((partition, records)) = share.consumer.next_batch()? {
+                (share.partition, share.records) = (partition, records.into());
+            } else {
+                break;
+            }
+            // After a batch's last record, this also passes the offsets that compaction emptied.
+            let next = share.records.front().map(|record| record.offset);
+            let next = next.or(share.consumer.position(share.partition));
+            page.positions.extend(next.map(|next| (share.partition, next)));
+        }
+        Ok(page)
+    }
+
+    /// Commits all that can be, before the partitions are given up.
+    fn settle(&mut self) -> Result<()> {
+        let last_page = self.printer.wait(LAST_PAGE_PATIENCE).map(|it| self.written.extend(it));
+        self.printer.disown();
+        self.commit()?;
+        Ok(last_page?)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let written = std::mem::take(&mut self.written);
+        if !written.is_empty() && !self.member.commit(&mut self.cluster, &written)? {
+            tracing::warn!("the group moved on before a commit, so some records may be read again");
+        }
+        self.last_commit = Instant::now();
+        Ok(())
+    }
+}

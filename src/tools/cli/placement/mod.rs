@@ -1,0 +1,141 @@
+//! `corelog placement`: see and change which core owns each partition.
+
+mod plan;
+mod rebalance;
+mod survey;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{ArgGroup, Args, Subcommand};
+
+use super::connect::Reporting;
+use super::durations::parse_period;
+use super::output::{print, print_json};
+use crate::base::types::printable;
+use crate::tools::client::Operator;
+use crate::wire::protocol::admin::{Action, Instruction, Placed, Seat, Target};
+use survey::Survey;
+
+const SHOW_WINDOW: &str = "1s";
+
+/// Show and change which core owns each partition
+#[derive(Args)]
+#[command(after_help = "\
+Partitions move while clients use them, and stay where they are put after a restart.
+
+Examples:
+  corelog placement
+  corelog placement pin orders 0 --core 3
+  corelog placement rebalance --dry-run")]
+pub struct PlacementCommand {
+    #[command(subcommand)]
+    verb: Option<Verb>,
+
+    #[command(flatten)]
+    flags: Reporting,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Show each core's partitions and their load (the default)
+    #[command(after_help = "Example:\n  corelog placement show --window 10s")]
+    Show {
+        /// How long to measure the load
+        #[arg(long, value_name = "DURATION", default_value = SHOW_WINDOW)]
+        #[arg(value_parser = parse_period)]
+        window: Duration,
+    },
+
+    /// Move a partition to another core
+    #[command(after_help = "Example:\n  corelog placement move orders 0 --core 3")]
+    #[command(group = ArgGroup::new("target").args(["core", "shard"]).required(true))]
+    Move {
+        #[command(flatten)]
+        partition: Partition,
+        #[command(flatten)]
+        destination: Destination,
+    },
+
+    /// Keep a partition on a core, by default the one that has it
+    #[command(after_help = "Example:\n  corelog placement pin orders 0 --core 3")]
+    Pin {
+        #[command(flatten)]
+        partition: Partition,
+        #[command(flatten)]
+        destination: Destination,
+    },
+
+    /// Let a pinned partition be moved again
+    #[command(after_help = "Example:\n  corelog placement unpin orders 0")]
+    Unpin(Partition),
+
+    /// Measure the load, and even it out with few moves
+    #[command(after_help = "Example:\n  corelog placement rebalance --window 30s --dry-run")]
+    Rebalance(rebalance::Rebalance),
+}
+
+#[derive(Args)]
+struct Partition {
+    /// The topic's name
+    topic: String,
+
+    /// The partition's number
+    partition: u32,
+}
+
+#[derive(Args)]
+struct Destination {
+    /// The id of one of the broker's CPUs
+    #[arg(long, value_name = "CPU")]
+    core: Option<usize>,
+
+    /// A shard's number, for when several share a CPU
+    #[arg(long, value_name = "N", conflicts_with = "core")]
+    shard: Option<usize>,
+}
+
+impl Destination {
+    fn target(&self) -> Option<Target> {
+        self.core.map(Target::Core).or(self.shard.map(Target::Shard))
+    }
+}
+
+impl PlacementCommand {
+    pub fn run(self) -> Result<()> {
+        let Reporting { json, connect } = self.flags;
+        let operator = &mut Operator::new(connect.cluster()?)?;
+        let verb = self.verb.unwrap_or(Verb::Show { window: parse_period(SHOW_WINDOW)? });
+        let (Partition { topic, partition }, action) = match verb {
+            Verb::Show { window } => {
+                let survey = Survey::take(operator, window)?;
+                return if json { print_json(&survey) } else { survey.print() };
+            }
+            Verb::Rebalance(rebalance) => return rebalance.run(operator, json),
+            Verb::Move { partition, destination } => {
+                (partition, Action::Move(destination.target().expect("the parser requires one")))
+            }
+            Verb::Pin { partition, destination } => (partition, Action::Pin(destination.target())),
+            Verb::Unpin(partition) => (partition, Action::Unpin),
+        };
+        let placed = operator.place(vec![Instruction { topic, partition, action }])?.pop();
+        let placed = placed.context("the broker did not confirm it; see `corelog placement`")?;
+        if json { print_json(&placed) } else { print(describe(&placed)) }
+    }
+}
+
+fn describe(Placed { topic, partition, from, to, pinned }: &Placed) -> String {
+    let (topic, pin) = (printable(topic), if *pinned { "pinned" } else { "not pinned" });
+    match from == to {
+        true => format!("{topic}-{partition} stays on {}, and is {pin}.", name(*to)),
+        false => format!(
+            "{topic}-{partition} moved from {} to {}, and is {pin}.",
+            name(*from),
+            name(*to)
+        ),
+    }
+}
+
+fn name(Seat { shard, core }: Seat) -> String {
+    format!("core {core} (shard {shard})")
+}

@@ -1,0 +1,125 @@
+//! Where every partition is, with its load over a window of time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::base::types::printable;
+use crate::base::types::units::format_size;
+use crate::tools::cli::output::{print, print_table};
+use crate::tools::cli::rates::{Activity, CoreRates};
+use crate::tools::client::Operator;
+use crate::wire::protocol::admin::{Layout, PartitionReport, Seat};
+
+#[derive(Serialize)]
+pub struct Survey {
+    #[serde(flatten)]
+    pub activity: Activity,
+    /// By shard, then by topic and index.
+    pub partitions: Vec<Measured>,
+}
+
+#[derive(Serialize)]
+pub struct Measured {
+    pub topic: Arc<str>,
+    pub partition: u32,
+    #[serde(flatten)]
+    pub seat: Seat,
+    pub dir: String,
+    pub pinned: bool,
+    pub in_bytes_per_second: f64,
+    pub out_bytes_per_second: f64,
+    pub operations_per_second: f64,
+}
+
+impl Survey {
+    pub fn take(operator: &mut Operator, window: Duration) -> Result<Survey> {
+        let (before, start) = (operator.layout()?, Instant::now());
+        thread::sleep(window);
+        let after = operator.layout()?;
+        Ok(Survey::between(&before, &after, start.elapsed()))
+    }
+
+    fn between(before: &Layout, after: &Layout, elapsed: Duration) -> Survey {
+        let earlier: HashMap<_, _> =
+            before.partitions.iter().map(|it| ((&it.topic, it.partition), it)).collect();
+        let measure = |now: &PartitionReport| {
+            // The counts start again when a partition moves, even if it comes back.
+            let then = (earlier.get(&(&now.topic, now.partition)))
+                .filter(|then| then.seat == now.seat && then.operations <= now.operations);
+            let rate = |read: fn(&PartitionReport) -> u64| {
+                let count = read(now).saturating_sub(then.map_or(0, |then| read(then)));
+                count as f64 / elapsed.as_secs_f64()
+            };
+            Measured {
+                topic: now.topic.clone(),
+                partition: now.partition,
+                seat: now.seat,
+                dir: after.drives.get(now.drive).cloned().unwrap_or_default(),
+                pinned: now.pinned,
+                in_bytes_per_second: rate(|it| it.appended_bytes),
+                out_bytes_per_second: rate(|it| it.read_bytes),
+                operations_per_second: rate(|it| it.operations),
+            }
+        };
+        let mut partitions: Vec<_> = after.partitions.iter().map(measure).collect();
+        partitions.sort_by_key(|partition| partition.seat.shard);
+        Survey { activity: Activity::between(&before.cores, &after.cores, elapsed), partitions }
+    }
+
+    pub fn print(&self) -> Result<()> {
+        let size = |bytes: f64| format_size(bytes as u64);
+        let cores = self.activity.cores.iter().map(|CoreRates { seat, rates }| {
+            [
+                seat.core.to_string(),
+                seat.shard.to_string(),
+                rates.partitions.to_string(),
+                rates.shown_cpu_share(),
+                size(rates.in_bytes_per_second),
+                size(rates.out_bytes_per_second),
+                rates.shown_cross_core_share(),
+            ]
+        });
+        print_table(["CORE", "SHARD", "PARTITIONS", "CPU", "IN/S", "OUT/S", "CROSS-CORE"], cores)?;
+        if !self.partitions.is_empty() {
+            let partitions = self.partitions.iter().map(|it| {
+                [
+                    it.seat.core.to_string(),
+                    it.seat.shard.to_string(),
+                    printable(&it.topic),
+                    it.partition.to_string(),
+                    if it.pinned { "yes" } else { "no" }.to_owned(),
+                    size(it.in_bytes_per_second),
+                    size(it.out_bytes_per_second),
+                    format!("{:.0}", it.operations_per_second),
+                    printable(&it.dir),
+                ]
+            });
+            print("")?;
+            print_table(
+                [
+                    "CORE",
+                    "SHARD",
+                    "TOPIC",
+                    "PARTITION",
+                    "PINNED",
+                    "IN/S",
+                    "OUT/S",
+                    "OPS/S",
+                    "DRIVE",
+                ],
+                partitions,
+            )?;
+        }
+        let Activity { total, seconds, .. } = &self.activity;
+        let share = total.shown_cross_core_share();
+        print(match total.cross_core_share {
+            Some(_) => format!("\n{share} of record bytes crossed cores, over {seconds:.1}s."),
+            None => format!("\nNo records were produced or fetched in {seconds:.1}s."),
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! `corelog produce`: sends lines to a topic. It succeeds only if every record was acknowledged.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytes::Bytes;
+use serde_json::json;
+
+use super::connect::Connect;
+use super::format::{Format, parse_separator};
+use super::input::{Lines, Next};
+use super::line_parser::{Parsed, Parser};
+use super::output::{counted, print, print_json};
+use crate::base::record::{Compression, Header};
+use crate::tools::client::{ClientError, Producer, Topic};
+
+/// How long a record waits for company when the input has gone quiet.
+const LINGER: Duration = Duration::from_millis(10);
+
+/// Send records to a topic, one for each line of input
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  echo hello | corelog produce greetings
+  corelog produce orders orders.txt --key-separator : --header source=import --compression zstd
+  corelog consume orders --json | corelog produce orders-copy --format jsonl")]
+pub struct Produce {
+    /// The topic, which the broker may create on demand
+    topic: String,
+
+    /// The file to read [default: stdin]
+    file: Option<PathBuf>,
+
+    /// How the input is written [default: lines]
+    #[arg(long)]
+    format: Option<Format>,
+
+    /// The key of every record that has none of its own
+    #[arg(short, long, conflicts_with = "key_separator")]
+    key: Option<String>,
+
+    /// Split each line at the first SEP into a key and a value; \t means a tab
+    #[arg(long, value_name = "SEP", value_parser = parse_separator)]
+    key_separator: Option<String>,
+
+    /// A header to add to every record; may repeat
+    #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = parse_header)]
+    header: Vec<Header>,
+
+    /// The partition of every record [default: chosen by the key]
+    #[arg(short, long, value_name = "N")]
+    partition: Option<i32>,
+
+    /// Ignore the partitions that JSON records name, and choose by the key
+    #[arg(long, conflicts_with = "partition")]
+    repartition: bool,
+
+    /// none, gzip, snappy, lz4 or zstd
+    #[arg(short = 'z', long, value_name = "CODEC", default_value = "none")]
+    compression: Compression,
+
+    /// Send an empty line as a record with an empty value, instead of skipping it
+    #[arg(long)]
+    keep_empty: bool,
+
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl Produce {
+    pub fn run(self) -> Result<()> {
+        if self.format == Some(Format::Jsonl) && (self.key_separator.is_some() || self.keep_empty) {
+            bail!("--key-separator and --keep-empty are for lines; drop them, or --format jsonl");
+        }
+        let mut lines = self.open_input()?;
+        let mut producer = Producer::new(self.connect.cluster()?, &self.topic, self.compression)?;
+        self.partition.map(|index| producer.topic().partition(index)).transpose()?;
+
+        if let Err(error) = self.send_all(&mut lines, &mut producer) {
+            let error = match error.downcast_ref() {
+                Some(&ClientError::BadRecord { label, .. }) => {
+                    error.context(format!("line {label}"))
+                }
+                _ => error,
+            };
+            bail!("{error:#} ({} acknowledged)", counted(producer.acknowledged(), "record"));
+        }
+        let (topic, records) = (&self.topic, producer.acknowledged());
+        if self.json {
+            print_json(&json!({"topic": topic, "records": records}))
+        } else {
+            print(format!("Produced {} to {topic}.", counted(records, "record")))
+        }
+    }
+
+    fn open_input(&self) -> Result<Lines> {
+        let Some(path) = self.file.as_ref().filter(|path| path.as_os_str() != "-") else {
+            if io::stdin().is_terminal() {
+                eprintln!("Type one record on each line, and Ctrl-D to finish.");
+            }
+            return Ok(Lines::new(io::stdin()));
+        };
+        let file = File::open(path).map_err(|error| {
+            anyhow!(
+                "cannot open {}: {error}; name a file of records, or pipe them in",
+                path.display()
+            )
+        })?;
+        Ok(Lines::new(file))
+    }
+
+    fn send_all(&self, lines: &mut Lines, producer: &mut Producer) -> Result<()> {
+        let mut flush_at = None;
+        let mut parser = Parser::new(self.format, self.key_separator.clone(), self.keep_empty);
+        let outcome = loop {
+            match lines.next(flush_at) {
+                Ok(Next::Line(number, line)) => {
+                    match self.parse(&mut parser, line, producer.topic()) {
+                        Ok(Some((record, partition))) => {
+                            producer.send(record, partition, number)?
+                        }
+                        Ok(None) => continue,
+                        Err(error) => break Err(error.context(format!("line {number}"))),
+                    }
+                    flush_at.get_or_insert_with(|| Instant::now() + LINGER);
+                }
+                Ok(Next::Quiet) => {
+                    producer.flush()?;
+                    flush_at = None;
+                }
+                Ok(Next::End) => break Ok(()),
+                Err(error) => break Err(error),
+            }
+        };
+        // All before a bad line is stored, so that the input can be resumed from that line.
+        producer.flush()?;
+        outcome
+    }
+
+    /// The line's record and its partition, with what the flags add.
+    fn parse(&self, parser: &mut Parser, line: Bytes, topic: &Topic) -> Result<Option<Parsed>> {
+        let Some((mut record, own_partition)) = parser.parse(line)? else { return Ok(None) };
+        record.key = record.key.or_else(|| self.key.clone().map(Bytes::from));
+        record.headers.extend_from_slice(&self.header);
+        let partition = self.partition.or(own_partition.filter(|_| !self.repartition));
+        if let Some(Err(error)) = partition.map(|index| topic.partition(index)) {
+            bail!("{error}, or pass --repartition");
+        }
+        Ok(Some((record, partition)))
+    }
+}
+
+fn parse_header(pair: &str) -> Result<Header> {
+    let (name, value) = pair.split_once('=').context("it has no value; write NAME=VALUE")?;
+    Ok(Header::new(name, Some(value.to_owned().into())))
+}

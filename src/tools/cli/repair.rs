@@ -1,0 +1,108 @@
+//! `corelog repair`: shows what it would give up, asks, and then mends a stopped broker's files.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use serde_json::json;
+
+use super::output::{print, print_json};
+use super::terminal::{ask, with_progress};
+use super::verify::{check, show};
+use crate::base::types::printable;
+use crate::base::types::units::format_size;
+use crate::tools::offline::{Claim, Plan, Severity, Verdict, finish_repair};
+
+/// Mend the damage in a stopped broker's files, giving up what cannot be read
+#[derive(clap::Args)]
+#[command(after_help = "\
+Give it all of the broker's data directories. Records keep their offsets, and every file that is
+replaced is kept in repair.originals. If it is cut short, run it again.
+
+Examples:
+  corelog repair ./data --dry-run
+  corelog repair /mnt/nvme0 /mnt/nvme1 --yes --json")]
+pub struct Repair {
+    /// The broker's data directories
+    #[arg(required = true, value_name = "DIR")]
+    dirs: Vec<PathBuf>,
+
+    /// Show what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+
+    /// Print the steps as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Repair {
+    pub fn run(self) -> Result<()> {
+        let claim = Claim::to_change(&self.dirs)?;
+        let mut originals = Vec::new();
+        for dir in claim.half_repaired().into_iter().filter(|_| !self.dry_run) {
+            self.ask(&printable(&format!(
+                "Finish the repair of {} that was cut short?",
+                dir.display()
+            )))?;
+            originals.push(finish_repair(dir)?);
+        }
+        let (survey, verdict) = check(&claim)?;
+        let plan = Plan::new(survey, &verdict)?;
+        let is_needed = !plan.steps.is_empty();
+        if !self.json {
+            // Not a quiet exit on a closed pipe, which would pass for a finished repair.
+            let shown = show_plan(&verdict, &plan);
+            shown.map_err(|error| anyhow!("{error}; nothing was repaired"))?;
+        }
+        let outcome = plan.check_space().map_err(Into::into).and_then(|()| {
+            if is_needed && !self.dry_run {
+                if self.json && !self.yes && io::stdin().is_terminal() {
+                    let _ = steps(&plan).try_for_each(|step| writeln!(io::stderr(), "{step}"));
+                }
+                self.ask("Repair as shown?")?;
+                originals.extend(with_progress("repairing", |progress| plan.apply(progress))?);
+            }
+            Ok(())
+        });
+        let originals: Vec<_> = originals.iter().map(|path| path.to_string_lossy()).collect();
+        let printed = match self.json {
+            true => print_json(&json!({
+                "repaired": outcome.is_ok() && !originals.is_empty(),
+                "findings": verdict.findings,
+                "steps": plan.steps,
+                "needed_bytes": plan.needed_bytes(),
+                "originals": originals,
+            })),
+            false if outcome.is_err() => Ok(()),
+            false if !originals.is_empty() => print(printable(&format!(
+                "Repaired. The originals are in {}.",
+                originals.join(", ")
+            ))),
+            false if is_needed => print("Nothing was changed, as this is a dry run."),
+            false => print("Nothing needs repair."),
+        };
+        outcome.and(printed)
+    }
+
+    fn ask(&self, question: &str) -> Result<()> {
+        ask(self.yes, question, "repair")
+    }
+}
+
+fn show_plan(verdict: &Verdict, plan: &Plan) -> Result<()> {
+    let findings = verdict.findings.iter();
+    findings.filter(|finding| finding.severity != Severity::Note).try_for_each(show)?;
+    if !plan.steps.is_empty() {
+        print(format!("\nThe repair needs {} of free space:", format_size(plan.needed_bytes())))?;
+    }
+    steps(plan).try_for_each(print)
+}
+
+fn steps(plan: &Plan) -> impl Iterator<Item = String> {
+    plan.steps.iter().map(|step| printable(&format!("  {}: {}", step.path.display(), step.detail)))
+}

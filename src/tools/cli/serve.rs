@@ -1,0 +1,46 @@
+//! `corelog serve`: runs the broker.
+
+use anyhow::Result;
+
+use super::output;
+use crate::settings::{self, Flags, Settings};
+use crate::tools::offline::Rescue;
+
+/// Run the broker
+#[derive(clap::Args)]
+#[command(after_help = "\
+Flags override --set, then CORELOG_* variables, then the file. CORELOG_LOG sets the log level.
+
+Examples:
+  corelog serve
+  corelog serve --data-dir /mnt/nvme0 --data-dir /mnt/nvme1 --cores 2-7 --memory 4GiB
+  corelog serve --listen 0.0.0.0:9092 --advertise broker.example.com:9092 --set num.partitions=8")]
+pub struct Serve {
+    #[command(flatten)]
+    flags: Flags,
+
+    /// Describe every setting, and exit
+    #[arg(long)]
+    list_settings: bool,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        if self.list_settings {
+            return list_settings();
+        }
+        let (settings, warnings) = Settings::load(&self.flags, std::env::vars_os())?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        tracing::debug!("{settings:?}");
+        crate::broker::server::run(settings, |dirs, inquiry, open| {
+            Rescue { dirs, inquiry }.open(open)
+        })
+    }
+}
+
+fn list_settings() -> Result<()> {
+    let entries = settings::reference().map(|[key, values, default, meaning]| {
+        format!("{key}\n    {meaning}\n    Takes {values}. Default: {default}")
+    });
+    output::print(entries.collect::<Vec<_>>().join("\n\n"))
+}

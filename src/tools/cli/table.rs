@@ -1,0 +1,285 @@
+//! `corelog get`, `scan`, `history` and `put`: a topic as a table.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+
+use super::connect::Connect;
+use super::json_lines;
+use super::output::{OutputError, print, print_json, write_escaped};
+use super::start::Start;
+use crate::base::record::StoredRecord;
+use crate::base::types::{Offset, Timestamp};
+use crate::storage::table::{AsOf, Row};
+use crate::tools::client::Operator;
+use crate::wire::protocol::tables::{Expected, TableAnswer, TableCommand, TableRequest};
+
+const ROWS_PER_REQUEST: usize = 1000;
+const KEYS_PER_REQUEST: usize = 16;
+
+#[derive(clap::Args)]
+struct Target {
+    /// A topic with corelog.table=true
+    topic: String,
+
+    /// Use only this partition
+    #[arg(short, long, value_name = "N")]
+    partition: Option<u32>,
+
+    /// Print JSON; rows are one a line, as `consume --json` has them
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+struct Point {
+    /// Read the table as it was at an offset, a time (2026-01-31T09:00:00Z, or @ and milliseconds)
+    /// or an age (15m)
+    #[arg(long, value_name = "WHEN", value_parser = parse_point)]
+    as_of: Option<AsOf>,
+}
+
+/// Print the values of keys; fails if one has none
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  corelog get users ada
+  corelog get users ada bo --as-of 1h --json")]
+pub struct Get {
+    #[command(flatten)]
+    target: Target,
+    /// The keys
+    #[arg(required = true)]
+    keys: Vec<OsString>,
+    #[command(flatten)]
+    point: Point,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+/// Print the keys that start with a prefix, in order, with their values
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  corelog scan users
+  corelog scan users a --count 10 --as-of 2026-01-31")]
+pub struct Scan {
+    #[command(flatten)]
+    target: Target,
+    /// What the keys start with
+    prefix: Option<OsString>,
+    /// Stop after this many keys
+    #[arg(short = 'n', long, value_name = "N")]
+    count: Option<usize>,
+    #[command(flatten)]
+    point: Point,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+/// Print the versions of a key that the log still has, oldest first
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  corelog history users ada
+  corelog history users ada --count 3 --json")]
+pub struct History {
+    #[command(flatten)]
+    target: Target,
+    /// The key
+    key: OsString,
+    /// Print only the latest N
+    #[arg(short = 'n', long, value_name = "N")]
+    count: Option<usize>,
+    #[command(flatten)]
+    point: Point,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+/// Write or delete one key, if asked only while it is unchanged
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  corelog put seats 12A ada --if-absent
+  corelog put seats 12A --delete --if-offset 7")]
+pub struct Put {
+    #[command(flatten)]
+    target: Target,
+    /// The key
+    key: OsString,
+    /// Its new value
+    #[arg(required_unless_present = "delete")]
+    value: Option<OsString>,
+    /// Write a tombstone
+    #[arg(long, conflicts_with = "value")]
+    delete: bool,
+    /// Only if the key's value is still at this offset, as `get --json` shows it
+    #[arg(long, value_name = "OFFSET")]
+    if_offset: Option<i64>,
+    /// Only if the key has no value
+    #[arg(long, conflicts_with = "if_offset")]
+    if_absent: bool,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+fn parse_point(text: &str) -> Result<AsOf, &'static str> {
+    if let Some(Ok(millis)) = text.strip_prefix('@').map(str::parse) {
+        return Ok(AsOf::Time(Timestamp(millis)));
+    }
+    match text.parse() {
+        Ok(Start::Offset(offset)) => Ok(AsOf::Offset(offset)),
+        Ok(Start::Time(time)) => Ok(AsOf::Time(time)),
+        _ => Err(
+            "write an offset such as 42, a time such as 2026-01-31T09:00:00Z, or an age such as \
+             15m",
+        ),
+    }
+}
+
+fn bytes(text: &OsString) -> Bytes {
+    text.clone().into_vec().into()
+}
+
+impl Target {
+    fn ask(
+        &self,
+        operator: &mut Operator,
+        point: Option<AsOf>,
+        request: TableRequest,
+    ) -> Result<TableAnswer> {
+        let (topic, partition, point) =
+            (self.topic.clone(), self.partition, point.unwrap_or_default());
+        Ok(operator.table(TableCommand { topic, partition, point, request })?)
+    }
+
+    fn rows(
+        &self,
+        operator: &mut Operator,
+        point: &Point,
+        request: TableRequest,
+    ) -> Result<Vec<Option<Row>>> {
+        match self.ask(operator, point.as_of, request)? {
+            TableAnswer::Rows(rows) => Ok(rows),
+            TableAnswer::Put { .. } | TableAnswer::Detached { .. } => {
+                bail!("the broker's answer makes no sense; use its own version of corelog")
+            }
+        }
+    }
+
+    /// Prints a row as JSON, or else its value after `label`.
+    fn print(&self, row: Row, label: Option<&[u8]>) -> Result<()> {
+        let Row { partition, offset, timestamp, key, value, headers } = row;
+        let (record, mut line) =
+            (StoredRecord { offset, timestamp, key: Some(key), value, headers }, Vec::new());
+        if self.json {
+            json_lines::write(&mut line, &self.topic, partition as i32, &record)?;
+        } else {
+            let value = record.value.as_deref().unwrap_or(b"(deleted)");
+            let label = label.map(|label| [label, b"\t"].concat()).unwrap_or_default();
+            if io::stdout().is_terminal() {
+                write_escaped(&mut line, &[&label, value].concat())?
+            } else {
+                let mut out = io::stdout().lock();
+                out.write_all(&label).and_then(|()| out.write_all(value)).map_err(OutputError)?
+            }
+            line.push(b'\n');
+        }
+        Ok(io::stdout().write_all(&line).map_err(OutputError)?)
+    }
+}
+
+impl Get {
+    pub fn run(self) -> Result<()> {
+        let (mut operator, mut missing) = (Operator::new(self.connect.cluster()?)?, Vec::new());
+        for keys in self.keys.chunks(KEYS_PER_REQUEST) {
+            let rows = self.target.rows(
+                &mut operator,
+                &self.point,
+                TableRequest::Get(keys.iter().map(bytes).collect()),
+            )?;
+            for (key, row) in keys.iter().zip(rows) {
+                match row {
+                    Some(row) => self
+                        .target
+                        .print(row, (self.keys.len() > 1).then_some(key.as_encoded_bytes()))?,
+                    None => missing.push(format!("{key:?}")),
+                }
+            }
+        }
+        if !missing.is_empty() {
+            bail!("topic {:?} has no value for {}", self.target.topic, missing.join(", "));
+        }
+        Ok(())
+    }
+}
+
+impl Scan {
+    pub fn run(self) -> Result<()> {
+        let (mut operator, prefix) = (
+            Operator::new(self.connect.cluster()?)?,
+            self.prefix.as_ref().map(bytes).unwrap_or_default(),
+        );
+        let (mut left, mut after) = (self.count.unwrap_or(usize::MAX), None);
+        while left > 0 {
+            let request = TableRequest::Scan {
+                prefix: prefix.clone(),
+                after: after.take(),
+                limit: left.min(ROWS_PER_REQUEST),
+            };
+            for row in self.target.rows(&mut operator, &self.point, request)?.into_iter().flatten()
+            {
+                (left, after) = (left - 1, Some(row.key.clone()));
+                self.target.print(row, after.as_deref())?;
+            }
+            if after.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl History {
+    pub fn run(self) -> Result<()> {
+        let mut operator = Operator::new(self.connect.cluster()?)?;
+        let request = TableRequest::History {
+            key: bytes(&self.key),
+            limit: self.count.unwrap_or(usize::MAX),
+        };
+        for row in self.target.rows(&mut operator, &self.point, request)?.into_iter().flatten() {
+            let time = jiff::Timestamp::from_millisecond(row.timestamp.0)
+                .map_or("-".into(), |time| format!("{time:.3}"));
+            let label = format!("{}\t{}\t{time}", row.partition, row.offset);
+            self.target.print(row, Some(label.as_bytes()))?;
+        }
+        Ok(())
+    }
+}
+
+impl Put {
+    pub fn run(self) -> Result<()> {
+        let offset = self.if_offset.map(Offset);
+        let expected = (self.if_absent || offset.is_some()).then_some(Expected { offset });
+        let request = TableRequest::Put {
+            key: bytes(&self.key),
+            value: self.value.as_ref().map(bytes),
+            expected,
+        };
+        match self.target.ask(&mut Operator::new(self.connect.cluster()?)?, None, request)? {
+            TableAnswer::Put { partition, offset } if self.target.json => {
+                print_json(&serde_json::json!({ "partition": partition, "offset": offset }))
+            }
+            TableAnswer::Put { partition, offset } => {
+                print(format_args!("stored at offset {offset} of partition {partition}"))
+            }
+            TableAnswer::Rows(_) | TableAnswer::Detached { .. } => {
+                bail!("the broker's answer makes no sense; use its own version of corelog")
+            }
+        }
+    }
+}

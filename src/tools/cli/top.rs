@@ -1,0 +1,174 @@
+//! `corelog top`: a live view of a broker's cores.
+
+use std::io::{self, IsTerminal, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use terminal_size::{Height, Width, terminal_size_of};
+
+use super::connect::Connect;
+use super::durations::parse_period;
+use super::output::{OutputError, print};
+use super::rates::{Activity, Rates};
+use crate::base::types::units::format_duration;
+use crate::tools::client::Operator;
+
+const HEADER: [&str; 12] = [
+    "CORE",
+    "CPU",
+    "CONNS",
+    "PARTS",
+    "REQS",
+    "IN",
+    "OUT",
+    "CROSS",
+    "JOURNAL",
+    "SEGMENT",
+    "UNFLUSHED",
+    "MAILBOX",
+];
+
+/// Watch a broker's cores
+#[derive(clap::Args)]
+#[command(after_help = "\
+REQS, IN, OUT, JOURNAL and SEGMENT are per second. CROSS is the share of a core's client traffic
+that is for other cores' partitions. If shards share a CPU, CORE shows CPU/SHARD.
+
+Examples:
+  corelog top
+  corelog top --interval 5s --count 12 --json")]
+pub struct Top {
+    /// The time that each frame covers
+    #[arg(short, long, value_name = "DURATION", default_value = "1s", value_parser = parse_period)]
+    interval: Duration,
+
+    /// Stop after this many frames [default: run until Ctrl-C]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+
+    /// Print each frame as one line of JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl Top {
+    pub fn run(self) -> Result<()> {
+        let mut operator = Operator::new(self.connect.cluster()?)?;
+        let (address, interval) = (operator.address(), format_duration(self.interval));
+        let title = format!("corelog at {address}: rates per second, over {interval}");
+        let redraws =
+            io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|it| it != "dumb");
+        let mut last = (operator.cores()?, Instant::now());
+        for frame in 0..self.count.unwrap_or(u64::MAX) {
+            thread::sleep(self.interval.saturating_sub(last.1.elapsed()));
+            let next = (operator.cores()?, Instant::now());
+            let activity = Activity::between(&last.0, &next.0, next.1 - last.1);
+            last = next;
+            if self.json {
+                print(serde_json::to_string(&activity)?)?;
+            } else if redraws {
+                redraw(&title, &activity)?;
+            } else {
+                let gap = if frame == 0 { "" } else { "\n" };
+                print(format!("{gap}{title}\n{}", table(&activity, usize::MAX).join("\n")))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// It changes no mode of the terminal, so there is nothing to restore after Ctrl-C.
+fn redraw(title: &str, activity: &Activity) -> Result<()> {
+    const HOME: &str = "\x1b[H";
+    const CLEAR_LINE: &str = "\x1b[2K";
+    const CLEAR_BELOW: &str = "\x1b[J";
+    let (Width(width), Height(height)) =
+        terminal_size_of(io::stdout()).unwrap_or((Width(80), Height(24)));
+    let mut lines = [vec![title.to_owned()], table(activity, width.into())].concat();
+    // The cursor keeps the last line. The title, the header and the total always stay.
+    let room = usize::from(height).saturating_sub(1).max(4);
+    if lines.len() > room {
+        let hidden = lines.splice(room - 2..lines.len() - 1, []).count();
+        lines.insert(room - 2, format!("({hidden} more; use a taller window, or --json)"));
+    }
+    let clip = |line: &String| format!("{CLEAR_LINE}{line:.0$}\n", usize::from(width));
+    let screen = format!("{HOME}{}{CLEAR_BELOW}", lines.iter().map(clip).collect::<String>());
+    let mut out = io::stdout().lock();
+    Ok(out.write_all(screen.as_bytes()).and_then(|()| out.flush()).map_err(OutputError)?)
+}
+
+/// The header, a line for each shard, and the total. Columns close up to fit in `width`.
+fn table(activity: &Activity, width: usize) -> Vec<String> {
+    let seats = || activity.cores.iter().map(|core| core.seat);
+    let shared = seats().any(|a| seats().any(|b| a.core == b.core && a != b));
+    let mut rows = vec![HEADER.map(str::to_owned)];
+    for core in &activity.cores {
+        let shard = if shared { format!("/{}", core.seat.shard) } else { String::new() };
+        rows.push(row(format!("{}{shard}", core.seat.core), &core.rates));
+    }
+    rows.push(row("all".to_owned(), &activity.total));
+    // The least width keeps the columns still as their numbers change.
+    let least = |column| if column < 2 { 4 } else { 5 };
+    let widths: [usize; 12] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].len()).fold(least(column), usize::max)
+    });
+    let gap = if widths.iter().sum::<usize>() + 2 * HEADER.len() <= width { "  " } else { " " };
+    let line = |row: &[String; 12]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:>width$}"));
+        cells.collect::<Vec<_>>().join(gap)
+    };
+    rows.iter().map(line).collect()
+}
+
+fn row(name: String, rates: &Rates) -> [String; 12] {
+    [
+        name,
+        rates.shown_cpu_share(),
+        rates.connections.to_string(),
+        rates.partitions.to_string(),
+        brief(rates.requests_per_second, 1000.0),
+        brief(rates.in_bytes_per_second, 1024.0),
+        brief(rates.out_bytes_per_second, 1024.0),
+        rates.shown_cross_core_share(),
+        brief(rates.journal_bytes_per_second, 1024.0),
+        brief(rates.segment_bytes_per_second, 1024.0),
+        brief(rates.unflushed_bytes as f64, 1024.0),
+        rates.mailbox_depth.to_string(),
+    ]
+}
+
+/// At most five characters: `512`, `1.5K`, `73M`.
+fn brief(mut number: f64, step: f64) -> String {
+    let mut unit = "";
+    for larger in ["K", "M", "G", "T"] {
+        if number >= step {
+            (number, unit) = (number / step, larger);
+        }
+    }
+    let decimals = usize::from(number < 9.95 && !unit.is_empty());
+    format!("{number:.decimals$}{unit}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::protocol::admin::{CoreReport, Seat};
+
+    #[test]
+    fn numbers_are_brief() {
+        let shown = [0.0, 1023.0, 1536.0, 76e6, 3e12].map(|bytes| brief(bytes, 1024.0));
+        assert_eq!(shown, ["0", "1023", "1.5K", "72M", "2.7T"]);
+    }
+
+    #[test]
+    fn the_table_fits_eighty_columns() {
+        let seat = Seat { shard: 0, core: 0 };
+        let cores = [CoreReport { seat, requests: 0, metrics: Default::default() }];
+        let lines = table(&Activity::between(&cores, &cores, Duration::from_secs(1)), 80);
+        assert!(lines.iter().all(|line| line.len() <= 80), "{lines:#?}");
+    }
+}

@@ -1,0 +1,218 @@
+//! `corelog topic`: create, list, describe, alter and delete topics.
+
+mod alter;
+mod delete;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand, value_parser};
+use kafka_protocol::ResponseError;
+use serde::Serialize;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::connect::Reporting;
+use super::output::{cell, counted, print, print_json, print_table};
+use crate::base::types::{TopicSetting, printable};
+use crate::tools::client::{Cluster, Landmark, NewTopic, Topic};
+
+/// Create, list, describe, alter and delete topics
+#[derive(Args)]
+#[command(after_help = "Example:\n  corelog topic create orders --partitions 8")]
+pub struct TopicCommand {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    flags: Reporting,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Create a topic
+    #[command(
+        after_help = "Example:\n  corelog topic create orders -p 8 --set segment.bytes=256MiB"
+    )]
+    Create(Create),
+
+    /// List the topics
+    #[command(after_help = "Example:\n  corelog topic list --json")]
+    List {
+        /// Include the broker's own topics
+        #[arg(long)]
+        internal: bool,
+    },
+
+    /// Show a topic's partitions, with their leaders and offsets
+    #[command(after_help = "Example:\n  corelog topic describe orders")]
+    Describe {
+        /// The topic's name
+        topic: String,
+    },
+
+    Alter(alter::Alter),
+    Delete(delete::Delete),
+}
+
+#[derive(Args)]
+struct Create {
+    /// Up to 249 letters, digits, '.', '_' and '-'
+    topic: String,
+
+    /// How many partitions it has [default: the broker's num.partitions]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+
+    /// How many brokers keep each partition [default: the broker's choice]
+    #[arg(long, visible_alias = "replicas", value_name = "N")]
+    #[arg(value_parser = value_parser!(i16).range(1..))]
+    replication_factor: Option<i16>,
+
+    /// A topic setting, such as max.message.bytes=4MiB; may repeat
+    #[arg(long, alias = "config", value_name = "KEY=VALUE", value_parser = parse_setting)]
+    set: Vec<(String, String)>,
+
+    /// Succeed, and change nothing, if the topic exists
+    #[arg(long)]
+    if_not_exists: bool,
+}
+
+#[derive(Serialize)]
+struct Description {
+    topic: String,
+    id: Option<Uuid>,
+    settings: Option<BTreeMap<String, String>>,
+    partitions: Vec<PartitionDescription>,
+}
+
+#[derive(Serialize)]
+struct PartitionDescription {
+    partition: i32,
+    leader: Option<i32>,
+    replicas: Vec<i32>,
+    in_sync: Vec<i32>,
+    start_offset: Option<i64>,
+    end_offset: Option<i64>,
+}
+
+impl TopicCommand {
+    pub fn run(self) -> Result<()> {
+        let Reporting { json, connect } = self.flags;
+        let cluster = &mut connect.cluster()?;
+        match self.action {
+            Action::Create(create) => create.run(cluster, json),
+            Action::List { internal } => list(cluster, internal, json),
+            Action::Describe { topic } if json => print_json(&describe(cluster, &topic)?),
+            Action::Describe { topic } => describe(cluster, &topic)?.print(),
+            Action::Alter(alter) => alter.run(cluster, json),
+            Action::Delete(delete) => delete.run(cluster, json),
+        }
+    }
+}
+
+impl Create {
+    fn run(self, cluster: &mut Cluster, json: bool) -> Result<()> {
+        let Create { topic: name, partitions, replication_factor, set: settings, .. } = self;
+        let new = NewTopic { name, partitions, replication_factor, settings };
+        let (topic, created) = match cluster.create_topic(&new) {
+            Err(e) if self.if_not_exists && e.code() == Some(ResponseError::TopicAlreadyExists) => {
+                (cluster.await_topic(&new.name, false)?, false)
+            }
+            topic => (topic?, true),
+        };
+        let (name, partitions) = (topic.name, topic.partitions.len() as u64);
+        match (json, created) {
+            (true, _) => {
+                print_json(&json!({"topic": name, "partitions": partitions, "created": created}))
+            }
+            (_, true) => {
+                print(format!("Created {name} with {}.", counted(partitions, "partition")))
+            }
+            (_, false) => {
+                print(format!("{name} exists, with {}.", counted(partitions, "partition")))
+            }
+        }
+    }
+}
+
+fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<()> {
+    let topics = cluster.topics()?;
+    let topics = topics.iter().filter(|topic| internal || !topic.internal);
+    let replicas = |topic: &Topic| topic.partitions.first().map_or(0, |p| p.replicas.len());
+    if json {
+        let topics = topics.map(|topic| {
+            json!({
+                "topic": topic.name,
+                "partitions": topic.partitions.len(),
+                "replication_factor": replicas(topic),
+                "internal": topic.internal,
+            })
+        });
+        return print_json(&json!({"topics": topics.collect::<Vec<_>>()}));
+    }
+    let row = |t: &Topic| [t.name.clone(), t.partitions.len().to_string(), replicas(t).to_string()];
+    print_table(["TOPIC", "PARTITIONS", "REPLICAS"], topics.map(row))
+}
+
+fn describe(cluster: &mut Cluster, name: &str) -> Result<Description> {
+    let topic = cluster.topic(name)?;
+    let mut partitions: Vec<_> = (topic.indexes().zip(topic.partitions))
+        .map(|(index, partition)| PartitionDescription {
+            partition: index,
+            leader: partition.leader,
+            replicas: partition.replicas,
+            in_sync: partition.in_sync,
+            start_offset: None,
+            end_offset: None,
+        })
+        .collect();
+    // A partition without a leader has no offsets to show, but must not hide the others.
+    let led: Vec<_> =
+        partitions.iter().filter(|p| p.leader.is_some()).map(|p| p.partition).collect();
+    let starts = cluster.offsets(name, &led, Landmark::Start)?;
+    let ends = cluster.offsets(name, &led, Landmark::End)?;
+    for ((index, start), end) in led.into_iter().zip(starts).zip(ends) {
+        partitions[index as usize].start_offset = start.map(|offset| offset.0);
+        partitions[index as usize].end_offset = end.map(|offset| offset.0);
+    }
+    let settings = cluster.topic_settings(name)?;
+    Ok(Description { topic: topic.name, id: topic.id, settings, partitions })
+}
+
+impl Description {
+    fn print(&self) -> Result<()> {
+        print(format!("topic: {}\nid:    {}", self.topic, cell(self.id)))?;
+        for (key, value) in self.settings.iter().flatten() {
+            print(format!("set:   {key}={}", printable(value)))?;
+        }
+        print("")?;
+        let rows = self.partitions.iter().map(|p| {
+            let (start, end) = (cell(p.start_offset), cell(p.end_offset));
+            [cell([p.partition]), cell(p.leader), cell(&p.replicas), cell(&p.in_sync), start, end]
+        });
+        print_table(["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"], rows)
+    }
+}
+
+/// Brokers take only plain numbers, so sizes and durations lose their units here.
+fn parse_setting(pair: &str) -> Result<(String, String)> {
+    let (key, value) = pair.split_once('=').context("it has no value; write KEY=VALUE")?;
+    Ok((key.trim().to_owned(), TopicSetting::plain(key.trim(), value.trim())?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_reach_the_broker_without_units() {
+        let pairs = ["segment.bytes=1MiB", "retention.ms = 2s", "retention.ms=-1", "policy=a,b"];
+        assert_eq!(
+            pairs.map(|pair| parse_setting(pair).unwrap().1),
+            ["1048576", "2000", "-1", "a,b"]
+        );
+        let (_, never) = parse_setting("max.compaction.lag.ms=unbounded").unwrap();
+        assert_eq!(never, i64::MAX.to_string());
+    }
+}

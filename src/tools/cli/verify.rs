@@ -1,0 +1,91 @@
+//! `corelog verify`: checks the files of a broker that is not running.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::output::{counted, print, print_json};
+use super::terminal::with_progress;
+use crate::base::types::printable;
+use crate::base::types::units::format_size;
+use crate::tools::offline::{self, Claim, Finding, Severity, Survey, Verdict};
+
+/// Check every file of a stopped broker for damage
+#[derive(clap::Args)]
+#[command(after_help = "\
+It changes nothing, and fails if anything is damaged. What a crash leaves is not damage.
+
+Examples:
+  corelog verify ./data
+  corelog verify /mnt/nvme0 /mnt/nvme1 --json")]
+pub struct Verify {
+    /// The broker's data directories
+    #[arg(required = true, value_name = "DIR")]
+    dirs: Vec<PathBuf>,
+
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Verify {
+    pub fn run(self) -> Result<()> {
+        let (_, verdict) = check(&Claim::to_read(&self.dirs)?)?;
+        let damaged = verdict.paths(Severity::Damaged);
+        let printed = match self.json {
+            true => print_json(&json!({
+                "damaged": !damaged.is_empty(),
+                "findings": verdict.findings,
+                "checked": verdict.checked,
+            })),
+            false => verdict.findings.iter().try_for_each(show).and_then(|()| sum_up(&verdict)),
+        };
+        let first = damaged.first().map(|path| printable(&path.to_string_lossy()));
+        let others = match damaged.len() as u64 {
+            0 | 1 => " is".to_owned(),
+            count => format!(" and {} are", counted(count - 1, "other file")),
+        };
+        ensure!(
+            damaged.is_empty(),
+            "{}{others} damaged; restore from a backup, or see what `corelog repair` would give up",
+            first.unwrap_or_default()
+        );
+        printed
+    }
+}
+
+pub fn check(claim: &Claim) -> Result<(Survey, Verdict)> {
+    with_progress("checking", |progress| {
+        let survey = Survey::new(&claim.dirs)?;
+        let verdict = offline::verify(&survey, progress)?;
+        Ok((survey, verdict))
+    })
+}
+
+pub fn show(Finding { severity, path, detail, .. }: &Finding) -> Result<()> {
+    let severity = match severity {
+        Severity::Damaged => "DAMAGED",
+        Severity::Rebuildable => "rebuildable",
+        Severity::Unchecked => "not checked",
+        Severity::Note => "note",
+    };
+    print(printable(&format!("{severity:13}{}: {detail}", path.display())))
+}
+
+fn sum_up(verdict: &Verdict) -> Result<()> {
+    let checked = &verdict.checked;
+    let outcome = match [Severity::Damaged, Severity::Unchecked].map(|s| verdict.paths(s).len()) {
+        [0, 0] => "no damage".to_owned(),
+        [0, _] => "no damage in what could be checked".to_owned(),
+        [damaged, _] => counted(damaged as u64, "damaged file"),
+    };
+    print(format!(
+        "Checked {}, {}, {} ({}) and {}: {outcome}.",
+        counted(checked.partitions, "partition"),
+        counted(checked.segments, "segment"),
+        counted(checked.records, "record"),
+        format_size(checked.bytes),
+        counted(checked.journal_frames, "journal frame"),
+    ))
+}

@@ -1,0 +1,357 @@
+//! The brokers of a cluster, the leaders of its partitions, and connections to them.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::{BrokerId, MetadataRequest, SaslHandshakeRequest, TopicName};
+use kafka_protocol::protocol::Request;
+use uuid::Uuid;
+
+use super::backoff::Backoff;
+use super::connection::{Connection, Ticket};
+use super::dialing::{Attempts, STAGGER};
+use super::error::{ClientError, Rejection, Result};
+use crate::settings::HostPort;
+use crate::wire::security::client::Security;
+
+/// Kafka calls a topic unknown both while it creates it and when it will not. This is how long to
+/// hope for the former.
+const CREATION_GRACE: Duration = Duration::from_secs(5);
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Cluster {
+    bootstrap: Vec<HostPort>,
+    timeout: Duration,
+    pub security: Security,
+    pub(super) brokers: HashMap<i32, HostPort>,
+    controller: i32,
+    /// Whether logs end at their first open transaction, and aborted records are left out.
+    pub committed_only: bool,
+    /// The group that was last dealt with, and the broker that coordinates it.
+    pub(super) coordinator: Option<(String, i32)>,
+    /// For requests that any broker can answer. It never has one in flight between calls.
+    any: Option<Connection>,
+    connections: HashMap<i32, Connection>,
+}
+
+pub struct Topic {
+    pub name: String,
+    /// `None` from brokers that are older than topic ids.
+    pub id: Option<Uuid>,
+    pub internal: bool,
+    /// By index.
+    pub partitions: Vec<Partition>,
+}
+
+pub struct Partition {
+    pub leader: Option<i32>,
+    pub replicas: Vec<i32>,
+    pub in_sync: Vec<i32>,
+}
+
+impl Cluster {
+    /// Connects to the first of `bootstrap` that answers, and does not try again if none does.
+    ///
+    /// `timeout` bounds each later wait, and how long a failing operation is tried again.
+    pub fn connect(
+        bootstrap: &[HostPort],
+        timeout: Duration,
+        security: Security,
+    ) -> Result<Cluster> {
+        let any = Attempts::new(timeout, &security).race(bootstrap)?;
+        Ok(Cluster::over(any, bootstrap.to_vec(), timeout, security))
+    }
+
+    pub(super) fn over(
+        any: Connection,
+        bootstrap: Vec<HostPort>,
+        timeout: Duration,
+        security: Security,
+    ) -> Cluster {
+        Cluster {
+            bootstrap,
+            timeout,
+            security,
+            brokers: HashMap::new(),
+            controller: -1,
+            committed_only: false,
+            coordinator: None,
+            any: Some(any),
+            connections: HashMap::new(),
+        }
+    }
+
+    /// Every topic, by name.
+    pub fn topics(&mut self) -> Result<Vec<Topic>> {
+        let all = MetadataRequest::default().with_topics(None);
+        let mut topics = self.retry(|cluster| cluster.metadata(&all))?;
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(topics.into_iter().map(Topic::from).collect())
+    }
+
+    /// A topic that must exist.
+    pub fn topic(&mut self, name: &str) -> Result<Topic> {
+        self.retry(|cluster| cluster.look_up(name, false))
+    }
+
+    /// A topic that is being created, or, with `create`, that the broker may create on demand.
+    pub fn await_topic(&mut self, name: &str, create: bool) -> Result<Topic> {
+        let (started, grace) = (Instant::now(), CREATION_GRACE.min(self.timeout / 2));
+        self.retry(|cluster| match cluster.look_up(name, create) {
+            Err(ClientError::UnknownTopic(_)) if started.elapsed() < grace => {
+                Err(Rejection::from(ResponseError::LeaderNotAvailable).of(format!("find {name:?}")))
+            }
+            outcome => outcome,
+        })
+    }
+
+    /// Where a broker that the last metadata listed can be reached.
+    pub fn address(&self, node: i32) -> Result<&HostPort> {
+        self.brokers.get(&node).ok_or_else(|| unavailable(node))
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// The time-out, as requests carry it.
+    pub(super) fn timeout_ms(&self) -> i32 {
+        self.timeout.as_millis().try_into().unwrap_or(i32::MAX)
+    }
+
+    /// Repeats `attempt` while it fails in a way that may pass, until the time-out.
+    pub(super) fn retry<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut backoff = Backoff::new(self.timeout);
+        loop {
+            match attempt(self) {
+                Ok(value) => return Ok(value),
+                Err(error) => backoff.after(error)?,
+            }
+        }
+    }
+
+    /// Asks once for a topic's present state.
+    pub(super) fn look_up(&mut self, name: &str, create: bool) -> Result<Topic> {
+        let request = MetadataRequest::default()
+            .with_topics(Some(vec![
+                MetadataRequestTopic::default().with_name(Some(topic_name(name))),
+            ]))
+            .with_allow_auto_topic_creation(create);
+        let unknown = || ClientError::UnknownTopic(name.to_owned());
+        let topic = self.metadata(&request)?.pop().ok_or_else(unknown)?;
+        match Rejection::check(topic.error_code, None) {
+            Err(refusal) if refusal.code == ResponseError::UnknownTopicOrPartition => {
+                Err(unknown())
+            }
+            Err(refusal) => Err(refusal.of(format!("use topic {name:?}"))),
+            Ok(()) if topic.partitions.is_empty() => Err(unknown()),
+            Ok(()) => Ok(topic.into()),
+        }
+    }
+
+    /// Updates the leaders of the partitions that `topic` has. If that fails they stay as they
+    /// were, and the next request to them shows what is wrong.
+    pub(super) fn refresh(&mut self, topic: &mut Topic) {
+        match self.look_up(&topic.name, false) {
+            Ok(fresh) => {
+                topic.partitions.iter_mut().zip(fresh.partitions).for_each(|(old, new)| *old = new)
+            }
+            Err(error) => tracing::debug!("cannot look up the leaders: {error}"),
+        }
+    }
+
+    /// The connection to the bootstrap broker that answered.
+    pub(super) fn take_connection(&mut self) -> Result<Connection> {
+        self.any.take().map_or_else(|| self.open_any(), Ok)
+    }
+
+    pub(super) fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+        let mut connection = self.take_connection()?;
+        let response = connection
+            .call(request)
+            .map_err(|error| self.lack_of_login(&error).unwrap_or(error))?;
+        self.any = Some(connection);
+        Ok(response)
+    }
+
+    /// A broker that wants a login only hangs up, as one that is restarting does.
+    pub(super) fn lack_of_login(&self, error: &ClientError) -> Option<ClientError> {
+        let is_possible =
+            matches!(error, ClientError::Disconnected { .. }) && self.security.login.is_none();
+        let mut connection = is_possible.then(|| self.open_any())?.ok()?;
+        let code = connection.call(&SaslHandshakeRequest::default()).ok()?.error_code;
+        (code == ResponseError::UnsupportedSaslMechanism.code())
+            .then(|| connection.not_let_in("it needs a login; give --user, or --command-config"))
+    }
+
+    pub(super) fn call_controller<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+        self.nodes()?;
+        self.call(self.controller, request)
+    }
+
+    /// Asks once which brokers there are.
+    pub(super) fn nodes(&mut self) -> Result<Vec<i32>> {
+        self.metadata(&MetadataRequest::default().with_topics(Some(Vec::new())))?;
+        Ok(self.brokers.keys().copied().collect())
+    }
+
+    /// New connections to all live brokers.
+    pub(super) fn connect_to_each(&mut self) -> Result<Vec<(i32, Connection)>> {
+        self.retry(|cluster| {
+            let nodes = cluster.nodes()?.into_iter();
+            nodes.map(|node| Ok((node, cluster.open(node, Duration::MAX)?))).collect()
+        })
+    }
+
+    /// A call that the broker may hold for up to `longest`. `None` if `stop` said to give it up.
+    pub(super) fn call_patiently<R: Request>(
+        &mut self,
+        node: i32,
+        request: &R,
+        longest: Duration,
+        stop: &dyn Fn() -> bool,
+    ) -> Result<Option<R::Response>> {
+        let (started, ticket) = (Instant::now(), self.send(node, request)?);
+        // It goes back only once it is in step again.
+        let mut connection = self.connections.remove(&node).ok_or_else(|| unavailable(node))?;
+        while !connection.is_answered(STOP_CHECK_INTERVAL)? && started.elapsed() < longest {
+            if stop() {
+                return Ok(None);
+            }
+        }
+        let response = connection.receive(ticket)?;
+        self.connections.insert(node, connection);
+        Ok(Some(response))
+    }
+
+    pub(super) fn call<R: Request>(&mut self, node: i32, request: &R) -> Result<R::Response> {
+        let ticket = self.send(node, request)?;
+        self.receive(node, ticket)
+    }
+
+    /// After an error here or in `receive`, redeem the node's other tickets before sending again.
+    pub(super) fn send<R: Request>(&mut self, node: i32, request: &R) -> Result<Ticket<R>> {
+        let connection = self.connection(node, Duration::MAX)?;
+        connection.send(request).inspect_err(|_| drop(self.connections.remove(&node)))
+    }
+
+    /// The connection to `node`. If there is none yet, it waits for one for `longest` at most.
+    pub(super) fn connection(&mut self, node: i32, longest: Duration) -> Result<&mut Connection> {
+        if !self.connections.contains_key(&node) {
+            let connection = self.open(node, longest)?;
+            self.connections.insert(node, connection);
+        }
+        self.connections.get_mut(&node).ok_or_else(|| unavailable(node))
+    }
+
+    /// Gives up early on a broker that leaves the metadata, as a hung one does once it is fenced.
+    pub(super) fn open(&mut self, node: i32, longest: Duration) -> Result<Connection> {
+        let (started, mut attempts) = (Instant::now(), Attempts::new(self.timeout, &self.security));
+        attempts.start(self.address(node)?, move |address, cause| ClientError::Unreachable {
+            node,
+            address,
+            cause,
+        });
+        loop {
+            if let Some((_, outcome, _)) = attempts.next(STAGGER) {
+                return outcome;
+            }
+            // If the broker that gives the metadata is the hung one, there is no use in asking it.
+            let asked = self.any.as_ref().map(|any| &any.address);
+            let can_ask = asked.is_some() && asked != self.brokers.get(&node);
+            if started.elapsed() >= longest
+                || (can_ask && self.nodes().is_ok_and(|nodes| !nodes.contains(&node)))
+            {
+                return Err(unavailable(node));
+            }
+        }
+    }
+
+    pub(super) fn receive<R: Request>(
+        &mut self,
+        node: i32,
+        ticket: Ticket<R>,
+    ) -> Result<R::Response> {
+        let connection = self.connections.get_mut(&node).ok_or_else(|| unavailable(node))?;
+        connection.receive(ticket).inspect_err(|_| drop(self.connections.remove(&node)))
+    }
+
+    fn metadata(&mut self, request: &MetadataRequest) -> Result<Vec<MetadataResponseTopic>> {
+        let response = self.call_any(request).map_err(|error| match error {
+            ClientError::Disconnected { address, cause, .. } => {
+                let suspect = "the broker; `corelog cluster status` shows if it has not joined";
+                ClientError::Disconnected { address, cause, suspect }
+            }
+            error => error,
+        })?;
+        self.controller = response.controller_id.0;
+        self.brokers = (response.brokers.iter())
+            .map(|b| (b.node_id.0, HostPort { host: b.host.to_string(), port: b.port as u16 }))
+            .collect();
+        Ok(response.topics)
+    }
+
+    fn open_any(&self) -> Result<Connection> {
+        let others = self.brokers.values().filter(|it| !self.bootstrap.contains(it));
+        Attempts::new(self.timeout, &self.security).race(self.bootstrap.iter().chain(others))
+    }
+}
+
+impl Topic {
+    /// Fails unless the topic has this partition.
+    pub fn partition(&self, index: i32) -> Result<&Partition> {
+        let partition = usize::try_from(index).ok().and_then(|index| self.partitions.get(index));
+        partition.ok_or_else(|| ClientError::UnknownPartition {
+            topic: self.name.clone(),
+            partition: index,
+            count: self.partitions.len() as i64,
+        })
+    }
+
+    pub fn indexes(&self) -> std::ops::Range<i32> {
+        0..self.partitions.len() as i32
+    }
+
+    pub fn leader(&self, index: i32) -> Result<i32> {
+        self.partition(index)?.leader.ok_or_else(|| {
+            Rejection::from(ResponseError::LeaderNotAvailable).of(self.action("reach", index))
+        })
+    }
+
+    /// Words for an error: `verb` applied to one partition.
+    pub(super) fn action(&self, verb: &str, index: i32) -> String {
+        format!("{verb} partition {index} of {:?}", self.name)
+    }
+}
+
+impl From<MetadataResponseTopic> for Topic {
+    fn from(mut topic: MetadataResponseTopic) -> Topic {
+        let ids = |brokers: &[BrokerId]| brokers.iter().map(|broker| broker.0).collect();
+        topic.partitions.sort_by_key(|partition| partition.partition_index);
+        let partitions = topic.partitions.iter().map(|partition| Partition {
+            leader: Some(partition.leader_id.0).filter(|&node| node >= 0),
+            replicas: ids(&partition.replica_nodes),
+            in_sync: ids(&partition.isr_nodes),
+        });
+        Topic {
+            name: topic.name.map(|name| name.to_string()).unwrap_or_default(),
+            id: Some(topic.topic_id).filter(|id| !id.is_nil()),
+            internal: topic.is_internal,
+            partitions: partitions.collect(),
+        }
+    }
+}
+
+pub fn topic_name(name: &str) -> TopicName {
+    TopicName(name.to_owned().into())
+}
+
+pub(super) fn unavailable(node: i32) -> ClientError {
+    Rejection::from(ResponseError::NetworkException).of(format!("reach broker {node}"))
+}

@@ -1,0 +1,124 @@
+//! What a copy of a cluster needs as it is stored: batches and settings.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
+
+use super::admin::SET_ON_TOPIC;
+use super::cluster::{Cluster, Topic, topic_name};
+use super::error::{ClientError, Rejection, Result};
+use crate::base::record::{self, Batch};
+use crate::base::types::{Offset, ProducerId, TopicSettings};
+use crate::wire::protocol::DEBUGGING_REPLICA;
+
+const FETCH_BYTES: i32 = 8 << 20;
+const SET_ON_BROKER: i8 = 2;
+const SET_ON_CLUSTER: i8 = 3;
+
+impl Cluster {
+    /// Checked batches, from the one that holds `offset`, which must be before the partition's end.
+    pub fn stored_batches(
+        &mut self,
+        topic: &mut Topic,
+        partition: i32,
+        offset: Offset,
+    ) -> Result<Vec<Batch>> {
+        self.retry(|cluster| {
+            cluster.fetch_stored(topic, partition, offset).inspect_err(|_| cluster.refresh(topic))
+        })
+    }
+
+    /// The producer and the first offset of each aborted transaction that was open at `offset`,
+    /// and perhaps of some near it. No transaction that began by then may still be open.
+    pub fn aborted_at(
+        &mut self,
+        topic: &mut Topic,
+        partition: i32,
+        offset: Offset,
+    ) -> Result<Vec<(ProducerId, Offset)>> {
+        let data = self.retry(|cluster| {
+            let fetched = cluster.fetch_one(topic, partition, offset, true);
+            fetched.inspect_err(|_| cluster.refresh(topic))
+        })?;
+        let aborted = data.aborted_transactions.into_iter().flatten();
+        Ok(aborted.map(|it| (ProducerId(it.producer_id.0), Offset(it.first_offset))).collect())
+    }
+
+    fn fetch_one(
+        &mut self,
+        topic: &Topic,
+        partition: i32,
+        offset: Offset,
+        committed_only: bool,
+    ) -> Result<PartitionData> {
+        let wanted = FetchPartition::default()
+            .with_partition(partition)
+            .with_fetch_offset(offset.0)
+            .with_partition_max_bytes(FETCH_BYTES);
+        let wanted =
+            FetchTopic::default().with_topic(topic_name(&topic.name)).with_partitions(vec![wanted]);
+        let request = FetchRequest::default().with_max_bytes(FETCH_BYTES).with_topics(vec![wanted]);
+        let request = request
+            .with_isolation_level(committed_only.into())
+            .with_replica_id(DEBUGGING_REPLICA.into());
+        let response = self.call(topic.leader(partition)?, &request)?;
+
+        let refused = |refusal: Rejection| refusal.of(topic.action("read", partition));
+        Rejection::check(response.error_code, None).map_err(refused)?;
+        let data = response.responses.into_iter().flat_map(|topic| topic.partitions).next();
+        let data = data.unwrap_or_default();
+        Rejection::check(data.error_code, None).map_err(refused).map(|()| data)
+    }
+
+    fn fetch_stored(
+        &mut self,
+        topic: &Topic,
+        partition: i32,
+        offset: Offset,
+    ) -> Result<Vec<Batch>> {
+        let data = self.fetch_one(topic, partition, offset, false)?;
+        let refused = |refusal: Rejection| refusal.of(topic.action("read", partition));
+        let batches = record::batches(data.records.unwrap_or_default())
+            .map(|batch| batch.and_then(|batch| batch.verify().map(|()| batch)))
+            .collect::<std::result::Result<Vec<_>, _>>()
+            .map_err(|cause| ClientError::BadBatch { partition, offset, cause })?;
+        match batches.last().is_some_and(|last| last.header.next_offset() > offset) {
+            true => Ok(batches),
+            // A new leader may not know yet that these records are committed.
+            false => Err(refused(ResponseError::OffsetNotAvailable.into())),
+        }
+    }
+
+    /// Every setting that holds for a topic, wherever it was made.
+    pub fn effective_settings(&mut self, name: &str) -> Result<TopicSettings> {
+        let mut settings = TopicSettings::new();
+        for result in self.describe_topic_configs(name)? {
+            Rejection::check(result.error_code, result.error_message.as_ref())
+                .map_err(|refusal| refusal.of(format!("read the settings of topic {name:?}")))?;
+            let configs = result.configs.into_iter();
+            settings.extend(
+                configs.filter_map(|it| Some((it.name.to_string(), it.value?.to_string()))),
+            );
+        }
+        Ok(settings)
+    }
+
+    /// A topic's own settings, and the defaults that it has from changes at run time.
+    pub fn stored_settings(&mut self, name: &str) -> Result<(TopicSettings, TopicSettings)> {
+        let (mut own, mut defaults) = (TopicSettings::new(), TopicSettings::new());
+        for result in self.describe_topic_configs(name)? {
+            Rejection::check(result.error_code, result.error_message.as_ref())
+                .map_err(|refusal| refusal.of(format!("read the settings of topic {name:?}")))?;
+            for config in result.configs {
+                let setting = config.value.map(|it| (config.name.to_string(), it.to_string()));
+                match config.config_source {
+                    SET_ON_TOPIC => own.extend(setting),
+                    SET_ON_BROKER | SET_ON_CLUSTER => defaults.extend(setting),
+                    _ => {}
+                }
+            }
+        }
+        Ok((own, defaults))
+    }
+}

@@ -1,0 +1,81 @@
+//! Recognizing data directories, and keeping a broker out of them for a while.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::disk;
+use crate::base::types::{Error, Result};
+use crate::runtime::io::filesystem;
+use crate::storage::engine::files::{HOLDER, IDENTITY, PENDING_REPAIR, PENDING_REPLACEMENT};
+use crate::storage::engine::lock::{self, TryLock};
+use crate::storage::log::STATE_FILES;
+
+/// Data directories that no broker is using.
+pub struct Claim {
+    pub dirs: Vec<PathBuf>,
+    _locks: Vec<File>,
+}
+
+impl Claim {
+    /// Others may read the directories at the same time.
+    pub fn to_read(dirs: &[PathBuf]) -> Result<Claim> {
+        Claim::new(dirs, File::try_lock_shared)
+    }
+
+    pub fn to_change(dirs: &[PathBuf]) -> Result<Claim> {
+        Claim::new(dirs, File::try_lock)
+    }
+
+    fn new(dirs: &[PathBuf], try_lock: TryLock) -> Result<Claim> {
+        let mut locks = Vec::new();
+        for (index, dir) in dirs.iter().enumerate() {
+            recognize(dir)?;
+            if dirs[..index].iter().any(|other| filesystem::is_same_path(other, dir)) {
+                return Err(Error::unusable(dir, "is listed twice; list each data directory once"));
+            }
+            locks.push(lock(dir, try_lock)?);
+        }
+        Ok(Claim { dirs: dirs.to_vec(), _locks: locks })
+    }
+
+    /// The directories in which a repair was cut short after it had been agreed to.
+    pub fn half_repaired(&self) -> Vec<&Path> {
+        let dirs = self.dirs.iter().map(PathBuf::as_path);
+        dirs.filter(|dir| dir.join(PENDING_REPAIR).exists()).collect()
+    }
+}
+
+/// Whether a directory has any file that only corelog makes.
+pub fn is_data_directory(dir: &Path) -> bool {
+    [IDENTITY, HOLDER, PENDING_REPAIR, PENDING_REPLACEMENT]
+        .iter()
+        .chain(&STATE_FILES)
+        .any(|own| dir.join(own).exists())
+}
+
+fn recognize(dir: &Path) -> Result<()> {
+    let problem = match dir.is_file() {
+        true => "is a file",
+        false => match disk::list(dir)? {
+            Some(_) if is_data_directory(dir) => return Ok(()),
+            Some(_) if dir.join("meta.properties").exists() => "holds Apache Kafka's data",
+            Some(_) => "is not a corelog data directory",
+            None => "does not exist",
+        },
+    };
+    Err(Error::unusable(
+        dir,
+        format!("{problem}; give the directory that the broker had as --data-dir"),
+    ))
+}
+
+fn lock(dir: &Path, try_lock: TryLock) -> Result<File> {
+    lock::take_blocking(dir, try_lock, Duration::ZERO).map_err(|error| match error {
+        // To choose another directory, as the engine suggests, is no remedy here.
+        Error::Locked { holder, .. } => {
+            Error::unusable(dir, format!("is in use by {holder}; stop it first"))
+        }
+        other => other,
+    })
+}

@@ -1,0 +1,95 @@
+//! A data directory and a partition's directory, as the next start would find them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::items::{state_fields, topic_item};
+use super::{Inspector, Item, UNKNOWN};
+use crate::base::types::{Error, Result};
+use crate::storage::log::LogState;
+use crate::storage::metadata::Metadata;
+use crate::tools::offline::claim::is_data_directory;
+use crate::tools::offline::disk;
+use crate::tools::offline::journals::Log;
+use crate::tools::offline::survey::{Partition, Survey};
+
+impl<E: From<Error>> Inspector<'_, E> {
+    pub fn drive(&mut self, path: &Path) -> Result<(), E> {
+        let survey = Survey::new(&[path.into()])?;
+        let drive = &survey.drives[0];
+        let (id, cluster) = drive.identity.as_ref().map(|own| (own.id, own.cluster)).unzip();
+        let clean = drive.saved.as_ref().map(|saved| saved.run.is_none());
+        let path = path.to_string_lossy();
+        self.show(item!(
+            0,
+            "drive",
+            path = path,
+            id = id,
+            cluster_id = cluster,
+            stopped_cleanly = clean
+        ))?;
+        survey.findings.iter().try_for_each(|finding| self.finding(finding))?;
+        survey.member.iter().try_for_each(|member| self.member(member))?;
+
+        let mut topics: BTreeMap<&str, Vec<&Partition>> = BTreeMap::new();
+        let listed: BTreeMap<_, _> =
+            survey.metadata.iter().flat_map(Metadata::topics).map(|t| (&*t.name, t)).collect();
+        let partitions = survey.partitions(drive)?;
+        topics.extend(listed.keys().map(|name| (*name, Vec::new())));
+        partitions.iter().for_each(|p| topics.entry(&p.topic).or_default().push(p));
+        for (name, partitions) in topics {
+            self.show(match listed.get(name) {
+                Some(topic) => topic_item(topic),
+                None => item!(0, "topic", topic = name, id = survey.names.id(name)),
+            })?;
+            partitions.into_iter().try_for_each(|partition| self.partition(1, partition))?;
+        }
+        Ok(())
+    }
+
+    pub fn partition_directory(&mut self, full: &Path, given: &Path) -> Result<(), E> {
+        let drive = full.parent().filter(|drive| is_data_directory(drive));
+        if let Some(survey) = drive.map(|drive| Survey::new(&[drive.into()])).transpose()? {
+            let partitions = survey.partitions(&survey.drives[0])?;
+            if let Some(partition) = partitions.iter().find(|p| p.directory == full) {
+                return self.partition(0, partition);
+            }
+        }
+        let name = full.file_name().unwrap_or_default().to_string_lossy();
+        let (topic, index) = disk::partition_of(&name).unwrap_or((&name, 0));
+        if disk::segments(full)?.is_empty() {
+            return Err(Error::unusable(given, UNKNOWN).into());
+        }
+        let (topic, directory, (id, log, doubt)) = (topic.into(), full.into(), Default::default());
+        self.partition(0, &Partition { id, topic, index, directory, log, doubt, is_certain: false })
+    }
+
+    fn partition(&mut self, depth: usize, partition: &Partition) -> Result<(), E> {
+        let log = partition.log.filter(|_| partition.is_certain);
+        let mut item =
+            item!(depth, "partition", topic = partition.topic, partition = partition.index);
+        if let Some(log @ Log { state, .. }) = log {
+            item.fields.extend(state_fields(state));
+            item.fields.push(("journaled_bytes", log.journaled_bytes().into()));
+        }
+        self.show(item)?;
+        let unknown = LogState::default();
+        for (image, end) in partition.images()? {
+            let file = image.path.file_name().unwrap_or_default().to_string_lossy();
+            let (next, bytes) = end.map(|end| (end.offset.0, end.position.0)).unzip();
+            self.show(item!(
+                depth + 1,
+                "segment",
+                file = file,
+                first_offset = image.base.0,
+                end_offset = next,
+                bytes = bytes,
+                file_bytes = image.stored.0
+            ))?;
+            if self.records {
+                self.batches(depth + 2, &image, log.map_or(&unknown, |log| &log.state), end)?;
+            }
+        }
+        Ok(())
+    }
+}

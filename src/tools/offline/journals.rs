@@ -1,0 +1,286 @@
+//! What a drive's journals add to its saved states, and what their gaps put in doubt.
+//!
+//! After a gap, a partition's appends have no known place in its segment until its next state. A
+//! salvage keeps them by their offsets instead. Memory holds the bytes that the segments lack, as
+//! the broker's did, and in a salvage at most the journals.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use bytes::{Buf, Bytes, BytesMut};
+use futures_lite::future::block_on;
+
+use super::disk::{self, ReadOnly};
+use super::finding::{Finding, unless_damaged};
+use super::image::{Patch, SegmentImage};
+use crate::base::record::{self, Batch, BatchHeader, HEADER_LEN};
+use crate::base::types::{Offset, PartitionId, Result, ShardId, Timestamp, TopicId};
+use crate::storage::journal::{self, Gap, Replay, RunId};
+use crate::storage::log::check::Boundary;
+use crate::storage::log::{self, Effect, Entry, EntryKind, LogState, Replayed, StateFile};
+use crate::storage::metadata::Metadata;
+
+/// A partition as recovery would find it.
+#[derive(Clone, Default)]
+pub struct Log {
+    pub state: LogState,
+    /// The end of the active segment, which its file may lack.
+    pub tail: Option<Patch>,
+    /// The journal with the last state, and how many gaps had been met by then.
+    stated: Option<(ShardId, usize)>,
+}
+
+impl Log {
+    /// Each segment, with its end.
+    pub fn images(&self, directory: &Path) -> Result<Vec<(SegmentImage, Boundary)>> {
+        let draft = Some(log::draft_path(directory)).filter(|draft| draft.exists());
+        let image = |(segment, offset): (&log::Segment, Offset)| {
+            let swapped = draft.clone().filter(|_| self.state.swapping == Some(segment.base));
+            let path = swapped.unwrap_or_else(|| log::segment_path(directory, segment.base));
+            let tail = self.tail.clone().filter(|_| segment.base == self.state.active.base);
+            Ok((
+                SegmentImage::new(path, segment.base, tail)?,
+                Boundary { position: segment.end, offset },
+            ))
+        };
+        self.state.spans().map(image).collect()
+    }
+
+    pub fn journaled_bytes(&self) -> u64 {
+        self.tail.as_ref().map_or(0, |tail| tail.bytes.len() as u64)
+    }
+
+    pub fn is_journaled(&self) -> bool {
+        self.stated.is_some()
+    }
+}
+
+/// Frames that cannot be read.
+pub struct Lost {
+    /// `None` if it is not known whose they were.
+    pub shard: Option<ShardId>,
+    /// The topics that they were about, if enough is left to tell.
+    topics: Option<BTreeSet<TopicId>>,
+    len: usize,
+}
+
+impl Lost {
+    fn may_be_about(&self, topic: TopicId) -> bool {
+        self.topics.as_ref().is_none_or(|topics| topics.contains(&topic))
+    }
+}
+
+/// Why a partition's state may be out of date.
+#[derive(Clone, Copy)]
+pub struct Doubt {
+    /// The size of the frames that may have been about it.
+    pub lost_bytes: usize,
+    /// Whether an append after them shows where the log ends.
+    pub end_is_known: bool,
+}
+
+/// Appends that follow no known state.
+#[derive(Default)]
+pub struct Strays {
+    pub batches: BTreeMap<Offset, Batch>,
+    /// The end of the last batch that began in the segment, with its header.
+    pub patch: Option<(BatchHeader, Patch)>,
+    pub next: Offset,
+}
+
+impl Strays {
+    fn add(&mut self, entry: &Entry) {
+        let bytes = Bytes::copy_from_slice(entry.bytes);
+        let begun = entry.described.rchunks(HEADER_LEN).next();
+        let Some(header) = begun.and_then(|header| BatchHeader::parse(header).ok()) else {
+            for batch in record::batches(bytes).flatten().filter(|batch| batch.verify().is_ok()) {
+                self.next = self.next.max(batch.header.next_offset());
+                self.batches.insert(batch.header.base_offset(), batch);
+            }
+            return;
+        };
+        if header.next_offset() > self.next {
+            self.next = header.next_offset();
+            self.patch = Some((header, Patch { position: entry.prefix.flushed, bytes }));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Journals {
+    pub logs: BTreeMap<PartitionId, Log>,
+    pub gaps: Vec<Lost>,
+    pub findings: Vec<Finding>,
+    pub frames: u64,
+    /// Filled only by a salvage.
+    pub strays: BTreeMap<PartitionId, Strays>,
+    /// How many gaps had been met at a partition's last entry in each journal.
+    heard: BTreeMap<(PartitionId, ShardId), usize>,
+}
+
+/// The journals part of the way through.
+struct Reading<'a> {
+    read: Journals,
+    replayed: BTreeMap<PartitionId, Replayed>,
+    tails: BTreeMap<PartitionId, BytesMut>,
+    metadata: Option<&'a Metadata>,
+    salvage: bool,
+}
+
+impl Journals {
+    /// The `saved` states, and all that the journals of `run` say.
+    pub fn read(
+        drive: &Path,
+        saved: Option<&StateFile>,
+        run: Option<RunId>,
+        metadata: Option<&Metadata>,
+        salvage: bool,
+    ) -> Result<Journals> {
+        let has_states = saved.is_some();
+        let states = saved.into_iter().flat_map(|file| file.states.clone());
+        let logs = states.map(|(id, state)| (id, Log { state, ..Log::default() }));
+        let mut read = Journals { logs: logs.collect(), ..Journals::default() };
+        let Some(run) = run else { return Ok(read) };
+        let found =
+            block_on(Replay::find(&ReadOnly, drive, run, saved.map_or(0, |file| file.shards)));
+        let Some(replays) = unless_damaged(found, &mut read.findings)? else {
+            read.gaps.push(Lost { shard: None, topics: None, len: 0 });
+            return Ok(read);
+        };
+        let (replayed, tails) = Default::default();
+        let mut reading = Reading { read, replayed, tails, metadata, salvage };
+        for replay in replays {
+            let visit = async |path: &Path, frame: Result<&[u8], Gap<'_>>| {
+                reading.on_frame(replay.shard, path, frame)
+            };
+            block_on(replay.each_frame(&ReadOnly, visit))?;
+        }
+        for (id, Replayed { state, flushed, .. }) in reading.replayed {
+            let bytes = reading.tails.remove(&id).unwrap_or_default().freeze();
+            let log = reading.read.logs.entry(id).or_default();
+            log.tail = (!bytes.is_empty()).then_some(Patch { position: flushed, bytes });
+            log.state = state;
+        }
+        reading.read.check_end(drive, metadata.filter(|_| has_states))?;
+        Ok(reading.read)
+    }
+
+    /// Notes a gap at the end if there are segments that the journals do not lead to.
+    fn check_end(&mut self, drive: &Path, metadata: Option<&Metadata>) -> Result<()> {
+        let topics =
+            metadata.filter(|_| self.gaps.is_empty()).into_iter().flat_map(Metadata::topics);
+        let ids: BTreeMap<_, _> = topics.map(|topic| (&topic.name, topic.id)).collect();
+        for (name, index) in disk::partitions(drive)? {
+            let Some(&topic) = ids.get(&name) else { continue };
+            let (directory, log) =
+                (log::directory(drive, &name, index), self.logs.get(&PartitionId { topic, index }));
+            let known = log::check_known(
+                &directory,
+                disk::segments(&directory)?.into_iter(),
+                log.map(|log| &log.state),
+            );
+            if unless_damaged(known, &mut self.findings)?.is_none() {
+                self.gaps.push(Lost { shard: None, topics: None, len: 0 });
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a gap may have held entries of a partition, which was last placed on `owner`.
+    pub fn doubt(&self, id: PartitionId, owner: Option<ShardId>) -> Option<Doubt> {
+        let stated = self.logs.get(&id).and_then(|log| log.stated);
+        let concerns = |(number, gap): &(usize, &Lost)| {
+            gap.may_be_about(id.topic)
+                && match stated {
+                    Some((shard, earlier)) if gap.shard == Some(shard) => *number >= earlier,
+                    _ => gap.shard.zip(owner).is_none_or(|(shard, owner)| shard == owner),
+                }
+        };
+        let gaps: Vec<_> = self.gaps.iter().enumerate().filter(concerns).collect();
+        let is_followed_by_entry = |(number, gap): &(usize, &Lost)| {
+            gap.shard.and_then(|shard| self.heard.get(&(id, shard))).is_some_and(|met| met > number)
+        };
+        (!gaps.is_empty()).then(|| Doubt {
+            lost_bytes: gaps.iter().map(|(_, gap)| gap.len).sum(),
+            end_is_known: gaps.iter().all(is_followed_by_entry),
+        })
+    }
+}
+
+impl Reading<'_> {
+    fn on_frame(&mut self, shard: ShardId, path: &Path, frame: Result<&[u8], Gap>) -> Result<()> {
+        let taken = frame.and_then(|payload| {
+            self.read.frames += 1;
+            let taken = log::each_entry(path, payload, |entry| self.on_entry(shard, &entry));
+            taken.map_err(|error| Gap { error, len: Some(payload.len()), remains: None })
+        });
+        let Err(Gap { error, len, remains }) = taken else { return Ok(()) };
+        let topics = remains.and_then(|remains| self.topics_in(path, remains));
+        self.read.gaps.push(Lost { shard: Some(shard), topics, len: len.unwrap_or(0) });
+        Finding::of(error).map(|finding| self.read.findings.push(finding))
+    }
+
+    /// A damaged payload is believed as far as this, if it still divides into entries of topics
+    /// that exist. A wrong bit in a partition's index would go unnoticed, and one in its topic not.
+    fn topics_in(&self, path: &Path, remains: &[u8]) -> Option<BTreeSet<TopicId>> {
+        let (metadata, mut topics) = (self.metadata?, BTreeSet::new());
+        let note = |entry: Entry| {
+            topics.insert(entry.prefix.partition.topic);
+            Some(())
+        };
+        log::each_entry(path, remains, note).ok()?;
+        topics.iter().all(|topic| metadata.topic(*topic).is_ok()).then_some(topics)
+    }
+
+    fn on_entry(&mut self, shard: ShardId, entry: &Entry) -> Option<()> {
+        let (id, read) = (entry.prefix.partition, &mut self.read);
+        read.heard.insert((id, shard), read.gaps.len());
+        let stated = read.logs.get(&id).and_then(|log| log.stated);
+        let is_cut_off = stated.is_some_and(|(_, earlier)| {
+            let mut later = read.gaps[earlier..].iter();
+            later.any(|gap| gap.shard == Some(shard) && gap.may_be_about(id.topic))
+        });
+        let effect = match entry.prefix.kind {
+            EntryKind::Append if is_cut_off => Effect::Ignored,
+            _ => log::replay_entry(&mut self.replayed, shard.0, entry)?,
+        };
+        if effect == Effect::Ignored {
+            if self.salvage && entry.prefix.kind == EntryKind::Append {
+                read.strays.entry(id).or_default().add(entry);
+            }
+            return Some(());
+        }
+        let tail = self.tails.entry(id).or_default();
+        if effect == Effect::Replaced {
+            read.logs.entry(id).or_default().stated = Some((shard, read.gaps.len()));
+            read.strays.remove(&id);
+            *tail = BytesMut::new();
+        }
+        let Replayed { state, flushed, .. } = &self.replayed[&id];
+        tail.extend_from_slice(entry.bytes);
+        tail.advance(tail.len().checked_sub(state.active.end - *flushed)?);
+        Some(())
+    }
+}
+
+/// The run that wrote to a drive's journals last, by the times of their entries.
+pub fn latest_run(drive: &Path) -> Result<Option<RunId>> {
+    let directory = drive.join(journal::DIRECTORY);
+    let mut latest: Option<(Timestamp, RunId)> = None;
+    for name in disk::list(&directory)?.unwrap_or_default() {
+        let path = directory.join(&name);
+        let bytes = journal::parse_name(&name).map(|_| disk::read(&path)).transpose()?;
+        for frame in journal::all_frames(bytes.as_deref().unwrap_or_default(), 0) {
+            let note = |entry: Entry| {
+                if latest.is_none_or(|(time, _)| time < entry.prefix.time) {
+                    latest = Some((entry.prefix.time, frame.header.run));
+                }
+                Some(())
+            };
+            // Replay reports a frame that makes no sense, if it is a live one.
+            let _ = log::each_entry(&path, frame.payload().unwrap_or_default(), note);
+        }
+    }
+    Ok(latest.map(|(_, run)| run))
+}

@@ -1,0 +1,178 @@
+//! What is left of a stopped node in each of its data directories.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use super::adoption::{self, Mark};
+use crate::base::types::{DriveId, Error, Result};
+use crate::cluster::node::{Membership, lock_stopped};
+use crate::runtime::io::file::is_draft;
+use crate::runtime::io::filesystem::is_same_path;
+use crate::storage::engine::files::{IDENTITY, Identity, METADATA, check_siblings, parse_metadata};
+use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
+use crate::storage::journal;
+use crate::storage::metadata::{self, Metadata};
+use crate::tools::offline::disk;
+use crate::tools::offline::finding::unless_damaged;
+use crate::tools::offline::survey::Drive;
+
+pub struct Inventory {
+    /// The directories that have been formatted. Their journals are read if the metadata is lost.
+    pub drives: Vec<Drive>,
+    pub empty: Vec<(PathBuf, Option<Mark>)>,
+    /// Why a directory is in neither list.
+    pub failure: Option<Error>,
+    /// The home's place in `drives`.
+    pub home: Option<usize>,
+    pub metadata: Option<Metadata>,
+    /// `None` if it is lost, or if the node takes it from its peers.
+    pub membership: Option<Membership>,
+    pub is_membership_lost: bool,
+    /// The place in `drives` of the one whose logs the engine could not recover.
+    reported: Option<usize>,
+    _locks: Vec<File>,
+}
+
+impl Inventory {
+    /// Locks and reads the directories. `damaged` is a file that the engine could not use.
+    pub fn take(dirs: &[PathBuf], damaged: Option<&Path>) -> Result<Inventory> {
+        let (mut drives, mut empty, mut locks, mut failure) = (vec![], vec![], vec![], None);
+        for (index, dir) in dirs.iter().enumerate() {
+            if dirs[..index].iter().any(|other| is_same_path(other, dir)) {
+                return Err(Error::unusable(dir, "is listed twice; list each data directory once"));
+            }
+            let dir = absolute(dir);
+            let mut look = || {
+                locks.extend(disk::list(&dir)?.map(|_| lock_stopped(&dir)).transpose()?);
+                match is_formatted(&dir) {
+                    true => drives.push(Drive::open(&dir, &mut Vec::new())?),
+                    false => empty.push((dir.clone(), adoption::read_mark(&dir)?)),
+                }
+                Ok(())
+            };
+            match look() {
+                Err(error @ Error::Disk(_)) => failure = Some(error),
+                looked => looked?,
+            }
+        }
+        check_siblings(
+            drives.iter().filter_map(|it| Some((it.path.as_path(), it.identity.as_ref()?))),
+        )?;
+        let home = find_home(&drives);
+        let (mut metadata, mut membership) = (None, None);
+        if let Some(Drive { path: dir, .. }) = home.map(|home| &drives[home]) {
+            let path = dir.join(METADATA);
+            let read = disk::read(&path).and_then(|contents| parse_metadata(&path, &contents));
+            metadata = unless_damaged(read, &mut Vec::new())?;
+            membership = unless_damaged(read_membership(dir), &mut Vec::new())?;
+        }
+        // The engine names a whole drive if that has a partition which the metadata lacks.
+        metadata.take_if(|_| drives.iter().any(|it| Some(it.path.as_path()) == damaged));
+        if metadata.is_none() {
+            drives.iter_mut().try_for_each(|drive| drive.read_journals(None, false))?;
+        }
+        Ok(Inventory {
+            reported: damaged.and_then(|path| holder_of_logs(&drives, &absolute(path))),
+            is_membership_lost: membership.is_none(),
+            membership: membership.flatten(),
+            _locks: locks,
+            drives,
+            empty,
+            failure,
+            home,
+            metadata,
+        })
+    }
+
+    /// The identity of any drive that still has one.
+    pub fn sibling(&self) -> Option<&Identity> {
+        self.drives.iter().find_map(|drive| drive.identity.as_ref())
+    }
+
+    /// Whether the logs of this one of `drives` cannot be used.
+    pub fn is_damaged(&self, place: usize) -> bool {
+        let Drive { identity, saved, journals, .. } = &self.drives[place];
+        let is_unreadable = saved.is_none() || !journals.gaps.is_empty();
+        self.reported == Some(place)
+            || identity.is_none()
+            || (self.metadata.is_none() && is_unreadable)
+    }
+
+    /// Whether more is lost than adopted drives that the metadata describes.
+    pub fn needs_testimony(&self) -> bool {
+        self.metadata.is_none()
+            || self.is_membership_lost
+            || (0..self.drives.len()).any(|place| self.is_damaged(place))
+    }
+
+    /// The marked directories, each with the drive that it replaces if that is known. A mark means
+    /// nothing once that drive is back.
+    pub fn adopted(&self) -> impl Iterator<Item = (&Path, Option<DriveId>)> {
+        let marked = self.empty.iter().filter_map(|(dir, mark)| Some((dir.as_path(), (*mark)?)));
+        let holds = |(_, mark): &(_, Mark)| {
+            self.sibling().is_some_and(|it| it.home.id == mark.home)
+                && (self.metadata.is_none()
+                    || self.unclaimed().iter().any(|it| Some(it.id) == mark.replaces))
+        };
+        marked.filter(holds).map(|(dir, mark)| (dir, mark.replaces))
+    }
+
+    /// The drives of the metadata whose identity no directory has.
+    pub fn unclaimed(&self) -> Vec<&metadata::Drive> {
+        let is_claimed =
+            |id| self.drives.iter().any(|it| it.identity.as_ref().is_some_and(|it| it.id == id));
+        self.metadata.iter().flat_map(Metadata::drives).filter(|it| !is_claimed(it.id)).collect()
+    }
+}
+
+/// Takes from `listed` the drive that each of `dirs` stands for: the one that was last seen at its
+/// path, or else the only one left for the only directory left.
+pub fn pair(dirs: &[&Path], listed: &mut Vec<&metadata::Drive>) -> Vec<Option<DriveId>> {
+    let by_path = |dir: &&Path| {
+        let place = listed.iter().position(|it| is_same_path(it.path.as_ref(), dir));
+        place.map(|place| listed.remove(place).id)
+    };
+    let mut ids: Vec<_> = dirs.iter().map(by_path).collect();
+    let mut unpaired: Vec<_> = ids.iter_mut().filter(|id| id.is_none()).collect();
+    if let ([id], 1) = (&mut unpaired[..], listed.len()) {
+        **id = listed.pop().map(|it| it.id);
+    }
+    ids
+}
+
+/// As the engine decides it.
+pub fn is_formatted(dir: &Path) -> bool {
+    dir.join(IDENTITY).exists() || dir.join(journal::DIRECTORY).exists()
+}
+
+/// `None` if the node had not joined yet, or a repair has given its identity up.
+pub fn read_membership(home: &Path) -> Result<Option<Membership>> {
+    let directory = home.join(QUORUM_DIRECTORY);
+    if disk::list(&directory)?.iter().flatten().all(|name| is_draft(name)) {
+        return Ok(None);
+    }
+    let path = directory.join(MEMBERSHIP);
+    Membership::parse(&path, &disk::read(&path)?)
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
+}
+
+fn find_home(drives: &[Drive]) -> Option<usize> {
+    let is_named = |it: &Drive| it.identity.as_ref().is_some_and(|it| it.id == it.home.id);
+    let has_the_files = |it: &Drive| {
+        it.identity.is_none()
+            && [METADATA, QUORUM_DIRECTORY].iter().any(|n| it.path.join(n).exists())
+    };
+    drives.iter().position(is_named).or_else(|| drives.iter().position(has_the_files))
+}
+
+/// The drive that has this file, unless the file is not about that drive's logs.
+fn holder_of_logs(drives: &[Drive], file: &Path) -> Option<usize> {
+    let within = |(place, it): (usize, &Drive)| Some((place, file.strip_prefix(&it.path).ok()?));
+    let holders = drives.iter().enumerate().filter_map(within);
+    let (place, name) = holders.min_by_key(|(_, name)| name.as_os_str().len())?;
+    let first = name.iter().next()?;
+    (first != METADATA && first != QUORUM_DIRECTORY).then_some(place)
+}

@@ -1,0 +1,42 @@
+//! Whether a healing would put away records that the cluster may lack.
+//!
+//! `corelog cluster recover` reads the copy of a whole node, and not the files of a single drive.
+
+use std::collections::BTreeMap;
+
+use super::inventory::Inventory;
+use super::plan::partitions_on;
+use crate::base::types::PartitionId;
+use crate::cluster::node::Testimony;
+
+pub fn would_be_hidden(inventory: &Inventory, testimony: &Testimony) -> bool {
+    let topics: BTreeMap<_, _> = testimony.topics.iter().flatten().map(|it| (it.id, it)).collect();
+    let is_unknown = |id: &PartitionId| {
+        !topics.contains_key(&id.topic) && !testimony.deleted.contains(&id.topic)
+    };
+    inventory.drives.iter().enumerate().any(|(place, drive)| {
+        let logs = &drive.journals.logs;
+        let filled = logs.iter().filter(|(_, log)| log.state.start < log.state.next);
+        let mut held: Vec<_> = filled.map(|(id, _)| *id).collect();
+        if !inventory.is_damaged(place) {
+            // Rebuilt metadata has no place for a topic that the controller does not name.
+            return inventory.metadata.is_none() && held.iter().any(is_unknown);
+        }
+        // The damage may hide logs, and how far they have agreed with their leaders.
+        let others: Vec<_> = inventory
+            .drives
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| *at != place)
+            .filter_map(|(_, it)| Some(it.identity.as_ref()?.id))
+            .collect();
+        if let Some(metadata) = &inventory.metadata {
+            held.extend(partitions_on(metadata, |id| !others.contains(&id)));
+        }
+        held.iter().any(|id| {
+            let agreed = logs.get(id).map(|log| log.state.watermark.agreed);
+            let known_from = topics.get(&id.topic).and_then(|it| it.forgotten.get(&id.index));
+            is_unknown(id) || agreed < known_from.copied()
+        })
+    })
+}

@@ -1,0 +1,182 @@
+//! Finding what a node has set aside: files of records, and copies of whole data directories.
+//!
+//! None of it changes once it is there, so the node may be running.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use uuid::Uuid;
+
+use super::claim::is_data_directory;
+use super::disk::{self, failed};
+use super::held::HeldLog;
+use super::survey::Survey;
+use crate::base::types::{Error, Result, TopicId};
+use crate::cluster::node::Membership;
+use crate::runtime::io::filesystem::sync_directory;
+use crate::storage::engine::files::{IDENTITY, Identity, SET_ASIDE};
+use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
+use crate::storage::log::SetAside;
+
+/// One of the pairs of files in `set-aside/records`.
+pub struct RecordsFile {
+    /// That of the batches.
+    pub path: PathBuf,
+}
+
+impl RecordsFile {
+    /// Those of all the drives, oldest first.
+    pub fn find(drives: &[PathBuf]) -> Result<Vec<RecordsFile>> {
+        let mut found = Vec::new();
+        for directory in drives.iter().map(|drive| SetAside::directory(drive)) {
+            for path in disk::list(&directory)?.iter().flatten().map(|name| directory.join(name)) {
+                if path.extension().is_some_and(|it| it == SetAside::DESCRIPTION) {
+                    let written = fs::metadata(&path).and_then(|it| it.modified());
+                    let written = written.map_err(failed("examine", &path))?;
+                    found.push((written, path.with_extension(SetAside::BATCHES)));
+                }
+            }
+        }
+        found.sort();
+        Ok(found.into_iter().map(|(_, path)| RecordsFile { path }).collect())
+    }
+
+    pub fn describe(&self) -> Result<SetAside> {
+        let path = self.path.with_extension(SetAside::DESCRIPTION);
+        SetAside::parse(&path, &disk::read(&path)?)
+    }
+
+    pub fn open(&self, description: &SetAside) -> Result<HeldLog> {
+        HeldLog::of_file(&self.path, description)
+    }
+
+    /// The description goes first, since batches without one count for nothing.
+    pub fn delete(&self) -> Result<()> {
+        let description = self.path.with_extension(SetAside::DESCRIPTION);
+        for path in [&description, &self.path].into_iter().filter(|path| path.exists()) {
+            fs::remove_file(path).map_err(failed("delete", path))?;
+        }
+        let directory = self.path.parent().expect("it is in a directory");
+        sync_directory(directory).map_err(failed("sync", directory))
+    }
+}
+
+/// The data directories that a node had at one time.
+pub struct NodeCopy {
+    pub dirs: Vec<PathBuf>,
+}
+
+pub struct HeldPartition {
+    /// `None` if the copy is too damaged to tell.
+    pub id: Option<TopicId>,
+    pub topic: String,
+    pub index: u32,
+    pub directory: PathBuf,
+    pub log: HeldLog,
+}
+
+/// A `set-aside/N`: its number, the place of its drive, its identity and its path.
+type Numbered = (u64, usize, Option<Identity>, PathBuf);
+
+impl NodeCopy {
+    /// Those in `set-aside/N` of all the drives, oldest first. A drive that was added later counts
+    /// from 1 again, so the drives' identities say which belong together.
+    pub fn find(drives: &[PathBuf]) -> Result<Vec<NodeCopy>> {
+        let mut numbered = BTreeMap::new();
+        for (place, aside) in drives.iter().map(|drive| drive.join(SET_ASIDE)).enumerate() {
+            for name in disk::list(&aside)?.unwrap_or_default() {
+                numbered.extend(name.parse::<u64>().ok().map(|it| ((it, place), aside.join(name))));
+            }
+        }
+        numbered.retain(|_, dir| !dir.join(super::REPLACED).exists());
+        let mut copies: Vec<Vec<Numbered>> = Vec::new();
+        for ((number, place), dir) in numbered {
+            let identity = identity_of(&dir);
+            let belongs = |copy: &&mut Vec<Numbered>| {
+                copy.iter().all(|(its_number, its_place, its_identity, _)| {
+                    *its_place != place
+                        && match (its_identity, &identity) {
+                            (Some(its), Some(own)) => its.home.id == own.home.id,
+                            _ => *its_number == number,
+                        }
+                })
+            };
+            match copies.iter_mut().find(belongs) {
+                Some(copy) => copy.push((number, place, identity, dir)),
+                None => copies.push(vec![(number, place, identity, dir)]),
+            }
+        }
+        let dirs = copies.into_iter().map(|copy| copy.into_iter().map(|it| it.3).collect());
+        Ok(dirs.map(|dirs| NodeCopy { dirs }).collect())
+    }
+
+    /// What the node knew of its place in a cluster, unless that is damaged.
+    pub fn membership(&self) -> Option<Membership> {
+        self.dirs.iter().find_map(|dir| {
+            let path = dir.join(QUORUM_DIRECTORY).join(MEMBERSHIP);
+            Membership::parse(&path, &disk::read(&path).ok()?).ok()?
+        })
+    }
+
+    /// The drive that has the node's metadata, if it is not among these.
+    pub fn absent_home(&self) -> Option<PathBuf> {
+        let identities: Option<Vec<_>> = self.dirs.iter().map(|dir| identity_of(dir)).collect();
+        let identities = identities?;
+        let home = &identities.first()?.home;
+        identities.iter().all(|it| it.id != home.id).then(|| home.path.clone().into())
+    }
+
+    pub fn cluster(&self) -> Option<Uuid> {
+        self.membership().map(|it| it.lineage.cluster)
+    }
+
+    /// A drive that was empty when the node set its files aside has nothing to survey.
+    pub fn survey(&self) -> Result<Option<Survey>> {
+        let mut dirs = Vec::new();
+        for dir in &self.dirs {
+            if is_data_directory(dir) || !disk::partitions(dir)?.is_empty() {
+                dirs.push(dir.clone());
+            }
+        }
+        (!dirs.is_empty()).then(|| Survey::new(&dirs)).transpose()
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        self.dirs.iter().try_for_each(|dir| fs::remove_dir_all(dir).map_err(failed("delete", dir)))
+    }
+}
+
+impl HeldPartition {
+    pub fn all(survey: &Survey) -> Result<Vec<HeldPartition>> {
+        let mut held = Vec::new();
+        for drive in &survey.drives {
+            for partition in survey.partitions(drive)? {
+                held.push(HeldPartition {
+                    log: HeldLog::of_partition(&partition)?,
+                    id: partition.id.map(|id| id.topic),
+                    topic: partition.topic,
+                    index: partition.index,
+                    directory: partition.directory,
+                });
+            }
+        }
+        Ok(held)
+    }
+}
+
+fn identity_of(dir: &Path) -> Option<Identity> {
+    let path = dir.join(IDENTITY);
+    disk::read(&path).and_then(|it| Identity::parse(&path, &it)).ok()
+}
+
+/// Fails unless a node has used `dir`. One that has just set its files aside has nothing else.
+pub fn recognize_drive(dir: &Path) -> Result<()> {
+    match is_data_directory(dir) || dir.join(SET_ASIDE).is_dir() {
+        true => Ok(()),
+        false => Err(Error::unusable(
+            dir,
+            "is not a corelog data directory; give the directory that the node has as --data-dir",
+        )),
+    }
+}

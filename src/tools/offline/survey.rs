@@ -1,0 +1,274 @@
+//! All that a set of data directories says of itself, short of reading the segments.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::disk;
+use super::finding::{Finding, Severity, unless_damaged};
+use super::journals::{Doubt, Journals, Log, latest_run};
+use super::member::Member;
+use super::naming::Names;
+use super::{ORIGINALS, STAGING};
+use crate::base::types::{Error, PartitionId, Result};
+use crate::runtime::io::filesystem;
+use crate::storage::engine::files::{
+    IDENTITY, Identity, METADATA, PENDING_REPAIR, PENDING_REPLACEMENT, SET_ASIDE, check_siblings,
+    half_repaired, half_replaced, parse_metadata,
+};
+use crate::storage::journal::RunId;
+use crate::storage::log::{self, STATE_FILES, StateFile};
+use crate::storage::metadata::Metadata;
+
+pub struct Drive {
+    pub path: PathBuf,
+    /// `None` if it is damaged.
+    pub identity: Option<Identity>,
+    /// The state file that start-up would use, or `None` if both are damaged.
+    pub saved: Option<StateFile>,
+    /// The run whose journals count. Without a state file, it is a guess.
+    pub run: Option<RunId>,
+    pub journals: Journals,
+}
+
+/// A partition whose directory is known.
+pub struct Partition<'a> {
+    /// `None` if the directory matches no state.
+    pub id: Option<PartitionId>,
+    pub topic: String,
+    pub index: u32,
+    pub directory: PathBuf,
+    pub log: Option<&'a Log>,
+    pub doubt: Option<Doubt>,
+    /// Whether `log` is all there is to know. If not, the files have the last word.
+    pub is_certain: bool,
+}
+
+pub struct Survey {
+    pub drives: Vec<Drive>,
+    /// The place in `drives` of the one that should hold the metadata.
+    pub home: Option<usize>,
+    pub metadata: Option<Metadata>,
+    /// `None` for a broker on its own.
+    pub member: Option<Member>,
+    pub names: Names,
+    pub findings: Vec<Finding>,
+    /// Why no repair can be planned.
+    pub obstacle: Option<Error>,
+}
+
+impl Survey {
+    pub fn new(dirs: &[PathBuf]) -> Result<Survey> {
+        let mut findings = Vec::new();
+        let mut drives: Vec<_> =
+            dirs.iter().map(|dir| Drive::open(dir, &mut findings)).collect::<Result<_>>()?;
+        let home = find_home(&drives)?;
+        let path = home.map(|home| drives[home].path.join(METADATA));
+        let read = |path: PathBuf| disk::read(&path).and_then(|text| parse_metadata(&path, &text));
+        let metadata = unless_damaged(path.map(read).transpose(), &mut findings)?.flatten();
+        for drive in &mut drives {
+            drive.read_journals(metadata.as_ref(), false)?;
+            findings.append(&mut drive.journals.findings);
+        }
+        let names = match &metadata {
+            Some(metadata) => Names::of(metadata),
+            None => Names::infer(&drives)?,
+        };
+        let member = home.map(|home| Member::read(&drives[home].path, &mut findings));
+        let member = member.transpose()?.flatten();
+        let mut survey = Survey { drives, home, metadata, member, names, findings, obstacle: None };
+        survey.note_missing_drives();
+        survey.check_placement();
+        Ok(survey)
+    }
+
+    fn note_missing_drives(&mut self) {
+        let identities = || self.drives.iter().filter_map(|drive| drive.identity.as_ref());
+        if self.home.is_none() {
+            let first = &self.drives[0].path;
+            let home = identities().next().map(|identity| PathBuf::from(&identity.home.path));
+            let detail = "the drive with the metadata was not given, so segments are matched to \
+                          their states by their contents, and a missing one can go unnoticed";
+            let path = home.as_ref().unwrap_or(first);
+            self.findings.push(Finding::new(Severity::Unchecked, path, detail));
+            self.obstacle = Some(home.map_or_else(
+                || Error::unusable(first, NO_HOME),
+                |dir| Error::MissingDrive { dir },
+            ));
+        }
+        let listed = self.metadata.iter().flat_map(Metadata::drives);
+        let absent: Vec<_> = listed.filter(|d| !identities().any(|own| own.id == d.id)).collect();
+        if absent.len() > self.drives.len() - identities().count() {
+            let is_given =
+                |path: &Path| self.drives.iter().any(|d| filesystem::is_same_path(&d.path, path));
+            for path in absent.iter().map(|d| Path::new(&d.path)).filter(|path| !is_given(path)) {
+                let detail = "this drive of the broker was not given";
+                self.findings.push(Finding::new(Severity::Unchecked, path, detail));
+            }
+        }
+    }
+
+    /// Metadata that is whole can still be older than the states, if it came from a backup.
+    fn check_placement(&mut self) {
+        let (Some(metadata), Some(home)) = (&self.metadata, self.home) else { return };
+        let counts: BTreeMap<_, _> = metadata.topics().map(|t| (t.id, t.drives.len())).collect();
+        let mut ids = self.drives.iter().flat_map(|drive| drive.journals.logs.keys());
+        if ids.any(|id| counts.get(&id.topic).is_some_and(|count| id.index as usize >= *count)) {
+            let path = self.drives[home].path.join(METADATA);
+            let detail = "it lacks a partition that has records, so it is out of date";
+            self.findings.push(Finding::new(Severity::Damaged, &path, detail));
+            let remedy = "is out of date; move it away, and repair will rebuild it";
+            self.obstacle = Some(Error::unusable(&path, remedy));
+        }
+    }
+
+    /// The partitions of a drive that have a state or a directory,
+    /// or may have had entries in a gap.
+    pub fn partitions<'a>(&'a self, drive: &'a Drive) -> Result<Vec<Partition<'a>>> {
+        let Drive { path, journals, .. } = drive;
+        let mut ids: BTreeSet<_> = journals.logs.keys().copied().collect();
+        let mut partitions = Vec::new();
+        for (topic, index) in disk::partitions(path)? {
+            match self.names.id(&topic).map(|topic| PartitionId { topic, index }) {
+                Some(id) => drop(ids.insert(id)),
+                None if self.metadata.is_some() => {}
+                None => {
+                    let directory = log::directory(path, &topic, index);
+                    let (id, log, doubt, is_certain) = (None, None, None, false);
+                    partitions.push(Partition {
+                        id,
+                        topic,
+                        index,
+                        directory,
+                        log,
+                        doubt,
+                        is_certain,
+                    })
+                }
+            }
+        }
+        let place = self.place(drive);
+        let topics: BTreeMap<_, _> =
+            self.metadata.iter().flat_map(Metadata::topics).map(|t| (t.id, t)).collect();
+        for topic in topics.values().filter(|_| !journals.gaps.is_empty()) {
+            let here = (0..).zip(&topic.drives).filter(|(_, at)| Some(**at) == place);
+            ids.extend(here.map(|(index, _)| PartitionId { topic: topic.id, index }));
+        }
+        for id in ids {
+            let (Some(topic), index) = (self.names.name(id.topic), id.index) else { continue };
+            let (log, placed) = (journals.logs.get(&id), topics.get(&id.topic));
+            let is_here = placed.is_none_or(|topic| {
+                topic.drives.get(index as usize).is_some_and(|at| place.is_none_or(|p| p == *at))
+            });
+            if !is_here && log.is_none() {
+                continue;
+            }
+            let owner = placed.and_then(|topic| topic.shards.get(index as usize).copied());
+            let doubt = journals.doubt(id, owner);
+            let is_certain = drive.saved.is_some() && doubt.is_none();
+            let (id, directory, topic) =
+                (Some(id), log::directory(path, topic, index), topic.into());
+            partitions.push(Partition { id, topic, index, directory, log, doubt, is_certain });
+        }
+        partitions.sort_by(|a, b| (&a.topic, a.index).cmp(&(&b.topic, b.index)));
+        Ok(partitions)
+    }
+
+    /// A drive's place among those of the metadata. If its identity is damaged, it is the only one
+    /// that no other drive claims and that its partitions agree with, or else the one at its path.
+    pub fn place(&self, drive: &Drive) -> Option<usize> {
+        let metadata = self.metadata.as_ref()?;
+        let mut listed = metadata.drives().iter().enumerate();
+        if let Some(identity) = &drive.identity {
+            return listed.position(|(_, listed)| listed.id == identity.id);
+        }
+        let topics: BTreeMap<_, _> = metadata.topics().map(|topic| (topic.id, topic)).collect();
+        let place_of = |id: &PartitionId| topics.get(&id.topic)?.drives.get(id.index as usize);
+        let places: BTreeSet<_> = drive.journals.logs.keys().filter_map(place_of).collect();
+        let claimed: BTreeSet<_> =
+            self.drives.iter().filter_map(|drive| Some(drive.identity.as_ref()?.id)).collect();
+        let fits = |place| places.iter().all(|other| **other == place);
+        let free: Vec<_> = listed.filter(|(at, d)| !claimed.contains(&d.id) && fits(*at)).collect();
+        let is_home = self.home.is_some_and(|home| self.drives[home].path == drive.path);
+        let at_its_path = |(_, listed): &&(usize, &crate::storage::metadata::Drive)| {
+            filesystem::is_same_path(listed.path.as_ref(), &drive.path)
+        };
+        match free[..] {
+            // A directory with no partition of this broker may be another broker's.
+            [(only, _)] if is_home || !places.is_empty() => Some(only),
+            _ => free.iter().find(at_its_path).map(|(place, _)| *place),
+        }
+    }
+}
+
+const NO_HOME: &str = "has neither an identity nor metadata; give all the broker's data \
+                       directories, or restore one of those files from a backup";
+
+impl Drive {
+    pub fn open(dir: &Path, findings: &mut Vec<Finding>) -> Result<Drive> {
+        if dir.join(PENDING_REPAIR).exists() {
+            return Err(half_repaired(dir));
+        }
+        if dir.join(PENDING_REPLACEMENT).exists() {
+            return Err(half_replaced(dir));
+        }
+        let path = dir.join(IDENTITY);
+        let identity = disk::read(&path).and_then(|contents| Identity::parse(&path, &contents));
+        let identity = unless_damaged(identity, findings)?;
+
+        let read = STATE_FILES.map(|name| dir.join(name)).map(|path| {
+            (disk::read(&path).and_then(|contents| StateFile::parse(&path, &contents)), path)
+        });
+        let one_is_whole = read.iter().any(|(file, _)| file.is_ok());
+        let mut saved = None;
+        for (file, path) in read {
+            let file = file.map_err(|error| match error {
+                Error::NewerFormat { .. } if one_is_whole => {
+                    Error::damaged(&path, "its version is not that of its twin")
+                }
+                other => other,
+            });
+            saved = saved.or(unless_damaged(file, findings)?);
+        }
+        let run = saved.as_ref().map_or_else(|| latest_run(dir), |file| Ok(file.run))?;
+
+        for (name, detail) in [
+            (ORIGINALS, "it holds what earlier repairs replaced; delete it when it is not needed"),
+            (
+                SET_ASIDE,
+                "it holds earlier files; run `corelog cluster recover` before deleting any",
+            ),
+            (STAGING, "a repair was cut short before it changed anything; it can be deleted"),
+        ] {
+            let path = dir.join(name);
+            findings.extend(path.exists().then(|| Finding::new(Severity::Note, &path, detail)));
+        }
+        let journals = Journals::default();
+        Ok(Drive { path: dir.into(), identity, saved, run, journals })
+    }
+
+    pub fn read_journals(&mut self, metadata: Option<&Metadata>, salvage: bool) -> Result<()> {
+        let saved = self.saved.as_ref();
+        self.journals = Journals::default();
+        self.journals = Journals::read(&self.path, saved, self.run, metadata, salvage)?;
+        Ok(())
+    }
+}
+
+/// Refuses directories that are not all of one broker.
+fn find_home(drives: &[Drive]) -> Result<Option<usize>> {
+    check_siblings(
+        drives.iter().filter_map(|it| Some((it.path.as_path(), it.identity.as_ref()?))),
+    )?;
+    let is_home = |drive: &Drive| match &drive.identity {
+        Some(identity) => identity.id == identity.home.id,
+        None => drive.path.join(METADATA).exists(),
+    };
+    let mut homes = (0..).zip(drives).filter(|(_, drive)| is_home(drive));
+    match (homes.next(), homes.next()) {
+        (Some((_, first)), Some((_, second))) => Err(Error::unusable(
+            &second.path,
+            format!("belongs to another broker than {}; leave one out", first.path.display()),
+        )),
+        (home, _) => Ok(home.map(|(place, _)| place)),
+    }
+}

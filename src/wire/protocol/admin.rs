@@ -1,0 +1,145 @@
+//! corelog's own request, by which its commands watch and steer one broker.
+//!
+//! The headers are Kafka's, without tagged fields. Each body is one `BYTES` field of JSON: a
+//! [`Command`] in, and an [`Outcome`] out. Unknown fields are ignored, so adding one needs no new
+//! version. Large values of a table follow the JSON as they are.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::backup::BackupStep;
+use super::cluster_admin::ClusterCommand;
+use super::tables::TableCommand;
+use super::writer::Writer;
+use super::{ProtocolError, Request, RequestHeader};
+use crate::base::metrics::Sample;
+
+const MAX_COMMAND_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// Anyone may ask, and learns only that this is corelog.
+    Ping,
+    /// Answered with a [`CoreReport`] for each shard.
+    Cores,
+    /// Answered with a [`Layout`].
+    Layout,
+    /// Answered with a [`Placed`] for each. If one is wrong, none is carried out.
+    Place(Vec<Instruction>),
+    Cluster(ClusterCommand),
+    Table(TableCommand),
+    Backup(BackupStep),
+}
+
+/// An error is a message for the operator.
+pub type Outcome<T> = Result<T, String>;
+
+/// A shard, and the CPU that it runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    pub shard: usize,
+    pub core: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CoreReport {
+    pub seat: Seat,
+    /// Those of Kafka's APIs, so that watching a broker does not show as load.
+    pub requests: u64,
+    pub metrics: Sample,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Layout {
+    pub cores: Vec<CoreReport>,
+    pub drives: Vec<String>,
+    /// By topic and index.
+    pub partitions: Vec<PartitionReport>,
+}
+
+/// The counts are since the partition came to its shard.
+#[derive(Serialize, Deserialize)]
+pub struct PartitionReport {
+    pub topic: Arc<str>,
+    pub partition: u32,
+    pub seat: Seat,
+    /// A place in the layout's drives.
+    pub drive: usize,
+    pub pinned: bool,
+    pub appended_bytes: u64,
+    pub read_bytes: u64,
+    pub operations: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Instruction {
+    pub topic: String,
+    pub partition: u32,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Refused if that would take a partition from where it is pinned.
+    Move(Target),
+    /// Without a target, where the partition is.
+    Pin(Option<Target>),
+    Unpin,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    Core(usize),
+    Shard(usize),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Placed {
+    pub topic: String,
+    pub partition: u32,
+    pub from: Seat,
+    pub to: Seat,
+    pub pinned: bool,
+}
+
+impl Request {
+    /// A body that is well framed and is no command gets an answer, since a newer client may have
+    /// sent it.
+    pub fn admin_command(&self) -> Result<Outcome<Command>, ProtocolError> {
+        let json = self.body_reader().bytes()?.unwrap_or_default();
+        if json.len() > MAX_COMMAND_BYTES {
+            return Err(ProtocolError::TooLarge { size: json.len(), limit: MAX_COMMAND_BYTES });
+        }
+        Ok(serde_json::from_slice(json).map_err(|error| {
+            format!("the broker cannot read the command: {error}; use its own version of corelog")
+        }))
+    }
+}
+
+/// The whole frame that answers `request`.
+pub fn encode_outcome(
+    request: &RequestHeader,
+    outcome: Outcome<impl Serialize>,
+) -> Result<Vec<Bytes>, ProtocolError> {
+    encode_with(request, outcome, Vec::new())
+}
+
+/// The same, with bytes that follow the outcome.
+pub fn encode_with(
+    request: &RequestHeader,
+    outcome: Outcome<impl Serialize>,
+    attached: Vec<Bytes>,
+) -> Result<Vec<Bytes>, ProtocolError> {
+    let json = serde_json::to_vec(&outcome)
+        .map_err(|error| ProtocolError::Unencodable(error.to_string()))?;
+    let mut writer = Writer::new(request, 4 + json.len());
+    writer.len(Some(json.len()));
+    writer.buffer.extend(json);
+    let head = writer.finish(attached.iter().map(Bytes::len).sum())?;
+    Ok([head.into()].into_iter().chain(attached).collect())
+}
