@@ -1,1 +1,1 @@
-"""The benchmarks that run whole brokers: scripts/compare and scripts/instructions."""
+"""The benchmarks that run whole brokers. Each module here is the command of the same name."""

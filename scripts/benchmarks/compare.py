@@ -9,13 +9,13 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from clusters.nodes import Trouble
+from harness.command_line import Parser, exit_on_error, some_of
+from harness.workspace import CACHE, require, say, scratch
 
-from . import markdown, plots, wire
-from .comparison import Comparison
-from .results import Results
-from .workloads import WORKLOADS
-from .workspace import CACHE, require, say, scratch, some_of
+from .kafka_comparison import markdown, plots
+from .kafka_comparison.results import Results
+from .kafka_comparison.rounds import Comparison
+from .load.workloads import WORKLOADS
 
 SYSTEMS = ["corelog", "kafka", "kafka-flush"]
 EXAMPLES = """examples:
@@ -27,33 +27,29 @@ EXAMPLES = """examples:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="scripts/compare",
-        description=__doc__,
-        epilog=EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = Parser("compare", __doc__)
+    parser.epilog, parser.formatter_class = EXAMPLES, argparse.RawDescriptionHelpFormatter
     add = parser.add_argument
     for flag, choices in ("--workloads", list(WORKLOADS)), ("--systems", SYSTEMS):
         add(flag, type=some_of(choices), default=choices, help=f"some of {','.join(choices)}")
     add("--skip", type=some_of(["fio", "cross-check"]), default=[], help="some of fio,cross-check")
-    for flag, kind, default, meaning in [
-        ("--rounds", int, 3, "runs of each workload on each system"),
-        ("--duration", float, 5, "seconds in each measured window"),
-        ("--warm-up", float, 1.5, "seconds of load before each window"),
-        ("--jvm-warm-up", float, 20, "seconds of load for a new JVM; a fifth more per workload"),
-        ("--verify-partitions", int, 2, "partitions to read back after a saturating run"),
-    ]:
-        add(flag, type=kind, default=default, metavar="N", help=f"{meaning} (default {default})")
+    parser.add_number("--rounds", int, 3, "runs of each workload on each system")
+    parser.add_number("--duration", float, 5, "seconds in each measured window")
+    parser.add_number("--warm-up", float, 1.5, "seconds of load before each window")
+    parser.add_number(
+        "--jvm-warm-up", float, 20, "seconds of load for a new JVM; a fifth more per workload"
+    )
+    verified = "partitions to read back after a saturating run (default 2)"
+    add("--verify-partitions", type=int, default=2, metavar="N", help=verified)
     add("--nodes", type=int, choices=[1, 3], default=1, help="nodes on that core, and replicas")
     add("--tls", action="store_true", help="encrypt the clients' connections")
-    add("--binary", type=Path, help="the corelog to measure (default: build a release)")
+    parser.add_binary()
     add("--generator", type=Path, help="the corelog that makes the load (default: the same)")
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for corelog")
+    parser.add_settings()
     cpus = sorted(os.sched_getaffinity(0))
     add("--broker-cpu", type=int, choices=cpus, default=cpus[-1], metavar="CPU", help="its core")
     add("--load-cpu", type=int, choices=cpus, default=cpus[0], metavar="CPU", help="its core")
-    add("--dir", type=Path, default=CACHE, help="where the brokers store (default .cache)")
+    parser.add_dir()
     add(
         "--output",
         type=Path,
@@ -68,8 +64,6 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("the broker and the load need a core each; see --broker-cpu and --load-cpu")
     if options.tls and options.nodes > 1:
         parser.error("--tls is for one node; leave out --nodes")
-    if min(options.rounds, options.duration, options.warm_up, options.jvm_warm_up) <= 0:
-        parser.error("a count or a time is not positive; give more than 0")
     return options
 
 
@@ -93,7 +87,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exit_on_error("compare"):
         main()
-    except (OSError, Trouble, wire.Refused) as error:
-        raise SystemExit(f"scripts/compare: {error}") from None

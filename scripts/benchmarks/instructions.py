@@ -16,9 +16,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from . import acls, wire
-from .corelog import Corelog
-from .workspace import CACHE, SCRIPTS, release_binary, require, scratch
+from harness import wire
+from harness.command_line import Parser
+from harness.workspace import CACHE, SCRIPTS, release_binary, require, scratch
+
+from .systems import acls
+from .systems.corelog import Corelog
 
 BASELINE = SCRIPTS / "benchmarks" / "instructions.json"
 TOPIC = "counted"
@@ -69,7 +72,7 @@ class Subject:
     folder: Path
     flags: Sequence[str] = ()
     # What each run starts from, if not from nothing.
-    guarded: acls.Guarded | None = None
+    with_acls: acls.DataWithAcls | None = None
 
     def per_request(self, case: Case) -> int:
         few, many = (self.count(case, FEW + it) for it in (0, case.requests))
@@ -81,9 +84,9 @@ class Subject:
         valgrind = ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={profile}"]
         flags, cpu = [*SMALL, *self.flags], max(os.sched_getaffinity(0))
         with closing(Corelog(self.folder, cpu, [*valgrind, str(self.binary)], flags)) as broker:
-            if self.guarded:
-                shutil.copytree(self.guarded.data, broker.data)
-                broker.user = self.guarded.user
+            if self.with_acls:
+                shutil.copytree(self.with_acls.data, broker.data)
+                broker.user = self.with_acls.user
             broker.ensure_running()
             broker.ensure_topic(TOPIC, case.partitions)
             with broker.connect() as connection:
@@ -97,8 +100,8 @@ class Subject:
 
 
 def compare_acls(binary: Path, folder: Path, names: Sequence[str], rounds: int) -> None:
-    guarded = acls.prepare(binary, folder / "guarded", TOPIC, SMALL)
-    sides = [Subject(binary, folder, [*acls.LOGIN, *it], guarded) for it in (acls.AUTHORIZER, [])]
+    with_acls = acls.prepare(binary, folder / "with_acls", TOPIC, SMALL)
+    sides = [Subject(binary, folder, [*acls.LOGIN, *it], with_acls) for it in (acls.AUTHORIZER, [])]
     print(f"{'instructions per request':<26}{'with ACLs':>10}{'without':>10}{'change':>9}  range")
     for name in names:
         pairs = [[it.per_request(CASES[name]) for it in sides] for _ in range(rounds)]
@@ -119,26 +122,20 @@ def require_valgrind() -> None:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="scripts/instructions",
-        description=__doc__,
-        epilog="Example: scripts/instructions produce-one-record --tolerance 2",
-    )
+    parser = Parser("instructions", __doc__, "produce-one-record --tolerance 2")
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)} (default: all)")
-    add("--binary", type=Path, help="the corelog to measure (default: build a release)")
+    parser.add_binary()
     add(
         "--baseline", type=Path, default=BASELINE, metavar="FILE", help="the counts to compare with"
     )
     add("--tolerance", type=float, default=5, metavar="PERCENT", help="growth allowed (default 5)")
     add("--update", action="store_true", help="save the counts as the baseline")
     add("--acls", action="store_true", help="compare the authorizer on and off instead")
-    add("--rounds", type=int, default=3, metavar="N", help="pairs of counts for --acls (default 3)")
+    parser.add_number("--rounds", int, 3, "pairs of counts for --acls")
     options = parser.parse_args()
     if options.acls and options.update:
         parser.error("--acls has no baseline; leave out --update")
-    if options.rounds < 1:
-        parser.error("--rounds is not positive; give more than 0")
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)!r}; choose from {', '.join(CASES)}")
     if not options.update and not options.baseline.exists():
@@ -155,6 +152,8 @@ def main() -> None:
             compare_acls(binary, folder, options.cases or list(CASES), options.rounds)
         return
     baseline = json.loads(options.baseline.read_text()) if options.baseline.exists() else {}
+    if not options.update and (missing := set(options.cases or CASES) - set(baseline)):
+        raise SystemExit(f"{options.baseline} has no {min(missing)}; add it with --update")
     counts, grown = {}, []
     print(f"{'instructions per request':<26}{'now':>10}{'baseline':>10}{'change':>9}")
     with scratch(CACHE) as folder:

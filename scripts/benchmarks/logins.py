@@ -13,16 +13,18 @@ from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
-from . import sasl, wire
-from .accounting import process_cpu
-from .corelog import Corelog
-from .crowd import Crowd
-from .markdown import number, table, with_range
-from .results import Spread
-from .security import Certificate, User
-from .trial import Generator, Paused
-from .workloads import Workload, shape
-from .workspace import CACHE, pinned, release_binary, require, say, scratch
+from harness.command_line import Parser, exit_on_error
+from harness.workspace import pinned, release_binary, require, say, scratch
+
+from .load.crowd import Crowd
+from .load.trial import Generator, Paused
+from .load.workloads import Workload, shape
+from .measurement.accounting import process_cpu
+from .measurement.order import rotated
+from .measurement.tables import Spread, number, table, with_range
+from .systems import sasl
+from .systems.corelog import Corelog
+from .systems.security import Certificate, User
 
 QUIET = "none"
 KINDS = [QUIET, sasl.SCRAM, sasl.PLAIN]
@@ -40,17 +42,12 @@ HEADINGS = ["p50, ms", "p99, ms", "p99.9, ms", "logins a second", "broker cores"
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="scripts/logins", description=__doc__, epilog="Example: scripts/logins --logins 500"
-    )
+    parser = Parser("logins", __doc__, "--logins 500")
     add = parser.add_argument
-    for flag, kind, default, meaning in [
-        ("--logins", int, 200, "logins at once"),
-        ("--rate", int, 2000, "the measured client's requests a second, of 1 KiB each"),
-        ("--rounds", int, 5, "windows of each kind"),
-        ("--duration", float, 3, "seconds in each window"),
-    ]:
-        add(flag, type=kind, default=default, metavar="N", help=f"{meaning} (default {default})")
+    parser.add_number("--logins", int, 200, "logins at once")
+    parser.add_number("--rate", int, 2000, "the measured client's requests a second, of 1 KiB each")
+    parser.add_number("--rounds", int, 5, "windows of each kind")
+    parser.add_number("--duration", float, 3, "seconds in each window")
     cpus = sorted(os.sched_getaffinity(0))
     if len(cpus) < 2:
         parser.error("the broker and the measured client need a core each")
@@ -60,16 +57,14 @@ def parse_arguments() -> argparse.Namespace:
         ("--crowd-cpu", cpus[1], "the core of those who log in (default: the second)"),
     ]:
         add(flag, type=int, choices=cpus, default=cpu, metavar="CPU", help=meaning)
-    add("--binary", type=Path, help="the corelog to measure (default: build a release)")
-    add("--dir", type=Path, default=CACHE, help="where the broker stores (default .cache)")
+    parser.add_binary()
+    parser.add_dir()
     options = parser.parse_args()
-    if min(options.logins, options.rate, options.rounds, options.duration) <= 0:
-        parser.error("a count or a time is not positive; give more than 0")
     return options
 
 
-def storm(crowd: Crowd, mechanism: str, cpu: int, is_over: Event) -> float:
-    """Wave after wave, on a thread that gives way to all others. Returns the logins a second."""
+def log_in_repeatedly(crowd: Crowd, mechanism: str, cpu: int, is_over: Event) -> float:
+    """Wave after wave, on a thread of the lowest priority. Returns the logins a second."""
     os.sched_setaffinity(0, [cpu])
     os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     logins, start = 0, time.monotonic()
@@ -84,7 +79,7 @@ def measure(broker: Corelog, command: list[str], crowd: Crowd, kind: str, cpu: i
     with Paused(command, "the measured client") as load, ThreadPoolExecutor(1) as thread:
         load.await_pause()
         try:
-            logins = thread.submit(storm, crowd, kind, cpu, is_over)
+            logins = thread.submit(log_in_repeatedly, crowd, kind, cpu, is_over)
             used, start = process_cpu(broker.pid), time.monotonic()
             load.resume()
             load.await_pause()
@@ -114,8 +109,7 @@ def run(options: argparse.Namespace, folder: Path) -> dict[str, list[Window]]:
         command = generator.prepare(broker, workload, times)
         broker.sync()
         for index in range(options.rounds):
-            first = index % len(KINDS)
-            for kind in KINDS[first:] + KINDS[:first]:
+            for kind in rotated(KINDS, index):
                 windows[kind].append(it := measure(broker, command, crowd, kind, options.crowd_cpu))
                 say(
                     f"round {index + 1}, logins {kind}: p99 {number(it.p99_ms)} ms, "
@@ -143,7 +137,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exit_on_error("logins"):
         main()
-    except (OSError, wire.Refused) as error:
-        raise SystemExit(f"scripts/logins: {error}") from None

@@ -1,1 +1,1 @@
-"""Showing that the simulation can fail, by taking out what it is meant to guard."""
+"""scripts/mutate, which shows that the tests fail when a safety step is removed."""

@@ -1,1 +1,1 @@
-"""What building and checking the packages takes."""
+"""The parts of scripts/package, scripts/check-package and scripts/check-install."""

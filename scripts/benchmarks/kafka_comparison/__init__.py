@@ -1,0 +1,1 @@
+"""The parts of scripts/compare: its rounds, results, targets, tables and plots."""

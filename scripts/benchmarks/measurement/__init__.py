@@ -1,0 +1,1 @@
+"""Readings from /proc, and the tables in which results are printed."""

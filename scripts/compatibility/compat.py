@@ -1,0 +1,163 @@
+"""Runs real Kafka clients and tools against corelog, each suite on a broker of its own.
+
+It installs the software that it needs: into .cache, or with apt for kcat, Node.js, Java, Maven,
+Redis and MariaDB. The Go clients need Go 1.26.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from harness.command_line import Parser
+from harness.nodes import Cluster
+from harness.workspace import cargo_build
+
+from .clients import driver
+from .clients.aio_kafka import AioKafka
+from .clients.client import Administrator, Client
+from .clients.confluent import Confluent
+from .clients.kafka_python import KafkaPython
+from .clients.kcat import Kcat
+from .suites import (
+    admin_checks,
+    churn,
+    client_checks,
+    differential,
+    kgo,
+    redis_port,
+    replicated,
+    security,
+    shapes,
+    tools,
+)
+from .suites.ecosystem import connect, copier, debezium, migration, spark, streams
+from .suites.group_checks import share_and_resume
+from .support import broker
+from .support.report import Report, unused_name
+
+CLIENTS: dict[str, Callable[[str], Client]] = {
+    "java": driver.java,
+    "franz-go": driver.franz_go,
+    "kcat": Kcat,
+    "confluent-kafka": Confluent,
+    "kafka-python": KafkaPython,
+    "aiokafka": AioKafka,
+    "kafkajs": driver.kafkajs,
+    "sarama": driver.sarama,
+    "kafka-go": driver.kafka_go,
+}
+# These need a broker that they can stop, or that holds nothing else.
+ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
+    "redis": redis_port.run,
+    "shapes": partial(shapes.run, CLIENTS),
+    "tools": tools.run,
+    "differential": differential.run,
+    "refusals": differential.run_refusals,
+    "security": security.run,
+    "security-java": security.run_java,
+    "churn": churn.run,
+    "kgo": kgo.run,
+    "streams": streams.run,
+    "connect": connect.run,
+    "mirror-maker": migration.run,
+    "debezium": debezium.run,
+    "spark": spark.run,
+}
+ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
+    "redis": redis_port.run_replicated,
+    "tools": replicated.run_tools,
+    "kgo": kgo.run_replicated,
+    "streams": streams.run_killed,
+    "copier": copier.run,
+}
+SUITES = list(CLIENTS | ON_ONE_NODE | ON_THREE_NODES)
+# The rest take a minute or more each.
+QUICK = [*CLIENTS, "shapes", "security", "redis", "streams"]
+# The clients' suites mostly wait, for heartbeats and long polls.
+SUITES_AT_ONCE = 4
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = Parser("compat", __doc__, "kcat java")
+    slower = [it for it in SUITES if it not in QUICK]
+    names = f"{', '.join(QUICK)} (the default), or the slower {', '.join(slower)}"
+    replicable = ", ".join(ON_THREE_NODES)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=names)
+    parser.add_argument("--all", action="store_true", help="run the slower suites too")
+    parser.add_argument(
+        "--nodes", type=int, choices=[1, 3], default=1, help=f"3 for a cluster, with {replicable}"
+    )
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--bootstrap", metavar="HOST:PORT", help="use this running broker")
+    target.add_argument("--binary", type=Path, help="start this corelog, not a debug build")
+    arguments = parser.parse_args()
+    if arguments.all:
+        arguments.suites = list(ON_THREE_NODES) if arguments.nodes > 1 else SUITES
+    elif not arguments.suites:
+        arguments.suites = list(CLIENTS) if arguments.bootstrap else QUICK
+    for suite in arguments.suites:
+        if suite not in SUITES:
+            parser.error(f"there is no suite {suite!r}; choose from {names}")
+        if arguments.nodes > 1 and suite not in ON_THREE_NODES:
+            parser.error(f"the suite {suite!r} runs on one node; --nodes is for {replicable}")
+        if suite not in CLIENTS and arguments.bootstrap:
+            parser.error(f"the suite {suite!r} starts its own broker; leave out --bootstrap")
+    return arguments
+
+
+def check_client(suite: str, bootstrap: str, report: Report) -> None:
+    new_client = CLIENTS[suite]
+    with closing(new_client(bootstrap)) as client, closing(new_client(bootstrap)) as second:
+        report.title += f" {client.version()}"
+        steps = {name: partial(check, client) for name, check in client_checks.CHECKS.items()}
+        for it in client.protocols:
+            steps[f"group, {it}"] = partial(share_and_resume, client, second, protocol=it)
+        if isinstance(client, Administrator):
+            steps |= {name: partial(check, client) for name, check in admin_checks.CHECKS.items()}
+        for name, step in steps.items():
+            if name in client.lacks:
+                report.note("skipped", f"{name}: the client cannot do this")
+            else:
+                with report.check(name):
+                    step(unused_name())
+
+
+def run_suite(target: Path | str, nodes: int, suite: str) -> Report:
+    """The target is a corelog to start, or the address of a running broker."""
+    report = Report(suite)
+    try:
+        if isinstance(target, str):
+            check_client(suite, target, report)
+        elif nodes > 1 or suite not in CLIENTS | ON_ONE_NODE:
+            with replicated.cluster(target) as cluster:
+                ON_THREE_NODES[suite](cluster, report)
+        else:
+            with broker.corelog(target) as corelog:
+                if suite in ON_ONE_NODE:
+                    ON_ONE_NODE[suite](corelog, report)
+                else:
+                    check_client(suite, corelog.address, report)
+    except Exception as error:
+        report.note("FAILED", f"the suite: {type(error).__name__}: {error}")
+    print("\n".join([report.title, *report.lines]), flush=True)
+    return report
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    target = arguments.bootstrap or (arguments.binary or cargo_build("--bin", "corelog")).resolve()
+    run = partial(run_suite, target, arguments.nodes)
+    with ThreadPoolExecutor(SUITES_AT_ONCE) as threads:
+        reports = list(threads.map(run, [it for it in arguments.suites if it in CLIENTS]))
+    reports += [run(it) for it in arguments.suites if it not in CLIENTS]
+    failed = sum(it.failed for it in reports)
+    print(f"{sum(it.passed for it in reports)} passed, {failed} failed")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

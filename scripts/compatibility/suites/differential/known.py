@@ -1,0 +1,61 @@
+"""Where corelog's answers are known to differ from Kafka's.
+
+docs/reference/compatibility.md lists each difference. A pattern matches the start of a line of the
+suite's output.
+"""
+
+KNOWN = [
+    # What is advertised.
+    r"ApiVersions, .*: ApiKeys \[\d+\]: corelog 'absent'",
+    r"ApiVersions, .*: ApiKeys \[[89]\] MaxVersion: corelog 9, Kafka 10",
+    r"ApiVersions, .*: (Supported|Finalized)Features",
+    r"ApiVersions, bad name: (ErrorCode: corelog 0|ApiKeys \[\d+\]: .*Kafka 'absent')",
+    # Records.
+    r"Produce, .* LogStartOffset: corelog -1, Kafka 0",
+    r"Produce, .* RecordErrors \[\]: corelog 'absent'",
+    r"Produce, (retry|a, a batch again, .*|a, inside .*): .* LogAppendTimeMs: corelog 'none'",
+    r"Fetch, unknown (topic|partition): .* AbortedTransactions: corelog None",
+    r"ListOffsets, twice: .* \[0\+\]: .*Kafka 'absent'",
+    # Topics and settings.
+    r"Metadata, creating:",
+    r"CreateTopics, dry run: .* TopicId: corelog 'none'",
+    r".* Configs \[max.decompressed.message.bytes\]: corelog 'absent'",
+    r".* Configs \[min.insync.replicas\]( ConfigSource: corelog 5|: corelog 'absent')",
+    r"DescribeConfigs, synonyms: .* Synonyms \[log.retention.ms\]: .*Kafka 'absent'",
+    r"(Incremental)?AlterConfigs, no name: .* ErrorCode: corelog 17, Kafka 42",
+    r"IncrementalAlterConfigs, bad operation: .* ErrorCode: corelog 42, Kafka -1",
+    r".* Configs \[corelog\.[a-z.]+\]: .*Kafka 'absent'",
+    # Transactions.
+    r"Fetch, around the stable offset, from 17: .* AbortedTransactions: corelog {}, Kafka None",
+    r"DescribeProducers, bad name: .* ErrorCode: corelog 3, Kafka 17",
+    r"ApiVersions, .*: ApiKeys \[(24|27)\] MaxVersion: corelog (3, Kafka 5|1, Kafka 2)",
+    r"Fetch, .* Marker(Sequence|CoordinatorEpoch):",
+    r"DescribeProducers, .* CoordinatorEpoch: corelog \d",
+    r"DescribeTransactions, twice: .*\+\]: corelog 'absent'",
+    r"Produce, a, a batch of an ended transaction: .*: corelog \d, Kafka (-1|48|120)$",
+    r"Produce, a, not from sequence 0: .*: corelog 0,",
+    r"Produce, a, no producer: .* (ErrorCode: corelog 87|BaseOffset: corelog -1)",
+    r"InitProducerId, ongoing, next epoch, renew, the call: .*corelog (47|90|-1|'none')",
+    r"DescribeTransactions, ongoing, \w+ epoch, renew, afterwards:",
+    r"TxnOffsetCommit, ongoing, unknown id, commit offset, .*: corelog 49, Kafka 0",
+    r"OffsetFetch, a plain commit beside a transaction, \w+, stable: .*(9, Kafka -1|0, Kafka 88)",
+    r"OffsetFetch, one of two has committed, \w+, stable: .*(7, Kafka -1|0, Kafka 88)",
+    # Quotas.
+    r"AlterClientQuotas, an entity twice: Entries \[\+?\]",
+    r"AlterClientQuotas, (an address|mutations): .* ErrorCode: corelog 42, Kafka 0",
+    r"DescribeClientQuotas, unknown type: ErrorCode: corelog 42, Kafka 35",
+    r"DescribeClientQuotas, users and addresses: .*Kafka (42|None)",
+]
+
+# With logins and ACLs.
+KNOWN_REFUSALS = [
+    r"SaslHandshake, to log in again: \w+: corelog (0|\[.PLAIN)",
+    r"SaslHandshake, twice: \w+: corelog (True|'absent')",
+    r"CreateAcls, (a host's name|no host): .* ErrorCode: corelog 42, Kafka 0",
+    r"CreateAcls, (a pattern that matches|\w+ 1): .* ErrorCode: corelog 42, Kafka -1",
+    r"\w+Acls, \w+ 0: .*Kafka (True|'absent')",
+    r"DescribeAcls, \w+ 99: ErrorCode: corelog 42, Kafka 0",
+    r"Fetch, (plain|absent): .* AbortedTransactions: corelog None, Kafka {}",
+    r"DeleteTopics, by id: .*(corelog {.*29}, Kafka 'absent'|corelog 'absent', Kafka {.*: 0})",
+    r"DescribeUserScramCredentials, plain: Results \[\$?\]: .*'ErrorCode': 31",
+]

@@ -1,0 +1,1 @@
+"""What the suites share: the brokers under test, assertions and the report."""

@@ -1,0 +1,1 @@
+"""scripts/cluster, which runs a cluster on this machine."""

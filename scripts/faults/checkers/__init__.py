@@ -1,0 +1,1 @@
+"""The rules that the clients' histories and the replicas must satisfy."""

@@ -1,0 +1,1 @@
+"""The clients that load the cluster and record what they see."""

@@ -1,0 +1,168 @@
+"""All the clients of a cluster under test, and the checks of what they saw."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from confluent_kafka import KafkaException
+
+from faults.checkers import history, outcomes
+from faults.checkers.audit import SHOWN, Audit, Models, check_alarms
+from faults.checkers.history import Entry
+from faults.checkers.model import Model, Write
+from faults.support.admin import Admin
+from harness.nodes import Cluster, ClusterError, Node
+
+from . import tables
+from .idempotent import TOPIC, Workload
+from .registers import REGISTERS_TOPIC, Registers
+from .tables import Tables
+from .threads import PARTITIONS, encoded
+from .transactions import TRANSACTIONS_TOPIC, Transactions
+
+# Nothing is removed from these.
+TOPICS = [TOPIC, TRANSACTIONS_TOPIC, REGISTERS_TOPIC]
+# Small files, prompt returns of leadership and frequent cleaning put more of each under the faults.
+TOPIC_SETTINGS = {"segment.bytes": str(1 << 20)}
+SETTINGS = [
+    "corelog.journal.max.bytes=16MiB",
+    "auto.create.topics.enable=false",
+    "leader.imbalance.check.interval.seconds=2",
+    "log.cleaner.backoff.ms=300",
+    "log.retention.check.interval.ms=300",
+    "offsets.topic.num.partitions=4",
+    "transaction.state.log.num.partitions=4",
+    "group.initial.rebalance.delay.ms=0",
+    "group.consumer.heartbeat.interval.ms=1000",
+    "group.consumer.session.timeout.ms=6000",
+]
+
+
+def node_flags(settings: Sequence[str] = ()) -> list[str]:
+    return ["--memory", "256MiB", *(f"--set={it}" for it in [*SETTINGS, *settings])]
+
+
+class Load:
+    def __init__(self, admin: Admin, rate: int, seed: int) -> None:
+        """Creates the topics, and starts the clients."""
+        self.cluster, self.audit = admin.cluster, Audit(admin)
+        for topic in TOPICS:
+            admin.finish(admin.create(topic, PARTITIONS, TOPIC_SETTINGS))
+        for topic, settings in tables.TOPIC_SETTINGS.items():
+            admin.finish(admin.create(topic, tables.PARTITIONS, settings))
+        self.plain = Workload(self.cluster.bootstrap, rate)
+        self.transactions = Transactions(self.cluster.bootstrap, seed)
+        self.tables = Tables(self.cluster.bootstrap, seed)
+        self.redis = Registers(self.cluster.nodes)
+        self.was_read = False
+
+    def await_writes(self) -> None:
+        """Until every partition has taken a record, and a transaction has committed."""
+        records = len(self.plain.history.acknowledged)
+        attempts = len(self.transactions.ledger.transactions)
+        self.cluster.wait(
+            lambda: self.plain.stalled(records) or self.transactions.stalled(attempts)
+        )
+        self.tables.check_clients()
+
+    def recover(self) -> None:
+        """Waits until the cluster is healthy and serves all clients."""
+        self.cluster.settle()
+        self.redis.renew()
+        self.await_writes()
+        self.cluster.wait(self.redis.stalled)
+
+    def check_node(self, node: Node, more: Models | None = None) -> None:
+        """Compares its topics and replicas with the models, before a later fault replaces them."""
+        self.cluster.wait(self.tables.pause, interval=0.02)
+        self.audit.check_topics(node, {*TOPICS, *self.tables.models})
+        self.audit.check_replicas(node, {**self.tables.models, **(more or {})})
+        self.tables.resume()
+
+    def finish(self) -> None:
+        """Ends the clients, checks every replica, and stops the cluster."""
+        cluster, plain, transactions = self.cluster, self.plain, self.transactions
+        for clients in plain, transactions, self.redis:
+            clients.stop_writing.set()
+        for clients in plain, transactions, self.redis:
+            clients.finish_writing()
+        cluster.wait(self.redis.behind)
+        cluster.wait(transactions.hanging, interval=0.5)
+        plain.read_log()
+        transactions.read_log()
+        self.was_read = True
+        cluster.wait(lambda: plain.behind() or transactions.behind(), interval=0.5)
+        plain.close()
+        transactions.close()
+        # `verdict` compares these logs with what the clients saw.
+        logs = {TOPIC: plain.history.log, TRANSACTIONS_TOPIC: transactions.ledger.records.log}
+        models = {topic: models_of(log) for topic, log in logs.items()}
+        for node in cluster.nodes:
+            cluster.settle()
+            self.check_node(node, models)
+        cluster.wait(self.tables.pause)
+        self.tables.finish_writing()
+        cluster.settle()
+        check_alarms(cluster.nodes)
+        stop_and_compare_files(cluster)
+
+    def verdict(self, scenario: Callable[[], None], folder: Path) -> list[str]:
+        """Runs `scenario` and the final checks, and returns what went wrong."""
+        failures = []
+        try:
+            scenario()
+            self.finish()
+        except (ClusterError, KafkaException, OSError) as failure:
+            failures.append(str(failure))
+            for node in self.cluster.nodes:
+                node.save_state()
+        self.close()
+        self.redis.finish_writing()
+        seen, ledger = self.plain.history, self.transactions.ledger
+        both = {"plain": seen, "transactional": ledger}
+        (folder / "history.json").write_text(json.dumps(both, default=vars))
+        print(seen.summary(), ledger.summary(), self.redis.summary(), sep="\n")
+        anomalies = history.check(seen) + self.redis.check(folder)
+        if self.was_read:
+            anomalies += outcomes.check(ledger)
+        else:
+            # Without the final log, every record would seem lost.
+            anomalies = [it for it in anomalies if it.kind not in ("lost", "unplaced")]
+        for kind, total in Counter(it.kind for it in anomalies).items():
+            examples = [it.detail for it in anomalies if it.kind == kind][:SHOWN]
+            failures.append("\n  ".join([f"{kind}: {total}", *examples]))
+        return failures
+
+    def close(self) -> None:
+        for clients in self.redis, self.tables, self.plain, self.transactions:
+            clients.close()
+
+
+def models_of(log: Sequence[Entry]) -> list[Model]:
+    models = [Model() for _ in range(PARTITIONS)]
+    for it in log:
+        models[it.partition].writes[Write("", encoded(it.value).decode())] = it.offset
+    return models
+
+
+def copy_of(node: Node, topic: str, partition: int) -> str:
+    """The size and digest of a replica's segments, after a clean stop."""
+    files = sorted(node.data.rglob(f"{topic}-{partition}/*.log"))
+    stored = b"".join(it.read_bytes() for it in files)
+    if not stored:
+        raise ClusterError(f"node {node.id} has no segment of {topic}-{partition}")
+    return f"{len(stored)} bytes, {hashlib.sha256(stored).hexdigest()[:16]}"
+
+
+def stop_and_compare_files(cluster: Cluster) -> None:
+    # A node whose drive has been full has compacted its table early.
+    was_full = any(" is full: " in node.log.read_text(errors="replace") for node in cluster.nodes)
+    topics = [it for it in TOPICS if not (was_full and it == REGISTERS_TOPIC)]
+    partitions = [(topic, it) for topic in topics for it in cluster.nodes[0].partitions(topic)]
+    cluster.stop()
+    for topic, it in partitions:
+        copies = {id: copy_of(cluster.nodes[id - 1], topic, it.index) for id in it.replicas}
+        if len(set(copies.values())) > 1:
+            raise ClusterError(f"the replicas of {topic}-{it.index} differ: {copies}")
