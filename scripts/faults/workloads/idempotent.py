@@ -137,7 +137,7 @@ class Workload(ClientThreads):
         self.history.log = log
 
     def behind(self) -> str | None:
-        """Reports a problem until all readers have read the log and all groups have committed it."""
+        """Reports a problem until all readers have read the log and the groups committed it."""
         self.check_clients()
         history = self.history
         for reader in "follower", *GROUPS:
