@@ -39,16 +39,16 @@ impl Batches {
         };
         let records: Vec<_> = records.iter().map(|record| encode(record.encode())).collect();
         if !records.is_empty() {
-            self.make_room(records.iter().map(|(_, len)| len).sum(), self.limit.min(SHARED_BYTES));
+            self.batch_for(records.iter().map(|(_, len)| len).sum(), self.limit.min(SHARED_BYTES));
         }
         for (record, len) in records {
-            let (batch, taken) = self.make_room(len, self.limit);
+            let (batch, taken) = self.batch_for(len, self.limit);
             batch.push(record);
             *taken += len;
         }
     }
 
-    fn make_room(&mut self, len: usize, limit: usize) -> &mut (Vec<Record>, usize) {
+    fn batch_for(&mut self, len: usize, limit: usize) -> &mut (Vec<Record>, usize) {
         if self.batches.last().is_none_or(|&(_, taken)| taken > 0 && taken + len > limit) {
             self.batches.push((Vec::new(), 0));
         }

@@ -23,14 +23,14 @@ impl Budget {
     }
 
     /// The bytes by which what exists may grow.
-    pub fn room(&self) -> usize {
+    pub fn available(&self) -> usize {
         self.limit.saturating_sub(self.all.load(Relaxed))
     }
 
-    /// What lasts for days leaves a quarter, in which groups can always take members, and
-    /// transactions partitions.
-    pub fn lasting_room(&self) -> usize {
-        self.room().saturating_sub(self.limit / 4)
+    /// The same for state that lasts for days. It leaves a quarter of the limit free, so that
+    /// groups can always add members, and transactions partitions.
+    pub fn available_long_term(&self) -> usize {
+        self.available().saturating_sub(self.limit / 4)
     }
 
     pub fn change(&mut self, before: usize, after: usize) {

@@ -1,4 +1,4 @@
-//! The way to a topic's machines, from any shard.
+//! The handle through which any shard calls a topic's state machines.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -9,9 +9,12 @@ use super::Topics;
 use super::codec::Stored;
 use crate::base::types::Timestamp;
 
-/// The way to one waiting request. A machine may keep it, to answer later. If it is dropped, the
-/// client is told to look for its coordinator again.
+/// The channel to one waiting request. A machine may keep it, to answer later. If it is dropped,
+/// the client is told to look for its coordinator again.
 pub type Reply<T> = oneshot::Sender<T>;
+/// A value, or the code that the client gets.
+pub type Answer<T> = Result<T, kafka_protocol::ResponseError>;
+
 /// Sends a reply that has been held back.
 pub type Release = Box<dyn FnOnce()>;
 

@@ -23,6 +23,6 @@ mod topics;
 
 pub use budget::Budget;
 pub use handle::{Coordinator, Unavailable, partition_of};
-pub use machine::{Context, Reply, StateMachine};
+pub use machine::{Answer, Context, Reply, StateMachine};
 pub use pattern::whole_match;
 pub use topics::{TopicInfo, Topics, topic};

@@ -48,7 +48,7 @@ enum Stop {
     Record(Offset, Unreadable),
 }
 
-/// The way to a task.
+/// The sending end of a task's queue.
 pub struct Queue<M: StateMachine> {
     pub steps: mpsc::Sender<Step<M>>,
     /// Whether steps are dropped because the partition is damaged.

@@ -1,48 +1,22 @@
 //! Committing, fetching and deleting offsets.
 //!
-//! An offset carries its topic's id. Those of a deleted topic are therefore out of sight at once,
-//! whenever the expiry check gets to remove them.
+//! An offset carries its topic's id. Those of a deleted topic are therefore hidden at once, and the
+//! expiry check removes them later.
+
+use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
 
-use super::kind::Subscribed;
-use super::{Answer, Committed, Context, GroupId, Groups, Record, TopicPartition, Vouched};
-use crate::base::types::{LeaderEpoch, Offset, Timestamp, TopicId};
+use super::{
+    Answer, Commit, Committed, Committer, Context, GroupId, Groups, Record, Subscribed,
+    TopicPartition, Vouched,
+};
+use crate::base::record::{Outcome, Serial};
+use crate::base::types::{ProducerId, Timestamp, TopicId};
 use crate::broker::coordinator::codec::RECORD_OVERHEAD;
 
 /// The most that an offset's record takes, apart from its three strings.
 const FIXED_BYTES: usize = RECORD_OVERHEAD + 88;
-
-/// Who commits. A client outside the group has no member id, and a negative generation.
-#[derive(Clone, Debug)]
-pub struct Committer {
-    pub member_id: String,
-    pub instance_id: Option<String>,
-    /// The generation, or the member's epoch.
-    pub generation: i32,
-    /// The client understands STALE_MEMBER_EPOCH and GROUP_ID_NOT_FOUND.
-    pub knows_member_epochs: bool,
-    pub transaction: Option<Vouched>,
-}
-
-impl Committer {
-    /// Older producers do not say whose offsets they commit.
-    fn is_anonymous_producer(&self) -> bool {
-        self.transaction.is_some()
-            && self.generation < 0
-            && self.member_id.is_empty()
-            && self.instance_id.is_none()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Commit {
-    pub partition: TopicPartition,
-    pub offset: Offset,
-    pub leader_epoch: LeaderEpoch,
-    pub metadata: String,
-    pub retention_ms: Option<i64>,
-}
 
 impl Groups {
     /// Stores the offsets that can be, all together, and answers for each.
@@ -63,12 +37,12 @@ impl Groups {
             }
             let Commit { partition, offset, leader_epoch, metadata, retention_ms } = commit;
             let known = self.entries.get(id).and_then(|entry| entry.offsets.get(&partition));
-            let (before, room) = match known {
-                Some(_) if by.transaction.is_some() => (0, self.budget.room()),
-                Some(known) => (partition.bytes_with(&known.metadata), self.budget.room()),
-                None => (0, self.budget.lasting_room()),
+            let (before, available) = match known {
+                Some(_) if by.transaction.is_some() => (0, self.budget.available()),
+                Some(known) => (partition.bytes_with(&known.metadata), self.budget.available()),
+                None => (0, self.budget.available_long_term()),
             };
-            if partition.bytes_with(&metadata) > before + room {
+            if partition.bytes_with(&metadata) > before + available {
                 return Err(ResponseError::InvalidCommitOffsetSize);
             }
             let time = context.wall_time;
@@ -105,8 +79,8 @@ impl Groups {
         commits: &[Commit],
         context: &Context,
     ) -> Answer<()> {
-        by.transaction.map_or(Ok(()), |vouched| self.pending.admit(vouched))?;
-        self.check_room(id)?;
+        by.transaction.map_or(Ok(()), |transaction| self.pending.admit(transaction))?;
+        self.check_capacity(id)?;
         if self.get(id).is_none() && by.generation >= 0 {
             return Err(match by.knows_member_epochs {
                 true => ResponseError::GroupIdNotFound,
@@ -166,6 +140,54 @@ impl Groups {
             Ok(())
         };
         Ok(partitions.into_iter().map(delete).collect())
+    }
+
+    /// Applies a transaction's marker. One without a `serial` ends whatever the producer has.
+    pub fn end_transaction(
+        &mut self,
+        producer: ProducerId,
+        outcome: Outcome,
+        serial: Option<Serial>,
+        context: &mut Context,
+    ) {
+        serial.inspect(|serial| self.pending.on_end(producer, *serial, context.now));
+        for ((group, partition), (own, committed)) in self.pending.of_producer(producer) {
+            if serial.is_some_and(|serial| !own.is_over_by(serial)) {
+                continue;
+            }
+            if outcome == Outcome::Commit && serial.is_none_or(|serial| serial == own) {
+                let (group, partition, committed) =
+                    (group.clone(), partition.clone(), Some(committed));
+                self.forget_pending(&group, &partition, Some(producer), context);
+                self.apply(Record::Offset { group, partition, committed }, context);
+            }
+            self.apply(
+                Record::Pending { group: group.clone(), partition, producer, offset: None },
+                context,
+            );
+            self.update(&group, |_, _| ());
+        }
+    }
+
+    /// Drops a partition's pending offsets, which a later commit has replaced. With `before`, it
+    /// drops only those that were committed before that producer's.
+    pub(super) fn forget_pending(
+        &mut self,
+        group: &GroupId,
+        partition: &TopicPartition,
+        before: Option<ProducerId>,
+        context: &mut Context,
+    ) {
+        let producers = self.pending.producers_at(&(group.clone(), partition.clone()));
+        for producer in producers.into_iter().take_while(|it| Some(*it) != before) {
+            let (group, partition) = (group.clone(), partition.clone());
+            self.apply(Record::Pending { group, partition, producer, offset: None }, context);
+        }
+    }
+
+    /// The partitions whose offsets a transaction may yet change.
+    pub fn unstable(&self, id: &str) -> BTreeSet<TopicPartition> {
+        self.pending.of_group(&self.intern(id)).cloned().collect()
     }
 
     pub(super) fn forget_offsets(

@@ -23,19 +23,19 @@ impl Groups {
         if self.unchecked.is_empty() {
             self.unchecked = self.entries.keys().cloned().collect();
         }
-        let mut room = MAX_PER_STEP;
+        let mut left = MAX_PER_STEP;
         while let Some(id) = self.unchecked.pop() {
             let Some(entry) = self.entries.get(&id) else { continue };
             let (mut expired, unstable) =
-                (expired(entry, retention_ms, room, context), self.unstable(&id));
+                (expired(entry, retention_ms, left, context), self.unstable(&id));
             expired.retain(|partition| !unstable.contains(partition));
-            room -= expired.len().max(1);
+            left -= expired.len().max(1);
             self.forget_offsets(&id, expired, context);
             if self.entries[&id].offsets.is_empty() && unstable.is_empty() {
                 // One that has members is refused, and stays.
                 let _ = self.delete(&id, context);
             }
-            if room == 0 {
+            if left == 0 {
                 // It may have more.
                 self.unchecked.push(id);
                 return PAUSE;

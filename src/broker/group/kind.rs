@@ -1,11 +1,10 @@
 //! A group's membership, under whichever protocol it uses, and what the table asks of each.
 
-use std::collections::HashSet;
 use std::time::Instant;
 
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerGroup;
-use super::{Answer, Committer, Config, Context, GroupId};
+use super::{Answer, Committer, Config, Context, Listing, Subscribed};
 use crate::base::types::Timestamp;
 use crate::broker::coordinator::Topics;
 
@@ -13,34 +12,6 @@ pub enum Group {
     /// Also a group that only stores offsets: it is empty, and has no protocol type.
     Classic(ClassicGroup),
     Consumer(ConsumerGroup),
-}
-
-/// A group, as ListGroups shows it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listing {
-    pub id: GroupId,
-    pub protocol_type: String,
-    pub state: &'static str,
-    pub kind: &'static str,
-}
-
-/// The topics whose offsets a group's members are using.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Subscribed {
-    Topics(HashSet<String>),
-    /// The members are consumers whose subscriptions cannot be read, so any topic may be in use.
-    Unknown,
-    /// The members are not consumers.
-    Opaque,
-}
-
-impl Subscribed {
-    pub fn may_include(&self, topic: &str) -> bool {
-        match self {
-            Subscribed::Topics(topics) => topics.contains(topic),
-            Subscribed::Unknown | Subscribed::Opaque => true,
-        }
-    }
 }
 
 impl Group {

@@ -13,25 +13,18 @@ mod kind;
 mod offsets;
 mod pending;
 mod record;
+mod summary;
 mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
 
-pub use commits::{Commit, Committer};
-pub use kind::{Group, Listing};
-pub use offsets::{Committed, TopicPartition};
-pub use pending::Vouched;
-pub use record::Record;
+pub use kind::Group;
+pub use offsets::{Commit, Committed, Committer, TopicPartition, Vouched};
+pub use record::{Context, Record};
+pub use summary::{GroupId, Listing, Subscribed};
 pub use table::Groups;
 pub use topic::{coordinator, offsets_topic};
 
-use crate::broker::coordinator::Budget;
+pub use crate::broker::coordinator::{Answer, Budget};
 pub use crate::settings::GroupSettings as Config;
-
-/// The time, the topics, and the way to write records and to reply.
-pub type Context<'a> = crate::broker::coordinator::Context<'a, Record>;
-/// Any text of up to 32,767 bytes.
-pub type GroupId = std::sync::Arc<str>;
-/// A value, or the code that the client gets.
-pub type Answer<T> = Result<T, kafka_protocol::ResponseError>;

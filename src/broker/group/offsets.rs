@@ -1,12 +1,14 @@
-//! A committed offset, and how it is stored.
+//! A request to commit an offset, a committed offset, and how that is stored.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::BufMut;
 use uuid::Uuid;
 
-use crate::base::types::{LeaderEpoch, Offset, Timestamp, TopicId};
+use crate::base::record::Serial;
+use crate::base::types::{LeaderEpoch, Offset, ProducerId, Timestamp, TopicId};
 use crate::broker::coordinator::Topics;
 use crate::broker::coordinator::codec::{Decoder, Encoder, Unreadable};
 
@@ -40,6 +42,46 @@ pub struct Committed {
     pub time: Timestamp,
     /// Old clients can choose when it expires.
     pub expires: Option<Timestamp>,
+}
+
+/// Who commits. A client outside the group has no member id, and a negative generation.
+#[derive(Clone, Debug)]
+pub struct Committer {
+    pub member_id: String,
+    pub instance_id: Option<String>,
+    /// The generation, or the member's epoch.
+    pub generation: i32,
+    /// The client understands STALE_MEMBER_EPOCH and GROUP_ID_NOT_FOUND.
+    pub knows_member_epochs: bool,
+    pub transaction: Option<Vouched>,
+}
+
+impl Committer {
+    /// Older producers do not say whose offsets they commit.
+    pub(super) fn is_anonymous_producer(&self) -> bool {
+        self.transaction.is_some()
+            && self.generation < 0
+            && self.member_id.is_empty()
+            && self.instance_id.is_none()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub partition: TopicPartition,
+    pub offset: Offset,
+    pub leader_epoch: LeaderEpoch,
+    pub metadata: String,
+    pub retention_ms: Option<i64>,
+}
+
+/// The transaction that a commit is a part of.
+#[derive(Clone, Copy, Debug)]
+pub struct Vouched {
+    pub producer: ProducerId,
+    pub serial: Serial,
+    /// A time before the coordinator was asked.
+    pub asked: Instant,
 }
 
 impl Committed {

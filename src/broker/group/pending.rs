@@ -1,30 +1,21 @@
-//! Offsets that are committed in a transaction. They wait, out of sight, for its marker.
+//! Offsets that are committed in a transaction. They are hidden until its marker arrives.
 //!
-//! A commit comes after a word from the transaction's coordinator, and the marker may overtake it.
-//! So the table remembers for a while which transactions have ended, and refuses a commit that
-//! set out before what it remembers.
+//! The transaction's coordinator verifies a commit first, so the marker may arrive before the
+//! commit. The table therefore remembers for a while which transactions have ended. It refuses a
+//! commit of such a transaction, and any commit that was verified before that period.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 
-use super::{Answer, Committed, Context, GroupId, Groups, Record, TopicPartition};
-use crate::base::record::{Outcome, Serial};
+use super::{Answer, Committed, GroupId, TopicPartition, Vouched};
+use crate::base::record::Serial;
 use crate::base::types::ProducerId;
 
 /// How long an ended transaction is remembered, at least, unless there are this many.
 const MEMORY: Duration = Duration::from_secs(10);
 const MAX_ENDED: usize = 4096;
-
-/// The transaction that a commit is a part of.
-#[derive(Clone, Copy, Debug)]
-pub struct Vouched {
-    pub producer: ProducerId,
-    pub serial: Serial,
-    /// A time before the coordinator was asked.
-    pub asked: Instant,
-}
 
 type Place = (GroupId, TopicPartition);
 
@@ -33,7 +24,7 @@ pub(super) struct Pending {
     by_producer: BTreeMap<ProducerId, BTreeMap<Place, (Serial, Committed)>>,
     /// In the order of their commits, of which the later wins.
     by_place: BTreeMap<Place, Vec<ProducerId>>,
-    /// The latest ends, and those before them, each with the time from which it has all.
+    /// Two generations of ended transactions, newest first, each with the time when it began.
     ended: [(Option<Instant>, HashMap<ProducerId, Serial>); 2],
 }
 
@@ -84,7 +75,7 @@ impl Pending {
         }
     }
 
-    fn on_end(&mut self, producer: ProducerId, serial: Serial, now: Instant) {
+    pub fn on_end(&mut self, producer: ProducerId, serial: Serial, now: Instant) {
         let (since, latest) = &self.ended[0];
         if latest.len() >= MAX_ENDED || since.is_some_and(|since| now - since > MEMORY) {
             self.ended.swap(0, 1);
@@ -95,55 +86,13 @@ impl Pending {
             *last = serial;
         }
     }
-}
 
-impl Groups {
-    /// Takes in a transaction's marker. One without a `serial` ends whatever the producer has.
-    pub fn end_transaction(
-        &mut self,
-        producer: ProducerId,
-        outcome: Outcome,
-        serial: Option<Serial>,
-        context: &mut Context,
-    ) {
-        serial.inspect(|serial| self.pending.on_end(producer, *serial, context.now));
-        let offsets = self.pending.by_producer.get(&producer).cloned().unwrap_or_default();
-        for ((group, partition), (own, committed)) in offsets {
-            if serial.is_some_and(|serial| !own.is_over_by(serial)) {
-                continue;
-            }
-            if outcome == Outcome::Commit && serial.is_none_or(|serial| serial == own) {
-                let (group, partition, committed) =
-                    (group.clone(), partition.clone(), Some(committed));
-                self.forget_pending(&group, &partition, Some(producer), context);
-                self.apply(Record::Offset { group, partition, committed }, context);
-            }
-            self.apply(
-                Record::Pending { group: group.clone(), partition, producer, offset: None },
-                context,
-            );
-            self.update(&group, |_, _| ());
-        }
+    pub fn of_producer(&self, producer: ProducerId) -> BTreeMap<Place, (Serial, Committed)> {
+        self.by_producer.get(&producer).cloned().unwrap_or_default()
     }
 
-    /// Drops what transactions would commit for a partition, as something later has replaced it:
-    /// that of all, or of those that came `before` one.
-    pub(super) fn forget_pending(
-        &mut self,
-        group: &GroupId,
-        partition: &TopicPartition,
-        before: Option<ProducerId>,
-        context: &mut Context,
-    ) {
-        let producers = self.pending.by_place.get(&(group.clone(), partition.clone())).cloned();
-        for producer in producers.into_iter().flatten().take_while(|it| Some(*it) != before) {
-            let (group, partition) = (group.clone(), partition.clone());
-            self.apply(Record::Pending { group, partition, producer, offset: None }, context);
-        }
-    }
-
-    /// The partitions whose offsets a transaction may yet change.
-    pub fn unstable(&self, id: &str) -> BTreeSet<TopicPartition> {
-        self.pending.of_group(&self.intern(id)).cloned().collect()
+    /// The producers with a pending offset for `place`, in the order of their commits.
+    pub fn producers_at(&self, place: &Place) -> Vec<ProducerId> {
+        self.by_place.get(place).cloned().unwrap_or_default()
     }
 }

@@ -11,6 +11,9 @@ use crate::base::record::Serial;
 use crate::base::types::ProducerId;
 use crate::broker::coordinator::codec::{Decoder, Encoder, Stored, Unreadable};
 
+/// The time, the topics, and the way to write records and to reply.
+pub type Context<'a> = crate::broker::coordinator::Context<'a, Record>;
+
 const OFFSET: i16 = 1;
 const CLASSIC: i16 = 2;
 /// corelog's own, as is that of the consumer protocol.

@@ -79,11 +79,12 @@ impl Groups {
     }
 
     /// Whether the group exists, or can be made.
-    pub(super) fn check_room(&self, id: &str) -> Answer<()> {
+    pub(super) fn check_capacity(&self, id: &str) -> Answer<()> {
         if id.len() > i16::MAX as usize {
             return Err(ResponseError::InvalidGroupId);
         }
-        match self.entries.contains_key(id) || GROUP_BYTES + id.len() <= self.budget.lasting_room()
+        match self.entries.contains_key(id)
+            || GROUP_BYTES + id.len() <= self.budget.available_long_term()
         {
             true => Ok(()),
             false => Err(ResponseError::PolicyViolation),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::listen::Bound;
+use super::listen::BoundListener;
 use crate::base::types::NodeId;
 use crate::cluster::controller::Timing;
 use crate::cluster::node::{Cluster, Config};
@@ -18,7 +18,7 @@ pub fn start(
     settings: &Settings,
     engine: &Engine,
     peers: Arc<Tcp>,
-    bound: &[Bound],
+    bound: &[BoundListener],
 ) -> Result<(Arc<Cluster>, Thread)> {
     let (own, address) = (&settings.cluster, settings.peer_address().expect("it is in a cluster"));
     let unclean = settings.topic_defaults.get("unclean.leader.election.enable");

@@ -1,6 +1,6 @@
 //! A panic on any thread ends the broker, before anything unwinds.
 //!
-//! To the data that is a kill, which loses nothing acknowledged. Going on without a core would
+//! For the data this equals a kill, which loses nothing acknowledged. Going on without a core would
 //! leave its partitions dead behind a port that still answers.
 
 use std::backtrace::{Backtrace, BacktraceStatus};
@@ -12,12 +12,12 @@ use std::{process, thread};
 /// `EX_SOFTWARE`.
 const STATUS: i32 = 70;
 /// How long the report may take. Nobody may be reading stderr.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn end_on_panic() {
     panic::set_hook(Box::new(|panic| {
         let _ = thread::Builder::new().spawn(|| {
-            thread::sleep(PATIENCE);
+            thread::sleep(TIMEOUT);
             process::exit(STATUS)
         });
         // Not through the log, which may be what has panicked, or be turned off.

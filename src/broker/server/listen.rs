@@ -11,49 +11,49 @@ use anyhow::{Context, Result, anyhow};
 use futures_lite::future;
 use socket2::{Domain, Socket, Type};
 
-use super::broker::{Arrivals, Broker, Core};
-use super::caller::{ANONYMOUS, Caller};
-use super::connection::{self, Arrival, Dialect, Visitor};
-use super::{login, redis};
-use crate::base::types::ShardId;
+use super::handshake;
+use super::router::{Incoming, ListenerKind, Router};
+use crate::broker::connection::Client;
+use crate::broker::redis;
+use crate::broker::state::{ANONYMOUS, Broker, Caller, Core};
 use crate::cluster::peer::{Resolver, Tcp};
 use crate::runtime::io::{self, net};
 use crate::settings::{HostPort, Listener, Protocol, SecuritySettings, Settings};
 use crate::wire::security::tls::Peering;
 
 const BACKLOG: i32 = 4096;
-/// A busy core's turns are long, so one connection a turn would leave a crowd waiting.
+/// A busy core's turns are long, so accepting one connection in each would be too slow.
 const ACCEPTS_PER_TURN: u64 = 64;
 /// After a failure to accept, which would otherwise repeat at once.
 const PAUSE: Duration = Duration::from_millis(10);
 /// Kept open, to have a descriptor to give up when there are no more.
 const SPARE: &str = "/dev/null";
 /// The sockets of a killed broker stay bound for a moment, until the kernel has freed its rings.
-const BIND_PATIENCE: Duration = Duration::from_secs(1);
+const BIND_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A socket that has its address and does not accept yet.
-pub struct Bound {
-    dialect: Dialect,
+pub struct BoundListener {
+    kind: ListenerKind,
     listener: Listener,
     socket: Socket,
 }
 
-impl Bound {
-    pub fn new(listener: &Listener) -> Result<Bound> {
-        Ok(Bound {
-            dialect: Dialect::Kafka,
+impl BoundListener {
+    pub fn new(listener: &Listener) -> Result<BoundListener> {
+        Ok(BoundListener {
+            kind: ListenerKind::Kafka,
             listener: listener.clone(),
-            socket: bind_patiently(&listener.bind, "--listen")?,
+            socket: bind_with_retry(&listener.bind, "--listen")?,
         })
     }
 
-    pub fn for_redis(address: &HostPort, protocol: Protocol) -> Result<Bound> {
+    pub fn for_redis(address: &HostPort, protocol: Protocol) -> Result<BoundListener> {
         let listener =
             Listener { name: "Redis".into(), bind: address.clone(), advertise: None, protocol };
-        Ok(Bound {
-            dialect: Dialect::Redis,
+        Ok(BoundListener {
+            kind: ListenerKind::Redis,
             listener,
-            socket: bind_patiently(address, "--redis-listen")?,
+            socket: bind_with_retry(address, "--redis-listen")?,
         })
     }
 
@@ -77,7 +77,7 @@ pub fn for_peers(Settings { cluster, security, .. }: &Settings) -> Result<Option
     let watch =
         || Peering::watch(security.cluster_tls.clone(), security.tls.ca.clone()).map(Arc::new);
     let tls = security.cluster_tls.ca.is_some().then(watch).transpose()?;
-    let socket = bind_patiently(address, "--cluster-listen")?;
+    let socket = bind_with_retry(address, "--cluster-listen")?;
     socket.listen(BACKLOG).map_err(|error| explain(address, "--cluster-listen", error))?;
     let socket = std::net::TcpListener::from(socket);
     if tls.is_none() && !socket.local_addr()?.ip().to_canonical().is_loopback() {
@@ -90,11 +90,11 @@ pub fn for_peers(Settings { cluster, security, .. }: &Settings) -> Result<Option
     Ok(Some(Arc::new(Tcp { socket, tls, resolver })))
 }
 
-fn bind_patiently(address: &HostPort, flag: &str) -> Result<Socket> {
+fn bind_with_retry(address: &HostPort, flag: &str) -> Result<Socket> {
     let start = Instant::now();
     loop {
         match bind(address) {
-            Err(e) if e.kind() == ErrorKind::AddrInUse && start.elapsed() < BIND_PATIENCE => {
+            Err(e) if e.kind() == ErrorKind::AddrInUse && start.elapsed() < BIND_TIMEOUT => {
                 std::thread::sleep(Duration::from_millis(10));
             }
             bound => return bound.map_err(|error| explain(address, flag, error)),
@@ -124,34 +124,24 @@ fn explain(address: &HostPort, flag: &str, error: std::io::Error) -> anyhow::Err
 }
 
 /// Starts serving on every core.
-pub async fn start(broker: &Arc<Broker>, arrivals: Vec<Arrivals>, bound: Vec<Bound>) -> Result<()> {
+pub async fn start(broker: &Arc<Broker>, bound: Vec<BoundListener>) -> Result<()> {
     let mut listening = Vec::new();
-    for Bound { dialect, listener, socket } in bound {
+    for BoundListener { kind, listener, socket } in bound {
         socket.listen(BACKLOG).map_err(|error| explain(&listener.bind, "--listen", error))?;
         let socket = std::net::TcpListener::from(socket);
         announce(&listener, socket.local_addr()?, &broker.settings.security);
-        listening.push((dialect, listener, socket));
+        listening.push((kind, listener, socket));
     }
-    let mut first = Some(listening);
-    for (shard, mut arrivals) in broker.node.shards().zip(arrivals) {
-        let (shared, acceptor) = (broker.clone(), first.take_if(|_| shard == ShardId(0)));
+    let (router, queues) = Router::new(broker.clone());
+    // The first shard takes all the listeners, and leaves none for the others.
+    for (shard, queue) in broker.node.shards().zip(queues) {
+        let (router, listening) = (router.clone(), std::mem::take(&mut listening));
         let job = broker.node.mailbox(shard).send(|shard| {
-            let core = Core::new(shared, shard.clone());
-            for (dialect, listener, socket) in acceptor.into_iter().flatten() {
-                io::spawn(accept(core.clone(), dialect, listener, socket));
+            let core = Core::new(router.broker.clone(), shard.clone());
+            for (kind, listener, socket) in listening {
+                io::spawn(accept(router.clone(), core.clone(), kind, listener, socket));
             }
-            io::spawn(async move {
-                while let Some((arrival, token)) = arrivals.recv().await {
-                    let core = core.clone();
-                    io::spawn(async move {
-                        match arrival.dialect {
-                            Dialect::Kafka => connection::serve(core, arrival).await,
-                            Dialect::Redis => Box::pin(redis::serve(core, arrival)).await,
-                        }
-                        drop(token);
-                    });
-                }
-            });
+            io::spawn(router.serve_all(core, queue));
         });
         job.await?;
     }
@@ -195,18 +185,19 @@ fn exposure(
 }
 
 async fn accept(
+    router: Arc<Router>,
     core: Rc<Core>,
-    dialect: Dialect,
+    kind: ListenerKind,
     listener: Listener,
     socket: std::net::TcpListener,
 ) {
     let socket = net::Listener::new(socket).expect("a listening socket can be non-blocking");
     let (broker, mut spare) = (&core.broker, File::open(SPARE).ok());
-    if dialect == Dialect::Redis {
+    if kind == ListenerKind::Redis {
         let core = core.clone();
         io::spawn(async move { redis::keep_prepared(&core).await });
     }
-    if dialect == Dialect::Redis
+    if kind == ListenerKind::Redis
         && broker.catalog.cluster.is_none()
         && let Err(error) = redis::topic(&core).await
     {
@@ -215,15 +206,14 @@ async fn accept(
     for count in 1.. {
         let accepted = socket.accept().await;
         match accepted.and_then(|(socket, peer)| Ok((socket.local_addr()?, socket, peer))) {
-            Ok((local, socket, peer)) => match broker.seats.take(peer.ip()) {
-                Ok(seat) => {
+            Ok((local, socket, peer)) => match broker.connection_limits.take(peer.ip()) {
+                Ok(permit) => {
                     let (advertised, protocol) = (advertised(&listener, local), listener.protocol);
                     let caller = Caller::new(ANONYMOUS, peer.ip(), &broker.settings.security);
-                    let (socket, (unread, sessions, meter, login)) =
-                        (socket.into(), Default::default());
-                    let visitor = Visitor { peer, advertised, protocol, caller, meter, login };
-                    let arrival = Arrival { dialect, socket, visitor, unread, sessions, seat };
-                    if let Err(full) = login::receive(broker, arrival).await {
+                    let (socket, (resumable, meter, login)) = (socket.into(), Default::default());
+                    let client = Client { peer, advertised, protocol, caller, meter, login };
+                    let incoming = Incoming { kind, socket, client, resumable, permit };
+                    if let Err(full) = handshake::admit(&router, incoming).await {
                         core.warn(format_args!("refused {peer}: {full}"));
                     }
                 }

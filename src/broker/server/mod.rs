@@ -1,30 +1,15 @@
-//! The Kafka broker: connections, and one small handler for each API.
+//! Start-up and shutdown, the listeners, and the way of a new connection to its core.
 //!
-//! It runs on the engine's own threads. A connection stays on one core, which parses and checks its
-//! requests, and sends each other core one message for its share of the partitions.
+//! A connection reaches a core only with a connection permit, and only after the TLS handshake and
+//! the Kafka login that its listener requires.
 
-mod affinity;
-mod api;
-mod broker;
-mod caller;
 mod cluster;
-mod connection;
-mod fairness;
 mod fatal;
-mod frames;
+mod handshake;
 mod listen;
-mod login;
-mod memory;
-mod monitor;
 mod mounts;
-mod quotas;
-mod redis;
-mod replies;
+mod router;
 mod run;
-mod seats;
-mod sending;
-mod tables;
 mod threads;
-mod warnings;
 
 pub use run::{engine_options, run};

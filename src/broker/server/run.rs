@@ -9,20 +9,18 @@ use futures_util::future::select_all;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::sync::oneshot;
 
-use super::broker::Broker;
-use super::listen::{self, Bound};
-use super::login::Lobby;
-use super::monitor::{Monitor, Phase};
+use super::listen::{self, BoundListener};
 use super::threads::Threads;
 use super::{cluster, mounts};
+use crate::base::types::units::{format_cpu_list, format_size};
+use crate::base::types::{Error, NodeId, RESTORED_REPLICAS, Refusal};
+use crate::broker::monitor::{Monitor, Phase};
+use crate::broker::state::{Broker, HandshakeThread};
 use crate::cluster::node::{Cluster, Inquiry};
 use crate::runtime::io::{self, system};
 use crate::runtime::machine::Machine;
-use crate::storage::engine::{Engine, Options, Wait};
-
-use crate::base::types::units::{format_cpu_list, format_size};
-use crate::base::types::{Error, NodeId, RESTORED_REPLICAS, Refusal};
 use crate::settings::{Mechanism, Settings};
+use crate::storage::engine::{Engine, Options, Wait};
 
 /// Opens the engine of a cluster's node with the given function, after it has replaced any damaged
 /// drive whose data the cluster still has.
@@ -49,11 +47,13 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
     io::limit_workers(threads.workers_per_ring);
     let record = settings.data_dirs_record.as_deref();
     record.map(|record| mounts::check(record, &settings.data_dirs)).transpose()?;
-    let lobby = Lobby::open(&settings)?;
-    let mut bound = settings.listeners.iter().map(Bound::new).collect::<Result<Vec<_>>>()?;
+    let handshake_thread = HandshakeThread::open(&settings)?;
+    let mut bound =
+        settings.listeners.iter().map(BoundListener::new).collect::<Result<Vec<_>>>()?;
     let redis = settings.redis_listen.as_ref();
-    let redis =
-        redis.map(|address| Bound::for_redis(address, settings.security.redis)).transpose()?;
+    let redis = redis
+        .map(|address| BoundListener::for_redis(address, settings.security.redis))
+        .transpose()?;
     let peers = listen::for_peers(&settings)?;
     let monitor = Monitor::start(settings.metrics_listen.as_ref(), threads.metrics)?;
     let open = || options.clone().open().wait();
@@ -76,11 +76,10 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
     let member =
         peers.map(|peers| cluster::start(&settings, &engine, peers, &bound)).transpose()?;
     let cluster = member.as_ref().map(|(cluster, _)| cluster.clone());
-    let (broker, arrivals) = Broker::new(settings, lobby, &engine, cluster.clone());
-    let broker = Arc::new(broker);
+    let broker = Arc::new(Broker::new(settings, handshake_thread, &engine, cluster.clone()));
     broker.start_coordinators().wait()?;
     bound.extend(redis);
-    listen::start(&broker, arrivals, bound).wait()?;
+    listen::start(&broker, bound).wait()?;
     monitor.enter(Phase::Serving(broker.clone()));
     match cluster {
         Some(_) => {
@@ -141,9 +140,9 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
             tracing::warn!("leadership was not handed over: {error}");
         }
     }
-    if let Some((cluster, agent)) = member {
+    if let Some((cluster, control_plane)) = member {
         cluster.stop().wait();
-        agent.join();
+        control_plane.join();
     }
     if let Some(error) = error {
         engine.abandon();

@@ -1,7 +1,7 @@
-//! Sharing out the threads that the process may start.
+//! Dividing up the threads that the process may start.
 //!
-//! The broker's own all start with it. The kernel starts io_uring's workers as they are needed, and
-//! would otherwise take all that the limit allows.
+//! The broker starts all its own threads at start-up. The kernel starts io_uring's workers as they
+//! are needed, and would otherwise take all that the limit allows.
 
 /// For signals, logins, certificates, names, the control plane, and taking metrics connections.
 const HELPERS: usize = 10;

@@ -24,12 +24,12 @@ pub struct Ending {
     pub id: TransactionalId,
     pub marker: Marker,
     pub partitions: Vec<PartitionId>,
-    /// It dies with its [`Ids`], whose successor sends the markers again.
+    /// Cannot be upgraded once its [`Ids`] is dropped. The next [`Ids`] sends the markers again.
     pub wanted: Weak<()>,
 }
 
 /// Called once the outcome is durable.
-pub type Courier = Arc<dyn Fn(Ending) + Send + Sync>;
+pub type MarkerSender = Arc<dyn Fn(Ending) + Send + Sync>;
 type Held = Box<dyn FnOnce(&mut Ids, &mut Context)>;
 
 struct Entry {
@@ -43,7 +43,7 @@ pub struct Ids {
     pub(super) budget: Budget,
     entries: BTreeMap<TransactionalId, Entry>,
     timers: BTreeSet<(Instant, TransactionalId)>,
-    courier: Courier,
+    send_markers: MarkerSender,
     life: Rc<()>,
 }
 
@@ -52,9 +52,9 @@ fn bytes(id: &str, state: &State) -> usize {
 }
 
 impl Ids {
-    pub(super) fn new(config: Arc<Config>, budget: Budget, courier: Courier) -> Ids {
+    pub(super) fn new(config: Arc<Config>, budget: Budget, send_markers: MarkerSender) -> Ids {
         let (entries, timers, life) = Default::default();
-        Ids { config, budget, entries, timers, courier, life }
+        Ids { config, budget, entries, timers, send_markers, life }
     }
 
     pub fn get(&self, id: &str) -> Option<&State> {
@@ -97,7 +97,7 @@ impl Ids {
         }
     }
 
-    /// Takes in that every partition of the transaction `serial` has its marker.
+    /// Records that every partition of the transaction `serial` has its marker.
     pub fn on_marked(&mut self, id: &str, serial: Serial, context: &mut Context) {
         let Some(entry) = self.entries.get_mut(id).filter(|it| it.state.serial == serial) else {
             return;
@@ -140,8 +140,8 @@ impl Ids {
                     partitions: entry.state.partitions.iter().copied().collect(),
                     wanted: Rc::downgrade(&self.life),
                 };
-                let courier = self.courier.clone();
-                context.then(move || courier(ending));
+                let send_markers = self.send_markers.clone();
+                context.then(move || send_markers(ending));
                 None
             }
         };

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::Transactions;
 use super::ids::Ending;
-use super::service::PATIENCE;
+use super::service::TIMEOUT;
 use crate::base::record::{Marker, Outcome, Serial};
 use crate::base::types::{Error, OFFSETS_TOPIC, PartitionId, Producer, Result};
 use crate::runtime::io;
@@ -67,7 +67,7 @@ impl Transactions {
         marker: Marker,
         partitions: Vec<PartitionId>,
     ) -> Vec<PartitionId> {
-        let (Marker { producer, serial, outcome }, deadline) = (marker, io::now() + PATIENCE);
+        let (Marker { producer, serial, outcome }, deadline) = (marker, io::now() + TIMEOUT);
         let mark = async |id| {
             let marked =
                 io::timeout_at(deadline, self.mark(id, producer, outcome, Some(serial))).await;

@@ -1,4 +1,4 @@
-//! Transactions: the coordinator of transactional ids, and the way to it and from it.
+//! Transactions: the coordinator of transactional ids, and its messages to and from partitions.
 //!
 //! One [`Ids`] serves each partition of `__transaction_state`, on the runtime of
 //! [`crate::broker::coordinator`]. It does no I/O. The [`Transactions`] service carries its markers to the
@@ -6,7 +6,7 @@
 //!
 //! What must stay true:
 //!
-//! 1. A partition is durably a part of a transaction before it takes a write of that.
+//! 1. A partition is durably a part of a transaction before it accepts a write of that transaction.
 //! 2. An outcome is durable before any marker is sent, and markers are sent until each partition
 //!    has committed its own, by whichever node coordinates by then.
 //! 3. An id's next transaction begins only after that.
@@ -22,12 +22,9 @@ mod tests;
 
 pub use ids::Ids;
 pub use service::{Transactions, transactions_topic};
-pub use state::{Phase, Record, State};
+pub use state::{Context, Phase, Record, State, TransactionalId};
 pub use steps::{End, Enlist, Init};
 
 pub use crate::settings::TransactionSettings as Config;
 
-pub type Context<'a> = crate::broker::coordinator::Context<'a, Record>;
-/// Any text of 1 to 32,767 bytes.
-pub type TransactionalId = std::sync::Arc<str>;
-pub use crate::broker::group::Answer;
+pub use crate::broker::coordinator::Answer;

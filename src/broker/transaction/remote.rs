@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::service::PATIENCE;
+use super::service::TIMEOUT;
 use super::{Answer, Enlist, Transactions};
 use crate::base::record::{Marker, Serial};
 use crate::base::types::{NodeId, PartitionId};
@@ -23,7 +23,7 @@ enum Call {
 }
 
 impl Transactions {
-    /// For a partition's leader: the word of the id's coordinator, wherever that is.
+    /// For a partition's leader: asks the id's coordinator, on any node, to verify the partitions.
     pub async fn vouch(&self, id: &str, enlist: Enlist) -> Answer<Serial> {
         let unavailable = ResponseError::CoordinatorNotAvailable;
         let partition = self.coordinator.partition_for(id).ok_or(unavailable)?;
@@ -52,7 +52,7 @@ impl Transactions {
     async fn relay<A: DeserializeOwned>(&self, node: NodeId, call: Call) -> Option<A> {
         let (cluster, call) = (self.catalog.cluster.as_ref()?, serde_json::to_vec(&call).ok()?);
         let answer =
-            cluster.relay((node, Service::Transactions), &call, PATIENCE * 3 / 2).await.ok()?;
+            cluster.relay((node, Service::Transactions), &call, TIMEOUT * 3 / 2).await.ok()?;
         serde_json::from_slice(&answer).ok()
     }
 }

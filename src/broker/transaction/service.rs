@@ -1,11 +1,11 @@
-//! The way to the coordinators, from any core of any node.
+//! The service through which any core of any node calls the transaction coordinators.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
-use super::ids::Courier;
+use super::ids::MarkerSender;
 use super::{Answer, Config, Context, End, Enlist, Ids, Init};
 use crate::base::record::Serial;
 use crate::base::types::{Producer, TRANSACTIONS_TOPIC};
@@ -16,7 +16,7 @@ use crate::runtime::io;
 use crate::storage::metadata::NewTopic;
 
 /// How long a request waits for the markers of the transaction before it.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Transactions {
     pub(super) catalog: Catalog,
@@ -45,12 +45,12 @@ impl Transactions {
         Arc::new_cyclic(|this: &Weak<Transactions>| {
             catalog.cluster.iter().for_each(|it| it.offer(Service::Transactions, this.clone()));
             let this = this.clone();
-            let courier: Courier = Arc::new(move |ending| {
+            let send_markers: MarkerSender = Arc::new(move |ending| {
                 if let Some(transactions) = this.upgrade() {
                     io::spawn(transactions.deliver(ending));
                 }
             });
-            let factory = move || Ids::new(config.clone(), budget.part(), courier.clone());
+            let factory = move || Ids::new(config.clone(), budget.part(), send_markers.clone());
             Transactions {
                 coordinator: Coordinator::new(catalog.clone(), topic, factory),
                 catalog,
@@ -105,7 +105,7 @@ impl Transactions {
                 step(ids, &own, context)
             })
         });
-        match io::timeout_at(io::now() + PATIENCE, asked).await {
+        match io::timeout_at(io::now() + TIMEOUT, asked).await {
             Some(answer) => answer.map_err(|cause| cause.code())?,
             None => Err(ResponseError::ConcurrentTransactions),
         }

@@ -5,10 +5,14 @@ use std::collections::BTreeSet;
 use bytes::BufMut;
 use uuid::Uuid;
 
-use super::TransactionalId;
 use crate::base::record::{Outcome, Serial};
 use crate::base::types::{PartitionId, Producer, ProducerId, Timestamp, TopicId};
 use crate::broker::coordinator::codec::{Decoder, Encoder, Stored, Unreadable};
+
+pub type Context<'a> = crate::broker::coordinator::Context<'a, Record>;
+
+/// Any text of 1 to 32,767 bytes.
+pub type TransactionalId = std::sync::Arc<str>;
 
 /// Far from Kafka's, so that its tools do not take the records for their own.
 const RECORD_TYPE: i16 = 10_000;

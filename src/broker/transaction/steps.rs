@@ -12,7 +12,7 @@ use crate::base::record::{Outcome, Serial};
 use crate::base::types::{PartitionId, Producer, ProducerId, Timestamp};
 
 /// Only markers have this epoch. The producer goes on under a new id.
-const SPENT: i16 = i16::MAX;
+const EXHAUSTED: i16 = i16::MAX;
 /// The most that a record takes, apart from its id and its partitions.
 const FIXED_BYTES: usize = 128;
 
@@ -45,7 +45,7 @@ pub struct End {
 
 impl End {
     pub fn needs_spare(&self) -> bool {
-        self.renews && self.producer.epoch >= SPENT - 1
+        self.renews && self.producer.epoch >= EXHAUSTED - 1
     }
 }
 
@@ -55,14 +55,13 @@ impl State {
         self.producer.epoch = self.producer.epoch.saturating_add(1);
     }
 
-    fn replace_if_spent(&mut self, spare: Option<ProducerId>) {
-        if let Some(id) = spare.filter(|_| self.producer.epoch == SPENT) {
+    fn replace_if_exhausted(&mut self, spare: Option<ProducerId>) {
+        if let Some(id) = spare.filter(|_| self.producer.epoch == EXHAUSTED) {
             self.producer = Producer { id, epoch: 0 };
         }
     }
 
-    /// The state once the outcome is decided. With `fences`, the markers shut
-    /// out the present epoch.
+    /// The state once the outcome is decided. With `fences`, the markers fence the current epoch.
     pub(super) fn ending(mut self, outcome: Outcome, fences: bool) -> State {
         self.former = None;
         if fences {
@@ -76,7 +75,7 @@ impl State {
     }
 
     fn check(&self, producer: Producer) -> Answer<()> {
-        if producer == self.producer && producer.epoch != SPENT {
+        if producer == self.producer && producer.epoch != EXHAUSTED {
             Ok(())
         } else if producer.id == self.producer.id || Some(producer) == self.former {
             Err(ResponseError::ProducerFenced)
@@ -110,7 +109,7 @@ impl Ids {
             Phase::Empty | Phase::Ended(_) if is_retry => {}
             Phase::Empty | Phase::Ended(_) => state.bump(),
         }
-        state.replace_if_spent(Some(spare));
+        state.replace_if_exhausted(Some(spare));
         let (producer, began) = (state.producer, Timestamp::NONE);
         self.store(
             id,
@@ -121,7 +120,7 @@ impl Ids {
     }
 
     fn create(&mut self, id: &str, init: Init, context: &mut Context) -> Answer<Producer> {
-        if ID_BYTES + id.len() > self.budget.lasting_room() {
+        if ID_BYTES + id.len() > self.budget.available_long_term() {
             return Err(ResponseError::PolicyViolation);
         }
         let producer = Producer { id: init.spare, epoch: 0 };
@@ -151,7 +150,7 @@ impl Ids {
             return Err(ResponseError::UnknownTopicOrPartition);
         }
         let stored = (state.partitions.len() + new.len()) * State::PARTITION_BYTES;
-        if new.len() * PARTITION_BYTES > self.budget.room()
+        if new.len() * PARTITION_BYTES > self.budget.available()
             || FIXED_BYTES + id.len() + stored > context.max_write_bytes
         {
             return Err(ResponseError::PolicyViolation);
@@ -182,18 +181,18 @@ impl Ids {
                 return Err(ResponseError::InvalidTxnState);
             }
             Phase::Ending(..) => return Err(ResponseError::ConcurrentTransactions),
-            Phase::Ended(_) if is_retry && state.producer.epoch != SPENT => {
+            Phase::Ended(_) if is_retry && state.producer.epoch != EXHAUSTED => {
                 return Ok(state.producer);
             }
             Phase::Ended(_) if is_retry => state.clone(),
             Phase::Ongoing => state.clone().ending(outcome, renews),
-            // A write may be on its way, and the new epoch shuts it out.
+            // A write may be in flight, and the new epoch fences it.
             Phase::Empty | Phase::Ended(_) if renews && outcome == Outcome::Abort => {
                 State { began: context.wall_time, ..state.clone() }.ending(outcome, true)
             }
             Phase::Empty | Phase::Ended(_) => return Err(ResponseError::InvalidTxnState),
         };
-        state.replace_if_spent(spare);
+        state.replace_if_exhausted(spare);
         let producer = state.producer;
         self.store(id, state, context);
         Ok(producer)

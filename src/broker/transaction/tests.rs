@@ -1,4 +1,4 @@
-//! Stories told to the transactional ids of one partition, with a clock and a log of their own.
+//! Scenarios for the transactional ids of one partition, with a clock and a log of their own.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -37,8 +37,8 @@ struct World {
 }
 
 fn ids() -> Ids {
-    let courier = Arc::new(|ending| SENT.with_borrow_mut(|sent| sent.push(ending)));
-    Ids::new(Settings::standard().transactions.into(), Budget::new(64 << 10), courier)
+    let send_markers = Arc::new(|ending| SENT.with_borrow_mut(|sent| sent.push(ending)));
+    Ids::new(Settings::standard().transactions.into(), Budget::new(64 << 10), send_markers)
 }
 
 impl World {
@@ -230,7 +230,7 @@ fn a_producer_that_runs_out_of_epochs_goes_on_under_a_new_id() {
 }
 
 #[test]
-fn idle_ids_expire_and_make_room_for_new_ones() {
+fn idle_ids_expire_and_free_memory_for_new_ones() {
     let mut world = World::new();
     let producer = world.init(None).unwrap();
     let refusal = (0..1000).find_map(|number| world.init_as(&number.to_string(), None).err());

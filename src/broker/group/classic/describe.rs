@@ -4,8 +4,7 @@ use bytes::Bytes;
 
 use super::{ClassicGroup, Identity, Member, State};
 use crate::broker::coordinator::codec::Decoder;
-use crate::broker::group::Listing;
-use crate::broker::group::kind::Subscribed;
+use crate::broker::group::{Listing, Subscribed};
 
 /// The protocol type whose metadata starts with a version and a list of topics.
 const CONSUMER: &str = "consumer";

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
-use super::{ClassicGroup, Identity, Member, Profile, State};
+use super::{ClassicGroup, Identity, Join, Joined, Member, Profile, State};
 use crate::broker::coordinator::Reply;
 use crate::broker::group::budget::MEMBER_BYTES;
 use crate::broker::group::{Answer, Config, Context};
@@ -16,35 +16,6 @@ const MAX_PENDING: usize = 10_000;
 const MAX_PROTOCOLS: usize = 64;
 /// The most characters that a member's id takes from its client or instance id.
 const MAX_PREFIX: usize = 255;
-
-#[derive(Clone, Debug)]
-pub struct Join {
-    /// Empty if it has none yet.
-    pub member_id: String,
-    pub protocol_type: String,
-    pub profile: Profile,
-    pub version: i16,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Joined {
-    pub error: Option<ResponseError>,
-    pub member_id: String,
-    pub generation: i32,
-    pub protocol_type: Option<String>,
-    pub protocol: Option<String>,
-    pub leader: String,
-    /// For the leader only: each member and its metadata.
-    pub members: Vec<(Identity, Bytes)>,
-    /// Tells a leader that has returned that the assignment stands.
-    pub skip_assignment: bool,
-}
-
-impl Joined {
-    pub fn refused(member_id: String, error: ResponseError) -> Joined {
-        Joined { error: Some(error), member_id, generation: -1, ..Joined::default() }
-    }
-}
 
 impl ClassicGroup {
     pub fn join(&mut self, join: Join, reply: Reply<Joined>, config: &Config, cx: &mut Context) {
@@ -63,7 +34,10 @@ impl ClassicGroup {
         let prefix: String =
             instance_id.as_ref().unwrap_or(client_id).chars().take(MAX_PREFIX).collect();
         let id = format!("{prefix}-{}", cx.random_uuid());
-        match instance_id.as_ref().map(|instance| self.instances.get(instance).cloned()) {
+        match instance_id
+            .as_ref()
+            .map(|instance| self.members.id_of_instance(Some(instance)).cloned())
+        {
             Some(Some(old)) => self.replace(&old, id, join, reply, config, cx),
             // A client that gives up and tries again would otherwise leave a member behind.
             None if join.version >= FIRST_VERSION_THAT_NEEDS_AN_ID => {
@@ -76,16 +50,16 @@ impl ClassicGroup {
 
     fn admit(&mut self, join: &Join, config: &Config, cx: &mut Context) -> Answer<()> {
         let Join { member_id, protocol_type, profile, .. } = join;
-        if !self.has_room_for(join, config, cx) {
+        if !self.has_capacity_for(join, config, cx) {
             self.pending.remove(member_id);
-            let removed = self.remove(member_id, ResponseError::GroupMaxSizeReached, cx);
+            let removed = self.members.remove(member_id, ResponseError::GroupMaxSizeReached, cx);
             self.on_departures(removed.is_some(), config, cx);
             return Err(ResponseError::GroupMaxSizeReached);
         }
         let fits = (1..=MAX_PROTOCOLS).contains(&profile.protocols.len())
             && !protocol_type.is_empty()
             && (self.members.is_empty() || *protocol_type == self.protocol_type)
-            && profile.protocols.iter().any(|protocol| self.all_support(&protocol.name));
+            && profile.protocols.iter().any(|protocol| self.members.all_support(&protocol.name));
         if !fits {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
@@ -93,20 +67,20 @@ impl ClassicGroup {
         if member_id.is_empty() || is_pending {
             return Ok(());
         }
-        self.member(member_id, profile.instance_id.as_deref()).map(drop)
+        self.members.confirm(member_id, profile.instance_id.as_deref()).map(drop)
     }
 
     /// The memory that the group needs to take `join`.
     pub(super) fn growth(&self, join: &Join) -> usize {
-        let instance = join.profile.instance_id.as_ref().and_then(|it| self.instances.get(it));
+        let instance = self.members.id_of_instance(join.profile.instance_id.as_deref());
         match self.members.get(instance.unwrap_or(&join.member_id)) {
             Some(member) => join.profile.bytes().saturating_sub(member.profile.bytes()),
             None => MEMBER_BYTES + join.protocol_type.len() + join.profile.bytes(),
         }
     }
 
-    fn has_room_for(&self, join: &Join, config: &Config, cx: &Context) -> bool {
-        let instance = join.profile.instance_id.as_ref().and_then(|it| self.instances.get(it));
+    fn has_capacity_for(&self, join: &Join, config: &Config, cx: &Context) -> bool {
+        let instance = self.members.id_of_instance(join.profile.instance_id.as_deref());
         let own_id = instance.unwrap_or(&join.member_id);
         let others = self.members.iter().filter(|(id, _)| *id != own_id).map(|(_, it)| it);
         let bytes: usize = others.clone().map(|member| member.profile.bytes()).sum();
@@ -130,10 +104,10 @@ impl ClassicGroup {
         cx: &mut Context,
     ) {
         self.protocol_type = join.protocol_type;
-        self.leader.get_or_insert_with(|| id.clone());
+        self.members.leader.get_or_insert_with(|| id.clone());
         let mut member = Member::new(join.profile, Bytes::new());
         member.joining = Some(reply);
-        self.insert(id, member);
+        self.members.insert(id, member);
         if let State::Preparing { has_newcomer, .. } = &mut self.state {
             *has_newcomer = true;
         }
@@ -144,13 +118,13 @@ impl ClassicGroup {
         let (id, mut profile) = (join.member_id, join.profile);
         // A leader joins again when it wants to assign again, as when a topic has grown.
         let settled = self.state == State::Completing
-            || (self.state == State::Stable && !self.is_leader(&id));
+            || (self.state == State::Stable && !self.members.is_leader(&id));
         let member = self.members.get_mut(&id).expect("it was admitted");
         if settled && member.profile.protocols == profile.protocols {
-            member.hear(cx.now);
+            member.heard_at(cx.now);
             return cx.reply(reply, self.joined(&id));
         }
-        member.turn_away(&id, ResponseError::RebalanceInProgress, cx);
+        member.reject_waiting(&id, ResponseError::RebalanceInProgress, cx);
         profile.instance_id = member.profile.instance_id.take();
         (member.profile, member.joining) = (profile, Some(reply));
         self.rebalance(config, cx);
@@ -166,16 +140,16 @@ impl ClassicGroup {
         config: &Config,
         cx: &mut Context,
     ) {
-        let leads = self.is_leader(old);
-        let before = self.remove(old, ResponseError::FencedInstanceId, cx);
+        let leads = self.members.is_leader(old);
+        let before = self.members.remove(old, ResponseError::FencedInstanceId, cx);
         let assignment = before.map(|member| member.assignment).unwrap_or_default();
         let mut member = Member::new(join.profile, assignment);
-        member.hear(cx.now);
-        self.insert(id.clone(), member);
+        member.heard_at(cx.now);
+        self.members.insert(id.clone(), member);
         if leads {
-            self.leader = Some(id.clone());
+            self.members.leader = Some(id.clone());
         }
-        if self.state == State::Stable && self.vote() == self.protocol && self.record(cx) {
+        if self.state == State::Stable && self.members.vote() == self.protocol && self.record(cx) {
             let mut joined = self.joined(&id);
             if leads && join.version >= FIRST_VERSION_THAT_SKIPS_ASSIGNMENT {
                 joined.skip_assignment = true;
@@ -195,13 +169,14 @@ impl ClassicGroup {
             let instance_id = member.profile.instance_id.clone();
             (Identity { member_id: id.clone(), instance_id }, self.metadata_of(member))
         };
-        let members = self.is_leader(id).then(|| self.members.iter().map(describe).collect());
+        let members =
+            self.members.is_leader(id).then(|| self.members.iter().map(describe).collect());
         Joined {
             member_id: id.to_owned(),
             generation: self.generation,
             protocol_type: Some(self.protocol_type.clone()),
             protocol: self.protocol.clone(),
-            leader: self.leader.clone().unwrap_or_default(),
+            leader: self.members.leader.clone().unwrap_or_default(),
             members: members.unwrap_or_default(),
             ..Joined::default()
         }

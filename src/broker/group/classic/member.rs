@@ -1,52 +1,15 @@
-//! One member of a classic group, and the group's roll of them.
+//! The members of a classic group.
 
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Deref;
+use std::time::Instant;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
-use super::{ClassicGroup, Joined, Synced};
+use super::{Joined, Profile, Synced};
 use crate::broker::coordinator::Reply;
 use crate::broker::group::{Answer, Context};
-
-/// Who a request says that it is from.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Identity {
-    pub member_id: String,
-    pub instance_id: Option<String>,
-}
-
-/// A way to assign that a member supports, and what the leader needs to know for it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Protocol {
-    pub name: String,
-    pub metadata: Bytes,
-}
-
-/// What a member says of itself when it joins.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Profile {
-    pub instance_id: Option<String>,
-    pub client_id: String,
-    pub client_host: String,
-    pub session_timeout: Duration,
-    pub rebalance_timeout: Duration,
-    /// The preferred one first.
-    pub protocols: Vec<Protocol>,
-}
-
-impl Profile {
-    pub(super) fn metadata(&self, protocol: &str) -> Option<&Bytes> {
-        self.protocols.iter().find(|it| it.name == protocol).map(|it| &it.metadata)
-    }
-
-    /// About what it takes, with its member's id.
-    pub(super) fn bytes(&self) -> usize {
-        let protocols = self.protocols.iter().map(|it| 64 + it.name.len() + it.metadata.len());
-        let names = self.client_id.len() + self.instance_id.as_ref().map_or(0, String::len);
-        128 + 2 * names + protocols.sum::<usize>()
-    }
-}
 
 pub(super) struct Member {
     pub profile: Profile,
@@ -68,7 +31,7 @@ impl Member {
         Member { profile, assignment, last_heard, joining, syncing, owes_sync, unconfirmed }
     }
 
-    pub fn hear(&mut self, now: Instant) {
+    pub fn heard_at(&mut self, now: Instant) {
         self.last_heard = Some(now);
     }
 
@@ -79,73 +42,113 @@ impl Member {
     }
 
     /// Answers whatever it waits for with `error`.
-    pub fn turn_away(&mut self, id: &str, error: ResponseError, context: &mut Context) {
+    pub fn reject_waiting(&mut self, id: &str, error: ResponseError, context: &mut Context) {
         if let Some(reply) = self.joining.take() {
             context.reply(reply, Joined::refused(id.to_owned(), error));
         }
         if let Some(reply) = self.syncing.take() {
             context.reply(reply, Err(error));
-            self.hear(context.now);
+            self.heard_at(context.now);
         }
     }
 }
 
-impl ClassicGroup {
+/// A group's members. It dereferences to their map, for reading.
+#[derive(Default)]
+pub(super) struct Members {
+    /// Bounded by `group.max.size`, and by what one record can hold.
+    by_id: BTreeMap<String, Member>,
+    /// The member id of each static member in `by_id`, by its instance id.
+    instances: HashMap<String, String>,
+    /// It is cleared when that member is removed.
+    pub leader: Option<String>,
+}
+
+impl Deref for Members {
+    type Target = BTreeMap<String, Member>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.by_id
+    }
+}
+
+impl Members {
+    pub fn get_mut(&mut self, id: &str) -> Option<&mut Member> {
+        self.by_id.get_mut(id)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&String, &mut Member)> {
+        self.by_id.iter_mut()
+    }
+
+    pub fn id_of_instance(&self, instance_id: Option<&str>) -> Option<&String> {
+        self.instances.get(instance_id?)
+    }
+
+    pub fn is_leader(&self, id: &str) -> bool {
+        self.leader.as_deref() == Some(id)
+    }
+
+    pub fn all_support(&self, protocol: &str) -> bool {
+        self.by_id.values().all(|member| member.profile.metadata(protocol).is_some())
+    }
+
+    /// Of the protocols that all members support, the one that most prefer.
+    pub fn vote(&self) -> Option<String> {
+        let offered = self.by_id.values().next()?.profile.protocols.iter();
+        let mut tally: Vec<_> =
+            offered.filter(|it| self.all_support(&it.name)).map(|it| (&it.name, 0)).collect();
+        for member in self.by_id.values() {
+            let mut preferences = member.profile.protocols.iter();
+            let choice = preferences.find_map(|it| tally.iter().position(|c| *c.0 == it.name));
+            choice.into_iter().for_each(|choice| tally[choice].1 += 1);
+        }
+        tally.into_iter().rev().max_by_key(|(_, votes)| *votes).map(|(name, _)| name.clone())
+    }
+
     /// The member, unless it is unknown or a newer one has taken its instance id. A request
     /// that names a member confirms it.
-    pub(super) fn member(&mut self, id: &str, instance_id: Option<&str>) -> Answer<&mut Member> {
+    pub fn confirm(&mut self, id: &str, instance_id: Option<&str>) -> Answer<&mut Member> {
         match instance_id.map(|instance| self.instances.get(instance)) {
             Some(None) => Err(ResponseError::UnknownMemberId),
-            Some(Some(holder)) if holder != id => Err(match self.members[holder].unconfirmed {
+            Some(Some(holder)) if holder != id => Err(match self.by_id[holder].unconfirmed {
                 // The caller may be the newer one, so it must rejoin. Fencing is fatal.
                 true => ResponseError::UnknownMemberId,
                 false => ResponseError::FencedInstanceId,
             }),
             _ => {
-                let member = self.members.get_mut(id).ok_or(ResponseError::UnknownMemberId)?;
+                let member = self.by_id.get_mut(id).ok_or(ResponseError::UnknownMemberId)?;
                 member.unconfirmed = false;
                 Ok(member)
             }
         }
     }
 
-    /// As [`Self::member`], if `generation` is the group's.
-    pub(super) fn current_member(
-        &mut self,
-        id: &str,
-        instance_id: Option<&str>,
-        generation: i32,
-    ) -> Answer<&mut Member> {
-        let is_current = generation == self.generation;
-        let member = self.member(id, instance_id)?;
-        if is_current { Ok(member) } else { Err(ResponseError::IllegalGeneration) }
-    }
-
-    pub(super) fn insert(&mut self, id: String, member: Member) {
+    pub fn insert(&mut self, id: String, member: Member) {
         self.instances.extend(member.profile.instance_id.clone().map(|it| (it, id.clone())));
-        self.members.insert(id, member);
+        self.by_id.insert(id, member);
     }
 
     /// Removes a member, and gives `error` to any request of its that waits.
-    pub(super) fn remove(
+    pub fn remove(
         &mut self,
         id: &str,
         error: ResponseError,
         context: &mut Context,
     ) -> Option<Member> {
-        let mut member = self.members.remove(id)?;
-        member.turn_away(id, error, context);
+        let mut member = self.by_id.remove(id)?;
+        member.reject_waiting(id, error, context);
         member.profile.instance_id.as_ref().map(|instance| self.instances.remove(instance));
         self.leader.take_if(|leader| leader == id);
         Some(member)
     }
 
-    pub(super) fn remove_where(
+    pub fn remove_where(
         &mut self,
         is_gone: impl Fn(&Member) -> bool,
         context: &mut Context,
     ) -> bool {
-        let gone = self.members.iter().filter(|(_, member)| is_gone(member));
+        let gone = self.by_id.iter().filter(|(_, member)| is_gone(member));
         let gone: Vec<_> = gone.map(|(id, _)| id.clone()).collect();
         for id in &gone {
             self.remove(id, ResponseError::UnknownMemberId, context);

@@ -1,4 +1,5 @@
-//! The classic protocol, in which the members join in rounds and their leader assigns.
+//! The classic protocol, in which all members rejoin in a round (a rebalance) and their leader
+//! assigns.
 //!
 //! ```text
 //! Empty --join--> Preparing --all joined, or time is up--> Completing --leader syncs--> Stable
@@ -12,25 +13,25 @@
 mod describe;
 mod join;
 mod member;
+mod messages;
 mod rebalance;
 mod requests;
 mod session;
 mod snapshot;
 mod sync;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Instant;
 
 pub use describe::{Description, MemberDescription};
-pub use join::{Join, Joined};
-use member::Member;
-pub use member::{Identity, Profile, Protocol};
+use member::{Member, Members};
+pub use messages::{Identity, Join, Joined, Profile, Protocol, Sync, Synced};
 pub use snapshot::Snapshot;
-pub use sync::{Sync, Synced};
 
-use super::GroupId;
-use super::budget::{MEMBER_BYTES, NAME_BYTES, ROLL_BYTES};
+use super::budget::{MEMBER_BYTES, MEMBER_TABLE_BYTES, NAME_BYTES};
+use super::{Context, GroupId, Record};
 use crate::base::types::Timestamp;
+use crate::broker::coordinator::codec::Stored;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -39,7 +40,7 @@ enum State {
     Preparing {
         deadline: Instant,
         /// The first round does not end early, and each newcomer extends it, up to this time.
-        gathering_until: Option<Instant>,
+        initial_delay_until: Option<Instant>,
         has_newcomer: bool,
     },
     /// The members wait for the leader's assignment.
@@ -56,11 +57,7 @@ pub struct ClassicGroup {
     /// Empty if the group has never had a member.
     protocol_type: String,
     protocol: Option<String>,
-    leader: Option<String>,
-    /// Bounded by `group.max.size`, and by what one record can hold.
-    members: BTreeMap<String, Member>,
-    /// The member id of each static member.
-    instances: HashMap<String, String>,
+    members: Members,
     /// Ids that were issued and have not joined yet, and when each lapses.
     pending: HashMap<String, Instant>,
     /// When members that have not asked for their assignment are removed.
@@ -78,9 +75,7 @@ impl ClassicGroup {
             generation: 0,
             protocol_type: String::new(),
             protocol: None,
-            leader: None,
-            members: BTreeMap::new(),
-            instances: HashMap::new(),
+            members: Members::default(),
             pending: HashMap::new(),
             sync_deadline: None,
             recorded: false,
@@ -103,17 +98,58 @@ impl ClassicGroup {
         let member = |(id, it): (&String, &Member)| {
             MEMBER_BYTES + id.len() + it.profile.bytes() + it.assignment.len()
         };
-        let roll = if self.members.is_empty() { 0 } else { ROLL_BYTES };
+        let table = if self.members.is_empty() { 0 } else { MEMBER_TABLE_BYTES };
         let pending: usize = self.pending.keys().map(|id| NAME_BYTES + id.len()).sum();
         let names = self.protocol_type.len() + self.protocol.as_ref().map_or(0, String::len);
-        roll + pending + names + self.members.iter().map(member).sum::<usize>()
+        table + pending + names + self.members.iter().map(member).sum::<usize>()
+    }
+
+    pub fn restore(id: GroupId, snapshot: Snapshot) -> ClassicGroup {
+        let Snapshot { protocol_type, generation, protocol, leader, changed, members } = snapshot;
+        let blank = ClassicGroup::new(id);
+        let mut group =
+            ClassicGroup { protocol_type, generation, protocol, recorded: true, ..blank };
+        group.members.leader = leader;
+        group.enter(if members.is_empty() { State::Empty } else { State::Stable }, changed);
+        for (id, profile, assignment) in members {
+            let mut member = Member::new(profile, assignment);
+            member.unconfirmed = true;
+            group.members.insert(id, member);
+        }
+        group
+    }
+
+    /// Writes the group to the log, and tells whether it was small enough for that.
+    fn record(&mut self, context: &mut Context) -> bool {
+        let store = |(id, member): (&String, &Member)| {
+            let name = self.protocol.clone().unwrap_or_default();
+            let protocols = vec![Protocol { name, metadata: self.metadata_of(member) }];
+            (id.clone(), Profile { protocols, ..member.profile.clone() }, member.assignment.clone())
+        };
+        let snapshot = Snapshot {
+            protocol_type: self.protocol_type.clone(),
+            generation: self.generation,
+            protocol: self.protocol.clone(),
+            leader: self.members.leader.clone(),
+            changed: self.changed.unwrap_or(context.wall_time),
+            members: self.members.iter().map(store).collect(),
+        };
+        let record = Record::Classic { group: self.id.clone(), snapshot: Some(snapshot) };
+        let fits = record.stored_len() <= context.max_write_bytes;
+        if fits {
+            context.write(record);
+            self.recorded = true;
+        }
+        fits
+    }
+
+    pub fn write_tombstone(&self, context: &mut Context) {
+        if self.recorded {
+            context.write(Record::Classic { group: self.id.clone(), snapshot: None });
+        }
     }
 
     fn enter(&mut self, state: State, time: Timestamp) {
         (self.state, self.changed) = (state, Some(time));
-    }
-
-    fn is_leader(&self, member_id: &str) -> bool {
-        self.leader.as_deref() == Some(member_id)
     }
 }

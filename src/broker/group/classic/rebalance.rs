@@ -20,12 +20,12 @@ impl ClassicGroup {
     pub(super) fn rebalance(&mut self, config: &Config, context: &mut Context) {
         if !self.is_preparing() {
             for (id, member) in self.members.iter_mut().filter(|(_, it)| it.syncing.is_some()) {
-                member.turn_away(id, ResponseError::RebalanceInProgress, context);
+                member.reject_waiting(id, ResponseError::RebalanceInProgress, context);
             }
             let (limit, delay) = (self.round_limit(context), config.initial_rebalance_delay);
-            let gathering_until = (self.is_empty() && !delay.is_zero()).then_some(limit);
-            let deadline = gathering_until.map_or(limit, |_| limit.min(context.now + delay));
-            let state = State::Preparing { deadline, gathering_until, has_newcomer: false };
+            let initial_delay_until = (self.is_empty() && !delay.is_zero()).then_some(limit);
+            let deadline = initial_delay_until.map_or(limit, |_| limit.min(context.now + delay));
+            let state = State::Preparing { deadline, initial_delay_until, has_newcomer: false };
             self.enter(state, context.wall_time);
             self.sync_deadline = None;
         }
@@ -38,8 +38,8 @@ impl ClassicGroup {
     }
 
     fn end_round_if_complete(&mut self, context: &mut Context) {
-        if let State::Preparing { gathering_until, .. } = self.state
-            && (gathering_until.is_none() || self.members.is_empty())
+        if let State::Preparing { initial_delay_until, .. } = self.state
+            && (initial_delay_until.is_none() || self.members.is_empty())
             && self.pending.is_empty()
             && self.members.values().all(|member| member.joining.is_some())
         {
@@ -50,7 +50,7 @@ impl ClassicGroup {
     pub(super) fn on_round_deadline(&mut self, config: &Config, context: &mut Context) {
         match &mut self.state {
             State::Preparing { deadline, .. } if *deadline > context.now => {}
-            State::Preparing { deadline, gathering_until: Some(limit), has_newcomer }
+            State::Preparing { deadline, initial_delay_until: Some(limit), has_newcomer }
                 if *has_newcomer && *limit > context.now =>
             {
                 *deadline = (context.now + config.initial_rebalance_delay).min(*limit);
@@ -63,17 +63,20 @@ impl ClassicGroup {
 
     fn end_round(&mut self, context: &mut Context) {
         // A static member keeps its place until its session ends.
-        self.remove_where(|it| it.joining.is_none() && it.profile.instance_id.is_none(), context);
+        self.members
+            .remove_where(|it| it.joining.is_none() && it.profile.instance_id.is_none(), context);
         let mut present = self.members.iter().filter(|(_, it)| it.joining.is_some()).map(|it| it.0);
-        let leader = present.clone().find(|id| self.is_leader(id)).or_else(|| present.next());
+        let leader =
+            present.clone().find(|id| self.members.is_leader(id)).or_else(|| present.next());
         if leader.is_none() && !self.members.is_empty() {
             let deadline = self.round_limit(context).max(context.now + SHORTEST_EXTENSION);
-            self.state = State::Preparing { deadline, gathering_until: None, has_newcomer: false };
+            self.state =
+                State::Preparing { deadline, initial_delay_until: None, has_newcomer: false };
             return;
         }
-        self.leader = leader.cloned();
+        self.members.leader = leader.cloned();
         self.generation = self.generation.checked_add(1).unwrap_or(1);
-        self.protocol = self.vote();
+        self.protocol = self.members.vote();
         if self.members.is_empty() {
             self.enter(State::Empty, context.wall_time);
             self.record(context);
@@ -82,10 +85,10 @@ impl ClassicGroup {
         self.enter(State::Completing, context.wall_time);
         self.sync_deadline = Some(self.round_limit(context));
         let mut waiting = Vec::new();
-        for (id, member) in &mut self.members {
+        for (id, member) in self.members.iter_mut() {
             (member.owes_sync, member.assignment) = (true, Bytes::new());
             if let Some(reply) = member.joining.take() {
-                member.hear(context.now);
+                member.heard_at(context.now);
                 waiting.push((id.clone(), reply));
             }
         }
@@ -96,23 +99,6 @@ impl ClassicGroup {
     fn round_limit(&self, context: &Context) -> Instant {
         let timeouts = self.members.values().map(|member| member.profile.rebalance_timeout);
         context.now + timeouts.max().unwrap_or_default()
-    }
-
-    pub(super) fn all_support(&self, protocol: &str) -> bool {
-        self.members.values().all(|member| member.profile.metadata(protocol).is_some())
-    }
-
-    /// Of the protocols that all members support, the one that most prefer.
-    pub(super) fn vote(&self) -> Option<String> {
-        let offered = self.members.values().next()?.profile.protocols.iter();
-        let mut tally: Vec<_> =
-            offered.filter(|it| self.all_support(&it.name)).map(|it| (&it.name, 0)).collect();
-        for member in self.members.values() {
-            let mut preferences = member.profile.protocols.iter();
-            let choice = preferences.find_map(|it| tally.iter().position(|c| *c.0 == it.name));
-            choice.into_iter().for_each(|choice| tally[choice].1 += 1);
-        }
-        tally.into_iter().rev().max_by_key(|(_, votes)| *votes).map(|(name, _)| name.clone())
     }
 
     /// A member's metadata for the group's protocol.

@@ -18,9 +18,11 @@ impl Groups {
     }
 
     pub fn sync(&mut self, id: &str, sync: Sync, reply: Reply<Answer<Synced>>, cx: &mut Context) {
-        let room = self.budget.room();
+        let available = self.budget.available();
         match self.check_classic(id) {
-            Ok(()) => self.classic(id, |group, config| group.sync(sync, reply, room, config, cx)),
+            Ok(()) => {
+                self.classic(id, |group, config| group.sync(sync, reply, available, config, cx))
+            }
             Err(error) => cx.reply(reply, Err(error)),
         }
     }
@@ -62,12 +64,12 @@ impl Groups {
             Some(Some(_)) => Ok(()),
             Some(None) if self.get(id).is_some_and(Group::is_empty) => Ok(()),
             Some(None) => Err(ResponseError::InconsistentGroupProtocol),
-            None if join.member_id.is_empty() => self.check_room(id),
+            None if join.member_id.is_empty() => self.check_capacity(id),
             None => Err(ResponseError::UnknownMemberId),
         }?;
         let blank = ClassicGroup::new(GroupId::default());
         let group = self.get(id).and_then(Group::as_classic).unwrap_or(&blank);
-        match group.growth(join) <= self.budget.room() {
+        match group.growth(join) <= self.budget.available() {
             true => Ok(()),
             false => Err(ResponseError::GroupMaxSizeReached),
         }

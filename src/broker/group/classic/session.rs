@@ -8,8 +8,21 @@ use super::{ClassicGroup, Identity, Member, State};
 use crate::broker::group::{Answer, Committer, Config, Context};
 
 impl ClassicGroup {
+    /// The member that a request names, if `generation` is the group's.
+    pub(super) fn current_member(
+        &mut self,
+        id: &str,
+        instance_id: Option<&str>,
+        generation: i32,
+    ) -> Answer<&mut Member> {
+        let is_current = generation == self.generation;
+        let member = self.members.confirm(id, instance_id)?;
+        if is_current { Ok(member) } else { Err(ResponseError::IllegalGeneration) }
+    }
+
     pub fn heartbeat(&mut self, from: &Identity, generation: i32, now: Instant) -> Answer<()> {
-        self.current_member(&from.member_id, from.instance_id.as_deref(), generation)?.hear(now);
+        self.current_member(&from.member_id, from.instance_id.as_deref(), generation)?
+            .heard_at(now);
         if self.is_preparing() { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
     }
 
@@ -27,7 +40,7 @@ impl ClassicGroup {
         if is_completing {
             return Err(ResponseError::RebalanceInProgress);
         }
-        member.hear(context.now);
+        member.heard_at(context.now);
         Ok(())
     }
 
@@ -44,11 +57,13 @@ impl ClassicGroup {
                 return Ok(());
             }
             let id = match instance_id.as_ref().filter(|_| member_id.is_empty()) {
-                Some(instance) => self.instances.get(instance).cloned().unwrap_or_default(),
+                Some(instance) => {
+                    self.members.id_of_instance(Some(instance)).cloned().unwrap_or_default()
+                }
                 None => member_id.clone(),
             };
-            self.member(&id, instance_id.as_deref())?;
-            self.remove(&id, ResponseError::UnknownMemberId, context);
+            self.members.confirm(&id, instance_id.as_deref())?;
+            self.members.remove(&id, ResponseError::UnknownMemberId, context);
             Ok(())
         };
         let answers = leavers.iter().map(leave).collect();
@@ -58,7 +73,7 @@ impl ClassicGroup {
 
     /// Gives every member a whole session in which to find its coordinator again.
     pub fn on_loaded(&mut self, context: &Context) {
-        self.members.values_mut().for_each(|member| member.hear(context.now));
+        self.members.iter_mut().for_each(|(_, member)| member.heard_at(context.now));
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -77,7 +92,7 @@ impl ClassicGroup {
         let is_gone = |member: &Member| {
             (sync_is_over && member.owes_sync) || member.session_end().is_some_and(|end| end <= now)
         };
-        let removed = self.remove_where(is_gone, context);
+        let removed = self.members.remove_where(is_gone, context);
         self.on_departures(removed, config, context);
         self.on_round_deadline(config, context);
     }

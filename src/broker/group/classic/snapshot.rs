@@ -4,69 +4,22 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 
-use super::{ClassicGroup, Member, Profile, Protocol, State};
+use super::{Profile, Protocol};
 use crate::base::types::Timestamp;
-use crate::broker::coordinator::codec::{Decoder, Encoder, Stored, Unreadable};
-use crate::broker::group::{Context, GroupId, Record};
+use crate::broker::coordinator::codec::{Decoder, Encoder, Unreadable};
 
 /// The one that Kafka writes, and so the latest that lag monitors read.
 const VERSION: i16 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
-    protocol_type: String,
-    generation: i32,
-    protocol: Option<String>,
-    leader: Option<String>,
-    changed: Timestamp,
+    pub(super) protocol_type: String,
+    pub(super) generation: i32,
+    pub(super) protocol: Option<String>,
+    pub(super) leader: Option<String>,
+    pub(super) changed: Timestamp,
     /// Each member's id, its profile with one protocol, and its assignment.
-    members: Vec<(String, Profile, Bytes)>,
-}
-
-impl ClassicGroup {
-    pub fn restore(id: GroupId, snapshot: Snapshot) -> ClassicGroup {
-        let Snapshot { protocol_type, generation, protocol, leader, changed, members } = snapshot;
-        let blank = ClassicGroup::new(id);
-        let mut group =
-            ClassicGroup { protocol_type, generation, protocol, leader, recorded: true, ..blank };
-        group.enter(if members.is_empty() { State::Empty } else { State::Stable }, changed);
-        for (id, profile, assignment) in members {
-            let mut member = Member::new(profile, assignment);
-            member.unconfirmed = true;
-            group.insert(id, member);
-        }
-        group
-    }
-
-    /// Writes the group to the log, and tells whether it was small enough for that.
-    pub(super) fn record(&mut self, context: &mut Context) -> bool {
-        let store = |(id, member): (&String, &Member)| {
-            let name = self.protocol.clone().unwrap_or_default();
-            let protocols = vec![Protocol { name, metadata: self.metadata_of(member) }];
-            (id.clone(), Profile { protocols, ..member.profile.clone() }, member.assignment.clone())
-        };
-        let snapshot = Snapshot {
-            protocol_type: self.protocol_type.clone(),
-            generation: self.generation,
-            protocol: self.protocol.clone(),
-            leader: self.leader.clone(),
-            changed: self.changed.unwrap_or(context.wall_time),
-            members: self.members.iter().map(store).collect(),
-        };
-        let record = Record::Classic { group: self.id.clone(), snapshot: Some(snapshot) };
-        let fits = record.stored_len() <= context.max_write_bytes;
-        if fits {
-            context.write(record);
-            self.recorded = true;
-        }
-        fits
-    }
-
-    pub fn write_tombstone(&self, context: &mut Context) {
-        if self.recorded {
-            context.write(Record::Classic { group: self.id.clone(), snapshot: None });
-        }
-    }
+    pub(super) members: Vec<(String, Profile, Bytes)>,
 }
 
 impl Snapshot {

@@ -5,26 +5,9 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
-use super::{ClassicGroup, Identity, State};
+use super::{ClassicGroup, State, Sync, Synced};
 use crate::broker::coordinator::Reply;
 use crate::broker::group::{Answer, Config, Context};
-
-#[derive(Clone, Debug, Default)]
-pub struct Sync {
-    pub from: Identity,
-    pub generation: i32,
-    pub protocol_type: Option<String>,
-    pub protocol: Option<String>,
-    /// By member id. Only the leader's count.
-    pub assignments: HashMap<String, Bytes>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Synced {
-    pub protocol_type: String,
-    pub protocol: Option<String>,
-    pub assignment: Bytes,
-}
 
 impl ClassicGroup {
     /// The assignments may grow by `room` bytes.
@@ -32,7 +15,7 @@ impl ClassicGroup {
         &mut self,
         sync: Sync,
         reply: Reply<Answer<Synced>>,
-        room: usize,
+        available: usize,
         config: &Config,
         context: &mut Context,
     ) {
@@ -41,17 +24,17 @@ impl ClassicGroup {
         }
         let id = &sync.from.member_id;
         let member = self.members.get_mut(id).expect("it was admitted");
-        member.turn_away(id, ResponseError::RebalanceInProgress, context);
+        member.reject_waiting(id, ResponseError::RebalanceInProgress, context);
         (member.syncing, member.owes_sync) = (Some(reply), false);
-        if self.state == State::Completing && self.is_leader(id) {
-            self.assign(sync.assignments, room, config, context);
+        if self.state == State::Completing && self.members.is_leader(id) {
+            self.assign(sync.assignments, available, config, context);
         }
         if self.state != State::Stable {
             return;
         }
-        for member in self.members.values_mut() {
+        for (_, member) in self.members.iter_mut() {
             let Some(reply) = member.syncing.take() else { continue };
-            member.hear(context.now);
+            member.heard_at(context.now);
             let synced = Synced {
                 protocol_type: self.protocol_type.clone(),
                 protocol: self.protocol.clone(),
@@ -75,19 +58,19 @@ impl ClassicGroup {
     fn assign(
         &mut self,
         mut parts: HashMap<String, Bytes>,
-        room: usize,
+        available: usize,
         config: &Config,
         cx: &mut Context,
     ) {
-        let most = self.bytes().saturating_add(room);
-        for (id, member) in &mut self.members {
+        let most = self.bytes().saturating_add(available);
+        for (id, member) in self.members.iter_mut() {
             member.assignment = parts.remove(id).unwrap_or_default();
         }
         self.enter(State::Stable, cx.wall_time);
         if self.bytes() > most || !self.record(cx) {
-            for (id, member) in &mut self.members {
+            for (id, member) in self.members.iter_mut() {
                 member.assignment = Bytes::new();
-                member.turn_away(id, ResponseError::UnknownServerError, cx);
+                member.reject_waiting(id, ResponseError::UnknownServerError, cx);
             }
             self.rebalance(config, cx);
         }

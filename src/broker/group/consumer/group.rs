@@ -7,21 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
-use super::{Change, Epoch, GroupError, Heartbeat, Member, Outcome, subscription, target};
+use super::{Change, Epoch, Epochs, GroupError, Heartbeat, Member, Outcome, subscription, target};
 use crate::broker::coordinator::Topics;
-use crate::broker::group::budget::ROLL_BYTES;
+use crate::broker::group::budget::MEMBER_TABLE_BYTES;
 use crate::broker::group::{Config, GroupId};
 
 /// Each pattern is matched against every topic's name whenever the topics change.
 const MAX_PATTERNS: usize = 64;
-
-/// All that is durable about a group, apart from its members.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Epochs {
-    pub group: Epoch,
-    /// The group's epoch when the members' targets were computed.
-    pub assignment: Epoch,
-}
 
 #[derive(Default)]
 pub struct ConsumerGroup {
@@ -67,7 +59,7 @@ impl ConsumerGroup {
 
     fn measure(&mut self) {
         let members = self.members.iter().map(|(id, member)| 2 * id.len() + member.bytes());
-        self.bytes = members.reduce(|a, b| a + b).map_or(0, |sum| ROLL_BYTES + sum);
+        self.bytes = members.reduce(|a, b| a + b).map_or(0, |sum| MEMBER_TABLE_BYTES + sum);
     }
 
     /// A refusal changes nothing.

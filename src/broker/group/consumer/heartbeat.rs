@@ -88,7 +88,7 @@ pub enum GroupError {
     #[error(
         "the groups' memory is used up; delete unused groups, or raise corelog.groups.max.bytes"
     )]
-    NoRoom(ResponseError),
+    OutOfMemory(ResponseError),
 
     #[error("the group's id is too long; use at most 32,767 bytes")]
     LongGroupId,
@@ -110,7 +110,7 @@ impl GroupError {
             GroupError::UnknownGroup(_)
             | GroupError::ClassicGroup(_)
             | GroupError::DescribedElsewhere(_) => ResponseError::GroupIdNotFound,
-            GroupError::NoRoom(code) => *code,
+            GroupError::OutOfMemory(code) => *code,
             GroupError::LongGroupId => ResponseError::InvalidGroupId,
         }
     }

@@ -3,39 +3,11 @@
 //! A member that must give partitions up stays in its epoch until it reports them gone. Only then
 //! does it move on, and it gets a partition only when no other member holds it.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use super::Heartbeat;
 use super::assignor::Assignor;
 use super::subscription::Subscription;
-use crate::base::types::{PartitionId, TopicId};
+use super::{Epoch, Heartbeat, Partitions};
+use crate::base::types::PartitionId;
 use crate::broker::group::budget::{MEMBER_BYTES, NAME_BYTES};
-
-pub type Partitions = BTreeSet<PartitionId>;
-
-/// The partitions' indexes, in order, for each topic.
-pub fn by_topic(partitions: &Partitions) -> BTreeMap<TopicId, Vec<u32>> {
-    let mut topics = BTreeMap::<_, Vec<_>>::new();
-    for id in partitions {
-        topics.entry(id.topic).or_default().push(id.index);
-    }
-    topics
-}
-
-/// Counts a group's changes. A member's epoch is that of the last assignment that it reached.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Epoch(pub i32);
-
-impl Epoch {
-    pub const JOIN: Epoch = Epoch(0);
-    /// A static member has left, and its partitions wait for its return.
-    pub const AWAY: Epoch = Epoch(-2);
-
-    /// Wraps around to 1, as the values below have meanings of their own.
-    pub(super) fn next(self) -> Epoch {
-        Epoch(self.0.checked_add(1).unwrap_or(1))
-    }
-}
 
 /// All that is durable about a member.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

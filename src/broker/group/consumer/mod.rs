@@ -5,10 +5,12 @@
 
 mod assignor;
 mod describe;
+mod epoch;
 mod group;
 mod heartbeat;
 mod member;
 mod offsets;
+mod partitions;
 mod record;
 mod steps;
 mod subscription;
@@ -18,7 +20,9 @@ mod tests;
 
 pub use assignor::Assignor;
 pub use describe::Description;
-pub use group::{ConsumerGroup, Epochs};
+pub use epoch::{Epoch, Epochs};
+pub use group::ConsumerGroup;
 pub use heartbeat::{GroupError, Heartbeat, Outcome};
-pub use member::{Epoch, Member, Partitions, by_topic};
+pub use member::Member;
+pub use partitions::{Partitions, by_topic};
 pub use record::{Change, RECORD_TYPE};

@@ -6,8 +6,7 @@ use kafka_protocol::ResponseError;
 
 use super::{ConsumerGroup, Member, subscription};
 use crate::broker::coordinator::Topics;
-use crate::broker::group::kind::Subscribed;
-use crate::broker::group::{Answer, Committer, Group, Groups};
+use crate::broker::group::{Answer, Committer, Group, Groups, Subscribed};
 
 impl Groups {
     /// Whether offsets may be fetched. Anyone may who does not claim to be a member.

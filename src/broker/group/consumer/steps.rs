@@ -17,9 +17,9 @@ impl Groups {
         beat: &Heartbeat,
         context: &mut Context,
     ) -> Result<Outcome, GroupError> {
-        self.check_room(id).map_err(|error| match error {
+        self.check_capacity(id).map_err(|error| match error {
             ResponseError::InvalidGroupId => GroupError::LongGroupId,
-            error => GroupError::NoRoom(error),
+            error => GroupError::OutOfMemory(error),
         })?;
         let joins = beat.epoch == Epoch::JOIN;
         if !joins && self.get(id).is_none() {
@@ -34,8 +34,8 @@ impl Groups {
             None if joins => MEMBER_BYTES + Member::default().growth(beat),
             _ => 0,
         };
-        if growth > self.budget.room() {
-            return Err(GroupError::NoRoom(ResponseError::GroupMaxSizeReached));
+        if growth > self.budget.available() {
+            return Err(GroupError::OutOfMemory(ResponseError::GroupMaxSizeReached));
         }
         self.update(id, |group, config| {
             let (topics, now) = (context.topics, context.now);

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use regex::bytes::Regex;
 
-use super::assignor::TopicSizes;
+use super::partitions::TopicSizes;
 use crate::broker::coordinator::{TopicInfo, Topics, whole_match};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::assignor::{Subscriber, TopicSizes};
+use super::partitions::{Subscriber, TopicSizes};
 use super::{Assignor, Member, Partitions, subscription};
 use crate::broker::coordinator::Topics;
 

@@ -1,4 +1,4 @@
-//! Stories told to one table of groups, with a clock and a log of their own.
+//! Scenarios for one table of groups, with a clock and a log of their own.
 
 mod offsets;
 mod rounds;
@@ -26,7 +26,7 @@ const SESSION: Duration = Duration::from_secs(10);
 const REBALANCE: Duration = Duration::from_secs(60);
 const SECOND: Duration = Duration::from_secs(1);
 const MAX_WRITE: usize = 1 << 16;
-const ROOM: usize = 1 << 30;
+const BUDGET: usize = 1 << 30;
 
 struct World {
     groups: Groups,
@@ -46,7 +46,7 @@ impl World {
         let mut config = Settings::standard().groups;
         config.initial_rebalance_delay = Duration::ZERO;
         change(&mut config);
-        let budget = Budget::new(config.max_bytes.unwrap_or(ROOM as u64) as usize);
+        let budget = Budget::new(config.max_bytes.unwrap_or(BUDGET as u64) as usize);
         let (groups, start) = (Groups::new(Arc::new(config), budget), Instant::now());
         let (routes, elapsed, log) = Default::default();
         let mut world = World { groups, routes, start, elapsed, log };

@@ -75,8 +75,8 @@ fn without_members_each_offset_ages_from_its_commit() {
 
     world.pass(RETENTION);
     assert_eq!(
-        (world.state(), world.log.len(), world.groups.budget.room()),
-        (("Dead", 0), 0, ROOM)
+        (world.state(), world.log.len(), world.groups.budget.available()),
+        (("Dead", 0), 0, BUDGET)
     );
 }
 
@@ -165,7 +165,7 @@ fn what_members_use_cannot_be_deleted() {
 }
 
 #[test]
-fn a_record_that_is_cut_short_or_newer_is_not_guessed_at() {
+fn a_truncated_or_newer_record_is_unreadable() {
     let mut world = World::new();
     let (member, _) = world.pair(newcomer(), newcomer());
     world.commit(&member, offset_of("orders")).unwrap();

@@ -8,27 +8,13 @@ mod range;
 mod tests;
 mod uniform;
 
-use std::collections::BTreeMap;
-
-use super::Partitions;
-use crate::base::types::TopicId;
-
-/// Topics, each with its number of partitions.
-pub type TopicSizes = BTreeMap<TopicId, u32>;
+use super::partitions::{Partitions, Subscriber, TopicSizes};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Assignor {
     #[default]
     Uniform,
     Range,
-}
-
-/// A member, as an assignor sees it.
-pub struct Subscriber<'a> {
-    /// Its place in the list of the group's distinct subscriptions.
-    pub subscription: usize,
-    /// Its share of the last assignment.
-    pub previous: &'a Partitions,
 }
 
 impl Assignor {

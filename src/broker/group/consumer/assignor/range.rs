@@ -1,6 +1,6 @@
-//! The range assignor: each topic is cut into consecutive runs, one for each of its subscribers.
+//! The range assignor: each topic is split into consecutive runs, one for each of its subscribers.
 //!
-//! Topics with the same subscribers and size are cut alike, so a member can join them by key.
+//! Topics with the same subscribers and size are split alike, so a member can join them by key.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 use uuid::Uuid;
 
 use super::*;
-use crate::base::types::PartitionId;
+use crate::base::types::{PartitionId, TopicId};
 
 fn topics(counts: impl IntoIterator<Item = (u128, u32)>) -> TopicSizes {
     counts.into_iter().map(|(id, count)| (TopicId(Uuid::from_u128(id)), count)).collect()
@@ -37,7 +37,7 @@ fn indexes(shares: &[Partitions]) -> Vec<Vec<u32>> {
 }
 
 #[test]
-fn range_cuts_equal_topics_alike_and_gives_the_first_members_the_remainder() {
+fn range_divides_equal_topics_alike_and_gives_the_first_members_the_remainder() {
     let members = vec![(0, Partitions::new()); 3];
 
     let shares = assign(Assignor::Range, &[topics([(1, 5), (2, 5), (3, 1)])], &members);

@@ -2,7 +2,7 @@
 
 mod offsets;
 mod random;
-mod stories;
+mod scenarios;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,0 +1,92 @@
+//! The requests of the classic protocol, and their answers.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+
+/// Who a request says that it is from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub member_id: String,
+    pub instance_id: Option<String>,
+}
+
+/// A way to assign that a member supports, and what the leader needs to know for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Protocol {
+    pub name: String,
+    pub metadata: Bytes,
+}
+
+/// What a member says of itself when it joins.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Profile {
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub client_host: String,
+    pub session_timeout: Duration,
+    pub rebalance_timeout: Duration,
+    /// The preferred one first.
+    pub protocols: Vec<Protocol>,
+}
+
+impl Profile {
+    pub(super) fn metadata(&self, protocol: &str) -> Option<&Bytes> {
+        self.protocols.iter().find(|it| it.name == protocol).map(|it| &it.metadata)
+    }
+
+    /// About what it takes, with its member's id.
+    pub(super) fn bytes(&self) -> usize {
+        let protocols = self.protocols.iter().map(|it| 64 + it.name.len() + it.metadata.len());
+        let names = self.client_id.len() + self.instance_id.as_ref().map_or(0, String::len);
+        128 + 2 * names + protocols.sum::<usize>()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Join {
+    /// Empty if it has none yet.
+    pub member_id: String,
+    pub protocol_type: String,
+    pub profile: Profile,
+    pub version: i16,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Joined {
+    pub error: Option<ResponseError>,
+    pub member_id: String,
+    pub generation: i32,
+    pub protocol_type: Option<String>,
+    pub protocol: Option<String>,
+    pub leader: String,
+    /// For the leader only: each member and its metadata.
+    pub members: Vec<(Identity, Bytes)>,
+    /// Tells a leader that has returned to keep the current assignment.
+    pub skip_assignment: bool,
+}
+
+impl Joined {
+    pub fn refused(member_id: String, error: ResponseError) -> Joined {
+        Joined { error: Some(error), member_id, generation: -1, ..Joined::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sync {
+    pub from: Identity,
+    pub generation: i32,
+    pub protocol_type: Option<String>,
+    pub protocol: Option<String>,
+    /// By member id. Only the leader's count.
+    pub assignments: HashMap<String, Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synced {
+    pub protocol_type: String,
+    pub protocol: Option<String>,
+    pub assignment: Bytes,
+}

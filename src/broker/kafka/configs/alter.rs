@@ -1,0 +1,202 @@
+//! AlterConfigs, which replaces a resource's settings, and IncrementalAlterConfigs, which edits
+//! them. A resource takes all of its changes or none.
+
+use std::collections::{BTreeMap, HashMap};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::edit::Edit;
+use super::resource::Configurable;
+use crate::base::access::Operation;
+use crate::base::types::{
+    BROKER_RATES, Error, Scope, TOPIC_SETTINGS, TopicConfig, TopicSetting, TopicSettings,
+    is_internal,
+};
+use crate::broker::kafka::rejection::{Rejection, fields};
+use crate::broker::state::{Caller, Core};
+use crate::cluster::controller::Target;
+use crate::runtime::shard::Route;
+
+/// The settings that an internal topic must keep, and what a change would risk.
+const PROTECTED: [(&str, &str); 3] = [
+    ("corelog.table", "would let clients write to it"),
+    ("cleanup.policy", "would lose committed offsets"),
+    ("max.message.bytes", "could leave groups too large to store"),
+];
+
+/// What a request asks of one resource.
+struct Change {
+    kind: i8,
+    name: StrBytes,
+    edits: Vec<(StrBytes, Result<Edit, &'static str>)>,
+}
+
+#[derive(Clone, Copy)]
+struct Mode {
+    /// Whether the settings that are not named go back to their defaults.
+    replace: bool,
+    dry_run: bool,
+}
+
+pub async fn alter_configs(
+    core: &Core,
+    who: &Caller,
+    request: AlterConfigsRequest,
+) -> AlterConfigsResponse {
+    let changes = request.resources.into_iter().map(|resource| {
+        let configs = resource.configs.into_iter();
+        let edits = configs.map(|it| (it.name, Edit::parse(0, it.value.as_deref()))).collect();
+        Change { kind: resource.resource_type, name: resource.resource_name, edits }
+    });
+    let mode = Mode { replace: true, dry_run: request.validate_only };
+    let outcomes = alter_all(core, who, changes.collect(), mode).await;
+    let responses = outcomes.into_iter().map(|(change, (error, message))| {
+        alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_resource_type(change.kind)
+            .with_resource_name(change.name)
+            .with_error_code(error)
+            .with_error_message(message)
+    });
+    AlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+pub async fn incremental_alter_configs(
+    core: &Core,
+    who: &Caller,
+    request: IncrementalAlterConfigsRequest,
+) -> IncrementalAlterConfigsResponse {
+    let changes = request.resources.into_iter().map(|resource| {
+        let configs = resource.configs.into_iter();
+        let edits =
+            configs.map(|it| (it.name, Edit::parse(it.config_operation, it.value.as_deref())));
+        Change {
+            kind: resource.resource_type,
+            name: resource.resource_name,
+            edits: edits.collect(),
+        }
+    });
+    let mode = Mode { replace: false, dry_run: request.validate_only };
+    let outcomes = alter_all(core, who, changes.collect(), mode).await;
+    let responses = outcomes.into_iter().map(|(change, (error, message))| {
+        incremental_alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_resource_type(change.kind)
+            .with_resource_name(change.name)
+            .with_error_code(error)
+            .with_error_message(message)
+    });
+    IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+/// Each change, with its error code and message.
+async fn alter_all(
+    core: &Core,
+    who: &Caller,
+    changes: Vec<Change>,
+    mode: Mode,
+) -> Vec<(Change, (i16, Option<StrBytes>))> {
+    let mut mentions = HashMap::new();
+    changes.iter().for_each(|it| *mentions.entry((it.kind, it.name.clone())).or_insert(0) += 1);
+    let mut outcomes = Vec::new();
+    for change in changes {
+        let outcome = match mentions[&(change.kind, change.name.clone())] {
+            1 => alter(core, who, &change, mode).await,
+            _ => Err(Rejection::repeated(&change.name)),
+        };
+        outcomes.push((change, fields(&outcome)));
+    }
+    outcomes
+}
+
+async fn alter(core: &Core, who: &Caller, change: &Change, mode: Mode) -> Result<(), Rejection> {
+    Configurable::admit(who, Operation::AlterConfigs, change.kind, &change.name)?;
+    let mut edits = BTreeMap::new();
+    for (key, edit) in &change.edits {
+        let malformed = |problem| Rejection::invalid_request(format!("{} {problem}", key.as_str()));
+        if edits.insert(key.to_string(), edit.clone().map_err(malformed)?).is_some() {
+            return Err(Rejection::repeated(key));
+        }
+    }
+    match Configurable::find(core, change.kind, &change.name)? {
+        Configurable::Topic(route) => alter_topic(core, &route, edits, mode).await,
+        Configurable::Broker(scope) => alter_defaults(core, scope, edits, mode).await,
+    }
+}
+
+async fn alter_topic(
+    core: &Core,
+    route: &Route,
+    edits: BTreeMap<String, Edit>,
+    mode: Mode,
+) -> Result<(), Rejection> {
+    let internal = is_internal(&route.name);
+    let change = move |settings: &mut TopicSettings| {
+        let before = PROTECTED.map(|(key, _)| settings.get(key).cloned());
+        settings.retain(|_, _| !mode.replace);
+        edits.iter().try_for_each(|(key, edit)| edit.apply(key, settings))?;
+        for ((key, risk), before) in PROTECTED.into_iter().zip(before) {
+            if internal && settings.get(key) != before.as_ref() {
+                let problem = format!("another {key} {risk}; keep it as it is");
+                return Err(Error::InvalidSetting { problem });
+            }
+        }
+        Ok(())
+    };
+    let changed =
+        core.broker.catalog.configure(Target::Topic(route.id), change, mode.dry_run).await;
+    changed.map_err(|error| Rejection::of(core, &error))
+}
+
+async fn alter_defaults(
+    core: &Core,
+    scope: Scope,
+    edits: BTreeMap<String, Edit>,
+    mode: Mode,
+) -> Result<(), Rejection> {
+    let find = |(name, edit): (String, Edit)| Ok((default_named(core, &name)?, name, edit));
+    let edits = edits.into_iter().map(find).collect::<Result<Vec<_>, Rejection>>()?;
+    let change = move |settings: &mut TopicSettings| {
+        settings.retain(|_, _| !mode.replace);
+        edits.iter().try_for_each(|(setting, name, edit)| {
+            // The engine knows only the topic's name for it, and the client only the broker's.
+            let edited = edit.apply(setting.key, settings);
+            let checked =
+                edited.and_then(|()| TopicConfig::with(settings.get_key_value(setting.key)));
+            let renamed = |error: Error| error.to_string().replacen(setting.key, name, 1);
+            checked.map(drop).map_err(|error| Error::invalid_setting(renamed(error)))
+        })
+    };
+    let target = match scope {
+        Scope::Cluster => Target::Cluster,
+        Scope::Broker => Target::Node(core.broker.catalog.id),
+    };
+    let changed = core.broker.catalog.configure(target, change, mode.dry_run).await;
+    changed.map_err(|error| match error {
+        // Kafka's code for a broker's bad value is not the one for a topic's.
+        Error::InvalidSetting { problem } => Rejection::invalid_request(problem),
+        error => Rejection::of(core, &error),
+    })
+}
+
+/// The topic setting whose broker-wide default is called `name`.
+fn default_named(core: &Core, name: &str) -> Result<&'static TopicSetting, Rejection> {
+    let with_default =
+        || TOPIC_SETTINGS.iter().chain(BROKER_RATES).filter(|it| !it.broker_key.is_empty());
+    if let Some(setting) = with_default().find(|it| it.broker_key == name) {
+        return Ok(setting);
+    }
+    if core.broker.settings.fixed().any(|setting| setting.key == name) {
+        return Err(Rejection::invalid_request(format!(
+            "{name} cannot change while the broker runs; set it at start-up"
+        )));
+    }
+    let meant = with_default().find(|it| it.key == name).map(|it| it.broker_key);
+    let remedy =
+        meant.map_or("describe the broker to list them".into(), |key| format!("use {key}"));
+    let message = format!("{name:?} is not a broker setting that corelog has; {remedy}");
+    Err(Rejection::new(ResponseError::InvalidConfig, message))
+}

@@ -1,0 +1,115 @@
+//! DescribeConfigs. Values are plain, as Kafka writes them, so that they can be written back.
+
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::layers::{Layer, Layers, Source};
+use super::resource::Configurable;
+use crate::base::access::Operation;
+use crate::base::types::{BROKER_RATES, Scope, SettingKind, TOPIC_SETTINGS, TopicSetting};
+use crate::broker::kafka::rejection::{distinct, fields};
+use crate::broker::state::{Caller, Core};
+use crate::settings::{FixedSetting, Settings};
+
+type Entry = DescribeConfigsResourceResult;
+
+pub fn describe_configs(
+    core: &Core,
+    who: &Caller,
+    request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
+    let layers = Layers::of(core.node());
+    // Repeats are answered once, so that a small request cannot ask for a huge response.
+    let asked = distinct(request.resources, |it| (it.resource_type, it.resource_name.clone()));
+    let results = asked.into_iter().map(|(asked, _)| {
+        let (kind, name) = (asked.resource_type, &asked.resource_name);
+        let resource = Configurable::admit(who, Operation::DescribeConfigs, kind, name)
+            .and_then(|()| Configurable::find(core, kind, name));
+        let (error, message) = fields(&resource);
+        let mut entries =
+            resource.map_or(Vec::new(), |found| entries(&found, &layers, &core.broker.settings));
+        if let Some(keys) = asked.configuration_keys.filter(|keys| !keys.is_empty()) {
+            entries.retain(|entry| keys.contains(&entry.name));
+        }
+        for entry in &mut entries {
+            if !request.include_synonyms {
+                entry.synonyms = Vec::new();
+            }
+            entry.documentation.take_if(|_| !request.include_documentation);
+        }
+        DescribeConfigsResult::default()
+            .with_error_code(error)
+            .with_error_message(message)
+            .with_resource_type(asked.resource_type)
+            .with_resource_name(asked.resource_name)
+            .with_configs(entries)
+    });
+    DescribeConfigsResponse::default().with_results(results.collect())
+}
+
+fn entries(resource: &Configurable, layers: &Layers, settings: &Settings) -> Vec<Entry> {
+    let default = |setting: &TopicSetting, only: Option<Source>| {
+        let mut values = layers.values(setting, None);
+        values.retain(|layer| only.is_none_or(|source| layer.source == source));
+        let name = Some(setting.broker_key).filter(|key| !key.is_empty() && !values.is_empty())?;
+        Some(entry(name, &setting.kind, setting.help, &values))
+    };
+    let all = TOPIC_SETTINGS.iter();
+    match resource {
+        Configurable::Topic(route) => all
+            .map(|it| entry(it.key, &it.kind, it.help, &layers.values(it, Some(&route.settings))))
+            .collect(),
+        Configurable::Broker(Scope::Cluster) => all
+            .chain(BROKER_RATES)
+            .filter_map(|setting| default(setting, Some(Source::DynamicCluster)))
+            .collect(),
+        Configurable::Broker(Scope::Broker) => {
+            let defaults = all.filter_map(|setting| default(setting, None));
+            // As in Kafka, a rate is listed only while it is set, which its tools rely on.
+            let rates = BROKER_RATES.iter().filter_map(|rate| default(rate, None));
+            let rates = rates.filter(|rate| rate.config_source != Source::BuiltIn as i8);
+            defaults.chain(rates).chain(settings.fixed().map(read_only)).collect()
+        }
+    }
+}
+
+fn read_only(setting: FixedSetting) -> Entry {
+    let values = [(&setting.given, Source::Static), (&setting.default, Source::BuiltIn)];
+    let values = values.into_iter().filter_map(|(value, source)| {
+        Some(Layer { name: setting.key, value: value.as_deref()?, source })
+    });
+    let values: Vec<_> = values.collect();
+    entry(setting.key, &setting.kind, setting.help, &values).with_read_only(true)
+}
+
+/// `values` has the strongest first.
+fn entry(name: &'static str, kind: &SettingKind, help: &'static str, values: &[Layer]) -> Entry {
+    let value = |layer: &Layer| StrBytes::from_string(layer.value.to_owned());
+    let synonym = |layer: &Layer| {
+        DescribeConfigsSynonym::default()
+            .with_name(layer.name.into())
+            .with_value(Some(value(layer)))
+            .with_source(layer.source as i8)
+    };
+    Entry::default()
+        .with_name(name.into())
+        .with_value(values.first().map(value))
+        .with_config_source(values.first().map_or(Source::BuiltIn, |layer| layer.source) as i8)
+        .with_synonyms(values.iter().map(synonym).collect())
+        .with_config_type(type_code(kind))
+        .with_documentation(Some(help.into()))
+}
+
+fn type_code(kind: &SettingKind) -> i8 {
+    match kind {
+        SettingKind::Boolean => 1,
+        SettingKind::String => 2,
+        SettingKind::Int => 3,
+        SettingKind::Long => 5,
+        SettingKind::Double => 6,
+        SettingKind::List => 7,
+    }
+}

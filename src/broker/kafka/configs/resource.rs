@@ -1,0 +1,89 @@
+//! The things that have settings, and ListConfigResources, which names them.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_config_resources_response::ConfigResource;
+use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
+
+use crate::base::access::{self, Operation};
+use crate::base::types::{Scope, check_topic_name};
+use crate::broker::kafka::rejection::Rejection;
+use crate::broker::state::{Caller, Core};
+use crate::runtime::shard::Route;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+const GROUP: i8 = 32;
+/// Loggers, client metrics and groups. Kafka has settings for these too.
+const WITHOUT_SETTINGS: [i8; 3] = [8, 16, GROUP];
+
+pub enum Configurable {
+    Topic(Arc<Route>),
+    Broker(Scope),
+}
+
+impl Configurable {
+    pub fn admit(
+        who: &Caller,
+        operation: Operation,
+        kind: i8,
+        name: &str,
+    ) -> Result<(), Rejection> {
+        let resource = match kind {
+            TOPIC => access::Resource::Topic(name),
+            GROUP => access::Resource::Group(name),
+            _ => access::Resource::Cluster,
+        };
+        Ok(who.check(operation, resource)?)
+    }
+
+    pub fn find(core: &Core, kind: i8, name: &str) -> Result<Configurable, Rejection> {
+        let node = core.broker.settings.node_id;
+        match kind {
+            TOPIC => {
+                check_topic_name(name).map_err(|error| Rejection::of(core, &error))?;
+                let route = core.node().routes.load().by_name(name).cloned();
+                route.map(Configurable::Topic).ok_or_else(|| Rejection::unknown_topic(name))
+            }
+            BROKER if name.is_empty() => Ok(Configurable::Broker(Scope::Cluster)),
+            BROKER if name.parse() == Ok(node) => Ok(Configurable::Broker(Scope::Broker)),
+            BROKER => Err(Rejection::invalid_request(format!(
+                "this is broker {node}, not {name:?}; give {node}, or no name for every broker"
+            ))),
+            _ => Err(Rejection::invalid_request(format!(
+                "resources of type {kind} have no settings in corelog; name a topic or a broker"
+            ))),
+        }
+    }
+}
+
+pub fn list_config_resources(
+    core: &Core,
+    who: &Caller,
+    request: ListConfigResourcesRequest,
+    version: i16,
+) -> ListConfigResourcesResponse {
+    let (response, kinds) = (ListConfigResourcesResponse::default(), &request.resource_types);
+    if let Err(error) = who.check(Operation::DescribeConfigs, access::Resource::Cluster) {
+        return response.with_error_code(error.code());
+    }
+    if !kinds.iter().all(|kind| [TOPIC, BROKER].contains(kind) || WITHOUT_SETTINGS.contains(kind)) {
+        return response.with_error_code(ResponseError::UnsupportedVersion.code());
+    }
+    // Version 0 lists only client metrics.
+    let wanted = |kind| version > 0 && (kinds.is_empty() || kinds.contains(&kind));
+    let resource = |kind, name: String| {
+        ConfigResource::default().with_resource_type(kind).with_resource_name(name.into())
+    };
+    let mut resources = Vec::new();
+    if wanted(BROKER) {
+        resources.push(resource(BROKER, core.broker.settings.node_id.to_string()));
+    }
+    if wanted(TOPIC) {
+        let routes = core.node().routes.load();
+        resources
+            .extend(routes.sorted().iter().map(|route| resource(TOPIC, route.name.to_string())));
+    }
+    response.with_config_resources(resources)
+}

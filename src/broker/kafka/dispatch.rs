@@ -1,0 +1,162 @@
+//! From a request to its API's handler, and from the handler's answer to a frame.
+
+use bytes::Bytes;
+
+use super::cluster::describe::describe_cluster;
+use super::cluster::describe_log_dirs::describe_log_dirs;
+use super::cluster::elect_leaders::elect_leaders;
+use super::cluster::reassignments;
+use super::fetch::{self, Sessions};
+use super::find_coordinator::find_coordinator;
+use super::list_offsets::list_offsets;
+use super::metadata::metadata;
+use super::offset_for_leader_epoch::offset_for_leader_epoch;
+use super::replies::{Response, within_memory};
+use super::topics::create::create_topics;
+use super::topics::create_partitions::create_partitions;
+use super::topics::delete::delete_topics;
+use super::topics::delete_records::delete_records;
+use super::topics::describe_partitions::describe_topic_partitions;
+use super::{access, admin, configs, groups, transactions};
+use crate::broker::connection::{CloseReason, Connection};
+use crate::wire::protocol::{Api, Request, encode_api_versions, encode_response};
+
+/// Answers any request but Produce and those of a login.
+pub async fn answer(
+    connection: &Connection,
+    sessions: &mut Sessions,
+    request: Request,
+) -> Result<Response, CloseReason> {
+    // The handlers' states are large, and an idle connection should not hold memory for them.
+    let build = |request| Box::pin(build(connection, request));
+    match request.header.api {
+        Api::Fetch => Box::pin(fetch::fetch(connection, sessions, request)).await,
+        Api::Admin => Box::pin(admin::admin(&connection.core, connection.who(), &request)).await,
+        api if !only_describes(api) => Ok(build(request).await?.into()),
+        _ => {
+            let build = async || Ok(vec![build(request.clone()).await?]);
+            Box::pin(within_memory(&connection.core, build)).await
+        }
+    }
+}
+
+/// Whether a small request can have a large answer, which may be dropped and built again.
+fn only_describes(api: Api) -> bool {
+    matches!(
+        api,
+        Api::Metadata
+            | Api::DescribeConfigs
+            | Api::DescribeAcls
+            | Api::DescribeClientQuotas
+            | Api::DescribeUserScramCredentials
+            | Api::DescribeLogDirs
+            | Api::DescribeTopicPartitions
+            | Api::ListConfigResources
+            | Api::ListPartitionReassignments
+            | Api::OffsetFetch
+            | Api::DescribeGroups
+            | Api::ListGroups
+            | Api::ConsumerGroupDescribe
+            | Api::DescribeProducers
+            | Api::DescribeTransactions
+            | Api::ListTransactions
+    )
+}
+
+async fn build(connection: &Connection, request: Request) -> Result<Bytes, CloseReason> {
+    let (core, header, version) = (&connection.core, request.header, request.header.version);
+    let who = connection.who();
+    // A node that has not joined would show an empty cluster. Closing makes clients ask another.
+    let is_lookup =
+        matches!(header.api, Api::Metadata | Api::DescribeCluster | Api::DescribeTopicPartitions);
+    if is_lookup && !core.broker.catalog.is_current().await {
+        return Err(CloseReason::Ended);
+    }
+    macro_rules! respond {
+        ($body:expr) => {
+            encode_response(&header, &$body.with_throttle_time_ms(header.throttle_ms))
+        };
+    }
+    // The usual handler takes the core, the caller and the request's body, and is asynchronous.
+    macro_rules! call {
+        ($handler:path $(, $version:ident)?) => {
+            respond!($handler(core, who, request.decode()? $(, $version)?).await)
+        };
+    }
+    let frame = match header.api {
+        Api::Produce | Api::Fetch | Api::Admin | Api::SaslHandshake | Api::SaslAuthenticate => {
+            unreachable!("they have their own paths")
+        }
+        Api::ApiVersions => encode_api_versions(&header),
+        Api::Metadata => respond!(metadata(connection, request.decode()?, version).await),
+        Api::FindCoordinator => {
+            respond!(find_coordinator(connection, request.decode()?, version).await)
+        }
+        Api::ListOffsets => call!(list_offsets, version),
+        Api::OffsetForLeaderEpoch => call!(offset_for_leader_epoch),
+
+        Api::CreateTopics => call!(create_topics),
+        Api::CreatePartitions => call!(create_partitions),
+        Api::DeleteTopics => call!(delete_topics, version),
+        Api::DeleteRecords => call!(delete_records),
+        Api::DescribeTopicPartitions => {
+            respond!(describe_topic_partitions(connection, request.decode()?).await)
+        }
+
+        Api::DescribeConfigs => respond!(configs::describe_configs(core, who, request.decode()?)),
+        Api::AlterConfigs => call!(configs::alter_configs),
+        Api::IncrementalAlterConfigs => call!(configs::incremental_alter_configs),
+        Api::ListConfigResources => {
+            respond!(configs::list_config_resources(core, who, request.decode()?, version))
+        }
+
+        Api::DescribeCluster => respond!(describe_cluster(connection, request.decode()?).await),
+        Api::DescribeLogDirs => call!(describe_log_dirs),
+        Api::ListPartitionReassignments => call!(reassignments::list),
+        Api::AlterPartitionReassignments => call!(reassignments::alter),
+        Api::ElectLeaders => {
+            let mut response = elect_leaders(core, who, request.decode()?).await;
+            // Version 0 has no field for an error of the whole request.
+            response.error_code = if version == 0 { 0 } else { response.error_code };
+            respond!(response)
+        }
+
+        Api::OffsetCommit => call!(groups::offset_commit, version),
+        Api::OffsetFetch => call!(groups::offset_fetch, version),
+        Api::OffsetDelete => call!(groups::offset_delete),
+        Api::JoinGroup => respond!(groups::join_group(connection, request).await?),
+        Api::SyncGroup => respond!(groups::sync_group(core, who, request).await?),
+        Api::Heartbeat => call!(groups::heartbeat),
+        Api::LeaveGroup => call!(groups::leave_group, version),
+        Api::DescribeGroups => call!(groups::describe_groups, version),
+        Api::ListGroups => call!(groups::list_groups),
+        Api::DeleteGroups => call!(groups::delete_groups),
+        Api::ConsumerGroupHeartbeat => {
+            let (body, client_id) = (request.decode()?, request.client_id());
+            respond!(groups::consumer_heartbeat(connection, body, client_id, version).await)
+        }
+        Api::ConsumerGroupDescribe => call!(groups::consumer_describe),
+
+        Api::InitProducerId => call!(transactions::init_producer_id, version),
+        Api::AddPartitionsToTxn => call!(transactions::add_partitions, version),
+        Api::AddOffsetsToTxn => call!(transactions::add_offsets, version),
+        Api::EndTxn => call!(transactions::end_transaction, version),
+        Api::TxnOffsetCommit => call!(transactions::offset_commit, version),
+        Api::WriteTxnMarkers => {
+            let response = transactions::write_markers(core, who, request.decode()?).await;
+            encode_response(&header, &response)
+        }
+        Api::DescribeProducers => call!(transactions::describe_producers),
+        Api::DescribeTransactions => call!(transactions::describe_transactions),
+        Api::ListTransactions => call!(transactions::list_transactions),
+
+        Api::DescribeAcls => call!(access::acls::describe),
+        Api::CreateAcls => call!(access::acls::create),
+        Api::DeleteAcls => call!(access::acls::delete),
+        Api::DescribeClientQuotas => call!(access::quotas::describe),
+        Api::AlterClientQuotas => call!(access::quotas::alter),
+        Api::DescribeUserScramCredentials => call!(access::users::describe),
+        Api::AlterUserScramCredentials => call!(access::users::alter),
+    };
+    Ok(frame?)
+}

@@ -1,0 +1,98 @@
+//! ConsumerGroupDescribe. Clients ask this first, and DescribeGroups if the group is not found.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_group_describe_response::{
+    Assignment, DescribedGroup, Member, TopicPartitions,
+};
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, TopicName,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::allowed;
+use crate::base::access::{Operation, Resource};
+use crate::broker::group::consumer::{Description, Partitions, by_topic};
+use crate::broker::kafka::rejection::once;
+use crate::broker::state::{Caller, Core};
+use crate::runtime::shard::Routes;
+
+/// The type of a member that uses this protocol, as all do.
+const CONSUMER_MEMBER: i8 = 1;
+const HIDDEN_TOPIC: &str = "the group reads a topic that no ACL lets you describe; ask for one";
+
+pub async fn consumer_describe(
+    core: &Core,
+    who: &Caller,
+    request: ConsumerGroupDescribeRequest,
+) -> ConsumerGroupDescribeResponse {
+    let mut groups = Vec::new();
+    for id in once(&request.group_ids, |id| *id) {
+        let found = match allowed(core, who, Operation::Describe, id) {
+            Ok(_) if id.is_empty() => Err(ResponseError::InvalidGroupId),
+            Ok(group) => group.call(|groups, id, _| Ok(groups.describe_consumers(id))).await,
+            Err(error) => Err(error),
+        };
+        let routes = core.node().routes.load();
+        let group = match found {
+            Ok(Ok(group)) => match check_topics(who, &group, &routes) {
+                Ok(()) if request.include_authorized_operations => describe(group, &routes)
+                    .with_authorized_operations(who.listed(Resource::Group(id))),
+                Ok(()) => describe(group, &routes),
+                Err(error) => refuse(error, HIDDEN_TOPIC.into()),
+            },
+            Ok(Err(refusal)) => refuse(refusal.code(), refusal.to_string().into()),
+            Err(code) => DescribedGroup::default().with_error_code(code.code()),
+        };
+        groups.push(group.with_group_id(id.clone()));
+    }
+    ConsumerGroupDescribeResponse::default().with_groups(groups)
+}
+
+/// The caller must be allowed to describe every topic that a member has, or is to get.
+fn check_topics(who: &Caller, group: &Description, routes: &Routes) -> Result<(), ResponseError> {
+    let ids = group.members.values().flat_map(|it| it.assigned.iter().chain(&it.target));
+    let topics: BTreeSet<_> = ids.map(|id| id.topic).collect();
+    let mut existing = topics.into_iter().filter_map(|topic| routes.by_id(topic));
+    existing.try_for_each(|it| who.check(Operation::Describe, Resource::Topic(&it.name)))
+}
+
+fn refuse(error: ResponseError, message: StrBytes) -> DescribedGroup {
+    DescribedGroup::default().with_error_code(error.code()).with_error_message(Some(message))
+}
+
+fn describe(group: Description, routes: &Routes) -> DescribedGroup {
+    let members = group.members.into_iter().map(|(id, member)| {
+        let names = member.subscription.names.into_iter().map(|name| TopicName(name.into()));
+        Member::default()
+            .with_member_id(id.into())
+            .with_instance_id(member.instance_id.map(StrBytes::from))
+            .with_rack_id(member.rack_id.map(StrBytes::from))
+            .with_member_epoch(member.epoch.0)
+            .with_client_id(member.client_id.into())
+            .with_client_host(member.client_host.into())
+            .with_subscribed_topic_names(names.collect())
+            .with_subscribed_topic_regex(Some(member.subscription.pattern.into()))
+            .with_assignment(assignment(&member.assigned, routes))
+            .with_target_assignment(assignment(&member.target, routes))
+            .with_member_type(CONSUMER_MEMBER)
+    });
+    DescribedGroup::default()
+        .with_group_state(group.state.into())
+        .with_group_epoch(group.epochs.group.0)
+        .with_assignment_epoch(group.epochs.assignment.0)
+        .with_assignor_name(group.assignor.name().into())
+        .with_members(members.collect())
+}
+
+/// Leaves deleted topics out.
+fn assignment(partitions: &Partitions, routes: &Routes) -> Assignment {
+    let topics = by_topic(partitions).into_iter().filter_map(|(topic, indexes)| {
+        let name = TopicName(routes.by_id(topic)?.name.to_string().into());
+        let indexes = indexes.into_iter().map(|index| index as i32).collect();
+        let named = TopicPartitions::default().with_topic_id(topic.0).with_topic_name(name);
+        Some(named.with_partitions(indexes))
+    });
+    Assignment::default().with_topic_partitions(topics.collect())
+}

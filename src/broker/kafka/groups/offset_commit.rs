@@ -1,0 +1,92 @@
+//! OffsetCommit. It is answered when the offsets are durable.
+
+use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+
+use super::{Allowed, allowed, filter_authorized, log_limit, owned};
+use crate::base::access::Operation;
+use crate::broker::group::{Answer, Commit, Committer};
+use crate::broker::kafka::codes::error_code;
+use crate::broker::state::{Caller, Core};
+
+const FIRST_VERSION_WITH_MEMBER_EPOCHS: i16 = 9;
+
+/// The offsets of an OffsetCommit or a TxnOffsetCommit, which have the same fields
+/// in different types.
+macro_rules! commits {
+    ($request:expr, $retention_ms:expr) => {{
+        use crate::base::types::{LeaderEpoch, Offset};
+        use crate::broker::group::Commit;
+        use crate::broker::kafka::groups::{owned, partitions_of};
+
+        let mut commits = Vec::new();
+        for topic in &$request.topics {
+            let partition = partitions_of(&topic.name);
+            commits.extend(topic.partitions.iter().map(|commit| Commit {
+                partition: partition(commit.partition_index),
+                offset: Offset(commit.committed_offset),
+                leader_epoch: LeaderEpoch(commit.committed_leader_epoch),
+                metadata: owned(&commit.committed_metadata).unwrap_or_default(),
+                retention_ms: $retention_ms,
+            }));
+        }
+        commits
+    }};
+}
+pub(in crate::broker::kafka) use commits;
+
+pub async fn offset_commit(
+    core: &Core,
+    who: &Caller,
+    request: OffsetCommitRequest,
+    version: i16,
+) -> OffsetCommitResponse {
+    let by = Committer {
+        member_id: request.member_id.to_string(),
+        instance_id: owned(&request.group_instance_id),
+        generation: request.generation_id_or_member_epoch,
+        knows_member_epochs: version >= FIRST_VERSION_WITH_MEMBER_EPOCHS,
+        transaction: None,
+    };
+    let commits = commits!(request, Some(request.retention_time_ms).filter(|&ms| ms != -1));
+    let group = allowed(core, who, Operation::Read, &request.group_id);
+    let mut answers = commit(who, group, commits, async |_| Ok(by)).await.into_iter();
+
+    let topic = |topic: OffsetCommitRequestTopic| {
+        let partitions = topic.partitions.iter().zip(&mut answers).map(|(partition, answer)| {
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(error_code(&answer))
+        });
+        let partitions = partitions.collect();
+        OffsetCommitResponseTopic::default().with_name(topic.name).with_partitions(partitions)
+    };
+    OffsetCommitResponse::default().with_topics(request.topics.into_iter().map(topic).collect())
+}
+
+/// Stores the offsets of the topics that the caller may read, and answers for all. `committer` is
+/// asked only if the group is allowed.
+pub(in crate::broker::kafka) async fn commit<'a>(
+    who: &Caller,
+    group: Answer<Allowed<'a>>,
+    mut commits: Vec<Commit>,
+    committer: impl AsyncFnOnce(Allowed<'a>) -> Answer<Committer>,
+) -> Vec<Answer<()>> {
+    let group = match group {
+        Ok(group) => group,
+        Err(error) => return vec![Err(error); commits.len()],
+    };
+    let merge = filter_authorized(who, &mut commits, |it| &it.partition.topic);
+    let count = commits.len();
+    let committed = async {
+        let by = committer(group).await?;
+        let answers =
+            group.call(move |groups, id, cx| Ok(groups.commit(id, &by, commits, cx))).await?;
+        log_limit(group.core, group.id, answers.iter().find_map(|answer| answer.err()));
+        Ok(answers)
+    };
+    merge(committed.await.unwrap_or_else(|error| vec![Err(error); count]))
+}

@@ -1,0 +1,156 @@
+//! OffsetFetch, for one group or for several. What is named twice is answered once.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
+
+use super::{allowed, owned, partitions_of};
+use crate::base::access::{Operation, Resource};
+use crate::base::types::LeaderEpoch;
+use crate::broker::group::{Answer, Committed, TopicPartition};
+use crate::broker::kafka::codes::error_code;
+use crate::broker::kafka::owners;
+use crate::broker::kafka::rejection::once;
+use crate::broker::state::{Caller, Core};
+
+const FIRST_VERSION_WITH_GROUP_ERROR: i16 = 2;
+const FIRST_VERSION_WITH_LISTS: i16 = 8;
+
+type Found = Vec<(TopicPartition, Answer<Option<Committed>>)>;
+
+/// The two layouts have the same fields, in different types.
+macro_rules! wanted {
+    ($topics:expr) => {
+        $topics.as_ref().map(|topics| {
+            let partitions = topics.iter().flat_map(|topic| {
+                topic.partition_indexes.iter().copied().map(partitions_of(&topic.name))
+            });
+            once(partitions, Clone::clone).collect::<Vec<_>>()
+        })
+    };
+}
+
+macro_rules! topics {
+    ($found:expr, $Topic:ty, $Partition:ty) => {{
+        let partition = |(partition, answer): &(TopicPartition, Answer<Option<Committed>>)| {
+            let committed = answer.as_ref().ok().and_then(Option::as_ref);
+            let metadata = committed.map(|it| it.metadata.clone()).unwrap_or_default();
+            <$Partition>::default()
+                .with_partition_index(partition.index)
+                .with_committed_offset(committed.map_or(-1, |it| it.offset.0))
+                .with_committed_leader_epoch(committed.map_or(-1, |it| it.leader_epoch.0))
+                .with_metadata(Some(metadata.into()))
+                .with_error_code(error_code(answer))
+        };
+        let topics = $found.chunk_by(|a, b| a.0.topic == b.0.topic).map(|run| {
+            <$Topic>::default()
+                .with_name(TopicName(run[0].0.topic.to_string().into()))
+                .with_partitions(run.iter().map(partition).collect())
+        });
+        topics.collect()
+    }};
+}
+
+pub async fn offset_fetch(
+    core: &Core,
+    who: &Caller,
+    request: OffsetFetchRequest,
+    version: i16,
+) -> OffsetFetchResponse {
+    if version < FIRST_VERSION_WITH_LISTS {
+        return fetch_one(core, who, request, version).await;
+    }
+    let mut groups = Vec::new();
+    for group in once(request.groups, |group| group.group_id.clone()) {
+        let member = (owned(&group.member_id), group.member_epoch);
+        let found = fetch(
+            core,
+            who,
+            &group.group_id,
+            member,
+            wanted!(group.topics),
+            request.require_stable,
+        )
+        .await;
+        let (code, found) = (error_code(&found), found.unwrap_or_default());
+        let topics = topics!(found, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+        let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
+        groups.push(answer.with_error_code(code).with_topics(topics));
+    }
+    OffsetFetchResponse::default().with_groups(groups)
+}
+
+async fn fetch_one(
+    core: &Core,
+    who: &Caller,
+    request: OffsetFetchRequest,
+    version: i16,
+) -> OffsetFetchResponse {
+    let response = OffsetFetchResponse::default();
+    let found = fetch(
+        core,
+        who,
+        &request.group_id,
+        (None, -1),
+        wanted!(request.topics),
+        request.require_stable,
+    )
+    .await;
+    let code = error_code(&found);
+    let found: Found = match found {
+        Ok(found) => found,
+        Err(_) if version >= FIRST_VERSION_WITH_GROUP_ERROR => {
+            return response.with_error_code(code);
+        }
+        Err(error) => {
+            wanted!(request.topics).into_iter().flatten().map(|it| (it, Err(error))).collect()
+        }
+    };
+    response.with_topics(topics!(found, OffsetFetchResponseTopic, OffsetFetchResponsePartition))
+}
+
+async fn fetch(
+    core: &Core,
+    who: &Caller,
+    group: &str,
+    (member_id, epoch): (Option<String>, i32),
+    wanted: Option<Vec<TopicPartition>>,
+    require_stable: bool,
+) -> Answer<Found> {
+    let group = allowed(core, who, Operation::Describe, group)?;
+    confirm_leadership(core, group.id).await?;
+    let is_for_all = wanted.is_none();
+    let found = group.call(move |groups, id, context| {
+        groups.admit_fetch(id, member_id.as_deref(), epoch)?;
+        let unstable = if require_stable { groups.unstable(id) } else { Default::default() };
+        let answer = |(partition, committed)| match unstable.contains(&partition) {
+            true => (partition, Err(ResponseError::UnstableOffsetCommit)),
+            false => (partition, Ok(committed)),
+        };
+        Ok(groups.fetch(id, wanted, context).into_iter().map(answer).collect())
+    });
+    let filter_authorized = |(it, answer): (TopicPartition, _)| {
+        if is_for_all {
+            return who.sees(&it.topic).then_some((it, answer));
+        }
+        let verdict = who.check(Operation::Describe, Resource::Topic(&it.topic));
+        Some((it, verdict.and(answer)))
+    };
+    let found: Found = found.await?;
+    Ok(found.into_iter().filter_map(filter_authorized).collect())
+}
+
+/// A coordinator that has been replaced, and does not know it yet, would return a stale offset.
+async fn confirm_leadership(core: &Core, group: &str) -> Answer<()> {
+    let id = core.broker.groups.partition_for(group);
+    let Some(id) = id.filter(|_| core.broker.catalog.cluster.is_some()) else { return Ok(()) };
+    let placed = core.node().routes.load().placement(id);
+    let plan = placed.map(|it| ((id, it.shard), ())).or(Err(ResponseError::NotCoordinator));
+    let confirmed = owners::ask(core, [plan], |partition, ()| async move {
+        partition.confirm_leadership(partition.check_leader(LeaderEpoch::UNKNOWN)?).await
+    });
+    confirmed.await.remove(0).or(Err(ResponseError::NotCoordinator))
+}

@@ -1,0 +1,104 @@
+//! AddPartitionsToTxn and AddOffsetsToTxn, by which older producers name what they will write to.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use kafka_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
+};
+use kafka_protocol::messages::{
+    AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest,
+    AddPartitionsToTxnResponse,
+};
+
+use super::{for_client, producer};
+use crate::base::access::{Operation, Resource};
+use crate::base::types::{PartitionId, is_internal};
+use crate::broker::kafka::codes::unavailable;
+use crate::broker::kafka::target;
+use crate::broker::state::{Caller, Core};
+use crate::broker::transaction::{Answer, Enlist};
+
+const FIRST_VERSION_WITH_FENCED: i16 = 2;
+
+/// All partitions are added, or none.
+pub async fn add_partitions(
+    core: &Core,
+    who: &Caller,
+    request: AddPartitionsToTxnRequest,
+    version: i16,
+) -> AddPartitionsToTxnResponse {
+    let topics = request.v3_and_below_topics;
+    let allowed = who
+        .check(Operation::Write, Resource::TransactionalId(&request.v3_and_below_transactional_id));
+    let locate = |name: &str, index| {
+        allowed?;
+        let routes = core.node().routes.load();
+        let route = who.named(Operation::Write, &routes, name)?;
+        match is_internal(name) {
+            true => Err(ResponseError::TopicAuthorizationFailed),
+            false => target::locate(route, index).map(|(id, _)| id),
+        }
+    };
+    let located: Vec<_> = topics
+        .iter()
+        .flat_map(|it| it.partitions.iter().map(|index| locate(&it.name, *index)))
+        .collect();
+    let outcome = match allowed.and(located.iter().copied().collect::<Answer<Vec<_>>>()) {
+        Ok(partitions) => {
+            let producer =
+                producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+            let enlist = Enlist { producer, partitions, adds: true };
+            core.broker
+                .transactions
+                .enlist(&request.v3_and_below_transactional_id, enlist)
+                .await
+                .map(drop)
+        }
+        Err(_) => Err(ResponseError::OperationNotAttempted),
+    };
+    let knows_fenced = version >= FIRST_VERSION_WITH_FENCED;
+    let mut codes = located
+        .into_iter()
+        .map(|it| it.and(outcome).err().map_or(0, |it| for_client(core, it, knows_fenced).code()));
+    let topic = |topic: AddPartitionsToTxnTopic| {
+        let results = topic.partitions.iter().zip(&mut codes).map(|(index, code)| {
+            AddPartitionsToTxnPartitionResult::default()
+                .with_partition_index(*index)
+                .with_partition_error_code(code)
+        });
+        AddPartitionsToTxnTopicResult::default()
+            .with_results_by_partition(results.collect())
+            .with_name(topic.name)
+    };
+    AddPartitionsToTxnResponse::default()
+        .with_results_by_topic_v3_and_below(topics.into_iter().map(topic).collect())
+}
+
+pub async fn add_offsets(
+    core: &Core,
+    who: &Caller,
+    request: AddOffsetsToTxnRequest,
+    version: i16,
+) -> AddOffsetsToTxnResponse {
+    let add = async {
+        who.check(Operation::Write, Resource::TransactionalId(&request.transactional_id))?;
+        who.check(Operation::Read, Resource::Group(&request.group_id))?;
+        let partitions = vec![partition_of_group(core, &request.group_id).await?];
+        let enlist = Enlist {
+            producer: producer(request.producer_id, request.producer_epoch),
+            partitions,
+            adds: true,
+        };
+        core.broker.transactions.enlist(&request.transactional_id, enlist).await
+    };
+    let error = add
+        .await
+        .err()
+        .map(|error| for_client(core, error, version >= FIRST_VERSION_WITH_FENCED).code());
+    AddOffsetsToTxnResponse::default().with_error_code(error.unwrap_or(0))
+}
+
+pub(super) async fn partition_of_group(core: &Core, group: &str) -> Answer<PartitionId> {
+    core.broker.groups.open().await.map_err(|cause| unavailable(core, cause))?;
+    core.broker.groups.partition_for(group).ok_or(ResponseError::CoordinatorNotAvailable)
+}

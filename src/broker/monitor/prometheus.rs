@@ -1,0 +1,251 @@
+//! The metrics in Prometheus's text format. Paths and groups are users' text, and are escaped.
+
+use std::fmt::{self, Display, Formatter};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::offsets::Offsets;
+use crate::base::metrics::{
+    COMPOSITE, DamagedRange, Definition, Histogram, Kind, PLAIN, STAGE_NAMES,
+};
+use crate::broker::group::TopicPartition;
+use crate::broker::state::Broker;
+use crate::cluster::controller::Assignment;
+use crate::cluster::node::Cluster;
+use crate::storage::volume::Volume;
+use crate::wire::protocol::Api;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+const fn gauge(name: &'static str, help: &'static str) -> Definition {
+    Definition { name, kind: Kind::Gauge, help }
+}
+
+type DriveReader = fn(&Volume) -> u64;
+
+/// The metrics of each data directory.
+const DRIVES: &[(Definition, DriveReader)] = &[
+    (gauge("drive_used_bytes", "Space that the directory's partitions take."), Volume::used_bytes),
+    (gauge("drive_free_bytes", "Free space on the directory's file system."), Volume::free_bytes),
+    (gauge("drive_full", "1 while appends are refused for lack of free space."), |volume| {
+        volume.check_room(false).is_err().into()
+    }),
+    (gauge("drive_failed", "1 after a failed write, or if the directory is offline."), |volume| {
+        volume.check_healthy().is_err().into()
+    }),
+    (
+        gauge("drive_checkpoint_lag_bytes", "Filled journal files that a recovery would replay."),
+        |volume| volume.lanes().iter().map(|lane| lane.checkpoint_lag_bytes.get()).sum(),
+    ),
+];
+
+const CHECKPOINT_LAG: Definition = gauge(
+    "drive_checkpoint_lag_ratio",
+    "How far the slowest shard's checkpoints are behind. At 1, appends wait for them.",
+);
+
+const DRIVE_WRITES: Definition = Definition {
+    name: "drive_write_seconds",
+    kind: Kind::Histogram,
+    help: "Time that a durable write to one of the drive's journals takes.",
+};
+
+const COMMITTED: Definition = gauge(
+    "group_committed_offset",
+    "The next offset to read, of a group that this node coordinates.",
+);
+const ENDS: Definition =
+    gauge("partition_end_offset", "The high watermark of a partition that this node leads.");
+const PARTIAL: Definition =
+    gauge("offsets_partial", "1 if this scrape lacks some committed or end offsets.");
+
+type NodeReader = fn(&Broker) -> u64;
+
+/// The metrics of the whole cluster, as this node sees it. They are 0 on a node without one.
+const CLUSTER: &[(Definition, NodeReader)] = &[
+    (
+        gauge(
+            "under_replicated_partitions",
+            "Partitions that this node leads, with a replica that is not in sync.",
+        ),
+        |broker| {
+            count(broker, |it, _| it.leader == Some(broker.catalog.id) && it.is_under_replicated())
+        },
+    ),
+    (
+        gauge(
+            "under_min_insync_partitions",
+            "Partitions that this node leads, with too few replicas in sync for acks=all.",
+        ),
+        |broker| {
+            count(broker, |it, least| {
+                it.leader == Some(broker.catalog.id)
+                    && it.in_sync.len() < least.min(it.origin().len())
+            })
+        },
+    ),
+    (
+        gauge("offline_partitions", "Partitions of the whole cluster that have no leader."),
+        |broker| count(broker, |it, _| it.leader.is_none()),
+    ),
+    (gauge("controller", "1 while this node is its cluster's controller."), |broker| {
+        of_cluster(broker, |it| it.observed.in_control.load(Relaxed).into())
+    }),
+    (gauge("controller_missing", "1 while this node is in touch with no controller."), |broker| {
+        of_cluster(broker, |it| (!it.observed.has_controller.load(Relaxed)).into())
+    }),
+    (
+        gauge("diverged", "1 while this node holds metadata that the running cluster lacks."),
+        |broker| of_cluster(broker, |it| it.observed.diverged.load(Relaxed).into()),
+    ),
+    (
+        Definition {
+            name: "leader_changes",
+            kind: Kind::Counter,
+            help: "Times that this node has seen a partition of the cluster get another leader.",
+        },
+        |broker| of_cluster(broker, |it| it.observed.leader_changes.load(Relaxed)),
+    ),
+];
+
+const SET_ASIDE: Definition = gauge(
+    "set_aside_records",
+    "Records that this node has set aside, by whether they are known to have been committed.",
+);
+
+fn of_cluster(broker: &Broker, read: impl Fn(&Cluster) -> u64) -> u64 {
+    broker.catalog.cluster.as_deref().map_or(0, read)
+}
+
+/// `chosen` is given each partition with its `min.insync.replicas`.
+fn count(broker: &Broker, chosen: impl Fn(&Assignment, usize) -> bool) -> u64 {
+    let Some(cluster) = &broker.catalog.cluster else { return 0 };
+    let (image, routes) = (cluster.image(), broker.node.routes.load());
+    let least = |topic| routes.by_id(topic).map_or(1, |route| route.config.min_in_sync);
+    image.assignments().filter(|(id, it)| chosen(it, least(id.topic))).count() as u64
+}
+
+pub struct Page<'a>(pub &'a Broker);
+
+impl Display for Page<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let Page(broker) = self;
+        let labels: Vec<_> = (broker.node.shards())
+            .map(|shard| format!(r#"shard="{}",core="{}""#, shard.0, broker.cpu(shard)))
+            .collect();
+        let shards = || labels.iter().zip(broker.node.ports.iter().map(|port| &port.metrics));
+
+        let samples = broker.samples();
+        for (definition, read) in PLAIN {
+            let name = write_header(out, definition)?;
+            for (labels, sample) in labels.iter().zip(&samples) {
+                writeln!(out, "{name}{{{labels}}} {}", read(sample))?;
+            }
+        }
+
+        for (definition, read) in DRIVES {
+            let name = write_header(out, definition)?;
+            for (drive, volume) in broker.node.volumes().iter().enumerate() {
+                writeln!(out, r#"{name}{{drive="{drive}"}} {}"#, read(volume))?;
+            }
+        }
+
+        let name = write_header(out, &CHECKPOINT_LAG)?;
+        for (drive, volume) in broker.node.volumes().iter().enumerate() {
+            let lag = volume.lanes().iter().map(|lane| lane.checkpoint_lag_percent.get()).max();
+            writeln!(out, r#"{name}{{drive="{drive}"}} {}"#, lag.unwrap_or(0) as f64 / 100.0)?;
+        }
+
+        let name = write_header(out, &DRIVE_WRITES)?;
+        for (drive, volume) in broker.node.volumes().iter().enumerate() {
+            let writes = Histogram::merged(volume.lanes().iter().map(|lane| &lane.journal_write));
+            write_histogram(out, &name, &format!(r#"drive="{drive}""#), &writes)?;
+        }
+
+        for (definition, read) in CLUSTER {
+            let name = write_header(out, definition)?;
+            writeln!(out, "{name} {}", read(broker))?;
+        }
+
+        let name = write_header(out, &SET_ASIDE)?;
+        let committed = of_cluster(broker, |it| it.observed.set_aside_committed.load(Relaxed));
+        let uncertain = of_cluster(broker, |it| it.observed.set_aside_uncertain.load(Relaxed));
+        writeln!(out, r#"{name}{{committed="true"}} {committed}"#)?;
+        writeln!(out, r#"{name}{{committed="false"}} {uncertain}"#)?;
+
+        let name = write_header(out, &COMPOSITE.requests)?;
+        for (labels, metrics) in shards() {
+            for api in Api::all() {
+                let count = metrics.requests.of(api as usize).get();
+                writeln!(out, r#"{name}{{{labels},api="{api:?}"}} {count}"#)?;
+            }
+        }
+
+        let name = write_header(out, &COMPOSITE.produce_seconds)?;
+        for (labels, metrics) in shards() {
+            write_histogram(out, &name, labels, &metrics.produce_seconds)?;
+        }
+
+        let name = write_header(out, &COMPOSITE.request_stage_seconds)?;
+        for (index, stage) in STAGE_NAMES.iter().enumerate() {
+            let parts = shards().map(|(_, metrics)| &metrics.request_stage_seconds.times[index]);
+            write_histogram(out, &name, &format!(r#"stage="{stage}""#), &Histogram::merged(parts))?;
+        }
+
+        let name = write_header(out, &COMPOSITE.damaged_offsets)?;
+        for (labels, metrics) in shards() {
+            for DamagedRange { file, offsets } in metrics.damaged_offsets.get().iter() {
+                let (file, first, last) = (escape(file), offsets.start, offsets.end - 1);
+                let place = format!(r#"file="{file}",first="{first}",last="{last}""#);
+                writeln!(out, "{name}{{{labels},{place}}} {}", offsets.end - first)?;
+            }
+        }
+        write_offsets(out, &Offsets::gather(broker))
+    }
+}
+
+fn write_offsets(out: &mut Formatter<'_>, offsets: &Offsets) -> fmt::Result {
+    let place =
+        |it: &TopicPartition| format!(r#"topic="{}",partition="{}""#, escape(&it.topic), it.index);
+    let name = write_header(out, &COMMITTED)?;
+    for ((group, partition), offset) in &offsets.committed {
+        writeln!(out, r#"{name}{{group="{}",{}}} {offset}"#, escape(group), place(partition))?;
+    }
+    let name = write_header(out, &ENDS)?;
+    for (partition, end) in &offsets.ends {
+        writeln!(out, "{name}{{{}}} {end}", place(partition))?;
+    }
+    let name = write_header(out, &PARTIAL)?;
+    writeln!(out, "{name} {}", u8::from(offsets.is_partial))
+}
+
+fn write_histogram(
+    out: &mut Formatter<'_>,
+    name: &str,
+    labels: &str,
+    histogram: &Histogram,
+) -> fmt::Result {
+    let mut total = 0;
+    for (bound, count) in histogram.cumulative() {
+        let bound = bound.map_or("+Inf".into(), |b| (b.as_micros() as f64 / 1e6).to_string());
+        writeln!(out, r#"{name}_bucket{{{labels},le="{bound}"}} {count}"#)?;
+        total = count;
+    }
+    writeln!(out, "{name}_sum{{{labels}}} {}", histogram.sum().as_secs_f64())?;
+    writeln!(out, "{name}_count{{{labels}}} {total}")
+}
+
+fn escape(label: &str) -> String {
+    label.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
+}
+
+/// Writes a metric's HELP and TYPE, and returns its full name.
+fn write_header(out: &mut Formatter<'_>, definition: &Definition) -> Result<String, fmt::Error> {
+    let (kind, suffix) = match definition.kind {
+        Kind::Counter => ("counter", "_total"),
+        Kind::Gauge => ("gauge", ""),
+        Kind::Histogram => ("histogram", ""),
+    };
+    let name = format!("corelog_{}{suffix}", definition.name);
+    writeln!(out, "# HELP {name} {}\n# TYPE {name} {kind}", definition.help)?;
+    Ok(name)
+}
