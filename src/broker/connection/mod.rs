@@ -93,30 +93,29 @@ impl Connection {
     fn check_not_revoked(&self, users_changed: bool) -> Result<(), CloseReason> {
         let Some(Grant { key, .. }) = self.client.login.grant.get() else { return Ok(()) };
         let (broker, user) = (&self.core.broker, self.who().user());
-        match key {
-            Some(key) if !broker.handshake_thread.tokens.iter().any(|it| it.has_key(key)) => Err(
-                CloseReason::Security("the key that signed its token has left the key set".into()),
-            ),
-            None if users_changed && !broker.node.routes.load().access.has_user(user) => {
-                Err(CloseReason::Security("its user has been deleted".into()))
+        let cause = match key {
+            Some(key) if !broker.handshake_thread.tokens.iter().any(|it| it.has_key(key)) => {
+                "the key that signed its token has left the key set"
             }
-            Some(_) | None => Ok(()),
-        }
+            None if users_changed && !broker.node.routes.load().access.has_user(user) => {
+                "its user has been deleted"
+            }
+            Some(_) | None => return Ok(()),
+        };
+        Err(CloseReason::Security(cause.into()))
     }
 
     /// Called for every request except those of a login, which may follow the session's end.
     pub fn check_not_expired(&self) -> Result<(), CloseReason> {
         let login = &self.client.login;
-        if login.exchange.borrow().is_some() {
-            return Err(CloseReason::Security("it sent a request in the middle of a login".into()));
-        }
-        if login.ends().is_some_and(|ends| io::now() >= ends) {
-            Err(CloseReason::Security(
-                "its login has expired, and it has not logged in again".into(),
-            ))
-        } else {
-            Ok(())
-        }
+        let cause = match login.ends() {
+            _ if login.exchange.borrow().is_some() => "it sent a request in the middle of a login",
+            Some(ends) if io::now() >= ends => {
+                "its login has expired, and it has not logged in again"
+            }
+            Some(_) | None => return Ok(()),
+        };
+        Err(CloseReason::Security(cause.into()))
     }
 
     /// Never returns if the connection has no login.

@@ -19,6 +19,8 @@ mod handle;
 mod machine;
 mod pattern;
 mod task;
+#[cfg(test)]
+pub mod testing;
 mod topics;
 
 pub use budget::Budget;

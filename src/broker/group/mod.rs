@@ -1,8 +1,8 @@
 //! Consumer groups and their committed offsets, as a state machine without I/O.
 //!
-//! One [`Groups`] table serves each partition of `__consumer_offsets`, on the runtime of
-//! [`crate::broker::coordinator`]. A [`Group`] is the membership, under one protocol. Its offsets sit
-//! beside it, and outlive a change of protocol.
+//! One [`Groups`] table serves each partition of `__consumer_offsets`. A [`Group`] is the
+//! membership, under one protocol. Its offsets sit beside it, and outlive a change of protocol.
+//! Replaying the partition must restore every offset and assignment that a client was told of.
 
 mod budget;
 pub mod classic;

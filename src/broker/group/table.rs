@@ -92,7 +92,7 @@ impl Groups {
     }
 
     /// Changes a group, and then sets its timer. A group that does not exist starts as a blank
-    /// classic one, and is dropped again if it stays so. Call `check_room` before making one.
+    /// classic one, and is dropped again if it stays so. Call `check_capacity` before making one.
     pub(super) fn update<T>(
         &mut self,
         id: &str,

@@ -4,16 +4,12 @@ use std::sync::Arc;
 
 use super::{Budget, Config, Groups};
 use crate::base::types::OFFSETS_TOPIC;
-use crate::broker::coordinator::Coordinator;
+use crate::broker::coordinator::{Coordinator, topic};
 use crate::cluster::node::Catalog;
 use crate::storage::metadata::NewTopic;
 
 pub fn offsets_topic(config: &Config) -> NewTopic {
-    crate::broker::coordinator::topic(
-        OFFSETS_TOPIC,
-        config.topic_partitions,
-        config.topic_segment_bytes,
-    )
+    topic(OFFSETS_TOPIC, config.topic_partitions, config.topic_segment_bytes)
 }
 
 /// All groups together take at most about `max_bytes` of memory.

@@ -2,22 +2,13 @@
 
 use bytes::Bytes;
 
-use super::cluster::describe::describe_cluster;
-use super::cluster::describe_log_dirs::describe_log_dirs;
-use super::cluster::elect_leaders::elect_leaders;
-use super::cluster::reassignments;
 use super::fetch::{self, Sessions};
 use super::find_coordinator::find_coordinator;
 use super::list_offsets::list_offsets;
 use super::metadata::metadata;
 use super::offset_for_leader_epoch::offset_for_leader_epoch;
 use super::replies::{Response, within_memory};
-use super::topics::create::create_topics;
-use super::topics::create_partitions::create_partitions;
-use super::topics::delete::delete_topics;
-use super::topics::delete_records::delete_records;
-use super::topics::describe_partitions::describe_topic_partitions;
-use super::{access, admin, configs, groups, transactions};
+use super::{access, admin, cluster, configs, groups, topics, transactions};
 use crate::broker::connection::{CloseReason, Connection};
 use crate::wire::protocol::{Api, Request, encode_api_versions, encode_response};
 
@@ -95,60 +86,82 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
         Api::ListOffsets => call!(list_offsets, version),
         Api::OffsetForLeaderEpoch => call!(offset_for_leader_epoch),
 
-        Api::CreateTopics => call!(create_topics),
-        Api::CreatePartitions => call!(create_partitions),
-        Api::DeleteTopics => call!(delete_topics, version),
-        Api::DeleteRecords => call!(delete_records),
+        Api::CreateTopics => call!(topics::create::create_topics),
+        Api::CreatePartitions => call!(topics::create_partitions::create_partitions),
+        Api::DeleteTopics => call!(topics::delete::delete_topics, version),
+        Api::DeleteRecords => call!(topics::delete_records::delete_records),
         Api::DescribeTopicPartitions => {
-            respond!(describe_topic_partitions(connection, request.decode()?).await)
+            respond!(
+                topics::describe_partitions::describe_topic_partitions(
+                    connection,
+                    request.decode()?
+                )
+                .await
+            )
         }
 
-        Api::DescribeConfigs => respond!(configs::describe_configs(core, who, request.decode()?)),
-        Api::AlterConfigs => call!(configs::alter_configs),
-        Api::IncrementalAlterConfigs => call!(configs::incremental_alter_configs),
+        Api::DescribeConfigs => {
+            respond!(configs::describe::describe_configs(core, who, request.decode()?))
+        }
+        Api::AlterConfigs => call!(configs::alter::alter_configs),
+        Api::IncrementalAlterConfigs => call!(configs::alter::incremental_alter_configs),
         Api::ListConfigResources => {
-            respond!(configs::list_config_resources(core, who, request.decode()?, version))
+            respond!(configs::resource::list_config_resources(
+                core,
+                who,
+                request.decode()?,
+                version
+            ))
         }
 
-        Api::DescribeCluster => respond!(describe_cluster(connection, request.decode()?).await),
-        Api::DescribeLogDirs => call!(describe_log_dirs),
-        Api::ListPartitionReassignments => call!(reassignments::list),
-        Api::AlterPartitionReassignments => call!(reassignments::alter),
+        Api::DescribeCluster => {
+            respond!(cluster::describe::describe_cluster(connection, request.decode()?).await)
+        }
+        Api::DescribeLogDirs => call!(cluster::describe_log_dirs::describe_log_dirs),
+        Api::ListPartitionReassignments => call!(cluster::reassignments::list),
+        Api::AlterPartitionReassignments => call!(cluster::reassignments::alter),
         Api::ElectLeaders => {
-            let mut response = elect_leaders(core, who, request.decode()?).await;
+            let mut response =
+                cluster::elect_leaders::elect_leaders(core, who, request.decode()?).await;
             // Version 0 has no field for an error of the whole request.
             response.error_code = if version == 0 { 0 } else { response.error_code };
             respond!(response)
         }
 
-        Api::OffsetCommit => call!(groups::offset_commit, version),
-        Api::OffsetFetch => call!(groups::offset_fetch, version),
-        Api::OffsetDelete => call!(groups::offset_delete),
-        Api::JoinGroup => respond!(groups::join_group(connection, request).await?),
-        Api::SyncGroup => respond!(groups::sync_group(core, who, request).await?),
-        Api::Heartbeat => call!(groups::heartbeat),
-        Api::LeaveGroup => call!(groups::leave_group, version),
-        Api::DescribeGroups => call!(groups::describe_groups, version),
-        Api::ListGroups => call!(groups::list_groups),
-        Api::DeleteGroups => call!(groups::delete_groups),
+        Api::OffsetCommit => call!(groups::offset_commit::offset_commit, version),
+        Api::OffsetFetch => call!(groups::offset_fetch::offset_fetch, version),
+        Api::OffsetDelete => call!(groups::offset_delete::offset_delete),
+        Api::JoinGroup => respond!(groups::join::join_group(connection, request).await?),
+        Api::SyncGroup => respond!(groups::sync::sync_group(core, who, request).await?),
+        Api::Heartbeat => call!(groups::heartbeat::heartbeat),
+        Api::LeaveGroup => call!(groups::leave::leave_group, version),
+        Api::DescribeGroups => call!(groups::describe::describe_groups, version),
+        Api::ListGroups => call!(groups::list::list_groups),
+        Api::DeleteGroups => call!(groups::delete::delete_groups),
         Api::ConsumerGroupHeartbeat => {
             let (body, client_id) = (request.decode()?, request.client_id());
-            respond!(groups::consumer_heartbeat(connection, body, client_id, version).await)
+            respond!(
+                groups::consumer_heartbeat::consumer_heartbeat(
+                    connection, body, client_id, version
+                )
+                .await
+            )
         }
-        Api::ConsumerGroupDescribe => call!(groups::consumer_describe),
+        Api::ConsumerGroupDescribe => call!(groups::consumer_describe::consumer_describe),
 
-        Api::InitProducerId => call!(transactions::init_producer_id, version),
-        Api::AddPartitionsToTxn => call!(transactions::add_partitions, version),
-        Api::AddOffsetsToTxn => call!(transactions::add_offsets, version),
-        Api::EndTxn => call!(transactions::end_transaction, version),
-        Api::TxnOffsetCommit => call!(transactions::offset_commit, version),
+        Api::InitProducerId => call!(transactions::init_producer_id::init_producer_id, version),
+        Api::AddPartitionsToTxn => call!(transactions::add::add_partitions, version),
+        Api::AddOffsetsToTxn => call!(transactions::add::add_offsets, version),
+        Api::EndTxn => call!(transactions::end::end_transaction, version),
+        Api::TxnOffsetCommit => call!(transactions::offset_commit::offset_commit, version),
         Api::WriteTxnMarkers => {
-            let response = transactions::write_markers(core, who, request.decode()?).await;
+            let response =
+                transactions::write_markers::write_markers(core, who, request.decode()?).await;
             encode_response(&header, &response)
         }
-        Api::DescribeProducers => call!(transactions::describe_producers),
-        Api::DescribeTransactions => call!(transactions::describe_transactions),
-        Api::ListTransactions => call!(transactions::list_transactions),
+        Api::DescribeProducers => call!(transactions::describe_producers::describe_producers),
+        Api::DescribeTransactions => call!(transactions::describe::describe_transactions),
+        Api::ListTransactions => call!(transactions::list::list_transactions),
 
         Api::DescribeAcls => call!(access::acls::describe),
         Api::CreateAcls => call!(access::acls::create),

@@ -5,7 +5,7 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
 use super::codes::unavailable;
-use super::rejection::{Rejection, fields};
+use super::rejection::{Rejection, with_outcome};
 use super::topology::{Endpoint, Topology};
 use crate::base::access::{Operation, Resource};
 use crate::broker::connection::Connection;
@@ -78,8 +78,7 @@ pub async fn find_coordinator(
 }
 
 fn describe(found: Result<Endpoint, Rejection>) -> Coordinator {
-    let (error, message) = fields(&found);
-    let coordinator = Coordinator::default().with_error_code(error).with_error_message(message);
+    let coordinator = with_outcome!(Coordinator::default(), found);
     match found {
         Ok(Endpoint { id, host, port, .. }) => {
             coordinator.with_node_id(id).with_host(host.into()).with_port(port)

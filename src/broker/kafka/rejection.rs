@@ -64,6 +64,21 @@ pub fn fields<T>(outcome: &Result<T, Rejection>) -> (i16, Option<StrBytes>) {
     }
 }
 
+/// Sets a response's error code and error message from an outcome.
+macro_rules! with_outcome {
+    ($response:expr, $outcome:expr) => {{
+        let (error, message) = $crate::broker::kafka::rejection::fields(&$outcome);
+        $response.with_error_code(error).with_error_message(message)
+    }};
+}
+pub(super) use with_outcome;
+
+/// Gives each item that passed its `checks` the next of the `outcomes`, and the others their error.
+pub fn merge<T, U, E>(checks: Vec<Result<T, E>>, outcomes: Vec<Result<U, E>>) -> Vec<Result<U, E>> {
+    let mut outcomes = outcomes.into_iter();
+    checks.into_iter().map(|it| it.and_then(|_| outcomes.next().expect("each has one"))).collect()
+}
+
 /// The first item with each key. If repeats were answered, a short request could ask for a response
 /// of any size.
 pub fn once<T, K: Eq + Hash>(

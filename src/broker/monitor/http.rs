@@ -15,26 +15,15 @@ const MAX_REQUEST_BYTES: usize = 8 << 10;
 const MAX_LIFE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Status {
-    Ok,
-    BadRequest,
-    NotFound,
-    WrongMethod,
-    TooLarge,
-    Unavailable,
-}
+pub struct Status(&'static str);
 
 impl Status {
-    fn text(self) -> &'static str {
-        match self {
-            Status::Ok => "200 OK",
-            Status::BadRequest => "400 Bad Request",
-            Status::NotFound => "404 Not Found",
-            Status::WrongMethod => "405 Method Not Allowed",
-            Status::TooLarge => "431 Request Header Fields Too Large",
-            Status::Unavailable => "503 Service Unavailable",
-        }
-    }
+    pub const OK: Status = Status("200 OK");
+    const BAD_REQUEST: Status = Status("400 Bad Request");
+    pub const NOT_FOUND: Status = Status("404 Not Found");
+    const WRONG_METHOD: Status = Status("405 Method Not Allowed");
+    const TOO_LARGE: Status = Status("431 Request Header Fields Too Large");
+    pub const UNAVAILABLE: Status = Status("503 Service Unavailable");
 }
 
 pub struct Response {
@@ -95,20 +84,20 @@ fn serve(stream: &TcpStream, pages: impl Fn(&str) -> Response) -> io::Result<()>
     let line = head.as_deref().map(|head| head.lines().next().unwrap_or_default());
     let words: Option<Vec<_>> = line.map(|line| line.split(' ').collect());
     let Response { status, content_type, body } = match words.as_deref() {
-        None => Response::line(Status::TooLarge, "the request exceeds 8KiB; send fewer headers"),
+        None => Response::line(Status::TOO_LARGE, "the request exceeds 8KiB; send fewer headers"),
         Some(["GET" | "HEAD", target, "HTTP/1.0" | "HTTP/1.1"]) => {
             pages(target.split_once('?').map_or(target, |(path, _query)| path))
         }
         Some([_, _, "HTTP/1.0" | "HTTP/1.1"]) => {
-            Response::line(Status::WrongMethod, "this method is not served; use GET or HEAD")
+            Response::line(Status::WRONG_METHOD, "this method is not served; use GET or HEAD")
         }
-        Some(_) => Response::line(Status::BadRequest, "this is no request; use plain HTTP/1.1"),
+        Some(_) => Response::line(Status::BAD_REQUEST, "this is no request; use plain HTTP/1.1"),
     };
     let shown = if matches!(words.as_deref(), Some(["HEAD", ..])) { "" } else { &body };
     let response = format!(
         "HTTP/1.1 {}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
          Allow: GET, HEAD\r\nX-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n{shown}",
-        status.text(),
+        status.0,
         body.len()
     );
     client.write_all(response.as_bytes())?;

@@ -54,23 +54,23 @@ impl Monitor {
 
     fn answer(&self, path: &str) -> Response {
         match (path, &*self.0.load_full()) {
-            ("/health", _) => Response::line(Status::Ok, "alive"),
+            ("/health", _) => Response::line(Status::OK, "alive"),
             ("/metrics" | "/ready", Phase::Starting) => {
-                Response::line(Status::Unavailable, STARTING)
+                Response::line(Status::UNAVAILABLE, STARTING)
             }
             ("/metrics", Phase::Serving(broker) | Phase::Stopping(broker)) => Response {
-                status: Status::Ok,
+                status: Status::OK,
                 content_type: prometheus::CONTENT_TYPE,
                 body: prometheus::Page(broker).to_string(),
             },
-            ("/ready", Phase::Stopping(_)) => Response::line(Status::Unavailable, "shutting down"),
+            ("/ready", Phase::Stopping(_)) => Response::line(Status::UNAVAILABLE, "shutting down"),
             ("/ready", Phase::Serving(broker)) => {
                 match [readiness::problems(&broker.node), readiness::in_cluster(broker)].concat() {
-                    problems if problems.is_empty() => Response::line(Status::Ok, "ready"),
-                    problems => Response::line(Status::Unavailable, &problems.join("\n")),
+                    problems if problems.is_empty() => Response::line(Status::OK, "ready"),
+                    problems => Response::line(Status::UNAVAILABLE, &problems.join("\n")),
                 }
             }
-            _ => Response::line(Status::NotFound, "no such page; try /metrics, /health or /ready"),
+            _ => Response::line(Status::NOT_FOUND, "no such page; try /metrics, /health or /ready"),
         }
     }
 }
@@ -94,20 +94,20 @@ mod tests {
     fn the_process_is_healthy_throughout_and_ready_only_while_it_serves() {
         let monitor = Monitor::start(None, 0).unwrap();
         let readiness = || {
-            assert_eq!(monitor.answer("/health").status, Status::Ok);
+            assert_eq!(monitor.answer("/health").status, Status::OK);
             let Response { status, body, .. } = monitor.answer("/ready");
             (status, body.trim_end().to_owned())
         };
-        assert_eq!(readiness(), (Status::Unavailable, STARTING.into()));
+        assert_eq!(readiness(), (Status::UNAVAILABLE, STARTING.into()));
 
         let dir = tempfile::tempdir_in(".").unwrap();
         let engine = Engine::open(&dir).wait().unwrap();
         let broker = Arc::new(broker(&engine));
         monitor.enter(Phase::Serving(broker.clone()));
-        assert_eq!(readiness(), (Status::Ok, "ready".into()));
+        assert_eq!(readiness(), (Status::OK, "ready".into()));
 
         monitor.enter(Phase::Stopping(broker));
-        assert_eq!(readiness(), (Status::Unavailable, "shutting down".into()));
+        assert_eq!(readiness(), (Status::UNAVAILABLE, "shutting down".into()));
     }
 
     #[test]

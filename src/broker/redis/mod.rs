@@ -17,6 +17,7 @@ use futures_lite::future;
 pub use topic::{keep_prepared, topic};
 
 use crate::base::access::Rate;
+use crate::base::types::ShardId;
 use crate::broker::connection::login::MAX_LOGIN_BYTES;
 use crate::broker::connection::{CloseReason, Connection};
 use crate::broker::state::ALLOWANCE;
@@ -37,7 +38,8 @@ thread_local! {
     static INCOMING: std::cell::RefCell<Vec<u8>> = std::cell::RefCell::new(vec![0; READ_BYTES]);
 }
 
-pub async fn serve(connection: &mut Connection) -> Result<(), CloseReason> {
+/// Serves the connection until it ends. It never moves to another core, as a Kafka connection can.
+pub async fn serve(connection: &mut Connection) -> Result<ShardId, CloseReason> {
     let (mut requests, mut session) = (Requests::default(), Session::new(connection));
     let mut memory = connection.core.memory.arriving.hold(0);
     loop {
@@ -109,7 +111,7 @@ pub async fn serve(connection: &mut Connection) -> Result<(), CloseReason> {
             io::yield_now().await;
         }
         if session.is_over {
-            return Ok(());
+            return Err(CloseReason::Ended);
         }
     }
 }

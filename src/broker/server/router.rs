@@ -69,11 +69,8 @@ impl Router {
         let Incoming { kind, socket, client, mut resumable, permit } = incoming;
         let Ok(mut connection) = Connection::open(core, socket, client) else { return };
         let (name, outcome) = match kind {
-            ListenerKind::Kafka => ("connection", kafka::serve(&connection, &mut resumable).await),
-            ListenerKind::Redis => (
-                "Redis connection",
-                Box::pin(redis::serve(&mut connection)).await.and(Err(CloseReason::Ended)),
-            ),
+            ListenerKind::Kafka => ("", kafka::serve(&connection, &mut resumable).await),
+            ListenerKind::Redis => ("Redis ", Box::pin(redis::serve(&mut connection)).await),
         };
         let Connection { core, stream, client, .. } = connection;
         match outcome {
@@ -84,7 +81,7 @@ impl Router {
             }
             Err(CloseReason::Ended) => {}
             Err(cause) => {
-                core.warn(format_args!("closed the {name} from {}: {cause}", client.peer))
+                core.warn(format_args!("closed the {name}connection from {}: {cause}", client.peer))
             }
         }
     }

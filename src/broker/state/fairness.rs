@@ -67,16 +67,9 @@ impl Fairness {
                 }
                 return outcome;
             }
-            // The work wakes this task.
-            let mut has_waited = false;
-            poll_fn(|_| {
-                if std::mem::replace(&mut has_waited, true) {
-                    Poll::Ready(())
-                } else {
-                    Poll::Pending
-                }
-            })
-            .await;
+            // Waits once, without a wake-up of its own: the work wakes this task.
+            let mut polls = [Poll::Pending].into_iter();
+            poll_fn(|_| polls.next().unwrap_or(Poll::Ready(()))).await;
         }
     }
 

@@ -1,8 +1,8 @@
 //! Transactions: the coordinator of transactional ids, and its messages to and from partitions.
 //!
-//! One [`Ids`] serves each partition of `__transaction_state`, on the runtime of
-//! [`crate::broker::coordinator`]. It does no I/O. The [`Transactions`] service carries its markers to the
-//! partitions, and their leaders' questions to it, on this node or another.
+//! One [`Ids`] serves each partition of `__transaction_state`, and does no I/O. The
+//! [`Transactions`] service carries its markers to the partitions, and their leaders' questions to
+//! it, on this node or another.
 //!
 //! What must stay true:
 //!

@@ -9,7 +9,7 @@ use super::ids::MarkerSender;
 use super::{Answer, Config, Context, End, Enlist, Ids, Init};
 use crate::base::record::Serial;
 use crate::base::types::{Producer, TRANSACTIONS_TOPIC};
-use crate::broker::coordinator::{Budget, Coordinator};
+use crate::broker::coordinator::{Budget, Coordinator, topic};
 use crate::broker::group::Groups;
 use crate::cluster::node::{Catalog, Service};
 use crate::runtime::io;
@@ -25,11 +25,7 @@ pub struct Transactions {
 }
 
 pub fn transactions_topic(config: &Config) -> NewTopic {
-    crate::broker::coordinator::topic(
-        TRANSACTIONS_TOPIC,
-        config.topic_partitions,
-        config.topic_segment_bytes,
-    )
+    topic(TRANSACTIONS_TOPIC, config.topic_partitions, config.topic_segment_bytes)
 }
 
 impl Transactions {

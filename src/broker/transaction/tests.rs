@@ -1,39 +1,29 @@
 //! Scenarios for the transactional ids of one partition, with a clock and a log of their own.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kafka_protocol::ResponseError::*;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::ids::Ending;
-use super::state::Record;
 use super::*;
 use crate::base::record::Outcome::{self, Abort, Commit};
 use crate::base::record::Serial;
-use crate::base::types::{PartitionId, Producer, ProducerId, ShardId, Timestamp, TopicId};
-use crate::broker::coordinator::codec::{Decoder, Stored};
-use crate::broker::coordinator::{Budget, StateMachine};
-use crate::runtime::shard::{Placement, Route, Routes};
+use crate::base::types::{PartitionId, Producer, ProducerId, TopicId};
+use crate::broker::coordinator::Budget;
+use crate::broker::coordinator::testing::Harness;
 use crate::settings::Settings;
 
 const ID: &str = "copier";
 const TIMEOUT: Duration = Duration::from_secs(60);
-const PARTITION: PartitionId = PartitionId { topic: TopicId(Uuid::max()), index: 0 };
+const PARTITION: PartitionId = PartitionId { topic: TopicId(Uuid::from_u128(1)), index: 0 };
 
 thread_local! {
     static SENT: RefCell<Vec<Ending>> = const { RefCell::new(Vec::new()) };
-}
-
-struct World {
-    ids: Ids,
-    routes: Routes,
-    start: Instant,
-    elapsed: Duration,
-    log: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    issued: i64,
+static ISSUED: Cell<i64> = const { Cell::new(0) };
 }
 
 fn ids() -> Ids {
@@ -41,47 +31,28 @@ fn ids() -> Ids {
     Ids::new(Settings::standard().transactions.into(), Budget::new(64 << 10), send_markers)
 }
 
+type World = Harness<Ids>;
+
+fn world() -> World {
+    let mut world = World::new(ids(), 1 << 20);
+    world.catalog.set("t", 1);
+    world
+}
+
+fn spare() -> ProducerId {
+    ISSUED.set(ISSUED.get() + 1);
+    ProducerId(ISSUED.get())
+}
+
 impl World {
-    fn new() -> World {
-        let (mut routes, elapsed, log, issued): (Routes, _, _, _) = Default::default();
-        let partitions =
-            vec![Placement { shard: ShardId(0), drive: 0, pinned: false, placed: true }];
-        let (name, (settings, config)) = ("t".into(), Default::default());
-        routes.insert(Route { id: PARTITION.topic, name, settings, config, partitions }.into());
-        World { ids: ids(), routes, start: Instant::now(), elapsed, log, issued }
-    }
-
-    fn step<T>(&mut self, step: impl FnOnce(&mut Ids, &mut Context) -> T) -> T {
-        let time = (self.start + self.elapsed, Timestamp(self.elapsed.as_millis() as i64));
-        let mut context = Context::new(time, &self.routes, 1 << 20, 0);
-        let outcome = step(&mut self.ids, &mut context);
-        let (records, releases) = context.into_effects();
-        self.log.extend(records.iter().map(Record::encode));
-        releases.into_iter().for_each(|release| release());
-        outcome
-    }
-
     fn restart(&mut self) {
-        let before = std::mem::replace(&mut self.ids, ids());
-        for (key, value) in &self.log {
-            self.ids.replay(Record::decode(Decoder(key), value.as_deref().map(Decoder)).unwrap());
-        }
-        assert!(self.ids.all().eq(before.all()));
-        self.step(Ids::on_loaded);
-    }
-
-    fn pass(&mut self, time: Duration) {
-        self.elapsed += time;
-        self.step(Ids::on_deadline);
-    }
-
-    fn spare(&mut self) -> ProducerId {
-        self.issued += 1;
-        ProducerId(self.issued)
+        let before = std::mem::replace(&mut self.machine, ids());
+        self.reload(ids());
+        assert!(self.machine.all().eq(before.all()));
     }
 
     fn init_as(&mut self, id: &str, current: Option<Producer>) -> Answer<Producer> {
-        let init = Init { timeout_ms: TIMEOUT.as_millis() as i32, current, spare: self.spare() };
+        let init = Init { timeout_ms: TIMEOUT.as_millis() as i32, current, spare: spare() };
         self.step(|ids, context| ids.init(id, init, context))
     }
 
@@ -95,7 +66,7 @@ impl World {
     }
 
     fn end(&mut self, producer: Producer, outcome: Outcome, renews: bool) -> Answer<Producer> {
-        let end = End { producer, outcome, renews, spare: Some(self.spare()) };
+        let end = End { producer, outcome, renews, spare: Some(spare()) };
         self.step(|ids, context| ids.end(ID, end, context))
     }
 
@@ -120,7 +91,7 @@ impl World {
 
 #[test]
 fn an_older_producer_keeps_its_epoch_and_can_repeat_its_end() {
-    let mut world = World::new();
+    let mut world = world();
     let producer = world.init(None).unwrap();
     assert_eq!(world.enlist(producer, false), Err(InvalidTxnState));
     assert_eq!(world.end(producer, Abort, false), Err(InvalidTxnState));
@@ -138,7 +109,7 @@ fn an_older_producer_keeps_its_epoch_and_can_repeat_its_end() {
 
 #[test]
 fn a_newer_producer_gets_an_epoch_that_shuts_out_its_late_writes() {
-    let mut world = World::new();
+    let mut world = world();
     let old = world.begin();
 
     let new = world.end(old, Commit, true).unwrap();
@@ -153,7 +124,7 @@ fn a_newer_producer_gets_an_epoch_that_shuts_out_its_late_writes() {
 
 #[test]
 fn a_new_instance_aborts_what_the_old_one_has_open_and_fences_it() {
-    let mut world = World::new();
+    let mut world = world();
     let old = world.begin();
 
     assert_eq!(world.init(None), Err(ConcurrentTransactions));
@@ -163,18 +134,18 @@ fn a_new_instance_aborts_what_the_old_one_has_open_and_fences_it() {
     assert_eq!(new, Producer { epoch: 2, ..old });
     assert_eq!(world.end(old, Commit, true), Err(ProducerFenced));
     assert_eq!(world.init(Some(old)), Err(ProducerFenced));
-    assert_eq!(world.ids.get(ID).unwrap().phase, Phase::Ongoing);
+    assert_eq!(world.machine.get(ID).unwrap().phase, Phase::Ongoing);
 }
 
 #[test]
 fn a_transaction_times_out_from_its_start_across_a_restart_and_its_producer_can_go_on() {
-    let mut world = World::new();
+    let mut world = world();
     let producer = world.begin();
-    world.pass(TIMEOUT / 2);
+    world.skip(TIMEOUT / 2);
     world.restart();
     assert_eq!(world.deliver(), []);
 
-    world.pass(TIMEOUT / 2);
+    world.skip(TIMEOUT / 2);
 
     assert_eq!(world.deliver(), [(1, Abort)]);
     assert_eq!(world.end(producer, Commit, false), Err(ProducerFenced));
@@ -183,19 +154,19 @@ fn a_transaction_times_out_from_its_start_across_a_restart_and_its_producer_can_
 
 #[test]
 fn a_successor_sends_the_markers_again() {
-    let mut world = World::new();
+    let mut world = world();
     let producer = world.begin();
     world.end(producer, Commit, true).unwrap();
 
     world.restart();
 
     assert_eq!(world.deliver(), [(1, Commit)]);
-    assert_eq!(world.ids.get(ID).unwrap().phase, Phase::Ended(Commit));
+    assert_eq!(world.machine.get(ID).unwrap().phase, Phase::Ended(Commit));
 }
 
 #[test]
 fn the_next_transaction_waits_for_the_markers_of_the_last() {
-    let mut world = World::new();
+    let mut world = world();
     let first = world.begin();
     let producer = world.end(first, Commit, true).unwrap();
     let (reply, mut answer) = oneshot::channel();
@@ -212,7 +183,7 @@ fn the_next_transaction_waits_for_the_markers_of_the_last() {
 
 #[test]
 fn a_producer_that_runs_out_of_epochs_goes_on_under_a_new_id() {
-    let mut world = World::new();
+    let mut world = world();
     let last = (0..i16::MAX - 1)
         .map(|_| world.init(None).unwrap())
         .last()
@@ -231,12 +202,12 @@ fn a_producer_that_runs_out_of_epochs_goes_on_under_a_new_id() {
 
 #[test]
 fn idle_ids_expire_and_free_memory_for_new_ones() {
-    let mut world = World::new();
+    let mut world = world();
     let producer = world.init(None).unwrap();
     let refusal = (0..1000).find_map(|number| world.init_as(&number.to_string(), None).err());
     assert_eq!(refusal, Some(PolicyViolation));
 
-    world.pass(Settings::standard().transactions.id_expiration);
+    world.skip(Settings::standard().transactions.id_expiration);
     world.restart();
 
     assert_eq!(world.enlist(producer, true), Err(InvalidProducerIdMapping));

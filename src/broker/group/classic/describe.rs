@@ -36,10 +36,7 @@ impl ClassicGroup {
     pub fn describe(&self) -> Description {
         let stable = self.state == State::Stable;
         let describe = |(id, member): (&String, &Member)| MemberDescription {
-            identity: Identity {
-                member_id: id.clone(),
-                instance_id: member.profile.instance_id.clone(),
-            },
+            identity: member.identity(id),
             client_id: member.profile.client_id.clone(),
             client_host: member.profile.client_host.clone(),
             metadata: if stable { self.metadata_of(member) } else { Bytes::new() },

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
-use super::{ClassicGroup, Identity, Join, Joined, Member, Profile, State};
+use super::{ClassicGroup, Join, Joined, Member, Profile, State};
 use crate::broker::coordinator::Reply;
 use crate::broker::group::budget::MEMBER_BYTES;
 use crate::broker::group::{Answer, Config, Context};
@@ -165,10 +165,7 @@ impl ClassicGroup {
 
     /// This generation, as one member is told it.
     pub(super) fn joined(&self, id: &str) -> Joined {
-        let describe = |(id, member): (&String, &Member)| {
-            let instance_id = member.profile.instance_id.clone();
-            (Identity { member_id: id.clone(), instance_id }, self.metadata_of(member))
-        };
+        let describe = |(id, it): (&String, &Member)| (it.identity(id), self.metadata_of(it));
         let members =
             self.members.is_leader(id).then(|| self.members.iter().map(describe).collect());
         Joined {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
-use super::{Joined, Profile, Synced};
+use super::{Identity, Joined, Profile, Synced};
 use crate::broker::coordinator::Reply;
 use crate::broker::group::{Answer, Context};
 
@@ -39,6 +39,10 @@ impl Member {
     pub fn session_end(&self) -> Option<Instant> {
         let heard = self.last_heard.filter(|_| self.joining.is_none() && self.syncing.is_none());
         heard.map(|heard| heard + self.profile.session_timeout)
+    }
+
+    pub fn identity(&self, id: &str) -> Identity {
+        Identity { member_id: id.to_owned(), instance_id: self.profile.instance_id.clone() }
     }
 
     /// Answers whatever it waits for with `error`.

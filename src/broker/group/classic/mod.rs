@@ -33,8 +33,9 @@ use super::{Context, GroupId, Record};
 use crate::base::types::Timestamp;
 use crate::broker::coordinator::codec::Stored;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {
+    #[default]
     Empty,
     /// Members are joining, until `deadline` at the latest.
     Preparing {
@@ -48,6 +49,7 @@ enum State {
     Stable,
 }
 
+#[derive(Default)]
 pub struct ClassicGroup {
     id: GroupId,
     state: State,
@@ -68,18 +70,7 @@ pub struct ClassicGroup {
 
 impl ClassicGroup {
     pub fn new(id: GroupId) -> ClassicGroup {
-        ClassicGroup {
-            id,
-            state: State::Empty,
-            changed: None,
-            generation: 0,
-            protocol_type: String::new(),
-            protocol: None,
-            members: Members::default(),
-            pending: HashMap::new(),
-            sync_deadline: None,
-            recorded: false,
-        }
+        ClassicGroup { id, ..ClassicGroup::default() }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 
 use super::{ClassicGroup, Description, Identity, Join, Joined, Sync, Synced};
 use crate::broker::coordinator::Reply;
-use crate::broker::group::{Answer, Config, Context, Group, GroupId, Groups};
+use crate::broker::group::{Answer, Config, Context, Group, Groups};
 
 impl Groups {
     pub fn join(&mut self, id: &str, join: Join, reply: Reply<Joined>, context: &mut Context) {
@@ -67,7 +67,7 @@ impl Groups {
             None if join.member_id.is_empty() => self.check_capacity(id),
             None => Err(ResponseError::UnknownMemberId),
         }?;
-        let blank = ClassicGroup::new(GroupId::default());
+        let blank = ClassicGroup::default();
         let group = self.get(id).and_then(Group::as_classic).unwrap_or(&blank);
         match group.growth(join) <= self.budget.available() {
             true => Ok(()),

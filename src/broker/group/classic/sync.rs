@@ -10,7 +10,7 @@ use crate::broker::coordinator::Reply;
 use crate::broker::group::{Answer, Config, Context};
 
 impl ClassicGroup {
-    /// The assignments may grow by `room` bytes.
+    /// The assignments may grow by `available` bytes.
     pub fn sync(
         &mut self,
         sync: Sync,

@@ -1,44 +1,35 @@
 //! Scenarios for one table of groups, with a clock and a log of their own.
 
-mod offsets;
+pub mod offsets;
 mod rounds;
 mod static_members;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::*;
 use tokio::sync::oneshot::{self, Receiver};
-use uuid::Uuid;
 
 use super::classic::{Identity, Join, Joined, Profile, Protocol, Sync, Synced};
 use super::*;
-use crate::base::types::{ShardId, Timestamp, TopicId};
 use crate::broker::coordinator::StateMachine;
 use crate::broker::coordinator::codec::{Decoder, Stored};
-use crate::runtime::shard::{Placement, Route, Routes};
+use crate::broker::coordinator::testing::Harness;
 use crate::settings::Settings;
 
-const GROUP: &str = "readers";
+pub const GROUP: &str = "readers";
 const SESSION: Duration = Duration::from_secs(10);
 const REBALANCE: Duration = Duration::from_secs(60);
 const SECOND: Duration = Duration::from_secs(1);
 const MAX_WRITE: usize = 1 << 16;
 const BUDGET: usize = 1 << 30;
 
-struct World {
-    groups: Groups,
-    routes: Routes,
-    start: Instant,
-    elapsed: Duration,
-    /// Compacted: the latest value of each key, in the order of the writes.
-    log: Vec<(Vec<u8>, Vec<u8>)>,
-}
+pub(super) type World = Harness<Groups>;
 
 impl World {
-    fn new() -> World {
+    fn classic() -> World {
         World::with(|_| {})
     }
 
@@ -47,56 +38,24 @@ impl World {
         config.initial_rebalance_delay = Duration::ZERO;
         change(&mut config);
         let budget = Budget::new(config.max_bytes.unwrap_or(BUDGET as u64) as usize);
-        let (groups, start) = (Groups::new(Arc::new(config), budget), Instant::now());
-        let (routes, elapsed, log) = Default::default();
-        let mut world = World { groups, routes, start, elapsed, log };
-        world.create_topic("orders");
-        world.create_topic("refunds");
+        let mut world = Harness::new(Groups::new(Arc::new(config), budget), MAX_WRITE);
+        world.catalog.set("orders", 2);
+        world.catalog.set("refunds", 2);
         world.restart();
         world
     }
 
-    /// Makes a topic of two partitions, in place of any other of its name.
-    fn create_topic(&mut self, name: &str) {
-        self.routes.insert(Arc::new(Route {
-            id: TopicId(Uuid::new_v4()),
-            name: name.into(),
-            settings: Default::default(),
-            config: Default::default(),
-            partitions: vec![
-                Placement { shard: ShardId(0), drive: 0, pinned: false, placed: true };
-                2
-            ],
-        }));
-    }
-
-    fn step<T>(&mut self, step: impl FnOnce(&mut Groups, &mut Context) -> T) -> T {
-        let time = (self.start + self.elapsed, Timestamp(self.elapsed.as_millis() as i64));
-        let mut context = Context::new(time, &self.routes, MAX_WRITE, fastrand::u64(..));
-        let outcome = step(&mut self.groups, &mut context);
-        let (records, replies) = context.into_effects();
-        for (key, value) in records.iter().map(Record::encode) {
-            self.log.retain(|(earlier, _)| *earlier != key);
-            self.log.extend(value.map(|value| (key, value)));
-        }
-        replies.into_iter().for_each(|release| release());
-        outcome
-    }
-
-    fn restart(&mut self) {
-        self.groups = Groups::new(self.groups.config.clone(), self.groups.budget.part());
-        for (key, value) in &self.log {
-            self.groups.replay(Record::decode(Decoder(key), Some(Decoder(value))).unwrap());
-        }
-        self.step(Groups::on_loaded);
+    pub(super) fn restart(&mut self) {
+        self.compact();
+        self.reload(Groups::new(self.machine.config.clone(), self.machine.budget.part()));
     }
 
     fn pass(&mut self, time: Duration) {
         let end = self.elapsed + time;
-        while let Some(due) = self.groups.next_deadline().filter(|due| *due <= self.start + end) {
+        while let Some(due) = self.machine.next_deadline().filter(|due| *due <= self.start + end) {
             self.elapsed = due - self.start;
             self.step(Groups::on_deadline);
-            assert_ne!(self.groups.next_deadline(), Some(due), "the deadline moves on");
+            assert_ne!(self.machine.next_deadline(), Some(due), "the deadline moves on");
         }
         self.elapsed = end;
     }
@@ -139,7 +98,7 @@ impl World {
 
     /// The group's state, and how many members it has.
     fn state(&self) -> (&'static str, usize) {
-        self.groups.describe_classic(GROUP).map_or(("Dead", 0), |it| (it.state, it.members.len()))
+        self.machine.describe_classic(GROUP).map_or(("Dead", 0), |it| (it.state, it.members.len()))
     }
 
     /// A stable group in generation 2, whose leader has "a" and whose other member has "b".

@@ -14,11 +14,11 @@ fn outsider() -> Joined {
     Joined { generation: -1, ..Joined::default() }
 }
 
-fn first_of(topic: &str) -> TopicPartition {
+pub fn first_of(topic: &str) -> TopicPartition {
     TopicPartition { topic: topic.into(), index: 0 }
 }
 
-fn offset_of(topic: &str) -> Commit {
+pub fn offset_of(topic: &str) -> Commit {
     Commit {
         partition: first_of(topic),
         offset: Offset(7),
@@ -30,9 +30,12 @@ fn offset_of(topic: &str) -> Commit {
 
 impl World {
     fn commit(&mut self, member: &Joined, commit: Commit) -> Answer<()> {
-        let (member_id, generation) = (member.member_id.clone(), member.generation);
+        self.commit_as(&member.member_id, member.generation, commit)
+    }
+
+    pub fn commit_as(&mut self, member_id: &str, generation: i32, commit: Commit) -> Answer<()> {
         let by = Committer {
-            member_id,
+            member_id: member_id.into(),
             instance_id: None,
             generation,
             knows_member_epochs: true,
@@ -41,7 +44,7 @@ impl World {
         self.step(|groups, context| groups.commit(GROUP, &by, vec![commit], context)).remove(0)
     }
 
-    fn topics_with_offsets(&mut self) -> Vec<String> {
+    pub fn topics_with_offsets(&mut self) -> Vec<String> {
         let offsets = self.step(|groups, context| groups.fetch(GROUP, None, context));
         offsets.into_iter().map(|(partition, _)| partition.topic.to_string()).collect()
     }
@@ -49,7 +52,7 @@ impl World {
 
 #[test]
 fn only_current_members_commit_and_not_while_they_wait_for_an_assignment() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (leader, other) = world.pair(newcomer(), newcomer());
     assert_eq!(world.commit(&outsider(), offset_of("orders")), Err(UnknownMemberId));
 
@@ -75,7 +78,7 @@ fn without_members_each_offset_ages_from_its_commit() {
 
     world.pass(RETENTION);
     assert_eq!(
-        (world.state(), world.log.len(), world.groups.budget.available()),
+        (world.state(), world.compact(), world.machine.budget.available()),
         (("Dead", 0), 0, BUDGET)
     );
 }
@@ -95,7 +98,7 @@ fn a_subscribed_topics_offsets_age_only_from_when_the_group_is_empty() {
     assert_eq!(world.topics_with_offsets(), ["orders"]);
 
     world.pass(SECOND);
-    assert_eq!((world.state(), world.log.len()), (("Dead", 0), 0));
+    assert_eq!((world.state(), world.compact()), (("Dead", 0), 0));
 }
 
 #[test]
@@ -114,19 +117,19 @@ fn an_old_client_can_choose_the_retention() {
 fn many_offsets_expire_in_several_steps_of_one_check() {
     let mut world = short_lived();
     world.commit(&outsider(), offset_of("orders")).unwrap();
-    let offsets = &world.groups.entries[GROUP].offsets;
+    let offsets = &world.machine.entries[GROUP].offsets;
     let committed = offsets.values().next().cloned();
     for index in 1..=expiry::MAX_PER_STEP as i32 {
         let (partition, committed) =
             (TopicPartition { index, ..first_of("orders") }, committed.clone());
-        world.groups.replay(Record::Offset { group: GROUP.into(), partition, committed });
+        world.machine.replay(Record::Offset { group: GROUP.into(), partition, committed });
     }
 
     world.pass(RETENTION);
-    assert_eq!(world.groups.entries[GROUP].offsets.len(), 1);
+    assert_eq!(world.machine.entries[GROUP].offsets.len(), 1);
 
     world.pass(Duration::from_millis(1));
-    assert_eq!((world.state(), world.log.len()), (("Dead", 0), 0));
+    assert_eq!((world.state(), world.compact()), (("Dead", 0), 0));
 }
 
 #[test]
@@ -135,16 +138,17 @@ fn a_new_topic_of_the_same_name_has_no_offsets() {
     world.commit(&outsider(), offset_of("orders")).unwrap();
     world.commit(&outsider(), offset_of("refunds")).unwrap();
 
-    world.create_topic("orders");
+    world.catalog.set("orders", 0);
+    world.catalog.set("orders", 2);
 
     assert_eq!(world.topics_with_offsets(), ["refunds"]);
     world.pass(SECOND);
-    assert_eq!(world.log.len(), 1);
+    assert_eq!(world.compact(), 1);
 }
 
 #[test]
 fn what_members_use_cannot_be_deleted() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let member = now(world.join(newcomer()));
     world.assignment(&member).unwrap();
     world.commit(&member, offset_of("orders")).unwrap();
@@ -161,17 +165,19 @@ fn what_members_use_cannot_be_deleted() {
 
     world.leave(identity(&member)).unwrap();
     assert_eq!(world.step(|groups, context| groups.delete(GROUP, context)), Ok(()));
-    assert_eq!((world.state(), world.log.len()), (("Dead", 0), 0));
+    assert_eq!((world.state(), world.compact()), (("Dead", 0), 0));
 }
 
 #[test]
 fn a_truncated_or_newer_record_is_unreadable() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (member, _) = world.pair(newcomer(), newcomer());
     world.commit(&member, offset_of("orders")).unwrap();
     let decode = |key: &[u8], value: &[u8]| Record::decode(Decoder(key), Some(Decoder(value)));
 
+    assert_eq!(world.compact(), 2);
     for (key, value) in &world.log {
+        let value = value.as_deref().unwrap();
         assert_eq!(decode(key, &value[..value.len() - 2]), Err(Unreadable::Malformed));
         assert_eq!(decode(key, &[0, 99]), Err(Unreadable::Unknown(99)));
         assert_eq!(decode(&[0, 77], value), Err(Unreadable::Unknown(77)));

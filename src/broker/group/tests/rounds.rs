@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_second_member_starts_a_round_in_which_only_the_leader_learns_the_members() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let first = now(world.join(newcomer()));
     now(world.sync(&first, &[])).unwrap();
 
@@ -24,7 +24,7 @@ fn a_second_member_starts_a_round_in_which_only_the_leader_learns_the_members() 
 
 #[test]
 fn an_id_that_was_issued_holds_a_round_up_until_it_lapses() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let issued = now(world.join(Join { version: 4, ..newcomer() }));
     assert_eq!((issued.error, world.state()), (Some(MemberIdRequired), ("Empty", 0)));
 
@@ -39,13 +39,13 @@ fn an_id_that_was_issued_holds_a_round_up_until_it_lapses() {
 
 #[test]
 fn a_group_that_nobody_joins_leaves_no_trace() {
-    let mut world = World::new();
+    let mut world = World::classic();
     now(world.join(Join { version: 4, ..newcomer() }));
     assert_eq!(now(world.join(offering(&[]))).error, Some(InconsistentGroupProtocol));
 
     world.pass(SESSION);
 
-    assert_eq!((world.state(), world.log.len()), (("Dead", 0), 0));
+    assert_eq!((world.state(), world.compact()), (("Dead", 0), 0));
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn the_first_round_goes_on_while_newcomers_arrive() {
 
 #[test]
 fn a_silent_member_goes_when_its_session_ends() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (silent, alive) = world.pair(newcomer(), newcomer());
 
     world.pass_beating(SESSION - SECOND, &alive);
@@ -78,7 +78,7 @@ fn a_silent_member_goes_when_its_session_ends() {
 
 #[test]
 fn a_member_that_beats_and_never_joins_goes_when_the_round_times_out() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (leader, stuck) = world.pair(newcomer(), newcomer());
     let waiting = world.join(again(&leader));
 
@@ -92,7 +92,7 @@ fn a_member_that_beats_and_never_joins_goes_when_the_round_times_out() {
 
 #[test]
 fn a_leader_that_beats_and_never_assigns_goes_too() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (leader, other) = world.pair(newcomer(), newcomer());
     let leader = world.join(again(&leader));
     let (other, leader) = (now(world.join(again(&other))), now(leader));
@@ -106,7 +106,7 @@ fn a_leader_that_beats_and_never_assigns_goes_too() {
 
 #[test]
 fn a_follower_starts_a_round_only_if_its_metadata_has_changed() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (_, follower) = world.pair(newcomer(), newcomer());
 
     assert_eq!(now(world.join(again(&follower))), follower);
@@ -146,27 +146,27 @@ fn a_full_group_refuses_newcomers_and_keeps_its_members() {
 
 #[test]
 fn what_cannot_be_stored_is_refused() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let mut huge = newcomer();
     huge.profile.protocols[0].metadata = vec![0; MAX_WRITE].into();
     assert_eq!(now(world.join(huge)).error, Some(GroupMaxSizeReached));
 
     let leader = now(world.join(newcomer()));
     assert_eq!(now(world.sync(&leader, &[(&leader, &[0; MAX_WRITE])])), Err(UnknownServerError));
-    assert_eq!((world.state(), world.log.len()), (("PreparingRebalance", 1), 0));
+    assert_eq!((world.state(), world.compact()), (("PreparingRebalance", 1), 0));
 }
 
 #[test]
 fn a_restart_keeps_the_generation_and_gives_each_member_a_whole_session() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (leader, other) = world.pair(newcomer(), newcomer());
-    let before = world.groups.describe_classic(GROUP);
+    let before = world.machine.describe_classic(GROUP);
     world.pass(SESSION - SECOND);
 
     world.restart();
     world.pass(SESSION - SECOND);
 
-    assert_eq!(world.groups.describe_classic(GROUP), before);
+    assert_eq!(world.machine.describe_classic(GROUP), before);
     assert_eq!(world.heartbeat(&leader), Ok(()));
     world.pass(SECOND);
     assert_eq!(world.heartbeat(&other), Err(UnknownMemberId));
@@ -174,7 +174,7 @@ fn a_restart_keeps_the_generation_and_gives_each_member_a_whole_session() {
 
 #[test]
 fn generations_go_on_after_a_group_has_been_empty() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (leader, other) = world.pair(newcomer(), newcomer());
     let waiting = world.join(again(&leader));
     assert_eq!(world.leave(identity(&leader)), Ok(()));

@@ -10,7 +10,7 @@ fn instance(id: &str, version: i16) -> Join {
 
 #[test]
 fn a_new_process_takes_over_without_a_round_and_the_old_one_stays_fenced() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (leader, old) = world.pair(instance("a", 5), instance("b", 5));
 
     let new = now(world.join(instance("b", 5)));
@@ -24,7 +24,7 @@ fn a_new_process_takes_over_without_a_round_and_the_old_one_stays_fenced() {
 
 #[test]
 fn a_process_whose_id_the_log_never_saw_rejoins_after_a_restart() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (leader, old) = world.pair(instance("a", 5), instance("b", 5));
     let round = world.join(Join { member_id: leader.member_id, ..instance("a", 5) });
     let new = now(world.join(instance("b", 5)));
@@ -41,7 +41,7 @@ fn a_process_whose_id_the_log_never_saw_rejoins_after_a_restart() {
 
 #[test]
 fn a_returning_leader_is_kept_from_assigning() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (first, _) = world.pair(instance("a", 5), instance("b", 5));
 
     let old_client = now(world.join(instance("a", 8)));
@@ -55,7 +55,7 @@ fn a_returning_leader_is_kept_from_assigning() {
 
 #[test]
 fn a_process_that_waits_in_a_round_is_fenced_by_its_successor() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (leader, _) = world.pair(instance("a", 5), instance("b", 5));
     let waiting = world.join(Join { member_id: leader.member_id, ..instance("a", 5) });
 
@@ -67,7 +67,7 @@ fn a_process_that_waits_in_a_round_is_fenced_by_its_successor() {
 
 #[test]
 fn one_that_misses_a_round_keeps_its_place_but_not_the_lead() {
-    let mut world = World::new();
+    let mut world = World::classic();
     let (absent, _) = world.pair(instance("a", 5), newcomer());
     let third = world.join(newcomer());
 
@@ -79,7 +79,7 @@ fn one_that_misses_a_round_keeps_its_place_but_not_the_lead() {
 
 #[test]
 fn an_operator_removes_one_by_its_instance_id() {
-    let mut world = World::new();
+    let mut world = World::classic();
     world.pair(instance("a", 5), instance("b", 5));
     let named = |member: &str, instance: &str| Identity {
         member_id: member.into(),

@@ -18,7 +18,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{check_name, commit};
 use crate::base::access::{ANY, Acl, Edit, Kind, Operation, Resource, Rule};
-use crate::broker::kafka::rejection::{Rejection, fields};
+use crate::broker::kafka::rejection::{Rejection, with_outcome};
 use crate::broker::state::{Caller, Core, host};
 use crate::runtime::io;
 use crate::wire::protocol::acls::{
@@ -100,9 +100,7 @@ pub async fn describe(core: &Core, who: &Caller, it: DescribeAclsRequest) -> Des
         .with_operation(it.operation)
         .with_permission_type(it.permission_type);
     let selects = admit(core, who, Operation::Describe).and_then(|()| selector(&filter));
-    let (error, message) = fields(&selects);
-    let response =
-        DescribeAclsResponse::default().with_error_code(error).with_error_message(message);
+    let response = with_outcome!(DescribeAclsResponse::default(), selects);
     let Ok(selects) = selects else { return response };
     let mut resources = BTreeMap::<_, Vec<_>>::new();
     for Acl { name, principal, rule } in
@@ -129,9 +127,7 @@ pub async fn create(core: &Core, who: &Caller, request: CreateAclsRequest) -> Cr
     let admitted = admit(core, who, Operation::Alter);
     let edit = |it| admitted.clone().and_then(|()| Ok(vec![Edit::Acl(read(it)?)]));
     let outcomes = commit(core, request.creations.iter().map(edit).collect()).await;
-    let results = outcomes.iter().map(fields).map(|(error, message)| {
-        AclCreationResult::default().with_error_code(error).with_error_message(message)
-    });
+    let results = outcomes.iter().map(|it| with_outcome!(AclCreationResult::default(), it));
     CreateAclsResponse::default().with_results(results.collect())
 }
 
@@ -155,10 +151,7 @@ pub async fn delete(core: &Core, who: &Caller, request: DeleteAclsRequest) -> De
     let edits = |acls: Vec<&Acl>| acls.into_iter().cloned().map(Edit::NoAcl).collect();
     let outcomes = commit(core, found.iter().cloned().map(|it| it.map(edits)).collect()).await;
     let results = outcomes.into_iter().zip(found).map(|(outcome, acls)| {
-        let (error, message) = fields(&outcome);
-        DeleteAclsFilterResult::default()
-            .with_error_code(error)
-            .with_error_message(message)
+        with_outcome!(DeleteAclsFilterResult::default(), outcome)
             .with_matching_acls(outcome.and(acls).into_iter().flatten().map(deleted).collect())
     });
     DeleteAclsResponse::default().with_filter_results(results.collect())

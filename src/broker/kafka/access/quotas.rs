@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 
 use super::{check_name, commit};
 use crate::base::access::{Edit, Entity, Limit, Name, Operation, Rate, Resource};
-use crate::broker::kafka::rejection::{Rejection, fields};
+use crate::broker::kafka::rejection::{Rejection, with_outcome};
 use crate::broker::state::{Caller, Core};
 
 const USER: &str = "user";
@@ -67,9 +67,7 @@ pub async fn describe(
     let admitted =
         who.check(Operation::DescribeConfigs, Resource::Cluster).map_err(Rejection::from);
     let selects = admitted.and_then(|()| selector(&request));
-    let (error, message) = fields(&selects);
-    let response =
-        DescribeClientQuotasResponse::default().with_error_code(error).with_error_message(message);
+    let response = with_outcome!(DescribeClientQuotasResponse::default(), selects);
     let Ok(selects) = selects else { return response.with_entries(None) };
     let (access, mut found) =
         (core.broker.catalog.latest_access().await, BTreeMap::<_, Vec<_>>::new());
@@ -105,9 +103,7 @@ pub async fn alter(
             let part = altered::EntityData::default().with_entity_type(it.entity_type);
             part.with_entity_name(it.entity_name)
         });
-        let (error, message) = fields(&outcome);
-        let entry = altered::EntryData::default().with_entity(entity.collect());
-        entry.with_error_code(error).with_error_message(message)
+        with_outcome!(altered::EntryData::default(), outcome).with_entity(entity.collect())
     });
     AlterClientQuotasResponse::default().with_entries(entries.collect())
 }

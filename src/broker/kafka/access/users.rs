@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 
 use super::commit;
 use crate::base::access::{Edit, MAX_NAME_BYTES, Operation, Resource, Scram};
-use crate::broker::kafka::rejection::{Rejection, distinct, fields};
+use crate::broker::kafka::rejection::{Rejection, distinct, with_outcome};
 use crate::broker::state::{Caller, Core};
 use crate::wire::security::scram::{self, ITERATIONS};
 
@@ -56,9 +56,7 @@ pub async fn describe(
             }
             infos => Ok(infos),
         };
-        let (error, message) = fields(&outcome);
-        let result = result(user).with_error_code(error).with_error_message(message);
-        result.with_credential_infos(outcome.unwrap_or_default())
+        with_outcome!(result(user), outcome).with_credential_infos(outcome.unwrap_or_default())
     });
     response.with_results(results.collect())
 }
@@ -96,9 +94,8 @@ pub async fn alter(
     }
     let (names, edits): (Vec<_>, _) = users.into_iter().unzip();
     let results = names.into_iter().zip(commit(core, edits).await).map(|(user, outcome)| {
-        let (error, message) = fields(&outcome);
         let result = altered::AlterUserScramCredentialsResult::default().with_user(user.clone());
-        result.with_error_code(error).with_error_message(message)
+        with_outcome!(result, outcome)
     });
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
 }

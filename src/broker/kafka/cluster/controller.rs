@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 
 use crate::base::types::{PartitionId, Refused};
 use crate::broker::kafka::codes::refusal_code;
-use crate::broker::kafka::rejection::Rejection;
+use crate::broker::kafka::rejection::{Rejection, merge};
 use crate::broker::kafka::target;
 use crate::broker::state::Core;
 use crate::cluster::controller::Request;
@@ -35,8 +35,5 @@ pub async fn submit<T: Clone>(
             Err(error) => vec![Err(Rejection::of(core, &error)); count],
         },
     };
-    let mut outcomes = outcomes.into_iter();
-    let outcome =
-        |change: Result<T, _>| change.and_then(|_| outcomes.next().expect("each has one"));
-    changes.into_iter().map(outcome).collect()
+    merge(changes, outcomes)
 }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicN
 use super::controller;
 use crate::base::access::{Operation, Resource};
 use crate::base::types::PartitionId;
-use crate::broker::kafka::rejection::{Rejection, fields};
+use crate::broker::kafka::rejection::{Rejection, with_outcome};
 use crate::broker::state::{Caller, Core};
 use crate::cluster::controller::Request;
 
@@ -62,12 +62,11 @@ pub async fn elect_leaders(
     let mut outcomes = controller::submit(core, ids, election).await.into_iter();
     let results = topics.into_iter().map(|(name, indexes)| {
         let results = indexes.into_iter().zip(&mut outcomes).filter_map(|(index, outcome)| {
-            let (error, message) = fields(&outcome);
+            let result =
+                with_outcome!(PartitionResult::default(), outcome).with_partition_id(index);
             // As in Kafka, a request for all partitions lists only those that needed it.
-            (!is_for_all || error != ResponseError::ElectionNotNeeded.code()).then(|| {
-                let result = PartitionResult::default().with_partition_id(index);
-                result.with_error_code(error).with_error_message(message)
-            })
+            let is_needed = result.error_code != ResponseError::ElectionNotNeeded.code();
+            (!is_for_all || is_needed).then_some(result)
         });
         ReplicaElectionResult::default().with_topic(name).with_partition_result(results.collect())
     });

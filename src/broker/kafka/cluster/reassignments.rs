@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
 use super::controller;
 use crate::base::access::{Operation, Resource};
 use crate::base::types::{NodeId, PartitionId};
-use crate::broker::kafka::rejection::{Rejection, fields};
+use crate::broker::kafka::rejection::{Rejection, with_outcome};
 use crate::broker::kafka::topology::broker_ids;
 use crate::broker::state::{Caller, Core};
 use crate::cluster::controller::{Assignment, Request};
@@ -47,19 +47,14 @@ pub async fn alter(
     let mut outcomes = controller::submit(core, moves, Request::Reassign).await.into_iter();
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
-            let (error, message) = fields(&outcome);
-            ReassignablePartitionResponse::default()
+            with_outcome!(ReassignablePartitionResponse::default(), outcome)
                 .with_partition_index(asked.partition_index)
-                .with_error_code(error)
-                .with_error_message(message)
         });
         let partitions = partitions.collect();
         ReassignableTopicResponse::default().with_name(topic.name).with_partitions(partitions)
     });
-    AlterPartitionReassignmentsResponse::default()
+    with_outcome!(AlterPartitionReassignmentsResponse::default(), allowed)
         .with_allow_replication_factor_change(may_resize)
-        .with_error_code(fields(&allowed).0)
-        .with_error_message(fields(&allowed).1)
         .with_responses(topics.collect())
 }
 

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest,
-    IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
+    IncrementalAlterConfigsResponse, alter_configs_response as full,
+    incremental_alter_configs_response as incremental,
 };
 use kafka_protocol::protocol::StrBytes;
 
@@ -17,7 +18,7 @@ use crate::base::types::{
     BROKER_RATES, Error, Scope, TOPIC_SETTINGS, TopicConfig, TopicSetting, TopicSettings,
     is_internal,
 };
-use crate::broker::kafka::rejection::{Rejection, fields};
+use crate::broker::kafka::rejection::{Rejection, with_outcome};
 use crate::broker::state::{Caller, Core};
 use crate::cluster::controller::Target;
 use crate::runtime::shard::Route;
@@ -55,12 +56,9 @@ pub async fn alter_configs(
     });
     let mode = Mode { replace: true, dry_run: request.validate_only };
     let outcomes = alter_all(core, who, changes.collect(), mode).await;
-    let responses = outcomes.into_iter().map(|(change, (error, message))| {
-        alter_configs_response::AlterConfigsResourceResponse::default()
-            .with_resource_type(change.kind)
-            .with_resource_name(change.name)
-            .with_error_code(error)
-            .with_error_message(message)
+    let responses = outcomes.into_iter().map(|(change, outcome)| {
+        let response = with_outcome!(full::AlterConfigsResourceResponse::default(), outcome);
+        response.with_resource_type(change.kind).with_resource_name(change.name)
     });
     AlterConfigsResponse::default().with_responses(responses.collect())
 }
@@ -82,23 +80,20 @@ pub async fn incremental_alter_configs(
     });
     let mode = Mode { replace: false, dry_run: request.validate_only };
     let outcomes = alter_all(core, who, changes.collect(), mode).await;
-    let responses = outcomes.into_iter().map(|(change, (error, message))| {
-        incremental_alter_configs_response::AlterConfigsResourceResponse::default()
-            .with_resource_type(change.kind)
-            .with_resource_name(change.name)
-            .with_error_code(error)
-            .with_error_message(message)
+    let responses = outcomes.into_iter().map(|(change, outcome)| {
+        let response = with_outcome!(incremental::AlterConfigsResourceResponse::default(), outcome);
+        response.with_resource_type(change.kind).with_resource_name(change.name)
     });
     IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
 }
 
-/// Each change, with its error code and message.
+/// Each change, with its outcome.
 async fn alter_all(
     core: &Core,
     who: &Caller,
     changes: Vec<Change>,
     mode: Mode,
-) -> Vec<(Change, (i16, Option<StrBytes>))> {
+) -> Vec<(Change, Result<(), Rejection>)> {
     let mut mentions = HashMap::new();
     changes.iter().for_each(|it| *mentions.entry((it.kind, it.name.clone())).or_insert(0) += 1);
     let mut outcomes = Vec::new();
@@ -107,7 +102,7 @@ async fn alter_all(
             1 => alter(core, who, &change, mode).await,
             _ => Err(Rejection::repeated(&change.name)),
         };
-        outcomes.push((change, fields(&outcome)));
+        outcomes.push((change, outcome));
     }
     outcomes
 }

@@ -10,7 +10,7 @@ use super::layers::{Layer, Layers, Source};
 use super::resource::Configurable;
 use crate::base::access::Operation;
 use crate::base::types::{BROKER_RATES, Scope, SettingKind, TOPIC_SETTINGS, TopicSetting};
-use crate::broker::kafka::rejection::{distinct, fields};
+use crate::broker::kafka::rejection::{distinct, with_outcome};
 use crate::broker::state::{Caller, Core};
 use crate::settings::{FixedSetting, Settings};
 
@@ -28,7 +28,7 @@ pub fn describe_configs(
         let (kind, name) = (asked.resource_type, &asked.resource_name);
         let resource = Configurable::admit(who, Operation::DescribeConfigs, kind, name)
             .and_then(|()| Configurable::find(core, kind, name));
-        let (error, message) = fields(&resource);
+        let result = with_outcome!(DescribeConfigsResult::default(), resource);
         let mut entries =
             resource.map_or(Vec::new(), |found| entries(&found, &layers, &core.broker.settings));
         if let Some(keys) = asked.configuration_keys.filter(|keys| !keys.is_empty()) {
@@ -40,9 +40,7 @@ pub fn describe_configs(
             }
             entry.documentation.take_if(|_| !request.include_documentation);
         }
-        DescribeConfigsResult::default()
-            .with_error_code(error)
-            .with_error_message(message)
+        result
             .with_resource_type(asked.resource_type)
             .with_resource_name(asked.resource_name)
             .with_configs(entries)

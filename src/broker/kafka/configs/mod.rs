@@ -1,16 +1,13 @@
 //! The APIs that read and change settings, of a topic or of the broker.
 //!
 //! Only topic settings change while the broker runs: on a topic, or under their broker names as
-//! defaults for all topics. Apart from the rates of reassignments,
-//! the broker's others are read-only.
+//! defaults for all topics. The broker's other settings are read-only, except the reassignment
+//! rates.
 
-mod alter;
-mod describe;
+pub mod alter;
+pub mod describe;
 mod edit;
 mod layers;
-mod resource;
+pub mod resource;
 
-pub use alter::{alter_configs, incremental_alter_configs};
-pub use describe::describe_configs;
 pub use layers::Layers;
-pub use resource::list_config_resources;

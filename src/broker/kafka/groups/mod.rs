@@ -4,36 +4,24 @@
 //! A step owns copies of what it needs, so neither a group nor a long wait keeps a request's
 //! buffer alive.
 
-mod consumer_describe;
-mod consumer_heartbeat;
-mod delete;
-mod describe;
-mod heartbeat;
-mod join;
-mod leave;
-mod list;
-mod offset_commit;
-mod offset_delete;
-mod offset_fetch;
-mod sync;
+pub mod consumer_describe;
+pub mod consumer_heartbeat;
+pub mod delete;
+pub mod describe;
+pub mod heartbeat;
+pub mod join;
+pub mod leave;
+pub mod list;
+pub mod offset_commit;
+pub mod offset_delete;
+pub mod offset_fetch;
+pub mod sync;
 
 use std::sync::Arc;
 
-pub use consumer_describe::consumer_describe;
-pub use consumer_heartbeat::consumer_heartbeat;
-pub use delete::delete_groups;
-pub use describe::describe_groups;
-pub use heartbeat::heartbeat;
-pub use join::join_group;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-pub use leave::leave_group;
-pub use list::list_groups;
-pub use offset_commit::offset_commit;
 pub(super) use offset_commit::{commit, commits};
-pub use offset_delete::offset_delete;
-pub use offset_fetch::offset_fetch;
-pub use sync::sync_group;
 
 use super::codes::unavailable;
 use crate::base::access::{Operation, Resource};
@@ -81,6 +69,22 @@ impl Allowed<'_> {
     }
 }
 
+/// Builds the topics of a response that has only an error code for each partition of the request.
+macro_rules! partition_codes {
+    ($request:expr, $answers:expr, $Topic:ty, $Partition:ty) => {{
+        let mut answers = $answers.into_iter();
+        let topics = $request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
+                let partition = <$Partition>::default().with_partition_index(asked.partition_index);
+                partition.with_error_code($crate::broker::kafka::codes::error_code(&answer))
+            });
+            <$Topic>::default().with_partitions(partitions.collect()).with_name(topic.name)
+        });
+        topics.collect()
+    }};
+}
+pub(super) use partition_codes;
+
 /// Logs the limit that `error` stands for, if any. Most of these responses carry no message.
 fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
     let (what, remedy) = match error {
@@ -102,24 +106,13 @@ fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
     ));
 }
 
-/// Takes out the items whose topics the caller may not read. The function that it returns puts
-/// their refusals back among the answers for the others.
-fn filter_authorized<T>(
-    who: &Caller,
-    items: &mut Vec<T>,
-    topic: fn(&T) -> &str,
-) -> impl FnOnce(Vec<Answer<()>>) -> Vec<Answer<()>> + use<T> {
-    let verdicts: Vec<_> =
+/// Removes the items whose topics the caller may not read, and returns each item's check.
+fn retain_readable<T>(who: &Caller, items: &mut Vec<T>, topic: fn(&T) -> &str) -> Vec<Answer<()>> {
+    let checks: Vec<_> =
         items.iter().map(|it| who.check(Operation::Read, Resource::Topic(topic(it)))).collect();
-    let mut kept = verdicts.iter();
+    let mut kept = checks.iter();
     items.retain(|_| kept.next().is_some_and(Result::is_ok));
-    move |answers| {
-        let mut answers = answers.into_iter();
-        verdicts
-            .into_iter()
-            .map(|it| it.and_then(|()| answers.next().expect("each has one")))
-            .collect()
-    }
+    checks
 }
 
 pub(super) fn owned(text: &Option<StrBytes>) -> Option<String> {

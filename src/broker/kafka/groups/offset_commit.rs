@@ -1,15 +1,14 @@
 //! OffsetCommit. It is answered when the offsets are durable.
 
-use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
 use kafka_protocol::messages::offset_commit_response::{
-    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+    OffsetCommitResponsePartition as Partition, OffsetCommitResponseTopic as Topic,
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::{Allowed, allowed, filter_authorized, log_limit, owned};
+use super::{Allowed, allowed, log_limit, owned, partition_codes, retain_readable};
 use crate::base::access::Operation;
 use crate::broker::group::{Answer, Commit, Committer};
-use crate::broker::kafka::codes::error_code;
+use crate::broker::kafka::rejection::merge;
 use crate::broker::state::{Caller, Core};
 
 const FIRST_VERSION_WITH_MEMBER_EPOCHS: i16 = 9;
@@ -53,18 +52,10 @@ pub async fn offset_commit(
     };
     let commits = commits!(request, Some(request.retention_time_ms).filter(|&ms| ms != -1));
     let group = allowed(core, who, Operation::Read, &request.group_id);
-    let mut answers = commit(who, group, commits, async |_| Ok(by)).await.into_iter();
+    let answers = commit(who, group, commits, async |_| Ok(by)).await;
 
-    let topic = |topic: OffsetCommitRequestTopic| {
-        let partitions = topic.partitions.iter().zip(&mut answers).map(|(partition, answer)| {
-            OffsetCommitResponsePartition::default()
-                .with_partition_index(partition.partition_index)
-                .with_error_code(error_code(&answer))
-        });
-        let partitions = partitions.collect();
-        OffsetCommitResponseTopic::default().with_name(topic.name).with_partitions(partitions)
-    };
-    OffsetCommitResponse::default().with_topics(request.topics.into_iter().map(topic).collect())
+    let topics = partition_codes!(request, answers, Topic, Partition);
+    OffsetCommitResponse::default().with_topics(topics)
 }
 
 /// Stores the offsets of the topics that the caller may read, and answers for all. `committer` is
@@ -79,7 +70,7 @@ pub(in crate::broker::kafka) async fn commit<'a>(
         Ok(group) => group,
         Err(error) => return vec![Err(error); commits.len()],
     };
-    let merge = filter_authorized(who, &mut commits, |it| &it.partition.topic);
+    let checks = retain_readable(who, &mut commits, |it| &it.partition.topic);
     let count = commits.len();
     let committed = async {
         let by = committer(group).await?;
@@ -88,5 +79,5 @@ pub(in crate::broker::kafka) async fn commit<'a>(
         log_limit(group.core, group.id, answers.iter().find_map(|answer| answer.err()));
         Ok(answers)
     };
-    merge(committed.await.unwrap_or_else(|error| vec![Err(error); count]))
+    merge(checks, committed.await.unwrap_or_else(|error| vec![Err(error); count]))
 }

@@ -11,7 +11,7 @@ use kafka_protocol::protocol::StrBytes;
 use crate::base::access::{Operation, Resource};
 use crate::base::types::{NodeId, TOPIC_SETTINGS, TopicId, TopicSetting, is_internal};
 use crate::broker::kafka::configs::Layers;
-use crate::broker::kafka::rejection::{Rejection, distinct, fields};
+use crate::broker::kafka::rejection::{Rejection, distinct, with_outcome};
 use crate::broker::state::{Caller, Core};
 use crate::cluster::node::Replicas;
 use crate::settings::Settings;
@@ -62,10 +62,7 @@ pub async fn create_topics(
             Ok((id, new, replicas)) => {
                 describe(result, &new, replicas, &layers).with_topic_id(id.0)
             }
-            Err(_) => {
-                let (error, message) = fields(&outcome);
-                result.with_error_code(error).with_error_message(message)
-            }
+            Err(_) => with_outcome!(result, outcome),
         }
     };
     let topics = topics.iter().map(|(topic, _)| topic);

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse
 
 use crate::base::access::{Operation, Resource};
 use crate::base::types::{FIXED_PARTITIONS, NodeId, TopicId, is_internal};
-use crate::broker::kafka::rejection::{Rejection, distinct, fields};
+use crate::broker::kafka::rejection::{Rejection, distinct, with_outcome};
 use crate::broker::state::{Caller, Core};
 
 pub async fn create_partitions(
@@ -23,9 +23,8 @@ pub async fn create_partitions(
             true => Err(Rejection::repeated(&topic.name)),
             false => grow(core, who, &topic, request.validate_only).await,
         };
-        let (error, message) = fields(&outcome);
         let result = CreatePartitionsTopicResult::default().with_name(topic.name);
-        results.push(result.with_error_code(error).with_error_message(message));
+        results.push(with_outcome!(result, outcome));
     }
     CreatePartitionsResponse::default().with_results(results)
 }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicN
 
 use crate::base::access::{Operation, Resource};
 use crate::base::types::{TopicId, is_internal};
-use crate::broker::kafka::rejection::{Rejection, distinct, fields};
+use crate::broker::kafka::rejection::{Rejection, distinct, with_outcome};
 use crate::broker::state::{Caller, Core};
 use crate::runtime::shard::Routes;
 use crate::wire::protocol::TopicRef;
@@ -52,12 +52,8 @@ pub async fn delete_topics(
             .map_err(|error| Rejection::of(core, &error)),
     };
     let results = topics.into_iter().zip(outcomes).map(|((topic, _), outcome)| {
-        let (error, message) = fields(&outcome.and_then(|_| deleted.clone()));
-        DeletableTopicResult::default()
-            .with_name(topic.name)
-            .with_topic_id(topic.topic_id)
-            .with_error_code(error)
-            .with_error_message(message)
+        let result = DeletableTopicResult::default().with_name(topic.name);
+        with_outcome!(result.with_topic_id(topic.topic_id), outcome.and_then(|_| deleted.clone()))
     });
     DeleteTopicsResponse::default().with_responses(results.collect())
 }

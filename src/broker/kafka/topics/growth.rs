@@ -1,6 +1,7 @@
 //! New topics and partitions, as far as the broker's memory allows.
 
 use crate::base::types::{Error, NodeId, Result, TopicId};
+use crate::broker::kafka::rejection::merge;
 use crate::broker::state::Core;
 use crate::cluster::node::Replicas;
 use crate::storage::metadata::NewTopic;
@@ -16,12 +17,8 @@ pub async fn create_topics(
     let _alone = core.broker.growing.lock().await;
     let (mut budget, routes) = (PartitionBudget::of(core), core.node().routes.load_full());
     let check = |(topic, mut replicas): (NewTopic, Replicas)| {
-        replicas.count = replicas.count.or(core
-            .broker
-            .settings
-            .cluster
-            .replicas
-            .filter(|_| replicas.chosen.is_none()));
+        let default = core.broker.settings.cluster.replicas.filter(|_| replicas.chosen.is_none());
+        replicas.count = replicas.count.or(default);
         match routes.by_name(&topic.name) {
             Some(_) => Ok((topic, replicas)),
             None => budget.take(core, topic.partitions).map(|()| (topic, replicas)),
@@ -32,9 +29,7 @@ pub async fn create_topics(
     let allowed: Vec<_> = checked.iter().flatten().cloned().collect();
     let count = allowed.len();
     let created = core.broker.catalog.create_topics(allowed, dry_run).await;
-    let mut created = created.unwrap_or_else(|error| vec![Err(error); count]).into_iter();
-    let outcome = |checked: Result<_>| checked.and_then(|_| created.next().expect("each has one"));
-    checked.into_iter().map(outcome).collect()
+    merge(checked, created.unwrap_or_else(|error| vec![Err(error); count]))
 }
 
 pub async fn add_partitions(

@@ -1,26 +1,18 @@
 //! The handlers for transactions. Each checks the caller's ACLs before it asks a coordinator.
 
-mod add;
+pub mod add;
 mod admission;
-mod describe;
-mod describe_producers;
-mod end;
-mod init_producer_id;
-mod list;
-mod offset_commit;
-mod write_markers;
+pub mod describe;
+pub mod describe_producers;
+pub mod end;
+pub mod init_producer_id;
+pub mod list;
+pub mod offset_commit;
+pub mod write_markers;
 
-pub use add::{add_offsets, add_partitions};
 pub use admission::{Admission, admit};
-pub use describe::describe_transactions;
-pub use describe_producers::describe_producers;
-pub use end::end_transaction;
-pub use init_producer_id::init_producer_id;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages as kafka;
-pub use list::list_transactions;
-pub use offset_commit::offset_commit;
-pub use write_markers::write_markers;
 
 use crate::base::types::{Producer, ProducerId};
 use crate::broker::state::Core;

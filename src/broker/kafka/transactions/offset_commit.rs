@@ -1,9 +1,8 @@
 //! TxnOffsetCommit. The offsets are stored at once, and count when the transaction commits.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestTopic;
 use kafka_protocol::messages::txn_offset_commit_response::{
-    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+    TxnOffsetCommitResponsePartition as Partition, TxnOffsetCommitResponseTopic as Topic,
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
@@ -11,7 +10,7 @@ use super::add::partition_of_group;
 use super::{for_client, producer};
 use crate::base::access::{Operation, Resource};
 use crate::broker::group::{Answer, Committer, Vouched};
-use crate::broker::kafka::groups::{Allowed, allowed, commit, commits, owned};
+use crate::broker::kafka::groups::{Allowed, allowed, commit, commits, owned, partition_codes};
 use crate::broker::state::{Caller, Core};
 use crate::broker::transaction::Enlist;
 use crate::runtime::io;
@@ -31,24 +30,14 @@ pub async fn offset_commit(
         .and_then(|()| allowed(core, who, Operation::Read, &request.group_id));
     let committer = async |group| verify(core, group, &request, version).await;
     let answers = commit(who, group, commits!(request, None), committer).await;
-    let mut codes = answers.into_iter().map(|answer| match answer {
-        Ok(()) => 0,
+    let answers = answers.into_iter().map(|answer| match answer {
         Err(ResponseError::InvalidTxnState) if version >= FIRST_VERSION_WITH_ABORTABLE => {
-            ResponseError::TransactionAbortable.code()
+            Err(ResponseError::TransactionAbortable)
         }
-        Err(error) => error.code(),
+        answer => answer,
     });
-    let topic = |topic: TxnOffsetCommitRequestTopic| {
-        let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, code)| {
-            TxnOffsetCommitResponsePartition::default()
-                .with_partition_index(partition.partition_index)
-                .with_error_code(code)
-        });
-        TxnOffsetCommitResponseTopic::default()
-            .with_partitions(partitions.collect())
-            .with_name(topic.name)
-    };
-    TxnOffsetCommitResponse::default().with_topics(request.topics.into_iter().map(topic).collect())
+    let topics = partition_codes!(request, answers, Topic, Partition);
+    TxnOffsetCommitResponse::default().with_topics(topics)
 }
 
 /// Has the transaction's coordinator confirm that the producer may commit for the group.

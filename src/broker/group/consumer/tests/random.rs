@@ -35,7 +35,7 @@ impl Client {
 
 fn run(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut world = World::new(6);
+    let mut world = World::consumers(6);
     let mut clients = Vec::<Client>::new();
     for step in 0..300 {
         let chosen = random.usize(..clients.len().max(1));
