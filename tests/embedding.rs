@@ -133,7 +133,7 @@ fn refused_records_take_no_offset() {
 }
 
 #[test]
-fn trimming_and_cutting_remove_whole_segments_and_last() {
+fn trimming_and_truncating_remove_whole_segments_and_last() {
     let dir = directory();
     let (engine, log) = open(Options::new(&dir), &[("segment.bytes", "1048576")]);
     for batch in 0..5 {

@@ -57,7 +57,7 @@ fn a_job_that_is_fully_named_runs_alone_and_its_figures_agree() {
 }
 
 #[test]
-fn a_survey_covers_every_choice_and_compares_sequential_with_random() {
+fn a_sweep_covers_every_choice_and_compares_sequential_with_random() {
     let report = measure("--duration 5ms --file-size 128MiB");
 
     for (key, count) in [("pattern", 4), ("io", 2), ("durability", 4), ("file_state", 3)] {

@@ -44,7 +44,7 @@ impl Files {
         serde_json::from_str(&outcome(line, b"").unwrap()).unwrap()
     }
 
-    /// No broker starts on a repair that was cut short.
+    /// No broker starts on a repair that was interrupted.
     pub fn finish_repairs(&self, expected: &Expected) {
         let is_pending = |drive: &String| self.path(drive).join("repair.pending").exists();
         for dirs in expected.nodes.iter().filter(|dirs| dirs.iter().any(is_pending)) {
@@ -91,7 +91,7 @@ impl Files {
     pub fn readdress(&self, home: &str, moves: &BTreeMap<&str, String>) {
         for path in entries(&self.path(home).join("quorum")) {
             let text = fs::read_to_string(&path).unwrap();
-            // A kill may have left a draft.
+            // A kill may have left a temporary segment.
             let [kind, _checksum, body] = Vec::from_iter(text.splitn(3, '\n'))[..] else {
                 continue;
             };

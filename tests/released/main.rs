@@ -1,7 +1,7 @@
 //! Data that a release has stored must open, whole, in every later one.
 //!
 //! `tests/fixtures/<version>` has the archives that `scripts/make-fixture` made with that release.
-//! If a test here fails, mend the code: users have such files. No check may depend on their age.
+//! If a test here fails, fix the code: users have such files. No check may depend on their age.
 
 #[path = "../support/mod.rs"]
 mod support;

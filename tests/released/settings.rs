@@ -38,12 +38,12 @@ pub fn check(site: &Site, expected: &Expected) {
     }
 
     // A pin holds only while its CPU is used.
-    if site.broker().serve.cores == [expected.cpu] {
-        let placed = site.list("placement show --window 100ms", "partitions");
-        let pinned = placed.iter().filter(|it| it["pinned"] == true);
-        let pins = pinned.map(|it| serde_json::json!([it["topic"], it["partition"], it["shard"]]));
-        assert_eq!(serde_json::Value::from_iter(pins), serde_json::json!(expected.pins));
-    }
+    let is_used = site.broker().serve.cores == [expected.cpu];
+    let kept = if is_used { serde_json::json!(expected.pins) } else { serde_json::json!([]) };
+    let placed = site.list("placement show --window 100ms", "partitions");
+    let pinned = placed.iter().filter(|it| it["pinned"] == true);
+    let pins = pinned.map(|it| serde_json::json!([it["topic"], it["partition"], it["shard"]]));
+    assert_eq!(serde_json::Value::from_iter(pins), kept);
 }
 
 pub fn check_access(site: &Site, expected: &Expected) {

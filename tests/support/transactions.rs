@@ -37,7 +37,7 @@ pub struct Transactor {
 
 /// Repeats a request for as long as a client would.
 #[track_caller]
-fn patiently<T>(mut attempt: impl FnMut() -> (i16, T)) -> Result<T, ResponseError> {
+fn with_retries<T>(mut attempt: impl FnMut() -> (i16, T)) -> Result<T, ResponseError> {
     let passing = [
         ConcurrentTransactions,
         CoordinatorLoadInProgress,
@@ -68,11 +68,11 @@ impl Transactor {
         timeout_ms: i32,
     ) -> Transactor {
         let find = FindCoordinatorRequest::default().with_key(text(id)).with_key_type(1);
-        patiently(|| (client.call(3, &find).error_code, ())).unwrap();
+        with_retries(|| (client.call(3, &find).error_code, ())).unwrap();
         let (id, sequences) = (TransactionalId(text(id)), BTreeMap::new());
         let init = InitProducerIdRequest::default().with_transactional_id(Some(id.clone()));
         let init = init.with_transaction_timeout_ms(timeout_ms);
-        let given = patiently(|| {
+        let given = with_retries(|| {
             let response = client.call(4, &init);
             (response.error_code, (response.producer_id, response.producer_epoch))
         });
@@ -94,7 +94,7 @@ impl Transactor {
             .with_v3_and_below_producer_id(self.producer)
             .with_v3_and_below_producer_epoch(self.epoch)
             .with_v3_and_below_topics(vec![topic]);
-        patiently(|| {
+        with_retries(|| {
             let topic = client.call(3, &request).results_by_topic_v3_and_below.remove(0);
             (topic.results_by_partition[0].partition_error_code, ())
         })
@@ -127,7 +127,7 @@ impl Transactor {
         let request = requests::produce(topic, [(partition, batch.encode())])
             .with_transactional_id(Some(self.id.clone()));
         let version = if self.generation == Generation::First { 9 } else { 12 };
-        let written = patiently(|| {
+        let written = with_retries(|| {
             let answer =
                 client.call(version, &request).responses.remove(0).partition_responses.remove(0);
             (answer.error_code, answer.base_offset)
@@ -148,7 +148,7 @@ impl Transactor {
                 .with_producer_id(self.producer)
                 .with_producer_epoch(self.epoch)
                 .with_group_id(group.clone());
-            patiently(|| (client.call(3, &add).error_code, ()))?;
+            with_retries(|| (client.call(3, &add).error_code, ()))?;
         }
         let partition = TxnOffsetCommitRequestPartition::default().with_committed_offset(offset);
         let topic = TxnOffsetCommitRequestTopic::default()
@@ -161,7 +161,7 @@ impl Transactor {
             .with_group_id(group.clone())
             .with_topics(vec![topic]);
         let version = if self.generation == Generation::First { 3 } else { 5 };
-        patiently(|| (client.call(version, &request).topics[0].partitions[0].error_code, ()))
+        with_retries(|| (client.call(version, &request).topics[0].partitions[0].error_code, ()))
     }
 
     pub fn end(&mut self, client: &mut Connection, commits: bool) -> Result<(), ResponseError> {
@@ -171,7 +171,7 @@ impl Transactor {
             .with_producer_epoch(self.epoch)
             .with_committed(commits);
         let version = if self.generation == Generation::First { 3 } else { 5 };
-        let ended = patiently(|| {
+        let ended = with_retries(|| {
             let response = client.call(version, &request);
             (response.error_code, response)
         })?;
@@ -243,7 +243,7 @@ impl Connection {
         let request =
             OffsetFetchRequest::default().with_group_id(group.clone()).with_require_stable(true);
         let request = request.with_topics(Some(vec![topic.with_partition_indexes(vec![0])]));
-        patiently(|| {
+        with_retries(|| {
             let response = self.call(7, &request);
             let found = response.topics.first().map(|topic| &topic.partitions[0]);
             found.map_or((response.error_code, -1), |it| (it.error_code, it.committed_offset))

@@ -69,7 +69,7 @@ mod tests {
     }
 
     /// Runs a broker, and beside it an engine whose shards the test can reach.
-    fn panic_beside_a_broker(place: &str, dir: PathBuf) {
+    fn panic_beside_a_broker(place: &str, dir: PathBuf) -> ! {
         let mut settings = Settings { data_dirs: vec![dir.join("broker")], ..Settings::standard() };
         (settings.shards, settings.listeners[0].bind.port) = (Some(1), 0);
         let broker = thread::spawn(|| crate::broker::server::run(settings, |_, _, open| open()));
@@ -93,12 +93,13 @@ mod tests {
             _ => drop(thread::Builder::new().name(place.into()).spawn(|| panic!("a bug"))),
         }
         thread::sleep(Duration::from_secs(30));
+        panic!("the broker is still running");
     }
 
     #[test]
     fn a_panic_anywhere_ends_the_broker_with_a_report() {
         if let (Ok(place), Some(dir)) = (std::env::var("PANIC_IN"), std::env::var_os("PANIC_DIR")) {
-            return panic_beside_a_broker(&place, dir.into());
+            panic_beside_a_broker(&place, dir.into());
         }
         for place in ["job", "task", "stopping", "corelog-metrics"] {
             let dir = tempfile::tempdir_in(".").unwrap();

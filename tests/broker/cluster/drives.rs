@@ -10,7 +10,7 @@ use kafka_protocol::messages::BrokerId;
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use serde_json::{Value, json};
 
-use super::healing::{fill, flip, wait_for_log};
+use super::damage::{fill, flip, wait_for_log};
 use crate::support::requests::{CREATE_TOPICS, create_topics, new_topic};
 use crate::support::{Batch, Cluster, Serve, Topic, corelog, wait_until};
 
@@ -83,7 +83,7 @@ impl Site {
 
     /// Starts node 1, and checks that it has every record, and has copied only `copied`.
     #[track_caller]
-    fn assert_heals(&mut self, copied: &[usize]) {
+    fn assert_repaired(&mut self, copied: &[usize]) {
         self.cluster.revive(1);
         for (drive, topic) in self.topics.iter().enumerate() {
             self.cluster.wait_for_partition(1, topic, 0, |it| it.isr_nodes.len() == 3);
@@ -113,7 +113,7 @@ impl Site {
         topic
     }
 
-    /// The healed node must be whole to the tools, and must start again as any other.
+    /// The tools must find no damage in the repaired node, and must start again as any other.
     #[track_caller]
     fn assert_restarts(&mut self) {
         self.cluster.node_mut(1).stop();
@@ -173,7 +173,7 @@ fn a_damaged_journal_costs_only_the_replicas_on_its_drive() {
         let mut site = Site::new(Some(healthy));
         site.damage_journal(damaged);
 
-        site.assert_heals(&[damaged]);
+        site.assert_repaired(&[damaged]);
 
         site.assert_single_is_served();
         let aside = site.drives[damaged].join("set-aside/1");
@@ -196,7 +196,7 @@ fn damaged_state_files_or_a_damaged_identity_cost_only_the_replicas_on_their_dri
         let mut site = Site::new(Some(1 - damaged));
         names.iter().for_each(|name| fs::write(site.drives[damaged].join(name), "?").unwrap());
 
-        site.assert_heals(&[damaged]);
+        site.assert_repaired(&[damaged]);
 
         site.assert_single_is_served();
         site.assert_restarts();
@@ -217,7 +217,7 @@ fn a_damaged_drive_with_a_partition_s_only_copy_stays_as_it_is_until_that_is_not
 
     assert_eq!(site.cluster.node(2).connect().delete_topic(&single), None);
     site.cluster.node_mut(1).kill();
-    site.assert_heals(&[1]);
+    site.assert_repaired(&[1]);
 }
 
 #[test]
@@ -229,7 +229,7 @@ fn damaged_metadata_is_rebuilt_and_nothing_is_copied() {
     let away = site.unmount(1);
     assert_has(&site.cluster.node(1).serve.refusal(), "corelog cluster adopt-drive");
     fs::rename(away, &site.drives[1]).unwrap();
-    site.assert_heals(&[]);
+    site.assert_repaired(&[]);
 
     site.assert_single_is_served();
     site.assert_restarts();
@@ -264,7 +264,7 @@ fn a_node_that_has_lost_its_membership_keeps_its_records() {
     let mut site = Site::new(None);
     flip(&site.drives[0].join("quorum/member"), "seat").unwrap();
 
-    site.assert_heals(&[]);
+    site.assert_repaired(&[]);
 
     assert!(site.drives[0].join("set-aside/1/quorum/member").exists());
     site.assert_restarts();
@@ -299,7 +299,7 @@ fn an_empty_drive_stops_start_up_until_it_is_adopted() {
         outcome,
         json!({"adopted": true, "directories": [second], "first_drive": false, "replicas": replicas})
     );
-    site.assert_heals(&[1]);
+    site.assert_repaired(&[1]);
     site.assert_single_is_served();
     assert_has(&site.adopt("--yes").unwrap_err(), "stop it first");
     site.assert_restarts();
@@ -322,7 +322,7 @@ fn adoption_names_a_partition_that_had_no_other_copy_and_it_stays_offline_until_
     let report = site.adopt("--yes").unwrap();
     let single = &site.single.as_ref().unwrap().0.name;
     assert_has(&report, &format!("{single}-0 had no other copy: all its records are lost"));
-    site.assert_heals(&[1]);
+    site.assert_repaired(&[1]);
 
     assert_eq!(site.cluster.read_values(1, site.force_single(), 0), [""; 0]);
 }
@@ -339,7 +339,7 @@ fn the_first_drive_is_adopted_and_the_second_keeps_its_records() {
     assert_has(&site.cluster.node(1).serve.refusal(), "corelog cluster adopt-drive");
 
     assert_has(&site.adopt("--yes").unwrap(), "This was the first drive");
-    site.assert_heals(&[0]);
+    site.assert_repaired(&[0]);
 
     let single = &site.single.as_ref().unwrap().0.name;
     wait_for_log(&site.cluster, 1, &format!("{single}-0 has no other replica in sync"));
@@ -369,7 +369,7 @@ fn a_broker_on_its_own_cannot_adopt_a_drive() {
 }
 
 #[test]
-fn a_healing_that_is_cut_short_is_finished_by_the_next_start() {
+fn a_repair_that_is_interrupted_is_finished_by_the_next_start() {
     let mut site = Site::new(Some(0));
     site.damage_journal(1);
     let (serve, drive) = (&site.cluster.node(1).serve, &site.drives[1]);
@@ -392,7 +392,7 @@ fn a_healing_that_is_cut_short_is_finished_by_the_next_start() {
     let verified = corelog().arg("verify").args(&site.drives).output().unwrap();
     assert_has(&String::from_utf8_lossy(&verified.stderr), "cut short");
     assert_has(&serve.clone().data_dirs(&["first"]).refusal(), "mount and list them all");
-    site.assert_heals(&[1]);
+    site.assert_repaired(&[1]);
 
     site.assert_single_is_served();
     let aside = site.drives[1].join("set-aside/1");
@@ -401,7 +401,7 @@ fn a_healing_that_is_cut_short_is_finished_by_the_next_start() {
 }
 
 #[test]
-fn an_adoption_that_is_cut_short_is_finished_by_the_next_start() {
+fn an_adoption_that_is_interrupted_is_finished_by_the_next_start() {
     let mut site = Site::new(None);
     site.unmount(0);
     let (serve, [first, second]) = (&site.cluster.node(1).serve, &site.drives);
@@ -423,19 +423,19 @@ fn an_adoption_that_is_cut_short_is_finished_by_the_next_start() {
     fs::write(second.join("corelog.id"), old_identity).unwrap();
     assert_has(&site.adopt("--yes").unwrap_err(), "start the node");
 
-    site.assert_heals(&[0]);
+    site.assert_repaired(&[0]);
     site.assert_restarts();
 }
 
 #[test]
-fn setting_all_files_aside_is_finished_by_the_next_start_if_it_is_cut_short() {
+fn setting_all_files_aside_is_finished_by_the_next_start_if_it_is_interrupted() {
     let mut site = Site::new(None);
 
     // The first drive has lost its part of the quorum, and the second is untouched.
     let pending = site.drives[0].join("set-aside/pending");
     fs::create_dir_all(&pending).unwrap();
     fs::rename(site.drives[0].join("quorum"), pending.join("quorum")).unwrap();
-    site.assert_heals(&[0, 1]);
+    site.assert_repaired(&[0, 1]);
 
     assert!(!pending.exists() && site.drives[0].join("set-aside/1/quorum/member").exists());
     assert!(site.drives.iter().all(|dir| dir.join("set-aside/1/journal").exists()));

@@ -1,4 +1,4 @@
-//! How nodes find each other, and which are turned away.
+//! How nodes find each other, and which are refused.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -142,7 +142,7 @@ fn a_cluster_that_is_founded_on_a_backup_gives_each_topic_its_replicas_again() {
 }
 
 #[test]
-fn strangers_twins_and_other_versions_are_refused_with_the_reason() {
+fn foreign_nodes_duplicate_ids_and_other_versions_are_refused_with_the_reason() {
     let cluster = Cluster::start(2, &["--set", "broker.session.timeout.ms=1500"]);
     let joining = |serve: Serve, id| {
         serve.args(&[

@@ -6,8 +6,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Output;
 
-use super::healing::wait_for_log;
-use super::selecting::{recover, total};
+use super::damage::wait_for_log;
+use super::set_aside::{recover, total};
 use super::stale::{assign, fill, hand_to};
 use crate::support::requests::{PRODUCE, produce};
 use crate::support::{Batch, Cluster, Snapshot, Topic, corelog, wait_until};

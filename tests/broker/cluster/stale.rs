@@ -7,7 +7,7 @@ use std::time::Duration;
 use kafka_protocol::messages::FindCoordinatorRequest;
 
 use super::operating::{elect_preferred, reassign};
-use super::selecting::keyed;
+use super::set_aside::keyed;
 use crate::support::requests::text;
 use crate::support::transactions::{Generation, Transactor};
 use crate::support::{

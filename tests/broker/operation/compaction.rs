@@ -63,9 +63,9 @@ fn expect_offsets(client: &mut Connection, topic: &Topic, expected: &[i64]) {
 /// Returns once the broker has had the time to compact all that it is going to.
 fn let_compaction_pass(client: &mut Connection) {
     for _ in 0..3 {
-        let witness = compacted(client, &[]);
-        client.produce(&witness, 0, &Batch::new(&[keyed("k", "1"), keyed("k", "2")])).unwrap();
-        expect_offsets(client, &witness, &[1]);
+        let control = compacted(client, &[]);
+        client.produce(&control, 0, &Batch::new(&[keyed("k", "1"), keyed("k", "2")])).unwrap();
+        expect_offsets(client, &control, &[1]);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Rot in a segment is reported and never served, and costs only the batches that it hit.
+//! Corruption in a segment is reported and never served, and costs only the affected batches.
 
 use std::fs;
 use std::ops::Range;
@@ -170,7 +170,7 @@ fn damage_in_the_block_that_a_waking_partition_reads_back_is_not_served_from_mem
 }
 
 #[test]
-fn the_scrub_finds_rot_unasked_and_the_report_ends_with_a_restored_or_expired_file() {
+fn the_scrub_finds_corruption_unasked_and_the_report_ends_with_a_restored_or_expired_file() {
     let mut broker = one_shard().args(&SCRUB).args(&EAGER).start();
     let topic = timeless(&mut broker.connect(), 2);
     (0..2).for_each(|partition| fill(&mut broker.connect(), &topic, partition, 5, 100_000));

@@ -39,15 +39,15 @@ fn keyed(key: &'static str, value: Option<&'static str>) -> Batch {
 fn a_deleted_topic_leaves_the_journal_of_a_shard_that_it_has_moved_from() {
     let mut broker = start("1000");
     let client = &mut broker.connect();
-    let (doomed, kept) = (client.create_topic(1), client.create_topic(2));
+    let (deleted, kept) = (client.create_topic(1), client.create_topic(2));
     for index in 0..2 {
-        broker.stdout_of(&format!("placement move {} 0 --shard {index}", doomed.name));
-        client.produce(&doomed, 0, &Batch::of(["top secret"])).unwrap();
+        broker.stdout_of(&format!("placement move {} 0 --shard {index}", deleted.name));
+        client.produce(&deleted, 0, &Batch::of(["top secret"])).unwrap();
         client.produce(&kept, index, &Batch::of(["innocent"])).unwrap();
     }
     assert!(files_with(&broker.serve.data_dirs[0].join("journal"), "top secret").len() >= 2);
 
-    assert_eq!(client.delete_topic(&doomed.name), None);
+    assert_eq!(client.delete_topic(&deleted.name), None);
 
     wait_until_erased(&broker, "top secret");
     broker.kill_and_restart();

@@ -51,11 +51,11 @@ fn at_the_cap_only_producers_stop_until_a_topic_is_deleted() {
     assert_eq!(client.commit(8, &commit(&group, &large, &[(0, end, "")]))[&0], None);
     assert_eq!(client.committed(&group), [(0, end)]);
     assert_eq!(client.delete_topic(&large.name), None);
-    assert_eq!(wait_for("room", || client.produce(&small, 0, &Batch::of(["a"])).ok()), 0);
+    assert_eq!(wait_for("free space", || client.produce(&small, 0, &Batch::of(["a"])).ok()), 0);
 }
 
 #[test]
-fn retention_makes_room_and_a_new_producers_batches_keep_their_order() {
+fn retention_frees_space_and_a_new_producers_batches_keep_their_order() {
     let broker = capped();
     let mut client = broker.connect();
     let topic = client.create_topic_with(1, &[("segment.bytes", "1048576")]);
@@ -66,7 +66,7 @@ fn retention_makes_room_and_a_new_producers_batches_keep_their_order() {
 
     client.edit(topic.resource(), &[("retention.bytes", SET, "4194304")]).unwrap();
 
-    let next = wait_for("room", || client.produce(&topic, 0, &Batch::of(["b"])).ok()) + 1;
+    let next = wait_for("free space", || client.produce(&topic, 0, &Batch::of(["b"])).ok()) + 1;
     // The refusal is remembered on whichever core has the partition.
     for shard in [0, 1] {
         broker.stdout_of(&format!("placement move {} 0 --shard {shard}", topic.name));
@@ -89,14 +89,14 @@ fn a_retry_gets_its_offset_on_a_full_drive_and_a_batch_behind_a_refused_one_is_r
 
     assert_eq!([0, 1].map(&mut send), [Ok(0), Err(KafkaStorageError)]);
     assert_eq!(client.delete_topic(&large.name), None);
-    wait_for("room", || (broker.scrape().sum("corelog_drive_full") == 0.0).then_some(()));
+    wait_for("free space", || (broker.scrape().sum("corelog_drive_full") == 0.0).then_some(()));
 
     assert_eq!([2, 1, 2].map(&mut send), [Err(KafkaStorageError), Ok(1), Ok(2)]);
     assert_eq!(send(4), Err(OutOfOrderSequenceNumber));
 }
 
 #[test]
-fn deleting_redis_keys_and_their_expiry_make_room_at_the_cap() {
+fn deleting_redis_keys_and_their_expiry_free_space_at_the_cap() {
     let broker = Serve::new().set(&["corelog.data.max.bytes=32MiB"]).args(&REDIS).start();
     let (mut client, value) = (broker.redis(), "x".repeat(100_000));
     let mut next = 0;
@@ -107,7 +107,7 @@ fn deleting_redis_keys_and_their_expiry_make_room_at_the_cap() {
         }
         first..next
     };
-    let has_room =
+    let has_space =
         |client: &mut Redis| (client.ask(&format!("set new {value}")) == "OK").then_some(());
 
     let stored = fill(&mut client, "");
@@ -115,14 +115,14 @@ fn deleting_redis_keys_and_their_expiry_make_room_at_the_cap() {
         let replies = client.ask(&format!("set other {value}; del {key}"));
         assert!(replies.ends_with("; 1"), "{replies}");
     }
-    wait_for("room", || has_room(&mut client));
+    wait_for("free space", || has_space(&mut client));
     // Compaction may free more meanwhile.
     let brief = fill(&mut client, "ex 8");
 
     wait_for("the expiry", || {
         (client.ask(&format!("exists {}", brief.end - 1)) == "0").then_some(())
     });
-    wait_for("room", || has_room(&mut client));
+    wait_for("free space", || has_space(&mut client));
     assert_eq!(client.ask("strlen 1"), "100000");
 }
 

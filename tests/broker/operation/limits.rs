@@ -1,4 +1,4 @@
-//! Past each limit in `docs/reference/limits.md` comes a refusal, and a line in the log with the remedy.
+//! Past each limit in `docs/reference/limits.md` comes a refusal, and a log line with the remedy.
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::Command;
@@ -177,7 +177,7 @@ fn memory_bounds_the_partitions() {
 }
 
 #[test]
-fn a_fetch_with_no_room_for_a_session_is_served_without_one() {
+fn a_fetch_with_no_capacity_for_a_session_is_served_without_one() {
     let broker = serve(&["max.incremental.fetch.session.cache.slots=3"]).start();
     let mut client = broker.connect();
     let topic = client.create_topic(10_000);
@@ -190,7 +190,7 @@ fn a_fetch_with_no_room_for_a_session_is_served_without_one() {
 
     // The second has a slot and no memory, and the last has memory and no slot.
     assert_eq!([10_000, 10_000, 1, 1].map(&mut opens_session), [true, false, true, true]);
-    assert_refused(&broker, "no room for a fetch session", || !opens_session(1));
+    assert_refused(&broker, "no capacity for a fetch session", || !opens_session(1));
 }
 
 fn group(number: usize) -> GroupId {
@@ -217,13 +217,13 @@ fn groups_and_offsets_stop_at_their_memory_and_those_that_exist_go_on() {
             client = broker.connect();
             (0..=full).for_each(|number| assert!(!client.committed(&group(number)).is_empty()));
         }
-        assert_refused(&broker, "no room for offsets of group \"group 11\"", || {
+        assert_refused(&broker, "no capacity for offsets of group \"group 11\"", || {
             commit(&mut client, full, 1) == Some(InvalidCommitOffsetSize)
         });
         assert_eq!(commit(&mut client, 0, 2), None);
     }
     let long = GroupId(text(&"g".repeat(5000)));
-    assert_refused(&broker, "no room for the new group", || {
+    assert_refused(&broker, "no capacity for the new group", || {
         client.join(9, groups::join(&long)).error_code.err() == Some(PolicyViolation)
     });
     client.join_alone(&group(1));
@@ -243,12 +243,12 @@ fn members_and_assignments_stop_at_the_groups_memory() {
     let names = (0..20_000).map(|number| text(&format!("topic-{number}")).into());
     let beat = member.request().with_subscribed_topic_names(Some(names.collect()));
 
-    assert_refused(&broker, "no room for a member", || {
+    assert_refused(&broker, "no capacity for a member", || {
         client.join(9, join.clone()).error_code.err() == Some(GroupMaxSizeReached)
     });
     assert_eq!(member.send(&mut client, &beat).err(), Some(GroupMaxSizeReached));
     let mut join = groups::join(&group);
-    assert_refused(&broker, "no room for the assignment", || {
+    assert_refused(&broker, "no capacity for the assignment", || {
         let leader = client.join(9, join.clone());
         join.member_id = leader.member_id.clone();
         let synced = client.call(5, &groups::sync(&group, &leader, large.clone()));
@@ -275,7 +275,7 @@ fn a_group_may_be_larger_than_a_segment_of_its_topic() {
 }
 
 #[test]
-fn a_partition_forgets_none_of_a_crowd_of_producers() {
+fn a_partition_forgets_none_of_many_producers() {
     let broker = Broker::start();
     let mut client = broker.connect();
     let (topic, batch) = (client.create_topic(1), Batch::of(["a"]));

@@ -32,9 +32,8 @@ fn a_wildcard_address_is_never_advertised() {
 
 #[test]
 fn ipv6_is_served_and_advertised_without_brackets() {
-    if TcpListener::bind("[::1]:0").is_err() {
-        return eprintln!("skipped: this machine has no IPv6 loopback");
-    }
+    let remedy = "the test needs ::1; run `sysctl net.ipv6.conf.lo.disable_ipv6=0`";
+    TcpListener::bind("[::1]:0").expect(remedy);
     let broker = Serve::new().listen("[::1]:0").start();
     let mut client = broker.connect();
     let topic = client.create_topic(1);

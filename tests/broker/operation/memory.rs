@@ -153,14 +153,16 @@ fn decompression_is_bounded() {
 
 #[test]
 fn the_allocator_leaves_the_buffers_their_huge_pages() {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version =
+        release.split(|it: char| !it.is_ascii_digit()).map(|it| it.parse::<u32>().unwrap());
+    // Before Linux 6.18, only the mode `madvise` keeps huge pages out of the heap alone.
+    let is_recent = version.take(2).ge([6, 18]);
     let mode = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
-    if !mode.is_ok_and(|mode| mode.contains("[madvise]")) {
-        return;
-    }
-    let allowed = |pid: &str| {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        status.contains("THP_enabled:\t1")
-    };
+    let expected = mode.is_ok_and(|mode| is_recent || mode.contains("[madvise]"));
+
     let broker = Broker::start();
-    assert!(allowed(&broker.process.pid().to_string()) || !allowed("self"));
+
+    let status = std::fs::read_to_string(format!("/proc/{}/status", broker.process.pid())).unwrap();
+    assert_eq!(status.contains("THP_enabled:\t1"), expected);
 }

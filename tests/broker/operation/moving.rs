@@ -88,7 +88,7 @@ impl Traffic<'_> {
         );
     }
 
-    /// The wait is longer than the test's patience, so a wake-up that a move loses shows.
+    /// The wait is longer than the test's time-out, so a wake-up that a move loses shows.
     fn tail(&self, partition: i32) {
         let (mut client, consumed) = (self.broker.connect(), &self.consumed[partition as usize]);
         loop {

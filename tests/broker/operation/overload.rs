@@ -1,4 +1,4 @@
-//! Crowds of clients that send too much, or read too little, stay within `--memory` plus 15%, and
+//! Many clients that send too much, or read too little, stay within `--memory` plus 15%, and
 //! others are still served.
 
 use std::thread;
@@ -58,7 +58,7 @@ fn half_sent_requests_beyond_their_memory_are_closed() {
 }
 
 #[test]
-fn a_crowd_of_producers_is_slowed_down_and_loses_nothing() {
+fn many_producers_are_slowed_down_and_lose_nothing() {
     const PRODUCERS: i64 = 2000;
     const REQUESTS: i64 = 4;
     let broker = small_broker();
@@ -87,7 +87,7 @@ fn a_crowd_of_producers_is_slowed_down_and_loses_nothing() {
 }
 
 #[test]
-fn a_crowd_of_consumers_that_never_read_is_dropped() {
+fn many_consumers_that_never_read_are_dropped() {
     let mut broker = small_broker();
     let mut client = broker.connect();
     let (topic, batch) = (client.create_topic(2), Batch::filler(1_000_000));

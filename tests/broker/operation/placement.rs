@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Batch, Broker, Serve, Topic, allowed_cpus};
+use crate::support::{Batch, Broker, Serve, Topic};
 
 /// One field of every partition, in the order of their numbers.
 fn shown(broker: &Broker, field: &str) -> Value {
-    let survey = broker.json_of("placement show --window 10ms");
-    let mut partitions = survey["partitions"].as_array().unwrap().clone();
+    let report = broker.json_of("placement show --window 10ms");
+    let mut partitions = report["partitions"].as_array().unwrap().clone();
     partitions.sort_by_key(|partition| partition["partition"].as_u64());
     partitions.iter().map(|partition| partition[field].clone()).collect()
 }
@@ -52,6 +52,7 @@ fn placement_outlives_a_stop_and_a_kill() {
 fn with_other_cores_a_pin_holds_while_its_cpu_is_used() {
     let mut broker = Serve::monitored(2).start();
     let (first, last) = (broker.serve.cores[0], *broker.serve.cores.last().unwrap());
+    assert_ne!(first, last, "the test needs two CPUs; allow it more, as with `taskset`");
     let topic = broker.connect().create_topic(4);
     order(&broker, "pin", &topic, &format!("0 --core {last}"));
     order(&broker, "pin", &topic, &format!("1 --core {first}"));
@@ -61,12 +62,9 @@ fn with_other_cores_a_pin_holds_while_its_cpu_is_used() {
     broker.serve.args.extend(["--set".into(), "corelog.shards=4".into()]);
     broker.restart();
 
-    let one_cpu = allowed_cpus().len() == 1;
-    assert_eq!(shown(&broker, "pinned"), json!([true, one_cpu, false, false]));
+    assert_eq!(shown(&broker, "pinned"), json!([true, false, false, false]));
     assert_eq!(shown(&broker, "core"), json!([last, last, last, last]));
-    if !one_cpu {
-        assert_eq!(shown(&broker, "shard"), json!([0, 1, 2, 3]));
-    }
+    assert_eq!(shown(&broker, "shard"), json!([0, 1, 2, 3]));
 }
 
 #[test]
@@ -74,14 +72,14 @@ fn show_names_each_partitions_drive_and_load() {
     let broker = Serve::monitored(2).data_dirs(&["first", "second"]).start();
     let topic = broker.connect().create_topic(2);
 
-    let (survey, text) = broker.under_load(&topic, &[1], || {
+    let (report, text) = broker.under_load(&topic, &[1], || {
         (broker.json_of("placement"), broker.stdout_of("placement show --window 10ms"))
     });
 
-    let partitions = survey["partitions"].as_array().unwrap();
+    let partitions = report["partitions"].as_array().unwrap();
     let is_busy = |partition: &Value| partition["in_bytes_per_second"].as_f64().unwrap() > 0.0;
     assert_eq!(partitions.iter().map(is_busy).collect::<Vec<_>>(), [false, true]);
-    assert!(survey["total"]["cross_core_share"].is_number());
+    assert!(report["total"]["cross_core_share"].is_number());
     let rows: Vec<_> = text.lines().filter(|line| line.contains(&topic.name)).collect();
     assert!(rows[0].ends_with("/first") && rows[1].ends_with("/second"), "{text}");
 }

@@ -31,7 +31,7 @@ pub fn segments(broker: &Broker, topic: &Topic) -> Vec<(i64, u64)> {
     found
 }
 
-/// A batch that leaves no room for another in a segment of 1 MiB.
+/// A batch that leaves no space for another in a segment of 1 MiB.
 fn large(timestamp: i64) -> Batch {
     Batch::new(&[Record { timestamp, ..Record::new(vec![b'x'; 600_000]) }])
 }

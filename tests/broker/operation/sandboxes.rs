@@ -91,17 +91,17 @@ fn too_little_memlock_is_named() {
 }
 
 #[test]
-fn no_memlock_is_needed_where_rings_do_not_count() {
-    if rings_count_as_locked_memory() {
-        return eprintln!("skipped: this kernel counts rings as locked memory");
-    }
+fn memlock_is_needed_only_where_rings_count_against_it() {
     let serve = Serve::new();
     let mut command = serve.command();
     limit_locked_memory(&mut command, 0);
 
-    let broker = serve.start_as(command);
-
-    let mut client = broker.connect();
-    let topic = client.create_topic(1);
-    assert_eq!(client.produce(&topic, 0, &Batch::of(["a"])), Ok(0));
+    if rings_count_as_locked_memory() {
+        assert_one_message(&Serve::refusal_of(command), &["memlock"]);
+    } else {
+        let broker = serve.start_as(command);
+        let mut client = broker.connect();
+        let topic = client.create_topic(1);
+        assert_eq!(client.produce(&topic, 0, &Batch::of(["a"])), Ok(0));
+    }
 }

@@ -69,8 +69,9 @@ fn a_cpu_that_does_not_exist() {
 #[test]
 fn a_file_system_without_direct_io() {
     let mounts = fs::read_to_string("/proc/mounts").unwrap();
-    let tmpfs = mounts.contains(" /dev/shm tmpfs ").then(|| tempfile::tempdir_in("/dev/shm"));
-    let Some(Ok(dir)) = tmpfs else { return eprintln!("skipped: /dev/shm is no writable tmpfs") };
+    let remedy = "the test needs a writable tmpfs at /dev/shm; mount one there";
+    assert!(mounts.contains(" /dev/shm tmpfs "), "{remedy}");
+    let dir = tempfile::tempdir_in("/dev/shm").expect(remedy);
     let mut serve = Serve::new();
     serve.data_dirs = vec![dir.path().to_owned()];
 

@@ -57,7 +57,7 @@ fn a_wrong_checksum() {
 }
 
 #[test]
-fn a_batch_that_is_missing_or_cut_short() {
+fn a_batch_that_is_missing_or_truncated() {
     let whole = good().encode();
 
     let errors = refusals([0, 5, 40, whole.len() - 1].map(|length| whole[..length].to_vec()));
@@ -131,13 +131,13 @@ fn a_producer_id_with_a_negative_sequence() {
 #[test]
 fn records_that_do_not_decompress() {
     let mislabelled = (1..8).map(|attributes| Batch { attributes, ..good() });
-    let cut_short = Codec::ALL.into_iter().map(|codec| {
+    let truncated = Codec::ALL.into_iter().map(|codec| {
         let mut batch = good().compressed(codec);
         batch.payload.truncate(batch.payload.len() / 2);
         batch
     });
 
-    assert_eq!(refusals(mislabelled.chain(cut_short).map(|batch| batch.encode())).len(), 13);
+    assert_eq!(refusals(mislabelled.chain(truncated).map(|batch| batch.encode())).len(), 13);
 }
 
 #[test]

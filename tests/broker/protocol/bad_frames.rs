@@ -67,7 +67,7 @@ fn a_malformed_frame_closes_only_its_connection() {
 }
 
 #[test]
-fn a_request_that_is_cut_off_stores_nothing() {
+fn an_incomplete_request_stores_nothing() {
     let node = Node::start();
     let mut client = node.connect();
     let topic = client.create_topic(1);

@@ -12,7 +12,7 @@ use crate::support::{Batch, Connection, Node, PATIENCE, Topic};
 const PARTITIONS: i32 = 4;
 
 /// A fetch from the start of every partition that would outwait the test.
-fn patient_fetch(topic: &Topic) -> FetchRequest {
+fn long_poll(topic: &Topic) -> FetchRequest {
     requests::fetch(topic, (0..PARTITIONS).map(|partition| (partition, 0)))
         .with_max_wait_ms(2 * PATIENCE.as_millis() as i32)
 }
@@ -20,7 +20,7 @@ fn patient_fetch(topic: &Topic) -> FetchRequest {
 /// Returns once the broker has held, and given up on, a fetch of its own. By then it has had the
 /// time to answer an earlier one too soon.
 fn let_a_fetch_expire(client: &mut Connection, topic: &Topic) {
-    client.call(FETCH, &patient_fetch(topic).with_min_bytes(1 << 20).with_max_wait_ms(30));
+    client.call(FETCH, &long_poll(topic).with_min_bytes(1 << 20).with_max_wait_ms(30));
 }
 
 fn record_counts(response: &FetchResponse) -> Vec<usize> {
@@ -34,7 +34,7 @@ fn a_write_to_any_partition_wakes_the_fetch() {
 
     for partition in 0..PARTITIONS {
         let topic = writer.create_topic(PARTITIONS);
-        let pending = reader.send(FETCH, &patient_fetch(&topic));
+        let pending = reader.send(FETCH, &long_poll(&topic));
         let_a_fetch_expire(&mut writer, &topic);
         assert!(!reader.is_readable());
 
@@ -51,8 +51,7 @@ fn a_write_wakes_every_fetch_that_waits_for_it() {
     let mut writer = node.connect();
     let topic = writer.create_topic(PARTITIONS);
     let mut readers: Vec<_> = (0..8).map(|_| node.connect()).collect();
-    let pending: Vec<_> =
-        readers.iter_mut().map(|it| it.send(FETCH, &patient_fetch(&topic))).collect();
+    let pending: Vec<_> = readers.iter_mut().map(|it| it.send(FETCH, &long_poll(&topic))).collect();
     let_a_fetch_expire(&mut writer, &topic);
 
     // One of them gives up.
@@ -69,7 +68,7 @@ fn a_write_that_races_with_the_fetch_is_not_missed() {
     let node = Node::start();
     let (mut reader, mut writer) = (node.connect(), node.connect());
     let topic = writer.create_topic(PARTITIONS);
-    let mut request = patient_fetch(&topic);
+    let mut request = long_poll(&topic);
 
     for round in 0..200 {
         let partition = round % PARTITIONS;
@@ -93,7 +92,7 @@ fn min_bytes_is_summed_over_the_partitions() {
     let topic = writer.create_topic(PARTITIONS);
     writer.produce(&topic, 0, &Batch::filler(1000)).unwrap();
 
-    let pending = reader.send(FETCH, &patient_fetch(&topic).with_min_bytes(4000));
+    let pending = reader.send(FETCH, &long_poll(&topic).with_min_bytes(4000));
     for partition in 1..PARTITIONS {
         let_a_fetch_expire(&mut writer, &topic);
         assert!(!reader.is_readable(), "answered with {partition} of 4 batches");
@@ -112,7 +111,7 @@ fn at_the_deadline_the_answer_is_whatever_there_is() {
 
     let started = Instant::now();
     let response =
-        client.call(FETCH, &patient_fetch(&topic).with_min_bytes(10_000).with_max_wait_ms(300));
+        client.call(FETCH, &long_poll(&topic).with_min_bytes(10_000).with_max_wait_ms(300));
 
     // Kafka's timer may fire a tick early.
     let allowed = Duration::from_millis(295)..Duration::from_secs(5);
@@ -126,7 +125,7 @@ fn a_fetch_that_needs_no_bytes_does_not_wait() {
     let mut client = node.connect();
     let topic = client.create_topic(PARTITIONS);
 
-    let response = client.call(FETCH, &patient_fetch(&topic).with_min_bytes(0));
+    let response = client.call(FETCH, &long_poll(&topic).with_min_bytes(0));
 
     assert_eq!(record_counts(&response), [0, 0, 0, 0]);
 }
@@ -136,7 +135,7 @@ fn a_fetch_with_an_error_to_report_does_not_wait() {
     let node = Node::start();
     let mut client = node.connect();
     let topic = client.create_topic(PARTITIONS);
-    let mut request = patient_fetch(&topic);
+    let mut request = long_poll(&topic);
     request.topics[0].partitions[3].fetch_offset = 9;
 
     let response = client.call(FETCH, &request);

@@ -1,4 +1,4 @@
-//! Several requests in flight on one connection, however TCP cuts them up.
+//! Several requests in flight on one connection, however TCP splits them.
 
 use kafka_protocol::messages::ApiVersionsRequest;
 

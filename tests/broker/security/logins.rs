@@ -66,12 +66,11 @@ fn passwords_work_by_each_mechanism_survive_a_kill_and_are_stored_nowhere() {
 }
 
 #[test]
+#[ignore = "needs root, to give a file to another user"]
 fn root_does_not_take_the_metadata_from_its_owner_in_a_directory_of_its_own() {
     let serve = Serve::new().users(&["admin"]);
     let metadata = serve.data_dirs[0].join("metadata");
-    if std::os::unix::fs::chown(&metadata, Some(54_321), None).is_err() {
-        return eprintln!("skipped: only root can give a file away");
-    }
+    std::os::unix::fs::chown(&metadata, Some(54_321), None).expect("run this test as root");
     let mut add = corelog();
     add.args(["user", "add", "bo", "--password-stdin", "--data-dir"]).arg(&serve.data_dirs[0]);
 

@@ -42,7 +42,7 @@ fn a_segment_shows_the_batches_on_both_sides_of_damage() {
     let mut site = Site::new(1);
     site.append(0, 0..4, 100);
     site.broker.stop();
-    let segment = site.rot(0, 1);
+    let segment = site.corrupt(0, 1);
     edit(&segment, |bytes| bytes.truncate(bytes.len() - 10));
 
     assert_eq!(shown("inspect", &segment, "batch", &["first_offset"]), json!([[0], [2]]));

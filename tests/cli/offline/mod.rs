@@ -113,7 +113,7 @@ impl Site {
     }
 
     /// Flips a bit of a record in its segment.
-    fn rot(&self, partition: i32, offset: i64) -> PathBuf {
+    fn corrupt(&self, partition: i32, offset: i64) -> PathBuf {
         let (path, at) = self.find(&format!("{}-{partition}", self.topic.name), partition, offset);
         flip(&path, at);
         path

@@ -9,7 +9,7 @@ use crate::support::{Batch, Topic};
 const STATE_FILES: [&str; 2] = ["partitions.state", "partitions.state.copy"];
 
 #[test]
-fn a_damaged_state_file_is_rebuilt_from_its_twin() {
+fn a_damaged_state_file_is_rebuilt_from_its_other_copy() {
     for (end, name) in ENDINGS.into_iter().zip(STATE_FILES) {
         let mut site = Site::new(1);
         site.append(0, 0..3, 100);
@@ -34,7 +34,7 @@ fn both_state_files_are_rebuilt_from_the_segments_and_the_journal() {
         end(&mut site.broker);
         flip(&site.path(STATE_FILES[0]), 32);
         fs::remove_file(site.path(STATE_FILES[1])).unwrap();
-        site.rot(0, 9);
+        site.corrupt(0, 9);
         assert!(site.broker.serve.refusal().contains("corelog verify"));
 
         site.repair_and_start().says(&["idempotent producers", "offsets 9 to 9 are given up"]);
@@ -69,24 +69,24 @@ fn metadata_is_rebuilt_with_the_topics_their_ids_and_the_groups() {
     for end in ENDINGS {
         let mut site = Site::on(&["a", "b"], 2);
         let cli = Cli(site.broker.address());
-        let twin = site.broker.connect().create_topic_with(2, &[("segment.bytes", "1048576")]);
-        for (topic, partition) in [(&site.topic, 0), (&site.topic, 1), (&twin, 0), (&twin, 1)] {
+        let other = site.broker.connect().create_topic_with(2, &[("segment.bytes", "1048576")]);
+        for (topic, partition) in [(&site.topic, 0), (&site.topic, 1), (&other, 0), (&other, 1)] {
             site.fill(topic, partition, 0..2, LARGE);
         }
-        cli.run(&format!("group reset readers --to 1 --topic {}", twin.name));
+        cli.run(&format!("group reset readers --to 1 --topic {}", other.name));
         let producer = site.broker.connect().new_producer_id();
         site.broker.restart();
         site.append(0, 2..4, 100);
-        site.fill(&twin, 0, 2..3, 100);
+        site.fill(&other, 0, 2..3, 100);
         end(&mut site.broker);
         flip(&site.path("metadata"), 60);
 
         site.repair_and_start().says(&["retention.ms=-1"]);
 
         assert_eq!((site.offsets(0), site.offsets(1)), (vec![0, 1, 2, 3], vec![0, 1]));
-        assert_eq!(site.offsets_of(&twin, 0), [0, 1, 2]);
-        assert_eq!(site.broker.connect().describe(&twin.name).topic_id, twin.id);
-        assert_eq!(site.broker.connect().own_settings(&twin), ["retention.ms=-1"]);
+        assert_eq!(site.offsets_of(&other, 0), [0, 1, 2]);
+        assert_eq!(site.broker.connect().describe(&other.name).topic_id, other.id);
+        assert_eq!(site.broker.connect().own_settings(&other), ["retention.ms=-1"]);
         assert!(site.broker.connect().new_producer_id() > producer + 1_000_000);
         assert_eq!(cli.json("group describe readers")[0]["lag"], 3);
     }
@@ -108,18 +108,18 @@ fn records_that_only_the_journal_has_are_kept_under_a_new_name() {
 #[test]
 fn metadata_is_not_rebuilt_if_journaled_records_could_go_to_the_wrong_topic() {
     let mut site = Site::new(1);
-    let (twin, same) = (site.broker.connect().create_topic(1), Batch::filler(4096 * 40));
-    for topic in [&site.topic, &twin] {
+    let (other, same) = (site.broker.connect().create_topic(1), Batch::filler(4096 * 40));
+    for topic in [&site.topic, &other] {
         site.broker.connect().produce(topic, 0, &same).unwrap();
     }
     site.broker.restart();
     site.append(0, 1..2, 100);
-    site.fill(&twin, 0, 1..2, 100);
+    site.fill(&other, 0, 1..2, 100);
     site.broker.kill();
     flip(&site.path("metadata"), 60);
     let before = snapshot(&site.path(""));
 
-    site.run("repair --yes").expect(1).says(&["cannot be rebuilt", &site.topic.name, &twin.name]);
+    site.run("repair --yes").expect(1).says(&["cannot be rebuilt", &site.topic.name, &other.name]);
 
     assert!(snapshot(&site.path("")) == before);
 }

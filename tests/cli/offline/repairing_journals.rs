@@ -5,7 +5,7 @@ use std::fs;
 use super::{LARGE, Site, edit, flip, snapshot, text, without};
 
 #[test]
-fn the_records_before_and_after_a_rotten_frame_are_kept() {
+fn the_records_before_and_after_a_corrupted_frame_are_kept() {
     let mut site = Site::new(1);
     let idle = site.broker.connect().create_topic(1);
     site.fill(&idle, 0, 0..2, 100);

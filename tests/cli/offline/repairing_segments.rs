@@ -17,9 +17,9 @@ fn only_the_damaged_records_go_and_the_originals_are_kept() {
         site.append(0, 24..27, 100);
         site.append(1, 0..3, 100);
         end(&mut site.broker);
-        let (rotten, _) = (site.rot(0, 2), site.rot(0, 22));
+        let (corrupted, _) = (site.corrupt(0, 2), site.corrupt(0, 22));
         fs::remove_file(site.segment(0, 7)).unwrap();
-        let original = fs::read(&rotten).unwrap();
+        let original = fs::read(&corrupted).unwrap();
 
         site.repair_and_start()
             .says(&["offsets 2 to 2 are given up", "offsets 7 to 13 are given up"]);
@@ -28,7 +28,7 @@ fn only_the_damaged_records_go_and_the_originals_are_kept() {
         assert_eq!(site.offsets(0), without(0..28, &[2, 7, 8, 9, 10, 11, 12, 13, 22]));
         assert_eq!(site.offsets(1), [0, 1, 2]);
         let kept =
-            site.path("repair.originals/1").join(rotten.strip_prefix(site.path("")).unwrap());
+            site.path("repair.originals/1").join(corrupted.strip_prefix(site.path("")).unwrap());
         assert!(fs::read(kept).unwrap() == original);
         end(&mut site.broker);
         site.run("verify").expect(0);
@@ -57,14 +57,14 @@ fn nothing_changes_without_consent() {
     let mut site = Site::new(1);
     site.append(0, 0..3, LARGE);
     site.broker.kill();
-    let rotten = site.rot(0, 1);
+    let corrupted = site.corrupt(0, 1);
     let before = snapshot(&site.path(""));
 
     site.run("repair").expect(1).says(&["offsets 1 to 1 are given up", "--yes"]);
     let plan = site.run("repair --dry-run --yes --json").expect(0).json();
 
     assert_eq!(plan["repaired"], false);
-    assert_eq!(plan["steps"][0]["path"], text(&rotten));
+    assert_eq!(plan["steps"][0]["path"], text(&corrupted));
     assert_eq!(plan["steps"][0]["lost"], json!({"first": 1, "last": 1}));
     assert!(snapshot(&site.path("")) == before);
 }
@@ -74,7 +74,7 @@ fn on_a_terminal_it_asks() {
     let mut site = Site::new(1);
     site.append(0, 0..3, 100);
     site.broker.stop();
-    site.rot(0, 1);
+    site.corrupt(0, 1);
     for (answer, code) in [("\n", 1), ("y\n", 0)] {
         let mut command = Command::new("script");
         command.args(["-qec", "\"$BINARY\" repair \"$DATA\"", "/dev/null"]);
@@ -97,7 +97,7 @@ fn a_repair_that_is_killed_at_any_stage_is_finished_by_the_next() {
         let mut site = Site::new(8);
         (0..8).for_each(|partition| site.append(partition, 0..3, LARGE));
         site.broker.kill();
-        (0..7).for_each(|partition| drop(site.rot(partition, 1)));
+        (0..7).for_each(|partition| drop(site.corrupt(partition, 1)));
         let original = fs::read(site.segment(3, 0)).unwrap();
 
         let mut command = corelog();

@@ -16,7 +16,7 @@ fn whole_files_pass_and_stay_as_they_are_after_a_stop_and_after_a_kill() {
         site.append(1, 0..5, 100);
         assert_eq!(site.broker.connect().trim(&site.topic, 0, 8), Ok(8));
         end(&mut site.broker);
-        fs::write(site.segment(0, 7).with_file_name("compacting.tmp"), "half a draft").unwrap();
+        fs::write(site.segment(0, 7).with_file_name("compacting.tmp"), "half a segment").unwrap();
         let before = snapshot(&site.path(""));
 
         let verdict = site.run("verify --json").expect(0).json();
@@ -65,13 +65,14 @@ fn all_damage_is_reported_with_its_file_and_offsets() {
         site.append(0, 0..24, LARGE);
         site.append(1, 0..9, LARGE);
         end(&mut site.broker);
-        let (rotten, missing, short) = (site.rot(0, 2), site.segment(0, 7), site.segment(1, 0));
-        let active = site.rot(0, 22);
-        site.rot(0, 5);
+        let (corrupted, missing, short) =
+            (site.corrupt(0, 2), site.segment(0, 7), site.segment(1, 0));
+        let active = site.corrupt(0, 22);
+        site.corrupt(0, 5);
         fs::remove_file(&missing).unwrap();
         edit(&short, |bytes| bytes.truncate(5 * LARGE + LARGE / 2));
 
-        site.run("verify").expect(1).says(&[text(&rotten), "offsets 2 to 2", "4 damaged files"]);
+        site.run("verify").expect(1).says(&[text(&corrupted), "offsets 2 to 2", "4 damaged files"]);
         let verdict = site.run("verify --json").expect(1).json();
 
         let findings = verdict["findings"].as_array().unwrap().iter();
@@ -79,8 +80,8 @@ fn all_damage_is_reported_with_its_file_and_offsets() {
             .map(|f| json!([f["path"], f["offsets"]["first"], f["offsets"]["last"]]))
             .collect();
         let expected = [
-            (&rotten, 2, 2),
-            (&rotten, 5, 5),
+            (&corrupted, 2, 2),
+            (&corrupted, 5, 5),
             (&missing, 7, 13),
             (&active, 22, 22),
             (&short, 5, 6),

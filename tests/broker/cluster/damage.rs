@@ -91,7 +91,7 @@ fn damaged_segments_of_leaders_and_followers_are_repaired_from_other_replicas() 
     wait_for_log(&cluster, follower, "has been repaired from another replica");
     assert_eq!(fs::read(&segment).unwrap(), whole);
 
-    // The leader is left with a record that it must cut off, and cannot read.
+    // The leader is left with a record that it must truncate, and cannot read.
     cluster.node_mut(follower).kill();
     cluster.node_mut(third).kill();
     let request = produce(&topic, [(0, Batch::of(["unacknowledged"]).encode())]);
@@ -174,7 +174,7 @@ fn a_node_with_damaged_files_starts_if_the_cluster_can_do_without_them() {
     assert!(!data(&cluster, 2).join("set-aside").exists());
     let values = fill(&cluster, 2, &topic, 20..25);
 
-    // The healed nodes vote, and have every record.
+    // The repaired nodes vote, and have every record.
     cluster.node_mut(3).stop();
     assert_eq!(cluster.read_values(1, &topic, 0), values);
     cluster.revive(3);
@@ -206,7 +206,7 @@ fn a_node_with_damaged_files_starts_if_the_cluster_can_do_without_them() {
 }
 
 #[test]
-fn a_rebuild_that_is_cut_short_keeps_the_node_from_starting_until_it_is_run_again() {
+fn an_interrupted_rebuild_keeps_the_node_from_starting_until_it_is_run_again() {
     let mut cluster = Cluster::start(3, &[]);
     let topic = cluster.create_topic(1, 1, &[]);
     let values = fill(&cluster, 1, &topic, 0..20);
