@@ -79,11 +79,12 @@ impl Groups {
     }
 
     /// Whether the group exists, or can be made.
-    pub(super) fn check_room(&self, id: &str) -> Answer<()> {
+    pub(super) fn check_capacity(&self, id: &str) -> Answer<()> {
         if id.len() > i16::MAX as usize {
             return Err(ResponseError::InvalidGroupId);
         }
-        match self.entries.contains_key(id) || GROUP_BYTES + id.len() <= self.budget.lasting_room()
+        match self.entries.contains_key(id)
+            || GROUP_BYTES + id.len() <= self.budget.available_long_term()
         {
             true => Ok(()),
             false => Err(ResponseError::PolicyViolation),
@@ -91,7 +92,7 @@ impl Groups {
     }
 
     /// Changes a group, and then sets its timer. A group that does not exist starts as a blank
-    /// classic one, and is dropped again if it stays so. Call `check_room` before making one.
+    /// classic one, and is dropped again if it stays so. Call `check_capacity` before making one.
     pub(super) fn update<T>(
         &mut self,
         id: &str,

@@ -1,6 +1,6 @@
 //! A panic on any thread ends the broker, before anything unwinds.
 //!
-//! To the data that is a kill, which loses nothing acknowledged. Going on without a core would
+//! For the data this equals a kill, which loses nothing acknowledged. Going on without a core would
 //! leave its partitions dead behind a port that still answers.
 
 use std::backtrace::{Backtrace, BacktraceStatus};
@@ -12,12 +12,12 @@ use std::{process, thread};
 /// `EX_SOFTWARE`.
 const STATUS: i32 = 70;
 /// How long the report may take. Nobody may be reading stderr.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn end_on_panic() {
     panic::set_hook(Box::new(|panic| {
         let _ = thread::Builder::new().spawn(|| {
-            thread::sleep(PATIENCE);
+            thread::sleep(TIMEOUT);
             process::exit(STATUS)
         });
         // Not through the log, which may be what has panicked, or be turned off.
@@ -69,7 +69,7 @@ mod tests {
     }
 
     /// Runs a broker, and beside it an engine whose shards the test can reach.
-    fn panic_beside_a_broker(place: &str, dir: PathBuf) {
+    fn panic_beside_a_broker(place: &str, dir: PathBuf) -> ! {
         let mut settings = Settings { data_dirs: vec![dir.join("broker")], ..Settings::standard() };
         (settings.shards, settings.listeners[0].bind.port) = (Some(1), 0);
         let broker = thread::spawn(|| crate::broker::server::run(settings, |_, _, open| open()));
@@ -93,12 +93,13 @@ mod tests {
             _ => drop(thread::Builder::new().name(place.into()).spawn(|| panic!("a bug"))),
         }
         thread::sleep(Duration::from_secs(30));
+        panic!("the broker is still running");
     }
 
     #[test]
     fn a_panic_anywhere_ends_the_broker_with_a_report() {
         if let (Ok(place), Some(dir)) = (std::env::var("PANIC_IN"), std::env::var_os("PANIC_DIR")) {
-            return panic_beside_a_broker(&place, dir.into());
+            panic_beside_a_broker(&place, dir.into());
         }
         for place in ["job", "task", "stopping", "corelog-metrics"] {
             let dir = tempfile::tempdir_in(".").unwrap();

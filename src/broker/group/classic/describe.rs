@@ -4,8 +4,7 @@ use bytes::Bytes;
 
 use super::{ClassicGroup, Identity, Member, State};
 use crate::broker::coordinator::codec::Decoder;
-use crate::broker::group::Listing;
-use crate::broker::group::kind::Subscribed;
+use crate::broker::group::{Listing, Subscribed};
 
 /// The protocol type whose metadata starts with a version and a list of topics.
 const CONSUMER: &str = "consumer";
@@ -37,10 +36,7 @@ impl ClassicGroup {
     pub fn describe(&self) -> Description {
         let stable = self.state == State::Stable;
         let describe = |(id, member): (&String, &Member)| MemberDescription {
-            identity: Identity {
-                member_id: id.clone(),
-                instance_id: member.profile.instance_id.clone(),
-            },
+            identity: member.identity(id),
             client_id: member.profile.client_id.clone(),
             client_host: member.profile.client_host.clone(),
             metadata: if stable { self.metadata_of(member) } else { Bytes::new() },
