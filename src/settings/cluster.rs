@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::assignment::SettingsError;
-use super::{HostPort, Settings};
+use super::HostPort;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClusterSettings {
@@ -44,40 +43,4 @@ pub fn parse_peers(items: &[&str]) -> Result<BTreeMap<i32, HostPort>, String> {
         }
     }
     Ok(peers)
-}
-
-impl Settings {
-    /// Where other nodes reach this one, if it is in a cluster.
-    pub fn peer_address(&self) -> Option<&HostPort> {
-        self.cluster.peers.get(&self.node_id).or(self.cluster.listen.as_ref())
-    }
-
-    /// Refuses half a cluster, and fills in the defaults that a cluster has.
-    pub(super) fn complete_cluster(&mut self) -> Result<(), SettingsError> {
-        let fail = |flag, problem: &str| Err(SettingsError::new(flag, problem));
-        match (&self.cluster.listen, self.cluster.peers.is_empty(), self.peer_address()) {
-            (None, true, _) if self.cluster.replicas.is_some_and(|count| count > 1) => fail(
-                "default.replication.factor",
-                "a node on its own keeps one copy; write 1, or form a cluster with --peers",
-            ),
-            (None, true, _) => Ok(()),
-            (None, false, _) => fail(
-                "--peers",
-                "it needs --cluster-listen, the address at which this node accepts the others",
-            ),
-            (Some(_), true, _) => fail(
-                "--cluster-listen",
-                "it needs --peers, such as 1@10.0.0.1:9093,2@10.0.0.2:9093,3@10.0.0.3:9093",
-            ),
-            (Some(_), false, Some(own)) if own.is_wildcard() || own.port == 0 => fail(
-                "--peers",
-                "other nodes cannot connect to --cluster-listen as it is; list this node, with an \
-                 address that reaches it",
-            ),
-            (Some(_), false, _) => {
-                self.topic_defaults.entry("min.insync.replicas".into()).or_insert("2".into());
-                Ok(())
-            }
-        }
-    }
 }

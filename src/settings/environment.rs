@@ -6,7 +6,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::assignment::{Assignment, Origin, SettingsError, Text, refuse_repeats};
+use super::assignment::{Assignment, refuse_repeats};
+use super::error::{Origin, SettingsError};
+use super::kind::Text;
 use super::names::{self, VARIABLE_PREFIX};
 use crate::base::types::printable;
 

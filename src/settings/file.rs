@@ -4,7 +4,9 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::assignment::{Assignment, Origin, SettingsError, Text, refuse_repeats};
+use super::assignment::{Assignment, refuse_repeats};
+use super::error::{Origin, SettingsError};
+use super::kind::Text;
 use super::names;
 use super::text::{self, Legacy};
 

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::assignment::{Assignment, Origin, SettingsError, Text};
+use super::assignment::Assignment;
+use super::error::{Origin, SettingsError};
+use super::kind::Text;
 use super::names;
 
 /// The flags of `corelog serve` that bear on settings, as they were typed.

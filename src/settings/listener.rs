@@ -1,6 +1,6 @@
 //! Listeners: the addresses to bind, each paired by name with the address to advertise.
 
-use super::assignment::SettingsError;
+use super::error::SettingsError;
 use super::{HostPort, Protocol};
 
 /// The name of the first address that is given none. Later ones are `PLAINTEXT_2` and so on.

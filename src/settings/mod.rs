@@ -1,113 +1,54 @@
 //! The broker's settings: what they are, and where their values come from.
 //!
 //! `table` defines each setting once. Every source becomes a list of assignments, which are checked
-//! and applied from the weakest to the strongest: defaults, the file, `CORELOG_*` variables,
-//! `--set`, and the dedicated flags. A value is checked even if a stronger source replaces it.
+//! and applied from the lowest precedence to the highest: defaults, the file, `CORELOG_*`
+//! variables, `--set`, and the dedicated flags. A value is checked even if a later one replaces it.
+//! `builder` then checks the rules that span several settings.
 //!
 //! It may import from `base`, `runtime` and `storage`.
 
 mod address;
 mod assignment;
+mod builder;
 mod cluster;
 mod environment;
+mod error;
 mod file;
 mod fixed;
 mod flags;
-mod groups;
 mod kind;
 mod listener;
 mod names;
 mod properties;
 mod security;
+mod setting;
 mod table;
 #[cfg(test)]
 mod tests;
 mod text;
-mod transactions;
+mod values;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
 pub use address::HostPort;
-pub use assignment::SettingsError;
-use assignment::{Assignment, Origin, Text};
+use assignment::Assignment;
+use builder::Builder;
 pub use cluster::ClusterSettings;
 use environment::Environment;
+use error::Origin;
+pub use error::SettingsError;
 pub use fixed::FixedSetting;
 pub use flags::Flags;
-pub use groups::GroupSettings;
-use listener::Endpoint;
+use kind::Text;
 pub use listener::Listener;
 pub use properties::read as read_properties;
 pub use security::{
     ClientAuth, Mechanism, OauthSettings, Protocol, SecuritySettings, TlsFiles, check_file_name,
 };
-use table::Fallback;
+use setting::Fallback;
 pub use table::reference;
-pub use transactions::TransactionSettings;
-
-use crate::base::types::{check_topic_name, is_internal};
-
-/// The checked settings of one broker. `docs/reference/configuration.md` describes each.
-///
-/// `default` gives zeros, to be assigned over. A broker's defaults are [`Settings::standard`].
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Settings {
-    /// At least one.
-    pub data_dirs: Vec<PathBuf>,
-    /// At least one, with distinct names.
-    pub listeners: Vec<Listener>,
-    /// Where metrics and health checks are served, if anywhere.
-    pub metrics_listen: Option<HostPort>,
-    pub redis_listen: Option<HostPort>,
-    pub redis_topic: String,
-    pub node_id: i32,
-    pub cluster: ClusterSettings,
-    pub security: SecuritySettings,
-    pub stall_deadline: Duration,
-    /// CPU ids, or `None` for all that the process may use.
-    pub cores: Option<Vec<usize>>,
-    /// The memory budget in bytes, or `None` to derive it from the machine.
-    pub memory: Option<u64>,
-    /// The cap on each data directory.
-    pub data_max_bytes: Option<u64>,
-    pub data_reserve_bytes: Option<u64>,
-    pub allow_missing_drives: bool,
-    pub data_dirs_record: Option<PathBuf>,
-    /// The bound on the journals of one data directory.
-    pub journal_max_bytes: u64,
-    /// A run of at least this many bytes goes straight to its segment.
-    pub journal_bypass_bytes: usize,
-    /// `None` for one on each core.
-    pub shards: Option<usize>,
-    pub queue_depth: usize,
-    pub spin: Duration,
-    pub move_connections: bool,
-    pub num_partitions: u32,
-    pub auto_create_topics: bool,
-    pub delete_topics: bool,
-    pub socket_request_max_bytes: usize,
-    pub fetch_max_bytes: usize,
-    pub fetch_session_slots: usize,
-    pub connections_max_idle: Duration,
-    pub max_connections: usize,
-    pub max_connections_per_ip: usize,
-    pub max_connections_overrides: Vec<(std::net::IpAddr, usize)>,
-    pub producer_id_expiration: Duration,
-    pub groups: GroupSettings,
-    pub transactions: TransactionSettings,
-    pub retention_check_interval: Duration,
-    pub cleaner_backoff: Duration,
-    pub scrub_rate: u64,
-    pub scrub_interval: Duration,
-    /// The broker-wide defaults that were set, under their topic names, with values as Kafka
-    /// writes them: plain bytes and milliseconds.
-    pub topic_defaults: BTreeMap<String, String>,
-    /// Each key that a source set, with its plain value.
-    pub given: BTreeMap<&'static str, String>,
-}
+pub use values::{GroupSettings, Settings, TransactionSettings};
 
 impl Settings {
     /// Those of a broker that is given none.
@@ -154,39 +95,10 @@ impl Settings {
             Fallback::Value(value) => {
                 Some(Assignment { setting, text: Text::One(value.into()), origin: Origin::Default })
             }
-            Fallback::Topic { .. } | Fallback::Derived(_) => None,
+            Fallback::Topic(_) | Fallback::Derived(_) => None,
         });
-        let mut draft = Draft::default();
-        for assignment in defaults.chain(assignments) {
-            assignment.apply(&mut draft)?;
-        }
-        for ((_, key), millis) in draft.coarse {
-            draft.settings.topic_defaults.entry(key.into()).or_insert(millis);
-        }
-        draft.settings.complete_cluster()?;
-        let topic = &draft.settings.redis_topic;
-        check_topic_name(topic)
-            .map_err(|error| SettingsError::new("--redis-topic", error.to_string()))?;
-        if is_internal(topic) {
-            return Err(SettingsError::new(
-                "--redis-topic",
-                "that topic is the broker's own; choose another",
-            ));
-        }
-        let unnamed = draft.bound.iter().filter(|it| !it.is_named);
-        let unnamed: Vec<_> = unnamed.map(|it| it.name.clone()).collect();
-        draft.settings.listeners = listener::pair(draft.bound, draft.advertised)?;
-        draft.settings.complete_security(&unnamed)?;
-        Ok(draft.settings)
+        let mut builder = Builder::default();
+        defaults.chain(assignments).try_for_each(|assignment| assignment.apply(&mut builder))?;
+        builder.finish()
     }
-}
-
-/// Settings while they are being assigned. Listeners are paired only when both halves are final.
-#[derive(Default)]
-struct Draft {
-    settings: Settings,
-    bound: Vec<Endpoint>,
-    advertised: Vec<Endpoint>,
-    /// Topic defaults that were given in hours or minutes, by unit and key.
-    coarse: BTreeMap<(i64, &'static str), String>,
 }

@@ -1,12 +1,13 @@
 //! The spellings of settings' names, and the nearest right one to a wrong one.
 
-use super::table::{self, Setting};
+use super::setting::Setting;
+use super::table;
 
 pub const VARIABLE_PREFIX: &str = "CORELOG_";
 
 /// Every name that a setting answers to: its key, and its flag's spelling.
 pub fn spellings() -> impl Iterator<Item = (&'static str, &'static Setting)> {
-    table::all().flat_map(|s| [Some(s.key), s.flag].into_iter().flatten().map(move |n| (n, s)))
+    table::all().flat_map(|s| [s.key].into_iter().chain(table::flag_of(s)).map(move |n| (n, s)))
 }
 
 /// The variable for a key or a flag: `CORELOG_NUM_PARTITIONS`, `CORELOG_MEMORY`.

@@ -1,3 +1,7 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
 use super::*;
 use crate::base::types::units::{GIB, MIB};
 
@@ -254,13 +258,12 @@ fn every_name_in_the_table_leads_to_its_own_setting() {
 }
 
 #[test]
-fn the_defaults_for_topics_agree_with_the_topics_table() {
+fn a_topic_default_as_the_reference_shows_it_loads_as_the_same_default() {
     for setting in table::all() {
-        if let Fallback::Topic { key, value } = setting.default {
-            let settings = from_set(&[&format!("{}={value}", setting.key)]).unwrap();
-            let topic = crate::base::types::TopicSetting::find(key).unwrap();
-            assert_eq!(setting.key, topic.broker_key);
-            assert_eq!(settings.topic_defaults, [(key.into(), topic.default.into())].into());
+        if let Fallback::Topic(topic) = setting.default {
+            let settings = from_set(&[&format!("{}={}", setting.key, topic.readable_default())]);
+            let expected = [(topic.key.into(), topic.default.into())].into();
+            assert_eq!(settings.unwrap().topic_defaults, expected);
         }
     }
 }

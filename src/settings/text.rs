@@ -6,7 +6,7 @@ use std::path::Path;
 
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
-use super::assignment::{Origin, SettingsError};
+use super::error::{Origin, SettingsError};
 use crate::base::types::units::MIB;
 
 const MAX_FILE_BYTES: u64 = MIB;
@@ -52,4 +52,9 @@ pub fn decode(path: &Path, contents: &[u8], legacy: Legacy) -> Result<String, Se
             "this is not UTF-8 text; save the file as UTF-8",
         )),
     }
+}
+
+/// The items of a list that has commas between them.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }

@@ -1,4 +1,7 @@
-//! A topic's name and settings. One table defines the settings, under Kafka's names.
+//! A topic's name and settings.
+//!
+//! [`TOPIC_SETTINGS`] is the only place that has a topic setting's default, its allowed values and
+//! the name of its broker-wide default. The broker's table of settings refers to these rows.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -74,6 +77,8 @@ pub struct TopicSetting {
     set: Setter,
 }
 
+pub const TIMESTAMP_TYPES: &[&str] = &["CreateTime", "LogAppendTime"];
+
 const INT32: i64 = i32::MAX as i64;
 const LONG: i64 = i64::MAX;
 const NEVER: &str = "9223372036854775807";
@@ -82,7 +87,7 @@ const MIN_SEGMENT: i64 = if cfg!(any(test, fuzzing)) { 1 } else { 1 << 20 };
 
 macro_rules! table {
     ($(
-        $key:literal, $broker_key:literal: $kind:ident = $default:expr, $help:expr, $set:expr;
+        $key:expr, $broker_key:tt: $kind:ident = $default:expr, $help:expr, $set:expr;
     )*) => {
         &[$(TopicSetting {
             key: $key,
@@ -111,15 +116,15 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         |_, v| choice(v, &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]).map(drop);
     "compression.zstd.level", "compression.zstd.level": Int = "3", AS_SENT,
         |_, v| unused(v, -131_072..=22);
-    "corelog.partitions.fixed", "": Boolean = "false",
+    FIXED_PARTITIONS, "": Boolean = "false",
         "Whether adding partitions is refused. The Redis port sets it, as a key has one place.",
-        |c, v| switch(v).map(|()| c.fixed_partitions = v.eq_ignore_ascii_case("true"));
-    "corelog.restored.replicas", "": Int = "1",
+        |c, v| switch(v).map(|on| c.fixed_partitions = on);
+    RESTORED_REPLICAS, "": Int = "1",
         "The replicas that a topic from a backup had. A cluster adds them, and then deletes this.",
         |_, v| unused(v, 1..=i16::MAX.into());
     "corelog.table", "": Boolean = "false",
         "Whether keys are indexed, so that they can be looked up.",
-        |c, v| switch(v).map(|()| c.table = v.eq_ignore_ascii_case("true"));
+        |c, v| switch(v).map(|on| c.table = on);
     "delete.retention.ms", "log.cleaner.delete.retention.ms": Long = "86400000",
         "How long a tombstone stays after compaction has first passed it.",
         |c, v| number(v, 0..=LONG).map(|n| c.delete_retention_ms = n);
@@ -151,7 +156,7 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         |c, v| number(v, 0..=LONG).map(|n| c.timestamp_before_max_ms = n);
     "message.timestamp.type", "log.message.timestamp.type": String = "CreateTime",
         "Whether a record carries its producer's time or the broker's.",
-        |c, v| choice(v, &["CreateTime", "LogAppendTime"]).map(|n| c.log_append_time = n == 1);
+        |c, v| choice(v, TIMESTAMP_TYPES).map(|n| c.log_append_time = n == 1);
     "min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio": Double = "0.5",
         "The share of a log that must be uncompacted for compaction to start.", set_ratio;
     "min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms": Long = "0",
@@ -161,9 +166,9 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         "The replicas that must be in sync for acks=all, at most all of them. In a cluster the \
          default is 2.",
         |c, v| number(v, 1..=INT32).map(|n| c.min_in_sync = n as usize);
-    "preallocate", "log.preallocate": Boolean = "false", OWN_FILES, |_, v| switch(v);
-    "remote.log.copy.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v);
-    "remote.log.delete.on.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v);
+    "preallocate", "log.preallocate": Boolean = "false", OWN_FILES, |_, v| switch(v).map(drop);
+    "remote.log.copy.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v).map(drop);
+    "remote.log.delete.on.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v).map(drop);
     "remote.storage.enable", "": Boolean = "false", "Only false: there is no tiered storage.",
         |_, v| choice(&v.to_ascii_lowercase(), &["false"]).map(drop);
     "retention.bytes", "log.retention.bytes": Long = "-1",
@@ -184,7 +189,7 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         |c, v| number(v, 1..=LONG).map(|n| c.segment_ms = n);
     "unclean.leader.election.enable", "unclean.leader.election.enable": Boolean = "false",
         "Whether a replica that is not in sync leads when no other can. What it lacks is lost.",
-        |_, v| switch(v);
+        |_, v| switch(v).map(drop);
 };
 
 pub const REASSIGNMENT_RATE: &str = "leader.replication.throttled.rate";
@@ -192,7 +197,7 @@ pub const REASSIGNMENT_RATE: &str = "leader.replication.throttled.rate";
 /// A broker's settings that change at run time. They are kept among its defaults,
 /// and no topic has them.
 pub static BROKER_RATES: &[TopicSetting] = table! {
-    "leader.replication.throttled.rate", "leader.replication.throttled.rate": Long = NEVER,
+    REASSIGNMENT_RATE, REASSIGNMENT_RATE: Long = NEVER,
         "The bytes a second that a node sends to new replicas. If set, it replaces \
          corelog.reassignment.bytes.per.second.",
         |_, v| unused(v, 1..=LONG);
@@ -216,8 +221,8 @@ fn choice(text: &str, choices: &[&str]) -> Result<usize, String> {
     choices.iter().position(|choice| *choice == text).ok_or_else(|| choices.join(" or "))
 }
 
-fn switch(text: &str) -> Result<(), String> {
-    choice(&text.to_ascii_lowercase(), &["true", "false"]).map(drop)
+fn switch(text: &str) -> Result<bool, String> {
+    choice(&text.to_ascii_lowercase(), &["true", "false"]).map(|index| index == 0)
 }
 
 fn set_policy(config: &mut TopicConfig, text: &str) -> Result<(), String> {
@@ -261,7 +266,17 @@ impl TopicSetting {
         })
     }
 
-    /// Says which values would do, if this one does not.
+    /// The default as a person would write it, with a unit. [`TopicSetting::plain`] reverses this.
+    pub fn readable_default(&self) -> String {
+        match (self.key.rsplit('.').next(), self.default.parse()) {
+            (Some("ms"), _) if self.default == NEVER => "unbounded".to_owned(),
+            (Some("ms"), Ok(millis @ 1..)) => units::format_duration(Duration::from_millis(millis)),
+            (Some("bytes"), Ok(bytes)) if bytes % units::KIB == 0 => units::format_size(bytes),
+            _ => self.default.to_owned(),
+        }
+    }
+
+    /// Checks a value. The error lists the allowed values.
     pub fn check(&self, value: &str) -> Result<(), String> {
         (self.set)(&mut TopicConfig::default(), value.trim())
     }

@@ -1,7 +1,7 @@
 //! Which of Kafka's listeners corelog opens: those for clients.
 
-use super::items;
 use crate::settings::Protocol;
+use crate::settings::text::items;
 
 const CONTROLLERS: &str = "controller.listener.names";
 const PROTOCOLS: &str = "listener.security.protocol.map";

@@ -14,7 +14,9 @@ use std::path::Path;
 
 use java_properties::{LineContent, PropertiesIter};
 
-use super::assignment::{Assignment, Origin, SettingsError, Text};
+use super::assignment::Assignment;
+use super::error::{Origin, SettingsError};
+use super::kind::Text;
 use super::names;
 use super::text::{self, Legacy};
 
@@ -151,8 +153,4 @@ fn properties(path: &Path, contents: &[u8]) -> Result<Vec<Property>, SettingsErr
     let mut properties: Vec<_> = last.into_values().collect();
     properties.sort_by_key(|property| property.line);
     Ok(properties)
-}
-
-fn items(list: &str) -> impl DoubleEndedIterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }

@@ -1,6 +1,6 @@
 //! The keys of Kafka's that must not be skipped, because someone relies on what they promise.
 
-use super::items;
+use crate::settings::text::items;
 
 const TLS: &str = "corelog does not read this; give --tls-cert, --tls-key and corelog.tls.ca as \
                    PEM files, and remove the key";

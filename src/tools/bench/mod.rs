@@ -18,5 +18,5 @@ pub use interrupt::Interrupt;
 pub use latency::Latency;
 pub use pacer::Pacer;
 pub use progress::Progress;
-pub use report::{Plot, Report, Row, Series, Unit, Value};
+pub use report::{Plot, Report, Row, Series, Unit, Value, name};
 pub use scratch::Scratch;

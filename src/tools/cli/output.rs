@@ -1,7 +1,9 @@
 //! Writing results to stdout: text, tables, JSON, and bytes that are safe on a terminal.
 
 use std::fmt::Display;
+use std::fs;
 use std::io::{self, Write};
+use std::path::Path;
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
@@ -21,6 +23,10 @@ pub fn print(text: impl Display) -> Result<()> {
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(safe_json(&serde_json::to_string_pretty(value)?))
+}
+
+pub fn print_json_or(json: bool, value: &impl serde::Serialize, text: impl Display) -> Result<()> {
+    if json { print_json(value) } else { print(text) }
 }
 
 /// Escapes DEL and the C1 controls too, which JSON allows in a string and terminals act on.
@@ -44,6 +50,13 @@ pub fn print_table<const N: usize>(
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     print(table.trim_fmt())
+}
+
+/// Fails if a file cannot be written. It neither changes an existing file nor leaves a new one.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    let is_new = path.symlink_metadata().is_err();
+    fs::OpenOptions::new().append(true).create(true).open(path)?;
+    if is_new { fs::remove_file(path) } else { Ok(()) }
 }
 
 /// `1 record`, `2 records`.

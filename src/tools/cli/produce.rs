@@ -13,7 +13,7 @@ use super::connect::Connect;
 use super::format::{Format, parse_separator};
 use super::input::{Lines, Next};
 use super::line_parser::{Parsed, Parser};
-use super::output::{counted, print, print_json};
+use super::output::{counted, print_json_or};
 use crate::base::record::{Compression, Header};
 use crate::tools::client::{ClientError, Producer, Topic};
 
@@ -93,11 +93,8 @@ impl Produce {
             bail!("{error:#} ({} acknowledged)", counted(producer.acknowledged(), "record"));
         }
         let (topic, records) = (&self.topic, producer.acknowledged());
-        if self.json {
-            print_json(&json!({"topic": topic, "records": records}))
-        } else {
-            print(format!("Produced {} to {topic}.", counted(records, "record")))
-        }
+        let text = format!("Produced {} to {topic}.", counted(records, "record"));
+        print_json_or(self.json, &json!({"topic": topic, "records": records}), text)
     }
 
     fn open_input(&self) -> Result<Lines> {

@@ -11,7 +11,7 @@ use super::terminal::{ask, with_progress};
 use super::verify::{check, show};
 use crate::base::types::printable;
 use crate::base::types::units::format_size;
-use crate::tools::offline::{Claim, Plan, Severity, Verdict, finish_repair};
+use crate::tools::offline::{Claim, Plan, Severity, Verdict, finish_repair, plan_repair};
 
 /// Mend the damage in a stopped broker's files, giving up what cannot be read
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ impl Repair {
             originals.push(finish_repair(dir)?);
         }
         let (survey, verdict) = check(&claim)?;
-        let plan = Plan::new(survey, &verdict)?;
+        let plan = plan_repair(survey, &verdict)?;
         let is_needed = !plan.steps.is_empty();
         if !self.json {
             // Not a quiet exit on a closed pipe, which would pass for a finished repair.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::connect::Connect;
 use super::json_lines;
-use super::output::{OutputError, print, print_json, write_escaped};
+use super::output::{OutputError, print_json_or, write_escaped};
 use super::start::Start;
 use crate::base::record::StoredRecord;
 use crate::base::types::{Offset, Timestamp};
@@ -19,6 +19,7 @@ use crate::wire::protocol::tables::{Expected, TableAnswer, TableCommand, TableRe
 
 const ROWS_PER_REQUEST: usize = 1000;
 const KEYS_PER_REQUEST: usize = 16;
+const WRONG_ANSWER: &str = "the broker's answer makes no sense; use its own version of corelog";
 
 #[derive(clap::Args)]
 struct Target {
@@ -145,32 +146,31 @@ fn bytes(text: &OsString) -> Bytes {
     text.clone().into_vec().into()
 }
 
+/// A connection for requests about one table, as it was at `point`.
+struct Table<'a> {
+    operator: Operator,
+    target: &'a Target,
+    point: AsOf,
+}
+
+impl<'a> Table<'a> {
+    fn open(connect: &Connect, target: &'a Target, point: Option<AsOf>) -> Result<Table<'a>> {
+        let operator = Operator::new(connect.cluster()?)?;
+        Ok(Table { operator, target, point: point.unwrap_or_default() })
+    }
+
+    fn call(&mut self, request: TableRequest) -> Result<TableAnswer> {
+        let (topic, partition) = (self.target.topic.clone(), self.target.partition);
+        Ok(self.operator.table(TableCommand { topic, partition, point: self.point, request })?)
+    }
+
+    fn rows(&mut self, request: TableRequest) -> Result<Vec<Option<Row>>> {
+        let TableAnswer::Rows(rows) = self.call(request)? else { bail!(WRONG_ANSWER) };
+        Ok(rows)
+    }
+}
+
 impl Target {
-    fn ask(
-        &self,
-        operator: &mut Operator,
-        point: Option<AsOf>,
-        request: TableRequest,
-    ) -> Result<TableAnswer> {
-        let (topic, partition, point) =
-            (self.topic.clone(), self.partition, point.unwrap_or_default());
-        Ok(operator.table(TableCommand { topic, partition, point, request })?)
-    }
-
-    fn rows(
-        &self,
-        operator: &mut Operator,
-        point: &Point,
-        request: TableRequest,
-    ) -> Result<Vec<Option<Row>>> {
-        match self.ask(operator, point.as_of, request)? {
-            TableAnswer::Rows(rows) => Ok(rows),
-            TableAnswer::Put { .. } | TableAnswer::Detached { .. } => {
-                bail!("the broker's answer makes no sense; use its own version of corelog")
-            }
-        }
-    }
-
     /// Prints a row as JSON, or else its value after `label`.
     fn print(&self, row: Row, label: Option<&[u8]>) -> Result<()> {
         let Row { partition, offset, timestamp, key, value, headers } = row;
@@ -195,18 +195,15 @@ impl Target {
 
 impl Get {
     pub fn run(self) -> Result<()> {
-        let (mut operator, mut missing) = (Operator::new(self.connect.cluster()?)?, Vec::new());
+        let mut table = Table::open(&self.connect, &self.target, self.point.as_of)?;
+        let (mut missing, shows_keys) = (Vec::new(), self.keys.len() > 1);
         for keys in self.keys.chunks(KEYS_PER_REQUEST) {
-            let rows = self.target.rows(
-                &mut operator,
-                &self.point,
-                TableRequest::Get(keys.iter().map(bytes).collect()),
-            )?;
+            let rows = table.rows(TableRequest::Get(keys.iter().map(bytes).collect()))?;
             for (key, row) in keys.iter().zip(rows) {
                 match row {
-                    Some(row) => self
-                        .target
-                        .print(row, (self.keys.len() > 1).then_some(key.as_encoded_bytes()))?,
+                    Some(row) => {
+                        self.target.print(row, shows_keys.then_some(key.as_encoded_bytes()))?
+                    }
                     None => missing.push(format!("{key:?}")),
                 }
             }
@@ -220,10 +217,8 @@ impl Get {
 
 impl Scan {
     pub fn run(self) -> Result<()> {
-        let (mut operator, prefix) = (
-            Operator::new(self.connect.cluster()?)?,
-            self.prefix.as_ref().map(bytes).unwrap_or_default(),
-        );
+        let mut table = Table::open(&self.connect, &self.target, self.point.as_of)?;
+        let prefix = self.prefix.as_ref().map(bytes).unwrap_or_default();
         let (mut left, mut after) = (self.count.unwrap_or(usize::MAX), None);
         while left > 0 {
             let request = TableRequest::Scan {
@@ -231,8 +226,7 @@ impl Scan {
                 after: after.take(),
                 limit: left.min(ROWS_PER_REQUEST),
             };
-            for row in self.target.rows(&mut operator, &self.point, request)?.into_iter().flatten()
-            {
+            for row in table.rows(request)?.into_iter().flatten() {
                 (left, after) = (left - 1, Some(row.key.clone()));
                 self.target.print(row, after.as_deref())?;
             }
@@ -246,12 +240,12 @@ impl Scan {
 
 impl History {
     pub fn run(self) -> Result<()> {
-        let mut operator = Operator::new(self.connect.cluster()?)?;
+        let mut table = Table::open(&self.connect, &self.target, self.point.as_of)?;
         let request = TableRequest::History {
             key: bytes(&self.key),
             limit: self.count.unwrap_or(usize::MAX),
         };
-        for row in self.target.rows(&mut operator, &self.point, request)?.into_iter().flatten() {
+        for row in table.rows(request)?.into_iter().flatten() {
             let time = jiff::Timestamp::from_millisecond(row.timestamp.0)
                 .map_or("-".into(), |time| format!("{time:.3}"));
             let label = format!("{}\t{}\t{time}", row.partition, row.offset);
@@ -270,16 +264,10 @@ impl Put {
             value: self.value.as_ref().map(bytes),
             expected,
         };
-        match self.target.ask(&mut Operator::new(self.connect.cluster()?)?, None, request)? {
-            TableAnswer::Put { partition, offset } if self.target.json => {
-                print_json(&serde_json::json!({ "partition": partition, "offset": offset }))
-            }
-            TableAnswer::Put { partition, offset } => {
-                print(format_args!("stored at offset {offset} of partition {partition}"))
-            }
-            TableAnswer::Rows(_) | TableAnswer::Detached { .. } => {
-                bail!("the broker's answer makes no sense; use its own version of corelog")
-            }
-        }
+        let answer = Table::open(&self.connect, &self.target, None)?.call(request)?;
+        let TableAnswer::Put { partition, offset } = answer else { bail!(WRONG_ANSWER) };
+        let result = serde_json::json!({ "partition": partition, "offset": offset });
+        let text = format!("stored at offset {offset} of partition {partition}");
+        print_json_or(self.target.json, &result, text)
     }
 }

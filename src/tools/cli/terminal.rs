@@ -2,8 +2,10 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+
+use super::output::print;
 
 /// Fails unless the operator agrees to `act`, or has done so with `--yes`.
 pub fn ask(yes: bool, question: &str, act: &str) -> Result<()> {
@@ -19,6 +21,23 @@ pub fn ask(yes: bool, question: &str, act: &str) -> Result<()> {
     let agreed = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
     ensure!(agreed, "nothing was changed; answer y to {act}");
     Ok(())
+}
+
+/// Shows what a command is about to do. With `json`, it goes to stderr, and only if `will_ask`.
+///
+/// A closed pipe is an error here, because a quiet exit would look as if the change had been made.
+pub fn show_plan(lines: Vec<String>, json: bool, will_ask: bool, done: &str) -> Result<()> {
+    let mut lines = lines.into_iter();
+    match json {
+        false => lines.try_for_each(print).map_err(|e| anyhow!("{e}; nothing was {done}")),
+        true if will_ask => Ok(lines.try_for_each(|it| writeln!(io::stderr(), "{it}"))?),
+        true => Ok(()),
+    }
+}
+
+/// For a question that the operator may decline while the rest of the command goes on.
+pub fn agrees(yes: bool, question: &str) -> bool {
+    ask(yes, question, "").is_ok()
 }
 
 /// Shows a bar on a terminal while `work` runs, which reports its bytes so far and in all.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::output::{print, print_json};
+use super::output::{check_writable, print_json_or};
 use crate::base::types::units::parse_duration;
 use crate::tools::bench::{Interrupt, tune};
 
@@ -45,10 +45,7 @@ impl Tune {
         let exists = self.output.symlink_metadata().is_ok();
         ensure!(!exists || self.force, "{path} exists; choose another --output, or add --force");
         // Find out now, and not after minutes of measuring.
-        OpenOptions::new().append(true).create(true).open(&self.output).with_context(unwritable)?;
-        if !exists {
-            std::fs::remove_file(&self.output).with_context(unwritable)?;
-        }
+        check_writable(&self.output).with_context(unwritable)?;
 
         let (mut report, config) = tune::run(&self.dir, self.duration, &interrupt)?;
 
@@ -57,6 +54,6 @@ impl Tune {
         let written = options.open(&self.output).and_then(|mut it| it.write_all(config.as_bytes()));
         written.with_context(unwritable)?;
         report.summary.push(format!("Use the settings with: corelog serve --config {path}"));
-        if self.json { print_json(&report) } else { print(report.to_text()) }
+        print_json_or(self.json, &report, report.to_text())
     }
 }

@@ -9,7 +9,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::connect::Reporting;
-use super::output::{print, print_json, print_table, word};
+use super::output::{print_json, print_json_or, print_table, word};
 use crate::base::access::{Edit, MAX_NAME_BYTES, Scram};
 use crate::tools::client::Cluster;
 use crate::tools::offline::Users;
@@ -106,9 +106,8 @@ impl UserCommand {
                 false => Store::Files(Users::open(&self.data_dirs, create)?.into()),
             })
         };
-        let report = |verb: &str, name: &str, object: serde_json::Value| match json {
-            true => print_json(&object),
-            false => print(format_args!("{verb} user {}", word(name))),
+        let report = |verb: &str, name: &str, object: serde_json::Value| {
+            print_json_or(json, &object, format_args!("{verb} user {}", word(name)))
         };
         match self.action {
             Action::Add { name, password_stdin } => {

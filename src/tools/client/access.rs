@@ -9,24 +9,19 @@ use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest,
     DescribeClientQuotasRequest, DescribeUserScramCredentialsRequest,
 };
-use kafka_protocol::protocol::StrBytes;
 
 use super::Cluster;
-use super::error::{Rejection, Result};
+use super::error::{Result, check};
 use crate::base::access::{Acl, Entity, Kind, Limit, Name, Operation, Rate, Rule, Scram};
 use crate::wire::protocol::acls::{ALLOW, PREFIXED, WHICHEVER, pattern, permission};
 use crate::wire::security::scram::{self, ITERATIONS};
-
-fn check(action: &str, code: i16, message: &Option<StrBytes>) -> Result<()> {
-    Rejection::check(code, message.as_ref()).map_err(|refusal| refusal.of(action))
-}
 
 impl Cluster {
     /// Each user's credentials.
     pub fn users(&mut self) -> Result<Vec<(String, Scram)>> {
         let request = DescribeUserScramCredentialsRequest::default().with_users(None);
         let response = self.retry(|cluster| cluster.call_any(&request))?;
-        check("list the users", response.error_code, &response.error_message)?;
+        check(response.error_code, &response.error_message, "list the users")?;
         let credentials = response.results.iter().flat_map(|result| {
             let hashes =
                 result.credential_infos.iter().filter_map(|it| Scram::from_code(it.mechanism));
@@ -53,17 +48,15 @@ impl Cluster {
             ),
         }
         self.retry(|cluster| {
-            let results = cluster.call_any(&request)?.results;
-            results
-                .iter()
-                .try_for_each(|it| check("change the user", it.error_code, &it.error_message))
+            (cluster.call_any(&request)?.results.iter())
+                .try_for_each(|it| check(it.error_code, &it.error_message, "change the user"))
         })
     }
 
     pub fn quotas(&mut self) -> Result<Vec<(Entity, Rate, Limit)>> {
         let request = DescribeClientQuotasRequest::default();
         let response = self.retry(|cluster| cluster.call_any(&request))?;
-        check("list the quotas", response.error_code, &response.error_message)?;
+        check(response.error_code, &response.error_message, "list the quotas")?;
         let mut quotas = Vec::new();
         for entry in response.entries.iter().flatten() {
             let part = |kind: &str| {
@@ -89,7 +82,7 @@ impl Cluster {
             .with_operation(WHICHEVER)
             .with_permission_type(WHICHEVER);
         let response = self.retry(|cluster| cluster.call_any(&request))?;
-        check("list the ACLs", response.error_code, &response.error_message)?;
+        check(response.error_code, &response.error_message, "list the ACLs")?;
         let acls = response.resources.iter().flat_map(|resource| {
             resource.acls.iter().filter_map(|it| {
                 let rule = Rule {
@@ -123,10 +116,8 @@ impl Cluster {
         let request =
             CreateAclsRequest::default().with_creations(acls.iter().map(creation).collect());
         self.retry(|cluster| {
-            let results = cluster.call_any(&request)?.results;
-            results
-                .iter()
-                .try_for_each(|it| check("add the ACLs", it.error_code, &it.error_message))
+            (cluster.call_any(&request)?.results.iter())
+                .try_for_each(|it| check(it.error_code, &it.error_message, "add the ACLs"))
         })
     }
 
@@ -146,7 +137,7 @@ impl Cluster {
         let results = self.call_any(&request)?.filter_results;
         results
             .iter()
-            .try_for_each(|it| check("remove the ACLs", it.error_code, &it.error_message))?;
+            .try_for_each(|it| check(it.error_code, &it.error_message, "remove the ACLs"))?;
         let found = acls.iter().zip(results).filter(|(_, result)| !result.matching_acls.is_empty());
         Ok(found.map(|(acl, _)| acl.clone()).collect())
     }

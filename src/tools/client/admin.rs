@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
+use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult as Config;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
@@ -16,11 +16,14 @@ use kafka_protocol::messages::{
 };
 
 use super::cluster::{Cluster, Topic, topic_name};
-use super::error::{ClientError, Rejection, Result};
+use super::error::{ClientError, Rejection, Result, check};
+use crate::base::types::TopicSettings;
 
 const BROKER_DEFAULT: i16 = -1;
 const TOPIC_RESOURCE: i8 = 2;
-pub(super) const SET_ON_TOPIC: i8 = 1;
+const SET_ON_TOPIC: i8 = 1;
+const SET_ON_BROKER: i8 = 2;
+const SET_ON_CLUSTER: i8 = 3;
 const SET: i8 = 0;
 const UNSET: i8 = 1;
 
@@ -35,6 +38,7 @@ pub struct NewTopic {
 impl Cluster {
     /// Creates a topic, and waits until it shows in the cluster's metadata.
     pub fn create_topic(&mut self, new: &NewTopic) -> Result<Topic> {
+        let action = format!("create topic {:?}", new.name);
         let configs = new.settings.iter().cloned().map(|(key, value)| {
             CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into()))
         });
@@ -48,10 +52,7 @@ impl Cluster {
             .with_timeout_ms(self.timeout_ms());
         self.retry(|cluster| {
             (cluster.call_controller(&request)?.topics.iter())
-                .try_for_each(|topic| {
-                    Rejection::check(topic.error_code, topic.error_message.as_ref())
-                })
-                .map_err(|refusal| refusal.of(format!("create topic {:?}", new.name)))
+                .try_for_each(|it| check(it.error_code, &it.error_message, &action))
         })?;
         self.await_topic(&new.name, false)
     }
@@ -66,8 +67,7 @@ impl Cluster {
             (cluster.call_controller(&request)?.responses.iter())
                 // An earlier attempt may have worked, and its answer been lost.
                 .filter(|it| it.error_code != ResponseError::UnknownTopicOrPartition.code())
-                .try_for_each(|it| Rejection::check(it.error_code, it.error_message.as_ref()))
-                .map_err(|refusal| refusal.of(action()))
+                .try_for_each(|it| check(it.error_code, &it.error_message, action()))
         })?;
         self.retry(|cluster| match cluster.look_up(&topic.name, false) {
             Ok(found) if found.id == topic.id => Err(not_yet(action())),
@@ -89,8 +89,7 @@ impl Cluster {
             .with_timeout_ms(self.timeout_ms());
         self.retry(|cluster| {
             (cluster.call_controller(&request)?.results.iter())
-                .try_for_each(|it| Rejection::check(it.error_code, it.error_message.as_ref()))
-                .map_err(|refusal| refusal.of(action()))
+                .try_for_each(|it| check(it.error_code, &it.error_message, action()))
         })?;
         self.retry(|cluster| {
             let shown = dry_run || cluster.look_up(name, false)?.indexes().end >= total;
@@ -105,6 +104,7 @@ impl Cluster {
         changes: &BTreeMap<String, Option<String>>,
         dry_run: bool,
     ) -> Result<()> {
+        let action = format!("change the settings of topic {name:?}");
         let configs = changes.iter().map(|(key, value)| {
             AlterableConfig::default()
                 .with_name(key.clone().into())
@@ -120,38 +120,49 @@ impl Cluster {
             .with_validate_only(dry_run);
         self.retry(|cluster| {
             (cluster.call_any(&request)?.responses.iter())
-                .try_for_each(|it| Rejection::check(it.error_code, it.error_message.as_ref()))
-                .map_err(|refusal| refusal.of(format!("change the settings of topic {name:?}")))
+                .try_for_each(|it| check(it.error_code, &it.error_message, &action))
         })
     }
 
     /// The settings made on the topic itself, or `None` if the broker cannot tell.
-    pub fn topic_settings(&mut self, name: &str) -> Result<Option<BTreeMap<String, String>>> {
-        let results = match self.describe_topic_configs(name) {
-            Err(ClientError::Unsupported { .. }) => return Ok(None),
-            results => results?,
-        };
-        let described = results.into_iter().find(|result| result.error_code == 0);
-        Ok(described.map(|result| {
-            (result.configs.into_iter())
-                .filter(|config| config.config_source == SET_ON_TOPIC)
-                .filter_map(|config| Some((config.name.to_string(), config.value?.to_string())))
-                .collect()
-        }))
+    pub fn topic_settings(&mut self, name: &str) -> Result<Option<TopicSettings>> {
+        match self.describe_topic_configs(name) {
+            Ok(result) => Ok(result.ok().map(|all| select(&all, |source| source == SET_ON_TOPIC))),
+            Err(ClientError::Unsupported { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
-    /// Every setting of a topic, with its source. A refusal is left in the result.
-    pub(super) fn describe_topic_configs(
-        &mut self,
-        name: &str,
-    ) -> Result<Vec<DescribeConfigsResult>> {
+    /// Every setting that applies to a topic, wherever it was made.
+    pub fn effective_settings(&mut self, name: &str) -> Result<TopicSettings> {
+        Ok(select(&self.describe_topic_configs(name)??, |_| true))
+    }
+
+    /// A topic's own settings, and the defaults that it inherits from changes at run time.
+    pub fn stored_settings(&mut self, name: &str) -> Result<(TopicSettings, TopicSettings)> {
+        let all = self.describe_topic_configs(name)??;
+        let is_dynamic = |source| matches!(source, SET_ON_BROKER | SET_ON_CLUSTER);
+        Ok((select(&all, |source| source == SET_ON_TOPIC), select(&all, is_dynamic)))
+    }
+
+    /// The outer error is a failed request, and the inner one is the broker's refusal.
+    fn describe_topic_configs(&mut self, name: &str) -> Result<Result<Vec<Config>>> {
         let resource = DescribeConfigsResource::default()
             .with_resource_type(TOPIC_RESOURCE)
             .with_resource_name(name.to_owned().into())
             .with_configuration_keys(None);
         let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-        Ok(self.retry(|cluster| cluster.call_any(&request))?.results)
+        let it =
+            self.retry(|cluster| cluster.call_any(&request))?.results.pop().unwrap_or_default();
+        let action = format!("read the settings of topic {name:?}");
+        Ok(check(it.error_code, &it.error_message, action).map(|()| it.configs))
     }
+}
+
+/// The settings that have a value, and whose source is wanted.
+fn select(configs: &[Config], is_wanted: fn(i8) -> bool) -> TopicSettings {
+    let wanted = configs.iter().filter(|it| is_wanted(it.config_source));
+    wanted.filter_map(|it| Some((it.name.to_string(), it.value.as_ref()?.to_string()))).collect()
 }
 
 /// A change that the controller has made, and that the broker asked does not show yet.

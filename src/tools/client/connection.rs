@@ -13,7 +13,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, Respon
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, VersionRange};
 
 use super::channel::Channel;
-use super::error::{ClientError, Rejection, Result};
+use super::error::{ClientError, Result, check};
 use crate::base::access::Scram;
 use crate::runtime::io::net::Socket;
 use crate::settings::{HostPort, Mechanism};
@@ -143,8 +143,7 @@ impl Connection {
         // Version 0 says all that this client needs, and every broker takes it.
         let ticket = self.send_as(&ApiVersionsRequest::default(), 0)?;
         let response = self.receive(ticket)?;
-        Rejection::check(response.error_code, None)
-            .map_err(|refusal| refusal.of(format!("agree on versions with {}", self.address)))?;
+        check(response.error_code, &None, format_args!("agree on versions with {}", self.address))?;
         self.versions = (response.api_keys.iter())
             .map(|api| (api.api_key, VersionRange { min: api.min_version, max: api.max_version }))
             .collect();

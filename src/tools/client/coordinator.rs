@@ -10,9 +10,8 @@ use kafka_protocol::messages::{
 };
 
 use super::cluster::{Cluster, topic_name};
-use super::error::{Rejection, Result};
+use super::error::{self, Result};
 use crate::base::types::Offset;
-use crate::broker::group::TopicPartition;
 use crate::settings::HostPort;
 
 /// The next offset to read, by partition.
@@ -21,38 +20,21 @@ pub type Positions = BTreeMap<i32, Offset>;
 impl Cluster {
     /// All that a group has committed, by topic.
     pub fn committed(&mut self, group: &str) -> Result<BTreeMap<String, Positions>> {
-        let mut committed = BTreeMap::<String, Positions>::new();
-        for (TopicPartition { topic, index }, (offset, _)) in self.stored_commits(group)? {
-            committed.entry(topic.to_string()).or_default().insert(index, offset);
-        }
-        Ok(committed)
-    }
-
-    /// Each offset that a group has committed, with the text that its consumer attached.
-    pub fn stored_commits(
-        &mut self,
-        group: &str,
-    ) -> Result<BTreeMap<TopicPartition, (Offset, String)>> {
         let request =
             OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
         self.with_coordinator(group, |cluster, node| {
             let check = |code| check(code, "read the offsets of", group);
             let response = cluster.call(node, &request)?;
             check(response.error_code)?;
-            let mut commits = BTreeMap::new();
+            let mut committed = BTreeMap::<String, Positions>::new();
             for topic in response.topics {
-                for it in topic.partitions {
-                    check(it.error_code)?;
-                    let (topic, index) = (topic.name.as_str().into(), it.partition_index);
-                    let text = it.metadata.map(|text| text.to_string()).unwrap_or_default();
-                    commits.insert(
-                        TopicPartition { topic, index },
-                        (Offset(it.committed_offset), text),
-                    );
+                topic.partitions.iter().try_for_each(|it| check(it.error_code))?;
+                for it in topic.partitions.iter().filter(|it| it.committed_offset >= 0) {
+                    let positions = committed.entry(topic.name.to_string()).or_default();
+                    positions.insert(it.partition_index, Offset(it.committed_offset));
                 }
             }
-            commits.retain(|_, (offset, _)| offset.0 >= 0);
-            Ok(commits)
+            Ok(committed)
         })
     }
 
@@ -104,8 +86,8 @@ impl Cluster {
     fn find_coordinator(&mut self, group: &str) -> Result<i32> {
         let request = FindCoordinatorRequest::default().with_key(group.to_owned().into());
         let found = self.call_any(&request)?;
-        Rejection::check(found.error_code, found.error_message.as_ref())
-            .map_err(|refusal| refusal.of(format!("find the coordinator of group {group:?}")))?;
+        let action = format_args!("find the coordinator of group {group:?}");
+        error::check(found.error_code, &found.error_message, action)?;
         let address = HostPort { host: found.host.to_string(), port: found.port as u16 };
         self.brokers.insert(found.node_id.0, address);
         Ok(found.node_id.0)
@@ -118,5 +100,5 @@ pub fn group_id(group: &str) -> GroupId {
 
 /// Fails unless `code` is Kafka's code for success. `verb` is what was done to the group.
 pub fn check(code: i16, verb: &str, group: &str) -> Result<()> {
-    Rejection::check(code, None).map_err(|refusal| refusal.of(format!("{verb} group {group:?}")))
+    error::check(code, &None, format_args!("{verb} group {group:?}"))
 }

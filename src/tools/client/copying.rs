@@ -1,20 +1,17 @@
-//! What a copy of a cluster needs as it is stored: batches and settings.
+//! Fetching a partition's batches as they are stored, for a backup or a recovery.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 
-use super::admin::SET_ON_TOPIC;
 use super::cluster::{Cluster, Topic, topic_name};
 use super::error::{ClientError, Rejection, Result};
 use crate::base::record::{self, Batch};
-use crate::base::types::{Offset, ProducerId, TopicSettings};
+use crate::base::types::{Offset, ProducerId};
 use crate::wire::protocol::DEBUGGING_REPLICA;
 
 const FETCH_BYTES: i32 = 8 << 20;
-const SET_ON_BROKER: i8 = 2;
-const SET_ON_CLUSTER: i8 = 3;
 
 impl Cluster {
     /// Checked batches, from the one that holds `offset`, which must be before the partition's end.
@@ -88,37 +85,5 @@ impl Cluster {
             // A new leader may not know yet that these records are committed.
             false => Err(refused(ResponseError::OffsetNotAvailable.into())),
         }
-    }
-
-    /// Every setting that holds for a topic, wherever it was made.
-    pub fn effective_settings(&mut self, name: &str) -> Result<TopicSettings> {
-        let mut settings = TopicSettings::new();
-        for result in self.describe_topic_configs(name)? {
-            Rejection::check(result.error_code, result.error_message.as_ref())
-                .map_err(|refusal| refusal.of(format!("read the settings of topic {name:?}")))?;
-            let configs = result.configs.into_iter();
-            settings.extend(
-                configs.filter_map(|it| Some((it.name.to_string(), it.value?.to_string()))),
-            );
-        }
-        Ok(settings)
-    }
-
-    /// A topic's own settings, and the defaults that it has from changes at run time.
-    pub fn stored_settings(&mut self, name: &str) -> Result<(TopicSettings, TopicSettings)> {
-        let (mut own, mut defaults) = (TopicSettings::new(), TopicSettings::new());
-        for result in self.describe_topic_configs(name)? {
-            Rejection::check(result.error_code, result.error_message.as_ref())
-                .map_err(|refusal| refusal.of(format!("read the settings of topic {name:?}")))?;
-            for config in result.configs {
-                let setting = config.value.map(|it| (config.name.to_string(), it.to_string()));
-                match config.config_source {
-                    SET_ON_TOPIC => own.extend(setting),
-                    SET_ON_BROKER | SET_ON_CLUSTER => defaults.extend(setting),
-                    _ => {}
-                }
-            }
-        }
-        Ok((own, defaults))
     }
 }

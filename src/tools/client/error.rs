@@ -1,5 +1,6 @@
 //! What can go wrong for a client, and whether trying again can help.
 
+use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
@@ -120,6 +121,11 @@ impl ClientError {
     }
 }
 
+/// Fails unless `code` is Kafka's code for success. `action` completes the sentence "cannot ...".
+pub fn check(code: i16, message: &Option<StrBytes>, action: impl Display) -> Result<()> {
+    Rejection::check(code, message.as_ref()).map_err(|refusal| refusal.of(action.to_string()))
+}
+
 /// An error code from a broker, with the broker's own words if it sent any.
 #[derive(Debug)]
 pub struct Rejection {
@@ -180,7 +186,7 @@ impl From<ResponseError> for Rejection {
     }
 }
 
-impl std::fmt::Display for Rejection {
+impl Display for Rejection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         use ResponseError::{MessageTooLarge, TopicAlreadyExists};
         let (code, ours) = (self.code, self.remedy());

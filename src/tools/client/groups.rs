@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::assignment::{CONSUMER, Partitions, decode_assignment};
 use super::cluster::{Cluster, unavailable};
 use super::coordinator::{Positions, check, group_id};
-use super::error::{ClientError, Rejection, Result};
+use super::error::{self, ClientError, Result};
 
 const CLASSIC: &str = "classic";
 const OUTSIDER: (&str, i32) = ("", -1);
@@ -54,8 +54,7 @@ impl Cluster {
             let mut groups = BTreeMap::new();
             for node in cluster.nodes()? {
                 let response = cluster.call(node, &ListGroupsRequest::default())?;
-                Rejection::check(response.error_code, None)
-                    .map_err(|refusal| refusal.of("list the groups"))?;
+                error::check(response.error_code, &None, "list the groups")?;
                 groups.extend(response.groups.into_iter().map(|it| {
                     let group = it.group_id.to_string();
                     let kind = present(&it.group_type).unwrap_or(CLASSIC.into()).to_lowercase();

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 
 use super::connection::Connection;
-use super::error::{ClientError, Rejection, Result};
+use super::error::{ClientError, Rejection, Result, check};
 use crate::settings::Mechanism;
 use crate::wire::security::client::Login;
 use crate::wire::security::scram::{Claim, random_bytes};
@@ -54,8 +54,7 @@ impl Connection {
     fn say(&mut self, message: String) -> Result<String> {
         let response =
             self.call(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()))?;
-        Rejection::check(response.error_code, response.error_message.as_ref())
-            .map_err(|refusal| refusal.of(format!("log in to {}", self.address)))?;
+        check(response.error_code, &response.error_message, format!("log in to {}", self.address))?;
         Ok(String::from_utf8_lossy(&response.auth_bytes).into())
     }
 

@@ -34,7 +34,8 @@ impl Claim {
             if dirs[..index].iter().any(|other| filesystem::is_same_path(other, dir)) {
                 return Err(Error::unusable(dir, "is listed twice; list each data directory once"));
             }
-            locks.push(lock(dir, try_lock)?);
+            locks
+                .push(lock::take_blocking(dir, try_lock, Duration::ZERO).map_err(advise_stopping)?);
         }
         Ok(Claim { dirs: dirs.to_vec(), _locks: locks })
     }
@@ -70,12 +71,8 @@ fn recognize(dir: &Path) -> Result<()> {
     ))
 }
 
-fn lock(dir: &Path, try_lock: TryLock) -> Result<File> {
-    lock::take_blocking(dir, try_lock, Duration::ZERO).map_err(|error| match error {
-        // To choose another directory, as the engine suggests, is no remedy here.
-        Error::Locked { holder, .. } => {
-            Error::unusable(dir, format!("is in use by {holder}; stop it first"))
-        }
-        other => other,
-    })
+/// The engine advises choosing another directory if one is locked, which does not help here.
+pub fn advise_stopping(error: Error) -> Error {
+    let Error::Locked { dir, holder } = &error else { return error };
+    Error::unusable(dir, format!("is in use by {holder}; stop it first"))
 }

@@ -1,8 +1,8 @@
-//! Reading files and directories, without a runtime.
+//! Blocking access to files and directories, with errors that name the path.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::base::types::{DiskError, Error, Offset, Result, check_topic_name, is_unreadable};
 use crate::runtime::io::filesystem;
@@ -14,7 +14,7 @@ pub fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Er
     move |cause| DiskError::new(action, path, cause).into()
 }
 
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
@@ -41,6 +41,19 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
         Err(error) if is_unreadable(&error) => Err(Error::damaged(path, error)),
         read => read.map(|_| contents).map_err(failed("read", path)),
     }
+}
+
+/// Reads a whole file, and decodes it with `parse`.
+pub fn load<T>(path: &Path, parse: impl FnOnce(&Path, &[u8]) -> Result<T>) -> Result<T> {
+    parse(path, &read(path)?)
+}
+
+pub fn sync_directory(path: &Path) -> Result<()> {
+    filesystem::sync_directory(path).map_err(failed("sync", path))
+}
+
+pub fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
 /// The names in a directory, sorted, or `None` if it is missing.

@@ -29,8 +29,7 @@ impl Member {
             return Ok(None);
         }
         names.retain(|name| name != MEMBERSHIP);
-        let path = directory.join(MEMBERSHIP);
-        let identity = disk::read(&path).and_then(|contents| Membership::parse(&path, &contents));
+        let identity = disk::load(&directory.join(MEMBERSHIP), Membership::parse);
         let identity = unless_damaged(identity, findings)?.flatten();
         let contents = names.iter().map(|name| (name.clone(), disk::read(&directory.join(name))));
         let mut quorum = Stored::parse(&directory, &contents.collect())?;

@@ -7,6 +7,7 @@
 mod backup;
 mod claim;
 mod disk;
+mod drive;
 mod finding;
 mod held;
 mod image;
@@ -26,7 +27,7 @@ pub use claim::Claim;
 pub use finding::{Finding, Severity};
 pub use held::{HeldLog, NO_END, Piece};
 pub use inspect::{Item, inspect};
-pub use repair::{Plan, Rebuild, finish_repair};
+pub use repair::{Plan, Rebuild, finish_repair, plan_repair};
 pub use rescue::{Adoption, Fate, LostReplica, Rescue};
 pub use set_aside::{HeldPartition, NodeCopy, RecordsFile, recognize_drive};
 pub use survey::Survey;

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::disk;
+use super::drive::Drive;
 use super::journals::Log;
-use super::survey::Drive;
 use crate::base::record::HEADER_LEN;
 use crate::base::types::{Error, FilePosition, Offset, Result, Timestamp, TopicId};
 use crate::runtime::io::BLOCK;

@@ -14,7 +14,6 @@ use super::held::HeldLog;
 use super::survey::Survey;
 use crate::base::types::{Error, Result, TopicId};
 use crate::cluster::node::Membership;
-use crate::runtime::io::filesystem::sync_directory;
 use crate::storage::engine::files::{IDENTITY, Identity, SET_ASIDE};
 use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
 use crate::storage::log::SetAside;
@@ -43,8 +42,7 @@ impl RecordsFile {
     }
 
     pub fn describe(&self) -> Result<SetAside> {
-        let path = self.path.with_extension(SetAside::DESCRIPTION);
-        SetAside::parse(&path, &disk::read(&path)?)
+        disk::load(&self.path.with_extension(SetAside::DESCRIPTION), SetAside::parse)
     }
 
     pub fn open(&self, description: &SetAside) -> Result<HeldLog> {
@@ -57,8 +55,7 @@ impl RecordsFile {
         for path in [&description, &self.path].into_iter().filter(|path| path.exists()) {
             fs::remove_file(path).map_err(failed("delete", path))?;
         }
-        let directory = self.path.parent().expect("it is in a directory");
-        sync_directory(directory).map_err(failed("sync", directory))
+        disk::sync_directory(self.path.parent().expect("it is in a directory"))
     }
 }
 
@@ -113,10 +110,8 @@ impl NodeCopy {
 
     /// What the node knew of its place in a cluster, unless that is damaged.
     pub fn membership(&self) -> Option<Membership> {
-        self.dirs.iter().find_map(|dir| {
-            let path = dir.join(QUORUM_DIRECTORY).join(MEMBERSHIP);
-            Membership::parse(&path, &disk::read(&path).ok()?).ok()?
-        })
+        let mut paths = self.dirs.iter().map(|dir| dir.join(QUORUM_DIRECTORY).join(MEMBERSHIP));
+        paths.find_map(|path| disk::load(&path, Membership::parse).ok()?)
     }
 
     /// The drive that has the node's metadata, if it is not among these.
@@ -166,8 +161,7 @@ impl HeldPartition {
 }
 
 fn identity_of(dir: &Path) -> Option<Identity> {
-    let path = dir.join(IDENTITY);
-    disk::read(&path).and_then(|it| Identity::parse(&path, &it)).ok()
+    disk::load(&dir.join(IDENTITY), Identity::parse).ok()
 }
 
 /// Fails unless a node has used `dir`. One that has just set its files aside has nothing else.

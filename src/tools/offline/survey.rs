@@ -4,33 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::disk;
+use super::drive::{Drive, check_same_broker};
 use super::finding::{Finding, Severity, unless_damaged};
-use super::journals::{Doubt, Journals, Log, latest_run};
+use super::image::SegmentImage;
+use super::journals::{Doubt, Log};
 use super::member::Member;
 use super::naming::Names;
-use super::{ORIGINALS, STAGING};
 use crate::base::types::{Error, PartitionId, Result};
 use crate::runtime::io::filesystem;
-use crate::storage::engine::files::{
-    IDENTITY, Identity, METADATA, PENDING_REPAIR, PENDING_REPLACEMENT, SET_ASIDE, check_siblings,
-    half_repaired, half_replaced, parse_metadata,
-};
-use crate::storage::journal::RunId;
-use crate::storage::log::{self, STATE_FILES, StateFile};
+use crate::storage::engine::files::{METADATA, parse_metadata};
+use crate::storage::log;
+use crate::storage::log::check::Boundary;
 use crate::storage::metadata::Metadata;
 
-pub struct Drive {
-    pub path: PathBuf,
-    /// `None` if it is damaged.
-    pub identity: Option<Identity>,
-    /// The state file that start-up would use, or `None` if both are damaged.
-    pub saved: Option<StateFile>,
-    /// The run whose journals count. Without a state file, it is a guess.
-    pub run: Option<RunId>,
-    pub journals: Journals,
-}
-
 /// A partition whose directory is known.
+#[derive(Default)]
 pub struct Partition<'a> {
     /// `None` if the directory matches no state.
     pub id: Option<PartitionId>,
@@ -41,6 +29,21 @@ pub struct Partition<'a> {
     pub doubt: Option<Doubt>,
     /// Whether `log` is all there is to know. If not, the files have the last word.
     pub is_certain: bool,
+}
+
+impl Partition<'_> {
+    /// The segments that hold anything, each with its end if that is certain.
+    pub fn images(&self) -> Result<Vec<(SegmentImage, Option<Boundary>)>> {
+        if !self.is_certain {
+            let image =
+                |base| SegmentImage::new(log::segment_path(&self.directory, base), base, None);
+            let bases = disk::segments(&self.directory)?.into_iter();
+            return bases.map(|base| Ok((image(base)?, None))).collect();
+        }
+        let images = self.log.map(|log| log.images(&self.directory)).transpose()?;
+        let filled = images.into_iter().flatten().filter(|(_, end)| end.position.0 > 0);
+        Ok(filled.map(|(image, end)| (image, Some(end))).collect())
+    }
 }
 
 pub struct Survey {
@@ -63,7 +66,7 @@ impl Survey {
             dirs.iter().map(|dir| Drive::open(dir, &mut findings)).collect::<Result<_>>()?;
         let home = find_home(&drives)?;
         let path = home.map(|home| drives[home].path.join(METADATA));
-        let read = |path: PathBuf| disk::read(&path).and_then(|text| parse_metadata(&path, &text));
+        let read = |path: PathBuf| disk::load(&path, parse_metadata);
         let metadata = unless_damaged(path.map(read).transpose(), &mut findings)?.flatten();
         for drive in &mut drives {
             drive.read_journals(metadata.as_ref(), false)?;
@@ -133,16 +136,7 @@ impl Survey {
                 None if self.metadata.is_some() => {}
                 None => {
                     let directory = log::directory(path, &topic, index);
-                    let (id, log, doubt, is_certain) = (None, None, None, false);
-                    partitions.push(Partition {
-                        id,
-                        topic,
-                        index,
-                        directory,
-                        log,
-                        doubt,
-                        is_certain,
-                    })
+                    partitions.push(Partition { topic, index, directory, ..Partition::default() })
                 }
             }
         }
@@ -203,62 +197,9 @@ impl Survey {
 const NO_HOME: &str = "has neither an identity nor metadata; give all the broker's data \
                        directories, or restore one of those files from a backup";
 
-impl Drive {
-    pub fn open(dir: &Path, findings: &mut Vec<Finding>) -> Result<Drive> {
-        if dir.join(PENDING_REPAIR).exists() {
-            return Err(half_repaired(dir));
-        }
-        if dir.join(PENDING_REPLACEMENT).exists() {
-            return Err(half_replaced(dir));
-        }
-        let path = dir.join(IDENTITY);
-        let identity = disk::read(&path).and_then(|contents| Identity::parse(&path, &contents));
-        let identity = unless_damaged(identity, findings)?;
-
-        let read = STATE_FILES.map(|name| dir.join(name)).map(|path| {
-            (disk::read(&path).and_then(|contents| StateFile::parse(&path, &contents)), path)
-        });
-        let one_is_whole = read.iter().any(|(file, _)| file.is_ok());
-        let mut saved = None;
-        for (file, path) in read {
-            let file = file.map_err(|error| match error {
-                Error::NewerFormat { .. } if one_is_whole => {
-                    Error::damaged(&path, "its version is not that of its twin")
-                }
-                other => other,
-            });
-            saved = saved.or(unless_damaged(file, findings)?);
-        }
-        let run = saved.as_ref().map_or_else(|| latest_run(dir), |file| Ok(file.run))?;
-
-        for (name, detail) in [
-            (ORIGINALS, "it holds what earlier repairs replaced; delete it when it is not needed"),
-            (
-                SET_ASIDE,
-                "it holds earlier files; run `corelog cluster recover` before deleting any",
-            ),
-            (STAGING, "a repair was cut short before it changed anything; it can be deleted"),
-        ] {
-            let path = dir.join(name);
-            findings.extend(path.exists().then(|| Finding::new(Severity::Note, &path, detail)));
-        }
-        let journals = Journals::default();
-        Ok(Drive { path: dir.into(), identity, saved, run, journals })
-    }
-
-    pub fn read_journals(&mut self, metadata: Option<&Metadata>, salvage: bool) -> Result<()> {
-        let saved = self.saved.as_ref();
-        self.journals = Journals::default();
-        self.journals = Journals::read(&self.path, saved, self.run, metadata, salvage)?;
-        Ok(())
-    }
-}
-
 /// Refuses directories that are not all of one broker.
 fn find_home(drives: &[Drive]) -> Result<Option<usize>> {
-    check_siblings(
-        drives.iter().filter_map(|it| Some((it.path.as_path(), it.identity.as_ref()?))),
-    )?;
+    check_same_broker(drives)?;
     let is_home = |drive: &Drive| match &drive.identity {
         Some(identity) => identity.id == identity.home.id,
         None => drive.path.join(METADATA).exists(),

@@ -36,7 +36,7 @@ impl Users {
                 "has no metadata; give all the broker's data directories",
             ));
         }
-        Ok(Users { metadata: parse_metadata(&path, &disk::read(&path)?)?, home, _claim: claim })
+        Ok(Users { metadata: disk::load(&path, parse_metadata)?, home, _claim: claim })
     }
 
     pub fn access(&self) -> &Access {

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::disk;
+use super::drive::Drive;
 use super::finding::{Finding, Severity, unless_damaged};
 use super::image::SegmentImage;
-use super::survey::{Drive, Partition, Survey};
+use super::survey::{Partition, Survey};
 use crate::base::types::{Error, Offset, Result, Timestamp};
 use crate::storage::log::check::{self, Boundary};
 use crate::storage::log::{self, INDEX_ENTRY_LEN, IndexEntry, LogState};
@@ -78,21 +79,6 @@ pub fn verify(survey: &Survey, progress: &dyn Fn(u64, u64)) -> Result<Verdict> {
     }
     verdict.findings.sort_by_key(|finding| finding.severity);
     Ok(verdict)
-}
-
-impl Partition<'_> {
-    /// The segments that hold anything, each with its end if that is certain.
-    pub fn images(&self) -> Result<Vec<(SegmentImage, Option<Boundary>)>> {
-        if !self.is_certain {
-            let image =
-                |base| SegmentImage::new(log::segment_path(&self.directory, base), base, None);
-            let bases = disk::segments(&self.directory)?.into_iter();
-            return bases.map(|base| Ok((image(base)?, None))).collect();
-        }
-        let images = self.log.map(|log| log.images(&self.directory)).transpose()?;
-        let filled = images.into_iter().flatten().filter(|(_, end)| end.position.0 > 0);
-        Ok(filled.map(|(image, end)| (image, Some(end))).collect())
-    }
 }
 
 fn check_segment(

@@ -2,120 +2,75 @@
 
 use std::ops::RangeInclusive;
 
-/// A kind of request. Its value is its key on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(clippy::enum_variant_names, reason = "the names are those of the protocol")]
-pub enum Api {
-    Produce = 0,
-    Fetch = 1,
-    ListOffsets = 2,
-    Metadata = 3,
-    OffsetCommit = 8,
-    OffsetFetch = 9,
-    FindCoordinator = 10,
-    JoinGroup = 11,
-    Heartbeat = 12,
-    LeaveGroup = 13,
-    SyncGroup = 14,
-    DescribeGroups = 15,
-    ListGroups = 16,
-    ApiVersions = 18,
-    CreateTopics = 19,
-    InitProducerId = 22,
-    DeleteGroups = 42,
-    OffsetDelete = 47,
-    DeleteTopics = 20,
-    DeleteRecords = 21,
-    OffsetForLeaderEpoch = 23,
-    DescribeConfigs = 32,
-    AlterConfigs = 33,
-    DescribeLogDirs = 35,
-    CreatePartitions = 37,
-    IncrementalAlterConfigs = 44,
-    ElectLeaders = 43,
-    AlterPartitionReassignments = 45,
-    ListPartitionReassignments = 46,
-    DescribeCluster = 60,
-    ListConfigResources = 74,
-    DescribeTopicPartitions = 75,
-    ConsumerGroupHeartbeat = 68,
-    ConsumerGroupDescribe = 69,
-    AddPartitionsToTxn = 24,
-    AddOffsetsToTxn = 25,
-    EndTxn = 26,
-    WriteTxnMarkers = 27,
-    TxnOffsetCommit = 28,
-    DescribeProducers = 61,
-    DescribeTransactions = 65,
-    ListTransactions = 66,
-    SaslHandshake = 17,
-    SaslAuthenticate = 36,
-    DescribeAcls = 29,
-    CreateAcls = 30,
-    DeleteAcls = 31,
-    DescribeClientQuotas = 48,
-    AlterClientQuotas = 49,
-    DescribeUserScramCredentials = 50,
-    AlterUserScramCredentials = 51,
-    /// corelog's own, for its commands.
-    Admin = 32000,
+/// Defines [`Api`] and its table. A row is `name = key, versions served, first flexible version`.
+macro_rules! apis {
+    ($($api:ident = $key:literal, $versions:expr, $flexible:expr;)*) => {
+        /// A kind of request. Its value is its key on the wire.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[allow(clippy::enum_variant_names, reason = "the names are those of the protocol")]
+        pub enum Api {
+            $($api = $key,)*
+        }
+
+        static TABLE: &[(Api, RangeInclusive<i16>, i16)] = &[$((Api::$api, $versions, $flexible)),*];
+    };
 }
 
-/// Each API, the versions served, and its first flexible version.
-static TABLE: &[(Api, RangeInclusive<i16>, i16)] = &[
-    (Api::Produce, 3..=13, 9),
-    (Api::Fetch, 4..=18, 12),
-    (Api::ListOffsets, 1..=11, 6),
-    (Api::Metadata, 0..=13, 9),
-    (Api::OffsetCommit, 2..=9, 8),
-    (Api::OffsetFetch, 1..=9, 6),
-    (Api::FindCoordinator, 0..=6, 3),
-    (Api::JoinGroup, 0..=9, 6),
-    (Api::Heartbeat, 0..=4, 4),
-    (Api::LeaveGroup, 0..=5, 4),
-    (Api::SyncGroup, 0..=5, 4),
-    (Api::DescribeGroups, 0..=6, 5),
-    (Api::ListGroups, 0..=5, 3),
-    (Api::ApiVersions, 0..=4, 3),
-    (Api::CreateTopics, 2..=7, 5),
-    (Api::InitProducerId, 0..=5, 2),
-    (Api::DeleteGroups, 0..=2, 2),
-    (Api::OffsetDelete, 0..=0, i16::MAX),
-    (Api::DeleteTopics, 1..=6, 4),
-    (Api::DeleteRecords, 0..=2, 2),
-    (Api::OffsetForLeaderEpoch, 2..=4, 4),
-    (Api::DescribeConfigs, 1..=4, 4),
-    (Api::AlterConfigs, 0..=2, 2),
-    (Api::DescribeLogDirs, 1..=4, 2),
-    (Api::CreatePartitions, 0..=3, 2),
-    (Api::IncrementalAlterConfigs, 0..=1, 1),
-    (Api::ElectLeaders, 0..=2, 2),
-    (Api::AlterPartitionReassignments, 0..=1, 0),
-    (Api::ListPartitionReassignments, 0..=0, 0),
-    (Api::DescribeCluster, 0..=2, 0),
-    (Api::ListConfigResources, 0..=1, 0),
-    (Api::DescribeTopicPartitions, 0..=0, 0),
-    (Api::ConsumerGroupHeartbeat, 0..=1, 0),
-    (Api::ConsumerGroupDescribe, 0..=1, 0),
-    (Api::AddPartitionsToTxn, 0..=3, 3),
-    (Api::AddOffsetsToTxn, 0..=4, 3),
-    (Api::EndTxn, 0..=5, 3),
-    (Api::WriteTxnMarkers, 1..=1, 1),
-    (Api::TxnOffsetCommit, 0..=5, 3),
-    (Api::DescribeProducers, 0..=0, 0),
-    (Api::DescribeTransactions, 0..=0, 0),
-    (Api::ListTransactions, 0..=2, 0),
-    (Api::SaslHandshake, 0..=1, i16::MAX),
-    (Api::SaslAuthenticate, 0..=2, 2),
-    (Api::DescribeAcls, 1..=3, 2),
-    (Api::CreateAcls, 1..=3, 2),
-    (Api::DeleteAcls, 1..=3, 2),
-    (Api::DescribeClientQuotas, 0..=1, 1),
-    (Api::AlterClientQuotas, 0..=1, 1),
-    (Api::DescribeUserScramCredentials, 0..=0, 0),
-    (Api::AlterUserScramCredentials, 0..=0, 0),
-    (Api::Admin, 0..=0, i16::MAX),
-];
+apis! {
+    Produce = 0, 3..=13, 9;
+    Fetch = 1, 4..=18, 12;
+    ListOffsets = 2, 1..=11, 6;
+    Metadata = 3, 0..=13, 9;
+    OffsetCommit = 8, 2..=9, 8;
+    OffsetFetch = 9, 1..=9, 6;
+    FindCoordinator = 10, 0..=6, 3;
+    JoinGroup = 11, 0..=9, 6;
+    Heartbeat = 12, 0..=4, 4;
+    LeaveGroup = 13, 0..=5, 4;
+    SyncGroup = 14, 0..=5, 4;
+    DescribeGroups = 15, 0..=6, 5;
+    ListGroups = 16, 0..=5, 3;
+    ApiVersions = 18, 0..=4, 3;
+    CreateTopics = 19, 2..=7, 5;
+    InitProducerId = 22, 0..=5, 2;
+    DeleteGroups = 42, 0..=2, 2;
+    OffsetDelete = 47, 0..=0, i16::MAX;
+    DeleteTopics = 20, 1..=6, 4;
+    DeleteRecords = 21, 0..=2, 2;
+    OffsetForLeaderEpoch = 23, 2..=4, 4;
+    DescribeConfigs = 32, 1..=4, 4;
+    AlterConfigs = 33, 0..=2, 2;
+    DescribeLogDirs = 35, 1..=4, 2;
+    CreatePartitions = 37, 0..=3, 2;
+    IncrementalAlterConfigs = 44, 0..=1, 1;
+    ElectLeaders = 43, 0..=2, 2;
+    AlterPartitionReassignments = 45, 0..=1, 0;
+    ListPartitionReassignments = 46, 0..=0, 0;
+    DescribeCluster = 60, 0..=2, 0;
+    ListConfigResources = 74, 0..=1, 0;
+    DescribeTopicPartitions = 75, 0..=0, 0;
+    ConsumerGroupHeartbeat = 68, 0..=1, 0;
+    ConsumerGroupDescribe = 69, 0..=1, 0;
+    AddPartitionsToTxn = 24, 0..=3, 3;
+    AddOffsetsToTxn = 25, 0..=4, 3;
+    EndTxn = 26, 0..=5, 3;
+    WriteTxnMarkers = 27, 1..=1, 1;
+    TxnOffsetCommit = 28, 0..=5, 3;
+    DescribeProducers = 61, 0..=0, 0;
+    DescribeTransactions = 65, 0..=0, 0;
+    ListTransactions = 66, 0..=2, 0;
+    SaslHandshake = 17, 0..=1, i16::MAX;
+    SaslAuthenticate = 36, 0..=2, 2;
+    DescribeAcls = 29, 1..=3, 2;
+    CreateAcls = 30, 1..=3, 2;
+    DeleteAcls = 31, 1..=3, 2;
+    DescribeClientQuotas = 48, 0..=1, 1;
+    AlterClientQuotas = 49, 0..=1, 1;
+    DescribeUserScramCredentials = 50, 0..=0, 0;
+    AlterUserScramCredentials = 51, 0..=0, 0;
+    // corelog's own, for its commands.
+    Admin = 32000, 0..=0, i16::MAX;
+}
 
 impl Api {
     pub fn all() -> impl Iterator<Item = Api> {

@@ -4,36 +4,8 @@ use bytes::Bytes;
 
 use super::action::{Expiry, NOT_A_FLOAT, NOT_AN_INTEGER, Only, float, integer};
 use super::command::{SYNTAX, wrong_arity};
-use super::{Action, Command, Reply};
+use super::{Action, Combine, Command, Reply};
 use crate::base::types::Timestamp;
-
-/// How the replies of a command's steps make its own.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Combine {
-    First,
-    List,
-    Sum,
-}
-
-impl Combine {
-    pub fn apply(self, mut replies: impl Iterator<Item = Reply>) -> Reply {
-        let first = replies.next().unwrap_or(Reply::Null);
-        let start = if let Combine::List = self { Reply::Array(Vec::new()) } else { Reply::Null };
-        [first].into_iter().chain(replies).fold(start, |so_far, reply| {
-            match (self, so_far, reply) {
-                (_, error @ Reply::Error(_), _) | (_, _, error @ Reply::Error(_)) => error,
-                (Combine::List, Reply::Array(mut all), reply) => {
-                    all.push(reply);
-                    Reply::Array(all)
-                }
-                (Combine::Sum, Reply::Integer(sum), Reply::Integer(more)) => {
-                    Reply::Integer(sum + more)
-                }
-                (.., reply) => reply,
-            }
-        })
-    }
-}
 
 type Parsed<T> = Result<T, Reply>;
 
@@ -182,26 +154,21 @@ const KEYED: [&str; 30] = [
 ];
 
 fn single(name: &str, rest: &[Bytes]) -> Parsed<Action> {
-    let set_as = |value: &Bytes, only, returns_old, counts| Action::Set {
+    let set_as = |value: &Bytes, expiry, only, returns_old, counts| Action::Set {
         value: value.clone(),
-        expiry: Expiry::Never,
+        expiry,
         only,
         returns_old,
         counts,
     };
+    let if_absent = Only { absent: true, ..Only::default() };
     Ok(match (name, rest) {
         ("set", [value, words @ ..]) => {
             let (expiry, only, returns_old) = options(name, words)?;
-            Action::Set {
-                value: value.clone(),
-                expiry: expiry.unwrap_or(Expiry::Never),
-                only,
-                returns_old,
-                counts: false,
-            }
+            set_as(value, expiry.unwrap_or(Expiry::Never), only, returns_old, false)
         }
-        ("setnx", [value]) => set_as(value, Only { absent: true, ..Only::default() }, false, true),
-        ("getset", [value]) => set_as(value, Only::default(), true, false),
+        ("setnx", [value]) => set_as(value, Expiry::Never, if_absent, false, true),
+        ("getset", [value]) => set_as(value, Expiry::Never, Only::default(), true, false),
         ("setex", [seconds, value]) => set(value, expiry(name, b"ex", seconds)?),
         ("psetex", [millis, value]) => set(value, expiry(name, b"px", millis)?),
         ("getdel", []) => Action::Delete { returns_old: true },

@@ -5,11 +5,11 @@ mod command;
 mod frame;
 mod glob;
 mod keyed;
+mod parse;
 mod reply;
 
 pub use action::{Action, Step, run};
-pub use command::{Command, Local};
+pub use command::{Combine, Command, Local};
 pub use frame::Requests;
 pub use glob::matches;
-pub use keyed::Combine;
 pub use reply::{Encoded, Reply, Version};

@@ -2,13 +2,15 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
-use rustls::RootCertStore;
+use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use rustls::{CipherSuite, RootCertStore};
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
 use crate::base::types::Timestamp;
@@ -112,8 +114,7 @@ impl Source {
             true => format!("the key in {key_name} is encrypted; decrypt it with `openssl pkey`"),
             false => format!("{key_name} has no private key; give one in PEM"),
         })?;
-        let provider = super::tls::provider();
-        CertifiedKey::from_der(chain.clone(), key.clone_key(), &provider).map_err(|e| match e {
+        CertifiedKey::from_der(chain.clone(), key.clone_key(), &provider()).map_err(|e| match e {
             rustls::Error::InconsistentKeys(_) => anyhow!(
                 "the key in {key_name} does not match the first certificate in {name}; give that \
                  certificate's own key"
@@ -179,4 +180,23 @@ fn attribute(attribute: &AttributeTypeAndValue) -> String {
         is_special.then_some('\\').into_iter().chain([c])
     };
     format!("{keyword}={}", text.char_indices().flat_map(escape).collect::<String>())
+}
+
+/// AES-128 comes first: it is the fastest on the CPUs that servers have.
+#[allow(
+    deprecated,
+    reason = "it lacks post-quantum key exchange, which docs/guides/security.md says"
+)]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    use CipherSuite::*;
+    let mut provider = ring::default_provider();
+    provider.cipher_suites.sort_by_key(|it| {
+        !matches!(
+            it.suite(),
+            TLS13_AES_128_GCM_SHA256
+                | TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
+                | TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256
+        )
+    });
+    provider.into()
 }

@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rustls::client::Resumption;
-use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::ServerName;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CipherSuite, ClientConfig, ClientConnection, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig};
 
 use super::Renewed;
-use super::certificates::Source;
+use super::certificates::{Source, provider};
 use crate::settings::{ClientAuth, TlsFiles};
 
 /// For the listeners of clients.
@@ -79,25 +78,6 @@ fn open(path: &Option<PathBuf>) -> Result<Source> {
 
 fn own_key(files: &TlsFiles) -> Result<Arc<CertifiedKey>> {
     Ok(open(&files.cert)?.with_key(&open(&files.key)?)?.into())
-}
-
-/// AES-128 comes first: it is the fastest on the CPUs that servers have.
-#[allow(
-    deprecated,
-    reason = "it lacks post-quantum key exchange, which docs/guides/security.md says"
-)]
-pub(super) fn provider() -> Arc<CryptoProvider> {
-    use CipherSuite::*;
-    let mut provider = ring::default_provider();
-    provider.cipher_suites.sort_by_key(|it| {
-        !matches!(
-            it.suite(),
-            TLS13_AES_128_GCM_SHA256
-                | TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
-                | TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256
-        )
-    });
-    provider.into()
 }
 
 fn verifier(roots: RootCertStore) -> rustls::server::ClientCertVerifierBuilder {

@@ -6,10 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 
-use super::Load;
 use super::consumer::Consumer;
 use super::ledger::Account;
-use super::phase::{Outcome, Phase, block_on};
+use super::phase::{Load, Outcome, Phase, Window, block_on};
 use super::producer::{Limit, Sending};
 use super::target::Target;
 use super::template::Template;
@@ -25,15 +24,6 @@ const BATCH_SIZE: usize = 256 << 10;
 pub struct Backlog {
     pub target: Rc<Target>,
     pub ledger: Vec<Account>,
-}
-
-/// One reading of a whole backlog.
-pub struct Drained {
-    pub began: SystemTime,
-    pub elapsed: Duration,
-    /// The generator's own.
-    pub cpu: Duration,
-    pub batches: u64,
 }
 
 impl Backlog {
@@ -67,7 +57,7 @@ impl Backlog {
     }
 
     /// Reads and checks every record once. The consumers share the partitions, as a group would.
-    pub fn drain(&self, consumers: usize, interrupt: &Interrupt) -> Result<Drained> {
+    pub fn drain(&self, consumers: usize, interrupt: &Interrupt) -> Result<Window> {
         let Backlog { target, ledger } = self.clone();
         block_on(interrupt, async move {
             let mut group = Vec::new();
@@ -88,7 +78,7 @@ impl Backlog {
                 consumer.finish(&ledger, |_| batches += 1).await.map(|()| batches)
             }))
             .await?;
-            Ok(Drained {
+            Ok(Window {
                 began,
                 elapsed: started.elapsed(),
                 cpu: process_cpu_time() - cpu_before,

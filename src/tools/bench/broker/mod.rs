@@ -15,39 +15,21 @@ mod template;
 mod wire;
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use self::backlog::Backlog;
 pub use self::backlog::PARTITIONS as BACKLOG_PARTITIONS;
+pub use self::phase::Load;
 use self::phase::{Phase, Replay};
 pub use self::producer::{Limit, Sending};
 use self::target::Target;
 use self::template::Template;
 use super::{Interrupt, Progress, Report};
-use crate::tools::client::{Cluster, NewTopic};
+use crate::tools::client::Cluster;
 
 /// Brokers refuse requests of about this size by default.
 const MAX_REQUEST_BYTES: usize = 100 << 20;
-
-pub struct Load {
-    pub topic: NewTopic,
-    /// The key and the value.
-    pub record_size: usize,
-    pub batch_size: usize,
-    pub keyed: bool,
-    pub sending: Sending,
-    pub warm_up: Duration,
-    /// The window's time, and the bytes of the warm-up and the window together.
-    pub limit: Limit,
-    pub consumers: usize,
-    pub replayers: usize,
-    pub replay_rate: Option<u64>,
-    pub backlog_bytes: u64,
-    /// How many partitions to read back when there are no consumers. `None` is all.
-    pub verify_partitions: Option<usize>,
-}
 
 /// `at_edge` is called just before and just after the window, with nothing in flight.
 pub fn run(
@@ -88,7 +70,8 @@ pub fn run(
         let brief = Limit { duration: load.warm_up, bytes: limit.bytes / 4 };
         let outcome = phase(target.open_accounts(cluster)?, brief).run(interrupt)?;
         target.check_ends(cluster, &outcome.ledger, acked)?;
-        limit.bytes = limit.bytes.saturating_sub(outcome.batches * target.template.payload).max(1);
+        limit.bytes =
+            limit.bytes.saturating_sub(outcome.window.batches * target.template.payload).max(1);
         warm_up_ledger = outcome.ledger;
     }
 
@@ -126,5 +109,5 @@ pub fn drain(
     at_edge("before the window")?;
     let drained = backlog.drain(consumers, interrupt)?;
     at_edge("after the window")?;
-    Ok(results::drain_report(&backlog.target, consumers, &drained))
+    Ok(results::drain_report(&backlog.target, consumers, drained))
 }

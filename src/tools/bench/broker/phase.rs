@@ -20,10 +20,30 @@ use super::template::Stamp;
 use crate::runtime::io::system::process_cpu_time;
 use crate::runtime::io::{Runtime, now, sleep};
 use crate::tools::bench::{Interrupt, Latency, Pacer};
+use crate::tools::client::NewTopic;
 
 /// The runtime's buffers are for files, which this never touches.
 const RUNTIME_MEMORY: usize = 4 << 20;
 const TICK: Duration = Duration::from_millis(100);
+
+/// What the user asked for.
+pub struct Load {
+    pub topic: NewTopic,
+    /// The key and the value.
+    pub record_size: usize,
+    pub batch_size: usize,
+    pub keyed: bool,
+    pub sending: Sending,
+    pub warm_up: Duration,
+    /// The window's time, and the bytes of the warm-up and the window together.
+    pub limit: Limit,
+    pub consumers: usize,
+    pub replayers: usize,
+    pub replay_rate: Option<u64>,
+    pub backlog_bytes: u64,
+    /// How many partitions to read back when there are no consumers. `None` is all.
+    pub verify_partitions: Option<usize>,
+}
 
 pub struct Phase {
     pub target: Rc<Target>,
@@ -44,13 +64,19 @@ pub struct Replay {
     pub bytes_per_second: Option<u64>,
 }
 
-pub struct Outcome {
-    pub ledger: Vec<Account>,
+/// The time that was measured, and the batches that were moved in it.
+#[derive(Clone, Copy)]
+pub struct Window {
     pub began: SystemTime,
     pub elapsed: Duration,
-    /// The generator's own.
+    /// The CPU time of the load generator itself.
     pub cpu: Duration,
     pub batches: u64,
+}
+
+pub struct Outcome {
+    pub ledger: Vec<Account>,
+    pub window: Window,
     pub replayed_bytes: u64,
     pub produce_latency: Latency,
     pub end_to_end_latency: Latency,
@@ -113,11 +139,8 @@ impl Phase {
         let ((elapsed, cpu), _) = try_join(window, try_join_all(tails)).await?;
 
         Ok(Outcome {
-            began,
-            elapsed,
-            cpu,
+            window: Window { began, elapsed, cpu, batches: production.sent.get() },
             timeline,
-            batches: production.sent.get(),
             replayed_bytes: replayed.get(),
             ledger: production.acknowledged.take(),
             produce_latency: production.latency.take(),

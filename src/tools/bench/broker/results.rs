@@ -1,9 +1,8 @@
 //! The report of a measured window.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::backlog::Drained;
-use super::phase::Outcome;
+use super::phase::{Outcome, Window};
 use super::target::Target;
 use super::{Limit, Load};
 use crate::tools::bench::{Plot, Report, Row, Series, Unit, Value};
@@ -21,12 +20,10 @@ pub fn report(
     limit: Limit,
     verified_partitions: usize,
 ) -> Report {
-    let seconds = outcome.elapsed.as_secs_f64();
-    let bytes = outcome.batches * target.template.payload;
-    let records = outcome.batches * target.template.records;
-    let cpu_share = outcome.cpu.as_secs_f64() / seconds;
-
-    let mut result = window(target, outcome.batches, outcome.began, outcome.elapsed, outcome.cpu)
+    let Window { elapsed, cpu, batches, .. } = outcome.window;
+    let (seconds, cpu_share) = (elapsed.as_secs_f64(), cpu.div_duration_f64(elapsed));
+    let (bytes, records) = (batches * target.template.payload, batches * target.template.records);
+    let mut result = window_row(target, outcome.window)
         .detail("reached_max_bytes", bytes >= limit.bytes)
         .detail("verified_partitions", verified_partitions);
     if load.replayers > 0 {
@@ -64,8 +61,7 @@ pub fn report(
     report
 }
 
-pub fn drain_report(backlog: &Target, consumers: usize, drained: &Drained) -> Report {
-    let &Drained { began, elapsed, cpu, batches } = drained;
+pub fn drain_report(backlog: &Target, consumers: usize, window: Window) -> Report {
     let mut report = Report::new("corelog bench broker", &[]);
     report.parameters = Row::default()
         .with("topic", "topic", backlog.topic.as_str())
@@ -73,23 +69,16 @@ pub fn drain_report(backlog: &Target, consumers: usize, drained: &Drained) -> Re
         .with("batch_bytes", "batch size", Value::Bytes(backlog.template.size() as u64))
         .with("records_per_batch", "records per batch", backlog.template.records)
         .with("drainers", "draining consumers", consumers);
-    let result = window(backlog, batches, began, elapsed, cpu);
+    let result = window_row(backlog, window);
     report.results.push(result.detail("verified_partitions", backlog.partitions));
     report.summary.push("Every record was read once, and matches what was sent.".to_owned());
-    if cpu.div_duration_f64(elapsed) > BUSY {
+    if window.cpu.div_duration_f64(window.elapsed) > BUSY {
         report.summary.push(WAS_BUSY.to_owned());
     }
     report
 }
 
-/// What a window moved, and the generator's `cpu` time for it.
-fn window(
-    target: &Target,
-    batches: u64,
-    began: SystemTime,
-    elapsed: Duration,
-    cpu: Duration,
-) -> Row {
+fn window_row(target: &Target, Window { began, elapsed, cpu, batches }: Window) -> Row {
     let seconds = elapsed.as_secs_f64();
     let (bytes, records) = (batches * target.template.payload, batches * target.template.records);
     let unix = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default();

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Settings;
 use super::job::{Durability, FileState, Io, Job, Pattern};
-use super::worker::{self, Task};
+use super::worker::{self, Target, Task};
 use crate::base::types::units::{GIB, MIB, format_size};
 use crate::runtime::io::filesystem;
 use crate::runtime::machine::Drive;
@@ -30,14 +30,6 @@ pub struct Files {
     /// Of the pre-written file, and of one job's fresh files together. A multiple of 1 MiB.
     pub size: u64,
     scratch: Scratch,
-}
-
-/// The part of a file that one core works on.
-pub struct Target {
-    pub path: PathBuf,
-    pub file: File,
-    pub start: u64,
-    pub blocks: u64,
 }
 
 impl Files {
@@ -110,17 +102,6 @@ impl Files {
             "the file system of {dir} has no direct I/O; choose another --dir, or use --io buffered"
         );
         opened.with_context(|| format!("cannot create a file in {dir}; choose another --dir"))
-    }
-}
-
-impl Target {
-    /// Drops the target from the page cache, so that the next pass reaches the drive.
-    pub fn evict(&self, block_size: u64) {
-        let (start, len) = (self.start as libc::off_t, (self.blocks * block_size) as libc::off_t);
-        // SAFETY: the call takes no pointer. It is advice, so a refusal is no error.
-        unsafe {
-            libc::posix_fadvise(self.file.as_raw_fd(), start, len, libc::POSIX_FADV_DONTNEED)
-        };
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use clap::ValueEnum;
 
 use crate::base::types::units::format_size;
+use crate::tools::bench::name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Pattern {
@@ -52,11 +53,6 @@ pub enum FileState {
     Fallocated,
     /// The file starts empty
     Growing,
-}
-
-/// A choice as the command line spells it.
-pub fn name(choice: impl ValueEnum) -> String {
-    choice.to_possible_value().expect("no choice is hidden").get_name().to_owned()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

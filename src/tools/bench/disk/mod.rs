@@ -13,41 +13,17 @@ mod report;
 mod summary;
 mod worker;
 
-use std::path::PathBuf;
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 
 pub use job::{Durability, FileState, Io, Pattern};
-pub use plan::Choices;
+pub use plan::{Choices, Settings};
 
 use super::{Interrupt, Progress, Report};
 use crate::base::types::units::{format_cpu_list, format_size};
 use crate::runtime::machine::Machine;
 use files::Files;
 use job::Job;
-use worker::{Outcome, Task};
-
-/// What the user asked for. Whatever is empty has a default that depends on the rest.
-pub struct Settings {
-    pub dirs: Vec<PathBuf>,
-    pub choices: Choices,
-    /// CPU ids. A job on fewer cores takes the first ones.
-    pub cores: Option<Vec<usize>>,
-    pub duration: Option<Duration>,
-    pub file_size: Option<u64>,
-    /// Operations a second in each directory, over all cores.
-    pub rate: Option<f64>,
-    pub sustained: bool,
-}
-
-/// One job's result in one directory.
-struct Measurement {
-    job: Job,
-    dir: PathBuf,
-    file_size: u64,
-    outcome: Outcome,
-}
+use worker::{Measurement, Outcome, Task};
 
 /// Runs the jobs in turn. After an interrupt, the report has what was measured until then.
 pub fn run(settings: &Settings, interrupt: &Interrupt) -> Result<Report> {

@@ -1,16 +1,29 @@
 //! Which jobs run, and for how long: a survey, or every combination of the user's choices.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::Settings;
 use super::job::{Durability, FileState, Io, Job, Pattern};
 use crate::base::types::units::{KIB, MIB};
 
 /// The time that a survey's jobs share, which leaves half of its minute for files and write-back.
 const SURVEY_MILLIS: u64 = 30_000;
+
+/// What the user asked for. Whatever is empty has a default that depends on the rest.
+pub struct Settings {
+    pub dirs: Vec<PathBuf>,
+    pub choices: Choices,
+    /// CPU ids. A job on fewer cores takes the first ones.
+    pub cores: Option<Vec<usize>>,
+    pub duration: Option<Duration>,
+    pub file_size: Option<u64>,
+    /// Operations a second in each directory, over all cores.
+    pub rate: Option<f64>,
+    pub sustained: bool,
+}
 
 /// The values to try for each part of a job. An empty list was not chosen.
 #[derive(Default, PartialEq)]

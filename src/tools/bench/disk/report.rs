@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::job::{Dimension, Durability, Io, Job, name};
-use super::{Measurement, Settings, summary};
-use crate::tools::bench::{Plot, Report, Row, Series, Unit, Value};
+use super::job::{Dimension, Durability, Io, Job};
+use super::worker::Measurement;
+use super::{Settings, summary};
+use crate::tools::bench::{Plot, Report, Row, Series, Unit, Value, name};
 
 /// As many as there are colours.
 const MOST_LINES: usize = 8;

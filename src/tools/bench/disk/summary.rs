@@ -1,9 +1,10 @@
 //! What the disk benchmark's results mean. Only jobs that differ in one respect are compared.
 
-use super::job::{Durability, FileState, Io, Job, Pattern, name};
-use super::{Measurement, Settings};
+use super::Settings;
+use super::job::{Durability, FileState, Io, Job, Pattern};
+use super::worker::Measurement;
 use crate::base::types::units::format_size;
-use crate::tools::bench::{Unit, Value};
+use crate::tools::bench::{Unit, Value, name};
 
 pub fn sentences(settings: &Settings, all: &[Measurement]) -> Vec<String> {
     let mut sentences = Vec::new();

@@ -1,6 +1,9 @@
 //! Running jobs on pinned threads, and counting what they do.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -8,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::files::Target;
 use super::job::{Io, Job};
 use super::offsets::Pass;
 use super::queue::Queue;
@@ -20,6 +22,25 @@ const INTERVALS: u32 = 60;
 /// The longest that a paced job sleeps before it looks for an interrupt.
 const NAP: Duration = Duration::from_millis(100);
 
+/// The part of a file that one core works on.
+pub struct Target {
+    pub path: PathBuf,
+    pub file: File,
+    pub start: u64,
+    pub blocks: u64,
+}
+
+impl Target {
+    /// Drops the target from the page cache, so that the next pass reaches the drive.
+    pub fn evict(&self, block_size: u64) {
+        let (start, len) = (self.start as libc::off_t, (self.blocks * block_size) as libc::off_t);
+        // SAFETY: the call takes no pointer. It is advice, so a refusal is no error.
+        unsafe {
+            libc::posix_fadvise(self.file.as_raw_fd(), start, len, libc::POSIX_FADV_DONTNEED)
+        };
+    }
+}
+
 /// One core's share of a job.
 pub struct Task {
     pub job: Job,
@@ -29,6 +50,14 @@ pub struct Task {
     pub rate: Option<f64>,
     /// Whether to start again after the target's last block, or to end early.
     pub wraps: bool,
+}
+
+/// One job's result in one directory.
+pub struct Measurement {
+    pub job: Job,
+    pub dir: PathBuf,
+    pub file_size: u64,
+    pub outcome: Outcome,
 }
 
 #[derive(Clone, Default)]

@@ -8,6 +8,7 @@ use crate::base::types::units::{MIB, format_cpu_list, format_size};
 use crate::runtime::machine::Machine;
 use crate::settings::Settings;
 use crate::storage::engine::Options;
+use crate::tools::bench::name;
 
 /// Enough to keep a drive busy while the previous group commit is answered.
 const SATURATING_BYTES: u64 = 16 * MIB;
@@ -36,16 +37,6 @@ pub enum Role {
 }
 
 impl Workload {
-    pub fn name(self) -> &'static str {
-        match self {
-            Workload::Append => "append",
-            Workload::Tail => "tail",
-            Workload::CatchUp => "catch-up",
-            Workload::Seek => "seek",
-            Workload::Mixed => "mixed",
-        }
-    }
-
     /// The first is the one whose figures head the result.
     pub fn roles(self) -> &'static [Role] {
         match self {
@@ -175,7 +166,7 @@ impl Job {
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (size, cores) = (format_size(self.batch_bytes as u64), &self.tuning.cores);
-        write!(f, "{} {size} × {}", self.workload.name(), self.partitions)?;
+        write!(f, "{} {size} × {}", name(self.workload), self.partitions)?;
         write!(f, ", cores {}", format_cpu_list(cores))?;
         self.in_flight.map_or(Ok(()), |count| write!(f, ", {count} in flight"))
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::job::{Role, Tuning, Workload};
 use super::run::{Outcome, Tally};
 use crate::base::metrics::Stats;
-use crate::tools::bench::{Plot, Report, Row, Unit, Value};
+use crate::tools::bench::{Plot, Report, Row, Unit, Value, name};
 
 pub fn report(outcomes: &[Outcome], dir: &Path) -> Report {
     let mut report = Report::new("corelog bench log", &[dir.into()]);
@@ -44,7 +44,7 @@ fn row(outcome: &Outcome) -> Row {
     let grown = |counter: fn(&Stats) -> u64| counter(&outcome.after) - counter(&outcome.before);
     let rate = |tally: &Tally| Value::BytesPerSecond(outcome.per_second(tally.payload_bytes));
     let mut row = Row::default()
-        .with("workload", "workload", job.workload.name())
+        .with("workload", "workload", name(job.workload))
         .with("partitions", "partitions", u64::from(job.partitions))
         .with("batch_bytes", "batch", Value::Bytes(job.batch_bytes as u64))
         .with("cpus", "cores", Value::Cpus(job.tuning.cores.clone()))

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub use plot::{Plot, Series};
 pub use row::Row;
-pub use value::{Unit, Value};
+pub use value::{Unit, Value, name};
 
 use crate::runtime::machine::{Drive, Machine};
 

@@ -92,6 +92,11 @@ impl Serialize for Value {
     }
 }
 
+/// A choice as the command line spells it.
+pub fn name(choice: impl clap::ValueEnum) -> String {
+    choice.to_possible_value().expect("no choice is hidden").get_name().to_owned()
+}
+
 macro_rules! convert {
     ($($from:ty => $make:expr,)*) => {$(
         impl From<$from> for Value {

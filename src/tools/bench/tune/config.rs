@@ -1,7 +1,6 @@
 //! The chosen settings as a TOML file, with the evidence in comments.
 
-use super::Tried;
-use super::trials::Change;
+use super::trials::{Change, Tried};
 use super::verdict::{Verdict, median};
 use crate::runtime::machine::{Drive, Machine};
 use crate::tools::bench::log::Tuning;

@@ -15,20 +15,11 @@ use anyhow::Result;
 use super::log::{Tuning, measure};
 use super::{Interrupt, Progress, Report, Row};
 use crate::runtime::machine::{Drive, Machine};
-use trials::Trial;
+use trials::Tried;
 use verdict::{PAIRS, Verdict};
 
 const SHORTEST_RUN: Duration = Duration::from_millis(50);
 const LONGEST_RUN: Duration = Duration::from_secs(10);
-
-/// A trial that has been run.
-struct Tried {
-    trial: Trial,
-    /// The setting's value that it was up against.
-    against: String,
-    /// For each pair of runs, how many times better the change was.
-    gains: Vec<f64>,
-}
 
 /// Tunes for the drive of `dir` within about `budget`. Returns a report, and a file of settings.
 pub fn run(dir: &Path, budget: Duration, interrupt: &Interrupt) -> Result<(Report, String)> {

@@ -73,6 +73,15 @@ pub struct Trial {
     in_flight: Option<usize>,
 }
 
+/// A trial that has been run.
+pub struct Tried {
+    pub trial: Trial,
+    /// The setting's value that it was up against.
+    pub against: String,
+    /// For each pair of runs, how many times better the change was.
+    pub gains: Vec<f64>,
+}
+
 pub fn plan(machine: &Machine, drive: &Drive, defaults: &Tuning) -> Vec<Trial> {
     let partitions = 4 * machine.allowed_cpus.len() as u32;
     let cores = core_sets(machine, drive, &defaults.cores).into_iter().map(Change::Cores);

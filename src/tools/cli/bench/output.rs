@@ -1,12 +1,12 @@
 //! Where a benchmark's report goes.
 
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use crate::tools::bench::{Interrupt, Report};
-use crate::tools::cli::output::{print, print_json};
+use crate::tools::cli::output::{check_writable, print_json_or};
 
 /// The flags that every benchmark has.
 #[derive(clap::Args)]
@@ -25,24 +25,17 @@ impl Output {
     pub fn run(&self, benchmark: impl FnOnce(&Interrupt) -> Result<Report>) -> Result<()> {
         let interrupt = Interrupt::install()?;
         if let Some(path) = &self.report {
-            probe(path).with_context(|| unwritable(path))?;
+            check_writable(path).with_context(|| unwritable(path))?;
         }
         let report = benchmark(&interrupt)?;
         // Each form is delivered even if the other fails.
-        let printed = if self.json { print_json(&report) } else { print(report.to_text()) };
+        let printed = print_json_or(self.json, &report, report.to_text());
         if let Some(path) = &self.report {
             fs::write(path, report.to_html()?).with_context(|| unwritable(path))?;
         }
         printed?;
         interrupt.check()
     }
-}
-
-/// Leaves an earlier report as it is, and no empty file, in case the run fails.
-fn probe(path: &Path) -> std::io::Result<()> {
-    let is_new = path.symlink_metadata().is_err();
-    OpenOptions::new().append(true).create(true).open(path)?;
-    if is_new { fs::remove_file(path) } else { Ok(()) }
 }
 
 fn unwritable(path: &Path) -> String {

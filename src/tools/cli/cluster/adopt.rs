@@ -1,15 +1,14 @@
 //! `corelog cluster adopt-drive`: says what was on a lost drive, asks, and lets an empty directory
 //! replace it.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde_json::json;
 
 use crate::base::types::printable;
 use crate::tools::cli::output::{print, print_json};
-use crate::tools::cli::terminal::ask;
+use crate::tools::cli::terminal::{ask, show_plan};
 use crate::tools::offline::{Adoption, Fate, LostReplica};
 
 const HOME: &str = "\
@@ -49,15 +48,7 @@ pub struct AdoptDrive {
 impl AdoptDrive {
     pub fn run(self, json: bool) -> Result<()> {
         let adoption = Adoption::new(&self.dirs)?;
-        let mut lines = describe(&adoption).into_iter();
-        match json {
-            // Not a quiet exit on a closed pipe, which would pass for a finished adoption.
-            false => lines.try_for_each(print).map_err(|e| anyhow!("{e}; nothing was adopted"))?,
-            true if !self.dry_run && !self.yes => {
-                lines.try_for_each(|it| writeln!(io::stderr(), "{it}"))?
-            }
-            true => {}
-        }
+        show_plan(describe(&adoption), json, !self.dry_run && !self.yes, "adopted")?;
         if !self.dry_run {
             ask(self.yes, "Is the old drive lost for good, and is this to go on?", "adopt")?;
             adoption.apply()?;

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
 
+use super::session::Session;
 use super::status::check_controller;
-use super::{Order, Session};
 use crate::base::types::NodeId;
 use crate::tools::cli::output::{cell, counted, word};
 use crate::tools::cli::terminal::ask;
 use crate::tools::client::{ClientError, Cluster, Operator};
-use crate::wire::protocol::cluster_admin::{PartitionStatus, ReplicaEnd};
+use crate::wire::protocol::cluster_admin::{ClusterCommand as Order, PartitionStatus, ReplicaEnd};
 
 /// Let a replica that is not in sync lead a partition, and lose what it lacks
 #[derive(clap::Args)]

@@ -6,19 +6,20 @@ mod moving;
 mod rebalance;
 mod rebuild;
 mod recover;
+mod session;
 mod status;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use self::session::Session;
 use super::connect::Reporting;
-use super::output::{cell, print, print_json};
+use super::output::cell;
 use crate::base::types::NodeId;
 use crate::base::types::units::format_size;
-use crate::tools::client::{Cluster, Operator};
-use crate::wire::protocol::cluster_admin::{ClusterCommand as Order, Status};
+use crate::tools::client::Operator;
+use crate::wire::protocol::cluster_admin::ClusterCommand as Order;
 
 /// Show a cluster's health, and move replicas and votes between its nodes
 #[derive(Args)]
@@ -100,31 +101,6 @@ Example:
     ForceLeader(force::ForceLeader),
     RebuildQuorum(rebuild::RebuildQuorum),
     Recover(recover::Recover),
-}
-
-/// One node for orders, and all of them for their replicas.
-struct Session {
-    operator: Operator,
-    cluster: Cluster,
-    json: bool,
-}
-
-impl Session {
-    fn ask<T: DeserializeOwned>(&mut self, order: Order) -> Result<T> {
-        Ok(self.operator.cluster(order)?)
-    }
-
-    fn tell(&mut self, order: Order) -> Result<()> {
-        self.ask(order)
-    }
-
-    fn status(&mut self) -> Result<Status> {
-        self.ask(Order::Status)
-    }
-
-    fn report(&self, json: serde_json::Value, text: String) -> Result<()> {
-        if self.json { print_json(&json) } else { print(text) }
-    }
 }
 
 impl ClusterCommand {

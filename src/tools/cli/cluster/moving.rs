@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
-use super::status::{MAX_ROWS, mention_rest};
-use super::{Order, Session};
+use super::session::Session;
 use crate::base::types::units::{KIB, TIB, format_size, parse_size};
-use crate::tools::cli::output::{cell, counted, print_table, word};
+use crate::tools::cli::output::{cell, counted, print, print_table, word};
 use crate::tools::cli::terminal::with_progress;
 use crate::tools::client::Cluster;
-use crate::wire::protocol::cluster_admin::{Move, Status};
+use crate::wire::protocol::cluster_admin::{ClusterCommand as Order, Move, Status};
 
+/// The longest list that is shown as text.
+pub const MAX_ROWS: usize = 50;
 const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
@@ -145,4 +146,11 @@ pub fn print_moves(moves: &[Move]) -> Result<()> {
     });
     print_table(["TOPIC", "PARTITION", "FROM", "TO", "COPIED", "TOTAL"], rows)?;
     mention_rest(moves.len())
+}
+
+pub fn mention_rest(rows: usize) -> Result<()> {
+    match rows.saturating_sub(MAX_ROWS) {
+        0 => Ok(()),
+        rest => print(format!("... and {rest} more, which --json lists.")),
+    }
 }

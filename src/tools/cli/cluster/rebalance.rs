@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::moving::Pace;
-use super::{Order, Session};
+use super::session::Session;
 use crate::tools::cli::output::{counted, word};
 use crate::tools::cli::terminal::ask;
-use crate::wire::protocol::cluster_admin::{self, Move};
+use crate::wire::protocol::cluster_admin::{self, ClusterCommand as Order, Move};
 
 /// Spread replicas and leaders evenly over nodes and racks
 #[derive(clap::Args)]

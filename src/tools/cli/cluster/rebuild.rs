@@ -1,16 +1,15 @@
 //! `corelog cluster rebuild-quorum`: shows what a survivor knows, asks,
 //! and makes it the only voter.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde_json::json;
 
 use crate::base::types::printable;
 use crate::cluster::controller::Topic;
 use crate::tools::cli::output::{print, print_json};
-use crate::tools::cli::terminal::ask;
+use crate::tools::cli::terminal::{ask, show_plan};
 use crate::tools::offline::{Claim, Rebuild, finish_repair};
 
 const AT_RISK: &str = "\
@@ -56,15 +55,7 @@ impl RebuildQuorum {
         }
         let rebuild = Rebuild::new(&claim)?;
         let is_due = !(self.dry_run || rebuild.is_done());
-        let mut lines = describe(&rebuild).into_iter();
-        match json {
-            // Not a quiet exit on a closed pipe, which would pass for a finished rebuild.
-            false => lines.try_for_each(print).map_err(|e| anyhow!("{e}; nothing was rebuilt"))?,
-            true if is_due && !self.yes => {
-                lines.try_for_each(|it| writeln!(io::stderr(), "{it}"))?
-            }
-            true => {}
-        }
+        show_plan(describe(&rebuild), json, is_due && !self.yes, "rebuilt")?;
         if is_due {
             ask(self.yes, "Are the other voters lost for good, and is this to go on?", "rebuild")?;
             originals.extend(rebuild.apply()?);

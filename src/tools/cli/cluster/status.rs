@@ -2,14 +2,12 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Session, moving};
+use super::moving::{self, MAX_ROWS, mention_rest};
+use super::session::Session;
 use crate::base::types::printable;
 use crate::base::types::units::format_size;
 use crate::tools::cli::output::{cell, counted, print, print_json, print_table, word};
 use crate::wire::protocol::cluster_admin::{NodeStatus, PartitionStatus, Status};
-
-/// The longest list that is shown as text.
-pub const MAX_ROWS: usize = 50;
 
 pub fn show(session: &mut Session) -> Result<()> {
     let mut status = session.status()?;
@@ -101,13 +99,6 @@ fn surplus(node: &NodeStatus) -> Option<String> {
         ),
     };
     Some(format!("Node {} {held}. Run `corelog cluster recover` on its machine.", node.node))
-}
-
-pub fn mention_rest(rows: usize) -> Result<()> {
-    match rows.saturating_sub(MAX_ROWS) {
-        0 => Ok(()),
-        rest => print(format!("... and {rest} more, which --json lists.")),
-    }
 }
 
 fn node_row(node: &NodeStatus) -> [String; 7] {

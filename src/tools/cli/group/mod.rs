@@ -7,16 +7,15 @@ mod reset;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
+use self::reset::check_inactive;
+pub use self::reset::parse_group_id;
 use super::connect::Reporting;
 use super::output::{cell, print, print_json, print_table, word};
-use crate::tools::client::{ClientError, Cluster};
-
-/// The longest string that Kafka's protocol carries.
-const MAX_ID_BYTES: usize = i16::MAX as usize;
+use crate::tools::client::Cluster;
 
 /// List, describe, reset and delete consumer groups
 #[derive(Args)]
@@ -67,11 +66,6 @@ impl GroupCommand {
     }
 }
 
-pub fn parse_group_id(text: &str) -> Result<String> {
-    ensure!(text.len() <= MAX_ID_BYTES, "it is too long; use up to {MAX_ID_BYTES} bytes");
-    Ok(text.to_owned())
-}
-
 fn list(cluster: &mut Cluster, json: bool) -> Result<()> {
     let groups = cluster.groups()?;
     if json {
@@ -91,11 +85,4 @@ fn delete(cluster: &mut Cluster, groups: BTreeSet<String>, json: bool) -> Result
         return print_json(&json!({"deleted": groups}));
     }
     groups.iter().try_for_each(|group| print(format!("Deleted {}.", word(group))))
-}
-
-fn check_inactive(cluster: &mut Cluster, group: &str) -> Result<(), ClientError> {
-    match cluster.group(group)?.members.is_empty() {
-        true => Ok(()),
-        false => Err(ClientError::ActiveGroup(group.to_owned())),
-    }
 }

@@ -6,10 +6,12 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{check_inactive, parse_group_id};
 use crate::tools::cli::output::{cell, counted, print, print_json, print_table, word};
 use crate::tools::cli::start::Start;
 use crate::tools::client::{ClientError, Cluster, Positions};
+
+/// The longest string that Kafka's protocol carries.
+const MAX_ID_BYTES: usize = i16::MAX as usize;
 
 /// Move the committed offsets of a group that has no members
 #[derive(clap::Args)]
@@ -120,4 +122,16 @@ fn parse_choice(text: &str) -> Result<Choice> {
     let indexes: Option<BTreeSet<i32>> = list.split(',').map(|it| it.trim().parse().ok()).collect();
     let indexes = indexes.context("its partitions are not numbers; write orders or orders:0,3")?;
     Ok(Choice { topic: topic.to_owned(), partitions: Some(indexes.into_iter().collect()) })
+}
+
+pub fn parse_group_id(text: &str) -> Result<String> {
+    ensure!(text.len() <= MAX_ID_BYTES, "it is too long; use up to {MAX_ID_BYTES} bytes");
+    Ok(text.to_owned())
+}
+
+pub fn check_inactive(cluster: &mut Cluster, group: &str) -> Result<(), ClientError> {
+    match cluster.group(group)?.members.is_empty() {
+        true => Ok(()),
+        false => Err(ClientError::ActiveGroup(group.to_owned())),
+    }
 }

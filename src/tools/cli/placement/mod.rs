@@ -14,8 +14,8 @@ use super::durations::parse_period;
 use super::output::{print, print_json};
 use crate::base::types::printable;
 use crate::tools::client::Operator;
-use crate::wire::protocol::admin::{Action, Instruction, Placed, Seat, Target};
-use survey::Survey;
+use crate::wire::protocol::admin::{Action, Instruction, Placed, Target};
+use survey::{Survey, name};
 
 const SHOW_WINDOW: &str = "1s";
 
@@ -134,8 +134,4 @@ fn describe(Placed { topic, partition, from, to, pinned }: &Placed) -> String {
             name(*to)
         ),
     }
-}
-
-fn name(Seat { shard, core }: Seat) -> String {
-    format!("core {core} (shard {shard})")
 }

@@ -5,9 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::name;
 use super::plan::{self, Item, Move};
-use super::survey::{Measured, Survey};
+use super::survey::{Measured, Survey, name};
 use crate::base::types::printable;
 use crate::tools::cli::durations::parse_period;
 use crate::tools::cli::output::{counted, print, print_json};

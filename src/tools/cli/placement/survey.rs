@@ -123,3 +123,7 @@ impl Survey {
         })
     }
 }
+
+pub fn name(Seat { shard, core }: Seat) -> String {
+    format!("core {core} (shard {shard})")
+}

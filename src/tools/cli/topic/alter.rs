@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, value_parser};
 use serde_json::json;
 
-use super::parse_setting;
-use crate::base::types::printable;
+use crate::base::types::{TopicSetting, printable};
 use crate::tools::cli::output::{print, print_json};
 use crate::tools::client::Cluster;
 
@@ -87,5 +86,27 @@ impl Alter {
             Some(value) => print(printable(&format!("  set {key}={value}"))),
             None => print(printable(&format!("  unset {key}"))),
         })
+    }
+}
+
+/// Brokers take only plain numbers, so sizes and durations lose their units here.
+pub fn parse_setting(pair: &str) -> Result<(String, String)> {
+    let (key, value) = pair.split_once('=').context("it has no value; write KEY=VALUE")?;
+    Ok((key.trim().to_owned(), TopicSetting::plain(key.trim(), value.trim())?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_reach_the_broker_without_units() {
+        let pairs = ["segment.bytes=1MiB", "retention.ms = 2s", "retention.ms=-1", "policy=a,b"];
+        assert_eq!(
+            pairs.map(|pair| parse_setting(pair).unwrap().1),
+            ["1048576", "2000", "-1", "a,b"]
+        );
+        let (_, never) = parse_setting("max.compaction.lag.ms=unbounded").unwrap();
+        assert_eq!(never, i64::MAX.to_string());
     }
 }

@@ -5,16 +5,17 @@ mod delete;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, Subcommand, value_parser};
 use kafka_protocol::ResponseError;
 use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
+use self::alter::parse_setting;
 use super::connect::Reporting;
-use super::output::{cell, counted, print, print_json, print_table};
-use crate::base::types::{TopicSetting, printable};
+use super::output::{cell, counted, print, print_json, print_json_or, print_table};
+use crate::base::types::printable;
 use crate::tools::client::{Cluster, Landmark, NewTopic, Topic};
 
 /// Create, list, describe, alter and delete topics
@@ -122,17 +123,13 @@ impl Create {
             topic => (topic?, true),
         };
         let (name, partitions) = (topic.name, topic.partitions.len() as u64);
-        match (json, created) {
-            (true, _) => {
-                print_json(&json!({"topic": name, "partitions": partitions, "created": created}))
-            }
-            (_, true) => {
-                print(format!("Created {name} with {}.", counted(partitions, "partition")))
-            }
-            (_, false) => {
-                print(format!("{name} exists, with {}.", counted(partitions, "partition")))
-            }
-        }
+        let count = counted(partitions, "partition");
+        let text = match created {
+            true => format!("Created {name} with {count}."),
+            false => format!("{name} exists, with {count}."),
+        };
+        let result = json!({"topic": name, "partitions": partitions, "created": created});
+        print_json_or(json, &result, text)
     }
 }
 
@@ -192,27 +189,5 @@ impl Description {
             [cell([p.partition]), cell(p.leader), cell(&p.replicas), cell(&p.in_sync), start, end]
         });
         print_table(["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"], rows)
-    }
-}
-
-/// Brokers take only plain numbers, so sizes and durations lose their units here.
-fn parse_setting(pair: &str) -> Result<(String, String)> {
-    let (key, value) = pair.split_once('=').context("it has no value; write KEY=VALUE")?;
-    Ok((key.trim().to_owned(), TopicSetting::plain(key.trim(), value.trim())?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn settings_reach_the_broker_without_units() {
-        let pairs = ["segment.bytes=1MiB", "retention.ms = 2s", "retention.ms=-1", "policy=a,b"];
-        assert_eq!(
-            pairs.map(|pair| parse_setting(pair).unwrap().1),
-            ["1048576", "2000", "-1", "a,b"]
-        );
-        let (_, never) = parse_setting("max.compaction.lag.ms=unbounded").unwrap();
-        assert_eq!(never, i64::MAX.to_string());
     }
 }

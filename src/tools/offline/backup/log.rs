@@ -2,15 +2,15 @@
 //!
 //! Batches keep their offsets. Leader epochs become 0, which is that of a broker on its own.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
-use super::{create_directory, create_file, sync_directory};
 use crate::base::record::{Batch, Marker, Outcome, Serial};
 use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, ProducerId, Result, Timestamp};
 use crate::storage::log::{self, LogState, Segment};
-use crate::tools::offline::disk::failed;
+use crate::tools::offline::disk::{failed, sync_directory};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
 
@@ -139,4 +139,13 @@ fn empty(start: Offset) -> LogState {
     (state.version, state.start, state.next) = (1, start, start);
     state.active = Segment::empty(start);
     state
+}
+
+pub fn create_directory(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed("create", path))
+}
+
+pub fn create_file(path: &Path) -> Result<File> {
+    let created = File::options().write(true).create_new(true).mode(0o600).open(path);
+    created.map_err(failed("create", path))
 }

@@ -6,16 +6,16 @@
 mod log;
 
 use std::collections::BTreeMap;
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
 pub use self::log::LogCopy;
-use super::disk::{self, failed};
+use self::log::{create_directory, create_file};
+use super::disk::{self, failed, sync_directory};
 use crate::base::access::Access;
 use crate::base::record::{Batch, Compression, Record};
 use crate::base::types::{
@@ -25,7 +25,6 @@ use crate::base::types::{
 use crate::broker::coordinator::codec::Stored;
 use crate::broker::coordinator::partition_of;
 use crate::broker::group::{self, Committed, TopicPartition};
-use crate::runtime::io::filesystem;
 use crate::storage::engine::files::{IDENTITY, Identity, METADATA, metadata_bytes};
 use crate::storage::journal;
 use crate::storage::log::{STATE_FILES, StateFile};
@@ -139,17 +138,4 @@ impl Backup {
         file.write_all(contents).and_then(|()| file.sync_all()).map_err(failed("write", &path))?;
         sync_directory(&self.dir)
     }
-}
-
-fn create_directory(path: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed("create", path))
-}
-
-fn create_file(path: &Path) -> Result<File> {
-    let created = File::options().write(true).create_new(true).mode(0o600).open(path);
-    created.map_err(failed("create", path))
-}
-
-fn sync_directory(path: &Path) -> Result<()> {
-    filesystem::sync_directory(path).map_err(failed("sync", path))
 }

@@ -60,8 +60,8 @@ impl<E: From<Error>> Inspector<'_, E> {
         if disk::segments(full)?.is_empty() {
             return Err(Error::unusable(given, UNKNOWN).into());
         }
-        let (topic, directory, (id, log, doubt)) = (topic.into(), full.into(), Default::default());
-        self.partition(0, &Partition { id, topic, index, directory, log, doubt, is_certain: false })
+        let (topic, directory) = (topic.into(), full.into());
+        self.partition(0, &Partition { topic, index, directory, ..Partition::default() })
     }
 
     fn partition(&mut self, depth: usize, partition: &Partition) -> Result<(), E> {

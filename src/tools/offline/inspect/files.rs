@@ -144,7 +144,7 @@ impl<E: From<Error>> Inspector<'_, E> {
     }
 
     pub fn journal_listing(&mut self, path: &Path) -> Result<(), E> {
-        let mut files = journal::listing::parse(path, &disk::read(path)?)?.into_iter();
+        let mut files = disk::load(path, journal::listing::parse)?.into_iter();
         files.try_for_each(|(slot, size)| {
             self.show(item!(0, "file", slot = slot, least_bytes = size))
         })

@@ -16,7 +16,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, cho
 use std::path::{Path, PathBuf};
 
 use super::draft::{Draft, Part};
-use super::{Changes, Plan};
+use super::plan::{Changes, Plan};
 use crate::base::types::units::format_size;
 use crate::base::types::{Error, Result};
 use crate::runtime::io::{BLOCK, filesystem};
@@ -250,8 +250,7 @@ fn remove_tree(directory: &Path) -> Result<()> {
 }
 
 fn sync_parent(path: &Path) -> Result<()> {
-    let parent = path.parent().expect("it is in a data directory");
-    filesystem::sync_directory(parent).map_err(failed("sync", parent))
+    disk::sync_directory(path.parent().expect("it is in a data directory"))
 }
 
 fn files_under(directory: &Path) -> Result<Vec<PathBuf>> {

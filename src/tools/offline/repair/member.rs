@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Changes, Plan};
+use super::plan::{Changes, Plan};
 use crate::base::types::{Error, NodeId, Result};
 use crate::cluster::controller::{Image, Run};
 use crate::cluster::node::Membership;
@@ -23,33 +23,31 @@ const VACATED: &str = "the node's part of the quorum is dropped, and it gets tha
 const FORGOTTEN: &str = "the node takes its cluster from --peers when it starts, so keep --peers \
     and --node-id as they were";
 
-impl Plan {
-    /// Adds to the changes of the home. `gives_up` tells whether any log may lose records.
-    pub(super) fn repair_member(
-        &mut self,
-        member: &Member,
-        damaged: &BTreeSet<&Path>,
-        gives_up: bool,
-        changes: &mut Changes,
-    ) {
-        let (path, mut identity) = (member.directory.join(MEMBERSHIP), member.identity.clone());
-        let forgets = damaged.contains(path.as_path());
-        let vacates = forgets || !member.quorum.damage.is_empty();
-        if vacates {
-            self.say(&member.directory, VACATED);
-            changes.removed.extend(member.files.iter().cloned());
-            identity.iter_mut().for_each(|it| it.vacating = true);
-        }
-        if forgets {
-            self.say(&path, FORGOTTEN);
-        }
-        if gives_up || forgets {
-            self.say(&path, LOST_DATA);
-            identity.iter_mut().for_each(Membership::forget_runs);
-        }
-        if vacates || gives_up {
-            changes.files.push((path, Membership::to_bytes(identity.as_ref())));
-        }
+/// Adds to the changes of the home. `gives_up` tells whether any log may lose records.
+pub(super) fn repair_member(
+    plan: &mut Plan,
+    member: &Member,
+    damaged: &BTreeSet<&Path>,
+    gives_up: bool,
+    changes: &mut Changes,
+) {
+    let (path, mut identity) = (member.directory.join(MEMBERSHIP), member.identity.clone());
+    let forgets = damaged.contains(path.as_path());
+    let vacates = forgets || !member.quorum.damage.is_empty();
+    if vacates {
+        plan.say(&member.directory, VACATED);
+        changes.removed.extend(member.files.iter().cloned());
+        identity.iter_mut().for_each(|it| it.vacating = true);
+    }
+    if forgets {
+        plan.say(&path, FORGOTTEN);
+    }
+    if gives_up || forgets {
+        plan.say(&path, LOST_DATA);
+        identity.iter_mut().for_each(Membership::forget_runs);
+    }
+    if vacates || gives_up {
+        changes.files.push((path, Membership::to_bytes(identity.as_ref())));
     }
 }
 

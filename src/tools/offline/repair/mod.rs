@@ -6,281 +6,209 @@
 mod commit;
 mod draft;
 mod member;
+mod plan;
 mod rebuild;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::Serialize;
 use uuid::Uuid;
 
 pub use self::commit::finish_repair;
 use self::draft::Draft;
 pub use self::member::Rebuild;
+use self::plan::Changes;
+pub use self::plan::Plan;
 use super::disk;
-use super::finding::{Severity, Span, lossy};
+use super::drive::Drive;
+use super::finding::Severity;
 use super::journals::Log;
-use super::survey::{Drive, Partition, Survey};
+use super::survey::{Partition, Survey};
 use super::verify::Verdict;
-use crate::base::types::{DriveId, Error, Offset, Result};
+use crate::base::types::{DriveId, Error, Result};
 use crate::storage::engine::files::{IDENTITY, Identity, METADATA, metadata_bytes};
 use crate::storage::journal;
-use crate::storage::log::{self, LogState, STATE_FILES, StateFile};
-use crate::storage::metadata;
+use crate::storage::log::{LogState, STATE_FILES, StateFile};
 
-/// One thing that a repair does, as it is shown before it is agreed to.
-#[derive(Serialize)]
-pub struct Step {
-    #[serde(serialize_with = "lossy")]
-    pub path: PathBuf,
-    pub detail: String,
-    /// The offsets whose records are given up.
-    pub lost: Option<Span>,
-}
-
-#[derive(Default)]
-pub struct Plan {
-    pub steps: Vec<Step>,
-    /// The home is last: states can be matched to their topics again, but not the other way round.
-    drives: Vec<Changes>,
-}
-
-/// What a repair does to one drive.
-#[derive(Default)]
-struct Changes {
-    drive: PathBuf,
-    files: Vec<(PathBuf, Vec<u8>)>,
-    segments: Vec<(PathBuf, Draft)>,
-    removed: BTreeSet<PathBuf>,
-    /// The partitions to recover in place, as start-up would, because the journals are given up.
-    recovered: Vec<(PathBuf, Log)>,
-    /// Whether other nodes may have replicas of its logs.
-    replicated: bool,
-    /// Whether any log may lose records.
-    gives_up: bool,
-}
-
-impl Plan {
-    pub fn new(mut survey: Survey, verdict: &Verdict) -> Result<Plan> {
-        let mut plan = Plan::default();
-        let (damaged, caches) =
-            (verdict.paths(Severity::Damaged), verdict.paths(Severity::Rebuildable));
-        if damaged.is_empty() && caches.is_empty() {
-            return Ok(plan);
+pub fn plan_repair(mut survey: Survey, verdict: &Verdict) -> Result<Plan> {
+    let mut plan = Plan::default();
+    let (damaged, caches) =
+        (verdict.paths(Severity::Damaged), verdict.paths(Severity::Rebuildable));
+    if damaged.is_empty() && caches.is_empty() {
+        return Ok(plan);
+    }
+    survey.obstacle.take().map_or(Ok(()), Err)?;
+    let home = survey.home.expect("its absence is an obstacle");
+    for drive in &mut survey.drives {
+        if !drive.journals.gaps.is_empty() || drive.saved.is_none() {
+            drive.read_journals(survey.metadata.as_ref(), true)?;
         }
-        survey.obstacle.take().map_or(Ok(()), Err)?;
-        let home = survey.home.expect("its absence is an obstacle");
-        for drive in &mut survey.drives {
-            if !drive.journals.gaps.is_empty() || drive.saved.is_none() {
-                drive.read_journals(survey.metadata.as_ref(), true)?;
-            }
+    }
+    let identities = identities(&mut plan, &survey, home)?;
+    let mut adopted = BTreeSet::new();
+    let metadata = match survey.metadata {
+        Some(_) => None,
+        None => Some(topics::rebuild(&mut survey, &identities, &mut adopted, &mut plan)?),
+    };
+    for (place, (drive, identity)) in survey.drives.iter().zip(identities).enumerate() {
+        let replicated = survey.member.is_some();
+        let mut changes = Changes { drive: drive.path.clone(), replicated, ..Changes::default() };
+        if drive.identity.is_none() {
+            changes.files.push((drive.path.join(IDENTITY), identity.to_bytes()));
         }
-        let identities = plan.identities(&survey, home)?;
-        let mut adopted = BTreeSet::new();
-        let metadata = match survey.metadata {
-            Some(_) => None,
-            None => Some(topics::rebuild(&mut survey, &identities, &mut adopted, &mut plan)?),
+        if let Some(metadata) = metadata.as_ref().filter(|_| place == home) {
+            changes.files.push((drive.path.join(METADATA), metadata_bytes(metadata)));
+        }
+        let mut partitions = survey.partitions(drive)?;
+        partitions.iter_mut().for_each(|p| p.is_certain &= !adopted.contains(&p.topic));
+        repair_logs(&mut plan, drive, &partitions, &damaged, &mut changes)?;
+        for index in caches.iter().filter(|index| index.ancestors().nth(2) == Some(&drive.path)) {
+            plan.say(index, "removed; the broker builds it again when it is needed");
+            changes.removed.insert(index.into());
+        }
+        plan.drives.push(changes);
+    }
+    let mut first = None;
+    if let Some(member) = &survey.member {
+        let gives_up = metadata.is_some() || plan.drives.iter().any(|it| it.gives_up);
+        let mut changes = Changes { drive: survey.drives[home].path.clone(), ..Changes::default() };
+        member::repair_member(&mut plan, member, &damaged, gives_up, &mut changes);
+        first = Some(changes);
+    }
+    plan.drives.sort_by_key(|changes| changes.drive == survey.drives[home].path);
+    // A node must count as one that has lost data before it can start with less.
+    plan.drives.splice(..0, first);
+    plan.drives.retain(|changes| !(changes.files.is_empty() && changes.removed.is_empty()));
+    Ok(plan)
+}
+
+/// Each drive's identity, made up from the other drives and the metadata where it is damaged.
+fn identities(plan: &mut Plan, survey: &Survey, home: usize) -> Result<Vec<Identity>> {
+    let sibling = survey.drives.iter().find_map(|drive| drive.identity.clone());
+    let mut ids = Vec::new();
+    for (place, drive) in survey.drives.iter().enumerate() {
+        let id = match (&drive.identity, &survey.metadata, &sibling) {
+            (Some(identity), ..) => Some(identity.id),
+            (None, Some(metadata), _) => survey.place(drive).map(|at| metadata.drives()[at].id),
+            (None, None, Some(sibling)) if place == home => Some(sibling.home.id),
+            (None, None, _) => Some(DriveId(Uuid::new_v4())),
         };
-        for (place, (drive, identity)) in survey.drives.iter().zip(identities).enumerate() {
-            let replicated = survey.member.is_some();
-            let mut changes =
-                Changes { drive: drive.path.clone(), replicated, ..Changes::default() };
-            if drive.identity.is_none() {
-                changes.files.push((drive.path.join(IDENTITY), identity.to_bytes()));
-            }
-            if let Some(metadata) = metadata.as_ref().filter(|_| place == home) {
-                changes.files.push((drive.path.join(METADATA), metadata_bytes(metadata)));
-            }
-            let mut partitions = survey.partitions(drive)?;
-            partitions.iter_mut().for_each(|p| p.is_certain &= !adopted.contains(&p.topic));
-            plan.repair_logs(drive, &partitions, &damaged, &mut changes)?;
-            for index in caches.iter().filter(|index| index.ancestors().nth(2) == Some(&drive.path))
-            {
-                plan.say(index, "removed; the broker builds it again when it is needed");
-                changes.removed.insert(index.into());
-            }
-            plan.drives.push(changes);
-        }
-        let mut first = None;
-        if let Some(member) = &survey.member {
-            let gives_up = metadata.is_some() || plan.drives.iter().any(|it| it.gives_up);
-            let mut changes =
-                Changes { drive: survey.drives[home].path.clone(), ..Changes::default() };
-            plan.repair_member(member, &damaged, gives_up, &mut changes);
-            first = Some(changes);
-        }
-        plan.drives.sort_by_key(|changes| changes.drive == survey.drives[home].path);
-        // A node must count as one that has lost data before it can start with less.
-        plan.drives.splice(..0, first);
-        plan.drives.retain(|changes| !(changes.files.is_empty() && changes.removed.is_empty()));
-        Ok(plan)
+        let problem = "has a damaged identity, and the metadata does not show which of the \
+                       broker's drives it is; mount it where the broker last had it";
+        let id = id.filter(|id| !ids.contains(id));
+        ids.push(id.ok_or_else(|| Error::unusable(&drive.path, problem))?);
     }
-
-    fn say(&mut self, path: &Path, detail: impl ToString) {
-        self.steps.push(Step { path: path.into(), detail: detail.to_string(), lost: None });
-    }
-
-    fn lose(&mut self, path: &Path, offsets: Range<Offset>) {
-        let Span { first, last } = offsets.clone().into();
-        let detail = format!("the records at offsets {first} to {last} are given up");
-        self.steps.push(Step { path: path.into(), detail, lost: Some(offsets.into()) });
-    }
-
-    /// Each drive's identity, made up from the other drives and the metadata where it is damaged.
-    fn identities(&mut self, survey: &Survey, home: usize) -> Result<Vec<Identity>> {
-        let sibling = survey.drives.iter().find_map(|drive| drive.identity.clone());
-        let mut ids = Vec::new();
-        for (place, drive) in survey.drives.iter().enumerate() {
-            let id = match (&drive.identity, &survey.metadata, &sibling) {
-                (Some(identity), ..) => Some(identity.id),
-                (None, Some(metadata), _) => survey.place(drive).map(|at| metadata.drives()[at].id),
-                (None, None, Some(sibling)) if place == home => Some(sibling.home.id),
-                (None, None, _) => Some(DriveId(Uuid::new_v4())),
-            };
-            let problem = "has a damaged identity, and the metadata does not show which of the \
-                           broker's drives it is; mount it where the broker last had it";
-            let id = id.filter(|id| !ids.contains(id));
-            ids.push(id.ok_or_else(|| Error::unusable(&drive.path, problem))?);
-        }
-        let (cluster, home) = match &sibling {
-            Some(sibling) => (sibling.cluster, sibling.home.clone()),
-            None => (Uuid::new_v4(), listed(ids[home], &survey.drives[home].path)),
+    let (cluster, home) = match &sibling {
+        Some(sibling) => (sibling.cluster, sibling.home.clone()),
+        None => (Uuid::new_v4(), topics::listed(ids[home], &survey.drives[home].path)),
+    };
+    for drive in survey.drives.iter().filter(|drive| drive.identity.is_none()) {
+        let detail = match sibling {
+            Some(_) => "rebuilt from the other drives; nothing is given up",
+            None => "rebuilt with a new cluster id; restart the clients that knew the old one",
         };
-        for drive in survey.drives.iter().filter(|drive| drive.identity.is_none()) {
-            let detail = match sibling {
-                Some(_) => "rebuilt from the other drives; nothing is given up",
-                None => "rebuilt with a new cluster id; restart the clients that knew the old one",
-            };
-            self.say(&drive.path.join(IDENTITY), detail);
-        }
-        let replicated = |id| survey.member.is_some() && id != home.id;
-        let identity =
-            |id| Identity { id, cluster, home: home.clone(), replicated: replicated(id) };
-        Ok(ids.into_iter().map(identity).collect())
+        plan.say(&drive.path.join(IDENTITY), detail);
     }
-
-    fn repair_logs(
-        &mut self,
-        drive: &Drive,
-        partitions: &[Partition],
-        damaged: &BTreeSet<&Path>,
-        changes: &mut Changes,
-    ) -> Result<()> {
-        let (journals, first_file) = (&drive.journals, drive.path.join(STATE_FILES[0]));
-        if drive.saved.is_none() {
-            let detail = "rebuilt from the segments and the journal; records that were deleted \
-                          from the front of a segment come back, and idempotent producers are \
-                          forgotten, so a batch that one is retrying may be stored twice";
-            self.say(&first_file, detail);
-        }
-        let directory = drive.path.join(journal::DIRECTORY);
-        for path in damaged.iter().filter(|path| path.starts_with(&directory)) {
-            let detail = "what can be read of this journal goes to the segments; the partitions \
-                          that the rest may have been about forget their idempotent producers";
-            self.say(path, detail);
-        }
-        let (mut states, mut changed) = (BTreeMap::new(), false);
-        for partition in partitions {
-            let Some(id) = partition.id else { continue };
-            let rewritten = changes.segments.len();
-            let mut state = match partition.log {
-                _ if !partition.is_certain => {
-                    changed = true;
-                    rebuild::rebuild(partition, journals.strays.get(&id), self, changes)?
-                }
-                Some(log) => self.fill_damage(&partition.directory, log, damaged, changes)?,
-                None => continue,
-            };
-            let gives_up = !partition.is_certain || changes.segments.len() > rewritten;
-            state.has_gaps |= gives_up && changes.replicated;
-            changes.gives_up |= gives_up;
-            states.insert(id, state);
-        }
-        changed |=
-            drive.saved.is_none() || !journals.gaps.is_empty() || !changes.segments.is_empty();
-
-        let contents = match &drive.saved {
-            Some(saved) if !changed => {
-                changes.recovered.clear();
-                saved.to_bytes()
-            }
-            _ => StateFile::at_rest(states).to_bytes(),
-        };
-        for path in STATE_FILES.map(|name| drive.path.join(name)) {
-            let is_damaged = damaged.contains(path.as_path());
-            if is_damaged && drive.saved.is_some() {
-                self.say(&path, "rebuilt from its twin; nothing is given up");
-            }
-            if changed || is_damaged {
-                changes.files.push((path, contents.clone()));
-            }
-        }
-        // The broker would write over a damaged journal, which is then the only copy of its frames.
-        for name in disk::list(&directory)?.unwrap_or_default() {
-            let shard = journal::parse_name(&name).map(|(shard, _)| shard);
-            if shard.is_some() && journals.gaps.iter().any(|gap| gap.shard == shard) {
-                changes.removed.insert(directory.join(name));
-            }
-        }
-        Ok(())
-    }
-
-    /// Puts fillers in the place of the damaged batches of a log whose state is certain.
-    fn fill_damage(
-        &mut self,
-        directory: &Path,
-        log: &Log,
-        damaged: &BTreeSet<&Path>,
-        changes: &mut Changes,
-    ) -> Result<LogState> {
-        let (mut state, mut in_place) = (log.state.clone(), log.clone());
-        let segments = state.sealed.iter_mut().chain([&mut state.active]);
-        for (segment, (image, end)) in segments.zip(log.images(directory)?) {
-            if !damaged.contains(image.path.as_path()) {
-                continue;
-            }
-            let mut draft = Draft::new(image.clone(), &log.state.epochs);
-            image.check(&log.state, end, |finding| {
-                draft.take(finding, None);
-                Ok::<_, Error>(())
-            })?;
-            (segment.end, segment.max_timestamp) = (draft.segment.end, draft.segment.max_timestamp);
-            in_place.tail.take_if(|_| segment.base == log.state.active.base);
-            changes.rewrite(directory, draft, log.state.start, self);
-        }
-        if log.is_journaled() {
-            changes.recovered.push((directory.into(), in_place));
-        }
-        if log
-            .images(directory)?
-            .into_iter()
-            .any(|(image, _)| damaged.contains(image.path.as_path()))
-        {
-            state.on_repair();
-        }
-        (state.swapping, state.garbage) = Default::default();
-        Ok(state)
-    }
+    let replicated = |id| survey.member.is_some() && id != home.id;
+    let identity = |id| Identity { id, cluster, home: home.clone(), replicated: replicated(id) };
+    Ok(ids.into_iter().map(identity).collect())
 }
 
-impl Changes {
-    /// Replaces a segment of a log that begins at `start`.
-    fn rewrite(&mut self, directory: &Path, draft: Draft, start: Offset, plan: &mut Plan) {
-        let path = log::segment_path(directory, draft.segment.base);
-        for lost in &draft.lost {
-            match lost.end > start {
-                true => plan.lose(&path, lost.start.max(start)..lost.end),
-                false => plan.say(&path, "rewritten; the damaged records were deleted already"),
-            }
-        }
-        self.removed.insert(log::index_path(directory, draft.segment.base));
-        self.segments.push((path, draft));
+fn repair_logs(
+    plan: &mut Plan,
+    drive: &Drive,
+    partitions: &[Partition],
+    damaged: &BTreeSet<&Path>,
+    changes: &mut Changes,
+) -> Result<()> {
+    let (journals, first_file) = (&drive.journals, drive.path.join(STATE_FILES[0]));
+    if drive.saved.is_none() {
+        let detail = "rebuilt from the segments and the journal; records that were deleted \
+                      from the front of a segment come back, and idempotent producers are \
+                      forgotten, so a batch that one is retrying may be stored twice";
+        plan.say(&first_file, detail);
     }
+    let directory = drive.path.join(journal::DIRECTORY);
+    for path in damaged.iter().filter(|path| path.starts_with(&directory)) {
+        let detail = "what can be read of this journal goes to the segments; the partitions \
+                      that the rest may have been about forget their idempotent producers";
+        plan.say(path, detail);
+    }
+    let (mut states, mut changed) = (BTreeMap::new(), false);
+    for partition in partitions {
+        let Some(id) = partition.id else { continue };
+        let rewritten = changes.segments.len();
+        let mut state = match partition.log {
+            _ if !partition.is_certain => {
+                changed = true;
+                rebuild::rebuild(partition, journals.strays.get(&id), plan, changes)?
+            }
+            Some(log) => fill_damage(plan, &partition.directory, log, damaged, changes)?,
+            None => continue,
+        };
+        let gives_up = !partition.is_certain || changes.segments.len() > rewritten;
+        state.has_gaps |= gives_up && changes.replicated;
+        changes.gives_up |= gives_up;
+        states.insert(id, state);
+    }
+    changed |= drive.saved.is_none() || !journals.gaps.is_empty() || !changes.segments.is_empty();
+
+    let contents = match &drive.saved {
+        Some(saved) if !changed => {
+            changes.recovered.clear();
+            saved.to_bytes()
+        }
+        _ => StateFile::at_rest(states).to_bytes(),
+    };
+    for path in STATE_FILES.map(|name| drive.path.join(name)) {
+        let is_damaged = damaged.contains(path.as_path());
+        if is_damaged && drive.saved.is_some() {
+            plan.say(&path, "rebuilt from its twin; nothing is given up");
+        }
+        if changed || is_damaged {
+            changes.files.push((path, contents.clone()));
+        }
+    }
+    // The broker would write over a damaged journal, which is then the only copy of its frames.
+    for name in disk::list(&directory)?.unwrap_or_default() {
+        let shard = journal::parse_name(&name).map(|(shard, _)| shard);
+        if shard.is_some() && journals.gaps.iter().any(|gap| gap.shard == shard) {
+            changes.removed.insert(directory.join(name));
+        }
+    }
+    Ok(())
 }
 
-fn listed(id: DriveId, dir: &Path) -> metadata::Drive {
-    let path = std::path::absolute(dir).unwrap_or_else(|_| dir.into());
-    metadata::Drive { id, path: path.to_string_lossy().into_owned() }
+/// Puts fillers in the place of the damaged batches of a log whose state is certain.
+fn fill_damage(
+    plan: &mut Plan,
+    directory: &Path,
+    log: &Log,
+    damaged: &BTreeSet<&Path>,
+    changes: &mut Changes,
+) -> Result<LogState> {
+    let (mut state, mut in_place) = (log.state.clone(), log.clone());
+    let segments = state.sealed.iter_mut().chain([&mut state.active]);
+    for (segment, (image, end)) in segments.zip(log.images(directory)?) {
+        if !damaged.contains(image.path.as_path()) {
+            continue;
+        }
+        let mut draft = Draft::new(image.clone(), &log.state.epochs);
+        image.check(&log.state, end, |finding| {
+            draft.take(finding, None);
+            Ok::<_, Error>(())
+        })?;
+        (segment.end, segment.max_timestamp) = (draft.segment.end, draft.segment.max_timestamp);
+        in_place.tail.take_if(|_| segment.base == log.state.active.base);
+        changes.rewrite(directory, draft, log.state.start, plan);
+    }
+    if log.is_journaled() {
+        changes.recovered.push((directory.into(), in_place));
+    }
+    if log.images(directory)?.into_iter().any(|(image, _)| damaged.contains(image.path.as_path())) {
+        state.on_repair();
+    }
+    (state.swapping, state.garbage) = Default::default();
+    Ok(state)
 }

@@ -5,7 +5,7 @@
 //! offsets are skipped, so that a consumer never meets other records at offsets that it has read.
 
 use super::draft::{Draft, Part};
-use super::{Changes, Plan};
+use super::plan::{Changes, Plan};
 use crate::base::types::{Error, Offset, Result};
 use crate::storage::log::{self, LogState, Segment};
 use crate::tools::offline::disk;

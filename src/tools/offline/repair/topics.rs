@@ -9,17 +9,20 @@
 //! | records in the journal, and several names that fit | a reason to refuse |
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use uuid::Uuid;
 
-use super::{Plan, listed};
+use super::plan::Plan;
 use crate::base::types::units::format_size;
-use crate::base::types::{Error, PartitionId, Result, ShardId, Timestamp, TopicId, TopicSettings};
+use crate::base::types::{
+    DriveId, Error, PartitionId, Result, ShardId, Timestamp, TopicId, TopicSettings,
+};
 use crate::broker::group;
 use crate::settings::Settings;
 use crate::storage::engine::files::{Identity, METADATA};
 use crate::storage::log;
-use crate::storage::metadata::{Change, Metadata, Topic};
+use crate::storage::metadata::{Change, Drive, Metadata, Topic};
 use crate::tools::offline::disk;
 use crate::tools::offline::naming::durable_end;
 use crate::tools::offline::survey::Survey;
@@ -136,4 +139,9 @@ pub fn rebuild(
         metadata.apply(Change::Topic(topic.into()));
     }
     Ok(metadata)
+}
+
+/// A drive as the metadata lists it.
+pub fn listed(id: DriveId, dir: &Path) -> Drive {
+    Drive { id, path: disk::absolute(dir).to_string_lossy().into_owned() }
 }

@@ -7,22 +7,20 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::commit::{self, STAGING};
-use super::inventory::{Inventory, is_formatted, pair};
-use super::plan::partitions_on;
-use crate::base::types::{Document, DriveId, Error, NodeId, Result};
+use super::inventory::{Inventory, is_formatted, pair, partitions_on};
+use super::mark::{FORMAT, MARK, Mark};
+use crate::base::types::{Error, NodeId, Result};
 use crate::cluster::controller::Assignment;
 use crate::runtime::io::file::is_draft;
 use crate::storage::engine::QUORUM_DIRECTORY;
 use crate::storage::engine::files::{HOLDER, IDENTITY, SET_ASIDE};
+use crate::tools::offline::claim::advise_stopping;
 use crate::tools::offline::disk::{self, failed};
-use crate::tools::offline::finding::unless_damaged;
 use crate::tools::offline::member::Member;
 
-pub const MARK: &str = "adopted";
-const FORMAT: Document = Document { kind: "adopted", oldest: 1, version: 1 };
 /// What an empty directory may have.
 const HARMLESS: [&str; 5] = [MARK, STAGING, HOLDER, SET_ASIDE, "lost+found"];
 
@@ -32,14 +30,6 @@ const LONE: &str = "is a drive of a broker on its own, so no other node has the 
 const NOT_KNOWN_AS_NODE: &str = "is a drive of a broker on its own, so no other node has the lost \
     drive's records; mount that drive, or restore a backup. If it is a cluster's node that last \
     ran release 0.1.0, empty all its directories instead";
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Mark {
-    /// The node's home, which tells whose drive this is to be.
-    pub home: DriveId,
-    /// `None` if the metadata is lost, and this is not to be the home.
-    pub replaces: Option<DriveId>,
-}
 
 /// What becomes of a replica that was on a lost drive, as far as the node last knew.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -70,12 +60,7 @@ pub struct Adoption {
 impl Adoption {
     /// `dirs` are all the directories that the node will start with.
     pub fn new(dirs: &[PathBuf]) -> Result<Adoption> {
-        let inventory = Inventory::take(dirs, None).map_err(|error| match error {
-            Error::Locked { dir, holder } => {
-                Error::unusable(&dir, format!("is in use by {holder}; stop it first"))
-            }
-            other => other,
-        })?;
+        let inventory = Inventory::take(dirs, None).map_err(advise_stopping)?;
         inventory.failure.clone().map_or(Ok(()), Err)?;
         let marks = match_drives(&inventory, &dirs[0])?;
         for (dir, _) in &marks {
@@ -117,12 +102,6 @@ impl Adoption {
 
 pub fn is_marked(dir: &Path) -> bool {
     dir.join(MARK).exists() && !is_formatted(dir)
-}
-
-/// A damaged mark is no consent.
-pub fn read_mark(dir: &Path) -> Result<Option<Mark>> {
-    let path = dir.join(MARK);
-    unless_damaged(disk::read(&path).and_then(|it| FORMAT.open_json(&path, &it)), &mut Vec::new())
 }
 
 fn match_drives(inventory: &Inventory, first: &Path) -> Result<Vec<(PathBuf, Mark)>> {

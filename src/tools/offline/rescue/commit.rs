@@ -11,18 +11,18 @@
 //! | `new` | the files that are not in place yet |
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::adoption::MARK;
+use super::mark::MARK;
 use crate::base::types::{Document, Error, Result};
 use crate::cluster::node::{keep_aside, lock_stopped};
 use crate::runtime::io::filesystem::sync_directory;
 use crate::storage::engine::files::PENDING_REPLACEMENT;
 use crate::storage::volume::RESERVE;
 use crate::tools::offline::REPLACED;
-use crate::tools::offline::disk::{self, failed};
+use crate::tools::offline::disk::{self, failed, unless_missing};
 
 pub const STAGING: &str = "replacement";
 /// Its body is the number of directories that take part.
@@ -70,9 +70,9 @@ pub fn resume(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
 
 /// Writes a file durably, so that it is whole or absent.
 pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let draft = parent(path).join("replacement.new");
-    write(&draft, contents)?;
-    fs::rename(&draft, path).and_then(|()| sync_directory(parent(path)))
+    let temporary = parent(path).join("replacement.new");
+    write(&temporary, contents)?;
+    fs::rename(&temporary, path).and_then(|()| sync_directory(parent(path)))
 }
 
 fn stage(Changes { dir, old, new }: &Changes) -> io::Result<()> {
@@ -151,10 +151,6 @@ fn create_directory(path: &Path) -> io::Result<()> {
     }
     create_directory(parent(path))?;
     fs::create_dir(path).and_then(|()| sync_directory(parent(path)))
-}
-
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn parent(path: &Path) -> &Path {

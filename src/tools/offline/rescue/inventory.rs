@@ -1,20 +1,21 @@
 //! What is left of a stopped node in each of its data directories.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::adoption::{self, Mark};
-use crate::base::types::{DriveId, Error, Result};
+use super::mark::{Mark, read_mark};
+use crate::base::types::{DriveId, Error, PartitionId, Result};
 use crate::cluster::node::{Membership, lock_stopped};
 use crate::runtime::io::file::is_draft;
 use crate::runtime::io::filesystem::is_same_path;
-use crate::storage::engine::files::{IDENTITY, Identity, METADATA, check_siblings, parse_metadata};
+use crate::storage::engine::files::{IDENTITY, Identity, METADATA, parse_metadata};
 use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
 use crate::storage::journal;
 use crate::storage::metadata::{self, Metadata};
-use crate::tools::offline::disk;
+use crate::tools::offline::disk::{self, absolute};
+use crate::tools::offline::drive::{Drive, check_same_broker};
 use crate::tools::offline::finding::unless_damaged;
-use crate::tools::offline::survey::Drive;
 
 pub struct Inventory {
     /// The directories that have been formatted. Their journals are read if the metadata is lost.
@@ -46,7 +47,7 @@ impl Inventory {
                 locks.extend(disk::list(&dir)?.map(|_| lock_stopped(&dir)).transpose()?);
                 match is_formatted(&dir) {
                     true => drives.push(Drive::open(&dir, &mut Vec::new())?),
-                    false => empty.push((dir.clone(), adoption::read_mark(&dir)?)),
+                    false => empty.push((dir.clone(), read_mark(&dir)?)),
                 }
                 Ok(())
             };
@@ -55,14 +56,11 @@ impl Inventory {
                 looked => looked?,
             }
         }
-        check_siblings(
-            drives.iter().filter_map(|it| Some((it.path.as_path(), it.identity.as_ref()?))),
-        )?;
+        check_same_broker(&drives)?;
         let home = find_home(&drives);
         let (mut metadata, mut membership) = (None, None);
         if let Some(Drive { path: dir, .. }) = home.map(|home| &drives[home]) {
-            let path = dir.join(METADATA);
-            let read = disk::read(&path).and_then(|contents| parse_metadata(&path, &contents));
+            let read = disk::load(&dir.join(METADATA), parse_metadata);
             metadata = unless_damaged(read, &mut Vec::new())?;
             membership = unless_damaged(read_membership(dir), &mut Vec::new())?;
         }
@@ -151,12 +149,7 @@ pub fn read_membership(home: &Path) -> Result<Option<Membership>> {
     if disk::list(&directory)?.iter().flatten().all(|name| is_draft(name)) {
         return Ok(None);
     }
-    let path = directory.join(MEMBERSHIP);
-    Membership::parse(&path, &disk::read(&path)?)
-}
-
-fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.into())
+    disk::load(&directory.join(MEMBERSHIP), Membership::parse)
 }
 
 fn find_home(drives: &[Drive]) -> Option<usize> {
@@ -175,4 +168,20 @@ fn holder_of_logs(drives: &[Drive], file: &Path) -> Option<usize> {
     let (place, name) = holders.min_by_key(|(_, name)| name.as_os_str().len())?;
     let first = name.iter().next()?;
     (first != METADATA && first != QUORUM_DIRECTORY).then_some(place)
+}
+
+/// The partitions on the drives that `is_chosen` picks by their ids.
+pub fn partitions_on(
+    metadata: &Metadata,
+    is_chosen: impl Fn(DriveId) -> bool,
+) -> BTreeSet<PartitionId> {
+    let mut partitions = BTreeSet::new();
+    for topic in metadata.topics() {
+        for (index, place) in (0..).zip(&topic.drives) {
+            if !topic.unplaced.contains(&index) && is_chosen(metadata.drives()[*place].id) {
+                partitions.insert(PartitionId { topic: topic.id, index });
+            }
+        }
+    }
+    partitions
 }

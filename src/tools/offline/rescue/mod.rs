@@ -10,6 +10,7 @@
 mod adoption;
 mod commit;
 mod inventory;
+mod mark;
 mod plan;
 mod surplus;
 

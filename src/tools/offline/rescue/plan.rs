@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 use super::commit::Changes;
-use super::inventory::{Inventory, pair};
+use super::inventory::{Inventory, pair, partitions_on};
 use super::surplus;
 use crate::base::types::{
     DriveId, Error, NodeId, PartitionId, Result, ShardId, Timestamp, TopicId,
@@ -22,7 +22,7 @@ use crate::storage::engine::files::{
 use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
 use crate::storage::log::{STATE_FILES, StateFile};
 use crate::storage::metadata::{self, Change, Metadata, Topic};
-use crate::tools::offline::survey::Drive;
+use crate::tools::offline::drive::Drive;
 use crate::tools::offline::{ORIGINALS, disk};
 
 /// What a damaged drive keeps, as it does not belong to the logs.
@@ -184,22 +184,6 @@ fn needed_from(me: NodeId, topics: &[TopicTestimony]) -> BTreeMap<PartitionId, S
         }
     }
     needed
-}
-
-/// The partitions on the drives that `is_chosen` picks by their ids.
-pub fn partitions_on(
-    metadata: &Metadata,
-    is_chosen: impl Fn(DriveId) -> bool,
-) -> BTreeSet<PartitionId> {
-    let mut partitions = BTreeSet::new();
-    for topic in metadata.topics() {
-        for (index, place) in (0..).zip(&topic.drives) {
-            if !topic.unplaced.contains(&index) && is_chosen(metadata.drives()[*place].id) {
-                partitions.insert(PartitionId { topic: topic.id, index });
-            }
-        }
-    }
-    partitions
 }
 
 /// The metadata with each replacement in its drive's place, and the partitions that were there.

@@ -4,8 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::inventory::Inventory;
-use super::plan::partitions_on;
+use super::inventory::{Inventory, partitions_on};
 use crate::base::types::PartitionId;
 use crate::cluster::node::Testimony;
 

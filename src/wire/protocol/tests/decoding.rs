@@ -2,7 +2,6 @@
 
 use kafka::create_topics_request::CreatableTopic;
 
-use super::samples::groups::{join, sync};
 use super::*;
 
 #[test]

@@ -10,6 +10,7 @@ mod access;
 mod candidates;
 mod deletions;
 mod divergence;
+mod flags;
 mod offsets;
 mod overwritten;
 mod recovery;
@@ -26,8 +27,9 @@ use anyhow::{Result, bail, ensure};
 use crate::cluster::node::{is_half_set_aside, set_aside_node};
 use crate::tools::cli::connect::Connect;
 use crate::tools::cli::output::{counted, word};
-use crate::tools::cli::terminal::ask;
+use crate::tools::cli::terminal::{agrees, ask};
 use crate::tools::offline::{Claim, NodeCopy, RecordsFile, Severity, recognize_drive};
+use flags::Flags;
 use recovery::Recovery;
 use report::{Report, shown};
 
@@ -47,26 +49,13 @@ pub struct Recover {
     #[arg(long = "data-dir", required = true, value_name = "DIR")]
     dirs: Vec<PathBuf>,
 
-    /// Show what the cluster lacks, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-
-    /// Produce nothing: delete the records that were set aside, and the copies that are recovered
-    #[arg(long)]
-    discard: bool,
-
-    /// Also produce records that the cluster may have deleted, where it can no longer tell
-    #[arg(long, conflicts_with = "discard")]
-    force: bool,
-
-    /// Do not ask first
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    flags: Flags,
 }
 
 impl Recover {
     pub fn run(self, connect: &Connect, json: bool) -> Result<()> {
-        let mut report = Report { dry_run: self.dry_run, ..Report::default() };
+        let mut report = Report { dry_run: self.flags.dry_run, ..Report::default() };
         let outcome = self.recover(connect, &mut report);
         let has_changed = !(report.set_aside.is_empty() && report.deleted.is_empty());
         // A closed pipe must not hide a failure.
@@ -80,17 +69,13 @@ impl Recover {
         printed
     }
 
-    fn produces(&self) -> bool {
-        !(self.dry_run || self.discard)
-    }
-
     fn recover(&self, connect: &Connect, report: &mut Report) -> Result<()> {
         self.dirs.iter().try_for_each(|dir| recognize_drive(dir))?;
         let node = NodeCopy { dirs: self.dirs.clone() };
         let is_diverged = node.membership().is_some_and(|it| it.diverged);
         let is_half_moved = self.dirs.iter().any(|it| is_half_set_aside(it));
         ensure!(
-            !(is_diverged && self.discard),
+            !(is_diverged && self.flags.discard),
             "this node has diverged; run this without --discard first, or empty its data \
              directories to give up what it holds"
         );
@@ -101,7 +86,7 @@ impl Recover {
             report.problem(&home, "it is this node's first drive; give it as --data-dir too");
         }
         let mut files = RecordsFile::find(&self.dirs)?;
-        if self.discard {
+        if self.flags.discard {
             self.discard_files(&std::mem::take(&mut files), report)?;
         }
         let mut copies = NodeCopy::find(&self.dirs)?;
@@ -109,16 +94,16 @@ impl Recover {
             return Ok(());
         }
 
-        let mut recovery = Recovery::new(self, connect, report)?;
+        let mut recovery = Recovery::new(&self.flags, connect, report)?;
         recovery.check_cluster(node.cluster())?;
-        if self.dry_run && is_half_moved {
+        if self.flags.dry_run && is_half_moved {
             bail!("setting the node's files aside was cut short; finish it without --dry-run");
-        } else if self.dry_run && is_diverged {
+        } else if self.flags.dry_run && is_diverged {
             copies.push(node);
         } else if is_diverged || is_half_moved {
             let question = "This node has diverged. Move all its files to set-aside, so that it \
                             joins the cluster empty?";
-            ask(self.yes || is_half_moved, question, "set the node's files aside")?;
+            ask(self.flags.yes || is_half_moved, question, "set the node's files aside")?;
             recovery.report().set_aside =
                 set_aside_node(&self.dirs)?.iter().map(|it| shown(it)).collect();
             copies = NodeCopy::find(&self.dirs)?;
@@ -146,10 +131,14 @@ impl Recover {
             });
             writeln!(io::stderr(), "To be given up: {} ({contents})", shown(&file.path))?;
         }
-        if self.dry_run || files.is_empty() {
+        if self.flags.dry_run || files.is_empty() {
             return Ok(());
         }
-        ask(self.yes, "These records may have been acknowledged. Delete them?", "delete them")?;
+        ask(
+            self.flags.yes,
+            "These records may have been acknowledged. Delete them?",
+            "delete them",
+        )?;
         for file in files {
             file.delete()?;
             report.deleted.push(shown(&file.path));
@@ -160,7 +149,7 @@ impl Recover {
     /// A copy may hold the only records of a whole node, so one that is needed is never deleted.
     fn conclude(&self, copy: &NodeCopy, is_recovered: bool, report: &mut Report) -> Result<()> {
         let dirs: Vec<_> = copy.dirs.iter().map(|dir| shown(dir)).collect();
-        match (is_recovered, self.discard && !self.dry_run) {
+        match (is_recovered, self.flags.discard && !self.flags.dry_run) {
             // A dry run reads a diverged node's files where they are.
             _ if copy.dirs == self.dirs => {}
             (false, false) => {}
@@ -172,7 +161,7 @@ impl Recover {
             (true, true) => {
                 let question =
                     format!("The cluster lacks no record of {}. Delete it?", dirs.join(", "));
-                ensure!(agrees(self.yes, &question), "it is kept; answer y, or add --yes");
+                ensure!(agrees(self.flags.yes, &question), "it is kept; answer y, or add --yes");
                 copy.delete()?;
                 report.deleted.extend(dirs);
             }
@@ -189,9 +178,4 @@ fn check_whole_and_stopped(node: &NodeCopy) -> Result<()> {
         Some(it) => bail!("{}: {}; give each as --data-dir", shown(&it.path), it.detail),
         None => Ok(()),
     }
-}
-
-/// For a question whose refusal leaves out one thing, and lets the rest go on.
-fn agrees(yes: bool, question: &str) -> bool {
-    ask(yes, question, "").is_ok()
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use bytes::Bytes;
 
 use super::served::ServedLog;
-use crate::base::record::{Outcome, StoredRecord};
+use crate::base::record::{Outcome, Record, StoredRecord};
 use crate::base::types::{Offset, ProducerId};
 use crate::tools::client::Producer;
 
@@ -35,11 +35,17 @@ pub fn put_back(served: &mut ServedLog, producer: &mut Producer, index: i32) -> 
             return Ok(());
         }
         for record in hidden {
-            super::source::resend(producer, index, record)?;
+            resend(producer, index, record)?;
         }
         producer.flush()?;
         std::thread::sleep(PAUSE);
     }
+}
+
+pub fn resend(producer: &mut Producer, index: i32, record: StoredRecord) -> Result<()> {
+    let StoredRecord { offset, timestamp, key, value, headers } = record;
+    let record = Record { key, value, headers, timestamp: Some(timestamp) };
+    Ok(producer.send(record, Some(index), offset.0 as u64)?)
 }
 
 /// The keys that others have written since the comparison.

@@ -12,19 +12,20 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use uuid::Uuid;
 
 use super::access;
+use super::flags::Flags;
 use super::report::{NewPartitions, Report, shown};
 use super::source::{Kind, Source, unreadable};
-use super::{Recover, agrees};
 use crate::base::types::{TopicSettings, is_internal, printable};
 use crate::storage::metadata::Metadata;
 use crate::tools::cli::connect::Connect;
 use crate::tools::cli::output::word;
+use crate::tools::cli::terminal::agrees;
 use crate::tools::client::{ClientError, Cluster, NewTopic, Operator, Topic};
 use crate::tools::offline::{HeldPartition, NodeCopy, RecordsFile, Severity};
 use crate::wire::protocol::cluster_admin::{ClusterCommand, Status};
 
 pub struct Recovery<'a> {
-    flags: &'a Recover,
+    flags: &'a Flags,
     connect: &'a Connect,
     cluster: Cluster,
     cluster_id: Option<String>,
@@ -32,7 +33,7 @@ pub struct Recovery<'a> {
 }
 
 impl<'a> Recovery<'a> {
-    pub fn new(flags: &'a Recover, connect: &'a Connect, report: &'a mut Report) -> Result<Self> {
+    pub fn new(flags: &'a Flags, connect: &'a Connect, report: &'a mut Report) -> Result<Self> {
         let status: Status = Operator::new(connect.cluster()?)?.cluster(ClusterCommand::Status)?;
         let (cluster, cluster_id) = (connect.cluster()?, status.cluster_id);
         Ok(Recovery { flags, connect, cluster, cluster_id, report })

@@ -7,14 +7,16 @@ use anyhow::{Context, Result, bail, ensure};
 use super::candidates::Candidates;
 use super::deletions::Deletions;
 use super::divergence::Divergence;
+use super::flags::Flags;
+use super::overwritten::{put_back, resend};
 use super::report::{Report, Row, shown};
 use super::selection::{Selection, Tally};
 use super::served::ServedLog;
-use super::{Recover, agrees};
-use crate::base::record::{Record, StoredRecord};
+use crate::base::record::Record;
 use crate::base::types::{TopicId, is_internal};
 use crate::tools::cli::connect::Connect;
 use crate::tools::cli::output::{counted, word};
+use crate::tools::cli::terminal::agrees;
 use crate::tools::client::{Cluster, Producer, Topic};
 use crate::tools::offline::HeldLog;
 
@@ -43,7 +45,7 @@ impl Source<'_> {
     pub fn recover(
         &self,
         topic: Option<Topic>,
-        flags: &Recover,
+        flags: &Flags,
         connect: &Connect,
         cluster: &mut Cluster,
         report: &mut Report,
@@ -139,7 +141,7 @@ impl Source<'_> {
         sent.context("not all records were produced")?;
         ensure!(producer.acknowledged() == tally.missing, "the cluster's log changed meanwhile");
         if served.config.compact || served.config.table {
-            super::overwritten::put_back(served, &mut producer, index as i32)
+            put_back(served, &mut producer, index as i32)
                 .context("keys that were written meanwhile may have their older values again")?;
         }
         Ok(())
@@ -162,12 +164,6 @@ impl Source<'_> {
         let (source, topic, from) = (shown(self.path), self.topic.into(), divergence.held.0);
         Row { source, topic, partition: self.index, from, recovered: 0, tally }
     }
-}
-
-pub fn resend(producer: &mut Producer, index: i32, record: StoredRecord) -> Result<()> {
-    let StoredRecord { offset, timestamp, key, value, headers } = record;
-    let record = Record { key, value, headers, timestamp: Some(timestamp) };
-    Ok(producer.send(record, Some(index), offset.0 as u64)?)
 }
 
 pub fn unreadable(detail: &str) -> String {

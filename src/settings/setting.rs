@@ -1,0 +1,146 @@
+//! The definition of one setting, and how a value for it is checked and stored.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::builder::Builder;
+use super::kind::{Kind, Text};
+use super::{check_file_name, cluster, listener};
+use crate::base::types::{TopicSetting, units};
+
+pub struct Setting {
+    /// Kafka's name where Kafka has one, and otherwise a name that starts with `corelog.`.
+    pub key: &'static str,
+    pub kind: Kind,
+    pub default: Fallback,
+    pub help: &'static str,
+}
+
+/// What holds when no source has a value.
+pub enum Fallback {
+    Value(&'static str),
+    /// The default of the topic setting for which this is the broker-wide default.
+    Topic(&'static TopicSetting),
+    /// Something that the broker works out, in words.
+    Derived(&'static str),
+}
+
+impl Setting {
+    /// The topic setting for which this is the broker-wide default.
+    pub fn topic_key(&self) -> Option<&'static str> {
+        if let Fallback::Topic(topic) = self.default { Some(topic.key) } else { None }
+    }
+
+    /// Checks `text` and stores its value, or says what is wrong with it.
+    pub(super) fn assign(&self, text: &Text, builder: &mut Builder) -> Result<(), String> {
+        let settings = &mut builder.settings;
+        let not_allowed = |text: &str| format!("{text:?} is not allowed; write {}", self.kind);
+        let number = |range: &RangeInclusive<u64>| {
+            let text = text.single()?;
+            self.kind
+                .parse_number(text)?
+                .filter(|n| range.contains(n))
+                .ok_or_else(|| not_allowed(text))
+        };
+        match &self.kind {
+            Kind::Integer(range, store) | Kind::Size(range, store) => {
+                store(settings, number(range)?)
+            }
+            Kind::Millis(range, field) => *field(settings) = Duration::from_millis(number(range)?),
+            Kind::Switch(store) => match text.single()? {
+                word if word.eq_ignore_ascii_case("true") => store(settings, true),
+                word if word.eq_ignore_ascii_case("false") => store(settings, false),
+                word => return Err(not_allowed(word)),
+            },
+            Kind::TopicChoice(topic, words) => {
+                let text = text.single()?;
+                let word = words.iter().find(|word| word.eq_ignore_ascii_case(text));
+                let word = word.ok_or_else(|| not_allowed(text))?;
+                settings.topic_defaults.insert(topic.key.into(), word.to_string());
+            }
+            Kind::Topic(topic) => {
+                let value = TopicSetting::plain(topic.key, &text.items().join(","));
+                let value = value.map_err(|error| error.to_string())?;
+                let value = match topic.check(&value) {
+                    Ok(()) => value,
+                    Err(_) if topic.check(&value.to_lowercase()).is_ok() => value.to_lowercase(),
+                    Err(allowed) => {
+                        return Err(format!("{value:?} is not allowed; write {allowed}"));
+                    }
+                };
+                settings.topic_defaults.insert(topic.key.into(), value);
+            }
+            Kind::TopicTime(topic, unit) => {
+                let text = text.single()?;
+                let millis =
+                    text.parse::<i64>().ok().map(|n| n.saturating_mul(*unit).max(-1).to_string());
+                let millis = millis.filter(|millis| topic.check(millis).is_ok());
+                builder.coarse.insert((*unit, topic.key), millis.ok_or_else(|| not_allowed(text))?);
+            }
+            Kind::Cpus => {
+                let cpus = units::parse_cpu_list(&text.items().join(","));
+                settings.cores = Some(cpus.map_err(|error| error.to_string())?);
+            }
+            Kind::Directories => settings.data_dirs = distinct_directories(text.paths())?,
+            Kind::Address(store) => store(settings, text.single()?.parse()?),
+            Kind::CountsByAddress => {
+                let items = text.items();
+                let items = items.iter().filter(|item| !item.is_empty());
+                let counts = items.map(|item| parse_count(item).ok_or_else(|| not_allowed(item)));
+                settings.max_connections_overrides = counts.collect::<Result<_, _>>()?;
+            }
+            Kind::Peers => settings.cluster.peers = cluster::parse_peers(&text.items())?,
+            Kind::Name(store) => match text.single()? {
+                name if name.len() > 255 || name.contains(char::is_control) => {
+                    return Err(not_allowed(name));
+                }
+                name => store(settings, name.into()),
+            },
+            Kind::File(field) => {
+                let path = match text {
+                    Text::Paths(paths) => paths[0].clone(),
+                    text => text.single()?.into(),
+                };
+                check_file_name(&path)?;
+                *field(settings) = Some(path).filter(|path| !path.as_os_str().is_empty());
+            }
+            Kind::Text(_, parse) if matches!(text, Text::One(_)) => {
+                parse(settings, &[text.single()?])?
+            }
+            Kind::List(_, parse) | Kind::Text(_, parse) => parse(settings, &text.items())?,
+            Kind::BoundAddresses => builder.bound = listener::parse_bound(&text.items())?,
+            Kind::AdvertisedAddresses => {
+                builder.advertised = listener::parse_advertised(&text.items())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A valid value without units, and with commas between the items of a list.
+    pub(super) fn plain(&self, text: &Text) -> String {
+        let text = text.items().join(",");
+        match (&self.kind, self.kind.parse_number(&text)) {
+            (Kind::Switch(_), _) => text.to_ascii_lowercase(),
+            (Kind::Integer(..) | Kind::Size(..) | Kind::Millis(..), Ok(Some(n))) => n.to_string(),
+            _ => text,
+        }
+    }
+}
+
+fn parse_count(item: &str) -> Option<(IpAddr, usize)> {
+    let (address, count) = item.rsplit_once(':')?;
+    let address: IpAddr = address.trim().trim_matches(['[', ']']).parse().ok()?;
+    Some((address.to_canonical(), count.trim().parse().ok()?))
+}
+
+fn distinct_directories(dirs: Vec<PathBuf>) -> Result<Vec<PathBuf>, String> {
+    if dirs.is_empty() || dirs.iter().any(|dir| dir.as_os_str().is_empty()) {
+        return Err("a directory's name is empty; write a path such as /var/lib/corelog".to_owned());
+    }
+    match dirs.iter().enumerate().find(|(index, dir)| dirs[..*index].contains(dir)) {
+        Some((_, dir)) => Err(format!("{} is listed twice; remove one", dir.display())),
+        None => Ok(dirs),
+    }
+}

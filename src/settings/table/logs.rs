@@ -1,0 +1,93 @@
+//! The settings of logs, and the broker-wide defaults of topic settings.
+//!
+//! A topic default takes its name, default, allowed values and description from `TOPIC_SETTINGS`.
+
+use crate::base::types::units::TIB;
+use crate::base::types::{TIMESTAMP_TYPES, TOPIC_SETTINGS, TopicSetting};
+use crate::settings::kind::{DAY_MS, Kind};
+use crate::settings::setting::{Fallback, Setting};
+
+pub static ROWS: &[Setting] = &[
+    Setting {
+        key: "producer.id.expiration.ms",
+        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.producer_id_expiration),
+        default: Fallback::Value("1d"),
+        help: "How long a partition remembers an idempotent producer that has stopped writing.",
+    },
+    Setting {
+        key: "log.retention.check.interval.ms",
+        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.retention_check_interval),
+        default: Fallback::Value("5m"),
+        help: "How often retention, and rolling by time, are checked.",
+    },
+    Setting {
+        key: "log.cleaner.backoff.ms",
+        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.cleaner_backoff),
+        default: Fallback::Value("15s"),
+        help: "How long compaction waits when it finds nothing to do.",
+    },
+    Setting {
+        key: "corelog.scrub.bytes.per.second",
+        kind: Kind::Size(0..=TIB, |s, bytes| s.scrub_rate = bytes),
+        default: Fallback::Value("16MiB"),
+        help: "How fast the scrub reads segments to find damage, over all cores. 0 turns it off.",
+    },
+    Setting {
+        key: "corelog.scrub.interval.ms",
+        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.scrub_interval),
+        default: Fallback::Value("7d"),
+        help: "The time from the start of one pass of the scrub to the start of the next.",
+    },
+    topic_default("min.insync.replicas"),
+    topic_default("unclean.leader.election.enable"),
+    topic_default("cleanup.policy"),
+    topic_default("retention.ms"),
+    topic_default("retention.bytes"),
+    topic_default("segment.ms"),
+    topic_default("file.delete.delay.ms"),
+    topic_default("delete.retention.ms"),
+    topic_default("min.cleanable.dirty.ratio"),
+    topic_default("min.compaction.lag.ms"),
+    topic_default("max.compaction.lag.ms"),
+    Setting {
+        key: "log.retention.minutes",
+        kind: Kind::TopicTime(topic_setting("retention.ms"), 60_000),
+        default: Fallback::Derived("not set"),
+        help: "`log.retention.ms` in minutes.",
+    },
+    Setting {
+        key: "log.retention.hours",
+        kind: Kind::TopicTime(topic_setting("retention.ms"), 3_600_000),
+        default: Fallback::Derived("not set"),
+        help: "`log.retention.ms` in hours. Of the three, the finest that is set holds.",
+    },
+    Setting {
+        key: "log.roll.hours",
+        kind: Kind::TopicTime(topic_setting("segment.ms"), 3_600_000),
+        default: Fallback::Derived("not set"),
+        help: "`log.roll.ms` in hours, if that is not set.",
+    },
+    topic_default("max.message.bytes"),
+    topic_default("segment.bytes"),
+    Setting {
+        kind: Kind::TopicChoice(topic_setting("message.timestamp.type"), TIMESTAMP_TYPES),
+        ..topic_default("message.timestamp.type")
+    },
+    topic_default("message.timestamp.after.max.ms"),
+    topic_default("message.timestamp.before.max.ms"),
+];
+
+const fn topic_default(key: &str) -> Setting {
+    let topic = topic_setting(key);
+    let (kind, default) = (Kind::Topic(topic), Fallback::Topic(topic));
+    Setting { key: topic.broker_key, kind, default, help: topic.help }
+}
+
+/// This runs at compile time, so a key that is not in the table fails the build.
+const fn topic_setting(key: &str) -> &'static TopicSetting {
+    let mut index = 0;
+    while !TOPIC_SETTINGS[index].key.eq_ignore_ascii_case(key) {
+        index += 1;
+    }
+    &TOPIC_SETTINGS[index]
+}

@@ -1,0 +1,184 @@
+//! The settings for TLS, logins and ACLs.
+
+use crate::settings::kind::{DAY_MS, Kind};
+use crate::settings::setting::{Fallback, Setting};
+use crate::settings::{ClientAuth, Settings};
+
+pub static ROWS: &[Setting] = &[
+    Setting {
+        key: "listener.security.protocol.map",
+        kind: Kind::List("a list of NAME:PROTOCOL", set_protocols),
+        default: Fallback::Derived("by its name, or else all the security that is set up"),
+        help: "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. The Redis \
+               port's name is REDIS.",
+    },
+    Setting {
+        key: "corelog.tls.cert",
+        kind: Kind::File(|s| &mut s.security.tls.cert),
+        default: Fallback::Derived("none"),
+        help: "The broker's certificate and its chain, in PEM.",
+    },
+    Setting {
+        key: "corelog.tls.key",
+        kind: Kind::File(|s| &mut s.security.tls.key),
+        default: Fallback::Derived("none"),
+        help: "The certificate's private key, in PEM.",
+    },
+    Setting {
+        key: "corelog.tls.ca",
+        kind: Kind::File(|s| &mut s.security.tls.ca),
+        default: Fallback::Derived("none"),
+        help: "The authorities that sign clients' certificates.",
+    },
+    Setting {
+        key: "ssl.client.auth",
+        kind: Kind::Text("none, requested or required", set_client_auth),
+        default: Fallback::Value("none"),
+        help: "Whether the clients of an SSL listener show a certificate.",
+    },
+    Setting {
+        key: "sasl.enabled.mechanisms",
+        kind: Kind::List(
+            "a list of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER",
+            set_mechanisms,
+        ),
+        default: Fallback::Derived("none"),
+        help: "The ways to log in. With any, clients must.",
+    },
+    Setting {
+        key: "sasl.oauthbearer.jwks.endpoint.url",
+        kind: Kind::Text("file:///PATH", set_key_set),
+        default: Fallback::Derived("none"),
+        help: "The JSON Web Key Set that signs tokens.",
+    },
+    Setting {
+        key: "sasl.oauthbearer.expected.audience",
+        kind: Kind::List("a list of names", |s, names| {
+            s.security.oauth.audiences = names.iter().map(|it| it.to_string()).collect();
+            Ok(())
+        }),
+        default: Fallback::Derived("none"),
+        help: "A token must be for one of these. With none, it must name no audience.",
+    },
+    Setting {
+        key: "sasl.oauthbearer.expected.issuer",
+        kind: Kind::Name(|s, name| s.security.oauth.issuer = (!name.is_empty()).then_some(name)),
+        default: Fallback::Derived("any"),
+        help: "The issuer that a token must name.",
+    },
+    Setting {
+        key: "sasl.oauthbearer.sub.claim.name",
+        kind: Kind::Name(|s, name| s.security.oauth.subject_claim = name),
+        default: Fallback::Value("sub"),
+        help: "The claim of a token that names its user.",
+    },
+    Setting {
+        key: "sasl.oauthbearer.clock.skew.seconds",
+        kind: Kind::Integer(0..=86_400, |s, seconds| s.security.oauth.clock_skew = seconds),
+        default: Fallback::Value("30"),
+        help: "How far a token's times may be off.",
+    },
+    Setting {
+        key: "connections.max.reauth.ms",
+        kind: Kind::Millis(0..=3650 * DAY_MS, |s| &mut s.security.max_reauth),
+        default: Fallback::Value("0"),
+        help: "How long a login holds before the client must repeat it; 0 for no limit.",
+    },
+    Setting {
+        key: "corelog.login.timeout.ms",
+        kind: Kind::Millis(100..=DAY_MS, |s| &mut s.security.login_timeout),
+        default: Fallback::Value("10s"),
+        help: "How long a new connection has for its TLS handshake and its login.",
+    },
+    Setting {
+        key: "connection.failed.authentication.delay.ms",
+        kind: Kind::Millis(0..=DAY_MS, |s| &mut s.security.failure_delay),
+        default: Fallback::Value("100ms"),
+        help: "How long the answer to a failed login is held back.",
+    },
+    Setting {
+        key: "authorizer.enabled",
+        kind: Kind::Switch(|s, enabled| s.security.checks_acls = enabled),
+        default: Fallback::Value("false"),
+        help: "Whether a client may do only what an ACL allows.",
+    },
+    Setting {
+        key: "super.users",
+        kind: Kind::Text("User:NAME, with semicolons between several", set_super_users),
+        default: Fallback::Derived("none"),
+        help: "Those who need no ACL.",
+    },
+    Setting {
+        key: "corelog.cluster.tls.ca",
+        kind: Kind::File(|s| &mut s.security.cluster_tls.ca),
+        default: Fallback::Derived("none"),
+        help: "The authority of the cluster's nodes. Whoever has a certificate from it can act as \
+               a node.",
+    },
+    Setting {
+        key: "corelog.cluster.tls.cert",
+        kind: Kind::File(|s| &mut s.security.cluster_tls.cert),
+        default: Fallback::Derived("that of --tls-cert"),
+        help: "This node's certificate for other nodes, as a server and as a client.",
+    },
+    Setting {
+        key: "corelog.cluster.tls.key",
+        kind: Kind::File(|s| &mut s.security.cluster_tls.key),
+        default: Fallback::Derived("that of --tls-key"),
+        help: "That certificate's private key.",
+    },
+];
+
+fn set_protocols(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
+    let parse = |item: &&str| {
+        let problem = || format!("{item:?} has no protocol; write NAME:PROTOCOL, such as OUT:SSL");
+        let (name, protocol) = item.split_once(':').ok_or_else(problem)?;
+        Ok((name.trim().to_ascii_uppercase(), protocol.parse()?))
+    };
+    items
+        .iter()
+        .map(parse)
+        .collect::<Result<_, String>>()
+        .map(|it| settings.security.protocols = it)
+}
+
+fn set_mechanisms(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
+    let parsed = items.iter().map(|item| item.parse()).collect::<Result<_, _>>();
+    parsed.map(|it| settings.security.mechanisms = it)
+}
+
+fn set_client_auth(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
+    settings.security.client_auth = match items.join(",").to_ascii_lowercase().as_str() {
+        "none" => ClientAuth::None,
+        "requested" => ClientAuth::Requested,
+        "required" => ClientAuth::Required,
+        other => {
+            return Err(format!("{other:?} is not allowed; write none, requested or required"));
+        }
+    };
+    Ok(())
+}
+
+/// The names in certificates have commas, so semicolons part these.
+fn set_super_users(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
+    let all = items.iter().flat_map(|it| it.split(';')).map(str::trim).filter(|it| !it.is_empty());
+    let check = |user: &str| match user.starts_with("User:") && !user.contains(",User:") {
+        true => Ok(user.to_owned()),
+        false => Err(format!("{user:?} is not a principal; write User:ada;User:bo")),
+    };
+    all.map(check).collect::<Result<_, _>>().map(|it| settings.security.super_users = it)
+}
+
+fn set_key_set(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
+    let url = items.join(",");
+    if url.contains("://") && !url.starts_with("file:") {
+        return Err(
+            "corelog fetches nothing; keep a copy of the key set up to date in a file, and \
+                    write file:///PATH"
+                .into(),
+        );
+    }
+    let path = url.strip_prefix("file://").or(url.strip_prefix("file:")).unwrap_or(&url);
+    settings.security.oauth.keys = (!path.is_empty()).then(|| path.into());
+    Ok(())
+}
