@@ -23,7 +23,7 @@ impl Assignment {
     }
 }
 
-/// Refuses two spellings of one setting in a source where neither clearly comes last.
+/// Refuses a setting that a source gives twice, under two spellings.
 pub fn refuse_repeats(assignments: &[Assignment]) -> Result<(), SettingsError> {
     for (index, Assignment { setting, origin, .. }) in assignments.iter().enumerate() {
         if let Some(first) = assignments[..index].iter().find(|a| a.setting.key == setting.key) {

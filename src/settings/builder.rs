@@ -41,7 +41,7 @@ impl Builder {
     }
 }
 
-/// Refuses half a cluster, and fills in the defaults that a cluster has.
+/// Refuses incomplete cluster settings, and fills in the defaults that a cluster has.
 fn complete_cluster(settings: &mut Settings) -> Result<(), SettingsError> {
     let fail = |flag, problem: &str| Err(SettingsError::new(flag, problem));
     match (&settings.cluster.listen, settings.cluster.peers.is_empty(), settings.peer_address()) {
@@ -92,7 +92,7 @@ fn complete_security(settings: &mut Settings, unnamed: &[String]) -> Result<(), 
     broken.map_or(Ok(()), |(_, place, problem)| Err(SettingsError::new(place, problem)))
 }
 
-/// Whether each is broken, the setting to blame, and what to say.
+/// For each rule: whether it is violated, the setting to report, and the message.
 fn security_rules(settings: &Settings) -> Vec<(bool, &'static str, &'static str)> {
     let SecuritySettings { tls, cluster_tls: nodes, mechanisms, oauth, .. } = &settings.security;
     let redis = settings.redis_listen.as_ref().map(|_| settings.security.redis);

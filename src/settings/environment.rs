@@ -1,7 +1,7 @@
 //! Settings from `CORELOG_*` variables.
 //!
-//! Other programs put names in this space too. So an unknown name is refused only when it is a slip
-//! away from a known one; otherwise it earns a warning.
+//! Other programs set such variables too. An unknown name is therefore refused only if it looks
+//! like a typo of a known one, and otherwise causes a warning.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -73,7 +73,7 @@ fn is_service_link(name: &str) -> bool {
 }
 
 fn likely_meant(name: &str) -> Option<String> {
-    let slips_allowed = (1 + (name.len() - VARIABLE_PREFIX.len()) / 6).min(3);
+    let edits_allowed = (1 + (name.len() - VARIABLE_PREFIX.len()) / 6).min(3);
     let topic_names = names::spellings().filter_map(|(_, s)| Some((s.topic_key()?, s.key)));
     let right_names = names::spellings().map(|(name, _)| name).chain(NOT_SETTINGS.iter().copied());
     right_names
@@ -81,6 +81,6 @@ fn likely_meant(name: &str) -> Option<String> {
         .chain(topic_names)
         .map(|(like, meant)| (strsim::damerau_levenshtein(&names::variable(like), name), meant))
         .min()
-        .filter(|&(slips, _)| slips <= slips_allowed)
+        .filter(|&(edits, _)| edits <= edits_allowed)
         .map(|(_, meant)| names::variable(meant))
 }

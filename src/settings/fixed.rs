@@ -1,7 +1,5 @@
 //! The settings that stay as they are while the broker runs, with values as Kafka writes them.
 
-use super::kind::Text;
-use super::setting::Fallback;
 use super::{Settings, table};
 use crate::base::types::SettingKind;
 
@@ -9,9 +7,9 @@ pub struct FixedSetting {
     pub key: &'static str,
     pub kind: SettingKind,
     pub help: &'static str,
-    /// What the strongest source said, if any did.
+    /// The configured value, if there is one.
     pub given: Option<String>,
-    /// `None` if the broker works it out.
+    /// `None` if the broker computes it.
     pub default: Option<String>,
 }
 
@@ -23,10 +21,7 @@ impl Settings {
             kind: setting.kind.kafka_type(),
             help: setting.help,
             given: self.given.get(setting.key).cloned(),
-            default: match setting.default {
-                Fallback::Value(value) => Some(setting.plain(&Text::One(value.into()))),
-                Fallback::Topic(_) | Fallback::Derived(_) => None,
-            },
+            default: setting.default_text().map(|text| setting.plain(&text)),
         })
     }
 }

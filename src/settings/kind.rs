@@ -25,7 +25,8 @@ pub enum Kind {
     TopicChoice(&'static TopicSetting, &'static [&'static str]),
     /// A topic default that the topic's own table checks. Sizes and times may have units.
     Topic(&'static TopicSetting),
-    /// A topic's setting in milliseconds, given in units of this many. A finer unit is stronger.
+    /// A topic's setting in milliseconds, given in units of this many. A finer unit takes
+    /// precedence.
     TopicTime(&'static TopicSetting, i64),
     Cpus,
     Directories,
@@ -36,9 +37,9 @@ pub enum Kind {
     Peers,
     Name(fn(&mut Settings, String)),
     File(fn(&mut Settings) -> &mut Option<PathBuf>),
-    /// What these words describe, as items with commas between them.
+    /// A comma-separated list, with a description of its items.
     List(&'static str, Parser),
-    /// The same, where a comma parts nothing.
+    /// A value that is not split at commas, with a description of it.
     Text(&'static str, Parser),
 }
 
@@ -58,7 +59,7 @@ impl Kind {
         }
     }
 
-    /// The number in `text`, or `None` if the kind's own description says best what is wrong.
+    /// The number in `text`, or `None` if it is no number that this kind can hold.
     pub(super) fn parse_number(&self, text: &str) -> Result<Option<u64>, String> {
         if let Ok(plain) = text.parse::<i128>() {
             return Ok(plain.try_into().ok());

@@ -40,18 +40,16 @@ use error::Origin;
 pub use error::SettingsError;
 pub use fixed::FixedSetting;
 pub use flags::Flags;
-use kind::Text;
 pub use listener::Listener;
 pub use properties::read as read_properties;
 pub use security::{
     ClientAuth, Mechanism, OauthSettings, Protocol, SecuritySettings, TlsFiles, check_file_name,
 };
-use setting::Fallback;
 pub use table::reference;
 pub use values::{GroupSettings, Settings, TransactionSettings};
 
 impl Settings {
-    /// Those of a broker that is given none.
+    /// The settings of a broker for which nothing is configured.
     pub fn standard() -> Settings {
         Settings::with(Vec::new()).expect("the table's defaults are valid")
     }
@@ -78,7 +76,7 @@ impl Settings {
         let has_peers = (environment.assignments.iter().chain(&flagged))
             .any(|it| it.setting.key == properties::PEERS);
         let (mut assignments, mut warnings) = match config {
-            Some(path) if properties::is_named_so(path) => {
+            Some(path) if properties::is_properties_file(path) => {
                 properties::parse(path, &read(path)?, has_peers)?
             }
             Some(path) => (file::parse(path, &read(path)?)?, Vec::new()),
@@ -91,11 +89,8 @@ impl Settings {
     }
 
     fn with(assignments: Vec<Assignment>) -> Result<Settings, SettingsError> {
-        let defaults = table::all().filter_map(|setting| match setting.default {
-            Fallback::Value(value) => {
-                Some(Assignment { setting, text: Text::One(value.into()), origin: Origin::Default })
-            }
-            Fallback::Topic(_) | Fallback::Derived(_) => None,
+        let defaults = table::all().filter_map(|setting| {
+            Some(Assignment { setting, text: setting.default_text()?, origin: Origin::Default })
         });
         let mut builder = Builder::default();
         defaults.chain(assignments).try_for_each(|assignment| assignment.apply(&mut builder))?;

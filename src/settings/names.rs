@@ -5,7 +5,7 @@ use super::table;
 
 pub const VARIABLE_PREFIX: &str = "CORELOG_";
 
-/// Every name that a setting answers to: its key, and its flag's spelling.
+/// Every name of a setting: its key, and its flag's spelling.
 pub fn spellings() -> impl Iterator<Item = (&'static str, &'static Setting)> {
     table::all().flat_map(|s| [s.key].into_iter().chain(table::flag_of(s)).map(move |n| (n, s)))
 }
@@ -30,7 +30,7 @@ pub fn find(name: &str) -> Result<&'static Setting, String> {
     if let Some(setting) = table::all().find(|s| s.topic_key().is_some_and(|k| fold(k) == wanted)) {
         return Err(format!("{name:?} is a topic's setting; the broker's is {:?}", setting.key));
     }
-    // Comparing takes time by the length, and what is twice as long is not near.
+    // The comparison is slow for long names, and a name that is twice as long is no typo.
     let similarity = |known: &str| match wanted.len() > 2 * known.len() {
         true => 0.0,
         false => strsim::normalized_damerau_levenshtein(&fold(known), &wanted),

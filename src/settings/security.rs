@@ -1,4 +1,4 @@
-//! The settings for TLS, logins and ACLs, and the protocol that each listener comes to.
+//! The settings for TLS, logins and ACLs, and the protocols of listeners.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -104,8 +104,7 @@ impl FromStr for Mechanism {
     }
 }
 
-/// Refuses a file's contents in place of its name. Later messages show names,
-/// and this may be a key.
+/// Refuses PEM text that was given as a file's name, because messages would print that private key.
 pub fn check_file_name(path: &Path) -> Result<(), &'static str> {
     let name = path.to_string_lossy();
     match name.contains("-----BEGIN") || name.contains(['\n', '\r']) {
@@ -121,7 +120,7 @@ impl SecuritySettings {
         has_login || (has_tls && self.client_auth == ClientAuth::Required)
     }
 
-    /// A listener that says nothing has all the security that is set up.
+    /// A listener without an explicit protocol uses TLS and SASL as far as they are configured.
     pub(super) fn protocol_of(&self, name: &str, is_named: bool) -> Protocol {
         let usual =
             Protocol { has_tls: self.tls.cert.is_some(), has_login: !self.mechanisms.is_empty() };

@@ -18,12 +18,12 @@ pub struct Setting {
     pub help: &'static str,
 }
 
-/// What holds when no source has a value.
+/// The default, which applies when no source gives a value.
 pub enum Fallback {
     Value(&'static str),
     /// The default of the topic setting for which this is the broker-wide default.
     Topic(&'static TopicSetting),
-    /// Something that the broker works out, in words.
+    /// A description of a default that the broker computes.
     Derived(&'static str),
 }
 
@@ -31,6 +31,10 @@ impl Setting {
     /// The topic setting for which this is the broker-wide default.
     pub fn topic_key(&self) -> Option<&'static str> {
         if let Fallback::Topic(topic) = self.default { Some(topic.key) } else { None }
+    }
+
+    pub fn default_text(&self) -> Option<Text> {
+        if let Fallback::Value(value) = self.default { Some(Text::One(value.into())) } else { None }
     }
 
     /// Checks `text` and stores its value, or says what is wrong with it.

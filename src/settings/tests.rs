@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::setting::Fallback;
 use super::*;
 use crate::base::types::units::{GIB, MIB};
 
@@ -294,7 +295,7 @@ fn the_topic_reference_matches_the_topics_table() {
 }
 
 #[test]
-fn a_listener_that_says_nothing_has_all_the_security_that_is_set_up() {
+fn a_listener_without_a_protocol_has_all_the_security_that_is_set_up() {
     let settings = from_set(&[
         "listeners=a:1,PLAINTEXT_9://a:2,SSL://a:3,INSIDE://a:4",
         "listener.security.protocol.map=inside:plaintext",

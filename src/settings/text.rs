@@ -36,8 +36,8 @@ pub fn read(path: &Path) -> Result<Vec<u8>, SettingsError> {
 /// The text, with LF at the end of each line and without byte-order marks.
 pub fn decode(path: &Path, contents: &[u8], legacy: Legacy) -> Result<String, SettingsError> {
     let mut decoder = UTF_8.new_decoder();
-    let room = decoder.max_utf8_buffer_length_without_replacement(contents.len());
-    let mut text = String::with_capacity(room.expect("the file is small"));
+    let capacity = decoder.max_utf8_buffer_length_without_replacement(contents.len());
+    let mut text = String::with_capacity(capacity.expect("the file is small"));
     let (result, _) = decoder.decode_to_string_without_replacement(contents, &mut text, true);
     let mut is_whole = result == DecoderResult::InputEmpty;
     if !is_whole && legacy == Legacy::Latin1 && Encoding::for_bom(contents).is_none() {

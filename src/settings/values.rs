@@ -87,7 +87,7 @@ pub struct GroupSettings {
     pub max_metadata_bytes: usize,
     pub offsets_retention: Duration,
     pub retention_check_interval: Duration,
-    /// These two hold when the offsets' topic is created.
+    /// These two apply when the offsets' topic is created.
     pub topic_partitions: u32,
     pub topic_segment_bytes: u64,
 }
@@ -98,7 +98,7 @@ pub struct TransactionSettings {
     pub id_expiration: Duration,
     /// The memory of all transactional ids, or `None` to derive it from the broker's.
     pub max_bytes: Option<u64>,
-    /// These two hold when the transactions' topic is created.
+    /// These two apply when the transactions' topic is created.
     pub topic_partitions: u32,
     pub topic_segment_bytes: u64,
 }

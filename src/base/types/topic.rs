@@ -17,7 +17,7 @@ pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 pub const FIXED_PARTITIONS: &str = "corelog.partitions.fixed";
 pub const RESTORED_REPLICAS: &str = "corelog.restored.replicas";
 
-/// Whether a coordinator owns the topic. Clients may read it, and nothing else.
+/// Whether a coordinator owns the topic. Clients may only read such a topic.
 pub fn is_internal(topic: &str) -> bool {
     topic == OFFSETS_TOPIC || topic == TRANSACTIONS_TOPIC
 }
@@ -64,7 +64,7 @@ pub enum SettingKind {
     List,
 }
 
-/// Stores a value, or says which values would do.
+/// Stores a value. The error lists the allowed values.
 type Setter = fn(&mut TopicConfig, &str) -> Result<(), String>;
 
 pub struct TopicSetting {
@@ -82,7 +82,7 @@ pub const TIMESTAMP_TYPES: &[&str] = &["CreateTime", "LogAppendTime"];
 const INT32: i64 = i32::MAX as i64;
 const LONG: i64 = i64::MAX;
 const NEVER: &str = "9223372036854775807";
-/// Tests roll small segments, to reach many of them quickly.
+/// Tests may use tiny segments, so that a log gets many of them quickly.
 const MIN_SEGMENT: i64 = if cfg!(any(test, fuzzing)) { 1 } else { 1 << 20 };
 
 macro_rules! table {
@@ -194,8 +194,7 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
 
 pub const REASSIGNMENT_RATE: &str = "leader.replication.throttled.rate";
 
-/// A broker's settings that change at run time. They are kept among its defaults,
-/// and no topic has them.
+/// The replication throttles. They are stored with the topic defaults, but no topic has them.
 pub static BROKER_RATES: &[TopicSetting] = table! {
     REASSIGNMENT_RATE, REASSIGNMENT_RATE: Long = NEVER,
         "The bytes a second that a node sends to new replicas. If set, it replaces \
@@ -252,7 +251,7 @@ impl TopicSetting {
         })
     }
 
-    /// `text` as brokers take it for `key`: sizes and durations lose their units.
+    /// Converts a size or a duration for `key` to plain bytes or milliseconds, as brokers take it.
     pub fn plain(key: &str, text: &str) -> Result<String, UnitError> {
         // Plain numbers, such as -1, are for `check` to judge.
         if let Ok(number) = text.parse::<i128>() {
@@ -299,7 +298,7 @@ impl TopicConfig {
         Ok(config)
     }
 
-    /// As [`TopicConfig::with`], for settings that someone asks for and that must also agree.
+    /// Checks each setting that a user gave for a topic, and that they agree with each other.
     pub fn check(settings: &TopicSettings) -> Result<()> {
         settings.keys().try_for_each(|key| TopicSetting::find(key).map(drop))?;
         TopicConfig::check_defaults(settings)
@@ -319,7 +318,7 @@ impl TopicConfig {
 /// Settings by their topic names.
 pub type TopicSettings = std::collections::BTreeMap<String, String>;
 
-/// Whom defaults that were set at run time are for. A broker's are the stronger.
+/// The scope of a default that was set at run time. A broker's default overrides the cluster's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {

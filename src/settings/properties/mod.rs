@@ -1,11 +1,11 @@
 //! Settings from Kafka's `server.properties`.
 //!
 //! Such a file was written for another program, so a key that means nothing here is listed and
-//! skipped. A key that promises security, a listener or durability is never skipped: if corelog
-//! cannot keep the promise, it does not start.
+//! skipped. A key about security, listeners or durability is never skipped: if corelog cannot
+//! provide what it asks for, the broker does not start.
 
+mod guarantees;
 mod listeners;
-mod promises;
 #[cfg(test)]
 mod tests;
 
@@ -33,7 +33,7 @@ struct Property {
 }
 
 /// Whether the file's name says that it holds properties, as `server.properties.old` also does.
-pub fn is_named_so(path: &Path) -> bool {
+pub fn is_properties_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     name.contains(".properties") && !name.ends_with(".toml")
 }
@@ -61,11 +61,11 @@ pub fn parse(
                 listeners.for_clients(value).map(|value| Some((setting, value)))
             }
             Some(setting) if ["default.replication.factor", MIN_IN_SYNC].contains(&setting.key) => {
-                promises::check(key, value, in_cluster).map(|()| Some((setting, value.clone())))
+                guarantees::check(key, value, in_cluster).map(|()| Some((setting, value.clone())))
             }
             Some(setting) => Ok(Some((setting, value.clone()))),
             None if key.starts_with("corelog.") => names::find(key).map(|_| None),
-            None => promises::check(key, value, in_cluster).map(|()| None),
+            None => guarantees::check(key, value, in_cluster).map(|()| None),
         };
         let quoted =
             ['"', '\''].iter().any(|&mark| value.starts_with(mark) && value.ends_with(mark));
@@ -109,7 +109,7 @@ pub fn read(path: &Path, contents: &[u8]) -> Result<HashMap<String, String>, Set
     Ok(properties(path, contents)?.into_iter().map(|it| (it.key, it.value)).collect())
 }
 
-/// A key that was skipped, and the setting that it is a slip away from.
+/// A key that was skipped, with the setting that it may be a typo of.
 fn with_hint(key: &str) -> String {
     let is_near = |name: &&str| {
         name.len().abs_diff(key.len()) <= char::MAX.len_utf8()
@@ -122,7 +122,7 @@ fn with_hint(key: &str) -> String {
     }
 }
 
-/// The properties in the order of their lines. As in Java, the last of a repeated key holds.
+/// The properties in the order of their lines. As in Java, the last of a repeated key wins.
 fn properties(path: &Path, contents: &[u8]) -> Result<Vec<Property>, SettingsError> {
     // Java reads these files as Latin-1, and people save them as UTF-8.
     let text = text::decode(path, contents, Legacy::Latin1)?;

@@ -44,7 +44,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn the_last_of_a_repeated_key_holds_and_old_names_yield_to_new_ones() {
+fn the_last_of_a_repeated_key_wins_and_old_names_yield_to_new_ones() {
     let (old, _) =
         load("broker.id=7\nlog.dir=/d\\u00e9j\u{e0}\nnum.partitions=x\nnum.partitions 3").unwrap();
     let (both, _) = load("node.id=2\nbroker.id=7\nlog.dirs=/new\nlog.dir=/old").unwrap();
@@ -54,7 +54,7 @@ fn the_last_of_a_repeated_key_holds_and_old_names_yield_to_new_ones() {
 }
 
 #[test]
-fn a_promise_that_cannot_be_kept_stops_start_up_with_its_key_and_line() {
+fn a_guarantee_that_cannot_be_met_stops_start_up_with_its_key_and_line() {
     for line in [
         "listeners=UNMAPPED://:9092",
         "sasl.enabled.mechanisms=GSSAPI",
@@ -95,7 +95,7 @@ fn all_refusals_come_at_once() {
 }
 
 #[test]
-fn a_slip_and_a_missing_listener_are_pointed_out() {
+fn a_typo_and_a_missing_listener_are_pointed_out() {
     let (_, warnings) = load("log.retention.hour=1\nauthorizer.class.name=").unwrap();
 
     assert!(
@@ -106,7 +106,7 @@ fn a_slip_and_a_missing_listener_are_pointed_out() {
 }
 
 #[test]
-fn a_node_of_a_cluster_keeps_the_promises_of_copies() {
+fn a_node_of_a_cluster_accepts_the_replication_keys() {
     let cluster = "corelog.cluster.listen=a:9093\ncorelog.cluster.peers=1@a:9093,2@b:9093,3@c:9093";
     let copies = "default.replication.factor=3\nmin.insync.replicas=3\n\
                   offsets.topic.replication.factor=3\ncontroller.quorum.voters=1@a:1,2@b:1";

@@ -159,7 +159,7 @@ fn set_client_auth(settings: &mut Settings, items: &[&str]) -> Result<(), String
     Ok(())
 }
 
-/// The names in certificates have commas, so semicolons part these.
+/// Users are separated by semicolons, because the names in certificates contain commas.
 fn set_super_users(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
     let all = items.iter().flat_map(|it| it.split(';')).map(str::trim).filter(|it| !it.is_empty());
     let check = |user: &str| match user.starts_with("User:") && !user.contains(",User:") {

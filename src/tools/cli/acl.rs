@@ -37,7 +37,7 @@ Examples:
         principal: Option<String>,
     },
 
-    /// Remove what `add` makes from the same arguments; prints the ACLs that there were
+    /// Remove what `add` makes from the same arguments; prints the ACLs that were removed
     #[command(after_help = "Example:\n  corelog acl remove ada --producer --topic orders")]
     #[command(alias = "delete")]
     Remove(Choice),

@@ -68,7 +68,7 @@ pub struct Connect {
     #[arg(conflicts_with_all = ["user", "password_file", "mechanism"])]
     token_file: Option<PathBuf>,
 
-    /// So that a password is asked for once.
+    /// Cached, so that a password is asked for only once.
     #[arg(skip)]
     resolved: OnceLock<(Vec<HostPort>, Security)>,
 }

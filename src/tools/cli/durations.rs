@@ -16,7 +16,7 @@ pub fn parse_positive_duration(text: &str) -> Result<Duration> {
 pub fn parse_period(text: &str) -> Result<Duration> {
     let period = parse_duration(text)?;
     let allowed = Duration::from_millis(10)..=Duration::from_secs(300);
-    // A longer silence could outlast the broker's patience with an idle connection.
+    // A longer silence could make the broker close the connection as idle.
     ensure!(allowed.contains(&period), "it is out of range; write 10ms to 5m");
     Ok(period)
 }

@@ -117,8 +117,8 @@ impl Lines {
 
     fn convert(&mut self, chunk: &[u8], is_last: bool) {
         let mut decoder = self.utf16.take().expect("the input is UTF-16");
-        let room = decoder.max_utf8_buffer_length_without_replacement(chunk.len());
-        let mut text = String::with_capacity(room.expect("a chunk is small"));
+        let capacity = decoder.max_utf8_buffer_length_without_replacement(chunk.len());
+        let mut text = String::with_capacity(capacity.expect("a chunk is small"));
         let (result, _) = decoder.decode_to_string_without_replacement(chunk, &mut text, is_last);
         self.pending.extend_from_slice(text.as_bytes());
         self.is_broken = result != DecoderResult::InputEmpty;

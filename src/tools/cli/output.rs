@@ -79,7 +79,7 @@ pub fn write_escaped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Someone else's name for something, as one word: quoted, with escapes, unless it is plain.
+/// Shows a name from a client or a file as one word, in quotes and with escapes if it needs them.
 pub fn word(name: &str) -> String {
     let quoted = format!("{name:?}");
     let is_plain = !name.is_empty() && !name.contains(' ') && quoted.len() == name.len() + 2;

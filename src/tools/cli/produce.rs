@@ -17,7 +17,7 @@ use super::output::{counted, print_json_or};
 use crate::base::record::{Compression, Header};
 use crate::tools::client::{ClientError, Producer, Topic};
 
-/// How long a record waits for company when the input has gone quiet.
+/// How long a record waits for more to join its batch when there is no input.
 const LINGER: Duration = Duration::from_millis(10);
 
 /// Send records to a topic, one for each line of input

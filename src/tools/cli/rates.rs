@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::wire::protocol::admin::{CoreReport, Seat};
 
-/// Of one shard, or of several together.
+/// The rates of one shard, or of several together.
 #[derive(Serialize)]
 pub struct Rates {
     /// 1 is one CPU.

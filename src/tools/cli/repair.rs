@@ -1,4 +1,4 @@
-//! `corelog repair`: shows what it would give up, asks, and then mends a stopped broker's files.
+//! `corelog repair`: shows what it would give up, asks, and then repairs a stopped broker's files.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -11,9 +11,9 @@ use super::terminal::{ask, with_progress};
 use super::verify::{check, show};
 use crate::base::types::printable;
 use crate::base::types::units::format_size;
-use crate::tools::offline::{Claim, Plan, Severity, Verdict, finish_repair, plan_repair};
+use crate::tools::offline::{LockedDirs, Plan, Severity, Verification, finish_repair, plan_repair};
 
-/// Mend the damage in a stopped broker's files, giving up what cannot be read
+/// Repair a stopped broker's damaged files, giving up what cannot be read
 #[derive(clap::Args)]
 #[command(after_help = "\
 Give it all of the broker's data directories. Records keep their offsets, and every file that is
@@ -42,21 +42,21 @@ pub struct Repair {
 
 impl Repair {
     pub fn run(self) -> Result<()> {
-        let claim = Claim::to_change(&self.dirs)?;
+        let locked = LockedDirs::to_change(&self.dirs)?;
         let mut originals = Vec::new();
-        for dir in claim.half_repaired().into_iter().filter(|_| !self.dry_run) {
+        for dir in locked.half_repaired().into_iter().filter(|_| !self.dry_run) {
             self.ask(&printable(&format!(
                 "Finish the repair of {} that was cut short?",
                 dir.display()
             )))?;
             originals.push(finish_repair(dir)?);
         }
-        let (survey, verdict) = check(&claim)?;
-        let plan = plan_repair(survey, &verdict)?;
+        let (inventory, verification) = check(&locked)?;
+        let plan = plan_repair(inventory, &verification)?;
         let is_needed = !plan.steps.is_empty();
         if !self.json {
-            // Not a quiet exit on a closed pipe, which would pass for a finished repair.
-            let shown = show_plan(&verdict, &plan);
+            // A closed pipe is an error here, because a quiet exit would look like success.
+            let shown = show_plan(&verification, &plan);
             shown.map_err(|error| anyhow!("{error}; nothing was repaired"))?;
         }
         let outcome = plan.check_space().map_err(Into::into).and_then(|()| {
@@ -73,7 +73,7 @@ impl Repair {
         let printed = match self.json {
             true => print_json(&json!({
                 "repaired": outcome.is_ok() && !originals.is_empty(),
-                "findings": verdict.findings,
+                "findings": verification.findings,
                 "steps": plan.steps,
                 "needed_bytes": plan.needed_bytes(),
                 "originals": originals,
@@ -94,8 +94,8 @@ impl Repair {
     }
 }
 
-fn show_plan(verdict: &Verdict, plan: &Plan) -> Result<()> {
-    let findings = verdict.findings.iter();
+fn show_plan(verification: &Verification, plan: &Plan) -> Result<()> {
+    let findings = verification.findings.iter();
     findings.filter(|finding| finding.severity != Severity::Note).try_for_each(show)?;
     if !plan.steps.is_empty() {
         print(format!("\nThe repair needs {} of free space:", format_size(plan.needed_bytes())))?;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use jiff::tz::TimeZone;
 
 use crate::base::types::{Offset, Timestamp, units};
-use crate::tools::client::{ClientError, Cluster, Landmark};
+use crate::tools::client::{ClientError, Cluster, OffsetSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
@@ -31,12 +31,12 @@ impl Start {
     ) -> Result<Vec<Located>, ClientError> {
         // The ends are read first: a time that matches nothing falls back on them, and must not
         // skip a record that arrives in between.
-        let ends = cluster.offsets(topic, partitions, Landmark::End)?;
+        let ends = cluster.offsets(topic, partitions, OffsetSpec::End)?;
         let starts = match self {
             Start::End => ends.clone(),
-            Start::Time(time) => cluster.offsets(topic, partitions, Landmark::Time(time))?,
+            Start::Time(time) => cluster.offsets(topic, partitions, OffsetSpec::Time(time))?,
             Start::Beginning | Start::Offset(_) => {
-                cluster.offsets(topic, partitions, Landmark::Start)?
+                cluster.offsets(topic, partitions, OffsetSpec::Start)?
             }
         };
         let located = starts.into_iter().zip(ends).map(|(start, end)| {

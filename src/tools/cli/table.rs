@@ -14,7 +14,7 @@ use super::start::Start;
 use crate::base::record::StoredRecord;
 use crate::base::types::{Offset, Timestamp};
 use crate::storage::table::{AsOf, Row};
-use crate::tools::client::Operator;
+use crate::tools::client::AdminClient;
 use crate::wire::protocol::tables::{Expected, TableAnswer, TableCommand, TableRequest};
 
 const ROWS_PER_REQUEST: usize = 1000;
@@ -148,20 +148,20 @@ fn bytes(text: &OsString) -> Bytes {
 
 /// A connection for requests about one table, as it was at `point`.
 struct Table<'a> {
-    operator: Operator,
+    admin: AdminClient,
     target: &'a Target,
     point: AsOf,
 }
 
 impl<'a> Table<'a> {
     fn open(connect: &Connect, target: &'a Target, point: Option<AsOf>) -> Result<Table<'a>> {
-        let operator = Operator::new(connect.cluster()?)?;
-        Ok(Table { operator, target, point: point.unwrap_or_default() })
+        let admin = AdminClient::new(connect.cluster()?)?;
+        Ok(Table { admin, target, point: point.unwrap_or_default() })
     }
 
     fn call(&mut self, request: TableRequest) -> Result<TableAnswer> {
         let (topic, partition) = (self.target.topic.clone(), self.target.partition);
-        Ok(self.operator.table(TableCommand { topic, partition, point: self.point, request })?)
+        Ok(self.admin.table(TableCommand { topic, partition, point: self.point, request })?)
     }
 
     fn rows(&mut self, request: TableRequest) -> Result<Vec<Option<Row>>> {

@@ -12,7 +12,7 @@ use super::durations::parse_period;
 use super::output::{OutputError, print};
 use super::rates::{Activity, Rates};
 use crate::base::types::units::format_duration;
-use crate::tools::client::Operator;
+use crate::tools::client::AdminClient;
 
 const HEADER: [&str; 12] = [
     "CORE",
@@ -57,15 +57,15 @@ pub struct Top {
 
 impl Top {
     pub fn run(self) -> Result<()> {
-        let mut operator = Operator::new(self.connect.cluster()?)?;
-        let (address, interval) = (operator.address(), format_duration(self.interval));
+        let mut admin = AdminClient::new(self.connect.cluster()?)?;
+        let (address, interval) = (admin.address(), format_duration(self.interval));
         let title = format!("corelog at {address}: rates per second, over {interval}");
         let redraws =
             io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|it| it != "dumb");
-        let mut last = (operator.cores()?, Instant::now());
+        let mut last = (admin.cores()?, Instant::now());
         for frame in 0..self.count.unwrap_or(u64::MAX) {
             thread::sleep(self.interval.saturating_sub(last.1.elapsed()));
-            let next = (operator.cores()?, Instant::now());
+            let next = (admin.cores()?, Instant::now());
             let activity = Activity::between(&last.0, &next.0, next.1 - last.1);
             last = next;
             if self.json {
@@ -90,10 +90,10 @@ fn redraw(title: &str, activity: &Activity) -> Result<()> {
         terminal_size_of(io::stdout()).unwrap_or((Width(80), Height(24)));
     let mut lines = [vec![title.to_owned()], table(activity, width.into())].concat();
     // The cursor keeps the last line. The title, the header and the total always stay.
-    let room = usize::from(height).saturating_sub(1).max(4);
-    if lines.len() > room {
-        let hidden = lines.splice(room - 2..lines.len() - 1, []).count();
-        lines.insert(room - 2, format!("({hidden} more; use a taller window, or --json)"));
+    let max_lines = usize::from(height).saturating_sub(1).max(4);
+    if lines.len() > max_lines {
+        let hidden = lines.splice(max_lines - 2..lines.len() - 1, []).count();
+        lines.insert(max_lines - 2, format!("({hidden} more; use a taller window, or --json)"));
     }
     let clip = |line: &String| format!("{CLEAR_LINE}{line:.0$}\n", usize::from(width));
     let screen = format!("{HOME}{}{CLEAR_BELOW}", lines.iter().map(clip).collect::<String>());
@@ -111,7 +111,7 @@ fn table(activity: &Activity, width: usize) -> Vec<String> {
         rows.push(row(format!("{}{shard}", core.seat.core), &core.rates));
     }
     rows.push(row("all".to_owned(), &activity.total));
-    // The least width keeps the columns still as their numbers change.
+    // A minimum width keeps the columns still as their numbers change.
     let least = |column| if column < 2 { 4 } else { 5 };
     let widths: [usize; 12] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].len()).fold(least(column), usize::max)

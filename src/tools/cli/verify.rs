@@ -9,7 +9,7 @@ use super::output::{counted, print, print_json};
 use super::terminal::with_progress;
 use crate::base::types::printable;
 use crate::base::types::units::format_size;
-use crate::tools::offline::{self, Claim, Finding, Severity, Survey, Verdict};
+use crate::tools::offline::{self, Finding, Inventory, LockedDirs, Severity, Verification};
 
 /// Check every file of a stopped broker for damage
 #[derive(clap::Args)]
@@ -31,15 +31,17 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self) -> Result<()> {
-        let (_, verdict) = check(&Claim::to_read(&self.dirs)?)?;
-        let damaged = verdict.paths(Severity::Damaged);
+        let (_, verification) = check(&LockedDirs::to_read(&self.dirs)?)?;
+        let damaged = verification.paths(Severity::Damaged);
         let printed = match self.json {
             true => print_json(&json!({
                 "damaged": !damaged.is_empty(),
-                "findings": verdict.findings,
-                "checked": verdict.checked,
+                "findings": verification.findings,
+                "checked": verification.checked,
             })),
-            false => verdict.findings.iter().try_for_each(show).and_then(|()| sum_up(&verdict)),
+            false => {
+                verification.findings.iter().try_for_each(show).and_then(|()| sum_up(&verification))
+            }
         };
         let first = damaged.first().map(|path| printable(&path.to_string_lossy()));
         let others = match damaged.len() as u64 {
@@ -55,11 +57,11 @@ impl Verify {
     }
 }
 
-pub fn check(claim: &Claim) -> Result<(Survey, Verdict)> {
+pub fn check(locked: &LockedDirs) -> Result<(Inventory, Verification)> {
     with_progress("checking", |progress| {
-        let survey = Survey::new(&claim.dirs)?;
-        let verdict = offline::verify(&survey, progress)?;
-        Ok((survey, verdict))
+        let inventory = Inventory::new(&locked.dirs)?;
+        let verification = offline::verify(&inventory, progress)?;
+        Ok((inventory, verification))
     })
 }
 
@@ -73,13 +75,14 @@ pub fn show(Finding { severity, path, detail, .. }: &Finding) -> Result<()> {
     print(printable(&format!("{severity:13}{}: {detail}", path.display())))
 }
 
-fn sum_up(verdict: &Verdict) -> Result<()> {
-    let checked = &verdict.checked;
-    let outcome = match [Severity::Damaged, Severity::Unchecked].map(|s| verdict.paths(s).len()) {
-        [0, 0] => "no damage".to_owned(),
-        [0, _] => "no damage in what could be checked".to_owned(),
-        [damaged, _] => counted(damaged as u64, "damaged file"),
-    };
+fn sum_up(verification: &Verification) -> Result<()> {
+    let checked = &verification.checked;
+    let outcome =
+        match [Severity::Damaged, Severity::Unchecked].map(|s| verification.paths(s).len()) {
+            [0, 0] => "no damage".to_owned(),
+            [0, _] => "no damage in what could be checked".to_owned(),
+            [damaged, _] => counted(damaged as u64, "damaged file"),
+        };
     print(format!(
         "Checked {}, {}, {} ({}) and {}: {outcome}.",
         counted(checked.partitions, "partition"),

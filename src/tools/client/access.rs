@@ -121,7 +121,7 @@ impl Cluster {
         })
     }
 
-    /// Returns those that there were.
+    /// Returns the ACLs that existed.
     pub fn remove_acls(&mut self, acls: &[Acl]) -> Result<Vec<Acl>> {
         let filter = |Acl { name, principal, rule }: &Acl| {
             DeleteAclsFilter::default()

@@ -77,21 +77,21 @@ pub fn assign(
     let mut shares = vec![Partitions::new(); members.len()];
     let mut turn = 0;
     for (topic, &count) in counts {
-        let takers: Vec<_> =
+        let subscribers: Vec<_> =
             (0..members.len()).filter(|&at| members[at].topics.contains(topic)).collect();
-        for index in (0..count).filter(|_| !takers.is_empty()) {
-            let taker = match assignor {
-                RANGE => takers[index as usize * takers.len() / count as usize],
-                _ => takers[turn % takers.len()],
+        for index in (0..count).filter(|_| !subscribers.is_empty()) {
+            let owner = match assignor {
+                RANGE => subscribers[index as usize * subscribers.len() / count as usize],
+                _ => subscribers[turn % subscribers.len()],
             };
             turn += 1;
             // Its holder gives it up and rejoins, and the next round hands it over.
             let key = (topic.clone(), index);
             let is_held_elsewhere = assignor == COOPERATIVE
-                && !members[taker].owned.contains(&key)
+                && !members[owner].owned.contains(&key)
                 && members.iter().any(|member| member.owned.contains(&key));
             if !is_held_elsewhere {
-                shares[taker].entry(key.0).or_default().push(index);
+                shares[owner].entry(key.0).or_default().push(index);
             }
         }
     }

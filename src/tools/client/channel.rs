@@ -54,8 +54,8 @@ impl Channel {
         }
     }
 
-    /// What to check if the broker hangs up now.
-    pub fn suspect(&self) -> &'static str {
+    /// What the user should check if the broker closes the connection now.
+    pub fn hint(&self) -> &'static str {
         match &self.tls {
             None => {
                 "that a broker is running there, and whether its listener needs --tls or --user"

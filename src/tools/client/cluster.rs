@@ -11,14 +11,14 @@ use kafka_protocol::protocol::Request;
 use uuid::Uuid;
 
 use super::backoff::Backoff;
-use super::connection::{Connection, Ticket};
+use super::connection::{Connection, Pending};
 use super::dialing::{Attempts, STAGGER};
 use super::error::{ClientError, Rejection, Result};
 use crate::settings::HostPort;
 use crate::wire::security::client::Security;
 
-/// Kafka calls a topic unknown both while it creates it and when it will not. This is how long to
-/// hope for the former.
+/// Kafka reports a topic as unknown both while it is creating it and when it will not create it.
+/// The client assumes the former for this long.
 const CREATION_GRACE: Duration = Duration::from_secs(5);
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -175,19 +175,19 @@ impl Cluster {
         let mut connection = self.take_connection()?;
         let response = connection
             .call(request)
-            .map_err(|error| self.lack_of_login(&error).unwrap_or(error))?;
+            .map_err(|error| self.missing_login(&error).unwrap_or(error))?;
         self.any = Some(connection);
         Ok(response)
     }
 
-    /// A broker that wants a login only hangs up, as one that is restarting does.
-    pub(super) fn lack_of_login(&self, error: &ClientError) -> Option<ClientError> {
+    /// Finds out whether the broker closed the connection because it requires a login.
+    pub(super) fn missing_login(&self, error: &ClientError) -> Option<ClientError> {
         let is_possible =
             matches!(error, ClientError::Disconnected { .. }) && self.security.login.is_none();
         let mut connection = is_possible.then(|| self.open_any())?.ok()?;
         let code = connection.call(&SaslHandshakeRequest::default()).ok()?.error_code;
         (code == ResponseError::UnsupportedSaslMechanism.code())
-            .then(|| connection.not_let_in("it needs a login; give --user, or --command-config"))
+            .then(|| connection.access_error("it needs a login; give --user, or --command-config"))
     }
 
     pub(super) fn call_controller<R: Request>(&mut self, request: &R) -> Result<R::Response> {
@@ -210,33 +210,33 @@ impl Cluster {
     }
 
     /// A call that the broker may hold for up to `longest`. `None` if `stop` said to give it up.
-    pub(super) fn call_patiently<R: Request>(
+    pub(super) fn call_interruptibly<R: Request>(
         &mut self,
         node: i32,
         request: &R,
         longest: Duration,
         stop: &dyn Fn() -> bool,
     ) -> Result<Option<R::Response>> {
-        let (started, ticket) = (Instant::now(), self.send(node, request)?);
-        // It goes back only once it is in step again.
+        let (started, pending) = (Instant::now(), self.send(node, request)?);
+        // The connection is put back only once the response has been read.
         let mut connection = self.connections.remove(&node).ok_or_else(|| unavailable(node))?;
         while !connection.is_answered(STOP_CHECK_INTERVAL)? && started.elapsed() < longest {
             if stop() {
                 return Ok(None);
             }
         }
-        let response = connection.receive(ticket)?;
+        let response = connection.receive(pending)?;
         self.connections.insert(node, connection);
         Ok(Some(response))
     }
 
     pub(super) fn call<R: Request>(&mut self, node: i32, request: &R) -> Result<R::Response> {
-        let ticket = self.send(node, request)?;
-        self.receive(node, ticket)
+        let pending = self.send(node, request)?;
+        self.receive(node, pending)
     }
 
-    /// After an error here or in `receive`, redeem the node's other tickets before sending again.
-    pub(super) fn send<R: Request>(&mut self, node: i32, request: &R) -> Result<Ticket<R>> {
+    /// After an error here or in `receive`, read the node's other responses before sending again.
+    pub(super) fn send<R: Request>(&mut self, node: i32, request: &R) -> Result<Pending<R>> {
         let connection = self.connection(node, Duration::MAX)?;
         connection.send(request).inspect_err(|_| drop(self.connections.remove(&node)))
     }
@@ -276,17 +276,17 @@ impl Cluster {
     pub(super) fn receive<R: Request>(
         &mut self,
         node: i32,
-        ticket: Ticket<R>,
+        pending: Pending<R>,
     ) -> Result<R::Response> {
         let connection = self.connections.get_mut(&node).ok_or_else(|| unavailable(node))?;
-        connection.receive(ticket).inspect_err(|_| drop(self.connections.remove(&node)))
+        connection.receive(pending).inspect_err(|_| drop(self.connections.remove(&node)))
     }
 
     fn metadata(&mut self, request: &MetadataRequest) -> Result<Vec<MetadataResponseTopic>> {
         let response = self.call_any(request).map_err(|error| match error {
             ClientError::Disconnected { address, cause, .. } => {
-                let suspect = "the broker; `corelog cluster status` shows if it has not joined";
-                ClientError::Disconnected { address, cause, suspect }
+                let hint = "the broker; `corelog cluster status` shows if it has not joined";
+                ClientError::Disconnected { address, cause, hint }
             }
             error => error,
         })?;

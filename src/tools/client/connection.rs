@@ -1,7 +1,7 @@
 //! One connection to one broker: framing, version negotiation and pipelining.
 //!
-//! Responses come in the order of their requests. After any error the connection is out of step,
-//! and must be dropped.
+//! Responses come in the order of their requests. After any error a response may be unread, so the
+//! connection must be dropped.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
@@ -45,9 +45,9 @@ pub struct Connection {
     last_correlation_id: i32,
 }
 
-/// The claim to the response to a request that was sent.
+/// A request that was sent, and whose response has not been read.
 #[must_use]
-pub struct Ticket<R> {
+pub struct Pending<R> {
     correlation_id: i32,
     version: i16,
     request: PhantomData<R>,
@@ -71,7 +71,7 @@ impl Connection {
         };
         let mut connection = connect()?;
         let Some(login) = &security.login else { return Ok(connection) };
-        // A broker cannot talk the client into showing its password on a clear network.
+        // PLAIN sends the password itself, so it is chosen only over TLS or loopback.
         let is_private = security.tls.is_some()
             || connection.stream.tcp.peer_addr().is_ok_and(|it| it.ip().is_loopback());
         let best_of = |offered: &[Mechanism]| {
@@ -82,7 +82,7 @@ impl Connection {
         let Some(offered) = connection.log_in(login, known)? else { return Ok(connection) };
         if let Some(best) = best_of(&offered).filter(|_| login.mechanism.is_none()) {
             login.offered.get_or_init(|| offered.clone());
-            // A broker hangs up once it has listed its mechanisms.
+            // A broker closes the connection once it has listed its mechanisms.
             connection = connect()?;
             if connection.log_in(login, Some(best))?.is_none() {
                 return Ok(connection);
@@ -90,7 +90,7 @@ impl Connection {
         }
         let offered = Vec::from_iter(offered.iter().map(Mechanism::to_string)).join(", ");
         Err(connection
-            .not_let_in(format!("it takes logins by {offered}; choose one with --mechanism")))
+            .access_error(format!("it takes logins by {offered}; choose one with --mechanism")))
     }
 
     /// For a caller that goes on without this client. No response may be due.
@@ -99,12 +99,12 @@ impl Connection {
     }
 
     pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
-        let ticket = self.send(request)?;
-        self.receive(ticket)
+        let pending = self.send(request)?;
+        self.receive(pending)
     }
 
     /// Sends `request` in the newest version that both sides know, without waiting for a response.
-    pub fn send<R: Request>(&mut self, request: &R) -> Result<Ticket<R>> {
+    pub fn send<R: Request>(&mut self, request: &R) -> Result<Pending<R>> {
         let mut ours = R::VERSIONS;
         if let Some(&(_, last)) = LAST_VERSIONS.iter().find(|(key, _)| *key as i16 == R::KEY) {
             ours.max = last;
@@ -115,9 +115,9 @@ impl Connection {
         }
     }
 
-    /// Waits for the oldest response that is due, which `ticket` must be for.
-    pub fn receive<R: Request>(&mut self, ticket: Ticket<R>) -> Result<R::Response> {
-        guard::decode_response(self.receive_body(&ticket)?, ticket.version)
+    /// Waits for the oldest response that is due, which `pending` must be for.
+    pub fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response> {
+        guard::decode_response(self.receive_body(&pending)?, pending.version)
             .map_err(|_| self.not_kafka("a response is malformed"))
     }
 
@@ -141,8 +141,8 @@ impl Connection {
 
     fn negotiate(&mut self) -> Result<()> {
         // Version 0 says all that this client needs, and every broker takes it.
-        let ticket = self.send_as(&ApiVersionsRequest::default(), 0)?;
-        let response = self.receive(ticket)?;
+        let pending = self.send_as(&ApiVersionsRequest::default(), 0)?;
+        let response = self.receive(pending)?;
         check(response.error_code, &None, format_args!("agree on versions with {}", self.address))?;
         self.versions = (response.api_keys.iter())
             .map(|api| (api.api_key, VersionRange { min: api.min_version, max: api.max_version }))
@@ -150,7 +150,7 @@ impl Connection {
         Ok(())
     }
 
-    pub(super) fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Ticket<R>> {
+    pub(super) fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Pending<R>> {
         self.last_correlation_id = self.last_correlation_id.wrapping_add(1);
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY)
@@ -165,10 +165,10 @@ impl Connection {
         let length = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&length.to_be_bytes());
         self.stream.write_all(&frame).map_err(|error| self.broken(error))?;
-        Ok(Ticket { correlation_id: self.last_correlation_id, version, request: PhantomData })
+        Ok(Pending { correlation_id: self.last_correlation_id, version, request: PhantomData })
     }
 
-    fn receive_body<R: Request>(&mut self, ticket: &Ticket<R>) -> Result<Bytes> {
+    fn receive_body<R: Request>(&mut self, pending: &Pending<R>) -> Result<Bytes> {
         let mut length = [0; 4];
         self.stream.read_exact(&mut length).map_err(|error| self.broken(error))?;
         let (is_alert, length) =
@@ -177,7 +177,7 @@ impl Connection {
             if self.versions.is_empty() { MAX_FIRST_RESPONSE_BYTES } else { MAX_RESPONSE_BYTES };
         if is_alert && self.versions.is_empty() {
             return Err(
-                self.not_let_in("it speaks TLS; give --tls, or --tls-ca with its authority")
+                self.access_error("it speaks TLS; give --tls, or --tls-ca with its authority")
             );
         } else if length > limit {
             return Err(self.not_kafka(format!("it announces a response of {length} bytes")));
@@ -187,9 +187,9 @@ impl Connection {
 
         let mut frame = Bytes::from(frame);
         let header =
-            ResponseHeader::decode(&mut frame, R::Response::header_version(ticket.version))
+            ResponseHeader::decode(&mut frame, R::Response::header_version(pending.version))
                 .map_err(|error| self.not_kafka(error))?;
-        if header.correlation_id != ticket.correlation_id {
+        if header.correlation_id != pending.correlation_id {
             return Err(self.not_kafka("a response does not match its request"));
         }
         Ok(frame)
@@ -202,9 +202,9 @@ impl Connection {
 
     fn broken(&self, cause: io::Error) -> ClientError {
         if let Some(problem) = crate::wire::security::explain(&cause) {
-            return self.not_let_in(problem);
+            return self.access_error(problem);
         }
-        let (address, suspect) = (self.address.clone(), self.stream.suspect());
+        let (address, hint) = (self.address.clone(), self.stream.hint());
         match cause.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => {
                 ClientError::Silent { address, timeout: self.timeout }
@@ -212,9 +212,9 @@ impl Connection {
             ErrorKind::UnexpectedEof => ClientError::Disconnected {
                 address,
                 cause: io::Error::other("it was closed"),
-                suspect,
+                hint,
             },
-            _ => ClientError::Disconnected { address, cause, suspect },
+            _ => ClientError::Disconnected { address, cause, hint },
         }
     }
 }

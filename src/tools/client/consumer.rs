@@ -13,14 +13,14 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use super::backoff::Backoff;
 use super::cluster::{Cluster, Topic, topic_name};
 use super::error::{ClientError, Rejection, Result};
-use super::offsets::Landmark;
+use super::offsets::OffsetSpec;
 use crate::base::record::{self, BatchError, BatchHeader, StoredRecord};
 use crate::base::types::{Offset, Timestamp};
 
 const PARTITION_BYTES: i32 = 1 << 20;
 /// What `first_times` asks for at a time: it needs just one record of each partition.
-const GLANCE_BYTES: i32 = 16 << 10;
-const GLANCE_PARTITIONS: usize = 64;
+const PEEK_BYTES: i32 = 16 << 10;
+const PEEK_PARTITIONS: usize = 64;
 const FETCH_BYTES: i32 = 16 << 20;
 const LONG_POLL: Duration = Duration::from_millis(500);
 
@@ -67,8 +67,8 @@ impl Consumer {
     ) -> Result<BTreeMap<i32, Timestamp>> {
         let mut times = BTreeMap::new();
         let mut reader = Consumer::new(topic, Vec::new());
-        reader.partition_bytes = GLANCE_BYTES;
-        for some in cursors.chunks(GLANCE_PARTITIONS) {
+        reader.partition_bytes = PEEK_BYTES;
+        for some in cursors.chunks(PEEK_PARTITIONS) {
             reader.cursors = some.iter().map(|&cursor| (cursor.partition, cursor)).collect();
             while !reader.is_finished() {
                 reader.fetch(cluster)?;
@@ -109,7 +109,8 @@ impl Consumer {
         Ok(None)
     }
 
-    /// Fetches more, once `next_batch` has run dry. It may wait briefly, and still find nothing.
+    /// Fetches more, once `next_batch` has returned `None`. It may wait briefly, and still find
+    /// nothing.
     pub fn fetch(&mut self, cluster: &mut Cluster) -> Result<()> {
         let mut backoff = Backoff::new(cluster.timeout());
         // Asking without a wait first keeps an idle broker from slowing the reads of a busy one.
@@ -140,7 +141,7 @@ impl Consumer {
     /// Moves the cursors that retention has overtaken. Returns whether there were any.
     fn skip_deleted(&mut self, cluster: &mut Cluster) -> Result<bool> {
         let partitions: Vec<_> = self.cursors.keys().copied().collect();
-        let starts = cluster.offsets(&self.topic.name, &partitions, Landmark::Start)?;
+        let starts = cluster.offsets(&self.topic.name, &partitions, OffsetSpec::Start)?;
         let mut any = false;
         for (cursor, start) in self.cursors.values_mut().zip(starts) {
             if let Some(start) = start.filter(|&it| it > cursor.next && !cursor.is_finished()) {
@@ -170,7 +171,7 @@ impl Consumer {
             outcome =
                 outcome.and(leader.map(|node| by_leader.entry(node).or_default().push(wanted)));
         }
-        let mut tickets = Vec::new();
+        let mut requests = Vec::new();
         for (node, mut partitions) in by_leader {
             // A response fills up in the order of its request,
             // so each partition takes a turn first.
@@ -185,10 +186,10 @@ impl Consumer {
                 .with_min_bytes(1)
                 .with_max_bytes(FETCH_BYTES)
                 .with_topics(vec![topic]);
-            tickets.push((node, cluster.send(node, &request)));
+            requests.push((node, cluster.send(node, &request)));
         }
-        for (node, ticket) in tickets {
-            let response = ticket.and_then(|ticket| cluster.receive(node, ticket));
+        for (node, pending) in requests {
+            let response = pending.and_then(|pending| cluster.receive(node, pending));
             outcome = outcome.and(response.and_then(|response| self.keep(response)));
         }
         self.rounds += usize::from(!self.fetched.is_empty());
@@ -244,7 +245,7 @@ impl Cursor {
     }
 }
 
-/// Batches must come in order: an aborted transaction is struck off the list at its marker.
+/// Batches must come in order: an aborted transaction is removed from the list at its marker.
 fn is_aborted(data: &mut PartitionData, header: &BatchHeader) -> bool {
     let batch = header.producer().filter(|_| header.is_transactional());
     let (Some(batch), Some(aborted)) = (batch, &mut data.aborted_transactions) else {

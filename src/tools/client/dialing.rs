@@ -15,7 +15,7 @@ use crate::wire::security::client::Security;
 
 /// How long an attempt runs alone before something else is tried as well.
 pub const STAGGER: Duration = Duration::from_millis(250);
-/// Once a broker has turned the client away, the others are likely to do the same.
+/// Once a broker has refused the client, the others are likely to do the same.
 const WAIT_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
 /// An attempt's number, from 0, how it ended, and whether the broker is a last resort.
@@ -58,10 +58,10 @@ impl Attempts {
             let open = || Connection::open(&target, timeout, &security, unreachable);
             let (mut opened, brokers) =
                 (open(), MetadataRequest::default().with_topics(Some(Vec::new())));
-            // A node that has not joined its cluster hangs up, and can still tell why.
-            let is_outside =
+            // A node outside its cluster closes the connection, but can still report its status.
+            let is_unjoined =
                 is_choosing && opened.as_mut().is_ok_and(|it| it.call(&brokers).is_err());
-            drop(sender.send((number, if is_outside { open() } else { opened }, is_outside)));
+            drop(sender.send((number, if is_unjoined { open() } else { opened }, is_unjoined)));
         };
         if let Err(cause) = thread::Builder::new().name("connect".into()).spawn(attempt) {
             drop(self.sender.send((number, Err(unreachable(address.clone(), cause)), false)));
@@ -77,8 +77,8 @@ impl Attempts {
     /// The first of `addresses` to answer. Each is tried when the one before has failed, or has
     /// been silent for [`STAGGER`]. A node that has not joined its cluster is the last choice.
     ///
-    /// The error is the earliest address's among those that turned the client away, or else the
-    /// first address's.
+    /// The error is the earliest address's among those that refused the client, or else the first
+    /// address's.
     pub fn race<'a>(
         mut self,
         addresses: impl IntoIterator<Item = &'a HostPort>,
@@ -86,28 +86,28 @@ impl Attempts {
         let is_refusal =
             |error: &_| matches!(error, ClientError::Refused { .. } | ClientError::Insecure { .. });
         let (mut addresses, mut failures) = (addresses.into_iter().peekable(), Vec::new());
-        let mut outsiders = Vec::new();
-        while addresses.peek().is_some() || failures.len() + outsiders.len() < self.started {
+        let mut unjoined = Vec::new();
+        while addresses.peek().is_some() || failures.len() + unjoined.len() < self.started {
             if let Some(address) = addresses.next() {
                 self.is_choosing |= addresses.peek().is_some();
                 self.start(address, |address, cause| ClientError::NoBootstrap { address, cause });
             }
             let wait = match addresses.peek() {
                 Some(_) => STAGGER,
-                None if !outsiders.is_empty() => WAIT_AFTER_REFUSAL,
+                None if !unjoined.is_empty() => WAIT_AFTER_REFUSAL,
                 None if failures.iter().any(|(_, error)| is_refusal(error)) => WAIT_AFTER_REFUSAL,
                 None => Duration::MAX,
             };
             match self.next(wait) {
                 Some((_, Ok(connection), false)) => return Ok(connection),
-                Some((_, Ok(connection), true)) => outsiders.push(connection),
+                Some((_, Ok(connection), true)) => unjoined.push(connection),
                 Some((number, Err(error), _)) => failures.push((number, error)),
                 None if addresses.peek().is_some() => {}
                 None => break,
             }
         }
-        if !outsiders.is_empty() {
-            return Ok(outsiders.remove(0));
+        if !unjoined.is_empty() {
+            return Ok(unjoined.remove(0));
         }
         let best = failures.into_iter().min_by_key(|(number, error)| (!is_refusal(error), *number));
         Err(best.expect("there is a bootstrap address").1)

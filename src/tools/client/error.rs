@@ -25,8 +25,8 @@ pub enum ClientError {
     )]
     Unreachable { node: i32, address: HostPort, cause: io::Error },
 
-    #[error("lost the connection to {address}: {cause}; check {suspect}")]
-    Disconnected { address: HostPort, cause: io::Error, suspect: &'static str },
+    #[error("lost the connection to {address}: {cause}; check {hint}")]
+    Disconnected { address: HostPort, cause: io::Error, hint: &'static str },
 
     #[error(
         "{address} did not answer within {}; check the broker, or raise --timeout",

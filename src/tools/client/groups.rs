@@ -16,7 +16,7 @@ use super::coordinator::{Positions, check, group_id};
 use super::error::{self, ClientError, Result};
 
 const CLASSIC: &str = "classic";
-const OUTSIDER: (&str, i32) = ("", -1);
+const NOT_A_MEMBER: (&str, i32) = ("", -1);
 
 #[derive(Serialize)]
 pub struct ListedGroup {
@@ -81,7 +81,7 @@ impl Cluster {
 
     /// Sets offsets of a group that has no members, and creates it if there is none.
     pub fn reset_group(&mut self, group: &str, to: &BTreeMap<String, Positions>) -> Result<()> {
-        self.commit(group, OUTSIDER, to).map_err(|error| reworded(error, group))
+        self.commit(group, NOT_A_MEMBER, to).map_err(|error| reworded(error, group))
     }
 
     /// Deletes a group that has no members, with its offsets.

@@ -71,7 +71,7 @@ impl Member {
         while !stop() {
             match cluster.with_coordinator(&group, |it, node| self.join_once(it, node, stop)) {
                 Ok(share) => return Ok(share),
-                Err(error) => self.absorb(error)?,
+                Err(error) => self.rejoin_or_fail(error)?,
             }
         }
         Ok(None)
@@ -92,7 +92,7 @@ impl Member {
         let outcome = cluster.with_coordinator(&self.group, |cluster, node| {
             check(cluster.call(node, &request)?.error_code, "stay in", &self.group)
         });
-        outcome.or_else(|error| self.absorb(error))?;
+        outcome.or_else(|error| self.rejoin_or_fail(error))?;
         if self.last_metadata.elapsed() >= METADATA_INTERVAL {
             self.last_metadata = Instant::now();
             let counts = cluster.retry(|it| count_partitions(it, self.assigned_from.keys()))?;
@@ -108,7 +108,7 @@ impl Member {
         }
         match cluster.commit(&self.group, (&self.id, self.generation), [(&self.topic, positions)]) {
             Ok(()) => Ok(true),
-            Err(error) => self.absorb(error).map(|()| false),
+            Err(error) => self.rejoin_or_fail(error).map(|()| false),
         }
     }
 
@@ -123,11 +123,11 @@ impl Member {
         let outcome = cluster.with_coordinator(&self.group, |cluster, node| {
             check(cluster.call(node, &request)?.error_code, "leave", &self.group)
         });
-        outcome.or_else(|error| self.absorb(error))
+        outcome.or_else(|error| self.rejoin_or_fail(error))
     }
 
-    /// Passes an error on, unless joining again is the cure for it.
-    fn absorb(&mut self, error: ClientError) -> Result<()> {
+    /// Marks the member to join again if that resolves the error, and otherwise returns the error.
+    fn rejoin_or_fail(&mut self, error: ClientError) -> Result<()> {
         match error.code() {
             Some(UnknownMemberId) => self.id.clear(),
             Some(RebalanceInProgress | IllegalGeneration | MemberIdRequired) => {}
@@ -157,7 +157,8 @@ impl Member {
             .with_rebalance_timeout_ms(REBALANCE_TIMEOUT.as_millis() as i32)
             .with_protocol_type(CONSUMER.into())
             .with_protocols(protocols.into());
-        let Some(joined) = cluster.call_patiently(node, &request, LONGEST_REBALANCE, stop)? else {
+        let Some(joined) = cluster.call_interruptibly(node, &request, LONGEST_REBALANCE, stop)?
+        else {
             return Ok(None);
         };
         if !joined.member_id.is_empty() {
@@ -172,8 +173,9 @@ impl Member {
             .with_member_id(self.id.clone().into())
             .with_protocol_type(Some(CONSUMER.into()))
             .with_protocol_name(joined.protocol_name.clone())
-            .with_assignments(self.share_out(cluster, joined)?);
-        let Some(synced) = cluster.call_patiently(node, &request, LONGEST_REBALANCE, stop)? else {
+            .with_assignments(self.assign(cluster, joined)?);
+        let Some(synced) = cluster.call_interruptibly(node, &request, LONGEST_REBALANCE, stop)?
+        else {
             return Ok(None);
         };
         check(synced.error_code, "join", &self.group)?;
@@ -182,8 +184,8 @@ impl Member {
         Ok(Some(share.remove(&self.topic).unwrap_or_default()))
     }
 
-    /// Only the leader is told the members, so on any other this gives nothing.
-    fn share_out(
+    /// Computes the assignments. Only the leader is told the members, so others return none.
+    fn assign(
         &mut self,
         cluster: &mut Cluster,
         joined: JoinGroupResponse,
@@ -193,12 +195,12 @@ impl Member {
         members.sort_by_key(|it| {
             (it.group_instance_id.is_none(), it.group_instance_id.clone(), it.member_id.clone())
         });
-        let wishes: Vec<_> =
+        let subscriptions: Vec<_> =
             members.iter().map(|member| Subscription::decode(member.metadata.clone())).collect();
-        let topics: BTreeSet<_> = wishes.iter().flat_map(|wish| &wish.topics).collect();
+        let topics: BTreeSet<_> = subscriptions.iter().flat_map(|it| &it.topics).collect();
         self.assigned_from = count_partitions(cluster, topics)?;
         let assignor = joined.protocol_name.unwrap_or_default();
-        let shares = assignment::assign(&assignor, &wishes, &self.assigned_from);
+        let shares = assignment::assign(&assignor, &subscriptions, &self.assigned_from);
         let assignments = members.into_iter().zip(shares).map(|(member, share)| {
             SyncGroupRequestAssignment::default()
                 .with_member_id(member.member_id)

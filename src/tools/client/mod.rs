@@ -5,28 +5,28 @@
 //! Every wait has a time-out.
 
 mod access;
-mod admin;
+mod admin_client;
 mod assignment;
 mod backoff;
+mod batches;
 mod channel;
 mod cluster;
 mod connection;
 mod consumer;
 mod coordinator;
-mod copying;
 mod dialing;
 mod error;
 mod groups;
 mod login;
 mod member;
 mod offsets;
-mod operator;
 mod partitioner;
 mod producer;
 mod replicas;
 mod send_queue;
+mod topics;
 
-pub use admin::NewTopic;
+pub use admin_client::AdminClient;
 pub use cluster::{Cluster, Topic};
 pub use connection::Connection;
 pub use consumer::{Consumer, Cursor};
@@ -34,6 +34,6 @@ pub use coordinator::Positions;
 pub use error::{ClientError, Rejection};
 pub use groups::{Group, GroupMember};
 pub use member::Member;
-pub use offsets::Landmark;
-pub use operator::Operator;
+pub use offsets::OffsetSpec;
 pub use producer::Producer;
+pub use topics::NewTopic;

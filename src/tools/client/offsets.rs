@@ -12,7 +12,7 @@ use crate::base::types::{Offset, Timestamp};
 const NOT_A_REPLICA: i32 = -1;
 
 #[derive(Clone, Copy)]
-pub enum Landmark {
+pub enum OffsetSpec {
     Start,
     /// The offset that the next record will get.
     End,
@@ -21,17 +21,17 @@ pub enum Landmark {
 }
 
 impl Cluster {
-    /// The offset of `landmark` in each of `partitions`, or `None` where there is no such record.
+    /// The offset of `spec` in each of `partitions`, or `None` where there is no such record.
     pub fn offsets(
         &mut self,
         topic: &str,
         partitions: &[i32],
-        landmark: Landmark,
+        spec: OffsetSpec,
     ) -> Result<Vec<Option<Offset>>> {
-        let timestamp = match landmark {
-            Landmark::Start => -2,
-            Landmark::End => -1,
-            Landmark::Time(time) => time.0.max(0),
+        let timestamp = match spec {
+            OffsetSpec::Start => -2,
+            OffsetSpec::End => -1,
+            OffsetSpec::Time(time) => time.0.max(0),
         };
         let found = self.retry(|cluster| cluster.list_offsets(topic, partitions, timestamp))?;
         Ok(partitions.iter().map(|index| found.get(index).copied()).collect())

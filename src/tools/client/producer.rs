@@ -12,10 +12,10 @@ use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
 use super::backoff::Backoff;
 use super::cluster::{Cluster, Topic, topic_name};
-use super::connection::Ticket;
+use super::connection::Pending;
 use super::error::{ClientError, Rejection, Result};
 use super::partitioner::Partitioner;
-use super::send_queue::{Author, SendQueue};
+use super::send_queue::{BatchOptions, SendQueue};
 use crate::base::record::{Compression, Record};
 use crate::base::types::{ProducerId, Timestamp};
 
@@ -44,7 +44,7 @@ pub struct Producer {
 
 struct InFlight {
     node: i32,
-    ticket: Ticket<ProduceRequest>,
+    pending: Pending<ProduceRequest>,
     partitions: Vec<i32>,
 }
 
@@ -59,15 +59,15 @@ impl Producer {
     pub fn new(mut cluster: Cluster, topic: &str, compression: Compression) -> Result<Producer> {
         let topic = cluster.await_topic(topic, true)?;
         let request = InitProducerIdRequest::default().with_transactional_id(None);
-        let author = cluster.retry(|cluster| {
+        let options = cluster.retry(|cluster| {
             let response = cluster.call_any(&request)?;
             Rejection::check(response.error_code, None).map_err(|r| r.of("get a producer id"))?;
             let (id, epoch) = (ProducerId(response.producer_id.0), response.producer_epoch);
-            Ok(Author { id, epoch, compression })
+            Ok(BatchOptions { id, epoch, compression })
         })?;
         Ok(Producer {
-            id: author.id,
-            queues: topic.indexes().map(|_| SendQueue::new(author)).collect(),
+            id: options.id,
+            queues: topic.indexes().map(|_| SendQueue::new(options)).collect(),
             cluster,
             topic,
             partitioner: Partitioner::new(),
@@ -161,7 +161,7 @@ impl Producer {
                 .with_timeout_ms(self.cluster.timeout_ms())
                 .with_topic_data(vec![data]);
             match self.cluster.send(node, &request) {
-                Ok(ticket) => self.in_flight.push_back(InFlight { node, ticket, partitions }),
+                Ok(pending) => self.in_flight.push_back(InFlight { node, pending, partitions }),
                 Err(error) => self.fail(&partitions, error),
             }
         }
@@ -169,33 +169,39 @@ impl Producer {
     }
 
     fn receive_oldest(&mut self) {
-        let Some(InFlight { node, ticket, partitions }) = self.in_flight.pop_front() else {
+        let Some(InFlight { node, pending, partitions }) = self.in_flight.pop_front() else {
             return;
         };
-        let response = match self.cluster.receive(node, ticket) {
+        let response = match self.cluster.receive(node, pending) {
             Ok(response) => response,
             Err(error) => return self.fail(&partitions, error),
         };
-        let mut verdicts: BTreeMap<_, _> = (response.responses.iter())
+        let mut outcomes: BTreeMap<_, _> = (response.responses.iter())
             .flat_map(|topic| &topic.partition_responses)
             .map(|p| (p.index, Rejection::check(p.error_code, p.error_message.as_ref())))
             .collect();
         for index in partitions {
             let unanswered = Err(ResponseError::UnknownServerError.into());
-            if let Err(error) = self.settle(index, verdicts.remove(&index).unwrap_or(unanswered)) {
+            if let Err(error) =
+                self.on_response(index, outcomes.remove(&index).unwrap_or(unanswered))
+            {
                 self.fail(&[index], error);
             }
         }
     }
 
     /// Applies the broker's verdict on a partition's oldest batch.
-    fn settle(&mut self, index: i32, verdict: std::result::Result<(), Rejection>) -> Result<()> {
+    fn on_response(
+        &mut self,
+        index: i32,
+        outcome: std::result::Result<(), Rejection>,
+    ) -> Result<()> {
         use ResponseError::*;
         let queue = &mut self.queues[index as usize];
         if queue.is_stalled() {
             return Ok(());
         }
-        let Some(refusal) = verdict.err().filter(|r| r.code != DuplicateSequenceNumber) else {
+        let Some(refusal) = outcome.err().filter(|r| r.code != DuplicateSequenceNumber) else {
             self.acknowledged += queue.acknowledge() as u64;
             return Ok(());
         };

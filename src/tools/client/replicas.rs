@@ -6,7 +6,7 @@ use std::time::Duration;
 use kafka_protocol::messages::DescribeLogDirsRequest;
 
 use super::error::Result;
-use super::{Cluster, Operator};
+use super::{AdminClient, Cluster};
 
 /// Sizes only show progress, which is not worth a long wait for a hung node.
 const SIZES_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,9 +36,14 @@ impl Cluster {
     }
 
     /// A connection for corelog's own commands, to a broker that the last metadata listed.
-    pub fn operator(&mut self, node: i32) -> Result<Operator> {
+    pub fn admin(&mut self, node: i32) -> Result<AdminClient> {
         let connection = self.open(node, Duration::MAX)?;
         let bootstrap = vec![connection.address.clone()];
-        Operator::new(Cluster::over(connection, bootstrap, self.timeout(), self.security.clone()))
+        AdminClient::new(Cluster::over(
+            connection,
+            bootstrap,
+            self.timeout(),
+            self.security.clone(),
+        ))
     }
 }

@@ -18,14 +18,14 @@ const MAX_IN_FLIGHT: usize = 5;
 
 /// What every batch of one producer has in common.
 #[derive(Clone, Copy)]
-pub struct Author {
+pub struct BatchOptions {
     pub id: ProducerId,
     pub epoch: i16,
     pub compression: Compression,
 }
 
 pub struct SendQueue {
-    author: Author,
+    options: BatchOptions,
     open: Records,
     open_bytes: usize,
     next_sequence: i32,
@@ -52,9 +52,9 @@ struct Sealed {
 }
 
 impl SendQueue {
-    pub fn new(author: Author) -> SendQueue {
+    pub fn new(options: BatchOptions) -> SendQueue {
         SendQueue {
-            author,
+            options,
             open: Records::default(),
             open_bytes: 0,
             next_sequence: 0,
@@ -147,7 +147,7 @@ impl SendQueue {
     }
 
     fn build(&self, contents: Records, first_sequence: i32, time: Timestamp) -> Result<Sealed> {
-        let Author { id, epoch, compression } = self.author;
+        let BatchOptions { id, epoch, compression } = self.options;
         match Batch::build(&contents.records, compression, time, Some((id, epoch, first_sequence)))
         {
             Ok(batch) => Ok(Sealed { contents, first_sequence, time, bytes: batch.to_bytes() }),
@@ -170,8 +170,11 @@ mod tests {
     use super::*;
 
     fn queue_of(batch_lengths: &[u64]) -> SendQueue {
-        let mut queue =
-            SendQueue::new(Author { id: ProducerId(7), epoch: 0, compression: Compression::None });
+        let mut queue = SendQueue::new(BatchOptions {
+            id: ProducerId(7),
+            epoch: 0,
+            compression: Compression::None,
+        });
         for &length in batch_lengths {
             (0..length).for_each(|label| queue.push(Record::new("x"), label, 1));
             queue.seal(Timestamp(0)).unwrap();

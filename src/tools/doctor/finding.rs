@@ -8,7 +8,7 @@ pub enum Status {
     Ok,
     /// Worth knowing, and often right as it is.
     Note,
-    /// The broker runs, but slower or with less room than it could.
+    /// The broker runs, but slower or with less capacity than it could.
     Warning,
     Failure,
 }

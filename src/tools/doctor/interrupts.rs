@@ -17,7 +17,7 @@ struct Interrupts {
 }
 
 impl Interrupts {
-    /// Those of the nearest controller above a place in `/sys/devices`.
+    /// The interrupts of the nearest controller above a place in `/sys/devices`.
     fn read(tree: &Tree, device: &Path) -> Option<Interrupts> {
         let mut lists = device.ancestors().map(|dir| tree.list(dir.join("msi_irqs")));
         let files = lists.find(|files| !files.is_empty())?;

@@ -1,8 +1,8 @@
 //! Whether the broker can run here, and what would make it faster.
 //!
-//! [`Probes`] try what cannot be read. The checks are functions of those and of `/sys` and `/proc`,
-//! so tests give them made-up machines. Nothing is changed. A finding is a failure only if the
-//! broker would not start.
+//! [`Probes`] test what cannot be read from a file. The checks depend only on those and on `/sys`
+//! and `/proc`, so tests give them made-up machines. Nothing is changed. A finding is a failure
+//! only if the broker would not start.
 
 mod finding;
 mod interrupts;

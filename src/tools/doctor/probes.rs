@@ -1,4 +1,4 @@
-//! What only trying can tell. No probe leaves anything behind.
+//! The checks that need a trial, such as setting up a ring. No probe leaves anything behind.
 
 use std::fs::OpenOptions;
 use std::io;

@@ -33,7 +33,7 @@ fn kernel(machine: &Machine, probes: &Probes) -> Finding {
     let release = machine.kernel.as_deref().unwrap_or("of unknown release");
     let finding = Finding::ok("kernel", format!("Linux {release}"));
     match crate::runtime::io::system::version_of(release) {
-        // Distributions port io_uring back, so the ring has the last word.
+        // Distributions backport io_uring, so a working ring outweighs the version.
         Some(version) if version < OLDEST_KERNEL => {
             let status = if probes.rings.is_ok() { Warning } else { Failure };
             finding.but(status, "use Linux 5.15 or later")

@@ -27,7 +27,7 @@ pub fn size(path: &Path) -> Result<Option<u64>> {
     Ok(found.map(|found| found.len()))
 }
 
-/// Opens a file so that reads come from the drive: a cached copy would hide rot.
+/// Opens a file so that reads come from the drive: a cached copy would hide corruption.
 pub fn open(path: &Path) -> Result<Option<File>> {
     let file = unless_missing(File::open(path)).map_err(failed("open", path))?;
     Ok(file.inspect(filesystem::drop_cached))

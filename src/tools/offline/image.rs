@@ -152,6 +152,15 @@ impl Reader<'_> {
         Ok(())
     }
 
+    pub fn bytes(&self, range: Range<FilePosition>) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(range.end - range.start);
+        self.each_part(range, |part| {
+            bytes.extend_from_slice(part);
+            Ok(())
+        })?;
+        Ok(bytes)
+    }
+
     /// Whether there is nothing but zeros from `position` on.
     pub fn is_blank_from(&self, mut position: FilePosition) -> Result<bool> {
         loop {

@@ -1,8 +1,8 @@
-//! What a drive's journals add to its saved states, and what their gaps put in doubt.
+//! What a drive's journals add to its saved states, and which states their gaps make uncertain.
 //!
 //! After a gap, a partition's appends have no known place in its segment until its next state. A
-//! salvage keeps them by their offsets instead. Memory holds the bytes that the segments lack, as
-//! the broker's did, and in a salvage at most the journals.
+//! salvage keeps them by their offsets instead. Memory use is that of the bytes that the segments
+//! lack, and in a salvage at most the size of the journals.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -33,9 +33,9 @@ pub struct Log {
 impl Log {
     /// Each segment, with its end.
     pub fn images(&self, directory: &Path) -> Result<Vec<(SegmentImage, Boundary)>> {
-        let draft = Some(log::draft_path(directory)).filter(|draft| draft.exists());
+        let temporary = Some(log::draft_path(directory)).filter(|temporary| temporary.exists());
         let image = |(segment, offset): (&log::Segment, Offset)| {
-            let swapped = draft.clone().filter(|_| self.state.swapping == Some(segment.base));
+            let swapped = temporary.clone().filter(|_| self.state.swapping == Some(segment.base));
             let path = swapped.unwrap_or_else(|| log::segment_path(directory, segment.base));
             let tail = self.tail.clone().filter(|_| segment.base == self.state.active.base);
             Ok((
@@ -56,7 +56,7 @@ impl Log {
 }
 
 /// Frames that cannot be read.
-pub struct Lost {
+pub struct LostFrames {
     /// `None` if it is not known whose they were.
     pub shard: Option<ShardId>,
     /// The topics that they were about, if enough is left to tell.
@@ -64,7 +64,7 @@ pub struct Lost {
     len: usize,
 }
 
-impl Lost {
+impl LostFrames {
     fn may_be_about(&self, topic: TopicId) -> bool {
         self.topics.as_ref().is_none_or(|topics| topics.contains(&topic))
     }
@@ -72,7 +72,7 @@ impl Lost {
 
 /// Why a partition's state may be out of date.
 #[derive(Clone, Copy)]
-pub struct Doubt {
+pub struct Uncertainty {
     /// The size of the frames that may have been about it.
     pub lost_bytes: usize,
     /// Whether an append after them shows where the log ends.
@@ -81,14 +81,14 @@ pub struct Doubt {
 
 /// Appends that follow no known state.
 #[derive(Default)]
-pub struct Strays {
+pub struct Orphans {
     pub batches: BTreeMap<Offset, Batch>,
     /// The end of the last batch that began in the segment, with its header.
     pub patch: Option<(BatchHeader, Patch)>,
     pub next: Offset,
 }
 
-impl Strays {
+impl Orphans {
     fn add(&mut self, entry: &Entry) {
         let bytes = Bytes::copy_from_slice(entry.bytes);
         let begun = entry.described.rchunks(HEADER_LEN).next();
@@ -109,13 +109,13 @@ impl Strays {
 #[derive(Default)]
 pub struct Journals {
     pub logs: BTreeMap<PartitionId, Log>,
-    pub gaps: Vec<Lost>,
+    pub gaps: Vec<LostFrames>,
     pub findings: Vec<Finding>,
     pub frames: u64,
     /// Filled only by a salvage.
-    pub strays: BTreeMap<PartitionId, Strays>,
+    pub orphans: BTreeMap<PartitionId, Orphans>,
     /// How many gaps had been met at a partition's last entry in each journal.
-    heard: BTreeMap<(PartitionId, ShardId), usize>,
+    last_entry: BTreeMap<(PartitionId, ShardId), usize>,
 }
 
 /// The journals part of the way through.
@@ -144,7 +144,7 @@ impl Journals {
         let found =
             block_on(Replay::find(&ReadOnly, drive, run, saved.map_or(0, |file| file.shards)));
         let Some(replays) = unless_damaged(found, &mut read.findings)? else {
-            read.gaps.push(Lost { shard: None, topics: None, len: 0 });
+            read.gaps.push(LostFrames { shard: None, topics: None, len: 0 });
             return Ok(read);
         };
         let (replayed, tails) = Default::default();
@@ -180,7 +180,7 @@ impl Journals {
                 log.map(|log| &log.state),
             );
             if unless_damaged(known, &mut self.findings)?.is_none() {
-                self.gaps.push(Lost { shard: None, topics: None, len: 0 });
+                self.gaps.push(LostFrames { shard: None, topics: None, len: 0 });
                 break;
             }
         }
@@ -188,9 +188,9 @@ impl Journals {
     }
 
     /// Whether a gap may have held entries of a partition, which was last placed on `owner`.
-    pub fn doubt(&self, id: PartitionId, owner: Option<ShardId>) -> Option<Doubt> {
+    pub fn uncertainty(&self, id: PartitionId, owner: Option<ShardId>) -> Option<Uncertainty> {
         let stated = self.logs.get(&id).and_then(|log| log.stated);
-        let concerns = |(number, gap): &(usize, &Lost)| {
+        let concerns = |(number, gap): &(usize, &LostFrames)| {
             gap.may_be_about(id.topic)
                 && match stated {
                     Some((shard, earlier)) if gap.shard == Some(shard) => *number >= earlier,
@@ -198,10 +198,12 @@ impl Journals {
                 }
         };
         let gaps: Vec<_> = self.gaps.iter().enumerate().filter(concerns).collect();
-        let is_followed_by_entry = |(number, gap): &(usize, &Lost)| {
-            gap.shard.and_then(|shard| self.heard.get(&(id, shard))).is_some_and(|met| met > number)
+        let is_followed_by_entry = |(number, gap): &(usize, &LostFrames)| {
+            gap.shard
+                .and_then(|shard| self.last_entry.get(&(id, shard)))
+                .is_some_and(|met| met > number)
         };
-        (!gaps.is_empty()).then(|| Doubt {
+        (!gaps.is_empty()).then(|| Uncertainty {
             lost_bytes: gaps.iter().map(|(_, gap)| gap.len).sum(),
             end_is_known: gaps.iter().all(is_followed_by_entry),
         })
@@ -217,12 +219,13 @@ impl Reading<'_> {
         });
         let Err(Gap { error, len, remains }) = taken else { return Ok(()) };
         let topics = remains.and_then(|remains| self.topics_in(path, remains));
-        self.read.gaps.push(Lost { shard: Some(shard), topics, len: len.unwrap_or(0) });
+        self.read.gaps.push(LostFrames { shard: Some(shard), topics, len: len.unwrap_or(0) });
         Finding::of(error).map(|finding| self.read.findings.push(finding))
     }
 
-    /// A damaged payload is believed as far as this, if it still divides into entries of topics
-    /// that exist. A wrong bit in a partition's index would go unnoticed, and one in its topic not.
+    /// The topics that a damaged payload was about, if it still divides into entries of known
+    /// topics. A flipped bit in a topic's id is noticed that way, but one in a partition's index
+    /// would not be.
     fn topics_in(&self, path: &Path, remains: &[u8]) -> Option<BTreeSet<TopicId>> {
         let (metadata, mut topics) = (self.metadata?, BTreeSet::new());
         let note = |entry: Entry| {
@@ -235,26 +238,26 @@ impl Reading<'_> {
 
     fn on_entry(&mut self, shard: ShardId, entry: &Entry) -> Option<()> {
         let (id, read) = (entry.prefix.partition, &mut self.read);
-        read.heard.insert((id, shard), read.gaps.len());
+        read.last_entry.insert((id, shard), read.gaps.len());
         let stated = read.logs.get(&id).and_then(|log| log.stated);
-        let is_cut_off = stated.is_some_and(|(_, earlier)| {
+        let is_after_gap = stated.is_some_and(|(_, earlier)| {
             let mut later = read.gaps[earlier..].iter();
             later.any(|gap| gap.shard == Some(shard) && gap.may_be_about(id.topic))
         });
         let effect = match entry.prefix.kind {
-            EntryKind::Append if is_cut_off => Effect::Ignored,
+            EntryKind::Append if is_after_gap => Effect::Ignored,
             _ => log::replay_entry(&mut self.replayed, shard.0, entry)?,
         };
         if effect == Effect::Ignored {
             if self.salvage && entry.prefix.kind == EntryKind::Append {
-                read.strays.entry(id).or_default().add(entry);
+                read.orphans.entry(id).or_default().add(entry);
             }
             return Some(());
         }
         let tail = self.tails.entry(id).or_default();
         if effect == Effect::Replaced {
             read.logs.entry(id).or_default().stated = Some((shard, read.gaps.len()));
-            read.strays.remove(&id);
+            read.orphans.remove(&id);
             *tail = BytesMut::new();
         }
         let Replayed { state, flushed, .. } = &self.replayed[&id];

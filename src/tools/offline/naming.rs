@@ -111,8 +111,8 @@ pub fn durable_end(log: &Log, segment: &Segment) -> FilePosition {
     tail.map_or(segment.end, |tail| tail.position)
 }
 
-/// Whether the names and sizes of the files agree with the states,
-/// and at least one speaks for them.
+/// Whether the names and sizes of the files agree with the states, and at least one file is
+/// evidence for that.
 fn has_the_files(
     logs: &Logs,
     name: &str,

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use super::claim::is_data_directory;
 use super::disk::{self, failed};
-use super::held::HeldLog;
-use super::survey::Survey;
+use super::inventory::Inventory;
+use super::local_log::LocalLog;
+use super::locked::is_data_directory;
 use crate::base::types::{Error, Result, TopicId};
 use crate::cluster::node::Membership;
 use crate::storage::engine::files::{IDENTITY, Identity, SET_ASIDE};
@@ -20,12 +20,12 @@ use crate::storage::log::SetAside;
 
 /// One of the pairs of files in `set-aside/records`.
 pub struct RecordsFile {
-    /// That of the batches.
+    /// The path of the file that holds the batches.
     pub path: PathBuf,
 }
 
 impl RecordsFile {
-    /// Those of all the drives, oldest first.
+    /// The files on all the drives, oldest first.
     pub fn find(drives: &[PathBuf]) -> Result<Vec<RecordsFile>> {
         let mut found = Vec::new();
         for directory in drives.iter().map(|drive| SetAside::directory(drive)) {
@@ -45,8 +45,8 @@ impl RecordsFile {
         disk::load(&self.path.with_extension(SetAside::DESCRIPTION), SetAside::parse)
     }
 
-    pub fn open(&self, description: &SetAside) -> Result<HeldLog> {
-        HeldLog::of_file(&self.path, description)
+    pub fn open(&self, description: &SetAside) -> Result<LocalLog> {
+        LocalLog::of_file(&self.path, description)
     }
 
     /// The description goes first, since batches without one count for nothing.
@@ -64,21 +64,21 @@ pub struct NodeCopy {
     pub dirs: Vec<PathBuf>,
 }
 
-pub struct HeldPartition {
+pub struct LocalPartition {
     /// `None` if the copy is too damaged to tell.
     pub id: Option<TopicId>,
     pub topic: String,
     pub index: u32,
     pub directory: PathBuf,
-    pub log: HeldLog,
+    pub log: LocalLog,
 }
 
 /// A `set-aside/N`: its number, the place of its drive, its identity and its path.
 type Numbered = (u64, usize, Option<Identity>, PathBuf);
 
 impl NodeCopy {
-    /// Those in `set-aside/N` of all the drives, oldest first. A drive that was added later counts
-    /// from 1 again, so the drives' identities say which belong together.
+    /// The copies in `set-aside/N` of all the drives, oldest first. A drive that was added later
+    /// counts from 1 again, so the drives' identities say which belong together.
     pub fn find(drives: &[PathBuf]) -> Result<Vec<NodeCopy>> {
         let mut numbered = BTreeMap::new();
         for (place, aside) in drives.iter().map(|drive| drive.join(SET_ASIDE)).enumerate() {
@@ -126,15 +126,15 @@ impl NodeCopy {
         self.membership().map(|it| it.lineage.cluster)
     }
 
-    /// A drive that was empty when the node set its files aside has nothing to survey.
-    pub fn survey(&self) -> Result<Option<Survey>> {
+    /// A drive that was empty when the node set its files aside has nothing to list.
+    pub fn inventory(&self) -> Result<Option<Inventory>> {
         let mut dirs = Vec::new();
         for dir in &self.dirs {
             if is_data_directory(dir) || !disk::partitions(dir)?.is_empty() {
                 dirs.push(dir.clone());
             }
         }
-        (!dirs.is_empty()).then(|| Survey::new(&dirs)).transpose()
+        (!dirs.is_empty()).then(|| Inventory::new(&dirs)).transpose()
     }
 
     pub fn delete(&self) -> Result<()> {
@@ -142,13 +142,13 @@ impl NodeCopy {
     }
 }
 
-impl HeldPartition {
-    pub fn all(survey: &Survey) -> Result<Vec<HeldPartition>> {
+impl LocalPartition {
+    pub fn all(inventory: &Inventory) -> Result<Vec<LocalPartition>> {
         let mut held = Vec::new();
-        for drive in &survey.drives {
-            for partition in survey.partitions(drive)? {
-                held.push(HeldPartition {
-                    log: HeldLog::of_partition(&partition)?,
+        for drive in &inventory.drives {
+            for partition in inventory.partitions(drive)? {
+                held.push(LocalPartition {
+                    log: LocalLog::of_partition(&partition)?,
                     id: partition.id.map(|id| id.topic),
                     topic: partition.topic,
                     index: partition.index,

@@ -3,8 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::claim::{Claim, is_data_directory};
 use super::disk;
+use super::locked::{LockedDirs, is_data_directory};
 use crate::base::access::{Access, Edit};
 use crate::base::types::{Error, Result};
 use crate::runtime::io::{Runtime, file, system};
@@ -16,7 +16,7 @@ use crate::storage::metadata::{Change, Metadata};
 pub struct Users {
     home: PathBuf,
     metadata: Metadata,
-    _claim: Claim,
+    _locked: LockedDirs,
 }
 
 impl Users {
@@ -27,8 +27,9 @@ impl Users {
             check_owner(&home)?;
             Options::new(&home).shards(1).open().wait()?.close().wait()?;
         }
-        let (claim, path) = (Claim::to_change(std::slice::from_ref(&home))?, home.join(METADATA));
-        if !claim.half_repaired().is_empty() {
+        let (locked, path) =
+            (LockedDirs::to_change(std::slice::from_ref(&home))?, home.join(METADATA));
+        if !locked.half_repaired().is_empty() {
             return Err(half_repaired(&home));
         } else if !path.exists() {
             return Err(Error::unusable(
@@ -36,7 +37,7 @@ impl Users {
                 "has no metadata; give all the broker's data directories",
             ));
         }
-        Ok(Users { metadata: disk::load(&path, parse_metadata)?, home, _claim: claim })
+        Ok(Users { metadata: disk::load(&path, parse_metadata)?, home, _locked: locked })
     }
 
     pub fn access(&self) -> &Access {

@@ -1,7 +1,7 @@
 //! Checking every batch and index entry against the states.
 //!
 //! What a crash leaves is not damage: bytes that only the journal has, space past a segment's end,
-//! a torn frame, a draft, and segments that wait to be deleted.
+//! a torn frame, a temporary segment, and segments that wait to be deleted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use super::disk;
 use super::drive::Drive;
 use super::finding::{Finding, Severity, unless_damaged};
 use super::image::SegmentImage;
-use super::survey::{Partition, Survey};
+use super::inventory::{Inventory, Partition};
 use crate::base::types::{Error, Offset, Result, Timestamp};
 use crate::storage::log::check::{self, Boundary};
 use crate::storage::log::{self, INDEX_ENTRY_LEN, IndexEntry, LogState};
@@ -29,33 +29,34 @@ pub struct Totals {
 }
 
 #[derive(Default)]
-pub struct Verdict {
+pub struct Verification {
     /// The worst first.
     pub findings: Vec<Finding>,
     pub checked: Totals,
 }
 
-impl Verdict {
+impl Verification {
     /// The files with a finding of this kind.
     pub fn paths(&self, severity: Severity) -> BTreeSet<&Path> {
         let findings = self.findings.iter().filter(|finding| finding.severity == severity);
         findings.map(|finding| finding.path.as_path()).collect()
     }
 
-    fn say(&mut self, severity: Severity, path: &Path, detail: impl ToString) {
+    fn note(&mut self, severity: Severity, path: &Path, detail: impl ToString) {
         self.findings.push(Finding::new(severity, path, detail));
     }
 }
 
 /// `progress` gets the bytes checked so far, and how many there are in all.
-pub fn verify(survey: &Survey, progress: &dyn Fn(u64, u64)) -> Result<Verdict> {
-    let mut verdict = Verdict { findings: survey.findings.clone(), ..Verdict::default() };
+pub fn verify(inventory: &Inventory, progress: &dyn Fn(u64, u64)) -> Result<Verification> {
+    let mut verification =
+        Verification { findings: inventory.findings.clone(), ..Verification::default() };
     let mut work = Vec::new();
-    for drive in &survey.drives {
-        let partitions = survey.partitions(drive)?;
-        note_strays(survey, drive, &partitions, &mut verdict)?;
-        verdict.checked.drives += 1;
-        verdict.checked.journal_frames += drive.journals.frames;
+    for drive in &inventory.drives {
+        let partitions = inventory.partitions(drive)?;
+        note_orphans(inventory, drive, &partitions, &mut verification)?;
+        verification.checked.drives += 1;
+        verification.checked.journal_frames += drive.journals.frames;
         for partition in partitions {
             work.push((partition.images()?, partition));
         }
@@ -65,45 +66,45 @@ pub fn verify(survey: &Survey, progress: &dyn Fn(u64, u64)) -> Result<Verdict> {
     let total = work.iter().flat_map(|(images, _)| images).map(size).sum();
     let (unknown, mut done) = (LogState::default(), 0);
     for (images, partition) in &work {
-        verdict.checked.partitions += u64::from(!images.is_empty());
+        verification.checked.partitions += u64::from(!images.is_empty());
         let state = partition.log.map_or(&unknown, |log| &log.state);
         for segment in images {
-            check_segment(segment, state, &mut verdict, &|at| progress(done + at, total))?;
+            check_segment(segment, state, &mut verification, &|at| progress(done + at, total))?;
             done += size(segment);
         }
         if !partition.is_certain && !images.is_empty() {
             let detail = "its state is unknown or may be out of date, so records missing from \
                           the end of a segment would go unnoticed";
-            verdict.say(Severity::Unchecked, &partition.directory, detail);
+            verification.note(Severity::Unchecked, &partition.directory, detail);
         }
     }
-    verdict.findings.sort_by_key(|finding| finding.severity);
-    Ok(verdict)
+    verification.findings.sort_by_key(|finding| finding.severity);
+    Ok(verification)
 }
 
 fn check_segment(
     (image, end): &(SegmentImage, Option<Boundary>),
     state: &LogState,
-    verdict: &mut Verdict,
+    verification: &mut Verification,
     progress: &dyn Fn(u64),
 ) -> Result<()> {
     let mut index = Index::load(&image.path, image.base)?;
     let (mut earlier_max, mut whole) = (Timestamp::NONE, end.is_some());
-    verdict.checked.segments += 1;
+    verification.checked.segments += 1;
     let visit = |finding| {
         match finding {
             check::Finding::Good(position, header) => {
                 index.confirm(IndexEntry { offset: header.base_offset(), position, earlier_max });
                 earlier_max = earlier_max.max(header.max_timestamp());
-                verdict.checked.batches += 1;
-                verdict.checked.records += header.record_count().max(0) as u64;
-                verdict.checked.bytes += header.size() as u64;
-                if verdict.checked.batches.is_multiple_of(64) {
+                verification.checked.batches += 1;
+                verification.checked.records += header.record_count().max(0) as u64;
+                verification.checked.bytes += header.size() as u64;
+                if verification.checked.batches.is_multiple_of(64) {
                     progress(position.0);
                 }
             }
             check::Finding::Damaged(damage) => {
-                verdict.findings.push(Finding::of_batches(&image.path, &damage));
+                verification.findings.push(Finding::of_batches(&image.path, &damage));
                 whole = false;
             }
         }
@@ -117,7 +118,7 @@ fn check_segment(
     let bad = index.unreadable + if whole { index.unconfirmed.len() } else { 0 };
     if bad > 0 {
         let detail = format!("bad entries: {bad}; an index is only a cache, and can be deleted");
-        verdict.say(Severity::Rebuildable, &index.path, detail);
+        verification.note(Severity::Rebuildable, &index.path, detail);
     }
     Ok(())
 }
@@ -153,33 +154,33 @@ impl Index {
 }
 
 /// Notes how the last run ended, and the directories and segments that are part of no log.
-fn note_strays(
-    survey: &Survey,
+fn note_orphans(
+    inventory: &Inventory,
     drive: &Drive,
     partitions: &[Partition],
-    verdict: &mut Verdict,
+    verification: &mut Verification,
 ) -> Result<()> {
     if drive.saved.as_ref().is_some_and(|saved| saved.run.is_some()) {
         let detail = "the broker did not stop cleanly; its next start replays the journal";
-        verdict.say(Severity::Note, &drive.path, detail);
+        verification.note(Severity::Note, &drive.path, detail);
     }
     let known: BTreeSet<_> = partitions.iter().map(|p| (p.topic.as_str(), p.index)).collect();
-    let deleting = survey.metadata.iter().flat_map(|metadata| metadata.deleting());
+    let deleting = inventory.metadata.iter().flat_map(|metadata| metadata.deleting());
     let deleting: BTreeSet<_> = deleting.map(|topic| &topic.name).collect();
     for (topic, index) in disk::partitions(&drive.path)? {
         if !known.contains(&(&topic, index)) && !deleting.contains(&topic) {
             let directory = log::directory(&drive.path, &topic, index);
-            verdict.say(Severity::Note, &directory, "it belongs to no topic, and is ignored");
+            verification.note(Severity::Note, &directory, "it belongs to no topic, and is ignored");
         }
     }
     for partition in partitions.iter().filter(|partition| partition.is_certain) {
-        let mut strays = BTreeSet::from_iter(disk::segments(&partition.directory)?);
+        let mut orphans = BTreeSet::from_iter(disk::segments(&partition.directory)?);
         if let Some(state) = partition.log.map(|log| &log.state) {
             let bases = state.spans().map(|(segment, _)| &segment.base);
-            bases.chain(&state.garbage).for_each(|base| _ = strays.remove(base));
+            bases.chain(&state.garbage).for_each(|base| _ = orphans.remove(base));
         }
-        for path in strays.into_iter().map(|base| log::segment_path(&partition.directory, base)) {
-            verdict.say(Severity::Note, &path, "it is not part of the log, and is ignored");
+        for path in orphans.into_iter().map(|base| log::segment_path(&partition.directory, base)) {
+            verification.note(Severity::Note, &path, "it is not part of the log, and is ignored");
         }
     }
     Ok(())

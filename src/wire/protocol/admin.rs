@@ -1,4 +1,4 @@
-//! corelog's own request, by which its commands watch and steer one broker.
+//! corelog's own request, by which its commands monitor and control one broker.
 //!
 //! The headers are Kafka's, without tagged fields. Each body is one `BYTES` field of JSON: a
 //! [`Command`] in, and an [`Outcome`] out. Unknown fields are ignored, so adding one needs no new
@@ -47,7 +47,7 @@ pub struct Seat {
 #[derive(Serialize, Deserialize)]
 pub struct CoreReport {
     pub seat: Seat,
-    /// Those of Kafka's APIs, so that watching a broker does not show as load.
+    /// Counts only Kafka's APIs, so that watching a broker does not show as load.
     pub requests: u64,
     pub metrics: Sample,
 }
@@ -66,7 +66,7 @@ pub struct PartitionReport {
     pub topic: Arc<str>,
     pub partition: u32,
     pub seat: Seat,
-    /// A place in the layout's drives.
+    /// An index into the layout's drives.
     pub drive: usize,
     pub pinned: bool,
     pub appended_bytes: u64,

@@ -12,7 +12,7 @@ pub enum BackupStep {
     /// Pauses commits, and takes a lease that keeps compaction from starting. The answer is false
     /// if the node has yet to join its cluster.
     Hold(u64),
-    /// Answered with a [`NodeCut`]. Commits then go on.
+    /// Fixes the snapshot point, and is answered with a [`NodeCut`]. Commits then go on.
     Cut(u64),
     /// Answered with whether the lease has held so far.
     Renew(u64),

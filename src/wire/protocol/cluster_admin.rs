@@ -121,7 +121,7 @@ impl Move {
     }
 }
 
-/// Of two replicas, the greater has the later history.
+/// Where a replica's log ends. Of two replicas, the one that compares greater is more recent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ReplicaEnd {
     pub last_epoch: i32,

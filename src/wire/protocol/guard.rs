@@ -82,7 +82,7 @@ fn only_array_len(body: &[u8], api: Api, version: i16) -> Result<Option<usize>, 
 
 struct Trial<'a> {
     rest: &'a [u8],
-    /// The greatest length that passes.
+    /// The greatest length that is accepted.
     longest: usize,
     /// A string or a tagged field takes two bytes to send and far more to hold, so nested arrays
     /// of them need a bound on their sum.

@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 
 use super::{Api, ProtocolError, RequestHeader, TopicRef};
 
-/// A frame in the making.
+/// A frame that is being written.
 pub struct Writer {
     pub buffer: Vec<u8>,
     version: i16,
@@ -13,7 +13,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Starts the response to `request`, with room for a body of `body_bytes`.
+    /// Starts the response to `request`, with capacity for a body of `body_bytes`.
     pub fn new(request: &RequestHeader, body_bytes: usize) -> Writer {
         let RequestHeader { api, version, correlation_id, .. } = *request;
         let buffer = Vec::with_capacity(9 + body_bytes);

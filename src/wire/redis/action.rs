@@ -47,7 +47,7 @@ pub enum Action {
     Delete {
         returns_old: bool,
     },
-    /// GETEX with a bad time, which Redis minds only if the key has a value.
+    /// GETEX with a bad time, which Redis reports only if the key has a value.
     Refuse(Reply),
     Exists,
     Type,

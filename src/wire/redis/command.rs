@@ -10,7 +10,7 @@ pub(super) const SYNTAX: &str = "syntax error";
 pub enum Command {
     Single(Step),
     Several(Vec<Step>, Combine),
-    /// It is known without looking at anything.
+    /// A command whose reply is known without reading the table.
     Answered(Reply),
     Local(Local),
 }

@@ -9,7 +9,7 @@ use redis_protocol::resp2::types::RangeFrame;
 
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 const MAX_ARGUMENTS: usize = 1 << 17;
-/// Of a request that is typed as one line.
+/// The limit for a request that is typed as one line.
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_LENGTH_BYTES: usize = 16;
 const USUAL_ARGUMENTS: usize = 8;
@@ -20,7 +20,7 @@ pub struct Requests {
     pub bytes: BytesMut,
     /// The arguments of the first request that have not been measured, and where they begin.
     unmeasured: Option<(usize, usize)>,
-    /// Those of the request that was taken last.
+    /// The words of the request that was taken last.
     words: Vec<Bytes>,
 }
 
@@ -69,8 +69,10 @@ impl Requests {
             self.unmeasured = length(&self.bytes, b'*', MAX_ARGUMENTS)?;
         }
         while let Some((left @ 1.., at)) = self.unmeasured {
-            let room = MAX_REQUEST_BYTES.saturating_sub(at);
-            let Some((len, line)) = length(&self.bytes[at..], b'$', room)? else { return Ok(None) };
+            let capacity = MAX_REQUEST_BYTES.saturating_sub(at);
+            let Some((len, line)) = length(&self.bytes[at..], b'$', capacity)? else {
+                return Ok(None);
+            };
             match self.bytes.get(at + line + len..at + line + len + 2) {
                 Some(b"\r\n") => self.unmeasured = Some((left - 1, at + line + len + 2)),
                 Some(_) => return Err("a bulk string is longer than it says"),

@@ -1,4 +1,5 @@
-//! The Redis protocol, without I/O: framing, commands, and what each does to a key.
+//! The Redis protocol, without I/O: framing, commands, and what each does to a key. A request's
+//! size and nesting are checked before it is decoded.
 
 mod action;
 mod command;

@@ -14,9 +14,9 @@ const MAX_PATTERN_BYTES: usize = 1024;
 
 impl Command {
     pub fn parse(name: &[u8], arguments: &[Bytes]) -> Command {
-        let (mut room, len) = ([0; MAX_WORD_BYTES], name.len().min(MAX_WORD_BYTES));
-        room.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
-        let name = String::from_utf8_lossy(&room[..len]);
+        let (mut capacity, len) = ([0; MAX_WORD_BYTES], name.len().min(MAX_WORD_BYTES));
+        capacity.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+        let name = String::from_utf8_lossy(&capacity[..len]);
         let local = || other(&name, arguments).map(Command::Local);
         keyed::parse(&name, arguments).unwrap_or_else(local).unwrap_or_else(Command::Answered)
     }

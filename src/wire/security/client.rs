@@ -30,7 +30,7 @@ pub struct Login {
     pub offered: Arc<OnceLock<Vec<Mechanism>>>,
 }
 
-/// What is known so far. Flags fill it in after a file has.
+/// A client's security settings. A properties file fills them in first, and flags override it.
 #[derive(Default)]
 pub struct Choices {
     pub bootstrap: Option<String>,

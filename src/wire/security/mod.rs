@@ -1,4 +1,4 @@
-//! Proving who is at the other end: TLS, passwords and tokens. There is no network I/O here.
+//! Authentication and encryption: TLS, passwords and tokens. There is no network I/O here.
 //!
 //! No secret is ever part of an error or of a `Debug` form.
 

@@ -46,7 +46,7 @@ impl Tokens {
         let lack =
             format!("{} has no RSA, EC or Ed25519 key; give a JSON Web Key Set", path.display());
         let keys = Renewed::watch(vec![path.clone()], move || read_keys(&path))?;
-        // Later, that is the way to revoke the last key.
+        // Only at start-up: later, an empty set is the way to revoke the last key.
         ensure!(!keys.get().is_empty(), lack);
         Ok(Tokens { keys, settings })
     }

@@ -1,4 +1,4 @@
-//! Something made from files, and made again when they change.
+//! A value that is loaded from files, and loaded again when they change.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A file that is being written may be empty for a moment.
 const SETTLING: Duration = Duration::from_millis(250);
-/// It is made again this often anyway, so that a certificate near its end is mentioned.
+/// The value is also loaded once a day, so that a certificate that expires soon is logged.
 const CHECKS_PER_DAY: u64 = 24 * 60 * 60;
 
 pub struct Renewed<T>(Arc<ArcSwap<T>>);
@@ -22,7 +22,7 @@ impl<T: Send + Sync + 'static> Renewed<T> {
         make: impl Fn() -> Result<T> + Send + 'static,
     ) -> Result<Renewed<T>> {
         let first = files[0].clone();
-        // The times of files say little where a link to their directory is swapped.
+        // Contents are compared, because modification times miss a swapped link to the directory.
         let read =
             move || Vec::from_iter(files.iter().map(|it| super::certificates::read(it).ok()));
         let mut known = read();

@@ -61,7 +61,8 @@ pub fn credential(scram: Scram, salted: &[u8], salt: &[u8], iterations: u32) -> 
     Credential { salt: salt.to_vec(), iterations, stored_key, server_key }
 }
 
-/// The user's, or one that nothing matches and that looks like it, so as not to tell who exists.
+/// The user's credential, or a decoy that nothing matches, so that replies do not reveal who
+/// exists.
 fn credential_or_decoy(access: &Access, user: &str, scram: Scram) -> Credential {
     static SECRET: LazyLock<[u8; 24]> = LazyLock::new(random_bytes);
     access.credential(user, scram).cloned().unwrap_or_else(|| {
@@ -79,7 +80,7 @@ pub fn check_password(access: &Access, enabled: &[Mechanism], user: &str, passwo
         true => stored.filter(is_enabled).take(1).collect(),
         false => stored.collect(),
     };
-    // A user who does not exist takes time too.
+    // Hash a password for an unknown user too, so that timing does not reveal who exists.
     let first = checked.first().copied().or(Scram::ALL.into_iter().find(is_enabled));
     let mut all =
         [first.unwrap_or(Scram::Sha256)].into_iter().chain(checked.iter().copied().skip(1));
@@ -144,16 +145,16 @@ impl Challenge {
 }
 
 /// The client.
-pub struct Claim {
+pub struct ScramClient {
     scram: Scram,
     nonce: String,
     bare: String,
 }
 
-impl Claim {
-    pub fn new(scram: Scram, user: &str, nonce: String) -> Claim {
+impl ScramClient {
+    pub fn new(scram: Scram, user: &str, nonce: String) -> ScramClient {
         let name = user.replace('=', "=3D").replace(',', "=2C");
-        Claim { scram, bare: format!("n={name},r={nonce}"), nonce }
+        ScramClient { scram, bare: format!("n={name},r={nonce}"), nonce }
     }
 
     pub fn first(&self) -> String {
@@ -186,11 +187,11 @@ mod tests {
     /// The figures are those of RFC 7677, section 3.
     #[test]
     fn the_client_computes_the_proof_of_the_standard() {
-        let claim = Claim::new(Scram::Sha256, "user", "rOprNGfwEbeRWgbNEkqO".into());
+        let client = ScramClient::new(Scram::Sha256, "user", "rOprNGfwEbeRWgbNEkqO".into());
         let challenge = "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,\
                          s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096";
 
-        let (last, expected) = claim.prove(b"pencil", challenge).unwrap();
+        let (last, expected) = client.prove(b"pencil", challenge).unwrap();
 
         assert!(last.ends_with(",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="));
         assert_eq!(expected, "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=");
@@ -220,10 +221,10 @@ mod tests {
             for (user, password, passes) in
                 [("a,=b", "pw", true), ("a,=b", "pW", false), ("c", "pw", false), ("c", "", false)]
             {
-                let claim = Claim::new(scram, user, "nonce".into());
-                let begin = || Challenge::new(scram, &access, &claim.first()).unwrap();
+                let client = ScramClient::new(scram, user, "nonce".into());
+                let begin = || Challenge::new(scram, &access, &client.first()).unwrap();
                 let (server, challenge) = begin();
-                let (last, expected) = claim.prove(password.as_bytes(), &challenge).unwrap();
+                let (last, expected) = client.prove(password.as_bytes(), &challenge).unwrap();
 
                 assert_eq!(server.finish(&last), passes.then_some(expected));
                 assert_eq!(begin().0.finish(&last), None);

@@ -17,9 +17,9 @@ use crate::settings::{ClientAuth, TlsFiles};
 
 /// For the listeners of clients.
 pub struct Listening {
-    /// Where the certificate may be what says who a client is.
+    /// For listeners without SASL, where a client's certificate may identify it.
     pub identifying: Arc<ServerConfig>,
-    /// Where a login does that.
+    /// For listeners with SASL, which ask for no certificate.
     pub encrypting: Arc<ServerConfig>,
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 
 use super::consumer::Consumer;
-use super::ledger::Account;
+use super::digest::Digest;
 use super::phase::{Load, Outcome, Phase, Window, block_on};
 use super::producer::{Limit, Sending};
 use super::target::Target;
@@ -23,7 +23,7 @@ const BATCH_SIZE: usize = 256 << 10;
 #[derive(Clone)]
 pub struct Backlog {
     pub target: Rc<Target>,
-    pub ledger: Vec<Account>,
+    pub digests: Vec<Digest>,
 }
 
 impl Backlog {
@@ -39,7 +39,7 @@ impl Backlog {
         let target = Rc::new(Target::prepare(cluster, &topic, template)?);
         let filling = Phase {
             target: target.clone(),
-            ledger: target.open_accounts(cluster)?,
+            digests: target.empty_digests(cluster)?,
             sending: Sending {
                 producers: 1,
                 partitions_per_request: 4,
@@ -51,14 +51,14 @@ impl Backlog {
             consumers: 0,
             replay: None,
         };
-        let Outcome { ledger, .. } = filling.run(interrupt)?;
-        target.check_ends(cluster, &ledger, true)?;
-        Ok(Backlog { target, ledger })
+        let Outcome { digests, .. } = filling.run(interrupt)?;
+        target.check_ends(cluster, &digests, true)?;
+        Ok(Backlog { target, digests })
     }
 
     /// Reads and checks every record once. The consumers share the partitions, as a group would.
     pub fn drain(&self, consumers: usize, interrupt: &Interrupt) -> Result<Window> {
-        let Backlog { target, ledger } = self.clone();
+        let Backlog { target, digests } = self.clone();
         block_on(interrupt, async move {
             let mut group = Vec::new();
             for leader in &target.leaders {
@@ -67,7 +67,7 @@ impl Backlog {
                     own.retain(|&index| index as usize % consumers == member);
                     if !own.is_empty() {
                         let link = target.connect(leader)?;
-                        group.push(Consumer::new(&target, link, &own, &ledger, true));
+                        group.push(Consumer::new(&target, link, &own, &digests, true));
                     }
                 }
             }
@@ -75,7 +75,7 @@ impl Backlog {
             let cpu_before = process_cpu_time();
             let counts = try_join_all(group.iter_mut().map(async |consumer| {
                 let mut batches = 0_u64;
-                consumer.finish(&ledger, |_| batches += 1).await.map(|()| batches)
+                consumer.finish(&digests, |_| batches += 1).await.map(|()| batches)
             }))
             .await?;
             Ok(Window {

@@ -4,10 +4,10 @@ use std::io::IoSlice;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::ledger::Account;
-use super::link::{Inbox, Link};
+use super::digest::Digest;
+use super::link::{Link, ReceiveBuffer};
 use super::target::Target;
-use super::template::Stamp;
+use super::template::Tag;
 use super::wire;
 use crate::base::record::{BatchHeader, HEADER_LEN};
 use crate::runtime::io::now;
@@ -20,9 +20,9 @@ const FETCH_WAIT_MS: i32 = 100;
 pub struct Consumer<'a> {
     target: &'a Target,
     link: Link,
-    inbox: Inbox,
+    input: ReceiveBuffer,
     /// What it has read of each of its partitions, in their order.
-    read: Vec<(i32, Account)>,
+    read: Vec<(i32, Digest)>,
     /// Whether the producers were told their batches' offsets.
     acked: bool,
     /// Where the next fetch begins in `read`, so that no partition starves.
@@ -30,17 +30,17 @@ pub struct Consumer<'a> {
 }
 
 impl<'a> Consumer<'a> {
-    /// Starts each of `partitions` where its account in `ledger` starts.
+    /// Starts each of `partitions` where its digest in `digests` starts.
     pub fn new(
         target: &'a Target,
         link: Link,
         partitions: &[i32],
-        ledger: &[Account],
+        digests: &[Digest],
         acked: bool,
     ) -> Consumer<'a> {
-        let empty = |&index: &i32| (index, Account::starting_at(ledger[index as usize].start));
+        let empty = |&index: &i32| (index, Digest::starting_at(digests[index as usize].start));
         let read = partitions.iter().map(empty).collect();
-        Consumer { target, link, inbox: Inbox::default(), read, acked, turn: 0 }
+        Consumer { target, link, input: ReceiveBuffer::default(), read, acked, turn: 0 }
     }
 
     pub fn partitions(&self) -> usize {
@@ -48,37 +48,37 @@ impl<'a> Consumer<'a> {
     }
 
     pub fn rewind(&mut self) {
-        self.read.iter_mut().for_each(|(_, it)| *it = Account::starting_at(it.start));
+        self.read.iter_mut().for_each(|(_, it)| *it = Digest::starting_at(it.start));
     }
 
     /// Fetches once, and returns the number of batches that it passed to `on_batch`.
-    pub async fn fetch(&mut self, mut on_batch: impl FnMut(Stamp)) -> Result<u64> {
+    pub async fn fetch(&mut self, mut on_batch: impl FnMut(Tag)) -> Result<u64> {
         let Consumer { target, read, turn, .. } = self;
         let positions = (*turn..*turn + read.len()).map(|at| &read[at % read.len()]);
-        let positions = positions.map(|(partition, account)| (*partition, account.end()));
+        let positions = positions.map(|(partition, digest)| (*partition, digest.end()));
         let request = wire::fetch_request(&target.topic, positions, FETCH_BYTES, FETCH_WAIT_MS);
         self.link.send(&mut [IoSlice::new(&request)]).await?;
 
         let mut batches = 0;
-        for answer in wire::fetched(self.link.receive(&mut self.inbox).await?)? {
+        for answer in wire::fetched(self.link.receive(&mut self.input).await?)? {
             let wire::Answer { partition, error, value: mut records } = answer?;
             target.check_code("read", partition, error)?;
             let at = (read.binary_search_by_key(&partition, |it| it.0).ok())
                 .context("a response does not match its request; see the broker's log")?;
-            let account = &mut read[at].1;
+            let digest = &mut read[at].1;
             // A response may end with a part of a batch.
             while records.len() >= HEADER_LEN {
-                let offset = account.end();
+                let offset = digest.end();
                 let wrong =
                     |what| target.mismatch(partition, &format!("{what} at offset {offset}"));
                 let header =
                     BatchHeader::parse(records).ok().with_context(|| wrong("has no batch"))?;
                 let Some(batch) = records.split_off(..header.size()) else { break };
                 ensure!(header.base_offset() == offset, wrong("has a gap or an overlap"));
-                let stamp = (target.template.recognize(batch))
+                let tag = (target.template.recognize(batch))
                     .with_context(|| wrong("has bytes that were not sent"))?;
-                account.add(stamp, self.acked.then_some(offset), target.template.records);
-                on_batch(stamp);
+                digest.add(tag, self.acked.then_some(offset), target.template.records);
+                on_batch(tag);
                 batches += 1;
                 *turn = at + 1;
             }
@@ -86,24 +86,24 @@ impl<'a> Consumer<'a> {
         Ok(batches)
     }
 
-    pub fn has_reached(&self, ledger: &[Account]) -> bool {
-        self.read.iter().all(|(index, read)| read.records >= ledger[*index as usize].records)
+    pub fn has_reached(&self, digests: &[Digest]) -> bool {
+        self.read.iter().all(|(index, read)| read.records >= digests[*index as usize].records)
     }
 
-    /// Reads to the end of `ledger`, and compares what it has read with it.
+    /// Reads to the end of `digests`, and compares what it has read with it.
     pub async fn finish(
         &mut self,
-        ledger: &[Account],
-        mut on_batch: impl FnMut(Stamp),
+        digests: &[Digest],
+        mut on_batch: impl FnMut(Tag),
     ) -> Result<()> {
         let mut progressed = now();
-        while !self.has_reached(ledger) && now() < progressed + self.target.timeout {
+        while !self.has_reached(digests) && now() < progressed + self.target.timeout {
             if self.fetch(&mut on_batch).await? > 0 {
                 progressed = now();
             }
         }
         for &(partition, read) in &self.read {
-            let sent = ledger[partition as usize];
+            let sent = digests[partition as usize];
             let problem = match (read.records, sent.records) {
                 _ if read == sent => continue,
                 (got, wanted) if got != wanted => format!("gave {got} records, not {wanted}"),

@@ -25,7 +25,7 @@ pub struct Link {
 
 /// Bytes that have arrived on a link.
 #[derive(Default)]
-pub struct Inbox {
+pub struct ReceiveBuffer {
     buffer: Vec<u8>,
     unread: Range<usize>,
 }
@@ -54,27 +54,31 @@ impl Link {
     }
 
     /// The next response, without its length.
-    pub async fn receive<'a>(&self, inbox: &'a mut Inbox) -> Result<&'a [u8]> {
-        self.fill(inbox, 4).await?;
-        let length = inbox.buffer[inbox.unread.start..][..4].try_into()?;
+    pub async fn receive<'a>(&self, input: &'a mut ReceiveBuffer) -> Result<&'a [u8]> {
+        self.fill(input, 4).await?;
+        let length = input.buffer[input.unread.start..][..4].try_into()?;
         let length = u32::from_be_bytes(length) as usize;
         ensure!(length <= MAX_RESPONSE_BYTES, {
             let detail = format!("it announces a response of {length} bytes");
             ClientError::NotKafka { address: self.address.clone(), detail }
         });
-        self.fill(inbox, 4 + length).await?;
-        let start = inbox.unread.start + 4;
-        inbox.unread.start = start + length;
-        Ok(&inbox.buffer[start..start + length])
+        self.fill(input, 4 + length).await?;
+        let start = input.unread.start + 4;
+        input.unread.start = start + length;
+        Ok(&input.buffer[start..start + length])
     }
 
-    async fn fill(&self, Inbox { buffer, unread }: &mut Inbox, wanted: usize) -> Result<()> {
+    async fn fill(
+        &self,
+        ReceiveBuffer { buffer, unread }: &mut ReceiveBuffer,
+        wanted: usize,
+    ) -> Result<()> {
         if unread.len() >= wanted {
             return Ok(());
         }
         buffer.copy_within(unread.clone(), 0);
         *unread = 0..unread.len();
-        // The spare room makes the last read a short one, which shows that the socket is empty.
+        // The spare capacity makes the last read a short one, which shows that the socket is empty.
         buffer.resize(buffer.len().max(wanted + 4096), 0);
         while unread.end < wanted {
             self.in_time(self.stream.readable()).await?;
@@ -101,7 +105,7 @@ impl Link {
     }
 
     fn lost(&self, cause: std::io::Error) -> ClientError {
-        let suspect = "that the broker is still running, and its log";
-        ClientError::Disconnected { address: self.address.clone(), cause, suspect }
+        let hint = "that the broker is still running, and its log";
+        ClientError::Disconnected { address: self.address.clone(), cause, hint }
     }
 }

@@ -5,7 +5,7 @@
 
 mod backlog;
 mod consumer;
-mod ledger;
+mod digest;
 mod link;
 mod phase;
 mod producer;
@@ -50,13 +50,13 @@ pub fn run(
     let mut replay = None;
     if load.replayers > 0 {
         progress.step("writing the backlog");
-        let Backlog { target: backlog, ledger } = Backlog::write(load, cluster, interrupt)?;
+        let Backlog { target: backlog, digests } = Backlog::write(load, cluster, interrupt)?;
         let (consumers, bytes_per_second) = (load.replayers, load.replay_rate);
-        replay = Some(Rc::new(Replay { backlog, ledger, consumers, bytes_per_second }));
+        replay = Some(Rc::new(Replay { backlog, digests, consumers, bytes_per_second }));
     }
-    let phase = |ledger, limit| Phase {
+    let phase = |digests, limit| Phase {
         target: target.clone(),
-        ledger,
+        digests,
         sending: load.sending,
         limit,
         consumers: load.consumers,
@@ -64,31 +64,31 @@ pub fn run(
     };
     let acked = load.sending.acks != 0;
 
-    let (mut warm_up_ledger, mut limit) = (Vec::new(), load.limit);
+    let (mut warm_up_digests, mut limit) = (Vec::new(), load.limit);
     if warms_up {
         progress.step("warming up");
         let brief = Limit { duration: load.warm_up, bytes: limit.bytes / 4 };
-        let outcome = phase(target.open_accounts(cluster)?, brief).run(interrupt)?;
-        target.check_ends(cluster, &outcome.ledger, acked)?;
+        let outcome = phase(target.empty_digests(cluster)?, brief).run(interrupt)?;
+        target.check_ends(cluster, &outcome.digests, acked)?;
         limit.bytes =
             limit.bytes.saturating_sub(outcome.window.batches * target.template.payload).max(1);
-        warm_up_ledger = outcome.ledger;
+        warm_up_digests = outcome.digests;
     }
 
     progress.step("measuring");
-    let window = phase(target.open_accounts(cluster)?, limit);
+    let window = phase(target.empty_digests(cluster)?, limit);
     at_edge("before the window")?;
     let outcome = window.run(interrupt)?;
     at_edge("after the window")?;
 
     progress.step("verifying");
-    target.check_ends(cluster, &outcome.ledger, acked)?;
+    target.check_ends(cluster, &outcome.digests, acked)?;
     let mut verified = target.partitions;
     if load.consumers == 0 {
         verified = verified.min(load.verify_partitions.unwrap_or(usize::MAX));
-        let mut ledger = outcome.ledger.clone();
-        ledger.iter_mut().zip(warm_up_ledger).for_each(|(it, earlier)| it.prepend(earlier));
-        phase::read_back(target.clone(), ledger, verified, acked, interrupt)?;
+        let mut digests = outcome.digests.clone();
+        digests.iter_mut().zip(warm_up_digests).for_each(|(it, earlier)| it.prepend(earlier));
+        phase::read_back(target.clone(), digests, verified, acked, interrupt)?;
     }
     Ok(results::report(load, &target, &outcome, limit, verified))
 }

@@ -1,4 +1,4 @@
-//! One stretch of load, from its first request to its last acknowledgement, on one thread.
+//! One phase of load, from its first request to its last acknowledgement, on one thread.
 //!
 //! A phase opens its own connections and leaves nothing in flight, so all the bytes that it counts,
 //! and no others, reach the broker within it.
@@ -13,10 +13,10 @@ use futures_lite::future::or;
 use futures_util::future::{try_join, try_join_all};
 
 use super::consumer::Consumer;
-use super::ledger::Account;
+use super::digest::Digest;
 use super::producer::{Limit, Producer, Production, Sending};
 use super::target::Target;
-use super::template::Stamp;
+use super::template::Tag;
 use crate::runtime::io::system::process_cpu_time;
 use crate::runtime::io::{Runtime, now, sleep};
 use crate::tools::bench::{Interrupt, Latency, Pacer};
@@ -47,8 +47,8 @@ pub struct Load {
 
 pub struct Phase {
     pub target: Rc<Target>,
-    /// Empty accounts, at the partitions' ends.
-    pub ledger: Vec<Account>,
+    /// Empty digests, at the partitions' ends.
+    pub digests: Vec<Digest>,
     pub sending: Sending,
     pub limit: Limit,
     pub consumers: usize,
@@ -58,9 +58,9 @@ pub struct Phase {
 /// Consumers that each read all of a backlog, again and again.
 pub struct Replay {
     pub backlog: Rc<Target>,
-    pub ledger: Vec<Account>,
+    pub digests: Vec<Digest>,
     pub consumers: usize,
-    /// Of each consumer. `None` is flat out.
+    /// The rate of each consumer. `None` means no limit.
     pub bytes_per_second: Option<u64>,
 }
 
@@ -75,7 +75,7 @@ pub struct Window {
 }
 
 pub struct Outcome {
-    pub ledger: Vec<Account>,
+    pub digests: Vec<Digest>,
     pub window: Window,
     pub replayed_bytes: u64,
     pub produce_latency: Latency,
@@ -98,9 +98,9 @@ impl Phase {
                 producers.push(Producer::new(target.connect(leader)?, &leader.partitions, place));
             }
         }
-        let tailing = open_consumers(target, self.consumers, &self.ledger, sending.acks != 0)?;
+        let tailing = open_consumers(target, self.consumers, &self.digests, sending.acks != 0)?;
         let replaying = (self.replay.as_deref())
-            .map(|it| open_consumers(&it.backlog, it.consumers, &it.ledger, true))
+            .map(|it| open_consumers(&it.backlog, it.consumers, &it.digests, true))
             .transpose()?;
 
         let (began, cpu_before) = (SystemTime::now(), process_cpu_time());
@@ -110,7 +110,7 @@ impl Phase {
             limit: self.limit,
             started: Instant::now(),
             sent: Cell::new(0),
-            acknowledged: RefCell::new(self.ledger.clone()),
+            acknowledged: RefCell::new(self.digests.clone()),
             latency: RefCell::default(),
         };
         let (has_ended, replayed) = (Cell::new(false), Cell::new(0));
@@ -142,7 +142,7 @@ impl Phase {
             window: Window { began, elapsed, cpu, batches: production.sent.get() },
             timeline,
             replayed_bytes: replayed.get(),
-            ledger: production.acknowledged.take(),
+            digests: production.acknowledged.take(),
             produce_latency: production.latency.take(),
             end_to_end_latency: end_to_end.take(),
         })
@@ -157,8 +157,8 @@ impl Replay {
         loop {
             let bytes = consumer.fetch(|_| ()).await? * self.backlog.template.payload;
             replayed.set(replayed.get() + bytes);
-            if bytes == 0 || consumer.has_reached(&self.ledger) {
-                consumer.finish(&self.ledger, |_| ()).await?;
+            if bytes == 0 || consumer.has_reached(&self.digests) {
+                consumer.finish(&self.digests, |_| ()).await?;
                 consumer.rewind();
             }
             if let Some(pacer) = &mut pacer {
@@ -176,18 +176,18 @@ async fn tail(
     has_ended: &Cell<bool>,
     latency: &RefCell<Latency>,
 ) -> Result<()> {
-    let record = |stamp: Stamp| latency.borrow_mut().record(production.since_due(stamp));
+    let record = |tag: Tag| latency.borrow_mut().record(production.since_due(tag));
     while !has_ended.get() {
         consumer.fetch(record).await?;
     }
-    let ledger = production.acknowledged.borrow().clone();
-    consumer.finish(&ledger, record).await
+    let digests = production.acknowledged.borrow().clone();
+    consumer.finish(&digests, record).await
 }
 
-/// Reads `count` partitions, spread over the topic, and compares them with `ledger`.
+/// Reads `count` partitions, spread over the topic, and compares them with `digests`.
 pub fn read_back(
     target: Rc<Target>,
-    ledger: Vec<Account>,
+    digests: Vec<Digest>,
     count: usize,
     acked: bool,
     interrupt: &Interrupt,
@@ -202,8 +202,8 @@ pub fn read_back(
             for wave in chosen.chunks(GROUP * CONNECTIONS) {
                 try_join_all(wave.chunks(wave.len().div_ceil(CONNECTIONS)).map(async |group| {
                     let link = target.connect(leader)?;
-                    Consumer::new(&target, link, group, &ledger, acked)
-                        .finish(&ledger, |_| ())
+                    Consumer::new(&target, link, group, &digests, acked)
+                        .finish(&digests, |_| ())
                         .await
                 }))
                 .await?;
@@ -217,12 +217,12 @@ pub fn read_back(
 fn open_consumers<'a>(
     target: &'a Target,
     count: usize,
-    ledger: &[Account],
+    digests: &[Digest],
     acked: bool,
 ) -> Result<Vec<Consumer<'a>>> {
     (0..count)
         .flat_map(|_| &target.leaders)
-        .map(|it| Ok(Consumer::new(target, target.connect(it)?, &it.partitions, ledger, acked)))
+        .map(|it| Ok(Consumer::new(target, target.connect(it)?, &it.partitions, digests, acked)))
         .collect()
 }
 

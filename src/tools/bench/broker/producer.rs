@@ -1,7 +1,7 @@
-//! Producers: connections that keep requests in flight, flat out or on a schedule.
+//! Producers: connections that keep requests in flight, at full speed or on a schedule.
 //!
-//! On a schedule, a request is stamped with the time at which it was due, however late it leaves,
-//! so a stall counts against every request that it delays.
+//! On a schedule, a request is tagged with the time at which it was due, however late it leaves, so
+//! a stall counts against every request that it delays.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join;
 
-use super::ledger::Account;
-use super::link::{Inbox, Link};
+use super::digest::Digest;
+use super::link::{Link, ReceiveBuffer};
 use super::target::Target;
-use super::template::Stamp;
-use super::wire::{self, Outbox};
+use super::template::Tag;
+use super::wire::{self, SendBuffer};
 use crate::base::types::Offset;
 use crate::runtime::io::{Signal, now, sleep, yield_now};
 use crate::tools::bench::Latency;
@@ -30,7 +30,7 @@ pub struct Sending {
     pub in_flight: usize,
     /// As on the wire: 0, 1, or -1 for all.
     pub acks: i16,
-    /// Records per second, over all producers. `None` is flat out.
+    /// Records per second, over all producers. `None` means no limit.
     pub rate: Option<f64>,
 }
 
@@ -49,7 +49,7 @@ pub struct Production<'a> {
     pub started: Instant,
     /// Batches that have been sent, which also numbers them.
     pub sent: Cell<u64>,
-    pub acknowledged: RefCell<Vec<Account>>,
+    pub acknowledged: RefCell<Vec<Digest>>,
     pub latency: RefCell<Latency>,
 }
 
@@ -58,14 +58,14 @@ impl Production<'_> {
         self.sent.get() * self.target.template.payload
     }
 
-    /// The time since the batch with this stamp was meant to be sent.
-    pub fn since_due(&self, stamp: Stamp) -> Duration {
-        self.started.elapsed().saturating_sub(Duration::from_nanos(stamp.due_nanos))
+    /// The time since the batch with this tag was meant to be sent.
+    pub fn since_due(&self, tag: Tag) -> Duration {
+        self.started.elapsed().saturating_sub(Duration::from_nanos(tag.due_nanos))
     }
 
-    fn enter(&self, partition: i32, stamp: Stamp, offset: Option<Offset>) {
+    fn record_sent(&self, partition: i32, tag: Tag, offset: Option<Offset>) {
         let records = self.target.template.records;
-        self.acknowledged.borrow_mut()[partition as usize].add(stamp, offset, records);
+        self.acknowledged.borrow_mut()[partition as usize].add(tag, offset, records);
     }
 }
 
@@ -83,8 +83,8 @@ pub struct Producer<'a> {
 
 #[derive(Clone, Copy)]
 struct Request {
-    /// Of the first batch. The others have the serial numbers and partitions that follow.
-    stamp: Stamp,
+    /// The first batch's tag. The others have the serial numbers and partitions that follow.
+    tag: Tag,
     first_partition: usize,
 }
 
@@ -104,8 +104,8 @@ impl<'a> Producer<'a> {
     async fn send(&self, production: &Production<'_>, batches: usize) -> Result<()> {
         let Production { target, sending, limit, started, .. } = production;
         let timeout_ms = target.timeout.as_millis().try_into().unwrap_or(i32::MAX);
-        let mut outbox =
-            Outbox::new(&target.template, &target.topic, sending.acks, batches, timeout_ms);
+        let mut buffer =
+            SendBuffer::new(&target.template, &target.topic, sending.acks, batches, timeout_ms);
         let requests_per_send = (SEND_BYTES / (batches * target.template.size())).max(1);
         let interval = sending.rate.map(|rate| {
             let share =
@@ -116,34 +116,34 @@ impl<'a> Producer<'a> {
             let seconds = interval? * (count as f64 + self.place);
             Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
         };
-        let has_room = || self.in_flight.borrow().len() < sending.in_flight;
+        let can_send = || self.in_flight.borrow().len() < sending.in_flight;
         let has_budget = || production.sent_bytes() < limit.bytes;
         let origin = (self.place * self.partitions.len() as f64) as usize;
         let mut count = 0;
         loop {
-            self.changed.until(has_room).await;
+            self.changed.until(can_send).await;
             let elapsed = started.elapsed();
             let due = |count| scheduled(count).unwrap_or(elapsed);
             if elapsed >= limit.duration || !has_budget() {
                 break;
             }
             if due(count) > elapsed {
-                let wake = due(count).min(limit.duration);
-                sleep(wake.saturating_sub(now().saturating_duration_since(*started))).await;
+                let until = due(count).min(limit.duration);
+                sleep(until.saturating_sub(now().saturating_duration_since(*started))).await;
                 continue;
             }
             let last = count + requests_per_send;
-            while count < last && due(count) <= elapsed && has_room() && has_budget() {
+            while count < last && due(count) <= elapsed && can_send() && has_budget() {
                 let serial = production.sent.replace(production.sent.get() + batches as u64);
                 let request = Request {
-                    stamp: Stamp { due_nanos: due(count).as_nanos() as u64, serial },
+                    tag: Tag { due_nanos: due(count).as_nanos() as u64, serial },
                     first_partition: (origin + count * batches) % self.partitions.len(),
                 };
-                outbox.start_request();
-                for (partition, stamp) in (0..batches).map(|nth| self.batch(request, nth)) {
-                    outbox.put_batch(partition, stamp);
+                buffer.start_request();
+                for (partition, tag) in (0..batches).map(|nth| self.batch(request, nth)) {
+                    buffer.put_batch(partition, tag);
                     if sending.acks == 0 {
-                        production.enter(partition, stamp, None);
+                        production.record_sent(partition, tag, None);
                     }
                 }
                 if sending.acks != 0 {
@@ -152,9 +152,9 @@ impl<'a> Producer<'a> {
                 count += 1;
             }
             self.changed.notify();
-            self.link.send(&mut outbox.slices()).await?;
-            outbox.clear();
-            if has_room() {
+            self.link.send(&mut buffer.slices()).await?;
+            buffer.clear();
+            if can_send() {
                 yield_now().await;
             }
         }
@@ -164,14 +164,14 @@ impl<'a> Producer<'a> {
     }
 
     async fn receive(&self, production: &Production<'_>, batches: usize) -> Result<()> {
-        const ASTRAY: &str = "a response does not match its request; see the broker's log";
-        let mut inbox = Inbox::default();
+        const MISMATCH: &str = "a response does not match its request; see the broker's log";
+        let mut input = ReceiveBuffer::default();
         let oldest = || self.in_flight.borrow().front().copied();
         loop {
             self.changed.until(|| oldest().is_some() || self.has_sent_all.get()).await;
             let Some(request) = oldest() else { return Ok(()) };
-            let response = self.link.receive(&mut inbox).await?;
-            production.latency.borrow_mut().record(production.since_due(request.stamp));
+            let response = self.link.receive(&mut input).await?;
+            production.latency.borrow_mut().record(production.since_due(request.tag));
 
             let mut answered = 0;
             for answer in wire::produced(response)? {
@@ -179,20 +179,20 @@ impl<'a> Producer<'a> {
                 production.target.check_code("write to", answer.partition, answer.error)?;
                 // Kafka answers for the partitions in any order.
                 let len = self.partitions.len();
-                let at = self.partitions.binary_search(&answer.partition).ok().context(ASTRAY)?;
-                let (partition, stamp) =
+                let at = self.partitions.binary_search(&answer.partition).ok().context(MISMATCH)?;
+                let (partition, tag) =
                     self.batch(request, (at + len - request.first_partition) % len);
-                production.enter(partition, stamp, Some(answer.value));
+                production.record_sent(partition, tag, Some(answer.value));
                 answered += 1;
             }
-            ensure!(answered == batches, ASTRAY);
+            ensure!(answered == batches, MISMATCH);
             self.in_flight.borrow_mut().pop_front();
             self.changed.notify();
         }
     }
 
-    fn batch(&self, request: Request, nth: usize) -> (i32, Stamp) {
+    fn batch(&self, request: Request, nth: usize) -> (i32, Tag) {
         let partition = self.partitions[(request.first_partition + nth) % self.partitions.len()];
-        (partition, Stamp { serial: request.stamp.serial + nth as u64, ..request.stamp })
+        (partition, Tag { serial: request.tag.serial + nth as u64, ..request.tag })
     }
 }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::ledger::Account;
+use super::digest::Digest;
 use super::link::Link;
 use super::template::Template;
 use crate::settings::HostPort;
-use crate::tools::client::{ClientError, Cluster, Landmark, NewTopic, Rejection};
+use crate::tools::client::{ClientError, Cluster, NewTopic, OffsetSpec, Rejection};
 use crate::wire::security::client::Security;
 
 pub struct Target {
@@ -50,7 +50,7 @@ impl Target {
             security: cluster.security.clone(),
         };
         // A new partition answers this only when its leader is ready for records.
-        target.open_accounts(cluster)?;
+        target.empty_digests(cluster)?;
 
         let mut led = BTreeMap::<i32, Vec<i32>>::new();
         let topic = cluster.topic(name)?;
@@ -71,21 +71,21 @@ impl Target {
         Link::open(leader.node, &leader.address, self.timeout, &self.security)
     }
 
-    /// An empty account for each partition, at its present end.
-    pub fn open_accounts(&self, cluster: &mut Cluster) -> Result<Vec<Account>> {
+    /// An empty digest for each partition, at its present end.
+    pub fn empty_digests(&self, cluster: &mut Cluster) -> Result<Vec<Digest>> {
         let indexes: Vec<_> = (0..self.partitions as i32).collect();
-        (cluster.offsets(&self.topic, &indexes, Landmark::End)?.into_iter())
-            .map(|end| end.map(Account::starting_at))
+        (cluster.offsets(&self.topic, &indexes, OffsetSpec::End)?.into_iter())
+            .map(|end| end.map(Digest::starting_at))
             .collect::<Option<_>>()
             .context("the broker gave no end offset for a partition; see its log")
     }
 
-    /// Checks that each partition ends where its account does. Records that were sent without
+    /// Checks that each partition ends where its digest does. Records that were sent without
     /// acknowledgement get until the time-out to arrive.
-    pub fn check_ends(&self, cluster: &mut Cluster, sent: &[Account], acked: bool) -> Result<()> {
+    pub fn check_ends(&self, cluster: &mut Cluster, sent: &[Digest], acked: bool) -> Result<()> {
         let deadline = Instant::now() + self.timeout;
         loop {
-            let ends = self.open_accounts(cluster)?;
+            let ends = self.empty_digests(cluster)?;
             let Some(index) = (0..sent.len()).find(|&at| ends[at].start != sent[at].end()) else {
                 return Ok(());
             };

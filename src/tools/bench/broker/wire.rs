@@ -8,7 +8,7 @@ use std::io::IoSlice;
 use anyhow::{Context, Result, ensure};
 use bytes::BufMut;
 
-use super::template::{Stamp, Template};
+use super::template::{Tag, Template};
 use crate::base::types::Offset;
 
 const PRODUCE: (i16, i16) = (0, 5);
@@ -18,7 +18,7 @@ const CLIENT_ID: &str = "corelog-bench";
 const COPY_BELOW: usize = 2048;
 
 /// Produce requests that are ready to send. Long bodies stay in the template.
-pub struct Outbox<'a> {
+pub struct SendBuffer<'a> {
     template: &'a Template,
     /// The start of every request, up to its first partition.
     head: Vec<u8>,
@@ -27,7 +27,7 @@ pub struct Outbox<'a> {
     gaps: Vec<usize>,
 }
 
-impl<'a> Outbox<'a> {
+impl<'a> SendBuffer<'a> {
     pub fn new(template: &'a Template, topic: &str, acks: i16, batches: usize, ms: i32) -> Self {
         let mut head = request_header(PRODUCE);
         head.put_i16(-1); // No transactional id.
@@ -35,7 +35,7 @@ impl<'a> Outbox<'a> {
         head.put_i32(ms);
         put_topic(&mut head, topic, batches);
         set_length(&mut head, batches * (8 + template.size()));
-        Outbox { template, head, bytes: Vec::new(), gaps: Vec::new() }
+        SendBuffer { template, head, bytes: Vec::new(), gaps: Vec::new() }
     }
 
     /// Starts a request, which must get the number of batches that `new` was given.
@@ -43,8 +43,8 @@ impl<'a> Outbox<'a> {
         self.bytes.extend_from_slice(&self.head);
     }
 
-    pub fn put_batch(&mut self, partition: i32, stamp: Stamp) {
-        let (header, trailer) = self.template.seal(stamp);
+    pub fn put_batch(&mut self, partition: i32, tag: Tag) {
+        let (header, trailer) = self.template.seal(tag);
         self.bytes.put_i32(partition);
         self.bytes.put_i32(self.template.size() as i32);
         self.bytes.extend_from_slice(&header);

@@ -19,21 +19,23 @@ use crate::runtime::machine::Drive;
 use crate::tools::bench::{Interrupt, Progress, Scratch};
 
 const DEFAULT_SIZE: u64 = GIB;
-/// A slow drive gets a smaller file by default, so that a survey still ends within a minute.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(8);
+/// A slow drive gets a smaller file by default, so that the default suite still ends within a
+/// minute.
+const PREWRITE_TIMEOUT: Duration = Duration::from_secs(8);
 const UNLIMITED: Duration = Duration::from_secs(365 * 86_400);
 const PREWRITTEN: &str = "prewritten";
 
 /// The files in one directory.
 pub struct Files {
     pub dir: PathBuf,
-    /// Of the pre-written file, and of one job's fresh files together. A multiple of 1 MiB.
+    /// The size of the pre-written file, and of one job's fresh files together. A multiple of 1
+    /// MiB.
     pub size: u64,
     scratch: Scratch,
 }
 
 impl Files {
-    /// Claims room in each directory. Those on one file system share its budget.
+    /// Reserves space in each directory. Those on one file system share its budget.
     pub fn reserve(settings: &Settings, jobs: &[Job]) -> Result<Vec<Files>> {
         let least = least_size(jobs);
         ensure!(
@@ -48,8 +50,9 @@ impl Files {
             let shares = kinds * mounts.iter().filter(|&other| other == mount).count() as u64;
             let needed = settings.file_size.unwrap_or(least).saturating_mul(shares);
             let scratch = Scratch::create(dir, needed)?;
-            let room = scratch.budget() / shares;
-            let default = if settings.sustained { room } else { room.min(DEFAULT_SIZE).max(least) };
+            let space = scratch.budget() / shares;
+            let default =
+                if settings.sustained { space } else { space.min(DEFAULT_SIZE).max(least) };
             let size = settings.file_size.unwrap_or(default) / MIB * MIB;
             Ok(Files { dir: dir.clone(), size, scratch })
         };
@@ -118,7 +121,7 @@ pub fn prewrite(
     let io = if jobs.iter().any(|job| job.io == Io::Direct) { Io::Direct } else { Io::Buffered };
     let job = Job { io, ..Job::plain(Pattern::SeqWrite, MIB, 8) };
     let may_shrink = settings.file_size.is_none() && !settings.sustained;
-    let duration = if may_shrink { DEFAULT_PATIENCE } else { UNLIMITED };
+    let duration = if may_shrink { PREWRITE_TIMEOUT } else { UNLIMITED };
     let size = format_size(drives.iter().map(|files| files.size).sum());
     progress.step(format!("pre-writing {size}"));
     for pass in 0..1 + u32::from(settings.sustained) {

@@ -1,4 +1,4 @@
-//! Which jobs run, and for how long: a survey, or every combination of the user's choices.
+//! Which jobs run, and for how long: the default suite, or every combination of the user's choices.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,8 +9,9 @@ use clap::ValueEnum;
 use super::job::{Durability, FileState, Io, Job, Pattern};
 use crate::base::types::units::{KIB, MIB};
 
-/// The time that a survey's jobs share, which leaves half of its minute for files and write-back.
-const SURVEY_MILLIS: u64 = 30_000;
+/// The time that the default suite's jobs share. The rest of its minute is for files and
+/// write-back.
+const SUITE_MILLIS: u64 = 30_000;
 
 /// What the user asked for. Whatever is empty has a default that depends on the rest.
 pub struct Settings {
@@ -49,8 +50,8 @@ pub fn plan(settings: &Settings, cpus: usize) -> Result<(Vec<Job>, Duration)> {
         "--core-counts goes beyond the {cpus} in use; lower it, or name more CPUs with --cores"
     );
     if *choices == Choices::default() && !sustained && settings.rate.is_none() {
-        let jobs = survey(cpus);
-        let share = Duration::from_millis(SURVEY_MILLIS / jobs.len() as u64 / 100 * 100);
+        let jobs = default_suite(cpus);
+        let share = Duration::from_millis(SUITE_MILLIS / jobs.len() as u64 / 100 * 100);
         return Ok((jobs, settings.duration.unwrap_or(share)));
     }
     let cores = if settings.cores.is_some() { (cpus / settings.dirs.len()).max(1) } else { 1 };
@@ -70,7 +71,7 @@ pub fn plan(settings: &Settings, cpus: usize) -> Result<(Vec<Job>, Duration)> {
 }
 
 /// Varies one thing at a time, because all combinations would take an hour.
-fn survey(cpus: usize) -> Vec<Job> {
+fn default_suite(cpus: usize) -> Vec<Job> {
     let mut jobs = Vec::new();
     for (size, depth) in [(4 * KIB, 1), (4 * KIB, 8), (4 * KIB, 32), (64 * KIB, 8), (MIB, 8)] {
         jobs.extend(Pattern::value_variants().iter().map(|&it| Job::plain(it, size, depth)));
@@ -130,7 +131,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_survey_of_a_large_server_takes_no_longer_and_reaches_every_core() {
+    fn the_default_suite_on_a_large_server_takes_no_longer_and_reaches_every_core() {
         let settings = Settings {
             dirs: vec![".".into()],
             choices: Choices::default(),

@@ -15,7 +15,7 @@ use io_uring::{IoUring, opcode, squeue};
 use super::job::{Durability, Job};
 use crate::runtime::io::{BLOCK, Buffer, use_huge_pages};
 
-/// Longer than the window of any compressor in a drive or a file system.
+/// Random bytes, longer than the window of any compressor in a drive or a file system.
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut noise = vec![0; 1 << 20];
     fastrand::Rng::new().fill(&mut noise);
@@ -35,7 +35,7 @@ pub struct Queue<'a> {
     free: Vec<usize>,
     /// Entries that the kernel has been given and has not completed.
     pending: usize,
-    stamp: u64,
+    serial: u64,
 }
 
 impl<'a> Queue<'a> {
@@ -44,7 +44,8 @@ impl<'a> Queue<'a> {
         // From Linux 6.1, completions wait for this thread to ask, and do not interrupt it.
         let ring = IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(entries);
         let ring = ring.or_else(|_| IoUring::new(entries))?;
-        // As the engine has them. A virtual disk can be twice as fast with contiguous memory.
+        // Use huge pages, as the engine does. A virtual disk can be twice as fast with contiguous
+        // memory.
         use_huge_pages(job.depth * job.block_size as usize);
         let buffers = (0..job.depth).map(|_| {
             let size = job.block_size as usize;
@@ -62,11 +63,11 @@ impl<'a> Queue<'a> {
             began: vec![Instant::now(); job.depth],
             free: (0..job.depth).collect(),
             pending: 0,
-            stamp: fastrand::u64(..),
+            serial: fastrand::u64(..),
         })
     }
 
-    pub fn has_room(&self) -> bool {
+    pub fn has_free_slot(&self) -> bool {
         !self.free.is_empty()
     }
 
@@ -74,7 +75,7 @@ impl<'a> Queue<'a> {
         self.pending == 0
     }
 
-    /// Starts to read or write the block at `position`. There must be room.
+    /// Starts to read or write the block at `position`. A slot must be free.
     pub fn start(&mut self, position: u64, began: Instant) -> io::Result<()> {
         let slot = self.free.pop().expect("there is room");
         self.began[slot] = began;
@@ -83,8 +84,8 @@ impl<'a> Queue<'a> {
         let entry = if self.job.pattern.is_write() {
             // No two blocks are equal, so a drive that deduplicates gains nothing either.
             for block in bytes.as_chunks_mut::<BLOCK>().0 {
-                self.stamp = self.stamp.wrapping_add(1);
-                *block.first_chunk_mut().expect("a block is longer") = self.stamp.to_le_bytes();
+                self.serial = self.serial.wrapping_add(1);
+                *block.first_chunk_mut().expect("a block is longer") = self.serial.to_le_bytes();
             }
             opcode::Write::new(file, bytes.as_ptr(), len).offset(position).build()
         } else {

@@ -9,7 +9,7 @@ use super::worker::Measurement;
 use super::{Settings, summary};
 use crate::tools::bench::{Plot, Report, Row, Series, Unit, Value, name};
 
-/// As many as there are colours.
+/// The most lines in a plot, which is the number of colours.
 const MOST_LINES: usize = 8;
 
 pub fn build(

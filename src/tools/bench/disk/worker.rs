@@ -20,7 +20,7 @@ use crate::tools::bench::{Interrupt, Latency, Pacer};
 /// The intervals into which a job's duration is divided, for throughput over time.
 const INTERVALS: u32 = 60;
 /// The longest that a paced job sleeps before it looks for an interrupt.
-const NAP: Duration = Duration::from_millis(100);
+const MAX_SLEEP: Duration = Duration::from_millis(100);
 
 /// The part of a file that one core works on.
 pub struct Target {
@@ -65,7 +65,7 @@ pub struct Outcome {
     pub bytes: u64,
     /// Until the last operation ended, and the page cache was written back.
     pub elapsed: Duration,
-    /// Of the whole process, during that time.
+    /// The CPU time of the whole process during that time.
     pub cpu_time: Duration,
     pub latency: Latency,
     pub interval: Duration,
@@ -166,10 +166,10 @@ impl Task {
                     break;
                 }
                 queue.wait(None)?;
-            } else if !queue.has_room() {
+            } else if !queue.has_free_slot() {
                 queue.wait(None)?;
             } else if let Some(due) = pacer.as_ref().map(Pacer::due).filter(|&due| due > now) {
-                queue.wait(Some((due.min(end).saturating_duration_since(now)).min(NAP)))?;
+                queue.wait(Some((due.min(end).saturating_duration_since(now)).min(MAX_SLEEP)))?;
             } else if let Some(block) = pass.next() {
                 let began = pacer.as_mut().map_or(now, |pacer| pacer.advance(1));
                 queue.start(target.start + block * job.block_size, began)?;

@@ -16,7 +16,7 @@ pub struct Appends<'a> {
     logs: std::iter::Cycle<std::slice::Iter<'a, Log>>,
     batch: [Record; 1],
     payload_bytes: usize,
-    /// With this, each record's key says how long after it the record was sent.
+    /// If this is set, each record's key holds the time from it until the record was sent.
     epoch: Option<Instant>,
     /// A core acknowledges in nearly this order, so only the oldest is watched.
     pending: VecDeque<(Instant, PendingAppend)>,

@@ -15,7 +15,7 @@ use crate::runtime::io::system;
 use crate::tools::bench::{Latency, Pacer};
 
 /// An idle thread looks this often at whether the run has ended.
-const PATIENCE: Duration = Duration::from_millis(20);
+const MAX_SLEEP: Duration = Duration::from_millis(20);
 
 /// A finished operation.
 pub struct Done {
@@ -76,17 +76,17 @@ impl Load<'_> {
                     continue;
                 }
             }
-            let has_room = in_flight < self.depth;
+            let can_start = in_flight < self.depth;
             let sent = match &mut self.pacer {
-                Some(pacer) if has_room => pacer.take(now),
-                _ => has_room.then_some(now),
+                Some(pacer) if can_start => pacer.take(now),
+                _ => can_start.then_some(now),
             };
             if let Some(sent) = sent {
                 source.start(sent)?;
                 in_flight += 1;
             } else if polled.is_pending() {
-                let due = self.pacer.as_ref().filter(|_| has_room).map(Pacer::due);
-                thread::park_timeout(due.map_or(PATIENCE, |due| (due - now).min(PATIENCE)));
+                let due = self.pacer.as_ref().filter(|_| can_start).map(Pacer::due);
+                thread::park_timeout(due.map_or(MAX_SLEEP, |due| (due - now).min(MAX_SLEEP)));
             }
         }
         let cpu = cpu_at_start.map(|start| system::thread_cpu_time() - start);

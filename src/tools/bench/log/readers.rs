@@ -29,9 +29,9 @@ enum Reader<'a> {
         follower: Follower,
         epoch: Instant,
     },
-    /// Reads its stretches in turn, and then again. `next` is in the first.
+    /// Reads its ranges in turn, and then again. `next` is in the first.
     CatchUp {
-        stretches: VecDeque<(&'a Log, Range<i64>)>,
+        ranges: VecDeque<(&'a Log, Range<i64>)>,
         next: i64,
     },
     Seek {
@@ -50,11 +50,11 @@ impl<'a> Readers<'a> {
     /// Up to `count` readers. They share no records, or one would find the other's in a cache.
     pub fn catch_up(logs: &'a [Log], backlog: i64, count: usize) -> Readers<'a> {
         let parts = (count.div_ceil(logs.len()) as i64).min(backlog);
-        let stretch = |part| part * backlog / parts..(part + 1) * backlog / parts;
-        let all = logs.iter().flat_map(|log| (0..parts).map(move |part| (log, stretch(part))));
+        let range = |part| part * backlog / parts..(part + 1) * backlog / parts;
+        let all = logs.iter().flat_map(|log| (0..parts).map(move |part| (log, range(part))));
         Readers::new((0..count).filter_map(|reader| {
-            let stretches: VecDeque<_> = all.clone().skip(reader).step_by(count).collect();
-            Some(Reader::CatchUp { next: stretches.front()?.1.start, stretches })
+            let ranges: VecDeque<_> = all.clone().skip(reader).step_by(count).collect();
+            Some(Reader::CatchUp { next: ranges.front()?.1.start, ranges })
         }))
     }
 
@@ -95,13 +95,13 @@ impl Reader<'_> {
                     sent_at(&record, *epoch).context("a record came back without its key")?;
                 Ok(Done { sent, payload_bytes: record.value.map_or(0, |value| value.len()) })
             }
-            Reader::CatchUp { stretches, next } => {
-                let (log, stretch) = &stretches[0];
-                let (records, payload_bytes) = read(log, *next..stretch.end, READ_BYTES).await?;
+            Reader::CatchUp { ranges, next } => {
+                let (log, range) = &ranges[0];
+                let (records, payload_bytes) = read(log, *next..range.end, READ_BYTES).await?;
                 *next += records;
-                if *next == stretch.end {
-                    stretches.rotate_left(1);
-                    *next = stretches[0].1.start;
+                if *next == range.end {
+                    ranges.rotate_left(1);
+                    *next = ranges[0].1.start;
                 }
                 Ok(Done { sent, payload_bytes })
             }

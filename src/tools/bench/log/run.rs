@@ -20,7 +20,7 @@ use crate::storage::engine::{Engine, Log, Wait};
 use crate::tools::bench::{Interrupt, Latency, Pacer, Scratch};
 
 const TOPIC: &str = "bench";
-const LEAST_ROOM: u64 = 64 * MIB;
+const MIN_APPEND_BYTES: u64 = 64 * MIB;
 
 /// What the threads of one role did within the window.
 pub struct Tally {
@@ -37,7 +37,7 @@ pub struct Outcome {
     /// The window, with the final flush if there was one.
     pub elapsed: Duration,
     pub flush: Option<Duration>,
-    /// Of the whole process, its io_uring workers included.
+    /// The CPU time of the whole process, including its io_uring workers.
     pub cpu: Duration,
     /// The part of it that the load threads used.
     pub load_cpu: Duration,
@@ -63,7 +63,7 @@ struct Reading {
 
 /// Runs `job` in a directory of its own in `dir`.
 pub fn measure(job: &Job, dir: &Path, interrupt: &Interrupt) -> Result<Outcome> {
-    let (scratch, room) = reserve(job, dir)?;
+    let (scratch, max_bytes) = reserve(job, dir)?;
     system::raise_open_file_limit();
     let engine = prepare(job, scratch.path(), interrupt)?;
     let roles = job.workload.roles();
@@ -86,7 +86,7 @@ pub fn measure(job: &Job, dir: &Path, interrupt: &Interrupt) -> Result<Outcome> 
             scope.spawn(move || run.load(role, core, cpu))
         });
         let threads: Vec<_> = threads.collect();
-        let edges = run.watch(&engine, Window::new(job, room), interrupt);
+        let edges = run.watch(&engine, Window::new(job, max_bytes), interrupt);
         run.phase.stopped.store(true, Relaxed);
         threads.iter().for_each(|thread| thread.thread().unpark());
         (edges, join(threads))
@@ -94,7 +94,7 @@ pub fn measure(job: &Job, dir: &Path, interrupt: &Interrupt) -> Result<Outcome> 
     let (timings, (first, last, close)) = (timings?, edges?);
     engine.close().wait()?;
 
-    let flush = matches!(close, Step::Close { owes_flush: true, .. }).then(|| last.at.elapsed());
+    let flush = matches!(close, Step::Close { needs_flush: true, .. }).then(|| last.at.elapsed());
     let tally = |(index, &role): (usize, &Role)| {
         let mut latency = Latency::default();
         let threads = timings.chunks(run.logs.len()).nth(index).unwrap_or_default();
@@ -118,7 +118,7 @@ pub fn measure(job: &Job, dir: &Path, interrupt: &Interrupt) -> Result<Outcome> 
 /// A directory, and the bytes that may be appended in it.
 fn reserve(job: &Job, dir: &Path) -> Result<(Scratch, u64)> {
     let fixed = job.tuning.journal_bytes.saturating_add(job.backlog_bytes());
-    let needed = fixed.saturating_add(LEAST_ROOM);
+    let needed = fixed.saturating_add(MIN_APPEND_BYTES);
     ensure!(
         job.space.is_none_or(|space| space >= needed),
         "the journal and the backlog leave too little of --space; give it at least {}, or lower \
@@ -127,8 +127,8 @@ fn reserve(job: &Job, dir: &Path) -> Result<(Scratch, u64)> {
     );
     let scratch = Scratch::create(dir, job.space.unwrap_or(needed))?;
     // A segment is allocated up to half as far again as it is written.
-    let room = (job.space.unwrap_or(scratch.budget()) - fixed) / 8 * 5;
-    Ok((scratch, room))
+    let max_bytes = (job.space.unwrap_or(scratch.budget()) - fixed) / 8 * 5;
+    Ok((scratch, max_bytes))
 }
 
 /// An engine with the topic and its backlog, none of which is in memory.
@@ -153,7 +153,7 @@ fn prepare(job: &Job, dir: &Path, interrupt: &Interrupt) -> Result<Engine> {
     Ok(job.tuning.options(dir).open().wait()?)
 }
 
-/// A new engine deals a topic's partitions to its shards in turn.
+/// A new engine assigns a topic's partitions to its shards in turn.
 fn logs_by_core(job: &Job, engine: &Engine) -> Result<Vec<Vec<Log>>> {
     let cores = job.busy_cores();
     let logs = |core| (core..job.partitions).step_by(cores).map(|it| Ok(engine.log(TOPIC, it)?));

@@ -92,7 +92,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn markup_in_any_text_is_shown_and_not_obeyed() {
+    fn markup_in_any_text_is_escaped() {
         let text = "<script>";
         let row = Row::default().with("key", text, text);
         let series = vec![Series { name: text.into(), points: vec![(1.0, 0.0)] }];

@@ -180,11 +180,11 @@ fn draw_bars(canvas: &Canvas, unit: Unit, bars: &[(String, f64)]) -> Result<()> 
     let longest = bars.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
     let left = (longest * CHARACTER_WIDTH + 10).min(WIDTH as usize * 2 / 3) as i32;
     let largest = bars.iter().map(|bar| bar.1).filter(|it| it.is_finite()).fold(0.0, f64::max);
-    let room = f64::from(WIDTH as i32 - left - VALUE_WIDTH);
+    let bar_width = f64::from(WIDTH as i32 - left - VALUE_WIDTH);
     let text = |side| TextStyle::from(FONT).pos(Pos::new(side, VPos::Center));
     for (index, (name, value)) in bars.iter().enumerate() {
         let middle = (BAR_HEIGHT * index as u32 + BAR_HEIGHT / 2) as i32;
-        let right = left + (value / largest * room).clamp(0.0, room) as i32;
+        let right = left + (value / largest * bar_width).clamp(0.0, bar_width) as i32;
         canvas.draw_text(name, &text(HPos::Right), (left - 8, middle))?;
         canvas.draw(&Rectangle::new([(left, middle - 9), (right, middle + 9)], pen(0).filled()))?;
         canvas.draw_text(&unit.show(*value), &text(HPos::Left), (right + 6, middle))?;

@@ -1,7 +1,7 @@
 //! Finding better settings than the defaults, by short runs of the engine's workloads.
 //!
-//! Each trial sets one change against the best so far, in alternating runs. The default stays
-//! unless the change wins beyond noise.
+//! Each trial compares one change with the best settings so far, in alternating runs. The default
+//! stays unless the change wins beyond noise.
 
 mod config;
 mod trials;

@@ -76,7 +76,7 @@ pub struct Trial {
 /// A trial that has been run.
 pub struct Tried {
     pub trial: Trial,
-    /// The setting's value that it was up against.
+    /// The value that it was compared with.
     pub against: String,
     /// For each pair of runs, how many times better the change was.
     pub gains: Vec<f64>,

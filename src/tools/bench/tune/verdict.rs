@@ -1,8 +1,8 @@
 //! Telling a gain from noise.
 
-/// A change that makes no difference wins all of these once in 64 trials.
+/// The pairs of runs in a trial. A change with no effect wins all of them once in 64 trials.
 pub const PAIRS: usize = 6;
-/// Less is not worth a setting.
+/// A smaller gain is not worth changing a setting for.
 const LEAST_GAIN: f64 = 1.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]

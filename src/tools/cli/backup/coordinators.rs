@@ -1,7 +1,8 @@
-//! What the coordinators knew at the cut, read from their topics.
+//! What the coordinators knew at the snapshot point, read from their topics.
 //!
-//! A transaction whose commit was decided by then has all its records in the cut, and perhaps only
-//! some of its markers. The backup commits it everywhere, with its offsets, and aborts any other.
+//! A transaction whose commit was decided by then has all its records before that point, and
+//! perhaps only some of its markers. The backup commits it everywhere, with its offsets, and aborts
+//! any other.
 
 use std::collections::BTreeMap;
 

@@ -1,10 +1,10 @@
 //! `corelog backup`: copies a running broker or cluster into a data directory.
 //!
-//! The nodes first agree on a cut, and only then are records read. So the backup shows one moment,
-//! however long it takes.
+//! The nodes first agree on a snapshot point, and only then are records read. So the backup shows
+//! one moment, however long it takes.
 
 mod coordinators;
-mod cut;
+mod snapshot;
 
 use std::path::PathBuf;
 
@@ -21,10 +21,10 @@ use crate::base::types::{
     TopicSettings, is_internal, printable,
 };
 use crate::storage::metadata::NewTopic;
-use crate::tools::client::{Cluster, Landmark, Topic};
+use crate::tools::client::{Cluster, OffsetSpec, Topic};
 use crate::tools::offline::{Backup, LogCopy};
 use coordinators::Coordinators;
-use cut::{Cut, Leases};
+use snapshot::{Leases, Snapshot};
 
 /// Copy a running broker's or cluster's topics, group offsets and users into a new data directory
 #[derive(clap::Args)]
@@ -57,10 +57,10 @@ impl BackupCommand {
     pub fn run(self) -> Result<()> {
         let mut cluster = self.reporting.connect.cluster()?;
         Backup::check_empty(&self.dir)?;
-        let (cut, leases) = Cut::take(&mut cluster).context("nothing was backed up")?;
+        let (snapshot, leases) = Snapshot::take(&mut cluster).context("nothing was backed up")?;
         let (backup, dir) = (Backup::create(&self.dir)?, printable(&self.dir.to_string_lossy()));
         let summary = Source { cluster, leases }
-            .copy_all(cut, backup)
+            .copy_all(snapshot, backup)
             .with_context(|| format!("{dir} is incomplete; delete it, and back up again"))?;
         if self.reporting.json {
             return print_json(&summary);
@@ -80,52 +80,52 @@ struct Source {
     leases: Leases,
 }
 
-/// A topic of the cut.
-struct Original {
+/// A topic to copy, with its end offsets at the snapshot point.
+struct SourceTopic {
     id: TopicId,
     topic: Topic,
     ends: Vec<Offset>,
 }
 
 impl Source {
-    fn copy_all(mut self, cut: Cut, mut backup: Backup) -> Result<Summary> {
+    fn copy_all(mut self, snapshot: Snapshot, mut backup: Backup) -> Result<Summary> {
         let (mut coordinators, mut summary) = (Coordinators::default(), Summary::default());
-        let mut originals = Vec::new();
-        for (id, (name, ends)) in &cut.topics {
-            originals.push(Original { id: *id, topic: self.find(*id, name)?, ends: ends.clone() });
+        let mut sources = Vec::new();
+        for (id, (name, ends)) in &snapshot.topics {
+            sources.push(SourceTopic { id: *id, topic: self.find(*id, name)?, ends: ends.clone() });
         }
-        for original in &mut originals {
-            match original.topic.name.as_str() {
-                OFFSETS_TOPIC => self.replay(original, |batch| coordinators.take_offsets(batch))?,
+        for source in &mut sources {
+            match source.topic.name.as_str() {
+                OFFSETS_TOPIC => self.replay(source, |batch| coordinators.take_offsets(batch))?,
                 TRANSACTIONS_TOPIC => {
-                    self.replay(original, |it| coordinators.take_transactions(it))?
+                    self.replay(source, |it| coordinators.take_transactions(it))?
                 }
                 _ => {}
             }
         }
-        originals.retain(|it| it.topic.name != TRANSACTIONS_TOPIC);
+        sources.retain(|it| it.topic.name != TRANSACTIONS_TOPIC);
         let (mut described, mut defaults) = (Vec::new(), TopicSettings::new());
-        for original in &originals {
-            let (new, inherited) = self.describe(original)?;
+        for source in &sources {
+            let (new, inherited) = self.describe(source)?;
             described.push(new);
-            defaults.extend(inherited.into_iter().filter(|_| !is_internal(&original.topic.name)));
+            defaults.extend(inherited.into_iter().filter(|_| !is_internal(&source.topic.name)));
         }
         backup.set_defaults(defaults)?;
-        backup.set_access(cut.access);
+        backup.set_access(snapshot.access);
         let copies = backup.add_topics(described)?;
 
-        for (mut original, copy) in originals.into_iter().zip(copies) {
-            if original.topic.name == OFFSETS_TOPIC {
-                let commits = coordinators.commits(|id| cut.topics.contains_key(&id));
+        for (mut source, copy) in sources.into_iter().zip(copies) {
+            if source.topic.name == OFFSETS_TOPIC {
+                let commits = coordinators.commits(|id| snapshot.topics.contains_key(&id));
                 summary.groups = commits.len() as u64;
                 backup.add_commits(&copy, &commits)?;
                 continue;
             }
-            let (starts, mut is_dense) = (self.starts(&original.topic)?, true);
-            for ((index, start), end) in (0..).zip(starts).zip(original.ends) {
+            let (starts, mut is_dense) = (self.starts(&source.topic)?, true);
+            for ((index, start), end) in (0..).zip(starts).zip(source.ends) {
                 let mut log = backup.start_log(&copy, index, start)?;
-                is_dense &= self.copy_until(&mut original.topic, index as i32, end, &mut log)?;
-                let id = PartitionId { topic: original.id, index };
+                is_dense &= self.copy_until(&mut source.topic, index as i32, end, &mut log)?;
+                let id = PartitionId { topic: source.id, index };
                 let aborted = log.end_open_transactions(|it| coordinators.commit_marker(it, id))?;
                 summary.aborted_transactions += aborted as u64;
                 summary.bytes += log.bytes();
@@ -133,9 +133,9 @@ impl Source {
                 backup.keep(log)?;
             }
             if !is_dense {
-                self.leases.check_not_compacted(&original.topic)?;
+                self.leases.check_not_compacted(&source.topic)?;
             }
-            self.find(original.id, &original.topic.name)?;
+            self.find(source.id, &source.topic.name)?;
             summary.topics += 1;
         }
         backup.finish()?;
@@ -150,9 +150,9 @@ impl Source {
     }
 
     /// The topic as it would be created, and the defaults that it has from changes at run time.
-    fn describe(&mut self, original: &Original) -> Result<(NewTopic, TopicSettings)> {
+    fn describe(&mut self, source: &SourceTopic) -> Result<(NewTopic, TopicSettings)> {
         self.leases.renew_if_due();
-        let Original { topic, ends, .. } = original;
+        let SourceTopic { topic, ends, .. } = source;
         let (mut settings, defaults) = self.cluster.stored_settings(&topic.name)?;
         // A partition that is being reassigned has its old replicas and its new ones.
         let replicas = topic.partitions.iter().map(|it| it.replicas.len()).min().unwrap_or(1);
@@ -168,13 +168,13 @@ impl Source {
     fn starts(&mut self, topic: &Topic) -> Result<Vec<Offset>> {
         let indexes = Vec::from_iter(topic.indexes());
         let found: Option<_> =
-            self.cluster.offsets(&topic.name, &indexes, Landmark::Start)?.into_iter().collect();
+            self.cluster.offsets(&topic.name, &indexes, OffsetSpec::Start)?.into_iter().collect();
         found.with_context(|| format!("the broker left out a partition of {:?}", topic.name))
     }
 
     fn replay(
         &mut self,
-        Original { topic, ends, .. }: &mut Original,
+        SourceTopic { topic, ends, .. }: &mut SourceTopic,
         mut take: impl FnMut(&Batch) -> Result<()>,
     ) -> Result<()> {
         for ((index, mut next), end) in (0..).zip(self.starts(topic)?).zip(ends) {

@@ -57,7 +57,7 @@ pub struct BrokerCommand {
     #[arg(long, default_value = "all", value_parser = ["0", "1", "all"])]
     acks: String,
     /// Records per second over all producers; latency then counts from the intended send time
-    /// [default: flat out]
+    /// [default: no limit]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     rate: Option<u64>,
     /// The measured window [default: 5s]
@@ -90,7 +90,7 @@ pub struct BrokerCommand {
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = some_bytes)]
     #[arg(requires = "backlog_readers")]
     backlog: u64,
-    /// Bytes per second of each replayer [default: flat out]
+    /// Bytes per second of each replayer [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = some_bytes, requires = "replayers")]
     replay_rate: Option<u64>,
     /// Without consumers, read back only this many partitions. All are counted [default: all]

@@ -18,8 +18,8 @@ type CpuList = Vec<usize>;
 
 /// Measure what a drive can do, without the engine
 ///
-/// With no job flag, this surveys the drive in under a minute. Job flags take lists, such as
-/// 4KiB,1MiB, and every combination runs.
+/// With no job flag, this runs a default suite of jobs in under a minute. Job flags take lists,
+/// such as 4KiB,1MiB, and every combination runs.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -31,7 +31,7 @@ pub struct Disk {
     /// Where to put the benchmark's own files; with --sustained, repeat it for several drives
     #[arg(long = "dir", value_name = "DIR", default_value = ".")]
     dirs: Vec<PathBuf>,
-    /// How long each job runs [default: 2s; under 1s in a survey; 60s if sustained]
+    /// How long each job runs [default: 2s; under 1s in the default suite; 60s if sustained]
     #[arg(long, value_parser = parse_positive_duration)]
     duration: Option<Duration>,
     /// The size of the file [default: up to 1GiB; up to 20GB if sustained]

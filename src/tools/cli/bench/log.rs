@@ -38,7 +38,7 @@ pub struct Log {
     /// The engine's CPUs, such as 0,1,4-7; repeat it to compare sets [default: one core]
     #[arg(long, value_name = "CPUS")]
     cores: Vec<String>,
-    /// Operations in flight for each core; 1 times a lone one [default: enough to saturate]
+    /// Operations in flight for each core; 1 measures latency alone [default: enough to saturate]
     #[arg(long, value_name = "N", value_delimiter = ',')]
     #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
     in_flight: Vec<u32>,
@@ -84,10 +84,10 @@ struct EngineFlags {
     /// The most that the journals grow to
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     journal_max_bytes: Option<u64>,
-    /// The run of appends that skips the journal
+    /// The size from which consecutive appends skip the journal
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     journal_bypass_bytes: Option<u64>,
-    /// The segment reads, and again the writes, that a core has in flight
+    /// The most segment reads, and the most segment writes, that a core has in flight
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     queue_depth: Option<u16>,
     /// How long an idle core polls before it sleeps, such as 50us

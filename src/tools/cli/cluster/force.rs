@@ -12,8 +12,10 @@ use super::status::check_controller;
 use crate::base::types::NodeId;
 use crate::tools::cli::output::{cell, counted, word};
 use crate::tools::cli::terminal::ask;
-use crate::tools::client::{ClientError, Cluster, Operator};
-use crate::wire::protocol::cluster_admin::{ClusterCommand as Order, PartitionStatus, ReplicaEnd};
+use crate::tools::client::{AdminClient, ClientError, Cluster};
+use crate::wire::protocol::cluster_admin::{
+    ClusterCommand as Command, PartitionStatus, ReplicaEnd,
+};
 
 /// Let a replica that is not in sync lead a partition, and lose what it lacks
 #[derive(clap::Args)]
@@ -60,15 +62,15 @@ impl Choice {
         name(&self.topic, self.partition)
     }
 
-    fn order(&self) -> Order {
+    fn command(&self) -> Command {
         let (topic, partition) = (self.topic.clone(), self.partition);
-        Order::ForceLeader { topic, partition, node: self.leader }
+        Command::ForceLeader { topic, partition, node: self.leader }
     }
 }
 
 /// A connection to each node that has been asked, or `None` if there could be none.
 #[derive(Default)]
-struct Replicas(BTreeMap<NodeId, Option<Operator>>);
+struct Replicas(BTreeMap<NodeId, Option<AdminClient>>);
 
 impl Replicas {
     fn end(
@@ -77,13 +79,13 @@ impl Replicas {
         node: NodeId,
         it: &PartitionStatus,
     ) -> Option<ReplicaEnd> {
-        let operator = self.0.entry(node).or_insert_with(|| cluster.operator(node.0).ok());
-        let question = Order::ReplicaEnd { topic: it.topic.clone(), partition: it.partition };
-        match operator.as_mut()?.cluster(question) {
+        let admin = self.0.entry(node).or_insert_with(|| cluster.admin(node.0).ok());
+        let question = Command::ReplicaEnd { topic: it.topic.clone(), partition: it.partition };
+        match admin.as_mut()?.cluster(question) {
             Ok(end) => Some(end),
             Err(ClientError::Declined(_)) => None,
-            // The connection is out of step.
-            Err(_) => operator.take().and(None),
+            // After any other error the connection cannot be used again.
+            Err(_) => admin.take().and(None),
         }
     }
 }
@@ -127,7 +129,7 @@ impl ForceLeader {
              offsets are used again."
         )?;
         ask(self.yes, &format!("Let node {node} lead?"), "force it")?;
-        session.tell(choice.order())?;
+        session.execute(choice.command())?;
         session
             .report(json!(choice), format!("Node {node} leads {name}, from offset {end_offset}."))
     }
@@ -216,11 +218,12 @@ impl ForceLeader {
     }
 }
 
-/// Returns those that it forced, which leaves out any that has found a leader meanwhile.
+/// Returns the choices that it carried out, leaving out any partition that has found a leader
+/// meanwhile.
 fn force_each(session: &mut Session, choices: Vec<Choice>) -> Result<Vec<Choice>> {
     let mut forced = Vec::new();
     for choice in choices {
-        let error = match session.operator.cluster::<()>(choice.order()) {
+        let error = match session.admin.cluster::<()>(choice.command()) {
             Ok(()) => {
                 forced.push(choice);
                 continue;

@@ -2,7 +2,7 @@
 
 mod adopt;
 mod force;
-mod moving;
+mod reassignment;
 mod rebalance;
 mod rebuild;
 mod recover;
@@ -18,8 +18,8 @@ use super::connect::Reporting;
 use super::output::cell;
 use crate::base::types::NodeId;
 use crate::base::types::units::format_size;
-use crate::tools::client::Operator;
-use crate::wire::protocol::cluster_admin::ClusterCommand as Order;
+use crate::tools::client::AdminClient;
+use crate::wire::protocol::cluster_admin::ClusterCommand as Command;
 
 /// Show a cluster's health, and move replicas and votes between its nodes
 #[derive(Args)]
@@ -61,7 +61,7 @@ Example:
         #[arg(long, conflicts_with_all = ["dry_run", "no_wait", "throttle"])]
         undo: bool,
         #[command(flatten)]
-        pace: moving::Pace,
+        move_flags: reassignment::MoveFlags,
     },
 
     /// Set the rate of all moves, those under way too
@@ -70,7 +70,7 @@ Example:
   corelog cluster throttle --clear")]
     Throttle {
         /// The bytes a second that each node sends to new replicas
-        #[arg(value_name = "SIZE", value_parser = moving::parse_rate)]
+        #[arg(value_name = "SIZE", value_parser = reassignment::parse_rate)]
         #[arg(required_unless_present = "clear")]
         rate: Option<u64>,
         /// Go back to each node's corelog.reassignment.bytes.per.second
@@ -107,19 +107,19 @@ impl ClusterCommand {
     pub fn run(self) -> Result<()> {
         let Reporting { json, connect } = self.flags;
         let open = || -> Result<Session> {
-            let operator = Operator::new(connect.cluster()?)?;
-            Ok(Session { operator, cluster: connect.cluster()?, json })
+            let admin = AdminClient::new(connect.cluster()?)?;
+            Ok(Session { admin, cluster: connect.cluster()?, json })
         };
         match self.verb {
             Verb::Status => status::show(&mut open()?),
             Verb::Rebalance(rebalance) => rebalance.run(&mut open()?),
-            Verb::Drain { node, undo: false, pace } => {
-                let order = |dry_run| Order::Drain { node: NodeId(node), dry_run };
-                pace.run(&mut open()?, order(true), |_| Ok(order(false)))
+            Verb::Drain { node, undo: false, move_flags } => {
+                let command = |dry_run| Command::Drain { node: NodeId(node), dry_run };
+                move_flags.run(&mut open()?, command(true), |_| Ok(command(false)))
             }
             Verb::Drain { node, .. } => {
                 let mut session = open()?;
-                session.tell(Order::Undrain(NodeId(node)))?;
+                session.execute(Command::Undrain(NodeId(node)))?;
                 let text = format!(
                     "Node {node} takes replicas again. `corelog cluster rebalance` gives it its \
                      share."
@@ -138,7 +138,7 @@ impl ClusterCommand {
 }
 
 fn throttle(mut session: Session, rate: Option<u64>) -> Result<()> {
-    session.tell(Order::Throttle(rate))?;
+    session.execute(Command::Throttle(rate))?;
     let limit =
         rate.map_or("corelog.reassignment.bytes.per.second".into(), |it| format_size(it) + "/s");
     let text = format!("Moves are throttled to {limit} for each node.");
@@ -147,13 +147,13 @@ fn throttle(mut session: Session, rate: Option<u64>) -> Result<()> {
 
 fn remove(mut session: Session, node: NodeId) -> Result<()> {
     let status = session.status()?;
-    // The node stops, so another has to see it through.
+    // The removed node stops, so the command must go to another node.
     let other = status.nodes.iter().find(|it| it.live && it.node != node);
     if let Some(other) = other.filter(|_| status.answered_by == node) {
         session.cluster.topics()?;
-        session.operator = session.cluster.operator(other.node.0)?;
+        session.admin = session.cluster.admin(other.node.0)?;
     }
-    session.tell(Order::Remove(node))?;
+    session.execute(Command::Remove(node))?;
     let text = format!(
         "Node {node} is removed. It stops, and stays out until its data directories are emptied."
     );
@@ -162,7 +162,7 @@ fn remove(mut session: Session, node: NodeId) -> Result<()> {
 
 fn voters(mut session: Session, nodes: Vec<i32>) -> Result<()> {
     if !nodes.is_empty() {
-        session.tell(Order::Voters(nodes.into_iter().map(NodeId).collect()))?;
+        session.execute(Command::Voters(nodes.into_iter().map(NodeId).collect()))?;
     }
     let status = session.status()?;
     if status.nodes.is_empty() {

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::moving::Pace;
+use super::reassignment::MoveFlags;
 use super::session::Session;
 use crate::tools::cli::output::{counted, word};
 use crate::tools::cli::terminal::ask;
-use crate::wire::protocol::cluster_admin::{self, ClusterCommand as Order, Move};
+use crate::wire::protocol::cluster_admin::{self, ClusterCommand as Command, Move};
 
 /// Spread replicas and leaders evenly over nodes and racks
 #[derive(clap::Args)]
@@ -33,26 +33,26 @@ pub struct Rebalance {
     yes: bool,
 
     #[command(flatten)]
-    pace: Pace,
+    move_flags: MoveFlags,
 }
 
 impl Rebalance {
     pub(super) fn run(self, session: &mut Session) -> Result<()> {
-        let Rebalance { replicas, topic, yes, pace } = self;
-        let order = |dry_run, may_lower| {
-            let order = cluster_admin::Rebalance { replicas, dry_run, may_lower };
+        let Rebalance { replicas, topic, yes, move_flags } = self;
+        let command = |dry_run, may_lower| {
+            let command = cluster_admin::Rebalance { replicas, dry_run, may_lower };
             match &topic {
-                Some(topic) => Order::RebalanceTopic(topic.clone(), order),
-                None => Order::Rebalance(order),
+                Some(topic) => Command::RebalanceTopic(topic.clone(), command),
+                None => Command::Rebalance(command),
             }
         };
-        pace.run(session, order(true, false), |moves| {
+        move_flags.run(session, command(true, false), |moves| {
             let lowered_to = replicas.filter(|_| moves.iter().any(Move::lowers_copies));
             if let Some(count) = lowered_to {
                 warn(moves, count)?;
                 ask(yes, "Delete the other copies?", "lower the number of copies")?;
             }
-            Ok(order(false, yes || lowered_to.is_some()))
+            Ok(command(false, yes || lowered_to.is_some()))
         })
     }
 }

@@ -10,7 +10,7 @@ use crate::base::types::printable;
 use crate::cluster::controller::Topic;
 use crate::tools::cli::output::{print, print_json};
 use crate::tools::cli::terminal::{ask, show_plan};
-use crate::tools::offline::{Claim, Rebuild, finish_repair};
+use crate::tools::offline::{LockedDirs, Rebuild, finish_repair};
 
 const AT_RISK: &str = "\
 Whatever the cluster decided after this revision is lost: topics that were created or deleted,
@@ -43,8 +43,8 @@ pub struct RebuildQuorum {
 
 impl RebuildQuorum {
     pub fn run(self, json: bool) -> Result<()> {
-        let (claim, mut originals) = (Claim::to_change(&self.dirs)?, Vec::new());
-        for dir in claim.half_repaired() {
+        let (locked, mut originals) = (LockedDirs::to_change(&self.dirs)?, Vec::new());
+        for dir in locked.half_repaired() {
             let name = printable(&dir.to_string_lossy());
             anyhow::ensure!(
                 !self.dry_run,
@@ -53,7 +53,7 @@ impl RebuildQuorum {
             ask(self.yes, &format!("Finish the change of {name} that was cut short?"), "rebuild")?;
             originals.push(finish_repair(dir)?);
         }
-        let rebuild = Rebuild::new(&claim)?;
+        let rebuild = Rebuild::new(&locked)?;
         let is_due = !(self.dry_run || rebuild.is_done());
         show_plan(describe(&rebuild), json, is_due && !self.yes, "rebuilt")?;
         if is_due {

@@ -4,27 +4,27 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 
 use crate::tools::cli::output::print_json_or;
-use crate::tools::client::{Cluster, Operator};
-use crate::wire::protocol::cluster_admin::{ClusterCommand as Order, Status};
+use crate::tools::client::{AdminClient, Cluster};
+use crate::wire::protocol::cluster_admin::{ClusterCommand as Command, Status};
 
-/// One node for orders, and all of them for their replicas.
+/// Commands go to one node, and questions about replicas go to the nodes that have them.
 pub struct Session {
-    pub operator: Operator,
+    pub admin: AdminClient,
     pub cluster: Cluster,
     pub json: bool,
 }
 
 impl Session {
-    pub fn ask<T: DeserializeOwned>(&mut self, order: Order) -> Result<T> {
-        Ok(self.operator.cluster(order)?)
+    pub fn call<T: DeserializeOwned>(&mut self, command: Command) -> Result<T> {
+        Ok(self.admin.cluster(command)?)
     }
 
-    pub fn tell(&mut self, order: Order) -> Result<()> {
-        self.ask(order)
+    pub fn execute(&mut self, command: Command) -> Result<()> {
+        self.call(command)
     }
 
     pub fn status(&mut self) -> Result<Status> {
-        self.ask(Order::Status)
+        self.call(Command::Status)
     }
 
     pub fn report(&self, json: serde_json::Value, text: String) -> Result<()> {

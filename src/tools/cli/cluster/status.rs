@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::moving::{self, MAX_ROWS, mention_rest};
+use super::reassignment::{self, MAX_ROWS, print_omitted};
 use super::session::Session;
 use crate::base::types::printable;
 use crate::base::types::units::format_size;
@@ -12,7 +12,7 @@ use crate::wire::protocol::cluster_admin::{NodeStatus, PartitionStatus, Status};
 pub fn show(session: &mut Session) -> Result<()> {
     let mut status = session.status()?;
     if status.controller.is_some() {
-        moving::measure(&mut session.cluster, &mut status.moves);
+        reassignment::measure(&mut session.cluster, &mut status.moves);
     }
     let printed = if session.json { print_json(&status) } else { print_text(&status) };
     // A closed pipe is a quiet success, which must not hide an outage.
@@ -66,26 +66,26 @@ fn print_text(status: &Status) -> Result<()> {
             offline.len()
         ),
     })?;
-    status.nodes.iter().filter_map(surplus).try_for_each(print)?;
+    status.nodes.iter().filter_map(unrecovered).try_for_each(print)?;
     if let Some(rate) = status.throttle_bytes_per_second {
         print(format!("Moves are throttled to {}/s for each node.", format_size(rate)))?;
     }
-    let troubled = offline.len() + under_replicated.len();
-    if troubled > 0 {
+    let unhealthy = offline.len() + under_replicated.len();
+    if unhealthy > 0 {
         print("")?;
         let rows = offline.iter().chain(under_replicated).take(MAX_ROWS).map(partition_row);
         print_table(["TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN-SYNC"], rows)?;
-        mention_rest(troubled)?;
+        print_omitted(unhealthy)?;
     }
     if !moves.is_empty() {
         print("")?;
-        moving::print_moves(moves)?;
+        reassignment::print_moves(moves)?;
     }
     Ok(())
 }
 
 /// What the node holds and the cluster lacks, if anything.
-fn surplus(node: &NodeStatus) -> Option<String> {
+fn unrecovered(node: &NodeStatus) -> Option<String> {
     let records = |count| counted(count, "record");
     let held = match (node.diverged, node.set_aside_committed, node.set_aside_uncertain) {
         (true, ..) => "has diverged: it holds changes that the cluster has lost".to_owned(),

@@ -22,7 +22,7 @@ use crate::tools::client::{ClientError, Cluster, Consumer, Cursor, Member, Posit
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 /// How long a rebalance or Ctrl-C waits for the page that is being written.
-const LAST_PAGE_PATIENCE: Duration = Duration::from_secs(2);
+const LAST_PAGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Session<'a> {
     options: &'a Consume,
@@ -39,7 +39,7 @@ struct Session<'a> {
 }
 
 /// The partitions of one generation of the group.
-struct Share {
+struct Assigned {
     consumer: Consumer,
     /// What is left of the batch that the consumer gave last.
     partition: i32,
@@ -59,15 +59,15 @@ pub fn run(options: &Consume, group: &str, cluster: Cluster) -> Result<()> {
         last_commit: Instant::now(),
     };
     let outcome = session.consume();
-    // After a broker has been given up on, there is no one to say goodbye to.
+    // If the broker cannot be reached, the member can neither commit nor leave the group.
     if let Err(error) = &outcome
         && let Some(ClientError::GaveUp { .. }) = error.downcast_ref()
     {
         return outcome;
     }
-    let settled = session.settle();
+    let committed = session.commit_all();
     let left = session.member.leave(&mut session.cluster);
-    outcome.and(settled).and(Ok(left?))
+    outcome.and(committed).and(Ok(left?))
 }
 
 /// The first signal sets the flag. The second ends the process, for when the broker is away.
@@ -84,9 +84,9 @@ impl Session<'_> {
         let stop = self.stop.clone();
         let stop = || stop.load(Ordering::Relaxed);
         while let Some(partitions) = self.member.join(&mut self.cluster, &stop)? {
-            let mut share = self.open(&partitions)?;
+            let mut assigned = self.open(&partitions)?;
             while !self.member.must_join() {
-                if stop() || !self.step(&mut share)? {
+                if stop() || !self.step(&mut assigned)? {
                     return Ok(());
                 }
                 if self.last_commit.elapsed() >= COMMIT_INTERVAL {
@@ -94,12 +94,12 @@ impl Session<'_> {
                 }
                 self.member.keep_alive(&mut self.cluster)?;
             }
-            self.settle()?;
+            self.commit_all()?;
         }
         Ok(())
     }
 
-    fn open(&mut self, partitions: &[i32]) -> Result<Share> {
+    fn open(&mut self, partitions: &[i32]) -> Result<Assigned> {
         let (cluster, name) = (&mut self.cluster, &self.options.topic);
         let committed = cluster.committed(self.group)?.remove(name).unwrap_or_default();
         let fallbacks = self.options.from.locate(cluster, name, partitions)?;
@@ -121,20 +121,20 @@ impl Session<'_> {
         }
         let consumer = Consumer::new(cluster.topic(name)?, cursors);
         self.commit()?;
-        Ok(Share { consumer, partition: 0, records: VecDeque::new() })
+        Ok(Assigned { consumer, partition: 0, records: VecDeque::new() })
     }
 
-    /// Does a little, or waits a little. Returns false when all has been written.
-    fn step(&mut self, share: &mut Share) -> Result<bool> {
+    /// Prints a page, fetches, or waits briefly. Returns false when all has been written.
+    fn step(&mut self, assigned: &mut Assigned) -> Result<bool> {
         if self.printer.is_busy() {
             self.written.extend(self.printer.wait(TICK)?);
             return Ok(true);
         }
-        let page = self.next_page(share)?;
+        let page = self.next_page(assigned)?;
         if !page.positions.is_empty() {
             self.printer.print(page);
-        } else if self.left > 0 && !share.consumer.is_finished() {
-            share.consumer.fetch(&mut self.cluster)?;
+        } else if self.left > 0 && !assigned.consumer.is_finished() {
+            assigned.consumer.fetch(&mut self.cluster)?;
         } else if self.left > 0 && self.options.follows() {
             // The group has more members than partitions.
             thread::sleep(TICK);
@@ -144,29 +144,29 @@ impl Session<'_> {
         Ok(true)
     }
 
-    fn next_page(&mut self, share: &mut Share) -> Result<Page> {
+    fn next_page(&mut self, assigned: &mut Assigned) -> Result<Page> {
         let (mut page, escape) = (Page::default(), io::stdout().is_terminal());
         while self.left > 0 && page.text.len() < OUTPUT_BUFFER_BYTES {
-            if let Some(record) = share.records.pop_front() {
-                self.options.write(&mut page.text, share.partition, &record, escape)?;
+            if let Some(record) = assigned.records.pop_front() {
+                self.options.write(&mut page.text, assigned.partition, &record, escape)?;
                 self.left -= 1;
-            } else if let Some((partition, records)) = share.consumer.next_batch()? {
-                (share.partition, share.records) = (partition, records.into());
+            } else if let Some((partition, records)) = assigned.consumer.next_batch()? {
+                (assigned.partition, assigned.records) = (partition, records.into());
             } else {
                 break;
             }
             // After a batch's last record, this also passes the offsets that compaction emptied.
-            let next = share.records.front().map(|record| record.offset);
-            let next = next.or(share.consumer.position(share.partition));
-            page.positions.extend(next.map(|next| (share.partition, next)));
+            let next = assigned.records.front().map(|record| record.offset);
+            let next = next.or(assigned.consumer.position(assigned.partition));
+            page.positions.extend(next.map(|next| (assigned.partition, next)));
         }
         Ok(page)
     }
 
     /// Commits all that can be, before the partitions are given up.
-    fn settle(&mut self) -> Result<()> {
-        let last_page = self.printer.wait(LAST_PAGE_PATIENCE).map(|it| self.written.extend(it));
-        self.printer.disown();
+    fn commit_all(&mut self) -> Result<()> {
+        let last_page = self.printer.wait(LAST_PAGE_TIMEOUT).map(|it| self.written.extend(it));
+        self.printer.forget_positions();
         self.commit()?;
         Ok(last_page?)
     }

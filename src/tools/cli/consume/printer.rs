@@ -25,13 +25,13 @@ pub struct Printer {
 
 impl Printer {
     pub fn start() -> Printer {
-        let (texts, inbox) = mpsc::channel::<Vec<u8>>();
-        let (outbox, outcomes) = mpsc::channel();
+        let (texts, queued) = mpsc::channel::<Vec<u8>>();
+        let (results, outcomes) = mpsc::channel();
         thread::spawn(move || {
             let mut out = io::stdout().lock();
-            inbox
+            queued
                 .iter()
-                .try_for_each(|text| outbox.send(out.write_all(&text).and_then(|()| out.flush())))
+                .try_for_each(|text| results.send(out.write_all(&text).and_then(|()| out.flush())))
         });
         Printer { texts, outcomes, pending: None }
     }
@@ -46,12 +46,12 @@ impl Printer {
         self.texts.send(page.text).expect("the thread outlives the printer");
     }
 
-    /// The positions of the page, if all of it is written within `patience`, and otherwise none.
-    pub fn wait(&mut self, patience: Duration) -> Result<Positions, OutputError> {
+    /// The positions of the page, if all of it is written within `timeout`, and otherwise none.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Positions, OutputError> {
         if !self.is_busy() {
             return Ok(Positions::new());
         }
-        let outcome = match self.outcomes.recv_timeout(patience) {
+        let outcome = match self.outcomes.recv_timeout(timeout) {
             Err(RecvTimeoutError::Timeout) => return Ok(Positions::new()),
             outcome => outcome.expect("the thread outlives the printer"),
         };
@@ -60,7 +60,7 @@ impl Printer {
     }
 
     /// Forgets the positions of the page that is being written: its partitions have moved on.
-    pub fn disown(&mut self) {
+    pub fn forget_positions(&mut self) {
         self.pending.iter_mut().for_each(Positions::clear);
     }
 }

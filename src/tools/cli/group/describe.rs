@@ -14,9 +14,9 @@ use crate::tools::client::{ClientError, Cluster, Consumer, Cursor, Group, GroupM
 struct Description {
     #[serde(flatten)]
     group: Group,
-    /// The partitions' sum.
+    /// The sum over all partitions.
     lag: i64,
-    /// The partitions' worst.
+    /// The maximum over all partitions.
     lag_ms: i64,
     partitions: Vec<Progress>,
 }

@@ -1,8 +1,8 @@
 //! `corelog placement`: see and change which core owns each partition.
 
+mod load;
 mod plan;
 mod rebalance;
-mod survey;
 
 use std::time::Duration;
 
@@ -13,9 +13,9 @@ use super::connect::Reporting;
 use super::durations::parse_period;
 use super::output::{print, print_json};
 use crate::base::types::printable;
-use crate::tools::client::Operator;
+use crate::tools::client::AdminClient;
 use crate::wire::protocol::admin::{Action, Instruction, Placed, Target};
-use survey::{Survey, name};
+use load::{LoadSample, name};
 
 const SHOW_WINDOW: &str = "1s";
 
@@ -104,21 +104,21 @@ impl Destination {
 impl PlacementCommand {
     pub fn run(self) -> Result<()> {
         let Reporting { json, connect } = self.flags;
-        let operator = &mut Operator::new(connect.cluster()?)?;
+        let admin = &mut AdminClient::new(connect.cluster()?)?;
         let verb = self.verb.unwrap_or(Verb::Show { window: parse_period(SHOW_WINDOW)? });
         let (Partition { topic, partition }, action) = match verb {
             Verb::Show { window } => {
-                let survey = Survey::take(operator, window)?;
-                return if json { print_json(&survey) } else { survey.print() };
+                let sample = LoadSample::take(admin, window)?;
+                return if json { print_json(&sample) } else { sample.print() };
             }
-            Verb::Rebalance(rebalance) => return rebalance.run(operator, json),
+            Verb::Rebalance(rebalance) => return rebalance.run(admin, json),
             Verb::Move { partition, destination } => {
                 (partition, Action::Move(destination.target().expect("the parser requires one")))
             }
             Verb::Pin { partition, destination } => (partition, Action::Pin(destination.target())),
             Verb::Unpin(partition) => (partition, Action::Unpin),
         };
-        let placed = operator.place(vec![Instruction { topic, partition, action }])?.pop();
+        let placed = admin.place(vec![Instruction { topic, partition, action }])?.pop();
         let placed = placed.context("the broker did not confirm it; see `corelog placement`")?;
         if json { print_json(&placed) } else { print(describe(&placed)) }
     }

@@ -1,9 +1,9 @@
 //! Choosing the moves that even out the shards' loads.
 //!
-//! Each shard, busiest first, sheds partitions to whichever shard is lightest. A move pauses its
-//! partition and empties its cache, so a shard's moves stand only if together they gain more than
-//! noise, and those that add little are left out. No partition moves twice,
-//! nor a pinned one at all.
+//! Each shard, busiest first, gives partitions to the least loaded shard. A move pauses its
+//! partition and empties its cache. A shard's moves are therefore made only if together they gain
+//! more than noise, and those that add little are left out. No partition moves twice, nor a pinned
+//! one at all.
 
 /// Relieving a shard by less than this part of its load is noise.
 const LEAST_GAIN: f64 = 0.1;
@@ -23,7 +23,7 @@ pub struct Item {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Move {
-    /// A place in the planner's items.
+    /// An index into the planner's items.
     pub item: usize,
     pub to: usize,
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
+use super::load::{LoadSample, Measured, name};
 use super::plan::{self, Item, Move};
-use super::survey::{Measured, Survey, name};
 use crate::base::types::printable;
 use crate::tools::cli::durations::parse_period;
 use crate::tools::cli::output::{counted, print, print_json};
-use crate::tools::client::Operator;
+use crate::tools::client::AdminClient;
 use crate::wire::protocol::admin::{Action, Instruction, Target};
 
 /// An append or a read is taken to cost as much as this many bytes, whatever its size.
@@ -28,8 +28,8 @@ pub struct Rebalance {
 }
 
 impl Rebalance {
-    pub fn run(self, operator: &mut Operator, json: bool) -> Result<()> {
-        let Survey { activity, partitions } = Survey::take(operator, self.window)?;
+    pub fn run(self, admin: &mut AdminClient, json: bool) -> Result<()> {
+        let LoadSample { activity, partitions } = LoadSample::take(admin, self.window)?;
         let items: Vec<_> = partitions.iter().map(item).collect();
         ensure!(
             items.iter().all(|item| item.shard < activity.cores.len()),
@@ -47,7 +47,7 @@ impl Rebalance {
                 partition: it.partition,
                 action: Action::Move(Target::Shard(to.shard)),
             });
-            operator.place(instructions.collect())?;
+            admin.place(instructions.collect())?;
         }
 
         let (before, after) = (busiest_share(&plan.before), busiest_share(&plan.after));

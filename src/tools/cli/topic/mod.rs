@@ -16,7 +16,7 @@ use self::alter::parse_setting;
 use super::connect::Reporting;
 use super::output::{cell, counted, print, print_json, print_json_or, print_table};
 use crate::base::types::printable;
-use crate::tools::client::{Cluster, Landmark, NewTopic, Topic};
+use crate::tools::client::{Cluster, NewTopic, OffsetSpec, Topic};
 
 /// Create, list, describe, alter and delete topics
 #[derive(Args)]
@@ -167,8 +167,8 @@ fn describe(cluster: &mut Cluster, name: &str) -> Result<Description> {
     // A partition without a leader has no offsets to show, but must not hide the others.
     let led: Vec<_> =
         partitions.iter().filter(|p| p.leader.is_some()).map(|p| p.partition).collect();
-    let starts = cluster.offsets(name, &led, Landmark::Start)?;
-    let ends = cluster.offsets(name, &led, Landmark::End)?;
+    let starts = cluster.offsets(name, &led, OffsetSpec::Start)?;
+    let ends = cluster.offsets(name, &led, OffsetSpec::End)?;
     for ((index, start), end) in led.into_iter().zip(starts).zip(ends) {
         partitions[index as usize].start_offset = start.map(|offset| offset.0);
         partitions[index as usize].end_offset = end.map(|offset| offset.0);

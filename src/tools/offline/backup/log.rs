@@ -50,7 +50,7 @@ impl LogCopy {
         Ok(())
     }
 
-    /// Takes the original's batch that holds the next offset.
+    /// Appends the source's batch that holds the next offset.
     pub fn copy(&mut self, batch: Batch) -> Result<()> {
         let (header, next) = (batch.header, self.state.next);
         let refuse = |problem| {
@@ -104,8 +104,8 @@ impl LogCopy {
         Ok(())
     }
 
-    /// No coordinator of the copy would ever end them. Those for which `commit` has no marker are
-    /// aborted, and counted.
+    /// Ends the open transactions, since no coordinator of the copy would. Those for which `commit`
+    /// has no marker are aborted. Returns how many were aborted.
     pub fn end_open_transactions(
         &mut self,
         commit: impl Fn(ProducerId) -> Option<Marker>,

@@ -50,7 +50,7 @@ impl Backup {
     pub fn create(dir: &Path) -> Result<Backup> {
         Backup::check_empty(dir)?;
         let dir = std::path::absolute(dir).map_err(failed("find", dir))?;
-        // With this and without an identity, it is not taken for a blank drive.
+        // A broker refuses a directory that has a journal and no identity, and does not format it.
         create_directory(&dir.join(journal::DIRECTORY))?;
         let drive = Drive { id: DriveId(Uuid::new_v4()), path: dir.to_string_lossy().into() };
         let metadata = Metadata::made_offline([drive], Timestamp::now());
@@ -67,7 +67,7 @@ impl Backup {
         self.metadata.apply(Change::Access(access.into()));
     }
 
-    /// Each topic gets a new id, since its history may part from the original's.
+    /// Each topic gets a new id, since its history may diverge from the original's.
     pub fn add_topics(&mut self, topics: Vec<NewTopic>) -> Result<Vec<Arc<Topic>>> {
         let requests = topics.into_iter().map(|topic| (topic, TopicId(Uuid::new_v4())));
         self.metadata.create_topics(requests, &[]).into_iter().collect()

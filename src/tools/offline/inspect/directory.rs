@@ -8,15 +8,15 @@ use super::{Inspector, Item, UNKNOWN};
 use crate::base::types::{Error, Result};
 use crate::storage::log::LogState;
 use crate::storage::metadata::Metadata;
-use crate::tools::offline::claim::is_data_directory;
 use crate::tools::offline::disk;
+use crate::tools::offline::inventory::{Inventory, Partition};
 use crate::tools::offline::journals::Log;
-use crate::tools::offline::survey::{Partition, Survey};
+use crate::tools::offline::locked::is_data_directory;
 
 impl<E: From<Error>> Inspector<'_, E> {
     pub fn drive(&mut self, path: &Path) -> Result<(), E> {
-        let survey = Survey::new(&[path.into()])?;
-        let drive = &survey.drives[0];
+        let inventory = Inventory::new(&[path.into()])?;
+        let drive = &inventory.drives[0];
         let (id, cluster) = drive.identity.as_ref().map(|own| (own.id, own.cluster)).unzip();
         let clean = drive.saved.as_ref().map(|saved| saved.run.is_none());
         let path = path.to_string_lossy();
@@ -28,19 +28,19 @@ impl<E: From<Error>> Inspector<'_, E> {
             cluster_id = cluster,
             stopped_cleanly = clean
         ))?;
-        survey.findings.iter().try_for_each(|finding| self.finding(finding))?;
-        survey.member.iter().try_for_each(|member| self.member(member))?;
+        inventory.findings.iter().try_for_each(|finding| self.finding(finding))?;
+        inventory.member.iter().try_for_each(|member| self.member(member))?;
 
         let mut topics: BTreeMap<&str, Vec<&Partition>> = BTreeMap::new();
         let listed: BTreeMap<_, _> =
-            survey.metadata.iter().flat_map(Metadata::topics).map(|t| (&*t.name, t)).collect();
-        let partitions = survey.partitions(drive)?;
+            inventory.metadata.iter().flat_map(Metadata::topics).map(|t| (&*t.name, t)).collect();
+        let partitions = inventory.partitions(drive)?;
         topics.extend(listed.keys().map(|name| (*name, Vec::new())));
         partitions.iter().for_each(|p| topics.entry(&p.topic).or_default().push(p));
         for (name, partitions) in topics {
             self.show(match listed.get(name) {
                 Some(topic) => topic_item(topic),
-                None => item!(0, "topic", topic = name, id = survey.names.id(name)),
+                None => item!(0, "topic", topic = name, id = inventory.names.id(name)),
             })?;
             partitions.into_iter().try_for_each(|partition| self.partition(1, partition))?;
         }
@@ -49,8 +49,8 @@ impl<E: From<Error>> Inspector<'_, E> {
 
     pub fn partition_directory(&mut self, full: &Path, given: &Path) -> Result<(), E> {
         let drive = full.parent().filter(|drive| is_data_directory(drive));
-        if let Some(survey) = drive.map(|drive| Survey::new(&[drive.into()])).transpose()? {
-            let partitions = survey.partitions(&survey.drives[0])?;
+        if let Some(inventory) = drive.map(|drive| Inventory::new(&[drive.into()])).transpose()? {
+            let partitions = inventory.partitions(&inventory.drives[0])?;
             if let Some(partition) = partitions.iter().find(|p| p.directory == full) {
                 return self.partition(0, partition);
             }

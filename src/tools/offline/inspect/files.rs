@@ -1,6 +1,5 @@
 //! One file, taken by itself.
 
-use std::ops::Range;
 use std::path::Path;
 
 use super::items::{batch_item, entry_item, metadata_items, record_item, state_items};
@@ -13,7 +12,7 @@ use crate::storage::log::check::{self, Boundary};
 use crate::storage::log::{self, Entry, INDEX_ENTRY_LEN, IndexEntry, LogState, StateFile};
 use crate::tools::offline::disk;
 use crate::tools::offline::finding::Finding;
-use crate::tools::offline::image::{Reader, SegmentImage};
+use crate::tools::offline::image::SegmentImage;
 
 impl<E: From<Error>> Inspector<'_, E> {
     /// A segment whose name gives no `base` is taken to start at its first batch.
@@ -21,7 +20,7 @@ impl<E: From<Error>> Inspector<'_, E> {
         let (mut image, state) =
             (SegmentImage::new(path.into(), Offset(0), None)?, LogState::default());
         let first =
-            read(&image.reader(&state)?, FilePosition(0)..image.stored.min(FilePosition(4096)));
+            image.reader(&state)?.bytes(FilePosition(0)..image.stored.min(FilePosition(4096)));
         let first = first.ok().and_then(|bytes| BatchHeader::parse(&bytes).ok());
         image.base = base.or(first.map(|header| header.base_offset())).unwrap_or_default();
         self.show(item!(0, "segment", first_offset = image.base.0, file_bytes = image.stored.0))?;
@@ -42,7 +41,7 @@ impl<E: From<Error>> Inspector<'_, E> {
                 if !self.records {
                     return Ok(());
                 }
-                let bytes = read(&reader, position..position + header.size())?;
+                let bytes = reader.bytes(position..position + header.size())?;
                 match Batch::parse(bytes.into()).and_then(|batch| batch.records()) {
                     Ok(all) => {
                         all.iter().try_for_each(|one| self.show(record_item(depth + 1, one)))
@@ -178,13 +177,4 @@ impl<E: From<Error>> Inspector<'_, E> {
         };
         items.into_iter().try_for_each(|item| self.show(item))
     }
-}
-
-fn read(reader: &Reader, range: Range<FilePosition>) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    reader.each_part(range, |part| {
-        bytes.extend_from_slice(part);
-        Ok(())
-    })?;
-    Ok(bytes)
 }

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::claim::is_data_directory;
 use super::disk::{self, failed};
 use super::finding::{Finding, Severity};
+use super::locked::is_data_directory;
 use crate::base::types::{Error, Result};
 use crate::storage::engine::files::{IDENTITY, METADATA, QUORUM_DIRECTORY};
 use crate::storage::journal;

@@ -1,4 +1,4 @@
-//! Carrying out a plan, so that it can be cut short anywhere and run again.
+//! Carrying out a plan, so that it can be interrupted anywhere and run again.
 //!
 //! New files are built under `repair.staging`. Renaming that to `repair.pending` commits them: from
 //! then on the broker refuses to start, and a repair only has renames to finish.
@@ -15,8 +15,8 @@ use std::io::{BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, chown};
 use std::path::{Path, PathBuf};
 
-use super::draft::{Draft, Part};
 use super::plan::{Changes, Plan};
+use super::segment::{Part, SegmentPlan};
 use crate::base::types::units::format_size;
 use crate::base::types::{Error, Result};
 use crate::runtime::io::{BLOCK, filesystem};
@@ -27,7 +27,7 @@ use crate::tools::offline::disk::{self, failed};
 use crate::tools::offline::journals::Log;
 use crate::tools::offline::{ORIGINALS, STAGING};
 
-/// Room for directories and the report.
+/// Space for directories and the report.
 const SLACK: u64 = 1 << 20;
 
 impl Plan {
@@ -83,7 +83,7 @@ impl Plan {
 impl Changes {
     fn needed_bytes(&self) -> u64 {
         let files = self.files.iter().map(|(_, contents)| contents.len() as u64);
-        let segments = self.segments.iter().map(|(_, draft)| draft.segment.end.0);
+        let segments = self.segments.iter().map(|(_, planned)| planned.segment.end.0);
         let tails = self.recovered.iter().map(|(_, log)| log.journaled_bytes());
         let sizes = files.chain(segments).chain(tails);
         SLACK + sizes.map(|size| size + 4 * BLOCK as u64).sum::<u64>()
@@ -122,7 +122,7 @@ impl Writer<'_> {
         for (path, contents) in &changes.files {
             self.write(&under("new", path), |put| put(contents))?;
         }
-        for (path, Draft { image, parts, .. }) in &changes.segments {
+        for (path, SegmentPlan { image, parts, .. }) in &changes.segments {
             let unknown = LogState::default();
             let reader = image.reader(&unknown)?;
             self.write(&under("new", path), |put| {
@@ -141,7 +141,7 @@ impl Writer<'_> {
 
     /// Does to a partition what start-up would, and nothing that the journal cannot do again.
     fn recover(&self, directory: &Path, Log { state, tail, .. }: &Log) -> Result<()> {
-        let (path, draft) =
+        let (path, temporary) =
             (log::segment_path(directory, state.active.base), log::draft_path(directory));
         if let Some(tail) = tail {
             let file = self.create(&path)?;
@@ -155,10 +155,10 @@ impl Writer<'_> {
         let garbage = state.garbage.iter();
         let garbage =
             garbage.flat_map(|b| [log::segment_path, log::index_path].map(|p| p(directory, *b)));
-        if let Some(base) = state.swapping.filter(|_| draft.exists()) {
-            rename(&draft, &log::segment_path(directory, base))?;
+        if let Some(base) = state.swapping.filter(|_| temporary.exists()) {
+            rename(&temporary, &log::segment_path(directory, base))?;
         }
-        garbage.chain([draft]).try_for_each(|path| remove_file(&path))
+        garbage.chain([temporary]).try_for_each(|path| remove_file(&path))
     }
 
     fn finish(&self) -> Result<PathBuf> {

@@ -10,15 +10,15 @@ use crate::cluster::controller::{Image, Run};
 use crate::cluster::node::Membership;
 use crate::cluster::quorum::Stored;
 use crate::storage::engine::MEMBERSHIP;
-use crate::tools::offline::claim::Claim;
 use crate::tools::offline::finding::Finding;
+use crate::tools::offline::locked::LockedDirs;
 use crate::tools::offline::member::Member;
 
 const LOST_DATA: &str = "the node will count as one that has lost data: it leaves its in-sync \
     sets, and copies each repaired partition anew. A partition that had no other replica in sync \
     needs a forced leader. If all have one, do not repair: empty the node's directories and start \
     it";
-const VACATED: &str = "the node's part of the quorum is dropped, and it gets that again from the \
+const QUORUM_DROPPED: &str = "the node's part of the quorum is dropped, and it gets that again from the \
     other voters. If no majority of them is left, run `corelog cluster rebuild-quorum` first";
 const FORGOTTEN: &str = "the node takes its cluster from --peers when it starts, so keep --peers \
     and --node-id as they were";
@@ -33,20 +33,20 @@ pub(super) fn repair_member(
 ) {
     let (path, mut identity) = (member.directory.join(MEMBERSHIP), member.identity.clone());
     let forgets = damaged.contains(path.as_path());
-    let vacates = forgets || !member.quorum.damage.is_empty();
-    if vacates {
-        plan.say(&member.directory, VACATED);
+    let drops_quorum = forgets || !member.quorum.damage.is_empty();
+    if drops_quorum {
+        plan.note(&member.directory, QUORUM_DROPPED);
         changes.removed.extend(member.files.iter().cloned());
         identity.iter_mut().for_each(|it| it.vacating = true);
     }
     if forgets {
-        plan.say(&path, FORGOTTEN);
+        plan.note(&path, FORGOTTEN);
     }
     if gives_up || forgets {
-        plan.say(&path, LOST_DATA);
+        plan.note(&path, LOST_DATA);
         identity.iter_mut().for_each(Membership::forget_runs);
     }
-    if vacates || gives_up {
+    if drops_quorum || gives_up {
         changes.files.push((path, Membership::to_bytes(identity.as_ref())));
     }
 }
@@ -62,15 +62,15 @@ pub struct Rebuild {
 }
 
 impl Rebuild {
-    pub fn new(claim: &Claim) -> Result<Rebuild> {
+    pub fn new(locked: &LockedDirs) -> Result<Rebuild> {
         let mut findings = Vec::new();
-        for dir in &claim.dirs {
+        for dir in &locked.dirs {
             if let Some(member) = Member::read(dir, &mut findings)? {
                 return Rebuild::of(dir, member, findings);
             }
         }
         let problem = "has no part of a quorum; give the first data directory of a cluster's node";
-        Err(Error::unusable(&claim.dirs[0], problem))
+        Err(Error::unusable(&locked.dirs[0], problem))
     }
 
     fn of(home: &Path, member: Member, findings: Vec<Finding>) -> Result<Rebuild> {
@@ -97,7 +97,7 @@ impl Rebuild {
         changes.removed.extend(files);
         changes.files.iter().for_each(|(path, _)| _ = changes.removed.remove(path));
         let mut plan = Plan { steps: Vec::new(), drives: vec![changes] };
-        plan.say(&directory, format!("rebuilt from revision {}", image.revision));
+        plan.note(&directory, format!("rebuilt from revision {}", image.revision));
         Ok(Rebuild { node, image, findings, plan })
     }
 

@@ -4,10 +4,10 @@
 //! never moves back as far as anything on the drive shows.
 
 mod commit;
-mod draft;
 mod member;
 mod plan;
 mod rebuild;
+mod segment;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,43 +16,43 @@ use std::path::Path;
 use uuid::Uuid;
 
 pub use self::commit::finish_repair;
-use self::draft::Draft;
 pub use self::member::Rebuild;
 use self::plan::Changes;
 pub use self::plan::Plan;
 use super::disk;
 use super::drive::Drive;
 use super::finding::Severity;
+use super::inventory::{Inventory, Partition};
 use super::journals::Log;
-use super::survey::{Partition, Survey};
-use super::verify::Verdict;
+use super::verify::Verification;
 use crate::base::types::{DriveId, Error, Result};
 use crate::storage::engine::files::{IDENTITY, Identity, METADATA, metadata_bytes};
 use crate::storage::journal;
 use crate::storage::log::{LogState, STATE_FILES, StateFile};
+use segment::SegmentPlan;
 
-pub fn plan_repair(mut survey: Survey, verdict: &Verdict) -> Result<Plan> {
+pub fn plan_repair(mut inventory: Inventory, verification: &Verification) -> Result<Plan> {
     let mut plan = Plan::default();
     let (damaged, caches) =
-        (verdict.paths(Severity::Damaged), verdict.paths(Severity::Rebuildable));
+        (verification.paths(Severity::Damaged), verification.paths(Severity::Rebuildable));
     if damaged.is_empty() && caches.is_empty() {
         return Ok(plan);
     }
-    survey.obstacle.take().map_or(Ok(()), Err)?;
-    let home = survey.home.expect("its absence is an obstacle");
-    for drive in &mut survey.drives {
+    inventory.obstacle.take().map_or(Ok(()), Err)?;
+    let home = inventory.home.expect("its absence is an obstacle");
+    for drive in &mut inventory.drives {
         if !drive.journals.gaps.is_empty() || drive.saved.is_none() {
-            drive.read_journals(survey.metadata.as_ref(), true)?;
+            drive.read_journals(inventory.metadata.as_ref(), true)?;
         }
     }
-    let identities = identities(&mut plan, &survey, home)?;
+    let identities = identities(&mut plan, &inventory, home)?;
     let mut adopted = BTreeSet::new();
-    let metadata = match survey.metadata {
+    let metadata = match inventory.metadata {
         Some(_) => None,
-        None => Some(topics::rebuild(&mut survey, &identities, &mut adopted, &mut plan)?),
+        None => Some(topics::rebuild(&mut inventory, &identities, &mut adopted, &mut plan)?),
     };
-    for (place, (drive, identity)) in survey.drives.iter().zip(identities).enumerate() {
-        let replicated = survey.member.is_some();
+    for (place, (drive, identity)) in inventory.drives.iter().zip(identities).enumerate() {
+        let replicated = inventory.member.is_some();
         let mut changes = Changes { drive: drive.path.clone(), replicated, ..Changes::default() };
         if drive.identity.is_none() {
             changes.files.push((drive.path.join(IDENTITY), identity.to_bytes()));
@@ -60,37 +60,38 @@ pub fn plan_repair(mut survey: Survey, verdict: &Verdict) -> Result<Plan> {
         if let Some(metadata) = metadata.as_ref().filter(|_| place == home) {
             changes.files.push((drive.path.join(METADATA), metadata_bytes(metadata)));
         }
-        let mut partitions = survey.partitions(drive)?;
+        let mut partitions = inventory.partitions(drive)?;
         partitions.iter_mut().for_each(|p| p.is_certain &= !adopted.contains(&p.topic));
         repair_logs(&mut plan, drive, &partitions, &damaged, &mut changes)?;
         for index in caches.iter().filter(|index| index.ancestors().nth(2) == Some(&drive.path)) {
-            plan.say(index, "removed; the broker builds it again when it is needed");
+            plan.note(index, "removed; the broker builds it again when it is needed");
             changes.removed.insert(index.into());
         }
         plan.drives.push(changes);
     }
     let mut first = None;
-    if let Some(member) = &survey.member {
+    if let Some(member) = &inventory.member {
         let gives_up = metadata.is_some() || plan.drives.iter().any(|it| it.gives_up);
-        let mut changes = Changes { drive: survey.drives[home].path.clone(), ..Changes::default() };
+        let mut changes =
+            Changes { drive: inventory.drives[home].path.clone(), ..Changes::default() };
         member::repair_member(&mut plan, member, &damaged, gives_up, &mut changes);
         first = Some(changes);
     }
-    plan.drives.sort_by_key(|changes| changes.drive == survey.drives[home].path);
-    // A node must count as one that has lost data before it can start with less.
+    plan.drives.sort_by_key(|changes| changes.drive == inventory.drives[home].path);
+    // The membership must record the loss of data before any data is removed.
     plan.drives.splice(..0, first);
     plan.drives.retain(|changes| !(changes.files.is_empty() && changes.removed.is_empty()));
     Ok(plan)
 }
 
 /// Each drive's identity, made up from the other drives and the metadata where it is damaged.
-fn identities(plan: &mut Plan, survey: &Survey, home: usize) -> Result<Vec<Identity>> {
-    let sibling = survey.drives.iter().find_map(|drive| drive.identity.clone());
+fn identities(plan: &mut Plan, inventory: &Inventory, home: usize) -> Result<Vec<Identity>> {
+    let sibling = inventory.drives.iter().find_map(|drive| drive.identity.clone());
     let mut ids = Vec::new();
-    for (place, drive) in survey.drives.iter().enumerate() {
-        let id = match (&drive.identity, &survey.metadata, &sibling) {
+    for (place, drive) in inventory.drives.iter().enumerate() {
+        let id = match (&drive.identity, &inventory.metadata, &sibling) {
             (Some(identity), ..) => Some(identity.id),
-            (None, Some(metadata), _) => survey.place(drive).map(|at| metadata.drives()[at].id),
+            (None, Some(metadata), _) => inventory.place(drive).map(|at| metadata.drives()[at].id),
             (None, None, Some(sibling)) if place == home => Some(sibling.home.id),
             (None, None, _) => Some(DriveId(Uuid::new_v4())),
         };
@@ -101,16 +102,16 @@ fn identities(plan: &mut Plan, survey: &Survey, home: usize) -> Result<Vec<Ident
     }
     let (cluster, home) = match &sibling {
         Some(sibling) => (sibling.cluster, sibling.home.clone()),
-        None => (Uuid::new_v4(), topics::listed(ids[home], &survey.drives[home].path)),
+        None => (Uuid::new_v4(), topics::listed(ids[home], &inventory.drives[home].path)),
     };
-    for drive in survey.drives.iter().filter(|drive| drive.identity.is_none()) {
+    for drive in inventory.drives.iter().filter(|drive| drive.identity.is_none()) {
         let detail = match sibling {
             Some(_) => "rebuilt from the other drives; nothing is given up",
             None => "rebuilt with a new cluster id; restart the clients that knew the old one",
         };
-        plan.say(&drive.path.join(IDENTITY), detail);
+        plan.note(&drive.path.join(IDENTITY), detail);
     }
-    let replicated = |id| survey.member.is_some() && id != home.id;
+    let replicated = |id| inventory.member.is_some() && id != home.id;
     let identity = |id| Identity { id, cluster, home: home.clone(), replicated: replicated(id) };
     Ok(ids.into_iter().map(identity).collect())
 }
@@ -127,13 +128,13 @@ fn repair_logs(
         let detail = "rebuilt from the segments and the journal; records that were deleted \
                       from the front of a segment come back, and idempotent producers are \
                       forgotten, so a batch that one is retrying may be stored twice";
-        plan.say(&first_file, detail);
+        plan.note(&first_file, detail);
     }
     let directory = drive.path.join(journal::DIRECTORY);
     for path in damaged.iter().filter(|path| path.starts_with(&directory)) {
         let detail = "what can be read of this journal goes to the segments; the partitions \
                       that the rest may have been about forget their idempotent producers";
-        plan.say(path, detail);
+        plan.note(path, detail);
     }
     let (mut states, mut changed) = (BTreeMap::new(), false);
     for partition in partitions {
@@ -142,7 +143,7 @@ fn repair_logs(
         let mut state = match partition.log {
             _ if !partition.is_certain => {
                 changed = true;
-                rebuild::rebuild(partition, journals.strays.get(&id), plan, changes)?
+                rebuild::rebuild(partition, journals.orphans.get(&id), plan, changes)?
             }
             Some(log) => fill_damage(plan, &partition.directory, log, damaged, changes)?,
             None => continue,
@@ -164,7 +165,7 @@ fn repair_logs(
     for path in STATE_FILES.map(|name| drive.path.join(name)) {
         let is_damaged = damaged.contains(path.as_path());
         if is_damaged && drive.saved.is_some() {
-            plan.say(&path, "rebuilt from its twin; nothing is given up");
+            plan.note(&path, "rebuilt from its twin; nothing is given up");
         }
         if changed || is_damaged {
             changes.files.push((path, contents.clone()));
@@ -194,14 +195,14 @@ fn fill_damage(
         if !damaged.contains(image.path.as_path()) {
             continue;
         }
-        let mut draft = Draft::new(image.clone(), &log.state.epochs);
+        let mut planned = SegmentPlan::new(image.clone(), &log.state.epochs);
         image.check(&log.state, end, |finding| {
-            draft.take(finding, None);
+            planned.take(finding, None);
             Ok::<_, Error>(())
         })?;
-        (segment.end, segment.max_timestamp) = (draft.segment.end, draft.segment.max_timestamp);
+        (segment.end, segment.max_timestamp) = (planned.segment.end, planned.segment.max_timestamp);
         in_place.tail.take_if(|_| segment.base == log.state.active.base);
-        changes.rewrite(directory, draft, log.state.start, plan);
+        changes.replace_segment(directory, planned, log.state.start, plan);
     }
     if log.is_journaled() {
         changes.recovered.push((directory.into(), in_place));

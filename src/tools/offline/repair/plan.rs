@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::draft::Draft;
+use super::segment::SegmentPlan;
 use crate::base::types::Offset;
 use crate::storage::log;
 use crate::tools::offline::finding::{Span, lossy};
@@ -25,7 +25,8 @@ pub struct Step {
 #[derive(Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
-    /// The home is last: states can be matched to their topics again, but not the other way round.
+    /// The home drive is last, because states can be matched to their topics again after an
+    /// interruption, but topics not to their states.
     pub(super) drives: Vec<Changes>,
 }
 
@@ -34,7 +35,7 @@ pub struct Plan {
 pub struct Changes {
     pub drive: PathBuf,
     pub files: Vec<(PathBuf, Vec<u8>)>,
-    pub segments: Vec<(PathBuf, Draft)>,
+    pub segments: Vec<(PathBuf, SegmentPlan)>,
     pub removed: BTreeSet<PathBuf>,
     /// The partitions to recover in place, as start-up would, because the journals are given up.
     pub recovered: Vec<(PathBuf, Log)>,
@@ -45,7 +46,7 @@ pub struct Changes {
 }
 
 impl Plan {
-    pub(super) fn say(&mut self, path: &Path, detail: impl ToString) {
+    pub(super) fn note(&mut self, path: &Path, detail: impl ToString) {
         self.steps.push(Step { path: path.into(), detail: detail.to_string(), lost: None });
     }
 
@@ -58,15 +59,21 @@ impl Plan {
 
 impl Changes {
     /// Replaces a segment of a log that begins at `start`.
-    pub fn rewrite(&mut self, directory: &Path, draft: Draft, start: Offset, plan: &mut Plan) {
-        let path = log::segment_path(directory, draft.segment.base);
-        for lost in &draft.lost {
+    pub fn replace_segment(
+        &mut self,
+        directory: &Path,
+        planned: SegmentPlan,
+        start: Offset,
+        plan: &mut Plan,
+    ) {
+        let path = log::segment_path(directory, planned.segment.base);
+        for lost in &planned.lost {
             match lost.end > start {
                 true => plan.lose(&path, lost.start.max(start)..lost.end),
-                false => plan.say(&path, "rewritten; the damaged records were deleted already"),
+                false => plan.note(&path, "rewritten; the damaged records were deleted already"),
             }
         }
-        self.removed.insert(log::index_path(directory, draft.segment.base));
-        self.segments.push((path, draft));
+        self.removed.insert(log::index_path(directory, planned.segment.base));
+        self.segments.push((path, planned));
     }
 }

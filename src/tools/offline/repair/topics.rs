@@ -24,8 +24,8 @@ use crate::storage::engine::files::{Identity, METADATA};
 use crate::storage::log;
 use crate::storage::metadata::{Change, Drive, Metadata, Topic};
 use crate::tools::offline::disk;
+use crate::tools::offline::inventory::Inventory;
 use crate::tools::offline::naming::durable_end;
-use crate::tools::offline::survey::Survey;
 
 const GIVEN_UP: &str = "rebuilt from the directories and their states; given up are all settings \
     of topics, the defaults that were set while the broker ran, users, ACLs, quotas, pins, and \
@@ -33,20 +33,20 @@ const GIVEN_UP: &str = "rebuilt from the directories and their states; given up 
     Each topic gets retention.ms=-1, so that nothing is deleted until its settings are \
     set again. A drive that is not given now loses its partitions";
 
-/// Names every topic in `survey` that is to be kept. `adopted` gets those that have no states.
+/// Names every topic in `inventory` that is to be kept. `adopted` gets those that have no states.
 pub fn rebuild(
-    survey: &mut Survey,
+    inventory: &mut Inventory,
     identities: &[Identity],
     adopted: &mut BTreeSet<String>,
     plan: &mut Plan,
 ) -> Result<Metadata> {
-    let path = survey.drives[survey.home.expect("it is given")].path.join(METADATA);
-    plan.say(&path, GIVEN_UP);
+    let path = inventory.drives[inventory.home.expect("it is given")].path.join(METADATA);
+    plan.note(&path, GIVEN_UP);
 
     // For each topic without a name, its bytes in segments and in the journal.
     let mut unnamed: BTreeMap<TopicId, (u64, u64)> = BTreeMap::new();
-    for (id, log) in survey.drives.iter().flat_map(|drive| &drive.journals.logs) {
-        if survey.names.name(id.topic).is_none() {
+    for (id, log) in inventory.drives.iter().flat_map(|drive| &drive.journals.logs) {
+        if inventory.names.name(id.topic).is_none() {
             let (stored, journaled) = unnamed.entry(id.topic).or_default();
             *stored += log.state.spans().map(|(s, _)| durable_end(log, s).0).sum::<u64>();
             *journaled += log.journaled_bytes();
@@ -54,13 +54,13 @@ pub fn rebuild(
     }
     for (id, (stored, journaled)) in unnamed {
         let (uuid, size) = (id.0, format_size(journaled));
-        let detail = match (stored, journaled, survey.names.ambiguous.get(&id)) {
+        let detail = match (stored, journaled, inventory.names.ambiguous.get(&id)) {
             (0, 0, _) => {
                 format!("topic {uuid} has no records, and its name is lost; create it again")
             }
             (0, ..) => {
                 let name = format!("recovered-{}", uuid.simple());
-                survey.names.insert(id, &name);
+                inventory.names.insert(id, &name);
                 format!(
                     "a topic has all its records in the journal, which has no names; it is now \
                      {name}"
@@ -80,33 +80,33 @@ pub fn rebuild(
                  {size} in the journal are given up"
             ),
         };
-        plan.say(&path, detail);
+        plan.note(&path, detail);
     }
 
     let mut places: BTreeMap<TopicId, BTreeMap<u32, usize>> = BTreeMap::new();
-    for (place, drive) in survey.drives.iter().enumerate() {
+    for (place, drive) in inventory.drives.iter().enumerate() {
         for (name, index) in disk::partitions(&drive.path)? {
             let directory = log::directory(&drive.path, &name, index);
-            if survey.names.id(&name).is_none() && !disk::segments(&directory)?.is_empty() {
-                survey.names.insert(TopicId(Uuid::new_v4()), &name);
+            if inventory.names.id(&name).is_none() && !disk::segments(&directory)?.is_empty() {
+                inventory.names.insert(TopicId(Uuid::new_v4()), &name);
                 let detail = format!(
                     "no state fits topic {name}, which is read from its segments and gets a new \
                      id; its start offsets and idempotent producers are given up"
                 );
-                plan.say(&path, detail);
+                plan.note(&path, detail);
                 adopted.insert(name);
             }
         }
-        let partitions = survey.partitions(drive)?.into_iter();
+        let partitions = inventory.partitions(drive)?.into_iter();
         for PartitionId { topic, index } in partitions.filter_map(|partition| partition.id) {
             places.entry(topic).or_default().insert(index, place);
         }
     }
 
-    let drives = survey.drives.iter().zip(identities).map(|(it, own)| listed(own.id, &it.path));
+    let drives = inventory.drives.iter().zip(identities).map(|(it, own)| listed(own.id, &it.path));
     let mut metadata = Metadata::made_offline(drives, Timestamp::now());
     for (id, places) in places {
-        let name = survey.names.name(id).expect("it has partitions").to_owned();
+        let name = inventory.names.name(id).expect("it has partitions").to_owned();
         let mut count = places.last_key_value().map_or(1, |(index, _)| index + 1);
         let mut settings = TopicSettings::from([("retention.ms".into(), "-1".into())]);
         let Settings { groups, transactions, .. } = Settings::standard();
@@ -116,14 +116,14 @@ pub fn rebuild(
         ];
         if let Some(usual) = internal.into_iter().find(|topic| topic.name == name) {
             // The count says which partition has a key. A clean stop saves all of them.
-            let saved = survey.drives.iter().flat_map(|drive| &drive.saved);
+            let saved = inventory.drives.iter().flat_map(|drive| &drive.saved);
             let saved = saved.flat_map(|file| file.states.keys()).filter(|key| key.topic == id);
             if saved.count() != count as usize {
                 count = count.max(usual.partitions);
             }
             settings = usual.settings;
         }
-        plan.say(&path, format!("topic {name} is kept, with partitions 0 to {}", count - 1));
+        plan.note(&path, format!("topic {name} is kept, with partitions 0 to {}", count - 1));
         let place =
             |index| places.get(&index).copied().unwrap_or(index as usize % identities.len());
         let (drives, shards) = (0..count).map(|index| (place(index), ShardId(0))).unzip();

@@ -10,15 +10,15 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::commit::{self, STAGING};
-use super::inventory::{Inventory, is_formatted, pair, partitions_on};
+use super::inventory::{NodeInventory, is_formatted, pair, partitions_on};
 use super::mark::{FORMAT, MARK, Mark};
 use crate::base::types::{Error, NodeId, Result};
 use crate::cluster::controller::Assignment;
 use crate::runtime::io::file::is_draft;
 use crate::storage::engine::QUORUM_DIRECTORY;
 use crate::storage::engine::files::{HOLDER, IDENTITY, SET_ASIDE};
-use crate::tools::offline::claim::advise_stopping;
 use crate::tools::offline::disk::{self, failed};
+use crate::tools::offline::locked::advise_stopping;
 use crate::tools::offline::member::Member;
 
 /// What an empty directory may have.
@@ -51,16 +51,16 @@ pub struct LostReplica {
 
 /// Empty directories, matched to the drives that a stopped node has lost.
 pub struct Adoption {
-    inventory: Inventory,
+    inventory: NodeInventory,
     marks: Vec<(PathBuf, Mark)>,
-    /// Those on the lost drives, or `None` if the files that would tell are lost too.
+    /// The replicas on the lost drives, or `None` if the files that would tell are lost too.
     pub replicas: Option<Vec<LostReplica>>,
 }
 
 impl Adoption {
     /// `dirs` are all the directories that the node will start with.
     pub fn new(dirs: &[PathBuf]) -> Result<Adoption> {
-        let inventory = Inventory::take(dirs, None).map_err(advise_stopping)?;
+        let inventory = NodeInventory::take(dirs, None).map_err(advise_stopping)?;
         inventory.failure.clone().map_or(Ok(()), Err)?;
         let marks = match_drives(&inventory, &dirs[0])?;
         for (dir, _) in &marks {
@@ -104,7 +104,7 @@ pub fn is_marked(dir: &Path) -> bool {
     dir.join(MARK).exists() && !is_formatted(dir)
 }
 
-fn match_drives(inventory: &Inventory, first: &Path) -> Result<Vec<(PathBuf, Mark)>> {
+fn match_drives(inventory: &NodeInventory, first: &Path) -> Result<Vec<(PathBuf, Mark)>> {
     let Some(sibling) = inventory.sibling() else {
         let problem = "and the other directories given hold no drive of a node; give all its data \
                        directories. A node whose directories are all empty needs no adoption";
@@ -119,9 +119,10 @@ fn match_drives(inventory: &Inventory, first: &Path) -> Result<Vec<(PathBuf, Mar
     }?;
     let mut missing = inventory.unclaimed();
     missing.extend(inventory.home.is_none().then_some(&sibling.home));
-    let nameless = inventory.drives.iter().filter(|it| it.identity.is_none());
+    let unidentified = inventory.drives.iter().filter(|it| it.identity.is_none());
     let empty: Vec<_> = inventory.empty.iter().map(|(dir, _)| dir.as_path()).collect();
-    let dirs: Vec<_> = empty.iter().copied().chain(nameless.map(|it| it.path.as_path())).collect();
+    let dirs: Vec<_> =
+        empty.iter().copied().chain(unidentified.map(|it| it.path.as_path())).collect();
     let ids = pair(&dirs, &mut missing);
     if let Some(drive) = missing.first() {
         let problem = "is a drive of this node, and was not given; give it, or an empty directory \
@@ -137,7 +138,7 @@ fn match_drives(inventory: &Inventory, first: &Path) -> Result<Vec<(PathBuf, Mar
 }
 
 fn lost_replicas(
-    inventory: &Inventory,
+    inventory: &NodeInventory,
     marks: &[(PathBuf, Mark)],
 ) -> Result<Option<Vec<LostReplica>>> {
     let (Some(home), Some(metadata), Some(membership)) =

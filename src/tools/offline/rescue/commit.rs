@@ -1,6 +1,6 @@
-//! Changing the files of several drives as one step, which can be cut short anywhere.
+//! Changing the files of several drives as one step, which can be interrupted anywhere.
 //!
-//! The changes are staged under `replacement` in each directory, where they mean nothing. The file
+//! The changes are staged under `replacement` in each directory, where nothing reads them. The file
 //! `replacement.pending` in the home commits them all. From then on no engine opens the
 //! directories, and a start only has renames to finish.
 //!

@@ -17,26 +17,26 @@ use crate::tools::offline::disk::{self, absolute};
 use crate::tools::offline::drive::{Drive, check_same_broker};
 use crate::tools::offline::finding::unless_damaged;
 
-pub struct Inventory {
+pub struct NodeInventory {
     /// The directories that have been formatted. Their journals are read if the metadata is lost.
     pub drives: Vec<Drive>,
     pub empty: Vec<(PathBuf, Option<Mark>)>,
     /// Why a directory is in neither list.
     pub failure: Option<Error>,
-    /// The home's place in `drives`.
+    /// The index in `drives` of the home, which is the drive with the metadata.
     pub home: Option<usize>,
     pub metadata: Option<Metadata>,
     /// `None` if it is lost, or if the node takes it from its peers.
     pub membership: Option<Membership>,
     pub is_membership_lost: bool,
-    /// The place in `drives` of the one whose logs the engine could not recover.
+    /// The index in `drives` of the one whose logs the engine could not recover.
     reported: Option<usize>,
     _locks: Vec<File>,
 }
 
-impl Inventory {
+impl NodeInventory {
     /// Locks and reads the directories. `damaged` is a file that the engine could not use.
-    pub fn take(dirs: &[PathBuf], damaged: Option<&Path>) -> Result<Inventory> {
+    pub fn take(dirs: &[PathBuf], damaged: Option<&Path>) -> Result<NodeInventory> {
         let (mut drives, mut empty, mut locks, mut failure) = (vec![], vec![], vec![], None);
         for (index, dir) in dirs.iter().enumerate() {
             if dirs[..index].iter().any(|other| is_same_path(other, dir)) {
@@ -69,7 +69,7 @@ impl Inventory {
         if metadata.is_none() {
             drives.iter_mut().try_for_each(|drive| drive.read_journals(None, false))?;
         }
-        Ok(Inventory {
+        Ok(NodeInventory {
             reported: damaged.and_then(|path| holder_of_logs(&drives, &absolute(path))),
             is_membership_lost: membership.is_none(),
             membership: membership.flatten(),
@@ -96,8 +96,8 @@ impl Inventory {
             || (self.metadata.is_none() && is_unreadable)
     }
 
-    /// Whether more is lost than adopted drives that the metadata describes.
-    pub fn needs_testimony(&self) -> bool {
+    /// Whether the controller must be asked, because more is lost than the adopted drives.
+    pub fn needs_controller(&self) -> bool {
         self.metadata.is_none()
             || self.is_membership_lost
             || (0..self.drives.len()).any(|place| self.is_damaged(place))
@@ -138,7 +138,7 @@ pub fn pair(dirs: &[&Path], listed: &mut Vec<&metadata::Drive>) -> Vec<Option<Dr
     ids
 }
 
-/// As the engine decides it.
+/// Whether the engine would take this directory for one that it has used.
 pub fn is_formatted(dir: &Path) -> bool {
     dir.join(IDENTITY).exists() || dir.join(journal::DIRECTORY).exists()
 }

@@ -19,7 +19,7 @@ pub struct Mark {
     pub replaces: Option<DriveId>,
 }
 
-/// A damaged mark is no consent.
+/// A damaged mark counts as no mark.
 pub fn read_mark(dir: &Path) -> Result<Option<Mark>> {
     let path = dir.join(MARK);
     unless_damaged(disk::read(&path).and_then(|it| FORMAT.open_json(&path, &it)), &mut Vec::new())

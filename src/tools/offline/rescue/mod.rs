@@ -12,13 +12,13 @@ mod commit;
 mod inventory;
 mod mark;
 mod plan;
-mod surplus;
+mod unrecovered;
 
 use std::path::PathBuf;
 
 pub use self::adoption::{Adoption, Fate, LostReplica};
-use self::inventory::{Inventory, read_membership};
-use self::plan::Remedy;
+use self::inventory::{NodeInventory, read_membership};
+use self::plan::Action;
 use crate::base::types::{Error, Refusal, Result};
 use crate::cluster::node::{
     Inquiry, Testimony, describe_damage, is_half_set_aside, set_aside_node,
@@ -31,16 +31,16 @@ pub struct Rescue<'a> {
 }
 
 impl Rescue<'_> {
-    /// Calls `open`, and again after each healing of damage that the cluster covers.
+    /// Calls `open`. If it finds damage that other replicas cover, heals that and calls it again.
     pub fn open(&self, open: impl Fn() -> Result<Engine>) -> Result<Engine> {
         if self.dirs.iter().any(|dir| is_half_set_aside(dir)) {
-            self.start_afresh()?;
+            self.start_empty()?;
         }
         report_kept(commit::resume(self.dirs)?);
         if self.dirs.iter().any(|dir| adoption::is_marked(dir)) {
             self.take_adopted()?;
         }
-        let open = || open().map_err(|error| self.name_the_command(error));
+        let open = || open().map_err(|error| self.suggest_adoption(error));
         // One round for each drive, and one each for the metadata and the membership.
         for _ in 0..self.dirs.len() + 2 {
             let Some(home) = self.dirs.iter().find(|dir| dir.join(QUORUM_DIRECTORY).is_dir())
@@ -54,28 +54,28 @@ impl Rescue<'_> {
             let damage = damage_of(&opened);
             let Some(first) = damage.first().map(describe_damage) else { return opened };
             tracing::warn!("asking whether the cluster has what this node has lost: {first}");
-            let testimony = match self.inquiry.testimony(membership.as_ref()) {
-                Ok(testimony) => testimony,
-                Err(reason) => return go_without(opened.ok(), &first, &reason),
+            let view = match self.inquiry.testimony(membership.as_ref()) {
+                Ok(view) => view,
+                Err(reason) => return serve_degraded(opened.ok(), &first, &reason),
             };
             let was_open = opened.map(Engine::abandon).is_ok();
-            if let Err(reason) = self.heal(&damage, &testimony)? {
-                return go_without(was_open.then(open).transpose()?, &first, &reason);
+            if let Err(reason) = self.heal(&damage, &view)? {
+                return serve_degraded(was_open.then(open).transpose()?, &first, &reason);
             }
         }
         open()
     }
 
     /// Heals the first damage that the cluster covers, or says why it covers none.
-    fn heal(&self, damage: &[Error], testimony: &Testimony) -> Result<Result<(), String>> {
+    fn heal(&self, damage: &[Error], view: &Testimony) -> Result<Result<(), String>> {
         let mut reasons = Vec::new();
         for damage in damage {
             let Error::Damaged { path, .. } = damage else { continue };
-            let inventory = Inventory::take(self.dirs, Some(path))?;
-            let remedy = plan::choose(&inventory, self.inquiry.node, Some(testimony));
-            match remedy.map_err(|error| self.name_the_command(error))? {
-                Remedy::Refuse(reason) => reasons.push(reason),
-                remedy => return self.apply(remedy, inventory).map(Ok),
+            let inventory = NodeInventory::take(self.dirs, Some(path))?;
+            let action = plan::choose(&inventory, self.inquiry.node, Some(view));
+            match action.map_err(|error| self.suggest_adoption(error))? {
+                Action::Refuse(reason) => reasons.push(reason),
+                action => return self.apply(action, inventory).map(Ok),
             }
         }
         Ok(Err(reasons.join(", and ")))
@@ -83,32 +83,32 @@ impl Rescue<'_> {
 
     /// Formats the empty directories that `corelog cluster adopt-drive` has marked.
     fn take_adopted(&self) -> Result<()> {
-        let inventory = Inventory::take(self.dirs, None)?;
+        let inventory = NodeInventory::take(self.dirs, None)?;
         if inventory.adopted().next().is_none() {
             return Ok(());
         }
         let ask = || self.inquiry.testimony(inventory.membership.as_ref());
-        let testimony = inventory.needs_testimony().then(ask).transpose();
-        let testimony = testimony.map_err(|reason| cannot_adopt(&reason))?;
-        let remedy = plan::choose(&inventory, self.inquiry.node, testimony.as_ref());
-        self.apply(remedy.map_err(|error| self.name_the_command(error))?, inventory)
+        let view = inventory.needs_controller().then(ask).transpose();
+        let view = view.map_err(|reason| cannot_adopt(&reason))?;
+        let action = plan::choose(&inventory, self.inquiry.node, view.as_ref());
+        self.apply(action.map_err(|error| self.suggest_adoption(error))?, inventory)
     }
 
-    fn apply(&self, remedy: Remedy, inventory: Inventory) -> Result<()> {
-        match remedy {
-            Remedy::Refuse(reason) => Err(cannot_adopt(&reason)),
-            Remedy::StartAfresh => {
+    fn apply(&self, action: Action, inventory: NodeInventory) -> Result<()> {
+        match action {
+            Action::Refuse(reason) => Err(cannot_adopt(&reason)),
+            Action::StartEmpty => {
                 drop(inventory);
-                self.start_afresh()
+                self.start_empty()
             }
-            Remedy::Replace(plan) => {
+            Action::Replace(plan) => {
                 plan.notes.iter().for_each(|note| tracing::warn!("{note}"));
                 commit::apply(&plan.changes).map(report_kept)
             }
         }
     }
 
-    fn start_afresh(&self) -> Result<()> {
+    fn start_empty(&self) -> Result<()> {
         let kept = set_aside_node(self.dirs)?;
         tracing::warn!("this node starts afresh, and copies its records from the others");
         for path in kept {
@@ -121,7 +121,7 @@ impl Rescue<'_> {
         Ok(())
     }
 
-    fn name_the_command(&self, error: Error) -> Error {
+    fn suggest_adoption(&self, error: Error) -> Error {
         if !matches!(error, Error::MissingDrive { .. }) {
             return error;
         }
@@ -148,7 +148,7 @@ fn damage_of(opened: &Result<Engine>) -> Vec<Error> {
 }
 
 /// Serves from the healthy drives, if the engine has opened on them.
-fn go_without(engine: Option<Engine>, damage: &str, reason: &str) -> Result<Engine> {
+fn serve_degraded(engine: Option<Engine>, damage: &str, reason: &str) -> Result<Engine> {
     let Some(engine) = engine else {
         let message = format!(
             "{damage}. This node cannot heal by itself, as {reason}; start the other nodes and \

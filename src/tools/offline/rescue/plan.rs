@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 use super::commit::Changes;
-use super::inventory::{Inventory, pair, partitions_on};
-use super::surplus;
+use super::inventory::{NodeInventory, pair, partitions_on};
+use super::unrecovered;
 use crate::base::types::{
     DriveId, Error, NodeId, PartitionId, Result, ShardId, Timestamp, TopicId,
 };
@@ -31,10 +31,10 @@ const KEPT: [&str; 6] = [METADATA, QUORUM_DIRECTORY, HOLDER, SET_ASIDE, ORIGINAL
 const KEEP_ALL: [(&str, &str); 3] =
     [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
 
-pub enum Remedy {
+pub enum Action {
     Replace(Plan),
     /// The node may have records that the cluster lacks, so all its files are set aside together.
-    StartAfresh,
+    StartEmpty,
     /// Why the node must keep its files as they are.
     Refuse(String),
 }
@@ -58,38 +58,38 @@ struct Slot<'a> {
     is_kept: bool,
 }
 
-/// `testimony` may be `None` only if the inventory needs none.
-pub fn choose(inventory: &Inventory, me: NodeId, testimony: Option<&Testimony>) -> Result<Remedy> {
+/// `view` is the controller's view of the cluster. It may be `None` if the inventory needs none.
+pub fn choose(inventory: &NodeInventory, me: NodeId, view: Option<&Testimony>) -> Result<Action> {
     match &inventory.membership {
         Some(it) if it.node != me => {
-            return Ok(Remedy::Refuse(format!("its files are node {}'s", it.node)));
+            return Ok(Action::Refuse(format!("its files are node {}'s", it.node)));
         }
         Some(it) if it.diverged => {
-            return Ok(Remedy::Refuse("it has metadata that the cluster lacks".into()));
+            return Ok(Action::Refuse("it has metadata that the cluster lacks".into()));
         }
         _ => {}
     }
     let slots = slots(inventory)?;
-    let topics = testimony.and_then(|it| it.topics.as_deref());
+    let topics = view.and_then(|it| it.topics.as_deref());
     let refuse = |name: &str| {
         let name = name.escape_debug();
-        Ok(Remedy::Refuse(format!("no other replica of {name} is running and in sync")))
+        Ok(Action::Refuse(format!("no other replica of {name} is running and in sync")))
     };
     // The operator has agreed to the loss of adopted drives, and of nothing else.
     let is_agreed = inventory.adopted().next().is_some()
         && slots.iter().all(|it| it.is_kept || it.drive.is_none())
         && (!inventory.is_membership_lost || inventory.home.is_none());
-    let any_needed = testimony.and_then(|it| it.needed.get(&me));
+    let any_needed = view.and_then(|it| it.needed.get(&me));
 
-    // A controller of release 0.1.0 names no topics, and speaks only of the node as a whole.
-    let is_unmatched = match testimony.filter(|_| topics.is_some()) {
-        Some(testimony) => surplus::would_be_hidden(inventory, testimony),
+    // A controller of release 0.1.0 names no topics, and reports only on the node as a whole.
+    let is_unmatched = match view.filter(|_| topics.is_some()) {
+        Some(view) => unrecovered::would_be_hidden(inventory, view),
         None => inventory.metadata.is_none(),
     };
     if is_unmatched || (inventory.is_membership_lost && !fits_cluster(inventory, topics)) {
         return match any_needed.filter(|_| is_unmatched || !is_agreed) {
             Some(name) => refuse(name),
-            None => Ok(Remedy::StartAfresh),
+            None => Ok(Action::StartEmpty),
         };
     }
     let needed = needed_from(me, topics.unwrap_or_default());
@@ -117,11 +117,11 @@ pub fn choose(inventory: &Inventory, me: NodeId, testimony: Option<&Testimony>) 
             name.escape_debug()
         )
     }));
-    Ok(Remedy::Replace(plan))
+    Ok(Action::Replace(plan))
 }
 
 /// The home is first.
-fn slots(inventory: &Inventory) -> Result<Vec<Slot<'_>>> {
+fn slots(inventory: &NodeInventory) -> Result<Vec<Slot<'_>>> {
     let adopted: Vec<_> = inventory.adopted().collect();
     // Without these files, nothing else would notice that a drive is away.
     if inventory.metadata.is_none() || inventory.is_membership_lost {
@@ -133,9 +133,9 @@ fn slots(inventory: &Inventory) -> Result<Vec<Slot<'_>>> {
     }
     let mut unclaimed = inventory.unclaimed();
     unclaimed.retain(|it| adopted.iter().all(|(_, replaces)| *replaces != Some(it.id)));
-    let nameless = inventory.drives.iter().filter(|it| it.identity.is_none());
-    let nameless: Vec<_> = nameless.map(|it| it.path.as_path()).collect();
-    let mut paired = pair(&nameless, &mut unclaimed).into_iter();
+    let unidentified = inventory.drives.iter().filter(|it| it.identity.is_none());
+    let unidentified: Vec<_> = unidentified.map(|it| it.path.as_path()).collect();
+    let mut paired = pair(&unidentified, &mut unclaimed).into_iter();
 
     let (mut slots, new_id) = (Vec::new(), || DriveId(Uuid::new_v4()));
     let home = inventory.sibling().map(|it| &it.home);
@@ -167,7 +167,7 @@ fn slots(inventory: &Inventory) -> Result<Vec<Slot<'_>>> {
 }
 
 /// Whether a node that has lost its cluster's id has any topic of this one, or none at all.
-fn fits_cluster(inventory: &Inventory, topics: Option<&[TopicTestimony]>) -> bool {
+fn fits_cluster(inventory: &NodeInventory, topics: Option<&[TopicTestimony]>) -> bool {
     let listed = inventory.metadata.iter().flat_map(Metadata::topics).map(|topic| topic.id);
     let stored = inventory.drives.iter().flat_map(|it| it.journals.logs.keys()).map(|id| id.topic);
     let own: BTreeSet<TopicId> = listed.chain(stored).collect();
@@ -224,7 +224,7 @@ fn rebuild(slots: &[Slot], topics: &[TopicTestimony]) -> Metadata {
 
 impl Plan {
     fn new(
-        inventory: &Inventory,
+        inventory: &NodeInventory,
         slots: &[Slot],
         metadata: &Metadata,
         lost: BTreeSet<PartitionId>,
@@ -244,7 +244,7 @@ impl Plan {
                     slot.path.display()
                 ));
             } else if inventory.metadata.is_none() {
-                changes.old.extend(strays(slot.path, place, metadata)?);
+                changes.old.extend(orphans(slot.path, place, metadata)?);
             }
             if !slot.is_kept || sibling.is_none_or(|it| it.home.id != slots[0].id) {
                 let (id, home) = (slot.id, slots[0].listed());
@@ -280,16 +280,16 @@ impl Plan {
 
 /// The partitions' directories on a drive that the rebuilt metadata does not have there. A topic
 /// that gets one of their names must not find files in it.
-fn strays(dir: &Path, place: usize, metadata: &Metadata) -> Result<Vec<String>> {
+fn orphans(dir: &Path, place: usize, metadata: &Metadata) -> Result<Vec<String>> {
     let by_name: BTreeMap<_, _> = metadata.topics().map(|topic| (&topic.name, topic)).collect();
     let is_placed = |name: &String, index: u32| {
         by_name.get(name).is_some_and(|topic| {
             topic.drives.get(index as usize) == Some(&place) && !topic.unplaced.contains(&index)
         })
     };
-    let strays =
+    let orphans =
         disk::partitions(dir)?.into_iter().filter(|(name, index)| !is_placed(name, *index));
-    Ok(strays.map(|(name, index)| format!("{name}-{index}")).collect())
+    Ok(orphans.map(|(name, index)| format!("{name}-{index}")).collect())
 }
 
 impl Slot<'_> {

@@ -37,7 +37,7 @@ fn a_produce_request_is_read_in_order_without_copying() {
 }
 
 #[test]
-fn a_produce_request_that_is_cut_short_is_refused() {
+fn a_produce_request_that_is_truncated_is_refused() {
     for version in Api::Produce.versions() {
         let body = encoded(&produce_request(version), version);
 

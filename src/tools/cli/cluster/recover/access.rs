@@ -11,10 +11,11 @@ use crate::tools::cli::output::word;
 use crate::tools::client::Cluster;
 
 /// A line for each difference. The cluster does not show passwords, so those are not compared.
-pub fn differences(held: &Access, cluster: &mut Cluster) -> Result<Vec<String>> {
-    let users = held.credentials.keys().cloned().map(user);
-    let quotas = held.quotas.iter().map(|((who, rate), limit)| quota((who.clone(), *rate, *limit)));
-    let own: BTreeSet<_> = users.chain(held.acls.iter().map(acl)).chain(quotas).collect();
+pub fn differences(local: &Access, cluster: &mut Cluster) -> Result<Vec<String>> {
+    let users = local.credentials.keys().cloned().map(user);
+    let quotas =
+        local.quotas.iter().map(|((who, rate), limit)| quota((who.clone(), *rate, *limit)));
+    let own: BTreeSet<_> = users.chain(local.acls.iter().map(acl)).chain(quotas).collect();
 
     let mut theirs: BTreeSet<_> = cluster.users()?.into_iter().map(user).collect();
     theirs.extend(cluster.quotas()?.into_iter().map(quota));

@@ -5,21 +5,21 @@
 //! never saw that commit, has aborted it, its earlier records are candidates too. They are read
 //! from the cluster, so that a transaction is recovered whole.
 //!
-//! A transaction that had not ended here may have been committed without its records. They are
-//! doubtful if the cluster's next marker of their producer is a commit.
+//! A transaction that had not ended here may have been committed without its records. Those records
+//! are uncertain if the cluster's next marker of their producer is a commit.
 
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
+use super::cluster_log::ClusterLog;
 use super::divergence::Divergence;
-use super::served::ServedLog;
 use crate::base::record::{Batch, BatchHeader, Compression, Outcome, StoredRecord};
 use crate::base::types::{Offset, ProducerId};
-use crate::tools::offline::{Finding, HeldLog, NO_END, Piece};
+use crate::tools::offline::{Finding, LocalLog, NO_END, Piece};
 
 pub struct Candidates<'a> {
-    held: &'a HeldLog,
+    local: &'a LocalLog,
     from: Offset,
     /// The last offset of each transaction that did not commit, by its producer and first offset.
     uncommitted: BTreeMap<(i64, Offset), Offset>,
@@ -44,17 +44,17 @@ struct Open {
 }
 
 impl<'a> Candidates<'a> {
-    /// With `force`, doubtful records are candidates.
+    /// With `force`, uncertain records are candidates.
     pub fn scan(
-        held: &'a HeldLog,
+        local: &'a LocalLog,
         divergence: Divergence,
-        served: &mut ServedLog,
+        remote: &mut ClusterLog,
         force: bool,
     ) -> Result<Self> {
-        let from = divergence.held;
-        let (mut it, mut open) = Candidates::until_end(held, from)?;
+        let from = divergence.local;
+        let (mut it, mut open) = Candidates::until_end(local, from)?;
         if !open.is_empty() {
-            served.read(divergence.served..served.bounds.end, |batch| {
+            remote.read(divergence.remote..remote.bounds.end, |batch| {
                 let Some(marker) = batch.header.marker() else { return Ok(()) };
                 let producer = marker.producer.id;
                 match open.remove(&producer) {
@@ -70,28 +70,28 @@ impl<'a> Candidates<'a> {
         }
         open.into_iter().for_each(|(producer, open)| it.leave_out(producer, open));
         if it.first_outcomes.values().any(|commits| *commits) {
-            let aborted = served.aborted_before(from)?.into_iter();
+            let aborted = remote.aborted_before(from)?.into_iter();
             it.straddling =
                 aborted.filter(|(id, _)| it.first_outcomes.get(id) == Some(&true)).collect();
             // One whose marker is the last record that the logs share was aborted on both sides.
-            if let Some(marker) = served.batch_at(from + -1)?.and_then(|it| it.header.marker()) {
+            if let Some(marker) = remote.batch_at(from + -1)?.and_then(|it| it.header.marker()) {
                 it.straddling.remove(&marker.producer.id);
             }
         }
         Ok(it)
     }
 
-    /// Only those that the node holds itself.
-    pub fn of_node(held: &'a HeldLog, from: Offset) -> Result<Self> {
-        let (mut it, open) = Candidates::until_end(held, from)?;
+    /// Finds the candidates from the node's log alone, without asking the cluster.
+    pub fn of_node(local: &'a LocalLog, from: Offset) -> Result<Self> {
+        let (mut it, open) = Candidates::until_end(local, from)?;
         open.into_iter().for_each(|(producer, open)| it.leave_out(producer, open));
         Ok(it)
     }
 
     /// Also returns the transactions that are open at the end of the node's log.
-    fn until_end(held: &'a HeldLog, from: Offset) -> Result<(Self, HashMap<ProducerId, Open>)> {
+    fn until_end(local: &'a LocalLog, from: Offset) -> Result<(Self, HashMap<ProducerId, Open>)> {
         let mut it = Candidates {
-            held,
+            local,
             from,
             uncommitted: BTreeMap::new(),
             first_outcomes: HashMap::new(),
@@ -103,7 +103,7 @@ impl<'a> Candidates<'a> {
             damage: Vec::new(),
         };
         let mut open = HashMap::<ProducerId, Open>::new();
-        held.read(from..NO_END, |piece| {
+        local.read(from..NO_END, |piece| {
             match piece {
                 // The damage may hide an abort, so a later commit says nothing of these.
                 Piece::Damaged(finding) => {
@@ -147,25 +147,25 @@ impl<'a> Candidates<'a> {
         self.uncommitted_records += open.records;
     }
 
-    /// No candidate is before this.
+    /// The offset before which there is no candidate.
     pub fn first(&self) -> Offset {
         self.straddling.values().copied().fold(self.from, Offset::min)
     }
 
-    /// Visits them in order, and the same ones each time.
+    /// Visits the candidates in order. Each call visits the same ones.
     pub fn read(
         &self,
-        served: &mut ServedLog,
+        remote: &mut ClusterLog,
         mut visit: impl FnMut(StoredRecord) -> Result<()>,
     ) -> Result<()> {
-        served.read(self.first()..self.from, |batch| {
+        remote.read(self.first()..self.from, |batch| {
             let began = transaction_of(&batch.header).and_then(|id| self.straddling.get(&id));
             match began.is_some_and(|first| *first <= batch.header.base_offset()) {
                 true => batch.records()?.into_iter().try_for_each(&mut visit),
                 false => Ok(()),
             }
         })?;
-        self.held.read(self.from..NO_END, |piece| match piece {
+        self.local.read(self.from..NO_END, |piece| match piece {
             Piece::Batch(batch) if self.is_committed_data(&batch.header) => {
                 let records = batch.records()?.into_iter();
                 records.filter(|record| record.offset >= self.from).try_for_each(&mut visit)

@@ -9,39 +9,39 @@ use anyhow::Result;
 use bytes::Bytes;
 
 use super::candidates::transaction_of;
+use super::cluster_log::ClusterLog;
 use super::divergence::Divergence;
 use super::offsets::OffsetSet;
-use super::served::ServedLog;
 use crate::base::record::{Outcome, StoredRecord};
 use crate::base::types::{Offset, ProducerId, Timestamp};
-use crate::tools::offline::{HeldLog, NO_END, Piece};
+use crate::tools::offline::{LocalLog, NO_END, Piece};
 
 #[derive(Default)]
 pub struct Deletions {
     /// The keys that need a tombstone.
     pub keys: Vec<Bytes>,
-    /// Those whose record the cluster may instead have written since the divergence.
+    /// The number of keys that the cluster may have written since the divergence, which are kept.
     pub doubtful: u64,
 }
 
 impl Deletions {
-    /// With `force`, doubtful keys are deleted too.
+    /// With `force`, uncertain keys are deleted too.
     pub fn find(
-        held: &HeldLog,
-        served: &mut ServedLog,
+        local: &LocalLog,
+        remote: &mut ClusterLog,
         divergence: Divergence,
         force: bool,
     ) -> Result<Deletions> {
-        let shared = held.start.max(served.bounds.start)..divergence.parted;
-        if !(served.config.compact || served.config.table) || shared.is_empty() {
+        let shared = local.start.max(remote.bounds.start)..divergence.diverged;
+        if !(remote.config.compact || remote.config.table) || shared.is_empty() {
             return Ok(Deletions::default());
         }
         let (mut kept, mut last_write) = (OffsetSet::default(), Timestamp::NONE);
-        let is_whole = each_record(held, shared.start, |record| {
+        let is_whole = each_record(local, shared.start, |record| {
             kept.insert(record.offset);
             last_write = last_write.max(record.timestamp);
         })?;
-        let is_shared = |offset| is_whole && divergence.is_certain && offset < divergence.served;
+        let is_shared = |offset| is_whole && divergence.is_certain && offset < divergence.remote;
 
         let (mut gone, mut open) = (HashMap::new(), HashMap::<ProducerId, Vec<_>>::new());
         let mut note = |StoredRecord { offset, timestamp, key, value, .. }| {
@@ -54,7 +54,7 @@ impl Deletions {
                 false => gone.remove(&key),
             };
         };
-        served.read(shared.start..served.bounds.end, |batch| {
+        remote.read(shared.start..remote.bounds.end, |batch| {
             match (batch.header.marker(), transaction_of(&batch.header)) {
                 (Some(marker), _) => {
                     let records = open.remove(&marker.producer.id);
@@ -67,7 +67,7 @@ impl Deletions {
             Ok(())
         })?;
         if !gone.is_empty() {
-            each_record(held, held.start, |record| _ = record.key.map(|it| gone.remove(&it)))?;
+            each_record(local, local.start, |record| _ = record.key.map(|it| gone.remove(&it)))?;
         }
 
         let undecided: HashSet<_> = open.into_values().flatten().filter_map(|it| it.key).collect();
@@ -83,9 +83,13 @@ impl Deletions {
 }
 
 /// Returns whether all could be read. Damage leaves gaps too.
-fn each_record(held: &HeldLog, from: Offset, mut visit: impl FnMut(StoredRecord)) -> Result<bool> {
+fn each_record(
+    local: &LocalLog,
+    from: Offset,
+    mut visit: impl FnMut(StoredRecord),
+) -> Result<bool> {
     let mut is_whole = true;
-    held.read(from..NO_END, |piece| {
+    local.read(from..NO_END, |piece| {
         match piece {
             Piece::Batch(batch) if batch.header.is_control() => {}
             Piece::Batch(batch) => batch.records()?.into_iter().for_each(&mut visit),

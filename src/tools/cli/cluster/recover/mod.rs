@@ -8,6 +8,7 @@
 
 mod access;
 mod candidates;
+mod cluster_log;
 mod deletions;
 mod divergence;
 mod flags;
@@ -16,7 +17,6 @@ mod overwritten;
 mod recovery;
 mod report;
 mod selection;
-mod served;
 mod source;
 
 use std::io::{self, Write};
@@ -28,7 +28,7 @@ use crate::cluster::node::{is_half_set_aside, set_aside_node};
 use crate::tools::cli::connect::Connect;
 use crate::tools::cli::output::{counted, word};
 use crate::tools::cli::terminal::{agrees, ask};
-use crate::tools::offline::{Claim, NodeCopy, RecordsFile, Severity, recognize_drive};
+use crate::tools::offline::{LockedDirs, NodeCopy, RecordsFile, Severity, recognize_drive};
 use flags::Flags;
 use recovery::Recovery;
 use report::{Report, shown};
@@ -116,7 +116,7 @@ impl Recover {
         for copy in &copies {
             let outcome = recovery.copy(copy);
             let report = recovery.report();
-            if let Err(error) = outcome.and_then(|it| self.conclude(copy, it, report)) {
+            if let Err(error) = outcome.and_then(|it| self.finish_copy(copy, it, report)) {
                 report.problem(&copy.dirs[0], error);
             }
         }
@@ -147,7 +147,7 @@ impl Recover {
     }
 
     /// A copy may hold the only records of a whole node, so one that is needed is never deleted.
-    fn conclude(&self, copy: &NodeCopy, is_recovered: bool, report: &mut Report) -> Result<()> {
+    fn finish_copy(&self, copy: &NodeCopy, is_recovered: bool, report: &mut Report) -> Result<()> {
         let dirs: Vec<_> = copy.dirs.iter().map(|dir| shown(dir)).collect();
         match (is_recovered, self.flags.discard && !self.flags.dry_run) {
             // A dry run reads a diverged node's files where they are.
@@ -172,8 +172,8 @@ impl Recover {
 
 /// A node that set only some of its drives aside could not start.
 fn check_whole_and_stopped(node: &NodeCopy) -> Result<()> {
-    let _claim = Claim::to_read(&node.dirs)?;
-    let findings = node.survey()?.into_iter().flat_map(|survey| survey.findings);
+    let _locked = LockedDirs::to_read(&node.dirs)?;
+    let findings = node.inventory()?.into_iter().flat_map(|inventory| inventory.findings);
     match findings.into_iter().find(|it| it.severity == Severity::Unchecked) {
         Some(it) => bail!("{}: {}; give each as --data-dir", shown(&it.path), it.detail),
         None => Ok(()),

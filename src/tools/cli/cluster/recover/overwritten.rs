@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 
-use super::served::ServedLog;
+use super::cluster_log::ClusterLog;
 use crate::base::record::{Outcome, Record, StoredRecord};
 use crate::base::types::{Offset, ProducerId};
 use crate::tools::client::Producer;
@@ -16,11 +16,11 @@ use crate::tools::client::Producer;
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// Goes on until no key's latest record is a recovered one that hides another producer's.
-pub fn put_back(served: &mut ServedLog, producer: &mut Producer, index: i32) -> Result<()> {
+pub fn put_back(remote: &mut ClusterLog, producer: &mut Producer, index: i32) -> Result<()> {
     let mut keys = Keys::default();
     loop {
-        let news = served.catch_up()?;
-        served.read(news, |batch| {
+        let committed = remote.catch_up()?;
+        remote.read(committed, |batch| {
             match (batch.header.marker(), batch.header.producer().map(|it| it.id)) {
                 (Some(marker), _) => keys.end(marker.producer.id, marker.outcome),
                 (None, id) if id == Some(producer.id()) => keys.own(batch.records()?),

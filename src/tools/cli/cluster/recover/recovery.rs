@@ -20,8 +20,8 @@ use crate::storage::metadata::Metadata;
 use crate::tools::cli::connect::Connect;
 use crate::tools::cli::output::word;
 use crate::tools::cli::terminal::agrees;
-use crate::tools::client::{ClientError, Cluster, NewTopic, Operator, Topic};
-use crate::tools::offline::{HeldPartition, NodeCopy, RecordsFile, Severity};
+use crate::tools::client::{AdminClient, ClientError, Cluster, NewTopic, Topic};
+use crate::tools::offline::{LocalPartition, NodeCopy, RecordsFile, Severity};
 use crate::wire::protocol::cluster_admin::{ClusterCommand, Status};
 
 pub struct Recovery<'a> {
@@ -34,7 +34,8 @@ pub struct Recovery<'a> {
 
 impl<'a> Recovery<'a> {
     pub fn new(flags: &'a Flags, connect: &'a Connect, report: &'a mut Report) -> Result<Self> {
-        let status: Status = Operator::new(connect.cluster()?)?.cluster(ClusterCommand::Status)?;
+        let status: Status =
+            AdminClient::new(connect.cluster()?)?.cluster(ClusterCommand::Status)?;
         let (cluster, cluster_id) = (connect.cluster()?, status.cluster_id);
         Ok(Recovery { flags, connect, cluster, cluster_id, report })
     }
@@ -62,9 +63,11 @@ impl<'a> Recovery<'a> {
         let (id, log) = (Some(description.partition.topic), &file.open(&description)?);
         match (&description.topic, self.look_up(topic)?) {
             _ if is_internal(topic) => {}
-            (Some(lost), found) => self.provide(topic, found, lost.partitions, &lost.settings)?,
+            (Some(lost), found) => {
+                self.ensure_topic(topic, found, lost.partitions, &lost.settings)?
+            }
             (None, Some(found)) if found.id == id.map(|id| id.0) => {
-                self.provide(topic, Some(found), index + 1, &TopicSettings::new())?
+                self.ensure_topic(topic, Some(found), index + 1, &TopicSettings::new())?
             }
             (None, Some(_)) if self.flags.force => {}
             (None, _) => bail!(
@@ -73,7 +76,7 @@ impl<'a> Recovery<'a> {
                 word(topic)
             ),
         }
-        let kind = if description.topic.is_some() { Kind::Lost } else { Kind::Cut };
+        let kind = if description.topic.is_some() { Kind::Lost } else { Kind::Truncated };
         self.partition(&Source { path: &file.path, topic, index, id, log, kind })?;
         if self.report.problems.len() == problems && !self.flags.dry_run {
             file.delete()?;
@@ -85,15 +88,16 @@ impl<'a> Recovery<'a> {
     /// Returns whether the cluster now lacks nothing of the copy.
     pub fn copy(&mut self, copy: &NodeCopy) -> Result<bool> {
         self.check_cluster(copy.cluster())?;
-        let Some(survey) = copy.survey()? else { return Ok(true) };
+        let Some(inventory) = copy.inventory()? else { return Ok(true) };
         let Report { problems, partitions, topics, .. } = &self.report;
         let (problems, rows, topics) = (problems.len(), partitions.len(), topics.len());
-        for finding in survey.findings.iter().filter(|it| it.severity == Severity::Damaged) {
+        for finding in inventory.findings.iter().filter(|it| it.severity == Severity::Damaged) {
             self.report.problem(&finding.path, unreadable(&finding.detail));
         }
         let mut refused = Vec::new();
-        if let Some(metadata) = &survey.metadata {
-            for finding in survey.findings.iter().filter(|it| it.severity == Severity::Unchecked) {
+        if let Some(metadata) = &inventory.metadata {
+            for finding in inventory.findings.iter().filter(|it| it.severity == Severity::Unchecked)
+            {
                 self.report
                     .problem(&finding.path, format!("{}; give it as --data-dir", finding.detail));
             }
@@ -103,7 +107,8 @@ impl<'a> Recovery<'a> {
                 Err(error) => self.report.problem(&copy.dirs[0], error),
             }
         }
-        for HeldPartition { id, topic, index, directory, log } in &HeldPartition::all(&survey)? {
+        for LocalPartition { id, topic, index, directory, log } in &LocalPartition::all(&inventory)?
+        {
             let (id, index, kind) = (*id, *index, Kind::Copied);
             if !refused.contains(topic)
                 && let Err(error) =
@@ -117,7 +122,8 @@ impl<'a> Recovery<'a> {
             && self.report.partitions[rows..].iter().all(|row| row.recovered == row.tally.missing))
     }
 
-    /// Gives the cluster the topics and partitions that it lacks. Returns those that it still does.
+    /// Gives the cluster the topics and partitions that it lacks. Returns the topics it still
+    /// lacks.
     fn topics(&mut self, dir: &Path, metadata: &Metadata) -> Result<Vec<String>> {
         let own: BTreeSet<_> = metadata.topics().map(|topic| topic.id.0).collect();
         for Topic { name, id, .. } in self.cluster.topics()? {
@@ -145,16 +151,21 @@ impl<'a> Recovery<'a> {
                     self.report.differences.push(printable(&line));
                 }
             }
-            let provided = match &found {
+            let ensured = match &found {
                 None if self.flags.discard && !self.flags.dry_run => {
                     Err(anyhow!("the cluster lacks topic {name}"))
                 }
                 None if self.flags.produces() && !agrees(self.flags.yes, &question) => {
                     Err(anyhow!("topic {name} was not created; answer y, or add --yes"))
                 }
-                _ => self.provide(&topic.name, found, topic.drives.len() as u32, &topic.settings),
+                _ => self.ensure_topic(
+                    &topic.name,
+                    found,
+                    topic.drives.len() as u32,
+                    &topic.settings,
+                ),
             };
-            if let Err(error) = provided {
+            if let Err(error) = ensured {
                 self.report.problem(dir, error);
                 refused.push(topic.name.clone());
             }
@@ -170,7 +181,7 @@ impl<'a> Recovery<'a> {
     }
 
     /// Creates a topic, or gives the one that was `found` at least this many partitions.
-    fn provide(
+    fn ensure_topic(
         &mut self,
         name: &str,
         found: Option<Topic>,

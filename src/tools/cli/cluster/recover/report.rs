@@ -19,9 +19,9 @@ pub struct Report {
     /// The topics that were created or given more partitions, or would be.
     pub topics: Vec<NewPartitions>,
     pub partitions: Vec<Row>,
-    /// Those that had records which are not produced.
+    /// The internal topics that had records, which are never recovered.
     pub internal_topics: BTreeSet<String>,
-    /// Of users, ACLs, quotas, topics and start offsets.
+    /// Differences in users, ACLs, quotas, topics and start offsets.
     pub differences: Vec<String>,
     /// Copies of which the cluster lacks nothing.
     pub deletable: Vec<String>,
@@ -42,7 +42,7 @@ pub struct Row {
     pub source: String,
     pub topic: String,
     pub partition: u32,
-    /// The offset in the source at which it parts from the cluster's log.
+    /// The offset in the source at which it diverges from the cluster's log.
     pub from: i64,
     pub recovered: u64,
     #[serde(flatten)]

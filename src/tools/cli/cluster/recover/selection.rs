@@ -12,13 +12,14 @@ use serde::Serialize;
 use twox_hash::XxHash3_128;
 
 use super::candidates::{Candidates, transaction_of};
+use super::cluster_log::ClusterLog;
 use super::divergence::Divergence;
 use super::offsets::OffsetSet;
-use super::served::ServedLog;
 use crate::base::record::{Outcome, StoredRecord};
 use crate::base::types::{Offset, ProducerId, Timestamp, TopicConfig};
 
-/// Their hashes take up to 100 MB. All records of one key of a compacted topic share a round.
+/// The records of one round, whose hashes take up to 100 MB. All records of one key of a compacted
+/// topic share a round.
 const ROUND_RECORDS: u64 = 200_000;
 
 /// What becomes of a partition's records. `--json` prints these names.
@@ -60,8 +61,8 @@ struct Round {
 
 /// What the cluster has written since the divergence, of the records of one round.
 #[derive(Default)]
-struct Sightings {
-    /// Whether only the entries that the maps have already are of interest.
+struct ClusterWrites {
+    /// Whether to ignore the records that have no entry in the maps yet.
     is_narrowed: bool,
     copies: HashMap<u128, u32>,
     /// The offset, the time and the contents of each key's last record.
@@ -74,7 +75,7 @@ struct Sightings {
 
 /// What the cluster has done with a candidate's key.
 #[derive(PartialEq)]
-enum KeyFate {
+enum KeyState {
     Unwritten,
     /// Its last record is an earlier candidate.
     Begun,
@@ -84,23 +85,23 @@ enum KeyFate {
 }
 
 impl Selection {
-    /// With `force`, doubtful records count as missing.
+    /// With `force`, uncertain records count as missing.
     pub fn make(
         candidates: &Candidates,
-        served: &mut ServedLog,
+        remote: &mut ClusterLog,
         divergence: Divergence,
         force: bool,
     ) -> Result<Selection> {
-        let (config, start, now) = (served.config.clone(), served.bounds.start, Timestamp::now());
+        let (config, start, now) = (remote.config.clone(), remote.bounds.start, Timestamp::now());
         let mut selection = Selection::default();
         selection.tally.uncommitted = candidates.uncommitted_records;
         selection.tally.doubtful = candidates.doubtful_records;
-        let first = candidates.first().min(divergence.served);
-        let written = (served.bounds.end.0 - first.max(start).0).max(0) as u64;
+        let first = candidates.first().min(divergence.remote);
+        let written = (remote.bounds.end.0 - first.max(start).0).max(0) as u64;
         let rounds = candidates.count.min(written).div_ceil(ROUND_RECORDS).max(1);
         for round in (0..rounds).map(|number| Round { number, of: rounds }) {
-            let each = |served: &mut ServedLog, visit: &mut dyn FnMut(Hashed)| {
-                candidates.read(served, |record| {
+            let each = |remote: &mut ClusterLog, visit: &mut dyn FnMut(Hashed)| {
+                candidates.read(remote, |record| {
                     let hashed = Hashed::of(&record, &config);
                     if round.has(&hashed) {
                         visit(hashed);
@@ -108,38 +109,38 @@ impl Selection {
                     Ok(())
                 })
             };
-            let mut seen = Sightings::default();
+            let mut seen = ClusterWrites::default();
             if candidates.count < written {
                 seen.is_narrowed = true;
-                each(served, &mut |record| seen.look_for(record))?;
+                each(remote, &mut |record| seen.look_for(record))?;
             }
             if !(seen.is_narrowed && seen.copies.is_empty()) {
-                seen.read(served, first, divergence.served, round)?;
+                seen.read(remote, first, divergence.remote, round)?;
             }
             // Where a key's last record in the cluster is a candidate, an earlier run got so far,
             // and the key's later records are still to come.
             let mut reached = HashMap::new();
             if !seen.latest.is_empty() {
-                each(served, &mut |record| {
+                each(remote, &mut |record| {
                     if seen.latest_of(record).is_some_and(|(.., it)| it == record.contents) {
                         reached.insert(record.key, record.offset);
                     }
                 })?;
             }
             let mut is_decided = true;
-            each(served, &mut |record| {
+            each(remote, &mut |record| {
                 // A tombstone is later than the record, and stays for this long at least.
                 let is_old = now.since(record.time) > config.delete_retention_ms;
-                let may_be_deleted = start > divergence.served || (seen.has_gaps && is_old);
-                let fate = seen.fate_of(record, reached.get(&record.key).copied(), divergence);
+                let may_be_deleted = start > divergence.remote || (seen.has_gaps && is_old);
+                let state = seen.state_of(record, reached.get(&record.key).copied(), divergence);
                 let is_key_doubtful =
-                    fate == KeyFate::Unclear || (fate == KeyFate::Unwritten && may_be_deleted);
+                    state == KeyState::Unclear || (state == KeyState::Unwritten && may_be_deleted);
                 let is_doubtful =
                     record.offset < start || (record.key.is_some() && is_key_doubtful);
                 if let Some(copies @ 1..) = seen.copies.get_mut(&record.contents) {
                     *copies -= 1;
                     selection.tally.present += 1;
-                } else if fate == KeyFate::Superseded {
+                } else if state == KeyState::Superseded {
                     selection.tally.superseded += 1;
                 } else if is_doubtful && !force {
                     selection.tally.doubtful += 1;
@@ -165,7 +166,7 @@ impl Round {
     }
 }
 
-impl Sightings {
+impl ClusterWrites {
     fn look_for(&mut self, record: Hashed) {
         self.copies.entry(record.contents).or_default();
         if let Some(key) = record.key {
@@ -176,14 +177,14 @@ impl Sightings {
     /// Notes keys from `first` on, and copies from `since` on. Only committed records count.
     fn read(
         &mut self,
-        served: &mut ServedLog,
+        remote: &mut ClusterLog,
         first: Offset,
         since: Offset,
         round: Round,
     ) -> Result<()> {
-        let config = served.config.clone();
+        let config = remote.config.clone();
         let mut open = HashMap::<ProducerId, Vec<Hashed>>::new();
-        served.read(first..served.bounds.end, |batch| {
+        remote.read(first..remote.bounds.end, |batch| {
             let header = &batch.header;
             self.has_gaps |=
                 header.next_offset() > since && header.record_count() <= header.last_offset_delta();
@@ -227,14 +228,19 @@ impl Sightings {
     }
 
     /// `reached` is the candidate that is the key's last record in the cluster, if one is.
-    fn fate_of(&self, record: Hashed, reached: Option<Offset>, divergence: Divergence) -> KeyFate {
+    fn state_of(
+        &self,
+        record: Hashed,
+        reached: Option<Offset>,
+        divergence: Divergence,
+    ) -> KeyState {
         let is_after = |at, limit| at >= limit || at > record.offset;
-        let written = self.latest_of(record).filter(|(at, ..)| is_after(*at, divergence.served));
-        let Some((at, time, _)) = written else { return KeyFate::Unwritten };
+        let written = self.latest_of(record).filter(|(at, ..)| is_after(*at, divergence.remote));
+        let Some((at, time, _)) = written else { return KeyState::Unwritten };
         match reached {
-            Some(reached) if record.offset > reached => KeyFate::Begun,
-            None if !is_after(at, divergence.parted) || time < record.time => KeyFate::Unclear,
-            Some(_) | None => KeyFate::Superseded,
+            Some(reached) if record.offset > reached => KeyState::Begun,
+            None if !is_after(at, divergence.diverged) || time < record.time => KeyState::Unclear,
+            Some(_) | None => KeyState::Superseded,
         }
     }
 

@@ -5,20 +5,20 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::candidates::Candidates;
+use super::cluster_log::ClusterLog;
 use super::deletions::Deletions;
 use super::divergence::Divergence;
 use super::flags::Flags;
 use super::overwritten::{put_back, resend};
 use super::report::{Report, Row, shown};
 use super::selection::{Selection, Tally};
-use super::served::ServedLog;
 use crate::base::record::Record;
 use crate::base::types::{TopicId, is_internal};
 use crate::tools::cli::connect::Connect;
 use crate::tools::cli::output::{counted, word};
 use crate::tools::cli::terminal::agrees;
 use crate::tools::client::{Cluster, Producer, Topic};
-use crate::tools::offline::HeldLog;
+use crate::tools::offline::LocalLog;
 
 /// What a node holds of one partition.
 pub struct Source<'a> {
@@ -26,14 +26,14 @@ pub struct Source<'a> {
     pub topic: &'a str,
     pub index: u32,
     pub id: Option<TopicId>,
-    pub log: &'a HeldLog,
+    pub log: &'a LocalLog,
     pub kind: Kind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// The end of a log, which a follower cut off.
-    Cut,
+    /// The end of a log, which a follower truncated.
+    Truncated,
     /// A log whose topic the cluster lacked, without having deleted it.
     Lost,
     /// A log in a copy of a node's files.
@@ -60,25 +60,25 @@ impl Source<'_> {
         }
         let topic = match topic.filter(|it| it.indexes().contains(&(index as i32))) {
             Some(topic) => topic,
-            None if flags.dry_run => return self.foresee(report),
+            None if flags.dry_run => return self.count_only(report),
             None => bail!("the cluster lacks this partition; create it, with its settings"),
         };
         let is_same_topic = topic.id == self.id.map(|id| id.0);
-        let served = &mut ServedLog::open(cluster, topic, index as i32)?;
+        let remote = &mut ClusterLog::open(cluster, topic, index as i32)?;
         let mut divergence = match kind {
-            Kind::Copied => Divergence::find(log, served)?,
-            Kind::Cut if is_same_topic => Divergence::of_cut(log, served)?,
-            Kind::Cut | Kind::Lost => Divergence::unknown(log),
+            Kind::Copied => Divergence::find(log, remote)?,
+            Kind::Truncated if is_same_topic => Divergence::of_truncated(log, remote)?,
+            Kind::Truncated | Kind::Lost => Divergence::unknown(log),
         };
         if self.id.is_some() && !is_same_topic {
-            divergence.parted = divergence.served;
+            divergence.diverged = divergence.remote;
         }
-        let candidates = Candidates::scan(log, divergence, served, flags.force)?;
+        let candidates = Candidates::scan(log, divergence, remote, flags.force)?;
         for finding in &candidates.damage {
             report.problem(&finding.path, unreadable(&finding.detail));
         }
-        let selection = Selection::make(&candidates, served, divergence, flags.force)?;
-        let deletions = Deletions::find(log, served, divergence, flags.force)?;
+        let selection = Selection::make(&candidates, remote, divergence, flags.force)?;
+        let deletions = Deletions::find(log, remote, divergence, flags.force)?;
         let mut tally = selection.tally;
         tally.missing += deletions.keys.len() as u64;
         if deletions.doubtful > 0 {
@@ -98,7 +98,7 @@ impl Source<'_> {
             report.problem(path, problem);
         }
         tally.doubtful += deletions.doubtful;
-        if is_same_topic && kind == Kind::Copied && log.start > served.bounds.start {
+        if is_same_topic && kind == Kind::Copied && log.start > remote.bounds.start {
             let line =
                 format!("in the copy, {}-{index} starts at offset {}", word(name), log.start);
             report.differences.push(line);
@@ -125,7 +125,7 @@ impl Source<'_> {
             );
         }
         let mut producer = Producer::new(connect.cluster()?, name, candidates.compression)?;
-        let sent = candidates.read(served, |record| {
+        let sent = candidates.read(remote, |record| {
             if selection.chosen.contains(record.offset) {
                 resend(&mut producer, index as i32, record)?;
             }
@@ -140,15 +140,15 @@ impl Source<'_> {
         report.partitions[row].recovered = producer.acknowledged();
         sent.context("not all records were produced")?;
         ensure!(producer.acknowledged() == tally.missing, "the cluster's log changed meanwhile");
-        if served.config.compact || served.config.table {
-            put_back(served, &mut producer, index as i32)
+        if remote.config.compact || remote.config.table {
+            put_back(remote, &mut producer, index as i32)
                 .context("keys that were written meanwhile may have their older values again")?;
         }
         Ok(())
     }
 
     /// In a dry run, counts the records of a partition that the cluster does not have yet.
-    fn foresee(&self, report: &mut Report) -> Result<()> {
+    fn count_only(&self, report: &mut Report) -> Result<()> {
         let candidates = Candidates::of_node(self.log, self.log.start)?;
         let uncommitted = candidates.uncommitted_records;
         let tally =
@@ -161,7 +161,7 @@ impl Source<'_> {
     }
 
     fn row(&self, divergence: Divergence, tally: Tally) -> Row {
-        let (source, topic, from) = (shown(self.path), self.topic.into(), divergence.held.0);
+        let (source, topic, from) = (shown(self.path), self.topic.into(), divergence.local.0);
         Row { source, topic, partition: self.index, from, recovered: 0, tally }
     }
 }

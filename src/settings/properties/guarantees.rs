@@ -1,4 +1,4 @@
-//! The keys of Kafka's that must not be skipped, because someone relies on what they promise.
+//! The Kafka keys that must not be skipped, because an operator relies on what they guarantee.
 
 use crate::settings::text::items;
 

@@ -3,12 +3,10 @@
 use std::ops::Range;
 use std::path::Path;
 
-use bytes::BytesMut;
-
 use super::disk;
 use super::finding::Finding;
 use super::image::SegmentImage;
-use super::survey::Partition;
+use super::inventory::Partition;
 use crate::base::record::{Batch, BatchHeader, HEADER_LEN};
 use crate::base::types::{Error, Offset, Result};
 use crate::storage::log::check::{self, Boundary};
@@ -17,7 +15,7 @@ use crate::storage::log::{LogState, SetAside};
 pub const NO_END: Offset = Offset(i64::MAX);
 
 /// A partition's segments, or one file of batches that were set aside.
-pub struct HeldLog {
+pub struct LocalLog {
     /// Records before this have been deleted, or are not part of what was set aside.
     pub start: Offset,
     /// Each with its end, if that is certain.
@@ -32,20 +30,20 @@ pub enum Piece {
     Damaged(Finding),
 }
 
-impl HeldLog {
-    pub(super) fn of_partition(partition: &Partition) -> Result<HeldLog> {
+impl LocalLog {
+    pub(super) fn of_partition(partition: &Partition) -> Result<LocalLog> {
         let state = partition.log.map(|log| log.state.clone()).unwrap_or_default();
         let segments = partition.images()?;
         let start = segments.first().map_or(state.start, |(first, _)| first.base.max(state.start));
-        Ok(HeldLog { start, segments, state, end: None })
+        Ok(LocalLog { start, segments, state, end: None })
     }
 
-    pub(super) fn of_file(path: &Path, description: &SetAside) -> Result<HeldLog> {
+    pub(super) fn of_file(path: &Path, description: &SetAside) -> Result<LocalLog> {
         let mut header = [0; HEADER_LEN];
         let read = |mut file| std::io::Read::read_exact(&mut file, &mut header).ok();
         let header = disk::open(path)?.and_then(read).and(BatchHeader::parse(&header).ok());
         let base = header.map_or(description.first, |header| header.base_offset());
-        Ok(HeldLog {
+        Ok(LocalLog {
             start: description.first,
             segments: vec![(SegmentImage::new(path.into(), base, None)?, None)],
             state: LogState::default(),
@@ -74,12 +72,8 @@ impl HeldLog {
                 check::Finding::Good(at, header)
                     if is_wanted(&(header.base_offset()..header.next_offset())) =>
                 {
-                    let mut body = BytesMut::with_capacity(header.size() - HEADER_LEN);
-                    reader.each_part(at + HEADER_LEN..at + header.size(), |part| {
-                        body.extend_from_slice(part);
-                        Ok(())
-                    })?;
-                    let batch = Batch { header, body: body.freeze() };
+                    let body = reader.bytes(at + HEADER_LEN..at + header.size())?;
+                    let batch = Batch { header, body: body.into() };
                     batch.verify().map_err(|cause| Error::damaged(&image.path, cause))?;
                     visit(Piece::Batch(batch))
                 }

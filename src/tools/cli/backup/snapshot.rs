@@ -1,4 +1,4 @@
-//! Having all nodes say where their partitions end at one moment, and keeping their leases.
+//! The snapshot point of a backup: the end of every partition at one moment, on all nodes.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -8,41 +8,41 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use crate::base::access::Access;
 use crate::base::types::{Offset, TopicId};
 use crate::storage::engine::LEASE;
-use crate::tools::client::{ClientError, Cluster, Operator, Topic};
+use crate::tools::client::{AdminClient, ClientError, Cluster, Topic};
 use crate::wire::protocol::backup::{BackupStep, NodeCut, TopicCut};
 
 const RETRY: Duration = Duration::from_millis(200);
 
-pub struct Cut {
+pub struct Snapshot {
     /// Each topic's name and ends.
     pub topics: BTreeMap<TopicId, (String, Vec<Offset>)>,
     pub access: Access,
 }
 
-/// The nodes that compact nothing while the backup runs. They are let go when this is dropped.
+/// The leases that keep the nodes from compacting during the backup. Dropping this releases them.
 pub struct Leases {
     number: u64,
-    nodes: BTreeMap<i32, Operator>,
+    nodes: BTreeMap<i32, AdminClient>,
     renewed: Instant,
 }
 
-impl Cut {
+impl Snapshot {
     /// Tries again while a node is slow or a partition has no leader, up to the client's time-out.
-    pub fn take(cluster: &mut Cluster) -> Result<(Cut, Leases)> {
+    pub fn take(cluster: &mut Cluster) -> Result<(Snapshot, Leases)> {
         let deadline = Instant::now() + cluster.timeout();
         loop {
-            let (number, nodes) = (fastrand::u64(..), Operator::for_each_broker(cluster)?);
+            let (number, nodes) = (fastrand::u64(..), AdminClient::for_each_broker(cluster)?);
             let mut leases = Leases { number, nodes, renewed: Instant::now() };
             let held = leases.ask_all::<bool>(BackupStep::Hold(number));
-            let cut = match (held, leases.ask_all(BackupStep::Cut(number))) {
+            let snapshot = match (held, leases.ask_all(BackupStep::Cut(number))) {
                 (Err(error @ ClientError::Declined(_)), _) => bail!(error),
                 (Ok(held), _) if held.contains(&false) => {
                     Err(anyhow!("a node has not joined its cluster; try again"))
                 }
-                (held, cuts) => held.and(cuts).map_err(Into::into).and_then(Cut::join),
+                (held, answers) => held.and(answers).map_err(Into::into).and_then(Snapshot::join),
             };
-            match cut {
-                Ok(cut) => return Ok((cut, leases)),
+            match snapshot {
+                Ok(snapshot) => return Ok((snapshot, leases)),
                 Err(error) if Instant::now() + RETRY >= deadline => return Err(error),
                 Err(_) => drop(leases),
             }
@@ -50,7 +50,7 @@ impl Cut {
         }
     }
 
-    fn join(nodes: Vec<NodeCut>) -> Result<Cut> {
+    fn join(nodes: Vec<NodeCut>) -> Result<Snapshot> {
         let (mut joined, mut access) = (BTreeMap::<_, (_, Vec<_>)>::new(), None);
         for node in nodes {
             let first = access.get_or_insert_with(|| node.access.clone());
@@ -72,12 +72,12 @@ impl Cut {
             let ends = ends.into_iter().enumerate().map(end).collect::<Result<_>>()?;
             topics.insert(id, (name, ends));
         }
-        Ok(Cut { topics, access: access.unwrap_or_default() })
+        Ok(Snapshot { topics, access: access.unwrap_or_default() })
     }
 }
 
 impl Leases {
-    /// The nodes work on it side by side.
+    /// Sends the step to every node before it waits, so that they carry it out concurrently.
     fn ask_all<T: serde::de::DeserializeOwned>(
         &mut self,
         step: BackupStep,
@@ -102,7 +102,7 @@ impl Leases {
         self.renewed = Instant::now();
     }
 
-    /// For a compacted topic that has just been read.
+    /// Fails if a leader of this topic lost its lease, and so may have compacted what was read.
     pub fn check_not_compacted(&mut self, topic: &Topic) -> Result<()> {
         self.renew();
         let mut leaders = topic.partitions.iter().filter_map(|partition| partition.leader);

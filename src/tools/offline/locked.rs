@@ -12,22 +12,22 @@ use crate::storage::engine::lock::{self, TryLock};
 use crate::storage::log::STATE_FILES;
 
 /// Data directories that no broker is using.
-pub struct Claim {
+pub struct LockedDirs {
     pub dirs: Vec<PathBuf>,
     _locks: Vec<File>,
 }
 
-impl Claim {
+impl LockedDirs {
     /// Others may read the directories at the same time.
-    pub fn to_read(dirs: &[PathBuf]) -> Result<Claim> {
-        Claim::new(dirs, File::try_lock_shared)
+    pub fn to_read(dirs: &[PathBuf]) -> Result<LockedDirs> {
+        LockedDirs::new(dirs, File::try_lock_shared)
     }
 
-    pub fn to_change(dirs: &[PathBuf]) -> Result<Claim> {
-        Claim::new(dirs, File::try_lock)
+    pub fn to_change(dirs: &[PathBuf]) -> Result<LockedDirs> {
+        LockedDirs::new(dirs, File::try_lock)
     }
 
-    fn new(dirs: &[PathBuf], try_lock: TryLock) -> Result<Claim> {
+    fn new(dirs: &[PathBuf], try_lock: TryLock) -> Result<LockedDirs> {
         let mut locks = Vec::new();
         for (index, dir) in dirs.iter().enumerate() {
             recognize(dir)?;
@@ -37,10 +37,10 @@ impl Claim {
             locks
                 .push(lock::take_blocking(dir, try_lock, Duration::ZERO).map_err(advise_stopping)?);
         }
-        Ok(Claim { dirs: dirs.to_vec(), _locks: locks })
+        Ok(LockedDirs { dirs: dirs.to_vec(), _locks: locks })
     }
 
-    /// The directories in which a repair was cut short after it had been agreed to.
+    /// The directories in which a repair was interrupted after it was committed.
     pub fn half_repaired(&self) -> Vec<&Path> {
         let dirs = self.dirs.iter().map(PathBuf::as_path);
         dirs.filter(|dir| dir.join(PENDING_REPAIR).exists()).collect()

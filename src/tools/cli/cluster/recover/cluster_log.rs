@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail};
 
 use crate::base::record::Batch;
 use crate::base::types::{Offset, ProducerId, TopicConfig, TopicSetting};
-use crate::tools::client::{Cluster, Landmark, Topic};
+use crate::tools::client::{Cluster, OffsetSpec, Topic};
 
-pub struct ServedLog<'a> {
+pub struct ClusterLog<'a> {
     cluster: &'a mut Cluster,
     pub topic: Topic,
     index: i32,
@@ -19,8 +19,8 @@ pub struct ServedLog<'a> {
     fetched: VecDeque<Batch>,
 }
 
-impl<'a> ServedLog<'a> {
-    pub fn open(cluster: &'a mut Cluster, topic: Topic, index: i32) -> Result<ServedLog<'a>> {
+impl<'a> ClusterLog<'a> {
+    pub fn open(cluster: &'a mut Cluster, topic: Topic, index: i32) -> Result<ClusterLog<'a>> {
         let (name, partition) = (&topic.name, topic.partition(index)?);
         if partition.leader.is_none() {
             bail!(
@@ -31,14 +31,14 @@ impl<'a> ServedLog<'a> {
         let settings = cluster.effective_settings(name)?;
         let known = settings.iter().filter(|(key, _)| TopicSetting::find(key).is_ok());
         let config = TopicConfig::with(known)?;
-        let bounds = landmark(cluster, name, index, Landmark::Start)?
-            ..landmark(cluster, name, index, Landmark::End)?;
-        Ok(ServedLog { cluster, topic, index, config, bounds, fetched: VecDeque::new() })
+        let bounds = offset_of(cluster, name, index, OffsetSpec::Start)?
+            ..offset_of(cluster, name, index, OffsetSpec::End)?;
+        Ok(ClusterLog { cluster, topic, index, config, bounds, fetched: VecDeque::new() })
     }
 
-    /// Takes in what has been committed since, and returns its offsets.
+    /// Extends the bounds to what has been committed since, and returns the new offsets.
     pub fn catch_up(&mut self) -> Result<Range<Offset>> {
-        let end = landmark(self.cluster, &self.topic.name, self.index, Landmark::End)?;
+        let end = offset_of(self.cluster, &self.topic.name, self.index, OffsetSpec::End)?;
         Ok(std::mem::replace(&mut self.bounds.end, end)..end)
     }
 
@@ -74,13 +74,13 @@ impl<'a> ServedLog<'a> {
         Ok(())
     }
 
-    /// The transactions that began before `offset` and were aborted, as far as they reach near it.
+    /// The transactions that began before `offset` and were aborted, among those near it.
     pub fn aborted_before(&mut self, offset: Offset) -> Result<Vec<(ProducerId, Offset)>> {
         if !self.bounds.contains(&(offset + -1)) {
             return Ok(Vec::new());
         }
         self.cluster.committed_only = true;
-        let stable = landmark(self.cluster, &self.topic.name, self.index, Landmark::End);
+        let stable = offset_of(self.cluster, &self.topic.name, self.index, OffsetSpec::End);
         self.cluster.committed_only = false;
         let stable = stable?;
         if stable < offset {
@@ -94,6 +94,11 @@ impl<'a> ServedLog<'a> {
     }
 }
 
-fn landmark(cluster: &mut Cluster, topic: &str, index: i32, landmark: Landmark) -> Result<Offset> {
-    cluster.offsets(topic, &[index], landmark)?[0].context("its leader names no offset")
+fn offset_of(
+    cluster: &mut Cluster,
+    topic: &str,
+    index: i32,
+    offset_of: OffsetSpec,
+) -> Result<Offset> {
+    cluster.offsets(topic, &[index], offset_of)?[0].context("its leader names no offset")
 }

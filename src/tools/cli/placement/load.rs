@@ -12,11 +12,11 @@ use crate::base::types::printable;
 use crate::base::types::units::format_size;
 use crate::tools::cli::output::{print, print_table};
 use crate::tools::cli::rates::{Activity, CoreRates};
-use crate::tools::client::Operator;
+use crate::tools::client::AdminClient;
 use crate::wire::protocol::admin::{Layout, PartitionReport, Seat};
 
 #[derive(Serialize)]
-pub struct Survey {
+pub struct LoadSample {
     #[serde(flatten)]
     pub activity: Activity,
     /// By shard, then by topic and index.
@@ -36,15 +36,15 @@ pub struct Measured {
     pub operations_per_second: f64,
 }
 
-impl Survey {
-    pub fn take(operator: &mut Operator, window: Duration) -> Result<Survey> {
-        let (before, start) = (operator.layout()?, Instant::now());
+impl LoadSample {
+    pub fn take(admin: &mut AdminClient, window: Duration) -> Result<LoadSample> {
+        let (before, start) = (admin.layout()?, Instant::now());
         thread::sleep(window);
-        let after = operator.layout()?;
-        Ok(Survey::between(&before, &after, start.elapsed()))
+        let after = admin.layout()?;
+        Ok(LoadSample::between(&before, &after, start.elapsed()))
     }
 
-    fn between(before: &Layout, after: &Layout, elapsed: Duration) -> Survey {
+    fn between(before: &Layout, after: &Layout, elapsed: Duration) -> LoadSample {
         let earlier: HashMap<_, _> =
             before.partitions.iter().map(|it| ((&it.topic, it.partition), it)).collect();
         let measure = |now: &PartitionReport| {
@@ -68,7 +68,7 @@ impl Survey {
         };
         let mut partitions: Vec<_> = after.partitions.iter().map(measure).collect();
         partitions.sort_by_key(|partition| partition.seat.shard);
-        Survey { activity: Activity::between(&before.cores, &after.cores, elapsed), partitions }
+        LoadSample { activity: Activity::between(&before.cores, &after.cores, elapsed), partitions }
     }
 
     pub fn print(&self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! All that a set of data directories says of itself, short of reading the segments.
+//! An inventory of a broker's data directories: everything in them except the segments' contents.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use super::disk;
 use super::drive::{Drive, check_same_broker};
 use super::finding::{Finding, Severity, unless_damaged};
 use super::image::SegmentImage;
-use super::journals::{Doubt, Log};
+use super::journals::{Log, Uncertainty};
 use super::member::Member;
 use super::naming::Names;
 use crate::base::types::{Error, PartitionId, Result};
@@ -26,8 +26,8 @@ pub struct Partition<'a> {
     pub index: u32,
     pub directory: PathBuf,
     pub log: Option<&'a Log>,
-    pub doubt: Option<Doubt>,
-    /// Whether `log` is all there is to know. If not, the files have the last word.
+    pub uncertainty: Option<Uncertainty>,
+    /// Whether `log` is all there is to know. If not, the segment files are authoritative.
     pub is_certain: bool,
 }
 
@@ -46,9 +46,9 @@ impl Partition<'_> {
     }
 }
 
-pub struct Survey {
+pub struct Inventory {
     pub drives: Vec<Drive>,
-    /// The place in `drives` of the one that should hold the metadata.
+    /// The index in `drives` of the one that should hold the metadata.
     pub home: Option<usize>,
     pub metadata: Option<Metadata>,
     /// `None` for a broker on its own.
@@ -59,8 +59,8 @@ pub struct Survey {
     pub obstacle: Option<Error>,
 }
 
-impl Survey {
-    pub fn new(dirs: &[PathBuf]) -> Result<Survey> {
+impl Inventory {
+    pub fn new(dirs: &[PathBuf]) -> Result<Inventory> {
         let mut findings = Vec::new();
         let mut drives: Vec<_> =
             dirs.iter().map(|dir| Drive::open(dir, &mut findings)).collect::<Result<_>>()?;
@@ -78,10 +78,11 @@ impl Survey {
         };
         let member = home.map(|home| Member::read(&drives[home].path, &mut findings));
         let member = member.transpose()?.flatten();
-        let mut survey = Survey { drives, home, metadata, member, names, findings, obstacle: None };
-        survey.note_missing_drives();
-        survey.check_placement();
-        Ok(survey)
+        let mut inventory =
+            Inventory { drives, home, metadata, member, names, findings, obstacle: None };
+        inventory.note_missing_drives();
+        inventory.check_placement();
+        Ok(inventory)
     }
 
     fn note_missing_drives(&mut self) {
@@ -157,17 +158,25 @@ impl Survey {
                 continue;
             }
             let owner = placed.and_then(|topic| topic.shards.get(index as usize).copied());
-            let doubt = journals.doubt(id, owner);
-            let is_certain = drive.saved.is_some() && doubt.is_none();
+            let uncertainty = journals.uncertainty(id, owner);
+            let is_certain = drive.saved.is_some() && uncertainty.is_none();
             let (id, directory, topic) =
                 (Some(id), log::directory(path, topic, index), topic.into());
-            partitions.push(Partition { id, topic, index, directory, log, doubt, is_certain });
+            partitions.push(Partition {
+                id,
+                topic,
+                index,
+                directory,
+                log,
+                uncertainty,
+                is_certain,
+            });
         }
         partitions.sort_by(|a, b| (&a.topic, a.index).cmp(&(&b.topic, b.index)));
         Ok(partitions)
     }
 
-    /// A drive's place among those of the metadata. If its identity is damaged, it is the only one
+    /// A drive's index among those of the metadata. If its identity is damaged, it is the only one
     /// that no other drive claims and that its partitions agree with, or else the one at its path.
     pub fn place(&self, drive: &Drive) -> Option<usize> {
         let metadata = self.metadata.as_ref()?;

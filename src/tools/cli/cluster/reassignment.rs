@@ -13,14 +13,14 @@ use crate::base::types::units::{KIB, TIB, format_size, parse_size};
 use crate::tools::cli::output::{cell, counted, print, print_table, word};
 use crate::tools::cli::terminal::with_progress;
 use crate::tools::client::Cluster;
-use crate::wire::protocol::cluster_admin::{ClusterCommand as Order, Move, Status};
+use crate::wire::protocol::cluster_admin::{ClusterCommand as Command, Move, Status};
 
 /// The longest list that is shown as text.
 pub const MAX_ROWS: usize = 50;
 const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
-pub struct Pace {
+pub struct MoveFlags {
     /// Show the moves, and make none
     #[arg(long)]
     dry_run: bool,
@@ -41,24 +41,25 @@ pub fn parse_rate(text: &str) -> Result<u64> {
     Ok(rate)
 }
 
-impl Pace {
-    /// `plan` is a dry run. Unless this is one too, `approve` sees its moves, and gives the order.
+impl MoveFlags {
+    /// `plan` is a dry run. Unless this is one too, `approve` sees its moves, and returns the
+    /// command.
     pub(super) fn run(
         self,
         session: &mut Session,
-        plan: Order,
-        approve: impl FnOnce(&[Move]) -> Result<Order>,
+        plan: Command,
+        approve: impl FnOnce(&[Move]) -> Result<Command>,
     ) -> Result<()> {
-        // An order that would be refused leaves no throttle behind.
-        let mut moves: Vec<Move> = session.ask(plan)?;
+        // The dry run comes first, so that a refused command does not leave a throttle set.
+        let mut moves: Vec<Move> = session.call(plan)?;
         let mut earlier_rate = None;
         if !self.dry_run {
-            let order = approve(&moves)?;
+            let command = approve(&moves)?;
             if self.throttle.is_some() {
                 earlier_rate = session.status()?.throttle_bytes_per_second;
-                session.tell(Order::Throttle(self.throttle))?;
+                session.execute(Command::Throttle(self.throttle))?;
             }
-            moves = session.ask(order)?;
+            moves = session.call(command)?;
         }
         measure(&mut session.cluster, &mut moves);
         if !session.json && !moves.is_empty() {
@@ -67,9 +68,9 @@ impl Pace {
         let finished = !self.dry_run && !self.no_wait;
         if finished {
             with_progress("moving", |progress| wait(session, progress))?;
-            session.tell(Order::ElectPreferred)?;
+            session.execute(Command::ElectPreferred)?;
             if self.throttle.is_some() {
-                session.tell(Order::Throttle(earlier_rate))?;
+                session.execute(Command::Throttle(earlier_rate))?;
             }
         }
         let bytes = format_size(moves.iter().map(|it| it.total_bytes).sum());
@@ -86,18 +87,18 @@ impl Pace {
 }
 
 fn wait(session: &mut Session, progress: &dyn Fn(u64, u64)) -> Result<()> {
-    let (mut most, mut hopeful) = (0, Instant::now());
+    let (mut most, mut unblocked_at) = (0, Instant::now());
     loop {
         let mut status = session.status()?;
         if status.moves.is_empty() {
             return Ok(());
         }
         match obstacle(&status) {
-            Some(obstacle) if hopeful.elapsed() > session.cluster.timeout() => {
+            Some(obstacle) if unblocked_at.elapsed() > session.cluster.timeout() => {
                 bail!("the moves are held up, and will go on by themselves: {obstacle}")
             }
             Some(_) => {}
-            None => hopeful = Instant::now(),
+            None => unblocked_at = Instant::now(),
         }
         let moves = &mut status.moves;
         measure(&mut session.cluster, moves);
@@ -145,10 +146,10 @@ pub fn print_moves(moves: &[Move]) -> Result<()> {
         [word(&it.topic), it.partition.to_string(), cell(&it.from), cell(&it.to), copied, total]
     });
     print_table(["TOPIC", "PARTITION", "FROM", "TO", "COPIED", "TOTAL"], rows)?;
-    mention_rest(moves.len())
+    print_omitted(moves.len())
 }
 
-pub fn mention_rest(rows: usize) -> Result<()> {
+pub fn print_omitted(rows: usize) -> Result<()> {
     match rows.saturating_sub(MAX_ROWS) {
         0 => Ok(()),
         rest => print(format!("... and {rest} more, which --json lists.")),

@@ -11,7 +11,7 @@ use kafka_protocol::protocol::{
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
-use super::connection::{Connection, Ticket};
+use super::connection::{Connection, Pending};
 use super::error::{ClientError, Result};
 use crate::wire::protocol::Api;
 use crate::wire::protocol::admin::{Command, CoreReport, Instruction, Layout, Outcome, Placed};
@@ -21,28 +21,29 @@ use crate::wire::protocol::tables::{TableAnswer, TableCommand};
 
 const VERSION: i16 = 0;
 
-pub struct Operator {
+pub struct AdminClient {
     connection: Connection,
 }
 
-impl Operator {
+impl AdminClient {
     /// Takes over the cluster's bootstrap connection, and checks that corelog is at its other end.
-    pub fn new(mut cluster: Cluster) -> Result<Operator> {
+    pub fn new(mut cluster: Cluster) -> Result<AdminClient> {
         let connection = cluster.take_connection()?;
-        Operator::over(connection, &mut cluster)
+        AdminClient::over(connection, &mut cluster)
     }
 
     /// One for each live broker, by its id.
-    pub fn for_each_broker(cluster: &mut Cluster) -> Result<BTreeMap<i32, Operator>> {
+    pub fn for_each_broker(cluster: &mut Cluster) -> Result<BTreeMap<i32, AdminClient>> {
         let connections = cluster.connect_to_each()?.into_iter();
-        connections.map(|(node, it)| Ok((node, Operator::over(it, cluster)?))).collect()
+        connections.map(|(node, it)| Ok((node, AdminClient::over(it, cluster)?))).collect()
     }
 
-    fn over(connection: Connection, cluster: &mut Cluster) -> Result<Operator> {
-        let mut operator = Operator { connection };
-        let Err(error) = operator.call::<()>(&Command::Ping) else { return Ok(operator) };
-        Err(cluster.lack_of_login(&error).unwrap_or(match error {
-            // It has just answered ApiVersions, and Kafka hangs up on a key that it does not know.
+    fn over(connection: Connection, cluster: &mut Cluster) -> Result<AdminClient> {
+        let mut admin = AdminClient { connection };
+        let Err(error) = admin.call::<()>(&Command::Ping) else { return Ok(admin) };
+        Err(cluster.missing_login(&error).unwrap_or(match error {
+            // It has just answered ApiVersions, and Kafka disconnects on a key that it does not
+            // know.
             ClientError::Disconnected { address, .. } | ClientError::NotKafka { address, .. } => {
                 ClientError::NotCorelog { address }
             }
@@ -67,7 +68,7 @@ impl Operator {
         self.call(&Command::Place(instructions))
     }
 
-    /// The command's description tells what `T` is.
+    /// Each variant of the command documents the type `T` of its answer.
     pub fn cluster<T: DeserializeOwned>(&mut self, command: ClusterCommand) -> Result<T> {
         self.call(&Command::Cluster(command))
     }
@@ -106,7 +107,7 @@ impl Operator {
 }
 
 /// A command whose outcome has not been read.
-pub struct Sent(Ticket<Json<REQUEST_HEADER>>);
+pub struct Sent(Pending<Json<REQUEST_HEADER>>);
 
 /// The versions of Kafka's headers that have no tagged fields.
 const REQUEST_HEADER: i16 = 1;

@@ -1,18 +1,17 @@
-//! Whether a healing would put away records that the cluster may lack.
+//! Whether replacing a drive would set aside records that the cluster may lack.
 //!
 //! `corelog cluster recover` reads the copy of a whole node, and not the files of a single drive.
 
 use std::collections::BTreeMap;
 
-use super::inventory::{Inventory, partitions_on};
+use super::inventory::{NodeInventory, partitions_on};
 use crate::base::types::PartitionId;
 use crate::cluster::node::Testimony;
 
-pub fn would_be_hidden(inventory: &Inventory, testimony: &Testimony) -> bool {
-    let topics: BTreeMap<_, _> = testimony.topics.iter().flatten().map(|it| (it.id, it)).collect();
-    let is_unknown = |id: &PartitionId| {
-        !topics.contains_key(&id.topic) && !testimony.deleted.contains(&id.topic)
-    };
+pub fn would_be_hidden(inventory: &NodeInventory, view: &Testimony) -> bool {
+    let topics: BTreeMap<_, _> = view.topics.iter().flatten().map(|it| (it.id, it)).collect();
+    let is_unknown =
+        |id: &PartitionId| !topics.contains_key(&id.topic) && !view.deleted.contains(&id.topic);
     inventory.drives.iter().enumerate().any(|(place, drive)| {
         let logs = &drive.journals.logs;
         let filled = logs.iter().filter(|(_, log)| log.state.start < log.state.next);

@@ -1,4 +1,4 @@
-//! The recipe of a repaired segment: runs of the old one's bytes, and batches to put between them.
+//! The plan of a repaired segment: ranges of the old one's bytes, and batches to put between them.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -8,34 +8,34 @@ use crate::base::types::{FilePosition, Offset, ProducerId, Timestamp};
 use crate::storage::log::check::Finding;
 use crate::storage::log::{Epochs, Segment};
 use crate::tools::offline::image::SegmentImage;
-use crate::tools::offline::journals::Strays;
+use crate::tools::offline::journals::Orphans;
 
 pub enum Part {
     Kept(Range<FilePosition>),
     Added(Batch),
 }
 
-pub struct Draft {
+pub struct SegmentPlan {
     pub image: SegmentImage,
     pub parts: Vec<Part>,
     pub segment: Segment,
     pub next: Offset,
-    /// The offsets that fillers stand for.
+    /// The offsets that are lost, and covered by empty filler batches.
     pub lost: Vec<Range<Offset>>,
     /// The log's epochs as far as they are known, for fillers.
     pub known: Epochs,
-    /// Those of the parts.
+    /// The epochs of the batches in `parts`.
     pub epochs: Epochs,
     /// The headers that open and end transactions.
     pub transactional: Vec<BatchHeader>,
     open: HashSet<ProducerId>,
 }
 
-impl Draft {
-    pub fn new(image: SegmentImage, known: &Epochs) -> Draft {
+impl SegmentPlan {
+    pub fn new(image: SegmentImage, known: &Epochs) -> SegmentPlan {
         let (next, now) = (image.base, Timestamp::now());
         let segment = Segment { first_append: now, last_append: now, ..Segment::empty(next) };
-        Draft {
+        SegmentPlan {
             image,
             parts: Vec::new(),
             segment,
@@ -49,9 +49,9 @@ impl Draft {
     }
 
     /// Takes in the next finding of the old segment.
-    pub fn take(&mut self, finding: Finding, strays: Option<&Strays>) {
+    pub fn take(&mut self, finding: Finding, orphans: Option<&Orphans>) {
         match finding {
-            Finding::Damaged(damage) => self.reach(damage.offsets.end, strays),
+            Finding::Damaged(damage) => self.reach(damage.offsets.end, orphans),
             Finding::Good(position, header) => {
                 let end = position + header.size();
                 match self.parts.last_mut() {
@@ -64,9 +64,9 @@ impl Draft {
     }
 
     /// Goes on to `end`, with batches from the journal where it has them and fillers where not.
-    pub fn reach(&mut self, end: Offset, strays: Option<&Strays>) {
+    pub fn reach(&mut self, end: Offset, orphans: Option<&Orphans>) {
         let from = self.next;
-        for (base, batch) in strays.iter().flat_map(|strays| strays.batches.range(from..)) {
+        for (base, batch) in orphans.iter().flat_map(|orphans| orphans.batches.range(from..)) {
             if batch.header.next_offset() > end {
                 break;
             }
