@@ -30,13 +30,8 @@ fn from_file(text: impl AsRef<[u8]>) -> Result<Settings, String> {
 }
 
 fn listener(name: &str, bind: &str, advertise: Option<&str>) -> Listener {
-    let advertise = advertise.map(|address| address.parse().unwrap());
-    Listener {
-        name: name.into(),
-        bind: bind.parse().unwrap(),
-        advertise,
-        protocol: Protocol::default(),
-    }
+    let (bind, advertise) = (bind.parse().unwrap(), advertise.map(|it| it.parse().unwrap()));
+    Listener { name: name.into(), bind, advertise, protocol: Protocol::default() }
 }
 
 #[test]

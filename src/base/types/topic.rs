@@ -117,19 +117,21 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "compression.zstd.level", "compression.zstd.level": Int = "3", AS_SENT,
         |_, v| unused(v, -131_072..=22);
     FIXED_PARTITIONS, "": Boolean = "false",
-        "Whether adding partitions is refused. The Redis port sets it, as a key has one place.",
+        "Whether adding partitions is refused. The Redis port sets it, so that keys never move.",
         |c, v| switch(v).map(|on| c.fixed_partitions = on);
     RESTORED_REPLICAS, "": Int = "1",
-        "The replicas that a topic from a backup had. A cluster adds them, and then deletes this.",
+        "The replication factor that a topic had when it was backed up. A cluster adds that many \
+         replicas, and then removes this setting.",
         |_, v| unused(v, 1..=i16::MAX.into());
     "corelog.table", "": Boolean = "false",
         "Whether keys are indexed, so that they can be looked up.",
         |c, v| switch(v).map(|on| c.table = on);
     "delete.retention.ms", "log.cleaner.delete.retention.ms": Long = "86400000",
-        "How long a tombstone stays after compaction has first passed it.",
+        "How long a tombstone is kept after the first compaction that reads it.",
         |c, v| number(v, 0..=LONG).map(|n| c.delete_retention_ms = n);
     "file.delete.delay.ms", "log.segment.delete.delay.ms": Long = "60000",
-        "The time within which deleted records leave the journal's files and a table's index too.",
+        "The time within which deleted records are also removed from the journal and from a \
+         table's index.",
         |c, v| number(v, 0..=LONG).map(|n| c.delete_delay = Duration::from_millis(n as u64));
     "flush.messages", "log.flush.interval.messages": Long = NEVER, ALWAYS_DURABLE,
         |_, v| unused(v, 1..=LONG);
@@ -163,8 +165,8 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         "How old a record must be to be compacted.",
         |c, v| number(v, 0..=LONG).map(|n| c.min_compaction_lag_ms = n);
     "min.insync.replicas", "min.insync.replicas": Int = "1",
-        "The replicas that must be in sync for acks=all, at most all of them. In a cluster the \
-         default is 2.",
+        "The replicas that must be in sync for acks=all, limited to the replication factor. In a \
+         cluster the default is 2.",
         |c, v| number(v, 1..=INT32).map(|n| c.min_in_sync = n as usize);
     "preallocate", "log.preallocate": Boolean = "false", OWN_FILES, |_, v| switch(v).map(drop);
     "remote.log.copy.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v).map(drop);
@@ -172,10 +174,10 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "remote.storage.enable", "": Boolean = "false", "Only false: there is no tiered storage.",
         |_, v| choice(&v.to_ascii_lowercase(), &["false"]).map(drop);
     "retention.bytes", "log.retention.bytes": Long = "-1",
-        "The size of a partition past which its oldest segments are deleted; -1 for no limit.",
+        "A partition's oldest segments are deleted when it exceeds this size; -1 for no limit.",
         |c, v| number(v, i64::MIN..=LONG).map(|n| c.retention_bytes = n);
     "retention.ms", "log.retention.ms": Long = "604800000",
-        "The age of a segment's newest record at which it is deleted; -1 for no limit.",
+        "A segment is deleted when its newest record is this old; -1 for no limit.",
         |c, v| number(v, -1..=LONG).map(|n| c.retention_ms = n);
     "segment.bytes", "log.segment.bytes": Int = "1073741824",
         "The size at which a partition starts a new segment file.",
@@ -185,10 +187,11 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "segment.jitter.ms", "log.roll.jitter.ms": Long = "0",
         "No effect: segments roll at segment.ms.", |_, v| unused(v, 0..=LONG);
     "segment.ms", "log.roll.ms": Long = "604800000",
-        "The time after its first append at which a segment is closed.",
+        "A segment is closed this long after its first append.",
         |c, v| number(v, 1..=LONG).map(|n| c.segment_ms = n);
     "unclean.leader.election.enable", "unclean.leader.election.enable": Boolean = "false",
-        "Whether a replica that is not in sync leads when no other can. What it lacks is lost.",
+        "Whether a replica that is not in sync may become the leader when no other can. The \
+         records that it lacks are lost.",
         |_, v| switch(v).map(drop);
 };
 
@@ -201,7 +204,7 @@ pub static BROKER_RATES: &[TopicSetting] = table! {
          corelog.reassignment.bytes.per.second.",
         |_, v| unused(v, 1..=LONG);
     "follower.replication.throttled.rate", "follower.replication.throttled.rate": Long = NEVER,
-        "No effect: the leader sets the pace.", |_, v| unused(v, 1..=LONG);
+        "No effect: only the leader throttles.", |_, v| unused(v, 1..=LONG);
     "replica.alter.log.dirs.io.max.bytes.per.second",
     "replica.alter.log.dirs.io.max.bytes.per.second": Long = NEVER,
         "No effect: a replica stays on its drive.", |_, v| unused(v, 1..=LONG);

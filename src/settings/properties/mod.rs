@@ -117,7 +117,7 @@ fn with_hint(key: &str) -> String {
             && !OLD_NAMES.contains(&(key, name))
     };
     match names::spellings().map(|(_, setting)| setting.key).find(is_near) {
-        Some(name) => format!("{} (a slip for {name}?)", key.escape_debug()),
+        Some(name) => format!("{} (a typo for {name}?)", key.escape_debug()),
         None => key.escape_debug().to_string(),
     }
 }

@@ -5,11 +5,9 @@ use crate::settings::{Flags, Settings};
 const STOCK: &str = include_str!("../../../tests/fixtures/server.properties");
 
 fn load(text: impl AsRef<[u8]>) -> Result<(Settings, String), String> {
-    let dir = tempfile::tempdir().unwrap();
-    let path = dir.path().join("server.properties");
-    std::fs::write(&path, text).unwrap();
-    let shorten = |text: String| text.replace(path.to_str().unwrap(), "FILE");
-    Settings::load(&Flags { config: Some(path.clone()), ..Flags::default() }, [])
+    let flags = Flags { config: Some("server.properties".into()), ..Flags::default() };
+    let shorten = |text: String| text.replace("server.properties", "FILE");
+    Settings::load_with(&flags, [], |_| Ok(text.as_ref().to_vec()))
         .map(|(settings, warnings)| (settings, shorten(warnings.join("\n"))))
         .map_err(|error| shorten(error.to_string()))
 }
@@ -99,7 +97,7 @@ fn a_typo_and_a_missing_listener_are_pointed_out() {
     let (_, warnings) = load("log.retention.hour=1\nauthorizer.class.name=").unwrap();
 
     assert!(
-        warnings.contains("log.retention.hour (a slip for log.retention.hours?)"),
+        warnings.contains("log.retention.hour (a typo for log.retention.hours?)"),
         "{warnings}"
     );
     assert!(warnings.contains("FILE sets no listeners"), "{warnings}");

@@ -11,7 +11,7 @@ pub static ROWS: &[Setting] = &[
         key: "corelog.groups.max.bytes",
         kind: Kind::Size(MIB..=TIB, |s, bytes| s.groups.max_bytes = Some(bytes)),
         default: Fallback::Derived("a tenth of the memory"),
-        help: "The most memory that groups, their members and their offsets take.",
+        help: "The memory budget for groups, their members and their offsets.",
     },
     Setting {
         key: "group.min.session.timeout.ms",
@@ -41,14 +41,15 @@ pub static ROWS: &[Setting] = &[
         key: "group.consumer.session.timeout.ms",
         kind: Kind::Millis(1..=INT32, |s| &mut s.groups.consumer_session_timeout),
         default: Fallback::Value("45s"),
-        help: "How long a member with `group.protocol=consumer` may be silent before it is \
+        help: "How long a member with `group.protocol=consumer` may send no heartbeat before it is \
                removed.",
     },
     Setting {
         key: "group.consumer.heartbeat.interval.ms",
         kind: Kind::Millis(1..=INT32, |s| &mut s.groups.consumer_heartbeat_interval),
         default: Fallback::Value("5s"),
-        help: "The time between such a member's heartbeats. At most half its session is used.",
+        help: "The time between the heartbeats of a member with `group.protocol=consumer`. It is \
+               limited to half of the session time-out.",
     },
     Setting {
         key: "group.consumer.max.size",
@@ -62,7 +63,7 @@ pub static ROWS: &[Setting] = &[
             s.groups.max_metadata_bytes = bytes as usize
         }),
         default: Fallback::Value("4KiB"),
-        help: "The longest text that is committed with an offset.",
+        help: "The largest metadata string that can be committed with an offset.",
     },
     Setting {
         key: "offsets.retention.minutes",
@@ -88,7 +89,8 @@ pub static ROWS: &[Setting] = &[
         key: "offsets.topic.segment.bytes",
         kind: Kind::Size(MIB..=INT32, |s, bytes| s.groups.topic_segment_bytes = bytes),
         default: Fallback::Value("16MiB"),
-        help: "The segment size that `__consumer_offsets` is created with. Small ones load sooner.",
+        help: "The segment size that `__consumer_offsets` is created with. Smaller segments are \
+               compacted sooner, so groups load faster.",
     },
     Setting {
         key: "transaction.max.timeout.ms",
@@ -106,7 +108,8 @@ pub static ROWS: &[Setting] = &[
         key: "corelog.transactions.max.bytes",
         kind: Kind::Size(64 * KIB..=TIB, |s, bytes| s.transactions.max_bytes = Some(bytes)),
         default: Fallback::Derived("a tenth of the memory"),
-        help: "The memory that all transactional ids may take. Past it, new ones are refused.",
+        help: "The memory budget for all transactional ids. When it is used up, new ids are \
+               refused.",
     },
     Setting {
         key: "transaction.state.log.num.partitions",

@@ -30,7 +30,8 @@ pub static ROWS: &[Setting] = &[
         key: "corelog.scrub.bytes.per.second",
         kind: Kind::Size(0..=TIB, |s, bytes| s.scrub_rate = bytes),
         default: Fallback::Value("16MiB"),
-        help: "How fast the scrub reads segments to find damage, over all cores. 0 turns it off.",
+        help: "How fast the background scrub reads segments to find corruption, over all cores. 0 \
+               turns it off.",
     },
     Setting {
         key: "corelog.scrub.interval.ms",
@@ -59,7 +60,7 @@ pub static ROWS: &[Setting] = &[
         key: "log.retention.hours",
         kind: Kind::TopicTime(topic_setting("retention.ms"), 3_600_000),
         default: Fallback::Derived("not set"),
-        help: "`log.retention.ms` in hours. Of the three, the finest that is set holds.",
+        help: "`log.retention.ms` in hours. If several are set, the smallest unit wins.",
     },
     Setting {
         key: "log.roll.hours",

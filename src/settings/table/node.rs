@@ -63,7 +63,7 @@ pub static ROWS: &[Setting] = &[
         key: "corelog.cluster.peers",
         kind: Kind::Peers,
         default: Fallback::Derived("none"),
-        help: "The nodes that found the cluster, or through which a later node joins it.",
+        help: "The nodes that form a new cluster, or through which this node joins one.",
     },
     Setting {
         key: "broker.rack",
@@ -75,8 +75,8 @@ pub static ROWS: &[Setting] = &[
         key: "broker.session.timeout.ms",
         kind: Kind::Millis(500..=DAY_MS, |s| &mut s.cluster.session_timeout),
         default: Fallback::Value("2s"),
-        help: "How long a node may be silent before others lead in its place. The time-outs for \
-               electing a controller follow it.",
+        help: "How long a node may send no heartbeat before other replicas take over its \
+               partitions. The controller's election time-outs are derived from it.",
     },
     Setting {
         key: "replica.lag.time.max.ms",
@@ -88,7 +88,7 @@ pub static ROWS: &[Setting] = &[
         key: "auto.leader.rebalance.enable",
         kind: Kind::Switch(|s, enabled| s.cluster.return_leadership = enabled),
         default: Fallback::Value("true"),
-        help: "Whether leadership returns to each partition's first replica by itself.",
+        help: "Whether leadership returns automatically to each partition's preferred replica.",
     },
     Setting {
         key: "leader.imbalance.check.interval.seconds",
@@ -102,7 +102,7 @@ pub static ROWS: &[Setting] = &[
         key: "default.replication.factor",
         kind: Kind::Integer(1..=1000, |s, count| s.cluster.replicas = Some(count as u16)),
         default: Fallback::Derived("3, or the number of nodes if that is less"),
-        help: "The replicas of a topic that is created without a number.",
+        help: "The replication factor of a topic that is created without one.",
     },
     Setting {
         key: "corelog.reassignment.bytes.per.second",
@@ -114,8 +114,8 @@ pub static ROWS: &[Setting] = &[
         key: "corelog.stall.deadline.ms",
         kind: Kind::Millis(500..=DAY_MS, |s| &mut s.stall_deadline),
         default: Fallback::Value("10s"),
-        help: "How long a write or a core may hang before the node is not ready and gives up its \
-               replicas there.",
+        help: "How long a write or a core may hang. After that the node reports that it is not \
+               ready, and gives up the affected replicas.",
     },
     Setting {
         key: "corelog.cores",
@@ -127,7 +127,7 @@ pub static ROWS: &[Setting] = &[
         key: "corelog.memory",
         kind: Kind::Size(MIB..=64 * TIB, |s, bytes| s.memory = Some(bytes)),
         default: Fallback::Derived("256MiB a core, at most a quarter of what is available"),
-        help: "The budget for buffers and caches, shared out among the cores.",
+        help: "The memory budget for buffers and caches, which is divided among the cores.",
     },
     Setting {
         key: "corelog.data.max.bytes",
@@ -140,59 +140,61 @@ pub static ROWS: &[Setting] = &[
         key: "corelog.data.reserve.bytes",
         kind: Kind::Size(0..=1024 * TIB, |s, bytes| s.data_reserve_bytes = Some(bytes)),
         default: Fallback::Derived("256MiB, at most a twentieth of the drive"),
-        help: "The free space on each drive that producers leave alone.",
+        help: "The free space on each drive that producers cannot use.",
     },
     Setting {
         key: "corelog.missing.drives.enable",
         kind: Kind::Switch(|s, allowed| s.allow_missing_drives = allowed),
         default: Fallback::Value("false"),
-        help: "Whether the broker starts without a drive that it has used, whose partitions are \
-               then offline.",
+        help: "Whether the broker starts when one of its drives is missing. That drive's \
+               partitions are then offline.",
     },
     Setting {
         key: "corelog.data.dirs.record",
         kind: Kind::File(|s| &mut s.data_dirs_record),
         default: Fallback::Derived("none"),
-        help: "A file on another drive, in which the broker lists its data directories. If they \
-               are then all empty, as on an unmounted drive, it does not start.",
+        help: "A file on another drive, in which the broker lists its data directories. The broker \
+               does not start if those are all empty, as when a drive is not mounted.",
     },
     Setting {
         key: "corelog.journal.max.bytes",
         kind: Kind::Size(16 * MIB..=TIB, |s, bytes| s.journal_max_bytes = bytes),
         default: Fallback::Value("1GiB"),
-        help: "The most that the journals of one data directory grow to.",
+        help: "The maximum size of the journals (write-ahead logs) in one data directory.",
     },
     Setting {
         key: "corelog.journal.bypass.bytes",
         kind: Kind::Size(8 * KIB..=GIB, |s, bytes| s.journal_bypass_bytes = bytes as usize),
         default: Fallback::Value("128KiB"),
-        help: "A run of appends this long skips the journal and goes straight to its segment.",
+        help: "Consecutive appends of at least this size skip the journal, and are written \
+               directly to their segment.",
     },
     Setting {
         key: "corelog.shards",
         kind: Kind::Integer(1..=1024, |s, count| s.shards = Some(count as usize)),
         default: Fallback::Derived("one for each core"),
-        help: "The number of threads, which take the cores in turn. More than the cores is only \
-               slower.",
+        help: "The number of shards. Each is a thread, and they are assigned to the cores in turn. \
+               Using more shards than cores is slower.",
     },
     Setting {
         key: "corelog.queue.depth",
         kind: Kind::Integer(1..=1024, |s, depth| s.queue_depth = depth as usize),
         default: Fallback::Value("64"),
-        help: "The segment reads, and again the segment writes, that a core has in flight.",
+        help: "The most segment reads, and the most segment writes, that a core has in flight.",
     },
     Setting {
         key: "corelog.spin.micros",
         kind: Kind::Integer(0..=1_000_000, |s, us| s.spin = Duration::from_micros(us)),
         default: Fallback::Value("0"),
-        help: "How long an idle core polls before it sleeps. It lowers latency and costs CPU. \
-               Even at 0, a core polls while requests follow their answers within 100 µs.",
+        help: "How long an idle core polls before it sleeps. Polling lowers latency and uses CPU. \
+               Even at 0, a core polls while each request arrives within 100 µs of the last \
+               response.",
     },
     Setting {
         key: "corelog.connections.move.enable",
         kind: Kind::Switch(|s, enabled| s.move_connections = enabled),
         default: Fallback::Value("true"),
-        help: "Whether a connection moves to the core that has most of its traffic's partitions.",
+        help: "Whether a connection moves to the core that owns the partitions that it uses most.",
     },
     Setting {
         key: "num.partitions",
@@ -224,7 +226,7 @@ pub static ROWS: &[Setting] = &[
         key: "fetch.max.bytes",
         kind: Kind::Size(KIB..=INT32, |s, bytes| s.fetch_max_bytes = bytes as usize),
         default: Fallback::Value("55MiB"),
-        help: "The most that one fetch returns. Its first batch comes whole, even if it is larger.",
+        help: "The most bytes that one fetch returns. The first batch is always returned whole.",
     },
     Setting {
         key: "max.incremental.fetch.session.cache.slots",
@@ -254,6 +256,6 @@ pub static ROWS: &[Setting] = &[
         key: "max.connections.per.ip.overrides",
         kind: Kind::CountsByAddress,
         default: Fallback::Derived("none"),
-        help: "Addresses that have their own number in place of `max.connections.per.ip`.",
+        help: "Connection limits for single addresses, which override `max.connections.per.ip`.",
     },
 ];

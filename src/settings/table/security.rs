@@ -34,7 +34,7 @@ pub static ROWS: &[Setting] = &[
         key: "ssl.client.auth",
         kind: Kind::Text("none, requested or required", set_client_auth),
         default: Fallback::Value("none"),
-        help: "Whether the clients of an SSL listener show a certificate.",
+        help: "Whether the clients of an SSL listener must present a certificate.",
     },
     Setting {
         key: "sasl.enabled.mechanisms",
@@ -43,7 +43,7 @@ pub static ROWS: &[Setting] = &[
             set_mechanisms,
         ),
         default: Fallback::Derived("none"),
-        help: "The ways to log in. With any, clients must.",
+        help: "The SASL mechanisms that clients can use. If any is set, clients must log in.",
     },
     Setting {
         key: "sasl.oauthbearer.jwks.endpoint.url",
@@ -58,7 +58,7 @@ pub static ROWS: &[Setting] = &[
             Ok(())
         }),
         default: Fallback::Derived("none"),
-        help: "A token must be for one of these. With none, it must name no audience.",
+        help: "The audiences that a token may name. If none is set, a token must name no audience.",
     },
     Setting {
         key: "sasl.oauthbearer.expected.issuer",
@@ -76,13 +76,13 @@ pub static ROWS: &[Setting] = &[
         key: "sasl.oauthbearer.clock.skew.seconds",
         kind: Kind::Integer(0..=86_400, |s, seconds| s.security.oauth.clock_skew = seconds),
         default: Fallback::Value("30"),
-        help: "How far a token's times may be off.",
+        help: "The clock skew that is allowed when a token's times are checked.",
     },
     Setting {
         key: "connections.max.reauth.ms",
         kind: Kind::Millis(0..=3650 * DAY_MS, |s| &mut s.security.max_reauth),
         default: Fallback::Value("0"),
-        help: "How long a login holds before the client must repeat it; 0 for no limit.",
+        help: "How long a login is valid before the client must log in again; 0 for no limit.",
     },
     Setting {
         key: "corelog.login.timeout.ms",
@@ -94,7 +94,7 @@ pub static ROWS: &[Setting] = &[
         key: "connection.failed.authentication.delay.ms",
         kind: Kind::Millis(0..=DAY_MS, |s| &mut s.security.failure_delay),
         default: Fallback::Value("100ms"),
-        help: "How long the answer to a failed login is held back.",
+        help: "How long the broker delays its response to a failed login.",
     },
     Setting {
         key: "authorizer.enabled",
@@ -106,14 +106,14 @@ pub static ROWS: &[Setting] = &[
         key: "super.users",
         kind: Kind::Text("User:NAME, with semicolons between several", set_super_users),
         default: Fallback::Derived("none"),
-        help: "Those who need no ACL.",
+        help: "The users who may do everything, whatever the ACLs say.",
     },
     Setting {
         key: "corelog.cluster.tls.ca",
         kind: Kind::File(|s| &mut s.security.cluster_tls.ca),
         default: Fallback::Derived("none"),
-        help: "The authority of the cluster's nodes. Whoever has a certificate from it can act as \
-               a node.",
+        help: "The certificate authority of the cluster's nodes. Anyone who has a certificate from \
+               it can act as a node.",
     },
     Setting {
         key: "corelog.cluster.tls.cert",
@@ -125,7 +125,7 @@ pub static ROWS: &[Setting] = &[
         key: "corelog.cluster.tls.key",
         kind: Kind::File(|s| &mut s.security.cluster_tls.key),
         default: Fallback::Derived("that of --tls-key"),
-        help: "That certificate's private key.",
+        help: "The private key of `corelog.cluster.tls.cert`.",
     },
 ];
 

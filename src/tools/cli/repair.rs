@@ -17,7 +17,7 @@ use crate::tools::offline::{LockedDirs, Plan, Severity, Verification, finish_rep
 #[derive(clap::Args)]
 #[command(after_help = "\
 Give it all of the broker's data directories. Records keep their offsets, and every file that is
-replaced is kept in repair.originals. If it is cut short, run it again.
+replaced is kept in repair.originals. If it is interrupted, run it again.
 
 Examples:
   corelog repair ./data --dry-run
@@ -46,7 +46,7 @@ impl Repair {
         let mut originals = Vec::new();
         for dir in locked.half_repaired().into_iter().filter(|_| !self.dry_run) {
             self.ask(&printable(&format!(
-                "Finish the repair of {} that was cut short?",
+                "Finish the repair of {} that was interrupted?",
                 dir.display()
             )))?;
             originals.push(finish_repair(dir)?);

@@ -76,7 +76,7 @@ impl AdminClient {
     pub fn table(&mut self, command: TableCommand) -> Result<TableAnswer> {
         let sent = self.send(&Command::Table(command))?;
         let (answer, attached): (TableAnswer, _) = self.receive(sent)?;
-        answer.attach(attached).ok_or_else(|| self.connection.not_kafka("a value is cut short"))
+        answer.attach(attached).ok_or_else(|| self.connection.not_kafka("a value is truncated"))
     }
 
     pub fn begin_backup_step(&mut self, step: BackupStep) -> Result<Sent> {
@@ -147,7 +147,7 @@ impl<const HEADER: i16> Encodable for Json<HEADER> {
 impl<const HEADER: i16> Decodable for Json<HEADER> {
     fn decode<B: ByteBuf>(buffer: &mut B, _: i16) -> anyhow::Result<Self> {
         let len = usize::try_from(buffer.try_get_i32()?)?;
-        ensure!(len <= buffer.remaining(), "the response is cut short");
+        ensure!(len <= buffer.remaining(), "the response is truncated");
         Ok(Json(buffer.get_bytes(len), buffer.get_bytes(buffer.remaining())))
     }
 }

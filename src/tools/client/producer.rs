@@ -190,7 +190,7 @@ impl Producer {
         }
     }
 
-    /// Applies the broker's verdict on a partition's oldest batch.
+    /// Applies the broker's answer for a partition's oldest batch.
     fn on_response(
         &mut self,
         index: i32,

@@ -28,6 +28,7 @@ const SET: i8 = 0;
 const UNSET: i8 = 1;
 
 /// A topic to create. What is `None` is left to the broker.
+#[derive(Clone, Default)]
 pub struct NewTopic {
     pub name: String,
     pub partitions: Option<i32>,

@@ -43,7 +43,7 @@ impl Drive {
         for (file, path) in read {
             let file = file.map_err(|error| match error {
                 Error::NewerFormat { .. } if one_is_whole => {
-                    Error::damaged(&path, "its version is not that of its twin")
+                    Error::damaged(&path, "its version is not that of its copy")
                 }
                 other => other,
             });
@@ -57,7 +57,7 @@ impl Drive {
                 SET_ASIDE,
                 "it holds earlier files; run `corelog cluster recover` before deleting any",
             ),
-            (STAGING, "a repair was cut short before it changed anything; it can be deleted"),
+            (STAGING, "a repair was interrupted before it changed anything; it can be deleted"),
         ] {
             let path = dir.join(name);
             findings.extend(path.exists().then(|| Finding::new(Severity::Note, &path, detail)));

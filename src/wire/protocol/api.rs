@@ -12,7 +12,8 @@ macro_rules! apis {
             $($api = $key,)*
         }
 
-        static TABLE: &[(Api, RangeInclusive<i16>, i16)] = &[$((Api::$api, $versions, $flexible)),*];
+        static TABLE: &[(Api, RangeInclusive<i16>, i16)] =
+            &[$((Api::$api, $versions, $flexible)),*];
     };
 }
 

@@ -54,7 +54,7 @@ fn decode_within<T: Decodable>(
     if T::decode(&mut trial, version).is_err() {
         let at = body.len() - trial.rest.len();
         return Err(ProtocolError::Malformed(format!(
-            "a field near byte {at} of its body is invalid, cut short, or over the limit of \
+            "a field near byte {at} of its body is invalid, truncated, or over the limit of \
              {longest} elements"
         )));
     }

@@ -11,7 +11,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn fixed<const N: usize>(&mut self) -> Result<[u8; N], ProtocolError> {
-        let (&field, rest) = self.rest.split_first_chunk().ok_or_else(cut_short)?;
+        let (&field, rest) = self.rest.split_first_chunk().ok_or_else(truncated)?;
         self.rest = rest;
         Ok(field)
     }
@@ -78,11 +78,11 @@ impl<'a> Reader<'a> {
         match len {
             -1 => Ok(None),
             ..0 => Err(ProtocolError::malformed("a length is negative")),
-            _ => self.rest.split_off(..len as usize).map(Some).ok_or_else(cut_short),
+            _ => self.rest.split_off(..len as usize).map(Some).ok_or_else(truncated),
         }
     }
 }
 
-fn cut_short() -> ProtocolError {
+fn truncated() -> ProtocolError {
     ProtocolError::malformed("it ends in the middle of a field")
 }

@@ -113,7 +113,7 @@ impl Reply {
             }
             _ => resp2::encode::encode_borrowed(&mut out[start..], &frame, false),
         };
-        out.truncate(start + len.expect("there is room for it"));
+        out.truncate(start + len.expect("the buffer was sized for it"));
     }
 }
 

@@ -29,12 +29,8 @@ pub struct Backlog {
 impl Backlog {
     /// It has a topic of its own, so that it is written quickly whatever the load's batches.
     pub fn write(load: &Load, cluster: &mut Cluster, interrupt: &Interrupt) -> Result<Backlog> {
-        let topic = NewTopic {
-            name: format!("{}-backlog", load.topic.name),
-            partitions: Some(PARTITIONS as i32),
-            replication_factor: load.topic.replication_factor,
-            settings: load.topic.settings.clone(),
-        };
+        let (name, partitions) = (format!("{}-backlog", load.topic.name), Some(PARTITIONS as i32));
+        let topic = NewTopic { name, partitions, ..load.topic.clone() };
         let template = Template::new(RECORD_SIZE, BATCH_SIZE, false)?;
         let target = Rc::new(Target::prepare(cluster, &topic, template)?);
         let filling = Phase {

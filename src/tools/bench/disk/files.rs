@@ -40,7 +40,7 @@ impl Files {
         let least = least_size(jobs);
         ensure!(
             settings.file_size.is_none_or(|size| size / MIB * MIB >= least),
-            "--file-size has no room for a block on each core; make it at least {}",
+            "--file-size is too small for a block on each core; make it at least {}",
             format_size(least)
         );
         let is_prewritten = |job: &Job| job.file == FileState::Prewritten;

@@ -14,6 +14,7 @@ use crate::base::types::units::{KIB, MIB};
 const SUITE_MILLIS: u64 = 30_000;
 
 /// What the user asked for. Whatever is empty has a default that depends on the rest.
+#[derive(Default)]
 pub struct Settings {
     pub dirs: Vec<PathBuf>,
     pub choices: Choices,
@@ -132,15 +133,7 @@ mod tests {
 
     #[test]
     fn the_default_suite_on_a_large_server_takes_no_longer_and_reaches_every_core() {
-        let settings = Settings {
-            dirs: vec![".".into()],
-            choices: Choices::default(),
-            cores: None,
-            duration: None,
-            file_size: None,
-            rate: None,
-            sustained: false,
-        };
+        let settings = Settings { dirs: vec![".".into()], ..Settings::default() };
 
         let (jobs, each) = plan(&settings, 96).unwrap();
 

@@ -77,7 +77,7 @@ impl<'a> Queue<'a> {
 
     /// Starts to read or write the block at `position`. A slot must be free.
     pub fn start(&mut self, position: u64, began: Instant) -> io::Result<()> {
-        let slot = self.free.pop().expect("there is room");
+        let slot = self.free.pop().expect("a slot is free");
         self.began[slot] = began;
         let (file, bytes) = (Fd(self.file.as_raw_fd()), self.buffers[slot].unshared());
         let len = bytes.len() as u32;

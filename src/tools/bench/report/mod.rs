@@ -1,4 +1,5 @@
 //! What a benchmark found, as a table, as JSON and as a web page.
+//! All three forms are made from the same rows, so they show the same figures.
 
 mod html;
 mod plot;
@@ -17,7 +18,7 @@ pub use value::{Unit, Value, name};
 use crate::runtime::machine::{Drive, Machine};
 
 /// A benchmark's results. Serializing it gives the `--json` form, which has no plots.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Report {
     pub title: String,
     pub machine: Row,
@@ -33,14 +34,7 @@ pub struct Report {
 impl Report {
     /// A report with no results yet, about this machine and the drives that hold `dirs`.
     pub fn new(title: impl Into<String>, dirs: &[PathBuf]) -> Report {
-        Report {
-            title: title.into(),
-            machine: describe_machine(dirs),
-            parameters: Row::default(),
-            results: Vec::new(),
-            summary: Vec::new(),
-            plots: Vec::new(),
-        }
+        Report { title: title.into(), machine: describe_machine(dirs), ..Report::default() }
     }
 
     /// The results' headings, in the order of first use, and each result's cells under them.

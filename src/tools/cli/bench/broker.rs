@@ -126,8 +126,7 @@ impl BrokerCommand {
             topic: NewTopic {
                 name: self.topic.clone(),
                 partitions: Some(self.partitions as i32),
-                replication_factor: None,
-                settings: Vec::new(),
+                ..NewTopic::default()
             },
             record_size: self.record_size,
             batch_size: self.batch_size,

@@ -17,7 +17,7 @@ const DEFAULT_BATCH: u64 = 64 * KIB;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Every combination of the lists is run. With none of --workload, --partitions and --batch-size, a
-survey of all workloads is.
+default suite of all workloads is.
 
 Examples:
   corelog bench log --dir /mnt/nvme0 --report log.html

@@ -1,4 +1,5 @@
 //! `corelog bench`: the benchmarks' flags.
+//! This only parses flags; `tools::bench` does the measuring.
 
 mod broker;
 mod disk;

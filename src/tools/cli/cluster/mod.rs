@@ -1,4 +1,5 @@
 //! `corelog cluster`: see a cluster's health, and change its nodes while clients use it.
+//! A command that can lose records says what is at risk, and asks first unless it has `--yes`.
 
 mod adopt;
 mod force;

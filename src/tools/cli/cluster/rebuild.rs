@@ -22,7 +22,7 @@ learning of it, the records that it lacks are lost too, also on other survivors.
 #[command(after_help = "\
 Stop every surviving node, and run this on one only: the one whose --dry-run shows the highest
 revision. Start that node first, and then the others. The old files are kept in repair.originals.
-If it is cut short, run it again.
+If it is interrupted, run it again.
 
 Examples:
   corelog cluster rebuild-quorum --data-dir ./data --dry-run
@@ -48,9 +48,13 @@ impl RebuildQuorum {
             let name = printable(&dir.to_string_lossy());
             anyhow::ensure!(
                 !self.dry_run,
-                "a rebuild or a repair of {name} was cut short; finish it without --dry-run"
+                "a rebuild or a repair of {name} was interrupted; finish it without --dry-run"
             );
-            ask(self.yes, &format!("Finish the change of {name} that was cut short?"), "rebuild")?;
+            ask(
+                self.yes,
+                &format!("Finish the change of {name} that was interrupted?"),
+                "rebuild",
+            )?;
             originals.push(finish_repair(dir)?);
         }
         let rebuild = Rebuild::new(&locked)?;

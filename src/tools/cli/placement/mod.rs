@@ -1,4 +1,5 @@
 //! `corelog placement`: see and change which core owns each partition.
+//! The broker does the moves; only the plan of a rebalance is made here.
 
 mod load;
 mod plan;

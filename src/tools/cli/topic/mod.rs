@@ -1,4 +1,5 @@
 //! `corelog topic`: create, list, describe, alter and delete topics.
+//! It uses only standard Kafka requests, so it works with any broker.
 
 mod alter;
 mod delete;

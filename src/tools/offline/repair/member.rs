@@ -18,8 +18,9 @@ const LOST_DATA: &str = "the node will count as one that has lost data: it leave
     sets, and copies each repaired partition anew. A partition that had no other replica in sync \
     needs a forced leader. If all have one, do not repair: empty the node's directories and start \
     it";
-const QUORUM_DROPPED: &str = "the node's part of the quorum is dropped, and it gets that again from the \
-    other voters. If no majority of them is left, run `corelog cluster rebuild-quorum` first";
+const QUORUM_DROPPED: &str = "the node's part of the quorum is dropped, and it gets that again \
+    from the other voters. If no majority of them is left, run `corelog cluster rebuild-quorum` \
+    first";
 const FORGOTTEN: &str = "the node takes its cluster from --peers when it starts, so keep --peers \
     and --node-id as they were";
 

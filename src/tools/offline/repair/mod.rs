@@ -165,7 +165,7 @@ fn repair_logs(
     for path in STATE_FILES.map(|name| drive.path.join(name)) {
         let is_damaged = damaged.contains(path.as_path());
         if is_damaged && drive.saved.is_some() {
-            plan.note(&path, "rebuilt from its twin; nothing is given up");
+            plan.note(&path, "rebuilt from its copy; nothing is given up");
         }
         if changed || is_damaged {
             changes.files.push((path, contents.clone()));

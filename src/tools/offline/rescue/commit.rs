@@ -59,7 +59,7 @@ pub fn resume(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let count: usize = PENDING_FORMAT.open_json(&pending, &disk::read(&pending)?)?;
     if staged.len() != count {
         let problem = format!(
-            "shows that a drive's replacement was cut short in {count} data directories, and {} \
+            "shows that a drive's replacement was interrupted in {count} data directories, and {} \
              are here; mount and list them all, or empty them all",
             staged.len()
         );

@@ -110,7 +110,7 @@ impl Rescue<'_> {
 
     fn start_empty(&self) -> Result<()> {
         let kept = set_aside_node(self.dirs)?;
-        tracing::warn!("this node starts afresh, and copies its records from the others");
+        tracing::warn!("this node starts empty, and copies its records from the others");
         for path in kept {
             tracing::warn!(
                 "old files are in {}, and may have records that the cluster lacks; run `corelog \

@@ -37,7 +37,7 @@ use report::{Report, shown};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Run it on the node's machine, and on one node at a time. A diverged node must be stopped; any other
-may be running. Recovered records get new offsets. It stores nothing twice, so if it is cut short,
+may be running. Recovered records get new offsets. It stores nothing twice, so if it is interrupted,
 run it again.
 
 Examples:
@@ -97,7 +97,7 @@ impl Recover {
         let mut recovery = Recovery::new(&self.flags, connect, report)?;
         recovery.check_cluster(node.cluster())?;
         if self.flags.dry_run && is_half_moved {
-            bail!("setting the node's files aside was cut short; finish it without --dry-run");
+            bail!("setting the node's files aside was interrupted; finish it without --dry-run");
         } else if self.flags.dry_run && is_diverged {
             copies.push(node);
         } else if is_diverged || is_half_moved {
