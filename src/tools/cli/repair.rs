@@ -45,10 +45,8 @@ impl Repair {
         let locked = LockedDirs::to_change(&self.dirs)?;
         let mut originals = Vec::new();
         for dir in locked.half_repaired().into_iter().filter(|_| !self.dry_run) {
-            self.ask(&printable(&format!(
-                "Finish the repair of {} that was interrupted?",
-                dir.display()
-            )))?;
+            let question = format!("Finish the repair of {} that was interrupted?", dir.display());
+            ask(self.yes, &printable(&question), "repair")?;
             originals.push(finish_repair(dir)?);
         }
         let (inventory, verification) = check(&locked)?;
@@ -64,7 +62,7 @@ impl Repair {
                 if self.json && !self.yes && io::stdin().is_terminal() {
                     let _ = steps(&plan).try_for_each(|step| writeln!(io::stderr(), "{step}"));
                 }
-                self.ask("Repair as shown?")?;
+                ask(self.yes, "Repair as shown?", "repair")?;
                 originals.extend(with_progress("repairing", |progress| plan.apply(progress))?);
             }
             Ok(())
@@ -87,10 +85,6 @@ impl Repair {
             false => print("Nothing needs repair."),
         };
         outcome.and(printed)
-    }
-
-    fn ask(&self, question: &str) -> Result<()> {
-        ask(self.yes, question, "repair")
     }
 }
 

@@ -21,8 +21,21 @@ impl Cluster {
         partition: i32,
         offset: Offset,
     ) -> Result<Vec<Batch>> {
+        let read = |topic: &Topic, data: PartitionData| {
+            let batches = record::batches(data.records.unwrap_or_default())
+                .map(|batch| batch.and_then(|batch| batch.verify().map(|()| batch)))
+                .collect::<std::result::Result<Vec<_>, _>>()
+                .map_err(|cause| ClientError::BadBatch { partition, offset, cause })?;
+            if batches.last().is_none_or(|last| last.header.next_offset() <= offset) {
+                // A new leader may not know yet that these records are committed.
+                let refusal = Rejection::from(ResponseError::OffsetNotAvailable);
+                return Err(refusal.of(topic.action("read", partition)));
+            }
+            Ok(batches)
+        };
         self.retry(|cluster| {
-            cluster.fetch_stored(topic, partition, offset).inspect_err(|_| cluster.refresh(topic))
+            let fetched = cluster.fetch_one(topic, partition, offset, false);
+            fetched.and_then(|data| read(topic, data)).inspect_err(|_| cluster.refresh(topic))
         })
     }
 
@@ -66,24 +79,5 @@ impl Cluster {
         let data = response.responses.into_iter().flat_map(|topic| topic.partitions).next();
         let data = data.unwrap_or_default();
         Rejection::check(data.error_code, None).map_err(refused).map(|()| data)
-    }
-
-    fn fetch_stored(
-        &mut self,
-        topic: &Topic,
-        partition: i32,
-        offset: Offset,
-    ) -> Result<Vec<Batch>> {
-        let data = self.fetch_one(topic, partition, offset, false)?;
-        let refused = |refusal: Rejection| refusal.of(topic.action("read", partition));
-        let batches = record::batches(data.records.unwrap_or_default())
-            .map(|batch| batch.and_then(|batch| batch.verify().map(|()| batch)))
-            .collect::<std::result::Result<Vec<_>, _>>()
-            .map_err(|cause| ClientError::BadBatch { partition, offset, cause })?;
-        match batches.last().is_some_and(|last| last.header.next_offset() > offset) {
-            true => Ok(batches),
-            // A new leader may not know yet that these records are committed.
-            false => Err(refused(ResponseError::OffsetNotAvailable.into())),
-        }
     }
 }

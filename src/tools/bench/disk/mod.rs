@@ -15,14 +15,13 @@ mod worker;
 
 use anyhow::{Result, ensure};
 
-pub use job::{Durability, FileState, Io, Pattern};
 pub use plan::{Choices, Settings};
 
 use super::{Interrupt, Progress, Report};
 use crate::base::types::units::{format_cpu_list, format_size};
 use crate::runtime::machine::Machine;
 use files::Files;
-use job::Job;
+use job::{FileState, Job};
 use worker::{Measurement, Outcome, Task};
 
 /// Runs the jobs in turn. After an interrupt, the report has what was measured until then.
@@ -52,7 +51,7 @@ pub fn run(settings: &Settings, interrupt: &Interrupt) -> Result<Report> {
         let mut cpus = cpus.iter().cycle();
         for files in &drives {
             for (target, &cpu) in files.open(&job)?.into_iter().zip(&mut cpus) {
-                let rate = settings.rate.map(|rate| rate / job.cores as f64);
+                let rate = settings.rate().map(|rate| rate / job.cores as f64);
                 let wraps = job.file == FileState::Prewritten;
                 tasks.push(Task { job, target, cpu, duration, rate, wraps });
             }

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use clap::builder::RangedU64ValueParser;
 
 use super::job::{Durability, FileState, Io, Job, Pattern};
-use crate::base::types::units::{KIB, MIB};
+use crate::base::types::units::{GIB, KIB, MIB, parse_size};
+use crate::runtime::io::BLOCK;
 
 /// The time that the default suite's jobs share. The rest of its minute is for files and
 /// write-back.
@@ -22,21 +24,57 @@ pub struct Settings {
     pub cores: Option<Vec<usize>>,
     pub duration: Option<Duration>,
     pub file_size: Option<u64>,
-    /// Operations a second in each directory, over all cores.
-    pub rate: Option<f64>,
     pub sustained: bool,
 }
 
-/// The values to try for each part of a job. An empty list was not chosen.
-#[derive(Default, PartialEq)]
+// The values to try for each part of a job. Clap would show a doc comment as help.
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Job flags")]
 pub struct Choices {
-    pub patterns: Vec<Pattern>,
-    pub block_sizes: Vec<u64>,
-    pub depths: Vec<usize>,
-    pub core_counts: Vec<usize>,
-    pub ios: Vec<Io>,
-    pub durabilities: Vec<Durability>,
-    pub files: Vec<FileState>,
+    /// What to do, and in what order [default: all; seq-write if sustained]
+    #[arg(long, value_delimiter = ',')]
+    pattern: Vec<Pattern>,
+    /// Bytes in one operation [default: 4KiB,1MiB; 1MiB if sustained]
+    #[arg(long, value_name = "SIZE", value_delimiter = ',', value_parser = block_size)]
+    block_size: Vec<u64>,
+    /// Operations in flight on each core [default: 8]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(4096))]
+    queue_depth: Vec<usize>,
+    /// How many cores load the drive [default: 1, or all of --cores]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(8192))]
+    core_counts: Vec<usize>,
+    /// Whether to use the page cache [default: direct]
+    #[arg(long, value_delimiter = ',')]
+    io: Vec<Io>,
+    /// How each write is made durable [default: none]
+    #[arg(long, value_name = "METHOD", value_delimiter = ',')]
+    durability: Vec<Durability>,
+    /// What the writes land on [default: prewritten]
+    #[arg(long, value_name = "STATE", value_delimiter = ',')]
+    file_state: Vec<FileState>,
+    /// Operations a second; latency then counts from the intended start [default: no limit]
+    #[arg(long, value_name = "N", value_parser = up_to(1_000_000_000))]
+    rate: Option<usize>,
+}
+
+impl Settings {
+    /// Operations a second in each directory, over all cores.
+    pub fn rate(&self) -> Option<f64> {
+        self.choices.rate.map(|rate| rate as f64)
+    }
+}
+
+fn up_to(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+fn block_size(text: &str) -> Result<u64> {
+    let size = parse_size(text)?;
+    ensure!(
+        (1..=GIB).contains(&size) && size.is_multiple_of(BLOCK as u64),
+        "direct I/O needs whole blocks; write a multiple of 4KiB, up to 1GiB"
+    );
+    Ok(size)
 }
 
 /// The jobs for a run on `cpus` CPUs, and the duration of each.
@@ -50,7 +88,7 @@ pub fn plan(settings: &Settings, cpus: usize) -> Result<(Vec<Job>, Duration)> {
         choices.core_counts.iter().all(|&count| count <= cpus),
         "--core-counts goes beyond the {cpus} in use; lower it, or name more CPUs with --cores"
     );
-    if *choices == Choices::default() && !sustained && settings.rate.is_none() {
+    if *choices == Choices::default() && !sustained {
         let jobs = default_suite(cpus);
         let share = Duration::from_millis(SUITE_MILLIS / jobs.len() as u64 / 100 * 100);
         return Ok((jobs, settings.duration.unwrap_or(share)));
@@ -107,19 +145,19 @@ fn combine(choices: &Choices, cores: usize, sustained: bool) -> Vec<Job> {
         }
     }
     let mut jobs = vec![Job { cores, ..Job::plain(Pattern::SeqWrite, MIB, 8) }];
-    if choices.block_sizes.is_empty() && !sustained {
+    if choices.block_size.is_empty() && !sustained {
         vary(&mut jobs, &[4 * KIB, MIB], |job, it| job.block_size = it);
     }
-    vary(&mut jobs, &choices.block_sizes, |job, it| job.block_size = it);
-    vary(&mut jobs, &choices.depths, |job, it| job.depth = it);
+    vary(&mut jobs, &choices.block_size, |job, it| job.block_size = it);
+    vary(&mut jobs, &choices.queue_depth, |job, it| job.depth = it);
     vary(&mut jobs, &choices.core_counts, |job, it| job.cores = it);
-    vary(&mut jobs, &choices.ios, |job, it| job.io = it);
-    vary(&mut jobs, &choices.files, |job, it| job.file = it);
-    vary(&mut jobs, &choices.durabilities, |job, it| job.durability = it);
-    if choices.patterns.is_empty() && !sustained {
+    vary(&mut jobs, &choices.io, |job, it| job.io = it);
+    vary(&mut jobs, &choices.file_state, |job, it| job.file = it);
+    vary(&mut jobs, &choices.durability, |job, it| job.durability = it);
+    if choices.pattern.is_empty() && !sustained {
         vary(&mut jobs, Pattern::value_variants(), |job, it| job.pattern = it);
     }
-    vary(&mut jobs, &choices.patterns, |job, it| job.pattern = it);
+    vary(&mut jobs, &choices.pattern, |job, it| job.pattern = it);
     jobs.retain(|job| {
         job.pattern.is_write()
             || job.durability == Durability::None && job.file == FileState::Prewritten

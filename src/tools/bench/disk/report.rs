@@ -26,7 +26,7 @@ pub fn build(
         .with("duration_seconds", "each job", duration)
         .with("file_bytes", "file size", Value::Bytes(file_size))
         .with("cpus", "on CPUs", Value::Cpus(cpus[..cores.min(cpus.len())].to_vec()));
-    if let Some(rate) = settings.rate {
+    if let Some(rate) = settings.rate() {
         report.parameters = report.parameters.with("operations_per_second", "ops/s asked", rate);
     }
     report.results = all.iter().map(|it| row(settings, all, it)).collect();

@@ -22,7 +22,7 @@ pub fn sentences(settings: &Settings, all: &[Measurement]) -> Vec<String> {
         sentences.extend(durability(all));
         sentences.extend(all.iter().filter_map(|it| buffering(all, it)).take(2));
     }
-    if let Some(asked) = settings.rate {
+    if let Some(asked) = settings.rate() {
         let behind = all.iter().filter(|it| it.outcome.operations_per_second() < 0.95 * asked);
         sentences.extend(behind.map(|it| {
             format!("Behind the rate, so its latency grows with the duration: {}.", it.job)

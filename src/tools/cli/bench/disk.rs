@@ -1,16 +1,14 @@
-//! `corelog bench disk`: its flags and their bounds.
+//! `corelog bench disk`: its flags.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
-use clap::builder::RangedU64ValueParser;
 
 use super::Output;
-use crate::base::types::units::{GIB, parse_cpu_list, parse_size};
-use crate::runtime::io::BLOCK;
-use crate::tools::bench::disk::{self, Choices, Durability, FileState, Io, Pattern, Settings};
+use crate::base::types::units::{parse_cpu_list, parse_size};
+use crate::tools::bench::disk::{self, Choices, Settings};
 use crate::tools::cli::durations::parse_positive_duration;
 
 /// An alias, so that clap takes the list as one value.
@@ -46,65 +44,13 @@ pub struct Disk {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    jobs: Jobs,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Job flags")]
-struct Jobs {
-    /// What to do, and in what order [default: all; seq-write if sustained]
-    #[arg(long, value_delimiter = ',')]
-    pattern: Vec<Pattern>,
-    /// Bytes in one operation [default: 4KiB,1MiB; 1MiB if sustained]
-    #[arg(long, value_name = "SIZE", value_delimiter = ',', value_parser = block_size)]
-    block_size: Vec<u64>,
-    /// Operations in flight on each core [default: 8]
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(4096))]
-    queue_depth: Vec<usize>,
-    /// How many cores load the drive [default: 1, or all of --cores]
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(8192))]
-    core_counts: Vec<usize>,
-    /// Whether to use the page cache [default: direct]
-    #[arg(long, value_delimiter = ',')]
-    io: Vec<Io>,
-    /// How each write is made durable [default: none]
-    #[arg(long, value_name = "METHOD", value_delimiter = ',')]
-    durability: Vec<Durability>,
-    /// What the writes land on [default: prewritten]
-    #[arg(long, value_name = "STATE", value_delimiter = ',')]
-    file_state: Vec<FileState>,
-    /// Operations a second; latency then counts from the intended start [default: no limit]
-    #[arg(long, value_name = "N", value_parser = up_to(1_000_000_000))]
-    rate: Option<usize>,
+    choices: Choices,
 }
 
 impl Disk {
     pub fn run(self) -> Result<()> {
-        let Disk { dirs, duration, file_size, cores, sustained, output, jobs } = self;
-        let choices = Choices {
-            patterns: jobs.pattern,
-            block_sizes: jobs.block_size,
-            depths: jobs.queue_depth,
-            core_counts: jobs.core_counts,
-            ios: jobs.io,
-            durabilities: jobs.durability,
-            files: jobs.file_state,
-        };
-        let rate = jobs.rate.map(|rate| rate as f64);
-        let settings = Settings { dirs, choices, cores, duration, file_size, rate, sustained };
+        let Disk { dirs, duration, file_size, cores, sustained, output, choices } = self;
+        let settings = Settings { dirs, choices, cores, duration, file_size, sustained };
         output.run(|interrupt| disk::run(&settings, interrupt))
     }
-}
-
-fn up_to(most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most)
-}
-
-fn block_size(text: &str) -> Result<u64> {
-    let size = parse_size(text)?;
-    ensure!(
-        (1..=GIB).contains(&size) && size.is_multiple_of(BLOCK as u64),
-        "direct I/O needs whole blocks; write a multiple of 4KiB, up to 1GiB"
-    );
-    Ok(size)
 }

@@ -155,24 +155,21 @@ fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<()> {
 
 fn describe(cluster: &mut Cluster, name: &str) -> Result<Description> {
     let topic = cluster.topic(name)?;
-    let mut partitions: Vec<_> = (topic.indexes().zip(topic.partitions))
-        .map(|(index, partition)| PartitionDescription {
-            partition: index,
-            leader: partition.leader,
-            replicas: partition.replicas,
-            in_sync: partition.in_sync,
-            start_offset: None,
-            end_offset: None,
-        })
-        .collect();
     // A partition without a leader has no offsets to show, but must not hide the others.
-    let led: Vec<_> =
-        partitions.iter().filter(|p| p.leader.is_some()).map(|p| p.partition).collect();
+    let led: Vec<_> = topic.indexes().filter(|&index| topic.leader(index).is_ok()).collect();
     let starts = cluster.offsets(name, &led, OffsetSpec::Start)?;
-    let ends = cluster.offsets(name, &led, OffsetSpec::End)?;
-    for ((index, start), end) in led.into_iter().zip(starts).zip(ends) {
-        partitions[index as usize].start_offset = start.map(|offset| offset.0);
-        partitions[index as usize].end_offset = end.map(|offset| offset.0);
+    let mut bounds = starts.into_iter().zip(cluster.offsets(name, &led, OffsetSpec::End)?);
+    let mut partitions = Vec::new();
+    for (partition, it) in (0..).zip(topic.partitions) {
+        let (start, end) = it.leader.and_then(|_| bounds.next()).unwrap_or_default();
+        partitions.push(PartitionDescription {
+            partition,
+            leader: it.leader,
+            replicas: it.replicas,
+            in_sync: it.in_sync,
+            start_offset: start.map(|offset| offset.0),
+            end_offset: end.map(|offset| offset.0),
+        });
     }
     let settings = cluster.topic_settings(name)?;
     Ok(Description { topic: topic.name, id: topic.id, settings, partitions })

@@ -112,9 +112,9 @@ impl Writer<'_> {
 
     fn stage(&self, changes: &Changes, report: &str, advance: &mut dyn FnMut(usize)) -> Result<()> {
         let staging = self.drive.join(STAGING);
-        remove_tree(&staging)?;
+        remove(&staging, fs::remove_dir_all)?;
         // It only holds space, and the broker makes a new one when it starts.
-        remove_file(&self.drive.join(RESERVE))?;
+        remove(&self.drive.join(RESERVE), fs::remove_file)?;
         let under = |part: &str, path: &Path| {
             staging.join(part).join(path.strip_prefix(self.drive).expect("it is on the drive"))
         };
@@ -158,7 +158,7 @@ impl Writer<'_> {
         if let Some(base) = state.swapping.filter(|_| temporary.exists()) {
             rename(&temporary, &log::segment_path(directory, base))?;
         }
-        garbage.chain([temporary]).try_for_each(|path| remove_file(&path))
+        garbage.chain([temporary]).try_for_each(|path| remove(&path, fs::remove_file))
     }
 
     fn finish(&self) -> Result<PathBuf> {
@@ -186,7 +186,7 @@ impl Writer<'_> {
             self.make_parent(&kept)?;
             rename(&old, &kept)?;
         }
-        remove_tree(&pending)?;
+        remove(&pending, fs::remove_dir_all)?;
         Ok(kept)
     }
 
@@ -233,18 +233,10 @@ fn rename(from: &Path, to: &Path) -> Result<()> {
     sync_parent(to).and_then(|()| sync_parent(from))
 }
 
-fn remove_file(path: &Path) -> Result<()> {
+fn remove(path: &Path, how: fn(PathBuf) -> std::io::Result<()>) -> Result<()> {
     if path.exists() {
-        fs::remove_file(path).map_err(failed("remove", path))?;
+        how(path.into()).map_err(failed("remove", path))?;
         sync_parent(path)?;
-    }
-    Ok(())
-}
-
-fn remove_tree(directory: &Path) -> Result<()> {
-    if directory.exists() {
-        fs::remove_dir_all(directory).map_err(failed("remove", directory))?;
-        sync_parent(directory)?;
     }
     Ok(())
 }

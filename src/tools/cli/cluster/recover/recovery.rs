@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::access;
 use super::flags::Flags;
 use super::report::{NewPartitions, Report, shown};
-use super::source::{Kind, Source, unreadable};
+use super::source::{Kind, Source};
 use crate::base::types::{TopicSettings, is_internal, printable};
 use crate::storage::metadata::Metadata;
 use crate::tools::cli::connect::Connect;
@@ -91,9 +91,7 @@ impl<'a> Recovery<'a> {
         let Some(inventory) = copy.inventory()? else { return Ok(true) };
         let Report { problems, partitions, topics, .. } = &self.report;
         let (problems, rows, topics) = (problems.len(), partitions.len(), topics.len());
-        for finding in inventory.findings.iter().filter(|it| it.severity == Severity::Damaged) {
-            self.report.problem(&finding.path, unreadable(&finding.detail));
-        }
+        self.report.damage(inventory.findings.iter().filter(|it| it.severity == Severity::Damaged));
         let mut refused = Vec::new();
         if let Some(metadata) = &inventory.metadata {
             for finding in inventory.findings.iter().filter(|it| it.severity == Severity::Unchecked)

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::selection::Tally;
 use crate::base::types::printable;
 use crate::tools::cli::output::{counted, print, print_json, print_table, word};
+use crate::tools::offline::Finding;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -56,6 +57,13 @@ pub fn shown(path: &Path) -> String {
 impl Report {
     pub fn problem(&mut self, path: &Path, problem: impl Display) {
         self.problems.push(printable(&format!("{}: {problem:#}", path.display())));
+    }
+
+    pub fn damage<'a>(&mut self, findings: impl IntoIterator<Item = &'a Finding>) {
+        let remedy = "so records may be left out; delete it to give them up";
+        for Finding { path, detail, .. } in findings {
+            self.problem(path, format!("it is damaged ({detail}), {remedy}"));
+        }
     }
 
     pub fn print(&self, json: bool) -> Result<()> {

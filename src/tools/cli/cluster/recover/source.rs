@@ -74,9 +74,7 @@ impl Source<'_> {
             divergence.diverged = divergence.remote;
         }
         let candidates = Candidates::scan(log, divergence, remote, flags.force)?;
-        for finding in &candidates.damage {
-            report.problem(&finding.path, unreadable(&finding.detail));
-        }
+        report.damage(&candidates.damage);
         let selection = Selection::make(&candidates, remote, divergence, flags.force)?;
         let deletions = Deletions::find(log, remote, divergence, flags.force)?;
         let mut tally = selection.tally;
@@ -154,9 +152,7 @@ impl Source<'_> {
         let tally =
             Tally { missing: candidates.count - uncommitted, uncommitted, ..Tally::default() };
         report.partitions.push(self.row(Divergence::unknown(self.log), tally));
-        for finding in &candidates.damage {
-            report.problem(&finding.path, unreadable(&finding.detail));
-        }
+        report.damage(&candidates.damage);
         Ok(())
     }
 
@@ -164,8 +160,4 @@ impl Source<'_> {
         let (source, topic, from) = (shown(self.path), self.topic.into(), divergence.local.0);
         Row { source, topic, partition: self.index, from, recovered: 0, tally }
     }
-}
-
-pub fn unreadable(detail: &str) -> String {
-    format!("it is damaged ({detail}), so records may be left out; delete it to give them up")
 }
