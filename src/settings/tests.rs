@@ -1,3 +1,8 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::setting::Fallback;
 use super::*;
 use crate::base::types::units::{GIB, MIB};
 
@@ -25,13 +30,8 @@ fn from_file(text: impl AsRef<[u8]>) -> Result<Settings, String> {
 }
 
 fn listener(name: &str, bind: &str, advertise: Option<&str>) -> Listener {
-    let advertise = advertise.map(|address| address.parse().unwrap());
-    Listener {
-        name: name.into(),
-        bind: bind.parse().unwrap(),
-        advertise,
-        protocol: Protocol::default(),
-    }
+    let (bind, advertise) = (bind.parse().unwrap(), advertise.map(|it| it.parse().unwrap()));
+    Listener { name: name.into(), bind, advertise, protocol: Protocol::default() }
 }
 
 #[test]
@@ -254,13 +254,12 @@ fn every_name_in_the_table_leads_to_its_own_setting() {
 }
 
 #[test]
-fn the_defaults_for_topics_agree_with_the_topics_table() {
+fn a_topic_default_as_the_reference_shows_it_loads_as_the_same_default() {
     for setting in table::all() {
-        if let Fallback::Topic { key, value } = setting.default {
-            let settings = from_set(&[&format!("{}={value}", setting.key)]).unwrap();
-            let topic = crate::base::types::TopicSetting::find(key).unwrap();
-            assert_eq!(setting.key, topic.broker_key);
-            assert_eq!(settings.topic_defaults, [(key.into(), topic.default.into())].into());
+        if let Fallback::Topic(topic) = setting.default {
+            let settings = from_set(&[&format!("{}={}", setting.key, topic.readable_default())]);
+            let expected = [(topic.key.into(), topic.default.into())].into();
+            assert_eq!(settings.unwrap().topic_defaults, expected);
         }
     }
 }
@@ -291,7 +290,7 @@ fn the_topic_reference_matches_the_topics_table() {
 }
 
 #[test]
-fn a_listener_that_says_nothing_has_all_the_security_that_is_set_up() {
+fn a_listener_without_a_protocol_has_all_the_security_that_is_set_up() {
     let settings = from_set(&[
         "listeners=a:1,PLAINTEXT_9://a:2,SSL://a:3,INSIDE://a:4",
         "listener.security.protocol.map=inside:plaintext",

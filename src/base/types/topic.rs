@@ -1,4 +1,7 @@
-//! A topic's name and settings. One table defines the settings, under Kafka's names.
+//! A topic's name and settings.
+//!
+//! [`TOPIC_SETTINGS`] is the only place that has a topic setting's default, its allowed values and
+//! the name of its broker-wide default. The broker's table of settings refers to these rows.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -14,7 +17,7 @@ pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 pub const FIXED_PARTITIONS: &str = "corelog.partitions.fixed";
 pub const RESTORED_REPLICAS: &str = "corelog.restored.replicas";
 
-/// Whether a coordinator owns the topic. Clients may read it, and nothing else.
+/// Whether a coordinator owns the topic. Clients may only read such a topic.
 pub fn is_internal(topic: &str) -> bool {
     topic == OFFSETS_TOPIC || topic == TRANSACTIONS_TOPIC
 }
@@ -61,7 +64,7 @@ pub enum SettingKind {
     List,
 }
 
-/// Stores a value, or says which values would do.
+/// Stores a value. The error lists the allowed values.
 type Setter = fn(&mut TopicConfig, &str) -> Result<(), String>;
 
 pub struct TopicSetting {
@@ -74,15 +77,17 @@ pub struct TopicSetting {
     set: Setter,
 }
 
+pub const TIMESTAMP_TYPES: &[&str] = &["CreateTime", "LogAppendTime"];
+
 const INT32: i64 = i32::MAX as i64;
 const LONG: i64 = i64::MAX;
 const NEVER: &str = "9223372036854775807";
-/// Tests roll small segments, to reach many of them quickly.
+/// Tests may use tiny segments, so that a log gets many of them quickly.
 const MIN_SEGMENT: i64 = if cfg!(any(test, fuzzing)) { 1 } else { 1 << 20 };
 
 macro_rules! table {
     ($(
-        $key:literal, $broker_key:literal: $kind:ident = $default:expr, $help:expr, $set:expr;
+        $key:expr, $broker_key:tt: $kind:ident = $default:expr, $help:expr, $set:expr;
     )*) => {
         &[$(TopicSetting {
             key: $key,
@@ -111,20 +116,22 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         |_, v| choice(v, &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]).map(drop);
     "compression.zstd.level", "compression.zstd.level": Int = "3", AS_SENT,
         |_, v| unused(v, -131_072..=22);
-    "corelog.partitions.fixed", "": Boolean = "false",
-        "Whether adding partitions is refused. The Redis port sets it, as a key has one place.",
-        |c, v| switch(v).map(|()| c.fixed_partitions = v.eq_ignore_ascii_case("true"));
-    "corelog.restored.replicas", "": Int = "1",
-        "The replicas that a topic from a backup had. A cluster adds them, and then deletes this.",
+    FIXED_PARTITIONS, "": Boolean = "false",
+        "Whether adding partitions is refused. The Redis port sets it, so that keys never move.",
+        |c, v| switch(v).map(|on| c.fixed_partitions = on);
+    RESTORED_REPLICAS, "": Int = "1",
+        "The replication factor that a topic had when it was backed up. A cluster adds that many \
+         replicas, and then removes this setting.",
         |_, v| unused(v, 1..=i16::MAX.into());
     "corelog.table", "": Boolean = "false",
         "Whether keys are indexed, so that they can be looked up.",
-        |c, v| switch(v).map(|()| c.table = v.eq_ignore_ascii_case("true"));
+        |c, v| switch(v).map(|on| c.table = on);
     "delete.retention.ms", "log.cleaner.delete.retention.ms": Long = "86400000",
-        "How long a tombstone stays after compaction has first passed it.",
+        "How long a tombstone is kept after the first compaction that reads it.",
         |c, v| number(v, 0..=LONG).map(|n| c.delete_retention_ms = n);
     "file.delete.delay.ms", "log.segment.delete.delay.ms": Long = "60000",
-        "The time within which deleted records leave the journal's files and a table's index too.",
+        "The time within which deleted records are also removed from the journal and from a \
+         table's index.",
         |c, v| number(v, 0..=LONG).map(|n| c.delete_delay = Duration::from_millis(n as u64));
     "flush.messages", "log.flush.interval.messages": Long = NEVER, ALWAYS_DURABLE,
         |_, v| unused(v, 1..=LONG);
@@ -151,26 +158,26 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         |c, v| number(v, 0..=LONG).map(|n| c.timestamp_before_max_ms = n);
     "message.timestamp.type", "log.message.timestamp.type": String = "CreateTime",
         "Whether a record carries its producer's time or the broker's.",
-        |c, v| choice(v, &["CreateTime", "LogAppendTime"]).map(|n| c.log_append_time = n == 1);
+        |c, v| choice(v, TIMESTAMP_TYPES).map(|n| c.log_append_time = n == 1);
     "min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio": Double = "0.5",
         "The share of a log that must be uncompacted for compaction to start.", set_ratio;
     "min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms": Long = "0",
         "How old a record must be to be compacted.",
         |c, v| number(v, 0..=LONG).map(|n| c.min_compaction_lag_ms = n);
     "min.insync.replicas", "min.insync.replicas": Int = "1",
-        "The replicas that must be in sync for acks=all, at most all of them. In a cluster the \
-         default is 2.",
+        "The replicas that must be in sync for acks=all, limited to the replication factor. In a \
+         cluster the default is 2.",
         |c, v| number(v, 1..=INT32).map(|n| c.min_in_sync = n as usize);
-    "preallocate", "log.preallocate": Boolean = "false", OWN_FILES, |_, v| switch(v);
-    "remote.log.copy.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v);
-    "remote.log.delete.on.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v);
+    "preallocate", "log.preallocate": Boolean = "false", OWN_FILES, |_, v| switch(v).map(drop);
+    "remote.log.copy.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v).map(drop);
+    "remote.log.delete.on.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v).map(drop);
     "remote.storage.enable", "": Boolean = "false", "Only false: there is no tiered storage.",
         |_, v| choice(&v.to_ascii_lowercase(), &["false"]).map(drop);
     "retention.bytes", "log.retention.bytes": Long = "-1",
-        "The size of a partition past which its oldest segments are deleted; -1 for no limit.",
+        "A partition's oldest segments are deleted when it exceeds this size; -1 for no limit.",
         |c, v| number(v, i64::MIN..=LONG).map(|n| c.retention_bytes = n);
     "retention.ms", "log.retention.ms": Long = "604800000",
-        "The age of a segment's newest record at which it is deleted; -1 for no limit.",
+        "A segment is deleted when its newest record is this old; -1 for no limit.",
         |c, v| number(v, -1..=LONG).map(|n| c.retention_ms = n);
     "segment.bytes", "log.segment.bytes": Int = "1073741824",
         "The size at which a partition starts a new segment file.",
@@ -180,24 +187,24 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "segment.jitter.ms", "log.roll.jitter.ms": Long = "0",
         "No effect: segments roll at segment.ms.", |_, v| unused(v, 0..=LONG);
     "segment.ms", "log.roll.ms": Long = "604800000",
-        "The time after its first append at which a segment is closed.",
+        "A segment is closed this long after its first append.",
         |c, v| number(v, 1..=LONG).map(|n| c.segment_ms = n);
     "unclean.leader.election.enable", "unclean.leader.election.enable": Boolean = "false",
-        "Whether a replica that is not in sync leads when no other can. What it lacks is lost.",
-        |_, v| switch(v);
+        "Whether a replica that is not in sync may become the leader when no other can. The \
+         records that it lacks are lost.",
+        |_, v| switch(v).map(drop);
 };
 
 pub const REASSIGNMENT_RATE: &str = "leader.replication.throttled.rate";
 
-/// A broker's settings that change at run time. They are kept among its defaults,
-/// and no topic has them.
+/// The replication throttles. They are stored with the topic defaults, but no topic has them.
 pub static BROKER_RATES: &[TopicSetting] = table! {
-    "leader.replication.throttled.rate", "leader.replication.throttled.rate": Long = NEVER,
+    REASSIGNMENT_RATE, REASSIGNMENT_RATE: Long = NEVER,
         "The bytes a second that a node sends to new replicas. If set, it replaces \
          corelog.reassignment.bytes.per.second.",
         |_, v| unused(v, 1..=LONG);
     "follower.replication.throttled.rate", "follower.replication.throttled.rate": Long = NEVER,
-        "No effect: the leader sets the pace.", |_, v| unused(v, 1..=LONG);
+        "No effect: only the leader throttles.", |_, v| unused(v, 1..=LONG);
     "replica.alter.log.dirs.io.max.bytes.per.second",
     "replica.alter.log.dirs.io.max.bytes.per.second": Long = NEVER,
         "No effect: a replica stays on its drive.", |_, v| unused(v, 1..=LONG);
@@ -216,8 +223,8 @@ fn choice(text: &str, choices: &[&str]) -> Result<usize, String> {
     choices.iter().position(|choice| *choice == text).ok_or_else(|| choices.join(" or "))
 }
 
-fn switch(text: &str) -> Result<(), String> {
-    choice(&text.to_ascii_lowercase(), &["true", "false"]).map(drop)
+fn switch(text: &str) -> Result<bool, String> {
+    choice(&text.to_ascii_lowercase(), &["true", "false"]).map(|index| index == 0)
 }
 
 fn set_policy(config: &mut TopicConfig, text: &str) -> Result<(), String> {
@@ -247,7 +254,7 @@ impl TopicSetting {
         })
     }
 
-    /// `text` as brokers take it for `key`: sizes and durations lose their units.
+    /// Converts a size or a duration for `key` to plain bytes or milliseconds, as brokers take it.
     pub fn plain(key: &str, text: &str) -> Result<String, UnitError> {
         // Plain numbers, such as -1, are for `check` to judge.
         if let Ok(number) = text.parse::<i128>() {
@@ -261,7 +268,17 @@ impl TopicSetting {
         })
     }
 
-    /// Says which values would do, if this one does not.
+    /// The default as a person would write it, with a unit. [`TopicSetting::plain`] reverses this.
+    pub fn readable_default(&self) -> String {
+        match (self.key.rsplit('.').next(), self.default.parse()) {
+            (Some("ms"), _) if self.default == NEVER => "unbounded".to_owned(),
+            (Some("ms"), Ok(millis @ 1..)) => units::format_duration(Duration::from_millis(millis)),
+            (Some("bytes"), Ok(bytes)) if bytes % units::KIB == 0 => units::format_size(bytes),
+            _ => self.default.to_owned(),
+        }
+    }
+
+    /// Checks a value. The error lists the allowed values.
     pub fn check(&self, value: &str) -> Result<(), String> {
         (self.set)(&mut TopicConfig::default(), value.trim())
     }
@@ -284,7 +301,7 @@ impl TopicConfig {
         Ok(config)
     }
 
-    /// As [`TopicConfig::with`], for settings that someone asks for and that must also agree.
+    /// Checks each setting that a user gave for a topic, and that they agree with each other.
     pub fn check(settings: &TopicSettings) -> Result<()> {
         settings.keys().try_for_each(|key| TopicSetting::find(key).map(drop))?;
         TopicConfig::check_defaults(settings)
@@ -304,7 +321,7 @@ impl TopicConfig {
 /// Settings by their topic names.
 pub type TopicSettings = std::collections::BTreeMap<String, String>;
 
-/// Whom defaults that were set at run time are for. A broker's are the stronger.
+/// The scope of a default that was set at run time. A broker's default overrides the cluster's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {

@@ -1,11 +1,11 @@
 //! Settings from Kafka's `server.properties`.
 //!
 //! Such a file was written for another program, so a key that means nothing here is listed and
-//! skipped. A key that promises security, a listener or durability is never skipped: if corelog
-//! cannot keep the promise, it does not start.
+//! skipped. A key about security, listeners or durability is never skipped: if corelog cannot
+//! provide what it asks for, the broker does not start.
 
+mod guarantees;
 mod listeners;
-mod promises;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +14,9 @@ use std::path::Path;
 
 use java_properties::{LineContent, PropertiesIter};
 
-use super::assignment::{Assignment, Origin, SettingsError, Text};
+use super::assignment::Assignment;
+use super::error::{Origin, SettingsError};
+use super::kind::Text;
 use super::names;
 use super::text::{self, Legacy};
 
@@ -31,7 +33,7 @@ struct Property {
 }
 
 /// Whether the file's name says that it holds properties, as `server.properties.old` also does.
-pub fn is_named_so(path: &Path) -> bool {
+pub fn is_properties_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     name.contains(".properties") && !name.ends_with(".toml")
 }
@@ -59,11 +61,11 @@ pub fn parse(
                 listeners.for_clients(value).map(|value| Some((setting, value)))
             }
             Some(setting) if ["default.replication.factor", MIN_IN_SYNC].contains(&setting.key) => {
-                promises::check(key, value, in_cluster).map(|()| Some((setting, value.clone())))
+                guarantees::check(key, value, in_cluster).map(|()| Some((setting, value.clone())))
             }
             Some(setting) => Ok(Some((setting, value.clone()))),
             None if key.starts_with("corelog.") => names::find(key).map(|_| None),
-            None => promises::check(key, value, in_cluster).map(|()| None),
+            None => guarantees::check(key, value, in_cluster).map(|()| None),
         };
         let quoted =
             ['"', '\''].iter().any(|&mark| value.starts_with(mark) && value.ends_with(mark));
@@ -107,7 +109,7 @@ pub fn read(path: &Path, contents: &[u8]) -> Result<HashMap<String, String>, Set
     Ok(properties(path, contents)?.into_iter().map(|it| (it.key, it.value)).collect())
 }
 
-/// A key that was skipped, and the setting that it is a slip away from.
+/// A key that was skipped, with the setting that it may be a typo of.
 fn with_hint(key: &str) -> String {
     let is_near = |name: &&str| {
         name.len().abs_diff(key.len()) <= char::MAX.len_utf8()
@@ -115,12 +117,12 @@ fn with_hint(key: &str) -> String {
             && !OLD_NAMES.contains(&(key, name))
     };
     match names::spellings().map(|(_, setting)| setting.key).find(is_near) {
-        Some(name) => format!("{} (a slip for {name}?)", key.escape_debug()),
+        Some(name) => format!("{} (a typo for {name}?)", key.escape_debug()),
         None => key.escape_debug().to_string(),
     }
 }
 
-/// The properties in the order of their lines. As in Java, the last of a repeated key holds.
+/// The properties in the order of their lines. As in Java, the last of a repeated key wins.
 fn properties(path: &Path, contents: &[u8]) -> Result<Vec<Property>, SettingsError> {
     // Java reads these files as Latin-1, and people save them as UTF-8.
     let text = text::decode(path, contents, Legacy::Latin1)?;
@@ -151,8 +153,4 @@ fn properties(path: &Path, contents: &[u8]) -> Result<Vec<Property>, SettingsErr
     let mut properties: Vec<_> = last.into_values().collect();
     properties.sort_by_key(|property| property.line);
     Ok(properties)
-}
-
-fn items(list: &str) -> impl DoubleEndedIterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }

@@ -13,11 +13,11 @@ use super::connect::Connect;
 use super::format::{Format, parse_separator};
 use super::input::{Lines, Next};
 use super::line_parser::{Parsed, Parser};
-use super::output::{counted, print, print_json};
+use super::output::{counted, print_json_or};
 use crate::base::record::{Compression, Header};
 use crate::tools::client::{ClientError, Producer, Topic};
 
-/// How long a record waits for company when the input has gone quiet.
+/// How long a record waits for more to join its batch when there is no input.
 const LINGER: Duration = Duration::from_millis(10);
 
 /// Send records to a topic, one for each line of input
@@ -93,11 +93,8 @@ impl Produce {
             bail!("{error:#} ({} acknowledged)", counted(producer.acknowledged(), "record"));
         }
         let (topic, records) = (&self.topic, producer.acknowledged());
-        if self.json {
-            print_json(&json!({"topic": topic, "records": records}))
-        } else {
-            print(format!("Produced {} to {topic}.", counted(records, "record")))
-        }
+        let text = format!("Produced {} to {topic}.", counted(records, "record"));
+        print_json_or(self.json, &json!({"topic": topic, "records": records}), text)
     }
 
     fn open_input(&self) -> Result<Lines> {

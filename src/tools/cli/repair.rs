@@ -1,4 +1,4 @@
-//! `corelog repair`: shows what it would give up, asks, and then mends a stopped broker's files.
+//! `corelog repair`: shows what it would give up, asks, and then repairs a stopped broker's files.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -11,13 +11,13 @@ use super::terminal::{ask, with_progress};
 use super::verify::{check, show};
 use crate::base::types::printable;
 use crate::base::types::units::format_size;
-use crate::tools::offline::{Claim, Plan, Severity, Verdict, finish_repair};
+use crate::tools::offline::{LockedDirs, Plan, Severity, Verification, finish_repair, plan_repair};
 
-/// Mend the damage in a stopped broker's files, giving up what cannot be read
+/// Repair a stopped broker's damaged files, giving up what cannot be read
 #[derive(clap::Args)]
 #[command(after_help = "\
 Give it all of the broker's data directories. Records keep their offsets, and every file that is
-replaced is kept in repair.originals. If it is cut short, run it again.
+replaced is kept in repair.originals. If it is interrupted, run it again.
 
 Examples:
   corelog repair ./data --dry-run
@@ -42,21 +42,19 @@ pub struct Repair {
 
 impl Repair {
     pub fn run(self) -> Result<()> {
-        let claim = Claim::to_change(&self.dirs)?;
+        let locked = LockedDirs::to_change(&self.dirs)?;
         let mut originals = Vec::new();
-        for dir in claim.half_repaired().into_iter().filter(|_| !self.dry_run) {
-            self.ask(&printable(&format!(
-                "Finish the repair of {} that was cut short?",
-                dir.display()
-            )))?;
+        for dir in locked.half_repaired().into_iter().filter(|_| !self.dry_run) {
+            let question = format!("Finish the repair of {} that was interrupted?", dir.display());
+            ask(self.yes, &printable(&question), "repair")?;
             originals.push(finish_repair(dir)?);
         }
-        let (survey, verdict) = check(&claim)?;
-        let plan = Plan::new(survey, &verdict)?;
+        let (inventory, verification) = check(&locked)?;
+        let plan = plan_repair(inventory, &verification)?;
         let is_needed = !plan.steps.is_empty();
         if !self.json {
-            // Not a quiet exit on a closed pipe, which would pass for a finished repair.
-            let shown = show_plan(&verdict, &plan);
+            // A closed pipe is an error here, because a quiet exit would look like success.
+            let shown = show_plan(&verification, &plan);
             shown.map_err(|error| anyhow!("{error}; nothing was repaired"))?;
         }
         let outcome = plan.check_space().map_err(Into::into).and_then(|()| {
@@ -64,7 +62,7 @@ impl Repair {
                 if self.json && !self.yes && io::stdin().is_terminal() {
                     let _ = steps(&plan).try_for_each(|step| writeln!(io::stderr(), "{step}"));
                 }
-                self.ask("Repair as shown?")?;
+                ask(self.yes, "Repair as shown?", "repair")?;
                 originals.extend(with_progress("repairing", |progress| plan.apply(progress))?);
             }
             Ok(())
@@ -73,7 +71,7 @@ impl Repair {
         let printed = match self.json {
             true => print_json(&json!({
                 "repaired": outcome.is_ok() && !originals.is_empty(),
-                "findings": verdict.findings,
+                "findings": verification.findings,
                 "steps": plan.steps,
                 "needed_bytes": plan.needed_bytes(),
                 "originals": originals,
@@ -88,14 +86,10 @@ impl Repair {
         };
         outcome.and(printed)
     }
-
-    fn ask(&self, question: &str) -> Result<()> {
-        ask(self.yes, question, "repair")
-    }
 }
 
-fn show_plan(verdict: &Verdict, plan: &Plan) -> Result<()> {
-    let findings = verdict.findings.iter();
+fn show_plan(verification: &Verification, plan: &Plan) -> Result<()> {
+    let findings = verification.findings.iter();
     findings.filter(|finding| finding.severity != Severity::Note).try_for_each(show)?;
     if !plan.steps.is_empty() {
         print(format!("\nThe repair needs {} of free space:", format_size(plan.needed_bytes())))?;

@@ -13,10 +13,10 @@ use serde::Serialize;
 use super::assignment::{CONSUMER, Partitions, decode_assignment};
 use super::cluster::{Cluster, unavailable};
 use super::coordinator::{Positions, check, group_id};
-use super::error::{ClientError, Rejection, Result};
+use super::error::{self, ClientError, Result};
 
 const CLASSIC: &str = "classic";
-const OUTSIDER: (&str, i32) = ("", -1);
+const NOT_A_MEMBER: (&str, i32) = ("", -1);
 
 #[derive(Serialize)]
 pub struct ListedGroup {
@@ -54,8 +54,7 @@ impl Cluster {
             let mut groups = BTreeMap::new();
             for node in cluster.nodes()? {
                 let response = cluster.call(node, &ListGroupsRequest::default())?;
-                Rejection::check(response.error_code, None)
-                    .map_err(|refusal| refusal.of("list the groups"))?;
+                error::check(response.error_code, &None, "list the groups")?;
                 groups.extend(response.groups.into_iter().map(|it| {
                     let group = it.group_id.to_string();
                     let kind = present(&it.group_type).unwrap_or(CLASSIC.into()).to_lowercase();
@@ -82,7 +81,7 @@ impl Cluster {
 
     /// Sets offsets of a group that has no members, and creates it if there is none.
     pub fn reset_group(&mut self, group: &str, to: &BTreeMap<String, Positions>) -> Result<()> {
-        self.commit(group, OUTSIDER, to).map_err(|error| reworded(error, group))
+        self.commit(group, NOT_A_MEMBER, to).map_err(|error| reworded(error, group))
     }
 
     /// Deletes a group that has no members, with its offsets.

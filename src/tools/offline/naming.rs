@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::disk;
+use super::drive::Drive;
 use super::journals::Log;
-use super::survey::Drive;
 use crate::base::record::HEADER_LEN;
 use crate::base::types::{Error, FilePosition, Offset, Result, Timestamp, TopicId};
 use crate::runtime::io::BLOCK;
@@ -111,8 +111,8 @@ pub fn durable_end(log: &Log, segment: &Segment) -> FilePosition {
     tail.map_or(segment.end, |tail| tail.position)
 }
 
-/// Whether the names and sizes of the files agree with the states,
-/// and at least one speaks for them.
+/// Whether the names and sizes of the files agree with the states, and at least one file is
+/// evidence for that.
 fn has_the_files(
     logs: &Logs,
     name: &str,

@@ -8,25 +8,24 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use super::claim::is_data_directory;
 use super::disk::{self, failed};
-use super::held::HeldLog;
-use super::survey::Survey;
+use super::inventory::Inventory;
+use super::local_log::LocalLog;
+use super::locked::is_data_directory;
 use crate::base::types::{Error, Result, TopicId};
 use crate::cluster::node::Membership;
-use crate::runtime::io::filesystem::sync_directory;
 use crate::storage::engine::files::{IDENTITY, Identity, SET_ASIDE};
 use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
 use crate::storage::log::SetAside;
 
 /// One of the pairs of files in `set-aside/records`.
 pub struct RecordsFile {
-    /// That of the batches.
+    /// The path of the file that holds the batches.
     pub path: PathBuf,
 }
 
 impl RecordsFile {
-    /// Those of all the drives, oldest first.
+    /// The files on all the drives, oldest first.
     pub fn find(drives: &[PathBuf]) -> Result<Vec<RecordsFile>> {
         let mut found = Vec::new();
         for directory in drives.iter().map(|drive| SetAside::directory(drive)) {
@@ -43,12 +42,11 @@ impl RecordsFile {
     }
 
     pub fn describe(&self) -> Result<SetAside> {
-        let path = self.path.with_extension(SetAside::DESCRIPTION);
-        SetAside::parse(&path, &disk::read(&path)?)
+        disk::load(&self.path.with_extension(SetAside::DESCRIPTION), SetAside::parse)
     }
 
-    pub fn open(&self, description: &SetAside) -> Result<HeldLog> {
-        HeldLog::of_file(&self.path, description)
+    pub fn open(&self, description: &SetAside) -> Result<LocalLog> {
+        LocalLog::of_file(&self.path, description)
     }
 
     /// The description goes first, since batches without one count for nothing.
@@ -57,8 +55,7 @@ impl RecordsFile {
         for path in [&description, &self.path].into_iter().filter(|path| path.exists()) {
             fs::remove_file(path).map_err(failed("delete", path))?;
         }
-        let directory = self.path.parent().expect("it is in a directory");
-        sync_directory(directory).map_err(failed("sync", directory))
+        disk::sync_directory(self.path.parent().expect("it is in a directory"))
     }
 }
 
@@ -67,21 +64,21 @@ pub struct NodeCopy {
     pub dirs: Vec<PathBuf>,
 }
 
-pub struct HeldPartition {
+pub struct LocalPartition {
     /// `None` if the copy is too damaged to tell.
     pub id: Option<TopicId>,
     pub topic: String,
     pub index: u32,
     pub directory: PathBuf,
-    pub log: HeldLog,
+    pub log: LocalLog,
 }
 
 /// A `set-aside/N`: its number, the place of its drive, its identity and its path.
 type Numbered = (u64, usize, Option<Identity>, PathBuf);
 
 impl NodeCopy {
-    /// Those in `set-aside/N` of all the drives, oldest first. A drive that was added later counts
-    /// from 1 again, so the drives' identities say which belong together.
+    /// The copies in `set-aside/N` of all the drives, oldest first. A drive that was added later
+    /// counts from 1 again, so the drives' identities say which belong together.
     pub fn find(drives: &[PathBuf]) -> Result<Vec<NodeCopy>> {
         let mut numbered = BTreeMap::new();
         for (place, aside) in drives.iter().map(|drive| drive.join(SET_ASIDE)).enumerate() {
@@ -113,10 +110,8 @@ impl NodeCopy {
 
     /// What the node knew of its place in a cluster, unless that is damaged.
     pub fn membership(&self) -> Option<Membership> {
-        self.dirs.iter().find_map(|dir| {
-            let path = dir.join(QUORUM_DIRECTORY).join(MEMBERSHIP);
-            Membership::parse(&path, &disk::read(&path).ok()?).ok()?
-        })
+        let mut paths = self.dirs.iter().map(|dir| dir.join(QUORUM_DIRECTORY).join(MEMBERSHIP));
+        paths.find_map(|path| disk::load(&path, Membership::parse).ok()?)
     }
 
     /// The drive that has the node's metadata, if it is not among these.
@@ -131,15 +126,15 @@ impl NodeCopy {
         self.membership().map(|it| it.lineage.cluster)
     }
 
-    /// A drive that was empty when the node set its files aside has nothing to survey.
-    pub fn survey(&self) -> Result<Option<Survey>> {
+    /// A drive that was empty when the node set its files aside has nothing to list.
+    pub fn inventory(&self) -> Result<Option<Inventory>> {
         let mut dirs = Vec::new();
         for dir in &self.dirs {
             if is_data_directory(dir) || !disk::partitions(dir)?.is_empty() {
                 dirs.push(dir.clone());
             }
         }
-        (!dirs.is_empty()).then(|| Survey::new(&dirs)).transpose()
+        (!dirs.is_empty()).then(|| Inventory::new(&dirs)).transpose()
     }
 
     pub fn delete(&self) -> Result<()> {
@@ -147,13 +142,13 @@ impl NodeCopy {
     }
 }
 
-impl HeldPartition {
-    pub fn all(survey: &Survey) -> Result<Vec<HeldPartition>> {
+impl LocalPartition {
+    pub fn all(inventory: &Inventory) -> Result<Vec<LocalPartition>> {
         let mut held = Vec::new();
-        for drive in &survey.drives {
-            for partition in survey.partitions(drive)? {
-                held.push(HeldPartition {
-                    log: HeldLog::of_partition(&partition)?,
+        for drive in &inventory.drives {
+            for partition in inventory.partitions(drive)? {
+                held.push(LocalPartition {
+                    log: LocalLog::of_partition(&partition)?,
                     id: partition.id.map(|id| id.topic),
                     topic: partition.topic,
                     index: partition.index,
@@ -166,8 +161,7 @@ impl HeldPartition {
 }
 
 fn identity_of(dir: &Path) -> Option<Identity> {
-    let path = dir.join(IDENTITY);
-    disk::read(&path).and_then(|it| Identity::parse(&path, &it)).ok()
+    disk::load(&dir.join(IDENTITY), Identity::parse).ok()
 }
 
 /// Fails unless a node has used `dir`. One that has just set its files aside has nothing else.

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::job::{Dimension, Durability, Io, Job, name};
-use super::{Measurement, Settings, summary};
-use crate::tools::bench::{Plot, Report, Row, Series, Unit, Value};
+use super::job::{Dimension, Durability, Io, Job};
+use super::worker::Measurement;
+use super::{Settings, summary};
+use crate::tools::bench::{Plot, Report, Row, Series, Unit, Value, name};
 
-/// As many as there are colours.
+/// The most lines in a plot, which is the number of colours.
 const MOST_LINES: usize = 8;
 
 pub fn build(
@@ -25,7 +26,7 @@ pub fn build(
         .with("duration_seconds", "each job", duration)
         .with("file_bytes", "file size", Value::Bytes(file_size))
         .with("cpus", "on CPUs", Value::Cpus(cpus[..cores.min(cpus.len())].to_vec()));
-    if let Some(rate) = settings.rate {
+    if let Some(rate) = settings.rate() {
         report.parameters = report.parameters.with("operations_per_second", "ops/s asked", rate);
     }
     report.results = all.iter().map(|it| row(settings, all, it)).collect();

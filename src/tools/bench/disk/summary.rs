@@ -1,9 +1,10 @@
 //! What the disk benchmark's results mean. Only jobs that differ in one respect are compared.
 
-use super::job::{Durability, FileState, Io, Job, Pattern, name};
-use super::{Measurement, Settings};
+use super::Settings;
+use super::job::{Durability, FileState, Io, Job, Pattern};
+use super::worker::Measurement;
 use crate::base::types::units::format_size;
-use crate::tools::bench::{Unit, Value};
+use crate::tools::bench::{Unit, Value, name};
 
 pub fn sentences(settings: &Settings, all: &[Measurement]) -> Vec<String> {
     let mut sentences = Vec::new();
@@ -21,7 +22,7 @@ pub fn sentences(settings: &Settings, all: &[Measurement]) -> Vec<String> {
         sentences.extend(durability(all));
         sentences.extend(all.iter().filter_map(|it| buffering(all, it)).take(2));
     }
-    if let Some(asked) = settings.rate {
+    if let Some(asked) = settings.rate() {
         let behind = all.iter().filter(|it| it.outcome.operations_per_second() < 0.95 * asked);
         sentences.extend(behind.map(|it| {
             format!("Behind the rate, so its latency grows with the duration: {}.", it.job)

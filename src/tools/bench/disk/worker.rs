@@ -1,6 +1,9 @@
 //! Running jobs on pinned threads, and counting what they do.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -8,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::files::Target;
 use super::job::{Io, Job};
 use super::offsets::Pass;
 use super::queue::Queue;
@@ -18,7 +20,26 @@ use crate::tools::bench::{Interrupt, Latency, Pacer};
 /// The intervals into which a job's duration is divided, for throughput over time.
 const INTERVALS: u32 = 60;
 /// The longest that a paced job sleeps before it looks for an interrupt.
-const NAP: Duration = Duration::from_millis(100);
+const MAX_SLEEP: Duration = Duration::from_millis(100);
+
+/// The part of a file that one core works on.
+pub struct Target {
+    pub path: PathBuf,
+    pub file: File,
+    pub start: u64,
+    pub blocks: u64,
+}
+
+impl Target {
+    /// Drops the target from the page cache, so that the next pass reaches the drive.
+    pub fn evict(&self, block_size: u64) {
+        let (start, len) = (self.start as libc::off_t, (self.blocks * block_size) as libc::off_t);
+        // SAFETY: the call takes no pointer. It is advice, so a refusal is no error.
+        unsafe {
+            libc::posix_fadvise(self.file.as_raw_fd(), start, len, libc::POSIX_FADV_DONTNEED)
+        };
+    }
+}
 
 /// One core's share of a job.
 pub struct Task {
@@ -31,12 +52,20 @@ pub struct Task {
     pub wraps: bool,
 }
 
+/// One job's result in one directory.
+pub struct Measurement {
+    pub job: Job,
+    pub dir: PathBuf,
+    pub file_size: u64,
+    pub outcome: Outcome,
+}
+
 #[derive(Clone, Default)]
 pub struct Outcome {
     pub bytes: u64,
     /// Until the last operation ended, and the page cache was written back.
     pub elapsed: Duration,
-    /// Of the whole process, during that time.
+    /// The CPU time of the whole process during that time.
     pub cpu_time: Duration,
     pub latency: Latency,
     pub interval: Duration,
@@ -137,10 +166,10 @@ impl Task {
                     break;
                 }
                 queue.wait(None)?;
-            } else if !queue.has_room() {
+            } else if !queue.has_free_slot() {
                 queue.wait(None)?;
             } else if let Some(due) = pacer.as_ref().map(Pacer::due).filter(|&due| due > now) {
-                queue.wait(Some((due.min(end).saturating_duration_since(now)).min(NAP)))?;
+                queue.wait(Some((due.min(end).saturating_duration_since(now)).min(MAX_SLEEP)))?;
             } else if let Some(block) = pass.next() {
                 let began = pacer.as_mut().map_or(now, |pacer| pacer.advance(1));
                 queue.start(target.start + block * job.block_size, began)?;

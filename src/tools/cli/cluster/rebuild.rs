@@ -1,17 +1,16 @@
 //! `corelog cluster rebuild-quorum`: shows what a survivor knows, asks,
 //! and makes it the only voter.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde_json::json;
 
 use crate::base::types::printable;
 use crate::cluster::controller::Topic;
 use crate::tools::cli::output::{print, print_json};
-use crate::tools::cli::terminal::ask;
-use crate::tools::offline::{Claim, Rebuild, finish_repair};
+use crate::tools::cli::terminal::{ask, show_plan};
+use crate::tools::offline::{LockedDirs, Rebuild, finish_repair};
 
 const AT_RISK: &str = "\
 Whatever the cluster decided after this revision is lost: topics that were created or deleted,
@@ -23,7 +22,7 @@ learning of it, the records that it lacks are lost too, also on other survivors.
 #[command(after_help = "\
 Stop every surviving node, and run this on one only: the one whose --dry-run shows the highest
 revision. Start that node first, and then the others. The old files are kept in repair.originals.
-If it is cut short, run it again.
+If it is interrupted, run it again.
 
 Examples:
   corelog cluster rebuild-quorum --data-dir ./data --dry-run
@@ -44,27 +43,23 @@ pub struct RebuildQuorum {
 
 impl RebuildQuorum {
     pub fn run(self, json: bool) -> Result<()> {
-        let (claim, mut originals) = (Claim::to_change(&self.dirs)?, Vec::new());
-        for dir in claim.half_repaired() {
+        let (locked, mut originals) = (LockedDirs::to_change(&self.dirs)?, Vec::new());
+        for dir in locked.half_repaired() {
             let name = printable(&dir.to_string_lossy());
             anyhow::ensure!(
                 !self.dry_run,
-                "a rebuild or a repair of {name} was cut short; finish it without --dry-run"
+                "a rebuild or a repair of {name} was interrupted; finish it without --dry-run"
             );
-            ask(self.yes, &format!("Finish the change of {name} that was cut short?"), "rebuild")?;
+            ask(
+                self.yes,
+                &format!("Finish the change of {name} that was interrupted?"),
+                "rebuild",
+            )?;
             originals.push(finish_repair(dir)?);
         }
-        let rebuild = Rebuild::new(&claim)?;
+        let rebuild = Rebuild::new(&locked)?;
         let is_due = !(self.dry_run || rebuild.is_done());
-        let mut lines = describe(&rebuild).into_iter();
-        match json {
-            // Not a quiet exit on a closed pipe, which would pass for a finished rebuild.
-            false => lines.try_for_each(print).map_err(|e| anyhow!("{e}; nothing was rebuilt"))?,
-            true if is_due && !self.yes => {
-                lines.try_for_each(|it| writeln!(io::stderr(), "{it}"))?
-            }
-            true => {}
-        }
+        show_plan(describe(&rebuild), json, is_due && !self.yes, "rebuilt")?;
         if is_due {
             ask(self.yes, "Are the other voters lost for good, and is this to go on?", "rebuild")?;
             originals.extend(rebuild.apply()?);

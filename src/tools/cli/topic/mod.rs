@@ -1,21 +1,23 @@
 //! `corelog topic`: create, list, describe, alter and delete topics.
+//! It uses only standard Kafka requests, so it works with any broker.
 
 mod alter;
 mod delete;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, Subcommand, value_parser};
 use kafka_protocol::ResponseError;
 use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
+use self::alter::parse_setting;
 use super::connect::Reporting;
-use super::output::{cell, counted, print, print_json, print_table};
-use crate::base::types::{TopicSetting, printable};
-use crate::tools::client::{Cluster, Landmark, NewTopic, Topic};
+use super::output::{cell, counted, print, print_json, print_json_or, print_table};
+use crate::base::types::printable;
+use crate::tools::client::{Cluster, NewTopic, OffsetSpec, Topic};
 
 /// Create, list, describe, alter and delete topics
 #[derive(Args)]
@@ -122,17 +124,13 @@ impl Create {
             topic => (topic?, true),
         };
         let (name, partitions) = (topic.name, topic.partitions.len() as u64);
-        match (json, created) {
-            (true, _) => {
-                print_json(&json!({"topic": name, "partitions": partitions, "created": created}))
-            }
-            (_, true) => {
-                print(format!("Created {name} with {}.", counted(partitions, "partition")))
-            }
-            (_, false) => {
-                print(format!("{name} exists, with {}.", counted(partitions, "partition")))
-            }
-        }
+        let count = counted(partitions, "partition");
+        let text = match created {
+            true => format!("Created {name} with {count}."),
+            false => format!("{name} exists, with {count}."),
+        };
+        let result = json!({"topic": name, "partitions": partitions, "created": created});
+        print_json_or(json, &result, text)
     }
 }
 
@@ -157,24 +155,21 @@ fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<()> {
 
 fn describe(cluster: &mut Cluster, name: &str) -> Result<Description> {
     let topic = cluster.topic(name)?;
-    let mut partitions: Vec<_> = (topic.indexes().zip(topic.partitions))
-        .map(|(index, partition)| PartitionDescription {
-            partition: index,
-            leader: partition.leader,
-            replicas: partition.replicas,
-            in_sync: partition.in_sync,
-            start_offset: None,
-            end_offset: None,
-        })
-        .collect();
     // A partition without a leader has no offsets to show, but must not hide the others.
-    let led: Vec<_> =
-        partitions.iter().filter(|p| p.leader.is_some()).map(|p| p.partition).collect();
-    let starts = cluster.offsets(name, &led, Landmark::Start)?;
-    let ends = cluster.offsets(name, &led, Landmark::End)?;
-    for ((index, start), end) in led.into_iter().zip(starts).zip(ends) {
-        partitions[index as usize].start_offset = start.map(|offset| offset.0);
-        partitions[index as usize].end_offset = end.map(|offset| offset.0);
+    let led: Vec<_> = topic.indexes().filter(|&index| topic.leader(index).is_ok()).collect();
+    let starts = cluster.offsets(name, &led, OffsetSpec::Start)?;
+    let mut bounds = starts.into_iter().zip(cluster.offsets(name, &led, OffsetSpec::End)?);
+    let mut partitions = Vec::new();
+    for (partition, it) in (0..).zip(topic.partitions) {
+        let (start, end) = it.leader.and_then(|_| bounds.next()).unwrap_or_default();
+        partitions.push(PartitionDescription {
+            partition,
+            leader: it.leader,
+            replicas: it.replicas,
+            in_sync: it.in_sync,
+            start_offset: start.map(|offset| offset.0),
+            end_offset: end.map(|offset| offset.0),
+        });
     }
     let settings = cluster.topic_settings(name)?;
     Ok(Description { topic: topic.name, id: topic.id, settings, partitions })
@@ -192,27 +187,5 @@ impl Description {
             [cell([p.partition]), cell(p.leader), cell(&p.replicas), cell(&p.in_sync), start, end]
         });
         print_table(["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"], rows)
-    }
-}
-
-/// Brokers take only plain numbers, so sizes and durations lose their units here.
-fn parse_setting(pair: &str) -> Result<(String, String)> {
-    let (key, value) = pair.split_once('=').context("it has no value; write KEY=VALUE")?;
-    Ok((key.trim().to_owned(), TopicSetting::plain(key.trim(), value.trim())?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn settings_reach_the_broker_without_units() {
-        let pairs = ["segment.bytes=1MiB", "retention.ms = 2s", "retention.ms=-1", "policy=a,b"];
-        assert_eq!(
-            pairs.map(|pair| parse_setting(pair).unwrap().1),
-            ["1048576", "2000", "-1", "a,b"]
-        );
-        let (_, never) = parse_setting("max.compaction.lag.ms=unbounded").unwrap();
-        assert_eq!(never, i64::MAX.to_string());
     }
 }

@@ -4,52 +4,51 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Changes, Plan};
+use super::plan::{Changes, Plan};
 use crate::base::types::{Error, NodeId, Result};
 use crate::cluster::controller::{Image, Run};
 use crate::cluster::node::Membership;
 use crate::cluster::quorum::Stored;
 use crate::storage::engine::MEMBERSHIP;
-use crate::tools::offline::claim::Claim;
 use crate::tools::offline::finding::Finding;
+use crate::tools::offline::locked::LockedDirs;
 use crate::tools::offline::member::Member;
 
 const LOST_DATA: &str = "the node will count as one that has lost data: it leaves its in-sync \
     sets, and copies each repaired partition anew. A partition that had no other replica in sync \
     needs a forced leader. If all have one, do not repair: empty the node's directories and start \
     it";
-const VACATED: &str = "the node's part of the quorum is dropped, and it gets that again from the \
-    other voters. If no majority of them is left, run `corelog cluster rebuild-quorum` first";
+const QUORUM_DROPPED: &str = "the node's part of the quorum is dropped, and it gets that again \
+    from the other voters. If no majority of them is left, run `corelog cluster rebuild-quorum` \
+    first";
 const FORGOTTEN: &str = "the node takes its cluster from --peers when it starts, so keep --peers \
     and --node-id as they were";
 
-impl Plan {
-    /// Adds to the changes of the home. `gives_up` tells whether any log may lose records.
-    pub(super) fn repair_member(
-        &mut self,
-        member: &Member,
-        damaged: &BTreeSet<&Path>,
-        gives_up: bool,
-        changes: &mut Changes,
-    ) {
-        let (path, mut identity) = (member.directory.join(MEMBERSHIP), member.identity.clone());
-        let forgets = damaged.contains(path.as_path());
-        let vacates = forgets || !member.quorum.damage.is_empty();
-        if vacates {
-            self.say(&member.directory, VACATED);
-            changes.removed.extend(member.files.iter().cloned());
-            identity.iter_mut().for_each(|it| it.vacating = true);
-        }
-        if forgets {
-            self.say(&path, FORGOTTEN);
-        }
-        if gives_up || forgets {
-            self.say(&path, LOST_DATA);
-            identity.iter_mut().for_each(Membership::forget_runs);
-        }
-        if vacates || gives_up {
-            changes.files.push((path, Membership::to_bytes(identity.as_ref())));
-        }
+/// Adds to the changes of the home. `gives_up` tells whether any log may lose records.
+pub(super) fn repair_member(
+    plan: &mut Plan,
+    member: &Member,
+    damaged: &BTreeSet<&Path>,
+    gives_up: bool,
+    changes: &mut Changes,
+) {
+    let (path, mut identity) = (member.directory.join(MEMBERSHIP), member.identity.clone());
+    let forgets = damaged.contains(path.as_path());
+    let drops_quorum = forgets || !member.quorum.damage.is_empty();
+    if drops_quorum {
+        plan.note(&member.directory, QUORUM_DROPPED);
+        changes.removed.extend(member.files.iter().cloned());
+        identity.iter_mut().for_each(|it| it.vacating = true);
+    }
+    if forgets {
+        plan.note(&path, FORGOTTEN);
+    }
+    if gives_up || forgets {
+        plan.note(&path, LOST_DATA);
+        identity.iter_mut().for_each(Membership::forget_runs);
+    }
+    if drops_quorum || gives_up {
+        changes.files.push((path, Membership::to_bytes(identity.as_ref())));
     }
 }
 
@@ -64,15 +63,15 @@ pub struct Rebuild {
 }
 
 impl Rebuild {
-    pub fn new(claim: &Claim) -> Result<Rebuild> {
+    pub fn new(locked: &LockedDirs) -> Result<Rebuild> {
         let mut findings = Vec::new();
-        for dir in &claim.dirs {
+        for dir in &locked.dirs {
             if let Some(member) = Member::read(dir, &mut findings)? {
                 return Rebuild::of(dir, member, findings);
             }
         }
         let problem = "has no part of a quorum; give the first data directory of a cluster's node";
-        Err(Error::unusable(&claim.dirs[0], problem))
+        Err(Error::unusable(&locked.dirs[0], problem))
     }
 
     fn of(home: &Path, member: Member, findings: Vec<Finding>) -> Result<Rebuild> {
@@ -99,7 +98,7 @@ impl Rebuild {
         changes.removed.extend(files);
         changes.files.iter().for_each(|(path, _)| _ = changes.removed.remove(path));
         let mut plan = Plan { steps: Vec::new(), drives: vec![changes] };
-        plan.say(&directory, format!("rebuilt from revision {}", image.revision));
+        plan.note(&directory, format!("rebuilt from revision {}", image.revision));
         Ok(Rebuild { node, image, findings, plan })
     }
 

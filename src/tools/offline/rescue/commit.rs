@@ -1,6 +1,6 @@
-//! Changing the files of several drives as one step, which can be cut short anywhere.
+//! Changing the files of several drives as one step, which can be interrupted anywhere.
 //!
-//! The changes are staged under `replacement` in each directory, where they mean nothing. The file
+//! The changes are staged under `replacement` in each directory, where nothing reads them. The file
 //! `replacement.pending` in the home commits them all. From then on no engine opens the
 //! directories, and a start only has renames to finish.
 //!
@@ -11,18 +11,18 @@
 //! | `new` | the files that are not in place yet |
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::adoption::MARK;
+use super::mark::MARK;
 use crate::base::types::{Document, Error, Result};
 use crate::cluster::node::{keep_aside, lock_stopped};
 use crate::runtime::io::filesystem::sync_directory;
 use crate::storage::engine::files::PENDING_REPLACEMENT;
 use crate::storage::volume::RESERVE;
 use crate::tools::offline::REPLACED;
-use crate::tools::offline::disk::{self, failed};
+use crate::tools::offline::disk::{self, failed, unless_missing};
 
 pub const STAGING: &str = "replacement";
 /// Its body is the number of directories that take part.
@@ -59,7 +59,7 @@ pub fn resume(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let count: usize = PENDING_FORMAT.open_json(&pending, &disk::read(&pending)?)?;
     if staged.len() != count {
         let problem = format!(
-            "shows that a drive's replacement was cut short in {count} data directories, and {} \
+            "shows that a drive's replacement was interrupted in {count} data directories, and {} \
              are here; mount and list them all, or empty them all",
             staged.len()
         );
@@ -70,9 +70,9 @@ pub fn resume(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
 
 /// Writes a file durably, so that it is whole or absent.
 pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let draft = parent(path).join("replacement.new");
-    write(&draft, contents)?;
-    fs::rename(&draft, path).and_then(|()| sync_directory(parent(path)))
+    let temporary = parent(path).join("replacement.new");
+    write(&temporary, contents)?;
+    fs::rename(&temporary, path).and_then(|()| sync_directory(parent(path)))
 }
 
 fn stage(Changes { dir, old, new }: &Changes) -> io::Result<()> {
@@ -151,10 +151,6 @@ fn create_directory(path: &Path) -> io::Result<()> {
     }
     create_directory(parent(path))?;
     fs::create_dir(path).and_then(|()| sync_directory(parent(path)))
-}
-
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn parent(path: &Path) -> &Path {

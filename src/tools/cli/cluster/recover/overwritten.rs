@@ -8,19 +8,19 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 
-use super::served::ServedLog;
-use crate::base::record::{Outcome, StoredRecord};
+use super::cluster_log::ClusterLog;
+use crate::base::record::{Outcome, Record, StoredRecord};
 use crate::base::types::{Offset, ProducerId};
 use crate::tools::client::Producer;
 
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// Goes on until no key's latest record is a recovered one that hides another producer's.
-pub fn put_back(served: &mut ServedLog, producer: &mut Producer, index: i32) -> Result<()> {
+pub fn put_back(remote: &mut ClusterLog, producer: &mut Producer, index: i32) -> Result<()> {
     let mut keys = Keys::default();
     loop {
-        let news = served.catch_up()?;
-        served.read(news, |batch| {
+        let committed = remote.catch_up()?;
+        remote.read(committed, |batch| {
             match (batch.header.marker(), batch.header.producer().map(|it| it.id)) {
                 (Some(marker), _) => keys.end(marker.producer.id, marker.outcome),
                 (None, id) if id == Some(producer.id()) => keys.own(batch.records()?),
@@ -35,11 +35,17 @@ pub fn put_back(served: &mut ServedLog, producer: &mut Producer, index: i32) -> 
             return Ok(());
         }
         for record in hidden {
-            super::source::resend(producer, index, record)?;
+            resend(producer, index, record)?;
         }
         producer.flush()?;
         std::thread::sleep(PAUSE);
     }
+}
+
+pub fn resend(producer: &mut Producer, index: i32, record: StoredRecord) -> Result<()> {
+    let StoredRecord { offset, timestamp, key, value, headers } = record;
+    let record = Record { key, value, headers, timestamp: Some(timestamp) };
+    Ok(producer.send(record, Some(index), offset.0 as u64)?)
 }
 
 /// The keys that others have written since the comparison.

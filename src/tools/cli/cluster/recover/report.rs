@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::selection::Tally;
 use crate::base::types::printable;
 use crate::tools::cli::output::{counted, print, print_json, print_table, word};
+use crate::tools::offline::Finding;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -19,9 +20,9 @@ pub struct Report {
     /// The topics that were created or given more partitions, or would be.
     pub topics: Vec<NewPartitions>,
     pub partitions: Vec<Row>,
-    /// Those that had records which are not produced.
+    /// The internal topics that had records, which are never recovered.
     pub internal_topics: BTreeSet<String>,
-    /// Of users, ACLs, quotas, topics and start offsets.
+    /// Differences in users, ACLs, quotas, topics and start offsets.
     pub differences: Vec<String>,
     /// Copies of which the cluster lacks nothing.
     pub deletable: Vec<String>,
@@ -42,7 +43,7 @@ pub struct Row {
     pub source: String,
     pub topic: String,
     pub partition: u32,
-    /// The offset in the source at which it parts from the cluster's log.
+    /// The offset in the source at which it diverges from the cluster's log.
     pub from: i64,
     pub recovered: u64,
     #[serde(flatten)]
@@ -56,6 +57,13 @@ pub fn shown(path: &Path) -> String {
 impl Report {
     pub fn problem(&mut self, path: &Path, problem: impl Display) {
         self.problems.push(printable(&format!("{}: {problem:#}", path.display())));
+    }
+
+    pub fn damage<'a>(&mut self, findings: impl IntoIterator<Item = &'a Finding>) {
+        let remedy = "so records may be left out; delete it to give them up";
+        for Finding { path, detail, .. } in findings {
+            self.problem(path, format!("it is damaged ({detail}), {remedy}"));
+        }
     }
 
     pub fn print(&self, json: bool) -> Result<()> {

@@ -12,34 +12,35 @@ use crate::storage::engine::lock::{self, TryLock};
 use crate::storage::log::STATE_FILES;
 
 /// Data directories that no broker is using.
-pub struct Claim {
+pub struct LockedDirs {
     pub dirs: Vec<PathBuf>,
     _locks: Vec<File>,
 }
 
-impl Claim {
+impl LockedDirs {
     /// Others may read the directories at the same time.
-    pub fn to_read(dirs: &[PathBuf]) -> Result<Claim> {
-        Claim::new(dirs, File::try_lock_shared)
+    pub fn to_read(dirs: &[PathBuf]) -> Result<LockedDirs> {
+        LockedDirs::new(dirs, File::try_lock_shared)
     }
 
-    pub fn to_change(dirs: &[PathBuf]) -> Result<Claim> {
-        Claim::new(dirs, File::try_lock)
+    pub fn to_change(dirs: &[PathBuf]) -> Result<LockedDirs> {
+        LockedDirs::new(dirs, File::try_lock)
     }
 
-    fn new(dirs: &[PathBuf], try_lock: TryLock) -> Result<Claim> {
+    fn new(dirs: &[PathBuf], try_lock: TryLock) -> Result<LockedDirs> {
         let mut locks = Vec::new();
         for (index, dir) in dirs.iter().enumerate() {
             recognize(dir)?;
             if dirs[..index].iter().any(|other| filesystem::is_same_path(other, dir)) {
                 return Err(Error::unusable(dir, "is listed twice; list each data directory once"));
             }
-            locks.push(lock(dir, try_lock)?);
+            locks
+                .push(lock::take_blocking(dir, try_lock, Duration::ZERO).map_err(advise_stopping)?);
         }
-        Ok(Claim { dirs: dirs.to_vec(), _locks: locks })
+        Ok(LockedDirs { dirs: dirs.to_vec(), _locks: locks })
     }
 
-    /// The directories in which a repair was cut short after it had been agreed to.
+    /// The directories in which a repair was interrupted after it was committed.
     pub fn half_repaired(&self) -> Vec<&Path> {
         let dirs = self.dirs.iter().map(PathBuf::as_path);
         dirs.filter(|dir| dir.join(PENDING_REPAIR).exists()).collect()
@@ -70,12 +71,8 @@ fn recognize(dir: &Path) -> Result<()> {
     ))
 }
 
-fn lock(dir: &Path, try_lock: TryLock) -> Result<File> {
-    lock::take_blocking(dir, try_lock, Duration::ZERO).map_err(|error| match error {
-        // To choose another directory, as the engine suggests, is no remedy here.
-        Error::Locked { holder, .. } => {
-            Error::unusable(dir, format!("is in use by {holder}; stop it first"))
-        }
-        other => other,
-    })
+/// The engine advises choosing another directory if one is locked, which does not help here.
+pub fn advise_stopping(error: Error) -> Error {
+    let Error::Locked { dir, holder } = &error else { return error };
+    Error::unusable(dir, format!("is in use by {holder}; stop it first"))
 }

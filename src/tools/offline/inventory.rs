@@ -1,36 +1,24 @@
-//! All that a set of data directories says of itself, short of reading the segments.
+//! An inventory of a broker's data directories: everything in them except the segments' contents.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::disk;
+use super::drive::{Drive, check_same_broker};
 use super::finding::{Finding, Severity, unless_damaged};
-use super::journals::{Doubt, Journals, Log, latest_run};
+use super::image::SegmentImage;
+use super::journals::{Log, Uncertainty};
 use super::member::Member;
 use super::naming::Names;
-use super::{ORIGINALS, STAGING};
 use crate::base::types::{Error, PartitionId, Result};
 use crate::runtime::io::filesystem;
-use crate::storage::engine::files::{
-    IDENTITY, Identity, METADATA, PENDING_REPAIR, PENDING_REPLACEMENT, SET_ASIDE, check_siblings,
-    half_repaired, half_replaced, parse_metadata,
-};
-use crate::storage::journal::RunId;
-use crate::storage::log::{self, STATE_FILES, StateFile};
+use crate::storage::engine::files::{METADATA, parse_metadata};
+use crate::storage::log;
+use crate::storage::log::check::Boundary;
 use crate::storage::metadata::Metadata;
 
-pub struct Drive {
-    pub path: PathBuf,
-    /// `None` if it is damaged.
-    pub identity: Option<Identity>,
-    /// The state file that start-up would use, or `None` if both are damaged.
-    pub saved: Option<StateFile>,
-    /// The run whose journals count. Without a state file, it is a guess.
-    pub run: Option<RunId>,
-    pub journals: Journals,
-}
-
 /// A partition whose directory is known.
+#[derive(Default)]
 pub struct Partition<'a> {
     /// `None` if the directory matches no state.
     pub id: Option<PartitionId>,
@@ -38,14 +26,29 @@ pub struct Partition<'a> {
     pub index: u32,
     pub directory: PathBuf,
     pub log: Option<&'a Log>,
-    pub doubt: Option<Doubt>,
-    /// Whether `log` is all there is to know. If not, the files have the last word.
+    pub uncertainty: Option<Uncertainty>,
+    /// Whether `log` is all there is to know. If not, the segment files are authoritative.
     pub is_certain: bool,
 }
 
-pub struct Survey {
+impl Partition<'_> {
+    /// The segments that hold anything, each with its end if that is certain.
+    pub fn images(&self) -> Result<Vec<(SegmentImage, Option<Boundary>)>> {
+        if !self.is_certain {
+            let image =
+                |base| SegmentImage::new(log::segment_path(&self.directory, base), base, None);
+            let bases = disk::segments(&self.directory)?.into_iter();
+            return bases.map(|base| Ok((image(base)?, None))).collect();
+        }
+        let images = self.log.map(|log| log.images(&self.directory)).transpose()?;
+        let filled = images.into_iter().flatten().filter(|(_, end)| end.position.0 > 0);
+        Ok(filled.map(|(image, end)| (image, Some(end))).collect())
+    }
+}
+
+pub struct Inventory {
     pub drives: Vec<Drive>,
-    /// The place in `drives` of the one that should hold the metadata.
+    /// The index in `drives` of the one that should hold the metadata.
     pub home: Option<usize>,
     pub metadata: Option<Metadata>,
     /// `None` for a broker on its own.
@@ -56,14 +59,14 @@ pub struct Survey {
     pub obstacle: Option<Error>,
 }
 
-impl Survey {
-    pub fn new(dirs: &[PathBuf]) -> Result<Survey> {
+impl Inventory {
+    pub fn new(dirs: &[PathBuf]) -> Result<Inventory> {
         let mut findings = Vec::new();
         let mut drives: Vec<_> =
             dirs.iter().map(|dir| Drive::open(dir, &mut findings)).collect::<Result<_>>()?;
         let home = find_home(&drives)?;
         let path = home.map(|home| drives[home].path.join(METADATA));
-        let read = |path: PathBuf| disk::read(&path).and_then(|text| parse_metadata(&path, &text));
+        let read = |path: PathBuf| disk::load(&path, parse_metadata);
         let metadata = unless_damaged(path.map(read).transpose(), &mut findings)?.flatten();
         for drive in &mut drives {
             drive.read_journals(metadata.as_ref(), false)?;
@@ -75,10 +78,11 @@ impl Survey {
         };
         let member = home.map(|home| Member::read(&drives[home].path, &mut findings));
         let member = member.transpose()?.flatten();
-        let mut survey = Survey { drives, home, metadata, member, names, findings, obstacle: None };
-        survey.note_missing_drives();
-        survey.check_placement();
-        Ok(survey)
+        let mut inventory =
+            Inventory { drives, home, metadata, member, names, findings, obstacle: None };
+        inventory.note_missing_drives();
+        inventory.check_placement();
+        Ok(inventory)
     }
 
     fn note_missing_drives(&mut self) {
@@ -133,16 +137,7 @@ impl Survey {
                 None if self.metadata.is_some() => {}
                 None => {
                     let directory = log::directory(path, &topic, index);
-                    let (id, log, doubt, is_certain) = (None, None, None, false);
-                    partitions.push(Partition {
-                        id,
-                        topic,
-                        index,
-                        directory,
-                        log,
-                        doubt,
-                        is_certain,
-                    })
+                    partitions.push(Partition { topic, index, directory, ..Partition::default() })
                 }
             }
         }
@@ -163,17 +158,25 @@ impl Survey {
                 continue;
             }
             let owner = placed.and_then(|topic| topic.shards.get(index as usize).copied());
-            let doubt = journals.doubt(id, owner);
-            let is_certain = drive.saved.is_some() && doubt.is_none();
+            let uncertainty = journals.uncertainty(id, owner);
+            let is_certain = drive.saved.is_some() && uncertainty.is_none();
             let (id, directory, topic) =
                 (Some(id), log::directory(path, topic, index), topic.into());
-            partitions.push(Partition { id, topic, index, directory, log, doubt, is_certain });
+            partitions.push(Partition {
+                id,
+                topic,
+                index,
+                directory,
+                log,
+                uncertainty,
+                is_certain,
+            });
         }
         partitions.sort_by(|a, b| (&a.topic, a.index).cmp(&(&b.topic, b.index)));
         Ok(partitions)
     }
 
-    /// A drive's place among those of the metadata. If its identity is damaged, it is the only one
+    /// A drive's index among those of the metadata. If its identity is damaged, it is the only one
     /// that no other drive claims and that its partitions agree with, or else the one at its path.
     pub fn place(&self, drive: &Drive) -> Option<usize> {
         let metadata = self.metadata.as_ref()?;
@@ -203,62 +206,9 @@ impl Survey {
 const NO_HOME: &str = "has neither an identity nor metadata; give all the broker's data \
                        directories, or restore one of those files from a backup";
 
-impl Drive {
-    pub fn open(dir: &Path, findings: &mut Vec<Finding>) -> Result<Drive> {
-        if dir.join(PENDING_REPAIR).exists() {
-            return Err(half_repaired(dir));
-        }
-        if dir.join(PENDING_REPLACEMENT).exists() {
-            return Err(half_replaced(dir));
-        }
-        let path = dir.join(IDENTITY);
-        let identity = disk::read(&path).and_then(|contents| Identity::parse(&path, &contents));
-        let identity = unless_damaged(identity, findings)?;
-
-        let read = STATE_FILES.map(|name| dir.join(name)).map(|path| {
-            (disk::read(&path).and_then(|contents| StateFile::parse(&path, &contents)), path)
-        });
-        let one_is_whole = read.iter().any(|(file, _)| file.is_ok());
-        let mut saved = None;
-        for (file, path) in read {
-            let file = file.map_err(|error| match error {
-                Error::NewerFormat { .. } if one_is_whole => {
-                    Error::damaged(&path, "its version is not that of its twin")
-                }
-                other => other,
-            });
-            saved = saved.or(unless_damaged(file, findings)?);
-        }
-        let run = saved.as_ref().map_or_else(|| latest_run(dir), |file| Ok(file.run))?;
-
-        for (name, detail) in [
-            (ORIGINALS, "it holds what earlier repairs replaced; delete it when it is not needed"),
-            (
-                SET_ASIDE,
-                "it holds earlier files; run `corelog cluster recover` before deleting any",
-            ),
-            (STAGING, "a repair was cut short before it changed anything; it can be deleted"),
-        ] {
-            let path = dir.join(name);
-            findings.extend(path.exists().then(|| Finding::new(Severity::Note, &path, detail)));
-        }
-        let journals = Journals::default();
-        Ok(Drive { path: dir.into(), identity, saved, run, journals })
-    }
-
-    pub fn read_journals(&mut self, metadata: Option<&Metadata>, salvage: bool) -> Result<()> {
-        let saved = self.saved.as_ref();
-        self.journals = Journals::default();
-        self.journals = Journals::read(&self.path, saved, self.run, metadata, salvage)?;
-        Ok(())
-    }
-}
-
 /// Refuses directories that are not all of one broker.
 fn find_home(drives: &[Drive]) -> Result<Option<usize>> {
-    check_siblings(
-        drives.iter().filter_map(|it| Some((it.path.as_path(), it.identity.as_ref()?))),
-    )?;
+    check_same_broker(drives)?;
     let is_home = |drive: &Drive| match &drive.identity {
         Some(identity) => identity.id == identity.home.id,
         None => drive.path.join(METADATA).exists(),
