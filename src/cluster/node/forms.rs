@@ -5,12 +5,12 @@ use openraft::{Entry, LogId, Vote};
 use serde_json::{Value, json};
 
 use super::Membership;
-use super::desk::Answer;
-use super::formation::Standing;
+use super::active_controller::Answer;
+use super::discovery::PeerInfo;
 use crate::base::types::pinned::{self, ID};
 use crate::cluster::controller::{Record, Reply, Request, Seat};
 use crate::cluster::peer::Purpose;
-use crate::cluster::quorum::{Envelope, Reached, Recollection, Types};
+use crate::cluster::quorum::{Envelope, IntroductionReply, Reached, Types};
 
 fn partition() -> Value {
     json!({"topic": ID, "index": 0})
@@ -53,6 +53,13 @@ fn membership() -> Value {
     json!({"configs": [[7]], "nodes": {"7": {"addr": "a:1"}}})
 }
 
+fn meta() -> Value {
+    json!({
+        "last_log_id": log_id(), "snapshot_id": "s",
+        "last_membership": {"log_id": log_id(), "membership": membership()},
+    })
+}
+
 #[test]
 fn the_controllers_records_keep_their_forms() {
     pinned::json::<Record>(json!([
@@ -88,10 +95,6 @@ fn the_quorums_files_keep_their_forms() {
 /// The file `snapshot` has what the last message has.
 #[test]
 fn the_quorums_messages_and_its_snapshot_keep_their_forms() {
-    let meta = json!({
-        "last_log_id": log_id(), "snapshot_id": "s",
-        "last_membership": {"log_id": log_id(), "membership": membership()},
-    });
     let image = json!({
         "revision": 4, "members": {"1": member()}, "voters": [1], "topics": {ID: topic()},
         "deleted": {ID: 2}, "defaults": {}, "next_producer_id": 1000, "access": [],
@@ -102,7 +105,7 @@ fn the_quorums_messages_and_its_snapshot_keep_their_forms() {
     pinned::json::<Envelope>(json!([
         {"to": 7, "message": {"vote": {"vote": vote(), "last_log_id": log_id()}}},
         {"to": 7, "message": {"append": append}},
-        {"to": 7, "message": {"snapshot": [vote(), {"meta": meta, "image": image}]}},
+        {"to": 7, "message": {"snapshot": [vote(), {"meta": meta(), "image": image}]}},
     ]));
     pinned::json::<VoteResponse<Seat>>(json!([
         {"vote": vote(), "vote_granted": true, "last_log_id": log_id()},
@@ -169,12 +172,12 @@ fn the_controllers_answers_keep_their_forms() {
 }
 
 #[test]
-fn purposes_and_surveys_keep_their_forms() {
+fn purposes_and_discovery_replies_keep_their_forms() {
     pinned::json::<Purpose>(json!([
         "survey", "quorum", "controller", "mending", "relay",
         {"replication": {"shard": 0, "to": 1, "incarnation": 2}},
     ]));
-    pinned::json::<Standing>(json!([{
+    pinned::json::<PeerInfo>(json!([{
         "node": 1, "lineage": {"cluster": ID, "rebuilds": 0}, "peers": [1], "has_topics": true,
         "controller": [1, "a:1"],
         "testimony": {"members": [1], "live": [1], "needed": {"1": "t-0"}},
@@ -192,7 +195,7 @@ fn purposes_and_surveys_keep_their_forms() {
 #[test]
 fn the_additions_of_version_2_keep_their_forms() {
     let position = json!({"index": 2, "term": 1, "leader": 7, "run": 5});
-    let stamp = json!({"seat": 7, "incarnation": 3, "run": 5, "serial": 9});
+    let generation = json!({"seat": 7, "incarnation": 3, "run": 5, "serial": 9});
     let surplus = json!({"diverged": true, "committed": 1, "uncertain": 2});
     let with = |mut form: Value, more: Value| {
         form.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
@@ -216,27 +219,23 @@ fn the_additions_of_version_2_keep_their_forms() {
         {"log_id": log_id(), "payload": {"Normal": {"planned_on": 4, "records": [], "run": 5}}},
     ]));
     let proofs = json!({
-        "sender": stamp, "remembered": stamp, "acknowledged": [vote(), log_id()],
+        "sender": generation, "remembered": generation, "acknowledged": [vote(), log_id()],
         "history": {"starts": [position], "last": 2}, "written": position,
     });
-    pinned::json::<Recollection>(json!([
-        {"remembered": stamp, "acknowledged": [vote(), log_id()]},
+    pinned::json::<IntroductionReply>(json!([
+        {"remembered": generation, "acknowledged": [vote(), log_id()]},
     ]));
-    pinned::json::<Standing>(json!([{
+    pinned::json::<PeerInfo>(json!([{
         "node": 1, "lineage": null, "peers": [1], "has_topics": true, "controller": null,
-        "testimony": null, "remembered": stamp, "written": position, "is_opening": true,
+        "testimony": null, "remembered": generation, "written": position, "is_opening": true,
     }]));
-    let message = json!({"introduce": {"stamp": stamp, "checked": stamp}});
+    let message = json!({"introduce": {"stamp": generation, "checked": generation}});
     pinned::json::<Envelope>(json!([{"to": 7, "message": message, "proofs": proofs}]));
-    let meta = json!({
-        "last_log_id": log_id(), "snapshot_id": "s",
-        "last_membership": {"log_id": log_id(), "membership": membership()},
-    });
     let image = json!({
         "revision": 4, "members": {}, "voters": [1], "topics": {}, "deleted": {}, "defaults": {},
         "next_producer_id": 0, "access": [], "access_revision": 1, "version": 2, "removed": [3],
     });
-    let snapshot = json!({"meta": meta, "image": image, "history": proofs["history"]});
+    let snapshot = json!({"meta": meta(), "image": image, "history": proofs["history"]});
     pinned::json::<Envelope>(json!([{"to": 7, "message": {"snapshot": [vote(), snapshot]}}]));
     let reports = json!([
         {"behind": [partition(), 1, 2]},

@@ -1,12 +1,13 @@
-//! Getting the controller's testimony for a node that has not started.
+//! Gets the controller's summary for a node that has not started.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Membership;
-use super::witness::{self, PATIENCE, RETRY, Testimony};
+use super::discovery::{CONTROLLER_TIMEOUT as TIMEOUT, RETRY, ask_controller};
+use super::membership::Membership;
+use super::summary::Testimony;
 use crate::base::types::NodeId;
 use crate::cluster::peer::{Dialer, Lineage, Network};
 use crate::runtime::io::Runtime;
@@ -29,34 +30,34 @@ impl Inquiry<'_> {
             return Err(format!("its files are node {owner}'s"));
         }
         loop {
-            let reason = match self.hear() {
+            let reason = match self.ask() {
                 None => "no controller answers".to_owned(),
-                Some((lineage, testimony))
-                    if !testimony.members.contains(&me)
+                Some((lineage, summary))
+                    if !summary.members.contains(&me)
                         || identity.is_some_and(|it| it.lineage.cluster != lineage.cluster) =>
                 {
                     return Err("--peers are not of its cluster".into());
                 }
-                Some((_, testimony)) if testimony.live.contains(&me) => {
+                Some((_, summary)) if summary.live.contains(&me) => {
                     format!("the controller takes node {me} to be running")
                 }
-                Some((_, it)) if it.leaving.contains(&me) && began.elapsed() < PATIENCE / 2 => {
+                Some((_, it)) if it.leaving.contains(&me) && began.elapsed() < TIMEOUT / 2 => {
                     format!("node {me} has yet to leave its in-sync sets")
                 }
-                Some((_, testimony)) => return Ok(testimony),
+                Some((_, summary)) => return Ok(summary),
             };
-            if began.elapsed() > PATIENCE || (self.is_stopping)() {
+            if began.elapsed() > TIMEOUT || (self.is_stopping)() {
                 return Err(reason);
             }
             thread::sleep(RETRY);
         }
     }
 
-    fn hear(&self) -> Option<(Lineage, Testimony)> {
+    fn ask(&self) -> Option<(Lineage, Testimony)> {
         let (network, node, peers) = (self.network.clone(), self.node, self.peers.clone());
-        let dialer = Dialer { network, node, lineage: None, incarnation: 0 };
+        let dialer = Dialer { network, node, lineage: None };
         let session = self.session;
-        let ask = move || Runtime::new(0).ok()?.run(witness::hear(dialer, peers, session));
+        let ask = move || Runtime::new(0).ok()?.run(ask_controller(dialer, peers, session));
         thread::Builder::new().name("corelog-rescue".into()).spawn(ask).ok()?.join().ok()?
     }
 }

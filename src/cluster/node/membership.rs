@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use crate::base::types::{NodeId, PartitionId, Result};
 use crate::cluster::controller::{Incarnation, Run, Seat, is_default};
 use crate::cluster::peer::Lineage;
-use crate::cluster::quorum::{Age, FORMAT, Shelf, Stamp};
+use crate::cluster::quorum::{Age, FORMAT, Generation, RaftStorage};
 use crate::runtime::io;
 use crate::storage::engine::MEMBERSHIP;
 
@@ -26,21 +26,21 @@ pub struct Membership {
     pub runs: Vec<Run>,
     /// Empty unless this node is founding the cluster.
     pub founders: BTreeSet<NodeId>,
-    /// Whether its other files of the quorum are to go, and its seat with them.
+    /// Whether its other quorum files are to be removed, and its Raft id replaced.
     #[serde(default)]
     pub vacating: bool,
-    /// These three are those of its [`Stamp`] and its [`Age`].
+    /// This field and the next two make up its [`Generation`] and its [`Age`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub incarnation: Incarnation,
     #[serde(default, skip_serializing_if = "is_default")]
     pub serial: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub new_seat: bool,
+    #[serde(rename = "new_seat", default, skip_serializing_if = "is_default")]
+    pub new_raft_id: bool,
     /// The replicas that it has lost with one of its drives. It tells the controller when it
     /// registers, which takes it out of their in-sync sets.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lost: Vec<PartitionId>,
-    /// Whether a voter has seen it with later files, so that its seat must not vote again.
+    /// Whether a voter has seen it with later files, so that its Raft id must not vote again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
     /// Whether the cluster has gone on without metadata that this node knows to be committed.
@@ -54,7 +54,7 @@ pub struct Membership {
 impl Membership {
     pub(super) fn new(node: NodeId, lineage: Lineage, founders: BTreeSet<NodeId>) -> Membership {
         let (incarnation, serial, lost, [vacating, stale, diverged, removed]) = Default::default();
-        let (seat, runs, new_seat) = (Seat::new(node, io::random()), vec![Run::NONE], true);
+        let (seat, runs, new_raft_id) = (Seat::new(node, io::random()), vec![Run::NONE], true);
         Membership {
             node,
             lineage,
@@ -64,7 +64,7 @@ impl Membership {
             vacating,
             incarnation,
             serial,
-            new_seat,
+            new_raft_id,
             lost,
             stale,
             diverged,
@@ -72,7 +72,7 @@ impl Membership {
         }
     }
 
-    /// `None` if a repair has given it up.
+    /// `None` if a repair has discarded the membership.
     pub fn parse(path: &Path, contents: &[u8]) -> Result<Option<Membership>> {
         FORMAT.open_json(path, contents)
     }
@@ -104,16 +104,16 @@ impl Membership {
     pub(super) fn on_registered(&mut self, incarnation: Incarnation) {
         (self.runs, self.incarnation) = (vec![self.run()], incarnation);
         (self.founders, self.serial, self.lost) = Default::default();
-        (self.new_seat, self.diverged) = (false, false);
+        (self.new_raft_id, self.diverged) = (false, false);
     }
 
     pub(super) fn age(&self) -> Age {
         let Membership { seat, incarnation, serial, .. } = *self;
         Age {
-            stamp: Stamp { seat, incarnation, run: self.run(), serial },
+            generation: Generation { raft_id: seat, incarnation, run: self.run(), serial },
             runs: (self.runs[0] != Run::NONE).then(|| self.runs.clone()),
             // A founder votes for itself before it has registered.
-            is_seat_new: self.new_seat && self.founders.is_empty(),
+            is_raft_id_new: self.new_raft_id && self.founders.is_empty(),
             is_admitted: self.runs.len() == 1,
             is_diverged: self.diverged,
         }
@@ -122,15 +122,15 @@ impl Membership {
 
 /// The membership of a running node, as it is on disk.
 pub(super) struct MemberFile {
-    pub shelf: Shelf,
+    pub storage: RaftStorage,
     saved: RefCell<Membership>,
     changing: Mutex<()>,
 }
 
 impl MemberFile {
     /// Nothing is written until the first change.
-    pub fn new(shelf: Shelf, identity: Membership) -> MemberFile {
-        MemberFile { shelf, saved: identity.into(), changing: Mutex::default() }
+    pub fn new(storage: RaftStorage, identity: Membership) -> MemberFile {
+        MemberFile { storage, saved: identity.into(), changing: Mutex::default() }
     }
 
     pub fn get(&self) -> Membership {
@@ -142,7 +142,7 @@ impl MemberFile {
         let _turn = self.changing.lock().await;
         let mut identity = self.get();
         change(&mut identity);
-        self.shelf.put(MEMBERSHIP, &identity).await?;
+        self.storage.put(MEMBERSHIP, &identity).await?;
         self.saved.replace(identity);
         Ok(self.saved.borrow().age())
     }

@@ -1,87 +1,86 @@
-//! Keeping the engine's topics as the image has them.
+//! Keeps the engine's topics as the image has them.
 //!
 //! The engine knows every topic, and gives a drive and a shard only to the partitions that this
 //! node holds. Its files go only for a deletion that the image records. The records of a partition
 //! that the image merely lacks, as after a rebuilt quorum, are set aside first.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::Agent;
+use super::state::NodeState;
 use crate::base::types::{NodeId, PartitionId, Result};
 use crate::cluster::controller::{Image, Incarnation};
 use crate::runtime::io;
 use crate::runtime::shard::Route;
-use crate::storage::engine::Shard;
+use crate::storage::engine::{Node, Shard};
 use crate::storage::log::{self, LostTopic};
 use crate::storage::metadata::{Mirror, MirroredTopic};
 
-impl Agent {
-    pub(super) async fn mirror(self: Rc<Self>, incarnation: Incarnation) {
-        let (cluster, mut views, mut last) = (&self.cluster, self.cluster.views(), None);
-        loop {
-            let image = views.borrow_and_update().image.clone();
-            if image.revision >= incarnation.0 {
-                if let Err(error) = self.mirror_once(&image, &mut last).await {
-                    tracing::error!("this node cannot follow the cluster's topics: {error}");
-                    io::sleep(Duration::from_secs(1)).await;
-                    continue;
-                }
-                cluster.mirrored.send_replace(image.revision);
+pub async fn run(state: Arc<NodeState>, incarnation: Incarnation) {
+    let (mut views, mut last) = (state.views(), None);
+    loop {
+        let image = views.borrow_and_update().image.clone();
+        if image.revision >= incarnation.0 {
+            if let Err(error) = mirror_once(&state, &image, &mut last).await {
+                tracing::error!("this node cannot follow the cluster's topics: {error}");
+                io::sleep(Duration::from_secs(1)).await;
+                continue;
             }
-            if views.changed().await.is_err() {
-                return;
-            }
+            state.mirrored.send_replace(image.revision);
+        }
+        if views.changed().await.is_err() {
+            return;
         }
     }
+}
 
-    async fn mirror_once(&self, image: &Image, last: &mut Option<Mirror>) -> Result<()> {
-        let (node, wanted) = (&self.cluster.node, wanted(image, self.cluster.config.node));
-        let (routes, mut deleted) = (node.routes.load_full(), Vec::new());
-        let known: Vec<_> = routes.sorted().into_iter().cloned().collect();
-        drop(routes);
-        for route in known {
-            let count = image.topics.get(&route.id).map(|topic| topic.partitions.len());
-            if image.deleted.contains_key(&route.id) {
-                deleted.push(route.id);
-            } else if count.is_none_or(|count| count < route.partitions.len()) {
-                match self.set_aside(&route, count).await {
-                    Ok(()) => deleted.extend(count.is_none().then_some(route.id)),
-                    Err(error) => tracing::error!(
-                        "the cluster lacks records of topic {:?}, which stay where they are, as \
-                         they cannot be set aside: {error}",
-                        route.name
-                    ),
-                }
+async fn mirror_once(state: &NodeState, image: &Image, last: &mut Option<Mirror>) -> Result<()> {
+    let (node, wanted) = (&state.node, wanted(image, state.config.node));
+    let (routes, mut deleted) = (node.routes.load_full(), Vec::new());
+    let known: Vec<_> = routes.sorted().into_iter().cloned().collect();
+    drop(routes);
+    for route in known {
+        let count = image.topics.get(&route.id).map(|topic| topic.partitions.len());
+        if image.deleted.contains_key(&route.id) {
+            deleted.push(route.id);
+        } else if count.is_none_or(|count| count < route.partitions.len()) {
+            match set_aside(node, &route, count).await {
+                Ok(()) => deleted.extend(count.is_none().then_some(route.id)),
+                Err(error) => tracing::error!(
+                    "the cluster lacks records of topic {:?}, which stay where they are, as \
+                     they cannot be set aside: {error}",
+                    route.name
+                ),
             }
         }
-        if deleted.is_empty() && last.as_ref() == Some(&wanted) {
-            return Ok(());
-        }
-        if !deleted.is_empty() {
-            node.delete_topics(deleted).await?;
-        }
-        node.mirror(wanted.clone()).await?;
-        *last = Some(wanted);
-        Ok(())
     }
+    if deleted.is_empty() && last.as_ref() == Some(&wanted) {
+        return Ok(());
+    }
+    if !deleted.is_empty() {
+        node.delete_topics(deleted).await?;
+    }
+    node.mirror(wanted.clone()).await?;
+    *last = Some(wanted);
+    Ok(())
+}
 
-    /// Empties the partitions beyond the `count` that the image has, or all if it lacks the topic.
-    async fn set_aside(&self, route: &Route, count: Option<usize>) -> Result<()> {
-        let (partitions, settings) = (route.partitions.len() as u32, route.settings.clone());
-        let topic = count.is_none().then_some(LostTopic { partitions, settings });
-        let beyond = (0..).zip(&route.partitions).skip(count.unwrap_or(0));
-        for (index, placement) in beyond.filter(|(_, placement)| placement.placed) {
-            let (id, topic) = (PartitionId { topic: route.id, index }, topic.clone());
-            let orphan = async move |shard: Rc<Shard>| {
-                let (done, emptied) = log::awaited();
-                shard.partition(id)?.orphan(topic, done);
-                emptied.await
-            };
-            self.cluster.node.mailbox(placement.shard).call(orphan).await?;
-        }
-        Ok(())
+/// Empties the partitions beyond the `count` that the image has, or all if it lacks the topic.
+async fn set_aside(node: &Node, route: &Route, count: Option<usize>) -> Result<()> {
+    let (partitions, settings) = (route.partitions.len() as u32, route.settings.clone());
+    let topic = count.is_none().then_some(LostTopic { partitions, settings });
+    let beyond = (0..).zip(&route.partitions).skip(count.unwrap_or(0));
+    for (index, placement) in beyond.filter(|(_, placement)| placement.placed) {
+        let (id, topic) = (PartitionId { topic: route.id, index }, topic.clone());
+        let orphan = async move |shard: Rc<Shard>| {
+            let (done, emptied) = log::awaited();
+            shard.partition(id)?.orphan(topic, done);
+            emptied.await
+        };
+        node.mailbox(placement.shard).call(orphan).await?;
     }
+    Ok(())
 }
 
 fn wanted(image: &Image, me: NodeId) -> Mirror {

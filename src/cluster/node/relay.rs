@@ -1,16 +1,9 @@
-//! Requests that the services above the cluster send to their like on other nodes.
+//! Requests that the services above the cluster send to the same service on other nodes.
 
-use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::Weak;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
-
-use super::{Agent, Cluster};
-use crate::base::types::NodeId;
-use crate::cluster::peer::Lost;
 
 /// A service's number is the first byte of each request for it.
 #[derive(Clone, Copy)]
@@ -19,38 +12,22 @@ pub enum Service {
     Tables = 1,
 }
 
-pub(super) const SERVICES: usize = 2;
-
-/// Answers on the agent's thread. A request may arrive twice, or long after it was given up.
+/// Answers on the control-plane thread. A request may arrive twice, or long after it timed out.
 pub trait Answers: Send + Sync {
     fn answer(self: Arc<Self>, request: Bytes) -> LocalBoxFuture<'static, Bytes>;
 }
 
-impl Cluster {
-    pub fn offer(&self, service: Service, answers: Weak<dyn Answers>) {
-        self.services[service as usize].get_or_init(|| answers);
-    }
+#[derive(Default)]
+pub(super) struct Services([OnceLock<Weak<dyn Answers>>; 2]);
 
-    pub async fn relay(
-        &self,
-        (node, service): (NodeId, Service),
-        request: &[u8],
-        patience: Duration,
-    ) -> Result<Bytes, Lost> {
-        let address = self.image().registration(node).ok_or(Lost::Unsent)?.address.clone();
-        let request = Bytes::from([&[service as u8], request].concat());
-        let call = async move |agent: Rc<Agent>| match agent.lines.get() {
-            Some(lines) => Ok(lines.call(&address, request, patience).await),
-            None => Ok(Err(Lost::Unsent)),
-        };
-        let answer = self.agent.call(call).await.or(Err(Lost::Unanswered))??;
-        if answer.is_empty() { Err(Lost::Unsent) } else { Ok(answer) }
+impl Services {
+    pub fn add(&self, service: Service, answers: Weak<dyn Answers>) {
+        self.0[service as usize].get_or_init(|| answers);
     }
 
     /// The answer is empty if the service is not running.
-    pub(super) fn answer_relayed(&self, request: Bytes) -> impl Future<Output = Bytes> + use<> {
-        let service =
-            request.first().and_then(|it| self.services.get(usize::from(*it))?.get()?.upgrade());
+    pub fn answer(&self, request: Bytes) -> impl Future<Output = Bytes> + use<> {
+        let service = request.first().and_then(|it| self.0.get(usize::from(*it))?.get()?.upgrade());
         async move {
             match service {
                 Some(service) => service.answer(request.slice(1..)).await,

@@ -1,4 +1,4 @@
-//! Emptying a stopped node's directories without deleting anything.
+//! Empties a stopped node's directories without deleting anything.
 //!
 //! The files go to `set-aside/pending` in each directory, which is renamed when all have gone. A
 //! start that finds that name finishes the move first, so a node never runs on a part of its files.
@@ -14,11 +14,11 @@ use crate::storage::engine::files::SET_ASIDE;
 use crate::storage::engine::lock;
 
 const PENDING: &str = "pending";
-/// An engine that has failed to open lets go of its directories when its last write has ended.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+/// An engine that has failed to open releases its directories when its last write has ended.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Moves all files of a stopped node to `set-aside/N` in each directory, and returns those paths.
-/// It locks the directories, so the caller must not. The next start finishes it if it is cut short.
+/// It locks the directories, so the caller must not. If it is interrupted, the next start ends it.
 pub fn set_aside_node(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let dirs: Vec<_> = dirs.iter().filter(|dir| dir.is_dir()).collect();
     let _locks = dirs.iter().map(|dir| lock_stopped(dir)).collect::<Result<Vec<_>>>()?;
@@ -29,14 +29,14 @@ pub fn set_aside_node(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
     dirs.iter().map(|dir| conclude(dir).map_err(|cause| failed(dir, cause))).collect()
 }
 
-/// Whether [`set_aside_node`] was cut short in this directory.
+/// Whether [`set_aside_node`] was interrupted in this directory.
 pub fn is_half_set_aside(dir: &Path) -> bool {
     dir.join(SET_ASIDE).join(PENDING).exists()
 }
 
 /// Locks a directory whose engine has stopped, or is about to.
 pub fn lock_stopped(dir: &Path) -> Result<File> {
-    lock::take_blocking(dir, File::try_lock, LOCK_PATIENCE)
+    lock::take_blocking(dir, File::try_lock, LOCK_TIMEOUT)
 }
 
 /// Durably renames `files` to the first free `set-aside/N` of their data directory.

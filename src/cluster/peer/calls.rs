@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::greeting::Versions;
-use super::{Dialer, Failure, Link, PROTOCOL, Purpose, receive_json, send_json};
+use super::handshake::{Dialer, Failure, PROTOCOL, Purpose, Versions, accept, within};
+use super::transport::{Link, receive_json, send_json};
 
 /// A snapshot of a million partitions takes about half of this.
 const MAX_FRAME: usize = 256 << 20;
@@ -40,13 +40,13 @@ impl Caller {
         &self,
         address: &str,
         request: &impl Serialize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<A, Failure> {
         let call = async {
             let idle = self.idle.borrow_mut().get_mut(address).and_then(Vec::pop);
             let link = match idle {
                 Some(link) => link,
-                None => self.dialer.dial_in(self.versions.get(), address, self.purpose).await?,
+                None => self.dialer.dial_with(self.versions.get(), address, self.purpose).await?,
             };
             let number = self.calls.replace(self.calls.get() + 1);
             send_json(&link, &(number, request)).await?;
@@ -57,23 +57,21 @@ impl Caller {
                 }
             }
         };
-        let outcome =
-            crate::runtime::io::timeout_at(crate::runtime::io::now() + patience, call).await;
+        let outcome = within(timeout, call).await;
         let mut idle = self.idle.borrow_mut();
-        let (link, answer) = outcome
-            .unwrap_or(Err(Failure::Unreachable(io::ErrorKind::TimedOut.into())))
-            .inspect_err(|_| drop(idle.remove(address)))?;
+        let (link, answer) = outcome.inspect_err(|_| drop(idle.remove(address)))?;
         let idle = idle.entry(address.into()).or_default();
         idle.extend((idle.len() < MAX_IDLE).then_some(link));
         Ok(answer)
     }
 }
 
-/// Answers each request on a connection until it ends.
+/// Accepts a connection, and answers each request on it until it ends.
 pub async fn answer_calls<R: DeserializeOwned, A: Serialize>(
     link: &Link,
     answer: impl AsyncFn(R) -> A,
 ) -> io::Result<()> {
+    accept(link).await?;
     loop {
         let (number, request): (u64, R) = receive_json(link, MAX_FRAME).await?;
         send_json(link, &(number, answer(request).await)).await?;

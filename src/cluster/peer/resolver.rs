@@ -1,4 +1,4 @@
-//! Looking up names, which blocks, on threads that start with the node.
+//! Looks up host names. A look-up blocks, so it runs on threads that start with the node.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use tokio::sync::oneshot;
 
-/// A name takes one at a time, so a name server that hangs on one name holds up no other.
+/// A name uses one thread at a time, so a name server that hangs on it delays no other name.
 const THREADS: usize = 3;
 
 type Waiting = HashMap<String, Vec<oneshot::Sender<io::Result<SocketAddr>>>>;

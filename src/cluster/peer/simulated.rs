@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Acceptor, Link, Network, Parked, Wire};
+use super::transport::{Acceptor, Detached, Link, Network, Transport};
 use crate::runtime::io;
 use crate::runtime::io::simulated::Time;
 
@@ -21,12 +21,12 @@ const RETRANSMIT: Duration = Duration::from_millis(40);
 /// A connection that has lost a frame is reset after this long, as TCP's retransmissions end.
 const GIVE_UP: Duration = Duration::from_secs(20);
 
-/// Of 1,000 frames, how many meet each fate.
+/// Of 1,000 frames, how many suffer each fault.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Weather {
     pub delayed: u32,
     pub repeated: u32,
-    /// Without a word to either end.
+    /// Neither end is told.
     pub lost: u32,
     pub reset: u32,
 }
@@ -50,7 +50,7 @@ pub struct State {
     pub weather: Weather,
     /// What each frame takes at least.
     pub latency: Duration,
-    /// Nobody answers at the addresses of another.
+    /// Nobody answers at the addresses of another subnet.
     pub subnet: usize,
     pub frames: u64,
 }
@@ -60,7 +60,7 @@ impl State {
         self.cut.contains(&(from, to)) || self.dark.contains(&from) || self.dark.contains(&to)
     }
 
-    fn is_censored(&self, to: usize, frame: &[u8]) -> bool {
+    fn is_filtered(&self, to: usize, frame: &[u8]) -> bool {
         let holds = |text: &str| frame.windows(text.len()).any(|it| it == text.as_bytes());
         self.censored.is_some_and(|(host, text)| host == to && holds(text))
     }
@@ -74,22 +74,20 @@ impl Switch {
     pub fn new(time: Time, seed: u64) -> Switch {
         let (listeners, cut, dark, barred, weather, frames, latency, subnet) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
-        Switch(Arc::new(
-            State {
-                time,
-                random,
-                listeners,
-                cut,
-                dark,
-                barred,
-                censored: None,
-                weather,
-                frames,
-                latency,
-                subnet,
-            }
-            .into(),
-        ))
+        let state = State {
+            time,
+            random,
+            listeners,
+            cut,
+            dark,
+            barred,
+            censored: None,
+            weather,
+            frames,
+            latency,
+            subnet,
+        };
+        Switch(Arc::new(state.into()))
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -104,13 +102,13 @@ impl Switch {
         Arc::new(Port { switch: self.clone(), host })
     }
 
-    async fn cross(&self, from: usize, to: usize) {
+    async fn until_connected(&self, from: usize, to: usize) {
         while self.state().is_cut(from, to) {
             io::sleep(RETRANSMIT).await;
         }
     }
 
-    async fn enter(&self, host: usize) {
+    async fn until_port_open(&self, host: usize) {
         while self.state().barred.contains(&host) {
             io::sleep(RETRANSMIT).await;
         }
@@ -132,9 +130,9 @@ impl Network for Port {
             if address != self.switch.address(there) {
                 return Err(ErrorKind::ConnectionRefused.into());
             }
-            self.switch.cross(here, there).await;
-            self.switch.enter(there).await;
-            self.switch.cross(there, here).await;
+            self.switch.until_connected(here, there).await;
+            self.switch.until_port_open(there).await;
+            self.switch.until_connected(there, here).await;
             let ((out, far_in), (far_out, near_in)) = (unbounded_channel(), unbounded_channel());
             let end = |here, there, outgoing, incoming| End {
                 accepted: here != self.host,
@@ -187,7 +185,7 @@ struct End {
     silent: Cell<bool>,
 }
 
-impl Wire for End {
+impl Transport for End {
     fn send(&self, pieces: Vec<Bytes>) -> LocalBoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let state = &mut *self.switch.state();
@@ -202,7 +200,7 @@ impl Wire for End {
                 + state.latency
                 + Duration::from_micros(state.random.u64(50..slowest));
             let frame = (!state.happens(reset)).then(|| Bytes::from(pieces.concat()));
-            let frame = frame.filter(|frame| !state.is_censored(self.there, frame));
+            let frame = frame.filter(|frame| !state.is_filtered(self.there, frame));
             let copies = if self.silent.get() { 0 } else { 1 + u8::from(state.happens(repeated)) };
             // If the other end has gone, the next receive says so.
             (0..copies).for_each(|_| drop(self.outgoing.send((due, frame.clone()))));
@@ -216,9 +214,9 @@ impl Wire for End {
             let (due, frame) = incoming.recv().await.unwrap_or_default();
             let wait = due.saturating_sub(self.switch.state().time.elapsed());
             io::sleep(wait).await;
-            self.switch.cross(self.there, self.here).await;
+            self.switch.until_connected(self.there, self.here).await;
             if self.accepted {
-                self.switch.enter(self.here).await;
+                self.switch.until_port_open(self.here).await;
             }
             let frame = frame.ok_or(ErrorKind::ConnectionReset)?;
             assert!(frame.len() <= limit, "a frame of {} bytes is over its limit", frame.len());
@@ -227,7 +225,7 @@ impl Wire for End {
         })
     }
 
-    fn park(self: Box<Self>) -> Parked {
+    fn detach(self: Box<Self>) -> Detached {
         Box::new(|| Ok(self))
     }
 }

@@ -1,4 +1,4 @@
-//! Frames over TCP or TLS, each after its length in four bytes.
+//! Frames over TCP or TLS. Each frame follows its length, which takes four bytes.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSlice};
@@ -11,7 +11,8 @@ use futures_util::future::LocalBoxFuture;
 use rustls::ServerConnection;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::{Acceptor, Link, Network, Parked, Resolver, Wire};
+use super::resolver::Resolver;
+use super::transport::{Acceptor, Detached, Link, Network, Transport};
 use crate::runtime::io::tls::Session;
 use crate::runtime::io::{Buffer, net};
 use crate::wire::security::tls::{self, Peering};
@@ -30,7 +31,7 @@ pub struct Tcp {
     pub resolver: Resolver,
 }
 
-struct Door {
+struct TcpAcceptor {
     listener: net::Listener,
     tls: Option<Arc<Renewed<Peering>>>,
 }
@@ -55,11 +56,11 @@ impl Network for Tcp {
     fn acceptor(&self) -> Box<dyn Acceptor> {
         let listener = self.socket.try_clone().and_then(net::Listener::new);
         let listener = listener.expect("a node that starts has a descriptor to spare");
-        Box::new(Door { listener, tls: self.tls.clone() })
+        Box::new(TcpAcceptor { listener, tls: self.tls.clone() })
     }
 }
 
-impl Acceptor for Door {
+impl Acceptor for TcpAcceptor {
     fn accept(&self) -> LocalBoxFuture<'_, io::Result<Link>> {
         Box::pin(async move {
             let (tcp, peer) = self.listener.accept().await?;
@@ -126,7 +127,7 @@ impl Connection {
     }
 }
 
-impl Wire for Connection {
+impl Transport for Connection {
     fn send(&self, pieces: Vec<Bytes>) -> LocalBoxFuture<'_, io::Result<()>> {
         Box::pin(async move {
             self.handshake().await?;
@@ -153,8 +154,8 @@ impl Wire for Connection {
         })
     }
 
-    /// Only for a moment at which the peer is waiting, so that nothing is unread.
-    fn park(self: Box<Self>) -> Parked {
+    /// The peer must be waiting for a reply, because bytes that were read ahead are dropped.
+    fn detach(self: Box<Self>) -> Detached {
         let (peer, socket) = (self.peer, self.stream.into_socket());
         Box::new(move || open(socket, peer))
     }

@@ -3,14 +3,13 @@
 //! Voters that have lost entries can commit others in their place. A node that has applied the
 //! lost ones finds that out here: its [`Position`] is not in the history of the leader's log.
 
-use openraft::{Entry, EntryPayload};
+use openraft::LogId;
 use serde::{Deserialize, Serialize};
 
-use super::Types;
 use crate::base::types::NodeId;
-use crate::cluster::controller::{Position, Run};
+use crate::cluster::controller::{Position, Run, Seat};
 
-/// Each election adds two. A node that has been away for longer cannot be checked.
+/// Each election adds two. A node whose position is older than all of them cannot be checked.
 const MAX_STARTS: usize = 512;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,13 +21,9 @@ pub struct History {
 }
 
 impl History {
-    pub fn push(&mut self, entry: &Entry<Types>) {
-        let (index, by) = (entry.log_id.index, entry.log_id.leader_id);
+    /// An entry that names no `run` has that of its leader's previous entry in the term.
+    pub fn push(&mut self, LogId { index, leader_id: by }: LogId<Seat>, run: Option<Run>) {
         let current = self.starts.last().filter(|it| (it.term, it.leader) == (by.term, by.node_id));
-        let run = match &entry.payload {
-            EntryPayload::Normal(batch) => batch.run,
-            EntryPayload::Blank | EntryPayload::Membership(_) => None,
-        };
         let run = run.or(current.map(|it| it.run)).unwrap_or(Run::NONE);
         if current.is_none_or(|it| it.run != run) {
             self.starts.drain(..usize::from(self.starts.len() == MAX_STARTS));
@@ -53,12 +48,12 @@ impl History {
         None
     }
 
-    /// As [`Self::covers`], for a log that may be empty.
+    /// Like [`Self::covers`], but false for an empty log.
     pub fn reaches(&self, position: Position) -> bool {
         !self.starts.is_empty() && self.covers(position)
     }
 
-    /// Whether the log has the entry, or is too much later to tell.
+    /// Whether the log has the entry, or the entry is older than this history goes back.
     pub fn covers(&self, position: Position) -> bool {
         let start = self.starts.iter().rev().find(|start| start.index <= position.index);
         start.is_none_or(|start| {
@@ -69,16 +64,11 @@ impl History {
 
 #[test]
 fn a_history_covers_its_own_entries_and_not_those_of_another_run_in_the_same_term() {
-    use openraft::{CommittedLeaderId, LogId};
-
     let history = |entries: &[(u64, Option<u64>)]| {
         let mut history = History::default();
         for (index, &(term, run)) in (5..).zip(entries) {
-            let batch = |run| super::Batch { run: Some(Run(run)), ..Default::default() };
-            history.push(&Entry {
-                log_id: LogId::new(CommittedLeaderId::new(term, 1.into()), index),
-                payload: run.map(batch).map_or(EntryPayload::Blank, EntryPayload::Normal),
-            });
+            let leader = openraft::CommittedLeaderId::new(term, 1.into());
+            history.push(LogId::new(leader, index), run.map(Run));
         }
         history
     };

@@ -1,4 +1,4 @@
-//! The quorum's messages between nodes. Each is for a seat, and no other may answer it.
+//! The quorum's messages between nodes. Each is for one Raft id, and no other may answer it.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -6,6 +6,7 @@ use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
+use openraft::AsyncRuntime as _;
 use openraft::error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
@@ -14,19 +15,21 @@ use openraft::raft::{
 use openraft::{AnyError, BasicNode, LogId, Raft, RaftNetwork, RaftNetworkFactory, Snapshot, Vote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{SetOnce, oneshot};
+use tokio::sync::oneshot;
 
-use super::Types;
-use super::age::Stamp;
+use super::election::ElectionTimer;
 use super::guard::{Acknowledged, Guard, Introduction, Proofs};
-use super::machine::{Applied, Contents};
+use super::runtime::Runtime;
+use super::staleness::Generation;
+use super::state_machine::Applied;
 use super::timeouts::Timeouts;
+use super::types::{Contents, Types};
 use crate::base::types::NodeId;
 use crate::cluster::controller::{GUARDED, Seat, is_default};
 use crate::cluster::peer::Caller;
 use crate::runtime::io;
 
-const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(60);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 pub struct Envelope {
@@ -50,8 +53,8 @@ pub(super) enum Message {
 struct Contact {
     /// The vote under which the other has accepted this node's history, since the last failure.
     accepted: Option<Vote<Seat>>,
-    /// The stamp that it has taken, since the last failure.
-    introduced: Option<Stamp>,
+    /// The generation that it has accepted, since the last failure.
+    introduced: Option<Generation>,
     acknowledged: Option<Acknowledged>,
     /// Whether the next call goes to its address in `--peers`, and not to the registered one.
     is_moved: bool,
@@ -59,80 +62,66 @@ struct Contact {
 
 pub(super) struct Network {
     caller: Caller,
+    /// The addresses in `--peers`.
     listed: BTreeMap<NodeId, String>,
     contacts: RefCell<BTreeMap<Seat, Contact>>,
-    pub guard: Rc<Guard>,
-    pub timeouts: Timeouts,
     /// While this is set, nothing is sent as a leader.
-    pub quiet: Cell<bool>,
-    /// When a leader was last heard from, or a vote granted.
-    pub heard: Cell<Instant>,
-    pub has_seen_longer_log: Cell<bool>,
-    /// When it last lost a term to a candidate that cannot win, since its log is shorter.
-    pub outbid: Cell<Option<Instant>>,
-    /// Set once the voters that can be reached have had their say on this node's files.
-    pub checked: SetOnce<()>,
-    /// Set once it exists, as it is made from this network.
-    pub raft: OnceCell<Weak<Raft<Types>>>,
+    muted: Cell<bool>,
+    /// Raft is made from this network, so it is attached afterwards.
+    raft: OnceCell<Weak<Raft<Types>>>,
+    pub guard: Rc<Guard>,
+    pub election: ElectionTimer,
+    pub timeouts: Timeouts,
 }
 
 impl Network {
     pub fn new(
         caller: Caller,
         listed: BTreeMap<NodeId, String>,
-        guard: Guard,
+        guard: Rc<Guard>,
         timeouts: Timeouts,
     ) -> Rc<Network> {
-        let (contacts, quiet, has_seen_longer_log, outbid, checked, raft) = Default::default();
-        let (guard, heard) = (Rc::new(guard), Cell::new(io::now()));
-        Rc::new(Network {
-            caller,
-            listed,
-            contacts,
-            guard,
-            timeouts,
-            quiet,
-            heard,
-            has_seen_longer_log,
-            outbid,
-            checked,
-            raft,
-        })
+        let ((contacts, muted, raft), election) = (Default::default(), ElectionTimer::new());
+        Rc::new(Network { caller, listed, contacts, muted, raft, guard, election, timeouts })
     }
 
-    pub fn target(self: &Rc<Self>, seat: Seat, address: String) -> Target {
-        Target { network: self.clone(), seat, address }
+    pub fn attach(&self, raft: &Rc<Raft<Types>>) {
+        self.raft.get_or_init(|| Rc::downgrade(raft));
     }
 
-    pub fn on_checked(&self) {
-        let _ = self.checked.set(());
+    pub fn set_muted(&self, muted: bool) {
+        self.muted.set(muted);
     }
 
-    fn contact(&self, seat: Seat) -> Contact {
-        self.contacts.borrow().get(&seat).copied().unwrap_or_default()
+    pub fn target(self: &Rc<Self>, raft_id: Seat, address: String) -> Target {
+        Target { network: self.clone(), raft_id, address }
     }
 
-    fn update(&self, seat: Seat, change: impl FnOnce(&mut Contact)) {
-        change(self.contacts.borrow_mut().entry(seat).or_default())
+    fn contact(&self, raft_id: Seat) -> Contact {
+        self.contacts.borrow().get(&raft_id).copied().unwrap_or_default()
     }
 
-    pub fn introduced(&self, seat: Seat) -> Option<Stamp> {
-        self.contact(seat).introduced
+    fn update(&self, raft_id: Seat, change: impl FnOnce(&mut Contact)) {
+        change(self.contacts.borrow_mut().entry(raft_id).or_default())
+    }
+
+    pub fn introduced(&self, raft_id: Seat) -> Option<Generation> {
+        self.contact(raft_id).introduced
     }
 
     /// `None` unless this node leads.
-    pub fn acknowledged(&self, seat: Seat) -> Option<Acknowledged> {
+    pub fn acknowledged(&self, raft_id: Seat) -> Option<Acknowledged> {
         let vote = self.raft.get()?.upgrade()?.metrics().borrow().vote;
-        self.contact(seat).acknowledged.filter(|(led, _)| *led == vote)
+        self.contact(raft_id).acknowledged.filter(|(led, _)| *led == vote)
     }
 
     /// Deposes this leader for a higher vote that an answer has shown, and returns the failure to
     /// report in place of that answer.
     ///
-    /// openraft ends a follower's stream on such an answer before it steps down, and stops for good
-    /// if it has a snapshot for that stream meanwhile. A request for the vote ends no stream early.
-    /// It is refused just after an election, and the next answer then repeats it.
-    async fn give_way(&self, higher: Vote<Seat>) -> Unreachable {
+    /// Given such an answer, openraft ends the follower's stream before it steps down, and stops
+    /// for good if it has a snapshot for that stream meanwhile. So it is given a vote request
+    /// instead. It refuses that just after an election, and the next answer then tries again.
+    async fn step_down_for(&self, higher: Vote<Seat>) -> Unreachable {
         if let Some(raft) = self.raft.get().and_then(Weak::upgrade) {
             // A node from a backup may be shown an election of its own that it has forgotten. It
             // would lead that term again without its entries, so it votes for nobody in the next.
@@ -154,35 +143,36 @@ pub(super) struct Factory(pub Rc<Network>);
 impl RaftNetworkFactory<Types> for Factory {
     type Network = Client;
 
-    async fn new_client(&mut self, seat: Seat, node: &BasicNode) -> Client {
-        Client { target: Rc::new(self.0.target(seat, node.addr.clone())), appending: None }
+    async fn new_client(&mut self, raft_id: Seat, node: &BasicNode) -> Client {
+        Client { target: Rc::new(self.0.target(raft_id, node.addr.clone())), appending: None }
     }
 }
 
 pub(super) struct Target {
     pub network: Rc<Network>,
-    pub seat: Seat,
+    pub raft_id: Seat,
     address: String,
 }
 
 impl Target {
     fn check_may_lead(&self) -> Result<(), Unreachable> {
-        match self.network.quiet.get() {
-            true => Err(Unreachable::new(&AnyError::error("the leader keeps quiet"))),
+        match self.network.muted.get() {
+            true => Err(Unreachable::new(&AnyError::error("the leader is muted"))),
             false => Ok(()),
         }
     }
 
-    pub fn on_introduced(&self, stamp: Stamp) {
-        self.network.update(self.seat, |it| it.introduced = Some(stamp));
+    pub fn on_introduced(&self, generation: Generation) {
+        self.network.update(self.raft_id, |it| it.introduced = Some(generation));
     }
 
     pub async fn call<A: DeserializeOwned>(
         &self,
         message: Message,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<A, Unreachable> {
-        let (network, to, contact) = (&self.network, self.seat, self.network.contact(self.seat));
+        let (network, to, contact) =
+            (&self.network, self.raft_id, self.network.contact(self.raft_id));
         let (vote, acknowledged) = match &message {
             Message::Vote(request) => (Some(request.vote), None),
             Message::Append(AppendEntriesRequest { vote, .. }) | Message::Snapshot(vote, _) => {
@@ -191,14 +181,14 @@ impl Target {
             Message::Introduce(_) => (None, None),
         };
         let in_full = vote.is_some() && contact.accepted != vote;
-        let envelope =
-            Envelope { to, message, proofs: network.guard.proofs(to, acknowledged, in_full) };
+        let proofs = network.guard.proofs(to, acknowledged, in_full);
+        let envelope = Envelope { to, message, proofs };
         if network.guard.is_on() {
             network.caller.require(GUARDED);
         }
         let listed = network.listed.get(&to.node()).filter(|_| contact.is_moved);
         let answer: Result<Result<serde_json::Value, String>, _> =
-            network.caller.call(listed.unwrap_or(&self.address), &envelope, patience).await;
+            network.caller.call(listed.unwrap_or(&self.address), &envelope, timeout).await;
         // After a failure, the other node may have restarted with any files, or at another address.
         network.update(to, |it| match answer {
             Ok(Ok(_)) if envelope.proofs.history.is_some() => it.accepted = vote,
@@ -216,24 +206,21 @@ impl Target {
         self: &Rc<Self>,
         message: Message,
     ) -> oneshot::Receiver<Result<A, Unreachable>> {
-        let (target, (reply, answer)) = (self.clone(), oneshot::channel());
-        io::spawn(async move {
-            drop(reply.send(target.call(message, target.network.timeouts.call).await))
-        });
-        answer
+        let target = self.clone();
+        Runtime::spawn(async move { target.call(message, target.network.timeouts.call).await })
     }
 
     fn last_acknowledged(&self, vote: Vote<Seat>) -> Option<LogId<Seat>> {
-        let known = self.network.contact(self.seat).acknowledged;
+        let known = self.network.contact(self.raft_id).acknowledged;
         known.filter(|(led, _)| *led == vote).map(|(_, last)| last)
     }
 
     fn on_acknowledged(&self, vote: Vote<Seat>, last: Option<LogId<Seat>>) {
         let last = last.max(self.last_acknowledged(vote));
-        self.network.update(self.seat, |it| it.acknowledged = last.map(|last| (vote, last)));
+        self.network.update(self.raft_id, |it| it.acknowledged = last.map(|last| (vote, last)));
     }
 
-    /// openraft is never told that a follower has lost entries, which it takes for a bug.
+    /// Reports a follower that has lost entries as unreachable, as openraft takes that for a bug.
     fn take_answer(
         &self,
         (vote, before, last): AppendKey,
@@ -278,7 +265,7 @@ impl RaftNetwork<Types> for Client {
     ) -> Result<AppendEntriesResponse<Seat>, Failed> {
         self.target.check_may_lead()?;
         // openraft dates an answer from this attempt, so an old one would pass for a sign of life.
-        self.appending.take_if(|kept| io::now() - kept.sent > self.target.network.timeouts.call);
+        self.appending.take_if(|it| io::now() - it.sent > self.target.network.timeouts.call);
         let key =
             (request.vote, request.prev_log_id, request.entries.last().map(|last| last.log_id));
         let mut request = Some(request);
@@ -292,7 +279,7 @@ impl RaftNetwork<Types> for Client {
             if same {
                 return match answer.map_err(|closed| Unreachable::new(&closed))?? {
                     AppendEntriesResponse::HigherVote(higher) => {
-                        Err(self.target.network.give_way(higher).await.into())
+                        Err(self.target.network.step_down_for(higher).await.into())
                     }
                     answer => Ok(self.target.take_answer(key, &answer).map(|()| answer)?),
                 };
@@ -307,14 +294,14 @@ impl RaftNetwork<Types> for Client {
     ) -> Result<VoteResponse<Seat>, Failed> {
         let (own, vote) = (request.last_log_id, request.vote);
         let answer = self.target.start(Message::Vote(request));
-        let answer: VoteResponse<Seat> =
-            answer.await.map_err(|closed| Unreachable::new(&closed))??;
+        let answer: VoteResponse<Seat> = answer.await.map_err(|it| Unreachable::new(&it))??;
         if answer.last_log_id > own {
-            self.target.network.has_seen_longer_log.set(true);
+            self.target.network.election.on_longer_log();
         }
-        let is_rival = !answer.vote.committed && answer.vote.leader_id.node_id == self.target.seat;
+        let is_rival =
+            !answer.vote.committed && answer.vote.leader_id.node_id == self.target.raft_id;
         if is_rival && answer.vote > vote && answer.last_log_id < own {
-            self.target.network.outbid.set(Some(io::now()));
+            self.target.network.election.on_preempted();
         }
         Ok(answer)
     }
@@ -331,9 +318,9 @@ impl RaftNetwork<Types> for Client {
         let message = Message::Snapshot(vote, Applied { meta, image, history }.into());
         let send = async {
             let answer: SnapshotResponse<Seat> =
-                self.target.call(message, SNAPSHOT_PATIENCE).await?;
+                self.target.call(message, SNAPSHOT_TIMEOUT).await?;
             if answer.vote > vote {
-                return Err(self.target.network.give_way(answer.vote).await.into());
+                return Err(self.target.network.step_down_for(answer.vote).await.into());
             }
             self.target.on_acknowledged(vote, last);
             Ok(answer)

@@ -1,5 +1,5 @@
-//! openraft's tasks, timers and chance, on this thread's event loop. It therefore runs in the
-//! simulation as it does on a real machine.
+//! openraft's tasks, timers and random numbers, on this thread's event loop. It therefore runs in
+//! the simulation as it does on a real machine.
 
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::pin::Pin;

@@ -1,4 +1,4 @@
-//! What a node's files of the quorum say, and the files of a rebuilt one. There is no I/O here.
+//! Checks a node's quorum files without running Raft, and makes the files of a rebuilt quorum.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -9,11 +9,11 @@ use openraft::{
 };
 use serde::de::DeserializeOwned;
 
-use super::Types;
-use super::guard::{STAMPS, Stamps};
+use super::guard::{GENERATIONS, Generations};
 use super::log::{PURGED, VOTE, index_of, name};
-use super::machine::{Applied, REACHED, Reached, SNAPSHOT};
-use super::shelf::FORMAT;
+use super::state_machine::{Applied, REACHED, Reached, SNAPSHOT};
+use super::storage::{FORMAT, Files, RaftStorage};
+use super::types::Types;
 use crate::base::types::{Error, Result};
 use crate::cluster::controller::{Image, Seat};
 
@@ -24,10 +24,11 @@ pub struct Stored {
     pub damage: Vec<Error>,
 }
 
-/// Each file's contents, by its name.
-pub type Files = BTreeMap<String, Result<Vec<u8>>>;
-
 impl Stored {
+    pub async fn read(storage: &RaftStorage) -> Result<Stored> {
+        Stored::parse(&storage.path(""), &storage.files().await?)
+    }
+
     /// Fails only for a reason other than damage.
     pub fn parse(directory: &Path, files: &Files) -> Result<Stored> {
         let mut reader = Reader { directory, files, damage: Vec::new() };
@@ -35,12 +36,12 @@ impl Stored {
         let purged: Option<LogId<Seat>> = reader.get(PURGED)?;
         let mut applied: Applied = reader.get(SNAPSHOT)?.unwrap_or_default();
         reader.get::<Reached>(REACHED)?;
-        reader.get::<Stamps>(STAMPS)?;
+        reader.get::<Generations>(GENERATIONS)?;
         let after = |id: Option<LogId<Seat>>| id.map_or(0, |id| id.index.saturating_add(1));
         let (first, unapplied) = (after(purged), after(applied.meta.last_log_id));
         let mut is_whole = first <= unapplied;
         if !is_whole {
-            reader.lack(SNAPSHOT, "it is missing or out of date");
+            reader.note_missing(SNAPSHOT, "it is missing or out of date");
         }
 
         let indexes = files.keys().filter_map(|name| index_of(name));
@@ -48,7 +49,7 @@ impl Stored {
         let mut expected = indexes.first().map_or(0, |index| unapplied.max(first).min(*index));
         for index in indexes {
             if index != expected {
-                reader.lack(&name(expected), "it is missing");
+                reader.note_missing(&name(expected), "it is missing");
                 is_whole &= index <= unapplied;
             }
             match reader.get::<Entry<Types>>(&name(index))? {
@@ -59,17 +60,17 @@ impl Stored {
             expected = index.saturating_add(1);
         }
         if vote.is_none() && applied.meta.last_log_id.is_some_and(|last| last.leader_id.term > 0) {
-            reader.lack(VOTE, "it is missing");
+            reader.note_missing(VOTE, "it is missing");
         }
         let image = Some(applied.image).filter(|image| !image.members.is_empty());
         Ok(Stored { image, damage: reader.damage })
     }
 
-    /// The files of a quorum that starts from `image`, and in which only `seat` votes.
-    pub fn founded_on(image: Image, seat: Seat, address: &str) -> Vec<(&'static str, Vec<u8>)> {
-        let last = LogId::new(CommittedLeaderId::new(1, seat), 1);
-        let nodes = BTreeMap::from([(seat, BasicNode::new(address))]);
-        let membership = Membership::new(vec![BTreeSet::from([seat])], nodes);
+    /// The files of a quorum that starts from `image`, and in which only `raft_id` votes.
+    pub fn founded_on(image: Image, raft_id: Seat, address: &str) -> Vec<(&'static str, Vec<u8>)> {
+        let last = LogId::new(CommittedLeaderId::new(1, raft_id), 1);
+        let nodes = BTreeMap::from([(raft_id, BasicNode::new(address))]);
+        let membership = Membership::new(vec![BTreeSet::from([raft_id])], nodes);
         let meta = SnapshotMeta {
             last_log_id: Some(last),
             last_membership: StoredMembership::new(Some(last), membership),
@@ -79,7 +80,7 @@ impl Stored {
         vec![
             (SNAPSHOT, FORMAT.seal_json(&applied)),
             (PURGED, FORMAT.seal_json(&last)),
-            (VOTE, FORMAT.seal_json(&Vote::<Seat>::new(1, seat))),
+            (VOTE, FORMAT.seal_json(&Vote::<Seat>::new(1, raft_id))),
         ]
     }
 }
@@ -103,11 +104,11 @@ impl Reader<'_> {
         Ok(None)
     }
 
-    /// Notes a file that the others call for, unless it is known to be damaged.
-    fn lack(&mut self, name: &str, detail: &str) {
+    /// Notes a missing file that the other files need, unless it is listed as damaged already.
+    fn note_missing(&mut self, name: &str, detail: &str) {
         let file = self.directory.join(name);
-        if !self.damage.iter().any(|it| matches!(it, Error::Damaged { path, .. } if *path == file))
-        {
+        let is_known = |it: &Error| matches!(it, Error::Damaged { path, .. } if *path == file);
+        if !self.damage.iter().any(is_known) {
             self.damage.push(Error::damaged(&file, detail));
         }
     }

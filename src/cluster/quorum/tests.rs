@@ -1,24 +1,24 @@
 //! The storage against the test suite of openraft, and states that simulations cannot wait for.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use futures_lite::future::{self, poll_once};
 use openraft::raft::AppendEntriesRequest;
 use openraft::testing::{StoreBuilder, Suite};
 
 use super::log::{Log, Result};
-use super::machine::Machine;
-use super::{Quorum, Shelf, Types};
+use super::state_machine::StateMachine;
+use super::{Quorum, RaftStorage, Types};
 use crate::runtime::io::{self, file, simulated};
 use crate::storage::volume::{Budget, Volume};
 
 impl Quorum {
-    pub fn stamp(&self) -> super::Stamp {
-        self.network.guard.stamp()
+    pub fn stamp(&self) -> super::Generation {
+        self.guard.generation()
     }
 
-    /// Has this follower know of a later election of its leader, as if the leader had come back
-    /// from a backup. Returns that election's term.
+    /// Makes this follower record a later election of its leader, as if the leader had been
+    /// restored from a backup. Returns that election's term.
     pub fn recall_later_election(&self) -> u64 {
         let (raft, mut vote) = (self.raft.clone(), self.metrics.borrow().vote);
         vote.leader_id.term += 5;
@@ -29,33 +29,53 @@ impl Quorum {
     }
 }
 
+async fn empty_storage() -> RaftStorage {
+    let path = std::path::PathBuf::from(format!("/{}", io::random()));
+    file::create_directory(&path).await.unwrap();
+    let budget = Budget { max_bytes: None, journal_bytes: 0, kept_free: None, least_reserve: 0 };
+    RaftStorage::open(Volume::new(&path, budget).into()).await.unwrap()
+}
+
+#[test]
+fn a_write_that_its_caller_gives_up_ends_before_the_next_and_before_the_storage_closes() {
+    let main = async {
+        let storage = empty_storage().await;
+
+        assert!(poll_once(storage.put("a", &1)).await.is_none());
+        storage.put("a", &2).await.unwrap();
+        assert!(poll_once(storage.put("b", &3)).await.is_none());
+        storage.close().await;
+
+        assert_eq!(storage.get("b").await.unwrap(), Some(3));
+        assert_eq!(storage.get("a").await.unwrap(), Some(2));
+    };
+    simulated::Machine::new(1).run(main).unwrap();
+}
+
 struct Builder;
 
-impl StoreBuilder<Types, Log, Machine> for Builder {
-    async fn build(&self) -> Result<((), Log, Machine)> {
-        let path = std::path::PathBuf::from(format!("/{}", io::random()));
-        file::create_directory(&path).await.unwrap();
-        let budget =
-            Budget { max_bytes: None, journal_bytes: 0, kept_free: None, least_reserve: 0 };
-        let shelf = Shelf::open(Arc::new(Volume::new(&path, budget))).await.unwrap();
-        Ok(((), Log::open(shelf.clone()).await.unwrap(), Machine::open(shelf).await.unwrap().0))
+impl StoreBuilder<Types, Log, StateMachine> for Builder {
+    async fn build(&self) -> Result<((), Log, StateMachine)> {
+        let storage = empty_storage().await;
+        let log = Log::open(storage.clone()).await.unwrap();
+        Ok(((), log, StateMachine::open(storage).await.unwrap().0))
     }
 }
 
-type Cases = Suite<Types, Log, Machine, Builder, ()>;
+type Cases = Suite<Types, Log, StateMachine, Builder, ()>;
 
-/// Some cases sleep on tokio's clock, so the simulated machine is kept turning meanwhile.
+/// Some cases sleep on tokio's clock, so a timer keeps the simulated machine running meanwhile.
 fn run(case: impl Future<Output = Result<()>> + 'static) {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let timers = builder.worker_threads(1).enable_time().build().unwrap();
     let _entered = timers.enter();
-    let turn = async {
+    let tick = async {
         loop {
             io::sleep(Duration::from_secs(1)).await;
             std::thread::sleep(Duration::from_millis(5));
         }
     };
-    simulated::Machine::new(0).run(futures_lite::future::or(case, turn)).unwrap().unwrap();
+    simulated::Machine::new(0).run(future::or(case, tick)).unwrap().unwrap();
 }
 
 macro_rules! cases {

@@ -14,9 +14,9 @@ pub struct Timeouts {
     /// that openraft gives a vote, with its round trip and the voter's syncs.
     pub lease: Duration,
     /// 1.5 s. A leader that no majority has answered for this long is no longer the controller.
-    pub cut_off: Duration,
-    /// 2.5 s. How long a leader that stands aside waits to be replaced.
-    pub aside: Duration,
+    pub quorum_loss: Duration,
+    /// 2.5 s. How long a leader that has resigned waits to be replaced.
+    pub resignation: Duration,
     /// 3 s, for one call with its dial.
     pub call: Duration,
 }
@@ -27,15 +27,15 @@ impl Timeouts {
             session,
             heartbeat: session * 3 / 40,
             lease: session * 3 / 5,
-            cut_off: session * 3 / 4,
-            aside: session * 5 / 4,
+            quorum_loss: session * 3 / 4,
+            resignation: session * 5 / 4,
             call: (session * 3 / 2).max(Duration::from_secs(3)),
         }
     }
 
-    /// How long a voter waits before it stands, after `attempts` in vain: first 1.25 to 1.6 s, and
-    /// then from 0.5 s up to 2.7 s, so that votes get through on a slow network too.
-    pub fn before_standing(&self, attempts: u32) -> Duration {
+    /// How long a voter waits before it starts an election, after `attempts` failed ones: first
+    /// 1.25 to 1.6 s, then from 0.5 s up to 2.7 s, so that votes get through on a slow network too.
+    pub fn election_delay(&self, attempts: u32) -> Duration {
         let share = |percent: u64| self.session * percent as u32 / 100;
         match attempts {
             0 => self.lease + share(3 + io::random() % 18),

@@ -1,11 +1,11 @@
-//! Telling the controller where this shard's logs end, while their partitions have no leader.
+//! Tells the controller where this shard's logs end, while their partitions have no leader.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Context;
+use super::context::Context;
 use crate::base::types::{LeaderEpoch, PartitionId};
 use crate::cluster::controller::{LogEnd, Report};
 use crate::runtime::io::{self, Signal};
@@ -18,7 +18,7 @@ const REPEAT: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(super) struct Candidacies {
     all: RefCell<BTreeMap<PartitionId, (LeaderEpoch, Rc<Partition>)>>,
-    has_grown: std::cell::Cell<bool>,
+    has_grown: Cell<bool>,
     added: Signal,
 }
 
@@ -42,8 +42,8 @@ impl Candidacies {
                 partition.is_in_service()
                     && image.assignment(*id).is_ok_and(|it| it.epoch == *epoch)
             });
-            for (id, (epoch, partition)) in self.all.borrow().iter().filter(|_| image.is_guarded())
-            {
+            let all = self.all.borrow();
+            for (id, (epoch, partition)) in all.iter().filter(|_| image.is_guarded()) {
                 let (start, end) = (partition.stored().start, partition.staged_end());
                 let end = LogEnd { epoch: partition.epoch_at(end), end, start };
                 let _ = context.reports.try_send(Report::End(*id, *epoch, end));

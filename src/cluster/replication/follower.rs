@@ -10,8 +10,8 @@ use crate::storage::log::Marks;
 
 /// The bytes of one partition that are on their way to one follower.
 const WINDOW: usize = 8 << 20;
-/// A session that is owed an answer for this long starts again.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// A session that has waited this long for an answer starts again.
+const TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(20);
 const RETRY_AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// A follower that is behind by less than this is waited for, so that it can catch a moving end.
@@ -36,9 +36,9 @@ struct Stream {
     next: Offset,
     /// The end and the size of each message that has not been answered.
     in_flight: VecDeque<(Offset, usize)>,
-    /// Since when an answer has been owed.
+    /// When the leader began to wait for the next answer.
     since: Instant,
-    told: Option<Marks>,
+    sent_marks: Option<Marks>,
     /// Whether the next records are being read.
     reading: bool,
 }
@@ -54,11 +54,11 @@ pub struct Follower {
     pub node: NodeId,
     pub incarnation: Incarnation,
     state: State,
-    /// Its log, as far as that is known to be durable and the same as the leader's.
+    /// The follower's log, as far as that is known to be durable and the same as the leader's.
     pub start: Offset,
     pub end: Option<Offset>,
-    /// The last roll call that it has answered.
-    pub present: u64,
+    /// The last leadership check that it has answered.
+    pub confirmed: u64,
     /// An end of the leader's log that it has not reached, and since when.
     goal: Option<(Offset, Instant)>,
     /// Whether it reached its last goal soon after that was set.
@@ -74,22 +74,21 @@ impl Follower {
             state: State::Unreachable,
             start: Offset(0),
             end: None,
-            present: 0,
+            confirmed: 0,
             goal: None,
             nearly_caught_up: false,
             failed: false,
         }
     }
 
-    /// With the run of its node that there is a connection to, if there is one.
+    /// `incarnation` is that of the node at the other end, or `None` if the connection has ended.
     pub fn on_link(&mut self, incarnation: Option<Incarnation>, now: Instant) {
         self.close(now);
         self.incarnation = incarnation.unwrap_or(self.incarnation);
-        self.state =
-            if incarnation.is_some() { State::Closed { until: now } } else { State::Unreachable };
+        self.state = incarnation.map_or(State::Unreachable, |_| State::Closed { until: now });
     }
 
-    /// Forgets what it has, and probes it again from `until` on.
+    /// Forgets where the follower's log ends, and probes it again from `until` on.
     pub fn close(&mut self, until: Instant) {
         (self.end, self.nearly_caught_up) = (None, false);
         if !matches!(self.state, State::Unreachable) {
@@ -114,7 +113,7 @@ impl Follower {
                     next: end,
                     in_flight: VecDeque::new(),
                     since: now,
-                    told: None,
+                    sent_marks: None,
                     reading: false,
                 });
                 (self.start, self.end, self.failed) = (start, Some(end), false);
@@ -125,7 +124,7 @@ impl Follower {
                 (stream.since, self.end) = (now, self.end.max(Some(end)));
             }
             (Answer::Trimmed(start), State::Open(_)) => self.start = self.start.max(start),
-            (Answer::Present(call), _) => self.present = self.present.max(call),
+            (Answer::Confirmed(check), _) => self.confirmed = self.confirmed.max(check),
             (Answer::Aligned { .. } | Answer::Stored(_) | Answer::Trimmed(_), _) => {}
             (Answer::Retry, _) => self.close(now + RETRY),
             (Answer::Failed | Answer::Deposed | Answer::Ahead, _) => {
@@ -135,18 +134,18 @@ impl Follower {
         }
     }
 
-    /// With `news`, changed marks are worth a message of their own.
-    pub fn next_step(&self, marks: Marks, end: Offset, news: bool, now: Instant) -> Option<Step> {
+    /// With `flush`, changed marks are sent even if there are no records to send.
+    pub fn next_step(&self, marks: Marks, end: Offset, flush: bool, now: Instant) -> Option<Step> {
         match &self.state {
             State::Closed { until } if *until <= now => Some(Step::Probe),
             State::Open(stream) if !stream.reading => {
-                let has_room =
+                let is_window_open =
                     || stream.in_flight.iter().map(|(_, bytes)| bytes).sum::<usize>() < WINDOW;
+                let Stream { next, sent_marks: sent, .. } = stream;
                 let due =
-                    if stream.next < end { has_room() } else { news && stream.told != Some(marks) };
-                let is_called = || stream.told.is_none_or(|told| told.roll_call < marks.roll_call);
-                let due =
-                    due || (stream.next == end && self.present < marks.roll_call && is_called());
+                    if *next < end { is_window_open() } else { flush && *sent != Some(marks) };
+                let is_unsent = || sent.is_none_or(|sent| sent.roll_call < marks.roll_call);
+                let due = due || (*next == end && self.confirmed < marks.roll_call && is_unsent());
                 due.then_some(Step::Send(stream.session, stream.next))
             }
             _ => None,
@@ -163,12 +162,10 @@ impl Follower {
         }
     }
 
-    /// The marks without a roll call that it has answered.
-    pub fn news(&self, marks: Marks) -> Marks {
-        Marks {
-            roll_call: if self.present < marks.roll_call { marks.roll_call } else { 0 },
-            ..marks
-        }
+    /// Leaves out a leadership check that the follower has answered.
+    pub fn marks_to_send(&self, marks: Marks) -> Marks {
+        let roll_call = if self.confirmed < marks.roll_call { marks.roll_call } else { 0 };
+        Marks { roll_call, ..marks }
     }
 
     /// Notes a message with `bytes` of records, which end at `next`.
@@ -179,33 +176,29 @@ impl Follower {
             stream.since = now;
         }
         stream.in_flight.extend((next > stream.next).then_some((next, bytes)));
-        (stream.next, stream.told, stream.reading) = (next, Some(marks), false);
+        (stream.next, stream.sent_marks, stream.reading) = (next, Some(marks), false);
     }
 
     /// Lets time pass, with the leader's log ending at `end`.
     pub fn on_tick(&mut self, marks: Marks, end: Offset, now: Instant) {
-        // The answer to a roll call may have been lost.
+        // The answer to a leadership check may have been lost.
         if let State::Open(stream) = &mut self.state
-            && self.present < marks.roll_call
+            && self.confirmed < marks.roll_call
         {
-            stream.told = None;
+            stream.sent_marks = None;
         }
-        let start = marks.start;
-        let owed_since = match &mut self.state {
+        let waiting_since = match &mut self.state {
             State::Probing { since, .. } => Some(*since),
-            State::Open(stream)
-                if self.start < start
-                    && now - stream.since > PATIENCE / 2
-                    && stream.told.is_some() =>
-            {
+            State::Open(stream) => {
                 // The answer to a trim may have been lost, so it is asked for again.
-                stream.told = None;
+                if self.start < marks.start && now - stream.since > TIMEOUT / 2 {
+                    stream.sent_marks = None;
+                }
                 (!stream.in_flight.is_empty()).then_some(stream.since)
             }
-            State::Open(stream) => (!stream.in_flight.is_empty()).then_some(stream.since),
             State::Unreachable | State::Closed { .. } => None,
         };
-        if owed_since.is_some_and(|since| now - since > PATIENCE) {
+        if waiting_since.is_some_and(|since| now - since > TIMEOUT) {
             self.close(now);
         }
         match self.goal {
@@ -229,7 +222,7 @@ impl Follower {
     }
 
     /// Whether nothing is to be done for it until the log or the connection changes.
-    pub fn is_at_rest(&self, marks: Marks, end: Offset, in_sync: bool) -> bool {
+    pub fn is_idle(&self, marks: Marks, end: Offset, in_sync: bool) -> bool {
         match &self.state {
             State::Unreachable => !in_sync,
             State::Open(stream) => {
@@ -237,8 +230,8 @@ impl Follower {
                     && self.goal.is_none()
                     && self.end >= Some(end)
                     && self.start >= marks.start
-                    && self.present >= marks.roll_call
-                    && stream.told == Some(marks)
+                    && self.confirmed >= marks.roll_call
+                    && stream.sent_marks == Some(marks)
             }
             State::Closed { .. } | State::Probing { .. } => false,
         }

@@ -12,22 +12,22 @@ use crate::storage::log::{Copies, Marks};
 const REPEAT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum Status {
     Leading,
     /// A follower knows of a later epoch.
     Deposed,
-    /// This follower has committed records that this log lacks, so that came back from a backup.
+    /// This follower has committed records that this log lacks, so this log came from a backup.
     Behind(NodeId),
 }
 
 pub struct Leader {
     me: NodeId,
     pub assignment: Assignment,
-    pub standing: Standing,
+    pub status: Status,
     pub followers: Vec<Follower>,
     /// The end of the log when the epoch began. All that earlier leaders committed is before it.
     first: Offset,
-    /// It stands until the assignment has a new version.
+    /// A proposal stays in force until the assignment has a new version.
     proposal: Option<Proposal>,
     reported: Option<Instant>,
     /// Whether another shard may have proposed any of the followers, in this version.
@@ -39,13 +39,13 @@ impl Leader {
         assert_eq!(assignment.leader, Some(me), "a node leads only where it was elected");
         let others = assignment.replicas.iter().filter(|node| **node != me);
         let followers = others.copied().map(Follower::new).collect();
-        let (assignment, standing) = (assignment.clone(), Standing::Leading);
+        let (assignment, status) = (assignment.clone(), Status::Leading);
         let (proposal, reported, inherited) = Default::default();
-        Leader { me, assignment, standing, followers, first, proposal, reported, inherited }
+        Leader { me, assignment, status, followers, first, proposal, reported, inherited }
     }
 
-    /// Takes over from another shard, whose proposal may still be accepted. All followers are
-    /// waited for until there is a new version, which a proposal of no change brings about.
+    /// Takes over from another shard, whose proposal may still be accepted. The leader waits for
+    /// all followers until there is a new version, and proposes the same in-sync set to get one.
     pub fn inherit(&mut self) {
         let Assignment { version, in_sync, replicas, .. } = &self.assignment;
         self.inherited = in_sync.len() < replicas.len();
@@ -84,10 +84,10 @@ impl Leader {
             return;
         };
         follower.on_answer(session, answer, now);
-        self.standing = match answer {
-            Answer::Deposed => Standing::Deposed,
-            Answer::Ahead => Standing::Behind(node),
-            _ => self.standing,
+        self.status = match answer {
+            Answer::Deposed => Status::Deposed,
+            Answer::Ahead => Status::Behind(node),
+            _ => self.status,
         };
     }
 
@@ -107,6 +107,7 @@ impl Leader {
     pub fn copies(&self) -> Copies {
         let awaited =
             self.followers.iter().filter(|it| self.awaits(it.node) || it.is_nearly_caught_up());
+        let in_sync = self.followers.iter().filter(|it| self.awaits(it.node));
         let least = |ends: &mut dyn Iterator<Item = Offset>| ends.min().unwrap_or(Offset(i64::MAX));
         let end = |follower: &Follower| follower.end.unwrap_or_default();
         Copies {
@@ -115,13 +116,7 @@ impl Leader {
             start: least(&mut awaited.clone().map(|follower| follower.start)),
             end: least(&mut awaited.map(end)),
             end_of_all: least(&mut self.followers.iter().map(end)),
-            roll_call: self
-                .followers
-                .iter()
-                .filter(|it| self.awaits(it.node))
-                .map(|it| it.present)
-                .min()
-                .unwrap_or(u64::MAX),
+            roll_call: in_sync.map(|it| it.confirmed).min().unwrap_or(u64::MAX),
         }
     }
 
@@ -140,13 +135,13 @@ impl Leader {
         if self.proposal.is_none() {
             self.proposal = self.propose(marks, max_lag, now);
         }
-        let report = match self.standing {
-            Standing::Leading => Report::InSync(id, self.proposal.clone()?),
-            Standing::Behind(ahead) if self.assignment.in_sync.contains(&ahead) => {
+        let report = match self.status {
+            Status::Leading => Report::InSync(id, self.proposal.clone()?),
+            Status::Behind(ahead) if self.assignment.in_sync.contains(&ahead) => {
                 Report::Unfit(id, self.assignment.version)
             }
-            Standing::Behind(ahead) => Report::Behind(id, self.assignment.version, ahead),
-            Standing::Deposed => return None,
+            Status::Behind(ahead) => Report::Behind(id, self.assignment.version, ahead),
+            Status::Deposed => return None,
         };
         let due = self.reported.is_none_or(|reported| now - reported >= REPEAT);
         due.then(|| self.reported = Some(now)).map(|()| report)
@@ -175,22 +170,22 @@ impl Leader {
         Some(Proposal { version: self.assignment.version, in_sync, joining })
     }
 
-    /// A later start than `start` that a follower has. Its records were deleted, and this log came
-    /// back from a backup or missed that.
+    /// The start of a follower's log, if it is later than this log's. Records were then deleted,
+    /// and this log missed the deletion or was restored from a backup.
     pub fn missed_trim(&self, marks: Marks) -> Option<Offset> {
         let starts = self.followers.iter().filter(|it| it.end.is_some()).map(|it| it.start);
         starts.max().map(|start| start.min(marks.committed)).filter(|start| *start > marks.start)
     }
 
-    pub fn is_at_rest(&self, marks: Marks, end: Offset) -> bool {
-        let rests = |follower: &Follower| {
-            follower.is_at_rest(marks, end, self.assignment.in_sync.contains(&follower.node))
+    pub fn is_idle(&self, marks: Marks, end: Offset) -> bool {
+        let is_idle = |follower: &Follower| {
+            follower.is_idle(marks, end, self.assignment.in_sync.contains(&follower.node))
         };
         let busy = self.proposal.is_some() || (marks.committed < end && !self.followers.is_empty());
-        match self.standing {
-            Standing::Leading => !busy && self.followers.iter().all(rests),
-            Standing::Deposed => true,
-            Standing::Behind(_) => false,
+        match self.status {
+            Status::Leading => !busy && self.followers.iter().all(is_idle),
+            Status::Deposed => true,
+            Status::Behind(_) => false,
         }
     }
 }

@@ -8,7 +8,8 @@ use uuid::Uuid;
 use crate::base::types::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
 use crate::storage::log::{Claim, Epochs, Horizon, Marks};
 
-/// One run of messages about one partition, from a probe on. Answers from other runs are ignored.
+/// Identifies the messages about one partition from a probe on. Answers from other sessions are
+/// ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Session(pub u64);
 
@@ -20,7 +21,7 @@ pub struct Message {
 }
 
 pub enum Body {
-    /// What the leader's log is, so that the follower can cut its own to match.
+    /// What the leader's log is, so that the follower can truncate its own to match.
     Probe(Claim),
     /// With `skip_to`, the leader no longer has what comes before that offset.
     Records { marks: Marks, skip_to: Option<Offset>, batches: Vec<Bytes> },
@@ -42,8 +43,8 @@ pub enum Answer {
     },
     Stored(Offset),
     Trimmed(Offset),
-    /// To a roll call: the follower knows of no later leader.
-    Present(u64),
+    /// To a leadership check: the follower knows of no later leader.
+    Confirmed(u64),
     /// The follower does not know this epoch, or the records did not follow its own.
     Retry,
     /// The follower cannot store records now.
@@ -75,10 +76,8 @@ fn put_address(out: &mut Vec<u8>, partition: PartitionId, session: Session) {
 
 fn address(from: &mut Bytes) -> Option<(PartitionId, Session)> {
     let topic = TopicId(Uuid::from_u128(from.try_get_u128().ok()?));
-    Some((
-        PartitionId { topic, index: from.try_get_u32().ok()? },
-        Session(from.try_get_u64().ok()?),
-    ))
+    let partition = PartitionId { topic, index: from.try_get_u32().ok()? };
+    Some((partition, Session(from.try_get_u64().ok()?)))
 }
 
 fn offset(from: &mut Bytes) -> Option<Offset> {
@@ -157,12 +156,8 @@ impl Frame {
                     let (bounds, forced) = (offset(headers)?..offset(headers)?, epoch(headers)?);
                     let epochs = (0..headers.try_get_u32().ok()?)
                         .map(|_| Some((epoch(headers)?, offset(headers)?)));
-                    Body::Probe(Claim {
-                        bounds,
-                        epochs: Epochs(epochs.collect::<Option<_>>()?),
-                        forced,
-                        swept,
-                    })
+                    let epochs = Epochs(epochs.collect::<Option<_>>()?);
+                    Body::Probe(Claim { bounds, epochs, forced, swept })
                 }
                 1 => Body::Records {
                     marks: Marks {
@@ -197,7 +192,7 @@ impl Reply {
             Answer::Failed => (4, &[]),
             Answer::Deposed => (5, &[]),
             Answer::Ahead => (6, &[]),
-            Answer::Present(call) => (7, &[Offset(call as i64)]),
+            Answer::Confirmed(check) => (7, &[Offset(check as i64)]),
         };
         out.put_u8(tag);
         offsets.iter().for_each(|offset| out.put_i64(offset.0));
@@ -214,7 +209,7 @@ impl Reply {
             4 => Answer::Failed,
             5 => Answer::Deposed,
             6 => Answer::Ahead,
-            7 => Answer::Present(from.try_get_u64().ok()?),
+            7 => Answer::Confirmed(from.try_get_u64().ok()?),
             _ => return None,
         };
         Some(Reply { partition, session, answer })
@@ -277,7 +272,7 @@ mod tests {
             (Answer::Failed, "04"),
             (Answer::Deposed, "05"),
             (Answer::Ahead, "06"),
-            (Answer::Present(7), "07 0000000000000007"),
+            (Answer::Confirmed(7), "07 0000000000000007"),
         ] {
             let mut bytes = Vec::new();
             Reply { partition: PARTITION, session: Session(3), answer }.encode(&mut bytes);

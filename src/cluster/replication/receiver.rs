@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io::{Error as IoError, Result as IoResult};
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,14 +11,13 @@ use bytes::Bytes;
 use futures_lite::future;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::Replicator;
 use super::message::{Answer, Body, Frame, Message, Reply};
 use crate::base::record::Batch;
 use crate::base::types::{Error, Refusal, Result};
-use crate::cluster::peer::{Dialer, Link, Parked};
+use crate::cluster::peer::{self, Detached, Link};
 use crate::runtime::io;
 use crate::storage::engine::{Options, Shard};
-use crate::storage::log::{Origin, Partition};
+use crate::storage::log::{Appended, Origin, Partition};
 
 /// A frame has at least one batch, and a request bounds a batch.
 const MAX_FRAME: usize = i32::MAX as usize;
@@ -25,24 +25,37 @@ const MAX_FRAME: usize = i32::MAX as usize;
 const MESSAGE_OVERHEAD: usize = 256;
 const REPLIES_PER_FRAME: usize = 4096;
 /// How long a connection waits for one drive.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DRIVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Replies = mpsc::UnboundedSender<(Reply, Arc<OwnedSemaphorePermit>)>;
 
-/// Answers for one frame. The frame's memory is paid for until the last of them has been sent,
-/// which is what bounds their queue.
+/// Answers for one frame. The frame's memory stays reserved until the last of them has been sent,
+/// which bounds their queue.
 #[derive(Clone)]
 struct Outbox {
     replies: Replies,
-    paid: Arc<OwnedSemaphorePermit>,
+    reserved: Arc<OwnedSemaphorePermit>,
 }
 
-impl Replicator {
-    pub(super) async fn receive(self: Rc<Self>, parked: Parked) {
+/// Takes the connections from leaders that are handed to one shard.
+pub struct Receiver {
+    shard: Rc<Shard>,
+    /// One for each drive, because a drive that hangs never releases its bytes.
+    budgets: Vec<WriteBudget>,
+}
+
+impl Receiver {
+    pub fn new(shard: Rc<Shard>) -> Receiver {
+        let options = &shard.node.options;
+        let budgets = options.data_dirs.iter().map(|_| WriteBudget::new(options)).collect();
+        Receiver { shard, budgets }
+    }
+
+    pub async fn serve(self: Rc<Self>, detached: Detached) {
         let (replies, mut outgoing) = mpsc::unbounded_channel();
         let serve = async {
-            let link = parked()?;
-            Dialer::welcome(&link).await?;
+            let link = detached()?;
+            peer::accept(&link).await?;
             let answer = async {
                 let mut burst: Vec<(Reply, _)> = Vec::new();
                 while outgoing.recv_many(&mut burst, REPLIES_PER_FRAME).await > 0 {
@@ -65,25 +78,25 @@ impl Replicator {
             let frame = link.receive(MAX_FRAME).await?;
             let messages =
                 Frame::decode(frame).ok_or_else(|| IoError::other("a frame is malformed"))?;
-            let messages = self.pay_for(messages, &replies).await;
+            let messages = self.reserve(messages, &replies).await;
 
             // Held until the jobs are sent, so that a move cannot reorder them.
             let routes = node.routes.load_full();
             let mut elsewhere: Vec<Vec<_>> = Vec::new();
             for (message, outbox) in messages {
-                match routes.placement(message.partition).map_or(here, |placement| placement.shard)
-                {
-                    owner if owner == here => take(&self.shard, message, outbox),
+                match routes.placement(message.partition).map_or(here, |it| it.shard) {
+                    owner if owner == here => handle(&self.shard, message, outbox),
                     owner => {
                         elsewhere.resize_with(elsewhere.len().max(owner.0 + 1), Vec::new);
                         elsewhere[owner.0].push((message, outbox));
                     }
                 }
             }
-            for (owner, messages) in node.shards().zip(elsewhere).filter(|(_, all)| !all.is_empty())
-            {
+            for (owner, messages) in node.shards().zip(elsewhere).filter(|it| !it.1.is_empty()) {
                 let job = move |shard: &Rc<Shard>| {
-                    messages.into_iter().for_each(|(message, outbox)| take(shard, message, outbox))
+                    messages
+                        .into_iter()
+                        .for_each(|(message, outbox)| handle(shard, message, outbox))
                 };
                 node.mailbox(owner).send(job).await.map_err(IoError::other)?;
             }
@@ -92,10 +105,10 @@ impl Replicator {
         }
     }
 
-    /// Waits until each message's drive has room for it. The messages for a drive that has had
-    /// none for long are dropped, so that it holds up no other. Their leaders probe again.
-    async fn pay_for(&self, messages: Vec<Message>, replies: &Replies) -> Vec<(Message, Outbox)> {
-        let mut costs = vec![0; self.intake.len()];
+    /// Reserves each message's bytes in its drive's budget. If that times out, the drive's messages
+    /// are dropped, so that it delays no other drive. Their leaders then probe again.
+    async fn reserve(&self, messages: Vec<Message>, replies: &Replies) -> Vec<(Message, Outbox)> {
+        let mut costs = vec![0; self.budgets.len()];
         let drives: Vec<_> = {
             let routes = self.shard.node.routes.load();
             let drive = |message: &Message| {
@@ -105,46 +118,48 @@ impl Replicator {
             };
             messages.iter().map(drive).collect()
         };
-        let (mut outboxes, most) = (Vec::new(), intake_bytes(&self.shard.node.options));
-        for (intake, cost) in self.intake.iter().zip(costs) {
-            let paid = intake.pay(cost.min(most) as u32).await;
-            outboxes.push(paid.map(|paid| Outbox { replies: replies.clone(), paid: paid.into() }));
+        let (mut outboxes, most) = (Vec::new(), budget_bytes(&self.shard.node.options));
+        for (budget, cost) in self.budgets.iter().zip(costs) {
+            let reserved = budget.reserve(cost.min(most) as u32).await;
+            outboxes
+                .push(reserved.map(|it| Outbox { replies: replies.clone(), reserved: it.into() }));
         }
-        let paid = |(message, drive): (_, usize)| Some((message, outboxes[drive].clone()?));
-        messages.into_iter().zip(drives).filter_map(paid).collect()
+        let reserved = |(message, drive): (_, usize)| Some((message, outboxes[drive].clone()?));
+        messages.into_iter().zip(drives).filter_map(reserved).collect()
     }
 }
 
-fn intake_bytes(options: &Options) -> usize {
+fn budget_bytes(options: &Options) -> usize {
     options.replica_bytes() / options.data_dirs.len()
 }
 
-/// The bytes from leaders that are on their way to one drive.
-pub(super) struct Intake {
-    room: Arc<Semaphore>,
-    /// Whether the last wait was in vain.
+/// Bounds the bytes from leaders that are not durable yet on one drive. Producers have another
+/// budget: theirs is held until other nodes answer, so sharing it could deadlock two nodes.
+struct WriteBudget {
+    free: Arc<Semaphore>,
+    /// Whether the last wait timed out.
     stuck: Cell<bool>,
 }
 
-impl Intake {
-    pub fn new(options: &Options) -> Intake {
-        Intake { room: Semaphore::new(intake_bytes(options)).into(), stuck: Cell::new(false) }
+impl WriteBudget {
+    fn new(options: &Options) -> WriteBudget {
+        WriteBudget { free: Semaphore::new(budget_bytes(options)).into(), stuck: Cell::new(false) }
     }
 
-    async fn pay(&self, bytes: u32) -> Option<OwnedSemaphorePermit> {
-        let mut paid = self.room.clone().try_acquire_many_owned(bytes).ok();
-        if paid.is_none() && !self.stuck.get() {
-            let room = self.room.clone().acquire_many_owned(bytes);
-            paid = io::timeout_at(io::now() + PATIENCE, room).await.and_then(Result::ok);
+    async fn reserve(&self, bytes: u32) -> Option<OwnedSemaphorePermit> {
+        let mut reserved = self.free.clone().try_acquire_many_owned(bytes).ok();
+        if reserved.is_none() && !self.stuck.get() {
+            let free = self.free.clone().acquire_many_owned(bytes);
+            reserved = io::timeout_at(io::now() + DRIVE_TIMEOUT, free).await.and_then(Result::ok);
         }
         if bytes > 0 {
-            self.stuck.set(paid.is_none());
+            self.stuck.set(reserved.is_none());
         }
-        paid
+        reserved
     }
 }
 
-fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message, outbox: Outbox) {
+fn handle(shard: &Shard, Message { partition: id, session, epoch, body }: Message, outbox: Outbox) {
     let reply = move |answer: Result<Answer>| {
         let answer = answer.unwrap_or_else(|error| match (error.refusal(), error) {
             (Some(Refusal::OldEpoch), _) => Answer::Deposed,
@@ -156,7 +171,7 @@ fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message,
             _ => Answer::Retry,
         });
         // If the connection has ended, the leader probes again.
-        let _ = outbox.replies.send((Reply { partition: id, session, answer }, outbox.paid));
+        let _ = outbox.replies.send((Reply { partition: id, session, answer }, outbox.reserved));
     };
     let partition = match shard.partition(id) {
         Ok(partition) => partition,
@@ -164,20 +179,14 @@ fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message,
     };
     match body {
         Body::Probe(claim) => {
-            let aligned = |bounds: std::ops::Range<_>| Answer::Aligned {
-                start: bounds.start,
-                end: bounds.end,
-            };
+            let aligned = |Range { start, end }| Answer::Aligned { start, end };
             partition.align(epoch, claim, Box::new(move |result| reply(result.map(aligned))));
         }
         Body::Records { marks, skip_to, batches } => {
             if let Some(offset) = skip_to {
                 let reply = reply.clone();
-                partition.skip_to(
-                    epoch,
-                    offset,
-                    Box::new(move |done| reply(done.map(|stored| Answer::Stored(stored.end)))),
-                );
+                let stored = |bounds: Range<_>| Answer::Stored(bounds.end);
+                partition.skip_to(epoch, offset, Box::new(move |done| reply(done.map(stored))));
             }
             let only_marks = batches.iter().all(Bytes::is_empty);
             for bytes in batches {
@@ -186,11 +195,10 @@ fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message,
             let trimmed = Answer::Trimmed(marks.start);
             let learnt = partition.learn(epoch, marks);
             if learnt.is_ok() && marks.roll_call > 0 {
-                reply.clone()(Ok(Answer::Present(marks.roll_call)));
+                reply.clone()(Ok(Answer::Confirmed(marks.roll_call)));
             }
             match learnt {
-                // A log that starts afresh does so with a whole batch,
-                // which may begin before the start.
+                // A log that starts afresh begins with a whole batch, perhaps before the start.
                 Ok((start, _)) if skip_to.map_or(start, |to| to.min(start)) < marks.start => {
                     partition.trim(marks.start, Box::new(move |done| reply(done.map(|()| trimmed))))
                 }
@@ -203,7 +211,7 @@ fn take(shard: &Shard, Message { partition: id, session, epoch, body }: Message,
     }
 }
 
-/// Only the last batch is answered for. If an earlier one fails, the last does not follow.
+/// Answers only for the last batch. If an earlier one fails, the last fails too, for the gap.
 fn store(
     partition: &Rc<Partition>,
     origin: Origin,
@@ -216,9 +224,8 @@ fn store(
             Err(error) => return reply(Err(Error::invalid_records(error))),
         };
         if bytes.is_empty() {
-            let ack = move |stored: Result<crate::storage::log::Appended>| {
-                reply(stored.map(|it| Answer::Stored(it.next)))
-            };
+            let ack =
+                move |stored: Result<Appended>| reply(stored.map(|it| Answer::Stored(it.next)));
             return partition.append_from(origin, batch, Box::new(ack));
         }
         partition.append_from(origin, batch, Box::new(drop));

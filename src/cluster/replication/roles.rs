@@ -1,64 +1,56 @@
-//! Giving each of a shard's partitions the role that the image has for it.
+//! Gives each of a shard's partitions the role that the image has for it, and reviews the led ones.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future;
 
-use super::leader::{Leader, Standing};
-use super::sender::{Sender, Ticket};
-use super::{Replicator, View};
+use super::candidacy::Candidacies;
+use super::context::{Context, View};
+use super::leader::Leader;
+use super::led::{LedPartition, LedPartitions, SendSlot};
+use super::sender::Senders;
 use crate::base::types::{NodeId, PartitionId, TopicId};
 use crate::cluster::controller::{Assignment, Image, Report, Topic};
 use crate::runtime::io;
 use crate::runtime::shard::Route;
+use crate::storage::engine::Shard;
 use crate::storage::log::{Partition, Terms};
 
-/// A partition that this shard leads, in one epoch.
-pub(super) struct Led {
-    pub id: PartitionId,
-    pub partition: Rc<Partition>,
-    pub leader: RefCell<Leader>,
-    /// One for each follower.
-    pub tickets: RefCell<Vec<Rc<Ticket>>>,
-    active: Cell<bool>,
-    /// Whether it is catching up with a follower's start.
-    trimming: Cell<bool>,
-    replicator: Weak<Replicator>,
-}
-
-impl Led {
-    /// Has the next tick look at it. The partition calls this, so it must not call the partition.
-    pub fn activate(self: &Rc<Self>) {
-        if !self.active.replace(true)
-            && let Some(replicator) = self.replicator.upgrade()
-        {
-            replicator.active.borrow_mut().push(self.clone());
-            replicator.activated.notify();
-        }
-    }
-
-    /// Tells the partition what its followers have, or that it can lead no longer.
-    pub fn publish(&self) {
-        let (standing, epoch, copies) = {
-            let leader = self.leader.borrow();
-            (leader.standing, leader.assignment.epoch, leader.copies())
-        };
-        match standing {
-            Standing::Leading => self.partition.set_copies(epoch, copies),
-            Standing::Deposed | Standing::Behind(_) => self.partition.resign(epoch),
-        }
-    }
-}
+/// How often a led partition is reviewed, until it is idle.
+const TICK: Duration = Duration::from_millis(25);
 
 /// The topics that have their roles, as they were then.
 type Seen = BTreeMap<TopicId, (Arc<Topic>, Arc<Route>)>;
 
-impl Replicator {
-    pub(super) async fn take_roles(self: Rc<Self>) {
+pub struct Roles {
+    shard: Rc<Shard>,
+    context: Context,
+    led: Rc<LedPartitions>,
+    senders: Senders,
+    candidacies: Candidacies,
+}
+
+impl Roles {
+    pub fn start(shard: Rc<Shard>, context: Context) {
+        let (led, candidacies) = (Rc::<LedPartitions>::default(), Candidacies::default());
+        let senders = Senders::new(shard.clone(), context.clone(), led.clone());
+        let roles = Rc::new(Roles { shard, context, led, senders, candidacies });
+        let candidate = roles.clone();
+        io::spawn(async move { candidate.candidacies.report_forever(&candidate.context).await });
+        io::spawn(roles.clone().follow_views());
+        io::spawn(async move {
+            loop {
+                roles.led.until_scheduled().await;
+                io::sleep(TICK).await;
+                roles.led.review_scheduled(|led| roles.review(led));
+            }
+        });
+    }
+
+    async fn follow_views(self: Rc<Self>) {
         let (mut views, mut routes) =
             (self.context.view.clone(), self.shard.node.routed.subscribe());
         let (mut seen, mut incarnation) = (Seen::new(), None);
@@ -70,7 +62,7 @@ impl Replicator {
             }
             self.update_led(&view);
             let complete = self.assign(&view, &mut seen);
-            self.senders.borrow().values().for_each(|sender| sender.on_view(&view));
+            self.senders.on_view(&view);
             drop(view);
             let changed = future::or(views.changed(), routes.changed());
             let pause = if complete { Duration::from_secs(3600) } else { Duration::from_millis(2) };
@@ -81,16 +73,15 @@ impl Replicator {
     }
 
     /// A partition that is leaving the shard is led here until it has gone.
-    fn update_led(self: &Rc<Self>, view: &View) {
-        let all: Vec<_> = self.led.borrow().values().cloned().collect();
+    fn update_led(&self, view: &View) {
+        let all: Vec<_> = self.led.all().values().cloned().collect();
         for led in all {
-            let (epoch, version) =
-                (led.leader.borrow().assignment.epoch, led.leader.borrow().assignment.version);
+            let Assignment { epoch, version, .. } = led.leader.borrow().assignment;
             let assignment = view.image.assignment(led.id).ok().filter(|it| it.epoch == epoch);
             match assignment.filter(|_| view.incarnation.is_some() && !led.partition.is_retired()) {
-                None => self.drop_led(&led),
+                None => self.led.resign(&led),
                 Some(assignment) => {
-                    led.partition.set_adrift(view.adrift);
+                    led.partition.set_adrift(view.isolated);
                     if assignment.version != version {
                         led.leader.borrow_mut().on_assignment(assignment, io::now());
                         self.connect(&led);
@@ -100,33 +91,19 @@ impl Replicator {
         }
     }
 
-    fn drop_led(&self, led: &Rc<Led>) {
-        let epoch = led.leader.borrow().assignment.epoch;
-        led.partition.resign(epoch);
-        led.leader.borrow_mut().standing = Standing::Deposed;
-        led.tickets.take();
-        let mut all = self.led.borrow_mut();
-        if all.get(&led.id).is_some_and(|current| Rc::ptr_eq(current, led)) {
-            all.remove(&led.id);
-        }
-    }
-
     /// Returns whether every partition could be given its role.
-    fn assign(self: &Rc<Self>, view: &View, seen: &mut Seen) -> bool {
+    fn assign(&self, view: &View, seen: &mut Seen) -> bool {
         let (routes, mut complete) = (self.shard.node.routes.load_full(), true);
         seen.retain(|id, _| view.image.topics.contains_key(id));
         for topic in view.image.topics.values() {
             let Some(route) = routes.by_id(topic.id) else { continue };
-            if seen
-                .get(&topic.id)
-                .is_some_and(|old| Arc::ptr_eq(&old.0, topic) && Arc::ptr_eq(&old.1, route))
-            {
+            let old = seen.get(&topic.id);
+            if old.is_some_and(|old| Arc::ptr_eq(&old.0, topic) && Arc::ptr_eq(&old.1, route)) {
                 continue;
             }
             let mut busy = false;
-            for (index, (assignment, placement)) in
-                (0..).zip(topic.partitions.iter().zip(&route.partitions))
-            {
+            let partitions = topic.partitions.iter().zip(&route.partitions);
+            for (index, (assignment, placement)) in (0..).zip(partitions) {
                 let id = PartitionId { topic: topic.id, index };
                 let here = placement.placed && placement.shard == self.shard.id;
                 match here.then(|| self.shard.partition(id).ok()).flatten() {
@@ -142,7 +119,7 @@ impl Replicator {
     }
 
     fn give_role(
-        self: &Rc<Self>,
+        &self,
         id: PartitionId,
         partition: Rc<Partition>,
         assignment: &Assignment,
@@ -158,62 +135,38 @@ impl Replicator {
             if assignment.leader.is_none() && assignment.in_sync.contains(&me) {
                 self.candidacies.add(id, assignment.epoch, partition);
             }
-        } else if !self
-            .led
-            .borrow()
-            .get(&id)
-            .is_some_and(|led| Rc::ptr_eq(&led.partition, &partition))
-        {
-            let leader = RefCell::new(Leader::new(me, assignment, partition.marks().1));
+        } else if !self.led.all().get(&id).is_some_and(|it| Rc::ptr_eq(&it.partition, &partition)) {
+            let mut leader = Leader::new(me, assignment, partition.marks().1);
             if partition.leader_epoch() == Some(assignment.epoch) {
-                leader.borrow_mut().inherit();
+                leader.inherit();
             }
-            let ((tickets, active, trimming), replicator) =
-                (Default::default(), Rc::downgrade(self));
-            let led = Rc::new(Led { id, partition, leader, tickets, active, trimming, replicator });
-            let watched = Rc::downgrade(&led);
-            let on_change = move || {
-                let Some(led) = watched.upgrade() else { return };
-                led.tickets.borrow().iter().for_each(|ticket| ticket.queue(false));
-                led.activate();
-            };
-            led.partition.lead(assignment.epoch, Rc::new(on_change));
-            led.partition.set_adrift(view.adrift);
+            let led = self.led.add(id, partition, leader);
+            led.partition.set_adrift(view.isolated);
             self.connect(&led);
-            self.led.borrow_mut().insert(id, led);
         }
     }
 
-    /// Gives each follower of the partition a place with its node's sender.
-    fn connect(self: &Rc<Self>, led: &Rc<Led>) {
+    /// Gives each follower of the partition a slot in its node's send queue.
+    fn connect(&self, led: &Rc<LedPartition>) {
         {
-            let (leader, tickets) = (&mut *led.leader.borrow_mut(), &mut *led.tickets.borrow_mut());
-            tickets.retain(|ticket| leader.follower(ticket.node()).is_some());
+            let (leader, slots) = (&mut *led.leader.borrow_mut(), &mut *led.slots.borrow_mut());
+            slots.retain(|slot| leader.follower(slot.node).is_some());
             for follower in &mut leader.followers {
-                if !tickets.iter().any(|ticket| ticket.node() == follower.node) {
-                    let sender = self.sender(follower.node);
-                    follower.on_link(sender.connected_to(), io::now());
-                    tickets.push(Ticket::new(sender, led));
+                if !slots.iter().any(|slot| slot.node == follower.node) {
+                    let queue = self.senders.queue(follower.node);
+                    follower.on_link(queue.connected_to(), io::now());
+                    slots.push(SendSlot::new(follower.node, queue, led));
                 }
             }
-            tickets.iter().for_each(|ticket| ticket.queue(true));
+            slots.iter().for_each(|slot| slot.enqueue(true));
         }
         led.publish();
-        led.activate();
+        led.schedule_review();
     }
 
-    fn sender(self: &Rc<Self>, node: NodeId) -> Rc<Sender> {
-        self.senders
-            .borrow_mut()
-            .entry(node)
-            .or_insert_with(|| Sender::start(self.clone(), node))
-            .clone()
-    }
-
-    pub(super) fn review(&self, led: &Rc<Led>) {
-        led.active.set(false);
+    fn review(&self, led: &Rc<LedPartition>) {
         if led.partition.is_retired() {
-            return self.drop_led(led);
+            return self.led.resign(led);
         }
         let (marks, end) = led.partition.marks();
         let report =
@@ -232,9 +185,9 @@ impl Replicator {
         }
         report.into_iter().for_each(|report| _ = self.context.reports.try_send(report));
         let (marks, end) = led.partition.marks();
-        if !led.leader.borrow().is_at_rest(marks, end) {
-            led.tickets.borrow().iter().for_each(|ticket| ticket.queue(true));
-            led.activate();
+        if !led.leader.borrow().is_idle(marks, end) {
+            led.slots.borrow().iter().for_each(|slot| slot.enqueue(true));
+            led.schedule_review();
         }
     }
 }

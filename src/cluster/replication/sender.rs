@@ -4,132 +4,109 @@
 //! read by tasks of their own, so a follower that catches up holds up none that is in sync.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
-use std::rc::{Rc, Weak};
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::follower::Step;
-use super::leader::Standing;
+use super::context::{Context, View};
+use super::follower::{Follower, Step};
+use super::leader::Status;
+use super::led::{LedPartitions, SendQueue, SendSlot};
 use super::message::{Body, Frame, Message, Reply, Session};
-use super::roles::Led;
-use super::{CATCH_UP_READS, Replicator, View};
 use crate::base::types::{NodeId, Offset};
 use crate::cluster::controller::Incarnation;
 use crate::cluster::peer::{Failure, Link, Purpose};
 use crate::runtime::io::{self, Signal};
-use crate::storage::log::{Cursor, Fetched};
+use crate::storage::engine::Shard;
+use crate::storage::log::Fetched;
 
 /// A frame takes no further partition past this size, and a partition about as much at a time.
 const FULL_FRAME: usize = 1 << 20;
 const MAX_REPLIES: usize = 1 << 20;
-/// A connection that owes an answer for this long is given up.
+/// The reads for followers that are catching up, which a shard has in flight or unsent.
+const CATCH_UP_READS: usize = 8;
+/// A connection is closed if an answer is overdue by this long.
 const SILENCE: Duration = Duration::from_secs(5);
 const REDIAL: Duration = Duration::from_millis(100);
 const AFTER_A_FAILED_READ: Duration = Duration::from_secs(1);
 
-/// One partition's place with one sender.
-pub(super) struct Ticket {
-    sender: Rc<Sender>,
-    led: Weak<Led>,
-    queued: Cell<bool>,
-    /// Whether changed marks are to be sent even without records.
-    news: Cell<bool>,
-    cursor: Cell<Option<Cursor>>,
+/// A shard's senders. Each starts when its node first follows a partition here, and never ends.
+pub struct Senders {
+    by_node: RefCell<BTreeMap<NodeId, Rc<Sender>>>,
+    shared: Rc<Shared>,
 }
 
-impl Ticket {
-    pub fn new(sender: Rc<Sender>, led: &Rc<Led>) -> Rc<Ticket> {
-        Rc::new(Ticket {
-            sender,
-            led: Rc::downgrade(led),
-            queued: Cell::new(false),
-            news: Cell::new(false),
-            cursor: Cell::new(None),
-        })
+struct Shared {
+    shard: Rc<Shard>,
+    context: Context,
+    led: Rc<LedPartitions>,
+    next_session: Cell<u64>,
+    reads: Arc<Semaphore>,
+}
+
+impl Senders {
+    pub fn new(shard: Rc<Shard>, context: Context, led: Rc<LedPartitions>) -> Senders {
+        let next_session = Cell::new(io::random() >> 1);
+        let reads = Arc::new(Semaphore::new(CATCH_UP_READS));
+        let shared = Rc::new(Shared { shard, context, led, next_session, reads });
+        Senders { by_node: RefCell::default(), shared }
     }
 
-    pub fn node(&self) -> NodeId {
-        self.sender.node
+    pub fn queue(&self, node: NodeId) -> Rc<SendQueue> {
+        let start = || Sender::start(self.shared.clone(), node);
+        self.by_node.borrow_mut().entry(node).or_insert_with(start).queue.clone()
     }
 
-    pub fn queue(self: &Rc<Self>, news: bool) {
-        self.news.set(self.news.get() || news);
-        if self.sender.connected.get().is_some() && !self.queued.replace(true) {
-            self.sender.queue.borrow_mut().push_back(self.clone());
-            self.sender.work.notify();
+    pub fn on_view(&self, view: &View) {
+        for (node, sender) in self.by_node.borrow().iter() {
+            let live = view.image.members.get(node).filter(|member| member.live);
+            let address = live.and_then(|it| Some(it.registration.as_ref()?.address.clone()));
+            sender.target.replace(live.map(|it| it.incarnation).zip(address));
+            sender.retargeted.notify();
         }
     }
 }
 
-pub(super) struct Sender {
-    replicator: Weak<Replicator>,
+struct Sender {
+    shared: Rc<Shared>,
     node: NodeId,
-    /// The run and the address of the node, while it is live.
+    /// The incarnation and the address of the node, while it is live.
     target: RefCell<Option<(Incarnation, String)>>,
     retargeted: Signal,
-    connected: Cell<Option<Incarnation>>,
-    queue: RefCell<VecDeque<Rc<Ticket>>>,
+    queue: Rc<SendQueue>,
     /// Messages whose records have been read.
     read: RefCell<VecDeque<(Message, [OwnedSemaphorePermit; 2])>>,
     /// Its part of the shard's reads, so that a follower that is stuck leaves some for the others.
     reads: Arc<Semaphore>,
-    work: Signal,
-    owed_since: Cell<Option<Instant>>,
+    waiting_since: Cell<Option<Instant>>,
 }
 
 impl Sender {
-    pub fn start(replicator: Rc<Replicator>, node: NodeId) -> Rc<Sender> {
-        let weak = Rc::downgrade(&replicator);
-        let sender = Rc::new(Sender {
-            replicator: weak,
-            node,
-            target: RefCell::new(None),
-            retargeted: Signal::default(),
-            connected: Cell::new(None),
-            queue: RefCell::default(),
-            read: RefCell::default(),
-            reads: Arc::new(Semaphore::new(CATCH_UP_READS / 2)),
-            work: Signal::default(),
-            owed_since: Cell::new(None),
-        });
-        io::spawn(sender.clone().run(replicator));
+    fn start(shared: Rc<Shared>, node: NodeId) -> Rc<Sender> {
+        let (target, retargeted, queue, read, waiting_since) = Default::default();
+        let reads = Arc::new(Semaphore::new(CATCH_UP_READS / 2));
+        let sender =
+            Rc::new(Sender { shared, node, target, retargeted, queue, read, reads, waiting_since });
+        io::spawn(sender.clone().run());
         sender
     }
 
-    pub fn connected_to(&self) -> Option<Incarnation> {
-        self.connected.get()
-    }
-
-    pub fn on_view(&self, view: &View) {
-        let member = view.image.members.get(&self.node).filter(|member| member.live);
-        let target =
-            member.and_then(|it| Some((it.incarnation, it.registration.as_ref()?.address.clone())));
-        self.target.replace(target);
-        self.retargeted.notify();
-    }
-
-    async fn run(self: Rc<Self>, replicator: Rc<Replicator>) {
+    async fn run(self: Rc<Self>) {
         let mut last_refusal = String::new();
         loop {
             self.retargeted.until(|| self.target.borrow().is_some()).await;
             let target = self.target.borrow().clone();
             let Some((incarnation, address)) = &target else { continue };
             let talk = async {
-                let purpose = Purpose::Replication {
-                    shard: replicator.shard.id.0,
-                    to: self.node,
-                    incarnation: incarnation.0,
-                };
-                let link = replicator.context.dialer.dial(address, purpose).await?;
-                self.on_link(&replicator, Some(*incarnation));
-                let both = future::or(
-                    self.read_replies(&replicator, &link),
-                    self.write(&replicator, &link),
-                );
+                let (shard, to) = (self.shared.shard.id.0, self.node);
+                let purpose = Purpose::Replication { shard, to, incarnation: incarnation.0 };
+                let link = self.shared.context.dialer.dial(address, purpose).await?;
+                self.on_link(Some(*incarnation));
+                let both = future::or(self.read_replies(&link), self.write(&link));
                 future::or(both, self.watch_silence()).await
             };
             let retargeted = async {
@@ -137,8 +114,8 @@ impl Sender {
                 Ok(())
             };
             let ended: Result<(), Failure> = future::or(retargeted, talk).await;
-            if self.connected.get().is_some() {
-                self.on_link(&replicator, None);
+            if self.queue.connected_to().is_some() {
+                self.on_link(None);
             }
             match ended {
                 Ok(()) => continue,
@@ -152,64 +129,53 @@ impl Sender {
         }
     }
 
-    fn on_link(&self, replicator: &Replicator, connected: Option<Incarnation>) {
-        self.connected.set(connected);
-        self.owed_since.take();
+    fn on_link(&self, connected: Option<Incarnation>) {
+        self.queue.reset(connected);
+        self.waiting_since.take();
         self.read.take();
-        self.queue.take().iter().for_each(|ticket| ticket.queued.set(false));
-        for led in replicator.led.borrow().values() {
+        for led in self.shared.led.all().values() {
             if let Some(follower) = led.leader.borrow_mut().follower(self.node) {
                 follower.on_link(connected, io::now());
-                self.ticket(led).inspect(|ticket| ticket.queue(true));
-                led.activate();
+                led.enqueue_for(self.node, true);
+                led.schedule_review();
             }
         }
     }
 
-    fn ticket(&self, led: &Led) -> Option<Rc<Ticket>> {
-        led.tickets.borrow().iter().find(|ticket| ticket.node() == self.node).cloned()
-    }
-
     async fn watch_silence(&self) -> Result<(), Failure> {
-        while self.owed_since.get().is_none_or(|since| io::now() - since < SILENCE) {
+        while self.waiting_since.get().is_none_or(|since| io::now() - since < SILENCE) {
             io::sleep(SILENCE / 4).await;
         }
-        Err(Failure::Unreachable(std::io::ErrorKind::TimedOut.into()))
+        Err(Failure::timed_out())
     }
 
-    async fn read_replies(&self, replicator: &Replicator, link: &Link) -> Result<(), Failure> {
+    async fn read_replies(&self, link: &Link) -> Result<(), Failure> {
         loop {
             let mut frame = link.receive(MAX_REPLIES).await?;
-            self.owed_since.take();
+            self.waiting_since.take();
             while !frame.is_empty() {
-                let reply = Reply::decode(&mut frame)
+                let Reply { partition, session, answer } = Reply::decode(&mut frame)
                     .ok_or_else(|| std::io::Error::other("a reply is malformed"))?;
-                let Some(led) = replicator.led.borrow().get(&reply.partition).cloned() else {
+                let Some(led) = self.shared.led.all().get(&partition).cloned() else {
                     continue;
                 };
-                led.leader.borrow_mut().on_answer(
-                    self.node,
-                    reply.session,
-                    reply.answer,
-                    io::now(),
-                );
+                led.leader.borrow_mut().on_answer(self.node, session, answer, io::now());
                 led.publish();
-                led.activate();
+                led.schedule_review();
                 let (marks, end) = led.partition.marks();
-                let more = |follower: &mut super::follower::Follower| {
-                    follower.next_step(marks, end, false, io::now())
-                };
+                let more = |it: &mut Follower| it.next_step(marks, end, false, io::now());
                 if led.leader.borrow_mut().follower(self.node).and_then(more).is_some() {
-                    self.ticket(&led).inspect(|ticket| ticket.queue(false));
+                    led.enqueue_for(self.node, false);
                 }
             }
         }
     }
 
-    async fn write(self: &Rc<Self>, replicator: &Replicator, link: &Link) -> Result<(), Failure> {
+    async fn write(self: &Rc<Self>, link: &Link) -> Result<(), Failure> {
         loop {
-            self.work
-                .until(|| !self.queue.borrow().is_empty() || !self.read.borrow().is_empty())
+            self.queue
+                .work
+                .until(|| !self.queue.is_empty() || !self.read.borrow().is_empty())
                 .await;
             io::settle().await;
             let (mut frame, mut permits) = (Frame::new(), Vec::new());
@@ -220,14 +186,11 @@ impl Sender {
             }
             let most = frame.len + FULL_FRAME;
             while frame.len < most {
-                let Some(ticket) = self.queue.borrow_mut().pop_front() else { break };
-                ticket.queued.set(false);
-                self.next_message(replicator, &ticket)
-                    .into_iter()
-                    .for_each(|message| frame.put(message));
+                let Some(slot) = self.queue.pop() else { break };
+                self.next_message(&slot).into_iter().for_each(|message| frame.put(message));
             }
             if frame.len > 0 {
-                replicator.shard.metrics().replicated_bytes.add(frame.len);
+                self.shared.shard.metrics().replicated_bytes.add(frame.len);
                 let deadline = io::now() + SILENCE * (1 + frame.len / (8 * FULL_FRAME)) as u32;
                 let sent = io::timeout_at(deadline, link.send(frame.into_pieces())).await;
                 sent.unwrap_or(Err(std::io::ErrorKind::TimedOut.into()))?;
@@ -235,28 +198,23 @@ impl Sender {
         }
     }
 
-    fn next_message(
-        self: &Rc<Self>,
-        replicator: &Replicator,
-        ticket: &Rc<Ticket>,
-    ) -> Option<Message> {
-        let (led, now) = (ticket.led.upgrade()?, io::now());
+    fn next_message(self: &Rc<Self>, slot: &Rc<SendSlot>) -> Option<Message> {
+        let (led, now) = (slot.led.upgrade()?, io::now());
         let (marks, end) = led.partition.marks();
         let leader = &mut *led.leader.borrow_mut();
         let (epoch, forced, throttled) =
             (leader.assignment.epoch, leader.assignment.forced, leader.is_throttled(self.node));
-        let follower =
-            (leader.standing == Standing::Leading).then(|| leader.follower(self.node))??;
+        let follower = (leader.status == Status::Leading).then(|| leader.follower(self.node))??;
         let message = |session, body| Message { partition: led.id, session, epoch, body };
-        let (session, from) = match follower.next_step(marks, end, ticket.news.take(), now)? {
+        let (session, from) = match follower.next_step(marks, end, slot.flush.take(), now)? {
             Step::Send(session, from) => (session, from),
             Step::Probe => {
-                let session =
-                    Session(replicator.next_session.replace(replicator.next_session.get() + 1));
+                let next = &self.shared.next_session;
+                let session = Session(next.replace(next.get() + 1));
                 follower.on_probe(session, now);
                 self.expect_answer();
                 let mut claim = led.partition.claim(forced);
-                if !replicator.context.view.borrow().image.is_guarded() {
+                if !self.shared.context.view.borrow().image.is_guarded() {
                     claim.swept = Offset(0);
                 }
                 return Some(message(session, Body::Probe(claim)));
@@ -265,50 +223,45 @@ impl Sender {
         let (mut batches, mut next) = (Vec::new(), from);
         if from < end {
             let staged = (!throttled)
-                .then(|| led.partition.staged_from(from, ticket.cursor.get(), FULL_FRAME));
+                .then(|| led.partition.staged_from(from, slot.cursor.get(), FULL_FRAME));
             let Some((pieces, cursor)) = staged.flatten() else {
                 follower.on_reading();
-                io::spawn(self.clone().read_for(ticket.clone(), session, from, throttled));
+                io::spawn(self.clone().read_for(slot.clone(), session, from, throttled));
                 return None;
             };
             (batches, next) = (pieces, cursor.offset);
-            ticket.cursor.set(Some(cursor));
+            slot.cursor.set(Some(cursor));
             self.expect_answer();
         }
         follower.on_sent(next, batches.iter().map(|piece| piece.len()).sum(), marks, now);
         if next < end {
-            ticket.queue(false);
+            slot.enqueue(false);
         }
-        Some(message(
-            session,
-            Body::Records { marks: follower.news(marks), skip_to: None, batches },
-        ))
+        let marks = follower.marks_to_send(marks);
+        Some(message(session, Body::Records { marks, skip_to: None, batches }))
     }
 
     fn expect_answer(&self) {
-        self.owed_since.set(self.owed_since.get().or(Some(io::now())));
+        self.waiting_since.set(self.waiting_since.get().or(Some(io::now())));
     }
 
     /// Reads records that have left the tail, and hands them to the writer.
     async fn read_for(
         self: Rc<Self>,
-        ticket: Rc<Ticket>,
+        slot: Rc<SendSlot>,
         session: Session,
         from: Offset,
         throttled: bool,
     ) {
-        let (Some(replicator), Some(led)) = (self.replicator.upgrade(), ticket.led.upgrade())
-        else {
-            return;
-        };
+        let Some(led) = slot.led.upgrade() else { return };
         let is_wanted =
             || led.leader.borrow_mut().follower(self.node).is_some_and(|it| it.is_in(session));
-        let throttle = &replicator.context.throttle;
+        let throttle = &self.shared.context.throttle;
         let permit = loop {
             let own = self.reads.clone().acquire_owned().await.expect("it stays open");
             let permit =
-                [own, replicator.reads.clone().acquire_owned().await.expect("it stays open")];
-            if !is_wanted() || led.leader.borrow().standing != Standing::Leading {
+                [own, self.shared.reads.clone().acquire_owned().await.expect("it stays open")];
+            if !is_wanted() || led.leader.borrow().status != Status::Leading {
                 return;
             } else if !throttled || throttle.is_open(io::now()) {
                 break permit;
@@ -335,21 +288,19 @@ impl Sender {
         };
         follower.start = skip_to.map_or(follower.start, |to| to.min(follower.start));
         follower.on_sent(next, len, marks, now);
-        // A read of nothing may have found the place in the tail. If not,
-        // the next tick tries again.
+        // After an empty read, the records may be in the tail. If not, the next tick tries again.
         if next == from && !throttled && led.partition.staged_from(from, None, 1).is_some() {
-            ticket.queue(false);
+            slot.enqueue(false);
         } else if next > from {
             if throttled {
                 throttle.charge(len, now);
             }
-            ticket.queue(false);
+            slot.enqueue(false);
             self.expect_answer();
         }
-        let body = Body::Records { marks: follower.news(marks), skip_to, batches: pieces };
-        self.read
-            .borrow_mut()
-            .push_back((Message { partition: led.id, session, epoch, body }, permit));
-        self.work.notify();
+        let body = Body::Records { marks: follower.marks_to_send(marks), skip_to, batches: pieces };
+        let message = Message { partition: led.id, session, epoch, body };
+        self.read.borrow_mut().push_back((message, permit));
+        self.queue.work.notify();
     }
 }

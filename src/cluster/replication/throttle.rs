@@ -4,28 +4,28 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// As much as this time pays for may be sent ahead.
-const CREDIT: Duration = Duration::from_millis(100);
+/// A node may send this far ahead of its rate.
+const BURST: Duration = Duration::from_millis(100);
 
 /// Shared by all shards. It is used once for each read of up to a megabyte.
 pub struct Throttle {
     bytes_per_second: AtomicU64,
     /// The time of its first use.
     origin: OnceLock<Instant>,
-    /// When all that has been sent will have been paid for, in nanoseconds from the origin.
-    paid_until: AtomicU64,
+    /// When the rate will have caught up with all that was sent, in nanoseconds from the origin.
+    charged_until: AtomicU64,
 }
 
 impl Throttle {
     pub fn new(bytes_per_second: u64) -> Throttle {
-        let (origin, paid_until) = Default::default();
-        Throttle { bytes_per_second: bytes_per_second.into(), origin, paid_until }
+        let (origin, charged_until) = Default::default();
+        Throttle { bytes_per_second: bytes_per_second.into(), origin, charged_until }
     }
 
-    /// A new rate forgives what was run up at the old one.
+    /// A new rate clears the charges that were made at the old one.
     pub fn set_rate(&self, bytes_per_second: u64) {
         if self.bytes_per_second.swap(bytes_per_second, Relaxed) != bytes_per_second {
-            self.paid_until.store(0, Relaxed);
+            self.charged_until.store(0, Relaxed);
         }
     }
 
@@ -35,13 +35,13 @@ impl Throttle {
 
     /// Whether more may be sent.
     pub(super) fn is_open(&self, now: Instant) -> bool {
-        self.paid_until.load(Relaxed) <= self.nanos(now) + CREDIT.as_nanos() as u64
+        self.charged_until.load(Relaxed) <= self.nanos(now) + BURST.as_nanos() as u64
     }
 
     pub(super) fn charge(&self, bytes: usize, now: Instant) {
         let (now, cost) = (self.nanos(now), bytes as u64 * 1_000_000_000 / self.rate());
         let later = |until: u64| Some(until.max(now).saturating_add(cost));
-        self.paid_until.fetch_update(Relaxed, Relaxed, later).expect("it always has a value");
+        self.charged_until.fetch_update(Relaxed, Relaxed, later).expect("it always has a value");
     }
 
     fn nanos(&self, now: Instant) -> u64 {
@@ -54,7 +54,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn charges_add_up_idle_time_is_not_saved_and_a_new_rate_forgives() {
+    fn charges_add_up_idle_time_is_not_saved_and_a_new_rate_clears_them() {
         let (throttle, start) = (Throttle::new(1000), Instant::now());
         let at = |millis| start + Duration::from_millis(millis);
 

@@ -1,4 +1,4 @@
-//! Applying committed entries to the image, which only its snapshots keep across a restart.
+//! Applies committed entries to the image. Only snapshots keep the image across a restart.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -14,15 +14,16 @@ use tokio::sync::{Mutex, watch};
 
 use super::history::History;
 use super::log::{Result, failed};
-use super::{Batch, Shelf, Types};
+use super::storage::RaftStorage;
+use super::types::{Batch, Contents, Types, run_of};
 use crate::base::types;
 use crate::cluster::controller::{Image, Position, Seat, is_default};
 
 pub(super) const SNAPSHOT: &str = "snapshot";
-/// It outlives the node's seat, since the node's records rest on what it has applied.
+/// This file outlives the node's Raft id, as the node's records depend on what it has applied.
 pub const REACHED: &str = "reached";
 
-/// The furthest that the node has ever applied. It is durable before the node acts on it.
+/// The furthest entry that the node has ever applied. It is durable before the node acts on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reached {
     pub position: Option<Position>,
@@ -30,30 +31,25 @@ pub struct Reached {
     pub version: u32,
 }
 
-/// How far the machine has come, for those that do not own it.
-#[derive(Clone)]
-pub(super) struct Progress(Rc<(Cell<Reached>, RefCell<History>)>);
+/// How far the state machine has come. openraft owns the machine, so others read this instead.
+pub(super) struct Progress {
+    reached: Cell<Reached>,
+    history: RefCell<History>,
+}
 
 impl Progress {
     pub fn reached(&self) -> Reached {
-        self.0.0.get()
+        self.reached.get()
     }
 
     pub fn applied(&self) -> Option<Position> {
-        self.0.1.borrow().last()
+        self.history.borrow().last()
     }
 
-    /// That of the entries applied in this run, and of the snapshot before them.
+    /// The history of the entries applied in this run, and of the snapshot before them.
     pub fn history(&self) -> History {
-        self.0.1.borrow().clone()
+        self.history.borrow().clone()
     }
-}
-
-/// What a snapshot holds.
-#[derive(Clone, Debug, Default)]
-pub struct Contents {
-    pub image: Arc<Image>,
-    pub history: History,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -67,7 +63,7 @@ pub struct Applied {
 impl Applied {
     pub fn apply(&mut self, entry: Entry<Types>) -> bool {
         self.meta.last_log_id = Some(entry.log_id);
-        self.history.push(&entry);
+        self.history.push(entry.log_id, run_of(&entry));
         match entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(membership) => {
@@ -92,60 +88,57 @@ impl Applied {
 
 /// A clone is the state at that moment, from which a snapshot is made.
 #[derive(Clone)]
-pub(super) struct Machine {
-    shelf: Shelf,
+pub(super) struct StateMachine {
+    storage: RaftStorage,
     applied: Applied,
     saved: Rc<Mutex<Option<Applied>>>,
     /// The last entry of `saved`.
     pub covered: watch::Sender<Option<LogId<Seat>>>,
     published: watch::Sender<Arc<Image>>,
-    pub progress: Progress,
+    pub progress: Rc<Progress>,
 }
 
-impl Machine {
-    pub async fn open(shelf: Shelf) -> types::Result<(Machine, watch::Receiver<Arc<Image>>)> {
-        let saved: Option<Applied> = shelf.get(SNAPSHOT).await?;
+impl StateMachine {
+    pub async fn open(storage: RaftStorage) -> types::Result<(Self, watch::Receiver<Arc<Image>>)> {
+        let saved: Option<Applied> = storage.get(SNAPSHOT).await?;
         let applied = saved.clone().unwrap_or_default();
         let (published, image) = watch::channel(applied.image.clone());
         let covered = watch::Sender::new(applied.meta.last_log_id);
-        let reached = Cell::new(shelf.get(REACHED).await?.unwrap_or_default());
-        let progress = Progress(Rc::new((reached, applied.history.clone().into())));
+        let reached = Cell::new(storage.get(REACHED).await?.unwrap_or_default());
+        let progress = Rc::new(Progress { reached, history: applied.history.clone().into() });
         let saved = Rc::new(saved.into());
-        Ok((Machine { shelf, applied, saved, covered, published, progress }, image))
+        Ok((StateMachine { storage, applied, saved, covered, published, progress }, image))
     }
 
     /// A snapshot that was being built while a later one was installed does not replace it.
     async fn save(&self) -> Result<()> {
         let mut saved = self.saved.lock().await;
-        if saved
-            .as_ref()
-            .is_none_or(|saved| saved.meta.last_log_id <= self.applied.meta.last_log_id)
-        {
-            self.shelf.put(SNAPSHOT, &self.applied).await.map_err(failed)?;
+        let last = self.applied.meta.last_log_id;
+        if saved.as_ref().is_none_or(|saved| saved.meta.last_log_id <= last) {
+            self.storage.put(SNAPSHOT, &self.applied).await.map_err(failed)?;
             *saved = Some(self.applied.clone());
-            self.covered.send_replace(self.applied.meta.last_log_id);
+            self.covered.send_replace(last);
         }
         Ok(())
     }
 
     async fn publish(&self) -> Result<()> {
-        let (Applied { image, history, .. }, (reached, shared)) =
-            (&self.applied, &*self.progress.0);
-        shared.replace(history.clone());
-        let (before, now) =
-            (reached.get(), Reached { position: history.last(), version: image.version });
+        let Applied { image, history, .. } = &self.applied;
+        self.progress.history.replace(history.clone());
+        let before = self.progress.reached();
+        let now = Reached { position: history.last(), version: image.version };
         if now.position.map(|it| it.index) > before.position.map(|it| it.index) {
-            self.shelf.put(REACHED, &now).await.map_err(failed)?;
-            reached.set(now);
+            self.storage.put(REACHED, &now).await.map_err(failed)?;
+            self.progress.reached.set(now);
         }
-        if !Arc::ptr_eq(&self.published.borrow(), &self.applied.image) {
-            self.published.send_replace(self.applied.image.clone());
+        if !Arc::ptr_eq(&self.published.borrow(), image) {
+            self.published.send_replace(image.clone());
         }
         Ok(())
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Machine {
+impl RaftSnapshotBuilder<Types> for StateMachine {
     async fn build_snapshot(&mut self) -> Result<Snapshot<Types>> {
         let meta = &mut self.applied.meta;
         meta.snapshot_id = meta.last_log_id.map(|last| last.to_string()).unwrap_or_default();
@@ -153,8 +146,8 @@ impl RaftSnapshotBuilder<Types> for Machine {
     }
 }
 
-impl RaftStateMachine<Types> for Machine {
-    type SnapshotBuilder = Machine;
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotBuilder = StateMachine;
 
     async fn applied_state(
         &mut self,
@@ -170,7 +163,7 @@ impl RaftStateMachine<Types> for Machine {
         self.publish().await.map(|()| effects)
     }
 
-    async fn get_snapshot_builder(&mut self) -> Machine {
+    async fn get_snapshot_builder(&mut self) -> StateMachine {
         self.clone()
     }
 

@@ -1,4 +1,6 @@
-//! Being the controller, while this node leads the quorum: plan, commit, and only then answer.
+//! The controller's work while this node leads the quorum: plan, commit, and only then answer.
+//!
+//! Sessions belong to one term. They are dropped as soon as the node is seen to have lost control.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -7,9 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::Agent;
+use super::local::LocalNode;
 use crate::base::types::{Refusal, Refused};
 use crate::cluster::controller::{Draft, Image, Record, Reply, Request, Sessions, Surplus};
+use crate::cluster::quorum::Quorum;
 use crate::runtime::io::{self, Signal};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -28,32 +31,39 @@ pub enum Answer {
     Elsewhere(Option<String>),
 }
 
-#[derive(Default)]
-pub struct Desk {
-    /// With the term in which they were begun.
-    sessions: RefCell<Option<(u64, Sessions)>>,
+pub struct ActiveController {
+    local: Rc<LocalNode>,
+    /// `None` while this node is not the controller.
+    term: RefCell<Option<Term>>,
     waiting: RefCell<Vec<(Request, oneshot::Sender<Answer>)>>,
     work: Signal,
 }
 
-impl Desk {
-    /// Sends away whoever waits.
-    pub fn close(&self) {
-        self.sessions.take();
-        self.waiting.take();
-    }
+struct Term {
+    number: u64,
+    sessions: Sessions,
 }
 
-impl Agent {
+impl ActiveController {
+    pub fn new(local: Rc<LocalNode>) -> ActiveController {
+        let (term, waiting, work) = Default::default();
+        ActiveController { local, term, waiting, work }
+    }
+
+    /// Ends the term. The requests that wait are told to ask elsewhere.
+    pub fn close(&self) {
+        self.term.take();
+        self.waiting.take();
+    }
+
     /// Refuses a node that has applied an entry which the cluster lacks.
-    async fn check_history(&self, request: &Request) -> Result<(), Refused> {
+    async fn check_history(&self, quorum: &Quorum, request: &Request) -> Result<(), Refused> {
         let (node, position) = match request {
             Request::Register(application) => (application.node, application.position),
             Request::Heartbeat { node, position, .. } => (*node, *position),
             _ => return Ok(()),
         };
-        let quorum = self.quorum();
-        if !position.is_some_and(|it| self.desk.sessions.borrow().is_some() && quorum.lacks(it)) {
+        if !position.is_some_and(|it| self.term.borrow().is_some() && quorum.guard.lacks(it)) {
             return Ok(());
         }
         // A controller that has been replaced lacks entries too.
@@ -68,28 +78,26 @@ impl Agent {
             return Err(Refusal::NoQuorum.because(message));
         }
         let surplus = Surplus { diverged: true, ..known.unwrap_or_default() };
-        self.desk.sessions.borrow_mut().iter_mut().for_each(|(_, it)| it.note(node, surplus));
+        self.term.borrow_mut().iter_mut().for_each(|it| it.sessions.note(node, surplus));
         Err(Refusal::Diverged.because(format!("node {node} has metadata that the cluster lacks")))
     }
 
-    pub(super) async fn serve_request(&self, request: Request) -> Answer {
-        let (desk, quorum) = (&self.desk, self.quorum());
-        let other = || quorum.leader().filter(|(node, _)| *node != self.cluster.config.node);
+    /// The quorum must have been opened.
+    pub async fn serve(&self, request: Request) -> Answer {
+        let quorum = self.local.quorum().expect("the quorum has been opened");
+        let other = || quorum.leader().filter(|(node, _)| *node != self.local.state.config.node);
         let elsewhere = || Answer::Elsewhere(other().map(|(_, address)| address));
-        // `control` cannot drop the sessions while its commit hangs, and a node whose heartbeats
+        // `run` cannot drop the sessions while its commit hangs, and a node whose heartbeats
         // are answered here does not look for the next controller.
-        desk.sessions.borrow_mut().take_if(|_| quorum.term_in_control().is_none());
-        if let Err(refused) = self.check_history(&request).await {
+        self.term.borrow_mut().take_if(|_| quorum.term_in_control().is_none());
+        if let Err(refused) = self.check_history(&quorum, &request).await {
             return Answer::Refused(refused);
         }
         let (reply, answer) = oneshot::channel();
-        match (&mut *desk.sessions.borrow_mut(), request) {
+        match (self.term.borrow_mut().as_mut().map(|it| &mut it.sessions), request) {
             (None, _) => return elsewhere(),
             // A heartbeat changes nothing that is stored, so it waits for no disk.
-            (
-                Some((_, sessions)),
-                Request::Heartbeat { node, incarnation, applied, surplus, .. },
-            ) => {
+            (Some(sessions), Request::Heartbeat { node, incarnation, applied, surplus, .. }) => {
                 let image = quorum.image.borrow();
                 let heard = sessions.hear(&image, node, incarnation, applied, io::now());
                 if heard.is_ok() && image.members[&node].surplus != surplus {
@@ -98,117 +106,101 @@ impl Agent {
                 return heard
                     .map_or_else(Answer::Refused, |()| Answer::Reply(image.revision, Reply::Done));
             }
-            _ if desk.waiting.borrow().len() >= MAX_WAITING => {
+            _ if self.waiting.borrow().len() >= MAX_WAITING => {
                 return Answer::Refused(Refusal::NoQuorum.because("the controller is overloaded"));
             }
-            (_, request) => desk.waiting.borrow_mut().push((request, reply)),
+            (_, request) => self.waiting.borrow_mut().push((request, reply)),
         }
-        desk.work.notify();
+        self.work.notify();
         answer.await.unwrap_or_else(|_| elsewhere())
     }
 
-    pub(super) async fn control(self: Rc<Self>) {
-        let (desk, quorum, config) = (&self.desk, self.quorum(), &self.cluster.config);
-        let (mut predecessor, mut has_stood_aside) = (None, false);
+    /// Plans each round of requests as one batch, and commits it.
+    pub async fn run(&self, quorum: &Quorum) {
+        let config = &self.local.state.config;
+        let (mut predecessor, mut has_resigned) = (None, false);
         loop {
-            io::timeout_at(io::now() + TICK, desk.work.until(|| !desk.waiting.borrow().is_empty()))
-                .await;
-            let (waiting, image) = (desk.waiting.take(), quorum.image.borrow().clone());
-            let Some(term) = quorum.term_in_control() else {
-                predecessor = quorum
-                    .leader()
-                    .map(|(node, _)| node)
-                    .filter(|node| *node != config.node)
-                    .or(predecessor);
-                desk.sessions.take();
+            let has_work = self.work.until(|| !self.waiting.borrow().is_empty());
+            io::timeout_at(io::now() + TICK, has_work).await;
+            let (waiting, image) = (self.waiting.take(), quorum.image.borrow().clone());
+            let Some(number) = quorum.term_in_control() else {
+                let leader = quorum.leader().map(|(node, _)| node);
+                predecessor = leader.filter(|node| *node != config.node).or(predecessor);
+                self.term.take();
                 continue;
             };
             let (mut draft, now) = (Draft::new(&image), io::now());
             let answers: Vec<_> = {
-                let mut sessions = desk.sessions.borrow_mut();
-                sessions.take_if(|(begun, _)| *begun != term);
-                let (_, sessions) = sessions.get_or_insert_with(|| {
+                let mut term = self.term.borrow_mut();
+                term.take_if(|it| it.number != number);
+                let Term { sessions, .. } = term.get_or_insert_with(|| {
                     tracing::info!("this node is now the controller");
-                    (term, Sessions::new(config.timing, predecessor.take(), now))
+                    Term { number, sessions: Sessions::new(config.timing, predecessor.take(), now) }
                 });
                 sessions.on_awake(now);
-                // Voters that answer its calls and make none of their own probably cannot reach it,
-                // and to fence them would stop every partition. If control comes back to this
-                // node, they are no better, so it does not stand aside again.
+                // Voters that answer this node's calls and make none probably cannot reach it, and
+                // fencing them would stop every partition. So it resigns, but only once: if control
+                // comes back to this node, the others did no better.
                 match sessions.hears_most_of(&quorum.voters(), config.node, now) {
-                    Some(false) if !has_stood_aside => {
+                    Some(false) if !has_resigned => {
                         tracing::warn!(
                             "most voters send no heartbeats, so this node lets another be the \
                              controller; check that they can connect to {}",
                             config.address
                         );
-                        has_stood_aside = true;
-                        quorum.stand_aside();
+                        has_resigned = true;
+                        quorum.resign();
                         continue;
                     }
-                    heard => has_stood_aside &= heard != Some(true),
+                    heard => has_resigned &= heard != Some(true),
                 }
                 draft.tick(sessions, now);
-                waiting
-                    .into_iter()
-                    .map(|(request, reply)| (draft.handle(request, sessions, now), reply))
-                    .collect()
+                let plan = |(request, reply)| (draft.handle(request, sessions, now), reply);
+                waiting.into_iter().map(plan).collect()
             };
             let (warnings, records) = (std::mem::take(&mut draft.warnings), draft.into_records());
-            let (revision, news) =
-                (image.revision + records.len() as u64, describe(&image, &records));
+            let revision = image.revision + records.len() as u64;
+            let events = describe(&image, &records);
             if !records.is_empty() {
                 let commit = quorum.commit(image.revision, records);
                 drop(image);
-                if !matches!(
-                    io::timeout_at(now + config.call_timeout(), commit).await,
-                    Some(Ok(true))
-                ) {
-                    continue;
-                }
+                let outcome = io::timeout_at(now + config.call_timeout(), commit).await;
+                let Some(Ok(true)) = outcome else { continue };
             }
-            news.iter().for_each(|line| tracing::info!("{line}"));
+            events.iter().for_each(|line| tracing::info!("{line}"));
             warnings.iter().take(MAX_WARNINGS).for_each(|line| tracing::warn!("{line}"));
             for (outcome, reply) in answers {
-                drop(reply.send(
-                    outcome.map_or_else(Answer::Refused, |reply| Answer::Reply(revision, reply)),
-                ));
+                let answer = outcome.map_or_else(Answer::Refused, |it| Answer::Reply(revision, it));
+                drop(reply.send(answer));
             }
         }
     }
 
-    pub(super) async fn keep_seats(self: Rc<Self>) {
-        let quorum = self.quorum();
-        let stay_awake = async {
+    /// Does what must go on while a commit hangs, and keeps the voters as the image has them.
+    pub async fn maintain(&self, quorum: &Quorum) {
+        let tick = async {
             loop {
                 io::sleep(TICK).await;
-                quorum.keep_quiet_if_cut_off();
-                self.desk
-                    .sessions
-                    .borrow_mut()
-                    .iter_mut()
-                    .for_each(|(_, sessions)| sessions.on_awake(io::now()));
+                quorum.mute_if_isolated();
+                self.term.borrow_mut().iter_mut().for_each(|it| it.sessions.on_awake(io::now()));
             }
         };
         let adjust = async {
             loop {
                 io::sleep(TICK / 2).await;
+                let deadline = io::now() + self.local.state.config.call_timeout();
                 if quorum.term_in_control().is_some()
-                    && let Some(Err(error)) = io::timeout_at(
-                        io::now() + self.cluster.config.call_timeout(),
-                        quorum.adjust_seats(),
-                    )
-                    .await
+                    && let Some(Err(error)) = io::timeout_at(deadline, quorum.adjust_voters()).await
                 {
                     tracing::debug!("the voters stay as they are for now: {error}");
                 }
             }
         };
-        futures_lite::future::or(stay_awake, adjust).await
+        futures_lite::future::or(tick, adjust).await
     }
 }
 
-/// What an operator wants to read of these records.
+/// The lines that are logged for an operator once these records are committed.
 fn describe(image: &Image, records: &[Record]) -> Vec<String> {
     let line = |record: &Record| match record {
         Record::Member(node, member) if member.live != image.is_live(*node) => {

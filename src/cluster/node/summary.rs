@@ -1,20 +1,12 @@
-//! Asking the controller whether the cluster can do without what a damaged node has.
+//! What the controller tells a damaged node, so that the node can decide whether the cluster can
+//! do without its records. There is no I/O here.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::formation::Standing;
-use crate::base::types::{Error, LeaderEpoch, NodeId, TopicId};
+use crate::base::types::{LeaderEpoch, NodeId, TopicId};
 use crate::cluster::controller::{Image, is_default};
-use crate::cluster::peer::{Caller, Dialer, Lineage, Purpose};
-use crate::cluster::quorum::Timeouts;
-
-/// How long a damaged node waits for a controller that it can rely on.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
-pub(super) const RETRY: Duration = Duration::from_millis(250);
 
 /// What a controller that is in touch with a majority says of the nodes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,46 +60,12 @@ impl Testimony {
                 let forgetful =
                     (0..).zip(&topic.partitions).filter(|(_, it)| !it.forgotten.is_empty());
                 let forgotten = forgetful.map(|(index, it)| (index, it.forgotten.end)).collect();
-                topics.push(TopicTestimony {
-                    id: topic.id,
-                    name,
-                    partitions,
-                    needed: of_fenced,
-                    forgotten,
-                });
+                let (id, needed) = (topic.id, of_fenced);
+                topics.push(TopicTestimony { id, name, partitions, needed, forgotten });
             }
         }
         let deleted = image.deleted.keys().copied().filter(|_| topics.is_some()).collect();
         let leaving = image.leaving().collect();
         Testimony { members, live, needed, topics, deleted, leaving }
     }
-}
-
-/// Damage, without the remedies of a broker on its own.
-pub fn describe(error: &Error) -> String {
-    match error {
-        Error::Damaged { path, detail } => format!("{} is damaged: {detail}", path.display()),
-        other => other.to_string(),
-    }
-}
-
-/// The controller's testimony, if it is one of `peers` or they know where it is.
-pub(super) async fn hear(
-    dialer: Dialer,
-    peers: BTreeMap<NodeId, String>,
-    session: Duration,
-) -> Option<(Lineage, Testimony)> {
-    let (me, caller) = (dialer.node, Caller::new(dialer, Purpose::Survey));
-    let patience = Timeouts::new(session).call;
-    let ask = async |addresses: &BTreeSet<String>| -> Vec<Standing> {
-        let calls = addresses.iter().map(|address| caller.call(address, &(), patience));
-        join_all(calls).await.into_iter().flatten().collect()
-    };
-    let listed = peers.into_iter().filter(|(node, _)| *node != me).map(|(_, it)| it).collect();
-    let mut answers = ask(&listed).await;
-    let named = answers.iter().filter_map(|it| it.controller.clone());
-    let unlisted = named.filter(|(node, it)| *node != me && !listed.contains(it));
-    let unlisted = unlisted.map(|(_, address)| address).collect();
-    answers.extend(ask(&unlisted).await);
-    answers.into_iter().find_map(|it| it.lineage.zip(it.testimony))
 }

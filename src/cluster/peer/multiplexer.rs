@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures_lite::future;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 
-use super::{Dialer, Link, Purpose};
+use super::handshake::{Dialer, Purpose, accept};
+use super::transport::Link;
 use crate::runtime::io;
 
 const MAX_FRAME: usize = 256 << 20;
@@ -30,77 +31,78 @@ pub enum Lost {
     Unanswered,
 }
 
-struct Line {
+struct Channel {
     requests: mpsc::Sender<Numbered>,
     waiting: RefCell<BTreeMap<u64, oneshot::Sender<Bytes>>>,
     /// Counts the answers, to tell a slow request from a dead connection.
-    heard: Cell<u64>,
+    answers: Cell<u64>,
     was_open: Cell<bool>,
-    cut: tokio::sync::Notify,
+    abort: Notify,
 }
 
-pub struct Lines {
+pub struct Multiplexer {
     dialer: Dialer,
-    lines: RefCell<BTreeMap<String, Rc<Line>>>,
+    channels: RefCell<BTreeMap<String, Rc<Channel>>>,
     calls: Cell<u64>,
 }
 
-impl Lines {
-    pub fn new(dialer: Dialer) -> Lines {
-        Lines { dialer, lines: RefCell::default(), calls: Cell::new(0) }
+impl Multiplexer {
+    pub fn new(dialer: Dialer) -> Multiplexer {
+        Multiplexer { dialer, channels: RefCell::default(), calls: Cell::new(0) }
     }
 
     pub async fn call(
         &self,
         address: &str,
         request: Bytes,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Bytes, Lost> {
-        let (line, number) = (self.line(address), self.calls.replace(self.calls.get() + 1));
-        let ((reply, answer), heard) = (oneshot::channel(), line.heard.get());
-        line.waiting.borrow_mut().insert(number, reply);
+        let (channel, number) = (self.channel(address), self.calls.replace(self.calls.get() + 1));
+        let ((reply, answer), answers) = (oneshot::channel(), channel.answers.get());
+        channel.waiting.borrow_mut().insert(number, reply);
         let call = async {
-            line.requests.send((number, request)).await.ok()?;
+            channel.requests.send((number, request)).await.ok()?;
             answer.await.ok()
         };
-        let answer = io::timeout_at(io::now() + patience, call).await;
-        line.waiting.borrow_mut().remove(&number);
-        if answer.is_none() && line.heard.get() == heard {
-            line.cut.notify_one();
+        let answer = io::timeout_at(io::now() + timeout, call).await;
+        channel.waiting.borrow_mut().remove(&number);
+        if answer.is_none() && channel.answers.get() == answers {
+            channel.abort.notify_one();
         }
-        let is_unsent = line.requests.is_closed() && !line.was_open.get();
+        let is_unsent = channel.requests.is_closed() && !channel.was_open.get();
         answer.flatten().ok_or(if is_unsent { Lost::Unsent } else { Lost::Unanswered })
     }
 
-    fn line(&self, address: &str) -> Rc<Line> {
-        let lines = &mut *self.lines.borrow_mut();
-        if let Some(line) = lines.get(address).filter(|line| !line.requests.is_closed()) {
-            return line.clone();
+    fn channel(&self, address: &str) -> Rc<Channel> {
+        let channels = &mut *self.channels.borrow_mut();
+        if let Some(channel) = channels.get(address).filter(|channel| !channel.requests.is_closed())
+        {
+            return channel.clone();
         }
-        let ((requests, mut queue), (waiting, heard, was_open, cut)) =
-            (mpsc::channel(MAX_IN_FLIGHT), Default::default());
-        let line = Rc::new(Line { requests, waiting, heard, was_open, cut });
-        lines.insert(address.into(), line.clone());
-        let (dialer, address, run) = (self.dialer.clone(), address.to_owned(), line.clone());
+        let (requests, mut queue) = mpsc::channel(MAX_IN_FLIGHT);
+        let (waiting, answers, was_open, abort) = Default::default();
+        let channel = Rc::new(Channel { requests, waiting, answers, was_open, abort });
+        channels.insert(address.into(), channel.clone());
+        let (dialer, address, shared) = (self.dialer.clone(), address.to_owned(), channel.clone());
         io::spawn(async move {
             let talk = async {
                 let Ok(link) = dialer.dial(&address, Purpose::Relay).await else { return };
-                run.was_open.set(true);
-                let _ = future::or(send_all(&link, &mut queue), run.take_answers(&link)).await;
+                shared.was_open.set(true);
+                let _ = future::or(send_all(&link, &mut queue), shared.take_answers(&link)).await;
             };
-            future::or(talk, run.cut.notified()).await;
+            future::or(talk, shared.abort.notified()).await;
             drop(queue);
-            run.waiting.take();
+            shared.waiting.take();
         });
-        line
+        channel
     }
 }
 
-impl Line {
+impl Channel {
     async fn take_answers(&self, link: &Link) -> Result<(), Error> {
         loop {
             for (number, answer) in split(link.receive(MAX_FRAME).await?)? {
-                self.heard.set(self.heard.get() + 1);
+                self.answers.set(self.answers.get() + 1);
                 let reply = self.waiting.borrow_mut().remove(&number);
                 reply.map(|reply| reply.send(answer));
             }
@@ -108,21 +110,22 @@ impl Line {
     }
 }
 
-/// Answers the requests on a connection, each in a task of its own, until it ends.
-pub async fn answer_line<F: Future<Output = Bytes> + 'static>(
+/// Accepts a connection, and answers each request on it in a task of its own, until it ends.
+pub async fn answer_multiplexed<F: Future<Output = Bytes> + 'static>(
     link: &Link,
     answer: impl Fn(Bytes) -> F,
 ) -> Result<(), Error> {
-    let ((answers, mut queue), places) =
-        (mpsc::channel(MAX_IN_FLIGHT), Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
+    accept(link).await?;
+    let (answers, mut queue) = mpsc::channel(MAX_IN_FLIGHT);
+    let permits = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
     let take_requests = async {
         loop {
             for (number, request) in split(link.receive(MAX_FRAME).await?)? {
-                let place = places.clone().acquire_owned().await;
+                let permit = permits.clone().acquire_owned().await;
                 let (answer, answers) = (answer(request), answers.clone());
                 io::spawn(async move {
                     let _ = answers.send((number, answer.await)).await;
-                    drop(place);
+                    drop(permit);
                 });
             }
         }

@@ -1,0 +1,190 @@
+//! The way to the cluster, from any thread. A change is visible on this node when its call returns.
+
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_lite::future;
+
+use super::control_plane::ControlPlane;
+use super::controller_client::unexpected;
+use super::metrics::{self, Outlook};
+use super::relay::{Answers, Service};
+use super::session;
+use super::state::{Config, NodeState};
+use crate::base::access::Edit;
+use crate::base::types::{Error, NodeId, Refused, Result, ShardId, TopicSettings};
+use crate::cluster::controller::{Reply, Request, Target};
+use crate::cluster::peer::{Lost, Network};
+#[cfg(test)]
+use crate::cluster::quorum::Quorum;
+use crate::runtime::io;
+use crate::runtime::shard::{self, Inbox, Mailbox, Thread};
+use crate::storage::engine::Engine;
+
+/// Long enough for an election, and for nodes that were started together to find each other.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Its own methods wait for the control-plane thread. Those of its [`NodeState`] do not.
+pub struct Cluster {
+    state: Arc<NodeState>,
+    control_plane: Mailbox<ControlPlane>,
+}
+
+impl Deref for Cluster {
+    type Target = NodeState;
+
+    fn deref(&self) -> &NodeState {
+        &self.state
+    }
+}
+
+impl Cluster {
+    /// Returns at once. The node serves when it has found the others.
+    pub fn start(
+        config: Config,
+        engine: &Engine,
+        network: Arc<dyn Network>,
+    ) -> Result<(Arc<Cluster>, Thread)> {
+        let (cluster, inbox) = Cluster::new(config, engine);
+        let (state, own_cluster) = (cluster.state.clone(), engine.cluster);
+        let start = move || ControlPlane::start(state, network, own_cluster);
+        let id = ShardId(engine.node.ports.len());
+        Ok((cluster, Thread::start(id, None, 0, Duration::ZERO, inbox, start)?))
+    }
+
+    fn new(config: Config, engine: &Engine) -> (Arc<Cluster>, Inbox<ControlPlane>) {
+        let (control_plane, inbox) = shard::mailbox();
+        let state = Arc::new(NodeState::new(config, engine.node.clone()));
+        (Arc::new(Cluster { state, control_plane }), inbox)
+    }
+
+    /// Waits until the node cannot go on as a member, and tells why.
+    pub async fn failure(&self) -> Error {
+        let rejected = async { self.rejection.wait().await.clone() };
+        future::or(rejected, self.control_plane.stopped()).await
+    }
+
+    /// Hands over all that the node leads, if the controller can be reached in time.
+    pub async fn leave(&self) -> Result<()> {
+        self.control_plane.call(async |it| session::leave(&it.local.state, &it.client).await).await
+    }
+
+    /// Ends the control-plane thread.
+    pub async fn stop(&self) {
+        self.control_plane.stop().await;
+    }
+
+    /// It needs no other node, and works before this one has registered.
+    pub async fn outlook(&self) -> Result<Outlook> {
+        self.control_plane.call(async |it| Ok(metrics::outlook(&it.local))).await
+    }
+
+    pub fn offer(&self, service: Service, answers: Weak<dyn Answers>) {
+        self.services.add(service, answers);
+    }
+
+    pub async fn relay(
+        &self,
+        (node, service): (NodeId, Service),
+        request: &[u8],
+        timeout: Duration,
+    ) -> Result<Bytes, Lost> {
+        let address = self.image().registration(node).ok_or(Lost::Unsent)?.address.clone();
+        let request = Bytes::from([&[service as u8], request].concat());
+        let call =
+            async move |it: Rc<ControlPlane>| Ok(it.relay().call(&address, request, timeout).await);
+        let answer = self.control_plane.call(call).await.or(Err(Lost::Unanswered))??;
+        if answer.is_empty() { Err(Lost::Unsent) } else { Ok(answer) }
+    }
+
+    pub async fn request(&self, request: Request) -> Result<Reply> {
+        let ask = async move |it: Rc<ControlPlane>| {
+            let deadline = io::now() + TIMEOUT;
+            let (revision, reply) = it.client.ask(&request, TIMEOUT / 2, deadline).await?;
+            let mut mirrored = it.local.state.mirrored.subscribe();
+            io::timeout_at(deadline, mirrored.wait_for(|mirrored| *mirrored >= revision)).await;
+            Ok(reply)
+        };
+        self.control_plane.call(ask).await
+    }
+
+    /// For a request that has `count` items, each of which succeeds or fails by itself.
+    pub async fn request_each(
+        &self,
+        request: Request,
+        count: usize,
+    ) -> Result<Vec<Result<(), Refused>>> {
+        match self.request(request).await? {
+            Reply::Each(outcomes) if outcomes.len() == count => Ok(outcomes),
+            reply => Err(unexpected(reply)),
+        }
+    }
+
+    /// Whether this node has caught up with all that the controller had when it was called.
+    pub async fn catch_up(&self) -> bool {
+        let ask = async |it: Rc<ControlPlane>| {
+            Ok(it.client.ask(&Request::Revision, TIMEOUT / 10, io::now() + TIMEOUT / 5).await?.0)
+        };
+        self.control_plane.call(ask).await.is_ok_and(|revision| self.image().revision >= revision)
+    }
+
+    pub async fn reserve_producer_ids(&self) -> Result<std::ops::Range<i64>> {
+        match self.request(Request::ReserveProducerIds).await? {
+            Reply::ProducerIds(ids) => Ok(ids),
+            reply => Err(unexpected(reply)),
+        }
+    }
+
+    pub async fn edit_access(&self, edits: Vec<Edit>) -> Result<()> {
+        let request =
+            || Request::EditAccess { after: self.image().access_revision, edits: edits.clone() };
+        while self.request(request()).await? == Reply::Conflict {}
+        Ok(())
+    }
+
+    /// Applies `change` to the settings as they are, again if someone else changes them meanwhile.
+    pub async fn configure(
+        &self,
+        target: Target,
+        change: impl Fn(&mut TopicSettings) -> Result<()>,
+        dry_run: bool,
+    ) -> Result<()> {
+        loop {
+            let before = self.image().settings(target)?.clone();
+            let mut after = before.clone();
+            change(&mut after)?;
+            target.check(&after)?;
+            let request = Request::Configure { target, before, after };
+            if dry_run || self.request(request).await? != Reply::Conflict {
+                return Ok(());
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+impl Cluster {
+    /// Starts a node whose control plane runs on the calling thread's simulated runtime.
+    pub fn simulate(config: Config, engine: &Engine, network: Arc<dyn Network>) -> Arc<Cluster> {
+        let (cluster, mut inbox) = Cluster::new(config, engine);
+        let control_plane = ControlPlane::start(cluster.state.clone(), network, engine.cluster);
+        io::spawn(async move { inbox.serve(&control_plane).await });
+        cluster
+    }
+
+    /// Looks at the node's part in the quorum, if it has one.
+    pub async fn inspect<T: Send + 'static>(&self, look: fn(&Quorum) -> T) -> Option<T> {
+        let look = async move |it: Rc<ControlPlane>| Ok(it.local.quorum().map(|it| look(&it)));
+        self.control_plane.call(look).await.ok().flatten()
+    }
+
+    /// Whether the node answers `request` as the controller, even if with a refusal.
+    pub async fn serves(&self, request: Request) -> bool {
+        let serve = async move |it: Rc<ControlPlane>| Ok(it.controller.serve(request).await);
+        let answer = self.control_plane.call(serve).await.unwrap();
+        !matches!(answer, super::active_controller::Answer::Elsewhere(_))
+    }
+}
