@@ -3,13 +3,13 @@
 //! Sessions belong to one term. They are dropped as soon as the node is seen to have lost control.
 
 use std::cell::RefCell;
-use std::rc::Rc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::local::LocalNode;
+use super::state::Config;
 use crate::base::types::{Refusal, Refused};
 use crate::cluster::controller::{Draft, Image, Record, Reply, Request, Sessions, Surplus};
 use crate::cluster::quorum::Quorum;
@@ -31,8 +31,8 @@ pub enum Answer {
     Elsewhere(Option<String>),
 }
 
+#[derive(Default)]
 pub struct ActiveController {
-    local: Rc<LocalNode>,
     /// `None` while this node is not the controller.
     term: RefCell<Option<Term>>,
     waiting: RefCell<Vec<(Request, oneshot::Sender<Answer>)>>,
@@ -45,11 +45,6 @@ struct Term {
 }
 
 impl ActiveController {
-    pub fn new(local: Rc<LocalNode>) -> ActiveController {
-        let (term, waiting, work) = Default::default();
-        ActiveController { local, term, waiting, work }
-    }
-
     /// Ends the term. The requests that wait are told to ask elsewhere.
     pub fn close(&self) {
         self.term.take();
@@ -83,9 +78,9 @@ impl ActiveController {
     }
 
     /// The quorum must have been opened.
-    pub async fn serve(&self, request: Request) -> Answer {
-        let quorum = self.local.quorum().expect("the quorum has been opened");
-        let other = || quorum.leader().filter(|(node, _)| *node != self.local.state.config.node);
+    pub async fn serve(&self, local: &LocalNode, request: Request) -> Answer {
+        let quorum = local.quorum().expect("the quorum has been opened");
+        let other = || quorum.leader().filter(|(node, _)| *node != local.state.config.node);
         let elsewhere = || Answer::Elsewhere(other().map(|(_, address)| address));
         // `run` cannot drop the sessions while its commit hangs, and a node whose heartbeats
         // are answered here does not look for the next controller.
@@ -116,8 +111,7 @@ impl ActiveController {
     }
 
     /// Plans each round of requests as one batch, and commits it.
-    pub async fn run(&self, quorum: &Quorum) {
-        let config = &self.local.state.config;
+    pub async fn run(&self, quorum: &Quorum, config: &Config) {
         let (mut predecessor, mut has_resigned) = (None, false);
         loop {
             let has_work = self.work.until(|| !self.waiting.borrow().is_empty());
@@ -177,7 +171,7 @@ impl ActiveController {
     }
 
     /// Does what must go on while a commit hangs, and keeps the voters as the image has them.
-    pub async fn maintain(&self, quorum: &Quorum) {
+    pub async fn maintain(&self, quorum: &Quorum, config: &Config) {
         let tick = async {
             loop {
                 io::sleep(TICK).await;
@@ -188,7 +182,7 @@ impl ActiveController {
         let adjust = async {
             loop {
                 io::sleep(TICK / 2).await;
-                let deadline = io::now() + self.local.state.config.call_timeout();
+                let deadline = io::now() + config.call_timeout();
                 if quorum.term_in_control().is_some()
                     && let Some(Err(error)) = io::timeout_at(deadline, quorum.adjust_voters()).await
                 {

@@ -38,7 +38,7 @@ pub struct ControlPlane {
 impl ControlPlane {
     pub fn start(state: Arc<NodeState>, network: Arc<dyn Network>, own_cluster: Uuid) -> Rc<Self> {
         let local = Rc::new(LocalNode::new(state, network));
-        let controller = Rc::new(ActiveController::new(local.clone()));
+        let controller = Rc::<ActiveController>::default();
         let client = Rc::new(ControllerClient::new(local.clone(), controller.clone()));
         let listener = PeerListener::start(local.clone(), controller.clone());
         let control_plane = Rc::new(Self { local, controller, client, relay: OnceCell::new() });
@@ -108,8 +108,8 @@ impl ControlPlane {
             };
             let control = async {
                 let observe = metrics::observe(state, &quorum, &context.throttle);
-                join3(self.controller.run(&quorum), self.controller.maintain(&quorum), observe)
-                    .await;
+                let maintain = self.controller.maintain(&quorum, &state.config);
+                join3(self.controller.run(&quorum, &state.config), maintain, observe).await;
                 future::pending().await
             };
             let vote = async {
@@ -117,10 +117,9 @@ impl ControlPlane {
                 let run = async { Ok(quorum.run().await) };
                 future::or(run, only_voter::keep_checking(local, &quorum)).await
             };
-            let failure =
-                async { future::or(vote, future::or(member, control)).await.map(|it| match it {}) };
-            let evidence =
-                future::or(async { Ok(quorum.guard.until_stale().await) }, failure).await?;
+            let tasks = future::or(vote, future::or(member, control));
+            let stale = async { Ok(quorum.guard.until_stale().await) };
+            let evidence = future::or(stale, async { tasks.await.map(|it| match it {}) }).await?;
             quorum.close().await;
             self.controller.close();
             tracing::warn!("{}: {evidence}", quorum_reset::OLD_COPY);

@@ -75,7 +75,7 @@ impl ControllerClient {
         let (quorum, me) = (self.local.quorum()?, self.local.state.config.node);
         let leader = quorum.leader();
         if quorum.term_in_control().is_some() {
-            return Some(self.controller.serve(request.clone()).await);
+            return Some(self.controller.serve(&self.local, request.clone()).await);
         }
         let known = leader.clone().filter(|(node, _)| *node != me && !asks_any);
         let likely = self.hint.borrow().clone().or(known.map(|(_, address)| address));

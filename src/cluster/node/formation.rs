@@ -37,15 +37,12 @@ pub async fn find_cluster(local: &LocalNode, own_cluster: Uuid) -> Result<Member
     let state = &local.state;
     let (home, me) = (state.node.home(), state.config.node);
     let find_first = || find_first_cluster(local, own_cluster);
-    let found = if state.node.was_member() { None } else { Some(find_first().await?) };
+    let mut found = if state.node.was_member() { None } else { Some(find_first().await?) };
     let storage = RaftStorage::open(home.clone()).await?;
-    let mut identity: Membership = match found {
-        Some(identity) => identity,
-        None => match storage.get(MEMBERSHIP).await?.ok_or(Error::Closed)? {
-            Some(identity) => identity,
-            None => find_first().await?,
-        },
-    };
+    if found.is_none() {
+        found = storage.get(MEMBERSHIP).await?.ok_or(Error::Closed)?;
+    }
+    let mut identity = if let Some(identity) = found { identity } else { find_first().await? };
     if identity.node != me {
         let (dir, node) = (home.path.display(), identity.node);
         return Err(rejected(format!(
@@ -58,7 +55,8 @@ pub async fn find_cluster(local: &LocalNode, own_cluster: Uuid) -> Result<Member
     let replies = discover(local, &state.config.peers, WaitFor::Most).await;
     identity.begin_run();
     // The quorum's own check may miss this, as old files may name none of the current voters.
-    let mut members = answers(&replies).filter(|it| it.lineage == Some(identity.lineage));
+    let answers = replies.iter().filter_map(|(.., answer)| answer.as_ref().ok());
+    let mut members = answers.filter(|it| it.lineage == Some(identity.lineage));
     let age = identity.age();
     if let Some(it) = members.find(|it| it.remembered.is_some_and(|it| age.is_stale(it))) {
         tracing::warn!("{OLD_COPY}: node {} has seen this node with later files", it.node);
@@ -97,10 +95,9 @@ async fn find_first_cluster(local: &LocalNode, own_cluster: Uuid) -> Result<Memb
     loop {
         let replies = discover(local, &state.config.peers, wait).await;
         wait = WaitFor::All;
-        let lineages = || answers(&replies).filter_map(|it| it.lineage);
-        let count =
-            |lineage: &Lineage| lineages().filter(|it| it.cluster == lineage.cluster).count();
-        if let Some(lineage) = lineages().max_by_key(|it| (count(it), it.rebuilds)) {
+        let count = |cluster| lineages(&replies).filter(|(_, it)| it.cluster == cluster).count();
+        let most_common = lineages(&replies).max_by_key(|(_, it)| (count(it.cluster), it.rebuilds));
+        if let Some((_, lineage)) = most_common {
             return match me.has_topics && !state.node.was_member() {
                 false => Ok(identity(lineage, BTreeSet::new())),
                 true => Err(rejected(format!(
@@ -113,10 +110,8 @@ async fn find_first_cluster(local: &LocalNode, own_cluster: Uuid) -> Result<Memb
         check_refusals(&replies)?;
         match founder(&me, &replies) {
             Ok(node) if node == me.node => {
-                return Ok(identity(
-                    Lineage { cluster: own_cluster, rebuilds: 0 },
-                    me.peers.clone(),
-                ));
+                let lineage = Lineage { cluster: own_cluster, rebuilds: 0 };
+                return Ok(identity(lineage, me.peers.clone()));
             }
             Ok(node) => state.set_problem(Some(format!("node {node} is founding the cluster"))),
             Err(problem) => state.set_problem(Some(problem)),
@@ -166,10 +161,6 @@ pub async fn watch_for_rebuilds(local: &LocalNode) -> Result<()> {
 pub fn check_not_rebuilt(own: Lineage, replies: &Replies) -> Result<()> {
     let message = "the quorum has been rebuilt; start this node again to join it";
     rebuilt(own, replies).map_or(Ok(()), |_| Err(rejected(message.into())))
-}
-
-fn answers(replies: &Replies) -> impl Iterator<Item = &PeerInfo> {
-    replies.iter().filter_map(|(.., answer)| answer.as_ref().ok())
 }
 
 fn lineages(replies: &Replies) -> impl Iterator<Item = (NodeId, Lineage)> {

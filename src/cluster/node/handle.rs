@@ -183,7 +183,8 @@ impl Cluster {
 
     /// Whether the node answers `request` as the controller, even if with a refusal.
     pub async fn serves(&self, request: Request) -> bool {
-        let serve = async move |it: Rc<ControlPlane>| Ok(it.controller.serve(request).await);
+        let serve =
+            async move |it: Rc<ControlPlane>| Ok(it.controller.serve(&it.local, request).await);
         let answer = self.control_plane.call(serve).await.unwrap();
         !matches!(answer, super::active_controller::Answer::Elsewhere(_))
     }

@@ -59,10 +59,10 @@ pub async fn watch(state: Arc<NodeState>, quorum: Rc<Quorum>, reports: mpsc::Sen
             let is_out = it.leader.is_some() && !it.in_sync.contains(&me);
             (is_out && it.origin().contains(&me)) || it.unproven.contains(&me)
         };
-        let has_due_vote = !view.image.voters.contains(&me) || quorum.has_vote();
+        let votes_if_due = !view.image.voters.contains(&me) || quorum.has_vote();
         caught_up = caught_up
             || (mirrored
-                && has_due_vote
+                && votes_if_due
                 && view.image.is_live(me)
                 && !view.image.assignments().any(|(_, it)| behind(it)));
         state.set_problem(problem(&state, &quorum, &view, caught_up));

@@ -86,7 +86,8 @@ impl PeerListener {
                 answer_calls(&link, async |envelope| latest().answer(envelope).await).await?
             }
             (Purpose::Controller, Some(_), _) => {
-                answer_calls(&link, async |request| self.controller.serve(request).await).await?
+                answer_calls(&link, async |request| self.controller.serve(local, request).await)
+                    .await?
             }
             (Purpose::Repair, ..) => {
                 answer_calls(&link, async |at| read_for_repair(&state.node, at).await).await?

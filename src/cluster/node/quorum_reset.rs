@@ -32,8 +32,8 @@ pub async fn is_needed(local: &LocalNode, storage: &RaftStorage, own: Lineage) -
     let Some(damage) = stored.damage.first().map(describe_damage) else { return Ok(false) };
     let problem = format!("it is asking whether the quorum works without it: {damage}");
     local.state.set_problem(Some(problem));
-    if io::timeout_at(io::now() + CONTROLLER_TIMEOUT, until_controlled(local, own)).await.is_some()
-    {
+    let deadline = io::now() + CONTROLLER_TIMEOUT;
+    if io::timeout_at(deadline, until_controlled(local, own)).await.is_some() {
         tracing::warn!(
             "this node drops its damaged part of the quorum, and gets it again from the \
              others; its records stay"

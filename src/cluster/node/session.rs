@@ -1,7 +1,7 @@
 //! This run of the node, as the controller knows it: registration, heartbeats and leaving.
 //!
-//! The view names an incarnation only while the image has it as this node's latest, and the node
-//! has not diverged. The shards take no role without one.
+//! The view gets no image until that includes this run's registration. It loses its incarnation,
+//! and the shards their roles, when another run replaces this one or the node has diverged.
 
 use std::convert::Infallible;
 use std::mem::replace;

@@ -35,6 +35,7 @@ pub struct Weather {
 #[derive(Clone)]
 pub struct Switch(Arc<Mutex<State>>);
 
+#[derive(Default)]
 pub struct State {
     time: Time,
     random: fastrand::Rng,
@@ -72,22 +73,8 @@ impl State {
 
 impl Switch {
     pub fn new(time: Time, seed: u64) -> Switch {
-        let (listeners, cut, dark, barred, weather, frames, latency, subnet) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
-        let state = State {
-            time,
-            random,
-            listeners,
-            cut,
-            dark,
-            barred,
-            censored: None,
-            weather,
-            frames,
-            latency,
-            subnet,
-        };
-        Switch(Arc::new(state.into()))
+        Switch(Arc::new(State { time, random, ..State::default() }.into()))
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {

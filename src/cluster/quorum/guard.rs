@@ -86,11 +86,10 @@ impl Guard {
         log: Log,
         progress: Rc<Progress>,
         age: Age,
-    ) -> Result<Rc<Guard>> {
+    ) -> Result<Guard> {
         let generations = RefCell::new(storage.get(GENERATIONS).await?.unwrap_or_default());
         let (age, (is_unsaved, saving, stale, checked)) = (age.into(), Default::default());
-        Ok(Guard { storage, log, progress, age, generations, is_unsaved, saving, stale, checked }
-            .into())
+        Ok(Guard { storage, log, progress, age, generations, is_unsaved, saving, stale, checked })
     }
 
     /// Waits until the node's files turn out to be stale, and returns the evidence.

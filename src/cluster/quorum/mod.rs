@@ -50,7 +50,7 @@ use crate::cluster::controller::{Image, Position, Record, Seat};
 use crate::cluster::peer::{Caller, Dialer, Purpose};
 use crate::runtime::io;
 use guard::Guard;
-use network::{Factory, Network};
+use network::Network;
 use types::{Batch, Metrics};
 
 /// Each entry is a file, so the log is kept short.
@@ -66,6 +66,11 @@ pub struct Quorum {
     metrics: watch::Receiver<Metrics>,
     /// When the metrics last came. They are not updated while openraft waits for the disk.
     reported: Rc<Cell<Instant>>,
+    leadership: Leadership,
+}
+
+#[derive(Default)]
+struct Leadership {
     /// Until then, this node leaves the lead to others.
     resigned_until: Cell<Option<Instant>>,
     /// The last term in which this node was seen to lead, and when that was first seen.
@@ -100,10 +105,10 @@ impl Quorum {
         let (machine, image) = state_machine::StateMachine::open(storage.clone()).await?;
         log.covered = Some(machine.covered.subscribe());
         let progress = machine.progress.clone();
-        let guard = Guard::open(storage.clone(), log.clone(), progress, age).await?;
+        let guard = Rc::new(Guard::open(storage.clone(), log.clone(), progress, age).await?);
         let caller = Caller::new(dialer, Purpose::Quorum);
         let network = Network::new(caller, listed, guard.clone(), timeouts);
-        let raft = Raft::new(raft_id, config.into(), Factory(network.clone()), log, machine).await;
+        let raft = Raft::new(raft_id, config.into(), network.clone(), log, machine).await;
         let raft = Rc::new(raft.map_err(no_quorum)?);
         network.attach(&raft);
         // Until openraft has run once, its metrics list no voters.
@@ -115,18 +120,8 @@ impl Quorum {
                 shared.set(io::now());
             }
         });
-        let (metrics, (resigned_until, led_since)) = (raft.metrics(), Default::default());
-        Ok(Self {
-            image,
-            guard,
-            raft,
-            network,
-            storage,
-            metrics,
-            reported,
-            resigned_until,
-            led_since,
-        })
+        let (metrics, leadership) = (raft.metrics(), Leadership::default());
+        Ok(Quorum { image, guard, raft, network, storage, metrics, reported, leadership })
     }
 
     /// Runs the election timer, and introduces this node to the voters.
@@ -198,11 +193,11 @@ impl Quorum {
 
     /// Gives up control, and sends nothing for long enough that other voters can elect one of them.
     pub fn resign(&self) {
-        self.resigned_until.set(Some(io::now() + self.network.timeouts.resignation));
+        self.leadership.resigned_until.set(Some(io::now() + self.network.timeouts.resignation));
     }
 
     fn has_resigned(&self) -> bool {
-        self.resigned_until.get().is_some_and(|until| io::now() < until)
+        self.leadership.resigned_until.get().is_some_and(|until| io::now() < until)
     }
 
     /// Mutes a leader that cannot commit. A majority that hears it but cannot answer would never
@@ -222,9 +217,9 @@ impl Quorum {
     fn silence_ms(&self) -> Option<u64> {
         let metrics = self.metrics.borrow();
         let term = types::is_leading(&metrics).then_some(metrics.current_term)?;
-        let known = self.led_since.get().filter(|(led, _)| *led == term);
+        let known = self.leadership.led_since.get().filter(|(led, _)| *led == term);
         let (_, since) = known.unwrap_or((term, io::now()));
-        self.led_since.set(Some((term, since)));
+        self.leadership.led_since.set(Some((term, since)));
         // openraft has no figure until the term's first answer.
         Some(metrics.millis_since_quorum_ack.unwrap_or((io::now() - since).as_millis() as u64))
     }

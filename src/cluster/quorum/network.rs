@@ -138,13 +138,11 @@ impl Network {
     }
 }
 
-pub(super) struct Factory(pub Rc<Network>);
-
-impl RaftNetworkFactory<Types> for Factory {
+impl RaftNetworkFactory<Types> for Rc<Network> {
     type Network = Client;
 
     async fn new_client(&mut self, raft_id: Seat, node: &BasicNode) -> Client {
-        Client { target: Rc::new(self.0.target(raft_id, node.addr.clone())), appending: None }
+        Client { target: Rc::new(self.target(raft_id, node.addr.clone())), appending: None }
     }
 }
 

@@ -2,11 +2,10 @@
 //! the simulation as it does on a real machine.
 
 use std::ops::{Add, AddAssign, Sub, SubAssign};
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use futures_util::future::LocalBoxFuture;
+use futures_lite::future::{Or, or};
+use futures_util::future::{FutureExt, LocalBoxFuture, Map};
 use openraft::async_runtime::TokioOneShotSender;
 use rand::SeedableRng;
 use tokio::sync::oneshot;
@@ -23,33 +22,17 @@ pub struct Moment(Instant);
 #[error("the time is up")]
 pub struct Elapsed;
 
-pin_project_lite::pin_project! {
-    pub struct Timeout<F> {
-        #[pin]
-        future: F,
-        deadline: LocalBoxFuture<'static, ()>,
-    }
-}
-
-impl<F: Future> Future for Timeout<F> {
-    type Output = Result<F::Output, Elapsed>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        match this.future.poll(context) {
-            Poll::Ready(value) => Poll::Ready(Ok(value)),
-            Poll::Pending => this.deadline.as_mut().poll(context).map(|()| Err(Elapsed)),
-        }
-    }
-}
+type Sleep = LocalBoxFuture<'static, ()>;
+type Timeout<R, F> =
+    Or<Map<F, fn(R) -> Result<R, Elapsed>>, Map<Sleep, fn(()) -> Result<R, Elapsed>>>;
 
 impl openraft::AsyncRuntime for Runtime {
     type JoinError = oneshot::error::RecvError;
     type JoinHandle<T: 'static> = oneshot::Receiver<T>;
-    type Sleep = LocalBoxFuture<'static, ()>;
+    type Sleep = Sleep;
     type Instant = Moment;
     type TimeoutError = Elapsed;
-    type Timeout<R, T: Future<Output = R>> = Timeout<T>;
+    type Timeout<R, T: Future<Output = R>> = Timeout<R, T>;
     type ThreadLocalRng = rand::rngs::StdRng;
     type OneshotSender<T> = TokioOneShotSender<T>;
     type OneshotReceiverError = oneshot::error::RecvError;
@@ -69,12 +52,13 @@ impl openraft::AsyncRuntime for Runtime {
         Box::pin(io::sleep_until(deadline.0))
     }
 
-    fn timeout<R, F: Future<Output = R>>(duration: Duration, future: F) -> Timeout<F> {
+    fn timeout<R, F: Future<Output = R>>(duration: Duration, future: F) -> Timeout<R, F> {
         Self::timeout_at(Moment(io::now() + duration), future)
     }
 
-    fn timeout_at<R, F: Future<Output = R>>(deadline: Moment, future: F) -> Timeout<F> {
-        Timeout { future, deadline: Self::sleep_until(deadline) }
+    fn timeout_at<R, F: Future<Output = R>>(deadline: Moment, future: F) -> Timeout<R, F> {
+        let elapsed: fn(()) -> _ = |()| Err(Elapsed);
+        or(future.map(Ok as fn(R) -> _), Self::sleep_until(deadline).map(elapsed))
     }
 
     /// A panic ends the whole thread.

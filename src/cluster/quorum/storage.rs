@@ -41,7 +41,7 @@ impl RaftStorage {
     pub async fn open(volume: Arc<Volume>) -> Result<RaftStorage> {
         let directory = volume.path.join(QUORUM_DIRECTORY);
         file::create_directory(&directory).await?;
-        // A killed run may have left names unsynced, and votes are about to rest on them.
+        // A killed run may have left names unsynced, and votes are about to depend on them.
         file::sync_directory(&directory).await?;
         file::sync_directory(&volume.path).await?;
         Ok(RaftStorage { volume, directory, is_closed: Arc::default(), writes: Rc::default() })

@@ -6,12 +6,16 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use super::leader::{Leader, Status};
 use crate::base::types::{NodeId, PartitionId};
 use crate::cluster::controller::Incarnation;
-use crate::runtime::io::Signal;
+use crate::runtime::io::{self, Signal};
 use crate::storage::log::{Cursor, Partition};
+
+/// How often a partition is reviewed, until it is idle.
+const TICK: Duration = Duration::from_millis(25);
 
 #[derive(Default)]
 pub struct LedPartitions {
@@ -58,14 +62,14 @@ impl LedPartitions {
         }
     }
 
-    pub async fn until_scheduled(&self) {
-        self.added.until(|| !self.scheduled.borrow().is_empty()).await;
-    }
-
-    pub fn review_scheduled(&self, review: impl Fn(&Rc<LedPartition>)) {
-        for led in &self.scheduled.take() {
-            led.scheduled.set(false);
-            review(led);
+    pub async fn review_forever(&self, review: impl Fn(&Rc<LedPartition>)) {
+        loop {
+            self.added.until(|| !self.scheduled.borrow().is_empty()).await;
+            io::sleep(TICK).await;
+            for led in &self.scheduled.take() {
+                led.scheduled.set(false);
+                review(led);
+            }
         }
     }
 }

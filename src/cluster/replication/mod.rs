@@ -5,8 +5,8 @@
 //!
 //! 1. A record is committed only when it is durable on every replica that is in sync, or that the
 //!    leader has proposed to be.
-//! 2. A follower takes records only in the epoch that it knows, and only after it has truncated what
-//!    that epoch's leader does not have.
+//! 2. A follower takes records only in the epoch that it knows, and only after it has truncated
+//!    what that epoch's leader does not have.
 //! 3. A node takes no role until its image includes its own registration, so it never acts on an
 //!    epoch that an earlier run had seen pass.
 //! 4. A follower erases no record that may have been acknowledged, unless its leader was forced.

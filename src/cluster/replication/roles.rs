@@ -19,9 +19,6 @@ use crate::runtime::shard::Route;
 use crate::storage::engine::Shard;
 use crate::storage::log::{Partition, Terms};
 
-/// How often a led partition is reviewed, until it is idle.
-const TICK: Duration = Duration::from_millis(25);
-
 /// The topics that have their roles, as they were then.
 type Seen = BTreeMap<TopicId, (Arc<Topic>, Arc<Route>)>;
 
@@ -41,13 +38,7 @@ impl Roles {
         let candidate = roles.clone();
         io::spawn(async move { candidate.candidacies.report_forever(&candidate.context).await });
         io::spawn(roles.clone().follow_views());
-        io::spawn(async move {
-            loop {
-                roles.led.until_scheduled().await;
-                io::sleep(TICK).await;
-                roles.led.review_scheduled(|led| roles.review(led));
-            }
-        });
+        io::spawn(async move { roles.led.review_forever(|led| roles.review(led)).await });
     }
 
     async fn follow_views(self: Rc<Self>) {

@@ -18,7 +18,7 @@ use super::leader::Status;
 use super::led::{LedPartitions, SendQueue, SendSlot};
 use super::message::{Body, Frame, Message, Reply, Session};
 use crate::base::types::{NodeId, Offset};
-use crate::cluster::controller::Incarnation;
+use crate::cluster::controller::{Assignment, Incarnation};
 use crate::cluster::peer::{Failure, Link, Purpose};
 use crate::runtime::io::{self, Signal};
 use crate::storage::engine::Shard;
@@ -156,9 +156,7 @@ impl Sender {
             while !frame.is_empty() {
                 let Reply { partition, session, answer } = Reply::decode(&mut frame)
                     .ok_or_else(|| std::io::Error::other("a reply is malformed"))?;
-                let Some(led) = self.shared.led.all().get(&partition).cloned() else {
-                    continue;
-                };
+                let Some(led) = self.shared.led.all().get(&partition).cloned() else { continue };
                 led.leader.borrow_mut().on_answer(self.node, session, answer, io::now());
                 led.publish();
                 led.schedule_review();
@@ -173,10 +171,8 @@ impl Sender {
 
     async fn write(self: &Rc<Self>, link: &Link) -> Result<(), Failure> {
         loop {
-            self.queue
-                .work
-                .until(|| !self.queue.is_empty() || !self.read.borrow().is_empty())
-                .await;
+            let has_work = || !self.queue.is_empty() || !self.read.borrow().is_empty();
+            self.queue.work.until(has_work).await;
             io::settle().await;
             let (mut frame, mut permits) = (Frame::new(), Vec::new());
             // A partition whose records have been read gets no more until they are in a frame.
@@ -202,8 +198,8 @@ impl Sender {
         let (led, now) = (slot.led.upgrade()?, io::now());
         let (marks, end) = led.partition.marks();
         let leader = &mut *led.leader.borrow_mut();
-        let (epoch, forced, throttled) =
-            (leader.assignment.epoch, leader.assignment.forced, leader.is_throttled(self.node));
+        let Assignment { epoch, forced, .. } = leader.assignment;
+        let throttled = leader.is_throttled(self.node);
         let follower = (leader.status == Status::Leading).then(|| leader.follower(self.node))??;
         let message = |session, body| Message { partition: led.id, session, epoch, body };
         let (session, from) = match follower.next_step(marks, end, slot.flush.take(), now)? {
