@@ -1,20 +1,29 @@
 //! Who may do what: users, ACLs and quotas, as plain data that the metadata keeps.
+//!
+//! The embedded build stores them unchanged, and only the broker enforces them.
 
 mod acl;
+#[cfg(feature = "broker")]
+mod authorize;
 mod quota;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use acl::{ANY, Acl, Acls, Kind, Operation, Operations, Resource, Rule};
+pub use acl::{Acl, Acls};
+#[cfg(any(test, feature = "broker"))]
+pub use acl::{Kind, Operation};
 pub use quota::{Entity, Limit, Name, Rate};
+#[cfg(feature = "broker")]
+pub use {acl::Rule, authorize::*};
 
 use crate::base::types::{Refusal, Refused};
 
 /// Credentials, ACLs and quotas together.
 const MAX_ENTRIES: usize = 100_000;
-/// Of a user, a principal, a host, a resource or a client id.
+/// The longest name of a user, a principal, a host, a resource or a client id.
+#[cfg(feature = "broker")]
 pub const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +72,7 @@ impl std::fmt::Debug for Credential {
     }
 }
 
-/// Making one twice is the same as making it once.
+/// Edits are idempotent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Edit {
@@ -87,7 +96,7 @@ impl Access {
         }
     }
 
-    /// As it would be after `edits`, if there is room for that.
+    /// A copy with `edits` applied, unless that would have too many entries.
     pub fn edited(&self, edits: &[Edit]) -> Result<Access, Refused> {
         let mut after = self.clone();
         after.apply(edits.iter().cloned());
@@ -105,6 +114,17 @@ impl Access {
 
     fn len(&self) -> usize {
         self.credentials.len() + self.acls.iter().count() + self.quotas.len()
+    }
+
+    /// The most specific quota, in Kafka's order.
+    pub fn quota(&self, rate: Rate, user: &str, client: &str) -> Option<(&Entity, Limit)> {
+        let choices = |name: &str| [Some(Name::Is(name.into())), Some(Name::Default), None];
+        choices(user).into_iter().find_map(|user| {
+            choices(client).into_iter().find_map(|client| {
+                let key = (Entity { user: user.clone(), client }, rate);
+                self.quotas.get_key_value(&key).map(|((entity, _), limit)| (entity, *limit))
+            })
+        })
     }
 
     pub fn has_user(&self, user: &str) -> bool {

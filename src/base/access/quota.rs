@@ -1,8 +1,6 @@
-//! Kafka's quotas, and which of them holds for a client.
+//! Kafka's quotas.
 
 use serde::{Deserialize, Serialize};
-
-use super::Access;
 
 /// Whom a quota is for. At least one part is there.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,16 +42,3 @@ impl Rate {
 pub struct Limit(pub f64);
 
 impl Eq for Limit {}
-
-impl Access {
-    /// The most specific quota, in Kafka's order.
-    pub fn quota(&self, rate: Rate, user: &str, client: &str) -> Option<(&Entity, Limit)> {
-        let choices = |name: &str| [Some(Name::Is(name.into())), Some(Name::Default), None];
-        choices(user).into_iter().find_map(|user| {
-            choices(client).into_iter().find_map(|client| {
-                let key = (Entity { user: user.clone(), client }, rate);
-                self.quotas.get_key_value(&key).map(|((entity, _), limit)| (entity, *limit))
-            })
-        })
-    }
-}

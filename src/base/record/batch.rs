@@ -69,7 +69,7 @@ impl Batch {
             let mut walk = Walk::new(plain, self.header.record_count());
             while let Some(record) = walk.next_record()? {
                 if self.locate(&record).0 == offset {
-                    // A copy would keep little less alive than a slice of most of the batch does.
+                    // A value that is most of a large batch is sliced: a copy would save little.
                     let is_shared =
                         plain.as_ptr() == self.body.as_ptr() && plain.len() > LARGE_BODY;
                     let own = |bytes: &[u8]| match is_shared && bytes.len() > plain.len() / 8 * 7 {
@@ -89,13 +89,8 @@ impl Batch {
             Header::new(String::from_utf8_lossy(name), value.map(&own))
         };
         let (key, value) = (record.key.map(&own), record.value.map(&own));
-        StoredRecord {
-            offset,
-            timestamp,
-            key,
-            value,
-            headers: record.headers().map(header).collect(),
-        }
+        let headers = record.headers().map(header).collect();
+        StoredRecord { offset, timestamp, key, value, headers }
     }
 
     /// The first record from offset `from` on whose timestamp is `time` or later.
@@ -131,6 +126,7 @@ impl Batch {
 
 /// The stored batches in `bytes`. It ends quietly at a partial batch, which a fetch may end with,
 /// and after the first error.
+#[cfg(any(test, feature = "broker"))]
 pub fn batches(mut bytes: Bytes) -> impl Iterator<Item = Result<Batch, BatchError>> {
     std::iter::from_fn(move || {
         if bytes.len() < HEADER_LEN {

@@ -19,7 +19,7 @@ pub const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 /// The most that a thread keeps between batches, for the buffer and again for zstd's window.
 const MAX_RETAINED_BYTES: usize = 4 << 20;
 
-/// The room that a streaming codec is offered at a time.
+/// The space that a streaming codec is offered at a time.
 const STEP_BYTES: usize = 128 << 10;
 
 const MALFORMED: BatchError = BatchError::InvalidRecord("its records do not decompress");
@@ -47,7 +47,7 @@ pub fn with_decompressed<T>(
     scratch.output.len = 0;
     scratch.output.limit = limit.min(MAX_DECOMPRESSED_BYTES);
     let result = decompress(&mut scratch, body).and_then(|()| visit(scratch.output.filled()));
-    scratch.shed();
+    scratch.release();
     SCRATCH.set(Some(scratch));
     result
 }
@@ -65,7 +65,7 @@ impl Scratch {
         let decoder = self.gzip.get_or_insert_with(|| GzDecoder::new(Cursor::default()));
         decoder.reset(Cursor::new(body.clone()));
         loop {
-            match decoder.read(self.output.room(STEP_BYTES)).map_err(|_| MALFORMED)? {
+            match decoder.read(self.output.space(STEP_BYTES)).map_err(|_| MALFORMED)? {
                 0 if decoder.get_ref().has_remaining() => {
                     let rest = std::mem::take(decoder.get_mut());
                     decoder.reset(rest);
@@ -82,9 +82,10 @@ impl Scratch {
         context.reset(ResetDirective::SessionOnly).map_err(|_| MALFORMED)?;
         let mut input = InBuffer::around(body);
         loop {
-            let mut room = OutBuffer::around(self.output.room(STEP_BYTES));
-            let wanted = context.decompress_stream(&mut room, &mut input).map_err(|_| MALFORMED)?;
-            let written = room.pos();
+            let mut space = OutBuffer::around(self.output.space(STEP_BYTES));
+            let wanted =
+                context.decompress_stream(&mut space, &mut input).map_err(|_| MALFORMED)?;
+            let written = space.pos();
             self.output.advance(written)?;
             match (input.pos() == body.len(), wanted, written) {
                 (true, 0, _) => return Ok(()),
@@ -95,7 +96,7 @@ impl Scratch {
     }
 
     /// Lets go of the last batch, and of the memory that an unusually large one needed.
-    fn shed(&mut self) {
+    fn release(&mut self) {
         if self.output.buffer.capacity() > MAX_RETAINED_BYTES {
             self.output.buffer = Vec::new();
         }
@@ -119,8 +120,8 @@ impl Output {
         &self.buffer[..self.len]
     }
 
-    /// Room for `wanted` more bytes, or for one more than the limit allows, to detect the excess.
-    fn room(&mut self, wanted: usize) -> &mut [u8] {
+    /// Space for `wanted` more bytes, or for one more than the limit allows, to detect the excess.
+    fn space(&mut self, wanted: usize) -> &mut [u8] {
         let end = (self.len + wanted).min(self.limit + 1);
         if end > self.buffer.len() {
             let capacity = end.next_power_of_two().min(self.limit + 1);
@@ -167,7 +168,7 @@ fn snappy_block(block: &[u8], output: &mut Output) -> Result<(), BatchError> {
         return Err(MALFORMED);
     }
     output.check_fits(len)?;
-    let written = snap::raw::Decoder::new().decompress(block, output.room(len));
+    let written = snap::raw::Decoder::new().decompress(block, output.space(len));
     output.advance(written.map_err(|_| MALFORMED)?)
 }
 
@@ -200,7 +201,7 @@ fn lz4(body: &[u8], output: &mut Output) -> Result<(), BatchError> {
         require(flags & BLOCK_CHECKSUMS == 0 || take(&mut input)? == checksum(block))?;
         if word & UNCOMPRESSED_BLOCK != 0 {
             output.check_fits(block.len())?;
-            output.room(block.len()).copy_from_slice(block);
+            output.space(block.len()).copy_from_slice(block);
             output.advance(block.len())?;
         } else {
             lz4_block(block, max_block_len, output)?;
@@ -216,7 +217,7 @@ fn lz4_block(block: &[u8], max_len: usize, output: &mut Output) -> Result<(), Ba
     const MAX_RATIO: usize = 255;
 
     let max_len = max_len.min(block.len() * MAX_RATIO);
-    match lz4_flex::block::decompress_into(block, output.room(max_len)) {
+    match lz4_flex::block::decompress_into(block, output.space(max_len)) {
         Ok(written) => output.advance(written),
         Err(lz4_flex::block::DecompressError::OutputTooSmall { expected, .. }) => {
             output.check_fits(expected.min(max_len)).and(Err(MALFORMED))

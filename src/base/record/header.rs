@@ -232,7 +232,7 @@ impl BatchHeader {
     }
 
     /// Replaces the maximum timestamp, and the checksum with it.
-    pub(super) fn restamp(&mut self, max: Timestamp, log_append_time: bool, body: &[u8]) {
+    pub(super) fn set_max_timestamp(&mut self, max: Timestamp, log_append_time: bool, body: &[u8]) {
         if log_append_time {
             self.0[FLAGS] |= LOG_APPEND_TIME;
         }
@@ -252,7 +252,7 @@ impl BatchHeader {
         self.set(LENGTH, ((HEADER_LEN - LENGTH_FROM + body.len()) as i32).to_be_bytes());
         self.0[FLAGS] = self.0[FLAGS] & !CODEC_BITS | codec as u8;
         self.set(RECORD_COUNT, count.to_be_bytes());
-        self.restamp(max, false, body);
+        self.set_max_timestamp(max, false, body);
     }
 
     /// Makes `end` the offset after the batch, which has no record from there on.

@@ -33,6 +33,7 @@ impl Serial {
         self.0
     }
 
+    #[cfg(any(test, feature = "broker"))]
     pub fn next(self) -> Serial {
         Serial::new(self.0.wrapping_add(1))
     }
@@ -55,6 +56,7 @@ pub struct Marker {
 }
 
 impl Marker {
+    #[cfg(any(test, feature = "broker"))]
     pub fn batch(self, now: Timestamp) -> Batch {
         const VERSION: [u8; 2] = [0; 2];
         let Marker { producer, serial: Serial(serial), outcome } = self;

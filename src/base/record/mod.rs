@@ -19,7 +19,9 @@ mod validate;
 mod varint;
 mod walk;
 
-pub use batch::{Batch, batches};
+pub use batch::Batch;
+#[cfg(any(test, feature = "broker"))]
+pub use batch::batches;
 pub use compression::Compression;
 pub use error::BatchError;
 pub use filter::Keyed;

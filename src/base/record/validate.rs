@@ -68,9 +68,9 @@ impl Batch {
         )?;
 
         if rules.log_append_time {
-            header.restamp(rules.now, true, &bytes);
+            header.set_max_timestamp(rules.now, true, &bytes);
         } else if newest != header.max_timestamp() {
-            header.restamp(newest, false, &bytes);
+            header.set_max_timestamp(newest, false, &bytes);
         }
         Ok(Batch { header, body: bytes })
     }

@@ -30,7 +30,7 @@ fn split_long<const MAX_LEN: usize>(input: &[u8]) -> Option<(u64, &[u8])> {
     for (index, &byte) in input.iter().take(MAX_LEN).enumerate() {
         zigzag |= u64::from(byte & 0x7f) << (7 * index);
         if byte < 0x80 {
-            // A tenth byte has room for one bit.
+            // A tenth byte can hold only one bit.
             return (index < 9 || byte <= 1).then_some((zigzag, &input[index + 1..]));
         }
     }

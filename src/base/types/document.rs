@@ -52,6 +52,7 @@ impl Document {
     }
 
     /// A damaged file with its checksum made to match, to show what is left of it.
+    #[cfg(feature = "broker")]
     pub fn reseal(contents: &[u8]) -> Vec<u8> {
         let mut lines = contents.splitn(3, |byte| *byte == b'\n');
         let (first, body) = (lines.next().unwrap_or_default(), lines.nth(1).unwrap_or_default());

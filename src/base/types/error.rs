@@ -109,7 +109,7 @@ pub enum Error {
     #[non_exhaustive]
     Damaged { path: PathBuf, detail: String },
 
-    /// The directory has no room. The records are not stored, and took no offset.
+    /// The directory has no free space. The records are not stored, and took no offset.
     #[error(
         "{} is full: {limit}; appends go on by themselves once records or topics are deleted, or \
          it is given more room",

@@ -128,14 +128,16 @@ pub struct Producer {
 pub struct LeaderEpoch(pub i32);
 
 impl LeaderEpoch {
-    /// From one who does not know the epoch. It passes every check.
+    /// Sent by a client that does not know the epoch. It passes every check.
     pub const UNKNOWN: LeaderEpoch = LeaderEpoch(-1);
 }
 
 /// A broker's id, in its cluster and to clients.
+#[cfg(feature = "broker")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub i32);
 
+#[cfg(feature = "broker")]
 impl fmt::Display for NodeId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

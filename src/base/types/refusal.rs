@@ -1,4 +1,4 @@
-//! Why a broker turns a request down. A refusal travels between nodes, and becomes a Kafka error.
+//! Why a broker refuses a request. A refusal travels between nodes, and becomes a Kafka error.
 
 use std::borrow::Cow;
 
@@ -81,7 +81,7 @@ impl Error {
         Refusal::NotLeader.because("this node does not lead the partition; ask its leader").into()
     }
 
-    /// As a program that embeds the engine is told, which has no cluster and knows `topic` by name.
+    /// The error for a program that embeds the engine, which has no cluster and names its `topic`.
     pub(crate) fn for_embedder(self, topic: &str) -> Error {
         match self.refusal() {
             Some(Refusal::Overtaken) => Error::Contended { problem: self.to_string() },

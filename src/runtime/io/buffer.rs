@@ -28,7 +28,7 @@ thread_local! {
     static POOL: RefCell<Option<Pool>> = const { RefCell::new(None) };
 }
 
-/// Anonymous memory, which takes no room until it is touched.
+/// Anonymous memory, which uses no physical pages until it is touched.
 struct Mapping {
     start: NonNull<u8>,
     len: usize,
@@ -92,7 +92,7 @@ impl Pool {
     }
 }
 
-/// Gives a thread without a runtime an arena of huge pages, with room for `bytes` of buffers.
+/// Gives a thread without a runtime an arena of huge pages, large enough for `bytes` of buffers.
 #[cfg(feature = "broker")]
 pub fn use_huge_pages(bytes: usize) {
     // Buffers round up to powers of two, and untouched addresses cost nothing.

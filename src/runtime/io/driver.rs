@@ -1,7 +1,7 @@
 //! What a runtime asks of the machine: the boundary between real and simulated I/O.
 
 use std::io;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -26,7 +26,14 @@ pub enum Access {
 pub enum Handle {
     Descriptor(OwnedFd),
     #[cfg(any(test, fuzzing))]
-    Simulated(super::simulated::Opened),
+    Simulated(SimulatedFile),
+}
+
+#[cfg(any(test, fuzzing))]
+pub struct SimulatedFile {
+    pub inode: usize,
+    pub drive: String,
+    pub access: Access,
 }
 
 pub enum Request {
@@ -135,7 +142,10 @@ pub trait Driver {
     fn discard_writes(&mut self) {}
 
     /// Starts reporting the readiness of `socket`, or with `None` stops.
-    fn watch(&mut self, watch: u64, socket: Option<RawFd>);
+    #[cfg(feature = "broker")]
+    fn watch(&mut self, _watch: u64, _socket: Option<std::os::fd::RawFd>) {
+        panic!("the simulated machine has no sockets");
+    }
 
     fn clock(&self) -> (Instant, Timestamp);
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{Access, Handle, Outcome, Request, Space};
-use super::runtime::submit;
+use super::executor::submit;
 use super::{BLOCK, Buffer, Slice, system};
 use crate::base::types::DiskError;
 
@@ -24,10 +24,10 @@ pub const MAX_SLICES: usize = 1024;
 /// durable, direct write includes.
 const SYNCS_SIZES: (u32, u32) = (6, 7);
 
-/// Other code in the process can use up its descriptors for a moment.
-const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(10);
+/// How long an open waits when other code in the process has used up the descriptors.
+const DESCRIPTOR_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Of a request that is interrupted. Each waits a millisecond longer, which makes 31 s in all.
+/// How often an interrupted request is retried. Each retry waits 1 ms longer, 31 s in all.
 const MAX_RESUBMISSIONS: u64 = 250;
 
 /// An open file. Clones share it, and the last one closes it.
@@ -48,7 +48,7 @@ impl File {
     }
 
     async fn open_with(path: &Path, access: Access, create: bool) -> Result<File> {
-        let deadline = super::now() + DESCRIPTOR_PATIENCE;
+        let deadline = super::now() + DESCRIPTOR_TIMEOUT;
         loop {
             match perform("open", path, Request::Open { path: path.into(), access, create }).await {
                 Ok(Outcome::Opened(handle)) => {
@@ -278,22 +278,23 @@ pub async fn read_all(path: &Path) -> Result<Option<Slice>> {
     file.read(0, file.size().await? as usize).await.map(Some)
 }
 
-const DRAFT_SUFFIX: &str = ".new";
+const TEMPORARY_SUFFIX: &str = ".new";
 
 /// Whether a file of this name is one that [`replace`] has not renamed yet.
+#[cfg(feature = "broker")]
 pub fn is_draft(name: &str) -> bool {
-    name.ends_with(DRAFT_SUFFIX)
+    name.ends_with(TEMPORARY_SUFFIX)
 }
 
 /// Replaces a file durably. After a power cut it has either the old contents or the new.
 pub async fn replace(path: &Path, contents: &[u8]) -> Result<()> {
-    let mut draft = path.to_owned();
-    draft.as_mut_os_string().push(DRAFT_SUFFIX);
-    let file = File::create(&draft, Access::Buffered).await?;
+    let mut temporary = path.to_owned();
+    temporary.as_mut_os_string().push(TEMPORARY_SUFFIX);
+    let file = File::create(&temporary, Access::Buffered).await?;
     file.truncate(0).await?;
     file.write(0, vec![Buffer::copy_of(contents).freeze()]).await?;
     file.sync().await?;
-    rename(&draft, path).await?;
+    rename(&temporary, path).await?;
     sync_directory(path.parent().expect("a file is in a directory")).await
 }
 

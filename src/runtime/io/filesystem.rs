@@ -9,7 +9,7 @@ use std::path::Path;
 use super::system::{check, query};
 use super::{BLOCK, Space};
 
-/// That of the file system that holds `path`.
+/// The size and the free space of the file system that holds `path`.
 pub fn space(path: &Path) -> io::Result<Space> {
     let path = CString::new(path.as_os_str().as_bytes())?;
     // SAFETY: the path is a C string, and the pointer is to one `statvfs`.
@@ -19,6 +19,7 @@ pub fn space(path: &Path) -> io::Result<Space> {
 }
 
 /// Has the kernel forget the clean pages that it holds of a file.
+#[cfg(feature = "broker")]
 pub fn drop_cached(file: &std::fs::File) {
     let file = std::os::fd::AsRawFd::as_raw_fd(file);
     // SAFETY: the call takes no pointer. A refusal leaves the pages.
@@ -63,6 +64,7 @@ pub fn check_direct(file: RawFd) -> io::Result<()> {
 }
 
 /// Makes the names in a directory durable. It blocks the thread.
+#[cfg(feature = "broker")]
 pub fn sync_directory(directory: &Path) -> std::io::Result<()> {
     std::fs::File::open(directory)?.sync_all()
 }

@@ -7,36 +7,38 @@
 #![allow(unsafe_code)]
 
 mod buffer;
+mod clock;
+mod condition;
+#[cfg(feature = "broker")]
 pub mod cpu_clock;
 mod driver;
+mod executor;
 pub mod file;
 pub mod filesystem;
 #[cfg(feature = "broker")]
 pub mod net;
+mod notifier;
+#[cfg(feature = "broker")]
+mod readiness;
 mod ring;
-mod runtime;
 #[cfg(feature = "broker")]
 pub mod signals;
 #[cfg(any(test, fuzzing))]
 pub mod simulated;
 mod spin;
 pub mod system;
-mod task;
 mod time;
 #[cfg(feature = "broker")]
 pub mod tls;
 
-#[cfg(feature = "broker")]
-pub use buffer::use_huge_pages;
 pub use buffer::{BLOCK, Buffer, Slice};
+pub use condition::Signal;
 pub use driver::{Access, Space};
-pub use file::{File, MAX_SLICES};
+pub use executor::{Runtime, count_stalls_in, pace, random, settle, spawn, submit_now, yield_now};
+pub use file::File;
+pub use time::{now, sleep, timeout_at, wall_time};
 #[cfg(feature = "broker")]
-pub use ring::limit_workers;
-#[cfg(feature = "broker")]
-pub use runtime::discard_writes;
-pub use runtime::{
-    Runtime, busy_share, count_stalls_in, random, settle, spawn, submit_now, yield_now,
+pub use {
+    buffer::use_huge_pages, executor::busy_share, executor::discard_writes, file::MAX_SLICES,
+    ring::limit_workers, time::sleep_until,
 };
-pub use task::Signal;
-pub use time::{now, sleep, sleep_until, timeout_at, wall_time};

@@ -1,10 +1,9 @@
 //! TCP sockets, with or without TLS.
 //!
-//! The ring reports readiness, with one standing poll for each socket, and bytes move by
+//! The ring reports readiness, with one multishot poll for each socket, and bytes move by
 //! non-blocking calls. So a waiting connection holds no buffer, and every wait can be cancelled.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
@@ -12,32 +11,11 @@ use std::rc::Rc;
 
 use rustls::pki_types::CertificateDer;
 
+use super::executor;
+use super::readiness::Readiness;
 use super::tls::Session;
-use super::{Signal, runtime};
 
 const CLOSED: i16 = libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR;
-
-/// The readiness of every socket of one runtime.
-#[derive(Default)]
-pub(super) struct Sockets {
-    watched: RefCell<HashMap<u64, Rc<Readiness>, foldhash::fast::FixedState>>,
-    next: Cell<u64>,
-}
-
-impl Sockets {
-    pub fn on_ready(&self, watch: u64, flags: i16) {
-        if let Some(readiness) = self.watched.borrow().get(&watch) {
-            readiness.flags.set(readiness.flags.get() | flags);
-            readiness.changed.notify();
-        }
-    }
-}
-
-#[derive(Default)]
-struct Readiness {
-    flags: Cell<i16>,
-    changed: Signal,
-}
 
 struct Watch {
     id: u64,
@@ -46,10 +24,8 @@ struct Watch {
 
 impl Watch {
     fn new(socket: RawFd) -> Watch {
-        runtime::with(|reactor| {
-            let id = reactor.sockets.next.replace(reactor.sockets.next.get() + 1);
-            let readiness = Rc::<Readiness>::default();
-            reactor.sockets.watched.borrow_mut().insert(id, readiness.clone());
+        executor::with(|reactor| {
+            let (id, readiness) = reactor.sockets.add();
             reactor.driver.borrow_mut().watch(id, Some(socket));
             Watch { id, readiness }
         })
@@ -82,8 +58,8 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        runtime::try_with(|reactor| {
-            reactor.sockets.watched.borrow_mut().remove(&self.id);
+        executor::try_with(|reactor| {
+            reactor.sockets.remove(self.id);
             reactor.driver.borrow_mut().watch(self.id, None);
         });
     }
@@ -216,8 +192,8 @@ impl Stream {
         Ok(received)
     }
 
-    /// Sends a prefix of `slices`, waiting until there is room for at least a byte. After one that
-    /// was cancelled, the next must start with the same bytes, and may count those of the earlier.
+    /// Sends a prefix of `slices`, waiting until the socket takes at least a byte. After a
+    /// cancelled call, the next must start with the same bytes, and its count may include them.
     pub async fn send(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         let slices = &slices[..slices.len().min(super::MAX_SLICES)];
         let send = || match &self.tls {

@@ -28,7 +28,8 @@ const LOCKS: u32 = 128;
 
 /// Marks the user data of a socket's poll. Below it are the keys of `in_flight`.
 const WATCH: u64 = 1 << 62;
-const DOORBELL: u64 = u64::MAX;
+const NOTIFIER: u64 = u64::MAX;
+#[cfg(feature = "broker")]
 const UNWATCH: u64 = u64::MAX - 1;
 
 const HERE: Fd = Fd(libc::AT_FDCWD);
@@ -99,7 +100,7 @@ impl Ring {
         // writes wait there for the drive. The engine bounds its own requests.
         let _ = ring.submitter().register_iowq_max_workers(&mut [MAX_WORKERS.load(Relaxed), 1]);
         let eventfd = system::eventfd()?;
-        let doorbell = eventfd.try_clone()?.into();
+        let notifier = eventfd.try_clone()?.into();
         let mut ring = Ring {
             ring,
             in_flight: Slab::new(),
@@ -110,8 +111,8 @@ impl Ring {
             can_truncate: probe.is_supported(opcode::Ftruncate::CODE),
             discards: false,
         };
-        ring.poll(DOORBELL);
-        Ok((ring, doorbell))
+        ring.poll(NOTIFIER);
+        Ok((ring, notifier))
     }
 
     fn prepare(&mut self, request: &mut Request, pointees: &mut Pointees) -> io::Result<Start> {
@@ -204,7 +205,7 @@ impl Ring {
     fn poll(&mut self, user_data: u64) {
         let (fd, flags) = match self.watched.get(&user_data) {
             Some(&socket) => (socket, libc::POLLIN | libc::POLLOUT | libc::POLLRDHUP),
-            None if user_data == DOORBELL => (self.eventfd.as_raw_fd(), libc::POLLIN),
+            None if user_data == NOTIFIER => (self.eventfd.as_raw_fd(), libc::POLLIN),
             None => return,
         };
         let entry = opcode::PollAdd::new(Fd(fd), flags as u32).multi(true).build();
@@ -230,7 +231,7 @@ impl Ring {
                 unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, 0, flags, None) }
             }
             wait => {
-                // The standing polls would have an idle core counted as waiting for a drive.
+                // The multishot polls would have an idle core counted as waiting for a drive.
                 let is_idle =
                     self.in_flight.is_empty() && self.ring.params().is_feature_no_iowait();
                 let flags = if is_idle { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
@@ -297,6 +298,7 @@ impl Driver for Ring {
         self.discards = true;
     }
 
+    #[cfg(feature = "broker")]
     fn watch(&mut self, watch: u64, socket: Option<RawFd>) {
         let user_data = WATCH + watch;
         if let Some(socket) = socket {

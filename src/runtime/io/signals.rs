@@ -1,4 +1,4 @@
-//! Stopping on a signal: the first asks, and a later one insists.
+//! Stopping on a signal: the first starts a graceful stop, and a later one ends the process.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use signal_hook::iterator::Signals;
 
 /// One request can arrive twice: `timeout` signals its child, and then the child's whole group.
-const ECHO: Duration = Duration::from_millis(200);
+const DUPLICATE_WINDOW: Duration = Duration::from_millis(200);
 
-/// Calls `stop` at the first of `signals`. Another one, unless it is an echo, ends the process.
+/// Calls `stop` at the first of `signals`. Another one, unless it is a duplicate, ends the process.
 pub fn on_stop(signals: &[i32], stop: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let mut signals = Signals::new(signals)?;
     let watch = move || {
@@ -16,7 +16,7 @@ pub fn on_stop(signals: &[i32], stop: impl FnOnce() + Send + 'static) -> io::Res
         signals.next();
         let asked = Instant::now();
         stop();
-        if let Some(signal) = signals.find(|_| asked.elapsed() > ECHO) {
+        if let Some(signal) = signals.find(|_| asked.elapsed() > DUPLICATE_WINDOW) {
             std::process::exit(128 + signal);
         }
     };

@@ -1,9 +1,9 @@
 //! Deciding when an idle thread polls in place of sleeping.
 //!
 //! Waking a thread takes about as long as a fast drive's write. A client that sends its next
-//! request as soon as it has its answer would pay that twice each time. So a thread with no I/O in
+//! request as soon as it has its answer would wait for that twice each time. So a thread with no I/O in
 //! flight polls for a moment, and if requests keep coming within it, polls for their writes too.
-//! Each moment in vain makes it let twice as many chances pass.
+//! Each poll that finds nothing doubles the number of idle periods in which it does not poll.
 
 use std::time::{Duration, Instant};
 
@@ -11,13 +11,13 @@ const FOR_REQUEST: Duration = Duration::from_micros(100);
 const FOR_IO: Duration = Duration::from_micros(300);
 /// The prompt requests in a row that show a client to be waiting for each answer.
 const STREAK: u32 = 4;
-const MOST_PASSED: u32 = 1024;
+const MOST_SKIPPED: u32 = 1024;
 
 #[derive(Clone, Copy)]
 struct Idle {
     since: Instant,
-    quiet: bool,
-    hoping: bool,
+    no_io: bool,
+    is_polling: bool,
 }
 
 #[derive(Default)]
@@ -28,32 +28,33 @@ pub(super) struct Spin {
     streak: u32,
     /// Whether the last request was prompt and its write has not been waited for yet.
     armed: bool,
-    to_pass: u32,
+    to_skip: u32,
     penalty: u32,
 }
 
 impl Spin {
     pub fn on_work(&mut self) {
-        if let Some(Idle { quiet: true, hoping, .. }) = self.idle.take() {
-            self.streak = if hoping { self.streak.saturating_add(1) } else { 0 };
-            self.penalty /= 1 + u32::from(hoping);
+        if let Some(Idle { no_io: true, is_polling, .. }) = self.idle.take() {
+            self.streak = if is_polling { self.streak.saturating_add(1) } else { 0 };
+            self.penalty /= 1 + u32::from(is_polling);
             self.armed = self.streak >= STREAK;
         }
     }
 
-    /// Whether an idle thread should go on polling. `quiet` means that no I/O is in flight.
-    pub fn should_poll(&mut self, now: Instant, quiet: bool) -> bool {
+    /// Whether an idle thread should go on polling. `no_io` means that no I/O is in flight.
+    pub fn should_poll(&mut self, now: Instant, no_io: bool) -> bool {
         let Some(always) = self.always else { return false };
         let idle = self.idle.get_or_insert_with(|| {
-            let hoping = if quiet { self.to_pass == 0 } else { std::mem::take(&mut self.armed) };
-            self.to_pass = self.to_pass.saturating_sub(quiet.into());
-            Idle { since: now, quiet, hoping }
+            let is_polling =
+                if no_io { self.to_skip == 0 } else { std::mem::take(&mut self.armed) };
+            self.to_skip = self.to_skip.saturating_sub(no_io.into());
+            Idle { since: now, no_io, is_polling }
         });
-        if idle.hoping && now - idle.since >= if idle.quiet { FOR_REQUEST } else { FOR_IO } {
-            self.penalty = (2 * self.penalty).clamp(1, MOST_PASSED);
-            (idle.hoping, self.to_pass) = (false, self.penalty);
+        if idle.is_polling && now - idle.since >= if idle.no_io { FOR_REQUEST } else { FOR_IO } {
+            self.penalty = (2 * self.penalty).clamp(1, MOST_SKIPPED);
+            (idle.is_polling, self.to_skip) = (false, self.penalty);
         }
-        idle.hoping || now - idle.since < always
+        idle.is_polling || now - idle.since < always
     }
 }
 
@@ -66,10 +67,10 @@ mod tests {
         let mut spin = Spin { always: Some(Duration::ZERO), ..Spin::default() };
         let (now, mut counts) = (Instant::now(), [0; 2]);
         for _ in 0..1000 {
-            for (count, (quiet, wait)) in counts.iter_mut().zip([(true, gap), (false, FOR_IO / 2)])
+            for (count, (no_io, wait)) in counts.iter_mut().zip([(true, gap), (false, FOR_IO / 2)])
             {
-                *count += u32::from(spin.should_poll(now, quiet));
-                spin.should_poll(now + wait, quiet);
+                *count += u32::from(spin.should_poll(now, no_io));
+                spin.should_poll(now + wait, no_io);
                 spin.on_work();
             }
         }
@@ -77,7 +78,7 @@ mod tests {
     }
 
     #[test]
-    fn polling_goes_on_only_while_it_pays() {
+    fn polling_goes_on_only_while_requests_come_promptly() {
         assert_eq!(polled(FOR_REQUEST / 2), [1000, 1001 - STREAK]);
         assert_eq!(polled(FOR_REQUEST * 2), [10, 0]);
     }

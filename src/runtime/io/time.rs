@@ -1,53 +1,25 @@
-//! The clock and timers. The time is read once in each turn of the event loop.
+//! Reading the time, sleeping and time-outs, for tasks.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use super::runtime;
+use super::executor;
 use crate::base::types::Timestamp;
 
-pub(super) struct Clock {
-    time: Cell<(Instant, Timestamp)>,
-    timers: RefCell<BTreeMap<(Instant, u64), Waker>>,
-    next_timer: Cell<u64>,
-}
-
-impl Clock {
-    pub fn new(time: (Instant, Timestamp)) -> Clock {
-        Clock { time: Cell::new(time), timers: RefCell::default(), next_timer: Cell::new(0) }
-    }
-
-    pub fn until_next_timer(&self) -> Option<Duration> {
-        let timers = self.timers.borrow();
-        timers
-            .first_key_value()
-            .map(|((due, _), _)| due.saturating_duration_since(self.time.get().0))
-    }
-
-    pub fn advance(&self, time: (Instant, Timestamp)) {
-        self.time.set(time);
-        let mut timers = self.timers.borrow_mut();
-        while let Some(timer) = timers.first_entry().filter(|timer| timer.key().0 <= time.0) {
-            timer.remove().wake();
-        }
-    }
-}
-
 pub fn now() -> Instant {
-    runtime::with(|reactor| reactor.clock.time.get().0)
+    executor::with(|reactor| reactor.clock.now())
 }
 
 pub fn wall_time() -> Timestamp {
-    runtime::with(|reactor| reactor.clock.time.get().1)
+    executor::with(|reactor| reactor.clock.wall_time())
 }
 
 pub async fn sleep(duration: Duration) {
     Timer { due: now() + duration, id: None }.await
 }
 
+#[cfg(feature = "broker")]
 pub async fn sleep_until(due: Instant) {
     Timer { due, id: None }.await
 }
@@ -69,25 +41,16 @@ struct Timer {
 impl Future for Timer {
     type Output = ();
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        runtime::with(|reactor| {
-            let clock = &reactor.clock;
-            if self.due <= clock.time.get().0 {
-                return Poll::Ready(());
-            }
-            let id = *self
-                .id
-                .get_or_insert_with(|| clock.next_timer.replace(clock.next_timer.get() + 1));
-            clock.timers.borrow_mut().insert((self.due, id), context.waker().clone());
-            Poll::Pending
-        })
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let Timer { due, id } = self.get_mut();
+        executor::with(|reactor| reactor.clock.poll_timer(*due, id, context.waker()))
     }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            runtime::try_with(|reactor| reactor.clock.timers.borrow_mut().remove(&(self.due, id)));
+            executor::try_with(|reactor| reactor.clock.cancel(self.due, id));
         }
     }
 }

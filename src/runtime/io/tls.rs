@@ -14,15 +14,15 @@ thread_local! {
 
 pub struct Session {
     pub(super) connection: rustls::Connection,
-    /// Read from the socket, and held back until there is room for its plain text.
-    unfed: Vec<u8>,
+    /// Read from the socket, and held back until the caller has space for its plain text.
+    undecrypted: Vec<u8>,
     /// Bytes of a send that are encrypted, and not reported as sent yet.
     taken: usize,
 }
 
 impl Session {
     pub fn new(connection: impl Into<rustls::Connection>) -> Box<Session> {
-        Box::new(Session { connection: connection.into(), unfed: Vec::new(), taken: 0 })
+        Box::new(Session { connection: connection.into(), undecrypted: Vec::new(), taken: 0 })
     }
 
     /// As a read of the socket, which `read` does. If `into` gets full, more may be waiting here.
@@ -31,12 +31,12 @@ impl Session {
         into: &mut [u8],
         read: impl FnOnce(&mut [u8]) -> io::Result<Option<usize>>,
     ) -> io::Result<Option<usize>> {
-        let unfed = std::mem::take(&mut self.unfed);
-        let (mut filled, mut has_ended) = self.decrypt(&unfed, into)?;
+        let undecrypted = std::mem::take(&mut self.undecrypted);
+        let (mut filled, mut has_ended) = self.decrypt(&undecrypted, into)?;
         if filled < into.len() && !has_ended {
             CIPHERTEXT.with_borrow_mut(|ciphertext| {
-                let room = (into.len() - filled + OVERHEAD).min(READ_BYTES);
-                if let Some(len) = read(&mut ciphertext[..room])? {
+                let space = (into.len() - filled + OVERHEAD).min(READ_BYTES);
+                if let Some(len) = read(&mut ciphertext[..space])? {
                     let (more, is_closed) =
                         self.decrypt(&ciphertext[..len], &mut into[filled..])?;
                     (filled, has_ended) = (filled + more, is_closed || len == 0);
@@ -62,7 +62,7 @@ impl Session {
                 }
             }
         }
-        self.unfed = ciphertext.to_vec();
+        self.undecrypted = ciphertext.to_vec();
         Ok((filled, false))
     }
 

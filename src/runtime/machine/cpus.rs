@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{Tree, name_of};
+use super::tree::{Tree, name_of};
 
 /// One hardware thread.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

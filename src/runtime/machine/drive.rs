@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::{Tree, mounts, name_of};
+use super::mounts;
+use super::tree::{Tree, name_of};
 
 /// Deeper than any real stack of partitions, volumes and arrays.
 const MAX_LAYERS: usize = 8;

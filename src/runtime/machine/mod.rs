@@ -13,8 +13,6 @@ pub mod fixture;
 mod mounts;
 mod tree;
 
-use std::path::Path;
-
 use serde::Serialize;
 
 pub use cgroup::Limits;
@@ -99,11 +97,6 @@ impl Machine {
         let kernel = format!("Linux {}", self.kernel.as_deref().unwrap_or("of unknown release"));
         vec![("CPU", cpu), ("memory", memory), ("kernel", kernel)]
     }
-}
-
-/// The last component of a path, as text.
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 #[cfg(test)]

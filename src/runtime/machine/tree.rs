@@ -58,3 +58,8 @@ impl Tree {
         Some(Path::new("/").join(real.strip_prefix(&self.0).ok()?))
     }
 }
+
+/// The last component of a path, as text.
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

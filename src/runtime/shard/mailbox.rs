@@ -72,12 +72,13 @@ impl<S: 'static> Mailbox<S> {
         }
     }
 
-    /// The jobs that wait.
+    /// The number of queued jobs.
+    #[cfg(feature = "broker")]
     pub fn depth(&self) -> usize {
         CAPACITY - self.jobs.capacity()
     }
 
-    /// Stops the shard after the jobs sent so far. Its tasks are dropped where they stand.
+    /// Stops the shard after the jobs sent so far. Its tasks are dropped unfinished.
     pub async fn stop(&self) {
         // A shard that has stopped already needs no message.
         let _ = self.jobs.send(None).await;

@@ -1,4 +1,6 @@
 //! Shards and what they share: mailboxes and the routing table, and nothing else.
+//!
+//! Only its own thread touches a shard's state. Other threads send it jobs.
 
 mod mailbox;
 mod routing;

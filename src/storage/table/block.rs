@@ -17,7 +17,7 @@ use super::version::{Place, Version, is_from};
 const BITS_PER_KEY: usize = 10;
 const PROBES: u64 = 7;
 
-/// A part of the file, and the last entry that it is about.
+/// The byte range of a part of the file, and the last entry that the part covers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Fence {
     pub last: Place,
@@ -68,7 +68,7 @@ impl Summary {
         Summary { blocks, filter: filter.into() }
     }
 
-    /// It is wrong about one in a hundred of the keys that the section lacks.
+    /// It gives a false positive for about 1% of the keys that the section lacks.
     pub fn may_have(&self, key: KeyHash) -> bool {
         key.bits(self.filter.len())
             .all(|(byte, bit)| self.filter.get(byte).is_none_or(|it| it & bit != 0))
@@ -80,7 +80,7 @@ impl Summary {
 }
 
 pub(super) fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
-    *out = postcard::to_extend(value, std::mem::take(out)).expect("a vector has room");
+    *out = postcard::to_extend(value, std::mem::take(out)).expect("a vector can grow");
 }
 
 /// Ends the part that began at `start`.

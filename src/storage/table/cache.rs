@@ -22,7 +22,7 @@ const LEAST_RECENT_BYTES: usize = if cfg!(test) { 1 << 10 } else { 32 << 10 };
 /// A hash map of more would hold the core up when it grows.
 const MOST_RECENT_BYTES: usize = 32 << 20;
 
-/// Drops what has been unused for longest.
+/// An LRU cache, bounded by the total size of its items.
 pub(super) struct Cache<K, V> {
     items: RefCell<LruCache<K, (V, usize), foldhash::fast::FixedState>>,
     bytes: Cell<usize>,
@@ -71,7 +71,7 @@ pub struct Caches {
     pub(super) tables: Cell<usize>,
     pub(super) summaries: Cache<Part, Rc<Summary>>,
     pub(super) blocks: Cache<Part, Bytes>,
-    /// By the index's life, in which an offset has one record.
+    /// Keyed by the index's generation, within which an offset always has the same record.
     pub(super) records: Cache<(u64, Offset), Rc<StoredRecord>>,
     pub(super) values: Values,
     pub(super) files: Cache<u64, File>,
@@ -116,31 +116,36 @@ impl Caches {
     }
 
     /// A summary saves far more reads than a block, so blocks get what summaries leave.
-    fn room_for_blocks(&self) -> usize {
+    fn block_budget(&self) -> usize {
         (Caches::INDEX * self.percent).saturating_sub(self.summaries.bytes.get())
     }
 
-    pub(super) fn keep_summary(&self, part: Part, summary: Rc<Summary>) {
+    pub(super) fn put_summary(&self, part: Part, summary: Rc<Summary>) {
         let bytes = OVERHEAD + summary.memory();
         self.summaries.insert(part, summary, bytes, (Caches::INDEX - 1) * self.percent);
-        self.blocks.shrink_to(self.room_for_blocks());
+        self.blocks.shrink_to(self.block_budget());
     }
 
-    pub(super) fn keep_block(&self, part: Part, block: Bytes) {
+    pub(super) fn put_block(&self, part: Part, block: Bytes) {
         let bytes = OVERHEAD + block.len();
-        self.blocks.insert(part, block, bytes, self.room_for_blocks());
+        self.blocks.insert(part, block, bytes, self.block_budget());
     }
 
     /// The record must own its bytes.
-    pub(super) fn keep_record(&self, life: u64, record: Rc<StoredRecord>) {
+    pub(super) fn put_record(&self, generation: u64, record: Rc<StoredRecord>) {
         let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
         let headers: usize =
             record.headers.iter().map(|it| OVERHEAD + it.name.len() + len(&it.value)).sum();
         let bytes = 2 * OVERHEAD + len(&record.key) + len(&record.value) + headers;
-        self.records.insert((life, record.offset), record, bytes, Caches::RECORDS * self.percent);
+        self.records.insert(
+            (generation, record.offset),
+            record,
+            bytes,
+            Caches::RECORDS * self.percent,
+        );
     }
 
-    pub(super) fn keep_file(&self, run: u64, file: File) {
+    pub(super) fn put_file(&self, run: u64, file: File) {
         self.files.insert(run, file, 1, self.most_files);
     }
 }

@@ -1,4 +1,4 @@
-//! Going through all layers of the index together, in order.
+//! The layers of an index, and a cursor that iterates over all of them in key order.
 
 use std::cmp::Reverse;
 use std::rc::Rc;
@@ -6,11 +6,19 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::block::Entries;
-use super::index::Layers;
 use super::recent::Recent;
 use super::run::Run;
 use super::version::{Entry, Place};
-use crate::base::types::Result;
+use crate::base::types::{Offset, Result};
+
+/// All entries, from the latest to the oldest. Only `recent` grows, so a copy is a snapshot.
+#[derive(Clone, Default)]
+pub(super) struct Layers {
+    pub recent: Rc<Recent>,
+    /// The entries that are being written as a run, and the offset after them.
+    pub frozen: Option<(Rc<Recent>, Offset)>,
+    pub runs: Rc<[Rc<Run>]>,
+}
 
 struct Window {
     run: Rc<Run>,
@@ -27,7 +35,7 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    /// `in_bulk` is for a walk over much of the index.
+    /// With `in_bulk`, runs are read a section at a time, and the caches are bypassed.
     pub async fn new(layers: &Layers, in_bulk: bool) -> Cursor {
         let frozen = layers.frozen.iter().map(|(frozen, _)| frozen);
         let recent: Vec<_> = frozen.chain([&layers.recent]).cloned().collect();

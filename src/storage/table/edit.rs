@@ -1,193 +1,220 @@
-//! Reading keys and appending records as one step, with no other write to those keys in between.
+//! What an edit knows of its keys, and how it finds that out.
 
-use std::rc::Rc;
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::PartitionTable;
-use super::known::{Edit, Need, Wanted};
-use super::query::ATTEMPTS;
+use super::packed::Hashed;
 use super::snapshot::Snapshot;
-use super::version::indexed;
-use crate::base::record::{Batch, BatchError, Compression, Record, Rules};
-use crate::base::types::{Error, LeaderEpoch, Offset, Refusal, Result};
-use crate::storage::log::awaited;
+use super::version::{EXPIRY_HEADER, Version, indexed, parse_expiry, shortened};
+use crate::base::record::Record;
+use crate::base::types::units::format_size;
+use crate::base::types::{Error, Offset, Result, Timestamp};
+use crate::runtime::io::{self, pace};
 
-pub(super) fn overtaken() -> Error {
-    Refusal::Overtaken.because("other writes keep coming first; try again").into()
+const CONCURRENCY: usize = 16;
+
+/// Cache lookups do not yield to other tasks, so an edit makes at most this many.
+const MOST_CACHE_LOOKUPS: usize = 4096;
+
+/// What an edit must know of a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// Whether it has a value, where, and until when.
+    Version,
+    Value,
 }
 
-impl PartitionTable {
-    /// Runs `edit`, again if another write comes first, and appends its records as one batch.
-    /// Returns when all that it has seen and written is committed.
-    ///
-    /// It fails with [`Refusal::TimedOut`] if the records may or may not have been stored.
-    pub async fn edit<T>(
-        &self,
-        wanted: impl Iterator<Item = (&Bytes, Need)>,
-        max_read_bytes: usize,
-        edit: impl Fn(&mut Edit) -> T,
-    ) -> Result<T> {
-        let wanted = Wanted::all(wanted);
-        for _ in 0..ATTEMPTS {
-            match self.try_edit(&wanted, max_read_bytes, &edit).await {
-                Err(error) if error.refusal() == Some(Refusal::Overtaken) => {}
-                outcome => return outcome,
-            }
-        }
-        Err(overtaken())
+/// A key that an edit asks for. They are sorted by hash, which is quick to compare.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Wanted<'a> {
+    hash: u64,
+    pub key: &'a Bytes,
+    need: Reverse<Need>,
+}
+
+fn hash(key: &[u8]) -> u64 {
+    foldhash::fast::FixedState::default().hash_one(key)
+}
+
+impl<'a> Wanted<'a> {
+    /// Each key once, with the most that is needed of it.
+    pub fn all(keys: impl Iterator<Item = (&'a Bytes, Need)>) -> Vec<Wanted<'a>> {
+        let mut all = Vec::with_capacity(keys.size_hint().1.unwrap_or(0));
+        all.extend(keys.map(|(key, need)| Wanted { hash: hash(key), key, need: Reverse(need) }));
+        all.sort_unstable();
+        all.dedup_by_key(|it| (it.hash, it.key));
+        all
+    }
+}
+
+/// A key that has a value.
+#[cfg(feature = "broker")]
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub expires: Option<Timestamp>,
+    /// It may be empty unless it was needed.
+    pub value: Bytes,
+}
+
+#[derive(Clone, Default)]
+struct Known {
+    /// The visible version, which may be a tombstone or have expired.
+    version: Option<Version>,
+    value: Bytes,
+    /// Whether an open transaction has written the key.
+    is_contended: bool,
+}
+
+impl Known {
+    async fn look_up(snapshot: &Snapshot<'_>, wanted: Wanted<'_>, now: Timestamp) -> Result<Known> {
+        let Wanted { key, need: Reverse(need), .. } = wanted;
+        let (version, is_contended) = snapshot.latest(&indexed(key), snapshot.end).await?;
+        let value = match version.filter(|version| need == Need::Value && version.is_live(now)) {
+            Some(version) => snapshot.live_record(version).await?.value.clone().unwrap_or_default(),
+            None => Bytes::new(),
+        };
+        Ok(Known { version, value, is_contended })
+    }
+}
+
+/// The keys that were asked for, as they are with all that has been written so far.
+pub struct Edit<'a> {
+    pub now: Timestamp,
+    wanted: &'a [Wanted<'a>],
+    /// In the same order.
+    known: Vec<Known>,
+    pub(super) end: Offset,
+    pub(super) records: Vec<Record>,
+    /// The size of the records' keys and values.
+    pub written_bytes: usize,
+    /// Whether the records keep their timestamps, whatever the topic's settings say.
+    pub(super) keeps_times: bool,
+}
+
+impl<'a> Edit<'a> {
+    pub(super) fn new(wanted: &'a [Wanted<'a>], end: Offset) -> Edit<'a> {
+        let (known, records, written_bytes, keeps_times) = Default::default();
+        Edit { now: io::wall_time(), wanted, known, end, records, written_bytes, keeps_times }
     }
 
-    /// Appends `records` if each key's value is at its offset, and returns that of the first.
-    pub async fn append_if(
-        &self,
-        expected: &[(Bytes, Option<Offset>)],
-        records: &[Record],
-    ) -> Result<Offset> {
-        // Only an edit that has looked at a key knows its offsets.
-        let keys = expected
-            .iter()
-            .map(|(key, _)| key)
-            .chain(records.iter().flat_map(|it| &it.key).take(1));
-        let wanted = keys.map(|key| (key, Need::Version));
-        let append = |edit: &mut Edit| {
-            for (key, offset) in expected {
-                let found = edit.get(key).map(|held| held.offset);
-                if found != *offset || edit.is_contended(key) {
-                    return Err(Error::Conflict { key: key.clone(), found });
+    /// The offset after the latest version that it knows.
+    pub(super) fn seen(&self) -> Offset {
+        let ends = self.known.iter().filter_map(|known| Some(known.version?.offset + 1));
+        ends.max().unwrap_or_default()
+    }
+
+    fn known(&self, key: &[u8]) -> Option<usize> {
+        let hash = hash(key);
+        self.wanted.binary_search_by(|it| it.hash.cmp(&hash).then_with(|| it.key[..].cmp(key))).ok()
+    }
+
+    fn expect(&self, key: &[u8]) -> &Known {
+        &self.known[self.known(key).expect("the edit has asked for the key")]
+    }
+
+    /// The offset of the key's value, if it has one.
+    pub(super) fn offset_of(&self, key: &[u8]) -> Option<Offset> {
+        self.expect(key).version.filter(|it| it.is_live(self.now)).map(|it| it.offset)
+    }
+
+    #[cfg(feature = "broker")]
+    pub fn get(&self, key: &[u8]) -> Option<Held> {
+        let Known { version, value, .. } = self.expect(key);
+        let version = version.filter(|version| version.is_live(self.now))?;
+        Some(Held {  expires: version.expires, value: value.clone() })
+    }
+
+    /// Whether its value has expired, and has not been deleted yet.
+    pub(super) fn has_expired(&self, key: &[u8]) -> bool {
+        self.expect(key).version.is_some_and(|it| !it.is_tombstone && !it.is_live(self.now))
+    }
+
+    /// A write that depends on such a key would undo a transaction that commits later.
+    pub fn is_contended(&self, key: &[u8]) -> bool {
+        self.expect(key).is_contended
+    }
+
+    pub fn write(&mut self, record: Record) {
+        let offset = self.end + self.records.len() as i64;
+        if let Some(at) = record.key.as_ref().and_then(|key| self.known(key)) {
+            let header = record.headers.iter().rfind(|header| header.name == EXPIRY_HEADER);
+            let expires = parse_expiry(header.and_then(|header| header.value.as_deref()));
+            let is_tombstone = record.value.is_none();
+            let value = record.value.clone().unwrap_or_default();
+            let version = Some(Version { offset, is_tombstone, expires, transaction: None });
+            self.known[at] = Known { version, value: value, is_contended: false };
+        }
+        self.written_bytes += record.key.iter().chain(&record.value).map(Bytes::len).sum::<usize>();
+        self.records.push(record);
+    }
+
+    /// Discards the writes, and returns the error for values that exceed `max_bytes`.
+    pub fn give_up(&mut self, max_bytes: usize) -> Error {
+        self.records.clear();
+        let most = format_size(max_bytes as u64);
+        Error::invalid_records(format!(
+            "the values are over {most}; ask for fewer, or raise --memory"
+        ))
+    }
+
+    /// Fills in the cached values, and returns the positions of the other keys.
+    pub(super) fn load_cached(&mut self, snapshot: &Snapshot) -> Vec<usize> {
+        let (start, mut missing) = (snapshot.log.partition.stored().start, Vec::new());
+        let (values, generation) = (&snapshot.log.caches.values, snapshot.generation());
+        let load = |(at, Wanted { key, .. }): (usize, &Wanted)| {
+            let short = shortened(key);
+            let key = Hashed::new(short.as_deref().unwrap_or(key));
+            let cached = (at < MOST_CACHE_LOOKUPS).then(|| values.get(generation, key));
+            match cached.flatten().filter(|(version, _)| version.offset >= start) {
+                Some((version, value)) => {
+                    Known { version: Some(version), value, is_contended: false }
+                }
+                None => {
+                    missing.push(at);
+                    Known::default()
                 }
             }
-            let first = edit.end;
-            records.iter().for_each(|record| edit.write(record.clone()));
-            Ok(first)
         };
-        self.edit(wanted, usize::MAX, append).await?
+        self.known = self.wanted.iter().enumerate().map(load).collect();
+        missing
     }
 
-    async fn try_edit<T>(
-        &self,
-        wanted: &[Wanted<'_>],
-        max_read_bytes: usize,
-        run: impl Fn(&mut Edit) -> T,
-    ) -> Result<T> {
-        let epoch = self.until_ready(|| self.absorb()).await?;
-        self.index.borrow_mut().caches_values = true;
-        let mut edit = Edit::new(wanted, self.partition.staged_end());
-        if wanted.is_empty() {
-            let outcome = run(&mut edit);
-            return self.append(edit, None, ()).await.map(|()| outcome);
-        }
-        let snapshot = self.snapshot(edit.end);
-        let missing = snapshot.recall(&mut edit);
-        if !missing.is_empty() {
-            let found = Box::pin(snapshot.look_up_all(&mut edit, &missing, max_read_bytes)).await;
-            if !snapshot.is_valid() {
-                return Err(overtaken());
-            }
-            found?;
-        }
-        let (seen, turn) = (edit.seen(), self.turn.lock().await);
-        let is_unchanged = self.is_unchanged(&snapshot, wanted);
-        if is_unchanged {
-            snapshot.remember(&edit, &missing);
-        }
-        drop(snapshot);
-        edit.end = self.partition.staged_end();
-        let outcome = run(&mut edit);
-        if edit.records.is_empty() {
-            drop(turn);
-            return self.confirm(epoch, seen).await.map(|()| outcome);
-        }
-        if !is_unchanged {
-            return Err(overtaken());
-        }
-        let at = Some(edit.end);
-        self.append(edit, at, turn).await.map(|()| outcome)
-    }
-
-    /// Whether the index is at the end of the log, and has nothing new for the keys.
-    fn is_unchanged(&self, snapshot: &Snapshot, wanted: &[Wanted<'_>]) -> bool {
-        let (is_at_end, index) = (self.absorb(), self.index.borrow());
-        let (then, now) = (&snapshot.layers.recent, &index.layers.recent);
-        let is_new = |key: &Bytes| {
-            let mut found =
-                [then, now].into_iter().filter_map(|it| it.versions(&indexed(key)).next());
-            found.any(|version| version.offset >= snapshot.end)
-        };
-        let frozen = index.layers.frozen.iter().map(|(frozen, _)| frozen);
-        let is_followed = frozen.chain([now]).any(|it| Rc::ptr_eq(it, then));
-        is_at_end
-            && index.life == snapshot.life
-            && (index.next == snapshot.end
-                || (is_followed && !wanted.iter().any(|it| is_new(it.key))))
-    }
-
-    /// Waits until the log is committed up to `end`, and this node is known to lead it.
-    async fn confirm(&self, epoch: LeaderEpoch, end: Offset) -> Result<()> {
-        let partition = &self.partition;
-        let is_over =
-            || partition.leader_epoch() != Some(epoch) || partition.check_in_service().is_err();
-        partition.wait(|| partition.bounds().end >= end || is_over()).await;
-        if partition.bounds().end < end {
-            return Err(Error::not_leader());
-        }
-        partition.confirm_leadership(epoch).await
-    }
-
-    /// `turn` is held until the batch has its place.
-    async fn append(
-        &self,
-        Edit { now, records, keeps_times, .. }: Edit<'_>,
-        at: Option<Offset>,
-        turn: impl Sized,
+    pub(super) async fn look_up_all(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        missing: &[usize],
+        max_bytes: usize,
     ) -> Result<()> {
-        if records.is_empty() {
-            return Ok(());
+        let (wanted, now) = (self.wanted, self.now);
+        let lookups = stream::iter(missing).map(|at| Known::look_up(snapshot, wanted[*at], now));
+        let mut found = lookups.buffered(CONCURRENCY);
+        let mut bytes: usize = self.known.iter().map(|known| known.value.len()).sum();
+        for (step, at) in missing.iter().enumerate() {
+            self.known[*at] = found.try_next().await?.expect("there is one for each");
+            bytes += self.known[*at].value.len();
+            if bytes > max_bytes {
+                return Err(self.give_up(max_bytes));
+            }
+            pace(step).await;
         }
-        let batch = match keeps_times {
-            true => Batch::build(&records, Compression::None, now, None),
-            false => Batch::of(&records, &Rules::of(&self.partition.config(), now)),
-        };
-        let batch = batch.map_err(refused)?;
-        drop(records);
-        let (first, (done, outcome)) = (self.partition.staged_end(), awaited());
-        let is_staged = self.partition.append_at(at, batch, done);
-        let _turn = (!is_staged).then_some(turn);
-        let is_turned_away = is_staged && self.partition.staged_end() == first;
-        // The batch is still in the processor's cache.
-        self.absorb();
-        match outcome.await {
-            Ok(_) => Ok(()),
-            Err(error) if is_turned_away || matches!(error, Error::Full { .. }) => Err(error),
-            Err(error)
-                if matches!(
-                    error.refusal(),
-                    Some(Refusal::Overtaken | Refusal::TooFewReplicas)
-                ) =>
+        Ok(())
+    }
+
+    /// Caches the values that were looked up. Their keys must not have been written since.
+    pub(super) fn cache_values(&self, snapshot: &Snapshot, missing: &[usize]) {
+        for at in missing.iter().take(MOST_CACHE_LOOKUPS) {
+            let (Wanted { key, need: Reverse(need), .. }, known) =
+                (self.wanted[*at], &self.known[*at]);
+            if let Known { version: Some(version), value, is_contended: false } = known
+                && need == Need::Value
+                && version.is_live(self.now)
             {
-                Err(error)
+                let values = &snapshot.log.caches.values;
+                values.set(snapshot.generation(), Hashed::new(&indexed(key)), version, Some(value));
             }
-            // Followers may have what this node's drive has failed to store.
-            Err(error)
-                if error.refusal().is_some()
-                    || matches!(error, Error::Closed)
-                    || self.partition.is_replicated() =>
-            {
-                Err(Refusal::TimedOut
-                    .because(format!("the write may or may not be stored: {error}"))
-                    .into())
-            }
-            Err(error) => Err(error),
         }
     }
-}
-
-fn refused(error: BatchError) -> Error {
-    Error::invalid_records(match error {
-        BatchError::TooLarge { size, limit } => format!(
-            "the write takes {size} bytes and the limit is {limit}; write less, or raise the \
-             topic's max.message.bytes"
-        ),
-        error => error.to_string(),
-    })
 }

@@ -1,7 +1,7 @@
 //! Reading a topic's table, which is that of all its partitions, wherever those are.
 //!
 //! A key may be in any partition, since producers choose. If it is in several, the record with the
-//! latest timestamp counts.
+//! latest timestamp wins.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,9 +9,10 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::query::{Page, Query};
+use super::row::{AsOf, Row};
 use super::version::indexed;
-use super::{AsOf, Page, Query, Row};
-use crate::base::types::{Error, Result, partition_for_key};
+use crate::base::types::{Error, Result};
 
 /// The partitions that are asked at a time.
 const CONCURRENCY: usize = 32;
@@ -27,10 +28,8 @@ pub struct Partitions<F> {
 
 fn keep_latest(latest: &mut BTreeMap<Bytes, Row>, row: Row) {
     let key = indexed(&row.key);
-    if latest
-        .get(&key)
-        .is_none_or(|known| (known.timestamp, known.partition) < (row.timestamp, row.partition))
-    {
+    let order = |row: &Row| (row.timestamp, row.partition);
+    if latest.get(&key).is_none_or(|known| order(known) < order(&row)) {
         latest.insert(key, row);
     }
 }
@@ -68,7 +67,7 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
         stream::iter(self.indexes.clone()).map(ask).buffered(CONCURRENCY).try_collect().await
     }
 
-    /// With those that are deleted.
+    /// The latest row of each key, deleted keys included.
     async fn latest(&self, keys: Vec<Bytes>) -> Result<BTreeMap<Bytes, Row>> {
         let mut latest = BTreeMap::new();
         for page in self.ask_all(Query::Get(keys), true).await? {
@@ -79,21 +78,21 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
 
     /// Where a write to `key` belongs: with its latest record,
     /// or else where Java's producer puts it.
+    #[cfg(feature = "broker")]
     pub async fn home_of(&self, key: &Bytes) -> Result<u32> {
         let (first, count) = (self.indexes.start, self.indexes.len() as u32);
         if count == 1 {
             return Ok(first);
         }
         let found = self.latest(vec![key.clone()]).await?.into_values().next();
-        Ok(found.map_or(first + partition_for_key(key, count), |row| row.partition))
+        let hashed = first + crate::base::types::partition_for_key(key, count);
+        Ok(found.map_or(hashed, |row| row.partition))
     }
 
     pub async fn get(&self, keys: Vec<Bytes>) -> Result<Vec<Option<Row>>> {
         let latest = self.latest(keys.clone()).await?;
-        Ok(keys
-            .iter()
-            .map(|key| latest.get(&indexed(key)).filter(|row| row.value.is_some()).cloned())
-            .collect())
+        let row = |key| latest.get(&indexed(key)).filter(|row| row.value.is_some()).cloned();
+        Ok(keys.iter().map(row).collect())
     }
 
     /// Up to `limit` rows in the order of their keys, from after the key `after`.
@@ -114,19 +113,12 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
                 _ => None,
             };
             after = pages.iter().filter_map(reached).min();
-            pages
-                .into_iter()
-                .flat_map(|page| page.rows)
-                .for_each(|row| keep_latest(&mut latest, row));
-            let complete = latest
-                .into_iter()
-                .take_while(|(key, _)| after.as_ref().is_none_or(|last| key <= last));
-            rows.extend(
-                complete
-                    .map(|(_, row)| row)
-                    .filter(|row| row.value.is_some())
-                    .inspect(|row| bytes += row.bytes()),
-            );
+            for row in pages.into_iter().flat_map(|page| page.rows) {
+                keep_latest(&mut latest, row);
+            }
+            latest.retain(|key, _| after.as_ref().is_none_or(|last| key <= last));
+            let live = latest.into_values().filter(|row| row.value.is_some());
+            rows.extend(live.inspect(|row| bytes += row.bytes()));
             if after.is_none() {
                 break;
             }

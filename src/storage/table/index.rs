@@ -1,90 +1,109 @@
-//! The index as it is now, and how the log's batches come into it.
+//! The state of one partition's index, and each change that can happen to it. It does no I/O.
 
+use std::path::Path;
 use std::rc::Rc;
 
-use super::PartitionTable;
-use super::merge::Removed;
+use super::cursor::Layers;
+use super::manifest::{Manifest, Removed};
 use super::packed::Hashed;
-use super::recent::Recent;
 use super::run::Run;
 use super::values::Values;
 use super::version::{EXPIRY_HEADER, Version, parse_expiry, shortened};
 use crate::base::record::Batch;
-use crate::base::types::{Offset, Timestamp};
+use crate::base::types::{Offset, PartitionId, Timestamp};
 use crate::runtime::io;
 use crate::storage::log::Rewrites;
 
-/// The records that are taken in before the core turns to other things.
-const RECORDS_PER_TURN: i64 = 4096;
-
-/// All entries, from the latest to the oldest. Only `recent` grows, so a copy is a snapshot.
-#[derive(Clone, Default)]
-pub(super) struct Layers {
-    pub recent: Rc<Recent>,
-    /// On its way to a run, with the offset after it.
-    pub frozen: Option<(Rc<Recent>, Offset)>,
-    pub runs: Rc<[Rc<Run>]>,
-}
-
 #[derive(Default)]
 pub(super) struct Index {
-    /// Changes whenever entries are taken back.
-    pub life: u64,
-    pub layers: Layers,
-    /// Whether [`Values`] is told of each record.
-    pub caches_values: bool,
-    /// The offsets after all entries, and after those of the runs.
-    pub next: Offset,
-    pub stored: Offset,
-    /// Those of the log's that have been allowed for.
-    pub rewrites: Rewrites,
-    /// The runs have no entry that these removals have made needless.
-    pub erased: Removed,
+    /// Changes whenever entries are discarded, which invalidates snapshots and cached values.
+    generation: u64,
+    layers: Layers,
+    /// Whether each added record updates [`Values`].
+    caches_values: bool,
+    /// The offset after all entries.
+    next: Offset,
+    /// The offset after the entries of the runs. It is never past `next`.
+    stored: Offset,
+    /// The log's truncations and tombstone removals that the index has accounted for.
+    rewrites: Rewrites,
+    /// The runs have no entry for a record that the log had removed by these offsets.
+    erased: Removed,
     /// No tombstone is at this offset, or after it.
-    pub tombstones_end: Offset,
+    tombstones_end: Offset,
     /// No key expires before this.
-    pub soonest: Option<Timestamp>,
-    /// The same for the entries that have come since a sweep began, while one runs.
-    pub sweeping: Option<Option<Timestamp>>,
-    /// Whether the manifest is out of date, and the runs to delete once it is not.
-    pub is_changed: bool,
-    pub obsolete: Vec<Rc<Run>>,
+    soonest: Option<Timestamp>,
+    /// While an expiry sweep runs: the same for the entries that were added since it began.
+    sweeping: Option<Option<Timestamp>>,
+    /// Whether the manifest is out of date.
+    is_changed: bool,
+    /// Runs to delete, once the manifest does not list them and no snapshot reads them.
+    obsolete: Vec<Rc<Run>>,
 }
 
 impl Index {
-    /// Takes back the entries from `end` on, and perhaps more.
-    pub fn cut(&mut self, end: Offset) {
-        if end < self.stored || !self.can_be_replayed() {
-            self.obsolete.extend(self.layers.runs.iter().cloned());
-            (self.layers.runs, self.stored, self.erased) = Default::default();
-        }
-        (self.layers.recent, self.layers.frozen) = Default::default();
-        (self.life, self.next, self.is_changed) = (io::random(), self.stored, true);
+    /// The index that `manifest` describes, unless the log has since changed too much to use it.
+    pub fn restore(manifest: &Manifest, runs: Vec<Rc<Run>>, log: Rewrites) -> Option<Index> {
+        let &Manifest { end, cuts, swept, erased, .. } = manifest;
+        let mut index = Index {
+            layers: Layers { runs: runs.into(), ..Layers::default() },
+            next: end,
+            stored: end,
+            rewrites: Rewrites { cuts, swept, last_cut: Offset(0) },
+            soonest: manifest.soonest_expiry,
+            erased,
+            tombstones_end: manifest.tombstones_end.unwrap_or(end),
+            ..Index::default()
+        };
+        index.reconcile(log);
+        (index.stored == end && index.can_be_replayed()).then_some(index)
     }
 
-    /// Whether the log still has every tombstone that the runs lack.
-    pub fn can_be_replayed(&self) -> bool {
-        self.rewrites.swept <= self.stored
+    /// Begins a generation with a restored index, or else with an empty one.
+    pub fn open(restored: Option<Index>, rewrites: Rewrites) -> Index {
+        let index = restored.unwrap_or_else(|| Index { rewrites, ..Index::default() });
+        Index { generation: io::random(), ..index }
     }
 
-    /// Allows for what has happened to the log.
-    pub fn reconcile(&mut self, now: Rewrites) {
-        let before = std::mem::replace(&mut self.rewrites, now);
-        if before == now {
-            return;
-        }
-        self.is_changed = true;
-        let cuts = now.cuts.wrapping_sub(before.cuts);
-        // A tombstone that has gone unseen would leave its key in the index for good.
-        if cuts > 1 || (now.swept != before.swept && now.swept > self.next) {
-            self.cut(Offset(0));
-        } else if cuts == 1 && now.last_cut < self.next {
-            self.cut(now.last_cut);
-        }
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
-    pub fn freeze(&mut self) {
-        self.layers.frozen = Some((std::mem::take(&mut self.layers.recent), self.next));
+    pub fn layers(&self) -> &Layers {
+        &self.layers
+    }
+
+    pub fn next(&self) -> Offset {
+        self.next
+    }
+
+    pub fn stored(&self) -> Offset {
+        self.stored
+    }
+
+    pub fn rewrites(&self) -> Rewrites {
+        self.rewrites
+    }
+
+    pub fn tombstones_end(&self) -> Offset {
+        self.tombstones_end
+    }
+
+    pub fn soonest_expiry(&self) -> Option<Timestamp> {
+        self.soonest
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.is_changed
+    }
+
+    pub fn start_caching_values(&mut self) {
+        self.caches_values = true;
+    }
+
+    /// Skips the records that retention has deleted.
+    pub fn skip_to(&mut self, start: Offset) {
+        self.next = self.next.max(start);
     }
 
     pub fn add(&mut self, batch: &Batch, values: &Values) {
@@ -112,45 +131,121 @@ impl Index {
             let version = Version { offset, is_tombstone, expires, transaction };
             recent.add(key, version);
             if self.caches_values {
-                values.set(
-                    self.life,
-                    key,
-                    &version,
-                    record.value.filter(|_| transaction.is_none()),
-                );
+                let value = record.value.filter(|_| transaction.is_none());
+                values.set(self.generation, key, &version, value);
             }
         });
     }
-}
 
-impl PartitionTable {
-    /// Whether the index may take in another batch.
-    pub(super) fn has_room(&self) -> bool {
-        self.index.borrow().layers.recent.bytes() < self.caches.recent_bytes()
+    /// Accounts for the truncations and tombstone removals that the log has had.
+    pub fn reconcile(&mut self, now: Rewrites) {
+        let before = std::mem::replace(&mut self.rewrites, now);
+        if before == now {
+            return;
+        }
+        self.is_changed = true;
+        let cuts = now.cuts.wrapping_sub(before.cuts);
+        // If the log removes a tombstone that the index has not seen, its key would stay forever.
+        if cuts > 1 || (now.swept != before.swept && now.swept > self.next) {
+            self.truncate(Offset(0));
+        } else if cuts == 1 && now.last_cut < self.next {
+            self.truncate(now.last_cut);
+        }
     }
 
-    /// Takes in what the partition has staged, as far as that can be done at once. Returns whether
-    /// the index has reached the end of the log.
-    pub(super) fn absorb(&self) -> bool {
-        let (partition, before) = (&self.partition, self.index.borrow().next);
-        let had_expiry = self.index.borrow().soonest.is_some();
-        self.index.borrow_mut().reconcile(partition.rewrites());
-        loop {
-            let index = &mut *self.index.borrow_mut();
-            index.next = index.next.max(partition.stored().start);
-            let is_full = index.layers.recent.bytes() >= self.caches.recent_bytes();
-            if is_full && index.layers.frozen.is_none() {
-                index.freeze();
-            }
-            if is_full || index.is_changed || (index.soonest.is_some() && !had_expiry) {
-                self.chores.notify();
-            }
-            let may_go_on = index.layers.recent.bytes() < self.caches.recent_bytes()
-                && index.next - before < RECORDS_PER_TURN;
-            match may_go_on.then(|| partition.take_fed(index.next)).flatten() {
-                Some(batch) => index.add(&batch, &self.caches.values),
-                None => return index.next == partition.staged_end(),
-            }
+    /// Discards the entries from `end` on, and perhaps earlier ones. The log supplies them again.
+    fn truncate(&mut self, end: Offset) {
+        if end < self.stored || !self.can_be_replayed() {
+            self.obsolete.extend(self.layers.runs.iter().cloned());
+            (self.layers.runs, self.stored, self.erased) = Default::default();
         }
+        (self.layers.recent, self.layers.frozen) = Default::default();
+        (self.generation, self.next, self.is_changed) = (io::random(), self.stored, true);
+    }
+
+    /// Whether the log still has every tombstone that the runs lack.
+    fn can_be_replayed(&self) -> bool {
+        self.rewrites.swept <= self.stored
+    }
+
+    /// Discards all entries if `path` is one of the runs. Returns whether it did.
+    pub fn discard_if_uses(&mut self, path: &Path) -> bool {
+        let mut runs = self.layers.runs.iter().chain(&self.obsolete);
+        let is_used = runs.any(|run| run.path == path) && self.stored > Offset(0);
+        if is_used {
+            self.truncate(Offset(0));
+        }
+        is_used
+    }
+
+    /// Sets the recent entries aside for a checkpoint. Returns false if one is under way already.
+    pub fn freeze(&mut self) -> bool {
+        let can_freeze = self.layers.frozen.is_none();
+        if can_freeze {
+            self.layers.frozen = Some((std::mem::take(&mut self.layers.recent), self.next));
+        }
+        can_freeze
+    }
+
+    /// Replaces the frozen entries by their run, or discards the run if it `is_stale`.
+    pub fn finish_checkpoint(&mut self, run: Rc<Run>, is_stale: bool) {
+        if is_stale {
+            return self.obsolete.push(run);
+        }
+        (self.layers.frozen, self.stored, self.is_changed) = (None, run.info.offsets.end, true);
+        self.layers.runs = [run].into_iter().chain(self.layers.runs.iter().cloned()).collect();
+    }
+
+    /// Replaces `inputs` by `merged`, unless they were discarded during the merge. A merge of all
+    /// runs says what it has `erased`.
+    pub fn finish_merge(&mut self, inputs: &[Rc<Run>], merged: Rc<Run>, erased: Option<Removed>) {
+        let mut runs = self.layers.runs.to_vec();
+        match runs.iter().position(|run| Rc::ptr_eq(run, &inputs[0])) {
+            Some(at) => {
+                self.obsolete.extend(runs.splice(at..at + inputs.len(), [merged]));
+                self.erased = erased.unwrap_or(self.erased);
+            }
+            None => self.obsolete.push(merged),
+        }
+        (self.layers.runs, self.is_changed) = (runs.into(), true);
+    }
+
+    /// Whether the index may still have the keys of records that the log has `removed`.
+    pub fn may_have(&self, removed: Removed) -> bool {
+        removed.into_iter().zip(self.erased).any(|(log, runs)| log.min(self.next) > runs)
+    }
+
+    pub fn begin_expiry_sweep(&mut self) {
+        self.sweeping = Some(None);
+    }
+
+    /// A sweep that succeeded has found when the next of its keys expires, if any does.
+    pub fn end_expiry_sweep(&mut self, found: Option<Option<Timestamp>>) {
+        let added = self.sweeping.take().flatten();
+        self.soonest = found.map_or(self.soonest, |left| left.into_iter().chain(added).min());
+    }
+
+    pub fn has_deletable_runs(&self) -> bool {
+        self.obsolete.iter().any(|run| Rc::strong_count(run) == 1)
+    }
+
+    /// The manifest to write if it is out of date, and the runs that it does not list.
+    pub fn begin_save(&mut self, partition: PartitionId) -> (Option<Manifest>, Vec<Rc<Run>>) {
+        let manifest = std::mem::take(&mut self.is_changed).then(|| Manifest {
+            partition,
+            end: self.stored,
+            cuts: self.rewrites.cuts,
+            swept: self.rewrites.swept,
+            soonest_expiry: self.soonest,
+            erased: self.erased,
+            tombstones_end: Some(self.tombstones_end),
+            runs: self.layers.runs.iter().map(|run| run.info.clone()).collect(),
+        });
+        (manifest, std::mem::take(&mut self.obsolete))
+    }
+
+    pub fn end_save(&mut self, undeleted: Vec<Rc<Run>>, has_failed: bool) {
+        self.obsolete.extend(undeleted);
+        self.is_changed |= has_failed;
     }
 }

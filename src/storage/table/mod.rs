@@ -5,62 +5,108 @@
 //!
 //! What must stay true:
 //!
-//! 1. The log is the only truth. An index that is lost, damaged or of another log is built again.
+//! 1. The log is the source of truth. An index that is lost, damaged or of another log is built again.
 //! 2. The entries in memory reach the end of the log, committed or not, so that an edit can see all
 //!    that is ahead of it. Only committed ones go to a run.
-//! 3. Nothing is answered until all that it rests on is committed, and every replica in sync has
+//! 3. Nothing is answered until all that it depends on is committed, and every replica in sync has
 //!    said, after the question came, that this node still leads.
 
 mod block;
 mod cache;
 mod cursor;
 mod edit;
-mod expiry;
+mod editor;
 pub mod gather;
 mod index;
-mod keeper;
-mod known;
+mod indexed_log;
+mod lifecycle;
 mod manifest;
-mod merge;
 mod packed;
 mod query;
 mod recent;
+mod row;
 mod run;
 mod siblings;
 mod snapshot;
-mod sweep;
+mod tasks;
 pub mod twin;
 mod values;
 mod version;
 mod writer;
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 pub use cache::Caches;
-pub use known::{Edit, Held, Need};
-pub use query::{AsOf, Page, Query, Row};
-pub use siblings::{Deletion, Errand, Siblings};
-pub use version::EXPIRY_HEADER;
+pub use query::{Page, Query};
+pub use row::{AsOf, Row};
+pub use siblings::{Errand, Siblings};
+#[cfg(feature = "broker")]
+pub use {edit::Edit, edit::Held, edit::Need, siblings::Deletion, version::EXPIRY_HEADER};
 
-use crate::base::types::{Error, PartitionId};
-use crate::runtime::io::Signal;
+use crate::base::record::Record;
+use crate::base::types::{Offset, PartitionId, Result};
+use crate::runtime::io;
 use crate::storage::log::Partition;
+use editor::Editor;
+use indexed_log::IndexedLog;
+use lifecycle::Lifecycle;
+use siblings::OtherPartitions;
 
+/// One partition of a table. It holds the parts, and passes each call to the part that handles it.
 pub struct PartitionTable {
-    id: PartitionId,
     pub partition: Rc<Partition>,
-    caches: Rc<Caches>,
-    siblings: Arc<dyn Siblings>,
-    index: RefCell<index::Index>,
-    /// Whether the index has been loaded, and is being kept.
-    is_open: Cell<bool>,
-    /// Why the index cannot follow the log for now.
-    failure: RefCell<Option<Error>>,
-    /// Wakes the tasks that write the index's files.
-    chores: Signal,
-    /// Held by an edit from its last check until its batch has its place in the log.
-    turn: tokio::sync::Mutex<()>,
-    saving: tokio::sync::Mutex<()>,
+    log: Rc<IndexedLog>,
+    editor: Editor,
+}
+
+impl PartitionTable {
+    pub fn start(
+        id: PartitionId,
+        partition: Rc<Partition>,
+        caches: Rc<Caches>,
+        siblings: Arc<dyn Siblings>,
+    ) -> Rc<PartitionTable> {
+        let (lifecycle, index) = (Lifecycle::new(partition.clone()), Default::default());
+        let log =
+            Rc::new(IndexedLog { id, partition: partition.clone(), caches, lifecycle, index });
+        let table = Rc::new(PartitionTable { partition, editor: Editor::new(log.clone()), log });
+        let (shared, others) = (table.clone(), OtherPartitions::new(id, siblings));
+        io::spawn(async move { tasks::run(&shared.log, &shared.editor, &others).await });
+        table
+    }
+
+    pub fn query(&self, query: &Query, point: AsOf) -> impl Future<Output = Result<Page>> {
+        query::run(&self.log, query, point)
+    }
+
+    /// See [`Editor::edit`].
+    #[cfg(feature = "broker")]
+    pub fn edit<'a, T>(
+        &self,
+        wanted: impl Iterator<Item = (&'a Bytes, Need)>,
+        max_read_bytes: usize,
+        edit: impl Fn(&mut Edit) -> T,
+    ) -> impl Future<Output = Result<T>> {
+        self.editor.edit(wanted, max_read_bytes, edit)
+    }
+
+    /// See [`Editor::append_if`].
+    pub fn append_if(
+        &self,
+        expected: &[(Bytes, Option<Offset>)],
+        records: &[Record],
+    ) -> impl Future<Output = Result<Offset>> {
+        self.editor.append_if(expected, records)
+    }
+
+    /// Answers another partition of the same table.
+    pub async fn run_errand(&self, request: &Errand) -> Result<Page> {
+        match request {
+            Errand::Query(query) => self.query(query, AsOf::Now).await,
+            Errand::Delete(keys) => self.editor.delete(keys).await.map(|()| Page::default()),
+        }
+    }
 }

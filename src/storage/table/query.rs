@@ -4,78 +4,22 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::PartitionTable;
 use super::cursor::Cursor;
-use super::snapshot::{Snapshot, Standing, pace};
+use super::indexed_log::IndexedLog;
+use super::row::{AsOf, Row};
+use super::snapshot::{Snapshot, Visibility};
 use super::version::{LONGEST_KEY, Place, Version, indexed};
-use crate::base::record::Header;
+use crate::base::record::StoredRecord;
 use crate::base::types::{Error, Offset, Refusal, Result, Timestamp};
-use crate::runtime::io;
+use crate::runtime::io::{self, pace};
 
 /// A page takes no further row once it has this many bytes, or has looked at this many entries.
 const PAGE_BYTES: usize = 1 << 20;
 const PAGE_ENTRIES: usize = 10_000;
 /// The rows that are read from the log at a time.
 const CONCURRENCY: usize = 16;
-/// A read that the log has overtaken this often is given up.
+/// A read or an edit fails when changes to the log have invalidated it this many times.
 pub(super) const ATTEMPTS: usize = 100;
-
-/// The point at which a table is read.
-///
-/// ```
-/// # use corelog::{AsOf, Engine, Record, Timestamp, Wait};
-/// # let dir = tempfile::tempdir_in(".")?;
-/// # let engine = Engine::open(&dir).wait()?;
-/// # engine.create_topic_with("stock", 1, &[("corelog.table", "true")]).wait()?;
-/// # let (log, table) = (engine.log("stock", 0)?, engine.table("stock")?);
-/// let stock = |count, time| Record::new(count).with_key("pens").with_timestamp(Timestamp(time));
-/// log.append(&[stock("5", 1000), stock("4", 2000)]).wait()?;
-///
-/// let earlier = table.as_of(AsOf::Time(Timestamp(1500)));
-/// assert_eq!(earlier.get("pens").wait()?.unwrap().value.unwrap(), "5");
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum AsOf {
-    /// With every write that has been acknowledged.
-    #[default]
-    Now,
-    /// With the record at this offset, and no later one. It needs one partition.
-    Offset(Offset),
-    /// With the records before the first whose timestamp is later than this.
-    Time(Timestamp),
-}
-
-/// One version of a key.
-///
-/// ```
-/// # use corelog::{Engine, Offset, Record, Row, Wait};
-/// # let dir = tempfile::tempdir_in(".")?;
-/// # let engine = Engine::open(&dir).wait()?;
-/// # engine.create_topic_with("stock", 1, &[("corelog.table", "true")]).wait()?;
-/// # let (log, table) = (engine.log("stock", 0)?, engine.table("stock")?);
-/// log.append(&[Record::new("5").with_key("pens")]).wait()?;
-/// let Row { offset, value, .. } = table.get("pens").wait()?.unwrap();
-/// assert_eq!((offset, value), (Offset(0), Some("5".into())));
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Row {
-    /// The partition that has the record.
-    pub partition: u32,
-    /// Its place there.
-    pub offset: Offset,
-    /// The record's time.
-    pub timestamp: Timestamp,
-    /// The record's key.
-    pub key: Bytes,
-    /// `None` only in a key's history, where it is a deletion.
-    pub value: Option<Bytes>,
-    /// The record's headers.
-    pub headers: Vec<Header>,
-}
 
 /// Append only: nodes send these by position.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,19 +47,9 @@ pub enum Query {
 pub struct Page {
     #[serde(with = "super::twin")]
     pub rows: Vec<Row>,
-    /// The query that gives what this page had no room for.
+    /// The query for the rows that did not fit in this page.
     pub rest: Option<Query>,
     pub count: u64,
-}
-
-impl Row {
-    pub(super) fn bytes(&self) -> usize {
-        let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
-        size_of::<Row>()
-            + self.key.len()
-            + len(&self.value)
-            + self.headers.iter().map(|it| it.name.len() + len(&it.value)).sum::<usize>()
-    }
 }
 
 struct Reading<'a> {
@@ -124,78 +58,72 @@ struct Reading<'a> {
     now: Timestamp,
 }
 
-impl PartitionTable {
-    pub async fn query(&self, query: &Query, point: AsOf) -> Result<Page> {
-        for _ in 0..ATTEMPTS {
-            let epoch = self.until_ready(|| true).await?;
-            let committed = self.partition.bounds().end;
-            self.until_ready(|| self.absorb() || self.index.borrow().next >= committed).await?;
-            // Transactions are judged at one moment, that of the snapshot.
-            let mut snapshot =
-                self.snapshot(self.index.borrow().next.min(self.partition.bounds().end));
-            let now;
-            (snapshot.end, now) = self.resolve(point, snapshot.end).await?;
-            let reading = Reading { snapshot, now };
-            let page = reading.answer(query).await;
-            self.check_point(point, reading.snapshot.end).await?;
-            match page {
-                _ if !reading.snapshot.is_valid() => {}
-                Err(error) if error.refusal() == Some(Refusal::Overtaken) => {}
-                page => return self.partition.confirm_leadership(epoch).await.and(page),
-            }
+pub(super) async fn run(log: &IndexedLog, query: &Query, point: AsOf) -> Result<Page> {
+    for _ in 0..ATTEMPTS {
+        let epoch = log.lifecycle.until_ready(|| true).await?;
+        let committed = log.partition.bounds().end;
+        let next = || log.index.borrow().next();
+        log.lifecycle.until_ready(|| log.catch_up() || next() >= committed).await?;
+        // Transactions are judged at one moment, that of the snapshot.
+        let mut snapshot = Snapshot::new(log, next().min(log.partition.bounds().end));
+        let now;
+        (snapshot.end, now) = resolve(log, point, snapshot.end).await?;
+        let reading = Reading { snapshot, now };
+        let page = reading.answer(query).await;
+        check_point(log, point, reading.snapshot.end).await?;
+        match page {
+            _ if !reading.snapshot.is_valid() => {}
+            Err(error) if error.refusal() == Some(Refusal::Overtaken) => {}
+            page => return log.partition.confirm_leadership(epoch).await.and(page),
         }
-        Err(Refusal::Overtaken.because("compaction keeps overtaking the read; try again").into())
     }
+    Err(Refusal::Overtaken.because("compaction keeps overtaking the read; try again").into())
+}
 
-    /// The offset after the point, and the time that keys expire by.
-    async fn resolve(&self, point: AsOf, end: Offset) -> Result<(Offset, Timestamp)> {
-        match point {
-            AsOf::Now => Ok((end, io::wall_time())),
-            AsOf::Offset(offset) if offset < end => Ok((offset + 1, Timestamp(i64::MIN))),
-            AsOf::Offset(offset) => Err(Error::OffsetOutOfRange {
-                offset,
-                start: self.partition.bounds().start,
-                end: end + -1,
-            }),
-            AsOf::Time(time) => {
-                let later = self.partition.find_time(Timestamp(time.0.saturating_add(1))).await?;
-                Ok((later.map_or(end, |(offset, _)| offset.min(end)), time))
-            }
+/// The offset after the point, and the time that keys expire by.
+async fn resolve(log: &IndexedLog, point: AsOf, end: Offset) -> Result<(Offset, Timestamp)> {
+    match point {
+        AsOf::Now => Ok((end, io::wall_time())),
+        AsOf::Offset(offset) if offset < end => Ok((offset + 1, Timestamp(i64::MIN))),
+        AsOf::Offset(offset) => Err(Error::OffsetOutOfRange {
+            offset,
+            start: log.partition.bounds().start,
+            end: end + -1,
+        }),
+        AsOf::Time(time) => {
+            let later = log.partition.find_time(Timestamp(time.0.saturating_add(1))).await?;
+            Ok((later.map_or(end, |(offset, _)| offset.min(end)), time))
         }
     }
+}
 
-    /// Refuses a point that compaction or retention has passed. `end` is the offset after it.
-    async fn check_point(&self, point: AsOf, end: Offset) -> Result<()> {
-        let (start, horizon) = (self.partition.bounds().start, self.partition.horizon());
-        let is_trimmed = start > Offset(0) && end <= start;
-        let is_passed = match point {
-            AsOf::Now => false,
-            AsOf::Offset(_) => end <= start || end < horizon.offset,
-            AsOf::Time(time) => {
-                // An empty log still shows the present.
-                let is_present = end == self.partition.bounds().end && time >= io::wall_time();
-                (is_trimmed && !is_present)
-                    || end < horizon.offset
-                    || time.max(Timestamp::NONE) < horizon.time
-            }
-        };
-        if !is_passed {
-            return Ok(());
+/// Refuses a point that compaction or retention has passed. `end` is the offset after it.
+async fn check_point(log: &IndexedLog, point: AsOf, end: Offset) -> Result<()> {
+    let (start, horizon) = (log.partition.bounds().start, log.partition.horizon());
+    let is_trimmed = start > Offset(0) && end <= start;
+    let is_passed = match point {
+        AsOf::Now => false,
+        AsOf::Offset(_) => end <= start || end < horizon.offset,
+        AsOf::Time(time) => {
+            // An empty log still shows the present.
+            let is_present = end == log.partition.bounds().end && time >= io::wall_time();
+            (is_trimmed && !is_present)
+                || end < horizon.offset
+                || time.max(Timestamp::NONE) < horizon.time
         }
-        let first = match start > Offset(0) {
-            true => self
-                .partition
-                .find_time(Timestamp(0))
-                .await?
-                .map_or_else(io::wall_time, |(_, time)| time),
-            false => Timestamp(0),
-        };
-        Err(Error::PointPassed {
-            partition: self.id.index,
-            offset: start.max(horizon.offset + -1),
-            time: first.max(horizon.time),
-        })
+    };
+    if !is_passed {
+        return Ok(());
     }
+    let first = match start > Offset(0) {
+        true => log.partition.find_time(Timestamp(0)).await?.map_or_else(io::wall_time, |it| it.1),
+        false => Timestamp(0),
+    };
+    Err(Error::PointPassed {
+        partition: log.id.index,
+        offset: start.max(horizon.offset + -1),
+        time: first.max(horizon.time),
+    })
 }
 
 impl Reading<'_> {
@@ -219,9 +147,9 @@ impl Reading<'_> {
         Ok(record.map(|record| self.describe(&record, version.is_live(self.now))))
     }
 
-    fn describe(&self, record: &crate::base::record::StoredRecord, has_value: bool) -> Row {
+    fn describe(&self, record: &StoredRecord, has_value: bool) -> Row {
         Row {
-            partition: self.snapshot.table.id.index,
+            partition: self.snapshot.log.id.index,
             offset: record.offset,
             timestamp: record.timestamp,
             key: record.key.clone().unwrap_or_default(),
@@ -249,21 +177,14 @@ impl Reading<'_> {
     }
 
     async fn get(&self, keys: &[Bytes]) -> Result<Page> {
-        let row = async |key: &Bytes| match self
-            .snapshot
-            .latest(&indexed(key), self.snapshot.end)
-            .await?
-            .0
-        {
-            Some(version) => Ok(self.row(version).await?.filter(|row| row.key == key)),
-            None => Ok(None),
+        let row = async |key: &Bytes| {
+            let (latest, _) = self.snapshot.latest(&indexed(key), self.snapshot.end).await?;
+            let Some(version) = latest else { return Ok(None) };
+            Ok(self.row(version).await?.filter(|row| row.key == key))
         };
         let (rows, taken) = self.rows(keys, row).await?;
-        Ok(Page {
-            rows,
-            rest: (taken < keys.len()).then(|| Query::Get(keys[taken..].to_vec())),
-            count: 0,
-        })
+        let rest = (taken < keys.len()).then(|| Query::Get(keys[taken..].to_vec()));
+        Ok(Page { rows, rest, count: 0 })
     }
 
     async fn scan(
@@ -278,7 +199,7 @@ impl Reading<'_> {
         let mut place =
             after.clone().map(Place::after).filter(|after| *after > first).unwrap_or(first);
         let (mut cursor, mut keys, mut is_done) =
-            (Cursor::new(&self.snapshot.layers, false).await, Vec::new(), false);
+            (Cursor::new(self.snapshot.layers(), false).await, Vec::new(), false);
         let mut live = 0;
         while live < limit.max(1) && keys.len() < PAGE_ENTRIES {
             let next = self.snapshot.next_key(&mut cursor, &place).await?;
@@ -296,28 +217,17 @@ impl Reading<'_> {
             Some(version) if !version.is_live(self.now) => Ok(None),
             Some(version) if key.len() > LONGEST_KEY => self.row(version).await,
             Some(Version { offset, .. }) => {
-                let (partition, timestamp, key) =
-                    (self.snapshot.table.id.index, Timestamp::NONE, key.clone());
-                Ok(Some(Row {
-                    partition,
-                    offset,
-                    timestamp,
-                    key,
-                    value: None,
-                    headers: Vec::new(),
-                }))
+                let (partition, timestamp) = (self.snapshot.log.id.index, Timestamp::NONE);
+                let (key, value, headers) = (key.clone(), None, Vec::new());
+                Ok(Some(Row { partition, offset, timestamp, key, value, headers }))
             }
             None => Ok(None),
         };
         let (mut rows, taken) = self.rows(&keys, row).await?;
         rows.retain(|row| row.key.starts_with(prefix));
         let after = (taken < keys.len() || !is_done).then(|| keys[taken - 1].0.clone());
-        let rest = after.map(|after| Query::Scan {
-            prefix: prefix.clone(),
-            after: Some(after),
-            limit,
-            values,
-        });
+        let prefix = prefix.clone();
+        let rest = after.is_some().then_some(Query::Scan { prefix, after, limit, values });
         Ok(Page { rows, rest, count: 0 })
     }
 
@@ -329,7 +239,7 @@ impl Reading<'_> {
                 return Ok(page);
             };
             end = version.offset;
-            if self.snapshot.standing(&version).await? == Standing::Counts {
+            if self.snapshot.visibility(&version).await? == Visibility::Visible {
                 // Compaction has removed it, and all before it.
                 let Some(record) = self.snapshot.record(end).await? else { return Ok(page) };
                 let row = self.describe(&record, true);
@@ -345,7 +255,7 @@ impl Reading<'_> {
     }
 
     async fn count(&self) -> Result<Page> {
-        let mut cursor = Cursor::new(&self.snapshot.layers, true).await;
+        let mut cursor = Cursor::new(self.snapshot.layers(), true).await;
         let (mut place, mut page) =
             (Place::before(Bytes::new(), Offset(i64::MAX)), Page::default());
         for step in 0.. {

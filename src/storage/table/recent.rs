@@ -11,10 +11,10 @@ use std::ops::Bound;
 use bytes::Bytes;
 
 use super::packed::{Hashed, Packed};
-use super::snapshot::pace;
 use super::version::{Entry, Place, Version};
+use crate::runtime::io::pace;
 
-/// What a key takes once it is in order, apart from its bytes.
+/// The memory that a sorted key takes, apart from its bytes.
 const ORDERED_BYTES: usize = 96;
 
 /// A place in `links`, from 1.
@@ -89,7 +89,7 @@ impl Recent {
         self.chain(start).find(|version| version.offset <= last.0)
     }
 
-    /// Puts the keys that are here now in order, for the calls below.
+    /// Sorts the keys that were added so far, as `key_after` and `first_from` require.
     pub async fn sort(&self) {
         let end = self.latest.borrow().end();
         for step in (0..).take_while(|_| self.ordered.get() < end) {

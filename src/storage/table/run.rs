@@ -18,7 +18,7 @@ pub(super) const SUFFIX: &str = ".keys";
 
 /// What the manifest says of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Label {
+pub(super) struct RunInfo {
     pub id: u64,
     /// The offsets of its entries are among these.
     pub offsets: Range<Offset>,
@@ -31,7 +31,7 @@ pub(super) fn file_name(id: u64) -> String {
 }
 
 pub(super) struct Run {
-    pub label: Label,
+    pub info: RunInfo,
     pub path: PathBuf,
     /// Each section's summary. Its blocks begin where the summary before it ends.
     pub sections: Vec<Fence>,
@@ -39,17 +39,17 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub async fn open(directory: &Path, label: Label, caches: Rc<Caches>) -> Result<Run> {
-        let path = directory.join(file_name(label.id));
-        let mut run = Run { label, path, sections: Vec::new(), caches };
-        let list = run.read(run.label.sections.clone()).await?;
+    pub async fn open(directory: &Path, info: RunInfo, caches: Rc<Caches>) -> Result<Run> {
+        let path = directory.join(file_name(info.id));
+        let mut run = Run { info, path, sections: Vec::new(), caches };
+        let list = run.read(run.info.sections.clone()).await?;
         run.sections =
             postcard::from_bytes(FORMAT.open(&run.path, &list)?).map_err(|_| run.damaged())?;
         Ok(run)
     }
 
     pub fn bytes(&self) -> u64 {
-        self.label.sections.end
+        self.info.sections.end
     }
 
     fn damaged(&self) -> Error {
@@ -57,11 +57,11 @@ impl Run {
     }
 
     async fn read(&self, bytes: Range<u64>) -> Result<Slice> {
-        let file = match self.caches.files.get(&self.label.id) {
+        let file = match self.caches.files.get(&self.info.id) {
             Some(file) => file,
             None => File::open(&self.path, Access::Direct).await?,
         };
-        self.caches.keep_file(self.label.id, file.clone());
+        self.caches.put_file(self.info.id, file.clone());
         let first = bytes.start - bytes.start % BLOCK as u64;
         let wanted = (bytes.start - first) as usize..bytes.end.saturating_sub(first) as usize;
         self.caches.metrics.table_reads.add(1);
@@ -76,12 +76,12 @@ impl Run {
 
     async fn summary(&self, section: usize) -> Result<Rc<Summary>> {
         let bytes = self.sections[section].bytes.clone();
-        let part = (self.label.id, bytes.start);
+        let part = (self.info.id, bytes.start);
         if let Some(summary) = self.caches.summaries.get(&part) {
             return Ok(summary);
         }
         let summary = Rc::new(self.parse_summary(Some(&Box::pin(self.read(bytes)).await?))?);
-        self.caches.keep_summary(part, summary.clone());
+        self.caches.put_summary(part, summary.clone());
         Ok(summary)
     }
 
@@ -94,13 +94,13 @@ impl Run {
         }
         let found = Fence::search(&summary.blocks, place).ok_or_else(|| self.damaged())?;
         let bytes = summary.blocks[found].bytes.clone();
-        let part = (self.label.id, bytes.start);
+        let part = (self.info.id, bytes.start);
         if let Some(block) = self.caches.blocks.get(&part) {
             return Ok(Some(block));
         }
         let read = Box::pin(self.read(bytes)).await?;
         let block = Bytes::copy_from_slice(block::unseal(&read).ok_or_else(|| self.damaged())?);
-        self.caches.keep_block(part, block.clone());
+        self.caches.put_block(part, block.clone());
         Ok(Some(block))
     }
 
@@ -118,7 +118,7 @@ impl Run {
     }
 
     /// The entries of the block that has the first from `place` on. `in_bulk`, those of its whole
-    /// section, which pass the caches by.
+    /// section, which bypass the caches.
     pub async fn entries_near(&self, place: &Place, in_bulk: bool) -> Result<Entries> {
         let mut entries = Entries::default();
         let mut add = |block: Option<&[u8]>| {
@@ -145,9 +145,9 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        self.caches.files.remove(&self.label.id);
+        self.caches.files.remove(&self.info.id);
         for section in &self.sections {
-            self.caches.summaries.remove(&(self.label.id, section.bytes.start));
+            self.caches.summaries.remove(&(self.info.id, section.bytes.start));
         }
     }
 }

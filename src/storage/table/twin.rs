@@ -1,30 +1,35 @@
 //! How rows and points travel between nodes, and to the commands: `#[serde(with = "twin")]`.
 //!
 //! The public types have no serde form. It would be a promise to embedders, and a new field would
-//! change what nodes send. Each has a twin here, whose layout stays.
+//! change what nodes send. Each has a wire form here, whose layout is fixed.
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{AsOf, Row};
+use super::row::{AsOf, Row};
 use crate::base::record::Header;
 use crate::base::types::{Offset, Timestamp};
 
-pub trait Twinned {
-    type Twin: Serialize + DeserializeOwned;
+pub trait HasWireForm {
+    type WireForm: Serialize + DeserializeOwned;
 
-    fn to_twin(&self) -> Self::Twin;
+    fn to_wire(&self) -> Self::WireForm;
 
-    fn from_twin(twin: Self::Twin) -> Self;
+    fn from_wire(sent: Self::WireForm) -> Self;
 }
 
-pub fn serialize<S: Serializer>(value: &impl Twinned, serializer: S) -> Result<S::Ok, S::Error> {
-    value.to_twin().serialize(serializer)
+pub fn serialize<S: Serializer>(
+    value: &impl HasWireForm,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    value.to_wire().serialize(serializer)
 }
 
-pub fn deserialize<'de, T: Twinned, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
-    T::Twin::deserialize(deserializer).map(T::from_twin)
+pub fn deserialize<'de, T: HasWireForm, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    T::WireForm::deserialize(deserializer).map(T::from_wire)
 }
 
 /// Append only: nodes send these by position.
@@ -46,10 +51,10 @@ pub struct SentRow {
     headers: Vec<(String, Option<Bytes>)>,
 }
 
-impl Twinned for AsOf {
-    type Twin = SentAsOf;
+impl HasWireForm for AsOf {
+    type WireForm = SentAsOf;
 
-    fn to_twin(&self) -> SentAsOf {
+    fn to_wire(&self) -> SentAsOf {
         match *self {
             AsOf::Now => SentAsOf::Now,
             AsOf::Offset(offset) => SentAsOf::Offset(offset),
@@ -57,8 +62,8 @@ impl Twinned for AsOf {
         }
     }
 
-    fn from_twin(twin: SentAsOf) -> AsOf {
-        match twin {
+    fn from_wire(sent: SentAsOf) -> AsOf {
+        match sent {
             SentAsOf::Now => AsOf::Now,
             SentAsOf::Offset(offset) => AsOf::Offset(offset),
             SentAsOf::Time(time) => AsOf::Time(time),
@@ -66,41 +71,41 @@ impl Twinned for AsOf {
     }
 }
 
-impl Twinned for Row {
-    type Twin = SentRow;
+impl HasWireForm for Row {
+    type WireForm = SentRow;
 
-    fn to_twin(&self) -> SentRow {
+    fn to_wire(&self) -> SentRow {
         let Row { partition, offset, timestamp, key, value, headers } = self.clone();
         let headers = headers.into_iter().map(|Header { name, value }| (name, value)).collect();
         SentRow { partition, offset, timestamp, key, value, headers }
     }
 
-    fn from_twin(SentRow { partition, offset, timestamp, key, value, headers }: SentRow) -> Row {
+    fn from_wire(SentRow { partition, offset, timestamp, key, value, headers }: SentRow) -> Row {
         let headers = headers.into_iter().map(|(name, value)| Header { name, value }).collect();
         Row { partition, offset, timestamp, key, value, headers }
     }
 }
 
-impl<T: Twinned> Twinned for Option<T> {
-    type Twin = Option<T::Twin>;
+impl<T: HasWireForm> HasWireForm for Option<T> {
+    type WireForm = Option<T::WireForm>;
 
-    fn to_twin(&self) -> Self::Twin {
-        self.as_ref().map(T::to_twin)
+    fn to_wire(&self) -> Self::WireForm {
+        self.as_ref().map(T::to_wire)
     }
 
-    fn from_twin(twin: Self::Twin) -> Self {
-        twin.map(T::from_twin)
+    fn from_wire(sent: Self::WireForm) -> Self {
+        sent.map(T::from_wire)
     }
 }
 
-impl<T: Twinned> Twinned for Vec<T> {
-    type Twin = Vec<T::Twin>;
+impl<T: HasWireForm> HasWireForm for Vec<T> {
+    type WireForm = Vec<T::WireForm>;
 
-    fn to_twin(&self) -> Self::Twin {
-        self.iter().map(T::to_twin).collect()
+    fn to_wire(&self) -> Self::WireForm {
+        self.iter().map(T::to_wire).collect()
     }
 
-    fn from_twin(twin: Self::Twin) -> Self {
-        twin.into_iter().map(T::from_twin).collect()
+    fn from_wire(sent: Self::WireForm) -> Self {
+        sent.into_iter().map(T::from_wire).collect()
     }
 }

@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::PartitionTable;
 use super::block::{self, Fence, KeyHash, Summary};
-use super::run::{FORMAT, Label, Run, file_name};
+use super::indexed_log::IndexedLog;
+use super::run::{FORMAT, Run, RunInfo, file_name};
 use super::version::{Place, Version};
 use crate::base::types::{Offset, Result};
 use crate::runtime::io::{self, Access, BLOCK, Buffer, File, file};
@@ -18,7 +18,7 @@ const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 4000 };
 const BLOCKS_PER_SECTION: usize = if cfg!(test) { 3 } else { 16 };
 
 pub(super) struct Writer<'a> {
-    table: &'a PartitionTable,
+    log: &'a IndexedLog,
     run: Run,
     file: File,
     /// The bytes from `written` on, and where the present block begins among them.
@@ -26,7 +26,7 @@ pub(super) struct Writer<'a> {
     written: u64,
     block_start: usize,
     last: Option<(Bytes, Offset)>,
-    /// Of the present section.
+    /// The blocks and the keys of the current section.
     blocks: Vec<Fence>,
     keys: Vec<KeyHash>,
 }
@@ -34,19 +34,19 @@ pub(super) struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// Writes a run with what `fill` adds, and leaves no file behind if that fails.
     pub async fn write(
-        table: &'a PartitionTable,
+        log: &'a IndexedLog,
         offsets: Range<Offset>,
         fill: impl AsyncFnOnce(&mut Writer<'a>) -> Result<()>,
     ) -> Result<Rc<Run>> {
-        let (id, directory) = (io::random(), table.partition.directory());
-        let (label, path) = (Label { id, offsets, sections: 0..0 }, directory.join(file_name(id)));
+        let (id, directory) = (io::random(), log.partition.directory());
+        let (info, path) = (RunInfo { id, offsets, sections: 0..0 }, directory.join(file_name(id)));
         file::create_directory(directory).await?;
         let file = File::create(&path, Access::Direct).await?;
         let run =
-            Run { label, path: path.clone(), sections: Vec::new(), caches: table.caches.clone() };
+            Run { info, path: path.clone(), sections: Vec::new(), caches: log.caches.clone() };
         let (pending, written, block_start, last, blocks, keys) = Default::default();
         let mut writer =
-            Writer { table, run, file, pending, written, block_start, last, blocks, keys };
+            Writer { log, run, file, pending, written, block_start, last, blocks, keys };
         let written = async move {
             fill(&mut writer).await?;
             writer.finish().await
@@ -93,7 +93,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Ends the section, and writes what there is of whole blocks of the drive.
+    /// Ends the section, and writes the pending bytes that fill whole disk blocks.
     pub async fn flush(&mut self) -> Result<()> {
         self.end_block();
         if !self.blocks.is_empty() {
@@ -101,19 +101,18 @@ impl<'a> Writer<'a> {
                 Summary::new(std::mem::take(&mut self.blocks), &std::mem::take(&mut self.keys));
             block::encode(&summary, &mut self.pending);
             let fence = self.end_part();
-            self.run.caches.keep_summary((self.run.label.id, fence.bytes.start), summary.into());
+            self.run.caches.put_summary((self.run.info.id, fence.bytes.start), summary.into());
             self.run.sections.push(fence);
         }
         self.write_out(self.pending.len() - self.pending.len() % BLOCK).await
     }
 
     async fn write_out(&mut self, len: usize) -> Result<()> {
-        self.table.check_kept()?;
+        self.log.lifecycle.check_table()?;
         if len > 0 {
-            self.table.partition.volume().take_briefly(len as u64)?;
-            self.file
-                .write(self.written, vec![Buffer::copy_of(&self.pending[..len]).freeze()])
-                .await?;
+            self.log.partition.volume().take_briefly(len as u64)?;
+            let bytes = Buffer::copy_of(&self.pending[..len]).freeze();
+            self.file.write(self.written, vec![bytes]).await?;
         }
         self.pending.drain(..len);
         (self.written, self.block_start) = (self.written + len as u64, self.pending.len());
@@ -125,7 +124,7 @@ impl<'a> Writer<'a> {
         let (start, mut list) = (self.written + self.pending.len() as u64, Vec::new());
         block::encode(&self.run.sections, &mut list);
         self.pending.extend(FORMAT.seal(&list));
-        self.run.label.sections = start..self.written + self.pending.len() as u64;
+        self.run.info.sections = start..self.written + self.pending.len() as u64;
         self.pending.resize(self.pending.len().next_multiple_of(BLOCK), 0);
         self.write_out(self.pending.len()).await?;
         self.file.sync().await?;

@@ -158,7 +158,10 @@ fn a_table_always_agrees_with_its_log() {
             let files = machine.files("/");
             let files: Vec<_> = files.iter().map(|(path, _)| path).filter(is_index).collect();
             assert!(files.len() < 30, "runs are merged, and old ones are deleted: {files:?}");
-            random.choice(files).filter(|_| random.u8(..3) == 0).inspect(|path| machine.rot(path));
+            random
+                .choice(files)
+                .filter(|_| random.u8(..3) == 0)
+                .inspect(|path| machine.flip_bit(path));
         }
         assert!(model.borrow().answers > 0);
     });

@@ -167,7 +167,7 @@ impl World {
         let (before, kind) = (self.machine.files("/"), pick(random, KINDS));
         let candidates: Vec<_> = before.iter().filter(|(path, _)| is(path, kind)).collect();
         let Some((path, _)) = random.choice(candidates) else { return };
-        self.machine.rot(path);
+        self.machine.flip_bit(path);
         self.rotten.replace(Some(path.clone()));
         self.count("flipped bits", 1);
         match self.run(Errand::Audit, random).expect("nothing stops it") {

@@ -2,7 +2,6 @@
 //! and each reads it on its own clock.
 
 use std::cell::{Cell, RefCell};
-use std::os::fd::RawFd;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -13,7 +12,7 @@ use super::storage::drive_of;
 use super::{ARENA, Machine, START_OF_TIME};
 use crate::base::types::Timestamp;
 use crate::runtime::io::driver::{Driver, Event, Request};
-use crate::runtime::io::runtime::stepped::Stepped;
+use crate::runtime::io::executor::stepped::Stepped;
 
 /// What a turn of the event loops takes.
 const TURN: Duration = Duration::from_micros(20);
@@ -93,7 +92,7 @@ impl Hosts {
             end.set(true);
         });
         while !ended.get() {
-            assert!(self.turns.replace(self.turns.get() + 1) < MAX_TURNS, "a task never rests");
+            assert!(self.turns.replace(self.turns.get() + 1) < MAX_TURNS, "a task never sleeps");
             let due = |process: &Weak<Process>| process.upgrade()?.due();
             let next = self.processes.borrow().iter().filter_map(due).min();
             let now = next.expect("every task waits for another").max(self.time.elapsed() + TURN);
@@ -174,10 +173,6 @@ impl Driver for Rc<Host> {
 
     fn turn(&mut self, _: Option<Duration>, events: &mut Vec<Event>) {
         self.machine.state.borrow_mut().complete_until(self.time.elapsed(), events);
-    }
-
-    fn watch(&mut self, _: u64, _: Option<RawFd>) {
-        panic!("the simulated machine has no sockets");
     }
 
     fn clock(&self) -> (Instant, Timestamp) {

@@ -74,7 +74,7 @@ pub struct Inode {
     /// Where the last durable write began.
     pub last_write: usize,
     /// The byte and the bit that have flipped, until they are written over.
-    pub rot: Option<(usize, u8)>,
+    pub flipped: Option<(usize, u8)>,
 }
 
 impl Inode {
@@ -89,7 +89,7 @@ impl Inode {
     }
 
     fn overwrite(&mut self, range: std::ops::Range<usize>) {
-        self.rot.take_if(|(position, _)| range.contains(position));
+        self.flipped.take_if(|(position, _)| range.contains(position));
     }
 
     pub fn flip(&mut self, position: usize, mask: u8) {

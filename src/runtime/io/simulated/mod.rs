@@ -8,11 +8,12 @@
 mod hosts;
 mod inode;
 mod storage;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -20,12 +21,11 @@ use std::time::{Duration, Instant};
 use futures_lite::future;
 
 use super::driver::{Driver, Event, INTERRUPTIONS, Outcome, Request};
-use super::task::Doorbell;
+use super::notifier::Notifier;
 use super::{Runtime, Signal};
 use crate::base::types::Timestamp;
 #[cfg(all(test, feature = "broker"))]
 pub use hosts::{Backup, Host, Hosts, Process, Time};
-pub use storage::Opened;
 use storage::{Drive, Storage, drive_of};
 
 const START_OF_TIME: Timestamp = Timestamp(1_800_000_000_000);
@@ -47,8 +47,8 @@ struct State {
     in_flight: BTreeMap<(Duration, u64), (usize, Request)>,
     submitted: u64,
     /// How many more requests complete before the process stops.
-    fuse: Option<u64>,
-    /// How many more changes of names complete before the fuse is lit, and how long it is then.
+    kill_countdown: Option<u64>,
+    /// How many more changes of names complete before the countdown starts, and its length.
     trigger: Option<(u64, u64)>,
     /// How many more writes succeed before one fails.
     good_writes: Option<u64>,
@@ -72,7 +72,7 @@ impl Machine {
             elapsed: Duration::ZERO,
             in_flight: BTreeMap::new(),
             submitted: 0,
-            fuse: None,
+            kill_countdown: None,
             trigger: None,
             good_writes: None,
             good_requests: None,
@@ -87,10 +87,10 @@ impl Machine {
     pub fn run<T: 'static>(&self, main: impl Future<Output = T> + 'static) -> Option<T> {
         let machine = self.clone();
         let killed = async move {
-            machine.stopped.until(|| machine.state.borrow().fuse == Some(0)).await;
+            machine.stopped.until(|| machine.state.borrow().kill_countdown == Some(0)).await;
             None
         };
-        let runtime = Runtime::on(Box::new(self.clone()), Doorbell::default(), ARENA);
+        let runtime = Runtime::on(Box::new(self.clone()), Notifier::default(), ARENA);
         let result = runtime.run(future::or(killed, async { Some(main.await) }));
         drop(runtime);
         self.end_process();
@@ -99,8 +99,8 @@ impl Machine {
 
     fn end_process(&self) {
         let state = &mut *self.state.borrow_mut();
-        (state.fuse, state.trigger, state.good_writes, state.good_requests, state.dead_drive) =
-            Default::default();
+        (state.kill_countdown, state.trigger) = Default::default();
+        (state.good_writes, state.good_requests, state.dead_drive) = Default::default();
         for (_, request) in std::mem::take(&mut state.in_flight).into_values() {
             state.storage.interrupt(request);
         }
@@ -109,7 +109,7 @@ impl Machine {
 
     /// Kills the current or next process once `requests` more requests have completed.
     pub fn stop_after(&self, requests: u64) {
-        self.state.borrow_mut().fuse = Some(requests);
+        self.state.borrow_mut().kill_countdown = Some(requests);
         self.stopped.notify();
     }
 
@@ -157,8 +157,8 @@ impl Machine {
     }
 
     /// Flips one bit of a file, after a power cut.
-    pub fn rot(&self, path: &Path) {
-        self.state.borrow_mut().storage.rot(path);
+    pub fn flip_bit(&self, path: &Path) {
+        self.state.borrow_mut().storage.flip_bit(path);
     }
 
     /// Flips back the bits that have not been written over.
@@ -176,7 +176,7 @@ impl Machine {
         self.state.borrow_mut().storage.cut_power();
     }
 
-    /// Changes a file as rot would: without a write, and for good.
+    /// Changes a file as silent corruption would: without a write, and permanently.
     pub fn damage(&self, path: impl AsRef<Path>, change: impl FnOnce(&mut Vec<u8>)) {
         self.state.borrow_mut().storage.damage(path.as_ref(), change);
     }
@@ -196,7 +196,7 @@ impl State {
     }
 
     fn complete_until(&mut self, next: Duration, events: &mut Vec<Event>) {
-        while self.fuse != Some(0)
+        while self.kill_countdown != Some(0)
             && let Some(first) = self.in_flight.first_entry().filter(|e| e.key().0 <= next)
         {
             let (token, request) = first.remove();
@@ -207,10 +207,10 @@ impl State {
                     | Request::Remove { .. }
             );
             events.push(self.complete(token, request));
-            self.fuse = self.fuse.map(|left| left - 1);
+            self.kill_countdown = self.kill_countdown.map(|left| left - 1);
             if let Some((names, requests)) = self.trigger.filter(|_| is_naming) {
                 self.trigger = names.checked_sub(1).map(|left| (left, requests));
-                self.fuse = (names == 0).then_some(requests);
+                self.kill_countdown = (names == 0).then_some(requests);
             }
         }
     }
@@ -263,13 +263,9 @@ impl Driver for Machine {
         let next = timer.into_iter().chain(request).min().expect("every task waits for another");
         state.elapsed = state.elapsed.max(next);
         state.complete_until(next, events);
-        if state.fuse == Some(0) {
+        if state.kill_countdown == Some(0) {
             self.stopped.notify();
         }
-    }
-
-    fn watch(&mut self, _: u64, _: Option<RawFd>) {
-        panic!("the simulated machine has no network");
     }
 
     fn clock(&self) -> (Instant, Timestamp) {
@@ -279,58 +275,5 @@ impl Driver for Machine {
 
     fn random(&mut self) -> u64 {
         self.state.borrow_mut().random.u64(..)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-    use crate::runtime::io::{Access, BLOCK, Buffer, File, file};
-
-    /// What `/f` can hold after a power cut, as the distinct bytes in it, over many seeds.
-    fn outcomes(sync_name: bool, durable: bool) -> BTreeSet<Option<Vec<u8>>> {
-        let outcome = |seed| {
-            let machine = Machine::new(seed);
-            machine.run(async move {
-                let file = File::create("/f".as_ref(), Access::Direct).await.unwrap();
-                let block = |byte| vec![Buffer::copy_of(&[byte; BLOCK]).freeze()];
-                file.write_durably(0, block(1)).await.unwrap();
-                if sync_name {
-                    file::sync_directory("/".as_ref()).await.unwrap();
-                }
-                match durable {
-                    true => file.write_durably(0, block(2)).await.unwrap(),
-                    false => file.write(0, block(2)).await.unwrap(),
-                }
-            });
-            machine.cut_power();
-            let contents = machine.run(file::read_all("/f".as_ref())).unwrap().unwrap()?;
-            Some(
-                BTreeSet::from_iter(contents.iter().map(|byte| (*byte).min(3)))
-                    .into_iter()
-                    .collect(),
-            )
-        };
-        (0..300).map(outcome).collect()
-    }
-
-    #[test]
-    fn a_durable_write_to_a_synced_name_always_survives() {
-        assert_eq!(outcomes(true, true), BTreeSet::from([Some(vec![2])]));
-    }
-
-    #[test]
-    fn a_name_that_was_not_synced_can_be_lost() {
-        assert_eq!(outcomes(false, true), BTreeSet::from([None, Some(vec![2])]));
-    }
-
-    #[test]
-    fn a_write_that_was_not_durable_can_be_lost_kept_torn_or_garbled() {
-        let outcomes = outcomes(true, false);
-        for expected in [vec![1], vec![2], vec![1, 2], vec![1, 2, 3]] {
-            assert!(outcomes.contains(&Some(expected)), "{outcomes:?}");
-        }
     }
 }

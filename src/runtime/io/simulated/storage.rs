@@ -5,16 +5,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
 use super::inode::{Change, Contents, Inode};
-use crate::runtime::io::driver::{Access, Handle, Outcome, Request, Space};
+use crate::runtime::io::driver::{Access, Handle, Outcome, Request, SimulatedFile, Space};
 use crate::runtime::io::{BLOCK, Slice};
 
 const DRIVE_BYTES: usize = 1 << 40;
-
-pub struct Opened {
-    inode: usize,
-    drive: Drive,
-    access: Access,
-}
 
 /// The name of a directory in the root. Each is a file system of its own.
 pub type Drive = String;
@@ -40,7 +34,8 @@ impl Storage {
                     Err(_) if create => self.create(&path)?,
                     found => found?,
                 };
-                return Ok(Outcome::Opened(Handle::Simulated(Opened { inode, drive, access })));
+                let file = Handle::Simulated(SimulatedFile { inode, drive, access });
+                return Ok(Outcome::Opened(file));
             }
             Request::Read { file, position, len, mut into } => {
                 check_alignment(&file, [position as usize, len, into.len()])?;
@@ -54,7 +49,7 @@ impl Storage {
                 if bytes.len() > BLOCK && self.random.u8(..32) == 0 {
                     bytes.truncate(self.random.usize(1..=bytes.len() / BLOCK) * BLOCK);
                 }
-                bytes.truncate(self.reach(&file).saturating_sub(position));
+                bytes.truncate(self.max_len(&file).saturating_sub(position));
                 if bytes.is_empty() {
                     return Err(full());
                 }
@@ -70,7 +65,7 @@ impl Storage {
                 inode.unsynced.drain(..).for_each(|change| inode.durable.apply(&change));
             }
             Request::Allocate { file, len } => {
-                let (reached, inode) = (self.reach(&file).min(len as usize), self.inode(&file));
+                let (reached, inode) = (self.max_len(&file).min(len as usize), self.inode(&file));
                 if reached > inode.visible.len {
                     inode.change(Change::Resize(reached));
                 }
@@ -170,7 +165,7 @@ impl Storage {
     }
 
     /// Flips a bit in a byte that is not zero, if the file has one. All must be durable.
-    pub fn rot(&mut self, path: &Path) {
+    pub fn flip_bit(&mut self, path: &Path) {
         let inode = self.find(path).expect("the file exists");
         let (inode, random) = (&mut self.inodes[inode], &mut self.random);
         let bytes = &inode.visible.bytes;
@@ -184,14 +179,18 @@ impl Storage {
         if position < end {
             let mask = 1 << random.u8(..8);
             inode.flip(position, mask);
-            inode.rot = Some((position, mask));
+            inode.flipped = Some((position, mask));
         }
     }
 
-    /// Undoes the rot that has not been written over, as a restore from a backup would.
+    /// Undoes each flip that has not been written over, as a restore from a backup would.
     pub fn restore(&mut self) {
         for inode in &mut self.inodes {
-            inode.rot.take().into_iter().for_each(|(position, mask)| inode.flip(position, mask));
+            inode
+                .flipped
+                .take()
+                .into_iter()
+                .for_each(|(position, mask)| inode.flip(position, mask));
         }
     }
 
@@ -228,9 +227,9 @@ impl Storage {
         capacity.saturating_sub(used) / BLOCK * BLOCK
     }
 
-    /// How long the file can get.
-    fn reach(&self, file: &Handle) -> usize {
-        let Opened { inode, drive, .. } = opened(file);
+    /// The largest size that the free space lets the file have.
+    fn max_len(&self, file: &Handle) -> usize {
+        let SimulatedFile { inode, drive, .. } = opened(file);
         self.inodes[*inode].visible.len.next_multiple_of(BLOCK) + self.free(drive)
     }
 
@@ -293,7 +292,7 @@ fn full() -> io::Error {
     io::Error::from_raw_os_error(libc::ENOSPC)
 }
 
-fn opened(file: &Handle) -> &Opened {
+fn opened(file: &Handle) -> &SimulatedFile {
     match file {
         Handle::Simulated(opened) => opened,
         Handle::Descriptor(_) => unreachable!("a file stays with the driver that opened it"),

@@ -1,17 +1,10 @@
-//! Sizes, durations and CPU lists, as people write and read them.
+//! Parsing sizes, durations and CPU lists, and showing durations in a form that parses.
 //!
 //! Parsing is exact: it uses no floating point, and refuses what would overflow.
 
 use std::time::Duration;
 
-/// Bytes in a kibibyte.
-pub const KIB: u64 = 1 << 10;
-/// Bytes in a mebibyte.
-pub const MIB: u64 = 1 << 20;
-/// Bytes in a gibibyte.
-pub const GIB: u64 = 1 << 30;
-/// Bytes in a tebibyte.
-pub const TIB: u64 = 1 << 40;
+use super::{GIB, KIB, MIB, TIB};
 
 /// The most CPUs that Linux can be built for.
 const CPU_LIMIT: usize = 8192;
@@ -62,16 +55,6 @@ pub fn parse_size(text: &str) -> Result<u64, UnitError> {
         _ => return Err(fail("has an unknown unit")),
     };
     number.times(scale).ok_or_else(|| fail("is too large"))
-}
-
-/// Shows bytes in the largest binary unit that fits, to one decimal place: `512KiB`, `1.5GiB`.
-pub fn format_size(bytes: u64) -> String {
-    let units = [(TIB, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")];
-    match units.into_iter().find(|&(scale, _)| bytes >= scale) {
-        Some((scale, unit)) if bytes.is_multiple_of(scale) => format!("{}{unit}", bytes / scale),
-        Some((scale, unit)) => format!("{:.1}{unit}", bytes as f64 / scale as f64),
-        None => format!("{bytes}B"),
-    }
 }
 
 /// Parses `500ms`, `2s`, `1.5 h` or `7d`, in any letter case. Only `0` needs no unit.
@@ -127,15 +110,6 @@ pub fn parse_cpu_list(text: &str) -> Result<Vec<usize>, UnitError> {
     Ok(cpus)
 }
 
-/// Shows CPU ids with runs as ranges: `0-1,4-7`.
-pub fn format_cpu_list(cpus: &[usize]) -> String {
-    let runs = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
-}
-
 /// The digits on either side of a decimal point.
 struct Decimal<'a> {
     whole: &'a str,
@@ -171,6 +145,7 @@ fn split_quantity(text: &str) -> Option<(Decimal<'_>, String)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::types::units::format_cpu_list;
 
     #[test]
     fn sizes_take_binary_and_decimal_units_in_any_case() {
@@ -206,12 +181,6 @@ mod tests {
                 format!("{text:?} {problem}; write a size such as 4096, 512KiB or 1.5GiB")
             );
         }
-    }
-
-    #[test]
-    fn sizes_are_shown_in_the_largest_unit() {
-        let shown = [0, 1023, 512 * KIB, 3 * GIB / 2, MIB + 12].map(format_size);
-        assert_eq!(shown, ["0B", "1023B", "512KiB", "1.5GiB", "1.0MiB"]);
     }
 
     #[test]

@@ -12,20 +12,21 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
 
+use super::clock::Clock;
 use super::driver::{Driver, Event, Outcome, Request};
+use super::notifier::Notifier;
 use super::ring::Ring;
 use super::spin::Spin;
-use super::task::{Doorbell, TaskWaker};
-use super::time::Clock;
 use crate::base::metrics::Metrics;
 
 /// Tasks that keep waking each other get this many polls before I/O has its turn.
 const POLLS_PER_TURN: usize = 256;
+#[cfg(feature = "broker")]
 const STALL: Duration = Duration::from_millis(50);
 
 thread_local! {
@@ -36,6 +37,31 @@ struct Task {
     future: Pin<Box<dyn Future<Output = ()>>>,
     state: Arc<TaskWaker>,
     waker: Waker,
+}
+
+struct TaskWaker {
+    task: usize,
+    queued: AtomicBool,
+    notifier: Arc<Notifier>,
+}
+
+impl Wake for TaskWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let wake_locally = |reactor: &Reactor| {
+            let local = Arc::ptr_eq(&reactor.notifier, &self.notifier);
+            if local {
+                reactor.ready.borrow_mut().push_back(self.task);
+            }
+            local
+        };
+        if !self.queued.swap(true, Ordering::AcqRel) && !try_with(wake_locally).unwrap_or(false) {
+            self.notifier.notify(self.task);
+        }
+    }
 }
 
 enum Operation {
@@ -51,15 +77,15 @@ pub(super) struct Reactor {
     settling: RefCell<Vec<Waker>>,
     yielding: RefCell<Vec<Waker>>,
     operations: RefCell<Slab<Operation>>,
-    doorbell: Arc<Doorbell>,
+    notifier: Arc<Notifier>,
     spin: RefCell<Spin>,
-    /// Since when the thread has slept for how long, with the distant past fading out.
+    /// The start of a window of about a second, and how long the thread has slept within it.
     slept: Cell<(Instant, Duration)>,
     metrics: RefCell<Arc<Metrics>>,
     pub clock: Clock,
     pub driver: RefCell<Box<dyn Driver>>,
     #[cfg(feature = "broker")]
-    pub sockets: super::net::Sockets,
+    pub sockets: super::readiness::Sockets,
 }
 
 pub(super) fn with<T>(action: impl FnOnce(&Reactor) -> T) -> T {
@@ -71,17 +97,6 @@ pub(super) fn try_with<T>(action: impl FnOnce(&Reactor) -> T) -> Option<T> {
     CURRENT.try_with(|current| current.borrow().as_deref().map(action)).ok().flatten()
 }
 
-pub(super) fn wake_locally(doorbell: &Arc<Doorbell>, task: usize) -> bool {
-    let wake = |reactor: &Reactor| {
-        let local = Arc::ptr_eq(&reactor.doorbell, doorbell);
-        if local {
-            reactor.ready.borrow_mut().push_back(task);
-        }
-        local
-    };
-    try_with(wake).unwrap_or(false)
-}
-
 /// The current thread's event loop. Dropping it drops every task and waits for I/O in flight.
 pub struct Runtime {
     reactor: Rc<Reactor>,
@@ -91,10 +106,10 @@ impl Runtime {
     /// A runtime on its own io_uring ring, with an arena of `memory` bytes for buffers.
     pub fn new(memory: usize) -> io::Result<Runtime> {
         let (ring, eventfd) = Ring::new()?;
-        Ok(Runtime::on(Box::new(ring), Doorbell::new(eventfd), memory))
+        Ok(Runtime::on(Box::new(ring), Notifier::new(eventfd), memory))
     }
 
-    pub(super) fn on(driver: Box<dyn Driver>, doorbell: Doorbell, memory: usize) -> Runtime {
+    pub(super) fn on(driver: Box<dyn Driver>, notifier: Notifier, memory: usize) -> Runtime {
         super::buffer::install(memory);
         let reactor = Rc::new(Reactor {
             tasks: RefCell::default(),
@@ -102,7 +117,7 @@ impl Runtime {
             settling: RefCell::default(),
             yielding: RefCell::default(),
             operations: RefCell::default(),
-            doorbell: Arc::new(doorbell),
+            notifier: Arc::new(notifier),
             spin: RefCell::default(),
             slept: Cell::new((driver.clock().0, Duration::ZERO)),
             metrics: RefCell::default(),
@@ -115,7 +130,7 @@ impl Runtime {
         Runtime { reactor }
     }
 
-    /// Polls for at least this long before sleeping, and for longer when that pays.
+    /// Polls for at least this long before sleeping, and for longer while requests keep coming.
     pub fn spin_before_sleep(&self, spin: Duration) {
         self.reactor.spin.borrow_mut().always = Some(spin);
     }
@@ -179,20 +194,21 @@ impl Reactor {
     }
 
     fn poll_driver(&self, events: &mut Vec<Event>) {
-        let began = super::now();
+        let began = self.clock.now();
         let idle = self.ready.borrow().is_empty()
             && self.settling.borrow().is_empty()
             && self.yielding.borrow().is_empty()
             && !self.spin.borrow_mut().should_poll(began, self.operations.borrow().is_empty())
-            && self.doorbell.fall_asleep();
+            && self.notifier.fall_asleep();
         let wait = if idle { self.clock.until_next_timer() } else { Some(Duration::ZERO) };
         let asleep = idle.then(|| self.driver.borrow().instant());
         self.driver.borrow_mut().turn(wait, events);
-        self.doorbell.wake_up();
+        self.notifier.wake_up();
 
         self.clock.advance(self.driver.borrow().clock());
-        let now = super::now();
+        let now = self.clock.now();
         self.note_sleep(now, asleep.map_or(Duration::ZERO, |asleep| now - asleep));
+        #[cfg(feature = "broker")]
         if asleep.unwrap_or(now) - began >= STALL {
             self.metrics.borrow().event_loop_stalls.add(1);
         }
@@ -205,7 +221,7 @@ impl Reactor {
                 Event::Ready { watch, flags } => unreachable!("socket {watch} reported {flags}"),
             }
         }
-        while let Some(task) = self.doorbell.woken.pop() {
+        while let Some(task) = self.notifier.woken.pop() {
             self.ready.borrow_mut().push_back(task);
         }
         self.yielding.borrow_mut().drain(..).for_each(Waker::wake);
@@ -240,8 +256,8 @@ pub fn spawn(future: impl Future<Output = ()> + 'static) {
         let mut tasks = reactor.tasks.borrow_mut();
         let slot = tasks.vacant_entry();
         let task = slot.key();
-        let doorbell = reactor.doorbell.clone();
-        let state = Arc::new(TaskWaker { task, queued: AtomicBool::new(true), doorbell });
+        let notifier = reactor.notifier.clone();
+        let state = Arc::new(TaskWaker { task, queued: AtomicBool::new(true), notifier });
         slot.insert(Some(Task { future: Box::pin(future), waker: state.clone().into(), state }));
         reactor.ready.borrow_mut().push_back(task);
     });
@@ -255,6 +271,13 @@ pub async fn settle() {
 /// Resumes after the thread has turned to I/O. Long work calls it between steps.
 pub async fn yield_now() {
     pause_in(|reactor| &reactor.yielding).await;
+}
+
+/// Yields once in every 512 steps of a long loop.
+pub async fn pace(step: usize) {
+    if step % 512 == 511 {
+        yield_now().await;
+    }
 }
 
 async fn pause_in(list: fn(&Reactor) -> &RefCell<Vec<Waker>>) {
@@ -282,9 +305,10 @@ pub fn discard_writes() {
 }
 
 /// The part of the last second or so that this thread was not asleep.
+#[cfg(feature = "broker")]
 pub fn busy_share() -> f64 {
-    let (since, slept) = with(|reactor| reactor.slept.get());
-    1.0 - slept.as_secs_f64() / (super::now() - since).as_secs_f64().max(1e-6)
+    let ((since, slept), now) = with(|reactor| (reactor.slept.get(), reactor.clock.now()));
+    1.0 - slept.as_secs_f64() / (now - since).as_secs_f64().max(1e-6)
 }
 
 /// Says where this thread counts the turns of its loop that take too long.

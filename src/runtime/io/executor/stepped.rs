@@ -1,8 +1,8 @@
 //! A runtime that shares its thread with others, and runs only when it is told to.
 //!
 //! Tasks that are woken together run oldest first, because tokio's `watch` wakes them in an order
-//! that no seed decides. Each task that the first one spawns stands for a thread, with all that it
-//! spawns in turn.
+//! that no seed decides. Each task that the first one spawns models a thread, together with all
+//! the tasks that it spawns.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -11,20 +11,20 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::{CURRENT, Doorbell, Driver, POLLS_PER_TURN, Reactor, Runtime, TaskWaker, spawn};
+use super::{CURRENT, Driver, Notifier, POLLS_PER_TURN, Reactor, Runtime, TaskWaker, spawn};
 
 pub struct Stepped {
     /// `None` only while it is dropped.
     runtime: Option<Runtime>,
-    births: RefCell<BTreeMap<usize, Birth>>,
-    born: Cell<usize>,
+    spawns: RefCell<BTreeMap<usize, Spawned>>,
+    spawn_count: Cell<usize>,
     threads: Cell<usize>,
     stuck: Cell<Option<usize>>,
     /// The tasks of the stuck thread that are ready.
     held: RefCell<Vec<usize>>,
 }
 
-struct Birth {
+struct Spawned {
     task: Arc<TaskWaker>,
     number: usize,
     /// `None` for the first task.
@@ -47,9 +47,9 @@ impl Stepped {
         main: impl Future<Output = ()> + 'static,
     ) -> Stepped {
         let _entered = Entered(CURRENT.take());
-        let runtime = Some(Runtime::on(driver, Doorbell::default(), memory));
-        let (births, born, threads, stuck, held) = Default::default();
-        let stepped = Stepped { runtime, births, born, threads, stuck, held };
+        let runtime = Some(Runtime::on(driver, Notifier::default(), memory));
+        let (spawns, spawn_count, threads, stuck, held) = Default::default();
+        let stepped = Stepped { runtime, spawns, spawn_count, threads, stuck, held };
         spawn(main);
         stepped.put_in_order(0, || None);
         stepped
@@ -64,11 +64,11 @@ impl Stepped {
     }
 
     pub fn has_work(&self) -> bool {
-        let Reactor { ready, settling, yielding, doorbell, .. } = &**self.reactor();
+        let Reactor { ready, settling, yielding, notifier, .. } = &**self.reactor();
         !(ready.borrow().is_empty()
             && settling.borrow().is_empty()
             && yielding.borrow().is_empty()
-            && doorbell.woken.is_empty())
+            && notifier.woken.is_empty())
     }
 
     /// One turn of the event loop. Returns the time until the next timer.
@@ -93,7 +93,7 @@ impl Stepped {
         for _ in 0..limit {
             let Some(key) = reactor.ready.borrow_mut().pop_front() else { return };
             let (thread, waiting) =
-                (self.births.borrow()[&key].thread, reactor.ready.borrow().len());
+                (self.spawns.borrow()[&key].thread, reactor.ready.borrow().len());
             if thread.is_some() && thread == self.stuck.get() {
                 self.held.borrow_mut().push(key);
                 continue;
@@ -107,18 +107,18 @@ impl Stepped {
 
     /// Notes the new tasks among the ready ones from `first` on, and sorts those by age.
     fn put_in_order(&self, first: usize, thread: impl Fn() -> Option<usize>) {
-        let (reactor, births) = (self.reactor(), &mut *self.births.borrow_mut());
+        let (reactor, spawns) = (self.reactor(), &mut *self.spawns.borrow_mut());
         let (mut ready, tasks) = (reactor.ready.borrow_mut(), reactor.tasks.borrow());
         let woken = &mut ready.make_contiguous()[first..];
         for &key in &*woken {
             if let Some(Some(task)) = tasks.get(key)
-                && !births.get(&key).is_some_and(|birth| Arc::ptr_eq(&birth.task, &task.state))
+                && !spawns.get(&key).is_some_and(|spawned| Arc::ptr_eq(&spawned.task, &task.state))
             {
-                let number = self.born.replace(self.born.get() + 1);
-                births.insert(key, Birth { task: task.state.clone(), number, thread: thread() });
+                let number = self.spawn_count.replace(self.spawn_count.get() + 1);
+                spawns.insert(key, Spawned { task: task.state.clone(), number, thread: thread() });
             }
         }
-        woken.sort_by_key(|key| births[key].number);
+        woken.sort_by_key(|key| spawns[key].number);
     }
 }
 

@@ -1,11 +1,40 @@
-//! Where a request's time goes.
+//! The kinds of metric that only the broker has, and the definitions that it exports.
 //!
-//! The event loop's clock stands still during a turn, so stages need the system's. Only a sample of
-//! the requests pays for reading it.
+//! The event loop's clock stands still during a turn, so timing a request's stages needs the
+//! system's clock. Only a sample of the requests reads it.
 
 use std::time::Instant;
 
-use super::{Counter, Histogram};
+use super::counter::{Counter, Histogram};
+
+/// A counter for each API key. Those beyond Kafka's range share the last one.
+pub struct ByApi([Counter; 128]);
+
+impl ByApi {
+    pub fn of(&self, key: usize) -> &Counter {
+        &self.0[key.min(self.0.len() - 1)]
+    }
+}
+
+impl Default for ByApi {
+    fn default() -> ByApi {
+        ByApi(std::array::from_fn(|_| Counter::default()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Counter,
+    Gauge,
+    Histogram,
+}
+
+/// One row of the table.
+pub struct Definition {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub help: &'static str,
+}
 
 /// A prime, so that it does not keep step with a client's pattern of requests.
 const SAMPLE_EVERY: u64 = 31;

@@ -1,13 +1,16 @@
 //! System calls that do not go through the ring: the kernel, CPUs, memory and limits.
 
+#[cfg(feature = "broker")]
+mod tuning;
+
 use std::io::{self, ErrorKind};
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use super::cpu_clock::CpuClock;
 use crate::base::types::Error;
+#[cfg(feature = "broker")]
+pub use tuning::*;
 
 pub(super) fn check(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -27,7 +30,7 @@ pub fn version_of(release: &str) -> Option<(u32, u32)> {
     numbers.next().zip(numbers.next())
 }
 
-/// That of the running kernel, or zeros if it is unknown.
+/// The running kernel's version, or zeros if it is unknown.
 pub fn kernel_version() -> (u32, u32) {
     static VERSION: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
         // SAFETY: the pointer is to one `utsname`.
@@ -76,43 +79,6 @@ pub fn allocate_locally() {
     }
 }
 
-/// Has the calling thread give way to others that want its CPU. It keeps about a tenth of it.
-///
-/// From Linux 6.12, a thread that wakes up may interrupt one with a longer time slice.
-pub fn give_way() {
-    const SLICE: Duration = Duration::from_millis(4);
-    let mut attributes: libc::sched_attr = query(|_| 0).expect("nothing is asked");
-    attributes.size = size_of::<libc::sched_attr>() as u32;
-    (attributes.sched_nice, attributes.sched_runtime) = (10, SLICE.as_nanos() as u64);
-    // SAFETY: the pointer is to one `sched_attr`. On Linux, 0 is the calling thread alone.
-    unsafe { libc::syscall(libc::SYS_sched_setattr, 0usize, &raw const attributes, 0usize) };
-}
-
-/// Lets the arenas have the huge pages that they ask for, which mimalloc forbids the whole process.
-/// The heap still gets none, as they would take it past its budget.
-pub fn allow_advised_huge_pages() {
-    const EXCEPT_ADVISED: usize = 1 << 1;
-    let disable = |all: usize, flags: usize| {
-        // SAFETY: the call takes no pointer. A kernel before 6.18 refuses the flag.
-        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, all, flags, 0usize, 0usize) == 0 }
-    };
-    let mode = || std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
-    if !disable(1, EXCEPT_ADVISED) && mode().is_ok_and(|mode| mode.contains("[madvise]")) {
-        disable(0, 0);
-    }
-}
-
-/// Has the calling thread's sleeps end on time, and not up to 50 µs late.
-pub fn sharpen_timers() {
-    // SAFETY: the call takes no pointer. A refusal leaves the default slack.
-    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1usize, 0usize, 0usize, 0usize) };
-}
-
-/// The CPU time of the calling thread.
-pub fn thread_cpu_time() -> Duration {
-    CpuClock::THIS_THREAD.read().expect("the thread is running")
-}
-
 fn limit(resource: libc::c_int) -> libc::rlimit {
     // SAFETY: the pointer is to one `rlimit`.
     query(|limit| unsafe { libc::getrlimit(resource as _, limit) }).expect("the resource exists")
@@ -120,12 +86,6 @@ fn limit(resource: libc::c_int) -> libc::rlimit {
 
 pub fn open_file_limit() -> u64 {
     limit(libc::RLIMIT_NOFILE as _).rlim_cur
-}
-
-/// For all the threads of this user.
-#[cfg(feature = "broker")]
-pub fn task_limit() -> u64 {
-    limit(libc::RLIMIT_NPROC as _).rlim_cur
 }
 
 pub fn locked_memory_limit() -> u64 {
@@ -151,26 +111,6 @@ pub fn explain_no_ring(error: io::Error) -> Error {
             format!("cannot set up io_uring: {error}; check the limits that `ulimit -a` shows")
         }
     })
-}
-
-/// Raises the process's soft limit on descriptors to its hard limit.
-pub fn raise_open_file_limit() {
-    let mut limit = limit(libc::RLIMIT_NOFILE as _);
-    limit.rlim_cur = limit.rlim_max;
-    // SAFETY: the pointer is to one `rlimit`. A refusal leaves the old limit, which also works.
-    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
-}
-
-/// The machine's memory, in bytes.
-pub fn physical_memory() -> u64 {
-    // SAFETY: the pointer is to one `sysinfo`.
-    let info = query(|info| unsafe { libc::sysinfo(info) }).expect("the call cannot fail");
-    info.totalram * u64::from(info.mem_unit)
-}
-
-/// The CPU time of this process so far: user and system, of all threads and io_uring's workers.
-pub fn process_cpu_time() -> Duration {
-    CpuClock::PROCESS.read().expect("the process is running")
 }
 
 /// Whether a process with this id exists.
