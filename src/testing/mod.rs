@@ -8,4 +8,6 @@
 #[doc(hidden)]
 pub mod fuzzing;
 #[cfg(test)]
+mod seeds;
+#[cfg(test)]
 mod simulation;

@@ -124,7 +124,7 @@ impl<'a> Edit<'a> {
     pub fn get(&self, key: &[u8]) -> Option<Held> {
         let Known { version, value, .. } = self.expect(key);
         let version = version.filter(|version| version.is_live(self.now))?;
-        Some(Held {  expires: version.expires, value: value.clone() })
+        Some(Held { expires: version.expires, value: value.clone() })
     }
 
     /// Whether its value has expired, and has not been deleted yet.

@@ -57,7 +57,7 @@ fn read_unchecked(batch: &Batch) {
     }
 }
 
-/// What was accepted can be read, searched, compacted and cut.
+/// What was accepted can be read, searched, compacted and truncated.
 fn read_accepted(batch: &Batch) {
     let records = batch.records().unwrap();
     assert_eq!(batch.verify(), Ok(()));

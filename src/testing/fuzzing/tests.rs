@@ -6,13 +6,10 @@ use std::panic::catch_unwind;
 use fastrand::Rng;
 
 use super::*;
+use crate::testing::seeds::variable;
 
 /// Lengths that no input can back: fixed, and as varints.
 const HUGE: [&[u8]; 3] = [b"\x7f\xff\xff\xff", b"\xff\xff\xff\xff\x0f", b"\x80\xff\xff\xff\x7f"];
-
-fn variable(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().expect("it is a number"))
-}
 
 fn mutated(seeds: &[Vec<u8>], mut random: Rng) -> Vec<u8> {
     let mut bytes = seeds[random.usize(..seeds.len())].clone();

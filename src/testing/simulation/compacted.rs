@@ -83,7 +83,7 @@ pub async fn work(log: &Log, model: &RefCell<Model>, steps: usize, random: &mut 
 }
 
 pub async fn audit(world: &World, log: &Log, model: &RefCell<Model>) -> Result<()> {
-    let (found, whole) = read_all(log, |error| world.is_rot(error)).await?;
+    let (found, whole) = read_all(log, |error| world.is_corruption(error)).await?;
     match whole {
         true => _ = model.borrow().check_all(&found),
         false => model.borrow().check_each(&found),
@@ -112,7 +112,7 @@ async fn read_all(
 
 #[test]
 fn a_quiet_topic_ends_with_one_record_for_each_live_key() {
-    let story = async {
+    let scenario = async {
         let (compaction_backoff, retention_interval) =
             (Duration::from_millis(5), Duration::from_secs(1));
         let options = Options::new("/data").memory(256 << 10).journal_max_bytes(512 << 10);
@@ -126,5 +126,5 @@ fn a_quiet_topic_ends_with_one_record_for_each_live_key() {
         assert_eq!(model.borrow().check_all(&found), found.len());
         engine.close().await
     };
-    Machine::new(1).run(story).unwrap().unwrap();
+    Machine::new(1).run(scenario).unwrap().unwrap();
 }

@@ -1,4 +1,4 @@
-//! Stories of drives that fill up or fail.
+//! Scenarios of drives that fill up or fail.
 
 use std::time::Duration;
 
@@ -16,11 +16,11 @@ fn options() -> Options {
     }
 }
 
-/// Runs a process that is killed when `story` returns.
+/// Runs a process that is killed when `scenario` returns.
 fn process(
     machine: &Machine,
     options: Options,
-    story: impl AsyncFnOnce(Machine, &Engine) -> Result<()> + 'static,
+    scenario: impl AsyncFnOnce(Machine, &Engine) -> Result<()> + 'static,
 ) {
     let disk = machine.clone();
     let main = async move {
@@ -30,7 +30,7 @@ fn process(
             engine.create_topic("other", 1).await?;
             engine.create_topic(OFFSETS_TOPIC, 1).await?;
         }
-        story(disk, &engine).await
+        scenario(disk, &engine).await
     };
     machine.limit_turns(1_000_000);
     machine.run(main).expect("nothing stops the process").unwrap();
@@ -40,7 +40,7 @@ async fn append(log: &Log) -> Result<Offset> {
     Ok(log.append(&[Record::new(vec![7; 10_000])]).await?.next)
 }
 
-/// Appends until there is no room, and returns the end of the log.
+/// Appends until the drive is full, and returns the end of the log.
 async fn fill(log: &Log) -> Result<Offset> {
     loop {
         match append(log).await {
@@ -50,18 +50,18 @@ async fn fill(log: &Log) -> Result<Offset> {
     }
 }
 
-/// All that must work on a full drive, and then an append once that has made room.
-async fn carry_on(
+/// All that must work on a full drive, and then an append once that has freed space.
+async fn check_works_when_full(
     engine: &Engine,
     end: Offset,
-    make_room: impl AsyncFnOnce() -> Result<()>,
+    free_space: impl AsyncFnOnce() -> Result<()>,
 ) -> Result<()> {
     let log = engine.log("t", 0)?;
     assert_eq!(log.read(end + -1, 1).await?[0].offset, end + -1);
     for _ in 0..20 {
         engine.log(OFFSETS_TOPIC, 0)?.append(&[Record::new("commit")]).await?;
     }
-    make_room().await?;
+    free_space().await?;
     io::sleep(Duration::from_secs(2)).await;
     append(&engine.log("other", 0)?).await.map(drop)
 }
@@ -71,13 +71,13 @@ fn bytes_used(machine: &Machine) -> usize {
 }
 
 #[test]
-fn the_cap_holds_for_the_whole_directory_and_trimming_makes_room() {
+fn the_cap_holds_for_the_whole_directory_and_trimming_frees_space() {
     process(&Machine::new(1), options().data_max_bytes(8 << 20), async |machine, engine| {
         let log = engine.log("t", 0)?;
         let end = fill(&log).await?;
         io::sleep(Duration::from_secs(12)).await;
         assert!((6 * MIB..=8 * MIB).contains(&bytes_used(&machine)), "{}", bytes_used(&machine));
-        carry_on(engine, end, async || log.trim(Offset(end.0 / 2)).await).await
+        check_works_when_full(engine, end, async || log.trim(Offset(end.0 / 2)).await).await
     });
 }
 
@@ -96,7 +96,7 @@ fn many_small_partitions_stay_under_the_cap() {
 }
 
 #[test]
-fn retention_and_compaction_make_room_under_a_cap_with_the_default_segment_size() {
+fn retention_and_compaction_free_space_under_a_cap_with_the_default_segment_size() {
     for setting in [("retention.bytes", "500000"), ("cleanup.policy", "compact")] {
         process(&Machine::new(1), options().data_max_bytes(4 << 20), async move |_, engine| {
             engine.create_topic_with("kept", 1, &[setting]).await?;
@@ -122,7 +122,7 @@ fn producers_leave_the_free_space_that_is_kept_and_a_restart_fits_in_it() {
     machine.cut_power();
     process(&machine, options(), async |_, engine| {
         let end = fill(&engine.log("t", 0)?).await?;
-        carry_on(engine, end, async || engine.delete_topic("t").await).await
+        check_works_when_full(engine, end, async || engine.delete_topic("t").await).await
     });
 }
 
@@ -133,7 +133,7 @@ fn the_reserve_file_carries_the_engine_when_another_program_takes_every_block() 
         let go_on = async |_, engine: &Engine| {
             let end = fill(&engine.log("t", 0)?).await?;
             assert!(end >= Offset(600));
-            carry_on(engine, end, async || engine.delete_topic("t").await).await
+            check_works_when_full(engine, end, async || engine.delete_topic("t").await).await
         };
         process(&machine, options(), async move |machine, engine| {
             for _ in 0..600 {
@@ -150,7 +150,7 @@ fn the_reserve_file_carries_the_engine_when_another_program_takes_every_block() 
 }
 
 #[test]
-fn with_no_reserve_left_appends_are_refused_at_once_and_go_on_when_there_is_room() {
+fn with_no_reserve_left_appends_are_refused_at_once_and_go_on_when_there_is_space() {
     process(&Machine::new(1), options(), async |machine, engine| {
         let log = engine.log("t", 0)?;
         let end = append(&log).await?;

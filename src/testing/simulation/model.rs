@@ -68,7 +68,7 @@ impl Model {
         assert!(expired || trimmed, "the start moved from {} to {start}", self.start);
     }
 
-    pub fn cut(&mut self, end: i64) {
+    pub fn truncate(&mut self, end: i64) {
         self.records.truncate(end as usize);
         self.records.last_mut().into_iter().for_each(|last| last.ends_append = true);
         (self.durable, self.expirable) = (end, self.expirable.min(end));
@@ -95,7 +95,7 @@ impl Model {
             assert!(end <= self.end(), "records {} to {end} were revived", self.end());
             assert!(end == 0 || self.records[end as usize - 1].ends_append, "an append was split");
         }
-        self.cut(end);
+        self.truncate(end);
         (self.start, self.trimming, self.truncating) = (start, None, None);
     }
 }

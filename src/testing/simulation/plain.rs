@@ -1,4 +1,4 @@
-//! One partition's user: a random mix of appends, reads, trims, cuts and moves.
+//! One partition's user: a random mix of appends, reads, trims, truncations and moves.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -7,11 +7,11 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::model::{Expected, Model};
-use super::pick;
 use super::world::World;
 use crate::base::types::{PartitionId, ShardId};
 use crate::runtime::io;
 use crate::storage::engine::Order;
+use crate::testing::seeds::pick;
 use crate::{Engine, Error, Log, Offset, PendingAppend, Result, Timestamp};
 
 const MOST_IN_A_BATCH: usize = 3;
@@ -50,7 +50,7 @@ impl<'a> Client<'a> {
 
     pub async fn run(mut self, steps: usize) -> Result<()> {
         // With a refusal unseen at a power cut, the model could not tell which appends are stored.
-        let depth = if self.world.cramped { 0 } else { pick(&mut self.random, [0, 3, 30]) };
+        let depth = if self.world.may_fill_disk { 0 } else { pick(&mut self.random, [0, 3, 30]) };
         for _ in 0..steps {
             let outcome = match self.random.u8(..100) {
                 0..15 if self.world.brief => self.trim().await,
@@ -101,10 +101,10 @@ impl<'a> Client<'a> {
             let (append, next) = self.pending.pop_front().unwrap();
             match append.await {
                 Ok(appended) => assert_eq!(appended.next, Offset(next)),
-                Err(Error::Full { .. }) if self.world.cramped => {
-                    self.world.count("appends refused for lack of room", 1);
+                Err(Error::Full { .. }) if self.world.may_fill_disk => {
+                    self.world.count("appends refused for lack of space", 1);
                     let durable = self.model.borrow().durable;
-                    self.model.borrow_mut().cut(durable);
+                    self.model.borrow_mut().truncate(durable);
                     io::sleep(Duration::from_millis(20)).await;
                     continue;
                 }
@@ -170,10 +170,12 @@ impl<'a> Client<'a> {
         self.acknowledge(0).await?;
         let end = self.offset();
         self.model.borrow_mut().truncating = Some(end);
-        let cut = self.log().truncate(Offset(end)).await;
+        let result = self.log().truncate(Offset(end)).await;
         let model = &mut *self.model.borrow_mut();
-        model.truncating.take_if(|_| matches!(cut, Ok(()) | Err(Error::OffsetOutOfRange { .. })));
-        cut.map(|()| model.cut(end))
+        model
+            .truncating
+            .take_if(|_| matches!(result, Ok(()) | Err(Error::OffsetOutOfRange { .. })));
+        result.map(|()| model.truncate(end))
     }
 }
 
@@ -187,7 +189,9 @@ pub async fn audit(world: &World, log: &Log, model: &RefCell<Model>) -> Result<(
     let (mut next, end, mut unreadable) = (model.borrow().start, model.borrow().durable, 0);
     while next < end {
         match log.read(Offset(next), 100_000).await {
-            Err(error) if world.is_rot(&error) => (next, unreadable) = (next + 1, unreadable + 1),
+            Err(error) if world.is_corruption(&error) => {
+                (next, unreadable) = (next + 1, unreadable + 1)
+            }
             found => {
                 let found = found?;
                 assert!(!found.is_empty(), "the log ends at {next}, before {end}");

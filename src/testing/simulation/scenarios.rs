@@ -1,15 +1,17 @@
-//! Single stories on the simulated machine.
+//! Single scenarios on the simulated machine.
+
+use std::time::Duration;
 
 use crate::runtime::io::simulated::Machine;
-use crate::runtime::io::{BLOCK, file};
+use crate::runtime::io::{BLOCK, file, sleep};
 use crate::{Engine, Error, Log, Offset, Options, Record, Result};
 
 const SEGMENT: &str = "/data/t-0/00000000000000000000.log";
 
-/// Runs a process that is killed when `story` returns.
+/// Runs a process that is killed when `scenario` returns.
 fn process<T: 'static>(
     machine: &Machine,
-    story: impl AsyncFnOnce(Engine, Log) -> Result<T> + 'static,
+    scenario: impl AsyncFnOnce(Engine, Log) -> Result<T> + 'static,
 ) -> Result<T> {
     let main = async {
         let engine = Engine::simulate(Options::new("/data").journal_max_bytes(4 << 20)).await?;
@@ -17,9 +19,19 @@ fn process<T: 'static>(
             engine.create_topic("t", 1).await?;
         }
         let log = engine.log("t", 0)?;
-        story(engine, log).await
+        scenario(engine, log).await
     };
     machine.run(main).expect("nothing stops the process")
+}
+
+fn reopen(machine: &Machine) -> Result<()> {
+    process(machine, async |_, _| Ok(()))
+}
+
+fn killed_after_five_appends() -> Machine {
+    let machine = Machine::new(1);
+    process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();
+    machine
 }
 
 async fn append_each(log: &Log, count: u8, len: usize) -> Result<()> {
@@ -31,9 +43,8 @@ async fn append_each(log: &Log, count: u8, len: usize) -> Result<()> {
 
 /// Flips a bit in the journal's copy of a record of `byte`s.
 fn damage_journal(machine: &Machine, byte: u8) {
-    let names = machine.run(file::list("/data/journal".as_ref())).unwrap().unwrap().unwrap();
-    for name in names {
-        machine.damage(format!("/data/journal/{name}"), |bytes| {
+    for (path, _) in machine.files("/data/journal") {
+        machine.damage(path, |bytes| {
             if let Some(at) = bytes.windows(100).position(|window| window == [byte; 100]) {
                 bytes[at] ^= 1;
             }
@@ -42,21 +53,17 @@ fn damage_journal(machine: &Machine, byte: u8) {
 }
 
 #[test]
-fn rot_in_the_middle_of_the_journal_is_reported_and_not_taken_for_a_torn_tail() {
-    let machine = Machine::new(1);
-    process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();
+fn corruption_in_the_middle_of_the_journal_is_reported_and_not_taken_for_a_torn_tail() {
+    let machine = killed_after_five_appends();
     damage_journal(&machine, 2);
-    let error = process(&machine, async |_, _| Ok(())).unwrap_err();
-    assert!(
-        matches!(&error, Error::Damaged { path, .. } if path.starts_with("/data/journal")),
-        "{error}"
-    );
+    let error = reopen(&machine).unwrap_err();
+    let Error::Damaged { path, .. } = &error else { panic!("{error}") };
+    assert!(path.starts_with("/data/journal"), "{error}");
 }
 
 #[test]
 fn a_journal_of_a_later_release_is_refused_and_not_taken_for_dead() {
-    let machine = Machine::new(1);
-    process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();
+    let machine = killed_after_five_appends();
     for (path, _) in machine.files("/data/journal") {
         machine.damage(path, |bytes| {
             for frame in bytes.chunks_mut(BLOCK).filter(|block| block.starts_with(b"CLJF")) {
@@ -66,36 +73,36 @@ fn a_journal_of_a_later_release_is_refused_and_not_taken_for_dead() {
             }
         });
     }
-    let error = process(&machine, async |_, _| Ok(())).unwrap_err();
+    let error = reopen(&machine).unwrap_err();
     assert!(matches!(error, Error::NewerFormat { found: 2, supported: 1, .. }), "{error}");
 }
 
 #[test]
-fn rot_in_the_last_records_of_an_idle_journal_is_reported() {
+fn corruption_in_the_last_records_of_an_idle_journal_is_reported() {
     let machine = Machine::new(1);
-    let story = async |_, log| {
+    let scenario = async |_, log| {
         append_each(&log, 5, 100).await?;
-        crate::runtime::io::sleep(std::time::Duration::from_secs(2)).await;
+        sleep(Duration::from_secs(2)).await;
         Ok(())
     };
-    process(&machine, story).unwrap();
+    process(&machine, scenario).unwrap();
     damage_journal(&machine, 4);
-    assert!(matches!(process(&machine, async |_, _| Ok(())), Err(Error::Damaged { .. })));
+    assert!(matches!(reopen(&machine), Err(Error::Damaged { .. })));
 }
 
 #[test]
-fn a_journal_that_has_lost_its_end_stops_start_up_before_any_segment_is_cut() {
+fn a_journal_that_has_lost_its_end_stops_start_up_before_any_segment_is_truncated() {
     let machine = Machine::new(1);
-    let story = async |engine: Engine, _| {
+    let scenario = async |engine: Engine, _| {
         engine.create_topic_with("rolling", 1, &[("segment.bytes", "20000")]).await?;
         append_each(&engine.log("rolling", 0)?, 10, 9000).await
     };
-    process(&machine, story).unwrap();
+    process(&machine, scenario).unwrap();
     for path in journal_files(&machine) {
         machine.damage(path, |it| it.iter_mut().skip(2 * BLOCK).for_each(|byte| *byte = 0));
     }
     let segments = machine.files("/data/rolling-0");
-    let error = process(&machine, async |_, _| Ok(())).unwrap_err();
+    let error = reopen(&machine).unwrap_err();
     assert!(error.to_string().contains("its end is missing"), "{error}");
     assert_eq!(machine.files("/data/rolling-0"), segments);
 }
@@ -112,7 +119,7 @@ fn any_journal_file_that_is_gone_after_a_crash_stops_start_up() {
         let fill = async |_, log| {
             append_each(&log, 200, 6000).await?;
             // A file is not listed, and holds nothing, until it has been pre-written.
-            crate::runtime::io::sleep(std::time::Duration::from_secs(1)).await;
+            sleep(Duration::from_secs(1)).await;
             Ok(())
         };
         process(&machine, fill).unwrap();
@@ -125,15 +132,14 @@ fn any_journal_file_that_is_gone_after_a_crash_stops_start_up() {
         for path in gone.clone() {
             machine.run(async move { file::remove(&path).await }).unwrap().unwrap();
         }
-        let error = process(&machine, async |_, _| Ok(())).expect_err(&format!("{gone:?}"));
+        let error = reopen(&machine).expect_err(&format!("{gone:?}"));
         assert!(error.to_string().contains("is missing"), "{gone:?}: {error}");
     }
 }
 
 #[test]
 fn a_torn_last_frame_is_dropped_and_earlier_records_survive() {
-    let machine = Machine::new(1);
-    process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();
+    let machine = killed_after_five_appends();
     damage_journal(&machine, 4);
     let bounds = process(&machine, async |_, log| log.bounds().await).unwrap();
     assert_eq!(bounds, Offset(0)..Offset(4));
@@ -188,7 +194,7 @@ fn recovery_takes_as_many_requests_with_ten_times_the_data() {
         process(&machine, async move |_, log| append_each(&log, batches, 256 << 10).await).unwrap();
         machine.cut_power();
         let before = machine.requests();
-        process(&machine, async |_, _| Ok(())).unwrap();
+        reopen(&machine).unwrap();
         machine.requests() - before
     };
     let (small, large) = (requests(20), requests(200));
@@ -197,12 +203,12 @@ fn recovery_takes_as_many_requests_with_ten_times_the_data() {
 
 #[test]
 fn an_idle_partition_is_written_out_to_its_exact_size() {
-    let story = async |engine: Engine, log: Log| {
+    let scenario = async |engine: Engine, log: Log| {
         append_each(&log, 3, 100).await?;
-        crate::runtime::io::sleep(std::time::Duration::from_secs(12)).await;
+        sleep(Duration::from_secs(12)).await;
         Ok((engine.stats(), file::read_all(SEGMENT.as_ref()).await?.unwrap().len()))
     };
-    let (stats, size) = process(&Machine::new(1), story).unwrap();
+    let (stats, size) = process(&Machine::new(1), scenario).unwrap();
     assert_eq!((stats.unflushed_bytes, stats.appended_bytes), (0, size as u64));
 }
 
@@ -210,11 +216,11 @@ fn an_idle_partition_is_written_out_to_its_exact_size() {
 fn a_trim_that_failed_does_not_succeed_when_it_is_repeated() {
     let machine = Machine::new(1);
     let disk = machine.clone();
-    let story = async move |_, log: Log| {
+    let scenario = async move |_, log: Log| {
         append_each(&log, 3, 100).await?;
-        crate::runtime::io::sleep(std::time::Duration::from_secs(1)).await;
+        sleep(Duration::from_secs(1)).await;
         disk.fail_write_after(0);
         Ok([log.trim(Offset(1)).await.is_err(), log.trim(Offset(1)).await.is_err()])
     };
-    assert_eq!(process(&machine, story).unwrap(), [true, true]);
+    assert_eq!(process(&machine, scenario).unwrap(), [true, true]);
 }

@@ -8,8 +8,8 @@ use crate::{Engine, Error, Log, Offset, Options, Record};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// Runs `story` on a log of ten batches of 100 kB, which are all in their segment.
-fn tell(options: Options, story: impl AsyncFnOnce(Machine, Engine, Log) + 'static) {
+/// Runs `scenario` on a log of ten batches of 100 kB, which are all in their segment.
+fn with_log(options: Options, scenario: impl AsyncFnOnce(Machine, Engine, Log) + 'static) {
     let machine = Machine::new(1);
     let disk = machine.clone();
     let main = async move {
@@ -20,7 +20,7 @@ fn tell(options: Options, story: impl AsyncFnOnce(Machine, Engine, Log) + 'stati
             log.append(&[Record::new(vec![byte; 100_000])]).await.unwrap();
         }
         io::sleep(MINUTE / 2).await;
-        story(disk, engine, log).await;
+        scenario(disk, engine, log).await;
     };
     machine.run(main).expect("nothing stops the process");
 }
@@ -31,7 +31,7 @@ fn the_scrub_keeps_to_its_rate_and_can_be_turned_off() {
         [(10_000, 500_000..900_000, 0), (0, 0..1, 0), (20_000, 1_000_000..1_400_000, 1)]
     {
         let options = Options::new("/data").scrub_rate(rate).scrub_interval(MINUTE);
-        tell(options, async move |_, engine, _| {
+        with_log(options, async move |_, engine, _| {
             io::sleep(MINUTE / 2 + MINUTE).await;
             let stats = engine.stats();
             assert!(read.contains(&stats.scrubbed_bytes), "{stats:?}");
@@ -41,9 +41,9 @@ fn the_scrub_keeps_to_its_rate_and_can_be_turned_off() {
 }
 
 #[test]
-fn a_segment_that_is_cut_or_trimmed_under_the_scrub_is_not_taken_for_damaged() {
+fn a_segment_that_is_truncated_or_trimmed_under_the_scrub_is_not_taken_for_damaged() {
     let options = Options::new("/data").scrub_rate(50_000).scrub_interval(MINUTE / 60);
-    tell(options, async |_, engine, log| {
+    with_log(options, async |_, engine, log| {
         log.truncate(Offset(7)).await.unwrap();
         log.append(&[Record::new(vec![1; 300_000])]).await.unwrap();
         io::sleep(MINUTE).await;
@@ -57,7 +57,7 @@ fn a_segment_that_is_cut_or_trimmed_under_the_scrub_is_not_taken_for_damaged() {
 
 #[test]
 fn a_read_that_fails_once_is_repeated_and_one_that_keeps_failing_is_damage() {
-    tell(Options::new("/data"), async |machine, engine, log| {
+    with_log(Options::new("/data"), async |machine, engine, log| {
         for requests in 0..4 {
             machine.fail_request_after(requests, false);
             assert_eq!(log.read(Offset(2 * requests as i64), 1).await.unwrap().len(), 1);

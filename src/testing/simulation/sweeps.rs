@@ -1,4 +1,4 @@
-//! Short stories with a fault at each of their requests in turn, for moments that seeds seldom hit.
+//! Short scenarios with a fault at each of their requests in turn, for moments that seeds seldom hit.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -55,7 +55,7 @@ fn no_failed_request_of_a_first_run_costs_an_acknowledged_record() {
 }
 
 #[test]
-fn a_deletion_that_is_cut_short_twice_takes_all_of_the_topic_or_nothing() {
+fn a_deletion_that_is_interrupted_twice_takes_all_of_the_topic_or_nothing() {
     for (names, request) in (0..3).flat_map(|names| (10..130).step_by(2).map(move |it| (names, it)))
     {
         let machine = Rc::new(Machine::new(names << 8 | request));

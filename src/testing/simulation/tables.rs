@@ -1,5 +1,5 @@
-//! A table under power cuts, compaction, retention, cuts and rot,
-//! against a replay of all its records.
+//! A table under power cuts, compaction, retention, truncations and corruption, checked against a
+//! replay of all its records.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -9,9 +9,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::{for_each_seed, pick};
+use super::compacted::SETTINGS;
 use crate::runtime::io;
 use crate::runtime::io::simulated::Machine;
+use crate::testing::seeds::{for_each_seed, pick};
 use crate::{AsOf, Engine, Error, Log, Offset, Options, Record, Result, Row, Table};
 
 #[derive(Default)]
@@ -25,14 +26,14 @@ type Pairs = BTreeMap<Bytes, (Offset, Bytes)>;
 
 impl Model {
     fn replay(&self, offsets: std::ops::Range<Offset>) -> Pairs {
-        let all =
-            (0..).map(Offset).zip(&self.records).filter(|(offset, _)| offsets.contains(offset));
-        let latest: BTreeMap<_, _> =
-            all.map(|(offset, it)| (it.key.clone().unwrap(), (offset, it.value.clone()))).collect();
-        latest
-            .into_iter()
-            .filter_map(|(key, (offset, value))| Some((key, (offset, value?))))
-            .collect()
+        let (all, mut pairs) = ((0..).map(Offset).zip(&self.records), Pairs::new());
+        for (offset, Record { key, value, .. }) in all.filter(|it| offsets.contains(&it.0)) {
+            match value {
+                Some(value) => pairs.insert(key.clone().unwrap(), (offset, value.clone())),
+                None => pairs.remove(key.as_ref().unwrap()),
+            };
+        }
+        pairs
     }
 }
 
@@ -60,11 +61,8 @@ async fn check(log: &Log, table: &Table, model: &RefCell<Model>, random: &mut Rn
     let (table, key) = (table.as_of(point.map_or(AsOf::Now, AsOf::Offset)), any_key(random));
     let prefix = key.slice(..key.len().min(random.usize(..2)));
     let read = async {
-        Ok((
-            table.scan(&prefix, None, 1000).await?,
-            table.get(&key).await?,
-            table.history(&key, 1000).await?,
-        ))
+        let rows = table.scan(&prefix, None, 1000).await?;
+        Ok((rows, table.get(&key).await?, table.history(&key, 1000).await?))
     };
     let (rows, row, history) = match read.await {
         Err(Error::PointPassed { offset, .. }) if point < Some(offset) && point.is_some() => {
@@ -91,19 +89,15 @@ async fn work(model: Rc<RefCell<Model>>, compacts: bool, mut random: Rng) -> Res
         Engine::simulate(Options { compaction_backoff: Duration::from_millis(300), ..options })
             .await?;
     if engine.topics().is_empty() {
-        engine
-            .create_topic_with("t", 1, &super::compacted::SETTINGS[usize::from(!compacts)..])
-            .await?;
+        engine.create_topic_with("t", 1, &SETTINGS[usize::from(!compacts)..]).await?;
     }
     engine.configure_topic("t", &[("corelog.table", "true")]).await?;
     let (log, table) = (engine.log("t", 0)?, engine.table("t")?);
     let end = log.bounds().await?.end;
     model.borrow_mut().records.truncate(end.0 as usize);
     for _ in 0..60 {
-        let (bounds, records) = (
-            log.bounds().await?,
-            Vec::from_iter((0..random.usize(1..12)).map(|_| any_record(&mut random))),
-        );
+        let bounds = log.bounds().await?;
+        let records = Vec::from_iter((0..random.usize(1..12)).map(|_| any_record(&mut random)));
         let somewhere = Offset(random.i64(bounds.start.0..=bounds.end.0));
         match random.u8(..40) {
             0 if !compacts => log.trim(somewhere).await?,
@@ -174,9 +168,9 @@ fn a_key_stays_deleted_if_its_tombstone_goes_before_a_checkpoint() {
         let compaction_backoff = Duration::from_millis(10);
         Engine::simulate(Options { compaction_backoff, ..Options::new("/a").shards(1) })
     };
-    let story = async move {
+    let scenario = async move {
         let engine = open().await?;
-        engine.create_topic_with("t", 1, &super::compacted::SETTINGS).await?;
+        engine.create_topic_with("t", 1, &SETTINGS).await?;
         engine.configure_topic("t", &[("corelog.table", "true")]).await?;
         let (log, table) = (engine.log("t", 0)?, engine.table("t")?);
         log.append(&[Record::new("1").with_key("victim")]).await?;
@@ -190,7 +184,7 @@ fn a_key_stays_deleted_if_its_tombstone_goes_before_a_checkpoint() {
         }
         engine.close().await
     };
-    machine.run(story).unwrap().unwrap();
+    machine.run(scenario).unwrap().unwrap();
 
     let found = machine.run(async move { open().await?.table("t")?.get("victim").await });
     assert_eq!(found.unwrap().unwrap(), None);

@@ -8,8 +8,9 @@ use futures_util::future::join_all;
 
 use super::model::Model;
 use super::world::World;
-use super::{compacted, pick, plain};
+use super::{compacted, plain};
 use crate::base::types::PartitionId;
+use crate::testing::seeds::pick;
 use crate::{Engine, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

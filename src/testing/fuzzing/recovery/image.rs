@@ -41,7 +41,7 @@ pub fn options() -> Options {
     }
 }
 
-/// What is appended at `offset`. Some records are long enough to pass the journal by.
+/// What is appended at `offset`. Some records are long enough to bypass the journal.
 pub fn record(offset: Offset) -> Record {
     let mut value = offset.to_string().into_bytes();
     value.resize(if offset.0 % 4 == 1 { 17_000 } else { 20 }, FILLER);

@@ -27,7 +27,7 @@ const SEAL: u8 = 2;
 const RESHARD: u8 = 4;
 
 /// By the simulated clock, so waiting for it costs little.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 static IMAGES: LazyLock<[Image; 2]> = LazyLock::new(|| [false, true].map(Image::record));
 
@@ -67,7 +67,7 @@ fn reopen(image: Image, options: u8) -> Result<()> {
 
 fn process<T: 'static>(machine: &Machine, main: impl Future<Output = T> + 'static) -> T {
     let hang = async {
-        io::sleep(PATIENCE).await;
+        io::sleep(TIMEOUT).await;
         panic!("the engine hangs");
     };
     machine.run(future::or(main, hang)).expect("nothing stops the process")

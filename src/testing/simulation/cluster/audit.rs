@@ -2,27 +2,33 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::clients::Work;
-use super::ledger::Tag;
-use super::node::Node;
+use super::history::Tag;
+use super::node::{Node, Services};
+use super::topics::TRANSACTIONAL;
+use super::transaction_history::{GROUP, Write, Writes};
 use super::world::World;
-use crate::base::types::{Offset, PartitionId};
-use crate::storage::log::Partition;
+use crate::base::record::Outcome;
+use crate::base::types::{LeaderEpoch, Offset, PartitionId, Result};
+use crate::runtime::io;
+use crate::storage::log::{Isolation, Partition};
+use crate::storage::table::{AsOf, Query};
 
 impl World {
     pub async fn finish(&self, work: impl IntoIterator<Item = Work>) {
         self.closing.set(true);
-        self.until_calm().await;
+        self.until_healthy().await;
         for mut work in work {
-            let mut has_ended = || work.try_recv() == Err(TryRecvError::Closed);
-            self.until(async || has_ended().then_some(()).ok_or("a client is stuck".into())).await;
+            self.until_true("clients end", || work.try_recv() == Err(TryRecvError::Closed)).await;
         }
-        self.until_calm().await;
+        self.until_healthy().await;
         let image = self.image();
-        for (id, assignment) in image.assignments().filter(|it| self.has_ledger(it.0)) {
+        for (id, assignment) in image.assignments().filter(|it| self.has_history(it.0)) {
             self.until(async || self.audit(id).await).await;
             self.count("elections", assignment.epoch.0 as u64 - 1);
             self.count("partitions whose logs were compared", (assignment.compared.0 > 0).into());
@@ -33,7 +39,7 @@ impl World {
     pub fn audit_surpluses(&self) {
         for node in &self.nodes {
             let surplus = node.cluster().expect("it is running").surplus();
-            // After an unchecked election, a replica that is moved away is kept whole, in case.
+            // After an unchecked election, a replica that is moved away is kept whole as a precaution.
             let is_unchecked = self.image().assignments().any(|(_, it)| !it.forgotten.is_empty());
             let committed = if is_unchecked { 0 } else { surplus.committed };
             assert_eq!((surplus.diverged, committed), (false, 0), "of node {}", node.id);
@@ -47,7 +53,7 @@ impl World {
         let node = self.node(leader.ok_or("there is no leader")?);
         let mut batches = vec![vec![Tag { producer: self.new_producer(), sequence: 0 }]];
         let appended = self.append(node, id, &mut batches, true).await;
-        appended.map_err(|error| format!("{} takes no record: {error}", self.ledger(id).name))
+        appended.map_err(|error| format!("{} takes no record: {error}", self.history(id).name))
     }
 
     async fn audit(&self, id: PartitionId) -> Result<(), String> {
@@ -55,7 +61,7 @@ impl World {
         let Ok(assignment) = self.image().assignment(id).cloned() else { return Ok(()) };
         self.append_one(id).await?;
         // Followers learn within a tick or two that it is committed.
-        crate::runtime::io::sleep(std::time::Duration::from_millis(150)).await;
+        io::sleep(Duration::from_millis(150)).await;
         let mut tables = Vec::new();
         let swept = async |it: Rc<Partition>| Ok(it.rewrites().swept > Offset(0));
         let has_swept = self.visit(self.node(assignment.replicas[0]), id, swept).await;
@@ -73,23 +79,143 @@ impl World {
         node: &Node,
         id: PartitionId,
     ) -> Result<BTreeMap<u32, Tag>, String> {
-        let name = self.ledger(id).name.clone();
-        let end = self.ledger(id).end();
-        let complaint = |what: String| format!("{name} on node {}: {what}", node.id);
+        let name = self.history(id).name.clone();
+        let end = self.history(id).end();
+        let failure = |what: String| format!("{name} on node {}: {what}", node.id);
         let (mut start, mut next, mut records) = (None, Offset(0), Vec::new());
         loop {
             let reading = self.read(node, id, move |_| next, 1 << 20).await;
-            let reading = reading.map_err(|error| complaint(error.to_string()))?;
+            let reading = reading.map_err(|error| failure(error.to_string()))?;
             let first = *start.get_or_insert(reading.from);
             if reading.bounds.end < end || reading.from > next.max(first) {
-                return Err(complaint(format!("it has {:?}, not up to {end}", reading.bounds)));
+                return Err(failure(format!("it has {:?}, not up to {end}", reading.bounds)));
             }
             records.extend(reading.records);
             next = reading.next;
             if next >= reading.bounds.end {
                 self.count("audited records", records.len() as u64);
-                return Ok(self.ledger(id).check_whole(first, &records));
+                return Ok(self.history(id).check_whole(first, &records));
             }
         }
+    }
+
+    pub fn transactional_partitions(&self) -> Vec<PartitionId> {
+        let image = self.image();
+        let all = image.assignments().map(|(id, _)| id);
+        all.filter(|id| TRANSACTIONAL.contains(&image.topics[&id.topic].name.as_str())).collect()
+    }
+
+    pub async fn read_committed(&self) {
+        while !self.closing.get() {
+            self.idle(300).await;
+            let (partitions, back) = (self.transactional_partitions(), self.choose([5, 1000]));
+            let Some(&id) = partitions.get(self.below(partitions.len().max(1))) else { continue };
+            // The history judges what is read, and a node need not answer.
+            let _ = self.read_stable(self.any_node(), id, back).await;
+        }
+    }
+
+    /// What is committed of the last offsets, and whether no transaction is open.
+    async fn read_stable(&self, node: &Node, id: PartitionId, back: i64) -> Result<(Writes, bool)> {
+        let limit = self.choose([500, 1 << 20]);
+        let read = async move |partition: Rc<Partition>| {
+            partition.arrived().await?;
+            partition.check_replica(LeaderEpoch::UNKNOWN)?;
+            let (end, mut writes) = (partition.stable_end(), Writes::new());
+            let mut next = partition.bounds().start.max(end + -back);
+            while next < end.min(partition.stable_end()) {
+                let fetched = partition.read_as(Isolation::Committed, next, limit, true).await?;
+                let records = fetched.visible_batches().flat_map(|batch| batch.records().unwrap());
+                writes.extend(records.map(|record| (record.offset, Write::of(&record))));
+                next = fetched.next;
+            }
+            Ok((writes, end == partition.marks().1))
+        };
+        let (writes, is_stable) = self.visit(node, id, read).await?;
+        self.transactions.borrow_mut().on_read(id, &writes);
+        self.count("committed reads", 1);
+        Ok((writes, is_stable))
+    }
+
+    /// Every transaction must end by itself, as a whole, and in the same way on every replica.
+    pub async fn audit_transactions(&self) {
+        let offsets = self.until(async || self.stable_offsets().await).await;
+        offsets
+            .values()
+            .for_each(|number| self.transactions.borrow_mut().on_ended(*number, Outcome::Commit));
+        let mut replicas = Vec::new();
+        for id in self.transactional_partitions() {
+            for node in self.image().assignment(id).unwrap().replicas.clone() {
+                let read = async || match self.read_stable(self.node(node), id, i64::MAX).await {
+                    Ok((writes, true)) => Ok(writes),
+                    Ok((_, false)) => Err(format!("a transaction hangs in {id:?} on node {node}")),
+                    Err(error) => Err(error.to_string()),
+                };
+                // The leader has its markers, and a follower soon after.
+                self.until(read).await;
+                io::sleep(Duration::from_millis(150)).await;
+                replicas.push((id, self.until(read).await));
+            }
+        }
+        for (id, writes) in &replicas {
+            self.until(async || self.audit_table(*id, writes).await).await;
+        }
+        // Only a leader answers from its table, so each replica of one partition leads in turn.
+        let is_table =
+            |(id, _): &&(PartitionId, _)| self.image().topics[&id.topic].name == TRANSACTIONAL[0];
+        if let Some((id, writes)) = replicas.iter().find(is_table) {
+            for node in self.image().assignment(*id).unwrap().replicas.clone().into_iter().skip(1) {
+                self.make_leader(*id, node).await;
+                self.until(async || self.audit_table(*id, writes).await).await;
+                self.count("audited tables of followers", 1);
+            }
+        }
+        let (history, image) = (self.transactions.borrow(), self.image());
+        for (id, writes) in replicas {
+            history.check_whole(id, &writes, image.topics[&id.topic].name == TRANSACTIONAL[1]);
+        }
+        history.check_offsets(&offsets);
+    }
+
+    /// A table has the last committed write of each key.
+    async fn audit_table(&self, id: PartitionId, writes: &Writes) -> Result<(), String> {
+        let leader =
+            self.reported_leader(id).and_then(Node::cluster).ok_or("there is no leader")?;
+        if self.image().topics[&id.topic].name == TRANSACTIONAL[0] {
+            let query = Query::Scan { prefix: "".into(), after: None, limit: 100, values: true };
+            let page =
+                leader.node.on_table(id, async move |table| table.query(&query, AsOf::Now).await);
+            let rows = page.await.map_err(|error| error.to_string())?.rows;
+            let latest =
+                BTreeMap::from_iter(writes.iter().map(|(offset, write)| (write.key, *offset)));
+            assert!(rows.iter().map(|row| row.offset).eq(latest.into_values()), "{rows:?}");
+        }
+        Ok(())
+    }
+
+    /// The transaction whose offset each producer's partition has, once none is under way.
+    async fn stable_offsets(&self) -> Result<BTreeMap<usize, usize>, String> {
+        let mut offsets = None;
+        for node in &self.nodes {
+            let look = |it: Arc<Services>| async move {
+                let busy = it.transactions.coordinator.call_all(|table, _| {
+                    table.all().any(|(_, state)| !state.partitions.is_empty())
+                });
+                let is_busy = busy.await.map_or(true, |busy| busy.contains(&true));
+                let found = it.groups.call(GROUP, |groups, context| {
+                    groups.unstable(GROUP).is_empty().then(|| groups.fetch(GROUP, None, context))
+                });
+                (is_busy, found.await.ok().flatten())
+            };
+            let Some((false, found)) = self.ask_node(node, look).await else {
+                return Err(format!("a transaction hangs at its coordinator, node {}", node.id));
+            };
+            offsets = offsets.or(found);
+        }
+        let offsets =
+            offsets.ok_or("the group has offsets that wait, or no coordinator")?.into_iter();
+        Ok(offsets
+            .map(|(partition, it)| (partition.index as usize, it.unwrap().offset.0 as usize))
+            .collect())
     }
 }

@@ -6,34 +6,25 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::node::{Node, SESSION};
+use super::node::{Node, NodeBackup, SESSION};
 use super::world::World;
 use crate::runtime::io;
-use crate::runtime::io::simulated::Backup;
-
-pub struct Image {
-    files: Backup,
-
-    /// The node's run then.
-    start: u64,
-}
 
 impl World {
-    pub fn back_up(&self, node: &Node) -> Rc<Image> {
-        let image = Rc::new(Image { files: node.host().back_up(), start: node.starts.get() });
-        node.backups.borrow_mut().push(image.clone());
-        image
+    pub fn back_up(&self, node: &Node) -> Rc<NodeBackup> {
+        let backup = Rc::new(NodeBackup { files: node.host().back_up(), start: node.starts.get() });
+        node.backups.borrow_mut().push(backup.clone());
+        backup
     }
 
-    pub fn restore(&self, node: &Node, image: &Image) {
-        tracing::info!("FAULT: node {} is restored to its run {}", node.id, image.start);
-        let is_same_run = image.start == node.starts.get();
+    pub fn restore(&self, node: &Node, backup: &NodeBackup) {
+        tracing::info!("FAULT: node {} is restored to its run {}", node.id, backup.start);
+        let is_same_run = backup.start == node.starts.get();
         node.kill();
-        node.host().restore(&image.files);
-        self.count(
-            if is_same_run { "restores of the latest run" } else { "restores of an earlier run" },
-            1,
-        );
+        node.host().restore(&backup.files);
+        let what =
+            if is_same_run { "restores of the latest run" } else { "restores of an earlier run" };
+        self.count(what, 1);
     }
 
     pub async fn restore_some(&self) {
@@ -41,27 +32,27 @@ impl World {
         let node = self.any_node();
         self.back_up(node);
         self.recover().await;
-        let image = {
+        let backup = {
             let backups = node.backups.borrow();
             backups[self.below(backups.len())].clone()
         };
         // A copy from just now, which no other node can tell from the original.
-        let image = match self.below(4) {
+        let backup = match self.below(4) {
             0 => {
-                let image = self.back_up(node);
-                self.rest(self.choose([100, 1500])).await;
-                self.until_calm().await;
-                image
+                let backup = self.back_up(node);
+                self.idle(self.choose([100, 1500])).await;
+                self.until_healthy().await;
+                backup
             }
-            _ => image,
+            _ => backup,
         };
         match self.below(3) {
-            0 => self.restore_in_outage(node, &image).await,
-            1 => self.restore_beside_laggard(node, &image).await,
+            0 => self.restore_in_outage(node, &backup).await,
+            1 => self.restore_beside_laggard(node, &backup).await,
             _ if self.can_spare(&[node.id]) => {
                 let before = self.image();
-                self.restore(node, &image);
-                self.rest(self.choose([1, 3000])).await;
+                self.restore(node, &backup);
+                self.idle(self.choose([1, 3000])).await;
                 self.start(node);
                 self.until_noticed(node, &before).await;
             }
@@ -70,38 +61,38 @@ impl World {
     }
 
     /// All nodes fail, and start again one by one, the restored one first.
-    async fn restore_in_outage(&self, node: &Node, image: &Image) {
+    async fn restore_in_outage(&self, node: &Node, backup: &NodeBackup) {
         if !self.can_spare(&[node.id]) {
             return;
         }
         self.nodes.iter().for_each(|node| self.cut_power(node));
-        self.restore(node, image);
+        self.restore(node, backup);
         self.start(node);
         let mut others: Vec<_> = self.nodes.iter().filter(|it| it.id != node.id).collect();
         self.random.borrow_mut().shuffle(&mut others);
         // All are back before a lone replica is elected.
         let pause = 7000 / others.len();
         for other in others {
-            self.rest(pause).await;
+            self.idle(pause).await;
             self.start(other);
         }
         self.count("restores in an outage", 1);
-        self.until_calm().await;
+        self.until_healthy().await;
     }
 
     /// Another node misses what comes next, and is the first to meet the restored one.
-    async fn restore_beside_laggard(&self, node: &Node, image: &Image) {
+    async fn restore_beside_laggard(&self, node: &Node, backup: &NodeBackup) {
         let laggard = self.any_node();
         let voters = self.image().voters.clone();
         let is_settled = self.voters_settle.get().is_none_or(|until| io::now() > until);
         if laggard.id == node.id || !voters.contains(&laggard.id) || !is_settled {
             return;
         }
-        // By then the voters have stored a later stamp than the copy's.
+        // By then the voters have stored a later freshness marker than the copy's.
         io::sleep(2 * SESSION + Duration::from_millis(500)).await;
         laggard.kill();
         io::sleep(3 * SESSION).await;
-        self.restore_in_outage(node, image).await;
-        self.count("restores beside a node that lags", (node.starts.get() > image.start).into());
+        self.restore_in_outage(node, backup).await;
+        self.count("restores beside a node that lags", (node.starts.get() > backup.start).into());
     }
 }

@@ -7,14 +7,14 @@ use std::rc::Rc;
 use futures_util::future::{join, join_all};
 use tokio::sync::oneshot;
 
-use super::ledger::{Ledger, Tag};
+use super::history::{History, Tag};
 use super::node::Node;
 use super::world::World;
-use crate::base::record::{Batch, Compression};
+use crate::base::record::{Batch, Compression, Serial};
 use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, ProducerId, Result};
 use crate::cluster::controller::Assignment;
 use crate::runtime::io;
-use crate::storage::log::{Origin, Partition};
+use crate::storage::log::{Appended, Origin, Partition, awaited};
 
 const PRODUCERS: usize = 5;
 /// As many batches as Kafka's clients have in flight.
@@ -34,6 +34,18 @@ pub struct Reading {
     pub leads: Option<LeaderEpoch>,
 }
 
+/// Starts an append as a producer's request does. With `all`, it asks for all in-sync replicas.
+pub fn produce_batch(
+    partition: &Rc<Partition>,
+    batch: Batch,
+    all: bool,
+    transaction: Option<Serial>,
+) -> impl Future<Output = Result<Appended>> + use<> {
+    let (done, appended) = awaited();
+    partition.append_from(Origin::Producer { all, transaction, after_refusal: false }, batch, done);
+    appended
+}
+
 impl World {
     pub fn start_work(self: &Rc<Self>, work: impl AsyncFnOnce(&World) + 'static) -> Work {
         let (world, (done, ended)) = (self.clone(), oneshot::channel());
@@ -50,24 +62,24 @@ impl World {
         })
     }
 
-    pub fn ledger(&self, id: PartitionId) -> RefMut<'_, Ledger> {
+    pub fn history(&self, id: PartitionId) -> RefMut<'_, History> {
         let new = || {
             let topic = self.image().topics.get(&id.topic).cloned();
             let name = topic.as_ref().map_or("a deleted topic", |topic| &topic.name);
-            Ledger::new(name, id.index)
+            History::new(name, id.index)
         };
-        RefMut::map(self.ledgers.borrow_mut(), |all| all.entry(id).or_insert_with(new))
+        RefMut::map(self.histories.borrow_mut(), |all| all.entry(id).or_insert_with(new))
     }
 
-    /// By the word of any node, which may be out of date.
-    pub fn supposed_leader(&self, id: PartitionId) -> Option<&Node> {
+    /// The leader according to a random node, which may be out of date.
+    pub fn reported_leader(&self, id: PartitionId) -> Option<&Node> {
         Some(self.node(self.any_node().cluster()?.image().assignment(id).ok()?.leader?))
     }
 
     async fn produce(&self) {
         while !self.closing.get() {
-            self.rest(100).await;
-            let Some((id, _)) = self.any_partition().filter(|it| self.has_ledger(it.0)) else {
+            self.idle(100).await;
+            let Some((id, _)) = self.any_partition().filter(|it| self.has_history(it.0)) else {
                 continue;
             };
             let (producer, mut sequence) = (self.new_producer(), 0);
@@ -82,7 +94,7 @@ impl World {
                 if !self.deliver(id, batches, is_idempotent).await || self.closing.get() {
                     break;
                 }
-                self.rest(self.choose([1, 100, 500])).await;
+                self.idle(self.choose([1, 100, 500])).await;
             }
         }
     }
@@ -94,17 +106,17 @@ impl World {
     /// An idempotent producer tries until all is acknowledged. Returns whether it can go on.
     async fn deliver(&self, id: PartitionId, mut batches: Vec<Vec<Tag>>, retries: bool) -> bool {
         while !batches.is_empty() && self.image().assignment(id).is_ok() {
-            if let Some(node) = self.supposed_leader(id) {
+            if let Some(node) = self.reported_leader(id) {
                 match self.append(node, id, &mut batches, retries).await {
                     Ok(()) => return true,
                     Err(error @ Error::OutOfOrderSequence { .. }) => {
-                        panic!("{} refuses {:?}: {error}", self.ledger(id).name, batches[0])
+                        panic!("{} refuses {:?}: {error}", self.history(id).name, batches[0])
                     }
                     Err(_) if !retries => break,
                     Err(_) => self.count("retries of idempotent appends", 1),
                 }
             }
-            self.rest(200).await;
+            self.idle(200).await;
         }
         false
     }
@@ -124,20 +136,9 @@ impl World {
             Batch::build(&records, Compression::None, io::wall_time(), producer).unwrap()
         };
         let built: Vec<_> = batches.iter().map(build).collect();
-        let (origin, run) = (
-            Origin::Producer {
-                all: is_idempotent || self.below(2) == 0,
-                transaction: None,
-                after_refusal: false,
-            },
-            node.starts.get(),
-        );
+        let (all, run) = (is_idempotent || self.below(2) == 0, node.starts.get());
         let append = async move |partition: Rc<Partition>| {
-            let start = |batch| {
-                let (ack, answer) = oneshot::channel();
-                partition.append_from(origin, batch, Box::new(|result| drop(ack.send(result))));
-                async { answer.await.unwrap_or(Err(Error::Closed)) }
-            };
+            let start = |batch| produce_batch(&partition, batch, all, None);
             let outcomes = join_all(built.into_iter().map(start)).await;
             Ok((outcomes, partition.leader_epoch(), partition.stored().start))
         };
@@ -152,14 +153,14 @@ impl World {
         }
         // Whatever the leader knew of the in-sync set is seen before it can be killed.
         self.image();
-        let mut ledger = self.ledger(id);
+        let mut history = self.history(id);
         // A real client never goes back to a deposed leader, which lacks its latest batches.
-        let is_deposed = epoch < ledger.ends().last().map(|(latest, _)| *latest);
+        let is_deposed = epoch < history.ends().last().map(|(latest, _)| *latest);
         for (tags, appended) in batches.iter().zip(&outcomes) {
             let Ok(appended) = appended else { continue };
             assert_eq!(appended.next, appended.first + tags.len() as i64);
-            (0..).zip(tags).for_each(|(at, tag)| ledger.on_committed(appended.first + at, *tag));
-            epoch.inspect(|epoch| ledger.on_end(*epoch, node.id, run, appended.next));
+            (0..).zip(tags).for_each(|(at, tag)| history.on_committed(appended.first + at, *tag));
+            epoch.inspect(|epoch| history.on_end(*epoch, node.id, run, appended.next));
             self.count("acknowledged appends", 1);
         }
         let mut outcomes = outcomes.into_iter();
@@ -169,19 +170,19 @@ impl World {
 
     async fn consume(&self) {
         while !self.closing.get() {
-            self.rest(100).await;
-            let Some((id, assignment)) = self.any_partition().filter(|it| self.has_ledger(it.0))
+            self.idle(100).await;
+            let Some((id, assignment)) = self.any_partition().filter(|it| self.has_history(it.0))
             else {
                 continue;
             };
             let node = self.node(assignment.replicas[self.below(assignment.replicas.len())]);
             let back = self.choose([3, 3, 20, 300]);
-            // The ledger judges what is read, and a node need not answer.
+            // The history judges what is read, and a node need not answer.
             let _ = self.read(node, id, move |bounds| Offset(bounds.end.0 - back), 4000).await;
         }
     }
 
-    /// Reads from a leader or a follower, and holds the answer against the ledger.
+    /// Reads from a leader or a follower, and checks the answer against the history.
     pub async fn read(
         &self,
         node: &Node,
@@ -189,9 +190,9 @@ impl World {
         from: impl FnOnce(&Range<Offset>) -> Offset + Send + 'static,
         limit: usize,
     ) -> Result<Reading> {
-        let (shown, run) = (self.ledger(id).ends(), node.starts.get());
+        let (shown, run) = (self.history(id).ends(), node.starts.get());
         let (promised, assignment) =
-            (self.ledger(id).promised(), self.image().assignment(id).cloned());
+            (self.history(id).promised(), self.image().assignment(id).cloned());
         let read = async move |partition: Rc<Partition>| {
             partition.arrived().await?;
             partition.check_replica(LeaderEpoch::UNKNOWN)?;
@@ -200,39 +201,28 @@ impl World {
             let from = from(&bounds).clamp(bounds.start, bounds.end);
             let fetched = partition.read(from, limit, true).await?;
             let records = fetched.batches().flat_map(|batch| batch.records().unwrap());
-            let records =
-                records.filter(|it| it.offset >= from).map(|it| (it.offset, Tag::of(&it)));
-            Ok(Reading {
-                bounds,
-                stored,
-                from,
-                next: fetched.next,
-                records: records.collect(),
-                leads,
-            })
+            let records = records.filter(|it| it.offset >= from);
+            let records = records.map(|it| (it.offset, Tag::of(&it))).collect();
+            Ok(Reading { bounds, stored, from, next: fetched.next, records, leads })
         };
         let reading = self.visit(node, id, read).await.inspect_err(|error| {
             let is_damage = matches!(error, Error::Damaged { .. }) && !node.broken.get();
             assert!(!is_damage || node.starts.get() != run, "node {}: {error}", node.id);
         })?;
-        let (mut ledger, Range { start, end }) = (self.ledger(id), reading.bounds.clone());
-        ledger.on_read(reading.from, &reading.records);
-        assert!(start <= ledger.may_start_at, "{} starts at {start}", ledger.name);
+        let (mut history, Range { start, end }) = (self.history(id), reading.bounds.clone());
+        history.on_read(reading.from, &reading.records);
+        assert!(start <= history.may_start_at, "{} starts at {start}", history.name);
         let is_proven =
             |it: &Assignment| it.in_sync.contains(&node.id) && !it.unproven.contains(&node.id);
         if assignment.is_ok_and(|it| is_proven(&it) && self.image().assignment(id) == Ok(&it)) {
-            let (name, stored) = (&ledger.name, &reading.stored);
+            let (node, name, stored) = (node.id, &history.name, &reading.stored);
             let has_all = stored.start >= promised.start && stored.end >= promised.end;
-            assert!(
-                has_all,
-                "node {} is in sync for {name} with {stored:?}, not {promised:?}",
-                node.id
-            );
+            assert!(has_all, "node {node} is in sync for {name} with {stored:?}, not {promised:?}");
         }
         if let Some(epoch) = reading.leads {
             let ahead = shown.iter().find(|(earlier, shown)| *earlier <= epoch && *shown > end);
-            assert_eq!(ahead, None, "the end of {} is back at {end} in {epoch:?}", ledger.name);
-            ledger.on_end(epoch, node.id, run, end);
+            assert_eq!(ahead, None, "the end of {} is back at {end} in {epoch:?}", history.name);
+            history.on_end(epoch, node.id, run, end);
         }
         self.count("reads", 1);
         Ok(reading)

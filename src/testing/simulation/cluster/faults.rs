@@ -11,10 +11,10 @@ use crate::runtime::io;
 
 impl World {
     /// Ends with everything healed.
-    pub async fn storm(&self, length: Duration) {
+    pub async fn inject_faults(&self, length: Duration) {
         let (end, pace) = (io::now() + length, self.choose([600, 2000, 4000]));
         while io::now() < end {
-            self.rest(self.choose([30, pace, pace])).await;
+            self.idle(self.choose([30, pace, pace])).await;
             let node = self.any_node();
             if self.below(2) == 0 {
                 self.back_up(self.any_node());
@@ -28,7 +28,7 @@ impl World {
                 23 => self.drain_or_undrain(node).await,
                 24 => self.remove_and_replace(node).await,
                 _ => {
-                    let what = self.harm(node);
+                    let what = self.inject_fault(node);
                     tracing::info!("FAULT: {what}, at node {}", node.id);
                     self.count(what, 1);
                 }
@@ -38,7 +38,7 @@ impl World {
         self.undrain_all().await;
     }
 
-    fn harm(&self, node: &Node) -> &'static str {
+    fn inject_fault(&self, node: &Node) -> &'static str {
         let (host, drive) = (node.host(), DRIVES[self.below(node.drives)]);
         let others = || (0..self.nodes.len()).filter(|other| *other != node.index());
         match self.below(19) {
@@ -113,7 +113,7 @@ impl World {
                 "blocked ports"
             }
             16 => {
-                node.cramped.set(true);
+                node.was_full.set(true);
                 host.machine.leave_free(Some(self.choose([0, 20_000, 300_000])));
                 "full disks"
             }
@@ -171,10 +171,10 @@ impl World {
     /// Only a cluster that has recovered can spare a node's files.
     pub async fn recover(&self) {
         self.heal_all();
-        self.until_calm().await;
+        self.until_healthy().await;
         io::sleep(super::node::SESSION).await;
         self.until(async || self.check_votes().await).await;
-        self.until_calm().await;
+        self.until_healthy().await;
     }
 
     /// The image names a voter before the quorum has given it the vote.

@@ -3,14 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-
-use super::stories::stage;
+use super::clients::produce_batch;
+use super::setup::with_topics;
 use super::world::World;
-use crate::base::record::{Batch, Compression, Marker, Outcome, Record, Serial};
-use crate::base::types::{Error, Offset, PartitionId, Producer, ProducerId, Refusal, Result};
+use crate::base::record::{Batch, Compression, Marker, Outcome, Record, Serial, StoredRecord};
+use crate::base::types::{Offset, PartitionId, Producer, ProducerId, Refusal, Result};
 use crate::runtime::io;
-use crate::storage::log::{Origin, Partition};
+use crate::storage::log::Partition;
 
 const PRODUCER: Producer = Producer { id: ProducerId(7), epoch: 0 };
 
@@ -28,23 +27,16 @@ fn marker(outcome: Outcome, serial: u32) -> Batch {
 }
 
 impl World {
-    /// Appends at the leader, with the coordinator's word for the transaction `serial`.
+    /// Appends at the leader, as if the coordinator had verified the transaction `serial`.
     async fn store(&self, id: PartitionId, batch: Batch, serial: Option<u32>) -> Result<Offset> {
         let append = async move |partition: Rc<Partition>| {
-            let (ack, answer) = oneshot::channel();
-            let origin = Origin::Producer {
-                all: true,
-                transaction: serial.map(Serial::new),
-                after_refusal: false,
-            };
-            partition.append_from(origin, batch, Box::new(|result| drop(ack.send(result))));
-            Ok(answer.await.unwrap_or(Err(Error::Closed))?.first)
+            Ok(produce_batch(&partition, batch, true, serial.map(Serial::new)).await?.first)
         };
         self.visit(self.node(self.image().assignment(id).unwrap().leader.unwrap()), id, append)
             .await
     }
 
-    async fn steady(&self, topic: &str) -> PartitionId {
+    async fn writable(&self, topic: &str) -> PartitionId {
         let id = self.first_of(topic);
         let store = async || self.store(id, batch("filler", "", None), None).await;
         self.until(async || store().await.map_err(|error| error.to_string())).await;
@@ -54,8 +46,8 @@ impl World {
 
 #[test]
 fn a_batch_that_its_marker_has_overtaken_opens_no_transaction() {
-    stage(async |world| {
-        let id = world.steady("plain").await;
+    with_topics(async |world| {
+        let id = world.writable("plain").await;
         world.store(id, marker(Outcome::Abort, 1), Some(1)).await.unwrap();
 
         let late = world.store(id, batch("key", "late", Some(0)), Some(1)).await;
@@ -67,8 +59,8 @@ fn a_batch_that_its_marker_has_overtaken_opens_no_transaction() {
 
 #[test]
 fn compaction_lets_no_aborted_record_replace_another_and_keeps_the_markers_of_what_stays() {
-    stage(async |world| {
-        let id = world.steady("compacted").await;
+    with_topics(async |world| {
+        let id = world.writable("compacted").await;
         let batches = [
             (batch("first", "plain", None), None),
             (batch("first", "aborted", Some(0)), Some(1)),
@@ -82,13 +74,14 @@ fn compaction_lets_no_aborted_record_replace_another_and_keeps_the_markers_of_wh
         }
         let node = &world.nodes[0];
         for _ in 0..100 {
-            world.steady("compacted").await;
+            world.writable("compacted").await;
             io::sleep(Duration::from_secs(1)).await;
             if world.look(node, id, Partition::rewrites).await.swept > last {
                 break;
             }
         }
 
+        let text = |it: StoredRecord| String::from_utf8(it.value.unwrap().into()).unwrap();
         let read = async move |partition: Rc<Partition>| {
             let (mut kept, mut next) = (Vec::new(), Offset(0));
             while next <= last {
@@ -96,13 +89,7 @@ fn compaction_lets_no_aborted_record_replace_another_and_keeps_the_markers_of_wh
                 for batch in fetched.batches() {
                     match batch.header.marker() {
                         Some(marker) => kept.push(format!("{:?}", marker.outcome)),
-                        None => kept.extend(
-                            batch
-                                .records()
-                                .unwrap()
-                                .into_iter()
-                                .map(|it| String::from_utf8(it.value.unwrap().into()).unwrap()),
-                        ),
+                        None => kept.extend(batch.records().unwrap().into_iter().map(text)),
                     }
                 }
                 next = fetched.next;

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::ledger::{Ledger, Tag};
+use super::history::{History, Tag};
 use super::node::Node;
-use super::operator::TOPICS;
+use super::topics::TOPICS;
 use super::world::World;
 use crate::base::record::{Batch, Compression};
 use crate::base::types::{Offset, PartitionId};
@@ -33,11 +33,8 @@ impl World {
             self.until(async || stored.take().ok_or("the lone broker is stuck".into())).await;
         drop(process);
         for (topic, id, offset, tag) in records {
-            let mut ledgers = self.ledgers.borrow_mut();
-            ledgers
-                .entry(id)
-                .or_insert_with(|| Ledger::new(topic, id.index))
-                .on_committed(offset, tag);
+            let new = || History::new(topic, id.index);
+            self.histories.borrow_mut().entry(id).or_insert_with(new).on_committed(offset, tag);
         }
         self.back_up(node);
         self.count("clusters that grew from a lone broker", 1);
@@ -49,14 +46,10 @@ impl World {
     }
 
     pub async fn change_voters(&self) {
-        let mut nodes: Vec<_> = self.nodes.iter().map(|node| node.id).collect();
-        self.random.borrow_mut().shuffle(&mut nodes);
+        let mut nodes = self.shuffled_ids();
         nodes.truncate(self.choose([3, 3, 5]));
-        self.ask_for_votes(
-            "changes of the voters",
-            Request::SetVoters(nodes.into_iter().collect()),
-        )
-        .await;
+        let request = Request::SetVoters(nodes.into_iter().collect());
+        self.ask_for_votes("changes of the voters", request).await;
     }
 
     /// One node at a time, so that three replicas still fit.
@@ -92,25 +85,24 @@ impl World {
         }
         self.heal_all();
         self.undrain_all().await;
-        self.until_calm().await;
+        self.until_healthy().await;
         if !self.remove(node).await {
             return;
         }
         let mut exits = self.counted("exits of removed nodes");
         for is_again in [false, true] {
-            if is_again || node.process.borrow().is_none() {
+            if is_again || !node.is_running() {
                 exits = self.counted("exits of removed nodes");
                 self.start(node);
             }
             let has_ended = || self.counted("exits of removed nodes") > exits;
-            self.until(async || has_ended().then_some(()).ok_or("a removed node runs".into()))
-                .await;
+            self.until_true("the removed node exits", has_ended).await;
         }
         assert!(!self.image().members.contains_key(&node.id), "node {} has rejoined", node.id);
         node.backups.take();
         self.wipe(node);
         self.start(node);
-        self.until_calm().await;
+        self.until_healthy().await;
         self.count("removals", 1);
     }
 
@@ -136,7 +128,7 @@ impl World {
             } else if !is_voting {
                 self.ask("requests for removal", Request::Remove(node.id)).await;
             }
-            self.rest(400).await;
+            self.idle(400).await;
         }
         io::sleep(LATE).await;
         !self.image().members.contains_key(&node.id)

@@ -1,33 +1,35 @@
 //! Whole clusters in one thread: the real engine, quorum, controller and replication on simulated
-//! hosts and a simulated network, against a ledger of what their clients have been told.
+//! hosts and a simulated network, against a history of what their clients have been told.
 //!
 //! Seeds are chosen as for the engine's simulation. `TRACE=info` or `debug` prints the nodes' logs.
 
 mod audit;
 mod backups;
-mod book;
 mod clients;
 mod counters;
+mod environment;
 mod faults;
-mod ledger;
+mod history;
 mod markers;
 mod members;
 mod node;
 mod only_voter;
 mod operator;
+mod scenarios;
+mod setup;
 mod stale;
-mod stories;
-mod surroundings;
-mod transactors;
+mod supervisor;
+mod topics;
+mod transaction_history;
+mod transactions;
 mod world;
 
 use std::time::Duration;
 
-use super::world::Tally;
-use super::{for_each_seed, variable};
+use crate::testing::seeds::{Tally, add, for_each_seed, variable};
 use world::World;
 
-const STORM: Duration = Duration::from_secs(25);
+const FAULT_PERIOD: Duration = Duration::from_secs(25);
 
 /// The least that 100 seeds do of each thing. They do about three times as much.
 const LEAST: [(&str, u64); 37] = [
@@ -72,7 +74,7 @@ const LEAST: [(&str, u64); 37] = [
 /// Fewer seeds than this may miss a minimum by chance.
 const ENOUGH_SEEDS: u64 = 200;
 
-fn run(seed: u64, storm: Duration) -> Tally {
+fn run(seed: u64, fault_period: Duration) -> Tally {
     World::run(seed, None, async move |world| {
         if world.below(4) == 0 {
             world.run_alone(world.any_node()).await;
@@ -80,23 +82,19 @@ fn run(seed: u64, storm: Duration) -> Tally {
         world.heal_all();
         // In the other seeds, faults meet the founding of the cluster too.
         if world.choose([true, true, true, false]) {
-            world.until_calm().await;
+            world.until_healthy().await;
         }
         let work = [
             world.start_clients(),
             world.start_operator(),
-            world.start_transactors(),
+            world.start_transactions(),
             world.start_counting(),
         ];
-        world.storm(storm).await;
+        world.inject_faults(fault_period).await;
         world.finish(work).await;
         world.audit_transactions().await;
         world.audit_surpluses();
     })
-}
-
-fn add(total: &mut Tally, tally: Tally) {
-    tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
 }
 
 /// The things that have happened less often than `least` makes of their figures.
@@ -111,7 +109,7 @@ fn a_cluster_loses_nothing_and_recovers_from_every_fault() {
     let (mut tally, is_quick) = (Tally::new(), variable("SEEDS").or(variable("SEED")).is_none());
     for_each_seed(ENOUGH_SEEDS, |seed| {
         if !(is_quick && too_rare(&tally, |_| 1).is_empty()) {
-            add(&mut tally, run(seed, STORM));
+            add(&mut tally, run(seed, FAULT_PERIOD));
         }
     });
     tally.iter().for_each(|(what, count)| println!("tally: {count} {what}"));
@@ -122,5 +120,5 @@ fn a_cluster_loses_nothing_and_recovers_from_every_fault() {
 
 #[test]
 fn a_seed_always_runs_a_cluster_the_same_way() {
-    for_each_seed(1, |seed| assert_eq!(run(seed, STORM / 3), run(seed, STORM / 3)));
+    for_each_seed(1, |seed| assert_eq!(run(seed, FAULT_PERIOD / 3), run(seed, FAULT_PERIOD / 3)));
 }

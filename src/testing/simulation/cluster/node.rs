@@ -7,16 +7,14 @@ use std::time::Duration;
 
 use futures_lite::future;
 
-use super::world::World;
 use crate::base::types::{NodeId, Refusal};
 use crate::broker::coordinator::Coordinator;
 use crate::broker::group::{self, Groups};
 use crate::broker::transaction::Transactions;
-use crate::cluster::controller::Timing;
 use crate::cluster::node::{Catalog, Cluster, Config};
 use crate::cluster::peer::Network;
 use crate::runtime::io::Signal;
-use crate::runtime::io::simulated::{Host, Process};
+use crate::runtime::io::simulated::{Backup, Host, Hosts, Process};
 use crate::settings::Settings;
 use crate::{Engine, Options, Result};
 
@@ -30,13 +28,20 @@ pub struct Node {
     pub id: NodeId,
     pub drives: usize,
     pub host: RefCell<Rc<Host>>,
-    pub process: RefCell<Option<(Rc<Process>, Rc<Run>)>>,
+    process: RefCell<Option<(Rc<Process>, Rc<Run>)>>,
     pub starts: Cell<u64>,
-    /// Whether its drive has failed in this run, which only a restart mends.
+    /// Whether its drive has failed in this run, which only a restart repairs.
     pub broken: Cell<bool>,
     /// Whether its drives have been full in this run, so that it may not have been able to start.
-    pub cramped: Cell<bool>,
-    pub backups: RefCell<Vec<Rc<super::backups::Image>>>,
+    pub was_full: Cell<bool>,
+    pub backups: RefCell<Vec<Rc<NodeBackup>>>,
+}
+
+/// A copy of a node's files.
+pub struct NodeBackup {
+    pub files: Backup,
+    /// How often the node had started when the copy was taken.
+    pub start: u64,
 }
 
 /// What a broker runs above its cluster.
@@ -64,15 +69,37 @@ impl Services {
 }
 
 #[derive(Default)]
-pub struct Run {
+struct Run {
     services: RefCell<Option<Arc<Services>>>,
     cluster: RefCell<Option<Arc<Cluster>>>,
     leaving: Cell<bool>,
     told: Signal,
-    pub exit: RefCell<Option<Result<()>>>,
+    exit: RefCell<Option<Result<()>>>,
 }
 
 impl Node {
+    pub fn new(id: NodeId, drives: usize, host: Rc<Host>) -> Node {
+        let (process, starts, broken, was_full, backups) = Default::default();
+        Node { id, drives, host: host.into(), process, starts, broken, was_full, backups }
+    }
+
+    pub fn start(&self, hosts: &Hosts, options: Options, config: Config, net: Arc<dyn Network>) {
+        self.starts.set(self.starts.get() + 1);
+        let run = Rc::<Run>::default();
+        let (serve, ending) = (serve(run.clone(), options, config, net), run.clone());
+        let main = async move { drop(ending.exit.replace(Some(serve.await))) };
+        self.process.replace(Some((hosts.start(&self.host(), main), run)));
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.borrow().is_some()
+    }
+
+    /// How the process has ended, if it has.
+    pub fn take_exit(&self) -> Option<Result<()>> {
+        self.process.borrow().as_ref()?.1.exit.take()
+    }
+
     pub fn index(&self) -> usize {
         self.id.0 as usize
     }
@@ -96,7 +123,7 @@ impl Node {
     pub fn kill(&self) {
         if self.process.take().is_some() {
             self.broken.set(false);
-            self.cramped.set(self.host().machine.is_small());
+            self.was_full.set(self.host().machine.is_small());
         }
     }
 
@@ -110,75 +137,6 @@ impl Node {
 
     pub fn is_leaving(&self) -> bool {
         self.process.borrow().as_ref().is_some_and(|(_, run)| run.leaving.get())
-    }
-}
-
-impl World {
-    /// Starts the node, unless it is running.
-    pub fn start(&self, node: &Node) {
-        self.start_with(node, |_| {});
-    }
-
-    /// Starts the node with only itself in `--peers`.
-    pub fn start_unaware(&self, node: &Node) {
-        self.start_with(node, |config| config.peers.retain(|peer, _| *peer == node.id));
-    }
-
-    fn start_with(&self, node: &Node, change: impl FnOnce(&mut Config)) {
-        if node.process.borrow().is_some() {
-            return;
-        }
-        self.switch.state().dark.remove(&node.index());
-        node.starts.set(node.starts.get() + 1);
-        let (run, network) = (Rc::<Run>::default(), self.switch.port(node.index()));
-        let (options, mut config) = (self.options(node), self.config(node));
-        change(&mut config);
-        let serve = serve(run.clone(), options, config, network);
-        let ending = run.clone();
-        let main = async move { drop(ending.exit.replace(Some(serve.await))) };
-        node.process.replace(Some((self.hosts.start(&node.host(), main), run)));
-    }
-
-    pub fn options(&self, node: &Node) -> Options {
-        let shards = self.shards.unwrap_or_else(|| self.choose([1, 2, 2, 3]));
-        let options = Options::new(format!("/{}", DRIVES[0]))
-            .shards(shards)
-            .memory(shards as u64 * self.choose([512 << 10, 4 << 20]))
-            .journal_max_bytes(256 << 10)
-            .bypass_bytes(self.choose([8 << 10, 128 << 10]));
-        let mut options = DRIVES[1..node.drives]
-            .iter()
-            .fold(options, |options, drive| options.data_dir(format!("/{drive}")));
-        options.topic_defaults.insert("min.insync.replicas".into(), "2".into());
-        options.topic_defaults.insert("file.delete.delay.ms".into(), "9000".into());
-        Options {
-            replicated: true,
-            stall_deadline: STALL,
-            compaction_backoff: Duration::from_millis(700),
-            retention_interval: Duration::from_millis(500),
-            ..options
-        }
-    }
-
-    fn config(&self, node: &Node) -> Config {
-        Config {
-            node: node.id,
-            address: self.switch.address(node.index()),
-            peers: self
-                .nodes
-                .iter()
-                .map(|node| (node.id, self.switch.address(node.index())))
-                .collect(),
-            listeners: Vec::new(),
-            rack: None,
-            timing: Timing {
-                session: self.session.get(),
-                preferred_after: Some(Duration::from_secs(3)),
-                unclean_by_default: false,
-            },
-            max_lag: MAX_LAG,
-            reassignment_rate: self.choose([200_000, 100_000_000]),
-        }
     }
 }
 

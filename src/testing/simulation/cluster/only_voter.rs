@@ -4,15 +4,13 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::backups::Image;
-use super::node::Node;
-use super::stories::SHAPE;
+use super::node::{Node, NodeBackup};
+use super::setup::with_nodes;
 use super::world::World;
 use crate::runtime::io;
-use crate::testing::simulation::for_each_seed;
 
 /// Founds the cluster, and returns its founder with a copy of that from when it first could vote.
-async fn found(world: &World) -> (&Node, Rc<Image>) {
+async fn found(world: &World) -> (&Node, Rc<NodeBackup>) {
     let founder = &world.nodes[0];
     world.heal_all();
     let has_vote = async || founder.cluster()?.inspect(|it| it.has_vote()).await;
@@ -26,76 +24,65 @@ async fn found(world: &World) -> (&Node, Rc<Image>) {
 
 #[test]
 fn a_copy_from_the_founding_does_not_lead_a_quorum_of_its_own() {
-    for_each_seed(1, |seed| {
-        World::run(seed, Some(SHAPE), async |world| {
-            let (founder, copy) = found(world).await;
-            world.wipe(founder);
-            io::sleep(Duration::from_secs(3)).await;
-            world.recover().await;
-            let controller = world.controller().await;
+    with_nodes(async |world| {
+        let (founder, copy) = found(world).await;
+        world.wipe(founder);
+        io::sleep(Duration::from_secs(3)).await;
+        world.recover().await;
+        let controller = world.controller().await;
 
-            world.restore(founder, &copy);
-            world.start(founder);
+        world.restore(founder, &copy);
+        world.start(founder);
 
-            for _ in 0..100 {
-                io::sleep(Duration::from_millis(20)).await;
-                assert_eq!(world.controller().await, controller);
-            }
-            world.recover().await;
-        });
+        for _ in 0..100 {
+            io::sleep(Duration::from_millis(20)).await;
+            assert_eq!(world.controller().await, controller);
+        }
+        world.recover().await;
     });
 }
 
 #[test]
 fn a_copy_from_the_founding_that_starts_first_waits_for_the_other_founders() {
-    for_each_seed(1, |seed| {
-        World::run(seed, Some(SHAPE), async |world| {
-            let (founder, copy) = found(world).await;
-            world.nodes.iter().for_each(Node::kill);
+    with_nodes(async |world| {
+        let (founder, copy) = found(world).await;
+        world.nodes.iter().for_each(Node::kill);
 
-            world.restore(founder, &copy);
-            world.start(founder);
+        world.restore(founder, &copy);
+        world.start(founder);
 
-            for _ in 0..50 {
-                io::sleep(Duration::from_millis(200)).await;
-                assert_eq!(world.controller().await, None);
-            }
-            assert!(founder.cluster().unwrap().problem().unwrap().contains("the only voter"));
-            world.recover().await;
-        });
+        for _ in 0..50 {
+            io::sleep(Duration::from_millis(200)).await;
+            assert_eq!(world.controller().await, None);
+        }
+        assert!(founder.cluster().unwrap().problem().unwrap().contains("the only voter"));
+        world.recover().await;
     });
 }
 
 #[test]
-fn a_copy_of_a_cluster_of_one_gives_way_to_the_cluster_that_grew_from_it() {
-    for_each_seed(1, |seed| {
-        World::run(seed, Some(SHAPE), async |world| {
-            let (first, others) = (&world.nodes[0], &world.nodes[1..]);
-            world.start_unaware(first);
-            world
-                .until(async || {
-                    world.image().is_live(first.id).then_some(()).ok_or("not live".into())
-                })
-                .await;
-            let copy = world.back_up(first);
-            world.recover().await;
-            world.nodes.iter().for_each(Node::kill);
+fn a_copy_of_a_cluster_of_one_yields_to_the_cluster_that_grew_from_it() {
+    with_nodes(async |world| {
+        let (first, others) = (&world.nodes[0], &world.nodes[1..]);
+        world.start_unaware(first);
+        world.until_true("the node is live", || world.image().is_live(first.id)).await;
+        let copy = world.back_up(first);
+        world.recover().await;
+        world.nodes.iter().for_each(Node::kill);
 
-            world.restore(first, &copy);
-            world.start_unaware(first);
-            world.until_controller(|node, _| node == first.id).await;
-            others.iter().for_each(|node| world.start(node));
+        world.restore(first, &copy);
+        world.start_unaware(first);
+        world.until_controller(|node, _| node == first.id).await;
+        others.iter().for_each(|node| world.start(node));
 
-            let has_diverged = |node: &Node| {
-                node.cluster().is_some_and(|cluster| cluster.observed.diverged.load(Relaxed))
-            };
-            world
-                .until(async || {
-                    assert!(!others.iter().any(has_diverged));
-                    has_diverged(first).then_some(()).ok_or("the copy goes on".into())
-                })
-                .await;
-            assert_ne!(world.controller().await.unwrap().0, first.id);
-        });
+        let has_diverged = |node: &Node| {
+            node.cluster().is_some_and(|cluster| cluster.observed.diverged.load(Relaxed))
+        };
+        let has_stopped = || {
+            assert!(!others.iter().any(has_diverged));
+            has_diverged(first)
+        };
+        world.until_true("the copy stops", has_stopped).await;
+        assert_ne!(world.controller().await.unwrap().0, first.id);
     });
 }

@@ -3,39 +3,23 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-
 use super::clients::Work;
+use super::topics::{Settings, TOPICS, TRANSACTIONAL};
 use super::world::World;
 use crate::base::types::{Error, LeaderEpoch, NodeId, Offset, PartitionId, ShardId, TopicId};
 use crate::cluster::controller::{Request, TopicRequest};
 use crate::runtime::io;
 use crate::storage::engine::{Order, random_uuid};
-use crate::storage::log::Partition;
+use crate::storage::log::{Partition, awaited};
 
-pub type Settings = &'static [(&'static str, &'static str)];
-
-pub const TOPICS: [(&str, u32, Settings); 7] = [
-    ("plain", 2, &[("segment.bytes", "30000")]),
-    ("expiring", 1, &[("segment.bytes", "8000"), ("retention.bytes", "16000")]),
-    ("compacted", 1, &crate::testing::simulation::compacted::SETTINGS),
-    ("passing", 1, &[]),
-    (
-        super::counters::TOPIC,
-        1,
-        &[("corelog.table", "true"), ("cleanup.policy", "compact"), ("segment.bytes", "2000")],
-    ),
-    (super::book::TOPICS[0], 3, &[("segment.bytes", "8000"), ("corelog.table", "true")]),
-    (super::book::TOPICS[1], 1, &crate::testing::simulation::compacted::SETTINGS),
-];
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 impl World {
     pub fn start_operator(self: &Rc<Self>) -> Work {
         self.start_work(async |world| {
             while !world.closing.get() {
                 world.create_topics().await;
-                world.rest(800).await;
+                world.idle(800).await;
                 // A lone broker's topics get their copies first.
                 let image = world.image();
                 let single = image.assignments().find(|(_, it)| it.target().len() == 1);
@@ -60,11 +44,11 @@ impl World {
     pub async fn ask(&self, what: &'static str, request: Request) {
         let Some(cluster) = self.any_node().cluster() else { return };
         tracing::info!("the operator asks node {} for {request:?}", cluster.config.node);
-        let reply = io::timeout_at(io::now() + PATIENCE, cluster.request(request)).await;
+        let reply = io::timeout_at(io::now() + TIMEOUT, cluster.request(request)).await;
         self.count(what, matches!(reply, Some(Ok(_))).into());
     }
 
-    /// Those that are missing.
+    /// Creates those that are missing.
     pub async fn create_topics(&self) {
         let image = self.image();
         let missing =
@@ -84,8 +68,7 @@ impl World {
     }
 
     async fn reassign(&self, id: PartitionId) {
-        let mut nodes: Vec<_> = self.nodes.iter().map(|node| node.id).collect();
-        self.random.borrow_mut().shuffle(&mut nodes);
+        let mut nodes = self.shuffled_ids();
         nodes.truncate(self.choose([1, 2, 2, 3]).max(self.most_wiped()) + 1);
         let target = (self.below(6) > 0).then_some(nodes);
         self.ask("reassignments", Request::Reassign(vec![(id, target)])).await;
@@ -94,7 +77,7 @@ impl World {
     /// Takes a compacted replica from a node, best from one that is down, and later gives it back
     /// as the preferred leader.
     async fn move_away_and_back(&self) {
-        let (image, name) = (self.image(), self.choose(["compacted", super::book::TOPICS[1]]));
+        let (image, name) = (self.image(), self.choose(["compacted", TRANSACTIONAL[1]]));
         let mut all = image.assignments();
         let Some((id, it)) = all.find(|(id, _)| image.topics[&id.topic].name == name) else {
             return;
@@ -106,7 +89,7 @@ impl World {
         let down = nodes.iter().position(|node| !image.is_live(*node));
         let moved = nodes.remove(down.unwrap_or_else(|| self.below(nodes.len())));
         self.ask("reassignments", Request::Reassign(vec![(id, Some(nodes.clone()))])).await;
-        self.rest(5000).await;
+        self.idle(5000).await;
         nodes.insert(0, moved);
         self.ask("moves away and back", Request::Reassign(vec![(id, Some(nodes))])).await;
     }
@@ -114,7 +97,7 @@ impl World {
     pub async fn make_leader(&self, id: PartitionId, node: NodeId) {
         self.until(async || {
             let it = self.image().assignment(id).unwrap().clone();
-            if it.leader == Some(node) && self.check_calm().is_ok() {
+            if it.leader == Some(node) && self.check_healthy().is_ok() {
                 return Ok(());
             }
             let others = it.replicas.into_iter().filter(|other| *other != node);
@@ -131,33 +114,33 @@ impl World {
         let shard = ShardId(self.below(cluster.node.ports.len()));
         tracing::info!("node {} moves {partition:?} to {shard:?}", cluster.config.node);
         let place = cluster.node.place(vec![Order { partition, shard, pinned: false }]);
-        let moved = io::timeout_at(io::now() + PATIENCE, place).await;
+        let moved = io::timeout_at(io::now() + TIMEOUT, place).await;
         self.count("moves between shards", matches!(moved, Some(Ok(()))).into());
     }
 
     async fn trim(&self, id: PartitionId) {
-        let Some(node) = self.supposed_leader(id) else { return };
+        let Some(node) = self.reported_leader(id) else { return };
         let start = {
-            let mut ledger = self.ledger(id);
-            let start = Offset(0.max(ledger.end().0 - self.choose([0, 10, 100])));
-            ledger.may_start_at = ledger.may_start_at.max(start);
+            let mut history = self.history(id);
+            let start = Offset(0.max(history.end().0 - self.choose([0, 10, 100])));
+            history.may_start_at = history.may_start_at.max(start);
             start
         };
-        tracing::info!("node {} trims {} to {start}", node.id, self.ledger(id).name);
+        tracing::info!("node {} trims {} to {start}", node.id, self.history(id).name);
         let trim = async move |partition: Rc<Partition>| {
             partition.arrived().await?;
             partition.check_leader(LeaderEpoch::UNKNOWN)?;
             if start > partition.bounds().end {
                 return Err(Error::not_leader());
             }
-            let (done, trimmed) = oneshot::channel();
-            partition.trim(start, Box::new(|result| drop(done.send(result))));
-            trimmed.await.unwrap_or(Err(Error::Closed))?;
+            let (done, trimmed) = awaited();
+            partition.trim(start, done);
+            trimmed.await?;
             partition.until_trimmed(start).await
         };
         if self.visit(node, id, trim).await.is_ok() {
-            let mut ledger = self.ledger(id);
-            ledger.trimmed_to = ledger.trimmed_to.max(start);
+            let mut history = self.history(id);
+            history.trimmed_to = history.trimmed_to.max(start);
             self.count("trims", 1);
         }
     }

@@ -1,29 +1,21 @@
 //! Nodes that come back with old files, also where the others cannot know that.
 
-use std::rc::Rc;
 use std::time::Duration;
 
-use super::ledger::Tag;
-use super::node::{Node, SESSION};
-use super::stories::{stage, tell};
+use super::history::Tag;
+use super::node::{Node, NodeBackup, SESSION};
+use super::setup::{with_clients, with_topics};
 use super::world::World;
+use crate::base::types::{NodeId, Offset, PartitionId};
 use crate::cluster::controller::{Request, Surplus};
 use crate::runtime::io;
 use crate::storage::log::Partition;
-
-use crate::base::types::{NodeId, Offset, PartitionId};
 
 async fn seconds(count: u64) {
     io::sleep(Duration::from_secs(count)).await
 }
 
 impl World {
-    pub fn first_of(&self, topic: &str) -> PartitionId {
-        let image = self.image();
-        let topic = image.topics.values().find(|it| it.name == topic).unwrap().id;
-        PartitionId { topic, index: 0 }
-    }
-
     fn three(&self) -> [&Node; 3] {
         let mut nodes = [0, 1, 2].map(|index| &self.nodes[index]);
         self.random.borrow_mut().shuffle(&mut nodes);
@@ -36,7 +28,7 @@ impl World {
         }
     }
 
-    /// Appends one record that is as `wanted`, at the leader. The ledger notes it.
+    /// Appends one record that is as `wanted`, at the leader. The history notes it.
     async fn append_such(&self, id: PartitionId, wanted: impl Fn(Tag) -> bool) {
         self.until(async || {
             let mut tags = (0..).map(|_| Tag { producer: self.new_producer(), sequence: 0 });
@@ -60,16 +52,6 @@ impl World {
         .await
     }
 
-    pub async fn look<T: Send + 'static>(
-        &self,
-        node: &Node,
-        id: PartitionId,
-        look: fn(&Partition) -> T,
-    ) -> T {
-        let look = async move |partition: Rc<Partition>| Ok(look(&partition));
-        self.until(async || self.visit(node, id, look).await.map_err(|it| it.to_string())).await
-    }
-
     async fn until_surplus(&self, node: NodeId, wanted: impl Fn(Surplus) -> bool) {
         self.until(async || match self.image().members[&node].surplus {
             surplus if wanted(surplus) => Ok(()),
@@ -83,11 +65,7 @@ impl World {
     }
 
     /// The copy of `stale` meets `laggard` first, and both lack what `holder` has.
-    async fn meet_laggard(
-        &self,
-        [holder, stale, laggard]: [&Node; 3],
-        copy: &super::backups::Image,
-    ) {
+    async fn meet_laggard(&self, [holder, stale, laggard]: [&Node; 3], copy: &NodeBackup) {
         laggard.kill();
         self.append_some(self.first_of("plain"), 20).await;
         self.ask("reservations", Request::ReserveProducerIds).await;
@@ -105,19 +83,19 @@ impl World {
 
 #[test]
 fn a_copy_of_an_earlier_run_does_not_vote() {
-    tell(async |world| {
+    with_clients(async |world| {
         let nodes @ [_, stale, _] = world.three();
         stale.kill();
         let copy = world.back_up(stale);
         world.start(stale);
-        world.until_calm().await;
+        world.until_healthy().await;
         world.meet_laggard(nodes, &copy).await;
     });
 }
 
 #[test]
 fn a_copy_of_a_running_node_is_soon_out_of_date_and_does_not_vote() {
-    tell(async |world| {
+    with_clients(async |world| {
         let nodes @ [_, stale, _] = world.three();
         let copy = world.back_up(stale);
         io::sleep(3 * SESSION).await;
@@ -126,18 +104,18 @@ fn a_copy_of_a_running_node_is_soon_out_of_date_and_does_not_vote() {
 }
 
 #[test]
-fn a_node_that_has_forgotten_entries_of_the_running_controller_takes_a_new_seat() {
-    stage(async |world| {
+fn a_node_that_has_forgotten_entries_of_the_running_controller_takes_a_new_raft_id() {
+    with_topics(async |world| {
         let (controller, term) = world.controller().await.unwrap();
         let stale = world.three().into_iter().find(|it| it.id != controller).unwrap();
-        let (seat, copy) =
+        let (raft_id, copy) =
             (world.image().registration(stale.id).unwrap().seat, world.back_up(stale));
         world.ask("reservations", Request::ReserveProducerIds).await;
-        world.until_calm().await;
+        world.until_healthy().await;
         world.restore(stale, &copy);
         world.start(stale);
-        world.until_calm().await;
-        assert_ne!(world.image().registration(stale.id).unwrap().seat, seat);
+        world.until_healthy().await;
+        assert_ne!(world.image().registration(stale.id).unwrap().seat, raft_id);
         assert_eq!(world.controller().await, Some((controller, term)));
     });
 }
@@ -146,10 +124,10 @@ fn a_node_that_has_forgotten_entries_of_the_running_controller_takes_a_new_seat(
 async fn lose_latest_records(world: &World, id: PartitionId, stale: &Node) {
     world.make_leader(id, stale.id).await;
     world.append_some(id, 5).await;
-    // A stamp has just been taken, so the next comes too late to tell the copy from the original.
-    let stamp = async || stale.cluster().unwrap().inspect(|quorum| quorum.stamp()).await;
-    let before = stamp().await;
-    world.until(async || (stamp().await != before).then_some(()).ok_or("no stamp".into())).await;
+    // The freshness marker has just changed, so the next comes too late to expose the copy.
+    let marker = async || stale.cluster().unwrap().inspect(|quorum| quorum.stamp()).await;
+    let before = marker().await;
+    world.until(async || (marker().await != before).then_some(()).ok_or("no marker".into())).await;
     let copy = world.back_up(stale);
     world.append_some(id, 5).await;
     // The followers store their watermarks within a second.
@@ -161,18 +139,17 @@ async fn lose_latest_records(world: &World, id: PartitionId, stale: &Node) {
 
 #[test]
 fn after_an_outage_the_longer_of_two_logs_leads() {
-    stage(async |world| {
+    with_topics(async |world| {
         let (id, [stale, intact, _]) = (world.first_of("plain"), world.three());
         lose_latest_records(world, id, stale).await;
         let epoch = world.image().assignment(id).unwrap().epoch;
         world.start(intact);
-        world
-            .until(async || {
-                let it = world.image().assignment(id).unwrap().clone();
-                assert!(it.epoch == epoch || it.leader != Some(stale.id), "{it:?}");
-                (it.compared > epoch).then_some(()).ok_or("no logs are compared".into())
-            })
-            .await;
+        let is_compared = || {
+            let it = world.image().assignment(id).unwrap().clone();
+            assert!(it.epoch == epoch || it.leader != Some(stale.id), "{it:?}");
+            it.compared > epoch
+        };
+        world.until_true("logs are compared", is_compared).await;
         world.heal_all();
         world.finish([]).await;
         world.audit_surpluses();
@@ -198,7 +175,7 @@ async fn elect_alone(world: &World, [stale, holder, third]: [&Node; 3]) -> Parti
 
 #[test]
 fn a_replica_that_has_more_than_a_leader_elected_alone_takes_the_lead_back() {
-    stage(async |world| {
+    with_topics(async |world| {
         let nodes @ [_, holder, _] = world.three();
         elect_alone(world, nodes).await;
         world.start(holder);
@@ -209,10 +186,10 @@ fn a_replica_that_has_more_than_a_leader_elected_alone_takes_the_lead_back() {
 
 #[test]
 fn a_replica_sets_aside_what_a_leader_elected_alone_has_written_over() {
-    stage(async |world| {
+    with_topics(async |world| {
         let nodes @ [stale, holder, _] = world.three();
         let id = elect_alone(world, nodes).await;
-        world.ledgers.take();
+        world.histories.take();
         // Only an append that does not ask for all replicas is taken.
         world
             .until(async || {
@@ -221,9 +198,8 @@ fn a_replica_sets_aside_what_a_leader_elected_alone_has_written_over() {
             })
             .await;
         world.start(holder);
-        world
-            .until_surplus(holder.id, |it| it == Surplus { committed: 5, ..Surplus::default() })
-            .await;
+        let expected = Surplus { committed: 5, ..Surplus::default() };
+        world.until_surplus(holder.id, |it| it == expected).await;
         world.finish([]).await;
 
         world.ask("deleted topics", Request::DeleteTopics(vec![id.topic])).await;
@@ -233,7 +209,7 @@ fn a_replica_sets_aside_what_a_leader_elected_alone_has_written_over() {
 
 #[test]
 fn records_above_the_watermark_are_set_aside_after_an_outage() {
-    stage(async |world| {
+    with_topics(async |world| {
         let (id, [leader, first, second]) = (world.first_of("plain"), world.three());
         world.make_leader(id, leader.id).await;
         [first, second].into_iter().for_each(Node::kill);
@@ -242,16 +218,15 @@ fn records_above_the_watermark_are_set_aside_after_an_outage() {
         [first, second].into_iter().for_each(|node| world.start(node));
         world.append_some(id, 1).await;
         world.start(leader);
-        world
-            .until_surplus(leader.id, |it| it == Surplus { uncertain: 1, ..Surplus::default() })
-            .await;
+        let expected = Surplus { uncertain: 1, ..Surplus::default() };
+        world.until_surplus(leader.id, |it| it == expected).await;
         world.finish([]).await;
     });
 }
 
 #[test]
 fn a_node_whose_metadata_the_others_have_lost_stays_out_and_keeps_its_files() {
-    stage(async |world| {
+    with_topics(async |world| {
         let (id, [holder, stale, laggard]) = (world.first_of("plain"), world.three());
         laggard.kill();
         let copy = world.back_up(stale);
@@ -259,17 +234,13 @@ fn a_node_whose_metadata_the_others_have_lost_stays_out_and_keeps_its_files() {
         world.ask("reservations", Request::ReserveProducerIds).await;
         let held = world.look(holder, id, Partition::stored).await;
         world.kill_all();
-        world.ledgers.take();
+        world.histories.take();
         world.forget_images();
         world.restore(stale, &copy);
         [stale, laggard].into_iter().for_each(|node| world.start(node));
         world.until_controller(|_, _| true).await;
-        world
-            .until(async || {
-                let has_left = world.image().members.get(&holder.id).is_some_and(|it| !it.live);
-                has_left.then_some(()).ok_or("the node is not fenced".into())
-            })
-            .await;
+        let is_fenced = || world.image().members.get(&holder.id).is_some_and(|it| !it.live);
+        world.until_true("the node is fenced", is_fenced).await;
         world.append_some(id, 1).await;
 
         world.start(holder);
@@ -298,7 +269,7 @@ fn a_node_whose_metadata_the_others_have_lost_stays_out_and_keeps_its_files() {
 
 #[test]
 fn a_copy_that_has_missed_a_tombstone_is_copied_anew() {
-    stage(async |world| {
+    with_topics(async |world| {
         let (id, [stale, ..]) = (world.first_of("compacted"), world.three());
         const KEY: u32 = 11;
         world.append_such(id, |tag| tag.key() == KEY && tag.value().is_some()).await;
@@ -313,7 +284,7 @@ fn a_copy_that_has_missed_a_tombstone_is_copied_anew() {
         world.restore(stale, &copy);
         world.start(stale);
         // The audit's own record must not replace the key.
-        world.until_calm().await;
+        world.until_healthy().await;
         seconds(1).await;
         assert_eq!(world.read_whole(stale, id).await.unwrap().get(&KEY), None);
         assert!(world.look(stale, id, Partition::rewrites).await.swept >= Offset(2));
@@ -322,18 +293,14 @@ fn a_copy_that_has_missed_a_tombstone_is_copied_anew() {
 
 #[test]
 fn a_replica_from_an_earlier_assignment_is_copied_anew() {
-    stage(async |world| {
+    with_topics(async |world| {
         let (id, [away, first, second]) = (world.first_of("plain"), world.three());
         world.append_some(id, 5).await;
         let cuts = world.look(away, id, Partition::rewrites).await.cuts;
         away.kill();
         world.assign(id, &[first, second]).await;
-        world
-            .until(async || {
-                let has_left = !world.image().assignment(id).unwrap().replicas.contains(&away.id);
-                has_left.then_some(()).ok_or("it is still a replica".into())
-            })
-            .await;
+        let has_left = || !world.image().assignment(id).unwrap().replicas.contains(&away.id);
+        world.until_true("the replica is removed", has_left).await;
         world.assign(id, &[away, first, second]).await;
         world.start(away);
         world.finish([]).await;

@@ -1,4 +1,4 @@
-//! One seed's cluster, as someone sees it who can look into every node.
+//! One seed's cluster, with access to the inside of every node.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -7,26 +7,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::time::FormatTime;
 
-use super::book::{self, Book};
-use super::ledger::Ledger;
-use super::node::{Node, Services};
-use crate::base::types::{Error, NodeId, PartitionId, Refusal, Result, ShardId, is_internal};
+use super::history::History;
+use super::node::{Node, SESSION, Services};
+use super::topics::{COUNTED, TRANSACTIONAL};
+use super::transaction_history::TransactionHistory;
+use crate::base::types::{Error, NodeId, PartitionId, Result, ShardId, is_internal};
 use crate::cluster::controller::{Assignment, Image};
-use crate::cluster::node::Cluster;
 use crate::cluster::peer::simulated::Switch;
 use crate::runtime::io;
-use crate::runtime::io::simulated::{Host, Hosts, Time};
+use crate::runtime::io::simulated::{Host, Hosts};
 use crate::storage::log::Partition;
-use crate::testing::simulation::pick;
-use crate::testing::simulation::world::Tally;
+use crate::testing::seeds::{Tally, pick};
 
-/// Whatever must happen once faults have stopped has this long.
+/// The time-out for anything that must happen once faults have stopped.
 const RECOVERY: Duration = Duration::from_secs(40);
 /// How long a client waits for a node.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct World {
     pub hosts: Rc<Hosts>,
@@ -35,12 +32,12 @@ pub struct World {
     /// Of each node, if that is not left to chance.
     pub shards: Option<usize>,
     pub random: RefCell<Rng>,
-    pub ledgers: RefCell<BTreeMap<PartitionId, Ledger>>,
-    pub book: RefCell<Book>,
+    pub histories: RefCell<BTreeMap<PartitionId, History>>,
+    pub transactions: RefCell<TransactionHistory>,
     /// Set when clients are to end their work.
     pub closing: Cell<bool>,
     pub next_producer: Cell<u32>,
-    /// That of the nodes that start from now on.
+    /// The session time-out of the nodes that start from now on.
     pub session: Cell<Duration>,
     /// Until then, a change of the voters that an operator has asked for may still take effect.
     pub voters_settle: Cell<Option<Instant>>,
@@ -56,90 +53,32 @@ pub struct Shape {
 }
 
 impl World {
-    /// Runs `story`, which is to start the nodes.
-    pub fn run(
-        seed: u64,
-        shape: Option<Shape>,
-        story: impl AsyncFnOnce(&Rc<World>) + 'static,
-    ) -> Tally {
-        let (mut random, hosts) = (Rng::with_seed(seed), Rc::new(Hosts::default()));
-        let count = shape.map_or(pick(&mut random, [3, 3, 4, 5]), |shape| shape.nodes);
-        let node = |index| Node {
-            id: NodeId(index as i32),
-            drives: shape.map_or(pick(&mut random, [1, 1, 2]), |shape| shape.drives),
-            host: new_host(&hosts, index, &mut random).into(),
-            process: RefCell::default(),
-            starts: Cell::new(0),
-            broken: Cell::new(false),
-            cramped: Cell::new(false),
-            backups: RefCell::default(),
+    pub fn new(hosts: &Rc<Hosts>, shape: Option<Shape>, random: &mut Rng) -> World {
+        let count = shape.map_or(pick(random, [3, 3, 4, 5]), |shape| shape.nodes);
+        let node = |index| {
+            let drives = shape.map_or(pick(random, [1, 1, 2]), |shape| shape.drives);
+            Node::new(NodeId(index as i32), drives, new_host(hosts, index, random))
         };
-        let (ledgers, book, closing, next_producer, latest, tally) = Default::default();
-        let world = Rc::new(World {
+        let (histories, transactions, closing, next_producer, latest, tally) = Default::default();
+        World {
             nodes: (0..count).map(node).collect(),
             switch: Switch::new(hosts.time.clone(), random.u64(..)),
             shards: shape.map(|shape| shape.shards),
             hosts: hosts.clone(),
             random: random.fork().into(),
-            ledgers,
-            book,
+            histories,
+            transactions,
             closing,
             next_producer,
             latest,
             tally,
-            session: Cell::new(super::node::SESSION),
-
+            session: Cell::new(SESSION),
             voters_settle: Cell::new(None),
-        });
-        let _tracing = std::env::var("TRACE").ok().map(|level| trace(&level, &hosts.time));
-        let shared = world.clone();
-        hosts.run(random.u64(..), async move {
-            io::spawn(shared.clone().supervise());
-            story(&shared).await
-        });
-        world.count("seeds", 1);
-        world.count("frames", world.switch.state().frames);
-        world.count("turns", hosts.turns.get());
-        world.count("simulated seconds", hosts.time.elapsed().as_secs());
-        world.tally.take()
+        }
     }
 
-    /// Starts a process that has ended again, as a service manager would.
-    async fn supervise(self: Rc<Self>) {
-        loop {
-            io::sleep(Duration::from_millis(200)).await;
-            for node in &self.nodes {
-                // A drive that had no room for the start stays offline until the next.
-                let is_offline = |it: Arc<Cluster>| {
-                    it.node.volumes().iter().any(|it| it.check_online().is_err())
-                };
-                let has_room = node.cramped.get() && !node.host().machine.is_small();
-                if has_room && !node.broken.get() && node.cluster().is_some_and(is_offline) {
-                    node.kill();
-                    self.start(node);
-                }
-                let exit = node.process.borrow().as_ref().and_then(|(_, run)| run.exit.take());
-                let Some(exit) = exit else { continue };
-                tracing::info!("node {} has ended with {exit:?}", node.id);
-                let is_excused = node.broken.get() || node.cramped.get() || node.is_leaving();
-                node.kill();
-                match exit {
-                    Err(error) if error.refusal() == Some(Refusal::Removed) => {
-                        self.count("exits of removed nodes", 1);
-                        continue;
-                    }
-                    // An operator does as these two messages say.
-                    Err(error) if error.to_string().contains("with an empty directory") => {
-                        self.count("refused copies of a lone broker", 1);
-                        self.wipe(node);
-                    }
-                    Err(error) if error.to_string().contains("an old copy; start it again") => {}
-                    Err(error) => assert!(is_excused, "node {} has stopped: {error}", node.id),
-                    Ok(()) => {}
-                }
-                self.start(node);
-            }
-        }
+    pub fn take_tally(&self) -> Tally {
+        self.tally.take()
     }
 
     pub fn count(&self, what: &'static str, count: u64) {
@@ -162,16 +101,22 @@ impl World {
         &self.nodes[self.below(self.nodes.len())]
     }
 
+    pub fn shuffled_ids(&self) -> Vec<NodeId> {
+        let mut nodes: Vec<_> = self.nodes.iter().map(|node| node.id).collect();
+        self.random.borrow_mut().shuffle(&mut nodes);
+        nodes
+    }
+
     pub fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id.0 as usize]
     }
 
-    /// Sleeps for up to `millis`.
-    pub async fn rest(&self, millis: usize) {
+    /// Sleeps for a random time of up to `millis`.
+    pub async fn idle(&self, millis: usize) {
         io::sleep(Duration::from_micros(1 + self.below(millis * 1000) as u64)).await;
     }
 
-    /// The latest that any node has been seen to have.
+    /// The latest metadata image that any node has had.
     pub fn image(&self) -> Arc<Image> {
         let latest = &mut *self.latest.borrow_mut();
         for image in self.nodes.iter().filter_map(Node::cluster).map(|cluster| cluster.image()) {
@@ -193,14 +138,10 @@ impl World {
         image.assignments().nth(chosen).map(|(id, assignment)| (id, assignment.clone()))
     }
 
-    /// Whether a ledger follows the partition. The others are for transactions and tables.
-    pub fn has_ledger(&self, id: PartitionId) -> bool {
+    /// Whether a history follows the partition. The others are for transactions and tables.
+    pub fn has_history(&self, id: PartitionId) -> bool {
         let name = self.image().topics.get(&id.topic).map(|topic| topic.name.clone());
-        name.is_none_or(|name| {
-            !is_internal(&name)
-                && name != super::counters::TOPIC
-                && !book::TOPICS.contains(&name.as_str())
-        })
+        name.is_none_or(|it| !is_internal(&it) && it != COUNTED && !TRANSACTIONAL.contains(&&*it))
     }
 
     /// Runs `task` on the node, as a client's request. It may still run after a time-out.
@@ -212,7 +153,7 @@ impl World {
         let (engine, services) = (node.cluster()?.node.clone(), node.services()?);
         let call =
             engine.mailbox(ShardId(0)).call(move |_| async move { Ok(task(services).await) });
-        io::timeout_at(io::now() + 2 * PATIENCE, call).await?.ok()
+        io::timeout_at(io::now() + 2 * TIMEOUT, call).await?.ok()
     }
 
     /// Runs `task` on the shard that has the node's replica. It may still run after a time-out.
@@ -227,29 +168,31 @@ impl World {
         let call = engine
             .mailbox(owner)
             .call(move |shard| async move { task(shard.partition(id)?).await });
-        io::timeout_at(io::now() + PATIENCE, call).await.unwrap_or(Err(Error::Closed))
+        io::timeout_at(io::now() + TIMEOUT, call).await.unwrap_or(Err(Error::Closed))
     }
 
-    /// Waits until `check` has no complaint, and fails the test with the last if
-    /// that takes too long.
+    /// Waits until `check` succeeds. After a time-out, fails the test with its last error.
     pub async fn until<T>(&self, mut check: impl AsyncFnMut() -> Result<T, String>) -> T {
         let deadline = io::now() + RECOVERY;
         loop {
             match check().await {
                 Ok(value) => return value,
-                Err(complaint) => assert!(io::now() < deadline, "{complaint}\n{}", self.describe()),
+                Err(failure) => assert!(io::now() < deadline, "{failure}\n{}", self.describe()),
             }
             io::sleep(Duration::from_millis(50)).await;
         }
     }
 
-    /// Waits until every node is ready, and every partition has a leader and all
-    /// its replicas in sync.
-    pub async fn until_calm(&self) {
-        self.until(async || self.check_calm()).await;
+    pub async fn until_true(&self, what: &str, mut is_so: impl FnMut() -> bool) {
+        self.until(async || is_so().then_some(()).ok_or(format!("expected that {what}"))).await
     }
 
-    pub fn check_calm(&self) -> Result<(), String> {
+    /// Waits until every node is ready, and every partition has a leader and all replicas in sync.
+    pub async fn until_healthy(&self) {
+        self.until(async || self.check_healthy()).await;
+    }
+
+    pub fn check_healthy(&self) -> Result<(), String> {
         let image = self.image();
         for node in &self.nodes {
             let cluster = node.cluster().filter(|_| !node.is_leaving());
@@ -268,8 +211,44 @@ impl World {
                 && it.reassignment.is_none()
                 && it.unproven.is_empty()
         };
-        let unwell = image.assignments().find(|(_, it)| !is_whole(it));
-        unwell.map_or(Ok(()), |(id, it)| Err(format!("{id:?} is not whole: {it:?}")))
+        let degraded = image.assignments().find(|(_, it)| !is_whole(it));
+        degraded.map_or(Ok(()), |(id, it)| Err(format!("{id:?} is not whole: {it:?}")))
+    }
+
+    /// The node that is in control of the quorum, and its term.
+    pub async fn controller(&self) -> Option<(NodeId, u64)> {
+        for node in &self.nodes {
+            let Some(cluster) = node.cluster() else { continue };
+            if let Some(term) = cluster.inspect(|quorum| quorum.term_in_control()).await.flatten() {
+                return Some((node.id, term));
+            }
+        }
+        None
+    }
+
+    /// Waits for a controller whose node and term are as `wanted`, and returns the term.
+    pub async fn until_controller(&self, wanted: impl Fn(NodeId, u64) -> bool) -> u64 {
+        self.until(async || match self.controller().await {
+            Some((node, term)) if wanted(node, term) => Ok(term),
+            other => Err(format!("the controller and its term are {other:?}")),
+        })
+        .await
+    }
+
+    pub fn first_of(&self, topic: &str) -> PartitionId {
+        let image = self.image();
+        let topic = image.topics.values().find(|it| it.name == topic).unwrap().id;
+        PartitionId { topic, index: 0 }
+    }
+
+    pub async fn look<T: Send + 'static>(
+        &self,
+        node: &Node,
+        id: PartitionId,
+        look: fn(&Partition) -> T,
+    ) -> T {
+        let look = async move |partition: Rc<Partition>| Ok(look(&partition));
+        self.until(async || self.visit(node, id, look).await.map_err(|it| it.to_string())).await
     }
 
     fn describe(&self) -> String {
@@ -290,20 +269,4 @@ pub fn new_host(hosts: &Hosts, number: usize, random: &mut Rng) -> Rc<Host> {
     let host = hosts.add(number, random.u64(..), 0.98 + 0.04 * random.f64());
     host.skew.set(random.i64(-60_000..60_000));
     host
-}
-
-struct Stamp(Time);
-
-impl FormatTime for Stamp {
-    fn format_time(&self, out: &mut Writer<'_>) -> std::fmt::Result {
-        write!(out, "{:9.4} host {}", self.0.elapsed().as_secs_f64(), self.0.running())
-    }
-}
-
-fn trace(level: &str, time: &Time) -> tracing::subscriber::DefaultGuard {
-    let level: tracing::Level = level.parse().expect("TRACE is a level, such as info");
-    let logger = tracing_subscriber::fmt().with_ansi(false).with_test_writer();
-    tracing::subscriber::set_default(
-        logger.with_max_level(level).with_timer(Stamp(time.clone())).finish(),
-    )
 }

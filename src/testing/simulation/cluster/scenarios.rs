@@ -5,73 +5,16 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 
-use super::ledger::Tag;
+use super::history::Tag;
 use super::node::{DRIVES, MAX_LAG, Node, SESSION, STALL};
-use super::world::{Shape, World};
-use crate::base::types::{Error, NodeId, PartitionId, Refusal, ShardId};
+use super::setup::with_clients;
+use super::world::World;
+use crate::base::types::{Error, PartitionId, Refusal, ShardId};
 use crate::cluster::controller::Request;
 use crate::runtime::io;
 use crate::storage::engine::Shard;
-use crate::testing::simulation::for_each_seed;
-
-pub const SHAPE: Shape = Shape { nodes: 3, shards: 2, drives: 2 };
-
-/// Runs `story` on a cluster that has its topics, and no clients.
-pub fn stage(story: impl AsyncFn(&Rc<World>) + Copy + 'static) {
-    for_each_seed(1, |seed| {
-        World::run(seed, Some(SHAPE), async move |world| {
-            world.heal_all();
-            world.until_calm().await;
-            world.create_topics().await;
-            world.until_calm().await;
-            world.until(async || world.check_placed()).await;
-            story(world).await;
-        });
-    });
-}
-
-/// Runs `story` on a cluster that has its topics and its clients, and then audits that.
-pub fn tell(story: impl AsyncFn(&World) + Copy + 'static) {
-    stage(async move |world| {
-        let clients = world.start_clients();
-        story(world).await;
-        world.heal_all();
-        world.finish([clients]).await;
-        world.audit_surpluses();
-    });
-}
 
 impl World {
-    /// The node that is in control of the quorum, and its term.
-    pub async fn controller(&self) -> Option<(NodeId, u64)> {
-        for node in &self.nodes {
-            let Some(cluster) = node.cluster() else { continue };
-            if let Some(term) = cluster.inspect(|quorum| quorum.term_in_control()).await.flatten() {
-                return Some((node.id, term));
-            }
-        }
-        None
-    }
-
-    /// Waits for a controller whose node and term are as `wanted`, and returns the term.
-    pub async fn until_controller(&self, wanted: impl Fn(NodeId, u64) -> bool) -> u64 {
-        self.until(async || match self.controller().await {
-            Some((node, term)) if wanted(node, term) => Ok(term),
-            other => Err(format!("the controller and its term are {other:?}")),
-        })
-        .await
-    }
-
-    /// A node has the image a moment before it has the topics.
-    fn check_placed(&self) -> Result<(), String> {
-        let image = self.image();
-        let has_all = |node: &Node| {
-            let routes = node.cluster().unwrap().node.routes.load_full();
-            image.assignments().all(|(id, _)| routes.placement(id).is_ok())
-        };
-        self.nodes.iter().all(has_all).then_some(()).ok_or("a node lacks a topic".into())
-    }
-
     /// A partition that the node leads, with its shard and its drive there.
     fn led_by(&self, node: &Node) -> (PartitionId, ShardId, usize) {
         let image = self.image();
@@ -96,7 +39,7 @@ impl World {
 
 #[test]
 fn without_faults_there_is_no_election() {
-    tell(async |world| {
+    with_clients(async |world| {
         let (image, controller) = (world.image(), world.controller().await.unwrap());
         io::sleep(Duration::from_secs(10)).await;
         assert_eq!(world.image(), image);
@@ -106,7 +49,7 @@ fn without_faults_there_is_no_election() {
 
 #[test]
 fn a_hung_drive_fails_its_health_check_and_gives_up_its_partitions() {
-    tell(async |world| {
+    with_clients(async |world| {
         let node = world.any_node();
         let (id, shard, drive) = world.led_by(node);
         node.host().hang(Some(DRIVES[drive]));
@@ -119,7 +62,7 @@ fn a_hung_drive_fails_its_health_check_and_gives_up_its_partitions() {
 
 #[test]
 fn a_controller_with_a_hung_drive_is_replaced_and_takes_no_other_node_with_it() {
-    tell(async |world| {
+    with_clients(async |world| {
         let (hung, _) = world.controller().await.unwrap();
         world.node(hung).host().hang(Some(DRIVES[0]));
         world.ask("reservations", Request::ReserveProducerIds).await;
@@ -134,7 +77,7 @@ fn a_controller_with_a_hung_drive_is_replaced_and_takes_no_other_node_with_it() 
 
 #[test]
 fn a_controller_whose_commit_hangs_answers_no_heartbeat_once_it_has_lost_control() {
-    tell(async |world| {
+    with_clients(async |world| {
         let (node, _) = world.controller().await.unwrap();
         let cluster = world.node(node).cluster().unwrap();
         let (incarnation, applied, position, surplus) = Default::default();
@@ -153,8 +96,8 @@ fn a_controller_whose_commit_hangs_answers_no_heartbeat_once_it_has_lost_control
 }
 
 #[test]
-fn a_controller_that_no_node_can_reach_makes_way_and_fences_none_of_them() {
-    tell(async |world| {
+fn a_controller_that_no_node_can_reach_steps_down_and_fences_none_of_them() {
+    with_clients(async |world| {
         let ((barred, _), began) = (world.controller().await.unwrap(), io::now());
         let (barred, (own, ..)) = (world.node(barred), world.led_by(world.node(barred)));
         world.switch.state().barred.insert(barred.index());
@@ -175,7 +118,7 @@ fn a_controller_that_no_node_can_reach_makes_way_and_fences_none_of_them() {
 
 #[test]
 fn a_controller_whose_entries_arrive_and_are_never_acknowledged_is_replaced() {
-    tell(async |world| {
+    with_clients(async |world| {
         let ((deaf, _), began) = (world.controller().await.unwrap(), io::now());
         world.switch.state().censored = Some((world.node(deaf).index(), "\"Success\""));
         // With an entry to send, openraft calls again after each reset, heartbeats or not.
@@ -189,17 +132,17 @@ fn a_controller_whose_entries_arrive_and_are_never_acknowledged_is_replaced() {
 }
 
 #[test]
-fn a_controller_gives_way_to_a_higher_vote_that_only_answers_show() {
-    tell(async |world| {
+fn a_controller_yields_to_a_higher_vote_that_only_answers_show() {
+    with_clients(async |world| {
         let (controller, term) = world.controller().await.unwrap();
         let voter = world.nodes.iter().find(|it| it.id != controller).unwrap();
         let (id, ..) = world.led_by(voter);
-        // It stands in vain, and misses entries, so that its requests for votes depose nobody.
+        // It loses its elections, and misses entries, so that its requests for votes depose nobody.
         world.isolate(voter);
         world.until_given_up(voter, id).await;
 
         world.heal(voter);
-        world.until_calm().await;
+        world.until_healthy().await;
 
         world.until_controller(|_, now| now > term).await;
     });
@@ -207,7 +150,7 @@ fn a_controller_gives_way_to_a_higher_vote_that_only_answers_show() {
 
 #[test]
 fn a_controller_does_not_resume_a_term_that_it_has_forgotten() {
-    tell(async |world| {
+    with_clients(async |world| {
         let (controller, _) = world.controller().await.unwrap();
         let voter = world.nodes.iter().find(|it| it.id != controller).unwrap().cluster().unwrap();
         // Past the time after its election in which it refuses every vote.
@@ -222,7 +165,7 @@ fn a_controller_does_not_resume_a_term_that_it_has_forgotten() {
 
 #[test]
 fn a_new_leader_takes_no_batch_ahead_of_one_that_it_has_refused() {
-    tell(async |world| {
+    with_clients(async |world| {
         let old = world.any_node();
         let (id, ..) = world.led_by(old);
         let send = async |node, producer, sequence| {
@@ -233,10 +176,8 @@ fn a_new_leader_takes_no_batch_ahead_of_one_that_it_has_refused() {
             (world.new_producer(), world.new_producer(), Err(Some(Refusal::NotLeader)));
         world.until(async || send(old, known, 0).await.map_err(|it| format!("{it:?}"))).await;
         for follower in world.nodes.iter().filter(|node| node.id != old.id) {
-            assert_eq!(
-                [send(follower, new, 0).await, send(follower, known, 1).await],
-                [not_leader; 2]
-            );
+            assert_eq!(send(follower, new, 0).await, not_leader);
+            assert_eq!(send(follower, known, 1).await, not_leader);
         }
         old.terminate();
         let successor = async || {
@@ -263,7 +204,7 @@ fn a_new_leader_takes_no_batch_ahead_of_one_that_it_has_refused() {
 
 #[test]
 fn a_stuck_core_gives_up_its_partitions() {
-    tell(async |world| {
+    with_clients(async |world| {
         let node = world.any_node();
         let (id, shard, _) = world.led_by(node);
         node.with_process(|process| process.stick(Some(shard.0)));
@@ -273,7 +214,7 @@ fn a_stuck_core_gives_up_its_partitions() {
 
 #[test]
 fn a_wiped_node_neither_votes_nor_leads_before_it_has_caught_up() {
-    tell(async |world| {
+    with_clients(async |world| {
         let [holder, stale, wiped] = [0, 1, 2].map(|index| &world.nodes[index]);
         let (id, ..) = world.led_by(wiped);
         stale.kill();
@@ -292,7 +233,7 @@ fn a_wiped_node_neither_votes_nor_leads_before_it_has_caught_up() {
         assert_eq!(world.image().revision, revision);
 
         world.start(holder);
-        world.until_calm().await;
+        world.until_healthy().await;
         let has_vote = wiped.cluster().unwrap().inspect(|quorum| quorum.has_vote()).await;
         assert_eq!(has_vote, Some(true));
     });

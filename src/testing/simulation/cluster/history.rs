@@ -9,7 +9,7 @@ use crate::base::types::{LeaderEpoch, NodeId, Offset};
 
 const KEYS: u32 = 12;
 /// Only keys from this one on get tombstones.
-const FIRST_MORTAL_KEY: u32 = 8;
+const FIRST_DELETABLE_KEY: u32 = 8;
 
 /// A record's identity, from which all of it follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +29,7 @@ impl Tag {
 
     pub fn value(self) -> Option<Bytes> {
         let mut random = self.random();
-        let is_tombstone = random.u32(..KEYS) >= FIRST_MORTAL_KEY && random.bool();
+        let is_tombstone = random.u32(..KEYS) >= FIRST_DELETABLE_KEY && random.bool();
         let longest = if random.u8(..40) == 0 { 20_000 } else { 400 };
         (!is_tombstone).then(|| vec![random.u8(..); random.usize(..longest)].into())
     }
@@ -50,7 +50,7 @@ impl Tag {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct History {
     pub name: String,
     pub is_compacted: bool,
     /// Records before this may have been dropped, and those before the next must have been.
@@ -62,13 +62,13 @@ pub struct Ledger {
     epochs: BTreeMap<LeaderEpoch, (NodeId, u64, Offset)>,
 }
 
-impl Ledger {
-    pub fn new(topic: &str, index: u32) -> Ledger {
-        Ledger {
+impl History {
+    pub fn new(topic: &str, index: u32) -> History {
+        History {
             name: format!("{topic}-{index}"),
             is_compacted: topic == "compacted",
             may_start_at: Offset(if topic == "expiring" { i64::MAX } else { 0 }),
-            ..Ledger::default()
+            ..History::default()
         }
     }
 
@@ -121,15 +121,16 @@ impl Ledger {
         let mut latest: BTreeMap<_, _> = records.iter().map(|it| (it.1.key(), *it)).collect();
         let mut sequences = BTreeMap::new();
         for (offset, tag) in self.committed.range(start..) {
-            let is_replaced =
-                latest.get(&tag.key()).map_or(tag.key() >= FIRST_MORTAL_KEY, |it| it.0 > *offset);
+            let is_replaced = latest
+                .get(&tag.key())
+                .map_or(tag.key() >= FIRST_DELETABLE_KEY, |it| it.0 > *offset);
             let is_there = found.contains_key(offset) || (self.is_compacted && is_replaced);
             assert!(is_there, "{name} has lost {tag:?} at {offset}");
             let before = sequences.insert(tag.producer, tag.sequence);
             assert!(before < Some(tag.sequence), "{name} has {tag:?} out of order at {offset}");
         }
         latest.retain(|_, (_, tag)| self.is_compacted && tag.value().is_some());
-        // After the last offset that nobody has seen, the ledger is a whole model of the table.
+        // After the last offset that nobody has seen, the history is a whole model of the table.
         let (known, mut keys) = (self.committed.iter().rev(), BTreeSet::new());
         let unbroken =
             (0..self.end().0).rev().zip(known).take_while(|(at, (offset, _))| *at == offset.0);

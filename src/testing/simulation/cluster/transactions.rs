@@ -5,22 +5,21 @@ use std::sync::Arc;
 
 use futures_util::future::{join, join_all};
 use kafka_protocol::ResponseError::{self, *};
-use tokio::sync::oneshot;
 
-use super::book::{GROUP, Write};
-use super::clients::Work;
+use super::clients::{Work, produce_batch};
 use super::node::Services;
+use super::transaction_history::{GROUP, Write};
 use super::world::World;
 use crate::base::record::{Batch, Compression, Outcome};
 use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, Producer, ProducerId};
 use crate::broker::group::{Answer, Commit, Committer, TopicPartition, Vouched};
 use crate::broker::transaction::{End, Enlist, Init};
 use crate::runtime::io;
-use crate::storage::log::{Origin, Partition};
+use crate::storage::log::Partition;
 
 const IDS: [&str; 3] = ["first", "second", "third"];
 
-/// One life of a producer.
+/// One incarnation of a producer.
 #[derive(Clone, Copy)]
 struct Instance {
     /// Its place in `IDS`, and the partition whose offset it commits.
@@ -30,7 +29,7 @@ struct Instance {
 }
 
 impl World {
-    pub fn start_transactors(self: &Rc<Self>) -> Work {
+    pub fn start_transactions(self: &Rc<Self>) -> Work {
         self.start_work(async |world| {
             // Two of them keep fencing each other.
             join(join_all([0, 1, 2, 2].map(|slot| world.transact(slot))), world.read_committed())
@@ -40,19 +39,19 @@ impl World {
 
     async fn transact(&self, slot: usize) {
         while !self.closing.get() {
-            self.rest(self.choose([100, 100, 4000])).await;
+            self.idle(self.choose([100, 100, 4000])).await;
             let (timeout_ms, spare) =
                 (self.choose([1500, 8000]), ProducerId(self.new_producer().into()));
             let init = Init { timeout_ms, current: None, spare };
             let ask =
                 move |it: Arc<Services>| async move { it.transactions.init(IDS[slot], init).await };
-            let Ok(producer) = self.ask_around(ask).await else { continue };
+            let Ok(producer) = self.ask_coordinator(ask).await else { continue };
             let mut instance = Instance { slot, producer, is_newer: self.below(2) == 0 };
             let mut sequences = Vec::new();
             while !self.closing.get()
                 && self.run_transaction(&mut instance, &mut sequences).await.is_ok()
             {
-                self.rest(self.choose([1, 300])).await;
+                self.idle(self.choose([1, 300])).await;
             }
         }
     }
@@ -62,22 +61,19 @@ impl World {
         instance: &mut Instance,
         written: &mut Vec<PartitionId>,
     ) -> Answer<()> {
-        let (number, old) = (self.book.borrow_mut().begin(instance.slot), *instance);
+        let (number, old) = (self.transactions.borrow_mut().begin(instance.slot), *instance);
         let targets = self.transactional_partitions();
         let mut last = None;
         for _ in 0..self.choose([1, 2, 4]) {
             let partition =
                 *targets.get(self.below(targets.len().max(1))).ok_or(UnknownTopicOrPartition)?;
             self.add(old, partition).await?;
-            let write = Write {
-                transaction: number,
-                key: self.below(6) as u32,
-                serial: self.new_producer(),
-            };
+            let key = self.below(6) as u32;
+            let write = Write { transaction: number, key, serial: self.new_producer() };
             let sequence = written.iter().filter(|it| **it == partition).count() as i32;
             let offset =
-                self.patiently(async || self.write(old, partition, write, sequence).await).await?;
-            self.book.borrow_mut().on_written(partition, offset, write);
+                self.retry(async || self.write(old, partition, write, sequence).await).await?;
+            self.transactions.borrow_mut().on_written(partition, offset, write);
             written.push(partition);
             last = Some((partition, sequence + 1));
         }
@@ -89,17 +85,17 @@ impl World {
             return Err(UnknownServerError);
         }
         let outcome = self.choose([Outcome::Commit, Outcome::Commit, Outcome::Abort]);
-        self.book.borrow_mut().on_asked(number, outcome);
+        self.transactions.borrow_mut().on_asked(number, outcome);
         let end = End { producer: old.producer, outcome, renews: old.is_newer, spare: None };
         let ask =
             move |it: Arc<Services>| async move { it.transactions.end(IDS[old.slot], end).await };
-        instance.producer = self.ask_around(ask).await?;
-        self.book.borrow_mut().on_ended(number, outcome);
+        instance.producer = self.ask_coordinator(ask).await?;
+        self.transactions.borrow_mut().on_ended(number, outcome);
         self.count(if outcome == Outcome::Commit { "commits" } else { "aborts" }, 1);
         if old.is_newer {
             written.clear();
         }
-        // The book fails whoever reads it. An older producer's might still make it in time.
+        // This late write must never be visible. An older producer's could still arrive in time.
         if let Some((partition, sequence)) =
             last.filter(|_| old.is_newer && outcome == Outcome::Abort)
         {
@@ -117,7 +113,7 @@ impl World {
         let ask = move |it: Arc<Services>| async move {
             it.transactions.enlist(IDS[instance.slot], enlist).await
         };
-        if instance.is_newer { Ok(()) } else { self.ask_around(ask).await.map(drop) }
+        if instance.is_newer { Ok(()) } else { self.ask_coordinator(ask).await.map(drop) }
     }
 
     async fn write(
@@ -128,7 +124,7 @@ impl World {
         sequence: i32,
     ) -> Answer<Offset> {
         let Instance { slot, producer, is_newer } = instance;
-        let node = self.supposed_leader(id).ok_or(NotCoordinator)?;
+        let node = self.reported_leader(id).ok_or(NotCoordinator)?;
         let services = node.services().ok_or(NotCoordinator)?;
         let sequenced = Some((producer.id, producer.epoch, sequence));
         let mut batch =
@@ -143,12 +139,9 @@ impl World {
         };
         let transaction = self.visit(node, id, ask).await.or(Err(NotCoordinator))??;
         // Markers overtake it here.
-        self.rest(self.choose([1, 1, 1, 500])).await;
+        self.idle(self.choose([1, 1, 1, 500])).await;
         let append = async move |partition: Rc<Partition>| {
-            let (ack, answer) = oneshot::channel();
-            let origin = Origin::Producer { all: true, transaction, after_refusal: false };
-            partition.append_from(origin, batch, Box::new(|result| drop(ack.send(result))));
-            answer.await.unwrap_or(Err(Error::Closed))
+            produce_batch(&partition, batch, true, transaction).await
         };
         match self.visit(node, id, append).await {
             Ok(appended) => Ok(appended.first),
@@ -164,7 +157,7 @@ impl World {
             it.groups.open().await.map_err(|cause| cause.code())?;
             it.groups.partition_for(GROUP).ok_or(NotCoordinator)
         };
-        let partition = self.ask_around(find).await?;
+        let partition = self.ask_coordinator(find).await?;
         self.add(instance, partition).await?;
         let commit = move |it: Arc<Services>| async move {
             let asked =
@@ -188,24 +181,24 @@ impl World {
                 .call(GROUP, move |groups, context| groups.commit(GROUP, &by, commits, context));
             stored.await.map_err(|cause| cause.code())?.remove(0)
         };
-        self.ask_around(commit).await?;
-        self.book.borrow_mut().on_offset(number);
+        self.ask_coordinator(commit).await?;
+        self.transactions.borrow_mut().on_offset(number);
         Ok(())
     }
 
     /// Asks node after node, until one is the coordinator.
-    pub async fn ask_around<T: Send + 'static, F: Future<Output = Answer<T>> + 'static>(
+    pub async fn ask_coordinator<T: Send + 'static, F: Future<Output = Answer<T>> + 'static>(
         &self,
         ask: impl FnOnce(Arc<Services>) -> F + Clone + Send + 'static,
     ) -> Answer<T> {
-        self.patiently(async || {
+        self.retry(async || {
             self.ask_node(self.any_node(), ask.clone()).await.unwrap_or(Err(NotCoordinator))
         })
         .await
     }
 
-    async fn patiently<T>(&self, attempt: impl AsyncFn() -> Answer<T>) -> Answer<T> {
-        const PASSING: [ResponseError; 5] = [
+    async fn retry<T>(&self, attempt: impl AsyncFn() -> Answer<T>) -> Answer<T> {
+        const RETRIABLE: [ResponseError; 5] = [
             NotCoordinator,
             CoordinatorNotAvailable,
             CoordinatorLoadInProgress,
@@ -214,8 +207,8 @@ impl World {
         ];
         loop {
             match attempt().await {
-                Err(error) if PASSING.contains(&error) && !self.closing.get() => {
-                    self.rest(20).await
+                Err(error) if RETRIABLE.contains(&error) && !self.closing.get() => {
+                    self.idle(20).await
                 }
                 answer => return answer,
             }
