@@ -11,16 +11,11 @@ use super::BatchError;
 /// How a batch's records are compressed. The names are those of Kafka's `compression.type`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Compression {
-    /// Not compressed, so records are read without a copy.
     #[default]
     None = 0,
-    /// Gzip: small and slow.
     Gzip = 1,
-    /// Snappy: fast.
     Snappy = 2,
-    /// LZ4: fast, most of all to read.
     Lz4 = 3,
-    /// Zstandard: about as small as gzip, and much faster.
     Zstd = 4,
 }
 

@@ -9,17 +9,13 @@ pub enum BatchError {
     #[error("the batch is damaged: {0}; send it again, or restore it from a copy")]
     Corrupt(&'static str),
 
-    /// The batch exceeds a size limit. Kafka gives `MESSAGE_TOO_LARGE` (10).
+    /// The batch exceeds a size limit. Kafka gives `MESSAGE_TOO_LARGE` (10). For a compressed
+    /// batch, `size` may be only as much as was decompressed.
     #[error(
         "the batch takes at least {size} bytes and the limit is {limit}; \
          send smaller batches, or raise the limit"
     )]
-    TooLarge {
-        /// The batch's size, or as much of it as was decompressed.
-        size: usize,
-        /// The most that is allowed.
-        limit: usize,
-    },
+    TooLarge { size: usize, limit: usize },
 
     /// The batch breaks a rule of the format or of the topic, so a retry cannot help. Kafka gives
     /// `INVALID_RECORD` (87), except that it has no code for records that do not decompress.
@@ -32,14 +28,7 @@ pub enum BatchError {
          or raise message.timestamp.before.max.ms or message.timestamp.after.max.ms",
         .timestamp.0, .earliest.0.max(0), .latest.0
     )]
-    InvalidTimestamp {
-        /// The record's time.
-        timestamp: Timestamp,
-        /// The earliest time that is accepted.
-        earliest: Timestamp,
-        /// The latest time that is accepted.
-        latest: Timestamp,
-    },
+    InvalidTimestamp { timestamp: Timestamp, earliest: Timestamp, latest: Timestamp },
 
     /// A producer marked its batch as timed by the broker. Kafka gives `INVALID_TIMESTAMP` (32).
     #[error("only the broker may mark a batch as LogAppendTime; send it as CreateTime")]

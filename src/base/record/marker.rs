@@ -56,7 +56,6 @@ pub struct Marker {
 }
 
 impl Marker {
-    #[cfg(any(test, feature = "broker"))]
     pub fn batch(self, now: Timestamp) -> Batch {
         const VERSION: [u8; 2] = [0; 2];
         let Marker { producer, serial: Serial(serial), outcome } = self;

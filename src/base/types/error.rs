@@ -112,7 +112,7 @@ pub enum Error {
     /// The directory has no free space. The records are not stored, and took no offset.
     #[error(
         "{} is full: {limit}; appends go on by themselves once records or topics are deleted, or \
-         it is given more room",
+         it is given more space",
         dir.display()
     )]
     #[non_exhaustive]

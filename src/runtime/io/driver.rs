@@ -37,64 +37,41 @@ pub struct SimulatedFile {
 }
 
 pub enum Request {
-    Open {
-        path: PathBuf,
-        access: Access,
-        create: bool,
-    },
+    File(Rc<Handle>, FileOp),
+    Path(PathBuf, PathOp),
+}
+
+/// An operation on an open file.
+pub enum FileOp {
     Read {
-        file: Rc<Handle>,
         position: u64,
         len: usize,
         into: Buffer,
     },
     Write {
-        file: Rc<Handle>,
         position: u64,
         slices: Vec<Slice>,
         durable: bool,
     },
-    Sync {
-        file: Rc<Handle>,
-    },
-    Allocate {
-        file: Rc<Handle>,
-        len: u64,
-    },
-    Truncate {
-        file: Rc<Handle>,
-        len: u64,
-    },
-    Size {
-        file: Rc<Handle>,
-    },
+    Sync,
+    Allocate(u64),
+    Truncate(u64),
+    Size,
     /// Takes an exclusive lock, which lasts until all I/O of this driver has ended.
-    Lock {
-        file: Rc<Handle>,
-    },
+    Lock,
     /// Fails with `Unsupported` unless the file system does direct I/O to a lasting medium.
-    CheckDirect {
-        file: Rc<Handle>,
-    },
-    Rename {
-        from: PathBuf,
-        to: PathBuf,
-    },
-    Remove {
-        path: PathBuf,
-    },
-    RemoveDirectory {
-        path: PathBuf,
-    },
-    CreateDirectory {
-        path: PathBuf,
-    },
-    List {
-        path: PathBuf,
-    },
-    Space {
-        path: PathBuf,
-    },
+    CheckDirect,
+}
+
+/// An operation on a name in the file system.
+pub enum PathOp {
+    Open { access: Access, create: bool },
+    RenameTo(PathBuf),
+    Remove,
+    RemoveDirectory,
+    CreateDirectory,
+    List,
+    Space,
 }
 
 /// The bytes of a file system.

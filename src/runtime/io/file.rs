@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::driver::{Access, Handle, Outcome, Request, Space};
+use super::driver::{Access, FileOp, Handle, Outcome, PathOp, Request, Space};
 use super::executor::submit;
 use super::{BLOCK, Buffer, Slice, system};
 use crate::base::types::DiskError;
@@ -50,7 +50,7 @@ impl File {
     async fn open_with(path: &Path, access: Access, create: bool) -> Result<File> {
         let deadline = super::now() + DESCRIPTOR_TIMEOUT;
         loop {
-            match perform("open", path, Request::Open { path: path.into(), access, create }).await {
+            match on_path("open", path, PathOp::Open { access, create }).await {
                 Ok(Outcome::Opened(handle)) => {
                     return Ok(File { handle: Rc::new(handle), path: path.into() });
                 }
@@ -83,9 +83,10 @@ impl File {
         loop {
             let done = into.len();
             let step = next_step().await.min(len - done);
-            let (file, position) = (self.handle.clone(), position + done as u64);
-            let request = Request::Read { file, position, len: step, into };
-            into = match perform("read", &self.path, request).await? {
+            let read = FileOp::Read { position: position + done as u64, len: step, into };
+            into = match perform("read", &self.path, Request::File(self.handle.clone(), read))
+                .await?
+            {
                 Outcome::Read(buffer) => buffer,
                 _ => unreachable!("a read returns its buffer"),
             };
@@ -125,8 +126,8 @@ impl File {
         rest.retain(|slice| !slice.is_empty());
         while !rest.is_empty() {
             let slices = rest[..rest.len().min(MAX_SLICES)].to_vec();
-            let request = Request::Write { file: self.handle.clone(), position, slices, durable };
-            let mut written = self.count("write", request).await? as usize;
+            let write = FileOp::Write { position, slices, durable };
+            let mut written = self.count("write", write).await? as usize;
             if written == 0 {
                 return Err(DiskError::new("write", &self.path, ErrorKind::WriteZero.into()));
             }
@@ -142,26 +143,26 @@ impl File {
     }
 
     pub async fn sync(&self) -> Result<()> {
-        self.count("sync", Request::Sync { file: self.handle.clone() }).await.map(drop)
+        self.count("sync", FileOp::Sync).await.map(drop)
     }
 
     /// Extends the file to `len` with reserved space, so that writes to it can run side by side.
     pub async fn allocate(&self, len: u64) -> Result<()> {
-        self.count("extend", Request::Allocate { file: self.handle.clone(), len }).await.map(drop)
+        self.count("extend", FileOp::Allocate(len)).await.map(drop)
     }
 
     pub async fn truncate(&self, len: u64) -> Result<()> {
-        self.count("truncate", Request::Truncate { file: self.handle.clone(), len }).await.map(drop)
+        self.count("truncate", FileOp::Truncate(len)).await.map(drop)
     }
 
     pub async fn size(&self) -> Result<u64> {
-        self.count("examine", Request::Size { file: self.handle.clone() }).await
+        self.count("examine", FileOp::Size).await
     }
 
     /// Takes an exclusive lock, or fails with `WouldBlock`. The lock lasts as long as the runtime,
     /// and after a kill until the runtime's last write has ended.
     pub async fn lock(&self) -> Result<()> {
-        self.count("lock", Request::Lock { file: self.handle.clone() }).await.map(drop)
+        self.count("lock", FileOp::Lock).await.map(drop)
     }
 
     /// A copy of this locked file, with which another thread's runtime holds the lock too.
@@ -171,20 +172,18 @@ impl File {
             #[cfg(any(test, fuzzing))]
             Handle::Simulated(_) => None,
         };
-        let failed = |cause| DiskError::new("lock", &self.path, cause);
-        Ok(SharedLock {
-            descriptor: descriptor.transpose().map_err(failed)?,
-            path: self.path.clone(),
-        })
+        let descriptor =
+            descriptor.transpose().map_err(|it| DiskError::new("lock", &self.path, it))?;
+        Ok(SharedLock { descriptor, path: self.path.clone() })
     }
 
     /// Fails with `Unsupported` if the file is in memory, or its I/O is not really direct.
     pub async fn check_direct(&self) -> Result<()> {
-        self.count("examine", Request::CheckDirect { file: self.handle.clone() }).await.map(drop)
+        self.count("examine", FileOp::CheckDirect).await.map(drop)
     }
 
-    async fn count(&self, action: &'static str, request: Request) -> Result<u64> {
-        match perform(action, &self.path, request).await? {
+    async fn count(&self, action: &'static str, op: FileOp) -> Result<u64> {
+        match perform(action, &self.path, Request::File(self.handle.clone(), op)).await? {
             Outcome::Count(count) => Ok(count),
             _ => unreachable!("the request returns a count"),
         }
@@ -221,6 +220,10 @@ async fn perform(action: &'static str, path: &Path, mut request: Request) -> Res
     }
 }
 
+fn on_path(action: &'static str, path: &Path, op: PathOp) -> impl Future<Output = Result<Outcome>> {
+    perform(action, path, Request::Path(path.into(), op))
+}
+
 fn ignore<T>(kind: ErrorKind, result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind() == kind => Ok(None),
@@ -230,8 +233,8 @@ fn ignore<T>(kind: ErrorKind, result: Result<T>) -> Result<Option<T>> {
 
 /// Creates a directory unless it exists.
 pub async fn create_directory(path: &Path) -> Result<()> {
-    let request = Request::CreateDirectory { path: path.into() };
-    ignore(ErrorKind::AlreadyExists, perform("create", path, request).await).map(drop)
+    ignore(ErrorKind::AlreadyExists, on_path("create", path, PathOp::CreateDirectory).await)
+        .map(drop)
 }
 
 pub async fn sync_directory(path: &Path) -> Result<()> {
@@ -240,7 +243,7 @@ pub async fn sync_directory(path: &Path) -> Result<()> {
 
 /// The names in a directory, sorted, or `None` if it is missing. Blocks the thread.
 pub async fn list(path: &Path) -> Result<Option<Vec<String>>> {
-    let listed = perform("list", path, Request::List { path: path.into() }).await;
+    let listed = on_path("list", path, PathOp::List).await;
     Ok(ignore(ErrorKind::NotFound, listed)?.map(|outcome| match outcome {
         Outcome::Names(names) => names,
         _ => unreachable!("a listing returns names"),
@@ -249,7 +252,7 @@ pub async fn list(path: &Path) -> Result<Option<Vec<String>>> {
 
 /// The size and the free space of the file system that holds `path`.
 pub async fn space(path: &Path) -> Result<Space> {
-    match perform("examine", path, Request::Space { path: path.into() }).await? {
+    match on_path("examine", path, PathOp::Space).await? {
         Outcome::Space(space) => Ok(space),
         _ => unreachable!("the request returns the space"),
     }
@@ -257,17 +260,16 @@ pub async fn space(path: &Path) -> Result<Space> {
 
 /// Removes a file if it exists.
 pub async fn remove(path: &Path) -> Result<()> {
-    let request = Request::Remove { path: path.into() };
-    ignore(ErrorKind::NotFound, perform("remove", path, request).await).map(drop)
+    ignore(ErrorKind::NotFound, on_path("remove", path, PathOp::Remove).await).map(drop)
 }
 
 /// Removes an empty directory.
 pub async fn remove_directory(path: &Path) -> Result<()> {
-    perform("remove", path, Request::RemoveDirectory { path: path.into() }).await.map(drop)
+    on_path("remove", path, PathOp::RemoveDirectory).await.map(drop)
 }
 
 pub async fn rename(from: &Path, to: &Path) -> Result<()> {
-    perform("rename", from, Request::Rename { from: from.into(), to: to.into() }).await.map(drop)
+    on_path("rename", from, PathOp::RenameTo(to.into())).await.map(drop)
 }
 
 /// A file's contents, or `None` if it is missing.

@@ -16,7 +16,9 @@ use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, Probe, cqueue, opcode, squeue};
 use slab::Slab;
 
-use super::driver::{Access, Driver, Event, Handle, INTERRUPTIONS, Outcome, Request};
+use super::driver::{
+    Access, Driver, Event, FileOp, Handle, INTERRUPTIONS, Outcome, PathOp, Request,
+};
 use super::{filesystem, system};
 use crate::base::types::Timestamp;
 
@@ -115,78 +117,40 @@ impl Ring {
         Ok((ring, notifier))
     }
 
-    fn prepare(&mut self, request: &mut Request, pointees: &mut Pointees) -> io::Result<Start> {
+    fn prepare(&mut self, file: Fd, op: &mut FileOp, pointees: &mut Pointees) -> io::Result<Start> {
         let done = |count| Ok(Start::Done(Outcome::Count(count)));
-        Ok(Start::Entry(match request {
-            Request::Open { path, access, create } => {
-                let access = match access {
-                    Access::Direct => libc::O_RDWR | libc::O_DIRECT,
-                    Access::Buffered => libc::O_RDWR,
-                    Access::Directory => libc::O_RDONLY | libc::O_DIRECTORY,
-                };
-                let flags = access | libc::O_CLOEXEC | if *create { libc::O_CREAT } else { 0 };
-                opcode::OpenAt::new(HERE, pointees.path(path)?).flags(flags).mode(0o600).build()
-            }
-            Request::Read { file, position, len, into } => {
+        Ok(Start::Entry(match op {
+            FileOp::Read { position, len, into } => {
                 let target = &mut into.spare()[..*len];
                 let len = target.len().min(1 << 30) as u32;
-                opcode::Read::new(fd(file), target.as_mut_ptr(), len).offset(*position).build()
+                opcode::Read::new(file, target.as_mut_ptr(), len).offset(*position).build()
             }
-            Request::Write { slices, .. } if self.discards => {
+            FileOp::Write { slices, .. } if self.discards => {
                 return done(slices.iter().map(|slice| slice.len() as u64).sum());
             }
-            Request::Sync { .. } | Request::Allocate { .. } if self.discards => return done(0),
-            Request::Write { file, position, slices, durable } => {
+            FileOp::Sync | FileOp::Allocate(_) if self.discards => return done(0),
+            FileOp::Write { position, slices, durable } => {
                 pointees.vectors.extend(slices.iter().map(|slice| libc::iovec {
                     iov_base: slice.as_ptr().cast_mut().cast(),
                     iov_len: slice.len(),
                 }));
-                opcode::Writev::new(fd(file), pointees.vectors.as_ptr(), slices.len() as u32)
+                opcode::Writev::new(file, pointees.vectors.as_ptr(), slices.len() as u32)
                     .offset(*position)
                     .rw_flags(if *durable { libc::RWF_DSYNC } else { 0 })
                     .build()
             }
-            Request::Sync { file } => {
-                opcode::Fsync::new(fd(file)).flags(FsyncFlags::DATASYNC).build()
+            FileOp::Sync => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
+            FileOp::Allocate(len) => match filesystem::size(file.0)? {
+                size if size >= *len => return done(0),
+                size => opcode::Fallocate::new(file, *len - size).offset(size).build(),
+            },
+            FileOp::Truncate(len) if self.can_truncate => {
+                opcode::Ftruncate::new(file, *len).build()
             }
-            Request::Allocate { file, len } => {
-                let size = filesystem::size(fd(file).0)?;
-                if size >= *len {
-                    return done(0);
-                }
-                opcode::Fallocate::new(fd(file), *len - size).offset(size).build()
-            }
-            Request::Truncate { file, len } if self.can_truncate => {
-                opcode::Ftruncate::new(fd(file), *len).build()
-            }
-            Request::Truncate { file, len } => {
-                return filesystem::truncate(fd(file).0, *len).and(done(0));
-            }
-            Request::Size { file } => return done(filesystem::size(fd(file).0)?),
-            Request::Lock { file } => return self.lock(fd(file).0).and(done(0)),
-            Request::CheckDirect { file } => {
-                return filesystem::check_direct(fd(file).0).and(done(0));
-            }
-            Request::Rename { from, to } => {
-                opcode::RenameAt::new(HERE, pointees.path(from)?, HERE, pointees.path(to)?).build()
-            }
-            Request::Remove { path } => opcode::UnlinkAt::new(HERE, pointees.path(path)?).build(),
-            Request::RemoveDirectory { path } => {
-                opcode::UnlinkAt::new(HERE, pointees.path(path)?).flags(libc::AT_REMOVEDIR).build()
-            }
-            Request::CreateDirectory { path } => {
-                opcode::MkDirAt::new(HERE, pointees.path(path)?).mode(0o700).build()
-            }
-            Request::List { path } => {
-                let names = std::fs::read_dir(path)?
-                    .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-                let mut names = names.collect::<io::Result<Vec<_>>>()?;
-                names.sort();
-                return Ok(Start::Done(Outcome::Names(names)));
-            }
-            Request::Space { path } => {
-                return Ok(Start::Done(Outcome::Space(filesystem::space(path)?)));
-            }
+            FileOp::Truncate(len) => return filesystem::truncate(file.0, *len).and(done(0)),
+            FileOp::Size => return done(filesystem::size(file.0)?),
+            FileOp::Lock => return self.lock(file.0).and(done(0)),
+            FileOp::CheckDirect => return filesystem::check_direct(file.0).and(done(0)),
         }))
     }
 
@@ -269,7 +233,11 @@ impl Ring {
 impl Driver for Ring {
     fn submit(&mut self, token: usize, mut request: Request) {
         let mut pointees = Pointees::default();
-        let outcome = match self.prepare(&mut request, &mut pointees) {
+        let start = match &mut request {
+            Request::File(file, op) => self.prepare(fd(file), op, &mut pointees),
+            Request::Path(path, op) => prepare_path(path, op, &mut pointees),
+        };
+        let outcome = match start {
             Ok(Start::Entry(entry)) => {
                 let key = self.in_flight.insert(InFlight { token, request, _pointees: pointees });
                 return self.push(entry.user_data(key as u64));
@@ -338,6 +306,35 @@ impl Drop for Ring {
     }
 }
 
+fn prepare_path(path: &Path, op: &PathOp, pointees: &mut Pointees) -> io::Result<Start> {
+    let name = pointees.path(path)?;
+    Ok(Start::Entry(match op {
+        PathOp::Open { access, create } => {
+            let access = match access {
+                Access::Direct => libc::O_RDWR | libc::O_DIRECT,
+                Access::Buffered => libc::O_RDWR,
+                Access::Directory => libc::O_RDONLY | libc::O_DIRECTORY,
+            };
+            let flags = access | libc::O_CLOEXEC | if *create { libc::O_CREAT } else { 0 };
+            opcode::OpenAt::new(HERE, name).flags(flags).mode(0o600).build()
+        }
+        PathOp::RenameTo(to) => opcode::RenameAt::new(HERE, name, HERE, pointees.path(to)?).build(),
+        PathOp::Remove => opcode::UnlinkAt::new(HERE, name).build(),
+        PathOp::RemoveDirectory => {
+            opcode::UnlinkAt::new(HERE, name).flags(libc::AT_REMOVEDIR).build()
+        }
+        PathOp::CreateDirectory => opcode::MkDirAt::new(HERE, name).mode(0o700).build(),
+        PathOp::List => {
+            let names = std::fs::read_dir(path)?
+                .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+            let mut names = names.collect::<io::Result<Vec<_>>>()?;
+            names.sort();
+            return Ok(Start::Done(Outcome::Names(names)));
+        }
+        PathOp::Space => return Ok(Start::Done(Outcome::Space(filesystem::space(path)?))),
+    }))
+}
+
 fn fd(handle: &Handle) -> Fd {
     match handle {
         Handle::Descriptor(descriptor) => Fd(descriptor.as_raw_fd()),
@@ -355,11 +352,11 @@ fn outcome(request: Request, result: i32) -> io::Result<Outcome> {
         };
     }
     Ok(match request {
-        Request::Open { .. } => {
+        Request::Path(_, PathOp::Open { .. }) => {
             // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
             Outcome::Opened(Handle::Descriptor(unsafe { OwnedFd::from_raw_fd(result) }))
         }
-        Request::Read { mut into, .. } => {
+        Request::File(_, FileOp::Read { mut into, .. }) => {
             into.advance(result as usize);
             Outcome::Read(into)
         }

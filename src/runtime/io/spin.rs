@@ -1,7 +1,7 @@
 //! Deciding when an idle thread polls in place of sleeping.
 //!
 //! Waking a thread takes about as long as a fast drive's write. A client that sends its next
-//! request as soon as it has its answer would wait for that twice each time. So a thread with no I/O in
+//! request as soon as it has its answer would wait for two wake-ups. So a thread with no I/O in
 //! flight polls for a moment, and if requests keep coming within it, polls for their writes too.
 //! Each poll that finds nothing doubles the number of idle periods in which it does not poll.
 

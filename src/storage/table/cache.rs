@@ -86,20 +86,17 @@ impl Caches {
     const RECORDS: usize = 2;
 
     pub fn new(percent: usize, most_files: usize, metrics: Arc<Metrics>) -> Rc<Caches> {
-        let (summaries, blocks, records, files) =
-            (Cache::new(), Cache::new(), Cache::new(), Cache::new());
-        let (tables, merges) = (Cell::new(0), tokio::sync::Semaphore::new(2));
         Rc::new(Caches {
             percent,
             most_files,
             metrics,
-            tables,
-            summaries,
-            blocks,
-            records,
+            tables: Cell::new(0),
+            summaries: Cache::new(),
+            blocks: Cache::new(),
+            records: Cache::new(),
             values: Values::new(Caches::VALUES * percent),
-            files,
-            merges,
+            files: Cache::new(),
+            merges: tokio::sync::Semaphore::new(2),
         })
     }
 

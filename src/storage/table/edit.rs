@@ -145,7 +145,7 @@ impl<'a> Edit<'a> {
             let is_tombstone = record.value.is_none();
             let value = record.value.clone().unwrap_or_default();
             let version = Some(Version { offset, is_tombstone, expires, transaction: None });
-            self.known[at] = Known { version, value: value, is_contended: false };
+            self.known[at] = Known { version, value, is_contended: false };
         }
         self.written_bytes += record.key.iter().chain(&record.value).map(Bytes::len).sum::<usize>();
         self.records.push(record);

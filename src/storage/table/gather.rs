@@ -35,13 +35,18 @@ fn keep_latest(latest: &mut BTreeMap<Bytes, Row>, row: Row) {
 }
 
 impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<F> {
-    fn check_size(&self, rows: &[Row]) -> Result<()> {
-        match rows.iter().map(Row::bytes).sum::<usize>() <= self.max_bytes {
-            true => Ok(()),
-            false => Err(Error::invalid_setting(
-                "the answer is too large; ask for fewer keys or versions",
-            )),
+    /// Appends a partition's further pages to `page`, until it has `limit` rows or all of them.
+    async fn extend(&self, index: u32, mut page: Page, limit: usize) -> Result<Page> {
+        while let Some(rest) = page.rest.take_if(|_| page.rows.len() < limit) {
+            let next = (self.ask)(index, rest, self.point).await?;
+            page.rows.extend(next.rows);
+            page.rest = next.rest;
+            if page.rows.iter().map(Row::bytes).sum::<usize>() > self.max_bytes {
+                let problem = "the answer is too large; ask for fewer keys or versions";
+                return Err(Error::invalid_setting(problem));
+            }
         }
+        Ok(page)
     }
 
     /// Each partition's first page or, with `wholly`, all its rows.
@@ -54,14 +59,8 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
         let ask = |index| {
             let query = query.clone();
             async move {
-                let mut page = (self.ask)(index, query, self.point).await?;
-                while let Some(rest) = page.rest.take_if(|_| wholly) {
-                    let next = (self.ask)(index, rest, self.point).await?;
-                    page.rows.extend(next.rows);
-                    page.rest = next.rest;
-                    self.check_size(&page.rows)?;
-                }
-                Ok(page)
+                let page = (self.ask)(index, query, self.point).await?;
+                self.extend(index, page, if wholly { usize::MAX } else { 0 }).await
             }
         };
         stream::iter(self.indexes.clone()).map(ask).buffered(CONCURRENCY).try_collect().await
@@ -131,13 +130,8 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
     pub async fn history(&self, key: Bytes, limit: usize) -> Result<Vec<Row>> {
         let pages = self.ask_all(Query::History { key, before: None }, false).await?;
         let mut histories = Vec::new();
-        for (index, mut page) in self.indexes.clone().zip(pages) {
-            while let Some(rest) = page.rest.take().filter(|_| page.rows.len() < limit) {
-                let next = (self.ask)(index, rest, self.point).await?;
-                page.rows.extend(next.rows);
-                page.rest = next.rest;
-                self.check_size(&page.rows)?;
-            }
+        for (index, page) in self.indexes.clone().zip(pages) {
+            let page = self.extend(index, page, limit).await?;
             histories.extend((!page.rows.is_empty()).then(|| page.rows.into_iter().peekable()));
         }
         // Within a partition the log's order holds, whatever the timestamps say.

@@ -5,7 +5,7 @@
 //!
 //! What must stay true:
 //!
-//! 1. The log is the source of truth. An index that is lost, damaged or of another log is built again.
+//! 1. The log is the source of truth. An index that is lost, damaged or of another log is rebuilt.
 //! 2. The entries in memory reach the end of the log, committed or not, so that an edit can see all
 //!    that is ahead of it. Only committed ones go to a run.
 //! 3. Nothing is answered until all that it depends on is committed, and every replica in sync has

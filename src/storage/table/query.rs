@@ -256,8 +256,7 @@ impl Reading<'_> {
 
     async fn count(&self) -> Result<Page> {
         let mut cursor = Cursor::new(self.snapshot.layers(), true).await;
-        let (mut place, mut page) =
-            (Place::before(Bytes::new(), Offset(i64::MAX)), Page::default());
+        let (mut place, mut page) = (Place::FIRST, Page::default());
         for step in 0.. {
             let Some((key, version)) = self.snapshot.next_key(&mut cursor, &place).await? else {
                 break;

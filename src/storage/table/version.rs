@@ -34,6 +34,8 @@ impl Version {
 pub(super) struct Place(pub Bytes, pub Reverse<Offset>);
 
 impl Place {
+    pub const FIRST: Place = Place(Bytes::new(), Reverse(Offset(i64::MAX - 1)));
+
     /// Where the versions before `end` begin.
     pub fn before(key: Bytes, end: Offset) -> Place {
         Place(key, Reverse(end + -1))

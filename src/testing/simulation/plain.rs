@@ -16,36 +16,21 @@ use crate::{Engine, Error, Log, Offset, PendingAppend, Result, Timestamp};
 
 const MOST_IN_A_BATCH: usize = 3;
 
-#[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct Client<'a> {
+    pub world: &'a World,
     pub engine: &'a Engine,
     pub topic: &'a str,
     pub index: u32,
-}
-
-pub struct Client<'a> {
-    world: &'a World,
-    place: Place<'a>,
-    model: &'a RefCell<Model>,
-    retention_bytes: Option<usize>,
-    random: Rng,
+    pub model: &'a RefCell<Model>,
+    pub retention_bytes: Option<usize>,
+    pub random: Rng,
     /// Each with the offset that must follow it.
-    pending: VecDeque<(PendingAppend, i64)>,
+    pub pending: VecDeque<(PendingAppend, i64)>,
 }
 
-impl<'a> Client<'a> {
-    pub fn new(
-        world: &'a World,
-        place: Place<'a>,
-        model: &'a RefCell<Model>,
-        retention_bytes: Option<usize>,
-        random: Rng,
-    ) -> Client<'a> {
-        Client { world, place, model, retention_bytes, random, pending: VecDeque::new() }
-    }
-
+impl Client<'_> {
     fn log(&self) -> Log {
-        self.place.engine.log(self.place.topic, self.place.index).expect("the topic exists")
+        self.engine.log(self.topic, self.index).expect("the topic exists")
     }
 
     pub async fn run(mut self, steps: usize) -> Result<()> {
@@ -159,10 +144,10 @@ impl<'a> Client<'a> {
 
     /// The appends in flight stay in flight.
     async fn move_shard(&mut self) -> Result<()> {
-        let node = &self.place.engine.node;
-        let topic = node.routes.load().by_name(self.place.topic).unwrap().id;
+        let node = &self.engine.node;
+        let topic = node.routes.load().by_name(self.topic).unwrap().id;
         let shard = ShardId(self.random.usize(..node.ports.len()));
-        let partition = PartitionId { topic, index: self.place.index };
+        let partition = PartitionId { topic, index: self.index };
         node.place(vec![Order { partition, shard, pinned: self.random.bool() }]).await
     }
 

@@ -1,4 +1,4 @@
-//! Short scenarios with a fault at each of their requests in turn, for moments that seeds seldom hit.
+//! Short scenarios with a fault at each request in turn, for moments that seeds seldom hit.
 
 use std::cell::Cell;
 use std::rc::Rc;

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 
 use super::model::Model;
+use super::plain::Client;
 use super::world::World;
 use super::{compacted, plain};
 use crate::base::types::PartitionId;
@@ -136,10 +137,10 @@ impl Topic {
         random: &mut Rng,
     ) -> Result<()> {
         match &self.contents {
-            Contents::Plain { models, retention_bytes } => {
+            &Contents::Plain { ref models, retention_bytes } => {
                 let client = |(index, model)| {
-                    let place = plain::Place { engine, topic: self.name, index };
-                    plain::Client::new(world, place, model, *retention_bytes, random.fork())
+                    let (topic, random, pending) = (self.name, random.fork(), Default::default());
+                    Client { world, engine, topic, index, model, retention_bytes, random, pending }
                         .run(steps / models.len())
                 };
                 join_all((0..).zip(models).map(client)).await.into_iter().collect()

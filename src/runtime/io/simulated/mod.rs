@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future;
 
-use super::driver::{Driver, Event, INTERRUPTIONS, Outcome, Request};
+use super::driver::{Driver, Event, FileOp, INTERRUPTIONS, Outcome, PathOp, Request};
 use super::notifier::Notifier;
 use super::{Runtime, Signal};
 use crate::base::types::Timestamp;
@@ -46,8 +46,18 @@ struct State {
     /// By the time of completion, then the order of submission.
     in_flight: BTreeMap<(Duration, u64), (usize, Request)>,
     submitted: u64,
+    faults: Faults,
+    /// How many of the next requests are interrupted, besides those that chance picks.
+    interruptions: u64,
+    /// How many more turns of the event loop a process has before it counts as hung.
+    turns: u64,
+}
+
+/// The faults that are planned for the current or next process. They end with it.
+#[derive(Default)]
+struct Faults {
     /// How many more requests complete before the process stops.
-    kill_countdown: Option<u64>,
+    until_kill: Option<u64>,
     /// How many more changes of names complete before the countdown starts, and its length.
     trigger: Option<(u64, u64)>,
     /// How many more writes succeed before one fails.
@@ -56,10 +66,6 @@ struct State {
     /// and whether its drive then dies.
     good_requests: Option<(u64, bool)>,
     dead_drive: Option<Drive>,
-    /// How many of the next requests are interrupted, besides those that chance picks.
-    interruptions: u64,
-    /// How many more turns of the event loop a process has before it counts as hung.
-    turns: u64,
 }
 
 impl Machine {
@@ -72,11 +78,7 @@ impl Machine {
             elapsed: Duration::ZERO,
             in_flight: BTreeMap::new(),
             submitted: 0,
-            kill_countdown: None,
-            trigger: None,
-            good_writes: None,
-            good_requests: None,
-            dead_drive: None,
+            faults: Faults::default(),
             interruptions: 0,
             turns: u64::MAX,
         };
@@ -87,7 +89,7 @@ impl Machine {
     pub fn run<T: 'static>(&self, main: impl Future<Output = T> + 'static) -> Option<T> {
         let machine = self.clone();
         let killed = async move {
-            machine.stopped.until(|| machine.state.borrow().kill_countdown == Some(0)).await;
+            machine.stopped.until(|| machine.state.borrow().faults.until_kill == Some(0)).await;
             None
         };
         let runtime = Runtime::on(Box::new(self.clone()), Notifier::default(), ARENA);
@@ -99,8 +101,7 @@ impl Machine {
 
     fn end_process(&self) {
         let state = &mut *self.state.borrow_mut();
-        (state.kill_countdown, state.trigger) = Default::default();
-        (state.good_writes, state.good_requests, state.dead_drive) = Default::default();
+        state.faults = Faults::default();
         for (_, request) in std::mem::take(&mut state.in_flight).into_values() {
             state.storage.interrupt(request);
         }
@@ -109,25 +110,25 @@ impl Machine {
 
     /// Kills the current or next process once `requests` more requests have completed.
     pub fn stop_after(&self, requests: u64) {
-        self.state.borrow_mut().kill_countdown = Some(requests);
+        self.state.borrow_mut().faults.until_kill = Some(requests);
         self.stopped.notify();
     }
 
     /// Kills the next process `requests` after it has made, renamed or removed `names` more names.
     /// Those moments are few, and the hardest to get right.
     pub fn stop_near_name(&self, names: u64, requests: u64) {
-        self.state.borrow_mut().trigger = Some((names, requests));
+        self.state.borrow_mut().faults.trigger = Some((names, requests));
     }
 
     /// Makes one write fail with EIO, after `writes` more have succeeded.
     pub fn fail_write_after(&self, writes: u64) {
-        self.state.borrow_mut().good_writes = Some(writes);
+        self.state.borrow_mut().faults.good_writes = Some(writes);
     }
 
     /// Makes one request of any kind fail with EIO, after `requests` more have succeeded. With
     /// `lasting`, so do all later ones to its drive.
     pub fn fail_request_after(&self, requests: u64, lasting: bool) {
-        self.state.borrow_mut().good_requests = Some((requests, lasting));
+        self.state.borrow_mut().faults.good_requests = Some((requests, lasting));
     }
 
     #[cfg(test)]
@@ -137,7 +138,7 @@ impl Machine {
 
     /// Makes every request to a directory in the root fail with EIO, until the process ends.
     pub fn fail_drive(&self, name: &str) {
-        self.state.borrow_mut().dead_drive = Some(name.into());
+        self.state.borrow_mut().faults.dead_drive = Some(name.into());
     }
 
     /// Leaves this much free on every drive, or with `None` more than is ever needed.
@@ -196,21 +197,23 @@ impl State {
     }
 
     fn complete_until(&mut self, next: Duration, events: &mut Vec<Event>) {
-        while self.kill_countdown != Some(0)
+        while self.faults.until_kill != Some(0)
             && let Some(first) = self.in_flight.first_entry().filter(|e| e.key().0 <= next)
         {
             let (token, request) = first.remove();
+
             let is_naming = matches!(
                 request,
-                Request::Open { create: true, .. }
-                    | Request::Rename { .. }
-                    | Request::Remove { .. }
+                Request::Path(
+                    _,
+                    PathOp::Open { create: true, .. } | PathOp::RenameTo(_) | PathOp::Remove
+                )
             );
             events.push(self.complete(token, request));
-            self.kill_countdown = self.kill_countdown.map(|left| left - 1);
-            if let Some((names, requests)) = self.trigger.filter(|_| is_naming) {
-                self.trigger = names.checked_sub(1).map(|left| (left, requests));
-                self.kill_countdown = (names == 0).then_some(requests);
+            self.faults.until_kill = self.faults.until_kill.map(|left| left - 1);
+            if let Some((names, requests)) = self.faults.trigger.filter(|_| is_naming) {
+                self.faults.trigger = names.checked_sub(1).map(|left| (left, requests));
+                self.faults.until_kill = (names == 0).then_some(requests);
             }
         }
     }
@@ -226,22 +229,25 @@ impl State {
             return Event::Completed { token, outcome: self.storage.perform(request) };
         }
         // A request that fails may have been carried out in part, but a sync never counts.
-        if !matches!(request, Request::Sync { .. } | Request::Lock { .. }) {
+        if !matches!(request, Request::File(_, FileOp::Sync | FileOp::Lock)) {
             self.storage.interrupt(request);
         }
         Event::Completed { token, outcome: Err(io::Error::from_raw_os_error(libc::EIO)) }
     }
 
     fn fails(&mut self, request: &Request) -> bool {
-        let mut fails = self.dead_drive.as_ref().is_some_and(|dead| *dead == drive_of(request));
-        if let (Request::Write { .. }, Some(good)) = (request, self.good_writes) {
-            self.good_writes = good.checked_sub(1);
+        let mut fails =
+            self.faults.dead_drive.as_ref().is_some_and(|dead| *dead == drive_of(request));
+        if let (Request::File(_, FileOp::Write { .. }), Some(good)) =
+            (request, self.faults.good_writes)
+        {
+            self.faults.good_writes = good.checked_sub(1);
             fails |= good == 0;
         }
-        if let Some((good, lasting)) = self.good_requests {
-            self.good_requests = good.checked_sub(1).map(|left| (left, lasting));
+        if let Some((good, lasting)) = self.faults.good_requests {
+            self.faults.good_requests = good.checked_sub(1).map(|left| (left, lasting));
             if good == 0 && lasting {
-                self.dead_drive = Some(drive_of(request));
+                self.faults.dead_drive = Some(drive_of(request));
             }
             fails |= good == 0;
         }
@@ -263,7 +269,7 @@ impl Driver for Machine {
         let next = timer.into_iter().chain(request).min().expect("every task waits for another");
         state.elapsed = state.elapsed.max(next);
         state.complete_until(next, events);
-        if state.kill_countdown == Some(0) {
+        if state.faults.until_kill == Some(0) {
             self.stopped.notify();
         }
     }

@@ -5,7 +5,9 @@ use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
 use super::inode::{Change, Contents, Inode};
-use crate::runtime::io::driver::{Access, Handle, Outcome, Request, SimulatedFile, Space};
+use crate::runtime::io::driver::{
+    Access, FileOp, Handle, Outcome, PathOp, Request, SimulatedFile, Space,
+};
 use crate::runtime::io::{BLOCK, Slice};
 
 const DRIVE_BYTES: usize = 1 << 40;
@@ -27,45 +29,44 @@ impl Storage {
     }
 
     pub fn perform(&mut self, request: Request) -> io::Result<Outcome> {
-        let drive = drive_of(&request);
         match request {
-            Request::Open { path, access, create } => {
-                let inode = match self.find(&path) {
-                    Err(_) if create => self.create(&path)?,
-                    found => found?,
-                };
-                let file = Handle::Simulated(SimulatedFile { inode, drive, access });
-                return Ok(Outcome::Opened(file));
-            }
-            Request::Read { file, position, len, mut into } => {
-                check_alignment(&file, [position as usize, len, into.len()])?;
-                self.inode(&file).visible.read(position as usize, len, &mut into);
+            Request::File(file, op) => self.on_file(opened(&file), op),
+            Request::Path(path, op) => self.on_path(&path, op),
+        }
+    }
+
+    fn on_file(&mut self, file: &SimulatedFile, op: FileOp) -> io::Result<Outcome> {
+        let may_grow = matches!(op, FileOp::Write { .. } | FileOp::Allocate(_));
+        let free = if may_grow { self.free(&file.drive) } else { 0 };
+        let inode = &mut self.inodes[file.inode];
+        let max_len = inode.visible.len.next_multiple_of(BLOCK) + free;
+        match op {
+            FileOp::Read { position, len, mut into } => {
+                check_alignment(file, [position as usize, len, into.len()])?;
+                inode.visible.read(position as usize, len, &mut into);
                 return Ok(Outcome::Read(into));
             }
-            Request::Write { file, position, slices, durable } => {
+            FileOp::Write { position, slices, durable } => {
                 let edges = slices.iter().flat_map(|slice| [slice.as_ptr().addr(), slice.len()]);
-                check_alignment(&file, edges.chain([position as usize]))?;
+                check_alignment(file, edges.chain([position as usize]))?;
                 let (position, mut bytes) = (position as usize, join(&slices));
                 if bytes.len() > BLOCK && self.random.u8(..32) == 0 {
                     bytes.truncate(self.random.usize(1..=bytes.len() / BLOCK) * BLOCK);
                 }
-                bytes.truncate(self.max_len(&file).saturating_sub(position));
+                bytes.truncate(max_len.saturating_sub(position));
                 if bytes.is_empty() {
                     return Err(full());
                 }
                 let written = bytes.len() as u64;
                 match durable {
-                    true => self.inode(&file).write_durably(position, &bytes),
-                    false => self.inode(&file).change(Change::Write { position, bytes }),
+                    true => inode.write_durably(position, &bytes),
+                    false => inode.change(Change::Write { position, bytes }),
                 }
                 return Ok(Outcome::Count(written));
             }
-            Request::Sync { file } => {
-                let inode = self.inode(&file);
-                inode.unsynced.drain(..).for_each(|change| inode.durable.apply(&change));
-            }
-            Request::Allocate { file, len } => {
-                let (reached, inode) = (self.max_len(&file).min(len as usize), self.inode(&file));
+            FileOp::Sync => inode.unsynced.drain(..).for_each(|it| inode.durable.apply(&it)),
+            FileOp::Allocate(len) => {
+                let reached = max_len.min(len as usize);
                 if reached > inode.visible.len {
                     inode.change(Change::Resize(reached));
                 }
@@ -73,38 +74,38 @@ impl Storage {
                     return Err(full());
                 }
             }
-            Request::Truncate { file, len } => {
-                self.inode(&file).change(Change::Resize(len as usize))
+            FileOp::Truncate(len) => inode.change(Change::Resize(len as usize)),
+            FileOp::Size => return Ok(Outcome::Count(inode.visible.len as u64)),
+            FileOp::Lock if inode.locked => return Err(ErrorKind::WouldBlock.into()),
+            FileOp::Lock => inode.locked = true,
+            FileOp::CheckDirect => {}
+        }
+        Ok(Outcome::Count(0))
+    }
+
+    fn on_path(&mut self, path: &Path, op: PathOp) -> io::Result<Outcome> {
+        let (drive, found) = (drive_at(path), self.find(path));
+        match op {
+            PathOp::Open { access, create } => {
+                let inode = if create && found.is_err() { self.create(path) } else { found }?;
+                let file = Handle::Simulated(SimulatedFile { inode, drive, access });
+                return Ok(Outcome::Opened(file));
             }
-            Request::Size { file } => {
-                return Ok(Outcome::Count(self.inode(&file).visible.len as u64));
+            PathOp::RenameTo(to) => {
+                assert_eq!(path.parent(), to.parent(), "renames stay in one directory");
+                self.link(&to, vec![(name(path), None), (name(&to), Some(found?))])?;
             }
-            Request::Lock { file } => {
-                if std::mem::replace(&mut self.inode(&file).locked, true) {
-                    return Err(ErrorKind::WouldBlock.into());
-                }
+            PathOp::Remove | PathOp::RemoveDirectory => {
+                found?;
+                self.link(path, vec![(name(path), None)])?;
             }
-            Request::CheckDirect { .. } => {}
-            Request::Rename { from, to } => {
-                assert_eq!(from.parent(), to.parent(), "renames stay in one directory");
-                let inode = self.find(&from)?;
-                self.link(&to, vec![(name(&from), None), (name(&to), Some(inode))])?;
-            }
-            Request::Remove { path } | Request::RemoveDirectory { path } => {
-                self.find(&path)?;
-                self.link(&path, vec![(name(&path), None)])?;
-            }
-            Request::CreateDirectory { path } => {
-                if self.find(&path).is_ok() {
-                    return Err(ErrorKind::AlreadyExists.into());
-                }
-                self.create(&path)?;
-            }
-            Request::List { path } => {
-                let names = self.inodes[self.find(&path)?].visible.names.keys();
+            PathOp::CreateDirectory if found.is_ok() => return Err(ErrorKind::AlreadyExists.into()),
+            PathOp::CreateDirectory => _ = self.create(path)?,
+            PathOp::List => {
+                let names = self.inodes[found?].visible.names.keys();
                 return Ok(Outcome::Names(names.cloned().collect()));
             }
-            Request::Space { .. } => {
+            PathOp::Space => {
                 let total = *self.capacities.get(&drive).unwrap_or(&DRIVE_BYTES) as u64;
                 return Ok(Outcome::Space(Space { free: self.free(&drive) as u64, total }));
             }
@@ -113,13 +114,12 @@ impl Storage {
     }
 
     /// Ends a request that never completed: it may have happened, but it is not durable.
-    pub fn interrupt(&mut self, request: Request) {
-        match request {
-            _ if self.random.u8(..4) == 0 => {}
-            Request::Write { file, position, slices, .. } => {
-                drop(self.perform(Request::Write { file, position, slices, durable: false }));
-            }
-            other => drop(self.perform(other)),
+    pub fn interrupt(&mut self, mut request: Request) {
+        if let Request::File(_, FileOp::Write { durable, .. }) = &mut request {
+            *durable = false;
+        }
+        if self.random.u8(..4) != 0 {
+            drop(self.perform(request));
         }
     }
 
@@ -227,16 +227,6 @@ impl Storage {
         capacity.saturating_sub(used) / BLOCK * BLOCK
     }
 
-    /// The largest size that the free space lets the file have.
-    fn max_len(&self, file: &Handle) -> usize {
-        let SimulatedFile { inode, drive, .. } = opened(file);
-        self.inodes[*inode].visible.len.next_multiple_of(BLOCK) + self.free(drive)
-    }
-
-    fn inode(&mut self, file: &Handle) -> &mut Inode {
-        &mut self.inodes[opened(file).inode]
-    }
-
     fn find(&self, path: &Path) -> io::Result<usize> {
         path.components().try_fold(0, |inode, component| match component {
             Component::Normal(name) => {
@@ -266,21 +256,8 @@ impl Storage {
 
 pub fn drive_of(request: &Request) -> Drive {
     match request {
-        Request::Read { file, .. }
-        | Request::Write { file, .. }
-        | Request::Sync { file }
-        | Request::Allocate { file, .. }
-        | Request::Truncate { file, .. }
-        | Request::Size { file }
-        | Request::Lock { file }
-        | Request::CheckDirect { file } => opened(file).drive.clone(),
-        Request::Open { path, .. }
-        | Request::Rename { to: path, .. }
-        | Request::Remove { path }
-        | Request::RemoveDirectory { path }
-        | Request::CreateDirectory { path }
-        | Request::List { path }
-        | Request::Space { path } => drive_at(path),
+        Request::File(file, _) => opened(file).drive.clone(),
+        Request::Path(path, _) => drive_at(path),
     }
 }
 
@@ -299,8 +276,8 @@ fn opened(file: &Handle) -> &SimulatedFile {
     }
 }
 
-fn check_alignment(file: &Handle, edges: impl IntoIterator<Item = usize>) -> io::Result<()> {
-    if opened(file).access == Access::Direct && edges.into_iter().any(|edge| edge % BLOCK != 0) {
+fn check_alignment(file: &SimulatedFile, edges: impl IntoIterator<Item = usize>) -> io::Result<()> {
+    if file.access == Access::Direct && edges.into_iter().any(|edge| edge % BLOCK != 0) {
         return Err(ErrorKind::InvalidInput.into());
     }
     Ok(())

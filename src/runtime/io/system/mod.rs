@@ -84,10 +84,6 @@ fn limit(resource: libc::c_int) -> libc::rlimit {
     query(|limit| unsafe { libc::getrlimit(resource as _, limit) }).expect("the resource exists")
 }
 
-pub fn open_file_limit() -> u64 {
-    limit(libc::RLIMIT_NOFILE as _).rlim_cur
-}
-
 pub fn locked_memory_limit() -> u64 {
     limit(libc::RLIMIT_MEMLOCK as _).rlim_cur
 }

@@ -47,6 +47,10 @@ pub fn process_cpu_time() -> Duration {
     CpuClock::PROCESS.read().expect("the process is running")
 }
 
+pub fn open_file_limit() -> u64 {
+    limit(libc::RLIMIT_NOFILE as _).rlim_cur
+}
+
 /// The limit on all of this user's threads.
 pub fn task_limit() -> u64 {
     limit(libc::RLIMIT_NPROC as _).rlim_cur

@@ -3,10 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::files::IndexFiles;
-use crate::base::types::{Offset, Result};
+use crate::base::types::Result;
 use crate::runtime::io;
 use crate::storage::log::{Partition, Span};
 use crate::storage::table::cursor::{Cursor, Layers};
@@ -99,7 +97,7 @@ async fn merge(log: &IndexedLog, erases: bool) -> Result<()> {
 
     let mut cursor = Cursor::new(&Layers { runs: runs.clone(), ..Layers::default() }, true).await;
     let fill = async |writer: &mut Writer| {
-        let (mut place, mut count) = (Place::before(Bytes::new(), Offset(i64::MAX)), 0);
+        let (mut place, mut count) = (Place::FIRST, 0);
         while let Some((key, mut version)) =
             cursor.first_from(&place).await.map_err(|it| log.on_read_error(it))?
         {

@@ -1,8 +1,6 @@
 //! Visiting all the keys of an index in the background, and acting on some of them in batches.
 
-use bytes::Bytes;
-
-use crate::base::types::{Offset, Result};
+use crate::base::types::Result;
 use crate::runtime::io::pace;
 use crate::storage::table::cursor::Cursor;
 use crate::storage::table::snapshot::Snapshot;
@@ -17,8 +15,7 @@ pub(super) async fn sweep_keys(
     mut is_chosen: impl FnMut(&Version) -> bool,
     act: impl AsyncFn(Vec<Entry>) -> Result<()>,
 ) -> Result<()> {
-    let (mut place, mut batch, mut bytes) =
-        (Place::before(Bytes::new(), Offset(i64::MAX)), Vec::new(), 0);
+    let (mut place, mut batch, mut bytes) = (Place::FIRST, Vec::new(), 0);
     for step in 0.. {
         let Some((key, version)) = snapshot.next_key(&mut cursor, &place).await? else { break };
         if let Some(version) = version.filter(&mut is_chosen) {

@@ -39,7 +39,7 @@ impl World {
     pub fn audit_surpluses(&self) {
         for node in &self.nodes {
             let surplus = node.cluster().expect("it is running").surplus();
-            // After an unchecked election, a replica that is moved away is kept whole as a precaution.
+            // After an unchecked election, a replica that moves away is kept as a precaution.
             let is_unchecked = self.image().assignments().any(|(_, it)| !it.forgotten.is_empty());
             let committed = if is_unchecked { 0 } else { surplus.committed };
             assert_eq!((surplus.diverged, committed), (false, 0), "of node {}", node.id);
