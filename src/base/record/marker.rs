@@ -33,6 +33,7 @@ impl Serial {
         self.0
     }
 
+    #[cfg(any(test, feature = "broker"))]
     pub fn next(self) -> Serial {
         Serial::new(self.0.wrapping_add(1))
     }

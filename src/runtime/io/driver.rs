@@ -1,7 +1,7 @@
 //! What a runtime asks of the machine: the boundary between real and simulated I/O.
 
 use std::io;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -26,68 +26,52 @@ pub enum Access {
 pub enum Handle {
     Descriptor(OwnedFd),
     #[cfg(any(test, fuzzing))]
-    Simulated(super::simulated::Opened),
+    Simulated(SimulatedFile),
+}
+
+#[cfg(any(test, fuzzing))]
+pub struct SimulatedFile {
+    pub inode: usize,
+    pub drive: String,
+    pub access: Access,
 }
 
 pub enum Request {
-    Open {
-        path: PathBuf,
-        access: Access,
-        create: bool,
-    },
+    File(Rc<Handle>, FileOp),
+    Path(PathBuf, PathOp),
+}
+
+/// An operation on an open file.
+pub enum FileOp {
     Read {
-        file: Rc<Handle>,
         position: u64,
         len: usize,
         into: Buffer,
     },
     Write {
-        file: Rc<Handle>,
         position: u64,
         slices: Vec<Slice>,
         durable: bool,
     },
-    Sync {
-        file: Rc<Handle>,
-    },
-    Allocate {
-        file: Rc<Handle>,
-        len: u64,
-    },
-    Truncate {
-        file: Rc<Handle>,
-        len: u64,
-    },
-    Size {
-        file: Rc<Handle>,
-    },
+    Sync,
+    Allocate(u64),
+    Truncate(u64),
+    Size,
     /// Takes an exclusive lock, which lasts until all I/O of this driver has ended.
-    Lock {
-        file: Rc<Handle>,
-    },
+    Lock,
     /// Fails with `Unsupported` unless the file system does direct I/O to a lasting medium.
-    CheckDirect {
-        file: Rc<Handle>,
-    },
-    Rename {
-        from: PathBuf,
-        to: PathBuf,
-    },
-    Remove {
-        path: PathBuf,
-    },
-    RemoveDirectory {
-        path: PathBuf,
-    },
-    CreateDirectory {
-        path: PathBuf,
-    },
-    List {
-        path: PathBuf,
-    },
-    Space {
-        path: PathBuf,
-    },
+    CheckDirect,
+}
+
+/// An operation on a name in the file system.
+pub enum PathOp {
+    Open { access: Access, create: bool },
+    RenameTo(PathBuf),
+    Remove,
+    RemoveDirectory,
+    CreateDirectory,
+    List,
+    Space,
 }
 
 /// The bytes of a file system.
@@ -135,7 +119,10 @@ pub trait Driver {
     fn discard_writes(&mut self) {}
 
     /// Starts reporting the readiness of `socket`, or with `None` stops.
-    fn watch(&mut self, watch: u64, socket: Option<RawFd>);
+    #[cfg(feature = "broker")]
+    fn watch(&mut self, _watch: u64, _socket: Option<std::os::fd::RawFd>) {
+        panic!("the simulated machine has no sockets");
+    }
 
     fn clock(&self) -> (Instant, Timestamp);
 

@@ -1,7 +1,7 @@
 //! Reading a topic's table, which is that of all its partitions, wherever those are.
 //!
 //! A key may be in any partition, since producers choose. If it is in several, the record with the
-//! latest timestamp counts.
+//! latest timestamp wins.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,9 +9,10 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::query::{Page, Query};
+use super::row::{AsOf, Row};
 use super::version::indexed;
-use super::{AsOf, Page, Query, Row};
-use crate::base::types::{Error, Result, partition_for_key};
+use crate::base::types::{Error, Result};
 
 /// The partitions that are asked at a time.
 const CONCURRENCY: usize = 32;
@@ -27,22 +28,25 @@ pub struct Partitions<F> {
 
 fn keep_latest(latest: &mut BTreeMap<Bytes, Row>, row: Row) {
     let key = indexed(&row.key);
-    if latest
-        .get(&key)
-        .is_none_or(|known| (known.timestamp, known.partition) < (row.timestamp, row.partition))
-    {
+    let order = |row: &Row| (row.timestamp, row.partition);
+    if latest.get(&key).is_none_or(|known| order(known) < order(&row)) {
         latest.insert(key, row);
     }
 }
 
 impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<F> {
-    fn check_size(&self, rows: &[Row]) -> Result<()> {
-        match rows.iter().map(Row::bytes).sum::<usize>() <= self.max_bytes {
-            true => Ok(()),
-            false => Err(Error::invalid_setting(
-                "the answer is too large; ask for fewer keys or versions",
-            )),
+    /// Appends a partition's further pages to `page`, until it has `limit` rows or all of them.
+    async fn extend(&self, index: u32, mut page: Page, limit: usize) -> Result<Page> {
+        while let Some(rest) = page.rest.take_if(|_| page.rows.len() < limit) {
+            let next = (self.ask)(index, rest, self.point).await?;
+            page.rows.extend(next.rows);
+            page.rest = next.rest;
+            if page.rows.iter().map(Row::bytes).sum::<usize>() > self.max_bytes {
+                let problem = "the answer is too large; ask for fewer keys or versions";
+                return Err(Error::invalid_setting(problem));
+            }
         }
+        Ok(page)
     }
 
     /// Each partition's first page or, with `wholly`, all its rows.
@@ -55,20 +59,14 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
         let ask = |index| {
             let query = query.clone();
             async move {
-                let mut page = (self.ask)(index, query, self.point).await?;
-                while let Some(rest) = page.rest.take_if(|_| wholly) {
-                    let next = (self.ask)(index, rest, self.point).await?;
-                    page.rows.extend(next.rows);
-                    page.rest = next.rest;
-                    self.check_size(&page.rows)?;
-                }
-                Ok(page)
+                let page = (self.ask)(index, query, self.point).await?;
+                self.extend(index, page, if wholly { usize::MAX } else { 0 }).await
             }
         };
         stream::iter(self.indexes.clone()).map(ask).buffered(CONCURRENCY).try_collect().await
     }
 
-    /// With those that are deleted.
+    /// The latest row of each key, deleted keys included.
     async fn latest(&self, keys: Vec<Bytes>) -> Result<BTreeMap<Bytes, Row>> {
         let mut latest = BTreeMap::new();
         for page in self.ask_all(Query::Get(keys), true).await? {
@@ -79,21 +77,21 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
 
     /// Where a write to `key` belongs: with its latest record,
     /// or else where Java's producer puts it.
+    #[cfg(feature = "broker")]
     pub async fn home_of(&self, key: &Bytes) -> Result<u32> {
         let (first, count) = (self.indexes.start, self.indexes.len() as u32);
         if count == 1 {
             return Ok(first);
         }
         let found = self.latest(vec![key.clone()]).await?.into_values().next();
-        Ok(found.map_or(first + partition_for_key(key, count), |row| row.partition))
+        let hashed = first + crate::base::types::partition_for_key(key, count);
+        Ok(found.map_or(hashed, |row| row.partition))
     }
 
     pub async fn get(&self, keys: Vec<Bytes>) -> Result<Vec<Option<Row>>> {
         let latest = self.latest(keys.clone()).await?;
-        Ok(keys
-            .iter()
-            .map(|key| latest.get(&indexed(key)).filter(|row| row.value.is_some()).cloned())
-            .collect())
+        let row = |key| latest.get(&indexed(key)).filter(|row| row.value.is_some()).cloned();
+        Ok(keys.iter().map(row).collect())
     }
 
     /// Up to `limit` rows in the order of their keys, from after the key `after`.
@@ -114,19 +112,12 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
                 _ => None,
             };
             after = pages.iter().filter_map(reached).min();
-            pages
-                .into_iter()
-                .flat_map(|page| page.rows)
-                .for_each(|row| keep_latest(&mut latest, row));
-            let complete = latest
-                .into_iter()
-                .take_while(|(key, _)| after.as_ref().is_none_or(|last| key <= last));
-            rows.extend(
-                complete
-                    .map(|(_, row)| row)
-                    .filter(|row| row.value.is_some())
-                    .inspect(|row| bytes += row.bytes()),
-            );
+            for row in pages.into_iter().flat_map(|page| page.rows) {
+                keep_latest(&mut latest, row);
+            }
+            latest.retain(|key, _| after.as_ref().is_none_or(|last| key <= last));
+            let live = latest.into_values().filter(|row| row.value.is_some());
+            rows.extend(live.inspect(|row| bytes += row.bytes()));
             if after.is_none() {
                 break;
             }
@@ -139,13 +130,8 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
     pub async fn history(&self, key: Bytes, limit: usize) -> Result<Vec<Row>> {
         let pages = self.ask_all(Query::History { key, before: None }, false).await?;
         let mut histories = Vec::new();
-        for (index, mut page) in self.indexes.clone().zip(pages) {
-            while let Some(rest) = page.rest.take().filter(|_| page.rows.len() < limit) {
-                let next = (self.ask)(index, rest, self.point).await?;
-                page.rows.extend(next.rows);
-                page.rest = next.rest;
-                self.check_size(&page.rows)?;
-            }
+        for (index, page) in self.indexes.clone().zip(pages) {
+            let page = self.extend(index, page, limit).await?;
             histories.extend((!page.rows.is_empty()).then(|| page.rows.into_iter().peekable()));
         }
         // Within a partition the log's order holds, whatever the timestamps say.
