@@ -2,12 +2,12 @@
 
 use std::hint::black_box;
 use std::net::TcpStream;
-use std::path::Path;
+use std::os::fd::IntoRawFd;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::thread;
 use std::time::Duration;
 
-use tempfile::{NamedTempFile, TempPath};
 use tokio::sync::oneshot;
 
 use crate::load::{self, FILE_BYTES, Load, MESSAGE, Polling, Positions, RECEIVE_BYTES, Run};
@@ -50,13 +50,15 @@ pub fn run(load: Load, run: &Run) {
     }
 }
 
-/// A file in `dir` with every block written, and none in the page cache.
-pub fn written_file(dir: &Path) -> TempPath {
-    let path = NamedTempFile::new_in(dir).expect("BENCH_DIR is writable").into_temp_path();
-    let name = path.to_path_buf();
+/// A file in `dir` with every block written, and none in the page cache. It has no name there, so
+/// the kernel removes it however the process ends.
+pub fn written_file(dir: &Path) -> PathBuf {
+    let unnamed = tempfile::tempfile_in(dir).expect("BENCH_DIR must be a writable directory");
+    let path = PathBuf::from(format!("/proc/self/fd/{}", unnamed.into_raw_fd()));
+    let name = path.clone();
     let fill = move || async move {
         let file = File::open(&name, Access::Direct).await.unwrap();
-        file.check_direct().await.expect("BENCH_DIR is on a drive");
+        file.check_direct().await.expect("BENCH_DIR must be on a drive");
         let block = Buffer::copy_of(&load::random_bytes(1 << 20)).freeze();
         for position in (0..FILE_BYTES).step_by(block.len()) {
             file.write(position, vec![block.clone()]).await.unwrap();
