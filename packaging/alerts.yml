@@ -75,7 +75,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Drive {{ $labels.drive }} of {{ $labels.instance }} refuses appends; make room."
+          summary: "Drive {{ $labels.drive }} of {{ $labels.instance }} refuses appends; free some space."
 
       - alert: CorelogDriveFilling
         expr: >-

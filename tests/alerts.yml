@@ -148,7 +148,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: c, instance: a, drive: "1", severity: critical}
             exp_annotations:
-              summary: Drive 1 of a refuses appends; make room.
+              summary: Drive 1 of a refuses appends; free some space.
 
   - name: one drive is nearly full, one fills fast and one slowly
     interval: 1m

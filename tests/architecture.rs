@@ -1,31 +1,40 @@
 //! The shape of the source: who may import whom, where `unsafe` may appear, and how wide a line
 //! may be.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use petgraph::algo::tarjan_scc;
+use petgraph::graphmap::DiGraphMap;
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-/// A module may import only from the rows above its own.
-const ROWS: &[&[&str]] = &[
-    &["base"],
-    &["runtime"],
-    &["storage"],
-    &["settings"],
-    &["wire"],
-    &["cluster"],
-    &["broker"],
-    &["tools"],
-    &["testing"],
+/// Within each of these folders, a module may import only those that are listed before it.
+const STACKS: &[(&str, &str)] = &[
+    ("", "base runtime storage settings wire cluster broker tools testing"),
+    ("storage", "volume journal log table metadata engine"),
+    (
+        "storage/log",
+        "files limits state integrity commit cache resources context segment replica producer \
+         read partition cleaner recovery",
+    ),
 ];
+
+/// The most files that may import each other, directly or not.
+const MAX_CYCLE: usize = 4;
 
 const UNSAFE_MODULES: &[&[&str]] = &[&["runtime", "io"], &["tools", "bench", "disk"]];
 
 /// rustfmt leaves comments and strings as they are, and gives up on code around a long string.
 const MAX_COLUMNS: usize = 100;
 
-fn row(module: &str) -> Option<usize> {
-    ROWS.iter().position(|row| row.contains(&module))
+/// A module or an item, from the crate's root.
+type Name = Vec<String>;
+
+struct Import {
+    name: Name,
+    /// Whether it is a `pub use`.
+    is_reexport: bool,
 }
 
 struct Source {
@@ -48,21 +57,28 @@ impl Source {
         Self { path: path.to_owned(), module, text: text.into(), tokens: tokenize(text) }
     }
 
-    /// The names that this file takes from the crate's root, by `crate::` or by enough `super::`.
-    fn imports(&self) -> Vec<&str> {
+    /// Every path in this file that starts at `crate`, at `super` or at one of its own modules.
+    fn imports(&self) -> Vec<Import> {
         let tokens: Vec<_> = self.tokens.iter().map(String::as_str).collect();
-        let mut imports = Vec::new();
-        // For each open brace, whether it starts an inline module.
-        let mut braces = Vec::new();
+        let children =
+            Vec::from_iter(tokens.windows(2).filter(|it| it[0] == "mod").map(|it| it[1]));
+        // For each open brace, the inline module that it starts, if any.
+        let (mut imports, mut braces, mut is_reexport) = (Vec::new(), Vec::new(), false);
         for at in 0..tokens.len() {
-            let depth = self.module.len() + braces.iter().filter(|&&is_module| is_module).count();
-            let to_root = ["super", "::"].repeat(depth);
+            let before = |count| at.checked_sub(count).map_or("", |at| tokens[at]);
             match &tokens[at..] {
-                ["{", ..] => braces.push(at >= 2 && tokens[at - 2] == "mod"),
+                ["{", ..] => braces.push((before(2) == "mod").then(|| before(1).to_owned())),
                 ["}", ..] => drop(braces.pop()),
-                ["crate", "::", rest @ ..] => imports.extend(first_segments(rest)),
-                rest if depth > 0 && rest.starts_with(&to_root) => {
-                    imports.extend(first_segments(&rest[to_root.len()..]));
+                ["use", ..] => is_reexport = matches!(before(1), "pub" | ")"),
+                [";", ..] => is_reexport = false,
+                [first, "::", ..]
+                    if before(1) != "::"
+                        && (["crate", "super", "self"].contains(first)
+                            || children.contains(first)) =>
+                {
+                    let here = self.module.iter().chain(braces.iter().flatten()).cloned().collect();
+                    let names = expand(here, &mut &tokens[at..]);
+                    imports.extend(names.into_iter().map(|name| Import { name, is_reexport }));
                 }
                 _ => {}
             }
@@ -70,36 +86,62 @@ impl Source {
         imports
     }
 
-    /// The imports that break the layering. That includes the root's re-exports, which would hide
-    /// where a name comes from. Only the last row, to which everything is open, may use those.
-    fn forbidden_imports(&self) -> Vec<&str> {
-        let Some(own) = self.module.first() else { return Vec::new() };
-        if row(own) == Some(ROWS.len() - 1) {
-            return Vec::new();
+    /// The imports that go the wrong way in a stack. That includes those through the folder's own
+    /// re-exports, which would hide where a name comes from. Only the last module may use those.
+    fn forbidden_imports(&self) -> Vec<String> {
+        let mut forbidden = Vec::new();
+        for (folder, stack) in STACKS {
+            let folder = Vec::from_iter(folder.split_terminator('/').map(String::from));
+            let Some([own, ..]) = self.module.strip_prefix(&folder[..]) else { continue };
+            let place = |name: &str| stack.split_whitespace().position(|it| it == name);
+            let is_last = stack.ends_with(own);
+            for Import { name, .. } in self.imports() {
+                let Some([other, ..]) = name.strip_prefix(&folder[..]) else { continue };
+                let is_allowed = match (place(other), place(own)) {
+                    (Some(other), Some(own)) => other <= own,
+                    (None, Some(_)) => is_last,
+                    (_, None) => false,
+                };
+                forbidden.extend((!is_allowed).then(|| name.join("::")));
+            }
         }
-        let is_allowed =
-            |name: &str| name == own || row(name).is_some_and(|it| Some(it) < row(own));
-        self.imports().into_iter().filter(|name| !is_allowed(name)).collect()
+        forbidden
     }
 }
 
-/// The first name of a path, or of each path in a `{...}` group.
-fn first_segments<'a>(tokens: &[&'a str]) -> Vec<&'a str> {
-    if tokens[0] != "{" {
-        return vec![tokens[0]];
-    }
-    let mut names = Vec::new();
-    let mut depth = 0;
-    for pair in tokens.windows(2) {
-        depth += i32::from(pair[0] == "{") - i32::from(pair[0] == "}");
-        if depth == 0 {
-            break;
+/// The names that the path or `use` tree at the front of `tokens` stands for, seen from `name`.
+fn expand(mut name: Name, tokens: &mut &[&str]) -> Vec<Name> {
+    loop {
+        match *tokens.split_off_first().unwrap() {
+            "crate" => name.clear(),
+            "super" => drop(name.pop()),
+            "self" => {}
+            "{" => {
+                let mut names = Vec::new();
+                while tokens[0] != "}" {
+                    names.extend(expand(name.clone(), tokens));
+                    let end = tokens.iter().position(|it| [",", "}"].contains(it)).unwrap();
+                    *tokens = &tokens[end + usize::from(tokens[end] == ",")..];
+                }
+                *tokens = &tokens[1..];
+                return names;
+            }
+            segment => name.push(segment.into()),
         }
-        if depth == 1 && matches!(pair[0], "{" | ",") && pair[1] != "}" {
-            names.push(pair[1]);
+        match tokens.strip_prefix(&["::"]) {
+            Some(rest) => *tokens = rest,
+            None => return vec![name],
         }
     }
-    names
+}
+
+/// The module that defines `name`, behind any re-exports.
+fn home<'a>(name: &[String], imports: &'a BTreeMap<Name, Vec<Import>>) -> &'a Name {
+    let mut prefixes = (0..=name.len()).rev().map(|len| &name[..len]);
+    let (module, own) = prefixes.find_map(|prefix| imports.get_key_value(prefix)).unwrap();
+    let item = name.get(module.len());
+    let is_source = |it: &&Import| item.is_some() && it.name.last() == item && it.name != name;
+    own.iter().find(is_source).map_or(module, |source| home(&source.name, imports))
 }
 
 fn tokenize(text: &str) -> Vec<String> {
@@ -150,16 +192,7 @@ fn assert_none(what: &str, offences: impl Iterator<Item = String>) {
 }
 
 #[test]
-fn every_top_level_module_has_a_row() {
-    let unknown = sources()
-        .into_iter()
-        .filter(|source| source.module.first().is_some_and(|module| row(module).is_none()));
-
-    assert_none("give these a place in ROWS", unknown.map(|it| it.path.display().to_string()));
-}
-
-#[test]
-fn modules_import_only_from_the_rows_above_their_own() {
+fn modules_import_only_those_before_them_in_their_stack() {
     let sources = sources();
 
     let offences = sources.iter().flat_map(|source| {
@@ -167,7 +200,27 @@ fn modules_import_only_from_the_rows_above_their_own() {
         imports.map(|name| format!("{} uses crate::{name}", source.path.display()))
     });
 
-    assert_none("these are not modules of a higher row", offences);
+    assert_none("these go against STACKS, or are missing there", offences);
+}
+
+#[test]
+fn no_more_than_four_files_import_each_other() {
+    let sources = sources().into_iter().filter(|it| it.path != Path::new("main.rs"));
+    let imports: BTreeMap<_, _> = sources.map(|it| (it.module.clone(), it.imports())).collect();
+    let mut files = DiGraphMap::<&Name, ()>::new();
+    for (module, own) in &imports {
+        for import in own.iter().filter(|it| !it.is_reexport) {
+            files.add_edge(module, home(&import.name, &imports), ());
+        }
+    }
+
+    let cycles = tarjan_scc(&files).into_iter().filter(|cycle| cycle.len() > MAX_CYCLE);
+
+    assert!(files.edge_count() > 2 * imports.len(), "the imports were not found");
+    assert_none(
+        "break these cycles",
+        cycles.map(|cycle| format!("{:?}", Vec::from_iter(cycle.iter().map(|it| it.join("/"))))),
+    );
 }
 
 #[test]
@@ -202,18 +255,21 @@ fn lines_are_no_wider_than_rustfmt_would_make_them() {
 #[test]
 fn the_check_sees_every_way_to_name_a_module() {
     let text = r#"
-        use crate::{base::{Offset, Timestamp}, wire::Request, storage::Segment};
+        use crate::{base::{Offset, Timestamp}, wire::Request, storage::engine::Engine};
         use super::super::broker::Server;
-        use super::Sibling;
+        use super::volume::Volume;
         /// See [`crate::cli`].
         pub(crate) fn f() { crate::Reexport::new("crate::cli"); }
         mod tests {
-            use super::super::Sibling;
+            use super::super::journal;
             use super::super::super::tools;
         }
     "#;
 
-    let source = Source::new(Path::new("storage/index.rs"), text);
+    let source = Source::new(Path::new("storage/table.rs"), text);
 
-    assert_eq!(source.forbidden_imports(), ["wire", "broker", "Reexport", "tools"]);
+    assert_eq!(
+        source.forbidden_imports(),
+        ["wire::Request", "broker::Server", "Reexport::new", "tools", "storage::engine::Engine"]
+    );
 }

@@ -18,7 +18,7 @@ pub use counter::{Counter, Histogram};
 /// One shard's numbers for one drive.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct LaneMetrics {
+pub struct JournalWriterMetrics {
     pub journal_write: Histogram,
     /// The finished journal files that a recovery would read.
     pub checkpoint_lag_bytes: Counter,

@@ -121,7 +121,7 @@ impl<M: StateMachine> Task<M> {
             self.wait_to_lead(shard).await?;
         }
         let partition = shard.readable(self.id).await?;
-        let epoch = partition.check_leader(LeaderEpoch::UNKNOWN)?;
+        let epoch = partition.replica.check_leader(LeaderEpoch::UNKNOWN)?;
         let loaded = self.load(&partition).await;
         self.check_owner(shard, &partition)?;
         let mut machine = loaded?;
@@ -130,7 +130,7 @@ impl<M: StateMachine> Task<M> {
         loop {
             // Nothing waits between this check and the appends, so they come before any departure.
             self.check_owner(shard, &partition)?;
-            partition.check_leader(epoch)?;
+            partition.replica.check_leader(epoch)?;
             let (batches, replies) = self.run_burst(&mut machine, first.take(), shard)?;
             append(&partition, batches).await?;
             replies.into_iter().for_each(|release| release());
@@ -145,7 +145,8 @@ impl<M: StateMachine> Task<M> {
                     None => Some(self.queue.recv().await),
                 }
             };
-            let next = future::or(request, partition.until_deposed(epoch).map(|()| None)).await;
+            let next =
+                future::or(request, partition.replica.until_deposed(epoch).map(|()| None)).await;
             match next {
                 Some(None) => return Ok(()),
                 next => self.burst.extend(next.flatten()),
@@ -158,7 +159,7 @@ impl<M: StateMachine> Task<M> {
     async fn wait_to_lead(&mut self, shard: &Shard) -> Result<(), Stop> {
         let mut routes = shard.node.routed.subscribe();
         let partition = shard.readable(self.id).await.ok();
-        if partition.as_ref().is_some_and(|partition| partition.is_leading_steadily()) {
+        if partition.as_ref().is_some_and(|partition| partition.replica.is_leading_steadily()) {
             self.elsewhere.store(false, Relaxed);
             return Ok(());
         }
@@ -166,7 +167,7 @@ impl<M: StateMachine> Task<M> {
         let refuse = async {
             while let Some(_step) = self.queue.recv().await {
                 self.elsewhere.store(
-                    partition.as_ref().is_none_or(|it| it.leader_epoch().is_none()),
+                    partition.as_ref().is_none_or(|it| it.replica.leader_epoch().is_none()),
                     Relaxed,
                 );
             }
@@ -174,7 +175,7 @@ impl<M: StateMachine> Task<M> {
         };
         let changed = async {
             match &partition {
-                Some(partition) => partition.until_leading().await,
+                Some(partition) => partition.replica.until_leading().await,
                 None => drop(routes.changed().await),
             }
             Err(Stop::Moved)
@@ -197,7 +198,8 @@ impl<M: StateMachine> Task<M> {
         let mut machine = (self.factory)();
         let mut next = partition.bounds().start;
         while next < partition.bounds().end {
-            let fetched = partition.read(next.max(partition.bounds().start), READ_BYTES, true);
+            let fetched =
+                partition.reader.read(next.max(partition.bounds().start), READ_BYTES, true);
             let fetched = fetched.await?;
             for batch in fetched.batches() {
                 for stored in batch.records()?.into_iter().filter(|stored| stored.offset >= next) {

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 
 use super::{
     Answer, Commit, Committed, Committer, Context, GroupId, Groups, Record, Subscribed,
-    TopicPartition, Vouched,
+    TopicPartition, VerifiedTransaction,
 };
 use crate::base::record::{Outcome, Serial};
 use crate::base::types::{ProducerId, Timestamp, TopicId};
@@ -52,7 +52,7 @@ impl Groups {
                 Committed { topic_id, offset, leader_epoch, metadata, time, expires },
             );
             let record = match by.transaction {
-                Some(Vouched { producer, serial, .. }) => Record::Pending {
+                Some(VerifiedTransaction { producer, serial, .. }) => Record::Pending {
                     group,
                     partition,
                     producer,

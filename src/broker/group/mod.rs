@@ -20,7 +20,7 @@ mod tests;
 mod topic;
 
 pub use kind::Group;
-pub use offsets::{Commit, Committed, Committer, TopicPartition, Vouched};
+pub use offsets::{Commit, Committed, Committer, TopicPartition, VerifiedTransaction};
 pub use record::{Context, Record};
 pub use summary::{GroupId, Listing, Subscribed};
 pub use table::Groups;

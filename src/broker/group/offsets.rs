@@ -53,7 +53,7 @@ pub struct Committer {
     pub generation: i32,
     /// The client understands STALE_MEMBER_EPOCH and GROUP_ID_NOT_FOUND.
     pub knows_member_epochs: bool,
-    pub transaction: Option<Vouched>,
+    pub transaction: Option<VerifiedTransaction>,
 }
 
 impl Committer {
@@ -77,7 +77,7 @@ pub struct Commit {
 
 /// The transaction that a commit is a part of.
 #[derive(Clone, Copy, Debug)]
-pub struct Vouched {
+pub struct VerifiedTransaction {
     pub producer: ProducerId,
     pub serial: Serial,
     /// A time before the coordinator was asked.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 
-use super::{Answer, Committed, GroupId, TopicPartition, Vouched};
+use super::{Answer, Committed, GroupId, TopicPartition, VerifiedTransaction};
 use crate::base::record::Serial;
 use crate::base::types::ProducerId;
 
@@ -64,7 +64,10 @@ impl Pending {
         self.ended.iter_mut().for_each(|(since, _)| *since = Some(now));
     }
 
-    pub fn admit(&self, Vouched { producer, serial, asked }: Vouched) -> Answer<()> {
+    pub fn admit(
+        &self,
+        VerifiedTransaction { producer, serial, asked }: VerifiedTransaction,
+    ) -> Answer<()> {
         let mut ends = self.ended.iter().filter_map(|(_, ended)| ended.get(&producer));
         if ends.any(|last| serial.is_over_by(*last)) {
             return Err(ResponseError::InvalidTxnState);

@@ -91,19 +91,22 @@ async fn search(
     partition: Rc<Partition>,
     (known, query, isolation): (LeaderEpoch, Query, Isolation),
 ) -> Result<Located> {
-    let epoch = partition.check_leader(known)?;
+    let epoch = partition.replica.check_leader(known)?;
     if !matches!(query, Query::Start | Query::Tiered) {
-        partition.check_end_known()?;
+        partition.replica.check_end_known()?;
     }
-    let is_shown = |(offset, _): &(Offset, Timestamp)| *offset < partition.end_for(isolation);
+    let is_shown =
+        |(offset, _): &(Offset, Timestamp)| *offset < partition.replica.end_for(isolation);
     let found = match query {
-        Query::Time(time) => partition.find_time(time).await?.filter(is_shown),
-        Query::End => return Ok(Some((partition.end_for(isolation), Timestamp::NONE, epoch))),
+        Query::Time(time) => partition.reader.find_time(time).await?.filter(is_shown),
+        Query::End => {
+            return Ok(Some((partition.replica.end_for(isolation), Timestamp::NONE, epoch)));
+        }
         Query::Start => Some((partition.bounds().start, Timestamp::NONE)),
-        Query::LatestTime => partition.find_latest_time().await?.filter(is_shown),
+        Query::LatestTime => partition.reader.find_latest_time().await?.filter(is_shown),
         Query::Tiered => None,
     };
-    Ok(found.map(|(offset, time)| (offset, time, partition.epoch_at(offset))))
+    Ok(found.map(|(offset, time)| (offset, time, partition.segments.state().epoch_at(offset))))
 }
 
 fn describe(

@@ -34,7 +34,7 @@ pub async fn offset_for_leader_epoch(
         })
     });
     let end = |partition: Rc<Partition>, [known, asked]: [LeaderEpoch; 2]| {
-        ready(partition.check_leader(known).map(|_| partition.end_of_epoch(asked)))
+        ready(partition.replica.check_leader(known).map(|_| partition.replica.end_of_epoch(asked)))
     };
     let mut ends = owners::ask(core, plans, end).await.into_iter();
 

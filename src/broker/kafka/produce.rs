@@ -248,8 +248,11 @@ fn append(
     for (index, (id, batch)) in batches.into_iter().enumerate() {
         match shard.partition(id) {
             Ok(partition) => {
-                let start =
-                    if partition.is_arriving() { Offset(-1) } else { partition.bounds().start };
+                let start = if partition.context.is_arriving() {
+                    Offset(-1)
+                } else {
+                    partition.bounds().start
+                };
                 let acks = acks.clone();
                 let ack = move |result: Result<Appended>| {
                     acks.borrow_mut().complete(index, result.map(|it| (it.first, start)));

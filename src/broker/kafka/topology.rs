@@ -1,4 +1,4 @@
-//! The brokers and the replicas, as responses describe them. A node on its own has every replica.
+//! The brokers and the replicas, as responses describe them.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -14,7 +14,7 @@ use crate::runtime::shard::Route;
 
 pub struct Topology<'a> {
     connection: &'a Connection,
-    image: Option<Arc<Image>>,
+    image: Arc<Image>,
     reachable: OnceCell<Vec<NodeId>>,
 }
 
@@ -54,8 +54,7 @@ impl Placed<'_> {
 
 impl<'a> Topology<'a> {
     pub fn of(connection: &'a Connection) -> Topology<'a> {
-        let cluster = connection.core.broker.catalog.cluster.as_ref();
-        let image = cluster.map(|cluster| cluster.image());
+        let image = connection.core.broker.catalog.image();
         Topology { connection, image, reachable: OnceCell::new() }
     }
 
@@ -69,34 +68,34 @@ impl<'a> Topology<'a> {
 
     /// The live brokers, or this one alone if it knows of none.
     pub fn brokers(&self) -> Vec<Endpoint> {
-        let nodes = self.image.iter().flat_map(|image| image.members.keys());
+        let nodes = self.image.members.keys();
         let live: Vec<_> = nodes.filter_map(|node| self.broker(*node)).collect();
         if live.is_empty() { vec![self.me()] } else { live }
     }
 
     /// The brokers that have registered, and send no heartbeats.
     pub fn fenced_brokers(&self) -> Vec<Endpoint> {
-        let members = self.image.iter().flat_map(|image| &image.members);
+        let members = self.image.members.iter();
         members.filter(|(_, it)| !it.live).filter_map(|(node, _)| self.endpoint(*node)).collect()
     }
 
     pub fn broker(&self, node: NodeId) -> Option<Endpoint> {
-        self.endpoint(node).filter(|_| self.image.as_ref().is_none_or(|image| image.is_live(node)))
+        self.endpoint(node).filter(|_| self.image.is_live(node))
     }
 
     /// Whether the node has the client's listener.
     pub fn reaches(&self, node: NodeId) -> bool {
-        let Some(image) = &self.image else { return true };
-        let nodes = image.members.keys().copied().filter(|node| self.endpoint(*node).is_some());
+        let nodes =
+            self.image.members.keys().copied().filter(|node| self.endpoint(*node).is_some());
         self.reachable.get_or_init(|| nodes.collect()).contains(&node)
     }
 
     fn endpoint(&self, node: NodeId) -> Option<Endpoint> {
-        let (Some(image), me) = (&self.image, self.me()) else { return Some(self.me()) };
-        let Registration { listeners, rack, .. } = image.registration(node)?;
+        let (image, me) = (&self.image, self.me());
         if node.0 == me.id.0 {
             return Some(me);
         }
+        let Registration { listeners, rack, .. } = image.registration(node)?;
         let own = &image.registration(NodeId(me.id.0))?.listeners;
         let (name, ..) = own
             .iter()
@@ -112,33 +111,32 @@ impl<'a> Topology<'a> {
 
     /// 0 for a topic that the cluster no longer has.
     pub fn partition_count(&self, route: &Route) -> usize {
-        let known = |image: &Arc<Image>| {
-            image.topics.get(&route.id).map_or(0, |topic| topic.partitions.len())
-        };
-        self.image.as_ref().map_or(usize::MAX, known).min(route.partitions.len())
+        let known = self.image.topics.get(&route.id).map_or(0, |topic| topic.partitions.len());
+        known.min(route.partitions.len())
     }
 
     /// `index` is below the [count](Topology::partition_count).
     pub fn partition(&self, route: &Route, index: usize) -> Placed<'_> {
-        if let Some(image) = &self.image {
-            let assignment = &image.topics[&route.id].partitions[index];
-            let offline = assignment.replicas.iter().filter(|node| !image.is_live(**node));
-            return Placed {
-                offline: offline.map(|node| BrokerId(node.0)).collect(),
-                is_reachable: assignment.leader.is_some_and(|leader| self.reaches(leader)),
-                assignment: Cow::Borrowed(assignment),
-            };
-        }
-        let core = &self.connection.core;
+        let (core, place) = (&self.connection.core, route.partitions[index]);
         let me = core.broker.catalog.id;
-        let leader =
-            core.node().volumes()[route.partitions[index].drive].check_online().ok().map(|()| me);
-        let (replicas, in_sync) = (vec![me], leader.into_iter().collect());
-        let assignment = Assignment { replicas, in_sync, leader, ..Assignment::default() };
+        let mut assignment = Cow::Borrowed(&self.image.topics[&route.id].partitions[index]);
+        let has_lost_drive =
+            place.placed && core.node().volumes()[place.drive].check_online().is_err();
+        if has_lost_drive && assignment.leader == Some(me) {
+            assignment.to_mut().leader = None;
+            assignment.to_mut().in_sync.retain(|node| *node != me);
+        }
+        let is_offline =
+            |node: &&NodeId| !self.image.is_live(**node) || (has_lost_drive && **node == me);
         Placed {
-            is_reachable: leader.is_some(),
-            assignment: Cow::Owned(assignment),
-            offline: if leader.is_none() { vec![BrokerId(me.0)] } else { Vec::new() },
+            offline: assignment
+                .replicas
+                .iter()
+                .filter(is_offline)
+                .map(|it| BrokerId(it.0))
+                .collect(),
+            is_reachable: assignment.leader.is_some_and(|leader| self.reaches(leader)),
+            assignment,
         }
     }
 }

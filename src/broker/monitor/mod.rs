@@ -87,7 +87,11 @@ mod tests {
     fn broker(engine: &Engine) -> Broker {
         let settings = Settings::standard();
         let handshake_thread = HandshakeThread::open(&settings).unwrap();
-        Broker::new(settings, handshake_thread, engine, None)
+        let catalog = crate::cluster::node::Catalog::alone(
+            crate::base::types::NodeId(1),
+            engine.node.clone(),
+        );
+        Broker::new(settings, handshake_thread, engine, catalog.wait().unwrap())
     }
 
     #[test]

@@ -27,14 +27,14 @@ const DRIVES: &[(Definition, DriveReader)] = &[
     (gauge("drive_used_bytes", "Space that the directory's partitions take."), Volume::used_bytes),
     (gauge("drive_free_bytes", "Free space on the directory's file system."), Volume::free_bytes),
     (gauge("drive_full", "1 while appends are refused for lack of free space."), |volume| {
-        volume.check_room(false).is_err().into()
+        volume.check_space(false).is_err().into()
     }),
     (gauge("drive_failed", "1 after a failed write, or if the directory is offline."), |volume| {
         volume.check_healthy().is_err().into()
     }),
     (
         gauge("drive_checkpoint_lag_bytes", "Filled journal files that a recovery would replay."),
-        |volume| volume.lanes().iter().map(|lane| lane.checkpoint_lag_bytes.get()).sum(),
+        |volume| volume.journals().iter().map(|lane| lane.checkpoint_lag_bytes.get()).sum(),
     ),
 ];
 
@@ -113,12 +113,12 @@ const SET_ASIDE: Definition = gauge(
 );
 
 fn of_cluster(broker: &Broker, read: impl Fn(&Cluster) -> u64) -> u64 {
-    broker.catalog.cluster.as_deref().map_or(0, read)
+    broker.catalog.cluster().map_or(0, |it| read(it))
 }
 
 /// `chosen` is given each partition with its `min.insync.replicas`.
 fn count(broker: &Broker, chosen: impl Fn(&Assignment, usize) -> bool) -> u64 {
-    let Some(cluster) = &broker.catalog.cluster else { return 0 };
+    let Some(cluster) = broker.catalog.cluster() else { return 0 };
     let (image, routes) = (cluster.image(), broker.node.routes.load());
     let least = |topic| routes.by_id(topic).map_or(1, |route| route.config.min_in_sync);
     image.assignments().filter(|(id, it)| chosen(it, least(id.topic))).count() as u64
@@ -151,13 +151,14 @@ impl Display for Page<'_> {
 
         let name = write_header(out, &CHECKPOINT_LAG)?;
         for (drive, volume) in broker.node.volumes().iter().enumerate() {
-            let lag = volume.lanes().iter().map(|lane| lane.checkpoint_lag_percent.get()).max();
+            let lag = volume.journals().iter().map(|lane| lane.checkpoint_lag_percent.get()).max();
             writeln!(out, r#"{name}{{drive="{drive}"}} {}"#, lag.unwrap_or(0) as f64 / 100.0)?;
         }
 
         let name = write_header(out, &DRIVE_WRITES)?;
         for (drive, volume) in broker.node.volumes().iter().enumerate() {
-            let writes = Histogram::merged(volume.lanes().iter().map(|lane| &lane.journal_write));
+            let writes =
+                Histogram::merged(volume.journals().iter().map(|lane| &lane.journal_write));
             write_histogram(out, &name, &format!(r#"drive="{drive}""#), &writes)?;
         }
 

@@ -21,7 +21,7 @@ pub fn problems(node: &Node) -> Vec<String> {
     let silent =
         format!("no answer within {}; it is overloaded or stuck", format_duration(TIMEOUT));
     let mut problems = vec![Some(silent); node.ports.len()];
-    let health = async |shard: Rc<Shard>| shard.lane_health().collect::<Result<()>>();
+    let health = async |shard: Rc<Shard>| shard.journal_health().collect::<Result<()>>();
     let ask = async |shard| (shard, node.mailbox(shard).call(health).await);
     let mut answers: FuturesUnordered<_> = node.shards().map(ask).collect();
     let deadline = Instant::now() + TIMEOUT;
@@ -34,7 +34,7 @@ pub fn problems(node: &Node) -> Vec<String> {
 
 /// A line if the node is not a full member of its cluster.
 pub fn in_cluster(broker: &Broker) -> Vec<String> {
-    let problem = broker.catalog.cluster.as_ref().and_then(|cluster| cluster.problem());
+    let problem = broker.catalog.cluster().and_then(|cluster| cluster.problem());
     problem.map(|problem| format!("cluster: {problem}")).into_iter().collect()
 }
 

@@ -21,8 +21,7 @@ const SETTINGS: [(&str, &str); 3] =
     [("corelog.table", "true"), ("cleanup.policy", "compact"), (FIXED_PARTITIONS, "true")];
 
 fn wanted(core: &Core) -> &'static [(&'static str, &'static str)] {
-    let cluster = core.broker.catalog.cluster.as_ref();
-    &SETTINGS[..if cluster.is_none_or(|cluster| cluster.image().is_guarded()) { 3 } else { 2 }]
+    &SETTINGS[..if core.broker.catalog.image().is_guarded() { 3 } else { 2 }]
 }
 
 fn is_ready(core: &Core, route: &Route) -> bool {

@@ -198,7 +198,7 @@ async fn accept(
         io::spawn(async move { redis::keep_prepared(&core).await });
     }
     if kind == ListenerKind::Redis
-        && broker.catalog.cluster.is_none()
+        && broker.catalog.cluster().is_none()
         && let Err(error) = redis::topic(&core).await
     {
         tracing::warn!("the Redis port has no table for now: {error}");

@@ -16,7 +16,7 @@ use crate::base::types::units::{format_cpu_list, format_size};
 use crate::base::types::{Error, NodeId, RESTORED_REPLICAS, Refusal};
 use crate::broker::monitor::{Monitor, Phase};
 use crate::broker::state::{Broker, HandshakeThread};
-use crate::cluster::node::{Cluster, Inquiry};
+use crate::cluster::node::{Catalog, Cluster, SummaryQuery};
 use crate::runtime::io::{self, system};
 use crate::runtime::machine::Machine;
 use crate::settings::{Mechanism, Settings};
@@ -25,7 +25,7 @@ use crate::storage::engine::{Engine, Options, Wait};
 /// Opens the engine of a cluster's node with the given function, after it has replaced any damaged
 /// drive whose data the cluster still has.
 pub type OpenNode =
-    fn(&[PathBuf], Inquiry, &dyn Fn() -> Result<Engine, Error>) -> Result<Engine, Error>;
+    fn(&[PathBuf], SummaryQuery, &dyn Fn() -> Result<Engine, Error>) -> Result<Engine, Error>;
 
 /// Serves until SIGTERM or SIGINT. A second signal ends the process at once, which is also safe.
 pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
@@ -60,7 +60,7 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
     let engine = match &peers {
         Some(peers) => {
             let ids = settings.cluster.peers.iter();
-            let inquiry = Inquiry {
+            let inquiry = SummaryQuery {
                 node: NodeId(settings.node_id),
                 peers: ids.map(|(id, address)| (NodeId(*id), address.to_string())).collect(),
                 network: peers.clone(),
@@ -76,7 +76,11 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
     let member =
         peers.map(|peers| cluster::start(&settings, &engine, peers, &bound)).transpose()?;
     let cluster = member.as_ref().map(|(cluster, _)| cluster.clone());
-    let broker = Arc::new(Broker::new(settings, handshake_thread, &engine, cluster.clone()));
+    let catalog = match cluster.clone() {
+        Some(cluster) => Catalog::of(cluster),
+        None => Catalog::alone(NodeId(settings.node_id), engine.node.clone()).wait()?,
+    };
+    let broker = Arc::new(Broker::new(settings, handshake_thread, &engine, catalog));
     broker.start_coordinators().wait()?;
     bound.extend(redis);
     listen::start(&broker, bound).wait()?;

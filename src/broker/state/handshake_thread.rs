@@ -59,7 +59,7 @@ fn start_thread() -> Result<mpsc::Sender<Job>> {
     let ((jobs, mut inbox), (report, started)) =
         (mpsc::channel::<Job>(256), std::sync::mpsc::channel());
     let main = move || {
-        system::give_way();
+        system::lower_priority();
         let Ok(runtime) = Runtime::new(0).map_err(|error| report.send(error)) else { return };
         drop(report);
         runtime.run(async move {

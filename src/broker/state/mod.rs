@@ -37,11 +37,11 @@ use tables::Tables;
 pub use warnings::Warnings;
 
 use crate::base::metrics::{Metrics, Sample};
-use crate::base::types::{NodeId, Result, ShardId};
+use crate::base::types::{Result, ShardId};
 use crate::broker::coordinator::Coordinator;
 use crate::broker::group::{self, Groups};
 use crate::broker::transaction::Transactions;
-use crate::cluster::node::{Catalog, Cluster};
+use crate::cluster::node::Catalog;
 use crate::runtime::io;
 use crate::runtime::io::cpu_clock::CpuClock;
 use crate::settings::Settings;
@@ -82,9 +82,8 @@ impl Broker {
         settings: Settings,
         handshake_thread: HandshakeThread,
         engine: &Engine,
-        cluster: Option<Arc<Cluster>>,
+        catalog: Catalog,
     ) -> Broker {
-        let catalog = Catalog { id: NodeId(settings.node_id), node: engine.node.clone(), cluster };
         let memory = engine.node.options.memory;
         let group_bytes = settings.groups.max_bytes.unwrap_or(memory / GROUPS_PART) as usize;
         let id_bytes =
@@ -130,7 +129,7 @@ impl Broker {
 
     /// `None` until a new node has found its cluster.
     pub fn cluster_id(&self) -> Option<String> {
-        let id = match &self.catalog.cluster {
+        let id = match self.catalog.cluster() {
             Some(cluster) => cluster.lineage()?.cluster,
             None => self.own_cluster,
         };

@@ -14,8 +14,8 @@ use crate::base::types::{Error, Offset, PartitionId, Refusal, Refused, Result};
 use crate::cluster::node::{Answers, Catalog, Service};
 use crate::cluster::peer::Lost;
 use crate::runtime::io;
-use crate::storage::engine::{Courier, Shard};
-use crate::storage::table::{AsOf, Deletion, Errand, Page, PartitionTable, Query, twin};
+use crate::storage::engine::{Shard, SiblingRouter};
+use crate::storage::table::{AsOf, Deletion, Page, PartitionTable, Query, SiblingRequest, twin};
 use crate::wire::redis::{self, Reply, Step};
 
 /// Long enough for an election.
@@ -58,7 +58,7 @@ impl Call {
         match self {
             Call::Redis(steps) => redis::run(table, steps, max_bytes).await.map(Answer::Redis),
             Call::Delete(deletions) => {
-                Box::pin(table.run_errand(&Errand::Delete(deletions.clone())))
+                Box::pin(table.answer_sibling(&SiblingRequest::Delete(deletions.clone())))
                     .await
                     .map(Answer::Page)
             }
@@ -87,8 +87,8 @@ impl Call {
 impl Tables {
     pub fn new(catalog: Catalog) -> Arc<Tables> {
         Arc::new_cyclic(|this: &Weak<Tables>| {
-            catalog.cluster.iter().for_each(|it| it.offer(Service::Tables, this.clone()));
-            let _ = catalog.node.courier.set(this.clone());
+            catalog.cluster().iter().for_each(|it| it.offer(Service::Tables, this.clone()));
+            let _ = catalog.node.sibling_router.set(this.clone());
             Tables { catalog }
         })
     }
@@ -139,7 +139,7 @@ impl Tables {
         call: &Call,
         max_bytes: usize,
     ) -> Result<Answer> {
-        let cluster = self.catalog.cluster.as_ref().expect("it has other nodes");
+        let cluster = self.catalog.cluster().expect("it has other nodes");
         let request = postcard::to_allocvec(&(id, call, max_bytes)).expect("a call is plain data");
         let answer = async {
             let answer = cluster.relay((leader, Service::Tables), &request, TIMEOUT).await?;
@@ -168,15 +168,15 @@ fn is_transient(error: &Error) -> bool {
         )
 }
 
-impl Courier for Tables {
+impl SiblingRouter for Tables {
     fn deliver(
         self: Arc<Self>,
         id: PartitionId,
-        errand: Errand,
+        request: SiblingRequest,
     ) -> LocalBoxFuture<'static, Result<Page>> {
-        let call = match errand {
-            Errand::Query(query) => Call::Query(query, AsOf::Now),
-            Errand::Delete(deletions) => Call::Delete(deletions),
+        let call = match request {
+            SiblingRequest::Query(query) => Call::Query(query, AsOf::Now),
+            SiblingRequest::Delete(deletions) => Call::Delete(deletions),
         };
         Box::pin(async move {
             match self.call_within(None, id, &call, 0).await? {

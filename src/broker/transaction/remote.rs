@@ -50,7 +50,7 @@ impl Transactions {
     }
 
     async fn relay<A: DeserializeOwned>(&self, node: NodeId, call: Call) -> Option<A> {
-        let (cluster, call) = (self.catalog.cluster.as_ref()?, serde_json::to_vec(&call).ok()?);
+        let (cluster, call) = (self.catalog.cluster()?, serde_json::to_vec(&call).ok()?);
         let answer =
             cluster.relay((node, Service::Transactions), &call, TIMEOUT * 3 / 2).await.ok()?;
         serde_json::from_slice(&answer).ok()

@@ -39,7 +39,7 @@ impl Transactions {
         let (topic, config, budget) =
             (transactions_topic(config), Arc::new(config.clone()), Budget::new(max_bytes));
         Arc::new_cyclic(|this: &Weak<Transactions>| {
-            catalog.cluster.iter().for_each(|it| it.offer(Service::Transactions, this.clone()));
+            catalog.cluster().iter().for_each(|it| it.offer(Service::Transactions, this.clone()));
             let this = this.clone();
             let send_markers: MarkerSender = Arc::new(move |ending| {
                 if let Some(transactions) = this.upgrade() {

@@ -4,15 +4,30 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::{
-    Application, Draft, GUARDED, Genesis, Incarnation, Member, Record, Reply, Run, Sessions,
+    Application, Draft, GUARDED, Genesis, Image, Incarnation, Member, Record, Reply, Run, Sessions,
 };
 use crate::base::access::Edit;
 use crate::base::types::{NodeId, Refusal, Refused};
+use crate::storage::metadata::Metadata;
 
 const MAX_NODES: usize = 1000;
 /// New nodes get a vote until there are this many, and at most this many founders get one.
 const USUAL_VOTERS: usize = 3;
 const FOUNDING_VOTERS: usize = 5;
+
+impl Image {
+    /// The image of a broker that is in no cluster. It has no voters, since there is no quorum.
+    pub fn alone(node: NodeId, metadata: &Metadata) -> Image {
+        let (genesis, mut draft) =
+            (Genesis::of(metadata, BTreeSet::new()), Draft::new(&Image::default()));
+        let member =
+            Member { live: true, settings: genesis.own_settings.clone(), ..Member::default() };
+        draft.record(Record::Member(node, member.into()));
+        draft.record(Record::Version(GUARDED));
+        draft.import_all(node, genesis);
+        Image { access: metadata.access().clone(), ..draft.image }
+    }
+}
 
 impl Draft {
     pub(super) fn register(
@@ -113,6 +128,10 @@ impl Draft {
         self.record(Record::Voters(
             [first].into_iter().chain(others).take(FOUNDING_VOTERS).collect(),
         ));
+        self.import_all(first, genesis);
+    }
+
+    fn import_all(&mut self, first: NodeId, genesis: Genesis) {
         self.record(Record::Defaults(genesis.defaults));
         self.record(Record::ProducerIds(genesis.next_producer_id));
         genesis.topics.into_iter().for_each(|topic| self.import(topic, first));

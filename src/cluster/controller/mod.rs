@@ -1,7 +1,8 @@
 //! What a cluster agrees on, and every decision about it. There is no I/O here.
 //!
-//! The node that leads the quorum is the controller. It turns requests and the passing of time into
-//! records, which every node applies to its [`Image`]. What must stay true:
+//! The node that leads the quorum is the controller, and a broker without a cluster is its own. It
+//! turns requests and the passing of time into records, which every node applies to its [`Image`].
+//! What must stay true:
 //!
 //! 1. A leader is in its partition's in-sync set.
 //! 2. Only a partition's leader adds to that set, and only a replica in the run in
@@ -43,16 +44,20 @@ use crate::base::types::{NodeId, PartitionId, Refusal, Refused};
 pub type Move = (PartitionId, Vec<NodeId>);
 
 /// An image with the records that have been planned on it so far.
+#[derive(Clone)]
 pub struct Draft {
     image: Image,
     records: Vec<Record>,
     /// What the log is to say once the records are committed.
     pub warnings: Vec<String>,
+    /// Names that no new topic may have, as a deleted one still has files under them.
+    pub names_in_use: Vec<String>,
 }
 
 impl Draft {
     pub fn new(image: &Image) -> Draft {
-        Draft { image: image.clone(), records: Vec::new(), warnings: Vec::new() }
+        let (records, warnings, names_in_use) = Default::default();
+        Draft { image: image.clone(), records, warnings, names_in_use }
     }
 
     pub fn into_records(self) -> Vec<Record> {
@@ -141,6 +146,6 @@ impl Draft {
 
     /// With `dry_run`, what `plan` records is thrown away.
     fn trying<T>(&mut self, dry_run: bool, plan: impl FnOnce(&mut Draft) -> T) -> T {
-        if dry_run { plan(&mut Draft::new(&self.image)) } else { plan(self) }
+        if dry_run { plan(&mut self.clone()) } else { plan(self) }
     }
 }

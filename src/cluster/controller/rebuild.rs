@@ -17,6 +17,9 @@ impl Image {
     /// The epoch of a new partition. Epoch 0 is that of a node without a cluster, and a lost quorum
     /// may have had the same partition.
     pub(super) fn first_epoch(&self) -> LeaderEpoch {
+        if self.voters.is_empty() {
+            return LeaderEpoch(0);
+        }
         LeaderEpoch(EPOCHS.saturating_mul((self.revision / REVISIONS) as i32).saturating_add(1))
     }
 

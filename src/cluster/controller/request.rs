@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Incarnation, Registration, Run, Seat, Surplus, is_default};
 use crate::base::access::Edit;
 use crate::base::types::{
-    LeaderEpoch, NodeId, Offset, PartitionId, Refused, TopicId, TopicSettings,
+    LeaderEpoch, NodeId, Offset, PartitionId, Refused, Scope, TopicId, TopicSettings,
 };
+use crate::storage::metadata::Metadata;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -127,6 +128,26 @@ pub struct Genesis {
     pub defaults: TopicSettings,
     pub own_settings: TopicSettings,
     pub next_producer_id: i64,
+}
+
+impl Genesis {
+    pub fn of(metadata: &Metadata, founders: BTreeSet<NodeId>) -> Genesis {
+        let topics = metadata.topics().map(|topic| TopicRequest {
+            id: topic.id,
+            name: topic.name.clone(),
+            partitions: topic.drives.len() as u32,
+            replicas: None,
+            assignments: None,
+            settings: topic.settings.clone(),
+        });
+        Genesis {
+            founders,
+            topics: topics.collect(),
+            defaults: metadata.defaults(Scope::Cluster).clone(),
+            own_settings: metadata.defaults(Scope::Broker).clone(),
+            next_producer_id: metadata.next_producer_id(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -10,7 +10,10 @@ use crate::base::types::{
     Error, FIXED_PARTITIONS, NodeId, RESTORED_REPLICAS, Refusal, Refused, TopicConfig, TopicId,
     TopicSettings,
 };
-use crate::storage::metadata::{PRODUCER_IDS, check_count, check_name, collision_key};
+use crate::storage::metadata::{NewTopic, check_count, check_new_topic, collision_key};
+
+/// How many are reserved at a time.
+const PRODUCER_IDS: i64 = 1000;
 
 pub(super) const USUAL_REPLICAS: usize = 3;
 /// A node that returns from a backup needs the deletions since. It sets aside a topic whose
@@ -47,16 +50,17 @@ impl Draft {
             .topics
             .values()
             .map(|topic| (collision_key(&topic.name), topic.name.clone()));
-        let mut names: BTreeMap<_, _> = names.collect();
+        let in_use = self.names_in_use.iter().map(|name| (collision_key(name), name.clone()));
+        let mut names: BTreeMap<_, _> = in_use.chain(names).collect();
         let create = |request: TopicRequest| {
             let TopicRequest { id, name, partitions, replicas, assignments, settings } = request;
             if self.image.topics.contains_key(&id) || self.image.deleted.contains_key(&id) {
                 return Ok(());
             }
-            check_name(&name, names.get(&collision_key(&name)))?;
-            TopicConfig::check(&settings)?;
+            let topic = NewTopic { name, partitions, settings };
+            check_new_topic(&topic, names.get(&collision_key(&topic.name)), total)?;
+            let NewTopic { name, settings, .. } = topic;
             self.image.check_all_know(&settings)?;
-            check_count(&name, 0, partitions, total)?;
             let replicas = replicas.map_or(USUAL_REPLICAS.min(loads.node_count()), usize::from);
             let partitions = self.assign(partitions, replicas, assignments, &mut loads)?;
             total += partitions.len();
@@ -115,9 +119,12 @@ impl Draft {
                 (0..count).map(|_| loads.fill(Vec::new(), replicas)).collect()
             }
             None => {
-                let message = format!(
-                    "{nodes} nodes cannot hold {replicas} replicas; give from 1 to {nodes}"
-                );
+                let message = match nodes {
+                    1 => format!("one broker cannot hold {replicas} replicas; give 1"),
+                    _ => format!(
+                        "{nodes} nodes cannot hold {replicas} replicas; give from 1 to {nodes}"
+                    ),
+                };
                 return Err(Refusal::InvalidReplicationFactor.because(message));
             }
         };

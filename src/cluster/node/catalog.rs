@@ -1,14 +1,15 @@
-//! Changing topics, in the same way whether the node is on its own or in a cluster.
+//! The cluster's metadata, and the way to change it. A broker that is in no cluster answers in the
+//! same way, from its own controller. A change is visible on this node when its call returns.
 
-use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Cluster;
+use super::controller_client::unexpected;
+use super::lone_controller::LoneController;
 use crate::base::access::{Access, Edit};
-use crate::base::types::{
-    Error, NodeId, PartitionId, Refusal, Result, Scope, TopicId, TopicSettings,
-};
-use crate::cluster::controller::{Request, Target, TopicRequest};
+use crate::base::types::{Error, NodeId, PartitionId, Refused, Result, TopicId, TopicSettings};
+use crate::cluster::controller::{Image, Reply, Request, Target, TopicRequest};
 use crate::storage::engine::{Node, random_uuid};
 use crate::storage::metadata::NewTopic;
 
@@ -16,7 +17,13 @@ use crate::storage::metadata::NewTopic;
 pub struct Catalog {
     pub id: NodeId,
     pub node: Arc<Node>,
-    pub cluster: Option<Arc<Cluster>>,
+    controller: Controller,
+}
+
+#[derive(Clone)]
+enum Controller {
+    Lone(Arc<LoneController>),
+    Quorum(Arc<Cluster>),
 }
 
 /// Where a new topic's replicas are to be.
@@ -28,149 +35,138 @@ pub struct Replicas {
 }
 
 impl Catalog {
+    pub async fn alone(id: NodeId, node: Arc<Node>) -> Result<Catalog> {
+        Ok(Catalog {
+            id,
+            controller: Controller::Lone(LoneController::start(id, &node).await?),
+            node,
+        })
+    }
+
+    pub fn of(cluster: Arc<Cluster>) -> Catalog {
+        Catalog {
+            id: cluster.config.node,
+            node: cluster.node.clone(),
+            controller: Controller::Quorum(cluster),
+        }
+    }
+
+    /// For what exists only among several nodes: relaying requests, the quorum, and its health.
+    pub fn cluster(&self) -> Option<&Arc<Cluster>> {
+        let Controller::Quorum(cluster) = &self.controller else { return None };
+        Some(cluster)
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        match &self.controller {
+            Controller::Lone(controller) => controller.image.load_full(),
+            Controller::Quorum(cluster) => cluster.image(),
+        }
+    }
+
+    pub async fn request(&self, request: Request) -> Result<Reply> {
+        match &self.controller {
+            Controller::Lone(controller) => controller.clone().request(&self.node, request).await,
+            Controller::Quorum(cluster) => cluster.request(request).await,
+        }
+    }
+
+    /// Whether this node has caught up with all that the controller had when it was called.
+    async fn catch_up(&self) -> bool {
+        let Some(cluster) = self.cluster() else { return true };
+        cluster.catch_up().await
+    }
+
+    /// Waits a little for a node that is still joining, and tells whether it knows the topics.
+    pub async fn is_current(&self) -> bool {
+        let Some(cluster) = self.cluster() else { return true };
+        !cluster.surplus().diverged && cluster.joined(Duration::from_secs(3)).await
+    }
+
     /// Creates the topics that can be, and returns their ids. With `dry_run`, only checks them.
     pub async fn create_topics(
         &self,
         topics: Vec<(NewTopic, Replicas)>,
         dry_run: bool,
     ) -> Result<Vec<Result<TopicId>>> {
-        let Some(cluster) = &self.cluster else {
-            let checks: Vec<_> =
-                topics.iter().map(|(_, replicas)| self.check_alone(replicas)).collect();
-            let fit = topics
-                .into_iter()
-                .zip(&checks)
-                .filter(|(_, check)| check.is_ok())
-                .map(|((topic, _), _)| topic);
-            let mut created = self.node.create_topics(fit.collect(), dry_run).await?.into_iter();
-            let outcome = |check: Result<()>| {
-                check.and_then(|()| Ok(created.next().expect("each has one")?.id))
-            };
-            return Ok(checks.into_iter().map(outcome).collect());
-        };
         let request = |(NewTopic { name, partitions, settings }, replicas): (_, Replicas)| {
             let (id, assignments) = (TopicId(random_uuid()), replicas.chosen);
             TopicRequest { id, name, partitions, replicas: replicas.count, assignments, settings }
         };
         let topics: Vec<_> = topics.into_iter().map(request).collect();
         let ids: Vec<_> = topics.iter().map(|topic| topic.id).collect();
-        if ids.is_empty() {
+
+        let outcomes =
+            self.request_each(Request::CreateTopics { topics, dry_run }, ids.len()).await?;
+        let outcomes = outcomes.into_iter().zip(ids);
+        Ok(outcomes.map(|(outcome, id)| outcome.map(|()| id).map_err(Error::from)).collect())
+    }
+
+    /// For a request that has `count` items, each of which succeeds or fails by itself.
+    pub async fn request_each(
+        &self,
+        request: Request,
+        count: usize,
+    ) -> Result<Vec<Result<(), Refused>>> {
+        if count == 0 {
             return Ok(Vec::new());
         }
-        let outcomes =
-            cluster.request_each(Request::CreateTopics { topics, dry_run }, ids.len()).await?;
-        Ok(outcomes
-            .into_iter()
-            .zip(ids)
-            .map(|(outcome, id)| outcome.map(|()| id).map_err(Error::from))
-            .collect())
-    }
-
-    fn check_alone(&self, replicas: &Replicas) -> Result<()> {
-        if let Some(count) = replicas.count.filter(|count| *count != 1) {
-            return Err(Refusal::InvalidReplicationFactor
-                .because(format!("one broker cannot hold {count} replicas; give 1"))
-                .into());
-        }
-        if replicas.chosen.iter().flatten().any(|nodes| *nodes != [self.id]) {
-            return Err(Refusal::InvalidAssignment
-                .because(format!("assign each partition to broker {} alone", self.id))
-                .into());
-        }
-        Ok(())
-    }
-
-    pub async fn delete_topics(&self, ids: Vec<TopicId>) -> Result<()> {
-        match &self.cluster {
-            Some(cluster) => cluster.request(Request::DeleteTopics(ids)).await.map(drop),
-            None => self.node.delete_topics(ids).await,
-        }
-    }
-
-    pub async fn add_partitions(
-        &self,
-        topic: TopicId,
-        total: u32,
-        chosen: Option<Vec<Vec<NodeId>>>,
-        dry_run: bool,
-    ) -> Result<()> {
-        match &self.cluster {
-            Some(cluster) => cluster
-                .request(Request::AddPartitions { topic, total, assignments: chosen, dry_run })
-                .await
-                .map(drop),
-            None => {
-                self.check_alone(&Replicas { count: None, chosen })?;
-                self.node.add_partitions(topic, total, dry_run).await
-            }
-        }
-    }
-
-    pub async fn configure(
-        &self,
-        target: Target,
-        change: impl Fn(&mut TopicSettings) -> Result<()> + Send + 'static,
-        dry_run: bool,
-    ) -> Result<()> {
-        match (&self.cluster, target) {
-            (Some(cluster), _) => cluster.configure(target, change, dry_run).await,
-            (None, Target::Topic(id)) => self.node.configure_topic(id, change, dry_run).await,
-            (None, Target::Cluster) => {
-                self.node.configure_defaults(Scope::Cluster, change, dry_run).await
-            }
-            (None, Target::Node(_)) => {
-                self.node.configure_defaults(Scope::Broker, change, dry_run).await
-            }
-        }
-    }
-
-    /// Users, ACLs and quotas, with the changes that other nodes have confirmed if
-    /// it can learn them.
-    pub async fn latest_access(&self) -> Arc<Access> {
-        match &self.cluster {
-            Some(cluster) if cluster.catch_up().await => cluster.image().access.clone(),
-            _ => self.node.routes.load().access.clone(),
-        }
-    }
-
-    pub async fn edit_access(&self, edits: Vec<Edit>) -> Result<()> {
-        match &self.cluster {
-            _ if edits.is_empty() => Ok(()),
-            Some(cluster) => cluster.edit_access(edits).await,
-            None => self.node.edit_access(edits).await,
+        match self.request(request).await? {
+            Reply::Each(outcomes) if outcomes.len() == count => Ok(outcomes),
+            reply => Err(unexpected(reply)),
         }
     }
 
     /// Producer ids that have never been issued, and never will be again.
-    pub async fn reserve_producer_ids(&self) -> Result<Range<i64>> {
-        match &self.cluster {
-            Some(cluster) => cluster.reserve_producer_ids().await,
-            None => self.node.reserve_producer_ids().await,
+    pub async fn reserve_producer_ids(&self) -> Result<std::ops::Range<i64>> {
+        match self.request(Request::ReserveProducerIds).await? {
+            Reply::ProducerIds(ids) => Ok(ids),
+            reply => Err(unexpected(reply)),
+        }
+    }
+
+    pub async fn edit_access(&self, edits: Vec<Edit>) -> Result<()> {
+        let request =
+            || Request::EditAccess { after: self.image().access_revision, edits: edits.clone() };
+        while !edits.is_empty() && self.request(request()).await? == Reply::Conflict {}
+        Ok(())
+    }
+
+    /// Applies `change` to the settings as they are, again if someone else changes them meanwhile.
+    pub async fn configure(
+        &self,
+        target: Target,
+        change: impl Fn(&mut TopicSettings) -> Result<()>,
+        dry_run: bool,
+    ) -> Result<()> {
+        loop {
+            let before = self.image().settings(target)?.clone();
+            let mut after = before.clone();
+            change(&mut after)?;
+            target.check(&after)?;
+            let request = Request::Configure { target, before, after };
+            if dry_run || self.request(request).await? != Reply::Conflict {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Users, ACLs and quotas, with the changes that other nodes have confirmed if it can
+    /// learn them.
+    pub async fn latest_access(&self) -> Arc<Access> {
+        match self.catch_up().await {
+            true => self.image().access.clone(),
+            false => self.node.routes.load().access.clone(),
         }
     }
 
     pub fn leader_of(&self, id: PartitionId) -> Option<NodeId> {
-        match &self.cluster {
-            Some(cluster) => cluster.image().assignment(id).ok()?.leader,
-            None => self.node.routes.load().placement(id).ok().map(|_| self.id),
-        }
+        self.image().assignment(id).ok()?.leader
     }
 
     /// Whether a topic that once existed is surely gone. This node may not have heard of it yet.
     pub async fn is_deleted(&self, topic: TopicId) -> bool {
-        let Some(cluster) = &self.cluster else {
-            return self.node.routes.load().by_id(topic).is_none();
-        };
-        let is_unknown = || !cluster.image().topics.contains_key(&topic);
-        is_unknown() && cluster.catch_up().await && is_unknown()
-    }
-
-    /// Waits a little for a node that is still joining, and tells whether it knows the topics.
-    pub async fn is_current(&self) -> bool {
-        match &self.cluster {
-            Some(cluster) if cluster.surplus().diverged => false,
-            Some(cluster) => cluster.joined(std::time::Duration::from_secs(3)).await,
-            None => true,
-        }
+        let is_unknown = || !self.image().topics.contains_key(&topic);
+        is_unknown() && self.catch_up().await && is_unknown()
     }
 }

@@ -18,7 +18,7 @@ use super::local::LocalNode;
 use super::membership::MemberFile;
 use super::session::{self, Session};
 use super::state::NodeState;
-use super::{formation, health, metrics, mirror, only_voter, quorum_reset, surplus};
+use super::{formation, health, metadata_follower, metrics, only_voter, quorum_reset, surplus};
 use crate::base::types::{Refusal, Result};
 use crate::cluster::controller::Report;
 use crate::cluster::peer::{Multiplexer, Network};
@@ -101,7 +101,7 @@ impl ControlPlane {
                 local.incarnation.set(incarnation);
                 let reports = unclaimed_reports.take().expect("a run registers once");
                 io::spawn(session::publish_images(state.clone(), quorum.clone(), incarnation));
-                io::spawn(mirror::run(state.clone(), incarnation));
+                io::spawn(metadata_follower::run(state.clone(), incarnation));
                 io::spawn(client.clone().forward_reports(incarnation, reports));
                 io::spawn(health::watch(state.clone(), quorum.clone(), context.reports.clone()));
                 future::or(session.send_heartbeats(incarnation), session.advance_generation()).await

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::local::LocalNode;
-use super::summary::Testimony;
+use super::summary::ClusterSummary;
 use crate::base::types::NodeId;
 use crate::cluster::controller::{Image, Position, is_default};
 use crate::cluster::peer::{Caller, Dialer, Failure, Lineage, Purpose};
@@ -35,7 +35,7 @@ pub struct PeerInfo {
     controller: Option<(NodeId, String)>,
     /// Only the controller gives one.
     #[serde(rename = "testimony")]
-    summary: Option<Testimony>,
+    summary: Option<ClusterSummary>,
     /// The generation that it remembers of the node that asks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remembered: Option<Generation>,
@@ -58,7 +58,7 @@ impl PeerInfo {
             peers: state.config.peers.keys().copied().collect(),
             has_topics: state.node.routes.load().partition_count() > 0,
             controller: quorum.and_then(|it| it.leader()),
-            summary: in_control.map(|it| Testimony::of(&it.image.borrow())),
+            summary: in_control.map(|it| ClusterSummary::of(&it.image.borrow())),
             remembered: quorum.and_then(|it| it.guard.remembered(caller)),
             written: quorum.and_then(|it| it.guard.written_by(caller)),
             is_opening: quorum.is_none(),
@@ -112,7 +112,7 @@ pub async fn ask_controller(
     dialer: Dialer,
     peers: BTreeMap<NodeId, String>,
     session: Duration,
-) -> Option<(Lineage, Testimony)> {
+) -> Option<(Lineage, ClusterSummary)> {
     let (me, caller) = (dialer.node, Caller::new(dialer, Purpose::Discovery));
     let timeout = Timeouts::new(session).call;
     let ask = async |addresses: &BTreeSet<String>| -> Vec<PeerInfo> {

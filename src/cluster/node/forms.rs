@@ -182,7 +182,7 @@ fn purposes_and_discovery_replies_keep_their_forms() {
         "controller": [1, "a:1"],
         "testimony": {"members": [1], "live": [1], "needed": {"1": "t-0"}},
     }]));
-    pinned::json::<super::Testimony>(json!([{
+    pinned::json::<super::ClusterSummary>(json!([{
         "members": [1], "live": [], "needed": {"1": "t-0"},
         "topics": [
             {"id": ID, "name": "t", "partitions": 1, "needed": {"1": [0]}, "forgotten": {"0": 2}},

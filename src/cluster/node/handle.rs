@@ -9,14 +9,12 @@ use bytes::Bytes;
 use futures_lite::future;
 
 use super::control_plane::ControlPlane;
-use super::controller_client::unexpected;
 use super::metrics::{self, Outlook};
 use super::relay::{Answers, Service};
 use super::session;
 use super::state::{Config, NodeState};
-use crate::base::access::Edit;
-use crate::base::types::{Error, NodeId, Refused, Result, ShardId, TopicSettings};
-use crate::cluster::controller::{Reply, Request, Target};
+use crate::base::types::{Error, NodeId, Result, ShardId};
+use crate::cluster::controller::{Reply, Request};
 use crate::cluster::peer::{Lost, Network};
 #[cfg(test)]
 use crate::cluster::quorum::Quorum;
@@ -104,23 +102,15 @@ impl Cluster {
         let ask = async move |it: Rc<ControlPlane>| {
             let deadline = io::now() + TIMEOUT;
             let (revision, reply) = it.client.ask(&request, TIMEOUT / 2, deadline).await?;
-            let mut mirrored = it.local.state.mirrored.subscribe();
-            io::timeout_at(deadline, mirrored.wait_for(|mirrored| *mirrored >= revision)).await;
+            let mut applied_revision = it.local.state.applied_revision.subscribe();
+            io::timeout_at(
+                deadline,
+                applied_revision.wait_for(|applied_revision| *applied_revision >= revision),
+            )
+            .await;
             Ok(reply)
         };
         self.control_plane.call(ask).await
-    }
-
-    /// For a request that has `count` items, each of which succeeds or fails by itself.
-    pub async fn request_each(
-        &self,
-        request: Request,
-        count: usize,
-    ) -> Result<Vec<Result<(), Refused>>> {
-        match self.request(request).await? {
-            Reply::Each(outcomes) if outcomes.len() == count => Ok(outcomes),
-            reply => Err(unexpected(reply)),
-        }
     }
 
     /// Whether this node has caught up with all that the controller had when it was called.
@@ -129,39 +119,6 @@ impl Cluster {
             Ok(it.client.ask(&Request::Revision, TIMEOUT / 10, io::now() + TIMEOUT / 5).await?.0)
         };
         self.control_plane.call(ask).await.is_ok_and(|revision| self.image().revision >= revision)
-    }
-
-    pub async fn reserve_producer_ids(&self) -> Result<std::ops::Range<i64>> {
-        match self.request(Request::ReserveProducerIds).await? {
-            Reply::ProducerIds(ids) => Ok(ids),
-            reply => Err(unexpected(reply)),
-        }
-    }
-
-    pub async fn edit_access(&self, edits: Vec<Edit>) -> Result<()> {
-        let request =
-            || Request::EditAccess { after: self.image().access_revision, edits: edits.clone() };
-        while self.request(request()).await? == Reply::Conflict {}
-        Ok(())
-    }
-
-    /// Applies `change` to the settings as they are, again if someone else changes them meanwhile.
-    pub async fn configure(
-        &self,
-        target: Target,
-        change: impl Fn(&mut TopicSettings) -> Result<()>,
-        dry_run: bool,
-    ) -> Result<()> {
-        loop {
-            let before = self.image().settings(target)?.clone();
-            let mut after = before.clone();
-            change(&mut after)?;
-            target.check(&after)?;
-            let request = Request::Configure { target, before, after };
-            if dry_run || self.request(request).await? != Reply::Conflict {
-                return Ok(());
-            }
-        }
     }
 }
 

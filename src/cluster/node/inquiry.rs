@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use super::discovery::{CONTROLLER_TIMEOUT as TIMEOUT, RETRY, ask_controller};
 use super::membership::Membership;
-use super::summary::Testimony;
+use super::summary::ClusterSummary;
 use crate::base::types::NodeId;
 use crate::cluster::peer::{Dialer, Lineage, Network};
 use crate::runtime::io::Runtime;
 
-pub struct Inquiry<'a> {
+pub struct SummaryQuery<'a> {
     pub node: NodeId,
     pub peers: BTreeMap<NodeId, String>,
     pub network: Arc<dyn Network>,
@@ -21,10 +21,10 @@ pub struct Inquiry<'a> {
     pub is_stopping: &'a dyn Fn() -> bool,
 }
 
-impl Inquiry<'_> {
+impl SummaryQuery<'_> {
     /// Waits for a controller of this node's cluster that has fenced the node, or says why there is
     /// none. A fenced node joins no in-sync set, so the answer holds until it registers.
-    pub fn testimony(&self, identity: Option<&Membership>) -> Result<Testimony, String> {
+    pub fn testimony(&self, identity: Option<&Membership>) -> Result<ClusterSummary, String> {
         let (me, began) = (self.node, Instant::now());
         if let Some(owner) = identity.map(|it| it.node).filter(|owner| *owner != me) {
             return Err(format!("its files are node {owner}'s"));
@@ -53,7 +53,7 @@ impl Inquiry<'_> {
         }
     }
 
-    fn ask(&self) -> Option<(Lineage, Testimony)> {
+    fn ask(&self) -> Option<(Lineage, ClusterSummary)> {
         let (network, node, peers) = (self.network.clone(), self.node, self.peers.clone());
         let dialer = Dialer { network, node, lineage: None };
         let session = self.session;

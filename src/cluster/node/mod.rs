@@ -1,4 +1,4 @@
-//! This node as a member of a cluster.
+//! This node as a member of a cluster, or as a cluster of its own.
 //!
 //! The control-plane thread finds the cluster, takes part in the quorum, is the controller while it
 //! leads the quorum, sends heartbeats, and keeps the engine's topics as the image has them. Other
@@ -21,9 +21,10 @@ mod health;
 mod inquiry;
 mod listener;
 mod local;
+mod lone_controller;
 mod membership;
+mod metadata_follower;
 mod metrics;
-mod mirror;
 mod only_voter;
 mod quorum_reset;
 mod relay;
@@ -35,10 +36,10 @@ mod surplus;
 
 pub use catalog::{Catalog, Replicas};
 pub use handle::Cluster;
-pub use inquiry::Inquiry;
+pub use inquiry::SummaryQuery;
 pub use membership::Membership;
 pub use quorum_reset::describe_damage;
 pub use relay::{Answers, Service};
 pub use set_aside::{is_half_set_aside, keep_aside, lock_stopped, set_aside_node};
 pub use state::Config;
-pub use summary::{Testimony, TopicTestimony};
+pub use summary::{ClusterSummary, TopicSummary};

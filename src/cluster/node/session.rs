@@ -14,9 +14,9 @@ use super::controller_client::{ControllerClient, unexpected};
 use super::membership::{MemberFile, Membership};
 use super::state::NodeState;
 use crate::base::access::Access;
-use crate::base::types::{Refusal, Result, Scope};
+use crate::base::types::{Refusal, Result};
 use crate::cluster::controller::{
-    Application, Genesis, Incarnation, Registration, Reply, Request, Run, TopicRequest,
+    Application, Genesis, Incarnation, Registration, Reply, Request, Run,
 };
 use crate::cluster::peer::PROTOCOL;
 use crate::cluster::quorum::Quorum;
@@ -135,33 +135,19 @@ impl Session<'_> {
             return Ok(None);
         }
         let metadata = self.state.node.metadata().await?;
-        let topics = metadata.topics().map(|topic| TopicRequest {
-            id: topic.id,
-            name: topic.name.clone(),
-            partitions: topic.drives.len() as u32,
-            replicas: None,
-            assignments: None,
-            settings: topic.settings.clone(),
-        });
-        Ok(Some(Genesis {
-            founders: identity.founders.clone(),
-            topics: topics.collect(),
-            defaults: metadata.defaults(Scope::Cluster).clone(),
-            own_settings: metadata.defaults(Scope::Broker).clone(),
-            next_producer_id: metadata.next_producer_id(),
-        }))
+        Ok(Some(Genesis::of(&metadata, identity.founders.clone())))
     }
 
     /// Ends only if the node has been removed, or another process has taken its place.
     pub async fn send_heartbeats(&self, incarnation: Incarnation) -> Result<Infallible> {
         let (state, session) = (self.state, self.state.config.timing.session);
-        let (mut mirrored, mut answered) = (state.mirrored.subscribe(), io::now());
+        let (mut applied_revision, mut answered) = (state.applied_revision.subscribe(), io::now());
         // A revision that the node has not acted on, and since when.
         let mut unapplied: Option<(u64, Instant)> = None;
         // Short, so that a dead connection does not use up the session. It grows on a slow network.
         let mut timeout = session / 4;
         loop {
-            let (began, applied) = (io::now(), *mirrored.borrow_and_update());
+            let (began, applied) = (io::now(), *applied_revision.borrow_and_update());
             unapplied.take_if(|(revision, _)| *revision <= applied);
             // A node that cannot follow the image lets itself be fenced, so that it is not elected.
             let stuck = unapplied
@@ -197,7 +183,7 @@ impl Session<'_> {
             let isolated = io::now() - answered > session * SESSIONS_UNTIL_ISOLATED;
             state.view.send_if_modified(|it| replace(&mut it.isolated, isolated) != isolated);
             let joined = async {
-                if applied >= incarnation.0 || mirrored.changed().await.is_err() {
+                if applied >= incarnation.0 || applied_revision.changed().await.is_err() {
                     std::future::pending().await
                 }
             };

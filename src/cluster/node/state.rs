@@ -62,7 +62,7 @@ pub struct NodeState {
     /// Only the session changes it.
     pub(super) view: watch::Sender<View>,
     /// The revision up to which the engine has the image's topics. Only the mirror changes it.
-    pub(super) mirrored: watch::Sender<u64>,
+    pub(super) applied_revision: watch::Sender<u64>,
     /// Set when the node has found its cluster.
     pub(super) lineage: OnceLock<Lineage>,
     /// Why the node cannot be a member, and must stop.
@@ -72,9 +72,19 @@ pub struct NodeState {
 
 impl NodeState {
     pub(super) fn new(config: Config, node: Arc<Node>) -> NodeState {
-        let (observed, services, view, mirrored, lineage, rejection) = Default::default();
+        let (observed, services, view, applied_revision, lineage, rejection) = Default::default();
         let problem = watch::Sender::new(Some("it is looking for the other nodes".into()));
-        NodeState { config, node, observed, services, view, mirrored, lineage, rejection, problem }
+        NodeState {
+            config,
+            node,
+            observed,
+            services,
+            view,
+            applied_revision,
+            lineage,
+            rejection,
+            problem,
+        }
     }
 
     /// It is empty until the node has joined.
@@ -111,8 +121,8 @@ impl NodeState {
 
     /// Waits, for `timeout` at most, until this run has registered and knows the topics.
     pub async fn joined(&self, timeout: Duration) -> bool {
-        let mut mirrored = self.mirrored.subscribe();
-        io::timeout_at(io::now() + timeout, mirrored.wait_for(|it| *it > 0)).await.is_some()
+        let mut applied_revision = self.applied_revision.subscribe();
+        io::timeout_at(io::now() + timeout, applied_revision.wait_for(|it| *it > 0)).await.is_some()
     }
 
     /// Logs a problem when it first arises.

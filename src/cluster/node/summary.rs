@@ -10,14 +10,14 @@ use crate::cluster::controller::{Image, is_default};
 
 /// What a controller that is in touch with a majority says of the nodes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Testimony {
+pub struct ClusterSummary {
     pub members: BTreeSet<NodeId>,
     pub live: BTreeSet<NodeId>,
     /// For each node whose records may be needed, one such partition.
     pub needed: BTreeMap<NodeId, String>,
     /// All topics, if any node is fenced. A controller of release 0.1.0 never lists them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub topics: Option<Vec<TopicTestimony>>,
+    pub topics: Option<Vec<TopicSummary>>,
     /// The deleted ones, whenever it lists the others.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deleted: BTreeSet<TopicId>,
@@ -27,7 +27,7 @@ pub struct Testimony {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TopicTestimony {
+pub struct TopicSummary {
     pub id: TopicId,
     pub name: String,
     pub partitions: u32,
@@ -38,10 +38,10 @@ pub struct TopicTestimony {
     pub forgotten: BTreeMap<u32, LeaderEpoch>,
 }
 
-impl Testimony {
+impl ClusterSummary {
     /// A node is needed until it has been taken out of its in-sync sets, which happens only in
     /// favour of a live replica. So two damaged nodes never rely on each other.
-    pub fn of(image: &Image) -> Testimony {
+    pub fn of(image: &Image) -> ClusterSummary {
         let members: BTreeSet<_> = image.members.keys().copied().collect();
         let live: BTreeSet<_> = members.iter().copied().filter(|it| image.is_live(*it)).collect();
         let (mut needed, mut topics) = (BTreeMap::new(), (live != members).then(Vec::new));
@@ -61,11 +61,11 @@ impl Testimony {
                     (0..).zip(&topic.partitions).filter(|(_, it)| !it.forgotten.is_empty());
                 let forgotten = forgetful.map(|(index, it)| (index, it.forgotten.end)).collect();
                 let (id, needed) = (topic.id, of_fenced);
-                topics.push(TopicTestimony { id, name, partitions, needed, forgotten });
+                topics.push(TopicSummary { id, name, partitions, needed, forgotten });
             }
         }
         let deleted = image.deleted.keys().copied().filter(|_| topics.is_some()).collect();
         let leaving = image.leaving().collect();
-        Testimony { members, live, needed, topics, deleted, leaving }
+        ClusterSummary { members, live, needed, topics, deleted, leaving }
     }
 }

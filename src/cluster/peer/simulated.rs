@@ -23,7 +23,7 @@ const GIVE_UP: Duration = Duration::from_secs(20);
 
 /// Of 1,000 frames, how many suffer each fault.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Weather {
+pub struct FaultRates {
     pub delayed: u32,
     pub repeated: u32,
     /// Neither end is told.
@@ -48,7 +48,7 @@ pub struct State {
     pub barred: BTreeSet<usize>,
     /// A frame for this host that holds this text resets its connection.
     pub censored: Option<(usize, &'static str)>,
-    pub weather: Weather,
+    pub weather: FaultRates,
     /// What each frame takes at least.
     pub latency: Duration,
     /// Nobody answers at the addresses of another subnet.
@@ -176,7 +176,7 @@ impl Transport for End {
     fn send(&self, pieces: Vec<Bytes>) -> LocalBoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let state = &mut *self.switch.state();
-            let Weather { delayed, repeated, lost, reset } = state.weather;
+            let FaultRates { delayed, repeated, lost, reset } = state.weather;
             state.frames += 1;
             if !self.silent.get() && state.happens(lost) {
                 self.silent.set(true);

@@ -100,7 +100,7 @@ impl RaftStorage {
         io::spawn(async move {
             let path = storage.path(&name);
             let replace = async || Ok(file::replace(&path, &contents).await?);
-            let _ = done.send(storage.volume.patiently(replace).await);
+            let _ = done.send(storage.volume.retry_while_full(replace).await);
             storage.writes.names.borrow_mut().remove(&name);
             storage.writes.ended.notify();
             drop(changing);

@@ -39,13 +39,14 @@ impl Candidacies {
             }
             let image = context.view.borrow().image.clone();
             self.all.borrow_mut().retain(|id, (epoch, partition)| {
-                partition.is_in_service()
+                partition.context.is_in_service()
                     && image.assignment(*id).is_ok_and(|it| it.epoch == *epoch)
             });
             let all = self.all.borrow();
             for (id, (epoch, partition)) in all.iter().filter(|_| image.is_guarded()) {
-                let (start, end) = (partition.stored().start, partition.staged_end());
-                let end = LogEnd { epoch: partition.epoch_at(end), end, start };
+                let (start, end) =
+                    (partition.segments.stored().start, partition.segments.staged_end());
+                let end = LogEnd { epoch: partition.segments.state().epoch_at(end), end, start };
                 let _ = context.reports.try_send(Report::End(*id, *epoch, end));
             }
         }

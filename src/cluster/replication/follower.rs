@@ -144,8 +144,10 @@ impl Follower {
                 let Stream { next, sent_marks: sent, .. } = stream;
                 let due =
                     if *next < end { is_window_open() } else { flush && *sent != Some(marks) };
-                let is_unsent = || sent.is_none_or(|sent| sent.roll_call < marks.roll_call);
-                let due = due || (*next == end && self.confirmed < marks.roll_call && is_unsent());
+                let is_unsent =
+                    || sent.is_none_or(|sent| sent.leadership_check < marks.leadership_check);
+                let due =
+                    due || (*next == end && self.confirmed < marks.leadership_check && is_unsent());
                 due.then_some(Step::Send(stream.session, stream.next))
             }
             _ => None,
@@ -164,8 +166,9 @@ impl Follower {
 
     /// Leaves out a leadership check that the follower has answered.
     pub fn marks_to_send(&self, marks: Marks) -> Marks {
-        let roll_call = if self.confirmed < marks.roll_call { marks.roll_call } else { 0 };
-        Marks { roll_call, ..marks }
+        let leadership_check =
+            if self.confirmed < marks.leadership_check { marks.leadership_check } else { 0 };
+        Marks { leadership_check, ..marks }
     }
 
     /// Notes a message with `bytes` of records, which end at `next`.
@@ -183,7 +186,7 @@ impl Follower {
     pub fn on_tick(&mut self, marks: Marks, end: Offset, now: Instant) {
         // The answer to a leadership check may have been lost.
         if let State::Open(stream) = &mut self.state
-            && self.confirmed < marks.roll_call
+            && self.confirmed < marks.leadership_check
         {
             stream.sent_marks = None;
         }
@@ -230,7 +233,7 @@ impl Follower {
                     && self.goal.is_none()
                     && self.end >= Some(end)
                     && self.start >= marks.start
-                    && self.confirmed >= marks.roll_call
+                    && self.confirmed >= marks.leadership_check
                     && stream.sent_marks == Some(marks)
             }
             State::Closed { .. } | State::Probing { .. } => false,

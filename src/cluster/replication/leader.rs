@@ -116,7 +116,7 @@ impl Leader {
             start: least(&mut awaited.clone().map(|follower| follower.start)),
             end: least(&mut awaited.map(end)),
             end_of_all: least(&mut self.followers.iter().map(end)),
-            roll_call: in_sync.map(|it| it.confirmed).min().unwrap_or(u64::MAX),
+            leadership_check: in_sync.map(|it| it.confirmed).min().unwrap_or(u64::MAX),
         }
     }
 

@@ -46,14 +46,14 @@ impl LedPartitions {
             led.slots.borrow().iter().for_each(|slot| slot.enqueue(false));
             led.schedule_review();
         };
-        led.partition.lead(epoch, Rc::new(on_change));
+        led.partition.replica.lead(epoch, Rc::new(on_change));
         self.all.borrow_mut().insert(id, led.clone());
         led
     }
 
     pub fn resign(&self, led: &Rc<LedPartition>) {
         let epoch = led.leader.borrow().assignment.epoch;
-        led.partition.resign(epoch);
+        led.partition.replica.resign(epoch);
         led.leader.borrow_mut().status = Status::Deposed;
         led.slots.take();
         let mut all = self.all.borrow_mut();
@@ -104,8 +104,8 @@ impl LedPartition {
             (leader.status, leader.assignment.epoch, leader.copies())
         };
         match status {
-            Status::Leading => self.partition.set_copies(epoch, copies),
-            Status::Deposed | Status::Behind(_) => self.partition.resign(epoch),
+            Status::Leading => self.partition.replica.set_copies(epoch, copies),
+            Status::Deposed | Status::Behind(_) => self.partition.replica.resign(epoch),
         }
     }
 

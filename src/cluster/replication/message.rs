@@ -126,7 +126,7 @@ impl Frame {
                 let offsets = [marks.start, marks.committed, marks.settled, marks.horizon.offset];
                 offsets.iter().for_each(|offset| out.put_i64(offset.0));
                 out.put_i64(marks.horizon.time.0);
-                out.put_u64(marks.roll_call);
+                out.put_u64(marks.leadership_check);
                 out.put_i64(skip_to.map_or(-1, |offset| offset.0));
                 let len: usize = batches.iter().map(Bytes::len).sum();
                 out.put_u32(len as u32);
@@ -168,7 +168,7 @@ impl Frame {
                             offset: offset(headers)?,
                             time: Timestamp(headers.try_get_i64().ok()?),
                         },
-                        roll_call: headers.try_get_u64().ok()?,
+                        leadership_check: headers.try_get_u64().ok()?,
                     },
                     skip_to: Some(offset(headers)?).filter(|offset| offset.0 >= 0),
                     batches: vec![part(headers, &mut frame)?],
@@ -251,7 +251,7 @@ mod tests {
             committed: Offset(6),
             settled: Offset(7),
             horizon: Horizon { offset: Offset(8), time: Timestamp(9) },
-            roll_call: 10,
+            leadership_check: 10,
         };
         check(
             Body::Records { marks, skip_to: None, batches: vec!["a".into(), "b".into()] },

@@ -193,9 +193,9 @@ fn handle(shard: &Shard, Message { partition: id, session, epoch, body }: Messag
                 store(&partition, Origin::Leader(epoch), bytes, reply.clone());
             }
             let trimmed = Answer::Trimmed(marks.start);
-            let learnt = partition.learn(epoch, marks);
-            if learnt.is_ok() && marks.roll_call > 0 {
-                reply.clone()(Ok(Answer::Confirmed(marks.roll_call)));
+            let learnt = partition.replica.learn(epoch, marks);
+            if learnt.is_ok() && marks.leadership_check > 0 {
+                reply.clone()(Ok(Answer::Confirmed(marks.leadership_check)));
             }
             match learnt {
                 // A log that starts afresh begins with a whole batch, perhaps before the start.

@@ -16,7 +16,7 @@ use crate::cluster::controller::{Assignment, Image};
 use crate::cluster::peer::{Caller, Dialer, Purpose};
 use crate::runtime::io;
 use crate::storage::engine::{Node, Shard};
-use crate::storage::log::{Lender, Partition};
+use crate::storage::log::{self, Partition, SourceReplica};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// The pause after a failure doubles up to this.
@@ -41,7 +41,7 @@ pub async fn read_for_repair(node: &Node, (id, offset): (PartitionId, i64)) -> R
     let Ok(owner) = owner else { return RepairReply::Later };
     let read = async move |shard: Rc<Shard>| {
         let partition = shard.readable(id).await?;
-        Ok(partition.read_for_follower(Offset(offset), READ_BYTES).await?.1.pieces.concat())
+        Ok(partition.reader.read_for_follower(Offset(offset), READ_BYTES).await?.1.pieces.concat())
     };
     match node.mailbox(owner).call(read).await {
         Ok(bytes) if !bytes.is_empty() => RepairReply::Batches(BASE64.encode(bytes)),
@@ -50,7 +50,7 @@ pub async fn read_for_repair(node: &Node, (id, offset): (PartitionId, i64)) -> R
     }
 }
 
-struct SourceReplica<'a> {
+struct Peer<'a> {
     caller: &'a Caller,
     id: PartitionId,
     /// `None` while it is fenced.
@@ -59,8 +59,8 @@ struct SourceReplica<'a> {
     silent: Cell<bool>,
 }
 
-impl Lender for SourceReplica<'_> {
-    async fn lend(&self, offset: Offset) -> Option<Bytes> {
+impl SourceReplica for Peer<'_> {
+    async fn fetch(&self, offset: Offset) -> Option<Bytes> {
         let reply = match self.address.filter(|_| !self.silent.get()) {
             Some(address) => self.caller.call(address, &(self.id, offset.0), TIMEOUT).await.ok(),
             None => None,
@@ -110,9 +110,9 @@ async fn repair(
     image: &Image,
 ) -> Option<Error> {
     let mut failure = None;
-    for segment in partition.damaged_segments() {
+    for segment in partition.segments.known_damage() {
         // Repairing a compacted log can replace its other segments too.
-        if !partition.damaged_segments().iter().any(|(base, _)| *base == segment.0) {
+        if !partition.segments.known_damage().iter().any(|(base, _)| *base == segment.0) {
             continue;
         }
         let caller = Caller::new(dialer.clone(), Purpose::Repair);
@@ -121,15 +121,15 @@ async fn repair(
             .map(|node| {
                 let live = image.registration(*node).filter(|_| image.is_live(*node));
                 let address = live.map(|it| it.address.as_str());
-                SourceReplica { caller: &caller, id, address, silent: Cell::new(false) }
+                Peer { caller: &caller, id, address, silent: Cell::new(false) }
             })
             .collect();
-        match partition.mend(segment, &sources).await {
+        match log::repair(partition, segment, &sources).await {
             Ok(()) | Err(Error::Closed) => {}
             Err(error) => {
                 let all_answered = !sources.iter().any(|source| source.silent.get());
                 let is_lost = all_answered && matches!(error, Error::Damaged { .. });
-                partition.set_beyond_mending(segment.0, is_lost);
+                partition.segments.set_irreparable(segment.0, is_lost);
                 failure = Some(error);
             }
         }

@@ -69,10 +69,12 @@ impl Roles {
         for led in all {
             let Assignment { epoch, version, .. } = led.leader.borrow().assignment;
             let assignment = view.image.assignment(led.id).ok().filter(|it| it.epoch == epoch);
-            match assignment.filter(|_| view.incarnation.is_some() && !led.partition.is_retired()) {
+            match assignment
+                .filter(|_| view.incarnation.is_some() && !led.partition.context.is_retired())
+            {
                 None => self.led.resign(&led),
                 Some(assignment) => {
-                    led.partition.set_adrift(view.isolated);
+                    led.partition.replica.set_isolated(view.isolated);
                     if assignment.version != version {
                         led.leader.borrow_mut().on_assignment(assignment, io::now());
                         self.connect(&led);
@@ -118,21 +120,21 @@ impl Roles {
     ) {
         let me = self.context.dialer.node;
         if view.incarnation.is_none() {
-            partition.stand_by();
+            partition.replica.stand_by();
         } else if !assignment.replicas.contains(&me) {
             partition.give_up_replica(terms(assignment, me, &view.image));
         } else if assignment.leader != Some(me) {
-            partition.follow(assignment.epoch, terms(assignment, me, &view.image));
+            partition.replica.follow(Some(assignment.epoch), terms(assignment, me, &view.image));
             if assignment.leader.is_none() && assignment.in_sync.contains(&me) {
                 self.candidacies.add(id, assignment.epoch, partition);
             }
         } else if !self.led.all().get(&id).is_some_and(|it| Rc::ptr_eq(&it.partition, &partition)) {
-            let mut leader = Leader::new(me, assignment, partition.marks().1);
-            if partition.leader_epoch() == Some(assignment.epoch) {
+            let mut leader = Leader::new(me, assignment, partition.replica.marks().1);
+            if partition.replica.leader_epoch() == Some(assignment.epoch) {
                 leader.inherit();
             }
             let led = self.led.add(id, partition, leader);
-            led.partition.set_adrift(view.isolated);
+            led.partition.replica.set_isolated(view.isolated);
             self.connect(&led);
         }
     }
@@ -156,10 +158,10 @@ impl Roles {
     }
 
     fn review(&self, led: &Rc<LedPartition>) {
-        if led.partition.is_retired() {
+        if led.partition.context.is_retired() {
             return self.led.resign(led);
         }
-        let (marks, end) = led.partition.marks();
+        let (marks, end) = led.partition.replica.marks();
         let report =
             led.leader.borrow_mut().on_tick(led.id, marks, end, self.context.max_lag, io::now());
         led.publish();
@@ -175,7 +177,7 @@ impl Roles {
             led.partition.trim(start, Box::new(move |_| trimmed.trimming.set(false)));
         }
         report.into_iter().for_each(|report| _ = self.context.reports.try_send(report));
-        let (marks, end) = led.partition.marks();
+        let (marks, end) = led.partition.replica.marks();
         if !led.leader.borrow().is_idle(marks, end) {
             led.slots.borrow().iter().for_each(|slot| slot.enqueue(true));
             led.schedule_review();

@@ -160,7 +160,7 @@ impl Sender {
                 led.leader.borrow_mut().on_answer(self.node, session, answer, io::now());
                 led.publish();
                 led.schedule_review();
-                let (marks, end) = led.partition.marks();
+                let (marks, end) = led.partition.replica.marks();
                 let more = |it: &mut Follower| it.next_step(marks, end, false, io::now());
                 if led.leader.borrow_mut().follower(self.node).and_then(more).is_some() {
                     led.enqueue_for(self.node, false);
@@ -196,7 +196,7 @@ impl Sender {
 
     fn next_message(self: &Rc<Self>, slot: &Rc<SendSlot>) -> Option<Message> {
         let (led, now) = (slot.led.upgrade()?, io::now());
-        let (marks, end) = led.partition.marks();
+        let (marks, end) = led.partition.replica.marks();
         let leader = &mut *led.leader.borrow_mut();
         let Assignment { epoch, forced, .. } = leader.assignment;
         let throttled = leader.is_throttled(self.node);
@@ -219,7 +219,7 @@ impl Sender {
         let (mut batches, mut next) = (Vec::new(), from);
         if from < end {
             let staged = (!throttled)
-                .then(|| led.partition.staged_from(from, slot.cursor.get(), FULL_FRAME));
+                .then(|| led.partition.reader.staged_from(from, slot.cursor.get(), FULL_FRAME));
             let Some((pieces, cursor)) = staged.flatten() else {
                 follower.on_reading();
                 io::spawn(self.clone().read_for(slot.clone(), session, from, throttled));
@@ -267,11 +267,11 @@ impl Sender {
         };
         let limit =
             if throttled { FULL_FRAME.min(throttle.rate() as usize / 64) } else { FULL_FRAME };
-        let read = led.partition.read_for_follower(from, limit).await;
+        let read = led.partition.reader.read_for_follower(from, limit).await;
         if !is_wanted() {
             return;
         }
-        let ((marks, _), now) = (led.partition.marks(), io::now());
+        let ((marks, _), now) = (led.partition.replica.marks(), io::now());
         let leader = &mut *led.leader.borrow_mut();
         let (epoch, follower) =
             (leader.assignment.epoch, leader.follower(self.node).expect("it is wanted"));
@@ -285,7 +285,7 @@ impl Sender {
         follower.start = skip_to.map_or(follower.start, |to| to.min(follower.start));
         follower.on_sent(next, len, marks, now);
         // After an empty read, the records may be in the tail. If not, the next tick tries again.
-        if next == from && !throttled && led.partition.staged_from(from, None, 1).is_some() {
+        if next == from && !throttled && led.partition.reader.staged_from(from, None, 1).is_some() {
             slot.enqueue(false);
         } else if next > from {
             if throttled {

@@ -284,7 +284,7 @@ const TEMPORARY_SUFFIX: &str = ".new";
 
 /// Whether a file of this name is one that [`replace`] has not renamed yet.
 #[cfg(feature = "broker")]
-pub fn is_draft(name: &str) -> bool {
+pub fn is_temporary(name: &str) -> bool {
     name.ends_with(TEMPORARY_SUFFIX)
 }
 

@@ -6,8 +6,9 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::{SetOnce, mpsc, oneshot};
+use tokio::sync::{SetOnce, oneshot};
 
+use super::queue::Queue;
 use crate::base::types::{Error, Result};
 use crate::runtime::io;
 
@@ -20,28 +21,35 @@ type Job<S> = Box<dyn FnOnce(&Rc<S>) + Send>;
 /// Sends jobs to the shard whose state is `S`.
 pub struct Mailbox<S> {
     /// `None` stops the shard.
-    jobs: mpsc::Sender<Option<Job<S>>>,
+    jobs: Arc<Queue<Option<Job<S>>>>,
     end: Arc<SetOnce<Error>>,
 }
 
 pub struct Inbox<S> {
-    jobs: mpsc::Receiver<Option<Job<S>>>,
+    jobs: Arc<Queue<Option<Job<S>>>>,
     pub(super) end: Arc<SetOnce<Error>>,
 }
 
 pub fn mailbox<S>() -> (Mailbox<S>, Inbox<S>) {
-    let (sender, receiver) = mpsc::channel(CAPACITY);
-    let end = Arc::<SetOnce<Error>>::default();
-    (Mailbox { jobs: sender, end: end.clone() }, Inbox { jobs: receiver, end })
+    let (jobs, end) = (Arc::new(Queue::new(CAPACITY)), Arc::<SetOnce<Error>>::default());
+    (Mailbox { jobs: jobs.clone(), end: end.clone() }, Inbox { jobs, end })
+}
+
+impl<S> Drop for Mailbox<S> {
+    fn drop(&mut self) {
+        self.jobs.end_sending();
+    }
+}
+
+impl<S> Drop for Inbox<S> {
+    fn drop(&mut self) {
+        self.jobs.close();
+    }
 }
 
 impl<S: 'static> Mailbox<S> {
     pub async fn send(&self, job: impl FnOnce(&Rc<S>) + Send + 'static) -> Result<()> {
-        // A job that races with the shard's end can be taken in and never run.
-        if self.jobs.send(Some(Box::new(job))).await.is_err() || self.jobs.is_closed() {
-            return Err(self.stopped().await);
-        }
-        Ok(())
+        if self.jobs.send(Some(Box::new(job))).await { Ok(()) } else { Err(self.stopped().await) }
     }
 
     /// Runs a task on the shard, and returns its result. The task goes on if the caller gives up.
@@ -75,13 +83,13 @@ impl<S: 'static> Mailbox<S> {
     /// The number of queued jobs.
     #[cfg(feature = "broker")]
     pub fn depth(&self) -> usize {
-        CAPACITY - self.jobs.capacity()
+        self.jobs.len()
     }
 
     /// Stops the shard after the jobs sent so far. Its tasks are dropped unfinished.
     pub async fn stop(&self) {
         // A shard that has stopped already needs no message.
-        let _ = self.jobs.send(None).await;
+        self.jobs.send(None).await;
     }
 
     /// Waits until the shard has stopped, and tells why.
@@ -94,7 +102,7 @@ impl<S> Inbox<S> {
     /// Runs jobs until the shard is told to stop.
     pub async fn serve(&mut self, shard: &Rc<S>) {
         let mut burst = Vec::with_capacity(BURST);
-        while self.jobs.recv_many(&mut burst, BURST).await > 0 {
+        while self.jobs.receive(&mut burst, BURST).await {
             let full = burst.len() == BURST;
             for job in burst.drain(..) {
                 let Some(job) = job else { return drop(self.end.set(Error::Closed)) };

@@ -3,6 +3,7 @@
 //! Only its own thread touches a shard's state. Other threads send it jobs.
 
 mod mailbox;
+mod queue;
 mod routing;
 mod thread;
 

@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use super::control::{load_metadata, random_uuid, save_metadata};
 use super::files::{
     HOLDER, IDENTITY, Identity, PENDING_REPAIR, PENDING_REPLACEMENT, check_siblings, half_repaired,
     half_replaced,
 };
+use super::metadata_store::{load_metadata, random_uuid, save_metadata};
 use super::{MEMBERSHIP, Options, QUORUM_DIRECTORY, lock};
 use crate::base::types::{DriveId, Error, Result};
 use crate::runtime::io::{Access, Buffer, File, file, filesystem};

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Log, Node, Options, Shard, Table, Wait};
+use super::metadata_store::random_uuid;
+use super::{Log, Node, Options, Shard, Table, Wait, boot};
 use crate::base::metrics::Stats;
-use crate::base::types::{Error, Result, ShardId};
-use crate::runtime::shard::{Inbox, Thread};
-use crate::storage::metadata::NewTopic;
+use crate::base::types::{Error, Result, ShardId, TopicConfig, TopicId};
+use crate::runtime::shard::{Inbox, Route, Thread};
+use crate::storage::metadata::{Change, Metadata, NewTopic, Update};
 
 /// An open set of data directories, and the threads that serve them.
 ///
@@ -60,17 +61,20 @@ pub struct TopicInfo {
 
 type Launcher = fn(ShardId, Arc<Node>, Inbox<Shard>) -> Result<Option<Thread>>;
 
+impl Options {
+    /// Opens the engine, and recovers it if it was not closed.
+    pub async fn open(self) -> Result<Engine> {
+        Engine::start(self, Engine::on_threads).await
+    }
+}
+
 impl Engine {
     /// Opens `dir` with the defaults of [`Options`], and creates it if it is missing.
     pub async fn open(dir: impl AsRef<Path>) -> Result<Engine> {
         Options::new(dir).open().await
     }
 
-    pub(super) fn on_threads(
-        id: ShardId,
-        node: Arc<Node>,
-        inbox: Inbox<Shard>,
-    ) -> Result<Option<Thread>> {
+    fn on_threads(id: ShardId, node: Arc<Node>, inbox: Inbox<Shard>) -> Result<Option<Thread>> {
         // Buffers round up to powers of two, and untouched addresses cost nothing.
         let (cpu, arena) = (node.options.cpus[id.0], node.options.share(150));
         let spin = node.options.spin;
@@ -87,14 +91,14 @@ impl Engine {
         Engine::start(options, launch).await
     }
 
-    pub(super) async fn start(options: Options, launch: Launcher) -> Result<Engine> {
+    async fn start(options: Options, launch: Launcher) -> Result<Engine> {
         options.check()?;
         let (node, inboxes) = Node::new(options);
         let mut starting = Starting { node: node.clone(), threads: Vec::new() };
         for (id, inbox) in node.shards().zip(inboxes) {
             starting.threads.extend(launch(id, node.clone(), inbox)?);
         }
-        let cluster = node.boot().await?;
+        let cluster = boot::boot(&node).await?;
         Ok(Engine { node, cluster, threads: std::mem::take(&mut starting.threads) })
     }
 
@@ -124,8 +128,10 @@ impl Engine {
         let defaults = self.node.options.topic_defaults.clone().into_iter();
         let own = settings.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         let settings = defaults.chain(own).collect();
-        let request = NewTopic { name: name.into(), partitions, settings };
-        self.node.create_topics(vec![request], false).await?.remove(0).map(drop)
+        let topic = (NewTopic { name: name.into(), partitions, settings }, TopicId(random_uuid()));
+        self.node
+            .record(|metadata, failed| metadata.create_topics([topic], failed).map(drop), || ())
+            .await
     }
 
     /// Deletes a topic and frees its space. Its [`Log`]s then fail with [`Error::UnknownTopic`].
@@ -141,10 +147,13 @@ impl Engine {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        let id = self.node.routes.load().by_name(name).map(|route| route.id);
-        self.node
-            .delete_topics(vec![id.ok_or_else(|| Error::UnknownTopic { topic: name.into() })?])
-            .await
+        let update = Update { deleted: vec![self.route(name)?.id], ..Update::default() };
+        self.node.update(|metadata, failed| metadata.update(update, failed)).await
+    }
+
+    fn route(&self, topic: &str) -> Result<Arc<Route>> {
+        let route = self.node.routes.load().by_name(topic).cloned();
+        route.ok_or_else(|| Error::UnknownTopic { topic: topic.into() })
     }
 
     /// Every topic, by name.
@@ -158,19 +167,14 @@ impl Engine {
 
     /// A handle on one partition of a topic.
     pub fn log(&self, topic: &str, partition: u32) -> Result<Log> {
-        let routes = self.node.routes.load();
-        let route =
-            routes.by_name(topic).ok_or_else(|| Error::UnknownTopic { topic: topic.into() })?;
+        let route = self.route(topic)?;
         route.placement(partition)?;
-        Ok(Log::new(self.node.clone(), route.clone(), partition))
+        Ok(Log::new(self.node.clone(), route, partition))
     }
 
     /// A handle on the table of a topic that has `corelog.table=true`. [`Table`] has an example.
     pub fn table(&self, topic: &str) -> Result<Table> {
-        let routes = self.node.routes.load();
-        let route =
-            routes.by_name(topic).ok_or_else(|| Error::UnknownTopic { topic: topic.into() })?;
-        Table::new(self.node.clone(), route.clone())
+        Table::new(self.node.clone(), self.route(topic)?)
     }
 
     /// Durably changes some of a topic's settings. Handles that exist keep the
@@ -186,20 +190,16 @@ impl Engine {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub async fn configure_topic(&self, name: &str, settings: &[(&str, &str)]) -> Result<()> {
-        let id = self.node.routes.load().by_name(name).map(|route| route.id);
+        let id = self.route(name)?.id;
         let own: Vec<_> =
             settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        let change = move |settings: &mut crate::base::types::TopicSettings| {
-            settings.extend(own.clone());
-            Ok(())
+        let configure = move |metadata: &mut Metadata, _: &[usize]| {
+            let mut topic = metadata.topic(id)?.clone();
+            topic.settings.extend(own);
+            TopicConfig::check(&topic.settings)
+                .map(|()| metadata.apply(Change::Topic(topic.into())))
         };
-        self.node
-            .configure_topic(
-                id.ok_or_else(|| Error::UnknownTopic { topic: name.into() })?,
-                change,
-                false,
-            )
-            .await
+        self.node.update(configure).await
     }
 
     /// The engine's counters.
@@ -234,7 +234,7 @@ impl Engine {
     }
 
     async fn shut_down(&mut self) -> Result<()> {
-        let closed = self.node.close().await;
+        let closed = boot::close(&self.node).await;
         stop(&self.node, &mut self.threads).await;
         closed
     }

@@ -1,86 +1,119 @@
-//! Each shard's rounds of retention and of compaction.
+//! The background tasks of each shard: retention, compaction, indexing tables and measuring drives.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::Shard;
+use super::{Node, Shard};
 use crate::base::types::Result;
 use crate::runtime::io;
-use crate::storage::log::Partition;
+use crate::storage::log::{self, Partition};
+use crate::storage::volume::Volume;
 
 /// The partitions whose segments are dropped at a time.
 const CONCURRENCY: usize = 4;
 /// Other work runs after this many partitions have been looked at.
 const STRIDE: usize = 256;
 /// A partition whose drive is stuck goes on by itself after this, and holds up no other.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub const STEP_TIMEOUT: Duration = Duration::from_secs(2);
+/// While a drive is full, the pauses between rounds are this many times shorter.
 const HURRY: u32 = 300;
 
-impl Shard {
-    pub(super) fn start_housekeeping(self: &Rc<Self>) {
-        io::spawn(self.clone().expire_forever());
-        io::spawn(self.clone().compact_forever());
-        io::spawn(self.clone().scrub_forever());
-        io::spawn(self.clone().index_forever());
-        io::spawn(self.clone().page_producers_forever());
-    }
+pub fn start(shard: &Rc<Shard>) {
+    io::spawn(expire_forever(shard.clone()));
+    io::spawn(compact_forever(shard.clone()));
+    io::spawn(super::scrub::scrub_forever(shard.clone()));
+    io::spawn(index_forever(shard.clone()));
+    io::spawn(super::paging::page_producers_forever(shard.clone()));
+}
 
-    pub(super) fn all_partitions(&self) -> Vec<Rc<Partition>> {
-        self.partitions.borrow().values().cloned().collect()
+/// Waits for `interval`, or for a small part of it while a drive is full.
+async fn pause(shard: &Shard, interval: Duration) {
+    let (began, step) = (io::now(), (interval / HURRY).max(Duration::from_secs(1)));
+    let is_full = || shard.node.volumes().iter().any(|volume| volume.check_space(false).is_err());
+    io::sleep(step.min(interval)).await;
+    while io::now() < began + interval && !is_full() {
+        io::sleep(step.min(began + interval - io::now())).await;
     }
+}
 
-    /// Waits for `interval`, or for a small part of it while a drive is full.
-    async fn pause(&self, interval: Duration) {
-        let (began, step) = (io::now(), (interval / HURRY).max(Duration::from_secs(1)));
-        let is_full = || self.node.volumes().iter().any(|volume| volume.check_room(false).is_err());
-        io::sleep(step.min(interval)).await;
-        while io::now() < began + interval && !is_full() {
-            io::sleep(step.min(began + interval - io::now())).await;
+async fn expire_forever(shard: Rc<Shard>) {
+    loop {
+        pause(&shard, shard.node.options.retention_interval).await;
+        for partitions in shard.partitions.all().chunks(STRIDE) {
+            let expire = async |partition: &Rc<Partition>| {
+                let expired = io::timeout_at(io::now() + STEP_TIMEOUT, partition.expire()).await;
+                report(partition, expired.unwrap_or(Ok(())))
+            };
+            stream::iter(partitions).for_each_concurrent(CONCURRENCY, &expire).await;
+            io::yield_now().await;
         }
     }
+}
 
-    async fn expire_forever(self: Rc<Self>) {
-        loop {
-            self.pause(self.node.options.retention_interval).await;
-            for partitions in self.all_partitions().chunks(STRIDE) {
-                let expire = async |partition: &Rc<Partition>| {
-                    let expired = io::timeout_at(io::now() + PATIENCE, partition.expire()).await;
-                    report(partition, expired.unwrap_or(Ok(())))
-                };
-                stream::iter(partitions).for_each_concurrent(CONCURRENCY, &expire).await;
-                io::yield_now().await;
-            }
+/// One partition at a time, since a pass may use all of the memory for keys.
+async fn compact_forever(shard: Rc<Shard>) {
+    let mut worked = false;
+    loop {
+        if !std::mem::take(&mut worked) {
+            pause(&shard, shard.node.options.compaction_backoff).await;
         }
-    }
-
-    /// One partition at a time, since a pass may use all of the memory for keys.
-    async fn compact_forever(self: Rc<Self>) {
-        let mut worked = false;
-        loop {
-            if !std::mem::take(&mut worked) {
-                self.pause(self.node.options.compaction_backoff).await;
-            }
-            for partitions in self.all_partitions().chunks(STRIDE) {
-                for partition in partitions {
-                    if self.node.leases.is_any_held() {
-                        break;
-                    }
-                    let compacted = partition.compact().await;
-                    worked |= matches!(compacted, Ok(true));
-                    report(partition, compacted.map(drop));
+        for partitions in shard.partitions.all().chunks(STRIDE) {
+            for partition in partitions {
+                #[cfg(feature = "broker")]
+                if shard.node.leases.is_any_held() {
+                    break;
                 }
-                io::yield_now().await;
+                let compacted = log::compact(partition).await;
+                worked |= matches!(compacted, Ok(true));
+                report(partition, compacted.map(drop));
             }
+            io::yield_now().await;
         }
     }
 }
 
 fn report(partition: &Partition, result: Result<()>) {
     if let Err(error) = result
-        && partition.is_in_service()
+        && partition.context.is_in_service()
     {
         tracing::warn!("old records stay for now: {error}");
     }
+}
+
+/// Starts the index of each table that has records here, whether or not anyone reads it.
+async fn index_forever(shard: Rc<Shard>) {
+    let mut routed = shard.node.routed.subscribe();
+    loop {
+        shard.drop_retired_tables();
+        let has_tables = shard.node.routes.load().sorted().iter().any(|route| route.config.table);
+        if has_tables {
+            let all = shard.partitions.all().into_iter();
+            let tables = all.filter(|it| it.config().table && it.segments.staged_end().0 > 0);
+            tables.for_each(|it| drop(shard.table(it.context.id)));
+        }
+        let pause = Duration::from_secs(if has_tables { 1 } else { 3600 });
+        io::timeout_at(io::now() + pause, routed.changed()).await;
+    }
+}
+
+/// Measures each directory's free space now, and from now on.
+pub async fn watch_volumes(node: &Arc<Node>) {
+    for volume in node.volumes().iter().filter(|volume| volume.check_healthy().is_ok()) {
+        measure(node, volume).await;
+        let (node, volume) = (node.clone(), volume.clone());
+        io::spawn(async move {
+            loop {
+                io::sleep(volume.until_next_measurement()).await;
+                measure(&node, &volume).await;
+            }
+        });
+    }
+}
+
+async fn measure(node: &Node, volume: &Volume) {
+    let unflushed = node.ports.iter().map(|port| port.metrics.unflushed_bytes.get()).sum();
+    volume.measure(unflushed, node.routes.load().partition_count()).await
 }

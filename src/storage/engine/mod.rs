@@ -2,40 +2,43 @@
 //!
 //! [`Engine`] and [`Log`] are handles that any thread can use: each call becomes a job in the
 //! mailbox of the shard that owns the partition. The broker runs on the shards' own threads, and
-//! uses [`Shard`] directly.
+//! uses [`Shard`] directly. A partition is touched only by its owner, and only the first shard
+//! changes the metadata.
 
+#[cfg(feature = "broker")]
+mod backup;
 mod boot;
-mod control;
-mod cut;
 mod drives;
 pub mod files;
 mod follower;
 mod handle;
 mod housekeeping;
+#[cfg(feature = "broker")]
+mod leases;
 pub mod lock;
+mod metadata_store;
 mod node;
 mod options;
 mod paging;
 mod partition;
+mod partitions;
+#[cfg(feature = "broker")]
 mod placement;
 mod scrub;
+mod shard;
 mod siblings;
 mod table;
 mod topics;
-mod volumes;
 mod wait;
 
-pub use control::random_uuid;
-#[cfg(feature = "broker")]
-pub use cut::LEASE;
 pub use files::{MEMBERSHIP, QUORUM_DIRECTORY};
 pub use follower::Follower;
 pub use handle::{Engine, TopicInfo};
-pub use node::{Node, Shard};
+pub use node::Node;
 pub use options::Options;
 pub use partition::{Log, PendingAppend};
-pub use placement::Order;
-#[cfg(feature = "broker")]
-pub use siblings::Courier;
+pub use shard::Shard;
 pub use table::Table;
 pub use wait::Wait;
+#[cfg(feature = "broker")]
+pub use {leases::LEASE, metadata_store::random_uuid, placement::Order, siblings::SiblingRouter};

@@ -1,22 +1,13 @@
-//! An engine's insides: what all shards share, and what each keeps to itself.
+//! What all shards of an engine share.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
-use std::rc::Rc;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use super::Options;
-use super::control::Control;
-use super::cut::Leases;
-use super::siblings::Courier;
+use super::{Options, Shard};
 use crate::base::metrics::Metrics;
-use crate::base::types::{Error, Offset, PartitionId, Result, ShardId};
-use crate::runtime::io;
-use crate::runtime::shard::{self, Inbox, Mailbox, Route, RoutingTable};
-use crate::storage::log::{Lane, LogState, Partition, Store};
-use crate::storage::table::{Caches, PartitionTable};
+use crate::base::types::ShardId;
+use crate::runtime::shard::{self, Inbox, Mailbox, RoutingTable};
 use crate::storage::volume::Volume;
 
 /// What an append costs in memory beyond its bytes, roughly.
@@ -31,6 +22,7 @@ pub struct Port {
 }
 
 /// The data directory that has the metadata.
+#[cfg(feature = "broker")]
 pub(super) struct Home {
     /// Its place in [`Node::volumes`].
     pub drive: usize,
@@ -40,12 +32,15 @@ pub(super) struct Home {
 
 pub struct Node {
     pub options: Options,
-    pub routes: RoutingTable,
+    pub routes: Arc<RoutingTable>,
     /// Tells of each new routing table.
     pub routed: watch::Sender<()>,
     pub ports: Vec<Port>,
-    pub leases: Leases,
-    pub courier: OnceLock<Weak<dyn Courier>>,
+    #[cfg(feature = "broker")]
+    pub leases: super::leases::Leases,
+    #[cfg(feature = "broker")]
+    pub sibling_router: OnceLock<std::sync::Weak<dyn super::SiblingRouter>>,
+    #[cfg(feature = "broker")]
     pub(super) home: OnceLock<Home>,
     pub(super) volumes: OnceLock<Vec<Arc<Volume>>>,
 }
@@ -61,11 +56,14 @@ impl Node {
         (
             Arc::new(Node {
                 options,
-                routes: RoutingTable::default(),
-                leases: Leases::default(),
-                courier: OnceLock::new(),
+                routes: Arc::default(),
+                #[cfg(feature = "broker")]
+                leases: Default::default(),
+                #[cfg(feature = "broker")]
+                sibling_router: OnceLock::new(),
                 ports,
                 volumes: OnceLock::new(),
+                #[cfg(feature = "broker")]
                 home: OnceLock::new(),
                 routed: watch::Sender::default(),
             }),
@@ -81,6 +79,22 @@ impl Node {
         (0..self.ports.len()).map(ShardId)
     }
 
+    /// The data directories, in the order by which placements refer to them.
+    pub fn volumes(&self) -> &[Arc<Volume>] {
+        self.volumes.get().expect("the engine has started")
+    }
+
+    /// The data directory that has the metadata.
+    #[cfg(feature = "broker")]
+    pub fn home(&self) -> &Arc<Volume> {
+        &self.volumes()[self.home.get().expect("the engine has started").drive]
+    }
+
+    #[cfg(feature = "broker")]
+    pub fn was_member(&self) -> bool {
+        self.home.get().expect("the engine has started").was_member
+    }
+
     /// Waits, first come first served, until `shard` can take in `bytes` more of appends. More than
     /// its whole budget waits for all of it.
     pub async fn admit(&self, shard: ShardId, bytes: usize) -> OwnedSemaphorePermit {
@@ -90,103 +104,5 @@ impl Node {
             Ok(permit) => permit,
             Err(_) => intake.clone().acquire_many_owned(permits).await.expect("it stays open"),
         }
-    }
-}
-
-/// One shard's state, which only its own thread sees.
-pub struct Shard {
-    pub id: ShardId,
-    pub node: Arc<Node>,
-    pub(super) store: Rc<Store>,
-    /// One for each drive.
-    pub(super) lanes: OnceCell<Vec<Rc<Lane>>>,
-    /// Those that have records, or have been used.
-    pub(super) partitions: RefCell<HashMap<PartitionId, Rc<Partition>, foldhash::fast::FixedState>>,
-    pub(super) tables:
-        RefCell<HashMap<PartitionId, Rc<PartitionTable>, foldhash::fast::FixedState>>,
-    pub(super) table_caches: Rc<Caches>,
-    /// On the first shard only.
-    pub(super) control: OnceCell<Control>,
-    pub(super) closing: Cell<bool>,
-}
-
-impl Shard {
-    pub(super) fn new(id: ShardId, node: Arc<Node>) -> Rc<Shard> {
-        io::count_stalls_in(node.ports[id.0].metrics.clone());
-        let store = Store::new(node.options.limits(), node.ports[id.0].metrics.clone());
-        let (descriptors, metrics) =
-            (node.options.limits().descriptors, node.ports[id.0].metrics.clone());
-        let table_caches = Caches::new(node.options.share(1), descriptors / 4 + 1, metrics);
-        Rc::new(Shard {
-            id,
-            node,
-            store,
-            lanes: OnceCell::new(),
-            partitions: RefCell::default(),
-            tables: RefCell::default(),
-            table_caches,
-            control: OnceCell::new(),
-            closing: Cell::new(false),
-        })
-    }
-
-    /// A partition that the routing table places on this shard.
-    pub fn partition(&self, id: PartitionId) -> Result<Rc<Partition>> {
-        if self.closing.get() {
-            return Err(Error::Closed);
-        }
-        if let Some(partition) = self.partitions.borrow().get(&id) {
-            return Ok(partition.clone());
-        }
-        let routes = self.node.routes.load();
-        match routes
-            .by_id(id.topic)
-            .filter(|_| routes.placement(id).is_ok_and(|at| at.shard == self.id))
-        {
-            Some(route) if !route.partitions[id.index as usize].placed => Err(Error::not_leader()),
-            Some(route) => {
-                self.lane(route.partitions[id.index as usize].drive).volume.check_online()?;
-                Ok(self.adopt(route, id.index, LogState::default()))
-            }
-            None => Err(Error::UnknownTopic { topic: id.topic.0.to_string() }),
-        }
-    }
-
-    /// As [`Shard::partition`], once a partition that is moving here can be read.
-    pub async fn readable(&self, id: PartitionId) -> Result<Rc<Partition>> {
-        let partition = self.partition(id)?;
-        partition.arrived().await.map(|()| partition)
-    }
-
-    /// Where each partition ends that this shard leads, unless it has never had a record.
-    pub fn ends(&self) -> Vec<(PartitionId, Offset)> {
-        let partitions = self.partitions.borrow();
-        let led =
-            partitions.iter().filter(|(_, it)| !it.is_arriving() && it.leader_epoch().is_some());
-        led.map(|(id, it)| (*id, it.bounds().end)).filter(|(_, end)| *end > Offset(0)).collect()
-    }
-
-    pub fn metrics(&self) -> &Metrics {
-        &self.node.ports[self.id.0].metrics
-    }
-
-    pub(super) fn lane(&self, drive: usize) -> &Rc<Lane> {
-        &self.lanes.get().expect("the shard has started")[drive]
-    }
-
-    pub(super) fn adopt(&self, route: &Route, index: u32, state: LogState) -> Rc<Partition> {
-        let placement = route.partitions[index as usize];
-        assert_eq!(placement.shard, self.id, "a partition is touched only by its owner");
-        let id = PartitionId { topic: route.id, index };
-        let lane = self.lane(placement.drive).clone();
-        let partition = Partition::new(id, &route.name, route.config.clone(), lane, state);
-        self.partitions.borrow_mut().insert(id, partition.clone());
-        partition
-    }
-}
-
-impl Drop for Shard {
-    fn drop(&mut self) {
-        self.lanes.get().into_iter().flatten().for_each(|lane| drop(lane.take_partitions()));
     }
 }

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::Engine;
 use crate::base::types::units::format_size;
 use crate::base::types::{Error, Result, TopicConfig, TopicSettings};
 use crate::runtime::io::BLOCK;
@@ -17,7 +16,7 @@ const MAX_DRIVES: usize = 128;
 const MIN_SHARD_MEMORY: u64 = if cfg!(any(test, fuzzing)) { 256 << 10 } else { 4 << 20 };
 const MIN_CAP: u64 = if cfg!(test) { 1 << 20 } else { 16 << 20 };
 
-/// How to open an [`Engine`].
+/// How to open an [`Engine`](super::Engine).
 ///
 /// The defaults suit a guest in another program: one unpinned shard, 64 MiB of memory, at most
 /// 64 MiB of journal and about 64 descriptors.
@@ -191,11 +190,6 @@ impl Options {
         self
     }
 
-    /// Opens the engine, and recovers it if it was not closed.
-    pub async fn open(self) -> Result<Engine> {
-        Engine::start(self, Engine::on_threads).await
-    }
-
     /// What an engine that has the process to itself takes. The rest are for connections.
     #[cfg(feature = "broker")]
     pub(crate) fn broker_descriptors() -> usize {
@@ -257,6 +251,7 @@ impl Options {
             drives: self.data_dirs.len(),
             replicated: self.replicated,
             stall_deadline: self.stall_deadline,
+            tables_percent: Default::default(),
             producer_expiration: self.producer_expiration,
             producer_bytes: self.share(4),
             lookup_bytes: self.share(5).min(u32::MAX as usize),

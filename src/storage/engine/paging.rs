@@ -20,52 +20,56 @@ const QUIET_MS: i64 = 10_000;
 const CROWDED: usize = 3;
 const CONCURRENCY: usize = 4;
 
-impl Shard {
-    pub(super) async fn page_producers_forever(self: Rc<Self>) {
-        let (share, mut next_expiry) = (self.store.producer_share(), io::now() + INTERVAL);
-        loop {
-            if self.producers_in_memory() > share {
-                let quiet = Timestamp(io::wall_time().0.saturating_sub(QUIET_MS));
-                self.page_out_largest(quiet, share / 2).await;
-            }
-            if self.producers_in_memory() > CROWDED * share {
-                self.page_out_largest(Timestamp(i64::MAX), share).await;
-            }
-            if io::now() >= next_expiry {
-                next_expiry = io::now() + INTERVAL;
-                let mut partitions = self.all_partitions();
-                partitions.retain(|partition| partition.has_expired_producers());
-                page_out(partitions, Timestamp::NONE).await;
-            }
-            let room = share.saturating_sub(self.producers_in_memory()).max(share / 2);
-            io::timeout_at(next_expiry, self.store.until_producers_added(room.max(1))).await;
+pub async fn page_producers_forever(shard: Rc<Shard>) {
+    let (share, mut next_expiry) =
+        (shard.partitions.resources.producer_share(), io::now() + INTERVAL);
+    loop {
+        if producers_in_memory(&shard) > share {
+            let quiet = Timestamp(io::wall_time().0.saturating_sub(QUIET_MS));
+            page_out_largest(&shard, quiet, share / 2).await;
         }
+        if producers_in_memory(&shard) > CROWDED * share {
+            page_out_largest(&shard, Timestamp(i64::MAX), share).await;
+        }
+        if io::now() >= next_expiry {
+            next_expiry = io::now() + INTERVAL;
+            let mut partitions = shard.partitions.all();
+            partitions.retain(|partition| partition.producer_files.has_expired_producers());
+            page_out(partitions, Timestamp::NONE).await;
+        }
+        let left = share.saturating_sub(producers_in_memory(&shard)).max(share / 2);
+        io::timeout_at(next_expiry, shard.partitions.resources.until_producers_added(left.max(1)))
+            .await;
     }
+}
 
-    fn producers_in_memory(&self) -> usize {
-        self.partitions.borrow().values().map(|partition| partition.producers_in_memory()).sum()
-    }
+fn producers_in_memory(shard: &Shard) -> usize {
+    shard.partitions.all().iter().map(|partition| count(partition)).sum()
+}
 
-    /// Takes as many of the fullest partitions as could leave `goal` producers.
-    async fn page_out_largest(&self, before: Timestamp, goal: usize) {
-        let (mut partitions, mut left) = (self.all_partitions(), self.producers_in_memory());
-        partitions.sort_by_key(|partition| Reverse(partition.producers_in_memory()));
-        partitions.retain(|partition| {
-            let is_needed = left > goal;
-            left -= partition.producers_in_memory();
-            is_needed
-        });
-        page_out(partitions, before).await;
-    }
+/// Takes as many of the fullest partitions as could leave `goal` producers.
+async fn page_out_largest(shard: &Shard, before: Timestamp, goal: usize) {
+    let (mut partitions, mut left) = (shard.partitions.all(), producers_in_memory(&shard));
+    partitions.sort_by_key(|partition| Reverse(count(partition)));
+    partitions.retain(|partition| {
+        let is_needed = left > goal;
+        left -= count(partition);
+        is_needed
+    });
+    page_out(partitions, before).await;
+}
+
+fn count(partition: &Partition) -> usize {
+    partition.segments.state().producer_count()
 }
 
 async fn page_out(partitions: Vec<Rc<Partition>>, before: Timestamp) {
     let one = async |partition: Rc<Partition>| {
-        let deadline = io::now() + super::housekeeping::PATIENCE;
-        if partition.is_in_service()
+        let deadline = io::now() + super::housekeeping::STEP_TIMEOUT;
+        if partition.context.is_in_service()
             && let Some(Err(error)) =
                 io::timeout_at(deadline, partition.page_out_producers(before)).await
-            && partition.is_in_service()
+            && partition.context.is_in_service()
         {
             tracing::warn!("quiet producers stay in memory for now: {error}");
         }

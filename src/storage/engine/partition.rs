@@ -156,11 +156,11 @@ impl Log {
         loop {
             let (watch, isolation) = (watch.clone(), self.isolation);
             let read = self.call(async move |partition| {
-                let fetched = partition.read_as(isolation, next, limit, true).await?;
+                let fetched = partition.reader.read_as(isolation, next, limit, true).await?;
                 watch
                     .iter()
                     .filter(|_| fetched.len == 0)
-                    .for_each(|watch| partition.watch(watch, isolation));
+                    .for_each(|watch| partition.replica.watch(watch, isolation));
                 Ok(fetched)
             });
             let (fetched, mut records) = (read.await?, Vec::new());
@@ -183,8 +183,10 @@ impl Log {
     /// The first offset in the log, and the offset after the last durable record.
     pub async fn bounds(&self) -> Result<Range<Offset>> {
         let isolation = self.isolation;
-        self.call(async move |partition| Ok(partition.bounds().start..partition.end_for(isolation)))
-            .await
+        self.call(async move |partition| {
+            Ok(partition.bounds().start..partition.replica.end_for(isolation))
+        })
+        .await
     }
 
     /// The offset of the first record whose timestamp is `time` or later, if there is one.
@@ -203,8 +205,8 @@ impl Log {
     pub async fn offset_at(&self, time: Timestamp) -> Result<Option<Offset>> {
         let isolation = self.isolation;
         self.call(async move |partition| {
-            let found = partition.find_time(time).await?.map(|(offset, _)| offset);
-            Ok(found.filter(|offset| *offset < partition.end_for(isolation)))
+            let found = partition.reader.find_time(time).await?.map(|(offset, _)| offset);
+            Ok(found.filter(|offset| *offset < partition.replica.end_for(isolation)))
         })
         .await
     }

@@ -1,20 +1,20 @@
 //! How a table's partition reaches the others: on this node, unless a broker offers a better way.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 
 use super::Node;
 use crate::base::types::{PartitionId, Result, TopicId};
-use crate::storage::table::{Errand, Page, PartitionTable, Siblings};
+use crate::storage::table::{Page, PartitionTable, SiblingRequest, Siblings};
 
-/// Takes an errand to a partition's leader, on whichever node that is.
-pub trait Courier: Send + Sync {
+/// Takes a request to a partition's leader, on whichever node that is.
+#[cfg(feature = "broker")]
+pub trait SiblingRouter: Send + Sync {
     fn deliver(
-        self: Arc<Self>,
+        self: std::sync::Arc<Self>,
         id: PartitionId,
-        errand: Errand,
+        request: SiblingRequest,
     ) -> LocalBoxFuture<'static, Result<Page>>;
 }
 
@@ -23,13 +23,12 @@ impl Siblings for Node {
         self.routes.load().by_id(topic).map_or(0, |route| route.partitions.len() as u32)
     }
 
-    fn ask(&self, id: PartitionId, errand: Errand) -> LocalBoxFuture<'_, Result<Page>> {
-        match self.courier.get().and_then(|courier| courier.upgrade()) {
-            Some(courier) => courier.deliver(id, errand),
-            None => {
-                let run = async move |table: Rc<PartitionTable>| table.run_errand(&errand).await;
-                Box::pin(self.on_table(id, run))
-            }
+    fn ask(&self, id: PartitionId, request: SiblingRequest) -> LocalBoxFuture<'_, Result<Page>> {
+        #[cfg(feature = "broker")]
+        if let Some(router) = self.sibling_router.get().and_then(|router| router.upgrade()) {
+            return router.deliver(id, request);
         }
+        let run = async move |table: Rc<PartitionTable>| table.answer_sibling(&request).await;
+        Box::pin(self.on_table(id, run))
     }
 }

@@ -1,4 +1,4 @@
-//! Changing and deleting topics that exist, while clients use them.
+//! Changing the metadata from any thread, and bringing the shards in line with it.
 //!
 //! A deletion is a durable record first. Files are removed only for such a record, and its topic's
 //! name is free only once they are gone. Start-up finishes a deletion that was cut short.
@@ -7,123 +7,76 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::control::{CONTROLLER, all_routes};
+use super::metadata_store::{FIRST_SHARD, all_routes};
 use super::{Node, Shard};
-use crate::base::types::{Error, Result, Scope, TopicConfig, TopicId, TopicSettings};
+use crate::base::types::Result;
 use crate::runtime::io::file;
 use crate::storage::log;
-use crate::storage::metadata::{Change, Metadata, Mirror, Topic};
+use crate::storage::metadata::{Change, Metadata, Topic};
 use crate::storage::volume::Volume;
 
 /// The directories removed at a time.
 const CONCURRENCY: usize = 8;
 
 impl Node {
-    /// Deletes topics and frees their space. One that is gone already is passed over.
-    pub async fn delete_topics(&self, ids: Vec<TopicId>) -> Result<()> {
-        let delete = move |metadata: &Metadata| {
-            let doomed = metadata.topics().filter(|topic| ids.contains(&topic.id));
-            Ok(doomed.cloned().map(Change::Deleting).collect())
-        };
-        self.reshape(delete, false).await
-    }
-
-    /// Adds and changes topics as a cluster has them.
-    pub async fn mirror(&self, mirror: Mirror) -> Result<()> {
-        let failed = self.failed_drives();
-        self.reshape(move |metadata| Ok(metadata.plan_mirror(mirror, &failed)), false).await
-    }
-
-    pub async fn add_partitions(&self, id: TopicId, total: u32, dry_run: bool) -> Result<()> {
-        let failed = self.failed_drives();
-        self.reshape(move |metadata| Ok(vec![metadata.plan_growth(id, total, &failed)?]), dry_run)
-            .await
-    }
-
-    /// Changes a topic's own settings, which take effect before this returns.
-    pub async fn configure_topic(
+    /// Durably changes the metadata, and routes new topics. `change` also gets the drives that have
+    /// failed. `on_durable` is called before any new route can be seen.
+    pub async fn record<T: Send + 'static>(
         &self,
-        id: TopicId,
-        change: impl FnOnce(&mut TopicSettings) -> Result<()> + Send + 'static,
-        dry_run: bool,
-    ) -> Result<()> {
-        let configure = move |metadata: &Metadata| {
-            let mut topic = metadata.topic(id)?.clone();
-            change(&mut topic.settings)?;
-            TopicConfig::check(&topic.settings)?;
-            Ok(vec![Change::Topic(topic.into())])
+        change: impl FnOnce(&mut Metadata, &[usize]) -> Result<T> + Send + 'static,
+        on_durable: impl FnOnce() + Send + 'static,
+    ) -> Result<T> {
+        let has_failed = |drive: &usize| self.volumes()[*drive].check_healthy().is_err();
+        let failed: Vec<_> = (0..self.volumes().len()).filter(has_failed).collect();
+        let record = async move |shard: Rc<Shard>| {
+            shard.metadata().change(|metadata| change(metadata, &failed), on_durable).await
         };
-        self.reshape(configure, dry_run).await
+        self.mailbox(FIRST_SHARD).call(record).await
     }
 
-    /// Changes the defaults of every topic, which are stronger than those given at start-up.
-    pub async fn configure_defaults(
-        &self,
-        scope: Scope,
-        change: impl FnOnce(&mut TopicSettings) -> Result<()> + Send + 'static,
-        dry_run: bool,
-    ) -> Result<()> {
-        let configure = move |metadata: &Metadata| {
-            let mut settings = metadata.defaults(scope).clone();
-            change(&mut settings)?;
-            TopicConfig::check_defaults(&settings)?;
-            Ok(vec![Change::Defaults(scope, settings)])
-        };
-        self.reshape(configure, dry_run).await
+    /// Brings the routes and every shard in line with what has been recorded of existing topics,
+    /// and frees the space of deleted ones.
+    pub async fn reconcile(&self) -> Result<()> {
+        self.mailbox(FIRST_SHARD).call(reconcile).await
     }
 
-    /// Records what `plan` asks for, and brings the routes and every shard in line with it.
-    async fn reshape(
+    /// Records a change and reconciles. Both go on if the caller gives up.
+    pub async fn update(
         &self,
-        plan: impl FnOnce(&Metadata) -> Result<Vec<Change>> + Send + 'static,
-        dry_run: bool,
+        change: impl FnOnce(&mut Metadata, &[usize]) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let reshape = async move |shard: Rc<Shard>| {
-            let (node, control) = (&shard.node, shard.control());
-            let _moving = control.moving.acquire().await.map_err(|_| Error::Closed)?;
-            let record = node.change(move |metadata| {
-                let changes = plan(metadata)?.into_iter().filter(|_| !dry_run);
-                changes.for_each(|change| metadata.apply(change));
-                Ok::<_, Error>(())
-            });
-            record.await??;
-            if dry_run {
-                return Ok(());
-            }
-            let routes = all_routes(&control.metadata.borrow(), &node.options)?;
-            control.publish(node, routes);
-            let deleted = control.metadata.borrow().deleting().to_vec();
-            if !deleted.is_empty() {
-                control.old_routes_dropped().await;
-            }
-            try_join_all(node.shards().map(|id| node.mailbox(id).call(Shard::follow_routes)))
-                .await?;
-            let purged = purge(&deleted, node.volumes()).await;
-            node.change(|metadata| purged.into_iter().for_each(|change| metadata.apply(change)))
-                .await
+        let update = async |shard: Rc<Shard>| {
+            shard.node.record(change, || ()).await?;
+            shard.node.reconcile().await
         };
-        self.mailbox(CONTROLLER).call(reshape).await
+        self.mailbox(FIRST_SHARD).call(update).await
+    }
+
+    #[cfg(feature = "broker")]
+    pub async fn metadata(&self) -> Result<Metadata> {
+        self.mailbox(FIRST_SHARD).call(async |shard| Ok(shard.metadata().get().clone())).await
     }
 }
 
-impl Shard {
-    /// Gives each partition its topic's settings, or discards it if the topic is gone.
-    async fn follow_routes(self: Rc<Self>) -> Result<()> {
-        let (routes, mut gone) = (self.node.routes.load_full(), Vec::new());
-        self.partitions.borrow_mut().retain(|id, partition| {
-            let route = routes.by_id(id.topic);
-            match route {
-                Some(route) => partition.configure(route.config.clone()),
-                None => gone.push(partition.clone()),
-            }
-            route.is_some()
-        });
-        drop(routes);
-        join_all(gone.iter().map(log::Partition::discard)).await.into_iter().collect()
+async fn reconcile(shard: Rc<Shard>) -> Result<()> {
+    let (node, store) = (&shard.node, shard.metadata());
+    let _rerouting = store.lock_rerouting().await?;
+    store.publish(all_routes(&store.get(), &node.options)?);
+    let deleted = store.get().deleting().to_vec();
+    if !deleted.is_empty() {
+        store.old_routes_dropped().await;
     }
+    let follow = async |shard: Rc<Shard>| shard.partitions.follow_routes().await;
+    try_join_all(node.shards().map(|id| node.mailbox(id).call(follow))).await?;
+    let purged = purge(&deleted, node.volumes()).await;
+    let forget = |metadata: &mut Metadata| {
+        metadata.extend(purged);
+        Ok(())
+    };
+    store.change(forget, || ()).await
 }
 
 /// Durably removes the files of deleted topics, and returns the records that say so. A topic with

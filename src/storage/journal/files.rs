@@ -158,7 +158,7 @@ impl Stock {
             None => listed.remove(&slot),
         };
         let save = async || listing::save(&self.volume.path, self.shard, listed).await;
-        self.volume.patiently(save).await
+        self.volume.retry_while_full(save).await
     }
 
     /// The free files that hold something stale.
@@ -185,7 +185,9 @@ impl Stock {
         let file = self.open(slot).await?;
         let stale = self.residue.borrow().stale(slot);
         if let Some(stale) = stale {
-            self.volume.patiently(async || self.write_zeros(&file, stale.clone()).await).await?;
+            self.volume
+                .retry_while_full(async || self.write_zeros(&file, stale.clone()).await)
+                .await?;
             self.residue.borrow_mut().on_erased(slot);
         }
         Ok(file)
@@ -200,7 +202,7 @@ impl Stock {
         let free = self.free.borrow_mut().pop();
         let Some(slot) = free else {
             let slot = self.new_slot();
-            let file = self.volume.patiently(async || self.create(slot).await).await?;
+            let file = self.volume.retry_while_full(async || self.create(slot).await).await?;
             self.list(slot, Some(0)).await?;
             return Ok(Taken { slot, file, pre_written: false });
         };

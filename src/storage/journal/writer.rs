@@ -114,11 +114,11 @@ impl Journal {
         let growing = self.current.as_ref().is_none_or(|current| !current.pre_written);
         // Replay finds a generation by its frames, so each has one.
         let is_done =
-            self.room() < BLOCK || (self.current_file.must_be_left.get() && self.position > 0);
+            self.available() < BLOCK || (self.current_file.must_be_left.get() && self.position > 0);
         if self.current.is_none() || is_done || (growing && self.should_stop_growing()) {
             self.next_file().await?;
         }
-        Ok(Frame::new(self.generation, self.room()))
+        Ok(Frame::new(self.generation, self.available()))
     }
 
     /// Where in its file the next frame goes.
@@ -148,7 +148,7 @@ impl Journal {
             std::future::pending().await
         };
         let write = async || Ok(file.write_durably(position, slices.clone()).await?);
-        futures_lite::future::or(self.stock.volume.patiently(write), start).await?;
+        futures_lite::future::or(self.stock.volume.retry_while_full(write), start).await?;
         self.position += len as u64;
         self.stock.residue.borrow_mut().on_written(*slot, position..self.position);
         self.metrics.journal_writes.add(1);
@@ -166,7 +166,7 @@ impl Journal {
     }
 
     /// A pre-written file keeps some slack, so that a frame's last entry seldom makes it grow.
-    fn room(&self) -> usize {
+    fn available(&self) -> usize {
         let pre_written = self.current.as_ref().is_some_and(|current| current.pre_written);
         let end = match pre_written {
             true => self.shape.file_bytes - self.shape.file_bytes / 128,

@@ -1,128 +1,68 @@
 //! Partitions: their segments, indexes and producer state, and how appends become durable.
 //!
-//! The journal alone says where a log ends. A partition's entries there are a [`LogState`] followed
-//! by appends, and each entry carries the bytes that were not yet durable in the segment. So
-//! recovery reads no segment, and whatever lies past the end of one is ignored.
+//! The journal, which is the write-ahead log, alone says where a log ends. A partition's entries
+//! there are a [`LogState`] followed by appends, and each entry carries the bytes that were not yet
+//! durable in the segment. So recovery reads no segment, and ignores what lies past the end of one.
+//!
+//! | module | its job; it imports only from the rows above |
+//! |---|---|
+//! | `files`, `limits` | the names of a partition's files; a shard's memory limits |
+//! | `state` | all that is stored of a partition besides its records, without I/O |
+//! | `integrity` | checking a segment's batches, and the list of known damage |
+//! | `commit` | group commit, checkpoints and I/O scheduling, for one shard on one drive |
+//! | `cache`, `resources`, `context` | what the partitions of a shard share, and what the parts of one share |
+//! | `segment` | the set of segments, their indexes, and the writer of the active one |
+//! | `replica` | the role in a cluster, the high watermark, and the appends that wait for it |
+//! | `producer` | idempotence and transactions |
+//! | `read` | reading by offset and by time |
+//! | `partition` | [`Partition`], which holds those parts and orders their calls |
+//! | `cleaner`, `recovery` | compaction; replay after a crash, and repair from other replicas |
 //!
 //! What must stay true:
 //!
 //! 1. An append is acknowledged, and visible, only after its journal entry is durable. The entry is
 //!    written only after the bytes that it leaves out are durable in the segment.
 //! 2. A block with acknowledged bytes is rewritten only while the journal holds a copy of them.
-//! 3. A journal file is given up only when each partition in it has a later state.
+//! 3. A journal file is released only when each partition in it has a later state.
 //! 4. A state replaces every earlier entry of its partition, so replay revives nothing.
-//! 5. After a failed write, a lane acknowledges nothing more.
+//! 5. After a failed write, a journal writer acknowledges nothing more.
 
-mod aborted;
-mod admission;
-mod alignment;
-mod append;
-pub mod check;
-mod checkpoint;
-mod codec;
+mod cache;
+mod cleaner;
 mod commit;
-mod compaction;
-mod damage;
-mod draft;
-mod entry;
-mod epochs;
-mod erasing;
-mod extents;
-mod feed;
-mod fetched;
-mod flush;
-mod following;
-mod footprint;
-mod gaps;
-mod index;
-mod lane;
-mod leading;
-mod lifecycle;
-mod mend;
+mod context;
+mod files;
+mod integrity;
+mod limits;
 mod partition;
-mod past;
-mod policy;
-mod producers;
-mod queue;
+mod producer;
 mod read;
 mod recovery;
-mod refusals;
-mod reindex;
-mod replay;
 mod replica;
-mod scan;
-mod seek;
-mod set_aside;
-mod sharing;
-mod sieve;
+mod resources;
+mod segment;
 mod state;
-mod state_file;
-mod store;
-mod survey;
-mod swap;
-mod tail;
-mod transacting;
-mod transactions;
-mod transfer;
-mod watch;
-mod watermark;
 
-use std::path::{Path, PathBuf};
-
-pub use alignment::{Claim, Terms};
-pub use append::Appended;
-pub use draft::{Drafting, draft_path};
-pub use entry::{Entry, Kind as EntryKind};
-pub use epochs::Epochs;
-pub use fetched::Fetched;
-pub use index::{ENTRY_LEN as INDEX_ENTRY_LEN, IndexEntry};
-pub use lane::Lane;
-pub use mend::Lender;
-pub use partition::{Activity, Partition};
-pub use past::{Horizon, Rewrites};
-pub use queue::{Done, awaited};
-pub use read::Cursor;
-pub use recovery::{check_known, recover};
-pub use replay::{Effect, Replayed, each_entry, replay_entry};
-pub use replica::{Copies, Marks, Origin};
-pub use set_aside::{LostTopic, SetAside};
-pub use state::{LogState, Segment};
-pub use state_file::{NAMES as STATE_FILES, StateFile};
-pub use store::{Limits, Store};
-pub use transacting::ProducerInfo;
-pub use transactions::{Isolation, Span, Transactions};
-pub use transfer::{Departure, transfer};
-pub use watch::Watch;
-pub use watermark::Watermark;
-
-use crate::base::types::{FilePosition, Offset};
-use crate::runtime::io::BLOCK;
-
-/// A partition's directory on `drive`.
-pub fn directory(drive: &Path, topic: &str, index: u32) -> PathBuf {
-    drive.join(format!("{topic}-{index}"))
-}
-
-pub fn segment_path(directory: &Path, base: Offset) -> PathBuf {
-    directory.join(format!("{:020}.log", base.0))
-}
-
-pub fn index_path(directory: &Path, base: Offset) -> PathBuf {
-    directory.join(format!("{:020}.index", base.0))
-}
-
-/// The base offset in the name of a segment or an index, if it has that `extension`.
-pub fn base_of(name: &str, extension: &str) -> Option<Offset> {
-    let digits = name.strip_suffix(extension)?.strip_suffix('.')?;
-    let base = digits.parse().ok().filter(|base| *base >= 0 && format!("{base:020}") == digits);
-    base.map(Offset)
-}
-
-/// The start of the block that holds `position`.
-fn block_start(position: FilePosition) -> FilePosition {
-    FilePosition(position.0 - position.0 % BLOCK as u64)
-}
-
-fn block_end(position: FilePosition) -> FilePosition {
-    FilePosition(position.0.next_multiple_of(BLOCK as u64))
-}
+pub use cleaner::compact;
+pub use commit::JournalWriter;
+pub use files::directory;
+pub use limits::Limits;
+pub use partition::{Done, Partition, awaited};
+pub use read::Fetched;
+pub use recovery::{StateFile, check_known, recover};
+pub use replica::Watch;
+pub use resources::Resources;
+pub use state::{Appended, Horizon, Isolation, LogState, Rewrites};
+#[cfg(feature = "broker")]
+pub use {
+    cache::{INDEX_ENTRY_LEN, IndexEntry},
+    commit::{Entry, EntryKind},
+    context::Activity,
+    files::{base_of, index_path, segment_path, temp_segment_path},
+    integrity::check,
+    partition::{Departure, LostTopic, SetAside, transfer},
+    read::Cursor,
+    recovery::{Effect, Replayed, STATE_FILES, SourceReplica, each_entry, repair, replay_entry},
+    replica::{Claim, Copies, Marks, Origin, Terms},
+    state::{Epochs, ProducerInfo, Segment, Span},
+};

@@ -4,9 +4,10 @@
 //! alike, and applying one cannot fail: a change is checked before it becomes a record.
 
 mod check;
-mod mirror;
+
 mod rules;
 mod spread;
+mod update;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,13 +15,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::base::access::Access;
-use crate::base::types::{
-    DriveId, Error, PartitionId, Result, Scope, ShardId, Timestamp, TopicConfig, TopicId,
-    TopicSettings,
-};
-pub use mirror::{Mirror, MirroredTopic};
-pub use rules::{MAX_TOPIC_PARTITIONS, PRODUCER_IDS, check_count, check_name, collision_key};
+use crate::base::types::{DriveId, Error, Result, Scope, ShardId, TopicId, TopicSettings};
+pub use rules::{NewTopic, collision_key};
 use spread::Spread;
+pub use update::Update;
+#[cfg(feature = "broker")]
+pub use {
+    rules::{MAX_TOPIC_PARTITIONS, check_count, check_new_topic},
+    update::TopicUpdate,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,14 +69,6 @@ pub struct Topic {
     pub settings: TopicSettings,
 }
 
-/// A request for a topic.
-#[derive(Clone, Debug)]
-pub struct NewTopic {
-    pub name: String,
-    pub partitions: u32,
-    pub settings: TopicSettings,
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metadata {
     drives: Vec<Drive>,
@@ -90,12 +85,20 @@ pub struct Metadata {
 impl Metadata {
     pub fn replay(changes: impl IntoIterator<Item = Change>) -> Metadata {
         let mut metadata = Metadata::default();
-        changes.into_iter().for_each(|change| metadata.apply(change));
+        metadata.extend(changes);
         metadata
     }
 
+    pub fn extend(&mut self, changes: impl IntoIterator<Item = Change>) {
+        changes.into_iter().for_each(|change| self.apply(change))
+    }
+
     /// Without topics, for directories whose earlier metadata is not known.
-    pub fn made_offline(drives: impl IntoIterator<Item = Drive>, now: Timestamp) -> Metadata {
+    #[cfg(feature = "broker")]
+    pub fn made_offline(
+        drives: impl IntoIterator<Item = Drive>,
+        now: crate::base::types::Timestamp,
+    ) -> Metadata {
         Metadata::replay(drives.into_iter().map(Change::Drive).chain([
             // The next start spreads the partitions over its own cores.
             Change::Cores(vec![None]),
@@ -161,85 +164,9 @@ impl Metadata {
         &self.access
     }
 
-    fn spread(&self) -> Spread {
-        let mut spread = Spread::new(self.drives.len(), self.cores.len());
-        for topic in self.topics() {
-            let placed =
-                (0..topic.drives.len()).filter(|index| !topic.unplaced.contains(&(*index as u32)));
-            placed.for_each(|index| spread.count(topic.drives[index], topic.shards[index]));
-        }
-        spread
-    }
-
-    /// The record that gives a topic more partitions, `total` in all.
-    pub fn plan_growth(&self, id: TopicId, total: u32, failed: &[usize]) -> Result<Change> {
-        let (mut topic, mut spread) = (self.topic(id)?.clone(), self.spread());
-        let count = topic.drives.len() as u32;
-        check_count(&topic.name, count, total, spread.total())?;
-        for (drive, shard) in (count..total).map(|_| spread.place(failed)) {
-            topic.drives.push(drive);
-            topic.shards.push(shard);
-        }
-        Ok(Change::Topic(topic.into()))
-    }
-
+    #[cfg(feature = "broker")]
     pub fn next_producer_id(&self) -> i64 {
         self.next_producer_id
-    }
-
-    /// Creates the topics that can be, with each partition on the drive and the shard that have
-    /// the fewest.
-    pub fn create_topics(
-        &mut self,
-        requests: impl IntoIterator<Item = (NewTopic, TopicId)>,
-        failed: &[usize],
-    ) -> Vec<Result<Arc<Topic>>> {
-        let mut spread = self.spread();
-        let create = |(request, id)| {
-            self.check_topic(&request, spread.total())?;
-            let NewTopic { name, partitions, settings } = request;
-            let (drives, shards) = (0..partitions).map(|_| spread.place(failed)).unzip();
-            let topic = Arc::new(Topic {
-                id,
-                name,
-                drives,
-                shards,
-                pinned: BTreeSet::new(),
-                unplaced: BTreeSet::new(),
-                settings,
-            });
-            self.apply(Change::Topic(topic.clone()));
-            Ok(topic)
-        };
-        requests.into_iter().map(create).collect()
-    }
-
-    fn check_topic(&self, request: &NewTopic, total: usize) -> Result<()> {
-        let NewTopic { name, partitions, settings } = request;
-        check_name(name, self.topics.get(&collision_key(name)).map(|topic| &topic.name))?;
-        if self.deleting.iter().any(|topic| topic.name == *name) {
-            return Err(Error::TopicExists { topic: name.clone() });
-        }
-        check_count(name, 0, *partitions, total)?;
-        TopicConfig::check(settings)
-    }
-
-    /// The topics that change when each of these existing partitions gets a shard, pinned or not.
-    pub fn plan_placement(
-        &self,
-        orders: impl IntoIterator<Item = (PartitionId, ShardId, bool)>,
-    ) -> Vec<Arc<Topic>> {
-        let by_id: BTreeMap<_, _> = self.topics().map(|topic| (topic.id, topic)).collect();
-        let mut changed = BTreeMap::new();
-        for (PartitionId { topic, index }, shard, pinned) in orders {
-            let topic = changed.entry(topic).or_insert_with(|| Topic::clone(by_id[&topic]));
-            topic.shards[index as usize] = shard;
-            match pinned {
-                true => topic.pinned.insert(index),
-                false => topic.pinned.remove(&index),
-            };
-        }
-        changed.into_values().map(Arc::new).collect()
     }
 
     /// The records for a start on `cores`: none if they are those of the last start. Otherwise a
@@ -275,6 +202,7 @@ mod tests {
     use uuid::Uuid;
 
     use super::*;
+    use crate::base::types::PartitionId;
 
     fn drive(id: u128, path: &str) -> Change {
         Change::Drive(Drive { id: DriveId(Uuid::from_u128(id)), path: path.into() })
@@ -282,12 +210,12 @@ mod tests {
 
     fn create(metadata: &mut Metadata, name: &str, partitions: u32) -> Arc<Topic> {
         let request = NewTopic { name: name.into(), partitions, settings: TopicSettings::new() };
-        metadata.create_topics([(request, TopicId(Uuid::new_v4()))], &[]).remove(0).unwrap()
+        metadata.create_topics([(request, TopicId(Uuid::new_v4()))], &[]).unwrap().remove(0)
     }
 
     fn start_on(metadata: &mut Metadata, cpus: &[usize]) {
         let cores: Vec<_> = cpus.iter().copied().map(Some).collect();
-        metadata.plan_cores(&cores).into_iter().for_each(|change| metadata.apply(change));
+        metadata.extend(metadata.plan_cores(&cores));
     }
 
     fn shards(metadata: &Metadata) -> Vec<usize> {
@@ -319,7 +247,7 @@ mod tests {
         let topic = create(&mut metadata, "t", 3).id;
         let orders = [(0, true), (2, false)]
             .map(|(index, pin)| (PartitionId { topic, index }, ShardId(1), pin));
-        metadata.apply(Change::Topic(metadata.plan_placement(orders).remove(0)));
+        metadata.place(orders).unwrap();
 
         start_on(&mut metadata, &[4, 5]);
         assert_eq!(shards(&metadata), [1, 1, 1]);

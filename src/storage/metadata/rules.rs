@@ -1,25 +1,33 @@
-//! The rules for topics and producer ids that a single node and a cluster's controller share.
+//! The rules for new topics and partitions.
 
-use crate::base::types::{Error, Result, check_topic_name};
+use crate::base::types::{Error, Result, TopicConfig, TopicSettings, check_topic_name};
+
+/// A request for a topic.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: u32,
+    pub settings: TopicSettings,
+}
 
 /// With the longest name, a partition's directory then still fits in 255 bytes.
 pub const MAX_TOPIC_PARTITIONS: u32 = 100_000;
 const MAX_PARTITIONS: usize = 1_000_000;
-/// How many are reserved at a time.
-pub const PRODUCER_IDS: i64 = 1000;
 
 /// No two topics may have the same, as metrics treat `.` and `_` alike.
 pub fn collision_key(name: &str) -> String {
     name.replace('.', "_")
 }
 
-/// Checks a new topic's name. `existing` is that of the topic with its [`collision_key`].
-pub fn check_name(name: &str, existing: Option<&String>) -> Result<()> {
-    check_topic_name(name)?;
+/// `existing` is the name of the topic with the same [`collision_key`], and `total` is the number of
+/// partitions that all topics have.
+pub fn check_new_topic(topic: &NewTopic, existing: Option<&String>, total: usize) -> Result<()> {
+    check_topic_name(&topic.name)?;
     match existing.cloned() {
-        Some(topic) if topic == name => Err(Error::TopicExists { topic }),
-        Some(existing) => Err(Error::TopicCollision { topic: name.into(), existing }),
-        None => Ok(()),
+        Some(existing) if existing == topic.name => Err(Error::TopicExists { topic: existing }),
+        Some(existing) => Err(Error::TopicCollision { topic: topic.name.clone(), existing }),
+        None => check_count(&topic.name, 0, topic.partitions, total)
+            .and(TopicConfig::check(&topic.settings)),
     }
 }
 

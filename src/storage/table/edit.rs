@@ -162,7 +162,7 @@ impl<'a> Edit<'a> {
 
     /// Fills in the cached values, and returns the positions of the other keys.
     pub(super) fn load_cached(&mut self, snapshot: &Snapshot) -> Vec<usize> {
-        let (start, mut missing) = (snapshot.log.partition.stored().start, Vec::new());
+        let (start, mut missing) = (snapshot.log.partition.segments.stored().start, Vec::new());
         let (values, generation) = (&snapshot.log.caches.values, snapshot.generation());
         let load = |(at, Wanted { key, .. }): (usize, &Wanted)| {
             let short = shortened(key);

@@ -98,7 +98,7 @@ impl Editor {
     ) -> Result<T> {
         let epoch = self.log.lifecycle.until_ready(|| self.log.catch_up()).await?;
         self.log.index.borrow_mut().start_caching_values();
-        let mut edit = Edit::new(wanted, self.log.partition.staged_end());
+        let mut edit = Edit::new(wanted, self.log.partition.segments.staged_end());
         if wanted.is_empty() {
             let outcome = run(&mut edit);
             return self.append(edit, None, ()).await.map(|()| outcome);
@@ -118,7 +118,7 @@ impl Editor {
             edit.cache_values(&snapshot, &missing);
         }
         drop(snapshot);
-        edit.end = self.log.partition.staged_end();
+        edit.end = self.log.partition.segments.staged_end();
         let outcome = run(&mut edit);
         if edit.records.is_empty() {
             drop(guard);
@@ -151,13 +151,15 @@ impl Editor {
     /// Waits until the log is committed up to `end`, and this node is known to lead it.
     async fn confirm(&self, epoch: LeaderEpoch, end: Offset) -> Result<()> {
         let partition = &self.log.partition;
-        let is_over =
-            || partition.leader_epoch() != Some(epoch) || partition.check_in_service().is_err();
-        partition.wait(|| partition.bounds().end >= end || is_over()).await;
+        let is_over = || {
+            partition.replica.leader_epoch() != Some(epoch)
+                || partition.context.check_in_service().is_err()
+        };
+        partition.context.wait(|| partition.bounds().end >= end || is_over()).await;
         if partition.bounds().end < end {
             return Err(Error::not_leader());
         }
-        partition.confirm_leadership(epoch).await
+        partition.replica.confirm_leadership(epoch).await
     }
 
     /// `guard` is held until the batch has its offsets.
@@ -176,10 +178,10 @@ impl Editor {
         };
         let batch = batch.map_err(refused)?;
         drop(records);
-        let (first, (done, outcome)) = (self.log.partition.staged_end(), awaited());
+        let (first, (done, outcome)) = (self.log.partition.segments.staged_end(), awaited());
         let is_staged = self.log.partition.append_at(at, batch, done);
         let _guard = (!is_staged).then_some(guard);
-        let is_refused = is_staged && self.log.partition.staged_end() == first;
+        let is_refused = is_staged && self.log.partition.segments.staged_end() == first;
         // Index the batch while it is still in the processor's cache.
         self.log.catch_up();
         let Err(error) = outcome.await else { return Ok(()) };
@@ -189,7 +191,7 @@ impl Editor {
         // Followers may have what this node's drive has failed to store.
         let may_be_stored = error.refusal().is_some()
             || matches!(error, Error::Closed)
-            || self.log.partition.is_replicated();
+            || self.log.partition.context.is_replicated();
         if is_not_stored || !may_be_stored {
             return Err(error);
         }

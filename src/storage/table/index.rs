@@ -49,7 +49,7 @@ impl Index {
             layers: Layers { runs: runs.into(), ..Layers::default() },
             next: end,
             stored: end,
-            rewrites: Rewrites { cuts, swept, last_cut: Offset(0) },
+            rewrites: Rewrites { truncations: cuts, swept, last_truncation: Offset(0) },
             soonest: manifest.soonest_expiry,
             erased,
             tombstones_end: manifest.tombstones_end.unwrap_or(end),
@@ -144,12 +144,12 @@ impl Index {
             return;
         }
         self.is_changed = true;
-        let cuts = now.cuts.wrapping_sub(before.cuts);
+        let cuts = now.truncations.wrapping_sub(before.truncations);
         // If the log removes a tombstone that the index has not seen, its key would stay forever.
         if cuts > 1 || (now.swept != before.swept && now.swept > self.next) {
             self.truncate(Offset(0));
-        } else if cuts == 1 && now.last_cut < self.next {
-            self.truncate(now.last_cut);
+        } else if cuts == 1 && now.last_truncation < self.next {
+            self.truncate(now.last_truncation);
         }
     }
 
@@ -234,7 +234,7 @@ impl Index {
         let manifest = std::mem::take(&mut self.is_changed).then(|| Manifest {
             partition,
             end: self.stored,
-            cuts: self.rewrites.cuts,
+            cuts: self.rewrites.truncations,
             swept: self.rewrites.swept,
             soonest_expiry: self.soonest,
             erased: self.erased,

@@ -33,9 +33,9 @@ impl IndexedLog {
         let (partition, index) = (&self.partition, &mut *self.index.borrow_mut());
         let (before, had_expiry) = (index.next(), index.soonest_expiry().is_some());
         let is_full = |index: &Index| index.layers().recent.bytes() >= self.caches.recent_bytes();
-        index.reconcile(partition.rewrites());
+        index.reconcile(partition.segments.state().history.rewrites);
         loop {
-            index.skip_to(partition.stored().start);
+            index.skip_to(partition.segments.stored().start);
             let was_full = is_full(index);
             if was_full {
                 index.freeze();
@@ -44,9 +44,9 @@ impl IndexedLog {
                 self.lifecycle.notify_tasks();
             }
             let can_add = !is_full(index) && index.next() - before < RECORDS_PER_TURN;
-            match can_add.then(|| partition.take_fed(index.next())).flatten() {
+            match can_add.then(|| partition.feed.take(index.next())).flatten() {
                 Some(batch) => index.add(&batch, &self.caches.values),
-                None => return index.next() == partition.staged_end(),
+                None => return index.next() == partition.segments.staged_end(),
             }
         }
     }
@@ -61,7 +61,7 @@ impl IndexedLog {
         };
         if self.index.borrow_mut().discard_if_uses(path) {
             tracing::warn!("a table's index is built again, as {} cannot be read", path.display());
-            self.partition.nudge();
+            self.partition.context.notify();
         }
         error
     }

@@ -31,13 +31,13 @@ impl Lifecycle {
 
     pub fn set_open(&self, is_open: bool) {
         self.is_open.set(is_open);
-        self.partition.set_feeding(is_open);
-        self.partition.nudge();
+        self.partition.feed.set_enabled(is_open);
+        self.partition.context.notify();
     }
 
     /// Fails if the partition has left this shard, or its topic is not a table.
     pub fn check_table(&self) -> Result<()> {
-        self.partition.check_in_service()?;
+        self.partition.context.check_in_service()?;
         self.partition.config().table.then_some(()).ok_or(Error::Closed)
     }
 
@@ -66,8 +66,8 @@ impl Lifecycle {
     /// Fails waiting readers with `error`, and returns when it is time to retry.
     pub async fn fail(&self, error: Error) {
         self.failure.replace(Some(error));
-        self.partition.nudge();
-        let closed = self.partition.wait(|| self.check_table().is_err());
+        self.partition.context.notify();
+        let closed = self.partition.context.wait(|| self.check_table().is_err());
         io::timeout_at(io::now() + RETRY_DELAY, closed).await;
         self.failure.take();
     }
@@ -86,12 +86,12 @@ impl Lifecycle {
     /// Returns the epoch in which this node leads.
     pub async fn until_ready(&self, is_ready: impl Fn() -> bool) -> Result<LeaderEpoch> {
         let check = || {
-            self.partition.check_in_service()?;
+            self.partition.context.check_in_service()?;
             if !self.partition.config().table {
                 return Err(Refusal::Invalid.because("the topic is no table any more").into());
             }
-            let epoch = self.partition.check_leader(LeaderEpoch::UNKNOWN)?;
-            let is_known = self.is_open.get() && self.partition.check_end_known().is_ok();
+            let epoch = self.partition.replica.check_leader(LeaderEpoch::UNKNOWN)?;
+            let is_known = self.is_open.get() && self.partition.replica.check_end_known().is_ok();
             match is_known && is_ready() {
                 true => Ok(Some(epoch)),
                 false => self.failure.borrow().clone().map_or(Ok(None), Err),
@@ -99,6 +99,7 @@ impl Lifecycle {
         };
         let mut outcome = Ok(None);
         self.partition
+            .context
             .wait(|| {
                 outcome = check();
                 !matches!(outcome, Ok(None))

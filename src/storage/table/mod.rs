@@ -42,7 +42,7 @@ use bytes::Bytes;
 pub use cache::Caches;
 pub use query::{Page, Query};
 pub use row::{AsOf, Row};
-pub use siblings::{Errand, Siblings};
+pub use siblings::{SiblingRequest, Siblings};
 #[cfg(feature = "broker")]
 pub use {edit::Edit, edit::Held, edit::Need, siblings::Deletion, version::EXPIRY_HEADER};
 
@@ -103,10 +103,12 @@ impl PartitionTable {
     }
 
     /// Answers another partition of the same table.
-    pub async fn run_errand(&self, request: &Errand) -> Result<Page> {
+    pub async fn answer_sibling(&self, request: &SiblingRequest) -> Result<Page> {
         match request {
-            Errand::Query(query) => self.query(query, AsOf::Now).await,
-            Errand::Delete(keys) => self.editor.delete(keys).await.map(|()| Page::default()),
+            SiblingRequest::Query(query) => self.query(query, AsOf::Now).await,
+            SiblingRequest::Delete(keys) => {
+                self.editor.delete(keys).await.map(|()| Page::default())
+            }
         }
     }
 }

@@ -74,7 +74,7 @@ pub(super) async fn run(log: &IndexedLog, query: &Query, point: AsOf) -> Result<
         match page {
             _ if !reading.snapshot.is_valid() => {}
             Err(error) if error.refusal() == Some(Refusal::Overtaken) => {}
-            page => return log.partition.confirm_leadership(epoch).await.and(page),
+            page => return log.partition.replica.confirm_leadership(epoch).await.and(page),
         }
     }
     Err(Refusal::Overtaken.because("compaction keeps overtaking the read; try again").into())
@@ -91,7 +91,7 @@ async fn resolve(log: &IndexedLog, point: AsOf, end: Offset) -> Result<(Offset, 
             end: end + -1,
         }),
         AsOf::Time(time) => {
-            let later = log.partition.find_time(Timestamp(time.0.saturating_add(1))).await?;
+            let later = log.partition.reader.find_time(Timestamp(time.0.saturating_add(1))).await?;
             Ok((later.map_or(end, |(offset, _)| offset.min(end)), time))
         }
     }
@@ -99,7 +99,7 @@ async fn resolve(log: &IndexedLog, point: AsOf, end: Offset) -> Result<(Offset, 
 
 /// Refuses a point that compaction or retention has passed. `end` is the offset after it.
 async fn check_point(log: &IndexedLog, point: AsOf, end: Offset) -> Result<()> {
-    let (start, horizon) = (log.partition.bounds().start, log.partition.horizon());
+    let (start, horizon) = (log.partition.bounds().start, log.partition.segments.state().horizon());
     let is_trimmed = start > Offset(0) && end <= start;
     let is_passed = match point {
         AsOf::Now => false,
@@ -116,7 +116,12 @@ async fn check_point(log: &IndexedLog, point: AsOf, end: Offset) -> Result<()> {
         return Ok(());
     }
     let first = match start > Offset(0) {
-        true => log.partition.find_time(Timestamp(0)).await?.map_or_else(io::wall_time, |it| it.1),
+        true => log
+            .partition
+            .reader
+            .find_time(Timestamp(0))
+            .await?
+            .map_or_else(io::wall_time, |it| it.1),
         false => Timestamp(0),
     };
     Err(Error::PointPassed {

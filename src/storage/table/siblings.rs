@@ -23,7 +23,7 @@ pub struct Deletion {
 }
 
 /// A request from one partition of a table to another.
-pub enum Errand {
+pub enum SiblingRequest {
     Query(Query),
     Delete(Vec<Deletion>),
 }
@@ -32,7 +32,7 @@ pub enum Errand {
 pub trait Siblings {
     fn count(&self, topic: TopicId) -> u32;
 
-    fn ask(&self, id: PartitionId, request: Errand) -> LocalBoxFuture<'_, Result<Page>>;
+    fn ask(&self, id: PartitionId, request: SiblingRequest) -> LocalBoxFuture<'_, Result<Page>>;
 }
 
 /// The partitions of a table other than `own`.
@@ -55,7 +55,7 @@ impl OtherPartitions {
         (0..self.topic_partitions()).filter(|it| *it != self.own.index)
     }
 
-    pub async fn ask(&self, index: u32, request: Errand) -> Result<Page> {
+    pub async fn ask(&self, index: u32, request: SiblingRequest) -> Result<Page> {
         self.siblings.ask(PartitionId { index, ..self.own }, request).await
     }
 
@@ -66,7 +66,7 @@ impl OtherPartitions {
         for index in self.indexes() {
             let mut rest = (!keys.is_empty()).then(|| Query::Get(keys.clone()));
             while let Some(query) = rest {
-                let page = self.ask(index, Errand::Query(query)).await?;
+                let page = self.ask(index, SiblingRequest::Query(query)).await?;
                 for row in page.rows {
                     let key = Bytes::copy_from_slice(&row.key);
                     let value = row.value.map(|_| Bytes::new());

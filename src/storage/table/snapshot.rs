@@ -31,7 +31,8 @@ pub(super) enum Visibility {
 impl Snapshot<'_> {
     /// The index must have reached `end`.
     pub fn new(log: &IndexedLog, end: Offset) -> Snapshot<'_> {
-        let (index, undecided) = (log.index.borrow(), log.partition.undecided());
+        let (index, undecided) =
+            (log.index.borrow(), log.partition.segments.state().transactions.undecided());
         Snapshot {
             log,
             generation: index.generation(),
@@ -62,7 +63,7 @@ impl Snapshot<'_> {
         if self.undecided.iter().any(|(id, first)| *id == producer && *first <= offset) {
             return Ok(Visibility::Undecided);
         }
-        let aborted = Box::pin(self.log.partition.aborted_in(offset..offset + 1)).await?;
+        let aborted = Box::pin(self.log.partition.reader.aborted_in(offset..offset + 1)).await?;
         let is_aborted = aborted.iter().any(|span| span.producer == producer);
         Ok(if is_aborted { Visibility::Aborted } else { Visibility::Visible })
     }
@@ -82,7 +83,7 @@ impl Snapshot<'_> {
                 }
             }
         }
-        Ok(found.filter(|version| version.offset >= self.log.partition.stored().start))
+        Ok(found.filter(|version| version.offset >= self.log.partition.segments.stored().start))
     }
 
     /// The visible version before `end`, and whether a transaction may yet replace it.
@@ -115,7 +116,10 @@ impl Snapshot<'_> {
                 _ => return Ok(Some((key, None))),
             }
         }
-        Ok(Some((key, Some(version).filter(|it| it.offset >= self.log.partition.stored().start))))
+        Ok(Some((
+            key,
+            Some(version).filter(|it| it.offset >= self.log.partition.segments.stored().start),
+        )))
     }
 
     /// `None` if retention or compaction has removed it.
@@ -125,10 +129,16 @@ impl Snapshot<'_> {
             return Ok(Some(record));
         }
         let read = async {
-            let is_durable = || partition.stored().end > offset || partition.staged_end() <= offset;
-            partition.wait(|| is_durable() || partition.check_in_service().is_err()).await;
-            partition.check_in_service()?;
-            partition.record_at(offset).await
+            let is_durable = || {
+                partition.segments.stored().end > offset
+                    || partition.segments.staged_end() <= offset
+            };
+            partition
+                .context
+                .wait(|| is_durable() || partition.context.check_in_service().is_err())
+                .await;
+            partition.context.check_in_service()?;
+            partition.reader.record_at(offset).await
         };
         let record = Box::pin(read).await?.map(Rc::new);
         record.iter().for_each(|record| caches.put_record(self.generation, record.clone()));

@@ -38,7 +38,7 @@ impl<'a> Writer<'a> {
         offsets: Range<Offset>,
         fill: impl AsyncFnOnce(&mut Writer<'a>) -> Result<()>,
     ) -> Result<Rc<Run>> {
-        let (id, directory) = (io::random(), log.partition.directory());
+        let (id, directory) = (io::random(), log.partition.context.directory.as_path());
         let (info, path) = (RunInfo { id, offsets, sections: 0..0 }, directory.join(file_name(id)));
         file::create_directory(directory).await?;
         let file = File::create(&path, Access::Direct).await?;
@@ -110,7 +110,7 @@ impl<'a> Writer<'a> {
     async fn write_out(&mut self, len: usize) -> Result<()> {
         self.log.lifecycle.check_table()?;
         if len > 0 {
-            self.log.partition.volume().take_briefly(len as u64)?;
+            self.log.partition.context.volume().take_briefly(len as u64)?;
             let bytes = Buffer::copy_of(&self.pending[..len]).freeze();
             self.file.write(self.written, vec![bytes]).await?;
         }

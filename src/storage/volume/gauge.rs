@@ -40,9 +40,9 @@ impl Volume {
         self.exhausted.store(left < self.budget.least_reserve.min(wanted) / 4, Relaxed);
 
         let refused = self.refused.load(Relaxed);
-        if self.room() < 0 {
+        if self.available() < 0 {
             self.refuse(1);
-        } else if refused > 0 && self.room() >= refused {
+        } else if refused > 0 && self.available() >= refused {
             self.refused.store(0, Relaxed);
             tracing::info!("{} has room again, and takes appends", self.path.display());
         }

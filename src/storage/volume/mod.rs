@@ -21,7 +21,7 @@ use std::time::Duration;
 pub use deletions::Deletions;
 pub use gauge::{RESERVE, remove_reserve};
 
-use crate::base::metrics::LaneMetrics;
+use crate::base::metrics::JournalWriterMetrics;
 use crate::base::types::units::format_size;
 use crate::base::types::{Error, Result};
 use crate::runtime::io;
@@ -70,7 +70,7 @@ pub struct Volume {
     closing: AtomicBool,
     failure: OnceLock<Error>,
     offline: bool,
-    lanes: Mutex<Vec<Arc<LaneMetrics>>>,
+    journals: Mutex<Vec<Arc<JournalWriterMetrics>>>,
     deletions: Mutex<Vec<Arc<Deletions>>>,
     has_deleted: AtomicBool,
 }
@@ -92,21 +92,21 @@ impl Volume {
             closing,
             failure,
             offline,
-            lanes: Mutex::default(),
+            journals: Mutex::default(),
             deletions: Mutex::default(),
             has_deleted: false.into(),
         }
     }
 
     /// The numbers that one more shard keeps for this drive.
-    pub fn add_lane(&self) -> Arc<LaneMetrics> {
-        let metrics = Arc::<LaneMetrics>::default();
-        self.lanes.lock().expect("no holder panics").push(metrics.clone());
+    pub fn add_journal(&self) -> Arc<JournalWriterMetrics> {
+        let metrics = Arc::<JournalWriterMetrics>::default();
+        self.journals.lock().expect("no holder panics").push(metrics.clone());
         metrics
     }
 
-    pub fn lanes(&self) -> Vec<Arc<LaneMetrics>> {
-        self.lanes.lock().expect("no holder panics").clone()
+    pub fn journals(&self) -> Vec<Arc<JournalWriterMetrics>> {
+        self.journals.lock().expect("no holder panics").clone()
     }
 
     /// For one more journal. Its files may hold what an earlier run has deleted.
@@ -159,7 +159,7 @@ impl Volume {
         self.free.load(Relaxed)
     }
 
-    fn room(&self) -> i64 {
+    fn available(&self) -> i64 {
         self.spare.load(Relaxed).min(self.budget.capacity() - self.used.load(Relaxed))
     }
 
@@ -179,7 +179,7 @@ impl Volume {
 
     /// Whether `bytes` could be spent on speed alone, and be missed by nobody.
     pub fn has_plenty_for(&self, bytes: u64) -> bool {
-        self.room() / 16 >= bytes as i64
+        self.available() / 16 >= bytes as i64
     }
 
     /// Whether the file system has `bytes` for the journals, whose part of the cap is set aside.
@@ -188,7 +188,7 @@ impl Volume {
     }
 
     /// Refuses appends while there is no room. `essential` ones go on into the space that is kept.
-    pub fn check_room(&self, essential: bool) -> Result<()> {
+    pub fn check_space(&self, essential: bool) -> Result<()> {
         let refused = self.refused.load(Relaxed);
         if refused == 0 || (essential && !self.exhausted.load(Relaxed)) {
             return Ok(());
@@ -202,11 +202,11 @@ impl Volume {
     }
 
     /// Pays for `bytes`. After a refusal, smaller payments are refused too until there is room.
-    pub fn pay(&self, bytes: u64, essential: bool) -> Result<()> {
-        if self.room() < bytes as i64 {
+    pub fn reserve_space(&self, bytes: u64, essential: bool) -> Result<()> {
+        if self.available() < bytes as i64 {
             self.refuse(bytes);
         }
-        self.check_room(essential)?;
+        self.check_space(essential)?;
         self.spare.fetch_sub(bytes as i64, Relaxed);
         self.count_used(bytes as i64);
         Ok(())
@@ -220,17 +220,17 @@ impl Volume {
     fn refuse(&self, bytes: u64) {
         let bytes = (bytes as i64).min(self.budget.capacity() / 2).max(1);
         if self.refused.compare_exchange(0, bytes, Relaxed, Relaxed).is_ok()
-            && let Err(full) = self.check_room(false)
+            && let Err(full) = self.check_space(false)
         {
             tracing::warn!("{full}");
         }
     }
 
     /// Runs a step that is safe to repeat until it finds room, or the engine closes.
-    pub async fn patiently<T>(&self, mut step: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    pub async fn retry_while_full<T>(&self, mut step: impl AsyncFnMut() -> Result<T>) -> Result<T> {
         loop {
             match self.with_reserve(&mut step).await {
-                Err(error) if is_for_lack_of_room(&error) && !self.closing.load(Relaxed) => {}
+                Err(error) if is_out_of_space(&error) && !self.closing.load(Relaxed) => {}
                 outcome => return outcome,
             }
             io::sleep(RETRY).await;
@@ -240,7 +240,7 @@ impl Volume {
     /// Runs a step that is safe to repeat, and again without the reserve if it finds no room.
     pub async fn with_reserve<T>(&self, step: &mut impl AsyncFnMut() -> Result<T>) -> Result<T> {
         match step().await {
-            Err(error) if is_for_lack_of_room(&error) => {
+            Err(error) if is_out_of_space(&error) => {
                 self.free.store(0, Relaxed);
                 self.spare.store(0, Relaxed);
                 self.refuse(1);
@@ -258,7 +258,7 @@ impl Volume {
 }
 
 /// A failed sync is never repeated: the kernel may have dropped what it could not write.
-fn is_for_lack_of_room(error: &Error) -> bool {
+fn is_out_of_space(error: &Error) -> bool {
     let kinds = [ErrorKind::StorageFull, ErrorKind::QuotaExceeded];
     matches!(error, Error::Disk(error) if kinds.contains(&error.kind()) && !error.is_from_sync())
 }

@@ -164,8 +164,9 @@ impl Topic {
             let route = engine.node.routes.load().by_name(self.name).expect("it exists").clone();
             let id = PartitionId { topic: route.id, index };
             let owner = engine.node.mailbox(route.placement(index)?.shard);
-            let bytes =
-                owner.call(async move |shard| Ok(shard.partition(id)?.stored_bytes())).await?;
+            let bytes = owner
+                .call(async move |shard| Ok(shard.partition(id)?.segments.state().stored_bytes()))
+                .await?;
             self.stored_bytes.set(self.stored_bytes.get() + bytes);
         }
         Ok(())

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 use super::Cluster;
 use super::error::{Result, check};
 use crate::base::access::{Acl, Entity, Kind, Limit, Name, Operation, Rate, Rule, Scram};
-use crate::wire::protocol::acls::{ALLOW, PREFIXED, WHICHEVER, pattern, permission};
+use crate::wire::protocol::acls::{ALLOW, ANY_CODE, PREFIXED, pattern, permission};
 use crate::wire::security::scram::{self, ITERATIONS};
 
 impl Cluster {
@@ -74,13 +74,13 @@ impl Cluster {
 
     pub fn acls(&mut self) -> Result<Vec<Acl>> {
         let request = DescribeAclsRequest::default()
-            .with_resource_type_filter(WHICHEVER)
+            .with_resource_type_filter(ANY_CODE)
             .with_resource_name_filter(None)
-            .with_pattern_type_filter(WHICHEVER)
+            .with_pattern_type_filter(ANY_CODE)
             .with_principal_filter(None)
             .with_host_filter(None)
-            .with_operation(WHICHEVER)
-            .with_permission_type(WHICHEVER);
+            .with_operation(ANY_CODE)
+            .with_permission_type(ANY_CODE);
         let response = self.retry(|cluster| cluster.call_any(&request))?;
         check(response.error_code, &response.error_message, "list the ACLs")?;
         let acls = response.resources.iter().flat_map(|resource| {

@@ -33,7 +33,8 @@ pub struct Log {
 impl Log {
     /// Each segment, with its end.
     pub fn images(&self, directory: &Path) -> Result<Vec<(SegmentImage, Boundary)>> {
-        let temporary = Some(log::draft_path(directory)).filter(|temporary| temporary.exists());
+        let temporary =
+            Some(log::temp_segment_path(directory)).filter(|temporary| temporary.exists());
         let image = |(segment, offset): (&log::Segment, Offset)| {
             let swapped = temporary.clone().filter(|_| self.state.swapping == Some(segment.base));
             let path = swapped.unwrap_or_else(|| log::segment_path(directory, segment.base));

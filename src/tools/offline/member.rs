@@ -7,7 +7,7 @@ use super::finding::{Finding, unless_damaged};
 use crate::base::types::Result;
 use crate::cluster::node::Membership;
 use crate::cluster::quorum::Stored;
-use crate::runtime::io::file::is_draft;
+use crate::runtime::io::file::is_temporary;
 use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
 
 pub struct Member {
@@ -24,7 +24,7 @@ impl Member {
     pub fn read(home: &Path, findings: &mut Vec<Finding>) -> Result<Option<Member>> {
         let directory = home.join(QUORUM_DIRECTORY);
         let mut names = disk::list(&directory)?.unwrap_or_default();
-        names.retain(|name| !is_draft(name));
+        names.retain(|name| !is_temporary(name));
         if names.is_empty() {
             return Ok(None);
         }

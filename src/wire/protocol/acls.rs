@@ -3,7 +3,7 @@
 use crate::base::access::Rule;
 
 /// In a filter, for any field that is a code.
-pub const WHICHEVER: i8 = 1;
+pub const ANY_CODE: i8 = 1;
 /// In a filter: the patterns that cover a name.
 pub const MATCH: i8 = 2;
 pub const LITERAL: i8 = 3;

@@ -12,7 +12,7 @@ pub enum BackupStep {
     /// Pauses commits, and takes a lease that keeps compaction from starting. The answer is false
     /// if the node has yet to join its cluster.
     Hold(u64),
-    /// Fixes the snapshot point, and is answered with a [`NodeCut`]. Commits then go on.
+    /// Fixes the snapshot point, and is answered with a [`NodeSnapshot`]. Commits then go on.
     Cut(u64),
     /// Answered with whether the lease has held so far.
     Renew(u64),
@@ -20,13 +20,13 @@ pub enum BackupStep {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct NodeCut {
-    pub topics: Vec<TopicCut>,
+pub struct NodeSnapshot {
+    pub topics: Vec<TopicSnapshot>,
     pub access: Access,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct TopicCut {
+pub struct TopicSnapshot {
     pub id: TopicId,
     pub name: String,
     /// For each partition, its epoch and its end if the node leads it.

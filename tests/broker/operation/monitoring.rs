@@ -60,7 +60,7 @@ fn the_manual_lists_exactly_the_metrics_that_are_served() {
         .map(|((name, help), (_, kind))| format!("| `{name}` | {kind} | {help} |"))
         .collect();
 
-    let manual = include_str!("../../../docs/guides/monitoring.md");
+    let manual = include_str!("../../../docs/reference/metrics.md");
     let listed: Vec<_> = manual.lines().filter(|line| line.starts_with("| `corelog_")).collect();
     assert!(listed == served, "the table should be:\n{}", served.join("\n"));
 }

@@ -22,7 +22,7 @@ use crate::broker::kafka::rejection::{Rejection, with_outcome};
 use crate::broker::state::{Caller, Core, host};
 use crate::runtime::io;
 use crate::wire::protocol::acls::{
-    ALLOW, DENY, LITERAL, MATCH, PREFIXED, WHICHEVER, pattern, permission,
+    ALLOW, ANY_CODE, DENY, LITERAL, MATCH, PREFIXED, pattern, permission,
 };
 
 /// The ACLs that one request to delete can list.
@@ -63,18 +63,18 @@ fn read(it: &AclCreation) -> Result<Acl, Rejection> {
 }
 
 fn selector(filter: &DeleteAclsFilter) -> Result<impl Fn(&Acl) -> bool, Rejection> {
-    let is_known = |code, is_known: bool| code == WHICHEVER || is_known;
+    let is_known = |code, is_known: bool| code == ANY_CODE || is_known;
     let (kind, operation) = (filter.resource_type_filter, filter.operation);
     if !is_known(kind, Kind::from_code(kind).is_some())
         || !is_known(operation, Operation::from_code(operation).is_some())
-        || !(WHICHEVER..=PREFIXED).contains(&filter.pattern_type_filter)
-        || !(WHICHEVER..=ALLOW).contains(&filter.permission_type)
+        || !(ANY_CODE..=PREFIXED).contains(&filter.pattern_type_filter)
+        || !(ANY_CODE..=ALLOW).contains(&filter.permission_type)
     {
         return Err(Rejection::invalid_request("the filter has a code that is not known"));
     }
     let host = filter.host_filter.as_ref().map(|it| plain_host(it).unwrap_or_default());
     Ok(move |Acl { name, principal, rule }: &Acl| {
-        let code = |wanted: i8, own: i8| wanted == WHICHEVER || wanted == own;
+        let code = |wanted: i8, own: i8| wanted == ANY_CODE || wanted == own;
         let text =
             |wanted: &Option<StrBytes>, own: &str| wanted.as_deref().is_none_or(|it| it == own);
         let is_named = match (filter.pattern_type_filter, &filter.resource_name_filter) {

@@ -13,7 +13,7 @@ use crate::base::types::{
 };
 use crate::broker::state::Broker;
 use crate::cluster::controller::{Image, Move, Request, Target};
-use crate::cluster::node::Cluster;
+use crate::cluster::node::{Catalog, Cluster};
 use crate::runtime::io;
 use crate::storage::engine::Shard;
 use crate::wire::protocol::cluster_admin::{ClusterCommand, Rebalance, ReplicaEnd};
@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(50);
 pub async fn execute(broker: &Broker, command: ClusterCommand) -> Result<Value> {
     let alone =
         "the broker that was asked is in no cluster; start it with --cluster-listen and --peers";
-    let cluster = broker.catalog.cluster.as_ref().ok_or(Refusal::Invalid.because(alone))?;
+    let cluster = broker.catalog.cluster().ok_or(Refusal::Invalid.because(alone))?;
     if !matches!(command, ClusterCommand::Status) && !broker.catalog.is_current().await {
         let message = "this node has not joined its cluster; see `corelog cluster status`";
         return Err(Refusal::NoQuorum.because(message).into());
@@ -36,10 +36,10 @@ pub async fn execute(broker: &Broker, command: ClusterCommand) -> Result<Value> 
     match command {
         ClusterCommand::Status => return Ok(json!(status(broker, cluster).await?)),
         ClusterCommand::Rebalance(change) => {
-            return Ok(shown(&rebalance(cluster, &image, None, change).await?));
+            return Ok(shown(&rebalance(&broker.catalog, &image, None, change).await?));
         }
         ClusterCommand::RebalanceTopic(topic, change) => {
-            return Ok(shown(&rebalance(cluster, &image, Some(&topic), change).await?));
+            return Ok(shown(&rebalance(&broker.catalog, &image, Some(&topic), change).await?));
         }
         ClusterCommand::Drain { node, dry_run } => {
             let moves = image.plan_drain(node)?;
@@ -69,7 +69,7 @@ pub async fn execute(broker: &Broker, command: ClusterCommand) -> Result<Value> 
                 settings.extend(rate.map(|rate| (REASSIGNMENT_RATE.into(), rate.to_string())));
                 Ok(())
             };
-            cluster.configure(Target::Cluster, change, false).await?;
+            broker.catalog.configure(Target::Cluster, change, false).await?;
         }
         ClusterCommand::ElectPreferred => {
             let displaced = image.assignments().filter(|(_, it)| it.leader != Some(it.replicas[0]));
@@ -80,14 +80,14 @@ pub async fn execute(broker: &Broker, command: ClusterCommand) -> Result<Value> 
         }
         ClusterCommand::ForceLeader { topic, partition, node } => {
             let change = (find(&image, &topic, partition)?, Some(node));
-            cluster.request_each(Request::ForceLeaders(vec![change]), 1).await?.remove(0)?;
+            broker.catalog.request_each(Request::ForceLeaders(vec![change]), 1).await?.remove(0)?;
         }
     }
     Ok(Value::Null)
 }
 
 async fn rebalance(
-    cluster: &Cluster,
+    catalog: &Catalog,
     image: &Image,
     topic: Option<&str>,
     Rebalance { replicas, dry_run, may_lower }: Rebalance,
@@ -111,7 +111,7 @@ async fn rebalance(
         return Err(Refusal::Invalid.because(message).into());
     }
     let changes = moves.iter().map(|(id, to)| (*id, Some(to.clone()))).collect();
-    let outcomes = cluster.request_each(Request::Reassign(changes), moves.len()).await?;
+    let outcomes = catalog.request_each(Request::Reassign(changes), moves.len()).await?;
     // A topic that has been deleted meanwhile needs no balance.
     let mut refusals = outcomes.into_iter().filter_map(Result::err);
     refusals.find(|it| it.kind != Refusal::UnknownTopic).map_or(Ok(()), Err)?;
@@ -135,8 +135,11 @@ async fn replica_end(broker: &Broker, id: PartitionId) -> Result<ReplicaEnd> {
     let routes = broker.node.routes.load_full();
     let measure = async move |shard: Rc<Shard>| {
         let partition = shard.readable(id).await?;
-        let (_, end) = partition.marks();
-        Ok(ReplicaEnd { last_epoch: partition.epoch_at(Offset(end.0 - 1)).0, end_offset: end.0 })
+        let (_, end) = partition.replica.marks();
+        Ok(ReplicaEnd {
+            last_epoch: partition.segments.state().epoch_at(Offset(end.0 - 1)).0,
+            end_offset: end.0,
+        })
     };
     broker.node.mailbox(routes.placement(id)?.shard).call(measure).await
 }

@@ -18,8 +18,7 @@ pub fn find(core: &Core, topic: &str, index: i32) -> Result<PartitionId, Rejecti
     located.map_err(|_| unknown("no such partition; check its number"))
 }
 
-/// Returns an outcome for each change. Without a cluster, one that has not been refused needs no
-/// action.
+/// Returns an outcome for each change.
 pub async fn submit<T: Clone>(
     core: &Core,
     changes: Vec<Result<T, Rejection>>,
@@ -28,12 +27,9 @@ pub async fn submit<T: Clone>(
     let valid: Vec<_> = changes.iter().flatten().cloned().collect();
     let count = valid.len();
     let rejection = |refused: Refused| Rejection::new(refusal_code(refused.kind), refused.message);
-    let outcomes = match core.broker.catalog.cluster.as_ref().filter(|_| count > 0) {
-        None => vec![Ok(()); count],
-        Some(cluster) => match cluster.request_each(request(valid), count).await {
-            Ok(outcomes) => outcomes.into_iter().map(|it| it.map_err(rejection)).collect(),
-            Err(error) => vec![Err(Rejection::of(core, &error)); count],
-        },
+    let outcomes = match core.broker.catalog.request_each(request(valid), count).await {
+        Ok(outcomes) => outcomes.into_iter().map(|it| it.map_err(rejection)).collect(),
+        Err(error) => vec![Err(Rejection::of(core, &error)); count],
     };
     merge(changes, outcomes)
 }

@@ -31,16 +31,16 @@ pub async fn describe_log_dirs(
     let mut dirs: Vec<_> = core.node().volumes().iter().map(|volume| describe(volume)).collect();
     let routes = core.node().routes.load_full();
     let mut wanted = select(&routes, request.topics.as_deref());
-    if let Some(image) = core.broker.catalog.cluster.as_ref().map(|cluster| cluster.image()) {
-        let id = |route: &Route, index: i32| PartitionId { topic: route.id, index: index as u32 };
-        wanted.retain(|(route, index)| {
-            image
-                .assignment(id(route, *index))
-                .is_ok_and(|it| it.replicas.contains(&core.broker.catalog.id))
-        });
-    }
+    let image = core.broker.catalog.image();
+    let id = |route: &Route, index: i32| PartitionId { topic: route.id, index: index as u32 };
+    wanted.retain(|(route, index)| {
+        image
+            .assignment(id(route, *index))
+            .is_ok_and(|it| it.replicas.contains(&core.broker.catalog.id))
+    });
     let plans = wanted.iter().map(|&(route, index)| Ok((target::locate(route, index)?, ())));
-    let measure = |partition: Rc<Partition>, ()| ready(Ok(partition.stored_bytes()));
+    let measure =
+        |partition: Rc<Partition>, ()| ready(Ok(partition.segments.state().stored_bytes()));
     let sizes = owners::ask(core, plans, measure).await;
 
     // As in Kafka, a partition that does not exist is left out.

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicN
 use super::controller;
 use crate::base::access::{Operation, Resource};
 use crate::base::types::PartitionId;
-use crate::broker::kafka::rejection::{Rejection, with_outcome};
+use crate::broker::kafka::rejection::with_outcome;
 use crate::broker::state::{Caller, Core};
 use crate::cluster::controller::Request;
 
@@ -48,13 +48,9 @@ pub async fn elect_leaders(
             })
             .collect(),
     };
-    let check = |id: PartitionId| match catalog.cluster {
-        Some(_) => Ok(id),
-        None => Err(Rejection::new(ResponseError::ElectionNotNeeded, "its only replica leads it")),
-    };
+
     let named = topics.iter().flat_map(|(name, all)| all.iter().map(move |index| (name, *index)));
-    let ids =
-        named.map(|(name, index)| controller::find(core, name, index).and_then(check)).collect();
+    let ids = named.map(|(name, index)| controller::find(core, name, index)).collect();
     let election = |ids: Vec<PartitionId>| match kind {
         PREFERRED => Request::ElectPreferred(ids),
         _ => Request::ForceLeaders(ids.into_iter().map(|id| (id, None)).collect()),

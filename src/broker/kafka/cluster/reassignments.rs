@@ -1,5 +1,4 @@
-//! AlterPartitionReassignments and ListPartitionReassignments. On a node without a cluster, every
-//! partition is where it must be.
+//! AlterPartitionReassignments and ListPartitionReassignments.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -59,25 +58,12 @@ pub async fn alter(
 }
 
 fn check(core: &Core, (id, target): Move, may_resize: bool) -> Result<Move, Rejection> {
-    let me = core.broker.catalog.id;
-    match (&core.broker.catalog.cluster, &target) {
-        (None, None) => Err(Rejection::new(
-            ResponseError::NoReassignmentInProgress,
-            "the partition is not being reassigned",
+    let count = core.broker.catalog.image().assignment(id).map(|it| it.target().len());
+    match (count, &target) {
+        (Ok(count), Some(nodes)) if !may_resize && count != nodes.len() => Err(Rejection::new(
+            ResponseError::InvalidReplicationFactor,
+            format!("the request forbids another number of replicas; list {count}"),
         )),
-        (None, Some(nodes)) if *nodes != [me] => Err(Rejection::new(
-            ResponseError::InvalidReplicaAssignment,
-            format!("broker {me} is in no cluster; assign the partition to it alone"),
-        )),
-        (Some(cluster), Some(nodes)) if !may_resize => {
-            match cluster.image().assignment(id).map(|it| it.target().len()) {
-                Ok(count) if count != nodes.len() => Err(Rejection::new(
-                    ResponseError::InvalidReplicationFactor,
-                    format!("the request forbids another number of replicas; list {count}"),
-                )),
-                _ => Ok((id, target)),
-            }
-        }
         _ => Ok((id, target)),
     }
 }
@@ -91,7 +77,7 @@ pub async fn list(
     if let Err(error) = who.check(Operation::Describe, Resource::Cluster) {
         return response.with_error_code(error.code());
     }
-    let Some(cluster) = &core.broker.catalog.cluster else { return response };
+
     // The client would take an empty list to mean that all reassignments are complete.
     if !core.broker.catalog.is_current().await {
         return response
@@ -102,7 +88,7 @@ pub async fn list(
     for topic in request.topics.iter().flatten() {
         wanted.entry(topic.name.as_str()).or_default().extend(&topic.partition_indexes);
     }
-    let image = cluster.image();
+    let image = core.broker.catalog.image();
     let topics = image.topics.values().filter_map(|topic| {
         let named = wanted.get(topic.name.as_str());
         let is_wanted =

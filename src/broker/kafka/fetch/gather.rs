@@ -146,8 +146,8 @@ async fn read_all(
     let mut partitions = Vec::with_capacity(wanted.len());
     for wanted in &wanted {
         let check = |partition: Rc<Partition>| match from_followers {
-            true => partition.check_replica(wanted.epoch).map(|()| partition),
-            false => partition.check_leader(wanted.epoch).map(|_| partition),
+            true => partition.replica.check_replica(wanted.epoch).map(|()| partition),
+            false => partition.replica.check_leader(wanted.epoch).map(|_| partition),
         };
         partitions.push(shard.readable(wanted.id).await.and_then(check));
     }
@@ -163,16 +163,18 @@ async fn read_all(
                 continue;
             }
         };
-        if let Some(outcome) = partition.read_nothing(isolation, offset) {
+        if let Some(outcome) = partition.reader.read_nothing(isolation, offset) {
             outcomes.push(outcome);
             continue;
         }
         let (limit, at_least_one) = max_bytes
             .map_or((0, false), |bytes| (bytes.min(budget), std::mem::take(&mut is_first)));
-        let most = partition.readable_bytes(offset).min(limit);
+        let most = partition.reader.readable_bytes(offset).min(limit);
         let mut read = Box::pin(match as_stored {
-            true => Either::Left(partition.read_as(isolation, offset, limit, at_least_one)),
-            false => Either::Right(partition.read_records(isolation, offset, limit, at_least_one)),
+            true => Either::Left(partition.reader.read_as(isolation, offset, limit, at_least_one)),
+            false => {
+                Either::Right(partition.reader.read_records(isolation, offset, limit, at_least_one))
+            }
         });
         let outcome = futures_lite::future::poll_once(&mut read).await;
         let len = outcome.as_ref().map(|outcome| outcome.as_ref().map_or(0, |fetched| fetched.len));
@@ -187,7 +189,10 @@ async fn read_all(
     if let Some(LongPoll { watch, .. }) =
         long_poll.filter(|long_poll| in_memory < long_poll.min_bytes)
     {
-        partitions.iter().flatten().for_each(|partition| partition.watch(&watch, isolation));
+        partitions
+            .iter()
+            .flatten()
+            .for_each(|partition| partition.replica.watch(&watch, isolation));
     }
     for (place, outcome) in join_all(reading).await {
         outcomes[place] = outcome;

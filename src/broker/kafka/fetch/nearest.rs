@@ -10,11 +10,11 @@ use crate::broker::kafka::topology::Topology;
 /// Returns whether there is any.
 pub fn redirect(connection: &Connection, session: &mut Session, rack: &str) -> bool {
     let (core, catalog) = (&connection.core, &connection.core.broker.catalog);
-    let Some(cluster) = &catalog.cluster else { return false };
-    if rack.is_empty() || cluster.config.rack.as_deref() == Some(rack) {
+
+    if rack.is_empty() || core.broker.settings.cluster.rack.as_deref() == Some(rack) {
         return false;
     }
-    let (image, routes, mut any) = (cluster.image(), core.node().routes.load(), false);
+    let (image, routes, mut any) = (catalog.image(), core.node().routes.load(), false);
     let topology = Topology::of(connection);
     let is_near = |node: &NodeId| {
         image.is_live(*node) && image.rack(*node) == Some(rack) && topology.reaches(*node)

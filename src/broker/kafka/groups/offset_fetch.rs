@@ -146,11 +146,14 @@ async fn fetch(
 /// A coordinator that has been replaced, and does not know it yet, would return a stale offset.
 async fn confirm_leadership(core: &Core, group: &str) -> Answer<()> {
     let id = core.broker.groups.partition_for(group);
-    let Some(id) = id.filter(|_| core.broker.catalog.cluster.is_some()) else { return Ok(()) };
+    let Some(id) = id.filter(|_| core.broker.catalog.cluster().is_some()) else { return Ok(()) };
     let placed = core.node().routes.load().placement(id);
     let plan = placed.map(|it| ((id, it.shard), ())).or(Err(ResponseError::NotCoordinator));
     let confirmed = owners::ask(core, [plan], |partition, ()| async move {
-        partition.confirm_leadership(partition.check_leader(LeaderEpoch::UNKNOWN)?).await
+        partition
+            .replica
+            .confirm_leadership(partition.replica.check_leader(LeaderEpoch::UNKNOWN)?)
+            .await
     });
     confirmed.await.remove(0).or(Err(ResponseError::NotCoordinator))
 }

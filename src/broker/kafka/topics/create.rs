@@ -128,9 +128,7 @@ fn assignments(topic: &CreatableTopic) -> Result<Vec<Vec<NodeId>>, Rejection> {
 }
 
 fn replica_count(core: &Core, id: TopicId, asked: &Replicas) -> i16 {
-    let Some(image) = core.broker.catalog.cluster.as_ref().map(|cluster| cluster.image()) else {
-        return 1;
-    };
+    let image = core.broker.catalog.image();
     let created = image.topics.get(&id).map(|topic| topic.partitions[0].replicas.len());
     let asked = asked.count.or(core.broker.settings.cluster.replicas).map(usize::from);
     created.or(asked).unwrap_or(image.members.len().min(3)) as i16

@@ -11,6 +11,7 @@ use crate::base::access::{Operation, Resource};
 use crate::base::types::{TopicId, is_internal};
 use crate::broker::kafka::rejection::{Rejection, distinct, with_outcome};
 use crate::broker::state::{Caller, Core};
+use crate::cluster::controller::Request;
 use crate::runtime::shard::Routes;
 use crate::wire::protocol::TopicRef;
 
@@ -47,8 +48,9 @@ pub async fn delete_topics(
         false => core
             .broker
             .catalog
-            .delete_topics(deletable)
+            .request(Request::DeleteTopics(deletable))
             .await
+            .map(drop)
             .map_err(|error| Rejection::of(core, &error)),
     };
     let results = topics.into_iter().zip(outcomes).map(|((topic, _), outcome)| {

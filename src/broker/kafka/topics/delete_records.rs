@@ -35,14 +35,11 @@ pub async fn delete_records(
         topic.partitions.iter().map(move |partition| plan(route?, partition))
     });
     let plans: Vec<_> = plans.collect();
-    let mut starts = owners::ask(core, plans.iter().copied(), trim).await;
+    let starts = owners::ask(core, plans.iter().copied(), trim).await;
     drop(routes);
-    if core.node().options.replicated {
-        let plans =
-            plans.into_iter().zip(starts).map(|(plan, start)| Ok((plan?.0, (start?, deadline))));
-        starts = owners::ask(core, plans, await_followers).await;
-    }
-    let mut starts = starts.into_iter();
+    let plans =
+        plans.into_iter().zip(starts).map(|(plan, start)| Ok((plan?.0, (start?, deadline))));
+    let mut starts = owners::ask(core, plans, await_followers).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut starts).map(|(partition, start)| {
@@ -71,7 +68,7 @@ fn plan(route: &Route, partition: &DeleteRecordsPartition) -> Plan<Option<Offset
 
 /// Drops the records before `start`, or all of them, and returns where the log then starts.
 async fn trim(partition: Rc<Partition>, start: Option<Offset>) -> Result<Offset> {
-    partition.check_end_known()?;
+    partition.replica.check_end_known()?;
     let bounds = partition.bounds();
     let start = start.unwrap_or(bounds.end);
     if start > bounds.end {
@@ -93,6 +90,6 @@ async fn await_followers(
 ) -> Result<Offset> {
     let late =
         || Refusal::TimedOut.because("a follower has not dropped the records yet; try again");
-    let trimmed = io::timeout_at(deadline, partition.until_trimmed(start)).await;
+    let trimmed = io::timeout_at(deadline, partition.replica.until_trimmed(start)).await;
     trimmed.ok_or_else(late)?.map(|()| start)
 }

@@ -3,6 +3,7 @@
 use crate::base::types::{Error, NodeId, Result, TopicId};
 use crate::broker::kafka::rejection::merge;
 use crate::broker::state::Core;
+use crate::cluster::controller::Request;
 use crate::cluster::node::Replicas;
 use crate::storage::metadata::NewTopic;
 
@@ -42,7 +43,8 @@ pub async fn add_partitions(
     let _alone = core.broker.growing.lock().await;
     let present = core.node().routes.load().by_id(id).map_or(0, |route| route.partitions.len());
     PartitionBudget::of(core).take(core, total.saturating_sub(present as u32))?;
-    core.broker.catalog.add_partitions(id, total, chosen, dry_run).await
+    let request = Request::AddPartitions { topic: id, total, assignments: chosen, dry_run };
+    core.broker.catalog.request(request).await.map(drop)
 }
 
 struct PartitionBudget {
@@ -54,8 +56,7 @@ impl PartitionBudget {
     fn of(core: &Core) -> PartitionBudget {
         // A node of a larger cluster holds only some of the partitions,
         // usually three times its share.
-        let nodes =
-            core.broker.catalog.cluster.as_ref().map_or(1, |cluster| cluster.image().members.len());
+        let nodes = core.broker.catalog.image().members.len();
         let most = core.node().options.memory / MEMORY_PER_PARTITION * nodes.max(3) as u64 / 3;
         let present = core.node().routes.load().partition_count() as u64;
         PartitionBudget { most, left: most.saturating_sub(present) }

@@ -83,7 +83,10 @@ pub async fn admit(
     };
     let plans = located.iter().map(|place| Ok((*place, producer)));
     let open = owners::ask(core, plans, |partition, producer| async move {
-        partition.check_leader(LeaderEpoch::UNKNOWN).map(|_| partition.is_in_transaction(producer))
+        partition
+            .replica
+            .check_leader(LeaderEpoch::UNKNOWN)
+            .map(|_| partition.is_in_transaction(producer))
     });
     let admission = Admission { producer: Some(producer), ..Admission::default() };
     let open = open.await;

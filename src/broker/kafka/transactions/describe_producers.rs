@@ -30,8 +30,8 @@ pub async fn describe_producers(
         );
     }
     let answers = owners::ask(core, plans, |partition, ()| async move {
-        partition.check_replica(LeaderEpoch::UNKNOWN)?;
-        partition.producers().await
+        partition.replica.check_replica(LeaderEpoch::UNKNOWN)?;
+        partition.producer_files.describe().await
     });
     let mut answers = answers.await.into_iter();
     let topic = |topic: TopicRequest| {

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use super::add::partition_of_group;
 use super::{for_client, producer};
 use crate::base::access::{Operation, Resource};
-use crate::broker::group::{Answer, Committer, Vouched};
+use crate::broker::group::{Answer, Committer, VerifiedTransaction};
 use crate::broker::kafka::groups::{Allowed, allowed, commit, commits, owned, partition_codes};
 use crate::broker::state::{Caller, Core};
 use crate::broker::transaction::Enlist;
@@ -71,6 +71,6 @@ async fn verify(
         instance_id: owned(&request.group_instance_id),
         generation: request.generation_id,
         knows_member_epochs: false,
-        transaction: Some(Vouched { producer: producer.id, serial, asked }),
+        transaction: Some(VerifiedTransaction { producer: producer.id, serial, asked }),
     })
 }

@@ -8,7 +8,7 @@ use crate::runtime::io::cpu_clock::CpuClock;
 /// Lowers the calling thread's priority. On a contended CPU it gets about a tenth of the time.
 ///
 /// From Linux 6.12, a thread that wakes up may interrupt one with a longer time slice.
-pub fn give_way() {
+pub fn lower_priority() {
     const SLICE: Duration = Duration::from_millis(4);
     let mut attributes: libc::sched_attr = query(|_| 0).expect("nothing is asked");
     attributes.size = size_of::<libc::sched_attr>() as u32;

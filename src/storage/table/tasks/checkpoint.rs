@@ -38,7 +38,7 @@ async fn write_frozen(log: &IndexedLog) -> Result<()> {
     let Some((frozen, end)) = index.borrow().layers().frozen.clone() else { return Ok(()) };
     let is_discarded = || index.borrow().generation() != generation;
     let is_committed = || partition.bounds().end >= end;
-    partition.wait(|| !lifecycle.keep_running() || is_discarded() || is_committed()).await;
+    partition.context.wait(|| !lifecycle.keep_running() || is_discarded() || is_committed()).await;
     let fill = async |writer: &mut Writer| {
         frozen.sort().await;
         let first = frozen.key_after(None);
@@ -52,10 +52,10 @@ async fn write_frozen(log: &IndexedLog) -> Result<()> {
         Ok(())
     };
     let run = Writer::write(log, start..end, fill).await?;
-    index.borrow_mut().reconcile(partition.rewrites());
+    index.borrow_mut().reconcile(partition.segments.state().history.rewrites);
     let is_stale = is_discarded() || !lifecycle.is_open();
     index.borrow_mut().finish_checkpoint(run, is_stale);
-    partition.nudge();
+    partition.context.notify();
     lifecycle.notify_tasks();
     Ok(())
 }

@@ -28,7 +28,7 @@ pub(super) async fn run(log: &IndexedLog, editor: &Editor, others: &OtherPartiti
         lifecycle.until_work(|| index.borrow().soonest_expiry().is_some()).await;
         lifecycle.pause(pause).await;
         let (began, is_due) = (io::now(), index.borrow().soonest_expiry() <= Some(io::wall_time()));
-        if lifecycle.keep_running() && is_due && partition.leader_epoch().is_some() {
+        if lifecycle.keep_running() && is_due && partition.replica.leader_epoch().is_some() {
             index.borrow_mut().begin_expiry_sweep();
             let found = sweep(log, editor, others).await;
             index.borrow_mut().end_expiry_sweep(found.ok());
@@ -44,10 +44,12 @@ async fn sweep(
     others: &OtherPartitions,
 ) -> Result<Option<Timestamp>> {
     log.lifecycle.until_ready(|| log.catch_up()).await?;
-    let (snapshot, now) = (Snapshot::new(log, log.partition.staged_end()), io::wall_time());
+    let (snapshot, now) =
+        (Snapshot::new(log, log.partition.segments.staged_end()), io::wall_time());
     let cursor = Cursor::new(snapshot.layers(), true).await;
     // The writes of an open transaction are not visible, so another sweep must follow.
-    let mut soonest = (!log.partition.undecided().is_empty()).then_some(now);
+    let mut soonest =
+        (!log.partition.segments.state().transactions.undecided().is_empty()).then_some(now);
     let has_expired = |it: &Version| {
         if it.is_live(now) {
             soonest = soonest.into_iter().chain(it.expires).min();

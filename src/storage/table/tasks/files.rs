@@ -38,29 +38,32 @@ impl IndexFiles<'_> {
         let manifest = index.as_ref().map(|_| NAME.to_owned());
         self.remove_all_but(runs.map(|run| file_name(run.info.id)).chain(manifest).collect())
             .await?;
-        Ok(Index::open(index, self.log.partition.rewrites()))
+        Ok(Index::open(index, self.log.partition.segments.state().history.rewrites))
     }
 
     async fn read_manifest(&self, others: &OtherPartitions) -> Result<Option<Index>> {
         let IndexedLog { id, partition, caches, .. } = self.log;
-        let (path, mut runs) = (partition.directory().join(NAME), Vec::new());
+        let (path, mut runs) = (partition.context.directory.as_path().join(NAME), Vec::new());
         let Some(contents) = file::read_all(&path).await? else { return Ok(None) };
         let manifest: Manifest = FORMAT.open_json(&path, &contents)?;
         if manifest.partition != *id {
             return Err(Error::damaged(&path, "it is of another partition"));
         }
         for info in manifest.runs.iter().cloned() {
-            runs.push(Rc::new(Run::open(partition.directory(), info, caches.clone()).await?));
+            runs.push(Rc::new(
+                Run::open(partition.context.directory.as_path(), info, caches.clone()).await?,
+            ));
         }
         let may_lack_tombstones = manifest.tombstones_end.is_none()
             && others.topic_partitions() > 1
-            && partition.horizon().offset > manifest.swept;
-        let index = Index::restore(&manifest, runs, partition.rewrites());
-        Ok(index.filter(|_| !may_lack_tombstones && manifest.end <= partition.stored().end))
+            && partition.segments.state().horizon().offset > manifest.swept;
+        let index = Index::restore(&manifest, runs, partition.segments.state().history.rewrites);
+        Ok(index
+            .filter(|_| !may_lack_tombstones && manifest.end <= partition.segments.stored().end))
     }
 
     pub async fn remove_all_but(&self, kept: BTreeSet<String>) -> Result<()> {
-        let directory = self.log.partition.directory();
+        let directory = self.log.partition.context.directory.as_path();
         let mut names = file::list(directory).await?.unwrap_or_default();
         names.retain(|name| {
             (name.ends_with(SUFFIX) || name.starts_with(NAME)) && !kept.contains(name)
@@ -76,7 +79,8 @@ impl IndexFiles<'_> {
 
     /// Brings the manifest up to date, and deletes the obsolete runs that no snapshot reads.
     pub async fn save(&self) -> Result<()> {
-        let (_saving, directory) = (self.saving.lock().await, self.log.partition.directory());
+        let (_saving, directory) =
+            (self.saving.lock().await, self.log.partition.context.directory.as_path());
         let (manifest, mut obsolete) = self.log.index.borrow_mut().begin_save(self.log.id);
         let saved = async {
             if let Some(manifest) = &manifest {

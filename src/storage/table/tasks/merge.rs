@@ -65,7 +65,11 @@ fn due(runs: &[Rc<Run>]) -> usize {
 }
 
 fn removed(partition: &Partition) -> Removed {
-    [partition.stored().start, partition.rewrites().swept, partition.horizon().offset]
+    [
+        partition.segments.stored().start,
+        partition.segments.state().history.rewrites.swept,
+        partition.segments.state().horizon().offset,
+    ]
 }
 
 /// Whether the entries of all removed records are in runs. If not, it starts a checkpoint.
@@ -88,11 +92,11 @@ async fn merge(log: &IndexedLog, erases: bool) -> Result<()> {
         (oldest.info.offsets.start..latest.info.offsets.end, runs.len() == all.len());
     drop(all);
     let removed @ [start, swept, horizon] = removed(&log.partition);
-    let mut decided = offsets.start..offsets.end.min(log.partition.stable_end());
-    if log.partition.aborted_pages() > MAX_ABORTED_PAGES {
+    let mut decided = offsets.start..offsets.end.min(log.partition.replica.stable_end());
+    if log.partition.segments.state().transactions.pages.len() > MAX_ABORTED_PAGES {
         decided.end = decided.start;
     }
-    let mut aborted = log.partition.aborted_in(decided.clone()).await?;
+    let mut aborted = log.partition.reader.aborted_in(decided.clone()).await?;
     Span::sort(&mut aborted);
 
     let mut cursor = Cursor::new(&Layers { runs: runs.clone(), ..Layers::default() }, true).await;

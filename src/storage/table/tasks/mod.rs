@@ -18,7 +18,6 @@ use super::editor::Editor;
 use super::indexed_log::IndexedLog;
 use super::siblings::OtherPartitions;
 use crate::runtime::io;
-use crate::storage::log::Drafting;
 use files::IndexFiles;
 
 const MEMORY_CHECK: Duration = Duration::from_secs(1);
@@ -27,14 +26,14 @@ const READ_BYTES: usize = 256 << 10;
 /// Opens the index each time that the topic becomes a table. Returns when the partition has left.
 pub(super) async fn run(log: &IndexedLog, editor: &Editor, others: &OtherPartitions) {
     let IndexedLog { partition, caches, lifecycle, index, .. } = log;
-    let (files, is_here) = (IndexFiles::new(log), || partition.check_in_service().is_ok());
+    let (files, is_here) = (IndexFiles::new(log), || partition.context.check_in_service().is_ok());
     loop {
-        let is_table = || partition.config().table && !partition.is_arriving();
-        partition.wait(|| !is_here() || is_table()).await;
+        let is_table = || partition.config().table && !partition.context.is_arriving();
+        partition.context.wait(|| !is_here() || is_table()).await;
         if !is_here() {
             return;
         }
-        let _files = Drafting::begin(partition);
+        let _files = partition.context.use_files();
         match files.load(others).await {
             Ok(loaded) => index.replace(loaded),
             Err(error) => {
@@ -64,7 +63,7 @@ pub(super) async fn run(log: &IndexedLog, editor: &Editor, others: &OtherPartiti
 /// The log's read cache shrinks by as much as the tables' caches use.
 async fn report_cache_use(log: &IndexedLog) {
     while log.lifecycle.keep_running() {
-        log.partition.lend_to_tables(log.caches.fullness());
+        log.partition.context.resources.limits.tables_percent.set(log.caches.fullness());
         log.lifecycle.pause(MEMORY_CHECK).await;
     }
 }
@@ -73,20 +72,20 @@ async fn report_cache_use(log: &IndexedLog) {
 async fn follow(log: &IndexedLog) {
     let IndexedLog { partition, lifecycle, index, .. } = log;
     let position = || (index.borrow().generation(), index.borrow().next());
-    let is_behind = || index.borrow().next() < partition.stored().end && log.has_budget();
-    let is_rewritten = || index.borrow().rewrites() != partition.rewrites();
+    let is_behind = || index.borrow().next() < partition.segments.stored().end && log.has_budget();
+    let is_rewritten = || index.borrow().rewrites() != partition.segments.state().history.rewrites;
     let can_freeze = || !log.has_budget() && index.borrow().layers().frozen.is_none();
     while lifecycle.keep_running() {
         let before = index.borrow().next();
         let (is_at_end, (generation, next)) = (log.catch_up(), position());
         if next != before {
-            partition.nudge();
+            partition.context.notify();
             io::yield_now().await;
         } else if is_at_end || !is_behind() {
             let has_work = || is_behind() || is_rewritten() || can_freeze();
-            partition.wait(|| !lifecycle.keep_running() || has_work()).await;
+            partition.context.wait(|| !lifecycle.keep_running() || has_work()).await;
         } else {
-            let read = partition.read_durable(next, READ_BYTES).await;
+            let read = partition.reader.read_durable(next, READ_BYTES).await;
             log.catch_up();
             match read {
                 _ if position() != (generation, next) => {}
@@ -95,7 +94,7 @@ async fn follow(log: &IndexedLog) {
                 }
                 Err(error) => lifecycle.fail(error).await,
             }
-            partition.nudge();
+            partition.context.notify();
             lifecycle.notify_tasks();
             io::yield_now().await;
         }

@@ -14,7 +14,7 @@ use crate::runtime::io;
 use crate::storage::table::cursor::Cursor;
 use crate::storage::table::editor::overtaken;
 use crate::storage::table::indexed_log::IndexedLog;
-use crate::storage::table::siblings::{Deletion, Errand, OtherPartitions};
+use crate::storage::table::siblings::{Deletion, OtherPartitions, SiblingRequest};
 use crate::storage::table::snapshot::Snapshot;
 use crate::storage::table::version::{Entry, Version};
 
@@ -26,15 +26,15 @@ const PAUSE_FACTOR: u32 = 4;
 pub(super) async fn run(log: &IndexedLog, others: &OtherPartitions) {
     let (IndexedLog { partition, lifecycle, .. }, mut checked) = (log, None);
     while lifecycle.keep_running() {
-        let (began, epoch) = (io::now(), partition.leader_epoch());
+        let (began, epoch) = (io::now(), partition.replica.leader_epoch());
         let known = checked.filter(|(then, _)| Some(*then) == epoch).map(|(_, until)| until);
-        let is_holding_back = || partition.wanted_removal() > known.unwrap_or_default();
+        let is_holding_back = || partition.replica.wanted_removal() > known.unwrap_or_default();
         let mut pause = INTERVAL;
         if let Some(epoch) = epoch {
             match release(log, others, known).await {
                 Ok(until) => {
                     checked = Some((epoch, until));
-                    partition.release_tombstones(epoch, until);
+                    partition.replica.release_tombstones(epoch, until);
                 }
                 Err(error) if lifecycle.keep_running() && is_holding_back() => {
                     tracing::warn!("a table keeps its old records for now: {error}");
@@ -55,16 +55,18 @@ async fn release(
 ) -> Result<Offset> {
     let partition = &log.partition;
     if others.topic_partitions() == 1 {
-        return Ok(partition.stable_end());
+        return Ok(partition.replica.stable_end());
     }
     log.lifecycle.until_ready(|| log.catch_up()).await?;
-    let (end, wanted) = (partition.stable_end(), partition.wanted_removal());
-    let from = known.unwrap_or(partition.rewrites().swept).max(partition.stored().start);
+    let (end, wanted) = (partition.replica.stable_end(), partition.replica.wanted_removal());
+    let from = known
+        .unwrap_or(partition.segments.state().history.rewrites.swept)
+        .max(partition.segments.stored().start);
     if log.index.borrow().tombstones_end() <= from {
         return Ok(end);
     }
     // Followers compact by themselves, so they must learn how far they may go.
-    if wanted <= from && (known.is_some() || !partition.is_replicated()) {
+    if wanted <= from && (known.is_some() || !partition.context.is_replicated()) {
         return Ok(from);
     }
     delete_hidden(&Snapshot::new(log, end), others, from..wanted).await
@@ -94,7 +96,7 @@ async fn delete_hidden(
         let (offset, timestamp) = (Offset(-1), Timestamp::NONE);
         let probe = |(key, _): &Entry| Deletion { key: key.clone(), offset, timestamp };
         for index in others.indexes().filter(|_| !latest.is_empty()) {
-            others.ask(index, Errand::Delete(latest.iter().map(probe).collect())).await?;
+            others.ask(index, SiblingRequest::Delete(latest.iter().map(probe).collect())).await?;
         }
         delete_committed(snapshot, others, latest).await.map(drop)
     };
@@ -126,7 +128,7 @@ async fn delete_committed(
         latest.push((key, version));
     }
     for (index, deletions) in deletions {
-        others.ask(index, Errand::Delete(deletions)).await?;
+        others.ask(index, SiblingRequest::Delete(deletions)).await?;
     }
     Ok(latest)
 }

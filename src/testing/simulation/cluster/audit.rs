@@ -63,7 +63,8 @@ impl World {
         // Followers learn within a tick or two that it is committed.
         io::sleep(Duration::from_millis(150)).await;
         let mut tables = Vec::new();
-        let swept = async |it: Rc<Partition>| Ok(it.rewrites().swept > Offset(0));
+        let swept =
+            async |it: Rc<Partition>| Ok(it.segments.state().history.rewrites.swept > Offset(0));
         let has_swept = self.visit(self.node(assignment.replicas[0]), id, swept).await;
         self.count("partitions that removed tombstones", matches!(has_swept, Ok(true)).into());
         for node in assignment.replicas {
@@ -119,17 +120,18 @@ impl World {
     async fn read_stable(&self, node: &Node, id: PartitionId, back: i64) -> Result<(Writes, bool)> {
         let limit = self.choose([500, 1 << 20]);
         let read = async move |partition: Rc<Partition>| {
-            partition.arrived().await?;
-            partition.check_replica(LeaderEpoch::UNKNOWN)?;
-            let (end, mut writes) = (partition.stable_end(), Writes::new());
+            partition.context.arrived().await?;
+            partition.replica.check_replica(LeaderEpoch::UNKNOWN)?;
+            let (end, mut writes) = (partition.replica.stable_end(), Writes::new());
             let mut next = partition.bounds().start.max(end + -back);
-            while next < end.min(partition.stable_end()) {
-                let fetched = partition.read_as(Isolation::Committed, next, limit, true).await?;
+            while next < end.min(partition.replica.stable_end()) {
+                let fetched =
+                    partition.reader.read_as(Isolation::Committed, next, limit, true).await?;
                 let records = fetched.visible_batches().flat_map(|batch| batch.records().unwrap());
                 writes.extend(records.map(|record| (record.offset, Write::of(&record))));
                 next = fetched.next;
             }
-            Ok((writes, end == partition.marks().1))
+            Ok((writes, end == partition.replica.marks().1))
         };
         let (writes, is_stable) = self.visit(node, id, read).await?;
         self.transactions.borrow_mut().on_read(id, &writes);

@@ -140,7 +140,7 @@ impl World {
         let append = async move |partition: Rc<Partition>| {
             let start = |batch| produce_batch(&partition, batch, all, None);
             let outcomes = join_all(built.into_iter().map(start)).await;
-            Ok((outcomes, partition.leader_epoch(), partition.stored().start))
+            Ok((outcomes, partition.replica.leader_epoch(), partition.segments.stored().start))
         };
         let (mut outcomes, epoch, start) = self.visit(node, id, append).await?;
         // A replica does not know the batches that had left the log before it copied that.
@@ -194,12 +194,13 @@ impl World {
         let (promised, assignment) =
             (self.history(id).promised(), self.image().assignment(id).cloned());
         let read = async move |partition: Rc<Partition>| {
-            partition.arrived().await?;
-            partition.check_replica(LeaderEpoch::UNKNOWN)?;
-            let leads = partition.check_end_known().ok().and(partition.leader_epoch());
-            let (bounds, stored) = (partition.bounds(), partition.stored());
+            partition.context.arrived().await?;
+            partition.replica.check_replica(LeaderEpoch::UNKNOWN)?;
+            let leads =
+                partition.replica.check_end_known().ok().and(partition.replica.leader_epoch());
+            let (bounds, stored) = (partition.bounds(), partition.segments.stored());
             let from = from(&bounds).clamp(bounds.start, bounds.end);
-            let fetched = partition.read(from, limit, true).await?;
+            let fetched = partition.reader.read(from, limit, true).await?;
             let records = fetched.batches().flat_map(|batch| batch.records().unwrap());
             let records = records.filter(|it| it.offset >= from);
             let records = records.map(|it| (it.offset, Tag::of(&it))).collect();

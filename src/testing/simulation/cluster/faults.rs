@@ -6,7 +6,7 @@ use super::node::{DRIVES, Node};
 use super::world::{World, new_host};
 use crate::base::types::NodeId;
 use crate::cluster::controller::{Assignment, Image};
-use crate::cluster::peer::simulated::Weather;
+use crate::cluster::peer::simulated::FaultRates;
 use crate::runtime::io;
 
 impl World {
@@ -120,7 +120,7 @@ impl World {
             _ => {
                 let [delayed, repeated, lost, reset] = [0; 4].map(|_| self.choose([0, 3, 30]));
                 self.switch.state().weather =
-                    Weather { delayed, repeated: 5 * repeated, lost, reset };
+                    FaultRates { delayed, repeated: 5 * repeated, lost, reset };
                 "spells of lost, late and repeated frames"
             }
         }
@@ -159,7 +159,7 @@ impl World {
     }
 
     pub fn heal_all(&self) {
-        self.switch.state().weather = Weather::default();
+        self.switch.state().weather = FaultRates::default();
         self.nodes.iter().for_each(|node| self.heal(node));
     }
 

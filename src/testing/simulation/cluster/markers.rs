@@ -76,7 +76,7 @@ fn compaction_lets_no_aborted_record_replace_another_and_keeps_the_markers_of_wh
         for _ in 0..100 {
             world.writable("compacted").await;
             io::sleep(Duration::from_secs(1)).await;
-            if world.look(node, id, Partition::rewrites).await.swept > last {
+            if world.look(node, id, |it| it.segments.state().history.rewrites).await.swept > last {
                 break;
             }
         }
@@ -85,7 +85,7 @@ fn compaction_lets_no_aborted_record_replace_another_and_keeps_the_markers_of_wh
         let read = async move |partition: Rc<Partition>| {
             let (mut kept, mut next) = (Vec::new(), Offset(0));
             while next <= last {
-                let fetched = partition.read_durable(next, 1 << 20).await?;
+                let fetched = partition.reader.read_durable(next, 1 << 20).await?;
                 for batch in fetched.batches() {
                     match batch.header.marker() {
                         Some(marker) => kept.push(format!("{:?}", marker.outcome)),

@@ -141,7 +141,9 @@ async fn fill_alone(options: Options, producer: u32, closes: bool, stored: Store
     for (name, partitions, settings) in &TOPICS[..3] {
         let settings = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
         let topic = NewTopic { name: (*name).into(), partitions: *partitions, settings };
-        let topic = engine.node.create_topics(vec![topic], false).await.unwrap().remove(0).unwrap();
+        let topic = [(topic, crate::base::types::TopicId(crate::storage::engine::random_uuid()))];
+        let created = engine.node.record(|it, failed| it.create_topics(topic, failed), || ());
+        let topic = created.await.unwrap().remove(0);
         let id = PartitionId { topic: topic.id, index: 0 };
         for tag in sequences.by_ref().take(20).map(|sequence| Tag { producer, sequence }) {
             let batch =

@@ -52,8 +52,7 @@ pub struct Services {
 
 impl Services {
     fn start(cluster: &Arc<Cluster>) -> Arc<Services> {
-        let (id, node) = (cluster.config.node, cluster.node.clone());
-        let catalog = Catalog { id, node, cluster: Some(cluster.clone()) };
+        let catalog = Catalog::of(cluster.clone());
         let Settings { mut groups, mut transactions, .. } = Settings::standard();
         (groups.topic_partitions, groups.topic_segment_bytes) = (1, 4000);
         (transactions.topic_partitions, transactions.topic_segment_bytes) = (2, 4000);

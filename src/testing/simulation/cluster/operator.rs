@@ -128,15 +128,15 @@ impl World {
         };
         tracing::info!("node {} trims {} to {start}", node.id, self.history(id).name);
         let trim = async move |partition: Rc<Partition>| {
-            partition.arrived().await?;
-            partition.check_leader(LeaderEpoch::UNKNOWN)?;
+            partition.context.arrived().await?;
+            partition.replica.check_leader(LeaderEpoch::UNKNOWN)?;
             if start > partition.bounds().end {
                 return Err(Error::not_leader());
             }
             let (done, trimmed) = awaited();
             partition.trim(start, done);
             trimmed.await?;
-            partition.until_trimmed(start).await
+            partition.replica.until_trimmed(start).await
         };
         if self.visit(node, id, trim).await.is_ok() {
             let mut history = self.history(id);

@@ -54,7 +54,7 @@ fn a_hung_drive_fails_its_health_check_and_gives_up_its_partitions() {
         let (id, shard, drive) = world.led_by(node);
         node.host().hang(Some(DRIVES[drive]));
         world.until_given_up(node, id).await;
-        let ask = async move |shard: Rc<Shard>| shard.lane_health().nth(drive).unwrap();
+        let ask = async move |shard: Rc<Shard>| shard.journal_health().nth(drive).unwrap();
         let health = node.cluster().unwrap().node.mailbox(shard).call(ask).await;
         assert!(matches!(health, Err(Error::Stalled { .. })), "{health:?}");
     });

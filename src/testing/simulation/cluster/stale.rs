@@ -9,7 +9,6 @@ use super::world::World;
 use crate::base::types::{NodeId, Offset, PartitionId};
 use crate::cluster::controller::{Request, Surplus};
 use crate::runtime::io;
-use crate::storage::log::Partition;
 
 async fn seconds(count: u64) {
     io::sleep(Duration::from_secs(count)).await
@@ -232,7 +231,7 @@ fn a_node_whose_metadata_the_others_have_lost_stays_out_and_keeps_its_files() {
         let copy = world.back_up(stale);
         world.append_some(id, 20).await;
         world.ask("reservations", Request::ReserveProducerIds).await;
-        let held = world.look(holder, id, Partition::stored).await;
+        let held = world.look(holder, id, |it| it.segments.stored()).await;
         world.kill_all();
         world.histories.take();
         world.forget_images();
@@ -255,7 +254,7 @@ fn a_node_whose_metadata_the_others_have_lost_stays_out_and_keeps_its_files() {
 
         assert_eq!(position().await, reached);
 
-        assert_eq!(world.look(holder, id, Partition::stored).await, held);
+        assert_eq!(world.look(holder, id, |it| it.segments.stored()).await, held);
         assert!(holder.cluster().unwrap().problem().unwrap().contains("cluster recover"));
         assert_eq!(world.controller().await, Some(controller));
         world.append_some(id, 1).await;
@@ -276,7 +275,9 @@ fn a_copy_that_has_missed_a_tombstone_is_copied_anew() {
         let copy = world.back_up(stale);
         world.append_such(id, |tag| tag.key() == KEY && tag.value().is_none()).await;
         for node in &world.nodes {
-            while world.look(node, id, Partition::rewrites).await.swept < Offset(2) {
+            while world.look(node, id, |it| it.segments.state().history.rewrites).await.swept
+                < Offset(2)
+            {
                 world.append_such(id, |tag| tag.key() != KEY).await;
                 seconds(1).await;
             }
@@ -287,7 +288,10 @@ fn a_copy_that_has_missed_a_tombstone_is_copied_anew() {
         world.until_healthy().await;
         seconds(1).await;
         assert_eq!(world.read_whole(stale, id).await.unwrap().get(&KEY), None);
-        assert!(world.look(stale, id, Partition::rewrites).await.swept >= Offset(2));
+        assert!(
+            world.look(stale, id, |it| it.segments.state().history.rewrites).await.swept
+                >= Offset(2)
+        );
     });
 }
 
@@ -296,7 +300,8 @@ fn a_replica_from_an_earlier_assignment_is_copied_anew() {
     with_topics(async |world| {
         let (id, [away, first, second]) = (world.first_of("plain"), world.three());
         world.append_some(id, 5).await;
-        let cuts = world.look(away, id, Partition::rewrites).await.cuts;
+        let cuts =
+            world.look(away, id, |it| it.segments.state().history.rewrites).await.truncations;
         away.kill();
         world.assign(id, &[first, second]).await;
         let has_left = || !world.image().assignment(id).unwrap().replicas.contains(&away.id);
@@ -304,6 +309,9 @@ fn a_replica_from_an_earlier_assignment_is_copied_anew() {
         world.assign(id, &[away, first, second]).await;
         world.start(away);
         world.finish([]).await;
-        assert_eq!(world.look(away, id, Partition::rewrites).await.cuts, cuts + 1);
+        assert_eq!(
+            world.look(away, id, |it| it.segments.state().history.rewrites).await.truncations,
+            cuts + 1
+        );
     });
 }

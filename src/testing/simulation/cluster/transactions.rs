@@ -12,7 +12,7 @@ use super::transaction_history::{GROUP, Write};
 use super::world::World;
 use crate::base::record::{Batch, Compression, Outcome};
 use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, Producer, ProducerId};
-use crate::broker::group::{Answer, Commit, Committer, TopicPartition, Vouched};
+use crate::broker::group::{Answer, Commit, Committer, TopicPartition, VerifiedTransaction};
 use crate::broker::transaction::{End, Enlist, Init};
 use crate::runtime::io;
 use crate::storage::log::Partition;
@@ -164,7 +164,7 @@ impl World {
                 it.groups.call(GROUP, |_, _| io::now()).await.map_err(|cause| cause.code())?;
             let enlist = Enlist { producer, partitions: vec![partition], adds: is_newer };
             let serial = it.transactions.vouch(IDS[slot], enlist).await?;
-            let transaction = Some(Vouched { producer: producer.id, serial, asked });
+            let transaction = Some(VerifiedTransaction { producer: producer.id, serial, asked });
             let (member_id, instance_id, metadata, retention_ms) = Default::default();
             let by = Committer {
                 member_id,

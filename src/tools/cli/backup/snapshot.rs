@@ -9,7 +9,7 @@ use crate::base::access::Access;
 use crate::base::types::{Offset, TopicId};
 use crate::storage::engine::LEASE;
 use crate::tools::client::{AdminClient, ClientError, Cluster, Topic};
-use crate::wire::protocol::backup::{BackupStep, NodeCut, TopicCut};
+use crate::wire::protocol::backup::{BackupStep, NodeSnapshot, TopicSnapshot};
 
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -50,12 +50,12 @@ impl Snapshot {
         }
     }
 
-    fn join(nodes: Vec<NodeCut>) -> Result<Snapshot> {
+    fn join(nodes: Vec<NodeSnapshot>) -> Result<Snapshot> {
         let (mut joined, mut access) = (BTreeMap::<_, (_, Vec<_>)>::new(), None);
         for node in nodes {
             let first = access.get_or_insert_with(|| node.access.clone());
             ensure!(*first == node.access, "the users, ACLs or quotas keep changing; try again");
-            for TopicCut { id, name, ends } in node.topics {
+            for TopicSnapshot { id, name, ends } in node.topics {
                 let (_, known) = joined.entry(id).or_insert((name, Vec::new()));
                 known.resize(ends.len().max(known.len()), None);
                 // A leader that has been replaced may not know it yet.

@@ -70,7 +70,7 @@ impl Backup {
     /// Each topic gets a new id, since its history may diverge from the original's.
     pub fn add_topics(&mut self, topics: Vec<NewTopic>) -> Result<Vec<Arc<Topic>>> {
         let requests = topics.into_iter().map(|topic| (topic, TopicId(Uuid::new_v4())));
-        self.metadata.create_topics(requests, &[]).into_iter().collect()
+        self.metadata.create_topics(requests, &[])
     }
 
     pub fn start_log(&self, topic: &Topic, index: u32, start: Offset) -> Result<LogCopy> {

@@ -142,7 +142,7 @@ impl Writer<'_> {
     /// Does to a partition what start-up would, and nothing that the journal cannot do again.
     fn recover(&self, directory: &Path, Log { state, tail, .. }: &Log) -> Result<()> {
         let (path, temporary) =
-            (log::segment_path(directory, state.active.base), log::draft_path(directory));
+            (log::segment_path(directory, state.active.base), log::temp_segment_path(directory));
         if let Some(tail) = tail {
             let file = self.create(&path)?;
             let write = || {

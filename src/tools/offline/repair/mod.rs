@@ -160,7 +160,7 @@ fn repair_logs(
             changes.recovered.clear();
             saved.to_bytes()
         }
-        _ => StateFile::at_rest(states).to_bytes(),
+        _ => StateFile::clean(states).to_bytes(),
     };
     for path in STATE_FILES.map(|name| drive.path.join(name)) {
         let is_damaged = damaged.contains(path.as_path());

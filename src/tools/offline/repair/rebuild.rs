@@ -26,7 +26,7 @@ pub fn rebuild(
     let old = partition.log.unwrap_or(&unknown);
     let mut segments = read_segments(partition, old, orphans, changes)?;
     // Its rename comes before any segment that it replaces is deleted, so it is never needed.
-    changes.removed.insert(log::draft_path(directory));
+    changes.removed.insert(log::temp_segment_path(directory));
 
     let last = segments.last().expect("there is an active segment");
     let kept_end = last.parts.iter().rev().find_map(|part| match part {

@@ -14,7 +14,7 @@ use super::inventory::{NodeInventory, is_formatted, pair, partitions_on};
 use super::mark::{FORMAT, MARK, Mark};
 use crate::base::types::{Error, NodeId, Result};
 use crate::cluster::controller::Assignment;
-use crate::runtime::io::file::is_draft;
+use crate::runtime::io::file::is_temporary;
 use crate::storage::engine::QUORUM_DIRECTORY;
 use crate::storage::engine::files::{HOLDER, IDENTITY, SET_ASIDE};
 use crate::tools::offline::disk::{self, failed};
@@ -65,7 +65,8 @@ impl Adoption {
         let marks = match_drives(&inventory, &dirs[0])?;
         for (dir, _) in &marks {
             let names = disk::list(dir)?.unwrap_or_default();
-            if let Some(name) = names.iter().find(|it| !HARMLESS.contains(&&***it) && !is_draft(it))
+            if let Some(name) =
+                names.iter().find(|it| !HARMLESS.contains(&&***it) && !is_temporary(it))
             {
                 let problem = format!("is not empty, as it has {name:?}; empty it first");
                 return Err(Error::unusable(dir, problem));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::mark::{Mark, read_mark};
 use crate::base::types::{DriveId, Error, PartitionId, Result};
 use crate::cluster::node::{Membership, lock_stopped};
-use crate::runtime::io::file::is_draft;
+use crate::runtime::io::file::is_temporary;
 use crate::runtime::io::filesystem::is_same_path;
 use crate::storage::engine::files::{IDENTITY, Identity, METADATA, parse_metadata};
 use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
@@ -146,7 +146,7 @@ pub fn is_formatted(dir: &Path) -> bool {
 /// `None` if the node had not joined yet, or a repair has given its identity up.
 pub fn read_membership(home: &Path) -> Result<Option<Membership>> {
     let directory = home.join(QUORUM_DIRECTORY);
-    if disk::list(&directory)?.iter().flatten().all(|name| is_draft(name)) {
+    if disk::list(&directory)?.iter().flatten().all(|name| is_temporary(name)) {
         return Ok(None);
     }
     disk::load(&directory.join(MEMBERSHIP), Membership::parse)

@@ -21,13 +21,13 @@ use self::inventory::{NodeInventory, read_membership};
 use self::plan::Action;
 use crate::base::types::{Error, Refusal, Result};
 use crate::cluster::node::{
-    Inquiry, Testimony, describe_damage, is_half_set_aside, set_aside_node,
+    ClusterSummary, SummaryQuery, describe_damage, is_half_set_aside, set_aside_node,
 };
 use crate::storage::engine::{Engine, QUORUM_DIRECTORY};
 
 pub struct Rescue<'a> {
     pub dirs: &'a [PathBuf],
-    pub inquiry: Inquiry<'a>,
+    pub inquiry: SummaryQuery<'a>,
 }
 
 impl Rescue<'_> {
@@ -67,7 +67,7 @@ impl Rescue<'_> {
     }
 
     /// Heals the first damage that the cluster covers, or says why it covers none.
-    fn heal(&self, damage: &[Error], view: &Testimony) -> Result<Result<(), String>> {
+    fn heal(&self, damage: &[Error], view: &ClusterSummary) -> Result<Result<(), String>> {
         let mut reasons = Vec::new();
         for damage in damage {
             let Error::Damaged { path, .. } = damage else { continue };

@@ -15,7 +15,7 @@ use super::unrecovered;
 use crate::base::types::{
     DriveId, Error, NodeId, PartitionId, Result, ShardId, Timestamp, TopicId,
 };
-use crate::cluster::node::{Membership, Testimony, TopicTestimony};
+use crate::cluster::node::{ClusterSummary, Membership, TopicSummary};
 use crate::storage::engine::files::{
     HOLDER, IDENTITY, Identity, METADATA, SET_ASIDE, metadata_bytes,
 };
@@ -59,7 +59,11 @@ struct Slot<'a> {
 }
 
 /// `view` is the controller's view of the cluster. It may be `None` if the inventory needs none.
-pub fn choose(inventory: &NodeInventory, me: NodeId, view: Option<&Testimony>) -> Result<Action> {
+pub fn choose(
+    inventory: &NodeInventory,
+    me: NodeId,
+    view: Option<&ClusterSummary>,
+) -> Result<Action> {
     match &inventory.membership {
         Some(it) if it.node != me => {
             return Ok(Action::Refuse(format!("its files are node {}'s", it.node)));
@@ -167,7 +171,7 @@ fn slots(inventory: &NodeInventory) -> Result<Vec<Slot<'_>>> {
 }
 
 /// Whether a node that has lost its cluster's id has any topic of this one, or none at all.
-fn fits_cluster(inventory: &NodeInventory, topics: Option<&[TopicTestimony]>) -> bool {
+fn fits_cluster(inventory: &NodeInventory, topics: Option<&[TopicSummary]>) -> bool {
     let listed = inventory.metadata.iter().flat_map(Metadata::topics).map(|topic| topic.id);
     let stored = inventory.drives.iter().flat_map(|it| it.journals.logs.keys()).map(|id| id.topic);
     let own: BTreeSet<TopicId> = listed.chain(stored).collect();
@@ -175,7 +179,7 @@ fn fits_cluster(inventory: &NodeInventory, topics: Option<&[TopicTestimony]>) ->
 }
 
 /// The partitions that no other running node has in sync, with their names.
-fn needed_from(me: NodeId, topics: &[TopicTestimony]) -> BTreeMap<PartitionId, String> {
+fn needed_from(me: NodeId, topics: &[TopicSummary]) -> BTreeMap<PartitionId, String> {
     let mut needed = BTreeMap::new();
     for topic in topics {
         for &index in topic.needed.get(&me).into_iter().flatten() {
@@ -197,7 +201,7 @@ fn with_replacements(old: &Metadata, slots: &[Slot]) -> (Metadata, BTreeSet<Part
 }
 
 /// Metadata for the logs on the healthy drives. The node adds the rest when it follows the cluster.
-fn rebuild(slots: &[Slot], topics: &[TopicTestimony]) -> Metadata {
+fn rebuild(slots: &[Slot], topics: &[TopicSummary]) -> Metadata {
     let mut places: BTreeMap<TopicId, BTreeMap<u32, usize>> = BTreeMap::new();
     for (place, slot) in slots.iter().enumerate().filter(|(_, slot)| slot.is_kept) {
         for id in slot.drive.iter().flat_map(|drive| drive.journals.logs.keys()) {
@@ -205,7 +209,7 @@ fn rebuild(slots: &[Slot], topics: &[TopicTestimony]) -> Metadata {
         }
     }
     let mut metadata = Metadata::made_offline(slots.iter().map(Slot::listed), Timestamp::now());
-    for TopicTestimony { id, name, partitions, .. } in topics {
+    for TopicSummary { id, name, partitions, .. } in topics {
         let Some(places) = places.get(id) else { continue };
         let count = places.keys().map(|index| index + 1).fold(*partitions, u32::max);
         let topic = Topic {

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 use super::inventory::{NodeInventory, partitions_on};
 use crate::base::types::PartitionId;
-use crate::cluster::node::Testimony;
+use crate::cluster::node::ClusterSummary;
 
-pub fn would_be_hidden(inventory: &NodeInventory, view: &Testimony) -> bool {
+pub fn would_be_hidden(inventory: &NodeInventory, view: &ClusterSummary) -> bool {
     let topics: BTreeMap<_, _> = view.topics.iter().flatten().map(|it| (it.id, it)).collect();
     let is_unknown =
         |id: &PartitionId| !topics.contains_key(&id.topic) && !view.deleted.contains(&id.topic);

@@ -1,0 +1,83 @@
+//! Idempotent and transactional producers: storing each of their batches once, and in order.
+//!
+//! The stored part of this is in [`LogState`](super::LogState). This module checks batches against
+//! it, and moves its older parts to files so that it stays small.
+
+mod aborted;
+mod paging;
+mod refusals;
+mod rules;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+pub use aborted::AbortedFiles;
+pub use paging::ProducerFiles;
+pub use refusals::Refusals;
+#[cfg(feature = "broker")]
+pub use rules::{has_open, last_ended};
+
+use super::context::Context;
+use super::segment::SegmentSet;
+use super::state::Appended;
+use crate::base::record::{BatchHeader, Sequenced, Serial};
+use crate::base::types::{Error, Result};
+
+pub struct SequenceCheck {
+    context: Rc<Context>,
+    segments: Rc<SegmentSet>,
+    pub refusals: RefCell<Refusals>,
+}
+
+fn sequenced(header: &BatchHeader) -> Option<Sequenced> {
+    header.producer().filter(|_| !header.is_control())
+}
+
+impl SequenceCheck {
+    pub fn new(context: Rc<Context>, segments: Rc<SegmentSet>) -> SequenceCheck {
+        SequenceCheck { context, segments, refusals: RefCell::default() }
+    }
+
+    /// Refuses a producer's batch that is out of turn. For a retry, returns where the original is.
+    /// The last two arguments are those of [`Origin::Producer`](super::replica::Origin).
+    pub fn check(
+        &self,
+        header: &BatchHeader,
+        transaction: Option<Serial>,
+        after_refusal: bool,
+    ) -> Result<Option<Appended>> {
+        let (state, refusals) = (self.segments.state(), self.refusals.borrow());
+        let expired = self.context.resources.limits.producer_horizon();
+        let checked = rules::check_producer(&state, header, transaction, expired);
+        let Some(batch) = sequenced(header).filter(|_| after_refusal || !refusals.is_empty())
+        else {
+            return checked;
+        };
+        // One that is unknown here may start at any sequence.
+        let is_known = state.producers.get(batch.id).is_some_and(|it| it.last_write >= expired);
+        let expected = match checked {
+            Err(Error::OutOfOrderSequence { expected, .. }) => Some(expected),
+            Ok(None) if !is_known && after_refusal && batch.first > 0 => {
+                return Err(Error::not_leader());
+            }
+            Ok(None) if !is_known => None,
+            _ => return checked,
+        };
+        refusals.check(batch.producer(), batch.first, expected).map_or(checked, Err)
+    }
+
+    pub fn on_refused(&self, header: &BatchHeader, error: Error) -> Error {
+        if let Some(batch) = sequenced(header) {
+            self.refusals.borrow_mut().note(batch.producer(), batch.first, &error);
+        }
+        error
+    }
+
+    pub fn on_stored(&self, header: &BatchHeader) {
+        if !self.refusals.borrow().is_empty()
+            && let Some(batch) = sequenced(header)
+        {
+            self.refusals.borrow_mut().on_stored(batch.producer(), batch.last);
+        }
+    }
+}
