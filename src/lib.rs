@@ -23,14 +23,8 @@
 //! Start at [`Engine`] and [`Log`]. Every call that can wait is async and works on any runtime;
 //! [`Wait`] makes it a blocking one.
 
-#![cfg_attr(
-    not(feature = "broker"),
-    expect(
-        dead_code,
-        unused_imports,
-        reason = "the default build checks what only the broker uses"
-    )
-)]
+// The unit tests drive the engine as the broker does. `tests/embedding.rs` covers the other build.
+#![cfg(any(not(test), feature = "broker"))]
 #![cfg_attr(fuzzing, allow(dead_code, reason = "fuzzing uses a part of what the tests use"))]
 
 mod base;
@@ -61,7 +55,7 @@ pub use storage::table::{AsOf, Row};
 #[doc(hidden)]
 pub use tools::cli::run_command_line;
 
-#[cfg(all(feature = "broker", any(test, fuzzing)))]
+#[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub use testing::fuzzing;
 

@@ -21,7 +21,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::rig::{MIB, Rig, shrunk};
 use crate::support::requests::{self, FETCH, PRODUCE, text};
-use crate::support::{Batch, Connection, PATIENCE, Topic, wait_for, wait_until};
+use crate::support::{Batch, Connection, TIMEOUT, Topic, wait_for, wait_until};
 
 const TOPICS: usize = 100;
 const PARTITIONS_PER_TOPIC: i32 = 100;
@@ -133,7 +133,7 @@ fn follow(connection: &mut Connection, readers: &mut [Reader]) -> usize {
                 (commits, last_progress) = (commits + 1, Instant::now());
             }
         }
-        assert!(last_progress.elapsed() < PATIENCE, "records are missing");
+        assert!(last_progress.elapsed() < TIMEOUT, "records are missing");
         thread::sleep(Duration::from_millis(500));
     }
     commits

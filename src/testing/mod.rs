@@ -4,7 +4,6 @@
 //!
 //! It may import from every other folder.
 
-#[cfg(feature = "broker")]
 #[doc(hidden)]
 pub mod fuzzing;
 #[cfg(test)]

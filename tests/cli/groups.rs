@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use serde_json::{Value, json};
 
 use crate::support::batch::now_ms;
-use crate::support::{Broker, PATIENCE, Serve, wait_for, wait_until};
+use crate::support::{Broker, Serve, TIMEOUT, wait_for, wait_until};
 use crate::{Cli, Running, numbered};
 
 /// A broker with a topic `t`.
@@ -114,12 +114,12 @@ fn two_members_share_a_topic_and_one_takes_over_when_the_other_leaves() {
     let produce = |word| (0..2).for_each(|p| _ = cli.feed(&format!("produce t -p {p}"), word));
 
     produce("shared");
-    assert_eq!(lines.each_ref().map(|it| it.recv_timeout(PATIENCE).unwrap()), ["shared"; 2]);
+    assert_eq!(lines.each_ref().map(|it| it.recv_timeout(TIMEOUT).unwrap()), ["shared"; 2]);
     let [first, second] = members;
     assert_eq!(first.interrupt(), (Some(0), String::new()));
     produce("alone");
 
-    assert_eq!([(); 2].map(|()| lines[1].recv_timeout(PATIENCE).unwrap()), ["alone"; 2]);
+    assert_eq!([(); 2].map(|()| lines[1].recv_timeout(TIMEOUT).unwrap()), ["alone"; 2]);
     assert_eq!(second.interrupt(), (Some(0), String::new()));
     assert_eq!(cli.column("committed_offset"), json!([2, 2]));
 }
@@ -161,7 +161,7 @@ fn a_member_outlives_a_broker_crash_and_finds_new_partitions() {
     cli.run("topic alter t -p 2");
     cli.feed("produce t -p 1", "after");
 
-    assert_eq!([(); 2].map(|()| lines.recv_timeout(PATIENCE).unwrap()), ["before", "after"]);
+    assert_eq!([(); 2].map(|()| lines.recv_timeout(TIMEOUT).unwrap()), ["before", "after"]);
 }
 
 #[test]

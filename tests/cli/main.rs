@@ -16,7 +16,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use serde_json::{Value, json};
-use support::{Broker, PATIENCE, Serve, corelog, wait_for, wait_until};
+use support::{Broker, Serve, TIMEOUT, corelog, wait_for, wait_until};
 
 /// Runs client commands against one address. Their arguments are split at spaces.
 struct Cli(String);
@@ -274,7 +274,7 @@ fn a_typed_line_reaches_a_follower_while_the_input_is_still_open() {
 
     for word in ["one", "two"] {
         producer.write(&format!("{word}\n"));
-        assert_eq!(lines.recv_timeout(PATIENCE).unwrap(), word);
+        assert_eq!(lines.recv_timeout(TIMEOUT).unwrap(), word);
     }
 
     assert_eq!(producer.finish(), (Some(0), String::new()));
@@ -303,7 +303,7 @@ fn a_producer_and_a_follower_outlive_a_broker_crash() {
     let (mut producer, mut follower) = (cli.spawn("produce t"), cli.spawn("consume t -f -n 30000"));
     let lines = follower.lines();
     producer.write(&numbered(0..10));
-    let mut seen = vec![lines.recv_timeout(PATIENCE).unwrap()];
+    let mut seen = vec![lines.recv_timeout(TIMEOUT).unwrap()];
 
     producer.write(&numbered(10..20_000));
     broker.kill_and_restart();

@@ -34,4 +34,4 @@ pub use node::Node;
 pub use process::Process;
 pub use requests::Topic;
 pub use snapshot::Snapshot;
-pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wait::{TIMEOUT, wait_for, wait_until};

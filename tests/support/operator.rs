@@ -6,7 +6,7 @@ use std::process::Output;
 
 use prometheus_parse::{Scrape, Value};
 
-use super::{Broker, PATIENCE, Serve, corelog};
+use super::{Broker, Serve, TIMEOUT, corelog};
 
 impl Serve {
     /// This many shards, however few the CPUs, and metrics on any free port.
@@ -63,7 +63,7 @@ impl Broker {
     /// Sends any bytes to the metrics port. Returns the response's status and body.
     pub fn http(&self, request: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(self.metrics_address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use super::{Broker, PATIENCE};
+use super::{Broker, TIMEOUT};
 
 pub const REDIS: [&str; 2] = ["--redis-listen", "127.0.0.1:0"];
 
@@ -13,7 +13,7 @@ impl Broker {
     /// The broker must have been started with [`REDIS`].
     pub fn redis(&self) -> Redis {
         let stream = TcpStream::connect(self.listeners.last().unwrap()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
         Redis(BufReader::new(stream))
     }

@@ -6,9 +6,12 @@
 mod broker;
 mod counter;
 
+#[cfg(feature = "broker")]
 use std::ops::Range;
+#[cfg(feature = "broker")]
 use std::sync::Arc;
 
+#[cfg(feature = "broker")]
 use arc_swap::ArcSwap;
 
 #[cfg(feature = "broker")]
@@ -26,6 +29,7 @@ pub struct JournalWriterMetrics {
     pub checkpoint_lag_percent: Counter,
 }
 
+#[cfg(feature = "broker")]
 pub struct DamagedRange {
     pub file: String,
     pub offsets: Range<i64>,
@@ -33,8 +37,10 @@ pub struct DamagedRange {
 
 /// A list that one thread replaces and any thread reads.
 #[derive(Default)]
+#[cfg(feature = "broker")]
 pub struct DamagedRanges(ArcSwap<Vec<DamagedRange>>);
 
+#[cfg(feature = "broker")]
 impl DamagedRanges {
     pub fn set(&self, ranges: Vec<DamagedRange>) {
         self.0.store(Arc::new(ranges));
@@ -206,6 +212,7 @@ metrics! {
         #[cfg(feature = "broker")]
         request_stage_seconds: Histogram in ByStage,
         /// Offsets that cannot be read, for each damaged stretch of a file.
-        damaged_offsets: Gauge in DamagedRanges,
+        #[cfg(feature = "broker")]
+damaged_offsets: Gauge in DamagedRanges,
     }
 }

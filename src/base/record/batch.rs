@@ -1,10 +1,14 @@
 //! A whole batch, and reading it back.
 
-use bytes::{Buf, Bytes};
+#[cfg(feature = "broker")]
+use bytes::Buf;
+use bytes::Bytes;
 
+#[cfg(feature = "broker")]
+use super::HEADER_LEN;
 use super::decompress::{MAX_DECOMPRESSED_BYTES, with_decompressed};
 use super::walk::{MIN_RECORD_LEN, RawRecord, Walk};
-use super::{BatchError, BatchHeader, Compression, HEADER_LEN, Header, StoredRecord};
+use super::{BatchError, BatchHeader, Compression, Header, StoredRecord};
 use crate::base::types::{Offset, Timestamp};
 
 const LARGE_BODY: usize = 64 << 10;
@@ -19,6 +23,7 @@ pub struct Batch {
 
 impl Batch {
     /// Takes the stored batch at the start of `bytes`, without checking its checksum or records.
+    #[cfg(feature = "broker")]
     pub fn parse(mut bytes: Bytes) -> Result<Batch, BatchError> {
         let header = BatchHeader::parse(&bytes)?;
         if bytes.len() < header.size() {
@@ -30,6 +35,7 @@ impl Batch {
     }
 
     /// Takes the stored batch at the start of `bytes` off them, and checks its checksum.
+    #[cfg(feature = "broker")]
     pub fn split_from(bytes: &mut Bytes) -> Result<Batch, BatchError> {
         let batch = Batch::parse(bytes.clone())?;
         bytes.advance(batch.header.size());
@@ -37,6 +43,7 @@ impl Batch {
     }
 
     /// Checks the checksum.
+    #[cfg(feature = "broker")]
     pub fn verify(&self) -> Result<(), BatchError> {
         self.header.check_crc(self.header.compute_crc(&self.body))
     }

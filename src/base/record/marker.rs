@@ -5,8 +5,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, BatchHeader, Compression, Record};
-use crate::base::types::{Producer, Timestamp};
+use super::BatchHeader;
+#[cfg(feature = "broker")]
+use super::{Batch, Compression, Record};
+use crate::base::types::Producer;
+#[cfg(feature = "broker")]
+use crate::base::types::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,6 +60,7 @@ pub struct Marker {
 }
 
 impl Marker {
+    #[cfg(feature = "broker")]
     pub fn batch(self, now: Timestamp) -> Batch {
         const VERSION: [u8; 2] = [0; 2];
         let Marker { producer, serial: Serial(serial), outcome } = self;

@@ -26,6 +26,8 @@ pub use compression::Compression;
 pub use error::BatchError;
 pub use filter::Keyed;
 pub use header::{BatchHeader, CRC_FROM, HEADER_LEN, HeaderParts, Sequenced};
-pub use marker::{Marker, Outcome, Serial};
+#[cfg(feature = "broker")]
+pub use marker::Marker;
+pub use marker::{Outcome, Serial};
 pub use model::{Header, Record, StoredRecord};
 pub use validate::Rules;

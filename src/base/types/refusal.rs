@@ -19,7 +19,8 @@ pub enum Refusal {
     /// A follower has committed records that the leader lacks.
     LeaderBehind,
     /// The records are damaged here, and another replica may have them.
-    Mending,
+    #[serde(rename = "mending")]
+    Repairing,
     TooFewReplicas,
     /// The records are stored, on fewer replicas than they were to be.
     TooFewReplicasAfterAppend,

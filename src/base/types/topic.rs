@@ -6,6 +6,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+#[cfg(feature = "broker")]
 use super::units::{self, UnitError};
 use super::{Error, Result};
 
@@ -55,6 +56,7 @@ pub struct TopicConfig {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg(feature = "broker")]
 pub enum SettingKind {
     Boolean,
     Int,
@@ -70,9 +72,12 @@ type Setter = fn(&mut TopicConfig, &str) -> Result<(), String>;
 pub struct TopicSetting {
     pub key: &'static str,
     /// Kafka's name for its broker-wide default, or empty if it has none.
+    #[cfg(feature = "broker")]
     pub broker_key: &'static str,
+    #[cfg(feature = "broker")]
     pub kind: SettingKind,
     pub default: &'static str,
+    #[cfg(feature = "broker")]
     pub help: &'static str,
     set: Setter,
 }
@@ -91,19 +96,27 @@ macro_rules! table {
     )*) => {
         &[$(TopicSetting {
             key: $key,
-            broker_key: $broker_key,
-            kind: SettingKind::$kind,
+            #[cfg(feature = "broker")]
+broker_key: $broker_key,
+            #[cfg(feature = "broker")]
+kind: SettingKind::$kind,
             default: $default,
-            help: $help,
+            #[cfg(feature = "broker")]
+help: $help,
             set: $set,
         },)*]
     };
 }
 
+#[cfg(feature = "broker")]
 const ALWAYS_DURABLE: &str = "No effect: every append is durable before it is acknowledged.";
+#[cfg(feature = "broker")]
 const ALL_NEW: &str = "No effect: every replica that a reassignment adds is throttled.";
+#[cfg(feature = "broker")]
 const AS_SENT: &str = "No effect: batches are stored as their producer compressed them.";
+#[cfg(feature = "broker")]
 const OWN_FILES: &str = "No effect: corelog lays out its own files and indexes.";
+#[cfg(feature = "broker")]
 const NOT_TIERED: &str = "No effect: there is no tiered storage.";
 
 pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
@@ -255,6 +268,7 @@ impl TopicSetting {
     }
 
     /// Converts a size or a duration for `key` to plain bytes or milliseconds, as brokers take it.
+    #[cfg(feature = "broker")]
     pub fn plain(key: &str, text: &str) -> Result<String, UnitError> {
         // Plain numbers, such as -1, are for `check` to judge.
         if let Ok(number) = text.parse::<i128>() {
@@ -269,6 +283,7 @@ impl TopicSetting {
     }
 
     /// The default as a person would write it, with a unit. [`TopicSetting::plain`] reverses this.
+    #[cfg(feature = "broker")]
     pub fn readable_default(&self) -> String {
         match (self.key.rsplit('.').next(), self.default.parse()) {
             (Some("ms"), _) if self.default == NEVER => "unbounded".to_owned(),
@@ -279,6 +294,7 @@ impl TopicSetting {
     }
 
     /// Checks a value. The error lists the allowed values.
+    #[cfg(feature = "broker")]
     pub fn check(&self, value: &str) -> Result<(), String> {
         (self.set)(&mut TopicConfig::default(), value.trim())
     }

@@ -59,7 +59,7 @@ impl<M: StateMachine> Coordinator<M> {
     }
 
     /// Starts the machines as soon as their topic exists, as any node may come to lead them.
-    pub async fn attend(&self) {
+    pub async fn start_when_topic_exists(&self) {
         let mut routed = self.catalog.node.routed.subscribe();
         while self.find_topic().is_none() && routed.changed().await.is_ok() {}
         // After a failure, the first request starts them.

@@ -63,7 +63,7 @@ pub fn error_code<T>(answer: &Result<T, ResponseError>) -> i16 {
 pub fn refusal_code(refusal: Refusal) -> ResponseError {
     match refusal {
         Refusal::NotLeader | Refusal::LeaderBehind => ResponseError::NotLeaderOrFollower,
-        Refusal::Mending => ResponseError::KafkaStorageError,
+        Refusal::Repairing => ResponseError::KafkaStorageError,
         Refusal::OldEpoch => ResponseError::FencedLeaderEpoch,
         Refusal::NewEpoch => ResponseError::UnknownLeaderEpoch,
         Refusal::EndUnknown => ResponseError::OffsetNotAvailable,

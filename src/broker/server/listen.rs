@@ -19,7 +19,7 @@ use crate::broker::state::{ANONYMOUS, Broker, Caller, Core};
 use crate::cluster::peer::{Resolver, Tcp};
 use crate::runtime::io::{self, net};
 use crate::settings::{HostPort, Listener, Protocol, SecuritySettings, Settings};
-use crate::wire::security::tls::Peering;
+use crate::wire::security::tls::PeerTls;
 
 const BACKLOG: i32 = 4096;
 /// A busy core's turns are long, so accepting one connection in each would be too slow.
@@ -75,7 +75,7 @@ impl BoundListener {
 pub fn for_peers(Settings { cluster, security, .. }: &Settings) -> Result<Option<Arc<Tcp>>> {
     let Some(address) = &cluster.listen else { return Ok(None) };
     let watch =
-        || Peering::watch(security.cluster_tls.clone(), security.tls.ca.clone()).map(Arc::new);
+        || PeerTls::watch(security.cluster_tls.clone(), security.tls.ca.clone()).map(Arc::new);
     let tls = security.cluster_tls.ca.is_some().then(watch).transpose()?;
     let socket = bind_with_retry(address, "--cluster-listen")?;
     socket.listen(BACKLOG).map_err(|error| explain(address, "--cluster-listen", error))?;

@@ -9,21 +9,21 @@ use crate::runtime::io::{self, Runtime, system};
 use crate::settings::{SecuritySettings, Settings};
 use crate::wire::security::Renewed;
 use crate::wire::security::oauth::Tokens;
-use crate::wire::security::tls::Listening;
+use crate::wire::security::tls::ListenerTls;
 
 type Job = Box<dyn FnOnce() + Send>;
 
 pub struct HandshakeThread {
     /// `None` if there is no TLS, login or authorizer, and so no thread.
     jobs: Option<mpsc::Sender<Job>>,
-    pub tls: Option<Renewed<Listening>>,
+    pub tls: Option<Renewed<ListenerTls>>,
     pub tokens: Option<Tokens>,
 }
 
 impl HandshakeThread {
     pub fn open(Settings { security, .. }: &Settings) -> Result<HandshakeThread> {
         let SecuritySettings { tls, client_auth, oauth, mechanisms, checks_acls, .. } = security;
-        let tls = tls.cert.as_ref().map(|_| Listening::watch(tls.clone(), *client_auth));
+        let tls = tls.cert.as_ref().map(|_| ListenerTls::watch(tls.clone(), *client_auth));
         let tokens = oauth.keys.as_ref().map(|path| Tokens::watch(path, oauth.clone()));
         let (tls, tokens) = (tls.transpose()?, tokens.transpose()?);
         let is_needed = tls.is_some() || !mechanisms.is_empty() || *checks_acls;

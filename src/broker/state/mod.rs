@@ -119,12 +119,16 @@ impl Broker {
     /// markers are sent, before any request.
     pub async fn start_coordinators(self: &Arc<Self>) -> Result<()> {
         let broker = self.clone();
-        let attend = |_: &Rc<Shard>| {
+        let start_when_topic_exists = |_: &Rc<Shard>| {
             io::spawn(async move {
-                zip(broker.groups.attend(), broker.transactions.coordinator.attend()).await;
+                zip(
+                    broker.groups.start_when_topic_exists(),
+                    broker.transactions.coordinator.start_when_topic_exists(),
+                )
+                .await;
             })
         };
-        self.node.mailbox(ShardId(0)).send(attend).await
+        self.node.mailbox(ShardId(0)).send(start_when_topic_exists).await
     }
 
     /// `None` until a new node has found its cluster.

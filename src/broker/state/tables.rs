@@ -15,7 +15,9 @@ use crate::cluster::node::{Answers, Catalog, Service};
 use crate::cluster::peer::Lost;
 use crate::runtime::io;
 use crate::storage::engine::{Shard, SiblingRouter};
-use crate::storage::table::{AsOf, Deletion, Page, PartitionTable, Query, SiblingRequest, twin};
+use crate::storage::table::{
+    AsOf, Deletion, Page, PartitionTable, Query, SiblingRequest, wire_form,
+};
 use crate::wire::redis::{self, Reply, Step};
 
 /// Long enough for an election.
@@ -26,7 +28,7 @@ const RETRY: Duration = Duration::from_millis(20);
 /// Append only: nodes send these by position.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Call {
-    Query(Query, #[serde(with = "twin")] AsOf),
+    Query(Query, #[serde(with = "wire_form")] AsOf),
     /// A key, the offset that its value must have if that matters, and its new value.
     Put(Bytes, Option<Option<Offset>>, Option<Bytes>),
     Redis(Vec<Step>),
@@ -164,7 +166,7 @@ fn is_transient(error: &Error) -> bool {
     matches!(error, Error::Closed | Error::UnknownTopic { .. } | Error::UnknownPartition { .. })
         || matches!(
             error.refusal(),
-            Some(NotLeader | EndUnknown | Mending | Overtaken | TooFewReplicas)
+            Some(NotLeader | EndUnknown | Repairing | Overtaken | TooFewReplicas)
         )
 }
 

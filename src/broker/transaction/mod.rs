@@ -23,7 +23,7 @@ mod tests;
 pub use ids::Ids;
 pub use service::{Transactions, transactions_topic};
 pub use state::{Context, Phase, Record, State, TransactionalId};
-pub use steps::{End, Enlist, Init};
+pub use steps::{AddPartitions, End, Init};
 
 pub use crate::settings::TransactionSettings as Config;
 

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::service::TIMEOUT;
-use super::{Answer, Enlist, Transactions};
+use super::{AddPartitions, Answer, Transactions};
 use crate::base::record::{Marker, Serial};
 use crate::base::types::{NodeId, PartitionId};
 use crate::cluster::node::{Answers, Service};
@@ -18,21 +18,24 @@ use crate::cluster::node::{Answers, Service};
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Call {
-    Enlist(String, Enlist),
+    #[serde(rename = "enlist")]
+    AddPartitions(String, AddPartitions),
     Mark(Marker, Vec<PartitionId>),
 }
 
 impl Transactions {
     /// For a partition's leader: asks the id's coordinator, on any node, to verify the partitions.
-    pub async fn vouch(&self, id: &str, enlist: Enlist) -> Answer<Serial> {
+    pub async fn verify(&self, id: &str, add_partitions: AddPartitions) -> Answer<Serial> {
         let unavailable = ResponseError::CoordinatorNotAvailable;
         let partition = self.coordinator.partition_for(id).ok_or(unavailable)?;
         let node = self.catalog.leader_of(partition).ok_or(unavailable)?;
         if node == self.catalog.id {
-            return self.enlist(id, enlist).await;
+            return self.add_partitions(id, add_partitions).await;
         }
-        let answer: Result<Serial, i16> =
-            self.relay(node, Call::Enlist(id.into(), enlist)).await.ok_or(unavailable)?;
+        let answer: Result<Serial, i16> = self
+            .relay(node, Call::AddPartitions(id.into(), add_partitions))
+            .await
+            .ok_or(unavailable)?;
         answer.map_err(|code| ResponseError::try_from_code(code).unwrap_or(unavailable))
     }
 
@@ -61,8 +64,8 @@ impl Answers for Transactions {
     fn answer(self: Arc<Self>, request: Bytes) -> LocalBoxFuture<'static, Bytes> {
         let answer = async move {
             match serde_json::from_slice(&request)? {
-                Call::Enlist(id, enlist) => serde_json::to_vec(
-                    &self.enlist(&id, enlist).await.map_err(|error| error.code()),
+                Call::AddPartitions(id, add_partitions) => serde_json::to_vec(
+                    &self.add_partitions(&id, add_partitions).await.map_err(|error| error.code()),
                 ),
                 Call::Mark(marker, partitions) => {
                     serde_json::to_vec(&self.mark_all(marker, partitions).await)

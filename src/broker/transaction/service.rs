@@ -6,7 +6,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 
 use super::ids::MarkerSender;
-use super::{Answer, Config, Context, End, Enlist, Ids, Init};
+use super::{AddPartitions, Answer, Config, Context, End, Ids, Init};
 use crate::base::record::Serial;
 use crate::base::types::{Producer, TRANSACTIONS_TOPIC};
 use crate::broker::coordinator::{Budget, Coordinator, topic};
@@ -65,8 +65,8 @@ impl Transactions {
     }
 
     /// For a request that was sent to the coordinator. A leader uses [`Transactions::vouch`].
-    pub async fn enlist(&self, id: &str, enlist: Enlist) -> Answer<Serial> {
-        self.ask(id, |ids, id, context| ids.enlist(id, enlist, context)).await
+    pub async fn add_partitions(&self, id: &str, add_partitions: AddPartitions) -> Answer<Serial> {
+        self.ask(id, |ids, id, context| ids.add_partitions(id, add_partitions, context)).await
     }
 
     pub async fn end(&self, id: &str, end: End) -> Answer<Producer> {

@@ -26,7 +26,7 @@ pub struct Init {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Enlist {
+pub struct AddPartitions {
     pub producer: Producer,
     pub partitions: Vec<PartitionId>,
     /// Whether they are added to the transaction, or must be in it already.
@@ -134,15 +134,20 @@ impl Ids {
     }
 
     /// Returns the transaction that the partitions are in.
-    pub fn enlist(&mut self, id: &str, enlist: Enlist, context: &mut Context) -> Answer<Serial> {
+    pub fn add_partitions(
+        &mut self,
+        id: &str,
+        add_partitions: AddPartitions,
+        context: &mut Context,
+    ) -> Answer<Serial> {
         let state = self.get(id).ok_or(ResponseError::InvalidProducerIdMapping)?;
-        state.check(enlist.producer)?;
-        let mut new = enlist.partitions;
+        state.check(add_partitions.producer)?;
+        let mut new = add_partitions.partitions;
         new.retain(|partition| !state.partitions.contains(partition));
         match state.phase {
             Phase::Ending(..) => return Err(ResponseError::ConcurrentTransactions),
             Phase::Ongoing if new.is_empty() => return Ok(state.serial),
-            _ if !enlist.adds => return Err(ResponseError::InvalidTxnState),
+            _ if !add_partitions.adds => return Err(ResponseError::InvalidTxnState),
             _ => {}
         }
         // A topic that a coordinator does not know must be one that has been deleted.

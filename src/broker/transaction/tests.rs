@@ -60,9 +60,9 @@ impl World {
         self.init_as(ID, current)
     }
 
-    fn enlist(&mut self, producer: Producer, adds: bool) -> Answer<Serial> {
-        let enlist = Enlist { producer, partitions: vec![PARTITION], adds };
-        self.step(|ids, context| ids.enlist(ID, enlist, context))
+    fn add_partitions(&mut self, producer: Producer, adds: bool) -> Answer<Serial> {
+        let add_partitions = AddPartitions { producer, partitions: vec![PARTITION], adds };
+        self.step(|ids, context| ids.add_partitions(ID, add_partitions, context))
     }
 
     fn end(&mut self, producer: Producer, outcome: Outcome, renews: bool) -> Answer<Producer> {
@@ -84,7 +84,7 @@ impl World {
     /// A producer with an open transaction.
     fn begin(&mut self) -> Producer {
         let producer = self.init(None).unwrap();
-        self.enlist(producer, true).unwrap();
+        self.add_partitions(producer, true).unwrap();
         producer
     }
 }
@@ -93,18 +93,18 @@ impl World {
 fn an_older_producer_keeps_its_epoch_and_can_repeat_its_end() {
     let mut world = world();
     let producer = world.init(None).unwrap();
-    assert_eq!(world.enlist(producer, false), Err(InvalidTxnState));
+    assert_eq!(world.add_partitions(producer, false), Err(InvalidTxnState));
     assert_eq!(world.end(producer, Abort, false), Err(InvalidTxnState));
-    let serial = world.enlist(producer, true).unwrap();
-    assert_eq!(world.enlist(producer, false), Ok(serial));
+    let serial = world.add_partitions(producer, true).unwrap();
+    assert_eq!(world.add_partitions(producer, false), Ok(serial));
 
     assert_eq!(world.end(producer, Commit, false), Ok(producer));
 
     assert_eq!(world.deliver(), [(0, Commit)]);
     assert_eq!(world.end(producer, Commit, false), Ok(producer));
     assert_eq!(world.end(producer, Abort, false), Err(InvalidTxnState));
-    assert_eq!(world.enlist(producer, false), Err(InvalidTxnState));
-    assert_eq!(world.enlist(producer, true), Ok(serial.next()));
+    assert_eq!(world.add_partitions(producer, false), Err(InvalidTxnState));
+    assert_eq!(world.add_partitions(producer, true), Ok(serial.next()));
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_newer_producer_gets_an_epoch_that_shuts_out_its_late_writes() {
     let new = world.end(old, Commit, true).unwrap();
 
     assert_eq!((new.epoch, world.deliver()), (1, vec![(1, Commit)]));
-    assert_eq!(world.enlist(old, true), Err(ProducerFenced));
+    assert_eq!(world.add_partitions(old, true), Err(ProducerFenced));
     assert_eq!(world.end(old, Commit, true), Ok(new));
     assert_eq!(world.end(old, Abort, true), Err(InvalidTxnState));
     assert_eq!(world.end(new, Commit, true), Err(InvalidTxnState));
@@ -170,10 +170,12 @@ fn the_next_transaction_waits_for_the_markers_of_the_last() {
     let first = world.begin();
     let producer = world.end(first, Commit, true).unwrap();
     let (reply, mut answer) = oneshot::channel();
-    let enlist = Enlist { producer, partitions: vec![PARTITION], adds: true };
+    let add_partitions = AddPartitions { producer, partitions: vec![PARTITION], adds: true };
 
     world.step(|ids, context| {
-        ids.after_markers(ID, reply, context, |ids, context| ids.enlist(ID, enlist, context))
+        ids.after_markers(ID, reply, context, |ids, context| {
+            ids.add_partitions(ID, add_partitions, context)
+        })
     });
 
     assert!(answer.try_recv().is_err());
@@ -197,7 +199,7 @@ fn a_producer_that_runs_out_of_epochs_goes_on_under_a_new_id() {
     world.restart();
     assert_eq!(world.deliver(), [(i16::MAX, Commit)]);
     assert_eq!(world.end(last, Commit, true), Ok(next));
-    assert!(world.enlist(next, true).is_ok());
+    assert!(world.add_partitions(next, true).is_ok());
 }
 
 #[test]
@@ -210,6 +212,6 @@ fn idle_ids_expire_and_free_memory_for_new_ones() {
     world.skip(Settings::standard().transactions.id_expiration);
     world.restart();
 
-    assert_eq!(world.enlist(producer, true), Err(InvalidProducerIdMapping));
+    assert_eq!(world.add_partitions(producer, true), Err(InvalidProducerIdMapping));
     assert!(world.init_as("another", None).is_ok());
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::{Draft, Image, Incarnation, LogEnd, Sessions};
+use super::{Image, Incarnation, LogEnd, PendingChange, Sessions};
 use crate::base::types::{LeaderEpoch, NodeId, PartitionId};
 
 /// How many session time-outs a lone replica waits for a second one.
@@ -28,7 +28,7 @@ impl Comparisons {
     }
 }
 
-impl Draft {
+impl PendingChange {
     pub(super) fn compare(
         &mut self,
         (node, incarnation): (NodeId, Incarnation),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::placement::Loads;
-use super::{Draft, Image, Member, Move, Record};
+use super::{Image, Member, Move, PendingChange, Record};
 use crate::base::types::{NodeId, Refusal, Refused, is_internal};
 
 /// Each voter more slows every commit, and nine already survive the loss of four.
@@ -59,7 +59,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl PendingChange {
     /// Undoing it lets the node take replicas again, and moves none back.
     pub(super) fn drain(&mut self, node: NodeId, draining: bool) -> Result<(), Refused> {
         self.image.member(node)?;

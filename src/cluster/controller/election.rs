@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Assignment, Draft, Image, Incarnation, Proposal, Record, Report, Sessions};
+use super::{Assignment, Image, Incarnation, PendingChange, Proposal, Record, Report, Sessions};
 use crate::base::types::{NodeId, PartitionId, Refusal, Refused, TopicSettings};
 
 impl Assignment {
@@ -55,7 +55,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl PendingChange {
     /// Records what `change` does to a partition that exists, and ends its reassignment if it can.
     pub(super) fn change(&mut self, id: PartitionId, change: impl FnOnce(&mut Assignment, &Image)) {
         let Ok(before) = self.image.assignment(id) else { return };

@@ -40,11 +40,11 @@ impl Run {
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[serde(transparent)]
-pub struct Seat(u64);
+pub struct RaftId(u64);
 
-impl Seat {
-    pub fn new(node: NodeId, random: u64) -> Seat {
-        Seat((node.0 as u64) << 32 | random >> 32)
+impl RaftId {
+    pub fn new(node: NodeId, random: u64) -> RaftId {
+        RaftId((node.0 as u64) << 32 | random >> 32)
     }
 
     pub fn node(self) -> NodeId {
@@ -52,7 +52,7 @@ impl Seat {
     }
 }
 
-impl std::fmt::Display for Seat {
+impl std::fmt::Display for RaftId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.0.fmt(f)
     }
@@ -60,9 +60,9 @@ impl std::fmt::Display for Seat {
 
 /// openraft's test suite numbers its nodes.
 #[cfg(test)]
-impl From<u64> for Seat {
-    fn from(number: u64) -> Seat {
-        Seat(number)
+impl From<u64> for RaftId {
+    fn from(number: u64) -> RaftId {
+        RaftId(number)
     }
 }
 
@@ -70,7 +70,8 @@ impl From<u64> for Seat {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Registration {
     pub run: Run,
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub raft_id: RaftId,
     /// Where other nodes reach it.
     pub address: String,
     /// Each listener's name, host and port, as clients are told them.

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::{
-    Application, Draft, GUARDED, Genesis, Image, Incarnation, Member, Record, Reply, Run, Sessions,
+    Application, GUARDED, Genesis, Image, Incarnation, Member, PendingChange, Record, Reply, Run,
+    Sessions,
 };
 use crate::base::access::Edit;
 use crate::base::types::{NodeId, Refusal, Refused};
@@ -18,18 +19,18 @@ const FOUNDING_VOTERS: usize = 5;
 impl Image {
     /// The image of a broker that is in no cluster. It has no voters, since there is no quorum.
     pub fn alone(node: NodeId, metadata: &Metadata) -> Image {
-        let (genesis, mut draft) =
-            (Genesis::of(metadata, BTreeSet::new()), Draft::new(&Image::default()));
+        let (genesis, mut pending) =
+            (Genesis::of(metadata, BTreeSet::new()), PendingChange::new(&Image::default()));
         let member =
             Member { live: true, settings: genesis.own_settings.clone(), ..Member::default() };
-        draft.record(Record::Member(node, member.into()));
-        draft.record(Record::Version(GUARDED));
-        draft.import_all(node, genesis);
-        Image { access: metadata.access().clone(), ..draft.image }
+        pending.record(Record::Member(node, member.into()));
+        pending.record(Record::Version(GUARDED));
+        pending.import_all(node, genesis);
+        Image { access: metadata.access().clone(), ..pending.image }
     }
 }
 
-impl Draft {
+impl PendingChange {
     pub(super) fn register(
         &mut self,
         application: Application,

@@ -30,7 +30,7 @@ mod topics;
 use std::time::Instant;
 
 pub use image::{
-    Assignment, GUARDED, Image, Incarnation, Member, Record, Registration, Run, Seat, Surplus,
+    Assignment, GUARDED, Image, Incarnation, Member, RaftId, Record, Registration, Run, Surplus,
     Topic, is_default,
 };
 pub use request::{
@@ -45,7 +45,7 @@ pub type Move = (PartitionId, Vec<NodeId>);
 
 /// An image with the records that have been planned on it so far.
 #[derive(Clone)]
-pub struct Draft {
+pub struct PendingChange {
     image: Image,
     records: Vec<Record>,
     /// What the log is to say once the records are committed.
@@ -54,10 +54,10 @@ pub struct Draft {
     pub names_in_use: Vec<String>,
 }
 
-impl Draft {
-    pub fn new(image: &Image) -> Draft {
+impl PendingChange {
+    pub fn new(image: &Image) -> PendingChange {
         let (records, warnings, names_in_use) = Default::default();
-        Draft { image: image.clone(), records, warnings, names_in_use }
+        PendingChange { image: image.clone(), records, warnings, names_in_use }
     }
 
     pub fn into_records(self) -> Vec<Record> {
@@ -95,14 +95,14 @@ impl Draft {
                 Err(Refusal::NoQuorum.because("the nodes are still starting"))
             }
             Request::CreateTopics { topics, dry_run } => {
-                Ok(Reply::Each(self.trying(dry_run, |draft| draft.create_topics(topics))))
+                Ok(Reply::Each(self.trying(dry_run, |pending| pending.create_topics(topics))))
             }
             Request::DeleteTopics(ids) => {
                 self.delete_topics(ids);
                 Ok(Reply::Done)
             }
             Request::AddPartitions { topic, total, assignments, dry_run } => self
-                .trying(dry_run, |draft| draft.add_partitions(topic, total, assignments))
+                .trying(dry_run, |pending| pending.add_partitions(topic, total, assignments))
                 .map(done),
             Request::Configure { target, before, after } => self.configure(target, before, after),
             Request::EditAccess { after, .. } if after != self.image.access_revision => {
@@ -145,7 +145,7 @@ impl Draft {
     }
 
     /// With `dry_run`, what `plan` records is thrown away.
-    fn trying<T>(&mut self, dry_run: bool, plan: impl FnOnce(&mut Draft) -> T) -> T {
+    fn trying<T>(&mut self, dry_run: bool, plan: impl FnOnce(&mut PendingChange) -> T) -> T {
         if dry_run { plan(&mut self.clone()) } else { plan(self) }
     }
 }

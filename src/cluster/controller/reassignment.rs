@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::image::Reassignment;
 use super::placement::Loads;
 use super::topics::USUAL_REPLICAS;
-use super::{Assignment, Draft, Image, Record, Topic};
+use super::{Assignment, Image, PendingChange, Record, Topic};
 use crate::base::types::{NodeId, PartitionId, RESTORED_REPLICAS, Refusal, Refused, is_internal};
 
 impl Assignment {
@@ -34,7 +34,7 @@ impl Assignment {
     }
 }
 
-impl Draft {
+impl PendingChange {
     pub(super) fn check_replicas(&self, replicas: &[NodeId]) -> Result<(), Refused> {
         let invalid = |message: String| Err(Refusal::InvalidAssignment.because(message));
         if replicas.is_empty() {

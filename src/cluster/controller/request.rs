@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Incarnation, Registration, Run, Seat, Surplus, is_default};
+use super::{Incarnation, RaftId, Registration, Run, Surplus, is_default};
 use crate::base::access::Edit;
 use crate::base::types::{
     LeaderEpoch, NodeId, Offset, PartitionId, Refused, Scope, TopicId, TopicSettings,
@@ -115,7 +115,7 @@ pub struct Application {
 pub struct Position {
     pub index: u64,
     pub term: u64,
-    pub leader: Seat,
+    pub leader: RaftId,
     /// The leader's run. One that has lost its files' latest state may lead the same term twice.
     pub run: Run,
 }

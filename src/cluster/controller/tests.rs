@@ -55,9 +55,9 @@ impl Story {
     }
 
     fn ask(&mut self, request: Request) -> Result<Reply, Refused> {
-        let mut draft = Draft::new(&self.image);
-        let reply = draft.handle(request, &mut self.sessions, self.now);
-        draft.into_records().into_iter().for_each(|record| self.image.apply(record));
+        let mut pending = PendingChange::new(&self.image);
+        let reply = pending.handle(request, &mut self.sessions, self.now);
+        pending.into_records().into_iter().for_each(|record| self.image.apply(record));
         reply
     }
 
@@ -76,7 +76,7 @@ impl Story {
             .collect();
         let registration = Registration {
             run: Run(run),
-            seat: run.into(),
+            raft_id: run.into(),
             address: id.to_string(),
             listeners: Vec::new(),
             rack: rack.map(Into::into),
@@ -114,9 +114,9 @@ impl Story {
                 })
                 .unwrap();
             }
-            let mut draft = Draft::new(&self.image);
-            draft.tick(&mut self.sessions, self.now);
-            self.image = draft.image;
+            let mut pending = PendingChange::new(&self.image);
+            pending.tick(&mut self.sessions, self.now);
+            self.image = pending.image;
         }
     }
 
@@ -327,13 +327,13 @@ fn an_epoch_ends_when_a_replica_is_given_up() {
 impl Story {
     /// Lets every new replica catch up.
     fn finish_moves(&mut self) {
-        let mut draft = Draft::new(&self.image);
+        let mut pending = PendingChange::new(&self.image);
         for (id, _) in self.image.assignments() {
-            draft.change(id, |it, image| {
+            pending.change(id, |it, image| {
                 it.in_sync = it.replicas.iter().copied().filter(|it| image.is_live(*it)).collect();
             });
         }
-        self.image = draft.image;
+        self.image = pending.image;
     }
 
     /// Returns the number of replicas that were copied.

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::placement::Loads;
-use super::{Assignment, Draft, Image, Record, Reply, Sessions, Target, Topic, TopicRequest};
+use super::{
+    Assignment, Image, PendingChange, Record, Reply, Sessions, Target, Topic, TopicRequest,
+};
 use crate::base::types::{
     Error, FIXED_PARTITIONS, NodeId, RESTORED_REPLICAS, Refusal, Refused, TopicConfig, TopicId,
     TopicSettings,
@@ -33,7 +35,7 @@ impl Assignment {
     }
 }
 
-impl Draft {
+impl PendingChange {
     pub(super) fn import(&mut self, topic: TopicRequest, holder: NodeId) {
         let TopicRequest { id, name, partitions, settings, .. } = topic;
         let partitions = vec![Assignment::new(vec![holder], &self.image); partitions as usize];

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::local::LocalNode;
 use super::state::Config;
 use crate::base::types::{Refusal, Refused};
-use crate::cluster::controller::{Draft, Image, Record, Reply, Request, Sessions, Surplus};
+use crate::cluster::controller::{Image, PendingChange, Record, Reply, Request, Sessions, Surplus};
 use crate::cluster::quorum::Quorum;
 use crate::runtime::io::{self, Signal};
 
@@ -123,7 +123,7 @@ impl ActiveController {
                 self.term.take();
                 continue;
             };
-            let (mut draft, now) = (Draft::new(&image), io::now());
+            let (mut pending, now) = (PendingChange::new(&image), io::now());
             let answers: Vec<_> = {
                 let mut term = self.term.borrow_mut();
                 term.take_if(|it| it.number != number);
@@ -148,11 +148,12 @@ impl ActiveController {
                     }
                     heard => has_resigned &= heard != Some(true),
                 }
-                draft.tick(sessions, now);
-                let plan = |(request, reply)| (draft.handle(request, sessions, now), reply);
+                pending.tick(sessions, now);
+                let plan = |(request, reply)| (pending.handle(request, sessions, now), reply);
                 waiting.into_iter().map(plan).collect()
             };
-            let (warnings, records) = (std::mem::take(&mut draft.warnings), draft.into_records());
+            let (warnings, records) =
+                (std::mem::take(&mut pending.warnings), pending.into_records());
             let revision = image.revision + records.len() as u64;
             let events = describe(&image, &records);
             if !records.is_empty() {

@@ -65,15 +65,15 @@ pub async fn find_cluster(local: &LocalNode, own_cluster: Uuid) -> Result<Member
     check_peers(state, identity.lineage, &replies)?;
     if let Some(rebuilt) = rebuilt(identity.lineage, &replies) {
         tracing::warn!("the quorum has been rebuilt, and this node joins the new one");
-        (identity.lineage, identity.vacating) = (rebuilt, true);
+        (identity.lineage, identity.resetting) = (rebuilt, true);
         if !identity.diverged {
             storage.remove([REACHED.into()]).await?;
         }
     }
-    identity.vacating =
-        identity.vacating || quorum_reset::is_needed(local, &storage, identity.lineage).await?;
+    identity.resetting =
+        identity.resetting || quorum_reset::is_needed(local, &storage, identity.lineage).await?;
     let file = MemberFile::new(storage, identity);
-    match file.get().vacating {
+    match file.get().resetting {
         true => quorum_reset::reset(&file).await?,
         false => drop(file.change(|_| {}).await?),
     }

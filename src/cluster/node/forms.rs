@@ -8,7 +8,7 @@ use super::Membership;
 use super::active_controller::Answer;
 use super::discovery::PeerInfo;
 use crate::base::types::pinned::{self, ID};
-use crate::cluster::controller::{Record, Reply, Request, Seat};
+use crate::cluster::controller::{RaftId, Record, Reply, Request};
 use crate::cluster::peer::Purpose;
 use crate::cluster::quorum::{Envelope, IntroductionReply, Reached, Types};
 
@@ -83,8 +83,8 @@ fn the_quorums_files_keep_their_forms() {
         "node": 1, "lineage": {"cluster": ID, "rebuilds": 0}, "seat": 7, "runs": [0, 5],
         "founders": [1], "vacating": true,
     }]));
-    pinned::json::<Vote<Seat>>(json!([vote()]));
-    pinned::json::<LogId<Seat>>(json!([log_id()]));
+    pinned::json::<Vote<RaftId>>(json!([vote()]));
+    pinned::json::<LogId<RaftId>>(json!([log_id()]));
     pinned::json::<Entry<Types>>(json!([
         {"log_id": log_id(), "payload": "Blank"},
         {"log_id": log_id(), "payload": {"Normal": {"planned_on": 4, "records": [{"removed": 1}]}}},
@@ -107,13 +107,13 @@ fn the_quorums_messages_and_its_snapshot_keep_their_forms() {
         {"to": 7, "message": {"append": append}},
         {"to": 7, "message": {"snapshot": [vote(), {"meta": meta(), "image": image}]}},
     ]));
-    pinned::json::<VoteResponse<Seat>>(json!([
+    pinned::json::<VoteResponse<RaftId>>(json!([
         {"vote": vote(), "vote_granted": true, "last_log_id": log_id()},
     ]));
-    pinned::json::<AppendEntriesResponse<Seat>>(json!([
+    pinned::json::<AppendEntriesResponse<RaftId>>(json!([
         "Success", {"PartialSuccess": log_id()}, "Conflict", {"HigherVote": vote()},
     ]));
-    pinned::json::<SnapshotResponse<Seat>>(json!([{"vote": vote()}]));
+    pinned::json::<SnapshotResponse<RaftId>>(json!([{"vote": vote()}]));
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub struct SummaryQuery<'a> {
 impl SummaryQuery<'_> {
     /// Waits for a controller of this node's cluster that has fenced the node, or says why there is
     /// none. A fenced node joins no in-sync set, so the answer holds until it registers.
-    pub fn testimony(&self, identity: Option<&Membership>) -> Result<ClusterSummary, String> {
+    pub fn fetch(&self, identity: Option<&Membership>) -> Result<ClusterSummary, String> {
         let (me, began) = (self.node, Instant::now());
         if let Some(owner) = identity.map(|it| it.node).filter(|owner| *owner != me) {
             return Err(format!("its files are node {owner}'s"));

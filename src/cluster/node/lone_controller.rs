@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 
 use super::metadata_follower::update_for;
 use crate::base::types::{NodeId, Result, ShardId};
-use crate::cluster::controller::{Draft, Image, Record, Reply, Request, Sessions, Timing};
+use crate::cluster::controller::{Image, PendingChange, Record, Reply, Request, Sessions, Timing};
 use crate::runtime::io;
 use crate::storage::engine::{Node, Shard};
 use crate::storage::metadata::Update;
@@ -52,8 +52,8 @@ impl LoneController {
     async fn commit(self: Arc<Self>, shard: &Shard, request: Request) -> Result<(Reply, bool)> {
         let _turn = self.turn.lock().await;
         let before = self.image.load_full();
-        let mut draft = Draft::new(&before);
-        draft.names_in_use = shard.names_being_deleted();
+        let mut pending = PendingChange::new(&before);
+        pending.names_in_use = shard.names_being_deleted();
         let changes_existing = matches!(
             request,
             Request::DeleteTopics(_)
@@ -61,9 +61,9 @@ impl LoneController {
                 | Request::Configure { .. }
         );
         let reply =
-            draft.handle(request, &mut Sessions::new(TIMING, None, io::now()), io::now())?;
+            pending.handle(request, &mut Sessions::new(TIMING, None, io::now()), io::now())?;
         let (mut image, mut changed, mut deleted) = (Image::clone(&before), Vec::new(), Vec::new());
-        for record in draft.into_records() {
+        for record in pending.into_records() {
             match &record {
                 Record::Topic(topic) => changed.push(topic.id),
                 Record::Settings(id, _) => changed.push(*id),

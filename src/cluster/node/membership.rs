@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use crate::base::types::{NodeId, PartitionId, Result};
-use crate::cluster::controller::{Incarnation, Run, Seat, is_default};
+use crate::cluster::controller::{Incarnation, RaftId, Run, is_default};
 use crate::cluster::peer::Lineage;
 use crate::cluster::quorum::{Age, FORMAT, Generation, RaftStorage};
 use crate::runtime::io;
@@ -21,14 +21,16 @@ const MAX_RUNS: usize = 10_000;
 pub struct Membership {
     pub node: NodeId,
     pub lineage: Lineage,
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub raft_id: RaftId,
     /// Its last run that is known to have registered, and every run since. The last is this one.
     pub runs: Vec<Run>,
     /// Empty unless this node is founding the cluster.
     pub founders: BTreeSet<NodeId>,
     /// Whether its other quorum files are to be removed, and its Raft id replaced.
     #[serde(default)]
-    pub vacating: bool,
+    #[serde(rename = "vacating")]
+    pub resetting: bool,
     /// This field and the next two make up its [`Generation`] and its [`Age`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub incarnation: Incarnation,
@@ -53,15 +55,15 @@ pub struct Membership {
 
 impl Membership {
     pub(super) fn new(node: NodeId, lineage: Lineage, founders: BTreeSet<NodeId>) -> Membership {
-        let (incarnation, serial, lost, [vacating, stale, diverged, removed]) = Default::default();
-        let (seat, runs, new_raft_id) = (Seat::new(node, io::random()), vec![Run::NONE], true);
+        let (incarnation, serial, lost, [resetting, stale, diverged, removed]) = Default::default();
+        let (raft_id, runs, new_raft_id) = (RaftId::new(node, io::random()), vec![Run::NONE], true);
         Membership {
             node,
             lineage,
-            seat,
+            raft_id,
             runs,
             founders,
-            vacating,
+            resetting,
             incarnation,
             serial,
             new_raft_id,
@@ -108,9 +110,9 @@ impl Membership {
     }
 
     pub(super) fn age(&self) -> Age {
-        let Membership { seat, incarnation, serial, .. } = *self;
+        let Membership { raft_id, incarnation, serial, .. } = *self;
         Age {
-            generation: Generation { raft_id: seat, incarnation, run: self.run(), serial },
+            generation: Generation { raft_id: raft_id, incarnation, run: self.run(), serial },
             runs: (self.runs[0] != Run::NONE).then(|| self.runs.clone()),
             // A founder votes for itself before it has registered.
             is_raft_id_new: self.new_raft_id && self.founders.is_empty(),

@@ -9,7 +9,7 @@ use super::discovery::{self, CONTROLLER_TIMEOUT, RETRY};
 use super::local::LocalNode;
 use super::membership::{MemberFile, Membership};
 use crate::base::types::{Error, Refusal, Result};
-use crate::cluster::controller::Seat;
+use crate::cluster::controller::RaftId;
 use crate::cluster::peer::Lineage;
 use crate::cluster::quorum::{REACHED, RaftStorage, Reached, Stored};
 use crate::runtime::io;
@@ -80,7 +80,7 @@ async fn until_controlled(local: &LocalNode, own: Lineage) {
 /// again once one of its files has gone.
 pub async fn reset(file: &MemberFile) -> Result<()> {
     let storage = &file.storage;
-    file.change(|identity| identity.vacating = true).await?;
+    file.change(|identity| identity.resetting = true).await?;
     let is_damaged = match storage.get::<Reached>(REACHED).await {
         Err(Error::Damaged { .. }) => true,
         Err(Error::Disk(error)) if error.is_unreadable() => true,
@@ -92,7 +92,8 @@ pub async fn reset(file: &MemberFile) -> Result<()> {
         if std::mem::take(&mut it.stale) {
             it.forget_runs();
         }
-        (it.seat, it.new_raft_id, it.vacating) = (Seat::new(it.node, io::random()), true, false);
+        (it.raft_id, it.new_raft_id, it.resetting) =
+            (RaftId::new(it.node, io::random()), true, false);
         it.founders.clear();
         it.begin_run();
     };

@@ -54,7 +54,7 @@ impl Session<'_> {
             node: config.node,
             registration: Registration {
                 run,
-                seat: identity.seat,
+                raft_id: identity.raft_id,
                 address: config.address.clone(),
                 listeners: config.listeners.clone(),
                 rack: config.rack.clone(),

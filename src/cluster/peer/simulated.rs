@@ -43,12 +43,12 @@ pub struct State {
     /// Nothing gets from the first of a pair to the second.
     pub cut: BTreeSet<(usize, usize)>,
     /// The hosts without power, from which not even a refusal comes.
-    pub dark: BTreeSet<usize>,
+    pub powered_off: BTreeSet<usize>,
     /// The hosts whose port drops all that is sent to it. Their own connections work.
-    pub barred: BTreeSet<usize>,
+    pub firewalled: BTreeSet<usize>,
     /// A frame for this host that holds this text resets its connection.
-    pub censored: Option<(usize, &'static str)>,
-    pub weather: FaultRates,
+    pub reset_on: Option<(usize, &'static str)>,
+    pub fault_rates: FaultRates,
     /// What each frame takes at least.
     pub latency: Duration,
     /// Nobody answers at the addresses of another subnet.
@@ -58,12 +58,14 @@ pub struct State {
 
 impl State {
     fn is_cut(&self, from: usize, to: usize) -> bool {
-        self.cut.contains(&(from, to)) || self.dark.contains(&from) || self.dark.contains(&to)
+        self.cut.contains(&(from, to))
+            || self.powered_off.contains(&from)
+            || self.powered_off.contains(&to)
     }
 
     fn is_filtered(&self, to: usize, frame: &[u8]) -> bool {
         let holds = |text: &str| frame.windows(text.len()).any(|it| it == text.as_bytes());
-        self.censored.is_some_and(|(host, text)| host == to && holds(text))
+        self.reset_on.is_some_and(|(host, text)| host == to && holds(text))
     }
 
     fn happens(&mut self, per_thousand: u32) -> bool {
@@ -96,7 +98,7 @@ impl Switch {
     }
 
     async fn until_port_open(&self, host: usize) {
-        while self.state().barred.contains(&host) {
+        while self.state().firewalled.contains(&host) {
             io::sleep(RETRANSMIT).await;
         }
     }
@@ -176,7 +178,7 @@ impl Transport for End {
     fn send(&self, pieces: Vec<Bytes>) -> LocalBoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let state = &mut *self.switch.state();
-            let FaultRates { delayed, repeated, lost, reset } = state.weather;
+            let FaultRates { delayed, repeated, lost, reset } = state.fault_rates;
             state.frames += 1;
             if !self.silent.get() && state.happens(lost) {
                 self.silent.set(true);

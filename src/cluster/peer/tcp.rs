@@ -15,7 +15,7 @@ use super::resolver::Resolver;
 use super::transport::{Acceptor, Detached, Link, Network, Transport};
 use crate::runtime::io::tls::Session;
 use crate::runtime::io::{Buffer, net};
-use crate::wire::security::tls::{self, Peering};
+use crate::wire::security::tls::{self, PeerTls};
 use crate::wire::security::{Renewed, explain};
 
 /// Frames up to this size take one read, with whatever follows them.
@@ -27,13 +27,13 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 pub struct Tcp {
     /// Where this node listens.
     pub socket: TcpListener,
-    pub tls: Option<Arc<Renewed<Peering>>>,
+    pub tls: Option<Arc<Renewed<PeerTls>>>,
     pub resolver: Resolver,
 }
 
 struct TcpAcceptor {
     listener: net::Listener,
-    tls: Option<Arc<Renewed<Peering>>>,
+    tls: Option<Arc<Renewed<PeerTls>>>,
 }
 
 impl Network for Tcp {

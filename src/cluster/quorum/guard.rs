@@ -23,14 +23,14 @@ use super::staleness::{Age, Freshness, Generation};
 use super::state_machine::Progress;
 use super::storage::RaftStorage;
 use crate::base::types::{NodeId, Result};
-use crate::cluster::controller::{GUARDED, Position, Seat, is_default};
+use crate::cluster::controller::{GUARDED, Position, RaftId, is_default};
 
 pub(super) const GENERATIONS: &str = "stamps";
 
 pub(super) type Generations = BTreeMap<NodeId, Generation>;
 
 /// A leader's vote, and the last entry that a node has acknowledged to it.
-pub(super) type Acknowledged = (Vote<Seat>, LogId<Seat>);
+pub(super) type Acknowledged = (Vote<RaftId>, LogId<RaftId>);
 
 /// What the guard checks a message by. All fields are left out until every node understands them.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -116,7 +116,7 @@ impl Guard {
         self.progress.reached().position
     }
 
-    pub(super) fn last_entry(&self) -> Option<LogId<Seat>> {
+    pub(super) fn last_entry(&self) -> Option<LogId<RaftId>> {
         self.log.last()
     }
 
@@ -154,7 +154,7 @@ impl Guard {
 
     pub(super) fn proofs(
         &self,
-        to: Seat,
+        to: RaftId,
         acknowledged: Option<Acknowledged>,
         full: bool,
     ) -> Proofs {
@@ -168,7 +168,7 @@ impl Guard {
     }
 
     /// Why a message from `sender` is refused, if it is.
-    pub(super) fn check(&self, sender: Seat, proofs: &Proofs) -> Result<(), String> {
+    pub(super) fn check(&self, sender: RaftId, proofs: &Proofs) -> Result<(), String> {
         let is_missing =
             |applied: Position| proofs.history.as_ref().is_some_and(|it| !it.covers(applied));
         if self.reached().is_some_and(is_missing) {

@@ -7,7 +7,7 @@ use openraft::LogId;
 use serde::{Deserialize, Serialize};
 
 use crate::base::types::NodeId;
-use crate::cluster::controller::{Position, Run, Seat};
+use crate::cluster::controller::{Position, RaftId, Run};
 
 /// Each election adds two. A node whose position is older than all of them cannot be checked.
 const MAX_STARTS: usize = 512;
@@ -22,7 +22,7 @@ pub struct History {
 
 impl History {
     /// An entry that names no `run` has that of its leader's previous entry in the term.
-    pub fn push(&mut self, LogId { index, leader_id: by }: LogId<Seat>, run: Option<Run>) {
+    pub fn push(&mut self, LogId { index, leader_id: by }: LogId<RaftId>, run: Option<Run>) {
         let current = self.starts.last().filter(|it| (it.term, it.leader) == (by.term, by.node_id));
         let run = run.or(current.map(|it| it.run)).unwrap_or(Run::NONE);
         if current.is_none_or(|it| it.run != run) {

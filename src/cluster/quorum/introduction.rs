@@ -10,16 +10,16 @@ use tokio::sync::watch;
 use super::guard::IntroductionReply;
 use super::network::{Message, Network, Target};
 use super::types::{Metrics, is_leading};
-use crate::cluster::controller::Seat;
+use crate::cluster::controller::RaftId;
 use crate::runtime::io;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Introductions {
-    calling: BTreeSet<Seat>,
+    calling: BTreeSet<RaftId>,
     /// The voters that have answered, or failed to, at least once.
-    tried: BTreeSet<Seat>,
+    tried: BTreeSet<RaftId>,
 }
 
 pub(super) async fn introduce_forever(network: &Rc<Network>, metrics: &watch::Receiver<Metrics>) {

@@ -19,18 +19,18 @@ use super::history::History;
 use super::storage::RaftStorage;
 use super::types::{Types, run_of};
 use crate::base::types::{self, Error};
-use crate::cluster::controller::Seat;
+use crate::cluster::controller::RaftId;
 
 pub(super) const VOTE: &str = "vote";
 /// The last entry that has been dropped in favour of a snapshot.
 pub(super) const PURGED: &str = "purged";
 
-pub(super) type Result<T> = std::result::Result<T, StorageError<Seat>>;
+pub(super) type Result<T> = std::result::Result<T, StorageError<RaftId>>;
 
 #[derive(Default)]
 struct Cache {
-    vote: Option<Vote<Seat>>,
-    purged: Option<LogId<Seat>>,
+    vote: Option<Vote<RaftId>>,
+    purged: Option<LogId<RaftId>>,
     entries: BTreeMap<u64, Entry<Types>>,
 }
 
@@ -39,7 +39,7 @@ pub(super) struct Log {
     storage: RaftStorage,
     cache: Rc<RefCell<Cache>>,
     /// The last entry that a snapshot on the disk covers.
-    pub covered: Option<watch::Receiver<Option<LogId<Seat>>>>,
+    pub covered: Option<watch::Receiver<Option<LogId<RaftId>>>>,
 }
 
 pub(super) fn name(index: u64) -> String {
@@ -50,7 +50,7 @@ pub(super) fn index_of(name: &str) -> Option<u64> {
     name.strip_suffix(".entry")?.parse().ok()
 }
 
-pub(super) fn failed(error: Error) -> StorageError<Seat> {
+pub(super) fn failed(error: Error) -> StorageError<RaftId> {
     StorageIOError::write(AnyError::error(error)).into()
 }
 
@@ -82,19 +82,19 @@ impl Log {
     }
 
     /// Whether the log lacks an entry that it once had, and no later leader can have removed.
-    pub fn has_forgotten(&self, entry: LogId<Seat>, leader: Vote<Seat>) -> bool {
+    pub fn has_forgotten(&self, entry: LogId<RaftId>, leader: Vote<RaftId>) -> bool {
         let vote = self.cache.borrow().vote;
         self.last() < Some(entry) && vote.is_none_or(|vote| vote.leader_id <= leader.leader_id)
     }
 
-    pub fn last(&self) -> Option<LogId<Seat>> {
+    pub fn last(&self) -> Option<LogId<RaftId>> {
         let Cache { purged, entries, .. } = &*self.cache.borrow();
         entries.values().next_back().map(|entry| entry.log_id).or(*purged)
     }
 
     /// Makes a restarted leader win a new election. openraft would let it go on in its term, and a
     /// leader restored from a backup would then write other entries at indexes that it has used.
-    pub fn forget_own_election(&self, raft_id: Seat) {
+    pub fn forget_own_election(&self, raft_id: RaftId) {
         if let Some(vote) = &mut self.cache.borrow_mut().vote {
             vote.committed &= vote.leader_id.node_id != raft_id;
         }
@@ -123,13 +123,13 @@ impl RaftLogStorage<Types> for Log {
         self.clone()
     }
 
-    async fn save_vote(&mut self, vote: &Vote<Seat>) -> Result<()> {
+    async fn save_vote(&mut self, vote: &Vote<RaftId>) -> Result<()> {
         self.storage.put(VOTE, vote).await.map_err(failed)?;
         self.cache.borrow_mut().vote = Some(*vote);
         Ok(())
     }
 
-    async fn read_vote(&mut self) -> Result<Option<Vote<Seat>>> {
+    async fn read_vote(&mut self) -> Result<Option<Vote<RaftId>>> {
         Ok(self.cache.borrow().vote)
     }
 
@@ -146,7 +146,7 @@ impl RaftLogStorage<Types> for Log {
         Ok(())
     }
 
-    async fn truncate(&mut self, from: LogId<Seat>) -> Result<()> {
+    async fn truncate(&mut self, from: LogId<RaftId>) -> Result<()> {
         let truncated = self.cache.borrow_mut().entries.split_off(&from.index);
         for index in truncated.into_keys().rev() {
             self.storage.remove([name(index)]).await.map_err(failed)?;
@@ -154,7 +154,7 @@ impl RaftLogStorage<Types> for Log {
         Ok(())
     }
 
-    async fn purge(&mut self, until: LogId<Seat>) -> Result<()> {
+    async fn purge(&mut self, until: LogId<RaftId>) -> Result<()> {
         // openraft asks for this while it is still installing the snapshot.
         if let Some(covered) = &mut self.covered {
             let saved = covered.wait_for(|covered| *covered >= Some(until)).await;

@@ -46,7 +46,7 @@ pub use timeouts::Timeouts;
 pub use types::Types;
 
 use crate::base::types::{Error, NodeId, Refusal, Result};
-use crate::cluster::controller::{Image, Position, Record, Seat};
+use crate::cluster::controller::{Image, Position, RaftId, Record};
 use crate::cluster::peer::{Caller, Dialer, Purpose};
 use crate::runtime::io;
 use guard::Guard;
@@ -226,7 +226,7 @@ impl Quorum {
 
     /// The nodes that vote now.
     pub fn voters(&self) -> Vec<NodeId> {
-        self.metrics.borrow().membership_config.voter_ids().map(Seat::node).collect()
+        self.metrics.borrow().membership_config.voter_ids().map(RaftId::node).collect()
     }
 
     pub fn is_only_voter(&self) -> bool {

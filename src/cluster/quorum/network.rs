@@ -25,7 +25,7 @@ use super::state_machine::Applied;
 use super::timeouts::Timeouts;
 use super::types::{Contents, Types};
 use crate::base::types::NodeId;
-use crate::cluster::controller::{GUARDED, Seat, is_default};
+use crate::cluster::controller::{GUARDED, RaftId, is_default};
 use crate::cluster::peer::Caller;
 use crate::runtime::io;
 
@@ -33,7 +33,7 @@ const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 pub struct Envelope {
-    pub(super) to: Seat,
+    pub(super) to: RaftId,
     pub(super) message: Message,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) proofs: Proofs,
@@ -42,9 +42,9 @@ pub struct Envelope {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Message {
-    Vote(VoteRequest<Seat>),
+    Vote(VoteRequest<RaftId>),
     Append(AppendEntriesRequest<Types>),
-    Snapshot(Vote<Seat>, Box<Applied>),
+    Snapshot(Vote<RaftId>, Box<Applied>),
     Introduce(Introduction),
 }
 
@@ -52,7 +52,7 @@ pub(super) enum Message {
 #[derive(Clone, Copy, Default)]
 struct Contact {
     /// The vote under which the other has accepted this node's history, since the last failure.
-    accepted: Option<Vote<Seat>>,
+    accepted: Option<Vote<RaftId>>,
     /// The generation that it has accepted, since the last failure.
     introduced: Option<Generation>,
     acknowledged: Option<Acknowledged>,
@@ -64,7 +64,7 @@ pub(super) struct Network {
     caller: Caller,
     /// The addresses in `--peers`.
     listed: BTreeMap<NodeId, String>,
-    contacts: RefCell<BTreeMap<Seat, Contact>>,
+    contacts: RefCell<BTreeMap<RaftId, Contact>>,
     /// While this is set, nothing is sent as a leader.
     muted: Cell<bool>,
     /// Raft is made from this network, so it is attached afterwards.
@@ -93,24 +93,24 @@ impl Network {
         self.muted.set(muted);
     }
 
-    pub fn target(self: &Rc<Self>, raft_id: Seat, address: String) -> Target {
+    pub fn target(self: &Rc<Self>, raft_id: RaftId, address: String) -> Target {
         Target { network: self.clone(), raft_id, address }
     }
 
-    fn contact(&self, raft_id: Seat) -> Contact {
+    fn contact(&self, raft_id: RaftId) -> Contact {
         self.contacts.borrow().get(&raft_id).copied().unwrap_or_default()
     }
 
-    fn update(&self, raft_id: Seat, change: impl FnOnce(&mut Contact)) {
+    fn update(&self, raft_id: RaftId, change: impl FnOnce(&mut Contact)) {
         change(self.contacts.borrow_mut().entry(raft_id).or_default())
     }
 
-    pub fn introduced(&self, raft_id: Seat) -> Option<Generation> {
+    pub fn introduced(&self, raft_id: RaftId) -> Option<Generation> {
         self.contact(raft_id).introduced
     }
 
     /// `None` unless this node leads.
-    pub fn acknowledged(&self, raft_id: Seat) -> Option<Acknowledged> {
+    pub fn acknowledged(&self, raft_id: RaftId) -> Option<Acknowledged> {
         let vote = self.raft.get()?.upgrade()?.metrics().borrow().vote;
         self.contact(raft_id).acknowledged.filter(|(led, _)| *led == vote)
     }
@@ -121,12 +121,12 @@ impl Network {
     /// Given such an answer, openraft ends the follower's stream before it steps down, and stops
     /// for good if it has a snapshot for that stream meanwhile. So it is given a vote request
     /// instead. It refuses that just after an election, and the next answer then tries again.
-    async fn step_down_for(&self, higher: Vote<Seat>) -> Unreachable {
+    async fn step_down_for(&self, higher: Vote<RaftId>) -> Unreachable {
         if let Some(raft) = self.raft.get().and_then(Weak::upgrade) {
             // A node from a backup may be shown an election of its own that it has forgotten. It
             // would lead that term again without its entries, so it votes for nobody in the next.
             let higher = match higher.leader_id.node_id == raft.metrics().borrow().id {
-                true => Vote::new(higher.leader_id.term + 1, Seat::default()),
+                true => Vote::new(higher.leader_id.term + 1, RaftId::default()),
                 false => higher,
             };
             // Later than every entry of a lower vote. The candidate never hears of this grant, and
@@ -141,14 +141,14 @@ impl Network {
 impl RaftNetworkFactory<Types> for Rc<Network> {
     type Network = Client;
 
-    async fn new_client(&mut self, raft_id: Seat, node: &BasicNode) -> Client {
+    async fn new_client(&mut self, raft_id: RaftId, node: &BasicNode) -> Client {
         Client { target: Rc::new(self.target(raft_id, node.addr.clone())), appending: None }
     }
 }
 
 pub(super) struct Target {
     pub network: Rc<Network>,
-    pub raft_id: Seat,
+    pub raft_id: RaftId,
     address: String,
 }
 
@@ -208,12 +208,12 @@ impl Target {
         Runtime::spawn(async move { target.call(message, target.network.timeouts.call).await })
     }
 
-    fn last_acknowledged(&self, vote: Vote<Seat>) -> Option<LogId<Seat>> {
+    fn last_acknowledged(&self, vote: Vote<RaftId>) -> Option<LogId<RaftId>> {
         let known = self.network.contact(self.raft_id).acknowledged;
         known.filter(|(led, _)| *led == vote).map(|(_, last)| last)
     }
 
-    fn on_acknowledged(&self, vote: Vote<Seat>, last: Option<LogId<Seat>>) {
+    fn on_acknowledged(&self, vote: Vote<RaftId>, last: Option<LogId<RaftId>>) {
         let last = last.max(self.last_acknowledged(vote));
         self.network.update(self.raft_id, |it| it.acknowledged = last.map(|last| (vote, last)));
     }
@@ -222,7 +222,7 @@ impl Target {
     fn take_answer(
         &self,
         (vote, before, last): AppendKey,
-        answer: &AppendEntriesResponse<Seat>,
+        answer: &AppendEntriesResponse<RaftId>,
     ) -> Result<(), Unreachable> {
         let known = self.last_acknowledged(vote);
         match answer {
@@ -237,8 +237,8 @@ impl Target {
 }
 
 /// What decides the answer to an append: the vote, the entry before it, and its last entry.
-type AppendKey = (Vote<Seat>, Option<LogId<Seat>>, Option<LogId<Seat>>);
-type Appended = Result<AppendEntriesResponse<Seat>, Unreachable>;
+type AppendKey = (Vote<RaftId>, Option<LogId<RaftId>>, Option<LogId<RaftId>>);
+type Appended = Result<AppendEntriesResponse<RaftId>, Unreachable>;
 
 pub(super) struct Client {
     target: Rc<Target>,
@@ -253,14 +253,14 @@ struct Appending {
     answer: oneshot::Receiver<Appended>,
 }
 
-type Failed = RPCError<Seat, BasicNode, RaftError<Seat>>;
+type Failed = RPCError<RaftId, BasicNode, RaftError<RaftId>>;
 
 impl RaftNetwork<Types> for Client {
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Seat>, Failed> {
+    ) -> Result<AppendEntriesResponse<RaftId>, Failed> {
         self.target.check_may_lead()?;
         // openraft dates an answer from this attempt, so an old one would pass for a sign of life.
         self.appending.take_if(|it| io::now() - it.sent > self.target.network.timeouts.call);
@@ -287,12 +287,12 @@ impl RaftNetwork<Types> for Client {
 
     async fn vote(
         &mut self,
-        request: VoteRequest<Seat>,
+        request: VoteRequest<RaftId>,
         _: RPCOption,
-    ) -> Result<VoteResponse<Seat>, Failed> {
+    ) -> Result<VoteResponse<RaftId>, Failed> {
         let (own, vote) = (request.last_log_id, request.vote);
         let answer = self.target.start(Message::Vote(request));
-        let answer: VoteResponse<Seat> = answer.await.map_err(|it| Unreachable::new(&it))??;
+        let answer: VoteResponse<RaftId> = answer.await.map_err(|it| Unreachable::new(&it))??;
         if answer.last_log_id > own {
             self.target.network.election.on_longer_log();
         }
@@ -306,16 +306,16 @@ impl RaftNetwork<Types> for Client {
 
     async fn full_snapshot(
         &mut self,
-        vote: Vote<Seat>,
+        vote: Vote<RaftId>,
         Snapshot { meta, snapshot }: Snapshot<Types>,
         cancel: impl Future<Output = ReplicationClosed> + 'static,
         _: RPCOption,
-    ) -> Result<SnapshotResponse<Seat>, StreamingError<Types, Fatal<Seat>>> {
+    ) -> Result<SnapshotResponse<RaftId>, StreamingError<Types, Fatal<RaftId>>> {
         self.target.check_may_lead()?;
         let (last, Contents { image, history }) = (meta.last_log_id, *snapshot);
         let message = Message::Snapshot(vote, Applied { meta, image, history }.into());
         let send = async {
-            let answer: SnapshotResponse<Seat> =
+            let answer: SnapshotResponse<RaftId> =
                 self.target.call(message, SNAPSHOT_TIMEOUT).await?;
             if answer.vote > vote {
                 return Err(self.target.network.step_down_for(answer.vote).await.into());

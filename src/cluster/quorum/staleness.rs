@@ -4,13 +4,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::controller::{Incarnation, Run, Seat};
+use crate::cluster::controller::{Incarnation, RaftId, Run};
 
 /// Identifies one state of a node's files. A node shows it to others only once it is durable.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Generation {
     #[serde(rename = "seat")]
-    pub raft_id: Seat,
+    pub raft_id: RaftId,
     /// From the node's last registration. The controller gave it to these files and no others.
     pub incarnation: Incarnation,
     pub run: Run,

@@ -17,7 +17,7 @@ use super::log::{Result, failed};
 use super::storage::RaftStorage;
 use super::types::{Batch, Contents, Types, run_of};
 use crate::base::types;
-use crate::cluster::controller::{Image, Position, Seat, is_default};
+use crate::cluster::controller::{Image, Position, RaftId, is_default};
 
 pub(super) const SNAPSHOT: &str = "snapshot";
 /// This file outlives the node's Raft id, as the node's records depend on what it has applied.
@@ -54,7 +54,7 @@ impl Progress {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Applied {
-    pub meta: SnapshotMeta<Seat, BasicNode>,
+    pub meta: SnapshotMeta<RaftId, BasicNode>,
     pub image: Arc<Image>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: History,
@@ -93,7 +93,7 @@ pub(super) struct StateMachine {
     applied: Applied,
     saved: Rc<Mutex<Option<Applied>>>,
     /// The last entry of `saved`.
-    pub covered: watch::Sender<Option<LogId<Seat>>>,
+    pub covered: watch::Sender<Option<LogId<RaftId>>>,
     published: watch::Sender<Arc<Image>>,
     pub progress: Rc<Progress>,
 }
@@ -151,7 +151,7 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn applied_state(
         &mut self,
-    ) -> Result<(Option<LogId<Seat>>, StoredMembership<Seat, BasicNode>)> {
+    ) -> Result<(Option<LogId<RaftId>>, StoredMembership<RaftId, BasicNode>)> {
         Ok((self.applied.meta.last_log_id, self.applied.meta.last_membership.clone()))
     }
 
@@ -173,7 +173,7 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn install_snapshot(
         &mut self,
-        meta: &SnapshotMeta<Seat, BasicNode>,
+        meta: &SnapshotMeta<RaftId, BasicNode>,
         contents: Box<Contents>,
     ) -> Result<()> {
         let Contents { image, history } = *contents;

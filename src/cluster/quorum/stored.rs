@@ -15,7 +15,7 @@ use super::state_machine::{Applied, REACHED, Reached, SNAPSHOT};
 use super::storage::{FORMAT, Files, RaftStorage};
 use super::types::Types;
 use crate::base::types::{Error, Result};
-use crate::cluster::controller::{Image, Seat};
+use crate::cluster::controller::{Image, RaftId};
 
 pub struct Stored {
     /// With every entry before the first damaged one applied, whether it was committed or not.
@@ -32,12 +32,12 @@ impl Stored {
     /// Fails only for a reason other than damage.
     pub fn parse(directory: &Path, files: &Files) -> Result<Stored> {
         let mut reader = Reader { directory, files, damage: Vec::new() };
-        let vote: Option<Vote<Seat>> = reader.get(VOTE)?;
-        let purged: Option<LogId<Seat>> = reader.get(PURGED)?;
+        let vote: Option<Vote<RaftId>> = reader.get(VOTE)?;
+        let purged: Option<LogId<RaftId>> = reader.get(PURGED)?;
         let mut applied: Applied = reader.get(SNAPSHOT)?.unwrap_or_default();
         reader.get::<Reached>(REACHED)?;
         reader.get::<Generations>(GENERATIONS)?;
-        let after = |id: Option<LogId<Seat>>| id.map_or(0, |id| id.index.saturating_add(1));
+        let after = |id: Option<LogId<RaftId>>| id.map_or(0, |id| id.index.saturating_add(1));
         let (first, unapplied) = (after(purged), after(applied.meta.last_log_id));
         let mut is_whole = first <= unapplied;
         if !is_whole {
@@ -67,7 +67,11 @@ impl Stored {
     }
 
     /// The files of a quorum that starts from `image`, and in which only `raft_id` votes.
-    pub fn founded_on(image: Image, raft_id: Seat, address: &str) -> Vec<(&'static str, Vec<u8>)> {
+    pub fn founded_on(
+        image: Image,
+        raft_id: RaftId,
+        address: &str,
+    ) -> Vec<(&'static str, Vec<u8>)> {
         let last = LogId::new(CommittedLeaderId::new(1, raft_id), 1);
         let nodes = BTreeMap::from([(raft_id, BasicNode::new(address))]);
         let membership = Membership::new(vec![BTreeSet::from([raft_id])], nodes);
@@ -80,7 +84,7 @@ impl Stored {
         vec![
             (SNAPSHOT, FORMAT.seal_json(&applied)),
             (PURGED, FORMAT.seal_json(&last)),
-            (VOTE, FORMAT.seal_json(&Vote::<Seat>::new(1, raft_id))),
+            (VOTE, FORMAT.seal_json(&Vote::<RaftId>::new(1, raft_id))),
         ]
     }
 }

@@ -7,20 +7,20 @@ use serde::{Deserialize, Serialize};
 
 use super::history::History;
 use super::runtime::Runtime;
-use crate::cluster::controller::{Image, Record, Run, Seat, is_default};
+use crate::cluster::controller::{Image, RaftId, Record, Run, is_default};
 
 openraft::declare_raft_types!(
     pub Types:
         D = Batch,
         R = bool,
-        NodeId = Seat,
+        NodeId = RaftId,
         Node = BasicNode,
         Entry = Entry<Types>,
         SnapshotData = Contents,
         AsyncRuntime = Runtime,
 );
 
-pub(super) type Metrics = RaftMetrics<Seat, BasicNode>;
+pub(super) type Metrics = RaftMetrics<RaftId, BasicNode>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Batch {

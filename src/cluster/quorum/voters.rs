@@ -9,13 +9,13 @@ use openraft::{BasicNode, ChangeMembers};
 
 use super::types::Metrics;
 use crate::base::types::NodeId;
-use crate::cluster::controller::{Image, Seat};
+use crate::cluster::controller::{Image, RaftId};
 
-pub fn next_change(image: &Image, metrics: &Metrics) -> Option<ChangeMembers<Seat, BasicNode>> {
+pub fn next_change(image: &Image, metrics: &Metrics) -> Option<ChangeMembers<RaftId, BasicNode>> {
     let membership = metrics.membership_config.membership();
     let registered = image.members.values().filter_map(|member| member.registration.as_ref());
     let wanted: BTreeMap<_, _> =
-        registered.map(|it| (it.seat, BasicNode::new(&it.address))).collect();
+        registered.map(|it| (it.raft_id, BasicNode::new(&it.address))).collect();
     let mut new = wanted.clone();
     new.retain(|id, node| membership.get_node(id) != Some(node));
 
@@ -23,8 +23,8 @@ pub fn next_change(image: &Image, metrics: &Metrics) -> Option<ChangeMembers<Sea
     let matched = |id| metrics.replication.as_ref()?.get(&id)?.map(|matched| matched.index);
     let voting = membership.get_joint_config().last()?;
     let raft_id_of = |node: &NodeId| {
-        let caught_up = |id: &Seat| image.is_live(*node) && matched(*id) >= committed;
-        let own = image.registration(*node).map(|it| it.seat).filter(caught_up);
+        let caught_up = |id: &RaftId| image.is_live(*node) && matched(*id) >= committed;
+        let own = image.registration(*node).map(|it| it.raft_id).filter(caught_up);
         own.or_else(|| voting.iter().copied().find(|id| id.node() == *node))
     };
     let mut voters: BTreeSet<_> = image.voters.iter().filter_map(raft_id_of).collect();

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::message::{Answer, Session};
 use crate::base::types::{NodeId, Offset};
 use crate::cluster::controller::Incarnation;
-use crate::storage::log::Marks;
+use crate::storage::log::LeaderMarks;
 
 /// The bytes of one partition that are on their way to one follower.
 const WINDOW: usize = 8 << 20;
@@ -38,7 +38,7 @@ struct Stream {
     in_flight: VecDeque<(Offset, usize)>,
     /// When the leader began to wait for the next answer.
     since: Instant,
-    sent_marks: Option<Marks>,
+    sent_marks: Option<LeaderMarks>,
     /// Whether the next records are being read.
     reading: bool,
 }
@@ -135,7 +135,13 @@ impl Follower {
     }
 
     /// With `flush`, changed marks are sent even if there are no records to send.
-    pub fn next_step(&self, marks: Marks, end: Offset, flush: bool, now: Instant) -> Option<Step> {
+    pub fn next_step(
+        &self,
+        marks: LeaderMarks,
+        end: Offset,
+        flush: bool,
+        now: Instant,
+    ) -> Option<Step> {
         match &self.state {
             State::Closed { until } if *until <= now => Some(Step::Probe),
             State::Open(stream) if !stream.reading => {
@@ -165,14 +171,14 @@ impl Follower {
     }
 
     /// Leaves out a leadership check that the follower has answered.
-    pub fn marks_to_send(&self, marks: Marks) -> Marks {
+    pub fn marks_to_send(&self, marks: LeaderMarks) -> LeaderMarks {
         let leadership_check =
             if self.confirmed < marks.leadership_check { marks.leadership_check } else { 0 };
-        Marks { leadership_check, ..marks }
+        LeaderMarks { leadership_check, ..marks }
     }
 
     /// Notes a message with `bytes` of records, which end at `next`.
-    pub fn on_sent(&mut self, next: Offset, bytes: usize, marks: Marks, now: Instant) {
+    pub fn on_sent(&mut self, next: Offset, bytes: usize, marks: LeaderMarks, now: Instant) {
         let State::Open(stream) = &mut self.state else { return };
         assert!(next >= stream.next || bytes == 0, "a session sends its records in order");
         if stream.in_flight.is_empty() {
@@ -183,7 +189,7 @@ impl Follower {
     }
 
     /// Lets time pass, with the leader's log ending at `end`.
-    pub fn on_tick(&mut self, marks: Marks, end: Offset, now: Instant) {
+    pub fn on_tick(&mut self, marks: LeaderMarks, end: Offset, now: Instant) {
         // The answer to a leadership check may have been lost.
         if let State::Open(stream) = &mut self.state
             && self.confirmed < marks.leadership_check
@@ -225,7 +231,7 @@ impl Follower {
     }
 
     /// Whether nothing is to be done for it until the log or the connection changes.
-    pub fn is_idle(&self, marks: Marks, end: Offset, in_sync: bool) -> bool {
+    pub fn is_idle(&self, marks: LeaderMarks, end: Offset, in_sync: bool) -> bool {
         match &self.state {
             State::Unreachable => !in_sync,
             State::Open(stream) => {

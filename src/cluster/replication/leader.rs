@@ -6,7 +6,7 @@ use super::follower::Follower;
 use super::message::{Answer, Session};
 use crate::base::types::{NodeId, Offset, PartitionId};
 use crate::cluster::controller::{Assignment, Proposal, Report};
-use crate::storage::log::{Copies, Marks};
+use crate::storage::log::{FollowerProgress, LeaderMarks};
 
 /// A report that has had no effect is made again after this long.
 const REPEAT: Duration = Duration::from_millis(500);
@@ -104,13 +104,13 @@ impl Leader {
         !self.assignment.origin().contains(&node) && !self.awaits(node) && !nearly
     }
 
-    pub fn copies(&self) -> Copies {
+    pub fn copies(&self) -> FollowerProgress {
         let awaited =
             self.followers.iter().filter(|it| self.awaits(it.node) || it.is_nearly_caught_up());
         let in_sync = self.followers.iter().filter(|it| self.awaits(it.node));
         let least = |ends: &mut dyn Iterator<Item = Offset>| ends.min().unwrap_or(Offset(i64::MAX));
         let end = |follower: &Follower| follower.end.unwrap_or_default();
-        Copies {
+        FollowerProgress {
             in_sync: self.assignment.in_sync.len(),
             replicas: self.assignment.origin().len(),
             start: least(&mut awaited.clone().map(|follower| follower.start)),
@@ -125,7 +125,7 @@ impl Leader {
     pub fn on_tick(
         &mut self,
         id: PartitionId,
-        marks: Marks,
+        marks: LeaderMarks,
         end: Offset,
         max_lag: Duration,
         now: Instant,
@@ -147,7 +147,7 @@ impl Leader {
         due.then(|| self.reported = Some(now)).map(|()| report)
     }
 
-    fn propose(&self, marks: Marks, max_lag: Duration, now: Instant) -> Option<Proposal> {
+    fn propose(&self, marks: LeaderMarks, max_lag: Duration, now: Instant) -> Option<Proposal> {
         let is_in = |follower: &Follower| self.assignment.in_sync.contains(&follower.node);
         let has_all = |it: &Follower| {
             it.start >= marks.start && it.end >= Some(marks.committed.max(self.first))
@@ -172,12 +172,12 @@ impl Leader {
 
     /// The start of a follower's log, if it is later than this log's. Records were then deleted,
     /// and this log missed the deletion or was restored from a backup.
-    pub fn missed_trim(&self, marks: Marks) -> Option<Offset> {
+    pub fn missed_trim(&self, marks: LeaderMarks) -> Option<Offset> {
         let starts = self.followers.iter().filter(|it| it.end.is_some()).map(|it| it.start);
         starts.max().map(|start| start.min(marks.committed)).filter(|start| *start > marks.start)
     }
 
-    pub fn is_idle(&self, marks: Marks, end: Offset) -> bool {
+    pub fn is_idle(&self, marks: LeaderMarks, end: Offset) -> bool {
         let is_idle = |follower: &Follower| {
             follower.is_idle(marks, end, self.assignment.in_sync.contains(&follower.node))
         };

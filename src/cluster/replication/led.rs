@@ -104,7 +104,7 @@ impl LedPartition {
             (leader.status, leader.assignment.epoch, leader.copies())
         };
         match status {
-            Status::Leading => self.partition.replica.set_copies(epoch, copies),
+            Status::Leading => self.partition.replica.set_followers(epoch, copies),
             Status::Deposed | Status::Behind(_) => self.partition.replica.resign(epoch),
         }
     }

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
 
 use crate::base::types::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
-use crate::storage::log::{Claim, Epochs, Horizon, Marks};
+use crate::storage::log::{Epochs, Horizon, LeaderLog, LeaderMarks};
 
 /// Identifies the messages about one partition from a probe on. Answers from other sessions are
 /// ignored.
@@ -22,9 +22,9 @@ pub struct Message {
 
 pub enum Body {
     /// What the leader's log is, so that the follower can truncate its own to match.
-    Probe(Claim),
+    Probe(LeaderLog),
     /// With `skip_to`, the leader no longer has what comes before that offset.
-    Records { marks: Marks, skip_to: Option<Offset>, batches: Vec<Bytes> },
+    Records { marks: LeaderMarks, skip_to: Option<Offset>, batches: Vec<Bytes> },
 }
 
 impl Body {
@@ -105,7 +105,7 @@ impl Frame {
         put_address(out, partition, session);
         out.put_i32(epoch.0);
         match body {
-            Body::Probe(Claim { bounds, epochs, forced, swept }) => {
+            Body::Probe(LeaderLog { bounds, epochs, forced, swept }) => {
                 match swept {
                     Offset(0) => out.put_u8(0),
                     Offset(swept) => {
@@ -157,10 +157,10 @@ impl Frame {
                     let epochs = (0..headers.try_get_u32().ok()?)
                         .map(|_| Some((epoch(headers)?, offset(headers)?)));
                     let epochs = Epochs(epochs.collect::<Option<_>>()?);
-                    Body::Probe(Claim { bounds, epochs, forced, swept })
+                    Body::Probe(LeaderLog { bounds, epochs, forced, swept })
                 }
                 1 => Body::Records {
-                    marks: Marks {
+                    marks: LeaderMarks {
                         start: offset(headers)?,
                         committed: offset(headers)?,
                         settled: offset(headers)?,
@@ -241,12 +241,12 @@ mod tests {
     fn a_leaders_messages_keep_their_bytes() {
         let epochs = Epochs(vec![(LeaderEpoch(8), Offset(9))]);
         let (bounds, forced) = (Offset(5)..Offset(6), LeaderEpoch(7));
-        let claim = Claim { bounds, epochs, forced, swept: Offset(0) };
+        let claim = LeaderLog { bounds, epochs, forced, swept: Offset(0) };
         let rest = "0000000000000005 0000000000000006 00000007 00000001 00000008 0000000000000009";
         check(Body::Probe(claim.clone()), "00000045", &format!("00 {rest}"));
-        let swept = Body::Probe(Claim { swept: Offset(4), ..claim });
+        let swept = Body::Probe(LeaderLog { swept: Offset(4), ..claim });
         check(swept, "0000004d", &format!("02 0000000000000004 {rest}"));
-        let marks = Marks {
+        let marks = LeaderMarks {
             start: Offset(5),
             committed: Offset(6),
             settled: Offset(7),

@@ -17,7 +17,7 @@ use crate::cluster::controller::{Assignment, Image, Report, Topic};
 use crate::runtime::io;
 use crate::runtime::shard::Route;
 use crate::storage::engine::Shard;
-use crate::storage::log::{Partition, Terms};
+use crate::storage::log::{AssignmentEpochs, Partition};
 
 /// The topics that have their roles, as they were then.
 type Seen = BTreeMap<TopicId, (Arc<Topic>, Arc<Route>)>;
@@ -185,8 +185,8 @@ impl Roles {
     }
 }
 
-fn terms(assignment: &Assignment, me: NodeId, image: &Image) -> Terms {
-    Terms {
+fn terms(assignment: &Assignment, me: NodeId, image: &Image) -> AssignmentEpochs {
+    AssignmentEpochs {
         is_in_sync: assignment.in_sync.contains(&me),
         can_appeal: image.is_guarded(),
         joined: assignment.joined.get(&me).copied().unwrap_or_default(),

@@ -209,7 +209,7 @@ impl Sender {
                 let session = Session(next.replace(next.get() + 1));
                 follower.on_probe(session, now);
                 self.expect_answer();
-                let mut claim = led.partition.claim(forced);
+                let mut claim = led.partition.describe_log(forced);
                 if !self.shared.context.view.borrow().image.is_guarded() {
                     claim.swept = Offset(0);
                 }

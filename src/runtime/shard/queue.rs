@@ -48,7 +48,8 @@ impl<T> Queue<T> {
         if let Err(item) = pushed {
             Box::pin(self.send_in_turn(item)).await;
         }
-        // A push is sequentially consistent, so either these see the flag or its setter sees the item.
+        // A push is sequentially consistent, so either these see the flag or its setter sees the
+        // item.
         if self.is_closed.load(SeqCst) {
             self.close();
             return false;

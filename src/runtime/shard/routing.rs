@@ -29,6 +29,7 @@ pub struct Route {
     pub id: TopicId,
     pub name: Arc<str>,
     /// The topic's own settings, and what they come to with the defaults.
+    #[cfg(feature = "broker")]
     pub settings: TopicSettings,
     pub config: Arc<TopicConfig>,
     pub partitions: Vec<Placement>,

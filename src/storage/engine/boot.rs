@@ -65,17 +65,9 @@ pub async fn close(node: &Node) -> Result<()> {
 
 async fn recover(shard: Rc<Shard>) -> Result<(Uuid, Vec<Handover>)> {
     let options = &shard.node.options;
-    let Claimed {
-        cluster,
-        home,
-        #[cfg(feature = "broker")]
-        is_member,
-        mut metadata,
-        drives,
-        locks,
-    } = drives::claim(options).await?;
-    #[cfg(feature = "broker")]
-    shard.node.home.get_or_init(|| super::node::Home { drive: home, was_member: is_member });
+    let Claimed { cluster, home, is_member, mut metadata, drives, locks } =
+        drives::claim(options).await?;
+    shard.node.home.get_or_init(|| (home, is_member));
     let routes = all_routes(&metadata, options)?;
     let recover_one = async |(number, (path, claimed)): (usize, &(PathBuf, Result<()>))| {
         claimed.clone()?;

@@ -17,6 +17,7 @@ pub const METADATA: &str = "metadata";
 pub const QUORUM_DIRECTORY: &str = "quorum";
 pub const MEMBERSHIP: &str = "member";
 /// Holds the files of a node that has started afresh for their damage.
+#[cfg(feature = "broker")]
 pub const SET_ASIDE: &str = "set-aside";
 /// Exists while a repair has replaced some files and not yet others.
 pub const PENDING_REPAIR: &str = "repair.pending";

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+#[cfg(feature = "broker")]
 use uuid::Uuid;
 
 use super::metadata_store::random_uuid;
@@ -34,6 +35,7 @@ use crate::storage::metadata::{Change, Metadata, NewTopic, Update};
 /// ```
 pub struct Engine {
     pub(crate) node: Arc<Node>,
+    #[cfg(feature = "broker")]
     pub(crate) cluster: Uuid,
     /// Empty once the engine is closed.
     threads: Vec<Thread>,
@@ -98,8 +100,13 @@ impl Engine {
         for (id, inbox) in node.shards().zip(inboxes) {
             starting.threads.extend(launch(id, node.clone(), inbox)?);
         }
-        let cluster = boot::boot(&node).await?;
-        Ok(Engine { node, cluster, threads: std::mem::take(&mut starting.threads) })
+        let _cluster = boot::boot(&node).await?;
+        Ok(Engine {
+            node,
+            #[cfg(feature = "broker")]
+            cluster: _cluster,
+            threads: std::mem::take(&mut starting.threads),
+        })
     }
 
     /// Creates a topic, durably. It is an error if the name is taken.
@@ -128,10 +135,11 @@ impl Engine {
         let defaults = self.node.options.topic_defaults.clone().into_iter();
         let own = settings.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         let settings = defaults.chain(own).collect();
-        let topic = (NewTopic { name: name.into(), partitions, settings }, TopicId(random_uuid()));
-        self.node
-            .record(|metadata, failed| metadata.create_topics([topic], failed).map(drop), || ())
-            .await
+        let topic = NewTopic { name: name.into(), partitions, settings };
+        let create = |metadata: &mut Metadata, failed: &[usize]| {
+            metadata.create_topics([(topic, TopicId(random_uuid()))], failed).map(drop)
+        };
+        self.node.record(create, || ()).await
     }
 
     /// Deletes a topic and frees its space. Its [`Log`]s then fail with [`Error::UnknownTopic`].
@@ -229,6 +237,7 @@ impl Engine {
     }
 
     /// Stops the threads without writing anything more, as after a shard's failure.
+    #[cfg(feature = "broker")]
     pub(crate) fn abandon(mut self) {
         stop(&self.node, &mut self.threads).wait();
     }

@@ -2,13 +2,18 @@
 //!
 //! A killed process keeps its lock until its last write has ended, so a refusal is tried again.
 
+#[cfg(feature = "broker")]
 use std::fs::{self, TryLockError};
 use std::io::ErrorKind;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+#[cfg(feature = "broker")]
+use std::time::Instant;
 
 use super::files::HOLDER;
-use crate::base::types::{DiskError, Error, Result};
+#[cfg(feature = "broker")]
+use crate::base::types::DiskError;
+use crate::base::types::{Error, Result};
 use crate::runtime::io::{self, Access, File, file, system};
 
 const RETRY: Duration = Duration::from_millis(5);
@@ -16,6 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE_WITH_THE_DEAD: Duration = Duration::from_secs(10);
 
 /// [`fs::File::try_lock`], or its shared twin.
+#[cfg(feature = "broker")]
 pub type TryLock = fn(&fs::File) -> Result<(), TryLockError>;
 
 pub(super) async fn take(dir: &Path) -> Result<File> {
@@ -33,6 +39,7 @@ pub(super) async fn take(dir: &Path) -> Result<File> {
 }
 
 /// For a thread without an event loop. It tries for `at_least`, whoever holds the lock.
+#[cfg(feature = "broker")]
 pub fn take_blocking(dir: &Path, try_lock: TryLock, at_least: Duration) -> Result<fs::File> {
     let directory = fs::File::open(dir).map_err(|cause| DiskError::new("open", dir, cause))?;
     let start = Instant::now();

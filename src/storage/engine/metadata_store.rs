@@ -158,8 +158,7 @@ pub fn all_routes(metadata: &Metadata, options: &Options) -> Result<Routes> {
 pub fn route(topic: &Topic, routes: &Routes, defaults: &TopicSettings) -> Result<Route> {
     let (cluster, broker) = (routes.defaults(Scope::Cluster), routes.defaults(Scope::Broker));
     let layers = [defaults, cluster, broker, &topic.settings];
-    let (config, settings) =
-        (TopicConfig::with(layers.into_iter().flatten())?, topic.settings.clone());
+    let config = TopicConfig::with(layers.into_iter().flatten())?;
     let place = |(index, (&drive, &shard))| Placement {
         shard,
         drive,
@@ -170,7 +169,8 @@ pub fn route(topic: &Topic, routes: &Routes, defaults: &TopicSettings) -> Result
     Ok(Route {
         id: topic.id,
         name: topic.name.as_str().into(),
-        settings,
+        #[cfg(feature = "broker")]
+        settings: topic.settings.clone(),
         config: config.into(),
         partitions,
     })

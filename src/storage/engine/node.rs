@@ -21,15 +21,6 @@ pub struct Port {
     intake: Arc<Semaphore>,
 }
 
-/// The data directory that has the metadata.
-#[cfg(feature = "broker")]
-pub(super) struct Home {
-    /// Its place in [`Node::volumes`].
-    pub drive: usize,
-    /// Whether it had been in a cluster when it was opened.
-    pub was_member: bool,
-}
-
 pub struct Node {
     pub options: Options,
     pub routes: Arc<RoutingTable>,
@@ -40,8 +31,8 @@ pub struct Node {
     pub leases: super::leases::Leases,
     #[cfg(feature = "broker")]
     pub sibling_router: OnceLock<std::sync::Weak<dyn super::SiblingRouter>>,
-    #[cfg(feature = "broker")]
-    pub(super) home: OnceLock<Home>,
+    /// The drive that has the metadata, and whether it had been in a cluster when it was opened.
+    pub(super) home: OnceLock<(usize, bool)>,
     pub(super) volumes: OnceLock<Vec<Arc<Volume>>>,
 }
 
@@ -63,7 +54,6 @@ impl Node {
                 sibling_router: OnceLock::new(),
                 ports,
                 volumes: OnceLock::new(),
-                #[cfg(feature = "broker")]
                 home: OnceLock::new(),
                 routed: watch::Sender::default(),
             }),
@@ -87,12 +77,12 @@ impl Node {
     /// The data directory that has the metadata.
     #[cfg(feature = "broker")]
     pub fn home(&self) -> &Arc<Volume> {
-        &self.volumes()[self.home.get().expect("the engine has started").drive]
+        &self.volumes()[self.home.get().expect("the engine has started").0]
     }
 
     #[cfg(feature = "broker")]
     pub fn was_member(&self) -> bool {
-        self.home.get().expect("the engine has started").was_member
+        self.home.get().expect("the engine has started").1
     }
 
     /// Waits, first come first served, until `shard` can take in `bytes` more of appends. More than

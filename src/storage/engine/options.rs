@@ -42,6 +42,7 @@ pub struct Options {
     pub(crate) allow_missing_drives: bool,
     pub(crate) replicated: bool,
     /// A write or a shard that takes longer than this counts as failed, until it goes on.
+    #[cfg(feature = "broker")]
     pub(crate) stall_deadline: Duration,
     pub(crate) bypass_bytes: usize,
     pub(crate) queue_depth: usize,
@@ -69,6 +70,7 @@ impl Options {
             kept_free: None,
             allow_missing_drives: false,
             replicated: false,
+            #[cfg(feature = "broker")]
             stall_deadline: Duration::from_secs(10),
             bypass_bytes: 128 << 10,
             queue_depth: 64,
@@ -140,6 +142,7 @@ impl Options {
 
     /// Sets the size from which a run of appends goes straight to its segment: 128 KiB by default,
     /// and at least 8 KiB.
+    #[cfg(feature = "broker")]
     pub(crate) fn bypass_bytes(mut self, bytes: usize) -> Options {
         self.bypass_bytes = bytes;
         self
@@ -147,6 +150,7 @@ impl Options {
 
     /// Bounds the segment reads, and again the segment writes, that a shard has in flight: 64 by
     /// default, and fewer if descriptors are short.
+    #[cfg(feature = "broker")]
     pub(crate) fn queue_depth(mut self, depth: usize) -> Options {
         self.queue_depth = depth;
         self
@@ -250,6 +254,7 @@ impl Options {
             queue_depth: self.queue_depth,
             drives: self.data_dirs.len(),
             replicated: self.replicated,
+            #[cfg(feature = "broker")]
             stall_deadline: self.stall_deadline,
             tables_percent: Default::default(),
             producer_expiration: self.producer_expiration,

@@ -49,7 +49,7 @@ fn producers_in_memory(shard: &Shard) -> usize {
 
 /// Takes as many of the fullest partitions as could leave `goal` producers.
 async fn page_out_largest(shard: &Shard, before: Timestamp, goal: usize) {
-    let (mut partitions, mut left) = (shard.partitions.all(), producers_in_memory(&shard));
+    let (mut partitions, mut left) = (shard.partitions.all(), producers_in_memory(shard));
     partitions.sort_by_key(|partition| Reverse(count(partition)));
     partitions.retain(|partition| {
         let is_needed = left > goal;

@@ -96,6 +96,9 @@ impl Shard {
 
     /// For each drive, the error that has stopped or is holding up the shard's writes to it.
     pub fn journal_health(&self) -> impl Iterator<Item = Result<()>> {
-        self.partitions.journals().iter().map(|journal| journal.check_prompt())
+        self.partitions
+            .journals()
+            .iter()
+            .map(|journal| journal.check_prompt(self.node.options.stall_deadline))
     }
 }

@@ -14,10 +14,15 @@ mod replay;
 mod residue;
 mod writer;
 
-pub use files::{Kept, Shape, parse_name, prepare_directory, remove_files};
+pub use files::{Kept, Shape, prepare_directory, remove_files};
 pub use frame::{Frame, Generation, RunId};
-pub use replay::{Gap, Replay, RuntimeSource, Source, all_frames};
+pub use replay::{Gap, Replay, RuntimeSource};
 pub use writer::{Eraser, Journal};
+#[cfg(feature = "broker")]
+pub use {
+    files::parse_name,
+    replay::{Source, all_frames},
+};
 
 /// The journals' directory within a data directory.
 pub const DIRECTORY: &str = "journal";

@@ -72,6 +72,15 @@ pub struct Gap<'a> {
     pub remains: Option<&'a [u8]>,
 }
 
+impl Gap<'_> {
+    /// For a caller that cannot go on past it.
+    pub fn into_error(self) -> Error {
+        let has_header = self.remains.is_some();
+        tracing::debug!(bytes = self.len, has_header, "replay stops at a gap in the journal");
+        self.error
+    }
+}
+
 /// A file that is needed, or a run of them that cannot be found.
 enum Live {
     File { path: PathBuf, generation: Generation, end: u64 },
@@ -80,6 +89,7 @@ enum Live {
 
 /// One shard's live files, oldest first.
 pub struct Replay {
+    #[cfg(feature = "broker")]
     pub shard: ShardId,
     run: RunId,
     files: Vec<Live>,
@@ -108,7 +118,12 @@ impl Replay {
                 let loss = listing::find_loss(source, drive, shard, &names).await?;
                 files.extend(loss.map(|(path, detail)| Live::Missing { path, detail }));
             }
-            replays.push(Replay { shard, run, files });
+            replays.push(Replay {
+                #[cfg(feature = "broker")]
+                shard,
+                run,
+                files,
+            });
         }
         Ok(replays)
     }

@@ -129,6 +129,7 @@ impl Context {
     }
 
     /// Waits until the partition can be read.
+    #[cfg(feature = "broker")]
     pub async fn arrived(&self) -> Result<()> {
         self.wait(|| !self.is_arriving() || self.journal.check().is_err()).await;
         if self.is_arriving() { self.journal.check() } else { Ok(()) }

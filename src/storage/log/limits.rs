@@ -25,6 +25,7 @@ pub struct Limits {
     pub drives: usize,
     /// Whether partitions wait to be given a role by a cluster.
     pub replicated: bool,
+    #[cfg(feature = "broker")]
     pub stall_deadline: Duration,
     /// A run of appends this long goes straight to its segment.
     pub bypass_bytes: usize,

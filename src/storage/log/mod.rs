@@ -48,11 +48,10 @@ pub use commit::JournalWriter;
 pub use files::directory;
 pub use limits::Limits;
 pub use partition::{Done, Partition, awaited};
-pub use read::Fetched;
-pub use recovery::{StateFile, check_known, recover};
+pub use recovery::{StateFile, recover};
 pub use replica::Watch;
 pub use resources::Resources;
-pub use state::{Appended, Horizon, Isolation, LogState, Rewrites};
+pub use state::{Appended, Isolation, LogState, Rewrites, Span};
 #[cfg(feature = "broker")]
 pub use {
     cache::{INDEX_ENTRY_LEN, IndexEntry},
@@ -61,8 +60,10 @@ pub use {
     files::{base_of, index_path, segment_path, temp_segment_path},
     integrity::check,
     partition::{Departure, LostTopic, SetAside, transfer},
-    read::Cursor,
-    recovery::{Effect, Replayed, STATE_FILES, SourceReplica, each_entry, repair, replay_entry},
-    replica::{Claim, Copies, Marks, Origin, Terms},
-    state::{Epochs, ProducerInfo, Segment, Span},
+    read::{Cursor, Fetched},
+    recovery::{
+        Effect, Replayed, STATE_FILES, SourceReplica, check_known, each_entry, repair, replay_entry,
+    },
+    replica::{AssignmentEpochs, FollowerProgress, LeaderLog, LeaderMarks, Origin},
+    state::{Epochs, Horizon, ProducerInfo, Segment},
 };

@@ -19,8 +19,8 @@ pub fn collision_key(name: &str) -> String {
     name.replace('.', "_")
 }
 
-/// `existing` is the name of the topic with the same [`collision_key`], and `total` is the number of
-/// partitions that all topics have.
+/// `existing` is the name of the topic with the same [`collision_key`], and `total` is the number
+/// of partitions that all topics have.
 pub fn check_new_topic(topic: &NewTopic, existing: Option<&String>, total: usize) -> Result<()> {
     check_topic_name(&topic.name)?;
     match existing.cloned() {

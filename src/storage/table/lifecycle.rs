@@ -90,7 +90,7 @@ impl Lifecycle {
             if !self.partition.config().table {
                 return Err(Refusal::Invalid.because("the topic is no table any more").into());
             }
-            let epoch = self.partition.replica.check_leader(LeaderEpoch::UNKNOWN)?;
+            let epoch = self.partition.replica.leader_epoch().ok_or_else(Error::not_leader)?;
             let is_known = self.is_open.get() && self.partition.replica.check_end_known().is_ok();
             match is_known && is_ready() {
                 true => Ok(Some(epoch)),

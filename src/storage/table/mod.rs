@@ -29,9 +29,9 @@ mod run;
 mod siblings;
 mod snapshot;
 mod tasks;
-pub mod twin;
 mod values;
 mod version;
+pub mod wire_form;
 mod writer;
 
 use std::rc::Rc;

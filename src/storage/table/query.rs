@@ -45,7 +45,7 @@ pub enum Query {
 /// Nodes send the fields by position.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Page {
-    #[serde(with = "super::twin")]
+    #[serde(with = "super::wire_form")]
     pub rows: Vec<Row>,
     /// The query for the rows that did not fit in this page.
     pub rest: Option<Query>,

@@ -19,7 +19,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 pub use deletions::Deletions;
-pub use gauge::{RESERVE, remove_reserve};
+#[cfg(feature = "broker")]
+pub use gauge::RESERVE;
+pub use gauge::remove_reserve;
 
 use crate::base::metrics::JournalWriterMetrics;
 use crate::base::types::units::format_size;
@@ -105,6 +107,7 @@ impl Volume {
         metrics
     }
 
+    #[cfg(feature = "broker")]
     pub fn journals(&self) -> Vec<Arc<JournalWriterMetrics>> {
         self.journals.lock().expect("no holder panics").clone()
     }
@@ -151,6 +154,7 @@ impl Volume {
         self.failure.get_or_init(|| error.clone());
     }
 
+    #[cfg(feature = "broker")]
     pub fn used_bytes(&self) -> u64 {
         self.used.load(Relaxed).max(0) as u64
     }

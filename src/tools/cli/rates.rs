@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::wire::protocol::admin::{CoreReport, Seat};
+use crate::wire::protocol::admin::{CoreReport, ShardCpu};
 
 /// The rates of one shard, or of several together.
 #[derive(Serialize)]
@@ -29,7 +29,7 @@ pub struct Rates {
 #[derive(Serialize)]
 pub struct CoreRates {
     #[serde(flatten)]
-    pub seat: Seat,
+    pub cpu: ShardCpu,
     #[serde(flatten)]
     pub rates: Rates,
 }
@@ -45,7 +45,7 @@ impl Activity {
     pub fn between(before: &[CoreReport], after: &[CoreReport], elapsed: Duration) -> Activity {
         let seconds = elapsed.as_secs_f64();
         let cores = before.chunks(1).zip(after.chunks(1)).map(|(before, after)| CoreRates {
-            seat: after[0].seat,
+            cpu: after[0].cpu,
             rates: Rates::between(before, after, seconds),
         });
         Activity { seconds, cores: cores.collect(), total: Rates::between(before, after, seconds) }
@@ -94,7 +94,7 @@ mod tests {
     #[test]
     fn the_total_share_is_weighed_by_bytes() {
         let report = |shard, local_bytes, cross_core_bytes, cpu_seconds| CoreReport {
-            seat: Seat { shard, core: 4 + shard },
+            cpu: ShardCpu { shard, core: 4 + shard },
             requests: local_bytes,
             metrics: Sample { local_bytes, cross_core_bytes, cpu_seconds, ..Sample::default() },
         };

@@ -103,12 +103,12 @@ fn redraw(title: &str, activity: &Activity) -> Result<()> {
 
 /// The header, a line for each shard, and the total. Columns close up to fit in `width`.
 fn table(activity: &Activity, width: usize) -> Vec<String> {
-    let seats = || activity.cores.iter().map(|core| core.seat);
+    let seats = || activity.cores.iter().map(|core| core.cpu);
     let shared = seats().any(|a| seats().any(|b| a.core == b.core && a != b));
     let mut rows = vec![HEADER.map(str::to_owned)];
     for core in &activity.cores {
-        let shard = if shared { format!("/{}", core.seat.shard) } else { String::new() };
-        rows.push(row(format!("{}{shard}", core.seat.core), &core.rates));
+        let shard = if shared { format!("/{}", core.cpu.shard) } else { String::new() };
+        rows.push(row(format!("{}{shard}", core.cpu.core), &core.rates));
     }
     rows.push(row("all".to_owned(), &activity.total));
     // A minimum width keeps the columns still as their numbers change.
@@ -156,7 +156,7 @@ fn brief(mut number: f64, step: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::protocol::admin::{CoreReport, Seat};
+    use crate::wire::protocol::admin::{CoreReport, ShardCpu};
 
     #[test]
     fn numbers_are_brief() {
@@ -166,8 +166,8 @@ mod tests {
 
     #[test]
     fn the_table_fits_eighty_columns() {
-        let seat = Seat { shard: 0, core: 0 };
-        let cores = [CoreReport { seat, requests: 0, metrics: Default::default() }];
+        let cpu = ShardCpu { shard: 0, core: 0 };
+        let cores = [CoreReport { cpu, requests: 0, metrics: Default::default() }];
         let lines = table(&Activity::between(&cores, &cores, Duration::from_secs(1)), 80);
         assert!(lines.iter().all(|line| line.len() <= 80), "{lines:#?}");
     }

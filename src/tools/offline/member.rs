@@ -34,7 +34,7 @@ impl Member {
         let contents = names.iter().map(|name| (name.clone(), disk::read(&directory.join(name))));
         let mut quorum = Stored::parse(&directory, &contents.collect())?;
         // The node was dropping these files when it stopped.
-        if identity.as_ref().is_some_and(|it| it.vacating) {
+        if identity.as_ref().is_some_and(|it| it.resetting) {
             quorum = Stored { image: None, damage: Vec::new() };
         }
         for damage in &quorum.damage {

@@ -39,14 +39,15 @@ pub type Outcome<T> = Result<T, String>;
 
 /// A shard, and the CPU that it runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct ShardCpu {
     pub shard: usize,
     pub core: usize,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct CoreReport {
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub cpu: ShardCpu,
     /// Counts only Kafka's APIs, so that watching a broker does not show as load.
     pub requests: u64,
     pub metrics: Sample,
@@ -65,7 +66,8 @@ pub struct Layout {
 pub struct PartitionReport {
     pub topic: Arc<str>,
     pub partition: u32,
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub cpu: ShardCpu,
     /// An index into the layout's drives.
     pub drive: usize,
     pub pinned: bool,
@@ -102,8 +104,8 @@ pub enum Target {
 pub struct Placed {
     pub topic: String,
     pub partition: u32,
-    pub from: Seat,
-    pub to: Seat,
+    pub from: ShardCpu,
+    pub to: ShardCpu,
     pub pinned: bool,
 }
 

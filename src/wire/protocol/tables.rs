@@ -4,13 +4,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::base::types::Offset;
-use crate::storage::table::{AsOf, Row, twin};
+use crate::storage::table::{AsOf, Row, wire_form};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableCommand {
     pub topic: String,
     pub partition: Option<u32>,
-    #[serde(with = "twin")]
+    #[serde(with = "wire_form")]
     pub point: AsOf,
     pub request: TableRequest,
 }
@@ -45,14 +45,14 @@ pub struct Expected {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TableAnswer {
-    Rows(#[serde(with = "twin")] Vec<Option<Row>>),
+    Rows(#[serde(with = "wire_form")] Vec<Option<Row>>),
     Put {
         partition: u32,
         offset: Offset,
     },
     /// Rows whose values follow the JSON, which would take four times as much for them.
     Detached {
-        #[serde(with = "twin")]
+        #[serde(with = "wire_form")]
         rows: Vec<Option<Row>>,
         lengths: Vec<usize>,
     },

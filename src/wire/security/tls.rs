@@ -16,7 +16,7 @@ use super::certificates::{Source, provider};
 use crate::settings::{ClientAuth, TlsFiles};
 
 /// For the listeners of clients.
-pub struct Listening {
+pub struct ListenerTls {
     /// For listeners without SASL, where a client's certificate may identify it.
     pub identifying: Arc<ServerConfig>,
     /// For listeners with SASL, which ask for no certificate.
@@ -24,13 +24,13 @@ pub struct Listening {
 }
 
 /// Each end shows a certificate from the cluster's authority.
-pub struct Peering {
+pub struct PeerTls {
     pub accepting: Arc<ServerConfig>,
     pub dialing: Arc<ClientConfig>,
 }
 
-impl Listening {
-    pub fn watch(files: TlsFiles, client_auth: ClientAuth) -> Result<Renewed<Listening>> {
+impl ListenerTls {
+    pub fn watch(files: TlsFiles, client_auth: ClientAuth) -> Result<Renewed<ListenerTls>> {
         Renewed::watch(paths(&files), move || {
             let key = own_key(&files)?;
             let verifier = || Ok::<_, anyhow::Error>(verifier(open(&files.ca)?.roots()?));
@@ -39,7 +39,7 @@ impl Listening {
                 ClientAuth::Requested => verifier()?.allow_unauthenticated().build()?,
                 ClientAuth::Required => verifier()?.build()?,
             };
-            Ok(Listening {
+            Ok(ListenerTls {
                 identifying: server(&key, verifier)?,
                 encrypting: server(&key, WebPkiClientVerifier::no_client_auth())?,
             })
@@ -47,9 +47,9 @@ impl Listening {
     }
 }
 
-impl Peering {
+impl PeerTls {
     /// `clients` is the authority of clients' certificates, which must not pass for nodes.
-    pub fn watch(files: TlsFiles, clients: Option<PathBuf>) -> Result<Renewed<Peering>> {
+    pub fn watch(files: TlsFiles, clients: Option<PathBuf>) -> Result<Renewed<PeerTls>> {
         Renewed::watch(paths(&files), move || {
             let (key, authority) = (own_key(&files)?, open(&files.ca)?);
             let roots = authority.roots()?;
@@ -63,7 +63,7 @@ impl Peering {
                 );
             }
             let accepting = server(&key, verifier(roots.clone()).build()?)?;
-            Ok(Peering { accepting, dialing: client(roots, Some(key))? })
+            Ok(PeerTls { accepting, dialing: client(roots, Some(key))? })
         })
     }
 }

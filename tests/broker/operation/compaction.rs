@@ -11,7 +11,7 @@ use super::retention::eager_broker;
 use crate::support::admin::SET;
 use crate::support::batch::now_ms;
 use crate::support::{
-    Batch, Codec, Connection, PATIENCE, Record, StoredBatch, Topic, requests, wait_until,
+    Batch, Codec, Connection, Record, StoredBatch, TIMEOUT, Topic, requests, wait_until,
 };
 
 fn keyed(key: &str, value: &str) -> Record {
@@ -154,7 +154,7 @@ fn a_tombstone_stays_for_delete_retention_ms_and_a_consumer_still_reaches_the_en
     let mut assignment = TopicPartitionList::new();
     assignment.add_partition_offset(&topic.name, 0, Offset::Beginning).unwrap();
     consumer.assign(&assignment).unwrap();
-    let next = || consumer.poll(PATIENCE).unwrap().map(|message| message.offset());
+    let next = || consumer.poll(TIMEOUT).unwrap().map(|message| message.offset());
     assert_eq!([next(), next()], [Ok(1), Err(KafkaError::PartitionEOF(0))]);
 }
 

@@ -9,7 +9,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
-use crate::support::{PATIENCE, Serve, SetOnDrop, Topic, allowed_cpus, wait_until};
+use crate::support::{Serve, SetOnDrop, TIMEOUT, Topic, allowed_cpus, wait_until};
 
 const KILLS: usize = 20;
 const PARTITIONS: usize = 6;
@@ -106,7 +106,7 @@ fn twenty_kills_with_changing_cores() {
         drop(stop_load);
         loader.join().unwrap()
     });
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
 
     let deliveries = producer.context().0.lock().unwrap();
     assert_eq!(deliveries.len(), sent);

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 
 use prometheus_parse::Value;
 
-use crate::support::{Batch, PATIENCE, Serve, wait_until};
+use crate::support::{Batch, Serve, TIMEOUT, wait_until};
 
 #[test]
 fn metrics_count_known_traffic() {
@@ -108,7 +108,7 @@ fn stalled_clients_make_way_for_a_probe() {
     assert_eq!(broker.get("/ready").0, 200);
 
     let newest = stalled.last_mut().unwrap();
-    newest.set_read_timeout(Some(PATIENCE)).unwrap();
+    newest.set_read_timeout(Some(TIMEOUT)).unwrap();
     newest.write_all(b"rics HTTP/1.1\r\n\r\n").unwrap();
     let mut start = [0; 12];
     newest.read_exact(&mut start).expect("the probe did not wait for time-outs");

@@ -8,7 +8,7 @@ use kafka_protocol::messages::fetch_request::ForgottenTopic;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use crate::support::requests::{self, FETCH, values};
-use crate::support::{Batch, Connection, Node, PATIENCE, Topic};
+use crate::support::{Batch, Connection, Node, TIMEOUT, Topic};
 
 /// A consumer's side of a session.
 struct Session {
@@ -107,7 +107,7 @@ fn an_incremental_fetch_waits_for_all_partitions_of_its_session() {
     let mut moved = Vec::new();
 
     for partition in 0..4 {
-        let request = session.next(&moved).with_max_wait_ms(2 * PATIENCE.as_millis() as i32);
+        let request = session.next(&moved).with_max_wait_ms(2 * TIMEOUT.as_millis() as i32);
         let pending = reader.send(FETCH, &request);
         writer.produce(&topic, partition, &Batch::of(["a"])).unwrap();
 

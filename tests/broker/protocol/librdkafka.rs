@@ -11,7 +11,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::support::batch::now_ms;
 use crate::support::requests::batches;
-use crate::support::{Batch, Codec, Node, PATIENCE, Record, Topic};
+use crate::support::{Batch, Codec, Node, Record, TIMEOUT, Topic};
 
 fn config(node: &Node, settings: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
@@ -23,7 +23,7 @@ fn config(node: &Node, settings: &[(&str, &str)]) -> ClientConfig {
 }
 
 fn producer(node: &Node, settings: &[(&str, &str)]) -> FutureProducer {
-    let timeout = PATIENCE.as_millis().to_string();
+    let timeout = TIMEOUT.as_millis().to_string();
     config(node, settings).set("message.timeout.ms", timeout).create().unwrap()
 }
 
@@ -46,7 +46,7 @@ fn consumer(node: &Node, topic: &Topic, positions: &[(i32, Offset)]) -> BaseCons
 
 #[track_caller]
 fn next(consumer: &BaseConsumer) -> OwnedMessage {
-    consumer.poll(PATIENCE).expect("a record arrives").unwrap().detach()
+    consumer.poll(TIMEOUT).expect("a record arrives").unwrap().detach()
 }
 
 /// Sends keyed records with a header to each partition, and reads them back.
@@ -169,8 +169,8 @@ fn a_consumer_seeks_by_time_and_then_follows_the_tail() {
     writer.produce(&topic, 0, &Batch::new(&[100, 200, 300].map(Record::at))).unwrap();
     let consumer = consumer(&node, &topic, &[(0, Offset::End)]);
 
-    assert_eq!(consumer.fetch_watermarks(&topic.name, 0, PATIENCE).unwrap(), (0, 3));
-    consumer.assign(&consumer.offsets_for_timestamp(250, PATIENCE).unwrap()).unwrap();
+    assert_eq!(consumer.fetch_watermarks(&topic.name, 0, TIMEOUT).unwrap(), (0, 3));
+    consumer.assign(&consumer.offsets_for_timestamp(250, TIMEOUT).unwrap()).unwrap();
     assert_eq!(next(&consumer).payload(), Some(&b"300"[..]));
 
     writer.produce(&topic, 0, &Batch::of(["news"])).unwrap();

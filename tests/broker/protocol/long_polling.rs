@@ -7,14 +7,14 @@ use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use crate::support::requests::{self, FETCH, values};
-use crate::support::{Batch, Connection, Node, PATIENCE, Topic};
+use crate::support::{Batch, Connection, Node, TIMEOUT, Topic};
 
 const PARTITIONS: i32 = 4;
 
 /// A fetch from the start of every partition that would outwait the test.
 fn long_poll(topic: &Topic) -> FetchRequest {
     requests::fetch(topic, (0..PARTITIONS).map(|partition| (partition, 0)))
-        .with_max_wait_ms(2 * PATIENCE.as_millis() as i32)
+        .with_max_wait_ms(2 * TIMEOUT.as_millis() as i32)
 }
 
 /// Returns once the broker has held, and given up on, a fetch of its own. By then it has had the

@@ -109,7 +109,7 @@ fn a_password_holds_for_connections_max_reauth_ms_and_a_client_renews_it() {
         producer.poll(Duration::from_millis(200));
     }
 
-    rdkafka::producer::Producer::flush(&producer, crate::support::PATIENCE).unwrap();
+    rdkafka::producer::Producer::flush(&producer, crate::support::TIMEOUT).unwrap();
     wait_until("the end of the session", || !is_served(&mut client));
     wait_until("the line in the log", || logins() > 0);
     let _ = std::io::Write::write_all(redis.0.get_mut(), b"get a\r\n");

@@ -1,7 +1,9 @@
 //! Sizes, durations and CPU lists, as people write and read them.
 
+#[cfg(feature = "broker")]
 mod parse;
 
+#[cfg(feature = "broker")]
 pub use parse::*;
 
 pub const KIB: u64 = 1 << 10;

@@ -8,18 +8,18 @@ use crate::broker::state::Broker;
 use crate::storage::engine::Order;
 use crate::wire::protocol::Api;
 use crate::wire::protocol::admin::{
-    Action, CoreReport, Instruction, Layout, Outcome, PartitionReport, Placed, Seat, Target,
+    Action, CoreReport, Instruction, Layout, Outcome, PartitionReport, Placed, ShardCpu, Target,
 };
 
-fn shard_cpu(broker: &Broker, shard: ShardId) -> Seat {
-    Seat { shard: shard.0, core: broker.cpu(shard) }
+fn shard_cpu(broker: &Broker, shard: ShardId) -> ShardCpu {
+    ShardCpu { shard: shard.0, core: broker.cpu(shard) }
 }
 
 pub fn cores(broker: &Broker) -> Vec<CoreReport> {
     let report = |(shard, metrics): (ShardId, _)| {
         let by_api = &broker.node.ports[shard.0].metrics.requests;
         let requests = Api::standard().map(|api| by_api.of(api as usize).get()).sum();
-        CoreReport { seat: shard_cpu(broker, shard), requests, metrics }
+        CoreReport { cpu: shard_cpu(broker, shard), requests, metrics }
     };
     broker.node.shards().zip(broker.samples()).map(report).collect()
 }
@@ -36,7 +36,7 @@ pub async fn layout(broker: &Broker) -> Outcome<Layout> {
             partitions.push(PartitionReport {
                 topic: route.name.clone(),
                 partition: index,
-                seat: shard_cpu(broker, placement.shard),
+                cpu: shard_cpu(broker, placement.shard),
                 drive: placement.drive,
                 pinned: placement.pinned,
                 appended_bytes: load.map_or(0, |load| load.appended_bytes),

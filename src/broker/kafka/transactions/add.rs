@@ -16,7 +16,7 @@ use crate::base::types::{PartitionId, is_internal};
 use crate::broker::kafka::codes::unavailable;
 use crate::broker::kafka::target;
 use crate::broker::state::{Caller, Core};
-use crate::broker::transaction::{Answer, Enlist};
+use crate::broker::transaction::{AddPartitions, Answer};
 
 const FIRST_VERSION_WITH_FENCED: i16 = 2;
 
@@ -47,10 +47,10 @@ pub async fn add_partitions(
         Ok(partitions) => {
             let producer =
                 producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
-            let enlist = Enlist { producer, partitions, adds: true };
+            let add_partitions = AddPartitions { producer, partitions, adds: true };
             core.broker
                 .transactions
-                .enlist(&request.v3_and_below_transactional_id, enlist)
+                .add_partitions(&request.v3_and_below_transactional_id, add_partitions)
                 .await
                 .map(drop)
         }
@@ -84,12 +84,12 @@ pub async fn add_offsets(
         who.check(Operation::Write, Resource::TransactionalId(&request.transactional_id))?;
         who.check(Operation::Read, Resource::Group(&request.group_id))?;
         let partitions = vec![partition_of_group(core, &request.group_id).await?];
-        let enlist = Enlist {
+        let add_partitions = AddPartitions {
             producer: producer(request.producer_id, request.producer_epoch),
             partitions,
             adds: true,
         };
-        core.broker.transactions.enlist(&request.transactional_id, enlist).await
+        core.broker.transactions.add_partitions(&request.transactional_id, add_partitions).await
     };
     let error = add
         .await

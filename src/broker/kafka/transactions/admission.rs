@@ -8,7 +8,7 @@ use crate::base::types::{LeaderEpoch, Producer, is_internal};
 use crate::broker::connection::Connection;
 use crate::broker::kafka::{owners, target};
 use crate::broker::state::Core;
-use crate::broker::transaction::Enlist;
+use crate::broker::transaction::AddPartitions;
 use crate::wire::protocol::{ProducePartition, ProduceRequest};
 
 const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
@@ -95,8 +95,9 @@ pub async fn admit(
     }
     // All partitions are verified, as a transaction that is open here may end before the append.
     let partitions = located.into_iter().map(|(id, _)| id).collect();
-    let enlist = Enlist { producer, partitions, adds: version >= FIRST_VERSION_THAT_ADDS };
-    match core.broker.transactions.vouch(id, enlist).await {
+    let add_partitions =
+        AddPartitions { producer, partitions, adds: version >= FIRST_VERSION_THAT_ADDS };
+    match core.broker.transactions.verify(id, add_partitions).await {
         Ok(serial) => Admission { transaction: Some(serial), ..admission },
         Err(error) => Admission { refusal: Some(for_producer(core, error, version)), ..admission },
     }

@@ -12,7 +12,7 @@ use crate::base::access::{Operation, Resource};
 use crate::broker::group::{Answer, Committer, VerifiedTransaction};
 use crate::broker::kafka::groups::{Allowed, allowed, commit, commits, owned, partition_codes};
 use crate::broker::state::{Caller, Core};
-use crate::broker::transaction::Enlist;
+use crate::broker::transaction::AddPartitions;
 use crate::runtime::io;
 
 const FIRST_VERSION_WITH_ABORTABLE: i16 = 4;
@@ -55,17 +55,21 @@ async fn verify(
     // Only the group's coordinator goes on, once it has loaded.
     let asked = allowed.call(|_, _, _| Ok(io::now())).await?;
     let partitions = vec![partition_of_group(core, group).await?];
-    let enlist = Enlist { producer, partitions, adds: version >= FIRST_VERSION_THAT_ADDS };
-    let serial = core.broker.transactions.vouch(&request.transactional_id, enlist).await.map_err(
-        |error| match error {
-            // The client would take these codes to be about the group's coordinator.
-            ResponseError::ConcurrentTransactions
-            | ResponseError::NotCoordinator
-            | ResponseError::CoordinatorNotAvailable
-            | ResponseError::UnknownTopicOrPartition => ResponseError::CoordinatorLoadInProgress,
-            error => for_client(core, error, false),
-        },
-    )?;
+    let add_partitions =
+        AddPartitions { producer, partitions, adds: version >= FIRST_VERSION_THAT_ADDS };
+    let serial = core
+        .broker
+        .transactions
+        .verify(&request.transactional_id, add_partitions)
+        .await
+        .map_err(|error| match error {
+        // The client would take these codes to be about the group's coordinator.
+        ResponseError::ConcurrentTransactions
+        | ResponseError::NotCoordinator
+        | ResponseError::CoordinatorNotAvailable
+        | ResponseError::UnknownTopicOrPartition => ResponseError::CoordinatorLoadInProgress,
+        error => for_client(core, error, false),
+    })?;
     Ok(Committer {
         member_id: request.member_id.to_string(),
         instance_id: owned(&request.group_instance_id),

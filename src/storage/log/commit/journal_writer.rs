@@ -27,7 +27,7 @@ pub struct JournalWriter {
     pub checkpointer: Checkpointer,
     pub scheduler: IoScheduler,
     metrics: Arc<JournalWriterMetrics>,
-    stall_deadline: Duration,
+
     offered: RefCell<VecDeque<Rc<dyn Participant>>>,
     /// Whether the next frame is written even if it is empty.
     frame_requested: Cell<bool>,
@@ -58,7 +58,7 @@ impl JournalWriter {
             checkpointer: Checkpointer::new(limits.clone(), shape),
             metrics: volume.add_journal(),
             volume,
-            stall_deadline: limits.stall_deadline,
+
             offered: RefCell::default(),
             frame_requested: Cell::new(false),
             unsealed: Cell::new(false),
@@ -163,10 +163,11 @@ impl JournalWriter {
         self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    /// As [`JournalWriter::check`], and also an error while a write is past its deadline.
-    pub fn check_prompt(&self) -> Result<()> {
+    /// As [`JournalWriter::check`], and also an error while a write is past the `deadline`.
+    #[cfg(feature = "broker")]
+    pub fn check_prompt(&self, deadline: Duration) -> Result<()> {
         let longest = self.began.borrow().iter().map(|(_, began)| io::now() - *began).max();
-        match longest.filter(|longest| *longest > self.stall_deadline) {
+        match longest.filter(|longest| *longest > deadline) {
             Some(longest) => Err(Error::Stalled { dir: self.volume.path.clone(), waited: longest }),
             None => self.check(),
         }

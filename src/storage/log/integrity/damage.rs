@@ -10,15 +10,13 @@ use std::time::{Duration, Instant};
 
 use super::check::Damage;
 
-use crate::base::metrics::{DamagedRange, Metrics};
+use crate::base::metrics::Metrics;
 use crate::base::types::{FilePosition, Offset};
 use crate::runtime::io;
 use crate::storage::log::state::SegmentKey;
 
 /// The stretches of one segment that are told apart. Readers are kept from the others all the same.
 const PER_SEGMENT: usize = 64;
-/// The stretches that a shard shows as metrics.
-const SERIES: usize = 100;
 /// For this long a finding answers readers, who may retry at once. Then the disk is asked again.
 const FRESH: Duration = Duration::from_secs(1);
 
@@ -94,6 +92,7 @@ impl KnownDamage {
     }
 
     /// The base of each of one partition's damaged segments, and its first damaged offset.
+    #[cfg(feature = "broker")]
     pub fn of_layout(&self, layout: u64) -> Vec<(Offset, Offset)> {
         let first = SegmentKey { layout, base: Offset(0), rewrites: 0 };
         let files = self.files.range(first..).take_while(|(key, _)| key.layout == layout);
@@ -101,6 +100,7 @@ impl KnownDamage {
         files.filter_map(|(key, file)| Some((key.base, start(file)?))).collect()
     }
 
+    #[cfg(feature = "broker")]
     pub fn set_irreparable(&mut self, segment: SegmentKey, is: bool) {
         self.files.entry(segment).and_modify(|file| file.is_irreparable = is);
     }
@@ -116,13 +116,18 @@ impl KnownDamage {
     }
 
     fn publish(&self) {
-        let ranges = self.files.values().flat_map(|file| {
-            file.stretches.iter().map(|(damage, _)| DamagedRange {
-                file: file.path.display().to_string(),
-                offsets: damage.offsets.start.0..damage.offsets.end.0,
-            })
-        });
-        self.metrics.damaged_offsets.set(ranges.take(SERIES).collect());
         self.metrics.damaged_segments.set(self.files.len());
+        #[cfg(feature = "broker")]
+        {
+            /// The stretches that a shard shows as metrics.
+            const SERIES: usize = 100;
+            let ranges = self.files.values().flat_map(|file| {
+                file.stretches.iter().map(|(damage, _)| crate::base::metrics::DamagedRange {
+                    file: file.path.display().to_string(),
+                    offsets: damage.offsets.start.0..damage.offsets.end.0,
+                })
+            });
+            self.metrics.damaged_offsets.set(ranges.take(SERIES).collect());
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The path of an append, from top to bottom.
 //!
-//! It is checked, given its offsets, copied to the tail and staged. The journal writer then makes it
-//! durable, and the replica acknowledges it once it is committed.
+//! It is checked, given its offsets, copied to the tail and staged. The journal writer then makes
+//! it durable, and the replica acknowledges it once it is committed.
 
 use std::rc::Rc;
 

@@ -8,7 +8,7 @@ use super::{Done, Partition};
 use crate::base::record::Batch;
 use crate::base::types::{Error, LeaderEpoch, Offset, Refusal, Result};
 use crate::storage::log::context::Lifecycle;
-use crate::storage::log::replica::{Alignment, Claim, Keep, Origin, Terms};
+use crate::storage::log::replica::{Alignment, AssignmentEpochs, Keep, LeaderLog, Origin};
 use crate::storage::log::state::LogState;
 
 /// Checks that a leader's batch continues this log, and shortens it if it must.
@@ -39,15 +39,20 @@ impl Partition {
     }
 
     /// For a leader: what a follower needs to [align](Partition::align) its log.
-    pub fn claim(&self, forced: LeaderEpoch) -> Claim {
+    pub fn describe_log(&self, forced: LeaderEpoch) -> LeaderLog {
         self.reader.remember_end();
         self.replica.describe_log(forced)
     }
 
     /// Durably truncates what the leader of `epoch` does not have, and returns what is left.
-    pub fn align(self: &Rc<Self>, epoch: LeaderEpoch, claim: Claim, done: Done<Range<Offset>>) {
-        match self.context.journal.check_prompt() {
-            Ok(()) => self.reshape(async move |it| it.align_now(epoch, claim).await, done),
+    pub fn align(
+        self: &Rc<Self>,
+        epoch: LeaderEpoch,
+        leader: LeaderLog,
+        done: Done<Range<Offset>>,
+    ) {
+        match self.context.journal.check_prompt(self.context.resources.limits.stall_deadline) {
+            Ok(()) => self.reshape(async move |it| it.align_now(epoch, leader).await, done),
             Err(error) => done(Err(error)),
         }
     }
@@ -68,7 +73,7 @@ impl Partition {
     }
 
     /// Frees the space of a replica that has been assigned elsewhere.
-    pub fn give_up_replica(self: &Rc<Self>, terms: Terms) {
+    pub fn give_up_replica(self: &Rc<Self>, terms: AssignmentEpochs) {
         self.replica.follow(None, terms);
         let empty = async |it: Rc<Partition>| match () {
             () if it.replica.has_role() => Ok(()),
@@ -106,14 +111,14 @@ impl Partition {
     }
 
     /// The log is truncated once in an epoch, so a late probe cannot remove what came since.
-    async fn align_now(&self, epoch: LeaderEpoch, claim: Claim) -> Result<()> {
+    async fn align_now(&self, epoch: LeaderEpoch, leader: LeaderLog) -> Result<()> {
         if !self.replica.is_unaligned_in(epoch) {
             return self.replica.admit(Origin::Leader(epoch)).map(drop);
         }
         let check_role =
             || self.replica.is_unaligned_in(epoch).then_some(()).ok_or_else(Error::not_leader);
         let (name, (alignment, is_in_sync)) =
-            (self.context.directory.display(), self.replica.plan_alignment(&claim));
+            (self.context.directory.display(), self.replica.plan_alignment(&leader));
         let Alignment::Follow { set_aside_from, keep } = alignment else {
             tracing::warn!("the leader of {name} lacks committed records, and is to be replaced");
             return Err(Refusal::LeaderBehind.because("the leader lacks committed records").into());
@@ -128,19 +133,19 @@ impl Partition {
             Keep::Until(end) => match self.truncate_now(end).await {
                 Err(error @ Error::Damaged { .. }) if !is_in_sync => {
                     tracing::warn!("a replica is copied anew, as it cannot be truncated: {error}");
-                    self.restart_at(claim.bounds.start).await?
+                    self.restart_at(leader.bounds.start).await?
                 }
                 truncated => truncated?,
             },
             Keep::Nothing(reason) => {
                 reason.inspect(|reason| tracing::warn!("{name} is copied anew, as {reason}"));
-                self.restart_at(claim.bounds.start).await?
+                self.restart_at(leader.bounds.start).await?
             }
         }
-        self.inherit_swept(claim.swept).await?;
+        self.inherit_swept(leader.swept).await?;
         check_role()?;
         let end = self.segments.staged_end();
-        assert!(end <= claim.bounds.end, "an aligned log is a part of its leader's");
+        assert!(end <= leader.bounds.end, "an aligned log is a part of its leader's");
         self.replica.on_aligned(epoch);
         Ok(())
     }

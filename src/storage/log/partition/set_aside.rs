@@ -1,7 +1,7 @@
 //! Records that a replica had to drop from its log, and that may have been acknowledged.
 //!
-//! They are copied to two files in `set-aside/records` before the log is truncated: the batches, and
-//! then their description. Batches without a description are a copy that was cut short.
+//! They are copied to two files in `set-aside/records` before the log is truncated: the batches,
+//! and then their description. Batches without a description are a copy that was cut short.
 
 use std::path::{Path, PathBuf};
 

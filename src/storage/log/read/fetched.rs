@@ -7,7 +7,9 @@ use bytes::Bytes;
 
 use crate::base::record::{Batch, BatchHeader, HEADER_LEN};
 use crate::base::types::Offset;
-use crate::storage::log::state::{Isolation, Span};
+#[cfg(feature = "broker")]
+use crate::storage::log::state::Isolation;
+use crate::storage::log::state::Span;
 
 #[derive(Debug, Default)]
 pub struct Fetched {
@@ -17,6 +19,7 @@ pub struct Fetched {
     pub next: Offset,
     pub bounds: Range<Offset>,
     /// The last stable offset.
+    #[cfg(feature = "broker")]
     pub stable: Offset,
     /// For a reader of committed records, the transactions among these that it must skip.
     pub aborted: Vec<Span>,
@@ -35,6 +38,7 @@ impl Fetched {
     }
 
     /// Where a reader has to stop for now.
+    #[cfg(feature = "broker")]
     pub fn end(&self, isolation: Isolation) -> Offset {
         match isolation {
             Isolation::Uncommitted => self.bounds.end,
@@ -51,6 +55,7 @@ impl Fetched {
     }
 
     /// Keeps the batches that fit in `limit` bytes.
+    #[cfg(feature = "broker")]
     pub fn shorten(&mut self, limit: usize) {
         self.len = 0;
         for Batch { header, .. } in self.batches() {

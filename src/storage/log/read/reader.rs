@@ -70,7 +70,7 @@ impl Reader {
                     && self.sources.context.resources.damage.borrow().may_be_repaired(path) =>
             {
                 let message = "the records are being repaired from another replica; try again";
-                Refusal::Mending.because(message).into()
+                Refusal::Repairing.because(message).into()
             }
             _ => error,
         })
@@ -126,7 +126,16 @@ impl Reader {
             self.replica.bounds()
         };
         let until = if matches!(reach, Reach::Stable) { stable } else { bounds.end };
-        (Fetched { next: offset, bounds, stable, ..Fetched::default() }, until)
+        (
+            Fetched {
+                next: offset,
+                bounds,
+                #[cfg(feature = "broker")]
+                stable,
+                ..Fetched::default()
+            },
+            until,
+        )
     }
 
     /// The answer to a fetch at `offset` that needs no bytes: one at the end, or outside the log.

@@ -67,7 +67,7 @@ pub async fn recover(
     let mut replayed = BTreeMap::new();
     for (number, journal) in journals.iter().enumerate() {
         let visit = async |path: &Path, frame: Result<&[u8], Gap<'_>>| {
-            let payload = frame.map_err(|gap| gap.error)?;
+            let payload = frame.map_err(Gap::into_error)?;
             each_entry(path, payload, |entry| replay_entry(&mut replayed, number, &entry).map(drop))
         };
         journal.each_frame(&RuntimeSource, visit).await?;
@@ -92,7 +92,7 @@ pub async fn recover(
         }
         let mut held = 0;
         let visit = async |path: &Path, frame: Result<&[u8], Gap<'_>>| {
-            each_entry(path, frame.map_err(|gap| gap.error)?, |entry| {
+            each_entry(path, frame.map_err(Gap::into_error)?, |entry| {
                 let partition = recovered.get_mut(&entry.prefix.partition);
                 partition
                     .filter(|r| r.journal == number)

@@ -15,7 +15,7 @@ use crate::storage::log::state::{Epochs, LogState, Watermark};
 
 /// What a leader says of its log.
 #[derive(Clone, Debug)]
-pub struct Claim {
+pub struct LeaderLog {
     pub bounds: Range<Offset>,
     pub epochs: Epochs,
     /// The last epoch whose leader was forced, and so may lack committed records.
@@ -26,7 +26,7 @@ pub struct Claim {
 
 /// What the cluster's metadata says of this node's replica.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Terms {
+pub struct AssignmentEpochs {
     pub is_in_sync: bool,
     /// Whether the controller takes the word of a replica that is not in sync.
     pub can_appeal: bool,
@@ -53,8 +53,8 @@ pub enum Keep {
     Nothing(Option<&'static str>),
 }
 
-impl Claim {
-    pub fn align(&self, log: &LogState, known: Watermark, terms: &Terms) -> Alignment {
+impl LeaderLog {
+    pub fn align(&self, log: &LogState, known: Watermark, terms: &AssignmentEpochs) -> Alignment {
         let shared = log.epochs.shared_until(log.next, &self.epochs, self.bounds.end);
         let lacking = shared.unwrap_or_default().max(self.bounds.start).max(log.start);
         let is_former = !terms.is_in_sync && known.agreed < terms.joined;
@@ -104,14 +104,17 @@ mod tests {
     }
 
     /// The follower has 20 records of epoch 2, and its leader the first 10 of them.
-    fn align(committed: i64, change: impl FnOnce(&mut Claim, &mut Terms)) -> Alignment {
+    fn align(
+        committed: i64,
+        change: impl FnOnce(&mut LeaderLog, &mut AssignmentEpochs),
+    ) -> Alignment {
         let log = LogState { next: Offset(20), epochs: epochs(&[(2, 0)]), ..LogState::default() };
         let (bounds, (forced, swept)) = (Offset(0)..Offset(10), Default::default());
-        let mut claim = Claim { bounds, epochs: epochs(&[(2, 0)]), forced, swept };
-        let mut terms = Terms { can_appeal: true, ..Terms::default() };
-        change(&mut claim, &mut terms);
+        let mut leader = LeaderLog { bounds, epochs: epochs(&[(2, 0)]), forced, swept };
+        let mut terms = AssignmentEpochs { can_appeal: true, ..AssignmentEpochs::default() };
+        change(&mut leader, &mut terms);
         let known = Watermark { committed: Offset(committed), agreed: LeaderEpoch(2) };
-        claim.align(&log, known, &terms)
+        leader.align(&log, known, &terms)
     }
 
     fn truncate(set_aside_from: Option<i64>) -> Alignment {
@@ -119,21 +122,21 @@ mod tests {
         Alignment::Follow { set_aside_from, keep: Keep::Until(Offset(10)) }
     }
 
-    fn write_on(claim: &mut Claim) {
-        (claim.bounds.end, claim.epochs) = (Offset(12), epochs(&[(2, 0), (3, 10)]));
+    fn write_on(leader: &mut LeaderLog) {
+        (leader.bounds.end, leader.epochs) = (Offset(12), epochs(&[(2, 0), (3, 10)]));
     }
 
     #[test]
     fn committed_records_are_defended_or_set_aside_unless_the_leader_was_forced() {
         assert_eq!(align(11, |_, _| {}), Alignment::Refuse);
-        assert_eq!(align(11, |claim, _| write_on(claim)), truncate(Some(10)));
-        let in_sync = |claim: &mut Claim, terms: &mut Terms| {
-            write_on(claim);
+        assert_eq!(align(11, |leader, _| write_on(leader)), truncate(Some(10)));
+        let in_sync = |leader: &mut LeaderLog, terms: &mut AssignmentEpochs| {
+            write_on(leader);
             terms.is_in_sync = true;
         };
         assert_eq!(align(11, in_sync), Alignment::Refuse);
-        assert_eq!(align(11, |claim, _| claim.forced = LeaderEpoch(2)), Alignment::Refuse);
-        assert_eq!(align(11, |claim, _| claim.forced = LeaderEpoch(3)), truncate(None));
+        assert_eq!(align(11, |leader, _| leader.forced = LeaderEpoch(2)), Alignment::Refuse);
+        assert_eq!(align(11, |leader, _| leader.forced = LeaderEpoch(3)), truncate(None));
     }
 
     #[test]
@@ -142,9 +145,9 @@ mod tests {
         log.history.rewrites.swept = Offset(8);
         let is_kept = |swept| {
             let (bounds, forced, swept) = (Offset(0)..Offset(10), LeaderEpoch(0), Offset(swept));
-            let claim = Claim { bounds, epochs: epochs(&[(2, 0)]), forced, swept };
+            let leader = LeaderLog { bounds, epochs: epochs(&[(2, 0)]), forced, swept };
             let kept = Alignment::Follow { set_aside_from: None, keep: Keep::Until(Offset(5)) };
-            claim.align(&log, Watermark::default(), &Terms::default()) == kept
+            leader.align(&log, Watermark::default(), &AssignmentEpochs::default()) == kept
         };
         assert_eq!([7, 8, 9].map(is_kept), [true, true, false]);
     }
@@ -160,10 +163,10 @@ mod tests {
         let is_anew = |it| matches!(it, Alignment::Follow { keep: Keep::Nothing(Some(_)), .. });
         assert_eq!(align(10, |_, terms| terms.joined = LeaderEpoch(2)), truncate(None));
         assert!(is_anew(align(10, |_, terms| terms.joined = LeaderEpoch(3))));
-        assert_eq!(align(10, |claim, _| claim.swept = Offset(10)), truncate(None));
-        assert!(is_anew(align(10, |claim, _| {
-            write_on(claim);
-            claim.swept = Offset(11);
+        assert_eq!(align(10, |leader, _| leader.swept = Offset(10)), truncate(None));
+        assert!(is_anew(align(10, |leader, _| {
+            write_on(leader);
+            leader.swept = Offset(11);
         })));
     }
 }

@@ -23,9 +23,9 @@ use role::{Role, UNLIMITED};
 pub use watch::Watch;
 #[cfg(feature = "broker")]
 pub use {
-    alignment::{Alignment, Claim, Keep, Terms},
-    replication::Marks,
-    role::Copies,
+    alignment::{Alignment, AssignmentEpochs, Keep, LeaderLog},
+    replication::LeaderMarks,
+    role::FollowerProgress,
 };
 
 use super::context::Context;
@@ -64,7 +64,7 @@ pub struct Progress {
     agreed: LeaderEpoch,
     /// As the cluster's metadata last had them.
     #[cfg(feature = "broker")]
-    terms: Terms,
+    terms: AssignmentEpochs,
     /// Counts the times that the leader has asked whether it still leads.
     leadership_check: u64,
     /// The end and the size of each durable write that readers cannot see yet.
@@ -98,7 +98,7 @@ impl Replica {
             released: Offset(0),
             wanted_start: Offset(0),
             #[cfg(feature = "broker")]
-            terms: Terms::default(),
+            terms: AssignmentEpochs::default(),
             leadership_check: 0,
             unseen: VecDeque::new(),
         });
@@ -151,13 +151,15 @@ impl Replica {
     }
 
     pub fn has_other_replicas(&self) -> bool {
-        let Role::Leader { copies, .. } = self.role() else { return self.context.is_replicated() };
-        copies.replicas > 1
+        let Role::Leader { followers, .. } = self.role() else {
+            return self.context.is_replicated();
+        };
+        followers.replicas > 1
     }
 
     fn has_enough_in_sync(&self) -> bool {
-        let Role::Leader { copies, .. } = &self.progress.borrow().role else { return true };
-        copies.in_sync >= self.context.config().min_in_sync.min(copies.replicas)
+        let Role::Leader { followers, .. } = &self.progress.borrow().role else { return true };
+        followers.in_sync >= self.context.config().min_in_sync.min(followers.replicas)
     }
 
     /// The epoch in which an append from `origin` is stored, if it may be.
@@ -292,6 +294,7 @@ impl Replica {
     }
 
     /// Whether it takes appends, and all that it holds is committed.
+    #[cfg(feature = "broker")]
     pub fn is_leading_steadily(&self) -> bool {
         matches!(self.role(), Role::Leader { is_isolated: false, .. })
             && self.watermark() >= self.segments.staged_end()
@@ -310,7 +313,7 @@ impl Replica {
         self.progress.borrow_mut().leadership_check += 1;
         self.announce();
         let wanted = self.progress.borrow().leadership_check;
-        self.lead_until(Some(epoch), |copies| copies.leadership_check >= wanted).await
+        self.lead_until(Some(epoch), |followers| followers.leadership_check >= wanted).await
     }
 
     /// Waits for a condition on the followers. It fails if the partition stops taking appends, or
@@ -318,13 +321,13 @@ impl Replica {
     async fn lead_until(
         &self,
         epoch: Option<LeaderEpoch>,
-        is_met: impl Fn(role::Copies) -> bool,
+        is_met: impl Fn(role::FollowerProgress) -> bool,
     ) -> Result<()> {
         let outcome = || match self.role() {
-            Role::Leader { epoch: current, copies, is_isolated: false, .. }
+            Role::Leader { epoch: current, followers, is_isolated: false, .. }
                 if epoch.is_none_or(|epoch| epoch == current) && !self.context.is_retired() =>
             {
-                is_met(copies).then_some(Ok(()))
+                is_met(followers).then_some(Ok(()))
             }
             _ => Some(Err(Error::not_leader())),
         };

@@ -2,15 +2,15 @@
 
 use std::rc::Rc;
 
-use super::alignment::{Alignment, Claim, Terms};
-use super::role::{Copies, Origin, Role};
+use super::alignment::{Alignment, AssignmentEpochs, LeaderLog};
+use super::role::{FollowerProgress, Origin, Role};
 use super::{Progress, Replica};
 use crate::base::types::{Error, LeaderEpoch, Offset, Refusal, Result};
 use crate::storage::log::state::Horizon;
 
 /// What a leader tells its followers, besides its records.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Marks {
+pub struct LeaderMarks {
     pub start: Offset,
     pub committed: Offset,
     /// Every replica has come this far, in sync or not, so tombstones before it may go.
@@ -72,13 +72,15 @@ impl Replica {
         }
     }
 
-    /// Nothing more is committed until it is told of its [followers](Replica::set_copies).
+    /// Nothing more is committed until it is told of its [followers](Replica::set_followers).
     /// `on_change` must not call the partition.
     pub fn lead(&self, epoch: LeaderEpoch, on_change: Rc<dyn Fn()>) {
         if self.leader_epoch() != Some(epoch) {
-            let (first, copies) =
-                (self.segments.staged_end(), Copies { replicas: 1, ..Copies::default() });
-            self.take_role(Role::Leader { epoch, first, copies, is_isolated: false });
+            let (first, followers) = (
+                self.segments.staged_end(),
+                FollowerProgress { replicas: 1, ..FollowerProgress::default() },
+            );
+            self.take_role(Role::Leader { epoch, first, followers, is_isolated: false });
         }
         self.on_change.replace(Some(on_change));
         self.progress.borrow_mut().agreed = epoch;
@@ -92,12 +94,12 @@ impl Replica {
         }
     }
 
-    pub fn set_copies(&self, epoch: LeaderEpoch, new: Copies) {
+    pub fn set_followers(&self, epoch: LeaderEpoch, new: FollowerProgress) {
         match &mut *self.progress.borrow_mut() {
-            Progress { role: Role::Leader { epoch: current, copies, .. }, limit, .. }
+            Progress { role: Role::Leader { epoch: current, followers, .. }, limit, .. }
                 if *current == epoch =>
             {
-                (*copies, *limit) = (new, new.end)
+                (*followers, *limit) = (new, new.end)
             }
             _ => return,
         }
@@ -117,21 +119,21 @@ impl Replica {
     }
 
     /// The marks, and the end of the log with what is not durable yet.
-    pub fn marks(&self) -> (Marks, Offset) {
+    pub fn marks(&self) -> (LeaderMarks, Offset) {
         let (state, committed) = (self.segments.state(), self.watermark());
         let (start, settled, horizon) =
             (state.start, self.settled().min(committed), state.horizon());
         let leadership_check = self.progress.borrow().leadership_check;
-        (Marks { start, committed, settled, horizon, leadership_check }, state.next)
+        (LeaderMarks { start, committed, settled, horizon, leadership_check }, state.next)
     }
 
     /// What a follower needs to know of this log to align its own. No more tombstones go until it
     /// is known how far that follower has come.
-    pub fn describe_log(&self, forced: LeaderEpoch) -> Claim {
+    pub fn describe_log(&self, forced: LeaderEpoch) -> LeaderLog {
         self.progress.borrow_mut().settled = Offset(0);
         let state = self.segments.state();
         let (epochs, swept) = (state.epochs.clone(), state.history.rewrites.swept);
-        Claim { bounds: state.start..state.next, epochs, forced, swept }
+        LeaderLog { bounds: state.start..state.next, epochs, forced, swept }
     }
 
     /// Waits until it leads steadily or is retired, which may be never.
@@ -147,7 +149,7 @@ impl Replica {
     /// Waits until every replica that could lead has dropped the records before `start`.
     pub async fn until_trimmed(&self, start: Offset) -> Result<()> {
         match self.context.is_replicated() {
-            true => self.lead_until(None, |copies| copies.start >= start).await,
+            true => self.lead_until(None, |followers| followers.start >= start).await,
             false => Ok(()),
         }
     }
@@ -162,7 +164,7 @@ impl Replica {
     }
 
     /// Becomes a follower in `epoch`, or with `None` stops being a replica.
-    pub fn follow(&self, epoch: Option<LeaderEpoch>, terms: Terms) {
+    pub fn follow(&self, epoch: Option<LeaderEpoch>, terms: AssignmentEpochs) {
         self.progress.borrow_mut().terms = terms;
         match epoch {
             Some(_) if self.is_follower() && self.role().epoch() == epoch => {}
@@ -176,7 +178,7 @@ impl Replica {
     }
 
     /// What must happen to this log before it follows `leader`, and whether it counts as in sync.
-    pub fn plan_alignment(&self, leader: &Claim) -> (Alignment, bool) {
+    pub fn plan_alignment(&self, leader: &LeaderLog) -> (Alignment, bool) {
         let (terms, known) = (&self.progress.borrow().terms, self.stored_watermark());
         (leader.align(&self.segments.state(), known.unwrap_or_default(), terms), terms.is_in_sync)
     }
@@ -199,7 +201,7 @@ impl Replica {
     }
 
     /// Takes in the leader's marks. Returns where the log starts, and whether that is durable.
-    pub fn learn(&self, epoch: LeaderEpoch, marks: Marks) -> Result<(Offset, bool)> {
+    pub fn learn(&self, epoch: LeaderEpoch, marks: LeaderMarks) -> Result<(Offset, bool)> {
         self.admit(Origin::Leader(epoch))?;
         {
             let it = &mut *self.progress.borrow_mut();

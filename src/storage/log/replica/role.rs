@@ -25,7 +25,7 @@ impl Origin {
 
 /// What a leader's followers have.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Copies {
+pub struct FollowerProgress {
     /// These two count the leader too.
     pub in_sync: usize,
     pub replicas: usize,
@@ -45,7 +45,7 @@ pub enum Role {
     Leader {
         epoch: LeaderEpoch,
         first: Offset,
-        copies: Copies,
+        followers: FollowerProgress,
         is_isolated: bool,
     },
     /// Once it is aligned, its log is a part of the leader's.
@@ -61,7 +61,7 @@ impl Role {
     pub const ALONE: Role = Role::Leader {
         epoch: LeaderEpoch(0),
         first: Offset(0),
-        copies: Copies {
+        followers: FollowerProgress {
             in_sync: 1,
             replicas: 1,
             start: UNLIMITED,

@@ -1,4 +1,5 @@
-//! Which writes to the active segment are in flight, and how far it is durable. There is no I/O here.
+//! Which writes to the active segment are in flight, and how far it is durable. There is no I/O
+//! here.
 //!
 //! Writes may complete in any order. A byte counts as flushed only when all before it are.
 

@@ -169,8 +169,8 @@ impl SegmentIndex {
         }
     }
 
-    /// Durably removes the index of a segment that is about to be truncated to `kept`, and returns the
-    /// entries that still hold. Nothing is saved while the lock is held.
+    /// Durably removes the index of a segment that is about to be truncated to `kept`, and returns
+    /// the entries that still hold. Nothing is saved while the lock is held.
     pub async fn withdraw(&self, kept: Segment) -> Result<(IndexLock<'_>, Vec<IndexEntry>)> {
         let lock = self.lock().await;
         let (mut entries, _) = self.load(self.segments.key(&kept)).await;

@@ -1,7 +1,7 @@
 //! A partition's segments: which exist, their indexes, and writing the active one.
 //!
-//! Only [`SegmentSet`] changes the list of segments, and only [`SegmentWriter`] writes to the active
-//! one. A sealed segment's file never changes; compaction and repair replace it whole.
+//! Only [`SegmentSet`] changes the list of segments, and only [`SegmentWriter`] writes to the
+//! active one. A sealed segment's file never changes; compaction and repair replace it whole.
 
 mod flush;
 mod index;

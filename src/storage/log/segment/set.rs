@@ -251,7 +251,8 @@ impl SegmentSet {
         self.forget(&dropped);
     }
 
-    /// As [`LogState::truncate`]. The log will end at `end`, once a batch that spans it is shortened.
+    /// As [`LogState::truncate`]. The log will end at `end`, once a batch that spans it is
+    /// shortened.
     pub fn truncate(&self, kept: Segment, kept_end: Offset, end: Offset) -> Vec<(Producer, i32)> {
         let state = &mut *self.state.borrow_mut();
         state.compacted.truncate(end);

@@ -42,6 +42,7 @@ impl Epochs {
     }
 
     /// The latest epoch up to `epoch`, and where it ends in a log that ends at `end`.
+    #[cfg(feature = "broker")]
     pub fn end_of(&self, epoch: LeaderEpoch, end: Offset) -> (Option<LeaderEpoch>, Offset) {
         let after = self.0.partition_point(|(known, _)| *known <= epoch);
         (
@@ -51,6 +52,7 @@ impl Epochs {
     }
 
     /// Up to where a log that ends at `end` is the same as `other`, if they share an epoch.
+    #[cfg(feature = "broker")]
     pub fn shared_until(&self, end: Offset, other: &Epochs, other_end: Offset) -> Option<Offset> {
         self.0.iter().rev().find_map(|(epoch, _)| {
             let (found, theirs) = other.end_of(*epoch, other_end);

@@ -44,6 +44,7 @@ impl History {
     }
 
     /// Takes in a horizon that is past all holes.
+    #[cfg(feature = "broker")]
     pub fn close_holes(&mut self, horizon: Horizon) {
         if std::mem::take(&mut self.has_holes) {
             self.raise(horizon);
@@ -104,11 +105,13 @@ impl LogState {
     }
 
     /// Notes that a backup is complete. No leader will say how far its original was compacted.
+    #[cfg(feature = "broker")]
     pub fn on_copied(&mut self) {
         self.history.close_holes(self.horizon_at(self.next));
     }
 
     /// Notes that an offline repair has given up records anywhere.
+    #[cfg(feature = "broker")]
     pub fn on_repair(&mut self) {
         self.history.on_truncated(Offset(0));
         self.history.rewrites.truncations = fastrand::u32(..);

@@ -17,12 +17,14 @@ pub use appended::Appended;
 use bytes::BufMut;
 pub use codec::{Fields, put_partition};
 pub use epochs::Epochs;
-pub use history::{History, Horizon, Rewrites};
+pub use history::{History, Rewrites};
 pub use policy::{Compacted, Pass};
-pub use producers::{BYTES_EACH, Known, Pages, ProducerInfo, ProducerPage, Producers};
+pub use producers::{BYTES_EACH, Known, Pages, ProducerPage, Producers};
 pub use segment::{Mark, Segment, SegmentKey};
 pub use transactions::{AbortedPage, Isolation, Span, Transactions};
 pub use watermark::Watermark;
+#[cfg(feature = "broker")]
+pub use {history::Horizon, producers::ProducerInfo};
 
 use crate::base::record::BatchHeader;
 use crate::base::types::{LeaderEpoch, Offset, Producer, Timestamp};
@@ -159,6 +161,7 @@ impl LogState {
     }
 
     /// Drops everything, and starts an empty log at `offset`.
+    #[cfg(feature = "broker")]
     pub fn restart_at(&mut self, offset: Offset) {
         let garbage =
             self.spans().map(|(segment, _)| segment.base).chain(self.garbage.clone()).collect();

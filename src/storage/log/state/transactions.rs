@@ -1,7 +1,8 @@
 //! The transactions that a partition holds: which are open, and which were aborted.
 //!
-//! All of it follows from the batches' headers. A marker that is not committed yet may still be truncated
-//! off, so its transaction holds readers back as an open one does, and can be opened again.
+//! All of it follows from the batches' headers. A marker that is not committed yet may still be
+//! truncated off, so its transaction holds readers back as an open one does, and can be opened
+//! again.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;

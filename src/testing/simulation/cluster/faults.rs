@@ -109,7 +109,7 @@ impl World {
                 "one-way partitions"
             }
             15 => {
-                self.switch.state().barred.insert(node.index());
+                self.switch.state().firewalled.insert(node.index());
                 "blocked ports"
             }
             16 => {
@@ -119,7 +119,7 @@ impl World {
             }
             _ => {
                 let [delayed, repeated, lost, reset] = [0; 4].map(|_| self.choose([0, 3, 30]));
-                self.switch.state().weather =
+                self.switch.state().fault_rates =
                     FaultRates { delayed, repeated: 5 * repeated, lost, reset };
                 "spells of lost, late and repeated frames"
             }
@@ -135,7 +135,7 @@ impl World {
     pub fn cut_power(&self, node: &Node) {
         node.kill();
         node.host().machine.cut_power();
-        self.switch.state().dark.insert(node.index());
+        self.switch.state().powered_off.insert(node.index());
     }
 
     pub fn heal(&self, node: &Node) {
@@ -145,7 +145,7 @@ impl World {
         host.machine.leave_free(None);
         host.hang(None);
         self.switch.state().cut.retain(|pair| pair.0 != node.index() && pair.1 != node.index());
-        self.switch.state().barred.remove(&node.index());
+        self.switch.state().firewalled.remove(&node.index());
         if node.broken.get() {
             // A fault that waits for the next process ends with it.
             self.start(node);
@@ -159,7 +159,7 @@ impl World {
     }
 
     pub fn heal_all(&self) {
-        self.switch.state().weather = FaultRates::default();
+        self.switch.state().fault_rates = FaultRates::default();
         self.nodes.iter().for_each(|node| self.heal(node));
     }
 

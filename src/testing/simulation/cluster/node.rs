@@ -61,7 +61,11 @@ impl Services {
         let services = Arc::new(Services { groups, transactions });
         let running = services.clone();
         crate::runtime::io::spawn(async move {
-            future::zip(running.groups.attend(), running.transactions.coordinator.attend()).await;
+            future::zip(
+                running.groups.start_when_topic_exists(),
+                running.transactions.coordinator.start_when_topic_exists(),
+            )
+            .await;
         });
         services
     }

@@ -98,11 +98,12 @@ fn a_controller_whose_commit_hangs_answers_no_heartbeat_once_it_has_lost_control
 #[test]
 fn a_controller_that_no_node_can_reach_steps_down_and_fences_none_of_them() {
     with_clients(async |world| {
-        let ((barred, _), began) = (world.controller().await.unwrap(), io::now());
-        let (barred, (own, ..)) = (world.node(barred), world.led_by(world.node(barred)));
-        world.switch.state().barred.insert(barred.index());
+        let ((firewalled, _), began) = (world.controller().await.unwrap(), io::now());
+        let (firewalled, (own, ..)) =
+            (world.node(firewalled), world.led_by(world.node(firewalled)));
+        world.switch.state().firewalled.insert(firewalled.index());
 
-        let others = || world.nodes.iter().filter(|it| it.id != barred.id);
+        let others = || world.nodes.iter().filter(|it| it.id != firewalled.id);
         let resumes = others().map(|node| world.led_by(node).0).map(|id| {
             world.until(async move || {
                 assert!(others().all(|it| world.image().is_live(it.id)));
@@ -111,8 +112,8 @@ fn a_controller_that_no_node_can_reach_steps_down_and_fences_none_of_them() {
         });
         join_all(resumes).await;
         assert!(io::now() - began < MAX_LAG + 2 * SESSION, "it took {:?}", io::now() - began);
-        assert!(world.controller().await.is_some_and(|(node, _)| node != barred.id));
-        world.until_given_up(barred, own).await;
+        assert!(world.controller().await.is_some_and(|(node, _)| node != firewalled.id));
+        world.until_given_up(firewalled, own).await;
     });
 }
 
@@ -120,14 +121,14 @@ fn a_controller_that_no_node_can_reach_steps_down_and_fences_none_of_them() {
 fn a_controller_whose_entries_arrive_and_are_never_acknowledged_is_replaced() {
     with_clients(async |world| {
         let ((deaf, _), began) = (world.controller().await.unwrap(), io::now());
-        world.switch.state().censored = Some((world.node(deaf).index(), "\"Success\""));
+        world.switch.state().reset_on = Some((world.node(deaf).index(), "\"Success\""));
         // With an entry to send, openraft calls again after each reset, heartbeats or not.
         world.ask("reservations", Request::ReserveProducerIds).await;
 
         world.until_controller(|node, _| node != deaf).await;
 
         assert!(io::now() - began < Duration::from_secs(15), "it took {:?}", io::now() - began);
-        world.switch.state().censored = None;
+        world.switch.state().reset_on = None;
     });
 }
 

@@ -108,13 +108,13 @@ fn a_node_that_has_forgotten_entries_of_the_running_controller_takes_a_new_raft_
         let (controller, term) = world.controller().await.unwrap();
         let stale = world.three().into_iter().find(|it| it.id != controller).unwrap();
         let (raft_id, copy) =
-            (world.image().registration(stale.id).unwrap().seat, world.back_up(stale));
+            (world.image().registration(stale.id).unwrap().raft_id, world.back_up(stale));
         world.ask("reservations", Request::ReserveProducerIds).await;
         world.until_healthy().await;
         world.restore(stale, &copy);
         world.start(stale);
         world.until_healthy().await;
-        assert_ne!(world.image().registration(stale.id).unwrap().seat, raft_id);
+        assert_ne!(world.image().registration(stale.id).unwrap().raft_id, raft_id);
         assert_eq!(world.controller().await, Some((controller, term)));
     });
 }

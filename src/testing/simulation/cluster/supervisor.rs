@@ -91,7 +91,7 @@ impl World {
         if node.is_running() {
             return;
         }
-        self.switch.state().dark.remove(&node.index());
+        self.switch.state().powered_off.remove(&node.index());
         let network = self.switch.port(node.index());
         let (options, mut config) = (self.options(node), self.config(node));
         change(&mut config);

@@ -13,7 +13,7 @@ use super::world::World;
 use crate::base::record::{Batch, Compression, Outcome};
 use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, Producer, ProducerId};
 use crate::broker::group::{Answer, Commit, Committer, TopicPartition, VerifiedTransaction};
-use crate::broker::transaction::{End, Enlist, Init};
+use crate::broker::transaction::{AddPartitions, End, Init};
 use crate::runtime::io;
 use crate::storage::log::Partition;
 
@@ -108,10 +108,10 @@ impl World {
 
     /// What an older producer does before it writes.
     async fn add(&self, instance: Instance, partition: PartitionId) -> Answer<()> {
-        let enlist =
-            Enlist { producer: instance.producer, partitions: vec![partition], adds: true };
+        let add_partitions =
+            AddPartitions { producer: instance.producer, partitions: vec![partition], adds: true };
         let ask = move |it: Arc<Services>| async move {
-            it.transactions.enlist(IDS[instance.slot], enlist).await
+            it.transactions.add_partitions(IDS[instance.slot], add_partitions).await
         };
         if instance.is_newer { Ok(()) } else { self.ask_coordinator(ask).await.map(drop) }
     }
@@ -131,10 +131,10 @@ impl World {
             Batch::build(&[write.record()], Compression::None, io::wall_time(), sequenced).unwrap();
         batch.header.set_transactional(true, false, &batch.body);
         let ask = async move |partition: Rc<Partition>| {
-            let enlist = Enlist { producer, partitions: vec![id], adds: is_newer };
+            let add_partitions = AddPartitions { producer, partitions: vec![id], adds: is_newer };
             Ok(match partition.is_in_transaction(producer) {
                 true => Ok(None),
-                false => services.transactions.vouch(IDS[slot], enlist).await.map(Some),
+                false => services.transactions.verify(IDS[slot], add_partitions).await.map(Some),
             })
         };
         let transaction = self.visit(node, id, ask).await.or(Err(NotCoordinator))??;
@@ -162,8 +162,9 @@ impl World {
         let commit = move |it: Arc<Services>| async move {
             let asked =
                 it.groups.call(GROUP, |_, _| io::now()).await.map_err(|cause| cause.code())?;
-            let enlist = Enlist { producer, partitions: vec![partition], adds: is_newer };
-            let serial = it.transactions.vouch(IDS[slot], enlist).await?;
+            let add_partitions =
+                AddPartitions { producer, partitions: vec![partition], adds: is_newer };
+            let serial = it.transactions.verify(IDS[slot], add_partitions).await?;
             let transaction = Some(VerifiedTransaction { producer: producer.id, serial, asked });
             let (member_id, instance_id, metadata, retention_ms) = Default::default();
             let by = Committer {

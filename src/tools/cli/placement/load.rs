@@ -13,7 +13,7 @@ use crate::base::types::units::format_size;
 use crate::tools::cli::output::{print, print_table};
 use crate::tools::cli::rates::{Activity, CoreRates};
 use crate::tools::client::AdminClient;
-use crate::wire::protocol::admin::{Layout, PartitionReport, Seat};
+use crate::wire::protocol::admin::{Layout, PartitionReport, ShardCpu};
 
 #[derive(Serialize)]
 pub struct LoadSample {
@@ -28,7 +28,7 @@ pub struct Measured {
     pub topic: Arc<str>,
     pub partition: u32,
     #[serde(flatten)]
-    pub seat: Seat,
+    pub cpu: ShardCpu,
     pub dir: String,
     pub pinned: bool,
     pub in_bytes_per_second: f64,
@@ -50,7 +50,7 @@ impl LoadSample {
         let measure = |now: &PartitionReport| {
             // The counts start again when a partition moves, even if it comes back.
             let then = (earlier.get(&(&now.topic, now.partition)))
-                .filter(|then| then.seat == now.seat && then.operations <= now.operations);
+                .filter(|then| then.cpu == now.cpu && then.operations <= now.operations);
             let rate = |read: fn(&PartitionReport) -> u64| {
                 let count = read(now).saturating_sub(then.map_or(0, |then| read(then)));
                 count as f64 / elapsed.as_secs_f64()
@@ -58,7 +58,7 @@ impl LoadSample {
             Measured {
                 topic: now.topic.clone(),
                 partition: now.partition,
-                seat: now.seat,
+                cpu: now.cpu,
                 dir: after.drives.get(now.drive).cloned().unwrap_or_default(),
                 pinned: now.pinned,
                 in_bytes_per_second: rate(|it| it.appended_bytes),
@@ -67,16 +67,16 @@ impl LoadSample {
             }
         };
         let mut partitions: Vec<_> = after.partitions.iter().map(measure).collect();
-        partitions.sort_by_key(|partition| partition.seat.shard);
+        partitions.sort_by_key(|partition| partition.cpu.shard);
         LoadSample { activity: Activity::between(&before.cores, &after.cores, elapsed), partitions }
     }
 
     pub fn print(&self) -> Result<()> {
         let size = |bytes: f64| format_size(bytes as u64);
-        let cores = self.activity.cores.iter().map(|CoreRates { seat, rates }| {
+        let cores = self.activity.cores.iter().map(|CoreRates { cpu, rates }| {
             [
-                seat.core.to_string(),
-                seat.shard.to_string(),
+                cpu.core.to_string(),
+                cpu.shard.to_string(),
                 rates.partitions.to_string(),
                 rates.shown_cpu_share(),
                 size(rates.in_bytes_per_second),
@@ -88,8 +88,8 @@ impl LoadSample {
         if !self.partitions.is_empty() {
             let partitions = self.partitions.iter().map(|it| {
                 [
-                    it.seat.core.to_string(),
-                    it.seat.shard.to_string(),
+                    it.cpu.core.to_string(),
+                    it.cpu.shard.to_string(),
                     printable(&it.topic),
                     it.partition.to_string(),
                     if it.pinned { "yes" } else { "no" }.to_owned(),
@@ -124,6 +124,6 @@ impl LoadSample {
     }
 }
 
-pub fn name(Seat { shard, core }: Seat) -> String {
+pub fn name(ShardCpu { shard, core }: ShardCpu) -> String {
     format!("core {core} (shard {shard})")
 }

@@ -36,10 +36,8 @@ impl Rebalance {
             "the broker reports a partition on a shard that it lacks; please report this as a bug"
         );
         let plan = plan::plan(activity.cores.len(), &items);
-        let moves = plan
-            .moves
-            .iter()
-            .map(|&Move { item, to }| (&partitions[item], activity.cores[to].seat));
+        let moves =
+            plan.moves.iter().map(|&Move { item, to }| (&partitions[item], activity.cores[to].cpu));
 
         if !self.dry_run && !plan.moves.is_empty() {
             let instructions = moves.clone().map(|(it, to)| Instruction {
@@ -53,7 +51,7 @@ impl Rebalance {
         let (before, after) = (busiest_share(&plan.before), busiest_share(&plan.after));
         if json {
             let moves = moves.map(|(it, to)| {
-                json!({"topic": it.topic, "partition": it.partition, "from": it.seat, "to": to})
+                json!({"topic": it.topic, "partition": it.partition, "from": it.cpu, "to": to})
             });
             return print_json(&json!({
                 "dry_run": self.dry_run,
@@ -63,7 +61,7 @@ impl Rebalance {
             }));
         }
         for (it, to) in moves {
-            let (topic, from, to) = (printable(&it.topic), name(it.seat), name(to));
+            let (topic, from, to) = (printable(&it.topic), name(it.cpu), name(to));
             print(format!("{topic}-{}: from {from} to {to}", it.partition))?;
         }
         let percent = |share: f64| format!("{:.0}%", share * 100.0);
@@ -84,7 +82,7 @@ impl Rebalance {
 fn item(partition: &Measured) -> Item {
     let bytes = partition.in_bytes_per_second + partition.out_bytes_per_second;
     let load = bytes + partition.operations_per_second * OPERATION_BYTES;
-    Item { shard: partition.seat.shard, load, pinned: partition.pinned }
+    Item { shard: partition.cpu.shard, load, pinned: partition.pinned }
 }
 
 /// `None` if there is no load at all.

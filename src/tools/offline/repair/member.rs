@@ -38,7 +38,7 @@ pub(super) fn repair_member(
     if drops_quorum {
         plan.note(&member.directory, QUORUM_DROPPED);
         changes.removed.extend(member.files.iter().cloned());
-        identity.iter_mut().for_each(|it| it.vacating = true);
+        identity.iter_mut().for_each(|it| it.resetting = true);
     }
     if forgets {
         plan.note(&path, FORGOTTEN);
@@ -91,7 +91,7 @@ impl Rebuild {
         identity.stale = false;
 
         let mut new =
-            Stored::founded_on(image.rebuilt_on(node, was_diverged), identity.seat, address);
+            Stored::founded_on(image.rebuilt_on(node, was_diverged), identity.raft_id, address);
         new.push((MEMBERSHIP, Membership::to_bytes(Some(&identity))));
         let mut changes = Changes { drive: home.into(), ..Changes::default() };
         changes.files.extend(new.into_iter().map(|(name, bytes)| (directory.join(name), bytes)));

@@ -54,7 +54,7 @@ impl Rescue<'_> {
             let damage = damage_of(&opened);
             let Some(first) = damage.first().map(describe_damage) else { return opened };
             tracing::warn!("asking whether the cluster has what this node has lost: {first}");
-            let view = match self.inquiry.testimony(membership.as_ref()) {
+            let view = match self.inquiry.fetch(membership.as_ref()) {
                 Ok(view) => view,
                 Err(reason) => return serve_degraded(opened.ok(), &first, &reason),
             };
@@ -87,7 +87,7 @@ impl Rescue<'_> {
         if inventory.adopted().next().is_none() {
             return Ok(());
         }
-        let ask = || self.inquiry.testimony(inventory.membership.as_ref());
+        let ask = || self.inquiry.fetch(inventory.membership.as_ref());
         let view = inventory.needs_controller().then(ask).transpose();
         let view = view.map_err(|reason| cannot_adopt(&reason))?;
         let action = plan::choose(&inventory, self.inquiry.node, view.as_ref());

@@ -4,11 +4,14 @@ use bytes::BufMut;
 use smallvec::SmallVec;
 
 use crate::base::record::{BatchHeader, Sequenced, Serial};
-use crate::base::types::{Error, Offset, Producer, ProducerId, Result, Timestamp};
+#[cfg(feature = "broker")]
+use crate::base::types::Producer;
+use crate::base::types::{Error, Offset, ProducerId, Result, Timestamp};
 use crate::storage::log::state::{Appended, Fields};
 
 /// A producer, as a partition knows it.
 #[derive(Clone, Copy, Debug)]
+#[cfg(feature = "broker")]
 pub struct ProducerInfo {
     pub producer: Producer,
     pub last_sequence: Option<i32>,
@@ -77,6 +80,7 @@ impl Known {
         Some(self.ended?.1)
     }
 
+    #[cfg(feature = "broker")]
     pub fn describe(&self, id: ProducerId, open: Option<Offset>) -> ProducerInfo {
         ProducerInfo {
             producer: Producer { id, epoch: self.epoch },

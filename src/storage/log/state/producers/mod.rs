@@ -11,7 +11,9 @@ use std::collections::HashMap;
 
 use bytes::BufMut;
 
-pub use known::{Known, ProducerInfo};
+pub use known::Known;
+#[cfg(feature = "broker")]
+pub use known::ProducerInfo;
 pub use pages::{Pages, ProducerPage};
 
 use super::codec::Fields;
@@ -73,7 +75,8 @@ impl Producers {
         self.0.shrink_to(2 * self.0.len());
     }
 
-    /// Forgets the batches that were truncated from the log. Returns each producer's first among them.
+    /// Forgets the batches that were truncated from the log. Returns each producer's first among
+    /// them.
     pub fn forget_from(&mut self, cut: Offset, cold: &Pages) -> Vec<(Producer, i32)> {
         let mut first = Vec::new();
         self.0.retain(|&id, known| {

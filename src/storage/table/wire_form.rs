@@ -1,4 +1,4 @@
-//! How rows and points travel between nodes, and to the commands: `#[serde(with = "twin")]`.
+//! How rows and points travel between nodes, and to the commands: `#[serde(with = "wire_form")]`.
 //!
 //! The public types have no serde form. It would be a promise to embedders, and a new field would
 //! change what nodes send. Each has a wire form here, whose layout is fixed.
