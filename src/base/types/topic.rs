@@ -97,12 +97,12 @@ macro_rules! table {
         &[$(TopicSetting {
             key: $key,
             #[cfg(feature = "broker")]
-broker_key: $broker_key,
+            broker_key: $broker_key,
             #[cfg(feature = "broker")]
-kind: SettingKind::$kind,
+            kind: SettingKind::$kind,
             default: $default,
             #[cfg(feature = "broker")]
-help: $help,
+            help: $help,
             set: $set,
         },)*]
     };

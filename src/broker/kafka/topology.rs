@@ -118,16 +118,16 @@ impl<'a> Topology<'a> {
     /// `index` is below the [count](Topology::partition_count).
     pub fn partition(&self, route: &Route, index: usize) -> Placed<'_> {
         let (core, place) = (&self.connection.core, route.partitions[index]);
-        let me = core.broker.catalog.id;
+
         let mut assignment = Cow::Borrowed(&self.image.topics[&route.id].partitions[index]);
-        let has_lost_drive =
-            place.placed && core.node().volumes()[place.drive].check_online().is_err();
-        if has_lost_drive && assignment.leader == Some(me) {
+        // In a cluster, the controller takes such a replica out of the in-sync set.
+        let has_lost_drive = core.broker.catalog.cluster().is_none()
+            && core.node().volumes()[place.drive].check_online().is_err();
+        if has_lost_drive {
             assignment.to_mut().leader = None;
-            assignment.to_mut().in_sync.retain(|node| *node != me);
+            assignment.to_mut().in_sync.clear();
         }
-        let is_offline =
-            |node: &&NodeId| !self.image.is_live(**node) || (has_lost_drive && **node == me);
+        let is_offline = |node: &&NodeId| !self.image.is_live(**node) || has_lost_drive;
         Placed {
             offline: assignment
                 .replicas

@@ -64,7 +64,7 @@ impl Transactions {
         }
     }
 
-    /// For a request that was sent to the coordinator. A leader uses [`Transactions::vouch`].
+    /// For a request that was sent to the coordinator. A leader uses [`Transactions::verify`].
     pub async fn add_partitions(&self, id: &str, add_partitions: AddPartitions) -> Answer<Serial> {
         self.ask(id, |ids, id, context| ids.add_partitions(id, add_partitions, context)).await
     }

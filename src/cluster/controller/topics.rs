@@ -52,15 +52,19 @@ impl PendingChange {
             .topics
             .values()
             .map(|topic| (collision_key(&topic.name), topic.name.clone()));
-        let in_use = self.names_in_use.iter().map(|name| (collision_key(name), name.clone()));
-        let mut names: BTreeMap<_, _> = in_use.chain(names).collect();
+        let mut names: BTreeMap<_, _> = names.collect();
         let create = |request: TopicRequest| {
             let TopicRequest { id, name, partitions, replicas, assignments, settings } = request;
             if self.image.topics.contains_key(&id) || self.image.deleted.contains_key(&id) {
                 return Ok(());
             }
             let topic = NewTopic { name, partitions, settings };
-            check_new_topic(&topic, names.get(&collision_key(&topic.name)), total)?;
+            let deleted = || self.names_in_use.iter().find(|name| **name == topic.name);
+            check_new_topic(
+                &topic,
+                names.get(&collision_key(&topic.name)).or_else(deleted),
+                total,
+            )?;
             let NewTopic { name, settings, .. } = topic;
             self.image.check_all_know(&settings)?;
             let replicas = replicas.map_or(USUAL_REPLICAS.min(loads.node_count()), usize::from);

@@ -14,7 +14,7 @@ use super::metadata_follower::update_for;
 use crate::base::types::{NodeId, Result, ShardId};
 use crate::cluster::controller::{Image, PendingChange, Record, Reply, Request, Sessions, Timing};
 use crate::runtime::io;
-use crate::storage::engine::{Node, Shard};
+use crate::storage::engine::{Node, Shard, reroute_after};
 use crate::storage::metadata::Update;
 
 /// No other node sends heartbeats, and there is nobody else to elect.
@@ -37,29 +37,23 @@ impl LoneController {
     /// The change has taken effect on every shard when this returns. It goes on if the caller
     /// gives up.
     pub async fn request(self: Arc<Self>, node: &Node, request: Request) -> Result<Reply> {
-        let serve = async |shard: Rc<Shard>| {
-            let (reply, changes_existing) = self.commit(&shard, request).await?;
-            // A deletion can take long here, and holds up no new topic or producer.
-            if changes_existing {
-                shard.node.reconcile().await?;
+        // Rerouting can take long, and holds up no new topic, user or producer.
+        let serve = async |shard: Rc<Shard>| match request {
+            Request::DeleteTopics(_)
+            | Request::AddPartitions { dry_run: false, .. }
+            | Request::Configure { .. } => {
+                reroute_after(&shard, self.commit(&shard, request)).await
             }
-            Ok(reply)
+            _ => self.commit(&shard, request).await,
         };
         node.mailbox(ShardId(0)).call(serve).await
     }
 
-    /// Also returns whether topics that existed before may have changed.
-    async fn commit(self: Arc<Self>, shard: &Shard, request: Request) -> Result<(Reply, bool)> {
+    async fn commit(self: Arc<Self>, shard: &Shard, request: Request) -> Result<Reply> {
         let _turn = self.turn.lock().await;
         let before = self.image.load_full();
         let mut pending = PendingChange::new(&before);
         pending.names_in_use = shard.names_being_deleted();
-        let changes_existing = matches!(
-            request,
-            Request::DeleteTopics(_)
-                | Request::AddPartitions { dry_run: false, .. }
-                | Request::Configure { .. }
-        );
         let reply =
             pending.handle(request, &mut Sessions::new(TIMING, None, io::now()), io::now())?;
         let (mut image, mut changed, mut deleted) = (Image::clone(&before), Vec::new(), Vec::new());
@@ -84,6 +78,6 @@ impl LoneController {
             let publish = move || this.image.store(image.into());
             shard.node.record(|metadata, failed| metadata.update(update, failed), publish).await?;
         }
-        Ok((reply, changes_existing))
+        Ok(reply)
     }
 }

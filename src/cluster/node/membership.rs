@@ -112,7 +112,7 @@ impl Membership {
     pub(super) fn age(&self) -> Age {
         let Membership { raft_id, incarnation, serial, .. } = *self;
         Age {
-            generation: Generation { raft_id: raft_id, incarnation, run: self.run(), serial },
+            generation: Generation { raft_id, incarnation, run: self.run(), serial },
             runs: (self.runs[0] != Run::NONE).then(|| self.runs.clone()),
             // A founder votes for itself before it has registered.
             is_raft_id_new: self.new_raft_id && self.founders.is_empty(),

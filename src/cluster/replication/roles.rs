@@ -124,7 +124,7 @@ impl Roles {
         } else if !assignment.replicas.contains(&me) {
             partition.give_up_replica(terms(assignment, me, &view.image));
         } else if assignment.leader != Some(me) {
-            partition.replica.follow(Some(assignment.epoch), terms(assignment, me, &view.image));
+            partition.replica.follow(assignment.epoch, terms(assignment, me, &view.image));
             if assignment.leader.is_none() && assignment.in_sync.contains(&me) {
                 self.candidacies.add(id, assignment.epoch, partition);
             }

@@ -3,54 +3,42 @@
 //! A sender takes no lock unless the queue is full, and wakes the receiver only if that sleeps.
 //! Senders that wait for space get it in their order of arrival.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, fence};
 use std::task::Poll;
 
 use crossbeam_queue::ArrayQueue;
 use futures_util::task::AtomicWaker;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::Semaphore;
 
 pub struct Queue<T> {
     items: ArrayQueue<T>,
     receiver: AtomicWaker,
     is_receiver_waiting: AtomicBool,
-    /// Held by the sender whose turn it is to wait for space.
-    turn: Mutex<()>,
-    /// Set while a sender waits, so that others queue up behind it.
-    is_congested: AtomicBool,
-    space: Notify,
+    /// A permit for each free slot.
+    space: Semaphore,
     has_senders: AtomicBool,
-    is_closed: AtomicBool,
 }
 
 impl<T> Queue<T> {
     pub fn new(capacity: usize) -> Queue<T> {
-        let (receiver, is_receiver_waiting, turn, is_congested, space, is_closed) =
-            Default::default();
-        let (items, has_senders) = (ArrayQueue::new(capacity), true.into());
-        Queue {
-            items,
-            receiver,
-            is_receiver_waiting,
-            turn,
-            is_congested,
-            space,
-            has_senders,
-            is_closed,
-        }
+        let (items, space) = (ArrayQueue::new(capacity), Semaphore::new(capacity));
+        let (receiver, is_receiver_waiting) = Default::default();
+        Queue { items, receiver, is_receiver_waiting, space, has_senders: true.into() }
     }
 
     /// Returns whether the receiver was still there. If it was not, the item has been dropped.
     pub async fn send(&self, item: T) -> bool {
-        let pushed =
-            if self.is_congested.load(Relaxed) { Err(item) } else { self.items.push(item) };
-        if let Err(item) = pushed {
-            Box::pin(self.send_in_turn(item)).await;
-        }
-        // A push is sequentially consistent, so either these see the flag or its setter sees the
-        // item.
-        if self.is_closed.load(SeqCst) {
+        let slot = match self.space.try_acquire() {
+            Ok(slot) => Ok(slot),
+            Err(_) => self.space.acquire().await,
+        };
+        let Ok(slot) = slot else { return false };
+        slot.forget();
+        assert!(self.items.push(item).is_ok(), "a permit stands for a free slot");
+        // Either this sees what the receiver has set, or the receiver sees the item.
+        fence(SeqCst);
+        if self.space.is_closed() {
             self.close();
             return false;
         }
@@ -60,25 +48,14 @@ impl<T> Queue<T> {
         true
     }
 
-    async fn send_in_turn(&self, mut item: T) {
-        let _turn = self.turn.lock().await;
-        loop {
-            let space = self.space.notified();
-            let Err(refused) = self.items.push(item) else { break };
-            self.is_congested.store(true, Relaxed);
-            item = refused;
-            space.await;
-        }
-        self.is_congested.store(false, Relaxed);
-    }
-
-    /// Waits for items, and moves up to `most` to `into`. Returns false once no more can come.
+    /// Waits for items, and moves up to `most` to the empty `into`. Returns false once no more can
+    /// come.
     pub async fn receive(&self, into: &mut Vec<T>, most: usize) -> bool {
         std::future::poll_fn(|context| {
             let has_senders = self.has_senders.load(SeqCst);
             into.extend(std::iter::from_fn(|| self.items.pop()).take(most));
             if !into.is_empty() || !has_senders {
-                self.space.notify_waiters();
+                self.space.add_permits(into.len());
                 return Poll::Ready(!into.is_empty());
             }
             self.receiver.register(context.waker());
@@ -104,10 +81,9 @@ impl<T> Queue<T> {
 
     /// Drops all items, and those that are sent later.
     pub fn close(&self) {
-        self.is_closed.store(true, SeqCst);
+        self.space.close();
         fence(SeqCst);
         while self.items.pop().is_some() {}
-        self.space.notify_waiters();
     }
 }
 
@@ -135,17 +111,14 @@ mod tests {
     }
 
     #[test]
-    fn a_sender_that_waits_is_not_overtaken_and_fails_when_the_queue_closes() {
-        let (queue, mut burst) = (Queue::new(1), Vec::new());
-        let [mut first, mut second, mut third] = [1, 2, 3].map(|item| Box::pin(queue.send(item)));
-        let poll = |send: &mut _| block_on(poll_once(send));
-        assert_eq!([poll(&mut first), poll(&mut second)], [Some(true), None]);
-        block_on(queue.receive(&mut burst, 1));
-        assert_eq!(
-            [poll(&mut third), poll(&mut second), poll(&mut third)],
-            [None, Some(true), None]
-        );
+    fn a_sender_that_waits_keeps_its_slot_and_holds_up_no_other() {
+        let (queue, mut burst) = (Queue::new(2), Vec::new());
+        let mut sends = [0, 1, 2, 3, 4].map(|item| Box::pin(queue.send(item)));
+        let mut poll = |index: usize| block_on(poll_once(&mut sends[index]));
+        assert_eq!([0, 1, 2].map(&mut poll), [Some(true), Some(true), None]);
+        block_on(queue.receive(&mut burst, 2));
+        assert_eq!([3, 4, 2].map(&mut poll), [Some(true), None, Some(true)]);
         queue.close();
-        assert_eq!((poll(&mut third), queue.items.len(), burst), (Some(false), 0, vec![1]));
+        assert_eq!((poll(4), queue.items.len(), burst), (Some(false), 0, vec![0, 1]));
     }
 }

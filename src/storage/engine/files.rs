@@ -16,7 +16,7 @@ pub const METADATA: &str = "metadata";
 /// that makes it a member.
 pub const QUORUM_DIRECTORY: &str = "quorum";
 pub const MEMBERSHIP: &str = "member";
-/// Holds the files of a node that has started afresh for their damage.
+/// Holds the files of a node that has started empty for their damage.
 #[cfg(feature = "broker")]
 pub const SET_ASIDE: &str = "set-aside";
 /// Exists while a repair has replaced some files and not yet others.

@@ -17,10 +17,10 @@ use crate::base::types::{Error, Result};
 use crate::runtime::io::{self, Access, File, file, system};
 
 const RETRY: Duration = Duration::from_millis(5);
-const PATIENCE: Duration = Duration::from_secs(1);
-const PATIENCE_WITH_THE_DEAD: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(1);
+const TIMEOUT_FOR_THE_DEAD: Duration = Duration::from_secs(10);
 
-/// [`fs::File::try_lock`], or its shared twin.
+/// [`fs::File::try_lock`], or its shared form.
 #[cfg(feature = "broker")]
 pub type TryLock = fn(&fs::File) -> Result<(), TryLockError>;
 
@@ -33,7 +33,7 @@ pub(super) async fn take(dir: &Path) -> Result<File> {
             other => return Ok(other.map(|()| directory)?),
         }
         let holder = file::read_all(&dir.join(HOLDER)).await.ok().flatten();
-        check_patience(dir, holder.as_deref(), io::now() - start)?;
+        check_timeout(dir, holder.as_deref(), io::now() - start)?;
         io::sleep(RETRY).await;
     }
 }
@@ -51,7 +51,7 @@ pub fn take_blocking(dir: &Path, try_lock: TryLock, at_least: Duration) -> Resul
             }
             Err(TryLockError::WouldBlock) if start.elapsed() < at_least => {}
             Err(TryLockError::WouldBlock) => {
-                check_patience(dir, fs::read(dir.join(HOLDER)).ok().as_deref(), start.elapsed())?
+                check_timeout(dir, fs::read(dir.join(HOLDER)).ok().as_deref(), start.elapsed())?
             }
         }
         std::thread::sleep(RETRY);
@@ -59,13 +59,13 @@ pub fn take_blocking(dir: &Path, try_lock: TryLock, at_least: Duration) -> Resul
 }
 
 /// Fails once more waiting is of no use. `holder` is what the file [`HOLDER`] has.
-fn check_patience(dir: &Path, holder: Option<&[u8]>, waited: Duration) -> Result<()> {
+fn check_timeout(dir: &Path, holder: Option<&[u8]>, waited: Duration) -> Result<()> {
     let pid = holder.and_then(|text| str::from_utf8(text).ok()?.trim().parse::<i32>().ok());
-    let (patience, holder) = match pid {
-        Some(pid) if system::is_running(pid) => (PATIENCE, format!("process {pid}")),
+    let (timeout, holder) = match pid {
+        Some(pid) if system::is_running(pid) => (TIMEOUT, format!("process {pid}")),
         // If the lock outlasts the wait, it is that of a tool, which leaves no id.
-        Some(_) => (PATIENCE_WITH_THE_DEAD, "another process".into()),
-        None => (PATIENCE, "another process".into()),
+        Some(_) => (TIMEOUT_FOR_THE_DEAD, "another process".into()),
+        None => (TIMEOUT, "another process".into()),
     };
-    if waited > patience { Err(Error::Locked { dir: dir.into(), holder }) } else { Ok(()) }
+    if waited > timeout { Err(Error::Locked { dir: dir.into(), holder }) } else { Ok(()) }
 }

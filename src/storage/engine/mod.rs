@@ -41,4 +41,7 @@ pub use shard::Shard;
 pub use table::Table;
 pub use wait::Wait;
 #[cfg(feature = "broker")]
-pub use {leases::LEASE, metadata_store::random_uuid, placement::Order, siblings::SiblingRouter};
+pub use {
+    leases::LEASE, metadata_store::random_uuid, placement::Order, siblings::SiblingRouter,
+    topics::reroute_after,
+};

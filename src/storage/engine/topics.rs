@@ -1,7 +1,7 @@
 //! Changing the metadata from any thread, and bringing the shards in line with it.
 //!
 //! A deletion is a durable record first. Files are removed only for such a record, and its topic's
-//! name is free only once they are gone. Start-up finishes a deletion that was cut short.
+//! name is free only once they are gone. Start-up finishes a deletion that was interrupted.
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -37,21 +37,14 @@ impl Node {
         self.mailbox(FIRST_SHARD).call(record).await
     }
 
-    /// Brings the routes and every shard in line with what has been recorded of existing topics,
-    /// and frees the space of deleted ones.
-    pub async fn reconcile(&self) -> Result<()> {
-        self.mailbox(FIRST_SHARD).call(reconcile).await
-    }
-
-    /// Records a change and reconciles. Both go on if the caller gives up.
+    /// Records a change to existing topics, and has every shard follow it. That goes on if the
+    /// caller gives up.
     pub async fn update(
         &self,
         change: impl FnOnce(&mut Metadata, &[usize]) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let update = async |shard: Rc<Shard>| {
-            shard.node.record(change, || ()).await?;
-            shard.node.reconcile().await
-        };
+        let update =
+            async |shard: Rc<Shard>| reroute_after(&shard, shard.node.record(change, || ())).await;
         self.mailbox(FIRST_SHARD).call(update).await
     }
 
@@ -61,9 +54,12 @@ impl Node {
     }
 }
 
-async fn reconcile(shard: Rc<Shard>) -> Result<()> {
+/// On the first shard: runs `record`, which may change or delete existing topics, and then brings
+/// the routes and every shard in line with the metadata. No partition is moved meanwhile.
+pub async fn reroute_after<T>(shard: &Shard, record: impl Future<Output = Result<T>>) -> Result<T> {
     let (node, store) = (&shard.node, shard.metadata());
     let _rerouting = store.lock_rerouting().await?;
+    let outcome = record.await?;
     store.publish(all_routes(&store.get(), &node.options)?);
     let deleted = store.get().deleting().to_vec();
     if !deleted.is_empty() {
@@ -74,7 +70,7 @@ async fn reconcile(shard: Rc<Shard>) -> Result<()> {
     let purged = purge(&deleted, node.volumes()).await;
     let forget = |metadata: &mut Metadata| {
         metadata.extend(purged);
-        Ok(())
+        Ok(outcome)
     };
     store.change(forget, || ()).await
 }

@@ -84,7 +84,7 @@ pub async fn prepare_directory(drive: &Path, shards: usize, shape: Shape) -> Res
     }
     file::create_directory(&drive.join(DIRECTORY)).await?;
     file::sync_directory(drive).await?;
-    // A killed run may have left names unsynced too, which the lists are about to vouch for.
+    // A killed run may have left names unsynced too, which the lists are about to rely on.
     file::sync_directory(&drive.join(DIRECTORY)).await?;
     let lists = kept.iter().enumerate().map(|(shard, it)| listing::save(drive, ShardId(shard), it));
     try_join_all(lists).await?;
@@ -235,7 +235,7 @@ impl Stock {
         });
     }
 
-    /// Pre-writes a file in the background, unless one is free, or there is no room for another.
+    /// Pre-writes a file in the background, unless one is free, or there is no space for another.
     pub fn replenish(self: &Rc<Self>) {
         let enough = self.has_free() || self.existing.borrow().len() >= self.shape.max_files;
         if enough || !self.volume.can_spare(self.shape.file_bytes) || self.pre_writing.replace(true)

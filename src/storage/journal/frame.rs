@@ -84,15 +84,20 @@ pub fn payload_fields(bytes: &[u8]) -> (usize, u32) {
 pub struct Frame {
     chunks: Vec<Buffer>,
     len: usize,
-    room: usize,
+    capacity: usize,
     generation: Generation,
 }
 
 impl Frame {
-    pub(super) fn new(generation: Generation, room: usize) -> Frame {
+    pub(super) fn new(generation: Generation, capacity: usize) -> Frame {
         let mut first = Buffer::new(CHUNK);
         first.advance(HEADER_LEN);
-        Frame { chunks: vec![first], len: HEADER_LEN, room: room.min(FULL_FRAME), generation }
+        Frame {
+            chunks: vec![first],
+            len: HEADER_LEN,
+            capacity: capacity.min(FULL_FRAME),
+            generation,
+        }
     }
 
     /// The file that the frame will be in.
@@ -106,7 +111,7 @@ impl Frame {
 
     /// Whether the frame should be written now. It still takes whatever is put in it.
     pub fn is_full(&self) -> bool {
-        self.len >= self.room
+        self.len >= self.capacity
     }
 
     pub fn put(&mut self, mut bytes: &[u8]) {

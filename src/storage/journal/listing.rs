@@ -29,7 +29,7 @@ pub(super) async fn save(drive: &Path, shard: ShardId, listing: &Listing) -> Res
     Ok(file::replace(&path(drive, shard), &FORMAT.seal_json(listing)).await?)
 }
 
-/// The first of the shard's files that is gone or cut short. `names` are those in the directory.
+/// The first of the shard's files that is gone or truncated. `names` are those in the directory.
 pub(super) async fn find_loss(
     source: &impl Source,
     drive: &Path,

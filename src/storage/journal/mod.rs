@@ -2,7 +2,7 @@
 //!
 //! A journal is a sequence of frames in pre-written, recycled files. It does not know what a frame
 //! holds. One frame is in flight at a time, so a frame on disk proves that all earlier ones were
-//! durable: a bad frame with a good one after it is rot, and any other is a torn tail.
+//! durable: a bad frame with a good one after it is corruption, and any other is a torn tail.
 //!
 //! Each frame names the oldest file that is still needed. A file is recycled only after a durable
 //! frame has given it up.

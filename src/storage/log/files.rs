@@ -69,7 +69,7 @@ pub async fn remove_segments(directory: &Path, bases: &[Offset]) -> Result<()> {
         return Ok(());
     }
     match file::sync_directory(directory).await.map_err(Error::from) {
-        // A replica that starts afresh may never have written a segment.
+        // A replica that starts empty may never have written a segment.
         Err(Error::Disk(error)) if error.kind() == ErrorKind::NotFound => Ok(()),
         synced => synced,
     }

@@ -14,7 +14,7 @@ const KEPT_FREE: u64 = 256 << 20;
 /// What a partition takes in the state files and the metadata while they are replaced, roughly.
 const BYTES_PER_PARTITION: u64 = 512;
 
-/// Gives a run that starts all the room there is. It makes a new reserve once it is recovered.
+/// Gives a run that starts all the space there is. It makes a new reserve once it is recovered.
 pub async fn remove_reserve(drive: &Path) -> Result<()> {
     Ok(file::remove(&drive.join(RESERVE)).await?)
 }
@@ -24,9 +24,9 @@ impl Volume {
         Duration::from_millis(if self.refused.load(Relaxed) > 0 { 100 } else { 1000 })
     }
 
-    /// Brings the room up to date. `unflushed` bytes are acknowledged and have no blocks yet.
+    /// Brings the free space up to date. `unflushed` bytes are acknowledged and have no blocks yet.
     pub async fn measure(&self, unflushed: u64, partitions: usize) {
-        // A drive that does not tell its room is not full until a write says so.
+        // A drive that does not tell its free space is not full until a write says so.
         let space =
             file::space(&self.path).await.unwrap_or(Space { free: 1 << 60, total: 1 << 60 });
         let owed =
@@ -44,10 +44,10 @@ impl Volume {
             self.refuse(1);
         } else if refused > 0 && self.available() >= refused {
             self.refused.store(0, Relaxed);
-            tracing::info!("{} has room again, and takes appends", self.path.display());
+            tracing::info!("{} has free space again, and takes appends", self.path.display());
         }
         if missing > 0 && space.free >= 2 * missing + unflushed && !self.closing.load(Relaxed) {
-            // Counted first, so that a write that this leaves without room frees it again.
+            // Counted first, so that a write that this leaves without space frees it again.
             self.reserve.store(wanted, Relaxed);
             let grow = async {
                 File::create(&self.path.join(RESERVE), Access::Direct).await?.allocate(wanted).await

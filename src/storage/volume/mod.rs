@@ -1,13 +1,13 @@
-//! A data directory as all shards see it: whether it has room, and whether it has failed.
+//! A data directory as all shards see it: whether it has free space, and whether it has failed.
 //!
-//! Space is paid for before it is used, so appends are refused while all that was acknowledged
+//! Space is reserved before it is used, so appends are refused while all that was acknowledged
 //! still fits. Three things stand between producers and a drive with no block left:
 //!
 //! | when | what happens |
 //! |---|---|
 //! | the cap, or the free space to be kept, is reached | appends are refused, except the broker's own |
 //! | another program has taken that free space | the file `reserve` is deleted, and the write is tried again |
-//! | that is used up as well | the broker's own appends are refused, and writes wait for room |
+//! | that is used up as well | the broker's own appends are refused, and writes wait for space |
 
 mod deletions;
 mod gauge;
@@ -28,7 +28,7 @@ use crate::base::types::units::format_size;
 use crate::base::types::{Error, Result};
 use crate::runtime::io;
 
-/// How often a write that found no room is tried again.
+/// How often a write that found no space is tried again.
 const RETRY: Duration = Duration::from_millis(50);
 
 /// How much of a drive may be used.
@@ -61,12 +61,12 @@ pub struct Volume {
     budget: Budget,
     /// What the partitions take, or will once they are written out.
     used: AtomicI64,
-    /// What the file system could spare when it was last measured, less what was paid out since.
+    /// What the file system could spare when it was last measured, less what was reserved since.
     spare: AtomicI64,
     free: AtomicU64,
     /// The size of the reserve file.
     reserve: AtomicU64,
-    /// The size of the payment that was refused, while appends are. Otherwise 0.
+    /// The size of the reservation that was refused, while appends are. Otherwise 0.
     refused: AtomicI64,
     exhausted: AtomicBool,
     closing: AtomicBool,
@@ -78,7 +78,7 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// It has no room until it is measured.
+    /// It has no space until it is measured.
     pub fn new(path: &Path, budget: Budget) -> Volume {
         let (used, spare, free, reserve, refused, exhausted, closing, failure) = Default::default();
         let (path, offline) = (path.into(), false);
@@ -191,7 +191,7 @@ impl Volume {
         self.spare.load(Relaxed) >= bytes as i64
     }
 
-    /// Refuses appends while there is no room. `essential` ones go on into the space that is kept.
+    /// Refuses appends while there is no space. `essential` ones go on into the space that is kept.
     pub fn check_space(&self, essential: bool) -> Result<()> {
         let refused = self.refused.load(Relaxed);
         if refused == 0 || (essential && !self.exhausted.load(Relaxed)) {
@@ -205,7 +205,7 @@ impl Volume {
         Err(Error::Full { dir: self.path.clone(), limit })
     }
 
-    /// Pays for `bytes`. After a refusal, smaller payments are refused too until there is room.
+    /// Reserves `bytes`. After a refusal, smaller requests are refused too until there is space.
     pub fn reserve_space(&self, bytes: u64, essential: bool) -> Result<()> {
         if self.available() < bytes as i64 {
             self.refuse(bytes);
@@ -230,7 +230,7 @@ impl Volume {
         }
     }
 
-    /// Runs a step that is safe to repeat until it finds room, or the engine closes.
+    /// Runs a step that is safe to repeat until it finds space, or the engine closes.
     pub async fn retry_while_full<T>(&self, mut step: impl AsyncFnMut() -> Result<T>) -> Result<T> {
         loop {
             match self.with_reserve(&mut step).await {
@@ -241,7 +241,7 @@ impl Volume {
         }
     }
 
-    /// Runs a step that is safe to repeat, and again without the reserve if it finds no room.
+    /// Runs a step that is safe to repeat, and again without the reserve if it finds no space.
     pub async fn with_reserve<T>(&self, step: &mut impl AsyncFnMut() -> Result<T>) -> Result<T> {
         match step().await {
             Err(error) if is_out_of_space(&error) => {
@@ -255,7 +255,7 @@ impl Volume {
         }
     }
 
-    /// From now on, a write that finds no room fails.
+    /// From now on, a write that finds no space fails.
     pub fn stop_waiting(&self) {
         self.closing.store(true, Relaxed);
     }

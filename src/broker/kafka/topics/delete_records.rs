@@ -35,11 +35,14 @@ pub async fn delete_records(
         topic.partitions.iter().map(move |partition| plan(route?, partition))
     });
     let plans: Vec<_> = plans.collect();
-    let starts = owners::ask(core, plans.iter().copied(), trim).await;
+    let mut starts = owners::ask(core, plans.iter().copied(), trim).await;
     drop(routes);
-    let plans =
-        plans.into_iter().zip(starts).map(|(plan, start)| Ok((plan?.0, (start?, deadline))));
-    let mut starts = owners::ask(core, plans, await_followers).await.into_iter();
+    if core.node().options.replicated {
+        let plans =
+            plans.into_iter().zip(starts).map(|(plan, start)| Ok((plan?.0, (start?, deadline))));
+        starts = owners::ask(core, plans, await_followers).await;
+    }
+    let mut starts = starts.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut starts).map(|(partition, start)| {

@@ -131,11 +131,11 @@ impl Cleaner<'_> {
     fn progress(&self, pass: &Pass, until: Offset, met_tombstone: bool) -> Compacted {
         let before = &self.partition.segments.state().compacted;
         let met_tombstone = met_tombstone || self.transactions.left_marker;
-        match (self.damaged.is_empty(), before.is_on_detour()) {
+        match (self.damaged.is_empty(), before.has_skipped_damage()) {
             (true, false) => {
                 before.after(until, pass.tombstone_horizon, met_tombstone.then(io::wall_time))
             }
-            (whole, _) => before.after_detour(until, pass.tombstone_horizon, !whole),
+            (whole, _) => before.after_skipping(until, pass.tombstone_horizon, !whole),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Making a follower's log a part of its leader's: truncating it, or starting it afresh.
+//! Making a follower's log a part of its leader's: truncating it, or starting it empty.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -57,7 +57,7 @@ impl Partition {
         }
     }
 
-    /// Starts afresh at `offset`, unless the log reaches that far.
+    /// Starts empty at `offset`, unless the log reaches that far.
     pub fn skip_to(self: &Rc<Self>, epoch: LeaderEpoch, offset: Offset, done: Done<Range<Offset>>) {
         let skip = async move |it: Rc<Partition>| {
             it.replica.admit(Origin::Leader(epoch))?;
@@ -74,11 +74,15 @@ impl Partition {
 
     /// Frees the space of a replica that has been assigned elsewhere.
     pub fn give_up_replica(self: &Rc<Self>, terms: AssignmentEpochs) {
-        self.replica.follow(None, terms);
-        let empty = async |it: Rc<Partition>| match () {
-            () if it.replica.has_role() => Ok(()),
-            () if it.replica.may_be_only_copy() => it.orphan_now(None).await,
-            () => it.restart_at(Offset(0)).await,
+        self.replica.leave(terms);
+        let empty = async |it: Rc<Partition>| {
+            if it.replica.has_role() {
+                Ok(())
+            } else if it.replica.may_be_only_copy() {
+                it.orphan_now(None).await
+            } else {
+                it.restart_at(Offset(0)).await
+            }
         };
         if !self.is_blank() {
             self.reshape(empty, Box::new(drop));

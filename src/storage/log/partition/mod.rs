@@ -77,14 +77,11 @@ impl Partition {
         let segments = Rc::new(SegmentSet::new(context.clone(), state));
         let index = Rc::new(SegmentIndex::new(context.clone(), segments.clone()));
         let replica = Rc::new(Replica::new(context.clone(), segments.clone()));
-        let shared = || (context.clone(), segments.clone(), index.clone());
         Rc::new_cyclic(|this: &Weak<Partition>| {
-            let (context, segments, index) = shared();
             let writer =
-                SegmentWriter::new(context, segments, index, this.clone(), is_internal(topic));
-            let (writer, (context, segments, index)) = (Rc::new(writer), shared());
-            let sources = Sources { context, segments, index, writer: writer.clone() };
-            let (context, segments, index) = shared();
+                SegmentWriter::new(&context, &segments, &index, this.clone(), is_internal(topic));
+            let sources = Sources { context, segments, index, writer: Rc::new(writer) };
+            let Sources { context, segments, index, writer } = sources.clone();
             Partition {
                 sequences: SequenceCheck::new(context.clone(), segments.clone()),
                 producer_files: ProducerFiles::new(context.clone(), segments.clone()),

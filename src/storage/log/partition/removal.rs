@@ -203,7 +203,10 @@ impl Partition {
     /// Refuses all later changes, and waits until no other task writes the partition's files.
     pub(super) async fn retire(&self, reason: Error) {
         self.replica.fail_waiters(&reason);
-        self.context.enter(Lifecycle::Retired(reason));
+        // One that never arrived must not look like an empty log. Its journal writer has failed.
+        if !self.context.is_arriving() {
+            self.context.enter(Lifecycle::Retired(reason));
+        }
         self.replica.announce();
         self.writer.space.recount();
         self.invalidate_reads();

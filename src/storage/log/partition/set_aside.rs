@@ -1,7 +1,7 @@
 //! Records that a replica had to drop from its log, and that may have been acknowledged.
 //!
 //! They are copied to two files in `set-aside/records` before the log is truncated: the batches,
-//! and then their description. Batches without a description are a copy that was cut short.
+//! and then their description. Batches without a description are a copy that was interrupted.
 
 use std::path::{Path, PathBuf};
 
@@ -55,7 +55,7 @@ impl SetAside {
     }
 }
 
-/// Durably copies the records from `first` on. It can be cut short and repeated.
+/// Durably copies the records from `first` on. It can be interrupted and repeated.
 pub(super) async fn set_aside(
     reader: &Reader,
     committed: Offset,

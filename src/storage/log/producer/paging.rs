@@ -195,7 +195,9 @@ impl ProducerFiles {
             let mut wanted = Contents::new();
             fields.list::<_, ()>(|fields| {
                 let (id, mut known) = Known::decode(fields)?;
-                if is_wanted(id) && (known.forget_from(page.cut).is_none() || !known.is_blank()) {
+                if is_wanted(id)
+                    && (known.forget_from(page.truncated_at).is_none() || !known.is_blank())
+                {
                     wanted.insert(id, known);
                 }
                 Some(())
@@ -233,7 +235,7 @@ impl ProducerFiles {
                 first: some[0].0,
                 last: some[some.len() - 1].0,
                 last_write: last_write.expect("a chunk is not empty"),
-                cut: Offset(i64::MAX),
+                truncated_at: Offset(i64::MAX),
             };
             self.context.volume().take_briefly(body.len() as u64)?;
             file::replace(&self.producers_path(&page), &FORMAT.seal(&body)).await?;

@@ -23,6 +23,7 @@ const READ_AHEAD: Range<usize> = EXTENT..(8 * EXTENT);
 const LARGE_BATCH: usize = 2 << 20;
 
 /// The parts of a partition that hold its bytes.
+#[derive(Clone)]
 pub struct Sources {
     pub context: Rc<Context>,
     pub segments: Rc<SegmentSet>,

@@ -2,7 +2,7 @@
 //!
 //! The journals are read twice. The first pass finds each partition's last state and applies the
 //! appends after it. The second copies the bytes that its segment lacks. Nothing is changed before
-//! the first pass has found the journals whole, and recovery can be cut short and repeated.
+//! the first pass has found the journals whole, and recovery can be interrupted and repeated.
 
 #[cfg(feature = "broker")]
 mod repair;

@@ -67,7 +67,7 @@ pub async fn repair(
             for other in others.iter().filter(|_| is_compacted) {
                 repair.replace(*other, None).await?;
             }
-            // The damage goes last, so that all of this is done again if it is cut short.
+            // The damage goes last, so that all of this is done again if it is interrupted.
             repair.replace(base, is_compacted.then(Compacted::default)).await
         };
         outcome = repaired.await;

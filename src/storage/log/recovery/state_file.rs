@@ -87,7 +87,7 @@ impl StateFile {
     pub async fn save(&self, drive: &Path) -> Result<()> {
         let (sealed, [first, copy]) = (self.to_bytes(), NAMES.map(|name| drive.join(name)));
         // Neither is abandoned when the other fails, or its rename could meet the
-        // next attempt's draft.
+        // next attempt's temporary file.
         let (first, copy) =
             join(file::replace(&first, &sealed), file::replace(&copy, &sealed)).await;
         Ok(first.and(copy)?)

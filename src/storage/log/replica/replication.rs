@@ -104,7 +104,7 @@ impl Replica {
             _ => return,
         }
         self.advance(0);
-        // It goes back when a replica starts afresh.
+        // It goes back when a replica starts empty.
         self.progress.borrow_mut().settled = new.end_of_all.min(self.watermark());
         self.context.notify();
     }
@@ -163,14 +163,17 @@ impl Replica {
             .then(|| (found.filter(|_| asked < current).unwrap_or(asked), end))
     }
 
-    /// Becomes a follower in `epoch`, or with `None` stops being a replica.
-    pub fn follow(&self, epoch: Option<LeaderEpoch>, terms: AssignmentEpochs) {
+    pub fn follow(&self, epoch: LeaderEpoch, terms: AssignmentEpochs) {
         self.progress.borrow_mut().terms = terms;
-        match epoch {
-            Some(_) if self.is_follower() && self.role().epoch() == epoch => {}
-            Some(epoch) => self.take_role(Role::Follower { epoch, is_aligned: false }),
-            None => self.stand_by(),
+        if !(self.is_follower() && self.role().epoch() == Some(epoch)) {
+            self.take_role(Role::Follower { epoch, is_aligned: false });
         }
+    }
+
+    /// Stops being a replica.
+    pub fn leave(&self, terms: AssignmentEpochs) {
+        self.progress.borrow_mut().terms = terms;
+        self.stand_by();
     }
 
     pub fn is_unaligned_in(&self, epoch: LeaderEpoch) -> bool {

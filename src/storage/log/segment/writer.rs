@@ -46,9 +46,9 @@ pub struct SegmentWriter {
 impl SegmentWriter {
     /// An inactive writer.
     pub fn new(
-        context: Rc<Context>,
-        segments: Rc<SegmentSet>,
-        index: Rc<SegmentIndex>,
+        context: &Rc<Context>,
+        segments: &Rc<SegmentSet>,
+        index: &Rc<SegmentIndex>,
         participant: Weak<dyn Participant>,
         is_internal: bool,
     ) -> SegmentWriter {
@@ -57,9 +57,9 @@ impl SegmentWriter {
             space: SpaceAccount::new(context.clone(), segments.clone(), is_internal),
             flush: Flush::at(segments.active().end).into(),
             staging: staging.into(),
-            context,
-            segments,
-            index,
+            context: context.clone(),
+            segments: segments.clone(),
+            index: index.clone(),
             participant,
             pin: Pin::default(),
             tail: RefCell::default(),

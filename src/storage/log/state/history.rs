@@ -22,7 +22,7 @@ impl Default for Horizon {
 /// The changes that can leave an index of a log wrong, and not just behind.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rewrites {
-    /// Counts the times that records were truncated, and has where the last cut was.
+    /// Counts the times that records were truncated, and has where the last truncation was.
     pub truncations: u32,
     pub last_truncation: Offset,
     /// Tombstones before this may be gone.

@@ -50,7 +50,8 @@ pub struct LogState {
     /// Whether an offline repair may have given up records that other replicas have.
     pub has_gaps: bool,
     pub history: History,
-    /// As it was last stored. It is encoded apart from the rest, and only in a cluster.
+    /// As it was when the state was loaded. It is encoded apart from the rest, and only in a
+    /// cluster.
     pub watermark: Watermark,
 }
 

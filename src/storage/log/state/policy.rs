@@ -19,7 +19,7 @@ pub struct Compacted {
     passes: Vec<(Offset, Timestamp)>,
     /// How far passes have come that left a damaged segment as it was. That may hold older values
     /// of their keys, so `until` stays, and with it their tombstones. It is not saved.
-    detour: Option<Offset>,
+    skipped_until: Option<Offset>,
 }
 
 impl Compacted {
@@ -50,21 +50,24 @@ impl Compacted {
             let closest = (1..passes.len()).min_by_key(|at| passes[*at].1.since(passes[at - 1].1));
             passes.remove(closest.expect("there are several") - 1);
         }
-        Compacted { until, passes, detour: None }
+        Compacted { until, passes, skipped_until: None }
     }
 
     /// As [`Compacted::after`], for a pass that met damage or went on from one that did. Once the
     /// damage has gone, the next pass starts over from where the first of them did.
-    pub fn after_detour(&self, until: Offset, horizon: Offset, met_damage: bool) -> Compacted {
-        Compacted { detour: met_damage.then_some(until), ..self.after(self.until, horizon, None) }
+    pub fn after_skipping(&self, until: Offset, horizon: Offset, met_damage: bool) -> Compacted {
+        Compacted {
+            skipped_until: met_damage.then_some(until),
+            ..self.after(self.until, horizon, None)
+        }
     }
 
-    pub fn is_on_detour(&self) -> bool {
-        self.detour.is_some()
+    pub fn has_skipped_damage(&self) -> bool {
+        self.skipped_until.is_some()
     }
 
     pub fn truncate(&mut self, end: Offset) {
-        (self.until, self.detour) = (self.until.min(end), None);
+        (self.until, self.skipped_until) = (self.until.min(end), None);
         self.passes.iter_mut().for_each(|(until, _)| *until = end.min(*until));
     }
 
@@ -80,7 +83,7 @@ impl Compacted {
     pub fn decode(fields: &mut Fields) -> Option<Compacted> {
         let until = fields.offset()?;
         let passes = fields.list(|f| Some((f.offset()?, f.timestamp()?)))?;
-        Some(Compacted { until, passes, detour: None })
+        Some(Compacted { until, passes, skipped_until: None })
     }
 }
 
@@ -137,7 +140,7 @@ impl LogState {
         settled: Offset,
         now: Timestamp,
     ) -> Option<Pass> {
-        let reached = self.compacted.detour.unwrap_or(self.compacted.until);
+        let reached = self.compacted.skipped_until.unwrap_or(self.compacted.until);
         let from = reached.max(self.start);
         let (mut clean, mut dirty, mut end, mut overdue) = (0, 0, from, false);
         for (segment, after) in self.spans().take(self.sealed.len()).filter(|_| config.compact) {

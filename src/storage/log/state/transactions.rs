@@ -148,7 +148,7 @@ impl Transactions {
         self.unstable.first().map_or(watermark, |first| watermark.min(*first))
     }
 
-    /// Whether the transactions that a cut at `end` would open again are known.
+    /// Whether the transactions that a truncation at `end` would open again are known.
     pub fn can_truncate(&self, end: Offset) -> bool {
         end >= self.decided
     }
@@ -287,12 +287,12 @@ mod tests {
     }
 
     #[test]
-    fn a_cut_leaves_what_the_shorter_log_would_have_had() {
+    fn a_truncation_leaves_what_the_shorter_log_would_have_had() {
         let words: Vec<_> = "1 2 1a 1 2c 1c 2 1".split(' ').collect();
         for end in 1..words.len() {
-            let mut cut = log(&words.join(" "));
-            cut.truncate(Offset(end as i64));
-            assert_eq!(cut, log(&words[..end].join(" ")), "at {end}");
+            let mut shorter = log(&words.join(" "));
+            shorter.truncate(Offset(end as i64));
+            assert_eq!(shorter, log(&words[..end].join(" ")), "at {end}");
         }
     }
 

@@ -2,7 +2,7 @@
 //! its log agreed with.
 //!
 //! It follows each state in the journal, and is journaled once a second while it changes and the
-//! partition is awake. It may therefore be behind after a crash, but it is never ahead.
+//! partition is active. It may therefore be behind after a crash, but it is never ahead.
 
 use bytes::BufMut;
 

@@ -125,12 +125,12 @@ impl Known {
     }
 
     /// Forgets the batches that were truncated from the log. Returns the first sequence among them.
-    pub fn forget_from(&mut self, cut: Offset) -> Option<i32> {
+    pub fn forget_from(&mut self, truncated_at: Offset) -> Option<i32> {
         // A transaction begins only when the marker before it is committed.
-        if let Some(ended) = self.ended.as_mut().filter(|(offset, _)| *offset >= cut) {
+        if let Some(ended) = self.ended.as_mut().filter(|(offset, _)| *offset >= truncated_at) {
             *ended = (Offset(-1), ended.1.previous());
         }
-        let gone = self.batches.iter().take_while(|batch| batch.next() > cut).count();
+        let gone = self.batches.iter().take_while(|batch| batch.next() > truncated_at).count();
         self.resume = self.batches.drain(..gone).next_back()?.first_sequence;
         Some(self.resume)
     }

@@ -2,7 +2,7 @@
 //!
 //! Those that have written lately are in memory, and the rest in [`Pages`]. Replay and followers
 //! read no page, so what memory has of a producer may be only the latest part. A leader loads the
-//! rest before it judges a batch.
+//! rest before it checks a batch.
 
 mod known;
 mod pages;
@@ -23,7 +23,7 @@ use crate::base::record::BatchHeader;
 use crate::base::types::{Offset, Producer, ProducerId, Result, Timestamp};
 use crate::storage::log::limits::Hasher;
 
-/// What one takes in memory with five batches, and its part of the table's spare room. Tests
+/// What one takes in memory with five batches, and its part of the table's spare capacity. Tests
 /// page out a few.
 pub const BYTES_EACH: usize = if cfg!(test) { 16 << 10 } else { 192 };
 
@@ -77,11 +77,12 @@ impl Producers {
 
     /// Forgets the batches that were truncated from the log. Returns each producer's first among
     /// them.
-    pub fn forget_from(&mut self, cut: Offset, cold: &Pages) -> Vec<(Producer, i32)> {
+    pub fn forget_from(&mut self, truncated_at: Offset, cold: &Pages) -> Vec<(Producer, i32)> {
         let mut first = Vec::new();
         self.0.retain(|&id, known| {
-            first
-                .extend(known.forget_from(cut).map(|it| (Producer { id, epoch: known.epoch }, it)));
+            first.extend(
+                known.forget_from(truncated_at).map(|it| (Producer { id, epoch: known.epoch }, it)),
+            );
             // Its page may be several batches behind.
             !known.is_blank() || cold.covering(id).is_some()
         });

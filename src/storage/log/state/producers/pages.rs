@@ -14,7 +14,7 @@ pub struct ProducerPage {
     pub last: ProducerId,
     pub last_write: Timestamp,
     /// The earliest offset at which the log has been truncated since the file was written.
-    pub cut: Offset,
+    pub truncated_at: Offset,
 }
 
 /// In the order of their producers. No two overlap.
@@ -33,21 +33,29 @@ impl Pages {
     }
 
     pub fn truncate(&mut self, offset: Offset) {
-        self.0.iter_mut().for_each(|page| page.cut = page.cut.min(offset));
+        self.0.iter_mut().for_each(|page| page.truncated_at = page.truncated_at.min(offset));
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.put_u32(self.0.len() as u32);
-        for ProducerPage { id, first, last, last_write, cut } in &self.0 {
+        for ProducerPage { id, first, last, last_write, truncated_at } in &self.0 {
             out.put_u64(*id);
-            [first.0, last.0, last_write.0, cut.0].into_iter().for_each(|it| out.put_i64(it));
+            [first.0, last.0, last_write.0, truncated_at.0]
+                .into_iter()
+                .for_each(|it| out.put_i64(it));
         }
     }
 
     pub fn decode(fields: &mut Fields) -> Option<Pages> {
         let page = |f: &mut Fields| {
             let (id, first, last) = (f.u64()?, ProducerId(f.i64()?), ProducerId(f.i64()?));
-            Some(ProducerPage { id, first, last, last_write: f.timestamp()?, cut: f.offset()? })
+            Some(ProducerPage {
+                id,
+                first,
+                last,
+                last_write: f.timestamp()?,
+                truncated_at: f.offset()?,
+            })
         };
         fields.list(page).map(Pages)
     }
