@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{ArgGroup, Args, Subcommand};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::connect::Reporting;
 use super::output::{print_json, print_table, word};
@@ -125,13 +125,8 @@ impl Choice {
                     "{name:?} would match no topic; write * alone, or a prefix with --prefixed"
                 );
                 acls.extend(operations.iter().map(|&&operation| {
-                    let rule = Rule {
-                        kind,
-                        is_prefix,
-                        host: self.host.clone(),
-                        operation,
-                        allows: !self.deny,
-                    };
+                    let (host, allows) = (self.host.clone(), !self.deny);
+                    let rule = Rule { kind, is_prefix, host, operation, allows };
                     Acl { name: name.clone(), principal: self.principal.clone(), rule }
                 }));
             }
@@ -180,10 +175,7 @@ fn show(acls: &[Acl], json: bool) -> Result<()> {
     if !json {
         return print_table(header, rows.map(|row| row.map(|cell| word(&cell))));
     }
-    let object = |row: [String; 7]| {
-        serde_json::Map::from_iter(
-            header.map(str::to_lowercase).into_iter().zip(row.map(Into::into)),
-        )
-    };
-    print_json(&json!({"acls": Vec::from_iter(rows.map(object))}))
+    let names = header.map(str::to_lowercase);
+    let objects = rows.map(|row| Value::from_iter(names.iter().cloned().zip(row)));
+    print_json(&json!({"acls": Vec::from_iter(objects)}))
 }

@@ -1,8 +1,9 @@
 //! `corelog doctor`: checks the machine, and says what to fix.
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
-use super::output::{counted, print, print_json};
+use super::output::{counted, print_json_or};
 use crate::runtime::io::system;
 use crate::runtime::machine::{Machine, Tree};
 use crate::settings::{Flags, Settings};
@@ -35,16 +36,12 @@ impl Doctor {
         let probes = Probes::run(&crate::broker::server::engine_options(&settings, &machine)?);
         let findings = doctor::examine(&Tree::host(), &machine, &probes);
         let failures = findings.iter().filter(|it| it.status == Status::Failure).count() as u64;
-        let printed = if self.json {
-            let can_serve = failures == 0;
-            print_json(&serde_json::json!({
-                "can_serve": can_serve, "findings": findings, "machine": machine,
-            }))
-        } else {
-            print(findings.iter().map(show).collect::<Vec<_>>().join("\n"))
-        };
+        let can_serve = failures == 0;
+        let result = json!({"can_serve": can_serve, "findings": findings, "machine": machine});
+        let text = findings.iter().map(show).collect::<Vec<_>>().join("\n");
+        let printed = print_json_or(self.json, &result, text);
         ensure!(
-            failures == 0,
+            can_serve,
             "the broker could not run here: {} failed; apply the fix given with each",
             counted(failures, "check")
         );

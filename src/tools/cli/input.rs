@@ -150,11 +150,18 @@ mod tests {
         Next::Line(number, text.into())
     }
 
+    fn assert_lines(source: impl Read + Send + 'static, expected: &[&'static str]) {
+        let mut lines = Lines::new(source);
+        for (number, text) in (1..).zip(expected) {
+            assert_eq!(lines.next(None).unwrap(), line(number, text));
+        }
+        assert_eq!(lines.next(None).unwrap(), Next::End);
+    }
+
     #[test]
-    fn lines_lose_their_mark_and_their_endings() {
-        let mut lines = Lines::new("\u{feff}a\r\n\r\nb\rc\nd".as_bytes());
-        let read = [(); 5].map(|()| lines.next(None).unwrap());
-        assert_eq!(read, [line(1, "a"), line(2, ""), line(3, "b\rc"), line(4, "d"), Next::End]);
+    fn lines_lose_their_mark_and_end_at_cr_only_in_input_without_any_lf() {
+        assert_lines("\u{feff}a\r\n\r\nb\rc\nd".as_bytes(), &["a", "", "b\rc", "d"]);
+        assert_lines("a\r\rb".as_bytes(), &["a", "", "b"]);
     }
 
     #[test]
@@ -169,21 +176,12 @@ mod tests {
     }
 
     #[test]
-    fn input_without_any_lf_has_its_lines_end_at_cr() {
-        let mut lines = Lines::new(&b"a\r\rb"[..]);
-        let read = [(); 4].map(|()| lines.next(None).unwrap());
-        assert_eq!(read, [line(1, "a"), line(2, ""), line(3, "b"), Next::End]);
-    }
-
-    #[test]
     fn utf16_is_converted_wherever_the_reads_end() {
         for order in [u16::to_le_bytes, u16::to_be_bytes] {
             let saved: Vec<u8> = "\u{feff}Ċé\r\n🦀".encode_utf16().flat_map(order).collect();
             for at in 0..saved.len() {
                 let [front, back] = [&saved[..at], &saved[at..]].map(|it| Cursor::new(it.to_vec()));
-                let mut lines = Lines::new(Read::chain(front, back));
-                let read = [(); 3].map(|()| lines.next(None).unwrap());
-                assert_eq!(read, [line(1, "Ċé"), line(2, "🦀"), Next::End]);
+                assert_lines(Read::chain(front, back), &["Ċé", "🦀"]);
             }
         }
     }

@@ -11,9 +11,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
 use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::RawValue;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::{RawValue, Value};
 
+use super::output::{is_unescaped_control, safe_json};
 use super::start::parse_time;
 use crate::base::record::{Header, Record, StoredRecord};
 use crate::base::types::{Timestamp, printable};
@@ -52,23 +53,9 @@ fn write_bytes(out: &mut impl Write, field: &str, bytes: Option<&[u8]>) -> io::R
 }
 
 fn write_string(out: &mut impl Write, text: &str) -> io::Result<()> {
-    Ok(text.serialize(&mut serde_json::Serializer::with_formatter(out, TerminalSafe))?)
-}
-
-/// Also escapes DEL and the C1 controls, which JSON allows and terminals act on.
-struct TerminalSafe;
-
-impl serde_json::ser::Formatter for TerminalSafe {
-    fn write_string_fragment<W: Write + ?Sized>(
-        &mut self,
-        out: &mut W,
-        mut text: &str,
-    ) -> io::Result<()> {
-        while let Some((at, control)) = text.char_indices().find(|(_, c)| c.is_control()) {
-            write!(out, "{}\\u{:04x}", &text[..at], u32::from(control))?;
-            text = &text[at + control.len_utf8()..];
-        }
-        out.write_all(text.as_bytes())
+    match text.contains(is_unescaped_control) {
+        true => out.write_all(safe_json(&serde_json::to_string(text)?).as_bytes()),
+        false => Ok(serde_json::to_writer(out, text)?),
     }
 }
 
@@ -103,8 +90,8 @@ struct Fields<'a> {
     value: Option<&'a RawValue>,
     value_base64: Option<String>,
     headers: Option<Headers>,
-    timestamp: Option<serde_json::Value>,
-    partition: Option<serde_json::Value>,
+    timestamp: Option<Value>,
+    partition: Option<Value>,
     topic: Option<IgnoredAny>,
     offset: Option<IgnoredAny>,
 }
@@ -152,22 +139,20 @@ fn decode(field: &str, json: Option<&RawValue>, base64: Option<String>) -> Resul
 }
 
 /// Also takes `7.0`, which is how dataframes write a column of whole numbers that has gaps.
-fn whole_number(json: &serde_json::Value) -> Option<i64> {
+fn whole_number(json: &Value) -> Option<i64> {
     let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() < 2f64.powi(53);
     json.as_i64().or_else(|| json.as_f64().filter(is_exact).map(|number| number as i64))
 }
 
-fn parse_partition(json: serde_json::Value) -> Result<i32> {
+fn parse_partition(json: Value) -> Result<i32> {
     let number = whole_number(&json).or_else(|| json.as_str()?.parse().ok());
     number.and_then(|number| number.try_into().ok()).ok_or_else(|| {
-        anyhow!(
-            "{} is not a partition; write its number, or leave it out",
-            printable(&json.to_string())
-        )
+        let json = printable(&json.to_string());
+        anyhow!("{json} is not a partition; write its number, or leave it out")
     })
 }
 
-fn parse_timestamp(json: serde_json::Value) -> Result<Timestamp> {
+fn parse_timestamp(json: Value) -> Result<Timestamp> {
     whole_number(&json).map(Timestamp).or_else(|| parse_time(json.as_str()?)).ok_or_else(|| {
         anyhow!(
             "{} is not a timestamp; write milliseconds since 1970, or \"2026-01-31T09:00:00Z\"",
@@ -233,15 +218,9 @@ mod tests {
 
     #[test]
     fn every_kind_of_field_comes_back_as_it_was_written() {
-        let fields: [Option<&[u8]>; 6] = [
-            None,
-            Some(b""),
-            Some(b"null"),
-            Some(b"\xff\0"),
-            Some(b"\"\n\\"),
-            Some(b"\x7f\xc2\x9b!"),
-        ];
-        let fields = fields.map(|field| field.map(Bytes::from_static));
+        let present: [&[u8]; 5] = [b"", b"null", b"\xff\0", b"\"\n\\", b"\x7f\xc2\x9b!"];
+        let mut fields = vec![None];
+        fields.extend(present.map(|field| Some(Bytes::from_static(field))));
         let headers: Vec<_> =
             fields.iter().map(|value| Header::new("same", value.clone())).collect();
         for (key, value) in fields.iter().cloned().zip(fields.iter().rev().cloned()) {

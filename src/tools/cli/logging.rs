@@ -29,7 +29,7 @@ impl LogFormat {
 
     pub fn start(self, is_quiet: bool) -> Result<()> {
         let level = level(is_quiet)?;
-        // openraft narrates every message. The cluster logs what an operator needs of that.
+        // openraft logs every message. The cluster itself logs what an operator needs.
         let raft = if level == LevelFilter::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
         let targets = Targets::new().with_default(level).with_target("openraft", raft);
         let log = tracing_subscriber::registry().with(targets);

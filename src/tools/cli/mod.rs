@@ -18,7 +18,6 @@ mod inspect;
 pub mod json_lines;
 pub mod line_parser;
 mod logging;
-mod manuals;
 mod output;
 mod placement;
 mod produce;
@@ -34,9 +33,12 @@ mod tune;
 mod user;
 mod verify;
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use logging::LogFormat;
 
@@ -80,20 +82,21 @@ enum Command {
     Inspect(inspect::Inspect),
     Repair(repair::Repair),
     Backup(backup::BackupCommand),
-    #[command(hide = true)]
-    Manuals(manuals::Manuals),
+    /// Write the man pages, and completions for bash, zsh and fish
+    #[command(hide = true, after_help = "Examples:\n  corelog manuals ./manuals")]
+    Manuals {
+        /// Where to write them
+        dir: PathBuf,
+    },
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run_command_line() -> ExitCode {
     crate::runtime::io::system::allow_advised_huge_pages();
     let Arguments { command, log_format } = Arguments::parse();
-    let log = match LogFormat::choose(log_format) {
-        Ok(log) => log,
-        Err(error) => {
-            LogFormat::Text.report(&error);
-            return ExitCode::FAILURE;
-        }
+    let Ok(log) = LogFormat::choose(log_format).inspect_err(|error| LogFormat::Text.report(error))
+    else {
+        return ExitCode::FAILURE;
     };
     // Each engine that a benchmark opens would announce itself.
     let is_quiet = matches!(command, Command::Bench(_) | Command::Tune(_) | Command::User(_));
@@ -119,7 +122,9 @@ pub fn run_command_line() -> ExitCode {
         Command::Inspect(inspect) => inspect.run(),
         Command::Repair(repair) => repair.run(),
         Command::Backup(backup) => backup.run(),
-        Command::Manuals(manuals) => manuals.run(Arguments::command()),
+        Command::Manuals { dir } => {
+            write_manuals(&dir).with_context(|| format!("cannot write to {}", dir.display()))
+        }
     });
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {
@@ -128,6 +133,14 @@ pub fn run_command_line() -> ExitCode {
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+fn write_manuals(dir: &Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(dir)?;
+    for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+        clap_complete::generate_to(shell, &mut Arguments::command(), "corelog", dir)?;
+    }
+    clap_mangen::generate_to(Arguments::command(), dir)
 }
 
 #[cfg(test)]

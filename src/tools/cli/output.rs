@@ -8,6 +8,10 @@ use std::path::Path;
 use anyhow::Result;
 use comfy_table::{Table, presets};
 
+use crate::base::types::printable;
+
+pub const DRY_RUN: &str = "Nothing was changed, as this is a dry run.";
+
 /// A failed write to stdout. Only this kind of broken pipe ends a command quietly.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write to stdout: {0}; check where it is redirected")]
@@ -29,17 +33,25 @@ pub fn print_json_or(json: bool, value: &impl serde::Serialize, text: impl Displ
     if json { print_json(value) } else { print(text) }
 }
 
-/// Escapes DEL and the C1 controls too, which JSON allows in a string and terminals act on.
+/// DEL and the C1 controls, which JSON allows in a string and terminals act on.
+pub fn is_unescaped_control(c: char) -> bool {
+    matches!(c, '\u{7f}'..='\u{9f}')
+}
+
+/// Escapes the control characters that JSON leaves as they are.
 pub fn safe_json(json: &str) -> String {
     let mut text = String::with_capacity(json.len());
     for c in json.chars() {
-        match c {
-            '\u{7f}'..='\u{9f}' => text.push_str(&format!("\\u{:04x}", u32::from(c))),
-            _ => text.push(c),
+        match is_unescaped_control(c) {
+            true => text.push_str(&format!("\\u{:04x}", u32::from(c))),
+            false => text.push(c),
         }
     }
     text
 }
+
+/// A table's heading, and how to get the cell below it from a row.
+pub type Column<T> = (&'static str, fn(&T) -> String);
 
 /// Prints aligned columns without borders, so that `awk` and `cut` can read them too.
 pub fn print_table<const N: usize>(
@@ -84,6 +96,10 @@ pub fn word(name: &str) -> String {
     let quoted = format!("{name:?}");
     let is_plain = !name.is_empty() && !name.contains(' ') && quoted.len() == name.len() + 2;
     if is_plain { name.to_owned() } else { quoted }
+}
+
+pub fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
 }
 
 /// A table's cell: the values with commas between them, or a dash for none.

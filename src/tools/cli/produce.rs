@@ -83,13 +83,10 @@ impl Produce {
         let mut producer = Producer::new(self.connect.cluster()?, &self.topic, self.compression)?;
         self.partition.map(|index| producer.topic().partition(index)).transpose()?;
 
-        if let Err(error) = self.send_all(&mut lines, &mut producer) {
-            let error = match error.downcast_ref() {
-                Some(&ClientError::BadRecord { label, .. }) => {
-                    error.context(format!("line {label}"))
-                }
-                _ => error,
-            };
+        if let Err(mut error) = self.send_all(&mut lines, &mut producer) {
+            if let Some(&ClientError::BadRecord { label, .. }) = error.downcast_ref() {
+                error = error.context(format!("line {label}"));
+            }
             bail!("{error:#} ({} acknowledged)", counted(producer.acknowledged(), "record"));
         }
         let (topic, records) = (&self.topic, producer.acknowledged());
@@ -104,37 +101,31 @@ impl Produce {
             }
             return Ok(Lines::new(io::stdin()));
         };
-        let file = File::open(path).map_err(|error| {
-            anyhow!(
-                "cannot open {}: {error}; name a file of records, or pipe them in",
-                path.display()
-            )
-        })?;
-        Ok(Lines::new(file))
+        let remedy = "name a file of records, or pipe them in";
+        let unreadable = |error| anyhow!("cannot open {}: {error}; {remedy}", path.display());
+        File::open(path).map(Lines::new).map_err(unreadable)
     }
 
     fn send_all(&self, lines: &mut Lines, producer: &mut Producer) -> Result<()> {
         let mut flush_at = None;
         let mut parser = Parser::new(self.format, self.key_separator.clone(), self.keep_empty);
         let outcome = loop {
-            match lines.next(flush_at) {
-                Ok(Next::Line(number, line)) => {
-                    match self.parse(&mut parser, line, producer.topic()) {
-                        Ok(Some((record, partition))) => {
-                            producer.send(record, partition, number)?
-                        }
-                        Ok(None) => continue,
-                        Err(error) => break Err(error.context(format!("line {number}"))),
-                    }
-                    flush_at.get_or_insert_with(|| Instant::now() + LINGER);
-                }
+            let (number, line) = match lines.next(flush_at) {
+                Ok(Next::Line(number, line)) => (number, line),
                 Ok(Next::Quiet) => {
                     producer.flush()?;
                     flush_at = None;
+                    continue;
                 }
                 Ok(Next::End) => break Ok(()),
                 Err(error) => break Err(error),
+            };
+            match self.parse(&mut parser, line, producer.topic()) {
+                Ok(Some((record, partition))) => producer.send(record, partition, number)?,
+                Ok(None) => continue,
+                Err(error) => break Err(error.context(format!("line {number}"))),
             }
+            flush_at.get_or_insert_with(|| Instant::now() + LINGER);
         };
         // All before a bad line is stored, so that the input can be resumed from that line.
         producer.flush()?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use serde_json::json;
 
-use super::output::{print, print_json};
+use super::output::{DRY_RUN, print, print_json};
 use super::terminal::{ask, with_progress};
 use super::verify::{check, show};
 use crate::base::types::printable;
@@ -68,6 +68,7 @@ impl Repair {
             Ok(())
         });
         let originals: Vec<_> = originals.iter().map(|path| path.to_string_lossy()).collect();
+        let kept_in = printable(&originals.join(", "));
         let printed = match self.json {
             true => print_json(&json!({
                 "repaired": outcome.is_ok() && !originals.is_empty(),
@@ -77,11 +78,10 @@ impl Repair {
                 "originals": originals,
             })),
             false if outcome.is_err() => Ok(()),
-            false if !originals.is_empty() => print(printable(&format!(
-                "Repaired. The originals are in {}.",
-                originals.join(", ")
-            ))),
-            false if is_needed => print("Nothing was changed, as this is a dry run."),
+            false if !originals.is_empty() => {
+                print(format!("Repaired. The originals are in {kept_in}."))
+            }
+            false if is_needed => print(DRY_RUN),
             false => print("Nothing needs repair."),
         };
         outcome.and(printed)

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStringExt;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 
 use super::connect::Connect;
@@ -36,11 +36,13 @@ struct Target {
 }
 
 #[derive(clap::Args)]
-struct Point {
+struct Reading {
     /// Read the table as it was at an offset, a time (2026-01-31T09:00:00Z, or @ and milliseconds)
     /// or an age (15m)
     #[arg(long, value_name = "WHEN", value_parser = parse_point)]
     as_of: Option<AsOf>,
+    #[command(flatten)]
+    connect: Connect,
 }
 
 /// Print the values of keys; fails if one has none
@@ -56,9 +58,7 @@ pub struct Get {
     #[arg(required = true)]
     keys: Vec<OsString>,
     #[command(flatten)]
-    point: Point,
-    #[command(flatten)]
-    connect: Connect,
+    reading: Reading,
 }
 
 /// Print the keys that start with a prefix, in order, with their values
@@ -76,9 +76,7 @@ pub struct Scan {
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<usize>,
     #[command(flatten)]
-    point: Point,
-    #[command(flatten)]
-    connect: Connect,
+    reading: Reading,
 }
 
 /// Print the versions of a key that the log still has, oldest first
@@ -96,9 +94,7 @@ pub struct History {
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<usize>,
     #[command(flatten)]
-    point: Point,
-    #[command(flatten)]
-    connect: Connect,
+    reading: Reading,
 }
 
 /// Write or delete one key, if asked only while it is unchanged
@@ -168,16 +164,14 @@ impl<'a> Table<'a> {
         let TableAnswer::Rows(rows) = self.call(request)? else { bail!(WRONG_ANSWER) };
         Ok(rows)
     }
-}
 
-impl Target {
     /// Prints a row as JSON, or else its value after `label`.
     fn print(&self, row: Row, label: Option<&[u8]>) -> Result<()> {
         let Row { partition, offset, timestamp, key, value, headers } = row;
-        let (record, mut line) =
-            (StoredRecord { offset, timestamp, key: Some(key), value, headers }, Vec::new());
-        if self.json {
-            json_lines::write(&mut line, &self.topic, partition as i32, &record)?;
+        let record = StoredRecord { offset, timestamp, key: Some(key), value, headers };
+        let mut line = Vec::new();
+        if self.target.json {
+            json_lines::write(&mut line, &self.target.topic, partition as i32, &record)?;
         } else {
             let value = record.value.as_deref().unwrap_or(b"(deleted)");
             let label = label.map(|label| [label, b"\t"].concat()).unwrap_or_default();
@@ -195,40 +189,34 @@ impl Target {
 
 impl Get {
     pub fn run(self) -> Result<()> {
-        let mut table = Table::open(&self.connect, &self.target, self.point.as_of)?;
+        let mut table = Table::open(&self.reading.connect, &self.target, self.reading.as_of)?;
         let (mut missing, shows_keys) = (Vec::new(), self.keys.len() > 1);
         for keys in self.keys.chunks(KEYS_PER_REQUEST) {
             let rows = table.rows(TableRequest::Get(keys.iter().map(bytes).collect()))?;
             for (key, row) in keys.iter().zip(rows) {
                 match row {
-                    Some(row) => {
-                        self.target.print(row, shows_keys.then_some(key.as_encoded_bytes()))?
-                    }
+                    Some(row) => table.print(row, shows_keys.then_some(key.as_encoded_bytes()))?,
                     None => missing.push(format!("{key:?}")),
                 }
             }
         }
-        if !missing.is_empty() {
-            bail!("topic {:?} has no value for {}", self.target.topic, missing.join(", "));
-        }
+        let topic = &self.target.topic;
+        ensure!(missing.is_empty(), "topic {topic:?} has no value for {}", missing.join(", "));
         Ok(())
     }
 }
 
 impl Scan {
     pub fn run(self) -> Result<()> {
-        let mut table = Table::open(&self.connect, &self.target, self.point.as_of)?;
+        let mut table = Table::open(&self.reading.connect, &self.target, self.reading.as_of)?;
         let prefix = self.prefix.as_ref().map(bytes).unwrap_or_default();
         let (mut left, mut after) = (self.count.unwrap_or(usize::MAX), None);
         while left > 0 {
-            let request = TableRequest::Scan {
-                prefix: prefix.clone(),
-                after: after.take(),
-                limit: left.min(ROWS_PER_REQUEST),
-            };
+            let limit = left.min(ROWS_PER_REQUEST);
+            let request = TableRequest::Scan { prefix: prefix.clone(), after: after.take(), limit };
             for row in table.rows(request)?.into_iter().flatten() {
                 (left, after) = (left - 1, Some(row.key.clone()));
-                self.target.print(row, after.as_deref())?;
+                table.print(row, after.as_deref())?;
             }
             if after.is_none() {
                 break;
@@ -240,16 +228,14 @@ impl Scan {
 
 impl History {
     pub fn run(self) -> Result<()> {
-        let mut table = Table::open(&self.connect, &self.target, self.point.as_of)?;
-        let request = TableRequest::History {
-            key: bytes(&self.key),
-            limit: self.count.unwrap_or(usize::MAX),
-        };
+        let mut table = Table::open(&self.reading.connect, &self.target, self.reading.as_of)?;
+        let limit = self.count.unwrap_or(usize::MAX);
+        let request = TableRequest::History { key: bytes(&self.key), limit };
         for row in table.rows(request)?.into_iter().flatten() {
             let time = jiff::Timestamp::from_millisecond(row.timestamp.0)
                 .map_or("-".into(), |time| format!("{time:.3}"));
             let label = format!("{}\t{}\t{time}", row.partition, row.offset);
-            self.target.print(row, Some(label.as_bytes()))?;
+            table.print(row, Some(label.as_bytes()))?;
         }
         Ok(())
     }
@@ -259,11 +245,8 @@ impl Put {
     pub fn run(self) -> Result<()> {
         let offset = self.if_offset.map(Offset);
         let expected = (self.if_absent || offset.is_some()).then_some(Expected { offset });
-        let request = TableRequest::Put {
-            key: bytes(&self.key),
-            value: self.value.as_ref().map(bytes),
-            expected,
-        };
+        let value = self.value.as_ref().map(bytes);
+        let request = TableRequest::Put { key: bytes(&self.key), value, expected };
         let answer = Table::open(&self.connect, &self.target, None)?.call(request)?;
         let TableAnswer::Put { partition, offset } = answer else { bail!(WRONG_ANSWER) };
         let result = serde_json::json!({ "partition": partition, "offset": offset });

@@ -9,24 +9,24 @@ use terminal_size::{Height, Width, terminal_size_of};
 
 use super::connect::Connect;
 use super::durations::parse_period;
-use super::output::{OutputError, print};
+use super::output::{Column, OutputError, print};
 use super::rates::{Activity, Rates};
 use crate::base::types::units::format_duration;
 use crate::tools::client::AdminClient;
 
-const HEADER: [&str; 12] = [
-    "CORE",
-    "CPU",
-    "CONNS",
-    "PARTS",
-    "REQS",
-    "IN",
-    "OUT",
-    "CROSS",
-    "JOURNAL",
-    "SEGMENT",
-    "UNFLUSHED",
-    "MAILBOX",
+/// The columns after CORE.
+const COLUMNS: [Column<Rates>; 11] = [
+    ("CPU", Rates::shown_cpu_share),
+    ("CONNS", |it| it.connections.to_string()),
+    ("PARTS", |it| it.partitions.to_string()),
+    ("REQS", |it| abbreviate(it.requests_per_second, 1000.0)),
+    ("IN", |it| abbreviate(it.in_bytes_per_second, 1024.0)),
+    ("OUT", |it| abbreviate(it.out_bytes_per_second, 1024.0)),
+    ("CROSS", Rates::shown_cross_core_share),
+    ("JOURNAL", |it| abbreviate(it.journal_bytes_per_second, 1024.0)),
+    ("SEGMENT", |it| abbreviate(it.segment_bytes_per_second, 1024.0)),
+    ("UNFLUSHED", |it| abbreviate(it.unflushed_bytes as f64, 1024.0)),
+    ("MAILBOX", |it| it.mailbox_depth.to_string()),
 ];
 
 /// Watch a broker's cores
@@ -103,9 +103,11 @@ fn redraw(title: &str, activity: &Activity) -> Result<()> {
 
 /// The header, a line for each shard, and the total. Columns close up to fit in `width`.
 fn table(activity: &Activity, width: usize) -> Vec<String> {
-    let seats = || activity.cores.iter().map(|core| core.cpu);
-    let shared = seats().any(|a| seats().any(|b| a.core == b.core && a != b));
-    let mut rows = vec![HEADER.map(str::to_owned)];
+    let cpus = || activity.cores.iter().map(|core| core.cpu);
+    let shared = cpus().any(|a| cpus().any(|b| a.core == b.core && a != b));
+    let with_core = |core: String, cells: [String; 11]| [&[core][..], &cells].concat();
+    let row = |core, rates| with_core(core, COLUMNS.map(|(_, cell)| cell(rates)));
+    let mut rows = vec![with_core("CORE".into(), COLUMNS.map(|(heading, _)| heading.into()))];
     for core in &activity.cores {
         let shard = if shared { format!("/{}", core.cpu.shard) } else { String::new() };
         rows.push(row(format!("{}{shard}", core.cpu.core), &core.rates));
@@ -116,33 +118,16 @@ fn table(activity: &Activity, width: usize) -> Vec<String> {
     let widths: [usize; 12] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].len()).fold(least(column), usize::max)
     });
-    let gap = if widths.iter().sum::<usize>() + 2 * HEADER.len() <= width { "  " } else { " " };
-    let line = |row: &[String; 12]| {
+    let gap = if widths.iter().sum::<usize>() + 2 * widths.len() <= width { "  " } else { " " };
+    let line = |row: &Vec<String>| {
         let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:>width$}"));
         cells.collect::<Vec<_>>().join(gap)
     };
     rows.iter().map(line).collect()
 }
 
-fn row(name: String, rates: &Rates) -> [String; 12] {
-    [
-        name,
-        rates.shown_cpu_share(),
-        rates.connections.to_string(),
-        rates.partitions.to_string(),
-        brief(rates.requests_per_second, 1000.0),
-        brief(rates.in_bytes_per_second, 1024.0),
-        brief(rates.out_bytes_per_second, 1024.0),
-        rates.shown_cross_core_share(),
-        brief(rates.journal_bytes_per_second, 1024.0),
-        brief(rates.segment_bytes_per_second, 1024.0),
-        brief(rates.unflushed_bytes as f64, 1024.0),
-        rates.mailbox_depth.to_string(),
-    ]
-}
-
 /// At most five characters: `512`, `1.5K`, `73M`.
-fn brief(mut number: f64, step: f64) -> String {
+fn abbreviate(mut number: f64, step: f64) -> String {
     let mut unit = "";
     for larger in ["K", "M", "G", "T"] {
         if number >= step {
@@ -159,8 +144,8 @@ mod tests {
     use crate::wire::protocol::admin::{CoreReport, ShardCpu};
 
     #[test]
-    fn numbers_are_brief() {
-        let shown = [0.0, 1023.0, 1536.0, 76e6, 3e12].map(|bytes| brief(bytes, 1024.0));
+    fn numbers_are_abbreviate() {
+        let shown = [0.0, 1023.0, 1536.0, 76e6, 3e12].map(|bytes| abbreviate(bytes, 1024.0));
         assert_eq!(shown, ["0", "1023", "1.5K", "72M", "2.7T"]);
     }
 

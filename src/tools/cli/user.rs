@@ -130,9 +130,9 @@ impl UserCommand {
 
 fn list(credentials: Vec<(String, Scram)>, json: bool) -> Result<()> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
-    credentials
-        .into_iter()
-        .for_each(|(user, hash)| users.entry(user).or_default().push(hash.name()));
+    for (user, hash) in credentials {
+        users.entry(user).or_default().push(hash.name());
+    }
     if json {
         let users = users.iter().map(|(name, all)| json!({"name": name, "mechanisms": all}));
         return print_json(&json!({"users": Vec::from_iter(users)}));
@@ -151,9 +151,7 @@ fn read_password(from_stdin: bool) -> Result<String> {
         ensure!(given == again.as_bytes(), "the passwords differ; try again");
     }
     let password = first_line(&given).context("the new password")?;
-    ensure!(
-        password.len() <= MAX_PASSWORD_BYTES,
-        "the password is over 4 KiB; choose a shorter one"
-    );
+    let fits = password.len() <= MAX_PASSWORD_BYTES;
+    ensure!(fits, "the password is over 4 KiB; choose a shorter one");
     Ok(password)
 }

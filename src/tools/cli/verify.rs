@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::output::{counted, print, print_json};
+use super::output::{counted, print, print_json, shown};
 use super::terminal::with_progress;
 use crate::base::types::printable;
 use crate::base::types::units::format_size;
@@ -39,21 +39,15 @@ impl Verify {
                 "findings": verification.findings,
                 "checked": verification.checked,
             })),
-            false => {
-                verification.findings.iter().try_for_each(show).and_then(|()| sum_up(&verification))
-            }
+            false => print_text(&verification),
         };
-        let first = damaged.first().map(|path| printable(&path.to_string_lossy()));
-        let others = match damaged.len() as u64 {
-            0 | 1 => " is".to_owned(),
-            count => format!(" and {} are", counted(count - 1, "other file")),
+        let Some(first) = damaged.first() else { return printed };
+        let others = match damaged.len() as u64 - 1 {
+            0 => " is".to_owned(),
+            count => format!(" and {} are", counted(count, "other file")),
         };
-        ensure!(
-            damaged.is_empty(),
-            "{}{others} damaged; restore from a backup, or see what `corelog repair` would give up",
-            first.unwrap_or_default()
-        );
-        printed
+        let remedy = "restore from a backup, or see what `corelog repair` would give up";
+        bail!("{}{others} damaged; {remedy}", shown(first))
     }
 }
 
@@ -75,7 +69,8 @@ pub fn show(Finding { severity, path, detail, .. }: &Finding) -> Result<()> {
     print(printable(&format!("{severity:13}{}: {detail}", path.display())))
 }
 
-fn sum_up(verification: &Verification) -> Result<()> {
+fn print_text(verification: &Verification) -> Result<()> {
+    verification.findings.iter().try_for_each(show)?;
     let checked = &verification.checked;
     let outcome =
         match [Severity::Damaged, Severity::Unchecked].map(|s| verification.paths(s).len()) {

@@ -32,8 +32,8 @@ impl Cluster {
 
     /// With no password, deletes the credential. The password itself is not sent.
     pub fn set_password(&mut self, user: &str, scram: Scram, password: Option<&str>) -> Result<()> {
-        let (mut request, name) =
-            (AlterUserScramCredentialsRequest::default(), user.to_owned().into());
+        let mut request = AlterUserScramCredentialsRequest::default();
+        let name = user.to_owned().into();
         match password {
             Some(password) => {
                 let (salt, iterations) = (scram::random_bytes(), *ITERATIONS.start());
@@ -92,11 +92,8 @@ impl Cluster {
                     operation: Operation::from_code(it.operation)?,
                     allows: it.permission_type == ALLOW,
                 };
-                Some(Acl {
-                    name: resource.resource_name.to_string(),
-                    principal: it.principal.to_string(),
-                    rule,
-                })
+                let name = resource.resource_name.to_string();
+                Some(Acl { name, principal: it.principal.to_string(), rule })
             })
         });
         Ok(acls.collect())
@@ -135,9 +132,9 @@ impl Cluster {
         };
         let request = DeleteAclsRequest::default().with_filters(acls.iter().map(filter).collect());
         let results = self.call_any(&request)?.filter_results;
-        results
-            .iter()
-            .try_for_each(|it| check(it.error_code, &it.error_message, "remove the ACLs"))?;
+        for it in &results {
+            check(it.error_code, &it.error_message, "remove the ACLs")?;
+        }
         let found = acls.iter().zip(results).filter(|(_, result)| !result.matching_acls.is_empty());
         Ok(found.map(|(acl, _)| acl.clone()).collect())
     }

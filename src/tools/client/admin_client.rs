@@ -1,6 +1,7 @@
 //! corelog's own commands, sent to one broker.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::ensure;
 use bytes::Bytes;
@@ -32,13 +33,26 @@ impl AdminClient {
         AdminClient::over(connection, &mut cluster)
     }
 
-    /// One for each live broker, by its id.
-    pub fn for_each_broker(cluster: &mut Cluster) -> Result<BTreeMap<i32, AdminClient>> {
-        let connections = cluster.connect_to_each()?.into_iter();
-        connections.map(|(node, it)| Ok((node, AdminClient::over(it, cluster)?))).collect()
+    /// Connects to a broker that the cluster's last metadata listed.
+    pub fn for_broker(cluster: &mut Cluster, node: i32) -> Result<AdminClient> {
+        let connection = cluster.open(node, Duration::MAX)?;
+        let (bootstrap, security) = (vec![connection.address.clone()], cluster.security.clone());
+        AdminClient::new(Cluster::over(connection, bootstrap, cluster.timeout(), security))
     }
 
-    fn over(connection: Connection, cluster: &mut Cluster) -> Result<AdminClient> {
+    /// One for each live broker, by its id.
+    pub fn for_each_broker(cluster: &mut Cluster) -> Result<BTreeMap<i32, AdminClient>> {
+        let connections: Vec<_> = cluster.retry(|cluster| {
+            let nodes = cluster.nodes()?.into_iter();
+            nodes.map(|node| Ok((node, cluster.open(node, Duration::MAX)?))).collect()
+        })?;
+        connections
+            .into_iter()
+            .map(|(node, it)| Ok((node, AdminClient::over(it, cluster)?)))
+            .collect()
+    }
+
+    fn over(connection: Connection, cluster: &Cluster) -> Result<AdminClient> {
         let mut admin = AdminClient { connection };
         let Err(error) = admin.call::<()>(&Command::Ping) else { return Ok(admin) };
         Err(cluster.missing_login(&error).unwrap_or(match error {
@@ -100,9 +114,8 @@ impl AdminClient {
         let Json(json, attached) = self.connection.receive(sent.0)?;
         let outcome: Outcome<T> =
             serde_json::from_slice(&json).map_err(|error| self.connection.not_kafka(error))?;
-        let declined =
-            |message: String| ClientError::Declined(message.replace(char::is_control, " "));
-        Ok((outcome.map_err(declined)?, attached))
+        let outcome = outcome.map_err(|message| message.replace(char::is_control, " "));
+        Ok((outcome.map_err(ClientError::Declined)?, attached))
     }
 }
 

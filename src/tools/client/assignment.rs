@@ -41,10 +41,8 @@ impl Subscription {
         let read: ConsumerProtocolSubscription = decode(bytes).unwrap_or_default();
         let owned = (read.owned_partitions.iter())
             .flat_map(|it| it.partitions.iter().map(|&index| (it.topic.to_string(), index)));
-        Subscription {
-            topics: read.topics.iter().map(ToString::to_string).collect(),
-            owned: owned.collect(),
-        }
+        let topics = read.topics.iter().map(ToString::to_string).collect();
+        Subscription { topics, owned: owned.collect() }
     }
 }
 

@@ -21,10 +21,10 @@ impl Cluster {
         partition: i32,
         offset: Offset,
     ) -> Result<Vec<Batch>> {
-        let read = |topic: &Topic, data: PartitionData| {
+        self.fetch_one(topic, partition, offset, false, |topic, data| {
             let batches = record::batches(data.records.unwrap_or_default())
                 .map(|batch| batch.and_then(|batch| batch.verify().map(|()| batch)))
-                .collect::<std::result::Result<Vec<_>, _>>()
+                .collect::<Result<Vec<_>, _>>()
                 .map_err(|cause| ClientError::BadBatch { partition, offset, cause })?;
             if batches.last().is_none_or(|last| last.header.next_offset() <= offset) {
                 // A new leader may not know yet that these records are committed.
@@ -32,10 +32,6 @@ impl Cluster {
                 return Err(refusal.of(topic.action("read", partition)));
             }
             Ok(batches)
-        };
-        self.retry(|cluster| {
-            let fetched = cluster.fetch_one(topic, partition, offset, false);
-            fetched.and_then(|data| read(topic, data)).inspect_err(|_| cluster.refresh(topic))
         })
     }
 
@@ -47,37 +43,39 @@ impl Cluster {
         partition: i32,
         offset: Offset,
     ) -> Result<Vec<(ProducerId, Offset)>> {
-        let data = self.retry(|cluster| {
-            let fetched = cluster.fetch_one(topic, partition, offset, true);
-            fetched.inspect_err(|_| cluster.refresh(topic))
-        })?;
+        let data = self.fetch_one(topic, partition, offset, true, |_, data| Ok(data))?;
         let aborted = data.aborted_transactions.into_iter().flatten();
         Ok(aborted.map(|it| (ProducerId(it.producer_id.0), Offset(it.first_offset))).collect())
     }
 
-    fn fetch_one(
+    /// Tries again, with the leaders looked up anew, if the fetch or `read` fails.
+    fn fetch_one<T>(
         &mut self,
-        topic: &Topic,
+        topic: &mut Topic,
         partition: i32,
         offset: Offset,
         committed_only: bool,
-    ) -> Result<PartitionData> {
+        read: impl Fn(&Topic, PartitionData) -> Result<T>,
+    ) -> Result<T> {
         let wanted = FetchPartition::default()
             .with_partition(partition)
             .with_fetch_offset(offset.0)
             .with_partition_max_bytes(FETCH_BYTES);
         let wanted =
             FetchTopic::default().with_topic(topic_name(&topic.name)).with_partitions(vec![wanted]);
-        let request = FetchRequest::default().with_max_bytes(FETCH_BYTES).with_topics(vec![wanted]);
-        let request = request
+        let request = FetchRequest::default()
+            .with_max_bytes(FETCH_BYTES)
+            .with_topics(vec![wanted])
             .with_isolation_level(committed_only.into())
             .with_replica_id(DEBUGGING_REPLICA.into());
-        let response = self.call(topic.leader(partition)?, &request)?;
-
-        let refused = |refusal: Rejection| refusal.of(topic.action("read", partition));
-        Rejection::check(response.error_code, None).map_err(refused)?;
-        let data = response.responses.into_iter().flat_map(|topic| topic.partitions).next();
-        let data = data.unwrap_or_default();
-        Rejection::check(data.error_code, None).map_err(refused).map(|()| data)
+        let attempt = |cluster: &mut Cluster, topic: &Topic| {
+            let response = cluster.call(topic.leader(partition)?, &request)?;
+            topic.check(response.error_code, "read", partition)?;
+            let data = response.responses.into_iter().flat_map(|topic| topic.partitions).next();
+            let data = data.unwrap_or_default();
+            topic.check(data.error_code, "read", partition)?;
+            read(topic, data)
+        };
+        self.retry(|cluster| attempt(cluster, topic).inspect_err(|_| cluster.refresh(topic)))
     }
 }

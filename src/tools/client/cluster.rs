@@ -10,10 +10,9 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, SaslHandshakeRequest, 
 use kafka_protocol::protocol::Request;
 use uuid::Uuid;
 
-use super::backoff::Backoff;
 use super::connection::{Connection, Pending};
 use super::dialing::{Attempts, STAGGER};
-use super::error::{ClientError, Rejection, Result};
+use super::error::{Backoff, ClientError, Rejection, Result};
 use crate::settings::HostPort;
 use crate::wire::security::client::Security;
 
@@ -117,11 +116,6 @@ impl Cluster {
         self.timeout
     }
 
-    /// The time-out, as requests carry it.
-    pub(super) fn timeout_ms(&self) -> i32 {
-        self.timeout.as_millis().try_into().unwrap_or(i32::MAX)
-    }
-
     /// Repeats `attempt` while it fails in a way that may pass, until the time-out.
     pub(super) fn retry<T>(
         &mut self,
@@ -138,20 +132,17 @@ impl Cluster {
 
     /// Asks once for a topic's present state.
     pub(super) fn look_up(&mut self, name: &str, create: bool) -> Result<Topic> {
+        let wanted = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let request = MetadataRequest::default()
-            .with_topics(Some(vec![
-                MetadataRequestTopic::default().with_name(Some(topic_name(name))),
-            ]))
+            .with_topics(Some(vec![wanted]))
             .with_allow_auto_topic_creation(create);
         let unknown = || ClientError::UnknownTopic(name.to_owned());
         let topic = self.metadata(&request)?.pop().ok_or_else(unknown)?;
-        match Rejection::check(topic.error_code, None) {
-            Err(refusal) if refusal.code == ResponseError::UnknownTopicOrPartition => {
-                Err(unknown())
-            }
-            Err(refusal) => Err(refusal.of(format!("use topic {name:?}"))),
-            Ok(()) if topic.partitions.is_empty() => Err(unknown()),
-            Ok(()) => Ok(topic.into()),
+        match ResponseError::try_from_code(topic.error_code) {
+            Some(ResponseError::UnknownTopicOrPartition) => Err(unknown()),
+            Some(code) => Err(Rejection::from(code).of(format!("use topic {name:?}"))),
+            None if topic.partitions.is_empty() => Err(unknown()),
+            None => Ok(topic.into()),
         }
     }
 
@@ -201,14 +192,6 @@ impl Cluster {
         Ok(self.brokers.keys().copied().collect())
     }
 
-    /// New connections to all live brokers.
-    pub(super) fn connect_to_each(&mut self) -> Result<Vec<(i32, Connection)>> {
-        self.retry(|cluster| {
-            let nodes = cluster.nodes()?.into_iter();
-            nodes.map(|node| Ok((node, cluster.open(node, Duration::MAX)?))).collect()
-        })
-    }
-
     /// A call that the broker may hold for up to `longest`. `None` if `stop` said to give it up.
     pub(super) fn call_interruptibly<R: Request>(
         &mut self,
@@ -253,11 +236,8 @@ impl Cluster {
     /// Gives up early on a broker that leaves the metadata, as a hung one does once it is fenced.
     pub(super) fn open(&mut self, node: i32, longest: Duration) -> Result<Connection> {
         let (started, mut attempts) = (Instant::now(), Attempts::new(self.timeout, &self.security));
-        attempts.start(self.address(node)?, move |address, cause| ClientError::Unreachable {
-            node,
-            address,
-            cause,
-        });
+        let unreachable = move |address, cause| ClientError::Unreachable { node, address, cause };
+        attempts.start(self.address(node)?, false, unreachable);
         loop {
             if let Some((_, outcome, _)) = attempts.next(STAGGER) {
                 return outcome;
@@ -283,13 +263,11 @@ impl Cluster {
     }
 
     fn metadata(&mut self, request: &MetadataRequest) -> Result<Vec<MetadataResponseTopic>> {
-        let response = self.call_any(request).map_err(|error| match error {
-            ClientError::Disconnected { address, cause, .. } => {
-                let hint = "the broker; `corelog cluster status` shows if it has not joined";
-                ClientError::Disconnected { address, cause, hint }
-            }
-            error => error,
-        })?;
+        let mut response = self.call_any(request);
+        if let Err(ClientError::Disconnected { hint, .. }) = &mut response {
+            *hint = "the broker; `corelog cluster status` shows if it has not joined";
+        }
+        let response = response?;
         self.controller = response.controller_id.0;
         self.brokers = (response.brokers.iter())
             .map(|b| (b.node_id.0, HostPort { host: b.host.to_string(), port: b.port as u16 }))
@@ -324,6 +302,11 @@ impl Topic {
         })
     }
 
+    /// Fails unless `code` is Kafka's code for success. `verb` is what was done to the partition.
+    pub(super) fn check(&self, code: i16, verb: &str, index: i32) -> Result<()> {
+        Rejection::check(code, None).map_err(|refusal| refusal.of(self.action(verb, index)))
+    }
+
     /// Words for an error: `verb` applied to one partition.
     pub(super) fn action(&self, verb: &str, index: i32) -> String {
         format!("{verb} partition {index} of {:?}", self.name)
@@ -346,6 +329,11 @@ impl From<MetadataResponseTopic> for Topic {
             partitions: partitions.collect(),
         }
     }
+}
+
+/// A duration, as requests carry it.
+pub fn millis(duration: Duration) -> i32 {
+    duration.as_millis().try_into().unwrap_or(i32::MAX)
 }
 
 pub fn topic_name(name: &str) -> TopicName {

@@ -1,4 +1,4 @@
-//! One connection to one broker: framing, version negotiation and pipelining.
+//! One connection to one broker: framing, version negotiation, login and pipelining.
 //!
 //! Responses come in the order of their requests. After any error a response may be unread, so the
 //! connection must be dropped.
@@ -8,8 +8,14 @@ use std::io::{self, ErrorKind};
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader, SaslAuthenticateRequest,
+    SaslHandshakeRequest,
+};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, VersionRange};
 
 use super::channel::Channel;
@@ -18,7 +24,8 @@ use crate::base::access::Scram;
 use crate::runtime::io::net::Socket;
 use crate::settings::{HostPort, Mechanism};
 use crate::wire::protocol::guard;
-use crate::wire::security::client::Security;
+use crate::wire::security::client::{Login, Security};
+use crate::wire::security::scram::{ScramClient, random_bytes};
 
 const CLIENT_NAME: &str = "corelog";
 /// Other protocols' greetings read as huge lengths, so the first response is held to a small one.
@@ -126,12 +133,10 @@ impl Connection {
         self.stream.tcp.set_read_timeout(Some(wait)).map_err(|error| self.broken(error))?;
         let peeked = self.stream.peek();
         self.stream.tcp.set_read_timeout(Some(self.timeout)).map_err(|error| self.broken(error))?;
+        let is_pending = |kind| matches!(kind, ErrorKind::WouldBlock | ErrorKind::Interrupted);
         match peeked {
-            Ok(_) => Ok(true),
-            Err(e) if matches!(e.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                Ok(false)
-            }
-            Err(error) => Err(self.broken(error)),
+            Err(error) if is_pending(error.kind()) => Ok(false),
+            peeked => peeked.map(|()| true).map_err(|error| self.broken(error)),
         }
     }
 
@@ -148,6 +153,57 @@ impl Connection {
             .map(|api| (api.api_key, VersionRange { min: api.min_version, max: api.max_version }))
             .collect();
         Ok(())
+    }
+
+    /// Returns the broker's mechanisms, and stays logged out, if `mechanism` is not among them.
+    /// With `None` it only asks for them.
+    fn log_in(
+        &mut self,
+        login: &Login,
+        mechanism: Option<Mechanism>,
+    ) -> Result<Option<Vec<Mechanism>>> {
+        let name = mechanism.map(|it| it.to_string()).unwrap_or_default();
+        let handshake = SaslHandshakeRequest::default().with_mechanism(name.into());
+        let response = self.call(&handshake)?;
+        match ResponseError::try_from_code(response.error_code) {
+            None => {}
+            Some(ResponseError::UnsupportedSaslMechanism) => {
+                let offered = response.mechanisms.iter().filter_map(|it| it.parse().ok());
+                return Ok(Some(offered.collect()));
+            }
+            Some(_) => return Err(self.access_error("it takes no login; connect without one")),
+        }
+        let Login { user, secret, .. } = login;
+        match mechanism.ok_or_else(|| self.not_kafka("it agrees to a mechanism without a name"))? {
+            Mechanism::Plain => drop(self.authenticate(format!("\0{user}\0{secret}"))?),
+            Mechanism::Oauth => {
+                // Kafka's refusal is a message, which the client confirms to get the error.
+                if !self.authenticate(format!("n,,\x01auth=Bearer {secret}\x01\x01"))?.is_empty() {
+                    self.authenticate("\x01".into())?;
+                }
+            }
+            Mechanism::Scram(scram) => {
+                let client = ScramClient::new(scram, user, STANDARD.encode(random_bytes()));
+                let proved = client.prove(secret.as_bytes(), &self.authenticate(client.first())?);
+                let (proof, expected) = proved.ok_or_else(|| self.not_kafka("a bad challenge"))?;
+                if self.authenticate(proof)? != expected {
+                    let problem = "it does not know the password; check the address";
+                    return Err(self.access_error(problem));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn authenticate(&mut self, message: String) -> Result<String> {
+        let response =
+            self.call(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()))?;
+        check(response.error_code, &response.error_message, format!("log in to {}", self.address))?;
+        Ok(String::from_utf8_lossy(&response.auth_bytes).into())
+    }
+
+    pub(super) fn access_error(&self, problem: impl Into<String>) -> ClientError {
+        ClientError::Insecure { address: self.address.clone(), problem: problem.into() }
     }
 
     pub(super) fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Pending<R>> {
@@ -171,15 +227,14 @@ impl Connection {
     fn receive_body<R: Request>(&mut self, pending: &Pending<R>) -> Result<Bytes> {
         let mut length = [0; 4];
         self.stream.read_exact(&mut length).map_err(|error| self.broken(error))?;
-        let (is_alert, length) =
-            (length.starts_with(&TLS_ALERT), u32::from_be_bytes(length) as usize);
-        let limit =
-            if self.versions.is_empty() { MAX_FIRST_RESPONSE_BYTES } else { MAX_RESPONSE_BYTES };
-        if is_alert && self.versions.is_empty() {
-            return Err(
-                self.access_error("it speaks TLS; give --tls, or --tls-ca with its authority")
-            );
-        } else if length > limit {
+        let is_first = self.versions.is_empty();
+        if is_first && length.starts_with(&TLS_ALERT) {
+            let problem = "it speaks TLS; give --tls, or --tls-ca with its authority";
+            return Err(self.access_error(problem));
+        }
+        let length = u32::from_be_bytes(length) as usize;
+        let limit = if is_first { MAX_FIRST_RESPONSE_BYTES } else { MAX_RESPONSE_BYTES };
+        if length > limit {
             return Err(self.not_kafka(format!("it announces a response of {length} bytes")));
         }
         let mut frame = vec![0; length];
@@ -209,11 +264,10 @@ impl Connection {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => {
                 ClientError::Silent { address, timeout: self.timeout }
             }
-            ErrorKind::UnexpectedEof => ClientError::Disconnected {
-                address,
-                cause: io::Error::other("it was closed"),
-                hint,
-            },
+            ErrorKind::UnexpectedEof => {
+                let cause = io::Error::other("it was closed");
+                ClientError::Disconnected { address, cause, hint }
+            }
             _ => ClientError::Disconnected { address, cause, hint },
         }
     }

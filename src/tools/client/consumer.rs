@@ -10,9 +10,8 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
-use super::backoff::Backoff;
-use super::cluster::{Cluster, Topic, topic_name};
-use super::error::{ClientError, Rejection, Result};
+use super::cluster::{Cluster, Topic, millis, topic_name};
+use super::error::{Backoff, ClientError, Result, check};
 use super::offsets::OffsetSpec;
 use crate::base::record::{self, BatchError, BatchHeader, StoredRecord};
 use crate::base::types::{Offset, Timestamp};
@@ -45,13 +44,8 @@ pub struct Consumer {
 impl Consumer {
     pub fn new(topic: Topic, cursors: Vec<Cursor>) -> Consumer {
         let cursors = cursors.into_iter().map(|cursor| (cursor.partition, cursor)).collect();
-        Consumer {
-            topic,
-            partition_bytes: PARTITION_BYTES,
-            cursors,
-            fetched: Vec::new(),
-            rounds: 0,
-        }
+        let partition_bytes = PARTITION_BYTES;
+        Consumer { topic, partition_bytes, cursors, fetched: Vec::new(), rounds: 0 }
     }
 
     /// The offset after all that `next_batch` has given of a partition.
@@ -124,12 +118,11 @@ impl Consumer {
                         return Err(error);
                     }
                 }
-                // A partition that is between leaders does not hold up the others' records.
-                Err(error) if error.is_retriable() && !self.fetched.is_empty() => {
-                    cluster.refresh(&mut self.topic);
-                }
                 Err(error) => {
-                    backoff.after(error)?;
+                    // A partition that is between leaders does not hold up the others' records.
+                    if !error.is_retriable() || self.fetched.is_empty() {
+                        backoff.after(error)?;
+                    }
                     cluster.refresh(&mut self.topic);
                 }
             }
@@ -173,15 +166,14 @@ impl Consumer {
         }
         let mut requests = Vec::new();
         for (node, mut partitions) in by_leader {
-            // A response fills up in the order of its request,
-            // so each partition takes a turn first.
+            // A response fills up in the order of its request, so the first place rotates.
             let turn = self.rounds % partitions.len();
             partitions.rotate_left(turn);
             let topic = FetchTopic::default()
                 .with_topic(topic_name(&self.topic.name))
                 .with_partitions(partitions);
             let request = FetchRequest::default()
-                .with_max_wait_ms(wait.as_millis() as i32)
+                .with_max_wait_ms(millis(wait))
                 .with_isolation_level(cluster.committed_only.into())
                 .with_min_bytes(1)
                 .with_max_bytes(FETCH_BYTES)
@@ -197,8 +189,8 @@ impl Consumer {
     }
 
     fn keep(&mut self, response: FetchResponse) -> Result<()> {
-        let mut outcome = Rejection::check(response.error_code, None)
-            .map_err(|refusal| refusal.of(format!("read {:?}", self.topic.name)));
+        let action = format_args!("read {:?}", self.topic.name);
+        let mut outcome = check(response.error_code, &None, action);
         for data in response.responses.into_iter().flat_map(|topic| topic.partitions) {
             if data.error_code == ResponseError::CorruptMessage.code()
                 && let Some(&Cursor { partition, next, .. }) =
@@ -206,9 +198,10 @@ impl Consumer {
             {
                 let topic = self.topic.name.clone();
                 outcome = Err(ClientError::Damaged { topic, partition, offset: next });
-            } else if let Err(refusal) = Rejection::check(data.error_code, None) {
-                outcome =
-                    outcome.and(Err(refusal.of(self.topic.action("read", data.partition_index))));
+            } else if let Err(error) =
+                self.topic.check(data.error_code, "read", data.partition_index)
+            {
+                outcome = outcome.and(Err(error));
             } else if data.records.as_ref().is_some_and(|records| !records.is_empty()) {
                 self.fetched.push(data);
             }
@@ -226,7 +219,7 @@ impl Cursor {
     fn take_batch(
         &mut self,
         data: &mut PartitionData,
-    ) -> std::result::Result<Option<Vec<StoredRecord>>, BatchError> {
+    ) -> Result<Option<Vec<StoredRecord>>, BatchError> {
         let Some(bytes) = data.records.as_mut().filter(|_| !self.is_finished()) else {
             return Ok(None);
         };

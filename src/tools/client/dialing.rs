@@ -24,8 +24,6 @@ type Ended = (usize, Result<Connection>, bool);
 pub struct Attempts {
     timeout: Duration,
     security: Security,
-    /// Whether each broker is asked if it knows its cluster.
-    is_choosing: bool,
     started: usize,
     sender: Sender<Ended>,
     ended: Receiver<Ended>,
@@ -34,30 +32,24 @@ pub struct Attempts {
 impl Attempts {
     pub fn new(timeout: Duration, security: &Security) -> Attempts {
         let (sender, ended) = mpsc::channel();
-        Attempts {
-            timeout,
-            security: security.clone(),
-            is_choosing: false,
-            started: 0,
-            sender,
-            ended,
-        }
+        Attempts { timeout, security: security.clone(), started: 0, sender, ended }
     }
 
+    /// With `is_choosing`, the broker is also asked whether it has joined its cluster.
     /// `unreachable` describes a failure to connect.
     pub fn start(
         &mut self,
         address: &HostPort,
+        is_choosing: bool,
         unreachable: impl Fn(HostPort, io::Error) -> ClientError + Copy + Send + 'static,
     ) {
         let (number, timeout, security) = (self.started, self.timeout, self.security.clone());
-        let (target, sender, is_choosing) =
-            (address.clone(), self.sender.clone(), self.is_choosing);
+        let (target, sender) = (address.clone(), self.sender.clone());
         let attempt = move || {
             let unreachable = |cause| unreachable(target.clone(), cause);
             let open = || Connection::open(&target, timeout, &security, unreachable);
-            let (mut opened, brokers) =
-                (open(), MetadataRequest::default().with_topics(Some(Vec::new())));
+            let mut opened = open();
+            let brokers = MetadataRequest::default().with_topics(Some(Vec::new()));
             // A node outside its cluster closes the connection, but can still report its status.
             let is_unjoined =
                 is_choosing && opened.as_mut().is_ok_and(|it| it.call(&brokers).is_err());
@@ -86,11 +78,12 @@ impl Attempts {
         let is_refusal =
             |error: &_| matches!(error, ClientError::Refused { .. } | ClientError::Insecure { .. });
         let (mut addresses, mut failures) = (addresses.into_iter().peekable(), Vec::new());
-        let mut unjoined = Vec::new();
+        let (mut unjoined, mut is_choosing) = (Vec::new(), false);
         while addresses.peek().is_some() || failures.len() + unjoined.len() < self.started {
             if let Some(address) = addresses.next() {
-                self.is_choosing |= addresses.peek().is_some();
-                self.start(address, |address, cause| ClientError::NoBootstrap { address, cause });
+                is_choosing |= addresses.peek().is_some();
+                let unreachable = |address, cause| ClientError::NoBootstrap { address, cause };
+                self.start(address, is_choosing, unreachable);
             }
             let wait = match addresses.peek() {
                 Some(_) => STAGGER,

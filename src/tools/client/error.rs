@@ -1,8 +1,8 @@
-//! What can go wrong for a client, and whether trying again can help.
+//! What can go wrong for a client, and whether and when to try again.
 
 use std::fmt::Display;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
@@ -12,7 +12,10 @@ use crate::base::types::units::format_duration;
 use crate::base::types::{Offset, printable};
 use crate::settings::HostPort;
 
-pub type Result<T> = std::result::Result<T, ClientError>;
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+pub type Result<T, E = ClientError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -135,7 +138,7 @@ pub struct Rejection {
 
 impl Rejection {
     /// Fails unless `code` is Kafka's code for success.
-    pub fn check(code: i16, message: Option<&StrBytes>) -> std::result::Result<(), Rejection> {
+    pub fn check(code: i16, message: Option<&StrBytes>) -> Result<(), Rejection> {
         // It may quote a group id or a value, which can hold anything.
         let message = message.map(|text| printable(text.trim_end_matches('.')));
         match ResponseError::try_from_code(code) {
@@ -197,6 +200,33 @@ impl Display for Rejection {
         let remedy =
             if matches!(code, MessageTooLarge | TopicAlreadyExists) { ours } else { theirs };
         write!(f, "{cause} ({code}); {remedy}")
+    }
+}
+
+/// Growing pauses between attempts, up to a deadline.
+pub struct Backoff {
+    started: Instant,
+    timeout: Duration,
+    pause: Duration,
+}
+
+impl Backoff {
+    pub fn new(timeout: Duration) -> Backoff {
+        Backoff { started: Instant::now(), timeout, pause: FIRST_PAUSE }
+    }
+
+    /// Pauses before the next attempt, or fails if there should be none.
+    pub fn after(&mut self, error: ClientError) -> Result<()> {
+        if !error.is_retriable() {
+            return Err(error);
+        }
+        let Some(left) = self.timeout.checked_sub(self.started.elapsed()) else {
+            return Err(ClientError::GaveUp { last: Box::new(error), timeout: self.timeout });
+        };
+        tracing::debug!("trying again: {error}");
+        std::thread::sleep(self.pause.min(left));
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        Ok(())
     }
 }
 

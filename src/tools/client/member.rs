@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 };
 
 use super::assignment::{self, ASSIGNORS, CONSUMER, Subscription};
-use super::cluster::Cluster;
+use super::cluster::{Cluster, millis};
 use super::coordinator::{Positions, check, group_id};
 use super::error::{ClientError, Result};
 
@@ -60,8 +60,7 @@ impl Member {
         self.must_join
     }
 
-    /// Takes part in a rebalance, and returns this member's partitions,
-    /// or `None` once `stop` says so.
+    /// Takes part in a rebalance. Returns this member's partitions, or `None` once `stop` says so.
     pub fn join(
         &mut self,
         cluster: &mut Cluster,
@@ -151,10 +150,8 @@ impl Member {
         let request = JoinGroupRequest::default()
             .with_group_id(group_id(&self.group))
             .with_member_id(self.id.clone().into())
-            .with_session_timeout_ms(
-                self.session_timeout.as_millis().try_into().unwrap_or(i32::MAX),
-            )
-            .with_rebalance_timeout_ms(REBALANCE_TIMEOUT.as_millis() as i32)
+            .with_session_timeout_ms(millis(self.session_timeout))
+            .with_rebalance_timeout_ms(millis(REBALANCE_TIMEOUT))
             .with_protocol_type(CONSUMER.into())
             .with_protocols(protocols.into());
         let Some(joined) = cluster.call_interruptibly(node, &request, LONGEST_REBALANCE, stop)?

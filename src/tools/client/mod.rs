@@ -7,7 +7,6 @@
 mod access;
 mod admin_client;
 mod assignment;
-mod backoff;
 mod batches;
 mod channel;
 mod cluster;
@@ -17,17 +16,15 @@ mod coordinator;
 mod dialing;
 mod error;
 mod groups;
-mod login;
 mod member;
 mod offsets;
 mod partitioner;
 mod producer;
-mod replicas;
 mod send_queue;
 mod topics;
 
 pub use admin_client::AdminClient;
-pub use cluster::{Cluster, Topic};
+pub use cluster::{Cluster, Partition, Topic};
 pub use connection::Connection;
 pub use consumer::{Consumer, Cursor};
 pub use coordinator::Positions;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 
-use super::cluster::{Cluster, topic_name};
-use super::error::{Rejection, Result};
+use super::cluster::{Cluster, millis, topic_name};
+use super::error::Result;
 use crate::base::types::{Offset, Timestamp};
 
 const NOT_A_REPLICA: i32 = -1;
@@ -47,10 +47,8 @@ impl Cluster {
         let mut by_leader = BTreeMap::<i32, Vec<_>>::new();
         for &index in partitions {
             let query = ListOffsetsPartition::default().with_partition_index(index);
-            by_leader
-                .entry(topic.leader(index)?)
-                .or_default()
-                .push(query.with_timestamp(timestamp));
+            let leader = topic.leader(index)?;
+            by_leader.entry(leader).or_default().push(query.with_timestamp(timestamp));
         }
         let mut found = BTreeMap::new();
         for (leader, queries) in by_leader {
@@ -60,12 +58,11 @@ impl Cluster {
             let request = ListOffsetsRequest::default()
                 .with_replica_id(NOT_A_REPLICA.into())
                 .with_isolation_level(self.committed_only.into())
-                .with_timeout_ms(self.timeout_ms())
+                .with_timeout_ms(millis(self.timeout()))
                 .with_topics(vec![queries]);
             for answer in self.call(leader, &request)?.topics.iter().flat_map(|t| &t.partitions) {
                 let index = answer.partition_index;
-                Rejection::check(answer.error_code, None)
-                    .map_err(|refusal| refusal.of(topic.action("list the offsets of", index)))?;
+                topic.check(answer.error_code, "list the offsets of", index)?;
                 if answer.offset >= 0 {
                     found.insert(index, Offset(answer.offset));
                 }

@@ -34,7 +34,7 @@ impl Partitioner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tools::client::cluster::Partition;
+    use crate::tools::client::Partition;
 
     #[test]
     fn records_without_a_key_fill_one_partition_at_a_time_and_avoid_leaderless_ones() {

@@ -10,10 +10,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
-use super::backoff::Backoff;
-use super::cluster::{Cluster, Topic, topic_name};
+use super::cluster::{Cluster, Topic, millis, topic_name};
 use super::connection::Pending;
-use super::error::{ClientError, Rejection, Result};
+use super::error::{Backoff, ClientError, Rejection, Result, check};
 use super::partitioner::Partitioner;
 use super::send_queue::{BatchOptions, SendQueue};
 use crate::base::record::{Compression, Record};
@@ -27,7 +26,7 @@ const ALL_REPLICAS: i16 = -1;
 
 /// After an error it must not be used again, except to ask what was acknowledged.
 pub struct Producer {
-    id: ProducerId,
+    options: BatchOptions,
     cluster: Cluster,
     topic: Topic,
     partitioner: Partitioner,
@@ -61,13 +60,13 @@ impl Producer {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         let options = cluster.retry(|cluster| {
             let response = cluster.call_any(&request)?;
-            Rejection::check(response.error_code, None).map_err(|r| r.of("get a producer id"))?;
+            check(response.error_code, &None, "get a producer id")?;
             let (id, epoch) = (ProducerId(response.producer_id.0), response.producer_epoch);
             Ok(BatchOptions { id, epoch, compression })
         })?;
         Ok(Producer {
-            id: options.id,
-            queues: topic.indexes().map(|_| SendQueue::new(options)).collect(),
+            options,
+            queues: topic.indexes().map(|_| SendQueue::default()).collect(),
             cluster,
             topic,
             partitioner: Partitioner::new(),
@@ -80,7 +79,7 @@ impl Producer {
     }
 
     pub fn id(&self) -> ProducerId {
-        self.id
+        self.options.id
     }
 
     pub fn topic(&self) -> &Topic {
@@ -117,7 +116,7 @@ impl Producer {
 
     fn drive(&mut self, until: Until) -> Result<()> {
         let now = Timestamp::now();
-        self.queues.iter_mut().try_for_each(|queue| queue.seal(now))?;
+        self.queues.iter_mut().try_for_each(|queue| queue.seal(self.options, now))?;
         self.open_bytes = 0;
 
         let mut backoff = Backoff::new(self.cluster.timeout());
@@ -158,7 +157,7 @@ impl Producer {
                 .with_partition_data(batches);
             let request = ProduceRequest::default()
                 .with_acks(ALL_REPLICAS)
-                .with_timeout_ms(self.cluster.timeout_ms())
+                .with_timeout_ms(millis(self.cluster.timeout()))
                 .with_topic_data(vec![data]);
             match self.cluster.send(node, &request) {
                 Ok(pending) => self.in_flight.push_back(InFlight { node, pending, partitions }),
@@ -182,20 +181,15 @@ impl Producer {
             .collect();
         for index in partitions {
             let unanswered = Err(ResponseError::UnknownServerError.into());
-            if let Err(error) =
-                self.on_response(index, outcomes.remove(&index).unwrap_or(unanswered))
-            {
+            let outcome = outcomes.remove(&index).unwrap_or(unanswered);
+            if let Err(error) = self.on_response(index, outcome) {
                 self.fail(&[index], error);
             }
         }
     }
 
     /// Applies the broker's answer for a partition's oldest batch.
-    fn on_response(
-        &mut self,
-        index: i32,
-        outcome: std::result::Result<(), Rejection>,
-    ) -> Result<()> {
+    fn on_response(&mut self, index: i32, outcome: Result<(), Rejection>) -> Result<()> {
         use ResponseError::*;
         let queue = &mut self.queues[index as usize];
         if queue.is_stalled() {
@@ -214,7 +208,7 @@ impl Producer {
             return Err(ClientError::BadRecord { label, refusal });
         }
         queue.stall();
-        let refused_bytes = queue.split_oldest()?;
+        let refused_bytes = queue.split_oldest(self.options)?;
         if too_large {
             self.batch_bytes = self.batch_bytes.min(refused_bytes / 2);
         }

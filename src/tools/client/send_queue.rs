@@ -24,8 +24,8 @@ pub struct BatchOptions {
     pub compression: Compression,
 }
 
+#[derive(Default)]
 pub struct SendQueue {
-    options: BatchOptions,
     open: Records,
     open_bytes: usize,
     next_sequence: i32,
@@ -52,19 +52,6 @@ struct Sealed {
 }
 
 impl SendQueue {
-    pub fn new(options: BatchOptions) -> SendQueue {
-        SendQueue {
-            options,
-            open: Records::default(),
-            open_bytes: 0,
-            next_sequence: 0,
-            unacknowledged: VecDeque::new(),
-            in_flight: 0,
-            known_to_broker: false,
-            stalled: false,
-        }
-    }
-
     pub fn open_bytes(&self) -> usize {
         self.open_bytes
     }
@@ -76,12 +63,12 @@ impl SendQueue {
     }
 
     /// Turns the records that were pushed into a batch that is ready to send.
-    pub fn seal(&mut self, now: Timestamp) -> Result<()> {
+    pub fn seal(&mut self, options: BatchOptions, now: Timestamp) -> Result<()> {
         let count = self.open.records.len();
         if count > 0 {
             let contents = mem::take(&mut self.open);
             self.open_bytes = 0;
-            self.unacknowledged.push_back(self.build(contents, self.next_sequence, now)?);
+            self.unacknowledged.push_back(options.build(contents, self.next_sequence, now)?);
             self.next_sequence = sequence_after(self.next_sequence, count);
         }
         Ok(())
@@ -132,7 +119,7 @@ impl SendQueue {
     }
 
     /// Replaces the oldest batch, which the broker refused, by its halves. Returns its size.
-    pub fn split_oldest(&mut self) -> Result<usize> {
+    pub fn split_oldest(&mut self, options: BatchOptions) -> Result<usize> {
         let Sealed { contents: mut first, first_sequence, time, bytes } =
             self.unacknowledged.pop_front().expect("a batch was refused");
         let half = first.records.len() / 2;
@@ -140,16 +127,17 @@ impl SendQueue {
             records: first.records.split_off(half),
             labels: first.labels.split_off(half),
         };
-        let second = self.build(second, sequence_after(first_sequence, half), time)?;
+        let second = options.build(second, sequence_after(first_sequence, half), time)?;
         self.unacknowledged.push_front(second);
-        self.unacknowledged.push_front(self.build(first, first_sequence, time)?);
+        self.unacknowledged.push_front(options.build(first, first_sequence, time)?);
         Ok(bytes.len())
     }
+}
 
-    fn build(&self, contents: Records, first_sequence: i32, time: Timestamp) -> Result<Sealed> {
-        let BatchOptions { id, epoch, compression } = self.options;
-        match Batch::build(&contents.records, compression, time, Some((id, epoch, first_sequence)))
-        {
+impl BatchOptions {
+    fn build(self, contents: Records, first_sequence: i32, time: Timestamp) -> Result<Sealed> {
+        let producer = Some((self.id, self.epoch, first_sequence));
+        match Batch::build(&contents.records, self.compression, time, producer) {
             Ok(batch) => Ok(Sealed { contents, first_sequence, time, bytes: batch.to_bytes() }),
             // Only a record that fills a batch by itself can pass the format's limits.
             Err(_) => Err(ClientError::BadRecord {
@@ -169,15 +157,14 @@ fn sequence_after(first: i32, records: usize) -> i32 {
 mod tests {
     use super::*;
 
+    const OPTIONS: BatchOptions =
+        BatchOptions { id: ProducerId(7), epoch: 0, compression: Compression::None };
+
     fn queue_of(batch_lengths: &[u64]) -> SendQueue {
-        let mut queue = SendQueue::new(BatchOptions {
-            id: ProducerId(7),
-            epoch: 0,
-            compression: Compression::None,
-        });
+        let mut queue = SendQueue::default();
         for &length in batch_lengths {
             (0..length).for_each(|label| queue.push(Record::new("x"), label, 1));
-            queue.seal(Timestamp(0)).unwrap();
+            queue.seal(OPTIONS, Timestamp(0)).unwrap();
         }
         queue
     }
@@ -214,7 +201,7 @@ mod tests {
     #[test]
     fn a_split_leaves_no_gap_in_the_sequence() {
         let mut queue = queue_of(&[3, 2]);
-        queue.split_oldest().unwrap();
+        queue.split_oldest(OPTIONS).unwrap();
 
         assert_eq!((queue.lone_label(), send(&mut queue)), (Some(0), vec![(0, 0)]));
         queue.acknowledge();

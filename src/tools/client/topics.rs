@@ -1,6 +1,7 @@
-//! Creating, changing and deleting topics, and reading their settings.
+//! Creating, changing and deleting topics, and reading their settings and sizes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
@@ -12,10 +13,10 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 };
 use kafka_protocol::messages::{
     CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
-    IncrementalAlterConfigsRequest,
+    DescribeLogDirsRequest, IncrementalAlterConfigsRequest,
 };
 
-use super::cluster::{Cluster, Topic, topic_name};
+use super::cluster::{Cluster, Topic, millis, topic_name};
 use super::error::{ClientError, Rejection, Result, check};
 use crate::base::types::TopicSettings;
 
@@ -26,6 +27,8 @@ const SET_ON_BROKER: i8 = 2;
 const SET_ON_CLUSTER: i8 = 3;
 const SET: i8 = 0;
 const UNSET: i8 = 1;
+/// Sizes only show progress, which is not worth a long wait for a hung node.
+const SIZES_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A topic to create. What is `None` is left to the broker.
 #[derive(Clone, Default)]
@@ -50,7 +53,7 @@ impl Cluster {
             .with_configs(configs.collect());
         let request = CreateTopicsRequest::default()
             .with_topics(vec![topic])
-            .with_timeout_ms(self.timeout_ms());
+            .with_timeout_ms(millis(self.timeout()));
         self.retry(|cluster| {
             (cluster.call_controller(&request)?.topics.iter())
                 .try_for_each(|it| check(it.error_code, &it.error_message, &action))
@@ -63,7 +66,7 @@ impl Cluster {
         let action = || format!("delete topic {:?}", topic.name);
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![topic_name(&topic.name)])
-            .with_timeout_ms(self.timeout_ms());
+            .with_timeout_ms(millis(self.timeout()));
         self.retry(|cluster| {
             (cluster.call_controller(&request)?.responses.iter())
                 // An earlier attempt may have worked, and its answer been lost.
@@ -87,7 +90,7 @@ impl Cluster {
         let request = CreatePartitionsRequest::default()
             .with_topics(vec![topic])
             .with_validate_only(dry_run)
-            .with_timeout_ms(self.timeout_ms());
+            .with_timeout_ms(millis(self.timeout()));
         self.retry(|cluster| {
             (cluster.call_controller(&request)?.results.iter())
                 .try_for_each(|it| check(it.error_code, &it.error_message, action()))
@@ -144,6 +147,29 @@ impl Cluster {
         let all = self.describe_topic_configs(name)??;
         let is_dynamic = |source| matches!(source, SET_ON_BROKER | SET_ON_CLUSTER);
         Ok((select(&all, |source| source == SET_ON_TOPIC), select(&all, is_dynamic)))
+    }
+
+    /// The bytes of each replica on `nodes`, by node, topic and index. A node that does not answer
+    /// is left out.
+    pub fn replica_sizes(&mut self, nodes: BTreeSet<i32>) -> HashMap<(i32, String, i32), u64> {
+        let mut sizes = HashMap::new();
+        let all = DescribeLogDirsRequest::default().with_topics(None);
+        if nodes.is_empty() || self.nodes().is_err() {
+            return sizes;
+        }
+        for node in nodes {
+            if self.connection(node, SIZES_CONNECT_TIMEOUT).is_err() {
+                continue;
+            }
+            let dirs = self.call(node, &all).map(|response| response.results).unwrap_or_default();
+            for topic in dirs.iter().flat_map(|dir| &dir.topics) {
+                for it in &topic.partitions {
+                    let key = (node, topic.name.to_string(), it.partition_index);
+                    sizes.insert(key, it.partition_size.max(0) as u64);
+                }
+            }
+        }
+        sizes
     }
 
     /// The outer error is a failed request, and the inner one is the broker's refusal.

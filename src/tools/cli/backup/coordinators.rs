@@ -15,24 +15,21 @@ use crate::broker::group::{self, Committed, GroupId, TopicPartition};
 use crate::broker::transaction::{self, Phase, State, TransactionalId};
 use crate::tools::offline::Commits;
 
-type Place = (GroupId, TopicPartition);
+type OffsetKey = (GroupId, TopicPartition);
 
 #[derive(Default)]
 pub struct Coordinators {
     committing: BTreeMap<TransactionalId, State>,
-    offsets: BTreeMap<Place, Committed>,
+    offsets: BTreeMap<OffsetKey, Committed>,
     /// Each with the offset of its record, since the later of two wins.
-    pending: BTreeMap<(Place, ProducerId), (Offset, Serial, Committed)>,
+    pending: BTreeMap<(OffsetKey, ProducerId), (Offset, Serial, Committed)>,
 }
 
 fn records<R: Stored>(batch: &Batch) -> Result<Vec<(Offset, R)>> {
     let mut all = Vec::new();
     for record in if batch.header.is_control() { Vec::new() } else { batch.records()? } {
-        let (key, value) = (
-            Decoder(record.key.as_deref().unwrap_or_default()),
-            record.value.as_deref().map(Decoder),
-        );
-        let decoded = R::decode(key, value);
+        let key = Decoder(record.key.as_deref().unwrap_or_default());
+        let decoded = R::decode(key, record.value.as_deref().map(Decoder));
         all.push((record.offset, decoded.context("a record of an internal topic cannot be read")?));
     }
     Ok(all)
@@ -61,9 +58,7 @@ impl Coordinators {
                 group::Record::Pending { group, partition, producer, offset } => {
                     let key = ((group, partition), producer);
                     match offset {
-                        Some((serial, committed)) => {
-                            self.pending.insert(key, (at, serial, committed))
-                        }
+                        Some((serial, it)) => self.pending.insert(key, (at, serial, it)),
                         None => self.pending.remove(&key),
                     };
                 }
@@ -94,7 +89,7 @@ impl Coordinators {
         let mut decided = Vec::from_iter(&self.pending);
         decided.retain(|((_, producer), (_, serial, _))| is_decided(*producer, *serial));
         decided.sort_by_key(|(_, (at, ..))| *at);
-        let decided = decided.into_iter().map(|((place, _), (.., committed))| (place, committed));
+        let decided = decided.into_iter().map(|((key, _), (.., committed))| (key, committed));
         let mut commits = Commits::new();
         for ((group, partition), it) in self.offsets.iter().chain(decided) {
             if exists(it.topic_id) {

@@ -13,12 +13,12 @@ use kafka_protocol::ResponseError;
 use serde::Serialize;
 
 use super::connect::Reporting;
-use super::output::{counted, print, print_json};
+use super::output::{counted, print_json_or, shown};
 use crate::base::record::Batch;
 use crate::base::types::units::format_size;
 use crate::base::types::{
     OFFSETS_TOPIC, Offset, PartitionId, RESTORED_REPLICAS, TRANSACTIONS_TOPIC, TopicId,
-    TopicSettings, is_internal, printable,
+    TopicSettings, is_internal,
 };
 use crate::storage::metadata::NewTopic;
 use crate::tools::client::{Cluster, OffsetSpec, Topic};
@@ -58,20 +58,18 @@ impl BackupCommand {
         let mut cluster = self.reporting.connect.cluster()?;
         Backup::check_empty(&self.dir)?;
         let (snapshot, leases) = Snapshot::take(&mut cluster).context("nothing was backed up")?;
-        let (backup, dir) = (Backup::create(&self.dir)?, printable(&self.dir.to_string_lossy()));
+        let (backup, dir) = (Backup::create(&self.dir)?, shown(&self.dir));
         let summary = Source { cluster, leases }
             .copy_all(snapshot, backup)
             .with_context(|| format!("{dir} is incomplete; delete it, and back up again"))?;
-        if self.reporting.json {
-            return print_json(&summary);
-        }
-        print(format!(
+        let text = format!(
             "Backed up {} with {} and {}, and {}, to {dir}.",
             counted(summary.topics, "topic"),
             counted(summary.partitions, "partition"),
             format_size(summary.bytes),
             counted(summary.groups, "group"),
-        ))
+        );
+        print_json_or(self.reporting.json, &summary, text)
     }
 }
 
@@ -159,10 +157,8 @@ impl Source {
         if replicas > 1 && !is_internal(&topic.name) {
             settings.entry(RESTORED_REPLICAS.into()).or_insert(replicas.to_string());
         }
-        Ok((
-            NewTopic { name: topic.name.clone(), partitions: ends.len() as u32, settings },
-            defaults,
-        ))
+        let partitions = ends.len() as u32;
+        Ok((NewTopic { name: topic.name.clone(), partitions, settings }, defaults))
     }
 
     fn starts(&mut self, topic: &Topic) -> Result<Vec<Offset>> {

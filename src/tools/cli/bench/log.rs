@@ -161,12 +161,11 @@ impl Log {
 
 impl EngineFlags {
     fn over(&self, defaults: Tuning) -> Tuning {
+        let bypass_bytes = self.journal_bypass_bytes.map(|bytes| bytes as usize);
         Tuning {
             memory: self.memory.unwrap_or(defaults.memory),
             journal_bytes: self.journal_max_bytes.unwrap_or(defaults.journal_bytes),
-            bypass_bytes: self
-                .journal_bypass_bytes
-                .map_or(defaults.bypass_bytes, |bytes| bytes as usize),
+            bypass_bytes: bypass_bytes.unwrap_or(defaults.bypass_bytes),
             queue_depth: self.queue_depth.map_or(defaults.queue_depth, usize::from),
             spin: self.spin.unwrap_or(defaults.spin),
             cores: defaults.cores,

@@ -1,5 +1,4 @@
-//! `corelog bench`: the benchmarks' flags.
-//! This only parses flags; `tools::bench` does the measuring.
+//! `corelog bench`: the benchmarks' flags. `tools::bench` does the measuring.
 
 mod broker;
 mod disk;

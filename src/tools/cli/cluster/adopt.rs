@@ -7,11 +7,11 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::base::types::printable;
-use crate::tools::cli::output::{print, print_json};
+use crate::tools::cli::output::{DRY_RUN, print_json_or};
 use crate::tools::cli::terminal::{ask, show_plan};
 use crate::tools::offline::{Adoption, Fate, LostReplica};
 
-const HOME: &str = "\
+const FIRST_DRIVE: &str = "\
 This was the first drive, with the node's metadata and its vote. The node needs a running controller
 to start. It keeps the records on its other drives, but leaves every in-sync set until it has caught
 up, so each partition that has no other replica in sync needs `corelog cluster force-leader`.";
@@ -53,25 +53,21 @@ impl AdoptDrive {
             ask(self.yes, "Is the old drive lost for good, and is this to go on?", "adopt")?;
             adoption.apply()?;
         }
-        if json {
-            return print_json(&json!({
-                "adopted": !self.dry_run,
-                "directories": adoption.dirs().map(|it| it.to_string_lossy()).collect::<Vec<_>>(),
-                "first_drive": adoption.replaces_home(),
-                "replicas": adoption.replicas,
-            }));
-        }
-        print(match self.dry_run {
-            true => "Nothing was changed, as this is a dry run.",
-            false => "Adopted. Start the node with these directories.",
-        })
+        let result = json!({
+            "adopted": !self.dry_run,
+            "directories": adoption.dirs().map(|it| it.to_string_lossy()).collect::<Vec<_>>(),
+            "first_drive": adoption.replaces_home(),
+            "replicas": adoption.replicas,
+        });
+        let done = "Adopted. Start the node with these directories.";
+        print_json_or(json, &result, if self.dry_run { DRY_RUN } else { done })
     }
 }
 
 fn describe(adoption: &Adoption) -> Vec<String> {
     let dirs = adoption.dirs().map(|dir| format!("{} replaces a lost drive.", dir.display()));
     let mut lines: Vec<_> = dirs.map(|line| printable(&line)).collect();
-    lines.extend(adoption.replaces_home().then(|| HOME.into()));
+    lines.extend(adoption.replaces_home().then(|| FIRST_DRIVE.into()));
     let Some(replicas) = &adoption.replicas else {
         lines.push(UNKNOWN.into());
         return lines;

@@ -1,9 +1,8 @@
 //! `corelog cluster force-leader`: says what may be lost, asks, and lets a stale replica lead.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde_json::json;
 
@@ -12,7 +11,7 @@ use super::status::check_controller;
 use crate::base::types::NodeId;
 use crate::tools::cli::output::{cell, counted, word};
 use crate::tools::cli::terminal::ask;
-use crate::tools::client::{AdminClient, ClientError, Cluster};
+use crate::tools::client::ClientError;
 use crate::wire::protocol::cluster_admin::{
     ClusterCommand as Command, PartitionStatus, ReplicaEnd,
 };
@@ -58,35 +57,9 @@ struct Choice {
 }
 
 impl Choice {
-    fn name(&self) -> String {
-        name(&self.topic, self.partition)
-    }
-
     fn command(&self) -> Command {
         let (topic, partition) = (self.topic.clone(), self.partition);
         Command::ForceLeader { topic, partition, node: self.leader }
-    }
-}
-
-/// A connection to each node that has been asked, or `None` if there could be none.
-#[derive(Default)]
-struct Replicas(BTreeMap<NodeId, Option<AdminClient>>);
-
-impl Replicas {
-    fn end(
-        &mut self,
-        cluster: &mut Cluster,
-        node: NodeId,
-        it: &PartitionStatus,
-    ) -> Option<ReplicaEnd> {
-        let admin = self.0.entry(node).or_insert_with(|| cluster.admin(node.0).ok());
-        let question = Command::ReplicaEnd { topic: it.topic.clone(), partition: it.partition };
-        match admin.as_mut()?.cluster(question) {
-            Ok(end) => Some(end),
-            Err(ClientError::Declined(_)) => None,
-            // After any other error the connection cannot be used again.
-            Err(_) => admin.take().and(None),
-        }
     }
 }
 
@@ -112,8 +85,7 @@ impl ForceLeader {
             replicas: ids(&found.replicas),
             in_sync: ids(&found.in_sync),
         };
-        let choice = self.choose(&mut session.cluster, &mut Replicas::default(), &it)?;
-        let choice = choice.with_context(|| match self.node {
+        let choice = self.choose(session, &it)?.with_context(|| match self.node {
             Some(node) => {
                 format!("node {node} is not a running replica of {name}; choose one that is")
             }
@@ -139,9 +111,9 @@ impl ForceLeader {
         check_controller(&status)?;
         // This finds the nodes' addresses.
         session.cluster.topics()?;
-        let (mut replicas, mut choices, mut left) = (Replicas::default(), Vec::new(), Vec::new());
+        let (mut choices, mut left) = (Vec::new(), Vec::new());
         for it in &status.offline {
-            match self.choose(&mut session.cluster, &mut replicas, it)? {
+            match self.choose(session, it)? {
                 Some(choice) => {
                     let Choice { leader, end_offset, .. } = choice;
                     writeln!(io::stderr(), "  node {leader} would lead, from offset {end_offset}")?;
@@ -170,39 +142,28 @@ impl ForceLeader {
         };
         let printed = session.report(json!({"forced": forced, "offline": left}), text);
         let count = counted(left.len() as u64, "partition");
-        ensure!(
-            left.is_empty(),
-            match self.node {
-                Some(node) => format!(
-                    "there is still no leader for {count}, of which node {node} is no running \
-                     replica; choose another node, or leave out --node"
-                ),
-                None => format!(
-                    "there is still no leader for {count}, of which no replica answers; start the \
-                     nodes that are down"
-                ),
-            }
-        );
-        printed
+        match self.node {
+            _ if left.is_empty() => printed,
+            Some(node) => bail!(
+                "there is still no leader for {count}, of which node {node} is no running replica; \
+                 choose another node, or leave out --node"
+            ),
+            None => bail!(
+                "there is still no leader for {count}, of which no replica answers; start the \
+                 nodes that are down"
+            ),
+        }
     }
 
     /// Shows where each replica ends, and picks the latest of those that `--node` allows.
-    fn choose(
-        &self,
-        cluster: &mut Cluster,
-        replicas: &mut Replicas,
-        it: &PartitionStatus,
-    ) -> Result<Option<Choice>> {
+    fn choose(&self, session: &mut Session, it: &PartitionStatus) -> Result<Option<Choice>> {
         let (mut stderr, mut ends) = (io::stderr(), Vec::new());
         let name = name(&it.topic, it.partition);
         writeln!(stderr, "{name} has no leader. Last in sync: {}.", cell(&it.in_sync))?;
         for &node in &it.replicas {
-            match replicas.end(cluster, node, it) {
-                Some(end @ ReplicaEnd { last_epoch, end_offset }) => {
-                    writeln!(
-                        stderr,
-                        "  node {node} ends at offset {end_offset}, in epoch {last_epoch}"
-                    )?;
+            match session.replica_end(node, it) {
+                Some(end @ ReplicaEnd { last_epoch: epoch, end_offset: offset }) => {
+                    writeln!(stderr, "  node {node} ends at offset {offset}, in epoch {epoch}")?;
                     ends.push((end, node));
                 }
                 None => writeln!(stderr, "  node {node} does not answer")?,
@@ -218,24 +179,19 @@ impl ForceLeader {
     }
 }
 
-/// Returns the choices that it carried out, leaving out any partition that has found a leader
-/// meanwhile.
+/// Returns the choices that it carried out. It skips partitions that have found a leader meanwhile.
 fn force_each(session: &mut Session, choices: Vec<Choice>) -> Result<Vec<Choice>> {
     let mut forced = Vec::new();
     for choice in choices {
-        let error = match session.admin.cluster::<()>(choice.command()) {
-            Ok(()) => {
-                forced.push(choice);
-                continue;
+        let Choice { topic, partition, .. } = &choice;
+        let is_it = |it: &PartitionStatus| it.topic == *topic && it.partition == *partition;
+        match session.admin.cluster(choice.command()) {
+            Ok(()) => forced.push(choice),
+            Err(ClientError::Declined(_)) if !session.status()?.offline.iter().any(is_it) => {}
+            Err(error) => {
+                let done = counted(forced.len() as u64, "partition");
+                bail!("cannot force {}, after forcing {done}: {error}", name(topic, *partition));
             }
-            Err(error) => error,
-        };
-        let is_it =
-            |it: &PartitionStatus| it.topic == choice.topic && it.partition == choice.partition;
-        if !matches!(error, ClientError::Declined(_)) || session.status()?.offline.iter().any(is_it)
-        {
-            let done = counted(forced.len() as u64, "partition");
-            bail!("cannot force {}, after forcing {done}: {error}", choice.name());
         }
     }
     Ok(forced)

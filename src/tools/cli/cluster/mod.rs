@@ -107,10 +107,7 @@ Example:
 impl ClusterCommand {
     pub fn run(self) -> Result<()> {
         let Reporting { json, connect } = self.flags;
-        let open = || -> Result<Session> {
-            let admin = AdminClient::new(connect.cluster()?)?;
-            Ok(Session { admin, cluster: connect.cluster()?, json })
-        };
+        let open = || Session::open(&connect, json);
         match self.verb {
             Verb::Status => status::show(&mut open()?),
             Verb::Rebalance(rebalance) => rebalance.run(&mut open()?),
@@ -152,7 +149,7 @@ fn remove(mut session: Session, node: NodeId) -> Result<()> {
     let other = status.nodes.iter().find(|it| it.live && it.node != node);
     if let Some(other) = other.filter(|_| status.answered_by == node) {
         session.cluster.topics()?;
-        session.admin = session.cluster.admin(other.node.0)?;
+        session.admin = AdminClient::for_broker(&mut session.cluster, other.node.0)?;
     }
     session.execute(Command::Remove(node))?;
     let text = format!(
@@ -169,7 +166,6 @@ fn voters(mut session: Session, nodes: Vec<i32>) -> Result<()> {
     if status.nodes.is_empty() {
         status::check_controller(&status)?;
     }
-    let nodes = status.nodes;
-    let voters: Vec<_> = nodes.iter().filter(|it| it.voting).map(|it| it.node).collect();
+    let voters: Vec<_> = status.nodes.iter().filter(|it| it.voting).map(|it| it.node).collect();
     session.report(json!({"voters": voters}), format!("The voters are {}.", cell(&voters)))
 }

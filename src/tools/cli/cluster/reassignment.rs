@@ -42,8 +42,7 @@ pub fn parse_rate(text: &str) -> Result<u64> {
 }
 
 impl MoveFlags {
-    /// `plan` is a dry run. Unless this is one too, `approve` sees its moves, and returns the
-    /// command.
+    /// `plan` only lists the moves. Without --dry-run, `approve` turns them into the real command.
     pub(super) fn run(
         self,
         session: &mut Session,
@@ -51,7 +50,7 @@ impl MoveFlags {
         approve: impl FnOnce(&[Move]) -> Result<Command>,
     ) -> Result<()> {
         // The dry run comes first, so that a refused command does not leave a throttle set.
-        let mut moves: Vec<Move> = session.call(plan)?;
+        let mut moves: Vec<Move> = session.admin.cluster(plan)?;
         let mut earlier_rate = None;
         if !self.dry_run {
             let command = approve(&moves)?;
@@ -59,7 +58,7 @@ impl MoveFlags {
                 earlier_rate = session.status()?.throttle_bytes_per_second;
                 session.execute(Command::Throttle(self.throttle))?;
             }
-            moves = session.call(command)?;
+            moves = session.admin.cluster(command)?;
         }
         measure(&mut session.cluster, &mut moves);
         if !session.json && !moves.is_empty() {
@@ -117,13 +116,11 @@ fn obstacle(status: &Status) -> Option<String> {
     let is_down = |id: &_| status.nodes.iter().any(|it| it.node == *id && !it.live);
     let of_move = |it: &Move| {
         let name = format!("{}-{}", word(&it.topic), it.partition);
-        match (it.leader, it.newcomers().find(is_down)) {
-            (None, _) => {
-                Some(format!("{name} has no leader; start one of nodes {}", cell(&it.from)))
-            }
-            (_, Some(node)) => Some(format!("{name} waits for node {node}; start it, or drain it")),
-            _ => None,
+        if it.leader.is_none() {
+            return Some(format!("{name} has no leader; start one of nodes {}", cell(&it.from)));
         }
+        let node = it.newcomers().find(is_down)?;
+        Some(format!("{name} waits for node {node}; start it, or drain it"))
     };
     status.moves.iter().map(of_move).collect::<Option<Vec<_>>>()?.pop()
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::base::types::printable;
 use crate::cluster::controller::Topic;
-use crate::tools::cli::output::{print, print_json};
+use crate::tools::cli::output::{DRY_RUN, print, print_json, shown};
 use crate::tools::cli::terminal::{ask, show_plan};
 use crate::tools::offline::{LockedDirs, Rebuild, finish_repair};
 
@@ -45,16 +45,13 @@ impl RebuildQuorum {
     pub fn run(self, json: bool) -> Result<()> {
         let (locked, mut originals) = (LockedDirs::to_change(&self.dirs)?, Vec::new());
         for dir in locked.half_repaired() {
-            let name = printable(&dir.to_string_lossy());
+            let name = shown(dir);
             anyhow::ensure!(
                 !self.dry_run,
                 "a rebuild or a repair of {name} was interrupted; finish it without --dry-run"
             );
-            ask(
-                self.yes,
-                &format!("Finish the change of {name} that was interrupted?"),
-                "rebuild",
-            )?;
+            let question = format!("Finish the change of {name} that was interrupted?");
+            ask(self.yes, &question, "rebuild")?;
             originals.push(finish_repair(dir)?);
         }
         let rebuild = Rebuild::new(&locked)?;
@@ -86,7 +83,7 @@ impl RebuildQuorum {
                 originals.join(", ")
             )),
             (true, true) => "The quorum has been rebuilt here already; start this node.".into(),
-            (true, false) => "Nothing was changed, as this is a dry run.".into(),
+            (true, false) => DRY_RUN.into(),
         })
     }
 }

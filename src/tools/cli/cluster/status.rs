@@ -16,18 +16,14 @@ pub fn show(session: &mut Session) -> Result<()> {
     }
     let printed = if session.json { print_json(&status) } else { print_text(&status) };
     // A closed pipe is a quiet success, which must not hide an outage.
-    check_available(&status).and(printed)
-}
-
-fn check_available(status: &Status) -> Result<()> {
-    check_controller(status)?;
+    check_controller(&status)?;
     ensure!(
         status.offline.is_empty(),
         "there is no leader for {}; start a node that was last in sync, or if none is left, see \
          `corelog cluster force-leader --help`",
         counted(status.offline.len() as u64, "partition")
     );
-    Ok(())
+    printed
 }
 
 pub fn check_controller(status: &Status) -> Result<()> {
@@ -130,11 +126,6 @@ fn node_row(node: &NodeStatus) -> [String; 7] {
 }
 
 fn partition_row(it: &PartitionStatus) -> [String; 5] {
-    [
-        word(&it.topic),
-        it.partition.to_string(),
-        cell(it.leader),
-        cell(&it.replicas),
-        cell(&it.in_sync),
-    ]
+    let PartitionStatus { topic, partition, leader, replicas, in_sync } = it;
+    [word(topic), partition.to_string(), cell(leader), cell(replicas), cell(in_sync)]
 }

@@ -78,9 +78,8 @@ impl Reset {
             }));
         }
         if json {
-            return print_json(
-                &json!({"group": group, "dry_run": self.dry_run, "partitions": moves}),
-            );
+            let result = json!({"group": group, "dry_run": self.dry_run, "partitions": moves});
+            return print_json(&result);
         }
         let verb = if self.dry_run { "Would reset" } else { "Reset" };
         print(format!("{verb} {} of {}:", counted(moves.len() as u64, "partition"), word(group)))?;

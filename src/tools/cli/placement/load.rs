@@ -85,35 +85,24 @@ impl LoadSample {
             ]
         });
         print_table(["CORE", "SHARD", "PARTITIONS", "CPU", "IN/S", "OUT/S", "CROSS-CORE"], cores)?;
+        let partitions = self.partitions.iter().map(|it| {
+            [
+                it.cpu.core.to_string(),
+                it.cpu.shard.to_string(),
+                printable(&it.topic),
+                it.partition.to_string(),
+                if it.pinned { "yes" } else { "no" }.to_owned(),
+                size(it.in_bytes_per_second),
+                size(it.out_bytes_per_second),
+                format!("{:.0}", it.operations_per_second),
+                printable(&it.dir),
+            ]
+        });
+        let header =
+            ["CORE", "SHARD", "TOPIC", "PARTITION", "PINNED", "IN/S", "OUT/S", "OPS/S", "DRIVE"];
         if !self.partitions.is_empty() {
-            let partitions = self.partitions.iter().map(|it| {
-                [
-                    it.cpu.core.to_string(),
-                    it.cpu.shard.to_string(),
-                    printable(&it.topic),
-                    it.partition.to_string(),
-                    if it.pinned { "yes" } else { "no" }.to_owned(),
-                    size(it.in_bytes_per_second),
-                    size(it.out_bytes_per_second),
-                    format!("{:.0}", it.operations_per_second),
-                    printable(&it.dir),
-                ]
-            });
             print("")?;
-            print_table(
-                [
-                    "CORE",
-                    "SHARD",
-                    "TOPIC",
-                    "PARTITION",
-                    "PINNED",
-                    "IN/S",
-                    "OUT/S",
-                    "OPS/S",
-                    "DRIVE",
-                ],
-                partitions,
-            )?;
+            print_table(header, partitions)?;
         }
         let Activity { total, seconds, .. } = &self.activity;
         let share = total.shown_cross_core_share();

@@ -51,21 +51,11 @@ enum Verb {
     /// Move a partition to another core
     #[command(after_help = "Example:\n  corelog placement move orders 0 --core 3")]
     #[command(group = ArgGroup::new("target").args(["core", "shard"]).required(true))]
-    Move {
-        #[command(flatten)]
-        partition: Partition,
-        #[command(flatten)]
-        destination: Destination,
-    },
+    Move(Destination),
 
     /// Keep a partition on a core, by default the one that has it
     #[command(after_help = "Example:\n  corelog placement pin orders 0 --core 3")]
-    Pin {
-        #[command(flatten)]
-        partition: Partition,
-        #[command(flatten)]
-        destination: Destination,
-    },
+    Pin(Destination),
 
     /// Let a pinned partition be moved again
     #[command(after_help = "Example:\n  corelog placement unpin orders 0")]
@@ -87,6 +77,9 @@ struct Partition {
 
 #[derive(Args)]
 struct Destination {
+    #[command(flatten)]
+    partition: Partition,
+
     /// The id of one of the broker's CPUs
     #[arg(long, value_name = "CPU")]
     core: Option<usize>,
@@ -107,17 +100,15 @@ impl PlacementCommand {
         let Reporting { json, connect } = self.flags;
         let admin = &mut AdminClient::new(connect.cluster()?)?;
         let verb = self.verb.unwrap_or(Verb::Show { window: parse_period(SHOW_WINDOW)? });
-        let (Partition { topic, partition }, action) = match verb {
+        let (action, Partition { topic, partition }) = match verb {
             Verb::Show { window } => {
                 let sample = LoadSample::take(admin, window)?;
                 return if json { print_json(&sample) } else { sample.print() };
             }
             Verb::Rebalance(rebalance) => return rebalance.run(admin, json),
-            Verb::Move { partition, destination } => {
-                (partition, Action::Move(destination.target().expect("the parser requires one")))
-            }
-            Verb::Pin { partition, destination } => (partition, Action::Pin(destination.target())),
-            Verb::Unpin(partition) => (partition, Action::Unpin),
+            Verb::Move(to) => (Action::Move(to.target().expect("clap requires one")), to.partition),
+            Verb::Pin(to) => (Action::Pin(to.target()), to.partition),
+            Verb::Unpin(partition) => (Action::Unpin, partition),
         };
         let placed = admin.place(vec![Instruction { topic, partition, action }])?.pop();
         let placed = placed.context("the broker did not confirm it; see `corelog placement`")?;
@@ -127,12 +118,9 @@ impl PlacementCommand {
 
 fn describe(Placed { topic, partition, from, to, pinned }: &Placed) -> String {
     let (topic, pin) = (printable(topic), if *pinned { "pinned" } else { "not pinned" });
-    match from == to {
-        true => format!("{topic}-{partition} stays on {}, and is {pin}.", name(*to)),
-        false => format!(
-            "{topic}-{partition} moved from {} to {}, and is {pin}.",
-            name(*from),
-            name(*to)
-        ),
-    }
+    let place = match from == to {
+        true => format!("stays on {}", name(*to)),
+        false => format!("moved from {} to {}", name(*from), name(*to)),
+    };
+    format!("{topic}-{partition} {place}, and is {pin}.")
 }

@@ -96,17 +96,14 @@ mod tests {
 
     const MB: f64 = 1e6;
 
-    /// Each shard's partitions, in MB/s. A negative load is that of a pinned partition.
-    fn items(shards: &[&[f64]]) -> Vec<Item> {
-        let item = |shard, load: f64| Item { shard, load: load.abs() * MB, pinned: load < 0.0 };
-        let on = |(shard, loads): (usize, &&[f64])| {
-            loads.iter().map(|&load| item(shard, load)).collect::<Vec<_>>()
-        };
-        shards.iter().enumerate().flat_map(on).collect()
-    }
-
+    /// Plans for each shard's loads, in MB/s. A negative load is that of a pinned partition.
     fn moves(shards: &[&[f64]]) -> Vec<(usize, usize)> {
-        plan(shards.len(), &items(shards)).moves.iter().map(|it| (it.item, it.to)).collect()
+        let item = |shard, load: f64| Item { shard, load: load.abs() * MB, pinned: load < 0.0 };
+        let mut items = Vec::new();
+        for (shard, loads) in shards.iter().enumerate() {
+            items.extend(loads.iter().map(|&load| item(shard, load)));
+        }
+        plan(shards.len(), &items).moves.iter().map(|it| (it.item, it.to)).collect()
     }
 
     #[test]

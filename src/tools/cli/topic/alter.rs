@@ -102,10 +102,8 @@ mod tests {
     #[test]
     fn settings_reach_the_broker_without_units() {
         let pairs = ["segment.bytes=1MiB", "retention.ms = 2s", "retention.ms=-1", "policy=a,b"];
-        assert_eq!(
-            pairs.map(|pair| parse_setting(pair).unwrap().1),
-            ["1048576", "2000", "-1", "a,b"]
-        );
+        let values = pairs.map(|pair| parse_setting(pair).unwrap().1);
+        assert_eq!(values, ["1048576", "2000", "-1", "a,b"]);
         let (_, never) = parse_setting("max.compaction.lag.ms=unbounded").unwrap();
         assert_eq!(never, i64::MAX.to_string());
     }

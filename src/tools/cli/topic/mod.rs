@@ -2,9 +2,8 @@
 //! It uses only standard Kafka requests, so it works with any broker.
 
 mod alter;
-mod delete;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use clap::{Args, Subcommand, value_parser};
@@ -16,8 +15,8 @@ use uuid::Uuid;
 use self::alter::parse_setting;
 use super::connect::Reporting;
 use super::output::{cell, counted, print, print_json, print_json_or, print_table};
-use crate::base::types::printable;
-use crate::tools::client::{Cluster, NewTopic, OffsetSpec, Topic};
+use crate::base::types::{Offset, printable};
+use crate::tools::client::{ClientError, Cluster, NewTopic, OffsetSpec, Partition, Topic};
 
 /// Create, list, describe, alter and delete topics
 #[derive(Args)]
@@ -54,7 +53,18 @@ enum Action {
     },
 
     Alter(alter::Alter),
-    Delete(delete::Delete),
+
+    /// Delete topics, with all their records
+    #[command(after_help = "Example:\n  corelog topic delete orders orders-copy")]
+    Delete {
+        /// The topics' names
+        #[arg(required = true, value_name = "TOPIC")]
+        topics: Vec<String>,
+
+        /// Pass over a topic that does not exist
+        #[arg(long)]
+        if_exists: bool,
+    },
 }
 
 #[derive(Args)]
@@ -94,8 +104,8 @@ struct PartitionDescription {
     leader: Option<i32>,
     replicas: Vec<i32>,
     in_sync: Vec<i32>,
-    start_offset: Option<i64>,
-    end_offset: Option<i64>,
+    start_offset: Option<Offset>,
+    end_offset: Option<Offset>,
 }
 
 impl TopicCommand {
@@ -108,7 +118,7 @@ impl TopicCommand {
             Action::Describe { topic } if json => print_json(&describe(cluster, &topic)?),
             Action::Describe { topic } => describe(cluster, &topic)?.print(),
             Action::Alter(alter) => alter.run(cluster, json),
-            Action::Delete(delete) => delete.run(cluster, json),
+            Action::Delete { topics, if_exists } => delete(cluster, &topics, if_exists, json),
         }
     }
 }
@@ -153,6 +163,24 @@ fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<()> {
     print_table(["TOPIC", "PARTITIONS", "REPLICAS"], topics.map(row))
 }
 
+/// Looks every name up before it deletes any topic.
+fn delete(cluster: &mut Cluster, names: &[String], if_exists: bool, json: bool) -> Result<()> {
+    let mut topics = Vec::new();
+    for name in BTreeSet::from_iter(names) {
+        match cluster.topic(name) {
+            Err(ClientError::UnknownTopic(_)) if if_exists => {}
+            topic => topics.push(topic?),
+        }
+    }
+    // A closed stdout ends a command quietly, so nothing is printed until all are deleted.
+    topics.iter().try_for_each(|topic| cluster.delete_topic(topic))?;
+    let names: Vec<_> = topics.iter().map(|topic| &topic.name).collect();
+    if json {
+        return print_json(&json!({"deleted": names}));
+    }
+    names.iter().try_for_each(|name| print(format!("Deleted {name}.")))
+}
+
 fn describe(cluster: &mut Cluster, name: &str) -> Result<Description> {
     let topic = cluster.topic(name)?;
     // A partition without a leader has no offsets to show, but must not hide the others.
@@ -160,16 +188,11 @@ fn describe(cluster: &mut Cluster, name: &str) -> Result<Description> {
     let starts = cluster.offsets(name, &led, OffsetSpec::Start)?;
     let mut bounds = starts.into_iter().zip(cluster.offsets(name, &led, OffsetSpec::End)?);
     let mut partitions = Vec::new();
-    for (partition, it) in (0..).zip(topic.partitions) {
-        let (start, end) = it.leader.and_then(|_| bounds.next()).unwrap_or_default();
-        partitions.push(PartitionDescription {
-            partition,
-            leader: it.leader,
-            replicas: it.replicas,
-            in_sync: it.in_sync,
-            start_offset: start.map(|offset| offset.0),
-            end_offset: end.map(|offset| offset.0),
-        });
+    for (partition, Partition { leader, replicas, in_sync }) in (0..).zip(topic.partitions) {
+        let (start_offset, end_offset) = leader.and_then(|_| bounds.next()).unwrap_or_default();
+        let it =
+            PartitionDescription { partition, leader, replicas, in_sync, start_offset, end_offset };
+        partitions.push(it);
     }
     let settings = cluster.topic_settings(name)?;
     Ok(Description { topic: topic.name, id: topic.id, settings, partitions })

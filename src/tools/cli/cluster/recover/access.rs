@@ -24,9 +24,8 @@ pub fn differences(local: &Access, cluster: &mut Cluster) -> Result<Vec<String>>
         acls => theirs.extend(acls?.into_iter().map(acl)),
     }
     let lacking = own.difference(&theirs).map(|it| format!("only the copy has {it}"));
-    Ok(lacking
-        .chain(theirs.difference(&own).map(|it| format!("only the cluster has {it}")))
-        .collect())
+    let extra = theirs.difference(&own).map(|it| format!("only the cluster has {it}"));
+    Ok(lacking.chain(extra).collect())
 }
 
 fn user((name, scram): (String, Scram)) -> String {

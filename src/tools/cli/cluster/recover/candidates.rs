@@ -14,7 +14,7 @@ use anyhow::Result;
 
 use super::cluster_log::ClusterLog;
 use super::divergence::Divergence;
-use crate::base::record::{Batch, BatchHeader, Compression, Outcome, StoredRecord};
+use crate::base::record::{BatchHeader, Compression, Outcome, StoredRecord};
 use crate::base::types::{Offset, ProducerId};
 use crate::tools::offline::{Finding, LocalLog, NO_END, Piece};
 
@@ -82,8 +82,8 @@ impl<'a> Candidates<'a> {
     }
 
     /// Finds the candidates from the node's log alone, without asking the cluster.
-    pub fn of_node(local: &'a LocalLog, from: Offset) -> Result<Self> {
-        let (mut it, open) = Candidates::until_end(local, from)?;
+    pub fn of_node(local: &'a LocalLog) -> Result<Self> {
+        let (mut it, open) = Candidates::until_end(local, local.start)?;
         open.into_iter().for_each(|(producer, open)| it.leave_out(producer, open));
         Ok(it)
     }
@@ -110,19 +110,7 @@ impl<'a> Candidates<'a> {
                     it.damage.push(finding);
                     open.drain().for_each(|(producer, open)| it.leave_out(producer, open));
                 }
-                Piece::Batch(Batch { header, .. }) => match header.marker() {
-                    Some(marker) => {
-                        let (producer, commits) =
-                            (marker.producer.id, marker.outcome == Outcome::Commit);
-                        it.first_outcomes
-                            .entry(producer)
-                            .or_insert(commits && it.damage.is_empty());
-                        if let Some(open) = open.remove(&producer).filter(|_| !commits) {
-                            it.leave_out(producer, open);
-                        }
-                    }
-                    None => it.note(&header, &mut open)?,
-                },
+                Piece::Batch(batch) => it.note(&batch.header, &mut open)?,
             }
             anyhow::Ok(())
         })?;
@@ -130,6 +118,14 @@ impl<'a> Candidates<'a> {
     }
 
     fn note(&mut self, header: &BatchHeader, open: &mut HashMap<ProducerId, Open>) -> Result<()> {
+        if let Some(marker) = header.marker() {
+            let (producer, commits) = (marker.producer.id, marker.outcome == Outcome::Commit);
+            self.first_outcomes.entry(producer).or_insert(commits && self.damage.is_empty());
+            if let Some(open) = open.remove(&producer).filter(|_| !commits) {
+                self.leave_out(producer, open);
+            }
+            return Ok(());
+        }
         let (first, records) = (header.base_offset(), header.record_count().max(0) as u64);
         self.count += records;
         if self.compression == Compression::None {

@@ -31,14 +31,15 @@ impl<'a> ClusterLog<'a> {
         let settings = cluster.effective_settings(name)?;
         let known = settings.iter().filter(|(key, _)| TopicSetting::find(key).is_ok());
         let config = TopicConfig::with(known)?;
-        let bounds = offset_of(cluster, name, index, OffsetSpec::Start)?
-            ..offset_of(cluster, name, index, OffsetSpec::End)?;
-        Ok(ClusterLog { cluster, topic, index, config, bounds, fetched: VecDeque::new() })
+        let (bounds, fetched) = (Range::default(), VecDeque::new());
+        let mut log = ClusterLog { cluster, topic, index, config, bounds, fetched };
+        log.bounds = log.offset(OffsetSpec::Start)?..log.offset(OffsetSpec::End)?;
+        Ok(log)
     }
 
     /// Extends the bounds to what has been committed since, and returns the new offsets.
     pub fn catch_up(&mut self) -> Result<Range<Offset>> {
-        let end = offset_of(self.cluster, &self.topic.name, self.index, OffsetSpec::End)?;
+        let end = self.offset(OffsetSpec::End)?;
         Ok(std::mem::replace(&mut self.bounds.end, end)..end)
     }
 
@@ -80,7 +81,7 @@ impl<'a> ClusterLog<'a> {
             return Ok(Vec::new());
         }
         self.cluster.committed_only = true;
-        let stable = offset_of(self.cluster, &self.topic.name, self.index, OffsetSpec::End);
+        let stable = self.offset(OffsetSpec::End);
         self.cluster.committed_only = false;
         let stable = stable?;
         if stable < offset {
@@ -92,13 +93,9 @@ impl<'a> ClusterLog<'a> {
         let aborted = self.cluster.aborted_at(&mut self.topic, self.index, offset + -1)?;
         Ok(aborted.into_iter().filter(|(_, first)| *first < offset).collect())
     }
-}
 
-fn offset_of(
-    cluster: &mut Cluster,
-    topic: &str,
-    index: i32,
-    offset_of: OffsetSpec,
-) -> Result<Offset> {
-    cluster.offsets(topic, &[index], offset_of)?[0].context("its leader names no offset")
+    fn offset(&mut self, spec: OffsetSpec) -> Result<Offset> {
+        let offsets = self.cluster.offsets(&self.topic.name, &[self.index], spec)?;
+        offsets[0].context("its leader names no offset")
+    }
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::candidates::transaction_of;
 use super::cluster_log::ClusterLog;
 use super::divergence::Divergence;
-use super::offsets::OffsetSet;
+use super::selection::OffsetSet;
 use crate::base::record::{Outcome, StoredRecord};
 use crate::base::types::{Offset, ProducerId, Timestamp};
 use crate::tools::offline::{LocalLog, NO_END, Piece};

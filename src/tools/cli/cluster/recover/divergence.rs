@@ -82,10 +82,8 @@ impl Divergence {
                 })
             })?;
             if let Some(offset) = agreed {
-                return Ok(Divergence {
-                    diverged: diverged.min(end).max(offset),
-                    ..Divergence::at(offset)
-                });
+                let diverged = diverged.min(end).max(offset);
+                return Ok(Divergence { diverged, ..Divergence::at(offset) });
             }
         }
         Ok(Divergence { diverged: diverged.min(end), ..Divergence::unknown(local) })

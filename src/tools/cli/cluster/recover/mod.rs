@@ -11,8 +11,6 @@ mod candidates;
 mod cluster_log;
 mod deletions;
 mod divergence;
-mod flags;
-mod offsets;
 mod overwritten;
 mod recovery;
 mod report;
@@ -26,12 +24,12 @@ use anyhow::{Result, bail, ensure};
 
 use crate::cluster::node::{is_half_set_aside, set_aside_node};
 use crate::tools::cli::connect::Connect;
-use crate::tools::cli::output::{counted, word};
+use crate::tools::cli::output::{counted, shown, word};
 use crate::tools::cli::terminal::{agrees, ask};
 use crate::tools::offline::{LockedDirs, NodeCopy, RecordsFile, Severity, recognize_drive};
-use flags::Flags;
 use recovery::Recovery;
-use report::{Report, shown};
+use report::Report;
+use source::Flags;
 
 /// Produce the records that a node has set aside, or that a diverged node holds
 #[derive(clap::Args)]
@@ -104,20 +102,20 @@ impl Recover {
             let question = "This node has diverged. Move all its files to set-aside, so that it \
                             joins the cluster empty?";
             ask(self.flags.yes || is_half_moved, question, "set the node's files aside")?;
-            recovery.report().set_aside =
+            recovery.report.set_aside =
                 set_aside_node(&self.dirs)?.iter().map(|it| shown(it)).collect();
             copies = NodeCopy::find(&self.dirs)?;
         }
         for file in &files {
             if let Err(error) = recovery.file(file) {
-                recovery.report().problem(&file.path, error);
+                recovery.report.problem(&file.path, error);
             }
         }
         for copy in &copies {
-            let outcome = recovery.copy(copy);
-            let report = recovery.report();
-            if let Err(error) = outcome.and_then(|it| self.finish_copy(copy, it, report)) {
-                report.problem(&copy.dirs[0], error);
+            let finished =
+                recovery.copy(copy).and_then(|it| self.finish_copy(copy, it, recovery.report));
+            if let Err(error) = finished {
+                recovery.report.problem(&copy.dirs[0], error);
             }
         }
         Ok(())
@@ -134,11 +132,8 @@ impl Recover {
         if self.flags.dry_run || files.is_empty() {
             return Ok(());
         }
-        ask(
-            self.flags.yes,
-            "These records may have been acknowledged. Delete them?",
-            "delete them",
-        )?;
+        let question = "These records may have been acknowledged. Delete them?";
+        ask(self.flags.yes, question, "delete them")?;
         for file in files {
             file.delete()?;
             report.deleted.push(shown(&file.path));

@@ -12,16 +12,15 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use uuid::Uuid;
 
 use super::access;
-use super::flags::Flags;
-use super::report::{NewPartitions, Report, shown};
-use super::source::{Kind, Source};
+use super::report::{NewPartitions, Report};
+use super::source::{Flags, Kind, Source};
 use crate::base::types::{TopicSettings, is_internal, printable};
 use crate::storage::metadata::Metadata;
 use crate::tools::cli::connect::Connect;
-use crate::tools::cli::output::word;
+use crate::tools::cli::output::{shown, word};
 use crate::tools::cli::terminal::agrees;
 use crate::tools::client::{AdminClient, ClientError, Cluster, NewTopic, Topic};
-use crate::tools::offline::{LocalPartition, NodeCopy, RecordsFile, Severity};
+use crate::tools::offline::{Finding, LocalPartition, NodeCopy, RecordsFile, Severity};
 use crate::wire::protocol::cluster_admin::{ClusterCommand, Status};
 
 pub struct Recovery<'a> {
@@ -29,7 +28,7 @@ pub struct Recovery<'a> {
     connect: &'a Connect,
     cluster: Cluster,
     cluster_id: Option<String>,
-    report: &'a mut Report,
+    pub report: &'a mut Report,
 }
 
 impl<'a> Recovery<'a> {
@@ -38,10 +37,6 @@ impl<'a> Recovery<'a> {
             AdminClient::new(connect.cluster()?)?.cluster(ClusterCommand::Status)?;
         let (cluster, cluster_id) = (connect.cluster()?, status.cluster_id);
         Ok(Recovery { flags, connect, cluster, cluster_id, report })
-    }
-
-    pub fn report(&mut self) -> &mut Report {
-        self.report
     }
 
     /// Fails if files that know their cluster are of another.
@@ -91,13 +86,13 @@ impl<'a> Recovery<'a> {
         let Some(inventory) = copy.inventory()? else { return Ok(true) };
         let Report { problems, partitions, topics, .. } = &self.report;
         let (problems, rows, topics) = (problems.len(), partitions.len(), topics.len());
-        self.report.damage(inventory.findings.iter().filter(|it| it.severity == Severity::Damaged));
+        let findings =
+            |severity| inventory.findings.iter().filter(move |it| it.severity == severity);
+        self.report.damage(findings(Severity::Damaged));
         let mut refused = Vec::new();
         if let Some(metadata) = &inventory.metadata {
-            for finding in inventory.findings.iter().filter(|it| it.severity == Severity::Unchecked)
-            {
-                self.report
-                    .problem(&finding.path, format!("{}; give it as --data-dir", finding.detail));
+            for Finding { path, detail, .. } in findings(Severity::Unchecked) {
+                self.report.problem(path, format!("{detail}; give it as --data-dir"));
             }
             refused = self.topics(&copy.dirs[0], metadata)?;
             match access::differences(metadata.access(), &mut self.cluster) {
@@ -120,8 +115,7 @@ impl<'a> Recovery<'a> {
             && self.report.partitions[rows..].iter().all(|row| row.recovered == row.tally.missing))
     }
 
-    /// Gives the cluster the topics and partitions that it lacks. Returns the topics it still
-    /// lacks.
+    /// Creates the topics and partitions that the cluster lacks. Returns the topics left undone.
     fn topics(&mut self, dir: &Path, metadata: &Metadata) -> Result<Vec<String>> {
         let own: BTreeSet<_> = metadata.topics().map(|topic| topic.id.0).collect();
         for Topic { name, id, .. } in self.cluster.topics()? {
@@ -141,14 +135,14 @@ impl<'a> Recovery<'a> {
                 "The cluster lacks topic {name}, and this copy cannot tell whether it was lost or \
                  deleted. Create it?"
             );
-            if found.is_some() {
-                let own = self.cluster.topic_settings(&topic.name)?;
-                if own.is_some_and(|own| own != topic.settings) {
-                    let settings = serde_json::to_string(&topic.settings)?;
-                    let line = format!("in the copy, topic {name} has the settings {settings}");
-                    self.report.differences.push(printable(&line));
-                }
+            if found.is_some()
+                && self.cluster.topic_settings(&topic.name)?.is_some_and(|it| it != topic.settings)
+            {
+                let settings = serde_json::to_string(&topic.settings)?;
+                let line = format!("in the copy, topic {name} has the settings {settings}");
+                self.report.differences.push(printable(&line));
             }
+            let partitions = topic.drives.len() as u32;
             let ensured = match &found {
                 None if self.flags.discard && !self.flags.dry_run => {
                     Err(anyhow!("the cluster lacks topic {name}"))
@@ -156,12 +150,7 @@ impl<'a> Recovery<'a> {
                 None if self.flags.produces() && !agrees(self.flags.yes, &question) => {
                     Err(anyhow!("topic {name} was not created; answer y, or add --yes"))
                 }
-                _ => self.ensure_topic(
-                    &topic.name,
-                    found,
-                    topic.drives.len() as u32,
-                    &topic.settings,
-                ),
+                _ => self.ensure_topic(&topic.name, found, partitions, &topic.settings),
             };
             if let Err(error) = ensured {
                 self.report.problem(dir, error);

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::selection::Tally;
 use crate::base::types::printable;
-use crate::tools::cli::output::{counted, print, print_json, print_table, word};
+use crate::tools::cli::output::{Column, DRY_RUN, counted, print, print_json, print_table, word};
 use crate::tools::offline::Finding;
 
 #[derive(Default, Serialize)]
@@ -50,9 +50,17 @@ pub struct Row {
     pub tally: Tally,
 }
 
-pub fn shown(path: &Path) -> String {
-    printable(&path.to_string_lossy())
-}
+const COLUMNS: [Column<Row>; 9] = [
+    ("TOPIC", |row| word(&row.topic)),
+    ("PARTITION", |row| row.partition.to_string()),
+    ("FROM", |row| row.from.to_string()),
+    ("MISSING", |row| row.tally.missing.to_string()),
+    ("RECOVERED", |row| row.recovered.to_string()),
+    ("PRESENT", |row| row.tally.present.to_string()),
+    ("SUPERSEDED", |row| row.tally.superseded.to_string()),
+    ("UNCOMMITTED", |row| row.tally.uncommitted.to_string()),
+    ("DOUBTFUL", |row| row.tally.doubtful.to_string()),
+];
 
 impl Report {
     pub fn problem(&mut self, path: &Path, problem: impl Display) {
@@ -71,18 +79,8 @@ impl Report {
             return print_json(self);
         }
         if !self.partitions.is_empty() {
-            let header = [
-                "TOPIC",
-                "PARTITION",
-                "FROM",
-                "MISSING",
-                "RECOVERED",
-                "PRESENT",
-                "SUPERSEDED",
-                "UNCOMMITTED",
-                "DOUBTFUL",
-            ];
-            print_table(header, self.partitions.iter().map(Row::cells))?;
+            let rows = self.partitions.iter().map(|row| COLUMNS.map(|(_, cell)| cell(row)));
+            print_table(COLUMNS.map(|(heading, _)| heading), rows)?;
         }
         let lines = self.sentences();
         if lines.is_empty() && self.partitions.is_empty() {
@@ -129,30 +127,11 @@ impl Report {
         lines.extend(self.deleted.iter().map(|path| format!("Deleted {path}.")));
         // `--discard` would also give up the files that have a problem.
         let or = if self.problems.is_empty() { ", or run this with --discard" } else { "" };
-        lines.extend(
-            self.deletable
-                .iter()
-                .map(|path| format!("The cluster lacks no record of {path}. Delete it{or}.")),
-        );
+        for path in &self.deletable {
+            lines.push(format!("The cluster lacks no record of {path}. Delete it{or}."));
+        }
         lines.extend(self.problems.iter().map(|it| format!("Not done: {it}")));
-        lines.extend(self.dry_run.then(|| "Nothing was changed, as this is a dry run.".into()));
+        lines.extend(self.dry_run.then(|| DRY_RUN.into()));
         lines
-    }
-}
-
-impl Row {
-    fn cells(&self) -> [String; 9] {
-        let Tally { missing, present, superseded, uncommitted, doubtful } = self.tally;
-        [
-            word(&self.topic),
-            self.partition.to_string(),
-            self.from.to_string(),
-            missing.to_string(),
-            self.recovered.to_string(),
-            present.to_string(),
-            superseded.to_string(),
-            uncommitted.to_string(),
-            doubtful.to_string(),
-        ]
     }
 }

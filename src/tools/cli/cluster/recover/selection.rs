@@ -5,7 +5,7 @@
 //! The hashes of the shorter side are kept in memory. If they are too many, they are divided into
 //! rounds, each of which reads both logs. The offsets that are chosen take a bit each.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -14,7 +14,6 @@ use twox_hash::XxHash3_128;
 use super::candidates::{Candidates, transaction_of};
 use super::cluster_log::ClusterLog;
 use super::divergence::Divergence;
-use super::offsets::OffsetSet;
 use crate::base::record::{Outcome, StoredRecord};
 use crate::base::types::{Offset, ProducerId, Timestamp, TopicConfig};
 
@@ -217,8 +216,8 @@ impl ClusterWrites {
         if !self.is_narrowed {
             self.look_for(record);
         }
-        if let Some(copies) =
-            self.copies.get_mut(&record.contents).filter(|_| record.offset >= since)
+        if record.offset >= since
+            && let Some(copies) = self.copies.get_mut(&record.contents)
         {
             *copies = copies.saturating_add(1);
         }
@@ -269,5 +268,19 @@ impl Hashed {
             contents: XxHash3_128::oneshot(&bytes),
             key: key.map(XxHash3_128::oneshot),
         }
+    }
+}
+
+/// A set of offsets, at about a bit each. The keys are the offsets divided by 128.
+#[derive(Default)]
+pub struct OffsetSet(BTreeMap<i64, u128>);
+
+impl OffsetSet {
+    pub fn insert(&mut self, Offset(offset): Offset) {
+        *self.0.entry(offset / 128).or_default() |= 1 << (offset % 128);
+    }
+
+    pub fn contains(&self, Offset(offset): Offset) -> bool {
+        self.0.get(&(offset / 128)).is_some_and(|bits| bits >> (offset % 128) & 1 == 1)
     }
 }

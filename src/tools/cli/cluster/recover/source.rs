@@ -8,17 +8,42 @@ use super::candidates::Candidates;
 use super::cluster_log::ClusterLog;
 use super::deletions::Deletions;
 use super::divergence::Divergence;
-use super::flags::Flags;
 use super::overwritten::{put_back, resend};
-use super::report::{Report, Row, shown};
+use super::report::{Report, Row};
 use super::selection::{Selection, Tally};
 use crate::base::record::Record;
 use crate::base::types::{TopicId, is_internal};
 use crate::tools::cli::connect::Connect;
-use crate::tools::cli::output::{counted, word};
+use crate::tools::cli::output::{counted, shown, word};
 use crate::tools::cli::terminal::agrees;
 use crate::tools::client::{Cluster, Producer, Topic};
 use crate::tools::offline::LocalLog;
+
+// The flags that say what a recovery may change. Clap would show a doc comment as help.
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Show what the cluster lacks, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Produce nothing: delete the records that were set aside, and the copies that are recovered
+    #[arg(long)]
+    pub discard: bool,
+
+    /// Also produce records that the cluster may have deleted, where it can no longer tell
+    #[arg(long, conflicts_with = "discard")]
+    pub force: bool,
+
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+impl Flags {
+    pub fn produces(&self) -> bool {
+        !(self.dry_run || self.discard)
+    }
+}
 
 /// What a node holds of one partition.
 pub struct Source<'a> {
@@ -147,7 +172,7 @@ impl Source<'_> {
 
     /// In a dry run, counts the records of a partition that the cluster does not have yet.
     fn count_only(&self, report: &mut Report) -> Result<()> {
-        let candidates = Candidates::of_node(self.log, self.log.start)?;
+        let candidates = Candidates::of_node(self.log)?;
         let uncommitted = candidates.uncommitted_records;
         let tally =
             Tally { missing: candidates.count - uncommitted, uncommitted, ..Tally::default() };
