@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::output::{counted, print_json_or};
+use super::output::{counted, print, print_json};
 use crate::runtime::io::system;
 use crate::runtime::machine::{Machine, Tree};
 use crate::settings::{Flags, Settings};
@@ -37,9 +37,12 @@ impl Doctor {
         let findings = doctor::examine(&Tree::host(), &machine, &probes);
         let failures = findings.iter().filter(|it| it.status == Status::Failure).count() as u64;
         let can_serve = failures == 0;
-        let result = json!({"can_serve": can_serve, "findings": findings, "machine": machine});
-        let text = findings.iter().map(show).collect::<Vec<_>>().join("\n");
-        let printed = print_json_or(self.json, &result, text);
+        let printed = match self.json {
+            true => print_json(
+                &json!({"can_serve": can_serve, "findings": findings, "machine": machine}),
+            ),
+            false => print(findings.iter().map(show).collect::<Vec<_>>().join("\n")),
+        };
         ensure!(
             can_serve,
             "the broker could not run here: {} failed; apply the fix given with each",

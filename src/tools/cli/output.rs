@@ -98,6 +98,7 @@ pub fn word(name: &str) -> String {
     if is_plain { name.to_owned() } else { quoted }
 }
 
+/// A path, with its control characters escaped.
 pub fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }

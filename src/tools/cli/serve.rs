@@ -27,7 +27,10 @@ pub struct Serve {
 impl Serve {
     pub fn run(self) -> Result<()> {
         if self.list_settings {
-            return list_settings();
+            let entries = settings::reference().map(|[key, values, default, meaning]| {
+                format!("{key}\n    {meaning}\n    Takes {values}. Default: {default}")
+            });
+            return output::print(entries.collect::<Vec<_>>().join("\n\n"));
         }
         let (settings, warnings) = Settings::load(&self.flags, std::env::vars_os())?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -36,11 +39,4 @@ impl Serve {
             Rescue { dirs, inquiry }.open(open)
         })
     }
-}
-
-fn list_settings() -> Result<()> {
-    let entries = settings::reference().map(|[key, values, default, meaning]| {
-        format!("{key}\n    {meaning}\n    Takes {values}. Default: {default}")
-    });
-    output::print(entries.collect::<Vec<_>>().join("\n\n"))
 }

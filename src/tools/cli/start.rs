@@ -1,5 +1,6 @@
 //! Where `consume` starts, or a group is reset to: the start, the end, an offset or a time.
 
+use std::ops::Range;
 use std::str::FromStr;
 
 use jiff::tz::TimeZone;
@@ -15,20 +16,14 @@ pub enum Start {
     Time(Timestamp),
 }
 
-/// Where a `Start` falls in one partition, and where that partition ends.
-pub struct Located {
-    pub offset: Offset,
-    pub end: Offset,
-}
-
 impl Start {
-    /// The nearest offset that each of `partitions` has.
+    /// For each of `partitions`, the offsets from the nearest one that it has to its end.
     pub fn locate(
         self,
         cluster: &mut Cluster,
         topic: &str,
         partitions: &[i32],
-    ) -> Result<Vec<Located>, ClientError> {
+    ) -> Result<Vec<Range<Offset>>, ClientError> {
         // The ends are read first: a time that matches nothing falls back on them, and must not
         // skip a record that arrives in between.
         let ends = cluster.offsets(topic, partitions, OffsetSpec::End)?;
@@ -45,7 +40,7 @@ impl Start {
             if let Start::Offset(wanted) = self {
                 offset = offset.max(wanted.min(end));
             }
-            Located { offset, end }
+            offset..end
         });
         Ok(located.collect())
     }

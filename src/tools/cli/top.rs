@@ -144,7 +144,7 @@ mod tests {
     use crate::wire::protocol::admin::{CoreReport, ShardCpu};
 
     #[test]
-    fn numbers_are_abbreviate() {
+    fn numbers_are_abbreviated() {
         let shown = [0.0, 1023.0, 1536.0, 76e6, 3e12].map(|bytes| abbreviate(bytes, 1024.0));
         assert_eq!(shown, ["0", "1023", "1.5K", "72M", "2.7T"]);
     }

@@ -106,14 +106,11 @@ impl UserCommand {
                 false => Store::Files(Users::open(&self.data_dirs, create)?.into()),
             })
         };
-        let report = |verb: &str, name: &str, object: serde_json::Value| {
-            print_json_or(json, &object, format_args!("{verb} user {}", word(name)))
-        };
         match self.action {
             Action::Add { name, password_stdin } => {
                 let password = read_password(password_stdin)?;
                 open(true)?.set(&name, &Scram::ALL, Some(&password))?;
-                report("saved", &name, json!({"name": name}))
+                print_json_or(json, &json!({"name": name}), format!("saved user {}", word(&name)))
             }
             Action::Delete { name } => {
                 let mut store = open(false)?;
@@ -121,7 +118,8 @@ impl UserCommand {
                 let hashes: Vec<_> = own.map(|(_, hash)| hash).collect();
                 ensure!(!hashes.is_empty(), "there is no user {name:?}; see `corelog user list`");
                 store.set(&name, &hashes, None)?;
-                report("deleted", &name, json!({"deleted": [name]}))
+                let text = format!("deleted user {}", word(&name));
+                print_json_or(json, &json!({"deleted": [name]}), text)
             }
             Action::List => list(open(false)?.credentials()?, json),
         }

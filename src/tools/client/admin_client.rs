@@ -30,7 +30,7 @@ impl AdminClient {
     /// Takes over the cluster's bootstrap connection, and checks that corelog is at its other end.
     pub fn new(mut cluster: Cluster) -> Result<AdminClient> {
         let connection = cluster.take_connection()?;
-        AdminClient::over(connection, &mut cluster)
+        AdminClient::over(connection, &cluster)
     }
 
     /// Connects to a broker that the cluster's last metadata listed.
@@ -46,10 +46,8 @@ impl AdminClient {
             let nodes = cluster.nodes()?.into_iter();
             nodes.map(|node| Ok((node, cluster.open(node, Duration::MAX)?))).collect()
         })?;
-        connections
-            .into_iter()
-            .map(|(node, it)| Ok((node, AdminClient::over(it, cluster)?)))
-            .collect()
+        let check = |(node, it)| Ok((node, AdminClient::over(it, cluster)?));
+        connections.into_iter().map(check).collect()
     }
 
     fn over(connection: Connection, cluster: &Cluster) -> Result<AdminClient> {

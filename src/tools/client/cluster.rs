@@ -45,6 +45,7 @@ pub struct Topic {
     pub partitions: Vec<Partition>,
 }
 
+#[derive(serde::Serialize)]
 pub struct Partition {
     pub leader: Option<i32>,
     pub replicas: Vec<i32>,

@@ -88,15 +88,12 @@ impl Consumer {
     /// The next batch's partition and records, or `None` when all that was fetched has been taken.
     pub fn next_batch(&mut self) -> Result<Option<(i32, Vec<StoredRecord>)>> {
         while let Some(data) = self.fetched.last_mut() {
-            if let Some(cursor) = self.cursors.get_mut(&data.partition_index)
-                && let Some(records) =
-                    cursor.take_batch(data).map_err(|cause| ClientError::BadBatch {
-                        partition: cursor.partition,
-                        offset: cursor.next,
-                        cause,
-                    })?
-            {
-                return Ok(Some((cursor.partition, records)));
+            if let Some(cursor) = self.cursors.get_mut(&data.partition_index) {
+                let Cursor { partition, next: offset, .. } = *cursor;
+                let bad_batch = |cause| ClientError::BadBatch { partition, offset, cause };
+                if let Some(records) = cursor.take_batch(data).map_err(bad_batch)? {
+                    return Ok(Some((partition, records)));
+                }
             }
             self.fetched.pop();
         }
@@ -192,15 +189,13 @@ impl Consumer {
         let action = format_args!("read {:?}", self.topic.name);
         let mut outcome = check(response.error_code, &None, action);
         for data in response.responses.into_iter().flat_map(|topic| topic.partitions) {
-            if data.error_code == ResponseError::CorruptMessage.code()
-                && let Some(&Cursor { partition, next, .. }) =
-                    self.cursors.get(&data.partition_index)
+            let (code, partition) = (data.error_code, data.partition_index);
+            if code == ResponseError::CorruptMessage.code()
+                && let Some(cursor) = self.cursors.get(&partition)
             {
                 let topic = self.topic.name.clone();
-                outcome = Err(ClientError::Damaged { topic, partition, offset: next });
-            } else if let Err(error) =
-                self.topic.check(data.error_code, "read", data.partition_index)
-            {
+                outcome = Err(ClientError::Damaged { topic, partition, offset: cursor.next });
+            } else if let Err(error) = self.topic.check(code, "read", partition) {
                 outcome = outcome.and(Err(error));
             } else if data.records.as_ref().is_some_and(|records| !records.is_empty()) {
                 self.fetched.push(data);

@@ -18,7 +18,6 @@ mod error;
 mod groups;
 mod member;
 mod offsets;
-mod partitioner;
 mod producer;
 mod send_queue;
 mod topics;

@@ -13,16 +13,17 @@ use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use super::cluster::{Cluster, Topic, millis, topic_name};
 use super::connection::Pending;
 use super::error::{Backoff, ClientError, Rejection, Result, check};
-use super::partitioner::Partitioner;
 use super::send_queue::{BatchOptions, SendQueue};
 use crate::base::record::{Compression, Record};
-use crate::base::types::{ProducerId, Timestamp};
+use crate::base::types::{ProducerId, Timestamp, partition_for_key};
 
 const BATCH_BYTES: usize = 512 << 10;
 /// Bounds the records that wait for a batch, over all partitions.
 const MAX_OPEN_BYTES: usize = 4 << 20;
 const MAX_REQUESTS_IN_FLIGHT: usize = 16;
 const ALL_REPLICAS: i16 = -1;
+/// Records without a key stay on one partition for this many bytes, which keeps batches large.
+const STICKY_BYTES: usize = 512 << 10;
 
 /// After an error it must not be used again, except to ask what was acknowledged.
 pub struct Producer {
@@ -69,7 +70,7 @@ impl Producer {
             queues: topic.indexes().map(|_| SendQueue::default()).collect(),
             cluster,
             topic,
-            partitioner: Partitioner::new(),
+            partitioner: Partitioner { sticky: fastrand::u16(..).into(), bytes_on_sticky: 0 },
             open_bytes: 0,
             batch_bytes: BATCH_BYTES,
             in_flight: VecDeque::new(),
@@ -240,4 +241,44 @@ fn estimated_size(record: &Record) -> usize {
     let length = |bytes: &Option<bytes::Bytes>| bytes.as_ref().map_or(0, |bytes| bytes.len());
     let headers = record.headers.iter().map(|header| 4 + header.name.len() + length(&header.value));
     16 + length(&record.key) + length(&record.value) + headers.sum::<usize>()
+}
+
+/// Chooses a record's partition as Kafka's Java client does, so that both agree on every key.
+struct Partitioner {
+    sticky: usize,
+    bytes_on_sticky: usize,
+}
+
+impl Partitioner {
+    fn choose(&mut self, topic: &Topic, key: Option<&[u8]>, record_bytes: usize) -> i32 {
+        let count = topic.partitions.len();
+        if let Some(key) = key {
+            return partition_for_key(key, count as u32) as i32;
+        }
+        if self.bytes_on_sticky >= STICKY_BYTES {
+            (self.sticky, self.bytes_on_sticky) = (self.sticky + 1, 0);
+        }
+        self.bytes_on_sticky += record_bytes;
+        let mut candidates = (self.sticky..self.sticky + count).map(|index| index % count);
+        let led = candidates.find(|&index| topic.partitions[index].leader.is_some());
+        led.unwrap_or(self.sticky % count) as i32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools::client::Partition;
+
+    #[test]
+    fn records_without_a_key_fill_one_partition_at_a_time_and_avoid_leaderless_ones() {
+        let partition = |leader| Partition { leader, replicas: Vec::new(), in_sync: Vec::new() };
+        let partitions = [Some(1), Some(1), None].map(partition).into();
+        let topic = Topic { name: "t".into(), id: None, internal: false, partitions };
+        let mut partitioner = Partitioner { sticky: 0, bytes_on_sticky: 0 };
+
+        let chosen = [(); 6].map(|()| partitioner.choose(&topic, None, STICKY_BYTES / 2));
+
+        assert_eq!(chosen, [0, 0, 1, 1, 0, 0]);
+    }
 }

@@ -49,11 +49,11 @@ impl Coordinators {
     pub fn take_offsets(&mut self, batch: &Batch) -> Result<()> {
         for (at, record) in records(batch)? {
             match record {
-                group::Record::Offset { group, partition, committed: Some(committed) } => {
-                    self.offsets.insert((group, partition), committed);
-                }
-                group::Record::Offset { group, partition, committed: None } => {
-                    self.offsets.remove(&(group, partition));
+                group::Record::Offset { group, partition, committed } => {
+                    match committed {
+                        Some(it) => self.offsets.insert((group, partition), it),
+                        None => self.offsets.remove(&(group, partition)),
+                    };
                 }
                 group::Record::Pending { group, partition, producer, offset } => {
                     let key = ((group, partition), producer);

@@ -93,13 +93,12 @@ impl Source {
             sources.push(SourceTopic { id: *id, topic: self.find(*id, name)?, ends: ends.clone() });
         }
         for source in &mut sources {
-            match source.topic.name.as_str() {
-                OFFSETS_TOPIC => self.replay(source, |batch| coordinators.take_offsets(batch))?,
-                TRANSACTIONS_TOPIC => {
-                    self.replay(source, |it| coordinators.take_transactions(it))?
-                }
-                _ => {}
-            }
+            let take = match source.topic.name.as_str() {
+                OFFSETS_TOPIC => Coordinators::take_offsets,
+                TRANSACTIONS_TOPIC => Coordinators::take_transactions,
+                _ => continue,
+            };
+            self.replay(source, |batch| take(&mut coordinators, batch))?;
         }
         sources.retain(|it| it.topic.name != TRANSACTIONS_TOPIC);
         let (mut described, mut defaults) = (Vec::new(), TopicSettings::new());

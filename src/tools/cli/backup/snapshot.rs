@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use crate::base::access::Access;
 use crate::base::types::{Offset, TopicId};
@@ -64,10 +64,9 @@ impl Snapshot {
         }
         let mut topics = BTreeMap::new();
         for (id, (name, ends)) in joined {
-            let end = |(index, end): (usize, Option<(_, Offset)>)| {
-                let lack =
-                    || format!("partition {index} of {name:?} has no leader; start its nodes");
-                end.map(|(_, end)| end).with_context(lack)
+            let end = |(index, end): (usize, Option<(_, Offset)>)| match end {
+                Some((_, end)) => Ok(end),
+                None => bail!("partition {index} of {name:?} has no leader; start its nodes"),
             };
             let ends = ends.into_iter().enumerate().map(end).collect::<Result<_>>()?;
             topics.insert(id, (name, ends));

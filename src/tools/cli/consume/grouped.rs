@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,6 +15,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::printer::{Page, Printer};
 use super::{Consume, OUTPUT_BUFFER_BYTES};
 use crate::base::record::StoredRecord;
+use crate::runtime::io::signals::on_stop;
 use crate::tools::cli::start::Start;
 use crate::tools::client::{ClientError, Cluster, Consumer, Cursor, Member, Positions};
 
@@ -24,13 +24,14 @@ const TICK: Duration = Duration::from_millis(100);
 /// How long a rebalance or Ctrl-C waits for the page that is being written.
 const LAST_PAGE_TIMEOUT: Duration = Duration::from_secs(2);
 
+static STOP: AtomicBool = AtomicBool::new(false);
+
 struct Session<'a> {
     options: &'a Consume,
     group: &'a str,
     cluster: Cluster,
     member: Member,
     printer: Printer,
-    stop: Arc<AtomicBool>,
     /// Records still to print.
     left: u64,
     /// Written, and not yet committed.
@@ -47,13 +48,15 @@ struct Assigned {
 }
 
 pub fn run(options: &Consume, group: &str, cluster: Cluster) -> Result<()> {
+    // The first signal sets the flag. The second ends the process, for when the broker is away.
+    let stop = || STOP.store(true, Ordering::Relaxed);
+    on_stop(&[SIGINT, SIGTERM, SIGHUP], stop).context("cannot handle signals")?;
     let mut session = Session {
         options,
         group,
         cluster,
         member: Member::new(group, &options.topic, options.session_timeout),
         printer: Printer::start(),
-        stop: stop_on_signals().context("cannot handle signals")?,
         left: options.count.unwrap_or(u64::MAX),
         written: Positions::new(),
         last_commit: Instant::now(),
@@ -70,19 +73,9 @@ pub fn run(options: &Consume, group: &str, cluster: Cluster) -> Result<()> {
     outcome.and(committed).and(Ok(left?))
 }
 
-/// The first signal sets the flag. The second ends the process, for when the broker is away.
-fn stop_on_signals() -> io::Result<Arc<AtomicBool>> {
-    let stop = Arc::new(AtomicBool::new(false));
-    let flag = stop.clone();
-    let set = move || flag.store(true, Ordering::Relaxed);
-    crate::runtime::io::signals::on_stop(&[SIGINT, SIGTERM, SIGHUP], set)?;
-    Ok(stop)
-}
-
 impl Session<'_> {
     fn consume(&mut self) -> Result<()> {
-        let stop = self.stop.clone();
-        let stop = || stop.load(Ordering::Relaxed);
+        let stop = || STOP.load(Ordering::Relaxed);
         while let Some(partitions) = self.member.join(&mut self.cluster, &stop)? {
             let mut assigned = self.open(&partitions)?;
             while !self.member.must_join() {
@@ -112,7 +105,7 @@ impl Session<'_> {
                      going by --from"
                 );
             }
-            let next = committed.filter(|&offset| offset <= end).unwrap_or(fallback.offset);
+            let next = committed.filter(|&offset| offset <= end).unwrap_or(fallback.start);
             // Otherwise the partition's next owner would choose again, and might skip records.
             if committed != Some(next) && self.options.from != Start::Beginning {
                 self.written.insert(partition, next);

@@ -126,7 +126,7 @@ impl Consume {
         }
         let cursors = partitions.into_iter().zip(located).map(|(partition, it)| Cursor {
             partition,
-            next: it.offset,
+            next: it.start,
             end: (!self.follows()).then_some(it.end),
         });
         Ok(cursors.collect())

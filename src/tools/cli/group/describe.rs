@@ -84,7 +84,7 @@ fn measure(cluster: &mut Cluster, name: &str, rows: &mut Rows) -> Result<(), Cli
         let row = rows.entry(partition).or_default();
         row.end_offset = Some(span.end.0);
         if let Some(committed) = row.committed_offset {
-            let next = Offset(committed).max(span.offset).min(span.end);
+            let next = Offset(committed).max(span.start).min(span.end);
             (row.lag, row.lag_ms) = (Some(span.end.0 - next.0), Some(0));
             unread.push(Cursor { partition, next, end: Some(span.end) });
         }

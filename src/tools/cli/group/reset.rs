@@ -107,7 +107,7 @@ impl Reset {
             };
             let partitions = partitions.unwrap_or_else(|| topic.indexes().collect());
             let located = self.to.locate(cluster, &name, &partitions)?;
-            let offsets = partitions.into_iter().zip(located.iter().map(|it| it.offset));
+            let offsets = partitions.into_iter().zip(located.iter().map(|it| it.start));
             targets.entry(name).or_default().extend(offsets);
         }
         Ok(targets)
@@ -129,8 +129,6 @@ pub fn parse_group_id(text: &str) -> Result<String> {
 }
 
 pub fn check_inactive(cluster: &mut Cluster, group: &str) -> Result<(), ClientError> {
-    match cluster.group(group)?.members.is_empty() {
-        true => Ok(()),
-        false => Err(ClientError::ActiveGroup(group.to_owned())),
-    }
+    let is_active = !cluster.group(group)?.members.is_empty();
+    if is_active { Err(ClientError::ActiveGroup(group.to_owned())) } else { Ok(()) }
 }

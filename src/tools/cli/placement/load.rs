@@ -13,7 +13,7 @@ use crate::base::types::units::format_size;
 use crate::tools::cli::output::{print, print_table};
 use crate::tools::cli::rates::{Activity, CoreRates};
 use crate::tools::client::AdminClient;
-use crate::wire::protocol::admin::{Layout, PartitionReport, ShardCpu};
+use crate::wire::protocol::admin::{PartitionReport, ShardCpu};
 
 #[derive(Serialize)]
 pub struct LoadSample {
@@ -40,11 +40,7 @@ impl LoadSample {
     pub fn take(admin: &mut AdminClient, window: Duration) -> Result<LoadSample> {
         let (before, start) = (admin.layout()?, Instant::now());
         thread::sleep(window);
-        let after = admin.layout()?;
-        Ok(LoadSample::between(&before, &after, start.elapsed()))
-    }
-
-    fn between(before: &Layout, after: &Layout, elapsed: Duration) -> LoadSample {
+        let (after, elapsed) = (admin.layout()?, start.elapsed());
         let earlier: HashMap<_, _> =
             before.partitions.iter().map(|it| ((&it.topic, it.partition), it)).collect();
         let measure = |now: &PartitionReport| {
@@ -68,7 +64,8 @@ impl LoadSample {
         };
         let mut partitions: Vec<_> = after.partitions.iter().map(measure).collect();
         partitions.sort_by_key(|partition| partition.cpu.shard);
-        LoadSample { activity: Activity::between(&before.cores, &after.cores, elapsed), partitions }
+        let activity = Activity::between(&before.cores, &after.cores, elapsed);
+        Ok(LoadSample { activity, partitions })
     }
 
     pub fn print(&self) -> Result<()> {

@@ -107,19 +107,16 @@ mod tests {
     }
 
     #[test]
-    fn hot_partitions_on_one_shard_are_spread() {
+    fn the_fewest_moves_that_help_are_chosen() {
+        // Hot partitions on one shard are spread.
         assert_eq!(moves(&[&[10.0, 10.0, 10.0], &[], &[0.0]]), [(0, 1), (1, 2)]);
-    }
-
-    #[test]
-    fn one_large_move_is_preferred_to_many_small_ones() {
+        // One large move is preferred to many small ones.
         assert_eq!(moves(&[&[1.0, 1.0, 1.0, 1.0, 4.0], &[]]), [(4, 1)]);
-    }
-
-    #[test]
-    fn the_neighbours_of_a_pinned_partition_move_instead() {
+        // The neighbours of a pinned partition move instead.
         assert_eq!(moves(&[&[-4.0, 2.0, 2.0], &[]]), [(1, 1), (2, 1)]);
         assert_eq!(moves(&[&[-4.0, -4.0], &[]]), []);
+        // A shard that cannot be helped does not stop the next.
+        assert_eq!(moves(&[&[100.0], &[30.0, 30.0], &[]]), [(1, 2)]);
     }
 
     #[test]
@@ -128,11 +125,6 @@ mod tests {
         assert_eq!(moves(&[&[100.0, 1.0, 1.0], &[]]), []);
         assert_eq!(moves(&[&[0.01, 0.01], &[]]), []);
         assert_eq!(moves(&[&[10.0, 10.0]]), []);
-    }
-
-    #[test]
-    fn a_shard_that_cannot_be_helped_does_not_stop_the_next() {
-        assert_eq!(moves(&[&[100.0], &[30.0, 30.0], &[]]), [(1, 2)]);
     }
 
     #[test]

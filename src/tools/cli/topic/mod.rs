@@ -101,9 +101,8 @@ struct Description {
 #[derive(Serialize)]
 struct PartitionDescription {
     partition: i32,
-    leader: Option<i32>,
-    replicas: Vec<i32>,
-    in_sync: Vec<i32>,
+    #[serde(flatten)]
+    nodes: Partition,
     start_offset: Option<Offset>,
     end_offset: Option<Offset>,
 }
@@ -188,11 +187,10 @@ fn describe(cluster: &mut Cluster, name: &str) -> Result<Description> {
     let starts = cluster.offsets(name, &led, OffsetSpec::Start)?;
     let mut bounds = starts.into_iter().zip(cluster.offsets(name, &led, OffsetSpec::End)?);
     let mut partitions = Vec::new();
-    for (partition, Partition { leader, replicas, in_sync }) in (0..).zip(topic.partitions) {
-        let (start_offset, end_offset) = leader.and_then(|_| bounds.next()).unwrap_or_default();
-        let it =
-            PartitionDescription { partition, leader, replicas, in_sync, start_offset, end_offset };
-        partitions.push(it);
+    for (partition, nodes) in (0..).zip(topic.partitions) {
+        let (start_offset, end_offset) =
+            nodes.leader.and_then(|_| bounds.next()).unwrap_or_default();
+        partitions.push(PartitionDescription { partition, nodes, start_offset, end_offset });
     }
     let settings = cluster.topic_settings(name)?;
     Ok(Description { topic: topic.name, id: topic.id, settings, partitions })
@@ -207,7 +205,8 @@ impl Description {
         print("")?;
         let rows = self.partitions.iter().map(|p| {
             let (start, end) = (cell(p.start_offset), cell(p.end_offset));
-            [cell([p.partition]), cell(p.leader), cell(&p.replicas), cell(&p.in_sync), start, end]
+            let Partition { leader, replicas, in_sync } = &p.nodes;
+            [cell([p.partition]), cell(leader), cell(replicas), cell(in_sync), start, end]
         });
         print_table(["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"], rows)
     }

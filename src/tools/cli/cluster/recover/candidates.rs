@@ -12,14 +12,13 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
-use super::cluster_log::ClusterLog;
-use super::divergence::Divergence;
+use super::divergence::Logs;
 use crate::base::record::{BatchHeader, Compression, Outcome, StoredRecord};
 use crate::base::types::{Offset, ProducerId};
 use crate::tools::offline::{Finding, LocalLog, NO_END, Piece};
 
-pub struct Candidates<'a> {
-    local: &'a LocalLog,
+#[derive(Default)]
+pub struct Candidates {
     from: Offset,
     /// The last offset of each transaction that did not commit, by its producer and first offset.
     uncommitted: BTreeMap<(i64, Offset), Offset>,
@@ -43,14 +42,9 @@ struct Open {
     records: u64,
 }
 
-impl<'a> Candidates<'a> {
-    /// With `force`, uncertain records are candidates.
-    pub fn scan(
-        local: &'a LocalLog,
-        divergence: Divergence,
-        remote: &mut ClusterLog,
-        force: bool,
-    ) -> Result<Self> {
+impl Candidates {
+    pub fn scan(logs: &mut Logs) -> Result<Self> {
+        let Logs { local, remote, divergence, force } = logs;
         let from = divergence.local;
         let (mut it, mut open) = Candidates::until_end(local, from)?;
         if !open.is_empty() {
@@ -59,7 +53,7 @@ impl<'a> Candidates<'a> {
                 let producer = marker.producer.id;
                 match open.remove(&producer) {
                     Some(open) if marker.outcome != Outcome::Commit => it.leave_out(producer, open),
-                    Some(open) if !force => {
+                    Some(open) if !*force => {
                         it.uncommitted.insert((producer.0, open.first), open.last);
                         it.doubtful_records += open.records;
                     }
@@ -82,26 +76,15 @@ impl<'a> Candidates<'a> {
     }
 
     /// Finds the candidates from the node's log alone, without asking the cluster.
-    pub fn of_node(local: &'a LocalLog) -> Result<Self> {
+    pub fn of_node(local: &LocalLog) -> Result<Self> {
         let (mut it, open) = Candidates::until_end(local, local.start)?;
         open.into_iter().for_each(|(producer, open)| it.leave_out(producer, open));
         Ok(it)
     }
 
     /// Also returns the transactions that are open at the end of the node's log.
-    fn until_end(local: &'a LocalLog, from: Offset) -> Result<(Self, HashMap<ProducerId, Open>)> {
-        let mut it = Candidates {
-            local,
-            from,
-            uncommitted: BTreeMap::new(),
-            first_outcomes: HashMap::new(),
-            straddling: HashMap::new(),
-            count: 0,
-            uncommitted_records: 0,
-            doubtful_records: 0,
-            compression: Compression::None,
-            damage: Vec::new(),
-        };
+    fn until_end(local: &LocalLog, from: Offset) -> Result<(Self, HashMap<ProducerId, Open>)> {
+        let mut it = Candidates { from, ..Candidates::default() };
         let mut open = HashMap::<ProducerId, Open>::new();
         local.read(from..NO_END, |piece| {
             match piece {
@@ -151,17 +134,17 @@ impl<'a> Candidates<'a> {
     /// Visits the candidates in order. Each call visits the same ones.
     pub fn read(
         &self,
-        remote: &mut ClusterLog,
+        logs: &mut Logs,
         mut visit: impl FnMut(StoredRecord) -> Result<()>,
     ) -> Result<()> {
-        remote.read(self.first()..self.from, |batch| {
+        logs.remote.read(self.first()..self.from, |batch| {
             let began = transaction_of(&batch.header).and_then(|id| self.straddling.get(&id));
             match began.is_some_and(|first| *first <= batch.header.base_offset()) {
                 true => batch.records()?.into_iter().try_for_each(&mut visit),
                 false => Ok(()),
             }
         })?;
-        self.local.read(self.from..NO_END, |piece| match piece {
+        logs.local.read(self.from..NO_END, |piece| match piece {
             Piece::Batch(batch) if self.is_committed_data(&batch.header) => {
                 let records = batch.records()?.into_iter();
                 records.filter(|record| record.offset >= self.from).try_for_each(&mut visit)

@@ -9,8 +9,7 @@ use anyhow::Result;
 use bytes::Bytes;
 
 use super::candidates::transaction_of;
-use super::cluster_log::ClusterLog;
-use super::divergence::Divergence;
+use super::divergence::Logs;
 use super::selection::OffsetSet;
 use crate::base::record::{Outcome, StoredRecord};
 use crate::base::types::{Offset, ProducerId, Timestamp};
@@ -25,13 +24,8 @@ pub struct Deletions {
 }
 
 impl Deletions {
-    /// With `force`, uncertain keys are deleted too.
-    pub fn find(
-        local: &LocalLog,
-        remote: &mut ClusterLog,
-        divergence: Divergence,
-        force: bool,
-    ) -> Result<Deletions> {
+    pub fn find(logs: &mut Logs) -> Result<Deletions> {
+        let Logs { local, remote, divergence, force } = logs;
         let shared = local.start.max(remote.bounds.start)..divergence.diverged;
         if !(remote.config.compact || remote.config.table) || shared.is_empty() {
             return Ok(Deletions::default());
@@ -73,7 +67,7 @@ impl Deletions {
         let undecided: HashSet<_> = open.into_values().flatten().filter_map(|it| it.key).collect();
         let mut deletions = Deletions::default();
         for (key, offset) in gone {
-            match (is_shared(offset) || force) && !undecided.contains(&key) {
+            match (is_shared(offset) || *force) && !undecided.contains(&key) {
                 true => deletions.keys.push(key),
                 false => deletions.doubtful += 1,
             }

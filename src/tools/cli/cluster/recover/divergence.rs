@@ -23,6 +23,15 @@ pub struct Divergence {
     pub diverged: Offset,
 }
 
+/// A node's log of one partition and the cluster's, which a recovery compares.
+pub struct Logs<'a> {
+    pub local: &'a LocalLog,
+    pub remote: ClusterLog<'a>,
+    pub divergence: Divergence,
+    /// Whether to recover the records and deletions that the cluster is not certain to lack.
+    pub force: bool,
+}
+
 impl Divergence {
     pub fn unknown(local: &LocalLog) -> Divergence {
         Divergence { local: local.start, remote: Offset(0), is_certain: false, diverged: Offset(0) }

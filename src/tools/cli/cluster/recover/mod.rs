@@ -168,9 +168,7 @@ impl Recover {
 /// A node that set only some of its drives aside could not start.
 fn check_whole_and_stopped(node: &NodeCopy) -> Result<()> {
     let _locked = LockedDirs::to_read(&node.dirs)?;
-    let findings = node.inventory()?.into_iter().flat_map(|inventory| inventory.findings);
-    match findings.into_iter().find(|it| it.severity == Severity::Unchecked) {
-        Some(it) => bail!("{}: {}; give each as --data-dir", shown(&it.path), it.detail),
-        None => Ok(()),
-    }
+    let mut findings = node.inventory()?.into_iter().flat_map(|inventory| inventory.findings);
+    let Some(it) = findings.find(|it| it.severity == Severity::Unchecked) else { return Ok(()) };
+    bail!("{}: {}; give each as --data-dir", shown(&it.path), it.detail)
 }

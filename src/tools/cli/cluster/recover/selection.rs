@@ -12,8 +12,7 @@ use serde::Serialize;
 use twox_hash::XxHash3_128;
 
 use super::candidates::{Candidates, transaction_of};
-use super::cluster_log::ClusterLog;
-use super::divergence::Divergence;
+use super::divergence::{Divergence, Logs};
 use crate::base::record::{Outcome, StoredRecord};
 use crate::base::types::{Offset, ProducerId, Timestamp, TopicConfig};
 
@@ -84,13 +83,8 @@ enum KeyState {
 }
 
 impl Selection {
-    /// With `force`, uncertain records count as missing.
-    pub fn make(
-        candidates: &Candidates,
-        remote: &mut ClusterLog,
-        divergence: Divergence,
-        force: bool,
-    ) -> Result<Selection> {
+    pub fn make(candidates: &Candidates, logs: &mut Logs) -> Result<Selection> {
+        let Logs { ref remote, divergence, force, .. } = *logs;
         let (config, start, now) = (remote.config.clone(), remote.bounds.start, Timestamp::now());
         let mut selection = Selection::default();
         selection.tally.uncommitted = candidates.uncommitted_records;
@@ -99,8 +93,8 @@ impl Selection {
         let written = (remote.bounds.end.0 - first.max(start).0).max(0) as u64;
         let rounds = candidates.count.min(written).div_ceil(ROUND_RECORDS).max(1);
         for round in (0..rounds).map(|number| Round { number, of: rounds }) {
-            let each = |remote: &mut ClusterLog, visit: &mut dyn FnMut(Hashed)| {
-                candidates.read(remote, |record| {
+            let each = |logs: &mut Logs, visit: &mut dyn FnMut(Hashed)| {
+                candidates.read(logs, |record| {
                     let hashed = Hashed::of(&record, &config);
                     if round.has(&hashed) {
                         visit(hashed);
@@ -111,23 +105,23 @@ impl Selection {
             let mut seen = ClusterWrites::default();
             if candidates.count < written {
                 seen.is_narrowed = true;
-                each(remote, &mut |record| seen.look_for(record))?;
+                each(logs, &mut |record| seen.look_for(record))?;
             }
             if !(seen.is_narrowed && seen.copies.is_empty()) {
-                seen.read(remote, first, divergence.remote, round)?;
+                seen.read(logs, first, round)?;
             }
             // Where a key's last record in the cluster is a candidate, an earlier run got so far,
             // and the key's later records are still to come.
             let mut reached = HashMap::new();
             if !seen.latest.is_empty() {
-                each(remote, &mut |record| {
+                each(logs, &mut |record| {
                     if seen.latest_of(record).is_some_and(|(.., it)| it == record.contents) {
                         reached.insert(record.key, record.offset);
                     }
                 })?;
             }
             let mut is_decided = true;
-            each(remote, &mut |record| {
+            each(logs, &mut |record| {
                 // A tombstone is later than the record, and stays for this long at least.
                 let is_old = now.since(record.time) > config.delete_retention_ms;
                 let may_be_deleted = start > divergence.remote || (seen.has_gaps && is_old);
@@ -173,17 +167,11 @@ impl ClusterWrites {
         }
     }
 
-    /// Notes keys from `first` on, and copies from `since` on. Only committed records count.
-    fn read(
-        &mut self,
-        remote: &mut ClusterLog,
-        first: Offset,
-        since: Offset,
-        round: Round,
-    ) -> Result<()> {
-        let config = remote.config.clone();
+    /// Notes keys from `first` on, and copies from the divergence on. Only committed records count.
+    fn read(&mut self, logs: &mut Logs, first: Offset, round: Round) -> Result<()> {
+        let (config, since) = (logs.remote.config.clone(), logs.divergence.remote);
         let mut open = HashMap::<ProducerId, Vec<Hashed>>::new();
-        remote.read(first..remote.bounds.end, |batch| {
+        logs.remote.read(first..logs.remote.bounds.end, |batch| {
             let header = &batch.header;
             self.has_gaps |=
                 header.next_offset() > since && header.record_count() <= header.last_offset_delta();

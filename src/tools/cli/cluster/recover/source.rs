@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::candidates::Candidates;
 use super::cluster_log::ClusterLog;
 use super::deletions::Deletions;
-use super::divergence::Divergence;
+use super::divergence::{Divergence, Logs};
 use super::overwritten::{put_back, resend};
 use super::report::{Report, Row};
 use super::selection::{Selection, Tally};
@@ -89,19 +89,20 @@ impl Source<'_> {
             None => bail!("the cluster lacks this partition; create it, with its settings"),
         };
         let is_same_topic = topic.id == self.id.map(|id| id.0);
-        let remote = &mut ClusterLog::open(cluster, topic, index as i32)?;
+        let mut remote = ClusterLog::open(cluster, topic, index as i32)?;
         let mut divergence = match kind {
-            Kind::Copied => Divergence::find(log, remote)?,
-            Kind::Truncated if is_same_topic => Divergence::of_truncated(log, remote)?,
+            Kind::Copied => Divergence::find(log, &mut remote)?,
+            Kind::Truncated if is_same_topic => Divergence::of_truncated(log, &mut remote)?,
             Kind::Truncated | Kind::Lost => Divergence::unknown(log),
         };
         if self.id.is_some() && !is_same_topic {
             divergence.diverged = divergence.remote;
         }
-        let candidates = Candidates::scan(log, divergence, remote, flags.force)?;
+        let logs = &mut Logs { local: log, remote, divergence, force: flags.force };
+        let candidates = Candidates::scan(logs)?;
         report.damage(&candidates.damage);
-        let selection = Selection::make(&candidates, remote, divergence, flags.force)?;
-        let deletions = Deletions::find(log, remote, divergence, flags.force)?;
+        let selection = Selection::make(&candidates, logs)?;
+        let deletions = Deletions::find(logs)?;
         let mut tally = selection.tally;
         tally.missing += deletions.keys.len() as u64;
         if deletions.doubtful > 0 {
@@ -121,7 +122,7 @@ impl Source<'_> {
             report.problem(path, problem);
         }
         tally.doubtful += deletions.doubtful;
-        if is_same_topic && kind == Kind::Copied && log.start > remote.bounds.start {
+        if is_same_topic && kind == Kind::Copied && log.start > logs.remote.bounds.start {
             let line =
                 format!("in the copy, {}-{index} starts at offset {}", word(name), log.start);
             report.differences.push(line);
@@ -148,7 +149,7 @@ impl Source<'_> {
             );
         }
         let mut producer = Producer::new(connect.cluster()?, name, candidates.compression)?;
-        let sent = candidates.read(remote, |record| {
+        let sent = candidates.read(logs, |record| {
             if selection.chosen.contains(record.offset) {
                 resend(&mut producer, index as i32, record)?;
             }
@@ -163,8 +164,8 @@ impl Source<'_> {
         report.partitions[row].recovered = producer.acknowledged();
         sent.context("not all records were produced")?;
         ensure!(producer.acknowledged() == tally.missing, "the cluster's log changed meanwhile");
-        if remote.config.compact || remote.config.table {
-            put_back(remote, &mut producer, index as i32)
+        if logs.remote.config.compact || logs.remote.config.table {
+            put_back(&mut logs.remote, &mut producer, index as i32)
                 .context("keys that were written meanwhile may have their older values again")?;
         }
         Ok(())
