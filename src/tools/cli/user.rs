@@ -106,14 +106,11 @@ impl UserCommand {
                 false => Store::Files(Users::open(&self.data_dirs, create)?.into()),
             })
         };
-        let report = |verb: &str, name: &str, object: serde_json::Value| {
-            print_json_or(json, &object, format_args!("{verb} user {}", word(name)))
-        };
         match self.action {
             Action::Add { name, password_stdin } => {
                 let password = read_password(password_stdin)?;
                 open(true)?.set(&name, &Scram::ALL, Some(&password))?;
-                report("saved", &name, json!({"name": name}))
+                print_json_or(json, &json!({"name": name}), format!("saved user {}", word(&name)))
             }
             Action::Delete { name } => {
                 let mut store = open(false)?;
@@ -121,7 +118,8 @@ impl UserCommand {
                 let hashes: Vec<_> = own.map(|(_, hash)| hash).collect();
                 ensure!(!hashes.is_empty(), "there is no user {name:?}; see `corelog user list`");
                 store.set(&name, &hashes, None)?;
-                report("deleted", &name, json!({"deleted": [name]}))
+                let text = format!("deleted user {}", word(&name));
+                print_json_or(json, &json!({"deleted": [name]}), text)
             }
             Action::List => list(open(false)?.credentials()?, json),
         }
@@ -130,9 +128,9 @@ impl UserCommand {
 
 fn list(credentials: Vec<(String, Scram)>, json: bool) -> Result<()> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
-    credentials
-        .into_iter()
-        .for_each(|(user, hash)| users.entry(user).or_default().push(hash.name()));
+    for (user, hash) in credentials {
+        users.entry(user).or_default().push(hash.name());
+    }
     if json {
         let users = users.iter().map(|(name, all)| json!({"name": name, "mechanisms": all}));
         return print_json(&json!({"users": Vec::from_iter(users)}));
@@ -151,9 +149,7 @@ fn read_password(from_stdin: bool) -> Result<String> {
         ensure!(given == again.as_bytes(), "the passwords differ; try again");
     }
     let password = first_line(&given).context("the new password")?;
-    ensure!(
-        password.len() <= MAX_PASSWORD_BYTES,
-        "the password is over 4 KiB; choose a shorter one"
-    );
+    let fits = password.len() <= MAX_PASSWORD_BYTES;
+    ensure!(fits, "the password is over 4 KiB; choose a shorter one");
     Ok(password)
 }

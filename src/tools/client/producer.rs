@@ -10,24 +10,24 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
-use super::backoff::Backoff;
-use super::cluster::{Cluster, Topic, topic_name};
+use super::cluster::{Cluster, Topic, millis, topic_name};
 use super::connection::Pending;
-use super::error::{ClientError, Rejection, Result};
-use super::partitioner::Partitioner;
+use super::error::{Backoff, ClientError, Rejection, Result, check};
 use super::send_queue::{BatchOptions, SendQueue};
 use crate::base::record::{Compression, Record};
-use crate::base::types::{ProducerId, Timestamp};
+use crate::base::types::{ProducerId, Timestamp, partition_for_key};
 
 const BATCH_BYTES: usize = 512 << 10;
 /// Bounds the records that wait for a batch, over all partitions.
 const MAX_OPEN_BYTES: usize = 4 << 20;
 const MAX_REQUESTS_IN_FLIGHT: usize = 16;
 const ALL_REPLICAS: i16 = -1;
+/// Records without a key stay on one partition for this many bytes, which keeps batches large.
+const STICKY_BYTES: usize = 512 << 10;
 
 /// After an error it must not be used again, except to ask what was acknowledged.
 pub struct Producer {
-    id: ProducerId,
+    options: BatchOptions,
     cluster: Cluster,
     topic: Topic,
     partitioner: Partitioner,
@@ -61,16 +61,16 @@ impl Producer {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         let options = cluster.retry(|cluster| {
             let response = cluster.call_any(&request)?;
-            Rejection::check(response.error_code, None).map_err(|r| r.of("get a producer id"))?;
+            check(response.error_code, &None, "get a producer id")?;
             let (id, epoch) = (ProducerId(response.producer_id.0), response.producer_epoch);
             Ok(BatchOptions { id, epoch, compression })
         })?;
         Ok(Producer {
-            id: options.id,
-            queues: topic.indexes().map(|_| SendQueue::new(options)).collect(),
+            options,
+            queues: topic.indexes().map(|_| SendQueue::default()).collect(),
             cluster,
             topic,
-            partitioner: Partitioner::new(),
+            partitioner: Partitioner { sticky: fastrand::u16(..).into(), bytes_on_sticky: 0 },
             open_bytes: 0,
             batch_bytes: BATCH_BYTES,
             in_flight: VecDeque::new(),
@@ -80,7 +80,7 @@ impl Producer {
     }
 
     pub fn id(&self) -> ProducerId {
-        self.id
+        self.options.id
     }
 
     pub fn topic(&self) -> &Topic {
@@ -117,7 +117,7 @@ impl Producer {
 
     fn drive(&mut self, until: Until) -> Result<()> {
         let now = Timestamp::now();
-        self.queues.iter_mut().try_for_each(|queue| queue.seal(now))?;
+        self.queues.iter_mut().try_for_each(|queue| queue.seal(self.options, now))?;
         self.open_bytes = 0;
 
         let mut backoff = Backoff::new(self.cluster.timeout());
@@ -158,7 +158,7 @@ impl Producer {
                 .with_partition_data(batches);
             let request = ProduceRequest::default()
                 .with_acks(ALL_REPLICAS)
-                .with_timeout_ms(self.cluster.timeout_ms())
+                .with_timeout_ms(millis(self.cluster.timeout()))
                 .with_topic_data(vec![data]);
             match self.cluster.send(node, &request) {
                 Ok(pending) => self.in_flight.push_back(InFlight { node, pending, partitions }),
@@ -182,20 +182,15 @@ impl Producer {
             .collect();
         for index in partitions {
             let unanswered = Err(ResponseError::UnknownServerError.into());
-            if let Err(error) =
-                self.on_response(index, outcomes.remove(&index).unwrap_or(unanswered))
-            {
+            let outcome = outcomes.remove(&index).unwrap_or(unanswered);
+            if let Err(error) = self.on_response(index, outcome) {
                 self.fail(&[index], error);
             }
         }
     }
 
     /// Applies the broker's answer for a partition's oldest batch.
-    fn on_response(
-        &mut self,
-        index: i32,
-        outcome: std::result::Result<(), Rejection>,
-    ) -> Result<()> {
+    fn on_response(&mut self, index: i32, outcome: Result<(), Rejection>) -> Result<()> {
         use ResponseError::*;
         let queue = &mut self.queues[index as usize];
         if queue.is_stalled() {
@@ -214,7 +209,7 @@ impl Producer {
             return Err(ClientError::BadRecord { label, refusal });
         }
         queue.stall();
-        let refused_bytes = queue.split_oldest()?;
+        let refused_bytes = queue.split_oldest(self.options)?;
         if too_large {
             self.batch_bytes = self.batch_bytes.min(refused_bytes / 2);
         }
@@ -246,4 +241,44 @@ fn estimated_size(record: &Record) -> usize {
     let length = |bytes: &Option<bytes::Bytes>| bytes.as_ref().map_or(0, |bytes| bytes.len());
     let headers = record.headers.iter().map(|header| 4 + header.name.len() + length(&header.value));
     16 + length(&record.key) + length(&record.value) + headers.sum::<usize>()
+}
+
+/// Chooses a record's partition as Kafka's Java client does, so that both agree on every key.
+struct Partitioner {
+    sticky: usize,
+    bytes_on_sticky: usize,
+}
+
+impl Partitioner {
+    fn choose(&mut self, topic: &Topic, key: Option<&[u8]>, record_bytes: usize) -> i32 {
+        let count = topic.partitions.len();
+        if let Some(key) = key {
+            return partition_for_key(key, count as u32) as i32;
+        }
+        if self.bytes_on_sticky >= STICKY_BYTES {
+            (self.sticky, self.bytes_on_sticky) = (self.sticky + 1, 0);
+        }
+        self.bytes_on_sticky += record_bytes;
+        let mut candidates = (self.sticky..self.sticky + count).map(|index| index % count);
+        let led = candidates.find(|&index| topic.partitions[index].leader.is_some());
+        led.unwrap_or(self.sticky % count) as i32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools::client::Partition;
+
+    #[test]
+    fn records_without_a_key_fill_one_partition_at_a_time_and_avoid_leaderless_ones() {
+        let partition = |leader| Partition { leader, replicas: Vec::new(), in_sync: Vec::new() };
+        let partitions = [Some(1), Some(1), None].map(partition).into();
+        let topic = Topic { name: "t".into(), id: None, internal: false, partitions };
+        let mut partitioner = Partitioner { sticky: 0, bytes_on_sticky: 0 };
+
+        let chosen = [(); 6].map(|()| partitioner.choose(&topic, None, STICKY_BYTES / 2));
+
+        assert_eq!(chosen, [0, 0, 1, 1, 0, 0]);
+    }
 }

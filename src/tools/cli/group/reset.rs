@@ -78,9 +78,8 @@ impl Reset {
             }));
         }
         if json {
-            return print_json(
-                &json!({"group": group, "dry_run": self.dry_run, "partitions": moves}),
-            );
+            let result = json!({"group": group, "dry_run": self.dry_run, "partitions": moves});
+            return print_json(&result);
         }
         let verb = if self.dry_run { "Would reset" } else { "Reset" };
         print(format!("{verb} {} of {}:", counted(moves.len() as u64, "partition"), word(group)))?;
@@ -108,7 +107,7 @@ impl Reset {
             };
             let partitions = partitions.unwrap_or_else(|| topic.indexes().collect());
             let located = self.to.locate(cluster, &name, &partitions)?;
-            let offsets = partitions.into_iter().zip(located.iter().map(|it| it.offset));
+            let offsets = partitions.into_iter().zip(located.iter().map(|it| it.start));
             targets.entry(name).or_default().extend(offsets);
         }
         Ok(targets)
@@ -130,8 +129,6 @@ pub fn parse_group_id(text: &str) -> Result<String> {
 }
 
 pub fn check_inactive(cluster: &mut Cluster, group: &str) -> Result<(), ClientError> {
-    match cluster.group(group)?.members.is_empty() {
-        true => Ok(()),
-        false => Err(ClientError::ActiveGroup(group.to_owned())),
-    }
+    let is_active = !cluster.group(group)?.members.is_empty();
+    if is_active { Err(ClientError::ActiveGroup(group.to_owned())) } else { Ok(()) }
 }

@@ -13,7 +13,7 @@ use crate::base::types::units::format_size;
 use crate::tools::cli::output::{print, print_table};
 use crate::tools::cli::rates::{Activity, CoreRates};
 use crate::tools::client::AdminClient;
-use crate::wire::protocol::admin::{Layout, PartitionReport, ShardCpu};
+use crate::wire::protocol::admin::{PartitionReport, ShardCpu};
 
 #[derive(Serialize)]
 pub struct LoadSample {
@@ -40,11 +40,7 @@ impl LoadSample {
     pub fn take(admin: &mut AdminClient, window: Duration) -> Result<LoadSample> {
         let (before, start) = (admin.layout()?, Instant::now());
         thread::sleep(window);
-        let after = admin.layout()?;
-        Ok(LoadSample::between(&before, &after, start.elapsed()))
-    }
-
-    fn between(before: &Layout, after: &Layout, elapsed: Duration) -> LoadSample {
+        let (after, elapsed) = (admin.layout()?, start.elapsed());
         let earlier: HashMap<_, _> =
             before.partitions.iter().map(|it| ((&it.topic, it.partition), it)).collect();
         let measure = |now: &PartitionReport| {
@@ -68,7 +64,8 @@ impl LoadSample {
         };
         let mut partitions: Vec<_> = after.partitions.iter().map(measure).collect();
         partitions.sort_by_key(|partition| partition.cpu.shard);
-        LoadSample { activity: Activity::between(&before.cores, &after.cores, elapsed), partitions }
+        let activity = Activity::between(&before.cores, &after.cores, elapsed);
+        Ok(LoadSample { activity, partitions })
     }
 
     pub fn print(&self) -> Result<()> {
@@ -85,35 +82,24 @@ impl LoadSample {
             ]
         });
         print_table(["CORE", "SHARD", "PARTITIONS", "CPU", "IN/S", "OUT/S", "CROSS-CORE"], cores)?;
+        let partitions = self.partitions.iter().map(|it| {
+            [
+                it.cpu.core.to_string(),
+                it.cpu.shard.to_string(),
+                printable(&it.topic),
+                it.partition.to_string(),
+                if it.pinned { "yes" } else { "no" }.to_owned(),
+                size(it.in_bytes_per_second),
+                size(it.out_bytes_per_second),
+                format!("{:.0}", it.operations_per_second),
+                printable(&it.dir),
+            ]
+        });
+        let header =
+            ["CORE", "SHARD", "TOPIC", "PARTITION", "PINNED", "IN/S", "OUT/S", "OPS/S", "DRIVE"];
         if !self.partitions.is_empty() {
-            let partitions = self.partitions.iter().map(|it| {
-                [
-                    it.cpu.core.to_string(),
-                    it.cpu.shard.to_string(),
-                    printable(&it.topic),
-                    it.partition.to_string(),
-                    if it.pinned { "yes" } else { "no" }.to_owned(),
-                    size(it.in_bytes_per_second),
-                    size(it.out_bytes_per_second),
-                    format!("{:.0}", it.operations_per_second),
-                    printable(&it.dir),
-                ]
-            });
             print("")?;
-            print_table(
-                [
-                    "CORE",
-                    "SHARD",
-                    "TOPIC",
-                    "PARTITION",
-                    "PINNED",
-                    "IN/S",
-                    "OUT/S",
-                    "OPS/S",
-                    "DRIVE",
-                ],
-                partitions,
-            )?;
+            print_table(header, partitions)?;
         }
         let Activity { total, seconds, .. } = &self.activity;
         let share = total.shown_cross_core_share();

@@ -7,18 +7,43 @@ use anyhow::{Context, Result, bail, ensure};
 use super::candidates::Candidates;
 use super::cluster_log::ClusterLog;
 use super::deletions::Deletions;
-use super::divergence::Divergence;
-use super::flags::Flags;
+use super::divergence::{Divergence, Logs};
 use super::overwritten::{put_back, resend};
-use super::report::{Report, Row, shown};
+use super::report::{Report, Row};
 use super::selection::{Selection, Tally};
 use crate::base::record::Record;
 use crate::base::types::{TopicId, is_internal};
 use crate::tools::cli::connect::Connect;
-use crate::tools::cli::output::{counted, word};
+use crate::tools::cli::output::{counted, shown, word};
 use crate::tools::cli::terminal::agrees;
 use crate::tools::client::{Cluster, Producer, Topic};
 use crate::tools::offline::LocalLog;
+
+// The flags that say what a recovery may change. Clap would show a doc comment as help.
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Show what the cluster lacks, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Produce nothing: delete the records that were set aside, and the copies that are recovered
+    #[arg(long)]
+    pub discard: bool,
+
+    /// Also produce records that the cluster may have deleted, where it can no longer tell
+    #[arg(long, conflicts_with = "discard")]
+    pub force: bool,
+
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+impl Flags {
+    pub fn produces(&self) -> bool {
+        !(self.dry_run || self.discard)
+    }
+}
 
 /// What a node holds of one partition.
 pub struct Source<'a> {
@@ -64,19 +89,20 @@ impl Source<'_> {
             None => bail!("the cluster lacks this partition; create it, with its settings"),
         };
         let is_same_topic = topic.id == self.id.map(|id| id.0);
-        let remote = &mut ClusterLog::open(cluster, topic, index as i32)?;
+        let mut remote = ClusterLog::open(cluster, topic, index as i32)?;
         let mut divergence = match kind {
-            Kind::Copied => Divergence::find(log, remote)?,
-            Kind::Truncated if is_same_topic => Divergence::of_truncated(log, remote)?,
+            Kind::Copied => Divergence::find(log, &mut remote)?,
+            Kind::Truncated if is_same_topic => Divergence::of_truncated(log, &mut remote)?,
             Kind::Truncated | Kind::Lost => Divergence::unknown(log),
         };
         if self.id.is_some() && !is_same_topic {
             divergence.diverged = divergence.remote;
         }
-        let candidates = Candidates::scan(log, divergence, remote, flags.force)?;
+        let logs = &mut Logs { local: log, remote, divergence, force: flags.force };
+        let candidates = Candidates::scan(logs)?;
         report.damage(&candidates.damage);
-        let selection = Selection::make(&candidates, remote, divergence, flags.force)?;
-        let deletions = Deletions::find(log, remote, divergence, flags.force)?;
+        let selection = Selection::make(&candidates, logs)?;
+        let deletions = Deletions::find(logs)?;
         let mut tally = selection.tally;
         tally.missing += deletions.keys.len() as u64;
         if deletions.doubtful > 0 {
@@ -96,7 +122,7 @@ impl Source<'_> {
             report.problem(path, problem);
         }
         tally.doubtful += deletions.doubtful;
-        if is_same_topic && kind == Kind::Copied && log.start > remote.bounds.start {
+        if is_same_topic && kind == Kind::Copied && log.start > logs.remote.bounds.start {
             let line =
                 format!("in the copy, {}-{index} starts at offset {}", word(name), log.start);
             report.differences.push(line);
@@ -123,7 +149,7 @@ impl Source<'_> {
             );
         }
         let mut producer = Producer::new(connect.cluster()?, name, candidates.compression)?;
-        let sent = candidates.read(remote, |record| {
+        let sent = candidates.read(logs, |record| {
             if selection.chosen.contains(record.offset) {
                 resend(&mut producer, index as i32, record)?;
             }
@@ -138,8 +164,8 @@ impl Source<'_> {
         report.partitions[row].recovered = producer.acknowledged();
         sent.context("not all records were produced")?;
         ensure!(producer.acknowledged() == tally.missing, "the cluster's log changed meanwhile");
-        if remote.config.compact || remote.config.table {
-            put_back(remote, &mut producer, index as i32)
+        if logs.remote.config.compact || logs.remote.config.table {
+            put_back(&mut logs.remote, &mut producer, index as i32)
                 .context("keys that were written meanwhile may have their older values again")?;
         }
         Ok(())
@@ -147,7 +173,7 @@ impl Source<'_> {
 
     /// In a dry run, counts the records of a partition that the cluster does not have yet.
     fn count_only(&self, report: &mut Report) -> Result<()> {
-        let candidates = Candidates::of_node(self.log, self.log.start)?;
+        let candidates = Candidates::of_node(self.log)?;
         let uncommitted = candidates.uncommitted_records;
         let tally =
             Tally { missing: candidates.count - uncommitted, uncommitted, ..Tally::default() };
