@@ -33,10 +33,8 @@ impl Builder {
         if is_internal(&settings.redis_topic) {
             return Err(refuse("that topic is the broker's own; choose another"));
         }
-        let unnamed =
-            Vec::from_iter(bound.iter().filter(|it| !it.is_named).map(|it| it.name.clone()));
-        settings.listeners = listener::pair(bound, advertised)?;
-        complete_security(&mut settings, &unnamed)?;
+        settings.listeners = listener::pair(&bound, advertised)?;
+        complete_security(&mut settings, &bound)?;
         Ok(settings)
     }
 }
@@ -71,22 +69,18 @@ fn complete_cluster(settings: &mut Settings) -> Result<(), SettingsError> {
 }
 
 /// Gives each listener its protocol, and refuses security that is half set up.
-fn complete_security(settings: &mut Settings, unnamed: &[String]) -> Result<(), SettingsError> {
-    let taken: Vec<_> = settings.listeners.iter().map(|it| it.name.clone()).collect();
-    for Listener { name, protocol, .. } in &mut settings.listeners {
-        *protocol = settings.security.protocol_of(name, !unnamed.contains(name));
+fn complete_security(settings: &mut Settings, bound: &[Endpoint]) -> Result<(), SettingsError> {
+    for (Listener { name, protocol, .. }, given) in settings.listeners.iter_mut().zip(bound) {
+        *protocol = settings.security.protocol_of(name, given.is_named);
         let fitting = name.replacen(DEFAULT_NAME, &protocol.to_string(), 1);
-        if unnamed.contains(name) && !taken.contains(&fitting) {
+        if !given.is_named && bound.iter().all(|other| other.name != fitting) {
             *name = fitting;
         }
     }
     settings.security.redis = settings.security.protocol_of(REDIS, true);
-    let own = &mut settings.security;
-    if own.cluster_tls.ca.is_some()
-        && own.cluster_tls.cert.is_none()
-        && own.cluster_tls.key.is_none()
-    {
-        (own.cluster_tls.cert, own.cluster_tls.key) = (own.tls.cert.clone(), own.tls.key.clone());
+    let SecuritySettings { tls, cluster_tls: nodes, .. } = &mut settings.security;
+    if nodes.ca.is_some() && nodes.cert.is_none() && nodes.key.is_none() {
+        (nodes.cert, nodes.key) = (tls.cert.clone(), tls.key.clone());
     }
     let broken = security_rules(settings).into_iter().find(|(is_broken, ..)| *is_broken);
     broken.map_or(Ok(()), |(_, place, problem)| Err(SettingsError::new(place, problem)))
@@ -99,8 +93,8 @@ fn security_rules(settings: &Settings) -> Vec<(bool, &'static str, &'static str)
     let all: Vec<_> = settings.listeners.iter().map(|it| it.protocol).chain(redis).collect();
     let (any_tls, any_login) = (all.iter().any(|it| it.has_tls), all.iter().any(|it| it.has_login));
     let asks_for_certificates = settings.security.client_auth != ClientAuth::None;
-    let (is_member, has_oauth) =
-        (settings.cluster.listen.is_some(), mechanisms.contains(&Mechanism::Oauth));
+    let is_member = settings.cluster.listen.is_some();
+    let checks_acls = settings.security.checks_acls;
     vec![
         (tls.cert.is_some() && tls.key.is_none(), "--tls-cert", "it needs --tls-key"),
         (tls.key.is_some() && tls.cert.is_none(), "--tls-key", "it needs --tls-cert"),
@@ -136,12 +130,12 @@ fn security_rules(settings: &Settings) -> Vec<(bool, &'static str, &'static str)
             "no client is asked for a certificate; set ssl.client.auth=required",
         ),
         (
-            has_oauth != oauth.keys.is_some(),
+            mechanisms.contains(&Mechanism::Oauth) != oauth.keys.is_some(),
             "sasl.oauthbearer.jwks.endpoint.url",
             "it goes with OAUTHBEARER in sasl.enabled.mechanisms; set both or neither",
         ),
         (
-            !settings.security.checks_acls && !settings.security.super_users.is_empty(),
+            !checks_acls && !settings.security.super_users.is_empty(),
             "super.users",
             "without an authorizer everyone may do everything; set authorizer.enabled=true",
         ),
@@ -151,9 +145,7 @@ fn security_rules(settings: &Settings) -> Vec<(bool, &'static str, &'static str)
             "it goes with corelog.cluster.tls.cert and corelog.cluster.tls.key; set all three",
         ),
         (
-            is_member
-                && nodes.ca.is_none()
-                && (any_tls || any_login || settings.security.checks_acls),
+            is_member && nodes.ca.is_none() && (any_tls || any_login || checks_acls),
             "--cluster-listen",
             "this node secures its clients, and anyone could use this port; set \
              corelog.cluster.tls.ca, corelog.cluster.tls.cert and corelog.cluster.tls.key",

@@ -58,11 +58,9 @@ impl Source<'_> {
         let origin = self.origin(entry.position);
         let setting = names::find(&entry.key).map_err(|why| SettingsError::new(&origin, why))?;
         let text = match entry.value {
-            DeValue::Array(items) => items
-                .iter()
-                .map(|item| scalar(item.get_ref()))
-                .collect::<Option<_>>()
-                .map(Text::Many),
+            DeValue::Array(items) => {
+                items.iter().map(|it| scalar(it.get_ref())).collect::<Option<_>>().map(Text::Many)
+            }
             value => scalar(value).map(Text::One),
         };
         let text = text.ok_or_else(|| {

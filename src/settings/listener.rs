@@ -49,19 +49,14 @@ pub fn parse_advertised(items: &[&str]) -> Result<Vec<Endpoint>, String> {
     }
 }
 
-pub fn pair(
-    bound: Vec<Endpoint>,
-    advertised: Vec<Endpoint>,
-) -> Result<Vec<Listener>, SettingsError> {
-    let mut listeners: Vec<_> = bound
-        .into_iter()
-        .map(|Endpoint { name, address, .. }| Listener {
-            name,
-            bind: address,
-            advertise: None,
-            protocol: Protocol::default(),
-        })
-        .collect();
+pub fn pair(bound: &[Endpoint], advertised: Vec<Endpoint>) -> Result<Vec<Listener>, SettingsError> {
+    let listener = |it: &Endpoint| Listener {
+        name: it.name.clone(),
+        bind: it.address.clone(),
+        advertise: None,
+        protocol: Protocol::default(),
+    };
+    let mut listeners: Vec<_> = bound.iter().map(listener).collect();
     for Endpoint { name, address, .. } in advertised {
         let Some(listener) = listeners.iter_mut().find(|listener| listener.name == name) else {
             let names: Vec<_> = listeners.iter().map(|listener| listener.name.as_str()).collect();
@@ -91,11 +86,8 @@ fn parse(items: &[&str]) -> Result<Vec<Endpoint>, String> {
         if endpoints.iter().any(|other| other.name == name) {
             return Err(format!("two addresses are named {name}; give each its own NAME://"));
         }
-        endpoints.push(Endpoint {
-            name,
-            is_named: item.contains("://"),
-            address: address.parse()?,
-        });
+        let is_named = item.contains("://");
+        endpoints.push(Endpoint { name, is_named, address: address.parse()? });
     }
     Ok(endpoints)
 }

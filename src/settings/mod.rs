@@ -14,7 +14,6 @@ mod cluster;
 mod environment;
 mod error;
 mod file;
-mod fixed;
 mod flags;
 mod kind;
 mod listener;
@@ -38,14 +37,13 @@ pub use cluster::ClusterSettings;
 use environment::Environment;
 use error::Origin;
 pub use error::SettingsError;
-pub use fixed::FixedSetting;
 pub use flags::Flags;
 pub use listener::Listener;
 pub use properties::read as read_properties;
 pub use security::{
     ClientAuth, Mechanism, OauthSettings, Protocol, SecuritySettings, TlsFiles, check_file_name,
 };
-pub use table::reference;
+pub use table::{FixedSetting, reference};
 pub use values::{GroupSettings, Settings, TransactionSettings};
 
 impl Settings {

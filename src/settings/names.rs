@@ -7,7 +7,7 @@ pub const VARIABLE_PREFIX: &str = "CORELOG_";
 
 /// Every name of a setting: its key, and its flag's spelling.
 pub fn spellings() -> impl Iterator<Item = (&'static str, &'static Setting)> {
-    table::all().flat_map(|s| [s.key].into_iter().chain(table::flag_of(s)).map(move |n| (n, s)))
+    table::all().flat_map(|s| [s.key].into_iter().chain(s.flag).map(move |n| (n, s)))
 }
 
 /// The variable for a key or a flag: `CORELOG_NUM_PARTITIONS`, `CORELOG_MEMORY`.
@@ -39,13 +39,11 @@ pub fn find(name: &str) -> Result<&'static Setting, String> {
         .map(|(known, _)| (similarity(known), known))
         .max_by(|(a, _), (b, _)| a.total_cmp(b))
         .expect("the table is not empty");
-    if similarity < 0.5 {
-        Err(format!(
-            "{name:?} is not a setting that corelog has; see `corelog serve --list-settings`"
-        ))
+    Err(if similarity < 0.5 {
+        format!("{name:?} is not a setting that corelog has; see `corelog serve --list-settings`")
     } else {
-        Err(format!("{name:?} is not a setting; the nearest is {nearest:?}"))
-    }
+        format!("{name:?} is not a setting; the nearest is {nearest:?}")
+    })
 }
 
 /// Removes what does not tell names apart: letter case, the separator and the `corelog.` prefix.

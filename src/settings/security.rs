@@ -122,9 +122,9 @@ impl SecuritySettings {
 
     /// A listener without an explicit protocol uses TLS and SASL as far as they are configured.
     pub(super) fn protocol_of(&self, name: &str, is_named: bool) -> Protocol {
-        let usual =
+        let configured =
             Protocol { has_tls: self.tls.cert.is_some(), has_login: !self.mechanisms.is_empty() };
-        let said = self.protocols.get(name).copied().or_else(|| name.parse().ok());
-        said.filter(|_| is_named).unwrap_or(usual)
+        let explicit = self.protocols.get(name).copied().or_else(|| name.parse().ok());
+        explicit.filter(|_| is_named).unwrap_or(configured)
     }
 }

@@ -14,6 +14,8 @@ pub struct Setting {
     /// Kafka's name where Kafka has one, and otherwise a name that starts with `corelog.`.
     pub key: &'static str,
     pub kind: Kind,
+    /// Its own flag in `corelog serve`, if it has one.
+    pub flag: Option<&'static str>,
     pub default: Fallback,
     pub help: &'static str,
 }
@@ -27,7 +29,33 @@ pub enum Fallback {
     Derived(&'static str),
 }
 
+/// Starts the definition of a setting, which has no flag and no default until it is given one.
+pub struct Key(pub &'static str);
+
+impl Key {
+    pub const fn takes(self, kind: Kind) -> Setting {
+        Setting { key: self.0, kind, flag: None, default: Fallback::Derived("none"), help: "" }
+    }
+}
+
 impl Setting {
+    pub const fn flag(self, flag: &'static str) -> Setting {
+        Setting { flag: Some(flag), ..self }
+    }
+
+    pub const fn default(self, value: &'static str) -> Setting {
+        Setting { default: Fallback::Value(value), ..self }
+    }
+
+    /// Describes what the broker does if the setting has no value.
+    pub const fn if_unset(self, description: &'static str) -> Setting {
+        Setting { default: Fallback::Derived(description), ..self }
+    }
+
+    pub const fn help(self, help: &'static str) -> Setting {
+        Setting { help, ..self }
+    }
+
     /// The topic setting for which this is the broker-wide default.
     pub fn topic_key(&self) -> Option<&'static str> {
         if let Fallback::Topic(topic) = self.default { Some(topic.key) } else { None }
@@ -43,10 +71,8 @@ impl Setting {
         let not_allowed = |text: &str| format!("{text:?} is not allowed; write {}", self.kind);
         let number = |range: &RangeInclusive<u64>| {
             let text = text.single()?;
-            self.kind
-                .parse_number(text)?
-                .filter(|n| range.contains(n))
-                .ok_or_else(|| not_allowed(text))
+            let number = self.kind.parse_number(text)?;
+            number.filter(|n| range.contains(n)).ok_or_else(|| not_allowed(text))
         };
         match &self.kind {
             Kind::Integer(range, store) | Kind::Size(range, store) => {
@@ -66,14 +92,12 @@ impl Setting {
             }
             Kind::Topic(topic) => {
                 let value = TopicSetting::plain(topic.key, &text.items().join(","));
-                let value = value.map_err(|error| error.to_string())?;
-                let value = match topic.check(&value) {
-                    Ok(()) => value,
-                    Err(_) if topic.check(&value.to_lowercase()).is_ok() => value.to_lowercase(),
-                    Err(allowed) => {
-                        return Err(format!("{value:?} is not allowed; write {allowed}"));
-                    }
-                };
+                let mut value = value.map_err(|error| error.to_string())?;
+                if let Err(allowed) = topic.check(&value) {
+                    let problem = format!("{value:?} is not allowed; write {allowed}");
+                    value = value.to_lowercase();
+                    topic.check(&value).or(Err(problem))?;
+                }
                 settings.topic_defaults.insert(topic.key.into(), value);
             }
             Kind::TopicTime(topic, unit) => {

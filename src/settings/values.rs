@@ -34,7 +34,7 @@ pub struct Settings {
     pub data_dirs_record: Option<PathBuf>,
     /// The bound on the journals of one data directory.
     pub journal_max_bytes: u64,
-    /// A run of at least this many bytes goes straight to its segment.
+    /// Consecutive appends of at least this size skip the journal.
     pub journal_bypass_bytes: usize,
     /// `None` for one on each core.
     pub shards: Option<usize>,

@@ -14,6 +14,7 @@ use std::path::Path;
 
 use java_properties::{LineContent, PropertiesIter};
 
+use self::listeners::{CONTROLLERS, PROTOCOLS, for_clients};
 use super::assignment::Assignment;
 use super::error::{Origin, SettingsError};
 use super::kind::Text;
@@ -25,6 +26,9 @@ const OLD_NAMES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log
 
 pub const PEERS: &str = "corelog.cluster.peers";
 const MIN_IN_SYNC: &str = "min.insync.replicas";
+const QUOTED: &str = "in a properties file, quotes are part of the value; remove them";
+const COMMENTED: &str = "in a properties file, a comment after a value is part of the value; move \
+                         it to a line of its own";
 
 struct Property {
     key: String,
@@ -49,7 +53,7 @@ pub fn parse(
     let value_of = |key: &str| properties.iter().find(|p| p.key == key).map(|p| p.value.as_str());
     let names_peers = |it: &Property| names::exact(&it.key).is_some_and(|s| s.key == PEERS);
     let in_cluster = has_peers || properties.iter().any(names_peers);
-    let listeners = listeners::Roles::new(value_of);
+    let [controllers, protocols] = [CONTROLLERS, PROTOCOLS].map(|key| value_of(key).unwrap_or(""));
     let (mut assignments, mut skipped, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
     for Property { key, value, line } in &properties {
         let origin = Origin::File { path: path.into(), line: *line };
@@ -58,7 +62,7 @@ pub fn parse(
             // Kafka's way to have an id generated.
             Some(_) if key == "broker.id" && value == "-1" => Ok(None),
             Some(setting) if setting.key.ends_with("listeners") => {
-                listeners.for_clients(value).map(|value| Some((setting, value)))
+                for_clients(value, controllers, protocols).map(|value| Some((setting, value)))
             }
             Some(setting) if ["default.replication.factor", MIN_IN_SYNC].contains(&setting.key) => {
                 guarantees::check(key, value, in_cluster).map(|()| Some((setting, value.clone())))
@@ -69,22 +73,18 @@ pub fn parse(
         };
         let quoted =
             ['"', '\''].iter().any(|&mark| value.starts_with(mark) && value.ends_with(mark));
+        let mut refuse = |problem: &str| {
+            refusals.push(SettingsError::new(format!("{origin}: {key}"), problem));
+        };
         match outcome {
-            Ok(Some(_)) | Err(_) if quoted => {
-                let problem = "in a properties file, quotes are part of the value; remove them";
-                refusals.push(SettingsError::new(format!("{origin}: {key}"), problem));
-            }
-            Ok(Some(_)) if value.contains(" #") || value.contains("\t#") => {
-                let problem = "in a properties file, a comment after a value is part of the \
-                               value; move it to a line of its own";
-                refusals.push(SettingsError::new(format!("{origin}: {key}"), problem));
-            }
+            Ok(Some(_)) | Err(_) if quoted => refuse(QUOTED),
+            Ok(Some(_)) if value.contains(" #") || value.contains("\t#") => refuse(COMMENTED),
             Ok(Some((setting, value))) => {
                 assignments.push(Assignment { setting, text: Text::One(value), origin });
             }
-            Ok(None) if listeners::is_about_roles(key) => {}
+            Ok(None) if key == CONTROLLERS => {}
             Ok(None) => skipped.push(with_hint(key)),
-            Err(problem) => refusals.push(SettingsError::new(format!("{origin}: {key}"), problem)),
+            Err(problem) => refuse(&problem),
         }
     }
     if let Some(all) = refusals.into_iter().reduce(SettingsError::and) {

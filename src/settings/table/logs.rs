@@ -5,40 +5,32 @@
 use crate::base::types::units::TIB;
 use crate::base::types::{TIMESTAMP_TYPES, TOPIC_SETTINGS, TopicSetting};
 use crate::settings::kind::{DAY_MS, Kind};
-use crate::settings::setting::{Fallback, Setting};
+use crate::settings::setting::{Fallback, Key, Setting};
 
 pub static ROWS: &[Setting] = &[
-    Setting {
-        key: "producer.id.expiration.ms",
-        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.producer_id_expiration),
-        default: Fallback::Value("1d"),
-        help: "How long a partition remembers an idempotent producer that has stopped writing.",
-    },
-    Setting {
-        key: "log.retention.check.interval.ms",
-        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.retention_check_interval),
-        default: Fallback::Value("5m"),
-        help: "How often retention, and rolling by time, are checked.",
-    },
-    Setting {
-        key: "log.cleaner.backoff.ms",
-        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.cleaner_backoff),
-        default: Fallback::Value("15s"),
-        help: "How long compaction waits when it finds nothing to do.",
-    },
-    Setting {
-        key: "corelog.scrub.bytes.per.second",
-        kind: Kind::Size(0..=TIB, |s, bytes| s.scrub_rate = bytes),
-        default: Fallback::Value("16MiB"),
-        help: "How fast the background scrub reads segments to find corruption, over all cores. 0 \
-               turns it off.",
-    },
-    Setting {
-        key: "corelog.scrub.interval.ms",
-        kind: Kind::Millis(1..=365 * DAY_MS, |s| &mut s.scrub_interval),
-        default: Fallback::Value("7d"),
-        help: "The time from the start of one pass of the scrub to the start of the next.",
-    },
+    Key("producer.id.expiration.ms")
+        .takes(Kind::Millis(1..=365 * DAY_MS, |s| &mut s.producer_id_expiration))
+        .default("1d")
+        .help("How long a partition remembers an idempotent producer that has stopped writing."),
+    Key("log.retention.check.interval.ms")
+        .takes(Kind::Millis(1..=365 * DAY_MS, |s| &mut s.retention_check_interval))
+        .default("5m")
+        .help("How often retention, and rolling by time, are checked."),
+    Key("log.cleaner.backoff.ms")
+        .takes(Kind::Millis(1..=365 * DAY_MS, |s| &mut s.cleaner_backoff))
+        .default("15s")
+        .help("How long compaction waits when it finds nothing to do."),
+    Key("corelog.scrub.bytes.per.second")
+        .takes(Kind::Size(0..=TIB, |s, bytes| s.scrub_rate = bytes))
+        .default("16MiB")
+        .help(
+            "How fast the background scrub reads segments to find corruption, over all cores. 0 \
+             turns it off.",
+        ),
+    Key("corelog.scrub.interval.ms")
+        .takes(Kind::Millis(1..=365 * DAY_MS, |s| &mut s.scrub_interval))
+        .default("7d")
+        .help("The time from the start of one pass of the scrub to the start of the next."),
     topic_default("min.insync.replicas"),
     topic_default("unclean.leader.election.enable"),
     topic_default("cleanup.policy"),
@@ -50,24 +42,18 @@ pub static ROWS: &[Setting] = &[
     topic_default("min.cleanable.dirty.ratio"),
     topic_default("min.compaction.lag.ms"),
     topic_default("max.compaction.lag.ms"),
-    Setting {
-        key: "log.retention.minutes",
-        kind: Kind::TopicTime(topic_setting("retention.ms"), 60_000),
-        default: Fallback::Derived("not set"),
-        help: "`log.retention.ms` in minutes.",
-    },
-    Setting {
-        key: "log.retention.hours",
-        kind: Kind::TopicTime(topic_setting("retention.ms"), 3_600_000),
-        default: Fallback::Derived("not set"),
-        help: "`log.retention.ms` in hours. If several are set, the smallest unit wins.",
-    },
-    Setting {
-        key: "log.roll.hours",
-        kind: Kind::TopicTime(topic_setting("segment.ms"), 3_600_000),
-        default: Fallback::Derived("not set"),
-        help: "`log.roll.ms` in hours, if that is not set.",
-    },
+    Key("log.retention.minutes")
+        .takes(Kind::TopicTime(topic_setting("retention.ms"), 60_000))
+        .if_unset("not set")
+        .help("`log.retention.ms` in minutes."),
+    Key("log.retention.hours")
+        .takes(Kind::TopicTime(topic_setting("retention.ms"), 3_600_000))
+        .if_unset("not set")
+        .help("`log.retention.ms` in hours. If several are set, the smallest unit wins."),
+    Key("log.roll.hours")
+        .takes(Kind::TopicTime(topic_setting("segment.ms"), 3_600_000))
+        .if_unset("not set")
+        .help("`log.roll.ms` in hours, if that is not set."),
     topic_default("max.message.bytes"),
     topic_default("segment.bytes"),
     Setting {
@@ -81,7 +67,7 @@ pub static ROWS: &[Setting] = &[
 const fn topic_default(key: &str) -> Setting {
     let topic = topic_setting(key);
     let (kind, default) = (Kind::Topic(topic), Fallback::Topic(topic));
-    Setting { key: topic.broker_key, kind, default, help: topic.help }
+    Setting { key: topic.broker_key, kind, flag: None, default, help: topic.help }
 }
 
 /// This runs at compile time, so a key that is not in the table fails the build.

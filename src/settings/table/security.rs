@@ -1,132 +1,92 @@
 //! The settings for TLS, logins and ACLs.
 
 use crate::settings::kind::{DAY_MS, Kind};
-use crate::settings::setting::{Fallback, Setting};
+use crate::settings::setting::{Key, Setting};
 use crate::settings::{ClientAuth, Settings};
 
 pub static ROWS: &[Setting] = &[
-    Setting {
-        key: "listener.security.protocol.map",
-        kind: Kind::List("a list of NAME:PROTOCOL", set_protocols),
-        default: Fallback::Derived("by its name, or else all the security that is set up"),
-        help: "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. The Redis \
-               port's name is REDIS.",
-    },
-    Setting {
-        key: "corelog.tls.cert",
-        kind: Kind::File(|s| &mut s.security.tls.cert),
-        default: Fallback::Derived("none"),
-        help: "The broker's certificate and its chain, in PEM.",
-    },
-    Setting {
-        key: "corelog.tls.key",
-        kind: Kind::File(|s| &mut s.security.tls.key),
-        default: Fallback::Derived("none"),
-        help: "The certificate's private key, in PEM.",
-    },
-    Setting {
-        key: "corelog.tls.ca",
-        kind: Kind::File(|s| &mut s.security.tls.ca),
-        default: Fallback::Derived("none"),
-        help: "The authorities that sign clients' certificates.",
-    },
-    Setting {
-        key: "ssl.client.auth",
-        kind: Kind::Text("none, requested or required", set_client_auth),
-        default: Fallback::Value("none"),
-        help: "Whether the clients of an SSL listener must present a certificate.",
-    },
-    Setting {
-        key: "sasl.enabled.mechanisms",
-        kind: Kind::List(
+    Key("listener.security.protocol.map")
+        .takes(Kind::List("a list of NAME:PROTOCOL", set_protocols))
+        .if_unset("by its name, or else all the security that is set up")
+        .help(
+            "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. The Redis \
+             port's name is REDIS.",
+        ),
+    Key("corelog.tls.cert")
+        .takes(Kind::File(|s| &mut s.security.tls.cert))
+        .flag("tls-cert")
+        .help("The broker's certificate and its chain, in PEM."),
+    Key("corelog.tls.key")
+        .takes(Kind::File(|s| &mut s.security.tls.key))
+        .flag("tls-key")
+        .help("The certificate's private key, in PEM."),
+    Key("corelog.tls.ca")
+        .takes(Kind::File(|s| &mut s.security.tls.ca))
+        .help("The authorities that sign clients' certificates."),
+    Key("ssl.client.auth")
+        .takes(Kind::Text("none, requested or required", set_client_auth))
+        .default("none")
+        .help("Whether the clients of an SSL listener must present a certificate."),
+    Key("sasl.enabled.mechanisms")
+        .takes(Kind::List(
             "a list of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER",
             set_mechanisms,
-        ),
-        default: Fallback::Derived("none"),
-        help: "The SASL mechanisms that clients can use. If any is set, clients must log in.",
-    },
-    Setting {
-        key: "sasl.oauthbearer.jwks.endpoint.url",
-        kind: Kind::Text("file:///PATH", set_key_set),
-        default: Fallback::Derived("none"),
-        help: "The JSON Web Key Set that signs tokens.",
-    },
-    Setting {
-        key: "sasl.oauthbearer.expected.audience",
-        kind: Kind::List("a list of names", |s, names| {
+        ))
+        .help("The SASL mechanisms that clients can use. If any is set, clients must log in."),
+    Key("sasl.oauthbearer.jwks.endpoint.url")
+        .takes(Kind::Text("file:///PATH", set_key_set))
+        .help("The JSON Web Key Set that signs tokens."),
+    Key("sasl.oauthbearer.expected.audience")
+        .takes(Kind::List("a list of names", |s, names| {
             s.security.oauth.audiences = names.iter().map(|it| it.to_string()).collect();
             Ok(())
-        }),
-        default: Fallback::Derived("none"),
-        help: "The audiences that a token may name. If none is set, a token must name no audience.",
-    },
-    Setting {
-        key: "sasl.oauthbearer.expected.issuer",
-        kind: Kind::Name(|s, name| s.security.oauth.issuer = (!name.is_empty()).then_some(name)),
-        default: Fallback::Derived("any"),
-        help: "The issuer that a token must name.",
-    },
-    Setting {
-        key: "sasl.oauthbearer.sub.claim.name",
-        kind: Kind::Name(|s, name| s.security.oauth.subject_claim = name),
-        default: Fallback::Value("sub"),
-        help: "The claim of a token that names its user.",
-    },
-    Setting {
-        key: "sasl.oauthbearer.clock.skew.seconds",
-        kind: Kind::Integer(0..=86_400, |s, seconds| s.security.oauth.clock_skew = seconds),
-        default: Fallback::Value("30"),
-        help: "The clock skew that is allowed when a token's times are checked.",
-    },
-    Setting {
-        key: "connections.max.reauth.ms",
-        kind: Kind::Millis(0..=3650 * DAY_MS, |s| &mut s.security.max_reauth),
-        default: Fallback::Value("0"),
-        help: "How long a login is valid before the client must log in again; 0 for no limit.",
-    },
-    Setting {
-        key: "corelog.login.timeout.ms",
-        kind: Kind::Millis(100..=DAY_MS, |s| &mut s.security.login_timeout),
-        default: Fallback::Value("10s"),
-        help: "How long a new connection has for its TLS handshake and its login.",
-    },
-    Setting {
-        key: "connection.failed.authentication.delay.ms",
-        kind: Kind::Millis(0..=DAY_MS, |s| &mut s.security.failure_delay),
-        default: Fallback::Value("100ms"),
-        help: "How long the broker delays its response to a failed login.",
-    },
-    Setting {
-        key: "authorizer.enabled",
-        kind: Kind::Switch(|s, enabled| s.security.checks_acls = enabled),
-        default: Fallback::Value("false"),
-        help: "Whether a client may do only what an ACL allows.",
-    },
-    Setting {
-        key: "super.users",
-        kind: Kind::Text("User:NAME, with semicolons between several", set_super_users),
-        default: Fallback::Derived("none"),
-        help: "The users who may do everything, whatever the ACLs say.",
-    },
-    Setting {
-        key: "corelog.cluster.tls.ca",
-        kind: Kind::File(|s| &mut s.security.cluster_tls.ca),
-        default: Fallback::Derived("none"),
-        help: "The certificate authority of the cluster's nodes. Anyone who has a certificate from \
-               it can act as a node.",
-    },
-    Setting {
-        key: "corelog.cluster.tls.cert",
-        kind: Kind::File(|s| &mut s.security.cluster_tls.cert),
-        default: Fallback::Derived("that of --tls-cert"),
-        help: "This node's certificate for other nodes, as a server and as a client.",
-    },
-    Setting {
-        key: "corelog.cluster.tls.key",
-        kind: Kind::File(|s| &mut s.security.cluster_tls.key),
-        default: Fallback::Derived("that of --tls-key"),
-        help: "The private key of `corelog.cluster.tls.cert`.",
-    },
+        }))
+        .help(
+            "The audiences that a token may name. If none is set, a token must name no audience.",
+        ),
+    Key("sasl.oauthbearer.expected.issuer")
+        .takes(Kind::Name(|s, name| s.security.oauth.issuer = (!name.is_empty()).then_some(name)))
+        .if_unset("any")
+        .help("The issuer that a token must name."),
+    Key("sasl.oauthbearer.sub.claim.name")
+        .takes(Kind::Name(|s, name| s.security.oauth.subject_claim = name))
+        .default("sub")
+        .help("The claim of a token that names its user."),
+    Key("sasl.oauthbearer.clock.skew.seconds")
+        .takes(Kind::Integer(0..=86_400, |s, seconds| s.security.oauth.clock_skew = seconds))
+        .default("30")
+        .help("The clock skew that is allowed when a token's times are checked."),
+    Key("connections.max.reauth.ms")
+        .takes(Kind::Millis(0..=3650 * DAY_MS, |s| &mut s.security.max_reauth))
+        .default("0")
+        .help("How long a login is valid before the client must log in again; 0 for no limit."),
+    Key("corelog.login.timeout.ms")
+        .takes(Kind::Millis(100..=DAY_MS, |s| &mut s.security.login_timeout))
+        .default("10s")
+        .help("How long a new connection has for its TLS handshake and its login."),
+    Key("connection.failed.authentication.delay.ms")
+        .takes(Kind::Millis(0..=DAY_MS, |s| &mut s.security.failure_delay))
+        .default("100ms")
+        .help("How long the broker delays its response to a failed login."),
+    Key("authorizer.enabled")
+        .takes(Kind::Switch(|s, enabled| s.security.checks_acls = enabled))
+        .default("false")
+        .help("Whether a client may do only what an ACL allows."),
+    Key("super.users")
+        .takes(Kind::Text("User:NAME, with semicolons between several", set_super_users))
+        .help("The users who may do everything, whatever the ACLs say."),
+    Key("corelog.cluster.tls.ca").takes(Kind::File(|s| &mut s.security.cluster_tls.ca)).help(
+        "The certificate authority of the cluster's nodes. Anyone who has a certificate from \
+         it can act as a node.",
+    ),
+    Key("corelog.cluster.tls.cert")
+        .takes(Kind::File(|s| &mut s.security.cluster_tls.cert))
+        .if_unset("that of --tls-cert")
+        .help("This node's certificate for other nodes, as a server and as a client."),
+    Key("corelog.cluster.tls.key")
+        .takes(Kind::File(|s| &mut s.security.cluster_tls.key))
+        .if_unset("that of --tls-key")
+        .help("The private key of `corelog.cluster.tls.cert`."),
 ];
 
 fn set_protocols(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
@@ -135,11 +95,8 @@ fn set_protocols(settings: &mut Settings, items: &[&str]) -> Result<(), String> 
         let (name, protocol) = item.split_once(':').ok_or_else(problem)?;
         Ok((name.trim().to_ascii_uppercase(), protocol.parse()?))
     };
-    items
-        .iter()
-        .map(parse)
-        .collect::<Result<_, String>>()
-        .map(|it| settings.security.protocols = it)
+    settings.security.protocols = items.iter().map(parse).collect::<Result<_, String>>()?;
+    Ok(())
 }
 
 fn set_mechanisms(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
