@@ -20,3 +20,10 @@ pub use pacer::Pacer;
 pub use progress::Progress;
 pub use report::{Plot, Report, Row, Series, Unit, Value, name};
 pub use scratch::Scratch;
+
+/// Bytes that a drive or a codec cannot compress.
+fn random_bytes(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::new().fill(&mut bytes);
+    bytes
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// Counts a benchmark's steps. The bar goes when this is dropped.
+/// Counts a benchmark's steps. The bar clears itself when it is dropped.
 pub struct Progress(ProgressBar);
 
 impl Progress {
@@ -35,11 +35,5 @@ impl Progress {
         } else {
             self.0.set_message(what.to_string());
         }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.0.finish_and_clear();
     }
 }

@@ -16,10 +16,12 @@ const DEFAULT_BOUND: u64 = 20_000_000_000;
 /// Removed with all that it holds when dropped. With an [`Interrupt`](super::Interrupt) installed,
 /// that includes Ctrl-C.
 pub struct Scratch {
-    path: PathBuf,
+    pub path: PathBuf,
     /// The parents that had to be created, deepest first.
     created: Vec<PathBuf>,
-    budget: u64,
+    /// The bytes that the benchmark may keep here: 20 GB or half of the free space, whichever is
+    /// less, and at least what it said it needed.
+    pub budget: u64,
 }
 
 impl Scratch {
@@ -43,16 +45,6 @@ impl Scratch {
         let scratch = Scratch { path, created, budget: DEFAULT_BOUND.min(free / 2).max(needed) };
         fs::create_dir_all(&scratch.path).with_context(unusable)?;
         Ok(scratch)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// The bytes that the benchmark may keep here: 20 GB or half of the free space, whichever is
-    /// less, and at least what it said it needed.
-    pub fn budget(&self) -> u64 {
-        self.budget
     }
 }
 

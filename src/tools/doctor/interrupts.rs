@@ -37,7 +37,7 @@ impl Interrupts {
         Finding::ok(check, format!("{name}: interrupts {numbers} go to CPUs {cpus}"))
     }
 
-    fn are_piled_up(&self) -> bool {
+    fn are_on_one_cpu(&self) -> bool {
         self.numbers.len() > SINGLE_QUEUE && self.cpus.len() == 1
     }
 }
@@ -45,7 +45,7 @@ impl Interrupts {
 pub fn check_drive(tree: &Tree, device: &Device, cores: &[usize]) -> Option<Finding> {
     let interrupts = Interrupts::read(tree, &device.path)?;
     let finding = interrupts.finding("drive IRQs", &device.name);
-    if interrupts.are_piled_up() && cores.len() > 1 {
+    if interrupts.are_on_one_cpu() && cores.len() > 1 {
         let fix = "spread them: check isolcpus=managed_irq and irqaffinity= on the kernel's \
                    command line, or set /proc/irq/N/smp_affinity_list";
         return Some(finding.but(Warning, fix));
@@ -70,7 +70,7 @@ pub fn check_network(tree: &Tree, machine: &Machine) -> Vec<Finding> {
             "spread them over CPUs {}, in /proc/irq/N/smp_affinity_list or with irqbalance",
             format_cpu_list(&local)
         );
-        let is_poor = local.len() > 1 && (are_remote || interrupts.are_piled_up());
+        let is_poor = local.len() > 1 && (are_remote || interrupts.are_on_one_cpu());
         Some(finding.but_if(is_poor, Warning, fix))
     };
     tree.list("/sys/class/net").iter().filter_map(|interface| check(interface)).collect()

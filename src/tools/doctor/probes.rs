@@ -75,7 +75,6 @@ fn try_rings(count: usize) -> io::Result<()> {
 /// The file has no name, so the directory does not change.
 fn try_direct(dir: &Path) -> io::Result<()> {
     let flags = libc::O_TMPFILE | libc::O_DIRECT;
-    filesystem::check_direct(
-        OpenOptions::new().write(true).custom_flags(flags).open(dir)?.as_raw_fd(),
-    )
+    let file = OpenOptions::new().write(true).custom_flags(flags).open(dir)?;
+    filesystem::check_direct(file.as_raw_fd())
 }

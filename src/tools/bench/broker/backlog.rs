@@ -62,8 +62,7 @@ impl Backlog {
                     let mut own = leader.partitions.clone();
                     own.retain(|&index| index as usize % consumers == member);
                     if !own.is_empty() {
-                        let link = target.connect(leader)?;
-                        group.push(Consumer::new(&target, link, &own, &digests, true));
+                        group.push(Consumer::connect(&target, leader, &own, &digests, true)?);
                     }
                 }
             }

@@ -6,15 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::digest::Digest;
 use super::link::{Link, ReceiveBuffer};
-use super::target::Target;
+use super::target::{Leader, Target};
 use super::template::Tag;
 use super::wire;
 use crate::base::record::{BatchHeader, HEADER_LEN};
 use crate::runtime::io::now;
-
-/// Small enough for a response to be checked while it is still in the CPU's cache.
-const FETCH_BYTES: i32 = 1 << 20;
-const FETCH_WAIT_MS: i32 = 100;
 
 /// One consumer's connection to one leader.
 pub struct Consumer<'a> {
@@ -31,16 +27,16 @@ pub struct Consumer<'a> {
 
 impl<'a> Consumer<'a> {
     /// Starts each of `partitions` where its digest in `digests` starts.
-    pub fn new(
+    pub fn connect(
         target: &'a Target,
-        link: Link,
+        leader: &Leader,
         partitions: &[i32],
         digests: &[Digest],
         acked: bool,
-    ) -> Consumer<'a> {
+    ) -> Result<Consumer<'a>> {
         let empty = |&index: &i32| (index, Digest::starting_at(digests[index as usize].start));
-        let read = partitions.iter().map(empty).collect();
-        Consumer { target, link, input: ReceiveBuffer::default(), read, acked, turn: 0 }
+        let (link, read) = (target.connect(leader)?, partitions.iter().map(empty).collect());
+        Ok(Consumer { target, link, input: ReceiveBuffer::default(), read, acked, turn: 0 })
     }
 
     pub fn partitions(&self) -> usize {
@@ -56,7 +52,7 @@ impl<'a> Consumer<'a> {
         let Consumer { target, read, turn, .. } = self;
         let positions = (*turn..*turn + read.len()).map(|at| &read[at % read.len()]);
         let positions = positions.map(|(partition, digest)| (*partition, digest.end()));
-        let request = wire::fetch_request(&target.topic, positions, FETCH_BYTES, FETCH_WAIT_MS);
+        let request = wire::fetch_request(&target.topic, positions);
         self.link.send(&mut [IoSlice::new(&request)]).await?;
 
         let mut batches = 0;
@@ -90,20 +86,16 @@ impl<'a> Consumer<'a> {
         self.read.iter().all(|(index, read)| read.records >= digests[*index as usize].records)
     }
 
-    /// Reads to the end of `digests`, and compares what it has read with it.
-    pub async fn finish(
-        &mut self,
-        digests: &[Digest],
-        mut on_batch: impl FnMut(Tag),
-    ) -> Result<()> {
+    /// Reads to the end of what was `sent`, and fails if it has read anything else.
+    pub async fn finish(&mut self, sent: &[Digest], mut on_batch: impl FnMut(Tag)) -> Result<()> {
         let mut progressed = now();
-        while !self.has_reached(digests) && now() < progressed + self.target.timeout {
+        while !self.has_reached(sent) && now() < progressed + self.target.timeout {
             if self.fetch(&mut on_batch).await? > 0 {
                 progressed = now();
             }
         }
         for &(partition, read) in &self.read {
-            let sent = digests[partition as usize];
+            let sent = sent[partition as usize];
             let problem = match (read.records, sent.records) {
                 _ if read == sent => continue,
                 (got, wanted) if got != wanted => format!("gave {got} records, not {wanted}"),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::runtime::io::net::Stream;
-use crate::runtime::io::{now, timeout_at, yield_now};
+use crate::runtime::io::{MAX_SLICES, now, timeout_at, yield_now};
 use crate::settings::HostPort;
 use crate::tools::client::{ClientError, Connection};
 use crate::wire::security::client::Security;
@@ -46,7 +46,7 @@ impl Link {
 
     pub async fn send(&self, mut slices: &mut [IoSlice<'_>]) -> Result<()> {
         while !slices.is_empty() {
-            let some = &slices[..slices.len().min(crate::runtime::io::MAX_SLICES)];
+            let some = &slices[..slices.len().min(MAX_SLICES)];
             let sent = self.in_time(self.stream.send(some)).await?;
             IoSlice::advance_slices(&mut slices, sent.map_err(|cause| self.lost(cause))?);
         }
@@ -68,11 +68,8 @@ impl Link {
         Ok(&input.buffer[start..start + length])
     }
 
-    async fn fill(
-        &self,
-        ReceiveBuffer { buffer, unread }: &mut ReceiveBuffer,
-        wanted: usize,
-    ) -> Result<()> {
+    async fn fill(&self, input: &mut ReceiveBuffer, wanted: usize) -> Result<()> {
+        let ReceiveBuffer { buffer, unread } = input;
         if unread.len() >= wanted {
             return Ok(());
         }

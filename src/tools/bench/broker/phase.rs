@@ -201,10 +201,8 @@ pub fn read_back(
             let chosen: Vec<_> = leader.partitions.iter().copied().filter(is_chosen).collect();
             for wave in chosen.chunks(GROUP * CONNECTIONS) {
                 try_join_all(wave.chunks(wave.len().div_ceil(CONNECTIONS)).map(async |group| {
-                    let link = target.connect(leader)?;
-                    Consumer::new(&target, link, group, &digests, acked)
-                        .finish(&digests, |_| ())
-                        .await
+                    let mut consumer = Consumer::connect(&target, leader, group, &digests, acked)?;
+                    consumer.finish(&digests, |_| ()).await
                 }))
                 .await?;
             }
@@ -220,10 +218,8 @@ fn open_consumers<'a>(
     digests: &[Digest],
     acked: bool,
 ) -> Result<Vec<Consumer<'a>>> {
-    (0..count)
-        .flat_map(|_| &target.leaders)
-        .map(|it| Ok(Consumer::new(target, target.connect(it)?, &it.partitions, digests, acked)))
-        .collect()
+    let leaders = (0..count).flat_map(|_| &target.leaders);
+    leaders.map(|it| Consumer::connect(target, it, &it.partitions, digests, acked)).collect()
 }
 
 pub fn block_on<T: 'static>(

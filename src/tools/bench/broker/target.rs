@@ -40,15 +40,9 @@ impl Target {
             partitions <= present,
             "topic {name:?} has {present} partitions, not {partitions}; choose another --topic"
         );
-        let (topic, timeout) = (name.clone(), cluster.timeout());
-        let mut target = Target {
-            topic,
-            template,
-            partitions,
-            leaders: Vec::new(),
-            timeout,
-            security: cluster.security.clone(),
-        };
+        let (timeout, security) = (cluster.timeout(), cluster.security.clone());
+        let (topic, leaders) = (name.clone(), Vec::new());
+        let mut target = Target { topic, template, partitions, leaders, timeout, security };
         // A new partition answers this only when its leader is ready for records.
         target.empty_digests(cluster)?;
 
@@ -58,11 +52,8 @@ impl Target {
             led.entry(topic.leader(index)?).or_default().push(index);
         }
         for (node, partitions) in led {
-            target.leaders.push(Leader {
-                node,
-                address: cluster.address(node)?.clone(),
-                partitions,
-            });
+            let address = cluster.address(node)?.clone();
+            target.leaders.push(Leader { node, address, partitions });
         }
         Ok(target)
     }

@@ -9,6 +9,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 
 use crate::base::record::{Batch, CRC_FROM, Compression, HEADER_LEN, Record};
 use crate::base::types::Timestamp;
+use crate::tools::bench::random_bytes;
 
 const TAG_LEN: usize = 16;
 const KEY_LEN: usize = 16;
@@ -29,7 +30,7 @@ pub struct Tag {
 pub struct Template {
     header: [u8; HEADER_LEN],
     /// From the header to the tag.
-    body: Bytes,
+    pub body: Bytes,
     before_tag: Digest,
     pub records: u64,
     /// The bytes of keys and values.
@@ -46,18 +47,11 @@ impl Template {
             "a record of {record_size} bytes is too small to verify; give --record-size {least} \
              or more"
         );
-        let mut random = fastrand::Rng::new();
-        let mut noise = |len| {
-            let mut bytes = vec![0; len];
-            random.fill(&mut bytes);
-            bytes
+        let record = |_| {
+            let record = Record::new(random_bytes(record_size - key_len));
+            if keyed { record.with_key(random_bytes(key_len)) } else { record }
         };
-        let mut records: Vec<_> = (0..(batch_size / record_size).max(1))
-            .map(|_| {
-                let record = Record::new(noise(record_size - key_len));
-                if keyed { record.with_key(noise(key_len)) } else { record }
-            })
-            .collect();
+        let mut records: Vec<_> = (0..(batch_size / record_size).max(1)).map(record).collect();
         let Batch { header, body } = loop {
             let batch = Batch::build(&records, Compression::None, Timestamp::now(), None)
                 .context("cannot build the batch; lower --batch-size or --record-size")?;
@@ -79,10 +73,6 @@ impl Template {
     /// The size of a whole batch.
     pub fn size(&self) -> usize {
         HEADER_LEN + self.body.len() + TRAILER_LEN
-    }
-
-    pub fn body(&self) -> &[u8] {
-        &self.body
     }
 
     /// What goes before and after the body in the batch with this tag.
@@ -107,7 +97,7 @@ impl Template {
         };
         let (sent_header, sent_trailer) = self.seal(tag);
         let same = header[CRC_AT..] == sent_header[CRC_AT..] && *trailer == sent_trailer;
-        (same && body == self.body()).then_some(tag)
+        (same && body == self.body).then_some(tag)
     }
 }
 
@@ -119,7 +109,7 @@ mod tests {
 
     fn sealed(template: &Template) -> Vec<u8> {
         let (header, trailer) = template.seal(TAG);
-        [&header, template.body(), &trailer].concat()
+        [&header[..], &template.body, &trailer].concat()
     }
 
     #[test]

@@ -16,6 +16,9 @@ const FETCH: (i16, i16) = (1, 7);
 const CLIENT_ID: &str = "corelog-bench";
 /// A shorter body is cheaper to copy than to send as a slice of its own.
 const COPY_BELOW: usize = 2048;
+/// Small enough for a response to be checked while it is still in the CPU's cache.
+const FETCH_BYTES: i32 = 1 << 20;
+const FETCH_WAIT_MS: i32 = 100;
 
 /// Produce requests that are ready to send. Long bodies stay in the template.
 pub struct SendBuffer<'a> {
@@ -48,7 +51,7 @@ impl<'a> SendBuffer<'a> {
         self.bytes.put_i32(partition);
         self.bytes.put_i32(self.template.size() as i32);
         self.bytes.extend_from_slice(&header);
-        match self.template.body() {
+        match &self.template.body[..] {
             short if short.len() < COPY_BELOW => self.bytes.extend_from_slice(short),
             _ => self.gaps.push(self.bytes.len()),
         }
@@ -59,7 +62,7 @@ impl<'a> SendBuffer<'a> {
         let mut slices = Vec::with_capacity(2 * self.gaps.len() + 1);
         let mut from = 0;
         for &gap in &self.gaps {
-            slices.extend([&self.bytes[from..gap], self.template.body()].map(IoSlice::new));
+            slices.extend([&self.bytes[from..gap], &self.template.body[..]].map(IoSlice::new));
             from = gap;
         }
         slices.push(IoSlice::new(&self.bytes[from..]));
@@ -72,28 +75,22 @@ impl<'a> SendBuffer<'a> {
     }
 }
 
-/// A Fetch without a session, which waits up to `wait_ms` for a byte.
-pub fn fetch_request(
-    topic: &str,
-    positions: impl ExactSizeIterator<Item = (i32, Offset)>,
-    max_bytes: i32,
-    wait_ms: i32,
-) -> Vec<u8> {
-    const PARTITION_MAX_BYTES: i32 = 1 << 20;
+/// A Fetch without a session, which waits for a byte.
+pub fn fetch_request(topic: &str, from: impl ExactSizeIterator<Item = (i32, Offset)>) -> Vec<u8> {
     let mut request = request_header(FETCH);
     request.put_i32(-1); // Not a replica.
-    request.put_i32(wait_ms);
+    request.put_i32(FETCH_WAIT_MS);
     request.put_i32(1);
-    request.put_i32(max_bytes);
+    request.put_i32(FETCH_BYTES);
     request.put_i8(0); // Read uncommitted.
     request.put_i32(0); // No session,
     request.put_i32(-1); // and none wanted.
-    put_topic(&mut request, topic, positions.len());
-    for (partition, offset) in positions {
+    put_topic(&mut request, topic, from.len());
+    for (partition, offset) in from {
         request.put_i32(partition);
         request.put_i64(offset.0);
         request.put_i64(-1); // A follower's start offset.
-        request.put_i32(PARTITION_MAX_BYTES);
+        request.put_i32(FETCH_BYTES);
     }
     request.put_i32(0); // No forgotten topics.
     set_length(&mut request, 0);

@@ -28,8 +28,7 @@ const PREWRITTEN: &str = "prewritten";
 /// The files in one directory.
 pub struct Files {
     pub dir: PathBuf,
-    /// The size of the pre-written file, and of one job's fresh files together. A multiple of 1
-    /// MiB.
+    /// The size of the pre-written file, and of one job's fresh files together, rounded to MiB.
     pub size: u64,
     scratch: Scratch,
 }
@@ -50,7 +49,7 @@ impl Files {
             let shares = kinds * mounts.iter().filter(|&other| other == mount).count() as u64;
             let needed = settings.file_size.unwrap_or(least).saturating_mul(shares);
             let scratch = Scratch::create(dir, needed)?;
-            let space = scratch.budget() / shares;
+            let space = scratch.budget / shares;
             let default =
                 if settings.sustained { space } else { space.min(DEFAULT_SIZE).max(least) };
             let size = settings.file_size.unwrap_or(default) / MIB * MIB;
@@ -62,7 +61,7 @@ impl Files {
     /// A target for each of the job's cores, with nothing in the page cache or left to sync.
     pub fn open(&self, job: &Job) -> Result<Vec<Target>> {
         let blocks = self.size / job.block_size / job.cores as u64;
-        let fresh = self.scratch.path().join("fresh");
+        let fresh = self.scratch.path.join("fresh");
         let failed =
             || format!("cannot prepare a file in {}; choose another --dir", self.dir.display());
         if job.file != FileState::Prewritten {
@@ -74,7 +73,7 @@ impl Files {
         let open = |core: u64| {
             let (path, start) = match job.file {
                 FileState::Prewritten => {
-                    (self.scratch.path().join(PREWRITTEN), core * blocks * job.block_size)
+                    (self.scratch.path.join(PREWRITTEN), core * blocks * job.block_size)
                 }
                 _ => (fresh.join(core.to_string()), 0),
             };

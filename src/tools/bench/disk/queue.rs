@@ -14,13 +14,10 @@ use io_uring::{IoUring, opcode, squeue};
 
 use super::job::{Durability, Job};
 use crate::runtime::io::{BLOCK, Buffer, use_huge_pages};
+use crate::tools::bench::random_bytes;
 
 /// Random bytes, longer than the window of any compressor in a drive or a file system.
-static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut noise = vec![0; 1 << 20];
-    fastrand::Rng::new().fill(&mut noise);
-    noise
-});
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| random_bytes(1 << 20));
 
 /// Marks the completion of a sync, beside its slot's number.
 const SYNC: u64 = 1 << 32;
@@ -139,13 +136,9 @@ impl<'a> Queue<'a> {
 
 /// After these errors the ring is intact, and the next call submits whatever is left.
 fn tolerate(entered: io::Result<usize>) -> io::Result<()> {
-    match entered {
-        Err(error) if error.raw_os_error() == Some(libc::ETIME) => Ok(()),
-        Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {
-            Ok(())
-        }
-        other => other.map(drop),
-    }
+    let Err(error) = entered else { return Ok(()) };
+    let is_transient = matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock);
+    if is_transient || error.raw_os_error() == Some(libc::ETIME) { Ok(()) } else { Err(error) }
 }
 
 impl Drop for Queue<'_> {

@@ -104,10 +104,8 @@ fn plots(settings: &Settings, all: &[Measurement]) -> Vec<Plot> {
     plots.push(Plot::percentiles("Latency", latencies));
     if is_few || settings.sustained {
         let lines = all.iter().map(|it| Series { name: label(it), points: it.outcome.rates() });
-        plots.insert(
-            0,
-            Plot::over_time("Throughput over time", Unit::BytesPerSecond, lines.collect()),
-        );
+        let plot = Plot::over_time("Throughput over time", Unit::BytesPerSecond, lines.collect());
+        plots.insert(0, plot);
     }
     plots
 }

@@ -51,10 +51,8 @@ fn order(all: &[Measurement], pattern: Pattern, noun: &str) -> Option<String> {
     let least = ratios.first().map_or_else(String::new, |&(least, job)| {
         format!(", down to {least:.2} times at {}", at(job))
     });
-    Some(format!(
-        "Sequential {noun} are {most:.2} times {relation} random ones at {}{least}.",
-        at(job)
-    ))
+    let best = at(job);
+    Some(format!("Sequential {noun} are {most:.2} times {relation} random ones at {best}{least}."))
 }
 
 fn fastest(all: &[Measurement], is_write: bool, noun: &str) -> Option<String> {

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::load::{Done, Source};
 use crate::base::record::{Record, StoredRecord};
 use crate::storage::engine::{Log, PendingAppend, Wait};
-use crate::tools::bench::Interrupt;
+use crate::tools::bench::{Interrupt, random_bytes};
 
 pub struct Appends<'a> {
     logs: std::iter::Cycle<std::slice::Iter<'a, Log>>,
@@ -24,10 +24,7 @@ pub struct Appends<'a> {
 
 impl<'a> Appends<'a> {
     pub fn new(logs: &'a [Log], payload_bytes: usize, epoch: Option<Instant>) -> Appends<'a> {
-        // Random, so that a drive that compresses gains nothing.
-        let mut value = vec![0; payload_bytes];
-        fastrand::Rng::new().fill(&mut value);
-        let (logs, batch) = (logs.iter().cycle(), [Record::new(value)]);
+        let (logs, batch) = (logs.iter().cycle(), [Record::new(random_bytes(payload_bytes))]);
         Appends { logs, batch, payload_bytes, epoch, pending: VecDeque::new() }
     }
 

@@ -11,7 +11,7 @@ use super::appends::Appends;
 use super::job::{Job, Role};
 use super::load::{Finished, Load, Phase};
 use super::readers::Readers;
-use super::window::{Level, Step, Window};
+use super::window::{Sample, Step, Window};
 use crate::base::metrics::Stats;
 use crate::base::types::units::{MIB, format_size};
 use crate::runtime::io::{self, system};
@@ -65,7 +65,7 @@ struct Reading {
 pub fn measure(job: &Job, dir: &Path, interrupt: &Interrupt) -> Result<Outcome> {
     let (scratch, max_bytes) = reserve(job, dir)?;
     system::raise_open_file_limit();
-    let engine = prepare(job, scratch.path(), interrupt)?;
+    let engine = prepare(job, &scratch.path, interrupt)?;
     let roles = job.workload.roles();
     let counters = |_| (0..job.busy_cores()).map(|_| Finished::default()).collect();
     let run = Run {
@@ -127,7 +127,7 @@ fn reserve(job: &Job, dir: &Path) -> Result<(Scratch, u64)> {
     );
     let scratch = Scratch::create(dir, job.space.unwrap_or(needed))?;
     // A segment is allocated up to half as far again as it is written.
-    let max_bytes = (job.space.unwrap_or(scratch.budget()) - fixed) / 8 * 5;
+    let max_bytes = (job.space.unwrap_or(scratch.budget) - fixed) / 8 * 5;
     Ok((scratch, max_bytes))
 }
 
@@ -220,8 +220,8 @@ impl Run<'_> {
             interrupt.check()?;
             ensure!(!self.phase.stopped.load(Relaxed), "a load thread ended early");
             let stats @ Stats { appended_bytes, unflushed_bytes, .. } = engine.stats();
-            let level = Level { elapsed: self.start.elapsed(), appended_bytes, unflushed_bytes };
-            match window.on_level(level) {
+            let sample = Sample { elapsed: self.start.elapsed(), appended_bytes, unflushed_bytes };
+            match window.on_sample(sample) {
                 Step::Wait => thread::sleep(Duration::from_millis(10)),
                 Step::Settle => thread::sleep(Duration::from_millis(1)),
                 Step::Open => {

@@ -9,7 +9,7 @@ use super::Job;
 
 /// How far the engine is, at one moment of a run.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Level {
+pub struct Sample {
     pub elapsed: Duration,
     pub appended_bytes: u64,
     pub unflushed_bytes: u64,
@@ -28,6 +28,7 @@ pub enum Step {
     },
 }
 
+#[derive(Default)]
 pub struct Window {
     warm_up: Duration,
     warm_up_bytes: u64,
@@ -35,7 +36,7 @@ pub struct Window {
     bytes: u64,
     /// The most that may be appended in all.
     max_bytes: u64,
-    opened: Option<Level>,
+    opened: Option<Sample>,
     /// When to stop waiting for the unflushed bytes to come down.
     settle_until: Option<Duration>,
 }
@@ -49,12 +50,11 @@ impl Window {
             duration: job.duration,
             bytes: rounds.saturating_mul(job.tuning.journal_bytes),
             max_bytes,
-            opened: None,
-            settle_until: None,
+            ..Window::default()
         }
     }
 
-    pub fn on_level(&mut self, now: Level) -> Step {
+    pub fn on_sample(&mut self, now: Sample) -> Step {
         let Some(opened) = self.opened else {
             let is_warm = now.elapsed >= self.warm_up && now.appended_bytes >= self.warm_up_bytes;
             self.opened = (is_warm || now.appended_bytes >= self.max_bytes / 4).then_some(now);
@@ -81,26 +81,18 @@ mod tests {
     use super::*;
 
     /// The steps of a window of 4 s and 100 bytes after 1 s, with space for 1,000 bytes.
-    fn steps<const N: usize>(levels: [(u64, u64, u64); N]) -> [Step; N] {
+    fn steps<const N: usize>(samples: [(u64, u64, u64); N]) -> [Step; N] {
         let [warm_up, duration] = [1, 4].map(Duration::from_secs);
-        let (opened, settle_until) = (None, None);
-        let mut window = Window {
-            warm_up,
-            warm_up_bytes: 0,
-            duration,
-            bytes: 100,
-            max_bytes: 1000,
-            opened,
-            settle_until,
-        };
-        levels.map(|(seconds, appended_bytes, unflushed_bytes)| {
+        let mut window =
+            Window { warm_up, duration, bytes: 100, max_bytes: 1000, ..Window::default() };
+        samples.map(|(seconds, appended_bytes, unflushed_bytes)| {
             let elapsed = Duration::from_secs(seconds);
-            window.on_level(Level { elapsed, appended_bytes, unflushed_bytes })
+            window.on_sample(Sample { elapsed, appended_bytes, unflushed_bytes })
         })
     }
 
     #[test]
-    fn a_window_waits_for_its_time_its_bytes_and_its_first_level() {
+    fn a_window_waits_for_its_time_its_bytes_and_the_flush_to_catch_up() {
         let steps = steps([(0, 0, 0), (1, 50, 30), (5, 149, 9), (6, 200, 31), (7, 250, 30)]);
 
         let close = Step::Close { needs_flush: false, out_of_space: false };
@@ -108,7 +100,7 @@ mod tests {
     }
 
     #[test]
-    fn a_level_that_keeps_rising_ends_with_a_timed_flush() {
+    fn unflushed_bytes_that_keep_rising_cause_a_timed_flush() {
         let steps = steps([(1, 50, 50), (5, 200, 200), (7, 300, 300)]);
 
         assert_eq!(steps[2], Step::Close { needs_flush: true, out_of_space: false });

@@ -1,6 +1,7 @@
 //! A report as one web page, with no script and nothing to fetch. All text is escaped.
 
 use anyhow::Result;
+use plotters::style::Color;
 
 use super::plot::colour;
 use super::{Plot, Report, Row};
@@ -69,16 +70,12 @@ fn facts(row: &Row) -> String {
 fn figure(plot: &Plot) -> Result<String> {
     let Some(svg) = plot.to_svg()? else { return Ok(String::new()) };
     let keys = plot.legend().enumerate().map(|(index, name)| {
-        let (red, green, blue) = colour(index);
-        format!(
-            r#"<span><i style="background:rgb({red},{green},{blue})"></i>{}</span>"#,
-            escape(name)
-        )
+        let ((red, green, blue), name) = (colour(index).rgb(), escape(name));
+        format!(r#"<span><i style="background:rgb({red},{green},{blue})"></i>{name}</span>"#)
     });
+    let (title, keys) = (escape(&plot.title), keys.collect::<String>());
     Ok(format!(
-        "<figure><figcaption>{}</figcaption>{svg}<p class=\"legend\">{}</p></figure>\n",
-        escape(plot.title()),
-        keys.collect::<String>()
+        "<figure><figcaption>{title}</figcaption>{svg}<p class=\"legend\">{keys}</p></figure>\n"
     ))
 }
 

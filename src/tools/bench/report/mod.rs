@@ -4,11 +4,11 @@
 mod html;
 mod plot;
 mod row;
-mod text;
 mod value;
 
 use std::path::PathBuf;
 
+use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 pub use plot::{Plot, Series};
@@ -37,6 +37,30 @@ impl Report {
         Report { title: title.into(), machine: describe_machine(dirs), ..Report::default() }
     }
 
+    pub fn to_text(&self) -> String {
+        let (columns, rows) = self.table();
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).add_rows(rows);
+        table.set_header(columns.iter().map(|column| &column.heading));
+        for (shown, column) in table.column_iter_mut().zip(&columns) {
+            shown.set_padding((0, 2));
+            if column.is_number {
+                shown.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        let parts = [self.title.clone(), self.facts(), table.trim_fmt(), self.summary.join("\n")];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// The machine and the parameters, one to a line.
+    fn facts(&self) -> String {
+        let mut cells = self.machine.cells();
+        cells.extend(self.parameters.cells());
+        let width = cells.iter().map(|cell| cell.heading.chars().count()).max().unwrap_or(0);
+        let lines = cells.iter().map(|cell| format!("{:width$}  {}", cell.heading, cell.text));
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
     /// The results' headings, in the order of first use, and each result's cells under them.
     fn table(&self) -> (Vec<Column>, Vec<Vec<String>>) {
         let rows: Vec<_> = self.results.iter().map(Row::cells).collect();
@@ -46,13 +70,11 @@ impl Report {
                 columns.push(Column { heading: cell.heading.clone(), is_number: cell.is_number });
             }
         }
-        let align = |cells: &Vec<row::Cell>| {
-            let under = |column: &Column| cells.iter().find(|cell| cell.heading == column.heading);
-            columns
-                .iter()
-                .map(|it| under(it).map_or("-".into(), |cell| cell.text.clone()))
-                .collect()
+        let text_under = |cells: &[row::Cell], column: &Column| {
+            let cell = cells.iter().find(|cell| cell.heading == column.heading);
+            cell.map_or("-".into(), |cell| cell.text.clone())
         };
+        let align = |cells: &Vec<_>| columns.iter().map(|it| text_under(cells, it)).collect();
         let rows = rows.iter().map(align).collect();
         (columns, rows)
     }

@@ -25,7 +25,7 @@ pub struct Series {
 
 /// A plot without data is left out of the page.
 pub struct Plot {
-    title: String,
+    pub(super) title: String,
     shape: Shape,
 }
 
@@ -49,22 +49,17 @@ const MAXIMUM: f64 = 5.0;
 
 impl Plot {
     /// One labelled, horizontal bar for each value.
-    pub fn bars(title: impl Into<String>, unit: Unit, bars: Vec<(String, f64)>) -> Plot {
+    pub fn bars(title: &str, unit: Unit, bars: Vec<(String, f64)>) -> Plot {
         Plot { title: title.into(), shape: Shape::Bars(unit, bars) }
     }
 
     /// Lines whose x is in seconds.
-    pub fn over_time(title: impl Into<String>, y: Unit, series: Vec<Series>) -> Plot {
+    pub fn over_time(title: &str, y: Unit, series: Vec<Series>) -> Plot {
         Plot::lines(title, "time", Axis::Linear(Unit::Seconds), Axis::Linear(y), series)
     }
 
     /// Lines over a size or a count, which is named by `x` and doubles at each step.
-    pub fn over_scale(
-        title: impl Into<String>,
-        x: (&str, Unit),
-        y: Unit,
-        mut series: Vec<Series>,
-    ) -> Plot {
+    pub fn over_scale(title: &str, x: (&str, Unit), y: Unit, mut series: Vec<Series>) -> Plot {
         for line in &mut series {
             line.points.iter_mut().for_each(|point| point.0 = point.0.log2());
             line.points.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -74,7 +69,7 @@ impl Plot {
 
     /// Latency by percentile, from the median to the maximum.
     pub fn percentiles<'a>(
-        title: impl Into<String>,
+        title: &str,
         latencies: impl IntoIterator<Item = (String, &'a Latency)>,
     ) -> Plot {
         let series = latencies.into_iter().map(|(name, latency)| {
@@ -88,22 +83,12 @@ impl Plot {
         Plot::lines(title, "percentile", Axis::Nines, y, series.collect())
     }
 
-    fn lines(
-        title: impl Into<String>,
-        label: &str,
-        x: Axis,
-        y: Axis,
-        mut series: Vec<Series>,
-    ) -> Plot {
+    fn lines(title: &str, label: &str, x: Axis, y: Axis, mut series: Vec<Series>) -> Plot {
         for line in &mut series {
             line.points.retain(|(x, y)| x.is_finite() && y.is_finite());
         }
         series.retain(|line| !line.points.is_empty());
         Plot { title: title.into(), shape: Shape::Lines { x_label: label.into(), x, y, series } }
-    }
-
-    pub(super) fn title(&self) -> &str {
-        &self.title
     }
 
     /// The lines' names, in the order of their colours.
@@ -162,15 +147,10 @@ impl Axis {
 }
 
 /// Okabe and Ito's palette, which colour-blind readers can tell apart, with grey for its yellow.
-pub(super) fn colour(index: usize) -> (u8, u8, u8) {
+pub(super) fn colour(index: usize) -> RGBColor {
     const COLOURS: [u32; 8] =
         [0x0072b2, 0xd55e00, 0x009e73, 0xcc79a7, 0xe69f00, 0x56b4e9, 0x000000, 0x999999];
     let [_, red, green, blue] = COLOURS[index % COLOURS.len()].to_be_bytes();
-    (red, green, blue)
-}
-
-fn pen(index: usize) -> RGBColor {
-    let (red, green, blue) = colour(index);
     RGBColor(red, green, blue)
 }
 
@@ -181,12 +161,13 @@ fn draw_bars(canvas: &Canvas, unit: Unit, bars: &[(String, f64)]) -> Result<()> 
     let left = (longest * CHARACTER_WIDTH + 10).min(WIDTH as usize * 2 / 3) as i32;
     let largest = bars.iter().map(|bar| bar.1).filter(|it| it.is_finite()).fold(0.0, f64::max);
     let bar_width = f64::from(WIDTH as i32 - left - VALUE_WIDTH);
+    let fill = colour(0).filled();
     let text = |side| TextStyle::from(FONT).pos(Pos::new(side, VPos::Center));
     for (index, (name, value)) in bars.iter().enumerate() {
         let middle = (BAR_HEIGHT * index as u32 + BAR_HEIGHT / 2) as i32;
         let right = left + (value / largest * bar_width).clamp(0.0, bar_width) as i32;
         canvas.draw_text(name, &text(HPos::Right), (left - 8, middle))?;
-        canvas.draw(&Rectangle::new([(left, middle - 9), (right, middle + 9)], pen(0).filled()))?;
+        canvas.draw(&Rectangle::new([(left, middle - 9), (right, middle + 9)], fill))?;
         canvas.draw_text(&unit.show(*value), &text(HPos::Left), (right + 6, middle))?;
     }
     Ok(())
@@ -215,7 +196,7 @@ fn draw_lines(canvas: &Canvas, x_label: &str, x: Axis, y: Axis, series: &[Series
         .draw()?;
     for (index, line) in series.iter().enumerate() {
         let dot = if line.points.len() <= 16 { 3 } else { 0 };
-        let style = pen(index).filled().stroke_width(2);
+        let style = colour(index).filled().stroke_width(2);
         chart.draw_series(LineSeries::new(line.points.iter().copied(), style).point_size(dot))?;
     }
     Ok(())

@@ -27,11 +27,7 @@ impl Row {
     /// Adds a value, named `key` in JSON and `heading` for people. A latency's heading, which may
     /// be empty, goes before the name of each percentile.
     pub fn with(mut self, key: &'static str, heading: &str, value: impl Into<Value>) -> Row {
-        self.0.push(Field {
-            key: Some(key),
-            heading: Some(heading.to_owned()),
-            value: value.into(),
-        });
+        self.0.push(Field { key: Some(key), heading: Some(heading.into()), value: value.into() });
         self
     }
 

@@ -23,17 +23,17 @@ pub enum Unit {
 
 impl Unit {
     pub fn show(self, number: f64) -> String {
-        let (number, step, suffixes): (_, _, &[_]) = match self {
+        let (mut scaled, suffixes) = match self {
             Unit::Bytes => return format_size(number.round() as u64),
             _ if number == 0.0 => return "0".to_owned(),
             _ if !number.is_finite() => return "-".to_owned(),
-            Unit::Number => (number, 1e3, &["", "k", "M", "G"]),
-            Unit::BytesPerSecond => (number, 1e3, &[" B/s", " kB/s", " MB/s", " GB/s"]),
-            Unit::Seconds => (number * 1e9, 1e3, &[" ns", " µs", " ms", " s"]),
+            Unit::Number => (number, ["", "k", "M", "G"]),
+            Unit::BytesPerSecond => (number, [" B/s", " kB/s", " MB/s", " GB/s"]),
+            Unit::Seconds => (number * 1e9, [" ns", " µs", " ms", " s"]),
         };
-        let (mut scaled, mut suffix) = (number, 0);
-        while scaled >= step - 0.5 && suffix + 1 < suffixes.len() {
-            (scaled, suffix) = (scaled / step, suffix + 1);
+        let mut suffix = 0;
+        while scaled >= 999.5 && suffix + 1 < suffixes.len() {
+            (scaled, suffix) = (scaled / 1e3, suffix + 1);
         }
         let decimals = usize::from(scaled < 99.95) + usize::from(scaled < 9.995);
         format!("{scaled:.decimals$}{}", suffixes[suffix])
@@ -41,7 +41,8 @@ impl Unit {
 }
 
 /// Text, whole numbers, flags, durations and latencies convert with `into`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
 pub enum Value {
     Text(String),
     Flag(bool),
@@ -51,7 +52,7 @@ pub enum Value {
     Number(f64),
     BytesPerSecond(f64),
     /// Seconds in JSON.
-    Time(Duration),
+    Time(#[serde(serialize_with = "as_seconds")] Duration),
     /// An array of ids in JSON, and `0,4-7` for people.
     Cpus(Vec<usize>),
     /// An object in JSON, and a column for each percentile in a table.
@@ -77,19 +78,8 @@ impl fmt::Display for Value {
     }
 }
 
-impl Serialize for Value {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Value::Text(text) => text.serialize(serializer),
-            Value::Flag(flag) => flag.serialize(serializer),
-            Value::Count(number) | Value::Bytes(number) => number.serialize(serializer),
-            Value::Number(number) | Value::BytesPerSecond(number) => number.serialize(serializer),
-            Value::Time(time) => time.as_secs_f64().serialize(serializer),
-            Value::Cpus(ids) => ids.serialize(serializer),
-            Value::Latency(latency) => latency.serialize(serializer),
-            Value::Json(json) => json.serialize(serializer),
-        }
-    }
+fn as_seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(time.as_secs_f64())
 }
 
 /// A choice as the command line spells it.

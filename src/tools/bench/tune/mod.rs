@@ -3,7 +3,6 @@
 //! Each trial compares one change with the best settings so far, in alternating runs. The default
 //! stays unless the change wins beyond noise.
 
-mod config;
 mod trials;
 mod verdict;
 
@@ -15,8 +14,8 @@ use anyhow::Result;
 use super::log::{Tuning, measure};
 use super::{Interrupt, Progress, Report, Row};
 use crate::runtime::machine::{Drive, Machine};
-use trials::Tried;
-use verdict::{PAIRS, Verdict};
+use trials::{Change, Tried};
+use verdict::{PAIRS, Verdict, median};
 
 const SHORTEST_RUN: Duration = Duration::from_millis(50);
 const LONGEST_RUN: Duration = Duration::from_secs(10);
@@ -54,7 +53,7 @@ pub fn run(dir: &Path, budget: Duration, interrupt: &Interrupt) -> Result<(Repor
         }
         tried.push(Tried { trial, against, gains });
     }
-    Ok((report(dir, &tried, &best), config::render(&machine, &drive, &best, &tried)))
+    Ok((report(dir, &tried, &best), config_file(&machine, &drive, &best, &tried)))
 }
 
 fn report(dir: &Path, tried: &[Tried], best: &Tuning) -> Report {
@@ -65,13 +64,13 @@ fn report(dir: &Path, tried: &[Tried], best: &Tuning) -> Report {
             .with("against", "against", tried.against.clone())
             .with("measure", "by", tried.trial.describe())
             .with("pairs", "pairs", tried.gains.len())
-            .with("median_gain", "gain", verdict::median(&tried.gains))
+            .with("median_gain", "gain", median(&tried.gains))
             .shown("verdict", Verdict::of(&tried.gains).describe())
             .detail("verdict", serde_json::json!(Verdict::of(&tried.gains)))
             .detail("gains", serde_json::Value::from(tried.gains.clone()))
     };
     let mut report = Report::new("corelog tune", &[dir.into()]);
-    let chosen = trials::Change::all_of(best).into_iter();
+    let chosen = Change::all_of(best).into_iter();
     report.parameters =
         chosen.fold(Row::default(), |row, it| row.with(it.key(), it.key(), it.value()));
     report.results = tried.iter().map(row).collect();
@@ -79,4 +78,31 @@ fn report(dir: &Path, tried: &[Tried], best: &Tuning) -> Report {
         report.summary.push("Time ran out before every trial ended; raise --duration.".into());
     }
     report
+}
+
+/// The chosen settings as a TOML file, with the evidence in comments.
+fn config_file(machine: &Machine, drive: &Drive, best: &Tuning, tried: &[Tried]) -> String {
+    let mut lines = vec!["# Written by `corelog tune`, for `corelog serve --config`.".to_owned()];
+    lines.extend(machine.describe().iter().map(|(label, text)| format!("# {label}: {text}")));
+    lines.push(format!("# drive: {}", drive.describe()));
+    for setting in Change::all_of(best) {
+        lines.push(String::new());
+        let trials = tried.iter().filter(|tried| tried.trial.change.key() == setting.key());
+        lines.extend(trials.map(evidence));
+        let (key, value) = (setting.key(), setting.value());
+        lines.push(match setting {
+            Change::QueueDepth(_) | Change::Spin(_) => format!("{key} = {value}"),
+            Change::Cores(_) | Change::Bypass(_) => format!("{key} = {value:?}"),
+        });
+    }
+    lines.join("\n") + "\n"
+}
+
+fn evidence(Tried { trial, against, gains }: &Tried) -> String {
+    let verdict = Verdict::of(gains).describe();
+    let outcome = format!("# {} against {against}: {verdict}", trial.change.value());
+    if !median(gains).is_finite() {
+        return outcome;
+    }
+    format!("{outcome} ({:.2} times as good, by the {})", median(gains), trial.describe())
 }

@@ -89,15 +89,15 @@ pub fn plan(machine: &Machine, drive: &Drive, defaults: &Tuning) -> Vec<Trial> {
     // Checkpoints of many partitions are what fills the queue.
     let depths = [defaults.queue_depth.div_ceil(4), (defaults.queue_depth * 4).min(1024)];
     let depths = depths.map(|depth| Trial::new(Change::QueueDepth(depth), 512, 4 << 10, None));
-    // With one append in flight for each partition, a run is one batch. Its size lies between the
-    // two crossovers, so one side journals it and the other does not.
+    // With one append in flight for each partition, each batch is written by itself. Its size lies
+    // between the two thresholds, so it goes through the journal with only one of them.
     let bypass = defaults.bypass_bytes;
-    let crossovers = [(bypass / 4, bypass / 2), (bypass * 4, bypass * 2)];
-    let crossovers =
-        crossovers.map(|(bytes, batch)| Trial::new(Change::Bypass(bytes), 16, batch, Some(16)));
+    let thresholds = [(bypass / 4, bypass / 2), (bypass * 4, bypass * 2)];
+    let thresholds =
+        thresholds.map(|(bytes, batch)| Trial::new(Change::Bypass(bytes), 16, batch, Some(16)));
     let spins = [50, 500].map(|micros| Change::Spin(Duration::from_micros(micros)));
     let spins = spins.map(|spin| Trial::new(spin, 1, 1 << 10, Some(1)));
-    cores.chain(depths).chain(crossovers).chain(spins).collect()
+    cores.chain(depths).chain(thresholds).chain(spins).collect()
 }
 
 /// The drive's own node, half of the cores, and the cores with their SMT siblings.
