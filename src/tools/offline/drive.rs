@@ -35,9 +35,8 @@ impl Drive {
         }
         let identity = unless_damaged(disk::load(&dir.join(IDENTITY), Identity::parse), findings)?;
 
-        let read = STATE_FILES
-            .map(|name| dir.join(name))
-            .map(|it| (disk::load(&it, StateFile::parse), it));
+        let paths = STATE_FILES.map(|name| dir.join(name));
+        let read = paths.map(|path| (disk::load(&path, StateFile::parse), path));
         let one_is_whole = read.iter().any(|(file, _)| file.is_ok());
         let mut saved = None;
         for (file, path) in read {
@@ -68,6 +67,7 @@ impl Drive {
 
     pub fn read_journals(&mut self, metadata: Option<&Metadata>, salvage: bool) -> Result<()> {
         let saved = self.saved.as_ref();
+        // Free the earlier reading first, as it may be as large as the journals.
         self.journals = Journals::default();
         self.journals = Journals::read(&self.path, saved, self.run, metadata, salvage)?;
         Ok(())

@@ -94,10 +94,8 @@ impl Inventory {
                           their states by their contents, and a missing one can go unnoticed";
             let path = home.as_ref().unwrap_or(first);
             self.findings.push(Finding::new(Severity::Unchecked, path, detail));
-            self.obstacle = Some(home.map_or_else(
-                || Error::unusable(first, NO_HOME),
-                |dir| Error::MissingDrive { dir },
-            ));
+            let missing = home.map(|dir| Error::MissingDrive { dir });
+            self.obstacle = missing.or_else(|| Some(Error::unusable(first, NO_HOME)));
         }
         let listed = self.metadata.iter().flat_map(Metadata::drives);
         let absent: Vec<_> = listed.filter(|d| !identities().any(|own| own.id == d.id)).collect();
@@ -125,8 +123,7 @@ impl Inventory {
         }
     }
 
-    /// The partitions of a drive that have a state or a directory,
-    /// or may have had entries in a gap.
+    /// A drive's partitions that have a state or a directory, or may have had entries in a gap.
     pub fn partitions<'a>(&'a self, drive: &'a Drive) -> Result<Vec<Partition<'a>>> {
         let Drive { path, journals, .. } = drive;
         let mut ids: BTreeSet<_> = journals.logs.keys().copied().collect();
@@ -149,7 +146,7 @@ impl Inventory {
             ids.extend(here.map(|(index, _)| PartitionId { topic: topic.id, index }));
         }
         for id in ids {
-            let (Some(topic), index) = (self.names.name(id.topic), id.index) else { continue };
+            let (Some(name), index) = (self.names.name(id.topic), id.index) else { continue };
             let (log, placed) = (journals.logs.get(&id), topics.get(&id.topic));
             let is_here = placed.is_none_or(|topic| {
                 topic.drives.get(index as usize).is_some_and(|at| place.is_none_or(|p| p == *at))
@@ -160,17 +157,10 @@ impl Inventory {
             let owner = placed.and_then(|topic| topic.shards.get(index as usize).copied());
             let uncertainty = journals.uncertainty(id, owner);
             let is_certain = drive.saved.is_some() && uncertainty.is_none();
-            let (id, directory, topic) =
-                (Some(id), log::directory(path, topic, index), topic.into());
-            partitions.push(Partition {
-                id,
-                topic,
-                index,
-                directory,
-                log,
-                uncertainty,
-                is_certain,
-            });
+            let (id, directory) = (Some(id), log::directory(path, name, index));
+            let topic = name.into();
+            let partition = Partition { id, topic, index, directory, log, uncertainty, is_certain };
+            partitions.push(partition);
         }
         partitions.sort_by(|a, b| (&a.topic, a.index).cmp(&(&b.topic, b.index)));
         Ok(partitions)

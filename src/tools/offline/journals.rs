@@ -27,7 +27,7 @@ pub struct Log {
     /// The end of the active segment, which its file may lack.
     pub tail: Option<Patch>,
     /// The journal with the last state, and how many gaps had been met by then.
-    stated: Option<(ShardId, usize)>,
+    last_state: Option<(ShardId, usize)>,
 }
 
 impl Log {
@@ -39,10 +39,8 @@ impl Log {
             let swapped = temporary.clone().filter(|_| self.state.swapping == Some(segment.base));
             let path = swapped.unwrap_or_else(|| log::segment_path(directory, segment.base));
             let tail = self.tail.clone().filter(|_| segment.base == self.state.active.base);
-            Ok((
-                SegmentImage::new(path, segment.base, tail)?,
-                Boundary { position: segment.end, offset },
-            ))
+            let end = Boundary { position: segment.end, offset };
+            Ok((SegmentImage::new(path, segment.base, tail)?, end))
         };
         self.state.spans().map(image).collect()
     }
@@ -52,11 +50,12 @@ impl Log {
     }
 
     pub fn is_journaled(&self) -> bool {
-        self.stated.is_some()
+        self.last_state.is_some()
     }
 }
 
 /// Frames that cannot be read.
+#[derive(Default)]
 pub struct LostFrames {
     /// `None` if it is not known whose they were.
     pub shard: Option<ShardId>,
@@ -145,7 +144,7 @@ impl Journals {
         let found =
             block_on(Replay::find(&ReadOnly, drive, run, saved.map_or(0, |file| file.shards)));
         let Some(replays) = unless_damaged(found, &mut read.findings)? else {
-            read.gaps.push(LostFrames { shard: None, topics: None, len: 0 });
+            read.gaps.push(LostFrames::default());
             return Ok(read);
         };
         let (replayed, tails) = Default::default();
@@ -173,15 +172,12 @@ impl Journals {
         let ids: BTreeMap<_, _> = topics.map(|topic| (&topic.name, topic.id)).collect();
         for (name, index) in disk::partitions(drive)? {
             let Some(&topic) = ids.get(&name) else { continue };
-            let (directory, log) =
-                (log::directory(drive, &name, index), self.logs.get(&PartitionId { topic, index }));
-            let known = log::check_known(
-                &directory,
-                disk::segments(&directory)?.into_iter(),
-                log.map(|log| &log.state),
-            );
+            let directory = log::directory(drive, &name, index);
+            let state = self.logs.get(&PartitionId { topic, index }).map(|log| &log.state);
+            let known =
+                log::check_known(&directory, disk::segments(&directory)?.into_iter(), state);
             if unless_damaged(known, &mut self.findings)?.is_none() {
-                self.gaps.push(LostFrames { shard: None, topics: None, len: 0 });
+                self.gaps.push(LostFrames::default());
                 break;
             }
         }
@@ -190,19 +186,18 @@ impl Journals {
 
     /// Whether a gap may have held entries of a partition, which was last placed on `owner`.
     pub fn uncertainty(&self, id: PartitionId, owner: Option<ShardId>) -> Option<Uncertainty> {
-        let stated = self.logs.get(&id).and_then(|log| log.stated);
+        let last_state = self.logs.get(&id).and_then(|log| log.last_state);
         let concerns = |(number, gap): &(usize, &LostFrames)| {
             gap.may_be_about(id.topic)
-                && match stated {
+                && match last_state {
                     Some((shard, earlier)) if gap.shard == Some(shard) => *number >= earlier,
                     _ => gap.shard.zip(owner).is_none_or(|(shard, owner)| shard == owner),
                 }
         };
         let gaps: Vec<_> = self.gaps.iter().enumerate().filter(concerns).collect();
         let is_followed_by_entry = |(number, gap): &(usize, &LostFrames)| {
-            gap.shard
-                .and_then(|shard| self.last_entry.get(&(id, shard)))
-                .is_some_and(|met| met > number)
+            let gaps_before = gap.shard.and_then(|shard| self.last_entry.get(&(id, shard)));
+            gaps_before.is_some_and(|count| count > number)
         };
         (!gaps.is_empty()).then(|| Uncertainty {
             lost_bytes: gaps.iter().map(|(_, gap)| gap.len).sum(),
@@ -240,8 +235,8 @@ impl Reading<'_> {
     fn on_entry(&mut self, shard: ShardId, entry: &Entry) -> Option<()> {
         let (id, read) = (entry.prefix.partition, &mut self.read);
         read.last_entry.insert((id, shard), read.gaps.len());
-        let stated = read.logs.get(&id).and_then(|log| log.stated);
-        let is_after_gap = stated.is_some_and(|(_, earlier)| {
+        let last_state = read.logs.get(&id).and_then(|log| log.last_state);
+        let is_after_gap = last_state.is_some_and(|(_, earlier)| {
             let mut later = read.gaps[earlier..].iter();
             later.any(|gap| gap.shard == Some(shard) && gap.may_be_about(id.topic))
         });
@@ -257,7 +252,7 @@ impl Reading<'_> {
         }
         let tail = self.tails.entry(id).or_default();
         if effect == Effect::Replaced {
-            read.logs.entry(id).or_default().stated = Some((shard, read.gaps.len()));
+            read.logs.entry(id).or_default().last_state = Some((shard, read.gaps.len()));
             read.orphans.remove(&id);
             *tail = BytesMut::new();
         }

@@ -31,11 +31,9 @@ impl LockedDirs {
         let mut locks = Vec::new();
         for (index, dir) in dirs.iter().enumerate() {
             recognize(dir)?;
-            if dirs[..index].iter().any(|other| filesystem::is_same_path(other, dir)) {
-                return Err(Error::unusable(dir, "is listed twice; list each data directory once"));
-            }
-            locks
-                .push(lock::take_blocking(dir, try_lock, Duration::ZERO).map_err(advise_stopping)?);
+            refuse_repeat(&dirs[..index], dir)?;
+            let lock = lock::take_blocking(dir, try_lock, Duration::ZERO);
+            locks.push(lock.map_err(advise_stopping)?);
         }
         Ok(LockedDirs { dirs: dirs.to_vec(), _locks: locks })
     }
@@ -49,10 +47,15 @@ impl LockedDirs {
 
 /// Whether a directory has any file that only corelog makes.
 pub fn is_data_directory(dir: &Path) -> bool {
-    [IDENTITY, HOLDER, PENDING_REPAIR, PENDING_REPLACEMENT]
-        .iter()
-        .chain(&STATE_FILES)
-        .any(|own| dir.join(own).exists())
+    let own = [IDENTITY, HOLDER, PENDING_REPAIR, PENDING_REPLACEMENT];
+    own.iter().chain(&STATE_FILES).any(|name| dir.join(name).exists())
+}
+
+pub fn refuse_repeat(earlier: &[PathBuf], dir: &Path) -> Result<()> {
+    if earlier.iter().any(|other| filesystem::is_same_path(other, dir)) {
+        return Err(Error::unusable(dir, "is listed twice; list each data directory once"));
+    }
+    Ok(())
 }
 
 fn recognize(dir: &Path) -> Result<()> {
@@ -65,10 +68,8 @@ fn recognize(dir: &Path) -> Result<()> {
             None => "does not exist",
         },
     };
-    Err(Error::unusable(
-        dir,
-        format!("{problem}; give the directory that the broker had as --data-dir"),
-    ))
+    let remedy = "give the directory that the broker had as --data-dir";
+    Err(Error::unusable(dir, format!("{problem}; {remedy}")))
 }
 
 /// The engine advises choosing another directory if one is locked, which does not help here.

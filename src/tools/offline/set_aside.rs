@@ -14,8 +14,7 @@ use super::local_log::LocalLog;
 use super::locked::is_data_directory;
 use crate::base::types::{Error, Result, TopicId};
 use crate::cluster::node::Membership;
-use crate::storage::engine::files::{IDENTITY, Identity, SET_ASIDE};
-use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
+use crate::storage::engine::files::{IDENTITY, Identity, MEMBERSHIP, QUORUM_DIRECTORY, SET_ASIDE};
 use crate::storage::log::SetAside;
 
 /// One of the pairs of files in `set-aside/records`.
@@ -166,11 +165,10 @@ fn identity_of(dir: &Path) -> Option<Identity> {
 
 /// Fails unless a node has used `dir`. One that has just set its files aside has nothing else.
 pub fn recognize_drive(dir: &Path) -> Result<()> {
-    match is_data_directory(dir) || dir.join(SET_ASIDE).is_dir() {
-        true => Ok(()),
-        false => Err(Error::unusable(
-            dir,
-            "is not a corelog data directory; give the directory that the node has as --data-dir",
-        )),
+    if is_data_directory(dir) || dir.join(SET_ASIDE).is_dir() {
+        return Ok(());
     }
+    let problem =
+        "is not a corelog data directory; give the directory that the node has as --data-dir";
+    Err(Error::unusable(dir, problem))
 }

@@ -32,10 +32,8 @@ impl Users {
         if !locked.half_repaired().is_empty() {
             return Err(half_repaired(&home));
         } else if !path.exists() {
-            return Err(Error::unusable(
-                &home,
-                "has no metadata; give all the broker's data directories",
-            ));
+            let problem = "has no metadata; give all the broker's data directories";
+            return Err(Error::unusable(&home, problem));
         }
         Ok(Users { metadata: disk::load(&path, parse_metadata)?, home, _locked: locked })
     }

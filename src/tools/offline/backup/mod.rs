@@ -1,7 +1,6 @@
 //! Writing a new data directory from copied batches, as a single broker leaves one at a clean stop.
 //!
-//! The identity is written last, when all else is durable. Until then a
-//! broker refuses the directory.
+//! The identity is written last, once all else is durable. A broker refuses to start without it.
 
 mod log;
 

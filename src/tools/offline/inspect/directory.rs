@@ -1,4 +1,4 @@
-//! A data directory and a partition's directory, as the next start would find them.
+//! A data directory, and the quorum's or a partition's directory in it, as a start would find them.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,6 +12,7 @@ use crate::tools::offline::disk;
 use crate::tools::offline::inventory::{Inventory, Partition};
 use crate::tools::offline::journals::Log;
 use crate::tools::offline::locked::is_data_directory;
+use crate::tools::offline::member::Member;
 
 impl<E: From<Error>> Inspector<'_, E> {
     pub fn drive(&mut self, path: &Path) -> Result<(), E> {
@@ -45,6 +46,27 @@ impl<E: From<Error>> Inspector<'_, E> {
             partitions.into_iter().try_for_each(|partition| self.partition(1, partition))?;
         }
         Ok(())
+    }
+
+    pub fn quorum_directory(&mut self, full: &Path) -> Result<(), E> {
+        let mut findings = Vec::new();
+        let member = Member::read(full.parent().unwrap_or(full), &mut findings)?;
+        member.iter().try_for_each(|member| self.member(member))?;
+        findings.iter().try_for_each(|finding| self.finding(finding))
+    }
+
+    fn member(&mut self, Member { identity, quorum, .. }: &Member) -> Result<(), E> {
+        let (identity, image) = (identity.as_ref(), quorum.image.as_ref());
+        self.show(item!(
+            0,
+            "member",
+            node = identity.map(|it| it.node),
+            cluster_id = identity.map(|it| it.lineage.cluster),
+            rebuilds = identity.map(|it| it.lineage.rebuilds),
+            revision = image.map(|it| it.revision),
+            nodes = image.map(|it| it.members.keys().collect::<Vec<_>>()),
+            voters = image.map(|it| &it.voters)
+        ))
     }
 
     pub fn partition_directory(&mut self, full: &Path, given: &Path) -> Result<(), E> {

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use super::items::{batch_item, entry_item, metadata_items, record_item, state_items};
+use super::items::{
+    batch_item, damage_item, entry_item, identity_item, metadata_items, record_item, state_items,
+};
 use super::{Inspector, Item};
 use crate::base::record::{Batch, BatchHeader};
 use crate::base::types::{Document, Error, FilePosition, Offset, Result};
+use crate::cluster::quorum::FORMAT;
 use crate::storage::engine::files::{IDENTITY, Identity, METADATA, parse_metadata};
 use crate::storage::journal;
 use crate::storage::log::check::{self, Boundary};
@@ -85,19 +88,13 @@ impl<E: From<Error>> Inspector<'_, E> {
                     position = entry.position.0,
                     earlier_max_timestamp = entry.earlier_max.0
                 ),
-                None => item!(
-                    1,
-                    "damage",
-                    position = at,
-                    detail = "an entry does not match its checksum"
-                ),
+                None => damage_item(1, at, "an entry does not match its checksum"),
             })?;
         }
         Ok(())
     }
 
-    /// Every frame with a good header. A recycled file also has those of
-    /// earlier runs and generations.
+    /// Every frame with a good header, including those of earlier runs and generations.
     pub fn journal(&mut self, path: &Path, contents: &[u8]) -> Result<(), E> {
         self.show(item!(0, "journal", file_bytes = contents.len()))?;
         let mut before = None;
@@ -105,14 +102,8 @@ impl<E: From<Error>> Inspector<'_, E> {
             let (header, start) = (frame.header, frame.range.start);
             let (end, place) = before.unwrap_or((0, (header.run, header.generation)));
             if end < start && place == (header.run, header.generation) {
-                let detail = "no frame starts here";
-                self.show(item!(
-                    1,
-                    "damage",
-                    position = end,
-                    bytes = start - end,
-                    detail = detail
-                ))?;
+                let (bytes, detail) = (start - end, "no frame starts here");
+                self.show(item!(1, "damage", position = end, bytes = bytes, detail = detail))?;
             }
             before = Some((frame.range.end, (header.run, header.generation)));
             self.show(item!(
@@ -134,9 +125,7 @@ impl<E: From<Error>> Inspector<'_, E> {
                     Some("the frame does not match its checksum; if it is the last, it is torn")
                 }
             };
-            entries.extend(
-                problem.map(|detail| item!(2, "damage", position = start, detail = detail)),
-            );
+            entries.extend(problem.map(|detail| damage_item(2, start, detail)));
             entries.into_iter().try_for_each(|item| self.show(item))?;
         }
         Ok(())
@@ -149,21 +138,17 @@ impl<E: From<Error>> Inspector<'_, E> {
         })
     }
 
+    pub fn quorum_file(&mut self, path: &Path) -> Result<(), E> {
+        match FORMAT.open_json::<serde_json::Value>(path, &disk::read(path)?) {
+            Ok(contents) => self.show(item!(0, "quorum", contents = contents)),
+            Err(error) => self.finding(&Finding::of(error)?),
+        }
+    }
+
     pub fn document(&mut self, path: &Path, name: &str) -> Result<(), E> {
         let contents = disk::read(path)?;
         let items = |contents: &[u8]| match name {
-            IDENTITY => {
-                Identity::parse(path, contents).map(|Identity { id, cluster, home, .. }| {
-                    vec![item!(
-                        0,
-                        "identity",
-                        id = id,
-                        cluster_id = cluster,
-                        home = home.id,
-                        home_path = home.path
-                    )]
-                })
-            }
+            IDENTITY => Identity::parse(path, contents).map(|it| vec![identity_item(&it)]),
             METADATA => parse_metadata(path, contents).map(|metadata| metadata_items(&metadata)),
             _ => StateFile::parse(path, contents).map(|file| state_items(&file)),
         };

@@ -7,18 +7,20 @@ use serde_json::{Value, json};
 use super::Item;
 use crate::base::record::{BatchHeader, StoredRecord};
 use crate::base::types::{FilePosition, PartitionId, Scope};
+use crate::storage::engine::files::Identity;
 use crate::storage::log::{Entry, EntryKind, LogState, StateFile};
 use crate::storage::metadata::{Metadata, Topic};
 
-pub fn topic_item(topic: &Topic) -> Item {
-    item!(
-        0,
-        "topic",
-        topic = topic.name,
-        id = topic.id,
-        partitions = topic.drives.len(),
-        settings = topic.settings
-    )
+pub fn damage_item(depth: usize, position: usize, detail: &str) -> Item {
+    item!(depth, "damage", position = position, detail = detail)
+}
+
+pub fn identity_item(Identity { id, cluster, home, .. }: &Identity) -> Item {
+    item!(0, "identity", id = id, cluster_id = cluster, home = home.id, home_path = home.path)
+}
+
+pub fn topic_item(Topic { name, id, drives, settings, .. }: &Topic) -> Item {
+    item!(0, "topic", topic = name, id = id, partitions = drives.len(), settings = settings)
 }
 
 pub fn metadata_items(metadata: &Metadata) -> Vec<Item> {
@@ -108,14 +110,9 @@ pub fn batch_item(depth: usize, position: FilePosition, header: &BatchHeader) ->
         compression = header.compression().ok().map(|codec| codec.to_string())
     );
     if let Some(producer) = header.producer() {
-        let more = item!(
-            0,
-            "producer",
-            producer_id = producer.id.0,
-            producer_epoch = producer.epoch,
-            first_sequence = producer.first
-        );
-        item.fields.extend(more.fields);
+        item.fields.push(("producer_id", json!(producer.id.0)));
+        item.fields.push(("producer_epoch", json!(producer.epoch)));
+        item.fields.push(("first_sequence", json!(producer.first)));
     }
     item
 }
@@ -132,10 +129,8 @@ pub fn record_item(depth: usize, record: &StoredRecord) -> Item {
     item
 }
 
-fn text_or_base64(
-    [text, binary]: [&'static str; 2],
-    bytes: Option<&[u8]>,
-) -> (&'static str, Value) {
+fn text_or_base64(names: [&'static str; 2], bytes: Option<&[u8]>) -> (&'static str, Value) {
+    let [text, binary] = names;
     match bytes.map(str::from_utf8).transpose() {
         Ok(value) => (text, value.into()),
         Err(_) => (binary, BASE64.encode(bytes.unwrap_or_default()).into()),

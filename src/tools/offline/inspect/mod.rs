@@ -23,7 +23,7 @@ pub struct Item {
 }
 
 macro_rules! item {
-    ($depth:expr, $kind:literal $(, $name:ident = $value:expr)*) => {
+    ($depth:expr, $kind:expr $(, $name:ident = $value:expr)*) => {
         Item {
             depth: $depth,
             kind: $kind,
@@ -35,7 +35,6 @@ macro_rules! item {
 mod directory;
 mod files;
 mod items;
-mod quorum;
 
 /// Calls `show` with each item of `path`, and with those of its `records` too if that is set.
 pub fn inspect<E: From<Error>>(
@@ -83,11 +82,7 @@ impl<E: From<Error>> Inspector<'_, E> {
     }
 
     fn finding(&mut self, Finding { severity, path, detail, .. }: &Finding) -> Result<(), E> {
-        let item = item!(0, "note", path = path.to_string_lossy(), detail = detail);
-        self.show(if *severity == Severity::Damaged {
-            Item { kind: "damage", ..item }
-        } else {
-            item
-        })
+        let kind = if *severity == Severity::Damaged { "damage" } else { "note" };
+        self.show(item!(0, kind, path = path.to_string_lossy(), detail = detail))
     }
 }

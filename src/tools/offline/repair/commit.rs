@@ -69,14 +69,14 @@ impl Plan {
             done += bytes as u64;
             progress(done, total);
         };
-        let mut apply = |changes: &Changes| {
+        let apply = |changes: &Changes| {
             let writer = Writer::new(&changes.drive)?;
             writer.stage(changes, &report, &mut advance)?;
             changes.recovered.iter().try_for_each(|(dir, log)| writer.recover(dir, log))?;
             rename(&changes.drive.join(STAGING), &changes.drive.join(PENDING_REPAIR))?;
             writer.finish()
         };
-        self.drives.iter().map(&mut apply).collect()
+        self.drives.iter().map(apply).collect()
     }
 }
 
@@ -95,8 +95,7 @@ pub fn finish_repair(drive: &Path) -> Result<PathBuf> {
     Writer::new(drive)?.finish()
 }
 
-/// Makes files on a drive. They get its owner, so that a repair by root does not
-/// lock the broker out.
+/// Makes files with the drive's owner, so that a repair by root does not lock the broker out.
 struct Writer<'a> {
     drive: &'a Path,
     owner: (u32, u32),
@@ -104,10 +103,11 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn new(drive: &Path) -> Result<Writer<'_>> {
-        let found = fs::metadata(drive).map_err(failed("examine", drive))?;
+        let directory = fs::metadata(drive).map_err(failed("examine", drive))?;
         // The directory may be a mount point that root owns.
         let own = log::STATE_FILES.iter().find_map(|name| fs::metadata(drive.join(name)).ok());
-        Ok(Writer { drive, owner: own.or(Some(found)).map_or((0, 0), |f| (f.uid(), f.gid())) })
+        let model = own.unwrap_or(directory);
+        Ok(Writer { drive, owner: (model.uid(), model.gid()) })
     }
 
     fn stage(&self, changes: &Changes, report: &str, advance: &mut dyn FnMut(usize)) -> Result<()> {
@@ -206,7 +206,7 @@ impl Writer<'_> {
         let mut options = OpenOptions::new();
         let file = options.write(true).create(true).mode(0o600).open(path);
         let file = file.map_err(failed("create", path))?;
-        self.adopt(path).map(|()| file)
+        self.set_owner(path).map(|()| file)
     }
 
     fn make_parent(&self, path: &Path) -> Result<()> {
@@ -216,12 +216,12 @@ impl Writer<'_> {
         if !parent.exists() {
             self.make_parent(parent)?;
             DirBuilder::new().mode(0o700).create(parent).map_err(failed("create", parent))?;
-            self.adopt(parent)?;
+            self.set_owner(parent)?;
         }
         Ok(())
     }
 
-    fn adopt(&self, path: &Path) -> Result<()> {
+    fn set_owner(&self, path: &Path) -> Result<()> {
         // Only root may give a file away, and only root needs to.
         let _ = chown(path, Some(self.owner.0), Some(self.owner.1));
         sync_parent(path)

@@ -190,6 +190,7 @@ fn fill_damage(
     changes: &mut Changes,
 ) -> Result<LogState> {
     let (mut state, mut in_place) = (log.state.clone(), log.clone());
+    let replaced_before = changes.segments.len();
     let segments = state.sealed.iter_mut().chain([&mut state.active]);
     for (segment, (image, end)) in segments.zip(log.images(directory)?) {
         if !damaged.contains(image.path.as_path()) {
@@ -207,7 +208,7 @@ fn fill_damage(
     if log.is_journaled() {
         changes.recovered.push((directory.into(), in_place));
     }
-    if log.images(directory)?.into_iter().any(|(image, _)| damaged.contains(image.path.as_path())) {
+    if changes.segments.len() > replaced_before {
         state.on_repair();
     }
     (state.swapping, state.garbage) = Default::default();

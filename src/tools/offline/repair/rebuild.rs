@@ -139,8 +139,8 @@ fn read_segments(
     Ok(segments)
 }
 
-/// The journal's latest bytes with a known place in the segment at `base`,
-/// and an offset they reach.
+/// The journal's latest bytes with a known place in the segment at `base`, and an offset that they
+/// reach.
 fn patch_for(base: Offset, old: &Log, orphans: Option<&Orphans>) -> Option<(Offset, Patch)> {
     let is_later = |offset: Offset| offset >= base.max(old.state.next);
     match orphans.and_then(|orphans| orphans.patch.as_ref()) {

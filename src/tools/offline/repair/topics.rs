@@ -18,7 +18,8 @@ use crate::base::types::units::format_size;
 use crate::base::types::{
     DriveId, Error, PartitionId, Result, ShardId, Timestamp, TopicId, TopicSettings,
 };
-use crate::broker::group;
+use crate::broker::group::offsets_topic;
+use crate::broker::transaction::transactions_topic;
 use crate::settings::Settings;
 use crate::storage::engine::files::{Identity, METADATA};
 use crate::storage::log;
@@ -110,10 +111,7 @@ pub fn rebuild(
         let mut count = places.last_key_value().map_or(1, |(index, _)| index + 1);
         let mut settings = TopicSettings::from([("retention.ms".into(), "-1".into())]);
         let Settings { groups, transactions, .. } = Settings::standard();
-        let internal = [
-            group::offsets_topic(&groups),
-            crate::broker::transaction::transactions_topic(&transactions),
-        ];
+        let internal = [offsets_topic(&groups), transactions_topic(&transactions)];
         if let Some(usual) = internal.into_iter().find(|topic| topic.name == name) {
             // The count says which partition has a key. A clean stop saves all of them.
             let saved = inventory.drives.iter().flat_map(|drive| &drive.saved);
@@ -127,15 +125,8 @@ pub fn rebuild(
         let place =
             |index| places.get(&index).copied().unwrap_or(index as usize % identities.len());
         let (drives, shards) = (0..count).map(|index| (place(index), ShardId(0))).unzip();
-        let topic = Topic {
-            unplaced: Default::default(),
-            id,
-            name,
-            drives,
-            shards,
-            pinned: BTreeSet::new(),
-            settings,
-        };
+        let (pinned, unplaced) = Default::default();
+        let topic = Topic { id, name, drives, shards, pinned, unplaced, settings };
         metadata.apply(Change::Topic(topic.into()));
     }
     Ok(metadata)

@@ -10,13 +10,11 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::commit::{self, STAGING};
-use super::inventory::{NodeInventory, is_formatted, pair, partitions_on};
-use super::mark::{FORMAT, MARK, Mark};
+use super::inventory::{MARK, MARK_FORMAT, Mark, NodeInventory, is_formatted, pair, partitions_on};
 use crate::base::types::{Error, NodeId, Result};
 use crate::cluster::controller::Assignment;
 use crate::runtime::io::file::is_temporary;
-use crate::storage::engine::QUORUM_DIRECTORY;
-use crate::storage::engine::files::{HOLDER, IDENTITY, SET_ASIDE};
+use crate::storage::engine::files::{HOLDER, IDENTITY, QUORUM_DIRECTORY, SET_ASIDE};
 use crate::tools::offline::disk::{self, failed};
 use crate::tools::offline::locked::advise_stopping;
 use crate::tools::offline::member::Member;
@@ -27,7 +25,7 @@ const HARMLESS: [&str; 5] = [MARK, STAGING, HOLDER, SET_ASIDE, "lost+found"];
 const LONE: &str = "is a drive of a broker on its own, so no other node has the lost drive's \
     records; mount that drive, restore a backup, or set corelog.missing.drives.enable to serve the \
     other drives";
-const NOT_KNOWN_AS_NODE: &str = "is a drive of a broker on its own, so no other node has the lost \
+const MAYBE_LONE: &str = "is a drive of a broker on its own, so no other node has the lost \
     drive's records; mount that drive, or restore a backup. If it is a cluster's node that last \
     ran release 0.1.0, empty all its directories instead";
 
@@ -65,9 +63,8 @@ impl Adoption {
         let marks = match_drives(&inventory, &dirs[0])?;
         for (dir, _) in &marks {
             let names = disk::list(dir)?.unwrap_or_default();
-            if let Some(name) =
-                names.iter().find(|it| !HARMLESS.contains(&&***it) && !is_temporary(it))
-            {
+            let is_harmless = |name: &str| HARMLESS.contains(&name) || is_temporary(name);
+            if let Some(name) = names.iter().find(|name| !is_harmless(name)) {
                 let problem = format!("is not empty, as it has {name:?}; empty it first");
                 return Err(Error::unusable(dir, problem));
             }
@@ -90,7 +87,7 @@ impl Adoption {
         let owner = identities.find_map(|path| fs::metadata(path).ok());
         for (dir, mark) in &self.marks {
             let (path, is_new) = (dir.join(MARK), !dir.exists());
-            commit::replace(&path, &FORMAT.seal_json(mark)).map_err(failed("write", &path))?;
+            commit::replace(&path, &MARK_FORMAT.seal_json(mark)).map_err(failed("write", &path))?;
             for made in [&path].into_iter().chain(is_new.then_some(dir)) {
                 // Only root may give a file away, and only root needs to.
                 let (user, group) = owner.as_ref().map(|it| (it.uid(), it.gid())).unzip();
@@ -113,9 +110,7 @@ fn match_drives(inventory: &NodeInventory, first: &Path) -> Result<Vec<(PathBuf,
     };
     match inventory.home.map(|home| &inventory.drives[home].path) {
         Some(home) if !home.join(QUORUM_DIRECTORY).is_dir() => Err(Error::unusable(home, LONE)),
-        None if !sibling.replicated => {
-            Err(Error::unusable(&inventory.drives[0].path, NOT_KNOWN_AS_NODE))
-        }
+        None if !sibling.replicated => Err(Error::unusable(&inventory.drives[0].path, MAYBE_LONE)),
         _ => Ok(()),
     }?;
     let mut missing = inventory.unclaimed();

@@ -15,7 +15,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::mark::MARK;
+use super::inventory::MARK;
 use crate::base::types::{Document, Error, Result};
 use crate::cluster::node::{keep_aside, lock_stopped};
 use crate::runtime::io::filesystem::sync_directory;
@@ -140,9 +140,9 @@ fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
     create_directory(parent(path))?;
     let mut options = OpenOptions::new();
     let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(path)?;
-    file.write_all(contents)
-        .and_then(|()| file.sync_all())
-        .and_then(|()| sync_directory(parent(path)))
+    file.write_all(contents)?;
+    file.sync_all()?;
+    sync_directory(parent(path))
 }
 
 fn create_directory(path: &Path) -> io::Result<()> {

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::mark::{Mark, read_mark};
-use crate::base::types::{DriveId, Error, PartitionId, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::base::types::{Document, DriveId, Error, PartitionId, Result};
 use crate::cluster::node::{Membership, lock_stopped};
 use crate::runtime::io::file::is_temporary;
 use crate::runtime::io::filesystem::is_same_path;
@@ -16,6 +17,25 @@ use crate::storage::metadata::{self, Metadata};
 use crate::tools::offline::disk::{self, absolute};
 use crate::tools::offline::drive::{Drive, check_same_broker};
 use crate::tools::offline::finding::unless_damaged;
+use crate::tools::offline::locked::refuse_repeat;
+
+/// The file that marks an empty directory as the replacement of a lost drive.
+pub const MARK: &str = "adopted";
+pub const MARK_FORMAT: Document = Document { kind: "adopted", oldest: 1, version: 1 };
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Mark {
+    /// The node's home, which tells whose drive this is to be.
+    pub home: DriveId,
+    /// `None` if the metadata is lost, and this is not to be the home.
+    pub replaces: Option<DriveId>,
+}
+
+/// A damaged mark counts as no mark.
+fn read_mark(dir: &Path) -> Result<Option<Mark>> {
+    let mark = disk::load(&dir.join(MARK), |path, it| MARK_FORMAT.open_json(path, it));
+    unless_damaged(mark, &mut Vec::new())
+}
 
 pub struct NodeInventory {
     /// The directories that have been formatted. Their journals are read if the metadata is lost.
@@ -39,9 +59,7 @@ impl NodeInventory {
     pub fn take(dirs: &[PathBuf], damaged: Option<&Path>) -> Result<NodeInventory> {
         let (mut drives, mut empty, mut locks, mut failure) = (vec![], vec![], vec![], None);
         for (index, dir) in dirs.iter().enumerate() {
-            if dirs[..index].iter().any(|other| is_same_path(other, dir)) {
-                return Err(Error::unusable(dir, "is listed twice; list each data directory once"));
-            }
+            refuse_repeat(&dirs[..index], dir)?;
             let dir = absolute(dir);
             let mut look = || {
                 locks.extend(disk::list(&dir)?.map(|_| lock_stopped(&dir)).transpose()?);

@@ -10,7 +10,6 @@
 mod adoption;
 mod commit;
 mod inventory;
-mod mark;
 mod plan;
 mod unrecovered;
 

@@ -17,9 +17,8 @@ use crate::base::types::{
 };
 use crate::cluster::node::{ClusterSummary, Membership, TopicSummary};
 use crate::storage::engine::files::{
-    HOLDER, IDENTITY, Identity, METADATA, SET_ASIDE, metadata_bytes,
+    HOLDER, IDENTITY, Identity, MEMBERSHIP, METADATA, QUORUM_DIRECTORY, SET_ASIDE, metadata_bytes,
 };
-use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
 use crate::storage::log::{STATE_FILES, StateFile};
 use crate::storage::metadata::{self, Change, Metadata, Topic};
 use crate::tools::offline::drive::Drive;
@@ -64,14 +63,12 @@ pub fn choose(
     me: NodeId,
     view: Option<&ClusterSummary>,
 ) -> Result<Action> {
-    match &inventory.membership {
-        Some(it) if it.node != me => {
-            return Ok(Action::Refuse(format!("its files are node {}'s", it.node)));
-        }
-        Some(it) if it.diverged => {
+    if let Some(Membership { node, diverged, .. }) = inventory.membership {
+        if node != me {
+            return Ok(Action::Refuse(format!("its files are node {node}'s")));
+        } else if diverged {
             return Ok(Action::Refuse("it has metadata that the cluster lacks".into()));
         }
-        _ => {}
     }
     let slots = slots(inventory)?;
     let topics = view.and_then(|it| it.topics.as_deref());

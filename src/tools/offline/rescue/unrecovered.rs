@@ -21,13 +21,8 @@ pub fn would_be_hidden(inventory: &NodeInventory, view: &ClusterSummary) -> bool
             return inventory.metadata.is_none() && held.iter().any(is_unknown);
         }
         // The damage may hide logs, and how far they have agreed with their leaders.
-        let others: Vec<_> = inventory
-            .drives
-            .iter()
-            .enumerate()
-            .filter(|(at, _)| *at != place)
-            .filter_map(|(_, it)| Some(it.identity.as_ref()?.id))
-            .collect();
+        let others = inventory.drives.iter().filter(|other| other.path != drive.path);
+        let others: Vec<_> = others.filter_map(|it| Some(it.identity.as_ref()?.id)).collect();
         if let Some(metadata) = &inventory.metadata {
             held.extend(partitions_on(metadata, |id| !others.contains(&id)));
         }
