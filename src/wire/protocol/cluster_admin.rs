@@ -11,7 +11,7 @@ pub enum ClusterCommand {
     Status,
     /// These three are answered with their [`Move`]s, once those have begun.
     Rebalance(Rebalance),
-    /// It is a command of its own, since an older broker would pass over a new field.
+    /// It is a command of its own, since an older broker would ignore a new field.
     RebalanceTopic(String, Rebalance),
     Drain {
         node: NodeId,

@@ -83,13 +83,10 @@ impl Requests {
     }
 
     fn next_line(&mut self) -> Result<Option<&[Bytes]>, &'static str> {
-        let Some(end) = self.bytes.iter().take(MAX_LINE_BYTES).position(|byte| *byte == b'\n')
-        else {
-            return if self.bytes.len() < MAX_LINE_BYTES {
-                Ok(None)
-            } else {
-                Err("too big inline request")
-            };
+        let end = match self.bytes.iter().take(MAX_LINE_BYTES).position(|byte| *byte == b'\n') {
+            Some(end) => end,
+            None if self.bytes.len() < MAX_LINE_BYTES => return Ok(None),
+            None => return Err("too big inline request"),
         };
         let line = self.bytes.copy_to_bytes(end + 1);
         if line.contains(&b'"') || line.contains(&b'\'') {
@@ -118,11 +115,9 @@ mod tests {
 
     #[test]
     fn requests_may_be_split_anywhere() {
+        let bytes = b"*2\r\n$3\r\nGET\r\n$4\r\na\r\nb\r\nPING  x\r\n*0\r\n*1\r\n$0\r\n\r\n";
         for step in 1..40 {
-            let found = parse(
-                b"*2\r\n$3\r\nGET\r\n$4\r\na\r\nb\r\nPING  x\r\n*0\r\n*1\r\n$0\r\n\r\n",
-                step,
-            );
+            let found = parse(bytes, step);
             assert_eq!(found.unwrap(), [&["GET", "a\r\nb"][..], &["PING", "x"], &[], &[""]]);
         }
     }

@@ -47,11 +47,9 @@ fn take(pattern: &[u8], byte: u8) -> Option<&[u8]> {
 
 #[test]
 fn patterns_match_whole_keys() {
+    let keys = ["", "a", "ab", "abb", "b*"];
     let matching = |pattern: &str| {
-        ["", "a", "ab", "abb", "b*"]
-            .into_iter()
-            .filter(|it| matches(pattern.as_bytes(), it.as_bytes()))
-            .collect::<Vec<_>>()
+        Vec::from_iter(keys.into_iter().filter(|it| matches(pattern.as_bytes(), it.as_bytes())))
     };
     assert_eq!(matching("*"), ["", "a", "ab", "abb", "b*"]);
     assert_eq!(matching("*b"), ["ab", "abb"]);

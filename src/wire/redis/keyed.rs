@@ -27,18 +27,15 @@ fn expiry(name: &str, unit: &[u8], amount: &[u8]) -> Parsed<Expiry> {
     expiry.ok_or_else(|| Reply::error(format_args!("invalid expire time in '{name}' command")))
 }
 
-fn set(value: &Bytes, expiry: Expiry) -> Action {
-    Action::Set {
-        value: value.clone(),
-        expiry,
-        only: Only::default(),
-        returns_old: false,
-        counts: false,
-    }
+fn set(value: &Bytes, expiry: Expiry, only: Only, returns_old: bool) -> Action {
+    Action::Set { value: value.clone(), expiry, only, returns_old, counts: false }
 }
 
-/// The options of SET and GETEX: an expiry if there is one, the condition,
-/// and whether GET is there.
+fn plain_set(value: &Bytes, expiry: Expiry) -> Action {
+    set(value, expiry, Only::default(), false)
+}
+
+/// The options of SET and GETEX: any expiry, the condition, and whether GET is among them.
 fn options(name: &str, words: &[Bytes]) -> Parsed<(Option<Expiry>, Only, bool)> {
     let (mut timing, mut only, mut returns_old) =
         (None::<(Vec<u8>, &[u8])>, Only::default(), false);
@@ -67,18 +64,16 @@ fn options(name: &str, words: &[Bytes]) -> Parsed<(Option<Expiry>, Only, bool)> 
 fn expire(name: &str, amount: &[u8], words: &[Bytes]) -> Parsed<Action> {
     let mut only = Only::default();
     for word in words {
-        *match &word.to_ascii_lowercase()[..] {
-            b"nx" => &mut only.absent,
-            b"xx" => &mut only.present,
-            b"gt" => &mut only.later,
-            b"lt" => &mut only.sooner,
+        match &word.to_ascii_lowercase()[..] {
+            b"nx" => only.absent = true,
+            b"xx" => only.present = true,
+            b"gt" => only.later = true,
+            b"lt" => only.sooner = true,
             _ => {
-                return Err(Reply::error(format_args!(
-                    "Unsupported option {}",
-                    word[..word.len().min(100)].escape_ascii()
-                )));
+                let shown = word[..word.len().min(100)].escape_ascii();
+                return Err(Reply::error(format_args!("Unsupported option {shown}")));
             }
-        } = true;
+        }
     }
     if only.absent && (only.present || only.later || only.sooner) {
         return Err(Reply::error(
@@ -87,11 +82,9 @@ fn expire(name: &str, amount: &[u8], words: &[Bytes]) -> Parsed<Action> {
     } else if only.later && only.sooner {
         return Err(Reply::error("GT and LT options at the same time are not compatible"));
     }
-    let unit = [
-        if name.starts_with('p') { "px" } else { "ex" },
-        if name.ends_with("at") { "at" } else { "" },
-    ];
-    Ok(Action::Expire(expiry(name, unit.concat().as_bytes(), amount)?, only))
+    let unit = if name.starts_with('p') { "px" } else { "ex" };
+    let suffix = if name.ends_with("at") { "at" } else { "" };
+    Ok(Action::Expire(expiry(name, [unit, suffix].concat().as_bytes(), amount)?, only))
 }
 
 /// `None` if no such command names keys.
@@ -100,77 +93,44 @@ pub(super) fn parse(name: &str, arguments: &[Bytes]) -> Option<Parsed<Command>> 
         let steps = arguments.iter().map(|key| (key.clone(), action.clone()));
         Ok(Command::Several(steps.collect(), combine))
     };
-    Some(match (name, arguments) {
-        ("get", [key]) => Ok(Command::Single((key.clone(), Action::Get(Expiry::Keep)))),
-        ("mget", [_, ..]) => each(Action::Get(Expiry::Keep), Combine::List),
-        ("del" | "unlink", [_, ..]) => each(Action::Delete { returns_old: false }, Combine::Sum),
-        ("exists", [_, ..]) => each(Action::Exists, Combine::Sum),
-        ("mset", [_, ..]) if arguments.len().is_multiple_of(2) => Ok(Command::Several(
-            arguments
-                .chunks(2)
-                .map(|pair| (pair[0].clone(), set(&pair[1], Expiry::Never)))
-                .collect(),
-            Combine::First,
-        )),
-        (_, [key, rest @ ..]) if KEYED.contains(&name) => {
-            single(name, rest).map(|action| Command::Single((key.clone(), action)))
+    Some(match name {
+        "mget" | "mset" | "del" | "unlink" | "exists" if arguments.is_empty() => {
+            Err(wrong_arity(name))
         }
-        _ if KEYED.contains(&name) => Err(wrong_arity(name)),
+        "mget" => each(Action::Get(Expiry::Keep), Combine::List),
+        "del" | "unlink" => each(Action::Delete { returns_old: false }, Combine::Sum),
+        "exists" => each(Action::Exists, Combine::Sum),
+        "mset" if !arguments.len().is_multiple_of(2) => Err(wrong_arity(name)),
+        "mset" => {
+            let step = |pair: &[Bytes]| (pair[0].clone(), plain_set(&pair[1], Expiry::Never));
+            Ok(Command::Several(arguments.chunks(2).map(step).collect(), Combine::First))
+        }
+        "get" | "set" | "setnx" | "setex" | "psetex" | "getset" | "getdel" | "getex" | "incr"
+        | "incrby" | "decr" | "decrby" | "incrbyfloat" | "append" | "strlen" | "type"
+        | "expire" | "pexpire" | "expireat" | "pexpireat" | "persist" | "ttl" | "pttl"
+        | "expiretime" | "pexpiretime" => match arguments {
+            [key, rest @ ..] => single(name, rest).map(|it| Command::Single((key.clone(), it))),
+            [] => Err(wrong_arity(name)),
+        },
         _ => return None,
     })
 }
 
-const KEYED: [&str; 30] = [
-    "get",
-    "set",
-    "incr",
-    "mget",
-    "mset",
-    "del",
-    "unlink",
-    "exists",
-    "setnx",
-    "setex",
-    "psetex",
-    "getset",
-    "getdel",
-    "getex",
-    "incrby",
-    "decr",
-    "decrby",
-    "incrbyfloat",
-    "append",
-    "strlen",
-    "type",
-    "expire",
-    "pexpire",
-    "expireat",
-    "pexpireat",
-    "persist",
-    "ttl",
-    "pttl",
-    "expiretime",
-    "pexpiretime",
-];
-
+/// The action of a command with one key, from the arguments after the key.
 fn single(name: &str, rest: &[Bytes]) -> Parsed<Action> {
-    let set_as = |value: &Bytes, expiry, only, returns_old, counts| Action::Set {
-        value: value.clone(),
-        expiry,
-        only,
-        returns_old,
-        counts,
-    };
-    let if_absent = Only { absent: true, ..Only::default() };
     Ok(match (name, rest) {
+        ("get", []) => Action::Get(Expiry::Keep),
         ("set", [value, words @ ..]) => {
             let (expiry, only, returns_old) = options(name, words)?;
-            set_as(value, expiry.unwrap_or(Expiry::Never), only, returns_old, false)
+            set(value, expiry.unwrap_or(Expiry::Never), only, returns_old)
         }
-        ("setnx", [value]) => set_as(value, Expiry::Never, if_absent, false, true),
-        ("getset", [value]) => set_as(value, Expiry::Never, Only::default(), true, false),
-        ("setex", [seconds, value]) => set(value, expiry(name, b"ex", seconds)?),
-        ("psetex", [millis, value]) => set(value, expiry(name, b"px", millis)?),
+        ("setnx", [value]) => {
+            let (value, only) = (value.clone(), Only { absent: true, ..Only::default() });
+            Action::Set { value, expiry: Expiry::Never, only, returns_old: false, counts: true }
+        }
+        ("getset", [value]) => set(value, Expiry::Never, Only::default(), true),
+        ("setex", [seconds, value]) => plain_set(value, expiry(name, b"ex", seconds)?),
+        ("psetex", [millis, value]) => plain_set(value, expiry(name, b"px", millis)?),
         ("getdel", []) => Action::Delete { returns_old: true },
         ("getex", words) => match options(name, words) {
             Ok((expiry, ..)) => Action::Get(expiry.unwrap_or(Expiry::Keep)),

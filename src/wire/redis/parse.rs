@@ -14,9 +14,9 @@ const MAX_PATTERN_BYTES: usize = 1024;
 
 impl Command {
     pub fn parse(name: &[u8], arguments: &[Bytes]) -> Command {
-        let (mut capacity, len) = ([0; MAX_WORD_BYTES], name.len().min(MAX_WORD_BYTES));
-        capacity.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
-        let name = String::from_utf8_lossy(&capacity[..len]);
+        let (mut buffer, len) = ([0; MAX_WORD_BYTES], name.len().min(MAX_WORD_BYTES));
+        buffer.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+        let name = String::from_utf8_lossy(&buffer[..len]);
         let local = || other(&name, arguments).map(Command::Local);
         keyed::parse(&name, arguments).unwrap_or_else(local).unwrap_or_else(Command::Answered)
     }
@@ -69,26 +69,17 @@ fn other(name: &str, arguments: &[Bytes]) -> Result<Local, Reply> {
 /// The settings of Redis that say what corelog does.
 fn settings(patterns: &[Bytes]) -> Reply {
     let all = [("appendonly", "yes"), ("appendfsync", "always"), ("save", ""), ("databases", "1")];
-    let is_wanted = |key: &str| {
-        patterns
-            .iter()
-            .any(|it| it.len() <= MAX_PATTERN_BYTES && super::matches(it, key.as_bytes()))
-    };
-    Reply::Map(
-        all.into_iter()
-            .filter(|(key, _)| is_wanted(key))
-            .map(|(key, value)| (Reply::text(key), Reply::text(value)))
-            .collect(),
-    )
+    let patterns = patterns.iter().filter(|pattern| pattern.len() <= MAX_PATTERN_BYTES);
+    let is_wanted = |key: &str| patterns.clone().any(|it| super::matches(it, key.as_bytes()));
+    let wanted = all.into_iter().filter(|(key, _)| is_wanted(key));
+    Reply::Map(wanted.map(|(key, value)| (Reply::text(key), Reply::text(value))).collect())
 }
 
 fn client_name(name: &Bytes) -> Result<Bytes, Reply> {
-    match name.len() <= MAX_NAME_BYTES && name.iter().all(u8::is_ascii_graphic) {
-        true => Ok(Bytes::copy_from_slice(name)),
-        false => {
-            Err(Reply::error("Client names cannot contain spaces, newlines or special characters."))
-        }
+    if name.len() <= MAX_NAME_BYTES && name.iter().all(u8::is_ascii_graphic) {
+        return Ok(Bytes::copy_from_slice(name));
     }
+    Err(Reply::error("Client names cannot contain spaces, newlines or special characters."))
 }
 
 fn hello(arguments: &[Bytes]) -> Result<Local, Reply> {
@@ -112,21 +103,18 @@ fn hello(arguments: &[Bytes]) -> Result<Local, Reply> {
 }
 
 fn scan(cursor: &[u8], words: &[Bytes]) -> Result<Local, Reply> {
-    let cursor = str::from_utf8(cursor)
-        .ok()
-        .and_then(|it| it.parse().ok())
-        .ok_or_else(|| Reply::error("invalid cursor"))?;
+    let cursor = str::from_utf8(cursor).ok().and_then(|it| it.parse().ok());
+    let cursor = cursor.ok_or_else(|| Reply::error("invalid cursor"))?;
     let (mut pattern, mut count, mut wants_strings) = (None, USUAL_SCAN_COUNT, true);
     for pair in words.chunks(2) {
         match (lowercase(&pair[0]).as_str(), &pair[1..]) {
             ("match", [given]) if given.len() <= MAX_PATTERN_BYTES => pattern = Some(given.clone()),
             ("match", [_]) => return Err(Reply::error("a pattern has at most 1024 bytes")),
-            ("count", [given]) => {
-                match integer(given).ok_or_else(|| Reply::error(NOT_AN_INTEGER))? {
-                    given @ 1.. => count = given as usize,
-                    _ => return Err(Reply::error(SYNTAX)),
-                }
-            }
+            ("count", [given]) => match integer(given) {
+                Some(given @ 1..) => count = given as usize,
+                Some(_) => return Err(Reply::error(SYNTAX)),
+                None => return Err(Reply::error(NOT_AN_INTEGER)),
+            },
             ("type", [kind]) => wants_strings = lowercase(kind) == "string",
             _ => return Err(Reply::error(SYNTAX)),
         }

@@ -80,17 +80,11 @@ impl Reply {
         let frame = match self {
             Reply::Array(items) => return encode_all(('*', items.len()), items, version, out),
             Reply::Map(pairs) => {
-                let head = if version == Version::Three {
-                    ('%', pairs.len())
-                } else {
-                    ('*', 2 * pairs.len())
+                let items = pairs.iter().flat_map(|(key, value)| [key, value]);
+                return match version {
+                    Version::Two => encode_all(('*', 2 * pairs.len()), items, version, out),
+                    Version::Three => encode_all(('%', pairs.len()), items, version, out),
                 };
-                return encode_all(
-                    head,
-                    pairs.iter().flat_map(|(key, value)| [key, value]),
-                    version,
-                    out,
-                );
             }
             Reply::Null => Two::Null,
             Reply::Status(text) => Two::SimpleString(text.as_bytes()),

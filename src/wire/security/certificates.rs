@@ -18,7 +18,7 @@ use crate::settings::check_file_name;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const WARNING_SECONDS: i64 = 14 * 24 * 60 * 60;
-const JKS_MARK: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
+const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 
 pub type Chain = Vec<CertificateDer<'static>>;
 
@@ -45,7 +45,7 @@ impl Source {
     pub fn open(path: &Path, password: &str) -> Result<Source> {
         let (contents, name) = (read(path)?, path.display().to_string());
         ensure!(
-            !contents.starts_with(&JKS_MARK),
+            !contents.starts_with(&JKS_MAGIC),
             "{name} is in Java's JKS format; convert it with `keytool -importkeystore \
              -deststoretype pkcs12`"
         );
@@ -57,15 +57,12 @@ impl Source {
         let Ok(store) = store else {
             bail!("{name} is not PEM, nor PKCS #12 with the password that was given; check both")
         };
-        let own = |certificate: &p12_keystore::Certificate| certificate.as_der().to_vec().into();
-        let (certificates, key) = match store.private_key_chain() {
-            Some((_, chain)) => (
-                chain.certs().iter().map(own).collect(),
-                Some(PrivateKeyDer::Pkcs8(chain.key().as_der().to_vec().into())),
-            ),
-            None => (Vec::new(), None),
-        };
-        let mut source = Source { name, certificates, key, is_encrypted: false };
+        let own = |it: &p12_keystore::Certificate| CertificateDer::from(it.as_der().to_vec());
+        let mut source = Source { name, certificates: Vec::new(), key: None, is_encrypted: false };
+        if let Some((_, chain)) = store.private_key_chain() {
+            source.certificates.extend(chain.certs().iter().map(own));
+            source.key = Some(PrivateKeyDer::Pkcs8(chain.key().as_der().to_vec().into()));
+        }
         for (_, entry) in store.entries() {
             if let KeyStoreEntry::Certificate(certificate) = entry {
                 source.certificates.push(own(certificate));

@@ -1,6 +1,6 @@
 //! How a command secures its connections, from flags or from a client's properties.
 //!
-//! Both Java's keys and librdkafka's are read. Keys about other things are passed over.
+//! Both Java's keys and librdkafka's are read. Keys about other things are ignored.
 
 use std::collections::HashMap;
 use std::path::Path;

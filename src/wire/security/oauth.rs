@@ -100,7 +100,7 @@ impl Tokens {
 }
 
 /// The time until the token expires. One that is accepted only for the clocks' `skew` gets the rest
-/// of that. `None` if a time is no number, which the library would pass over.
+/// of that. `None` if a time is no number, which the library would ignore.
 fn life(claims: &Value, skew: u64) -> Option<Duration> {
     let now = Timestamp::now().0 as f64 / 1000.0;
     let start = claims.get("nbf").map_or(Some(0.0), Value::as_f64)?;

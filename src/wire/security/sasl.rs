@@ -70,9 +70,8 @@ impl Exchange {
     }
 
     fn as_itself(&self, acting: &str) -> Result<Step, &'static str> {
-        (acting.is_empty() || acting == self.user)
-            .then(|| Step::Done(String::new()))
-            .ok_or(MALFORMED)
+        let is_itself = acting.is_empty() || acting == self.user;
+        if is_itself { Ok(Step::Done(String::new())) } else { Err(MALFORMED) }
     }
 }
 

@@ -6,7 +6,7 @@ use kafka_protocol::protocol::Encodable;
 use uuid::Uuid;
 
 use crate::base::types::TopicId;
-use crate::wire::protocol::{Api, TopicRef};
+use crate::wire::protocol::{Api, ProtocolError, Request, TopicRef};
 
 /// A message with these fields, and the defaults of the others.
 macro_rules! with {
@@ -17,16 +17,36 @@ macro_rules! with {
     }};
 }
 
-/// A body with something in each of its arrays, and with numbers too large to be lengths.
-pub fn sample(api: Api, version: i16) -> Vec<u8> {
-    let version = api.codec_version(version);
-    macro_rules! body {
-        ($($message:tt)*) => { encoded(&with!($($message)*), version) };
+/// The same, as a [`Body`].
+macro_rules! body {
+    ($($message:tt)*) => { Box::new(with!($($message)*)) };
+}
+
+/// A request's body, of any API.
+pub(super) trait Body {
+    fn to_bytes(&self, version: i16) -> Vec<u8>;
+
+    /// Decodes `request` as a body of this type, and encodes it again.
+    fn recode(&self, request: &Request) -> Result<Vec<u8>, ProtocolError>;
+}
+
+impl<T: kafka_protocol::protocol::Request> Body for T {
+    fn to_bytes(&self, version: i16) -> Vec<u8> {
+        encoded(self, version)
     }
+
+    fn recode(&self, request: &Request) -> Result<Vec<u8>, ProtocolError> {
+        let version = request.header.api.codec_version(request.header.version);
+        Ok(encoded(&request.decode::<T>()?, version))
+    }
+}
+
+/// A body with something in each of its arrays, and with numbers too large to be lengths.
+pub(super) fn body(api: Api, version: i16) -> Box<dyn Body> {
     let (name, indexes) = (TopicName("events".into()), vec![1, 1000]);
     let (groups, id) = (vec![GroupId("readers".into()); 2], TransactionalId("copier".into()));
     match api {
-        Api::Produce => encoded(&produce_request(version), version),
+        Api::Produce => Box::new(produce_request(version)),
         Api::Fetch => {
             use fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
             let partition = with!(FetchPartition { partition_max_bytes: 1 << 20 });
@@ -45,7 +65,7 @@ pub fn sample(api: Api, version: i16) -> Vec<u8> {
             let topic = with!(ListOffsetsTopic { name: name, partitions: vec![partition; 2] });
             body!(ListOffsetsRequest { topics: vec![topic] })
         }
-        Api::Metadata => metadata(3, version),
+        Api::Metadata => Box::new(metadata(3)),
         Api::FindCoordinator if version < 4 => body!(FindCoordinatorRequest { key: name.0 }),
         Api::FindCoordinator => body!(FindCoordinatorRequest { coordinator_keys: vec![name.0; 2] }),
         Api::ApiVersions => body!(ApiVersionsRequest { client_software_name: name.0 }),
@@ -107,7 +127,7 @@ pub fn sample(api: Api, version: i16) -> Vec<u8> {
         Api::ListPartitionReassignments => {
             body!(ListPartitionReassignmentsRequest { topics: Some(one()) })
         }
-        Api::DescribeCluster => encoded(&DescribeClusterRequest::default(), version),
+        Api::DescribeCluster => Box::new(DescribeClusterRequest::default()),
         Api::ListConfigResources => {
             body!(ListConfigResourcesRequest { resource_types: vec![2; version as usize] })
         }
@@ -134,13 +154,13 @@ pub fn sample(api: Api, version: i16) -> Vec<u8> {
             let group = with!(OffsetFetchRequestGroup { topics: Some(vec![topic]) });
             body!(OffsetFetchRequest { groups: vec![group; 2] })
         }
-        Api::JoinGroup => encoded(&join(2, "metadata".into()), version),
-        Api::SyncGroup => encoded(&sync(2, "assignment".into()), version),
-        Api::Heartbeat => encoded(&HeartbeatRequest::default(), version),
-        Api::LeaveGroup if version < 3 => encoded(&LeaveGroupRequest::default(), version),
+        Api::JoinGroup => Box::new(join(2, "metadata".into())),
+        Api::SyncGroup => Box::new(sync(2, "assignment".into())),
+        Api::Heartbeat => Box::new(HeartbeatRequest::default()),
+        Api::LeaveGroup if version < 3 => Box::new(LeaveGroupRequest::default()),
         Api::LeaveGroup => body!(LeaveGroupRequest { members: one() }),
         Api::DescribeGroups => body!(DescribeGroupsRequest { groups: groups }),
-        Api::ListGroups if version < 4 => encoded(&ListGroupsRequest::default(), version),
+        Api::ListGroups if version < 4 => Box::new(ListGroupsRequest::default()),
         Api::ListGroups => body!(ListGroupsRequest { states_filter: vec!["Stable".into()] }),
         Api::DeleteGroups => body!(DeleteGroupsRequest { groups_names: groups }),
         Api::OffsetDelete => {
@@ -190,7 +210,7 @@ pub fn sample(api: Api, version: i16) -> Vec<u8> {
 
         Api::SaslHandshake => body!(SaslHandshakeRequest { mechanism: "PLAIN".into() }),
         Api::SaslAuthenticate => body!(SaslAuthenticateRequest { auth_bytes: "\0a\0b".into() }),
-        Api::DescribeAcls => encoded(&DescribeAclsRequest::default(), version),
+        Api::DescribeAcls => Box::new(DescribeAclsRequest::default()),
         Api::CreateAcls => body!(CreateAclsRequest { creations: two() }),
         Api::DeleteAcls => body!(DeleteAclsRequest { filters: two() }),
         Api::DescribeClientQuotas => body!(DescribeClientQuotasRequest { components: two() }),
@@ -240,25 +260,19 @@ pub fn produce_request(version: i16) -> ProduceRequest {
         .with_topic_data(topics.into())
 }
 
-pub fn metadata(topics: usize, version: i16) -> Vec<u8> {
-    let topic =
-        metadata_request::MetadataRequestTopic::default().with_name(Some(TopicName("t".into())));
-    encoded(&MetadataRequest::default().with_topics(Some(vec![topic; topics])), version)
+pub fn metadata(topics: usize) -> MetadataRequest {
+    let topic = with!(metadata_request::MetadataRequestTopic { name: Some(TopicName("t".into())) });
+    with!(MetadataRequest { topics: Some(vec![topic; topics]) })
 }
 
 pub fn join(count: usize, metadata: Bytes) -> JoinGroupRequest {
-    let protocols = vec![
-        join_group_request::JoinGroupRequestProtocol::default()
-            .with_metadata(metadata);
-        count
-    ];
-    JoinGroupRequest::default().with_session_timeout_ms(45_000).with_protocols(protocols)
+    let protocol = with!(join_group_request::JoinGroupRequestProtocol { metadata: metadata });
+    with!(JoinGroupRequest { session_timeout_ms: 45_000, protocols: vec![protocol; count] })
 }
 
 pub fn sync(count: usize, assignment: Bytes) -> SyncGroupRequest {
-    let part =
-        sync_group_request::SyncGroupRequestAssignment::default().with_assignment(assignment);
-    SyncGroupRequest::default().with_assignments(vec![part; count])
+    let part = with!(sync_group_request::SyncGroupRequestAssignment { assignment: assignment });
+    with!(SyncGroupRequest { assignments: vec![part; count] })
 }
 
 pub fn encoded(message: &impl Encodable, version: i16) -> Vec<u8> {

@@ -30,7 +30,7 @@ fn a_huge_array_length_is_refused() {
 fn an_array_is_bounded_even_if_its_elements_are_there() {
     for version in [1, 9] {
         let decode = |topics| {
-            request(Api::Metadata, version, &metadata(topics, version))
+            request(Api::Metadata, version, &encoded(&metadata(topics), version))
                 .decode::<kafka::MetadataRequest>()
                 .map(|body| body.topics.unwrap().len())
         };

@@ -50,14 +50,11 @@ fn unknown_apis_and_versions_are_refused() {
 
 #[test]
 fn the_header_of_every_version_is_read_up_to_its_body() {
-    for api in Api::standard() {
-        for version in api.versions() {
-            let request = request(api, version, b"body");
+    for (api, version) in every_version() {
+        let request = request(api, version, b"body");
 
-            assert_eq!(request.header, header(api, version));
-
-            assert_eq!(request.body_reader().rest, b"body");
-        }
+        assert_eq!(request.header, header(api, version));
+        assert_eq!(request.body_reader().rest, b"body");
     }
 }
 

@@ -6,8 +6,7 @@ use kafka_protocol::ResponseError;
 
 use super::*;
 use crate::base::record::BatchError;
-use crate::base::types::{Offset, Timestamp};
-use crate::wire::protocol::produce::ProducePartition;
+use crate::base::types::{Offset, ProducerId, Timestamp};
 
 #[test]
 fn a_produce_request_is_read_in_order_without_copying() {
@@ -104,7 +103,7 @@ fn fetched(topic: TopicRef, records: &[Bytes]) -> FetchedPartition {
         high_watermark: Offset(90),
         last_stable_offset: Offset(80),
         log_start_offset: Offset(5),
-        aborted: vec![(crate::base::types::ProducerId(3), Offset(7))],
+        aborted: vec![(ProducerId(3), Offset(7))],
         preferred_replica: None,
         records: records.to_vec(),
     }
@@ -129,7 +128,7 @@ fn a_fetch_response_matches_the_codec() {
             .with_records(Some(Bytes::new()));
         let failed =
             blank.clone().with_partition_index(1).with_error_code(1).with_high_watermark(-1);
-        let aborted = kafka_protocol::messages::fetch_response::AbortedTransaction::default();
+        let aborted = kafka::fetch_response::AbortedTransaction::default();
         let aborted = vec![aborted.with_producer_id(3.into()).with_first_offset(7)];
         let blank = blank.with_aborted_transactions(read_committed.then_some(aborted));
         let empty =
