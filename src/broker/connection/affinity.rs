@@ -24,13 +24,8 @@ pub struct Affinity(Cell<Tally>);
 
 impl Affinity {
     pub fn new(now: Instant) -> Affinity {
-        Affinity(Cell::new(Tally {
-            since: now,
-            requests: 0,
-            bytes: 0,
-            leader: ShardId(0),
-            lead: 0,
-        }))
+        let empty = Tally { since: now, requests: 0, bytes: 0, leader: ShardId(0), lead: 0 };
+        Affinity(Cell::new(empty))
     }
 
     /// Counts record bytes that went to or came from `shard`.

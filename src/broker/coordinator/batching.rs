@@ -32,10 +32,8 @@ impl Batches {
     pub fn add_step(&mut self, records: &[impl Stored]) {
         let encode = |(key, value): (Vec<u8>, Option<Vec<u8>>)| {
             let len = RECORD_OVERHEAD + key.len() + value.as_ref().map_or(0, Vec::len);
-            (
-                Record { key: Some(key.into()), value: value.map(Into::into), ..Record::default() },
-                len,
-            )
+            let (key, value) = (Some(key.into()), value.map(Into::into));
+            (Record { key, value, ..Record::default() }, len)
         };
         let records: Vec<_> = records.iter().map(|record| encode(record.encode())).collect();
         if !records.is_empty() {

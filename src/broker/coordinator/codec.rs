@@ -135,7 +135,8 @@ impl<'a> Decoder<'a> {
         &mut self,
         mut element: impl FnMut(&mut Self) -> Result<T, Unreadable>,
     ) -> Result<C, Unreadable> {
-        (0..self.len()?).map(|_| element(self)).collect()
+        let len = self.varint()?.checked_sub(1).ok_or(Unreadable::Malformed)?;
+        (0..len).map(|_| element(self)).collect()
     }
 
     pub fn text(&mut self) -> Result<String, Unreadable> {
@@ -174,10 +175,6 @@ impl<'a> Decoder<'a> {
                 Ok((tag, Decoder(self.take(len)?)))
             })
             .collect()
-    }
-
-    fn len(&mut self) -> Result<usize, Unreadable> {
-        self.varint()?.checked_sub(1).ok_or(Unreadable::Malformed)
     }
 
     fn utf8(&mut self, len: usize) -> Result<String, Unreadable> {

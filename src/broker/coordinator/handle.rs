@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError;
 use tokio::sync::{OnceCell, oneshot};
 
@@ -118,11 +119,7 @@ impl<M: StateMachine> Coordinator<M> {
             Err(Unavailable::Unloaded) if queue.elsewhere.load(Relaxed) => Ok(None),
             answer => answer.map(Some),
         };
-        Ok(futures_util::future::try_join_all(queues.map(call))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
+        Ok(try_join_all(queues.map(call)).await?.into_iter().flatten().collect())
     }
 
     async fn queues(&self) -> Result<&[Queue<M>], Unavailable> {
@@ -145,14 +142,10 @@ impl<M: StateMachine> Coordinator<M> {
             return Ok(found);
         }
         // Another node may be creating it too, and wins.
-        let created = self
-            .catalog
-            .create_topics(vec![(self.topic.clone(), Replicas::default())], false)
-            .await?
-            .remove(0);
-        self.find_topic().ok_or_else(|| {
-            created.err().unwrap_or(Error::UnknownTopic { topic: self.topic.name.clone() })
-        })
+        let topics = vec![(self.topic.clone(), Replicas::default())];
+        let created = self.catalog.create_topics(topics, false).await?.remove(0);
+        let unknown = Error::UnknownTopic { topic: self.topic.name.clone() };
+        self.find_topic().ok_or(created.err().unwrap_or(unknown))
     }
 
     fn find_topic(&self) -> Option<(TopicId, u32)> {

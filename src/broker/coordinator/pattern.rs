@@ -26,13 +26,9 @@ pub fn whole_match(pattern: &str, unicode: bool) -> Result<Regex, String> {
 fn a_pattern_matches_whole_names_and_is_bounded() {
     let regex = whole_match("a|b.", true).unwrap();
 
-    assert_eq!(
-        ["a", "bü", "ab", "b"].map(|it| regex.is_match(it.as_bytes())),
-        [true, true, false, false]
-    );
+    let matches = ["a", "bü", "ab", "b"].map(|it| regex.is_match(it.as_bytes()));
+    assert_eq!(matches, [true, true, false, false]);
     assert!(whole_match("a)|(b", true).is_err());
-    assert_eq!(
-        whole_match(&"a".repeat(16_385), true).unwrap_err(),
-        "it is longer than 16384 bytes"
-    );
+    let too_long = whole_match(&"a".repeat(16_385), true);
+    assert_eq!(too_long.unwrap_err(), "it is longer than 16384 bytes");
 }

@@ -90,8 +90,7 @@ impl<M: StateMachine> Task<M> {
             match self.serve(&shard).await {
                 Ok(()) | Err(Stop::Engine(Error::Closed)) => return,
                 Err(Stop::Moved) => {}
-                // Too few replicas, or a change of leader. The requests of the
-                // failed write are lost.
+                // Too few replicas, or a change of leader. The failed write's requests are lost.
                 Err(Stop::Engine(Error::Cluster(_))) => {
                     self.burst.clear();
                     io::sleep(PAUSE / 20).await;
@@ -166,10 +165,8 @@ impl<M: StateMachine> Task<M> {
         self.burst.clear();
         let refuse = async {
             while let Some(_step) = self.queue.recv().await {
-                self.elsewhere.store(
-                    partition.as_ref().is_none_or(|it| it.replica.leader_epoch().is_none()),
-                    Relaxed,
-                );
+                let epoch = partition.as_ref().and_then(|it| it.replica.leader_epoch());
+                self.elsewhere.store(epoch.is_none(), Relaxed);
             }
             Err(Stop::Engine(Error::Closed))
         };
@@ -188,7 +185,7 @@ impl<M: StateMachine> Task<M> {
         if placement.shard == shard.id { Ok(()) } else { Err(Stop::Moved) }
     }
 
-    /// A partition that has left and come back is another object, and the old one is dead.
+    /// A partition that has moved away and back is a new object, and the old one is unusable.
     fn check_owner(&self, shard: &Shard, partition: &Rc<Partition>) -> Result<(), Stop> {
         self.check_routed_to(shard)?;
         if Rc::ptr_eq(&shard.partition(self.id)?, partition) { Ok(()) } else { Err(Stop::Moved) }
@@ -226,12 +223,11 @@ impl<M: StateMachine> Task<M> {
         let routes = shard.node.routes.load();
         let route = routes.by_id(self.id.topic).ok_or(Stop::Moved)?;
         let (mut batches, mut held) = (Batches::new(&route.config), Vec::new());
-        let timer: Step<M> = Box::new(|machine, context| {
+        let mut timer: Option<Step<M>> = Some(Box::new(|machine, context| {
             if machine.next_deadline().is_some_and(|deadline| deadline <= context.now) {
                 machine.on_deadline(context);
             }
-        });
-        let mut timer = Some(timer);
+        }));
         while self.burst.is_empty() || batches.bytes() < BURST_BYTES {
             let next = first.take().or_else(|| self.burst.pop_front()).or_else(|| timer.take());
             let Some(step) = next else { break };

@@ -47,17 +47,13 @@ impl Groups {
             }
             let time = context.wall_time;
             let expires = retention_ms.map(|ms| Timestamp(time.0.saturating_add(ms)));
-            let (group, committed) = (
-                group.clone(),
-                Committed { topic_id, offset, leader_epoch, metadata, time, expires },
-            );
+            let committed = Committed { topic_id, offset, leader_epoch, metadata, time, expires };
+            let group = group.clone();
             let record = match by.transaction {
-                Some(VerifiedTransaction { producer, serial, .. }) => Record::Pending {
-                    group,
-                    partition,
-                    producer,
-                    offset: Some((serial, committed)),
-                },
+                Some(VerifiedTransaction { producer, serial, .. }) => {
+                    let offset = Some((serial, committed));
+                    Record::Pending { group, partition, producer, offset }
+                }
                 None => {
                     self.forget_pending(&group, &partition, None, context);
                     Record::Offset { group, partition, committed: Some(committed) }
@@ -161,10 +157,8 @@ impl Groups {
                 self.forget_pending(&group, &partition, Some(producer), context);
                 self.apply(Record::Offset { group, partition, committed }, context);
             }
-            self.apply(
-                Record::Pending { group: group.clone(), partition, producer, offset: None },
-                context,
-            );
+            let ended = Record::Pending { group: group.clone(), partition, producer, offset: None };
+            self.apply(ended, context);
             self.update(&group, |_, _| ());
         }
     }

@@ -27,16 +27,16 @@ impl Groups {
         while let Some(id) = self.unchecked.pop() {
             let Some(entry) = self.entries.get(&id) else { continue };
             let (mut expired, unstable) =
-                (expired(entry, retention_ms, left, context), self.unstable(&id));
+                (entry.expired(retention_ms, left, context), self.unstable(&id));
             expired.retain(|partition| !unstable.contains(partition));
             left -= expired.len().max(1);
             self.forget_offsets(&id, expired, context);
             if self.entries[&id].offsets.is_empty() && unstable.is_empty() {
-                // One that has members is refused, and stays.
+                // This fails for a group that has members, which stays.
                 let _ = self.delete(&id, context);
             }
             if left == 0 {
-                // It may have more.
+                // The group may have more expired offsets.
                 self.unchecked.push(id);
                 return PAUSE;
             }
@@ -45,21 +45,18 @@ impl Groups {
     }
 }
 
-fn expired(
-    entry: &Entry,
-    retention_ms: i64,
-    most: usize,
-    context: &Context,
-) -> Vec<TopicPartition> {
-    let (subscribed, idle_since) =
-        (entry.group.subscribed(context.topics), entry.group.idle_since());
-    let is_old = |committed: &Committed| {
-        let usual = idle_since.unwrap_or(committed.time).0.saturating_add(retention_ms);
-        committed.expires.map_or(usual, |time| time.0) <= context.wall_time.0
-    };
-    let expired = entry.offsets.iter().filter(|(partition, committed)| {
-        !committed.is_current(partition, context.topics)
-            || (is_old(committed) && !subscribed.may_include(&partition.topic))
-    });
-    expired.take(most).map(|(partition, _)| partition.clone()).collect()
+impl Entry {
+    fn expired(&self, retention_ms: i64, most: usize, context: &Context) -> Vec<TopicPartition> {
+        let (subscribed, idle_since) =
+            (self.group.subscribed(context.topics), self.group.idle_since());
+        let is_old = |committed: &Committed| {
+            let usual = idle_since.unwrap_or(committed.time).0.saturating_add(retention_ms);
+            committed.expires.map_or(usual, |time| time.0) <= context.wall_time.0
+        };
+        let expired = self.offsets.iter().filter(|(partition, committed)| {
+            !committed.is_current(partition, context.topics)
+                || (is_old(committed) && !subscribed.may_include(&partition.topic))
+        });
+        expired.take(most).map(|(partition, _)| partition.clone()).collect()
+    }
 }

@@ -16,10 +16,7 @@ pub enum Group {
 
 impl Group {
     pub(super) fn as_classic(&self) -> Option<&ClassicGroup> {
-        match self {
-            Group::Classic(group) => Some(group),
-            Group::Consumer(_) => None,
-        }
+        if let Group::Classic(group) = self { Some(group) } else { None }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -31,10 +28,7 @@ impl Group {
 
     /// Whether there is nothing to it, in memory or in the log.
     pub(super) fn is_blank(&self) -> bool {
-        match self {
-            Group::Classic(group) => group.is_blank(),
-            Group::Consumer(_) => false,
-        }
+        self.as_classic().is_some_and(ClassicGroup::is_blank)
     }
 
     /// About the memory that its members take.
@@ -61,10 +55,7 @@ impl Group {
 
     /// The time from which its offsets age, if that is not the time of their commit.
     pub(super) fn idle_since(&self) -> Option<Timestamp> {
-        match self {
-            Group::Classic(group) => group.idle_since(),
-            Group::Consumer(_) => None,
-        }
+        self.as_classic()?.idle_since()
     }
 
     pub(super) fn admit_commit(&mut self, by: &Committer, context: &Context) -> Answer<()> {

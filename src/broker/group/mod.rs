@@ -17,14 +17,12 @@ mod summary;
 mod table;
 #[cfg(test)]
 mod tests;
-mod topic;
 
 pub use kind::Group;
 pub use offsets::{Commit, Committed, Committer, TopicPartition, VerifiedTransaction};
 pub use record::{Context, Record};
 pub use summary::{GroupId, Listing, Subscribed};
-pub use table::Groups;
-pub use topic::{coordinator, offsets_topic};
+pub use table::{Groups, coordinator, offsets_topic};
 
 pub use crate::broker::coordinator::{Answer, Budget};
 pub use crate::settings::GroupSettings as Config;

@@ -14,7 +14,7 @@ use crate::base::record::Serial;
 use crate::base::types::ProducerId;
 
 /// How long an ended transaction is remembered, at least, unless there are this many.
-const MEMORY: Duration = Duration::from_secs(10);
+const RETENTION: Duration = Duration::from_secs(10);
 const MAX_ENDED: usize = 4096;
 
 type Place = (GroupId, TopicPartition);
@@ -64,10 +64,8 @@ impl Pending {
         self.ended.iter_mut().for_each(|(since, _)| *since = Some(now));
     }
 
-    pub fn admit(
-        &self,
-        VerifiedTransaction { producer, serial, asked }: VerifiedTransaction,
-    ) -> Answer<()> {
+    pub fn admit(&self, transaction: VerifiedTransaction) -> Answer<()> {
+        let VerifiedTransaction { producer, serial, asked } = transaction;
         let mut ends = self.ended.iter().filter_map(|(_, ended)| ended.get(&producer));
         if ends.any(|last| serial.is_over_by(*last)) {
             return Err(ResponseError::InvalidTxnState);
@@ -80,7 +78,7 @@ impl Pending {
 
     pub fn on_end(&mut self, producer: ProducerId, serial: Serial, now: Instant) {
         let (since, latest) = &self.ended[0];
-        if latest.len() >= MAX_ENDED || since.is_some_and(|since| now - since > MEMORY) {
+        if latest.len() >= MAX_ENDED || since.is_some_and(|since| now - since > RETENTION) {
             self.ended.swap(0, 1);
             self.ended[0] = (Some(now + Duration::from_nanos(1)), HashMap::new());
         }

@@ -62,15 +62,7 @@ impl Stored for Record {
                 key.put_short_text(&partition.topic);
                 key.put_i32(partition.index);
                 key.put_i64(producer.0);
-                let value = |(serial, committed): &(Serial, Committed)| {
-                    [
-                        &PENDING_VERSION.to_be_bytes()[..],
-                        &serial.number().to_be_bytes(),
-                        &committed.encode(),
-                    ]
-                    .concat()
-                };
-                offset.as_ref().map(value)
+                offset.as_ref().map(encode_pending)
             }
             Record::Classic { group, snapshot } => {
                 key.put_i16(CLASSIC);
@@ -97,12 +89,7 @@ impl Stored for Record {
                 group: key.short_text()?.into(),
                 partition: TopicPartition { topic: key.short_text()?.into(), index: key.i32()? },
                 producer: ProducerId(key.i64()?),
-                offset: value
-                    .map(|mut value| {
-                        value.version(PENDING_VERSION)?;
-                        Ok((Serial::new(value.i32()? as u32), Committed::decode(value)?))
-                    })
-                    .transpose()?,
+                offset: value.map(decode_pending).transpose()?,
             },
             CLASSIC => Record::Classic {
                 group: key.short_text()?.into(),
@@ -115,4 +102,14 @@ impl Stored for Record {
             unknown => return Err(Unreadable::Unknown(unknown)),
         })
     }
+}
+
+fn encode_pending((serial, committed): &(Serial, Committed)) -> Vec<u8> {
+    [&PENDING_VERSION.to_be_bytes()[..], &serial.number().to_be_bytes(), &committed.encode()]
+        .concat()
+}
+
+fn decode_pending(mut value: Decoder) -> Result<(Serial, Committed), Unreadable> {
+    value.version(PENDING_VERSION)?;
+    Ok((Serial::new(value.i32()? as u32), Committed::decode(value)?))
 }

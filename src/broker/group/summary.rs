@@ -26,9 +26,7 @@ pub enum Subscribed {
 
 impl Subscribed {
     pub fn may_include(&self, topic: &str) -> bool {
-        match self {
-            Subscribed::Topics(topics) => topics.contains(topic),
-            Subscribed::Unknown | Subscribed::Opaque => true,
-        }
+        let Subscribed::Topics(topics) = self else { return true };
+        topics.contains(topic)
     }
 }

@@ -1,4 +1,4 @@
-//! The groups of one partition, and their timers.
+//! The groups of one partition with their timers, and the topic that holds the groups.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,8 +13,10 @@ use super::pending::Pending;
 use super::{
     Answer, Budget, Committed, Config, Context, Group, GroupId, Listing, Record, TopicPartition,
 };
-use crate::base::types::Offset;
-use crate::broker::coordinator::{StateMachine, Topics};
+use crate::base::types::{OFFSETS_TOPIC, Offset};
+use crate::broker::coordinator::{Coordinator, StateMachine, Topics, topic};
+use crate::cluster::node::Catalog;
+use crate::storage::metadata::NewTopic;
 
 pub(super) struct Entry {
     pub group: Group,
@@ -83,12 +85,8 @@ impl Groups {
         if id.len() > i16::MAX as usize {
             return Err(ResponseError::InvalidGroupId);
         }
-        match self.entries.contains_key(id)
-            || GROUP_BYTES + id.len() <= self.budget.available_long_term()
-        {
-            true => Ok(()),
-            false => Err(ResponseError::PolicyViolation),
-        }
+        let fits = GROUP_BYTES + id.len() <= self.budget.available_long_term();
+        if fits || self.get(id).is_some() { Ok(()) } else { Err(ResponseError::PolicyViolation) }
     }
 
     /// Changes a group, and then sets its timer. A group that does not exist starts as a blank
@@ -194,4 +192,15 @@ impl StateMachine for Groups {
             self.next_expiry = Some(context.now + pause);
         }
     }
+}
+
+pub fn offsets_topic(config: &Config) -> NewTopic {
+    topic(OFFSETS_TOPIC, config.topic_partitions, config.topic_segment_bytes)
+}
+
+/// All groups together take at most about `max_bytes` of memory.
+pub fn coordinator(catalog: Catalog, config: &Config, max_bytes: usize) -> Coordinator<Groups> {
+    let (topic, config) = (offsets_topic(config), Arc::new(config.clone()));
+    let budget = Budget::new(max_bytes);
+    Coordinator::new(catalog, topic, move || Groups::new(config.clone(), budget.part()))
 }

@@ -2,8 +2,10 @@
 
 use bytes::Bytes;
 
+use super::cluster::elect_leaders::elect_leaders;
 use super::fetch::{self, Sessions};
 use super::find_coordinator::find_coordinator;
+use super::groups::consumer_heartbeat::consumer_heartbeat;
 use super::list_offsets::list_offsets;
 use super::metadata::metadata;
 use super::offset_for_leader_epoch::offset_for_leader_epoch;
@@ -91,13 +93,8 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
         Api::DeleteTopics => call!(topics::delete::delete_topics, version),
         Api::DeleteRecords => call!(topics::delete_records::delete_records),
         Api::DescribeTopicPartitions => {
-            respond!(
-                topics::describe_partitions::describe_topic_partitions(
-                    connection,
-                    request.decode()?
-                )
-                .await
-            )
+            let body = request.decode()?;
+            respond!(topics::describe_partitions::describe_topic_partitions(connection, body))
         }
 
         Api::DescribeConfigs => {
@@ -106,23 +103,18 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
         Api::AlterConfigs => call!(configs::alter::alter_configs),
         Api::IncrementalAlterConfigs => call!(configs::alter::incremental_alter_configs),
         Api::ListConfigResources => {
-            respond!(configs::resource::list_config_resources(
-                core,
-                who,
-                request.decode()?,
-                version
-            ))
+            let body = request.decode()?;
+            respond!(configs::resource::list_config_resources(core, who, body, version))
         }
 
         Api::DescribeCluster => {
-            respond!(cluster::describe::describe_cluster(connection, request.decode()?).await)
+            respond!(cluster::describe::describe_cluster(connection, request.decode()?))
         }
         Api::DescribeLogDirs => call!(cluster::describe_log_dirs::describe_log_dirs),
         Api::ListPartitionReassignments => call!(cluster::reassignments::list),
         Api::AlterPartitionReassignments => call!(cluster::reassignments::alter),
         Api::ElectLeaders => {
-            let mut response =
-                cluster::elect_leaders::elect_leaders(core, who, request.decode()?).await;
+            let mut response = elect_leaders(core, who, request.decode()?).await;
             // Version 0 has no field for an error of the whole request.
             response.error_code = if version == 0 { 0 } else { response.error_code };
             respond!(response)
@@ -130,29 +122,24 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
 
         Api::OffsetCommit => call!(groups::offset_commit::offset_commit, version),
         Api::OffsetFetch => call!(groups::offset_fetch::offset_fetch, version),
-        Api::OffsetDelete => call!(groups::offset_delete::offset_delete),
-        Api::JoinGroup => respond!(groups::join::join_group(connection, request).await?),
-        Api::SyncGroup => respond!(groups::sync::sync_group(core, who, request).await?),
-        Api::Heartbeat => call!(groups::heartbeat::heartbeat),
-        Api::LeaveGroup => call!(groups::leave::leave_group, version),
+        Api::OffsetDelete => call!(groups::delete::offset_delete),
+        Api::JoinGroup => respond!(groups::classic::join_group(connection, request).await?),
+        Api::SyncGroup => respond!(groups::classic::sync_group(core, who, request).await?),
+        Api::Heartbeat => call!(groups::classic::heartbeat),
+        Api::LeaveGroup => call!(groups::classic::leave_group, version),
         Api::DescribeGroups => call!(groups::describe::describe_groups, version),
-        Api::ListGroups => call!(groups::list::list_groups),
+        Api::ListGroups => call!(groups::describe::list_groups),
         Api::DeleteGroups => call!(groups::delete::delete_groups),
         Api::ConsumerGroupHeartbeat => {
             let (body, client_id) = (request.decode()?, request.client_id());
-            respond!(
-                groups::consumer_heartbeat::consumer_heartbeat(
-                    connection, body, client_id, version
-                )
-                .await
-            )
+            respond!(consumer_heartbeat(connection, body, client_id, version).await)
         }
         Api::ConsumerGroupDescribe => call!(groups::consumer_describe::consumer_describe),
 
-        Api::InitProducerId => call!(transactions::init_producer_id::init_producer_id, version),
+        Api::InitProducerId => call!(transactions::lifecycle::init_producer_id, version),
         Api::AddPartitionsToTxn => call!(transactions::add::add_partitions, version),
         Api::AddOffsetsToTxn => call!(transactions::add::add_offsets, version),
-        Api::EndTxn => call!(transactions::end::end_transaction, version),
+        Api::EndTxn => call!(transactions::lifecycle::end_transaction, version),
         Api::TxnOffsetCommit => call!(transactions::offset_commit::offset_commit, version),
         Api::WriteTxnMarkers => {
             let response =
@@ -161,7 +148,7 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
         }
         Api::DescribeProducers => call!(transactions::describe_producers::describe_producers),
         Api::DescribeTransactions => call!(transactions::describe::describe_transactions),
-        Api::ListTransactions => call!(transactions::list::list_transactions),
+        Api::ListTransactions => call!(transactions::describe::list_transactions),
 
         Api::DescribeAcls => call!(access::acls::describe),
         Api::CreateAcls => call!(access::acls::create),

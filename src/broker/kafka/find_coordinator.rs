@@ -24,16 +24,15 @@ pub async fn find_coordinator(
     let (groups, transactions) = (&core.broker.groups, &core.broker.transactions.coordinator);
     let failed =
         |cause: Unavailable| Rejection::new(unavailable(core, cause.clone()), cause.to_string());
+    let retry = |message| Rejection::new(ResponseError::CoordinatorNotAvailable, message);
     let admit = |key: &str| {
         let resource = match request.key_type {
             GROUP => Resource::Group(key),
             TRANSACTION => Resource::TransactionalId(key),
             _ => return Ok(()),
         };
-        connection
-            .who()
-            .check(Operation::Describe, resource)
-            .map_err(|error| Rejection::new(error, error.to_string()))
+        let allowed = connection.who().check(Operation::Describe, resource);
+        allowed.map_err(|error| Rejection::new(error, error.to_string()))
     };
     let keys = match version {
         FIRST_VERSION_WITH_LISTS.. => &request.coordinator_keys[..],
@@ -42,10 +41,9 @@ pub async fn find_coordinator(
     let opened = match request.key_type {
         // No topic is made for a caller who is refused.
         _ if keys.iter().all(|key| admit(key).is_err()) => Ok(()),
-        GROUP | TRANSACTION if !core.broker.catalog.is_current().await => Err(Rejection::new(
-            ResponseError::CoordinatorNotAvailable,
-            "the node is joining its cluster; try again",
-        )),
+        GROUP | TRANSACTION if !core.broker.catalog.is_current().await => {
+            Err(retry("the node is joining its cluster; try again"))
+        }
         GROUP => groups.open().await.map_err(failed),
         TRANSACTION => transactions.open().await.map_err(failed),
         other => Err(Rejection::invalid_request(format!(
@@ -59,10 +57,9 @@ pub async fn find_coordinator(
             _ => transactions.partition_for(key),
         };
         let leader = partition.and_then(|id| topology.broker(core.broker.catalog.leader_of(id)?));
-        let message = "the coordinator's partition has no leader; try again";
-        describe(admit(key).and(opened.clone()).and(
-            leader.ok_or_else(|| Rejection::new(ResponseError::CoordinatorNotAvailable, message)),
-        ))
+        let leader =
+            leader.ok_or_else(|| retry("the coordinator's partition has no leader; try again"));
+        describe(admit(key).and(opened.clone()).and(leader))
     };
     if version >= FIRST_VERSION_WITH_LISTS {
         return response

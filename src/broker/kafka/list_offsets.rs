@@ -51,18 +51,16 @@ pub async fn list_offsets(
     request: ListOffsetsRequest,
     version: i16,
 ) -> ListOffsetsResponse {
-    let asked = || {
-        request
-            .topics
-            .iter()
-            .flat_map(|topic| topic.partitions.iter().map(move |p| (&topic.name, p)))
-    };
+    let topics = request.topics.iter();
+    let asked = topics.flat_map(|topic| topic.partitions.iter().map(move |p| (&topic.name, p)));
     let mut mentions = HashMap::new();
-    asked().for_each(|(name, p)| *mentions.entry((name, p.partition_index)).or_insert(0) += 1);
+    asked
+        .clone()
+        .for_each(|(name, p)| *mentions.entry((name, p.partition_index)).or_insert(0) += 1);
 
     let routes = core.node().routes.load_full();
     let isolation = super::fetch::isolation(request.isolation_level);
-    let plans = asked().map(|(name, partition)| {
+    let plans = asked.map(|(name, partition)| {
         let route = match who.named(Operation::Describe, &routes, name) {
             Err(denied @ ResponseError::TopicAuthorizationFailed) => return Err(denied),
             // That it is unknown comes after what is wrong with the request, as in Kafka.

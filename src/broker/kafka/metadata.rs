@@ -53,10 +53,8 @@ pub async fn metadata(
             .collect(),
     };
     if request.include_topic_authorized_operations {
-        for topic in topics
-            .iter_mut()
-            .filter(|it| it.error_code != ResponseError::TopicAuthorizationFailed.code())
-        {
+        let denied = ResponseError::TopicAuthorizationFailed.code();
+        for topic in topics.iter_mut().filter(|it| it.error_code != denied) {
             let name = topic.name.as_ref().map_or("", |name| name.as_str());
             topic.topic_authorized_operations = who.listed(Resource::Topic(name));
         }
@@ -91,19 +89,12 @@ async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
         }
     }
     let routes = core.node().routes.load_full();
-    let names = wanted
-        .iter()
-        .filter(|topic| topic.topic_id.is_nil())
-        .filter_map(|topic| topic.name.as_ref());
+    let names = wanted.iter().filter(|it| it.topic_id.is_nil()).filter_map(|it| it.name.as_ref());
     let missing =
         names.filter(|name| routes.by_name(name).is_none() && check_topic_name(name).is_ok());
     let partitions = core.broker.settings.num_partitions;
-    let request = |name: &TopicName| NewTopic {
-        name: name.to_string(),
-        partitions,
-        settings: TopicSettings::new(),
-    };
-    let requests: Vec<_> = missing.map(|name| (request(name), Replicas::default())).collect();
+    let new = |name| NewTopic { name, partitions, settings: TopicSettings::new() };
+    let requests: Vec<_> = missing.map(|it| (new(it.to_string()), Replicas::default())).collect();
     drop(routes);
     if requests.is_empty() {
         return;
@@ -139,17 +130,15 @@ fn look_up(
         _ if version < 12 => Err(ResponseError::InvalidRequest),
         _ => who.find(Operation::Describe, routes, &TopicRef::Id(TopicId(topic.topic_id))),
     };
-    found
-        .and_then(|route| {
-            describe(topology, route, version).ok_or(ResponseError::UnknownTopicOrPartition)
-        })
-        .unwrap_or_else(|error| {
-            let name = topic.name.or_else(|| (version < 12).then(TopicName::default));
-            MetadataResponseTopic::default()
-                .with_error_code(error.code())
-                .with_name(name)
-                .with_topic_id(topic.topic_id)
-        })
+    let unknown = ResponseError::UnknownTopicOrPartition;
+    let described = found.and_then(|route| describe(topology, route, version).ok_or(unknown));
+    described.unwrap_or_else(|error| {
+        let name = topic.name.or_else(|| (version < 12).then(TopicName::default));
+        MetadataResponseTopic::default()
+            .with_error_code(error.code())
+            .with_name(name)
+            .with_topic_id(topic.topic_id)
+    })
 }
 
 fn describe(topology: &Topology, route: &Route, version: i16) -> Option<MetadataResponseTopic> {

@@ -27,10 +27,8 @@ pub async fn offset_for_leader_epoch(
             false => who.named(Operation::Describe, &routes, &topic.topic),
         };
         topic.partitions.iter().map(move |asked| {
-            Ok((
-                target::locate(route?, asked.partition)?,
-                [asked.current_leader_epoch, asked.leader_epoch].map(LeaderEpoch),
-            ))
+            let epochs = [asked.current_leader_epoch, asked.leader_epoch].map(LeaderEpoch);
+            Ok((target::locate(route?, asked.partition)?, epochs))
         })
     });
     let end = |partition: Rc<Partition>, [known, asked]: [LeaderEpoch; 2]| {

@@ -19,6 +19,7 @@ use kafka_protocol::ResponseError;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::codes::code;
+use super::replies::{Reply, Response};
 use super::target::{self, ByShard, ShardWork};
 use super::transactions::{self, Admission};
 use crate::base::access::Operation;
@@ -26,7 +27,6 @@ use crate::base::metrics::{Stage, Stopwatch};
 use crate::base::record::{Batch, BatchError, Compression, Rules};
 use crate::base::types::{Error, Offset, PartitionId, Refusal, Result, ShardId, is_internal};
 use crate::broker::connection::{CloseReason, Connection};
-use crate::broker::kafka::replies::{Reply, Response};
 use crate::broker::state::Core;
 use crate::runtime::io;
 use crate::runtime::shard::{Route, Routes};
@@ -39,7 +39,7 @@ use crate::wire::protocol::{
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 /// The core's other work runs after this many compressed bytes have been checked.
-const COMPRESSED_PER_TURN: usize = 128 << 10;
+const COMPRESSED_PER_YIELD: usize = 128 << 10;
 /// What a batch may expand to on the smallest core.
 const LEAST_DECOMPRESSED: usize = 4 << 20;
 
@@ -114,12 +114,9 @@ async fn check(
             }
             Err(error) => Err((error, None)),
         };
-        let mut answer = ProducedPartition::refused(
-            topic.clone(),
-            partition.index,
-            ResponseError::UnknownServerError,
-            None,
-        );
+        let unfinished = ResponseError::UnknownServerError;
+        let mut answer =
+            ProducedPartition::refused(topic.clone(), partition.index, unfinished, None);
         match checked {
             Ok((shard, id, batch)) => {
                 let header = &batch.header;
@@ -131,18 +128,17 @@ async fn check(
             }
             Err((error, message)) => {
                 (answer.error, answer.error_message) = (Some(error), message);
-                if matches!(
-                    error,
-                    ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId
-                ) {
+                if let ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId =
+                    error
+                {
                     connection.unknown_topic.set(Some(io::now()));
                 }
                 // A refused batch may have cost as much work as a valid one.
-                compressed += COMPRESSED_PER_TURN / 8;
+                compressed += COMPRESSED_PER_YIELD / 8;
             }
         }
         answers.push(answer);
-        if compressed >= COMPRESSED_PER_TURN {
+        if compressed >= COMPRESSED_PER_YIELD {
             compressed = 0;
             io::yield_now().await;
         }
@@ -248,11 +244,8 @@ fn append(
     for (index, (id, batch)) in batches.into_iter().enumerate() {
         match shard.partition(id) {
             Ok(partition) => {
-                let start = if partition.context.is_arriving() {
-                    Offset(-1)
-                } else {
-                    partition.bounds().start
-                };
+                let is_arriving = partition.context.is_arriving();
+                let start = if is_arriving { Offset(-1) } else { partition.bounds().start };
                 let acks = acks.clone();
                 let ack = move |result: Result<Appended>| {
                     acks.borrow_mut().complete(index, result.map(|it| (it.first, start)));

@@ -33,23 +33,21 @@ pub async fn log_in(
     let mut exchange = Exchange::new(mechanism);
     loop {
         let frame = read_frame(stream).await?;
-        let (header, message) =
-            match is_wrapped.then(|| Request::parse(frame.clone())).transpose()? {
-                Some(request) if request.header.api != Api::SaslAuthenticate => {
-                    return Err(too_soon(&request));
-                }
-                Some(request) => {
-                    (Some(request.header), request.decode::<SaslAuthenticateRequest>()?.auth_bytes)
-                }
-                None => (None, frame.slice(4..)),
-            };
+        let (header, message) = if is_wrapped {
+            let request = Request::parse(frame)?;
+            if request.header.api != Api::SaslAuthenticate {
+                return Err(too_soon(&request));
+            }
+            (Some(request.header), request.decode::<SaslAuthenticateRequest>()?.auth_bytes)
+        } else {
+            (None, frame.slice(4..))
+        };
         match step(broker, peer, &mut exchange, &message).await {
             Ok(Step::More(reply)) => answer(stream, header, reply, None).await?,
             Ok(Step::Done(reply)) => {
                 let grant = Grant::new(broker, mechanism, exchange.token);
-                return answer(stream, header, reply, Some(grant))
-                    .await
-                    .map(|()| (exchange.user, grant));
+                answer(stream, header, reply, Some(grant)).await?;
+                return Ok((exchange.user, grant));
             }
             Err(cause) => {
                 if let Some(header) = header {
@@ -156,19 +154,16 @@ async fn negotiate(broker: &Broker, stream: &Stream) -> Result<(Mechanism, bool)
                 let wanted = request.decode::<SaslHandshakeRequest>()?.mechanism;
                 let enabled = &broker.settings.security.mechanisms;
                 let chosen = enabled.iter().find(|it| it.to_string() == *wanted);
-                let response = offered(broker).with_error_code(
-                    chosen.map_or(ResponseError::UnsupportedSaslMechanism.code(), |_| 0),
-                );
+                let code = chosen.map_or(ResponseError::UnsupportedSaslMechanism.code(), |_| 0);
+                let response = offered(broker).with_error_code(code);
                 stream.send_all(&encode_response(&request.header, &response)?).await?;
                 if wanted.is_empty() {
                     // corelog's commands send this to list the mechanisms.
                     return Err(CloseReason::Ended);
                 }
                 let unknown = || format!("{} is not in sasl.enabled.mechanisms", quoted(&wanted));
-                return Ok((
-                    *chosen.ok_or_else(|| CloseReason::Security(unknown()))?,
-                    request.header.version > 0,
-                ));
+                let chosen = chosen.ok_or_else(|| CloseReason::Security(unknown()))?;
+                return Ok((*chosen, request.header.version > 0));
             }
             _ => return Err(too_soon(&request)),
         }
@@ -178,9 +173,8 @@ async fn negotiate(broker: &Broker, stream: &Stream) -> Result<(Mechanism, bool)
 
 fn too_soon(request: &Request) -> CloseReason {
     let api = request.header.api;
-    CloseReason::Security(format!(
-        "it sent {api:?} before it had logged in; set the client up for SASL"
-    ))
+    let cause = format!("it sent {api:?} before it had logged in; set the client up for SASL");
+    CloseReason::Security(cause)
 }
 
 async fn answer(
@@ -206,9 +200,8 @@ async fn read_frame(stream: &Stream) -> Result<Bytes, CloseReason> {
         } else if frame.starts_with(&TLS_MARK) {
             return Err(ProtocolError::Tls.into());
         } else if len > MAX_LOGIN_BYTES {
-            return Err(CloseReason::Security(format!(
-                "it sent {len} bytes before it had logged in; the limit is 32 KiB"
-            )));
+            let cause = format!("it sent {len} bytes before it had logged in; the limit is 32 KiB");
+            return Err(CloseReason::Security(cause));
         }
         stream.readable().await;
         let mut buffer = [0; 4096];

@@ -101,12 +101,8 @@ impl<'a> Topology<'a> {
             .iter()
             .max_by_key(|(_, host, port)| (i32::from(*port) == me.port, *host == me.host))?;
         let (_, host, port) = listeners.iter().find(|(other, ..)| other == name)?;
-        Some(Endpoint {
-            id: BrokerId(node.0),
-            host: host.clone(),
-            port: (*port).into(),
-            rack: rack.clone(),
-        })
+        let (id, port) = (BrokerId(node.0), i32::from(*port));
+        Some(Endpoint { id, host: host.clone(), port, rack: rack.clone() })
     }
 
     /// 0 for a topic that the cluster no longer has.
@@ -128,15 +124,9 @@ impl<'a> Topology<'a> {
         }
         let is_offline =
             |node: &&NodeId| !self.image.is_live(**node) || (has_lost_drive && **node == me);
-        Placed {
-            offline: assignment
-                .replicas
-                .iter()
-                .filter(is_offline)
-                .map(|it| BrokerId(it.0))
-                .collect(),
-            is_reachable: assignment.leader.is_some_and(|leader| self.reaches(leader)),
-            assignment,
-        }
+        let offline =
+            assignment.replicas.iter().filter(is_offline).map(|it| BrokerId(it.0)).collect();
+        let is_reachable = assignment.leader.is_some_and(|leader| self.reaches(leader));
+        Placed { assignment, offline, is_reachable }
     }
 }

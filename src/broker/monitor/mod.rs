@@ -80,17 +80,16 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+    use crate::base::types::NodeId;
     use crate::broker::state::HandshakeThread;
+    use crate::cluster::node::Catalog;
     use crate::settings::Settings;
     use crate::storage::engine::{Engine, Options, Wait};
 
     fn broker(engine: &Engine) -> Broker {
         let settings = Settings::standard();
         let handshake_thread = HandshakeThread::open(&settings).unwrap();
-        let catalog = crate::cluster::node::Catalog::alone(
-            crate::base::types::NodeId(1),
-            engine.node.clone(),
-        );
+        let catalog = Catalog::alone(NodeId(1), engine.node.clone());
         Broker::new(settings, handshake_thread, engine, catalog.wait().unwrap())
     }
 

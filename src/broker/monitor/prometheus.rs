@@ -7,10 +7,10 @@ use super::offsets::Offsets;
 use crate::base::metrics::{
     COMPOSITE, DamagedRange, Definition, Histogram, Kind, PLAIN, STAGE_NAMES,
 };
+use crate::base::types::PartitionId;
 use crate::broker::group::TopicPartition;
 use crate::broker::state::Broker;
 use crate::cluster::controller::Assignment;
-use crate::cluster::node::Cluster;
 use crate::storage::volume::Volume;
 use crate::wire::protocol::Api;
 
@@ -34,7 +34,7 @@ const DRIVES: &[(Definition, DriveReader)] = &[
     }),
     (
         gauge("drive_checkpoint_lag_bytes", "Filled journal files that a recovery would replay."),
-        |volume| volume.journals().iter().map(|lane| lane.checkpoint_lag_bytes.get()).sum(),
+        |volume| volume.journals().iter().map(|it| it.checkpoint_lag_bytes.get()).sum(),
     ),
 ];
 
@@ -58,71 +58,31 @@ const ENDS: Definition =
 const PARTIAL: Definition =
     gauge("offsets_partial", "1 if this scrape lacks some committed or end offsets.");
 
-type NodeReader = fn(&Broker) -> u64;
-
-/// The metrics of the whole cluster, as this node sees it. They are 0 on a node without one.
-const CLUSTER: &[(Definition, NodeReader)] = &[
-    (
-        gauge(
-            "under_replicated_partitions",
-            "Partitions that this node leads, with a replica that is not in sync.",
-        ),
-        |broker| {
-            count(broker, |it, _| it.leader == Some(broker.catalog.id) && it.is_under_replicated())
-        },
-    ),
-    (
-        gauge(
-            "under_min_insync_partitions",
-            "Partitions that this node leads, with too few replicas in sync for acks=all.",
-        ),
-        |broker| {
-            count(broker, |it, least| {
-                it.leader == Some(broker.catalog.id)
-                    && it.in_sync.len() < least.min(it.origin().len())
-            })
-        },
-    ),
-    (
-        gauge("offline_partitions", "Partitions of the whole cluster that have no leader."),
-        |broker| count(broker, |it, _| it.leader.is_none()),
-    ),
-    (gauge("controller", "1 while this node is its cluster's controller."), |broker| {
-        of_cluster(broker, |it| it.observed.in_control.load(Relaxed).into())
-    }),
-    (gauge("controller_missing", "1 while this node is in touch with no controller."), |broker| {
-        of_cluster(broker, |it| (!it.observed.has_controller.load(Relaxed)).into())
-    }),
-    (
-        gauge("diverged", "1 while this node holds metadata that the running cluster lacks."),
-        |broker| of_cluster(broker, |it| it.observed.diverged.load(Relaxed).into()),
-    ),
-    (
-        Definition {
-            name: "leader_changes",
-            kind: Kind::Counter,
-            help: "Times that this node has seen a partition of the cluster get another leader.",
-        },
-        |broker| of_cluster(broker, |it| it.observed.leader_changes.load(Relaxed)),
-    ),
-];
-
+const UNDER_REPLICATED: Definition = gauge(
+    "under_replicated_partitions",
+    "Partitions that this node leads, with a replica that is not in sync.",
+);
+const UNDER_MIN_IN_SYNC: Definition = gauge(
+    "under_min_insync_partitions",
+    "Partitions that this node leads, with too few replicas in sync for acks=all.",
+);
+const OFFLINE: Definition =
+    gauge("offline_partitions", "Partitions of the whole cluster that have no leader.");
+const CONTROLLER: Definition =
+    gauge("controller", "1 while this node is its cluster's controller.");
+const CONTROLLER_MISSING: Definition =
+    gauge("controller_missing", "1 while this node is in touch with no controller.");
+const DIVERGED: Definition =
+    gauge("diverged", "1 while this node holds metadata that the running cluster lacks.");
+const LEADER_CHANGES: Definition = Definition {
+    name: "leader_changes",
+    kind: Kind::Counter,
+    help: "Times that this node has seen a partition of the cluster get another leader.",
+};
 const SET_ASIDE: Definition = gauge(
     "set_aside_records",
     "Records that this node has set aside, by whether they are known to have been committed.",
 );
-
-fn of_cluster(broker: &Broker, read: impl Fn(&Cluster) -> u64) -> u64 {
-    broker.catalog.cluster().map_or(0, |it| read(it))
-}
-
-/// `chosen` is given each partition with its `min.insync.replicas`.
-fn count(broker: &Broker, chosen: impl Fn(&Assignment, usize) -> bool) -> u64 {
-    let Some(cluster) = broker.catalog.cluster() else { return 0 };
-    let (image, routes) = (cluster.image(), broker.node.routes.load());
-    let least = |topic| routes.by_id(topic).map_or(1, |route| route.config.min_in_sync);
-    image.assignments().filter(|(id, it)| chosen(it, least(id.topic))).count() as u64
-}
 
 pub struct Page<'a>(pub &'a Broker);
 
@@ -151,27 +111,17 @@ impl Display for Page<'_> {
 
         let name = write_header(out, &CHECKPOINT_LAG)?;
         for (drive, volume) in broker.node.volumes().iter().enumerate() {
-            let lag = volume.journals().iter().map(|lane| lane.checkpoint_lag_percent.get()).max();
+            let lag = volume.journals().iter().map(|it| it.checkpoint_lag_percent.get()).max();
             writeln!(out, r#"{name}{{drive="{drive}"}} {}"#, lag.unwrap_or(0) as f64 / 100.0)?;
         }
 
         let name = write_header(out, &DRIVE_WRITES)?;
         for (drive, volume) in broker.node.volumes().iter().enumerate() {
-            let writes =
-                Histogram::merged(volume.journals().iter().map(|lane| &lane.journal_write));
+            let writes = Histogram::merged(volume.journals().iter().map(|it| &it.journal_write));
             write_histogram(out, &name, &format!(r#"drive="{drive}""#), &writes)?;
         }
 
-        for (definition, read) in CLUSTER {
-            let name = write_header(out, definition)?;
-            writeln!(out, "{name} {}", read(broker))?;
-        }
-
-        let name = write_header(out, &SET_ASIDE)?;
-        let committed = of_cluster(broker, |it| it.observed.set_aside_committed.load(Relaxed));
-        let uncertain = of_cluster(broker, |it| it.observed.set_aside_uncertain.load(Relaxed));
-        writeln!(out, r#"{name}{{committed="true"}} {committed}"#)?;
-        writeln!(out, r#"{name}{{committed="false"}} {uncertain}"#)?;
+        write_cluster(out, broker)?;
 
         let name = write_header(out, &COMPOSITE.requests)?;
         for (labels, metrics) in shards() {
@@ -202,6 +152,35 @@ impl Display for Page<'_> {
         }
         write_offsets(out, &Offsets::gather(broker))
     }
+}
+
+/// The metrics of the whole cluster, as this node sees it. They are 0 on a node without one.
+fn write_cluster(out: &mut Formatter<'_>, broker: &Broker) -> fmt::Result {
+    let (image, routes) = (broker.catalog.image(), broker.node.routes.load());
+    let led = || image.assignments().filter(|(_, it)| it.leader == Some(broker.catalog.id));
+    let is_under_min = |(id, it): &(PartitionId, &Assignment)| {
+        let least = routes.by_id(id.topic).map_or(1, |route| route.config.min_in_sync);
+        it.in_sync.len() < least.min(it.origin().len())
+    };
+    let observed = broker.catalog.cluster().map(|cluster| &cluster.observed);
+    for (definition, value) in [
+        (UNDER_REPLICATED, led().filter(|(_, it)| it.is_under_replicated()).count() as u64),
+        (UNDER_MIN_IN_SYNC, led().filter(is_under_min).count() as u64),
+        (OFFLINE, image.assignments().filter(|(_, it)| it.leader.is_none()).count() as u64),
+        (CONTROLLER, observed.is_some_and(|it| it.in_control.load(Relaxed)).into()),
+        (CONTROLLER_MISSING, observed.is_some_and(|it| !it.has_controller.load(Relaxed)).into()),
+        (DIVERGED, observed.is_some_and(|it| it.diverged.load(Relaxed)).into()),
+        (LEADER_CHANGES, observed.map_or(0, |it| it.leader_changes.load(Relaxed))),
+    ] {
+        let name = write_header(out, &definition)?;
+        writeln!(out, "{name} {value}")?;
+    }
+
+    let name = write_header(out, &SET_ASIDE)?;
+    let committed = observed.map_or(0, |it| it.set_aside_committed.load(Relaxed));
+    let uncertain = observed.map_or(0, |it| it.set_aside_uncertain.load(Relaxed));
+    writeln!(out, r#"{name}{{committed="true"}} {committed}"#)?;
+    writeln!(out, r#"{name}{{committed="false"}} {uncertain}"#)
 }
 
 fn write_offsets(out: &mut Formatter<'_>, offsets: &Offsets) -> fmt::Result {

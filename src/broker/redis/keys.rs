@@ -142,9 +142,8 @@ impl Backlog {
     fn shares(&mut self, window: usize) -> BTreeMap<PartitionId, (Vec<usize>, Vec<Step>)> {
         let (end, mut shares) =
             (self.slots[0].command + window, BTreeMap::<_, (Vec<_>, Vec<_>)>::new());
-        for (place, slot) in
-            self.slots.iter_mut().enumerate().take_while(|(_, it)| it.command < end)
-        {
+        let slots = self.slots.iter_mut().take_while(|it| it.command < end);
+        for (place, slot) in slots.enumerate() {
             match std::mem::replace(&mut slot.state, State::Running) {
                 State::Waiting(step) => shares.entry(slot.id).or_default().extend([(place, step)]),
                 other => slot.state = other,

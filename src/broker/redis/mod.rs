@@ -9,12 +9,11 @@ mod scan;
 mod session;
 mod topic;
 
+use std::cell::RefCell;
 use std::pin::pin;
 use std::time::Instant;
 
 use futures_lite::future;
-
-pub use topic::{keep_prepared, topic};
 
 use crate::base::access::Rate;
 use crate::base::types::ShardId;
@@ -27,6 +26,8 @@ use keys::KeyCommands;
 use replies::reply;
 use session::Session;
 
+pub use topic::{keep_prepared, topic};
+
 /// The commands that run together are at most this many, and take no more once they are this long.
 const MAX_TOGETHER: usize = 256;
 const MAX_TOGETHER_BYTES: usize = 128 << 10;
@@ -35,7 +36,7 @@ const READ_BYTES: usize = 64 << 10;
 
 thread_local! {
     /// A connection that waits holds no buffer.
-    static INCOMING: std::cell::RefCell<Vec<u8>> = std::cell::RefCell::new(vec![0; READ_BYTES]);
+    static INCOMING: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
 }
 
 /// Serves the connection until it ends. It never moves to another core, as a Kafka connection can.

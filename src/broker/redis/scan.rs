@@ -10,13 +10,11 @@ use crate::runtime::io;
 use crate::storage::table::{AsOf, Page, Query};
 use crate::wire::redis::{Reply, matches};
 
-const KEYS_PER_TURN: usize = 64;
+const KEYS_PER_YIELD: usize = 64;
 
 async fn ask(core: &Core, id: PartitionId, query: Query) -> Result<Page> {
-    match core.broker.tables.call(&core.shard, id, &Call::Query(query, AsOf::Now)).await? {
-        Answer::Page(page) => Ok(page),
-        _ => unreachable!("a query has a page"),
-    }
+    let call = Call::Query(query, AsOf::Now);
+    core.broker.tables.call(&core.shard, id, &call).await.map(Answer::into_page)
 }
 
 pub(super) async fn size(core: &Core) -> Result<Reply> {
@@ -34,11 +32,10 @@ pub(super) async fn scan(
     limit: usize,
 ) -> Result<Reply> {
     let (route, cursors) = (topic(core).await?, &core.broker.cursors);
-    let Some((index, after)) = (if cursor == 0 { Some((0, None)) } else { cursors.get(cursor) })
-    else {
-        return Ok(Reply::error(
-            "invalid cursor: it is another node's, or too old; start again at 0",
-        ));
+    let position = if cursor == 0 { Some((0, None)) } else { cursors.get(cursor) };
+    let Some((index, after)) = position else {
+        let message = "invalid cursor: it is another node's, or too old; start again at 0";
+        return Ok(Reply::error(message));
     };
     let pattern = pattern.unwrap_or(Bytes::from_static(b"*"));
     let prefix =
@@ -53,12 +50,9 @@ pub(super) async fn scan(
     };
     let next = place.map_or(0, |place| cursors.issue(place));
     let mut keys = Vec::new();
-    for rows in page.rows.chunks(KEYS_PER_TURN) {
-        keys.extend(
-            rows.iter()
-                .filter(|row| matches(&pattern, &row.key))
-                .map(|row| Reply::Bulk(row.key.clone())),
-        );
+    for rows in page.rows.chunks(KEYS_PER_YIELD) {
+        let matching = rows.iter().filter(|row| matches(&pattern, &row.key));
+        keys.extend(matching.map(|row| Reply::Bulk(row.key.clone())));
         io::yield_now().await;
     }
     Ok(Reply::Array(vec![Reply::text(next.to_string()), Reply::Array(keys)]))

@@ -95,10 +95,8 @@ impl Session {
         if !is_short
             || !check_password(broker, client.peer, user.to_string(), password.to_vec()).await
         {
-            return Err(Reply::failure(
-                "WRONGPASS",
-                "invalid username-password pair or user is disabled.",
-            ));
+            let message = "invalid username-password pair or user is disabled.";
+            return Err(Reply::failure("WRONGPASS", message));
         }
         client.caller = Caller::new(&user, client.peer.ip(), &broker.settings.security);
         client.login.grant.set(Some(Grant::new(broker, Mechanism::Plain, None)));

@@ -22,14 +22,12 @@ pub fn start(
 ) -> Result<(Arc<Cluster>, Thread)> {
     let (own, address) = (&settings.cluster, settings.peer_address().expect("it is in a cluster"));
     let unclean = settings.topic_defaults.get("unclean.leader.election.enable");
+    let listeners = bound.iter().map(|bound| bound.describe(&address.host));
     let config = Config {
         node: NodeId(settings.node_id),
         address: address.to_string(),
         peers: own.peers.iter().map(|(id, address)| (NodeId(*id), address.to_string())).collect(),
-        listeners: bound
-            .iter()
-            .map(|bound| bound.describe(&address.host))
-            .collect::<Result<_>>()?,
+        listeners: listeners.collect::<Result<_>>()?,
         rack: own.rack.clone(),
         timing: Timing {
             session: own.session_timeout,

@@ -84,7 +84,7 @@ mod tests {
             "task" => drop(mailbox.send(|_| io::spawn(async { panic!("a bug") })).wait()),
             "stopping" => {
                 let forever = async {
-                    let _bomb = PanicsWhenDropped;
+                    let _panics = PanicsWhenDropped;
                     std::future::pending().await
                 };
                 mailbox.send(|_| io::spawn(forever)).wait().unwrap();
@@ -111,10 +111,8 @@ mod tests {
             let stderr = String::from_utf8_lossy(&output.stderr);
             let thread = if place.starts_with("corelog") { place } else { "corelog-1" };
             assert_eq!(output.status.code(), Some(STATUS), "{place}: {stderr}");
-            assert!(
-                stderr.contains(&format!("thread {thread} panicked at {}:", file!())),
-                "{stderr}"
-            );
+            let start = format!("thread {thread} panicked at {}:", file!());
+            assert!(stderr.contains(&start), "{stderr}");
             assert!(stderr.contains(": a bug\n"), "{stderr}");
         }
     }

@@ -29,10 +29,8 @@ pub async fn admit(router: &Arc<Router>, incoming: Incoming) -> Result<(), &'sta
         let late =
             || CloseReason::Security("it did not log in within corelog.login.timeout.ms".into());
         let deadline = io::now() + broker.settings.security.login_timeout;
-        match io::timeout_at(deadline, authenticate(broker, incoming))
-            .await
-            .unwrap_or_else(|| Err(late()))
-        {
+        let outcome = io::timeout_at(deadline, authenticate(broker, incoming)).await;
+        match outcome.unwrap_or_else(|| Err(late())) {
             Ok(incoming) => router.assign(incoming).await,
             // Port scans and health checks end like this.
             Err(CloseReason::Ended) => {}
@@ -62,9 +60,8 @@ async fn authenticate(broker: &Broker, mut incoming: Incoming) -> Result<Incomin
         !broker.node.routes.load().access.is_empty() || broker.catalog.is_current().await;
     let user = match stream.peer_certificate() {
         Some(certificate) => Some(certificates::subject(&certificate).ok_or_else(|| {
-            CloseReason::Security(
-                "the subject of its certificate cannot be read; issue it again".into(),
-            )
+            let cause = "the subject of its certificate cannot be read; issue it again";
+            CloseReason::Security(cause.into())
         })?),
         None if protocol.has_login && !is_informed => return Err(CloseReason::Ended),
         None if protocol.has_login && incoming.kind == ListenerKind::Kafka => {

@@ -40,34 +40,23 @@ pub struct BoundListener {
 
 impl BoundListener {
     pub fn new(listener: &Listener) -> Result<BoundListener> {
-        Ok(BoundListener {
-            kind: ListenerKind::Kafka,
-            listener: listener.clone(),
-            socket: bind_with_retry(&listener.bind, "--listen")?,
-        })
+        let socket = bind_with_retry(&listener.bind, "--listen")?;
+        Ok(BoundListener { kind: ListenerKind::Kafka, listener: listener.clone(), socket })
     }
 
     pub fn for_redis(address: &HostPort, protocol: Protocol) -> Result<BoundListener> {
         let listener =
             Listener { name: "Redis".into(), bind: address.clone(), advertise: None, protocol };
-        Ok(BoundListener {
-            kind: ListenerKind::Redis,
-            listener,
-            socket: bind_with_retry(address, "--redis-listen")?,
-        })
+        let socket = bind_with_retry(address, "--redis-listen")?;
+        Ok(BoundListener { kind: ListenerKind::Redis, listener, socket })
     }
 
-    /// Its name, host and port for clients. `own_host` stands in for a wildcard.
+    /// Its name, and its [`advertised`] host and port.
     pub fn describe(&self, own_host: &str) -> Result<(String, String, u16)> {
-        let (Listener { name, bind, advertise, .. }, local) =
-            (&self.listener, self.socket.local_addr()?);
-        let host = if bind.is_wildcard() { own_host } else { &bind.host };
-        let bound = HostPort {
-            host: host.into(),
-            port: local.as_socket().map_or(bind.port, |it| it.port()),
-        };
-        let HostPort { host, port } = advertise.clone().unwrap_or(bound);
-        Ok((name.clone(), host, port))
+        let local =
+            self.socket.local_addr()?.as_socket().context("the socket has no IP address")?;
+        let HostPort { host, port } = advertised(&self.listener, own_host, local.port());
+        Ok((self.listener.name.clone(), host, port))
     }
 }
 
@@ -148,11 +137,8 @@ pub async fn start(broker: &Arc<Broker>, bound: Vec<BoundListener>) -> Result<()
     Ok(())
 }
 
-fn announce(
-    Listener { name, protocol, .. }: &Listener,
-    address: SocketAddr,
-    security: &SecuritySettings,
-) {
+fn announce(listener: &Listener, address: SocketAddr, security: &SecuritySettings) {
+    let Listener { name, protocol, .. } = listener;
     match *protocol == Protocol::default() || *name == protocol.to_string() {
         true => tracing::info!("listening on {address} ({name})"),
         false => tracing::info!("listening on {address} ({name}, {protocol})"),
@@ -194,31 +180,34 @@ async fn accept(
     let socket = net::Listener::new(socket).expect("a listening socket can be non-blocking");
     let (broker, mut spare) = (&core.broker, File::open(SPARE).ok());
     if kind == ListenerKind::Redis {
-        let core = core.clone();
-        io::spawn(async move { redis::keep_prepared(&core).await });
-    }
-    if kind == ListenerKind::Redis
-        && broker.catalog.cluster().is_none()
-        && let Err(error) = redis::topic(&core).await
-    {
-        tracing::warn!("the Redis port has no table for now: {error}");
+        let shared = core.clone();
+        io::spawn(async move { redis::keep_prepared(&shared).await });
+        if broker.catalog.cluster().is_none()
+            && let Err(error) = redis::topic(&core).await
+        {
+            tracing::warn!("the Redis port has no table for now: {error}");
+        }
     }
     for count in 1.. {
         let accepted = socket.accept().await;
         match accepted.and_then(|(socket, peer)| Ok((socket.local_addr()?, socket, peer))) {
-            Ok((local, socket, peer)) => match broker.connection_limits.take(peer.ip()) {
-                Ok(permit) => {
-                    let (advertised, protocol) = (advertised(&listener, local), listener.protocol);
+            Ok((local, socket, peer)) => {
+                let admit = async {
+                    let permit = broker.connection_limits.take(peer.ip())?;
+                    // The address that this client has reached is one that works for it.
+                    let (reached, protocol) =
+                        (local.ip().to_canonical().to_string(), listener.protocol);
+                    let advertised = advertised(&listener, &reached, local.port());
                     let caller = Caller::new(ANONYMOUS, peer.ip(), &broker.settings.security);
                     let (socket, (resumable, meter, login)) = (socket.into(), Default::default());
                     let client = Client { peer, advertised, protocol, caller, meter, login };
                     let incoming = Incoming { kind, socket, client, resumable, permit };
-                    if let Err(full) = handshake::admit(&router, incoming).await {
-                        core.warn(format_args!("refused {peer}: {full}"));
-                    }
+                    handshake::admit(&router, incoming).await.map_err(String::from)
+                };
+                if let Err(full) = admit.await {
+                    core.warn(format_args!("refused {peer}: {full}"));
                 }
-                Err(full) => core.warn(format_args!("refused {peer}: {full}")),
-            },
+            }
             Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
                 core.warn(format_args!("cannot accept connections: {error}; raise `ulimit -n`"));
                 // The client is closed with the spare's descriptor, so that it does not hang.
@@ -240,15 +229,10 @@ async fn accept(
     }
 }
 
-/// On a wildcard listener, the address that this client has reached is one that works for it.
-fn advertised(listener: &Listener, local: SocketAddr) -> HostPort {
-    listener.advertise.clone().unwrap_or_else(|| {
-        let host = match listener.bind.is_wildcard() {
-            true => local.ip().to_canonical().to_string(),
-            false => listener.bind.host.clone(),
-        };
-        HostPort { host, port: local.port() }
-    })
+/// The address that clients are given. `own_host` stands in for a wildcard.
+fn advertised(Listener { bind, advertise, .. }: &Listener, own_host: &str, port: u16) -> HostPort {
+    let host = if bind.is_wildcard() { own_host } else { &bind.host };
+    advertise.clone().unwrap_or_else(|| HostPort { host: host.into(), port })
 }
 
 #[cfg(test)]

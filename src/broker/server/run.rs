@@ -1,9 +1,10 @@
 //! The broker's life: start, wait for a signal or a failure, stop.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use futures_lite::future;
 use futures_util::future::select_all;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -60,14 +61,14 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
     let engine = match &peers {
         Some(peers) => {
             let ids = settings.cluster.peers.iter();
-            let inquiry = SummaryQuery {
+            let query = SummaryQuery {
                 node: NodeId(settings.node_id),
                 peers: ids.map(|(id, address)| (NodeId(*id), address.to_string())).collect(),
                 network: peers.clone(),
                 session: settings.cluster.session_timeout,
                 is_stopping: &|| !signalled.is_empty(),
             };
-            open_node(&settings.data_dirs, inquiry, &open)
+            open_node(&settings.data_dirs, query, &open)
         }
         None => open(),
     };
@@ -89,29 +90,10 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
         Some(_) => {
             tracing::info!("started: the listeners are open, and the node is joining its cluster")
         }
-        None => announce(&engine),
-    }
-    let routes = engine.node.routes.load_full();
-    let restored =
-        routes.sorted().into_iter().filter(|it| it.settings.contains_key(RESTORED_REPLICAS));
-    if let count @ 1.. = restored.count()
-        && cluster.is_none()
-    {
-        tracing::warn!(
-            "{count} topics had several replicas when they were backed up, and now have one; found \
-             a cluster from this node, and it adds the others"
-        );
-    }
-    drop(routes);
-    let security = &broker.settings.security;
-    if security.mechanisms.iter().any(|it| *it != Mechanism::Oauth)
-        && cluster.is_none()
-        && engine.node.routes.load().access.credentials.is_empty()
-    {
-        tracing::warn!(
-            "there is no user yet; stop the broker, and add one with `corelog user add NAME \
-             --data-dir DIR`"
-        );
+        None => {
+            announce(&engine);
+            advise_lone_broker(&broker);
+        }
     }
 
     let failures = engine.node.ports.iter().map(|port| Box::pin(port.mailbox.stopped()));
@@ -125,12 +107,8 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
         future::pending().await
     };
     let rejection = async {
-        match &cluster {
-            Some(cluster) => {
-                Some(future::or(cluster.failure(), announce_once_ready(cluster)).await)
-            }
-            None => future::pending().await,
-        }
+        let Some(cluster) = &cluster else { return future::pending().await };
+        Some(future::or(cluster.failure(), announce_once_ready(cluster)).await)
     };
     let signal = async { signalled.await.ok().and(None) };
     let mut error = future::or(future::or(failure, rejection), signal).wait();
@@ -180,22 +158,14 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
     let cores = settings.cores.clone().unwrap_or_else(|| {
         machine.default_cores().into_iter().take(settings.shards.unwrap_or(usize::MAX)).collect()
     });
-    if settings.shards.is_some_and(|shards| shards < cores.len()) {
-        anyhow::bail!(
-            "corelog.shards is below the {} cores; raise it, or give fewer --cores",
-            cores.len()
-        );
+    let (count, shards) = (cores.len(), settings.shards.unwrap_or(cores.len()));
+    if shards < count {
+        bail!("corelog.shards is below the {count} cores; raise it, or give fewer --cores");
     }
-    let memory = settings.memory.unwrap_or(machine.default_memory(cores.len()));
+    let memory = settings.memory.unwrap_or(machine.default_memory(count));
     Ok(Options {
         data_dirs: settings.data_dirs.clone(),
-        cpus: cores
-            .iter()
-            .copied()
-            .cycle()
-            .take(settings.shards.unwrap_or(cores.len()))
-            .map(Some)
-            .collect(),
+        cpus: cores.iter().copied().cycle().take(shards).map(Some).collect(),
         queue_depth: settings.queue_depth,
         spin: settings.spin,
         memory,
@@ -219,12 +189,29 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
 
 fn announce(engine: &Engine) {
     let Options { cpus, memory, data_dirs, .. } = &engine.node.options;
-    let cpus = std::collections::BTreeSet::from_iter(cpus.iter().flatten().copied());
+    let cpus = BTreeSet::from_iter(cpus.iter().flatten().copied());
     let cpus = format_cpu_list(&Vec::from_iter(cpus));
     let dirs: Vec<_> = data_dirs.iter().map(|dir| dir.display().to_string()).collect();
-    tracing::info!(
-        "ready: cores {cpus}, {} of memory, data in {}",
-        format_size(*memory),
-        dirs.join(", ")
-    );
+    let (memory, dirs) = (format_size(*memory), dirs.join(", "));
+    tracing::info!("ready: cores {cpus}, {memory} of memory, data in {dirs}");
+}
+
+fn advise_lone_broker(broker: &Broker) {
+    let routes = broker.node.routes.load();
+    let restored =
+        routes.sorted().into_iter().filter(|it| it.settings.contains_key(RESTORED_REPLICAS));
+    if let count @ 1.. = restored.count() {
+        tracing::warn!(
+            "{count} topics had several replicas when they were backed up, and now have one; found \
+             a cluster from this node, and it adds the others"
+        );
+    }
+    let uses_passwords =
+        broker.settings.security.mechanisms.iter().any(|it| *it != Mechanism::Oauth);
+    if uses_passwords && routes.access.credentials.is_empty() {
+        tracing::warn!(
+            "there is no user yet; stop the broker, and add one with `corelog user add NAME \
+             --data-dir DIR`"
+        );
+    }
 }

@@ -48,7 +48,7 @@ impl Fairness {
         let mut is_costly = false;
         loop {
             let queue = self.costly.borrow().get(&kind).cloned();
-            let _turn = match &queue {
+            let turn = match &queue {
                 Some(queue) => Some(Box::pin(self.wait_in_queue(queue)).await),
                 None => None,
             };
@@ -60,7 +60,7 @@ impl Fairness {
                 self.costly.borrow_mut().entry(kind).or_default();
                 self.paused_until.set(Some(began + took + LONGEST_PAUSE.min(took / 2)));
             }
-            drop(_turn);
+            drop(turn);
             if let Poll::Ready(outcome) = step {
                 if !is_costly && queue.is_some() {
                     self.costly.borrow_mut().remove(&kind);

@@ -73,7 +73,7 @@ fn start_thread() -> Result<mpsc::Sender<Job>> {
     started.recv().map_or(Ok(jobs), |error| Err(system::explain_no_ring(error).into()))
 }
 
-/// Yields the CPU after each step. Otherwise they wait for the kernel's next tick.
+/// Yields the CPU after each step. Otherwise the shards wait for the kernel's next tick.
 async fn in_steps<T>(work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     std::future::poll_fn(|context| {

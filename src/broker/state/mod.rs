@@ -20,21 +20,7 @@ use std::sync::{Arc, OnceLock};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use futures_lite::future::zip;
 use tokio::sync::{Mutex, Semaphore};
-
-pub use caller::{ANONYMOUS, Caller, host};
-use cursors::Cursors;
-use fairness::Fairness;
-pub use handshake_thread::HandshakeThread;
-use memory::Memory;
-pub use memory::{ALLOWANCE, Lease, Pool, Reservation, SHARED_BUFFER};
-use permits::ConnectionLimits;
-pub use permits::ConnectionPermit;
-pub use quotas::Meter;
-use quotas::Quotas;
-use tables::Tables;
-pub use warnings::Warnings;
 
 use crate::base::metrics::{Metrics, Sample};
 use crate::base::types::{Result, ShardId};
@@ -46,6 +32,19 @@ use crate::runtime::io;
 use crate::runtime::io::cpu_clock::CpuClock;
 use crate::settings::Settings;
 use crate::storage::engine::{Engine, Node, Shard};
+use cursors::Cursors;
+use fairness::Fairness;
+use memory::Memory;
+use permits::ConnectionLimits;
+use quotas::Quotas;
+use tables::Tables;
+
+pub use caller::{ANONYMOUS, Caller, host};
+pub use handshake_thread::HandshakeThread;
+pub use memory::{ALLOWANCE, Lease, Pool, Reservation, SHARED_BUFFER};
+pub use permits::ConnectionPermit;
+pub use quotas::Meter;
+pub use warnings::Warnings;
 
 /// The parts of `--memory` that all fetch sessions may take, and by default all groups and all
 /// transactional ids.
@@ -89,17 +88,14 @@ impl Broker {
         let id_bytes =
             settings.transactions.max_bytes.unwrap_or(memory / TRANSACTIONS_PART) as usize;
         let groups = Arc::new(group::coordinator(catalog.clone(), &settings.groups, group_bytes));
+        let transactions =
+            Transactions::new(catalog.clone(), groups.clone(), &settings.transactions, id_bytes);
         Broker {
             connection_tokens: engine.node.shards().map(|_| Arc::default()).collect(),
             node: engine.node.clone(),
             own_cluster: engine.cluster,
             cpu_clocks: engine.node.shards().map(|_| OnceLock::new()).collect(),
-            transactions: Transactions::new(
-                catalog.clone(),
-                groups.clone(),
-                &settings.transactions,
-                id_bytes,
-            ),
+            transactions,
             groups,
             tables: Tables::new(catalog.clone()),
             cursors: Cursors::new(),
@@ -117,18 +113,13 @@ impl Broker {
 
     /// Starts the coordinators now or when their topics appear, so that their timers run, and
     /// markers are sent, before any request.
-    pub async fn start_coordinators(self: &Arc<Self>) -> Result<()> {
-        let broker = self.clone();
-        let start_when_topic_exists = |_: &Rc<Shard>| {
-            io::spawn(async move {
-                zip(
-                    broker.groups.start_when_topic_exists(),
-                    broker.transactions.coordinator.start_when_topic_exists(),
-                )
-                .await;
-            })
+    pub async fn start_coordinators(&self) -> Result<()> {
+        let (groups, transactions) = (self.groups.clone(), self.transactions.clone());
+        let start = |_: &Rc<Shard>| {
+            io::spawn(async move { groups.start_when_topic_exists().await });
+            io::spawn(async move { transactions.coordinator.start_when_topic_exists().await });
         };
-        self.node.mailbox(ShardId(0)).send(start_when_topic_exists).await
+        self.node.mailbox(ShardId(0)).send(start).await
     }
 
     /// `None` until a new node has found its cluster.

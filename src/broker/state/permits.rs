@@ -11,14 +11,6 @@ use crate::storage::engine::Options;
 /// The `--memory` that allows one connection. An idle one takes a small part of this.
 const MEMORY_PER_CONNECTION: u64 = 32 << 10;
 
-#[derive(Debug, thiserror::Error)]
-pub enum LimitReached {
-    #[error("{0} connections are open; raise {1}")]
-    Total(usize, &'static str),
-    #[error("{0} connections are open from its address; raise {1}")]
-    PerAddress(usize, &'static str),
-}
-
 pub struct ConnectionLimits {
     /// The tightest bound, and what sets it.
     most: (usize, &'static str),
@@ -57,17 +49,19 @@ impl ConnectionLimits {
         })
     }
 
-    pub fn take(self: &Arc<Self>, address: IpAddr) -> Result<ConnectionPermit, LimitReached> {
+    /// The error names the limit that has been reached.
+    pub fn take(self: &Arc<Self>, address: IpAddr) -> Result<ConnectionPermit, String> {
         let (address, mut taken) = (address.to_canonical(), self.taken.lock().expect("no panic"));
         let (most, key) = match self.overrides.get(&address) {
             Some(most) => (*most, "max.connections.per.ip.overrides"),
             None => (self.most_per_address, "max.connections.per.ip"),
         };
         if taken.by_address.get(&address).copied().unwrap_or(0) >= most {
-            return Err(LimitReached::PerAddress(most, key));
+            return Err(format!("{most} connections are open from its address; raise {key}"));
         }
-        if taken.total >= self.most.0 {
-            return Err(LimitReached::Total(self.most.0, self.most.1));
+        let (most, key) = self.most;
+        if taken.total >= most {
+            return Err(format!("{most} connections are open; raise {key}"));
         }
         taken.total += 1;
         *taken.by_address.entry(address).or_default() += 1;

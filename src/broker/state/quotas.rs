@@ -4,7 +4,9 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::pin::Pin;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -92,10 +94,8 @@ impl Meter {
         if is_new || metered.as_ref().is_none_or(|it| it.client != client) {
             let rates = Rate::ALL.map(|rate| {
                 let (entity, limit) = access.quota(rate, user, client)?;
-                let (user, client) = (
-                    entity.user.as_ref().and(Some(user)),
-                    entity.client.as_ref().and(Some(client)),
-                );
+                let user = entity.user.as_ref().and(Some(user));
+                let client = entity.client.as_ref().and(Some(client));
                 Some((quotas.account(rate, user, client), limit))
             });
             let (client, start) = (client.into(), quotas.start);
@@ -110,11 +110,9 @@ impl Meter {
 
     /// The bytes that one fetch may take.
     pub fn fetch_limit(&self) -> usize {
-        let limit = self
-            .0
-            .borrow()
-            .as_ref()
-            .and_then(|it| Some(it.rates[Rate::Fetch as usize].as_ref()?.1));
+        let metered = self.0.borrow();
+        let limit =
+            metered.as_ref().and_then(|it| Some(it.rates[Rate::Fetch as usize].as_ref()?.1));
         limit.map_or(usize::MAX, |limit| (limit.0 * BURST.as_secs_f64()).max(1.0) as usize)
     }
 
@@ -126,10 +124,7 @@ impl Meter {
 
     /// Charges the time that this core spends on `work`, which leaves out its waits. The pause is
     /// applied to the next request, whose response can report it.
-    pub fn timed<F: Future>(
-        &self,
-        mut work: std::pin::Pin<&mut F>,
-    ) -> impl Future<Output = F::Output> {
+    pub fn timed<F: Future>(&self, mut work: Pin<&mut F>) -> impl Future<Output = F::Output> {
         let poll = move |context: &mut std::task::Context<'_>| {
             let began = self.is_on().then(Instant::now);
             let outcome = work.as_mut().poll(context);

@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
 use crate::base::record::Record;
-use crate::base::types::{Error, Offset, PartitionId, Refusal, Refused, Result};
+use crate::base::types::{Error, NodeId, Offset, PartitionId, Refusal, Refused, Result};
 use crate::cluster::node::{Answers, Catalog, Service};
 use crate::cluster::peer::Lost;
 use crate::runtime::io;
@@ -43,6 +43,13 @@ pub enum Answer {
     Redis(Vec<Reply>),
 }
 
+impl Answer {
+    pub fn into_page(self) -> Page {
+        let Answer::Page(page) = self else { unreachable!("a query or a deletion has a page") };
+        page
+    }
+}
+
 pub struct Tables {
     catalog: Catalog,
 }
@@ -60,9 +67,8 @@ impl Call {
         match self {
             Call::Redis(steps) => redis::run(table, steps, max_bytes).await.map(Answer::Redis),
             Call::Delete(deletions) => {
-                Box::pin(table.answer_sibling(&SiblingRequest::Delete(deletions.clone())))
-                    .await
-                    .map(Answer::Page)
+                let request = SiblingRequest::Delete(deletions.clone());
+                Box::pin(table.answer_sibling(&request)).await.map(Answer::Page)
             }
             Call::Query(query, point) => {
                 Box::pin(table.query(query, *point)).await.map(Answer::Page)
@@ -136,7 +142,7 @@ impl Tables {
 
     async fn relay(
         &self,
-        leader: crate::base::types::NodeId,
+        leader: NodeId,
         id: PartitionId,
         call: &Call,
         max_bytes: usize,
@@ -180,12 +186,7 @@ impl SiblingRouter for Tables {
             SiblingRequest::Query(query) => Call::Query(query, AsOf::Now),
             SiblingRequest::Delete(deletions) => Call::Delete(deletions),
         };
-        Box::pin(async move {
-            match self.call_within(None, id, &call, 0).await? {
-                Answer::Page(page) => Ok(page),
-                _ => unreachable!("a query or a deletion has a page"),
-            }
-        })
+        Box::pin(async move { self.call_within(None, id, &call, 0).await.map(Answer::into_page) })
     }
 }
 

@@ -125,13 +125,12 @@ impl Ids {
     fn begin_phase(&mut self, id: &TransactionalId, context: &mut Context) {
         let entry = self.entries.get_mut(id).expect("it has a state");
         let State { phase, serial, began, updated, timeout_ms, .. } = entry.state;
+        let millis = |ms: i64| Duration::from_millis(ms.max(0) as u64);
         // Another node's clock may have set the times.
-        let left = |limit: Duration, since| {
-            limit
-                .saturating_sub(Duration::from_millis(context.wall_time.since(since).max(0) as u64))
-        };
+        let left =
+            |limit: Duration, since| limit.saturating_sub(millis(context.wall_time.since(since)));
         let wait = match phase {
-            Phase::Ongoing => Some(left(Duration::from_millis(timeout_ms.max(0) as u64), began)),
+            Phase::Ongoing => Some(left(millis(timeout_ms.into()), began)),
             Phase::Empty | Phase::Ended(_) => Some(left(self.config.id_expiration, updated)),
             Phase::Ending(outcome, producer) => {
                 let ending = Ending {

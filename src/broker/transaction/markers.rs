@@ -8,9 +8,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
-use super::Transactions;
 use super::ids::Ending;
 use super::service::TIMEOUT;
+use super::{Context, Ids, Transactions};
 use crate::base::record::{Marker, Outcome, Serial};
 use crate::base::types::{Error, OFFSETS_TOPIC, PartitionId, Producer, Result};
 use crate::runtime::io;
@@ -20,10 +20,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 impl Transactions {
-    pub(super) async fn deliver(
-        self: Arc<Self>,
-        Ending { id, marker, partitions, wanted }: Ending,
-    ) {
+    pub(super) async fn deliver(self: Arc<Self>, ending: Ending) {
+        let Ending { id, marker, partitions, wanted } = ending;
         let (mut left, mut pause) = (BTreeSet::from_iter(partitions), FIRST_PAUSE);
         loop {
             self.try_to_mark(marker, &mut left).await;
@@ -35,11 +33,10 @@ impl Transactions {
         }
         if left.is_empty() {
             let own = id.clone();
-            // If this is lost, so are the ids, and their next owner sends the markers again.
-            let _ = self
-                .coordinator
-                .call(&id, move |ids, context| ids.on_marked(&own, marker.serial, context))
-                .await;
+            let step =
+                move |ids: &mut Ids, cx: &mut Context| ids.on_marked(&own, marker.serial, cx);
+            // If this fails, the coordinator loads the ids again and resends the markers.
+            let _ = self.coordinator.call(&id, step).await;
         }
     }
 
@@ -98,12 +95,10 @@ impl Transactions {
         let (mailbox, (done, marked)) =
             (node.mailbox(routes.placement(id)?.shard), oneshot::channel());
         let job = move |shard: &Rc<Shard>| match shard.partition(id) {
-            Ok(partition) => partition.end_transaction(
-                producer,
-                outcome,
-                serial,
-                Box::new(|result| drop(done.send(result))),
-            ),
+            Ok(partition) => {
+                let done = Box::new(|result| drop(done.send(result)));
+                partition.end_transaction(producer, outcome, serial, done)
+            }
             Err(error) => drop(done.send(Err(error))),
         };
         mailbox.send(job).await?;

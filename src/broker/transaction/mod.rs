@@ -25,6 +25,5 @@ pub use service::{Transactions, transactions_topic};
 pub use state::{Context, Phase, Record, State, TransactionalId};
 pub use steps::{AddPartitions, End, Init};
 
-pub use crate::settings::TransactionSettings as Config;
-
 pub use crate::broker::coordinator::Answer;
+pub use crate::settings::TransactionSettings as Config;

@@ -32,10 +32,8 @@ impl Transactions {
         if node == self.catalog.id {
             return self.add_partitions(id, add_partitions).await;
         }
-        let answer: Result<Serial, i16> = self
-            .relay(node, Call::AddPartitions(id.into(), add_partitions))
-            .await
-            .ok_or(unavailable)?;
+        let call = Call::AddPartitions(id.into(), add_partitions);
+        let answer: Result<Serial, i16> = self.relay(node, call).await.ok_or(unavailable)?;
         answer.map_err(|code| ResponseError::try_from_code(code).unwrap_or(unavailable))
     }
 

@@ -47,11 +47,8 @@ impl Transactions {
                 }
             });
             let factory = move || Ids::new(config.clone(), budget.part(), send_markers.clone());
-            Transactions {
-                coordinator: Coordinator::new(catalog.clone(), topic, factory),
-                catalog,
-                groups,
-            }
+            let coordinator = Coordinator::new(catalog.clone(), topic, factory);
+            Transactions { catalog, groups, coordinator }
         })
     }
 
@@ -64,7 +61,7 @@ impl Transactions {
         }
     }
 
-    /// For a request that was sent to the coordinator. A leader uses [`Transactions::vouch`].
+    /// For a request that was sent to the coordinator. A leader uses [`Transactions::verify`].
     pub async fn add_partitions(&self, id: &str, add_partitions: AddPartitions) -> Answer<Serial> {
         self.ask(id, |ids, id, context| ids.add_partitions(id, add_partitions, context)).await
     }
@@ -75,14 +72,12 @@ impl Transactions {
             let partitions = &ids.get(id).expect("it has just ended").partitions;
             Ok((producer, partitions.iter().any(|it| context.topics.is_table(it.topic))))
         });
-        match ended.await? {
-            // A table shows a commit only once it has the marker,
-            // and must show all that is acknowledged.
-            (producer, true) => {
-                self.ask(id, |ids, id, _| ids.check_marked(id)).await.map(|()| producer)
-            }
-            (producer, false) => Ok(producer),
+        let (producer, writes_table) = ended.await?;
+        if writes_table {
+            // A table must show every acknowledged commit, and shows one only after its marker.
+            self.ask(id, |ids, id, _| ids.check_marked(id)).await?;
         }
+        Ok(producer)
     }
 
     async fn ask<T: Send + 'static>(

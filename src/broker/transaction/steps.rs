@@ -111,11 +111,8 @@ impl Ids {
         }
         state.replace_if_exhausted(Some(spare));
         let (producer, began) = (state.producer, Timestamp::NONE);
-        self.store(
-            id,
-            State { former: current, timeout_ms, phase: Phase::Empty, began, ..state },
-            context,
-        );
+        let state = State { former: current, timeout_ms, phase: Phase::Empty, began, ..state };
+        self.store(id, state, context);
         Ok(producer)
     }
 

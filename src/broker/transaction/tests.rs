@@ -23,7 +23,7 @@ const PARTITION: PartitionId = PartitionId { topic: TopicId(Uuid::from_u128(1)),
 
 thread_local! {
     static SENT: RefCell<Vec<Ending>> = const { RefCell::new(Vec::new()) };
-static ISSUED: Cell<i64> = const { Cell::new(0) };
+    static ISSUED: Cell<i64> = const { Cell::new(0) };
 }
 
 fn ids() -> Ids {
@@ -186,11 +186,8 @@ fn the_next_transaction_waits_for_the_markers_of_the_last() {
 #[test]
 fn a_producer_that_runs_out_of_epochs_goes_on_under_a_new_id() {
     let mut world = world();
-    let last = (0..i16::MAX - 1)
-        .map(|_| world.init(None).unwrap())
-        .last()
-        .and(Some(world.begin()))
-        .unwrap();
+    (0..i16::MAX - 1).for_each(|_| _ = world.init(None).unwrap());
+    let last = world.begin();
     assert_eq!(last.epoch, i16::MAX - 1);
 
     let next = world.end(last, Commit, true).unwrap();

@@ -28,23 +28,20 @@ impl ClassicGroup {
             return self.rejoin(join, reply, config, cx);
         }
         if self.pending.remove(&join.member_id).is_some() {
-            return self.add(join.member_id.clone(), join, reply, config, cx);
+            return self.add(join, reply, config, cx);
         }
         let Profile { instance_id, client_id, session_timeout, .. } = &join.profile;
         let prefix: String =
             instance_id.as_ref().unwrap_or(client_id).chars().take(MAX_PREFIX).collect();
         let id = format!("{prefix}-{}", cx.random_uuid());
-        match instance_id
-            .as_ref()
-            .map(|instance| self.members.id_of_instance(Some(instance)).cloned())
-        {
-            Some(Some(old)) => self.replace(&old, id, join, reply, config, cx),
+        if self.members.id_of_instance(instance_id.as_deref()).is_some() {
+            self.replace(Join { member_id: id, ..join }, reply, config, cx);
+        } else if instance_id.is_none() && join.version >= FIRST_VERSION_THAT_NEEDS_AN_ID {
             // A client that gives up and tries again would otherwise leave a member behind.
-            None if join.version >= FIRST_VERSION_THAT_NEEDS_AN_ID => {
-                self.pending.insert(id.clone(), cx.now + *session_timeout);
-                cx.reply(reply, Joined::refused(id, ResponseError::MemberIdRequired));
-            }
-            _ => self.add(id, join, reply, config, cx),
+            self.pending.insert(id.clone(), cx.now + *session_timeout);
+            cx.reply(reply, Joined::refused(id, ResponseError::MemberIdRequired));
+        } else {
+            self.add(Join { member_id: id, ..join }, reply, config, cx);
         }
     }
 
@@ -95,19 +92,12 @@ impl ClassicGroup {
             && (self.pending.len() < MAX_PENDING || !own_id.is_empty())
     }
 
-    fn add(
-        &mut self,
-        id: String,
-        join: Join,
-        reply: Reply<Joined>,
-        config: &Config,
-        cx: &mut Context,
-    ) {
+    fn add(&mut self, join: Join, reply: Reply<Joined>, config: &Config, cx: &mut Context) {
         self.protocol_type = join.protocol_type;
-        self.members.leader.get_or_insert_with(|| id.clone());
+        self.members.leader.get_or_insert_with(|| join.member_id.clone());
         let mut member = Member::new(join.profile, Bytes::new());
         member.joining = Some(reply);
-        self.members.insert(id, member);
+        self.members.insert(join.member_id, member);
         if let State::Preparing { has_newcomer, .. } = &mut self.state {
             *has_newcomer = true;
         }
@@ -131,17 +121,11 @@ impl ClassicGroup {
     }
 
     /// Gives a static member's place to its new process, and fences the old one.
-    fn replace(
-        &mut self,
-        old: &str,
-        id: String,
-        join: Join,
-        reply: Reply<Joined>,
-        config: &Config,
-        cx: &mut Context,
-    ) {
-        let leads = self.members.is_leader(old);
-        let before = self.members.remove(old, ResponseError::FencedInstanceId, cx);
+    fn replace(&mut self, join: Join, reply: Reply<Joined>, config: &Config, cx: &mut Context) {
+        let holder = self.members.id_of_instance(join.profile.instance_id.as_deref());
+        let (old, id) = (holder.expect("the caller has found it").clone(), join.member_id);
+        let leads = self.members.is_leader(&old);
+        let before = self.members.remove(&old, ResponseError::FencedInstanceId, cx);
         let assignment = before.map(|member| member.assignment).unwrap_or_default();
         let mut member = Member::new(join.profile, assignment);
         member.heard_at(cx.now);
@@ -154,8 +138,8 @@ impl ClassicGroup {
             if leads && join.version >= FIRST_VERSION_THAT_SKIPS_ASSIGNMENT {
                 joined.skip_assignment = true;
             } else if leads {
-                // An older client would assign if it knew that it leads, and nobody would hear.
-                (joined.leader, joined.members) = (old.to_owned(), Vec::new());
+                // An older client that is told it leads would assign, and be ignored.
+                (joined.leader, joined.members) = (old, Vec::new());
             }
             return cx.reply(reply, joined);
         }

@@ -45,7 +45,7 @@ impl Member {
         Identity { member_id: id.to_owned(), instance_id: self.profile.instance_id.clone() }
     }
 
-    /// Answers whatever it waits for with `error`.
+    /// Answers its waiting JoinGroup or SyncGroup with `error`.
     pub fn reject_waiting(&mut self, id: &str, error: ResponseError, context: &mut Context) {
         if let Some(reply) = self.joining.take() {
             context.reply(reply, Joined::refused(id.to_owned(), error));

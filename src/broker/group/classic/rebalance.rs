@@ -32,7 +32,7 @@ impl ClassicGroup {
         self.end_round_if_complete(context);
     }
 
-    /// To be called when members, or only ids that had yet to join, may have gone.
+    /// Starts a round if members have gone. If only pending ids have, the round may be complete.
     pub(super) fn on_departures(&mut self, of_members: bool, config: &Config, cx: &mut Context) {
         if of_members { self.rebalance(config, cx) } else { self.end_round_if_complete(cx) }
     }

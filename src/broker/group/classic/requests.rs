@@ -60,15 +60,14 @@ impl Groups {
         if !allowed.contains(&join.profile.session_timeout) {
             return Err(ResponseError::InvalidSessionTimeout);
         }
-        match self.get(id).map(Group::as_classic) {
-            Some(Some(_)) => Ok(()),
-            Some(None) if self.get(id).is_some_and(Group::is_empty) => Ok(()),
-            Some(None) => Err(ResponseError::InconsistentGroupProtocol),
-            None if join.member_id.is_empty() => self.check_capacity(id),
-            None => Err(ResponseError::UnknownMemberId),
-        }?;
         let blank = ClassicGroup::default();
-        let group = self.get(id).and_then(Group::as_classic).unwrap_or(&blank);
+        let group = match self.get(id) {
+            Some(Group::Classic(group)) => group,
+            Some(other) if other.is_empty() => &blank,
+            Some(_) => return Err(ResponseError::InconsistentGroupProtocol),
+            None if join.member_id.is_empty() => self.check_capacity(id).map(|()| &blank)?,
+            None => return Err(ResponseError::UnknownMemberId),
+        };
         match group.growth(join) <= self.budget.available() {
             true => Ok(()),
             false => Err(ResponseError::GroupMaxSizeReached),

@@ -56,12 +56,8 @@ impl ClassicGroup {
             if self.pending.remove(member_id).is_some() {
                 return Ok(());
             }
-            let id = match instance_id.as_ref().filter(|_| member_id.is_empty()) {
-                Some(instance) => {
-                    self.members.id_of_instance(Some(instance)).cloned().unwrap_or_default()
-                }
-                None => member_id.clone(),
-            };
+            let holder = self.members.id_of_instance(instance_id.as_deref());
+            let id = holder.filter(|_| member_id.is_empty()).unwrap_or(member_id).clone();
             self.members.confirm(&id, instance_id.as_deref())?;
             self.members.remove(&id, ResponseError::UnknownMemberId, context);
             Ok(())

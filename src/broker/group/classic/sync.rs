@@ -1,4 +1,4 @@
-//! SyncGroup: the leader hands in the assignment, and each member collects its part.
+//! SyncGroup: the leader submits the assignment, and each member collects its part.
 
 use std::collections::HashMap;
 

@@ -112,10 +112,9 @@ impl ConsumerGroup {
         self.raise_epoch();
     }
 
-    /// What has changed since the last call. It must be durable before any answer
-    /// since then is sent.
+    /// The changes since the last call. They must be durable before any later answer is sent.
     ///
-    /// The order is such that a crash which keeps only the first few leaves a sound group.
+    /// They are ordered so that the group stays valid if a crash keeps only the first few.
     pub fn take_changes(&mut self) -> Vec<Change> {
         let mut changes = Vec::new();
         if std::mem::replace(&mut self.stored_epochs, self.epochs) != self.epochs {

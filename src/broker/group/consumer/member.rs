@@ -3,9 +3,8 @@
 //! A member that must give partitions up stays in its epoch until it reports them gone. Only then
 //! does it move on, and it gets a partition only when no other member holds it.
 
-use super::assignor::Assignor;
 use super::subscription::Subscription;
-use super::{Epoch, Heartbeat, Partitions};
+use super::{Assignor, Epoch, Heartbeat, Partitions};
 use crate::base::types::PartitionId;
 use crate::broker::group::budget::{MEMBER_BYTES, NAME_BYTES};
 

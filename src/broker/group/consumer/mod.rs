@@ -5,7 +5,6 @@
 
 mod assignor;
 mod describe;
-mod epoch;
 mod group;
 mod heartbeat;
 mod member;
@@ -20,9 +19,8 @@ mod tests;
 
 pub use assignor::Assignor;
 pub use describe::Description;
-pub use epoch::{Epoch, Epochs};
 pub use group::ConsumerGroup;
-pub use heartbeat::{GroupError, Heartbeat, Outcome};
+pub use heartbeat::{Epoch, Epochs, GroupError, Heartbeat, Outcome};
 pub use member::Member;
 pub use partitions::{Partitions, by_topic};
 pub use record::{Change, RECORD_TYPE};

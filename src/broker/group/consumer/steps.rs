@@ -57,7 +57,7 @@ impl Groups {
         })
     }
 
-    /// Hands a group over to the classic protocol, unless it has that already. It must be empty.
+    /// Converts an empty group to the classic protocol, unless it uses that already.
     pub fn make_classic(&mut self, id: &str, context: &mut Context) {
         if let Some(Group::Consumer(group)) = self.get(id) {
             self.apply(group.record(Change::Epochs(None)), context);

@@ -9,10 +9,8 @@ use crate::broker::coordinator::Topics;
 /// The assignor that most members ask for. A tie goes to the default.
 pub fn preferred_assignor(members: &BTreeMap<String, Member>) -> Assignor {
     let votes = |assignor| members.values().filter(|it| it.assignor == Some(assignor)).count();
-    match votes(Assignor::Range) > votes(Assignor::Uniform) {
-        true => Assignor::Range,
-        false => Assignor::Uniform,
-    }
+    let prefers_range = votes(Assignor::Range) > votes(Assignor::Uniform);
+    if prefers_range { Assignor::Range } else { Assignor::default() }
 }
 
 /// Which partitions each member could be given.

@@ -37,10 +37,12 @@ impl World {
         let mut config = Settings::standard().groups;
         config.initial_rebalance_delay = Duration::ZERO;
         change(&mut config);
-        let budget = Budget::new(config.max_bytes.unwrap_or(BUDGET as u64) as usize);
-        let mut world = Harness::new(Groups::new(Arc::new(config), budget), MAX_WRITE);
-        world.catalog.set("orders", 2);
-        world.catalog.set("refunds", 2);
+        World::start(config, BUDGET, MAX_WRITE, &[("orders", 2), ("refunds", 2)])
+    }
+
+    pub fn start(config: Config, budget: usize, max_write: usize, topics: &[(&str, u32)]) -> World {
+        let mut world = Harness::new(Groups::new(Arc::new(config), Budget::new(budget)), max_write);
+        topics.iter().for_each(|(name, partitions)| world.catalog.set(name, *partitions));
         world.restart();
         world
     }
@@ -61,7 +63,7 @@ impl World {
     }
 
     /// Lets time pass while `member` sends heartbeats.
-    fn pass_beating(&mut self, time: Duration, member: &Joined) {
+    fn pass_with_heartbeats(&mut self, time: Duration, member: &Joined) {
         for _ in 0..time.as_secs() {
             let _ = self.heartbeat(member);
             self.pass(SECOND);

@@ -29,6 +29,15 @@ pub fn offset_of(topic: &str) -> Commit {
 }
 
 impl World {
+    /// The only member, which subscribes to "orders" and has committed for "refunds" too.
+    fn member_with_offsets(&mut self) -> Joined {
+        let member = now(self.join(newcomer()));
+        self.assignment(&member).unwrap();
+        self.commit(&member, offset_of("orders")).unwrap();
+        self.commit(&member, offset_of("refunds")).unwrap();
+        member
+    }
+
     fn commit(&mut self, member: &Joined, commit: Commit) -> Answer<()> {
         self.commit_as(&member.member_id, member.generation, commit)
     }
@@ -77,21 +86,16 @@ fn without_members_each_offset_ages_from_its_commit() {
     assert_eq!(world.topics_with_offsets(), ["refunds"]);
 
     world.pass(RETENTION);
-    assert_eq!(
-        (world.state(), world.compact(), world.machine.budget.available()),
-        (("Dead", 0), 0, BUDGET)
-    );
+    assert_eq!((world.state(), world.compact()), (("Dead", 0), 0));
+    assert_eq!(world.machine.budget.available(), BUDGET);
 }
 
 #[test]
 fn a_subscribed_topics_offsets_age_only_from_when_the_group_is_empty() {
     let mut world = short_lived();
-    let member = now(world.join(newcomer()));
-    world.assignment(&member).unwrap();
-    world.commit(&member, offset_of("orders")).unwrap();
-    world.commit(&member, offset_of("refunds")).unwrap();
+    let member = world.member_with_offsets();
 
-    world.pass_beating(2 * RETENTION, &member);
+    world.pass_with_heartbeats(2 * RETENTION, &member);
     world.leave(identity(&member)).unwrap();
     world.restart();
     world.pass(RETENTION - SECOND);
@@ -149,17 +153,12 @@ fn a_new_topic_of_the_same_name_has_no_offsets() {
 #[test]
 fn what_members_use_cannot_be_deleted() {
     let mut world = World::classic();
-    let member = now(world.join(newcomer()));
-    world.assignment(&member).unwrap();
-    world.commit(&member, offset_of("orders")).unwrap();
-    world.commit(&member, offset_of("refunds")).unwrap();
+    let member = world.member_with_offsets();
 
     let partitions = ["orders", "refunds", "missing"].map(first_of).into();
     let answers = world.step(|groups, context| groups.delete_offsets(GROUP, partitions, context));
-    assert_eq!(
-        answers,
-        Ok(vec![Err(GroupSubscribedToTopic), Ok(()), Err(UnknownTopicOrPartition)])
-    );
+    let expected = vec![Err(GroupSubscribedToTopic), Ok(()), Err(UnknownTopicOrPartition)];
+    assert_eq!(answers, Ok(expected));
     assert_eq!(world.topics_with_offsets(), ["orders"]);
     assert_eq!(world.step(|groups, context| groups.delete(GROUP, context)), Err(NonEmptyGroup));
 

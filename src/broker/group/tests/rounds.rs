@@ -68,7 +68,7 @@ fn a_silent_member_goes_when_its_session_ends() {
     let mut world = World::classic();
     let (silent, alive) = world.pair(newcomer(), newcomer());
 
-    world.pass_beating(SESSION - SECOND, &alive);
+    world.pass_with_heartbeats(SESSION - SECOND, &alive);
     assert_eq!(world.state(), ("Stable", 2));
     world.pass(SECOND);
 
@@ -77,12 +77,12 @@ fn a_silent_member_goes_when_its_session_ends() {
 }
 
 #[test]
-fn a_member_that_beats_and_never_joins_goes_when_the_round_times_out() {
+fn a_member_that_sends_heartbeats_and_never_joins_goes_when_the_round_times_out() {
     let mut world = World::classic();
     let (leader, stuck) = world.pair(newcomer(), newcomer());
     let waiting = world.join(again(&leader));
 
-    world.pass_beating(REBALANCE - SECOND, &stuck);
+    world.pass_with_heartbeats(REBALANCE - SECOND, &stuck);
     assert!(waiting.is_empty());
     world.pass(SECOND);
 
@@ -91,14 +91,14 @@ fn a_member_that_beats_and_never_joins_goes_when_the_round_times_out() {
 }
 
 #[test]
-fn a_leader_that_beats_and_never_assigns_goes_too() {
+fn a_leader_that_sends_heartbeats_and_never_assigns_goes_too() {
     let mut world = World::classic();
     let (leader, other) = world.pair(newcomer(), newcomer());
     let leader = world.join(again(&leader));
     let (other, leader) = (now(world.join(again(&other))), now(leader));
     let waiting = world.sync(&other, &[]);
 
-    world.pass_beating(REBALANCE, &leader);
+    world.pass_with_heartbeats(REBALANCE, &leader);
 
     assert_eq!(now(waiting), Err(RebalanceInProgress));
     assert_eq!(now(world.join(again(&other))).leader, other.member_id);

@@ -8,10 +8,15 @@ fn instance(id: &str, version: i16) -> Join {
     join
 }
 
+fn static_pair() -> (World, Joined, Joined) {
+    let mut world = World::classic();
+    let (leader, other) = world.pair(instance("a", 5), instance("b", 5));
+    (world, leader, other)
+}
+
 #[test]
 fn a_new_process_takes_over_without_a_round_and_the_old_one_stays_fenced() {
-    let mut world = World::classic();
-    let (leader, old) = world.pair(instance("a", 5), instance("b", 5));
+    let (mut world, leader, old) = static_pair();
 
     let new = now(world.join(instance("b", 5)));
     world.restart();
@@ -24,8 +29,7 @@ fn a_new_process_takes_over_without_a_round_and_the_old_one_stays_fenced() {
 
 #[test]
 fn a_process_whose_id_the_log_never_saw_rejoins_after_a_restart() {
-    let mut world = World::classic();
-    let (leader, old) = world.pair(instance("a", 5), instance("b", 5));
+    let (mut world, leader, old) = static_pair();
     let round = world.join(Join { member_id: leader.member_id, ..instance("a", 5) });
     let new = now(world.join(instance("b", 5)));
     assert_eq!(now(round).generation, 3);
@@ -41,8 +45,7 @@ fn a_process_whose_id_the_log_never_saw_rejoins_after_a_restart() {
 
 #[test]
 fn a_returning_leader_is_kept_from_assigning() {
-    let mut world = World::classic();
-    let (first, _) = world.pair(instance("a", 5), instance("b", 5));
+    let (mut world, first, _) = static_pair();
 
     let old_client = now(world.join(instance("a", 8)));
     assert_eq!((&old_client.leader, old_client.members.len()), (&first.member_id, 0));
@@ -55,8 +58,7 @@ fn a_returning_leader_is_kept_from_assigning() {
 
 #[test]
 fn a_process_that_waits_in_a_round_is_fenced_by_its_successor() {
-    let mut world = World::classic();
-    let (leader, _) = world.pair(instance("a", 5), instance("b", 5));
+    let (mut world, leader, _) = static_pair();
     let waiting = world.join(Join { member_id: leader.member_id, ..instance("a", 5) });
 
     let successor = world.join(instance("a", 5));
@@ -71,7 +73,7 @@ fn one_that_misses_a_round_keeps_its_place_but_not_the_lead() {
     let (absent, _) = world.pair(instance("a", 5), newcomer());
     let third = world.join(newcomer());
 
-    world.pass_beating(REBALANCE, &absent);
+    world.pass_with_heartbeats(REBALANCE, &absent);
 
     let third = now(third);
     assert_eq!((&third.leader, third.members.len()), (&third.member_id, 2));
@@ -79,8 +81,7 @@ fn one_that_misses_a_round_keeps_its_place_but_not_the_lead() {
 
 #[test]
 fn an_operator_removes_one_by_its_instance_id() {
-    let mut world = World::classic();
-    world.pair(instance("a", 5), instance("b", 5));
+    let (mut world, ..) = static_pair();
     let named = |member: &str, instance: &str| Identity {
         member_id: member.into(),
         instance_id: Some(instance.into()),

@@ -103,9 +103,8 @@ pub async fn describe(core: &Core, who: &Caller, it: DescribeAclsRequest) -> Des
     let response = with_outcome!(DescribeAclsResponse::default(), selects);
     let Ok(selects) = selects else { return response };
     let mut resources = BTreeMap::<_, Vec<_>>::new();
-    for Acl { name, principal, rule } in
-        core.broker.catalog.latest_access().await.acls.iter().filter(selects)
-    {
+    let access = core.broker.catalog.latest_access().await;
+    for Acl { name, principal, rule } in access.acls.iter().filter(selects) {
         let acl = AclDescription::default()
             .with_principal(principal.into())
             .with_operation(rule.operation as i8)

@@ -38,16 +38,14 @@ fn selector(request: &DescribeClientQuotasRequest) -> Result<impl Fn(&Entity) ->
             (DEFAULT, None) => Some(Name::Default),
             (EVERY, None) => None,
             _ => {
-                return Err(Rejection::invalid_request(
-                    "only an exact match has a name, and it must",
-                ));
+                let message = "only an exact match has a name, and it must";
+                return Err(Rejection::invalid_request(message));
             }
         };
         let kind = it.entity_type.as_str();
         if ![USER, CLIENT, ADDRESS].contains(&kind) || wanted.insert(kind, name).is_some() {
-            return Err(Rejection::invalid_request(
-                "filter by user and by client-id, at most once each",
-            ));
+            let message = "filter by user and by client-id, at most once each";
+            return Err(Rejection::invalid_request(message));
         }
     }
     Ok(move |entity: &Entity| {
@@ -124,14 +122,11 @@ fn read(change: &Change) -> Result<Vec<Edit>, Rejection> {
     }
     parts(&entity).next().ok_or_else(unfit)?;
     let edit = |OpData { key, value, remove, .. }: &OpData| {
-        let rate =
-            Rate::ALL.into_iter().find(|rate| rate.key() == key.as_str()).ok_or_else(|| {
-                let known = Rate::ALL.map(Rate::key).join(", ");
-                Rejection::invalid_request(format!(
-                    "corelog has no quota {:?}; use {known}",
-                    key.as_str()
-                ))
-            })?;
+        let Some(rate) = Rate::ALL.into_iter().find(|rate| rate.key() == key.as_str()) else {
+            let known = Rate::ALL.map(Rate::key).join(", ");
+            let message = format!("corelog has no quota {:?}; use {known}", key.as_str());
+            return Err(Rejection::invalid_request(message));
+        };
         let is_fit =
             value.is_normal() && *value > 0.0 && (rate == Rate::Request || value.fract() == 0.0);
         match (seen.insert(rate), *remove || is_fit) {

@@ -80,16 +80,14 @@ pub async fn alter(
         });
         (&it.name, edit)
     });
+    let upsertions = request.upsertions.iter().map(|it| (&it.name, upsert(it)));
     let mut users = BTreeMap::new();
-    for (user, edit) in deletions.chain(request.upsertions.iter().map(|it| (&it.name, upsert(it))))
-    {
-        let edit = match users.contains_key(user) {
-            true => refuse(
-                DuplicateResource,
-                "the user is named twice; change one credential at a time",
-            ),
-            false => edit.map(|edit| vec![edit]),
-        };
+    for (user, mut edit) in deletions.chain(upsertions) {
+        if users.contains_key(user) {
+            let message = "the user is named twice; change one credential at a time";
+            edit = refuse(DuplicateResource, message);
+        }
+        let edit = edit.map(|edit| vec![edit]);
         users.insert(user, admitted.map_err(Rejection::from).and(edit));
     }
     let (names, edits): (Vec<_>, _) = users.into_iter().unzip();
@@ -115,10 +113,8 @@ fn upsert(it: &ScramCredentialUpsertion) -> Result<Edit, Rejection> {
     if !ITERATIONS.contains(&iterations) {
         return refuse(UnacceptableCredential, "use from 4096 to 16384 iterations");
     } else if it.salted_password.len() != scram::hash_len(scram) || it.salt.len() > MAX_SALT_BYTES {
-        return refuse(
-            UnacceptableCredential,
-            "the salted password or the salt has the wrong length",
-        );
+        let message = "the salted password or the salt has the wrong length";
+        return refuse(UnacceptableCredential, message);
     }
     let credential = scram::credential(scram, &it.salted_password, &it.salt, iterations);
     Ok(Edit::Credential(it.name.to_string(), scram, Some(credential)))

@@ -13,7 +13,7 @@ pub async fn hold(broker: &Broker, backup: u64) -> Result<bool> {
     broker.node.pause_commits(backup).await.map(|()| true)
 }
 
-pub async fn cut(broker: &Broker, backup: u64) -> Result<NodeSnapshot> {
+pub async fn snapshot(broker: &Broker, backup: u64) -> Result<NodeSnapshot> {
     // A topic that is created after this has no record before the snapshot point.
     let routes = broker.node.routes.load_full();
     let ends = broker.node.snapshot(backup).await?.into_iter();

@@ -30,23 +30,23 @@ pub async fn execute(broker: &Broker, command: ClusterCommand) -> Result<Value> 
         return Err(Refusal::NoQuorum.because(message).into());
     }
     let image = cluster.image();
-    let shown = |moves: &[Move]| {
-        json!(moves.iter().map(|(id, to)| describe_move(&image, *id, to)).collect::<Vec<_>>())
+    let shown = |moves: Vec<Move>| {
+        Value::from_iter(moves.iter().map(|(id, to)| json!(describe_move(&image, *id, to))))
     };
     match command {
         ClusterCommand::Status => return Ok(json!(status(broker, cluster).await?)),
         ClusterCommand::Rebalance(change) => {
-            return Ok(shown(&rebalance(&broker.catalog, &image, None, change).await?));
+            return Ok(shown(rebalance(&broker.catalog, &image, None, change).await?));
         }
         ClusterCommand::RebalanceTopic(topic, change) => {
-            return Ok(shown(&rebalance(&broker.catalog, &image, Some(&topic), change).await?));
+            return Ok(shown(rebalance(&broker.catalog, &image, Some(&topic), change).await?));
         }
         ClusterCommand::Drain { node, dry_run } => {
             let moves = image.plan_drain(node)?;
             if !dry_run {
                 cluster.request(Request::Drain { node, draining: true }).await?;
             }
-            return Ok(shown(&moves));
+            return Ok(shown(moves));
         }
         ClusterCommand::Undrain(node) => {
             cluster.request(Request::Drain { node, draining: false }).await?;
@@ -120,10 +120,8 @@ async fn rebalance(
 
 fn find_topic(image: &Image, name: &str) -> Result<TopicId, Refused> {
     let topic = image.topics.values().find(|topic| topic.name == name);
-    topic.map(|topic| topic.id).ok_or_else(|| {
-        Refusal::UnknownTopic
-            .because(format!("there is no topic {name:?}; see `corelog topic list`"))
-    })
+    let unknown = || format!("there is no topic {name:?}; see `corelog topic list`");
+    topic.map(|topic| topic.id).ok_or_else(|| Refusal::UnknownTopic.because(unknown()))
 }
 
 fn find(image: &Image, name: &str, index: u32) -> Result<PartitionId, Refused> {
@@ -136,10 +134,8 @@ async fn replica_end(broker: &Broker, id: PartitionId) -> Result<ReplicaEnd> {
     let measure = async move |shard: Rc<Shard>| {
         let partition = shard.readable(id).await?;
         let (_, end) = partition.replica.marks();
-        Ok(ReplicaEnd {
-            last_epoch: partition.segments.state().epoch_at(Offset(end.0 - 1)).0,
-            end_offset: end.0,
-        })
+        let last_epoch = partition.segments.state().epoch_at(Offset(end.0 - 1)).0;
+        Ok(ReplicaEnd { last_epoch, end_offset: end.0 })
     };
     broker.node.mailbox(routes.placement(id)?.shard).call(measure).await
 }

@@ -8,6 +8,7 @@ mod table;
 
 use super::replies::{Response, within_memory};
 use crate::base::access::{Operation, Resource};
+use crate::base::types::Error;
 use crate::broker::connection::CloseReason;
 use crate::broker::state::{Caller, Core};
 use crate::wire::protocol::Request;
@@ -20,7 +21,7 @@ const NOT_SUPER: &str = "only a super user can see all that a backup must hold; 
 
 pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Response, CloseReason> {
     let (broker, header) = (&*core.broker, &request.header);
-    let text = |error: crate::base::types::Error| error.to_string();
+    let text = |error: Error| error.to_string();
     let slices = match request.admin_command()?.and_then(|it| admit(who, &it).map(|()| it)) {
         Ok(Command::Ping) => encode_outcome(header, Ok(())),
         Ok(Command::Cores) => encode_outcome(header, Ok(placement::cores(broker))),
@@ -33,13 +34,11 @@ pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Respo
         }
         Ok(Command::Table(command)) => {
             let execute = async || {
-                Ok(
-                    match table::execute(core, command.clone()).await.map(|answer| answer.detach())
-                    {
-                        Ok((answer, values)) => encode_with(header, Ok(answer), values)?,
-                        Err(error) => encode_outcome(header, Outcome::<()>::Err(text(error)))?,
-                    },
-                )
+                let answer = table::execute(core, command.clone()).await;
+                Ok(match answer.map(|answer| answer.detach()) {
+                    Ok((answer, values)) => encode_with(header, Ok(answer), values)?,
+                    Err(error) => encode_outcome(header, Outcome::<()>::Err(text(error)))?,
+                })
             };
             if let TableRequest::Put { .. } = command.request {
                 return Ok(Response { slices: execute().await?, memory: None });
@@ -50,7 +49,7 @@ pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Respo
             encode_outcome(header, backup::hold(broker, number).await.map_err(text))
         }
         Ok(Command::Backup(BackupStep::Cut(number))) => {
-            encode_outcome(header, backup::cut(broker, number).await.map_err(text))
+            encode_outcome(header, backup::snapshot(broker, number).await.map_err(text))
         }
         Ok(Command::Backup(BackupStep::Renew(number))) => {
             encode_outcome(header, Ok(broker.node.leases.renew(number)))

@@ -1,6 +1,6 @@
 //! Reports on cores and partitions, and changes of placement.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::base::types::units::format_cpu_list;
 use crate::base::types::{PartitionId, ShardId};
@@ -102,14 +102,9 @@ fn choose_shard(
             .filter(|&shard| broker.cpu(shard) == cpu)
             .min_by_key(|&shard| (shard != present, owned[shard.0]))
             .ok_or_else(|| {
-                let mut cpus: Vec<_> =
-                    broker.node.shards().map(|shard| broker.cpu(shard)).collect();
-                cpus.sort_unstable();
-                cpus.dedup();
-                format!(
-                    "the broker does not run on core {cpu}; choose from {}",
-                    format_cpu_list(&cpus)
-                )
+                let cpus = BTreeSet::from_iter(broker.node.shards().map(|shard| broker.cpu(shard)));
+                let cpus = format_cpu_list(&Vec::from_iter(cpus));
+                format!("the broker does not run on core {cpu}; choose from {cpus}")
             }),
     }
 }

@@ -22,14 +22,9 @@ pub async fn execute(
         None => 0..route.partitions.len() as u32,
     };
     let topic = route.id;
-    let call = |index, call| async move {
-        core.broker.tables.call(&core.shard, PartitionId { topic, index }, &call).await
-    };
+    let (tables, id) = (&core.broker.tables, move |index| PartitionId { topic, index });
     let ask = |index, query, point| async move {
-        let Answer::Page(page) = call(index, Call::Query(query, point)).await? else {
-            unreachable!("a query has a page")
-        };
-        Ok(page)
+        tables.call(&core.shard, id(index), &Call::Query(query, point)).await.map(Answer::into_page)
     };
     let all = Partitions { indexes, point, ask, max_bytes: MAX_BYTES };
     Ok(match request {
@@ -43,7 +38,7 @@ pub async fn execute(
         TableRequest::Put { key, value, expected } => {
             let index = all.home_of(&key).await?;
             let put = Call::Put(key, expected.map(|it| it.offset), value);
-            let Answer::Put(offset) = call(index, put).await? else {
+            let Answer::Put(offset) = tables.call(&core.shard, id(index), &put).await? else {
                 unreachable!("a put has an offset")
             };
             TableAnswer::Put { partition: index, offset }

@@ -13,7 +13,7 @@ use crate::broker::state::Caller;
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub async fn describe_cluster(
+pub fn describe_cluster(
     connection: &Connection,
     request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {

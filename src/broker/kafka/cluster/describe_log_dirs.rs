@@ -31,12 +31,10 @@ pub async fn describe_log_dirs(
     let mut dirs: Vec<_> = core.node().volumes().iter().map(|volume| describe(volume)).collect();
     let routes = core.node().routes.load_full();
     let mut wanted = select(&routes, request.topics.as_deref());
-    let image = core.broker.catalog.image();
-    let id = |route: &Route, index: i32| PartitionId { topic: route.id, index: index as u32 };
-    wanted.retain(|(route, index)| {
-        image
-            .assignment(id(route, *index))
-            .is_ok_and(|it| it.replicas.contains(&core.broker.catalog.id))
+    let (image, me) = (core.broker.catalog.image(), core.broker.catalog.id);
+    wanted.retain(|&(route, index)| {
+        let id = PartitionId { topic: route.id, index: index as u32 };
+        image.assignment(id).is_ok_and(|it| it.replicas.contains(&me))
     });
     let plans = wanted.iter().map(|&(route, index)| Ok((target::locate(route, index)?, ())));
     let measure =

@@ -34,11 +34,11 @@ pub async fn elect_leaders(
             .with_error_code(error.code())
             .with_replica_election_results(topics.collect());
     }
-    if !catalog.is_current().await && request.topic_partitions.is_none() {
+    let is_for_all = request.topic_partitions.is_none();
+    if !catalog.is_current().await && is_for_all {
         let late = ResponseError::RequestTimedOut.code();
         return ElectLeadersResponse::default().with_error_code(late);
     }
-    let is_for_all = request.topic_partitions.is_none();
     let topics: Vec<(TopicName, Vec<i32>)> = match request.topic_partitions {
         Some(topics) => topics.into_iter().map(|it| (it.topic, it.partitions)).collect(),
         None => (core.node().routes.load().sorted().iter())

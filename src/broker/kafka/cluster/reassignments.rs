@@ -38,9 +38,8 @@ pub async fn alter(
             let target = partition.replicas.as_ref();
             let target = target.map(|ids| ids.iter().map(|id| NodeId(id.0)).collect());
             let found = controller::find(core, &topic.name, partition.partition_index);
-            moves.push(
-                allowed.clone().and(found).and_then(|id| check(core, (id, target), may_resize)),
-            );
+            let found = allowed.clone().and(found);
+            moves.push(found.and_then(|id| check(core, (id, target), may_resize)));
         }
     }
     let mut outcomes = controller::submit(core, moves, Request::Reassign).await.into_iter();

@@ -72,11 +72,8 @@ pub async fn incremental_alter_configs(
         let configs = resource.configs.into_iter();
         let edits =
             configs.map(|it| (it.name, Edit::parse(it.config_operation, it.value.as_deref())));
-        Change {
-            kind: resource.resource_type,
-            name: resource.resource_name,
-            edits: edits.collect(),
-        }
+        let (kind, name) = (resource.resource_type, resource.resource_name);
+        Change { kind, name, edits: edits.collect() }
     });
     let mode = Mode { replace: false, dry_run: request.validate_only };
     let outcomes = alter_all(core, who, changes.collect(), mode).await;
@@ -185,9 +182,8 @@ fn default_named(core: &Core, name: &str) -> Result<&'static TopicSetting, Rejec
         return Ok(setting);
     }
     if core.broker.settings.fixed().any(|setting| setting.key == name) {
-        return Err(Rejection::invalid_request(format!(
-            "{name} cannot change while the broker runs; set it at start-up"
-        )));
+        let message = format!("{name} cannot change while the broker runs; set it at start-up");
+        return Err(Rejection::invalid_request(message));
     }
     let meant = with_default().find(|it| it.key == name).map(|it| it.broker_key);
     let remedy =

@@ -10,7 +10,7 @@ use super::layers::{Layer, Layers, Source};
 use super::resource::Configurable;
 use crate::base::access::Operation;
 use crate::base::types::{BROKER_RATES, Scope, SettingKind, TOPIC_SETTINGS, TopicSetting};
-use crate::broker::kafka::rejection::{distinct, with_outcome};
+use crate::broker::kafka::rejection::{once, with_outcome};
 use crate::broker::state::{Caller, Core};
 use crate::settings::{FixedSetting, Settings};
 
@@ -23,8 +23,8 @@ pub fn describe_configs(
 ) -> DescribeConfigsResponse {
     let layers = Layers::of(core.node());
     // Repeats are answered once, so that a small request cannot ask for a huge response.
-    let asked = distinct(request.resources, |it| (it.resource_type, it.resource_name.clone()));
-    let results = asked.into_iter().map(|(asked, _)| {
+    let asked = once(request.resources, |it| (it.resource_type, it.resource_name.clone()));
+    let results = asked.map(|asked| {
         let (kind, name) = (asked.resource_type, &asked.resource_name);
         let resource = Configurable::admit(who, Operation::DescribeConfigs, kind, name)
             .and_then(|()| Configurable::find(core, kind, name));

@@ -82,8 +82,7 @@ pub fn list_config_resources(
     }
     if wanted(TOPIC) {
         let routes = core.node().routes.load();
-        resources
-            .extend(routes.sorted().iter().map(|route| resource(TOPIC, route.name.to_string())));
+        resources.extend(routes.sorted().iter().map(|it| resource(TOPIC, it.name.to_string())));
     }
     response.with_config_resources(resources)
 }

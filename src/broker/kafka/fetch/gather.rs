@@ -156,25 +156,23 @@ async fn read_all(
     for (place, (partition, &Wanted { offset, max_bytes, .. })) in
         partitions.iter().zip(&wanted).enumerate()
     {
-        let partition = match partition {
-            Ok(partition) => partition,
+        let reader = match partition {
+            Ok(partition) => &partition.reader,
             Err(error) => {
                 outcomes.push(Err(error.clone()));
                 continue;
             }
         };
-        if let Some(outcome) = partition.reader.read_nothing(isolation, offset) {
+        if let Some(outcome) = reader.read_nothing(isolation, offset) {
             outcomes.push(outcome);
             continue;
         }
         let (limit, at_least_one) = max_bytes
             .map_or((0, false), |bytes| (bytes.min(budget), std::mem::take(&mut is_first)));
-        let most = partition.reader.readable_bytes(offset).min(limit);
+        let most = reader.readable_bytes(offset).min(limit);
         let mut read = Box::pin(match as_stored {
-            true => Either::Left(partition.reader.read_as(isolation, offset, limit, at_least_one)),
-            false => {
-                Either::Right(partition.reader.read_records(isolation, offset, limit, at_least_one))
-            }
+            true => Either::Left(reader.read_as(isolation, offset, limit, at_least_one)),
+            false => Either::Right(reader.read_records(isolation, offset, limit, at_least_one)),
         });
         let outcome = futures_lite::future::poll_once(&mut read).await;
         let len = outcome.as_ref().map(|outcome| outcome.as_ref().map_or(0, |fetched| fetched.len));
@@ -186,13 +184,8 @@ async fn read_all(
         }));
     }
     // Nothing has been committed since the reads began, so the watch misses nothing.
-    if let Some(LongPoll { watch, .. }) =
-        long_poll.filter(|long_poll| in_memory < long_poll.min_bytes)
-    {
-        partitions
-            .iter()
-            .flatten()
-            .for_each(|partition| partition.replica.watch(&watch, isolation));
+    if let Some(LongPoll { watch, .. }) = long_poll.filter(|it| in_memory < it.min_bytes) {
+        partitions.iter().flatten().for_each(|it| it.replica.watch(&watch, isolation));
     }
     for (place, outcome) in join_all(reading).await {
         outcomes[place] = outcome;

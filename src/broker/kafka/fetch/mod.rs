@@ -1,7 +1,6 @@
 //! Fetch: read, and if that gave too little, wait for more or for the deadline and read again.
 
 mod gather;
-mod nearest;
 mod session;
 
 use std::time::Duration;
@@ -11,12 +10,16 @@ use kafka_protocol::messages::FetchRequest;
 
 use crate::base::access::Rate;
 use crate::base::metrics::Stage;
+use crate::base::types::NodeId;
 use crate::broker::connection::{CloseReason, Connection};
 use crate::broker::kafka::replies::Response;
+use crate::broker::kafka::target;
+use crate::broker::kafka::topology::Topology;
 use crate::runtime::io;
 use crate::storage::log::{Isolation, Watch};
 use crate::wire::protocol::{FetchResponse, Request};
 use gather::{LongPoll, gather};
+use session::Session;
 pub use session::{Sessions, isolation};
 
 pub async fn fetch(
@@ -40,7 +43,7 @@ pub async fn fetch(
     let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64);
     let deadline = io::now() + wait.min(core.broker.settings.connections_max_idle);
     let deadline = connection.client.login.ends().map_or(deadline, |end| end.min(deadline));
-    let redirected = nearest::redirect(connection, &mut session, &body.rack_id);
+    let redirected = redirect(connection, &mut session, &body.rack_id);
     // The request's buffer is not held during the wait.
     drop((body, request));
 
@@ -50,9 +53,8 @@ pub async fn fetch(
     let mut stopwatch = core.metrics().request_stage_seconds.start(Stage::Read);
     let mut found = gather(connection, &session, max_bytes, long_poll.clone()).await;
     core.metrics().request_stage_seconds.lap(Stage::Read, &mut stopwatch);
-    if let Some(LongPoll { watch, .. }) =
-        long_poll.filter(|_| !found.is_final && found.bytes < min_bytes)
-    {
+    let is_short = !found.is_final && found.bytes < min_bytes;
+    if let Some(LongPoll { watch, .. }) = long_poll.filter(|_| is_short) {
         watch.count(found.bytes);
         drop(found);
         io::timeout_at(deadline, future::or(watch.fired(), connection.stream.closed())).await;
@@ -67,4 +69,28 @@ pub async fn fetch(
         FetchResponse { error: None, session_id: session.id, read_committed, partitions };
     sessions.keep(session);
     Ok(Response { slices: response.encode(&header)?, memory: Some(found.memory) })
+}
+
+/// Notes a follower for each partition that this node leads from another rack than the consumer's.
+/// The consumer is sent there (KIP-392). Returns whether there is any such follower.
+fn redirect(connection: &Connection, session: &mut Session, rack: &str) -> bool {
+    let (core, catalog) = (&connection.core, &connection.core.broker.catalog);
+
+    if rack.is_empty() || core.broker.settings.cluster.rack.as_deref() == Some(rack) {
+        return false;
+    }
+    let (image, routes, mut any) = (catalog.image(), core.node().routes.load(), false);
+    let topology = Topology::of(connection);
+    let is_near = |node: &NodeId| {
+        image.is_live(*node) && image.rack(*node) == Some(rack) && topology.reaches(*node)
+    };
+    for ((topic, index), position) in session.partitions.iter_mut() {
+        let located = target::find(&routes, topic).and_then(|route| target::locate(route, *index));
+        let assignment = located.ok().and_then(|(id, _)| image.assignment(id).ok());
+        position.nearer = assignment
+            .filter(|it| it.leader == Some(catalog.id))
+            .and_then(|it| it.in_sync.iter().copied().find(is_near));
+        any |= position.nearer.is_some();
+    }
+    any
 }

@@ -201,9 +201,7 @@ impl Session {
                 Err(error) => changed.push(FetchedPartition::failed(topic.clone(), *index, error)),
             }
         }
-        for served in
-            changed.iter().filter(|partition| self.id != 0 && !partition.records.is_empty())
-        {
+        for served in changed.iter().filter(|it| self.id != 0 && !it.records.is_empty()) {
             self.partitions.to_back(&(served.topic.clone(), served.index));
         }
         changed

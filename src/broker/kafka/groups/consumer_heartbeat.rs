@@ -97,12 +97,8 @@ fn check(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<(), &'
     let joins = epoch == Epoch::JOIN;
     let may_lack_id = joins && version < FIRST_VERSION_WITH_OWN_IDS;
     let member_id = Some(&request.member_id).filter(|id| !(may_lack_id && id.is_empty()));
-    let ids = [
-        Some(&request.group_id.0),
-        member_id,
-        request.instance_id.as_ref(),
-        request.rack_id.as_ref(),
-    ];
+    let (instance_id, rack_id) = (request.instance_id.as_ref(), request.rack_id.as_ref());
+    let ids = [Some(&request.group_id.0), member_id, instance_id, rack_id];
     let subscribes =
         request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
     if ids.into_iter().flatten().any(|id| id.trim().is_empty() || id.len() > MAX_ID_BYTES) {
@@ -127,11 +123,10 @@ fn assignment(connection: &Connection, partitions: &Partitions) -> Assignment {
     let routes = connection.core.node().routes.load();
     let is_shown =
         |topic: TopicId| routes.by_id(topic).is_none_or(|it| connection.who().sees(&it.name));
-    let topics = by_topic(partitions).into_iter().filter(|(topic, _)| is_shown(*topic)).map(
-        |(topic, indexes)| {
-            let indexes = indexes.into_iter().map(|index| index as i32).collect();
-            TopicPartitions::default().with_topic_id(topic.0).with_partitions(indexes)
-        },
-    );
+    let shown = by_topic(partitions).into_iter().filter(|(topic, _)| is_shown(*topic));
+    let topics = shown.map(|(topic, indexes)| {
+        let indexes = indexes.into_iter().map(|index| index as i32).collect();
+        TopicPartitions::default().with_topic_id(topic.0).with_partitions(indexes)
+    });
     Assignment::default().with_topic_partitions(topics.collect())
 }

@@ -4,32 +4,27 @@
 //! A step owns copies of what it needs, so neither a group nor a long wait keeps a request's
 //! buffer alive.
 
+pub mod classic;
 pub mod consumer_describe;
 pub mod consumer_heartbeat;
 pub mod delete;
 pub mod describe;
-pub mod heartbeat;
-pub mod join;
-pub mod leave;
-pub mod list;
 pub mod offset_commit;
-pub mod offset_delete;
 pub mod offset_fetch;
-pub mod sync;
 
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-pub(super) use offset_commit::{commit, commits};
 
 use super::codes::unavailable;
 use crate::base::access::{Operation, Resource};
 use crate::base::types::quoted;
 use crate::broker::coordinator::Reply;
-use crate::broker::group::classic::Identity;
 use crate::broker::group::{Answer, Context, Groups, TopicPartition};
 use crate::broker::state::{Caller, Core};
+
+pub(super) use offset_commit::{commit, commits};
 
 /// A group on which the caller's ACLs allow an operation. Handlers reach a group only through it.
 #[derive(Clone, Copy)]
@@ -117,10 +112,6 @@ fn retain_readable<T>(who: &Caller, items: &mut Vec<T>, topic: fn(&T) -> &str) -
 
 pub(super) fn owned(text: &Option<StrBytes>) -> Option<String> {
     text.as_deref().map(str::to_owned)
-}
-
-fn identity(member_id: &str, instance_id: &Option<StrBytes>) -> Identity {
-    Identity { member_id: member_id.to_owned(), instance_id: owned(instance_id) }
 }
 
 /// Makes the partitions of one topic, which share its name.

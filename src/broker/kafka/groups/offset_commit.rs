@@ -13,8 +13,7 @@ use crate::broker::state::{Caller, Core};
 
 const FIRST_VERSION_WITH_MEMBER_EPOCHS: i16 = 9;
 
-/// The offsets of an OffsetCommit or a TxnOffsetCommit, which have the same fields
-/// in different types.
+/// The offsets of an OffsetCommit or a TxnOffsetCommit, whose types have the same fields.
 macro_rules! commits {
     ($request:expr, $retention_ms:expr) => {{
         use crate::base::types::{LeaderEpoch, Offset};

@@ -66,15 +66,8 @@ pub async fn offset_fetch(
     let mut groups = Vec::new();
     for group in once(request.groups, |group| group.group_id.clone()) {
         let member = (owned(&group.member_id), group.member_epoch);
-        let found = fetch(
-            core,
-            who,
-            &group.group_id,
-            member,
-            wanted!(group.topics),
-            request.require_stable,
-        )
-        .await;
+        let wanted = wanted!(group.topics);
+        let found = fetch(core, who, &group.group_id, member, wanted, request.require_stable).await;
         let (code, found) = (error_code(&found), found.unwrap_or_default());
         let topics = topics!(found, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
         let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
@@ -90,20 +83,12 @@ async fn fetch_one(
     version: i16,
 ) -> OffsetFetchResponse {
     let response = OffsetFetchResponse::default();
-    let found = fetch(
-        core,
-        who,
-        &request.group_id,
-        (None, -1),
-        wanted!(request.topics),
-        request.require_stable,
-    )
-    .await;
-    let code = error_code(&found);
-    let found: Found = match found {
+    let wanted = wanted!(request.topics);
+    let found = fetch(core, who, &request.group_id, (None, -1), wanted, request.require_stable);
+    let found: Found = match found.await {
         Ok(found) => found,
-        Err(_) if version >= FIRST_VERSION_WITH_GROUP_ERROR => {
-            return response.with_error_code(code);
+        Err(error) if version >= FIRST_VERSION_WITH_GROUP_ERROR => {
+            return response.with_error_code(error.code());
         }
         Err(error) => {
             wanted!(request.topics).into_iter().flatten().map(|it| (it, Err(error))).collect()
@@ -150,10 +135,8 @@ async fn confirm_leadership(core: &Core, group: &str) -> Answer<()> {
     let placed = core.node().routes.load().placement(id);
     let plan = placed.map(|it| ((id, it.shard), ())).or(Err(ResponseError::NotCoordinator));
     let confirmed = owners::ask(core, [plan], |partition, ()| async move {
-        partition
-            .replica
-            .confirm_leadership(partition.replica.check_leader(LeaderEpoch::UNKNOWN)?)
-            .await
+        let epoch = partition.replica.check_leader(LeaderEpoch::UNKNOWN)?;
+        partition.replica.confirm_leadership(epoch).await
     });
     confirmed.await.remove(0).or(Err(ResponseError::NotCoordinator))
 }

@@ -9,7 +9,9 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::base::access::{Operation, Resource};
-use crate::base::types::{NodeId, TOPIC_SETTINGS, TopicId, TopicSetting, is_internal};
+use crate::base::types::{
+    NodeId, TOPIC_SETTINGS, TopicId, TopicSetting, TopicSettings, is_internal,
+};
 use crate::broker::kafka::configs::Layers;
 use crate::broker::kafka::rejection::{Rejection, distinct, with_outcome};
 use crate::broker::state::{Caller, Core};
@@ -44,26 +46,18 @@ pub async fn create_topics(
     let layers = Layers::of(core.node());
     let result = |(topic, read): (&CreatableTopic, Result<(NewTopic, Replicas), Rejection>)| {
         let result = CreatableTopicResult::default().with_name(topic.name.clone());
-        let outcome = read.and_then(|(new, replicas)| {
-            let outcome = created.next().expect("each request has an outcome");
-            let id = outcome.map_err(|error| Rejection::of(core, &error))?;
-            Ok((id, new, replica_count(core, id, &replicas)))
+        let outcome = read.and_then(|new| {
+            let id = created.next().expect("each request has an outcome");
+            Ok((id.map_err(|error| Rejection::of(core, &error))?, new))
         });
-        match outcome {
-            Ok((id, ..)) if !who.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) => {
-                result
-                    .with_error_message(None)
-                    .with_topic_id(if request.validate_only { Default::default() } else { id.0 })
-                    .with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code())
-            }
-            Ok((_, new, replicas)) if request.validate_only => {
-                describe(result, &new, replicas, &layers)
-            }
-            Ok((id, new, replicas)) => {
-                describe(result, &new, replicas, &layers).with_topic_id(id.0)
-            }
-            Err(_) => with_outcome!(result, outcome),
+        let result = with_outcome!(result, outcome);
+        let Ok((id, (new, replicas))) = outcome else { return result };
+        let result = if request.validate_only { result } else { result.with_topic_id(id.0) };
+        if !who.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
+            let denied = ResponseError::TopicAuthorizationFailed.code();
+            return result.with_topic_config_error_code(denied);
         }
+        describe(result, &new, replica_count(core, id, &replicas), &layers)
     };
     let topics = topics.iter().map(|(topic, _)| topic);
     CreateTopicsResponse::default().with_topics(topics.zip(requests).map(result).collect())
@@ -100,18 +94,16 @@ fn read(topic: &CreatableTopic, settings: &Settings) -> Result<(NewTopic, Replic
             return Err(Rejection::new(ResponseError::InvalidReplicationFactor, message));
         }
     };
-    let settings = topic.configs.iter().map(|config| match &config.value {
-        Some(value) => Ok((config.name.to_string(), value.to_string())),
-        None => Err(Rejection::new(
-            ResponseError::InvalidConfig,
-            format!("{:?} has no value; give one", &*config.name),
-        )),
-    });
-    let settings = settings.collect::<Result<_, _>>()?;
-    Ok((
-        NewTopic { name: topic.name.to_string(), partitions, settings },
-        Replicas { count, chosen },
-    ))
+    let mut settings = TopicSettings::new();
+    for config in &topic.configs {
+        let Some(value) = &config.value else {
+            let message = format!("{:?} has no value; give one", &*config.name);
+            return Err(Rejection::new(ResponseError::InvalidConfig, message));
+        };
+        settings.insert(config.name.to_string(), value.to_string());
+    }
+    let new = NewTopic { name: topic.name.to_string(), partitions, settings };
+    Ok((new, Replicas { count, chosen }))
 }
 
 /// Each partition's replicas, in the order of the partitions.
@@ -119,10 +111,8 @@ fn assignments(topic: &CreatableTopic) -> Result<Vec<Vec<NodeId>>, Rejection> {
     let mut sorted: Vec<_> = topic.assignments.iter().collect();
     sorted.sort_by_key(|it| it.partition_index);
     if !sorted.iter().map(|it| it.partition_index).eq(0..sorted.len() as i32) {
-        return Err(Rejection::new(
-            ResponseError::InvalidReplicaAssignment,
-            "assign partitions from 0 up, each once",
-        ));
+        let message = "assign partitions from 0 up, each once";
+        return Err(Rejection::new(ResponseError::InvalidReplicaAssignment, message));
     }
     Ok(sorted.iter().map(|it| it.broker_ids.iter().map(|id| NodeId(id.0)).collect()).collect())
 }
@@ -148,7 +138,6 @@ fn describe(
             .with_config_source(strongest.source as i8)
     };
     result
-        .with_error_message(None)
         .with_num_partitions(topic.partitions as i32)
         .with_replication_factor(replicas)
         .with_configs(Some(TOPIC_SETTINGS.iter().map(config).collect()))

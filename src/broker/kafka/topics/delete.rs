@@ -45,14 +45,9 @@ pub async fn delete_topics(
     let deletable: Vec<_> = outcomes.iter().flatten().copied().collect();
     let deleted = match deletable.is_empty() {
         true => Ok(()),
-        false => core
-            .broker
-            .catalog
-            .request(Request::DeleteTopics(deletable))
-            .await
-            .map(drop)
-            .map_err(|error| Rejection::of(core, &error)),
+        false => core.broker.catalog.request(Request::DeleteTopics(deletable)).await.map(drop),
     };
+    let deleted = deleted.map_err(|error| Rejection::of(core, &error));
     let results = topics.into_iter().zip(outcomes).map(|((topic, _), outcome)| {
         let result = DeletableTopicResult::default().with_name(topic.name);
         with_outcome!(result.with_topic_id(topic.topic_id), outcome.and_then(|_| deleted.clone()))

@@ -66,20 +66,16 @@ fn plan(route: &Route, partition: &DeleteRecordsPartition) -> Plan<Option<Offset
     }
 }
 
-/// Drops the records before `start`, or all of them, and returns where the log then starts.
-async fn trim(partition: Rc<Partition>, start: Option<Offset>) -> Result<Offset> {
+/// Drops the records before an offset, or all of them, and returns where the log then starts.
+async fn trim(partition: Rc<Partition>, before: Option<Offset>) -> Result<Offset> {
     partition.replica.check_end_known()?;
     let bounds = partition.bounds();
-    let start = start.unwrap_or(bounds.end);
-    if start > bounds.end {
-        return Err(Error::OffsetOutOfRange {
-            offset: start,
-            start: bounds.start,
-            end: bounds.end,
-        });
+    let offset = before.unwrap_or(bounds.end);
+    if offset > bounds.end {
+        return Err(Error::OffsetOutOfRange { offset, start: bounds.start, end: bounds.end });
     }
     let (done, trimmed) = awaited();
-    partition.delete_records(start, done);
+    partition.delete_records(offset, done);
     trimmed.await.map(|()| partition.bounds().start)
 }
 

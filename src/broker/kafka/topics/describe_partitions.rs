@@ -20,7 +20,7 @@ use crate::runtime::shard::Route;
 /// The most partitions in one response, as in Kafka.
 const MAX_PAGE: i32 = 2000;
 
-pub async fn describe_topic_partitions(
+pub fn describe_topic_partitions(
     connection: &Connection,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
@@ -43,7 +43,7 @@ pub async fn describe_topic_partitions(
 
     let mut left = request.response_partition_limit.clamp(1, MAX_PAGE);
     let resume = |name, index| {
-        Some(Cursor::default().with_topic_name(wire(name)).with_partition_index(index))
+        Some(Cursor::default().with_topic_name(topic_name(name)).with_partition_index(index))
     };
     for &name in names.range(first..) {
         if left == 0 {
@@ -66,9 +66,8 @@ pub async fn describe_topic_partitions(
         let count = topology.partition_count(route) as i32;
         let start = if name == first { skipped.min(count) } else { 0 };
         let end = count.min(start + left);
-        response.topics.push(
-            describe(route, start..end, &topology).with_topic_authorized_operations(operations),
-        );
+        let topic = describe(route, start..end, &topology);
+        response.topics.push(topic.with_topic_authorized_operations(operations));
         if end < count {
             return response.with_next_cursor(resume(name, end));
         }
@@ -77,13 +76,13 @@ pub async fn describe_topic_partitions(
     response
 }
 
-fn wire(name: &str) -> TopicName {
+fn topic_name(name: &str) -> TopicName {
     TopicName(name.to_owned().into())
 }
 
 fn refuse(name: &str, error: ResponseError) -> DescribeTopicPartitionsResponseTopic {
     DescribeTopicPartitionsResponseTopic::default()
-        .with_name(Some(wire(name)))
+        .with_name(Some(topic_name(name)))
         .with_error_code(error.code())
 }
 
@@ -106,7 +105,7 @@ fn describe(
             .with_last_known_elr(Some(Vec::new()))
     };
     DescribeTopicPartitionsResponseTopic::default()
-        .with_name(Some(wire(&route.name)))
+        .with_name(Some(topic_name(&route.name)))
         .with_topic_id(route.id.0)
         .with_is_internal(is_internal(&route.name))
         .with_partitions(indexes.map(partition).collect())

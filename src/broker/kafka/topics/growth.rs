@@ -15,7 +15,7 @@ pub async fn create_topics(
     topics: Vec<(NewTopic, Replicas)>,
     dry_run: bool,
 ) -> Vec<Result<TopicId>> {
-    let _alone = core.broker.growing.lock().await;
+    let _growing = core.broker.growing.lock().await;
     let (mut budget, routes) = (PartitionBudget::of(core), core.node().routes.load_full());
     let check = |(topic, mut replicas): (NewTopic, Replicas)| {
         let default = core.broker.settings.cluster.replicas.filter(|_| replicas.chosen.is_none());
@@ -40,7 +40,7 @@ pub async fn add_partitions(
     chosen: Option<Vec<Vec<NodeId>>>,
     dry_run: bool,
 ) -> Result<()> {
-    let _alone = core.broker.growing.lock().await;
+    let _growing = core.broker.growing.lock().await;
     let present = core.node().routes.load().by_id(id).map_or(0, |route| route.partitions.len());
     PartitionBudget::of(core).take(core, total.saturating_sub(present as u32))?;
     let request = Request::AddPartitions { topic: id, total, assignments: chosen, dry_run };
@@ -54,8 +54,7 @@ struct PartitionBudget {
 
 impl PartitionBudget {
     fn of(core: &Core) -> PartitionBudget {
-        // A node of a larger cluster holds only some of the partitions,
-        // usually three times its share.
+        // In a larger cluster, a node holds only its share of the (usually three) replicas.
         let nodes = core.broker.catalog.image().members.len();
         let most = core.node().options.memory / MEMORY_PER_PARTITION * nodes.max(3) as u64 / 3;
         let present = core.node().routes.load().partition_count() as u64;

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 use super::{for_client, producer};
 use crate::base::access::{Operation, Resource};
 use crate::base::types::{PartitionId, is_internal};
-use crate::broker::kafka::codes::unavailable;
+use crate::broker::kafka::codes::{error_code, unavailable};
 use crate::broker::kafka::target;
 use crate::broker::state::{Caller, Core};
 use crate::broker::transaction::{AddPartitions, Answer};
@@ -27,9 +27,8 @@ pub async fn add_partitions(
     request: AddPartitionsToTxnRequest,
     version: i16,
 ) -> AddPartitionsToTxnResponse {
-    let topics = request.v3_and_below_topics;
-    let allowed = who
-        .check(Operation::Write, Resource::TransactionalId(&request.v3_and_below_transactional_id));
+    let (id, topics) = (&request.v3_and_below_transactional_id, request.v3_and_below_topics);
+    let allowed = who.check(Operation::Write, Resource::TransactionalId(id));
     let locate = |name: &str, index| {
         allowed?;
         let routes = core.node().routes.load();
@@ -48,18 +47,13 @@ pub async fn add_partitions(
             let producer =
                 producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
             let add_partitions = AddPartitions { producer, partitions, adds: true };
-            core.broker
-                .transactions
-                .add_partitions(&request.v3_and_below_transactional_id, add_partitions)
-                .await
-                .map(drop)
+            core.broker.transactions.add_partitions(id, add_partitions).await.map(drop)
         }
         Err(_) => Err(ResponseError::OperationNotAttempted),
     };
     let knows_fenced = version >= FIRST_VERSION_WITH_FENCED;
-    let mut codes = located
-        .into_iter()
-        .map(|it| it.and(outcome).err().map_or(0, |it| for_client(core, it, knows_fenced).code()));
+    let code = |it: Answer<_>| it.and(outcome).map_err(|it| for_client(core, it, knows_fenced));
+    let mut codes = located.into_iter().map(|it| error_code(&code(it)));
     let topic = |topic: AddPartitionsToTxnTopic| {
         let results = topic.partitions.iter().zip(&mut codes).map(|(index, code)| {
             AddPartitionsToTxnPartitionResult::default()
@@ -84,18 +78,13 @@ pub async fn add_offsets(
         who.check(Operation::Write, Resource::TransactionalId(&request.transactional_id))?;
         who.check(Operation::Read, Resource::Group(&request.group_id))?;
         let partitions = vec![partition_of_group(core, &request.group_id).await?];
-        let add_partitions = AddPartitions {
-            producer: producer(request.producer_id, request.producer_epoch),
-            partitions,
-            adds: true,
-        };
+        let producer = producer(request.producer_id, request.producer_epoch);
+        let add_partitions = AddPartitions { producer, partitions, adds: true };
         core.broker.transactions.add_partitions(&request.transactional_id, add_partitions).await
     };
-    let error = add
-        .await
-        .err()
-        .map(|error| for_client(core, error, version >= FIRST_VERSION_WITH_FENCED).code());
-    AddOffsetsToTxnResponse::default().with_error_code(error.unwrap_or(0))
+    let knows_fenced = version >= FIRST_VERSION_WITH_FENCED;
+    let added = add.await.map_err(|error| for_client(core, error, knows_fenced));
+    AddOffsetsToTxnResponse::default().with_error_code(error_code(&added))
 }
 
 pub(super) async fn partition_of_group(core: &Core, group: &str) -> Answer<PartitionId> {

@@ -68,29 +68,19 @@ pub async fn admit(
     let located: Vec<_> = {
         let routes = core.node().routes.load();
         let locate = |partition: &ProducePartition| {
-            let route = who
-                .find(Operation::Write, &routes, &partition.topic)
-                .ok()
-                .filter(|it| !is_internal(&it.name))?;
-            target::locate(route, partition.index).ok()
+            let route = who.find(Operation::Write, &routes, &partition.topic).ok()?;
+            target::locate(route, partition.index).ok().filter(|_| !is_internal(&route.name))
         };
-        request
-            .partitions
-            .iter()
-            .filter(|it| producer_of(it) == Some(producer))
-            .filter_map(locate)
-            .collect()
+        let own = request.partitions.iter().filter(|it| producer_of(it) == Some(producer));
+        own.filter_map(locate).collect()
     };
     let plans = located.iter().map(|place| Ok((*place, producer)));
     let open = owners::ask(core, plans, |partition, producer| async move {
-        partition
-            .replica
-            .check_leader(LeaderEpoch::UNKNOWN)
-            .map(|_| partition.is_in_transaction(producer))
+        partition.replica.check_leader(LeaderEpoch::UNKNOWN)?;
+        Ok(partition.is_in_transaction(producer))
     });
     let admission = Admission { producer: Some(producer), ..Admission::default() };
-    let open = open.await;
-    if open.iter().all(|open| *open == Ok(true)) {
+    if open.await.iter().all(|open| *open == Ok(true)) {
         return admission;
     }
     // All partitions are verified, as a transaction that is open here may end before the append.

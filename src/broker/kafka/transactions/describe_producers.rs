@@ -1,5 +1,7 @@
 //! DescribeProducers: the producers that partitions remember, and their open transactions.
 
+use std::collections::HashSet;
+
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
@@ -18,16 +20,15 @@ pub async fn describe_producers(
     mut request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
     // An answer can be large, so what is named twice is answered once.
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     for TopicRequest { name, partition_indexes, .. } in &mut request.topics {
         partition_indexes.retain(|index| seen.insert((name.clone(), *index)));
     }
     let (routes, mut plans) = (core.node().routes.load_full(), Vec::new());
     for topic in &request.topics {
         let route = who.named(Operation::Read, &routes, &topic.name);
-        plans.extend(
-            topic.partition_indexes.iter().map(|index| Ok((target::locate(route?, *index)?, ()))),
-        );
+        let plan = |index: &i32| Ok((target::locate(route?, *index)?, ()));
+        plans.extend(topic.partition_indexes.iter().map(plan));
     }
     let answers = owners::ask(core, plans, |partition, ()| async move {
         partition.replica.check_replica(LeaderEpoch::UNKNOWN)?;

@@ -4,9 +4,7 @@ pub mod add;
 mod admission;
 pub mod describe;
 pub mod describe_producers;
-pub mod end;
-pub mod init_producer_id;
-pub mod list;
+pub mod lifecycle;
 pub mod offset_commit;
 pub mod write_markers;
 

@@ -57,12 +57,8 @@ async fn verify(
     let partitions = vec![partition_of_group(core, group).await?];
     let add_partitions =
         AddPartitions { producer, partitions, adds: version >= FIRST_VERSION_THAT_ADDS };
-    let serial = core
-        .broker
-        .transactions
-        .verify(&request.transactional_id, add_partitions)
-        .await
-        .map_err(|error| match error {
+    let verified = core.broker.transactions.verify(&request.transactional_id, add_partitions).await;
+    let serial = verified.map_err(|error| match error {
         // The client would take these codes to be about the group's coordinator.
         ResponseError::ConcurrentTransactions
         | ResponseError::NotCoordinator

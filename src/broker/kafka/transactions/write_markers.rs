@@ -13,7 +13,6 @@ use crate::base::types::{Producer, TRANSACTIONS_TOPIC};
 use crate::broker::kafka::codes::{code, error_code};
 use crate::broker::kafka::target;
 use crate::broker::state::{Caller, Core};
-use crate::wire::protocol::TopicRef;
 
 pub async fn write_markers(
     core: &Core,
@@ -30,45 +29,38 @@ pub async fn write_markers(
         let (producer, mut topics) =
             (producer(marker.producer_id, marker.producer_epoch), Vec::new());
         for topic in marker.topics {
-            let (name, mut partitions) = (TopicRef::Name(topic.name.0.clone()), Vec::new());
+            let mut partitions = Vec::new();
             for index in topic.partition_indexes {
                 let written = match allowed {
-                    Ok(()) => write(core, (&name, index), producer, outcome).await,
+                    Ok(()) => write(core, &topic.name, index, producer, outcome).await,
                     Err(error) => Err(error),
                 };
                 let result =
                     WritableTxnMarkerPartitionResult::default().with_partition_index(index);
                 partitions.push(result.with_error_code(error_code(&written)));
             }
-            topics.push(
-                WritableTxnMarkerTopicResult::default()
-                    .with_name(topic.name)
-                    .with_partitions(partitions),
-            );
+            let result = WritableTxnMarkerTopicResult::default().with_name(topic.name);
+            topics.push(result.with_partitions(partitions));
         }
-        markers.push(
-            WritableTxnMarkerResult::default()
-                .with_producer_id(marker.producer_id)
-                .with_topics(topics),
-        );
+        let result = WritableTxnMarkerResult::default().with_producer_id(marker.producer_id);
+        markers.push(result.with_topics(topics));
     }
     WriteTxnMarkersResponse::default().with_markers(markers)
 }
 
 async fn write(
     core: &Core,
-    (topic, index): (&TopicRef, i32),
+    topic: &str,
+    index: i32,
     producer: Producer,
     outcome: Outcome,
 ) -> Result<(), ResponseError> {
-    let route = target::find(&core.node().routes.load(), topic)?.clone();
+    let route = core.node().routes.load().by_name(topic).cloned();
+    let route = route.ok_or(ResponseError::UnknownTopicOrPartition)?;
     let (id, _) = target::locate(&route, index)?;
     if producer.id.0 < 0 || producer.epoch < 0 || &*route.name == TRANSACTIONS_TOPIC {
         return Err(ResponseError::InvalidRequest);
     }
-    core.broker
-        .transactions
-        .mark(id, producer, outcome, None)
-        .await
-        .map_err(|error| code(core, &error))
+    let marked = core.broker.transactions.mark(id, producer, outcome, None).await;
+    marked.map_err(|error| code(core, &error))
 }

@@ -1,7 +1,7 @@
 use uuid::Uuid;
 
 use super::*;
-use crate::base::types::{PartitionId, TopicId};
+use crate::base::types::TopicId;
 
 fn topics(counts: impl IntoIterator<Item = (u128, u32)>) -> TopicSizes {
     counts.into_iter().map(|(id, count)| (TopicId(Uuid::from_u128(id)), count)).collect()

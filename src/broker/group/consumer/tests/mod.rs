@@ -4,7 +4,6 @@ mod offsets;
 mod random;
 mod scenarios;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::{self, *};
@@ -12,8 +11,8 @@ use kafka_protocol::ResponseError::{self, *};
 use super::*;
 use crate::base::types::PartitionId;
 use crate::broker::coordinator::Topics;
+use crate::broker::group;
 use crate::broker::group::tests::{GROUP, World};
-use crate::broker::group::{self, Groups};
 
 const SESSION: Duration = Duration::from_secs(45);
 const REBALANCE: Duration = Duration::from_secs(60);
@@ -31,11 +30,7 @@ impl World {
             consumer_max_size: MAX_SIZE,
             ..group::Config::default()
         };
-        let groups = Groups::new(Arc::new(config), group::Budget::new(usize::MAX));
-        let mut world = World::new(groups, MAX_WRITE_BYTES);
-        world.catalog.set("t", partitions);
-        world.restart();
-        world
+        World::start(config, usize::MAX, MAX_WRITE_BYTES, &[("t", partitions)])
     }
 
     fn send(&mut self, beat: Heartbeat) -> Result<Outcome, ResponseError> {
