@@ -101,12 +101,8 @@ impl<'a> Topology<'a> {
             .iter()
             .max_by_key(|(_, host, port)| (i32::from(*port) == me.port, *host == me.host))?;
         let (_, host, port) = listeners.iter().find(|(other, ..)| other == name)?;
-        Some(Endpoint {
-            id: BrokerId(node.0),
-            host: host.clone(),
-            port: (*port).into(),
-            rack: rack.clone(),
-        })
+        let (id, port) = (BrokerId(node.0), i32::from(*port));
+        Some(Endpoint { id, host: host.clone(), port, rack: rack.clone() })
     }
 
     /// 0 for a topic that the cluster no longer has.
@@ -118,7 +114,6 @@ impl<'a> Topology<'a> {
     /// `index` is below the [count](Topology::partition_count).
     pub fn partition(&self, route: &Route, index: usize) -> Placed<'_> {
         let (core, place) = (&self.connection.core, route.partitions[index]);
-
         let mut assignment = Cow::Borrowed(&self.image.topics[&route.id].partitions[index]);
         // In a cluster, the controller takes such a replica out of the in-sync set.
         let has_lost_drive = core.broker.catalog.cluster().is_none()
@@ -128,15 +123,9 @@ impl<'a> Topology<'a> {
             assignment.to_mut().in_sync.clear();
         }
         let is_offline = |node: &&NodeId| !self.image.is_live(**node) || has_lost_drive;
-        Placed {
-            offline: assignment
-                .replicas
-                .iter()
-                .filter(is_offline)
-                .map(|it| BrokerId(it.0))
-                .collect(),
-            is_reachable: assignment.leader.is_some_and(|leader| self.reaches(leader)),
-            assignment,
-        }
+        let offline =
+            assignment.replicas.iter().filter(is_offline).map(|it| BrokerId(it.0)).collect();
+        let is_reachable = assignment.leader.is_some_and(|leader| self.reaches(leader));
+        Placed { assignment, offline, is_reachable }
     }
 }
