@@ -63,13 +63,13 @@ impl Operations {
 
     /// Those that apply to a kind of resource, as responses list them.
     pub fn listed_for(self, kind: Kind) -> i32 {
-        i32::from(self.0)
-            & match kind {
-                Kind::Topic => 0b1101_1111_1000,
-                Kind::Group => 0b1101_0100_1000,
-                Kind::Cluster => 0b1_1111_1010_0000,
-                Kind::TransactionalId | Kind::DelegationToken | Kind::User => 0,
-            }
+        let applicable = match kind {
+            Kind::Topic => 0b1101_1111_1000,
+            Kind::Group => 0b1101_0100_1000,
+            Kind::Cluster => 0b1_1111_1010_0000,
+            Kind::TransactionalId | Kind::DelegationToken | Kind::User => 0,
+        };
+        i32::from(self.0) & applicable
     }
 }
 
@@ -117,8 +117,8 @@ impl Acls {
         let ((kind, name), mut allowed, mut denied) = (resource.parts(), 0, 0);
         for by_name in self.of(principal) {
             for (own, rules) in prefixes(by_name, name).chain(by_name.get_key_value(ANY)) {
-                for rule in rules.iter().filter(|it| it.is_for(kind, host) && it.covers(own, name))
-                {
+                let applies = |rule: &&Rule| rule.is_for(kind, host) && rule.covers(own, name);
+                for rule in rules.iter().filter(applies) {
                     match rule.allows {
                         true => allowed |= rule.operation.bits() | rule.operation.implied().bits(),
                         false => denied |= rule.operation.bits(),

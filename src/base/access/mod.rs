@@ -86,9 +86,7 @@ impl Access {
     pub fn apply(&mut self, edits: impl IntoIterator<Item = Edit>) {
         for edit in edits {
             match edit {
-                Edit::Credential(user, scram, new) => {
-                    put(&mut self.credentials, (user, scram), new)
-                }
+                Edit::Credential(user, hash, new) => put(&mut self.credentials, (user, hash), new),
                 Edit::Acl(acl) => self.acls.insert(acl),
                 Edit::NoAcl(acl) => self.acls.remove(&acl),
                 Edit::Quota(entity, rate, new) => put(&mut self.quotas, (entity, rate), new),

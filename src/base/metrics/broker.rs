@@ -3,7 +3,11 @@
 //! The event loop's clock stands still during a turn, so timing a request's stages needs the
 //! system's clock. Only a sample of the requests reads it.
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
+
+use arc_swap::ArcSwap;
 
 use super::counter::{Counter, Histogram};
 
@@ -19,6 +23,25 @@ impl ByApi {
 impl Default for ByApi {
     fn default() -> ByApi {
         ByApi(std::array::from_fn(|_| Counter::default()))
+    }
+}
+
+pub struct DamagedRange {
+    pub file: String,
+    pub offsets: Range<i64>,
+}
+
+/// A list that one thread replaces and any thread reads.
+#[derive(Default)]
+pub struct DamagedRanges(ArcSwap<Vec<DamagedRange>>);
+
+impl DamagedRanges {
+    pub fn set(&self, ranges: Vec<DamagedRange>) {
+        self.0.store(Arc::new(ranges));
+    }
+
+    pub fn get(&self) -> Arc<Vec<DamagedRange>> {
+        self.0.load_full()
     }
 }
 

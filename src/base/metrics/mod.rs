@@ -7,14 +7,6 @@ mod broker;
 mod counter;
 
 #[cfg(feature = "broker")]
-use std::ops::Range;
-#[cfg(feature = "broker")]
-use std::sync::Arc;
-
-#[cfg(feature = "broker")]
-use arc_swap::ArcSwap;
-
-#[cfg(feature = "broker")]
 pub use broker::*;
 pub use counter::{Counter, Histogram};
 
@@ -27,28 +19,6 @@ pub struct JournalWriterMetrics {
     pub checkpoint_lag_bytes: Counter,
     /// How much is used of the journal or of the memory for unwritten bytes, whichever is more.
     pub checkpoint_lag_percent: Counter,
-}
-
-#[cfg(feature = "broker")]
-pub struct DamagedRange {
-    pub file: String,
-    pub offsets: Range<i64>,
-}
-
-/// A list that one thread replaces and any thread reads.
-#[derive(Default)]
-#[cfg(feature = "broker")]
-pub struct DamagedRanges(ArcSwap<Vec<DamagedRange>>);
-
-#[cfg(feature = "broker")]
-impl DamagedRanges {
-    pub fn set(&self, ranges: Vec<DamagedRange>) {
-        self.0.store(Arc::new(ranges));
-    }
-
-    pub fn get(&self) -> Arc<Vec<DamagedRange>> {
-        self.0.load_full()
-    }
 }
 
 #[cfg(feature = "broker")]
@@ -213,6 +183,6 @@ metrics! {
         request_stage_seconds: Histogram in ByStage,
         /// Offsets that cannot be read, for each damaged stretch of a file.
         #[cfg(feature = "broker")]
-damaged_offsets: Gauge in DamagedRanges,
+        damaged_offsets: Gauge in DamagedRanges,
     }
 }

@@ -33,8 +33,8 @@ impl Batch {
         with_decompressed(self.header.compression()?, &self.body, MAX_DECOMPRESSED_BYTES, |plain| {
             let (mut walk, mut start) = (Walk::new(plain, self.header.record_count()), 0);
             while let Some(record) = walk.next_record()? {
-                let ((offset, timestamp), end) =
-                    (self.locate(&record), plain.len() - walk.remaining());
+                let (offset, timestamp) = self.locate(&record);
+                let end = plain.len() - walk.remaining();
                 let keyed = Keyed { offset, key: record.key, value: record.value, raw: &record };
                 visit(keyed, timestamp, &plain[start..end]);
                 start = end;
@@ -69,26 +69,22 @@ impl Batch {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::base::record::Record;
+#[test]
+fn what_stays_is_unchanged_in_every_codec() {
+    use super::Record;
 
-    #[test]
-    fn what_stays_is_unchanged_in_every_codec() {
-        let records = [30, 90, 10]
-            .map(|ms| Record::new("v").with_header("h", "x").with_timestamp(Timestamp(ms)));
-        for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
-            let batch = Batch::build(&records, codec.parse().unwrap(), Timestamp(0), None).unwrap();
-            let all = batch.records().unwrap();
+    let records =
+        [30, 90, 10].map(|ms| Record::new("v").with_header("h", "x").with_timestamp(Timestamp(ms)));
+    for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
+        let batch = Batch::build(&records, codec.parse().unwrap(), Timestamp(0), None).unwrap();
+        let all = batch.records().unwrap();
 
-            let kept = batch.retain(|record| record.offset != Offset(1)).unwrap();
-            assert_eq!(kept.records().unwrap(), [all[0].clone(), all[2].clone()]);
-            assert_eq!((kept.verify(), kept.header.max_timestamp()), (Ok(()), Timestamp(30)));
+        let kept = batch.retain(|record| record.offset != Offset(1)).unwrap();
+        assert_eq!(kept.records().unwrap(), [all[0].clone(), all[2].clone()]);
+        assert_eq!((kept.verify(), kept.header.max_timestamp()), (Ok(()), Timestamp(30)));
 
-            let empty = batch.retain(|_| false).unwrap();
-            assert_eq!((empty.records(), empty.header.next_offset()), (Ok(vec![]), Offset(3)));
-            assert_eq!(batch.ending_at(Offset(1)).unwrap().header.next_offset(), Offset(1));
-        }
+        let empty = batch.retain(|_| false).unwrap();
+        assert_eq!((empty.records(), empty.header.next_offset()), (Ok(vec![]), Offset(3)));
+        assert_eq!(batch.ending_at(Offset(1)).unwrap().header.next_offset(), Offset(1));
     }
 }

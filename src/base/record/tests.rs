@@ -148,10 +148,8 @@ fn a_header_that_a_producer_may_not_write_is_refused() {
     assert_invalid(validate_changed(|bytes| bytes[60] = 5), "disagree");
     assert_eq!(validate_changed(|bytes| bytes[16] = 1), Err(BatchError::UnsupportedMagic(1)));
     assert_eq!(validate_changed(|bytes| bytes[22] = 1 << 3), Err(BatchError::InvalidTimestampType));
-    assert_eq!(
-        validate_changed(|bytes| bytes[22] = 5),
-        Err(BatchError::UnsupportedCompression("5".into()))
-    );
+    let unknown_codec = BatchError::UnsupportedCompression("5".into());
+    assert_eq!(validate_changed(|bytes| bytes[22] = 5), Err(unknown_codec));
 }
 
 #[test]

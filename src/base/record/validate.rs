@@ -39,13 +39,10 @@ impl Batch {
         let is_plain = |record: &Record| {
             record.timestamp.is_none() && (record.key.is_some() || !rules.require_keys)
         };
-        match !rules.log_append_time
+        let is_valid = !rules.log_append_time
             && records.iter().all(is_plain)
-            && batch.header.size() <= rules.max_bytes
-        {
-            true => Ok(batch),
-            false => Batch::validate(batch.to_bytes(), rules),
-        }
+            && batch.header.size() <= rules.max_bytes;
+        if is_valid { Ok(batch) } else { Batch::validate(batch.to_bytes(), rules) }
     }
 
     /// Accepts `bytes` if they are exactly one batch that a producer may append, and sets the
@@ -60,12 +57,9 @@ impl Batch {
         check_header(&header)?;
 
         bytes.advance(HEADER_LEN);
-        let newest = with_decompressed(
-            header.compression()?,
-            &bytes,
-            rules.max_decompressed_bytes,
-            |plain| check_records(&header, plain, rules),
-        )?;
+        let check = |plain: &[u8]| check_records(&header, plain, rules);
+        let newest =
+            with_decompressed(header.compression()?, &bytes, rules.max_decompressed_bytes, check)?;
 
         if rules.log_append_time {
             header.set_max_timestamp(rules.now, true, &bytes);

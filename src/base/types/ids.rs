@@ -134,7 +134,9 @@ impl LeaderEpoch {
 
 /// A broker's id, in its cluster and to clients.
 #[cfg(feature = "broker")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct NodeId(pub i32);
 
 #[cfg(feature = "broker")]

@@ -11,12 +11,7 @@ pub fn quoted(text: &str) -> String {
     format!("{:?}", text.chars().take(200).collect::<String>())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_control_characters_are_escaped() {
-        assert_eq!(printable("café \"a\"\t\x1b[2J\n\u{9b}"), r#"café "a"\t\u{1b}[2J\n\u{9b}"#);
-    }
+#[test]
+fn only_control_characters_are_escaped() {
+    assert_eq!(printable("café \"a\"\t\x1b[2J\n\u{9b}"), r#"café "a"\t\u{1b}[2J\n\u{9b}"#);
 }

@@ -97,12 +97,12 @@ macro_rules! table {
         &[$(TopicSetting {
             key: $key,
             #[cfg(feature = "broker")]
-broker_key: $broker_key,
+            broker_key: $broker_key,
             #[cfg(feature = "broker")]
-kind: SettingKind::$kind,
+            kind: SettingKind::$kind,
             default: $default,
             #[cfg(feature = "broker")]
-help: $help,
+            help: $help,
             set: $set,
         },)*]
     };
@@ -243,8 +243,8 @@ fn switch(text: &str) -> Result<bool, String> {
 fn set_policy(config: &mut TopicConfig, text: &str) -> Result<(), String> {
     let mut chosen = [false; 2];
     for word in text.split(',').filter(|_| !text.is_empty()) {
-        chosen[choice(word.trim(), &["delete", "compact"]).map_err(|one| one + ", or both")?] =
-            true;
+        let policy = choice(word.trim(), &["delete", "compact"]);
+        chosen[policy.map_err(|one| one + ", or both")?] = true;
     }
     [config.delete, config.compact] = chosen;
     Ok(())
@@ -261,9 +261,8 @@ impl TopicSetting {
             let key: String = key.chars().take(200).collect();
             let similarity = |s: &&TopicSetting| (strsim::jaro(s.key, &key) * 1e6) as u32;
             let nearest = TOPIC_SETTINGS.iter().max_by_key(similarity).map_or("", |s| s.key);
-            Error::invalid_setting(format!(
-                "{key:?} is not a topic setting; the nearest is {nearest}"
-            ))
+            let problem = format!("{key:?} is not a topic setting; the nearest is {nearest}");
+            Error::invalid_setting(problem)
         })
     }
 
@@ -309,10 +308,10 @@ impl TopicConfig {
         }
         for (key, value) in settings {
             let rate = BROKER_RATES.iter().find(|rate| rate.key == key);
-            (rate.map_or_else(|| TopicSetting::find(key), Ok)?.set)(&mut config, value.trim())
-                .map_err(|allowed| {
-                    Error::invalid_setting(format!("{key} cannot be {value:?}; use {allowed}"))
-                })?;
+            let setting = rate.map_or_else(|| TopicSetting::find(key), Ok)?;
+            (setting.set)(&mut config, value.trim()).map_err(|allowed| {
+                Error::invalid_setting(format!("{key} cannot be {value:?}; use {allowed}"))
+            })?;
         }
         Ok(config)
     }

@@ -28,7 +28,7 @@ impl Tally {
         (count(self.by_topic.get(&(topic, node))), count(self.total.get(&node)))
     }
 
-    /// Passes one on, if that narrows a gap of at least `gap`, and tells whether it did.
+    /// Moves one between two nodes if that narrows a gap of `gap` or more. Returns whether it did.
     fn shift(&mut self, topic: TopicId, from: NodeId, to: NodeId, gap: i64) -> bool {
         let (more, fewer) = (self.of(topic, from), self.of(topic, to));
         let helps = more.0 - fewer.0 >= gap || (gap == 2 && more > (fewer.0 + 1, fewer.1 + 1));
@@ -42,8 +42,8 @@ impl Tally {
 
 struct Planner<'a> {
     image: &'a Image,
-    /// The nodes that run and take replicas.
-    takers: Vec<NodeId>,
+    /// See [`Image::available_nodes`].
+    available: Vec<NodeId>,
     replicas: Tally,
     leaders: Tally,
 }
@@ -64,9 +64,8 @@ impl Image {
     }
 
     fn plan_spread(&self, only: Option<TopicId>, count: Option<u16>) -> Result<Vec<Move>, Refused> {
-        let takers = self.members.iter().filter(|(_, it)| it.live && !it.draining);
-        let takers: Vec<_> = takers.map(|(node, _)| *node).collect();
-        let (count, most) = (count.map(usize::from), takers.len());
+        let available: Vec<_> = self.available_nodes().collect();
+        let (count, most) = (count.map(usize::from), available.len());
         if let Some(count) = count.filter(|count| !(1..=most).contains(count)) {
             return Err(Refusal::InvalidReplicationFactor.because(format!(
                 "the {most} nodes that run and take replicas cannot hold {count} of a partition; \
@@ -74,7 +73,7 @@ impl Image {
             )));
         }
         let (replicas, leaders) = Default::default();
-        let mut planner = Planner { image: self, takers, replicas, leaders };
+        let mut planner = Planner { image: self, available, replicas, leaders };
         let mut lists: Vec<Move> =
             self.assignments().map(|(id, it)| (id, it.target().to_vec())).collect();
         for (id, list) in &lists {
@@ -113,8 +112,8 @@ fn settle(lists: &mut [Move], mut step: impl FnMut(TopicId, &mut [NodeId], i64) 
 }
 
 impl Planner<'_> {
-    /// The other nodes of `list` that are in the rack of `node`, apart from `leaving`.
-    fn clashes(&self, list: &[NodeId], node: NodeId, leaving: Option<NodeId>) -> usize {
+    /// Counts the other nodes of `list` that are in the rack of `node`, apart from `leaving`.
+    fn same_rack(&self, list: &[NodeId], node: NodeId, leaving: Option<NodeId>) -> usize {
         let Some(rack) = self.image.rack(node) else { return 0 };
         let others = list.iter().filter(|other| **other != node && Some(**other) != leaving);
         others.filter(|other| self.image.rack(**other) == Some(rack)).count()
@@ -126,8 +125,9 @@ impl Planner<'_> {
         list: &[NodeId],
         leaving: Option<NodeId>,
     ) -> Option<NodeId> {
-        let free = self.takers.iter().copied().filter(|node| !list.contains(node));
-        free.min_by_key(|node| (self.clashes(list, *node, leaving), self.replicas.of(topic, *node)))
+        let cost =
+            |&node: &NodeId| (self.same_rack(list, node, leaving), self.replicas.of(topic, node));
+        self.available.iter().copied().filter(|node| !list.contains(node)).min_by_key(cost)
     }
 
     /// Gives a partition `count` replicas, off draining nodes and in as many racks as can be.
@@ -138,7 +138,7 @@ impl Planner<'_> {
         while list.len() > count {
             let worst = list.iter().copied().max_by_key(|&node| {
                 let load = self.replicas.of(topic, node);
-                (is_draining(node), !is_in_sync(node), self.clashes(list, node, None), load)
+                (is_draining(node), !is_in_sync(node), self.same_rack(list, node, None), load)
             });
             let worst = worst.expect("the list is longer than the count");
             list.retain(|node| *node != worst);
@@ -152,10 +152,10 @@ impl Planner<'_> {
         }
         for place in (0..list.len()).rev() {
             let (from, leaving) = (list[place], Some(list[place]));
-            let clashes = self.clashes(list, from, None) * usize::from(image.is_live(from));
-            if (clashes > 0 || is_draining(from))
+            let same_rack = self.same_rack(list, from, None) * usize::from(image.is_live(from));
+            if (same_rack > 0 || is_draining(from))
                 && let Some(to) = self.best_addition(topic, list, leaving)
-                && (is_draining(from) || self.clashes(list, to, leaving) < clashes)
+                && (is_draining(from) || self.same_rack(list, to, leaving) < same_rack)
             {
                 list[place] = to;
                 self.replicas.add(topic, from, -1);
@@ -172,7 +172,7 @@ impl Planner<'_> {
             if self.image.is_live(from)
                 && self.replicas.of(topic, from).0 >= gap - 1
                 && let Some(to) = self.best_addition(topic, list, leaving)
-                && self.clashes(list, to, leaving) <= self.clashes(list, from, None)
+                && self.same_rack(list, to, leaving) <= self.same_rack(list, from, None)
                 && self.replicas.shift(topic, from, to, gap)
             {
                 list[place] = to;
@@ -182,9 +182,9 @@ impl Planner<'_> {
         false
     }
 
-    /// Another order of the same replicas copies nothing.
+    /// Changes the preferred leader by reordering the replicas, which copies no data.
     fn move_leader(&mut self, topic: TopicId, list: &mut [NodeId], gap: i64) -> bool {
-        let others = (1..list.len()).filter(|place| self.takers.contains(&list[*place]));
+        let others = (1..list.len()).filter(|place| self.available.contains(&list[*place]));
         let best = others.min_by_key(|place| self.leaders.of(topic, list[*place]));
         let best = best.filter(|place| {
             self.image.is_live(list[0]) && self.leaders.shift(topic, list[0], list[*place], gap)

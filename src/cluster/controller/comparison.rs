@@ -57,8 +57,8 @@ impl PendingChange {
             || it.replicas.iter().filter(|at| it.in_sync.contains(at) && image.is_live(**at));
         let answer = |node: &NodeId| Some((*node, comparison.ends.get(node)?.1));
         let answers: Vec<_> = live().filter_map(answer).collect();
-        let is_alone = answers.len() < it.in_sync.len().min(2);
-        let wait = match (is_alone, answers.len() < live().count()) {
+        let is_unchecked = answers.len() < it.in_sync.len().min(2);
+        let wait = match (is_unchecked, answers.len() < live().count()) {
             (true, _) => SESSIONS_ALONE,
             (false, true) => 1,
             (false, false) => 0,
@@ -71,7 +71,7 @@ impl PendingChange {
         if now - comparison.since < wait * sessions.timing.session {
             return;
         }
-        if is_alone {
+        if is_unchecked {
             self.warnings.push(format!(
                 "node {leader} leads {}-{} unchecked, as no other replica in sync has returned; if \
                  its files are old, the others keep what it lacks",
@@ -82,7 +82,7 @@ impl PendingChange {
             it.elect(Some(leader));
             it.in_sync.retain(|node| image.is_live(*node));
             it.compared = it.epoch;
-            if is_alone {
+            if is_unchecked {
                 it.forgotten = LeaderEpoch(0)..it.epoch;
             }
         });

@@ -6,7 +6,7 @@ use super::placement::Loads;
 use super::{Image, Member, Move, PendingChange, Record};
 use crate::base::types::{NodeId, Refusal, Refused, is_internal};
 
-/// Each voter more slows every commit, and nine already survive the loss of four.
+/// Each additional voter slows every commit, and nine already survive the loss of four.
 const MAX_VOTERS: usize = 9;
 
 impl Image {
@@ -38,7 +38,7 @@ impl Image {
                     count - 1
                 )));
             }
-            // The newcomer inherits the preference too, so that leaders stay as even as they were.
+            // The new replica becomes the preferred leader in its place, which keeps leaders even.
             if it.target()[0] == node && target.len() == count {
                 target.rotate_right(1);
             }
@@ -69,21 +69,20 @@ impl PendingChange {
             self.reassign(id, Some(target)).expect("the nodes and the partition exist");
         }
         if draining && self.image.voters.contains(&node) {
-            self.hand_vote_on(node);
+            self.transfer_vote(node);
         }
         Ok(())
     }
 
-    fn hand_vote_on(&mut self, node: NodeId) {
+    fn transfer_vote(&mut self, node: NodeId) {
         let (image, mut voters) = (&self.image, self.image.voters.clone());
         voters.remove(&node);
-        let free = (image.members.iter())
-            .filter(|(other, it)| it.live && !it.draining && !voters.contains(other));
-        let in_rack = |heir: &NodeId| {
-            voters.iter().filter(|it| image.rack(**it) == image.rack(*heir)).count()
+        let non_voters = image.available_nodes().filter(|other| !voters.contains(other));
+        let in_rack = |other: &NodeId| {
+            voters.iter().filter(|it| image.rack(**it) == image.rack(*other)).count()
         };
-        if let Some(heir) = free.map(|(other, _)| *other).min_by_key(in_rack) {
-            voters.insert(heir);
+        if let Some(successor) = non_voters.min_by_key(in_rack) {
+            voters.insert(successor);
             self.record(Record::Voters(voters));
         }
     }
@@ -104,14 +103,14 @@ impl PendingChange {
 
     pub(super) fn set_voters(&mut self, voters: BTreeSet<NodeId>) -> Result<(), Refused> {
         voters.iter().try_for_each(|node| self.image.member(*node).map(drop))?;
+        let count = voters.len();
         let live = voters.iter().filter(|node| self.image.is_live(**node)).count();
         let is_absent = |node: &&NodeId| !self.image.is_live(**node);
-        let problem = if !(1..=MAX_VOTERS).contains(&voters.len()) {
-            format!("a cluster cannot have {} voters; list from 1 to {MAX_VOTERS}", voters.len())
-        } else if 2 * live <= voters.len() {
+        let problem = if !(1..=MAX_VOTERS).contains(&count) {
+            format!("a cluster cannot have {count} voters; list from 1 to {MAX_VOTERS}")
+        } else if 2 * live <= count {
             format!(
-                "only {live} of these {} voters run, which is no majority; start the others",
-                voters.len()
+                "only {live} of these {count} voters run, which is no majority; start the others"
             )
         } else if let Some(node) = voters.difference(&self.image.voters).find(is_absent) {
             format!("node {node} cannot get a vote while it is down; start it")

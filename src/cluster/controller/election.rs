@@ -35,7 +35,7 @@ impl Assignment {
     }
 
     /// Takes `node` out of the in-sync set, and out of the lead.
-    fn expel(&mut self, node: NodeId, image: &Image) {
+    fn remove_from_sync(&mut self, node: NodeId, image: &Image) {
         self.in_sync.retain(|member| *member != node);
         if self.leader == Some(node) {
             self.elect(self.candidate(image, None));
@@ -100,8 +100,7 @@ impl PendingChange {
                 } else {
                     is_shrink_due |= candidate.is_some();
                 }
-                if !it.leader.is_some_and(|leader| image.is_live(leader)) && candidate != it.leader
-                {
+                if candidate != it.leader && !it.leader.is_some_and(|node| image.is_live(node)) {
                     it.elect(candidate);
                 }
             });
@@ -128,7 +127,7 @@ impl PendingChange {
     pub(super) fn disqualify(&mut self, node: NodeId, is_lost: impl Fn(PartitionId) -> bool) {
         let members = self.select(|it| it.in_sync.contains(&node));
         for id in members.into_iter().filter(|id| is_lost(*id)) {
-            self.change(id, |it, image| it.expel(node, image));
+            self.change(id, |it, image| it.remove_from_sync(node, image));
         }
     }
 
@@ -143,16 +142,16 @@ impl PendingChange {
         for report in reports {
             match report {
                 Report::InSync(id, proposal) => {
-                    self.change(id, |it, image| consider(it, image, node, proposal))
+                    self.change(id, |it, image| apply_proposal(it, image, node, proposal))
                 }
                 Report::Unfit(id, version) => self.change(id, |it, image| {
                     if it.version == version && it.has_live_member(image, Some(node)) {
-                        it.expel(node, image);
+                        it.remove_from_sync(node, image);
                     }
                 }),
                 Report::Behind(id, version, ahead) => self.change(id, |it, _| {
                     if it.version == version && it.leader == Some(node) {
-                        reopen(it, ahead);
+                        compare_again(it, ahead);
                     }
                 }),
                 Report::End(id, epoch, end) => {
@@ -167,9 +166,8 @@ impl PendingChange {
         let it = self.image.assignment(id)?;
         let preferred = it.replicas[0];
         if it.leader == Some(preferred) {
-            return Err(
-                Refusal::ElectionNotNeeded.because(format!("node {preferred} leads it already"))
-            );
+            let message = format!("node {preferred} leads it already");
+            return Err(Refusal::ElectionNotNeeded.because(message));
         }
         if it.candidate(&self.image, None) != Some(preferred) {
             let message =
@@ -218,16 +216,13 @@ impl PendingChange {
     }
 
     pub(super) fn force_where_allowed(&mut self, by_default: bool) {
-        let says = |settings: &TopicSettings| {
-            settings
-                .get("unclean.leader.election.enable")
-                .map(|value| value.trim().eq_ignore_ascii_case("true"))
+        let is_allowed = |settings: &TopicSettings| {
+            let value = settings.get("unclean.leader.election.enable")?;
+            Some(value.trim().eq_ignore_ascii_case("true"))
         };
+        let by_default = is_allowed(&self.image.defaults).unwrap_or(by_default);
         for id in self.select(|it| it.leader.is_none() && !it.has_live_member(&self.image, None)) {
-            if says(&self.image.topics[&id.topic].settings)
-                .or(says(&self.image.defaults))
-                .unwrap_or(by_default)
-            {
+            if is_allowed(&self.image.topics[&id.topic].settings).unwrap_or(by_default) {
                 // With no replica running, it waits for a later round.
                 let _ = self.force_leader(id, None);
             }
@@ -235,8 +230,8 @@ impl PendingChange {
     }
 }
 
-/// Has the logs compared again, with that of a replica which has all that the leader has, and more.
-fn reopen(it: &mut Assignment, ahead: NodeId) {
+/// Starts another comparison of logs, which includes the replica that is `ahead` of the leader.
+fn compare_again(it: &mut Assignment, ahead: NodeId) {
     if it.replicas.contains(&ahead) && !it.in_sync.contains(&ahead) {
         it.in_sync.push(ahead);
     }
@@ -246,7 +241,7 @@ fn reopen(it: &mut Assignment, ahead: NodeId) {
 
 /// A refusal also makes a new version, so that a late copy of the proposal cannot be accepted after
 /// the leader has stopped waiting for its members.
-fn consider(it: &mut Assignment, image: &Image, from: NodeId, proposal: Proposal) {
+fn apply_proposal(it: &mut Assignment, image: &Image, from: NodeId, proposal: Proposal) {
     if it.leader != Some(from) || it.version != proposal.version {
         return;
     }

@@ -16,7 +16,7 @@ use crate::base::types::{
 /// The cluster version from which nodes prove the age of their files, and logs are compared.
 pub const GUARDED: u32 = 2;
 
-/// Fields that a later version has added are left out while they say nothing.
+/// A field that a later version has added is not serialized while it has its default value.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -26,12 +26,12 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub struct Incarnation(pub u64);
 
 /// A random number for one run of a node's process, which the node keeps with its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Run(pub u64);
 
 impl Run {
-    /// One that is not known. It leads the runs of a directory that no controller may rely on.
+    /// An unknown run. A directory whose list of runs starts with it is new, or has lost data.
     pub const NONE: Run = Run(0);
 }
 
@@ -67,7 +67,7 @@ impl From<u64> for RaftId {
 }
 
 /// What a node says of itself when it starts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Registration {
     pub run: Run,
     #[serde(rename = "seat")]
@@ -87,8 +87,7 @@ pub struct Member {
     /// `None` for a founding node that has not started yet.
     pub registration: Option<Registration>,
     pub incarnation: Incarnation,
-    /// Whether it sends heartbeats. One that does not is fenced:
-    /// it is not elected and not waited for.
+    /// Whether it sends heartbeats. A node that does not is fenced, and nobody waits for it.
     pub live: bool,
     /// Whether this run has said that it is ending.
     pub left: bool,
@@ -116,6 +115,12 @@ pub struct Topic {
     pub name: String,
     pub settings: TopicSettings,
     pub partitions: Vec<Assignment>,
+}
+
+impl Topic {
+    pub fn assignments(&self) -> impl Iterator<Item = (PartitionId, &Assignment)> {
+        (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -154,12 +159,12 @@ pub struct Reassignment {
 }
 
 impl Assignment {
-    /// The replicas that it will have.
+    /// The replicas that it will have once any reassignment under way is done.
     pub fn target(&self) -> &[NodeId] {
         self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.to)
     }
 
-    /// Replicas that a reassignment is adding are not missed.
+    /// Replicas that a reassignment is still adding do not count as missing.
     pub fn is_under_replicated(&self) -> bool {
         self.in_sync.len() < self.origin().len()
     }
@@ -233,9 +238,8 @@ impl Image {
                 self.topics.entry(id).and_modify(|topic| Arc::make_mut(topic).settings = settings);
             }
             Record::Partition(id, assignment) => {
-                let topic = self.topics.get_mut(&id.topic).map(Arc::make_mut);
-                if let Some(slot) =
-                    topic.and_then(|topic| topic.partitions.get_mut(id.index as usize))
+                if let Some(topic) = self.topics.get_mut(&id.topic).map(Arc::make_mut)
+                    && let Some(slot) = topic.partitions.get_mut(id.index as usize)
                 {
                     *slot = assignment;
                 }
@@ -262,6 +266,11 @@ impl Image {
         self.members.get(&node).is_some_and(|member| member.live)
     }
 
+    /// The live nodes that are not being drained, and so can take replicas and votes.
+    pub(super) fn available_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.members.iter().filter(|(_, it)| it.live && !it.draining).map(|(node, _)| *node)
+    }
+
     pub fn registration(&self, node: NodeId) -> Option<&Registration> {
         self.members.get(&node)?.registration.as_ref()
     }
@@ -285,11 +294,7 @@ impl Image {
     }
 
     pub fn assignments(&self) -> impl Iterator<Item = (PartitionId, &Assignment)> {
-        self.topics.values().flat_map(|topic| {
-            (0..)
-                .zip(&topic.partitions)
-                .map(|(index, it)| (PartitionId { topic: topic.id, index }, it))
-        })
+        self.topics.values().flat_map(|topic| topic.assignments())
     }
 
     /// Refuses a run of a node that is not the latest.

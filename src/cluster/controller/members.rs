@@ -1,4 +1,4 @@
-//! Nodes starting, falling silent, coming back and leaving.
+//! Registering nodes, fencing and unfencing them, and letting them leave.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -19,8 +19,8 @@ const FOUNDING_VOTERS: usize = 5;
 impl Image {
     /// The image of a broker that is in no cluster. It has no voters, since there is no quorum.
     pub fn alone(node: NodeId, metadata: &Metadata) -> Image {
-        let (genesis, mut pending) =
-            (Genesis::of(metadata, BTreeSet::new()), PendingChange::new(&Image::default()));
+        let genesis = Genesis::of(metadata, BTreeSet::new());
+        let mut pending = PendingChange::new(&Image::default());
         let member =
             Member { live: true, settings: genesis.own_settings.clone(), ..Member::default() };
         pending.record(Record::Member(node, member.into()));
@@ -51,19 +51,17 @@ impl PendingChange {
             return Err(self.image.removal_of(node));
         }
         if self.image.members.is_empty() {
-            self.found(
-                node,
-                genesis.ok_or_else(|| Refusal::NoQuorum.because("the cluster is being formed"))?,
-            );
+            let forming = || Refusal::NoQuorum.because("the cluster is being formed");
+            self.found(node, genesis.ok_or_else(forming)?);
         }
         let known = self.image.members.get(&node).cloned();
-        sessions.applicants.extend(known.is_some().then_some((node, now)));
+        sessions.registering.extend(known.is_some().then_some((node, now)));
         if known.is_none() && self.image.members.len() >= MAX_NODES {
             return Err(Refusal::Invalid
                 .because(format!("a cluster has at most {MAX_NODES} nodes; remove one")));
         }
         if known.as_ref().is_some_and(|founder| founder.registration.is_none()) {
-            self.adopt(access);
+            self.import_access(access);
         }
         let known = known.unwrap_or_default();
         let mut lost_data = false;
@@ -102,7 +100,7 @@ impl PendingChange {
         Ok(Reply::Registered(incarnation))
     }
 
-    /// A founder that has never started does not hold it back, and is refused if it is older.
+    /// Founders that have never started are not counted. One with an older release is refused.
     pub(super) fn raise_version(&mut self) {
         let nodes = self.image.members.values().filter_map(|it| it.registration.as_ref());
         let version = nodes.map(|it| it.protocol).min().unwrap_or(0).min(GUARDED);
@@ -126,9 +124,8 @@ impl PendingChange {
             self.record(Record::Member(node, Member { settings, ..Member::default() }.into()));
         }
         let others = genesis.founders.iter().copied().filter(|node| *node != first);
-        self.record(Record::Voters(
-            [first].into_iter().chain(others).take(FOUNDING_VOTERS).collect(),
-        ));
+        let voters = [first].into_iter().chain(others).take(FOUNDING_VOTERS).collect();
+        self.record(Record::Voters(voters));
         self.import_all(first, genesis);
     }
 
@@ -138,8 +135,8 @@ impl PendingChange {
         genesis.topics.into_iter().for_each(|topic| self.import(topic, first));
     }
 
-    /// A password that the cluster has already stays.
-    fn adopt(&mut self, mut edits: Vec<Edit>) {
+    /// Imports a founder's users, ACLs and quotas. It replaces no password that the cluster has.
+    fn import_access(&mut self, mut edits: Vec<Edit>) {
         let known = &self.image.access;
         edits.retain(|edit| match edit {
             Edit::Credential(user, scram, _) => known.credential(user, *scram).is_none(),
@@ -164,19 +161,18 @@ impl PendingChange {
     }
 
     pub(super) fn fence_and_unfence(&mut self, sessions: &mut Sessions, now: Instant) {
-        let turns = |&(&node, member): &(&NodeId, &Member)| match member.live {
+        let flips = |&(&node, member): &(&NodeId, &Member)| match member.live {
             true => sessions.is_silent(node, now),
             false => {
                 let heard = sessions.heard_for(node, member.incarnation, now).is_some();
                 heard && !member.left && sessions.applied(node) >= member.incarnation.0
             }
         };
-        let turning: Vec<_> =
-            self.image.members.iter().filter(turns).map(|(node, _)| *node).collect();
-        for &node in &turning {
+        let changed: Vec<_> = self.image.members.iter().filter(flips).map(|it| *it.0).collect();
+        for &node in &changed {
             self.change_member(node, |member| member.live = !member.live);
         }
-        if !turning.is_empty() || sessions.is_shrink_due {
+        if !changed.is_empty() || sessions.is_shrink_due {
             self.follow_liveness(sessions, now);
         }
     }

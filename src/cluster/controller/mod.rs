@@ -48,7 +48,7 @@ pub type Move = (PartitionId, Vec<NodeId>);
 pub struct PendingChange {
     image: Image,
     records: Vec<Record>,
-    /// What the log is to say once the records are committed.
+    /// The warnings to log once the records are committed.
     pub warnings: Vec<String>,
     /// Names that no new topic may have, as a deleted one still has files under them.
     pub names_in_use: Vec<String>,
@@ -91,18 +91,18 @@ impl PendingChange {
             Request::Report { node, incarnation, reports } => {
                 self.take_reports((node, incarnation), reports, sessions, now).map(done)
             }
-            Request::CreateTopics { .. } if sessions.is_gathering(&self.image, now) => {
+            Request::CreateTopics { .. } if sessions.awaits_nodes(&self.image, now) => {
                 Err(Refusal::NoQuorum.because("the nodes are still starting"))
             }
             Request::CreateTopics { topics, dry_run } => {
-                Ok(Reply::Each(self.trying(dry_run, |pending| pending.create_topics(topics))))
+                Ok(Reply::Each(self.plan(dry_run, |pending| pending.create_topics(topics))))
             }
             Request::DeleteTopics(ids) => {
                 self.delete_topics(ids);
                 Ok(Reply::Done)
             }
             Request::AddPartitions { topic, total, assignments, dry_run } => self
-                .trying(dry_run, |pending| pending.add_partitions(topic, total, assignments))
+                .plan(dry_run, |pending| pending.add_partitions(topic, total, assignments))
                 .map(done),
             Request::Configure { target, before, after } => self.configure(target, before, after),
             Request::EditAccess { after, .. } if after != self.image.access_revision => {
@@ -115,22 +115,18 @@ impl PendingChange {
             }
             Request::ReserveProducerIds => Ok(Reply::ProducerIds(self.reserve_producer_ids())),
             Request::Revision => Ok(Reply::Done),
-            Request::Reassign(moves) => Ok(Reply::Each(
-                moves.into_iter().map(|(id, target)| self.reassign(id, target)).collect(),
-            )),
+            Request::Reassign(moves) => each(moves, |(id, target)| self.reassign(id, target)),
             Request::Drain { node, draining } => self.drain(node, draining).map(done),
             Request::Remove(node) => self.remove(node).map(done),
             Request::SetVoters(voters) => self.set_voters(voters).map(done),
-            Request::ElectPreferred(ids) => {
-                Ok(Reply::Each(ids.into_iter().map(|id| self.elect_preferred(id)).collect()))
+            Request::ElectPreferred(ids) => each(ids, |id| self.elect_preferred(id)),
+            Request::ForceLeaders(leaders) => {
+                each(leaders, |(id, node)| self.force_leader(id, node))
             }
-            Request::ForceLeaders(orders) => Ok(Reply::Each(
-                orders.into_iter().map(|(id, node)| self.force_leader(id, node)).collect(),
-            )),
         }
     }
 
-    /// Plans what the time calls for.
+    /// Plans the changes that are due because time has passed.
     pub fn tick(&mut self, sessions: &mut Sessions, now: Instant) {
         self.fence_and_unfence(sessions, now);
         self.record_surpluses(sessions);
@@ -144,8 +140,13 @@ impl PendingChange {
         }
     }
 
-    /// With `dry_run`, what `plan` records is thrown away.
-    fn trying<T>(&mut self, dry_run: bool, plan: impl FnOnce(&mut PendingChange) -> T) -> T {
-        if dry_run { plan(&mut self.clone()) } else { plan(self) }
+    /// With `dry_run`, what `change` records is thrown away.
+    fn plan<T>(&mut self, dry_run: bool, change: impl FnOnce(&mut PendingChange) -> T) -> T {
+        if dry_run { change(&mut self.clone()) } else { change(self) }
     }
+}
+
+/// Plans each item of a request, which succeeds or fails by itself.
+fn each<T>(items: Vec<T>, plan: impl FnMut(T) -> Result<(), Refused>) -> Result<Reply, Refused> {
+    Ok(Reply::Each(items.into_iter().map(plan).collect()))
 }

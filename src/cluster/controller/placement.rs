@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::Image;
 use crate::base::types::NodeId;
 
-#[derive(Default)]
 struct Load {
     rack: Option<String>,
     live: bool,
@@ -23,19 +22,13 @@ pub(super) struct Loads {
 
 impl Loads {
     pub fn of(image: &Image) -> Loads {
-        let load = |node| Load {
-            rack: image.rack(node).map(Into::into),
-            live: image.is_live(node),
-            ..Load::default()
-        };
-        let takers = image.members.iter().filter(|(_, member)| !member.draining);
-        let mut loads = Loads {
-            nodes: takers.map(|(node, _)| (*node, load(*node))).collect(),
-            pairs: BTreeMap::new(),
-        };
-        for (_, assignment) in image.assignments() {
-            (1..=assignment.target().len())
-                .for_each(|count| loads.count_last(&assignment.target()[..count]));
+        let mut loads = Loads { nodes: BTreeMap::new(), pairs: BTreeMap::new() };
+        for (&node, member) in image.members.iter().filter(|(_, member)| !member.draining) {
+            let rack = image.rack(node).map(Into::into);
+            loads.nodes.insert(node, Load { rack, live: member.live, replicas: 0, preferred: 0 });
+        }
+        for target in image.assignments().map(|(_, it)| it.target()) {
+            (1..=target.len()).for_each(|count| loads.count_last(&target[..count]));
         }
         loads
     }
@@ -59,20 +52,12 @@ impl Loads {
     pub fn fill(&mut self, mut replicas: Vec<NodeId>, count: usize) -> Vec<NodeId> {
         while replicas.len() < count {
             let cost = |(node, load): &(&NodeId, &Load)| {
-                let shares_rack = |other: &&NodeId| {
-                    load.rack.is_some()
-                        && self.nodes.get(other).is_some_and(|it| it.rack == load.rack)
-                };
+                let placed = replicas.iter().filter_map(|other| self.nodes.get(other));
+                let in_rack = placed.filter(|it| it.rack.is_some() && it.rack == load.rack).count();
                 let leading = if replicas.is_empty() { load.preferred } else { 0 };
                 let paired = replicas.first().and_then(|leader| self.pairs.get(&(*leader, **node)));
                 let paired = paired.filter(|_| replicas.len() == 1).copied();
-                (
-                    !load.live,
-                    replicas.iter().filter(shares_rack).count(),
-                    leading,
-                    load.replicas,
-                    paired,
-                )
+                (!load.live, in_rack, leading, load.replicas, paired)
             };
             let free = self.nodes.iter().filter(|(node, _)| !replicas.contains(node));
             let Some((node, _)) = free.min_by_key(cost) else { break };

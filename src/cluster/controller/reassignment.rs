@@ -45,9 +45,8 @@ impl PendingChange {
                 return invalid(format!("the cluster has no node {node}; list only its nodes"));
             }
             if replicas[..place].contains(node) {
-                return invalid(format!(
-                    "node {node} is listed twice for a partition; list it once"
-                ));
+                let message = format!("node {node} is listed twice for a partition; list it once");
+                return invalid(message);
             }
         }
         Ok(())
@@ -63,9 +62,8 @@ impl PendingChange {
         let from = it.origin().to_vec();
         let Some(to) = target else {
             if it.reassignment.is_none() {
-                return Err(
-                    Refusal::NoReassignment.because("the partition is not being reassigned")
-                );
+                let message = "the partition is not being reassigned";
+                return Err(Refusal::NoReassignment.because(message));
             }
             if !from.iter().any(|node| it.in_sync.contains(node) && !it.unproven.contains(node)) {
                 let message = "only new replicas are in sync; wait until an old one has caught up";
@@ -90,34 +88,25 @@ impl PendingChange {
     /// Gives the broker's own topics the usual number of copies, and those from a backup the number
     /// that they had, as soon as there are the nodes.
     pub(super) fn add_wanted_replicas(&mut self) {
-        let takers = self.image.members.values().filter(|it| it.live && !it.draining).count();
-        let wanted = |topic: &Arc<Topic>| match is_internal(&topic.name) {
-            true => Some((topic.clone(), USUAL_REPLICAS)),
-            false => {
-                let count = topic.settings.get(RESTORED_REPLICAS)?.trim().parse().ok()?;
-                Some((topic.clone(), count))
-            }
+        let available = self.image.available_nodes().count();
+        let wanted = |topic: &Arc<Topic>| {
+            let restored = || topic.settings.get(RESTORED_REPLICAS)?.trim().parse().ok();
+            let count = if is_internal(&topic.name) { USUAL_REPLICAS } else { restored()? };
+            Some((topic.clone(), count))
         };
         let mut loads = None;
         for (topic, wanted) in Vec::from_iter(self.image.topics.values().filter_map(wanted)) {
-            let count = takers.min(wanted);
-            for (index, it) in
-                (0..).zip(&topic.partitions).filter(|(_, it)| it.target().len() < count)
-            {
+            let count = available.min(wanted);
+            for (id, it) in topic.assignments().filter(|(_, it)| it.target().len() < count) {
                 let loads = loads.get_or_insert_with(|| Loads::of(&self.image));
-                let (id, target) = (
-                    PartitionId { topic: topic.id, index },
-                    loads.fill(it.target().to_vec(), count),
-                );
+                let target = loads.fill(it.target().to_vec(), count);
                 self.reassign(id, Some(target)).expect("the nodes and the partition exist");
             }
             let is_whole =
                 |it: &Assignment| it.reassignment.is_none() && it.replicas.len() >= wanted;
-            if topic.settings.contains_key(RESTORED_REPLICAS)
-                && topic.partitions.iter().all(is_whole)
+            let mut settings = topic.settings.clone();
+            if settings.remove(RESTORED_REPLICAS).is_some() && topic.partitions.iter().all(is_whole)
             {
-                let mut settings = topic.settings.clone();
-                settings.remove(RESTORED_REPLICAS);
                 self.record(Record::Settings(topic.id, settings));
             }
         }

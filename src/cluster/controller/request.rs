@@ -70,8 +70,7 @@ pub enum Request {
     Remove(NodeId),
     SetVoters(BTreeSet<NodeId>),
     ElectPreferred(Vec<PartitionId>),
-    /// For partitions without a leader: the replica that is to lead,
-    /// or `None` for the first live one.
+    /// For partitions without a leader: the replica to elect, or `None` for the first live one.
     ForceLeaders(Vec<(PartitionId, Option<NodeId>)>),
 }
 
@@ -89,7 +88,8 @@ pub enum Reply {
     ProducerIds(std::ops::Range<i64>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A node's request to register.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Application {
     pub node: NodeId,
     pub registration: Registration,
@@ -132,13 +132,8 @@ pub struct Genesis {
 
 impl Genesis {
     pub fn of(metadata: &Metadata, founders: BTreeSet<NodeId>) -> Genesis {
-        let topics = metadata.topics().map(|topic| TopicRequest {
-            id: topic.id,
-            name: topic.name.clone(),
-            partitions: topic.drives.len() as u32,
-            replicas: None,
-            assignments: None,
-            settings: topic.settings.clone(),
+        let topics = metadata.topics().map(|it| {
+            TopicRequest::new(it.id, &it.name, it.drives.len() as u32, it.settings.clone())
         });
         Genesis {
             founders,
@@ -161,6 +156,12 @@ pub struct TopicRequest {
     /// Each partition's replicas, if the client has chosen them.
     pub assignments: Option<Vec<Vec<NodeId>>>,
     pub settings: TopicSettings,
+}
+
+impl TopicRequest {
+    pub fn new(id: TopicId, name: &str, partitions: u32, settings: TopicSettings) -> Self {
+        Self { id, name: name.into(), partitions, replicas: None, assignments: None, settings }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -197,6 +198,6 @@ pub struct LogEnd {
 pub struct Proposal {
     pub version: u32,
     pub in_sync: Vec<NodeId>,
-    /// The run in which each newcomer, and each unproven member, caught up.
+    /// The run in which each new member, and each unproven member, caught up.
     pub joining: Vec<(NodeId, Incarnation)>,
 }

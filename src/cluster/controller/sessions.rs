@@ -1,5 +1,5 @@
 //! When the controller last heard from each node. It is kept in memory, and a new controller
-//! starts by giving every node the benefit of the doubt.
+//! gives every node a session time-out before it fences it.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -31,13 +31,13 @@ struct Session {
 pub struct Sessions {
     pub(super) timing: Timing,
     began: Instant,
-    awake: Instant,
-    /// The node that led the quorum before, whose silence is what ended that.
+    last_tick: Instant,
+    /// The previous controller. It was replaced for being silent, so it is fenced sooner.
     predecessor: Option<NodeId>,
     sessions: BTreeMap<NodeId, Session>,
     next_round: Instant,
     /// When each node last asked to register, which shows that it can reach this controller.
-    pub(super) applicants: BTreeMap<NodeId, Instant>,
+    pub(super) registering: BTreeMap<NodeId, Instant>,
     /// What nodes have said since the last tick.
     pub(super) surpluses: BTreeMap<NodeId, Surplus>,
     pub(super) comparisons: Comparisons,
@@ -50,11 +50,11 @@ impl Sessions {
         Sessions {
             timing,
             began: now,
-            awake: now,
+            last_tick: now,
             predecessor,
             sessions: BTreeMap::new(),
             next_round: now + ROUND,
-            applicants: BTreeMap::new(),
+            registering: BTreeMap::new(),
             surpluses: BTreeMap::new(),
             comparisons: Comparisons::default(),
             // The last controller may have left one.
@@ -88,15 +88,15 @@ impl Sessions {
         self.sessions.get(&node).is_some_and(|it| now - it.heard < self.timing.session / 4)
     }
 
-    /// To be called often. After a pause of the controller itself, nobody is blamed for silence.
-    pub fn on_awake(&mut self, now: Instant) {
-        if now - std::mem::replace(&mut self.awake, now) > self.timing.session / 4 {
+    /// To be called often. If the controller itself has paused, every session starts again.
+    pub fn detect_pause(&mut self, now: Instant) {
+        if now - std::mem::replace(&mut self.last_tick, now) > self.timing.session / 4 {
             (self.began, self.predecessor) = (now, None);
         }
     }
 
     /// Whether nodes that start together are still arriving, so that new topics would miss some.
-    pub(super) fn is_gathering(&self, image: &Image, now: Instant) -> bool {
+    pub(super) fn awaits_nodes(&self, image: &Image, now: Instant) -> bool {
         let expected = |(node, member): (&NodeId, &Member)| {
             let heard = self.heard_for(*node, member.incarnation, now).is_some();
             !member.live && !member.left && (heard || member.registration.is_none())
@@ -117,7 +117,7 @@ impl Sessions {
     pub fn hears_most_of(&self, voters: &[NodeId], me: NodeId, now: Instant) -> Option<bool> {
         let lately = self.timing.session * 3 / 4;
         let is_heard = |node: &&NodeId| {
-            let heard = self.sessions.get(node).map(|it| &it.heard).max(self.applicants.get(node));
+            let heard = self.sessions.get(node).map(|it| &it.heard).max(self.registering.get(node));
             **node == me || heard.is_some_and(|heard| now - *heard < lately)
         };
         let most = 2 * voters.iter().filter(is_heard).count() > voters.len();

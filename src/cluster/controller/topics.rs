@@ -47,13 +47,9 @@ impl PendingChange {
         requests: Vec<TopicRequest>,
     ) -> Vec<Result<(), Refused>> {
         let (mut loads, mut total) = (Loads::of(&self.image), self.image.assignments().count());
-        let names = self
-            .image
-            .topics
-            .values()
-            .map(|topic| (collision_key(&topic.name), topic.name.clone()));
-        let in_use = self.names_in_use.iter().map(|name| (collision_key(name), name.clone()));
-        let mut names: BTreeMap<_, _> = in_use.chain(names).collect();
+        let existing = self.image.topics.values().map(|topic| &topic.name);
+        let taken = self.names_in_use.iter().chain(existing);
+        let mut names: BTreeMap<_, _> = taken.map(|it| (collision_key(it), it.clone())).collect();
         let create = |request: TopicRequest| {
             let TopicRequest { id, name, partitions, replicas, assignments, settings } = request;
             if self.image.topics.contains_key(&id) || self.image.deleted.contains_key(&id) {
@@ -62,7 +58,7 @@ impl PendingChange {
             let topic = NewTopic { name, partitions, settings };
             check_new_topic(&topic, names.get(&collision_key(&topic.name)), total)?;
             let NewTopic { name, settings, .. } = topic;
-            self.image.check_all_know(&settings)?;
+            self.image.check_supported(&settings)?;
             let replicas = replicas.map_or(USUAL_REPLICAS.min(loads.node_count()), usize::from);
             let partitions = self.assign(partitions, replicas, assignments, &mut loads)?;
             total += partitions.len();
@@ -83,16 +79,12 @@ impl PendingChange {
         let (count, replicas) = (topic.partitions.len() as u32, topic.partitions[0].target().len());
         check_count(&topic.name, count, total, self.image.assignments().count())?;
         if chosen.iter().flatten().any(|nodes| nodes.len() != replicas) {
-            return Err(Refusal::InvalidAssignment.because(format!(
-                "give each new partition {replicas} replicas, as the others have"
-            )));
+            let message =
+                format!("give each new partition {replicas} replicas, as the others have");
+            return Err(Refusal::InvalidAssignment.because(message));
         }
-        topic.partitions.extend(self.assign(
-            total - count,
-            replicas,
-            chosen,
-            &mut Loads::of(&self.image),
-        )?);
+        let mut loads = Loads::of(&self.image);
+        topic.partitions.extend(self.assign(total - count, replicas, chosen, &mut loads)?);
         self.record(Record::Topic(Arc::new(topic)));
         Ok(())
     }
@@ -149,8 +141,7 @@ impl PendingChange {
         let seen = self.image.members.keys().map(|node| sessions.applied(*node)).min().unwrap_or(0);
         let mut deletions = Vec::from_iter(self.image.deleted.iter().map(|(id, at)| (*at, *id)));
         deletions.sort();
-        for (_, id) in deletions.into_iter().take(excess).filter(|(revision, _)| *revision <= seen)
-        {
+        for (_, id) in deletions.into_iter().take(excess).filter(|(at, _)| *at <= seen) {
             self.record(Record::Forgotten(id));
         }
     }
@@ -166,7 +157,7 @@ impl PendingChange {
             current if *current != before => return Ok(Reply::Conflict),
             _ => target.check(&after)?,
         }
-        self.image.check_all_know(&after)?;
+        self.image.check_supported(&after)?;
         match target {
             Target::Topic(id) => self.record(Record::Settings(id, after)),
             Target::Cluster => self.record(Record::Defaults(after)),
@@ -193,14 +184,14 @@ impl Target {
 
 impl Image {
     /// A node of release 0.1.0 cannot open a topic with a setting that it does not know.
-    fn check_all_know(&self, settings: &TopicSettings) -> Result<(), Refused> {
-        let new =
-            [FIXED_PARTITIONS, RESTORED_REPLICAS].into_iter().find(|it| settings.contains_key(*it));
-        match new.filter(|_| !self.is_guarded()) {
-            None => Ok(()),
-            Some(key) => Err(Refusal::Invalid
-                .because(format!("not every node knows {key}; upgrade them all first"))),
+    fn check_supported(&self, settings: &TopicSettings) -> Result<(), Refused> {
+        for key in [FIXED_PARTITIONS, RESTORED_REPLICAS] {
+            if settings.contains_key(key) && !self.is_guarded() {
+                let message = format!("not every node knows {key}; upgrade them all first");
+                return Err(Refusal::Invalid.because(message));
+            }
         }
+        Ok(())
     }
 
     pub fn settings(&self, target: Target) -> Result<&TopicSettings, Refused> {

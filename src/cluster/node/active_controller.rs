@@ -131,7 +131,7 @@ impl ActiveController {
                     tracing::info!("this node is now the controller");
                     Term { number, sessions: Sessions::new(config.timing, predecessor.take(), now) }
                 });
-                sessions.on_awake(now);
+                sessions.detect_pause(now);
                 // Voters that answer this node's calls and make none probably cannot reach it, and
                 // fencing them would stop every partition. So it resigns, but only once: if control
                 // comes back to this node, the others did no better.
@@ -152,8 +152,8 @@ impl ActiveController {
                 let plan = |(request, reply)| (pending.handle(request, sessions, now), reply);
                 waiting.into_iter().map(plan).collect()
             };
-            let (warnings, records) =
-                (std::mem::take(&mut pending.warnings), pending.into_records());
+            let warnings = std::mem::take(&mut pending.warnings);
+            let records = pending.into_records();
             let revision = image.revision + records.len() as u64;
             let events = describe(&image, &records);
             if !records.is_empty() {
@@ -177,7 +177,9 @@ impl ActiveController {
             loop {
                 io::sleep(TICK).await;
                 quorum.mute_if_isolated();
-                self.term.borrow_mut().iter_mut().for_each(|it| it.sessions.on_awake(io::now()));
+                if let Some(term) = &mut *self.term.borrow_mut() {
+                    term.sessions.detect_pause(io::now());
+                }
             }
         };
         let adjust = async {

@@ -36,19 +36,13 @@ pub struct Replicas {
 
 impl Catalog {
     pub async fn alone(id: NodeId, node: Arc<Node>) -> Result<Catalog> {
-        Ok(Catalog {
-            id,
-            controller: Controller::Lone(LoneController::start(id, &node).await?),
-            node,
-        })
+        let controller = Controller::Lone(LoneController::start(id, &node).await?);
+        Ok(Catalog { id, node, controller })
     }
 
     pub fn of(cluster: Arc<Cluster>) -> Catalog {
-        Catalog {
-            id: cluster.config.node,
-            node: cluster.node.clone(),
-            controller: Controller::Quorum(cluster),
-        }
+        let (id, node) = (cluster.config.node, cluster.node.clone());
+        Catalog { id, node, controller: Controller::Quorum(cluster) }
     }
 
     /// For what exists only among several nodes: relaying requests, the quorum, and its health.
@@ -151,8 +145,7 @@ impl Catalog {
         }
     }
 
-    /// Users, ACLs and quotas, with the changes that other nodes have confirmed if it can
-    /// learn them.
+    /// Users, ACLs and quotas: the controller's latest if it can be reached, or else this node's.
     pub async fn latest_access(&self) -> Arc<Access> {
         match self.catch_up().await {
             true => self.image().access.clone(),

@@ -59,10 +59,8 @@ impl ControllerClient {
             }
         };
         let outcome = io::timeout_at(deadline, tries).await;
-        outcome.unwrap_or_else(|| {
-            Err(Refusal::NoQuorum
-                .because(format!("the cluster has no controller: {cause}; try again")))
-        })
+        let message = || format!("the cluster has no controller: {cause}; try again");
+        outcome.unwrap_or_else(|| Err(Refusal::NoQuorum.because(message())))
     }
 
     /// With `asks_any`, it does not rely on the leader that this node knows.
@@ -112,11 +110,10 @@ impl ControllerClient {
     ) {
         let (node, mut batch) = (self.local.state.config.node, Vec::new());
         while queue.recv_many(&mut batch, REPORTS_PER_REQUEST).await > 0 {
-            let request =
-                Request::Report { node, incarnation, reports: std::mem::take(&mut batch) };
-            if let Err(refused) =
-                self.ask(&request, REPORT_TIMEOUT, io::now() + REPORT_TIMEOUT).await
-            {
+            let reports = std::mem::take(&mut batch);
+            let request = Request::Report { node, incarnation, reports };
+            let deadline = io::now() + REPORT_TIMEOUT;
+            if let Err(refused) = self.ask(&request, REPORT_TIMEOUT, deadline).await {
                 tracing::debug!("reports will be made again: {refused}");
             }
         }

@@ -176,9 +176,8 @@ fn rebuilt(own: Lineage, replies: &Replies) -> Option<Lineage> {
 /// The node that founds the cluster, or why none can yet.
 fn founder(me: &PeerInfo, replies: &Replies) -> Result<NodeId, String> {
     if !me.peers.contains(&me.node) {
-        return Err(
-            "no peer is in a cluster yet; to found one, list this node in --peers too".into()
-        );
+        let problem = "no peer is in a cluster yet; to found one, list this node in --peers too";
+        return Err(problem.into());
     }
     let mut all = vec![me];
     for (node, address, answer) in replies {

@@ -102,12 +102,8 @@ impl Cluster {
         let ask = async move |it: Rc<ControlPlane>| {
             let deadline = io::now() + TIMEOUT;
             let (revision, reply) = it.client.ask(&request, TIMEOUT / 2, deadline).await?;
-            let mut applied_revision = it.local.state.applied_revision.subscribe();
-            io::timeout_at(
-                deadline,
-                applied_revision.wait_for(|applied_revision| *applied_revision >= revision),
-            )
-            .await;
+            let mut applied = it.local.state.applied_revision.subscribe();
+            io::timeout_at(deadline, applied.wait_for(|applied| *applied >= revision)).await;
             Ok(reply)
         };
         self.control_plane.call(ask).await

@@ -32,7 +32,7 @@ pub async fn watch(state: Arc<NodeState>, quorum: Rc<Quorum>, reports: mpsc::Sen
             probes.iter().for_each(|probe| probe.borrow_mut().0 = last_check);
         }
         let (view, routes) = (state.view.borrow().clone(), node.routes.load_full());
-        let applied_revision = *state.applied_revision.borrow() >= view.image.revision;
+        let is_applied = *state.applied_revision.borrow() >= view.image.revision;
         let works = |shard: ShardId, drive: usize| {
             let (answered, writers) = &*probes[shard.0].borrow();
             last_check - *answered < node.options.stall_deadline
@@ -45,7 +45,7 @@ pub async fn watch(state: Arc<NodeState>, quorum: Rc<Quorum>, reports: mpsc::Sen
                 let placement = || routes.placement(*id).ok().filter(|placement| placement.placed);
                 it.in_sync.len() > 1
                     && it.in_sync.contains(&me)
-                    && placement().map_or(applied_revision, |at| !works(at.shard, at.drive))
+                    && placement().map_or(is_applied, |at| !works(at.shard, at.drive))
             };
             let mut count = 0;
             for (id, it) in view.image.assignments().filter(is_unfit) {
@@ -53,7 +53,7 @@ pub async fn watch(state: Arc<NodeState>, quorum: Rc<Quorum>, reports: mpsc::Sen
                 let _ = reports.try_send(Report::Unfit(id, it.version));
                 count += 1;
             }
-            checked = if applied_revision && count == 0 { view.image.revision } else { checked };
+            checked = if is_applied && count == 0 { view.image.revision } else { checked };
         }
         let behind = |it: &Assignment| {
             let is_out = it.leader.is_some() && !it.in_sync.contains(&me);
@@ -61,7 +61,7 @@ pub async fn watch(state: Arc<NodeState>, quorum: Rc<Quorum>, reports: mpsc::Sen
         };
         let votes_if_due = !view.image.voters.contains(&me) || quorum.has_vote();
         caught_up = caught_up
-            || (applied_revision
+            || (is_applied
                 && votes_if_due
                 && view.image.is_live(me)
                 && !view.image.assignments().any(|(_, it)| behind(it)));

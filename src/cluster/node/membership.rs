@@ -17,7 +17,7 @@ use crate::storage::engine::MEMBERSHIP;
 /// A node that starts this often without getting in counts as one that has lost its data.
 const MAX_RUNS: usize = 10_000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Membership {
     pub node: NodeId,
     pub lineage: Lineage,
@@ -28,8 +28,7 @@ pub struct Membership {
     /// Empty unless this node is founding the cluster.
     pub founders: BTreeSet<NodeId>,
     /// Whether its other quorum files are to be removed, and its Raft id replaced.
-    #[serde(default)]
-    #[serde(rename = "vacating")]
+    #[serde(rename = "vacating", default)]
     pub resetting: bool,
     /// This field and the next two make up its [`Generation`] and its [`Age`].
     #[serde(default, skip_serializing_if = "is_default")]
@@ -55,23 +54,8 @@ pub struct Membership {
 
 impl Membership {
     pub(super) fn new(node: NodeId, lineage: Lineage, founders: BTreeSet<NodeId>) -> Membership {
-        let (incarnation, serial, lost, [resetting, stale, diverged, removed]) = Default::default();
         let (raft_id, runs, new_raft_id) = (RaftId::new(node, io::random()), vec![Run::NONE], true);
-        Membership {
-            node,
-            lineage,
-            raft_id,
-            runs,
-            founders,
-            resetting,
-            incarnation,
-            serial,
-            new_raft_id,
-            lost,
-            stale,
-            diverged,
-            removed,
-        }
+        Membership { node, lineage, raft_id, runs, founders, new_raft_id, ..Membership::default() }
     }
 
     /// `None` if a repair has discarded the membership.
@@ -112,7 +96,7 @@ impl Membership {
     pub(super) fn age(&self) -> Age {
         let Membership { raft_id, incarnation, serial, .. } = *self;
         Age {
-            generation: Generation { raft_id: raft_id, incarnation, run: self.run(), serial },
+            generation: Generation { raft_id, incarnation, run: self.run(), serial },
             runs: (self.runs[0] != Run::NONE).then(|| self.runs.clone()),
             // A founder votes for itself before it has registered.
             is_raft_id_new: self.new_raft_id && self.founders.is_empty(),

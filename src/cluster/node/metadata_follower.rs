@@ -58,12 +58,10 @@ async fn follow(state: &NodeState, image: &Image, last: &mut Option<Update>) -> 
     if deleted.is_empty() && last.as_ref() == Some(&wanted) {
         return Ok(());
     }
-    if !deleted.is_empty() {
-        let update = Update { deleted, ..Update::default() };
+    let deletion = (!deleted.is_empty()).then(|| Update { deleted, ..Update::default() });
+    for update in deletion.into_iter().chain([wanted.clone()]) {
         node.update(|metadata, failed| metadata.update(update, failed)).await?;
     }
-    let update = wanted.clone();
-    node.update(|metadata, failed| metadata.update(update, failed)).await?;
     *last = Some(wanted);
     Ok(())
 }

@@ -92,8 +92,8 @@ pub async fn reset(file: &MemberFile) -> Result<()> {
         if std::mem::take(&mut it.stale) {
             it.forget_runs();
         }
-        (it.raft_id, it.new_raft_id, it.resetting) =
-            (RaftId::new(it.node, io::random()), true, false);
+        it.raft_id = RaftId::new(it.node, io::random());
+        (it.new_raft_id, it.resetting) = (true, false);
         it.founders.clear();
         it.begin_run();
     };

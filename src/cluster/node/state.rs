@@ -61,7 +61,7 @@ pub struct NodeState {
     pub(super) services: Services,
     /// Only the session changes it.
     pub(super) view: watch::Sender<View>,
-    /// The revision up to which the engine has the image's topics. Only the mirror changes it.
+    /// The revision up to which the engine has the image's topics. `metadata_follower` sets it.
     pub(super) applied_revision: watch::Sender<u64>,
     /// Set when the node has found its cluster.
     pub(super) lineage: OnceLock<Lineage>,
@@ -72,18 +72,16 @@ pub struct NodeState {
 
 impl NodeState {
     pub(super) fn new(config: Config, node: Arc<Node>) -> NodeState {
-        let (observed, services, view, applied_revision, lineage, rejection) = Default::default();
-        let problem = watch::Sender::new(Some("it is looking for the other nodes".into()));
         NodeState {
             config,
             node,
-            observed,
-            services,
-            view,
-            applied_revision,
-            lineage,
-            rejection,
-            problem,
+            observed: Observed::default(),
+            services: Services::default(),
+            view: watch::Sender::default(),
+            applied_revision: watch::Sender::new(0),
+            lineage: OnceLock::new(),
+            rejection: SetOnce::new(),
+            problem: watch::Sender::new(Some("it is looking for the other nodes".into())),
         }
     }
 

@@ -57,9 +57,8 @@ impl ClusterSummary {
             }
             if let Some(topics) = &mut topics {
                 let (name, partitions) = (topic.name.clone(), topic.partitions.len() as u32);
-                let forgetful =
-                    (0..).zip(&topic.partitions).filter(|(_, it)| !it.forgotten.is_empty());
-                let forgotten = forgetful.map(|(index, it)| (index, it.forgotten.end)).collect();
+                let with_gaps = topic.assignments().filter(|(_, it)| !it.forgotten.is_empty());
+                let forgotten = with_gaps.map(|(id, it)| (id.index, it.forgotten.end)).collect();
                 let (id, needed) = (topic.id, of_fenced);
                 topics.push(TopicSummary { id, name, partitions, needed, forgotten });
             }

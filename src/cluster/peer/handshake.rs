@@ -19,7 +19,7 @@ const MAX_HELLO: usize = 4096;
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Which cluster a node is in, and how often that cluster's quorum has been rebuilt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lineage {
     pub cluster: Uuid,
     pub rebuilds: u32,
@@ -116,10 +116,8 @@ impl Dialer {
             let link = self.network.connect(address).await?;
             send_json(&link, &hello).await?;
             let reply: Result<Versions, String> = receive_json(&link, MAX_HELLO).await?;
-            let agreed = reply.and_then(|theirs| versions.agree(theirs));
-            agreed
-                .map(|_| link)
-                .map_err(|reason| Failure::Refused(reason.escape_debug().to_string()))
+            let refused = |reason: String| Failure::Refused(reason.escape_debug().to_string());
+            reply.and_then(|theirs| versions.agree(theirs)).map(|_| link).map_err(refused)
         };
         within(TIMEOUT, handshake).await
     }

@@ -75,8 +75,7 @@ impl Multiplexer {
 
     fn channel(&self, address: &str) -> Rc<Channel> {
         let channels = &mut *self.channels.borrow_mut();
-        if let Some(channel) = channels.get(address).filter(|channel| !channel.requests.is_closed())
-        {
+        if let Some(channel) = channels.get(address).filter(|it| !it.requests.is_closed()) {
             return channel.clone();
         }
         let (requests, mut queue) = mpsc::channel(MAX_IN_FLIGHT);

@@ -19,9 +19,8 @@ pub struct Resolver {
 
 impl Resolver {
     pub fn start() -> io::Result<Resolver> {
-        let ((names, queue), waiting) =
-            (mpsc::channel::<String>(), Arc::<Mutex<Waiting>>::default());
-        let queue = Arc::new(Mutex::new(queue));
+        let (names, queue) = mpsc::channel::<String>();
+        let (queue, waiting) = (Arc::new(Mutex::new(queue)), Arc::<Mutex<Waiting>>::default());
         for _ in 0..THREADS {
             let (queue, waiting) = (queue.clone(), waiting.clone());
             let next = move || queue.lock().expect("no holder panics").recv().ok();
@@ -30,8 +29,7 @@ impl Resolver {
                     let found = look_up(&name);
                     let callers = waiting.lock().expect("no holder panics").remove(&name);
                     for caller in callers.into_iter().flatten() {
-                        let copy =
-                            |error: &io::Error| io::Error::new(error.kind(), error.to_string());
+                        let copy = |it: &io::Error| io::Error::new(it.kind(), it.to_string());
                         let _ = caller.send(found.as_ref().copied().map_err(copy));
                     }
                 }
@@ -60,7 +58,6 @@ impl Resolver {
 }
 
 fn look_up(name: &str) -> io::Result<SocketAddr> {
-    name.to_socket_addrs()?
-        .min_by_key(SocketAddr::is_ipv6)
-        .ok_or(ErrorKind::AddrNotAvailable.into())
+    let preferred = name.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    preferred.ok_or(ErrorKind::AddrNotAvailable.into())
 }

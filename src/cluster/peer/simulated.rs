@@ -32,7 +32,7 @@ pub struct FaultRates {
 }
 
 /// Hosts are numbered. A host's address is its number and the [`State::subnet`].
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Switch(Arc<Mutex<State>>);
 
 #[derive(Default)]
@@ -58,9 +58,7 @@ pub struct State {
 
 impl State {
     fn is_cut(&self, from: usize, to: usize) -> bool {
-        self.cut.contains(&(from, to))
-            || self.powered_off.contains(&from)
-            || self.powered_off.contains(&to)
+        self.cut.contains(&(from, to)) || [from, to].iter().any(|it| self.powered_off.contains(it))
     }
 
     fn is_filtered(&self, to: usize, frame: &[u8]) -> bool {
@@ -91,14 +89,9 @@ impl Switch {
         Arc::new(Port { switch: self.clone(), host })
     }
 
-    async fn until_connected(&self, from: usize, to: usize) {
-        while self.state().is_cut(from, to) {
-            io::sleep(RETRANSMIT).await;
-        }
-    }
-
-    async fn until_port_open(&self, host: usize) {
-        while self.state().firewalled.contains(&host) {
+    /// Retransmits for as long as the network `is_blocked`.
+    async fn wait_while(&self, is_blocked: impl Fn(&State) -> bool) {
+        while is_blocked(&self.state()) {
             io::sleep(RETRANSMIT).await;
         }
     }
@@ -119,9 +112,9 @@ impl Network for Port {
             if address != self.switch.address(there) {
                 return Err(ErrorKind::ConnectionRefused.into());
             }
-            self.switch.until_connected(here, there).await;
-            self.switch.until_port_open(there).await;
-            self.switch.until_connected(there, here).await;
+            self.switch.wait_while(|it| it.is_cut(here, there)).await;
+            self.switch.wait_while(|it| it.firewalled.contains(&there)).await;
+            self.switch.wait_while(|it| it.is_cut(there, here)).await;
             let ((out, far_in), (far_out, near_in)) = (unbounded_channel(), unbounded_channel());
             let end = |here, there, outgoing, incoming| End {
                 accepted: here != self.host,
@@ -185,9 +178,8 @@ impl Transport for End {
                 drop(self.outgoing.send((state.time.elapsed() + GIVE_UP, None)));
             }
             let slowest = if state.happens(delayed) { 1_500_000 } else { 400 };
-            let due = state.time.elapsed()
-                + state.latency
-                + Duration::from_micros(state.random.u64(50..slowest));
+            let jitter = Duration::from_micros(state.random.u64(50..slowest));
+            let due = state.time.elapsed() + state.latency + jitter;
             let frame = (!state.happens(reset)).then(|| Bytes::from(pieces.concat()));
             let frame = frame.filter(|frame| !state.is_filtered(self.there, frame));
             let copies = if self.silent.get() { 0 } else { 1 + u8::from(state.happens(repeated)) };
@@ -203,10 +195,8 @@ impl Transport for End {
             let (due, frame) = incoming.recv().await.unwrap_or_default();
             let wait = due.saturating_sub(self.switch.state().time.elapsed());
             io::sleep(wait).await;
-            self.switch.until_connected(self.there, self.here).await;
-            if self.accepted {
-                self.switch.until_port_open(self.here).await;
-            }
+            self.switch.wait_while(|it| it.is_cut(self.there, self.here)).await;
+            self.switch.wait_while(|it| self.accepted && it.firewalled.contains(&self.here)).await;
             let frame = frame.ok_or(ErrorKind::ConnectionReset)?;
             assert!(frame.len() <= limit, "a frame of {} bytes is over its limit", frame.len());
             self.incoming.set(Some(incoming));

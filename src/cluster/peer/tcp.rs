@@ -41,8 +41,8 @@ impl Network for Tcp {
         Box::pin(async move {
             let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
             let tls = self.tls.as_ref().map(|tls| tls::dial(tls.get().dialing.clone(), host));
-            let (tls, address) =
-                (tls.transpose()?.map(Session::new), self.resolver.resolve(address).await?);
+            let tls = tls.transpose()?.map(Session::new);
+            let address = self.resolver.resolve(address).await?;
             let socket =
                 Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
             match socket.connect(&address.into()) {

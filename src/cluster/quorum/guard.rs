@@ -113,7 +113,7 @@ impl Guard {
 
     /// The furthest entry that this node has ever applied.
     pub(super) fn reached(&self) -> Option<Position> {
-        self.progress.reached().position
+        self.progress.reached.get().position
     }
 
     pub(super) fn last_entry(&self) -> Option<LogId<RaftId>> {
@@ -127,7 +127,7 @@ impl Guard {
 
     /// Whether every node of the cluster understands proofs.
     pub(super) fn is_on(&self) -> bool {
-        self.progress.reached().version >= GUARDED
+        self.progress.reached.get().version >= GUARDED
     }
 
     pub fn generation(&self) -> Generation {
@@ -140,7 +140,7 @@ impl Guard {
 
     /// The history of the whole log, committed or not.
     fn history(&self) -> History {
-        let mut history = self.progress.history();
+        let mut history = self.progress.history.borrow().clone();
         self.log.extend(&mut history);
         history
     }
@@ -191,7 +191,7 @@ impl Guard {
     ) -> Result<(), String> {
         let is_old = remembered.is_some_and(|it| self.age.borrow().is_stale(it));
         // A snapshot is acknowledged before the log has made way for it.
-        let applied = self.progress.applied().map(|last| last.index);
+        let applied = self.progress.history.borrow().last().map(|last| last.index);
         let is_short = acknowledged.is_some_and(|(leader, last)| {
             applied < Some(last.index) && self.log.has_forgotten(last, leader)
         });

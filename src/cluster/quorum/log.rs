@@ -27,7 +27,6 @@ pub(super) const PURGED: &str = "purged";
 
 pub(super) type Result<T> = std::result::Result<T, StorageError<RaftId>>;
 
-#[derive(Default)]
 struct Cache {
     vote: Option<Vote<RaftId>>,
     purged: Option<LogId<RaftId>>,
@@ -56,11 +55,8 @@ pub(super) fn failed(error: Error) -> StorageError<RaftId> {
 
 impl Log {
     pub async fn open(storage: RaftStorage) -> types::Result<Log> {
-        let mut cache = Cache {
-            vote: storage.get(VOTE).await?,
-            purged: storage.get(PURGED).await?,
-            ..Cache::default()
-        };
+        let (vote, purged) = (storage.get(VOTE).await?, storage.get(PURGED).await?);
+        let mut cache = Cache { vote, purged, entries: BTreeMap::new() };
         let first = cache.purged.map_or(0, |purged| purged.index + 1);
         let names = storage.names().await?;
         let indexes = names.iter().filter_map(|name| index_of(name));

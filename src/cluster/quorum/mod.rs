@@ -206,7 +206,7 @@ impl Quorum {
         // The leader alternates between calling and staying muted for long enough for an election.
         let turn = 2 * self.quorum_loss_ms();
         let is_isolated = self.silence_ms().is_some_and(|silence| silence / turn % 2 == 1);
-        self.network.set_muted(is_isolated || self.has_resigned());
+        self.network.muted.set(is_isolated || self.has_resigned());
     }
 
     fn quorum_loss_ms(&self) -> u64 {

@@ -66,7 +66,7 @@ pub(super) struct Network {
     listed: BTreeMap<NodeId, String>,
     contacts: RefCell<BTreeMap<RaftId, Contact>>,
     /// While this is set, nothing is sent as a leader.
-    muted: Cell<bool>,
+    pub muted: Cell<bool>,
     /// Raft is made from this network, so it is attached afterwards.
     raft: OnceCell<Weak<Raft<Types>>>,
     pub guard: Rc<Guard>,
@@ -87,10 +87,6 @@ impl Network {
 
     pub fn attach(&self, raft: &Rc<Raft<Types>>) {
         self.raft.get_or_init(|| Rc::downgrade(raft));
-    }
-
-    pub fn set_muted(&self, muted: bool) {
-        self.muted.set(muted);
     }
 
     pub fn target(self: &Rc<Self>, raft_id: RaftId, address: String) -> Target {
@@ -169,8 +165,8 @@ impl Target {
         message: Message,
         timeout: Duration,
     ) -> Result<A, Unreachable> {
-        let (network, to, contact) =
-            (&self.network, self.raft_id, self.network.contact(self.raft_id));
+        let (network, to) = (&self.network, self.raft_id);
+        let contact = network.contact(to);
         let (vote, acknowledged) = match &message {
             Message::Vote(request) => (Some(request.vote), None),
             Message::Append(AppendEntriesRequest { vote, .. }) | Message::Snapshot(vote, _) => {
@@ -193,9 +189,8 @@ impl Target {
             Ok(Ok(_)) => {}
             _ => (it.accepted, it.introduced, it.is_moved) = (None, None, !contact.is_moved),
         });
-        let value = answer
-            .map_err(|failure| Unreachable::new(&failure))?
-            .map_err(|reason| Unreachable::new(&AnyError::error(reason)))?;
+        let answer = answer.map_err(|failure| Unreachable::new(&failure))?;
+        let value = answer.map_err(|reason| Unreachable::new(&AnyError::error(reason)))?;
         serde_json::from_value(value).map_err(|error| Unreachable::new(&error))
     }
 

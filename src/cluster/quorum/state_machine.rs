@@ -33,23 +33,9 @@ pub struct Reached {
 
 /// How far the state machine has come. openraft owns the machine, so others read this instead.
 pub(super) struct Progress {
-    reached: Cell<Reached>,
-    history: RefCell<History>,
-}
-
-impl Progress {
-    pub fn reached(&self) -> Reached {
-        self.reached.get()
-    }
-
-    pub fn applied(&self) -> Option<Position> {
-        self.history.borrow().last()
-    }
-
+    pub reached: Cell<Reached>,
     /// The history of the entries applied in this run, and of the snapshot before them.
-    pub fn history(&self) -> History {
-        self.history.borrow().clone()
-    }
+    pub history: RefCell<History>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -125,7 +111,7 @@ impl StateMachine {
     async fn publish(&self) -> Result<()> {
         let Applied { image, history, .. } = &self.applied;
         self.progress.history.replace(history.clone());
-        let before = self.progress.reached();
+        let before = self.progress.reached.get();
         let now = Reached { position: history.last(), version: image.version };
         if now.position.map(|it| it.index) > before.position.map(|it| it.index) {
             self.storage.put(REACHED, &now).await.map_err(failed)?;

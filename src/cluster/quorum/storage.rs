@@ -58,9 +58,8 @@ impl RaftStorage {
     }
 
     async fn begin_change(&self) -> Result<OwnedRwLockReadGuard<bool>> {
-        Some(self.is_closed.clone().read_owned().await)
-            .filter(|is_closed| !**is_closed)
-            .ok_or(Error::Closed)
+        let is_closed = self.is_closed.clone().read_owned().await;
+        if *is_closed { Err(Error::Closed) } else { Ok(is_closed) }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -75,10 +74,9 @@ impl RaftStorage {
     pub(super) async fn files(&self) -> Result<Files> {
         let mut files = Files::new();
         for name in self.names().await? {
-            let contents = match file::read_all(&self.path(&name)).await {
-                Err(error) if error.is_unreadable() => {
-                    Err(Error::damaged(&self.path(&name), error))
-                }
+            let path = self.path(&name);
+            let contents = match file::read_all(&path).await {
+                Err(error) if error.is_unreadable() => Err(Error::damaged(&path, error)),
                 read => Ok(read?.map(|contents| contents.to_vec()).unwrap_or_default()),
             };
             files.insert(name, contents);

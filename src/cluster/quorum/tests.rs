@@ -13,10 +13,6 @@ use crate::runtime::io::{self, file, simulated};
 use crate::storage::volume::{Budget, Volume};
 
 impl Quorum {
-    pub fn stamp(&self) -> super::Generation {
-        self.guard.generation()
-    }
-
     /// Makes this follower record a later election of its leader, as if the leader had been
     /// restored from a backup. Returns that election's term.
     pub fn recall_later_election(&self) -> u64 {

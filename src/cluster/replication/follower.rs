@@ -17,8 +17,10 @@ const RETRY_AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// A follower that is behind by less than this is waited for, so that it can catch a moving end.
 const NEARLY: Duration = Duration::from_millis(250);
 
+#[derive(Default)]
 enum State {
     /// There is no connection to its node.
+    #[default]
     Unreachable,
     Closed {
         until: Instant,
@@ -50,6 +52,7 @@ pub enum Step {
     Send(Session, Offset),
 }
 
+#[derive(Default)]
 pub struct Follower {
     pub node: NodeId,
     pub incarnation: Incarnation,
@@ -68,17 +71,7 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(node: NodeId) -> Follower {
-        Follower {
-            node,
-            incarnation: Incarnation(0),
-            state: State::Unreachable,
-            start: Offset(0),
-            end: None,
-            confirmed: 0,
-            goal: None,
-            nearly_caught_up: false,
-            failed: false,
-        }
+        Follower { node, ..Follower::default() }
     }
 
     /// `incarnation` is that of the node at the other end, or `None` if the connection has ended.
@@ -98,9 +91,8 @@ impl Follower {
 
     pub fn is_in(&self, asked: Session) -> bool {
         match self.state {
-            State::Probing { session, .. } | State::Open(Stream { session, .. }) => {
-                session == asked
-            }
+            State::Probing { session, .. } => session == asked,
+            State::Open(Stream { session, .. }) => session == asked,
             _ => false,
         }
     }

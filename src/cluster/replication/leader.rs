@@ -190,23 +190,18 @@ impl Leader {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+#[test]
+fn after_a_move_every_replica_is_waited_for_until_the_version_ends() {
+    let (me, now) = (NodeId(1), Instant::now());
+    let (replicas, in_sync, leader) = (vec![me, NodeId(2)], vec![me], Some(me));
+    let mut assignment = Assignment { replicas, in_sync, leader, ..Assignment::default() };
+    let mut leader = Leader::new(me, &assignment, Offset(5));
 
-    #[test]
-    fn after_a_move_every_replica_is_waited_for_until_the_version_ends() {
-        let (me, now) = (NodeId(1), Instant::now());
-        let (replicas, in_sync, leader) = (vec![me, NodeId(2)], vec![me], Some(me));
-        let mut assignment = Assignment { replicas, in_sync, leader, ..Assignment::default() };
-        let mut leader = Leader::new(me, &assignment, Offset(5));
+    leader.inherit();
+    assert_eq!(leader.copies().end, Offset(0));
+    assert_eq!(leader.proposal.as_ref().map(|it| &it.in_sync), Some(&vec![me]));
 
-        leader.inherit();
-        assert_eq!(leader.copies().end, Offset(0));
-        assert_eq!(leader.proposal.as_ref().map(|it| &it.in_sync), Some(&vec![me]));
-
-        assignment.version += 1;
-        leader.on_assignment(&assignment, now);
-        assert_eq!(leader.copies().end, Offset(i64::MAX));
-    }
+    assignment.version += 1;
+    leader.on_assignment(&assignment, now);
+    assert_eq!(leader.copies().end, Offset(i64::MAX));
 }

@@ -106,12 +106,11 @@ impl Frame {
         out.put_i32(epoch.0);
         match body {
             Body::Probe(LeaderLog { bounds, epochs, forced, swept }) => {
-                match swept {
-                    Offset(0) => out.put_u8(0),
-                    Offset(swept) => {
-                        out.put_u8(2);
-                        out.put_i64(swept);
-                    }
+                if swept == Offset(0) {
+                    out.put_u8(0);
+                } else {
+                    out.put_u8(2);
+                    out.put_i64(swept.0);
                 }
                 [bounds.start, bounds.end].iter().for_each(|offset| out.put_i64(offset.0));
                 out.put_i32(forced.0);
@@ -241,10 +240,10 @@ mod tests {
     fn a_leaders_messages_keep_their_bytes() {
         let epochs = Epochs(vec![(LeaderEpoch(8), Offset(9))]);
         let (bounds, forced) = (Offset(5)..Offset(6), LeaderEpoch(7));
-        let claim = LeaderLog { bounds, epochs, forced, swept: Offset(0) };
+        let log = LeaderLog { bounds, epochs, forced, swept: Offset(0) };
         let rest = "0000000000000005 0000000000000006 00000007 00000001 00000008 0000000000000009";
-        check(Body::Probe(claim.clone()), "00000045", &format!("00 {rest}"));
-        let swept = Body::Probe(LeaderLog { swept: Offset(4), ..claim });
+        check(Body::Probe(log.clone()), "00000045", &format!("00 {rest}"));
+        let swept = Body::Probe(LeaderLog { swept: Offset(4), ..log });
         check(swept, "0000004d", &format!("02 0000000000000004 {rest}"));
         let marks = LeaderMarks {
             start: Offset(5),

@@ -47,7 +47,9 @@ pub struct Receiver {
 impl Receiver {
     pub fn new(shard: Rc<Shard>) -> Receiver {
         let options = &shard.node.options;
-        let budgets = options.data_dirs.iter().map(|_| WriteBudget::new(options)).collect();
+        let free = || Semaphore::new(budget_bytes(options)).into();
+        let budget = |_| WriteBudget { free: free(), stuck: Cell::new(false) };
+        let budgets = options.data_dirs.iter().map(budget).collect();
         Receiver { shard, budgets }
     }
 
@@ -94,9 +96,7 @@ impl Receiver {
             }
             for (owner, messages) in node.shards().zip(elsewhere).filter(|it| !it.1.is_empty()) {
                 let job = move |shard: &Rc<Shard>| {
-                    messages
-                        .into_iter()
-                        .for_each(|(message, outbox)| handle(shard, message, outbox))
+                    messages.into_iter().for_each(|(it, outbox)| handle(shard, it, outbox))
                 };
                 node.mailbox(owner).send(job).await.map_err(IoError::other)?;
             }
@@ -142,10 +142,6 @@ struct WriteBudget {
 }
 
 impl WriteBudget {
-    fn new(options: &Options) -> WriteBudget {
-        WriteBudget { free: Semaphore::new(budget_bytes(options)).into(), stuck: Cell::new(false) }
-    }
-
     async fn reserve(&self, bytes: u32) -> Option<OwnedSemaphorePermit> {
         let mut reserved = self.free.clone().try_acquire_many_owned(bytes).ok();
         if reserved.is_none() && !self.stuck.get() {
@@ -159,17 +155,20 @@ impl WriteBudget {
     }
 }
 
+fn answer_to_error(error: Error) -> Answer {
+    match error {
+        _ if error.refusal() == Some(Refusal::OldEpoch) => Answer::Deposed,
+        _ if error.refusal() == Some(Refusal::LeaderBehind) => Answer::Ahead,
+        Error::Disk(_) | Error::Full { .. } | Error::Damaged { .. } | Error::Stalled { .. } => {
+            Answer::Failed
+        }
+        _ => Answer::Retry,
+    }
+}
+
 fn handle(shard: &Shard, Message { partition: id, session, epoch, body }: Message, outbox: Outbox) {
     let reply = move |answer: Result<Answer>| {
-        let answer = answer.unwrap_or_else(|error| match (error.refusal(), error) {
-            (Some(Refusal::OldEpoch), _) => Answer::Deposed,
-            (Some(Refusal::LeaderBehind), _) => Answer::Ahead,
-            (
-                _,
-                Error::Disk(_) | Error::Full { .. } | Error::Damaged { .. } | Error::Stalled { .. },
-            ) => Answer::Failed,
-            _ => Answer::Retry,
-        });
+        let answer = answer.unwrap_or_else(answer_to_error);
         // If the connection has ended, the leader probes again.
         let _ = outbox.replies.send((Reply { partition: id, session, answer }, outbox.reserved));
     };
@@ -178,9 +177,9 @@ fn handle(shard: &Shard, Message { partition: id, session, epoch, body }: Messag
         Err(error) => return reply(Err(error)),
     };
     match body {
-        Body::Probe(claim) => {
+        Body::Probe(log) => {
             let aligned = |Range { start, end }| Answer::Aligned { start, end };
-            partition.align(epoch, claim, Box::new(move |result| reply(result.map(aligned))));
+            partition.align(epoch, log, Box::new(move |result| reply(result.map(aligned))));
         }
         Body::Records { marks, skip_to, batches } => {
             if let Some(offset) = skip_to {

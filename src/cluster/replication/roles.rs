@@ -12,8 +12,8 @@ use super::context::{Context, View};
 use super::leader::Leader;
 use super::led::{LedPartition, LedPartitions, SendSlot};
 use super::sender::Senders;
-use crate::base::types::{NodeId, PartitionId, TopicId};
-use crate::cluster::controller::{Assignment, Image, Report, Topic};
+use crate::base::types::{PartitionId, TopicId};
+use crate::cluster::controller::{Assignment, Report, Topic};
 use crate::runtime::io;
 use crate::runtime::shard::Route;
 use crate::storage::engine::Shard;
@@ -69,17 +69,15 @@ impl Roles {
         for led in all {
             let Assignment { epoch, version, .. } = led.leader.borrow().assignment;
             let assignment = view.image.assignment(led.id).ok().filter(|it| it.epoch == epoch);
-            match assignment
-                .filter(|_| view.incarnation.is_some() && !led.partition.context.is_retired())
-            {
-                None => self.led.resign(&led),
-                Some(assignment) => {
-                    led.partition.replica.set_isolated(view.isolated);
-                    if assignment.version != version {
-                        led.leader.borrow_mut().on_assignment(assignment, io::now());
-                        self.connect(&led);
-                    }
-                }
+            let may_lead = view.incarnation.is_some() && !led.partition.context.is_retired();
+            let Some(assignment) = assignment.filter(|_| may_lead) else {
+                self.led.resign(&led);
+                continue;
+            };
+            led.partition.replica.set_isolated(view.isolated);
+            if assignment.version != version {
+                led.leader.borrow_mut().on_assignment(assignment, io::now());
+                self.connect(&led);
             }
         }
     }
@@ -95,9 +93,7 @@ impl Roles {
                 continue;
             }
             let mut busy = false;
-            let partitions = topic.partitions.iter().zip(&route.partitions);
-            for (index, (assignment, placement)) in (0..).zip(partitions) {
-                let id = PartitionId { topic: topic.id, index };
+            for ((id, assignment), placement) in topic.assignments().zip(&route.partitions) {
                 let here = placement.placed && placement.shard == self.shard.id;
                 match here.then(|| self.shard.partition(id).ok()).flatten() {
                     Some(partition) if partition.is_busy() => busy = true,
@@ -119,12 +115,19 @@ impl Roles {
         view: &View,
     ) {
         let me = self.context.dialer.node;
+        let epochs = || AssignmentEpochs {
+            is_in_sync: assignment.in_sync.contains(&me),
+            can_appeal: view.image.is_guarded(),
+            joined: assignment.joined.get(&me).copied().unwrap_or_default(),
+            compared: assignment.compared,
+            forgotten: assignment.forgotten.clone(),
+        };
         if view.incarnation.is_none() {
             partition.replica.stand_by();
         } else if !assignment.replicas.contains(&me) {
-            partition.give_up_replica(terms(assignment, me, &view.image));
+            partition.give_up_replica(epochs());
         } else if assignment.leader != Some(me) {
-            partition.replica.follow(Some(assignment.epoch), terms(assignment, me, &view.image));
+            partition.replica.follow(Some(assignment.epoch), epochs());
             if assignment.leader.is_none() && assignment.in_sync.contains(&me) {
                 self.candidacies.add(id, assignment.epoch, partition);
             }
@@ -182,15 +185,5 @@ impl Roles {
             led.slots.borrow().iter().for_each(|slot| slot.enqueue(true));
             led.schedule_review();
         }
-    }
-}
-
-fn terms(assignment: &Assignment, me: NodeId, image: &Image) -> AssignmentEpochs {
-    AssignmentEpochs {
-        is_in_sync: assignment.in_sync.contains(&me),
-        can_appeal: image.is_guarded(),
-        joined: assignment.joined.get(&me).copied().unwrap_or_default(),
-        compared: assignment.compared,
-        forgotten: assignment.forgotten.clone(),
     }
 }

@@ -209,11 +209,11 @@ impl Sender {
                 let session = Session(next.replace(next.get() + 1));
                 follower.on_probe(session, now);
                 self.expect_answer();
-                let mut claim = led.partition.describe_log(forced);
+                let mut log = led.partition.describe_log(forced);
                 if !self.shared.context.view.borrow().image.is_guarded() {
-                    claim.swept = Offset(0);
+                    log.swept = Offset(0);
                 }
-                return Some(message(session, Body::Probe(claim)));
+                return Some(message(session, Body::Probe(log)));
             }
         };
         let (mut batches, mut next) = (Vec::new(), from);
@@ -273,8 +273,8 @@ impl Sender {
         }
         let ((marks, _), now) = (led.partition.replica.marks(), io::now());
         let leader = &mut *led.leader.borrow_mut();
-        let (epoch, follower) =
-            (leader.assignment.epoch, leader.follower(self.node).expect("it is wanted"));
+        let epoch = leader.assignment.epoch;
+        let follower = leader.follower(self.node).expect("it is wanted");
         let (skip_to, Fetched { pieces, len, next, .. }) = match read {
             Ok(read) => read,
             Err(error) => {

@@ -49,23 +49,18 @@ impl Throttle {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+#[test]
+fn charges_add_up_idle_time_is_not_saved_and_a_new_rate_clears_them() {
+    let (throttle, start) = (Throttle::new(1000), Instant::now());
+    let at = |millis| start + Duration::from_millis(millis);
 
-    #[test]
-    fn charges_add_up_idle_time_is_not_saved_and_a_new_rate_clears_them() {
-        let (throttle, start) = (Throttle::new(1000), Instant::now());
-        let at = |millis| start + Duration::from_millis(millis);
+    throttle.charge(500, at(0));
+    throttle.charge(500, at(0));
+    assert_eq!([899, 900].map(|millis| throttle.is_open(at(millis))), [false, true]);
 
-        throttle.charge(500, at(0));
-        throttle.charge(500, at(0));
-        assert_eq!([899, 900].map(|millis| throttle.is_open(at(millis))), [false, true]);
+    throttle.charge(1000, at(5000));
+    assert_eq!([5899, 5900].map(|millis| throttle.is_open(at(millis))), [false, true]);
 
-        throttle.charge(1000, at(5000));
-        assert_eq!([5899, 5900].map(|millis| throttle.is_open(at(millis))), [false, true]);
-
-        throttle.set_rate(2000);
-        assert!(throttle.is_open(at(5000)));
-    }
+    throttle.set_rate(2000);
+    assert!(throttle.is_open(at(5000)));
 }

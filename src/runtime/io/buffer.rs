@@ -160,11 +160,8 @@ impl Buffer {
         let pooled = POOL.with_borrow_mut(|pool| pool.as_mut()?.take(blocks.next_power_of_two()));
         let piece = pooled.unwrap_or_else(|| {
             let memory = Mapping::new(blocks * BLOCK, true).expect("the process is out of memory");
-            Piece {
-                start: memory.start,
-                capacity: memory.len,
-                owner: Owner::Own { _memory: memory },
-            }
+            let (start, capacity) = (memory.start, memory.len);
+            Piece { start, capacity, owner: Owner::Own { _memory: memory } }
         });
         Buffer { piece: Arc::new(piece), len: 0 }
     }
@@ -297,10 +294,7 @@ mod tests {
         install(64 << 20);
         let fill = || {
             let buffers: Vec<_> = (0..64).map(|_| Buffer::new(1 << 20)).collect();
-            buffers
-                .iter()
-                .filter(|buffer| matches!(buffer.piece.owner, Owner::Arena { .. }))
-                .count()
+            buffers.iter().filter(|it| matches!(it.piece.owner, Owner::Arena { .. })).count()
         };
         assert_eq!([fill(), fill()], [64, 64]);
     }

@@ -84,9 +84,8 @@ impl File {
             let done = into.len();
             let step = next_step().await.min(len - done);
             let read = FileOp::Read { position: position + done as u64, len: step, into };
-            into = match perform("read", &self.path, Request::File(self.handle.clone(), read))
-                .await?
-            {
+            let request = Request::File(self.handle.clone(), read);
+            into = match perform("read", &self.path, request).await? {
                 Outcome::Read(buffer) => buffer,
                 _ => unreachable!("a read returns its buffer"),
             };

@@ -26,7 +26,7 @@ pub struct Limits {
 
 pub fn read(tree: &Tree) -> Limits {
     let (mounts, groups) = (mounts::read(tree), tree.text("/proc/self/cgroup").unwrap_or_default());
-    let dirs = |controller| lineage(&mounts, &groups, controller).unwrap_or_default();
+    let dirs = |controller| ancestors(&mounts, &groups, controller).unwrap_or_default();
     let cpuset = |dir: &PathBuf| {
         let files = ["cpuset.cpus.effective", "cpuset.effective_cpus", "cpuset.cpus"];
         files.iter().find_map(|file| tree.cpu_list(dir.join(file)))
@@ -48,7 +48,7 @@ pub fn read(tree: &Tree) -> Limits {
 }
 
 /// The directory of the group that has `controller`, then those of its visible ancestors.
-fn lineage(mounts: &[Mount], groups: &str, controller: &str) -> Option<Vec<PathBuf>> {
+fn ancestors(mounts: &[Mount], groups: &str, controller: &str) -> Option<Vec<PathBuf>> {
     let group_of = |name: &str| {
         let mut lines = groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
         lines.find(|(names, _)| names.split(',').any(|it| it == name)).map(|(_, path)| path)
@@ -98,14 +98,9 @@ mod tests {
         host.write("/sys/fs/cgroup/pods/pod/pids.current", "30");
         host.write("/sys/fs/cgroup/pods/pod/app/pids.max", "max");
 
-        let cpuset = Some((2..8).collect());
-        let expected = Limits {
-            cpuset,
-            cpu_quota: Some(2.5),
-            memory_bytes: Some(6000),
-            spare_tasks: Some(70),
-        };
-        assert_eq!(read(&host.tree()), expected);
+        let limits = read(&host.tree());
+        assert_eq!((limits.cpuset, limits.cpu_quota), (Some((2..8).collect()), Some(2.5)));
+        assert_eq!((limits.memory_bytes, limits.spare_tasks), (Some(6000), Some(70)));
     }
 
     #[test]

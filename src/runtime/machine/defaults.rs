@@ -65,13 +65,9 @@ mod tests {
     }
 
     #[test]
-    fn a_large_server_gives_a_thread_of_every_core_but_the_first() {
+    fn a_thread_of_every_core_is_used_except_for_the_first_core_of_a_large_server() {
         assert_eq!(defaults(&Fixture::server(2, 96, 2).machine()), ("1-191".into(), 191 * GIB / 4));
         assert_eq!(defaults(&Fixture::server(1, 8, 1).machine()), ("1-7".into(), 7 * GIB / 4));
-    }
-
-    #[test]
-    fn a_small_machine_gives_every_physical_core() {
         assert_eq!(defaults(&Fixture::server(1, 4, 2).machine()), ("0-3".into(), GIB));
     }
 

@@ -26,18 +26,15 @@ pub struct Queue<T> {
 
 impl<T> Queue<T> {
     pub fn new(capacity: usize) -> Queue<T> {
-        let (receiver, is_receiver_waiting, turn, is_congested, space, is_closed) =
-            Default::default();
-        let (items, has_senders) = (ArrayQueue::new(capacity), true.into());
         Queue {
-            items,
-            receiver,
-            is_receiver_waiting,
-            turn,
-            is_congested,
-            space,
-            has_senders,
-            is_closed,
+            items: ArrayQueue::new(capacity),
+            receiver: AtomicWaker::new(),
+            is_receiver_waiting: false.into(),
+            turn: Mutex::new(()),
+            is_congested: false.into(),
+            space: Notify::new(),
+            has_senders: true.into(),
+            is_closed: false.into(),
         }
     }
 
@@ -141,10 +138,8 @@ mod tests {
         let poll = |send: &mut _| block_on(poll_once(send));
         assert_eq!([poll(&mut first), poll(&mut second)], [Some(true), None]);
         block_on(queue.receive(&mut burst, 1));
-        assert_eq!(
-            [poll(&mut third), poll(&mut second), poll(&mut third)],
-            [None, Some(true), None]
-        );
+        let polled = [poll(&mut third), poll(&mut second), poll(&mut third)];
+        assert_eq!(polled, [None, Some(true), None]);
         queue.close();
         assert_eq!((poll(&mut third), queue.items.len(), burst), (Some(false), 0, vec![1]));
     }

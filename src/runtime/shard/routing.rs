@@ -65,10 +65,8 @@ impl Routes {
     }
 
     pub fn placement(&self, id: PartitionId) -> Result<Placement> {
-        let route = self
-            .by_id(id.topic)
-            .ok_or_else(|| Error::UnknownTopic { topic: id.topic.0.to_string() })?;
-        route.placement(id.index)
+        let unknown = || Error::UnknownTopic { topic: id.topic.0.to_string() };
+        self.by_id(id.topic).ok_or_else(unknown)?.placement(id.index)
     }
 
     pub fn partition_count(&self) -> usize {
@@ -90,10 +88,8 @@ impl Routes {
 
 impl Route {
     pub fn check_table(&self) -> Result<()> {
-        self.config
-            .table
-            .then_some(())
-            .ok_or_else(|| Error::NotATable { topic: self.name.to_string() })
+        let not_a_table = || Error::NotATable { topic: self.name.to_string() };
+        self.config.table.then_some(()).ok_or_else(not_a_table)
     }
 
     pub fn placement(&self, index: u32) -> Result<Placement> {

@@ -7,6 +7,7 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 
 use super::Inbox;
+use crate::base::types::units::format_cpu_list;
 use crate::base::types::{Error, Result, ShardId};
 use crate::runtime::io::{Runtime, system};
 
@@ -60,7 +61,7 @@ pub fn check_cpus(cpus: &[usize]) -> Result<()> {
         None => Ok(()),
         Some(cpu) => Err(Error::invalid_setting(format!(
             "CPU {cpu} does not exist, or this process may not use it; choose cores from {}",
-            crate::base::types::units::format_cpu_list(&allowed)
+            format_cpu_list(&allowed)
         ))),
     }
 }

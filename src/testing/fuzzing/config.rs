@@ -99,12 +99,10 @@ fn check_message(message: &str) {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
+    let toml = "data-dir = ['/a', \"/b\"]\ncores = [0, '2-3'] # all\nmemory = '1.5GiB'\n\
+                [log]\nretention = { ms = '7d', bytes = -1 }\ncleaner.min.cleanable.ratio = 0.5";
     let texts = [
-        (
-            Kind::Toml,
-            "data-dir = ['/a', \"/b\"]\ncores = [0, '2-3'] # all\nmemory = '1.5GiB'\n\
-             [log]\nretention = { ms = '7d', bytes = -1 }\ncleaner.min.cleanable.ratio = 0.5",
-        ),
+        (Kind::Toml, toml),
         (Kind::Properties, include_str!("../../../tests/fixtures/server.properties")),
         (Kind::Properties, "broker.id 3\nlog.dir : /d\\u00e9,\\\n /b\n! ssl\nssl.client.auth=none"),
         (Kind::Set, "listeners=:1,B://[::1%lo]:2\nadvertise=B://b:2\nlog.retention.hours=1"),

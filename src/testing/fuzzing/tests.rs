@@ -1,12 +1,9 @@
-//! Each target on its seeds, and on random changes to them. `SEEDS=n` makes that many changes in
-//! place of the quick number, and `SEED=n` replays one.
-
-use std::panic::catch_unwind;
+//! Each target on its seeds, and on random changes to them. `SEEDS` and `SEED` choose the changes.
 
 use fastrand::Rng;
 
 use super::*;
-use crate::testing::seeds::variable;
+use crate::testing::seeds::for_each_seed;
 
 /// Lengths that no input can back: fixed, and as varints.
 const HUGE: [&[u8]; 3] = [b"\x7f\xff\xff\xff", b"\xff\xff\xff\xff\x0f", b"\x80\xff\xff\xff\x7f"];
@@ -31,12 +28,7 @@ fn exercise(target: &Target, quick: u64) {
     for seed in &seeds {
         assert!((target.run)(seed), "a seed was refused: {}", seed.escape_ascii());
     }
-    let all = 0..variable("SEEDS").unwrap_or(quick);
-    let failed = variable("SEED").map_or(all, |seed| seed..seed + 1).filter(|&seed| {
-        let input = mutated(&seeds, Rng::with_seed(seed));
-        catch_unwind(|| (target.run)(&input)).is_err()
-    });
-    assert_eq!(Vec::from_iter(failed), [0; 0], "replay one of these with SEED=n");
+    for_each_seed(quick, |seed| _ = (target.run)(&mutated(&seeds, Rng::with_seed(seed))));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use fastrand::Rng;
 
 use super::world::World;
@@ -28,12 +29,10 @@ pub struct Model {
     durable: usize,
 }
 
-fn table<'a>(
-    records: impl Iterator<Item = (&'a Option<bytes::Bytes>, &'a Option<bytes::Bytes>)>,
-) -> BTreeMap<&'a [u8], &'a [u8]> {
-    let latest: BTreeMap<_, _> =
-        records.map(|(key, value)| (key.as_deref().unwrap(), value.as_deref())).collect();
-    latest.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+/// The latest value of each key that has not been deleted.
+fn table(pairs: impl Iterator<Item = (Option<Bytes>, Option<Bytes>)>) -> BTreeMap<Bytes, Bytes> {
+    let latest: BTreeMap<_, _> = pairs.collect();
+    latest.into_iter().filter_map(|(key, value)| Some((key.unwrap(), value?))).collect()
 }
 
 impl Model {
@@ -55,8 +54,8 @@ impl Model {
     /// Returns how many keys have a value.
     fn check_all(&self, found: &[StoredRecord]) -> usize {
         self.check_each(found);
-        let expected = table(self.records.iter().map(|record| (&record.key, &record.value)));
-        let same = table(found.iter().map(|record| (&record.key, &record.value))) == expected;
+        let expected = table(self.records.iter().map(|it| (it.key.clone(), it.value.clone())));
+        let same = table(found.iter().map(|it| (it.key.clone(), it.value.clone()))) == expected;
         assert!(same, "a key has lost its latest value");
         expected.len()
     }
@@ -113,11 +112,10 @@ async fn read_all(
 #[test]
 fn a_quiet_topic_ends_with_one_record_for_each_live_key() {
     let scenario = async {
-        let (compaction_backoff, retention_interval) =
-            (Duration::from_millis(5), Duration::from_secs(1));
-        let options = Options::new("/data").memory(256 << 10).journal_max_bytes(512 << 10);
-        let engine =
-            Engine::simulate(Options { compaction_backoff, retention_interval, ..options }).await?;
+        let mut options = Options::new("/data").memory(256 << 10).journal_max_bytes(512 << 10);
+        options.compaction_backoff = Duration::from_millis(5);
+        options.retention_interval = Duration::from_secs(1);
+        let engine = Engine::simulate(options).await?;
         engine.create_topic_with("t", 1, &SETTINGS).await?;
         let (log, model) = (engine.log("t", 0)?, RefCell::default());
         work(&log, &model, 300, &mut Rng::with_seed(1)).await?;

@@ -10,10 +10,8 @@ use crate::{Engine, Error, Log, Offset, Options, Record, Result};
 const MIB: usize = 1 << 20;
 
 fn options() -> Options {
-    Options {
-        kept_free: Some(2 << 20),
-        ..Options::new("/data").memory(16 << 20).journal_max_bytes(1 << 20)
-    }
+    let options = Options::new("/data").memory(16 << 20).journal_max_bytes(1 << 20);
+    Options { kept_free: Some(2 << 20), ..options }
 }
 
 /// Runs a process that is killed when `scenario` returns.
@@ -100,8 +98,8 @@ fn retention_and_compaction_free_space_under_a_cap_with_the_default_segment_size
     for setting in [("retention.bytes", "500000"), ("cleanup.policy", "compact")] {
         process(&Machine::new(1), options().data_max_bytes(4 << 20), async move |_, engine| {
             engine.create_topic_with("kept", 1, &[setting]).await?;
-            let (log, record) =
-                (engine.log("kept", 0)?, [Record::new(vec![7; 10_000]).with_key("k")]);
+            let log = engine.log("kept", 0)?;
+            let record = [Record::new(vec![7; 10_000]).with_key("k")];
             while log.append(&record).await.is_ok() {}
             io::sleep(Duration::from_secs(4)).await;
             log.append(&record).await.map(drop)

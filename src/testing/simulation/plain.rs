@@ -157,9 +157,8 @@ impl Client<'_> {
         self.model.borrow_mut().truncating = Some(end);
         let result = self.log().truncate(Offset(end)).await;
         let model = &mut *self.model.borrow_mut();
-        model
-            .truncating
-            .take_if(|_| matches!(result, Ok(()) | Err(Error::OffsetOutOfRange { .. })));
+        let is_decided = matches!(result, Ok(()) | Err(Error::OffsetOutOfRange { .. }));
+        model.truncating.take_if(|_| is_decided);
         result.map(|()| model.truncate(end))
     }
 }

@@ -16,7 +16,7 @@ use crate::{Engine, Error, Options, Result};
 
 const RUNS: usize = 24;
 const DRIVES: [&str; 2] = ["/a/data", "/b"];
-/// The ends of the names of each kind of file that has contents.
+/// The ends of the names of each kind of file that has contents. Repeated ones are damaged more.
 const KINDS: [&str; 9] = [
     ".log",
     ".log",
@@ -139,13 +139,11 @@ impl Runs {
         self.machine.flip_bit(path);
         self.world.corrupt.replace(Some(path.clone()));
         self.world.count("flipped bits", 1);
+        let is_metadata = ["metadata", "corelog.id"].contains(&kind);
         match self.run(Workload::Audit, random).expect("nothing stops it") {
             Ok(()) => {}
             Err(error) if self.world.is_corruption(&error) && kind == ".journal" => {}
-            Err(error)
-                if self.world.is_corruption(&error)
-                    && ["metadata", "corelog.id"].contains(&kind) =>
-            {
+            Err(error) if self.world.is_corruption(&error) && is_metadata => {
                 let after = self.machine.files("/");
                 assert_eq!(after, before, "files changed beside damaged metadata");
             }

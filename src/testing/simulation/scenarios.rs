@@ -1,5 +1,6 @@
 //! Single scenarios on the simulated machine.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::runtime::io::simulated::Machine;
@@ -8,13 +9,22 @@ use crate::{Engine, Error, Log, Offset, Options, Record, Result};
 
 const SEGMENT: &str = "/data/t-0/00000000000000000000.log";
 
-/// Runs a process that is killed when `scenario` returns.
+/// Runs a process with the default options.
 fn process<T: 'static>(
     machine: &Machine,
     scenario: impl AsyncFnOnce(Engine, Log) -> Result<T> + 'static,
 ) -> Result<T> {
+    process_with(machine, Options::new("/data"), scenario)
+}
+
+/// Runs a process that is killed when `scenario` returns.
+pub fn process_with<T: 'static>(
+    machine: &Machine,
+    options: Options,
+    scenario: impl AsyncFnOnce(Engine, Log) -> Result<T> + 'static,
+) -> Result<T> {
     let main = async {
-        let engine = Engine::simulate(Options::new("/data").journal_max_bytes(4 << 20)).await?;
+        let engine = Engine::simulate(options.journal_max_bytes(4 << 20)).await?;
         if engine.topics().is_empty() {
             engine.create_topic("t", 1).await?;
         }
@@ -28,13 +38,14 @@ fn reopen(machine: &Machine) -> Result<()> {
     process(machine, async |_, _| Ok(()))
 }
 
-fn killed_after_five_appends() -> Machine {
+/// A new machine, on which `scenario` has run.
+fn after(scenario: impl AsyncFnOnce(Engine, Log) -> Result<()> + 'static) -> Machine {
     let machine = Machine::new(1);
-    process(&machine, async |_, log| append_each(&log, 5, 100).await).unwrap();
+    process(&machine, scenario).unwrap();
     machine
 }
 
-async fn append_each(log: &Log, count: u8, len: usize) -> Result<()> {
+pub async fn append_each(log: &Log, count: u8, len: usize) -> Result<()> {
     for byte in 0..count {
         log.append(&[Record::new(vec![byte; len])]).await?;
     }
@@ -54,7 +65,7 @@ fn damage_journal(machine: &Machine, byte: u8) {
 
 #[test]
 fn corruption_in_the_middle_of_the_journal_is_reported_and_not_taken_for_a_torn_tail() {
-    let machine = killed_after_five_appends();
+    let machine = after(async |_, log| append_each(&log, 5, 100).await);
     damage_journal(&machine, 2);
     let error = reopen(&machine).unwrap_err();
     let Error::Damaged { path, .. } = &error else { panic!("{error}") };
@@ -63,7 +74,7 @@ fn corruption_in_the_middle_of_the_journal_is_reported_and_not_taken_for_a_torn_
 
 #[test]
 fn a_journal_of_a_later_release_is_refused_and_not_taken_for_dead() {
-    let machine = killed_after_five_appends();
+    let machine = after(async |_, log| append_each(&log, 5, 100).await);
     for (path, _) in machine.files("/data/journal") {
         machine.damage(path, |bytes| {
             for frame in bytes.chunks_mut(BLOCK).filter(|block| block.starts_with(b"CLJF")) {
@@ -79,26 +90,23 @@ fn a_journal_of_a_later_release_is_refused_and_not_taken_for_dead() {
 
 #[test]
 fn corruption_in_the_last_records_of_an_idle_journal_is_reported() {
-    let machine = Machine::new(1);
-    let scenario = async |_, log| {
+    let machine = after(async |_, log| {
         append_each(&log, 5, 100).await?;
         sleep(Duration::from_secs(2)).await;
         Ok(())
-    };
-    process(&machine, scenario).unwrap();
+    });
     damage_journal(&machine, 4);
     assert!(matches!(reopen(&machine), Err(Error::Damaged { .. })));
 }
 
 #[test]
 fn a_journal_that_has_lost_its_end_stops_start_up_before_any_segment_is_truncated() {
-    let machine = Machine::new(1);
-    let scenario = async |engine: Engine, _| {
+    let machine = after(async |engine, _| {
         engine.create_topic_with("rolling", 1, &[("segment.bytes", "20000")]).await?;
         append_each(&engine.log("rolling", 0)?, 10, 9000).await
-    };
-    process(&machine, scenario).unwrap();
-    for path in journal_files(&machine) {
+    });
+    let is_journal = |path: &PathBuf| path.extension().is_some_and(|it| it == "journal");
+    for path in journal_files(&machine).into_iter().filter(is_journal) {
         machine.damage(path, |it| it.iter_mut().skip(2 * BLOCK).for_each(|byte| *byte = 0));
     }
     let segments = machine.files("/data/rolling-0");
@@ -107,28 +115,22 @@ fn a_journal_that_has_lost_its_end_stops_start_up_before_any_segment_is_truncate
     assert_eq!(machine.files("/data/rolling-0"), segments);
 }
 
-fn journal_files(machine: &Machine) -> Vec<std::path::PathBuf> {
-    let all = machine.files("/data/journal").into_iter().map(|(path, _)| path);
-    all.filter(|path| path.extension().is_some_and(|it| it == "journal")).collect()
+fn journal_files(machine: &Machine) -> Vec<PathBuf> {
+    machine.files("/data/journal").into_iter().map(|(path, _)| path).collect()
 }
 
 #[test]
 fn any_journal_file_that_is_gone_after_a_crash_stops_start_up() {
-    let crashed = || {
-        let machine = Machine::new(1);
-        let fill = async |_, log| {
-            append_each(&log, 200, 6000).await?;
-            // A file is not listed, and holds nothing, until it has been pre-written.
-            sleep(Duration::from_secs(1)).await;
-            Ok(())
-        };
-        process(&machine, fill).unwrap();
-        machine
+    let fill = async |_, log| {
+        append_each(&log, 200, 6000).await?;
+        // A file is not listed, and holds nothing, until it has been pre-written.
+        sleep(Duration::from_secs(1)).await;
+        Ok(())
     };
-    let all = Vec::from_iter(crashed().files("/data/journal").into_iter().map(|(path, _)| path));
+    let all = journal_files(&after(fill));
     assert!(all.len() > 3);
     for gone in all.chunks(1).chain([&all[..]]).map(<[_]>::to_vec) {
-        let machine = crashed();
+        let machine = after(fill);
         for path in gone.clone() {
             machine.run(async move { file::remove(&path).await }).unwrap().unwrap();
         }
@@ -139,7 +141,7 @@ fn any_journal_file_that_is_gone_after_a_crash_stops_start_up() {
 
 #[test]
 fn a_torn_last_frame_is_dropped_and_earlier_records_survive() {
-    let machine = killed_after_five_appends();
+    let machine = after(async |_, log| append_each(&log, 5, 100).await);
     damage_journal(&machine, 4);
     let bounds = process(&machine, async |_, log| log.bounds().await).unwrap();
     assert_eq!(bounds, Offset(0)..Offset(4));
@@ -147,10 +149,8 @@ fn a_torn_last_frame_is_dropped_and_earlier_records_survive() {
 
 #[test]
 fn a_damaged_batch_is_never_served_and_those_around_it_are() {
-    let machine = Machine::new(1);
-    let fill =
-        async |engine: Engine, log| append_each(&log, 3, BLOCK).await.and(engine.close().await);
-    process(&machine, fill).unwrap();
+    let machine =
+        after(async |engine, log| append_each(&log, 3, BLOCK).await.and(engine.close().await));
     machine.damage(SEGMENT, |bytes| bytes[BLOCK + BLOCK / 2] ^= 1);
     let read = |from| process(&machine, async move |_, log| log.read(Offset(from), 1 << 20).await);
     assert_eq!(read(0).unwrap().len(), 1);
@@ -160,21 +160,19 @@ fn a_damaged_batch_is_never_served_and_those_around_it_are() {
 
 #[test]
 fn a_large_batch_is_written_once() {
-    let stats = process(&Machine::new(1), async |engine, log| {
+    after(async |engine, log| {
         append_each(&log, 40, 512 << 10).await?;
-        Ok(engine.stats())
+        let stats = engine.stats();
+        let written = stats.journal_written_bytes + stats.segment_written_bytes;
+        assert!(written < stats.appended_bytes * 11 / 10, "{stats:?}");
+        Ok(())
     });
-    let stats = stats.unwrap();
-    let written = stats.journal_written_bytes + stats.segment_written_bytes;
-    assert!(written < stats.appended_bytes * 11 / 10, "{stats:?}");
 }
 
 #[test]
 fn a_lost_index_is_rebuilt_by_the_first_search() {
-    let machine = Machine::new(1);
-    let fill =
-        async |engine: Engine, log| append_each(&log, 200, 20_000).await.and(engine.close().await);
-    process(&machine, fill).unwrap();
+    let machine =
+        after(async |engine, log| append_each(&log, 200, 20_000).await.and(engine.close().await));
     machine.damage(SEGMENT.replace(".log", ".index"), |bytes| bytes.fill(7));
     let bytes_read_to_find_the_last = || {
         let search = async |engine: Engine, log: Log| {
@@ -190,8 +188,7 @@ fn a_lost_index_is_rebuilt_by_the_first_search() {
 #[test]
 fn recovery_takes_as_many_requests_with_ten_times_the_data() {
     let requests = |batches| {
-        let machine = Machine::new(1);
-        process(&machine, async move |_, log| append_each(&log, batches, 256 << 10).await).unwrap();
+        let machine = after(async move |_, log| append_each(&log, batches, 256 << 10).await);
         machine.cut_power();
         let before = machine.requests();
         reopen(&machine).unwrap();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::scenarios::{append_each, process_with};
 use crate::runtime::io;
 use crate::runtime::io::simulated::Machine;
 use crate::{Engine, Error, Log, Offset, Options, Record};
@@ -12,17 +13,13 @@ const MINUTE: Duration = Duration::from_secs(60);
 fn with_log(options: Options, scenario: impl AsyncFnOnce(Machine, Engine, Log) + 'static) {
     let machine = Machine::new(1);
     let disk = machine.clone();
-    let main = async move {
-        let engine = Engine::simulate(options.journal_max_bytes(4 << 20)).await.unwrap();
-        engine.create_topic("t", 1).await.unwrap();
-        let log = engine.log("t", 0).unwrap();
-        for byte in 0..10 {
-            log.append(&[Record::new(vec![byte; 100_000])]).await.unwrap();
-        }
+    let main = async move |engine, log| {
+        append_each(&log, 10, 100_000).await?;
         io::sleep(MINUTE / 2).await;
         scenario(disk, engine, log).await;
+        Ok(())
     };
-    machine.run(main).expect("nothing stops the process");
+    process_with(&machine, options, main).unwrap();
 }
 
 #[test]

@@ -37,16 +37,11 @@ fn audit(machine: &Machine, acknowledged: u32, may_be_deleted: bool) {
     machine.run(read).expect("nothing stops it");
 }
 
-/// How many requests a process takes, without faults.
-fn requests_to_fill(len: usize) -> u64 {
-    let machine = Machine::new(0);
-    machine.run(fill(len, Rc::default())).expect("nothing stops it").unwrap();
-    machine.requests()
-}
-
 #[test]
 fn no_failed_request_of_a_first_run_costs_an_acknowledged_record() {
-    for request in 0..requests_to_fill(100_000) {
+    let faultless = Machine::new(0);
+    faultless.run(fill(100_000, Rc::default())).expect("nothing stops it").unwrap();
+    for request in 0..faultless.requests() {
         let (machine, acknowledged) = (Machine::new(request), Rc::default());
         machine.fail_request_after(request, false);
         drop(machine.run(fill(100_000, Rc::clone(&acknowledged))));
@@ -58,7 +53,7 @@ fn no_failed_request_of_a_first_run_costs_an_acknowledged_record() {
 fn a_deletion_that_is_interrupted_twice_takes_all_of_the_topic_or_nothing() {
     for (names, request) in (0..3).flat_map(|names| (10..130).step_by(2).map(move |it| (names, it)))
     {
-        let machine = Rc::new(Machine::new(names << 8 | request));
+        let machine = Machine::new(names << 8 | request);
         machine.run(fill(100, Rc::default())).expect("nothing stops it").unwrap();
         let same = machine.clone();
         drop(machine.run(async move {

@@ -84,10 +84,9 @@ async fn check(log: &Log, table: &Table, model: &RefCell<Model>, random: &mut Rn
 }
 
 async fn work(model: Rc<RefCell<Model>>, compacts: bool, mut random: Rng) -> Result<()> {
-    let options = Options::new("/a").shards(1).memory(256 << 10).journal_max_bytes(256 << 10);
-    let engine =
-        Engine::simulate(Options { compaction_backoff: Duration::from_millis(300), ..options })
-            .await?;
+    let mut options = Options::new("/a").shards(1).memory(256 << 10).journal_max_bytes(256 << 10);
+    options.compaction_backoff = Duration::from_millis(300);
+    let engine = Engine::simulate(options).await?;
     if engine.topics().is_empty() {
         engine.create_topic_with("t", 1, &SETTINGS[usize::from(!compacts)..]).await?;
     }
@@ -116,10 +115,8 @@ async fn work(model: Rc<RefCell<Model>>, compacts: bool, mut random: Rng) -> Res
                 let found =
                     model.borrow().replay(bounds.clone()).get(&key).map(|(offset, _)| *offset);
                 let wrong = table.append_if(&[(&key, Some(bounds.end))], &records).await;
-                assert!(
-                    matches!(wrong, Err(Error::Conflict { found: told, .. }) if told == found),
-                    "{wrong:?}"
-                );
+                let Err(Error::Conflict { found: told, .. }) = wrong else { panic!("{wrong:?}") };
+                assert_eq!(told, found);
                 model.borrow_mut().records.extend(records.clone());
                 assert_eq!(table.append_if(&[(&key, found)], &records).await?.first, bounds.end);
             }
@@ -137,8 +134,8 @@ async fn work(model: Rc<RefCell<Model>>, compacts: bool, mut random: Rng) -> Res
 #[test]
 fn a_table_always_agrees_with_its_log() {
     for_each_seed(8, |seed| {
-        let (machine, model, mut random) =
-            (Machine::new(seed), Rc::<RefCell<Model>>::default(), Rng::with_seed(seed));
+        let (machine, mut random) = (Machine::new(seed), Rng::with_seed(seed));
+        let model = Rc::<RefCell<Model>>::default();
         for run in 0..8 {
             if run < 7 && random.u8(..4) > 0 {
                 machine.stop_after(random.u64(20..1500));
@@ -152,10 +149,9 @@ fn a_table_always_agrees_with_its_log() {
             let files = machine.files("/");
             let files: Vec<_> = files.iter().map(|(path, _)| path).filter(is_index).collect();
             assert!(files.len() < 30, "runs are merged, and old ones are deleted: {files:?}");
-            random
-                .choice(files)
-                .filter(|_| random.u8(..3) == 0)
-                .inspect(|path| machine.flip_bit(path));
+            if let Some(path) = random.choice(files).filter(|_| random.u8(..3) == 0) {
+                machine.flip_bit(path);
+            }
         }
         assert!(model.borrow().answers > 0);
     });

@@ -1,6 +1,7 @@
 //! A topic's life across runs: it is created, used, deleted with appends in flight, and made again.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use fastrand::Rng;
@@ -14,23 +15,23 @@ use crate::base::types::PartitionId;
 use crate::testing::seeds::pick;
 use crate::{Engine, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Existence {
+    #[default]
     Absent,
     /// Creation or deletion was asked for, and not acknowledged.
     Undecided,
     Present,
 }
 
-enum Contents {
-    Plain { models: Vec<RefCell<Model>>, retention_bytes: Option<usize> },
-    Compacted(RefCell<compacted::Model>),
-}
-
+#[derive(Default)]
 pub struct Topic {
     name: &'static str,
     settings: Vec<(&'static str, String)>,
-    contents: Contents,
+    /// One for each partition. A compacted topic has one partition, and uses `compacted` instead.
+    models: Vec<RefCell<Model>>,
+    compacted: Option<RefCell<compacted::Model>>,
+    retention_bytes: Option<usize>,
     existence: Cell<Existence>,
     /// The size of its segments at the last audit.
     stored_bytes: Cell<u64>,
@@ -38,19 +39,11 @@ pub struct Topic {
 
 impl Topic {
     pub fn choose(random: &mut Rng, brief: bool) -> Vec<Topic> {
-        let new = |name, settings, contents| Topic {
-            name,
-            settings,
-            contents,
-            existence: Cell::new(Existence::Absent),
-            stored_bytes: Cell::new(0),
-        };
         let plain = |name, partitions, segment_bytes: usize, retention_bytes: Option<usize>| {
-            let retention = retention_bytes.map(|bytes| ("retention.bytes", bytes.to_string()));
-            let settings =
-                [("segment.bytes", segment_bytes.to_string())].into_iter().chain(retention);
+            let mut settings = vec![("segment.bytes", segment_bytes.to_string())];
+            settings.extend(retention_bytes.map(|bytes| ("retention.bytes", bytes.to_string())));
             let models = (0..partitions).map(|_| RefCell::default()).collect();
-            new(name, settings.collect(), Contents::Plain { models, retention_bytes })
+            Topic { name, settings, models, retention_bytes, ..Topic::default() }
         };
         if brief {
             return vec![plain("plain", 1, 8000, None)];
@@ -58,10 +51,11 @@ impl Topic {
         let (partitions, segment_bytes) =
             (pick(random, [1, 3, 12]), pick(random, [20_000, 300_000, 1 << 30]));
         let settings = compacted::SETTINGS.map(|(key, value)| (key, value.to_string())).into();
+        let compacted = Some(RefCell::default());
         let mut topics = vec![
             plain("plain", partitions, segment_bytes, None),
             plain("expiring", 2, 20_000, Some(pick(random, [30_000, 200_000]))),
-            new("compacted", settings, Contents::Compacted(RefCell::default())),
+            Topic { name: "compacted", settings, compacted, ..Topic::default() },
         ];
         let chosen = pick(random, [0b001, 0b001, 0b100, 0b011, 0b110, 0b111]);
         let mut bits = (0..).map(|bit| chosen >> bit & 1 == 1);
@@ -97,12 +91,8 @@ impl Topic {
         let impossible = if exists { Existence::Absent } else { Existence::Present };
         assert_ne!(self.existence.get(), impossible, "topic {} was lost or revived", self.name);
         if !exists {
-            match &self.contents {
-                Contents::Plain { models, .. } => {
-                    models.iter().for_each(|model| drop(model.take()))
-                }
-                Contents::Compacted(model) => drop(model.take()),
-            }
+            self.models.iter().for_each(|model| drop(model.take()));
+            self.compacted.iter().for_each(|model| drop(model.take()));
             self.existence.set(Existence::Undecided);
             let settings: Vec<_> =
                 self.settings.iter().map(|(key, value)| (*key, &**value)).collect();
@@ -110,22 +100,17 @@ impl Topic {
         }
         self.existence.set(Existence::Present);
         for index in 0..self.partitions() {
-            let bounds = engine.log(self.name, index)?.bounds().await?;
-            match &self.contents {
-                Contents::Plain { models, .. } => {
-                    models[index as usize].borrow_mut().reconcile(bounds.start.0, bounds.end.0)
-                }
-                Contents::Compacted(model) => model.borrow_mut().reconcile(bounds.end.0),
+            let Range { start, end } = engine.log(self.name, index)?.bounds().await?;
+            match &self.compacted {
+                Some(model) => model.borrow_mut().reconcile(end.0),
+                None => self.models[index as usize].borrow_mut().reconcile(start.0, end.0),
             }
         }
         Ok(())
     }
 
     fn partitions(&self) -> u32 {
-        match &self.contents {
-            Contents::Plain { models, .. } => models.len() as u32,
-            Contents::Compacted(_) => 1,
-        }
+        if self.compacted.is_some() { 1 } else { self.models.len() as u32 }
     }
 
     /// Some appends may still be in flight when this returns.
@@ -136,30 +121,25 @@ impl Topic {
         steps: usize,
         random: &mut Rng,
     ) -> Result<()> {
-        match &self.contents {
-            &Contents::Plain { ref models, retention_bytes } => {
-                let client = |(index, model)| {
-                    let (topic, random, pending) = (self.name, random.fork(), Default::default());
-                    Client { world, engine, topic, index, model, retention_bytes, random, pending }
-                        .run(steps / models.len())
-                };
-                join_all((0..).zip(models).map(client)).await.into_iter().collect()
-            }
-            Contents::Compacted(model) => {
-                compacted::work(&engine.log(self.name, 0)?, model, steps / 4, random).await
-            }
+        if let Some(model) = &self.compacted {
+            return compacted::work(&engine.log(self.name, 0)?, model, steps / 4, random).await;
         }
+        let Topic { name: topic, retention_bytes, .. } = *self;
+        let client = |(index, model)| {
+            let (random, pending) = (random.fork(), Default::default());
+            Client { world, engine, topic, index, model, retention_bytes, random, pending }
+                .run(steps / self.models.len())
+        };
+        join_all((0..).zip(&self.models).map(client)).await.into_iter().collect()
     }
 
     async fn audit(&self, world: &World, engine: &Engine) -> Result<()> {
         self.stored_bytes.set(0);
         for index in 0..self.partitions() {
             let log = engine.log(self.name, index)?;
-            match &self.contents {
-                Contents::Plain { models, .. } => {
-                    plain::audit(world, &log, &models[index as usize]).await?
-                }
-                Contents::Compacted(model) => compacted::audit(world, &log, model).await?,
+            match &self.compacted {
+                Some(model) => compacted::audit(world, &log, model).await?,
+                None => plain::audit(world, &log, &self.models[index as usize]).await?,
             }
             let route = engine.node.routes.load().by_name(self.name).expect("it exists").clone();
             let id = PartitionId { topic: route.id, index };
@@ -178,13 +158,9 @@ impl Topic {
             let text = path.to_string_lossy();
             text.contains(&format!("/{}-", self.name)) && text.ends_with(".log")
         };
-        let sizes: Vec<_> =
-            files.iter().filter(|(path, _)| is_own(path)).map(|(_, size)| *size).collect();
-        let excess = sizes.iter().sum::<usize>() as u64 - self.stored_bytes.get();
-        assert!(
-            excess < 4096 * u64::from(self.partitions() + 1),
-            "{excess} bytes of {} leaked: {files:?}",
-            self.name
-        );
+        let size: usize = files.iter().filter(|(path, _)| is_own(path)).map(|(_, size)| size).sum();
+        let excess = size as u64 - self.stored_bytes.get();
+        let padding = 4096 * u64::from(self.partitions() + 1);
+        assert!(excess < padding, "{excess} bytes of {} leaked: {files:?}", self.name);
     }
 }

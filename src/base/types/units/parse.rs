@@ -29,20 +29,15 @@ pub struct UnitError {
     form: &'static str,
 }
 
-impl UnitError {
-    fn new(value: &str, problem: impl Into<String>, form: &'static str) -> UnitError {
-        UnitError { value: value.to_owned(), problem: problem.into(), form }
-    }
-}
-
 /// Parses `4096`, `512KiB`, `1.5 GiB` or `2 GB` into bytes, in any letter case.
 ///
 /// `KB` is 1,000 bytes. `KiB`, `Ki` and a bare `K` are 1,024, as for Docker, fio and the JVM.
 pub fn parse_size(text: &str) -> Result<u64, UnitError> {
-    let fail = |problem| UnitError::new(text, problem, "a size such as 4096, 512KiB or 1.5GiB");
+    let form = "a size such as 4096, 512KiB or 1.5GiB";
+    let fail = |problem: &str| UnitError { value: text.into(), problem: problem.into(), form };
     let (number, unit) = split_quantity(text).ok_or_else(|| fail("is not a size"))?;
     let scale = match unit.as_str() {
-        "" | "b" | "byte" | "bytes" if number.is_whole() => 1,
+        "" | "b" | "byte" | "bytes" if number.fraction.is_empty() => 1,
         "" | "b" | "byte" | "bytes" => return Err(fail("is not a whole number of bytes")),
         "k" | "ki" | "kib" => KIB,
         "m" | "mi" | "mib" => MIB,
@@ -61,7 +56,8 @@ pub fn parse_size(text: &str) -> Result<u64, UnitError> {
 ///
 /// A bare `M` is refused: six months taken for six minutes would delete data.
 pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
-    let fail = |problem| UnitError::new(text, problem, "a duration such as 500ms, 2s, 10m or 7d");
+    let form = "a duration such as 500ms, 2s, 10m or 7d";
+    let fail = |problem: &str| UnitError { value: text.into(), problem: problem.into(), form };
     let (number, unit) = split_quantity(text).ok_or_else(|| fail("is not a duration"))?;
     let scale = match TIME_UNITS.iter().find(|(_, names)| names.contains(&unit.as_str())) {
         Some(_) if unit == "m" && text.contains('M') => {
@@ -87,7 +83,7 @@ pub fn format_duration(duration: Duration) -> String {
 
 /// Parses CPU ids and inclusive ranges, such as `0,1,4-7`, and keeps their order.
 pub fn parse_cpu_list(text: &str) -> Result<Vec<usize>, UnitError> {
-    let fail = |problem: String| UnitError::new(text, problem, "CPU ids such as 0,1,4-7");
+    let fail = |problem| UnitError { value: text.into(), problem, form: "CPU ids such as 0,1,4-7" };
     let parse_id = |id: &str| match id.trim().parse() {
         Ok(cpu) if cpu < CPU_LIMIT => Ok(cpu),
         Ok(cpu) => Err(fail(format!("names CPU {cpu}, but ids end at {}", CPU_LIMIT - 1))),
@@ -117,10 +113,6 @@ struct Decimal<'a> {
 }
 
 impl Decimal<'_> {
-    fn is_whole(&self) -> bool {
-        self.fraction.is_empty()
-    }
-
     /// The product, rounded down, or `None` if it overflows.
     fn times(&self, scale: u64) -> Option<u64> {
         let digit = |byte: u8| u64::from(byte - b'0');
@@ -176,10 +168,9 @@ mod tests {
             ("18446744073709551616", "is too large"),
             ("16777216TiB", "is too large"),
         ] {
-            assert_eq!(
-                parse_size(text).unwrap_err().to_string(),
-                format!("{text:?} {problem}; write a size such as 4096, 512KiB or 1.5GiB")
-            );
+            let expected =
+                format!("{text:?} {problem}; write a size such as 4096, 512KiB or 1.5GiB");
+            assert_eq!(parse_size(text).unwrap_err().to_string(), expected);
         }
     }
 
@@ -202,12 +193,11 @@ mod tests {
 
     #[test]
     fn a_duration_needs_a_known_unit_and_a_bound() {
-        let problems =
-            ["5", "5y", "6M", "999999d"].map(|text| parse_duration(text).unwrap_err().problem);
-        assert_eq!(
-            problems,
-            ["has no unit", "has an unknown unit", "could be minutes or months", "is too long"]
-        );
+        let problem = |text| parse_duration(text).unwrap_err().problem;
+        assert_eq!(problem("5"), "has no unit");
+        assert_eq!(problem("5y"), "has an unknown unit");
+        assert_eq!(problem("6M"), "could be minutes or months");
+        assert_eq!(problem("999999d"), "is too long");
     }
 
     #[test]

@@ -153,12 +153,8 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        loop {
-            let tasks = self.reactor.tasks.take();
-            if tasks.is_empty() {
-                break;
-            }
-        }
+        // Dropping a task may spawn another.
+        while !self.reactor.tasks.take().is_empty() {}
         CURRENT.take();
     }
 }
@@ -233,11 +229,8 @@ impl Reactor {
     fn note_sleep(&self, now: Instant, sleep: Duration) {
         let (since, slept) = self.slept.get();
         let (span, slept) = (now - since, slept + sleep);
-        self.slept.set(if span > Duration::from_secs(1) {
-            (since + span / 2, slept / 2)
-        } else {
-            (since, slept)
-        });
+        let is_long = span > Duration::from_secs(1);
+        self.slept.set(if is_long { (since + span / 2, slept / 2) } else { (since, slept) });
     }
 
     fn complete(&self, token: usize, outcome: io::Result<Outcome>) {

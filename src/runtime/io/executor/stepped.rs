@@ -92,8 +92,8 @@ impl Stepped {
         let limit = reactor.ready.borrow().len() + POLLS_PER_TURN;
         for _ in 0..limit {
             let Some(key) = reactor.ready.borrow_mut().pop_front() else { return };
-            let (thread, waiting) =
-                (self.spawns.borrow()[&key].thread, reactor.ready.borrow().len());
+            let thread = self.spawns.borrow()[&key].thread;
+            let waiting = reactor.ready.borrow().len();
             if thread.is_some() && thread == self.stuck.get() {
                 self.held.borrow_mut().push(key);
                 continue;

@@ -1,5 +1,4 @@
-//! Several machines in one thread. They share the passing of time,
-//! and each reads it on its own clock.
+//! Several machines in one thread. Time passes for all alike, and each reads it on its own clock.
 
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};

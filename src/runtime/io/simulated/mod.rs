@@ -62,8 +62,7 @@ struct Faults {
     trigger: Option<(u64, u64)>,
     /// How many more writes succeed before one fails.
     good_writes: Option<u64>,
-    /// How many more requests of any kind succeed before one fails,
-    /// and whether its drive then dies.
+    /// How many more requests succeed before one fails, and whether its drive then stays dead.
     good_requests: Option<(u64, bool)>,
     dead_drive: Option<Drive>,
 }
@@ -202,13 +201,7 @@ impl State {
         {
             let (token, request) = first.remove();
 
-            let is_naming = matches!(
-                request,
-                Request::Path(
-                    _,
-                    PathOp::Open { create: true, .. } | PathOp::RenameTo(_) | PathOp::Remove
-                )
-            );
+            let is_naming = matches!(&request, Request::Path(_, op) if changes_a_name(op));
             events.push(self.complete(token, request));
             self.faults.until_kill = self.faults.until_kill.map(|left| left - 1);
             if let Some((names, requests)) = self.faults.trigger.filter(|_| is_naming) {
@@ -238,9 +231,8 @@ impl State {
     fn fails(&mut self, request: &Request) -> bool {
         let mut fails =
             self.faults.dead_drive.as_ref().is_some_and(|dead| *dead == drive_of(request));
-        if let (Request::File(_, FileOp::Write { .. }), Some(good)) =
-            (request, self.faults.good_writes)
-        {
+        let is_write = matches!(request, Request::File(_, FileOp::Write { .. }));
+        if let Some(good) = self.faults.good_writes.filter(|_| is_write) {
             self.faults.good_writes = good.checked_sub(1);
             fails |= good == 0;
         }
@@ -253,6 +245,10 @@ impl State {
         }
         fails
     }
+}
+
+fn changes_a_name(op: &PathOp) -> bool {
+    matches!(op, PathOp::Open { create: true, .. } | PathOp::RenameTo(_) | PathOp::Remove)
 }
 
 impl Driver for Machine {

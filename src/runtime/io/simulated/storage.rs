@@ -186,11 +186,9 @@ impl Storage {
     /// Undoes each flip that has not been written over, as a restore from a backup would.
     pub fn restore(&mut self) {
         for inode in &mut self.inodes {
-            inode
-                .flipped
-                .take()
-                .into_iter()
-                .for_each(|(position, mask)| inode.flip(position, mask));
+            if let Some((position, mask)) = inode.flipped.take() {
+                inode.flip(position, mask);
+            }
         }
     }
 

@@ -29,12 +29,8 @@ fn outcomes(sync_name: bool, durable: bool) -> BTreeSet<Option<Vec<u8>>> {
 }
 
 #[test]
-fn a_durable_write_to_a_synced_name_always_survives() {
+fn a_durable_write_always_survives_but_only_if_its_name_was_synced() {
     assert_eq!(outcomes(true, true), BTreeSet::from([Some(vec![2])]));
-}
-
-#[test]
-fn a_name_that_was_not_synced_can_be_lost() {
     assert_eq!(outcomes(false, true), BTreeSet::from([None, Some(vec![2])]));
 }
 

@@ -46,9 +46,8 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     let set =
         query(|set| unsafe { libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), set) })?;
     // SAFETY: the index is within the set.
-    Ok((0..libc::CPU_SETSIZE as usize)
-        .filter(|&cpu| unsafe { libc::CPU_ISSET(cpu, &set) })
-        .collect())
+    let is_allowed = |&cpu: &usize| unsafe { libc::CPU_ISSET(cpu, &set) };
+    Ok((0..libc::CPU_SETSIZE as usize).filter(is_allowed).collect())
 }
 
 /// Binds the calling thread to one CPU.
@@ -96,16 +95,12 @@ pub fn explain_no_ring(error: io::Error) -> Error {
              used up; raise it to 8 MiB with `ulimit -l 8192` or LimitMEMLOCK=8M",
             locked_memory_limit() / 1024
         ),
-        ErrorKind::PermissionDenied | ErrorKind::Unsupported | ErrorKind::InvalidInput => {
-            format!(
-                "io_uring is blocked or missing: {error}; use Linux 5.15 or later, set the \
-                 sysctl kernel.io_uring_disabled to 0, and in a container use a seccomp \
-                 profile that allows io_uring"
-            )
-        }
-        _ => {
-            format!("cannot set up io_uring: {error}; check the limits that `ulimit -a` shows")
-        }
+        ErrorKind::PermissionDenied | ErrorKind::Unsupported | ErrorKind::InvalidInput => format!(
+            "io_uring is blocked or missing: {error}; use Linux 5.15 or later, set the \
+             sysctl kernel.io_uring_disabled to 0, and in a container use a seccomp \
+             profile that allows io_uring"
+        ),
+        _ => format!("cannot set up io_uring: {error}; check the limits that `ulimit -a` shows"),
     })
 }
 

@@ -32,13 +32,10 @@ pub struct Stored {
 }
 
 pub fn options() -> Options {
-    let options =
-        Options::new(ROOT).memory(2 << 20).journal_max_bytes(256 << 10).bypass_bytes(8 << 10);
-    Options {
-        retention_interval: CLEANING_INTERVAL,
-        compaction_backoff: CLEANING_INTERVAL,
-        ..options
-    }
+    let mut options = Options::new(ROOT).memory(2 << 20);
+    options.retention_interval = CLEANING_INTERVAL;
+    options.compaction_backoff = CLEANING_INTERVAL;
+    options.journal_max_bytes(256 << 10).bypass_bytes(8 << 10)
 }
 
 /// What is appended at `offset`. Some records are long enough to bypass the journal.

@@ -12,7 +12,7 @@ use super::history::Tag;
 use super::node::{Node, Services};
 use super::topics::TRANSACTIONAL;
 use super::transaction_history::{GROUP, Write, Writes};
-use super::world::World;
+use super::world::{World, swept};
 use crate::base::record::Outcome;
 use crate::base::types::{LeaderEpoch, Offset, PartitionId, Result};
 use crate::runtime::io;
@@ -51,8 +51,7 @@ impl World {
     pub async fn append_one(&self, id: PartitionId) -> Result<(), String> {
         let leader = self.image().assignment(id).ok().and_then(|it| it.leader);
         let node = self.node(leader.ok_or("there is no leader")?);
-        let mut batches = vec![vec![Tag { producer: self.new_producer(), sequence: 0 }]];
-        let appended = self.append(node, id, &mut batches, true).await;
+        let appended = self.append(node, id, &mut vec![vec![self.new_tag()]], true).await;
         appended.map_err(|error| format!("{} takes no record: {error}", self.history(id).name))
     }
 
@@ -63,9 +62,8 @@ impl World {
         // Followers learn within a tick or two that it is committed.
         io::sleep(Duration::from_millis(150)).await;
         let mut tables = Vec::new();
-        let swept =
-            async |it: Rc<Partition>| Ok(it.segments.state().history.rewrites.swept > Offset(0));
-        let has_swept = self.visit(self.node(assignment.replicas[0]), id, swept).await;
+        let check = async |it: Rc<Partition>| Ok(swept(&it) > Offset(0));
+        let has_swept = self.visit(self.node(assignment.replicas[0]), id, check).await;
         self.count("partitions that removed tombstones", matches!(has_swept, Ok(true)).into());
         for node in assignment.replicas {
             tables.push(self.read_whole(self.node(node), id).await?);
@@ -142,12 +140,12 @@ impl World {
     /// Every transaction must end by itself, as a whole, and in the same way on every replica.
     pub async fn audit_transactions(&self) {
         let offsets = self.until(async || self.stable_offsets().await).await;
-        offsets
-            .values()
-            .for_each(|number| self.transactions.borrow_mut().on_ended(*number, Outcome::Commit));
+        for number in offsets.values() {
+            self.transactions.borrow_mut().on_ended(*number, Outcome::Commit);
+        }
         let mut replicas = Vec::new();
         for id in self.transactional_partitions() {
-            for node in self.image().assignment(id).unwrap().replicas.clone() {
+            for node in self.assignment(id).replicas {
                 let read = async || match self.read_stable(self.node(node), id, i64::MAX).await {
                     Ok((writes, true)) => Ok(writes),
                     Ok((_, false)) => Err(format!("a transaction hangs in {id:?} on node {node}")),
@@ -166,7 +164,7 @@ impl World {
         let is_table =
             |(id, _): &&(PartitionId, _)| self.image().topics[&id.topic].name == TRANSACTIONAL[0];
         if let Some((id, writes)) = replicas.iter().find(is_table) {
-            for node in self.image().assignment(*id).unwrap().replicas.clone().into_iter().skip(1) {
+            for node in self.assignment(*id).replicas.into_iter().skip(1) {
                 self.make_leader(*id, node).await;
                 self.until(async || self.audit_table(*id, writes).await).await;
                 self.count("audited tables of followers", 1);
@@ -214,10 +212,8 @@ impl World {
             };
             offsets = offsets.or(found);
         }
-        let offsets =
-            offsets.ok_or("the group has offsets that wait, or no coordinator")?.into_iter();
-        Ok(offsets
-            .map(|(partition, it)| (partition.index as usize, it.unwrap().offset.0 as usize))
-            .collect())
+        let offsets = offsets.ok_or("the group has offsets that wait, or no coordinator")?;
+        let numbers = offsets.into_iter().map(|(at, it)| (at.index, it.unwrap().offset.0));
+        Ok(numbers.map(|(slot, number)| (slot as usize, number as usize)).collect())
     }
 }

@@ -27,15 +27,17 @@ impl World {
         self.count(what, 1);
     }
 
+    pub fn restart_from(&self, node: &Node, backup: &NodeBackup) {
+        self.restore(node, backup);
+        self.start(node);
+    }
+
     pub async fn restore_some(&self) {
         self.heal_all();
         let node = self.any_node();
         self.back_up(node);
         self.recover().await;
-        let backup = {
-            let backups = node.backups.borrow();
-            backups[self.below(backups.len())].clone()
-        };
+        let backup = node.backups.borrow()[self.below(node.backups.borrow().len())].clone();
         // A copy from just now, which no other node can tell from the original.
         let backup = match self.below(4) {
             0 => {
@@ -66,8 +68,7 @@ impl World {
             return;
         }
         self.nodes.iter().for_each(|node| self.cut_power(node));
-        self.restore(node, backup);
-        self.start(node);
+        self.restart_from(node, backup);
         let mut others: Vec<_> = self.nodes.iter().filter(|it| it.id != node.id).collect();
         self.random.borrow_mut().shuffle(&mut others);
         // All are back before a lone replica is elected.
@@ -88,7 +89,7 @@ impl World {
         if laggard.id == node.id || !voters.contains(&laggard.id) || !is_settled {
             return;
         }
-        // By then the voters have stored a later freshness marker than the copy's.
+        // By then the voters have stored a later generation than the copy's.
         io::sleep(2 * SESSION + Duration::from_millis(500)).await;
         laggard.kill();
         io::sleep(3 * SESSION).await;

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::history::{History, Tag};
 use super::node::Node;
 use super::world::World;
-use crate::base::record::{Batch, Compression, Serial};
+use crate::base::record::{Batch, Compression, Record, Serial};
 use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, ProducerId, Result};
 use crate::cluster::controller::Assignment;
 use crate::runtime::io;
@@ -32,6 +32,10 @@ pub struct Reading {
     pub records: Vec<(Offset, Tag)>,
     /// The epoch in which the node leads, if it does and knows its end.
     pub leads: Option<LeaderEpoch>,
+}
+
+pub fn build_batch(records: &[Record], producer: Option<(ProducerId, i16, i32)>) -> Batch {
+    Batch::build(records, Compression::None, io::wall_time(), producer).unwrap()
 }
 
 /// Starts an append as a producer's request does. With `all`, it asks for all in-sync replicas.
@@ -56,10 +60,8 @@ impl World {
         ended
     }
 
-    pub fn start_clients(self: &Rc<Self>) -> Work {
-        self.start_work(async |world| {
-            join(join_all((0..PRODUCERS).map(|_| world.produce())), world.consume()).await;
-        })
+    pub async fn run_clients(&self) {
+        join(join_all((0..PRODUCERS).map(|_| self.produce())), self.consume()).await;
     }
 
     pub fn history(&self, id: PartitionId) -> RefMut<'_, History> {
@@ -76,12 +78,14 @@ impl World {
         Some(self.node(self.any_node().cluster()?.image().assignment(id).ok()?.leader?))
     }
 
+    fn any_with_history(&self) -> Option<(PartitionId, Assignment)> {
+        self.any_partition().filter(|(id, _)| self.has_history(*id))
+    }
+
     async fn produce(&self) {
         while !self.closing.get() {
             self.idle(100).await;
-            let Some((id, _)) = self.any_partition().filter(|it| self.has_history(it.0)) else {
-                continue;
-            };
+            let Some((id, _)) = self.any_with_history() else { continue };
             let (producer, mut sequence) = (self.new_producer(), 0);
             let is_idempotent = self.choose([true, true, false]);
             for _ in 0..if is_idempotent { self.choose([3, 40]) } else { 1 } {
@@ -121,6 +125,11 @@ impl World {
         false
     }
 
+    /// The first record of a new producer.
+    pub fn new_tag(&self) -> Tag {
+        Tag { producer: self.new_producer(), sequence: 0 }
+    }
+
     /// Sends the batches together, and removes those that are acknowledged up to the first failure.
     pub async fn append(
         &self,
@@ -132,8 +141,7 @@ impl World {
         let build = |tags: &Vec<Tag>| {
             let records: Vec<_> = tags.iter().map(|tag| tag.record()).collect();
             let producer = (ProducerId(tags[0].producer.into()), 0, tags[0].sequence as i32);
-            let producer = is_idempotent.then_some(producer);
-            Batch::build(&records, Compression::None, io::wall_time(), producer).unwrap()
+            build_batch(&records, is_idempotent.then_some(producer))
         };
         let built: Vec<_> = batches.iter().map(build).collect();
         let (all, run) = (is_idempotent || self.below(2) == 0, node.starts.get());
@@ -171,10 +179,7 @@ impl World {
     async fn consume(&self) {
         while !self.closing.get() {
             self.idle(100).await;
-            let Some((id, assignment)) = self.any_partition().filter(|it| self.has_history(it.0))
-            else {
-                continue;
-            };
+            let Some((id, assignment)) = self.any_with_history() else { continue };
             let node = self.node(assignment.replicas[self.below(assignment.replicas.len())]);
             let back = self.choose([3, 3, 20, 300]);
             // The history judges what is read, and a node need not answer.
@@ -191,8 +196,8 @@ impl World {
         limit: usize,
     ) -> Result<Reading> {
         let (shown, run) = (self.history(id).ends(), node.starts.get());
-        let (promised, assignment) =
-            (self.history(id).promised(), self.image().assignment(id).cloned());
+        let promised = self.history(id).promised();
+        let assignment = self.image().assignment(id).cloned();
         let read = async move |partition: Rc<Partition>| {
             partition.context.arrived().await?;
             partition.replica.check_replica(LeaderEpoch::UNKNOWN)?;

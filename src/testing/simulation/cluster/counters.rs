@@ -1,13 +1,11 @@
 //! A counter in a table, which any node that thinks that it leads is asked to raise and to read.
 
 use std::cell::Cell;
-use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::clients::Work;
 use super::topics::COUNTED;
 use super::world::World;
 use crate::base::types::PartitionId;
@@ -18,12 +16,10 @@ use crate::wire::redis::{self, Action, Reply};
 const KEY: Bytes = Bytes::from_static(b"counter");
 
 impl World {
-    pub fn start_counting(self: &Rc<Self>) -> Work {
-        self.start_work(async |world| {
-            let (highest, asked) = (Cell::new(0), Cell::new(0));
-            join_all([true, true, false, false].map(|adds| world.count_up(adds, &highest, &asked)))
-                .await;
-        })
+    pub async fn run_counters(&self) {
+        let (highest, asked) = (Cell::new(0), Cell::new(0));
+        let client = |adds| self.count_up(adds, &highest, &asked);
+        join_all([true, true, false, false].map(client)).await;
     }
 
     /// No answer is below one that came before the question, nor above what has been asked for.
@@ -42,8 +38,8 @@ impl World {
                     return Ok(sum);
                 }
                 let row = table.query(&Query::Get(vec![KEY]), AsOf::Now).await?.rows.pop();
-                Ok(row
-                    .map_or(0, |row| str::from_utf8(&row.value.unwrap()).unwrap().parse().unwrap()))
+                let Some(row) = row else { return Ok(0) };
+                Ok(str::from_utf8(&row.value.unwrap()).unwrap().parse().unwrap())
             });
             let deadline = io::now() + Duration::from_secs(6);
             let Some(Ok(value)) = io::timeout_at(deadline, answer).await else { continue };

@@ -15,8 +15,7 @@ fn elects_with(round_trip_ms: u64, slowest_request_ms: u64, session_ms: u64) {
             world.start(node);
         }
         world.until_healthy().await;
-        let (first, term) =
-            world.until(async || world.controller().await.ok_or("none".into())).await;
+        let (first, term) = world.until(async || world.controller().await.ok_or("none")).await;
         let image = world.image();
         io::sleep(Duration::from_secs(15)).await;
         assert_eq!((world.controller().await, world.image()), (Some((first, term)), image));
@@ -33,17 +32,9 @@ fn elects_with(round_trip_ms: u64, slowest_request_ms: u64, session_ms: u64) {
 }
 
 #[test]
-fn a_controller_is_elected_over_round_trips_of_200_ms() {
+fn a_controller_is_elected_over_long_round_trips_and_on_slow_drives() {
     elects_with(200, 0, 2000);
-}
-
-#[test]
-fn a_controller_is_elected_over_round_trips_of_500_ms() {
     elects_with(500, 0, 2000);
-}
-
-#[test]
-fn a_controller_is_elected_on_slow_drives() {
     elects_with(0, 100, 2000);
 }
 
@@ -55,7 +46,7 @@ fn a_longer_session_allows_for_a_slow_network_and_slow_drives_together() {
 #[test]
 fn voters_that_all_change_address_find_each_other_from_their_peers() {
     with_clients(async |world| {
-        world.nodes.iter().for_each(|node| node.kill());
+        world.kill_all();
         world.switch.state().subnet += 1;
         world.heal_all();
         world.until_healthy().await;

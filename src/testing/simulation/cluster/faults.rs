@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::node::{DRIVES, Node};
+use super::node::{DRIVES, Node, SESSION};
 use super::world::{World, new_host};
 use crate::base::types::NodeId;
 use crate::cluster::controller::{Assignment, Image};
@@ -121,7 +121,7 @@ impl World {
                 let [delayed, repeated, lost, reset] = [0; 4].map(|_| self.choose([0, 3, 30]));
                 self.switch.state().fault_rates =
                     FaultRates { delayed, repeated: 5 * repeated, lost, reset };
-                "spells of lost, late and repeated frames"
+                "periods of lost, late and repeated frames"
             }
         }
     }
@@ -130,6 +130,10 @@ impl World {
         let others = (0..self.nodes.len()).filter(|other| *other != node.index());
         let pairs = others.flat_map(|other| [(other, node.index()), (node.index(), other)]);
         self.switch.state().cut.extend(pairs);
+    }
+
+    pub fn kill_all(&self) {
+        self.nodes.iter().for_each(Node::kill);
     }
 
     pub fn cut_power(&self, node: &Node) {
@@ -172,7 +176,7 @@ impl World {
     pub async fn recover(&self) {
         self.heal_all();
         self.until_healthy().await;
-        io::sleep(super::node::SESSION).await;
+        io::sleep(SESSION).await;
         self.until(async || self.check_votes().await).await;
         self.until_healthy().await;
     }
@@ -181,9 +185,7 @@ impl World {
     async fn check_votes(&self) -> Result<(), String> {
         let voters = self.image().voters.clone();
         for node in &self.nodes {
-            let cluster = node.cluster().ok_or(format!("node {} is not running", node.id))?;
-            if cluster.inspect(|quorum| quorum.has_vote()).await != Some(voters.contains(&node.id))
-            {
+            if node.inspect(|quorum| quorum.has_vote()).await != Some(voters.contains(&node.id)) {
                 return Err(format!("the vote of node {} is not settled", node.id));
             }
         }

@@ -121,9 +121,8 @@ impl History {
         let mut latest: BTreeMap<_, _> = records.iter().map(|it| (it.1.key(), *it)).collect();
         let mut sequences = BTreeMap::new();
         for (offset, tag) in self.committed.range(start..) {
-            let is_replaced = latest
-                .get(&tag.key())
-                .map_or(tag.key() >= FIRST_DELETABLE_KEY, |it| it.0 > *offset);
+            let is_deletable = tag.key() >= FIRST_DELETABLE_KEY;
+            let is_replaced = latest.get(&tag.key()).map_or(is_deletable, |it| it.0 > *offset);
             let is_there = found.contains_key(offset) || (self.is_compacted && is_replaced);
             assert!(is_there, "{name} has lost {tag:?} at {offset}");
             let before = sequences.insert(tag.producer, tag.sequence);

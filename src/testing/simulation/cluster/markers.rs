@@ -3,10 +3,10 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::clients::produce_batch;
+use super::clients::{build_batch, produce_batch};
 use super::setup::with_topics;
-use super::world::World;
-use crate::base::record::{Batch, Compression, Marker, Outcome, Record, Serial, StoredRecord};
+use super::world::{World, swept};
+use crate::base::record::{Batch, Marker, Outcome, Record, Serial, StoredRecord};
 use crate::base::types::{Offset, PartitionId, Producer, ProducerId, Refusal, Result};
 use crate::runtime::io;
 use crate::storage::log::Partition;
@@ -15,9 +15,9 @@ const PRODUCER: Producer = Producer { id: ProducerId(7), epoch: 0 };
 
 /// It is part of a transaction if it has a sequence.
 fn batch(key: &'static str, value: &'static str, sequence: Option<i32>) -> Batch {
-    let (record, author) =
-        (Record::new(value).with_key(key), sequence.map(|it| (PRODUCER.id, PRODUCER.epoch, it)));
-    let mut batch = Batch::build(&[record], Compression::None, io::wall_time(), author).unwrap();
+    let record = Record::new(value).with_key(key);
+    let author = sequence.map(|it| (PRODUCER.id, PRODUCER.epoch, it));
+    let mut batch = build_batch(&[record], author);
     batch.header.set_transactional(author.is_some(), false, &batch.body);
     batch
 }
@@ -32,14 +32,12 @@ impl World {
         let append = async move |partition: Rc<Partition>| {
             Ok(produce_batch(&partition, batch, true, serial.map(Serial::new)).await?.first)
         };
-        self.visit(self.node(self.image().assignment(id).unwrap().leader.unwrap()), id, append)
-            .await
+        self.visit(self.node(self.assignment(id).leader.unwrap()), id, append).await
     }
 
     async fn writable(&self, topic: &str) -> PartitionId {
         let id = self.first_of(topic);
-        let store = async || self.store(id, batch("filler", "", None), None).await;
-        self.until(async || store().await.map_err(|error| error.to_string())).await;
+        self.until(async || self.store(id, batch("filler", "", None), None).await).await;
         id
     }
 }
@@ -76,7 +74,7 @@ fn compaction_lets_no_aborted_record_replace_another_and_keeps_the_markers_of_wh
         for _ in 0..100 {
             world.writable("compacted").await;
             io::sleep(Duration::from_secs(1)).await;
-            if world.look(node, id, |it| it.segments.state().history.rewrites).await.swept > last {
+            if world.look(node, id, swept).await > last {
                 break;
             }
         }

@@ -4,15 +4,15 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::clients::build_batch;
 use super::history::{History, Tag};
 use super::node::Node;
 use super::topics::TOPICS;
 use super::world::World;
-use crate::base::record::{Batch, Compression};
-use crate::base::types::{Offset, PartitionId};
+use crate::base::types::{NodeId, Offset, PartitionId, TopicId};
 use crate::cluster::controller::Request;
 use crate::runtime::io;
-use crate::storage::engine::Shard;
+use crate::storage::engine::{Shard, random_uuid};
 use crate::storage::log;
 use crate::storage::metadata::NewTopic;
 use crate::{Engine, Options};
@@ -29,8 +29,7 @@ impl World {
             (Stored::default(), Options { replicated: false, ..self.options(node) });
         let work = fill_alone(options, self.new_producer(), self.below(2) == 0, stored.clone());
         let process = self.hosts.start(&node.host(), work);
-        let records =
-            self.until(async || stored.take().ok_or("the lone broker is stuck".into())).await;
+        let records = self.until(async || stored.take().ok_or("the lone broker is stuck")).await;
         drop(process);
         for (topic, id, offset, tag) in records {
             let new = || History::new(topic, id.index);
@@ -54,28 +53,25 @@ impl World {
 
     /// One node at a time, so that three replicas still fit.
     pub async fn drain_or_undrain(&self, node: &Node) {
-        let image = self.image();
-        match image.members.iter().find(|(_, member)| member.draining) {
-            Some((&node, _)) => {
-                self.ask("undone drains", Request::Drain { node, draining: false }).await
-            }
-            None if self.nodes.len() > 3 => {
-                self.ask_for_votes("drains", Request::Drain { node: node.id, draining: true }).await
-            }
-            None => {}
+        if self.undrain().await.is_none() && self.nodes.len() > 3 {
+            self.drain(node.id).await;
         }
     }
 
+    async fn drain(&self, node: NodeId) {
+        self.ask_for_votes("drains", Request::Drain { node, draining: true }).await;
+    }
+
+    /// Asks to undo the drain of a node, if any is draining, and returns that node.
+    async fn undrain(&self) -> Option<NodeId> {
+        let node = *self.image().members.iter().find(|(_, member)| member.draining)?.0;
+        self.ask("undone drains", Request::Drain { node, draining: false }).await;
+        Some(node)
+    }
+
     pub async fn undrain_all(&self) {
-        self.until(async || {
-            let image = self.image();
-            let Some((&node, _)) = image.members.iter().find(|(_, it)| it.draining) else {
-                return Ok(());
-            };
-            self.ask("undone drains", Request::Drain { node, draining: false }).await;
-            Err(format!("node {node} is still draining"))
-        })
-        .await
+        let pending = |node| Err(format!("node {node} is still draining"));
+        self.until(async || self.undrain().await.map_or(Ok(()), pending)).await
     }
 
     /// The node must stop, stay out when it is started again, and join once it is empty.
@@ -120,8 +116,7 @@ impl World {
                 is_voting |= voters.is_none_or(|voters| voters.contains(&node.id));
             }
             if image.check_drained(node.id).is_err() {
-                self.ask_for_votes("drains", Request::Drain { node: node.id, draining: true })
-                    .await;
+                self.drain(node.id).await;
             } else if image.voters.contains(&node.id) {
                 let voters = Request::SetVoters(others.map(|it| it.id).collect());
                 self.ask_for_votes("changes of the voters", voters).await;
@@ -141,13 +136,12 @@ async fn fill_alone(options: Options, producer: u32, closes: bool, stored: Store
     for (name, partitions, settings) in &TOPICS[..3] {
         let settings = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
         let topic = NewTopic { name: (*name).into(), partitions: *partitions, settings };
-        let topic = [(topic, crate::base::types::TopicId(crate::storage::engine::random_uuid()))];
+        let topic = [(topic, TopicId(random_uuid()))];
         let created = engine.node.record(|it, failed| it.create_topics(topic, failed), || ());
         let topic = created.await.unwrap().remove(0);
         let id = PartitionId { topic: topic.id, index: 0 };
         for tag in sequences.by_ref().take(20).map(|sequence| Tag { producer, sequence }) {
-            let batch =
-                Batch::build(&[tag.record()], Compression::None, io::wall_time(), None).unwrap();
+            let batch = build_batch(&[tag.record()], None);
             let append = async move |shard: Rc<Shard>| {
                 let (done, appended) = log::awaited();
                 shard.partition(id)?.append(batch, done);

@@ -58,6 +58,7 @@ const LEAST: [(&str, u64); 37] = [
     ("partitions that removed tombstones", 30),
     ("partitions whose logs were compared", 100),
     ("pauses", 10),
+    ("periods of lost, late and repeated frames", 20),
     ("power cuts of all nodes", 10),
     ("power cuts of one node", 10),
     ("quick restarts", 20),
@@ -67,7 +68,6 @@ const LEAST: [(&str, u64); 37] = [
     ("restores of an earlier run", 10),
     ("restores of the latest run", 35),
     ("slow drives", 10),
-    ("spells of lost, late and repeated frames", 20),
     ("stuck cores", 10),
     ("wiped nodes", 25),
 ];
@@ -85,10 +85,10 @@ fn run(seed: u64, fault_period: Duration) -> Tally {
             world.until_healthy().await;
         }
         let work = [
-            world.start_clients(),
-            world.start_operator(),
-            world.start_transactions(),
-            world.start_counting(),
+            world.start_work(World::run_clients),
+            world.start_work(World::run_operator),
+            world.start_work(World::run_transactions),
+            world.start_work(World::run_counters),
         ];
         world.inject_faults(fault_period).await;
         world.finish(work).await;

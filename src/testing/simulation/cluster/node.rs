@@ -13,8 +13,9 @@ use crate::broker::group::{self, Groups};
 use crate::broker::transaction::Transactions;
 use crate::cluster::node::{Catalog, Cluster, Config};
 use crate::cluster::peer::Network;
-use crate::runtime::io::Signal;
+use crate::cluster::quorum::Quorum;
 use crate::runtime::io::simulated::{Backup, Host, Hosts, Process};
+use crate::runtime::io::{self, Signal};
 use crate::settings::Settings;
 use crate::{Engine, Options, Result};
 
@@ -60,12 +61,9 @@ impl Services {
         let transactions = Transactions::new(catalog, groups.clone(), &transactions, 1 << 20);
         let services = Arc::new(Services { groups, transactions });
         let running = services.clone();
-        crate::runtime::io::spawn(async move {
-            future::zip(
-                running.groups.start_when_topic_exists(),
-                running.transactions.coordinator.start_when_topic_exists(),
-            )
-            .await;
+        io::spawn(async move {
+            let transactions = running.transactions.coordinator.start_when_topic_exists();
+            future::zip(running.groups.start_when_topic_exists(), transactions).await;
         });
         services
     }
@@ -113,6 +111,11 @@ impl Node {
 
     pub fn cluster(&self) -> Option<Arc<Cluster>> {
         self.process.borrow().as_ref()?.1.cluster.borrow().clone()
+    }
+
+    /// Looks at the node's part in the quorum, if it runs and has one.
+    pub async fn inspect<T: Send + 'static>(&self, look: fn(&Quorum) -> T) -> Option<T> {
+        self.cluster()?.inspect(look).await
     }
 
     pub fn services(&self) -> Option<Arc<Services>> {

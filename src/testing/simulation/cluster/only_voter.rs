@@ -1,7 +1,6 @@
 //! Copies from when a node was the only voter, which needs nobody to elect it.
 
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::node::{Node, NodeBackup};
@@ -13,8 +12,7 @@ use crate::runtime::io;
 async fn found(world: &World) -> (&Node, Rc<NodeBackup>) {
     let founder = &world.nodes[0];
     world.heal_all();
-    let has_vote = async || founder.cluster()?.inspect(|it| it.has_vote()).await;
-    while has_vote().await != Some(true) {
+    while founder.inspect(|it| it.has_vote()).await != Some(true) {
         io::sleep(Duration::from_millis(1)).await;
     }
     let copy = world.back_up(founder);
@@ -31,8 +29,7 @@ fn a_copy_from_the_founding_does_not_lead_a_quorum_of_its_own() {
         world.recover().await;
         let controller = world.controller().await;
 
-        world.restore(founder, &copy);
-        world.start(founder);
+        world.restart_from(founder, &copy);
 
         for _ in 0..100 {
             io::sleep(Duration::from_millis(20)).await;
@@ -46,10 +43,9 @@ fn a_copy_from_the_founding_does_not_lead_a_quorum_of_its_own() {
 fn a_copy_from_the_founding_that_starts_first_waits_for_the_other_founders() {
     with_nodes(async |world| {
         let (founder, copy) = found(world).await;
-        world.nodes.iter().for_each(Node::kill);
+        world.kill_all();
 
-        world.restore(founder, &copy);
-        world.start(founder);
+        world.restart_from(founder, &copy);
 
         for _ in 0..50 {
             io::sleep(Duration::from_millis(200)).await;
@@ -68,16 +64,14 @@ fn a_copy_of_a_cluster_of_one_yields_to_the_cluster_that_grew_from_it() {
         world.until_true("the node is live", || world.image().is_live(first.id)).await;
         let copy = world.back_up(first);
         world.recover().await;
-        world.nodes.iter().for_each(Node::kill);
+        world.kill_all();
 
         world.restore(first, &copy);
         world.start_unaware(first);
         world.until_controller(|node, _| node == first.id).await;
         others.iter().for_each(|node| world.start(node));
 
-        let has_diverged = |node: &Node| {
-            node.cluster().is_some_and(|cluster| cluster.observed.diverged.load(Relaxed))
-        };
+        let has_diverged = |node: &Node| node.cluster().is_some_and(|it| it.surplus().diverged);
         let has_stopped = || {
             assert!(!others.iter().any(has_diverged));
             has_diverged(first)

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::clients::Work;
 use super::topics::{Settings, TOPICS, TRANSACTIONAL};
 use super::world::World;
 use crate::base::types::{Error, LeaderEpoch, NodeId, Offset, PartitionId, ShardId, TopicId};
@@ -15,30 +14,27 @@ use crate::storage::log::{Partition, awaited};
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 impl World {
-    pub fn start_operator(self: &Rc<Self>) -> Work {
-        self.start_work(async |world| {
-            while !world.closing.get() {
-                world.create_topics().await;
-                world.idle(800).await;
-                // A lone broker's topics get their copies first.
-                let image = world.image();
-                let single = image.assignments().find(|(_, it)| it.target().len() == 1);
-                if let Some((id, _)) = single {
-                    world.reassign(id).await;
-                    continue;
-                }
-                let Some((id, _)) = world.any_partition() else { continue };
-                match world.image().topics[&id.topic].name.as_str() {
-                    "passing" if world.below(3) == 0 => {
-                        world.ask("deleted topics", Request::DeleteTopics(vec![id.topic])).await
-                    }
-                    "plain" if world.below(3) == 0 => world.trim(id).await,
-                    _ if world.below(4) == 0 => world.move_away_and_back().await,
-                    _ if world.below(2) == 0 => world.move_shard(id).await,
-                    _ => world.reassign(id).await,
-                }
+    pub async fn run_operator(&self) {
+        while !self.closing.get() {
+            self.create_topics().await;
+            self.idle(800).await;
+            // A lone broker's topics get their copies first.
+            let image = self.image();
+            if let Some((id, _)) = image.assignments().find(|(_, it)| it.target().len() == 1) {
+                self.reassign(id).await;
+                continue;
             }
-        })
+            let Some((id, _)) = self.any_partition() else { continue };
+            match self.image().topics[&id.topic].name.as_str() {
+                "passing" if self.below(3) == 0 => {
+                    self.ask("deleted topics", Request::DeleteTopics(vec![id.topic])).await
+                }
+                "plain" if self.below(3) == 0 => self.trim(id).await,
+                _ if self.below(4) == 0 => self.move_away_and_back().await,
+                _ if self.below(2) == 0 => self.move_shard(id).await,
+                _ => self.reassign(id).await,
+            }
+        }
     }
 
     pub async fn ask(&self, what: &'static str, request: Request) {
@@ -53,13 +49,11 @@ impl World {
         let image = self.image();
         let missing =
             TOPICS.iter().filter(|(name, ..)| image.topics.values().all(|it| it.name != *name));
-        let request = |&(name, partitions, settings): &(&str, u32, Settings)| TopicRequest {
-            id: TopicId(random_uuid()),
-            name: name.into(),
-            partitions,
-            replicas: Some(3),
-            assignments: None,
-            settings: settings.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
+        let request = |&(name, partitions, settings): &(&str, u32, Settings)| {
+            let settings =
+                settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+            let topic = TopicRequest::new(TopicId(random_uuid()), name, partitions, settings);
+            TopicRequest { replicas: Some(3), ..topic }
         };
         let topics: Vec<_> = missing.map(request).collect();
         if !topics.is_empty() {
@@ -96,7 +90,7 @@ impl World {
 
     pub async fn make_leader(&self, id: PartitionId, node: NodeId) {
         self.until(async || {
-            let it = self.image().assignment(id).unwrap().clone();
+            let it = self.assignment(id);
             if it.leader == Some(node) && self.check_healthy().is_ok() {
                 return Ok(());
             }

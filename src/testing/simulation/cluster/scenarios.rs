@@ -28,7 +28,7 @@ impl World {
         let began = io::now();
         self.until(async || {
             self.append_one(id).await?;
-            let it = self.image().assignment(id).unwrap().clone();
+            let it = self.assignment(id);
             let is_out = it.leader != Some(node.id) && !it.in_sync.contains(&node.id);
             is_out.then_some(()).ok_or(format!("node {} has not given up", node.id))
         })
@@ -87,8 +87,7 @@ fn a_controller_whose_commit_hangs_answers_no_heartbeat_once_it_has_lost_control
 
         let check = async {
             let term = async || cluster.inspect(|quorum| quorum.term_in_control()).await.flatten();
-            let is_out = async || term().await.is_none().then_some(());
-            world.until(async || is_out().await.ok_or("it is in control".into())).await;
+            world.until(async || term().await.map_or(Ok(()), |_| Err("it is in control"))).await;
             assert!(!cluster.serves(heartbeat).await);
         };
         join(cluster.serves(Request::ReserveProducerIds), check).await;
@@ -98,9 +97,8 @@ fn a_controller_whose_commit_hangs_answers_no_heartbeat_once_it_has_lost_control
 #[test]
 fn a_controller_that_no_node_can_reach_steps_down_and_fences_none_of_them() {
     with_clients(async |world| {
-        let ((firewalled, _), began) = (world.controller().await.unwrap(), io::now());
-        let (firewalled, (own, ..)) =
-            (world.node(firewalled), world.led_by(world.node(firewalled)));
+        let (firewalled, began) = (world.node(world.controller().await.unwrap().0), io::now());
+        let (own, ..) = world.led_by(firewalled);
         world.switch.state().firewalled.insert(firewalled.index());
 
         let others = || world.nodes.iter().filter(|it| it.id != firewalled.id);
@@ -173,8 +171,8 @@ fn a_new_leader_takes_no_batch_ahead_of_one_that_it_has_refused() {
             let mut batches = vec![vec![Tag { producer, sequence }]];
             world.append(node, id, &mut batches, true).await.map_err(|error| error.refusal())
         };
-        let (new, known, not_leader) =
-            (world.new_producer(), world.new_producer(), Err(Some(Refusal::NotLeader)));
+        let (new, known) = (world.new_producer(), world.new_producer());
+        let not_leader = Err(Some(Refusal::NotLeader));
         world.until(async || send(old, known, 0).await.map_err(|it| format!("{it:?}"))).await;
         for follower in world.nodes.iter().filter(|node| node.id != old.id) {
             assert_eq!(send(follower, new, 0).await, not_leader);
@@ -182,10 +180,10 @@ fn a_new_leader_takes_no_batch_ahead_of_one_that_it_has_refused() {
         }
         old.terminate();
         let successor = async || {
-            let leader = world.image().assignment(id).unwrap().leader.filter(|it| *it != old.id);
+            let leader = world.assignment(id).leader.filter(|it| *it != old.id);
             let node = world.node(leader.ok_or("there is no new leader")?);
             let reading = world.read(node, id, |bounds| bounds.end, 1).await;
-            reading.ok().and_then(|it| it.leads).map(|_| node).ok_or("it does not lead yet".into())
+            reading.ok().and_then(|it| it.leads).map(|_| node).ok_or("it does not lead yet")
         };
         let leader = world.until(successor).await;
         io::sleep(SESSION).await;
@@ -235,7 +233,6 @@ fn a_wiped_node_neither_votes_nor_leads_before_it_has_caught_up() {
 
         world.start(holder);
         world.until_healthy().await;
-        let has_vote = wiped.cluster().unwrap().inspect(|quorum| quorum.has_vote()).await;
-        assert_eq!(has_vote, Some(true));
+        assert_eq!(wiped.inspect(|quorum| quorum.has_vote()).await, Some(true));
     });
 }

@@ -32,7 +32,7 @@ pub fn with_topics(scenario: impl AsyncFn(&Rc<World>) + Copy + 'static) {
 /// Runs `scenario` on a cluster that has its topics and its clients, and then audits that.
 pub fn with_clients(scenario: impl AsyncFn(&World) + Copy + 'static) {
     with_topics(async move |world| {
-        let clients = world.start_clients();
+        let clients = world.start_work(World::run_clients);
         scenario(world).await;
         world.heal_all();
         world.finish([clients]).await;

@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::history::Tag;
 use super::node::{Node, NodeBackup, SESSION};
 use super::setup::{with_clients, with_topics};
-use super::world::World;
+use super::world::{World, swept};
 use crate::base::types::{NodeId, Offset, PartitionId};
-use crate::cluster::controller::{Request, Surplus};
+use crate::cluster::controller::{Assignment, Request, Surplus};
 use crate::runtime::io;
+use crate::storage::log::Partition;
 
 async fn seconds(count: u64) {
     io::sleep(Duration::from_secs(count)).await
@@ -30,10 +31,9 @@ impl World {
     /// Appends one record that is as `wanted`, at the leader. The history notes it.
     async fn append_such(&self, id: PartitionId, wanted: impl Fn(Tag) -> bool) {
         self.until(async || {
-            let mut tags = (0..).map(|_| Tag { producer: self.new_producer(), sequence: 0 });
-            let mut batches = vec![vec![tags.find(|tag| wanted(*tag)).unwrap()]];
-            let leader = self.image().assignment(id).unwrap().leader.ok_or("there is no leader")?;
-            let appended = self.append(self.node(leader), id, &mut batches, true).await;
+            let tag = (0..).map(|_| self.new_tag()).find(|tag| wanted(*tag)).unwrap();
+            let leader = self.assignment(id).leader.ok_or("there is no leader")?;
+            let appended = self.append(self.node(leader), id, &mut vec![vec![tag]], true).await;
             appended.map_err(|error| error.to_string())
         })
         .await
@@ -42,11 +42,11 @@ impl World {
     async fn assign(&self, id: PartitionId, nodes: &[&Node]) {
         let nodes: Vec<_> = nodes.iter().map(|node| node.id).collect();
         self.until(async || {
-            if self.image().assignment(id).unwrap().target() == nodes {
+            if self.assignment(id).target() == nodes {
                 return Ok(());
             }
             self.ask("reassignments", Request::Reassign(vec![(id, Some(nodes.clone()))])).await;
-            Err("the partition is not reassigned".into())
+            Err("the partition is not reassigned")
         })
         .await
     }
@@ -57,10 +57,6 @@ impl World {
             surplus => Err(format!("node {node} has {surplus:?}")),
         })
         .await
-    }
-
-    fn kill_all(&self) {
-        self.nodes.iter().for_each(Node::kill);
     }
 
     /// The copy of `stale` meets `laggard` first, and both lack what `holder` has.
@@ -107,12 +103,11 @@ fn a_node_that_has_forgotten_entries_of_the_running_controller_takes_a_new_raft_
     with_topics(async |world| {
         let (controller, term) = world.controller().await.unwrap();
         let stale = world.three().into_iter().find(|it| it.id != controller).unwrap();
-        let (raft_id, copy) =
-            (world.image().registration(stale.id).unwrap().raft_id, world.back_up(stale));
+        let raft_id = world.image().registration(stale.id).unwrap().raft_id;
+        let copy = world.back_up(stale);
         world.ask("reservations", Request::ReserveProducerIds).await;
         world.until_healthy().await;
-        world.restore(stale, &copy);
-        world.start(stale);
+        world.restart_from(stale, &copy);
         world.until_healthy().await;
         assert_ne!(world.image().registration(stale.id).unwrap().raft_id, raft_id);
         assert_eq!(world.controller().await, Some((controller, term)));
@@ -123,17 +118,16 @@ fn a_node_that_has_forgotten_entries_of_the_running_controller_takes_a_new_raft_
 async fn lose_latest_records(world: &World, id: PartitionId, stale: &Node) {
     world.make_leader(id, stale.id).await;
     world.append_some(id, 5).await;
-    // The freshness marker has just changed, so the next comes too late to expose the copy.
-    let marker = async || stale.cluster().unwrap().inspect(|quorum| quorum.stamp()).await;
-    let before = marker().await;
-    world.until(async || (marker().await != before).then_some(()).ok_or("no marker".into())).await;
+    // The generation has just changed, so the next comes too late to expose the copy.
+    let generation = async || stale.inspect(|quorum| quorum.guard.generation()).await;
+    let before = generation().await;
+    world.until(async || (generation().await != before).then_some(()).ok_or("no change")).await;
     let copy = world.back_up(stale);
     world.append_some(id, 5).await;
     // The followers store their watermarks within a second.
     io::sleep(Duration::from_millis(1300)).await;
     world.kill_all();
-    world.restore(stale, &copy);
-    world.start(stale);
+    world.restart_from(stale, &copy);
 }
 
 #[test]
@@ -141,10 +135,10 @@ fn after_an_outage_the_longer_of_two_logs_leads() {
     with_topics(async |world| {
         let (id, [stale, intact, _]) = (world.first_of("plain"), world.three());
         lose_latest_records(world, id, stale).await;
-        let epoch = world.image().assignment(id).unwrap().epoch;
+        let epoch = world.assignment(id).epoch;
         world.start(intact);
         let is_compared = || {
-            let it = world.image().assignment(id).unwrap().clone();
+            let it = world.assignment(id);
             assert!(it.epoch == epoch || it.leader != Some(stale.id), "{it:?}");
             it.compared > epoch
         };
@@ -162,12 +156,8 @@ async fn elect_alone(world: &World, [stale, holder, third]: [&Node; 3]) -> Parti
     lose_latest_records(world, id, stale).await;
     let began = io::now();
     world.start(third);
-    world
-        .until(async || match world.image().assignment(id).unwrap() {
-            it if it.leader == Some(stale.id) && it.in_sync == [stale.id] => Ok(()),
-            it => Err(format!("{it:?}")),
-        })
-        .await;
+    let is_alone = |it: Assignment| it.leader == Some(stale.id) && it.in_sync == [stale.id];
+    world.until_true("the copy leads alone", || is_alone(world.assignment(id))).await;
     assert!(io::now() - began > 5 * SESSION);
     id
 }
@@ -190,12 +180,9 @@ fn a_replica_sets_aside_what_a_leader_elected_alone_has_written_over() {
         let id = elect_alone(world, nodes).await;
         world.histories.take();
         // Only an append that does not ask for all replicas is taken.
-        world
-            .until(async || {
-                let mut batches = vec![vec![Tag { producer: world.new_producer(), sequence: 0 }]];
-                world.append(stale, id, &mut batches, false).await.map_err(|it| it.to_string())
-            })
-            .await;
+        let append =
+            async || world.append(stale, id, &mut vec![vec![world.new_tag()]], false).await;
+        world.until(append).await;
         world.start(holder);
         let expected = Surplus { committed: 5, ..Surplus::default() };
         world.until_surplus(holder.id, |it| it == expected).await;
@@ -233,8 +220,7 @@ fn a_node_whose_metadata_the_others_have_lost_stays_out_and_keeps_its_files() {
         world.ask("reservations", Request::ReserveProducerIds).await;
         let held = world.look(holder, id, |it| it.segments.stored()).await;
         world.kill_all();
-        world.histories.take();
-        world.forget_images();
+        world.forget_history();
         world.restore(stale, &copy);
         [stale, laggard].into_iter().for_each(|node| world.start(node));
         world.until_controller(|_, _| true).await;
@@ -275,23 +261,17 @@ fn a_copy_that_has_missed_a_tombstone_is_copied_anew() {
         let copy = world.back_up(stale);
         world.append_such(id, |tag| tag.key() == KEY && tag.value().is_none()).await;
         for node in &world.nodes {
-            while world.look(node, id, |it| it.segments.state().history.rewrites).await.swept
-                < Offset(2)
-            {
+            while world.look(node, id, swept).await < Offset(2) {
                 world.append_such(id, |tag| tag.key() != KEY).await;
                 seconds(1).await;
             }
         }
-        world.restore(stale, &copy);
-        world.start(stale);
+        world.restart_from(stale, &copy);
         // The audit's own record must not replace the key.
         world.until_healthy().await;
         seconds(1).await;
         assert_eq!(world.read_whole(stale, id).await.unwrap().get(&KEY), None);
-        assert!(
-            world.look(stale, id, |it| it.segments.state().history.rewrites).await.swept
-                >= Offset(2)
-        );
+        assert!(world.look(stale, id, swept).await >= Offset(2));
     });
 }
 
@@ -300,18 +280,15 @@ fn a_replica_from_an_earlier_assignment_is_copied_anew() {
     with_topics(async |world| {
         let (id, [away, first, second]) = (world.first_of("plain"), world.three());
         world.append_some(id, 5).await;
-        let cuts =
-            world.look(away, id, |it| it.segments.state().history.rewrites).await.truncations;
+        let truncations = |it: &Partition| it.segments.state().history.rewrites.truncations;
+        let before = world.look(away, id, truncations).await;
         away.kill();
         world.assign(id, &[first, second]).await;
-        let has_left = || !world.image().assignment(id).unwrap().replicas.contains(&away.id);
+        let has_left = || !world.assignment(id).replicas.contains(&away.id);
         world.until_true("the replica is removed", has_left).await;
         world.assign(id, &[away, first, second]).await;
         world.start(away);
         world.finish([]).await;
-        assert_eq!(
-            world.look(away, id, |it| it.segments.state().history.rewrites).await.truncations,
-            cuts + 1
-        );
+        assert_eq!(world.look(away, id, truncations).await, before + 1);
     });
 }

@@ -37,7 +37,7 @@ impl World {
         world.count("frames", world.switch.state().frames);
         world.count("turns", hosts.turns.get());
         world.count("simulated seconds", hosts.time.elapsed().as_secs());
-        world.take_tally()
+        world.tally.take()
     }
 
     /// Starts a process that has ended again, as a service manager would.
@@ -105,9 +105,8 @@ impl World {
             .memory(shards as u64 * self.choose([512 << 10, 4 << 20]))
             .journal_max_bytes(256 << 10)
             .bypass_bytes(self.choose([8 << 10, 128 << 10]));
-        let mut options = DRIVES[1..node.drives]
-            .iter()
-            .fold(options, |options, drive| options.data_dir(format!("/{drive}")));
+        let more_drives = DRIVES[1..node.drives].iter().map(|drive| format!("/{drive}"));
+        let mut options = more_drives.fold(options, Options::data_dir);
         options.topic_defaults.insert("min.insync.replicas".into(), "2".into());
         options.topic_defaults.insert("file.delete.delay.ms".into(), "9000".into());
         Options {
@@ -137,17 +136,15 @@ impl World {
     }
 }
 
-struct LogTime(Time);
-
-impl FormatTime for LogTime {
+impl FormatTime for Time {
     fn format_time(&self, out: &mut Writer<'_>) -> std::fmt::Result {
-        write!(out, "{:9.4} host {}", self.0.elapsed().as_secs_f64(), self.0.running())
+        write!(out, "{:9.4} host {}", self.elapsed().as_secs_f64(), self.running())
     }
 }
 
 fn trace(level: &str, time: &Time) -> tracing::subscriber::DefaultGuard {
     let level: tracing::Level = level.parse().expect("TRACE is a level, such as info");
     let logger = tracing_subscriber::fmt().with_ansi(false).with_test_writer();
-    let logger = logger.with_max_level(level).with_timer(LogTime(time.clone()));
+    let logger = logger.with_max_level(level).with_timer(time.clone());
     tracing::subscriber::set_default(logger.finish())
 }

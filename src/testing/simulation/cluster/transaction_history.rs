@@ -68,10 +68,8 @@ impl TransactionHistory {
 
     pub fn on_ended(&mut self, number: usize, outcome: Outcome) {
         let transaction = &mut self.transactions[number];
-        assert!(
-            transaction.asked_to_commit || outcome == Outcome::Abort,
-            "{number} is visible: {transaction:?}"
-        );
+        let is_possible = transaction.asked_to_commit || outcome == Outcome::Abort;
+        assert!(is_possible, "{number} is visible: {transaction:?}");
         assert_eq!(*transaction.outcome.get_or_insert(outcome), outcome, "of transaction {number}");
     }
 
@@ -97,8 +95,7 @@ impl TransactionHistory {
         }
     }
 
-    /// An instance that was fenced may have begun a later transaction,
-    /// but cannot have committed it.
+    /// A fenced instance may have begun a later transaction, but cannot have committed it.
     pub fn check_offsets(&self, found: &BTreeMap<usize, usize>) {
         let all = self.transactions.iter().enumerate();
         let committed = all.filter(|(number, it)| it.has_offset && self.is_committed(*number));

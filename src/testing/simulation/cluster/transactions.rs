@@ -6,11 +6,11 @@ use std::sync::Arc;
 use futures_util::future::{join, join_all};
 use kafka_protocol::ResponseError::{self, *};
 
-use super::clients::{Work, produce_batch};
+use super::clients::{build_batch, produce_batch};
 use super::node::Services;
 use super::transaction_history::{GROUP, Write};
 use super::world::World;
-use crate::base::record::{Batch, Compression, Outcome};
+use crate::base::record::Outcome;
 use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, Producer, ProducerId};
 use crate::broker::group::{Answer, Commit, Committer, TopicPartition, VerifiedTransaction};
 use crate::broker::transaction::{AddPartitions, End, Init};
@@ -29,19 +29,16 @@ struct Instance {
 }
 
 impl World {
-    pub fn start_transactions(self: &Rc<Self>) -> Work {
-        self.start_work(async |world| {
-            // Two of them keep fencing each other.
-            join(join_all([0, 1, 2, 2].map(|slot| world.transact(slot))), world.read_committed())
-                .await;
-        })
+    pub async fn run_transactions(&self) {
+        // Two of them keep fencing each other.
+        join(join_all([0, 1, 2, 2].map(|slot| self.transact(slot))), self.read_committed()).await;
     }
 
     async fn transact(&self, slot: usize) {
         while !self.closing.get() {
             self.idle(self.choose([100, 100, 4000])).await;
-            let (timeout_ms, spare) =
-                (self.choose([1500, 8000]), ProducerId(self.new_producer().into()));
+            let timeout_ms = self.choose([1500, 8000]);
+            let spare = ProducerId(self.new_producer().into());
             let init = Init { timeout_ms, current: None, spare };
             let ask =
                 move |it: Arc<Services>| async move { it.transactions.init(IDS[slot], init).await };
@@ -96,9 +93,8 @@ impl World {
             written.clear();
         }
         // This late write must never be visible. An older producer's could still arrive in time.
-        if let Some((partition, sequence)) =
-            last.filter(|_| old.is_newer && outcome == Outcome::Abort)
-        {
+        let writes_late = old.is_newer && outcome == Outcome::Abort;
+        if let Some((partition, sequence)) = last.filter(|_| writes_late) {
             let write = Write { transaction: number, key: 0, serial: self.new_producer() };
             self.count("late writes", 1);
             let _ = self.write(old, partition, write, sequence).await;
@@ -126,9 +122,8 @@ impl World {
         let Instance { slot, producer, is_newer } = instance;
         let node = self.reported_leader(id).ok_or(NotCoordinator)?;
         let services = node.services().ok_or(NotCoordinator)?;
-        let sequenced = Some((producer.id, producer.epoch, sequence));
         let mut batch =
-            Batch::build(&[write.record()], Compression::None, io::wall_time(), sequenced).unwrap();
+            build_batch(&[write.record()], Some((producer.id, producer.epoch, sequence)));
         batch.header.set_transactional(true, false, &batch.body);
         let ask = async move |partition: Rc<Partition>| {
             let add_partitions = AddPartitions { producer, partitions: vec![id], adds: is_newer };
@@ -167,19 +162,14 @@ impl World {
             let serial = it.transactions.verify(IDS[slot], add_partitions).await?;
             let transaction = Some(VerifiedTransaction { producer: producer.id, serial, asked });
             let (member_id, instance_id, metadata, retention_ms) = Default::default();
-            let by = Committer {
-                member_id,
-                instance_id,
-                generation: -1,
-                knows_member_epochs: false,
-                transaction,
-            };
+            let (generation, knows_member_epochs) = (-1, false);
+            let by =
+                Committer { member_id, instance_id, generation, knows_member_epochs, transaction };
             let partition = TopicPartition { topic: "booked".into(), index: slot as i32 };
             let (offset, leader_epoch) = (Offset(number as i64), LeaderEpoch::UNKNOWN);
             let commits = vec![Commit { partition, offset, leader_epoch, metadata, retention_ms }];
-            let stored = it
-                .groups
-                .call(GROUP, move |groups, context| groups.commit(GROUP, &by, commits, context));
+            let stored =
+                it.groups.call(GROUP, move |all, context| all.commit(GROUP, &by, commits, context));
             stored.await.map_err(|cause| cause.code())?.remove(0)
         };
         self.ask_coordinator(commit).await?;
@@ -192,10 +182,8 @@ impl World {
         &self,
         ask: impl FnOnce(Arc<Services>) -> F + Clone + Send + 'static,
     ) -> Answer<T> {
-        self.retry(async || {
-            self.ask_node(self.any_node(), ask.clone()).await.unwrap_or(Err(NotCoordinator))
-        })
-        .await
+        let attempt = async || self.ask_node(self.any_node(), ask.clone()).await;
+        self.retry(async || attempt().await.unwrap_or(Err(NotCoordinator))).await
     }
 
     async fn retry<T>(&self, attempt: impl AsyncFn() -> Answer<T>) -> Answer<T> {

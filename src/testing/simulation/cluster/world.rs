@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use super::history::History;
 use super::node::{Node, SESSION, Services};
 use super::topics::{COUNTED, TRANSACTIONAL};
 use super::transaction_history::TransactionHistory;
-use crate::base::types::{Error, NodeId, PartitionId, Result, ShardId, is_internal};
+use crate::base::types::{Error, NodeId, Offset, PartitionId, Result, ShardId, is_internal};
 use crate::cluster::controller::{Assignment, Image};
 use crate::cluster::peer::simulated::Switch;
 use crate::runtime::io;
@@ -25,6 +26,7 @@ const RECOVERY: Duration = Duration::from_secs(40);
 /// How long a client waits for a node.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
+#[derive(Default)]
 pub struct World {
     pub hosts: Rc<Hosts>,
     pub switch: Switch,
@@ -42,7 +44,7 @@ pub struct World {
     /// Until then, a change of the voters that an operator has asked for may still take effect.
     pub voters_settle: Cell<Option<Instant>>,
     latest: RefCell<Arc<Image>>,
-    tally: RefCell<Tally>,
+    pub tally: RefCell<Tally>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,26 +61,15 @@ impl World {
             let drives = shape.map_or(pick(random, [1, 1, 2]), |shape| shape.drives);
             Node::new(NodeId(index as i32), drives, new_host(hosts, index, random))
         };
-        let (histories, transactions, closing, next_producer, latest, tally) = Default::default();
         World {
             nodes: (0..count).map(node).collect(),
             switch: Switch::new(hosts.time.clone(), random.u64(..)),
             shards: shape.map(|shape| shape.shards),
             hosts: hosts.clone(),
             random: random.fork().into(),
-            histories,
-            transactions,
-            closing,
-            next_producer,
-            latest,
-            tally,
             session: Cell::new(SESSION),
-            voters_settle: Cell::new(None),
+            ..World::default()
         }
-    }
-
-    pub fn take_tally(&self) -> Tally {
-        self.tally.take()
     }
 
     pub fn count(&self, what: &'static str, count: u64) {
@@ -128,8 +119,14 @@ impl World {
     }
 
     /// For a cluster that goes on from an earlier state.
-    pub fn forget_images(&self) {
+    pub fn forget_history(&self) {
+        self.histories.take();
         self.latest.take();
+    }
+
+    /// The partition must exist.
+    pub fn assignment(&self, id: PartitionId) -> Assignment {
+        self.image().assignment(id).unwrap().clone()
     }
 
     pub fn any_partition(&self) -> Option<(PartitionId, Assignment)> {
@@ -172,7 +169,7 @@ impl World {
     }
 
     /// Waits until `check` succeeds. After a time-out, fails the test with its last error.
-    pub async fn until<T>(&self, mut check: impl AsyncFnMut() -> Result<T, String>) -> T {
+    pub async fn until<T, E: Display>(&self, mut check: impl AsyncFnMut() -> Result<T, E>) -> T {
         let deadline = io::now() + RECOVERY;
         loop {
             match check().await {
@@ -218,8 +215,7 @@ impl World {
     /// The node that is in control of the quorum, and its term.
     pub async fn controller(&self) -> Option<(NodeId, u64)> {
         for node in &self.nodes {
-            let Some(cluster) = node.cluster() else { continue };
-            if let Some(term) = cluster.inspect(|quorum| quorum.term_in_control()).await.flatten() {
+            if let Some(term) = node.inspect(|quorum| quorum.term_in_control()).await.flatten() {
                 return Some((node.id, term));
             }
         }
@@ -248,7 +244,7 @@ impl World {
         look: fn(&Partition) -> T,
     ) -> T {
         let look = async move |partition: Rc<Partition>| Ok(look(&partition));
-        self.until(async || self.visit(node, id, look).await.map_err(|it| it.to_string())).await
+        self.until(async || self.visit(node, id, look).await).await
     }
 
     fn describe(&self) -> String {
@@ -262,6 +258,11 @@ impl World {
             .map(|(id, it)| format!("{}-{}: {it:?}\n", image.topics[&id.topic].name, id.index));
         nodes.chain(partitions).collect()
     }
+}
+
+/// The offset before which compaction has removed tombstones.
+pub fn swept(partition: &Partition) -> Offset {
+    partition.segments.state().history.rewrites.swept
 }
 
 /// With a clock that is up to 2% fast or slow, and up to a minute wrong.
