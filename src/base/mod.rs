@@ -1,6 +1,6 @@
 //! Plain data: ids, errors, metrics, record batches and access rules.
 //!
-//! Nothing here does I/O or reads a clock, so every function can be tested with values alone.
+//! Nothing here does I/O, and only `Timestamp::now` and the timing of requests read a clock.
 //!
 //! It imports from no other folder.
 

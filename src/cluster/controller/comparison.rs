@@ -6,29 +6,24 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::{Image, Incarnation, LogEnd, PendingChange, Sessions};
+use super::{Incarnation, LogEnd, PendingChange, Sessions};
 use crate::base::types::{LeaderEpoch, NodeId, PartitionId};
 
 /// How many session time-outs a lone replica waits for a second one.
 const SESSIONS_ALONE: u32 = 5;
 
-struct Comparison {
+pub(super) struct Comparison {
     epoch: LeaderEpoch,
     since: Instant,
     ends: BTreeMap<NodeId, (Incarnation, LogEnd)>,
 }
 
-/// The answers so far, for each partition without a leader. Nodes repeat them until it has one.
-#[derive(Default)]
-pub(super) struct Comparisons(BTreeMap<PartitionId, Comparison>);
-
-impl Comparisons {
-    pub fn forget_decided(&mut self, image: &Image) {
-        self.0.retain(|id, it| image.assignment(*id).is_ok_and(|now| now.epoch == it.epoch));
-    }
-}
-
 impl PendingChange {
+    pub(super) fn forget_comparisons(&self, sessions: &mut Sessions) {
+        let epoch_of = |id| self.image.assignment(id).map(|it| it.epoch);
+        sessions.comparisons.retain(|id, it| epoch_of(*id) == Ok(it.epoch));
+    }
+
     pub(super) fn compare(
         &mut self,
         (node, incarnation): (NodeId, Incarnation),
@@ -42,7 +37,7 @@ impl PendingChange {
             return;
         }
         let new = || Comparison { epoch, since: now, ends: BTreeMap::new() };
-        let comparison = sessions.comparisons.0.entry(id).or_insert_with(new);
+        let comparison = sessions.comparisons.entry(id).or_insert_with(new);
         if comparison.epoch != epoch {
             *comparison = new();
         }

@@ -132,7 +132,7 @@ impl PendingChange {
         self.record_surpluses(sessions);
         if sessions.is_round_due(now) {
             self.raise_version();
-            sessions.comparisons.forget_decided(&self.image);
+            self.forget_comparisons(sessions);
             self.forget_deletions(sessions);
             self.add_wanted_replicas();
             self.return_to_preferred(sessions, now);

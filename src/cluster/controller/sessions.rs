@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::comparison::Comparisons;
+use super::comparison::Comparison;
 use super::{Image, Incarnation, Member, Surplus};
-use crate::base::types::{NodeId, Refused};
+use crate::base::types::{NodeId, PartitionId, Refused};
 
 /// How often the controller looks through all partitions.
 const ROUND: Duration = Duration::from_secs(1);
@@ -40,7 +40,8 @@ pub struct Sessions {
     pub(super) registering: BTreeMap<NodeId, Instant>,
     /// What nodes have said since the last tick.
     pub(super) surpluses: BTreeMap<NodeId, Surplus>,
-    pub(super) comparisons: Comparisons,
+    /// The answers so far for each partition without a leader. Nodes repeat them until it has one.
+    pub(super) comparisons: BTreeMap<PartitionId, Comparison>,
     /// Whether an in-sync set keeps a fenced node until another member is heard from.
     pub(super) is_shrink_due: bool,
 }
@@ -56,7 +57,7 @@ impl Sessions {
             next_round: now + ROUND,
             registering: BTreeMap::new(),
             surpluses: BTreeMap::new(),
-            comparisons: Comparisons::default(),
+            comparisons: BTreeMap::new(),
             // The last controller may have left one.
             is_shrink_due: true,
         }

@@ -65,7 +65,7 @@ pub struct Follower {
     /// An end of the leader's log that it has not reached, and since when.
     goal: Option<(Offset, Instant)>,
     /// Whether it reached its last goal soon after that was set.
-    nearly_caught_up: bool,
+    pub nearly_caught_up: bool,
     failed: bool,
 }
 
@@ -212,10 +212,6 @@ impl Follower {
                 self.goal = (self.end < Some(end)).then_some((end, now));
             }
         }
-    }
-
-    pub fn is_nearly_caught_up(&self) -> bool {
-        self.nearly_caught_up
     }
 
     pub fn is_lagging(&self, max_lag: Duration, now: Instant) -> bool {

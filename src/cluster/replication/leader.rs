@@ -100,13 +100,13 @@ impl Leader {
 
     /// Whether a reassignment is still filling the node's replica.
     pub fn is_throttled(&self, node: NodeId) -> bool {
-        let nearly = self.followers.iter().any(|it| it.node == node && it.is_nearly_caught_up());
+        let nearly = self.followers.iter().any(|it| it.node == node && it.nearly_caught_up);
         !self.assignment.origin().contains(&node) && !self.awaits(node) && !nearly
     }
 
     pub fn copies(&self) -> FollowerProgress {
         let awaited =
-            self.followers.iter().filter(|it| self.awaits(it.node) || it.is_nearly_caught_up());
+            self.followers.iter().filter(|it| self.awaits(it.node) || it.nearly_caught_up);
         let in_sync = self.followers.iter().filter(|it| self.awaits(it.node));
         let least = |ends: &mut dyn Iterator<Item = Offset>| ends.min().unwrap_or(Offset(i64::MAX));
         let end = |follower: &Follower| follower.end.unwrap_or_default();

@@ -6,7 +6,6 @@
 mod cluster;
 mod compacted;
 mod full_disk;
-mod model;
 mod plain;
 mod runs;
 mod scenarios;

@@ -1,20 +1,116 @@
-//! One partition's user: a random mix of appends, reads, trims, truncations and moves.
+//! A plain partition: random appends, reads, trims, truncations and moves, checked against a model.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use bytes::Bytes;
 use fastrand::Rng;
 
-use super::model::{Expected, Model};
 use super::world::World;
 use crate::base::types::{PartitionId, ShardId};
 use crate::runtime::io;
 use crate::storage::engine::Order;
 use crate::testing::seeds::pick;
-use crate::{Engine, Error, Log, Offset, PendingAppend, Result, Timestamp};
+use crate::{Engine, Error, Log, Offset, PendingAppend, Record, Result, StoredRecord, Timestamp};
 
 const MOST_IN_A_BATCH: usize = 3;
+/// More than a record and its batch take beyond the value.
+const OVERHEAD: usize = 100;
+
+/// A compact description of a record.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Expected {
+    id: u64,
+    len: usize,
+    /// Whether an append may end with this record.
+    ends_append: bool,
+}
+
+impl Expected {
+    /// Out of order on purpose.
+    fn timestamp(&self) -> Timestamp {
+        Timestamp((self.id * 10 + self.id * 7919 % 200) as i64)
+    }
+
+    fn value(&self) -> Bytes {
+        let mut value = self.id.to_be_bytes().repeat(self.len.div_ceil(8));
+        value.truncate(self.len);
+        value.into()
+    }
+
+    fn record(&self) -> Record {
+        Record::new(self.value()).with_timestamp(self.timestamp())
+    }
+}
+
+/// What one partition may hold, given what was asked of it and what was acknowledged.
+#[derive(Default)]
+pub struct Model {
+    /// By offset, acknowledged or not.
+    records: Vec<Expected>,
+    start: i64,
+    /// Records before this were acknowledged or shown to a reader, and must never be lost.
+    durable: i64,
+    /// A change that was asked for and not acknowledged.
+    trimming: Option<i64>,
+    truncating: Option<i64>,
+    /// Retention may have dropped the records before this, and no others.
+    expirable: i64,
+}
+
+impl Model {
+    fn end(&self) -> i64 {
+        self.records.len() as i64
+    }
+
+    /// Notes how far a limit of `bytes` lets retention go, now that the log has grown.
+    fn allow_retention(&mut self, bytes: usize) {
+        let mut kept = 0;
+        let enough = self.records.iter().rposition(|record| {
+            kept += record.len + OVERHEAD;
+            kept >= bytes
+        });
+        self.expirable = self.expirable.max(enough.unwrap_or(0) as i64);
+    }
+
+    fn check_start(&self, start: i64) {
+        let expired = (self.start..=self.expirable).contains(&start);
+        let trimmed = start == self.start || Some(start) == self.trimming;
+        assert!(expired || trimmed, "the start moved from {} to {start}", self.start);
+    }
+
+    fn truncate(&mut self, end: i64) {
+        self.records.truncate(end as usize);
+        self.records.last_mut().into_iter().for_each(|last| last.ends_append = true);
+        (self.durable, self.expirable) = (end, self.expirable.min(end));
+    }
+
+    fn check_read(&mut self, from: i64, found: &[StoredRecord]) {
+        for (offset, record) in (from..).zip(found) {
+            let expected = self.records[offset as usize];
+            assert_eq!((record.offset, record.timestamp), (Offset(offset), expected.timestamp()));
+            assert!(record.value == Some(expected.value()), "the value at {offset} differs");
+        }
+        self.durable = self.durable.max(from + found.len() as i64);
+    }
+
+    fn first_at(&self, start: i64, time: Timestamp) -> Option<Offset> {
+        (start..self.end()).find(|at| self.records[*at as usize].timestamp() >= time).map(Offset)
+    }
+
+    /// Checks the bounds that recovery found, and takes them as the truth from now on.
+    pub fn reconcile(&mut self, start: i64, end: i64) {
+        self.check_start(start);
+        if Some(end) != self.truncating {
+            assert!(end >= self.durable, "records {end} to {} were lost", self.durable);
+            assert!(end <= self.end(), "records {} to {end} were revived", self.end());
+            assert!(end == 0 || self.records[end as usize - 1].ends_append, "an append was split");
+        }
+        self.truncate(end);
+        (self.start, self.trimming, self.truncating) = (start, None, None);
+    }
+}
 
 pub struct Client<'a> {
     pub world: &'a World,

@@ -7,10 +7,9 @@ use std::path::PathBuf;
 use fastrand::Rng;
 use futures_util::future::join_all;
 
-use super::model::Model;
-use super::plain::Client;
+use super::compacted;
+use super::plain::{self, Client, Model};
 use super::world::World;
-use super::{compacted, plain};
 use crate::base::types::PartitionId;
 use crate::testing::seeds::pick;
 use crate::{Engine, Result};

@@ -6,8 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::topics::COUNTED;
-use super::world::World;
+use super::world::{COUNTED, World};
 use crate::base::types::PartitionId;
 use crate::runtime::io;
 use crate::storage::table::{AsOf, Query};

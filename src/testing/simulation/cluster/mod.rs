@@ -19,7 +19,6 @@ mod scenarios;
 mod setup;
 mod stale;
 mod supervisor;
-mod topics;
 mod transaction_history;
 mod transactions;
 mod world;

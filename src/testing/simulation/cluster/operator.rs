@@ -3,8 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::topics::{Settings, TOPICS, TRANSACTIONAL};
-use super::world::World;
+use super::world::{Settings, TOPICS, TRANSACTIONAL, World};
 use crate::base::types::{Error, LeaderEpoch, NodeId, Offset, PartitionId, ShardId, TopicId};
 use crate::cluster::controller::{Request, TopicRequest};
 use crate::runtime::io;

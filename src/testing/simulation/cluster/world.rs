@@ -1,4 +1,4 @@
-//! One seed's cluster, with access to the inside of every node.
+//! One seed's cluster and its topics, with access to the inside of every node.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -11,7 +11,6 @@ use fastrand::Rng;
 
 use super::history::History;
 use super::node::{Node, SESSION, Services};
-use super::topics::{COUNTED, TRANSACTIONAL};
 use super::transaction_history::TransactionHistory;
 use crate::base::types::{Error, NodeId, Offset, PartitionId, Result, ShardId, is_internal};
 use crate::cluster::controller::{Assignment, Image};
@@ -20,11 +19,30 @@ use crate::runtime::io;
 use crate::runtime::io::simulated::{Host, Hosts};
 use crate::storage::log::Partition;
 use crate::testing::seeds::{Tally, pick};
+use crate::testing::simulation::compacted::SETTINGS;
 
 /// The time-out for anything that must happen once faults have stopped.
 const RECOVERY: Duration = Duration::from_secs(40);
 /// How long a client waits for a node.
 const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The table that holds a counter.
+pub const COUNTED: &str = "counted";
+/// The topics that transactions write to. The first is a table, and the second is compacted.
+pub const TRANSACTIONAL: [&str; 2] = ["booked", "balances"];
+const TABLE: (&str, &str) = ("corelog.table", "true");
+
+pub type Settings = &'static [(&'static str, &'static str)];
+
+pub const TOPICS: [(&str, u32, Settings); 7] = [
+    ("plain", 2, &[("segment.bytes", "30000")]),
+    ("expiring", 1, &[("segment.bytes", "8000"), ("retention.bytes", "16000")]),
+    ("compacted", 1, &SETTINGS),
+    ("passing", 1, &[]),
+    (COUNTED, 1, &[TABLE, ("cleanup.policy", "compact"), ("segment.bytes", "2000")]),
+    (TRANSACTIONAL[0], 3, &[("segment.bytes", "8000"), TABLE]),
+    (TRANSACTIONAL[1], 1, &SETTINGS),
+];
 
 #[derive(Default)]
 pub struct World {
