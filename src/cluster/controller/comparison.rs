@@ -6,29 +6,24 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::{Image, Incarnation, LogEnd, PendingChange, Sessions};
+use super::{Incarnation, LogEnd, PendingChange, Sessions};
 use crate::base::types::{LeaderEpoch, NodeId, PartitionId};
 
 /// How many session time-outs a lone replica waits for a second one.
 const SESSIONS_ALONE: u32 = 5;
 
-struct Comparison {
+pub(super) struct Comparison {
     epoch: LeaderEpoch,
     since: Instant,
     ends: BTreeMap<NodeId, (Incarnation, LogEnd)>,
 }
 
-/// The answers so far, for each partition without a leader. Nodes repeat them until it has one.
-#[derive(Default)]
-pub(super) struct Comparisons(BTreeMap<PartitionId, Comparison>);
-
-impl Comparisons {
-    pub fn forget_decided(&mut self, image: &Image) {
-        self.0.retain(|id, it| image.assignment(*id).is_ok_and(|now| now.epoch == it.epoch));
-    }
-}
-
 impl PendingChange {
+    pub(super) fn forget_comparisons(&self, sessions: &mut Sessions) {
+        let epoch_of = |id| self.image.assignment(id).map(|it| it.epoch);
+        sessions.comparisons.retain(|id, it| epoch_of(*id) == Ok(it.epoch));
+    }
+
     pub(super) fn compare(
         &mut self,
         (node, incarnation): (NodeId, Incarnation),
@@ -42,7 +37,7 @@ impl PendingChange {
             return;
         }
         let new = || Comparison { epoch, since: now, ends: BTreeMap::new() };
-        let comparison = sessions.comparisons.0.entry(id).or_insert_with(new);
+        let comparison = sessions.comparisons.entry(id).or_insert_with(new);
         if comparison.epoch != epoch {
             *comparison = new();
         }
@@ -57,8 +52,8 @@ impl PendingChange {
             || it.replicas.iter().filter(|at| it.in_sync.contains(at) && image.is_live(**at));
         let answer = |node: &NodeId| Some((*node, comparison.ends.get(node)?.1));
         let answers: Vec<_> = live().filter_map(answer).collect();
-        let is_alone = answers.len() < it.in_sync.len().min(2);
-        let wait = match (is_alone, answers.len() < live().count()) {
+        let is_unchecked = answers.len() < it.in_sync.len().min(2);
+        let wait = match (is_unchecked, answers.len() < live().count()) {
             (true, _) => SESSIONS_ALONE,
             (false, true) => 1,
             (false, false) => 0,
@@ -71,7 +66,7 @@ impl PendingChange {
         if now - comparison.since < wait * sessions.timing.session {
             return;
         }
-        if is_alone {
+        if is_unchecked {
             self.warnings.push(format!(
                 "node {leader} leads {}-{} unchecked, as no other replica in sync has returned; if \
                  its files are old, the others keep what it lacks",
@@ -82,7 +77,7 @@ impl PendingChange {
             it.elect(Some(leader));
             it.in_sync.retain(|node| image.is_live(*node));
             it.compared = it.epoch;
-            if is_alone {
+            if is_unchecked {
                 it.forgotten = LeaderEpoch(0)..it.epoch;
             }
         });

@@ -17,8 +17,10 @@ const RETRY_AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// A follower that is behind by less than this is waited for, so that it can catch a moving end.
 const NEARLY: Duration = Duration::from_millis(250);
 
+#[derive(Default)]
 enum State {
     /// There is no connection to its node.
+    #[default]
     Unreachable,
     Closed {
         until: Instant,
@@ -50,6 +52,7 @@ pub enum Step {
     Send(Session, Offset),
 }
 
+#[derive(Default)]
 pub struct Follower {
     pub node: NodeId,
     pub incarnation: Incarnation,
@@ -62,23 +65,13 @@ pub struct Follower {
     /// An end of the leader's log that it has not reached, and since when.
     goal: Option<(Offset, Instant)>,
     /// Whether it reached its last goal soon after that was set.
-    nearly_caught_up: bool,
+    pub nearly_caught_up: bool,
     failed: bool,
 }
 
 impl Follower {
     pub fn new(node: NodeId) -> Follower {
-        Follower {
-            node,
-            incarnation: Incarnation(0),
-            state: State::Unreachable,
-            start: Offset(0),
-            end: None,
-            confirmed: 0,
-            goal: None,
-            nearly_caught_up: false,
-            failed: false,
-        }
+        Follower { node, ..Follower::default() }
     }
 
     /// `incarnation` is that of the node at the other end, or `None` if the connection has ended.
@@ -98,9 +91,8 @@ impl Follower {
 
     pub fn is_in(&self, asked: Session) -> bool {
         match self.state {
-            State::Probing { session, .. } | State::Open(Stream { session, .. }) => {
-                session == asked
-            }
+            State::Probing { session, .. } => session == asked,
+            State::Open(Stream { session, .. }) => session == asked,
             _ => false,
         }
     }
@@ -220,10 +212,6 @@ impl Follower {
                 self.goal = (self.end < Some(end)).then_some((end, now));
             }
         }
-    }
-
-    pub fn is_nearly_caught_up(&self) -> bool {
-        self.nearly_caught_up
     }
 
     pub fn is_lagging(&self, max_lag: Duration, now: Instant) -> bool {

@@ -100,13 +100,13 @@ impl Leader {
 
     /// Whether a reassignment is still filling the node's replica.
     pub fn is_throttled(&self, node: NodeId) -> bool {
-        let nearly = self.followers.iter().any(|it| it.node == node && it.is_nearly_caught_up());
+        let nearly = self.followers.iter().any(|it| it.node == node && it.nearly_caught_up);
         !self.assignment.origin().contains(&node) && !self.awaits(node) && !nearly
     }
 
     pub fn copies(&self) -> FollowerProgress {
         let awaited =
-            self.followers.iter().filter(|it| self.awaits(it.node) || it.is_nearly_caught_up());
+            self.followers.iter().filter(|it| self.awaits(it.node) || it.nearly_caught_up);
         let in_sync = self.followers.iter().filter(|it| self.awaits(it.node));
         let least = |ends: &mut dyn Iterator<Item = Offset>| ends.min().unwrap_or(Offset(i64::MAX));
         let end = |follower: &Follower| follower.end.unwrap_or_default();
@@ -190,23 +190,18 @@ impl Leader {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+#[test]
+fn after_a_move_every_replica_is_waited_for_until_the_version_ends() {
+    let (me, now) = (NodeId(1), Instant::now());
+    let (replicas, in_sync, leader) = (vec![me, NodeId(2)], vec![me], Some(me));
+    let mut assignment = Assignment { replicas, in_sync, leader, ..Assignment::default() };
+    let mut leader = Leader::new(me, &assignment, Offset(5));
 
-    #[test]
-    fn after_a_move_every_replica_is_waited_for_until_the_version_ends() {
-        let (me, now) = (NodeId(1), Instant::now());
-        let (replicas, in_sync, leader) = (vec![me, NodeId(2)], vec![me], Some(me));
-        let mut assignment = Assignment { replicas, in_sync, leader, ..Assignment::default() };
-        let mut leader = Leader::new(me, &assignment, Offset(5));
+    leader.inherit();
+    assert_eq!(leader.copies().end, Offset(0));
+    assert_eq!(leader.proposal.as_ref().map(|it| &it.in_sync), Some(&vec![me]));
 
-        leader.inherit();
-        assert_eq!(leader.copies().end, Offset(0));
-        assert_eq!(leader.proposal.as_ref().map(|it| &it.in_sync), Some(&vec![me]));
-
-        assignment.version += 1;
-        leader.on_assignment(&assignment, now);
-        assert_eq!(leader.copies().end, Offset(i64::MAX));
-    }
+    assignment.version += 1;
+    leader.on_assignment(&assignment, now);
+    assert_eq!(leader.copies().end, Offset(i64::MAX));
 }

@@ -215,7 +215,7 @@ impl Scan {
             let limit = left.min(ROWS_PER_REQUEST);
             let request = TableRequest::Scan { prefix: prefix.clone(), after: after.take(), limit };
             for row in table.rows(request)?.into_iter().flatten() {
-                (left, after) = (left - 1, Some(row.key.clone()));
+                (left, after) = (left.saturating_sub(1), Some(row.key.clone()));
                 table.print(row, after.as_deref())?;
             }
             if after.is_none() {
