@@ -114,7 +114,7 @@ impl<'a> Topology<'a> {
     /// `index` is below the [count](Topology::partition_count).
     pub fn partition(&self, route: &Route, index: usize) -> Placed<'_> {
         let (core, place) = (&self.connection.core, route.partitions[index]);
-        let mut assignment = Cow::Borrowed(&self.image.topics[&route.id].partitions[index]);
+        let mut assignment = Cow::Borrowed(&*self.image.topics[&route.id].partitions[index]);
         // In a cluster, the controller takes such a replica out of the in-sync set.
         let has_lost_drive = core.broker.catalog.cluster().is_none()
             && core.node().volumes()[place.drive].check_online().is_err();

@@ -114,12 +114,14 @@ pub struct Topic {
     pub id: TopicId,
     pub name: String,
     pub settings: TopicSettings,
-    pub partitions: Vec<Assignment>,
+    /// Equal ones may be shared, so that a topic with many partitions is small and quick to copy.
+    pub partitions: Vec<Arc<Assignment>>,
 }
 
 impl Topic {
     pub fn assignments(&self) -> impl Iterator<Item = (PartitionId, &Assignment)> {
-        (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
+        let ids = (0..).map(|index| PartitionId { topic: self.id, index });
+        ids.zip(self.partitions.iter().map(Arc::as_ref))
     }
 }
 
@@ -241,7 +243,7 @@ impl Image {
                 if let Some(topic) = self.topics.get_mut(&id.topic).map(Arc::make_mut)
                     && let Some(slot) = topic.partitions.get_mut(id.index as usize)
                 {
-                    *slot = assignment;
+                    *slot = assignment.into();
                 }
             }
             Record::Deleted(id) => {
@@ -287,7 +289,7 @@ impl Image {
 
     pub fn assignment(&self, id: PartitionId) -> Result<&Assignment, Refused> {
         let topic = self.topic(id.topic)?;
-        topic.partitions.get(id.index as usize).ok_or_else(|| {
+        topic.partitions.get(id.index as usize).map(Arc::as_ref).ok_or_else(|| {
             Refusal::UnknownTopic
                 .because(format!("topic {:?} has no partition {}", topic.name, id.index))
         })

@@ -105,7 +105,8 @@ impl PendingChange {
             let is_whole =
                 |it: &Assignment| it.reassignment.is_none() && it.replicas.len() >= wanted;
             let mut settings = topic.settings.clone();
-            if settings.remove(RESTORED_REPLICAS).is_some() && topic.partitions.iter().all(is_whole)
+            if settings.remove(RESTORED_REPLICAS).is_some()
+                && topic.assignments().all(|(_, it)| is_whole(it))
             {
                 self.record(Record::Settings(topic.id, settings));
             }

@@ -38,7 +38,8 @@ impl Assignment {
 impl PendingChange {
     pub(super) fn import(&mut self, topic: TopicRequest, holder: NodeId) {
         let TopicRequest { id, name, partitions, settings, .. } = topic;
-        let partitions = vec![Assignment::new(vec![holder], &self.image); partitions as usize];
+        let partitions =
+            vec![Assignment::new(vec![holder], &self.image).into(); partitions as usize];
         self.record(Record::Topic(Topic { id, name, settings, partitions }.into()));
     }
 
@@ -96,7 +97,7 @@ impl PendingChange {
         replicas: usize,
         chosen: Option<Vec<Vec<NodeId>>>,
         loads: &mut Loads,
-    ) -> Result<Vec<Assignment>, Refused> {
+    ) -> Result<Vec<Arc<Assignment>>, Refused> {
         let nodes = loads.node_count();
         let lists = match chosen {
             Some(lists)
@@ -123,7 +124,12 @@ impl PendingChange {
                 return Err(Refusal::InvalidReplicationFactor.because(message));
             }
         };
-        Ok(lists.into_iter().map(|list| Assignment::new(list, &self.image)).collect())
+        let mut distinct = BTreeMap::new();
+        let new = |list: &Vec<NodeId>| Arc::new(Assignment::new(list.clone(), &self.image));
+        Ok(lists
+            .into_iter()
+            .map(|list| distinct.entry(list).or_insert_with_key(new).clone())
+            .collect())
     }
 
     pub(super) fn delete_topics(&mut self, ids: Vec<TopicId>) {

@@ -21,7 +21,7 @@ pub enum Lifecycle {
     #[cfg(feature = "broker")]
     Truncating,
     /// It has moved, closed or been deleted. Changes fail with this error from now on.
-    Retired(Error),
+    Retired(Box<Error>),
 }
 
 /// How much a partition has been used.
@@ -115,7 +115,7 @@ impl Context {
 
     pub(super) fn check_not_retired(&self) -> Result<()> {
         let Lifecycle::Retired(reason) = &*self.lifecycle.borrow() else { return Ok(()) };
-        Err(reason.clone())
+        Err(Error::clone(reason))
     }
 
     /// Why the partition takes no more changes here, if that is so.

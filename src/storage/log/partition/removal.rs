@@ -205,7 +205,7 @@ impl Partition {
         self.replica.fail_waiters(&reason);
         // One that never arrived must not look like an empty log. Its journal writer has failed.
         if !self.context.is_arriving() {
-            self.context.enter(Lifecycle::Retired(reason));
+            self.context.enter(Lifecycle::Retired(reason.into()));
         }
         self.replica.announce();
         self.writer.space.recount();
