@@ -132,7 +132,7 @@ pub trait Source {
     /// The chunk that starts at `position`. Around damage, positions go back as well as forth.
     async fn read(&mut self, position: FilePosition) -> Result<Chunk, Self::Error>;
 
-    /// See [`LogState::epoch_at`](super::LogState::epoch_at).
+    /// See `LogState::epoch_at`.
     fn epoch_at(&self, offset: Offset) -> LeaderEpoch;
 
     /// The epoch that `header` must have at `offset`. A source that knows none takes the header's.
