@@ -85,13 +85,13 @@ async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
             _ => Ok(()),
         };
         if let Err(cause) = opened {
-            core.warn(format_args!("{cause}"));
+            return core.warn(format_args!("{cause}"));
         }
     }
     let routes = core.node().routes.load_full();
     let names = wanted.iter().filter(|it| it.topic_id.is_nil()).filter_map(|it| it.name.as_ref());
-    let ordinary = names.filter(|name| !is_internal(name) && check_topic_name(name).is_ok());
-    let missing = ordinary.filter(|name| routes.by_name(name).is_none());
+    let missing =
+        names.filter(|name| routes.by_name(name).is_none() && check_topic_name(name).is_ok());
     let partitions = core.broker.settings.num_partitions;
     let new = |name| NewTopic { name, partitions, settings: TopicSettings::new() };
     let requests: Vec<_> = missing.map(|it| (new(it.to_string()), Replicas::default())).collect();

@@ -82,7 +82,7 @@ impl PendingChange {
         check_count(&topic.name, count, total, self.image.assignments().count())?;
         if chosen.iter().flatten().any(|nodes| nodes.len() != replicas) {
             let message =
-                format!("give each new partition {replicas} replicas, as the others have");
+                format!("give each new partition as many replicas as the others have: {replicas}");
             return Err(Refusal::InvalidAssignment.because(message));
         }
         let mut loads = Loads::of(&self.image);
@@ -115,9 +115,9 @@ impl PendingChange {
                 (0..count).map(|_| loads.fill(Vec::new(), replicas)).collect()
             }
             None => {
-                let message = match nodes {
-                    1 => format!("one broker cannot hold {replicas} replicas; give 1"),
-                    _ => format!(
+                let message = match self.image.voters.is_empty() {
+                    true => format!("one broker cannot hold {replicas} replicas; give 1"),
+                    false => format!(
                         "{nodes} nodes cannot hold {replicas} replicas; give from 1 to {nodes}"
                     ),
                 };

@@ -90,6 +90,9 @@ impl Catalog {
         let topics: Vec<_> = topics.into_iter().map(request).collect();
         let ids: Vec<_> = topics.iter().map(|topic| topic.id).collect();
 
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
         let outcomes =
             self.request_each(Request::CreateTopics { topics, dry_run }, ids.len()).await?;
         let outcomes = outcomes.into_iter().zip(ids);
@@ -102,9 +105,6 @@ impl Catalog {
         request: Request,
         count: usize,
     ) -> Result<Vec<Result<(), Refused>>> {
-        if count == 0 {
-            return Ok(Vec::new());
-        }
         match self.request(request).await? {
             Reply::Each(outcomes) if outcomes.len() == count => Ok(outcomes),
             reply => Err(unexpected(reply)),

@@ -57,7 +57,7 @@ pub struct State {
 }
 
 impl State {
-    fn is_cut(&self, from: usize, to: usize) -> bool {
+    fn is_truncated(&self, from: usize, to: usize) -> bool {
         self.cut.contains(&(from, to)) || [from, to].iter().any(|it| self.powered_off.contains(it))
     }
 
@@ -112,9 +112,9 @@ impl Network for Port {
             if address != self.switch.address(there) {
                 return Err(ErrorKind::ConnectionRefused.into());
             }
-            self.switch.wait_while(|it| it.is_cut(here, there)).await;
+            self.switch.wait_while(|it| it.is_truncated(here, there)).await;
             self.switch.wait_while(|it| it.firewalled.contains(&there)).await;
-            self.switch.wait_while(|it| it.is_cut(there, here)).await;
+            self.switch.wait_while(|it| it.is_truncated(there, here)).await;
             let ((out, far_in), (far_out, near_in)) = (unbounded_channel(), unbounded_channel());
             let end = |here, there, outgoing, incoming| End {
                 accepted: here != self.host,
@@ -195,7 +195,7 @@ impl Transport for End {
             let (due, frame) = incoming.recv().await.unwrap_or_default();
             let wait = due.saturating_sub(self.switch.state().time.elapsed());
             io::sleep(wait).await;
-            self.switch.wait_while(|it| it.is_cut(self.there, self.here)).await;
+            self.switch.wait_while(|it| it.is_truncated(self.there, self.here)).await;
             self.switch.wait_while(|it| self.accepted && it.firewalled.contains(&self.here)).await;
             let frame = frame.ok_or(ErrorKind::ConnectionReset)?;
             assert!(frame.len() <= limit, "a frame of {} bytes is over its limit", frame.len());

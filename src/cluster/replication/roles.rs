@@ -117,7 +117,7 @@ impl Roles {
         let me = self.context.dialer.node;
         let epochs = || AssignmentEpochs {
             is_in_sync: assignment.in_sync.contains(&me),
-            can_appeal: view.image.is_guarded(),
+            can_report_ahead: view.image.is_guarded(),
             joined: assignment.joined.get(&me).copied().unwrap_or_default(),
             compared: assignment.compared,
             forgotten: assignment.forgotten.clone(),

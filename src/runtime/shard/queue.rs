@@ -1,7 +1,8 @@
 //! A bounded queue from any number of threads to one.
 //!
 //! A sender takes no lock unless the queue is full, and wakes the receiver only if that sleeps.
-//! Senders that wait for space get it in their order of arrival.
+//! Senders that wait for space get it in their order of arrival. The receiver spins if it meets
+//! a slot that a sender is still filling, which takes a few instructions.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, fence};

@@ -44,12 +44,12 @@ pub(super) struct Index {
 impl Index {
     /// The index that `manifest` describes, unless the log has since changed too much to use it.
     pub fn restore(manifest: &Manifest, runs: Vec<Rc<Run>>, log: Rewrites) -> Option<Index> {
-        let &Manifest { end, cuts, swept, erased, .. } = manifest;
+        let &Manifest { end, truncations, swept, erased, .. } = manifest;
         let mut index = Index {
             layers: Layers { runs: runs.into(), ..Layers::default() },
             next: end,
             stored: end,
-            rewrites: Rewrites { truncations: cuts, swept, last_truncation: Offset(0) },
+            rewrites: Rewrites { truncations: truncations, swept, last_truncation: Offset(0) },
             soonest: manifest.soonest_expiry,
             erased,
             tombstones_end: manifest.tombstones_end.unwrap_or(end),
@@ -144,11 +144,11 @@ impl Index {
             return;
         }
         self.is_changed = true;
-        let cuts = now.truncations.wrapping_sub(before.truncations);
+        let truncations = now.truncations.wrapping_sub(before.truncations);
         // If the log removes a tombstone that the index has not seen, its key would stay forever.
-        if cuts > 1 || (now.swept != before.swept && now.swept > self.next) {
+        if truncations > 1 || (now.swept != before.swept && now.swept > self.next) {
             self.truncate(Offset(0));
-        } else if cuts == 1 && now.last_truncation < self.next {
+        } else if truncations == 1 && now.last_truncation < self.next {
             self.truncate(now.last_truncation);
         }
     }
@@ -234,7 +234,7 @@ impl Index {
         let manifest = std::mem::take(&mut self.is_changed).then(|| Manifest {
             partition,
             end: self.stored,
-            cuts: self.rewrites.truncations,
+            truncations: self.rewrites.truncations,
             swept: self.rewrites.swept,
             soonest_expiry: self.soonest,
             erased: self.erased,

@@ -13,7 +13,8 @@ pub(super) type Removed = [Offset; 3];
 pub(super) struct Manifest {
     pub partition: PartitionId,
     pub end: Offset,
-    pub cuts: u32,
+    #[serde(rename = "cuts")]
+    pub truncations: u32,
     pub swept: Offset,
     pub soonest_expiry: Option<Timestamp>,
     pub runs: Vec<RunInfo>,

@@ -1,4 +1,4 @@
-//! Measuring a drive's free space, and keeping the reserve file as large as what is owed to it.
+//! Measuring a drive's free space, and keeping the reserve file as large as it needs to be.
 
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,9 +29,9 @@ impl Volume {
         // A drive that does not tell its free space is not full until a write says so.
         let space =
             file::space(&self.path).await.unwrap_or(Space { free: 1 << 60, total: 1 << 60 });
-        let owed =
+        let needed =
             self.budget.least_reserve + 2 * unflushed + partitions as u64 * BYTES_PER_PARTITION;
-        let wanted = owed.min(self.budget.most_reserve()) / BLOCK as u64 * BLOCK as u64;
+        let wanted = needed.min(self.budget.most_reserve()) / BLOCK as u64 * BLOCK as u64;
         let missing = wanted.saturating_sub(self.reserve.load(Relaxed));
         let kept = self.budget.kept_free.unwrap_or(KEPT_FREE.min(space.total / 20));
         self.free.store(space.free, Relaxed);

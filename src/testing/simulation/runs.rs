@@ -118,8 +118,8 @@ impl Runs {
 
     /// The second run acts on what the first left unsynced.
     fn kill_and_then_cut_power(self: &Rc<Self>, random: &mut Rng) {
-        for (is_cut, what) in [(false, "kills"), (true, "power cuts of a running engine")] {
-            self.machine.stop_after(random.u64(20..if is_cut { 130 } else { 200 }));
+        for (is_truncated, what) in [(false, "kills"), (true, "power cuts of a running engine")] {
+            self.machine.stop_after(random.u64(20..if is_truncated { 130 } else { 200 }));
             let stopped = self.run(Workload::Work, random).transpose().unwrap().is_none();
             self.world.count(what, stopped.into());
         }

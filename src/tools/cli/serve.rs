@@ -35,8 +35,6 @@ impl Serve {
         let (settings, warnings) = Settings::load(&self.flags, std::env::vars_os())?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::debug!("{settings:?}");
-        crate::broker::server::run(settings, |dirs, inquiry, open| {
-            Rescue { dirs, inquiry }.open(open)
-        })
+        crate::broker::server::run(settings, |dirs, query, open| Rescue { dirs, query }.open(open))
     }
 }

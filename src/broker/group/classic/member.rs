@@ -19,7 +19,7 @@ pub(super) struct Member {
     pub joining: Option<Reply<Joined>>,
     pub syncing: Option<Reply<Answer<Synced>>>,
     /// Whether it has yet to ask for this generation's assignment.
-    pub owes_sync: bool,
+    pub awaits_sync: bool,
     /// Restored from the log, and not heard from since. A static member may have been replaced in
     /// a round that the log never saw.
     pub unconfirmed: bool,
@@ -27,8 +27,8 @@ pub(super) struct Member {
 
 impl Member {
     pub fn new(profile: Profile, assignment: Bytes) -> Member {
-        let (last_heard, joining, syncing, owes_sync, unconfirmed) = Default::default();
-        Member { profile, assignment, last_heard, joining, syncing, owes_sync, unconfirmed }
+        let (last_heard, joining, syncing, awaits_sync, unconfirmed) = Default::default();
+        Member { profile, assignment, last_heard, joining, syncing, awaits_sync, unconfirmed }
     }
 
     pub fn heard_at(&mut self, now: Instant) {

@@ -86,7 +86,7 @@ impl ClassicGroup {
         self.sync_deadline = Some(self.round_limit(context));
         let mut waiting = Vec::new();
         for (id, member) in self.members.iter_mut() {
-            (member.owes_sync, member.assignment) = (true, Bytes::new());
+            (member.awaits_sync, member.assignment) = (true, Bytes::new());
             if let Some(reply) = member.joining.take() {
                 member.heard_at(context.now);
                 waiting.push((id.clone(), reply));

@@ -86,7 +86,8 @@ impl ClassicGroup {
         self.pending.retain(|_, lapses| *lapses > now);
         let sync_is_over = self.sync_deadline.take_if(|deadline| *deadline <= now).is_some();
         let is_gone = |member: &Member| {
-            (sync_is_over && member.owes_sync) || member.session_end().is_some_and(|end| end <= now)
+            (sync_is_over && member.awaits_sync)
+                || member.session_end().is_some_and(|end| end <= now)
         };
         let removed = self.members.remove_where(is_gone, context);
         self.on_departures(removed, config, context);

@@ -25,7 +25,7 @@ impl ClassicGroup {
         let id = &sync.from.member_id;
         let member = self.members.get_mut(id).expect("it was admitted");
         member.reject_waiting(id, ResponseError::RebalanceInProgress, context);
-        (member.syncing, member.owes_sync) = (Some(reply), false);
+        (member.syncing, member.awaits_sync) = (Some(reply), false);
         if self.state == State::Completing && self.members.is_leader(id) {
             self.assign(sync.assignments, available, config, context);
         }

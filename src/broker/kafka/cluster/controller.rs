@@ -26,6 +26,9 @@ pub async fn submit<T: Clone>(
 ) -> Vec<Result<(), Rejection>> {
     let valid: Vec<_> = changes.iter().flatten().cloned().collect();
     let count = valid.len();
+    if count == 0 {
+        return merge(changes, Vec::new());
+    }
     let rejection = |refused: Refused| Rejection::new(refusal_code(refused.kind), refused.message);
     let outcomes = match core.broker.catalog.request_each(request(valid), count).await {
         Ok(outcomes) => outcomes.into_iter().map(|it| it.map_err(rejection)).collect(),

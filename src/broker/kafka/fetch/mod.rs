@@ -75,8 +75,8 @@ pub async fn fetch(
 /// The consumer is sent there (KIP-392). Returns whether there is any such follower.
 fn redirect(connection: &Connection, session: &mut Session, rack: &str) -> bool {
     let (core, catalog) = (&connection.core, &connection.core.broker.catalog);
-
-    if rack.is_empty() || core.broker.settings.cluster.rack.as_deref() == Some(rack) {
+    let own_rack = core.broker.settings.cluster.rack.as_deref();
+    if rack.is_empty() || own_rack == Some(rack) || catalog.image().members.len() == 1 {
         return false;
     }
     let (image, routes, mut any) = (catalog.image(), core.node().routes.load(), false);

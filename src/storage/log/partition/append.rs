@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use super::Partition;
-use super::queue::Chore;
+use super::queue::OwnChange;
 use crate::base::record::{Batch, BatchHeader};
 use crate::base::types::{Error, Offset, ProducerId, Refusal, Result, Timestamp};
 use crate::storage::log::replica::{Ack, Origin};
@@ -169,10 +169,10 @@ impl Partition {
     /// Keeps the state short.
     fn page_out_aborted_if_due(self: &Rc<Self>) {
         if self.segments.state().transactions.is_due_to_page()
-            && self.queue.claim(Chore::PageAborted)
+            && self.queue.claim(OwnChange::PageAborted)
         {
             let page_out = async |it: Rc<Partition>| {
-                it.queue.release(Chore::PageAborted);
+                it.queue.release(OwnChange::PageAborted);
                 it.queue.let_appends_pass();
                 let _index = it.index.lock().await;
                 it.reader.aborted.page_out().await;

@@ -33,7 +33,7 @@ enum Operation {
 }
 
 /// The changes that the partition asks for by itself, of which only one each need wait.
-pub(super) enum Chore {
+pub(super) enum OwnChange {
     Retention,
     PageAborted,
 }
@@ -52,8 +52,8 @@ enum Phase {
 pub(super) struct Queue {
     operations: RefCell<VecDeque<Operation>>,
     phase: Cell<Phase>,
-    /// By [`Chore`].
-    waiting_chores: [Cell<bool>; 2],
+    /// By [`OwnChange`].
+    waiting: [Cell<bool>; 2],
 }
 
 impl Queue {
@@ -67,13 +67,13 @@ impl Queue {
         self.phase.set(Phase::Shared);
     }
 
-    /// Returns whether the caller should queue the chore, and then release it when it starts.
-    pub fn claim(&self, chore: Chore) -> bool {
-        !self.waiting_chores[chore as usize].replace(true)
+    /// Returns whether the caller should queue the change, and then release it when it starts.
+    pub fn claim(&self, change: OwnChange) -> bool {
+        !self.waiting[change as usize].replace(true)
     }
 
-    pub fn release(&self, chore: Chore) {
-        self.waiting_chores[chore as usize].set(false);
+    pub fn release(&self, change: OwnChange) {
+        self.waiting[change as usize].set(false);
     }
 
     fn pop(&self) -> Option<Operation> {

@@ -5,7 +5,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::queue::Chore;
+use super::queue::OwnChange;
 use super::{Done, Partition, awaited};
 use crate::base::types::{Error, Offset, Refusal, Result};
 use crate::runtime::io::{self, BLOCK};
@@ -47,11 +47,11 @@ impl Partition {
     /// Seals an old active segment and drops what retention no longer keeps, if either is due.
     pub async fn expire(self: &Rc<Self>) -> Result<()> {
         let is_due = || self.is_due_to_roll() || self.retained_from().is_some();
-        if !(self.context.is_in_service() && is_due() && self.queue.claim(Chore::Retention)) {
+        if !(self.context.is_in_service() && is_due() && self.queue.claim(OwnChange::Retention)) {
             return Ok(());
         }
         self.request(async |it| {
-            it.queue.release(Chore::Retention);
+            it.queue.release(OwnChange::Retention);
             if it.is_due_to_roll() {
                 it.writer.seal().await?;
             }

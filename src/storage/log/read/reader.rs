@@ -235,7 +235,7 @@ impl Reader {
         offset: Offset,
         limit: usize,
     ) -> Result<(Boundary, usize)> {
-        scan.start_afresh();
+        scan.bypass_caches();
         if let Some(damage) = self.sources.context.resources.damage.borrow().fresh(scan.key, offset)
         {
             return Err(self.segments().damaged(scan.key.base, &damage));

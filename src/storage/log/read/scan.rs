@@ -76,7 +76,7 @@ impl<'a> Scan<'a> {
     }
 
     /// Drops all that came from a cache, before a verification scan.
-    pub fn start_afresh(&mut self) {
+    pub fn bypass_caches(&mut self) {
         (self.sequential, self.window, self.slices) = Default::default();
         self.verified = true;
         if self.sources.segments.active_key() != self.key {

@@ -59,7 +59,7 @@ pub async fn find_batch(
         Ok(Some((at, scan.batch(at.boundary(), 0).await?)))
     };
     match quickly.await {
-        Err(Error::Damaged { .. } | Error::Disk(_)) => scan.start_afresh(),
+        Err(Error::Damaged { .. } | Error::Disk(_)) => scan.bypass_caches(),
         result => return result,
     }
     let mut verification = Verification::near(scan, start).await?;

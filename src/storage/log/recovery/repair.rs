@@ -126,7 +126,7 @@ impl<L: SourceReplica> Repair<'_, L> {
             self.copy(&mut temp, base, base..scan.end.offset).await?;
             return temp.finish(scan.segment).await;
         }
-        scan.start_afresh();
+        scan.bypass_caches();
         let mut verification = Verification::new(&scan, IndexEntry::start_of(base), None);
         while let Some(step) = verification.next().await? {
             match step {

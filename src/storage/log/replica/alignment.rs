@@ -29,7 +29,7 @@ pub struct LeaderLog {
 pub struct AssignmentEpochs {
     pub is_in_sync: bool,
     /// Whether the controller takes the word of a replica that is not in sync.
-    pub can_appeal: bool,
+    pub can_report_ahead: bool,
     /// The epoch in which the replica was assigned to this node.
     pub joined: LeaderEpoch,
     /// The last epoch whose leader was chosen among restarted replicas.
@@ -68,7 +68,7 @@ impl LeaderLog {
         let is_committed = known.committed > lacking;
         // A leader with records of its own may have acknowledged them without this replica.
         let has_all = lacking >= self.bounds.end;
-        let can_lead = terms.is_in_sync || (terms.can_appeal && has_all && !is_former);
+        let can_lead = terms.is_in_sync || (terms.can_report_ahead && has_all && !is_former);
         if is_at_risk && is_committed && can_lead {
             return Alignment::Refuse;
         }
@@ -111,7 +111,7 @@ mod tests {
         let log = LogState { next: Offset(20), epochs: epochs(&[(2, 0)]), ..LogState::default() };
         let (bounds, (forced, swept)) = (Offset(0)..Offset(10), Default::default());
         let mut leader = LeaderLog { bounds, epochs: epochs(&[(2, 0)]), forced, swept };
-        let mut terms = AssignmentEpochs { can_appeal: true, ..AssignmentEpochs::default() };
+        let mut terms = AssignmentEpochs { can_report_ahead: true, ..AssignmentEpochs::default() };
         change(&mut leader, &mut terms);
         let known = Watermark { committed: Offset(committed), agreed: LeaderEpoch(2) };
         leader.align(&log, known, &terms)

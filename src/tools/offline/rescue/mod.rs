@@ -26,7 +26,7 @@ use crate::storage::engine::{Engine, QUORUM_DIRECTORY};
 
 pub struct Rescue<'a> {
     pub dirs: &'a [PathBuf],
-    pub inquiry: SummaryQuery<'a>,
+    pub query: SummaryQuery<'a>,
 }
 
 impl Rescue<'_> {
@@ -53,12 +53,12 @@ impl Rescue<'_> {
             let damage = damage_of(&opened);
             let Some(first) = damage.first().map(describe_damage) else { return opened };
             tracing::warn!("asking whether the cluster has what this node has lost: {first}");
-            let view = match self.inquiry.fetch(membership.as_ref()) {
-                Ok(view) => view,
+            let summary = match self.query.fetch(membership.as_ref()) {
+                Ok(summary) => summary,
                 Err(reason) => return serve_degraded(opened.ok(), &first, &reason),
             };
             let was_open = opened.map(Engine::abandon).is_ok();
-            if let Err(reason) = self.heal(&damage, &view)? {
+            if let Err(reason) = self.heal(&damage, &summary)? {
                 return serve_degraded(was_open.then(open).transpose()?, &first, &reason);
             }
         }
@@ -66,12 +66,12 @@ impl Rescue<'_> {
     }
 
     /// Heals the first damage that the cluster covers, or says why it covers none.
-    fn heal(&self, damage: &[Error], view: &ClusterSummary) -> Result<Result<(), String>> {
+    fn heal(&self, damage: &[Error], summary: &ClusterSummary) -> Result<Result<(), String>> {
         let mut reasons = Vec::new();
         for damage in damage {
             let Error::Damaged { path, .. } = damage else { continue };
             let inventory = NodeInventory::take(self.dirs, Some(path))?;
-            let action = plan::choose(&inventory, self.inquiry.node, Some(view));
+            let action = plan::choose(&inventory, self.query.node, Some(summary));
             match action.map_err(|error| self.suggest_adoption(error))? {
                 Action::Refuse(reason) => reasons.push(reason),
                 action => return self.apply(action, inventory).map(Ok),
@@ -86,10 +86,10 @@ impl Rescue<'_> {
         if inventory.adopted().next().is_none() {
             return Ok(());
         }
-        let ask = || self.inquiry.fetch(inventory.membership.as_ref());
-        let view = inventory.needs_controller().then(ask).transpose();
-        let view = view.map_err(|reason| cannot_adopt(&reason))?;
-        let action = plan::choose(&inventory, self.inquiry.node, view.as_ref());
+        let ask = || self.query.fetch(inventory.membership.as_ref());
+        let summary = inventory.needs_controller().then(ask).transpose();
+        let summary = summary.map_err(|reason| cannot_adopt(&reason))?;
+        let action = plan::choose(&inventory, self.query.node, summary.as_ref());
         self.apply(action.map_err(|error| self.suggest_adoption(error))?, inventory)
     }
 

@@ -61,7 +61,7 @@ struct Slot<'a> {
 pub fn choose(
     inventory: &NodeInventory,
     me: NodeId,
-    view: Option<&ClusterSummary>,
+    summary: Option<&ClusterSummary>,
 ) -> Result<Action> {
     if let Some(Membership { node, diverged, .. }) = inventory.membership {
         if node != me {
@@ -71,7 +71,7 @@ pub fn choose(
         }
     }
     let slots = slots(inventory)?;
-    let topics = view.and_then(|it| it.topics.as_deref());
+    let topics = summary.and_then(|it| it.topics.as_deref());
     let refuse = |name: &str| {
         let name = name.escape_debug();
         Ok(Action::Refuse(format!("no other replica of {name} is running and in sync")))
@@ -80,11 +80,11 @@ pub fn choose(
     let is_agreed = inventory.adopted().next().is_some()
         && slots.iter().all(|it| it.is_kept || it.drive.is_none())
         && (!inventory.is_membership_lost || inventory.home.is_none());
-    let any_needed = view.and_then(|it| it.needed.get(&me));
+    let any_needed = summary.and_then(|it| it.needed.get(&me));
 
     // A controller of release 0.1.0 names no topics, and reports only on the node as a whole.
-    let is_unmatched = match view.filter(|_| topics.is_some()) {
-        Some(view) => unrecovered::would_be_hidden(inventory, view),
+    let is_unmatched = match summary.filter(|_| topics.is_some()) {
+        Some(summary) => unrecovered::would_be_hidden(inventory, summary),
         None => inventory.metadata.is_none(),
     };
     if is_unmatched || (inventory.is_membership_lost && !fits_cluster(inventory, topics)) {

@@ -8,10 +8,10 @@ use super::inventory::{NodeInventory, partitions_on};
 use crate::base::types::PartitionId;
 use crate::cluster::node::ClusterSummary;
 
-pub fn would_be_hidden(inventory: &NodeInventory, view: &ClusterSummary) -> bool {
-    let topics: BTreeMap<_, _> = view.topics.iter().flatten().map(|it| (it.id, it)).collect();
+pub fn would_be_hidden(inventory: &NodeInventory, summary: &ClusterSummary) -> bool {
+    let topics: BTreeMap<_, _> = summary.topics.iter().flatten().map(|it| (it.id, it)).collect();
     let is_unknown =
-        |id: &PartitionId| !topics.contains_key(&id.topic) && !view.deleted.contains(&id.topic);
+        |id: &PartitionId| !topics.contains_key(&id.topic) && !summary.deleted.contains(&id.topic);
     inventory.drives.iter().enumerate().any(|(place, drive)| {
         let logs = &drive.journals.logs;
         let filled = logs.iter().filter(|(_, log)| log.state.start < log.state.next);

@@ -112,11 +112,11 @@ impl Known {
     /// Adds what was known of the producer before all that is here.
     pub fn absorb(&mut self, earlier: Known) {
         self.ended = self.ended.or(earlier.ended);
-        let is_cut = self.batches.is_empty() && self.resume != 0;
-        if self.batches.is_empty() && !is_cut && self.epoch <= earlier.epoch {
+        let is_truncated = self.batches.is_empty() && self.resume != 0;
+        if self.batches.is_empty() && !is_truncated && self.epoch <= earlier.epoch {
             (self.epoch, self.resume) = (earlier.epoch, earlier.resume);
         }
-        if self.epoch == earlier.epoch && !is_cut {
+        if self.epoch == earlier.epoch && !is_truncated {
             let oldest = self.batches.last().map(|batch| batch.base);
             let before = |batch: &Stored| oldest.is_none_or(|oldest| batch.base < oldest);
             self.batches.extend(earlier.batches.into_iter().filter(before));
