@@ -75,14 +75,25 @@ struct Pool {
     arena: Arc<Arena>,
     /// Frames count from `LARGEST`, because the allocator splits a range from 0 into small pieces.
     frames: FrameAllocator<ORDERS>,
+    /// For each size, by its logarithm, the piece that came back last. Taking it again is much
+    /// cheaper than merging and splitting it, and the CPU may still have it cached.
+    spare: [Option<usize>; LARGEST.ilog2() as usize + 1],
 }
 
 impl Pool {
+    /// `blocks` is a power of two.
     fn take(&mut self, blocks: usize) -> Option<Piece> {
         while let Some((frame, count)) = self.arena.returned.pop() {
-            self.frames.dealloc(frame, count);
+            let older = self.spare[count.ilog2() as usize].replace(frame);
+            older.inspect(|frame| self.frames.dealloc(*frame, count));
         }
-        let frame = self.frames.alloc(Some(blocks).filter(|blocks| *blocks <= LARGEST)?)?;
+        let spare = self.spare.get_mut(blocks.ilog2() as usize)?.take();
+        let frame = spare.or_else(|| self.frames.alloc(blocks)).or_else(|| {
+            for (order, spare) in self.spare.iter_mut().enumerate() {
+                spare.take().inspect(|frame| self.frames.dealloc(*frame, 1 << order));
+            }
+            self.frames.alloc(blocks)
+        })?;
         let base = self.arena.memory.start;
         let skip = base.align_offset(HUGE_PAGE) + (frame - LARGEST) * BLOCK;
         // SAFETY: `install` maps a huge page more than the frames that it gives the allocator.
@@ -110,7 +121,8 @@ pub(super) fn install(bytes: usize) {
     POOL.set(Mapping::new(len, bytes >= LEAST_HUGE_ARENA).map(|memory| {
         let mut frames = FrameAllocator::new();
         frames.add_frame(LARGEST, LARGEST + blocks);
-        Pool { arena: Arc::new(Arena { memory, returned: SegQueue::new() }), frames }
+        let arena = Arc::new(Arena { memory, returned: SegQueue::new() });
+        Pool { arena, frames, spare: Default::default() }
     }));
 }
 

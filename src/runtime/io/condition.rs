@@ -9,10 +9,18 @@ pub struct Signal {
     waiting: RefCell<Vec<Waker>>,
 }
 
+/// Most lists are empty most of the time, and draining one is not free.
+#[inline]
+pub(super) fn wake_all(wakers: &RefCell<Vec<Waker>>) {
+    if !wakers.borrow().is_empty() {
+        wakers.borrow_mut().drain(..).for_each(Waker::wake);
+    }
+}
+
 impl Signal {
     /// Makes every waiting task check its condition again.
     pub fn notify(&self) {
-        self.waiting.borrow_mut().drain(..).for_each(Waker::wake);
+        wake_all(&self.waiting);
     }
 
     pub async fn until(&self, mut condition: impl FnMut() -> bool) {

@@ -50,11 +50,11 @@ impl Spin {
             self.to_skip = self.to_skip.saturating_sub(no_io.into());
             Idle { since: now, no_io, is_polling }
         });
-        if idle.is_polling && now - idle.since >= if idle.no_io { FOR_REQUEST } else { FOR_IO } {
+        if idle.is_polling && now >= idle.since + if idle.no_io { FOR_REQUEST } else { FOR_IO } {
             self.penalty = (2 * self.penalty).clamp(1, MOST_SKIPPED);
             (idle.is_polling, self.to_skip) = (false, self.penalty);
         }
-        idle.is_polling || now - idle.since < always
+        idle.is_polling || (!always.is_zero() && now - idle.since < always)
     }
 }
 

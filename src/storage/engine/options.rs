@@ -18,8 +18,8 @@ const MIN_CAP: u64 = if cfg!(test) { 1 << 20 } else { 16 << 20 };
 
 /// How to open an [`Engine`](super::Engine).
 ///
-/// The defaults suit an engine inside another program: one unpinned shard, 64 MiB of memory, at most
-/// 64 MiB of journal and about 64 descriptors.
+/// The defaults suit an engine inside another program: one unpinned shard, 64 MiB of memory, at
+/// most 64 MiB of journal and about 64 descriptors.
 ///
 /// ```
 /// use corelog::{Options, Wait};

@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::clock::Clock;
+use super::condition::wake_all;
 use super::driver::{Driver, Event, Outcome, Request};
 use super::notifier::Notifier;
 use super::ring::Ring;
@@ -163,7 +164,7 @@ impl Reactor {
     fn poll_tasks(&self) {
         self.poll_ready();
         if !self.settling.borrow().is_empty() {
-            self.settling.borrow_mut().drain(..).for_each(Waker::wake);
+            wake_all(&self.settling);
             self.poll_ready();
         }
     }
@@ -205,7 +206,7 @@ impl Reactor {
         let now = self.clock.now();
         self.note_sleep(now, asleep.map_or(Duration::ZERO, |asleep| now - asleep));
         #[cfg(feature = "broker")]
-        if asleep.unwrap_or(now) - began >= STALL {
+        if asleep.unwrap_or(now) >= began + STALL {
             self.metrics.borrow().event_loop_stalls.add(1);
         }
         for event in events.drain(..) {
@@ -220,7 +221,7 @@ impl Reactor {
         while let Some(task) = self.notifier.woken.pop() {
             self.ready.borrow_mut().push_back(task);
         }
-        self.yielding.borrow_mut().drain(..).for_each(Waker::wake);
+        wake_all(&self.yielding);
         if !self.ready.borrow().is_empty() {
             self.spin.borrow_mut().on_work();
         }
@@ -228,9 +229,12 @@ impl Reactor {
 
     fn note_sleep(&self, now: Instant, sleep: Duration) {
         let (since, slept) = self.slept.get();
-        let (span, slept) = (now - since, slept + sleep);
-        let is_long = span > Duration::from_secs(1);
-        self.slept.set(if is_long { (since + span / 2, slept / 2) } else { (since, slept) });
+        let (is_long, slept) = (now > since + Duration::from_secs(1), slept + sleep);
+        self.slept.set(if is_long {
+            (since + (now - since) / 2, slept / 2)
+        } else {
+            (since, slept)
+        });
     }
 
     fn complete(&self, token: usize, outcome: io::Result<Outcome>) {

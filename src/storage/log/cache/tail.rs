@@ -91,12 +91,25 @@ impl Tail {
 
     fn overlapping(&self, range: &Range<FilePosition>) -> impl Iterator<Item = &Chunk> {
         assert!(range.is_empty() || (self.start() <= range.start && range.end <= self.end));
-        let first = self.chunks.partition_point(|chunk| chunk.end() <= range.start);
+        let first = match self.chunks.back() {
+            Some(last) if last.start <= range.start => self.chunks.len() - 1,
+            _ => self.chunks.partition_point(|chunk| chunk.end() <= range.start),
+        };
         self.chunks.range(first..).take_while(|chunk| chunk.start.max(range.start) < range.end)
     }
 
     pub fn each_part(&self, range: Range<FilePosition>, mut visit: impl FnMut(&[u8])) {
         self.overlapping(&range).for_each(|chunk| visit(&chunk.buffer[chunk.part(&range)]));
+    }
+
+    pub fn each_slice(
+        &self,
+        range: Range<FilePosition>,
+        mut visit: impl FnMut(FilePosition, Slice),
+    ) {
+        for chunk in self.overlapping(&range) {
+            visit(chunk.start.max(range.start), chunk.buffer.slice(chunk.part(&range)));
+        }
     }
 
     pub fn slices(&self, range: Range<FilePosition>) -> Vec<Slice> {

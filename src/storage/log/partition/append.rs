@@ -163,7 +163,7 @@ impl Partition {
     pub(super) fn push(&self, batch: &Batch) {
         self.writer.push(batch);
         self.sequences.on_stored(&batch.header);
-        self.feed.push(batch, self.segments.durable().next);
+        self.feed.push(batch, || self.segments.durable().next);
     }
 
     /// Keeps the state short.

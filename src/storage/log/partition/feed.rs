@@ -31,10 +31,10 @@ impl Feed {
         self.0.replace(is_enabled.then(Batches::default));
     }
 
-    pub(super) fn push(&self, batch: &Batch, durable: Offset) {
+    pub(super) fn push(&self, batch: &Batch, durable: impl Fn() -> Offset) {
         let Some(fed) = &mut *self.0.borrow_mut() else { return };
         while fed.bytes > MAX_FED_BYTES
-            && fed.pop_if(|it| it.header.next_offset() <= durable).is_some()
+            && fed.pop_if(|it| it.header.next_offset() <= durable()).is_some()
         {}
         fed.bytes += batch.header.size();
         fed.batches.push_back(batch.clone());

@@ -46,6 +46,9 @@ impl SequenceCheck {
         transaction: Option<Serial>,
         after_refusal: bool,
     ) -> Result<Option<Appended>> {
+        if header.producer().is_none() {
+            return Ok(None);
+        }
         let (state, refusals) = (self.segments.state(), self.refusals.borrow());
         let expired = self.context.resources.limits.producer_horizon();
         let checked = rules::check_producer(&state, header, transaction, expired);

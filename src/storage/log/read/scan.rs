@@ -93,30 +93,25 @@ impl<'a> Scan<'a> {
             return Ok(());
         }
         let end = (start + needed.max(wanted)).min(self.segment.end);
-        let (stored_end, read_back, in_memory) = {
-            let is_active = self.sources.segments.active_key() == self.key;
-            match self.sources.writer.tail().as_ref().filter(|_| is_active) {
-                Some(tail) => {
-                    (tail.start(), tail.read_back, tail.slices(start.max(tail.start())..end))
-                }
-                None => (self.segment.end, self.segment.end, Vec::new()),
-            }
-        };
-        let mut slices = Vec::new();
+        let (mut slices, mut stored_end, mut read_back) =
+            (Vec::new(), self.segment.end, self.segment.end);
+        let is_active = self.sources.segments.active_key() == self.key;
+        if let Some(tail) = self.sources.writer.tail().as_ref().filter(|_| is_active) {
+            (stored_end, read_back) = (tail.start(), tail.read_back);
+            tail.each_slice(start.max(stored_end)..end, |at, slice| slices.push((at, slice)));
+        }
         if start < stored_end {
             let range = start..end.min(stored_end);
-            slices = match self.sequential {
+            let stored = match self.sequential {
                 true => self.read_extents(range, stored_end.min(self.segment.end)).await?,
                 false => vec![self.sources.segments.read(self.key, range).await?],
             };
+            let place = |next: &mut FilePosition, slice: Slice| {
+                Some((std::mem::replace(next, *next + slice.len()), slice))
+            };
+            slices.splice(..0, stored.into_iter().scan(start, place));
         }
-        let mut next = start;
-        let placed = |slice: Slice| {
-            let position = next;
-            next = next + slice.len();
-            (position, slice)
-        };
-        self.slices = slices.into_iter().chain(in_memory).map(placed).collect();
+        self.slices = slices;
         (self.window, self.from_disk) = (start..end, start < stored_end.max(read_back));
         Ok(())
     }

@@ -159,7 +159,8 @@ impl Replica {
 
     fn has_enough_in_sync(&self) -> bool {
         let Role::Leader { followers, .. } = &self.progress.borrow().role else { return true };
-        followers.in_sync >= self.context.config().min_in_sync.min(followers.replicas)
+        followers.in_sync >= followers.replicas
+            || followers.in_sync >= self.context.config().min_in_sync
     }
 
     /// The epoch in which an append from `origin` is stored, if it may be.

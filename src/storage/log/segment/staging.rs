@@ -69,7 +69,7 @@ impl Staging {
     pub fn fill(&mut self, frame: &mut Frame, source: &Source) -> (Option<Mark>, Option<usize>) {
         let (before, mut state_size) = ((self.journaled.next, self.journaled.version), None);
         self.is_offered = false;
-        loop {
+        while !self.queue.is_empty() {
             self.put_batches(frame, source);
             match self.queue.front() {
                 Some(Staged::State(state)) => {
@@ -119,9 +119,10 @@ impl Staging {
         let (end, flushed) = (active.end, source.flushed.min(active.end));
         let from = start.max(flushed);
         self.prefix(EntryKind::Append, flushed).put(frame, begun * HEADER_LEN, end - from);
-        for staged in self.queue.drain(..count).take(begun) {
-            let Staged::Batch(header) = staged else { unreachable!("only batches were counted") };
-            frame.put(header.as_bytes());
+        for place in 0..count {
+            if let Some(Staged::Batch(header)) = self.queue.pop_front().filter(|_| place < begun) {
+                frame.put(header.as_bytes());
+            }
         }
         source.put_tail(frame, from, end);
     }
