@@ -1,19 +1,31 @@
 //! The zigzag variable-length integers inside a batch.
 
-/// Takes one number from the front of `input`, unless it is cut short or too wide for 32 bits.
+/// Takes one number from the front of `input`, unless it is truncated or too wide for 32 bits.
 #[inline(always)]
 pub fn take_i32(input: &mut &[u8]) -> Option<i32> {
-    take::<5>(input).and_then(|value| i32::try_from(value).ok())
+    let zigzag = u32::try_from(take::<5>(input)?).ok()?;
+    Some((zigzag >> 1) as i32 ^ -((zigzag & 1) as i32))
 }
 
-/// Takes one number from the front of `input`, unless it is cut short or too wide for 64 bits.
+/// Takes one number from the front of `input`, unless it is truncated or too wide for 64 bits.
 #[inline(always)]
 pub fn take_i64(input: &mut &[u8]) -> Option<i64> {
-    take::<10>(input)
+    take::<10>(input).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }
 
+/// Takes a length and that many bytes. The outer `None` means malformed, the inner one null.
 #[inline(always)]
-fn take<const MAX_LEN: usize>(input: &mut &[u8]) -> Option<i64> {
+pub fn take_nullable<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match take::<5>(input)? {
+        1 => Some(None),
+        // Any other negative length becomes one that no slice has.
+        zigzag => input.split_off(..usize::try_from(zigzag.rotate_right(1)).ok()?).map(Some),
+    }
+}
+
+/// Takes a number, and leaves it in its zigzag form.
+#[inline(always)]
+fn take<const MAX_LEN: usize>(input: &mut &[u8]) -> Option<u64> {
     // Nearly every length and delta fits in one or two bytes.
     let (zigzag, rest) = match **input {
         [low @ ..0x80, ref rest @ ..] => (u64::from(low), rest),
@@ -21,10 +33,10 @@ fn take<const MAX_LEN: usize>(input: &mut &[u8]) -> Option<i64> {
         _ => split_long::<MAX_LEN>(input)?,
     };
     *input = rest;
-    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    Some(zigzag)
 }
 
-#[inline]
+#[cold]
 fn split_long<const MAX_LEN: usize>(input: &[u8]) -> Option<(u64, &[u8])> {
     let mut zigzag = 0;
     for (index, &byte) in input.iter().take(MAX_LEN).enumerate() {

@@ -2,7 +2,8 @@
 //!
 //! This is the only parser of records, so whatever validation accepted can be read back.
 
-use super::{BatchError, varint};
+use super::BatchError;
+use super::varint::{self, take_nullable};
 
 /// A length, attributes, two deltas, a null key, a null value and no headers.
 pub const MIN_RECORD_LEN: usize = 7;
@@ -64,6 +65,9 @@ fn take_record<'a>(input: &mut &'a [u8]) -> Option<RawRecord<'a>> {
     let offset_delta = varint::take_i32(&mut fields)?;
     let key = take_nullable(&mut fields)?;
     let value = take_nullable(&mut fields)?;
+    if let [0] = fields {
+        return Some(RawRecord { timestamp_delta, offset_delta, key, value, headers: &[] });
+    }
     let header_count = u32::try_from(varint::take_i32(&mut fields)?).ok()?;
     let headers = fields;
     for _ in 0..header_count {
@@ -75,14 +79,4 @@ fn take_record<'a>(input: &mut &'a [u8]) -> Option<RawRecord<'a>> {
 #[inline(always)]
 fn take_header<'a>(input: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
     Some((take_nullable(input)??, take_nullable(input)?))
-}
-
-/// Takes a length and that many bytes. The outer `None` means malformed, the inner one null.
-#[inline(always)]
-fn take_nullable<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match varint::take_i32(input)? {
-        -1 => Some(None),
-        // Any other negative length becomes one that no slice has.
-        len => input.split_off(..len as usize).map(Some),
-    }
 }
