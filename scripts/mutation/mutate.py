@@ -78,7 +78,7 @@ ENGINE = Suite(
 CLUSTER = Suite(
     [
         *(f"simulation::cluster::{it}" for it in ("markers", "only_voter", "stale", "scenarios")),
-        *("controller::", "transaction::", "log::state::transactions"),
+        *("controller::", "node::membership", "transaction::", "log::state::transactions"),
     ],
     "a_cluster_loses_nothing",
     seeds=1000,

@@ -147,3 +147,17 @@ fn a_member_of_an_earlier_release_that_forgets_its_runs_has_still_registered() {
     membership.forget_runs();
     assert!(membership.has_registered());
 }
+
+#[test]
+fn a_founders_files_from_before_it_registered_are_stale_once_it_has_another_raft_id() {
+    let is_stale = |founders: &[NodeId]| {
+        let mut files =
+            Membership::new(NodeId(1), Lineage::default(), founders.iter().copied().collect());
+        files.runs.push(Run(7));
+        let raft_id = RaftId::new(NodeId(2), 0);
+        let later = Generation { raft_id, incarnation: Incarnation(5), run: Run(9), serial: 0 };
+        files.age().is_stale(later)
+    };
+    let test = async move { assert_eq!([is_stale(&[NodeId(1)]), is_stale(&[])], [true, false]) };
+    crate::runtime::io::simulated::Machine::new(1).run(test).unwrap();
+}

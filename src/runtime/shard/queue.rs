@@ -4,28 +4,37 @@
 //! Senders that wait for space get it in their order of arrival. The receiver spins if it meets
 //! a slot that a sender is still filling, which takes a few instructions.
 
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, fence};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::task::Poll;
 
 use crossbeam_queue::ArrayQueue;
+use crossbeam_utils::CachePadded;
 use futures_util::task::AtomicWaker;
 use tokio::sync::Semaphore;
+
+/// The receiver hands free slots back this many at a time, since each time costs the senders a
+/// cache miss. The queue has as many extra slots.
+const SLOTS_AT_A_TIME: usize = if cfg!(test) { 2 } else { 256 };
 
 pub struct Queue<T> {
     items: ArrayQueue<T>,
     receiver: AtomicWaker,
     is_receiver_waiting: AtomicBool,
-    /// A permit for each free slot.
-    space: Semaphore,
+    /// A permit for each free slot that has been handed back.
+    space: CachePadded<Semaphore>,
+    freed: CachePadded<AtomicUsize>,
     has_senders: AtomicBool,
+    is_closed: AtomicBool,
 }
 
 impl<T> Queue<T> {
     pub fn new(capacity: usize) -> Queue<T> {
-        let (items, space) = (ArrayQueue::new(capacity), Semaphore::new(capacity));
-        let (receiver, is_receiver_waiting) = Default::default();
-        Queue { items, receiver, is_receiver_waiting, space, has_senders: true.into() }
+        let slots = capacity + SLOTS_AT_A_TIME - 1;
+        let (items, space) = (ArrayQueue::new(slots), Semaphore::new(slots).into());
+        let (receiver, is_receiver_waiting, freed, is_closed) = Default::default();
+        let has_senders = true.into();
+        Queue { items, receiver, is_receiver_waiting, space, freed, has_senders, is_closed }
     }
 
     /// Returns whether the receiver was still there. If it was not, the item has been dropped.
@@ -37,9 +46,8 @@ impl<T> Queue<T> {
         let Ok(slot) = slot else { return false };
         slot.forget();
         assert!(self.items.push(item).is_ok(), "a permit stands for a free slot");
-        // Either this sees what the receiver has set, or the receiver sees the item.
-        fence(SeqCst);
-        if self.space.is_closed() {
+        // A push is sequentially consistent: either these see a flag, or its setter sees the item.
+        if self.is_closed.load(SeqCst) {
             self.close();
             return false;
         }
@@ -56,7 +64,9 @@ impl<T> Queue<T> {
             let has_senders = self.has_senders.load(SeqCst);
             into.extend(std::iter::from_fn(|| self.items.pop()).take(most));
             if !into.is_empty() || !has_senders {
-                self.space.add_permits(into.len());
+                if self.freed.fetch_add(into.len(), Relaxed) + into.len() >= SLOTS_AT_A_TIME {
+                    self.space.add_permits(self.freed.swap(0, Relaxed));
+                }
                 return Poll::Ready(!into.is_empty());
             }
             self.receiver.register(context.waker());
@@ -83,6 +93,7 @@ impl<T> Queue<T> {
     /// Drops all items, and those that are sent later.
     pub fn close(&self) {
         self.space.close();
+        self.is_closed.store(true, SeqCst);
         fence(SeqCst);
         while self.items.pop().is_some() {}
     }
@@ -113,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_sender_that_waits_keeps_its_slot_and_holds_up_no_other() {
-        let (queue, mut burst) = (Queue::new(2), Vec::new());
+        let (queue, mut burst) = (Queue::new(1), Vec::new());
         let mut sends = [0, 1, 2, 3, 4].map(|item| Box::pin(queue.send(item)));
         let mut poll = |index: usize| block_on(poll_once(&mut sends[index]));
         assert_eq!([0, 1, 2].map(&mut poll), [Some(true), Some(true), None]);
