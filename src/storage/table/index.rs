@@ -49,7 +49,7 @@ impl Index {
             layers: Layers { runs: runs.into(), ..Layers::default() },
             next: end,
             stored: end,
-            rewrites: Rewrites { truncations: truncations, swept, last_truncation: Offset(0) },
+            rewrites: Rewrites { truncations, swept, last_truncation: Offset(0) },
             soonest: manifest.soonest_expiry,
             erased,
             tombstones_end: manifest.tombstones_end.unwrap_or(end),
