@@ -57,7 +57,7 @@ fn a_job_that_is_fully_named_runs_alone_and_its_figures_agree() {
 }
 
 #[test]
-fn a_sweep_covers_every_choice_and_compares_sequential_with_random() {
+fn the_default_suite_covers_every_choice_and_leads_with_durable_rates() {
     let report = measure("--duration 5ms --file-size 128MiB");
 
     for (key, count) in [("pattern", 4), ("io", 2), ("durability", 4), ("file_state", 3)] {
@@ -67,7 +67,42 @@ fn a_sweep_covers_every_choice_and_compares_sequential_with_random() {
     let rates = column(&report, "bytes_per_second");
     let ratio = number(&report["results"][0]["times_random"]);
     assert!((number(&rates[0]) / number(&rates[1]) / ratio - 1.0).abs() < 1e-9);
-    assert!(report["summary"][0].as_str().unwrap().starts_with("Sequential writes are "));
+    for (line, load) in [(0, "1MiB, depth 1"), (1, "1MiB, depth 8"), (3, "4KiB, depth 32")] {
+        let line = report["summary"][line].as_str().unwrap();
+        assert!(line.starts_with("Durable writes reach ") && line.contains(" sequential and "));
+        assert!(line.ends_with(&format!(" random ({load}, dsync).")), "{line}");
+    }
+    let summary = report["summary"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+    let compared = summary.filter(|it| it.starts_with("Buffered")).map(|it| it.split_once('('));
+    assert_eq!(
+        compared.map(|it| it.unwrap().1).collect::<Vec<_>>(),
+        ["seq-read, 1MiB, depth 8).", "seq-write, 1MiB, depth 8, fdatasync)."]
+    );
+}
+
+#[test]
+fn the_table_fits_100_columns_with_as_many_percentiles_as_it_can() {
+    let wide = "--pattern rand-write --block-size 128KiB --io direct,buffered \
+                --durability none,fdatasync --file-state prewritten,growing";
+    for (flags, last_headings) in [
+        ("--file-size 128MiB", "ops/s p50 p99"),
+        (ONE_JOB, "ops/s p50 p90 p99 p99.9 p99.99 max"),
+        (&format!("{wide} --file-size 4MiB"), "ops/s p50 p99"),
+        (
+            "--sustained --dir a --dir a/long/path/to/drive --file-size 4MiB",
+            "ops/s p50 p99 p99.9 max",
+        ),
+    ] {
+        let dir = scratch_dir();
+
+        let output = disk(dir.path(), flags).args(["--duration", "2ms"]).output().unwrap();
+
+        let text = String::from_utf8(output.stdout).unwrap();
+        let table = text.split("\n\n").nth(2).unwrap();
+        assert!(table.lines().all(|line| line.chars().count() <= 100), "{table}");
+        let headings: Vec<_> = table.lines().next().unwrap().split_whitespace().collect();
+        assert!(headings.join(" ").ends_with(last_headings), "{table}");
+    }
 }
 
 #[test]

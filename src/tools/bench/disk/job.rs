@@ -82,6 +82,15 @@ impl Job {
         Job { pattern, block_size, depth, cores: 1, io, durability, file }
     }
 
+    /// Whether it writes, and counts a write only when a sync has made it durable.
+    pub fn is_durable(&self) -> bool {
+        self.durability != Durability::None
+    }
+
+    pub fn is_unsynced_write(&self) -> bool {
+        self.pattern.is_write() && !self.is_durable()
+    }
+
     pub fn buffer_bytes(&self) -> u64 {
         self.block_size.saturating_mul((self.depth * self.cores) as u64)
     }
@@ -103,7 +112,7 @@ impl Job {
             (shows(Dimension::Depth), format!("depth {}", self.depth)),
             (shows(Dimension::Cores) && self.cores > 1, format!("{} cores", self.cores)),
             (self.io != Io::Direct, name(self.io)),
-            (self.durability != Durability::None, name(self.durability)),
+            (self.is_durable(), name(self.durability)),
             (self.file != FileState::Prewritten, name(self.file)),
         ];
         let shown = parts.into_iter().filter_map(|(is_shown, part)| is_shown.then_some(part));

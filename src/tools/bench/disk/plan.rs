@@ -126,6 +126,16 @@ fn default_suite(cpus: usize) -> Vec<Job> {
         jobs.extend(methods.map(|durability| Job { durability, file, ..small }));
     }
     jobs.extend([write, read].map(|job| Job { io: Io::Buffered, ..job }));
+    // Writes in flight share a flush, so only depth 1 shows what each sync costs.
+    jobs.push(Job { depth: 1, ..write });
+    for (size, depth) in [(4 * KIB, 32), (MIB, 1), (MIB, 8)] {
+        let unsynced =
+            [Pattern::SeqWrite, Pattern::RandWrite].map(|it| Job::plain(it, size, depth));
+        jobs.extend(unsynced.map(|job| Job { durability: Durability::Dsync, ..job }));
+    }
+    // Not O_DSYNC: io_uring runs a file's buffered writes in turn, so they could share no flush.
+    let synced = Job { durability: Durability::Fdatasync, ..write };
+    jobs.extend([synced, Job { io: Io::Buffered, ..synced }]);
     jobs
 }
 

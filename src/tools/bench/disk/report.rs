@@ -4,13 +4,31 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::job::{Dimension, Durability, Io, Job};
+use super::job::Dimension;
 use super::worker::Measurement;
 use super::{Settings, summary};
+use crate::tools::bench::latency::PERCENTILES;
 use crate::tools::bench::{Plot, Report, Row, Series, Unit, Value, name};
 
 /// The most lines in a plot, which is the number of colours.
 const MOST_LINES: usize = 8;
+/// The table leaves out latency percentiles until it is no wider than this.
+const TABLE_WIDTH: usize = 100;
+const PERCENTILES_BY_PRIORITY: [&str; 6] = ["p50", "p99", "max", "p99.9", "p90", "p99.99"];
+
+/// A column that tells jobs apart: its JSON key, its heading and its value.
+type Column = (&'static str, &'static str, fn(&Measurement) -> Value);
+
+const JOB_COLUMNS: [Column; 8] = [
+    ("dir", "dir", |it| it.dir.display().to_string().into()),
+    ("pattern", "pattern", |it| name(it.job.pattern).into()),
+    ("block_bytes", "block", |it| Value::Bytes(it.job.block_size)),
+    ("queue_depth", "depth", |it| it.job.depth.into()),
+    ("core_count", "cores", |it| it.job.cores.into()),
+    ("io", "I/O", |it| name(it.job.io).into()),
+    ("durability", "sync", |it| name(it.job.durability).into()),
+    ("file_state", "file", |it| name(it.job.file).into()),
+];
 
 pub fn build(
     settings: &Settings,
@@ -29,29 +47,50 @@ pub fn build(
     if let Some(rate) = settings.rate() {
         report.parameters = report.parameters.with("operations_per_second", "ops/s asked", rate);
     }
-    report.results = all.iter().map(|it| row(settings, all, it)).collect();
+    // Of the width, bytes/s and ops/s take 16. A percentile takes 9, with the gap before it.
+    let (mut headings, mut free_width) = (Vec::new(), TABLE_WIDTH - 16);
+    for (_, heading, value) in JOB_COLUMNS {
+        let texts: Vec<_> = all.iter().map(|it| value(it).to_string()).collect();
+        let varies = texts.iter().any(|text| *text != texts[0]);
+        if varies || ["pattern", "block", "depth"].contains(&heading) {
+            let width =
+                texts.iter().map(|text| text.chars().count()).fold(heading.len(), usize::max);
+            free_width = free_width.saturating_sub(width + 2);
+            headings.push(heading);
+        } else if let Some(shared) = all.first().filter(|_| heading != "dir") {
+            report.parameters = report.parameters.shown(heading, value(shared));
+        }
+    }
+    headings.extend(PERCENTILES_BY_PRIORITY.iter().take((free_width / 9).max(1)));
+    report.results = all.iter().map(|it| row(settings, all, it, &headings)).collect();
     report.summary = summary::sentences(settings, all);
     report.plots = plots(settings, all);
     report
 }
 
-fn row(settings: &Settings, all: &[Measurement], measurement: &Measurement) -> Row {
-    let Measurement { job, outcome, .. } = measurement;
-    let dir = measurement.dir.display().to_string();
-    let row = Row::default();
-    let row =
-        if settings.dirs.len() > 1 { row.with("dir", "dir", dir) } else { row.detail("dir", dir) };
-    let mut row = row
-        .with("pattern", "pattern", name(job.pattern))
-        .with("block_bytes", "block", Value::Bytes(job.block_size))
-        .with("queue_depth", "depth", job.depth)
-        .with("core_count", "cores", job.cores)
-        .with("io", "I/O", name(job.io))
-        .with("durability", "durability", name(job.durability))
-        .with("file_state", "file", name(job.file))
-        .with("bytes_per_second", "throughput", Value::BytesPerSecond(outcome.bytes_per_second()))
-        .with("operations_per_second", "ops/s", outcome.operations_per_second())
-        .with("latency", "", &outcome.latency)
+/// JSON gets every field. Of the job's columns and the percentiles, people get those in `headings`.
+fn row(
+    settings: &Settings,
+    all: &[Measurement],
+    measurement: &Measurement,
+    headings: &[&str],
+) -> Row {
+    let outcome = &measurement.outcome;
+    let mut row = Row::default();
+    for (key, heading, value) in JOB_COLUMNS {
+        row = match headings.contains(&heading) {
+            true => row.with(key, heading, value(measurement)),
+            false => row.detail(key, value(measurement)),
+        };
+    }
+    row = row
+        .with("bytes_per_second", "bytes/s", Value::BytesPerSecond(outcome.bytes_per_second()))
+        .with("operations_per_second", "ops/s", outcome.operations_per_second());
+    for (heading, percent) in PERCENTILES.iter().filter(|it| headings.contains(&it.0)) {
+        row = row.shown(heading, outcome.latency.percentile(*percent));
+    }
+    row = row
+        .detail("latency", &outcome.latency)
         .detail("bytes", outcome.bytes)
         .detail("operations", outcome.latency.count())
         .detail("seconds", outcome.elapsed)
@@ -83,16 +122,11 @@ fn plots(settings: &Settings, all: &[Measurement]) -> Vec<Plot> {
         sweep("Throughput by cores", Dimension::Cores, ("cores", Unit::Number)),
     ];
 
-    let has_both = |it: &&Measurement| {
-        all.iter()
-            .any(|other| other.job.io != it.job.io && Job { io: it.job.io, ..other.job } == it.job)
-    };
-    let mut pairs: Vec<_> = all.iter().filter(has_both).collect();
-    pairs.sort_by_key(|it| Job { io: Io::Direct, ..it.job }.to_string());
-    let bars = pairs.into_iter().map(bar).collect();
+    let pairs = all.iter().filter_map(|it| Some([summary::direct_equivalent(all, it)?, it]));
+    let bars = pairs.flatten().map(bar).collect();
     plots.push(Plot::bars("Direct against buffered", Unit::BytesPerSecond, bars));
 
-    let durable = all.iter().filter(|it| it.job.durability != Durability::None);
+    let durable = all.iter().filter(|it| it.job.is_durable());
     let medians = durable.map(|it| (label(it), it.outcome.latency.percentile(50.0).as_secs_f64()));
     plots.push(Plot::bars("A durable write, median", Unit::Seconds, medians.collect()));
 

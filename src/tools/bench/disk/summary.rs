@@ -1,10 +1,23 @@
-//! What the disk benchmark's results mean. Only jobs that differ in one respect are compared.
+//! What the disk benchmark's results mean. Only jobs that differ in one respect are compared, and
+//! a rate that a cache may have produced is never given without saying so.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::Settings;
 use super::job::{Durability, FileState, Io, Job, Pattern};
 use super::worker::Measurement;
 use crate::base::types::units::format_size;
 use crate::tools::bench::{Unit, Value, name};
+
+/// Unsynced writes that are this many times as fast as durable ones ended in a cache.
+const CACHED_RATIO: f64 = 1.25;
+
+const UNSYNCED: &str =
+    "Unsynced writes may measure a cache; for the durable rate, add --durability dsync.";
+const JUST_WRITTEN: &str = "The file was written just before, so reads may measure a cache.";
+const SHORT_RUN: &str =
+    "A short run may fit in a cache even with syncs; check with --sustained --durability dsync.";
 
 pub fn sentences(settings: &Settings, all: &[Measurement]) -> Vec<String> {
     let mut sentences = Vec::new();
@@ -14,13 +27,23 @@ pub fn sentences(settings: &Settings, all: &[Measurement]) -> Vec<String> {
             let total = throughput(all.iter().map(rate).sum());
             sentences.push(format!("Together the directories moved {total}."));
         }
+        if all.iter().any(|it| it.job.is_unsynced_write()) {
+            sentences.push(UNSYNCED.into());
+        }
     } else {
+        let loads: BTreeSet<_> =
+            all.iter().map(|it| (Reverse(it.job.block_size), it.job.depth)).collect();
+        sentences
+            .extend(loads.iter().filter_map(|&(size, depth)| durable_rates(all, size.0, depth)));
+        sentences.extend(durable_latency(all).into_iter().flatten());
+        sentences.extend(unsynced_rate(all).into_iter().flatten());
         sentences.extend(order(all, Pattern::SeqWrite, "writes"));
+        sentences.extend(read_rate(all).into_iter().flatten());
         sentences.extend(order(all, Pattern::SeqRead, "reads"));
-        sentences.extend(fastest(all, true, "Writes"));
-        sentences.extend(fastest(all, false, "Reads"));
-        sentences.extend(durability(all));
         sentences.extend(all.iter().filter_map(|it| buffering(all, it)).take(2));
+        if all.iter().any(|it| it.job.is_durable()) {
+            sentences.push(SHORT_RUN.into());
+        }
     }
     if let Some(asked) = settings.rate() {
         let behind = all.iter().filter(|it| it.outcome.operations_per_second() < 0.95 * asked);
@@ -41,56 +64,102 @@ pub fn times_random(all: &[Measurement], sequential: &Measurement) -> Option<f64
     Some(rate(sequential) / rate(find(all, Job { pattern, ..sequential.job })?))
 }
 
+/// The direct job to compare a buffered one with. Unsynced writes have none, because only the
+/// buffered job's time includes a flush.
+pub fn direct_equivalent<'a>(
+    all: &'a [Measurement],
+    buffered: &Measurement,
+) -> Option<&'a Measurement> {
+    let job = buffered.job;
+    find(all, Job { io: Io::Direct, ..job })
+        .filter(|_| job.io == Io::Buffered && !job.is_unsynced_write())
+}
+
+/// The best durable rate at one block size and depth, in both orders if a job ran in both.
+fn durable_rates(all: &[Measurement], size: u64, depth: usize) -> Option<String> {
+    let jobs = all.iter().filter(|it| it.job.is_durable());
+    let jobs = jobs.filter(|it| (it.job.block_size, it.job.depth) == (size, depth));
+    let best =
+        fastest(jobs.clone().filter(|it| times_random(all, it).is_some())).or(fastest(jobs))?;
+    let orders = [(Pattern::SeqWrite, "sequential"), (Pattern::RandWrite, "random")];
+    let rates = orders.into_iter().filter_map(|(pattern, order)| {
+        Some(format!("{} {order}", throughput(rate(find(all, Job { pattern, ..best.job })?))))
+    });
+    let (rates, label) = (rates.collect::<Vec<_>>().join(" and "), best.job.to_string());
+    let (_pattern, load) = label.split_once(", ")?;
+    Some(format!("Durable writes reach {rates} ({load})."))
+}
+
+/// The best and the worst way to make the lightest load durable.
+fn durable_latency(all: &[Measurement]) -> Option<Vec<String>> {
+    let median = |it: &&Measurement| it.outcome.latency.percentile(50.0);
+    let durable = all.iter().filter(|it| it.job.is_durable());
+    let best = durable.clone().min_by_key(|it| (it.job.depth, it.job.block_size, median(it)))?;
+    let load = |job| Job { durability: Durability::None, file: FileState::Prewritten, ..job };
+    let worst = durable.filter(|it| load(it.job) == load(best.job)).max_by_key(median)?;
+    let cost = |it: &Measurement| format!("{} ({})", Value::Time(median(&it)), it.job);
+    let mut sentences = vec![format!("The median durable write takes {}.", cost(best))];
+    if worst.job != best.job {
+        sentences.push(format!("The slowest method takes {}.", cost(worst)));
+    }
+    Some(sentences)
+}
+
+/// The unsynced job that a sync slows most, or the fastest if none also ran with a sync.
+fn unsynced_rate(all: &[Measurement]) -> Option<[String; 2]> {
+    let synced = |unsynced: &Measurement| {
+        let is_same = |job| Job { durability: Durability::None, ..job } == unsynced.job;
+        fastest(all.iter().filter(|it| it.job.is_durable() && is_same(it.job)))
+    };
+    let jobs = all.iter().filter(|it| it.job.is_unsynced_write());
+    let ratios = jobs.clone().filter_map(|it| Some((rate(it) / rate(synced(it)?), it)));
+    let best = ratios.max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1).or(fastest(jobs))?;
+    let verdict = synced(best).map_or(UNSYNCED.into(), |durable| {
+        let (ratio, method) = (rate(best) / rate(durable), name(durable.job.durability));
+        let meaning = match ratio >= CACHED_RATIO {
+            true => "so it measures a cache, not durable storage",
+            false => "so a sync costs little, or a cache ignores it",
+        };
+        format!("That is {ratio:.2} times the rate with {method}, {meaning}.")
+    });
+    Some([format!("Unsynced writes run at {} ({}).", throughput(rate(best)), best.job), verdict])
+}
+
+fn read_rate(all: &[Measurement]) -> Option<[String; 2]> {
+    let best = fastest(all.iter().filter(|it| !it.job.pattern.is_write()))?;
+    Some([format!("Reads reach {} ({}).", throughput(rate(best)), best.job), JUST_WRITTEN.into()])
+}
+
+/// The range of `times_random`. A cache hides the cost of order, so durable jobs take precedence.
 fn order(all: &[Measurement], pattern: Pattern, noun: &str) -> Option<String> {
     let jobs = all.iter().filter(|it| it.job.pattern == pattern);
     let mut ratios: Vec<_> = jobs.filter_map(|it| Some((times_random(all, it)?, it.job))).collect();
+    let is_durable = ratios.iter().any(|it| it.1.is_durable());
+    ratios.retain(|it| it.1.is_durable() == is_durable);
     ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let at = |job: Job| format!("{} and depth {}", format_size(job.block_size), job.depth);
     let (most, job) = ratios.pop()?;
-    let relation = if most > 1.0 { "faster than" } else { "as fast as" };
-    let least = ratios.first().map_or_else(String::new, |&(least, job)| {
-        format!(", down to {least:.2} times at {}", at(job))
-    });
-    let best = at(job);
-    Some(format!("Sequential {noun} are {most:.2} times {relation} random ones at {best}{least}."))
-}
-
-fn fastest(all: &[Measurement], is_write: bool, noun: &str) -> Option<String> {
-    let jobs = all.iter().filter(|it| it.job.pattern.is_write() == is_write);
-    let best = jobs.max_by(|a, b| rate(a).total_cmp(&rate(b)))?;
-    Some(format!("{noun} reach {} ({}).", throughput(rate(best)), best.job))
-}
-
-fn durability(all: &[Measurement]) -> Option<String> {
-    let median = |it: &&Measurement| it.outcome.latency.percentile(50.0);
-    let durable = all.iter().filter(|it| it.job.durability != Durability::None);
-    let best = durable.clone().min_by_key(median)?;
-    let load = |job| Job { durability: Durability::None, file: FileState::Prewritten, ..job };
-    let worst = durable.filter(|it| load(it.job) == load(best.job)).max_by_key(median)?;
-    let cost = |it: &Measurement| {
-        let (method, file) = (name(it.job.durability), name(it.job.file));
-        format!("{} with {method} on a {file} file", Value::Time(median(&it)))
+    let least = ratios.first().map_or_else(String::new, |it| format!("{:.2} to ", it.0));
+    let kind = match (is_durable, pattern.is_write()) {
+        (true, _) => "Durable sequential",
+        (false, true) => "Unsynced sequential",
+        (false, false) => "Sequential",
     };
-    let (size, depth) = (format_size(best.job.block_size), best.job.depth);
-    let range = match worst.job == best.job {
-        true => cost(best),
-        false => format!("from {} to {}", cost(best), cost(worst)),
-    };
-    Some(format!("The median durable {size} write at depth {depth} takes {range}."))
+    let (size, depth) = (format_size(job.block_size), job.depth);
+    Some(format!(
+        "{kind} {noun} are {least}{most:.2} times as fast as random \
+         (best at {size}, depth {depth})."
+    ))
 }
 
 fn buffering(all: &[Measurement], buffered: &Measurement) -> Option<String> {
-    let direct = find(all, Job { io: Io::Direct, ..buffered.job })?;
+    let direct = direct_equivalent(all, buffered)?;
     let cost = |it: &Measurement| it.outcome.cpu_time.as_secs_f64() / it.outcome.bytes as f64;
-    (buffered.job.io == Io::Buffered).then(|| {
-        format!(
-            "Buffered I/O has {:.2} times the throughput of direct, for {:.1} times the CPU per \
-             byte ({}).",
-            rate(buffered) / rate(direct),
-            cost(buffered) / cost(direct),
-            direct.job
-        )
-    })
+    Some(format!(
+        "Buffered has {:.2}x direct's rate, for {:.1}x the CPU per byte ({}).",
+        rate(buffered) / rate(direct),
+        cost(buffered) / cost(direct),
+        direct.job
+    ))
 }
 
 /// A drive that runs out of cache, or gets hot, ends slower than it began.
@@ -109,6 +178,10 @@ fn steadiness(measurement: &Measurement) -> Option<String> {
     ))
 }
 
+fn fastest<'a>(jobs: impl Iterator<Item = &'a Measurement>) -> Option<&'a Measurement> {
+    jobs.max_by(|a, b| rate(a).total_cmp(&rate(b)))
+}
+
 fn find(all: &[Measurement], job: Job) -> Option<&Measurement> {
     all.iter().find(|it| it.job == job)
 }
@@ -119,4 +192,109 @@ fn rate(measurement: &Measurement) -> f64 {
 
 fn throughput(bytes_per_second: f64) -> String {
     Unit::BytesPerSecond.show(bytes_per_second)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::worker::Outcome;
+    use super::*;
+    use Durability::{Dsync, Fdatasync};
+    use Io::{Buffered, Direct};
+    use Pattern::{RandWrite, SeqRead, SeqWrite};
+
+    const NO_SYNC: Durability = Durability::None;
+
+    /// The summary of 1 MiB jobs with these rates in MB/s. Each took a second of CPU time.
+    fn summary(sustained: bool, jobs: &[(Pattern, Io, Durability, u64)]) -> Vec<String> {
+        let measure = |&(pattern, io, durability, rate): &(_, _, _, u64)| {
+            let job = Job { io, durability, ..Job::plain(pattern, 1 << 20, 8) };
+            let (bytes, second) = (rate * 1_000_000, Duration::from_secs(1));
+            let mut outcome =
+                Outcome { bytes, elapsed: second, cpu_time: second, ..Outcome::default() };
+            outcome.latency.record(second / rate as u32);
+            Measurement { job, dir: ".".into(), file_size: 1 << 30, outcome }
+        };
+        let all: Vec<_> = jobs.iter().map(measure).collect();
+        sentences(&Settings { sustained, ..Settings::default() }, &all)
+    }
+
+    #[test]
+    fn durable_rates_come_first_and_a_much_faster_unsynced_rate_is_called_a_cache() {
+        let jobs = [
+            (SeqWrite, Direct, NO_SYNC, 6080),
+            (RandWrite, Direct, NO_SYNC, 2000),
+            (SeqWrite, Direct, Dsync, 700),
+            (RandWrite, Direct, Dsync, 350),
+        ];
+
+        assert_eq!(
+            summary(false, &jobs),
+            [
+                "Durable writes reach 700 MB/s sequential and 350 MB/s random (1MiB, depth 8, dsync).",
+                "The median durable write takes 1.43 ms (seq-write, 1MiB, depth 8, dsync).",
+                "Unsynced writes run at 6.08 GB/s (seq-write, 1MiB, depth 8).",
+                "That is 8.69 times the rate with dsync, so it measures a cache, not durable storage.",
+                "Durable sequential writes are 2.00 times as fast as random (best at 1MiB, depth 8).",
+                SHORT_RUN,
+            ]
+        );
+    }
+
+    #[test]
+    fn an_unsynced_rate_near_the_durable_one_is_not_called_a_cache() {
+        let summary =
+            summary(false, &[(SeqWrite, Direct, NO_SYNC, 770), (SeqWrite, Direct, Dsync, 700)]);
+
+        assert_eq!(summary[0], "Durable writes reach 700 MB/s sequential (1MiB, depth 8, dsync).");
+        assert_eq!(
+            summary[3],
+            "That is 1.10 times the rate with dsync, so a sync costs little, or a cache ignores it."
+        );
+    }
+
+    #[test]
+    fn a_cache_is_reported_even_if_the_fastest_job_does_not_show_it() {
+        let jobs = [
+            (SeqWrite, Direct, NO_SYNC, 770),
+            (SeqWrite, Direct, Dsync, 700),
+            (RandWrite, Direct, NO_SYNC, 600),
+            (RandWrite, Direct, Dsync, 100),
+        ];
+
+        assert!(
+            summary(false, &jobs)[3].starts_with("That is 6.00 times the rate with dsync, so it")
+        );
+    }
+
+    #[test]
+    fn a_rate_that_nothing_checks_comes_with_a_warning() {
+        let write = [(SeqWrite, Direct, NO_SYNC, 6080)];
+
+        assert_eq!(summary(false, &write)[1..], [UNSYNCED]);
+        assert_eq!(summary(true, &write), [UNSYNCED]);
+        assert_eq!(summary(true, &[(SeqWrite, Direct, Dsync, 700)]), [""; 0]);
+        assert_eq!(summary(false, &[(SeqRead, Direct, NO_SYNC, 8000)])[1..], [JUST_WRITTEN]);
+    }
+
+    #[test]
+    fn buffered_and_direct_writes_are_compared_only_when_both_sync() {
+        let mut summary = summary(
+            false,
+            &[
+                (SeqWrite, Direct, NO_SYNC, 6080),
+                (SeqWrite, Buffered, NO_SYNC, 900),
+                (SeqWrite, Direct, Fdatasync, 700),
+                (SeqWrite, Buffered, Fdatasync, 350),
+            ],
+        );
+
+        summary.retain(|it| it.starts_with("Buffered"));
+        assert_eq!(
+            summary,
+            ["Buffered has 0.50x direct's rate, for 2.0x the CPU per byte \
+                 (seq-write, 1MiB, depth 8, fdatasync)."]
+        );
+    }
 }

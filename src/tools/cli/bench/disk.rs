@@ -17,14 +17,14 @@ type CpuList = Vec<usize>;
 /// Measure what a drive can do, without the engine
 ///
 /// With no job flag, this runs a default suite of jobs in under a minute. Job flags take lists,
-/// such as 4KiB,1MiB, and every combination runs.
+/// such as 4KiB,1MiB, and every combination runs. A write with no sync may measure only a cache.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   corelog bench disk --dir /mnt/nvme --report disk.html
   corelog bench disk --pattern seq-write --block-size 1MiB --queue-depth 8 --json
   corelog bench disk --pattern seq-write --block-size 4KiB --queue-depth 1 --durability dsync,fsync
-  corelog bench disk --sustained --dir /mnt/a --dir /mnt/b --duration 10m")]
+  corelog bench disk --sustained --durability dsync --dir /mnt/a --dir /mnt/b --duration 10m")]
 pub struct Disk {
     /// Where to put the benchmark's own files; with --sustained, repeat it for several drives
     #[arg(long = "dir", value_name = "DIR", default_value = ".")]
