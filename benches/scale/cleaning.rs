@@ -17,7 +17,8 @@ use crate::support::{Batch, Record, Topic, wait_until};
 const PAIRS: usize = 5;
 const RECORDS_PER_SECOND: f64 = 20_000.0;
 const LOAD: &str = "--record-size 1KiB --batch-size 4KiB --partitions 16 \
-                    --partitions-per-request 1 --warm-up 300ms --verify-partitions 1";
+                    --partitions-per-request 1 --warm-up 300ms --verify-partitions 1 \
+                    --no-idempotence";
 const LONGEST_WINDOW: Duration = Duration::from_secs(2);
 const KEYED_PARTITIONS: i32 = 8;
 const KEYED_PARTITION_BYTES: usize = 128 * MIB;

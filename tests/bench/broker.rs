@@ -1,12 +1,18 @@
 //! `corelog bench broker`, against a real broker.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Command, Output, Stdio};
 
+use kafka_protocol::messages::DescribeProducersRequest;
+use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use serde_json::Value;
 
-use crate::support::{Broker, corelog};
+use crate::support::requests::{batches, text};
+use crate::support::{Broker, StoredBatch, Topic, corelog};
+
+const SMALL_LOAD: &str = "--partitions 1 --batch-size 8KiB --max-bytes 64KiB --warm-up 0s";
 
 fn bench(broker: &Broker, flags: &str) -> Command {
     let mut command = corelog();
@@ -26,10 +32,19 @@ fn run(broker: &Broker, flags: &str) -> Value {
     result(bench(broker, flags).output().unwrap())
 }
 
-/// Runs a small load on one partition, calls `meddle` before it is verified, and expects a failure.
-fn failure_after(broker: &mut Broker, meddle: impl FnOnce(&mut Broker)) -> String {
-    let flags = "--partitions 1 --batch-size 8KiB --max-bytes 64KiB --warm-up 0s --pause";
-    let mut command = bench(broker, flags);
+/// What a partition holds, if that is less than 1 MiB.
+fn stored(broker: &Broker, topic: &str, partition: i32) -> Vec<StoredBatch> {
+    let topic = Topic { name: topic.to_owned(), ..Topic::unused() };
+    batches(&broker.connect().fetch(&topic, partition, 0))
+}
+
+fn committed(broker: &Broker, group: usize) -> Vec<(i32, i64)> {
+    broker.connect().committed(&text(&format!("corelog-bench-group-{group}")).into())
+}
+
+/// Runs a load, calls `meddle` before it is verified, and expects a failure.
+fn failure_after(broker: &mut Broker, flags: &str, meddle: impl FnOnce(&mut Broker)) -> String {
+    let mut command = bench(broker, &format!("{flags} --pause"));
     let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut stdin = child.stdin.take().unwrap();
     let mut stderr = BufReader::new(child.stderr.take().unwrap());
@@ -99,8 +114,118 @@ fn drainers_read_each_record_of_a_backlog_once() {
 }
 
 #[test]
+fn each_producer_numbers_its_records_in_each_partition() {
+    let broker = Broker::start();
+
+    let load = "--producers 3 --partitions 5 --partitions-per-request 2 --batch-records 7";
+    run(&broker, &format!("{load} --record-size 100 --warm-up 0s --max-bytes 256KiB"));
+
+    let mut producers = BTreeSet::new();
+    for partition in 0..5 {
+        let mut last_sequences = BTreeMap::new();
+        for batch in stored(&broker, "corelog-bench", partition) {
+            *last_sequences.entry(batch.producer_id).or_insert(-1) += 7;
+        }
+        let topic = TopicRequest::default()
+            .with_name(text("corelog-bench").into())
+            .with_partition_indexes(vec![partition]);
+        let request = DescribeProducersRequest::default().with_topics(vec![topic]);
+        let known = broker.connect().call(0, &request).topics.remove(0).partitions.remove(0);
+        let known = known.active_producers.iter().map(|it| (it.producer_id.0, it.last_sequence));
+        assert_eq!(BTreeMap::from_iter(known), last_sequences);
+        producers.extend(last_sequences.into_keys());
+    }
+    assert_eq!(producers.len(), 3);
+    assert!(!producers.contains(&-1));
+}
+
+#[test]
+fn producers_are_idempotent_unless_a_flag_rules_it_out() {
+    let broker = Broker::start();
+    for (topic, flags, is_idempotent, is_explained) in [
+        ("default", "", true, false),
+        ("off", "--no-idempotence", false, false),
+        ("one", "--acks 1", false, true),
+        ("zero", "--acks 0", false, true),
+        ("deep", "--in-flight 6", false, true),
+    ] {
+        let output = bench(&broker, &format!("{SMALL_LOAD} --topic {topic} {flags}")).output();
+        let report: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
+
+        assert_eq!(report["parameters"]["idempotent"], is_idempotent, "{flags}");
+        assert_eq!(report.to_string().contains("were not idempotent"), is_explained, "{flags}");
+        assert_eq!(stored(&broker, topic, 0)[0].producer_id >= 0, is_idempotent, "{flags}");
+    }
+}
+
+#[test]
+fn each_codec_stores_json_and_reports_its_size_before_and_after_compression() {
+    let broker = Broker::start();
+    let load =
+        "--partitions 1 --record-size 300 --batch-records 25 --max-bytes 150000 --warm-up 0s";
+    for (id, codec) in (0..).zip(["none", "gzip", "snappy", "lz4", "zstd"]) {
+        let payload = if codec == "none" { "--payload json" } else { "" };
+        let result =
+            run(&broker, &format!("{load} --topic {codec} --compression {codec} {payload}"));
+
+        let stored = stored(&broker, codec, 0);
+        let topic = Topic { name: codec.to_owned(), ..Topic::unused() };
+        let wire_bytes = broker.connect().fetch(&topic, 0, 0).records.unwrap().len();
+        assert_eq!(result["bytes"], 150_000);
+        assert_eq!(result["wire_bytes"], wire_bytes);
+        assert_eq!(wire_bytes < 100_000, codec != "none", "{codec}: {wire_bytes}");
+        assert_eq!(Vec::from_iter(stored.iter().map(|it| it.attributes)), [id; 20]);
+        for record in stored.iter().flat_map(|it| &it.records) {
+            assert_eq!(record.text().len(), 300);
+            assert!(serde_json::from_str::<Value>(&record.text()).unwrap()["user_id"].is_u64());
+        }
+    }
+}
+
+#[test]
+fn groups_follow_compressed_batches_and_commit_the_ends_of_the_partitions() {
+    let broker = Broker::start();
+
+    let load = "--compression lz4 --partitions 3 --batch-records 10 --max-bytes 512KiB --keyed";
+    let result = run(&broker, &format!("{load} --consumers 2 --commit-interval 5ms"));
+
+    let end = |index| (index, stored(&broker, "corelog-bench", index).pop().unwrap().next_offset());
+    for group in 0..2 {
+        assert_eq!(committed(&broker, group), [0, 1, 2].map(end));
+    }
+    assert_eq!(result["verified_groups"], 2);
+    assert_eq!(result["commit_latency"]["count"], result["commits"]);
+    assert_eq!(result["end_to_end_latency"]["count"], 2 * result["batches"].as_u64().unwrap());
+}
+
+#[test]
+fn each_reported_commit_moves_a_group_on_by_one() {
+    let broker = Broker::start();
+    let mut commits = 0;
+    for _ in 0..2 {
+        let result = run(&broker, "--committers 5 --partitions 2 --duration 100ms --warm-up 0s");
+
+        commits += result["commits"].as_i64().unwrap();
+        assert_eq!((0..5).map(|group| committed(&broker, group)[1].1).sum::<i64>(), commits);
+    }
+    assert_eq!(stored(&broker, "corelog-bench", 0).len(), 0);
+}
+
+#[test]
+fn an_offset_that_a_group_did_not_commit_last_fails_the_run() {
+    let committers = "--committers 2 --partitions 1 --duration 10ms --warm-up 10ms";
+    for flags in [committers, &format!("{SMALL_LOAD} --consumers 2 --commit-interval 1h")] {
+        let message = failure_after(&mut Broker::start(), flags, |broker| {
+            broker.stdout_of("group reset corelog-bench-group-1 --to start");
+        });
+
+        assert!(message.contains("-group-1\" has offset 0 for partition 0"), "{message}");
+    }
+}
+
+#[test]
 fn a_record_that_was_not_acknowledged_fails_the_run() {
-    let message = failure_after(&mut Broker::start(), |broker| {
+    let message = failure_after(&mut Broker::start(), SMALL_LOAD, |broker| {
         run(broker, "--partitions 1 --batch-size 1 --max-bytes 1 --warm-up 0s");
     });
 
@@ -109,14 +234,16 @@ fn a_record_that_was_not_acknowledged_fails_the_run() {
 
 #[test]
 fn other_records_at_the_acknowledged_offsets_fail_the_run() {
-    let message = failure_after(&mut Broker::start(), |broker| {
-        broker.stop();
-        fs::remove_dir_all(&broker.serve.data_dirs[0]).unwrap();
-        broker.start_again();
-        run(broker, "--partitions 1 --batch-size 8KiB --max-bytes 64KiB --warm-up 0s");
-    });
+    for flags in [SMALL_LOAD, &format!("{SMALL_LOAD} --compression zstd")] {
+        let message = failure_after(&mut Broker::start(), flags, |broker| {
+            broker.stop();
+            fs::remove_dir_all(&broker.serve.data_dirs[0]).unwrap();
+            broker.start_again();
+            run(broker, flags);
+        });
 
-    assert!(message.contains("has bytes that were not sent at offset 0"), "{message}");
+        assert!(message.contains("has bytes that were not sent at offset 0"), "{message}");
+    }
 }
 
 #[test]
@@ -130,6 +257,13 @@ fn impossible_loads_are_refused_with_a_remedy() {
         ("--duration 0s", "write 1ms or more"),
         ("--drainers 17", "1..=16"),
         ("--drainers 2 --rate 100", "cannot be used with"),
+        ("--compression brotli", "zstd"),
+        ("--batch-records 100000", "lower --batch-records"),
+        ("--batch-records 5 --batch-size 1KiB", "cannot be used with"),
+        ("--commit-interval 1s", "--consumers"),
+        ("--commit-interval 1s --consumers 0", "give --consumers 1 or more"),
+        ("--committers 2 --compression lz4", "cannot be used with"),
+        ("--committers 2 --drainers 2", "cannot be used with"),
         ("--backlog 1MiB", "--drainers"),
     ] {
         let output = bench(&broker, flags).output().unwrap();

@@ -28,6 +28,18 @@ DELIVERED: dict[str, Measure] = {
     "records/s": lambda it: it.client["records_per_second"],
     "replayed MB/s": lambda it: it.client.get("replayed_bytes_per_second", 0) / 1e6,
 }
+RECORDS: dict[str, Measure] = {
+    "records/s": lambda it: it.client["records_per_second"],
+    "MB/s on the wire": lambda it: it.client["wire_bytes_per_second"] / 1e6,
+    "records per CPU-second": lambda it: it.client["records"] / it.cpu_seconds,
+    "produce p99, ms": latency("produce", "p99"),
+}
+COMMITS: dict[str, Measure] = {
+    "commits/s": lambda it: it.client["commits_per_second"],
+    "commits per CPU-second": lambda it: it.client["commits"] / it.cpu_seconds,
+    "commit p50, ms": latency("commit", "p50"),
+    "commit p99, ms": latency("commit", "p99"),
+}
 
 
 def medians(
@@ -82,6 +94,8 @@ def render(results: Results) -> str:
     saturating = [it for it in results.workloads if WORKLOADS[it].saturates]
     paced = [it for it in results.workloads if WORKLOADS[it].is_paced]
     draining = [it for it in results.workloads if WORKLOADS[it].drains]
+    idempotent = [it for it in results.workloads if WORKLOADS[it].is_idempotent]
+    committing = [it for it in results.workloads if WORKLOADS[it].commits]
     reads = {it: RATES[it] for it in ("MB/s", "MB per CPU-second")}
     latencies = LATENCIES | DELIVERED | LOADS
     starts = [
@@ -115,6 +129,9 @@ def render(results: Results) -> str:
         ),
         limited(results, "Saturating workloads", saturating, RATES | LOADS),
         ratios(results, saturating, RATES),
+        limited(results, "Idempotent producers of JSON", idempotent, RECORDS),
+        limited(results, "Offset commits", committing, COMMITS | LOADS),
+        ratios(results, committing, COMMITS),
         table(
             "Fixed-rate workloads",
             ["workload", "system", *latencies],

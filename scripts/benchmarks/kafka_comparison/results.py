@@ -84,7 +84,7 @@ class Results:
             device = median(self.device_reads or [float("inf")])
         limits = {
             "client": typical(lambda it: it.client["client_cpu_share"]) >= BUSY,
-            "device": typical(lambda it: it.flushed_bytes_per_second) >= NEAR_DEVICE * device,
+            "device": typical(stored_bytes_per_second) >= NEAR_DEVICE * device,
             "broker CPU": typical(lambda it: it.cores_busy) >= BUSY,
         }
         return ", ".join(name for name, is_reached in limits.items() if is_reached) or "waiting"
@@ -92,6 +92,14 @@ class Results:
 
 def megabytes_per_second(trial: Trial) -> float:
     return trial.bytes_per_second / 1e6
+
+
+def stored_bytes_per_second(trial: Trial) -> float:
+    """With the flush. Compressed records take less of the device than their own size."""
+    client = trial.client
+    is_compressed = client.get("wire_bytes", float("inf")) < client.get("bytes", 0)
+    share: float = client["wire_bytes"] / client["bytes"] if is_compressed else 1
+    return trial.flushed_bytes_per_second * share
 
 
 def latency(kind: str, percentile: str) -> Measure:
@@ -103,7 +111,7 @@ def cautions(trial: Trial) -> list[str]:
     """Why a run may not show a steady state."""
     workload, client = WORKLOADS[trial.workload], trial.client
     found = write_cautions(trial) if workload.saturates else []
-    if client["records_per_second"] < KEPT_UP * workload.number("--rate"):
+    if workload.is_paced and client["records_per_second"] < KEPT_UP * workload.number("--rate"):
         found.append("the rate fell short of the one offered")
     if workload.is_paced and client["client_cpu_share"] >= BUSY:
         found.append("the generator's core was full")

@@ -113,7 +113,9 @@ class Comparison:
 
     def run_rounds(self, workloads: Sequence[Workload]) -> None:
         options = self.options
-        jvms = [it for it in self.jvms if not (it.syncs and workloads[0].is_about_reads)]
+        # Kafka is made to sync by a setting of the workload's topic, which commits do not go to.
+        skips_syncing = workloads[0].is_about_reads or workloads[0].commits
+        jvms = [it for it in self.jvms if not (it.syncs and skips_syncing)]
         systems = [it for it in self.systems if it in jvms or it not in self.jvms]
         retaining = jvms if workloads[0].keeps_topic else []
         if not systems:
@@ -136,14 +138,17 @@ class Comparison:
                 is_settling = workload.is_paced and system not in jvms
                 warm_up = options.warm_up * (SETTLING if is_settling else 1)
                 times = f"--warm-up {warm_up:g}s --duration {options.duration}s"
-                limits = f"{times} --max-bytes {max_bytes()}"
-                trial = self.generator.measure(system, workload, limits, self.idle(system))
+                idle = self.idle(system)
+                trial = self.generator.measure(system, workload, times, max_bytes(), idle)
                 self.results.trials.append(trial)
-                say(
-                    f"{workload.name}, round {index + 1} of {options.rounds}, {system.name}: "
-                    f"{trial.bytes_per_second / 1e6:.1f} MB/s, "
+                figures = (
+                    f"{trial.client['commits_per_second']:.0f} commits a second"
+                    if workload.commits
+                    else f"{trial.bytes_per_second / 1e6:.1f} MB/s, "
                     f"{trial.bytes_per_cpu_second / 1e6:.1f} MB per CPU-second"
                 )
+                turn = f"round {index + 1} of {options.rounds}"
+                say(f"{workload.name}, {turn}, {system.name}: {figures}")
                 if system not in retaining:
                     system.discard_data()
         for jvm in retaining:

@@ -80,7 +80,7 @@ def both(
 
 def efficiency(results: Results) -> Iterator[Target]:
     for name in results.workloads:
-        if WORKLOADS[name].saturates:
+        if name in ("large", "small", "many"):
             yield from against(
                 results,
                 name,

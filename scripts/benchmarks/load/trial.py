@@ -71,7 +71,9 @@ class Generator:
         return pinned(self.cpu, self.binary, "bench", "broker", "--json", *target, *load)
 
     def warm(self, system: System, workload: Workload, seconds: float, max_bytes: int) -> None:
-        flags = f"--warm-up 0 --duration {seconds}s --max-bytes {max_bytes} --verify-partitions 0"
+        flags = f"--warm-up 0 --duration {seconds}s"
+        if not workload.commits:
+            flags += f" --max-bytes {max_bytes} --verify-partitions 0"
         if workload.drains:
             workload, flags = replace(workload, backlog_bytes=BACKLOG_BYTES), ""
         done = subprocess.run(self.prepare(system, workload, flags), capture_output=True, text=True)
@@ -79,10 +81,12 @@ class Generator:
             raise SystemExit(f"the warm-up of {system.name} failed:\n{done.stderr}")
 
     def measure(
-        self, system: System, workload: Workload, limits: str, idle: Sequence[int]
+        self, system: System, workload: Workload, times: str, max_bytes: int, idle: Sequence[int]
     ) -> Trial:
         """`idle` are the processes of the other systems, whose CPU time is not this one's."""
-        flags = f"{limits} --verify-partitions {self.verify_partitions}"
+        flags = times
+        if not workload.commits:
+            flags += f" --max-bytes {max_bytes} --verify-partitions {self.verify_partitions}"
         command = [*self.prepare(system, workload, "" if workload.drains else flags), "--pause"]
         system.sync()
         with Paused(command, f"{workload.name} on {system.name}") as load:
@@ -118,12 +122,13 @@ class Generator:
         flush = flushed - end
         # The counters tick in hundredths of a second.
         cpu = max((flushed - start).cpu - compiled, 0.01)
+        moved = 0 if workload.commits else client["bytes"]
         return Trial(
             workload=workload.name,
             system=system.name,
-            bytes_per_second=client["bytes_per_second"],
-            flushed_bytes_per_second=client["bytes"] / (client["seconds"] + flush.clock),
-            bytes_per_cpu_second=client["bytes"] / cpu,
+            bytes_per_second=moved / client["seconds"],
+            flushed_bytes_per_second=moved / (client["seconds"] + flush.clock),
+            bytes_per_cpu_second=moved / cpu,
             cpu_seconds=cpu,
             flush_cpu_seconds=flush.cpu,
             flush_seconds=flush.clock,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-COMMON_FLAGS = "--acks all --in-flight 5"
+CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class Workload:
     backlog_bytes: int = 0
     # Where reads are the subject, a Kafka that syncs adds nothing to the one that does not.
     is_about_reads: bool = False
+    is_idempotent: bool = False
+    in_flight: int = 5
 
     @property
     def is_paced(self) -> bool:
@@ -26,8 +28,14 @@ class Workload:
         return self.number("--drainers") > 0
 
     @property
+    def commits(self) -> bool:
+        """Whether it only commits offsets."""
+        return self.number("--committers") > 0
+
+    @property
     def saturates(self) -> bool:
-        return not (self.is_paced or self.drains)
+        """Whether it writes records as fast as it can."""
+        return not (self.is_paced or self.drains or self.commits)
 
     def number(self, flag: str) -> int:
         """The value of a flag, or 0 without it."""
@@ -36,13 +44,24 @@ class Workload:
 
     def arguments(self) -> list[str]:
         backlog = f"--backlog {self.backlog_bytes}" if self.backlog_bytes else ""
-        producing = "" if self.drains else f"--partitions {self.partitions} {COMMON_FLAGS}"
-        return f"{self.flags} {backlog} {producing}".split()
+        if self.drains:
+            return f"{self.flags} {backlog}".split()
+        sending = f"--acks all --in-flight {self.in_flight}"
+        sending += "" if self.is_idempotent else " --no-idempotence"
+        own = f"{self.flags} {backlog} --partitions {self.partitions}"
+        return (own if self.commits else f"{own} {sending}").split()
 
 
 def shape(record: str, batch: str, producers: int, per_request: int) -> str:
     return (
         f"--record-size {record} --batch-size {batch} --producers {producers} "
+        f"--partitions-per-request {per_request}"
+    )
+
+
+def events(records: int, producers: int, per_request: int) -> str:
+    return (
+        f"--payload json --record-size 300 --batch-records {records} --producers {producers} "
         f"--partitions-per-request {per_request}"
     )
 
@@ -71,6 +90,17 @@ WORKLOADS = {
         Workload(
             "cold", BACKLOG_PARTITIONS, "--drainers 8", backlog_bytes=2 << 30, is_about_reads=True
         ),
+        *(
+            Workload(
+                f"json-{it}", 16, f"{events(250, 4, 4)} --compression {it}", is_idempotent=True
+            )
+            for it in CODECS
+        ),
+        *(
+            Workload(f"single-{it}", 16, events(1, it, 1), is_idempotent=True, in_flight=1)
+            for it in (8, 200)
+        ),
+        Workload("commits", 16, "--committers 100"),
     ]
 }
 # These are compared with each other, so they share their rounds.

@@ -8,17 +8,24 @@ use futures_util::future::try_join_all;
 
 use super::consumer::Consumer;
 use super::digest::Digest;
+use super::payload::Payload;
 use super::phase::{Load, Outcome, Phase, Window, block_on};
 use super::producer::{Limit, Sending};
 use super::target::Target;
-use super::template::Template;
+use super::template::{Fill, Shape, Template};
+use crate::base::record::Compression;
 use crate::runtime::io::system::process_cpu_time;
 use crate::tools::bench::Interrupt;
 use crate::tools::client::{Cluster, NewTopic};
 
 pub const PARTITIONS: usize = 16;
-const RECORD_SIZE: usize = 1 << 10;
-const BATCH_SIZE: usize = 256 << 10;
+const SHAPE: Shape = Shape {
+    record_size: 1 << 10,
+    fill: Fill::Bytes(256 << 10),
+    keyed: false,
+    payload: Payload::Random,
+    compression: Compression::None,
+};
 
 #[derive(Clone)]
 pub struct Backlog {
@@ -31,7 +38,7 @@ impl Backlog {
     pub fn write(load: &Load, cluster: &mut Cluster, interrupt: &Interrupt) -> Result<Backlog> {
         let (name, partitions) = (format!("{}-backlog", load.topic.name), Some(PARTITIONS as i32));
         let topic = NewTopic { name, partitions, ..load.topic.clone() };
-        let template = Template::new(RECORD_SIZE, BATCH_SIZE, false)?;
+        let template = Template::new(SHAPE)?;
         let target = Rc::new(Target::prepare(cluster, &topic, template)?);
         let filling = Phase {
             target: target.clone(),
@@ -42,9 +49,11 @@ impl Backlog {
                 in_flight: 8,
                 acks: -1,
                 rate: None,
+                wants_idempotence: false,
             },
             limit: Limit { duration: Duration::MAX, bytes: load.backlog_bytes },
             consumers: 0,
+            commits: None,
             replay: None,
         };
         let Outcome { digests, .. } = filling.run(interrupt)?;

@@ -10,6 +10,7 @@ use super::target::{Leader, Target};
 use super::template::Tag;
 use super::wire;
 use crate::base::record::{BatchHeader, HEADER_LEN};
+use crate::base::types::Offset;
 use crate::runtime::io::now;
 
 /// One consumer's connection to one leader.
@@ -43,6 +44,11 @@ impl<'a> Consumer<'a> {
         self.read.len()
     }
 
+    /// The next offset to read in each of its partitions.
+    pub fn positions(&self) -> impl Iterator<Item = (i32, Offset)> {
+        self.read.iter().map(|(partition, digest)| (*partition, digest.end()))
+    }
+
     pub fn rewind(&mut self) {
         self.read.iter_mut().for_each(|(_, it)| *it = Digest::starting_at(it.start));
     }
@@ -52,15 +58,15 @@ impl<'a> Consumer<'a> {
         let Consumer { target, read, turn, .. } = self;
         let positions = (*turn..*turn + read.len()).map(|at| &read[at % read.len()]);
         let positions = positions.map(|(partition, digest)| (*partition, digest.end()));
-        let request = wire::fetch_request(&target.topic, positions);
+        let request = wire::fetch_request(&target.topic, target.template.compression, positions);
         self.link.send(&mut [IoSlice::new(&request)]).await?;
 
         let mut batches = 0;
         for answer in wire::fetched(self.link.receive(&mut self.input).await?)? {
             let wire::Answer { partition, error, value: mut records } = answer?;
             target.check_code("read", partition, error)?;
-            let at = (read.binary_search_by_key(&partition, |it| it.0).ok())
-                .context("a response does not match its request; see the broker's log")?;
+            let at =
+                (read.binary_search_by_key(&partition, |it| it.0).ok()).context(wire::MISMATCH)?;
             let digest = &mut read[at].1;
             // A response may end with a part of a batch.
             while records.len() >= HEADER_LEN {

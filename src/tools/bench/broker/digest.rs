@@ -3,6 +3,7 @@
 //! The producers keep a digest of what was acknowledged, and each consumer a digest of what it
 //! read. Equal digests mean the same batches at the same offsets.
 
+use super::idempotence::Sequence;
 use super::template::Tag;
 use crate::base::types::Offset;
 
@@ -32,7 +33,10 @@ impl Digest {
 
     /// Adds a batch. With acks=0 the producer does not learn its offset.
     pub fn add(&mut self, tag: Tag, offset: Option<Offset>, records: u64) {
-        let words = [tag.due_nanos, tag.serial, offset.map_or(u64::MAX, |it| it.0 as u64)];
+        let Sequence { producer_id, epoch, first } = tag.sequence;
+        let sequence = (u64::from(epoch as u16) << 32) | u64::from(first as u32);
+        let offset = offset.map_or(u64::MAX, |it| it.0 as u64);
+        let words = [tag.due_nanos, tag.serial, producer_id as u64, sequence, offset];
         let hash = words.into_iter().fold(0, |hash: u64, word| {
             let mixed = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             mixed ^ (mixed >> 29)
@@ -49,7 +53,11 @@ mod tests {
     fn digest(batches: &[(u64, i64)]) -> Digest {
         let mut digest = Digest::starting_at(Offset(0));
         for &(serial, offset) in batches {
-            digest.add(Tag { due_nanos: 7, serial }, Some(Offset(offset)), 1);
+            digest.add(
+                Tag { due_nanos: 7, serial, sequence: Sequence::NONE },
+                Some(Offset(offset)),
+                1,
+            );
         }
         digest
     }

@@ -4,12 +4,19 @@
 //! compared, and a difference fails the run.
 
 mod backlog;
+mod checksum;
+mod commit_load;
+mod committer;
 mod consumer;
 mod digest;
+mod group;
+mod idempotence;
 mod link;
+mod payload;
 mod phase;
 mod producer;
 mod results;
+mod tail;
 mod target;
 mod template;
 mod wire;
@@ -20,11 +27,16 @@ use anyhow::{Result, ensure};
 
 use self::backlog::Backlog;
 pub use self::backlog::PARTITIONS as BACKLOG_PARTITIONS;
+use self::commit_load::CommitLoad;
+use self::digest::Digest;
+use self::group::Group;
+pub use self::payload::Payload;
 pub use self::phase::Load;
-use self::phase::{Phase, Replay};
+use self::phase::{Commits, Phase, Replay};
 pub use self::producer::{Limit, Sending};
 use self::target::Target;
 use self::template::Template;
+pub use self::template::{Fill, Shape};
 use super::{Interrupt, Progress, Report};
 use crate::tools::client::Cluster;
 
@@ -38,7 +50,7 @@ pub fn run(
     interrupt: &Interrupt,
     at_edge: impl Fn(&str) -> Result<()>,
 ) -> Result<Report> {
-    let template = Template::new(load.record_size, load.batch_size, load.keyed)?;
+    let template = Template::new(load.shape)?;
     ensure!(
         template.size().saturating_mul(load.sending.partitions_per_request) <= MAX_REQUEST_BYTES,
         "a request would exceed 100MiB; lower --batch-size or --partitions-per-request"
@@ -47,6 +59,11 @@ pub fn run(
     let progress = Progress::new(3 + usize::from(warms_up) + usize::from(load.replayers > 0));
     progress.step(format_args!("preparing topic {:?}", load.topic.name));
     let target = Rc::new(Target::prepare(cluster, &load.topic, template)?);
+    let mut commits = None;
+    if let Some(interval) = load.commit_interval {
+        let groups = Group::prepare(cluster, &target, load.consumers)?;
+        commits = Some(Rc::new(Commits { groups, interval }));
+    }
     let mut replay = None;
     if load.replayers > 0 {
         progress.step("writing the backlog");
@@ -60,6 +77,7 @@ pub fn run(
         sending: load.sending,
         limit,
         consumers: load.consumers,
+        commits: commits.clone(),
         replay: replay.clone(),
     };
     let acked = load.sending.acks != 0;
@@ -83,6 +101,9 @@ pub fn run(
 
     progress.step("verifying");
     target.check_ends(cluster, &outcome.digests, acked)?;
+    for group in commits.iter().flat_map(|it| &it.groups) {
+        group.verify(cluster, &target, outcome.digests.iter().map(Digest::end))?;
+    }
     let mut verified = target.partitions;
     if load.consumers == 0 {
         verified = verified.min(load.verify_partitions.unwrap_or(usize::MAX));
@@ -91,6 +112,34 @@ pub fn run(
         phase::read_back(target.clone(), digests, verified, acked, interrupt)?;
     }
     Ok(results::report(load, &target, &outcome, limit, verified))
+}
+
+/// As [`run`], but `groups` only commit offsets, and no record is written or read.
+pub fn commit(
+    load: &Load,
+    groups: usize,
+    cluster: &mut Cluster,
+    interrupt: &Interrupt,
+    at_edge: impl Fn(&str) -> Result<()>,
+) -> Result<Report> {
+    let warms_up = !load.warm_up.is_zero();
+    let progress = Progress::new(3 + usize::from(warms_up));
+    progress.step(format_args!("preparing topic {:?} and its groups", load.topic.name));
+    let target = Rc::new(Target::prepare(cluster, &load.topic, Template::new(load.shape)?)?);
+    let mut commits = CommitLoad::new(target.clone(), Group::prepare(cluster, &target, groups)?);
+    if warms_up {
+        progress.step("warming up");
+        commits.run(load.warm_up, interrupt)?;
+    }
+
+    progress.step("measuring");
+    at_edge("before the window")?;
+    let (window, latency) = commits.run(load.limit.duration, interrupt)?;
+    at_edge("after the window")?;
+
+    progress.step("verifying");
+    commits.verify(cluster)?;
+    Ok(results::commit_report(load, &target, groups, window, &latency))
 }
 
 /// As [`run`], but the window is one reading of the backlog by `consumers`, with no producers.

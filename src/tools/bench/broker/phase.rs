@@ -12,11 +12,15 @@ use anyhow::{Context, Result};
 use futures_lite::future::or;
 use futures_util::future::{try_join, try_join_all};
 
+use super::committer::Committer;
 use super::consumer::Consumer;
 use super::digest::Digest;
+use super::group::Group;
+use super::idempotence::Sequence;
 use super::producer::{Limit, Producer, Production, Sending};
+use super::tail;
 use super::target::Target;
-use super::template::Tag;
+use super::template::Shape;
 use crate::runtime::io::system::process_cpu_time;
 use crate::runtime::io::{Runtime, now, sleep};
 use crate::tools::bench::{Interrupt, Latency, Pacer};
@@ -29,15 +33,14 @@ const TICK: Duration = Duration::from_millis(100);
 /// What the user asked for.
 pub struct Load {
     pub topic: NewTopic,
-    /// The key and the value.
-    pub record_size: usize,
-    pub batch_size: usize,
-    pub keyed: bool,
+    pub shape: Shape,
     pub sending: Sending,
     pub warm_up: Duration,
     /// The window's time, and the bytes of the warm-up and the window together.
     pub limit: Limit,
     pub consumers: usize,
+    /// How often each of the consumers commits for a group of its own. `None` is never.
+    pub commit_interval: Option<Duration>,
     pub replayers: usize,
     pub replay_rate: Option<u64>,
     pub backlog_bytes: u64,
@@ -52,7 +55,15 @@ pub struct Phase {
     pub sending: Sending,
     pub limit: Limit,
     pub consumers: usize,
+    pub commits: Option<Rc<Commits>>,
     pub replay: Option<Rc<Replay>>,
+}
+
+/// How the tailing consumers commit.
+pub struct Commits {
+    /// One for each consumer.
+    pub groups: Vec<Group>,
+    pub interval: Duration,
 }
 
 /// Consumers that each read all of a backlog, again and again.
@@ -80,6 +91,7 @@ pub struct Outcome {
     pub replayed_bytes: u64,
     pub produce_latency: Latency,
     pub end_to_end_latency: Latency,
+    pub commit_latency: Latency,
     /// The bytes sent by each of these times.
     pub timeline: Vec<(Duration, u64)>,
 }
@@ -91,13 +103,9 @@ impl Phase {
 
     async fn drive(&self) -> Result<Outcome> {
         let (target, sending) = (&*self.target, self.sending);
-        let mut producers = Vec::new();
-        for index in 0..sending.producers {
-            for leader in &target.leaders {
-                let place = index as f64 / sending.producers as f64;
-                producers.push(Producer::new(target.connect(leader)?, &leader.partitions, place));
-            }
-        }
+        let producers = self.open_producers()?;
+        let commit_latency = RefCell::default();
+        let mut committers = self.open_committers(&commit_latency)?.into_iter();
         let tailing = open_consumers(target, self.consumers, &self.digests, sending.acks != 0)?;
         let replaying = (self.replay.as_deref())
             .map(|it| open_consumers(&it.backlog, it.consumers, &it.digests, true))
@@ -112,6 +120,7 @@ impl Phase {
             sent: Cell::new(0),
             acknowledged: RefCell::new(self.digests.clone()),
             latency: RefCell::default(),
+            due_nanos: RefCell::default(),
         };
         let (has_ended, replayed) = (Cell::new(false), Cell::new(0));
         let end_to_end = RefCell::<Latency>::default();
@@ -135,7 +144,9 @@ impl Phase {
             has_ended.set(true);
             Ok((production.started.elapsed(), process_cpu_time() - cpu_before))
         };
-        let tails = tailing.into_iter().map(|it| tail(it, &production, &has_ended, &end_to_end));
+        let tails = tailing
+            .into_iter()
+            .map(|it| tail::follow(it, committers.next(), &production, &has_ended, &end_to_end));
         let ((elapsed, cpu), _) = try_join(window, try_join_all(tails)).await?;
 
         Ok(Outcome {
@@ -145,7 +156,38 @@ impl Phase {
             digests: production.acknowledged.take(),
             produce_latency: production.latency.take(),
             end_to_end_latency: end_to_end.take(),
+            commit_latency: commit_latency.take(),
         })
+    }
+
+    fn open_producers(&self) -> Result<Vec<Producer<'_>>> {
+        let (target, sending) = (&*self.target, self.sending);
+        let mut broker = sending.is_idempotent().then(|| target.connect_blocking()).transpose()?;
+        let mut producers = Vec::new();
+        for index in 0..sending.producers {
+            let place = index as f64 / sending.producers as f64;
+            let sequence = match &mut broker {
+                Some(broker) => Sequence::start(broker, target.timeout)?,
+                None => Sequence::NONE,
+            };
+            for leader in &target.leaders {
+                let link = target.connect(leader)?;
+                producers.push(Producer::new(link, &leader.partitions, place, sequence));
+            }
+        }
+        Ok(producers)
+    }
+
+    /// One for each connection of a tailing consumer, in the order of `open_consumers`.
+    fn open_committers<'a>(
+        &'a self,
+        latency: &'a RefCell<Latency>,
+    ) -> Result<Vec<(Committer<'a>, Duration)>> {
+        let Some(Commits { groups, interval }) = self.commits.as_deref() else {
+            return Ok(Vec::new());
+        };
+        let groups = groups.iter().flat_map(|group| self.target.leaders.iter().map(move |_| group));
+        groups.map(|it| Ok((Committer::connect(&self.target, it, latency)?, *interval))).collect()
     }
 }
 
@@ -167,21 +209,6 @@ impl Replay {
             }
         }
     }
-}
-
-/// Follows the producers, and then compares what it has read with what they were told.
-async fn tail(
-    mut consumer: Consumer<'_>,
-    production: &Production<'_>,
-    has_ended: &Cell<bool>,
-    latency: &RefCell<Latency>,
-) -> Result<()> {
-    let record = |tag: Tag| latency.borrow_mut().record(production.since_due(tag));
-    while !has_ended.get() {
-        consumer.fetch(record).await?;
-    }
-    let digests = production.acknowledged.borrow().clone();
-    consumer.finish(&digests, record).await
 }
 
 /// Reads `count` partitions, spread over the topic, and compares them with `digests`.

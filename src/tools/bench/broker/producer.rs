@@ -11,10 +11,11 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join;
 
 use super::digest::Digest;
+use super::idempotence::{MAX_IN_FLIGHT, Sequence};
 use super::link::{Link, ReceiveBuffer};
 use super::target::Target;
-use super::template::Tag;
-use super::wire::{self, SendBuffer};
+use super::template::{TIMESTAMP_SERIALS, Tag};
+use super::wire::{self, MISMATCH, SendBuffer};
 use crate::base::types::Offset;
 use crate::runtime::io::{Signal, now, sleep, yield_now};
 use crate::tools::bench::Latency;
@@ -32,6 +33,16 @@ pub struct Sending {
     pub acks: i16,
     /// Records per second, over all producers. `None` means no limit.
     pub rate: Option<f64>,
+    /// Whether to be idempotent if `acks` and `in_flight` allow it.
+    pub wants_idempotence: bool,
+}
+
+impl Sending {
+    /// A producer writes to a partition over one connection, so `in_flight` also bounds the
+    /// requests in flight for a partition.
+    pub fn is_idempotent(&self) -> bool {
+        self.wants_idempotence && self.acks == -1 && self.in_flight <= MAX_IN_FLIGHT
+    }
 }
 
 /// When producers stop sending: at whichever comes first.
@@ -51,6 +62,8 @@ pub struct Production<'a> {
     pub sent: Cell<u64>,
     pub acknowledged: RefCell<Vec<Digest>>,
     pub latency: RefCell<Latency>,
+    /// When the latest batches were due, by stored serial number, if they cannot hold that time.
+    pub due_nanos: RefCell<Vec<u64>>,
 }
 
 impl Production<'_> {
@@ -58,13 +71,29 @@ impl Production<'_> {
         self.sent.get() * self.target.template.payload
     }
 
-    /// The time since the batch with this tag was meant to be sent.
-    pub fn since_due(&self, tag: Tag) -> Duration {
-        self.started.elapsed().saturating_sub(Duration::from_nanos(tag.due_nanos))
+    /// The time since a batch that a consumer has read was meant to be sent.
+    pub fn since_due_of_stored(&self, tag: Tag) -> Duration {
+        let noted = self.due_nanos.borrow().get(tag.serial as usize).copied();
+        self.since(noted.unwrap_or(tag.due_nanos))
+    }
+
+    fn since(&self, due_nanos: u64) -> Duration {
+        self.started.elapsed().saturating_sub(Duration::from_nanos(due_nanos))
+    }
+
+    /// Must be called in the order of the serial numbers.
+    fn note_due(&self, tag: Tag) {
+        if !self.target.template.has_trailer {
+            let mut times = self.due_nanos.borrow_mut();
+            match times.get_mut((tag.serial % TIMESTAMP_SERIALS) as usize) {
+                Some(time) => *time = tag.due_nanos,
+                None => times.push(tag.due_nanos),
+            }
+        }
     }
 
     fn record_sent(&self, partition: i32, tag: Tag, offset: Option<Offset>) {
-        let records = self.target.template.records;
+        let (tag, records) = (self.target.template.stored(tag), self.target.template.records);
         self.acknowledged.borrow_mut()[partition as usize].add(tag, offset, records);
     }
 }
@@ -76,6 +105,8 @@ pub struct Producer<'a> {
     partitions: &'a [i32],
     /// Its place among the producers, from 0 to 1, which staggers their partitions and times.
     place: f64,
+    /// That of its first batch in each partition.
+    sequence: Sequence,
     in_flight: RefCell<VecDeque<Request>>,
     has_sent_all: Cell<bool>,
     changed: Signal,
@@ -83,15 +114,18 @@ pub struct Producer<'a> {
 
 #[derive(Clone, Copy)]
 struct Request {
-    /// The first batch's tag. The others have the serial numbers and partitions that follow.
-    tag: Tag,
+    due_nanos: u64,
+    /// Of the first batch. The others have the serial numbers and partitions that follow.
+    serial: u64,
     first_partition: usize,
+    /// The batches that this connection sent before it.
+    batches_before: usize,
 }
 
 impl<'a> Producer<'a> {
-    pub fn new(link: Link, partitions: &'a [i32], place: f64) -> Producer<'a> {
+    pub fn new(link: Link, partitions: &'a [i32], place: f64, sequence: Sequence) -> Producer<'a> {
         let (in_flight, has_sent_all, changed) = Default::default();
-        Producer { link, partitions, place, in_flight, has_sent_all, changed }
+        Producer { link, partitions, place, sequence, in_flight, has_sent_all, changed }
     }
 
     /// Sends until the limit, and waits for the last acknowledgement.
@@ -136,11 +170,14 @@ impl<'a> Producer<'a> {
             while count < last && due(count) <= elapsed && can_send() && has_budget() {
                 let serial = production.sent.replace(production.sent.get() + batches as u64);
                 let request = Request {
-                    tag: Tag { due_nanos: due(count).as_nanos() as u64, serial },
+                    due_nanos: due(count).as_nanos() as u64,
+                    serial,
+                    batches_before: count * batches,
                     first_partition: (origin + count * batches) % self.partitions.len(),
                 };
                 buffer.start_request();
-                for (partition, tag) in (0..batches).map(|nth| self.batch(request, nth)) {
+                for (partition, tag) in (0..batches).map(|nth| self.batch(target, request, nth)) {
+                    production.note_due(tag);
                     buffer.put_batch(partition, tag);
                     if sending.acks == 0 {
                         production.record_sent(partition, tag, None);
@@ -164,14 +201,13 @@ impl<'a> Producer<'a> {
     }
 
     async fn receive(&self, production: &Production<'_>, batches: usize) -> Result<()> {
-        const MISMATCH: &str = "a response does not match its request; see the broker's log";
         let mut input = ReceiveBuffer::default();
         let oldest = || self.in_flight.borrow().front().copied();
         loop {
             self.changed.until(|| oldest().is_some() || self.has_sent_all.get()).await;
             let Some(request) = oldest() else { return Ok(()) };
             let response = self.link.receive(&mut input).await?;
-            production.latency.borrow_mut().record(production.since_due(request.tag));
+            production.latency.borrow_mut().record(production.since(request.due_nanos));
 
             let mut answered = 0;
             for answer in wire::produced(response)? {
@@ -180,8 +216,11 @@ impl<'a> Producer<'a> {
                 // Kafka answers for the partitions in any order.
                 let len = self.partitions.len();
                 let at = self.partitions.binary_search(&answer.partition).ok().context(MISMATCH)?;
-                let (partition, tag) =
-                    self.batch(request, (at + len - request.first_partition) % len);
+                let (partition, tag) = self.batch(
+                    production.target,
+                    request,
+                    (at + len - request.first_partition) % len,
+                );
                 production.record_sent(partition, tag, Some(answer.value));
                 answered += 1;
             }
@@ -191,8 +230,12 @@ impl<'a> Producer<'a> {
         }
     }
 
-    fn batch(&self, request: Request, nth: usize) -> (i32, Tag) {
+    fn batch(&self, target: &Target, request: Request, nth: usize) -> (i32, Tag) {
         let partition = self.partitions[(request.first_partition + nth) % self.partitions.len()];
-        (partition, Tag { serial: request.tag.serial + nth as u64, ..request.tag })
+        // The partitions take turns, so each has had one batch in every full round.
+        let rounds = (request.batches_before + nth) / self.partitions.len();
+        let sequence = self.sequence.after(rounds as u64 * target.template.records);
+        let serial = request.serial + nth as u64;
+        (partition, Tag { due_nanos: request.due_nanos, serial, sequence })
     }
 }

@@ -9,7 +9,7 @@ use super::digest::Digest;
 use super::link::Link;
 use super::template::Template;
 use crate::settings::HostPort;
-use crate::tools::client::{ClientError, Cluster, NewTopic, OffsetSpec, Rejection};
+use crate::tools::client::{ClientError, Cluster, Connection, NewTopic, OffsetSpec, Rejection};
 use crate::wire::security::client::Security;
 
 pub struct Target {
@@ -18,7 +18,7 @@ pub struct Target {
     pub partitions: usize,
     pub leaders: Vec<Leader>,
     pub timeout: Duration,
-    security: Security,
+    pub security: Security,
 }
 
 pub struct Leader {
@@ -60,6 +60,14 @@ impl Target {
 
     pub fn connect(&self, leader: &Leader) -> Result<Link> {
         Link::open(leader.node, &leader.address, self.timeout, &self.security)
+    }
+
+    /// A connection for the requests that prepare a load, which any broker can answer.
+    pub fn connect_blocking(&self) -> Result<Connection> {
+        let Leader { node, address, .. } = &self.leaders[0];
+        let unreachable =
+            |cause| ClientError::Unreachable { node: *node, address: address.clone(), cause };
+        Ok(Connection::open(address, self.timeout, &self.security, unreachable)?)
     }
 
     /// An empty digest for each partition, at its present end.

@@ -1,4 +1,4 @@
-//! Produce and Fetch as bytes, in fixed versions that every broker since Kafka 1.1 serves.
+//! Produce, Fetch and OffsetCommit as bytes, in versions that every broker since Kafka 1.1 serves.
 //!
 //! These are written by hand because a general codec allocates for each partition, and copies the
 //! records.
@@ -9,10 +9,15 @@ use anyhow::{Context, Result, ensure};
 use bytes::BufMut;
 
 use super::template::{Tag, Template};
+use crate::base::record::Compression;
 use crate::base::types::Offset;
 
 const PRODUCE: (i16, i16) = (0, 5);
 const FETCH: (i16, i16) = (1, 7);
+/// Kafka takes and serves zstd only from these versions on, which came with Kafka 2.1.
+const ZSTD_PRODUCE: (i16, i16) = (0, 7);
+const ZSTD_FETCH: (i16, i16) = (1, 10);
+const OFFSET_COMMIT: (i16, i16) = (8, 3);
 const CLIENT_ID: &str = "corelog-bench";
 /// A shorter body is cheaper to copy than to send as a slice of its own.
 const COPY_BELOW: usize = 2048;
@@ -20,49 +25,57 @@ const COPY_BELOW: usize = 2048;
 const FETCH_BYTES: i32 = 1 << 20;
 const FETCH_WAIT_MS: i32 = 100;
 
+pub const MISMATCH: &str = "a response does not match its request; see the broker's log";
+
 /// Produce requests that are ready to send. Long bodies stay in the template.
 pub struct SendBuffer<'a> {
     template: &'a Template,
     /// The start of every request, up to its first partition.
     head: Vec<u8>,
     bytes: Vec<u8>,
-    /// Where in `bytes` the template's body belongs.
-    gaps: Vec<usize>,
+    /// The bodies that were not copied, and where in `bytes` each belongs.
+    gaps: Vec<(usize, &'a [u8])>,
+    /// Where the last request starts in `bytes`, and the size of its bodies that were not copied.
+    last_request: (usize, usize),
 }
 
 impl<'a> SendBuffer<'a> {
     pub fn new(template: &'a Template, topic: &str, acks: i16, batches: usize, ms: i32) -> Self {
-        let mut head = request_header(PRODUCE);
+        let is_zstd = template.compression == Compression::Zstd;
+        let mut head = request_header(if is_zstd { ZSTD_PRODUCE } else { PRODUCE });
         head.put_i16(-1); // No transactional id.
         head.put_i16(acks);
         head.put_i32(ms);
         put_topic(&mut head, topic, batches);
-        set_length(&mut head, batches * (8 + template.size()));
-        SendBuffer { template, head, bytes: Vec::new(), gaps: Vec::new() }
+        SendBuffer { template, head, bytes: Vec::new(), gaps: Vec::new(), last_request: (0, 0) }
     }
 
     /// Starts a request, which must get the number of batches that `new` was given.
     pub fn start_request(&mut self) {
+        self.last_request = (self.bytes.len(), 0);
         self.bytes.extend_from_slice(&self.head);
     }
 
     pub fn put_batch(&mut self, partition: i32, tag: Tag) {
-        let (header, trailer) = self.template.seal(tag);
+        let (batch, (start, not_copied)) = (self.template.seal(tag), &mut self.last_request);
         self.bytes.put_i32(partition);
-        self.bytes.put_i32(self.template.size() as i32);
-        self.bytes.extend_from_slice(&header);
-        match &self.template.body[..] {
-            short if short.len() < COPY_BELOW => self.bytes.extend_from_slice(short),
-            _ => self.gaps.push(self.bytes.len()),
+        self.bytes.put_i32((batch.header.len() + batch.body.len() + batch.trailer().len()) as i32);
+        self.bytes.extend_from_slice(&batch.header);
+        if batch.body.len() < COPY_BELOW {
+            self.bytes.extend_from_slice(batch.body);
+        } else {
+            self.gaps.push((self.bytes.len(), batch.body));
+            *not_copied += batch.body.len();
         }
-        self.bytes.extend_from_slice(&trailer);
+        self.bytes.extend_from_slice(batch.trailer());
+        set_length(&mut self.bytes[*start..], *not_copied);
     }
 
     pub fn slices(&self) -> Vec<IoSlice<'_>> {
         let mut slices = Vec::with_capacity(2 * self.gaps.len() + 1);
         let mut from = 0;
-        for &gap in &self.gaps {
-            slices.extend([&self.bytes[from..gap], &self.template.body[..]].map(IoSlice::new));
+        for &(gap, body) in &self.gaps {
+            slices.extend([&self.bytes[from..gap], body].map(IoSlice::new));
             from = gap;
         }
         slices.push(IoSlice::new(&self.bytes[from..]));
@@ -76,8 +89,13 @@ impl<'a> SendBuffer<'a> {
 }
 
 /// A Fetch without a session, which waits for a byte.
-pub fn fetch_request(topic: &str, from: impl ExactSizeIterator<Item = (i32, Offset)>) -> Vec<u8> {
-    let mut request = request_header(FETCH);
+pub fn fetch_request(
+    topic: &str,
+    compression: Compression,
+    from: impl ExactSizeIterator<Item = (i32, Offset)>,
+) -> Vec<u8> {
+    let is_zstd = compression == Compression::Zstd;
+    let mut request = request_header(if is_zstd { ZSTD_FETCH } else { FETCH });
     request.put_i32(-1); // Not a replica.
     request.put_i32(FETCH_WAIT_MS);
     request.put_i32(1);
@@ -88,11 +106,36 @@ pub fn fetch_request(topic: &str, from: impl ExactSizeIterator<Item = (i32, Offs
     put_topic(&mut request, topic, from.len());
     for (partition, offset) in from {
         request.put_i32(partition);
+        if is_zstd {
+            request.put_i32(-1); // Any leader epoch.
+        }
         request.put_i64(offset.0);
         request.put_i64(-1); // A follower's start offset.
         request.put_i32(FETCH_BYTES);
     }
     request.put_i32(0); // No forgotten topics.
+    set_length(&mut request, 0);
+    request
+}
+
+/// An OffsetCommit from outside the group's membership.
+pub fn commit_request(
+    group: &str,
+    topic: &str,
+    positions: impl ExactSizeIterator<Item = (i32, Offset)>,
+) -> Vec<u8> {
+    let mut request = request_header(OFFSET_COMMIT);
+    request.reserve(32 + group.len() + topic.len() + 14 * positions.len());
+    put_string(&mut request, group);
+    request.put_i32(-1); // No generation,
+    put_string(&mut request, ""); // and no member.
+    request.put_i64(-1); // The broker's own retention.
+    put_topic(&mut request, topic, positions.len());
+    for (partition, offset) in positions {
+        request.put_i32(partition);
+        request.put_i64(offset.0);
+        put_string(&mut request, ""); // No metadata.
+    }
     set_length(&mut request, 0);
     request
 }
@@ -154,6 +197,16 @@ pub fn fetched(response: &[u8]) -> Result<impl Iterator<Item = Result<Answer<&[u
         fields.take(aborted_transactions.saturating_mul(16))?;
         let len = fields.len()?;
         Ok(Answer { partition, error, value: fields.take(len)? })
+    }))
+}
+
+/// The error code of each partition in an OffsetCommit response.
+pub fn committed(response: &[u8]) -> Result<impl Iterator<Item = Result<i16>>> {
+    let mut fields = Fields(response);
+    fields.take(8)?; // The correlation id and the throttle time.
+    Ok((0..fields.partitions_of_only_topic()?).map(move |_| {
+        fields.take(4)?; // The partition.
+        fields.i16()
     }))
 }
 

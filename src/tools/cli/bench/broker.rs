@@ -8,15 +8,37 @@ use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 
 use super::Output;
+use crate::base::record::Compression;
 use crate::base::types::units::{GIB, MIB, parse_duration, parse_size};
 use crate::tools::bench::Interrupt;
-use crate::tools::bench::broker::{self, BACKLOG_PARTITIONS, Limit, Load, Sending};
+use crate::tools::bench::broker::{
+    self, BACKLOG_PARTITIONS, Fill, Limit, Load, Payload, Sending, Shape,
+};
 use crate::tools::cli::connect::Connect;
 use crate::tools::cli::durations::parse_positive_duration;
 use crate::tools::client::NewTopic;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(5);
 const DEFAULT_MAX_BYTES: u64 = 4 * GIB;
+/// The flags that only apply to a load with producers.
+const RECORD_FLAGS: [&str; 16] = [
+    "record_size",
+    "batch_size",
+    "batch_records",
+    "payload",
+    "compression",
+    "keyed",
+    "producers",
+    "partitions_per_request",
+    "in_flight",
+    "acks",
+    "rate",
+    "max_bytes",
+    "consumers",
+    "commit_interval",
+    "replay_rate",
+    "verify_partitions",
+];
 
 /// Put load on any Kafka-protocol broker, and verify what it stored
 ///
@@ -27,6 +49,8 @@ Examples:
   corelog bench broker --bootstrap 127.0.0.1:9092
   corelog bench broker --producers 100 --partitions 1000 --batch-size 1KiB --record-size 100 --keyed --topic many
   corelog bench broker --rate 20000 --batch-size 16KiB --consumers 2 --replayers 5 --report latency.html
+  corelog bench broker --compression zstd --record-size 300 --batch-records 250 --consumers 2 --commit-interval 100ms
+  corelog bench broker --committers 100
   corelog bench broker --drainers 8 --backlog 2GiB")]
 pub struct BrokerCommand {
     /// The topic, which is created if there is none. Nothing else may write to it
@@ -38,9 +62,18 @@ pub struct BrokerCommand {
     /// The bytes of a record's key and value
     #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = batch_bytes)]
     record_size: usize,
-    /// A batch has as many records as fit in this, and at least one
+    /// A batch has as many records as fit in this before compression, and at least one
     #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = batch_bytes)]
     batch_size: usize,
+    /// The records in a batch, in place of --batch-size
+    #[arg(long, value_name = "N", value_parser = count(1), conflicts_with = "batch_size")]
+    batch_records: Option<usize>,
+    /// What the values hold [default: random, or json with a codec]
+    #[arg(long, value_name = "KIND")]
+    payload: Option<Payload>,
+    /// The codec: none, gzip, snappy, lz4 or zstd
+    #[arg(long, value_name = "CODEC", default_value = "none")]
+    compression: Compression,
     /// Make 16 bytes of each record its key
     #[arg(long)]
     keyed: bool,
@@ -56,6 +89,9 @@ pub struct BrokerCommand {
     /// The acknowledgement to wait for
     #[arg(long, default_value = "all", value_parser = ["0", "1", "all"])]
     acks: String,
+    /// Send no producer ids or sequence numbers. --acks 0 or 1, or --in-flight above 5, implies this
+    #[arg(long)]
+    no_idempotence: bool,
     /// Records per second over all producers; latency then counts from the intended send time
     /// [default: no limit]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -73,6 +109,14 @@ pub struct BrokerCommand {
     /// Consumers that each follow every partition, and measure end-to-end latency
     #[arg(long, value_name = "N", default_value = "0", value_parser = count(0))]
     consumers: usize,
+    /// Make each of --consumers a group, which commits its offsets this often [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
+    #[arg(requires = "consumers")]
+    commit_interval: Option<Duration>,
+    /// Measure only this: groups that each commit offsets for every partition, again and again
+    #[arg(long, value_name = "N", value_parser = count(1))]
+    #[arg(conflicts_with_all = RECORD_FLAGS, conflicts_with_all = ["backlog_readers", "backlog"])]
+    committers: Option<usize>,
     /// Consumers that each read one backlog again and again, from the topic TOPIC-backlog
     #[arg(long, value_name = "N", default_value = "0", value_parser = count(0))]
     #[arg(group = "backlog_readers")]
@@ -80,11 +124,8 @@ pub struct BrokerCommand {
     /// Measure only this: consumers that share the 16 partitions of TOPIC-backlog, and read it once
     #[arg(long, value_name = "N", group = "backlog_readers")]
     #[arg(value_parser = count(1).range(1..=BACKLOG_PARTITIONS as u64))]
-    #[arg(conflicts_with_all = [
-        "partitions", "record_size", "batch_size", "keyed", "producers", "partitions_per_request",
-        "in_flight", "acks", "rate", "duration", "warm_up", "max_bytes", "consumers", "replay_rate",
-        "verify_partitions",
-    ])]
+    #[arg(conflicts_with_all = RECORD_FLAGS)]
+    #[arg(conflicts_with_all = ["partitions", "duration", "warm_up"])]
     drainers: Option<usize>,
     /// The backlog to write first
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = some_bytes)]
@@ -108,35 +149,49 @@ pub struct BrokerCommand {
 
 impl BrokerCommand {
     pub fn run(self) -> Result<()> {
+        ensure!(
+            self.commit_interval.is_none() || self.consumers > 0,
+            "--commit-interval has no consumer to apply to; give --consumers 1 or more"
+        );
         let load = self.load();
         crate::runtime::io::system::raise_open_file_limit();
         self.output.run(|interrupt| {
             let at_edge = |edge: &str| if self.pause { pause(edge, interrupt) } else { Ok(()) };
             let cluster = &mut self.connect.cluster()?;
-            match self.drainers {
-                Some(consumers) => broker::drain(&load, consumers, cluster, interrupt, at_edge),
-                None => broker::run(&load, cluster, interrupt, at_edge),
+            match (self.drainers, self.committers) {
+                (Some(consumers), _) => {
+                    broker::drain(&load, consumers, cluster, interrupt, at_edge)
+                }
+                (_, Some(groups)) => broker::commit(&load, groups, cluster, interrupt, at_edge),
+                _ => broker::run(&load, cluster, interrupt, at_edge),
             }
         })
     }
 
     fn load(&self) -> Load {
         let default_max_bytes = if self.duration.is_some() { u64::MAX } else { DEFAULT_MAX_BYTES };
+        let is_compressed = self.compression != Compression::None;
+        let default_payload = if is_compressed { Payload::Json } else { Payload::Random };
         Load {
             topic: NewTopic {
                 name: self.topic.clone(),
                 partitions: Some(self.partitions as i32),
                 ..NewTopic::default()
             },
-            record_size: self.record_size,
-            batch_size: self.batch_size,
-            keyed: self.keyed,
+            shape: Shape {
+                record_size: self.record_size,
+                fill: self.batch_records.map_or(Fill::Bytes(self.batch_size), Fill::Records),
+                keyed: self.keyed,
+                payload: self.payload.unwrap_or(default_payload),
+                compression: self.compression,
+            },
             sending: Sending {
                 producers: self.producers,
                 partitions_per_request: self.partitions_per_request.min(self.partitions),
                 in_flight: self.in_flight,
                 acks: self.acks.parse().unwrap_or(-1),
                 rate: self.rate.map(|rate| rate as f64),
+                wants_idempotence: !self.no_idempotence,
             },
             warm_up: self.warm_up,
             limit: Limit {
@@ -144,6 +199,7 @@ impl BrokerCommand {
                 bytes: self.max_bytes.unwrap_or(default_max_bytes),
             },
             consumers: self.consumers,
+            commit_interval: self.commit_interval,
             replayers: self.replayers,
             replay_rate: self.replay_rate,
             backlog_bytes: self.backlog,
