@@ -89,7 +89,7 @@ pub struct BrokerCommand {
     /// The acknowledgement to wait for
     #[arg(long, default_value = "all", value_parser = ["0", "1", "all"])]
     acks: String,
-    /// Send no producer ids or sequence numbers. --acks 0 or 1, or --in-flight above 5, implies this
+    /// Send no producer ids or sequences. --acks 0 or 1, or --in-flight above 5, implies this
     #[arg(long)]
     no_idempotence: bool,
     /// Records per second over all producers; latency then counts from the intended send time
