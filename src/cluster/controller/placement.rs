@@ -27,6 +27,10 @@ impl Loads {
             let rack = image.rack(node).map(Into::into);
             loads.nodes.insert(node, Load { rack, live: member.live, replicas: 0, preferred: 0 });
         }
+        // With one node there is nothing to choose.
+        if image.members.len() == 1 {
+            return loads;
+        }
         for target in image.assignments().map(|(_, it)| it.target()) {
             (1..=target.len()).for_each(|count| loads.count_last(&target[..count]));
         }

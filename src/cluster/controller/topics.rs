@@ -1,6 +1,6 @@
 //! Creating, growing, configuring and deleting topics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -47,9 +47,13 @@ impl PendingChange {
         &mut self,
         requests: Vec<TopicRequest>,
     ) -> Vec<Result<(), Refused>> {
-        let (mut loads, mut total) = (Loads::of(&self.image), self.image.assignments().count());
-        let taken = self.image.topics.values().map(|topic| &topic.name);
-        let mut names: BTreeMap<_, _> = taken.map(|it| (collision_key(it), it.clone())).collect();
+        let (mut loads, mut total, mut names) = (Loads::of(&self.image), 0, BTreeMap::new());
+        let wanted: BTreeSet<_> = requests.iter().map(|it| collision_key(&it.name)).collect();
+        for topic in self.image.topics.values() {
+            total += topic.partitions.len();
+            let key = collision_key(&topic.name);
+            names.extend(wanted.contains(&key).then(|| (key.into_owned(), topic.name.clone())));
+        }
         let create = |request: TopicRequest| {
             let TopicRequest { id, name, partitions, replicas, assignments, settings } = request;
             if self.image.topics.contains_key(&id) || self.image.deleted.contains_key(&id) {
@@ -57,14 +61,14 @@ impl PendingChange {
             }
             let topic = NewTopic { name, partitions, settings };
             let deleted = || self.names_in_use.iter().find(|name| **name == topic.name);
-            let existing = names.get(&collision_key(&topic.name)).or_else(deleted);
+            let existing = names.get(&*collision_key(&topic.name)).or_else(deleted);
             check_new_topic(&topic, existing, total)?;
             let NewTopic { name, settings, .. } = topic;
             self.image.check_supported(&settings)?;
             let replicas = replicas.map_or(USUAL_REPLICAS.min(loads.node_count()), usize::from);
             let partitions = self.assign(partitions, replicas, assignments, &mut loads)?;
             total += partitions.len();
-            names.insert(collision_key(&name), name.clone());
+            names.insert(collision_key(&name).into_owned(), name.clone());
             self.record(Record::Topic(Topic { id, name, settings, partitions }.into()));
             Ok(())
         };

@@ -56,6 +56,10 @@ impl Routes {
         &self.defaults[scope as usize]
     }
 
+    pub fn has_tables(&self) -> bool {
+        self.by_id.values().any(|route| route.config.table)
+    }
+
     pub fn by_name(&self, name: &str) -> Option<&Arc<Route>> {
         self.by_name.get(name)
     }

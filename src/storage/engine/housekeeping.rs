@@ -88,7 +88,7 @@ async fn index_forever(shard: Rc<Shard>) {
     let mut routed = shard.node.routed.subscribe();
     loop {
         shard.drop_retired_tables();
-        let has_tables = shard.node.routes.load().sorted().iter().any(|route| route.config.table);
+        let has_tables = shard.node.routes.load().has_tables();
         if has_tables {
             let all = shard.partitions.all().into_iter();
             let tables = all.filter(|it| it.config().table && it.segments.staged_end().0 > 0);

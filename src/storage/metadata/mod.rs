@@ -73,7 +73,7 @@ pub struct Topic {
 pub struct Metadata {
     drives: Vec<Drive>,
     /// By [`collision_key`].
-    topics: BTreeMap<String, Arc<Topic>>,
+    topics: BTreeMap<Arc<str>, Arc<Topic>>,
     deleting: Vec<Arc<Topic>>,
     /// By [`Scope`].
     defaults: [TopicSettings; 2],
@@ -115,9 +115,11 @@ impl Metadata {
                 None => self.drives.push(drive),
             },
             Change::Cores(cores) => self.cores = cores,
-            Change::Topic(topic) => drop(self.topics.insert(collision_key(&topic.name), topic)),
+            Change::Topic(topic) => {
+                drop(self.topics.insert(collision_key(&topic.name).into(), topic))
+            }
             Change::Deleting(topic) => {
-                self.topics.remove(&collision_key(&topic.name));
+                self.topics.remove(&*collision_key(&topic.name));
                 self.deleting.push(topic);
             }
             Change::Deleted(id) => self.deleting.retain(|topic| topic.id != id),

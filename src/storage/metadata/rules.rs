@@ -1,5 +1,7 @@
 //! The rules for new topics and partitions.
 
+use std::borrow::Cow;
+
 use crate::base::types::{Error, Result, TopicConfig, TopicSettings, check_topic_name};
 
 /// A request for a topic.
@@ -15,8 +17,8 @@ pub const MAX_TOPIC_PARTITIONS: u32 = 100_000;
 const MAX_PARTITIONS: usize = 1_000_000;
 
 /// No two topics may have the same, as metrics treat `.` and `_` alike.
-pub fn collision_key(name: &str) -> String {
-    name.replace('.', "_")
+pub fn collision_key(name: &str) -> Cow<'_, str> {
+    if name.contains('.') { name.replace('.', "_").into() } else { name.into() }
 }
 
 /// `existing` is the name of the topic with the same [`collision_key`], and `total` is the number

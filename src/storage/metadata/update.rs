@@ -30,7 +30,10 @@ pub struct TopicUpdate {
 impl Metadata {
     /// New partitions avoid the drives that have `failed`. A partition that has a drive keeps it.
     pub fn update(&mut self, update: Update, failed: &[usize]) -> Result<()> {
-        let by_id: BTreeMap<_, _> = self.topics().map(|topic| (topic.id, topic.clone())).collect();
+        let ids: BTreeSet<_> =
+            update.topics.iter().map(|it| &it.id).chain(&update.deleted).collect();
+        let known = self.topics().filter(|topic| ids.contains(&topic.id));
+        let by_id: BTreeMap<_, _> = known.map(|topic| (topic.id, topic.clone())).collect();
         let deleted = BTreeSet::from_iter(update.deleted).into_iter();
         self.extend(deleted.filter_map(|id| by_id.get(&id).cloned().map(Change::Deleting)));
         let mut spread = self.spread();
@@ -71,7 +74,7 @@ impl Metadata {
     /// The topic that keeps a new one from having this name. A deleted one does until its files go.
     fn owner_of(&self, name: &str) -> Option<&String> {
         let deleted = || self.deleting.iter().find(|old| old.name == name);
-        self.topics.get(&collision_key(name)).or_else(deleted).map(|topic| &topic.name)
+        self.topics.get(&*collision_key(name)).or_else(deleted).map(|topic| &topic.name)
     }
 
     fn put_topic(
