@@ -139,6 +139,7 @@ fn a_rate_is_not_exceeded_and_falling_behind_it_counts_as_latency() {
     let result = &fast["results"][0];
     assert!(number(&result["latency"]["max_us"]) > 0.5e6 * number(&result["seconds"]));
     assert!(fast["summary"].to_string().contains("Behind the rate"));
+    assert!(!slow["summary"].to_string().contains("B/s"), "the limit is no result");
 }
 
 #[test]

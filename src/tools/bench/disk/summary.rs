@@ -30,6 +30,12 @@ pub fn sentences(settings: &Settings, all: &[Measurement]) -> Vec<String> {
         if all.iter().any(|it| it.job.is_unsynced_write()) {
             sentences.push(UNSYNCED.into());
         }
+        if all.iter().any(|it| matches!(it.job.pattern, Pattern::SeqRead | Pattern::RandRead)) {
+            sentences.push(JUST_WRITTEN.into());
+        }
+    } else if settings.rate().is_some() {
+        // Every throughput is the limit's, and says nothing of the drive.
+        sentences.extend(durable_latency(all).into_iter().flatten());
     } else {
         let loads: BTreeSet<_> =
             all.iter().map(|it| (Reverse(it.job.block_size), it.job.depth)).collect();
@@ -111,7 +117,8 @@ fn unsynced_rate(all: &[Measurement]) -> Option<[String; 2]> {
         let is_same = |job| Job { durability: Durability::None, ..job } == unsynced.job;
         fastest(all.iter().filter(|it| it.job.is_durable() && is_same(it.job)))
     };
-    let jobs = all.iter().filter(|it| it.job.is_unsynced_write());
+    // A buffered job's time includes a final flush.
+    let jobs = all.iter().filter(|it| it.job.is_unsynced_write() && it.job.io == Io::Direct);
     let ratios = jobs.clone().filter_map(|it| Some((rate(it) / rate(synced(it)?), it)));
     let best = ratios.max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1).or(fastest(jobs))?;
     let verdict = synced(best).map_or(UNSYNCED.into(), |durable| {
@@ -232,11 +239,14 @@ mod tests {
         assert_eq!(
             summary(false, &jobs),
             [
-                "Durable writes reach 700 MB/s sequential and 350 MB/s random (1MiB, depth 8, dsync).",
+                "Durable writes reach 700 MB/s sequential and 350 MB/s random \
+                 (1MiB, depth 8, dsync).",
                 "The median durable write takes 1.43 ms (seq-write, 1MiB, depth 8, dsync).",
                 "Unsynced writes run at 6.08 GB/s (seq-write, 1MiB, depth 8).",
-                "That is 8.69 times the rate with dsync, so it measures a cache, not durable storage.",
-                "Durable sequential writes are 2.00 times as fast as random (best at 1MiB, depth 8).",
+                "That is 8.69 times the rate with dsync, so it measures a cache, not durable \
+                 storage.",
+                "Durable sequential writes are 2.00 times as fast as random \
+                 (best at 1MiB, depth 8).",
                 SHORT_RUN,
             ]
         );
@@ -276,6 +286,8 @@ mod tests {
         assert_eq!(summary(true, &write), [UNSYNCED]);
         assert_eq!(summary(true, &[(SeqWrite, Direct, Dsync, 700)]), [""; 0]);
         assert_eq!(summary(false, &[(SeqRead, Direct, NO_SYNC, 8000)])[1..], [JUST_WRITTEN]);
+        assert_eq!(summary(true, &[(SeqRead, Direct, NO_SYNC, 8000)]), [JUST_WRITTEN]);
+        assert_eq!(summary(false, &[(SeqWrite, Buffered, NO_SYNC, 900)]), [""; 0]);
     }
 
     #[test]
