@@ -45,6 +45,26 @@ fn fill(cluster: &Cluster, via: i32, topic: &Topic, producer: i64, range: std::o
 }
 
 #[test]
+fn a_batch_that_reaches_a_new_leader_before_the_one_ahead_of_it_is_retriable() {
+    let mut cluster = Cluster::start(3, &[]);
+    let topic = cluster.create_topic(1, 1, &[]);
+    let producer = cluster.node(1).connect().new_producer_id();
+    fill(&cluster, 1, &topic, producer, 0..2);
+    let old = cluster.leader(1, &topic, 0).0;
+    let other = old % 3 + 1;
+    cluster.node_mut(old).stop();
+    let batch = |number: i32| Batch::of([number.to_string()]).sequenced(producer, 0, number);
+    // A retry is answered only once the new leader leads.
+    assert_eq!(cluster.produce(other, &topic, 0, &batch(1)), 1);
+    let mut leader = cluster.leader(other, &topic, 0).1;
+
+    assert_eq!(leader.produce(&topic, 0, &batch(3)), Err(NotLeaderOrFollower));
+    fill(&cluster, other, &topic, producer, 2..4);
+    assert_eq!(leader.produce(&topic, 0, &batch(5)), Err(OutOfOrderSequenceNumber));
+    assert_eq!(cluster.read_values(other, &topic, 0), numbers(0..4));
+}
+
+#[test]
 fn records_offsets_producers_and_trims_outlive_each_node_in_turn() {
     let mut cluster = Cluster::start(
         3,

@@ -12,6 +12,10 @@ use crate::base::types::{Error, Offset, ProducerId, Refusal, Result, Timestamp};
 use crate::storage::log::replica::{Ack, Origin};
 use crate::storage::log::state::Appended;
 
+/// How long after an election a client may still have a request in flight to the old leader.
+#[cfg(feature = "broker")]
+const HANDOVER: std::time::Duration = std::time::Duration::from_secs(60);
+
 /// An append that has not been staged yet.
 pub(super) struct Append {
     pub origin: Origin,
@@ -146,7 +150,14 @@ impl Partition {
             }
             Ok(original)
         });
-        accepted.map_err(|error| self.sequences.on_refused(&batch.header, error))
+        let accepted = accepted.map_err(|error| self.sequences.on_refused(&batch.header, error));
+        // An excused gap is not noted as a refusal, so a lasting one is reported in the end.
+        #[cfg(feature = "broker")]
+        let accepted = accepted.map_err(|error| match self.replica.elected_within(HANDOVER) {
+            Some(first) => self.sequences.excuse_gap(&batch.header, first, error),
+            None => error,
+        });
+        accepted
     }
 
     fn find_original(&self, origin: Origin, header: &BatchHeader) -> Result<Option<Appended>> {

@@ -76,6 +76,25 @@ impl SequenceCheck {
         error
     }
 
+    /// Makes a gap retriable if the producer has stored nothing since this replica was elected, at
+    /// offset `first`. The batch ahead may have gone to the old leader, and be on its way here.
+    /// Told of the gap, librdkafka would take a new epoch and store its unanswered batches twice.
+    #[cfg(feature = "broker")]
+    pub fn excuse_gap(
+        &self,
+        header: &BatchHeader,
+        first: crate::base::types::Offset,
+        error: Error,
+    ) -> Error {
+        let Error::OutOfOrderSequence { found, expected } = error else { return error };
+        let state = self.segments.state();
+        let known = header.producer().and_then(|batch| state.producers.get(batch.id));
+        match refusals::is_after(found, expected) && known.is_some_and(|it| it.ends_before(first)) {
+            true => Error::not_leader(),
+            false => error,
+        }
+    }
+
     pub fn on_stored(&self, header: &BatchHeader) {
         if !self.refusals.borrow().is_empty()
             && let Some(batch) = sequenced(header)

@@ -34,7 +34,7 @@ pub struct Refusals {
 }
 
 /// Sequences wrap from `i32::MAX` to 0.
-fn is_after(sequence: i32, other: i32) -> bool {
+pub(super) fn is_after(sequence: i32, other: i32) -> bool {
     (1..i32::MAX / 2).contains(&(sequence.wrapping_sub(other) & i32::MAX))
 }
 

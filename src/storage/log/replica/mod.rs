@@ -67,6 +67,9 @@ pub struct Progress {
     terms: AssignmentEpochs,
     /// Counts the times that the leader has asked whether it still leads.
     leadership_check: u64,
+    /// When it was last elected.
+    #[cfg(feature = "broker")]
+    elected: Option<std::time::Instant>,
     /// The end and the size of each durable write that readers cannot see yet.
     unseen: VecDeque<(Offset, usize)>,
 }
@@ -100,6 +103,8 @@ impl Replica {
             #[cfg(feature = "broker")]
             terms: AssignmentEpochs::default(),
             leadership_check: 0,
+            #[cfg(feature = "broker")]
+            elected: None,
             unseen: VecDeque::new(),
         });
         drop(state);

@@ -81,10 +81,17 @@ impl Replica {
                 FollowerProgress { replicas: 1, ..FollowerProgress::default() },
             );
             self.take_role(Role::Leader { epoch, first, followers, is_isolated: false });
+            self.progress.borrow_mut().elected = Some(crate::runtime::io::now());
         }
         self.on_change.replace(Some(on_change));
         self.progress.borrow_mut().agreed = epoch;
         self.segments.on_elected();
+    }
+
+    /// Where its log ended when it was elected, if it leads and that was less than `time` ago.
+    pub fn elected_within(&self, time: std::time::Duration) -> Option<Offset> {
+        let Role::Leader { first, .. } = self.role() else { return None };
+        (crate::runtime::io::now() - self.progress.borrow().elected? < time).then_some(first)
     }
 
     /// Stops leading, if it leads in `epoch`.

@@ -76,6 +76,12 @@ impl Known {
         Ok(None)
     }
 
+    /// Whether it has batches, and all of them are before `offset`.
+    #[cfg(feature = "broker")]
+    pub fn ends_before(&self, offset: Offset) -> bool {
+        self.batches.first().is_some_and(|newest| newest.base < offset)
+    }
+
     pub fn last_ended(&self) -> Option<Serial> {
         Some(self.ended?.1)
     }
