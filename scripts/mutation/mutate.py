@@ -73,7 +73,9 @@ class Suite(NamedTuple):
 
 
 ENGINE = Suite(
-    ["simulation::scenarios", "simulation::sweeps"], "nothing_acknowledged_is_lost", seeds=3000
+    ["simulation::scenarios", "simulation::sweeps", "engine::metadata_file"],
+    "nothing_acknowledged_is_lost",
+    seeds=3000,
 )
 CLUSTER = Suite(
     [

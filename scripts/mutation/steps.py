@@ -151,6 +151,12 @@ STEPS = [
         "false",
     ),
     Step(
+        "snapshot-takes-free-name",
+        "storage/engine/metadata_file.rs",
+        "obsolete.contains(&SNAPSHOTS[0])",
+        "false",
+    ),
+    Step(
         "file-checksum",
         "base/types/document.rs",
         "crc == Some(crc_fast::crc32_iscsi(body))",

@@ -73,7 +73,7 @@ fn toml_keys_may_be_quoted_dotted_nested_or_spelt_as_flags() {
     assert_eq!(settings.data_dirs, ["/a,b", "/c"].map(PathBuf::from));
     assert_eq!(settings.cores, Some(vec![0, 2, 3]));
     assert_eq!((settings.num_partitions, settings.auto_create_topics), (1000, false));
-    assert_eq!(settings.journal_max_bytes, 64 * MIB);
+    assert_eq!(settings.journal_max_bytes, Some(64 * MIB));
 }
 
 #[test]

@@ -33,9 +33,9 @@ pub struct Settings {
     pub allow_missing_drives: bool,
     pub data_dirs_record: Option<PathBuf>,
     /// The bound on the journals of one data directory.
-    pub journal_max_bytes: u64,
+    pub journal_max_bytes: Option<u64>,
     /// Consecutive appends of at least this size skip the journal.
-    pub journal_bypass_bytes: usize,
+    pub journal_bypass_bytes: Option<usize>,
     /// `None` for one on each core.
     pub shards: Option<usize>,
     pub queue_depth: usize,
@@ -101,4 +101,11 @@ pub struct TransactionSettings {
     /// These two apply when the transactions' topic is created.
     pub topic_partitions: u32,
     pub topic_segment_bytes: u64,
+}
+
+impl Settings {
+    /// The bound on the journals of each data directory, when there are this many `shards`.
+    pub fn journal_bytes(&self, shards: usize) -> u64 {
+        self.journal_max_bytes.unwrap_or((shards.max(4) as u64) * (256 << 20))
+    }
 }

@@ -21,6 +21,33 @@ pub struct JournalWriterMetrics {
     pub checkpoint_lag_percent: Counter,
 }
 
+/// What appends wait for.
+#[derive(Clone, Copy)]
+pub enum Wait {
+    /// Checkpoints, which free memory and the journal.
+    Checkpoint,
+    /// The write of a run that bypasses the journal.
+    Segment,
+    Journal,
+    Followers,
+    /// Memory for appends that are not acknowledged yet.
+    #[cfg(feature = "broker")]
+    Admission,
+}
+
+/// In the order of [`Wait`].
+#[cfg(feature = "broker")]
+pub const WAIT_NAMES: [&str; 5] = ["checkpoint", "segment", "journal", "followers", "admission"];
+
+#[derive(Default)]
+pub struct ByWait(pub [Histogram; 5]);
+
+impl ByWait {
+    pub fn record(&self, cause: Wait, waited: std::time::Duration) {
+        self.0[cause as usize].record(waited);
+    }
+}
+
 #[cfg(feature = "broker")]
 type Reader = fn(&Sample) -> f64;
 
@@ -181,6 +208,8 @@ metrics! {
         /// Time that a sample of the requests spent in each stage.
         #[cfg(feature = "broker")]
         request_stage_seconds: Histogram in ByStage,
+        /// Each time that appends have had to wait, by what they waited for.
+        append_wait_seconds: Histogram in ByWait,
         /// Offsets that cannot be read, for each damaged stretch of a file.
         #[cfg(feature = "broker")]
         damaged_offsets: Gauge in DamagedRanges,

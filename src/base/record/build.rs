@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::decompress::MAX_DECOMPRESSED_BYTES;
 use super::header::MAX_BATCH_BYTES;
-use super::{Batch, BatchError, BatchHeader, Compression, HEADER_LEN, Record, varint};
+use super::{Batch, BatchError, BatchHeader, Compression, HEADER_LEN, Header, Record, varint};
 use crate::base::types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 impl Batch {
@@ -21,16 +21,44 @@ impl Batch {
         producer: Option<(ProducerId, i16, i32)>,
     ) -> Result<Batch, BatchError> {
         let time_of = |record: &Record| record.timestamp.unwrap_or(now);
-        let Some(newest) = records.iter().map(time_of).max() else {
-            return Err(BatchError::InvalidRecord("it has no records"));
-        };
-        let base = time_of(&records[0]);
-        let entries = records.iter().zip(0..).map(|(record, offset_delta)| Entry {
-            record,
-            offset_delta,
+        let base = records.first().map_or(now, time_of);
+        let newest = records.iter().map(time_of).max().unwrap_or(now);
+        let entries = records.iter().enumerate().map(|(place, record)| Entry {
+            key: record.key.as_deref(),
+            value: record.value.as_deref(),
+            headers: &record.headers,
+            offset_delta: place as i64,
             timestamp_delta: time_of(record).0.wrapping_sub(base.0),
         });
+        Batch::encode(entries, compression, (base, newest), producer)
+    }
 
+    /// As [`Batch::build`], for records that have only a key, and a value unless they delete it.
+    #[cfg(feature = "broker")]
+    pub fn of_pairs(
+        pairs: &[(Vec<u8>, Option<Vec<u8>>)],
+        now: Timestamp,
+    ) -> Result<Batch, BatchError> {
+        let entries = pairs.iter().enumerate().map(|(place, (key, value))| Entry {
+            key: Some(key),
+            value: value.as_deref(),
+            headers: &[],
+            offset_delta: place as i64,
+            timestamp_delta: 0,
+        });
+        Batch::encode(entries, Compression::None, (now, now), None)
+    }
+
+    fn encode<'a>(
+        entries: impl ExactSizeIterator<Item = Entry<'a>> + Clone,
+        compression: Compression,
+        (base, newest): (Timestamp, Timestamp),
+        producer: Option<(ProducerId, i16, i32)>,
+    ) -> Result<Batch, BatchError> {
+        let count = entries.len() as i32;
+        if count == 0 {
+            return Err(BatchError::InvalidRecord("it has no records"));
+        }
         let len: usize = entries.clone().map(|entry| prefixed_len(entry.fields_len())).sum();
         let (size, limit) = match compression {
             Compression::None => (HEADER_LEN + len, MAX_BATCH_BYTES),
@@ -44,7 +72,6 @@ impl Batch {
         debug_assert_eq!(plain.len(), len);
 
         let body = compression.compress(plain);
-        let count = records.len() as i32;
         let header = BatchHeader::new(&body, count, compression, base, newest, producer);
         Ok(Batch { header, body: body.into() })
     }
@@ -64,7 +91,9 @@ impl Batch {
 
 /// A record and its place in the batch.
 struct Entry<'a> {
-    record: &'a Record,
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: &'a [Header],
     offset_delta: i64,
     timestamp_delta: i64,
 }
@@ -72,27 +101,27 @@ struct Entry<'a> {
 impl Entry<'_> {
     /// The bytes after the record's own length.
     fn fields_len(&self) -> usize {
-        let Record { key, value, headers, .. } = self.record;
+        let Entry { key, value, headers, .. } = *self;
         let headers_len: usize = headers
             .iter()
             .map(|header| prefixed_len(header.name.len()) + nullable_len(header.value.as_deref()))
             .sum();
         1 + varint::len(self.timestamp_delta)
             + varint::len(self.offset_delta)
-            + nullable_len(key.as_deref())
-            + nullable_len(value.as_deref())
+            + nullable_len(key)
+            + nullable_len(value)
             + varint::len(headers.len() as i64)
             + headers_len
     }
 
     fn put(&self, output: &mut Vec<u8>) {
-        let Record { key, value, headers, .. } = self.record;
+        let Entry { key, value, headers, .. } = *self;
         varint::put(output, self.fields_len() as i64);
         output.push(0); // A record's attributes are unused.
         varint::put(output, self.timestamp_delta);
         varint::put(output, self.offset_delta);
-        put_nullable(output, key.as_deref());
-        put_nullable(output, value.as_deref());
+        put_nullable(output, key);
+        put_nullable(output, value);
         varint::put(output, headers.len() as i64);
         for header in headers {
             put_nullable(output, Some(header.name.as_bytes()));

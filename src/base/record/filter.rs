@@ -45,7 +45,8 @@ impl Batch {
 
     /// The batch with only the records to `keep`. It spans the same offsets, even if it is empty.
     pub fn retain(&self, mut keep: impl FnMut(Keyed) -> bool) -> Result<Batch, BatchError> {
-        let (mut plain, mut count, mut newest) = (Vec::new(), 0, Timestamp::NONE);
+        let (mut plain, mut count, mut newest) =
+            (Vec::with_capacity(self.body.len()), 0, Timestamp::NONE);
         self.each_encoded(|record, timestamp, encoded| {
             if keep(record) {
                 plain.extend_from_slice(encoded);

@@ -5,6 +5,7 @@ use std::io::IoSlice;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use smallvec::SmallVec;
 
 use super::CloseReason;
 use crate::broker::state::{ALLOWANCE, Core};
@@ -35,9 +36,11 @@ pub async fn send(
     let (mut last_sent, mut since, mut progress) = (io::now(), io::now(), 0);
     let mut timeout = if may_wait { GRACE } else { Duration::ZERO };
     while !slices.is_empty() {
-        let views: Vec<_> =
+        let views: SmallVec<[_; 2]> =
             slices.iter().take(MAX_SLICES).map(|slice| IoSlice::new(slice)).collect();
-        match io::timeout_at(io::now() + timeout, stream.send(&views)).await {
+        let sent = io::timeout_at(io::now() + timeout, stream.send(&views)).await;
+        drop(views);
+        match sent {
             Some(sent) => {
                 let sent = sent?;
                 (last_sent, progress) = (io::now(), progress + sent);

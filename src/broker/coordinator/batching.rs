@@ -1,17 +1,20 @@
 //! Packing the records of many steps into batches. A step's records share a batch if they can.
 
 use super::codec::{RECORD_OVERHEAD, Stored};
-use crate::base::record::{Batch, BatchError, Compression, HEADER_LEN, Record};
+use crate::base::record::{Batch, BatchError, HEADER_LEN};
 use crate::base::types::{Timestamp, TopicConfig};
 
 /// Steps share a batch up to this size, which any consumer can fetch.
 const SHARED_BYTES: usize = 256 << 10;
 
+/// A key, and its value unless the record is a tombstone.
+type Encoded = (Vec<u8>, Option<Vec<u8>>);
+
 pub struct Batches {
     /// The most that the records of one batch take.
     pub limit: usize,
     /// The records of each batch, and what they take.
-    batches: Vec<(Vec<Record>, usize)>,
+    batches: Vec<(Vec<Encoded>, usize)>,
 }
 
 impl Batches {
@@ -30,10 +33,9 @@ impl Batches {
     }
 
     pub fn add_step(&mut self, records: &[impl Stored]) {
-        let encode = |(key, value): (Vec<u8>, Option<Vec<u8>>)| {
+        let encode = |(key, value): Encoded| {
             let len = RECORD_OVERHEAD + key.len() + value.as_ref().map_or(0, Vec::len);
-            let (key, value) = (Some(key.into()), value.map(Into::into));
-            (Record { key, value, ..Record::default() }, len)
+            ((key, value), len)
         };
         let records: Vec<_> = records.iter().map(|record| encode(record.encode())).collect();
         if !records.is_empty() {
@@ -46,7 +48,7 @@ impl Batches {
         }
     }
 
-    fn batch_for(&mut self, len: usize, limit: usize) -> &mut (Vec<Record>, usize) {
+    fn batch_for(&mut self, len: usize, limit: usize) -> &mut (Vec<Encoded>, usize) {
         if self.batches.last().is_none_or(|&(_, taken)| taken > 0 && taken + len > limit) {
             self.batches.push((Vec::new(), 0));
         }
@@ -54,8 +56,8 @@ impl Batches {
     }
 
     pub fn build(self, now: Timestamp) -> Result<Vec<Batch>, BatchError> {
-        let build = |(records, size): &(Vec<Record>, usize)| match *size <= self.limit {
-            true => Batch::build(records, Compression::None, now, None),
+        let build = |(records, size): &(Vec<Encoded>, usize)| match *size <= self.limit {
+            true => Batch::of_pairs(records, now),
             false => Err(BatchError::TooLarge { size: *size, limit: self.limit }),
         };
         self.batches.iter().map(build).collect()

@@ -43,7 +43,7 @@ pub struct Context<'a, R> {
     /// The records of one step are stored together or not at all, if they fit in this many bytes.
     /// No single record may be larger.
     pub max_write_bytes: usize,
-    random: fastrand::Rng,
+    random: fn() -> u64,
     records: Vec<R>,
     replies: Vec<Release>,
 }
@@ -53,9 +53,9 @@ impl<'a, R> Context<'a, R> {
         (now, wall_time): (Instant, Timestamp),
         topics: &'a dyn Topics,
         max_write_bytes: usize,
-        seed: u64,
+        random: fn() -> u64,
     ) -> Self {
-        let (random, records, replies) = (fastrand::Rng::with_seed(seed), Vec::new(), Vec::new());
+        let (records, replies) = (Vec::new(), Vec::new());
         Context { now, wall_time, topics, max_write_bytes, random, records, replies }
     }
 
@@ -75,8 +75,9 @@ impl<'a, R> Context<'a, R> {
         self.replies.push(Box::new(action));
     }
 
-    pub fn random_uuid(&mut self) -> Uuid {
-        uuid::Builder::from_random_bytes(self.random.u128(..).to_be_bytes()).into_uuid()
+    pub fn random_uuid(&self) -> Uuid {
+        let bytes = Uuid::from_u64_pair((self.random)(), (self.random)()).into_bytes();
+        uuid::Builder::from_random_bytes(bytes).into_uuid()
     }
 
     /// The records, and the calls that release the replies.

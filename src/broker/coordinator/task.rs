@@ -232,7 +232,7 @@ impl<M: StateMachine> Task<M> {
             let next = first.take().or_else(|| self.burst.pop_front()).or_else(|| timer.take());
             let Some(step) = next else { break };
             let time = (io::now(), io::wall_time());
-            let mut context = Context::new(time, &**routes, batches.limit, io::random());
+            let mut context = Context::new(time, &**routes, batches.limit, io::random);
             step(machine, &mut context);
             let (records, replies) = context.into_effects();
             batches.add_step(&records);

@@ -28,7 +28,7 @@ impl<M: StateMachine> Harness<M> {
     pub fn step<T>(&mut self, step: impl FnOnce(&mut M, &mut Context<M::Record>) -> T) -> T {
         let time = (self.start + self.elapsed, Timestamp(self.elapsed.as_millis() as i64));
         let mut context =
-            Context::new(time, &self.catalog, self.max_write_bytes, fastrand::u64(..));
+            Context::new(time, &self.catalog, self.max_write_bytes, || fastrand::u64(..));
         let outcome = step(&mut self.machine, &mut context);
         let (records, replies) = context.into_effects();
         self.log.extend(records.iter().map(Stored::encode));

@@ -172,7 +172,7 @@ impl Groups {
         before: Option<ProducerId>,
         context: &mut Context,
     ) {
-        let producers = self.pending.producers_at(&(group.clone(), partition.clone()));
+        let producers = self.pending.producers_at(group, partition);
         for producer in producers.into_iter().take_while(|it| Some(*it) != before) {
             let (group, partition) = (group.clone(), partition.clone());
             self.apply(Record::Pending { group, partition, producer, offset: None }, context);

@@ -92,8 +92,11 @@ impl Pending {
         self.by_producer.get(&producer).cloned().unwrap_or_default()
     }
 
-    /// The producers with a pending offset for `place`, in the order of their commits.
-    pub fn producers_at(&self, place: &Place) -> Vec<ProducerId> {
-        self.by_place.get(place).cloned().unwrap_or_default()
+    /// The producers with a pending offset for a partition, in the order of their commits.
+    pub fn producers_at(&self, group: &GroupId, partition: &TopicPartition) -> Vec<ProducerId> {
+        if self.by_place.is_empty() {
+            return Vec::new();
+        }
+        self.by_place.get(&(group.clone(), partition.clone())).cloned().unwrap_or_default()
     }
 }

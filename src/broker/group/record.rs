@@ -19,6 +19,7 @@ const CLASSIC: i16 = 2;
 /// corelog's own, as is that of the consumer protocol.
 const PENDING: i16 = 10_001;
 const PENDING_VERSION: i16 = 0;
+const USUAL_KEY_BYTES: usize = 96;
 
 /// A key and its value. `None` is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +48,7 @@ pub enum Record {
 
 impl Stored for Record {
     fn encode(&self) -> (Vec<u8>, Option<Vec<u8>>) {
-        let mut key = Vec::new();
+        let mut key = Vec::with_capacity(USUAL_KEY_BYTES);
         let value = match self {
             Record::Offset { group, partition, committed } => {
                 key.put_i16(OFFSET);

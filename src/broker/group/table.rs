@@ -29,7 +29,7 @@ pub(super) struct Entry {
 
 pub struct Groups {
     pub(super) config: Arc<Config>,
-    pub(super) entries: HashMap<GroupId, Entry>,
+    pub(super) entries: HashMap<GroupId, Entry, foldhash::fast::RandomState>,
     pub(super) budget: Budget,
     pub(super) pending: Pending,
     timers: BTreeSet<(Instant, GroupId)>,

@@ -8,11 +8,13 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_lite::future::or;
+use futures_util::FutureExt;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::broker::connection::{CloseReason, Connection};
 use crate::broker::state::{Core, Lease, Reservation, SHARED_BUFFER};
-use crate::runtime::io::{self, Buffer, Slice};
+use crate::runtime::io::{self, Buffer, Slice, Timer};
 use crate::wire::protocol::check_frame;
 
 /// What a connection may hold with no buffer.
@@ -34,6 +36,8 @@ pub struct Frames {
     received: Received,
     has_sent_large: bool,
     since_yield: usize,
+    /// Left from an earlier wait. It may be due before the present deadline, and never after it.
+    timer: Option<Timer>,
 }
 
 /// The unread bytes, and the budget that they count against.
@@ -91,7 +95,7 @@ impl Frames {
             if let Some(len) = len.filter(|len| *len <= self.unread().len()) {
                 if let Received::Slow { .. } = self.received {
                     // It stays counted as slow until its memory is admitted.
-                    let permit = core.node().admit(core.shard.id, len).await;
+                    let permit = core.admit(len).await;
                     return Ok((self.take(len).0, Some(permit)));
                 }
                 return Ok(self.take(len));
@@ -107,7 +111,7 @@ impl Frames {
                 Received::Admitted { until, .. } => until,
                 Received::Slow { .. } => idle.min(io::now() + STALL),
             };
-            if io::timeout_at(deadline, connection.stream.readable()).await.is_none() {
+            if !self.is_readable_by(deadline, connection).await {
                 match self.received {
                     Received::Shared { .. } | Received::Admitted { .. } => self.slow_down(core)?,
                     _ if self.unread().is_empty() => return Err(CloseReason::Ended),
@@ -126,6 +130,20 @@ impl Frames {
                 }
                 None if self.unread().is_empty() => self.received = Received::default(),
                 None => {}
+            }
+        }
+    }
+
+    async fn is_readable_by(&mut self, deadline: Instant, connection: &Connection) -> bool {
+        loop {
+            self.timer.take_if(|timer| timer.due() > deadline);
+            let timer = self.timer.get_or_insert_with(|| Timer::at(deadline));
+            if or(connection.stream.readable().map(|()| true), timer.map(|()| false)).await {
+                return true;
+            }
+            self.timer = None;
+            if io::now() >= deadline {
+                return false;
             }
         }
     }
@@ -155,7 +173,7 @@ impl Frames {
             },
         }
         if let Some(len) = own_buffer {
-            let permit = core.node().admit(core.shard.id, len).await;
+            let permit = core.admit(len).await;
             let (buffer, until) = (self.copy(len + PEEK), io::now() + GRACE);
             self.received = Received::Admitted { buffer, permit, until };
         }

@@ -47,12 +47,13 @@ where
     A: Clone + Default + Send + 'static,
     F: Future<Output = Result<A>> + 'static,
 {
-    let mut shares = ByShard::new();
+    let plans = plans.into_iter();
+    let mut shares = ByShard::new(plans.size_hint().0, core.node().ports.len());
     let assign = |(place, plan): (usize, Plan<Q>)| {
         plan.map(|((id, shard), query)| shares.add(shard, place, (id, query)))
             .map(|()| A::default())
     };
-    let mut answers: Vec<_> = plans.into_iter().enumerate().map(assign).collect();
+    let mut answers: Vec<_> = plans.enumerate().map(assign).collect();
     let send = |ShardWork { shard, places, items }| {
         core.on(shard, move |shard| ask_all(shard, at_once, items, question))
             .map(|found| (places, found))

@@ -96,7 +96,8 @@ async fn check(
     body: ProduceRequest,
     admission: Admission,
 ) -> (Vec<ProducedPartition>, ByShard<(PartitionId, Batch)>) {
-    let (mut answers, mut shares) = (Vec::with_capacity(body.partitions.len()), ByShard::new());
+    let mut answers = Vec::with_capacity(body.partitions.len());
+    let mut shares = ByShard::new(body.partitions.len(), connection.core.node().ports.len());
     let mut current: Option<(TopicRef, _)> = None;
     let (core, who, mut compressed) = (&*connection.core, connection.who(), 0);
     for (place, partition) in body.partitions.into_iter().enumerate() {
@@ -211,8 +212,10 @@ async fn dispatch(
     origin: Origin,
     admitted: OwnedSemaphorePermit,
 ) -> Vec<Started> {
-    let (core, admitted, mut started) = (&connection.core, Arc::new(admitted), Vec::new());
-    for ShardWork { shard, places, items } in shares.ending_with(core.shard.id) {
+    let (core, admitted) = (&connection.core, Arc::new(admitted));
+    let shares = shares.ending_with(core.shard.id);
+    let mut started = Vec::with_capacity(shares.len());
+    for ShardWork { shard, places, items } in shares {
         connection.count_traffic(shard, items.iter().map(|(_, batch)| batch.header.size()).sum());
         let (reply, outcomes) = oneshot::channel();
         let admitted = admitted.clone();

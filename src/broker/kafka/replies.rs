@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use smallvec::{SmallVec, smallvec};
 
 use crate::base::metrics::Stage;
 use crate::broker::connection::{CloseReason, Connection, send};
@@ -20,13 +21,13 @@ const BYTES_PER_COST: usize = 256;
 /// A whole frame. It has no slices if the request gets no response.
 #[derive(Default)]
 pub struct Response {
-    pub slices: Vec<Bytes>,
+    pub slices: SmallVec<[Bytes; 1]>,
     pub memory: Option<Reservation>,
 }
 
 impl From<Bytes> for Response {
     fn from(frame: Bytes) -> Response {
-        Response { slices: vec![frame], memory: None }
+        Response { slices: smallvec![frame], memory: None }
     }
 }
 
@@ -36,7 +37,7 @@ pub async fn within_memory(
     core: &Core,
     build: impl AsyncFn() -> Result<Vec<Bytes>, CloseReason>,
 ) -> Result<Response, CloseReason> {
-    let (slices, pool) = (build().await?, &core.memory.responses);
+    let (slices, pool) = (SmallVec::from(build().await?), &core.memory.responses);
     let len = slices.iter().map(Bytes::len).sum();
     if len <= ALLOWANCE {
         return Ok(Response { slices, memory: None });
@@ -46,7 +47,7 @@ pub async fn within_memory(
     }
     drop(slices);
     let memory = Some(pool.reserve(len).await);
-    Ok(Response { slices: build().await?, memory })
+    Ok(Response { slices: build().await?.into(), memory })
 }
 
 /// A response that may not be ready yet.
@@ -69,7 +70,6 @@ pub struct Replies {
     finished: Cell<bool>,
     /// Once set, replies are dropped. Appends that have arrived are still stored.
     broken: Cell<bool>,
-    added: Signal,
     sent: Signal,
 }
 
@@ -78,14 +78,12 @@ impl Replies {
         if !self.broken.get() {
             self.cost.set(self.cost.get() + reply.cost);
             self.queue.borrow_mut().push_back(reply);
-            self.added.notify();
         }
     }
 
     /// Says that no more replies will come.
     pub fn finish(&self) {
         self.finished.set(true);
-        self.added.notify();
     }
 
     pub async fn until_not_full(&self) {
@@ -97,6 +95,7 @@ impl Replies {
         if self.broken.get() { Err(CloseReason::Ended) } else { Ok(()) }
     }
 
+    /// The task that pushes replies must poll this afterwards, as a push wakes nobody.
     pub async fn send_all(&self, connection: &Connection) -> Result<(), CloseReason> {
         let result = self.send_until_finished(connection).await;
         self.broken.set(true);
@@ -113,7 +112,9 @@ impl Replies {
         let (mut slices, mut memory) = (VecDeque::new(), Vec::new());
         let stages = &connection.core.metrics().request_stage_seconds;
         loop {
-            self.added.until(|| self.finished.get() || !self.queue.borrow().is_empty()).await;
+            let has_work = || self.finished.get() || !self.queue.borrow().is_empty();
+            std::future::poll_fn(|_| if has_work() { Poll::Ready(()) } else { Poll::Pending })
+                .await;
             if self.queue.borrow().is_empty() {
                 return Ok(());
             }

@@ -86,7 +86,7 @@ async fn read(
             request.header.throttle_ms = meter.throttle_ms();
             let admitted = match admitted {
                 Some(admitted) => admitted,
-                None => core.node().admit(core.shard.id, len).await,
+                None => core.admit(len).await,
             };
             replies.push(meter.timed(pin!(produce(connection, request, admitted))).await?);
         } else {

@@ -32,7 +32,11 @@ pub fn detach(topic: &TopicRef) -> TopicRef {
 }
 
 /// Work for each shard, with each item's place in the request.
-pub struct ByShard<T>(Vec<ShardWork<T>>);
+pub struct ByShard<T> {
+    shares: Vec<ShardWork<T>>,
+    /// The items that one shard is expected to get.
+    capacity: usize,
+}
 
 pub struct ShardWork<T> {
     pub shard: ShardId,
@@ -41,24 +45,26 @@ pub struct ShardWork<T> {
 }
 
 impl<T> ByShard<T> {
-    pub fn new() -> ByShard<T> {
-        ByShard(Vec::new())
+    /// For about this many `items`, among this many `shards`.
+    pub fn new(items: usize, shards: usize) -> ByShard<T> {
+        ByShard { shares: Vec::with_capacity(shards.min(items)), capacity: items.div_ceil(shards) }
     }
 
     pub fn add(&mut self, shard: ShardId, place: usize, item: T) {
-        let index =
-            self.0.binary_search_by_key(&shard, |share| share.shard).unwrap_or_else(|index| {
-                self.0.insert(index, ShardWork { shard, places: Vec::new(), items: Vec::new() });
-                index
-            });
-        self.0[index].places.push(place);
-        self.0[index].items.push(item);
+        let ByShard { shares, capacity } = self;
+        let index = shares.binary_search_by_key(&shard, |it| it.shard).unwrap_or_else(|index| {
+            let (places, items) = (Vec::with_capacity(*capacity), Vec::with_capacity(*capacity));
+            shares.insert(index, ShardWork { shard, places, items });
+            index
+        });
+        shares[index].places.push(place);
+        shares[index].items.push(item);
     }
 
     /// Each shard's work, with that of `local` last, so that the other cores start first.
     pub fn ending_with(mut self, local: ShardId) -> Vec<ShardWork<T>> {
-        let after = self.0.partition_point(|share| share.shard <= local);
-        self.0.rotate_left(after);
-        self.0
+        let after = self.shares.partition_point(|share| share.shard <= local);
+        self.shares.rotate_left(after);
+        self.shares
     }
 }

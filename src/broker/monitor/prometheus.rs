@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::offsets::Offsets;
 use crate::base::metrics::{
-    COMPOSITE, DamagedRange, Definition, Histogram, Kind, PLAIN, STAGE_NAMES,
+    COMPOSITE, DamagedRange, Definition, Histogram, Kind, PLAIN, STAGE_NAMES, WAIT_NAMES,
 };
 use crate::base::types::PartitionId;
 use crate::broker::group::TopicPartition;
@@ -119,6 +119,13 @@ impl Display for Page<'_> {
         for (drive, volume) in broker.node.volumes().iter().enumerate() {
             let writes = Histogram::merged(volume.journals().iter().map(|it| &it.journal_write));
             write_histogram(out, &name, &format!(r#"drive="{drive}""#), &writes)?;
+        }
+
+        let name = write_header(out, &COMPOSITE.append_wait_seconds)?;
+        for (labels, metrics) in shards() {
+            for (cause, waits) in WAIT_NAMES.iter().zip(&metrics.append_wait_seconds.0) {
+                write_histogram(out, &name, &format!(r#"{labels},cause="{cause}""#), waits)?;
+            }
         }
 
         write_cluster(out, broker)?;

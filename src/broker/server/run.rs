@@ -169,7 +169,7 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
         queue_depth: settings.queue_depth,
         spin: settings.spin,
         memory,
-        journal_bytes: settings.journal_max_bytes,
+        journal_bytes: settings.journal_bytes(shards),
         max_bytes: settings.data_max_bytes,
         kept_free: settings.data_reserve_bytes,
         allow_missing_drives: settings.allow_missing_drives,

@@ -22,7 +22,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use tokio::sync::{Mutex, Semaphore};
 
-use crate::base::metrics::{Metrics, Sample};
+use crate::base::metrics::{Metrics, Sample, Wait};
 use crate::base::types::{Result, ShardId};
 use crate::broker::coordinator::Coordinator;
 use crate::broker::group::{self, Groups};
@@ -180,6 +180,16 @@ impl Core {
 
     pub fn node(&self) -> &Node {
         &self.broker.node
+    }
+
+    /// Waits until this core can take in `bytes` more of requests.
+    pub async fn admit(&self, bytes: usize) -> tokio::sync::OwnedSemaphorePermit {
+        let began = io::now();
+        let permit = self.node().admit(self.shard.id, bytes).await;
+        if io::now() > began {
+            self.metrics().append_wait_seconds.record(Wait::Admission, io::now() - began);
+        }
+        permit
     }
 
     pub fn metrics(&self) -> &Metrics {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::topic_set::TopicSet;
 use crate::base::access::{Access, Edit};
 use crate::base::types::{
     LeaderEpoch, NodeId, PartitionId, Refusal, Refused, TopicId, TopicSettings,
@@ -204,7 +205,7 @@ pub struct Image {
     pub members: BTreeMap<NodeId, Member>,
     /// The nodes that are to vote. The quorum follows this as they catch up.
     pub voters: BTreeSet<NodeId>,
-    pub topics: BTreeMap<TopicId, Arc<Topic>>,
+    pub topics: TopicSet,
     /// Topics whose files some node may still have, each with the revision of its deletion.
     pub deleted: Arc<BTreeMap<TopicId, u64>>,
     pub defaults: TopicSettings,
@@ -235,19 +236,20 @@ impl Image {
             }
             Record::Version(version) => self.version = version,
             Record::Voters(voters) => self.voters = voters,
-            Record::Topic(topic) => drop(self.topics.insert(topic.id, topic)),
+            Record::Topic(topic) => self.topics.insert(topic),
             Record::Settings(id, settings) => {
-                self.topics.entry(id).and_modify(|topic| Arc::make_mut(topic).settings = settings);
+                if let Some(slot) = self.topics.settings_mut(id) {
+                    *slot = settings;
+                }
             }
             Record::Partition(id, assignment) => {
-                if let Some(topic) = self.topics.get_mut(&id.topic).map(Arc::make_mut)
-                    && let Some(slot) = topic.partitions.get_mut(id.index as usize)
+                if let Some(slot) = self.topics.partitions_mut(id.topic).get_mut(id.index as usize)
                 {
                     *slot = assignment.into();
                 }
             }
             Record::Deleted(id) => {
-                self.topics.remove(&id);
+                self.topics.remove(id);
                 Arc::make_mut(&mut self.deleted).insert(id, self.revision);
             }
             Record::Forgotten(id) => drop(Arc::make_mut(&mut self.deleted).remove(&id)),

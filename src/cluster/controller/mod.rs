@@ -25,6 +25,7 @@ mod request;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod topic_set;
 mod topics;
 
 use std::time::Instant;

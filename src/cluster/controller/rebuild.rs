@@ -34,8 +34,8 @@ impl Image {
             (member.live, member.incarnation) = (false, Incarnation(0));
             member.registration.iter_mut().for_each(|it| it.run = Run::NONE);
         }
-        let all = image.topics.values_mut().flat_map(|topic| &mut Arc::make_mut(topic).partitions);
-        for it in all.map(Arc::make_mut) {
+        for (id, _) in self.assignments() {
+            let it = Arc::make_mut(&mut image.topics.partitions_mut(id.topic)[id.index as usize]);
             let known = if it.forgotten.is_empty() { it.epoch } else { it.forgotten.start };
             it.epoch.0 = it.epoch.0.saturating_add(EPOCHS);
             it.forgotten = known..it.epoch;

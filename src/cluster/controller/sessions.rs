@@ -44,6 +44,8 @@ pub struct Sessions {
     pub(super) comparisons: BTreeMap<PartitionId, Comparison>,
     /// Whether an in-sync set keeps a fenced node until another member is heard from.
     pub(super) is_shrink_due: bool,
+    /// When a call began that found nothing listening at a node's address.
+    refusals: BTreeMap<NodeId, Instant>,
 }
 
 impl Sessions {
@@ -60,6 +62,7 @@ impl Sessions {
             comparisons: BTreeMap::new(),
             // The last controller may have left one.
             is_shrink_due: true,
+            refusals: BTreeMap::new(),
         }
     }
 
@@ -76,6 +79,7 @@ impl Sessions {
             session.incarnation == incarnation && now - session.heard < self.timing.session
         };
         let since = self.sessions.get(&node).filter(same).map_or(now, |session| session.since);
+        self.refusals.remove(&node);
         self.sessions.insert(node, Session { incarnation, since, heard: now, applied });
         Ok(())
     }
@@ -105,8 +109,25 @@ impl Sessions {
         now - self.began < 2 * self.timing.session && image.members.iter().any(expected)
     }
 
+    /// Whether a node has missed a heartbeat, so that it is worth calling.
+    pub fn is_late(&self, node: NodeId, now: Instant) -> bool {
+        match self.sessions.get(&node) {
+            Some(session) => now - session.heard >= self.timing.session / 6,
+            None => self.predecessor == Some(node) || now - self.began >= self.timing.session / 6,
+        }
+    }
+
+    /// Takes in that a call, begun at `called`, found nothing listening at the node's address. Its
+    /// process has then ended, and nobody need wait for its session to time out.
+    pub fn on_refused(&mut self, node: NodeId, called: Instant) {
+        if self.sessions.get(&node).is_none_or(|session| session.heard < called) {
+            self.refusals.insert(node, called);
+        }
+    }
+
     pub(super) fn is_silent(&self, node: NodeId, now: Instant) -> bool {
         match self.sessions.get(&node) {
+            _ if self.refusals.get(&node).is_some_and(|called| *called >= self.began) => true,
             Some(session) => now - session.heard.max(self.began) >= self.timing.session,
             None if self.predecessor == Some(node) => now - self.began >= self.timing.session / 3,
             None => now - self.began >= self.timing.session,
@@ -134,7 +155,8 @@ impl Sessions {
     ) -> Option<Duration> {
         let session =
             self.sessions.get(&node).filter(|session| session.incarnation == incarnation)?;
-        (now - session.heard < self.timing.session / 2).then(|| now - session.since)
+        let is_heard = now - session.heard < self.timing.session / 2;
+        (is_heard && !self.refusals.contains_key(&node)).then(|| now - session.since)
     }
 
     pub(super) fn applied(&self, node: NodeId) -> u64 {

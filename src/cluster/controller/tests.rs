@@ -378,3 +378,22 @@ fn voters_need_a_running_majority() {
 
     assert_eq!(accepted, [false, false, false, false, true]);
 }
+
+#[test]
+fn a_node_whose_address_refuses_calls_is_fenced_at_once_unless_it_has_been_heard_since() {
+    let mut cluster = TestCluster::new(&[None; 3], 1);
+    let (step, called) = (Duration::from_millis(100), cluster.now);
+    cluster.pass(step);
+    cluster.sessions.on_refused(NodeId(1), called);
+    cluster.running.retain(|id| *id != 1);
+    cluster.pass(4 * step);
+    assert!(cluster.image.is_live(NodeId(1)) && cluster.sessions.is_late(NodeId(1), cluster.now));
+
+    cluster.sessions.on_refused(NodeId(1), cluster.now);
+    cluster.pass(2 * step);
+    assert_eq!(cluster.state(), (Some(2), vec![2, 3]));
+
+    cluster.running.push(1);
+    cluster.pass(step);
+    assert!(cluster.image.is_live(NodeId(1)));
+}

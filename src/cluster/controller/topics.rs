@@ -1,6 +1,6 @@
 //! Creating, growing, configuring and deleting topics.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::base::types::{
     Error, FIXED_PARTITIONS, NodeId, RESTORED_REPLICAS, Refusal, Refused, TopicConfig, TopicId,
     TopicSettings,
 };
-use crate::storage::metadata::{NewTopic, check_count, check_new_topic, collision_key};
+use crate::storage::metadata::{NewTopic, check_count, check_new_topic};
 
 /// How many are reserved at a time.
 const PRODUCER_IDS: i64 = 1000;
@@ -47,13 +47,7 @@ impl PendingChange {
         &mut self,
         requests: Vec<TopicRequest>,
     ) -> Vec<Result<(), Refused>> {
-        let (mut loads, mut total, mut names) = (Loads::of(&self.image), 0, BTreeMap::new());
-        let wanted: BTreeSet<_> = requests.iter().map(|it| collision_key(&it.name)).collect();
-        for topic in self.image.topics.values() {
-            total += topic.partitions.len();
-            let key = collision_key(&topic.name);
-            names.extend(wanted.contains(&key).then(|| (key.into_owned(), topic.name.clone())));
-        }
+        let mut loads = Loads::of(&self.image);
         let create = |request: TopicRequest| {
             let TopicRequest { id, name, partitions, replicas, assignments, settings } = request;
             if self.image.topics.contains_key(&id) || self.image.deleted.contains_key(&id) {
@@ -61,14 +55,12 @@ impl PendingChange {
             }
             let topic = NewTopic { name, partitions, settings };
             let deleted = || self.names_in_use.iter().find(|name| **name == topic.name);
-            let existing = names.get(&*collision_key(&topic.name)).or_else(deleted);
-            check_new_topic(&topic, existing, total)?;
+            let existing = self.image.topics.named(&topic.name).map(|it| &it.name).or_else(deleted);
+            check_new_topic(&topic, existing, self.image.topics.partition_count())?;
             let NewTopic { name, settings, .. } = topic;
             self.image.check_supported(&settings)?;
             let replicas = replicas.map_or(USUAL_REPLICAS.min(loads.node_count()), usize::from);
             let partitions = self.assign(partitions, replicas, assignments, &mut loads)?;
-            total += partitions.len();
-            names.insert(collision_key(&name).into_owned(), name.clone());
             self.record(Record::Topic(Topic { id, name, settings, partitions }.into()));
             Ok(())
         };
@@ -83,7 +75,7 @@ impl PendingChange {
     ) -> Result<(), Refused> {
         let mut topic = Topic::clone(self.image.topic(id)?);
         let (count, replicas) = (topic.partitions.len() as u32, topic.partitions[0].target().len());
-        check_count(&topic.name, count, total, self.image.assignments().count())?;
+        check_count(&topic.name, count, total, self.image.topics.partition_count())?;
         if chosen.iter().flatten().any(|nodes| nodes.len() != replicas) {
             let message =
                 format!("give each new partition as many replicas as the others have: {replicas}");

@@ -5,12 +5,13 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::local::LocalNode;
 use super::state::Config;
-use crate::base::types::{Refusal, Refused};
+use crate::base::types::{NodeId, Refusal, Refused};
 use crate::cluster::controller::{Image, PendingChange, Record, Reply, Request, Sessions, Surplus};
 use crate::cluster::quorum::Quorum;
 use crate::runtime::io::{self, Signal};
@@ -167,6 +168,31 @@ impl ActiveController {
             for (outcome, reply) in answers {
                 let answer = outcome.map_or_else(Answer::Refused, |it| Answer::Reply(revision, it));
                 drop(reply.send(answer));
+            }
+        }
+    }
+
+    /// Calls each live node that has missed a heartbeat, to learn whether its process has ended.
+    pub async fn probe(&self, local: &LocalNode, quorum: &Quorum) {
+        let config = &local.state.config;
+        loop {
+            io::sleep(TICK / 2).await;
+            let (image, called) = (quorum.image.borrow().clone(), io::now());
+            let is_late = |node: &&NodeId| {
+                let term = self.term.borrow();
+                let sessions = term.as_ref().map(|it| &it.sessions);
+                **node != config.node
+                    && image.is_live(**node)
+                    && sessions.is_some_and(|it| it.is_late(**node, called))
+            };
+            let call = async |node: &NodeId| {
+                let address = &image.registration(*node)?.address;
+                let (dialer, deadline) = (local.dialer(), called + config.timing.session / 8);
+                io::timeout_at(deadline, dialer.is_refused_at(address)).await?.then_some(())?;
+                self.term.borrow_mut().as_mut().map(|it| it.sessions.on_refused(*node, called))
+            };
+            if !join_all(image.members.keys().filter(is_late).map(&call)).await.is_empty() {
+                io::sleep(2 * TICK).await;
             }
         }
     }

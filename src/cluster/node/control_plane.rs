@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_lite::future;
-use futures_util::future::{join3, try_join};
+use futures_util::future::{join4, try_join};
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
@@ -109,7 +109,8 @@ impl ControlPlane {
             let control = async {
                 let observe = metrics::observe(state, &quorum, &context.throttle);
                 let maintain = self.controller.maintain(&quorum, &state.config);
-                join3(self.controller.run(&quorum, &state.config), maintain, observe).await;
+                let probe = self.controller.probe(&self.local, &quorum);
+                join4(self.controller.run(&quorum, &state.config), maintain, probe, observe).await;
                 future::pending().await
             };
             let vote = async {

@@ -105,6 +105,12 @@ impl Dialer {
         self.dial_with(PROTOCOL, address, purpose).await
     }
 
+    /// Whether the host at `address` answers that nothing listens there.
+    pub async fn is_refused_at(&self, address: &str) -> bool {
+        let failure = self.dial(address, Purpose::Discovery).await.err();
+        matches!(failure, Some(Failure::Unreachable(it)) if it.kind() == ErrorKind::ConnectionRefused)
+    }
+
     pub(super) async fn dial_with(
         &self,
         versions: Versions,

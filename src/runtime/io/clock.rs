@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use crate::base::types::Timestamp;
@@ -26,14 +26,10 @@ impl Clock {
         self.time.get().1
     }
 
-    /// Registers a timer that is not due yet, and gives it an `id` the first time.
-    pub fn poll_timer(&self, due: Instant, id: &mut Option<u64>, waker: &Waker) -> Poll<()> {
-        if due <= self.now() {
-            return Poll::Ready(());
-        }
+    /// Registers a timer, or gives it another waker. It gets an `id` the first time.
+    pub fn set_timer(&self, due: Instant, id: &mut Option<u64>, waker: Waker) {
         let id = *id.get_or_insert_with(|| self.next_timer.replace(self.next_timer.get() + 1));
-        self.timers.borrow_mut().insert((due, id), waker.clone());
-        Poll::Pending
+        self.timers.borrow_mut().insert((due, id), waker);
     }
 
     pub fn cancel(&self, due: Instant, id: u64) -> Option<Waker> {

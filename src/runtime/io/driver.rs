@@ -57,6 +57,8 @@ pub enum FileOp {
     Allocate(u64),
     Truncate(u64),
     Size,
+    /// Counts the names that the file has.
+    Links,
     /// Takes an exclusive lock, which lasts until all I/O of this driver has ended.
     Lock,
     /// Fails with `Unsupported` unless the file system does direct I/O to a lasting medium.

@@ -134,8 +134,11 @@ impl File {
             rest.retain_mut(|slice| {
                 let taken = written.min(slice.len());
                 written -= taken;
-                *slice = slice.slice(taken..slice.len());
-                !slice.is_empty()
+                let has_more = taken < slice.len();
+                if has_more {
+                    *slice = slice.slice(taken..slice.len());
+                }
+                has_more
             });
         }
         Ok(())
@@ -156,6 +159,11 @@ impl File {
 
     pub async fn size(&self) -> Result<u64> {
         self.count("examine", FileOp::Size).await
+    }
+
+    /// Whether any directory still has a name for the file.
+    pub async fn is_linked(&self) -> Result<bool> {
+        Ok(self.count("examine", FileOp::Links).await? > 0)
     }
 
     /// Takes an exclusive lock, or fails with `WouldBlock`. The lock lasts as long as the runtime,

@@ -36,6 +36,11 @@ pub(super) fn size(file: RawFd) -> io::Result<u64> {
     Ok(query(|stat| unsafe { libc::fstat(file, stat) })?.st_size as u64)
 }
 
+pub(super) fn links(file: RawFd) -> io::Result<u64> {
+    // SAFETY: the pointer is to one `stat`.
+    Ok(query(|stat| unsafe { libc::fstat(file, stat) })?.st_nlink as _)
+}
+
 pub(super) fn truncate(file: RawFd, len: u64) -> io::Result<()> {
     // SAFETY: the call takes no pointer.
     check(unsafe { libc::ftruncate(file, len as libc::off_t) }).map(drop)

@@ -34,11 +34,13 @@ pub mod tls;
 pub use buffer::{BLOCK, Buffer, Slice};
 pub use condition::Signal;
 pub use driver::{Access, Space};
-pub use executor::{Runtime, count_stalls_in, pace, random, settle, spawn, submit_now, yield_now};
+pub use executor::{
+    Runtime, count_stalls_in, idle_time, pace, random, settle, spawn, submit_now, yield_now,
+};
 pub use file::File;
 pub use time::{now, sleep, timeout_at, wall_time};
 #[cfg(feature = "broker")]
 pub use {
     buffer::use_huge_pages, executor::busy_share, executor::discard_writes, file::MAX_SLICES,
-    ring::limit_workers, time::sleep_until,
+    ring::limit_workers, time::Timer, time::sleep_until,
 };

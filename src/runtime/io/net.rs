@@ -110,10 +110,13 @@ struct Sender<'a>(&'a TcpStream);
 
 impl Write for Sender<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_vectored(&[IoSlice::new(bytes)])
+        socket2::SockRef::from(self.0).send_with_flags(bytes, libc::MSG_NOSIGNAL)
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        if let [slice] = slices {
+            return self.write(slice);
+        }
         socket2::SockRef::from(self.0).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL)
     }
 

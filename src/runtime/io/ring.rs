@@ -149,6 +149,7 @@ impl Ring {
             }
             FileOp::Truncate(len) => return filesystem::truncate(file.0, *len).and(done(0)),
             FileOp::Size => return done(filesystem::size(file.0)?),
+            FileOp::Links => return done(filesystem::links(file.0)?),
             FileOp::Lock => return self.lock(file.0).and(done(0)),
             FileOp::CheckDirect => return filesystem::check_direct(file.0).and(done(0)),
         }))

@@ -1,7 +1,7 @@
 //! Reading the time, sleeping and time-outs, for tasks.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::executor;
@@ -16,34 +16,54 @@ pub fn wall_time() -> Timestamp {
 }
 
 pub async fn sleep(duration: Duration) {
-    Timer { due: now() + duration, id: None }.await
+    Timer::at(now() + duration).await
 }
 
 #[cfg(feature = "broker")]
 pub async fn sleep_until(due: Instant) {
-    Timer { due, id: None }.await
+    Timer::at(due).await
 }
 
 /// The future's value, or `None` if `deadline` comes first.
 pub async fn timeout_at<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
     let expiry = async {
-        Timer { due: deadline, id: None }.await;
+        Timer::at(deadline).await;
         None
     };
     futures_lite::future::or(async { Some(future.await) }, expiry).await
 }
 
-struct Timer {
+/// Ends at a given time. One that is kept from wait to wait is registered only once.
+pub struct Timer {
     due: Instant,
     id: Option<u64>,
+    waker: Option<Waker>,
+}
+
+impl Timer {
+    pub fn at(due: Instant) -> Timer {
+        Timer { due, id: None, waker: None }
+    }
+
+    #[cfg(feature = "broker")]
+    pub fn due(&self) -> Instant {
+        self.due
+    }
 }
 
 impl Future for Timer {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let Timer { due, id } = self.get_mut();
-        executor::with(|reactor| reactor.clock.poll_timer(*due, id, context.waker()))
+        let Timer { due, id, waker } = self.get_mut();
+        if *due <= now() {
+            return Poll::Ready(());
+        }
+        if !waker.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
+            let waker = waker.insert(context.waker().clone()).clone();
+            executor::with(|reactor| reactor.clock.set_timer(*due, id, waker));
+        }
+        Poll::Pending
     }
 }
 

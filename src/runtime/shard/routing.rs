@@ -1,14 +1,16 @@
 //! Which shard and drive hold each partition.
 //!
-//! The table is an immutable snapshot that one writer replaces. Readers take no lock.
+//! The table is an immutable snapshot that one writer replaces. Readers take no lock, and a copy
+//! shares all that it does not change.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::base::access::Access;
 use crate::base::types::{
     Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId, TopicSettings,
 };
+
+type Map<K> = rpds::HashTrieMap<K, Arc<Route>, archery::ArcTK, foldhash::fast::RandomState>;
 
 pub type RoutingTable = arc_swap::ArcSwap<Routes>;
 
@@ -39,8 +41,10 @@ pub struct Route {
 pub struct Routes {
     /// Counts the tables that have been published.
     pub version: u64,
-    by_name: HashMap<Arc<str>, Arc<Route>, foldhash::fast::RandomState>,
-    by_id: HashMap<TopicId, Arc<Route>, foldhash::fast::RandomState>,
+    by_name: Map<Arc<str>>,
+    by_id: Map<TopicId>,
+    partition_count: usize,
+    table_count: usize,
     /// By [`Scope`].
     defaults: [TopicSettings; 2],
     pub access: Arc<Access>,
@@ -57,7 +61,7 @@ impl Routes {
     }
 
     pub fn has_tables(&self) -> bool {
-        self.by_id.values().any(|route| route.config.table)
+        self.table_count > 0
     }
 
     pub fn by_name(&self, name: &str) -> Option<&Arc<Route>> {
@@ -74,7 +78,7 @@ impl Routes {
     }
 
     pub fn partition_count(&self) -> usize {
-        self.by_id.values().map(|route| route.partitions.len()).sum()
+        self.partition_count
     }
 
     /// Every topic, by name.
@@ -85,8 +89,14 @@ impl Routes {
     }
 
     pub fn insert(&mut self, route: Arc<Route>) {
-        self.by_name.insert(route.name.clone(), route.clone());
-        self.by_id.insert(route.id, route);
+        if let Some(old) = self.by_id.get(&route.id) {
+            self.partition_count -= old.partitions.len();
+            self.table_count -= usize::from(old.config.table);
+        }
+        self.partition_count += route.partitions.len();
+        self.table_count += usize::from(route.config.table);
+        self.by_name.insert_mut(route.name.clone(), route.clone());
+        self.by_id.insert_mut(route.id, route);
     }
 }
 

@@ -123,12 +123,12 @@ pub static ROWS: &[Setting] = &[
          does not start if those are all empty, as when a drive is not mounted.",
     ),
     Key("corelog.journal.max.bytes")
-        .takes(Kind::Size(16 * MIB..=TIB, |s, bytes| s.journal_max_bytes = bytes))
-        .default("1GiB")
+        .takes(Kind::Size(16 * MIB..=TIB, |s, bytes| s.journal_max_bytes = Some(bytes)))
+        .if_unset("1GiB, or 256MiB for each shard if that is more")
         .help("The maximum size of the journals (write-ahead logs) in one data directory."),
     Key("corelog.journal.bypass.bytes")
-        .takes(Kind::Size(8 * KIB..=GIB, |s, bytes| s.journal_bypass_bytes = bytes as usize))
-        .default("128KiB")
+        .takes(Kind::Size(8 * KIB..=GIB, |s, bytes| s.journal_bypass_bytes = Some(bytes as usize)))
+        .if_unset("from 128KiB to 512KiB, by the drive's speed")
         .help(
             "Consecutive appends of at least this size skip the journal, and are written directly \
              to their segment.",

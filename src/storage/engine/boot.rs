@@ -12,7 +12,8 @@ use futures_util::future::{join_all, try_join_all};
 use uuid::Uuid;
 
 use super::drives::{self, Claimed};
-use super::metadata_store::{FIRST_SHARD, MetadataStore, all_routes, save_metadata};
+use super::metadata_file::save_metadata;
+use super::metadata_store::{FIRST_SHARD, MetadataStore, all_routes};
 use super::topics::purge;
 use super::{Node, Shard, housekeeping};
 use crate::base::types::{Error, PartitionId, Result};
@@ -20,7 +21,7 @@ use crate::runtime::io::file::SharedLock;
 use crate::runtime::io::{self, File};
 use crate::runtime::shard::Routes;
 use crate::storage::journal::{self, Journal, Kept, RunId};
-use crate::storage::log::{self, JournalWriter, LogState, StateFile};
+use crate::storage::log::{self, JournalWriter, LogState, Resources, StateFile};
 use crate::storage::volume::Volume;
 
 /// What one shard starts with.
@@ -156,7 +157,8 @@ async fn start_shard(shard: Rc<Shard>, handover: Handover) -> Result<()> {
         let metrics = shard.node.ports[shard.id.0].metrics.clone();
         let journal = journal
             .map(|(run, slots)| Journal::new(volume.clone(), shard.id, run, shape, slots, metrics));
-        JournalWriter::start(volume.clone(), &shard.partitions.resources.limits, journal, shape)
+        let Resources { limits, metrics, .. } = &*shard.partitions.resources;
+        JournalWriter::start(volume.clone(), limits, metrics.clone(), journal, shape)
     };
     shard
         .partitions

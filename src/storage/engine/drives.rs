@@ -15,7 +15,8 @@ use super::files::{
     HOLDER, IDENTITY, Identity, PENDING_REPAIR, PENDING_REPLACEMENT, check_siblings, half_repaired,
     half_replaced,
 };
-use super::metadata_store::{load_metadata, random_uuid, save_metadata};
+use super::metadata_file::{load_metadata, save_metadata};
+use super::metadata_store::random_uuid;
 use super::{MEMBERSHIP, Options, QUORUM_DIRECTORY, lock};
 use crate::base::types::{DriveId, Error, Result};
 use crate::runtime::io::{Access, Buffer, File, file, filesystem};

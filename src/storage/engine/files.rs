@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::base::types::{Document, DriveId, Error, Result};
-use crate::storage::metadata::{Change, Drive, Metadata};
+use crate::storage::metadata::Drive;
 
 pub const IDENTITY: &str = "corelog.id";
 /// Names the process that holds the lock. The lock itself is on the directory.
@@ -26,7 +26,6 @@ pub const PENDING_REPLACEMENT: &str = "replacement.pending";
 
 /// Its version is that of the directory's layout as a whole.
 const IDENTITY_FORMAT: Document = Document { kind: "identity", oldest: 1, version: 1 };
-const METADATA_FORMAT: Document = Document { kind: "metadata", oldest: 1, version: 1 };
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
@@ -65,16 +64,6 @@ pub fn check_siblings<'a>(drives: impl Iterator<Item = (&'a Path, &'a Identity)>
     Ok(())
 }
 
-pub fn parse_metadata(path: &Path, contents: &[u8]) -> Result<Metadata> {
-    let metadata = Metadata::replay(METADATA_FORMAT.open_json::<Vec<Change>>(path, contents)?);
-    metadata.check().map_err(|fault| Error::damaged(path, fault))?;
-    Ok(metadata)
-}
-
-pub fn metadata_bytes(metadata: &Metadata) -> Vec<u8> {
-    METADATA_FORMAT.seal_json(&metadata.snapshot())
-}
-
 pub fn half_repaired(dir: &Path) -> Error {
     let problem =
         "is in the middle of a repair that was cut short; run `corelog repair` to finish it";
@@ -92,6 +81,7 @@ fn the_identity_and_the_metadata_keep_their_forms() {
     use serde_json::json;
 
     use crate::base::types::pinned::{self, ID};
+    use crate::storage::metadata::Change;
 
     let drive = json!({"id": ID, "path": "/a"});
     pinned::json::<Identity>(json!([

@@ -1,10 +1,6 @@
 //! The engine's metadata: changed one step at a time, and durable before it is routed.
-//!
-//! The home drive's `metadata` file holds the records and is replaced whole. A file that does not
-//! match its checksum is therefore always damage, and never an unfinished write.
 
-use std::cell::{Ref, RefCell};
-use std::path::Path;
+use std::cell::{Cell, Ref, RefCell};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -12,11 +8,11 @@ use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use uuid::Uuid;
 
 use super::Options;
-use super::files::{METADATA, metadata_bytes, parse_metadata};
+use super::metadata_file::MetadataFile;
 use crate::base::types::{Error, Result, Scope, ShardId, TopicConfig, TopicSettings};
-use crate::runtime::io::{self, file};
+use crate::runtime::io;
 use crate::runtime::shard::{Placement, Route, Routes, RoutingTable};
-use crate::storage::metadata::{Metadata, Topic};
+use crate::storage::metadata::{Change, Metadata, Topic};
 use crate::storage::volume::Volume;
 
 /// The shard that has the [`MetadataStore`].
@@ -25,6 +21,7 @@ pub const FIRST_SHARD: ShardId = ShardId(0);
 pub struct MetadataStore {
     home: Arc<Volume>,
     metadata: RefCell<Metadata>,
+    file: Cell<MetadataFile>,
     topic_defaults: TopicSettings,
     routes: Arc<RoutingTable>,
     routed: watch::Sender<()>,
@@ -49,6 +46,7 @@ impl MetadataStore {
         MetadataStore {
             home,
             metadata,
+            file: Cell::default(),
             topic_defaults,
             routes,
             routed,
@@ -72,18 +70,23 @@ impl MetadataStore {
     ) -> Result<T> {
         let _turn = self.lock_changes().await?;
         let mut metadata = self.get().clone();
-        let outcome = propose(&mut metadata)?;
-        if metadata == *self.get() {
+        let (outcome, changes) = metadata.track(propose);
+        let outcome = outcome?;
+        if changes.is_empty() {
             on_durable();
             return Ok(outcome);
         }
-        self.home
-            .with_reserve(&mut async || save_metadata(&self.home.path, &metadata).await)
-            .await?;
+        let mut file = self.file.take();
+        let mut save = async || file.save(&self.home.path, &metadata, &changes).await;
+        self.home.with_reserve(&mut save).await?;
+        self.file.set(file);
         let mut routes = Routes::clone(&self.routes.load());
         routes.access = metadata.access().clone();
-        for topic in metadata.topics() {
-            if routes.by_id(topic.id).is_none() {
+        for change in &changes {
+            if let Change::Topic(topic) = change
+                && routes.by_id(topic.id).is_none()
+                && let Ok(topic) = metadata.topic(topic.id)
+            {
                 routes.insert(route(topic, &routes, &self.topic_defaults)?.into());
             }
         }
@@ -127,17 +130,6 @@ impl MetadataStore {
             io::sleep(Duration::from_micros(200)).await;
         }
     }
-}
-
-pub async fn load_metadata(home: &Path) -> Result<Metadata> {
-    let path = home.join(METADATA);
-    let contents = file::read_all(&path).await?;
-    let contents = contents.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
-    parse_metadata(&path, &contents)
-}
-
-pub async fn save_metadata(home: &Path, metadata: &Metadata) -> Result<()> {
-    Ok(file::replace(&home.join(METADATA), &metadata_bytes(metadata)).await?)
 }
 
 pub fn random_uuid() -> Uuid {

@@ -16,6 +16,7 @@ mod housekeeping;
 #[cfg(feature = "broker")]
 mod leases;
 pub mod lock;
+pub mod metadata_file;
 mod metadata_store;
 mod node;
 mod options;

@@ -44,7 +44,7 @@ pub struct Options {
     /// A write or a shard that takes longer than this counts as failed, until it goes on.
     #[cfg(feature = "broker")]
     pub(crate) stall_deadline: Duration,
-    pub(crate) bypass_bytes: usize,
+    pub(crate) bypass_bytes: Option<usize>,
     pub(crate) queue_depth: usize,
     pub(crate) spin: Duration,
     pub(crate) descriptors: usize,
@@ -72,7 +72,7 @@ impl Options {
             replicated: false,
             #[cfg(feature = "broker")]
             stall_deadline: Duration::from_secs(10),
-            bypass_bytes: 128 << 10,
+            bypass_bytes: None,
             queue_depth: 64,
             spin: Duration::ZERO,
             descriptors: 64,
@@ -140,11 +140,11 @@ impl Options {
         self
     }
 
-    /// Sets the size from which a run of appends goes straight to its segment: 128 KiB by default,
-    /// and at least 8 KiB.
+    /// Sets the size from which a run of appends goes straight to its segment: at least 8 KiB. By
+    /// default it follows the drive's speed.
     #[cfg(feature = "broker")]
-    pub(crate) fn bypass_bytes(mut self, bytes: usize) -> Options {
-        self.bypass_bytes = bytes;
+    pub(crate) fn bypass_bytes(mut self, bytes: impl Into<Option<usize>>) -> Options {
+        self.bypass_bytes = bytes.into();
         self
     }
 
@@ -215,7 +215,7 @@ impl Options {
                 "{memory} of memory is too little for {shards} cores; give at least {least}"
             ));
         }
-        if self.bypass_bytes < 2 * BLOCK {
+        if self.bypass_bytes.is_some_and(|bytes| bytes < 2 * BLOCK) {
             return invalid("the journal's bypass size is too small; use at least 8KiB".into());
         }
         let least = MIN_CAP.max(8 * Shape::new(0, shards).max_bytes() * shards as u64);

@@ -93,7 +93,7 @@ pub async fn purge(topics: &[Arc<Topic>], volumes: &[Arc<Volume>]) -> Vec<Change
     purged.into_iter().map(|topic| Change::Deleted(topic.id)).collect()
 }
 
-async fn remove_all(volume: &Volume, directories: Vec<PathBuf>) -> Result<()> {
+async fn remove_all(volume: &Arc<Volume>, directories: Vec<PathBuf>) -> Result<()> {
     if directories.is_empty() {
         return Ok(());
     }
@@ -101,7 +101,7 @@ async fn remove_all(volume: &Volume, directories: Vec<PathBuf>) -> Result<()> {
     let remove = async |directory: PathBuf| -> Result<()> {
         let Some(names) = file::list(&directory).await? else { return Ok(()) };
         for name in names {
-            file::remove(&directory.join(name)).await?;
+            volume.remove(&directory.join(name)).await?;
         }
         Ok(file::remove_directory(&directory).await?)
     };

@@ -105,6 +105,10 @@ impl Frame {
         self.generation
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == HEADER_LEN
     }

@@ -59,10 +59,14 @@ pub async fn finish_swap(directory: &Path, base: Offset) -> Result<()> {
     }
 }
 
-/// Durably removes segments and their indexes.
-pub async fn remove_segments(directory: &Path, bases: &[Offset]) -> Result<()> {
+/// Durably removes segments, each by `remove`, and their indexes.
+pub async fn remove_segments(
+    directory: &Path,
+    bases: &[Offset],
+    remove: impl AsyncFn(&Path) -> Result<(), DiskError>,
+) -> Result<()> {
     for base in bases {
-        file::remove(&segment_path(directory, *base)).await?;
+        remove(&segment_path(directory, *base)).await?;
         file::remove(&index_path(directory, *base)).await?;
     }
     if bases.is_empty() {

@@ -27,8 +27,8 @@ pub struct Limits {
     pub replicated: bool,
     #[cfg(feature = "broker")]
     pub stall_deadline: Duration,
-    /// A run of appends this long goes straight to its segment.
-    pub bypass_bytes: usize,
+    /// A run of appends this long goes straight to its segment. `None` lets the drive's speed decide.
+    pub bypass_bytes: Option<usize>,
     pub producer_expiration: Duration,
     /// For the producers that are in memory.
     pub producer_bytes: usize,

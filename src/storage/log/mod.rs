@@ -55,7 +55,7 @@ pub use state::{Appended, Isolation, LogState, Rewrites, Span};
 #[cfg(feature = "broker")]
 pub use {
     cache::{INDEX_ENTRY_LEN, IndexEntry},
-    commit::{Entry, EntryKind},
+    commit::{AUTOMATIC_BYPASS, Entry, EntryKind},
     context::Activity,
     files::{base_of, index_path, segment_path, temp_segment_path},
     integrity::check,

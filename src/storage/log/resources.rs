@@ -2,19 +2,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::cache::{IndexCache, ReadAhead, TailCache};
+use super::cache::{Evict, IndexCache, ReadAhead, Rereads, TailCache};
 use super::integrity::KnownDamage;
 use super::limits::Hasher;
 use super::limits::{IDLE, Limits};
 use super::state::{BYTES_EACH, SegmentKey};
 use crate::base::metrics::Metrics;
+use crate::base::types::FilePosition;
 use crate::runtime::io::{self, File, Signal};
 
 pub struct Resources {
@@ -22,7 +23,8 @@ pub struct Resources {
     pub metrics: Arc<Metrics>,
     pub indexes: RefCell<IndexCache>,
     pub read_ahead: ReadAhead,
-    pub tails: RefCell<TailCache>,
+    tails: RefCell<TailCache>,
+    pub rereads: RefCell<Rereads>,
     pub damage: RefCell<KnownDamage>,
     /// The backups for which nothing is committed at the moment.
     pub pauses: RefCell<BTreeSet<u64>>,
@@ -46,6 +48,7 @@ impl Resources {
             indexes: RefCell::new(IndexCache::new(limits.index_cache_bytes)),
             read_ahead: ReadAhead::new(limits.read_ahead_bytes),
             tails: RefCell::default(),
+            rereads: RefCell::default(),
             pauses: RefCell::default(),
             files: RefCell::new(LruCache::with_hasher(cached_files, Hasher::default())),
             reads: Semaphore::new(in_flight),
@@ -63,11 +66,30 @@ impl Resources {
         loop {
             io::sleep(Duration::from_secs(1)).await;
             self.read_ahead.expire();
+            self.rereads.borrow_mut().shrink(self.reread_bytes());
             let mut files = self.files.borrow_mut();
             while files.iter().next().is_some_and(|(_, (_, used))| io::now() - *used >= IDLE) {
                 files.remove_lru();
             }
         }
+    }
+
+    /// As [`TailCache::add`].
+    pub(super) fn cache_tail(
+        &self,
+        owner: Weak<dyn Evict>,
+        end: (SegmentKey, FilePosition),
+        bytes: usize,
+    ) {
+        let limit = self.limits.left_by_tables(self.limits.tail_cache_bytes);
+        self.tails.borrow_mut().add(owner, end, bytes, limit);
+        self.rereads.borrow_mut().shrink(self.reread_bytes());
+    }
+
+    /// What the tails leave of their cache.
+    pub(super) fn reread_bytes(&self) -> usize {
+        let share = self.limits.left_by_tables(self.limits.tail_cache_bytes);
+        share.saturating_sub(self.tails.borrow().bytes())
     }
 
     pub(super) fn new_layout(&self) -> u64 {

@@ -4,24 +4,25 @@
 //! alike, and applying one cannot fail: a change is checked before it becomes a record.
 
 mod check;
-
 mod rules;
 mod spread;
+mod topics;
 mod update;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::access::Access;
 use crate::base::types::{DriveId, Error, Result, Scope, ShardId, TopicId, TopicSettings};
-pub use rules::{NewTopic, collision_key};
+pub use rules::NewTopic;
 use spread::Spread;
+pub use topics::Topic;
+use topics::Topics;
 pub use update::Update;
 #[cfg(feature = "broker")]
 pub use {
-    rules::{MAX_TOPIC_PARTITIONS, check_count, check_new_topic},
+    rules::{MAX_TOPIC_PARTITIONS, check_count, check_new_topic, collision_key},
     update::TopicUpdate,
 };
 
@@ -52,34 +53,18 @@ pub struct Drive {
     pub path: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Topic {
-    pub id: TopicId,
-    pub name: String,
-    /// Each partition's drive, by its place in [`Metadata::drives`].
-    pub drives: Vec<usize>,
-    /// Each partition's shard.
-    pub shards: Vec<ShardId>,
-    /// The partitions that stay on their CPU.
-    pub pinned: BTreeSet<u32>,
-    /// The partitions that only other nodes have held. Their drive and shard mean nothing.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub unplaced: BTreeSet<u32>,
-    /// The settings that differ from the defaults.
-    pub settings: TopicSettings,
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metadata {
     drives: Vec<Drive>,
-    /// By [`collision_key`].
-    topics: BTreeMap<Arc<str>, Arc<Topic>>,
+    topics: Topics,
     deleting: Vec<Arc<Topic>>,
     /// By [`Scope`].
     defaults: [TopicSettings; 2],
     next_producer_id: i64,
     cores: Vec<Option<usize>>,
     access: Arc<Access>,
+    /// The records that have changed something, during [`Metadata::track`].
+    tracked: Option<Vec<Change>>,
 }
 
 impl Metadata {
@@ -107,7 +92,29 @@ impl Metadata {
         ]))
     }
 
+    /// Runs `change`, and also returns the records that lead from the old state to the new one.
+    pub fn track<T>(&mut self, change: impl FnOnce(&mut Metadata) -> T) -> (T, Vec<Change>) {
+        self.tracked = Some(Vec::new());
+        (change(self), self.tracked.take().unwrap_or_default())
+    }
+
+    fn has(&self, change: &Change) -> bool {
+        match change {
+            Change::Drive(drive) => self.drives.contains(drive),
+            Change::Cores(cores) => self.cores == *cores,
+            Change::Topic(topic) => self.topics.named(&topic.name) == Some(topic),
+            Change::Deleting(_) | Change::Deleted(_) => false,
+            Change::Defaults(scope, settings) => self.defaults(*scope) == settings,
+            Change::ProducerIds(next) => self.next_producer_id == *next,
+            Change::Access(access) => Arc::ptr_eq(&self.access, access) || self.access == *access,
+        }
+    }
+
     pub fn apply(&mut self, change: Change) {
+        if self.has(&change) {
+            return;
+        }
+        self.tracked.iter_mut().for_each(|tracked| tracked.push(change.clone()));
         match change {
             Change::Drive(drive) => match self.drives.iter_mut().find(|known| known.id == drive.id)
             {
@@ -115,11 +122,9 @@ impl Metadata {
                 None => self.drives.push(drive),
             },
             Change::Cores(cores) => self.cores = cores,
-            Change::Topic(topic) => {
-                drop(self.topics.insert(collision_key(&topic.name).into(), topic))
-            }
+            Change::Topic(topic) => self.topics.insert(topic),
             Change::Deleting(topic) => {
-                self.topics.remove(&*collision_key(&topic.name));
+                self.topics.remove(&topic.name);
                 self.deleting.push(topic);
             }
             Change::Deleted(id) => self.deleting.retain(|topic| topic.id != id),
@@ -132,7 +137,7 @@ impl Metadata {
     /// The fewest records that replay to this state.
     pub fn snapshot(&self) -> Vec<Change> {
         let drives = self.drives.iter().cloned().map(Change::Drive);
-        let topics = self.topics.values().cloned().map(Change::Topic);
+        let topics = self.topics().cloned().map(Change::Topic);
         let rest = [Change::Cores(self.cores.clone()), Change::ProducerIds(self.next_producer_id)];
         let defaults =
             [Scope::Cluster, Scope::Broker].map(|s| Change::Defaults(s, self.defaults(s).clone()));
@@ -146,11 +151,11 @@ impl Metadata {
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.topics.values()
+        self.topics.iter()
     }
 
     pub fn topic(&self, id: TopicId) -> Result<&Topic> {
-        let found = self.topics().find(|topic| topic.id == id);
+        let found = self.topics.get(id);
         found.map(|topic| &**topic).ok_or_else(|| Error::UnknownTopic { topic: id.0.to_string() })
     }
 
@@ -184,7 +189,7 @@ impl Metadata {
                 let (index, cpu) = (index as usize, self.cores[shards[index as usize].0]);
                 let Some(shard) = cores.iter().position(|core| *core == cpu) else { return false };
                 shards[index] = ShardId(shard);
-                spread.count(drives[index], shards[index]);
+                spread.count(drives[index], shards[index], 1);
                 true
             });
         }
@@ -257,6 +262,21 @@ mod tests {
         assert_eq!(shards(&metadata), [2, 0, 1]);
         start_on(&mut metadata, &[3, 4]);
         assert_eq!(shards(&metadata), [0, 1, 0]);
+    }
+
+    #[test]
+    fn only_records_that_change_something_are_tracked() {
+        let mut metadata = Metadata::replay([drive(1, "/a"), Change::Cores(vec![None])]);
+        let (old, mut copy) = (create(&mut metadata, "old", 1), metadata.clone());
+
+        let (new, changes) = metadata.track(|it| {
+            it.extend([drive(1, "/a"), Change::Topic(old), Change::ProducerIds(0)]);
+            create(it, "new", 2)
+        });
+
+        assert_eq!(changes, [Change::Topic(new)]);
+        copy.extend(changes);
+        assert_eq!(copy, metadata);
     }
 
     #[test]

@@ -23,10 +23,10 @@ impl Spread {
         self.by_drive.iter().sum()
     }
 
-    pub fn count(&mut self, drive: usize, shard: ShardId) {
-        self.counts[drive][shard.0] += 1;
-        self.by_drive[drive] += 1;
-        self.by_shard[shard.0] += 1;
+    pub fn count(&mut self, drive: usize, shard: ShardId, partitions: usize) {
+        self.counts[drive][shard.0] += partitions;
+        self.by_drive[drive] += partitions;
+        self.by_shard[shard.0] += partitions;
     }
 
     /// Counts a new partition, on the drive that has the fewest among those that have not `failed`.
@@ -42,7 +42,7 @@ impl Spread {
         let emptiness = |shard: &usize| (self.by_shard[*shard], self.counts[drive][*shard]);
         let shard =
             ShardId((0..self.by_shard.len()).min_by_key(emptiness).expect("a shard exists"));
-        self.count(drive, shard);
+        self.count(drive, shard, 1);
         shard
     }
 }

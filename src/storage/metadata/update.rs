@@ -1,10 +1,10 @@
 //! Adding, changing and deleting topics, and giving their partitions a drive and a shard.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::rules::check_new_topic;
-use super::{Change, Metadata, NewTopic, Spread, Topic, collision_key};
+use super::{Change, Metadata, NewTopic, Spread, Topic};
 use crate::base::access::Access;
 use crate::base::types::{Result, Scope, ShardId, TopicId, TopicSettings};
 
@@ -30,15 +30,12 @@ pub struct TopicUpdate {
 impl Metadata {
     /// New partitions avoid the drives that have `failed`. A partition that has a drive keeps it.
     pub fn update(&mut self, update: Update, failed: &[usize]) -> Result<()> {
-        let ids: BTreeSet<_> =
-            update.topics.iter().map(|it| &it.id).chain(&update.deleted).collect();
-        let known = self.topics().filter(|topic| ids.contains(&topic.id));
-        let by_id: BTreeMap<_, _> = known.map(|topic| (topic.id, topic.clone())).collect();
+        let before = self.topics.clone();
         let deleted = BTreeSet::from_iter(update.deleted).into_iter();
-        self.extend(deleted.filter_map(|id| by_id.get(&id).cloned().map(Change::Deleting)));
+        self.extend(deleted.filter_map(|id| before.get(id).cloned().map(Change::Deleting)));
         let mut spread = self.spread();
         for update in update.topics {
-            let (known, name) = (by_id.get(&update.id), &update.topic.name);
+            let (known, name) = (before.get(update.id), &update.topic.name);
             if known.is_some() || self.owner_of(name).is_none() {
                 self.put_topic(update, known, &mut spread, failed);
             } else {
@@ -74,7 +71,7 @@ impl Metadata {
     /// The topic that keeps a new one from having this name. A deleted one does until its files go.
     fn owner_of(&self, name: &str) -> Option<&String> {
         let deleted = || self.deleting.iter().find(|old| old.name == name);
-        self.topics.get(&*collision_key(name)).or_else(deleted).map(|topic| &topic.name)
+        self.topics.named(name).or_else(deleted).map(|topic| &topic.name)
     }
 
     fn put_topic(
@@ -100,13 +97,7 @@ impl Metadata {
     }
 
     fn spread(&self) -> Spread {
-        let mut spread = Spread::new(self.drives.len(), self.cores.len());
-        for topic in self.topics() {
-            let placed =
-                (0..topic.drives.len()).filter(|index| !topic.unplaced.contains(&(*index as u32)));
-            placed.for_each(|index| spread.count(topic.drives[index], topic.shards[index]));
-        }
-        spread
+        self.topics.spread(self.drives.len(), self.cores.len())
     }
 
     /// Gives each of these existing partitions a shard, pinned or not. Returns their topics.
@@ -115,20 +106,21 @@ impl Metadata {
         &mut self,
         orders: impl IntoIterator<Item = (crate::base::types::PartitionId, ShardId, bool)>,
     ) -> Result<Vec<Arc<Topic>>> {
-        let mut topics: BTreeMap<_, _> = self.topics().map(|it| (it.id, it.clone())).collect();
-        let mut changed = BTreeSet::new();
+        use std::collections::btree_map::{BTreeMap, Entry};
+
+        let mut changed = BTreeMap::new();
         for (id, shard, pinned) in orders {
-            let deleted =
-                || crate::base::types::Error::UnknownTopic { topic: id.topic.0.to_string() };
-            let topic = Arc::make_mut(topics.get_mut(&id.topic).ok_or_else(deleted)?);
+            let topic = match changed.entry(id.topic) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(self.topic(id.topic)?.clone()),
+            };
             topic.shards[id.index as usize] = shard;
             match pinned {
                 true => topic.pinned.insert(id.index),
                 false => topic.pinned.remove(&id.index),
             };
-            changed.insert(id.topic);
         }
-        let changed: Vec<_> = changed.iter().filter_map(|id| topics.remove(id)).collect();
+        let changed: Vec<_> = changed.into_values().map(Arc::new).collect();
         self.extend(changed.iter().cloned().map(Change::Topic));
         Ok(changed)
     }

@@ -11,6 +11,7 @@
 
 mod deletions;
 mod gauge;
+mod removal;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -75,6 +76,9 @@ pub struct Volume {
     journals: Mutex<Vec<Arc<JournalWriterMetrics>>>,
     deletions: Mutex<Vec<Arc<Deletions>>>,
     has_deleted: AtomicBool,
+    removals: Arc<tokio::sync::Semaphore>,
+    /// Held while a file shrinks.
+    removal_turn: tokio::sync::Mutex<()>,
 }
 
 impl Volume {
@@ -97,6 +101,8 @@ impl Volume {
             journals: Mutex::default(),
             deletions: Mutex::default(),
             has_deleted: false.into(),
+            removals: tokio::sync::Semaphore::new(removal::MAX_FILES).into(),
+            removal_turn: Default::default(),
         }
     }
 

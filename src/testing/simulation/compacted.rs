@@ -126,3 +126,50 @@ fn a_quiet_topic_ends_with_one_record_for_each_live_key() {
     };
     Machine::new(1).run(scenario).unwrap().unwrap();
 }
+
+/// Writes each of `keys` twice, leaves `free` bytes on the drive, and lets compaction run. Returns
+/// the bytes that compaction reads for each byte of the log.
+fn compact_many(keys: usize, free: Option<usize>) -> f64 {
+    let machine = Machine::new(1);
+    let options = || Options::new("/data").memory(256 << 10).journal_max_bytes(512 << 10);
+    let load = async move {
+        let engine = Engine::simulate(options()).await?;
+        engine.create_topic_with("t", 1, &SETTINGS[..1]).await?;
+        let (log, mut model) = (engine.log("t", 0)?, Model::default());
+        let record =
+            |number: usize| Record::new(number.to_string()).with_key((number % keys).to_string());
+        model.records = (0..2 * keys).map(record).collect();
+        for records in model.records.chunks(500) {
+            log.append(records).await?;
+        }
+        let stored = engine.stats().appended_bytes;
+        engine.close().await.map(|()| (model, stored))
+    };
+    let (model, stored) = machine.run(load).unwrap().unwrap();
+    machine.leave_free(free);
+    let compact = async move {
+        let mut options = options();
+        options.topic_defaults.insert("segment.ms".into(), "1000".into());
+        options.retention_interval = Duration::from_secs(1);
+        options.compaction_backoff = Duration::from_secs(1);
+        let engine = Engine::simulate(options).await?;
+        io::sleep(Duration::from_secs(120)).await;
+        let read = engine.stats().segment_read_bytes;
+        let (found, _) = read_all(&engine.log("t", 0)?, |_| false).await?;
+        assert_eq!((model.check_all(&found), found.len()), (keys, keys));
+        engine.close().await.map(|()| read as f64 / stored as f64)
+    };
+    machine.run(compact).unwrap().unwrap()
+}
+
+#[test]
+fn far_more_keys_than_fit_in_memory_take_one_pass() {
+    let reads = compact_many(30_000, None);
+    assert!((2.0..2.5).contains(&reads), "the log was read {reads} times");
+}
+
+#[test]
+fn a_drive_without_space_to_sort_the_keys_is_compacted_in_many_passes() {
+    let reads = compact_many(3000, Some(150 << 10));
+    assert!(reads > 5.0, "the log was read {reads} times");
+}

@@ -221,3 +221,38 @@ fn a_trim_that_failed_does_not_succeed_when_it_is_repeated() {
     };
     assert_eq!(process(&machine, scenario).unwrap(), [true, true]);
 }
+
+#[test]
+fn a_run_that_is_read_again_comes_from_memory_until_the_log_changes() {
+    let scenario = async {
+        let engine = Engine::simulate(Options::new("/data")).await?;
+        engine.create_topic("t", 1).await?;
+        let log = engine.log("t", 0)?;
+        let fill = async |byte: u8, count: usize| {
+            for _ in 0..count {
+                log.append(&[Record::new(vec![byte; 1000])]).await?;
+            }
+            sleep(Duration::from_secs(15)).await;
+            Ok::<_, Error>(())
+        };
+        let read = async |from: i64| {
+            let before = engine.stats().segment_reads;
+            let records = log.read(Offset(from), 5000).await.unwrap();
+            let bytes = Vec::from_iter(records.iter().map(|it| it.value.as_ref().unwrap()[0]));
+            (bytes, engine.stats().segment_reads > before)
+        };
+        fill(1, 100).await?;
+        for from_the_drive in [true, true, false, false] {
+            assert_eq!(read(50).await, (vec![1; 4], from_the_drive));
+            assert_eq!(read(98).await, (vec![1; 2], from_the_drive));
+        }
+
+        log.append(&[Record::new(vec![2; 1000])]).await?;
+        assert_eq!(read(98).await.0, [1, 1, 2]);
+        log.truncate(Offset(52)).await?;
+        log.append(&[Record::new(vec![3; 1000])]).await?;
+        assert_eq!(read(50).await.0, [1, 1, 3]);
+        engine.close().await
+    };
+    Machine::new(1).run(scenario).unwrap().unwrap();
+}

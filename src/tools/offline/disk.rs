@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 
 use crate::base::types::{DiskError, Error, Offset, Result, check_topic_name, is_unreadable};
 use crate::runtime::io::filesystem;
+use crate::storage::engine::metadata_file::StoredMetadata;
 use crate::storage::journal;
 use crate::storage::log::base_of;
 use crate::storage::metadata::MAX_TOPIC_PARTITIONS;
+use crate::storage::metadata::Metadata;
 
 pub fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| DiskError::new(action, path, cause).into()
@@ -46,6 +48,13 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 /// Reads a whole file, and decodes it with `parse`.
 pub fn load<T>(path: &Path, parse: impl FnOnce(&Path, &[u8]) -> Result<T>) -> Result<T> {
     parse(path, &read(path)?)
+}
+
+/// Decodes a `metadata` file, and reads the snapshot that it builds on, if any.
+pub fn parse_metadata(path: &Path, contents: &[u8]) -> Result<Metadata> {
+    let stored = StoredMetadata::parse(path, contents)?;
+    let snapshot = stored.snapshot_path().map(|path| read(&path)).transpose()?;
+    stored.replay(snapshot.as_deref())
 }
 
 pub fn sync_directory(path: &Path) -> Result<()> {

@@ -12,7 +12,7 @@ use super::member::Member;
 use super::naming::Names;
 use crate::base::types::{Error, PartitionId, Result};
 use crate::runtime::io::filesystem;
-use crate::storage::engine::files::{METADATA, parse_metadata};
+use crate::storage::engine::files::METADATA;
 use crate::storage::log;
 use crate::storage::log::check::Boundary;
 use crate::storage::metadata::Metadata;
@@ -66,7 +66,7 @@ impl Inventory {
             dirs.iter().map(|dir| Drive::open(dir, &mut findings)).collect::<Result<_>>()?;
         let home = find_home(&drives)?;
         let path = home.map(|home| drives[home].path.join(METADATA));
-        let read = |path: PathBuf| disk::load(&path, parse_metadata);
+        let read = |path: PathBuf| disk::load(&path, disk::parse_metadata);
         let metadata = unless_damaged(path.map(read).transpose(), &mut findings)?.flatten();
         for drive in &mut drives {
             drive.read_journals(metadata.as_ref(), false)?;

@@ -8,7 +8,8 @@ use super::locked::{LockedDirs, is_data_directory};
 use crate::base::access::{Access, Edit};
 use crate::base::types::{Error, Result};
 use crate::runtime::io::{Runtime, file, system};
-use crate::storage::engine::files::{METADATA, half_repaired, metadata_bytes, parse_metadata};
+use crate::storage::engine::files::{METADATA, half_repaired};
+use crate::storage::engine::metadata_file::metadata_bytes;
 use crate::storage::engine::{MEMBERSHIP, Options, QUORUM_DIRECTORY, Wait};
 use crate::storage::metadata::{Change, Metadata};
 
@@ -35,7 +36,7 @@ impl Users {
             let problem = "has no metadata; give all the broker's data directories";
             return Err(Error::unusable(&home, problem));
         }
-        Ok(Users { metadata: disk::load(&path, parse_metadata)?, home, _locked: locked })
+        Ok(Users { metadata: disk::load(&path, disk::parse_metadata)?, home, _locked: locked })
     }
 
     pub fn access(&self) -> &Access {

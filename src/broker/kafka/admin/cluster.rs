@@ -119,7 +119,7 @@ async fn rebalance(
 }
 
 fn find_topic(image: &Image, name: &str) -> Result<TopicId, Refused> {
-    let topic = image.topics.values().find(|topic| topic.name == name);
+    let topic = image.topics.named(name).filter(|topic| topic.name == name);
     let unknown = || format!("there is no topic {name:?}; see `corelog topic list`");
     topic.map(|topic| topic.id).ok_or_else(|| Refusal::UnknownTopic.because(unknown()))
 }

@@ -41,7 +41,7 @@ pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Respo
                 })
             };
             if let TableRequest::Put { .. } = command.request {
-                return Ok(Response { slices: execute().await?, memory: None });
+                return Ok(Response { slices: execute().await?.into(), memory: None });
             }
             return within_memory(core, execute).await;
         }
@@ -60,7 +60,7 @@ pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Respo
         }
         Err(message) => encode_outcome(header, Outcome::<()>::Err(message)),
     };
-    Ok(Response { slices: slices?, memory: None })
+    Ok(Response { slices: slices?.into(), memory: None })
 }
 
 fn admit(who: &Caller, command: &Command) -> Outcome<()> {

@@ -52,7 +52,8 @@ pub async fn gather(
     max_bytes: usize,
     long_poll: Option<LongPoll>,
 ) -> Found {
-    let (mut outcomes, mut shares) = (Vec::with_capacity(session.partitions.len()), ByShard::new());
+    let mut outcomes = Vec::with_capacity(session.partitions.len());
+    let mut shares = ByShard::new(session.partitions.len(), connection.core.node().ports.len());
     let (core, who, view) = (&connection.core, connection.who(), session.view);
     let (mut memory, allowed) = reserve(&core.memory.responses, max_bytes).await;
     let routes = core.node().routes.load_full();

@@ -34,7 +34,7 @@ pub async fn fetch(
         Err(error) => {
             let slices =
                 FetchResponse { error: Some(error), ..FetchResponse::default() }.encode(&header)?;
-            return Ok(Response { slices, memory: None });
+            return Ok(Response { slices: slices.into(), memory: None });
         }
     };
     let most = core.broker.settings.fetch_max_bytes.min(meter.fetch_limit());
@@ -68,7 +68,7 @@ pub async fn fetch(
     let response =
         FetchResponse { error: None, session_id: session.id, read_committed, partitions };
     sessions.keep(session);
-    Ok(Response { slices: response.encode(&header)?, memory: Some(found.memory) })
+    Ok(Response { slices: response.encode(&header)?.into(), memory: Some(found.memory) })
 }
 
 /// Notes a follower for each partition that this node leads from another rack than the consumer's.

@@ -82,6 +82,7 @@ pub(super) struct Reactor {
     spin: RefCell<Spin>,
     /// The start of a window of about a second, and how long the thread has slept within it.
     slept: Cell<(Instant, Duration)>,
+    idle_time: Cell<Duration>,
     metrics: RefCell<Arc<Metrics>>,
     pub clock: Clock,
     pub driver: RefCell<Box<dyn Driver>>,
@@ -121,6 +122,7 @@ impl Runtime {
             notifier: Arc::new(notifier),
             spin: RefCell::default(),
             slept: Cell::new((driver.clock().0, Duration::ZERO)),
+            idle_time: Cell::default(),
             metrics: RefCell::default(),
             clock: Clock::new(driver.clock()),
             driver: RefCell::new(driver),
@@ -192,9 +194,10 @@ impl Reactor {
 
     fn poll_driver(&self, events: &mut Vec<Event>) {
         let began = self.clock.now();
-        let idle = self.ready.borrow().is_empty()
+        let has_no_work = self.ready.borrow().is_empty()
             && self.settling.borrow().is_empty()
-            && self.yielding.borrow().is_empty()
+            && self.yielding.borrow().is_empty();
+        let idle = has_no_work
             && !self.spin.borrow_mut().should_poll(began, self.operations.borrow().is_empty())
             && self.notifier.fall_asleep();
         let wait = if idle { self.clock.until_next_timer() } else { Some(Duration::ZERO) };
@@ -204,7 +207,9 @@ impl Reactor {
 
         self.clock.advance(self.driver.borrow().clock());
         let now = self.clock.now();
-        self.note_sleep(now, asleep.map_or(Duration::ZERO, |asleep| now - asleep));
+        let waited = if has_no_work { now - asleep.unwrap_or(began) } else { Duration::ZERO };
+        self.idle_time.set(self.idle_time.get() + waited);
+        self.note_sleep(now, if idle { waited } else { Duration::ZERO });
         #[cfg(feature = "broker")]
         if asleep.unwrap_or(now) >= began + STALL {
             self.metrics.borrow().event_loop_stalls.add(1);
@@ -306,6 +311,11 @@ pub fn discard_writes() {
 pub fn busy_share() -> f64 {
     let ((since, slept), now) = with(|reactor| (reactor.slept.get(), reactor.clock.now()));
     1.0 - slept.as_secs_f64() / (now - since).as_secs_f64().max(1e-6)
+}
+
+/// How long this thread has slept or polled, in all, with no task ready.
+pub fn idle_time() -> Duration {
+    with(|reactor| reactor.idle_time.get())
 }
 
 /// Says where this thread counts the turns of its loop that take too long.

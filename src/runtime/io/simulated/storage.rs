@@ -76,6 +76,10 @@ impl Storage {
             }
             FileOp::Truncate(len) => inode.change(Change::Resize(len as usize)),
             FileOp::Size => return Ok(Outcome::Count(inode.visible.len as u64)),
+            FileOp::Links => {
+                let names = self.inodes.iter().flat_map(|it| it.visible.names.values());
+                return Ok(Outcome::Count(names.filter(|it| **it == file.inode).count() as u64));
+            }
             FileOp::Lock if inode.locked => return Err(ErrorKind::WouldBlock.into()),
             FileOp::Lock => inode.locked = true,
             FileOp::CheckDirect => {}

@@ -171,6 +171,10 @@ pub struct TailCache {
 }
 
 impl TailCache {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Keeps the `bytes` before `end`, which have just become clean, and evicts down to `limit`.
     pub fn add(
         &mut self,

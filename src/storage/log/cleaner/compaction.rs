@@ -1,20 +1,20 @@
 //! Compaction: rewriting sealed segments without the records that a later one
 //! of their key replaces.
 //!
-//! A pass maps as many dirty keys as its memory holds, then rewrites the log up to there, a group
-//! of segments at a time. Each group becomes one file, which `swap` puts in its place. An empty
+//! A pass finds the records that are superseded, and then rewrites the log once, a group of
+//! segments at a time. Each group becomes one file, which `swap` puts in its place. An empty
 //! batch fills each gap, so that offsets follow on in every segment and a wrong one shows.
 //!
 //! A damaged segment is left as it is, and the pass goes around it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use twox_hash::XxHash3_128;
-
+use super::superseded::{KeyMap, KeySorter, Superseded};
 use super::transactions::TransactionFilter;
 use crate::base::record::{Batch, BatchError, Keyed};
 use crate::base::types::{Error, Offset, ProducerId, Result};
@@ -22,9 +22,9 @@ use crate::runtime::io::{self, file};
 use crate::storage::log::cache::IndexEntry;
 use crate::storage::log::files::temp_segment_path;
 use crate::storage::log::integrity::check::Boundary;
-use crate::storage::log::limits::Hasher;
 use crate::storage::log::partition::{Partition, Swap};
 use crate::storage::log::read::Scan;
+use crate::storage::log::resources::Resources;
 use crate::storage::log::segment::{STEP, TempSegment};
 use crate::storage::log::state::{Compacted, Known, Pass, Segment};
 
@@ -32,19 +32,18 @@ use crate::storage::log::state::{Compacted, Known, Pass, Segment};
 const PAUSE_FACTOR: u32 = 4;
 /// On a saturated core a step is mostly waiting already, and compaction must still get on.
 const LONGEST_PAUSE: Duration = Duration::from_millis(3);
-const BYTES_PER_KEY: usize = 25;
+/// What is read or written at a time once the core has taken no appends for `QUIET`.
+const LONG_STEP: usize = 1 << 20;
+const QUIET: Duration = Duration::from_millis(100);
+/// The most that is borrowed from the tails' memory, to sort keys.
+const LARGEST_LOAN: usize = 24 << 20;
 
-/// The latest offset of each key, by a 128-bit hash whose seed producers do not know.
-struct Latest {
-    offsets: HashMap<[u64; 2], Offset, Hasher>,
-    seed: u64,
-}
-
-impl Latest {
-    fn hash(&self, key: &[u8]) -> [u64; 2] {
-        let hash = XxHash3_128::oneshot_with_seed(self.seed, key);
-        [hash as u64, (hash >> 64) as u64]
-    }
+/// What a pass has found out about the keys.
+struct Keys {
+    superseded: Superseded,
+    /// Where the records end that have been looked at.
+    until: Offset,
+    met_tombstone: bool,
 }
 
 struct Cleaner<'a> {
@@ -53,7 +52,12 @@ struct Cleaner<'a> {
     shape: u64,
     step_began: Instant,
     step_bytes: usize,
+    /// What is read or written at a time.
+    request_bytes: usize,
+    has_sorted: bool,
     appended_bytes: u64,
+    /// When the core was last seen to take appends.
+    last_append: Option<Instant>,
     /// The bases of the segments that the pass leaves alone.
     damaged: BTreeSet<Offset>,
     transactions: TransactionFilter,
@@ -77,34 +81,49 @@ pub async fn compact(partition: &Rc<Partition>) -> Result<bool> {
         shape: segments.shape(),
         step_began: io::now(),
         step_bytes: 0,
-        appended_bytes: 0,
+        request_bytes: STEP,
+        has_sorted: false,
+        appended_bytes: context.resources.metrics.appended_bytes.get(),
+        last_append: None,
         damaged: BTreeSet::new(),
         transactions: TransactionFilter::default(),
         producer: None,
     };
-    match cleaner.run(pass).await {
+    // Sorting takes space on the drive, and a full one needs compaction the most.
+    let mut result = cleaner.run(&pass, context.volume().check_space(false).is_ok()).await;
+    if matches!(result, Err(Error::Full { .. })) && cleaner.has_sorted {
+        cleaner.transactions = TransactionFilter::default();
+        result = cleaner.run(&pass, false).await;
+    }
+    match result {
         Err(_) if cleaner.check().is_err() => Ok(false),
         result => result.map(|()| true),
     }
 }
 
 impl Cleaner<'_> {
-    async fn run(&mut self, pass: Pass) -> Result<()> {
-        let (latest, until, met_tombstone) = self.map_keys(&pass).await?;
-        let keep = |record: Keyed| {
-            let newest = record.key.map(|key| latest.offsets.get(&latest.hash(key)));
-            newest.is_some_and(|newest| newest.is_none_or(|newest| *newest <= record.offset))
-                && !(record.value.is_none() && record.offset < pass.tombstone_horizon)
-        };
+    async fn run(&mut self, pass: &Pass, may_sort: bool) -> Result<()> {
+        let mut keys = self.map_keys(pass).await?;
+        if keys.until < pass.dirty.end && may_sort {
+            drop(keys);
+            keys = self.sort_keys(pass).await?;
+        }
+        let result = self.rewrite_all(pass, &mut keys).await;
+        keys.superseded.close().await;
+        result
+    }
+
+    async fn rewrite_all(&mut self, pass: &Pass, keys: &mut Keys) -> Result<()> {
+        let Keys { ref mut superseded, until, met_tombstone } = *keys;
         let mut from = Offset(0);
         while let Some((group, after)) = self.next_group(from, until) {
             let known = self.damaged.len();
-            let (segment, index) = match self.write_group(&group, after, &pass, &keep).await {
+            let (segment, index) = match self.write_group(&group, after, pass, superseded).await {
                 Err(Error::Damaged { .. }) if self.damaged.len() > known => continue,
                 written => written?,
             };
             let is_last = self.next_group(after, until).is_none();
-            let compacted = is_last.then(|| self.progress(&pass, until, met_tombstone));
+            let compacted = is_last.then(|| self.progress(pass, until, met_tombstone));
             let swap = Swap {
                 shape: self.shape,
                 segment,
@@ -121,7 +140,7 @@ impl Cleaner<'_> {
         if !self.damaged.is_empty() {
             // There may have been no last swap to say that the pass is over.
             self.check()?;
-            let compacted = self.progress(&pass, until, met_tombstone);
+            let compacted = self.progress(pass, until, met_tombstone);
             self.partition.segments.set_compacted(compacted);
         }
         Ok(())
@@ -139,47 +158,77 @@ impl Cleaner<'_> {
         }
     }
 
-    /// The keys from the start of the dirty range, how far they reach, and if any is a tombstone.
-    async fn map_keys(&mut self, pass: &Pass) -> Result<(Latest, Offset, bool)> {
-        let buckets = 1
-            << (self.partition.context.resources.limits.compaction_bytes / BYTES_PER_KEY)
-                .max(8)
-                .ilog2();
-        let capacity = (buckets / 8 * 7).min((pass.dirty.end - pass.dirty.start) as usize);
-        let offsets = HashMap::with_capacity_and_hasher(capacity, Hasher::default());
-        let (mut latest, mut until, mut met_tombstone) =
-            (Latest { offsets, seed: io::random() }, pass.dirty.end, false);
+    /// Maps the keys from the start of the dirty range on, as far as they fit in memory.
+    async fn map_keys(&mut self, pass: &Pass) -> Result<Keys> {
+        let (memory, dirty) =
+            (self.partition.context.resources.limits.compaction_bytes, &pass.dirty);
+        let mut map = KeyMap::new(memory, (dirty.end - dirty.start) as usize);
+        let (mut until, mut met_tombstone) = (dirty.end, false);
+        let add = async |batch: &Batch| {
+            let mapped = batch.each_key(|record| match record.key {
+                Some(key) if (dirty.start..until).contains(&record.offset) => {
+                    match map.add(key, record.offset) {
+                        true => met_tombstone |= record.value.is_none(),
+                        false => until = record.offset,
+                    }
+                }
+                _ => {}
+            });
+            Ok(mapped.map(|()| until == dirty.end))
+        };
+        self.each_batch(dirty.clone(), add).await?;
+        Ok(Keys { superseded: Superseded::Mapped(map), until, met_tombstone })
+    }
+
+    /// Sorts the keys of the whole log, up to the end of the dirty range.
+    async fn sort_keys(&mut self, pass: &Pass) -> Result<Keys> {
+        let (context, mut met_tombstone) = (&self.partition.context, false);
+        let loan = context.journal.checkpointer.lend_memory(LARGEST_LOAN);
+        let own = context.resources.limits.compaction_bytes.min(LARGEST_LOAN / 3);
+        let mut sorter = KeySorter::new(context.clone(), own + loan.bytes);
+        let add = async |batch: &Batch| {
+            let added = batch.each_key(|record| {
+                record.key.inspect(|key| sorter.add(key, record.offset));
+                met_tombstone |= record.value.is_none() && record.offset >= pass.dirty.start;
+            });
+            sorter.store().await.map(|()| added.map(|()| true))
+        };
+        self.has_sorted = true;
+        self.each_batch(self.partition.bounds().start..pass.dirty.end, add).await?;
+        let pause = async || {
+            self.throttle().await;
+            self.check()
+        };
+        let superseded = sorter.finish(own, pause).await?;
+        Ok(Keys { superseded, until: pass.dirty.end, met_tombstone })
+    }
+
+    /// Visits the batches whose records replace others, for as long as `visit` returns true. The
+    /// `offsets` end where a segment does.
+    async fn each_batch(
+        &mut self,
+        offsets: Range<Offset>,
+        mut visit: impl AsyncFnMut(&Batch) -> Result<Result<bool, BatchError>>,
+    ) -> Result<()> {
         for (segment, after) in self.sealed() {
-            if after <= pass.dirty.start || segment.base >= until {
+            if after <= offsets.start || segment.base >= offsets.end {
                 continue;
             }
             let (mut scan, mut next) = (self.partition.reader.scan(segment.base), None);
-            while until == pass.dirty.end {
-                let batch = match self.next_batch(&mut scan, &mut next, pass.dirty.start).await {
+            loop {
+                let batch = match self.next_batch(&mut scan, &mut next, offsets.start).await {
                     Ok(Some(batch)) => batch,
                     Ok(None) | Err(Error::Damaged { .. }) => break,
                     Err(error) => return Err(error),
                 };
-                if batch.header.is_control()
-                    || self.transactions.is_aborted(self.partition, &batch.header).await?
-                {
-                    continue;
+                let counts = !batch.header.is_control()
+                    && !self.transactions.is_aborted(self.partition, &batch.header).await?;
+                if counts && !visit(&batch).await?.map_err(|it| unreadable(&scan, &batch, it))? {
+                    return Ok(());
                 }
-                let mapped = batch.each_key(|record| match record.key {
-                    Some(key) if (pass.dirty.start..until).contains(&record.offset) => {
-                        if latest.offsets.len() == capacity {
-                            until = record.offset;
-                        } else {
-                            latest.offsets.insert(latest.hash(key), record.offset);
-                            met_tombstone |= record.value.is_none();
-                        }
-                    }
-                    _ => {}
-                });
-                mapped.map_err(|error| unreadable(&scan, &batch, error))?;
             }
         }
-        Ok((latest, until, met_tombstone))
+        Ok(())
     }
 
     fn sealed(&self) -> Vec<(Segment, Offset)> {
@@ -212,13 +261,13 @@ impl Cleaner<'_> {
         group: &[Segment],
         after: Offset,
         pass: &Pass,
-        keep: impl Fn(Keyed) -> bool,
+        superseded: &mut Superseded,
     ) -> Result<(Segment, Vec<IndexEntry>)> {
         self.check()?;
         let _files = self.partition.context.use_files();
         let path = temp_segment_path(&self.partition.context.directory);
         file::remove(&path).await?;
-        let written = self.rewrite(&path, group, after, pass, keep).await;
+        let written = self.rewrite(&path, group, after, pass, superseded).await;
         let written = written.and_then(|written| self.check().map(|()| written));
         if written.is_err() {
             file::remove(&path).await?;
@@ -232,7 +281,7 @@ impl Cleaner<'_> {
         group: &[Segment],
         after: Offset,
         pass: &Pass,
-        keep: impl Fn(Keyed) -> bool,
+        superseded: &mut Superseded,
     ) -> Result<(Segment, Vec<IndexEntry>)> {
         let mut temp = TempSegment::create(&self.partition.context, path, group[0].base).await?;
         let (partition, start) = (self.partition, self.partition.bounds().start);
@@ -240,7 +289,8 @@ impl Cleaner<'_> {
         for segment in group {
             let (mut scan, mut next) = (partition.reader.scan(segment.base), None);
             while let Some(batch) = self.next_batch(&mut scan, &mut next, start).await? {
-                if let Some(kept) = self.filter(&scan, batch, pass, &keep).await? {
+                if let Some(kept) = self.filter(&scan, batch, pass, superseded).await? {
+                    temp.write_bytes = self.request_bytes;
                     temp.fill_to(kept.header.base_offset(), &epochs).await?;
                     temp.push(&kept).await?;
                 }
@@ -256,7 +306,7 @@ impl Cleaner<'_> {
         scan: &Scan<'_>,
         batch: Batch,
         pass: &Pass,
-        keep: impl Fn(Keyed) -> bool,
+        superseded: &mut Superseded,
     ) -> Result<Option<Batch>> {
         let (partition, header) = (self.partition, batch.header);
         if let Some(marker) = header.marker() {
@@ -265,7 +315,11 @@ impl Cleaner<'_> {
             return Ok(self.transactions.keeps_marker(marker.producer.id, is_old).then_some(batch));
         }
         let is_aborted = self.transactions.is_aborted(partition, &header).await?;
-        let kept = batch.retain(|record| !is_aborted && keep(record));
+        superseded.move_to(header.base_offset()..header.next_offset()).await?;
+        let kept = batch.retain(|Keyed { key, value, offset, .. }| {
+            let is_expired = value.is_none() && offset < pass.tombstone_horizon;
+            !is_aborted && !is_expired && key.is_some_and(|key| !superseded.contains(key, offset))
+        });
         let mut kept = kept.map_err(|error| unreadable(scan, &batch, error))?;
         self.transactions.on_rewritten(&kept.header);
         if kept.header.record_count() > 0 {
@@ -302,7 +356,7 @@ impl Cleaner<'_> {
             return Ok(None);
         }
         let (at, batch) = if let Some(at) = known
-            && let Ok(batch) = scan.batch(at, STEP).await
+            && let Ok(batch) = scan.batch(at, self.request_bytes).await
         {
             (at, batch)
         } else {
@@ -327,8 +381,13 @@ impl Cleaner<'_> {
 
     async fn throttle(&mut self) {
         io::yield_now().await;
-        let appended = self.partition.context.resources.metrics.appended_bytes.get();
+        let Resources { metrics, limits, .. } = &*self.partition.context.resources;
+        let appended = metrics.appended_bytes.get();
+        if self.last_append.is_none_or(|time| io::now() - time >= QUIET) {
+            self.request_bytes = (limits.compaction_bytes / 4).clamp(STEP, LONG_STEP);
+        }
         if std::mem::replace(&mut self.appended_bytes, appended) != appended {
+            (self.last_append, self.request_bytes) = (Some(io::now()), STEP);
             io::sleep(LONGEST_PAUSE.min((io::now() - self.step_began) * PAUSE_FACTOR)).await;
         }
         (self.step_began, self.step_bytes) = (io::now(), 0);

@@ -4,6 +4,8 @@
 //! segments, and a pass is given up if anything else changes them first.
 
 mod compaction;
+mod sorter;
+mod superseded;
 mod transactions;
 
 pub use compaction::compact;

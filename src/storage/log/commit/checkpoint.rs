@@ -7,10 +7,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
 
-use crate::base::metrics::JournalWriterMetrics;
+use crate::base::metrics::{JournalWriterMetrics, Metrics, Wait};
 use crate::base::types::Error;
-use crate::runtime::io::BLOCK;
+use crate::runtime::io::{self, BLOCK};
 use crate::storage::journal::{Frame, Generation, Shape};
 use crate::storage::log::limits::Limits;
 use crate::storage::log::state::Mark;
@@ -150,10 +152,12 @@ pub struct Checkpointer {
     is_journal_full: Cell<bool>,
     /// Partitions with appends that wait for memory or for the journal, in order of arrival.
     blocked: RefCell<Vec<Rc<dyn Participant>>>,
+    blocked_since: Cell<Option<Instant>>,
+    metrics: Arc<Metrics>,
 }
 
 impl Checkpointer {
-    pub(super) fn new(limits: Rc<Limits>, shape: Shape) -> Checkpointer {
+    pub(super) fn new(limits: Rc<Limits>, shape: Shape, metrics: Arc<Metrics>) -> Checkpointer {
         let (pins, active, idle, dirty_bytes, is_journal_full, blocked) = Default::default();
         let schedule = Schedule {
             shape,
@@ -168,7 +172,16 @@ impl Checkpointer {
             oldest_needed: Generation(0),
             wanted_back: Generation(0),
         };
-        Checkpointer { limits, schedule: schedule.into(), dirty_bytes, is_journal_full, blocked }
+        let (schedule, blocked_since) = (schedule.into(), Cell::default());
+        Checkpointer {
+            limits,
+            schedule,
+            dirty_bytes,
+            is_journal_full,
+            blocked,
+            blocked_since,
+            metrics,
+        }
     }
 
     /// Notes where a frame goes, and returns the oldest file that is needed once it is durable.
@@ -231,6 +244,14 @@ impl Checkpointer {
         self.dirty_bytes.set(self.dirty_bytes.get() - bytes);
     }
 
+    /// Takes a fifth of the memory for tails, up to `most`, for other work.
+    pub fn lend_memory(&self, most: usize) -> Loan<'_> {
+        let bytes = most.min(self.dirty_limit() / 5);
+        self.hold_memory(bytes);
+        self.pace();
+        Loan { from: self, bytes }
+    }
+
     /// Whether both memory and the journal can take more appends.
     pub fn has_capacity(&self) -> bool {
         self.dirty_bytes.get() < self.dirty_limit() && !self.is_journal_full.get()
@@ -243,6 +264,7 @@ impl Checkpointer {
 
     /// Capacity is freed by work that is under way, and which calls `pace` when it completes.
     pub fn wait_for_capacity(&self, partition: Rc<dyn Participant>) {
+        self.blocked_since.set(self.blocked_since.get().or(Some(io::now())));
         let mut blocked = self.blocked.borrow_mut();
         if !blocked.last().is_some_and(|last| Rc::ptr_eq(last, &partition)) {
             blocked.push(partition);
@@ -270,7 +292,9 @@ impl Checkpointer {
             partition.pin().due.set(Some(maintenance));
             partition.resume();
         }
-        if self.has_capacity() {
+        if let Some(since) = self.blocked_since.get().filter(|_| self.has_capacity()) {
+            self.blocked_since.set(None);
+            self.metrics.append_wait_seconds.record(Wait::Checkpoint, io::now() - since);
             self.blocked.take().into_iter().for_each(Participant::resume);
         }
     }
@@ -291,5 +315,17 @@ impl Checkpointer {
         (schedule.active, schedule.idle, schedule.pinned_bytes) = Default::default();
         let pinned = std::mem::take(&mut schedule.pins).into_values().map(|pin| pin.partition);
         pinned.chain(self.blocked.take()).collect()
+    }
+}
+
+/// Memory that tails get back when this is dropped.
+pub struct Loan<'a> {
+    from: &'a Checkpointer,
+    pub bytes: usize,
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        self.from.release_memory(self.bytes);
     }
 }

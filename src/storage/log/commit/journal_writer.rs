@@ -1,6 +1,6 @@
 //! Group commit for one shard's partitions on one drive.
 //!
-//! All that is staged during one journal write goes out in the next, with no timer. A failed write
+//! All that is staged during one journal write goes out in the next. A failed write
 //! leaves the drive's contents unknown, so the writer then takes no more appends. Reads go on.
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -12,10 +12,12 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::bypass::Bypass;
 use super::checkpoint::{Checkpointer, Participant};
 use super::erasure::erase_forever;
 use super::io_scheduler::IoScheduler;
-use crate::base::metrics::JournalWriterMetrics;
+use super::linger::Linger;
+use crate::base::metrics::{JournalWriterMetrics, Metrics, Wait};
 use crate::base::types::{Error, Result};
 use crate::runtime::io::{self, Signal};
 use crate::storage::journal::{Journal, Shape};
@@ -26,9 +28,13 @@ pub struct JournalWriter {
     pub volume: Arc<Volume>,
     pub checkpointer: Checkpointer,
     pub scheduler: IoScheduler,
+    pub bypass: Bypass,
+    pub linger: Linger,
     metrics: Arc<JournalWriterMetrics>,
+    shard_metrics: Arc<Metrics>,
 
-    offered: RefCell<VecDeque<Rc<dyn Participant>>>,
+    /// Each with the time of its offer.
+    offered: RefCell<VecDeque<(Rc<dyn Participant>, Instant)>>,
     /// Whether the next frame is written even if it is empty.
     frame_requested: Cell<bool>,
     /// Whether the last frame has entries. Corruption in it could not be told from a torn write.
@@ -48,6 +54,7 @@ impl JournalWriter {
     pub fn start(
         volume: Arc<Volume>,
         limits: &Rc<Limits>,
+        shard_metrics: Arc<Metrics>,
         journal: Option<Journal>,
         shape: Shape,
     ) -> Rc<JournalWriter> {
@@ -55,7 +62,10 @@ impl JournalWriter {
             failure: volume.check_online().err().map_or_else(OnceCell::new, OnceCell::from),
             writes: Semaphore::new(limits.writes_per_drive()),
             scheduler: IoScheduler::new(limits.queue_depth),
-            checkpointer: Checkpointer::new(limits.clone(), shape),
+            checkpointer: Checkpointer::new(limits.clone(), shape, shard_metrics.clone()),
+            bypass: Bypass::new(limits.bypass_bytes),
+            linger: Linger::default(),
+            shard_metrics,
             metrics: volume.add_journal(),
             volume,
 
@@ -79,6 +89,7 @@ impl JournalWriter {
         loop {
             io::sleep(Duration::from_secs(1)).await;
             self.checkpointer.sweep(&self.metrics);
+            self.bypass.age();
             self.seal();
             self.checkpointer.pace();
         }
@@ -97,8 +108,9 @@ impl JournalWriter {
                 let (_timed, began) = (self.time(), io::now());
                 let mut frame = journal.begin().await?;
                 self.check()?;
+                let first_offer = self.offered.borrow().front().map_or(began, |(_, time)| *time);
                 while !frame.is_full() {
-                    let Some(partition) = self.offered.borrow_mut().pop_front() else { break };
+                    let Some((partition, _)) = self.offered.borrow_mut().pop_front() else { break };
                     let mark = partition.contribute(&mut frame);
                     included.push((partition, mark));
                 }
@@ -110,14 +122,23 @@ impl JournalWriter {
                 let oldest_needed = self.checkpointer.on_frame(generation, position);
                 self.unsealed.set(!frame.is_empty());
                 self.scheduler.on_commit_began();
+                self.linger.on_frame();
+                let (len, idle_before) = (frame.len(), io::idle_time());
                 journal.write(frame, oldest_needed).await?;
                 self.check()?;
                 self.frames.set(self.frames.get() + 1);
-                self.metrics.journal_write.record(io::now() - began);
+                let took = io::now() - began;
+                self.metrics.journal_write.record(took);
+                self.bypass.on_write(len, took, io::idle_time() - idle_before);
+                if !included.is_empty() {
+                    let waits = &self.shard_metrics.append_wait_seconds;
+                    waits.record(Wait::Journal, io::now() - first_offer);
+                }
                 let durable =
                     included.drain(..).filter_map(|(it, mark)| Some(it.on_durable(mark?)));
                 self.scheduler.on_committed(durable.sum());
                 self.checkpointer.pace();
+                self.linger.wait(len, took).await;
             }
         }
         .await;
@@ -127,7 +148,7 @@ impl JournalWriter {
 
     /// Has the next frame ask the partition for its entries.
     pub fn offer(&self, partition: Rc<dyn Participant>) {
-        self.offered.borrow_mut().push_back(partition);
+        self.offered.borrow_mut().push_back((partition, io::now()));
         self.work.notify();
     }
 
@@ -200,7 +221,7 @@ impl JournalWriter {
     /// Lets go of every partition. They refer to the writer, so neither is freed without this.
     pub fn take_participants(&self) -> Vec<Rc<dyn Participant>> {
         let mut partitions = self.checkpointer.take_participants();
-        partitions.extend(self.offered.take());
+        partitions.extend(self.offered.take().into_iter().map(|(partition, _)| partition));
         partitions
     }
 }

@@ -131,6 +131,7 @@ impl Participant for Partition {
             self.replica.on_durable(bytes);
             self.context.resources.metrics.appended_bytes.add(bytes);
             self.index.save_if_due();
+            self.writer.flush_if_worthwhile();
         }
         self.context.notify();
         bytes

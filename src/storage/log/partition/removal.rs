@@ -2,6 +2,7 @@
 //!
 //! Each removal ends by journaling the state, and deletes files only after that state is durable.
 
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -125,7 +126,9 @@ impl Partition {
         self.context.journal.guard(self.writer.deactivate().await)?;
         let mut scan = self.reader.scan(end);
         let (at, batch) = self.reader.batch_holding(&mut scan, end).await?;
-        let kept = Segment { end: at.position, max_timestamp: at.earlier_max, ..scan.segment };
+        // The scan's copy of the active segment lacks the times of its appends.
+        let whole = self.segments.state().sealed_holding(end).unwrap_or(self.segments.active());
+        let kept = Segment { end: at.position, max_timestamp: at.earlier_max, ..whole };
         drop(scan);
         let remnant = (at.offset < end).then(|| batch.ending_at(end)).transpose();
         let remnant = remnant.map_err(Error::invalid_records)?;
@@ -163,7 +166,8 @@ impl Partition {
         if !garbage.is_empty() && self.segments.state().transactions.may_have_pages() {
             self.reader.aborted.remove_unlisted().await?;
         }
-        remove_segments(&self.context.directory, &garbage).await
+        let remove = async |path: &Path| self.context.journal.volume.remove(path).await;
+        remove_segments(&self.context.directory, &garbage, remove).await
     }
 
     /// Puts everything appended so far in the segments, and returns the state that describes them.

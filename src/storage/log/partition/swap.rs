@@ -8,9 +8,9 @@ use std::rc::Rc;
 
 use super::Partition;
 use crate::base::types::{Error, Offset, Result};
-use crate::runtime::io::file;
+use crate::runtime::io::{Access, File, file};
 use crate::storage::log::cache::IndexEntry;
-use crate::storage::log::files::{finish_swap, temp_segment_path};
+use crate::storage::log::files::{finish_swap, segment_path, temp_segment_path};
 use crate::storage::log::state::{Compacted, Segment};
 
 pub struct Swap {
@@ -56,8 +56,13 @@ impl Partition {
         drop(lock);
         let committed = async {
             self.writer.save_state().await?;
+            let path = segment_path(&self.context.directory, segment.base);
+            let replaced = File::open(&path, Access::Direct).await;
             finish_swap(&self.context.directory, segment.base).await?;
             self.segments.on_swapped();
+            if let Ok(replaced) = replaced {
+                self.context.journal.volume.free(replaced).await;
+            }
             self.index.fill_gap(self.segments.key(&segment), &index).await;
             self.collect_garbage().await?;
             self.writer.save_state().await

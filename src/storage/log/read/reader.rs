@@ -12,7 +12,7 @@ use super::seek::{entry_before, find_batch, walk};
 use super::verification::Verification;
 use crate::base::record::{Batch, HEADER_LEN, StoredRecord};
 use crate::base::types::{Error, FilePosition, Offset, Refusal, Result};
-use crate::storage::log::cache::IndexEntry;
+use crate::storage::log::cache::{IndexEntry, Run};
 use crate::storage::log::integrity::check::Boundary;
 use crate::storage::log::producer::AbortedFiles;
 use crate::storage::log::replica::Replica;
@@ -196,6 +196,21 @@ impl Reader {
             return Ok(fetched);
         }
         let mut scan = self.scan(offset);
+        let (resources, read) = (&self.sources.context.resources, (scan.key, offset, limit));
+        let stop = until.min(scan.end.offset);
+        let is_whole =
+            |run: &&Run| run.end.offset == stop || (run.is_full && run.end.offset < stop);
+        if let Some(run) = resources.rereads.borrow().get(read).filter(is_whole) {
+            self.cursors.remember(run.end.offset, scan.key.base, run.end.position);
+            let (len, pieces) = (run.bytes.len(), vec![run.bytes.clone().into()]);
+            return Ok(Fetched {
+                pieces,
+                len,
+                next: run.end.offset,
+                has_gaps: run.has_gaps,
+                ..fetched
+            });
+        }
         let cursor = self.cursor(offset, scan.segment);
         scan.sequential = cursor.is_some();
         let quickly = async {
@@ -217,12 +232,17 @@ impl Reader {
             }
             run => run?,
         };
-        let (start, next, end) = (start.position, end.offset, end.position);
-        fetched.pieces = scan.slices(start..end).map(Bytes::from).collect();
-        (fetched.len, fetched.next) = (end - start, next.max(offset));
+        fetched.pieces = scan.slices(start.position..end.position).map(Bytes::from).collect();
+        (fetched.len, fetched.next) = (end.position - start.position, end.offset.max(offset));
         fetched.has_gaps = scan.met_gap;
         if self.segments().shape() == shape {
-            self.cursors.remember(next, scan.key.base, end);
+            self.cursors.remember(end.offset, scan.key.base, end.position);
+            let rereads = &mut *resources.rereads.borrow_mut();
+            if scan.from_disk && (1..=limit).contains(&fetched.len) && rereads.is_repeated(read) {
+                let run =
+                    |bytes| Run { bytes, end, is_full: end.offset < stop, has_gaps: scan.met_gap };
+                rereads.insert(read, &fetched.pieces, resources.reread_bytes(), run);
+            }
         }
         Ok(fetched)
     }

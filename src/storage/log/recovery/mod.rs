@@ -203,7 +203,7 @@ impl Recovered {
             Some(base) => finish_swap(&self.directory, base).await?,
             None => file::remove(&temp_segment_path(&self.directory)).await?,
         }
-        remove_segments(&self.directory, &std::mem::take(garbage)).await?;
+        remove_segments(&self.directory, &std::mem::take(garbage), file::remove).await?;
         // The journal may not hold the last block, so that block is left as it is.
         let end = block_end(active.end).0;
         match File::open(&segment_path(&self.directory, active.base), Access::Direct).await {

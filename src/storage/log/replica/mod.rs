@@ -17,6 +17,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 pub use role::Origin;
 use role::{Role, UNLIMITED};
@@ -31,6 +32,7 @@ pub use {
 use super::context::Context;
 use super::segment::SegmentSet;
 use super::state::{Appended, Isolation, Watermark};
+use crate::base::metrics::Wait;
 use crate::base::types::{Error, LeaderEpoch, Offset, Refusal, Result};
 use crate::runtime::io;
 
@@ -69,9 +71,9 @@ pub struct Progress {
     leadership_check: u64,
     /// When it was last elected.
     #[cfg(feature = "broker")]
-    elected: Option<std::time::Instant>,
-    /// The end and the size of each durable write that readers cannot see yet.
-    unseen: VecDeque<(Offset, usize)>,
+    elected: Option<Instant>,
+    /// The end, the size and the time of each durable write that readers cannot see yet.
+    unseen: VecDeque<(Offset, usize, Instant)>,
 }
 
 pub struct Replica {
@@ -213,7 +215,7 @@ impl Replica {
         {
             let unseen = &mut self.progress.borrow_mut().unseen;
             let merged = (unseen.len() == MAX_UNSEEN).then(|| unseen.pop_back()).flatten();
-            unseen.push_back((end, bytes + merged.map_or(0, |(_, bytes)| bytes)));
+            unseen.push_back((end, bytes + merged.map_or(0, |(_, bytes, _)| bytes), io::now()));
         }
         self.advance(0);
     }
@@ -241,13 +243,19 @@ impl Replica {
     }
 
     fn commit_to(&self, reached: Offset, mut bytes: usize) {
-        let Progress { watermark, unseen, .. } = &mut *self.progress.borrow_mut();
+        let Progress { watermark, unseen, role, .. } = &mut *self.progress.borrow_mut();
         let (before, mut transactions) = (*watermark, self.segments.transactions_mut());
         let was_stable = transactions.stable(before);
         transactions.decide(reached);
         *watermark = reached;
-        let seen = unseen.partition_point(|(end, _)| *end <= reached);
-        bytes += unseen.drain(..seen).map(|(_, bytes)| bytes).sum::<usize>();
+        let seen = unseen.partition_point(|(end, ..)| *end <= reached);
+        for (_, shown, durable_at) in unseen.drain(..seen) {
+            bytes += shown;
+            if !role.is_follower() {
+                let waits = &self.context.resources.metrics.append_wait_seconds;
+                waits.record(Wait::Followers, io::now() - durable_at);
+            }
+        }
         let shown = |isolation| match isolation {
             Isolation::Committed if transactions.stable(reached) == was_stable => 0,
             // What a transaction has held back was not counted.

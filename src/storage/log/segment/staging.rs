@@ -54,6 +54,11 @@ impl Staging {
         watermark != self.watermark && !self.queue.iter().any(|it| matches!(it, Staged::Watermark))
     }
 
+    /// After [`Staging::fill`]: whether a long run is left, which waits for the segment.
+    pub fn is_waiting(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
     pub fn free(&mut self) {
         self.queue = VecDeque::new();
     }

@@ -20,6 +20,8 @@ pub struct TempSegment {
     file: File,
     tail: Tail,
     written: FilePosition,
+    /// What is gathered before it is written.
+    pub write_bytes: usize,
     pub next: Offset,
     max_timestamp: Timestamp,
     index: Vec<IndexEntry>,
@@ -35,6 +37,7 @@ impl TempSegment {
             file,
             tail,
             written,
+            write_bytes: STEP,
             next: base,
             max_timestamp: Timestamp::NONE,
             index,
@@ -71,7 +74,7 @@ impl TempSegment {
         self.tail.push(batch.header.as_bytes());
         self.tail.push(&batch.body);
         let end = block_start(self.tail.end());
-        if end - self.written >= STEP {
+        if end - self.written >= self.write_bytes {
             self.volume.take_briefly((end - self.written) as u64)?;
             self.file.write(self.written.0, self.tail.slices(self.written..end)).await?;
             self.written = end;

@@ -13,9 +13,10 @@ use super::flush::Flush;
 use super::space::SpaceAccount;
 use super::staging::{Source, Staged, Staging};
 use super::{SegmentIndex, SegmentSet};
+use crate::base::metrics::Wait;
 use crate::base::record::{Batch, BatchHeader};
 use crate::base::types::{FilePosition, Offset, Result};
-use crate::runtime::io::{self, File, Slice};
+use crate::runtime::io::{self, File, Slice, file};
 use crate::storage::journal::Frame;
 use crate::storage::log::cache::{Evict, IndexEntry, Tail};
 use crate::storage::log::commit::{Maintenance, Participant, Pin};
@@ -26,6 +27,15 @@ use crate::storage::log::state::{Mark, Segment, SegmentKey, Watermark};
 
 /// A busy segment preallocates half its size ahead, within these bounds.
 const PREALLOCATION: Range<u64> = (1 << 20)..(128 << 20);
+
+/// Which writes to the segment may start.
+#[derive(PartialEq)]
+enum Urgency {
+    /// Only those that an append or a checkpoint waits for.
+    Needed,
+    /// Those too that are long enough to be cheap.
+    Worthwhile,
+}
 
 pub struct SegmentWriter {
     context: Rc<Context>,
@@ -39,6 +49,8 @@ pub struct SegmentWriter {
     staging: RefCell<Staging>,
     /// The offset after the last empty batch that has been added to the tail.
     gaps_end: Cell<Offset>,
+    /// Since when staged batches have waited for a write to the segment.
+    bypassing_since: Cell<Option<Instant>>,
     last_append: Cell<Instant>,
     last_tail_read: Cell<Option<Instant>>,
 }
@@ -64,6 +76,7 @@ impl SegmentWriter {
             pin: Pin::default(),
             tail: RefCell::default(),
             gaps_end: Cell::default(),
+            bypassing_since: Cell::default(),
             last_append: io::now().into(),
             last_tail_read: Cell::default(),
         }
@@ -115,8 +128,14 @@ impl SegmentWriter {
     /// Starts to make the batch durable that was pushed last.
     pub fn commit(self: &Rc<Self>, header: BatchHeader) {
         self.staging.borrow_mut().push(Staged::Batch(header));
-        self.flush_if_due();
+        self.context.journal.linger.on_append();
+        self.flush_if_due(Urgency::Needed);
         self.offer();
+    }
+
+    /// Follows each commit. The drive is then most likely to be free until the next one.
+    pub fn flush_if_worthwhile(self: &Rc<Self>) {
+        self.flush_if_due(Urgency::Worthwhile);
     }
 
     /// Journals the state, and waits until it is durable.
@@ -144,10 +163,14 @@ impl SegmentWriter {
     }
 
     /// As [`Participant::contribute`].
-    pub fn contribute(&self, frame: &mut Frame, watermark: Option<Watermark>) -> Option<Mark> {
+    pub fn contribute(
+        self: &Rc<Self>,
+        frame: &mut Frame,
+        watermark: Option<Watermark>,
+    ) -> Option<Mark> {
         let (tail, flushed, mut staging) = (self.tail(), self.flushed(), self.staging.borrow_mut());
         let run = self.segments.active().end - flushed.max(staging.journaled.active.end);
-        let is_bypassing = run >= self.context.resources.limits.bypass_bytes;
+        let is_bypassing = run >= self.context.journal.bypass.threshold();
         let source = Source { tail: tail.as_ref(), flushed, is_bypassing, watermark };
         let (mark, state_size) = staging.fill(frame, &source);
         if let Some(size) = state_size {
@@ -155,15 +178,26 @@ impl SegmentWriter {
             let checkpointer = &self.context.journal.checkpointer;
             checkpointer.pin(participant, frame.generation(), size, tail.is_some());
         }
+        if let Some(since) = mark.and_then(|_| self.bypassing_since.take()) {
+            let waits = &self.context.resources.metrics.append_wait_seconds;
+            waits.record(Wait::Segment, io::now() - since);
+        }
+        if staging.is_waiting() {
+            self.bypassing_since.set(self.bypassing_since.get().or(Some(io::now())));
+            drop((tail, staging));
+            // The threshold may have fallen since the run was staged.
+            self.flush_if_due(Urgency::Needed);
+        }
         mark
     }
 
-    fn flush_if_due(self: &Rc<Self>) {
+    fn flush_if_due(self: &Rc<Self>, urgency: Urgency) {
         let (end, mut flush) = (self.segments.active().end, self.flush.borrow_mut());
-        let Context { journal, resources, .. } = &*self.context;
+        let journal = &self.context.journal;
         let run = end - flush.issued().max(self.staging.borrow().journaled.active.end);
-        let is_due = run >= resources.limits.bypass_bytes
-            || journal.scheduler.is_worth_writing(end - flush.issued())
+        let is_due = run >= journal.bypass.threshold()
+            || (urgency == Urgency::Worthwhile
+                && journal.scheduler.is_worth_writing(end - flush.issued()))
             || flush.issued() < flush.goal;
         if is_due && journal.check().is_ok() && flush.try_start() {
             journal.scheduler.on_write_began();
@@ -187,7 +221,7 @@ impl SegmentWriter {
         self.preallocate(&file).await;
         let range = self.flush.borrow_mut().issue(self.segments.active().end);
         let slices = self.tail().as_ref().expect("the writer is active").slices(range.clone());
-        self.flush_if_due();
+        self.flush_if_worthwhile();
         let write = async || Ok(file.write_durably(range.start.0, slices.clone()).await?);
         volume.retry_while_full(write).await?;
         self.count_write(range.end - range.start);
@@ -234,11 +268,10 @@ impl SegmentWriter {
         if self.last_tail_read.get().is_none_or(|read| io::now() - read >= IDLE) {
             self.evict(key, clean_end);
         } else if cleaned > 0 {
-            let limit = resources.limits.left_by_tables(resources.limits.tail_cache_bytes);
             let owner: Weak<SegmentWriter> = Rc::downgrade(self);
-            resources.tails.borrow_mut().add(owner, (key, clean_end), cleaned, limit);
+            resources.cache_tail(owner, (key, clean_end), cleaned);
         }
-        self.flush_if_due();
+        self.flush_if_worthwhile();
         self.offer();
         self.context.notify();
         journal.checkpointer.pace();
@@ -249,7 +282,7 @@ impl SegmentWriter {
             Maintenance::Checkpoint => {
                 let goal = block_start(self.segments.active().end);
                 self.flush.borrow_mut().goal = goal;
-                self.flush_if_due();
+                self.flush_if_due(Urgency::Needed);
                 self.context.until(|| self.flushed() >= goal).await?;
             }
             Maintenance::Deactivate => self.deactivate().await?,
@@ -356,7 +389,7 @@ impl SegmentWriter {
             return Ok(());
         }
         self.context.resources.forget(key);
-        remove_segments(&self.context.directory, &[key.base]).await
+        remove_segments(&self.context.directory, &[key.base], file::remove).await
     }
 
     /// Seals the active segment of an active writer, and starts an empty one.

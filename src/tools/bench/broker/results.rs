@@ -77,7 +77,7 @@ pub fn drain_report(backlog: &Target, consumers: usize, window: Window) -> Repor
     report.parameters = Row::default()
         .with("topic", "topic", backlog.topic.as_str())
         .with("partitions", "partitions", backlog.partitions)
-        .with("batch_bytes", "batch size", Value::Bytes(backlog.template.size() as u64))
+        .with("batch_bytes", "batch size as sent", Value::Bytes(backlog.template.size() as u64))
         .with("records_per_batch", "records per batch", backlog.template.records)
         .with("drainers", "draining consumers", consumers);
     let result = window_row(backlog, window);
@@ -149,7 +149,7 @@ fn parameters(load: &Load, target: &Target) -> Row {
         .with("topic", "topic", target.topic.as_str())
         .with("partitions", "partitions", target.partitions)
         .with("record_bytes", "record size", Value::Bytes(load.shape.record_size as u64))
-        .with("batch_bytes", "batch size", Value::Bytes(target.template.size() as u64))
+        .with("batch_bytes", "batch size as sent", Value::Bytes(target.template.size() as u64))
         .with("records_per_batch", "records per batch", target.template.records)
         .with("keyed", "keyed", load.shape.keyed)
         .with("payload", "payload", load.shape.payload.name())

@@ -64,7 +64,7 @@ pub struct Tuning {
     pub cores: Vec<usize>,
     pub memory: u64,
     pub journal_bytes: u64,
-    pub bypass_bytes: usize,
+    pub bypass_bytes: Option<usize>,
     pub queue_depth: usize,
     pub spin: Duration,
 }
@@ -75,8 +75,8 @@ impl Tuning {
         let settings = Settings::standard();
         Tuning {
             memory: machine.default_memory(cores.len()),
+            journal_bytes: settings.journal_bytes(cores.len()),
             cores,
-            journal_bytes: settings.journal_max_bytes,
             bypass_bytes: settings.journal_bypass_bytes,
             queue_depth: settings.queue_depth,
             spin: settings.spin,

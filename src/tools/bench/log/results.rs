@@ -11,12 +11,14 @@ pub fn report(outcomes: &[Outcome], dir: &Path) -> Report {
     let mut report = Report::new("corelog bench log", &[dir.into()]);
     if let Some(Outcome { job, .. }) = outcomes.first() {
         let Tuning { journal_bytes, bypass_bytes, queue_depth, spin, .. } = job.tuning;
+        let least_bypass = bypass_bytes.unwrap_or(*crate::storage::log::AUTOMATIC_BYPASS.start());
         let parameters = Row::default()
             .with("durable", "durable appends", !job.discards)
             .with("duration_seconds", "duration", job.duration)
             .with("warm_up_seconds", "warm-up", job.warm_up)
             .with("journal_max_bytes", "journal", Value::Bytes(journal_bytes))
-            .with("journal_bypass_bytes", "bypass from", Value::Bytes(bypass_bytes as u64))
+            .with("journal_bypass_bytes", "bypass from", Value::Bytes(least_bypass as u64))
+            .with("journal_bypass_automatic", "bypass follows the drive", bypass_bytes.is_none())
             .with("queue_depth", "queue depth", queue_depth)
             .with("spin_seconds", "spin", spin);
         report.parameters = match job.rate {

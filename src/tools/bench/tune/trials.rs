@@ -15,7 +15,7 @@ const JOURNAL_BYTES: u64 = 256 * MIB;
 pub enum Change {
     Cores(Vec<usize>),
     QueueDepth(usize),
-    Bypass(usize),
+    Bypass(Option<usize>),
     Spin(Duration),
 }
 
@@ -43,7 +43,7 @@ impl Change {
         match self {
             Change::Cores(cores) => format_cpu_list(cores),
             Change::QueueDepth(depth) => depth.to_string(),
-            Change::Bypass(bytes) => format_size(*bytes as u64),
+            Change::Bypass(bytes) => bytes.map_or("automatic".into(), |it| format_size(it as u64)),
             Change::Spin(spin) => spin.as_micros().to_string(),
         }
     }
@@ -91,10 +91,10 @@ pub fn plan(machine: &Machine, drive: &Drive, defaults: &Tuning) -> Vec<Trial> {
     let depths = depths.map(|depth| Trial::new(Change::QueueDepth(depth), 512, 4 << 10, None));
     // With one append in flight for each partition, each batch is written by itself. Its size lies
     // between the two thresholds, so it goes through the journal with only one of them.
-    let bypass = defaults.bypass_bytes;
-    let thresholds = [(bypass / 4, bypass / 2), (bypass * 4, bypass * 2)];
-    let thresholds =
-        thresholds.map(|(bytes, batch)| Trial::new(Change::Bypass(bytes), 16, batch, Some(16)));
+    let (least, most) = crate::storage::log::AUTOMATIC_BYPASS.into_inner();
+    let thresholds = [(least / 4, least / 2), (most * 4, most * 2)];
+    let thresholds = thresholds
+        .map(|(bytes, batch)| Trial::new(Change::Bypass(Some(bytes)), 16, batch, Some(16)));
     let spins = [50, 500].map(|micros| Change::Spin(Duration::from_micros(micros)));
     let spins = spins.map(|spin| Trial::new(spin, 1, 1 << 10, Some(1)));
     cores.chain(depths).chain(thresholds).chain(spins).collect()

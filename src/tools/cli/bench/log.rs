@@ -165,7 +165,7 @@ impl EngineFlags {
         Tuning {
             memory: self.memory.unwrap_or(defaults.memory),
             journal_bytes: self.journal_max_bytes.unwrap_or(defaults.journal_bytes),
-            bypass_bytes: bypass_bytes.unwrap_or(defaults.bypass_bytes),
+            bypass_bytes: bypass_bytes.or(defaults.bypass_bytes),
             queue_depth: self.queue_depth.map_or(defaults.queue_depth, usize::from),
             spin: self.spin.unwrap_or(defaults.spin),
             cores: defaults.cores,

@@ -24,7 +24,8 @@ use crate::base::types::{
 use crate::broker::coordinator::codec::Stored;
 use crate::broker::coordinator::partition_of;
 use crate::broker::group::{self, Committed, TopicPartition};
-use crate::storage::engine::files::{IDENTITY, Identity, METADATA, metadata_bytes};
+use crate::storage::engine::files::{IDENTITY, Identity, METADATA};
+use crate::storage::engine::metadata_file::metadata_bytes;
 use crate::storage::journal;
 use crate::storage::log::{STATE_FILES, StateFile};
 use crate::storage::metadata::{Change, Drive, Metadata, NewTopic, Topic};

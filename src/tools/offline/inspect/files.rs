@@ -9,7 +9,7 @@ use super::{Inspector, Item};
 use crate::base::record::{Batch, BatchHeader};
 use crate::base::types::{Document, Error, FilePosition, Offset, Result};
 use crate::cluster::quorum::FORMAT;
-use crate::storage::engine::files::{IDENTITY, Identity, METADATA, parse_metadata};
+use crate::storage::engine::files::{IDENTITY, Identity, METADATA};
 use crate::storage::journal;
 use crate::storage::log::check::{self, Boundary};
 use crate::storage::log::{self, Entry, INDEX_ENTRY_LEN, IndexEntry, LogState, StateFile};
@@ -149,7 +149,9 @@ impl<E: From<Error>> Inspector<'_, E> {
         let contents = disk::read(path)?;
         let items = |contents: &[u8]| match name {
             IDENTITY => Identity::parse(path, contents).map(|it| vec![identity_item(&it)]),
-            METADATA => parse_metadata(path, contents).map(|metadata| metadata_items(&metadata)),
+            METADATA => {
+                disk::parse_metadata(path, contents).map(|metadata| metadata_items(&metadata))
+            }
             _ => StateFile::parse(path, contents).map(|file| state_items(&file)),
         };
         let items = match items(&contents) {

@@ -59,6 +59,7 @@ pub fn inspect<E: From<Error>>(
         }
         Some("log" | "tmp") => inspector.lone_segment(path, base_of(&name, "log")),
         Some(journal::listing::EXTENSION) => inspector.journal_listing(path),
+        Some(METADATA) => inspector.document(path, METADATA),
         Some("index") => inspector.index(&disk::read(path)?),
         Some("journal") => inspector.journal(path, &disk::read(path)?),
         _ if name == IDENTITY || name == METADATA || STATE_FILES.contains(&&*name) => {

@@ -10,7 +10,8 @@ use crate::base::types::{Document, DriveId, Error, PartitionId, Result};
 use crate::cluster::node::{Membership, lock_stopped};
 use crate::runtime::io::file::is_temporary;
 use crate::runtime::io::filesystem::is_same_path;
-use crate::storage::engine::files::{IDENTITY, Identity, METADATA, parse_metadata};
+use crate::storage::engine::files::{IDENTITY, Identity, METADATA};
+use crate::storage::engine::metadata_file::SNAPSHOTS;
 use crate::storage::engine::{MEMBERSHIP, QUORUM_DIRECTORY};
 use crate::storage::journal;
 use crate::storage::metadata::{self, Metadata};
@@ -78,7 +79,7 @@ impl NodeInventory {
         let home = find_home(&drives);
         let (mut metadata, mut membership) = (None, None);
         if let Some(Drive { path: dir, .. }) = home.map(|home| &drives[home]) {
-            let read = disk::load(&dir.join(METADATA), parse_metadata);
+            let read = disk::load(&dir.join(METADATA), disk::parse_metadata);
             metadata = unless_damaged(read, &mut Vec::new())?;
             membership = unless_damaged(read_membership(dir), &mut Vec::new())?;
         }
@@ -185,7 +186,8 @@ fn holder_of_logs(drives: &[Drive], file: &Path) -> Option<usize> {
     let holders = drives.iter().enumerate().filter_map(within);
     let (place, name) = holders.min_by_key(|(_, name)| name.as_os_str().len())?;
     let first = name.iter().next()?;
-    (first != METADATA && first != QUORUM_DIRECTORY).then_some(place)
+    let mut unrelated = [METADATA, QUORUM_DIRECTORY].into_iter().chain(SNAPSHOTS);
+    unrelated.all(|it| first != it).then_some(place)
 }
 
 /// The partitions on the drives that `is_chosen` picks by their ids.

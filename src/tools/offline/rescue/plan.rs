@@ -17,8 +17,9 @@ use crate::base::types::{
 };
 use crate::cluster::node::{ClusterSummary, Membership, TopicSummary};
 use crate::storage::engine::files::{
-    HOLDER, IDENTITY, Identity, MEMBERSHIP, METADATA, QUORUM_DIRECTORY, SET_ASIDE, metadata_bytes,
+    HOLDER, IDENTITY, Identity, MEMBERSHIP, METADATA, QUORUM_DIRECTORY, SET_ASIDE,
 };
+use crate::storage::engine::metadata_file::metadata_bytes;
 use crate::storage::log::{STATE_FILES, StateFile};
 use crate::storage::metadata::{self, Change, Metadata, Topic};
 use crate::tools::offline::drive::Drive;
