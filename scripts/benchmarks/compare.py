@@ -5,7 +5,6 @@ time is charged to the broker whose turn it is.
 """
 
 import argparse
-import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from .kafka_comparison import markdown, plots
 from .kafka_comparison.results import Results
 from .kafka_comparison.rounds import Comparison
 from .load.workloads import WORKLOADS
+from .systems.kafka import WARM_UP_SECONDS
 
 SYSTEMS = ["corelog", "kafka", "kafka-flush"]
 EXAMPLES = """examples:
@@ -37,7 +37,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_number("--duration", float, 5, "seconds in each measured window")
     parser.add_number("--warm-up", float, 1.5, "seconds of load before each window")
     parser.add_number(
-        "--jvm-warm-up", float, 20, "seconds of load for a new JVM; a fifth more per workload"
+        "--jvm-warm-up",
+        float,
+        WARM_UP_SECONDS,
+        "seconds of load for a new JVM; a tenth more per workload",
     )
     verified = "partitions to read back after a saturating run (default 2)"
     add("--verify-partitions", type=int, default=2, metavar="N", help=verified)
@@ -46,9 +49,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_binary()
     add("--generator", type=Path, help="the corelog that makes the load (default: the same)")
     parser.add_settings()
-    cpus = sorted(os.sched_getaffinity(0))
-    add("--broker-cpu", type=int, choices=cpus, default=cpus[-1], metavar="CPU", help="its core")
-    add("--load-cpu", type=int, choices=cpus, default=cpus[0], metavar="CPU", help="its core")
+    parser.add_cpus()
     parser.add_dir()
     add(
         "--output",
@@ -60,8 +61,7 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if options.redraw:
         return options
-    if options.broker_cpu == options.load_cpu:
-        parser.error("the broker and the load need a core each; see --broker-cpu and --load-cpu")
+    parser.check_cpus(options)
     if options.tls and options.nodes > 1:
         parser.error("--tls is for one node; leave out --nodes")
     return options

@@ -19,7 +19,7 @@ from .measurement.accounting import compiler_cpu
 from .measurement.order import rotated
 from .measurement.tables import Spread, table, with_range
 from .systems.corelog import Corelog
-from .systems.kafka import Kafka
+from .systems.kafka import PEER_ENVIRONMENT, WARM_UP_SECONDS, Kafka
 from .systems.system import System
 
 TOPIC = "transactions"
@@ -50,7 +50,7 @@ class Load:
     """The JVM of TransactionLoad.java."""
 
     def __init__(self, cpu: int) -> None:
-        jars = class_path()
+        jars = class_path(PEER_ENVIRONMENT)
         source = SCRIPTS / "benchmarks/load/TransactionLoad.java"
         command = pinned(cpu, "java", LOGGING, "-Dlog.level=error", "-cp", jars, source)
         pipe = subprocess.PIPE
@@ -82,7 +82,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--against", type=some_of(KAFKAS), default=list(KAFKAS), help=f"some of {','.join(KAFKAS)}")
     parser.add_number("--rounds", int, 3, "runs of each shape on each system")
     parser.add_number("--duration", float, 1.5, "seconds in each run")
-    parser.add_number("--jvm-warm-up", float, 50, "seconds of load for a new JVM")
+    parser.add_number("--jvm-warm-up", float, WARM_UP_SECONDS, "seconds of load for a new JVM")
     parser.add_binary()
     parser.add_dir()
     options = parser.parse_args()

@@ -1,6 +1,7 @@
 """The flags and the error handling that the commands share."""
 
 import argparse
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +36,17 @@ class Parser(argparse.ArgumentParser):
     def add_dir(self) -> None:
         help = "where the run keeps its data and logs (default .cache)"
         self.add_argument("--dir", type=Path, default=CACHE, help=help)
+
+    def add_cpus(self) -> None:
+        cpus = sorted(os.sched_getaffinity(0))
+        for flag, default in ("--broker-cpu", cpus[-1]), ("--load-cpu", cpus[0]):
+            self.add_argument(
+                flag, type=int, choices=cpus, default=default, metavar="CPU", help="its core"
+            )
+
+    def check_cpus(self, options: argparse.Namespace) -> None:
+        if options.broker_cpu == options.load_cpu:
+            self.error("the broker and the load need a core each; see --broker-cpu and --load-cpu")
 
     def add_settings(self) -> None:
         help = "a setting for every corelog node"

@@ -1,6 +1,7 @@
 """Apache Kafka's broker, tools and jars, which scripts/kafka-peer provides."""
 
 import subprocess
+from collections.abc import Mapping
 
 from .workspace import SCRIPTS, apt_install
 
@@ -12,5 +13,5 @@ def install_java() -> None:
     apt_install("javac=default-jdk-headless", "mvn=maven")
 
 
-def class_path() -> str:
-    return subprocess.check_output([PEER, "classpath"], text=True).strip()
+def class_path(environment: Mapping[str, str] | None = None) -> str:
+    return subprocess.check_output([PEER, "classpath"], env=environment, text=True).strip()

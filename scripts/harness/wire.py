@@ -85,6 +85,12 @@ def frame(key: int, version: int, body: bytes) -> bytes:
     return struct.pack(">i", len(header) + len(body)) + header + body
 
 
+def fetch_request(topic: str, partitions: int, offset: int, max_bytes: int) -> bytes:
+    """The body of a Fetch of version 4."""
+    each = [struct.pack(">iqi", index, offset, max_bytes) for index in range(partitions)]
+    return struct.pack(">iiiib", -1, 0, 1, 1 << 30, 0) + array([string(topic) + array(each)])
+
+
 class Connection:
     def __init__(
         self,
@@ -115,6 +121,17 @@ class Connection:
         each = [struct.pack(">i", index) + numbers(it) for index, it in enumerate(replicas)]
         self.create(name, struct.pack(">ih", -1, -1) + array(each), settings)
 
+    def create_topics(self, names: Sequence[str]) -> None:
+        """Creates topics of one partition, in one request."""
+        layout = struct.pack(">ih", 1, 1) + array([]) + array([])
+        request = array([string(it) + layout for it in names]) + struct.pack(">ib", TIMEOUT_MS, 0)
+        it = Fields(self.call(CREATE_TOPICS, 2, request))
+        _throttle = it.number()
+        for _ in range(it.number()):
+            name, code, _message = it.string(), it.number(2), it.string()
+            if code:
+                raise Refused(f"create {name}", code)
+
     def create(self, name: str, layout: bytes, settings: Mapping[str, str]) -> None:
         configs = array([string(key) + string(value) for key, value in settings.items()])
         topic = string(name) + layout + configs
@@ -126,9 +143,14 @@ class Connection:
         check(f"delete {name}", self.call(DELETE_TOPICS, 1, request), 8 + len(string(name)))
 
     def set_on_brokers(self, settings: Mapping[str, int]) -> None:
+        self.alter(b"\4" + string(""), settings)
+
+    def set_on_topic(self, name: str, settings: Mapping[str, object]) -> None:
+        self.alter(b"\2" + string(name), settings)
+
+    def alter(self, resource: bytes, settings: Mapping[str, object]) -> None:
         each = [string(key) + b"\0" + string(str(value)) for key, value in settings.items()]
-        all_brokers = b"\4" + string("")
-        request = array([all_brokers + array(each)]) + b"\0"
+        request = array([resource + array(each)]) + b"\0"
         check(f"set {', '.join(settings)}", self.call(INCREMENTAL_ALTER_CONFIGS, 0, request), 8)
 
     def partitions(self, topic: str | None = None) -> list[Partition]:
@@ -161,9 +183,7 @@ class Connection:
 
     def fetch(self, topic: str, partitions: int, offset: int, max_bytes: int) -> int:
         """Reads up to `max_bytes` of each of the first partitions. Returns the response's size."""
-        each = [struct.pack(">iqi", index, offset, max_bytes) for index in range(partitions)]
-        limits = struct.pack(">iiiib", -1, 0, 1, 1 << 30, 0)
-        response = self.call(FETCH, 4, limits + array([string(topic) + array(each)]))
+        response = self.call(FETCH, 4, fetch_request(topic, partitions, offset, max_bytes))
         check(f"read {topic}", response, 16 + len(string(topic)))
         return len(response)
 

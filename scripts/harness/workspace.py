@@ -18,6 +18,7 @@ SCRIPTS = Path(__file__).resolve().parent.parent
 REPOSITORY = SCRIPTS.parent
 # Not under /tmp, which may lack direct I/O.
 CACHE = REPOSITORY / ".cache"
+MAX_DISK_BYTES = 20 * 10**9
 # apt refuses to run twice at once.
 INSTALLING = threading.Lock()
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -44,6 +45,22 @@ def cargo_build(*flags: object, source: Path = REPOSITORY) -> Path:
     command = ["cargo", "build", "--message-format=json-render-diagnostics", *map(str, flags)]
     messages = subprocess.check_output(command, cwd=source).splitlines()
     return next(Path(path) for line in messages if (path := json.loads(line).get("executable")))
+
+
+def go_build(module: Path, name: str, package: str = ".") -> Path:
+    """Builds a package of a Go module, or one that it requires, into the cache."""
+    require("go")
+    built = CACHE / "go-bin" / name
+    if subprocess.run(
+        ["go", "build", "-buildvcs=false", "-o", built, package], cwd=module
+    ).returncode:
+        raise SystemExit(f"cannot build {name}; see the messages above")
+    return built
+
+
+def disk_allowance(folder: Path) -> int:
+    """The bytes that a benchmark may keep in `folder` at one time."""
+    return min(MAX_DISK_BYTES, shutil.disk_usage(folder).free // 2)
 
 
 def release_binary(given: Path | None) -> Path:

@@ -6,9 +6,10 @@ from statistics import median
 
 from benchmarks.load.workloads import WORKLOADS
 from benchmarks.measurement.tables import Spread, number, table, with_range
+from benchmarks.measurement.verdicts import target_table
 
 from .results import Measure, Results, cautions, latency, megabytes_per_second
-from .targets import Figure, Target, assess
+from .targets import assess
 
 RATES: dict[str, Measure] = {
     "MB/s": megabytes_per_second,
@@ -70,26 +71,6 @@ def limited(
     return table(title, ["workload", "system", *measures, "limit"], rows)
 
 
-def target_row(target: Target) -> list[str]:
-    def of(figure: Figure) -> str:
-        return f" of {figure.of}" if figure.of else ""
-
-    bounds = [
-        f"{words} {bound:g}{of(it)}"
-        for it in target.figures
-        for words, bound in [("at least", it.at_least), ("at most", it.at_most)]
-        if bound
-    ]
-    return [
-        target.workload,
-        target.subject,
-        "; ".join(with_range(it.spread) + of(it) for it in target.figures),
-        ", or ".join(bounds),
-        target.verdict,
-        ", ".join(f"{name} {number(it)} {unit}" for name, (it, unit) in target.medians.items()),
-    ]
-
-
 def render(results: Results) -> str:
     saturating = [it for it in results.workloads if WORKLOADS[it].saturates]
     paced = [it for it in results.workloads if WORKLOADS[it].is_paced]
@@ -122,11 +103,7 @@ def render(results: Results) -> str:
         method["device, by fio"] = f"{number(results.device_bytes_per_second / 1e6)} MB/s"
     method |= {name: f"`{it}`" for name, it in (results.systems | results.workloads).items()}
     sections = [
-        table(
-            "Targets",
-            ["workload", "figure", "median and range", "target", "result", "medians"],
-            map(target_row, assess(results)),
-        ),
+        target_table(assess(results)),
         limited(results, "Saturating workloads", saturating, RATES | LOADS),
         ratios(results, saturating, RATES),
         limited(results, "Idempotent producers of JSON", idempotent, RECORDS),

@@ -4,14 +4,14 @@ import base64
 import json
 import os
 import re
-import resource
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measurement.accounting import Reading, compiler_cpu
+from benchmarks.measurement.accounting import Reading, children_cpu, compiler_cpu
+from benchmarks.systems.kafka import PEER_ENVIRONMENT
 from benchmarks.systems.system import System
 from harness.kafka_peer import PEER
 from harness.workspace import pinned
@@ -43,6 +43,12 @@ def device_bytes_per_second(folder: Path, seconds: float, max_bytes: int) -> flo
     return float(fio(folder, job)["write"]["bw_bytes"])
 
 
+def durable_bytes_per_second(folder: Path, cpu: int, seconds: float, max_bytes: int) -> float:
+    """Sequential writes to a new file with O_DSYNC, so that each is durable when it completes."""
+    job = f"--rw=write {STREAM} --sync=dsync --size={max_bytes >> 20}M --cpus_allowed={cpu}"
+    return float(fio(folder, f"{job} --runtime={int(seconds * 1000)}ms")["write"]["bw_bytes"])
+
+
 def read_bytes_per_second(folder: Path, cpu: int, size: int) -> float:
     """One sequential pass over a file that was just written, as a backlog is."""
     job = f"--rw=read {STREAM} --size={size} --cpus_allowed={cpu}"
@@ -67,11 +73,6 @@ class CrossCheck:
     client_cpu_share: float
 
 
-def children_cpu() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def cross_check(system: System, cpu: int, total_bytes: int, idle: Sequence[int]) -> CrossCheck:
     """kafka-producer-perf-test, with the records and batches of the large workload."""
     system.ensure_running()
@@ -91,7 +92,7 @@ def cross_check(system: System, cpu: int, total_bytes: int, idle: Sequence[int])
     )
     system.sync()
     start, client, compiled = Reading.take(idle), children_cpu(), system.total(compiler_cpu)
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, env=PEER_ENVIRONMENT, text=True)
     client, seconds = children_cpu() - client, (Reading.take(idle) - start).clock
     compiled = max(0, system.total(compiler_cpu) - compiled)
     found = re.search(rf"^{records} records sent, ([\d.]+) records/sec", done.stdout, re.MULTILINE)

@@ -39,6 +39,8 @@ class Results:
     # By fio, in each round of `tail` and of `cold`: percentiles in ms, and bytes a second.
     durable_writes: list[dict[str, float]] = field(default_factory=list)
     device_reads: list[float] = field(default_factory=list)
+    # By fio, in each round of the workloads whose rate has a target: durable bytes a second.
+    durable_rates: dict[str, list[float]] = field(default_factory=dict)
 
     def save(self, file: Path) -> None:
         file.write_text(json.dumps(asdict(self), indent=1) + "\n")

@@ -3,7 +3,6 @@
 import argparse
 import os
 import platform
-import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from itertools import product
@@ -13,16 +12,16 @@ from benchmarks.load.trial import Generator
 from benchmarks.load.workloads import BACKLOG_BYTES, JVM_WARM_UP, PAIRED, WORKLOADS, Workload
 from benchmarks.measurement.order import rotated
 from benchmarks.systems.corelog import Corelog
-from benchmarks.systems.kafka import Kafka
+from benchmarks.systems.kafka import WORKLOAD_WARM_UP, Kafka
 from benchmarks.systems.replicated import CorelogCluster, KafkaCluster
 from benchmarks.systems.security import Certificate
 from benchmarks.systems.system import System
-from harness.workspace import pinned, release_binary, say
+from harness.workspace import disk_allowance, pinned, release_binary, say
 
 from . import references
 from .results import Results
+from .targets import SATURATING
 
-MAX_DISK_BYTES = 20 * 10**9
 # Journals, indexes and the backlog come on top of the payload, as does the records' framing.
 RESERVED_BYTES = (3 << 29) + BACKLOG_BYTES
 FRAMING = 1.25
@@ -37,7 +36,7 @@ class Comparison:
         self.generator = Generator(
             release_binary(options.generator or binary), options.load_cpu, options.verify_partitions
         )
-        space = min(MAX_DISK_BYTES, shutil.disk_usage(folder).free // 2)
+        space = disk_allowance(folder)
         if space < 2 * RESERVED_BYTES:
             raise SystemExit(f"{options.dir} has under 9 GB free; free some space, or change --dir")
         self.max_bytes = int((space - RESERVED_BYTES) / FRAMING / options.nodes)
@@ -68,10 +67,12 @@ class Comparison:
                 "cores": f"the broker on CPU {cpu}, the load on CPU {options.load_cpu}",
                 "nodes": f"{options.nodes}, each with a replica of every partition",
                 "rounds": f"{options.rounds}, of {options.duration} s after {options.warm_up} s",
+                "a new JVM's warm-up": f"{options.jvm_warm_up:g} s",
                 "a new corelog's warm-up at a fixed rate": f"{SETTLING * options.warm_up:g} s",
             },
             systems={it.name: it.describe() for it in self.systems},
             workloads={it: " ".join(WORKLOADS[it].arguments()) for it in options.workloads},
+            replicas=options.nodes,
             starts={it.name: it.starts for it in self.systems},
         )
 
@@ -82,7 +83,6 @@ class Comparison:
             self.results.device_bytes_per_second = references.device_bytes_per_second(
                 self.folder, min(options.duration, 3), self.max_bytes
             )
-            self.results.replicas = options.nodes
         for jvm in self.jvms:
             say(f"starting and warming {jvm.name}")
             # Waiting for the disk would leave the paths too cold to be compiled.
@@ -106,6 +106,10 @@ class Comparison:
             for system in self.systems:
                 say(f"running kafka-producer-perf-test on {system.name}")
                 size = min(int(options.duration * 400e6), self.max_bytes)
+                if system in self.jvms:
+                    # Kafka's own producer takes paths in the broker that the generator does not.
+                    references.cross_check(system, options.load_cpu, size, [])
+                    system.discard_data()
                 check = references.cross_check(system, options.load_cpu, size, self.idle(system))
                 self.results.cross_checks.append(check)
                 system.discard_data()
@@ -128,12 +132,13 @@ class Comparison:
 
         for workload, jvm in product(workloads, jvms):
             say(f"{workload.name}: warming {jvm.name}")
-            self.generator.warm(jvm, workload, options.jvm_warm_up / 5, min(max_bytes(), 4 << 30))
+            seconds = round(options.jvm_warm_up * WORKLOAD_WARM_UP, 3)
+            self.generator.warm(jvm, workload, seconds, min(max_bytes(), 4 << 30))
             if jvm not in retaining:
                 jvm.discard_data()
         for index in range(options.rounds):
             for workload in workloads:
-                self.measure_device(workload)
+                self.measure_device(workload, max_bytes())
             for system, workload in product(rotated(systems, index), rotated(workloads, index)):
                 is_settling = workload.is_paced and system not in jvms
                 warm_up = options.warm_up * (SETTLING if is_settling else 1)
@@ -154,19 +159,21 @@ class Comparison:
         for jvm in retaining:
             jvm.discard_data()
 
-    def measure_device(self, workload: Workload) -> None:
+    def measure_device(self, workload: Workload, max_bytes: int) -> None:
         """For one round of a workload whose target depends on the device."""
         options, results = self.options, self.results
         if "fio" in options.skip:
             return
-        place = self.folder, options.broker_cpu
+        place, seconds = (self.folder, options.broker_cpu), min(options.duration, 3)
         self.systems[0].sync()
         if workload.drains:
             rate = references.read_bytes_per_second(*place, workload.backlog_bytes)
             results.device_reads.append(rate)
         elif workload.name == "tail":
-            seconds = min(options.duration, 3)
             results.durable_writes.append(references.durable_write_latency(*place, seconds))
+        elif workload.name in SATURATING:
+            rate = references.durable_bytes_per_second(*place, seconds, max_bytes)
+            results.durable_rates.setdefault(workload.name, []).append(rate)
 
     def idle(self, active: System) -> list[int]:
         return [pid for it in self.jvms if it is not active for pid in it.pids]

@@ -4,51 +4,30 @@ A figure is worked out within each round, so that the machine's drift cancels, a
 judged. A target is left out if the run did not measure it.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.load.workloads import WORKLOADS
 from benchmarks.measurement.tables import Spread
+from benchmarks.measurement.verdicts import Figure, Target, ratios
 
 from .results import Measure, Results, latency, megabytes_per_second
 
 NAMES = {"kafka": "Kafka", "kafka-flush": "Kafka with `flush.messages=1`"}
-
-
-@dataclass(frozen=True)
-class Figure:
-    spread: Spread
-    at_least: float | None = None
-    at_most: float | None = None
-    # What it is a multiple of, where a target has more than one figure.
-    of: str = ""
-
-    @property
-    def is_met(self) -> bool:
-        it = self.spread.median
-        return (self.at_least or 0) <= it <= (self.at_most or it)
-
-
-@dataclass(frozen=True)
-class Target:
-    workload: str
-    subject: str
-    # Any one of them meets it.
-    figures: Sequence[Figure]
-    # What the figures are made of, each with its unit.
-    medians: dict[str, tuple[float, str]]
-
-    @property
-    def verdict(self) -> str:
-        """Nothing for a figure that is only shown."""
-        if not any(it.at_least or it.at_most for it in self.figures):
-            return ""
-        return "met" if any(it.is_met for it in self.figures) else "**missed**"
+SATURATING = ["large", "small", "many"]
+# The least multiples of Kafka's work per CPU-second, and of its rate.
+EFFICIENCY = dict.fromkeys(SATURATING, 5.0) | {
+    "json-lz4": 5,
+    "json-snappy": 5,
+    "json-zstd": 3.5,
+    "json-gzip": 3,
+}
+SINGLE_RATES = {"single-8": 1.5, "single-200": 4}
 
 
 def assess(results: Results) -> list[Target]:
-    checks = [efficiency, synced_rate, fanout, cold, synced_latency, default_latency, isolation]
+    checks = [efficiency, rate, synced_rate, single_rate, commits, fanout, cold]
+    checks += [synced_latency, default_latency, isolation, cross_check]
     return [target for check in checks for target in check(results)]
 
 
@@ -79,17 +58,59 @@ def both(
 
 
 def efficiency(results: Results) -> Iterator[Target]:
-    for name in results.workloads:
-        if name in ("large", "small", "many"):
-            yield from against(
-                results,
-                name,
-                "kafka",
-                "durable bytes per CPU-second",
-                lambda it: it.bytes_per_cpu_second / 1e6,
-                "MB",
-                at_least=2,
-            )
+    for name, at_least in EFFICIENCY.items():
+        yield from against(
+            results,
+            name,
+            "kafka",
+            "durable bytes per CPU-second",
+            lambda it: it.bytes_per_cpu_second / 1e6,
+            "MB",
+            at_least=at_least,
+        )
+
+
+def rate(results: Results) -> Iterator[Target]:
+    """Kafka writes to memory, so the device may keep any durable broker from doubling its rate."""
+    for name in SATURATING:
+        if not results.has(name, "corelog", "kafka"):
+            continue
+        figures = [
+            Figure(results.ratio(name, "kafka", megabytes_per_second), at_least=2, of="Kafka")
+        ]
+        medians = both(results, name, "kafka", megabytes_per_second, "MB/s")
+        if device := results.durable_rates.get(name):
+            ours = [
+                it.bytes_per_second * results.replicas for it in results.rounds(name, "corelog")
+            ]
+            figures.append(Figure(ratios(ours, device), at_least=0.85, of="fio"))
+            medians["fio"] = median(device) / 1e6, "MB/s"
+        yield Target(name, "rate before the final flush", figures, medians)
+
+
+def single_rate(results: Results) -> Iterator[Target]:
+    for name, at_least in SINGLE_RATES.items():
+        yield from against(
+            results,
+            name,
+            "kafka",
+            "rate",
+            lambda it: it.client["records_per_second"],
+            "records/s",
+            at_least=at_least,
+        )
+
+
+def commits(results: Results) -> Iterator[Target]:
+    return against(
+        results,
+        "commits",
+        "kafka",
+        "commits per CPU-second",
+        lambda it: it.client["commits"] / it.cpu_seconds,
+        "commits",
+        at_least=4,
+    )
 
 
 def synced_rate(results: Results) -> Iterator[Target]:
@@ -141,18 +162,13 @@ def synced_latency(results: Results) -> Iterator[Target]:
 
 
 def default_latency(results: Results) -> Iterator[Target]:
-    if not (results.has("tail", "corelog", "kafka") and results.durable_writes):
-        return
-    for percentile, at_most in ("p99", 1), ("p99_9", None):
+    for percentile, at_most in ("p99", 0.5), ("p99_9", None):
         measure = latency("end_to_end", percentile)
-        ours, theirs = (map(measure, results.rounds("tail", it)) for it in ("corelog", "kafka"))
-        device = [it[percentile] for it in results.durable_writes]
-        rounds = zip(ours, theirs, device, strict=True)
-        shares = Spread.of(corelog / (kafka + 2 * write) for corelog, kafka, write in rounds)
-        name = percentile.replace("_", ".")
-        subject = f"end-to-end {name}, against Kafka's plus twice a durable write's"
-        medians = both(results, "tail", "kafka", measure, "ms") | {"fio": (median(device), "ms")}
-        yield Target("tail", subject, [Figure(shares, at_most=at_most)], medians)
+        subject = f"end-to-end {percentile.replace('_', '.')}"
+        for target in against(results, "tail", "kafka", subject, measure, "ms", at_most=at_most):
+            if device := [it[percentile] for it in results.durable_writes]:
+                target.medians["fio's durable write"] = median(device), "ms"
+            yield target
 
 
 def isolation(results: Results) -> Iterator[Target]:
@@ -160,7 +176,25 @@ def isolation(results: Results) -> Iterator[Target]:
         return
     p99 = latency("produce", "p99")
     busy, quiet = (list(map(p99, results.rounds(it, "corelog"))) for it in ("replay", "tail"))
-    ratios = Spread.of(a / b for a, b in zip(busy, quiet, strict=True))
     medians = {"`replay`": (median(busy), "ms"), "`tail`": (median(quiet), "ms")}
     subject = "corelog's produce p99, against `tail`"
-    yield Target("replay", subject, [Figure(ratios, at_most=1.5)], medians)
+    yield Target("replay", subject, [Figure(ratios(busy, quiet), at_most=1.5)], medians)
+
+
+def cross_check(results: Results) -> Iterator[Target]:
+    """Only shown. The client's share of its core says whether the client set the rate."""
+    checks = {it.system: it for it in results.cross_checks}
+    if not {"corelog", "kafka"} <= set(checks):
+        return
+    ours, theirs = checks["corelog"], checks["kafka"]
+    clients = {
+        "corelog's client": (ours.client_cpu_share, "cores"),
+        "Kafka's client": (theirs.client_cpu_share, "cores"),
+    }
+    for subject, unit, a, b in [
+        ("rate", "MB/s", ours.bytes_per_second, theirs.bytes_per_second),
+        ("bytes per CPU-second", "MB", ours.bytes_per_cpu_second, theirs.bytes_per_cpu_second),
+    ]:
+        medians = {"corelog": (a / 1e6, unit), "Kafka": (b / 1e6, unit)} | clients
+        figures = [Figure(ratios([a], [b]))]
+        yield Target("kafka-producer-perf-test", f"{subject}, against Kafka", figures, medians)

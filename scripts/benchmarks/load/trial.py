@@ -120,7 +120,7 @@ class Generator:
                 "device, so it was not cold; choose a --dir on a local drive"
             )
         flush = flushed - end
-        # The counters tick in hundredths of a second.
+        # The compiler's time ticks in hundredths of a second.
         cpu = max((flushed - start).cpu - compiled, 0.01)
         moved = 0 if workload.commits else client["bytes"]
         return Trial(

@@ -14,6 +14,12 @@ from harness.kafka_peer import PEER, class_path
 from .security import Certificate
 from .system import TIMEOUT, System
 
+# The benchmarks use a later Kafka than the compatibility suites, unless the user names another.
+PEER_ENVIRONMENT = {"KAFKA_PEER_VERSION": "4.4.0", **os.environ}
+# With much less load than this, a JVM is still compiling, and Kafka looks slower than it is.
+WARM_UP_SECONDS = 60
+# The share of that time for which a warm JVM runs each new kind of load before it is measured.
+WORKLOAD_WARM_UP = 0.1
 # On one core a concurrent collector only adds barriers and threads. The heap is Kafka's default.
 JVM_OPTIONS = ["-Xms1G", "-Xmx1G", "-XX:-UseG1GC", "-XX:+UseSerialGC"]
 SETTINGS = [
@@ -54,7 +60,7 @@ class Kafka(System):
 
     def peer(self, command: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         line = [str(PEER), command, "--port", str(self.port), *arguments]
-        return subprocess.run(line, stdout=subprocess.PIPE, text=True)
+        return subprocess.run(line, stdout=subprocess.PIPE, env=PEER_ENVIRONMENT, text=True)
 
     def ensure_running(self) -> None:
         if not self.was_launched:
@@ -113,6 +119,6 @@ class Kafka(System):
 
     def describe(self) -> str:
         on_topics = [f"{key}={value}" for key, value in self.topic_settings.items()]
-        jars = Path(class_path()).parent
+        jars = Path(class_path(PEER_ENVIRONMENT)).parent
         version = jars.name.removeprefix("jars-")
         return " ".join([f"Kafka {version}", *JVM_OPTIONS, *self.settings, *on_topics])

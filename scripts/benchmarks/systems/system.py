@@ -22,6 +22,19 @@ TIMEOUT = 120
 FIRST_BATCH = wire.batch(1, 100)
 
 
+def when_ready(request: Callable[[], object]) -> None:
+    """Repeats a request to a new topic, which a broker may list before it serves it."""
+    deadline = time.monotonic() + TIMEOUT
+    while True:
+        try:
+            request()
+            return
+        except wire.Refused as refusal:
+            if refusal.code not in wire.NOT_READY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
 @dataclass(frozen=True)
 class Start:
     """From launching the process on an empty directory to its first acknowledged record."""
@@ -141,12 +154,5 @@ class System(ABC):
     def time_first_produce(self, launched: float) -> None:
         self.ensure_topic("first", 1)
         with self.connect() as connection:
-            while True:
-                try:
-                    connection.produce("first", 1, FIRST_BATCH)
-                    break
-                except wire.Refused as refusal:
-                    if refusal.code not in wire.NOT_READY or time.monotonic() > launched + TIMEOUT:
-                        raise
-                    time.sleep(0.005)
+            when_ready(lambda: connection.produce("first", 1, FIRST_BATCH))
         self.starts.append(Start(time.monotonic() - launched, int(self.total(resident_bytes))))

@@ -1,0 +1,3 @@
+module corelog/keyed
+
+go 1.26

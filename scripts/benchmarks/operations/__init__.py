@@ -1,0 +1,1 @@
+"""The measurements of scripts/compare-operations, one module for each subject."""
