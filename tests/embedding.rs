@@ -159,7 +159,7 @@ fn a_drive_that_cannot_be_written_fails_appends_and_loses_nothing() {
     log.append(&[Record::new("safe")]).wait().unwrap();
     fs::write(dir.path().join("t-0"), "in the way of the segment").unwrap();
 
-    assert!(matches!(log.append(&[Record::new(vec![0; 500_000])]).wait(), Err(Error::Disk(_))));
+    assert!(matches!(log.append(&[Record::new(vec![0; 900_000])]).wait(), Err(Error::Disk(_))));
     assert!(matches!(log.append(&[Record::new("after")]).wait(), Err(Error::Disk(_))));
     assert_eq!(values(&log), [b"safe"]);
     assert!(engine.close().wait().is_err());

@@ -44,7 +44,7 @@ pub struct Sessions {
     pub(super) comparisons: BTreeMap<PartitionId, Comparison>,
     /// Whether an in-sync set keeps a fenced node until another member is heard from.
     pub(super) is_shrink_due: bool,
-    /// When a call began that found nothing listening at a node's address.
+    /// For each node at whose address nothing listens, a time by which its process had ended.
     refusals: BTreeMap<NodeId, Instant>,
 }
 
@@ -88,9 +88,13 @@ impl Sessions {
         self.surpluses.insert(node, surplus);
     }
 
-    /// Whether the node was running a moment ago, and is not merely waiting to be fenced.
+    /// Whether the node was running a moment ago, and is not merely waiting to be fenced. It must
+    /// have outlived each node that is known to have ended, as the two may have ended together.
     pub(super) fn is_running(&self, node: NodeId, now: Instant) -> bool {
-        self.sessions.get(&node).is_some_and(|it| now - it.heard < self.timing.session / 4)
+        self.sessions.get(&node).is_some_and(|it| {
+            now - it.heard < self.timing.session / 4
+                && self.refusals.values().all(|ended| it.heard >= *ended)
+        })
     }
 
     /// To be called often. If the controller itself has paused, every session starts again.
@@ -120,14 +124,17 @@ impl Sessions {
     /// Takes in that a call, begun at `called`, found nothing listening at the node's address. Its
     /// process has then ended, and nobody need wait for its session to time out.
     pub fn on_refused(&mut self, node: NodeId, called: Instant) {
-        if self.sessions.get(&node).is_none_or(|session| session.heard < called) {
-            self.refusals.insert(node, called);
-        }
+        let ended = match self.sessions.get(&node) {
+            Some(session) if session.heard >= called => return,
+            None if self.predecessor == Some(node) => called.min(self.began),
+            _ => called,
+        };
+        self.refusals.insert(node, ended);
     }
 
     pub(super) fn is_silent(&self, node: NodeId, now: Instant) -> bool {
         match self.sessions.get(&node) {
-            _ if self.refusals.get(&node).is_some_and(|called| *called >= self.began) => true,
+            _ if self.refusals.get(&node).is_some_and(|ended| *ended >= self.began) => true,
             Some(session) => now - session.heard.max(self.began) >= self.timing.session,
             None if self.predecessor == Some(node) => now - self.began >= self.timing.session / 3,
             None => now - self.began >= self.timing.session,

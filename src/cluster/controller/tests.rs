@@ -397,3 +397,17 @@ fn a_node_whose_address_refuses_calls_is_fenced_at_once_unless_it_has_been_heard
     cluster.pass(step);
     assert!(cluster.image.is_live(NodeId(1)));
 }
+
+#[test]
+fn nodes_that_end_together_stay_in_sync_together_though_one_is_found_first() {
+    let mut cluster = TestCluster::new(&[None; 3], 1);
+    cluster.kill(&[3]);
+    cluster.running.clear();
+    for id in [1, 2] {
+        cluster.pass(Duration::from_millis(100));
+        cluster.sessions.on_refused(NodeId(id), cluster.now);
+    }
+    cluster.pass(Duration::from_millis(100));
+
+    assert_eq!(cluster.state(), (None, vec![1, 2]));
+}

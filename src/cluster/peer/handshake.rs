@@ -108,7 +108,8 @@ impl Dialer {
     /// Whether the host at `address` answers that nothing listens there.
     pub async fn is_refused_at(&self, address: &str) -> bool {
         let failure = self.dial(address, Purpose::Discovery).await.err();
-        matches!(failure, Some(Failure::Unreachable(it)) if it.kind() == ErrorKind::ConnectionRefused)
+        let Some(Failure::Unreachable(cause)) = failure else { return false };
+        cause.kind() == ErrorKind::ConnectionRefused
     }
 
     pub(super) async fn dial_with(

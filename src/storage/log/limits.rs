@@ -27,7 +27,7 @@ pub struct Limits {
     pub replicated: bool,
     #[cfg(feature = "broker")]
     pub stall_deadline: Duration,
-    /// A run of appends this long goes straight to its segment. `None` lets the drive's speed decide.
+    /// A run of appends this long goes straight to its segment. With `None`, the drive decides.
     pub bypass_bytes: Option<usize>,
     pub producer_expiration: Duration,
     /// For the producers that are in memory.

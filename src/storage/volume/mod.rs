@@ -182,9 +182,19 @@ impl Volume {
     pub fn take_briefly(&self, bytes: u64) -> Result<()> {
         let left =
             |free: u64| free.checked_sub(bytes).filter(|left| *left >= self.budget.least_reserve);
-        let limit = |free| format!("its drive has {} free", format_size(free));
-        let taken = self.free.fetch_update(Relaxed, Relaxed, left);
-        taken.map(drop).map_err(|free| Error::Full { dir: self.path.clone(), limit: limit(free) })
+        self.free.fetch_update(Relaxed, Relaxed, left).map(drop).map_err(|_| self.drive_full())
+    }
+
+    /// Takes `bytes` for a scratch file that has `held` already, and that may grow to half of what
+    /// producers could use. The next measurement gives back what has been freed.
+    pub fn take_for_scratch(&self, bytes: u64, held: u64) -> Result<()> {
+        let left = |spare: i64| Some(spare - bytes as i64).filter(|left| *left >= held as i64);
+        self.spare.fetch_update(Relaxed, Relaxed, left).map(drop).map_err(|_| self.drive_full())
+    }
+
+    fn drive_full(&self) -> Error {
+        let limit = format!("its drive has {} free", format_size(self.free_bytes()));
+        Error::Full { dir: self.path.clone(), limit }
     }
 
     /// Whether `bytes` could be spent on speed alone, and be missed by nobody.
@@ -204,10 +214,10 @@ impl Volume {
             return Ok(());
         }
         let capped = self.budget.capacity() - self.used.load(Relaxed) < self.spare.load(Relaxed);
-        let limit = match self.budget.max_bytes.filter(|_| capped) {
-            Some(max) => format!("it is at its cap of {}", format_size(max)),
-            None => format!("its drive has {} free", format_size(self.free_bytes())),
+        let Some(max) = self.budget.max_bytes.filter(|_| capped) else {
+            return Err(self.drive_full());
         };
+        let limit = format!("it is at its cap of {}", format_size(max));
         Err(Error::Full { dir: self.path.clone(), limit })
     }
 
@@ -268,7 +278,7 @@ impl Volume {
 }
 
 /// A failed sync is never repeated: the kernel may have dropped what it could not write.
-fn is_out_of_space(error: &Error) -> bool {
+pub fn is_out_of_space(error: &Error) -> bool {
     let kinds = [ErrorKind::StorageFull, ErrorKind::QuotaExceeded];
     matches!(error, Error::Disk(error) if kinds.contains(&error.kind()) && !error.is_from_sync())
 }

@@ -7,9 +7,9 @@ use super::disk;
 use super::locked::{LockedDirs, is_data_directory};
 use crate::base::access::{Access, Edit};
 use crate::base::types::{Error, Result};
-use crate::runtime::io::{Runtime, file, system};
+use crate::runtime::io::{Runtime, system};
 use crate::storage::engine::files::{METADATA, half_repaired};
-use crate::storage::engine::metadata_file::metadata_bytes;
+use crate::storage::engine::metadata_file::save_metadata;
 use crate::storage::engine::{MEMBERSHIP, Options, QUORUM_DIRECTORY, Wait};
 use crate::storage::metadata::{Change, Metadata};
 
@@ -52,9 +52,9 @@ impl Users {
         // The directory may be a mount point that root owns.
         check_owner(&self.home.join(METADATA))?;
         self.metadata.apply(Change::Access(self.access().edited(edits)?.into()));
-        let (path, contents) = (self.home.join(METADATA), metadata_bytes(&self.metadata));
+        let Users { home, metadata, _locked } = self;
         let runtime = Runtime::new(0).map_err(system::explain_no_ring)?;
-        Ok(runtime.run(async move { file::replace(&path, &contents).await })?)
+        runtime.run(async move { save_metadata(&home, &metadata).await })
     }
 }
 

@@ -134,12 +134,12 @@ fn offsets_expire_after_a_restart_that_no_group_has_asked_about() {
 fn a_commit_whose_write_fails_is_refused_and_never_seen() {
     let broker = start(&[]);
     let mut client = broker.connect();
-    let (topic, group) = (client.create_topic(100), client.new_group());
+    let (topic, group) = (client.create_topic(200), client.new_group());
     // A large batch goes straight to its segment, whose directory cannot be made.
     fs::write(broker.serve.data_dirs[0].join("__consumer_offsets-0"), "").unwrap();
     client.commit(9, &commit(&group, &topic, &[(0, 5, "")]));
     let metadata = "x".repeat(4000);
-    let offsets: Vec<_> = (0..100).map(|partition| (partition, 6, &*metadata)).collect();
+    let offsets: Vec<_> = (0..200).map(|partition| (partition, 6, &*metadata)).collect();
 
     assert_eq!(client.commit(9, &commit(&group, &topic, &offsets))[&0], Some(NotCoordinator));
 

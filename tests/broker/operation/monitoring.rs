@@ -39,7 +39,9 @@ fn metrics_count_known_traffic() {
 
     assert_eq!(values("corelog_produce_seconds_count"), [5.0, 0.0]);
     assert!(metrics.sum("corelog_produce_seconds_sum") > 0.0);
-    let buckets = metrics.0.samples.iter().find_map(|sample| match &sample.value {
+    let mut latencies =
+        metrics.0.samples.iter().filter(|it| it.metric == "corelog_produce_seconds");
+    let buckets = latencies.find_map(|sample| match &sample.value {
         Value::Histogram(buckets) if sample.labels.get("shard") == Some("0") => Some(buckets),
         _ => None,
     });
@@ -75,7 +77,7 @@ fn a_failed_lane_ends_readiness_and_not_health() {
     // A large batch goes straight to its segment, whose directory cannot be made.
     let name = format!("{}-1", topic.name);
     fs::write(broker.serve.data_dirs[0].join(&name), "").unwrap();
-    assert!(client.produce(&topic, 1, &Batch::filler(500_000)).is_err());
+    assert!(client.produce(&topic, 1, &Batch::filler(900_000)).is_err());
 
     let (status, reason) = broker.get("/ready");
     assert_eq!((status, reason.lines().count()), (503, 1), "{reason}");

@@ -128,7 +128,7 @@ impl Traffic<'_> {
 
 #[test]
 fn sixty_moves_under_producers_and_tailing_consumers() {
-    let mut broker = Serve::monitored(SHARDS).start();
+    let mut broker = Serve::monitored(SHARDS).set(&["corelog.journal.bypass.bytes=128KiB"]).start();
     let topic = broker.connect().create_topic_with(3, &[("segment.bytes", "2000000")]);
     let (done, raw, idempotent, consumed) = Default::default();
     let traffic = &Traffic { broker: &broker, topic: &topic, done, raw, idempotent, consumed };

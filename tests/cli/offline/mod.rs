@@ -69,7 +69,8 @@ impl Site {
     fn on(drives: &[&str], partitions: i32) -> Site {
         let mut serve = Serve::new().data_dirs(drives);
         serve.cores.truncate(1);
-        let broker = serve.args(&["--set", "corelog.journal.max.bytes=16MiB"]).start();
+        let journal = ["corelog.journal.max.bytes=16MiB", "corelog.journal.bypass.bytes=128KiB"];
+        let broker = serve.set(&journal).start();
         let topic = broker.connect().create_topic_with(partitions, &[("segment.bytes", "1048576")]);
         Site { broker, topic }
     }

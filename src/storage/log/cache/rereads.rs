@@ -52,8 +52,8 @@ impl Rereads {
         is_repeated
     }
 
-    /// Keeps the run that `describe` makes of a copy of `pieces`, if that fits in `limit` bytes with
-    /// the others. Evicting those would serve nobody when more is reread than fits.
+    /// Keeps the run that `describe` makes of a copy of `pieces`, if that fits in `limit` bytes
+    /// with the others. Evicting those would serve nobody when more is reread than fits.
     pub fn insert(
         &mut self,
         read: Read,

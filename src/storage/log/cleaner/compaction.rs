@@ -27,6 +27,7 @@ use crate::storage::log::read::Scan;
 use crate::storage::log::resources::Resources;
 use crate::storage::log::segment::{STEP, TempSegment};
 use crate::storage::log::state::{Compacted, Known, Pass, Segment};
+use crate::storage::volume::is_out_of_space;
 
 /// While the core takes appends, compaction pauses this many times as long as it works.
 const PAUSE_FACTOR: u32 = 4;
@@ -91,7 +92,8 @@ pub async fn compact(partition: &Rc<Partition>) -> Result<bool> {
     };
     // Sorting takes space on the drive, and a full one needs compaction the most.
     let mut result = cleaner.run(&pass, context.volume().check_space(false).is_ok()).await;
-    if matches!(result, Err(Error::Full { .. })) && cleaner.has_sorted {
+    let lacks_space = |error: &Error| matches!(error, Error::Full { .. }) || is_out_of_space(error);
+    if result.as_ref().is_err_and(lacks_space) && cleaner.has_sorted {
         cleaner.transactions = TransactionFilter::default();
         result = cleaner.run(&pass, false).await;
     }
@@ -106,7 +108,10 @@ impl Cleaner<'_> {
         let mut keys = self.map_keys(pass).await?;
         if keys.until < pass.dirty.end && may_sort {
             drop(keys);
-            keys = self.sort_keys(pass).await?;
+            let sorted = self.sort_keys(pass).await;
+            // Appends may be waiting for the memory that the sort had borrowed.
+            self.partition.context.journal.checkpointer.pace();
+            keys = sorted?;
         }
         let result = self.rewrite_all(pass, &mut keys).await;
         keys.superseded.close().await;

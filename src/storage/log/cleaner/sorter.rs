@@ -168,7 +168,7 @@ impl Spill {
                 checksum.copy_from_slice(&crc_fast::crc32_iscsi(body).to_le_bytes());
             }
             buffer.advance(len);
-            self.context.volume().take_briefly(len as u64)?;
+            self.context.volume().take_for_scratch(len as u64, self.end)?;
             file.write(self.end, vec![buffer.freeze()]).await?;
             self.end += len as u64;
         }

@@ -1,9 +1,9 @@
 //! Waiting a moment before a commit, for the writers that the last one has answered.
 //!
 //! Writers that send their next append as soon as they are answered fall into two groups, each of
-//! which waits during the other's commit. One commit for both takes half the writes, and each writer
-//! waits less. So after a short commit the core polls until as many appends have come as it has
-//! answered. Each time that they do not come, it tries less often, so other loads seldom wait.
+//! which waits during the other's commit. One commit for both takes half the writes, and each
+//! writer waits less. So after a short commit the core polls until as many appends have come as it
+//! has answered. Each time that they do not come, it tries less often, so other loads seldom wait.
 
 use std::cell::Cell;
 use std::time::Duration;

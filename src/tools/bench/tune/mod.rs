@@ -92,6 +92,7 @@ fn config_file(machine: &Machine, drive: &Drive, best: &Tuning, tried: &[Tried])
         let (key, value) = (setting.key(), setting.value());
         lines.push(match setting {
             Change::QueueDepth(_) | Change::Spin(_) => format!("{key} = {value}"),
+            Change::Bypass(None) => format!("# {key} is not set, so it follows the drive's speed"),
             Change::Cores(_) | Change::Bypass(_) => format!("{key} = {value:?}"),
         });
     }

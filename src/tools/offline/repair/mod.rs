@@ -27,7 +27,7 @@ use super::journals::Log;
 use super::verify::Verification;
 use crate::base::types::{DriveId, Error, Result};
 use crate::storage::engine::files::{IDENTITY, Identity, METADATA};
-use crate::storage::engine::metadata_file::metadata_bytes;
+use crate::storage::engine::metadata_file::{SNAPSHOTS, metadata_bytes};
 use crate::storage::journal;
 use crate::storage::log::{LogState, STATE_FILES, StateFile};
 use segment::SegmentPlan;
@@ -60,6 +60,7 @@ pub fn plan_repair(mut inventory: Inventory, verification: &Verification) -> Res
         }
         if let Some(metadata) = metadata.as_ref().filter(|_| place == home) {
             changes.files.push((drive.path.join(METADATA), metadata_bytes(metadata)));
+            changes.removed.extend(SNAPSHOTS.map(|name| drive.path.join(name)));
         }
         let mut partitions = inventory.partitions(drive)?;
         partitions.iter_mut().for_each(|p| p.is_certain &= !adopted.contains(&p.topic));

@@ -19,7 +19,7 @@ use crate::cluster::node::{ClusterSummary, Membership, TopicSummary};
 use crate::storage::engine::files::{
     HOLDER, IDENTITY, Identity, MEMBERSHIP, METADATA, QUORUM_DIRECTORY, SET_ASIDE,
 };
-use crate::storage::engine::metadata_file::metadata_bytes;
+use crate::storage::engine::metadata_file::{SNAPSHOTS, metadata_bytes};
 use crate::storage::log::{STATE_FILES, StateFile};
 use crate::storage::metadata::{self, Change, Metadata, Topic};
 use crate::tools::offline::drive::Drive;
@@ -260,7 +260,7 @@ impl Plan {
             (&mut plan.changes[0], PathBuf::from(QUORUM_DIRECTORY).join(MEMBERSHIP));
         home.new.push((METADATA.into(), metadata_bytes(metadata)));
         if inventory.metadata.is_none() {
-            home.old.push(METADATA.into());
+            home.old.extend([METADATA].into_iter().chain(SNAPSHOTS).map(String::from));
             plan.notes.push("the metadata is rebuilt from the drives and the cluster".into());
         }
         if inventory.is_membership_lost {
