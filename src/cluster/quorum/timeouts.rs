@@ -34,11 +34,11 @@ impl Timeouts {
     }
 
     /// How long a voter waits before it starts an election, after `attempts` failed ones: first
-    /// 1.25 to 1.6 s, then from 0.5 s up to 2.7 s, so that votes get through on a slow network too.
+    /// 1.25 to 1.4 s, then from 0.5 s up to 2.7 s, so that votes get through on a slow network too.
     pub fn election_delay(&self, attempts: u32) -> Duration {
         let share = |percent: u64| self.session * percent as u32 / 100;
         match attempts {
-            0 => self.lease + share(3 + io::random() % 18),
+            0 => self.lease + share(3 + io::random() % 8),
             _ => share(25 + io::random() % 20) * attempts.min(3),
         }
     }
