@@ -230,7 +230,9 @@ fn describe(image: &Image, records: &[Record]) -> Vec<String> {
             Some(match (member.live, member.left) {
                 (true, _) => format!("node {node} is live"),
                 (false, true) => format!("node {node} has left"),
-                (false, false) => format!("node {node} is fenced, as its heartbeats have stopped"),
+                (false, false) => format!(
+                    "node {node} is fenced, as it sends no heartbeats or refuses connections"
+                ),
             })
         }
         Record::Version(version) => Some(format!("the cluster version is now {version}")),
