@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.load.trial import Generator
 from benchmarks.load.workloads import BACKLOG_BYTES, JVM_WARM_UP, PAIRED, WORKLOADS, Workload
+from benchmarks.measurement.memory import kept_resident
 from benchmarks.measurement.order import rotated
 from benchmarks.systems.corelog import Corelog
 from benchmarks.systems.kafka import WORKLOAD_WARM_UP, Kafka
@@ -61,6 +62,8 @@ class Comparison:
                 system.use_tls(certificate)
             self.systems.append(stack.enter_context(closing(system)))
         self.jvms = [it for it in self.systems if isinstance(it, Kafka)]
+        if self.jvms:
+            stack.enter_context(kept_resident())
         self.results = Results(
             method={
                 "machine": f"{os.cpu_count()} CPUs, {platform.machine()}, {platform.release()}",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.load.trial import Generator
 from benchmarks.load.workloads import JVM_WARM_UP
+from benchmarks.measurement.memory import kept_resident
 from benchmarks.systems.corelog import Corelog
 from benchmarks.systems.kafka import Kafka
 from benchmarks.systems.system import System
@@ -19,7 +20,7 @@ JOURNAL_BYTES = 3 << 29
 
 class Brokers:
     def __init__(self, options: argparse.Namespace, folder: Path, stack: ExitStack) -> None:
-        self.folder, self.jvm_warm_up = folder, options.jvm_warm_up
+        self.folder, self.jvm_warm_up, self.stack = folder, options.jvm_warm_up, stack
         binary, cpu = release_binary(options.binary), options.broker_cpu
         self.generator = Generator(binary, options.load_cpu, verify_partitions=0)
         settings = [PROMPT_CLEANER, PROMPT_RETENTION, *options.set]
@@ -37,6 +38,7 @@ class Brokers:
     def warm_kafka(self) -> Kafka:
         if not self.kafka.was_launched:
             say("starting and warming kafka")
+            self.stack.enter_context(kept_resident())
             space = disk_allowance(self.folder) // 2
             self.generator.warm(self.kafka, JVM_WARM_UP, self.jvm_warm_up, space)
             self.kafka.discard_data()
