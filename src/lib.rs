@@ -48,6 +48,7 @@ pub use base::record::{Header, Record, StoredRecord};
 pub use base::types::{DiskError, Error, Offset, Result, Timestamp};
 /// The type of keys and values, from version 1 of the `bytes` crate.
 pub use bytes::Bytes;
+pub use runtime::io::IoBackend;
 pub use storage::engine::{Engine, Follower, Log, Options, PendingAppend, Table, TopicInfo, Wait};
 pub use storage::log::Appended;
 pub use storage::table::{AsOf, Row};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::task::{Context, Waker};
 
-use corelog::{AsOf, Engine, Error, Log, Offset, Options, Record, Timestamp, Wait};
+use corelog::{AsOf, Engine, Error, IoBackend, Log, Offset, Options, Record, Timestamp, Wait};
 use tempfile::TempDir;
 
 fn directory() -> TempDir {
@@ -256,4 +256,21 @@ fn what_a_program_holds_and_awaits_can_cross_threads() {
     ];
     // A caller's stack holds them.
     assert!(sizes.iter().all(|size| *size < 64 << 10), "{sizes:?}");
+}
+
+#[test]
+fn an_engine_on_epoll_locks_its_directory_and_writes_the_same_files() {
+    let dir = directory();
+    let (engine, log) = open(Options::new(&dir).shards(2).io_backend(IoBackend::Epoll), &[]);
+    let large = vec![7; 900_000];
+    for value in [b"small".to_vec(), large.clone()] {
+        log.append(&[Record::new(value)]).wait().unwrap();
+    }
+    assert_eq!(engine.io_backend(), IoBackend::Epoll);
+    assert!(matches!(Engine::open(&dir).wait(), Err(Error::Locked { .. })));
+    engine.close().wait().unwrap();
+
+    let (_engine, log) = open(Options::new(&dir), &[]);
+
+    assert!(values(&log) == [b"small".to_vec(), large]);
 }

@@ -173,6 +173,9 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> list[str]:
         network = stack.enter_context(closing(Network(options.nodes, folder)))
         share_cpus(network.nodes, 2)
         serve_redis(network.nodes)
+        # Both I/O back ends get the faults.
+        for node in network.nodes[1::2]:
+            node.flags += ["--set", "corelog.io=epoll"]
         cluster = Cluster(binary, network.nodes, node_flags([ERASE_SOON, *options.set]))
         stack.enter_context(closing(cluster))
         cluster.founders = cluster.nodes[:FOUNDERS]

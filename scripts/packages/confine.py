@@ -2,7 +2,7 @@
 
 Usage: confine.py PROFILE COMMAND...
 
-It reads as much of the format as packaging/seccomp.json uses.
+It reads as much of the format as packaging/seccomp.json and no-io-uring.json use.
 """
 
 import ctypes
@@ -30,18 +30,22 @@ def comparison(argument: dict[str, Any]) -> Comparison:
     return Comparison(argument["index"], MASKED_EQUAL, argument["value"], argument["valueTwo"])
 
 
+def action(name: str, errno: int | None) -> int:
+    return {"SCMP_ACT_ALLOW": ALLOW, "SCMP_ACT_ERRNO": ERRNO | (errno or 0)}[name]
+
+
 def confine(profile: dict[str, Any]) -> None:
-    assert profile["defaultAction"] == "SCMP_ACT_ERRNO"
     seccomp = ctypes.CDLL("libseccomp.so.2")
     seccomp.seccomp_init.restype = ctypes.c_void_p
-    context = ctypes.c_void_p(seccomp.seccomp_init(ERRNO | profile["defaultErrnoRet"]))
+    default = action(profile["defaultAction"], profile.get("defaultErrnoRet"))
+    context = ctypes.c_void_p(seccomp.seccomp_init(default))
     for rule in profile["syscalls"]:
-        assert rule["action"] == "SCMP_ACT_ALLOW"
+        taken = action(rule["action"], rule.get("errnoRet"))
         arguments = [comparison(argument) for argument in rule.get("args", [])]
         array = (Comparison * len(arguments))(*arguments)
         for name in rule["names"]:
             number = seccomp.seccomp_syscall_resolve_name(name.encode())
-            if seccomp.seccomp_rule_add_array(context, ALLOW, number, len(array), array):
+            if seccomp.seccomp_rule_add_array(context, taken, number, len(array), array):
                 sys.exit(f"confine: libseccomp refuses the rule for {name}")
     if seccomp.seccomp_load(context):
         sys.exit("confine: the kernel refuses the profile")

@@ -10,12 +10,16 @@ use super::assignment::{Assignment, refuse_repeats};
 use super::error::{Origin, SettingsError};
 use super::kind::Text;
 use super::names::{self, VARIABLE_PREFIX};
+use super::properties::variables;
 use crate::base::types::printable;
 
 const CONFIG: &str = "CORELOG_CONFIG";
+/// The container image sets it.
+const READS_KAFKA: &str = "CORELOG_KAFKA_VARIABLES";
 /// Variables that the `corelog` command reads, but that are not settings.
 const NOT_SETTINGS: &[&str] = &[
     CONFIG,
+    READS_KAFKA,
     "CORELOG_BOOTSTRAP",
     "CORELOG_COMMAND_CONFIG",
     "CORELOG_LOG",
@@ -28,6 +32,9 @@ pub struct Environment {
     pub config: Option<PathBuf>,
     pub assignments: Vec<Assignment>,
     pub warnings: Vec<String>,
+    /// The `KAFKA_*` variables by name, if they apply.
+    pub kafka: Vec<(String, OsString)>,
+    reads_kafka: bool,
 }
 
 impl Environment {
@@ -36,12 +43,16 @@ impl Environment {
         variables: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<Environment, SettingsError> {
         let mut environment = Environment::default();
-        for (name, value) in variables {
+        for (name, value) in variables.into_iter().filter(|(_, value)| !value.is_empty()) {
             let name = name.to_string_lossy();
-            if name.starts_with(VARIABLE_PREFIX) && !value.is_empty() {
+            if name.starts_with(VARIABLE_PREFIX) {
                 environment.take(&name, value)?;
+            } else if name.starts_with(variables::PREFIX) {
+                environment.kafka.push((name.into(), value));
             }
         }
+        environment.kafka.retain(|_| environment.reads_kafka);
+        environment.kafka.sort();
         refuse_repeats(&environment.assignments)?;
         Ok(environment)
     }
@@ -55,6 +66,10 @@ impl Environment {
             self.assignments.push(Assignment { setting, text: Text::One(text), origin });
         } else if name == CONFIG {
             self.config = Some(value.into());
+        } else if name == READS_KAFKA {
+            let switch = value.to_string_lossy().to_ascii_lowercase().parse();
+            self.reads_kafka =
+                switch.map_err(|_| SettingsError::new(name, "write true or false"))?;
         } else if !NOT_SETTINGS.contains(&name) && !is_service_link(name) {
             if let Some(meant) = likely_meant(name) {
                 let problem = format!("this is not a setting; the nearest is {meant}");

@@ -25,6 +25,7 @@ impl SettingsError {
     }
 }
 
+#[derive(Clone)]
 pub enum Origin {
     Default,
     File { path: PathBuf, line: usize },

@@ -51,7 +51,7 @@ pub struct Flags {
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<String>,
 
-    /// This broker's id [default: 1]
+    /// This broker's id, or `hostname` for the number that ends the host's name [default: 1]
     #[arg(long, value_name = "ID")]
     pub node_id: Option<String>,
 

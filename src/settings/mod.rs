@@ -1,9 +1,10 @@
 //! The broker's settings: what they are, and where their values come from.
 //!
 //! `table` defines each setting once. Every source becomes a list of assignments, which are checked
-//! and applied from the lowest precedence to the highest: defaults, the file, `CORELOG_*`
-//! variables, `--set`, and the dedicated flags. A value is checked even if a later one replaces it.
-//! `builder` then checks the rules that span several settings.
+//! and applied from the lowest precedence to the highest: defaults, the file, `KAFKA_*`
+//! variables in the container image, `CORELOG_*` variables, `--set`, and the dedicated flags. A
+//! value is checked even if a later one replaces it. `builder` then checks the rules that span
+//! several settings.
 //!
 //! It may import from `base`, `runtime` and `storage`.
 
@@ -12,12 +13,14 @@ mod assignment;
 mod builder;
 mod cluster;
 mod environment;
+mod ephemeral;
 mod error;
 mod file;
 mod flags;
 mod kind;
 mod listener;
 mod names;
+mod node_id;
 mod properties;
 mod security;
 mod setting;
@@ -71,8 +74,8 @@ impl Settings {
         let environment = Environment::read(variables)?;
         let config = flags.config.as_ref().or(environment.config.as_ref());
         let flagged = flags.assignments()?;
-        let has_peers = (environment.assignments.iter().chain(&flagged))
-            .any(|it| it.setting.key == properties::PEERS);
+        let is_peers = |it: &Assignment| it.setting.key == properties::PEERS;
+        let has_peers = environment.assignments.iter().chain(&flagged).any(is_peers);
         let (mut assignments, mut warnings) = match config {
             Some(path) if properties::is_properties_file(path) => {
                 properties::parse(path, &read(path)?, has_peers)?
@@ -80,9 +83,11 @@ impl Settings {
             Some(path) => (file::parse(path, &read(path)?)?, Vec::new()),
             None => Default::default(),
         };
-        warnings.extend(environment.warnings);
-        assignments.extend(environment.assignments);
-        assignments.extend(flagged);
+        let has_peers = has_peers || assignments.iter().any(is_peers);
+        let (kafkas, skipped) = properties::variables::parse(&environment.kafka, has_peers)?;
+        warnings.extend(skipped.into_iter().chain(environment.warnings));
+        assignments.extend([kafkas, environment.assignments, flagged].into_iter().flatten());
+        assignments.iter_mut().try_for_each(node_id::resolve)?;
         Ok((Settings::with(assignments)?, warnings))
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{ClusterSettings, HostPort, Listener, SecuritySettings};
+use crate::runtime::io::IoBackend;
 
 /// The checked settings of one broker. `docs/reference/configuration.md` describes each.
 ///
@@ -13,6 +14,8 @@ use super::{ClusterSettings, HostPort, Listener, SecuritySettings};
 pub struct Settings {
     /// At least one.
     pub data_dirs: Vec<PathBuf>,
+    /// Whether the data directory is removed when the broker ends.
+    pub ephemeral: bool,
     /// At least one, with distinct names.
     pub listeners: Vec<Listener>,
     /// Where metrics and health checks are served, if anywhere.
@@ -38,6 +41,8 @@ pub struct Settings {
     pub journal_bypass_bytes: Option<usize>,
     /// `None` for one on each core.
     pub shards: Option<usize>,
+    /// `None` for the best that works.
+    pub io_backend: Option<IoBackend>,
     pub queue_depth: usize,
     pub spin: Duration,
     pub move_connections: bool,

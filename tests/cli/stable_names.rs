@@ -64,7 +64,7 @@ fn doctor_keeps_its_keys() {
     let output = corelog().current_dir(&dir).args(["doctor", "--json"]).output().unwrap();
 
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert_keys(&report, "can_serve findings machine");
+    assert_keys(&report, "can_serve io_backend findings machine");
     assert_keys(&report["findings"][0], "check status detail fix");
     let machine = &report["machine"];
     assert_keys(machine, "cpu_model cpus allowed_cpus memory_bytes kernel limits");

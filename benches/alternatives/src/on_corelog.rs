@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use crate::load::{self, FILE_BYTES, Load, MESSAGE, Polling, Positions, RECEIVE_BYTES, Run};
 use crate::meter::Meter;
 use crate::runtime::io::net::Stream;
-use crate::runtime::io::{self, Access, Buffer, File, Runtime, system};
+use crate::runtime::io::{self, Access, Buffer, File, IoBackend, Runtime, system};
 use crate::runtime::shard::{Mailbox, mailbox};
 
 /// As large as a small shard's, so that it has huge pages as that has.
@@ -58,20 +58,20 @@ pub fn written_file(dir: &Path) -> PathBuf {
     let name = path.clone();
     let fill = move || async move {
         let file = File::open(&name, Access::Direct).await.unwrap();
-        file.check_direct().await.expect("BENCH_DIR must be on a drive");
+        file.check_lasting().await.expect("BENCH_DIR must be on a drive");
         let block = Buffer::copy_of(&load::random_bytes(1 << 20)).freeze();
         for position in (0..FILE_BYTES).step_by(block.len()) {
             file.write(position, vec![block.clone()]).await.unwrap();
         }
         file.sync().await.unwrap();
     };
-    thread::spawn(|| Runtime::new(ARENA_BYTES).unwrap().run(fill())).join().unwrap();
+    thread::spawn(|| Runtime::new(ARENA_BYTES, Some(IoBackend::IoUring)).unwrap().0.run(fill())).join().unwrap();
     path
 }
 
 fn block_on(cpu: usize, polling: Polling, main: impl Future<Output = ()> + 'static) {
     system::pin(cpu).unwrap();
-    let runtime = Runtime::new(ARENA_BYTES).unwrap();
+    let runtime = Runtime::new(ARENA_BYTES, Some(IoBackend::IoUring)).unwrap().0;
     match polling {
         Polling::Never => {}
         Polling::For(time) => runtime.spin_before_sleep(time),

@@ -193,7 +193,7 @@ metrics! {
         connections: Gauge,
         /// Partitions that the shard owns.
         partitions: Gauge,
-        /// CPU time of the shard's thread, without the kernel's io_uring workers.
+        /// CPU time of the shard's thread, without the workers for file calls.
         cpu_seconds: Counter,
         /// Jobs that wait in the shard's mailbox.
         mailbox_depth: Gauge,

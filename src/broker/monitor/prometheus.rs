@@ -49,6 +49,9 @@ const DRIVE_WRITES: Definition = Definition {
     help: "Time that a durable write to one of the drive's journals takes.",
 };
 
+const IO_BACKEND: Definition =
+    gauge("io_backend", "1, with the I/O back end that is in use as a label.");
+
 const COMMITTED: Definition = gauge(
     "group_committed_offset",
     "The next offset to read, of a group that this node coordinates.",
@@ -127,6 +130,9 @@ impl Display for Page<'_> {
                 write_histogram(out, &name, &format!(r#"{labels},cause="{cause}""#), waits)?;
             }
         }
+
+        let name = write_header(out, &IO_BACKEND)?;
+        writeln!(out, r#"{name}{{backend="{}"}} 1"#, broker.io_backend)?;
 
         write_cluster(out, broker)?;
 

@@ -51,11 +51,19 @@ impl BoundListener {
         Ok(BoundListener { kind: ListenerKind::Redis, listener, socket })
     }
 
-    /// Its name, and its [`advertised`] host and port.
-    pub fn describe(&self, own_host: &str) -> Result<(String, String, u16)> {
+    /// Where a program on this machine reaches it.
+    pub fn local_address(&self) -> Result<HostPort> {
         let local =
             self.socket.local_addr()?.as_socket().context("the socket has no IP address")?;
-        let HostPort { host, port } = advertised(&self.listener, own_host, local.port());
+        let bind = &self.listener.bind;
+        let host = if bind.is_wildcard() { "127.0.0.1" } else { &bind.host };
+        Ok(HostPort { host: host.into(), port: local.port() })
+    }
+
+    /// Its name, and its [`advertised`] host and port.
+    pub fn describe(&self, own_host: &str) -> Result<(String, String, u16)> {
+        let HostPort { host, port } =
+            advertised(&self.listener, own_host, self.local_address()?.port);
         Ok((self.listener.name.clone(), host, port))
     }
 }

@@ -1,6 +1,7 @@
 //! The broker's life: start, wait for a signal or a failure, stop.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::broker::state::{Broker, HandshakeThread};
 use crate::cluster::node::{Catalog, Cluster, SummaryQuery};
 use crate::runtime::io::{self, system};
 use crate::runtime::machine::Machine;
-use crate::settings::{Mechanism, Settings};
+use crate::settings::{HostPort, Mechanism, Settings};
 use crate::storage::engine::{Engine, Options, Wait};
 
 /// Opens the engine of a cluster's node with the given function, after it has replaced any damaged
@@ -45,7 +46,7 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
     }
     let threads =
         Threads::within(machine.limits.spare_tasks, system::task_limit(), options.cpus.len());
-    io::limit_workers(threads.workers_per_ring);
+    io::limit_workers(threads.workers_per_loop);
     let record = settings.data_dirs_record.as_deref();
     record.map(|record| mounts::check(record, &settings.data_dirs)).transpose()?;
     let handshake_thread = HandshakeThread::open(&settings)?;
@@ -55,6 +56,8 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
     let redis = redis
         .map(|address| BoundListener::for_redis(address, settings.security.redis))
         .transpose()?;
+    let addresses = bound.iter().chain(&redis).map(BoundListener::local_address);
+    let addresses = addresses.collect::<Result<Vec<_>>>()?;
     let peers = listen::for_peers(&settings)?;
     let monitor = Monitor::start(settings.metrics_listen.as_ref(), threads.metrics)?;
     let open = || options.clone().open().wait();
@@ -93,6 +96,9 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
         None => {
             announce(&engine);
             advise_lone_broker(&broker);
+            if broker.settings.ephemeral {
+                announce_ephemeral(&addresses);
+            }
         }
     }
 
@@ -175,6 +181,8 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
         allow_missing_drives: settings.allow_missing_drives,
         bypass_bytes: settings.journal_bypass_bytes,
         replicated: settings.cluster.listen.is_some(),
+        ephemeral: settings.ephemeral,
+        io_backend: settings.io_backend,
         stall_deadline: settings.stall_deadline,
         descriptors: Options::broker_descriptors(),
         program_bytes: 24 << 20,
@@ -194,6 +202,13 @@ fn announce(engine: &Engine) {
     let dirs: Vec<_> = data_dirs.iter().map(|dir| dir.display().to_string()).collect();
     let (memory, dirs) = (format_size(*memory), dirs.join(", "));
     tracing::info!("ready: cores {cpus}, {memory} of memory, data in {dirs}");
+}
+
+fn announce_ephemeral(addresses: &[HostPort]) {
+    tracing::warn!("--ephemeral keeps nothing: every record is deleted when the broker ends");
+    let lines: String = addresses.iter().map(|address| format!("{address}\n")).collect();
+    // The script may have stopped reading.
+    let _ = std::io::stdout().write_all(lines.as_bytes());
 }
 
 fn advise_lone_broker(broker: &Broker) {

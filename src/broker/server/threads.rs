@@ -1,7 +1,7 @@
 //! Dividing up the threads that the process may start.
 //!
-//! The broker starts all its own threads at start-up. The kernel starts io_uring's workers as they
-//! are needed, and would otherwise take all that the limit allows.
+//! The workers for file calls, io_uring's among them, start as they are needed, and would otherwise
+//! take all that the limit allows. The broker starts all other threads at start-up.
 
 /// For signals, logins, certificates, names, the control plane, and taking metrics connections.
 const HELPERS: usize = 10;
@@ -11,7 +11,7 @@ const MAX_METRICS: usize = 16;
 #[derive(Debug, PartialEq)]
 pub struct Threads {
     pub metrics: usize,
-    pub workers_per_ring: usize,
+    pub workers_per_loop: usize,
 }
 
 impl Threads {
@@ -21,9 +21,9 @@ impl Threads {
         let all = spare.unwrap_or(u64::MAX).min(of_user / 2) as usize;
         let left = all.saturating_sub(shards + HELPERS);
         let metrics = (left / 8).clamp(2, MAX_METRICS);
-        // The control plane has a ring too. A quarter stays free.
-        let workers_per_ring = (left.saturating_sub(metrics) / 4 * 3 / (shards + 1)).max(1);
-        Threads { metrics, workers_per_ring }
+        // The control plane has an event loop too. A quarter stays free.
+        let workers_per_loop = (left.saturating_sub(metrics) / 4 * 3 / (shards + 1)).max(1);
+        Threads { metrics, workers_per_loop }
     }
 }
 
@@ -31,8 +31,8 @@ impl Threads {
 fn all_threads_together_stay_within_the_tighter_limit() {
     for (limit, shards) in [(32, 2), (100, 2), (512, 16), (4915, 63)] {
         for (spare, of_user) in [(Some(limit), u64::MAX), (None, 2 * limit)] {
-            let Threads { metrics, workers_per_ring } = Threads::within(spare, of_user, shards);
-            let total = shards + HELPERS + metrics + (shards + 1) * workers_per_ring;
+            let Threads { metrics, workers_per_loop } = Threads::within(spare, of_user, shards);
+            let total = shards + HELPERS + metrics + (shards + 1) * workers_per_loop;
             assert!((limit / 2..=limit).contains(&(total as u64)), "{total} of {limit}");
         }
     }

@@ -60,7 +60,7 @@ fn start_thread() -> Result<mpsc::Sender<Job>> {
         (mpsc::channel::<Job>(256), std::sync::mpsc::channel());
     let main = move || {
         system::lower_priority();
-        let Ok(runtime) = Runtime::new(0).map_err(|error| report.send(error)) else { return };
+        let Ok(runtime) = Runtime::light().map_err(|error| report.send(error)) else { return };
         drop(report);
         runtime.run(async move {
             while let Some(job) = inbox.recv().await {
@@ -70,7 +70,7 @@ fn start_thread() -> Result<mpsc::Sender<Job>> {
     };
     let builder = std::thread::Builder::new().name("corelog-login".into());
     builder.spawn(main).context("cannot start a thread; raise `ulimit -u`")?;
-    started.recv().map_or(Ok(jobs), |error| Err(system::explain_no_ring(error).into()))
+    started.recv().map_or(Ok(jobs), |error| Err(error.into()))
 }
 
 /// Yields the CPU after each step. Otherwise the shards wait for the kernel's next tick.

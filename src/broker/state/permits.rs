@@ -34,7 +34,7 @@ pub struct ConnectionPermit {
 impl ConnectionLimits {
     pub fn new(settings: &Settings, options: &Options) -> Arc<ConnectionLimits> {
         // Connections may not take the descriptors that the engine needs.
-        let fixed = 32 + options.cpus.len() * (3 + 3 * options.data_dirs.len());
+        let fixed = 32 + options.cpus.len() * (2 + 4 * options.data_dirs.len());
         let free = (system::open_file_limit() as usize).saturating_sub(options.descriptors + fixed);
         let bounds = [
             (settings.max_connections, "max.connections"),

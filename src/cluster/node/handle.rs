@@ -50,7 +50,8 @@ impl Cluster {
         let (state, own_cluster) = (cluster.state.clone(), engine.cluster);
         let start = move || ControlPlane::start(state, network, own_cluster);
         let id = ShardId(engine.node.ports.len());
-        Ok((cluster, Thread::start(id, None, 0, Duration::ZERO, inbox, start)?))
+        let backend = engine.node.options.io_backend;
+        Ok((cluster, Thread::start(id, None, 0, Duration::ZERO, backend, inbox, start)?))
     }
 
     fn new(config: Config, engine: &Engine) -> (Arc<Cluster>, Inbox<ControlPlane>) {

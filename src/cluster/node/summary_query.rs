@@ -57,7 +57,7 @@ impl SummaryQuery<'_> {
         let (network, node, peers) = (self.network.clone(), self.node, self.peers.clone());
         let dialer = Dialer { network, node, lineage: None };
         let session = self.session;
-        let ask = move || Runtime::new(0).ok()?.run(ask_controller(dialer, peers, session));
+        let ask = move || Runtime::light().ok()?.run(ask_controller(dialer, peers, session));
         thread::Builder::new().name("corelog-rescue".into()).spawn(ask).ok()?.join().ok()?
     }
 }

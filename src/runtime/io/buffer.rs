@@ -16,13 +16,18 @@ use crossbeam_queue::SegQueue;
 /// The unit of direct I/O: positions, lengths and addresses are multiples of it.
 pub const BLOCK: usize = 4096;
 
-const HUGE_PAGE: usize = 2 << 20;
 /// The allocator loses memory that merges into its top order, so that order is out of reach.
 const ORDERS: usize = 40;
 /// The arena's largest piece, in blocks. A larger buffer gets a mapping of its own.
 const LARGEST: usize = 2048;
-/// A touched huge page is resident as a whole, which is too much of a smaller arena's budget.
-const LEAST_HUGE_ARENA: usize = 16 * HUGE_PAGE;
+/// A touched huge page is resident as a whole, which is too much of the budget of an arena that has
+/// fewer than this.
+const LEAST_HUGE_PAGES: usize = 16;
+
+/// What one page of 8-byte entries maps: 2 MiB with pages of 4 KiB, and 512 MiB with 64 KiB.
+fn huge_page() -> usize {
+    super::system::page_size().pow(2) / 8
+}
 
 thread_local! {
     static POOL: RefCell<Option<Pool>> = const { RefCell::new(None) };
@@ -67,6 +72,8 @@ impl Drop for Mapping {
 
 struct Arena {
     memory: Mapping,
+    /// Where the first frame is, at the start of a huge page.
+    offset: usize,
     /// Pieces dropped on any thread, as first frame and count. The arena's size bounds it.
     returned: SegQueue<(usize, usize)>,
 }
@@ -94,10 +101,9 @@ impl Pool {
             }
             self.frames.alloc(blocks)
         })?;
-        let base = self.arena.memory.start;
-        let skip = base.align_offset(HUGE_PAGE) + (frame - LARGEST) * BLOCK;
+        let skip = self.arena.offset + (frame - LARGEST) * BLOCK;
         // SAFETY: `install` maps a huge page more than the frames that it gives the allocator.
-        let start = unsafe { base.add(skip) };
+        let start = unsafe { self.arena.memory.start.add(skip) };
         let owner = Owner::Arena { arena: self.arena.clone(), frame };
         Some(Piece { start, capacity: blocks * BLOCK, owner })
     }
@@ -107,21 +113,22 @@ impl Pool {
 #[cfg(feature = "broker")]
 pub fn use_huge_pages(bytes: usize) {
     // Buffers round up to powers of two, and untouched addresses cost nothing.
-    install(bytes.saturating_mul(2).max(LEAST_HUGE_ARENA));
+    install(bytes.saturating_mul(2).max(LEAST_HUGE_PAGES * huge_page()));
 }
 
 /// Gives this thread an arena of `bytes`. Without one, or past it, buffers are mapped one by one.
 pub(super) fn install(bytes: usize) {
     let blocks = (bytes / BLOCK).next_multiple_of(LARGEST);
     // A thread that runs one runtime after another keeps the pages that it has touched.
-    let len = blocks * BLOCK + HUGE_PAGE;
+    let len = blocks * BLOCK + huge_page();
     if POOL.with_borrow(|pool| pool.as_ref().is_some_and(|pool| pool.arena.memory.len == len)) {
         return;
     }
-    POOL.set(Mapping::new(len, bytes >= LEAST_HUGE_ARENA).map(|memory| {
+    POOL.set(Mapping::new(len, bytes >= LEAST_HUGE_PAGES * huge_page()).map(|memory| {
         let mut frames = FrameAllocator::new();
         frames.add_frame(LARGEST, LARGEST + blocks);
-        let arena = Arc::new(Arena { memory, returned: SegQueue::new() });
+        let offset = memory.start.align_offset(huge_page());
+        let arena = Arc::new(Arena { memory, offset, returned: SegQueue::new() });
         Pool { arena, frames, spare: Default::default() }
     }));
 }

@@ -1,9 +1,9 @@
 //! What a runtime asks of the machine: the boundary between real and simulated I/O.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Buffer, Slice};
@@ -12,21 +12,48 @@ use crate::base::types::Timestamp;
 /// The errors of an [`Outcome::Interrupted`]. The last means that no worker could be started.
 pub const INTERRUPTIONS: [i32; 3] = [libc::EAGAIN, libc::EINTR, libc::ECANCELED];
 
+pub const FILE_MODE: u32 = 0o600;
+pub const DIRECTORY_MODE: u32 = 0o700;
+
 /// How a file is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     /// Past the page cache, in whole blocks.
     Direct,
+    /// What stands in for `Direct` on a file system without it. Opening drops the file's cached
+    /// pages, so that recovery and the scrub read the drive.
+    Uncached,
     /// Through the page cache.
     Buffered,
     /// A directory, to sync or lock it.
     Directory,
 }
 
+impl Access {
+    /// The flags of open(2).
+    pub(super) fn flags(self) -> i32 {
+        match self {
+            Access::Direct => libc::O_RDWR | libc::O_DIRECT,
+            Access::Uncached | Access::Buffered => libc::O_RDWR,
+            Access::Directory => libc::O_RDONLY | libc::O_DIRECTORY,
+        }
+    }
+}
+
 pub enum Handle {
     Descriptor(OwnedFd),
     #[cfg(any(test, fuzzing))]
     Simulated(SimulatedFile),
+}
+
+impl Handle {
+    pub(super) fn descriptor(&self) -> RawFd {
+        match self {
+            Handle::Descriptor(descriptor) => descriptor.as_raw_fd(),
+            #[cfg(any(test, fuzzing))]
+            Handle::Simulated(_) => unreachable!("a file stays with the driver that opened it"),
+        }
+    }
 }
 
 #[cfg(any(test, fuzzing))]
@@ -37,8 +64,29 @@ pub struct SimulatedFile {
 }
 
 pub enum Request {
-    File(Rc<Handle>, FileOp),
+    File(Arc<Handle>, FileOp),
     Path(PathBuf, PathOp),
+}
+
+impl Request {
+    /// For a request whose system call has returned `count`.
+    pub(super) fn into_outcome(self, count: u64) -> Outcome {
+        let Request::File(_, FileOp::Read { mut into, .. }) = self else {
+            return Outcome::Count(count);
+        };
+        into.advance(count as usize);
+        Outcome::Read(into)
+    }
+}
+
+/// The result of a request whose system call has failed.
+pub(super) fn failure(request: Request, error: io::Error) -> io::Result<Outcome> {
+    // A lock that is taken gives EAGAIN too.
+    let is_lock = matches!(request, Request::File(_, FileOp::Lock));
+    match error.raw_os_error().is_some_and(|code| INTERRUPTIONS.contains(&code)) && !is_lock {
+        true => Ok(Outcome::Interrupted(request.into(), error)),
+        false => Err(error),
+    }
 }
 
 /// An operation on an open file.
@@ -61,8 +109,8 @@ pub enum FileOp {
     Links,
     /// Takes an exclusive lock, which lasts until all I/O of this driver has ended.
     Lock,
-    /// Fails with `Unsupported` unless the file system does direct I/O to a lasting medium.
-    CheckDirect,
+    /// Fails with `Unsupported` if the file system is in memory.
+    CheckLasting,
 }
 
 /// An operation on a name in the file system.
@@ -116,21 +164,29 @@ pub trait Driver {
     /// Starts the queued requests and collects events, waiting up to `wait` for the first.
     fn turn(&mut self, wait: Option<Duration>, events: &mut Vec<Event>);
 
-    /// As [`discard_writes`](super::discard_writes).
-    #[cfg(feature = "broker")]
-    fn discard_writes(&mut self) {}
+    /// Lets go of a file on another thread, because its last close may wait for the drive.
+    fn close(&mut self, _file: Arc<Handle>) {}
 
-    /// Starts reporting the readiness of `socket`, or with `None` stops.
+    /// Starts reporting the readiness of `socket`.
     #[cfg(feature = "broker")]
-    fn watch(&mut self, _watch: u64, _socket: Option<std::os::fd::RawFd>) {
+    fn watch(&mut self, _watch: u64, _socket: RawFd) {
         panic!("the simulated machine has no sockets");
     }
 
-    fn clock(&self) -> (Instant, Timestamp);
+    /// Stops reporting the readiness of `socket`, which is still open.
+    #[cfg(feature = "broker")]
+    fn unwatch(&mut self, _watch: u64, _socket: RawFd) {}
 
-    fn instant(&self) -> Instant {
-        self.clock().0
+    fn clock(&self) -> (Instant, Timestamp) {
+        (Instant::now(), Timestamp::now())
     }
 
-    fn random(&mut self) -> u64;
+    fn instant(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn random(&mut self) -> u64 {
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        high ^ low
+    }
 }

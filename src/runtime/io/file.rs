@@ -4,14 +4,16 @@
 //! [`File::sync`], and a created, renamed or removed name needs [`sync_directory`].
 
 use std::io::ErrorKind;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{Access, FileOp, Handle, Outcome, PathOp, Request, Space};
-use super::executor::submit;
+use super::executor::{self, submit};
+use super::filesystem::{self, DirectIo};
+use super::sync_gate::SyncGate;
 use super::{BLOCK, Buffer, Slice, system};
 use crate::base::types::DiskError;
 
@@ -33,8 +35,10 @@ const MAX_RESUBMISSIONS: u64 = 250;
 /// An open file. Clones share it, and the last one closes it.
 #[derive(Clone)]
 pub struct File {
-    handle: Rc<Handle>,
+    handle: Arc<Handle>,
     path: Arc<Path>,
+    /// For a file that asked for direct I/O and may not have got it.
+    gate: Option<Rc<SyncGate>>,
 }
 
 impl File {
@@ -48,23 +52,36 @@ impl File {
     }
 
     async fn open_with(path: &Path, access: Access, create: bool) -> Result<File> {
-        let deadline = super::now() + DESCRIPTOR_TIMEOUT;
-        loop {
-            match on_path("open", path, PathOp::Open { access, create }).await {
-                Ok(Outcome::Opened(handle)) => {
-                    return Ok(File { handle: Rc::new(handle), path: path.into() });
+        let file = |handle, is_cached: bool| File {
+            handle: Arc::new(handle),
+            path: path.into(),
+            gate: is_cached.then(Rc::default),
+        };
+        match open_handle(path, access, create).await {
+            Ok(Handle::Descriptor(opened)) if access == Access::Direct => {
+                match filesystem::direct_io(opened.as_raw_fd()) {
+                    DirectIo::Absent => {}
+                    io => return Ok(file(Handle::Descriptor(opened), io == DirectIo::Unknown)),
                 }
-                Ok(_) => unreachable!("an open returns a handle"),
-                Err(error) if error.is_out_of_descriptors() && super::now() < deadline => {
-                    super::sleep(Duration::from_millis(20)).await;
-                }
-                Err(error) => return Err(error),
             }
+            Err(error) if access == Access::Direct && error.kind() == ErrorKind::InvalidInput => {}
+            opened => return Ok(file(opened?, false)),
         }
+        Ok(file(open_handle(path, Access::Uncached, create).await?, true))
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether the file asked for direct I/O, and its file system does not confirm that it has it.
+    pub fn lacks_direct_io(&self) -> bool {
+        self.gate.is_some()
+    }
+
+    /// For a file that has no name left. Its last close frees it, which may wait for the drive.
+    pub fn close_in_background(self) {
+        executor::with(|reactor| reactor.driver.borrow_mut().close(self.handle));
     }
 
     /// Reads `len` bytes, or fewer at the end of the file.
@@ -102,18 +119,18 @@ impl File {
     /// Writes, and returns when the bytes and the file's size would survive a power cut.
     pub async fn write_durably(&self, position: u64, slices: Vec<Slice>) -> Result<()> {
         let is_real = matches!(*self.handle, Handle::Descriptor(_));
-        if is_real && system::kernel_version() < SYNCS_SIZES {
-            return Box::pin(self.write_and_sync_size(position, slices)).await;
+        if self.lacks_direct_io() || (is_real && system::kernel_version() < SYNCS_SIZES) {
+            return Box::pin(self.write_and_sync(position, slices)).await;
         }
         self.write_all(position, slices, true).await
     }
 
-    /// Follows a write that grows the file with a sync of its own.
-    async fn write_and_sync_size(&self, position: u64, slices: Vec<Slice>) -> Result<()> {
+    /// Follows a write with a sync of its own, unless it is direct and does not grow the file.
+    async fn write_and_sync(&self, position: u64, slices: Vec<Slice>) -> Result<()> {
         let end = position + slices.iter().map(|slice| slice.len() as u64).sum::<u64>();
-        let grows = end > self.size().await?;
-        self.write_all(position, slices, !grows).await?;
-        if grows { self.sync().await } else { Ok(()) }
+        let needs_sync = self.lacks_direct_io() || end > self.size().await?;
+        self.write_all(position, slices, !needs_sync).await?;
+        if needs_sync { self.sync().await } else { Ok(()) }
     }
 
     async fn write_all(
@@ -145,7 +162,11 @@ impl File {
     }
 
     pub async fn sync(&self) -> Result<()> {
-        self.count("sync", FileOp::Sync).await.map(drop)
+        let sync = async || self.count("sync", FileOp::Sync).await.map(drop);
+        match &self.gate {
+            Some(gate) => Box::pin(gate.pass(sync())).await,
+            None => sync().await,
+        }
     }
 
     /// Extends the file to `len` with reserved space, so that writes to it can run side by side.
@@ -184,9 +205,9 @@ impl File {
         Ok(SharedLock { descriptor, path: self.path.clone() })
     }
 
-    /// Fails with `Unsupported` if the file is in memory, or its I/O is not really direct.
-    pub async fn check_direct(&self) -> Result<()> {
-        self.count("examine", FileOp::CheckDirect).await.map(drop)
+    /// Fails with `Unsupported` if the file is in memory.
+    pub async fn check_lasting(&self) -> Result<()> {
+        self.count("examine", FileOp::CheckLasting).await.map(drop)
     }
 
     async fn count(&self, action: &'static str, op: FileOp) -> Result<u64> {
@@ -207,7 +228,22 @@ impl SharedLock {
     /// Keeps the lock held for as long as the calling thread's runtime can write.
     pub async fn hold(self) -> Result<()> {
         let Some(descriptor) = self.descriptor else { return Ok(()) };
-        File { handle: Rc::new(Handle::Descriptor(descriptor)), path: self.path }.lock().await
+        let handle = Arc::new(Handle::Descriptor(descriptor));
+        File { handle, path: self.path, gate: None }.lock().await
+    }
+}
+
+async fn open_handle(path: &Path, access: Access, create: bool) -> Result<Handle> {
+    let deadline = super::now() + DESCRIPTOR_TIMEOUT;
+    loop {
+        match on_path("open", path, PathOp::Open { access, create }).await {
+            Ok(Outcome::Opened(handle)) => return Ok(handle),
+            Ok(_) => unreachable!("an open returns a handle"),
+            Err(error) if error.is_out_of_descriptors() && super::now() < deadline => {
+                super::sleep(Duration::from_millis(20)).await;
+            }
+            Err(error) => return Err(error),
+        }
     }
 }
 
@@ -248,7 +284,7 @@ pub async fn sync_directory(path: &Path) -> Result<()> {
     File::open(path, Access::Directory).await?.sync().await
 }
 
-/// The names in a directory, sorted, or `None` if it is missing. Blocks the thread.
+/// The names in a directory, sorted, or `None` if it is missing.
 pub async fn list(path: &Path) -> Result<Option<Vec<String>>> {
     let listed = on_path("list", path, PathOp::List).await;
     Ok(ignore(ErrorKind::NotFound, listed)?.map(|outcome| match outcome {
@@ -316,7 +352,7 @@ fn a_write_for_an_older_kernel_survives_a_power_cut() {
             sync_directory(Path::new("/")).await.unwrap();
             for (block, byte) in [(0, 1), (0, 2), (1, 3)] {
                 let bytes = vec![Buffer::copy_of(&[byte; BLOCK]).freeze()];
-                file.write_and_sync_size(block * BLOCK as u64, bytes).await.unwrap();
+                file.write_and_sync(block * BLOCK as u64, bytes).await.unwrap();
             }
         });
         machine.cut_power();
@@ -337,4 +373,19 @@ fn an_interrupted_request_is_made_again_up_to_a_bound() {
 
     machine.interrupt_next(MAX_RESUBMISSIONS + 1);
     assert!(machine.run(read_all(path)).unwrap().is_err());
+}
+
+#[test]
+fn without_direct_io_no_sync_succeeds_after_one_has_failed() {
+    let machine = super::simulated::Machine::new(1);
+    machine.refuse_direct_io();
+    let faults = machine.clone();
+    let outcomes = machine.run(async move {
+        let file = File::create(Path::new("/file"), Access::Direct).await.unwrap();
+        let write = || file.write_durably(0, vec![Buffer::copy_of(&[1; BLOCK]).freeze()]);
+        let first = write().await;
+        faults.fail_request_after(0, false);
+        [first, file.sync().await, write().await].map(|it| it.is_ok())
+    });
+    assert_eq!(outcomes, Some([true, false, false]));
 }

@@ -1,4 +1,4 @@
-//! System calls on files that do not go through the ring, and so block.
+//! What the kernel tells of files and file systems. These calls block the thread.
 
 use std::ffi::CString;
 use std::io::{self, ErrorKind};
@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::system::{check, query};
+use super::system::{kernel_version, query};
 use super::{BLOCK, Space};
 
 /// The size and the free space of the file system that holds `path`.
@@ -19,7 +19,6 @@ pub fn space(path: &Path) -> io::Result<Space> {
 }
 
 /// Has the kernel forget the clean pages that it holds of a file.
-#[cfg(feature = "broker")]
 pub fn drop_cached(file: &std::fs::File) {
     let file = std::os::fd::AsRawFd::as_raw_fd(file);
     // SAFETY: the call takes no pointer. A refusal leaves the pages.
@@ -41,31 +40,58 @@ pub(super) fn links(file: RawFd) -> io::Result<u64> {
     Ok(query(|stat| unsafe { libc::fstat(file, stat) })?.st_nlink as _)
 }
 
-pub(super) fn truncate(file: RawFd, len: u64) -> io::Result<()> {
-    // SAFETY: the call takes no pointer.
-    check(unsafe { libc::ftruncate(file, len as libc::off_t) }).map(drop)
-}
-
-pub(super) fn lock(file: RawFd) -> io::Result<()> {
-    // SAFETY: the call takes no pointer.
-    check(unsafe { libc::flock(file, libc::LOCK_EX | libc::LOCK_NB) }).map(drop)
-}
-
-/// Some file systems accept `O_DIRECT` and then ignore it, so opening a file proves nothing.
-pub fn check_direct(file: RawFd) -> io::Result<()> {
-    const RAMFS_MAGIC: u32 = 0x8584_58f6;
+fn file_system_type(file: RawFd) -> io::Result<u32> {
     // SAFETY: the pointer is to one `statfs`.
-    let kind = query(|statfs| unsafe { libc::fstatfs(file, statfs) })?.f_type as u32;
-    // SAFETY: the path is a C string, and the pointer is to one `statx`.
-    let facts = query(|facts| unsafe {
-        libc::statx(file, c"".as_ptr(), libc::AT_EMPTY_PATH, libc::STATX_DIOALIGN, facts)
-    })?;
-    let misaligned = facts.stx_mask & libc::STATX_DIOALIGN != 0
-        && !(1..=BLOCK as u32).contains(&facts.stx_dio_offset_align);
-    if misaligned || [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC].contains(&kind) {
-        return Err(ErrorKind::Unsupported.into());
+    Ok(query(|statfs| unsafe { libc::fstatfs(file, statfs) })?.f_type as u32)
+}
+
+/// Fails with `Unsupported` if the file system is in memory, where a sync stores nothing.
+pub fn check_lasting(file: RawFd) -> io::Result<()> {
+    const RAMFS_MAGIC: u32 = 0x8584_58f6;
+    match [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC].contains(&file_system_type(file)?) {
+        true => Err(ErrorKind::Unsupported.into()),
+        false => Ok(()),
     }
-    Ok(())
+}
+
+/// What a file system does with `O_DIRECT`. Some accept the flag and then ignore it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DirectIo {
+    /// It goes to the drive, in units of at most a block.
+    Works,
+    /// The file system does not say. It may cache the data, and ignore a write's own sync flag.
+    Unknown,
+    Absent,
+}
+
+/// For a file that has been opened with `O_DIRECT`.
+pub fn direct_io(file: RawFd) -> DirectIo {
+    /// From this version of Linux, ext4 and XFS report their alignment.
+    const REPORTS_ALIGNMENT: (u32, u32) = (6, 1);
+    let flags = libc::AT_EMPTY_PATH | libc::AT_STATX_DONT_SYNC;
+    // SAFETY: the path is a C string, and the pointer is to one `statx`.
+    let facts =
+        query(|it| unsafe { libc::statx(file, c"".as_ptr(), flags, libc::STATX_DIOALIGN, it) });
+    let fits = |alignment: u32| (1..=BLOCK as u32).contains(&alignment);
+    let is_known =
+        |kind| [libc::EXT4_SUPER_MAGIC as u32, libc::XFS_SUPER_MAGIC as u32].contains(&kind);
+    match facts.ok().filter(|facts| facts.stx_mask & libc::STATX_DIOALIGN != 0) {
+        Some(it) if fits(it.stx_dio_offset_align) && fits(it.stx_dio_mem_align) => DirectIo::Works,
+        Some(_) => DirectIo::Absent,
+        None if kernel_version() < REPORTS_ALIGNMENT
+            && file_system_type(file).is_ok_and(is_known) =>
+        {
+            DirectIo::Works
+        }
+        None => DirectIo::Unknown,
+    }
+}
+
+/// Fails with `Unsupported` unless a file that has been opened with `O_DIRECT` gets direct I/O.
+#[cfg(feature = "broker")]
+pub fn check_direct(file: RawFd) -> io::Result<()> {
+    check_lasting(file)?;
+    if direct_io(file) == DirectIo::Absent { Err(ErrorKind::Unsupported.into()) } else { Ok(()) }
 }
 
 /// Makes the names in a directory durable. It blocks the thread.

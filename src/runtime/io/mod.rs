@@ -1,17 +1,21 @@
 //! Disk, network, clock and aligned buffers, for the tasks of one thread.
 //!
 //! A [`Runtime`] polls a thread's tasks and hands their requests to a driver: one io_uring ring,
-//! or in tests a simulated disk and clock. Nothing above this module knows which. A driver owns
-//! the buffers of a request until it completes, so dropping a future is always safe.
+//! epoll with worker threads, or in tests a simulated disk and clock. Code above this module works
+//! alike on each. A driver owns the buffers of a request until it completes, so dropping a future
+//! is always safe. No call that waits for a drive runs on the event loop.
 
 #![allow(unsafe_code)]
 
+mod backend;
 mod buffer;
+mod calls;
 mod clock;
 mod condition;
 #[cfg(feature = "broker")]
 pub mod cpu_clock;
 mod driver;
+mod epoll;
 mod executor;
 pub mod file;
 pub mod filesystem;
@@ -26,11 +30,14 @@ pub mod signals;
 #[cfg(any(test, fuzzing))]
 pub mod simulated;
 mod spin;
+mod sync_gate;
 pub mod system;
 mod time;
 #[cfg(feature = "broker")]
 pub mod tls;
+mod workers;
 
+pub use backend::{Choice, EPOLL_COST, IoBackend};
 pub use buffer::{BLOCK, Buffer, Slice};
 pub use condition::Signal;
 pub use driver::{Access, Space};
@@ -41,6 +48,6 @@ pub use file::File;
 pub use time::{now, sleep, timeout_at, wall_time};
 #[cfg(feature = "broker")]
 pub use {
-    buffer::use_huge_pages, executor::busy_share, executor::discard_writes, file::MAX_SLICES,
-    ring::limit_workers, time::Timer, time::sleep_until,
+    backend::try_ring, buffer::use_huge_pages, executor::busy_share, executor::discard_writes,
+    file::MAX_SLICES, time::Timer, time::sleep_until, workers::limit_workers,
 };

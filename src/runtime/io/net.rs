@@ -1,7 +1,7 @@
 //! TCP sockets, with or without TLS.
 //!
-//! The ring reports readiness, with one multishot poll for each socket, and bytes move by
-//! non-blocking calls. So a waiting connection holds no buffer, and every wait can be cancelled.
+//! The driver reports readiness, and bytes move by non-blocking calls. So a waiting connection
+//! holds no buffer, and every wait can be cancelled.
 
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
@@ -17,8 +17,10 @@ use super::tls::Session;
 
 const CLOSED: i16 = libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR;
 
+/// It must be dropped before its socket is closed.
 struct Watch {
     id: u64,
+    socket: RawFd,
     readiness: Rc<Readiness>,
 }
 
@@ -26,8 +28,8 @@ impl Watch {
     fn new(socket: RawFd) -> Watch {
         executor::with(|reactor| {
             let (id, readiness) = reactor.sockets.add();
-            reactor.driver.borrow_mut().watch(id, Some(socket));
-            Watch { id, readiness }
+            reactor.driver.borrow_mut().watch(id, socket);
+            Watch { id, socket, readiness }
         })
     }
 
@@ -60,7 +62,7 @@ impl Drop for Watch {
     fn drop(&mut self) {
         executor::try_with(|reactor| {
             reactor.sockets.remove(self.id);
-            reactor.driver.borrow_mut().watch(self.id, None);
+            reactor.driver.borrow_mut().unwatch(self.id, self.socket);
         });
     }
 }

@@ -1,7 +1,8 @@
 //! Waking a runtime's tasks from other threads.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use crossbeam_queue::SegQueue;
@@ -16,13 +17,22 @@ pub(super) struct Notifier {
 }
 
 impl Notifier {
-    pub fn new(eventfd: fs::File) -> Notifier {
-        Notifier { eventfd: Some(eventfd), ..Notifier::default() }
+    pub fn new() -> io::Result<Notifier> {
+        Ok(Notifier { eventfd: Some(super::system::eventfd()?.into()), ..Notifier::default() })
     }
 
-    /// Only the first call after the runtime fell asleep costs a system call.
+    /// What a driver watches while it sleeps.
+    pub fn eventfd(&self) -> RawFd {
+        self.eventfd.as_ref().expect("a real runtime has one").as_raw_fd()
+    }
+
     pub fn notify(&self, task: usize) {
         self.woken.push(task);
+        self.interrupt();
+    }
+
+    /// Ends the runtime's sleep. Only the first call after it fell asleep costs a system call.
+    pub fn interrupt(&self) {
         fence(Ordering::SeqCst);
         if self.asleep.swap(false, Ordering::SeqCst)
             && let Some(mut eventfd) = self.eventfd.as_ref()

@@ -24,6 +24,8 @@ struct Idle {
 pub(super) struct Spin {
     /// How long to poll in any case, or `None` never to poll.
     pub always: Option<Duration>,
+    /// Whether other threads do the I/O. They may need this CPU.
+    pub sleeps_for_io: bool,
     idle: Option<Idle>,
     streak: u32,
     /// Whether the last request was prompt and its write has not been waited for yet.
@@ -37,7 +39,7 @@ impl Spin {
         if let Some(Idle { no_io: true, is_polling, .. }) = self.idle.take() {
             self.streak = if is_polling { self.streak.saturating_add(1) } else { 0 };
             self.penalty /= 1 + u32::from(is_polling);
-            self.armed = self.streak >= STREAK;
+            self.armed = self.streak >= STREAK && !self.sleeps_for_io;
         }
     }
 

@@ -1,4 +1,4 @@
-//! A shard's thread: pinned, with its own ring, and with its panics turned into errors.
+//! A shard's thread: pinned, with its own event loop, and with its panics turned into errors.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,28 +9,32 @@ use std::thread::JoinHandle;
 use super::Inbox;
 use crate::base::types::units::format_cpu_list;
 use crate::base::types::{Error, Result, ShardId};
-use crate::runtime::io::{Runtime, system};
+use crate::runtime::io::{Choice, IoBackend, Runtime, system};
 
 /// A running shard.
-pub struct Thread(JoinHandle<()>);
+pub struct Thread {
+    handle: JoinHandle<()>,
+    pub io: Choice,
+}
 
 impl Thread {
-    /// Starts a thread that builds its state and serves `inbox`. Returns once it has a ring.
+    /// Starts a thread that builds its state and serves `inbox`. Returns once its loop exists.
     pub fn start<S: 'static>(
         shard: ShardId,
         cpu: Option<usize>,
         memory: usize,
         spin: std::time::Duration,
+        backend: Option<IoBackend>,
         mut inbox: Inbox<S>,
         state: impl FnOnce() -> Rc<S> + Send + 'static,
     ) -> Result<Thread> {
         let (report, started) = mpsc::sync_channel(1);
         let main = move || {
-            let runtime = match set_up(cpu, memory) {
-                Ok(runtime) => runtime,
+            let (runtime, choice) = match set_up(cpu, memory, backend) {
+                Ok(started) => started,
                 Err(error) => return drop(report.send(Err(error))),
             };
-            let _ = report.send(Ok(()));
+            let _ = report.send(Ok(choice));
             runtime.spin_before_sleep(spin);
             let end = inbox.end.clone();
             let serve = async move { inbox.serve(&state()).await };
@@ -42,15 +46,14 @@ impl Thread {
             Error::unsupported(format!("cannot start a thread: {error}; raise `ulimit -u`"))
         };
         let builder = std::thread::Builder::new().name(format!("corelog-{}", shard.0));
-        let thread = builder.spawn(main).map_err(refused)?;
-        started.recv().unwrap_or(Err(Error::Closed))?;
-        Ok(Thread(thread))
+        let handle = builder.spawn(main).map_err(refused)?;
+        Ok(Thread { handle, io: started.recv().unwrap_or(Err(Error::Closed))? })
     }
 
     /// Waits for the thread, and so for all its I/O, to end.
     pub fn join(self) {
         // The mailbox reports a panic.
-        let _ = self.0.join();
+        let _ = self.handle.join();
     }
 }
 
@@ -66,7 +69,11 @@ pub fn check_cpus(cpus: &[usize]) -> Result<()> {
     }
 }
 
-fn set_up(cpu: Option<usize>, memory: usize) -> Result<Runtime> {
+fn set_up(
+    cpu: Option<usize>,
+    memory: usize,
+    backend: Option<IoBackend>,
+) -> Result<(Runtime, Choice)> {
     if let Some(cpu) = cpu {
         system::pin(cpu).map_err(|error| {
             Error::unsupported(format!("cannot run on CPU {cpu}: {error}; choose other cores"))
@@ -74,7 +81,7 @@ fn set_up(cpu: Option<usize>, memory: usize) -> Result<Runtime> {
         // Before the ring and the arena exist, so that their pages are near this CPU.
         system::allocate_locally();
     }
-    Runtime::new(memory).map_err(system::explain_no_ring)
+    Runtime::new(memory, backend)
 }
 
 fn describe(panic: &(dyn Any + Send)) -> String {

@@ -8,6 +8,7 @@ mod guarantees;
 mod listeners;
 #[cfg(test)]
 mod tests;
+pub mod variables;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -26,14 +27,14 @@ const OLD_NAMES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log
 
 pub const PEERS: &str = "corelog.cluster.peers";
 const MIN_IN_SYNC: &str = "min.insync.replicas";
-const QUOTED: &str = "in a properties file, quotes are part of the value; remove them";
-const COMMENTED: &str = "in a properties file, a comment after a value is part of the value; move \
-                         it to a line of its own";
+const QUOTED: &str = "quotes are part of the value; remove them";
+const COMMENTED: &str =
+    "a comment after a value is part of the value; move it to a line of its own";
 
 struct Property {
     key: String,
     value: String,
-    line: usize,
+    origin: Origin,
 }
 
 /// Whether the file's name says that it holds properties, as `server.properties.old` also does.
@@ -49,14 +50,32 @@ pub fn parse(
     contents: &[u8],
     has_peers: bool,
 ) -> Result<(Vec<Assignment>, Vec<String>), SettingsError> {
-    let properties = properties(path, contents)?;
+    let (assignments, skipped) = translate(&properties(path, contents)?, has_peers)?;
+    let mut warnings = Vec::new();
+    if !skipped.is_empty() {
+        let (path, keys) = (path.display(), skipped.join(", "));
+        warnings.push(format!("{path}: these keys do not apply to corelog: {keys}"));
+    }
+    if !assignments.iter().any(|assignment| assignment.setting.key == "listeners") {
+        warnings.push(format!(
+            "{} sets no listeners; unlike Kafka's, corelog's default takes only local clients",
+            path.display()
+        ));
+    }
+    Ok((assignments, warnings))
+}
+
+/// The settings among `properties`, and the keys that mean nothing here.
+fn translate(
+    properties: &[Property],
+    has_peers: bool,
+) -> Result<(Vec<Assignment>, Vec<String>), SettingsError> {
     let value_of = |key: &str| properties.iter().find(|p| p.key == key).map(|p| p.value.as_str());
     let names_peers = |it: &Property| names::exact(&it.key).is_some_and(|s| s.key == PEERS);
     let in_cluster = has_peers || properties.iter().any(names_peers);
     let [controllers, protocols] = [CONTROLLERS, PROTOCOLS].map(|key| value_of(key).unwrap_or(""));
     let (mut assignments, mut skipped, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
-    for Property { key, value, line } in &properties {
-        let origin = Origin::File { path: path.into(), line: *line };
+    for Property { key, value, origin } in properties {
         let newer = OLD_NAMES.iter().find(|(old, new)| old == key && value_of(new).is_none());
         let outcome = match names::exact(newer.map_or(key, |(_, new)| new)) {
             // Kafka's way to have an id generated.
@@ -76,11 +95,21 @@ pub fn parse(
         let mut refuse = |problem: &str| {
             refusals.push(SettingsError::new(format!("{origin}: {key}"), problem));
         };
+        let place = match origin {
+            Origin::Variable(_) => "in a variable",
+            _ => "in a properties file",
+        };
         match outcome {
-            Ok(Some(_)) | Err(_) if quoted => refuse(QUOTED),
-            Ok(Some(_)) if value.contains(" #") || value.contains("\t#") => refuse(COMMENTED),
+            Ok(Some(_)) | Err(_) if quoted => refuse(&format!("{place}, {QUOTED}")),
+            Ok(Some(_)) if value.contains(" #") || value.contains("\t#") => {
+                refuse(&format!("{place}, {COMMENTED}"))
+            }
             Ok(Some((setting, value))) => {
-                assignments.push(Assignment { setting, text: Text::One(value), origin });
+                assignments.push(Assignment {
+                    setting,
+                    text: Text::One(value),
+                    origin: origin.clone(),
+                });
             }
             Ok(None) if key == CONTROLLERS => {}
             Ok(None) => skipped.push(with_hint(key)),
@@ -90,18 +119,7 @@ pub fn parse(
     if let Some(all) = refusals.into_iter().reduce(SettingsError::and) {
         return Err(all);
     }
-    let mut warnings = Vec::new();
-    if !skipped.is_empty() {
-        let (path, keys) = (path.display(), skipped.join(", "));
-        warnings.push(format!("{path}: these keys do not apply to corelog: {keys}"));
-    }
-    if !assignments.iter().any(|assignment| assignment.setting.key == "listeners") {
-        warnings.push(format!(
-            "{} sets no listeners; unlike Kafka's, corelog's default takes only local clients",
-            path.display()
-        ));
-    }
-    Ok((assignments, warnings))
+    Ok((assignments, skipped))
 }
 
 /// All of any properties file, such as a client's.
@@ -133,8 +151,7 @@ fn properties(path: &Path, contents: &[u8]) -> Result<Vec<Property>, SettingsErr
     for parsed in PropertiesIter::new(marked.as_bytes()) {
         match parsed.map(|line| (line.line_number(), line.consume_content())) {
             Ok((line, LineContent::KVPair(key, value))) if !key.trim().is_empty() => {
-                let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
-                last.insert(key.clone(), Property { key, value, line });
+                last.insert(key.trim().to_owned(), (line, value.trim().to_owned()));
             }
             Ok(_) => {}
             Err(error) => {
@@ -150,7 +167,11 @@ fn properties(path: &Path, contents: &[u8]) -> Result<Vec<Property>, SettingsErr
             }
         }
     }
-    let mut properties: Vec<_> = last.into_values().collect();
-    properties.sort_by_key(|property| property.line);
-    Ok(properties)
+    let mut last: Vec<_> = last.into_iter().collect();
+    last.sort_by_key(|(_, (line, _))| *line);
+    let origin = |line| Origin::File { path: path.into(), line };
+    Ok(last
+        .into_iter()
+        .map(|(key, (line, value))| Property { key, value, origin: origin(line) })
+        .collect())
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use crate::base::types::units::{GIB, KIB, MIB, TIB};
+use crate::runtime::io::IoBackend;
+use crate::settings::Settings;
 use crate::settings::kind::{DAY_MS, INT32, Kind};
 use crate::settings::setting::{Key, Setting};
 use crate::storage::metadata::MAX_TOPIC_PARTITIONS;
@@ -43,7 +45,10 @@ pub static ROWS: &[Setting] = &[
         .takes(Kind::Integer(0..=INT32, |s, id| s.node_id = id as i32))
         .flag("node-id")
         .default("1")
-        .help("This broker's id, as clients see it."),
+        .help(
+            "This broker's id, as clients see it. The value `hostname` takes the number at the end \
+             of the host's name, such as 2 for `corelog-2.example.com`.",
+        ),
     Key("corelog.cluster.listen")
         .takes(Kind::Address(|s, address| s.cluster.listen = Some(address)))
         .flag("cluster-listen")
@@ -140,6 +145,10 @@ pub static ROWS: &[Setting] = &[
             "The number of shards. Each is a thread, and they are assigned to the cores in turn. \
              Using more shards than cores is slower.",
         ),
+    Key("corelog.io").takes(Kind::Text("auto, io_uring or epoll", set_io)).default("auto").help(
+        "How the broker does its I/O. `auto` is io_uring, or epoll where io_uring is blocked. Both \
+         are equally durable.",
+    ),
     Key("corelog.queue.depth")
         .takes(Kind::Integer(1..=1024, |s, depth| s.queue_depth = depth as usize))
         .default("64")
@@ -198,3 +207,13 @@ pub static ROWS: &[Setting] = &[
         .takes(Kind::CountsByAddress)
         .help("Connection limits for single addresses, which override `max.connections.per.ip`."),
 ];
+
+fn set_io(settings: &mut Settings, words: &[&str]) -> Result<(), String> {
+    settings.io_backend = match words.join(",").to_ascii_lowercase().as_str() {
+        "auto" => None,
+        "io_uring" => Some(IoBackend::IoUring),
+        "epoll" => Some(IoBackend::Epoll),
+        other => return Err(format!("{other:?} is not allowed; write auto, io_uring or epoll")),
+    };
+    Ok(())
+}

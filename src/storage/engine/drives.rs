@@ -89,7 +89,7 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
         }
     }
     for (dir, identity) in &known {
-        match announce(dir).await {
+        match announce(dir, options).await {
             Err(error @ Error::Disk(_)) if identity.id != identity.home.id => {
                 failed.insert(dir.clone(), error);
             }
@@ -101,7 +101,7 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
         }
     }
     for dir in &blank {
-        announce(dir).await?;
+        announce(dir, options).await?;
     }
     for dir in blank {
         let identity = format(&dir, known.first().map(|(_, identity)| identity)).await?;
@@ -229,19 +229,26 @@ async fn create(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Writes this process's id, in a file that also shows whether the drive does direct I/O.
-async fn announce(dir: &Path) -> Result<()> {
+/// Writes this process's id, in a file that also shows what the file system can do.
+async fn announce(dir: &Path, options: &Options) -> Result<()> {
     volume::remove_reserve(dir).await?;
     let path = dir.join(HOLDER);
-    let direct = async { File::create(&path, Access::Direct).await?.check_direct().await };
-    if let Err(error) = direct.await {
-        if ![ErrorKind::InvalidInput, ErrorKind::Unsupported].contains(&error.kind()) {
-            return Err(error.into());
+    let probe = File::create(&path, Access::Direct).await?;
+    match probe.check_lasting().await {
+        _ if options.ephemeral => {}
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            file::remove(&path).await?;
+            let problem = "is on a file system in memory, such as tmpfs, where nothing would be \
+                           durable; choose a directory on a drive";
+            return Err(Error::unusable(dir, problem));
         }
-        file::remove(&path).await?;
-        let problem = "is on a file system without direct I/O, such as tmpfs, where nothing would \
-                       be durable; choose a directory on ext4 or XFS";
-        return Err(Error::unusable(dir, problem));
+        Err(error) => return Err(error.into()),
+        Ok(()) if probe.lacks_direct_io() => tracing::info!(
+            "the file system of {} reports no direct I/O, so a sync follows each write; that is as \
+             durable, but ext4 and XFS are faster",
+            dir.display()
+        ),
+        Ok(()) => {}
     }
     let holder = File::open(&path, Access::Buffered).await?;
     let pid = format!("{:<10}\n", std::process::id());

@@ -11,6 +11,7 @@ use super::metadata_store::random_uuid;
 use super::{Log, Node, Options, Shard, Table, Wait, boot};
 use crate::base::metrics::Stats;
 use crate::base::types::{Error, Result, ShardId, TopicConfig, TopicId};
+use crate::runtime::io::{EPOLL_COST, IoBackend};
 use crate::runtime::shard::{Inbox, Route, Thread};
 use crate::storage::metadata::{Change, Metadata, NewTopic, Update};
 
@@ -79,8 +80,9 @@ impl Engine {
     fn on_threads(id: ShardId, node: Arc<Node>, inbox: Inbox<Shard>) -> Result<Option<Thread>> {
         // Buffers round up to powers of two, and untouched addresses cost nothing.
         let (cpu, arena) = (node.options.cpus[id.0], node.options.share(150));
-        let spin = node.options.spin;
-        Thread::start(id, cpu, arena, spin, inbox, move || Shard::new(id, node)).map(Some)
+        let Options { spin, io_backend, .. } = node.options;
+        Thread::start(id, cpu, arena, spin, io_backend, inbox, move || Shard::new(id, node))
+            .map(Some)
     }
 
     /// Opens an engine whose shards are all tasks of the calling thread's simulated runtime.
@@ -100,6 +102,9 @@ impl Engine {
         for (id, inbox) in node.shards().zip(inboxes) {
             starting.threads.extend(launch(id, node.clone(), inbox)?);
         }
+        if let Some(cause) = starting.threads.iter().find_map(|it| it.io.no_ring.as_ref()) {
+            tracing::warn!("using epoll, which is as durable but {EPOLL_COST}, because {cause}");
+        }
         let _cluster = boot::boot(&node).await?;
         Ok(Engine {
             node,
@@ -107,6 +112,12 @@ impl Engine {
             cluster: _cluster,
             threads: std::mem::take(&mut starting.threads),
         })
+    }
+
+    /// How the engine does its I/O. It is [`IoBackend::Epoll`] if any shard has no ring.
+    pub fn io_backend(&self) -> IoBackend {
+        let mut backends = self.threads.iter().map(|thread| thread.io.backend);
+        backends.find(|it| *it == IoBackend::Epoll).unwrap_or(IoBackend::IoUring)
     }
 
     /// Creates a topic, durably. It is an error if the name is taken.

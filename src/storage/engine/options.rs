@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::base::types::units::format_size;
 use crate::base::types::{Error, Result, TopicConfig, TopicSettings};
-use crate::runtime::io::BLOCK;
+use crate::runtime::io::{BLOCK, IoBackend};
 use crate::storage::journal::Shape;
 use crate::storage::log::Limits;
 use crate::storage::volume::Budget;
@@ -41,6 +41,10 @@ pub struct Options {
     /// Whether the engine opens while a drive that it has used is missing.
     pub(crate) allow_missing_drives: bool,
     pub(crate) replicated: bool,
+    /// Whether the data need not outlast the process, so that it may be on tmpfs.
+    pub(crate) ephemeral: bool,
+    /// `None` for the best that works.
+    pub(crate) io_backend: Option<IoBackend>,
     /// A write or a shard that takes longer than this counts as failed, until it goes on.
     #[cfg(feature = "broker")]
     pub(crate) stall_deadline: Duration,
@@ -70,6 +74,8 @@ impl Options {
             kept_free: None,
             allow_missing_drives: false,
             replicated: false,
+            ephemeral: false,
+            io_backend: None,
             #[cfg(feature = "broker")]
             stall_deadline: Duration::from_secs(10),
             bypass_bytes: None,
@@ -153,6 +159,13 @@ impl Options {
     #[cfg(feature = "broker")]
     pub(crate) fn queue_depth(mut self, depth: usize) -> Options {
         self.queue_depth = depth;
+        self
+    }
+
+    /// Uses this back end, or fails to open. By default the engine uses io_uring, and epoll where
+    /// that is blocked. [`IoBackend`] has an example.
+    pub fn io_backend(mut self, backend: IoBackend) -> Options {
+        self.io_backend = Some(backend);
         self
     }
 

@@ -30,7 +30,7 @@ impl Volume {
     /// Starts to free a file that has been removed or replaced. One that still has a name, such as
     /// a hard link that an operator has made, is left whole.
     pub async fn free(self: &Arc<Self>, file: File) {
-        let Ok(size @ STEP..) = file.size().await else { return };
+        let Ok(size @ STEP..) = file.size().await else { return file.close_in_background() };
         let Ok(false) = file.is_linked().await else { return };
         let Ok(place) = self.removals.clone().try_acquire_owned() else {
             return shrink(file, size, || false).await;
@@ -49,12 +49,13 @@ async fn shrink(file: File, mut size: u64, may_pause: impl Fn() -> bool) {
         size = size.saturating_sub(STEP);
         // Closing the file frees the rest.
         if file.truncate(size).await.is_err() {
-            return;
+            break;
         }
         if may_pause() {
             io::sleep(io::now() - began).await;
         }
     }
+    file.close_in_background();
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn a_large_file_shrinks_to_nothing_unless_it_has_another_name() {
         super::Budget { max_bytes: None, journal_bytes: 0, kept_free: None, least_reserve: 0 };
     let volume = Arc::new(Volume::new(dir.path(), budget));
 
-    io::Runtime::new(0).unwrap().run(async move {
+    io::Runtime::light().unwrap().run(async move {
         for path in [lone, linked] {
             volume.remove(&path).await.unwrap();
             assert!(!path.exists());

@@ -62,6 +62,9 @@ pub fn run(seed: u64) -> Tally {
         failing: Cell::new(false),
         killed: Cell::new(false),
     });
+    if seed % 8 == 7 {
+        runs.machine.refuse_direct_io();
+    }
     for _ in 0..RUNS {
         match random.u8(..20) {
             _ if brief => runs.kill_and_then_cut_power(&mut random),

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::output::{counted, print, print_json};
-use crate::runtime::io::system;
+use crate::runtime::io::{IoBackend, system};
 use crate::runtime::machine::{Machine, Tree};
 use crate::settings::{Flags, Settings};
 use crate::tools::doctor::{self, Finding, Probes, Status};
@@ -37,10 +37,15 @@ impl Doctor {
         let findings = doctor::examine(&Tree::host(), &machine, &probes);
         let failures = findings.iter().filter(|it| it.status == Status::Failure).count() as u64;
         let can_serve = failures == 0;
+        let available = if probes.rings.is_ok() { IoBackend::IoUring } else { IoBackend::Epoll };
+        let backend = probes.backend.unwrap_or(available);
         let printed = match self.json {
-            true => print_json(
-                &json!({"can_serve": can_serve, "findings": findings, "machine": machine}),
-            ),
+            true => print_json(&json!({
+                "can_serve": can_serve,
+                "io_backend": backend.to_string(),
+                "findings": findings,
+                "machine": machine,
+            })),
             false => print(findings.iter().map(show).collect::<Vec<_>>().join("\n")),
         };
         ensure!(

@@ -11,8 +11,10 @@ mod connect;
 mod consume;
 mod doctor;
 mod durations;
+mod ephemeral;
 pub mod format;
 mod group;
+mod health;
 pub mod input;
 mod inspect;
 pub mod json_lines;
@@ -73,6 +75,7 @@ enum Command {
     Cluster(cluster::ClusterCommand),
     User(user::UserCommand),
     Acl(acl::AclCommand),
+    Health(health::Health),
     Top(top::Top),
     Placement(placement::PlacementCommand),
     Bench(bench::BenchCommand),
@@ -88,6 +91,10 @@ enum Command {
         /// Where to write them
         dir: PathBuf,
     },
+    /// Make a temporary directory for `serve --ephemeral`, and remove it when stdin closes
+    #[command(name = ephemeral::KEEPER, hide = true)]
+    #[command(after_help = "Examples:\n  corelog ephemeral-directory")]
+    Keeper,
 }
 
 /// Runs the command that the process's arguments name.
@@ -113,6 +120,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Cluster(cluster) => cluster.run(),
         Command::User(user) => user.run(),
         Command::Acl(acl) => acl.run(),
+        Command::Health(health) => health.run(),
         Command::Top(top) => top.run(),
         Command::Placement(placement) => placement.run(),
         Command::Bench(bench) => bench.run(),
@@ -122,6 +130,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Inspect(inspect) => inspect.run(),
         Command::Repair(repair) => repair.run(),
         Command::Backup(backup) => backup.run(),
+        Command::Keeper => ephemeral::keep(),
         Command::Manuals { dir } => {
             write_manuals(&dir).with_context(|| format!("cannot write to {}", dir.display()))
         }

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Barrier;
 use std::thread;
 
-use crate::runtime::io::{Runtime, filesystem, system};
+use crate::runtime::io::filesystem::DirectIo;
+use crate::runtime::io::{IoBackend, filesystem, system, try_ring};
 use crate::storage::engine::Options;
 
 pub struct Probes {
@@ -18,7 +19,9 @@ pub struct Probes {
     pub memory: u64,
     /// Why the engine would refuse these settings.
     pub refusal: Option<String>,
-    /// Setting up a ring for every shard at once.
+    /// What `corelog.io` asks for.
+    pub backend: Option<IoBackend>,
+    /// Setting up a ring for every shard at once, unless the broker is to use none.
     pub rings: io::Result<()>,
     pub locked_memory_limit: u64,
     pub open_file_limit: u64,
@@ -27,10 +30,18 @@ pub struct Probes {
 
 pub struct Directory {
     pub path: PathBuf,
-    /// Making a file for direct I/O there.
-    pub direct: io::Result<()>,
+    /// Making a file there, and what it shows.
+    pub storage: io::Result<Storage>,
     pub free_bytes: Option<u64>,
     pub journal_bytes: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Storage {
+    Direct,
+    /// The file system reports no direct I/O.
+    Cached,
+    InMemory,
 }
 
 impl Probes {
@@ -42,16 +53,20 @@ impl Probes {
         let directory = |dir: &PathBuf| {
             let path = std::path::absolute(dir).unwrap_or_else(|_| dir.clone());
             let existing = path.ancestors().find(|it| it.exists()).unwrap_or(&path);
-            let (direct, free_bytes) =
-                (try_direct(existing), filesystem::space(existing).ok().map(|it| it.free));
-            Directory { path, direct, free_bytes, journal_bytes: options.journal_bytes }
+            let (storage, free_bytes) =
+                (try_file(existing), filesystem::space(existing).ok().map(|it| it.free));
+            Directory { path, storage, free_bytes, journal_bytes: options.journal_bytes }
         };
         Probes {
             cores,
             shards: options.cpus.len(),
             memory: options.memory,
             refusal: options.check().err().map(|error| error.to_string()),
-            rings: try_rings(options.cpus.len()),
+            backend: options.io_backend,
+            rings: match options.io_backend {
+                Some(IoBackend::Epoll) => Ok(()),
+                _ => try_rings(options.cpus.len()),
+            },
             locked_memory_limit: system::locked_memory_limit(),
             open_file_limit: system::open_file_limit(),
             directories: options.data_dirs.iter().map(directory).collect(),
@@ -62,9 +77,9 @@ impl Probes {
 fn try_rings(count: usize) -> io::Result<()> {
     let all_exist = Barrier::new(count);
     let hold_one = || {
-        let runtime = Runtime::new(0);
+        let ring = try_ring();
         all_exist.wait();
-        runtime.map(drop)
+        ring.map(drop)
     };
     thread::scope(|scope| {
         let threads: Vec<_> = (0..count).map(|_| scope.spawn(hold_one)).collect();
@@ -73,8 +88,13 @@ fn try_rings(count: usize) -> io::Result<()> {
 }
 
 /// The file has no name, so the directory does not change.
-fn try_direct(dir: &Path) -> io::Result<()> {
-    let flags = libc::O_TMPFILE | libc::O_DIRECT;
-    let file = OpenOptions::new().write(true).custom_flags(flags).open(dir)?;
-    filesystem::check_direct(file.as_raw_fd())
+fn try_file(dir: &Path) -> io::Result<Storage> {
+    let open =
+        |flags| OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE | flags).open(dir);
+    let file = open(0)?;
+    if filesystem::check_lasting(file.as_raw_fd()).is_err() {
+        return Ok(Storage::InMemory);
+    }
+    let direct = open(libc::O_DIRECT).map(|file| filesystem::direct_io(file.as_raw_fd()));
+    Ok(if direct.is_ok_and(|it| it == DirectIo::Works) { Storage::Direct } else { Storage::Cached })
 }

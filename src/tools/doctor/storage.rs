@@ -2,7 +2,7 @@
 
 use super::Finding;
 use super::Status::{Failure, Note, Warning};
-use super::probes::Directory;
+use super::probes::{Directory, Storage};
 use crate::base::types::units::{format_cpu_list, format_size};
 use crate::runtime::io::BLOCK;
 use crate::runtime::machine::{Device, Drive, Machine};
@@ -24,18 +24,24 @@ pub fn check_directory(directory: &Directory, drive: &Drive) -> Vec<Finding> {
 fn direct_io(directory: &Directory, drive: &Drive) -> Finding {
     let about = |text: &str| Finding::ok("direct I/O", format!("{}: {text}", drive.dir.display()));
     let sector = drive.devices.iter().filter_map(|device| device.logical_block_bytes).max();
-    let Err(error) = &directory.direct else {
-        let sector = sector.map(|bytes| format!(" on sectors of {}", format_size(bytes)));
-        return about(&format!("works, in blocks of 4KiB{}", sector.unwrap_or_default()));
-    };
-    match error.raw_os_error() {
-        _ if sector > Some(BLOCK as u64) => about("the sectors are larger than 4KiB")
-            .but(Failure, "format the drive with sectors of 4KiB or 512B"),
-        Some(libc::EOPNOTSUPP) => about("cannot be tried without creating a file")
-            .but(Warning, "choose a --data-dir on ext4 or XFS, or let `corelog serve` try"),
-        None | Some(libc::EINVAL) => about("not supported with an alignment of 4KiB")
-            .but(Failure, "choose a --data-dir on ext4 or XFS"),
-        Some(_) => about(&format!("cannot create a file: {error}"))
+    match &directory.storage {
+        Ok(Storage::Direct) => {
+            let sector = sector.map(|bytes| format!(" on sectors of {}", format_size(bytes)));
+            about(&format!("works, in blocks of 4KiB{}", sector.unwrap_or_default()))
+        }
+        Ok(Storage::Cached) if sector > Some(BLOCK as u64) => {
+            about("the sectors are larger than 4KiB, so writes go through the page cache")
+                .but(Warning, "for more speed, format the drive with sectors of 4KiB or 512B")
+        }
+        Ok(Storage::Cached) => about("not reported, so a sync follows each write")
+            .but(Warning, "for more speed, choose a --data-dir on ext4 or XFS"),
+        Ok(Storage::InMemory) => about("in memory, where nothing is durable")
+            .but(Failure, "choose a --data-dir on ext4 or XFS, or use --ephemeral for a test"),
+        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+            about("cannot be tried without creating a file")
+                .but(Warning, "choose a --data-dir on ext4 or XFS, or let `corelog serve` try")
+        }
+        Err(error) => about(&format!("cannot create a file: {error}"))
             .but(Failure, "choose a --data-dir that is a directory in which this user can write"),
     }
 }
@@ -43,9 +49,10 @@ fn direct_io(directory: &Directory, drive: &Drive) -> Finding {
 fn file_system(drive: &Drive) -> Finding {
     let finding =
         Finding::ok("file system", format!("{}: {}", drive.dir.display(), drive.describe()));
-    if drive.mount_options.iter().any(|option| option == "nobarrier" || option == "barrier=0") {
-        return finding
-            .but(Warning, "mount it without nobarrier, or a power cut can lose acknowledged data");
+    let skips_syncs = |it: &&String| ["nobarrier", "barrier=0", "volatile"].contains(&it.as_str());
+    if let Some(option) = drive.mount_options.iter().find(skips_syncs) {
+        let fix = format!("mount it without {option}, or a power cut can lose acknowledged data");
+        return finding.but(Warning, fix);
     }
     let is_known = matches!(drive.file_system.as_deref(), Some("ext4" | "xfs"));
     finding.but_if(!is_known, Warning, "use ext4 or XFS; in a container, mount a volume")

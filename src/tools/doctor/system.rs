@@ -3,20 +3,19 @@
 use std::io::ErrorKind;
 
 use super::Status::{Failure, Note, Warning};
-use super::{Finding, Probes};
+use super::{Finding, Probes, Status};
 use crate::base::types::units::{KIB, MIB, format_size};
+use crate::runtime::io::{EPOLL_COST, IoBackend, system};
 use crate::runtime::machine::{Machine, Tree};
 
 const OLDEST_KERNEL: (u32, u32) = (5, 15);
 /// From here on, completions do not interrupt a shard.
 const DEFERRING_KERNEL: (u32, u32) = (6, 1);
-/// Twice what a ring takes, because all of a user's processes share the limit.
-const LOCKED_PER_SHARD: u64 = 64 * KIB;
 const AMPLE_FILES: u64 = 16_384;
 
 pub fn check(tree: &Tree, machine: &Machine, probes: &Probes) -> Vec<Finding> {
     let mut findings = vec![
-        kernel(machine, probes),
+        kernel(machine),
         io_uring(tree, probes),
         locked_memory(probes),
         open_files(probes),
@@ -29,15 +28,11 @@ pub fn check(tree: &Tree, machine: &Machine, probes: &Probes) -> Vec<Finding> {
     findings
 }
 
-fn kernel(machine: &Machine, probes: &Probes) -> Finding {
+fn kernel(machine: &Machine) -> Finding {
     let release = machine.kernel.as_deref().unwrap_or("of unknown release");
     let finding = Finding::ok("kernel", format!("Linux {release}"));
-    match crate::runtime::io::system::version_of(release) {
-        // Distributions backport io_uring, so a working ring outweighs the version.
-        Some(version) if version < OLDEST_KERNEL => {
-            let status = if probes.rings.is_ok() { Warning } else { Failure };
-            finding.but(status, "use Linux 5.15 or later")
-        }
+    match system::version_of(release) {
+        Some(version) if version < OLDEST_KERNEL => finding.but(Warning, "use Linux 5.15 or later"),
         Some(version) if version < DEFERRING_KERNEL => {
             finding.but(Note, "use Linux 6.1 or later, where io_uring interrupts a core less")
         }
@@ -47,7 +42,10 @@ fn kernel(machine: &Machine, probes: &Probes) -> Finding {
 
 fn io_uring(tree: &Tree, probes: &Probes) -> Finding {
     let error = match &probes.rings {
-        Ok(()) => return Finding::ok("io_uring", "a ring can be set up for every shard"),
+        Ok(()) if probes.backend == Some(IoBackend::Epoll) => {
+            return Finding::ok("io_uring", "not used, because corelog.io is epoll");
+        }
+        Ok(()) => return Finding::ok("io_uring", "in use; a ring can be set up for every shard"),
         Err(error) => error,
     };
     let fix = match (error.kind(), tree.number("/proc/sys/kernel/io_uring_disabled")) {
@@ -63,18 +61,34 @@ fn io_uring(tree: &Tree, probes: &Probes) -> Finding {
         }
         _ => "check the limits that `ulimit -a` shows",
     };
-    Finding::ok("io_uring", format!("a ring cannot be set up: {error}")).but(Failure, fix)
+    let fallback = format!("; the broker uses epoll, which {EPOLL_COST}");
+    let fallback = if probes.backend.is_none() { fallback.as_str() } else { "" };
+    Finding::ok("io_uring", format!("a ring cannot be set up: {error}{fallback}"))
+        .but(without_ring(probes), fix)
+}
+
+fn without_ring(probes: &Probes) -> Status {
+    if probes.backend.is_none() { Warning } else { Failure }
 }
 
 fn locked_memory(probes: &Probes) -> Finding {
-    let (limit, wanted) = (probes.locked_memory_limit, probes.shards as u64 * LOCKED_PER_SHARD);
+    let ring = (32 * KIB).max(2 * system::page_size() as u64);
+    // Twice what the rings take, because all of a user's processes share the limit.
+    let (limit, wanted) = (probes.locked_memory_limit, 2 * probes.shards as u64 * ring);
     let shown = if limit == u64::MAX { "unlimited".into() } else { format_size(limit) };
-    let finding = Finding::ok("memlock", format!("{shown}; a shard's ring takes about 32KiB"));
+    let finding = Finding::ok(
+        "memlock",
+        format!("{shown}; a shard's ring takes about {}", format_size(ring)),
+    );
     let mebibytes = wanted.div_ceil(MIB).max(8).max(limit / MIB * 2);
     let fix = format!("raise it with `ulimit -l {}` or LimitMEMLOCK={mebibytes}M", mebibytes << 10);
     match &probes.rings {
-        Err(error) if error.kind() == ErrorKind::OutOfMemory => finding.but(Failure, fix),
-        _ => finding.but_if(limit < wanted, Warning, fix),
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+            finding.but(without_ring(probes), fix)
+        }
+        _ => {
+            finding.but_if(limit < wanted && probes.backend != Some(IoBackend::Epoll), Warning, fix)
+        }
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::io;
 
-use super::probes::Directory;
+use super::probes::{Directory, Storage};
 use super::*;
 use crate::base::types::units::{GIB, KIB, MIB};
+use crate::runtime::io::IoBackend;
 use crate::runtime::machine::fixture::Fixture;
 
 /// Two sockets of 4 cores with SMT. The drive and the card are on the first, as are the cores.
@@ -18,13 +19,18 @@ fn healthy() -> (Fixture, Probes) {
     host.link("/sys/class/net/eth0/device", "/sys/devices/pci0000:00/0000:09:00.0");
     route(&host, 0, [0, 1, 2, 3]);
     route(&host, 9, [0, 1, 2, 3]);
-    let directory =
-        Directory { path: "/data".into(), direct: Ok(()), free_bytes: None, journal_bytes: GIB };
+    let directory = Directory {
+        path: "/data".into(),
+        storage: Ok(Storage::Direct),
+        free_bytes: None,
+        journal_bytes: GIB,
+    };
     let probes = Probes {
         cores: vec![1, 2, 3],
         shards: 3,
         memory: GIB,
         refusal: None,
+        backend: None,
         rings: Ok(()),
         locked_memory_limit: 8 * MIB,
         open_file_limit: 1 << 20,
@@ -66,9 +72,10 @@ fn a_refused_ring_is_traced_to_its_cause() {
     probes.rings = Err(io::Error::from_raw_os_error(libc::EPERM));
     for (sysctl, fix) in [("0", "seccomp"), ("1", "io_uring_group"), ("2", "io_uring_disabled=0")] {
         host.write("/proc/sys/kernel/io_uring_disabled", sysctl);
-        assert_finds(&host, &probes, &[("io_uring", Status::Failure, fix)]);
+        assert_finds(&host, &probes, &[("io_uring", Status::Warning, fix)]);
     }
 
+    probes.backend = Some(IoBackend::IoUring);
     probes.rings = Err(io::Error::from_raw_os_error(libc::ENOMEM));
     probes.locked_memory_limit = 64 * KIB;
     let memlock = ("memlock", Status::Failure, "ulimit -l 8192");
@@ -76,7 +83,7 @@ fn a_refused_ring_is_traced_to_its_cause() {
 }
 
 #[test]
-fn an_old_kernel_with_a_working_ring_is_only_a_warning() {
+fn an_old_kernel_is_only_a_warning() {
     let (host, probes) = healthy();
     host.write("/proc/sys/kernel/osrelease", "5.14.0-427.el9.x86_64");
 
@@ -118,8 +125,16 @@ fn interrupts_on_one_cpu_or_on_the_far_node_are_warnings() {
 fn a_directory_in_memory_is_a_failure() {
     let (host, mut probes) = healthy();
     host.mount("0:30 / / rw - tmpfs tmpfs rw");
-    probes.directories[0].direct = Err(io::ErrorKind::Unsupported.into());
+    probes.directories[0].storage = Ok(Storage::InMemory);
 
     let direct = ("direct I/O", Status::Failure, "ext4 or XFS");
     assert_finds(&host, &probes, &[direct, ("file system", Status::Warning, "ext4 or XFS")]);
+}
+
+#[test]
+fn a_file_system_without_direct_io_is_only_a_warning() {
+    let (host, mut probes) = healthy();
+    probes.directories[0].storage = Ok(Storage::Cached);
+
+    assert_finds(&host, &probes, &[("direct I/O", Status::Warning, "for more speed")]);
 }

@@ -7,7 +7,7 @@ use super::disk;
 use super::locked::{LockedDirs, is_data_directory};
 use crate::base::access::{Access, Edit};
 use crate::base::types::{Error, Result};
-use crate::runtime::io::{Runtime, system};
+use crate::runtime::io::Runtime;
 use crate::storage::engine::files::{METADATA, half_repaired};
 use crate::storage::engine::metadata_file::save_metadata;
 use crate::storage::engine::{MEMBERSHIP, Options, QUORUM_DIRECTORY, Wait};
@@ -53,8 +53,7 @@ impl Users {
         check_owner(&self.home.join(METADATA))?;
         self.metadata.apply(Change::Access(self.access().edited(edits)?.into()));
         let Users { home, metadata, _locked } = self;
-        let runtime = Runtime::new(0).map_err(system::explain_no_ring)?;
-        runtime.run(async move { save_metadata(&home, &metadata).await })
+        Runtime::light()?.run(async move { save_metadata(&home, &metadata).await })
     }
 }
 

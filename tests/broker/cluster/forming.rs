@@ -77,6 +77,8 @@ fn founding_logs_no_warning_and_a_node_logs_ready_only_once_it_is() {
     let topic = cluster.create_topic(1, 1, &[]);
     cluster.produce(1, &topic, 0, &Batch::of(["a"]));
     for log in [1, 2, 3].map(|id| log(&cluster, id)) {
+        // The tests also run where io_uring is blocked.
+        let log = log.replacen("WARN using epoll", "", 1);
         assert!(!log.contains("WARN") && !log.contains("ERROR"), "{log}");
         assert_eq!(log.matches("ready: cores").count(), 1, "{log}");
     }

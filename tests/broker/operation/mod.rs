@@ -8,6 +8,7 @@ mod consumer_groups;
 mod coordinators;
 mod damage;
 mod drives;
+mod ephemeral;
 mod erasing;
 mod full_disk;
 mod kills;

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 
 use prometheus_parse::Value;
 
-use crate::support::{Batch, Serve, TIMEOUT, wait_until};
+use crate::support::{Batch, Cluster, Serve, TIMEOUT, corelog, wait_until};
 
 #[test]
 fn metrics_count_known_traffic() {
@@ -128,4 +128,23 @@ fn an_unusable_address_stops_start_up() {
         let refusal = Serve::new().args(&["--metrics-listen", address]).refusal();
         assert!(refusal.contains(cause) && refusal.contains("--metrics-listen"), "{refusal}");
     }
+}
+
+#[test]
+fn the_health_command_succeeds_only_while_the_broker_is_ready() {
+    let health = |address: std::net::SocketAddr| {
+        let mut command = corelog();
+        let output = command.arg("health").env("CORELOG_METRICS_LISTEN", address.to_string());
+        let output = output.output().unwrap();
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let broker = Serve::monitored(1).start();
+    let mut cluster = Cluster::plan(3, &[]);
+    cluster.launch(cluster.serve(1));
+
+    assert_eq!(health(broker.metrics_address()), (Some(0), "ready\n".into()));
+    let (status, reason) = health(cluster.node(1).metrics_address());
+    assert!(status == Some(1) && reason.contains("not ready: cluster:"), "{reason}");
+    let (status, reason) = health(broker.listeners[0]);
+    assert!(status == Some(1) && reason.contains("--metrics-listen"), "{reason}");
 }

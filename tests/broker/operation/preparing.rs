@@ -36,10 +36,22 @@ fn doctor_fails_with_every_reason_why_the_broker_would() {
     let (dir, mut doctor) = (scratch_dir(), corelog());
     fs::write(dir.path().join("file"), "").unwrap();
     doctor.current_dir(&dir).args(["doctor", "--data-dir", "file", "--memory", "1MiB"]);
+    doctor.args(["--set", "corelog.io=io_uring"]);
     fail_ring_setup(&mut doctor, libc::EPERM);
 
     let expected = ["io_uring", "settings", "direct_io"].map(Value::from);
     assert_eq!(diagnose(doctor), (1, expected.into()));
+}
+
+#[test]
+fn doctor_passes_without_io_uring_and_names_the_back_end() {
+    let (dir, mut doctor) = (scratch_dir(), corelog());
+    doctor.current_dir(&dir).args(["doctor", "--json"]);
+    fail_ring_setup(&mut doctor, libc::EPERM);
+
+    let report: Value = serde_json::from_slice(&doctor.output().unwrap().stdout).unwrap();
+
+    assert_eq!((&report["can_serve"], &report["io_backend"]), (&true.into(), &"epoll".into()));
 }
 
 #[test]

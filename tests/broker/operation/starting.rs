@@ -28,6 +28,13 @@ pub fn inventory(dir: &Path) -> BTreeMap<PathBuf, (u64, SystemTime)> {
     found
 }
 
+pub fn tmpfs_dir() -> tempfile::TempDir {
+    let mounts = fs::read_to_string("/proc/mounts").unwrap();
+    let remedy = "the test needs a writable tmpfs at /dev/shm; mount one there";
+    assert!(mounts.contains(" /dev/shm tmpfs "), "{remedy}");
+    tempfile::tempdir_in("/dev/shm").expect(remedy)
+}
+
 #[test]
 fn a_directory_that_is_in_use() {
     let broker = Broker::start();
@@ -67,15 +74,12 @@ fn a_cpu_that_does_not_exist() {
 }
 
 #[test]
-fn a_file_system_without_direct_io() {
-    let mounts = fs::read_to_string("/proc/mounts").unwrap();
-    let remedy = "the test needs a writable tmpfs at /dev/shm; mount one there";
-    assert!(mounts.contains(" /dev/shm tmpfs "), "{remedy}");
-    let dir = tempfile::tempdir_in("/dev/shm").expect(remedy);
+fn a_file_system_in_memory() {
+    let dir = tmpfs_dir();
     let mut serve = Serve::new();
     serve.data_dirs = vec![dir.path().to_owned()];
 
-    assert_one_message(&serve.refusal(), &[dir.path().to_str().unwrap(), "direct I/O"]);
+    assert_one_message(&serve.refusal(), &[dir.path().to_str().unwrap(), "tmpfs", "on a drive"]);
 }
 
 #[test]

@@ -17,13 +17,14 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
+use super::backend::{self, Choice, IoBackend};
 use super::clock::Clock;
 use super::condition::wake_all;
-use super::driver::{Driver, Event, Outcome, Request};
+use super::driver::{Driver, Event, FileOp, Outcome, Request};
 use super::notifier::Notifier;
-use super::ring::Ring;
 use super::spin::Spin;
 use crate::base::metrics::Metrics;
+use crate::base::types::Error;
 
 /// Tasks that keep waking each other get this many polls before I/O has its turn.
 const POLLS_PER_TURN: usize = 256;
@@ -84,6 +85,9 @@ pub(super) struct Reactor {
     slept: Cell<(Instant, Duration)>,
     idle_time: Cell<Duration>,
     metrics: RefCell<Arc<Metrics>>,
+    discards_writes: Cell<bool>,
+    /// The completions of discarded writes, which come in the next turn.
+    discarded: RefCell<Vec<Event>>,
     pub clock: Clock,
     pub driver: RefCell<Box<dyn Driver>>,
     #[cfg(feature = "broker")]
@@ -105,13 +109,23 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// A runtime on its own io_uring ring, with an arena of `memory` bytes for buffers.
-    pub fn new(memory: usize) -> io::Result<Runtime> {
-        let (ring, eventfd) = Ring::new()?;
-        Ok(Runtime::on(Box::new(ring), Notifier::new(eventfd), memory))
+    /// A runtime with an arena of `memory` bytes for buffers. Unless a back end is `wanted`, it
+    /// takes the best that works.
+    pub fn new(memory: usize, wanted: Option<IoBackend>) -> Result<(Runtime, Choice), Error> {
+        let notifier = Arc::new(Notifier::new().map_err(backend::no_event_loop)?);
+        let (driver, choice) = backend::open(wanted, &notifier)?;
+        let runtime = Runtime::on(driver, notifier, memory);
+        runtime.reactor.spin.borrow_mut().sleeps_for_io = choice.backend == IoBackend::Epoll;
+        Ok((runtime, choice))
     }
 
-    pub(super) fn on(driver: Box<dyn Driver>, notifier: Notifier, memory: usize) -> Runtime {
+    /// A runtime for light work. It is on epoll, which no sandbox refuses.
+    #[cfg(feature = "broker")]
+    pub fn light() -> Result<Runtime, Error> {
+        Ok(Runtime::new(0, Some(IoBackend::Epoll))?.0)
+    }
+
+    pub(super) fn on(driver: Box<dyn Driver>, notifier: Arc<Notifier>, memory: usize) -> Runtime {
         super::buffer::install(memory);
         let reactor = Rc::new(Reactor {
             tasks: RefCell::default(),
@@ -119,11 +133,13 @@ impl Runtime {
             settling: RefCell::default(),
             yielding: RefCell::default(),
             operations: RefCell::default(),
-            notifier: Arc::new(notifier),
+            notifier,
             spin: RefCell::default(),
             slept: Cell::new((driver.clock().0, Duration::ZERO)),
             idle_time: Cell::default(),
             metrics: RefCell::default(),
+            discards_writes: Cell::new(false),
+            discarded: RefCell::default(),
             clock: Clock::new(driver.clock()),
             driver: RefCell::new(driver),
             #[cfg(feature = "broker")]
@@ -194,7 +210,9 @@ impl Reactor {
 
     fn poll_driver(&self, events: &mut Vec<Event>) {
         let began = self.clock.now();
-        let has_no_work = self.ready.borrow().is_empty()
+        events.append(&mut self.discarded.borrow_mut());
+        let has_no_work = events.is_empty()
+            && self.ready.borrow().is_empty()
             && self.settling.borrow().is_empty()
             && self.yielding.borrow().is_empty();
         let idle = has_no_work
@@ -303,7 +321,7 @@ pub fn submit_now() {
 /// It is for measuring the engine without a device.
 #[cfg(feature = "broker")]
 pub fn discard_writes() {
-    with(|reactor| reactor.driver.borrow_mut().discard_writes());
+    with(|reactor| reactor.discards_writes.set(true));
 }
 
 /// The part of the last second or so that this thread was not asleep.
@@ -334,9 +352,26 @@ pub(super) struct Submitted(Option<usize>);
 pub(super) fn submit(request: Request) -> Submitted {
     with(|reactor| {
         let token = reactor.operations.borrow_mut().insert(Operation::Running(None));
-        reactor.driver.borrow_mut().submit(token, request);
+        match reactor.discards_writes.get().then(|| discarded_bytes(&request)).flatten() {
+            Some(count) => {
+                let outcome = Ok(Outcome::Count(count));
+                reactor.discarded.borrow_mut().push(Event::Completed { token, outcome });
+            }
+            None => reactor.driver.borrow_mut().submit(token, request),
+        }
         Submitted(Some(token))
     })
+}
+
+/// The count that a request returns, if it is one that stores something.
+fn discarded_bytes(request: &Request) -> Option<u64> {
+    match request {
+        Request::File(_, FileOp::Write { slices, .. }) => {
+            Some(slices.iter().map(|slice| slice.len() as u64).sum())
+        }
+        Request::File(_, FileOp::Sync | FileOp::Allocate(_)) => Some(0),
+        _ => None,
+    }
 }
 
 impl Future for Submitted {

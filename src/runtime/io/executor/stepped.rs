@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::{CURRENT, Driver, Notifier, POLLS_PER_TURN, Reactor, Runtime, TaskWaker, spawn};
+use super::{CURRENT, Driver, POLLS_PER_TURN, Reactor, Runtime, TaskWaker, spawn};
 
 pub struct Stepped {
     /// `None` only while it is dropped.
@@ -47,7 +47,7 @@ impl Stepped {
         main: impl Future<Output = ()> + 'static,
     ) -> Stepped {
         let _entered = Entered(CURRENT.take());
-        let runtime = Some(Runtime::on(driver, Notifier::default(), memory));
+        let runtime = Some(Runtime::on(driver, Arc::default(), memory));
         let (spawns, spawn_count, threads, stuck, held) = Default::default();
         let stepped = Stepped { runtime, spawns, spawn_count, threads, stuck, held };
         spawn(main);

@@ -180,6 +180,10 @@ impl Driver for Rc<Host> {
         (self.machine.state.borrow().start + counted, Timestamp(wall))
     }
 
+    fn instant(&self) -> Instant {
+        self.clock().0
+    }
+
     fn random(&mut self) -> u64 {
         self.machine.state.borrow_mut().random.u64(..)
     }

@@ -16,12 +16,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
 
 use super::driver::{Driver, Event, FileOp, INTERRUPTIONS, Outcome, PathOp, Request};
-use super::notifier::Notifier;
 use super::{Runtime, Signal};
 use crate::base::types::Timestamp;
 #[cfg(all(test, feature = "broker"))]
@@ -91,7 +91,7 @@ impl Machine {
             machine.stopped.until(|| machine.state.borrow().faults.until_kill == Some(0)).await;
             None
         };
-        let runtime = Runtime::on(Box::new(self.clone()), Notifier::default(), ARENA);
+        let runtime = Runtime::on(Box::new(self.clone()), Arc::default(), ARENA);
         let result = runtime.run(future::or(killed, async { Some(main.await) }));
         drop(runtime);
         self.end_process();
@@ -133,6 +133,11 @@ impl Machine {
     #[cfg(test)]
     pub fn interrupt_next(&self, requests: u64) {
         self.state.borrow_mut().interruptions = requests;
+    }
+
+    /// Makes the drives refuse `O_DIRECT`, and store a write only when its file is synced.
+    pub fn refuse_direct_io(&self) {
+        self.state.borrow_mut().storage.has_direct_io = false;
     }
 
     /// Makes every request to a directory in the root fail with EIO, until the process ends.
@@ -273,6 +278,10 @@ impl Driver for Machine {
     fn clock(&self) -> (Instant, Timestamp) {
         let state = self.state.borrow();
         (state.start + state.elapsed, Timestamp(START_OF_TIME.0 + state.elapsed.as_millis() as i64))
+    }
+
+    fn instant(&self) -> Instant {
+        self.clock().0
     }
 
     fn random(&mut self) -> u64 {

@@ -21,11 +21,13 @@ pub struct Storage {
     /// The sizes of the drives that are small.
     capacities: BTreeMap<Drive, usize>,
     random: fastrand::Rng,
+    pub has_direct_io: bool,
 }
 
 impl Storage {
     pub fn new(random: fastrand::Rng) -> Storage {
-        Storage { inodes: vec![Inode::default()], capacities: BTreeMap::new(), random }
+        let inodes = vec![Inode::default()];
+        Storage { inodes, capacities: BTreeMap::new(), random, has_direct_io: true }
     }
 
     pub fn perform(&mut self, request: Request) -> io::Result<Outcome> {
@@ -58,7 +60,8 @@ impl Storage {
                     return Err(full());
                 }
                 let written = bytes.len() as u64;
-                match durable {
+                // Such a file system may ignore the flag.
+                match durable && self.has_direct_io {
                     true => inode.write_durably(position, &bytes),
                     false => inode.change(Change::Write { position, bytes }),
                 }
@@ -82,7 +85,7 @@ impl Storage {
             }
             FileOp::Lock if inode.locked => return Err(ErrorKind::WouldBlock.into()),
             FileOp::Lock => inode.locked = true,
-            FileOp::CheckDirect => {}
+            FileOp::CheckLasting => {}
         }
         Ok(Outcome::Count(0))
     }
@@ -92,6 +95,9 @@ impl Storage {
         match op {
             PathOp::Open { access, create } => {
                 let inode = if create && found.is_err() { self.create(path) } else { found }?;
+                if access == Access::Direct && !self.has_direct_io {
+                    return Err(ErrorKind::InvalidInput.into());
+                }
                 let file = Handle::Simulated(SimulatedFile { inode, drive, access });
                 return Ok(Outcome::Opened(file));
             }

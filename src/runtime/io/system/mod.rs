@@ -1,4 +1,4 @@
-//! System calls that do not go through the ring: the kernel, CPUs, memory and limits.
+//! System calls that do not go through the driver: the kernel, CPUs, memory and limits.
 
 #[cfg(feature = "broker")]
 mod tuning;
@@ -8,7 +8,6 @@ use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::LazyLock;
 
-use crate::base::types::Error;
 #[cfg(feature = "broker")]
 pub use tuning::*;
 
@@ -24,6 +23,12 @@ pub(super) fn query<T>(fill: impl FnOnce(*mut T) -> libc::c_int) -> io::Result<T
     Ok(unsafe { value.assume_init() })
 }
 
+/// A C string of ASCII. `c_char` is signed on x86, and unsigned on Arm.
+fn text_of(field: &[libc::c_char]) -> String {
+    let bytes = field.iter().map(|byte| u8::from_ne_bytes(byte.to_ne_bytes()));
+    bytes.take_while(|byte| *byte != 0).map(char::from).collect()
+}
+
 /// The first two numbers of a kernel's release, such as `6.1.0-18-amd64`.
 pub fn version_of(release: &str) -> Option<(u32, u32)> {
     let mut numbers = release.split(['.', '-', '+']).map_while(|part| part.parse().ok());
@@ -35,7 +40,7 @@ pub fn kernel_version() -> (u32, u32) {
     static VERSION: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
         // SAFETY: the pointer is to one `utsname`.
         let names = query(|names| unsafe { libc::uname(names) }).ok()?;
-        version_of(&names.release.map(|byte| char::from(byte as u8)).iter().collect::<String>())
+        version_of(&text_of(&names.release))
     });
     VERSION.unwrap_or_default()
 }
@@ -64,6 +69,16 @@ pub fn pin(cpu: usize) -> io::Result<()> {
     .map(drop)
 }
 
+/// Lets the calling thread run wherever the process's first thread may.
+pub(super) fn unpin() {
+    let (process, size) = (std::process::id() as libc::pid_t, size_of::<libc::cpu_set_t>());
+    // SAFETY: the pointer and the size describe one `cpu_set_t`.
+    if let Ok(set) = query(|set| unsafe { libc::sched_getaffinity(process, size, set) }) {
+        // SAFETY: as above. After a refusal the thread stays where it is.
+        unsafe { libc::sched_setaffinity(0, size, &set) };
+    }
+}
+
 /// Has the calling thread take new pages from the NUMA node that it runs on, unless it is bound to
 /// nodes already. Seccomp profiles often refuse this, which leaves the inherited policy.
 pub fn allocate_locally() {
@@ -87,21 +102,10 @@ pub fn locked_memory_limit() -> u64 {
     limit(libc::RLIMIT_MEMLOCK as _).rlim_cur
 }
 
-/// The cause and the remedy, for a [`Runtime`](super::Runtime) that could not be made.
-pub fn explain_no_ring(error: io::Error) -> Error {
-    Error::unsupported(match error.kind() {
-        ErrorKind::OutOfMemory => format!(
-            "io_uring cannot lock memory for its ring, because the memlock limit of {} KiB is \
-             used up; raise it to 8 MiB with `ulimit -l 8192` or LimitMEMLOCK=8M",
-            locked_memory_limit() / 1024
-        ),
-        ErrorKind::PermissionDenied | ErrorKind::Unsupported | ErrorKind::InvalidInput => format!(
-            "io_uring is blocked or missing: {error}; use Linux 5.15 or later, set the \
-             sysctl kernel.io_uring_disabled to 0, and in a container use a seccomp \
-             profile that allows io_uring"
-        ),
-        _ => format!("cannot set up io_uring: {error}; check the limits that `ulimit -a` shows"),
-    })
+/// The size of a page of memory. On Arm it may be 4, 16 or 64 KiB.
+pub fn page_size() -> usize {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 /// Whether a process with this id exists.

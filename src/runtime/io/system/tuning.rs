@@ -64,6 +64,12 @@ pub fn raise_open_file_limit() {
     unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
 }
 
+pub fn host_name() -> String {
+    // SAFETY: the pointer is to one `utsname`.
+    let names = query(|names| unsafe { libc::uname(names) }).expect("the call cannot fail");
+    super::text_of(&names.nodename)
+}
+
 /// The machine's memory, in bytes.
 pub fn physical_memory() -> u64 {
     // SAFETY: the pointer is to one `sysinfo`.

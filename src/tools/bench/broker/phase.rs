@@ -8,7 +8,7 @@ use std::future::pending;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_lite::future::or;
 use futures_util::future::{try_join, try_join_all};
 
@@ -253,8 +253,7 @@ pub fn block_on<T: 'static>(
     interrupt: &Interrupt,
     work: impl Future<Output = Result<T>> + 'static,
 ) -> Result<T> {
-    let runtime = Runtime::new(RUNTIME_MEMORY)
-        .context("cannot start io_uring; `corelog doctor` shows what is in the way")?;
+    let (runtime, _) = Runtime::new(RUNTIME_MEMORY, None)?;
     let interrupt = interrupt.clone();
     runtime.run(or(work, async move {
         loop {

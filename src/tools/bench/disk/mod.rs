@@ -1,4 +1,4 @@
-//! What a drive can do, measured on io_uring with none of the engine in between.
+//! What a drive can do, measured with none of the engine in between.
 //!
 //! Jobs touch only files that this run created, and read only blocks that it wrote.
 
@@ -10,7 +10,10 @@ mod offsets;
 mod plan;
 mod queue;
 mod report;
+mod ring;
 mod summary;
+mod threads;
+mod transport;
 mod worker;
 
 use anyhow::{Result, ensure};
@@ -65,7 +68,12 @@ pub fn run(settings: &Settings, interrupt: &Interrupt) -> Result<Report> {
     if measurements.is_empty() {
         interrupt.check()?;
     }
-    Ok(report::build(settings, &cpus, duration, &measurements))
+    let mut report = report::build(settings, &cpus, duration, &measurements);
+    if !*worker::HAS_IO_URING {
+        let note = "io_uring is blocked, so each operation in flight had its own thread.";
+        report.summary.push(note.into());
+    }
+    Ok(report)
 }
 
 fn choose_cpus(settings: &Settings, machine: &Machine) -> Result<Vec<usize>> {

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Barrier, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,13 +14,15 @@ use anyhow::{Context, Result};
 use super::job::{Io, Job};
 use super::offsets::Pass;
 use super::queue::Queue;
-use crate::runtime::io::system;
+use crate::runtime::io::{system, try_ring};
 use crate::tools::bench::{Interrupt, Latency, Pacer};
 
 /// The intervals into which a job's duration is divided, for throughput over time.
 const INTERVALS: u32 = 60;
 /// The longest that a paced job sleeps before it looks for an interrupt.
 const MAX_SLEEP: Duration = Duration::from_millis(100);
+
+pub static HAS_IO_URING: LazyLock<bool> = LazyLock::new(|| try_ring().is_ok());
 
 /// The part of a file that one core works on.
 pub struct Target {
@@ -131,8 +133,9 @@ impl Task {
     fn prepare(&self) -> Result<Queue<'_>> {
         system::pin(self.cpu)
             .with_context(|| format!("cannot run on CPU {}; choose other --cores", self.cpu))?;
-        Queue::new(&self.target.file, self.job)
-            .context("cannot set up io_uring; `corelog doctor` finds the cause and the fix")
+        Queue::new(&self.target.file, self.job, *HAS_IO_URING).context(
+            "cannot set up the queue; lower --queue-depth, or raise the limits of `ulimit -a`",
+        )
     }
 
     fn run(&self, queue: &mut Queue, must_stop: impl Fn() -> bool) -> io::Result<Outcome> {

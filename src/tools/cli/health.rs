@@ -1,0 +1,54 @@
+//! `corelog health`: asks a broker's metrics port whether it is ready.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::output::print;
+use crate::base::types::printable;
+use crate::settings::HostPort;
+
+/// The broker waits up to 2 s for its shards.
+const TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_RESPONSE_BYTES: u64 = 64 << 10;
+
+/// Exit with status 0 if a broker is ready, for health checks without an HTTP client
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  corelog health
+  corelog health --metrics-listen broker.example.com:9644")]
+pub struct Health {
+    /// The address that the broker was given for its metrics
+    #[arg(long, value_name = "HOST:PORT", env = "CORELOG_METRICS_LISTEN")]
+    #[arg(default_value = "127.0.0.1:9644")]
+    metrics_listen: HostPort,
+}
+
+impl Health {
+    pub fn run(self) -> Result<()> {
+        let address = self.metrics_listen;
+        let response = ask(&address).map_err(|error| {
+            anyhow!("no answer from {address}: {error}; start the broker with --metrics-listen")
+        })?;
+        let parts = response.split_once("\r\n\r\n").filter(|(head, _)| head.starts_with("HTTP/1."));
+        let (head, body) = parts.ok_or_else(|| {
+            anyhow!("{address} is not a metrics port; give the broker's --metrics-listen")
+        })?;
+        let reasons = printable(&body.lines().collect::<Vec<_>>().join("; "));
+        ensure!(head.split(' ').nth(1) == Some("200"), "not ready: {reasons}");
+        print(reasons)
+    }
+}
+
+/// On Linux, a wildcard address reaches this machine.
+fn ask(address: &HostPort) -> io::Result<String> {
+    let resolved = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    let resolved = resolved.ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let mut stream = TcpStream::connect_timeout(&resolved, TIMEOUT)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.write_all(b"GET /ready HTTP/1.0\r\n\r\n")?;
+    io::read_to_string(stream.take(MAX_RESPONSE_BYTES))
+}
