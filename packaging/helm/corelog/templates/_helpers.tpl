@@ -1,0 +1,42 @@
+{{/* Short enough for the pods' names and for the label of their revision. */}}
+{{- define "corelog.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-corelog" .Release.Name) (contains "corelog" .Release.Name) -}}
+{{- $name | replace "." "-" | trunc 52 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "corelog.labels" -}}
+app.kubernetes.io/name: corelog
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Each pod's name is a host in this domain. */}}
+{{- define "corelog.domain" -}}
+{{ include "corelog.name" . }}-nodes.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
+{{- end }}
+
+{{- define "corelog.peers" -}}
+{{- $peers := list -}}
+{{- range $id := until (int .Values.replicas) -}}
+{{- $host := printf "%s-%d.%s" (include "corelog.name" $) $id (include "corelog.domain" $) -}}
+{{- $peers = append $peers (printf "%d@%s:9093" $id $host) -}}
+{{- end -}}
+{{- join "," $peers -}}
+{{- end }}
+
+{{/*
+One --set for each setting. `helm --set settings.num.partitions=8` nests the parts of a name.
+Kubernetes would expand $(NAME) in an argument.
+*/}}
+{{- define "corelog.settings" -}}
+{{- range $key, $value := .settings }}
+{{- $name := printf "%s%s" $.prefix $key }}
+{{- if kindIs "map" $value }}
+{{- include "corelog.settings" (dict "settings" $value "prefix" (printf "%s." $name)) }}
+{{- else }}
+{{- $text := toJson $value }}
+{{- if kindIs "string" $value }}{{ $text = $value }}{{ end }}
+{{- if kindIs "slice" $value }}{{ $text = join "," $value }}{{ end }}
+- {{ printf "--set=%s=%s" $name $text | replace "$" "$$" | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
