@@ -12,11 +12,11 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from harness import variants
 from harness.command_line import Parser
 from harness.nodes import Cluster, ClusterError, Node, on_loopback, share_cpus
 from harness.workspace import cargo_build, release_binary
 
-from .support import release
 from .support.admin import REPLICAS, Admin
 from .support.run_folder import note, run_in_folder
 from .workloads.load import Load, node_flags
@@ -31,7 +31,7 @@ REFUSAL = re.compile(r"upgraded to version \d+ of the peer protocol.*; install t
 def parse_arguments() -> argparse.Namespace:
     parser = Parser("upgrade", __doc__, "--binary target/debug/corelog")
     add = parser.add_argument
-    add("--old", type=Path, metavar="BINARY", help=f"0.1.0 (default: build {release.COMMIT})")
+    add("--old", type=Path, metavar="BINARY", help=f"0.1.0 (default: build {variants.RELEASE})")
     add("--binary", type=Path, help="the corelog to upgrade to (default: make a debug build)")
     parser.add_dir()
     return parser.parse_args()
@@ -104,7 +104,7 @@ def main() -> int:
         if options.binary
         else cargo_build("--locked", "--bin", "corelog")
     )
-    old = release_binary(options.old) if options.old else release.old_binary()
+    old = release_binary(options.old) if options.old else variants.released()
     build_checker()
     return run_in_folder("upgrade", options.dir, lambda it: run(old, new, it))
 

@@ -1,0 +1,1 @@
+"""Runs the broker on real kernels, file systems and emulated drives, inside QEMU guests."""
