@@ -31,6 +31,7 @@ class FileSystem(NamedTuple):
         return f"mount -t {self.kind} -o {self.options} {device} /mnt"
 
 
-WITH_DIRECT_IO = [FileSystem(kind, sector) for kind in ("xfs", "ext4") for sector in (512, 4096)]
 # With this option, ext4 has no direct I/O.
 WITHOUT_DIRECT_IO = FileSystem("ext4", 4096, "data=journal")
+FILE_SYSTEMS = [FileSystem(kind, sector) for kind in ("xfs", "ext4") for sector in (512, 4096)]
+FILE_SYSTEMS.append(WITHOUT_DIRECT_IO)

@@ -21,22 +21,20 @@ from harness.command_line import Parser, exit_on_error, some_of
 from harness.workspace import apt_install, release_binary, say
 
 from . import containers, debian, drive_faults, power_cuts, service, small_system
-from .file_systems import WITH_DIRECT_IO, WITHOUT_DIRECT_IO, FileSystem
+from .file_systems import FILE_SYSTEMS, FileSystem
 from .guest import Failed
 
 CHECKS = ["power-cuts", "no-syncs", "drive-faults", "service", "containers"]
 PROGRAMS = """qemu-system-x86_64=qemu-system-x86 mkfs.xfs=xfsprogs mkfs.ext4=e2fsprogs cpio
     busybox=busybox-static dpkg-shlibdeps=dpkg-dev""".split()  # noqa: SIM905
+# Names and metadata are still synced, so the loss is of records alone.
 WITHOUT_SYNCS = {
     "src/runtime/io/file.rs": [
-        (
-            "FileOp::Write { position, slices, durable }",
-            "FileOp::Write { position, slices, durable: durable & false }",
-        ),
-        ('self.count("sync", FileOp::Sync)', 'self.count("sync", FileOp::Size)'),
+        ("let slices = rest[", "let durable = durable & false; let slices = rest["),
+        ("if needs_sync { self.sync().await }", "if needs_sync { Ok(()) }"),
     ]
 }
-NO_SYNC_IMAGES = 6
+NO_SYNC_IMAGES = 12
 
 # It gets an empty folder, and returns what it has shown.
 Job = Callable[[Path], str | None]
@@ -64,19 +62,19 @@ class Plan:
         checks, kernels = self.options.checks, self.kernels
         job: Job
         if "power-cuts" in checks:
-            cases = list(product(kernels, [*WITH_DIRECT_IO, WITHOUT_DIRECT_IO]))
+            cases = list(product(kernels, FILE_SYSTEMS))
             count = -(-self.options.images // len(cases))
             for kernel, file_system in cases:
                 job = partial(self.cut_power, kernel, file_system, count)
                 yield f"power cuts, Linux {kernel.series}, {file_system}", job
         if "no-syncs" in checks:
             unsafe = variants.edited("corelog-without-syncs", WITHOUT_SYNCS)
-            for kernel, file_system in zip(cycle(kernels), WITH_DIRECT_IO[1:3], strict=False):
+            for kernel, file_system in zip(cycle(kernels), FILE_SYSTEMS[1:3], strict=False):
                 job = partial(self.catch, unsafe, kernel, file_system)
                 yield f"a build without syncs, Linux {kernel.series}, {file_system}", job
         if "drive-faults" in checks:
             for index, kernel in enumerate(kernels):
-                for turn, file_system in enumerate(WITH_DIRECT_IO, index):
+                for turn, file_system in enumerate(FILE_SYSTEMS, index):
                     backend = ["io_uring", "epoll"][turn % 2]
                     job = partial(self.break_drive, kernel, file_system, backend)
                     yield f"drive faults, Linux {kernel.series}, {file_system}, {backend}", job
@@ -108,8 +106,7 @@ class Plan:
         self, unsafe: Path, kernel: debian.Kernel, file_system: FileSystem, folder: Path
     ) -> str:
         failures = self.cut(unsafe, kernel, file_system, NO_SYNC_IMAGES, folder).failures
-        signs = ("lost: ", "does not start")
-        if not (caught := [it for it in failures if any(sign in it for sign in signs)]):
+        if not (caught := [it for it in failures if "lost: " in it]):
             raise Failed("no image shows a loss\n" + "\n".join(failures))
         return f"caught in {len(caught)} of {NO_SYNC_IMAGES} images"
 

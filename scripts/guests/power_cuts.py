@@ -1,5 +1,6 @@
 """Records a drive under load, and checks the images that power cuts could have left."""
 
+import operator
 import os
 import re
 import subprocess
@@ -15,12 +16,19 @@ from .guest import Drive, Failed, Guest, file_node
 from .small_system import Broker, boot
 from .write_log import Entry, Write
 
-# In seconds, between the broker's start, a kill, a clean stop and the end.
+# The least seconds between the broker's start, a kill, a clean stop and the end.
 PHASE = 4
+MOST_PHASES = 10
 IMAGES_PER_BOOT = 32
 TRACE = "/sys/kernel/tracing"
 START_TRACE = f"""mount -t tracefs trace {TRACE} && echo 16384 >{TRACE}/buffer_size_kb &&
-    echo global >{TRACE}/trace_clock && echo 1 >{TRACE}/events/block/block_rq_issue/enable"""
+    echo global >{TRACE}/trace_clock && echo 1 >{TRACE}/events/block/block_rq_issue/enable &&
+    echo 4096 >{TRACE}/saved_cmdlines_size &&
+    for call in ftruncate fallocate fdatasync getdents64 statfs unlink rename pwritev2; do
+        echo 1 >{TRACE}/events/syscalls/sys_enter_$call/enable
+    done"""
+# The threads of the broker's shards and workers that have made such a call, which may block.
+READ_CALLERS = rf"sed -nE 's/^ *(corelog-[0-9io]+)-[0-9]+ .* sys_.*/\1/p' {TRACE}/trace | sort -u"
 # A line has the flags, the bytes and the first 512-byte sector, such as `WFS 4096 () 2048 + 8`.
 READ_TRACE = rf"grep -oE ' F?W[A-Z]* [0-9]+ \(\) [0-9]+' {TRACE}/trace"
 
@@ -46,6 +54,8 @@ def record(flags: Sequence[object], file_system: FileSystem, folder: Path) -> li
         guest.run(file_system.mount(device))
         work(Broker(guest, device), has_direct_io=file_system != WITHOUT_DIRECT_IO)
         issued = issued_writes(guest)
+        if (callers := guest.run(READ_CALLERS).split()) != ["corelog-io"]:
+            raise Failed(f"only workers may make blocking calls, but these did: {callers}")
     entries = write_log.mark_durable(write_log.parse(log.read_bytes()), issued)
     # The ledger stands for the clients, who remember every acknowledgement.
     return [it and it._replace(is_durable=it.is_durable or it.position >= SIZE) for it in entries]
@@ -55,14 +65,25 @@ def work(broker: Broker, *, has_direct_io: bool) -> None:
     broker.start("io_uring")
     if ("no direct I/O" in broker.log()) == has_direct_io:
         raise Failed(f"the broker is wrong about direct I/O:\n{broker.log()}")
-    broker.begin_writing(3 * PHASE + 2)
+    broker.begin_writing(3600)
     for end, backend in (broker.kill, "epoll"), (broker.stop, "io_uring"):
-        time.sleep(PHASE)
+        await_progress(broker)
         end()
         broker.start(backend)
-    broker.end_writing()
+    await_progress(broker)
+    broker.guest.run("kill $writer || ! cat /tmp/written")
     broker.stop()
     broker.guest.run("umount /mnt")
+
+
+def await_progress(broker: Broker) -> None:
+    """Waits until every kind of request has been acknowledged anew."""
+    before = broker.acknowledged()
+    for _ in range(MOST_PHASES):
+        time.sleep(PHASE)
+        if all(map(operator.lt, before, broker.acknowledged())):
+            return
+    raise Failed(f"some of the load stands still: {before} and then {broker.acknowledged()}")
 
 
 def issued_writes(guest: Guest) -> list[tuple[int, int, bool]]:
@@ -89,8 +110,6 @@ def choose_cuts(entries: Sequence[Entry], count: int, random: Random) -> list[in
     anywhere = [index for index, it in enumerate(entries) if not is_promise(it)]
     flushes = [index for index in anywhere if entries[index] is None]
     promises = [index for index in anywhere if is_promise(entries[index - 1])]
-    if not promises:
-        raise Failed("the broker has acknowledged nothing")
     return sorted(random.choice([promises, flushes, anywhere][it % 3]) for it in range(count))
 
 

@@ -81,6 +81,10 @@ class Broker:
         page = self.guest.run(f"wget -qO- 127.0.0.1:9644/metrics | grep '^corelog_{name}[{{ ]'")
         return sum(float(line.split()[-1]) for line in page.splitlines())
 
+    def acknowledged(self) -> list[int]:
+        """The ledger's counters."""
+        return [int(it) for it in re.findall(r"\d+", self.guest.run(f"{self.client} show"))]
+
     def begin_writing(self, seconds: float) -> None:
         self.guest.run(f"{self.client} write {seconds}s >/tmp/written 2>&1 & writer=$!")
 

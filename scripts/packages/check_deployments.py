@@ -45,6 +45,8 @@ def main() -> None:
     last = pods(custom)[4]
     expect(last.arguments, ["serve", *(f"--set={it}" for it in CUSTOM_SETTINGS)])
     expect(last.variables["CORELOG_PEERS"].split(",")[4], f"4@{last.address}:9093")
+    checks = custom["Job"][0]["spec"]["template"]["spec"]["containers"]
+    expect(checks[4]["args"], ["health", f"--metrics-listen={last.address}:9644"])
     print("check-deployments: the Dockerfile, the Compose files and the chart are valid")
 
 

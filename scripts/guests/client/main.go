@@ -3,8 +3,9 @@
 //
 //	client BOOTSTRAP DRIVE write DURATION
 //	client BOOTSTRAP DRIVE check
+//	client BOOTSTRAP DRIVE show
 //
-// Both print the number of acknowledged records.
+// The first two print the number of acknowledged records, and the last all that is noted.
 package main
 
 import (
@@ -18,7 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const checkTimeout = time.Minute
+const checkTimeout = 40 * time.Second
 
 func check(err error) {
 	if err != nil {
@@ -78,20 +79,26 @@ func listOffset(ctx context.Context, list lister, it stream) (offset int64, err 
 
 func main() {
 	log.SetFlags(0)
-	isWriter := len(os.Args) == 5 && os.Args[3] == "write"
-	if !isWriter && (len(os.Args) != 4 || os.Args[3] != "check") {
-		log.Fatal("usage: client BOOTSTRAP DRIVE write DURATION | client BOOTSTRAP DRIVE check")
+	const usage = "usage: client BOOTSTRAP DRIVE write DURATION | check | show"
+	if len(os.Args) < 4 {
+		log.Fatal(usage)
 	}
 	ledger, timeout := openLedger(os.Args[2]), checkTimeout
-	if isWriter {
+	if len(os.Args) > 4 {
 		timeout = must(time.ParseDuration(os.Args[4]))
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	if isWriter {
+	switch os.Args[3] {
+	case "write":
 		write(ctx, ledger)
-	} else {
+	case "check":
 		verify(ctx, ledger.read())
+	case "show":
+		fmt.Printf("%+v\n", ledger.read())
+		return
+	default:
+		log.Fatal(usage)
 	}
 	state := ledger.read()
 	records := state.Transactions * partitions

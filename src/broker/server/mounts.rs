@@ -1,6 +1,7 @@
-//! Noticing that the data directories have gone, as when their drive is not mounted.
+//! Noticing that a data directory's drive is not mounted, or is mounted unsafely.
 //!
-//! They would look like those of a new broker. So a file on another drive lists those in use.
+//! Empty directories look like those of a new broker. So a file on another drive lists the ones
+//! that are in use.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -9,7 +10,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use crate::runtime::io::filesystem;
+use crate::runtime::machine::Drive;
 use crate::storage::engine::files::{IDENTITY, SET_ASIDE};
+
+pub fn warn_if_syncs_are_skipped(dir: &Path) {
+    if let Some(option) = Drive::detect(dir).option_that_skips_syncs() {
+        tracing::warn!(
+            "{} is mounted with {option}, so a power cut can lose acknowledged records; mount it \
+             without that option, or in a container mount a volume there",
+            dir.display()
+        );
+    }
+}
 
 fn lines(dirs: &[PathBuf]) -> Result<Vec<String>> {
     dirs.iter().map(|dir| Ok(std::path::absolute(dir)?.display().to_string())).collect()

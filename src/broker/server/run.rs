@@ -44,6 +44,9 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
             format_size(machine.available_memory())
         );
     }
+    if !settings.ephemeral {
+        settings.data_dirs.iter().for_each(|dir| mounts::warn_if_syncs_are_skipped(dir));
+    }
     let threads =
         Threads::within(machine.limits.spare_tasks, system::task_limit(), options.cpus.len());
     io::limit_workers(threads.workers_per_loop);

@@ -61,6 +61,7 @@ fn on_file(file: RawFd, op: &mut FileOp) -> io::Result<u64> {
         },
         // SAFETY: the call takes no pointer.
         FileOp::Truncate(len) => done(unsafe { libc::ftruncate(file, *len as _) }),
+        FileOp::Close => Ok(0),
         FileOp::Size => filesystem::size(file),
         FileOp::Links => filesystem::links(file),
         // SAFETY: the call takes no pointer.

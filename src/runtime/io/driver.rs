@@ -104,12 +104,14 @@ pub enum FileOp {
     Sync,
     Allocate(u64),
     Truncate(u64),
+    /// Drops the request's handle off the event loop.
+    Close,
     Size,
     /// Counts the names that the file has.
     Links,
     /// Takes an exclusive lock, which lasts until all I/O of this driver has ended.
     Lock,
-    /// Fails with `Unsupported` if the file system is in memory.
+    /// As [`check_lasting`](super::filesystem::check_lasting).
     CheckLasting,
 }
 
@@ -163,9 +165,6 @@ pub trait Driver {
 
     /// Starts the queued requests and collects events, waiting up to `wait` for the first.
     fn turn(&mut self, wait: Option<Duration>, events: &mut Vec<Event>);
-
-    /// Lets go of a file on another thread, because its last close may wait for the drive.
-    fn close(&mut self, _file: Arc<Handle>) {}
 
     /// Starts reporting the readiness of `socket`.
     #[cfg(feature = "broker")]

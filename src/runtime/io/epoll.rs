@@ -83,10 +83,6 @@ impl Driver for Epoll {
         self.workers.submit(token, request);
     }
 
-    fn close(&mut self, file: Arc<Handle>) {
-        self.workers.close(file);
-    }
-
     fn turn(&mut self, wait: Option<Duration>, events: &mut Vec<Event>) {
         let has_events = !self.early.is_empty() || self.workers.has_events();
         let count = self.wait(if has_events { Some(Duration::ZERO) } else { wait });

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{Access, FileOp, Handle, Outcome, PathOp, Request, Space};
-use super::executor::{self, submit};
+use super::executor::submit;
 use super::filesystem::{self, DirectIo};
 use super::sync_gate::SyncGate;
 use super::{BLOCK, Buffer, Slice, system};
@@ -60,7 +60,7 @@ impl File {
         match open_handle(path, access, create).await {
             Ok(Handle::Descriptor(opened)) if access == Access::Direct => {
                 match filesystem::direct_io(opened.as_raw_fd()) {
-                    DirectIo::Absent => {}
+                    DirectIo::Absent | DirectIo::Coarse => {}
                     io => return Ok(file(Handle::Descriptor(opened), io == DirectIo::Unknown)),
                 }
             }
@@ -80,8 +80,8 @@ impl File {
     }
 
     /// For a file that has no name left. Its last close frees it, which may wait for the drive.
-    pub fn close_in_background(self) {
-        executor::with(|reactor| reactor.driver.borrow_mut().close(self.handle));
+    pub async fn close(self) {
+        drop(submit(Request::File(self.handle, FileOp::Close)).await);
     }
 
     /// Reads `len` bytes, or fewer at the end of the file.
@@ -205,7 +205,7 @@ impl File {
         Ok(SharedLock { descriptor, path: self.path.clone() })
     }
 
-    /// Fails with `Unsupported` if the file is in memory.
+    /// As [`filesystem::check_lasting`].
     pub async fn check_lasting(&self) -> Result<()> {
         self.count("examine", FileOp::CheckLasting).await.map(drop)
     }

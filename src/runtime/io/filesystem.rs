@@ -45,13 +45,14 @@ fn file_system_type(file: RawFd) -> io::Result<u32> {
     Ok(query(|statfs| unsafe { libc::fstatfs(file, statfs) })?.f_type as u32)
 }
 
-/// Fails with `Unsupported` if the file system is in memory, where a sync stores nothing.
+/// Fails where a record would not last: with `Unsupported` if the file system is in memory, and
+/// with `InvalidInput` if a torn write could harm the blocks beside it.
 pub fn check_lasting(file: RawFd) -> io::Result<()> {
     const RAMFS_MAGIC: u32 = 0x8584_58f6;
-    match [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC].contains(&file_system_type(file)?) {
-        true => Err(ErrorKind::Unsupported.into()),
-        false => Ok(()),
+    if [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC].contains(&file_system_type(file)?) {
+        return Err(ErrorKind::Unsupported.into());
     }
+    if direct_io(file) == DirectIo::Coarse { Err(ErrorKind::InvalidInput.into()) } else { Ok(()) }
 }
 
 /// What a file system does with `O_DIRECT`. Some accept the flag and then ignore it.
@@ -61,10 +62,11 @@ pub enum DirectIo {
     Works,
     /// The file system does not say. It may cache the data, and ignore a write's own sync flag.
     Unknown,
+    /// The drive writes units that are larger than a block.
+    Coarse,
     Absent,
 }
 
-/// For a file that has been opened with `O_DIRECT`.
 pub fn direct_io(file: RawFd) -> DirectIo {
     /// From this version of Linux, ext4 and XFS report their alignment.
     const REPORTS_ALIGNMENT: (u32, u32) = (6, 1);
@@ -77,6 +79,7 @@ pub fn direct_io(file: RawFd) -> DirectIo {
         |kind| [libc::EXT4_SUPER_MAGIC as u32, libc::XFS_SUPER_MAGIC as u32].contains(&kind);
     match facts.ok().filter(|facts| facts.stx_mask & libc::STATX_DIOALIGN != 0) {
         Some(it) if fits(it.stx_dio_offset_align) && fits(it.stx_dio_mem_align) => DirectIo::Works,
+        Some(it) if it.stx_dio_offset_align > BLOCK as u32 => DirectIo::Coarse,
         Some(_) => DirectIo::Absent,
         None if kernel_version() < REPORTS_ALIGNMENT
             && file_system_type(file).is_ok_and(is_known) =>
@@ -87,7 +90,7 @@ pub fn direct_io(file: RawFd) -> DirectIo {
     }
 }
 
-/// Fails with `Unsupported` unless a file that has been opened with `O_DIRECT` gets direct I/O.
+/// Fails unless a file that has been opened with `O_DIRECT` gets direct I/O.
 #[cfg(feature = "broker")]
 pub fn check_direct(file: RawFd) -> io::Result<()> {
     check_lasting(file)?;

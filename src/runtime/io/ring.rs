@@ -227,10 +227,6 @@ impl Driver for Ring {
         self.push(entry.user_data(key as u64));
     }
 
-    fn close(&mut self, file: Arc<Handle>) {
-        self.workers().close(file);
-    }
-
     fn flush(&mut self) {
         if !self.ring.submission().is_empty() {
             self.enter(Some(Duration::ZERO));

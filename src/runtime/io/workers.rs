@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 
 use crossbeam_queue::SegQueue;
 
-use super::driver::{Event, Handle, Request};
+use super::driver::{Event, Request};
 use super::notifier::Notifier;
 use super::{calls, system};
 
@@ -30,10 +30,8 @@ pub(super) fn limit() -> usize {
     LIMIT.load(Relaxed)
 }
 
-enum Job {
-    Perform(usize, Request),
-    Close(Arc<Handle>),
-}
+/// A request, and its token.
+type Job = (usize, Request);
 
 #[derive(Default)]
 struct Queue {
@@ -66,13 +64,9 @@ impl Workers {
 
     pub fn submit(&mut self, token: usize, request: Request) {
         match calls::is_instant(&request) {
-            true => self.shared.run(Job::Perform(token, request)),
-            false => self.start(Job::Perform(token, request)),
+            true => self.shared.run((token, request)),
+            false => self.start((token, request)),
         }
-    }
-
-    pub fn close(&mut self, file: Arc<Handle>) {
-        self.start(Job::Close(file));
     }
 
     pub fn has_events(&self) -> bool {
@@ -134,14 +128,9 @@ impl Shared {
         queue.jobs.pop_front()
     }
 
-    fn run(&self, job: Job) {
-        match job {
-            Job::Perform(token, request) => {
-                self.done.push(Event::Completed { token, outcome: calls::perform(request) });
-                self.notifier.interrupt();
-            }
-            Job::Close(file) => drop(file),
-        }
+    fn run(&self, (token, request): Job) {
+        self.done.push(Event::Completed { token, outcome: calls::perform(request) });
+        self.notifier.interrupt();
     }
 }
 

@@ -46,6 +46,12 @@ impl Drive {
         Drive::read(&Tree::host(), &std::path::absolute(dir).unwrap_or_else(|_| dir.into()))
     }
 
+    pub fn option_that_skips_syncs(&self) -> Option<&str> {
+        let skips =
+            |it: &&str| ["nobarrier", "barrier=0", "volatile", "fsync=volatile"].contains(it);
+        self.mount_options.iter().map(String::as_str).find(skips)
+    }
+
     /// The storage of the absolute path `dir`.
     pub fn read(tree: &Tree, dir: &Path) -> Drive {
         let real = dir.ancestors().find_map(|path| tree.resolve(path)).unwrap_or_default();

@@ -236,16 +236,24 @@ async fn announce(dir: &Path, options: &Options) -> Result<()> {
     let probe = File::create(&path, Access::Direct).await?;
     match probe.check_lasting().await {
         _ if options.ephemeral => {}
-        Err(error) if error.kind() == ErrorKind::Unsupported => {
+        Err(error) => {
+            let problem = match error.kind() {
+                ErrorKind::Unsupported => {
+                    "is on a file system in memory, such as tmpfs, where nothing would be durable; \
+                     choose a directory on a drive"
+                }
+                ErrorKind::InvalidInput => {
+                    "is on a drive that writes more than 4KiB at a time, so a power cut could harm \
+                     earlier records; format it with sectors and blocks of at most 4KiB"
+                }
+                _ => return Err(error.into()),
+            };
             file::remove(&path).await?;
-            let problem = "is on a file system in memory, such as tmpfs, where nothing would be \
-                           durable; choose a directory on a drive";
             return Err(Error::unusable(dir, problem));
         }
-        Err(error) => return Err(error.into()),
         Ok(()) if probe.lacks_direct_io() => tracing::info!(
-            "the file system of {} reports no direct I/O, so a sync follows each write; that is as \
-             durable, but ext4 and XFS are faster",
+            "the file system of {} reports no direct I/O, so a sync follows each write; records \
+             are durable if it honours syncs, but ext4 and XFS are faster",
             dir.display()
         ),
         Ok(()) => {}

@@ -68,6 +68,7 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    #[cfg(feature = "broker")]
     pub fn replay(changes: impl IntoIterator<Item = Change>) -> Metadata {
         let mut metadata = Metadata::default();
         metadata.extend(changes);

@@ -30,7 +30,7 @@ impl Volume {
     /// Starts to free a file that has been removed or replaced. One that still has a name, such as
     /// a hard link that an operator has made, is left whole.
     pub async fn free(self: &Arc<Self>, file: File) {
-        let Ok(size @ STEP..) = file.size().await else { return file.close_in_background() };
+        let Ok(size @ STEP..) = file.size().await else { return file.close().await };
         let Ok(false) = file.is_linked().await else { return };
         let Ok(place) = self.removals.clone().try_acquire_owned() else {
             return shrink(file, size, || false).await;
@@ -55,7 +55,7 @@ async fn shrink(file: File, mut size: u64, may_pause: impl Fn() -> bool) {
             io::sleep(io::now() - began).await;
         }
     }
-    file.close_in_background();
+    file.close().await;
 }
 
 #[test]

@@ -42,6 +42,8 @@ pub enum Storage {
     /// The file system reports no direct I/O.
     Cached,
     InMemory,
+    /// The drive writes units that are larger than a block.
+    Coarse,
 }
 
 impl Probes {
@@ -92,8 +94,10 @@ fn try_file(dir: &Path) -> io::Result<Storage> {
     let open =
         |flags| OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE | flags).open(dir);
     let file = open(0)?;
-    if filesystem::check_lasting(file.as_raw_fd()).is_err() {
-        return Ok(Storage::InMemory);
+    match filesystem::check_lasting(file.as_raw_fd()).map_err(|error| error.kind()) {
+        Err(io::ErrorKind::Unsupported) => return Ok(Storage::InMemory),
+        Err(io::ErrorKind::InvalidInput) => return Ok(Storage::Coarse),
+        checked => checked?,
     }
     let direct = open(libc::O_DIRECT).map(|file| filesystem::direct_io(file.as_raw_fd()));
     Ok(if direct.is_ok_and(|it| it == DirectIo::Works) { Storage::Direct } else { Storage::Cached })

@@ -4,7 +4,6 @@ use super::Finding;
 use super::Status::{Failure, Note, Warning};
 use super::probes::{Directory, Storage};
 use crate::base::types::units::{format_cpu_list, format_size};
-use crate::runtime::io::BLOCK;
 use crate::runtime::machine::{Device, Drive, Machine};
 
 pub fn check_directory(directory: &Directory, drive: &Drive) -> Vec<Finding> {
@@ -29,10 +28,8 @@ fn direct_io(directory: &Directory, drive: &Drive) -> Finding {
             let sector = sector.map(|bytes| format!(" on sectors of {}", format_size(bytes)));
             about(&format!("works, in blocks of 4KiB{}", sector.unwrap_or_default()))
         }
-        Ok(Storage::Cached) if sector > Some(BLOCK as u64) => {
-            about("the sectors are larger than 4KiB, so writes go through the page cache")
-                .but(Warning, "for more speed, format the drive with sectors of 4KiB or 512B")
-        }
+        Ok(Storage::Coarse) => about("the sectors are larger than 4KiB")
+            .but(Failure, "format the drive with sectors of 4KiB or 512B"),
         Ok(Storage::Cached) => about("not reported, so a sync follows each write")
             .but(Warning, "for more speed, choose a --data-dir on ext4 or XFS"),
         Ok(Storage::InMemory) => about("in memory, where nothing is durable")
@@ -49,8 +46,7 @@ fn direct_io(directory: &Directory, drive: &Drive) -> Finding {
 fn file_system(drive: &Drive) -> Finding {
     let finding =
         Finding::ok("file system", format!("{}: {}", drive.dir.display(), drive.describe()));
-    let skips_syncs = |it: &&String| ["nobarrier", "barrier=0", "volatile"].contains(&it.as_str());
-    if let Some(option) = drive.mount_options.iter().find(skips_syncs) {
+    if let Some(option) = drive.option_that_skips_syncs() {
         let fix = format!("mount it without {option}, or a power cut can lose acknowledged data");
         return finding.but(Warning, fix);
     }

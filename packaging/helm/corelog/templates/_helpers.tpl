@@ -23,6 +23,33 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- join "," $peers -}}
 {{- end }}
 
+{{- define "corelog.pod" -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {{ toJson .Values.seccompProfile }}
+{{- end }}
+
+{{- define "corelog.container" -}}
+{{- $repository := required "set image.repository to where you have pushed the image" .Values.image.repository -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion | toJson | trimAll "\"" -}}
+image: {{ printf "%s:%s" $repository $tag | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}
+
 {{/*
 One --set for each setting. `helm --set settings.num.partitions=8` nests the parts of a name.
 Kubernetes would expand $(NAME) in an argument.

@@ -13,5 +13,8 @@ spec:
         - podSelector:
             matchLabels: {{- include "corelog.labels" . | nindent 14 }}
     - ports:
+        # Some network plug-ins ignore endPort.
+        - {port: 9092}
+        - {port: 9644}
         - {port: 1, endPort: 9092}
         - {port: 9094, endPort: 65535}

@@ -21,11 +21,7 @@ spec:
     spec:
       # A stop hands over leadership and writes everything out. A kill after this loses nothing.
       terminationGracePeriodSeconds: 120
-      automountServiceAccountToken: false
-      enableServiceLinks: false
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
+      {{- include "corelog.pod" . | nindent 6 }}
       {{- if not .Values.shareNodes }}
       affinity:
         podAntiAffinity:
@@ -34,19 +30,9 @@ spec:
               labelSelector:
                 matchLabels: {{- include "corelog.labels" . | nindent 18 }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {{ toJson .Values.seccompProfile }}
       containers:
         - name: corelog
-          {{- $repository := required "set image.repository to where you have pushed the image" .Values.image.repository }}
-          {{- $tag := .Values.image.tag | default .Chart.AppVersion | toJson | trimAll "\"" }}
-          image: {{ printf "%s:%s" $repository $tag | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "corelog.container" . | nindent 10 }}
           args:
             - serve
             {{- include "corelog.settings" (dict "settings" .Values.settings "prefix" "") | nindent 12 }}
@@ -76,11 +62,6 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 4
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
           volumeMounts:
             - {name: data, mountPath: /var/lib/kafka/data}
             {{- range .Values.volumeMounts }}

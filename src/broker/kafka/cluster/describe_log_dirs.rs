@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::future::ready;
 use std::rc::Rc;
 
+use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::describe_log_dirs_response::{
@@ -15,7 +16,7 @@ use crate::base::access::{Operation, Resource};
 use crate::base::types::PartitionId;
 use crate::broker::kafka::{owners, target};
 use crate::broker::state::{Caller, Core};
-use crate::runtime::io::{Space, filesystem};
+use crate::runtime::io::{Space, file};
 use crate::runtime::shard::{Route, Routes};
 use crate::storage::log::Partition;
 use crate::storage::volume::Volume;
@@ -28,7 +29,7 @@ pub async fn describe_log_dirs(
     if let Err(error) = who.check(Operation::Describe, Resource::Cluster) {
         return DescribeLogDirsResponse::default().with_error_code(error.code());
     }
-    let mut dirs: Vec<_> = core.node().volumes().iter().map(|volume| describe(volume)).collect();
+    let mut dirs = join_all(core.node().volumes().iter().map(|volume| describe(volume))).await;
     let routes = core.node().routes.load_full();
     let mut wanted = select(&routes, request.topics.as_deref());
     let (image, me) = (core.broker.catalog.image(), core.broker.catalog.id);
@@ -71,10 +72,10 @@ fn select<'a>(
     named.into_iter().filter_map(|(name, index)| Some((&**routes.by_name(name)?, index))).collect()
 }
 
-fn describe(volume: &Volume) -> DescribeLogDirsResult {
+async fn describe(volume: &Volume) -> DescribeLogDirsResult {
     let dir = &volume.path;
     let result = DescribeLogDirsResult::default().with_log_dir(dir.display().to_string().into());
-    match filesystem::space(dir) {
+    match file::space(dir).await {
         Ok(Space { free, total }) if volume.check_healthy().is_ok() => {
             result.with_total_bytes(total as i64).with_usable_bytes(free as i64)
         }

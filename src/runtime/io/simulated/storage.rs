@@ -85,7 +85,7 @@ impl Storage {
             }
             FileOp::Lock if inode.locked => return Err(ErrorKind::WouldBlock.into()),
             FileOp::Lock => inode.locked = true,
-            FileOp::CheckLasting => {}
+            FileOp::CheckLasting | FileOp::Close => {}
         }
         Ok(Outcome::Count(0))
     }

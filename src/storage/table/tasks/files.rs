@@ -88,7 +88,10 @@ impl IndexFiles<'_> {
                 file::replace(&directory.join(NAME), &FORMAT.seal_json(manifest)).await?;
             }
             for run in Vec::from_iter(obsolete.extract_if(.., |run| Rc::strong_count(run) == 1)) {
-                file::remove(&run.path).await?;
+                // Its cached descriptor must not be the last.
+                let path = run.path.clone();
+                drop(run);
+                self.log.partition.context.journal.volume.remove(&path).await?;
             }
             Ok(())
         };
