@@ -34,7 +34,7 @@ WITHOUT_SYNCS = {
         ("if needs_sync { self.sync().await }", "if needs_sync { Ok(()) }"),
     ]
 }
-NO_SYNC_IMAGES = 12
+NO_SYNC_IMAGES = 24
 
 # It gets an empty folder, and returns what it has shown.
 Job = Callable[[Path], str | None]

@@ -23,13 +23,14 @@ pub fn resolve(assignment: &mut Assignment) -> Result<(), SettingsError> {
     Ok(())
 }
 
-/// The number at the end of the name's first label.
+/// The number at the end of the name's first label. A container's random name has none.
 fn number_in(name: &str) -> Option<i32> {
-    name.split('.').next()?.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    let word = name.split('.').next()?.rsplit(['-', '_']).next()?;
+    word.trim_start_matches(|c: char| c.is_ascii_alphabetic()).parse().ok()
 }
 
 #[test]
 fn the_id_ends_the_first_label() {
-    let names = ["corelog-0", "k8s-log-12.log.svc", "kafka03", "broker.zone1", "a-99999999999", ""];
-    assert_eq!(names.map(number_in), [Some(0), Some(12), Some(3), None, None, None]);
+    assert_eq!(["corelog-0", "k8s-12.log.svc", "kafka03"].map(number_in), [0, 12, 3].map(Some));
+    assert_eq!(["broker.zone1", "3f2a9c81b7d4", "a-99999999999", ""].map(number_in), [None; 4]);
 }

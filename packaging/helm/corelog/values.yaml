@@ -11,7 +11,8 @@ replicas: 3
 
 storage:
   size: 100Gi
-  # The cluster's default class, if it is empty. Choose one with ext4 or XFS on a local drive.
+  # The cluster's default class if it is empty, and none if it is "-".
+  # Choose one with ext4 or XFS on a local drive.
   className: ""
 
 # The broker derives its cores and its memory budget from the limits.

@@ -210,8 +210,9 @@ fn announce(engine: &Engine) {
 fn announce_ephemeral(addresses: &[HostPort]) {
     tracing::warn!("--ephemeral keeps nothing: every record is deleted when the broker ends");
     let lines: String = addresses.iter().map(|address| format!("{address}\n")).collect();
-    // The script may have stopped reading.
-    let _ = std::io::stdout().write_all(lines.as_bytes());
+    if let Err(error) = std::io::stdout().write_all(lines.as_bytes()) {
+        tracing::warn!("the address could not be written to stdout: {error}");
+    }
 }
 
 fn advise_lone_broker(broker: &Broker) {

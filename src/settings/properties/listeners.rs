@@ -1,10 +1,16 @@
 //! Which of Kafka's listeners corelog opens: those for clients.
 
+use crate::runtime::io::system::host_name;
 use crate::settings::Protocol;
 use crate::settings::text::items;
 
 pub const CONTROLLERS: &str = "controller.listener.names";
 pub const PROTOCOLS: &str = "listener.security.protocol.map";
+
+/// Kafka advertises the host's name for an address that has no host.
+pub fn with_host_name(addresses: &str) -> String {
+    addresses.replace("://:", &format!("://{}:", host_name()))
+}
 
 /// A list of addresses without the controller's, for which a single node has no use.
 /// `controllers` and `protocols` are the file's values of the two keys above.

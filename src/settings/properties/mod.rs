@@ -15,7 +15,7 @@ use std::path::Path;
 
 use java_properties::{LineContent, PropertiesIter};
 
-use self::listeners::{CONTROLLERS, PROTOCOLS, for_clients};
+use self::listeners::{CONTROLLERS, PROTOCOLS, for_clients, with_host_name};
 use super::assignment::Assignment;
 use super::error::{Origin, SettingsError};
 use super::kind::Text;
@@ -81,6 +81,8 @@ fn translate(
             // Kafka's way to have an id generated.
             Some(_) if key == "broker.id" && value == "-1" => Ok(None),
             Some(setting) if setting.key.ends_with("listeners") => {
+                let is_advertised = setting.key == "advertised.listeners";
+                let value = if is_advertised { &with_host_name(value) } else { value };
                 for_clients(value, controllers, protocols).map(|value| Some((setting, value)))
             }
             Some(setting) if ["default.replication.factor", MIN_IN_SYNC].contains(&setting.key) => {

@@ -120,6 +120,16 @@ mod tests {
     }
 
     #[test]
+    fn an_advertised_address_without_a_host_gets_the_hosts_name() {
+        let compose = format!("{IN_IMAGE}KAFKA_CFG_ADVERTISED_LISTENERS=PLAINTEXT://:9092");
+
+        let (settings, _) = load(&compose).unwrap();
+
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+        assert_eq!(addresses(&settings), [format!("PLAINTEXT 0.0.0.0:9092 {}:9092", host.trim())]);
+    }
+
+    #[test]
     fn variables_of_the_jvm_and_of_service_links_are_ignored() {
         let foreign = "KAFKA_HEAP_OPTS=-Xmx1G KAFKA_OPTS=-Da=b KAFKA_JMX_PORT=9101
             KAFKA_LOG4J_ROOT_LOGLEVEL=WARN KAFKA_PORT=tcp://10.0.0.1:9092 KAFKA_SERVICE_PORT=9092

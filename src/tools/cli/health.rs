@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 
 use super::output::print;
 use crate::base::types::printable;
@@ -21,15 +21,15 @@ Examples:
   corelog health
   corelog health --metrics-listen broker.example.com:9644")]
 pub struct Health {
-    /// The address that the broker was given for its metrics
+    /// The address that the broker was given for its metrics [default: 127.0.0.1:9644]
     #[arg(long, value_name = "HOST:PORT", env = "CORELOG_METRICS_LISTEN")]
-    #[arg(default_value = "127.0.0.1:9644")]
-    metrics_listen: HostPort,
+    metrics_listen: Option<String>,
 }
 
 impl Health {
     pub fn run(self) -> Result<()> {
-        let address = self.metrics_listen;
+        let given = self.metrics_listen.as_deref().filter(|it| !it.is_empty());
+        let address: HostPort = given.unwrap_or("127.0.0.1:9644").parse().map_err(Error::msg)?;
         let response = ask(&address).map_err(|error| {
             anyhow!("no answer from {address}: {error}; start the broker with --metrics-listen")
         })?;

@@ -1,6 +1,7 @@
 {{/* Short enough for the pods' names and for the label of their revision. */}}
 {{- define "corelog.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-corelog" .Release.Name) (contains "corelog" .Release.Name) -}}
+{{- if not (regexMatch "^[a-z]" $name) }}{{ $name = printf "corelog-%s" .Release.Name }}{{ end -}}
 {{- $name | replace "." "-" | trunc 52 | trimSuffix "-" -}}
 {{- end }}
 
@@ -59,7 +60,9 @@ Kubernetes would expand $(NAME) in an argument.
 {{- $name := printf "%s%s" $.prefix $key }}
 {{- if kindIs "map" $value }}
 {{- include "corelog.settings" (dict "settings" $value "prefix" (printf "%s." $name)) }}
-{{- else }}
+{{- else if not (kindIs "invalid" $value) }}
+{{- $own := "^(corelog.)?(metrics.listen|cluster.listen|(cluster.)?peers|node.id|log.dirs|data.dir)$" }}
+{{- if regexMatch $own (lower $name) }}{{ fail (printf "the chart sets %s itself; remove it from settings" $name) }}{{ end }}
 {{- $text := toJson $value }}
 {{- if kindIs "string" $value }}{{ $text = $value }}{{ end }}
 {{- if kindIs "slice" $value }}{{ $text = join "," $value }}{{ end }}

@@ -74,7 +74,7 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         {{- with .Values.storage.className }}
-        storageClassName: {{ quote . }}
+        storageClassName: {{ ternary "" . (eq . "-") | quote }}
         {{- end }}
         resources:
           requests:
