@@ -71,7 +71,7 @@ class Deployment:
                 ip -n {id} address add 10.0.0.{number}/24 dev eth0 &&
                 ip -n {id} link set eth0 up && ip -n {id} link set lo up""")
 
-    def exercise(self, guest: Guest, image: Image, ledger: str) -> None:
+    def exercise(self, guest: Guest, image: Image) -> None:
         def start(id: str) -> None:
             guest.run(f"runc run --detach --bundle /files/{id} {id} >>/tmp/{id}.log 2>&1")
 
@@ -84,7 +84,7 @@ class Deployment:
             guest.run(f"tail -1 /tmp/{id}.log | grep stopped")
 
         self.connect(guest)
-        client = f"/files/client {self.bootstrap} {ledger}"
+        client = full_system.new_client(guest, self.bootstrap)
         for step in start, await_health:
             for id in self.ids:
                 step(id)
@@ -130,13 +130,13 @@ def run(kernel: Kernel, binary: Path, client: Path, folder: Path) -> None:
     shutil.copy(client, files / "client")
     for deployment in planned:
         deployment.write_bundles(image, files)
-    with full_system.boot(kernel, files, len(planned), folder) as guest:
+    with full_system.boot(kernel, files, folder) as guest:
         for source, target, owner in image.copies:
             guest.run(f"""mkdir -p {ROOT}{target} && chown -R {owner} /files{source} &&
                 cp -a /files{source}/. {ROOT}{target}""")
-        for number, deployment in enumerate(planned, 2):
+        for deployment in planned:
             try:
-                deployment.exercise(guest, image, guest.device(number))
+                deployment.exercise(guest, image)
             except Failed as failure:
                 logs = guest.attempt(f"tail -n 20 /tmp/{deployment.name}-*.log")[1]
                 raise Failed(f"{deployment.name}: {failure}\n{logs}") from None

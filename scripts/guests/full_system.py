@@ -23,8 +23,8 @@ for module in /modules/*; do insmod $module; done
 """
 
 
-def boot(kernel: debian.Kernel, files: Path, ledgers: int, folder: Path) -> closing[Guest]:
-    """The guest has `files` as /files, and an empty ledger on each drive after the first."""
+def boot(kernel: debian.Kernel, files: Path, folder: Path) -> closing[Guest]:
+    """The guest has `files` as /files."""
     root, image = folder / "root", folder / "root.img"
     shutil.copytree(debian.system(), root, symlinks=True)
     shutil.copytree(files, root / "files", symlinks=True)
@@ -39,11 +39,13 @@ def boot(kernel: debian.Kernel, files: Path, ledgers: int, folder: Path) -> clos
     image.touch()
     subprocess.run([*as_root, "mkfs.ext4", "-q", "-d", root, image, "6G"], check=True)
     shutil.rmtree(root)
-    drives = [image, *(folder / f"ledger-{it}.img" for it in range(ledgers))]
-    for ledger in drives[1:]:
-        ledger.write_bytes(bytes(LEDGER_BYTES))
-    # The kernel names namespaces in any order.
     system = "root=/dev/nvme0n1 rootwait rw init=/lib/systemd/systemd"
     options = f"{KERNEL_FLAGS} {system} systemd.unit=multi-user.target systemd.mask=getty.target"
     flags = ["-kernel", kernel.image, "-append", options]
-    return closing(Guest(flags, [Drive(file_node(it)) for it in drives], folder))
+    return closing(Guest(flags, [Drive(file_node(image))], folder))
+
+
+def new_client(guest: Guest, bootstrap: str) -> str:
+    """The start of the client's command line, with an empty ledger."""
+    guest.run(f"head -c {LEDGER_BYTES} /dev/zero >/ledger")
+    return f"/files/client {bootstrap} /ledger"

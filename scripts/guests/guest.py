@@ -24,6 +24,10 @@ class Failed(Exception):
     """A check inside a guest has failed."""
 
 
+class Hung(Failed):
+    """The guest no longer takes commands."""
+
+
 class Drive(NamedTuple):
     """An NVMe namespace. `node` is its QEMU block node, which the guest's flushes reach."""
 
@@ -46,7 +50,9 @@ class Guest:
         self.monitor, theirs = socket.socketpair()
         command = ["setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", *map(str, boot)]
         # QEMU's carry-less multiplication is slower than the checksum's tables.
-        command += ["-accel", "tcg", "-cpu", "max,-pclmulqdq", "-smp", str(cpus), "-m", "1500"]
+        command += ["-accel", "tcg", "-cpu", "max,-pclmulqdq", "-m", "1500"]
+        # If there can be only one CPU, QEMU omits memory barriers, and its drive misses requests.
+        command += ["-smp", f"{cpus},maxcpus=2"]
         command += ["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"]
         command += ["-serial", f"file:{self.console}", "-serial", "chardev:shell"]
         command += ["-chardev", "stdio,id=shell,signal=off", "-mon", "qmp,mode=control"]
@@ -61,6 +67,7 @@ class Guest:
             self.qemu = subprocess.Popen(
                 command, stdin=pipe, stdout=pipe, stderr=log, bufsize=0, pass_fds=[theirs.fileno()]
             )
+        self.is_hung = False
         self.replies = self.monitor.makefile()
         try:
             self.read_reply("the boot")
@@ -79,6 +86,8 @@ class Guest:
     def attempt(self, script: str) -> tuple[int, str]:
         """Runs shell commands, and returns the last one's status and all output."""
         assert self.qemu.stdin
+        if self.is_hung:
+            return 1, "the guest hangs"
         self.qemu.stdin.write(f'{{ {script}\n}} </dev/null; printf "\\n@@ $?\\n"\n'.encode())
         return self.read_reply(script)
 
@@ -119,6 +128,7 @@ class Guest:
             if not (is_readable and (more := os.read(self.qemu.stdout.fileno(), 1 << 16))):
                 logs = [it for it in (self.console, self.messages) if it.exists()]
                 console = "".join(it.read_text(errors="replace")[-2000:] for it in logs)
-                raise Failed(f"the guest has not finished {to}:\n{output.decode()}\n{console}")
+                self.is_hung = True
+                raise Hung(f"the guest has not finished {to}:\n{output.decode()}\n{console}")
             output += more
         return int(end[1]), output[: end.start()].decode(errors="replace").strip()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from . import write_log
 from .file_systems import SIZE, WITHOUT_DIRECT_IO, FileSystem
-from .guest import Drive, Failed, Guest, file_node
+from .guest import Drive, Failed, Guest, Hung, file_node
 from .small_system import Broker, boot
 from .write_log import Entry, Write
 
@@ -156,6 +156,8 @@ def run(
                 try:
                     records += check_image(guest, number, file_system)
                     image.unlink()
+                except Hung:
+                    raise
                 except Failed as failure:
                     failures.append(f"{image.name}: {failure}")
     return Outcome(count, records, failures)

@@ -4,7 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness.workspace import SCRIPTS
+from harness import variants
+from harness.workspace import REPOSITORY
 
 from . import full_system
 from .debian import Kernel
@@ -20,12 +21,14 @@ def expect(guest: Guest, script: str, output: str) -> None:
 
 
 def run(kernel: Kernel, old: Path, new: Path, client: Path, folder: Path) -> None:
-    """Both packages have this checkout's scripts and unit."""
+    """`old` is the binary of release 0.1.0, which that release's own script packs."""
+    (release := folder / "release").mkdir()
+    variants.unpack_release(release)
     (files := folder / "files").mkdir()
     shutil.copy(client, files / "client")
-    for name, binary in ("old", old), ("new", new):
+    for name, source, binary in ("old", release, old), ("new", REPOSITORY, new):
         command: list[str | Path] = [
-            SCRIPTS / "package",
+            source / "scripts/package",
             "--binary",
             binary,
             "--output",
@@ -33,9 +36,9 @@ def run(kernel: Kernel, old: Path, new: Path, client: Path, folder: Path) -> Non
         ]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         next((folder / name).glob("*.deb")).rename(files / f"{name}.deb")
-    with full_system.boot(kernel, files, 1, folder) as guest:
+    with full_system.boot(kernel, files, folder) as guest:
         try:
-            exercise(guest, f"/files/client 127.0.0.1:9092 {guest.device(2)}")
+            exercise(guest, full_system.new_client(guest, "127.0.0.1:9092"))
         except Failed as failure:
             raise Failed(f"{failure}\n{guest.attempt('journalctl -n 30')[1]}") from None
 
@@ -53,7 +56,7 @@ def exercise(guest: Guest, client: str) -> None:
     expect(guest, f"stat -c %U /proc/$({PID})", "corelog")
 
     before = guest.run(PID)
-    guest.run("dpkg --install /files/new.deb")
+    guest.run("dpkg --install --force-confold /files/new.deb")
     expect(guest, PID, before)
     expect(guest, "tail -1 /etc/corelog/corelog.toml", "num.partitions = 7")
     guest.run("systemctl restart corelog")

@@ -12,7 +12,7 @@ from harness.workspace import go_build
 from .debian import Kernel
 from .guest import SHELL, Drive, Failed, Guest
 
-KERNEL_FLAGS = "console=ttyS0 quiet panic=-1 mitigations=off"
+KERNEL_FLAGS = "console=ttyS0 loglevel=5 panic=-1 mitigations=off"
 INIT = f"""#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mkdir -p /dev /mnt /proc /sys /tmp

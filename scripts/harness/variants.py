@@ -13,18 +13,17 @@ from .workspace import CACHE, REPOSITORY, cargo_build, say
 RELEASE = "ef53b44"
 
 
+def unpack_release(source: Path) -> None:
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=REPOSITORY, stdout=subprocess.PIPE)
+    if archive.returncode:
+        raise SystemExit(f"git cannot give {RELEASE}; fetch the whole history")
+    subprocess.run(["tar", "--extract", "--directory", source], input=archive.stdout, check=True)
+
+
 def released() -> Path:
     """It is built from the repository's history, once."""
-
-    def unpack(source: Path) -> None:
-        git = ["git", "archive", RELEASE]
-        archive = subprocess.run(git, cwd=REPOSITORY, stdout=subprocess.PIPE)
-        if archive.returncode:
-            raise SystemExit(f"git cannot give {RELEASE}; fetch the whole history")
-        subprocess.run(["tar", "-x", "--directory", source], input=archive.stdout, check=True)
-
     binary = CACHE / f"corelog-{RELEASE}"
-    return binary if binary.exists() else build(binary.name, unpack)
+    return binary if binary.exists() else build(binary.name, unpack_release)
 
 
 def edited(name: str, edits: Mapping[str, Sequence[tuple[str, str]]]) -> Path:

@@ -23,7 +23,7 @@ type Acknowledged struct {
 	Transactions      int64
 }
 
-// A ledger keeps Acknowledged in the last block of a drive. Each change is one direct write, so a
+// A ledger keeps Acknowledged in the last block of a drive or a file. Each change is one direct write, so a
 // record of the drive's writes shows what had been acknowledged at any moment.
 type ledger struct {
 	sync.Mutex
