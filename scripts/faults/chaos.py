@@ -5,6 +5,7 @@ A run that fails keeps its logs, its data and the history.
 """
 
 import argparse
+import faulthandler
 import os
 import secrets
 import sys
@@ -43,6 +44,8 @@ RECOVERY_SHARE = 0.5
 AUDITED = schedule.NEED_HEALTHY_CLUSTER | {"reassign", "recreate", "fill"}
 # For each ten faults, compaction and retention must have removed this much.
 LEAST_REMOVED = {"removed tombstones": 10, "removed markers": 1, "expired records": 10}
+# After this long in one episode, the script prints its threads' stacks and ends.
+HUNG_SECONDS = 600
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -87,7 +90,10 @@ class Chaos:
         for node in self.cluster.nodes:
             self.operator.images.take(node)
         for episode in schedule.plan(self.random, self.options.faults, self.options.kinds):
+            # confluent-kafka can deadlock in `close` while it holds the interpreter's lock.
+            faulthandler.dump_traceback_later(HUNG_SECONDS, exit=True)
             self.play(episode)
+        faulthandler.cancel_dump_traceback_later()
         self.recover()
 
     def grow(self) -> None:

@@ -181,8 +181,10 @@ impl StateMachine for Ids {
             self.timers.remove(&(due, id.clone()));
             match self.get(&id).filter(|state| state.phase == Phase::Ongoing) {
                 Some(state) => {
-                    tracing::info!("the transaction of {} has timed out", quoted(&id));
-                    self.store(&id, state.clone().ending(Outcome::Abort, true), context)
+                    self.store(&id, state.clone().ending(Outcome::Abort, true), context);
+                    // The step is repeated for as long as its write fails.
+                    let id = quoted(&id).to_string();
+                    context.then(move || tracing::info!("the transaction of {id} has timed out"));
                 }
                 None => {
                     self.replay(Record(id.clone(), None));
