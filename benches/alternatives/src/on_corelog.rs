@@ -65,7 +65,9 @@ pub fn written_file(dir: &Path) -> PathBuf {
         }
         file.sync().await.unwrap();
     };
-    thread::spawn(|| Runtime::new(ARENA_BYTES, Some(IoBackend::IoUring)).unwrap().0.run(fill())).join().unwrap();
+    thread::spawn(|| Runtime::new(ARENA_BYTES, Some(IoBackend::IoUring)).unwrap().0.run(fill()))
+        .join()
+        .unwrap();
     path
 }
 
