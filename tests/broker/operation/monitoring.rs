@@ -138,7 +138,7 @@ fn the_health_command_succeeds_only_while_the_broker_is_ready() {
         let output = output.output().unwrap();
         (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
     };
-    let broker = Serve::monitored(1).start();
+    let broker = Serve::monitored(2).start();
     let mut cluster = Cluster::plan(3, &[]);
     cluster.launch(cluster.serve(1));
 
