@@ -1,7 +1,7 @@
 //! `corelog health`: asks a broker's metrics port whether it is ready.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, ensure};
@@ -43,11 +43,13 @@ impl Health {
     }
 }
 
-/// On Linux, a wildcard address reaches this machine.
+/// The broker may have bound any of a name's addresses. On Linux, a wildcard reaches this machine.
 fn ask(address: &HostPort) -> io::Result<String> {
-    let resolved = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
-    let resolved = resolved.ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let mut stream = TcpStream::connect_timeout(&resolved, TIMEOUT)?;
+    let mut connected = Err(io::ErrorKind::AddrNotAvailable.into());
+    for resolved in address.to_socket_addrs()? {
+        connected = connected.or_else(|_| TcpStream::connect_timeout(&resolved, TIMEOUT));
+    }
+    let mut stream = connected?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(b"GET /ready HTTP/1.0\r\n\r\n")?;
     io::read_to_string(stream.take(MAX_RESPONSE_BYTES))
