@@ -12,7 +12,7 @@ use super::system;
 use crate::base::types::Error;
 
 /// What users are told of the fallback. The performance page has the measurement.
-pub const EPOLL_COST: &str = "uses up to 30% more CPU";
+pub const EPOLL_COST: &str = "takes more CPU (about 10% in tests)";
 
 /// How an engine does its I/O. Both ways are equally durable, and write the same files.
 ///
