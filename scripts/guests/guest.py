@@ -35,10 +35,10 @@ class Drive(NamedTuple):
     sector: int = 512
 
 
-def file_node(path: Path, **more: object) -> dict[str, Any]:
+def file_node(path: Path) -> dict[str, Any]:
     """The host need not sync a guest's drive."""
     cache = {"no-flush": True}
-    return {"driver": "file", "filename": str(path), "cache": cache, "locking": "off", **more}
+    return {"driver": "file", "filename": str(path), "cache": cache, "locking": "off"}
 
 
 class Guest:

@@ -97,10 +97,10 @@ class Plan:
     def cut_power(
         self, kernel: debian.Kernel, file_system: FileSystem, count: int, folder: Path
     ) -> str:
-        images, records, failures = self.cut(self.binary, kernel, file_system, count, folder)
+        records, failures = self.cut(self.binary, kernel, file_system, count, folder)
         if failures:
-            raise Failed(f"{len(failures)} of {images} images\n" + "\n".join(failures[:5]))
-        return f"{images} images, which hold all of their {records} acknowledged records"
+            raise Failed(f"{len(failures)} of {count} images\n" + "\n".join(failures[:5]))
+        return f"{count} images, which hold all of their {records} acknowledged records"
 
     def catch(
         self, unsafe: Path, kernel: debian.Kernel, file_system: FileSystem, folder: Path

@@ -34,7 +34,6 @@ READ_TRACE = rf"grep -oE ' F?W[A-Z]* [0-9]+ \(\) [0-9]+' {TRACE}/trace"
 
 
 class Outcome(NamedTuple):
-    images: int
     # Summed over the images.
     records: int
     failures: list[str]
@@ -160,4 +159,4 @@ def run(
                     raise
                 except Failed as failure:
                     failures.append(f"{image.name}: {failure}")
-    return Outcome(count, records, failures)
+    return Outcome(records, failures)

@@ -60,8 +60,8 @@ class Broker:
         """The client notes acknowledgements at the end of the drive `ledger`."""
         self.guest, self.client = guest, f"client 127.0.0.1:9092 {ledger}"
 
-    def start(self, backend: str, *settings: str) -> None:
-        flags = " ".join(f"--set {it}" for it in [*SETTINGS, f"corelog.io={backend}", *settings])
+    def start(self, backend: str) -> None:
+        flags = " ".join(f"--set {it}" for it in [*SETTINGS, f"corelog.io={backend}"])
         self.guest.run(f": >/tmp/log; corelog serve --data-dir {DATA} {flags} 2>>/tmp/log & pid=$!")
         self.guest.run("until grep -qE 'ready:|^error' /tmp/log; do sleep 0.1; done")
         if "ready:" not in (log := self.log()):
