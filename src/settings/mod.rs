@@ -17,6 +17,7 @@ mod ephemeral;
 mod error;
 mod file;
 mod flags;
+mod group;
 mod kind;
 mod listener;
 mod names;
@@ -41,6 +42,7 @@ use environment::Environment;
 use error::Origin;
 pub use error::SettingsError;
 pub use flags::Flags;
+pub use group::{GROUP_SETTINGS, GroupSetting};
 pub use listener::Listener;
 pub use properties::read as read_properties;
 pub use security::{

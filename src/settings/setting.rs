@@ -1,6 +1,5 @@
 //! The definition of one setting, and how a value for it is checked and stored.
 
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,7 +7,7 @@ use std::time::Duration;
 use super::builder::Builder;
 use super::kind::{Kind, Text};
 use super::{check_file_name, cluster, listener};
-use crate::base::types::{TopicSetting, units};
+use crate::base::types::{TopicSetting, parse_address_count, units};
 
 pub struct Setting {
     /// Kafka's name where Kafka has one, and otherwise a name that starts with `corelog.`.
@@ -116,7 +115,8 @@ impl Setting {
             Kind::CountsByAddress => {
                 let items = text.items();
                 let items = items.iter().filter(|item| !item.is_empty());
-                let counts = items.map(|item| parse_count(item).ok_or_else(|| not_allowed(item)));
+                let counts =
+                    items.map(|item| parse_address_count(item).ok_or_else(|| not_allowed(item)));
                 settings.max_connections_overrides = counts.collect::<Result<_, _>>()?;
             }
             Kind::Peers => settings.cluster.peers = cluster::parse_peers(&text.items())?,
@@ -155,12 +155,6 @@ impl Setting {
             _ => text,
         }
     }
-}
-
-fn parse_count(item: &str) -> Option<(IpAddr, usize)> {
-    let (address, count) = item.rsplit_once(':')?;
-    let address: IpAddr = address.trim().trim_matches(['[', ']']).parse().ok()?;
-    Some((address.to_canonical(), count.trim().parse().ok()?))
 }
 
 fn distinct_directories(dirs: Vec<PathBuf>) -> Result<Vec<PathBuf>, String> {

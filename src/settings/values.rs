@@ -87,6 +87,11 @@ pub struct GroupSettings {
     pub consumer_session_timeout: Duration,
     pub consumer_heartbeat_interval: Duration,
     pub consumer_max_size: usize,
+    pub streams_session_timeout: Duration,
+    pub streams_heartbeat_interval: Duration,
+    pub streams_initial_rebalance_delay: Duration,
+    pub streams_standbys: usize,
+    pub streams_max_size: usize,
     /// The memory of all groups and offsets, or `None` to derive it from the broker's.
     pub max_bytes: Option<u64>,
     pub max_metadata_bytes: usize,

@@ -1,4 +1,5 @@
-//! Who may do what: users, ACLs and quotas, as plain data that the metadata keeps.
+//! Who may do what: users, ACLs, quotas and the settings of groups, as plain data that the metadata
+//! keeps.
 //!
 //! The embedded build stores them unchanged, and only the broker enforces them.
 
@@ -18,9 +19,9 @@ pub use quota::{Entity, Limit, Name, Rate};
 #[cfg(feature = "broker")]
 pub use {acl::Rule, authorize::*};
 
-use crate::base::types::{Refusal, Refused};
+use crate::base::types::{Refusal, Refused, TopicSettings};
 
-/// Credentials, ACLs and quotas together.
+/// Credentials, ACLs, quotas and groups with settings together.
 const MAX_ENTRIES: usize = 100_000;
 /// The longest name of a user, a principal, a host, a resource or a client id.
 #[cfg(feature = "broker")]
@@ -32,6 +33,8 @@ pub struct Access {
     pub credentials: BTreeMap<(String, Scram), Credential>,
     pub acls: Acls,
     pub quotas: BTreeMap<(Entity, Rate), Limit>,
+    /// The groups that have settings of their own. These outlive the group.
+    pub groups: BTreeMap<String, TopicSettings>,
 }
 
 /// The numbers are Kafka's.
@@ -80,6 +83,8 @@ pub enum Edit {
     Acl(Acl),
     NoAcl(Acl),
     Quota(Entity, Rate, Option<Limit>),
+    /// All of a group's settings.
+    Group(String, TopicSettings),
 }
 
 impl Access {
@@ -90,6 +95,9 @@ impl Access {
                 Edit::Acl(acl) => self.acls.insert(acl),
                 Edit::NoAcl(acl) => self.acls.remove(&acl),
                 Edit::Quota(entity, rate, new) => put(&mut self.quotas, (entity, rate), new),
+                Edit::Group(id, new) => {
+                    put(&mut self.groups, id, Some(new).filter(|it| !it.is_empty()))
+                }
             }
         }
     }
@@ -100,7 +108,8 @@ impl Access {
         after.apply(edits.iter().cloned());
         match after.len() > MAX_ENTRIES.max(self.len()) {
             true => Err(Refusal::Invalid.because(format!(
-                "there can be {MAX_ENTRIES} credentials, ACLs and quotas in all; delete some"
+                "there can be {MAX_ENTRIES} credentials, ACLs, quotas and groups with settings in \
+                 all; delete some"
             ))),
             false => Ok(after),
         }
@@ -111,7 +120,7 @@ impl Access {
     }
 
     fn len(&self) -> usize {
-        self.credentials.len() + self.acls.iter().count() + self.quotas.len()
+        self.credentials.len() + self.acls.iter().count() + self.quotas.len() + self.groups.len()
     }
 
     /// The most specific quota, in Kafka's order.
@@ -150,11 +159,12 @@ impl From<Vec<Edit>> for Access {
 }
 
 impl From<Access> for Vec<Edit> {
-    fn from(Access { credentials, acls, quotas }: Access) -> Vec<Edit> {
+    fn from(Access { credentials, acls, quotas, groups }: Access) -> Vec<Edit> {
         let credentials = credentials.into_iter();
         let credentials =
             credentials.map(|((user, hash), it)| Edit::Credential(user, hash, Some(it)));
         let quotas = quotas.into_iter().map(|((who, rate), it)| Edit::Quota(who, rate, Some(it)));
-        credentials.chain(acls.iter().map(Edit::Acl)).chain(quotas).collect()
+        let groups = groups.into_iter().map(|(id, settings)| Edit::Group(id, settings));
+        credentials.chain(acls.iter().map(Edit::Acl)).chain(quotas).chain(groups).collect()
     }
 }

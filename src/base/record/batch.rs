@@ -1,12 +1,14 @@
 //! A whole batch, and reading it back.
 
+use std::ops::ControlFlow;
+
 #[cfg(feature = "broker")]
 use bytes::Buf;
 use bytes::Bytes;
 
 #[cfg(feature = "broker")]
 use super::HEADER_LEN;
-use super::decompress::{MAX_DECOMPRESSED_BYTES, with_decompressed};
+use super::decompress::{Limits, decompress, in_pieces};
 use super::walk::{MIN_RECORD_LEN, RawRecord, Walk};
 use super::{BatchError, BatchHeader, Compression, Header, StoredRecord};
 use crate::base::types::{Offset, Timestamp};
@@ -55,12 +57,7 @@ impl Batch {
 
     /// Every record. Keys and values are slices of the body, or of one decompressed copy of it.
     pub fn records(&self) -> Result<Vec<StoredRecord>, BatchError> {
-        let plain = match self.header.compression()? {
-            Compression::None => self.body.clone(),
-            codec => with_decompressed(codec, &self.body, MAX_DECOMPRESSED_BYTES, |plain| {
-                Ok(Bytes::copy_from_slice(plain))
-            })?,
-        };
+        let plain = decompress(self.header.compression()?, &self.body)?;
         let count = self.header.record_count();
         let mut records = Vec::with_capacity((count as usize).min(plain.len() / MIN_RECORD_LEN));
         let mut walk = Walk::new(&plain, count);
@@ -70,23 +67,44 @@ impl Batch {
         Ok(records)
     }
 
+    /// Visits each record and its encoded form, until `visit` has a result. Compressed records are
+    /// expanded a few at a time.
+    #[inline]
+    pub(super) fn find<T>(
+        &self,
+        mut visit: impl FnMut(&RawRecord, &[u8]) -> ControlFlow<T>,
+    ) -> Result<Option<T>, BatchError> {
+        let (mut count, mut found) = (self.header.record_count(), None);
+        in_pieces(self.header.compression()?, &self.body, Limits::STORED, |piece, is_last| {
+            let (mut walk, mut start) = (Walk::new(piece, count), 0);
+            while found.is_none() {
+                let record = match walk.next_record() {
+                    Ok(Some(record)) => record,
+                    Ok(None) => break,
+                    Err(error) if is_last => return Err(error),
+                    Err(_) => return Ok(start),
+                };
+                let end = piece.len() - walk.remaining();
+                found = visit(&record, &piece[start..end]).break_value();
+                (count, start) = (count - 1, end);
+            }
+            Ok(piece.len())
+        })?;
+        Ok(found)
+    }
+
     /// A copy of one record, if the batch still has it.
     pub fn record_at(&self, offset: Offset) -> Result<Option<StoredRecord>, BatchError> {
-        with_decompressed(self.header.compression()?, &self.body, MAX_DECOMPRESSED_BYTES, |plain| {
-            let mut walk = Walk::new(plain, self.header.record_count());
-            while let Some(record) = walk.next_record()? {
-                if self.locate(&record).0 == offset {
-                    // A value that is most of a large batch is sliced: a copy would save little.
-                    let is_shared =
-                        plain.as_ptr() == self.body.as_ptr() && plain.len() > LARGE_BODY;
-                    let own = |bytes: &[u8]| match is_shared && bytes.len() > plain.len() / 8 * 7 {
-                        true => self.body.slice_ref(bytes),
-                        false => Bytes::copy_from_slice(bytes),
-                    };
-                    return Ok(Some(self.stored(&record, own)));
-                }
-            }
-            Ok(None)
+        // A value that is most of a large batch is sliced: a copy would save little.
+        let len = self.body.len();
+        let is_shared = self.header.compression()? == Compression::None && len > LARGE_BODY;
+        let own = |bytes: &[u8]| match is_shared && bytes.len() > len / 8 * 7 {
+            true => self.body.slice_ref(bytes),
+            false => Bytes::copy_from_slice(bytes),
+        };
+        self.find(|record, _| match self.locate(record).0 == offset {
+            true => ControlFlow::Break(self.stored(record, own)),
+            false => ControlFlow::Continue(()),
         })
     }
 
@@ -109,15 +127,9 @@ impl Batch {
         if self.header.max_timestamp() < time || self.header.last_offset() < from {
             return Ok(None);
         }
-        with_decompressed(self.header.compression()?, &self.body, MAX_DECOMPRESSED_BYTES, |plain| {
-            let mut walk = Walk::new(plain, self.header.record_count());
-            while let Some(record) = walk.next_record()? {
-                let (offset, timestamp) = self.locate(&record);
-                if offset >= from && timestamp >= time {
-                    return Ok(Some((offset, timestamp)));
-                }
-            }
-            Ok(None)
+        self.find(|record, _| match self.locate(record) {
+            (offset, at) if offset >= from && at >= time => ControlFlow::Break((offset, at)),
+            _ => ControlFlow::Continue(()),
         })
     }
 

@@ -1,10 +1,7 @@
-//! The codecs, their names, and compressing with them.
+//! The codecs and their names.
 
 use std::fmt;
-use std::io::{self, Write};
 use std::str::FromStr;
-
-use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 
 use super::BatchError;
 
@@ -39,35 +36,6 @@ impl Compression {
             Self::Zstd => "zstd",
         }
     }
-
-    /// `plain` is no larger than a batch may be, which every codec can take.
-    pub(super) fn compress(self, plain: Vec<u8>) -> Vec<u8> {
-        let compressed = match self {
-            Self::None => return plain,
-            Self::Gzip => gzip(&plain),
-            Self::Snappy => snap::raw::Encoder::new().compress_vec(&plain).map_err(Into::into),
-            Self::Lz4 => lz4(&plain),
-            Self::Zstd => zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL),
-        };
-        let mut compressed = compressed.expect("compressing into memory does not fail");
-        // Codecs reserve for the worst case, and a batch can stay in a cache for long.
-        compressed.shrink_to_fit();
-        compressed
-    }
-}
-
-fn gzip(plain: &[u8]) -> io::Result<Vec<u8>> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    encoder.write_all(plain)?;
-    encoder.finish()
-}
-
-fn lz4(plain: &[u8]) -> io::Result<Vec<u8>> {
-    // The Java client cannot read linked blocks.
-    let frame = FrameInfo::new().block_mode(BlockMode::Independent).block_size(BlockSize::Max64KB);
-    let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
-    encoder.write_all(plain)?;
-    Ok(encoder.finish()?)
 }
 
 impl fmt::Display for Compression {

@@ -1,9 +1,11 @@
-//! Decompresses a batch's records, up to a limit, into a buffer that the thread reuses.
+//! Decompresses a batch's records, in pieces and up to a limit, into a buffer that the thread
+//! reuses.
 //!
 //! A stream must be complete, with nothing after it: one that only a lenient decoder can read would
 //! stop other consumers at that offset for good.
 
 use std::cell::Cell;
+use std::hash::Hasher;
 use std::io::{Cursor, Read};
 
 use bytes::{Buf, Bytes};
@@ -21,6 +23,8 @@ const MAX_RETAINED_BYTES: usize = 4 << 20;
 
 /// The space that a streaming codec is offered at a time.
 const STEP_BYTES: usize = 128 << 10;
+/// What is gathered before it is passed on.
+const PIECE_BYTES: usize = 1 << 20;
 
 const MALFORMED: BatchError = BatchError::InvalidRecord("its records do not decompress");
 
@@ -28,25 +32,69 @@ thread_local! {
     static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
 }
 
-/// Calls `visit` with the records in `body`, which may expand to `limit` bytes if compressed.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The most that the records may expand to. Above 256 MiB, it counts as 256 MiB.
+    pub total: usize,
+    /// The most that a block may expand to. Only snappy has large ones, which are held whole.
+    pub block: usize,
+}
+
+impl Limits {
+    pub(super) const STORED: Limits = Limits { total: usize::MAX, block: usize::MAX };
+}
+
+/// Takes a piece, and whether that is the last. It returns how many bytes it has used, and gets the
+/// others again at the start of the next piece.
+type Sink<'a> = dyn FnMut(&[u8], bool) -> Result<usize, BatchError> + 'a;
+
+/// Passes the records in `body` to a [`Sink`]. Records that are not compressed are one piece.
 #[inline]
-pub fn with_decompressed<T>(
+pub fn in_pieces(
     codec: Compression,
     body: &Bytes,
-    limit: usize,
-    visit: impl FnOnce(&[u8]) -> Result<T, BatchError>,
-) -> Result<T, BatchError> {
-    let decompress: fn(&mut Scratch, &Bytes) -> Result<(), BatchError> = match codec {
-        Compression::None => return visit(body),
-        Compression::Gzip => Scratch::gzip,
-        Compression::Snappy => |scratch, body| snappy(body, &mut scratch.output),
-        Compression::Lz4 => |scratch, body| lz4(body, &mut scratch.output),
-        Compression::Zstd => Scratch::zstd,
-    };
+    limits: Limits,
+    mut sink: impl FnMut(&[u8], bool) -> Result<usize, BatchError>,
+) -> Result<(), BatchError> {
+    match codec {
+        Compression::None => sink(body, true).map(drop),
+        _ => expand(codec, body, limits, &mut sink),
+    }
+}
+
+/// The records in a stored `body`, all at once.
+pub fn decompress(codec: Compression, body: &Bytes) -> Result<Bytes, BatchError> {
+    let mut whole = body.clone();
+    if codec != Compression::None {
+        expand(codec, body, Limits::STORED, &mut |plain, is_last| {
+            whole = if is_last { Bytes::copy_from_slice(plain) } else { Bytes::new() };
+            Ok(0)
+        })?;
+    }
+    Ok(whole)
+}
+
+fn expand(
+    codec: Compression,
+    body: &Bytes,
+    limits: Limits,
+    sink: &mut Sink,
+) -> Result<(), BatchError> {
     let mut scratch = SCRATCH.take().unwrap_or_default();
-    scratch.output.len = 0;
-    scratch.output.limit = limit.min(MAX_DECOMPRESSED_BYTES);
-    let result = decompress(&mut scratch, body).and_then(|()| visit(scratch.output.filled()));
+    let Scratch { buffer, gzip: inflater, zstd: context } = &mut *scratch;
+    let limits = Limits { total: limits.total.min(MAX_DECOMPRESSED_BYTES), ..limits };
+    let mut output = Output { buffer, len: 0, passed: 0, limits, sink };
+    let decoded = match codec {
+        Compression::None => unreachable!("there is nothing to expand"),
+        Compression::Gzip => {
+            let new = || GzDecoder::new(Cursor::default());
+            gzip(inflater.get_or_insert_with(new), body, &mut output)
+        }
+        Compression::Snappy => snappy(body, &mut output),
+        Compression::Lz4 => lz4(body, &mut output),
+        Compression::Zstd => zstd(context.get_or_insert_with(DCtx::create), body, &mut output),
+    };
+    let result = decoded.and_then(|()| output.pass_on(true));
     scratch.release();
     SCRATCH.set(Some(scratch));
     result
@@ -54,51 +102,17 @@ pub fn with_decompressed<T>(
 
 #[derive(Default)]
 struct Scratch {
-    output: Output,
+    /// It keeps its length, so that it is zeroed only once.
+    buffer: Vec<u8>,
     gzip: Option<GzDecoder<Cursor<Bytes>>>,
     zstd: Option<DCtx<'static>>,
 }
 
 impl Scratch {
-    /// Reads one gzip member after another.
-    fn gzip(&mut self, body: &Bytes) -> Result<(), BatchError> {
-        let decoder = self.gzip.get_or_insert_with(|| GzDecoder::new(Cursor::default()));
-        decoder.reset(Cursor::new(body.clone()));
-        loop {
-            match decoder.read(self.output.space(STEP_BYTES)).map_err(|_| MALFORMED)? {
-                0 if decoder.get_ref().has_remaining() => {
-                    let rest = std::mem::take(decoder.get_mut());
-                    decoder.reset(rest);
-                }
-                0 => return Ok(()),
-                written => self.output.advance(written)?,
-            }
-        }
-    }
-
-    /// Reads one zstd frame after another.
-    fn zstd(&mut self, body: &Bytes) -> Result<(), BatchError> {
-        let context = self.zstd.get_or_insert_with(DCtx::create);
-        context.reset(ResetDirective::SessionOnly).map_err(|_| MALFORMED)?;
-        let mut input = InBuffer::around(body);
-        loop {
-            let mut space = OutBuffer::around(self.output.space(STEP_BYTES));
-            let wanted =
-                context.decompress_stream(&mut space, &mut input).map_err(|_| MALFORMED)?;
-            let written = space.pos();
-            self.output.advance(written)?;
-            match (input.pos() == body.len(), wanted, written) {
-                (true, 0, _) => return Ok(()),
-                (true, _, 0) => return Err(MALFORMED),
-                _ => {}
-            }
-        }
-    }
-
     /// Lets go of the last batch, and of the memory that an unusually large one needed.
     fn release(&mut self) {
-        if self.output.buffer.capacity() > MAX_RETAINED_BYTES {
-            self.output.buffer = Vec::new();
+        if self.buffer.capacity() > MAX_RETAINED_BYTES {
+            self.buffer = Vec::new();
         }
         if let Some(decoder) = &mut self.gzip {
             *decoder.get_mut() = Cursor::default();
@@ -107,42 +121,83 @@ impl Scratch {
     }
 }
 
-/// The decompressed bytes so far. The buffer keeps its length, so that it is zeroed only once.
-#[derive(Default)]
-struct Output {
-    buffer: Vec<u8>,
+/// The decompressed bytes that the sink has yet to use.
+struct Output<'a, 's> {
+    buffer: &'a mut Vec<u8>,
     len: usize,
-    limit: usize,
+    /// The bytes before these.
+    passed: usize,
+    limits: Limits,
+    sink: &'a mut Sink<'s>,
 }
 
-impl Output {
-    fn filled(&self) -> &[u8] {
-        &self.buffer[..self.len]
-    }
-
+impl Output<'_, '_> {
     /// Space for `wanted` more bytes, or for one more than the limit allows, to detect the excess.
     fn space(&mut self, wanted: usize) -> &mut [u8] {
-        let end = (self.len + wanted).min(self.limit + 1);
+        let most = self.limits.total - self.passed + 1;
+        let end = (self.len + wanted).min(most);
         if end > self.buffer.len() {
-            let capacity = end.next_power_of_two().min(self.limit + 1);
-            self.buffer.reserve_exact(capacity - self.buffer.len());
+            self.buffer.reserve_exact(end.next_power_of_two().min(most) - self.buffer.len());
             self.buffer.resize(end, 0);
         }
         &mut self.buffer[self.len..end]
     }
 
     fn check_fits(&self, more: usize) -> Result<(), BatchError> {
-        let size = self.len + more;
-        if size > self.limit {
-            return Err(BatchError::TooLarge { size, limit: self.limit });
-        }
-        Ok(())
+        let (size, limit) = (self.passed + self.len + more, self.limits.total);
+        if size > limit { Err(BatchError::TooLarge { size, limit }) } else { Ok(()) }
     }
 
+    /// Takes in bytes that were written to the space.
     fn advance(&mut self, written: usize) -> Result<(), BatchError> {
         self.check_fits(written)?;
         self.len += written;
+        if self.len >= PIECE_BYTES { self.pass_on(false) } else { Ok(()) }
+    }
+
+    fn pass_on(&mut self, is_last: bool) -> Result<(), BatchError> {
+        let used = (self.sink)(&self.buffer[..self.len], is_last)?;
+        if used > 0 {
+            self.buffer.copy_within(used..self.len, 0);
+            (self.len, self.passed) = (self.len - used, self.passed + used);
+        }
         Ok(())
+    }
+}
+
+/// Reads one gzip member after another.
+fn gzip(
+    decoder: &mut GzDecoder<Cursor<Bytes>>,
+    body: &Bytes,
+    output: &mut Output,
+) -> Result<(), BatchError> {
+    decoder.reset(Cursor::new(body.clone()));
+    loop {
+        match decoder.read(output.space(STEP_BYTES)).map_err(|_| MALFORMED)? {
+            0 if decoder.get_ref().has_remaining() => {
+                let rest = std::mem::take(decoder.get_mut());
+                decoder.reset(rest);
+            }
+            0 => return Ok(()),
+            written => output.advance(written)?,
+        }
+    }
+}
+
+/// Reads one zstd frame after another.
+fn zstd(context: &mut DCtx, body: &[u8], output: &mut Output) -> Result<(), BatchError> {
+    context.reset(ResetDirective::SessionOnly).map_err(|_| MALFORMED)?;
+    let mut input = InBuffer::around(body);
+    loop {
+        let mut space = OutBuffer::around(output.space(STEP_BYTES));
+        let wanted = context.decompress_stream(&mut space, &mut input).map_err(|_| MALFORMED)?;
+        let written = space.pos();
+        output.advance(written)?;
+        match (input.pos() == body.len(), wanted, written) {
+            (true, 0, _) => return Ok(()),
+            (true, _, 0) => return Err(MALFORMED),
+            _ => {}
+        }
     }
 }
 
@@ -168,6 +223,9 @@ fn snappy_block(block: &[u8], output: &mut Output) -> Result<(), BatchError> {
         return Err(MALFORMED);
     }
     output.check_fits(len)?;
+    if len > output.limits.block {
+        return Err(BatchError::TooLarge { size: len, limit: output.limits.block });
+    }
     let written = snap::raw::Decoder::new().decompress(block, output.space(len));
     output.advance(written.map_err(|_| MALFORMED)?)
 }
@@ -195,30 +253,38 @@ fn lz4(body: &[u8], output: &mut Output) -> Result<(), BatchError> {
     let descriptor = &frame[..frame.len() - input.len()];
     require(take(&mut input)? == [checksum(descriptor)[1]])?;
 
+    let mut content = (flags & CONTENT_CHECKSUM != 0).then(|| XxHash32::with_seed(0));
     while let word @ 1.. = u32::from_le_bytes(take(&mut input)?) {
         let block = input.split_off(..(word & !UNCOMPRESSED_BLOCK) as usize).ok_or(MALFORMED)?;
         require(block.len() <= max_block_len)?;
         require(flags & BLOCK_CHECKSUMS == 0 || take(&mut input)? == checksum(block))?;
-        if word & UNCOMPRESSED_BLOCK != 0 {
+        let written = if word & UNCOMPRESSED_BLOCK != 0 {
             output.check_fits(block.len())?;
             output.space(block.len()).copy_from_slice(block);
-            output.advance(block.len())?;
+            block.len()
         } else {
-            lz4_block(block, max_block_len, output)?;
-        }
+            lz4_block(block, max_block_len, output)?
+        };
+        content.iter_mut().for_each(|content| content.write(output.space(written)));
+        output.advance(written)?;
     }
-    require(content_size.is_none_or(|size| u64::from_le_bytes(size) == output.len as u64))?;
-    require(flags & CONTENT_CHECKSUM == 0 || take(&mut input)? == checksum(output.filled()))?;
+
+    let total = (output.passed + output.len) as u64;
+    require(content_size.is_none_or(|size| u64::from_le_bytes(size) == total))?;
+    if let Some(content) = content {
+        require(take(&mut input)? == content.finish_32().to_le_bytes())?;
+    }
     require(input.is_empty())
 }
 
-fn lz4_block(block: &[u8], max_len: usize, output: &mut Output) -> Result<(), BatchError> {
+/// Returns the bytes that it has written to the output's space.
+fn lz4_block(block: &[u8], max_len: usize, output: &mut Output) -> Result<usize, BatchError> {
     /// At best, one byte lengthens a match by 255.
     const MAX_RATIO: usize = 255;
 
     let max_len = max_len.min(block.len() * MAX_RATIO);
     match lz4_flex::block::decompress_into(block, output.space(max_len)) {
-        Ok(written) => output.advance(written),
+        Ok(written) => Ok(written),
         Err(lz4_flex::block::DecompressError::OutputTooSmall { expected, .. }) => {
             output.check_fits(expected.min(max_len)).and(Err(MALFORMED))
         }
@@ -243,12 +309,14 @@ mod tests {
     const CODECS: &[Compression] = Compression::ALL.split_at(1).1;
 
     fn expand(codec: Compression, body: &[u8], limit: usize) -> Result<Vec<u8>, BatchError> {
-        with_decompressed(codec, &Bytes::copy_from_slice(body), limit, |plain| Ok(plain.to_vec()))
+        let (mut plain, limits) = (Vec::new(), Limits { total: limit, block: limit });
+        let gather = |piece: &[u8], _| Ok(plain.write(piece).unwrap());
+        in_pieces(codec, &Bytes::copy_from_slice(body), limits, gather).map(|()| plain)
     }
 
     /// Several blocks' worth, of which the first does not compress.
     fn sample() -> Vec<u8> {
-        let mut plain = b"corelog ".repeat(40_000);
+        let mut plain = b"corelog ".repeat(300_000);
         fastrand::Rng::with_seed(1).fill(&mut plain[..70_000]);
         plain
     }
@@ -320,13 +388,16 @@ mod tests {
 
     #[test]
     fn the_buffer_stays_within_the_limit_and_a_large_one_is_not_kept() {
-        let capacity = || SCRATCH.take().unwrap().output.buffer.capacity();
+        let capacity = || SCRATCH.take().unwrap().buffer.capacity();
         let body = Compression::Zstd.compress(vec![0; 2 * MAX_RETAINED_BYTES]);
 
         expand(Compression::Zstd, &body, 300_000).unwrap_err();
         assert_eq!(capacity(), 300_001);
 
         expand(Compression::Zstd, &body, usize::MAX).unwrap();
+        assert_eq!(capacity(), PIECE_BYTES);
+
+        decompress(Compression::Zstd, &body.into()).unwrap();
         assert_eq!(capacity(), 0);
     }
 }

@@ -1,5 +1,7 @@
 //! Why a batch is refused. Each variant stands for one of Kafka's error codes.
 
+use std::fmt;
+
 use crate::base::types::Timestamp;
 
 /// Why a batch of records was refused, or could not be read.
@@ -17,18 +19,21 @@ pub enum BatchError {
     )]
     TooLarge { size: usize, limit: usize },
 
+    /// The same, once the batch has the topic's codec.
+    #[error(
+        "with the topic's compression.type the batch takes more than {limit} bytes; send smaller \
+         batches, or raise max.message.bytes"
+    )]
+    TooLargeAsStored { limit: usize },
+
     /// The batch breaks a rule of the format or of the topic, so a retry cannot help. Kafka gives
     /// `INVALID_RECORD` (87), except that it has no code for records that do not decompress.
     #[error("the batch is invalid: {0}; correct the producer, since a retry cannot succeed")]
     InvalidRecord(&'static str),
 
-    /// A record's time is too far from the broker's. Kafka gives `INVALID_TIMESTAMP` (32).
-    #[error(
-        "timestamp {} is outside the accepted range, {} to {}; check the producer's clock, \
-         or raise message.timestamp.before.max.ms or message.timestamp.after.max.ms",
-        .timestamp.0, .earliest.0.max(0), .latest.0
-    )]
-    InvalidTimestamp { timestamp: Timestamp, earliest: Timestamp, latest: Timestamp },
+    /// Kafka gives `INVALID_TIMESTAMP` (32) if any has a bad time, or else `INVALID_RECORD` (87).
+    #[error("{0}")]
+    BadRecords(Box<BadRecords>),
 
     /// A producer marked its batch as timed by the broker. Kafka gives `INVALID_TIMESTAMP` (32).
     #[error("only the broker may mark a batch as LogAppendTime; send it as CreateTime")]
@@ -42,4 +47,52 @@ pub enum BatchError {
     /// The records are in a format from before Kafka 0.11. Kafka gives `INVALID_RECORD` (87).
     #[error("record format {0} is not supported; use a client for Kafka 0.11 or later")]
     UnsupportedMagic(u8),
+}
+
+/// What is wrong with one well-formed record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    NoKey,
+    Untimely,
+    TooLarge,
+}
+
+impl Fault {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Fault::NoKey => "it has no key, and the topic is compacted",
+            Fault::Untimely => "its timestamp is too far from the broker's time",
+            Fault::TooLarge => "it is larger than max.decompressed.message.bytes",
+        }
+    }
+}
+
+/// The records of a batch that break a rule of their topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BadRecords {
+    /// The first few thousand, by their place in the batch.
+    pub listed: Vec<(i32, Fault)>,
+    /// The first bad timestamp, and the earliest and the latest that are accepted.
+    pub untimely: Option<[Timestamp; 3]>,
+}
+
+impl fmt::Display for BadRecords {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some([Timestamp(found), Timestamp(earliest), Timestamp(latest)]) = self.untimely {
+            return write!(
+                f,
+                "timestamp {found} is outside the accepted range, {} to {latest}; check the \
+                 producer's clock, or raise message.timestamp.before.max.ms or \
+                 message.timestamp.after.max.ms",
+                earliest.max(0)
+            );
+        }
+        let (index, fault) = self.listed[0];
+        write!(
+            f,
+            "record {index} of the batch is invalid: {}; correct the producer, since a retry \
+             cannot succeed",
+            fault.describe()
+        )
+    }
 }

@@ -1,7 +1,8 @@
 //! Removing records from a stored batch. Those that stay keep their offsets, times and bytes.
 
-use super::decompress::{MAX_DECOMPRESSED_BYTES, with_decompressed};
-use super::walk::{RawRecord, Walk};
+use std::ops::ControlFlow;
+
+use super::walk::RawRecord;
 use super::{Batch, BatchError, Compression};
 use crate::base::types::{Offset, Timestamp};
 
@@ -30,17 +31,12 @@ impl Batch {
         &self,
         mut visit: impl FnMut(Keyed, Timestamp, &[u8]),
     ) -> Result<(), BatchError> {
-        with_decompressed(self.header.compression()?, &self.body, MAX_DECOMPRESSED_BYTES, |plain| {
-            let (mut walk, mut start) = (Walk::new(plain, self.header.record_count()), 0);
-            while let Some(record) = walk.next_record()? {
-                let (offset, timestamp) = self.locate(&record);
-                let end = plain.len() - walk.remaining();
-                let keyed = Keyed { offset, key: record.key, value: record.value, raw: &record };
-                visit(keyed, timestamp, &plain[start..end]);
-                start = end;
-            }
-            Ok(())
-        })
+        let visited = self.find(|raw, encoded| {
+            let (offset, timestamp) = self.locate(raw);
+            visit(Keyed { offset, key: raw.key, value: raw.value, raw }, timestamp, encoded);
+            ControlFlow::<()>::Continue(())
+        });
+        visited.map(drop)
     }
 
     /// The batch with only the records to `keep`. It spans the same offsets, even if it is empty.

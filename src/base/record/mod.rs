@@ -1,11 +1,12 @@
 //! Kafka's record batches, format version 2: view, validate, compress and build them.
 //!
-//! A batch is kept as its producer sent it. Whatever the broker changes is in a copy of the header,
-//! so the records are never copied or compressed again. No input makes this module panic, and no
-//! length or count is trusted beyond the bytes that back it.
+//! A batch is kept as its producer sent it, unless its topic asks for another codec. Whatever else
+//! the broker changes is in a copy of the header, so the records are not copied. No input makes
+//! this module panic, and no length or count is trusted beyond the bytes that back it.
 
 mod batch;
 mod build;
+mod compress;
 mod compression;
 mod decompress;
 mod error;
@@ -13,6 +14,7 @@ mod filter;
 mod header;
 mod marker;
 mod model;
+mod skim;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -24,6 +26,8 @@ pub use batch::Batch;
 pub use batch::batches;
 pub use compression::Compression;
 pub use error::BatchError;
+#[cfg(feature = "broker")]
+pub use error::Fault;
 pub use filter::Keyed;
 pub use header::{BatchHeader, CRC_FROM, HEADER_LEN, HeaderParts, Sequenced};
 #[cfg(feature = "broker")]

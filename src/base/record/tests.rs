@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use super::decompress::Limits;
+use super::error::{BadRecords, Fault};
 use super::header::Sequenced;
 use super::*;
 use crate::base::types::{LeaderEpoch, Offset, ProducerId, Timestamp};
@@ -9,7 +11,9 @@ use crate::base::types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 const NOW: Timestamp = Timestamp(1_700_000_000_000);
 const RULES: Rules = Rules {
     max_bytes: 1 << 20,
-    max_decompressed_bytes: 1 << 20,
+    expansion: Limits { total: 64 << 20, block: 1 << 20 },
+    max_record_bytes: usize::MAX,
+    codec: None,
     now: NOW,
     log_append_time: false,
     max_ahead_ms: 3_600_000,
@@ -169,7 +173,62 @@ fn a_compacted_topic_takes_an_empty_key_but_not_a_null_one() {
     let records = sample();
 
     assert!(validate(&records[..2]).is_ok());
-    assert_invalid(validate(&records), "no key");
+    let listed = vec![(2, Fault::NoKey), (3, Fault::NoKey)];
+    assert_eq!(validate(&records), Err(refusal(listed, None)));
+}
+
+fn refusal(listed: Vec<(i32, Fault)>, untimely: Option<[Timestamp; 3]>) -> BatchError {
+    BatchError::BadRecords(Box::new(BadRecords { listed, untimely }))
+}
+
+#[test]
+fn a_batch_gets_its_topics_codec_and_keeps_its_records_and_its_producer() {
+    // The long record spans several pieces.
+    let long = [sample(), vec![Record::new("long ".repeat(500_000))], sample()].concat();
+    for (records, sent) in [sample(), long].iter().flat_map(|it| Compression::ALL.map(|c| (it, c)))
+    {
+        let built = Batch::build(records, sent, NOW, Some((ProducerId(7), 1, 3))).unwrap();
+        for wanted in Compression::ALL {
+            let expansion = Limits { total: 4 << 20, block: 4 << 20 };
+            let rules =
+                Rules { codec: Some((wanted, None)), max_bytes: 4 << 20, expansion, ..RULES };
+
+            let batch = Batch::validate(built.to_bytes(), &rules).unwrap();
+
+            let stored = Batch::parse(batch.to_bytes()).unwrap();
+            assert_eq!((stored.verify(), stored.header.compression()), (Ok(()), Ok(wanted)));
+            assert_eq!(stored.header.producer(), built.header.producer());
+            assert!(stored.records() == built.records(), "{sent} to {wanted}");
+        }
+    }
+}
+
+#[test]
+fn a_higher_level_compresses_better() {
+    let line = |n: u32| Record::new(format!("{{\"id\":{n},\"hash\":{}}}", n * n % 977).repeat(3));
+    let bytes = build(&Vec::from_iter((0..3000).map(line)), Compression::None).to_bytes();
+    let size = |codec, level| {
+        let rules = Rules { codec: Some((codec, Some(level))), ..RULES };
+        Batch::validate(bytes.clone(), &rules).unwrap().header.size()
+    };
+
+    assert!(size(Compression::Gzip, 9) < size(Compression::Gzip, 1));
+    assert!(size(Compression::Lz4, 17) < size(Compression::Lz4, 9));
+    assert!(size(Compression::Zstd, 19) < size(Compression::Zstd, -5));
+}
+
+#[test]
+fn a_record_far_larger_than_its_batch_is_checked_and_found() {
+    let records = [Record::new(vec![0; 25 << 20]), Record::new("a").with_timestamp(at(9))];
+    let bytes = build(&records, Compression::Zstd).to_bytes();
+    let validate = |rules| Batch::validate(bytes.clone(), &rules);
+
+    let found = validate(RULES).unwrap().first_at_or_after(at(1), Offset(0));
+    assert_eq!(found, Ok(Some((Offset(1), at(9)))));
+    let too_large = refusal(vec![(0, Fault::TooLarge)], None);
+    assert_eq!(validate(Rules { max_record_bytes: 1 << 20, ..RULES }), Err(too_large));
+    let plain = Rules { codec: Some((Compression::None, None)), ..RULES };
+    assert_eq!(validate(plain), Err(BatchError::TooLargeAsStored { limit: 1 << 20 }));
 }
 
 #[test]
@@ -192,7 +251,7 @@ fn timestamps_must_be_near_the_brokers_time_or_absent() {
         assert_eq!(validate(time), Ok(time));
     }
     for timestamp in [at(-21), at(11)] {
-        let error = BatchError::InvalidTimestamp { timestamp, earliest: at(-20), latest: at(10) };
+        let error = refusal(vec![(0, Fault::Untimely)], Some([timestamp, at(-20), at(10)]));
         assert_eq!(validate(timestamp), Err(error));
     }
 }

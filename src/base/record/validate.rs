@@ -1,26 +1,33 @@
 //! The checks on a batch that a producer sent, in the order in which Kafka makes them.
 //!
 //! Every produced byte passes through here. An uncompressed batch costs one checksum, one walk over
-//! its records' lengths, and no allocation.
+//! its records' lengths, and no allocation. A compressed one is checked as it expands.
 
 use bytes::{Buf, Bytes};
 
-use super::decompress::with_decompressed;
+use super::compress::{Codec, Compressor};
+use super::decompress::{Limits, in_pieces};
+use super::error::{BadRecords, Fault};
 use super::header::CRC_FROM;
-use super::walk::Walk;
+use super::skim::{Outline, Skim};
 use super::{Batch, BatchError, BatchHeader, Compression, HEADER_LEN, Record};
 use crate::base::types::{Offset, Timestamp, TopicConfig};
 
 /// The most that one batch's records may take when decompressed.
 const MAX_DECOMPRESSED: usize = 128 << 20;
+/// The most bad records that one refusal lists. librdkafka puts no more in a batch.
+const MAX_LISTED: usize = 10_000;
 
 /// What a topic demands of a batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
-    /// The largest batch as it was sent, with its header.
+    /// The largest batch with its header, as it was sent and as it is stored.
     pub max_bytes: usize,
-    /// The most that compressed records may expand to. Above 256 MiB, it counts as 256 MiB.
-    pub max_decompressed_bytes: usize,
+    pub expansion: Limits,
+    /// The largest record of a compressed batch.
+    pub max_record_bytes: usize,
+    /// What the batch is stored with, if that is not up to its producer.
+    pub codec: Option<Codec>,
     pub now: Timestamp,
     /// Whether `now` replaces the records' own timestamps, which then go unchecked.
     pub log_append_time: bool,
@@ -40,13 +47,14 @@ impl Batch {
             record.timestamp.is_none() && (record.key.is_some() || !rules.require_keys)
         };
         let is_valid = !rules.log_append_time
+            && rules.codec.is_none()
             && records.iter().all(is_plain)
             && batch.header.size() <= rules.max_bytes;
         if is_valid { Ok(batch) } else { Batch::validate(batch.to_bytes(), rules) }
     }
 
-    /// Accepts `bytes` if they are exactly one batch that a producer may append, and sets the
-    /// header's maximum timestamp.
+    /// Accepts `bytes` if they are exactly one batch that a producer may append, sets the
+    /// header's maximum timestamp, and gives the records the topic's codec.
     pub fn validate(mut bytes: Bytes, rules: &Rules) -> Result<Batch, BatchError> {
         if is_cut_short(&bytes) {
             return Err(BatchError::InvalidRecord("it is empty, or shorter than it says"));
@@ -57,10 +65,16 @@ impl Batch {
         check_header(&header)?;
 
         bytes.advance(HEADER_LEN);
-        let check = |plain: &[u8]| check_records(&header, plain, rules);
-        let newest =
-            with_decompressed(header.compression()?, &bytes, rules.max_decompressed_bytes, check)?;
-
+        let sent = header.compression()?;
+        let mut checker = Checker::new(&header, sent, rules);
+        match rules.codec.filter(|(wanted, _)| *wanted != sent) {
+            None => in_pieces(sent, &bytes, rules.expansion, |it, last| checker.feed(it, last))?,
+            Some(codec) => {
+                bytes = recompress(sent, codec, &bytes, &mut checker)?;
+                header.refill(&bytes, header.record_count(), codec.0, checker.newest);
+            }
+        }
+        let newest = checker.finish()?;
         if rules.log_append_time {
             header.set_max_timestamp(rules.now, true, &bytes);
         } else if newest != header.max_timestamp() {
@@ -108,40 +122,98 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     }
 }
 
-/// Returns the greatest of the records' timestamps.
-fn check_records(
-    header: &BatchHeader,
-    plain: &[u8],
-    rules: &Rules,
-) -> Result<Timestamp, BatchError> {
-    let (earliest, latest) = rules.accepted_times();
-    let base = header.base_timestamp();
-    let mut newest = Timestamp::NONE;
-    let mut expected_delta = 0;
-    let mut walk = Walk::new(plain, header.record_count());
-    while let Some(record) = walk.next_record()? {
-        if record.offset_delta != expected_delta {
-            return Err(BatchError::InvalidRecord("its records' offsets do not count up from 0"));
+/// Checks the records and compresses them anew, in one pass.
+fn recompress(
+    sent: Compression,
+    wanted: Codec,
+    body: &Bytes,
+    checker: &mut Checker,
+) -> Result<Bytes, BatchError> {
+    let (mut compressor, limit) = (Compressor::new(wanted), checker.rules.max_bytes);
+    let written = in_pieces(sent, body, checker.rules.expansion, |piece, is_last| {
+        let used = checker.feed(piece, is_last)?;
+        if checker.bad.is_none() {
+            compressor.write(&piece[..used], is_last);
         }
-        if rules.require_keys && record.key.is_none() {
-            return Err(BatchError::InvalidRecord("a record for a compacted topic has no key"));
+        let size = HEADER_LEN + compressor.written();
+        if size > limit { Err(BatchError::TooLargeAsStored { limit }) } else { Ok(used) }
+    });
+    let body = compressor.finish();
+    written.map(|()| body.into())
+}
+
+/// Applies a topic's rules to each record of a batch.
+struct Checker<'a> {
+    rules: &'a Rules,
+    skim: Skim,
+    base: Timestamp,
+    max_record_bytes: usize,
+    next_delta: i32,
+    newest: Timestamp,
+    bad: Option<Box<BadRecords>>,
+}
+
+impl<'a> Checker<'a> {
+    fn new(header: &BatchHeader, sent: Compression, rules: &'a Rules) -> Checker<'a> {
+        let is_plain = sent == Compression::None;
+        Checker {
+            rules,
+            skim: Skim::new(header.record_count()),
+            base: header.base_timestamp(),
+            max_record_bytes: if is_plain { usize::MAX } else { rules.max_record_bytes },
+            next_delta: 0,
+            newest: Timestamp::NONE,
+            bad: None,
         }
-        let timestamp = Timestamp(base.0.wrapping_add(record.timestamp_delta));
-        if (timestamp < earliest || timestamp > latest) && timestamp != Timestamp::NONE {
-            return Err(BatchError::InvalidTimestamp { timestamp, earliest, latest });
-        }
-        newest = newest.max(timestamp);
-        expected_delta += 1;
     }
-    Ok(newest)
+
+    fn feed(&mut self, piece: &[u8], is_last: bool) -> Result<usize, BatchError> {
+        let Checker { rules, base, max_record_bytes, mut next_delta, mut newest, .. } = *self;
+        let ((earliest, latest), bad) = (rules.accepted_times(), &mut self.bad);
+        let used = self.skim.feed(piece, is_last, |record| {
+            let Outline { timestamp_delta, offset_delta, has_key, len } = record;
+            if offset_delta != next_delta {
+                return Err(BatchError::InvalidRecord(
+                    "its records' offsets do not count up from 0",
+                ));
+            }
+            let time = Timestamp(base.0.wrapping_add(timestamp_delta));
+            if rules.require_keys && !has_key {
+                note(bad, offset_delta, Fault::NoKey, None);
+            } else if (time < earliest || time > latest) && time != Timestamp::NONE {
+                note(bad, offset_delta, Fault::Untimely, Some([time, earliest, latest]));
+            } else if len > max_record_bytes {
+                note(bad, offset_delta, Fault::TooLarge, None);
+            }
+            (next_delta, newest) = (next_delta + 1, newest.max(time));
+            Ok(())
+        });
+        (self.next_delta, self.newest) = (next_delta, newest);
+        used
+    }
+
+    /// The greatest of the records' timestamps.
+    fn finish(self) -> Result<Timestamp, BatchError> {
+        self.bad.map_or(Ok(self.newest), |bad| Err(BatchError::BadRecords(bad)))
+    }
+}
+
+#[cold]
+fn note(bad: &mut Option<Box<BadRecords>>, index: i32, fault: Fault, time: Option<[Timestamp; 3]>) {
+    let bad = bad.get_or_insert_default();
+    bad.untimely = bad.untimely.or(time);
+    bad.listed.extend((bad.listed.len() < MAX_LISTED).then_some((index, fault)));
 }
 
 impl Rules {
     /// What a topic asks of a batch that arrives at `now`.
     pub fn of(config: &TopicConfig, now: Timestamp) -> Rules {
+        let with_level = |id: usize| (Compression::ALL[id], config.compression_levels[id]);
         Rules {
             max_bytes: config.max_message_bytes,
-            max_decompressed_bytes: MAX_DECOMPRESSED,
+            expansion: Limits { total: MAX_DECOMPRESSED, block: MAX_DECOMPRESSED },
+            max_record_bytes: config.max_record_bytes,
+            codec: config.compression.map(with_level),
             now,
             log_append_time: config.log_append_time,
             max_ahead_ms: config.timestamp_after_max_ms,

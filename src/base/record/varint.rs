@@ -23,6 +23,14 @@ pub fn take_nullable<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
+/// As [`take_nullable`], for the length alone.
+pub fn take_len(input: &mut &[u8]) -> Option<Option<usize>> {
+    match take_i32(input)? {
+        -1 => Some(None),
+        len => usize::try_from(len).ok().map(Some),
+    }
+}
+
 /// Takes a number, and leaves it in its zigzag form.
 #[inline(always)]
 fn take<const MAX_LEN: usize>(input: &mut &[u8]) -> Option<u64> {

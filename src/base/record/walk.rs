@@ -1,12 +1,14 @@
 //! Steps through a batch's uncompressed records without allocating.
 //!
-//! This is the only parser of records, so whatever validation accepted can be read back.
+//! Validation uses it too, so whatever was accepted can be read back.
 
 use super::BatchError;
 use super::varint::{self, take_nullable};
 
 /// A length, attributes, two deltas, a null key, a null value and no headers.
 pub const MIN_RECORD_LEN: usize = 7;
+
+pub const BAD_LENGTHS: BatchError = BatchError::InvalidRecord("a record's lengths do not add up");
 
 /// A well-formed record, borrowed from its batch.
 pub struct RawRecord<'a> {
@@ -51,7 +53,7 @@ impl<'a> Walk<'a> {
                 self.count -= 1;
                 match take_record(&mut self.rest) {
                     Some(record) => Ok(Some(record)),
-                    None => Err(BatchError::InvalidRecord("a record's lengths do not add up")),
+                    None => Err(BAD_LENGTHS),
                 }
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! Many of these types are stored or sent, so their serde forms must not change: see `pinned`.
 
+mod broker_settings;
 mod document;
 mod error;
 mod ids;
@@ -14,6 +15,7 @@ mod refusal;
 mod topic;
 pub mod units;
 
+pub use broker_settings::*;
 pub use document::Document;
 pub use error::{DiskError, Error, Result};
 pub use ids::*;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 #[cfg(feature = "broker")]
 use super::units::{self, UnitError};
-use super::{Error, Result};
+use super::{BROKER_RATES, BROKER_SETTINGS, Error, Result};
 
 /// The topic that holds groups and their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -36,6 +36,11 @@ pub fn check_topic_name(name: &str) -> Result<()> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TopicConfig {
     pub max_message_bytes: usize,
+    pub max_record_bytes: usize,
+    /// Kafka's id of the codec that batches are stored with, unless that is up to their producer.
+    pub compression: Option<usize>,
+    /// By the codec's id.
+    pub compression_levels: [Option<i32>; 5],
     pub segment_bytes: u64,
     pub segment_ms: i64,
     pub log_append_time: bool,
@@ -67,7 +72,7 @@ pub enum SettingKind {
 }
 
 /// Stores a value. The error lists the allowed values.
-type Setter = fn(&mut TopicConfig, &str) -> Result<(), String>;
+pub(super) type Setter = fn(&mut TopicConfig, &str) -> Result<(), String>;
 
 pub struct TopicSetting {
     pub key: &'static str,
@@ -79,14 +84,16 @@ pub struct TopicSetting {
     pub default: &'static str,
     #[cfg(feature = "broker")]
     pub help: &'static str,
-    set: Setter,
+    pub(super) set: Setter,
 }
 
 pub const TIMESTAMP_TYPES: &[&str] = &["CreateTime", "LogAppendTime"];
 
-const INT32: i64 = i32::MAX as i64;
-const LONG: i64 = i64::MAX;
-const NEVER: &str = "9223372036854775807";
+/// After the first, in the order of their ids.
+const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
+pub(super) const INT32: i64 = i32::MAX as i64;
+pub(super) const LONG: i64 = i64::MAX;
+pub(super) const NEVER: &str = "9223372036854775807";
 /// Tests may use tiny segments, so that a log gets many of them quickly.
 const MIN_SEGMENT: i64 = if cfg!(any(test, fuzzing)) { 1 } else { 1 << 20 };
 
@@ -107,28 +114,32 @@ macro_rules! table {
         },)*]
     };
 }
+pub(super) use table;
 
 #[cfg(feature = "broker")]
 const ALWAYS_DURABLE: &str = "No effect: every append is durable before it is acknowledged.";
 #[cfg(feature = "broker")]
 const ALL_NEW: &str = "No effect: every replica that a reassignment adds is throttled.";
 #[cfg(feature = "broker")]
-const AS_SENT: &str = "No effect: batches are stored as their producer compressed them.";
-#[cfg(feature = "broker")]
 const OWN_FILES: &str = "No effect: corelog lays out its own files and indexes.";
 #[cfg(feature = "broker")]
-const NOT_TIERED: &str = "No effect: there is no tiered storage.";
+pub(super) const NOT_TIERED: &str = "No effect: there is no tiered storage.";
 
 pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "cleanup.policy", "log.cleanup.policy": List = "delete",
         "What becomes of old records: delete, compact, both or neither.", set_policy;
-    "compression.gzip.level", "compression.gzip.level": Int = "-1", AS_SENT,
-        |_, v| unused(v, -1..=9);
-    "compression.lz4.level", "compression.lz4.level": Int = "9", AS_SENT, |_, v| unused(v, 1..=17);
-    "compression.type", "compression.type": String = "producer", AS_SENT,
-        |_, v| choice(v, &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]).map(drop);
-    "compression.zstd.level", "compression.zstd.level": Int = "3", AS_SENT,
-        |_, v| unused(v, -131_072..=22);
+    "compression.gzip.level", "compression.gzip.level": Int = "-1",
+        "The level at which the broker compresses with gzip; -1 means 6.",
+        |c, v| number(v, -1..=9).map(|n| c.compression_levels[1] = Some(n as i32));
+    "compression.lz4.level", "compression.lz4.level": Int = "9",
+        "The level at which the broker compresses with lz4. As in Kafka, 9 is by far the fastest.",
+        |c, v| number(v, 1..=17).map(|n| c.compression_levels[3] = Some(n as i32));
+    "compression.type", "compression.type": String = "producer",
+        "The codec that batches are stored with. `producer` keeps them as they are sent.",
+        |c, v| choice(v, CODECS).map(|n| c.compression = n.checked_sub(1));
+    "compression.zstd.level", "compression.zstd.level": Int = "3",
+        "The level at which the broker compresses with zstd.",
+        |c, v| number(v, -131_072..=22).map(|n| c.compression_levels[4] = Some(n as i32));
     FIXED_PARTITIONS, "": Boolean = "false",
         "Whether adding partitions is refused. The Redis port sets it, so that keys never move.",
         |c, v| switch(v).map(|on| c.fixed_partitions = on);
@@ -142,6 +153,8 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "delete.retention.ms", "log.cleaner.delete.retention.ms": Long = "86400000",
         "How long a tombstone is kept after the first compaction that reads it.",
         |c, v| number(v, 0..=LONG).map(|n| c.delete_retention_ms = n);
+    "errors.deadletterqueue.group.enable", "": Boolean = "false",
+        "No effect: there are no share groups.", |_, v| switch(v).map(drop);
     "file.delete.delay.ms", "log.segment.delete.delay.ms": Long = "60000",
         "The time within which deleted records are also removed from the journal and from a \
          table's index.",
@@ -160,6 +173,9 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms": Long = NEVER,
         "How long a record may wait for compaction, whatever the dirty ratio.",
         |c, v| number(v, 1..=LONG).map(|n| c.max_compaction_lag_ms = n);
+    "max.decompressed.message.bytes", "max.decompressed.message.bytes": Int = "2147483639",
+        "The largest record in a compressed batch.",
+        |c, v| number(v, 1..=INT32).map(|n| c.max_record_bytes = n as usize);
     "max.message.bytes", "message.max.bytes": Int = "1048588",
         "The largest record batch, after compression.",
         |c, v| number(v, 0..=INT32).map(|n| c.max_message_bytes = n as usize);
@@ -182,6 +198,10 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
          cluster the default is 2.",
         |c, v| number(v, 1..=INT32).map(|n| c.min_in_sync = n as usize);
     "preallocate", "log.preallocate": Boolean = "false", OWN_FILES, |_, v| switch(v).map(drop);
+    "remote.copy.lag.bytes", "log.remote.copy.lag.bytes": Long = "-1", NOT_TIERED,
+        |_, v| unused(v, -1..=LONG);
+    "remote.copy.lag.ms", "log.remote.copy.lag.ms": Long = "0", NOT_TIERED,
+        |_, v| unused(v, -1..=LONG);
     "remote.log.copy.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v).map(drop);
     "remote.log.delete.on.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v).map(drop);
     "remote.storage.enable", "": Boolean = "false", "Only false: there is no tiered storage.",
@@ -208,27 +228,12 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         |_, v| switch(v).map(drop);
 };
 
-pub const REASSIGNMENT_RATE: &str = "leader.replication.throttled.rate";
-
-/// The replication throttles. They are stored with the topic defaults, but no topic has them.
-pub static BROKER_RATES: &[TopicSetting] = table! {
-    REASSIGNMENT_RATE, REASSIGNMENT_RATE: Long = NEVER,
-        "The bytes a second that a node sends to new replicas. If set, it replaces \
-         corelog.reassignment.bytes.per.second.",
-        |_, v| unused(v, 1..=LONG);
-    "follower.replication.throttled.rate", "follower.replication.throttled.rate": Long = NEVER,
-        "No effect: only the leader throttles.", |_, v| unused(v, 1..=LONG);
-    "replica.alter.log.dirs.io.max.bytes.per.second",
-    "replica.alter.log.dirs.io.max.bytes.per.second": Long = NEVER,
-        "No effect: a replica stays on its drive.", |_, v| unused(v, 1..=LONG);
-};
-
-fn number(text: &str, range: RangeInclusive<i64>) -> Result<i64, String> {
+pub(super) fn number(text: &str, range: RangeInclusive<i64>) -> Result<i64, String> {
     let parsed = text.parse().ok().filter(|number| range.contains(number));
     parsed.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
 }
 
-fn unused(text: &str, range: RangeInclusive<i64>) -> Result<(), String> {
+pub(super) fn unused(text: &str, range: RangeInclusive<i64>) -> Result<(), String> {
     number(text, range).map(drop)
 }
 
@@ -236,7 +241,7 @@ fn choice(text: &str, choices: &[&str]) -> Result<usize, String> {
     choices.iter().position(|choice| *choice == text).ok_or_else(|| choices.join(" or "))
 }
 
-fn switch(text: &str) -> Result<bool, String> {
+pub(super) fn switch(text: &str) -> Result<bool, String> {
     choice(&text.to_ascii_lowercase(), &["true", "false"]).map(|index| index == 0)
 }
 
@@ -307,8 +312,9 @@ impl TopicConfig {
             (setting.set)(&mut config, setting.default).expect("the table's defaults are valid");
         }
         for (key, value) in settings {
-            let rate = BROKER_RATES.iter().find(|rate| rate.key == key);
-            let setting = rate.map_or_else(|| TopicSetting::find(key), Ok)?;
+            let mut all = TOPIC_SETTINGS.iter().chain(BROKER_RATES).chain(BROKER_SETTINGS);
+            let setting =
+                all.find(|it| it.key == key).map_or_else(|| TopicSetting::find(key), Ok)?;
             (setting.set)(&mut config, value.trim()).map_err(|allowed| {
                 Error::invalid_setting(format!("{key} cannot be {value:?}; use {allowed}"))
             })?;
@@ -322,7 +328,7 @@ impl TopicConfig {
         TopicConfig::check_defaults(settings)
     }
 
-    /// As [`TopicConfig::check`], for a broker's defaults, which may include its rates.
+    /// As [`TopicConfig::check`], for a broker's defaults, which may include its own settings.
     pub fn check_defaults(settings: &TopicSettings) -> Result<()> {
         let config = TopicConfig::with(settings)?;
         if config.min_compaction_lag_ms > config.max_compaction_lag_ms {

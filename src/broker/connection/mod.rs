@@ -11,6 +11,7 @@ mod sending;
 use std::cell::Cell;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use affinity::Affinity;
@@ -32,7 +33,7 @@ const BUSY: f64 = 0.7;
 pub struct Client {
     pub peer: SocketAddr,
     /// The address that responses give for this broker.
-    pub advertised: HostPort,
+    pub advertised: Arc<HostPort>,
     pub protocol: Protocol,
     pub caller: Caller,
     pub meter: Meter,

@@ -2,6 +2,8 @@
 //!
 //! A key starts with the record's type, and a value with its version. Both are 16 bits.
 
+use std::collections::BTreeMap;
+
 use bytes::{BufMut, Bytes};
 
 /// The most that a record takes in a batch beyond its key and its value.
@@ -54,6 +56,11 @@ pub trait Encoder: BufMut {
             Some(text) => self.put_text(text),
             None => self.put_varint(0),
         }
+    }
+
+    fn put_pairs(&mut self, pairs: &BTreeMap<String, String>) {
+        self.put_len(pairs.len());
+        pairs.iter().flat_map(|(key, value)| [key, value]).for_each(|text| self.put_text(text));
     }
 
     /// Text with a 16-bit length, as keys and older layouts have it.
@@ -145,6 +152,10 @@ impl<'a> Decoder<'a> {
 
     pub fn optional_text(&mut self) -> Result<Option<String>, Unreadable> {
         self.varint()?.checked_sub(1).map(|len| self.utf8(len)).transpose()
+    }
+
+    pub fn pairs(&mut self) -> Result<BTreeMap<String, String>, Unreadable> {
+        self.array(|pair| Ok((pair.text()?, pair.text()?)))
     }
 
     pub fn short_text(&mut self) -> Result<String, Unreadable> {

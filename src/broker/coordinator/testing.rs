@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::codec::{Decoder, Stored};
 use super::{Context, StateMachine, TopicInfo, Topics};
-use crate::base::types::{PartitionId, Timestamp, TopicId};
+use crate::base::types::{PartitionId, Timestamp, TopicId, TopicSettings};
 
 pub struct Harness<M> {
     pub machine: M,
@@ -67,10 +67,16 @@ impl<M: StateMachine> Harness<M> {
 #[derive(Default)]
 pub struct FakeTopics {
     pub topics: BTreeMap<String, (TopicId, u32)>,
+    groups: BTreeMap<String, TopicSettings>,
     version: u64,
 }
 
 impl FakeTopics {
+    pub fn set_for_group(&mut self, group: &str, key: &str, value: &str) {
+        self.version += 1;
+        self.groups.entry(group.into()).or_default().insert(key.into(), value.into());
+    }
+
     /// Creates or grows a topic. No partitions deletes it.
     pub fn set(&mut self, name: &str, partitions: u32) {
         self.version += 1;
@@ -96,6 +102,14 @@ impl Topics for FakeTopics {
 
     fn is_table(&self, _: TopicId) -> bool {
         false
+    }
+
+    fn name_of(&self, id: TopicId) -> Option<&str> {
+        self.topics.iter().find(|(_, topic)| topic.0 == id).map(|(name, _)| name.as_str())
+    }
+
+    fn group_settings(&self, group: &str) -> Option<&TopicSettings> {
+        self.groups.get(group)
     }
 
     fn version(&self) -> u64 {

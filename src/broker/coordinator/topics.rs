@@ -1,6 +1,6 @@
 //! A coordinator's own topic, and what its machines may know of the others.
 
-use crate::base::types::{PartitionId, TopicId};
+use crate::base::types::{PartitionId, TopicId, TopicSettings};
 use crate::runtime::shard::{Route, Routes};
 use crate::storage::metadata::NewTopic;
 
@@ -24,7 +24,7 @@ pub struct TopicInfo<'a> {
     pub partitions: u32,
 }
 
-/// The topics that exist now.
+/// The topics that exist now, and the settings of groups.
 pub trait Topics {
     fn named(&self, name: &str) -> Option<TopicInfo<'_>>;
 
@@ -34,7 +34,11 @@ pub trait Topics {
 
     fn is_table(&self, id: TopicId) -> bool;
 
-    /// Changes whenever a topic does. It means nothing after a restart.
+    fn name_of(&self, id: TopicId) -> Option<&str>;
+
+    fn group_settings(&self, group: &str) -> Option<&TopicSettings>;
+
+    /// Changes whenever any of that does. It means nothing after a restart.
     fn version(&self) -> u64;
 }
 
@@ -53,6 +57,14 @@ impl Topics for Routes {
 
     fn is_table(&self, id: TopicId) -> bool {
         self.by_id(id).is_some_and(|route| route.config.table)
+    }
+
+    fn name_of(&self, id: TopicId) -> Option<&str> {
+        self.by_id(id).map(|route| &*route.name)
+    }
+
+    fn group_settings(&self, group: &str) -> Option<&TopicSettings> {
+        self.access.groups.get(group)
     }
 
     fn version(&self) -> u64 {

@@ -31,11 +31,14 @@ impl Groups {
         let group = self.intern(id);
         let store = |commit: Commit| {
             let topic_id = locate(&commit.partition, context)?;
+            if commit.topic_id.is_some_and(|meant| meant != topic_id) {
+                return Err(ResponseError::UnknownTopicId);
+            }
             admitted?;
             if commit.metadata.len() > self.config.max_metadata_bytes {
                 return Err(ResponseError::OffsetMetadataTooLarge);
             }
-            let Commit { partition, offset, leader_epoch, metadata, retention_ms } = commit;
+            let Commit { partition, offset, leader_epoch, metadata, retention_ms, .. } = commit;
             let known = self.entries.get(id).and_then(|entry| entry.offsets.get(&partition));
             let (before, available) = match known {
                 Some(_) if by.transaction.is_some() => (0, self.budget.available()),
@@ -84,7 +87,7 @@ impl Groups {
             });
         }
         if !by.is_anonymous_producer() {
-            self.update(id, |group, _| group.admit_commit(by, context))?;
+            self.update(id, |group, _| group.admit_commit(by, commits, context))?;
         }
         let size = |commit: &Commit| {
             FIXED_BYTES + id.len() + commit.partition.topic.len() + commit.metadata.len()

@@ -3,15 +3,17 @@
 use std::time::Instant;
 
 use super::classic::ClassicGroup;
-use super::consumer::ConsumerGroup;
-use super::{Answer, Committer, Config, Context, Listing, Subscribed};
-use crate::base::types::Timestamp;
+use super::consumer::{ConsumerGroup, Limits, downgrade};
+use super::streams::StreamsGroup;
+use super::{Answer, Commit, Committer, Config, Context, Listing, Subscribed};
+use crate::base::types::{PartitionId, Timestamp};
 use crate::broker::coordinator::Topics;
 
 pub enum Group {
     /// Also a group that only stores offsets: it is empty, and has no protocol type.
     Classic(ClassicGroup),
     Consumer(ConsumerGroup),
+    Streams(Box<StreamsGroup>),
 }
 
 impl Group {
@@ -19,11 +21,18 @@ impl Group {
         if let Group::Classic(group) = self { Some(group) } else { None }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    /// The members, unless one of them assigns.
+    pub(super) fn assigned_by_broker(&self) -> Option<&ConsumerGroup> {
         match self {
-            Group::Classic(group) => group.is_empty(),
-            Group::Consumer(group) => group.members().is_empty(),
+            Group::Classic(_) => None,
+            Group::Consumer(group) => Some(group),
+            Group::Streams(group) => Some(&group.membership),
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.as_classic().is_none_or(ClassicGroup::is_empty)
+            && self.assigned_by_broker().is_none_or(|group| group.members().is_empty())
     }
 
     /// Whether there is nothing to it, in memory or in the log.
@@ -36,6 +45,7 @@ impl Group {
         match self {
             Group::Classic(group) => group.bytes(),
             Group::Consumer(group) => group.bytes(),
+            Group::Streams(group) => group.bytes(),
         }
     }
 
@@ -43,6 +53,7 @@ impl Group {
         match self {
             Group::Classic(group) => group.listing(),
             Group::Consumer(group) => group.listing(),
+            Group::Streams(group) => group.listing(),
         }
     }
 
@@ -50,6 +61,7 @@ impl Group {
         match self {
             Group::Classic(group) => group.subscribed(),
             Group::Consumer(group) => group.subscribed(topics),
+            Group::Streams(group) => group.subscribed(),
         }
     }
 
@@ -58,25 +70,46 @@ impl Group {
         self.as_classic()?.idle_since()
     }
 
-    pub(super) fn admit_commit(&mut self, by: &Committer, context: &Context) -> Answer<()> {
+    pub(super) fn admit_commit(
+        &mut self,
+        by: &Committer,
+        commits: &[Commit],
+        context: &Context,
+    ) -> Answer<()> {
+        let partitions = commits.iter().map(|commit| &commit.partition);
         match self {
             Group::Classic(group) => group.admit_commit(by, context),
-            Group::Consumer(group) => group.admit_commit(by),
+            Group::Consumer(group) => {
+                let ids = partitions.map(|it| {
+                    Some(PartitionId {
+                        topic: context.topics.named(&it.topic)?.id,
+                        index: it.index as u32,
+                    })
+                });
+                group.admit_commit(by, ids)
+            }
+            Group::Streams(group) => {
+                group.membership.admit_commit(by, partitions.map(|it| group.task_of(it)))
+            }
         }
     }
 
-    /// Writes a tombstone for each record of an empty group.
-    pub(super) fn write_tombstones(&self, context: &mut Context) {
+    /// Writes a tombstone for each of its records, before it is deleted or changes its protocol.
+    pub(super) fn retire(&mut self, context: &mut Context) {
         match self {
-            Group::Classic(group) => group.write_tombstone(context),
-            Group::Consumer(group) => group.write_tombstone(context),
+            Group::Classic(group) => group.retire(context),
+            Group::Consumer(group) => group.write_tombstones(context),
+            Group::Streams(group) => group.write_tombstones(context),
         }
     }
 
     pub(super) fn on_loaded(&mut self, config: &Config, context: &mut Context) {
         match self {
             Group::Classic(group) => group.on_loaded(context),
-            Group::Consumer(group) => group.resume(config, context.now),
+            Group::Consumer(group) => {
+                group.resume(Limits::of_consumers(&group.id, config, context), context.now)
+            }
+            Group::Streams(group) => group.resume(config, context),
         }
     }
 
@@ -84,13 +117,18 @@ impl Group {
         match self {
             Group::Classic(group) => group.next_deadline(),
             Group::Consumer(group) => group.next_deadline(),
+            Group::Streams(group) => group.membership.next_deadline(),
         }
     }
 
     pub(super) fn on_deadline(&mut self, config: &Config, context: &mut Context) {
         match self {
             Group::Classic(group) => group.on_deadline(config, context),
-            Group::Consumer(group) => group.on_deadline(context),
+            Group::Consumer(group) => {
+                group.on_deadline(context);
+                downgrade(self, config, context);
+            }
+            Group::Streams(group) => group.on_deadline(context),
         }
     }
 }

@@ -69,6 +69,8 @@ impl Committer {
 #[derive(Clone, Debug)]
 pub struct Commit {
     pub partition: TopicPartition,
+    /// If the client has named the topic by its id.
+    pub topic_id: Option<TopicId>,
     pub offset: Offset,
     pub leader_epoch: LeaderEpoch,
     pub metadata: String,

@@ -2,10 +2,13 @@
 //!
 //! Offsets and classic groups have Kafka's layouts, which lag monitors read from the topic.
 
+use std::sync::Arc;
+
 use bytes::BufMut;
 
 use super::classic::Snapshot;
 use super::consumer::{self, Change};
+use super::streams::Topology;
 use super::{Committed, GroupId, TopicPartition};
 use crate::base::record::Serial;
 use crate::base::types::ProducerId;
@@ -16,8 +19,9 @@ pub type Context<'a> = crate::broker::coordinator::Context<'a, Record>;
 
 const OFFSET: i16 = 1;
 const CLASSIC: i16 = 2;
-/// corelog's own, as is that of the consumer protocol.
+/// These two are corelog's own, as is that of the consumer protocol.
 const PENDING: i16 = 10_001;
+const TOPOLOGY: i16 = 10_002;
 const PENDING_VERSION: i16 = 0;
 const USUAL_KEY_BYTES: usize = 96;
 
@@ -43,6 +47,11 @@ pub enum Record {
     Consumer {
         group: GroupId,
         change: Change,
+    },
+    /// It makes a group of the consumer protocol's records a Streams group.
+    Topology {
+        group: GroupId,
+        topology: Option<Arc<Topology>>,
     },
 }
 
@@ -75,6 +84,11 @@ impl Stored for Record {
                 key.put_short_text(group);
                 change.encode(&mut key)
             }
+            Record::Topology { group, topology } => {
+                key.put_i16(TOPOLOGY);
+                key.put_short_text(group);
+                topology.as_deref().map(Topology::encode)
+            }
         };
         (key, value)
     }
@@ -99,6 +113,10 @@ impl Stored for Record {
             consumer::RECORD_TYPE => Record::Consumer {
                 group: key.short_text()?.into(),
                 change: Change::decode(key, value)?,
+            },
+            TOPOLOGY => Record::Topology {
+                group: key.short_text()?.into(),
+                topology: value.map(Topology::decode).transpose()?.map(Arc::new),
             },
             unknown => return Err(Unreadable::Unknown(unknown)),
         })

@@ -72,9 +72,9 @@ impl Groups {
         let partitions = entry.offsets.keys().chain(self.pending.of_group(id)).cloned().collect();
         let id = id.clone();
         self.forget_offsets(&id, partitions, context);
-        if let Some(entry) = self.entries.remove(&id) {
+        if let Some(mut entry) = self.entries.remove(&id) {
             self.budget.change(entry.bytes, 0);
-            entry.group.write_tombstones(context);
+            entry.group.retire(context);
             entry.timer.map(|due| self.timers.remove(&(due, id)));
         }
         Ok(())
@@ -160,6 +160,9 @@ impl StateMachine for Groups {
             }
             Record::Consumer { group, change } => {
                 self.entry(&group).group.replay_consumer(group, change);
+            }
+            Record::Topology { group, topology } => {
+                self.entry(&group).group.replay_topology(group, topology);
             }
             Record::Classic { group, snapshot } => {
                 self.entry(&group).group = Group::Classic(match snapshot {

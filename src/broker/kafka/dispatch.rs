@@ -2,17 +2,21 @@
 
 use bytes::Bytes;
 
+use super::api_versions::api_versions;
+use super::cluster::describe_quorum::describe_quorum;
 use super::cluster::elect_leaders::elect_leaders;
+use super::cluster::update_features::update_features;
 use super::fetch::{self, Sessions};
 use super::find_coordinator::find_coordinator;
 use super::groups::consumer_heartbeat::consumer_heartbeat;
+use super::groups::streams_heartbeat::streams_heartbeat;
 use super::list_offsets::list_offsets;
 use super::metadata::metadata;
 use super::offset_for_leader_epoch::offset_for_leader_epoch;
 use super::replies::{Response, within_memory};
 use super::{access, admin, cluster, configs, groups, topics, transactions};
 use crate::broker::connection::{CloseReason, Connection};
-use crate::wire::protocol::{Api, Request, encode_api_versions, encode_response};
+use crate::wire::protocol::{Api, Request, encode_response};
 
 /// Answers any request but Produce and those of a login.
 pub async fn answer(
@@ -50,6 +54,7 @@ fn only_describes(api: Api) -> bool {
             | Api::DescribeGroups
             | Api::ListGroups
             | Api::ConsumerGroupDescribe
+            | Api::StreamsGroupDescribe
             | Api::DescribeProducers
             | Api::DescribeTransactions
             | Api::ListTransactions
@@ -80,7 +85,7 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
         Api::Produce | Api::Fetch | Api::Admin | Api::SaslHandshake | Api::SaslAuthenticate => {
             unreachable!("they have their own paths")
         }
-        Api::ApiVersions => encode_api_versions(&header),
+        Api::ApiVersions => api_versions(&core.broker, &request),
         Api::Metadata => respond!(metadata(connection, request.decode()?, version).await),
         Api::FindCoordinator => {
             respond!(find_coordinator(connection, request.decode()?, version).await)
@@ -110,6 +115,12 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
         Api::DescribeCluster => {
             respond!(cluster::describe::describe_cluster(connection, request.decode()?))
         }
+        Api::DescribeQuorum => {
+            let body = request.decode()?;
+            encode_response(&header, &describe_quorum(connection, body, version).await)
+        }
+        Api::UpdateFeatures => respond!(update_features(who, request.decode()?)),
+        Api::AlterReplicaLogDirs => call!(cluster::alter_log_dirs::alter_log_dirs),
         Api::DescribeLogDirs => call!(cluster::describe_log_dirs::describe_log_dirs),
         Api::ListPartitionReassignments => call!(cluster::reassignments::list),
         Api::AlterPartitionReassignments => call!(cluster::reassignments::alter),
@@ -135,6 +146,10 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
             respond!(consumer_heartbeat(connection, body, client_id, version).await)
         }
         Api::ConsumerGroupDescribe => call!(groups::consumer_describe::consumer_describe),
+        Api::StreamsGroupHeartbeat => {
+            respond!(streams_heartbeat(connection, request.decode()?, request.client_id()).await)
+        }
+        Api::StreamsGroupDescribe => call!(groups::streams_describe::streams_describe),
 
         Api::InitProducerId => call!(transactions::lifecycle::init_producer_id, version),
         Api::AddPartitionsToTxn => call!(transactions::add::add_partitions, version),

@@ -6,10 +6,11 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 
 use super::codes::unavailable;
 use super::rejection::{Rejection, with_outcome};
-use super::topology::{Endpoint, Topology};
+use super::topology::Topology;
 use crate::base::access::{Operation, Resource};
 use crate::broker::connection::Connection;
 use crate::broker::coordinator::Unavailable;
+use crate::wire::protocol::Endpoint;
 
 const FIRST_VERSION_WITH_LISTS: i16 = 4;
 const GROUP: i8 = 0;

@@ -1,4 +1,9 @@
-//! Metadata: where the brokers are, and who leads each partition. Asking for a topic can create it.
+//! Metadata: where the brokers are, and who leads each partition.
+//!
+//! Asking for a topic can create it. As in Kafka, that response still calls the topic unknown, which
+//! clients rely on to see that a deletion has worked.
+
+use std::collections::HashSet;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -11,7 +16,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::cluster::describe::cluster_operations;
 use super::rejection::once;
 use super::topics::create::may_create;
-use super::topology::{Endpoint, Topology, broker_ids};
+use super::topology::{Topology, broker_ids};
 use crate::base::access::{Operation, Resource};
 use crate::base::types::{
     OFFSETS_TOPIC, Refusal, Refused, TRANSACTIONS_TOPIC, TopicId, TopicSettings, check_topic_name,
@@ -22,7 +27,7 @@ use crate::broker::state::{Caller, Core};
 use crate::cluster::node::Replicas;
 use crate::runtime::shard::{Route, Routes};
 use crate::storage::metadata::NewTopic;
-use crate::wire::protocol::TopicRef;
+use crate::wire::protocol::{Endpoint, TopicRef};
 
 const FIRST_VERSION_WITH_LISTENER_NOT_FOUND: i16 = 6;
 
@@ -37,10 +42,17 @@ pub async fn metadata(
     // Version 0 cannot say null, so there an empty list means all.
     let wanted = request.topics.filter(|topics| version > 0 || !topics.is_empty());
     let wanted = wanted.map(|it| Vec::from_iter(once(it, |it| (it.name.clone(), it.topic_id))));
+    let mut created = HashSet::new();
     if let Some(wanted) = wanted.as_ref().filter(|_| creates) {
-        let is_allowed = |name: &TopicName| who.sees(name) && may_create(who, name);
-        let allowed = wanted.iter().filter(|it| it.name.as_ref().is_some_and(is_allowed));
-        create_missing(core, &Vec::from_iter(allowed.cloned())).await;
+        let is_allowed = |name: &TopicName| {
+            who.sees(name) && may_create(who, name) && check_topic_name(name).is_ok()
+        };
+        let names =
+            wanted.iter().filter(|it| it.topic_id.is_nil()).filter_map(|it| it.name.clone());
+        let routes = core.node().routes.load_full();
+        created.extend(names.filter(|name| routes.by_name(name).is_none() && is_allowed(name)));
+        drop(routes);
+        create(core, &created).await;
     }
     let (routes, topology) = (core.node().routes.load(), Topology::of(connection));
     let mut topics: Vec<_> = match wanted {
@@ -49,7 +61,10 @@ pub async fn metadata(
         }
         Some(wanted) => wanted
             .into_iter()
-            .map(|topic| look_up(&topology, &routes, (who, creates), topic, version))
+            .map(|topic| match topic.name.as_ref().filter(|name| created.contains(*name)) {
+                Some(_) => refuse(topic, ResponseError::UnknownTopicOrPartition, version),
+                None => look_up(&topology, &routes, (who, creates), topic, version),
+            })
             .collect(),
     };
     if request.include_topic_authorized_operations {
@@ -77,8 +92,8 @@ pub async fn metadata(
     response
 }
 
-async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
-    for name in wanted.iter().filter_map(|topic| topic.name.as_ref()) {
+async fn create(core: &Core, names: &HashSet<TopicName>) {
+    for name in names {
         let opened = match name.as_str() {
             OFFSETS_TOPIC => core.broker.groups.open().await,
             TRANSACTIONS_TOPIC => core.broker.transactions.coordinator.open().await,
@@ -88,14 +103,10 @@ async fn create_missing(core: &Core, wanted: &[MetadataRequestTopic]) {
             return core.warn(format_args!("{cause}"));
         }
     }
-    let routes = core.node().routes.load_full();
-    let names = wanted.iter().filter(|it| it.topic_id.is_nil()).filter_map(|it| it.name.as_ref());
-    let missing =
-        names.filter(|name| routes.by_name(name).is_none() && check_topic_name(name).is_ok());
+    let missing = names.iter().filter(|name| !is_internal(name));
     let partitions = core.broker.settings.num_partitions;
     let new = |name| NewTopic { name, partitions, settings: TopicSettings::new() };
     let requests: Vec<_> = missing.map(|it| (new(it.to_string()), Replicas::default())).collect();
-    drop(routes);
     if requests.is_empty() {
         return;
     }
@@ -132,13 +143,19 @@ fn look_up(
     };
     let unknown = ResponseError::UnknownTopicOrPartition;
     let described = found.and_then(|route| describe(topology, route, version).ok_or(unknown));
-    described.unwrap_or_else(|error| {
-        let name = topic.name.or_else(|| (version < 12).then(TopicName::default));
-        MetadataResponseTopic::default()
-            .with_error_code(error.code())
-            .with_name(name)
-            .with_topic_id(topic.topic_id)
-    })
+    described.unwrap_or_else(|error| refuse(topic, error, version))
+}
+
+fn refuse(
+    topic: MetadataRequestTopic,
+    error: ResponseError,
+    version: i16,
+) -> MetadataResponseTopic {
+    let name = topic.name.or_else(|| (version < 12).then(TopicName::default));
+    MetadataResponseTopic::default()
+        .with_error_code(error.code())
+        .with_name(name)
+        .with_topic_id(topic.topic_id)
 }
 
 fn describe(topology: &Topology, route: &Route, version: i16) -> Option<MetadataResponseTopic> {

@@ -6,6 +6,7 @@
 
 mod access;
 mod admin;
+mod api_versions;
 mod cluster;
 mod codes;
 mod configs;

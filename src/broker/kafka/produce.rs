@@ -21,15 +21,17 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::codes::code;
 use super::replies::{Reply, Response};
 use super::target::{self, ByShard, ShardWork};
+use super::topology::Topology;
 use super::transactions::{self, Admission};
 use crate::base::access::Operation;
 use crate::base::metrics::{Stage, Stopwatch};
-use crate::base::record::{Batch, BatchError, Compression, Rules};
+use crate::base::record::{Batch, BatchError, BatchHeader, Compression, Fault, Rules};
 use crate::base::types::{Error, Offset, PartitionId, Refusal, Result, ShardId, is_internal};
 use crate::broker::connection::{CloseReason, Connection};
 use crate::broker::state::Core;
 use crate::runtime::io;
 use crate::runtime::shard::{Route, Routes};
+use crate::settings::HostPort;
 use crate::storage::engine::Shard;
 use crate::storage::log::{Appended, Origin};
 use crate::wire::protocol::{
@@ -40,8 +42,10 @@ use crate::wire::protocol::{
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 /// The core's other work runs after this many compressed bytes have been checked.
 const COMPRESSED_PER_YIELD: usize = 128 << 10;
-/// What a batch may expand to on the smallest core.
-const LEAST_DECOMPRESSED: usize = 4 << 20;
+/// What may be held of an expanded batch on the smallest core.
+const LEAST_HELD: usize = 4 << 20;
+/// The most bad records that one response lists.
+const MAX_BAD_RECORDS: usize = 100_000;
 
 /// The longest that a client has a request in flight, by default.
 const IN_FLIGHT: Duration = Duration::from_secs(30);
@@ -52,7 +56,17 @@ const LATE: &str = "a replica in sync did not answer in time; try again";
 /// For each batch, its first offset and that of its log.
 type Outcomes = Vec<Result<(Offset, Offset)>>;
 /// Why a batch is not appended.
-type Invalid = (ResponseError, Option<String>);
+struct Invalid {
+    error: ResponseError,
+    message: Option<String>,
+    bad_records: Vec<(i32, Fault)>,
+}
+
+impl From<(ResponseError, Option<String>)> for Invalid {
+    fn from((error, message): (ResponseError, Option<String>)) -> Invalid {
+        Invalid { error, message, bad_records: Vec::new() }
+    }
+}
 
 /// Starts the appends, in order with those of the connection's earlier requests.
 pub async fn produce(
@@ -82,8 +96,19 @@ pub async fn produce(
     stages.lap(Stage::Dispatch, &mut stopwatch);
 
     let (core, unverified, cost) = (core.clone(), admission.refusal, answers.len() + 1);
-    let pending =
-        Pending { core, header, acks, unverified, began, deadline, stopwatch, answers, started };
+    let advertised = connection.client.advertised.clone();
+    let pending = Pending {
+        core,
+        advertised,
+        header,
+        acks,
+        unverified,
+        began,
+        deadline,
+        stopwatch,
+        answers,
+        started,
+    };
     Ok(Reply { response: Box::pin(pending.finish()), cost })
 }
 
@@ -99,21 +124,24 @@ async fn check(
     let mut answers = Vec::with_capacity(body.partitions.len());
     let mut shares = ByShard::new(body.partitions.len(), connection.core.node().ports.len());
     let mut current: Option<(TopicRef, _)> = None;
-    let (core, who, mut compressed) = (&*connection.core, connection.who(), 0);
+    let (core, who, mut compressed, mut listed) = (&*connection.core, connection.who(), 0, 0);
     for (place, partition) in body.partitions.into_iter().enumerate() {
         current.take_if(|(topic, _)| *topic != partition.topic);
         let (topic, route) = current.get_or_insert_with(|| {
             (target::detach(&partition.topic), who.find(Operation::Write, routes, &partition.topic))
         });
+        let sent = partition.records.as_ref().map_or(0, Bytes::len);
         let checked = match *route {
-            _ if !(-1..=1).contains(&body.acks) => Err((ResponseError::InvalidRequiredAcks, None)),
+            _ if !(-1..=1).contains(&body.acks) => {
+                Err((ResponseError::InvalidRequiredAcks, None).into())
+            }
             _ if admission.is_denied => {
-                Err((ResponseError::TransactionalIdAuthorizationFailed, None))
+                Err((ResponseError::TransactionalIdAuthorizationFailed, None).into())
             }
             Ok(route) => {
                 check_one(core, route, partition.index, partition.records, version, &admission)
             }
-            Err(error) => Err((error, None)),
+            Err(error) => Err((error, None).into()),
         };
         let unfinished = ResponseError::UnknownServerError;
         let mut answer =
@@ -123,12 +151,15 @@ async fn check(
                 let header = &batch.header;
                 answer.log_append_time =
                     header.is_log_append_time().then(|| header.max_timestamp());
-                compressed +=
-                    if header.compression() == Ok(Compression::None) { 0 } else { header.size() };
+                let is_plain = header.compression() == Ok(Compression::None);
+                compressed += if is_plain && header.size() == sent { 0 } else { sent };
                 shares.add(shard, place, (id, batch));
             }
-            Err((error, message)) => {
+            Err(Invalid { error, message, mut bad_records }) => {
                 (answer.error, answer.error_message) = (Some(error), message);
+                bad_records.truncate(MAX_BAD_RECORDS - listed);
+                listed += bad_records.len();
+                answer.bad_records = bad_records.into();
                 if let ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId =
                     error
                 {
@@ -158,43 +189,52 @@ fn check_one(
     let (id, shard) = target::locate(route, index).map_err(|error| (error, None))?;
     if is_internal(&route.name) {
         let message = "only the broker writes to this topic; commit offsets through a consumer";
-        return Err((ResponseError::InvalidTopicException, Some(message.into())));
+        return Err((ResponseError::InvalidTopicException, Some(message.into())).into());
     }
-    let batch = validate(core, route, records.unwrap_or_default())?;
-    if version < FIRST_VERSION_WITH_ZSTD && batch.header.compression() == Ok(Compression::Zstd) {
+    let records = records.unwrap_or_default();
+    let is_zstd =
+        || BatchHeader::parse(&records).and_then(|it| it.compression()) == Ok(Compression::Zstd);
+    if version < FIRST_VERSION_WITH_ZSTD && is_zstd() {
         let message = "zstd needs Produce version 7; use a newer client, or another codec";
-        return Err((ResponseError::UnsupportedCompressionType, Some(message.into())));
+        return Err((ResponseError::UnsupportedCompressionType, Some(message.into())).into());
     }
+    let batch = validate(core, route, records)?;
     if batch.header.size() as u64 > route.config.segment_bytes {
         let message = "the batch is larger than a segment; send less, or raise segment.bytes";
-        return Err((ResponseError::RecordListTooLarge, Some(message.into())));
+        return Err((ResponseError::RecordListTooLarge, Some(message.into())).into());
     }
     admission.check(&batch.header)?;
     Ok((shard, id, batch))
 }
 
-/// A core expands one batch at a time, so a part of its memory bounds that.
+/// A core expands one batch at a time, in pieces. A part of its memory bounds what has to be held
+/// whole: a block of snappy, and later a batch that is compacted or indexed.
 fn validate(core: &Core, route: &Route, records: Bytes) -> Result<Batch, Invalid> {
     let (mut rules, len) = (Rules::of(&route.config, io::wall_time()), records.len());
-    let affordable = (core.node().options.transit_bytes() / 2).max(LEAST_DECOMPRESSED);
-    rules.max_decompressed_bytes =
-        rules.max_decompressed_bytes.min(affordable.max(rules.max_bytes));
+    let held = core.node().options.transit_bytes().max(LEAST_HELD).max(rules.max_bytes);
+    let (most, limits) = (rules.expansion.total, &mut rules.expansion);
+    limits.block = held.min(most);
+    if route.config.compact || route.config.table {
+        limits.total = limits.block;
+    }
     Batch::validate(records, &rules).map_err(|error| {
-        let BatchError::TooLarge { limit, .. } = error else {
-            return (batch_error_code(&error), Some(error.to_string()));
-        };
-        let message = match len > rules.max_bytes {
-            true => format!(
+        let (code, too_large) = (batch_error_code(&error), ResponseError::MessageTooLarge);
+        let message = match error {
+            BatchError::TooLarge { limit, .. } if len > rules.max_bytes => format!(
                 "the batch takes {len} bytes and the limit is {limit}; send smaller batches, or \
                  raise max.message.bytes"
             ),
-            false => format!(
-                "the batch expands to more than {limit} bytes; send smaller batches, or raise \
-                 max.message.bytes or --memory"
+            BatchError::TooLarge { limit, .. } => format!(
+                "the batch expands to more than {limit} bytes; send smaller batches{}",
+                if limit < most { ", or raise max.message.bytes or --memory" } else { "" }
             ),
+            _ => error.to_string(),
         };
-        core.warn(format_args!("refused a batch for {}: {message}", route.name));
-        (batch_error_code(&error), Some(message))
+        if code == too_large {
+            core.warn(format_args!("refused a batch for {}: {message}", route.name));
+        }
+        let bad_records = if let BatchError::BadRecords(bad) = error { bad.listed } else { vec![] };
+        Invalid { error: code, message: Some(message), bad_records }
     })
 }
 
@@ -283,6 +323,7 @@ impl Acks {
 /// A request whose appends have started.
 struct Pending {
     core: Rc<Core>,
+    advertised: Arc<HostPort>,
     header: RequestHeader,
     acks: i16,
     /// Why the transaction's coordinator has not confirmed the partitions.
@@ -338,6 +379,8 @@ impl Pending {
                     _ => (Some(own), Some(error.to_string())),
                 };
                 answer.log_append_time = None;
+                let topology = Topology::at(&self.core, &self.advertised);
+                answer.leader = topology.new_leader((&answer.topic, answer.index), answer.error);
             }
         }
     }

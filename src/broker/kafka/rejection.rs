@@ -16,7 +16,7 @@ const MAX_MESSAGE_CHARS: usize = 1000;
 #[derive(Clone, Debug)]
 pub struct Rejection {
     pub error: ResponseError,
-    message: String,
+    pub message: String,
 }
 
 impl Rejection {

@@ -8,6 +8,7 @@ use kafka_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
 
+use super::api_versions::api_versions;
 use crate::base::types::quoted;
 use crate::broker::connection::login::{Grant, MAX_LOGIN_BYTES, on_failure};
 use crate::broker::connection::{CloseReason, Connection};
@@ -16,7 +17,7 @@ use crate::runtime::io;
 use crate::runtime::io::net::Stream;
 use crate::settings::Mechanism;
 use crate::wire::protocol::{
-    Api, ProtocolError, Request, RequestHeader, TLS_MARK, encode_api_versions, encode_response,
+    Api, ProtocolError, Request, RequestHeader, TLS_MARK, encode_response,
 };
 use crate::wire::security::sasl::{Exchange, Step};
 
@@ -149,7 +150,7 @@ async fn negotiate(broker: &Broker, stream: &Stream) -> Result<(Mechanism, bool)
     loop {
         let request = Request::parse(read_frame(stream).await?)?;
         match request.header.api {
-            Api::ApiVersions => stream.send_all(&encode_api_versions(&request.header)?).await?,
+            Api::ApiVersions => stream.send_all(&api_versions(broker, &request)?).await?,
             Api::SaslHandshake => {
                 let wanted = request.decode::<SaslHandshakeRequest>()?.mechanism;
                 let enabled = &broker.settings.security.mechanisms;

@@ -7,23 +7,21 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
 
+use super::target;
 use crate::base::types::NodeId;
 use crate::broker::connection::Connection;
+use crate::broker::state::Core;
 use crate::cluster::controller::{Assignment, Image, Registration};
 use crate::runtime::shard::Route;
+use crate::settings::HostPort;
+use crate::wire::protocol::{Endpoint, Leader, TopicRef};
 
 pub struct Topology<'a> {
-    connection: &'a Connection,
+    core: &'a Core,
+    /// The address that the client knows this broker by.
+    advertised: &'a HostPort,
     image: Arc<Image>,
     reachable: OnceCell<Vec<NodeId>>,
-}
-
-/// A broker, at the listener that has the name of the client's own.
-pub struct Endpoint {
-    pub id: BrokerId,
-    pub host: String,
-    pub port: i32,
-    pub rack: Option<String>,
 }
 
 pub struct Placed<'a> {
@@ -54,14 +52,34 @@ impl Placed<'_> {
 
 impl<'a> Topology<'a> {
     pub fn of(connection: &'a Connection) -> Topology<'a> {
-        let image = connection.core.broker.catalog.image();
-        Topology { connection, image, reachable: OnceCell::new() }
+        Topology::at(&connection.core, &connection.client.advertised)
+    }
+
+    pub fn at(core: &'a Core, advertised: &'a HostPort) -> Topology<'a> {
+        let image = core.broker.catalog.image();
+        Topology { core, advertised, image, reachable: OnceCell::new() }
+    }
+
+    /// The node that leads a partition, if `error` says that the client has the wrong one.
+    pub fn new_leader(
+        &self,
+        (topic, index): (&TopicRef, i32),
+        error: Option<ResponseError>,
+    ) -> Option<Box<Leader>> {
+        let (ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch) = error? else {
+            return None;
+        };
+        let routes = self.core.node().routes.load();
+        let (id, _) = target::find(&routes, topic).and_then(|it| target::locate(it, index)).ok()?;
+        let Assignment { leader, epoch, .. } = *self.image.assignment(id).ok()?;
+        let is_stale = error == Some(ResponseError::FencedLeaderEpoch);
+        let leader = leader.filter(|leader| is_stale || *leader != self.core.broker.catalog.id)?;
+        Some(Box::new(Leader { endpoint: self.broker(leader)?, epoch }))
     }
 
     /// Any node takes admin requests, so each names itself as the controller.
     pub fn me(&self) -> Endpoint {
-        let (broker, advertised) =
-            (&self.connection.core.broker, &self.connection.client.advertised);
+        let (broker, advertised) = (&self.core.broker, self.advertised);
         let (id, rack) = (BrokerId(broker.settings.node_id), broker.settings.cluster.rack.clone());
         Endpoint { id, host: advertised.host.clone(), port: advertised.port.into(), rack }
     }
@@ -113,7 +131,7 @@ impl<'a> Topology<'a> {
 
     /// `index` is below the [count](Topology::partition_count).
     pub fn partition(&self, route: &Route, index: usize) -> Placed<'_> {
-        let (core, place) = (&self.connection.core, route.partitions[index]);
+        let (core, place) = (self.core, route.partitions[index]);
         let mut assignment = Cow::Borrowed(&*self.image.topics[&route.id].partitions[index]);
         // In a cluster, the controller takes such a replica out of the in-sync set.
         let has_lost_drive = core.broker.catalog.cluster().is_none()

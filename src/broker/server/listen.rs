@@ -201,11 +201,12 @@ async fn accept(
         match accepted.and_then(|(socket, peer)| Ok((socket.local_addr()?, socket, peer))) {
             Ok((local, socket, peer)) => {
                 let admit = async {
-                    let permit = broker.connection_limits.take(peer.ip())?;
+                    let permit =
+                        broker.connection_limits.take(peer.ip(), &broker.node.routes.load())?;
                     // The address that this client has reached is one that works for it.
                     let (reached, protocol) =
                         (local.ip().to_canonical().to_string(), listener.protocol);
-                    let advertised = advertised(&listener, &reached, local.port());
+                    let advertised = advertised(&listener, &reached, local.port()).into();
                     let caller = Caller::new(ANONYMOUS, peer.ip(), &broker.settings.security);
                     let (socket, (resumable, meter, login)) = (socket.into(), Default::default());
                     let client = Client { peer, advertised, protocol, caller, meter, login };

@@ -4,7 +4,11 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
+use crate::base::types::{
+    ADDRESS_OVERRIDES, MAX_CONNECTIONS, MAX_PER_ADDRESS, parse_address_count,
+};
 use crate::runtime::io::system;
+use crate::runtime::shard::Routes;
 use crate::settings::Settings;
 use crate::storage::engine::Options;
 
@@ -12,7 +16,8 @@ use crate::storage::engine::Options;
 const MEMORY_PER_CONNECTION: u64 = 32 << 10;
 
 pub struct ConnectionLimits {
-    /// The tightest bound, and what sets it.
+    most_configured: usize,
+    /// The tightest bound that the machine gives, and what sets it.
     most: (usize, &'static str),
     most_per_address: usize,
     overrides: HashMap<IpAddr, usize>,
@@ -37,12 +42,12 @@ impl ConnectionLimits {
         let fixed = 32 + options.cpus.len() * (2 + 4 * options.data_dirs.len());
         let free = (system::open_file_limit() as usize).saturating_sub(options.descriptors + fixed);
         let bounds = [
-            (settings.max_connections, "max.connections"),
             (free.max(1), "`ulimit -n`"),
             ((options.memory / MEMORY_PER_CONNECTION) as usize, "--memory"),
         ];
         Arc::new(ConnectionLimits {
-            most: bounds.into_iter().min_by_key(|(most, _)| *most).expect("there are three"),
+            most: bounds.into_iter().min_by_key(|(most, _)| *most).expect("there are two"),
+            most_configured: settings.max_connections,
             most_per_address: settings.max_connections_per_ip,
             overrides: settings.max_connections_overrides.iter().copied().collect(),
             taken: Mutex::default(),
@@ -50,16 +55,32 @@ impl ConnectionLimits {
     }
 
     /// The error names the limit that has been reached.
-    pub fn take(self: &Arc<Self>, address: IpAddr) -> Result<ConnectionPermit, String> {
+    pub fn take(
+        self: &Arc<Self>,
+        address: IpAddr,
+        routes: &Routes,
+    ) -> Result<ConnectionPermit, String> {
         let (address, mut taken) = (address.to_canonical(), self.taken.lock().expect("no panic"));
-        let (most, key) = match self.overrides.get(&address) {
-            Some(most) => (*most, "max.connections.per.ip.overrides"),
-            None => (self.most_per_address, "max.connections.per.ip"),
+        let overridden = match routes.dynamic::<String>(ADDRESS_OVERRIDES) {
+            Some(list) => list
+                .split(',')
+                .filter_map(parse_address_count)
+                .find(|it| it.0 == address)
+                .map(|it| it.1),
+            None => self.overrides.get(&address).copied(),
+        };
+        let (most, key) = match overridden {
+            Some(most) => (most, ADDRESS_OVERRIDES),
+            None => {
+                (routes.dynamic(MAX_PER_ADDRESS).unwrap_or(self.most_per_address), MAX_PER_ADDRESS)
+            }
         };
         if taken.by_address.get(&address).copied().unwrap_or(0) >= most {
             return Err(format!("{most} connections are open from its address; raise {key}"));
         }
-        let (most, key) = self.most;
+        let configured = routes.dynamic(MAX_CONNECTIONS).unwrap_or(self.most_configured);
+        let (most, key) =
+            if configured <= self.most.0 { (configured, MAX_CONNECTIONS) } else { self.most };
         if taken.total >= most {
             return Err(format!("{most} connections are open; raise {key}"));
         }

@@ -16,6 +16,8 @@ use crate::base::types::{
 
 /// The cluster version from which nodes prove the age of their files, and logs are compared.
 pub const GUARDED: u32 = 2;
+/// The one that has the settings of groups, Streams groups, and more settings of topics and brokers.
+pub const LATEST: u32 = 3;
 
 /// A field that a later version has added is not serialized while it has its default value.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -264,6 +266,12 @@ impl Image {
 
     pub fn is_guarded(&self) -> bool {
         self.version >= GUARDED
+    }
+
+    /// Refuses `what`, which an older release would not understand, while such a node may run.
+    pub fn check_latest(&self, what: &str) -> Result<(), Refused> {
+        let message = || format!("not every node knows {what}; upgrade them all first");
+        if self.version >= LATEST { Ok(()) } else { Err(Refusal::Invalid.because(message())) }
     }
 
     pub fn is_live(&self, node: NodeId) -> bool {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::{
-    Application, GUARDED, Genesis, Image, Incarnation, Member, PendingChange, Record, Reply, Run,
-    Sessions,
+    Application, GUARDED, Genesis, Image, Incarnation, LATEST, Member, PendingChange, Record,
+    Reply, Run, Sessions,
 };
 use crate::base::access::Edit;
 use crate::base::types::{NodeId, Refusal, Refused};
@@ -24,7 +24,7 @@ impl Image {
         let member =
             Member { live: true, settings: genesis.own_settings.clone(), ..Member::default() };
         pending.record(Record::Member(node, member.into()));
-        pending.record(Record::Version(GUARDED));
+        pending.record(Record::Version(LATEST));
         pending.import_all(node, genesis);
         Image { access: metadata.access().clone(), ..pending.image }
     }
@@ -103,7 +103,7 @@ impl PendingChange {
     /// Founders that have never started are not counted. One with an older release is refused.
     pub(super) fn raise_version(&mut self) {
         let nodes = self.image.members.values().filter_map(|it| it.registration.as_ref());
-        let version = nodes.map(|it| it.protocol).min().unwrap_or(0).min(GUARDED);
+        let version = nodes.map(|it| it.protocol).min().unwrap_or(0).min(LATEST);
         if version >= GUARDED && version > self.image.version {
             self.record(Record::Version(version));
         }

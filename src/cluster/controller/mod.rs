@@ -31,14 +31,15 @@ mod topics;
 use std::time::Instant;
 
 pub use image::{
-    Assignment, GUARDED, Image, Incarnation, Member, RaftId, Record, Registration, Run, Surplus,
-    Topic, is_default,
+    Assignment, GUARDED, Image, Incarnation, LATEST, Member, RaftId, Record, Registration, Run,
+    Surplus, Topic, is_default,
 };
 pub use request::{
     Application, Genesis, LogEnd, Position, Proposal, Reply, Report, Request, Target, TopicRequest,
 };
 pub use sessions::{Sessions, Timing};
 
+use crate::base::access::Edit;
 use crate::base::types::{NodeId, PartitionId, Refusal, Refused};
 
 /// A partition, and the replicas that it is to have.
@@ -111,6 +112,9 @@ impl PendingChange {
             }
             Request::EditAccess { edits, .. } => {
                 self.image.access.edited(&edits)?;
+                if edits.iter().any(|edit| matches!(edit, Edit::Group(..))) {
+                    self.image.check_latest("the settings of groups")?;
+                }
                 self.record(Record::Access(edits));
                 Ok(Reply::Done)
             }

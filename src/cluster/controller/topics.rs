@@ -9,8 +9,8 @@ use super::{
     Assignment, Image, PendingChange, Record, Reply, Sessions, Target, Topic, TopicRequest,
 };
 use crate::base::types::{
-    Error, FIXED_PARTITIONS, NodeId, RESTORED_REPLICAS, Refusal, Refused, TopicConfig, TopicId,
-    TopicSettings,
+    BROKER_SETTINGS, Error, FIXED_PARTITIONS, NodeId, RESTORED_REPLICAS, Refusal, Refused,
+    TopicConfig, TopicId, TopicSettings,
 };
 use crate::storage::metadata::{NewTopic, check_count, check_new_topic};
 
@@ -185,8 +185,14 @@ impl Target {
     }
 }
 
+/// Whether the setting came with the latest cluster version.
+fn is_recent(key: &str) -> bool {
+    let prefixes = ["max.decompressed.", "remote.copy.lag.", "errors.deadletterqueue."];
+    prefixes.iter().any(|it| key.starts_with(it)) || BROKER_SETTINGS.iter().any(|it| it.key == key)
+}
+
 impl Image {
-    /// A node of release 0.1.0 cannot open a topic with a setting that it does not know.
+    /// A node of an older release cannot open a topic with a setting that it does not know.
     fn check_supported(&self, settings: &TopicSettings) -> Result<(), Refused> {
         for key in [FIXED_PARTITIONS, RESTORED_REPLICAS] {
             if settings.contains_key(key) && !self.is_guarded() {
@@ -194,7 +200,12 @@ impl Image {
                 return Err(Refusal::Invalid.because(message));
             }
         }
-        Ok(())
+        settings.keys().filter(|key| is_recent(key)).try_for_each(|key| self.check_latest(key))
+    }
+
+    /// The replicas of a topic that is created without a number of them.
+    pub fn usual_replicas(&self) -> usize {
+        self.members.len().clamp(1, USUAL_REPLICAS)
     }
 
     pub fn settings(&self, target: Target) -> Result<&TopicSettings, Refused> {

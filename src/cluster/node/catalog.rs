@@ -126,6 +126,25 @@ impl Catalog {
         Ok(())
     }
 
+    /// As [`Catalog::configure`], for a group.
+    pub async fn configure_group(
+        &self,
+        id: &str,
+        change: impl Fn(&mut TopicSettings) -> Result<()>,
+        dry_run: bool,
+    ) -> Result<()> {
+        loop {
+            let image = self.image();
+            let mut settings = image.access.groups.get(id).cloned().unwrap_or_default();
+            change(&mut settings)?;
+            let edits = vec![Edit::Group(id.into(), settings)];
+            let request = Request::EditAccess { after: image.access_revision, edits };
+            if dry_run || self.request(request).await? != Reply::Conflict {
+                return Ok(());
+            }
+        }
+    }
+
     /// Applies `change` to the settings as they are, again if someone else changes them meanwhile.
     pub async fn configure(
         &self,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::future;
+use futures_util::future::LocalBoxFuture;
 
 use super::control_plane::ControlPlane;
 use super::metrics::{self, Outlook};
@@ -18,6 +19,7 @@ use crate::cluster::controller::{Reply, Request};
 use crate::cluster::peer::{Lost, Network};
 #[cfg(test)]
 use crate::cluster::quorum::Quorum;
+use crate::cluster::quorum::QuorumProgress;
 use crate::runtime::io;
 use crate::runtime::shard::{self, Inbox, Mailbox, Thread};
 use crate::storage::engine::Engine;
@@ -57,7 +59,9 @@ impl Cluster {
     fn new(config: Config, engine: &Engine) -> (Arc<Cluster>, Inbox<ControlPlane>) {
         let (control_plane, inbox) = shard::mailbox();
         let state = Arc::new(NodeState::new(config, engine.node.clone()));
-        (Arc::new(Cluster { state, control_plane }), inbox)
+        let cluster = Arc::new(Cluster { state, control_plane });
+        cluster.offer(Service::Quorum, Arc::<Cluster>::downgrade(&cluster));
+        (cluster, inbox)
     }
 
     /// Waits until the node cannot go on as a member, and tells why.
@@ -79,6 +83,22 @@ impl Cluster {
     /// It needs no other node, and works before this one has registered.
     pub async fn outlook(&self) -> Result<Outlook> {
         self.control_plane.call(async |it| Ok(metrics::outlook(&it.local))).await
+    }
+
+    /// What the controller knows of the quorum, if it can be reached.
+    pub async fn quorum_progress(&self) -> Option<QuorumProgress> {
+        match self.outlook().await.ok()?.controller? {
+            node if node == self.config.node => self.own_progress().await,
+            node => serde_json::from_slice(
+                &self.relay((node, Service::Quorum), &[], TIMEOUT / 5).await.ok()?,
+            )
+            .ok()?,
+        }
+    }
+
+    async fn own_progress(&self) -> Option<QuorumProgress> {
+        let look = async |it: Rc<ControlPlane>| Ok(it.local.quorum().and_then(|it| it.progress()));
+        self.control_plane.call(look).await.ok()?
     }
 
     pub fn offer(&self, service: Service, answers: Weak<dyn Answers>) {
@@ -116,6 +136,14 @@ impl Cluster {
             Ok(it.client.ask(&Request::Revision, TIMEOUT / 10, io::now() + TIMEOUT / 5).await?.0)
         };
         self.control_plane.call(ask).await.is_ok_and(|revision| self.image().revision >= revision)
+    }
+}
+
+impl Answers for Cluster {
+    fn answer(self: Arc<Self>, _: Bytes) -> LocalBoxFuture<'static, Bytes> {
+        Box::pin(async move {
+            serde_json::to_vec(&self.own_progress().await).unwrap_or_default().into()
+        })
     }
 }
 

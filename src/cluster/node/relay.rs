@@ -10,6 +10,7 @@ use futures_util::future::LocalBoxFuture;
 pub enum Service {
     Transactions = 0,
     Tables = 1,
+    Quorum = 2,
 }
 
 /// Answers on the control-plane thread. A request may arrive twice, or long after it timed out.
@@ -18,7 +19,7 @@ pub trait Answers: Send + Sync {
 }
 
 #[derive(Default)]
-pub(super) struct Services([OnceLock<Weak<dyn Answers>>; 2]);
+pub(super) struct Services([OnceLock<Weak<dyn Answers>>; 3]);
 
 impl Services {
     pub fn add(&self, service: Service, answers: Weak<dyn Answers>) {

@@ -13,6 +13,7 @@ mod history;
 mod introduction;
 mod log;
 mod network;
+mod progress;
 mod runtime;
 mod staleness;
 mod state_machine;
@@ -38,6 +39,7 @@ use tokio::sync::watch;
 #[cfg(test)]
 pub use guard::IntroductionReply;
 pub use network::Envelope;
+pub use progress::{QuorumProgress, ReplicaProgress};
 pub use staleness::{Age, Generation};
 pub use state_machine::{REACHED, Reached};
 pub use storage::{FORMAT, RaftStorage};
@@ -227,6 +229,11 @@ impl Quorum {
     /// The nodes that vote now.
     pub fn voters(&self) -> Vec<NodeId> {
         self.metrics.borrow().membership_config.voter_ids().map(RaftId::node).collect()
+    }
+
+    /// `None` unless this node is in control.
+    pub fn progress(&self) -> Option<QuorumProgress> {
+        self.term_in_control().and_then(|_| QuorumProgress::of(&self.metrics.borrow()))
     }
 
     pub fn is_only_voter(&self) -> bool {

@@ -16,7 +16,7 @@ use crate::runtime::io::{self, Signal, file};
 use crate::storage::engine::QUORUM_DIRECTORY;
 use crate::storage::volume::Volume;
 
-pub const FORMAT: Document = Document { kind: "quorum", oldest: 1, version: 2 };
+pub const FORMAT: Document = Document { kind: "quorum", oldest: 1, version: 3 };
 
 /// Each file's contents, by its name.
 pub type Files = BTreeMap<String, Result<Vec<u8>>>;

@@ -3,11 +3,12 @@
 //! The table is an immutable snapshot that one writer replaces. Readers take no lock, and a copy
 //! shares all that it does not change.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::base::access::Access;
 use crate::base::types::{
-    Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId, TopicSettings,
+    Error, PartitionId, Result, Scope, ShardId, TopicConfig, TopicId, TopicSettings, is_cordoned,
 };
 
 type Map<K> = rpds::HashTrieMap<K, Arc<Route>, archery::ArcTK, foldhash::fast::RandomState>;
@@ -58,6 +59,16 @@ impl Routes {
     /// The topic defaults that were set at run time.
     pub fn defaults(&self, scope: Scope) -> &TopicSettings {
         &self.defaults[scope as usize]
+    }
+
+    /// A broker setting, if it was set at run time.
+    pub fn dynamic<T: std::str::FromStr>(&self, key: &str) -> Option<T> {
+        self.defaults.iter().rev().find_map(|settings| settings.get(key))?.parse().ok()
+    }
+
+    /// Whether a data directory is to get no new partitions.
+    pub fn is_cordoned(&self, drive: &Path) -> bool {
+        is_cordoned(self.defaults(Scope::Broker), drive)
     }
 
     pub fn has_tables(&self) -> bool {

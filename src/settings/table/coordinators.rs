@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::base::types::units::{KIB, MIB, TIB};
+use crate::settings::group::MAX_STANDBYS;
 use crate::settings::kind::{DAY_MS, INT32, Kind};
 use crate::settings::setting::{Key, Setting};
 
@@ -45,6 +46,31 @@ pub static ROWS: &[Setting] = &[
         .takes(Kind::Integer(1..=INT32, |s, count| s.groups.consumer_max_size = count as usize))
         .default("10000")
         .help("The most members of a group with `group.protocol=consumer`."),
+    Key("group.streams.session.timeout.ms")
+        .takes(Kind::Millis(1..=INT32, |s| &mut s.groups.streams_session_timeout))
+        .default("45s")
+        .help("How long a member of a Streams group may send no heartbeat before it is removed."),
+    Key("group.streams.heartbeat.interval.ms")
+        .takes(Kind::Millis(1..=INT32, |s| &mut s.groups.streams_heartbeat_interval))
+        .default("5s")
+        .help(
+            "The time between the heartbeats of a member of a Streams group. It is limited to half \
+             of the session time-out.",
+        ),
+    Key("group.streams.initial.rebalance.delay.ms")
+        .takes(Kind::Millis(0..=INT32, |s| &mut s.groups.streams_initial_rebalance_delay))
+        .default("3s")
+        .help("How long an empty Streams group waits for more members after the first has joined."),
+    Key("group.streams.num.standby.replicas")
+        .takes(Kind::Integer(0..=MAX_STANDBYS, |s, count| {
+            s.groups.streams_standbys = count as usize
+        }))
+        .default("0")
+        .help("How many other instances keep a copy of each task's state in a Streams group."),
+    Key("group.streams.max.size")
+        .takes(Kind::Integer(1..=INT32, |s, count| s.groups.streams_max_size = count as usize))
+        .default("10000")
+        .help("The most members of a Streams group."),
     Key("offset.metadata.max.bytes")
         .takes(Kind::Size(0..=i16::MAX as u64, |s, bytes| {
             s.groups.max_metadata_bytes = bytes as usize

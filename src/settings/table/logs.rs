@@ -55,6 +55,11 @@ pub static ROWS: &[Setting] = &[
         .if_unset("not set")
         .help("`log.roll.ms` in hours, if that is not set."),
     topic_default("max.message.bytes"),
+    topic_default("max.decompressed.message.bytes"),
+    topic_default("compression.type"),
+    topic_default("compression.gzip.level"),
+    topic_default("compression.lz4.level"),
+    topic_default("compression.zstd.level"),
     topic_default("segment.bytes"),
     Setting {
         kind: Kind::TopicChoice(topic_setting("message.timestamp.type"), TIMESTAMP_TYPES),

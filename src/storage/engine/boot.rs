@@ -3,7 +3,7 @@
 //! Between runs all states are in each drive's state file, so no run depends on the shards of the
 //! one before it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,14 +14,15 @@ use uuid::Uuid;
 use super::drives::{self, Claimed};
 use super::metadata_file::save_metadata;
 use super::metadata_store::{FIRST_SHARD, MetadataStore, all_routes};
-use super::topics::purge;
+use super::topics::{purge, purge_strays};
 use super::{Node, Shard, housekeeping};
 use crate::base::types::{Error, PartitionId, Result};
 use crate::runtime::io::file::SharedLock;
-use crate::runtime::io::{self, File};
+use crate::runtime::io::{self, File, file};
 use crate::runtime::shard::Routes;
 use crate::storage::journal::{self, Journal, Kept, RunId};
 use crate::storage::log::{self, JournalWriter, LogState, Resources, StateFile};
+use crate::storage::metadata::Metadata;
 use crate::storage::volume::Volume;
 
 /// What one shard starts with.
@@ -72,7 +73,7 @@ async fn recover(shard: Rc<Shard>) -> Result<(Uuid, Vec<Handover>)> {
     let routes = all_routes(&metadata, options)?;
     let recover_one = async |(number, (path, claimed)): (usize, &(PathBuf, Result<()>))| {
         claimed.clone()?;
-        recover_drive(&shard, number, path, &routes).await
+        recover_drive(&shard, number, path, (&metadata, &routes)).await
     };
     let recovered = join_all(drives.iter().enumerate().map(recover_one)).await;
     if recovered.iter().all(Result::is_err) {
@@ -103,14 +104,15 @@ async fn recover(shard: Rc<Shard>) -> Result<(Uuid, Vec<Handover>)> {
             handover.journals.push(Some((run, slots)));
         }
         for (id, state) in states {
-            let unknown = |_| Error::damaged(path, "the metadata lacks one of its partitions");
-            let owner = routes.placement(id).map_err(unknown)?.shard;
+            let unknown = || Error::damaged(path, "the metadata lacks one of its partitions");
+            let here = routes.placement(id).ok().filter(|it| it.drive + 1 == volumes.len());
+            let owner = here.ok_or_else(unknown)?.shard;
             handovers[owner.0].states.push((id, state));
         }
     }
 
     let (purged, home) = (purge(metadata.deleting(), &volumes).await, volumes[home].clone());
-    if !purged.is_empty() {
+    if purge_strays(&mut metadata, &volumes).await? || !purged.is_empty() {
         metadata.extend(purged);
         save_metadata(&home.path, &metadata).await?;
     }
@@ -126,11 +128,20 @@ async fn recover_drive(
     shard: &Shard,
     number: usize,
     drive: &Path,
-    routes: &Routes,
+    (metadata, routes): (&Metadata, &Routes),
 ) -> Result<Recovered> {
     let options = &shard.node.options;
-    let directory =
-        |id: PartitionId| Some(log::directory(drive, &routes.by_id(id.topic)?.name, id.index));
+    let names = file::list(drive).await?.into_iter().flatten();
+    let present: BTreeSet<_> = names.map(|name| drive.join(name)).collect();
+    // The journal still has the states of partitions that have moved to another drive, or nearly
+    // moved here. One whose files are here for no known reason is kept, and then reported.
+    let directory = |id: PartitionId| {
+        let topic = metadata.topic(id.topic).ok()?;
+        let directory = log::directory(drive, &topic.name, id.index);
+        let is_elsewhere = topic.drives.get(id.index as usize).is_some_and(|at| *at != number);
+        let is_stray = topic.strays.get(&id.index) == Some(&number);
+        (!is_elsewhere || (present.contains(&directory) && !is_stray)).then_some(directory)
+    };
     let placed = routes.sorted().into_iter().flat_map(|route| {
         let here = (0..).zip(&route.partitions).filter(|(_, placement)| placement.drive == number);
         here.map(|(index, _)| PartitionId { topic: route.id, index })

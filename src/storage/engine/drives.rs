@@ -3,7 +3,8 @@
 //! Each directory has a `corelog.id`, written last when it is formatted. One of them, the home,
 //! also holds the metadata, which lists them all. Nothing is written until every directory has been
 //! read and every listed one found, so a missing drive is never taken for an empty one. A directory
-//! that cannot be read or written is left offline, unless it is the home.
+//! that cannot be read or written is left offline, unless it is the home. A drained one may be left
+//! out, and is then forgotten.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -55,6 +56,15 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
         }
     }
     let mut metadata = load_from(&known, &failed).await?;
+    let before = metadata.clone();
+    for (place, drive) in before.drives().iter().enumerate().rev() {
+        let is_given = known.iter().any(|(_, identity)| identity.id == drive.id)
+            || failed.contains_key(Path::new(&drive.path));
+        if !is_given && metadata.is_drained(place) {
+            tracing::info!("{} was drained, and is no longer one of the drives", drive.path);
+            metadata.remove_drive(place);
+        }
+    }
     for drive in metadata.drives() {
         let dir = PathBuf::from(&drive.path);
         if !known.iter().any(|(_, identity)| identity.id == drive.id) && !failed.contains_key(&dir)
@@ -114,7 +124,6 @@ pub async fn claim(options: &Options) -> Result<Claimed> {
         known.push((dir, identity));
     }
 
-    let before = metadata.clone();
     known.iter().for_each(|(dir, identity)| metadata.apply(Change::Drive(drive(identity.id, dir))));
     let Identity { cluster, home, .. } = &known[0].1;
     let home = metadata.drives().iter().position(|drive| drive.id == home.id).expect("it is known");

@@ -123,6 +123,7 @@ fn users_acls_and_quotas_keep_their_forms() {
         {"no_acl": acl},
         {"quota": [{"user": {"is": "a"}, "client": "default"}, "produce", 1.5]},
         {"quota": [{"user": null, "client": "default"}, "request", null]},
+        {"group": ["g", {"k": "v"}]},
     ]));
     pinned::json::<Kind>(json!([
         "topic",

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 
 use super::{Node, Shard};
-use crate::base::types::Result;
+use crate::base::types::{CLEANER_BACKOFF, Result};
 use crate::runtime::io;
 use crate::storage::log::{self, Partition};
 use crate::storage::volume::Volume;
@@ -29,19 +29,22 @@ pub fn start(shard: &Rc<Shard>) {
     io::spawn(super::paging::page_producers_forever(shard.clone()));
 }
 
-/// Waits for `interval`, or for a small part of it while a drive is full.
-async fn pause(shard: &Shard, interval: Duration) {
-    let (began, step) = (io::now(), (interval / HURRY).max(Duration::from_secs(1)));
+/// Waits for `interval`, which may change meanwhile, or for a small part of it while a drive is full.
+async fn pause(shard: &Shard, interval: impl Fn() -> Duration) {
+    let began = io::now();
     let is_full = || shard.node.volumes().iter().any(|volume| volume.check_space(false).is_err());
-    io::sleep(step.min(interval)).await;
-    while io::now() < began + interval && !is_full() {
-        io::sleep(step.min(began + interval - io::now())).await;
+    loop {
+        let step = (interval() / HURRY).clamp(Duration::from_secs(1), Duration::from_secs(5));
+        io::sleep_until((io::now() + step).min(began + interval())).await;
+        if io::now() >= began + interval() || is_full() {
+            break;
+        }
     }
 }
 
 async fn expire_forever(shard: Rc<Shard>) {
     loop {
-        pause(&shard, shard.node.options.retention_interval).await;
+        pause(&shard, || shard.node.options.retention_interval).await;
         for partitions in shard.partitions.all().chunks(STRIDE) {
             let expire = async |partition: &Rc<Partition>| {
                 let expired = io::timeout_at(io::now() + STEP_TIMEOUT, partition.expire()).await;
@@ -58,7 +61,10 @@ async fn compact_forever(shard: Rc<Shard>) {
     let mut worked = false;
     loop {
         if !std::mem::take(&mut worked) {
-            pause(&shard, shard.node.options.compaction_backoff).await;
+            let changed = || shard.node.routes.load().dynamic(CLEANER_BACKOFF);
+            let usual = shard.node.options.compaction_backoff;
+            pause(&shard, || changed().map_or(usual, |ms: u64| Duration::from_millis(ms.max(1))))
+                .await;
         }
         for partitions in shard.partitions.all().chunks(STRIDE) {
             for partition in partitions {

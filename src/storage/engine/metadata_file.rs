@@ -19,6 +19,8 @@ pub const SNAPSHOTS: [&str; 2] = ["0.metadata", "1.metadata"];
 /// A list of records: a snapshot, or a file that has none.
 const WHOLE: Document = Document { kind: "metadata", oldest: 1, version: 1 };
 const INCREMENTAL: Document = Document { version: 2, ..WHOLE };
+/// The same as version 1, if any group has settings.
+const WITH_GROUPS: Document = Document { version: 3, ..WHOLE };
 /// A longer file is replaced by a new snapshot. Tests make snapshots often.
 const LONGEST: usize = if cfg!(test) { 1 << 10 } else { 64 << 10 };
 
@@ -52,6 +54,9 @@ pub struct StoredMetadata<'a> {
 impl<'a> StoredMetadata<'a> {
     pub fn parse(path: &'a Path, contents: &[u8]) -> Result<StoredMetadata<'a>> {
         let (snapshot, changes) = match WHOLE.open_json(path, contents) {
+            Err(Error::NewerFormat { found, .. }) if found > INCREMENTAL.version => {
+                (None, WITH_GROUPS.open_json(path, contents)?)
+            }
             Err(Error::NewerFormat { .. }) => {
                 let Increment { snapshot, changes } = INCREMENTAL.open_json(path, contents)?;
                 (Some(snapshot), changes)
@@ -73,7 +78,7 @@ impl<'a> StoredMetadata<'a> {
             if crc_fast::crc32_iscsi(contents) != reference.checksum {
                 return Err(Error::damaged(&path, "its checksum does not match"));
             }
-            metadata.extend(WHOLE.open_json::<Vec<Change>>(&path, contents)?);
+            metadata.extend(WITH_GROUPS.open_json::<Vec<Change>>(&path, contents)?);
         }
         metadata.extend(self.changes);
         metadata.check().map_err(|fault| Error::damaged(self.path, fault))?;
@@ -83,7 +88,8 @@ impl<'a> StoredMetadata<'a> {
 
 /// A `metadata` file that needs no snapshot.
 pub fn metadata_bytes(metadata: &Metadata) -> Vec<u8> {
-    WHOLE.seal_json(&metadata.snapshot())
+    let format = if metadata.access().groups.is_empty() { WHOLE } else { WITH_GROUPS };
+    format.seal_json(&metadata.snapshot())
 }
 
 pub async fn load_metadata(home: &Path) -> Result<Metadata> {

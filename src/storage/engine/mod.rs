@@ -8,6 +8,8 @@
 #[cfg(feature = "broker")]
 mod backup;
 mod boot;
+#[cfg(feature = "broker")]
+mod drive_moves;
 mod drives;
 pub mod files;
 mod follower;

@@ -30,6 +30,8 @@ pub struct Node {
     #[cfg(feature = "broker")]
     pub leases: super::leases::Leases,
     #[cfg(feature = "broker")]
+    pub drive_moves: super::drive_moves::DriveMoves,
+    #[cfg(feature = "broker")]
     pub sibling_router: OnceLock<std::sync::Weak<dyn super::SiblingRouter>>,
     /// The drive that has the metadata, and whether it had been in a cluster when it was opened.
     pub(super) home: OnceLock<(usize, bool)>,
@@ -50,6 +52,8 @@ impl Node {
                 routes: Arc::default(),
                 #[cfg(feature = "broker")]
                 leases: Default::default(),
+                #[cfg(feature = "broker")]
+                drive_moves: Default::default(),
                 #[cfg(feature = "broker")]
                 sibling_router: OnceLock::new(),
                 ports,

@@ -271,6 +271,7 @@ impl Options {
             stall_deadline: self.stall_deadline,
             tables_percent: Default::default(),
             producer_expiration: self.producer_expiration,
+            changed_expiration: Default::default(),
             producer_bytes: self.share(4),
             lookup_bytes: self.share(5).min(u32::MAX as usize),
             delete_delay: TopicConfig::with(&self.topic_defaults).unwrap_or_default().delete_delay,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use crate::base::types::{Error, PartitionId, Result, ShardId};
+use crate::base::types::{Error, PRODUCER_EXPIRATION, PartitionId, Result, ShardId};
 use crate::runtime::shard::{Route, RoutingTable};
 use crate::storage::log::{self, JournalWriter, LogState, Partition, Resources};
 
@@ -30,6 +30,14 @@ impl Partitions {
 
     pub fn start(&self, journals: Vec<Rc<JournalWriter>>) {
         self.journals.get_or_init(|| journals);
+        self.follow_settings();
+    }
+
+    fn follow_settings(&self) {
+        self.resources
+            .limits
+            .changed_expiration
+            .set(self.routes.load().dynamic(PRODUCER_EXPIRATION));
     }
 
     pub fn journals(&self) -> &[Rc<JournalWriter>] {
@@ -66,14 +74,25 @@ impl Partitions {
     }
 
     pub fn adopt(&self, route: &Route, index: u32, state: LogState) -> Rc<Partition> {
-        let (id, placement) =
-            (PartitionId { topic: route.id, index }, route.partitions[index as usize]);
-        assert_eq!(placement.shard, self.shard, "a partition is touched only by its owner");
-        let (resources, journal) =
-            (self.resources.clone(), self.journals()[placement.drive].clone());
-        let partition =
-            Partition::new((id, &route.name), route.config.clone(), resources, journal, state);
-        self.by_id.borrow_mut().insert(id, partition.clone());
+        self.adopt_on(route.partitions[index as usize].drive, route, index, state)
+    }
+
+    pub fn adopt_on(
+        &self,
+        drive: usize,
+        route: &Route,
+        index: u32,
+        state: LogState,
+    ) -> Rc<Partition> {
+        let (id, owner) =
+            (PartitionId { topic: route.id, index }, route.partitions[index as usize].shard);
+        assert_eq!(owner, self.shard, "a partition is touched only by its owner");
+        let (resources, journal) = (self.resources.clone(), self.journals()[drive].clone());
+        self.put(Partition::new((id, &route.name), route.config.clone(), resources, journal, state))
+    }
+
+    pub fn put(&self, partition: Rc<Partition>) -> Rc<Partition> {
+        self.by_id.borrow_mut().insert(partition.context.id, partition.clone());
         partition
     }
 
@@ -84,6 +103,7 @@ impl Partitions {
 
     /// Gives each partition its topic's settings, or discards it if the topic is gone.
     pub async fn follow_routes(&self) -> Result<()> {
+        self.follow_settings();
         let (routes, mut gone) = (self.routes.load_full(), Vec::new());
         self.by_id.borrow_mut().retain(|id, partition| {
             let route = routes.by_id(id.topic);

@@ -75,7 +75,10 @@ impl Shard {
     /// As [`Shard::partition`], once a partition that is moving here can be read.
     pub async fn readable(&self, id: PartitionId) -> Result<Rc<Partition>> {
         let partition = self.partition(id)?;
-        partition.context.arrived().await.map(|()| partition)
+        match partition.context.is_arriving() {
+            true => partition.context.arrived().await.map(|()| partition),
+            false => Ok(partition),
+        }
     }
 
     pub fn owns(&self, id: PartitionId) -> bool {

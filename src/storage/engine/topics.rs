@@ -12,7 +12,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::metadata_store::{FIRST_SHARD, all_routes};
 use super::{Node, Shard};
-use crate::base::types::Result;
+use crate::base::types::{PartitionId, Result};
 use crate::runtime::io::file;
 use crate::storage::log;
 use crate::storage::metadata::{Change, Metadata, Topic};
@@ -23,18 +23,24 @@ const CONCURRENCY: usize = 8;
 
 impl Node {
     /// Durably changes the metadata, and routes new topics. `change` also gets the drives that have
-    /// failed. `on_durable` is called before any new route can be seen.
+    /// failed or are cordoned. `on_durable` is called before any new route can be seen.
     pub async fn record<T: Send + 'static>(
         &self,
         change: impl FnOnce(&mut Metadata, &[usize]) -> Result<T> + Send + 'static,
         on_durable: impl FnOnce() + Send + 'static,
     ) -> Result<T> {
-        let has_failed = |drive: &usize| self.volumes()[*drive].check_healthy().is_err();
-        let failed: Vec<_> = (0..self.volumes().len()).filter(has_failed).collect();
+        let failed = self.unavailable_drives();
         let record = async move |shard: Rc<Shard>| {
             shard.metadata().change(|metadata| change(metadata, &failed), on_durable).await
         };
         self.mailbox(FIRST_SHARD).call(record).await
+    }
+
+    /// The drives that take no new partitions.
+    pub fn unavailable_drives(&self) -> Vec<usize> {
+        let routes = self.routes.load();
+        let is_out = |it: &Volume| it.check_healthy().is_err() || routes.is_cordoned(&it.path);
+        (0..self.volumes().len()).filter(|drive| is_out(&self.volumes()[*drive])).collect()
     }
 
     /// Records a change to existing topics, and has every shard follow it. That goes on if the
@@ -81,19 +87,41 @@ pub async fn purge(topics: &[Arc<Topic>], volumes: &[Arc<Volume>]) -> Vec<Change
     let mut purged: Vec<_> = topics.iter().collect();
     for (drive, volume) in volumes.iter().enumerate() {
         let directories = |topic: &'_ Arc<Topic>| {
-            let here = (0..).zip(&topic.drives).filter(|(_, place)| **place == drive);
+            let here = topic.directories().filter(|(_, place)| *place == drive);
             Vec::from_iter(here.map(|(index, _)| log::directory(&volume.path, &topic.name, index)))
         };
         if let Err(error) = remove_all(volume, topics.iter().flat_map(directories).collect()).await
         {
             tracing::warn!("files of a deleted topic stay for now: {error}");
-            purged.retain(|topic| !topic.drives.contains(&drive));
+            purged.retain(|topic| topic.directories().all(|(_, place)| place != drive));
         }
     }
     purged.into_iter().map(|topic| Change::Deleted(topic.id)).collect()
 }
 
-async fn remove_all(volume: &Arc<Volume>, directories: Vec<PathBuf>) -> Result<()> {
+/// Removes the copies that moves between drives have left, and notes that in `metadata`. Returns
+/// whether it has changed.
+pub async fn purge_strays(metadata: &mut Metadata, volumes: &[Arc<Volume>]) -> Result<bool> {
+    let mut is_changed = false;
+    for topic in Vec::from_iter(metadata.topics().filter(|it| !it.strays.is_empty()).cloned()) {
+        for (&index, &drive) in &topic.strays {
+            let directory = log::directory(&volumes[drive].path, &topic.name, index);
+            match remove_all(&volumes[drive], vec![directory]).await {
+                Ok(()) => {
+                    let id = PartitionId { topic: topic.id, index };
+                    metadata.set_drives(id, topic.drives[index as usize], None)?;
+                    is_changed = true;
+                }
+                Err(error) => {
+                    tracing::warn!("an unused copy of a partition stays for now: {error}")
+                }
+            }
+        }
+    }
+    Ok(is_changed)
+}
+
+pub(super) async fn remove_all(volume: &Arc<Volume>, directories: Vec<PathBuf>) -> Result<()> {
     if directories.is_empty() {
         return Ok(());
     }

@@ -132,7 +132,11 @@ impl Context {
     #[cfg(feature = "broker")]
     pub async fn arrived(&self) -> Result<()> {
         self.wait(|| !self.is_arriving() || self.journal.check().is_err()).await;
-        if self.is_arriving() { self.journal.check() } else { Ok(()) }
+        if self.is_arriving() {
+            self.journal.check()
+        } else {
+            self.check_not_retired().or(Err(Error::not_leader()))
+        }
     }
 
     /// Waits for a condition. It is checked whenever the partition's records, role or settings

@@ -30,6 +30,8 @@ pub struct Limits {
     /// A run of appends this long goes straight to its segment. With `None`, the drive decides.
     pub bypass_bytes: Option<usize>,
     pub producer_expiration: Duration,
+    /// In milliseconds, if it has been set at run time.
+    pub changed_expiration: Cell<Option<i64>>,
     /// For the producers that are in memory.
     pub producer_bytes: usize,
     /// For the batches that are being read for one of their records.
@@ -56,6 +58,7 @@ impl Limits {
 
     /// Producers that have not written since this time are forgotten.
     pub fn producer_horizon(&self) -> Timestamp {
-        Timestamp(io::wall_time().0.saturating_sub(self.producer_expiration.as_millis() as i64))
+        let usual = self.producer_expiration.as_millis() as i64;
+        Timestamp(io::wall_time().0.saturating_sub(self.changed_expiration.get().unwrap_or(usual)))
     }
 }

@@ -59,7 +59,7 @@ pub use {
     context::Activity,
     files::{base_of, index_path, segment_path, temp_segment_path},
     integrity::check,
-    partition::{Departure, LostTopic, SetAside, transfer},
+    partition::{Departure, Destination, DirectoryCopy, LostTopic, SetAside, transfer},
     read::{Cursor, Fetched},
     recovery::{
         Effect, Replayed, STATE_FILES, SourceReplica, check_known, each_entry, repair, replay_entry,

@@ -14,8 +14,11 @@ impl Metadata {
             if check_topic_name(&topic.name).is_err() || !ids.insert(topic.id) {
                 return Err(format!("topic {:?} has an impossible name or id", topic.name));
             }
-            if topic.drives.iter().any(|drive| *drive >= self.drives.len()) {
+            if topic.directories().any(|(_, drive)| drive >= self.drives.len()) {
                 return Err(format!("topic {:?} is on a drive that is not listed", topic.name));
+            }
+            if topic.strays.iter().any(|(it, at)| topic.drives.get(*it as usize) == Some(at)) {
+                return Err(format!("topic {:?} is moving to the drive that it is on", topic.name));
             }
         }
         match self.topics().find(|topic| !self.has_shards(topic)) {

@@ -4,6 +4,7 @@
 //! alike, and applying one cannot fail: a change is checked before it becomes a record.
 
 mod check;
+mod drives;
 mod rules;
 mod spread;
 mod topics;

@@ -25,13 +25,22 @@ pub struct Topic {
     /// The partitions that only other nodes have held. Their drive and shard mean nothing.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unplaced: BTreeSet<u32>,
+    /// For a partition that is changing its drive, the drive with the copy that does not count. That
+    /// copy is removed when the move ends, or else at the next start.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub strays: BTreeMap<u32, usize>,
     /// The settings that differ from the defaults.
     pub settings: TopicSettings,
 }
 
 impl Topic {
+    /// Each drive that may have a directory of a partition, with that partition.
+    pub fn directories(&self) -> impl Iterator<Item = (u32, usize)> {
+        (0..).zip(self.drives.iter().copied()).chain(self.strays.iter().map(|(it, at)| (*it, *at)))
+    }
+
     /// The drive and the shard of each partition that has them.
-    fn places(&self) -> impl Iterator<Item = (usize, ShardId)> {
+    pub(super) fn places(&self) -> impl Iterator<Item = (usize, ShardId)> {
         let all = (0..).zip(self.drives.iter().copied().zip(self.shards.iter().copied()));
         all.filter(|(index, _)| !self.unplaced.contains(index)).map(|(_, place)| place)
     }

@@ -91,7 +91,9 @@ impl Metadata {
         for index in held.into_iter().filter(|index| unplaced.remove(index)) {
             (drives[index as usize], shards[index as usize]) = spread.place(failed);
         }
-        let topic = Arc::new(Topic { id, name, drives, shards, pinned, unplaced, settings });
+        let strays = known.map(|it| it.strays.clone()).unwrap_or_default();
+        let topic =
+            Arc::new(Topic { id, name, drives, shards, pinned, unplaced, strays, settings });
         self.apply(Change::Topic(topic.clone()));
         topic
     }

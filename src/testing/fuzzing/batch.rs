@@ -5,12 +5,13 @@
 use bytes::Bytes;
 
 use crate::base::record::{Batch, CRC_FROM, Compression, HEADER_LEN, Record, Rules, batches};
-use crate::base::types::{Offset, ProducerId, Timestamp};
+use crate::base::types::{Offset, ProducerId, Timestamp, TopicConfig};
 
 /// Without this, nearly every change would be caught by the length or the checksum.
 const SEAL: u8 = 1;
 const LOG_APPEND_TIME: u8 = 2;
 const REQUIRE_KEYS: u8 = 4;
+const RECOMPRESS: u8 = 8;
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
 /// The length is the last field of these, and counts the bytes after them.
@@ -25,15 +26,11 @@ pub fn run(input: &[u8]) -> bool {
         seal(&mut bytes);
     }
     let bytes = Bytes::from(bytes);
-    let rules = Rules {
-        max_bytes: 1 << 20,
-        max_decompressed_bytes: 1 << 20,
-        now: NOW,
-        log_append_time: options & LOG_APPEND_TIME != 0,
-        max_ahead_ms: 3_600_000,
-        max_behind_ms: i64::MAX,
-        require_keys: options & REQUIRE_KEYS != 0,
-    };
+    let mut rules = Rules::of(&TopicConfig::with([]).expect("the defaults are valid"), NOW);
+    rules.expansion.total = 4 << 20;
+    rules.log_append_time = options & LOG_APPEND_TIME != 0;
+    rules.require_keys = options & REQUIRE_KEYS != 0;
+    rules.codec = (options & RECOMPRESS != 0).then_some((Compression::Lz4, None));
     let Ok(batch) = Batch::validate(bytes.clone(), &rules) else {
         batches(bytes).flatten().for_each(|batch| read_unchecked(&batch));
         return false;
@@ -94,7 +91,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     all.push(framed);
 
     let with_options = |batch: &Batch| {
-        [SEAL, SEAL | LOG_APPEND_TIME | REQUIRE_KEYS].map(|it| [&[it], &*batch.to_bytes()].concat())
+        [SEAL, SEAL | LOG_APPEND_TIME | REQUIRE_KEYS | RECOMPRESS]
+            .map(|it| [&[it], &*batch.to_bytes()].concat())
     };
     all.iter().flat_map(with_options).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -9,8 +10,10 @@ use futures_util::future::join_all;
 
 use super::topic::Topic;
 use super::world::{World, is_kind};
+use crate::base::types::PartitionId;
 use crate::runtime::io;
 use crate::runtime::io::simulated::Machine;
+use crate::storage::engine::Node;
 use crate::testing::seeds::{Tally, pick};
 use crate::{Engine, Error, Options, Result};
 
@@ -199,6 +202,9 @@ impl Runs {
             io::spawn(self.clone().fill_the_drives(random.fork()));
         }
         let engine = Engine::simulate(options).await?;
+        if workload != Workload::Linger && engine.node.volumes().len() > 1 && random.bool() {
+            io::spawn(self.clone().move_between_drives(engine.node.clone(), random.fork()));
+        }
         let visit = |topic| {
             Topic::visit(topic, &self.world, &engine, workload != Workload::Audit, random.fork())
         };
@@ -212,6 +218,19 @@ impl Runs {
             return visited;
         }
         visited.and(engine.close().await)
+    }
+
+    async fn move_between_drives(self: Rc<Self>, node: Arc<Node>, mut random: Rng) {
+        for _ in 0..random.usize(1..20) {
+            io::sleep(Duration::from_micros(random.u64(..40_000))).await;
+            let Some(route) = random.choice(node.routes.load().sorted()).cloned() else { continue };
+            let id =
+                PartitionId { topic: route.id, index: random.u32(..route.partitions.len() as u32) };
+            let to = 1 - route.partitions[id.index as usize].drive;
+            self.world.count("moves between drives", 1);
+            // It fails once the engine has closed.
+            let _ = node.move_to_drives(vec![(id, to)]).await;
+        }
     }
 
     /// Another program takes the free space for a while, and perhaps until the next run.

@@ -15,7 +15,9 @@ use super::Cluster;
 use super::connection::{Connection, Pending};
 use super::error::{ClientError, Result};
 use crate::wire::protocol::Api;
-use crate::wire::protocol::admin::{Command, CoreReport, Instruction, Layout, Outcome, Placed};
+use crate::wire::protocol::admin::{
+    Command, CoreReport, DriveCommand, DriveReport, Instruction, Layout, Outcome, Placed,
+};
 use crate::wire::protocol::backup::BackupStep;
 use crate::wire::protocol::cluster_admin::ClusterCommand;
 use crate::wire::protocol::tables::{TableAnswer, TableCommand};
@@ -78,6 +80,10 @@ impl AdminClient {
     /// Returns when the partitions are in their places, durably.
     pub fn place(&mut self, instructions: Vec<Instruction>) -> Result<Vec<Placed>> {
         self.call(&Command::Place(instructions))
+    }
+
+    pub fn drives(&mut self, command: DriveCommand) -> Result<Vec<DriveReport>> {
+        self.call(&Command::Drives(command))
     }
 
     /// Each variant of the command documents the type `T` of its answer.

@@ -4,13 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription};
-use kafka_protocol::protocol::{Decodable, Encodable, Message};
+use kafka_protocol::protocol::Encodable;
 
 use super::cluster::topic_name;
-use crate::wire::protocol;
+use crate::wire::protocol::guard::decode_versioned;
 
 /// The protocol type of groups whose members exchange these messages.
 pub const CONSUMER: &str = "consumer";
@@ -38,7 +38,7 @@ impl Subscription {
 
     /// One that cannot be read asks for nothing.
     pub fn decode(bytes: Bytes) -> Subscription {
-        let read: ConsumerProtocolSubscription = decode(bytes).unwrap_or_default();
+        let read: ConsumerProtocolSubscription = decode_versioned(&bytes).unwrap_or_default();
         let owned = (read.owned_partitions.iter())
             .flat_map(|it| it.partitions.iter().map(|&index| (it.topic.to_string(), index)));
         let topics = read.topics.iter().map(ToString::to_string).collect();
@@ -55,7 +55,7 @@ pub fn encode_assignment(partitions: Partitions) -> Bytes {
 
 /// One that cannot be read gives nothing.
 pub fn decode_assignment(bytes: Bytes) -> Partitions {
-    let read: ConsumerProtocolAssignment = decode(bytes).unwrap_or_default();
+    let read: ConsumerProtocolAssignment = decode_versioned(&bytes).unwrap_or_default();
     let mut partitions = Partitions::new();
     for topic in read.assigned_partitions {
         let indexes = partitions.entry(topic.topic.to_string()).or_default();
@@ -100,12 +100,6 @@ fn encode(message: &impl Encodable) -> Bytes {
     let mut bytes = VERSION.to_be_bytes().to_vec();
     message.encode(&mut bytes, VERSION).expect("the names of topics that exist are short");
     bytes.into()
-}
-
-/// A newer version only adds fields at the end.
-fn decode<T: Decodable + Message>(mut bytes: Bytes) -> Option<T> {
-    let version = bytes.try_get_i16().ok()?;
-    protocol::guard::decode(bytes, version.clamp(0, T::VERSIONS.max)).ok()
 }
 
 #[cfg(test)]

@@ -23,7 +23,6 @@ use super::error::{ClientError, Result, check};
 use crate::base::access::Scram;
 use crate::runtime::io::net::Socket;
 use crate::settings::{HostPort, Mechanism};
-use crate::wire::protocol::guard;
 use crate::wire::security::client::{Login, Security};
 use crate::wire::security::scram::{ScramClient, random_bytes};
 
@@ -124,7 +123,7 @@ impl Connection {
 
     /// Waits for the oldest response that is due, which `pending` must be for.
     pub fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response> {
-        guard::decode_response(self.receive_body(&pending)?, pending.version)
+        R::Response::decode(&mut self.receive_body(&pending)?, pending.version)
             .map_err(|_| self.not_kafka("a response is malformed"))
     }
 

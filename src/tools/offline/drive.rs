@@ -1,11 +1,12 @@
 //! The identity, the saved states and the journals of one data directory.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::finding::{Finding, Severity, unless_damaged};
 use super::journals::{Journals, latest_run};
 use super::{ORIGINALS, STAGING, disk};
-use crate::base::types::{Error, Result};
+use crate::base::types::{Error, PartitionId, Result, TopicId};
 use crate::storage::engine::files::{
     IDENTITY, Identity, PENDING_REPAIR, PENDING_REPLACEMENT, SET_ASIDE, check_siblings,
     half_repaired, half_replaced,
@@ -23,9 +24,16 @@ pub struct Drive {
     /// The run whose journals count. Without a state file, it is a guess.
     pub run: Option<RunId>,
     pub journals: Journals,
+    /// The logs that its journals have, and that count on another drive.
+    pub superseded: BTreeSet<PartitionId>,
 }
 
 impl Drive {
+    /// A topic's [strays](crate::storage::metadata::Topic::strays) here, if this is drive `place`.
+    pub fn strays_of(&self, topic: TopicId, place: usize) -> impl Iterator<Item = (u32, usize)> {
+        self.superseded.iter().filter(move |id| id.topic == topic).map(move |id| (id.index, place))
+    }
+
     pub fn open(dir: &Path, findings: &mut Vec<Finding>) -> Result<Drive> {
         if dir.join(PENDING_REPAIR).exists() {
             return Err(half_repaired(dir));
@@ -62,7 +70,7 @@ impl Drive {
             findings.extend(path.exists().then(|| Finding::new(Severity::Note, &path, detail)));
         }
         let journals = Journals::default();
-        Ok(Drive { path: dir.into(), identity, saved, run, journals })
+        Ok(Drive { superseded: BTreeSet::new(), path: dir.into(), identity, saved, run, journals })
     }
 
     pub fn read_journals(&mut self, metadata: Option<&Metadata>, salvage: bool) -> Result<()> {

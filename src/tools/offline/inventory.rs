@@ -46,6 +46,28 @@ impl Partition<'_> {
     }
 }
 
+/// A drive's journal still has the logs that have moved to another drive, or nearly moved to it. The
+/// metadata tells which of two counts, and without it the later state does.
+pub fn drop_superseded(drives: &mut [Drive], metadata: Option<&Metadata>) {
+    let mut best = BTreeMap::new();
+    for (place, drive) in drives.iter().enumerate() {
+        let own = drive.identity.as_ref().map(|identity| identity.id);
+        for (id, log) in &drive.journals.logs {
+            let listed = metadata.and_then(|it| {
+                Some(it.drives()[*it.topic(id.topic).ok()?.drives.get(id.index as usize)?].id)
+            });
+            let rank =
+                (listed.is_some() && listed == own, log.state.version, log.state.next, place);
+            best.entry(*id).and_modify(|best| *best = rank.max(*best)).or_insert(rank);
+        }
+    }
+    for (place, drive) in drives.iter_mut().enumerate() {
+        drive.superseded =
+            drive.journals.logs.keys().copied().filter(|id| best[id].3 != place).collect();
+        drive.journals.logs.retain(|id, _| !drive.superseded.contains(id));
+    }
+}
+
 pub struct Inventory {
     pub drives: Vec<Drive>,
     /// The index in `drives` of the one that should hold the metadata.
@@ -72,6 +94,7 @@ impl Inventory {
             drive.read_journals(metadata.as_ref(), false)?;
             findings.append(&mut drive.journals.findings);
         }
+        drop_superseded(&mut drives, metadata.as_ref());
         let names = match &metadata {
             Some(metadata) => Names::of(metadata),
             None => Names::infer(&drives)?,
@@ -151,7 +174,7 @@ impl Inventory {
             let is_here = placed.is_none_or(|topic| {
                 topic.drives.get(index as usize).is_some_and(|at| place.is_none_or(|p| p == *at))
             });
-            if !is_here && log.is_none() {
+            if (!is_here || drive.superseded.contains(&id)) && log.is_none() {
                 continue;
             }
             let owner = placed.and_then(|topic| topic.shards.get(index as usize).copied());

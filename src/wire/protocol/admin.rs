@@ -29,9 +29,48 @@ pub enum Command {
     Layout,
     /// Answered with a [`Placed`] for each. If one is wrong, none is carried out.
     Place(Vec<Instruction>),
+    /// Answered with a [`DriveReport`] for each data directory. The moves go on after that.
+    Drives(DriveCommand),
     Cluster(ClusterCommand),
     Table(TableCommand),
     Backup(BackupStep),
+}
+
+/// Each names a data directory by its full path.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DriveCommand {
+    Show,
+    Move {
+        topic: String,
+        partition: u32,
+        to: String,
+    },
+    /// Cordons the directory, and moves its partitions to the others.
+    Drain(String),
+    /// Lets it take partitions again, and cancels the moves away from it.
+    Undrain(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DriveReport {
+    pub dir: String,
+    pub has_metadata: bool,
+    pub cordoned: bool,
+    pub partitions: usize,
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+    /// The moves to this directory that have not ended, or have failed.
+    pub arriving: Vec<Arrival>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Arrival {
+    pub topic: String,
+    pub partition: u32,
+    /// The directory that has the partition now.
+    pub from: String,
+    pub failure: Option<String>,
 }
 
 /// An error is a message for the operator.

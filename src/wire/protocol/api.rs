@@ -22,8 +22,8 @@ apis! {
     Fetch = 1, 4..=18, 12;
     ListOffsets = 2, 1..=11, 6;
     Metadata = 3, 0..=13, 9;
-    OffsetCommit = 8, 2..=9, 8;
-    OffsetFetch = 9, 1..=9, 6;
+    OffsetCommit = 8, 2..=10, 8;
+    OffsetFetch = 9, 1..=10, 6;
     FindCoordinator = 10, 0..=6, 3;
     JoinGroup = 11, 0..=9, 6;
     Heartbeat = 12, 0..=4, 4;
@@ -31,32 +31,37 @@ apis! {
     SyncGroup = 14, 0..=5, 4;
     DescribeGroups = 15, 0..=6, 5;
     ListGroups = 16, 0..=5, 3;
-    ApiVersions = 18, 0..=4, 3;
+    ApiVersions = 18, 0..=5, 3;
     CreateTopics = 19, 2..=7, 5;
     InitProducerId = 22, 0..=5, 2;
-    DeleteGroups = 42, 0..=2, 2;
+    DeleteGroups = 42, 0..=3, 2;
     OffsetDelete = 47, 0..=0, i16::MAX;
     DeleteTopics = 20, 1..=6, 4;
     DeleteRecords = 21, 0..=2, 2;
     OffsetForLeaderEpoch = 23, 2..=4, 4;
     DescribeConfigs = 32, 1..=4, 4;
     AlterConfigs = 33, 0..=2, 2;
-    DescribeLogDirs = 35, 1..=4, 2;
+    DescribeLogDirs = 35, 1..=5, 2;
+    AlterReplicaLogDirs = 34, 1..=2, 2;
     CreatePartitions = 37, 0..=3, 2;
     IncrementalAlterConfigs = 44, 0..=1, 1;
     ElectLeaders = 43, 0..=2, 2;
     AlterPartitionReassignments = 45, 0..=1, 0;
     ListPartitionReassignments = 46, 0..=0, 0;
     DescribeCluster = 60, 0..=2, 0;
+    DescribeQuorum = 55, 0..=2, 0;
+    UpdateFeatures = 57, 0..=2, 0;
     ListConfigResources = 74, 0..=1, 0;
     DescribeTopicPartitions = 75, 0..=0, 0;
     ConsumerGroupHeartbeat = 68, 0..=1, 0;
     ConsumerGroupDescribe = 69, 0..=1, 0;
+    StreamsGroupHeartbeat = 88, 0..=1, 0;
+    StreamsGroupDescribe = 89, 0..=1, 0;
     AddPartitionsToTxn = 24, 0..=3, 3;
     AddOffsetsToTxn = 25, 0..=4, 3;
     EndTxn = 26, 0..=5, 3;
     WriteTxnMarkers = 27, 1..=1, 1;
-    TxnOffsetCommit = 28, 0..=5, 3;
+    TxnOffsetCommit = 28, 0..=6, 3;
     DescribeProducers = 61, 0..=0, 0;
     DescribeTransactions = 65, 0..=0, 0;
     ListTransactions = 66, 0..=2, 0;
@@ -104,15 +109,6 @@ impl Api {
     /// Whether `version` has compact lengths and tagged fields.
     pub(super) fn is_flexible(self, version: i16) -> bool {
         version >= self.row().2
-    }
-
-    /// The version that `kafka-protocol` knows and that has the same layout as `version`.
-    pub(super) fn codec_version(self, version: i16) -> i16 {
-        match (self, version) {
-            // Version 11 only adds a special timestamp, -6, for tiered storage.
-            (Api::ListOffsets, 11) => 10,
-            _ => version,
-        }
     }
 
     fn row(self) -> &'static (Api, RangeInclusive<i16>, i16) {

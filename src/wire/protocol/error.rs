@@ -42,11 +42,14 @@ impl ProtocolError {
 pub fn batch_error_code(error: &BatchError) -> ResponseError {
     match error {
         BatchError::Corrupt(_) => ResponseError::CorruptMessage,
-        BatchError::TooLarge { .. } => ResponseError::MessageTooLarge,
+        BatchError::TooLarge { .. } | BatchError::TooLargeAsStored { .. } => {
+            ResponseError::MessageTooLarge
+        }
         BatchError::InvalidRecord(_) | BatchError::UnsupportedMagic(_) => {
             ResponseError::InvalidRecord
         }
-        BatchError::InvalidTimestamp { .. } | BatchError::InvalidTimestampType => {
+        BatchError::BadRecords(bad) if bad.untimely.is_none() => ResponseError::InvalidRecord,
+        BatchError::BadRecords(_) | BatchError::InvalidTimestampType => {
             ResponseError::InvalidTimestamp
         }
         BatchError::UnsupportedCompression(_) => ResponseError::UnsupportedCompressionType,

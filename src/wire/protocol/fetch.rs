@@ -4,11 +4,13 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
 use super::writer::Writer;
-use super::{ProtocolError, RequestHeader, TopicRef};
+use super::{Leader, ProtocolError, RequestHeader, TopicRef};
 use crate::base::types::{NodeId, Offset, ProducerId};
 
 /// Below this, copying a slice is cheaper than sending it by itself.
 const MIN_SHARED_BYTES: usize = 512;
+const FIRST_VERSION_WITH_LEADERS: i16 = 16;
+const LEADER_TAG: u8 = 1;
 
 /// The answer to a Fetch request.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,11 +37,28 @@ pub struct FetchedPartition {
     pub aborted: Vec<(ProducerId, Offset)>,
     /// The replica that the consumer is to read from instead.
     pub preferred_replica: Option<NodeId>,
+    /// Where to fetch instead, after an error.
+    pub leader: Option<Box<Leader>>,
     /// Batches, in slices that may begin and end anywhere within them.
     pub records: Vec<Bytes>,
 }
 
 impl FetchedPartition {
+    fn leader_in(&self, version: i16) -> Option<&Leader> {
+        self.leader.as_deref().filter(|_| version >= FIRST_VERSION_WITH_LEADERS)
+    }
+
+    /// A client fails on a code that its version lacks, so it gets one that makes it retry.
+    fn error_in(&self, version: i16) -> Option<ResponseError> {
+        let first_version = match self.error? {
+            ResponseError::KafkaStorageError => 6,
+            ResponseError::FencedLeaderEpoch | ResponseError::UnknownLeaderEpoch => 9,
+            ResponseError::OffsetNotAvailable => 11,
+            _ => 0,
+        };
+        if version < first_version { Some(ResponseError::NotLeaderOrFollower) } else { self.error }
+    }
+
     /// A partition that could not be read.
     pub fn failed(topic: TopicRef, index: i32, error: ResponseError) -> FetchedPartition {
         FetchedPartition {
@@ -51,6 +70,7 @@ impl FetchedPartition {
             log_start_offset: Offset(-1),
             aborted: Vec::new(),
             preferred_replica: None,
+            leader: None,
             records: Vec::new(),
         }
     }
@@ -80,10 +100,10 @@ impl FetchResponse {
             |writer, partition| {
                 self.write_fields(writer, partition, request.version);
                 write_records(writer, &partition.records, &mut shared);
-                Ok(())
+                writer.leader(LEADER_TAG, partition.leader_in(request.version))
             },
         )?;
-        writer.no_tagged_fields();
+        writer.endpoints(self.partitions.iter().filter_map(|it| it.leader_in(request.version)))?;
 
         let written = writer.finish(shared.iter().map(|(_, slice)| slice.len()).sum())?;
         Ok(interleave(written.into(), shared))
@@ -91,7 +111,7 @@ impl FetchResponse {
 
     fn write_fields(&self, writer: &mut Writer, partition: &FetchedPartition, version: i16) {
         writer.i32(partition.index);
-        writer.error_code(partition.error);
+        writer.error_code(partition.error_in(version));
         writer.i64(partition.high_watermark.0);
         writer.i64(partition.last_stable_offset.0);
         if version >= 5 {

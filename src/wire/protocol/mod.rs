@@ -12,6 +12,7 @@ pub mod cluster_admin;
 mod error;
 mod fetch;
 pub mod guard;
+mod leaders;
 mod produce;
 mod reader;
 mod request;
@@ -27,9 +28,10 @@ mod writer;
 pub use api::Api;
 pub use error::{ProtocolError, batch_error_code};
 pub use fetch::{FetchResponse, FetchedPartition};
+pub use leaders::{Endpoint, Leader};
 pub use produce::{ProducePartition, ProduceRequest, ProducedPartition, encode_produce_response};
 pub use request::{Request, RequestHeader, TLS_MARK, check_frame};
-pub use response::{encode_api_versions, encode_response};
+pub use response::{FEATURES, encode_api_versions, encode_response};
 pub use topic::TopicRef;
 
 /// The most elements in one array of a request, and the most partitions in one Produce.

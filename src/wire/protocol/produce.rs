@@ -6,8 +6,13 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::writer::Writer;
-use super::{Api, MAX_ELEMENTS, ProtocolError, Request, RequestHeader, TopicRef};
+use super::{Api, Leader, MAX_ELEMENTS, ProtocolError, Request, RequestHeader, TopicRef};
+use crate::base::record::Fault;
 use crate::base::types::{Offset, Timestamp, TopicId};
+
+const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
+const FIRST_VERSION_WITH_LEADERS: i16 = 10;
+const LEADER_TAG: u8 = 0;
 
 /// A Produce request. Its strings and records are slices of its frame.
 #[derive(Debug, PartialEq, Eq)]
@@ -81,6 +86,10 @@ pub struct ProducedPartition {
     pub error: Option<ResponseError>,
     /// Sent from version 8.
     pub error_message: Option<String>,
+    /// The records for which the batch was refused, by their place in it. Sent from version 8.
+    pub bad_records: Box<[(i32, Fault)]>,
+    /// Where to send the batch instead.
+    pub leader: Option<Box<Leader>>,
     pub base_offset: Offset,
     /// The broker's time, if it replaced the producer's.
     pub log_append_time: Option<Timestamp>,
@@ -88,6 +97,10 @@ pub struct ProducedPartition {
 }
 
 impl ProducedPartition {
+    fn leader_in(&self, version: i16) -> Option<&Leader> {
+        self.leader.as_deref().filter(|_| version >= FIRST_VERSION_WITH_LEADERS)
+    }
+
     /// A batch that took no offset.
     pub fn refused(
         topic: TopicRef,
@@ -100,6 +113,8 @@ impl ProducedPartition {
             index,
             error: Some(error),
             error_message: message,
+            bad_records: Box::default(),
+            leader: None,
             base_offset: Offset(-1),
             log_append_time: None,
             log_start_offset: Offset(-1),
@@ -122,7 +137,7 @@ pub fn encode_produce_response(
         |writer, partition| write_partition(writer, partition, request.version),
     )?;
     writer.i32(request.throttle_ms);
-    writer.no_tagged_fields();
+    writer.endpoints(partitions.iter().filter_map(|it| it.leader_in(request.version)))?;
     writer.finish(0).map(Bytes::from)
 }
 
@@ -132,15 +147,25 @@ fn write_partition(
     version: i16,
 ) -> Result<(), ProtocolError> {
     writer.i32(partition.index);
-    writer.error_code(partition.error);
+    writer.error_code(match partition.error {
+        Some(ResponseError::KafkaStorageError) if version < FIRST_VERSION_WITH_STORAGE_ERROR => {
+            Some(ResponseError::NotLeaderOrFollower)
+        }
+        error => error,
+    });
     writer.i64(partition.base_offset.0);
     writer.i64(partition.log_append_time.unwrap_or(Timestamp::NONE).0);
     if version >= 5 {
         writer.i64(partition.log_start_offset.0);
     }
     if version >= 8 {
-        writer.len(Some(0)); // Errors of single records: a batch is refused as a whole.
+        writer.len(Some(partition.bad_records.len()));
+        for (index, fault) in &partition.bad_records {
+            writer.i32(*index);
+            writer.string(Some(fault.describe()))?;
+            writer.no_tagged_fields();
+        }
         writer.string(partition.error_message.as_deref())?;
     }
-    Ok(())
+    writer.leader(LEADER_TAG, partition.leader_in(version))
 }

@@ -98,7 +98,7 @@ impl Request {
     pub fn decode<T: kafka_protocol::protocol::Request>(&self) -> Result<T, ProtocolError> {
         let RequestHeader { api, version, .. } = self.header;
         debug_assert_eq!(T::KEY, api as i16);
-        guard::decode_request(self.frame.slice(self.body_start..), api, api.codec_version(version))
+        guard::decode(self.frame.slice(self.body_start..), version)
     }
 
     /// The name that the client gives itself. It is empty if it is null, or is not text.

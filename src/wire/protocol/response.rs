@@ -11,8 +11,15 @@ use kafka_protocol::protocol::Encodable;
 use super::writer::Writer;
 use super::{Api, ProtocolError, RequestHeader};
 
-/// Level 2 lets clients use the second generation of the transaction protocol.
-const TRANSACTION_FEATURE: (&str, i16) = ("transaction.version", 2);
+/// Kafka's features, each with the one level that corelog has.
+pub const FEATURES: &[(&str, i16)] = &[
+    ("group.version", 1),
+    // Kafka 4.4's, which tools show as the cluster's version.
+    ("metadata.version", 33),
+    ("streams.version", 1),
+    // It lets clients use the second generation of the transaction protocol.
+    ("transaction.version", 2),
+];
 
 /// The whole frame that answers `request`. It fails if `body` sets a field that the request's
 /// version lacks and that the protocol does not allow to be left out.
@@ -22,7 +29,6 @@ pub fn encode_response(
 ) -> Result<Bytes, ProtocolError> {
     let RequestHeader { api, version, .. } = *request;
     let failed = |error| ProtocolError::Unencodable(format!("{api:?} version {version}: {error}"));
-    let version = api.codec_version(version);
     let mut writer = Writer::new(request, body.compute_size(version).map_err(failed)?);
     body.encode(&mut writer.buffer, version).map_err(failed)?;
     writer.finish(0).map(Bytes::from)
@@ -37,19 +43,21 @@ pub fn encode_api_versions(request: &RequestHeader) -> Result<Bytes, ProtocolErr
     };
     let body =
         ApiVersionsResponse::default().with_api_keys(Api::standard().map(describe).collect());
-    if Api::ApiVersions.versions().contains(&request.version) {
-        let (name, level) = TRANSACTION_FEATURE;
-        let supported =
-            SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
-        let finalized = FinalizedFeatureKey::default()
-            .with_min_version_level(level)
-            .with_max_version_level(level);
-        let body = body
-            .with_supported_features(vec![supported.with_name(name.into())])
-            .with_finalized_features(vec![finalized.with_name(name.into())])
-            .with_finalized_features_epoch(1);
-        return encode_response(request, &body);
+    if !Api::ApiVersions.versions().contains(&request.version) {
+        let refusal = body.with_error_code(ResponseError::UnsupportedVersion.code());
+        return encode_response(&RequestHeader { version: 0, ..*request }, &refusal);
     }
-    let refusal = body.with_error_code(ResponseError::UnsupportedVersion.code());
-    encode_response(&RequestHeader { version: 0, ..*request }, &refusal)
+    let supported = FEATURES.iter().map(|&(name, level)| {
+        let feature = SupportedFeatureKey::default().with_name(name.into());
+        feature.with_min_version(level).with_max_version(level)
+    });
+    let finalized = FEATURES.iter().map(|&(name, level)| {
+        let feature = FinalizedFeatureKey::default().with_name(name.into());
+        feature.with_min_version_level(level).with_max_version_level(level)
+    });
+    let body = body
+        .with_supported_features(supported.collect())
+        .with_finalized_features(finalized.collect())
+        .with_finalized_features_epoch(1);
+    encode_response(request, &body)
 }

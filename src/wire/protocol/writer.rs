@@ -53,7 +53,10 @@ impl Writer {
         if !self.flexible {
             return self.i32(len.map_or(-1, |len| len as i32));
         }
-        let mut rest = len.map_or(0, |len| len + 1);
+        self.varint(len.map_or(0, |len| len + 1));
+    }
+
+    fn varint(&mut self, mut rest: usize) {
         while rest >= 0x80 {
             self.buffer.push(rest as u8 | 0x80);
             rest >>= 7;
@@ -80,8 +83,28 @@ impl Writer {
         }
     }
 
+    /// The tagged fields that end a structure: one if there is a `value`, and otherwise none.
+    pub fn tagged_field<T>(
+        &mut self,
+        tag: u8,
+        value: Option<T>,
+        write: impl FnOnce(&mut Writer, T) -> Result<(), ProtocolError>,
+    ) -> Result<(), ProtocolError> {
+        let Some(value) = value else {
+            self.no_tagged_fields();
+            return Ok(());
+        };
+        let mut field = Writer { buffer: Vec::new(), ..*self };
+        write(&mut field, value)?;
+        self.buffer.extend([1, tag]);
+        self.varint(field.buffer.len());
+        self.buffer.extend(field.buffer);
+        Ok(())
+    }
+
     /// An array of topics, each with an array of partitions. Neighbours in `partitions` that have
-    /// the same topic share its entry, so their order is kept.
+    /// the same topic share its entry, so their order is kept. `write_partition` also writes a
+    /// partition's tagged fields.
     pub fn topics<P>(
         &mut self,
         partitions: &[P],
@@ -95,7 +118,6 @@ impl Writer {
             self.len(Some(run.len()));
             for partition in run {
                 write_partition(self, partition)?;
-                self.no_tagged_fields();
             }
             self.no_tagged_fields();
         }

@@ -8,7 +8,7 @@
   <packaging>pom</packaging>
 
   <properties>
-    <streams.version>4.2.2</streams.version>
+    <streams.version>4.4.0</streams.version>
     <connect.version>4.3.1</connect.version>
     <debezium.version>3.7.1.Final</debezium.version>
     <log4j.version>2.25.5</log4j.version>

@@ -7,13 +7,13 @@ use crate::broker::coordinator::codec::Decoder;
 use crate::broker::group::{Listing, Subscribed};
 
 /// The protocol type whose metadata starts with a version and a list of topics.
-const CONSUMER: &str = "consumer";
+pub const CONSUMER: &str = "consumer";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
     pub state: &'static str,
     pub protocol_type: String,
-    /// Like the members' bytes, it is empty unless the group is stable.
+    /// Like the members' metadata, it is empty unless the group is stable.
     pub protocol: String,
     pub members: Vec<MemberDescription>,
 }
@@ -40,7 +40,7 @@ impl ClassicGroup {
             client_id: member.profile.client_id.clone(),
             client_host: member.profile.client_host.clone(),
             metadata: if stable { self.metadata_of(member) } else { Bytes::new() },
-            assignment: if stable { member.assignment.clone() } else { Bytes::new() },
+            assignment: member.assignment.clone(),
         };
         Description {
             state: self.state_name(),

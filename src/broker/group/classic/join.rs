@@ -8,14 +8,9 @@ use crate::broker::coordinator::Reply;
 use crate::broker::group::budget::MEMBER_BYTES;
 use crate::broker::group::{Answer, Config, Context};
 
-const FIRST_VERSION_THAT_NEEDS_AN_ID: i16 = 4;
 const FIRST_VERSION_THAT_SKIPS_ASSIGNMENT: i16 = 9;
 /// The most ids that one group has issued and not seen again.
 const MAX_PENDING: usize = 10_000;
-/// The most protocols that one member offers.
-const MAX_PROTOCOLS: usize = 64;
-/// The most characters that a member's id takes from its client or instance id.
-const MAX_PREFIX: usize = 255;
 
 impl ClassicGroup {
     pub fn join(&mut self, join: Join, reply: Reply<Joined>, config: &Config, cx: &mut Context) {
@@ -30,14 +25,11 @@ impl ClassicGroup {
         if self.pending.remove(&join.member_id).is_some() {
             return self.add(join, reply, config, cx);
         }
-        let Profile { instance_id, client_id, session_timeout, .. } = &join.profile;
-        let prefix: String =
-            instance_id.as_ref().unwrap_or(client_id).chars().take(MAX_PREFIX).collect();
-        let id = format!("{prefix}-{}", cx.random_uuid());
+        let Profile { instance_id, session_timeout, .. } = &join.profile;
+        let id = join.new_member_id(cx);
         if self.members.id_of_instance(instance_id.as_deref()).is_some() {
             self.replace(Join { member_id: id, ..join }, reply, config, cx);
-        } else if instance_id.is_none() && join.version >= FIRST_VERSION_THAT_NEEDS_AN_ID {
-            // A client that gives up and tries again would otherwise leave a member behind.
+        } else if join.needs_an_id_first() {
             self.pending.insert(id.clone(), cx.now + *session_timeout);
             cx.reply(reply, Joined::refused(id, ResponseError::MemberIdRequired));
         } else {
@@ -53,8 +45,7 @@ impl ClassicGroup {
             self.on_departures(removed.is_some(), config, cx);
             return Err(ResponseError::GroupMaxSizeReached);
         }
-        let fits = (1..=MAX_PROTOCOLS).contains(&profile.protocols.len())
-            && !protocol_type.is_empty()
+        let fits = join.is_well_formed()
             && (self.members.is_empty() || *protocol_type == self.protocol_type)
             && profile.protocols.iter().any(|protocol| self.members.all_support(&protocol.name));
         if !fits {

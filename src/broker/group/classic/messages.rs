@@ -6,6 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
+use crate::broker::group::Context;
+
+const FIRST_VERSION_THAT_NEEDS_AN_ID: i16 = 4;
+/// The most protocols that one member offers.
+const MAX_PROTOCOLS: usize = 64;
+/// The most characters that a member's id takes from its client or instance id.
+const MAX_PREFIX: usize = 255;
+
 /// Who a request says that it is from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
@@ -52,6 +60,24 @@ pub struct Join {
     pub protocol_type: String,
     pub profile: Profile,
     pub version: i16,
+}
+
+impl Join {
+    pub fn is_well_formed(&self) -> bool {
+        (1..=MAX_PROTOCOLS).contains(&self.profile.protocols.len())
+            && !self.protocol_type.is_empty()
+    }
+
+    /// Whether a newcomer joins again once it has its id. A client that gives up and tries again
+    /// would otherwise leave a member behind.
+    pub fn needs_an_id_first(&self) -> bool {
+        self.profile.instance_id.is_none() && self.version >= FIRST_VERSION_THAT_NEEDS_AN_ID
+    }
+
+    pub fn new_member_id(&self, context: &Context) -> String {
+        let name = self.profile.instance_id.as_ref().unwrap_or(&self.profile.client_id);
+        format!("{}-{}", String::from_iter(name.chars().take(MAX_PREFIX)), context.random_uuid())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -20,16 +20,19 @@ mod session;
 mod snapshot;
 mod sync;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
-pub use describe::{Description, MemberDescription};
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+
+pub use describe::{CONSUMER, Description, MemberDescription};
 use member::{Member, Members};
 pub use messages::{Identity, Join, Joined, Profile, Protocol, Sync, Synced};
 pub use snapshot::Snapshot;
 
 use super::budget::{MEMBER_BYTES, MEMBER_TABLE_BYTES, NAME_BYTES};
-use super::{Context, GroupId, Record};
+use super::{Config, Context, GroupId, Record};
 use crate::base::types::Timestamp;
 use crate::broker::coordinator::codec::Stored;
 
@@ -110,8 +113,50 @@ impl ClassicGroup {
         group
     }
 
+    /// A stable group with these profiles and assignments, unless no record could hold it. It has
+    /// yet to [begin](ClassicGroup::begin).
+    pub fn of_consumers(
+        id: GroupId,
+        generation: i32,
+        members: BTreeMap<String, (Profile, Bytes)>,
+        context: &Context,
+    ) -> Option<ClassicGroup> {
+        let blank = ClassicGroup::new(id);
+        let mut group = ClassicGroup { protocol_type: CONSUMER.into(), generation, ..blank };
+        group.members.leader = members.keys().next().cloned();
+        for (id, (profile, assignment)) in members {
+            group.members.insert(id, Member::new(profile, assignment));
+        }
+        group.protocol = Some(group.members.vote()?);
+        group.enter(State::Stable, context.wall_time);
+        group.to_record(context).map(|_| group)
+    }
+
+    /// Stores the group, and has a leader assign its partitions.
+    pub fn begin(&mut self, config: &Config, context: &mut Context) {
+        self.record(context);
+        self.on_loaded(context);
+        self.rebalance(config, context);
+    }
+
+    /// The generation, and each member's id, profile and assignment, if the members have this type.
+    pub fn members_of_type(
+        &self,
+        protocol_type: &str,
+    ) -> Option<(i32, impl Iterator<Item = (&String, &Profile, &Bytes)>)> {
+        let members = self.members.iter().map(|(id, it)| (id, &it.profile, &it.assignment));
+        (self.protocol_type == protocol_type).then_some((self.generation, members))
+    }
+
     /// Writes the group to the log, and tells whether it was small enough for that.
     fn record(&mut self, context: &mut Context) -> bool {
+        let Some(record) = self.to_record(context) else { return false };
+        context.write(record);
+        self.recorded = true;
+        true
+    }
+
+    fn to_record(&self, context: &Context) -> Option<Record> {
         let store = |(id, member): (&String, &Member)| {
             let name = self.protocol.clone().unwrap_or_default();
             let protocols = vec![Protocol { name, metadata: self.metadata_of(member) }];
@@ -126,15 +171,14 @@ impl ClassicGroup {
             members: self.members.iter().map(store).collect(),
         };
         let record = Record::Classic { group: self.id.clone(), snapshot: Some(snapshot) };
-        let fits = record.stored_len() <= context.max_write_bytes;
-        if fits {
-            context.write(record);
-            self.recorded = true;
-        }
-        fits
+        (record.stored_len() <= context.max_write_bytes).then_some(record)
     }
 
-    pub fn write_tombstone(&self, context: &mut Context) {
+    /// Removes the group from the log. Members that wait for an answer join again.
+    pub fn retire(&mut self, context: &mut Context) {
+        for (id, member) in self.members.iter_mut() {
+            member.reject_waiting(id, ResponseError::RebalanceInProgress, context);
+        }
         if self.recorded {
             context.write(Record::Classic { group: self.id.clone(), snapshot: None });
         }

@@ -1,30 +1,45 @@
-//! From the table of groups to the classic group that a request names.
+//! From the table of groups to the group that a request of the classic protocol names.
 
 use kafka_protocol::ResponseError;
 
 use super::{ClassicGroup, Description, Identity, Join, Joined, Sync, Synced};
 use crate::broker::coordinator::Reply;
-use crate::broker::group::{Answer, Config, Context, Group, Groups};
+use crate::broker::group::{Answer, Context, Group, Groups};
 
 impl Groups {
     pub fn join(&mut self, id: &str, join: Join, reply: Reply<Joined>, context: &mut Context) {
-        match self.admit_join(id, &join) {
-            Ok(()) => {
-                self.make_classic(id, context);
-                self.classic(id, |group, config| group.join(join, reply, config, context));
-            }
-            Err(error) => context.reply(reply, Joined::refused(join.member_id, error)),
+        let available = self.budget.available();
+        if let Err(error) = self.admit_join(id, &join) {
+            return context.reply(reply, Joined::refused(join.member_id, error));
         }
+        self.update(id, |group, config| {
+            if group.is_empty() && group.as_classic().is_none() {
+                group.retire(context);
+                *group = Group::Classic(ClassicGroup::new(id.into()));
+            }
+            match group {
+                Group::Classic(group) => group.join(join, reply, config, context),
+                _ => {
+                    let joined =
+                        group.with_classic_members(config, context, |it| it.join(join, available));
+                    context.reply(reply, joined);
+                }
+            }
+        })
     }
 
     pub fn sync(&mut self, id: &str, sync: Sync, reply: Reply<Answer<Synced>>, cx: &mut Context) {
         let available = self.budget.available();
-        match self.check_classic(id) {
-            Ok(()) => {
-                self.classic(id, |group, config| group.sync(sync, reply, available, config, cx))
-            }
-            Err(error) => cx.reply(reply, Err(error)),
+        if let Err(error) = self.check_takes_classic(id) {
+            return cx.reply(reply, Err(error));
         }
+        self.update(id, |group, config| match group {
+            Group::Classic(group) => group.sync(sync, reply, available, config, cx),
+            _ => {
+                let synced = group.with_classic_members(config, cx, |it| it.sync(&sync));
+                cx.reply(reply, synced);
+            }
+        })
     }
 
     pub fn heartbeat(
@@ -32,10 +47,13 @@ impl Groups {
         id: &str,
         from: &Identity,
         generation: i32,
-        context: &Context,
+        context: &mut Context,
     ) -> Answer<()> {
-        self.check_classic(id)?;
-        self.classic(id, |group, _| group.heartbeat(from, generation, context.now))
+        self.check_takes_classic(id)?;
+        self.update(id, |group, config| match group {
+            Group::Classic(group) => group.heartbeat(from, generation, context.now),
+            _ => group.with_classic_members(config, context, |it| it.heartbeat(from, generation)),
+        })
     }
 
     pub fn leave(
@@ -44,8 +62,11 @@ impl Groups {
         leavers: &[Identity],
         context: &mut Context,
     ) -> Answer<Vec<Answer<()>>> {
-        self.check_classic(id)?;
-        Ok(self.classic(id, |group, config| group.leave(leavers, config, context)))
+        self.check_takes_classic(id)?;
+        Ok(self.update(id, |group, config| match group {
+            Group::Classic(group) => group.leave(leavers, config, context),
+            _ => group.with_classic_members(config, context, |it| it.leave(leavers)),
+        }))
     }
 
     pub fn describe_classic(&self, id: &str) -> Option<Description> {
@@ -64,7 +85,8 @@ impl Groups {
         let group = match self.get(id) {
             Some(Group::Classic(group)) => group,
             Some(other) if other.is_empty() => &blank,
-            Some(_) => return Err(ResponseError::InconsistentGroupProtocol),
+            Some(Group::Consumer(_)) => return Ok(()),
+            Some(Group::Streams(_)) => return Err(ResponseError::InconsistentGroupProtocol),
             None if join.member_id.is_empty() => self.check_capacity(id).map(|()| &blank)?,
             None => return Err(ResponseError::UnknownMemberId),
         };
@@ -74,19 +96,11 @@ impl Groups {
         }
     }
 
-    fn check_classic(&self, id: &str) -> Answer<()> {
-        match self.get(id).and_then(Group::as_classic) {
+    fn check_takes_classic(&self, id: &str) -> Answer<()> {
+        match self.get(id) {
             _ if id.is_empty() => Err(ResponseError::InvalidGroupId),
-            Some(_) => Ok(()),
-            None => Err(ResponseError::UnknownMemberId),
+            Some(Group::Classic(_) | Group::Consumer(_)) => Ok(()),
+            Some(Group::Streams(_)) | None => Err(ResponseError::UnknownMemberId),
         }
-    }
-
-    /// Changes a group that is known to be classic, or not to exist.
-    fn classic<T>(&mut self, id: &str, change: impl FnOnce(&mut ClassicGroup, &Config) -> T) -> T {
-        self.update(id, |group, config| match group {
-            Group::Classic(group) => change(group, config),
-            Group::Consumer(_) => unreachable!("the caller has checked the protocol"),
-        })
     }
 }

@@ -21,7 +21,7 @@ impl Groups {
                 assignor: target::preferred_assignor(group.members()),
                 members: group.members().clone(),
             }),
-            Some(Group::Classic(_)) => Err(GroupError::DescribedElsewhere(id.into())),
+            Some(_) => Err(GroupError::DescribedElsewhere(id.into())),
             None => Err(GroupError::UnknownGroup(id.into())),
         }
     }

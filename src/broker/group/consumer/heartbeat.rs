@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
 
-use super::{Assignor, Partitions};
+use super::{Assignor, Kind, Partitions};
 
 /// A field that is `None` has not changed since the member's last heartbeat.
 #[derive(Clone, Debug, Default)]
 pub struct Heartbeat {
     pub member_id: String,
     pub epoch: Epoch,
+    /// `None` from a member with `group.protocol=consumer`.
+    pub kind: Option<Kind>,
     pub instance_id: Option<String>,
     pub rack_id: Option<String>,
     pub client_id: String,
@@ -25,7 +27,7 @@ pub struct Heartbeat {
 impl Heartbeat {
     /// A client sends every field when it joins and after an error, and needs a full answer then.
     pub(super) fn is_full(&self) -> bool {
-        let subscribes = self.names.is_some() || self.pattern.is_some();
+        let subscribes = self.names.is_some() || self.pattern.is_some() || self.kind.is_some();
         self.rebalance_timeout_ms.is_some() && subscribes && self.owned.is_some()
     }
 }
@@ -65,7 +67,9 @@ pub enum GroupError {
     #[error("another member has taken over the instance id {0:?}; give each its own")]
     FencedInstance(String),
 
-    #[error("the group has its full {0} members; raise group.consumer.max.size")]
+    #[error(
+        "the group has its full {0} members; raise group.consumer.max.size or group.streams.max.size"
+    )]
     Full(usize),
 
     #[error(
@@ -77,14 +81,18 @@ pub enum GroupError {
     UnknownGroup(String),
 
     #[error(
-        "group {0:?} uses the classic protocol; to change that, stop all its members before \
-         starting any with group.protocol=consumer"
+        "group {0:?} has members of another kind; stop them all first, or choose another group"
     )]
-    ClassicGroup(String),
-
-    #[error("group {0:?} uses the classic protocol; ask DescribeGroups about it")]
+    OtherKind(String),
+    #[error(
+        "group {0:?} uses the classic protocol with its own assignor, or is no group of consumers; \
+         stop all its members before starting any with group.protocol=consumer"
+    )]
+    CannotUpgrade(String),
+    #[error("group {0:?} uses another protocol; list the groups to see which")]
     DescribedElsewhere(String),
-
+    #[error("the topology is invalid: {0}")]
+    InvalidTopology(String),
     #[error(
         "the groups' memory is used up; delete unused groups, or raise corelog.groups.max.bytes"
     )]
@@ -108,8 +116,10 @@ impl GroupError {
             GroupError::FencedInstance(_) => ResponseError::FencedInstanceId,
             GroupError::Full(_) => ResponseError::GroupMaxSizeReached,
             GroupError::UnknownGroup(_)
-            | GroupError::ClassicGroup(_)
+            | GroupError::OtherKind(_)
+            | GroupError::CannotUpgrade(_)
             | GroupError::DescribedElsewhere(_) => ResponseError::GroupIdNotFound,
+            GroupError::InvalidTopology(_) => ResponseError::StreamsInvalidTopology,
             GroupError::OutOfMemory(code) => *code,
             GroupError::LongGroupId => ResponseError::InvalidGroupId,
         }

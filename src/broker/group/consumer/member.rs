@@ -3,14 +3,64 @@
 //! A member that must give partitions up stays in its epoch until it reports them gone. Only then
 //! does it move on, and it gets a partition only when no other member holds it.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use super::subscription::Subscription;
 use super::{Assignor, Epoch, Heartbeat, Partitions};
 use crate::base::types::PartitionId;
 use crate::broker::group::budget::{MEMBER_BYTES, NAME_BYTES};
+use crate::broker::group::classic::Protocol;
+
+/// The protocol that a member speaks, and what only that protocol has.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Consumer,
+    Classic {
+        session_timeout: Duration,
+        /// The preferred one first.
+        protocols: Vec<Protocol>,
+    },
+    Streams(Process),
+}
+
+/// The instance of a Streams application that a member is a thread of.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Process {
+    pub id: String,
+    /// The host and the port at which it answers interactive queries.
+    pub endpoint: Option<(String, u16)>,
+    pub tags: BTreeMap<String, String>,
+}
+
+impl Kind {
+    pub fn is_classic(&self) -> bool {
+        matches!(self, Kind::Classic { .. })
+    }
+
+    pub fn process(&self) -> Option<&Process> {
+        if let Kind::Streams(process) = self { Some(process) } else { None }
+    }
+
+    fn bytes(&self) -> usize {
+        match self {
+            Kind::Consumer => 0,
+            Kind::Classic { protocols, .. } => {
+                protocols.iter().map(|it| NAME_BYTES + it.name.len() + it.metadata.len()).sum()
+            }
+            Kind::Streams(Process { id, endpoint, tags }) => {
+                let host = endpoint.iter().map(|(host, _)| host);
+                text_bytes(tags.keys().chain(tags.values()).chain(host).chain([id]))
+            }
+        }
+    }
+}
 
 /// All that is durable about a member.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Member {
+    pub kind: Kind,
     pub instance_id: Option<String>,
     pub rack_id: Option<String>,
     pub client_id: String,
@@ -33,8 +83,10 @@ impl Member {
     pub(super) fn bytes(&self) -> usize {
         let ids = [&self.instance_id, &self.rack_id].into_iter().flatten();
         let texts = ids.chain([&self.client_id, &self.subscription.pattern]);
-        let partitions = self.target.len() + self.assigned.len() + self.revoking.len();
+        // Its session also notes when it got each assigned partition.
+        let partitions = self.target.len() + 2 * self.assigned.len() + self.revoking.len();
         MEMBER_BYTES
+            + self.kind.bytes()
             + text_bytes(texts.chain(&self.subscription.names))
             + 2 * size_of::<PartitionId>() * partitions
     }
@@ -48,9 +100,15 @@ impl Member {
             text_bytes(names).saturating_sub(text_bytes(&self.subscription.names))
         });
         names
+            + beat.kind.as_ref().map_or(0, Kind::bytes).saturating_sub(self.kind.bytes())
             + change(beat.pattern.as_ref(), Some(&self.subscription.pattern))
             + change(beat.rack_id.as_ref(), self.rack_id.as_ref())
             + change(Some(&beat.client_id), Some(&self.client_id))
+    }
+
+    /// What it may be consuming.
+    pub fn held(&self) -> impl Iterator<Item = &PartitionId> {
+        self.assigned.iter().chain(&self.revoking)
     }
 
     pub(super) fn has_reached(&self, epoch: Epoch) -> bool {

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use kafka_protocol::ResponseError;
 
-use super::{ConsumerGroup, Member, subscription};
+use super::{ConsumerGroup, Epoch, Member, subscription};
+use crate::base::types::PartitionId;
 use crate::broker::coordinator::Topics;
 use crate::broker::group::{Answer, Committer, Group, Groups, Subscribed};
 
@@ -12,8 +13,8 @@ impl Groups {
     /// Whether offsets may be fetched. Anyone may who does not claim to be a member.
     pub fn admit_fetch(&self, id: &str, member_id: Option<&str>, epoch: i32) -> Answer<()> {
         let member_id = member_id.unwrap_or_default();
-        match self.get(id) {
-            Some(Group::Consumer(group)) if !member_id.is_empty() || epoch >= 0 => {
+        match self.get(id).and_then(Group::assigned_by_broker) {
+            Some(group) if !member_id.is_empty() || epoch >= 0 => {
                 check_epoch(group.member(member_id)?, epoch)
             }
             _ => Ok(()),
@@ -31,19 +32,32 @@ impl ConsumerGroup {
         Subscribed::Topics(names.into_iter().map(str::to_owned).collect())
     }
 
-    /// A member may commit in its present epoch, and anyone may while there are no members.
-    pub fn admit_commit(&self, by: &Committer) -> Answer<()> {
+    /// Anyone may commit while there are no members. A member may in its present epoch, and in an
+    /// earlier one if it has had all the `partitions` since then: its commit may have crossed the
+    /// answer to a heartbeat.
+    pub fn admit_commit(
+        &self,
+        by: &Committer,
+        mut partitions: impl Iterator<Item = Option<PartitionId>>,
+    ) -> Answer<()> {
         if by.generation < 0 && self.members().is_empty() {
             return Ok(());
         }
-        let member = self.member(&by.member_id)?;
-        if by.transaction.is_some() {
-            return check_epoch(member, by.generation).or(Err(ResponseError::IllegalGeneration));
-        }
-        if !by.knows_member_epochs {
+        let (member, epoch) = (self.member(&by.member_id)?, Epoch(by.generation));
+        let knows_epochs = by.knows_member_epochs && !member.kind.is_classic();
+        if !knows_epochs && !member.kind.is_classic() && by.transaction.is_none() {
             return Err(ResponseError::UnsupportedVersion);
         }
-        check_epoch(member, by.generation)
+        let has_held =
+            |id: Option<_>| id.is_some_and(|id| self.has_held(&by.member_id, &id, epoch));
+        if epoch == member.epoch || (epoch < member.epoch && partitions.all(has_held)) {
+            return Ok(());
+        }
+        Err(if knows_epochs {
+            ResponseError::StaleMemberEpoch
+        } else {
+            ResponseError::IllegalGeneration
+        })
     }
 
     fn member(&self, id: &str) -> Answer<&Member> {

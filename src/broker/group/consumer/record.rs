@@ -3,16 +3,22 @@
 //! The layout is corelog's own, under a type that Kafka does not use, so that readers of the topic
 //! skip it as they do any unknown type.
 
+use std::time::Duration;
+
 use bytes::BufMut;
 use uuid::Uuid;
 
 use super::subscription::Subscription;
-use super::{Assignor, Epoch, Epochs, Member, Partitions, by_topic};
+use super::{Assignor, Epoch, Epochs, Kind, Member, Partitions, Process, by_topic};
 use crate::base::types::{PartitionId, TopicId};
 use crate::broker::coordinator::codec::{Decoder, Encoder, Unreadable};
+use crate::broker::group::classic::Protocol;
 
 pub const RECORD_TYPE: i16 = 10_000;
 const VERSION: i16 = 0;
+/// What may follow a member that is no plain consumer.
+const CLASSIC: i16 = 1;
+const STREAMS: i16 = 2;
 
 /// A key and its new value. `None` is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +77,44 @@ fn put_member(value: &mut Vec<u8>, member: &Member) {
     value.put_optional_text(member.assignor.map(Assignor::name));
     value.put_i32(member.epoch.0);
     value.put_i32(member.previous_epoch.0);
+    match &member.kind {
+        Kind::Consumer => {}
+        Kind::Classic { session_timeout, protocols } => {
+            value.put_i16(CLASSIC);
+            value.put_i32(session_timeout.as_millis() as i32);
+            value.put_len(protocols.len());
+            for Protocol { name, metadata } in protocols {
+                value.put_text(name);
+                value.put_sized_blob(metadata);
+            }
+        }
+        Kind::Streams(Process { id, endpoint, tags }) => {
+            value.put_i16(STREAMS);
+            value.put_text(id);
+            value.put_optional_text(endpoint.as_ref().map(|(host, _)| host.as_str()));
+            value.put_u16(endpoint.as_ref().map_or(0, |(_, port)| *port));
+            value.put_pairs(tags);
+        }
+    }
+}
+
+fn kind(value: &mut Decoder) -> Result<Kind, Unreadable> {
+    if value.0.is_empty() {
+        return Ok(Kind::Consumer);
+    }
+    let protocol = |it: &mut Decoder| Ok(Protocol { name: it.text()?, metadata: it.sized_blob()? });
+    match value.i16()? {
+        CLASSIC => Ok(Kind::Classic {
+            session_timeout: Duration::from_millis(value.size()? as u64),
+            protocols: value.array(protocol)?,
+        }),
+        STREAMS => Ok(Kind::Streams(Process {
+            id: value.text()?,
+            endpoint: value.optional_text()?.zip(Some(u16::from_be_bytes(value.fixed()?))),
+            tags: value.pairs()?,
+        })),
+        unknown => Err(Unreadable::Unknown(unknown)),
+    }
 }
 
 fn member(mut value: Decoder) -> Result<Member, Unreadable> {
@@ -88,6 +132,7 @@ fn member(mut value: Decoder) -> Result<Member, Unreadable> {
         assignor: value.optional_text()?.and_then(|name| Assignor::named(&name)),
         epoch: Epoch(value.i32()?),
         previous_epoch: Epoch(value.i32()?),
+        kind: kind(&mut value)?,
     })
 }
 

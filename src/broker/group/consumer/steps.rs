@@ -1,14 +1,17 @@
 //! A group as a part of the table: how it begins, and how each of its steps reaches the log.
 //!
-//! A group changes its protocol only while it has no members, and keeps its offsets.
+//! A group keeps its offsets when it changes its protocol.
 
 use kafka_protocol::ResponseError;
 
-use super::{Change, ConsumerGroup, Epoch, GroupError, Heartbeat, Member, Outcome};
+use super::target::BySubscription;
+use super::{
+    Change, ConsumerGroup, Epoch, GroupError, Heartbeat, Limits, Member, Outcome, migration,
+};
 use crate::broker::coordinator::codec::Stored;
 use crate::broker::group::budget::MEMBER_BYTES;
 use crate::broker::group::classic::ClassicGroup;
-use crate::broker::group::{Context, Group, GroupId, Groups, Record};
+use crate::broker::group::{Config, Context, Group, GroupId, Groups, Record};
 
 impl Groups {
     pub fn consumer_heartbeat(
@@ -17,6 +20,44 @@ impl Groups {
         beat: &Heartbeat,
         context: &mut Context,
     ) -> Result<Outcome, GroupError> {
+        self.admit_heartbeat(id, beat, 0)?;
+        self.update(id, |group, config| {
+            let (planner, now) = (BySubscription(context.topics), context.now);
+            let (limits, joins) =
+                (Limits::of_consumers(id, config, context), beat.epoch == Epoch::JOIN);
+            let mut new = match group {
+                Group::Consumer(consumers) => {
+                    let outcome = consumers.heartbeat(beat, &planner, limits, now)?;
+                    let answer = consumers.store_and_answer(beat, outcome, context);
+                    migration::downgrade(group, config, context);
+                    return answer;
+                }
+                _ if joins && group.is_empty() => ConsumerGroup::new(id.into()),
+                Group::Classic(classic) if joins => {
+                    migration::upgrade(id, classic, context.topics)?
+                }
+                Group::Classic(_) if !group.is_blank() => {
+                    return Err(GroupError::UnknownMember(beat.member_id.clone()));
+                }
+                _ => return Err(GroupError::OtherKind(id.into())),
+            };
+            new.resume(limits, now);
+            let outcome = new.heartbeat(beat, &planner, limits, now)?;
+            group.retire(context);
+            let answer = new.store_and_answer(beat, outcome, context);
+            *group = Group::Consumer(new);
+            answer
+        })
+    }
+
+    /// Checks that the group exists or may be made, and that there is memory for what `beat` adds
+    /// to it and for `more` bytes.
+    pub fn admit_heartbeat(
+        &self,
+        id: &str,
+        beat: &Heartbeat,
+        more: usize,
+    ) -> Result<(), GroupError> {
         self.check_capacity(id).map_err(|error| match error {
             ResponseError::InvalidGroupId => GroupError::LongGroupId,
             error => GroupError::OutOfMemory(error),
@@ -25,42 +66,25 @@ impl Groups {
         if !joins && self.get(id).is_none() {
             return Err(GroupError::UnknownGroup(id.into()));
         }
-        let member = match self.get(id) {
-            Some(Group::Consumer(group)) => group.members().get(&beat.member_id),
-            _ => None,
-        };
-        let growth = match member {
+        let members = self.get(id).and_then(Group::assigned_by_broker).map(ConsumerGroup::members);
+        let growth = match members.and_then(|members| members.get(&beat.member_id)) {
             Some(member) if beat.epoch >= Epoch::JOIN => member.growth(beat),
             None if joins => MEMBER_BYTES + Member::default().growth(beat),
             _ => 0,
         };
-        if growth > self.budget.available() {
-            return Err(GroupError::OutOfMemory(ResponseError::GroupMaxSizeReached));
+        match growth + more <= self.budget.available() {
+            true => Ok(()),
+            false => Err(GroupError::OutOfMemory(ResponseError::GroupMaxSizeReached)),
         }
-        self.update(id, |group, config| {
-            let (topics, now) = (context.topics, context.now);
-            match group {
-                Group::Consumer(group) => {
-                    let outcome = group.heartbeat(beat, topics, config, now)?;
-                    group.store_and_answer(beat, outcome, context)
-                }
-                Group::Classic(classic) if joins && classic.is_empty() => {
-                    let mut new = ConsumerGroup::new(id.into());
-                    let outcome = new.heartbeat(beat, topics, config, now)?;
-                    classic.write_tombstone(context);
-                    let answer = new.store_and_answer(beat, outcome, context);
-                    *group = Group::Consumer(new);
-                    answer
-                }
-                Group::Classic(_) => Err(GroupError::ClassicGroup(id.into())),
-            }
-        })
     }
+}
 
-    /// Converts an empty group to the classic protocol, unless it uses that already.
-    pub fn make_classic(&mut self, id: &str, context: &mut Context) {
-        if let Some(Group::Consumer(group)) = self.get(id) {
-            self.apply(group.record(Change::Epochs(None)), context);
+impl Limits {
+    pub fn of_consumers(id: &str, config: &Config, context: &Context) -> Limits {
+        let config = config.with_own(context.topics.group_settings(id));
+        Limits {
+            session_timeout: config.consumer_session_timeout,
+            max_size: config.consumer_max_size,
         }
     }
 }
@@ -70,11 +94,10 @@ impl Group {
     /// without what it deleted.
     pub fn replay_consumer(&mut self, id: GroupId, change: Change) {
         match (&mut *self, change) {
-            (Group::Consumer(_), Change::Epochs(None)) => {
-                *self = Group::Classic(ClassicGroup::new(id));
-            }
-            (Group::Consumer(group), change) => group.restore(change),
             (Group::Classic(_), Change::Epochs(None) | Change::Member(_, None)) => {}
+            (_, Change::Epochs(None)) => *self = Group::Classic(ClassicGroup::new(id)),
+            (Group::Consumer(group), change) => group.restore(change),
+            (Group::Streams(group), change) => group.membership.restore(change),
             (Group::Classic(_), change) => {
                 let mut group = ConsumerGroup::new(id);
                 group.restore(change);
@@ -90,12 +113,12 @@ impl ConsumerGroup {
         self.store(context);
     }
 
-    /// For an empty group, whose members have their tombstones already.
-    pub fn write_tombstone(&self, context: &mut Context) {
-        context.write(self.record(Change::Epochs(None)));
+    pub fn write_tombstones(&self, context: &mut Context) {
+        let members = self.members().keys().map(|id| Change::Member(id.clone(), None));
+        members.chain([Change::Epochs(None)]).for_each(|change| context.write(self.record(change)));
     }
 
-    fn store_and_answer(
+    pub fn store_and_answer(
         &mut self,
         beat: &Heartbeat,
         outcome: Outcome,
@@ -109,7 +132,7 @@ impl ConsumerGroup {
     }
 
     /// Writes what has changed. A member that no record can hold is removed.
-    fn store(&mut self, context: &mut Context) {
+    pub(super) fn store(&mut self, context: &mut Context) {
         let mut too_large = Vec::new();
         for change in self.take_changes() {
             let record = self.record(change);

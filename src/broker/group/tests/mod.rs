@@ -1,5 +1,6 @@
 //! Scenarios for one table of groups, with a clock and a log of their own.
 
+mod migration;
 pub mod offsets;
 mod rounds;
 mod static_members;
@@ -120,7 +121,7 @@ fn newcomer() -> Join {
 }
 
 fn offering(protocols: &[&str]) -> Join {
-    let metadata = Bytes::from_static(b"\0\0\0\0\0\x01\0\x06orders");
+    let metadata = Bytes::from_static(b"\0\0\0\0\0\x01\0\x06orders\xff\xff\xff\xff");
     let protocol = |name: &&str| Protocol { name: name.to_string(), metadata: metadata.clone() };
     let profile = Profile {
         instance_id: None,

@@ -20,6 +20,7 @@ pub fn first_of(topic: &str) -> TopicPartition {
 
 pub fn offset_of(topic: &str) -> Commit {
     Commit {
+        topic_id: None,
         partition: first_of(topic),
         offset: Offset(7),
         leader_epoch: LeaderEpoch(0),

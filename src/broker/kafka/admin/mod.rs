@@ -2,6 +2,7 @@
 
 mod backup;
 mod cluster;
+mod drives;
 mod placement;
 mod status;
 mod table;
@@ -12,7 +13,7 @@ use crate::base::types::Error;
 use crate::broker::connection::CloseReason;
 use crate::broker::state::{Caller, Core};
 use crate::wire::protocol::Request;
-use crate::wire::protocol::admin::{Command, Outcome, encode_outcome, encode_with};
+use crate::wire::protocol::admin::{Command, DriveCommand, Outcome, encode_outcome, encode_with};
 use crate::wire::protocol::backup::BackupStep;
 use crate::wire::protocol::cluster_admin::ClusterCommand;
 use crate::wire::protocol::tables::{TableCommand, TableRequest};
@@ -28,6 +29,9 @@ pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Respo
         Ok(Command::Layout) => encode_outcome(header, placement::layout(broker).await),
         Ok(Command::Place(instructions)) => {
             encode_outcome(header, placement::place(broker, instructions).await)
+        }
+        Ok(Command::Drives(command)) => {
+            encode_outcome(header, drives::execute(broker, command).await)
         }
         Ok(Command::Cluster(command)) => {
             encode_outcome(header, cluster::execute(broker, command).await.map_err(text))
@@ -74,9 +78,14 @@ fn admit(who: &Caller, command: &Command) -> Outcome<()> {
         Command::Table(TableCommand { topic, .. }) => {
             who.demand(Operation::Read, Resource::Topic(topic))
         }
-        Command::Cores | Command::Layout | Command::Cluster(Status | ReplicaEnd { .. }) => {
+        Command::Cores
+        | Command::Layout
+        | Command::Drives(DriveCommand::Show)
+        | Command::Cluster(Status | ReplicaEnd { .. }) => {
             who.demand(Operation::Describe, Resource::Cluster)
         }
-        Command::Place(_) | Command::Cluster(_) => who.demand(Operation::Alter, Resource::Cluster),
+        Command::Place(_) | Command::Drives(_) | Command::Cluster(_) => {
+            who.demand(Operation::Alter, Resource::Cluster)
+        }
     }
 }

@@ -6,8 +6,9 @@ use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use crate::base::access::{Operation, Resource};
 use crate::broker::connection::Connection;
-use crate::broker::kafka::topology::{Endpoint, Topology};
+use crate::broker::kafka::topology::Topology;
 use crate::broker::state::Caller;
+use crate::wire::protocol::Endpoint;
 
 // The kinds of endpoint that a client can ask for.
 const BROKERS: i8 = 1;

@@ -30,7 +30,10 @@ pub async fn describe_log_dirs(
         return DescribeLogDirsResponse::default().with_error_code(error.code());
     }
     let mut dirs = join_all(core.node().volumes().iter().map(|volume| describe(volume))).await;
-    let routes = core.node().routes.load_full();
+    let (moves, routes) = (core.node().drive_moves.all(), core.node().routes.load_full());
+    for (dir, volume) in dirs.iter_mut().zip(core.node().volumes()) {
+        dir.is_cordoned = routes.is_cordoned(&volume.path);
+    }
     let mut wanted = select(&routes, request.topics.as_deref());
     let (image, me) = (core.broker.catalog.image(), core.broker.catalog.id);
     wanted.retain(|&(route, index)| {
@@ -38,23 +41,38 @@ pub async fn describe_log_dirs(
         image.assignment(id).is_ok_and(|it| it.replicas.contains(&me))
     });
     let plans = wanted.iter().map(|&(route, index)| Ok((target::locate(route, index)?, ())));
-    let measure =
-        |partition: Rc<Partition>, ()| ready(Ok(partition.segments.state().stored_bytes()));
+    let measure = |partition: Rc<Partition>, ()| {
+        let bounds = partition.bounds();
+        ready(Ok((partition.segments.state().stored_bytes(), bounds.end - bounds.start)))
+    };
     let sizes = owners::ask(core, plans, measure).await;
 
     // As in Kafka, a partition that does not exist is left out.
     for (&(route, index), size) in wanted.iter().zip(sizes) {
-        let Ok(size) = size else { continue };
-        let topics = &mut dirs[route.partitions[index as usize].drive].topics;
-        if topics.last().is_none_or(|topic| topic.name.as_str() != &*route.name) {
-            let name = TopicName(route.name.to_string().into());
-            topics.push(DescribeLogDirsTopic::default().with_name(name));
-        }
+        let Ok((size, records)) = size else { continue };
         let partition = DescribeLogDirsPartition::default().with_partition_index(index);
-        let topic = topics.last_mut().expect("there is one by now");
-        topic.partitions.push(partition.with_partition_size(size as i64));
+        let drive = route.partitions[index as usize].drive;
+        add(&mut dirs[drive], route, partition.clone().with_partition_size(size as i64));
+
+        let moving = moves.get(&PartitionId { topic: route.id, index: index as u32 });
+        if let Some(it) = moving.filter(|it| it.failure.is_none() && it.to != drive) {
+            // The copy goes by bytes, so its lag in records is an estimate.
+            let copied = it.copied_bytes.min(size);
+            let lag = records as f64 * (size - copied) as f64 / size.max(1) as f64;
+            let future = partition.with_is_future_key(true).with_offset_lag(lag.ceil() as i64);
+            add(&mut dirs[it.to], route, future.with_partition_size(copied as i64));
+        }
     }
     DescribeLogDirsResponse::default().with_results(dirs)
+}
+
+/// Topics come in order, so only the directory's last one can be the same.
+fn add(dir: &mut DescribeLogDirsResult, route: &Route, partition: DescribeLogDirsPartition) {
+    if dir.topics.last().is_none_or(|topic| topic.name.as_str() != &*route.name) {
+        let name = TopicName(route.name.to_string().into());
+        dir.topics.push(DescribeLogDirsTopic::default().with_name(name));
+    }
+    dir.topics.last_mut().expect("there is one by now").partitions.push(partition);
 }
 
 /// The partitions that `topics` names, or all of them; each once, and sorted.

@@ -11,17 +11,19 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
+use super::derived::fixed_settings;
 use super::edit::Edit;
 use super::resource::Configurable;
 use crate::base::access::Operation;
 use crate::base::types::{
-    BROKER_RATES, Error, Scope, TOPIC_SETTINGS, TopicConfig, TopicSetting, TopicSettings,
-    is_internal,
+    BROKER_RATES, BROKER_SETTINGS, CORDONED_DIRS, Error, Scope, TOPIC_SETTINGS, TopicConfig,
+    TopicSetting, TopicSettings, is_internal,
 };
 use crate::broker::kafka::rejection::{Rejection, with_outcome};
 use crate::broker::state::{Caller, Core};
 use crate::cluster::controller::Target;
 use crate::runtime::shard::Route;
+use crate::settings::GROUP_SETTINGS;
 
 /// The settings that an internal topic must keep, and what a change would risk.
 const PROTECTED: [(&str, &str); 3] = [
@@ -113,10 +115,44 @@ async fn alter(core: &Core, who: &Caller, change: &Change, mode: Mode) -> Result
             return Err(Rejection::repeated(key));
         }
     }
-    match Configurable::find(core, change.kind, &change.name)? {
-        Configurable::Topic(route) => alter_topic(core, &route, edits, mode).await,
-        Configurable::Broker(scope) => alter_defaults(core, scope, edits, mode).await,
+    let resource = Configurable::find(core, change.kind, &change.name)?;
+    let is_set = |(_, edit): &(&String, &Edit)| !mode.dry_run && !matches!(edit, Edit::Delete);
+    let set = Vec::from_iter(edits.iter().filter(is_set).map(|(key, _)| key.clone()));
+    match &resource {
+        Configurable::Topic(route) => alter_topic(core, route, edits, mode).await?,
+        Configurable::Broker(scope) => alter_defaults(core, *scope, edits, mode).await?,
+        Configurable::Group(id) => alter_group(core, id, edits, mode).await?,
     }
+    set.iter().for_each(|key| report_if_unused(core, &resource, key));
+    Ok(())
+}
+
+fn report_if_unused(core: &Core, resource: &Configurable, key: &str) {
+    let help = match resource {
+        Configurable::Topic(_) => None,
+        Configurable::Broker(_) => {
+            BROKER_SETTINGS.iter().find(|it| it.key == key).map(|it| it.help)
+        }
+        Configurable::Group(_) => GROUP_SETTINGS.iter().find(|it| it.key == key).map(|it| it.help),
+    };
+    if let Some(reason) = help.and_then(|help| help.strip_prefix("No effect: ")) {
+        core.warn(format_args!("{key} is stored, and has no effect: {reason}"));
+    }
+}
+
+async fn alter_group(
+    core: &Core,
+    id: &str,
+    edits: BTreeMap<String, Edit>,
+    mode: Mode,
+) -> Result<(), Rejection> {
+    let change = |settings: &mut TopicSettings| {
+        settings.retain(|_, _| !mode.replace);
+        edits.iter().try_for_each(|(key, edit)| edit.apply(key, settings))?;
+        core.broker.settings.groups.changed_by(settings).map(drop).map_err(Error::invalid_setting)
+    };
+    let changed = core.broker.catalog.configure_group(id, change, mode.dry_run).await;
+    changed.map_err(|error| Rejection::of(core, &error))
 }
 
 async fn alter_topic(
@@ -160,6 +196,11 @@ async fn alter_defaults(
                 edited.and_then(|()| TopicConfig::with(settings.get_key_value(setting.key)));
             let renamed = |error: Error| error.to_string().replacen(setting.key, name, 1);
             checked.map(drop).map_err(|error| Error::invalid_setting(renamed(error)))
+        })?;
+        let is_cordoning = edits.iter().any(|(setting, ..)| setting.key == CORDONED_DIRS);
+        let cordoned = settings.get(CORDONED_DIRS).filter(|dirs| is_cordoning && !dirs.is_empty());
+        cordoned.map_or(Ok(()), |dirs| {
+            check_cordoned(core, scope, dirs).map_err(Error::invalid_setting)
         })
     };
     let target = match scope {
@@ -174,15 +215,41 @@ async fn alter_defaults(
     })
 }
 
-/// The topic setting whose broker-wide default is called `name`.
+fn check_cordoned(core: &Core, scope: Scope, dirs: &str) -> Result<(), String> {
+    let listed = Vec::from_iter(dirs.split(',').map(|dir| std::path::Path::new(dir.trim())));
+    let own = Vec::from_iter(core.node().volumes().iter().map(|volume| volume.path.as_path()));
+    if scope == Scope::Cluster {
+        Err(format!("{CORDONED_DIRS} is set for one broker at a time; name the broker"))
+    } else if dirs == "*" || own.iter().all(|dir| listed.contains(dir)) {
+        Err("one directory must take new partitions; to empty a node, use `corelog cluster drain`"
+            .into())
+    } else if let Some(other) = listed.iter().find(|dir| !own.contains(dir)) {
+        Err(format!("{other:?} is none of this broker's data directories, which are {own:?}"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The broker's setting `name`, or the topic setting whose broker-wide default it is.
 fn default_named(core: &Core, name: &str) -> Result<&'static TopicSetting, Rejection> {
-    let with_default =
-        || TOPIC_SETTINGS.iter().chain(BROKER_RATES).filter(|it| !it.broker_key.is_empty());
+    let with_default = || {
+        TOPIC_SETTINGS
+            .iter()
+            .chain(BROKER_RATES)
+            .chain(BROKER_SETTINGS)
+            .filter(|it| !it.broker_key.is_empty())
+    };
     if let Some(setting) = with_default().find(|it| it.broker_key == name) {
         return Ok(setting);
     }
-    if core.broker.settings.fixed().any(|setting| setting.key == name) {
+    if fixed_settings(&core.broker).iter().any(|setting| setting.key == name) {
         let message = format!("{name} cannot change while the broker runs; set it at start-up");
+        return Err(Rejection::invalid_request(message));
+    }
+    if name.split('.').any(|word| ["ssl", "sasl"].contains(&word)) {
+        let message = format!(
+            "{name} cannot change while the broker runs; to renew a certificate, replace its file"
+        );
         return Err(Rejection::invalid_request(message));
     }
     let meant = with_default().find(|it| it.key == name).map(|it| it.broker_key);

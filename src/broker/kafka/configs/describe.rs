@@ -6,13 +6,16 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use super::derived::fixed_settings;
 use super::layers::{Layer, Layers, Source};
 use super::resource::Configurable;
 use crate::base::access::Operation;
-use crate::base::types::{BROKER_RATES, Scope, SettingKind, TOPIC_SETTINGS, TopicSetting};
+use crate::base::types::{
+    BROKER_RATES, BROKER_SETTINGS, Scope, SettingKind, TOPIC_SETTINGS, TopicSetting,
+};
 use crate::broker::kafka::rejection::{once, with_outcome};
-use crate::broker::state::{Caller, Core};
-use crate::settings::{FixedSetting, Settings};
+use crate::broker::state::{Broker, Caller, Core};
+use crate::settings::{FixedSetting, GROUP_SETTINGS, GroupSetting};
 
 type Entry = DescribeConfigsResourceResult;
 
@@ -30,7 +33,7 @@ pub fn describe_configs(
             .and_then(|()| Configurable::find(core, kind, name));
         let result = with_outcome!(DescribeConfigsResult::default(), resource);
         let mut entries =
-            resource.map_or(Vec::new(), |found| entries(&found, &layers, &core.broker.settings));
+            resource.map_or(Vec::new(), |found| entries(&found, &layers, &core.broker));
         if let Some(keys) = asked.configuration_keys.filter(|keys| !keys.is_empty()) {
             entries.retain(|entry| keys.contains(&entry.name));
         }
@@ -48,7 +51,7 @@ pub fn describe_configs(
     DescribeConfigsResponse::default().with_results(results.collect())
 }
 
-fn entries(resource: &Configurable, layers: &Layers, settings: &Settings) -> Vec<Entry> {
+fn entries(resource: &Configurable, layers: &Layers, broker: &Broker) -> Vec<Entry> {
     let default = |setting: &TopicSetting, only: Option<Source>| {
         let mut values = layers.values(setting, None);
         values.retain(|layer| only.is_none_or(|source| layer.source == source));
@@ -62,25 +65,50 @@ fn entries(resource: &Configurable, layers: &Layers, settings: &Settings) -> Vec
             .collect(),
         Configurable::Broker(Scope::Cluster) => all
             .chain(BROKER_RATES)
+            .chain(BROKER_SETTINGS)
             .filter_map(|setting| default(setting, Some(Source::DynamicCluster)))
             .collect(),
         Configurable::Broker(Scope::Broker) => {
             let defaults = all.filter_map(|setting| default(setting, None));
-            // As in Kafka, a rate is listed only while it is set, which its tools rely on.
             let rates = BROKER_RATES.iter().filter_map(|rate| default(rate, None));
             let rates = rates.filter(|rate| rate.config_source != Source::BuiltIn as i8);
-            defaults.chain(rates).chain(settings.fixed().map(read_only)).collect()
+            let fixed = fixed_settings(broker);
+            let own =
+                BROKER_SETTINGS.iter().filter(|it| fixed.iter().all(|known| known.key != it.key));
+            let own = own.filter_map(|setting| default(setting, None));
+            defaults
+                .chain(rates)
+                .chain(own)
+                .chain(fixed.iter().map(|it| from_start(it, layers)))
+                .collect()
+        }
+        Configurable::Group(id) => {
+            GROUP_SETTINGS.iter().map(|it| of_group(it, id, broker)).collect()
         }
     }
 }
 
-fn read_only(setting: FixedSetting) -> Entry {
-    let values = [(&setting.given, Source::Static), (&setting.default, Source::BuiltIn)];
-    let values = values.into_iter().filter_map(|(value, source)| {
-        Some(Layer { name: setting.key, value: value.as_deref()?, source })
-    });
-    let values: Vec<_> = values.collect();
-    entry(setting.key, &setting.kind, setting.help, &values).with_read_only(true)
+/// A setting that can be given at start-up. A few of those can also change later.
+fn from_start(setting: &FixedSetting, layers: &Layers) -> Entry {
+    let changing = BROKER_SETTINGS.iter().find(|it| it.key == setting.key);
+    let mut values = changing.map_or(Vec::new(), |it| layers.values(it, None));
+    values.retain(|layer| layer.source != Source::BuiltIn);
+    for (value, source) in [(&setting.given, Source::Static), (&setting.default, Source::BuiltIn)] {
+        values.extend(value.as_deref().map(|value| Layer { name: setting.key, value, source }));
+    }
+    entry(setting.key, &setting.kind, setting.help, &values).with_read_only(changing.is_none())
+}
+
+fn of_group(setting: &GroupSetting, id: &str, broker: &Broker) -> Entry {
+    let (routes, default) =
+        (broker.node.routes.load(), setting.default_in(&broker.settings.groups));
+    let own = routes.access.groups.get(id).and_then(|own| own.get(setting.key));
+    let own = own.map(|value| Layer { name: setting.key, value, source: Source::Group });
+    let name = if setting.broker_key.is_empty() { setting.key } else { setting.broker_key };
+    let source =
+        if broker.settings.given.contains_key(name) { Source::Static } else { Source::BuiltIn };
+    let values = Vec::from_iter(own.into_iter().chain([Layer { name, value: &default, source }]));
+    entry(setting.key, &setting.kind(), setting.help, &values)
 }
 
 /// `values` has the strongest first.

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::base::types::{Error, Result, SettingKind, TOPIC_SETTINGS, TopicSettings};
+use crate::base::types::{
+    BROKER_SETTINGS, Error, Result, SettingKind, TOPIC_SETTINGS, TopicSettings,
+};
 
 /// A value must fit a string of any version, or DescribeConfigs could not return it.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
@@ -59,7 +61,11 @@ impl Edit {
 
 /// The list to change. As in Kafka, one that is not set starts from its built-in value.
 fn list<'a>(key: &str, settings: &'a TopicSettings) -> Result<&'a str> {
-    match TOPIC_SETTINGS.iter().find(|it| it.key == key && matches!(it.kind, SettingKind::List)) {
+    match TOPIC_SETTINGS
+        .iter()
+        .chain(BROKER_SETTINGS)
+        .find(|it| it.key == key && matches!(it.kind, SettingKind::List))
+    {
         Some(setting) => Ok(settings.get(key).map_or(setting.default, String::as_str)),
         None => Err(Error::invalid_setting(format!("{key} is not a list; set it or delete it"))),
     }

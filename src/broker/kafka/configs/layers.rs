@@ -7,6 +7,7 @@ use crate::storage::engine::Node;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic = 1,
+    Group = 8,
     DynamicBroker = 2,
     DynamicCluster = 3,
     Static = 4,

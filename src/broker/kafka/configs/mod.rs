@@ -1,10 +1,10 @@
-//! The APIs that read and change settings, of a topic or of the broker.
+//! The APIs that read and change the settings of a topic, a group or the broker.
 //!
-//! Only topic settings change while the broker runs: on a topic, or under their broker names as
-//! defaults for all topics. The broker's other settings are read-only, except the reassignment
-//! rates.
+//! On the broker, the defaults for topics can change while it runs, and so can the settings in
+//! `BROKER_SETTINGS` and `BROKER_RATES`. The others are read-only.
 
 pub mod alter;
+mod derived;
 pub mod describe;
 mod edit;
 mod layers;

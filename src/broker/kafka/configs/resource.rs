@@ -15,12 +15,14 @@ use crate::runtime::shard::Route;
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const GROUP: i8 = 32;
-/// Loggers, client metrics and groups. Kafka has settings for these too.
-const WITHOUT_SETTINGS: [i8; 3] = [8, 16, GROUP];
+/// Loggers and client metrics. Kafka has settings for these too.
+const WITHOUT_SETTINGS: [i8; 2] = [8, 16];
 
 pub enum Configurable {
     Topic(Arc<Route>),
     Broker(Scope),
+    /// It need not exist.
+    Group(String),
 }
 
 impl Configurable {
@@ -46,13 +48,21 @@ impl Configurable {
                 let route = core.node().routes.load().by_name(name).cloned();
                 route.map(Configurable::Topic).ok_or_else(|| Rejection::unknown_topic(name))
             }
+            GROUP if (1..=access::MAX_NAME_BYTES).contains(&name.len()) => {
+                Ok(Configurable::Group(name.into()))
+            }
+            GROUP => Err(Rejection::invalid_request(format!(
+                "a group with settings needs an id of 1 to {} bytes",
+                access::MAX_NAME_BYTES
+            ))),
             BROKER if name.is_empty() => Ok(Configurable::Broker(Scope::Cluster)),
             BROKER if name.parse() == Ok(node) => Ok(Configurable::Broker(Scope::Broker)),
             BROKER => Err(Rejection::invalid_request(format!(
                 "this is broker {node}, not {name:?}; give {node}, or no name for every broker"
             ))),
             _ => Err(Rejection::invalid_request(format!(
-                "resources of type {kind} have no settings in corelog; name a topic or a broker"
+                "resources of type {kind} have no settings in corelog; name a topic, a group or a \
+                 broker"
             ))),
         }
     }
@@ -68,7 +78,10 @@ pub fn list_config_resources(
     if let Err(error) = who.check(Operation::DescribeConfigs, access::Resource::Cluster) {
         return response.with_error_code(error.code());
     }
-    if !kinds.iter().all(|kind| [TOPIC, BROKER].contains(kind) || WITHOUT_SETTINGS.contains(kind)) {
+    if !kinds
+        .iter()
+        .all(|kind| [TOPIC, BROKER, GROUP].contains(kind) || WITHOUT_SETTINGS.contains(kind))
+    {
         return response.with_error_code(ResponseError::UnsupportedVersion.code());
     }
     // Version 0 lists only client metrics.
@@ -83,6 +96,10 @@ pub fn list_config_resources(
     if wanted(TOPIC) {
         let routes = core.node().routes.load();
         resources.extend(routes.sorted().iter().map(|it| resource(TOPIC, it.name.to_string())));
+    }
+    if wanted(GROUP) {
+        let routes = core.node().routes.load();
+        resources.extend(routes.access.groups.keys().map(|id| resource(GROUP, id.clone())));
     }
     response.with_config_resources(resources)
 }

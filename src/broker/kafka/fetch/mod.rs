@@ -63,7 +63,13 @@ pub async fn fetch(
 
     meter.charge(Rate::Fetch, found.bytes);
     header.throttle_ms = meter.throttle_ms();
-    let partitions = session.report(found.outcomes);
+    let mut partitions = session.report(found.outcomes);
+    if partitions.iter().any(|it| it.error.is_some()) {
+        let topology = Topology::of(connection);
+        for it in &mut partitions {
+            it.leader = topology.new_leader((&it.topic, it.index), it.error);
+        }
+    }
     let read_committed = session.view.isolation == Isolation::Committed;
     let response =
         FetchResponse { error: None, session_id: session.id, read_committed, partitions };

@@ -195,6 +195,7 @@ impl Session {
                         aborted: aborted.iter().map(|span| (span.producer, span.first)).collect(),
                         log_start_offset: bounds.start,
                         preferred_replica: nearer,
+                        leader: None,
                         records: pieces,
                     })
                 }

@@ -18,9 +18,8 @@ use crate::broker::kafka::rejection::once;
 use crate::broker::state::{Caller, Core};
 use crate::runtime::shard::Routes;
 
-/// The type of a member that uses this protocol, as all do.
-const CONSUMER_MEMBER: i8 = 1;
-const HIDDEN_TOPIC: &str = "the group reads a topic that no ACL lets you describe; ask for one";
+pub(super) const HIDDEN_TOPIC: &str =
+    "the group reads a topic that no ACL lets you describe; ask for one";
 
 pub async fn consumer_describe(
     core: &Core,
@@ -76,7 +75,7 @@ fn describe(group: Description, routes: &Routes) -> DescribedGroup {
             .with_subscribed_topic_regex(Some(member.subscription.pattern.into()))
             .with_assignment(assignment(&member.assigned, routes))
             .with_target_assignment(assignment(&member.target, routes))
-            .with_member_type(CONSUMER_MEMBER)
+            .with_member_type(i8::from(!member.kind.is_classic()))
     });
     DescribedGroup::default()
         .with_group_state(group.state.into())

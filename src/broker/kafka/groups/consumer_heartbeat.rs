@@ -55,7 +55,9 @@ pub async fn consumer_heartbeat(
         Ok(Err(refusal)) => return refuse(refusal),
         Err(code) => return response.with_error_code(code.code()),
     };
-    let settings = &connection.core.broker.settings.groups;
+    let routes = connection.core.node().routes.load();
+    let own = routes.access.groups.get(request.group_id.as_str());
+    let settings = connection.core.broker.settings.groups.with_own(own);
     let interval = settings.consumer_heartbeat_interval.min(settings.consumer_session_timeout / 2);
     response
         .with_member_id(Some(member_id))
@@ -98,21 +100,36 @@ fn check(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<(), &'
     let may_lack_id = joins && version < FIRST_VERSION_WITH_OWN_IDS;
     let member_id = Some(&request.member_id).filter(|id| !(may_lack_id && id.is_empty()));
     let (instance_id, rack_id) = (request.instance_id.as_ref(), request.rack_id.as_ref());
-    let ids = [Some(&request.group_id.0), member_id, instance_id, rack_id];
     let subscribes =
         request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
+
+    let ids = [Some(&request.group_id.0), member_id, instance_id, rack_id];
+    check_member(ids, epoch, instance_id.is_some(), request.rebalance_timeout_ms)?;
+    if joins && !request.topic_partitions.as_ref().is_some_and(Vec::is_empty) {
+        Err("a member that joins must give an empty list of partitions")
+    } else if joins && !subscribes {
+        Err("a member that joins must give topic names or a regular expression")
+    } else {
+        Ok(())
+    }
+}
+
+/// The rules that a Streams member has too. `ids` are those of the group, the member, its instance
+/// and its rack.
+pub(super) fn check_member(
+    ids: [Option<&StrBytes>; 4],
+    epoch: Epoch,
+    is_static: bool,
+    rebalance_timeout_ms: i32,
+) -> Result<(), &'static str> {
     if ids.into_iter().flatten().any(|id| id.trim().is_empty() || id.len() > MAX_ID_BYTES) {
         Err("a group, member, instance or rack id must have from 1 to 32,767 bytes, not all blank")
     } else if epoch < Epoch::AWAY {
         Err("the member epoch must be at least -2")
-    } else if epoch == Epoch::AWAY && request.instance_id.is_none() {
+    } else if epoch == Epoch::AWAY && !is_static {
         Err("only a member with an instance id can leave with epoch -2; use -1")
-    } else if joins && request.rebalance_timeout_ms < 0 {
+    } else if epoch == Epoch::JOIN && rebalance_timeout_ms < 0 {
         Err("a member that joins must give its rebalance time-out")
-    } else if joins && !request.topic_partitions.as_ref().is_some_and(Vec::is_empty) {
-        Err("a member that joins must give an empty list of partitions")
-    } else if joins && !subscribes {
-        Err("a member that joins must give topic names or a regular expression")
     } else {
         Ok(())
     }

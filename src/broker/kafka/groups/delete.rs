@@ -61,7 +61,7 @@ pub async fn offset_delete(
         topic.partitions.iter().map(|it| it.partition_index).map(partitions_of(&topic.name))
     });
     let mut partitions = partitions.collect();
-    let checks = super::retain_readable(who, &mut partitions, |it: &TopicPartition| &it.topic);
+    let checks = super::retain_readable(who, &mut partitions, |it: &TopicPartition| Ok(&it.topic));
     let deleted =
         group.call(move |groups, id, context| groups.delete_offsets(id, partitions, context));
     let answers = match deleted.await {

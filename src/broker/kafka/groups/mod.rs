@@ -11,6 +11,8 @@ pub mod delete;
 pub mod describe;
 pub mod offset_commit;
 pub mod offset_fetch;
+pub mod streams_describe;
+pub mod streams_heartbeat;
 
 use std::sync::Arc;
 
@@ -19,7 +21,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::codes::unavailable;
 use crate::base::access::{Operation, Resource};
-use crate::base::types::quoted;
+use crate::base::types::{TopicId, quoted};
 use crate::broker::coordinator::Reply;
 use crate::broker::group::{Answer, Context, Groups, TopicPartition};
 use crate::broker::state::{Caller, Core};
@@ -66,14 +68,17 @@ impl Allowed<'_> {
 
 /// Builds the topics of a response that has only an error code for each partition of the request.
 macro_rules! partition_codes {
-    ($request:expr, $answers:expr, $Topic:ty, $Partition:ty) => {{
+    ($request:expr, $answers:expr, $Topic:ty, $Partition:ty $(, $id:ident)?) => {{
         let mut answers = $answers.into_iter();
         let topics = $request.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
                 let partition = <$Partition>::default().with_partition_index(asked.partition_index);
                 partition.with_error_code($crate::broker::kafka::codes::error_code(&answer))
             });
-            <$Topic>::default().with_partitions(partitions.collect()).with_name(topic.name)
+            let mut answer = <$Topic>::default().with_partitions(partitions.collect());
+            answer.name = topic.name;
+            $(answer.$id = topic.$id;)?
+            answer
         });
         topics.collect()
     }};
@@ -88,7 +93,7 @@ fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
             ("offsets of group", "commit at most 8MiB at a time, delete unused groups")
         }
         Some(ResponseError::GroupMaxSizeReached) => {
-            ("a member of group", "check group.max.size and group.consumer.max.size")
+            ("a member of group", "check the group.*max.size settings")
         }
         Some(ResponseError::UnknownServerError) => {
             ("the assignment of group", "keep a group under 8MiB")
@@ -102,12 +107,21 @@ fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
 }
 
 /// Removes the items whose topics the caller may not read, and returns each item's check.
-fn retain_readable<T>(who: &Caller, items: &mut Vec<T>, topic: fn(&T) -> &str) -> Vec<Answer<()>> {
+fn retain_readable<T>(
+    who: &Caller,
+    items: &mut Vec<T>,
+    topic: fn(&T) -> Answer<&str>,
+) -> Vec<Answer<()>> {
     let checks: Vec<_> =
-        items.iter().map(|it| who.check(Operation::Read, Resource::Topic(topic(it)))).collect();
+        items.iter().map(|it| who.check(Operation::Read, Resource::Topic(topic(it)?))).collect();
     let mut kept = checks.iter();
     items.retain(|_| kept.next().is_some_and(Result::is_ok));
     checks
+}
+
+/// The name of a topic that a request has by its id. It is empty if there is no such topic.
+pub(super) fn name_of(core: &Core, id: TopicId) -> String {
+    core.node().routes.load().by_id(id).map(|route| route.name.to_string()).unwrap_or_default()
 }
 
 pub(super) fn owned(text: &Option<StrBytes>) -> Option<String> {

@@ -1,5 +1,6 @@
 //! OffsetCommit. It is answered when the offsets are durable.
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition as Partition, OffsetCommitResponseTopic as Topic,
 };
@@ -12,19 +13,23 @@ use crate::broker::kafka::rejection::merge;
 use crate::broker::state::{Caller, Core};
 
 const FIRST_VERSION_WITH_MEMBER_EPOCHS: i16 = 9;
+const FIRST_VERSION_WITH_IDS: i16 = 10;
 
 /// The offsets of an OffsetCommit or a TxnOffsetCommit, whose types have the same fields.
 macro_rules! commits {
-    ($request:expr, $retention_ms:expr) => {{
-        use crate::base::types::{LeaderEpoch, Offset};
+    ($core:expr, $request:expr, $has_ids:expr, $retention_ms:expr) => {{
+        use crate::base::types::{LeaderEpoch, Offset, TopicId};
         use crate::broker::group::Commit;
-        use crate::broker::kafka::groups::{owned, partitions_of};
+        use crate::broker::kafka::groups::{name_of, owned, partitions_of};
 
         let mut commits = Vec::new();
         for topic in &$request.topics {
-            let partition = partitions_of(&topic.name);
+            let topic_id = $has_ids.then_some(TopicId(topic.topic_id));
+            let name = topic_id.map(|id| name_of($core, id));
+            let partition = partitions_of(name.as_deref().unwrap_or(&topic.name));
             commits.extend(topic.partitions.iter().map(|commit| Commit {
                 partition: partition(commit.partition_index),
+                topic_id,
                 offset: Offset(commit.committed_offset),
                 leader_epoch: LeaderEpoch(commit.committed_leader_epoch),
                 metadata: owned(&commit.committed_metadata).unwrap_or_default(),
@@ -49,11 +54,12 @@ pub async fn offset_commit(
         knows_member_epochs: version >= FIRST_VERSION_WITH_MEMBER_EPOCHS,
         transaction: None,
     };
-    let commits = commits!(request, Some(request.retention_time_ms).filter(|&ms| ms != -1));
+    let retention_ms = Some(request.retention_time_ms).filter(|&ms| ms != -1);
+    let commits = commits!(core, request, version >= FIRST_VERSION_WITH_IDS, retention_ms);
     let group = allowed(core, who, Operation::Read, &request.group_id);
     let answers = commit(who, group, commits, async |_| Ok(by)).await;
 
-    let topics = partition_codes!(request, answers, Topic, Partition);
+    let topics = partition_codes!(request, answers, Topic, Partition, topic_id);
     OffsetCommitResponse::default().with_topics(topics)
 }
 
@@ -69,7 +75,10 @@ pub(in crate::broker::kafka) async fn commit<'a>(
         Ok(group) => group,
         Err(error) => return vec![Err(error); commits.len()],
     };
-    let checks = retain_readable(who, &mut commits, |it| &it.partition.topic);
+    let checks = retain_readable(who, &mut commits, |it| match &*it.partition.topic {
+        "" if it.topic_id.is_some() => Err(ResponseError::UnknownTopicId),
+        name => Ok(name),
+    });
     let count = commits.len();
     let committed = async {
         let by = committer(group).await?;

@@ -1,15 +1,18 @@
 //! OffsetFetch, for one group or for several. What is named twice is answered once.
 
+use std::collections::HashMap;
+
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopics;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::{allowed, owned, partitions_of};
+use super::{allowed, name_of, owned, partitions_of};
 use crate::base::access::{Operation, Resource};
-use crate::base::types::LeaderEpoch;
+use crate::base::types::{LeaderEpoch, TopicId};
 use crate::broker::group::{Answer, Committed, TopicPartition};
 use crate::broker::kafka::codes::error_code;
 use crate::broker::kafka::owners;
@@ -18,6 +21,7 @@ use crate::broker::state::{Caller, Core};
 
 const FIRST_VERSION_WITH_GROUP_ERROR: i16 = 2;
 const FIRST_VERSION_WITH_LISTS: i16 = 8;
+const FIRST_VERSION_WITH_IDS: i16 = 10;
 
 type Found = Vec<(TopicPartition, Answer<Option<Committed>>)>;
 
@@ -64,16 +68,48 @@ pub async fn offset_fetch(
         return fetch_one(core, who, request, version).await;
     }
     let mut groups = Vec::new();
-    for group in once(request.groups, |group| group.group_id.clone()) {
+    for mut group in once(request.groups, |group| group.group_id.clone()) {
+        let by_id = group.topics.as_mut().filter(|_| version >= FIRST_VERSION_WITH_IDS);
+        let unknown = by_id.map(|topics| resolve(core, topics)).unwrap_or_default();
         let member = (owned(&group.member_id), group.member_epoch);
         let wanted = wanted!(group.topics);
         let found = fetch(core, who, &group.group_id, member, wanted, request.require_stable).await;
         let (code, found) = (error_code(&found), found.unwrap_or_default());
-        let topics = topics!(found, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+        let mut topics: Vec<_> =
+            topics!(found, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+        let ids: HashMap<_, _> =
+            group.topics.iter().flatten().map(|it| (&it.name, it.topic_id)).collect();
+        let routes = core.node().routes.load();
+        for topic in &mut topics {
+            let present = || routes.by_name(&topic.name).map(|route| route.id.0);
+            topic.topic_id = ids.get(&topic.name).copied().or_else(present).unwrap_or_default();
+        }
+        topics.extend(unknown.into_iter().filter(|_| code == 0));
         let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
         groups.push(answer.with_error_code(code).with_topics(topics));
     }
     OffsetFetchResponse::default().with_groups(groups)
+}
+
+/// Gives topics the names that their ids stand for. It removes the others, and answers for them.
+fn resolve(
+    core: &Core,
+    topics: &mut Vec<OffsetFetchRequestTopics>,
+) -> Vec<OffsetFetchResponseTopics> {
+    topics
+        .iter_mut()
+        .for_each(|it| it.name = TopicName(name_of(core, TopicId(it.topic_id)).into()));
+    let refused = OffsetFetchResponsePartitions::default()
+        .with_committed_offset(-1)
+        .with_error_code(ResponseError::UnknownTopicId.code());
+    let answer = |topic: OffsetFetchRequestTopics| {
+        let partitions =
+            topic.partition_indexes.iter().map(|it| refused.clone().with_partition_index(*it));
+        OffsetFetchResponseTopics::default()
+            .with_topic_id(topic.topic_id)
+            .with_partitions(partitions.collect())
+    };
+    topics.extract_if(.., |topic| topic.name.is_empty()).map(answer).collect()
 }
 
 async fn fetch_one(

@@ -121,7 +121,7 @@ fn replica_count(core: &Core, id: TopicId, asked: &Replicas) -> i16 {
     let image = core.broker.catalog.image();
     let created = image.topics.get(&id).map(|topic| topic.partitions[0].replicas.len());
     let asked = asked.count.or(core.broker.settings.cluster.replicas).map(usize::from);
-    created.or(asked).unwrap_or(image.members.len().min(3)) as i16
+    created.or(asked).unwrap_or(image.usual_replicas()) as i16
 }
 
 fn describe(

@@ -18,6 +18,8 @@ use crate::runtime::io;
 const FIRST_VERSION_WITH_ABORTABLE: i16 = 4;
 /// From this version on, the commit adds the group to the transaction.
 const FIRST_VERSION_THAT_ADDS: i16 = 5;
+/// It also knows the errors about member epochs.
+const FIRST_VERSION_WITH_IDS: i16 = 6;
 
 pub async fn offset_commit(
     core: &Core,
@@ -29,14 +31,20 @@ pub async fn offset_commit(
         .check(Operation::Write, Resource::TransactionalId(&request.transactional_id))
         .and_then(|()| allowed(core, who, Operation::Read, &request.group_id));
     let committer = async |group| verify(core, group, &request, version).await;
-    let answers = commit(who, group, commits!(request, None), committer).await;
+    let answers = commit(
+        who,
+        group,
+        commits!(core, request, version >= FIRST_VERSION_WITH_IDS, None),
+        committer,
+    )
+    .await;
     let answers = answers.into_iter().map(|answer| match answer {
         Err(ResponseError::InvalidTxnState) if version >= FIRST_VERSION_WITH_ABORTABLE => {
             Err(ResponseError::TransactionAbortable)
         }
         answer => answer,
     });
-    let topics = partition_codes!(request, answers, Topic, Partition);
+    let topics = partition_codes!(request, answers, Topic, Partition, topic_id);
     TxnOffsetCommitResponse::default().with_topics(topics)
 }
 
@@ -69,8 +77,8 @@ async fn verify(
     Ok(Committer {
         member_id: request.member_id.to_string(),
         instance_id: owned(&request.group_instance_id),
-        generation: request.generation_id,
-        knows_member_epochs: false,
+        generation: request.generation_id_or_member_epoch,
+        knows_member_epochs: version >= FIRST_VERSION_WITH_IDS,
         transaction: Some(VerifiedTransaction { producer: producer.id, serial, asked }),
     })
 }

@@ -11,12 +11,17 @@
 //! | `swap` | putting a rewritten segment in the place of others |
 //! | `follower`, `set_aside` | making a follower's log match its leader's |
 //! | `transfer` | moving to another shard |
+//! | `copy`, `relocation` | moving to another drive |
 
 mod append;
+#[cfg(feature = "broker")]
+mod copy;
 mod feed;
 #[cfg(feature = "broker")]
 mod follower;
 mod queue;
+#[cfg(feature = "broker")]
+mod relocation;
 mod removal;
 #[cfg(feature = "broker")]
 mod set_aside;
@@ -34,6 +39,8 @@ pub use queue::{Done, awaited};
 pub use swap::Swap;
 #[cfg(feature = "broker")]
 pub use {
+    copy::DirectoryCopy,
+    relocation::Destination,
     set_aside::{LostTopic, SetAside},
     transfer::{Departure, transfer},
 };

@@ -15,7 +15,7 @@ use crate::storage::log::producer::Refusals;
 use crate::storage::log::replica::Progress;
 use crate::storage::log::state::LogState;
 
-type Handover = (LogState, Progress, Refusals);
+pub(super) type Handover = (LogState, Progress, Refusals);
 
 /// The old owner's end of a transfer.
 pub struct Departure {
@@ -51,15 +51,22 @@ impl Partition {
     }
 
     async fn adopt(&self, handover: Result<Handover>) -> Result<()> {
-        let (state, progress, refusals) = handover?;
+        self.take_over(handover?);
+        self.start_serving();
+        self.writer.save_state().await
+    }
+
+    pub(super) fn take_over(&self, (state, progress, refusals): Handover) {
         self.writer.reset_flush(state.active.end);
         self.segments.adopt(state);
         self.writer.reset_marks();
         self.replica.adopt(progress);
         self.sequences.refusals.replace(refusals);
+    }
+
+    pub(super) fn start_serving(&self) {
         self.context.enter(Lifecycle::Serving);
         self.context.notify();
-        self.writer.save_state().await
     }
 
     /// Gives the partition up, after the appends made so far. It must not be used again.
@@ -67,11 +74,14 @@ impl Partition {
         self.enqueue(async |it| it.context.journal.guard(it.depart_now(departure).await), done);
     }
 
+    /// Writes everything to the segments, and answers every append.
+    pub(super) async fn write_out(&self) -> Result<Handover> {
+        let progress = self.writer.deactivate().await.and(self.replica.hand_over().await)?;
+        Ok((self.segments.state().clone(), progress, self.sequences.refusals.borrow().clone()))
+    }
+
     async fn depart_now(&self, departure: Departure) -> Result<()> {
-        let progress = self.writer.deactivate().await.and(self.replica.hand_over().await);
-        let handover = progress.map(|progress| {
-            (self.segments.state().clone(), progress, self.sequences.refusals.borrow().clone())
-        });
+        let handover = self.write_out().await;
         self.retire(Error::Closed).await;
         let _ = departure.state.send(handover);
         departure.adopted.await.unwrap_or(Err(Error::Closed))?;

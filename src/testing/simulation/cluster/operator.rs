@@ -30,6 +30,7 @@ impl World {
                 }
                 "plain" if self.below(3) == 0 => self.trim(id).await,
                 _ if self.below(4) == 0 => self.move_away_and_back().await,
+                _ if self.below(4) == 0 => self.move_drive(id).await,
                 _ if self.below(2) == 0 => self.move_shard(id).await,
                 _ => self.reassign(id).await,
             }
@@ -109,6 +110,15 @@ impl World {
         let place = cluster.node.place(vec![Order { partition, shard, pinned: false }]);
         let moved = io::timeout_at(io::now() + TIMEOUT, place).await;
         self.count("moves between shards", matches!(moved, Some(Ok(()))).into());
+    }
+
+    async fn move_drive(&self, partition: PartitionId) {
+        let Some(cluster) = self.any_node().cluster() else { return };
+        let drive = self.below(cluster.node.volumes().len());
+        tracing::info!("node {} moves {partition:?} to drive {drive}", cluster.config.node);
+        let asked = cluster.node.move_to_drives(vec![(partition, drive)]);
+        let asked = io::timeout_at(io::now() + TIMEOUT, asked).await;
+        self.count("moves between drives", matches!(asked, Some(Ok(()))).into());
     }
 
     async fn trim(&self, id: PartitionId) {

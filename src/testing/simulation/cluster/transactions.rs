@@ -167,7 +167,14 @@ impl World {
                 Committer { member_id, instance_id, generation, knows_member_epochs, transaction };
             let partition = TopicPartition { topic: "booked".into(), index: slot as i32 };
             let (offset, leader_epoch) = (Offset(number as i64), LeaderEpoch::UNKNOWN);
-            let commits = vec![Commit { partition, offset, leader_epoch, metadata, retention_ms }];
+            let commits = vec![Commit {
+                topic_id: None,
+                partition,
+                offset,
+                leader_epoch,
+                metadata,
+                retention_ms,
+            }];
             let stored =
                 it.groups.call(GROUP, move |all, context| all.commit(GROUP, &by, commits, context));
             stored.await.map_err(|cause| cause.code())?.remove(0)

@@ -62,7 +62,9 @@ impl Coordinators {
                         None => self.pending.remove(&key),
                     };
                 }
-                group::Record::Classic { .. } | group::Record::Consumer { .. } => {}
+                group::Record::Classic { .. }
+                | group::Record::Consumer { .. }
+                | group::Record::Topology { .. } => {}
             }
         }
         Ok(())

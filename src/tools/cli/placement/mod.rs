@@ -1,6 +1,7 @@
-//! `corelog placement`: see and change which core owns each partition.
+//! `corelog placement`: see and change which core and which drive have each partition.
 //! The broker does the moves; only the plan of a rebalance is made here.
 
+mod drives;
 mod load;
 mod plan;
 mod rebalance;
@@ -15,12 +16,12 @@ use super::durations::parse_period;
 use super::output::{print, print_json};
 use crate::base::types::printable;
 use crate::tools::client::AdminClient;
-use crate::wire::protocol::admin::{Action, Instruction, Placed, Target};
+use crate::wire::protocol::admin::{Action, DriveCommand, Instruction, Placed, Target};
 use load::{LoadSample, name};
 
 const SHOW_WINDOW: &str = "1s";
 
-/// Show and change which core owns each partition
+/// Show and change which core and which drive have each partition
 #[derive(Args)]
 #[command(after_help = "\
 Partitions move while clients use them, and stay where they are put after a restart.
@@ -28,7 +29,8 @@ Partitions move while clients use them, and stay where they are put after a rest
 Examples:
   corelog placement
   corelog placement pin orders 0 --core 3
-  corelog placement rebalance --dry-run")]
+  corelog placement rebalance --dry-run
+  corelog placement drain /mnt/nvme2")]
 pub struct PlacementCommand {
     #[command(subcommand)]
     verb: Option<Verb>,
@@ -48,10 +50,20 @@ enum Verb {
         window: Duration,
     },
 
-    /// Move a partition to another core
-    #[command(after_help = "Example:\n  corelog placement move orders 0 --core 3")]
-    #[command(group = ArgGroup::new("target").args(["core", "shard"]).required(true))]
-    Move(Destination),
+    /// Move a partition to another core, or to another drive
+    #[command(after_help = "\
+Examples:
+  corelog placement move orders 0 --core 3
+  corelog placement move orders 0 --drive /mnt/nvme2")]
+    #[command(group = ArgGroup::new("target").args(["core", "shard", "drive"]).required(true))]
+    Move {
+        #[command(flatten)]
+        to: Destination,
+
+        /// One of the broker's data directories, by its full path
+        #[arg(long, value_name = "DIR")]
+        drive: Option<String>,
+    },
 
     /// Keep a partition on a core, by default the one that has it
     #[command(after_help = "Example:\n  corelog placement pin orders 0 --core 3")]
@@ -64,6 +76,24 @@ enum Verb {
     /// Measure the load, and even it out with few moves
     #[command(after_help = "Example:\n  corelog placement rebalance --window 30s --dry-run")]
     Rebalance(rebalance::Rebalance),
+
+    /// Show the data directories, and the moves between them
+    #[command(after_help = "Example:\n  corelog placement drives")]
+    Drives,
+
+    /// Move every partition off a drive, so that it can be removed
+    #[command(after_help = "Example:\n  corelog placement drain /mnt/nvme2")]
+    Drain(Directory),
+
+    /// Stop draining a drive, and let it take partitions again
+    #[command(after_help = "Example:\n  corelog placement undrain /mnt/nvme2")]
+    Undrain(Directory),
+}
+
+#[derive(Args)]
+struct Directory {
+    /// One of the broker's data directories, by its full path
+    dir: String,
 }
 
 #[derive(Args)]
@@ -106,7 +136,17 @@ impl PlacementCommand {
                 return if json { print_json(&sample) } else { sample.print() };
             }
             Verb::Rebalance(rebalance) => return rebalance.run(admin, json),
-            Verb::Move(to) => (Action::Move(to.target().expect("clap requires one")), to.partition),
+            Verb::Drives => return drives::show(&admin.drives(DriveCommand::Show)?, json),
+            Verb::Drain(Directory { dir }) => return drives::drain(admin, dir, json),
+            Verb::Undrain(Directory { dir }) => {
+                return drives::show(&admin.drives(DriveCommand::Undrain(dir))?, json);
+            }
+            Verb::Move { to, drive: Some(dir) } => {
+                return drives::move_one(admin, to.partition, dir, json);
+            }
+            Verb::Move { to, .. } => {
+                (Action::Move(to.target().expect("clap requires one")), to.partition)
+            }
             Verb::Pin(to) => (Action::Pin(to.target()), to.partition),
             Verb::Unpin(partition) => (Action::Unpin, partition),
         };

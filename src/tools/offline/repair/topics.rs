@@ -15,9 +15,7 @@ use uuid::Uuid;
 
 use super::plan::Plan;
 use crate::base::types::units::format_size;
-use crate::base::types::{
-    DriveId, Error, PartitionId, Result, ShardId, Timestamp, TopicId, TopicSettings,
-};
+use crate::base::types::{DriveId, Error, Result, ShardId, Timestamp, TopicId, TopicSettings};
 use crate::broker::group::offsets_topic;
 use crate::broker::transaction::transactions_topic;
 use crate::settings::Settings;
@@ -99,8 +97,10 @@ pub fn rebuild(
             }
         }
         let partitions = inventory.partitions(drive)?.into_iter();
-        for PartitionId { topic, index } in partitions.filter_map(|partition| partition.id) {
-            places.entry(topic).or_default().insert(index, place);
+        for id in partitions.filter_map(|partition| partition.id) {
+            // A directory without a state may be the start of a move to this drive.
+            let known = places.entry(id.topic).or_default().entry(id.index).or_insert(place);
+            *known = if drive.journals.logs.contains_key(&id) { place } else { *known };
         }
     }
 
@@ -126,7 +126,9 @@ pub fn rebuild(
             |index| places.get(&index).copied().unwrap_or(index as usize % identities.len());
         let (drives, shards) = (0..count).map(|index| (place(index), ShardId(0))).unzip();
         let (pinned, unplaced) = Default::default();
-        let topic = Topic { id, name, drives, shards, pinned, unplaced, settings };
+        let strays =
+            inventory.drives.iter().enumerate().flat_map(|(at, it)| it.strays_of(id, at)).collect();
+        let topic = Topic { id, name, drives, shards, pinned, unplaced, strays, settings };
         metadata.apply(Change::Topic(topic.into()));
     }
     Ok(metadata)

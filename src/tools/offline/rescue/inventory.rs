@@ -18,6 +18,7 @@ use crate::storage::metadata::{self, Metadata};
 use crate::tools::offline::disk::{self, absolute};
 use crate::tools::offline::drive::{Drive, check_same_broker};
 use crate::tools::offline::finding::unless_damaged;
+use crate::tools::offline::inventory::drop_superseded;
 use crate::tools::offline::locked::refuse_repeat;
 
 /// The file that marks an empty directory as the replacement of a lost drive.
@@ -87,6 +88,7 @@ impl NodeInventory {
         metadata.take_if(|_| drives.iter().any(|it| Some(it.path.as_path()) == damaged));
         if metadata.is_none() {
             drives.iter_mut().try_for_each(|drive| drive.read_journals(None, false))?;
+            drop_superseded(&mut drives, None);
         }
         Ok(NodeInventory {
             reported: damaged.and_then(|path| holder_of_logs(&drives, &absolute(path))),

@@ -201,8 +201,12 @@ fn with_replacements(old: &Metadata, slots: &[Slot]) -> (Metadata, BTreeSet<Part
 /// Metadata for the logs on the healthy drives. The node adds the rest when it follows the cluster.
 fn rebuild(slots: &[Slot], topics: &[TopicSummary]) -> Metadata {
     let mut places: BTreeMap<TopicId, BTreeMap<u32, usize>> = BTreeMap::new();
-    for (place, slot) in slots.iter().enumerate().filter(|(_, slot)| slot.is_kept) {
-        for id in slot.drive.iter().flat_map(|drive| drive.journals.logs.keys()) {
+    let kept = || {
+        let kept = slots.iter().enumerate().filter(|(_, slot)| slot.is_kept);
+        kept.filter_map(|(place, slot)| Some((place, slot.drive?)))
+    };
+    for (place, drive) in kept() {
+        for id in drive.journals.logs.keys() {
             places.entry(id.topic).or_default().insert(id.index, place);
         }
     }
@@ -217,6 +221,10 @@ fn rebuild(slots: &[Slot], topics: &[TopicSummary]) -> Metadata {
             shards: vec![ShardId(0); count as usize],
             pinned: BTreeSet::new(),
             unplaced: (0..count).filter(|index| !places.contains_key(index)).collect(),
+            strays: kept()
+                .flat_map(|(place, drive)| drive.strays_of(*id, place))
+                .filter(|it| places.get(&it.0).is_some_and(|at| *at != it.1))
+                .collect(),
             settings: KEEP_ALL.map(|(key, value)| (key.into(), value.into())).into(),
         };
         metadata.apply(Change::Topic(topic.into()));

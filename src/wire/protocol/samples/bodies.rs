@@ -36,8 +36,7 @@ impl<T: kafka_protocol::protocol::Request> Body for T {
     }
 
     fn recode(&self, request: &Request) -> Result<Vec<u8>, ProtocolError> {
-        let version = request.header.api.codec_version(request.header.version);
-        Ok(encoded(&request.decode::<T>()?, version))
+        Ok(encoded(&request.decode::<T>()?, request.header.version))
     }
 }
 
@@ -176,6 +175,17 @@ pub(super) fn body(api: Api, version: i16) -> Box<dyn Body> {
             })
         }
         Api::ConsumerGroupDescribe => body!(ConsumerGroupDescribeRequest { group_ids: groups }),
+        Api::StreamsGroupHeartbeat => {
+            use streams_group_heartbeat_request::{Subtopology, Topology};
+            let part =
+                with!(Subtopology { state_changelog_topics: two(), copartition_groups: one() });
+            let topology = Some(with!(Topology { subtopologies: vec![part; 2] }));
+            body!(StreamsGroupHeartbeatRequest { topology: topology, active_tasks: Some(two()) })
+        }
+        Api::StreamsGroupDescribe => body!(StreamsGroupDescribeRequest { group_ids: groups }),
+        Api::DescribeQuorum => body!(DescribeQuorumRequest { topics: two() }),
+        Api::UpdateFeatures => body!(UpdateFeaturesRequest { feature_updates: two() }),
+        Api::AlterReplicaLogDirs => body!(AlterReplicaLogDirsRequest { dirs: two() }),
 
         Api::AddPartitionsToTxn => {
             use add_partitions_to_txn_request::AddPartitionsToTxnTopic;

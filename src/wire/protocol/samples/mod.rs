@@ -36,7 +36,7 @@ pub fn recode(request: &Request) -> Result<Vec<u8>, ProtocolError> {
 
 /// The encoded body of a request.
 pub fn sample(api: Api, version: i16) -> Vec<u8> {
-    body(api, version).to_bytes(api.codec_version(version))
+    body(api, version).to_bytes(version)
 }
 
 pub fn every_version() -> impl Iterator<Item = (Api, i16)> {

@@ -79,7 +79,7 @@ fn every_version_of_every_response_is_framed() {
     fn check<T: Encodable + Decodable + HeaderVersion + Default>(api: Api) {
         for version in api.versions() {
             let frame = encode_response(&header(api, version), &T::default()).unwrap();
-            response::<T>(frame, api.codec_version(version));
+            response::<T>(frame, version);
         }
     }
     check::<kafka::ListOffsetsResponse>(Api::ListOffsets);

@@ -64,6 +64,8 @@ fn a_produce_response_matches_the_codec() {
             index,
             error: None,
             error_message: None,
+            bad_records: Box::default(),
+            leader: None,
             base_offset: Offset(40),
             log_append_time: Some(Timestamp(1234)),
             log_start_offset: Offset(5),
@@ -105,6 +107,7 @@ fn fetched(topic: TopicRef, records: &[Bytes]) -> FetchedPartition {
         log_start_offset: Offset(5),
         aborted: vec![(ProducerId(3), Offset(7))],
         preferred_replica: None,
+        leader: None,
         records: records.to_vec(),
     }
 }
@@ -169,4 +172,48 @@ fn a_fetch_response_that_cannot_be_framed_is_an_error() {
 
     assert!(encode(fetched(topic(1, 12).0, &two_gibibytes), 12).is_err());
     assert!(encode(fetched(topic(1, 12).0, &[]), 13).is_err());
+}
+
+fn new_leader() -> Option<Box<Leader>> {
+    let endpoint = Endpoint { id: 2.into(), host: "b".into(), port: 9092, rack: Some("r".into()) };
+    Some(Box::new(Leader { endpoint, epoch: crate::base::types::LeaderEpoch(7) }))
+}
+
+#[test]
+fn a_produce_response_lists_bad_records_and_names_the_new_leader() {
+    for version in Api::Produce.versions() {
+        let code = ResponseError::KafkaStorageError;
+        let mut refused = ProducedPartition::refused(topic(1, version).0, 1, code, None);
+        refused.bad_records = [(3, crate::base::record::Fault::NoKey)].into();
+        refused.leader = new_leader();
+
+        let frame = encode_produce_response(&header(Api::Produce, version), &[refused]).unwrap();
+
+        let read = response::<kafka::ProduceResponse>(frame, version);
+        let partition = &read.responses[0].partition_responses[0];
+        let bad = Vec::from_iter(partition.record_errors.iter().map(|it| it.batch_index));
+        assert_eq!(bad, if version >= 8 { vec![3] } else { vec![] });
+        assert_eq!(partition.error_code, if version >= 4 { 56 } else { 6 });
+        assert_eq!(partition.current_leader.leader_epoch, if version >= 10 { 7 } else { -1 });
+        let nodes = Vec::from_iter(read.node_endpoints.iter().map(|it| (it.node_id.0, it.port)));
+        assert_eq!(nodes, if version >= 10 { vec![(2, 9092)] } else { vec![] });
+    }
+}
+
+#[test]
+fn a_fetch_response_has_the_codes_and_the_leader_that_its_version_knows() {
+    for version in Api::Fetch.versions() {
+        let code = ResponseError::KafkaStorageError;
+        let failed = FetchedPartition::failed(topic(1, version).0, 1, code);
+        let partitions = vec![FetchedPartition { leader: new_leader(), ..failed }];
+
+        let frame =
+            FetchResponse { partitions, ..Default::default() }.encode(&header(Api::Fetch, version));
+
+        let read = response::<kafka::FetchResponse>(frame.unwrap().concat().into(), version);
+        let partition = &read.responses[0].partitions[0];
+        assert_eq!(partition.error_code, if version >= 6 { 56 } else { 6 });
+        assert_eq!(partition.current_leader.leader_id.0, if version >= 16 { 2 } else { -1 });
+        assert_eq!(read.node_endpoints.len(), usize::from(version >= 16));
+    }
 }

@@ -32,11 +32,7 @@ impl Assignor {
     }
 
     /// Each member's share, in the members' order.
-    pub(super) fn assign(
-        self,
-        subscriptions: &[TopicSizes],
-        members: &[Subscriber],
-    ) -> Vec<Partitions> {
+    pub fn assign(self, subscriptions: &[TopicSizes], members: &[Subscriber]) -> Vec<Partitions> {
         match self {
             Assignor::Uniform => uniform::assign(subscriptions, members),
             Assignor::Range => assign_ranges(subscriptions, members),
