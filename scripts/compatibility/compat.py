@@ -34,7 +34,7 @@ from .suites import (
     shapes,
     tools,
 )
-from .suites.ecosystem import connect, copier, debezium, migration, spark, streams
+from .suites.ecosystem import apicurio, connect, copier, debezium, flink, migration, spark, streams
 from .suites.group_checks import share_and_resume
 from .support import broker
 from .support.report import Report, unused_name
@@ -66,6 +66,8 @@ ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
     "mirror-maker": migration.run,
     "debezium": debezium.run,
     "spark": spark.run,
+    "flink": flink.run,
+    "apicurio": apicurio.run,
 }
 ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
     "redis": redis_port.run_replicated,

@@ -11,15 +11,30 @@ from harness.kafka_peer import install_java
 from harness.workspace import CACHE
 
 HERE = Path(__file__).parent
-COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1"
 
 
 def jars(profile: str) -> Path:
     """The folder with the jars of a profile in pom.xml."""
+    return from_maven(f"{profile}-jars", profile, "copy-dependencies")
+
+
+def unpacked(profile: str) -> Path:
+    """The folder with the contents of the archives of a profile in pom.xml."""
+    return from_maven(f"{profile}-unpacked", profile, "unpack-dependencies")
+
+
+def from_maven(name: str, profile: str, goal: str) -> Path:
     install_java()
     pom = HERE / "pom.xml"
-    maven = ["mvn", "--batch-mode", "--quiet", "--file", str(pom), f"-P{profile}", COPY]
-    return installed(f"{profile}-jars", pom, lambda into: [*maven, f"-DoutputDirectory={into}"])
+    maven = ["mvn", "--batch-mode", "--quiet", "--file", str(pom), f"-P{profile}"]
+
+    def command(into: Path) -> list[str]:
+        # By default, Maven notes beside pom.xml what it has unpacked, and never unpacks it again.
+        folders = [f"-DoutputDirectory={into}", f"-DmarkersDirectory={into.parent}"]
+        return [*maven, f"{PLUGIN}:{goal}", *folders]
+
+    return installed(name, pom, command)
 
 
 def python_packages(name: str) -> Path:

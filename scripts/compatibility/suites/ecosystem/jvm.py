@@ -60,6 +60,11 @@ class Jvm:
         return "".join(f"\n{self.name}: {it:.400}" for it in messages[-8:])
 
 
+def compile_java(source: Path, class_path: str, into: Path) -> None:
+    javac = ["javac", "-Xlint:all", "-Werror", "-proc:none", "-cp", class_path]
+    subprocess.run([*javac, "-d", into, source], check=True)
+
+
 def watch(programs: Iterable[Jvm], what: str, look: Callable[[], object], expected: object) -> None:
     """Waits for what the programs should bring about, and gives up if one of them fails."""
     deadline = time.monotonic() + TIMEOUT

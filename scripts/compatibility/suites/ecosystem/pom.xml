@@ -14,6 +14,11 @@
     <log4j.version>2.25.5</log4j.version>
     <!-- The same as pyspark's, in spark-requirements.txt. -->
     <spark.version>4.3.0</spark.version>
+    <flink.version>2.2.1</flink.version>
+    <!-- It ends with the release of Flink that it is built for. -->
+    <flink.kafka.version>5.0.0-2.2</flink.kafka.version>
+    <!-- It runs on Java 17, whereas 3.3.3 needs Java 21. -->
+    <apicurio.version>3.0.9</apicurio.version>
   </properties>
 
   <profiles>
@@ -74,6 +79,50 @@
           <groupId>org.apache.spark</groupId>
           <artifactId>spark-sql-kafka-0-10_2.13</artifactId>
           <version>${spark.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>flink</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-clients</artifactId>
+          <version>${flink.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-connector-base</artifactId>
+          <version>${flink.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-connector-kafka</artifactId>
+          <version>${flink.kafka.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.logging.log4j</groupId>
+          <artifactId>log4j-slf4j-impl</artifactId>
+          <version>${log4j.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>apicurio</id>
+      <dependencies>
+        <dependency>
+          <groupId>io.apicurio</groupId>
+          <artifactId>apicurio-registry-app</artifactId>
+          <version>${apicurio.version}</version>
+          <type>tar.gz</type>
+          <classifier>all</classifier>
+          <!-- The archive holds every jar that the server needs. -->
+          <exclusions>
+            <exclusion>
+              <groupId>*</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
         </dependency>
       </dependencies>
     </profile>

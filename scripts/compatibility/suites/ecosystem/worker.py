@@ -1,16 +1,14 @@
 """A worker of Kafka Connect in distributed mode, and its REST interface."""
 
-import http.client
-import json
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from harness.nodes import free_ports
 
+from . import rest
 from .install import jars
-from .jvm import TIMEOUT, Jvm, watch
+from .jvm import Jvm, watch
 
 STORES = ("config", "offset", "status")
 
@@ -50,14 +48,7 @@ class Worker(Jvm):
         watch([self], "health", lambda: self.call("GET", "/health")["status"], "healthy")
 
     def call(self, method: str, path: str, body: object = None) -> Any:
-        with closing(http.client.HTTPConnection(self.address, timeout=TIMEOUT)) as server:
-            content = None if body is None else json.dumps(body)
-            server.request(method, path, content, {"Content-Type": "application/json"})
-            response = server.getresponse()
-            text = response.read().decode()
-        if response.status >= 300:
-            raise ConnectionError(f"{method} {path}: {response.status} {text}")
-        return json.loads(text or "null")
+        return rest.call(self.address, method, path, body)
 
     def create(self, name: str, settings: Mapping[str, str], state: str = "RUNNING") -> None:
         """Connect refuses this during a rebalance, and expects its caller to try again."""
