@@ -64,7 +64,8 @@ pub static GROUP_SETTINGS: &[GroupSetting] = {
             "The assignor of a Streams group. There is only `sticky`.";
         "streams.heartbeat.interval.ms": Millis(1, |it| &mut it.streams_heartbeat_interval),
             "The time between a Streams member's heartbeats, at most half of the session time-out.";
-        "streams.initial.rebalance.delay.ms": Millis(0, |it| &mut it.streams_initial_rebalance_delay),
+        "streams.initial.rebalance.delay.ms":
+            Millis(0, |it| &mut it.streams_initial_rebalance_delay),
             "How long an empty Streams group waits for more members after the first has joined.";
         "streams.num.standby.replicas": Standbys,
             "How many other instances keep a copy of each task's state.";

@@ -1,7 +1,7 @@
 //! The broker's own settings that can change while it runs.
 //!
-//! They are stored with the topic defaults, but no topic has them. Whoever honours one reads it from
-//! the routing table.
+//! They are stored with the topic defaults, but no topic has them. Whoever honours one reads it
+//! from the routing table.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -73,11 +73,14 @@ pub static BROKER_SETTINGS: &[TopicSetting] = table! {
         MEMORY, positive;
     "log.cleaner.io.buffer.size", "log.cleaner.io.buffer.size": Int = "524288",
         MEMORY, |_, v| unused(v, 0..=INT32);
-    "group.coordinator.cached.buffer.max.bytes", "group.coordinator.cached.buffer.max.bytes": Int = "1048588",
+    "group.coordinator.cached.buffer.max.bytes",
+    "group.coordinator.cached.buffer.max.bytes": Int = "1048588",
         MEMORY, |_, v| unused(v, 0..=INT32);
-    "share.coordinator.cached.buffer.max.bytes", "share.coordinator.cached.buffer.max.bytes": Int = "1048588",
+    "share.coordinator.cached.buffer.max.bytes",
+    "share.coordinator.cached.buffer.max.bytes": Int = "1048588",
         MEMORY, |_, v| unused(v, 0..=INT32);
-    "log.cleaner.io.max.bytes.per.second", "log.cleaner.io.max.bytes.per.second": Double = "1.7976931348623157E308",
+    "log.cleaner.io.max.bytes.per.second",
+    "log.cleaner.io.max.bytes.per.second": Double = "1.7976931348623157E308",
         "No effect: compaction slows down by itself while its core takes appends.", positive;
     "group.consumer.assignment.interval.ms", "group.consumer.assignment.interval.ms": Int = "1000",
         AT_ONCE, |_, v| unused(v, 0..=INT32);
@@ -85,33 +88,44 @@ pub static BROKER_SETTINGS: &[TopicSetting] = table! {
         AT_ONCE, |_, v| unused(v, 0..=INT32);
     "group.streams.assignment.interval.ms", "group.streams.assignment.interval.ms": Int = "1000",
         AT_ONCE, |_, v| unused(v, 0..=INT32);
-    "errors.deadletterqueue.auto.create.topics.enable", "errors.deadletterqueue.auto.create.topics.enable": Boolean = "false",
+    "errors.deadletterqueue.auto.create.topics.enable",
+    "errors.deadletterqueue.auto.create.topics.enable": Boolean = "false",
         NO_SHARING, |_, v| switch(v).map(drop);
-    "errors.deadletterqueue.topic.name.prefix", "errors.deadletterqueue.topic.name.prefix": String = "dlq.",
+    "errors.deadletterqueue.topic.name.prefix",
+    "errors.deadletterqueue.topic.name.prefix": String = "dlq.",
         NO_SHARING, |_, _| Ok(());
     "metric.reporters", "metric.reporters": List = "",
         "No effect: metrics are served to Prometheus.", |_, _| Ok(());
-    "transaction.partition.verification.enable", "transaction.partition.verification.enable": Boolean = "true",
+    "transaction.partition.verification.enable",
+    "transaction.partition.verification.enable": Boolean = "true",
         "No effect: a transaction's partitions are always verified.", |_, v| switch(v).map(drop);
-    "follower.fetch.last.tiered.offset.enable", "follower.fetch.last.tiered.offset.enable": Boolean = "false",
+    "follower.fetch.last.tiered.offset.enable",
+    "follower.fetch.last.tiered.offset.enable": Boolean = "false",
         NOT_TIERED, |_, v| switch(v).map(drop);
     "remote.fetch.max.wait.ms", "remote.fetch.max.wait.ms": Int = "500",
         NOT_TIERED, |_, v| unused(v, 1..=INT32);
-    "remote.list.offsets.request.timeout.ms", "remote.list.offsets.request.timeout.ms": Long = "30000",
+    "remote.list.offsets.request.timeout.ms",
+    "remote.list.offsets.request.timeout.ms": Long = "30000",
         NOT_TIERED, |_, v| unused(v, 1..=LONG);
-    "remote.log.index.file.cache.total.size.bytes", "remote.log.index.file.cache.total.size.bytes": Long = "1073741824",
+    "remote.log.index.file.cache.total.size.bytes",
+    "remote.log.index.file.cache.total.size.bytes": Long = "1073741824",
         NOT_TIERED, |_, v| unused(v, 1..=LONG);
-    "remote.log.manager.copier.thread.pool.size", "remote.log.manager.copier.thread.pool.size": Int = "10",
+    "remote.log.manager.copier.thread.pool.size",
+    "remote.log.manager.copier.thread.pool.size": Int = "10",
         NOT_TIERED, |_, v| unused(v, 1..=INT32);
-    "remote.log.manager.expiration.thread.pool.size", "remote.log.manager.expiration.thread.pool.size": Int = "10",
+    "remote.log.manager.expiration.thread.pool.size",
+    "remote.log.manager.expiration.thread.pool.size": Int = "10",
         NOT_TIERED, |_, v| unused(v, 1..=INT32);
-    "remote.log.manager.follower.thread.pool.size", "remote.log.manager.follower.thread.pool.size": Int = "2",
+    "remote.log.manager.follower.thread.pool.size",
+    "remote.log.manager.follower.thread.pool.size": Int = "2",
         NOT_TIERED, |_, v| unused(v, 1..=INT32);
     "remote.log.reader.threads", "remote.log.reader.threads": Int = "10",
         NOT_TIERED, |_, v| unused(v, 1..=INT32);
-    "remote.log.manager.copy.max.bytes.per.second", "remote.log.manager.copy.max.bytes.per.second": Long = "9223372036854775807",
+    "remote.log.manager.copy.max.bytes.per.second",
+    "remote.log.manager.copy.max.bytes.per.second": Long = "9223372036854775807",
         NOT_TIERED, |_, v| unused(v, 1..=LONG);
-    "remote.log.manager.fetch.max.bytes.per.second", "remote.log.manager.fetch.max.bytes.per.second": Long = "9223372036854775807",
+    "remote.log.manager.fetch.max.bytes.per.second",
+    "remote.log.manager.fetch.max.bytes.per.second": Long = "9223372036854775807",
         NOT_TIERED, |_, v| unused(v, 1..=LONG);
 };
 

@@ -1,7 +1,7 @@
 //! Metadata: where the brokers are, and who leads each partition.
 //!
-//! Asking for a topic can create it. As in Kafka, that response still calls the topic unknown, which
-//! clients rely on to see that a deletion has worked.
+//! Asking for a topic can create it. As in Kafka, that response still calls the topic unknown,
+//! which clients rely on to see that a deletion has worked.
 
 use std::collections::HashSet;
 

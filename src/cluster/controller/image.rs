@@ -16,7 +16,8 @@ use crate::base::types::{
 
 /// The cluster version from which nodes prove the age of their files, and logs are compared.
 pub const GUARDED: u32 = 2;
-/// The one that has the settings of groups, Streams groups, and more settings of topics and brokers.
+/// The one that has the settings of groups, Streams groups, and more settings of topics and
+/// brokers.
 pub const LATEST: u32 = 3;
 
 /// A field that a later version has added is not serialized while it has its default value.

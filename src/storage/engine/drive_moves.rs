@@ -8,18 +8,18 @@
 //!
 //! After a crash at any point, start-up removes the stray. A move does not resume.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use super::metadata_store::{FIRST_SHARD, route};
 use super::topics::remove_all;
+use super::wanted_moves::DriveMove;
 use super::{Node, Shard};
-use crate::base::types::{DRIVE_MOVE_RATE, Error, PartitionId, Refusal, Result};
+use crate::base::types::{DRIVE_MOVE_RATE, Error, PartitionId, Result};
 use crate::runtime::io;
 use crate::runtime::shard::{Placement, Routes};
 use crate::storage::log::{self, Destination, DirectoryCopy, LogState, Partition};
@@ -28,40 +28,6 @@ use crate::storage::log::{self, Destination, DirectoryCopy, LogState, Partition}
 const LAST_BYTES: u64 = if cfg!(test) { 8 << 10 } else { 4 << 20 };
 /// Or after this many passes, if the partition grows faster than it is copied.
 const MAX_PASSES: usize = 16;
-
-#[derive(Clone, Debug)]
-pub struct DriveMove {
-    pub to: usize,
-    pub copied_bytes: u64,
-    /// It is kept until the partition is asked to move again.
-    pub failure: Option<String>,
-}
-
-/// The moves that are wanted, at most one for each partition.
-#[derive(Default)]
-pub struct DriveMoves {
-    wanted: Mutex<BTreeMap<PartitionId, DriveMove>>,
-    /// Held by the task that carries them out.
-    turn: tokio::sync::Mutex<()>,
-}
-
-impl DriveMoves {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<PartitionId, DriveMove>> {
-        self.wanted.lock().expect("no holder panics")
-    }
-
-    pub fn all(&self) -> BTreeMap<PartitionId, DriveMove> {
-        self.lock().clone()
-    }
-
-    /// Notes progress, and fails if the move is no longer wanted.
-    fn count(&self, id: PartitionId, to: usize, bytes: u64) -> Result<()> {
-        let mut wanted = self.lock();
-        let wanted = wanted.get_mut(&id).filter(|it| it.to == to);
-        let cancelled = || Refusal::Overtaken.because("the move was cancelled").into();
-        wanted.map(|it| it.copied_bytes += bytes).ok_or_else(cancelled)
-    }
-}
 
 impl Node {
     /// Has each partition moved to its drive, in the background. That replaces any earlier wish, so

@@ -29,7 +29,8 @@ pub fn start(shard: &Rc<Shard>) {
     io::spawn(super::paging::page_producers_forever(shard.clone()));
 }
 
-/// Waits for `interval`, which may change meanwhile, or for a small part of it while a drive is full.
+/// Waits for `interval`, which may change meanwhile, or for a small part of it while a drive is
+/// full.
 async fn pause(shard: &Shard, interval: impl Fn() -> Duration) {
     let began = io::now();
     let is_full = || shard.node.volumes().iter().any(|volume| volume.check_space(false).is_err());

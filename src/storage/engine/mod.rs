@@ -33,6 +33,8 @@ mod siblings;
 mod table;
 mod topics;
 mod wait;
+#[cfg(feature = "broker")]
+mod wanted_moves;
 
 pub use files::{MEMBERSHIP, QUORUM_DIRECTORY};
 pub use follower::Follower;

@@ -30,7 +30,7 @@ pub struct Node {
     #[cfg(feature = "broker")]
     pub leases: super::leases::Leases,
     #[cfg(feature = "broker")]
-    pub drive_moves: super::drive_moves::DriveMoves,
+    pub drive_moves: super::wanted_moves::DriveMoves,
     #[cfg(feature = "broker")]
     pub sibling_router: OnceLock<std::sync::Weak<dyn super::SiblingRouter>>,
     /// The drive that has the metadata, and whether it had been in a cluster when it was opened.

@@ -25,8 +25,8 @@ pub struct Topic {
     /// The partitions that only other nodes have held. Their drive and shard mean nothing.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unplaced: BTreeSet<u32>,
-    /// For a partition that is changing its drive, the drive with the copy that does not count. That
-    /// copy is removed when the move ends, or else at the next start.
+    /// For a partition that is changing its drive, the drive with the copy that does not count.
+    /// That copy is removed when the move ends, or else at the next start.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub strays: BTreeMap<u32, usize>,
     /// The settings that differ from the defaults.

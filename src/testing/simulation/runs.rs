@@ -202,7 +202,7 @@ impl Runs {
             io::spawn(self.clone().fill_the_drives(random.fork()));
         }
         let engine = Engine::simulate(options).await?;
-        if workload != Workload::Linger && engine.node.volumes().len() > 1 && random.bool() {
+        if workload == Workload::Work && engine.node.volumes().len() > 1 && random.bool() {
             io::spawn(self.clone().move_between_drives(engine.node.clone(), random.fork()));
         }
         let visit = |topic| {

@@ -46,8 +46,8 @@ impl Partition<'_> {
     }
 }
 
-/// A drive's journal still has the logs that have moved to another drive, or nearly moved to it. The
-/// metadata tells which of two counts, and without it the later state does.
+/// A drive's journal still has the logs that have moved to another drive, or nearly moved to it.
+/// The metadata tells which of two counts, and without it the later state does.
 pub fn drop_superseded(drives: &mut [Drive], metadata: Option<&Metadata>) {
     let mut best = BTreeMap::new();
     for (place, drive) in drives.iter().enumerate() {

@@ -68,7 +68,8 @@ pub enum GroupError {
     FencedInstance(String),
 
     #[error(
-        "the group has its full {0} members; raise group.consumer.max.size or group.streams.max.size"
+        "the group has its full {0} members; raise group.consumer.max.size or \
+         group.streams.max.size"
     )]
     Full(usize),
 

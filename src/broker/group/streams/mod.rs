@@ -6,6 +6,7 @@
 
 mod assignor;
 mod describe;
+mod endpoints;
 mod group;
 mod layout;
 mod steps;
@@ -14,7 +15,8 @@ mod tasks;
 mod tests;
 mod topology;
 
-pub use describe::{Description, Endpoints};
+pub use describe::Description;
+pub use endpoints::Endpoints;
 pub use group::{Beat, Outcome, StreamsGroup};
 pub use layout::Status;
 pub use tasks::{Assignment, TaskLists, TaskOffsets};

@@ -1,6 +1,7 @@
 //! Tasks, and how they stand in for partitions.
 //!
-//! A task's topic id holds its role and its subtopology's place. That is a part of the stored format.
+//! A task's topic id holds its role and its subtopology's place. That is a part of the stored
+//! format.
 
 use std::collections::BTreeMap;
 

@@ -75,6 +75,7 @@ impl Consumer {
             }
             Phase::Joining(answer) => match answer.try_recv() {
                 Err(oneshot::error::TryRecvError::Empty) => return,
+                Ok(Joined { error: Some(UnknownMemberId), .. }) => Phase::Rejoining(String::new()),
                 Ok(joined) if joined.error.is_some() => Phase::Rejoining(joined.member_id),
                 joined => {
                     let (joined, mut assignments) = (joined.unwrap(), HashMap::new());

@@ -1,4 +1,5 @@
-//! AlterReplicaLogDirs. It is answered once the moves are accepted, and DescribeLogDirs follows them.
+//! AlterReplicaLogDirs. It is answered once the moves are accepted, and DescribeLogDirs follows
+//! them.
 
 use std::path::Path;
 

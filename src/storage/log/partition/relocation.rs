@@ -2,8 +2,8 @@
 //!
 //! A new [`Partition`] on the other drive queues the appends from the start. The old one writes
 //! everything out and stops, the rest of its files are copied, and the new one journals the state.
-//! Both drives then hold the same log, and the metadata alone decides which counts. Neither takes an
-//! append before that is decided, and the old one keeps its pin until then.
+//! Both drives then hold the same log, and the metadata alone decides which counts. Neither takes
+//! an append before that is decided, and the old one keeps its pin until then.
 
 use std::rc::Rc;
 
@@ -28,7 +28,8 @@ pub struct Destination {
 }
 
 impl Partition {
-    /// Moves the partition after the appends made so far. Nothing may wait between making `to` and this call.
+    /// Moves the partition after the appends made so far. Nothing may wait between making `to` and
+    /// this call.
     pub fn relocate(self: &Rc<Self>, to: Destination) -> impl Future<Output = Result<()>> + use<> {
         let ((done, outcome), gate) = (awaited(), to.partition.close_gate());
         self.enqueue(async |it| it.relocate_now(to, gate).await, done);

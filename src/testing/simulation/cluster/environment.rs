@@ -15,6 +15,9 @@ fn elects_with(round_trip_ms: u64, slowest_request_ms: u64, session_ms: u64) {
             world.start(node);
         }
         world.until_healthy().await;
+        // An election while the voters are added can fence a node up to a session later.
+        io::sleep(2 * world.session.get()).await;
+        world.until_healthy().await;
         let (first, term) = world.until(async || world.controller().await.ok_or("none")).await;
         let image = world.image();
         io::sleep(Duration::from_secs(15)).await;

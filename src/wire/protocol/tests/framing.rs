@@ -60,8 +60,8 @@ fn the_header_of_every_version_is_read_up_to_its_body() {
 
 #[test]
 fn api_versions_is_answered_in_any_version() {
-    for asked in [-1, 0, 1, 2, 3, 4, 5, i16::MAX] {
-        let (version, error) = if (0..=4).contains(&asked) { (asked, 0) } else { (0, 35) };
+    for asked in [-1, 0, 1, 2, 3, 4, 5, 6, i16::MAX] {
+        let (version, error) = if (0..=5).contains(&asked) { (asked, 0) } else { (0, 35) };
         let frame = frame(Api::ApiVersions, asked, b"");
         assert_eq!(check_frame(&frame, LIMIT), Ok(Some(frame.len())));
 

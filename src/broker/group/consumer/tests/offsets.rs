@@ -8,13 +8,15 @@ impl World {
 }
 
 #[test]
-fn offsets_need_the_members_present_epoch() {
+fn offsets_need_an_epoch_in_which_the_member_had_the_partition() {
     let mut world = World::consumers(1);
     world.told(join("a"));
     world.told(join("b"));
     world.told(beat("a", 1));
 
-    assert_eq!(world.commit_as("a", 1, offset_of("t")), Err(StaleMemberEpoch));
+    assert_eq!(world.commit_as("a", 1, offset_of("t")), Ok(()));
+    assert_eq!(world.commit_as("b", 1, offset_of("t")), Err(StaleMemberEpoch));
+    assert_eq!(world.commit_as("a", 3, offset_of("t")), Err(StaleMemberEpoch));
     assert_eq!(world.commit_as("c", 2, offset_of("t")), Err(UnknownMemberId));
     assert_eq!(world.commit_as("", -1, offset_of("t")), Err(UnknownMemberId));
     assert_eq!(world.commit_as("a", 2, offset_of("t")), Ok(()));
