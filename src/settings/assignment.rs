@@ -13,13 +13,15 @@ pub struct Assignment {
 
 impl Assignment {
     pub(super) fn apply(&self, builder: &mut Builder) -> Result<(), SettingsError> {
-        if !matches!(self.origin, Origin::Default) {
-            builder.settings.given.insert(self.setting.key, self.setting.plain(&self.text));
+        let Assignment { setting, text, origin } = self;
+        if !matches!(origin, Origin::Default) {
+            builder.settings.origins.record(setting.key, origin);
+            if !setting.is_secret() {
+                builder.settings.given.insert(setting.key, setting.plain(text));
+            }
         }
-        self.setting.assign(&self.text, builder).map_err(|problem| match self.origin {
-            Origin::Variable(_) | Origin::Flag(_) => SettingsError::new(&self.origin, problem),
-            _ => SettingsError::new(format!("{}: {}", self.origin, self.setting.key), problem),
-        })
+        let refuse = |problem| SettingsError::new(origin.place(setting.key), problem);
+        setting.assign(text, builder).map_err(refuse)
     }
 }
 

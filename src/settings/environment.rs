@@ -16,6 +16,7 @@ use crate::base::types::printable;
 const CONFIG: &str = "CORELOG_CONFIG";
 /// The container image sets it.
 const READS_KAFKA: &str = "CORELOG_KAFKA_VARIABLES";
+const MAY_BE_EMPTY: &str = "_SSL_ENDPOINT_IDENTIFICATION_ALGORITHM";
 /// Variables that the `corelog` command reads, but that are not settings.
 const NOT_SETTINGS: &[&str] = &[
     CONFIG,
@@ -38,13 +39,16 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// Picks out corelog's variables. An empty one counts as not set.
+    /// Picks out corelog's variables. An empty one counts as not set, unless being empty is its purpose.
     pub fn read(
         variables: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<Environment, SettingsError> {
         let mut environment = Environment::default();
-        for (name, value) in variables.into_iter().filter(|(_, value)| !value.is_empty()) {
+        for (name, value) in variables {
             let name = name.to_string_lossy();
+            if value.is_empty() && !name.ends_with(MAY_BE_EMPTY) {
+                continue;
+            }
             if name.starts_with(VARIABLE_PREFIX) {
                 environment.take(&name, value)?;
             } else if name.starts_with(variables::PREFIX) {

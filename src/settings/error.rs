@@ -1,5 +1,6 @@
 //! Why settings were refused, and where the refused value came from.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -25,7 +26,7 @@ impl SettingsError {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Origin {
     Default,
     File { path: PathBuf, line: usize },
@@ -43,5 +44,51 @@ impl fmt::Display for Origin {
             Origin::Set => f.write_str("--set"),
             Origin::Flag(flag) => write!(f, "--{flag}"),
         }
+    }
+}
+
+impl Origin {
+    /// How a message names the setting `key` that came from here.
+    pub fn place(&self, key: &str) -> String {
+        match self {
+            Origin::Variable(_) | Origin::Flag(_) => self.to_string(),
+            _ => format!("{self}: {key}"),
+        }
+    }
+}
+
+/// The source that set each key last. Keys that have their defaults are not here.
+#[derive(Clone, Debug, Default)]
+pub struct Origins(BTreeMap<&'static str, Origin>);
+
+/// Settings with the same values are the same, wherever they were written.
+impl PartialEq for Origins {
+    fn eq(&self, _: &Origins) -> bool {
+        true
+    }
+}
+
+impl Origins {
+    pub(super) fn record(&mut self, key: &'static str, origin: &Origin) {
+        self.0.insert(key, origin.clone());
+    }
+
+    /// Where `key` was set, if it was: a file's line, a variable or a flag.
+    pub fn find(&self, key: &str) -> Option<String> {
+        self.0.get(key).map(|origin| printable(&origin.place(key)))
+    }
+
+    /// As [`Origins::find`], if the source is a file.
+    pub fn in_file(&self, key: &str) -> Option<String> {
+        self.find(key).filter(|_| matches!(self.0[key], Origin::File { .. }))
+    }
+
+    /// Where the first of `keys` that was set is, or else the first key.
+    pub fn place(&self, keys: &[&str]) -> String {
+        keys.iter().find_map(|key| self.find(key)).unwrap_or_else(|| keys[0].into())
+    }
+
+    pub fn refuse(&self, keys: &[&str], problem: impl Into<String>) -> SettingsError {
+        SettingsError::new(self.place(keys), problem)
     }
 }

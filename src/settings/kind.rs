@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{HostPort, Settings};
+use super::{HostPort, Secret, Settings};
 use crate::base::types::{SettingKind, TopicSetting, units};
 
 pub const INT32: u64 = i32::MAX as u64;
@@ -37,6 +37,8 @@ pub enum Kind {
     Peers,
     Name(fn(&mut Settings, String)),
     File(fn(&mut Settings) -> &mut Option<PathBuf>),
+    /// A password or a key, with a description of it. Its value is never shown.
+    Secret(&'static str, fn(&mut Settings) -> &mut Option<Secret>),
     /// A comma-separated list, with a description of its items.
     List(&'static str, Parser),
     /// A value that is not split at commas, with a description of it.
@@ -97,7 +99,9 @@ impl fmt::Display for Kind {
             Kind::Peers => f.write_str("a list of ID@HOST:PORT"),
             Kind::Name(_) => f.write_str("a name of up to 255 bytes"),
             Kind::File(_) => f.write_str("a file"),
-            Kind::List(words, _) | Kind::Text(words, _) => f.write_str(words),
+            Kind::List(words, _) | Kind::Text(words, _) | Kind::Secret(words, _) => {
+                f.write_str(words)
+            }
             Kind::CountsByAddress => f.write_str("a list of IP:COUNT"),
             Kind::BoundAddresses | Kind::AdvertisedAddresses => {
                 f.write_str("a list of HOST:PORT or NAME://HOST:PORT")

@@ -1,6 +1,5 @@
 //! Listeners: the addresses to bind, each paired by name with the address to advertise.
 
-use super::error::SettingsError;
 use super::{HostPort, Protocol};
 
 /// The name of the first address that is given none. Later ones are `PLAINTEXT_2` and so on.
@@ -49,7 +48,8 @@ pub fn parse_advertised(items: &[&str]) -> Result<Vec<Endpoint>, String> {
     }
 }
 
-pub fn pair(bound: &[Endpoint], advertised: Vec<Endpoint>) -> Result<Vec<Listener>, SettingsError> {
+/// The error is about `advertised`.
+pub fn pair(bound: &[Endpoint], advertised: Vec<Endpoint>) -> Result<Vec<Listener>, String> {
     let listener = |it: &Endpoint| Listener {
         name: it.name.clone(),
         bind: it.address.clone(),
@@ -60,11 +60,10 @@ pub fn pair(bound: &[Endpoint], advertised: Vec<Endpoint>) -> Result<Vec<Listene
     for Endpoint { name, address, .. } in advertised {
         let Some(listener) = listeners.iter_mut().find(|listener| listener.name == name) else {
             let names: Vec<_> = listeners.iter().map(|listener| listener.name.as_str()).collect();
-            let problem = format!(
+            return Err(format!(
                 "no listener is named {name}; write NAME://{address} with one of {}",
                 names.join(", ")
-            );
-            return Err(SettingsError::new("advertised.listeners", problem));
+            ));
         };
         listener.advertise = Some(address);
     }

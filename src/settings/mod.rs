@@ -21,13 +21,17 @@ mod kind;
 mod listener;
 mod names;
 mod node_id;
+mod principal_rules;
 mod properties;
+mod secret;
 mod security;
+mod security_rules;
 mod setting;
 mod table;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tls;
 mod values;
 
 use std::ffi::OsString;
@@ -42,22 +46,29 @@ use error::Origin;
 pub use error::SettingsError;
 pub use flags::Flags;
 pub use listener::Listener;
+pub use principal_rules::PrincipalRules;
 pub use properties::read as read_properties;
+pub use secret::Secret;
 pub use security::{
-    ClientAuth, Mechanism, OauthSettings, Protocol, SecuritySettings, TlsFiles, check_file_name,
+    AuditLevel, ClientAuth, KeySet, Mechanism, OauthSettings, Protocol, SecuritySettings,
+    check_file_name,
 };
 pub use table::{FixedSetting, reference};
+pub use tls::{
+    Content, Input, Passwords, StoreSettings, TlsFiles, TlsInputs, check_store_type,
+    checks_host_names,
+};
 pub use values::{GroupSettings, Settings, TransactionSettings};
 
 impl Settings {
     /// The settings of a broker for which nothing is configured.
     pub fn standard() -> Settings {
-        Settings::with(Vec::new()).expect("the table's defaults are valid")
+        Settings::with(Vec::new()).expect("the table's defaults are valid").0
     }
 
     /// Gathers the settings from `flags`, the process's `variables` and the file that they name.
     ///
-    /// Also returns a warning for the variables and the Kafka properties that mean nothing here.
+    /// Also returns a warning for the variables and the settings that have no effect here.
     pub fn load(
         flags: &Flags,
         variables: impl IntoIterator<Item = (OsString, OsString)>,
@@ -88,10 +99,12 @@ impl Settings {
         warnings.extend(skipped.into_iter().chain(environment.warnings));
         assignments.extend([kafkas, environment.assignments, flagged].into_iter().flatten());
         assignments.iter_mut().try_for_each(node_id::resolve)?;
-        Ok((Settings::with(assignments)?, warnings))
+        let (settings, without_effect) = Settings::with(assignments)?;
+        warnings.extend(without_effect);
+        Ok((settings, warnings))
     }
 
-    fn with(assignments: Vec<Assignment>) -> Result<Settings, SettingsError> {
+    fn with(assignments: Vec<Assignment>) -> Result<(Settings, Vec<String>), SettingsError> {
         let defaults = table::all().filter_map(|setting| {
             Some(Assignment { setting, text: setting.default_text()?, origin: Origin::Default })
         });

@@ -6,36 +6,70 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::{PrincipalRules, StoreSettings, TlsFiles};
 use crate::base::access::Scram;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SecuritySettings {
     pub tls: TlsFiles,
     pub client_auth: ClientAuth,
+    pub stores: StoreSettings,
+    pub principal_rules: PrincipalRules,
     pub cluster_tls: TlsFiles,
+    /// Whether another node's certificate must name its host.
+    pub checks_peer_names: bool,
     /// By the listener's name.
     pub protocols: BTreeMap<String, Protocol>,
     pub redis: Protocol,
     pub mechanisms: Vec<Mechanism>,
+    /// Kafka's files often list GSSAPI. It is refused only if a listener would offer it.
+    pub lists_kerberos: bool,
     pub oauth: OauthSettings,
     pub login_timeout: Duration,
     /// Zero for no limit.
     pub max_reauth: Duration,
     pub failure_delay: Duration,
     pub checks_acls: bool,
+    /// Whether everyone may use a resource that no ACL is about.
+    pub allows_without_acls: bool,
     pub super_users: Vec<String>,
+    pub audit: AuditSettings,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct TlsFiles {
-    pub cert: Option<PathBuf>,
-    pub key: Option<PathBuf>,
-    pub ca: Option<PathBuf>,
+pub struct AuditSettings {
+    /// `None` if there is no audit log.
+    pub file: Option<PathBuf>,
+    pub level: AuditLevel,
+    pub max_bytes: u64,
+    pub old_files: u32,
+}
+
+/// Each level also has the lines of those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum AuditLevel {
+    Denied,
+    Changes,
+    #[default]
+    All,
+}
+
+/// Where the keys that sign tokens are.
+#[derive(Clone, Debug, PartialEq)]
+pub enum KeySet {
+    File(PathBuf),
+    /// HTTPS, without a user or a password.
+    Url(ureq::http::Uri),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OauthSettings {
-    pub keys: Option<PathBuf>,
+    pub keys: Option<KeySet>,
+    /// These four are for a key set that is fetched. `None` trusts the system's authorities.
+    pub authority: Option<PathBuf>,
+    pub refresh: Duration,
+    pub first_backoff: Duration,
+    pub max_backoff: Duration,
     pub audiences: Vec<String>,
     pub issuer: Option<String>,
     pub subject_claim: String,
@@ -120,10 +154,18 @@ impl SecuritySettings {
         has_login || (has_tls && self.client_auth == ClientAuth::Required)
     }
 
+    pub(super) fn has_certificate(&self) -> bool {
+        self.tls.cert.is_some() || self.stores.keystore.is_set()
+    }
+
+    pub(super) fn lists_mechanisms(&self) -> bool {
+        !self.mechanisms.is_empty() || self.lists_kerberos
+    }
+
     /// A listener without an explicit protocol uses TLS and SASL as far as they are configured.
     pub(super) fn protocol_of(&self, name: &str, is_named: bool) -> Protocol {
         let configured =
-            Protocol { has_tls: self.tls.cert.is_some(), has_login: !self.mechanisms.is_empty() };
+            Protocol { has_tls: self.has_certificate(), has_login: self.lists_mechanisms() };
         let explicit = self.protocols.get(name).copied().or_else(|| name.parse().ok());
         explicit.filter(|_| is_named).unwrap_or(configured)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::builder::Builder;
 use super::kind::{Kind, Text};
-use super::{check_file_name, cluster, listener};
+use super::{Secret, check_file_name, cluster, listener};
 use crate::base::types::{TopicSetting, units};
 
 pub struct Setting {
@@ -59,6 +59,10 @@ impl Setting {
     /// The topic setting for which this is the broker-wide default.
     pub fn topic_key(&self) -> Option<&'static str> {
         if let Fallback::Topic(topic) = self.default { Some(topic.key) } else { None }
+    }
+
+    pub fn is_secret(&self) -> bool {
+        matches!(self.kind, Kind::Secret(..))
     }
 
     pub fn default_text(&self) -> Option<Text> {
@@ -134,6 +138,7 @@ impl Setting {
                 check_file_name(&path)?;
                 *field(settings) = Some(path).filter(|path| !path.as_os_str().is_empty());
             }
+            Kind::Secret(_, field) => *field(settings) = Secret::new(text.single()?),
             Kind::Text(_, parse) if matches!(text, Text::One(_)) => {
                 parse(settings, &[text.single()?])?
             }

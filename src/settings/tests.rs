@@ -310,7 +310,7 @@ fn security_that_is_half_set_up_is_refused() {
     for (pairs, remedy) in [
         ("listeners=SASL_SSL://a:1", "give --tls-cert"),
         ("listeners=SASL_PLAINTEXT://a:1", "set sasl.enabled.mechanisms"),
-        ("listeners=PLAINTEXT://a:1 sasl.enabled.mechanisms=PLAIN", "no listener has SASL"),
+        ("sasl.enabled.mechanisms=PLAIN,GSSAPI", "remove GSSAPI"),
         ("corelog.tls.cert=c", "needs --tls-key"),
         (&format!("{tls} listeners=PLAINTEXT://a:1"), "no listener has TLS"),
         (&format!("{tls} ssl.client.auth=required"), "needs corelog.tls.ca"),
@@ -318,7 +318,10 @@ fn security_that_is_half_set_up_is_refused() {
         (&format!("{tls} cluster-listen=a:2 peers=1@a:2"), "corelog.cluster.tls.ca"),
         ("authorizer.enabled=true cluster-listen=a:2 peers=1@a:2", "corelog.cluster.tls.ca"),
         ("sasl.enabled.mechanisms=OAUTHBEARER", "set both"),
-        ("sasl.oauthbearer.jwks.endpoint.url=https://a/keys", "file:///PATH"),
+        ("sasl.oauthbearer.jwks.endpoint.url=http://a/keys", "write https://HOST/PATH"),
+        ("sasl.oauthbearer.jwks.endpoint.url=https://a:b@c/keys", "remove the user"),
+        ("corelog.tls.crl=a", "ssl.client.auth=required"),
+        ("ssl.keystore.type=PKCS11", "write JKS, PKCS12 or PEM"),
         ("super.users=User:a", "authorizer.enabled=true"),
         ("super.users=User:a,User:b", "User:ada;User:bo"),
     ] {

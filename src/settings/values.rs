@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::error::Origins;
 use super::{ClusterSettings, HostPort, Listener, SecuritySettings};
 use crate::runtime::io::IoBackend;
 
@@ -66,8 +67,9 @@ pub struct Settings {
     /// The broker-wide defaults that were set, under their topic names, with values as Kafka
     /// writes them: plain bytes and milliseconds.
     pub topic_defaults: BTreeMap<String, String>,
-    /// Each key that a source set, with its plain value.
+    /// Each key that a source set, with its plain value. Secrets are left out.
     pub given: BTreeMap<&'static str, String>,
+    pub origins: Origins,
 }
 
 impl Settings {

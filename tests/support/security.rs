@@ -5,20 +5,28 @@ use std::process::{Command, Stdio};
 
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer,
+    DistinguishedName, DnType, IsCa, KeyIdMethod, KeyPair, RevokedCertParams, date_time_ymd,
 };
 
 use super::{Broker, Connection, Serve, corelog};
 
 pub const PASSWORD: &str = "correct horse";
 
+#[allow(deprecated, reason = "it is what the broker uses")]
+pub fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
-fn named(name: &str) -> CertificateParams {
+/// For loopback. The name is also the serial number.
+pub fn named(name: &str) -> CertificateParams {
     let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "Tests, Inc");
     params.distinguished_name.push(DnType::CommonName, name);
+    params.serial_number = Some(name.as_bytes().to_vec().into());
     params
 }
 
@@ -35,9 +43,38 @@ impl Authority {
 
     /// A certificate for loopback, and its key.
     pub fn issue(&self, name: &str, last_year: i32) -> (String, String) {
-        let (mut params, key) = (named(name), KeyPair::generate().unwrap());
-        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        let mut params = named(name);
+        params.not_after = date_time_ymd(last_year, 1, 1);
+        self.sign(&params)
+    }
+
+    pub fn sign(&self, params: &CertificateParams) -> (String, String) {
+        let key = KeyPair::generate().unwrap();
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
+    }
+
+    /// The authority's own key.
+    pub fn key(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
+    /// A revocation list with the certificates of these names. A longer one counts as newer.
+    pub fn revoke(&self, names: &[&str]) -> String {
+        let revoked = |name: &&str| RevokedCertParams {
+            serial_number: name.as_bytes().to_vec().into(),
+            revocation_time: date_time_ymd(2020, 1, 1),
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = CertificateRevocationListParams {
+            this_update: date_time_ymd(2020, 1, 1),
+            next_update: date_time_ymd(2200, 1, 1),
+            crl_number: (1 + names.len() as u64).into(),
+            issuing_distribution_point: None,
+            revoked_certs: names.iter().map(revoked).collect(),
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        list.signed_by(&self.0).unwrap().pem().unwrap()
     }
 }
 

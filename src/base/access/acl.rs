@@ -56,13 +56,22 @@ pub struct Rule {
 
 pub(super) type ByName = BTreeMap<String, BTreeSet<Rule>>;
 
-/// By principal, and then by name. No entry is empty.
+/// For each name, how many ACLs there are of each kind, as a prefix or not.
+#[cfg(feature = "broker")]
+pub(super) type Counts = BTreeMap<String, BTreeMap<(Kind, bool), usize>>;
+
+/// No entry of any map is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Acls(pub(super) BTreeMap<String, ByName>);
+pub struct Acls {
+    pub(super) by_principal: BTreeMap<String, ByName>,
+    /// Tells whether anyone has an ACL for a resource, without a look at each principal.
+    #[cfg(feature = "broker")]
+    pub(super) counts: Counts,
+}
 
 impl Acls {
     pub fn iter(&self) -> impl Iterator<Item = Acl> {
-        self.0.iter().flat_map(|(principal, by_name)| {
+        self.by_principal.iter().flat_map(|(principal, by_name)| {
             by_name.iter().flat_map(move |(name, rules)| {
                 rules.iter().map(move |rule| Acl {
                     name: name.clone(),
@@ -74,16 +83,37 @@ impl Acls {
     }
 
     pub(super) fn insert(&mut self, Acl { name, principal, rule }: Acl) {
-        self.0.entry(principal).or_default().entry(name).or_default().insert(rule);
+        let by_name = self.by_principal.entry(principal).or_default();
+        if by_name.entry(name.clone()).or_default().insert(rule.clone()) {
+            #[cfg(feature = "broker")]
+            self.recount(&name, &rule, 1);
+        }
     }
 
     pub(super) fn remove(&mut self, Acl { name, principal, rule }: &Acl) {
-        let Some(by_name) = self.0.get_mut(principal) else { return };
-        if by_name.get_mut(name).is_some_and(|rules| rules.remove(rule) && rules.is_empty()) {
+        let Some(by_name) = self.by_principal.get_mut(principal) else { return };
+        let Some(rules) = by_name.get_mut(name) else { return };
+        if !rules.remove(rule) {
+            return;
+        }
+        if rules.is_empty() {
             by_name.remove(name);
         }
         if by_name.is_empty() {
-            self.0.remove(principal);
+            self.by_principal.remove(principal);
+        }
+        #[cfg(feature = "broker")]
+        self.recount(name, rule, -1);
+    }
+
+    #[cfg(feature = "broker")]
+    fn recount(&mut self, name: &str, rule: &Rule, change: isize) {
+        let counts = self.counts.entry(name.into()).or_default();
+        let count = counts.entry((rule.kind, rule.is_prefix)).or_default();
+        *count = count.checked_add_signed(change).expect("an ACL that is removed was counted");
+        counts.retain(|_, count| *count > 0);
+        if counts.is_empty() {
+            self.counts.remove(name);
         }
     }
 }

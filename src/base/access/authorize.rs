@@ -1,6 +1,6 @@
 //! Which operations the ACLs allow one caller on one resource.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use super::acl::{Acls, ByName, Kind, Operation, Rule};
@@ -129,6 +129,15 @@ impl Acls {
         Operations(allowed & !denied)
     }
 
+    /// Whether any ACL is about `resource`, for whichever principal, host or operation.
+    pub fn mention(&self, resource: Resource) -> bool {
+        let (kind, name) = resource.parts();
+        let is_named = |own| self.counts.get(own).is_some_and(|it| it.contains_key(&(kind, false)));
+        is_named(name)
+            || is_named(ANY)
+            || prefixes(&self.counts, name).any(|(_, it)| it.contains_key(&(kind, true)))
+    }
+
     /// Whether there can be a topic that the caller may write to.
     pub fn may_write_somewhere(&self, principal: &str, host: &str) -> bool {
         self.of(principal).flatten().any(|(name, rules)| {
@@ -142,15 +151,15 @@ impl Acls {
     }
 
     fn of(&self, principal: &str) -> impl Iterator<Item = &ByName> {
-        [self.0.get(principal), self.0.get(ANY_USER)].into_iter().flatten()
+        [self.by_principal.get(principal), self.by_principal.get(ANY_USER)].into_iter().flatten()
     }
 }
 
 /// The entries whose names `name` starts with, without a look at most others.
-fn prefixes<'a>(
-    by_name: &'a ByName,
+fn prefixes<'a, T>(
+    by_name: &'a BTreeMap<String, T>,
     name: &'a str,
-) -> impl Iterator<Item = (&'a String, &'a BTreeSet<Rule>)> {
+) -> impl Iterator<Item = (&'a String, &'a T)> {
     let mut end = Bound::Included(name);
     std::iter::from_fn(move || {
         loop {
@@ -167,6 +176,8 @@ fn prefixes<'a>(
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::Operation::*;
     use super::*;
     use crate::base::access::Acl;
@@ -198,6 +209,28 @@ mod tests {
         assert!(!acls.operations("User:ada", "::1", Resource::Group("pay")).has(Read));
         assert!(acls.may_write_somewhere("User:ada", "::1"));
         assert!(!acls.may_write_somewhere("User:bo", "::1"));
+    }
+
+    #[test]
+    fn a_resource_is_mentioned_until_its_last_acl_is_removed() {
+        let mut acls = acls(&[
+            (true, "User:ada", Read, "pay.."),
+            (true, "User:ada", Read, "pay.."),
+            (false, "User:bo", Write, "pay.."),
+            (false, "User:bo", Write, "orders"),
+        ]);
+        let mentioned = |acls: &Acls| {
+            ["payroll", "pa", "orders", "orders2"].map(|it| acls.mention(Resource::Topic(it)))
+        };
+        assert_eq!(mentioned(&acls), [true, false, true, false]);
+        assert!(!acls.mention(Resource::Group("payroll")));
+
+        let all: Vec<_> = acls.iter().collect();
+        [&all[0], &all[0], &all[1]].into_iter().for_each(|acl| acls.remove(acl));
+        assert_eq!(mentioned(&acls), [true, false, false, false]);
+        acls.remove(&all[2]);
+        assert_eq!(acls, Acls::default());
+        assert_eq!(mentioned(&self::acls(&[(false, "User:bo", Read, ANY)])), [true; 4]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! A connection's login, under either protocol.
 //!
 //! A login ends when its token expires, when the key that signed the token is withdrawn, when its
-//! user is deleted, and after `connections.max.reauth.ms`.
+//! user is deleted, when its certificate is revoked, and after `connections.max.reauth.ms`.
 
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
@@ -14,7 +14,7 @@ use crate::runtime::io;
 use crate::settings::Mechanism;
 use crate::wire::security::oauth::{KeyId, Token};
 use crate::wire::security::sasl::{self, Exchange};
-use crate::wire::security::scram;
+use crate::wire::security::{Serial, scram};
 
 /// The most that a client sends at once before it has logged in.
 pub const MAX_LOGIN_BYTES: usize = 32 << 10;
@@ -47,9 +47,16 @@ pub struct Login {
     pub grant: Cell<Option<Grant>>,
     /// Set while the client re-authenticates.
     pub exchange: RefCell<Option<Box<Exchange>>>,
+    /// The client's certificate and its chain, if there are revocation lists.
+    pub certificates: Box<[Serial]>,
 }
 
 impl Login {
+    /// Whether something other than time can end it.
+    pub fn can_be_revoked(&self) -> bool {
+        self.grant.get().is_some() || !self.certificates.is_empty()
+    }
+
     pub fn ends(&self) -> Option<Instant> {
         self.grant.get()?.ends
     }
@@ -64,6 +71,7 @@ pub fn warn(message: std::fmt::Arguments) {
 /// Logs a failed login, and delays the answer. `user` is `None` unless there is such a user: any
 /// other name may be a password that was given in the wrong place.
 pub async fn on_failure(broker: &Broker, peer: SocketAddr, user: Option<&str>, cause: &str) {
+    broker.audit_login(peer, user, Some(cause));
     let user = user.map_or("an unknown user".into(), quoted);
     warn(format_args!("a login as {user} from {peer} failed: {cause}"));
     io::sleep(broker.settings.security.failure_delay).await;
@@ -81,7 +89,9 @@ pub async fn check_password(
         let access = shared.node.routes.load().access.clone();
         let enabled = &shared.settings.security.mechanisms;
         let is_right = scram::check_password(&access, enabled, &user, &password);
-        if !is_right {
+        if is_right {
+            shared.audit_login(peer, Some(&user), None);
+        } else {
             let user = access.has_user(&user).then_some(user.as_str());
             on_failure(&shared, peer, user, sasl::WRONG_PASSWORD).await;
         }

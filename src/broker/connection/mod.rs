@@ -18,7 +18,7 @@ pub use close::CloseReason;
 use login::{Grant, Login};
 pub use sending::send;
 
-use super::state::{Caller, Core, Meter, host};
+use super::state::{Caller, Core, Meter, Via, host};
 use crate::base::types::ShardId;
 use crate::runtime::io;
 use crate::runtime::io::net::{Socket, Stream};
@@ -69,10 +69,12 @@ impl Connection {
     /// anyone holds the old routes, and a request may first wait for memory, replies or records.
     pub fn begin_request<'a>(
         &'a self,
-        client_id: impl FnOnce() -> &'a str,
+        via: Via,
+        client_id: impl Fn() -> &'a str,
     ) -> Result<(), CloseReason> {
         let Client { caller, meter, .. } = &self.client;
         let access = &self.core.node().routes.load().access;
+        caller.begin_request(via, &client_id);
         let is_new = caller.follow(access);
         meter.follow(&self.core.broker.quotas, access, is_new, || (caller.user(), client_id()));
         self.check_not_revoked(is_new)
@@ -80,7 +82,7 @@ impl Connection {
 
     /// After each request: logs what was denied, and waits while the client is over a quota.
     pub async fn end_request(&self) {
-        if let Some(denial) = self.who().take_denial() {
+        if let Some(denial) = self.who().end_request() {
             self.core.warn(format_args!("{denial}"));
         }
         if let Some(resume) = self.client.meter.resume() {
@@ -128,9 +130,22 @@ impl Connection {
             match self.client.login.grant.get().map(|grant| grant.key) {
                 Some(Some(_)) => io::sleep(KEY_CHECK_INTERVAL).await,
                 Some(None) if routed.changed().await.is_ok() => {}
-                _ => std::future::pending().await,
+                _ => return self.until_certificate_is_revoked().await,
             }
         }
+    }
+
+    async fn until_certificate_is_revoked(&self) -> CloseReason {
+        let chain = &self.client.login.certificates;
+        let Some(tls) =
+            self.core.broker.handshake_thread.tls.as_ref().filter(|_| !chain.is_empty())
+        else {
+            return std::future::pending().await;
+        };
+        while !chain.iter().any(|serial| tls.get().has_revoked(*serial)) {
+            io::sleep(KEY_CHECK_INTERVAL).await;
+        }
+        CloseReason::Security("its certificate has been revoked".into())
     }
 
     /// Counts record bytes that went to or came from a partition on `shard`.

@@ -23,7 +23,10 @@ pub async fn offset_for_leader_epoch(
     let routes = core.node().routes.load_full();
     let plans = request.topics.iter().flat_map(|topic| {
         let route = match who.may(Operation::ClusterAction, Resource::Cluster) {
-            true => routes.by_name(&topic.topic).ok_or(ResponseError::UnknownTopicOrPartition),
+            true => {
+                who.audit(true, Operation::Describe, Resource::Topic(&topic.topic));
+                routes.by_name(&topic.topic).ok_or(ResponseError::UnknownTopicOrPartition)
+            }
             false => who.named(Operation::Describe, &routes, &topic.topic),
         };
         topic.partitions.iter().map(move |asked| {

@@ -18,6 +18,7 @@ use crate::settings::Mechanism;
 use crate::wire::protocol::{
     Api, ProtocolError, Request, RequestHeader, TLS_MARK, encode_api_versions, encode_response,
 };
+use crate::wire::security::oauth::{Tokens, UNKNOWN_KEY};
 use crate::wire::security::sasl::{Exchange, Step};
 
 const ANOTHER_USER: &str = "a connection can only log in again as the same user";
@@ -45,6 +46,7 @@ pub async fn log_in(
         match step(broker, peer, &mut exchange, &message).await {
             Ok(Step::More(reply)) => answer(stream, header, reply, None).await?,
             Ok(Step::Done(reply)) => {
+                broker.audit_login(peer, Some(&exchange.user), None);
                 let grant = Grant::new(broker, mechanism, exchange.token);
                 answer(stream, header, reply, Some(grant)).await?;
                 return Ok((exchange.user, grant));
@@ -99,10 +101,12 @@ pub async fn log_in_again(
             (accepted(reply, None), None)
         }
         Ok(Step::Done(reply)) if exchange.user == connection.who().user() => {
+            broker.audit_login(peer, Some(&exchange.user), None);
             login.grant.set(Some(Grant::new(broker, grant.mechanism, exchange.token)));
             (accepted(reply, login.grant.get()), None)
         }
         Ok(Step::Done(_)) => {
+            broker.audit_login(peer, Some(&exchange.user), Some(ANOTHER_USER));
             (refused(ANOTHER_USER), Some(CloseReason::Security(ANOTHER_USER.into())))
         }
         Err(cause) => (refused(cause), Some(CloseReason::Ended)),
@@ -119,7 +123,15 @@ async fn step(
 ) -> Result<Step, &'static str> {
     let access = broker.node.routes.load().access.clone();
     let enabled = &broker.settings.security.mechanisms;
-    let outcome = exchange.step(message, &access, enabled, broker.handshake_thread.tokens.as_ref());
+    let tokens = broker.handshake_thread.tokens.as_ref();
+    let mut outcome = exchange.step(message, &access, enabled, tokens);
+    // The issuer may have begun to sign with a new key.
+    if matches!(outcome, Err(UNKNOWN_KEY))
+        && let Some(keys) = tokens.and_then(Tokens::fetched)
+    {
+        keys.refresh().await;
+        outcome = exchange.step(message, &access, enabled, tokens);
+    }
     if let Err(cause) = outcome {
         on_failure(broker, peer, exchange.known_user(&access), cause).await;
     }

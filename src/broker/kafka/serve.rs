@@ -17,8 +17,8 @@ use super::sasl::log_in_again;
 use crate::base::access::Rate;
 use crate::base::types::ShardId;
 use crate::broker::connection::{CloseReason, Connection};
-use crate::broker::state::ALLOWANCE;
 use crate::broker::state::fairness::Kind;
+use crate::broker::state::{ALLOWANCE, Via};
 use crate::wire::protocol::{Api, Request};
 
 /// What a request usually takes once it is decoded, as a multiple of its size.
@@ -51,9 +51,9 @@ pub async fn serve(
         future::pending().await
     };
     let serving = future::zip(reading, replies.send_all(connection));
-    let (read, sent) = match connection.client.login.grant.get() {
-        Some(_) => future::or(revoked(), serving).await,
-        None => serving.await,
+    let (read, sent) = match connection.client.login.can_be_revoked() {
+        true => future::or(revoked(), serving).await,
+        false => serving.await,
     };
     sent.and(read).inspect(|_| resumable.unread = frames.unread().to_vec())
 }
@@ -70,7 +70,7 @@ async fn read(
         let (frame, admitted) = frames.next(connection).await?;
         let (len, mut request) = (frame.len(), Request::parse(frame)?);
         let api = request.header.api;
-        connection.begin_request(|| request.client_id())?;
+        connection.begin_request(Via::Kafka(api), || request.client_id())?;
         core.metrics().requests.of(api as usize).add(1);
         if matches!(api, Api::SaslHandshake | Api::SaslAuthenticate) {
             drop(admitted);

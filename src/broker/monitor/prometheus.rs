@@ -87,6 +87,17 @@ const SET_ASIDE: Definition = gauge(
     "Records that this node has set aside, by whether they are known to have been committed.",
 );
 
+const AUDIT_LOST: Definition = Definition {
+    name: "audit_lost_lines",
+    kind: Kind::Counter,
+    help: "Lines that are missing from the audit log, because its drive was slow or failed.",
+};
+const KEY_SET_FAILURES: Definition = Definition {
+    name: "key_set_fetch_failures",
+    kind: Kind::Counter,
+    help: "Times that the key set for tokens could not be fetched.",
+};
+
 pub struct Page<'a>(pub &'a Broker);
 
 impl Display for Page<'_> {
@@ -135,6 +146,7 @@ impl Display for Page<'_> {
         writeln!(out, r#"{name}{{backend="{}"}} 1"#, broker.io_backend)?;
 
         write_cluster(out, broker)?;
+        write_security(out, broker)?;
 
         let name = write_header(out, &COMPOSITE.requests)?;
         for (labels, metrics) in shards() {
@@ -194,6 +206,18 @@ fn write_cluster(out: &mut Formatter<'_>, broker: &Broker) -> fmt::Result {
     let uncertain = observed.map_or(0, |it| it.set_aside_uncertain.load(Relaxed));
     writeln!(out, r#"{name}{{committed="true"}} {committed}"#)?;
     writeln!(out, r#"{name}{{committed="false"}} {uncertain}"#)
+}
+
+fn write_security(out: &mut Formatter<'_>, broker: &Broker) -> fmt::Result {
+    let keys = broker.handshake_thread.tokens.as_ref().and_then(|tokens| tokens.fetched());
+    for (definition, value) in [
+        (AUDIT_LOST, broker.audit.as_ref().map_or(0, |audit| audit.lost())),
+        (KEY_SET_FAILURES, keys.map_or(0, |keys| keys.failures())),
+    ] {
+        let name = write_header(out, &definition)?;
+        writeln!(out, "{name} {value}")?;
+    }
+    Ok(())
 }
 
 fn write_offsets(out: &mut Formatter<'_>, offsets: &Offsets) -> fmt::Result {

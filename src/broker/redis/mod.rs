@@ -20,6 +20,7 @@ use crate::base::types::ShardId;
 use crate::broker::connection::login::MAX_LOGIN_BYTES;
 use crate::broker::connection::{CloseReason, Connection};
 use crate::broker::state::ALLOWANCE;
+use crate::broker::state::Via;
 use crate::runtime::io;
 use crate::wire::redis::{Combine, Command, Reply, Requests};
 use keys::KeyCommands;
@@ -46,7 +47,7 @@ pub async fn serve(connection: &mut Connection) -> Result<ShardId, CloseReason> 
     loop {
         let (mut keyed, mut bytes) = (KeyCommands::default(), 0);
         connection.end_request().await;
-        connection.begin_request(|| "")?;
+        connection.begin_request(Via::Redis, || "")?;
         connection.check_not_expired()?;
         // What ends the run of commands with keys, if anything does.
         let last = loop {

@@ -9,7 +9,7 @@ use super::scan;
 use crate::base::access::{Operation, Resource};
 use crate::broker::connection::Connection;
 use crate::broker::connection::login::{Grant, MAX_LOGIN_BYTES, check_password};
-use crate::broker::state::{Caller, Core};
+use crate::broker::state::Core;
 use crate::runtime::io;
 use crate::settings::Mechanism;
 use crate::wire::redis::{Command, Local, Reply, Version};
@@ -66,7 +66,6 @@ impl Session {
             }
             Command::Local(Local::EndOfMulti) => return Ok(()),
             _ if self.is_in_multi => Reply::error(NO_MULTI),
-            _ if connection.who().may_do_all => return Ok(()),
             _ => match demand(command.writes(), Operation::Write)
                 .and(demand(command.reads(), Operation::Read))
             {
@@ -98,7 +97,7 @@ impl Session {
             let message = "invalid username-password pair or user is disabled.";
             return Err(Reply::failure("WRONGPASS", message));
         }
-        client.caller = Caller::new(&user, client.peer.ip(), &broker.settings.security);
+        client.caller = broker.caller(&user, client.peer);
         client.login.grant.set(Some(Grant::new(broker, Mechanism::Plain, None)));
         self.login_deadline = None;
         Ok(())

@@ -4,16 +4,18 @@
 use std::sync::Arc;
 
 use rustls::ServerConnection;
+use rustls::pki_types::CertificateDer;
 
 use super::router::{Incoming, ListenerKind, Router};
+use crate::base::types::quoted;
 use crate::broker::connection::CloseReason;
 use crate::broker::connection::login::warn;
 use crate::broker::kafka;
-use crate::broker::state::{Broker, Caller};
+use crate::broker::state::Broker;
 use crate::runtime::io;
 use crate::runtime::io::net::{Socket, Stream};
 use crate::runtime::io::tls::Session;
-use crate::wire::security::{Renewed, certificates};
+use crate::wire::security::{Renewed, Serial, subject};
 
 /// Passes a new connection to a core, once it has authenticated as its listener requires.
 pub async fn admit(router: &Arc<Router>, incoming: Incoming) -> Result<(), &'static str> {
@@ -34,7 +36,10 @@ pub async fn admit(router: &Arc<Router>, incoming: Incoming) -> Result<(), &'sta
             Ok(incoming) => router.assign(incoming).await,
             // Port scans and health checks end like this.
             Err(CloseReason::Ended) => {}
-            Err(cause) => warn(format_args!("refused {peer}: {cause}")),
+            Err(cause) => {
+                broker.audit_login(peer, None, Some(&cause.to_string()));
+                warn(format_args!("refused {peer}: {cause}"));
+            }
         }
         drop(slot);
     };
@@ -58,11 +63,16 @@ async fn authenticate(broker: &Broker, mut incoming: Incoming) -> Result<Incomin
     // Clients do not retry a failed login, so a new node first learns the cluster's users.
     let is_informed =
         !broker.node.routes.load().access.is_empty() || broker.catalog.is_current().await;
-    let user = match stream.peer_certificate() {
-        Some(certificate) => Some(certificates::subject(&certificate).ok_or_else(|| {
-            let cause = "the subject of its certificate cannot be read; issue it again";
-            CloseReason::Security(cause.into())
-        })?),
+    let chain = stream.peer_certificates();
+    if settings.tls.crl.is_some() {
+        incoming.client.login.certificates = chain.iter().filter_map(Serial::of).collect();
+    }
+    let user = match chain.first() {
+        Some(certificate) => {
+            let user = user_of(broker, certificate).map_err(CloseReason::Security)?;
+            broker.audit_login(incoming.client.peer, Some(&user), None);
+            Some(user)
+        }
         None if protocol.has_login && !is_informed => return Err(CloseReason::Ended),
         None if protocol.has_login && incoming.kind == ListenerKind::Kafka => {
             let (user, grant) = kafka::log_in(broker, &stream, incoming.client.peer).await?;
@@ -72,7 +82,24 @@ async fn authenticate(broker: &Broker, mut incoming: Incoming) -> Result<Incomin
         None => None,
     };
     if let Some(user) = user {
-        incoming.client.caller = Caller::new(&user, incoming.client.peer.ip(), settings);
+        incoming.client.caller = broker.caller(&user, incoming.client.peer);
+    }
+    // To a node that has yet to learn the ACLs, every resource would seem open to everyone.
+    if incoming.client.caller.gains_from_missing_acls() && !broker.catalog.is_current().await {
+        return Err(CloseReason::Ended);
     }
     Ok(Incoming { socket: stream.into_socket(), ..incoming })
+}
+
+fn user_of(broker: &Broker, certificate: &CertificateDer) -> Result<String, String> {
+    let subject = subject(certificate)
+        .ok_or("the subject of its certificate cannot be read; issue it again")?;
+    let user = broker.settings.security.principal_rules.user(&subject);
+    user.filter(|user| !user.is_empty() || subject.is_empty()).ok_or_else(|| {
+        format!(
+            "no rule gives a name to the subject {} of its certificate; add one to \
+             ssl.principal.mapping.rules",
+            quoted(&subject)
+        )
+    })
 }

@@ -15,7 +15,7 @@ use super::handshake;
 use super::router::{Incoming, ListenerKind, Router};
 use crate::broker::connection::Client;
 use crate::broker::redis;
-use crate::broker::state::{ANONYMOUS, Broker, Caller, Core};
+use crate::broker::state::{ANONYMOUS, Broker, Core};
 use crate::cluster::peer::{Resolver, Tcp};
 use crate::runtime::io::{self, net};
 use crate::settings::{HostPort, Listener, Protocol, SecuritySettings, Settings};
@@ -69,11 +69,9 @@ impl BoundListener {
 }
 
 /// The network of other nodes, if this one is in a cluster.
-pub fn for_peers(Settings { cluster, security, .. }: &Settings) -> Result<Option<Arc<Tcp>>> {
-    let Some(address) = &cluster.listen else { return Ok(None) };
-    let watch =
-        || PeerTls::watch(security.cluster_tls.clone(), security.tls.ca.clone()).map(Arc::new);
-    let tls = security.cluster_tls.ca.is_some().then(watch).transpose()?;
+pub fn for_peers(settings: &Settings) -> Result<Option<Arc<Tcp>>> {
+    let Some(address) = &settings.cluster.listen else { return Ok(None) };
+    let tls = PeerTls::watch(settings)?.map(Arc::new);
     let socket = bind_with_retry(address, "--cluster-listen")?;
     socket.listen(BACKLOG).map_err(|error| explain(address, "--cluster-listen", error))?;
     let socket = std::net::TcpListener::from(socket);
@@ -206,7 +204,7 @@ async fn accept(
                     let (reached, protocol) =
                         (local.ip().to_canonical().to_string(), listener.protocol);
                     let advertised = advertised(&listener, &reached, local.port());
-                    let caller = Caller::new(ANONYMOUS, peer.ip(), &broker.settings.security);
+                    let caller = broker.caller(ANONYMOUS, peer);
                     let (socket, (resumable, meter, login)) = (socket.into(), Default::default());
                     let client = Client { peer, advertised, protocol, caller, meter, login };
                     let incoming = Incoming { kind, socket, client, resumable, permit };

@@ -17,7 +17,7 @@ use super::{cluster, mounts};
 use crate::base::types::units::{format_cpu_list, format_size};
 use crate::base::types::{Error, NodeId, RESTORED_REPLICAS, Refusal};
 use crate::broker::monitor::{Monitor, Phase};
-use crate::broker::state::{Broker, HandshakeThread};
+use crate::broker::state::{AuditLog, Broker, HandshakeThread};
 use crate::cluster::node::{Catalog, Cluster, SummaryQuery};
 use crate::runtime::io::{self, system};
 use crate::runtime::machine::Machine;
@@ -53,6 +53,7 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
     let record = settings.data_dirs_record.as_deref();
     record.map(|record| mounts::check(record, &settings.data_dirs)).transpose()?;
     let handshake_thread = HandshakeThread::open(&settings)?;
+    let audit = AuditLog::open(&settings)?;
     let mut bound =
         settings.listeners.iter().map(BoundListener::new).collect::<Result<Vec<_>>>()?;
     let redis = settings.redis_listen.as_ref();
@@ -78,7 +79,7 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
         }
         None => open(),
     };
-    let engine = engine.map_err(name_the_flag)?;
+    let engine = engine.map_err(|error| name_the_flag(error, &settings))?;
     record.map(|record| mounts::record(record, &settings.data_dirs)).transpose()?;
     let member =
         peers.map(|peers| cluster::start(&settings, &engine, peers, &bound)).transpose()?;
@@ -87,7 +88,7 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
         Some(cluster) => Catalog::of(cluster),
         None => Catalog::alone(NodeId(settings.node_id), engine.node.clone()).wait()?,
     };
-    let broker = Arc::new(Broker::new(settings, handshake_thread, &engine, catalog));
+    let broker = Arc::new(Broker::new(settings, handshake_thread, audit.clone(), &engine, catalog));
     broker.start_coordinators().wait()?;
     bound.extend(redis);
     listen::start(&broker, bound).wait()?;
@@ -135,24 +136,40 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
         cluster.stop().wait();
         control_plane.join();
     }
-    if let Some(error) = error {
-        engine.abandon();
-        return Err(error.into());
+    let ended = match error {
+        Some(error) => {
+            engine.abandon();
+            Err(error)
+        }
+        None => engine.close().wait(),
+    };
+    if let Some(audit) = audit {
+        audit.flush();
     }
-    engine.close().wait()?;
+    ended?;
     tracing::info!("stopped");
     Ok(())
 }
 
 /// The engine's messages do not know the command line.
-fn name_the_flag(error: Error) -> anyhow::Error {
-    let flag = match &error {
-        Error::Locked { .. } | Error::UnusableDirectory { .. } => "--data-dir",
-        Error::MissingDrive { .. } => "--data-dir, corelog.missing.drives.enable",
-        Error::InvalidSetting { .. } => "--cores, --memory, --set",
+fn name_the_flag(error: Error, settings: &Settings) -> anyhow::Error {
+    let (flags, keys): (_, &[&str]) = match &error {
+        Error::Locked { .. } | Error::UnusableDirectory { .. } => ("--data-dir", &["log.dirs"]),
+        Error::MissingDrive { .. } => ("--data-dir, corelog.missing.drives.enable", &["log.dirs"]),
+        Error::InvalidSetting { .. } => (
+            "--cores, --memory, --set",
+            &[
+                "corelog.cores",
+                "corelog.shards",
+                "corelog.memory",
+                "corelog.data.max.bytes",
+                "corelog.journal.bypass.bytes",
+            ],
+        ),
         _ => return error.into(),
     };
-    anyhow!("{error} (see {flag})")
+    let lines = keys.iter().filter_map(|key| settings.origins.in_file(key));
+    anyhow!("{error} (see {flags}{})", lines.map(|it| format!("; {it}")).collect::<String>())
 }
 
 fn watch_signals() -> Result<oneshot::Receiver<()>> {
@@ -169,7 +186,9 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
     });
     let (count, shards) = (cores.len(), settings.shards.unwrap_or(cores.len()));
     if shards < count {
-        bail!("corelog.shards is below the {count} cores; raise it, or give fewer --cores");
+        let problem =
+            format!("corelog.shards is below the {count} cores; raise it, or give fewer --cores");
+        bail!(settings.origins.refuse(&["corelog.shards"], problem));
     }
     let memory = settings.memory.unwrap_or(machine.default_memory(count));
     Ok(Options {

@@ -2,11 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 
+use super::audit::{AuditLog, Trail, Via};
 use crate::base::access::{Access, Kind, Operation, Operations, Resource};
 use crate::base::types::{TopicId, quoted};
 use crate::runtime::shard::{Route, Routes};
@@ -22,7 +23,11 @@ pub struct Caller {
     principal: String,
     host: String,
     /// There is no authorizer, or this is a super user.
-    pub may_do_all: bool,
+    may_do_all: bool,
+    /// `allow.everyone.if.no.acl.found`.
+    allows_without_acls: bool,
+    /// `None` if there is no audit log.
+    trail: Option<Box<Trail>>,
     access: RefCell<Arc<Access>>,
     topics: RefCell<HashMap<TopicId, Operations, foldhash::fast::RandomState>>,
     /// The current request's first denial, until it is logged.
@@ -30,15 +35,33 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn new(user: &str, address: IpAddr, settings: &SecuritySettings) -> Caller {
+    pub fn new(
+        user: &str,
+        peer: SocketAddr,
+        settings: &SecuritySettings,
+        audit: Option<&Arc<AuditLog>>,
+    ) -> Caller {
         let principal = format!("{USER}{user}");
         let (access, topics, denial) = Default::default();
-        let may_do_all = !settings.checks_acls || settings.super_users.contains(&principal);
-        Caller { principal, host: host(address), may_do_all, access, topics, denial }
+        Caller {
+            may_do_all: !settings.checks_acls || settings.super_users.contains(&principal),
+            allows_without_acls: settings.allows_without_acls,
+            trail: audit.map(|log| Trail::new(log.clone(), peer, user).into()),
+            principal,
+            host: host(peer.ip()),
+            access,
+            topics,
+            denial,
+        }
     }
 
     pub fn user(&self) -> &str {
         &self.principal[USER.len()..]
+    }
+
+    /// Whether the lack of an ACL allows this caller something.
+    pub fn gains_from_missing_acls(&self) -> bool {
+        self.allows_without_acls && !self.may_do_all
     }
 
     /// Takes the latest users and ACLs before a request, and returns whether they have changed.
@@ -51,10 +74,22 @@ impl Caller {
         is_new
     }
 
+    /// Tells the audit log which request the next checks are for.
+    #[inline]
+    pub fn begin_request<'a>(&self, via: Via, client_id: impl FnOnce() -> &'a str) {
+        if let Some(trail) = &self.trail {
+            trail.begin_request(via, client_id());
+        }
+    }
+
     pub fn operations(&self, resource: Resource) -> Operations {
-        match self.may_do_all {
+        if self.may_do_all {
+            return Operations::ALL;
+        }
+        let acls = &self.access.borrow().acls;
+        match self.allows_without_acls && !acls.mention(resource) {
             true => Operations::ALL,
-            false => self.access.borrow().acls.operations(&self.principal, &self.host, resource),
+            false => acls.operations(&self.principal, &self.host, resource),
         }
     }
 
@@ -63,7 +98,7 @@ impl Caller {
         self.operations(resource).listed_for(resource.parts().0)
     }
 
-    /// For filtering a list. Unlike [`Caller::check`], it records no denial.
+    /// For filtering a list. Unlike [`Caller::check`], it records nothing.
     pub fn may(&self, operation: Operation, resource: Resource) -> bool {
         self.operations(resource).has(operation)
     }
@@ -79,7 +114,25 @@ impl Caller {
     }
 
     pub fn check(&self, operation: Operation, resource: Resource) -> Result<(), ResponseError> {
-        if self.may(operation, resource) { Ok(()) } else { Err(self.deny(operation, resource)) }
+        if !self.may(operation, resource) {
+            return Err(self.deny(operation, resource));
+        }
+        self.audit(true, operation, resource);
+        Ok(())
+    }
+
+    /// Whether the caller may do what no ACL can allow.
+    pub fn check_super_user(&self) -> bool {
+        self.audit(self.may_do_all, Operation::All, Resource::Cluster);
+        self.may_do_all
+    }
+
+    /// Records a decision in the audit log. Only those made with [`Caller::may`] need this call.
+    #[inline]
+    pub fn audit(&self, is_allowed: bool, operation: Operation, resource: Resource) {
+        if let Some(trail) = &self.trail {
+            trail.record(is_allowed, operation, resource);
+        }
     }
 
     /// As [`Caller::check`], with a message for protocols that have no such codes.
@@ -126,7 +179,10 @@ impl Caller {
         route: &'a Arc<Route>,
     ) -> Result<&'a Arc<Route>, ResponseError> {
         match self.may_do_all || self.on_topic(route).has(operation) {
-            true => Ok(route),
+            true => {
+                self.audit(true, operation, Resource::Topic(&route.name));
+                Ok(route)
+            }
             false => Err(self.deny(operation, Resource::Topic(&route.name))),
         }
     }
@@ -142,14 +198,19 @@ impl Caller {
 
     /// Checks that the caller may be an idempotent producer.
     pub fn check_producer(&self) -> Result<(), ResponseError> {
-        match self.access.borrow().acls.may_write_somewhere(&self.principal, &self.host) {
-            true => Ok(()),
-            false => self.check(Operation::IdempotentWrite, Resource::Cluster),
+        // No ACL names this topic, so it stands for those that are open to everyone.
+        let may_write = self.may(Operation::Write, Resource::Topic(" "))
+            || self.access.borrow().acls.may_write_somewhere(&self.principal, &self.host);
+        if !may_write {
+            return self.check(Operation::IdempotentWrite, Resource::Cluster);
         }
+        self.audit(true, Operation::IdempotentWrite, Resource::Cluster);
+        Ok(())
     }
 
     #[cold]
     fn deny(&self, operation: Operation, resource: Resource) -> ResponseError {
+        self.audit(false, operation, resource);
         let first = self.denial.take().unwrap_or_else(|| self.describe(operation, resource));
         self.denial.set(Some(first));
         match resource.parts().0 {
@@ -166,7 +227,11 @@ impl Caller {
         format!("{who} at {host} may not {operation:?} {kind:?} {name}; see `corelog acl list`")
     }
 
-    pub fn take_denial(&self) -> Option<String> {
+    /// Returns the request's first denial.
+    pub fn end_request(&self) -> Option<String> {
+        if let Some(trail) = &self.trail {
+            trail.end_request();
+        }
         self.denial.take()
     }
 }

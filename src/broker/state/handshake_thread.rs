@@ -21,11 +21,9 @@ pub struct HandshakeThread {
 }
 
 impl HandshakeThread {
-    pub fn open(Settings { security, .. }: &Settings) -> Result<HandshakeThread> {
-        let SecuritySettings { tls, client_auth, oauth, mechanisms, checks_acls, .. } = security;
-        let tls = tls.cert.as_ref().map(|_| ListenerTls::watch(tls.clone(), *client_auth));
-        let tokens = oauth.keys.as_ref().map(|path| Tokens::watch(path, oauth.clone()));
-        let (tls, tokens) = (tls.transpose()?, tokens.transpose()?);
+    pub fn open(settings: &Settings) -> Result<HandshakeThread> {
+        let SecuritySettings { mechanisms, checks_acls, .. } = &settings.security;
+        let (tls, tokens) = (ListenerTls::watch(settings)?, Tokens::watch(settings)?);
         let is_needed = tls.is_some() || !mechanisms.is_empty() || *checks_acls;
         Ok(HandshakeThread { jobs: is_needed.then(start_thread).transpose()?, tls, tokens })
     }

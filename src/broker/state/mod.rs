@@ -3,6 +3,7 @@
 //! All that a client can make the broker hold has a limit here: connections, memory, CPU time,
 //! bandwidth and log lines. Nothing here reads a socket or refers to a single connection.
 
+mod audit;
 mod caller;
 mod cursors;
 pub mod fairness;
@@ -14,6 +15,7 @@ pub mod tables;
 mod warnings;
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
@@ -39,6 +41,7 @@ use permits::ConnectionLimits;
 use quotas::Quotas;
 use tables::Tables;
 
+pub use audit::{AuditLog, Via};
 pub use caller::{ANONYMOUS, Caller, host};
 pub use handshake_thread::HandshakeThread;
 pub use memory::{ALLOWANCE, Lease, Pool, Reservation, SHARED_BUFFER};
@@ -63,6 +66,7 @@ pub struct Broker {
     pub tables: Arc<Tables>,
     pub cursors: Cursors,
     pub handshake_thread: HandshakeThread,
+    pub audit: Option<Arc<AuditLog>>,
     pub quotas: Quotas,
     /// Each shard sets its own when it starts serving.
     pub cpu_clocks: Vec<OnceLock<CpuClock>>,
@@ -81,6 +85,7 @@ impl Broker {
     pub fn new(
         settings: Settings,
         handshake_thread: HandshakeThread,
+        audit: Option<Arc<AuditLog>>,
         engine: &Engine,
         catalog: Catalog,
     ) -> Broker {
@@ -102,6 +107,7 @@ impl Broker {
             tables: Tables::new(catalog.clone()),
             cursors: Cursors::new(),
             handshake_thread,
+            audit,
             quotas: Quotas::new(),
             catalog,
             growing: Mutex::default(),
@@ -110,6 +116,17 @@ impl Broker {
             session_slots: Arc::new(Semaphore::new(settings.fetch_session_slots)),
             session_bytes: Arc::new(Semaphore::new((memory / SESSIONS_PART) as usize)),
             settings,
+        }
+    }
+
+    pub fn caller(&self, user: &str, peer: SocketAddr) -> Caller {
+        Caller::new(user, peer, &self.settings.security, self.audit.as_ref())
+    }
+
+    /// Records a login in the audit log, with the reason if it was refused.
+    pub fn audit_login(&self, peer: SocketAddr, user: Option<&str>, refusal: Option<&str>) {
+        if let Some(audit) = &self.audit {
+            audit.login(peer, user, refusal);
         }
     }
 

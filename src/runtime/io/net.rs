@@ -166,8 +166,9 @@ impl Stream {
         }
     }
 
-    pub fn peer_certificate(&self) -> Option<CertificateDer<'static>> {
-        self.tls.as_ref()?.borrow().connection.peer_certificates()?.first().cloned()
+    pub fn peer_certificates(&self) -> Vec<CertificateDer<'static>> {
+        let session = self.tls.as_ref().map(|tls| tls.borrow());
+        session.as_ref().and_then(|it| it.connection.peer_certificates()).unwrap_or_default().into()
     }
 
     pub async fn readable(&self) {

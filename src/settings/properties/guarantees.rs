@@ -2,8 +2,10 @@
 
 use crate::settings::text::items;
 
-const TLS: &str = "corelog does not read this; give --tls-cert, --tls-key and corelog.tls.ca as \
-                   PEM files, and remove the key";
+const TLS: &str = "corelog does not read this; it has TLS 1.2 and 1.3 with fixed ciphers, and the \
+                   same ssl.keystore.* and ssl.truststore.* for all listeners; remove the key";
+const LOOSE_PEM: &str = "this line is part of PEM text; end each of that text's lines but the last \
+                         with a backslash";
 const SASL: &str =
     "corelog does not read this; add users with `corelog user add`, and remove the key";
 const AUTHORIZER: &str = "corelog has its own authorizer; write authorizer.enabled=true instead";
@@ -29,6 +31,8 @@ pub fn check(key: &str, value: &str, in_cluster: bool) -> Result<(), String> {
     let (key, value) = (key.to_ascii_lowercase(), value.to_ascii_lowercase());
     let has_word = |words: &[&str]| key.split('.').any(|word| words.contains(&word));
     let (kept, problem) = match key.as_str() {
+        // The lines of a private key would otherwise be listed as keys that do not apply.
+        _ if key.starts_with("-----") => (false, LOOSE_PEM),
         _ if value.is_empty() => return Ok(()),
         "security.inter.broker.protocol" | "security.protocol" => (value == "plaintext", PEERS),
         "sasl.mechanism.inter.broker.protocol" => (false, PEERS),

@@ -101,11 +101,12 @@ fn translate(
             Origin::Variable(_) => "in a variable",
             _ => "in a properties file",
         };
+        // A password may have any character.
+        let is_secret = matches!(&outcome, Ok(Some((setting, _))) if setting.is_secret());
+        let has_comment = value.contains(" #") || value.contains("\t#");
         match outcome {
-            Ok(Some(_)) | Err(_) if quoted => refuse(&format!("{place}, {QUOTED}")),
-            Ok(Some(_)) if value.contains(" #") || value.contains("\t#") => {
-                refuse(&format!("{place}, {COMMENTED}"))
-            }
+            Ok(Some(_)) | Err(_) if quoted && !is_secret => refuse(&format!("{place}, {QUOTED}")),
+            Ok(Some(_)) if has_comment && !is_secret => refuse(&format!("{place}, {COMMENTED}")),
             Ok(Some((setting, value))) => {
                 assignments.push(Assignment {
                     setting,

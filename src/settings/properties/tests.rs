@@ -57,7 +57,7 @@ fn a_guarantee_that_cannot_be_met_stops_start_up_with_its_key_and_line() {
         "listeners=UNMAPPED://:9092",
         "sasl.enabled.mechanisms=GSSAPI",
         "security.inter.broker.protocol=SSL",
-        "ssl.keystore.password=secret",
+        "listener.name.outside.ssl.keystore.password=secret",
         "listener.name.outside.plain.sasl.jaas.config=secret",
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "create.topic.policy.class.name=com.example.Policy",
@@ -115,4 +115,97 @@ fn a_node_of_a_cluster_accepts_the_replication_keys() {
     assert_eq!(settings.topic_defaults["min.insync.replicas"], "3");
     let error = load(format!("offsets.topic.replication.factor=5\n{cluster}")).unwrap_err();
     assert!(error.ends_with("write 3 or less"), "{error}");
+}
+
+#[test]
+fn a_rule_over_several_settings_names_the_line_too() {
+    let store = "ssl.keystore.location=a";
+    for (first, line) in [
+        ("", "advertised.listeners=SSL://a:1"),
+        ("", "listeners=SSL://a:1"),
+        ("", "listeners=SASL_PLAINTEXT://a:1"),
+        ("", "corelog.redis.topic=__consumer_offsets"),
+        ("", "corelog.cluster.peers=1@a:1"),
+        ("", "corelog.cluster.listen=a:1"),
+        ("", "corelog.cluster.tls.key=a"),
+        ("", "corelog.tls.cert=a"),
+        ("", "super.users=User:a"),
+        ("", "sasl.enabled.mechanisms=OAUTHBEARER"),
+        ("", "sasl.oauthbearer.jwks.endpoint.url=https://a/keys"),
+        ("corelog.cluster.listen=:1", "corelog.cluster.peers=2@a:1"),
+        (store, "ssl.client.auth=required"),
+        (store, "ssl.keystore.key=secret"),
+    ] {
+        let error = load(format!("{first}\n\n{line}")).unwrap_err();
+
+        let key = line.split('=').next().unwrap();
+        assert!(error.starts_with(&format!("FILE, line 3: {key}: ")), "{error}");
+        assert!(!error.contains("secret"), "{error}");
+    }
+    let lasting = load("\nlog.dirs=a").unwrap().0.into_ephemeral("b".as_ref()).unwrap_err();
+    assert!(lasting.to_string().starts_with("server.properties, line 2: log.dirs: "), "{lasting}");
+}
+
+#[test]
+fn an_advertised_listener_without_a_host_gets_the_hosts_name() {
+    let file = "listeners=PLAINTEXT://:9092\nadvertised.listeners=PLAINTEXT://:9092";
+
+    let (settings, _) = load(file).unwrap();
+
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    let advertised = settings.listeners[0].advertise.as_ref().unwrap();
+    assert_eq!(advertised.to_string(), format!("{}:9092", host.trim()));
+}
+
+#[test]
+fn security_that_no_listener_uses_is_a_warning_with_its_line() {
+    for (line, warning) in [
+        ("sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512", "nothing asks for a login"),
+        ("sasl.enabled.mechanisms=GSSAPI,OAUTHBEARER", "nothing asks for a login"),
+        ("ssl.keystore.location=a", "nothing is encrypted"),
+        ("ssl.truststore.location=a", "no client is asked for a certificate"),
+        ("ssl.principal.mapping.rules=DEFAULT", "no client is asked for a certificate"),
+        ("ssl.key.password=a", "no key is given"),
+        ("ssl.endpoint.identification.algorithm=", "no TLS connections to other nodes"),
+        ("sasl.oauthbearer.jwks.endpoint.refresh.ms=1000", "no key set is fetched"),
+        ("allow.everyone.if.no.acl.found=false", "everyone may do everything"),
+        ("corelog.audit.level=denied", "without corelog.audit.file"),
+    ] {
+        let (settings, warnings) = load(format!("listeners=PLAINTEXT://:9092\n{line}")).unwrap();
+
+        let key = line.split('=').next().unwrap();
+        assert!(warnings.starts_with(&format!("FILE, line 2: {key}: ")), "{warnings}");
+        assert!(warnings.contains(warning) && !warnings.contains('\n'), "{warnings}");
+        assert!(settings.listener_tls().is_none() && settings.security.mechanisms.is_empty());
+    }
+}
+
+#[test]
+fn a_secret_is_taken_as_it_is_and_shown_nowhere() {
+    let keys = [
+        "ssl.keystore.password",
+        "ssl.keystore.key",
+        "ssl.keystore.certificate.chain",
+        "ssl.key.password",
+        "ssl.truststore.password",
+        "ssl.truststore.certificates",
+    ];
+
+    let (settings, warnings) =
+        load(keys.map(|key| format!("{key}='hush, #1'\n")).concat()).unwrap();
+
+    assert_eq!(settings.security.stores.key_password.as_ref().unwrap().reveal(), "'hush, #1'");
+    assert!(!format!("{settings:?}{warnings}").contains("hush"));
+    let secrets = settings.fixed().filter(|it| it.is_secret).map(|it| (it.key, it.given));
+    assert_eq!(Vec::from_iter(secrets), keys.map(|key| (key, None)));
+}
+
+#[test]
+fn a_key_whose_lines_are_not_joined_is_refused_and_not_listed() {
+    let pem = "-----BEGIN PRIVATE KEY-----\nhush\nhush==\n-----END PRIVATE KEY-----";
+
+    let error = load(format!("ssl.keystore.key={pem}")).unwrap_err();
+
+    assert!(error.starts_with("FILE, line 4: ") && error.ends_with("with a backslash"), "{error}");
+    assert!(!error.contains("hush"), "{error}");
 }

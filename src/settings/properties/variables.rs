@@ -144,7 +144,7 @@ mod tests {
         for variable in [
             "KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR=3",
             "KAFKA_SASL_KERBEROS_SERVICE_NAME=kafka",
-            "KAFKA_SSL_KEYSTORE_PASSWORD=secret",
+            "KAFKA_SSL_KEYSTORE_CREDENTIALS=secret",
             "KAFKA_ADVERTISED_PORT=9092",
             "KAFKA_NUM_PARTITIONS=\"3\"",
         ] {

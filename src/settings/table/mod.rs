@@ -4,6 +4,7 @@ mod coordinators;
 mod logs;
 mod node;
 mod security;
+mod tls;
 
 use super::Settings;
 use super::setting::{Fallback, Setting};
@@ -11,7 +12,8 @@ use crate::base::types::SettingKind;
 
 /// In the order of the reference.
 pub fn all() -> impl Iterator<Item = &'static Setting> {
-    let parts = [node::ESSENTIALS, security::ROWS, node::ROWS, coordinators::ROWS, logs::ROWS];
+    let parts =
+        [node::ESSENTIALS, tls::ROWS, security::ROWS, node::ROWS, coordinators::ROWS, logs::ROWS];
     parts.into_iter().flatten()
 }
 
@@ -34,6 +36,9 @@ pub struct FixedSetting {
     pub key: &'static str,
     pub kind: SettingKind,
     pub help: &'static str,
+    /// A password or a key, whose `given` is always `None`.
+    #[allow(dead_code, reason = "it is for the sensitive flag of DescribeConfigs")]
+    pub is_secret: bool,
     /// The configured value, if there is one.
     pub given: Option<String>,
     /// `None` if the broker computes it.
@@ -47,6 +52,7 @@ impl Settings {
             key: setting.key,
             kind: setting.kind.kafka_type(),
             help: setting.help,
+            is_secret: setting.is_secret(),
             given: self.given.get(setting.key).cloned(),
             default: setting.default_text().map(|text| setting.plain(&text)),
         })

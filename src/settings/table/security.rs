@@ -1,32 +1,12 @@
-//! The settings for TLS, logins and ACLs.
+//! The settings for logins, ACLs and the audit log.
+
+use ureq::http::Uri;
 
 use crate::settings::kind::{DAY_MS, Kind};
 use crate::settings::setting::{Key, Setting};
-use crate::settings::{ClientAuth, Settings};
+use crate::settings::{AuditLevel, KeySet, Settings};
 
 pub static ROWS: &[Setting] = &[
-    Key("listener.security.protocol.map")
-        .takes(Kind::List("a list of NAME:PROTOCOL", set_protocols))
-        .if_unset("by its name, or else all the security that is set up")
-        .help(
-            "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. The Redis \
-             port's name is REDIS.",
-        ),
-    Key("corelog.tls.cert")
-        .takes(Kind::File(|s| &mut s.security.tls.cert))
-        .flag("tls-cert")
-        .help("The broker's certificate and its chain, in PEM."),
-    Key("corelog.tls.key")
-        .takes(Kind::File(|s| &mut s.security.tls.key))
-        .flag("tls-key")
-        .help("The certificate's private key, in PEM."),
-    Key("corelog.tls.ca")
-        .takes(Kind::File(|s| &mut s.security.tls.ca))
-        .help("The authorities that sign clients' certificates."),
-    Key("ssl.client.auth")
-        .takes(Kind::Text("none, requested or required", set_client_auth))
-        .default("none")
-        .help("Whether the clients of an SSL listener must present a certificate."),
     Key("sasl.enabled.mechanisms")
         .takes(Kind::List(
             "a list of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER",
@@ -34,8 +14,24 @@ pub static ROWS: &[Setting] = &[
         ))
         .help("The SASL mechanisms that clients can use. If any is set, clients must log in."),
     Key("sasl.oauthbearer.jwks.endpoint.url")
-        .takes(Kind::Text("file:///PATH", set_key_set))
+        .takes(Kind::Text("https://HOST/PATH or file:///PATH", set_key_set))
         .help("The JSON Web Key Set that signs tokens."),
+    Key("sasl.oauthbearer.jwks.endpoint.refresh.ms")
+        .takes(Kind::Millis(100..=365 * DAY_MS, |s| &mut s.security.oauth.refresh))
+        .default("1h")
+        .help("How often the broker fetches the key set."),
+    Key("sasl.oauthbearer.jwks.endpoint.retry.backoff.ms")
+        .takes(Kind::Millis(1..=DAY_MS, |s| &mut s.security.oauth.first_backoff))
+        .default("100ms")
+        .help("How long the broker waits after a failed fetch. Each further failure doubles it."),
+    Key("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms")
+        .takes(Kind::Millis(100..=DAY_MS, |s| &mut s.security.oauth.max_backoff))
+        .default("10s")
+        .help("The longest wait after a failed fetch."),
+    Key("corelog.jwks.tls.ca")
+        .takes(Kind::File(|s| &mut s.security.oauth.authority))
+        .if_unset("the system's")
+        .help("The authorities that sign the certificate of the key set's server, in PEM."),
     Key("sasl.oauthbearer.expected.audience")
         .takes(Kind::List("a list of names", |s, names| {
             s.security.oauth.audiences = names.iter().map(|it| it.to_string()).collect();
@@ -75,45 +71,35 @@ pub static ROWS: &[Setting] = &[
     Key("super.users")
         .takes(Kind::Text("User:NAME, with semicolons between several", set_super_users))
         .help("The users who may do everything, whatever the ACLs say."),
-    Key("corelog.cluster.tls.ca").takes(Kind::File(|s| &mut s.security.cluster_tls.ca)).help(
-        "The certificate authority of the cluster's nodes. Anyone who has a certificate from \
-         it can act as a node.",
-    ),
-    Key("corelog.cluster.tls.cert")
-        .takes(Kind::File(|s| &mut s.security.cluster_tls.cert))
-        .if_unset("that of --tls-cert")
-        .help("This node's certificate for other nodes, as a server and as a client."),
-    Key("corelog.cluster.tls.key")
-        .takes(Kind::File(|s| &mut s.security.cluster_tls.key))
-        .if_unset("that of --tls-key")
-        .help("The private key of `corelog.cluster.tls.cert`."),
+    Key("allow.everyone.if.no.acl.found")
+        .takes(Kind::Switch(|s, allows| s.security.allows_without_acls = allows))
+        .default("false")
+        .help("Whether everyone may use a resource for which there is no ACL at all."),
+    Key("corelog.audit.file")
+        .takes(Kind::File(|s| &mut s.security.audit.file))
+        .help("The audit log, which has a line of JSON for each login and each check of access."),
+    Key("corelog.audit.level")
+        .takes(Kind::Text("denied, changes or all", set_audit_level))
+        .default("all")
+        .help(
+            "What the audit log has: denials; also logins and administrative changes; or also \
+             every read and write.",
+        ),
+    Key("corelog.audit.max.bytes")
+        .takes(Kind::Size(64 << 10..=1 << 40, |s, bytes| s.security.audit.max_bytes = bytes))
+        .default("100MiB")
+        .help("The size at which the broker starts a new file for the audit log."),
+    Key("corelog.audit.old.files")
+        .takes(Kind::Integer(1..=1000, |s, count| s.security.audit.old_files = count as u32))
+        .default("9")
+        .help("How many full files of the audit log the broker keeps."),
 ];
 
-fn set_protocols(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
-    let parse = |item: &&str| {
-        let problem = || format!("{item:?} has no protocol; write NAME:PROTOCOL, such as OUT:SSL");
-        let (name, protocol) = item.split_once(':').ok_or_else(problem)?;
-        Ok((name.trim().to_ascii_uppercase(), protocol.parse()?))
-    };
-    settings.security.protocols = items.iter().map(parse).collect::<Result<_, String>>()?;
-    Ok(())
-}
-
 fn set_mechanisms(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
-    let parsed = items.iter().map(|item| item.parse()).collect::<Result<_, _>>();
-    parsed.map(|it| settings.security.mechanisms = it)
-}
-
-fn set_client_auth(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
-    settings.security.client_auth = match items.join(",").to_ascii_lowercase().as_str() {
-        "none" => ClientAuth::None,
-        "requested" => ClientAuth::Requested,
-        "required" => ClientAuth::Required,
-        other => {
-            return Err(format!("{other:?} is not allowed; write none, requested or required"));
-        }
-    };
-    Ok(())
+    let is_kerberos = |item: &&&str| item.eq_ignore_ascii_case("GSSAPI");
+    settings.security.lists_kerberos = items.iter().any(|item| is_kerberos(&item));
+    let parsed = items.iter().filter(|item| !is_kerberos(item)).map(|item| item.parse());
+    parsed.collect::<Result<_, _>>().map(|it| settings.security.mechanisms = it)
 }
 
 /// Users are separated by semicolons, because the names in certificates contain commas.
@@ -126,16 +112,33 @@ fn set_super_users(settings: &mut Settings, items: &[&str]) -> Result<(), String
     all.map(check).collect::<Result<_, _>>().map(|it| settings.security.super_users = it)
 }
 
+/// The URL is never quoted, as it may have a password.
 fn set_key_set(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
     let url = items.join(",");
-    if url.contains("://") && !url.starts_with("file:") {
-        return Err(
-            "corelog fetches nothing; keep a copy of the key set up to date in a file, and \
-                    write file:///PATH"
-                .into(),
-        );
-    }
-    let path = url.strip_prefix("file://").or(url.strip_prefix("file:")).unwrap_or(&url);
-    settings.security.oauth.keys = (!path.is_empty()).then(|| path.into());
+    settings.security.oauth.keys = if url.contains("://") && !url.starts_with("file:") {
+        let url = url.parse::<Uri>().ok().filter(|it| it.host().is_some_and(|it| !it.is_empty()));
+        let url = url.ok_or("this is not a URL; write https://HOST/PATH or file:///PATH")?;
+        if url.scheme_str() != Some("https") {
+            return Err("without TLS, anyone on the network could replace the keys; write \
+                        https://HOST/PATH, or keep a copy in a file and write file:///PATH"
+                .into());
+        } else if url.authority().is_some_and(|it| it.as_str().contains('@')) {
+            return Err("a key set is public; remove the user and the password from the URL".into());
+        }
+        Some(KeySet::Url(url))
+    } else {
+        let path = url.strip_prefix("file://").or(url.strip_prefix("file:")).unwrap_or(&url);
+        (!path.is_empty()).then(|| KeySet::File(path.into()))
+    };
+    Ok(())
+}
+
+fn set_audit_level(settings: &mut Settings, items: &[&str]) -> Result<(), String> {
+    settings.security.audit.level = match items.join(",").to_ascii_lowercase().as_str() {
+        "denied" => AuditLevel::Denied,
+        "changes" => AuditLevel::Changes,
+        "all" => AuditLevel::All,
+        other => return Err(format!("{other:?} is not allowed; write denied, changes or all")),
+    };
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use super::durations::parse_positive_duration;
-use crate::settings::{HostPort, Mechanism, read_properties};
+use crate::settings::{HostPort, Mechanism, Passwords, read_properties};
 use crate::tools::client::Cluster;
 use crate::wire::security::certificates::{self, Source};
 use crate::wire::security::client::{Choices, Security, read_secret};
@@ -103,8 +103,10 @@ impl Connect {
     }
 
     fn choose_tls(&self, choices: &mut Choices) -> Result<()> {
-        let open =
-            |path: &Option<PathBuf>| path.as_ref().map(|it| Source::open(it, "")).transpose();
+        let passwords = Passwords { store: None, key: choices.key_password.clone() };
+        let open = |path: &Option<PathBuf>| {
+            path.as_ref().map(|it| Source::open(it, &passwords)).transpose()
+        };
         choices.protocol.has_tls |= self.tls || self.tls_ca.is_some() || self.tls_cert.is_some();
         choices.authority = open(&self.tls_ca)?.or(choices.authority.take());
         if self.tls_cert.is_some() {

@@ -5,22 +5,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
 use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use rustls::{CipherSuite, RootCertStore};
-use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
+use x509_parser::prelude::{FromDer, X509Certificate, X509Version};
 
+use super::stores::{self, Chain, Contents};
 use crate::base::types::Timestamp;
-use crate::settings::check_file_name;
+use crate::settings::{Content, Input, Passwords, check_file_name};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const WARNING_SECONDS: i64 = 14 * 24 * 60 * 60;
-const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 
-pub type Chain = Vec<CertificateDer<'static>>;
+/// The remedy for a certificate of version 1, which rustls cannot check.
+pub(super) const ISSUE_VERSION_3: &str = "issue it again with `openssl x509 -req -in NAME.csr -CA ca.crt -CAkey ca.key -days 365 \
+     -extfile <(echo basicConstraints=CA:FALSE) -out NAME.crt`";
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     check_file_name(path).map_err(anyhow::Error::msg)?;
@@ -35,99 +35,101 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 /// Certificates and keys, with a name for messages.
 pub struct Source {
     pub name: String,
-    certificates: Chain,
-    key: Option<PrivateKeyDer<'static>>,
-    is_encrypted: bool,
+    contents: Contents,
 }
 
 impl Source {
-    /// PEM, or PKCS #12 with `password`.
-    pub fn open(path: &Path, password: &str) -> Result<Source> {
-        let (contents, name) = (read(path)?, path.display().to_string());
-        ensure!(
-            !contents.starts_with(&JKS_MAGIC),
-            "{name} is in Java's JKS format; convert it with `keytool -importkeystore \
-             -deststoretype pkcs12`"
-        );
-        if !contents.starts_with(&[0x30, 0x82]) && !contents.starts_with(&[0x30, 0x83]) {
-            let (text, ..) = encoding_rs::UTF_8.decode(&contents);
-            return Source::from_pem(name, &text);
-        }
-        let store = KeyStore::from_pkcs12(&contents, password, Pkcs12ImportPolicy::Relaxed);
-        let Ok(store) = store else {
-            bail!("{name} is not PEM, nor PKCS #12 with the password that was given; check both")
-        };
-        let own = |it: &p12_keystore::Certificate| CertificateDer::from(it.as_der().to_vec());
-        let mut source = Source { name, certificates: Vec::new(), key: None, is_encrypted: false };
-        if let Some((_, chain)) = store.private_key_chain() {
-            source.certificates.extend(chain.certs().iter().map(own));
-            source.key = Some(PrivateKeyDer::Pkcs8(chain.key().as_der().to_vec().into()));
-        }
-        for (_, entry) in store.entries() {
-            if let KeyStoreEntry::Certificate(certificate) = entry {
-                source.certificates.push(own(certificate));
-            }
-        }
-        Ok(source)
+    /// PEM, PKCS #12 or JKS.
+    pub fn open(path: &Path, passwords: &Passwords) -> Result<Source> {
+        let name = path.display().to_string();
+        let contents = stores::decode(&read(path)?, passwords);
+        Source::named(name, contents)
     }
 
     /// The text may be indented, or on one line as properties have it.
-    pub fn from_pem(name: String, text: &str) -> Result<Source> {
-        let is_encrypted = text.contains("ENCRYPTED");
-        let parts: Vec<_> = text.split("-----").skip(1).collect();
-        let section = |it: &[&str]| {
-            let body: String = it[1].split_whitespace().collect();
-            format!("-----{}-----\n{body}\n-----{}-----\n", it[0], it[2])
-        };
-        let pem: String = parts.chunks(4).filter(|it| it.len() >= 3).map(section).collect();
-        let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>();
-        let certificates = match certificates {
-            Ok(certificates) => certificates,
-            Err(_) if is_encrypted => Vec::new(),
-            Err(_) => bail!("{name} is damaged PEM; copy it again"),
-        };
-        let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
-        Ok(Source { name, certificates, key, is_encrypted })
+    pub fn from_pem(name: &str, text: &str, passwords: &Passwords) -> Result<Source> {
+        Source::named(name.into(), stores::pem::decode(text, passwords))
     }
 
-    pub fn certificates(&self) -> Result<&Chain> {
-        let name = &self.name;
-        ensure!(!self.certificates.is_empty(), "{name} has no certificate; give one in PEM");
-        Ok(&self.certificates)
+    /// Reads a setting's value, and gives it to `take`. Errors name the setting's place.
+    pub fn with<T>(input: &Input, take: impl FnOnce(Source) -> Result<T>) -> Result<T> {
+        let source = match &input.content {
+            Content::File(path) => Source::open(path, &input.passwords),
+            Content::Pem(text) => Source::from_pem("its value", text.reveal(), &input.passwords),
+        };
+        source.and_then(take).with_context(|| input.place.clone())
+    }
+
+    fn named(name: String, contents: Result<Contents, &str>) -> Result<Source> {
+        Ok(Source { contents: contents.map_err(|problem| anyhow!("{name} {problem}"))?, name })
+    }
+
+    /// The certificates that count if this is given as the authorities. There is at least one.
+    pub fn trusted(&self) -> Result<&Chain> {
+        let (trusted, name) = (&self.contents.trusted, &self.name);
+        ensure!(!trusted.is_empty(), "{name} has no certificate; give one in PEM, or in a store");
+        Ok(trusted)
     }
 
     pub fn roots(&self) -> Result<RootCertStore> {
         let (mut roots, name) = (RootCertStore::empty(), &self.name);
-        roots.add_parsable_certificates(self.certificates()?.iter().cloned());
+        roots.add_parsable_certificates(self.trusted()?.iter().cloned());
         ensure!(!roots.is_empty(), "{name} has no certificate that can be read; copy it again");
         Ok(roots)
     }
 
+    /// Itself, if it has a key that can be read.
+    pub fn having_key(self) -> Result<Source> {
+        self.key()?;
+        Ok(self)
+    }
+
+    fn key(&self) -> Result<&PrivateKeyDer<'static>> {
+        self.contents.key.as_ref().map_err(|problem| anyhow!("{} {problem}", self.name))
+    }
+
     /// This chain, if it is valid now and `keys` has its key.
     pub fn with_key(&self, keys: &Source) -> Result<CertifiedKey> {
-        let (chain, name, key_name) = (self.certificates()?, &self.name, &keys.name);
-        check_dates(&chain[0], name)?;
-        let key = keys.key.as_ref().with_context(|| match keys.is_encrypted {
-            true => format!("the key in {key_name} is encrypted; decrypt it with `openssl pkey`"),
-            false => format!("{key_name} has no private key; give one in PEM"),
-        })?;
-        CertifiedKey::from_der(chain.clone(), key.clone_key(), &provider()).map_err(|e| match e {
-            rustls::Error::InconsistentKeys(_) => anyhow!(
-                "the key in {key_name} does not match the first certificate in {name}; give that \
-                 certificate's own key"
-            ),
-            error => anyhow!(
-                "cannot use {name} with {key_name}: {error}; give an X.509 v3 certificate with an \
-                 ECDSA, Ed25519 or RSA key of at least 2048 bits"
-            ),
-        })
+        let (chain, name, key_name) = (&self.contents.chain, &self.name, &keys.name);
+        let key = keys.key();
+        let Some(first) = chain.first() else {
+            // A trust store lacks both, and the missing key says more.
+            key?;
+            bail!("{name} has no certificate; give one in PEM")
+        };
+        let Ok((_, parsed)) = X509Certificate::from_der(first) else {
+            bail!("the certificate in {name} is damaged; copy it again")
+        };
+        check_dates(&parsed, name)?;
+        let Ok(key) = provider().key_provider.load_private_key(key?.clone_key()) else {
+            bail!(
+                "the key in {key_name} cannot be used; give an Ed25519 key, an ECDSA key on P-256 \
+                 or P-384, or an RSA key of 2048 to 4096 bits"
+            )
+        };
+        ensure!(
+            key.public_key().is_none_or(|public| *public == *parsed.public_key().raw),
+            "the key in {key_name} does not match the first certificate in {name}; give that \
+             certificate's own key"
+        );
+        if keys.contents.key_count > 1 {
+            tracing::warn!("{key_name} has several keys; the first by its alias is used");
+        }
+        if is_version_1(first) {
+            tracing::warn!(
+                "the certificate in {name} is of X.509 version 1, which corelog can show but does \
+                 not accept from others; {ISSUE_VERSION_3}"
+            );
+        }
+        Ok(CertifiedKey::new(chain.clone(), key))
     }
 }
 
-fn check_dates(certificate: &CertificateDer, name: &str) -> Result<()> {
-    let Ok((_, parsed)) = X509Certificate::from_der(certificate) else {
-        bail!("the certificate in {name} is damaged; copy it again")
-    };
+pub(super) fn is_version_1(certificate: &CertificateDer) -> bool {
+    X509Certificate::from_der(certificate).is_ok_and(|(_, it)| it.version() == X509Version::V1)
+}
+
+fn check_dates(parsed: &X509Certificate, name: &str) -> Result<()> {
     let (validity, now) = (parsed.validity(), Timestamp::now().0 / 1000);
     let (from, until) = (validity.not_before, validity.not_after);
     ensure!(now <= until.timestamp(), "the certificate in {name} expired on {until}; renew it");
@@ -139,44 +141,6 @@ fn check_dates(certificate: &CertificateDer, name: &str) -> Result<()> {
         tracing::warn!("the certificate in {name} expires on {until}; renew it");
     }
     Ok(())
-}
-
-/// The subject as Java writes it, which is Kafka's name for the certificate's user.
-pub fn subject(certificate: &CertificateDer) -> Option<String> {
-    let (_, parsed) = X509Certificate::from_der(certificate).ok()?;
-    let names = parsed.subject().iter_rdn();
-    let mut names: Vec<_> =
-        names.map(|name| name.iter().map(attribute).collect::<Vec<_>>().join("+")).collect();
-    names.reverse();
-    Some(names.join(","))
-}
-
-/// By RFC 2253.
-fn attribute(attribute: &AttributeTypeAndValue) -> String {
-    let oid = attribute.attr_type().to_id_string();
-    let keyword = match oid.as_str() {
-        "2.5.4.3" => Some("CN"),
-        "2.5.4.6" => Some("C"),
-        "2.5.4.7" => Some("L"),
-        "2.5.4.8" => Some("ST"),
-        "2.5.4.9" => Some("STREET"),
-        "2.5.4.10" => Some("O"),
-        "2.5.4.11" => Some("OU"),
-        "0.9.2342.19200300.100.1.1" => Some("UID"),
-        "0.9.2342.19200300.100.1.25" => Some("DC"),
-        _ => None,
-    };
-    let (Some(keyword), Ok(text)) = (keyword, attribute.as_str()) else {
-        let der = x509_parser::asn1_rs::ToDer::to_der_vec(attribute.attr_value());
-        let hex: String = der.iter().flatten().map(|byte| format!("{byte:02x}")).collect();
-        return format!("{}=#{hex}", keyword.unwrap_or(&oid));
-    };
-    let escape = |(at, c): (usize, char)| {
-        let is_special =
-            ",=+<>#;\"\\".contains(c) || (c == ' ' && (at == 0 || at == text.len() - 1));
-        is_special.then_some('\\').into_iter().chain([c])
-    };
-    format!("{keyword}={}", text.char_indices().flat_map(escape).collect::<String>())
 }
 
 /// AES-128 comes first: it is the fastest on the CPUs that servers have.

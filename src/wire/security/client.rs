@@ -7,11 +7,17 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 
 use super::certificates::Source;
+use super::revocation::Revocations;
 use super::tls;
-use crate::settings::{Mechanism, Protocol};
+use super::trust::Trust;
+use crate::settings::{
+    Mechanism, Passwords, Protocol, Secret, check_store_type, checks_host_names,
+};
+
+const HOST_NAMES: &str = "ssl.endpoint.identification.algorithm";
 
 #[derive(Clone, Default)]
 pub struct Security {
@@ -39,6 +45,9 @@ pub struct Choices {
     pub certificate: Option<Source>,
     /// `None` if it is with the certificate.
     pub key: Option<Source>,
+    /// For a key that a flag names.
+    pub key_password: Option<Secret>,
+    pub skips_host_name: bool,
     pub mechanism: Option<Mechanism>,
     pub user: Option<String>,
     pub secret: Option<String>,
@@ -54,24 +63,39 @@ impl Choices {
         let protocol =
             protocol.map_err(|it| anyhow!("security.protocol: {it}"))?.unwrap_or_default();
         let mut choices = Choices { bootstrap, protocol, ..Choices::default() };
-        let source = |files: &[&str], texts: &[&str], password: &str| {
-            let password = first(&[password]).unwrap_or_default();
-            let file = first(files).map(|path| Source::open(Path::new(&path), &password));
-            let text = || first(texts).map(|text| Source::from_pem(texts[0].into(), &text));
+        let secret = |key| first(&[key]).and_then(|it| Secret::new(&it));
+        let source = |files: &[&str], texts: &[&str], passwords: &Passwords| {
+            let file = first(files).map(|path| Source::open(Path::new(&path), passwords));
+            let text = || first(texts).map(|text| Source::from_pem(texts[0], &text, passwords));
             file.or_else(text).transpose()
         };
+        choices.key_password = secret("ssl.key.password");
+        if let Some(algorithm) = properties.get(HOST_NAMES) {
+            let checks =
+                checks_host_names(algorithm).map_err(|it| anyhow!("{HOST_NAMES}: {it}"))?;
+            choices.skips_host_name = !checks;
+        }
         if protocol.has_tls {
+            for key in ["ssl.keystore.type", "ssl.truststore.type"] {
+                let name = first(&[key]).unwrap_or_default();
+                check_store_type(&name).map_err(|it| anyhow!("{key}: {it}"))?;
+            }
             choices.authority = source(
                 &["ssl.truststore.location", "ssl.ca.location"],
                 &["ssl.truststore.certificates", "ssl.ca.pem"],
-                "ssl.truststore.password",
+                &Passwords { store: secret("ssl.truststore.password"), key: None },
             )?;
+            let own = Passwords {
+                store: secret("ssl.keystore.password"),
+                key: choices.key_password.clone(),
+            };
             choices.certificate = source(
                 &["ssl.keystore.location", "ssl.certificate.location"],
                 &["ssl.keystore.certificate.chain", "ssl.certificate.pem"],
-                "ssl.keystore.password",
+                &own,
             )?;
-            choices.key = source(&["ssl.key.location"], &["ssl.keystore.key", "ssl.key.pem"], "")?;
+            choices.key =
+                source(&["ssl.key.location"], &["ssl.keystore.key", "ssl.key.pem"], &own)?;
         }
         if protocol.has_login {
             let mechanism = first(&["sasl.mechanism", "sasl.mechanisms"]).map(|it| it.parse());
@@ -110,14 +134,18 @@ impl Choices {
     }
 
     fn tls(&self) -> Result<Arc<ClientConfig>> {
-        let system = || {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            Ok(roots)
+        let trust = match &self.authority {
+            Some(source) => Trust::of(source, Revocations::default())?,
+            None => Trust::system(),
         };
-        let roots = self.authority.as_ref().map_or_else(system, Source::roots)?;
+        if self.skips_host_name {
+            tracing::warn!(
+                "{HOST_NAMES} turns off the check of host names, so anyone with a certificate from \
+                 a trusted authority can pose as the broker"
+            );
+        }
         let own = self.certificate.as_ref().map(|it| it.with_key(self.key.as_ref().unwrap_or(it)));
-        tls::client(roots, own.transpose()?.map(Arc::new))
+        tls::client(trust.in_servers(!self.skips_host_name)?, own.transpose()?.map(Arc::new))
     }
 }
 

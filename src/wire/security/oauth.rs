@@ -1,29 +1,18 @@
 //! Checking signed tokens against a set of public keys.
 
-use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use jsonwebtoken::Validation;
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::jwk::{AlgorithmParameters, Jwk};
-use jsonwebtoken::{DecodingKey, Validation};
 use serde_json::Value;
-use twox_hash::XxHash3_128;
 
+pub use super::key_set::KeyId;
+use super::key_set::{self, FetchedKeys, Key};
 use super::{Renewed, certificates};
 use crate::base::types::Timestamp;
-use crate::settings::OauthSettings;
-
-/// A hash of a key's public part.
-#[derive(Clone, Copy, PartialEq)]
-pub struct KeyId(u128);
-
-struct Key {
-    /// The name that tokens give it.
-    name: Option<String>,
-    id: KeyId,
-    decoding: DecodingKey,
-}
+use crate::settings::{KeySet, OauthSettings, Settings};
 
 /// What a session needs to know of its token.
 #[derive(Clone, Copy)]
@@ -35,24 +24,47 @@ pub struct Token {
 
 const MALFORMED: &str = "the token is malformed, or lacks its expiry, audience or issuer";
 
+pub const UNKNOWN_KEY: &str = "the token is not signed by a key of the key set";
+
+enum Keys {
+    File(Renewed<Vec<Key>>),
+    Fetched(FetchedKeys),
+}
+
 pub struct Tokens {
-    keys: Renewed<Vec<Key>>,
+    keys: Keys,
     settings: OauthSettings,
 }
 
 impl Tokens {
-    pub fn watch(path: &Path, settings: OauthSettings) -> Result<Tokens> {
-        let path = path.to_owned();
-        let lack =
-            format!("{} has no RSA, EC or Ed25519 key; give a JSON Web Key Set", path.display());
-        let keys = Renewed::watch(vec![path.clone()], move || read_keys(&path))?;
-        // Only at start-up: later, an empty set is the way to revoke the last key.
-        ensure!(!keys.get().is_empty(), lack);
-        Ok(Tokens { keys, settings })
+    /// `None` if nobody can log in with a token.
+    pub fn watch(all: &Settings) -> Result<Option<Tokens>> {
+        let settings = all.security.oauth.clone();
+        let place = all.origins.place(&["sasl.oauthbearer.jwks.endpoint.url"]);
+        let keys = match settings.keys.clone() {
+            None => return Ok(None),
+            Some(KeySet::File(path)) => watch_file(path).map(Keys::File),
+            Some(KeySet::Url(url)) => {
+                FetchedKeys::start(url, all.key_set_authority(), &settings).map(Keys::Fetched)
+            }
+        };
+        Ok(Some(Tokens { keys: keys.context(place)?, settings }))
     }
 
     pub fn has_key(&self, id: KeyId) -> bool {
-        self.keys.get().iter().any(|key| key.id == id)
+        self.keys().iter().any(|key| key.id == id)
+    }
+
+    /// `None` if the key set is in a file.
+    pub fn fetched(&self) -> Option<&FetchedKeys> {
+        if let Keys::Fetched(keys) = &self.keys { Some(keys) } else { None }
+    }
+
+    fn keys(&self) -> Arc<Vec<Key>> {
+        match &self.keys {
+            Keys::File(keys) => keys.get(),
+            Keys::Fetched(keys) => keys.get(),
+        }
     }
 
     /// The token's user, or why it is refused.
@@ -70,7 +82,7 @@ impl Tokens {
             validation.set_issuer(&[issuer]);
             validation.required_spec_claims.insert("iss".into());
         }
-        let keys = self.keys.get();
+        let keys = self.keys();
         for key in keys.iter().filter(|key| header.kid.is_none() || key.name == header.kid) {
             let decoded = jsonwebtoken::decode::<Value>(token, &key.decoding, &validation);
             return match decoded.as_ref().map_err(|error| error.kind()) {
@@ -95,7 +107,7 @@ impl Tokens {
                 Err(_) => Err(MALFORMED),
             };
         }
-        Err("the token is not signed by a key of the key set")
+        Err(UNKNOWN_KEY)
     }
 }
 
@@ -109,18 +121,18 @@ fn life(claims: &Value, skew: u64) -> Option<Duration> {
     Some(Duration::from_secs_f64(left.min(u32::MAX.into())))
 }
 
-/// Shared secrets are left out: whoever could read the set could sign with one.
-fn read_keys(path: &Path) -> Result<Vec<Key>> {
-    let (contents, shown) = (certificates::read(path)?, path.display());
-    let text = encoding_rs::UTF_8.decode(&contents).0;
-    let set: Value = serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text })
-        .map_err(|error| anyhow!("{shown} is not JSON: {error}; give a JSON Web Key Set"))?;
-    let usable = |key: &Value| {
-        let key: Jwk = serde_json::from_value(key.clone()).ok().filter(|_| key["use"] != "enc")?;
-        let is_public = !matches!(key.algorithm, AlgorithmParameters::OctetKey(_));
-        let decoding = DecodingKey::from_jwk(&key).ok().filter(|_| is_public)?;
-        let id = KeyId(XxHash3_128::oneshot(&serde_json::to_vec(&key.algorithm).ok()?));
-        Some(Key { name: key.common.key_id, id, decoding })
-    };
-    Ok(set["keys"].as_array().into_iter().flatten().filter_map(usable).collect())
+fn watch_file(path: std::path::PathBuf) -> Result<Renewed<Vec<Key>>> {
+    let shown = path.display().to_string();
+    let keys = Renewed::watch(vec![path.clone()], move || {
+        let keys = key_set::parse(&certificates::read(&path)?).map_err(|error| {
+            anyhow!("{} is not JSON: {error}; give a JSON Web Key Set", path.display())
+        })?;
+        Ok(keys.unwrap_or_default())
+    })?;
+    // Only at start-up: later, an empty set is the way to revoke the last key.
+    ensure!(
+        !keys.get().is_empty(),
+        "{shown} has no RSA, EC or Ed25519 key; give a JSON Web Key Set"
+    );
+    Ok(keys)
 }

@@ -21,7 +21,7 @@ impl<T: Send + Sync + 'static> Renewed<T> {
         files: Vec<PathBuf>,
         make: impl Fn() -> Result<T> + Send + 'static,
     ) -> Result<Renewed<T>> {
-        let first = files[0].clone();
+        let names = files.clone();
         // Contents are compared, because modification times miss a swapped link to the directory.
         let read =
             move || Vec::from_iter(files.iter().map(|it| super::certificates::read(it).ok()));
@@ -39,14 +39,16 @@ impl<T: Send + Sync + 'static> Renewed<T> {
                         continue;
                     }
                 }
-                let is_changed = std::mem::replace(&mut known, found) != known;
-                match (is_changed || check.is_multiple_of(CHECKS_PER_DAY)).then(&make) {
-                    Some(Ok(new)) if is_changed => {
+                let changed = found.iter().zip(&known).position(|(new, old)| new != old);
+                known = found;
+                let is_due = changed.is_some() || check.is_multiple_of(CHECKS_PER_DAY);
+                match (is_due.then(&make), changed) {
+                    (Some(Ok(new)), Some(index)) => {
                         value.store(new.into());
-                        tracing::info!("renewed {}", first.display());
+                        tracing::info!("renewed {}", names[index].display());
                     }
-                    Some(Err(error)) => tracing::warn!("not renewed: {error:#}"),
-                    Some(Ok(_)) | None => {}
+                    (Some(Err(error)), _) => tracing::warn!("not renewed: {error:#}"),
+                    (Some(Ok(_)), None) | (None, _) => {}
                 }
             }
         };

@@ -1,19 +1,22 @@
 //! The configurations of rustls: for clients' listeners, between nodes, and in the commands.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustls::client::Resumption;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::ServerName;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ClientConnection, ServerConfig};
 
 use super::Renewed;
-use super::certificates::{Source, provider};
-use crate::settings::{ClientAuth, TlsFiles};
+use super::certificates::{ISSUE_VERSION_3, Source, is_version_1, provider};
+use super::revocation::{Revocations, Serial};
+use super::trust::Trust;
+use crate::settings::{ClientAuth, Input, Settings, TlsInputs};
 
 /// For the listeners of clients.
 pub struct ListenerTls {
@@ -21,6 +24,8 @@ pub struct ListenerTls {
     pub identifying: Arc<ServerConfig>,
     /// For listeners with SASL, which ask for no certificate.
     pub encrypting: Arc<ServerConfig>,
+    /// `None` if clients are not asked for certificates.
+    trust: Option<Arc<Trust>>,
 }
 
 /// Each end shows a certificate from the cluster's authority.
@@ -30,58 +35,74 @@ pub struct PeerTls {
 }
 
 impl ListenerTls {
-    pub fn watch(files: TlsFiles, client_auth: ClientAuth) -> Result<Renewed<ListenerTls>> {
-        Renewed::watch(paths(&files), move || {
-            let key = own_key(&files)?;
-            let verifier = || Ok::<_, anyhow::Error>(verifier(open(&files.ca)?.roots()?));
-            let verifier = match client_auth {
-                ClientAuth::None => WebPkiClientVerifier::no_client_auth(),
-                ClientAuth::Requested => verifier()?.allow_unauthenticated().build()?,
-                ClientAuth::Required => verifier()?.build()?,
-            };
+    /// `None` if no listener has TLS.
+    pub fn watch(settings: &Settings) -> Result<Option<Renewed<ListenerTls>>> {
+        let Some(inputs) = settings.listener_tls() else { return Ok(None) };
+        let is_required = settings.security.client_auth == ClientAuth::Required;
+        let renewed = Renewed::watch(paths(&inputs), move || {
+            let (key, trust) = (own_key(&inputs)?, trust(&inputs)?);
+            let verifier = trust.clone().map(|trust| trust.in_clients(is_required)).transpose()?;
+            let anyone = WebPkiClientVerifier::no_client_auth;
             Ok(ListenerTls {
-                identifying: server(&key, verifier)?,
-                encrypting: server(&key, WebPkiClientVerifier::no_client_auth())?,
+                identifying: server(&key, verifier.unwrap_or_else(anyone))?,
+                encrypting: server(&key, anyone())?,
+                trust,
             })
-        })
+        });
+        renewed.map(Some)
+    }
+
+    pub fn has_revoked(&self, serial: Serial) -> bool {
+        self.trust.as_ref().is_some_and(|trust| trust.revocations.has(serial))
     }
 }
 
 impl PeerTls {
-    /// `clients` is the authority of clients' certificates, which must not pass for nodes.
-    pub fn watch(files: TlsFiles, clients: Option<PathBuf>) -> Result<Renewed<PeerTls>> {
-        Renewed::watch(paths(&files), move || {
-            let (key, authority) = (own_key(&files)?, open(&files.ca)?);
-            let roots = authority.roots()?;
-            if clients.is_some() {
-                let theirs = open(&clients)?.roots()?.roots;
-                anyhow::ensure!(
-                    roots.roots.iter().all(|root| !theirs.contains(root)),
-                    "the authority in {} also signs clients' certificates, so a client could join \
-                     as a node; give corelog.cluster.tls.ca an authority of its own",
-                    authority.name
+    /// `None` if nodes do not use TLS with each other.
+    pub fn watch(settings: &Settings) -> Result<Option<Renewed<PeerTls>>> {
+        let Some(inputs) = settings.peer_tls() else { return Ok(None) };
+        let (clients, checks_names) =
+            (settings.clients_authority(), settings.security.checks_peer_names);
+        let place = settings.origins.place(&["corelog.cluster.tls.ca"]);
+        let renewed = Renewed::watch(paths(&inputs), move || {
+            let (key, trust) =
+                (own_key(&inputs)?, trust(&inputs)?.expect("nodes have an authority"));
+            ensure!(
+                !is_version_1(&key.cert[0]),
+                "{}: other nodes do not accept a certificate of version 1; {ISSUE_VERSION_3}",
+                inputs.certificate.place
+            );
+            if let Some(clients) = &clients {
+                let theirs = Source::with(clients, |it| it.roots())?.roots;
+                ensure!(
+                    trust.roots.roots.iter().all(|root| !theirs.contains(root)),
+                    "{place}: this authority also signs clients' certificates, so a client could \
+                     join as a node; give corelog.cluster.tls.ca an authority of its own"
                 );
             }
-            let accepting = server(&key, verifier(roots.clone()).build()?)?;
-            Ok(PeerTls { accepting, dialing: client(roots, Some(key))? })
-        })
+            let accepting = server(&key, trust.clone().in_clients(true)?)?;
+            Ok(PeerTls { accepting, dialing: client(trust.in_servers(checks_names)?, Some(key))? })
+        });
+        renewed.map(Some)
     }
 }
 
-fn paths(TlsFiles { cert, key, ca }: &TlsFiles) -> Vec<PathBuf> {
-    [cert, key, ca].into_iter().flatten().cloned().collect()
+fn paths(TlsInputs { certificate, key, authority, revocations }: &TlsInputs) -> Vec<PathBuf> {
+    let all = [certificate].into_iter().chain(key).chain(authority).chain(revocations);
+    all.filter_map(Input::file).map(PathBuf::from).collect()
 }
 
-fn open(path: &Option<PathBuf>) -> Result<Source> {
-    Source::open(path.as_deref().unwrap_or(Path::new("")), "")
+fn own_key(inputs: &TlsInputs) -> Result<Arc<CertifiedKey>> {
+    let key = inputs.key.as_ref().map(|key| Source::with(key, Source::having_key)).transpose()?;
+    Source::with(&inputs.certificate, |chain| {
+        Ok(chain.with_key(key.as_ref().unwrap_or(&chain))?.into())
+    })
 }
 
-fn own_key(files: &TlsFiles) -> Result<Arc<CertifiedKey>> {
-    Ok(open(&files.cert)?.with_key(&open(&files.key)?)?.into())
-}
-
-fn verifier(roots: RootCertStore) -> rustls::server::ClientCertVerifierBuilder {
-    WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
+fn trust(inputs: &TlsInputs) -> Result<Option<Arc<Trust>>> {
+    let revocations = Revocations::load(inputs.revocations.as_ref())?;
+    let authority = inputs.authority.as_ref();
+    authority.map(|input| Source::with(input, |it| Trust::of(&it, revocations))).transpose()
 }
 
 /// No session is resumed, so each connection's certificate is checked as of now.
@@ -98,10 +119,14 @@ fn server(
     Ok(config.into())
 }
 
-pub fn client(roots: RootCertStore, key: Option<Arc<CertifiedKey>>) -> Result<Arc<ClientConfig>> {
+pub fn client(
+    verifier: Arc<dyn ServerCertVerifier>,
+    key: Option<Arc<CertifiedKey>>,
+) -> Result<Arc<ClientConfig>> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots);
+        .dangerous()
+        .with_custom_certificate_verifier(verifier);
     let mut config = match key {
         Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
         None => builder.with_no_client_auth(),

@@ -3,14 +3,16 @@
 use std::io::Write;
 
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
-use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest,
+};
 
 use super::assert_fails;
 use crate::support::consumer_group::Member;
 use crate::support::redis::REDIS;
 use crate::support::requests::text;
-use crate::support::security::PASSWORD;
-use crate::support::{Batch, Serve, Topic};
+use crate::support::security::{Authority, PASSWORD};
+use crate::support::{Batch, Cluster, Serve, Topic};
 
 #[test]
 fn a_change_holds_at_once_for_connections_that_are_open_and_after_a_kill() {
@@ -126,4 +128,40 @@ fn tables_placement_and_the_redis_port_follow_the_same_rules() {
     assert_eq!(ada("get redis k").unwrap(), "2\n");
     ada("placement show --window 100ms").unwrap();
     assert_fails(ada("placement pin redis 0"), "may not Alter Cluster");
+}
+
+#[test]
+fn everyone_can_be_allowed_what_no_acl_is_about() {
+    let broker = Serve::new().guarded().set(&["allow.everyone.if.no.acl.found=true"]).start();
+    let admin = |line: &str| broker.try_run(&format!("acl {line} --user admin")).unwrap();
+    let mut ada = broker.connect_as("ada");
+    let topic = ada.create_topic(1);
+    admin("add bo --operation describe --cluster");
+    assert!(ada.new_producer_id() >= 0);
+    let mut write = || ada.produce(&topic, 0, &Batch::of(["a"])).err();
+
+    assert_eq!(write(), None);
+    for resource in [&topic.name, "*", &format!("{} --prefixed", &topic.name[..2])] {
+        admin(&format!("add bo --deny --operation delete --topic {resource}"));
+        assert_eq!(write(), Some(TopicAuthorizationFailed), "{resource}");
+        admin(&format!("remove bo --deny --operation delete --topic {resource}"));
+        assert_eq!(write(), None, "{resource}");
+    }
+}
+
+#[test]
+fn a_node_that_has_not_learnt_the_acls_allows_nobody_for_the_lack_of_them() {
+    let (authority, mut cluster) = (Authority::new("nodes"), Cluster::plan(3, &[]));
+    let serve = cluster.serve(1).file("ca.crt", authority.pem()).certificate(&authority, "a", 2200);
+    let serve = serve.guarded().set(&["allow.everyone.if.no.acl.found=true"]);
+    let tls =
+        ["ca=ca.crt", "cert=a.crt", "key=a.key"].map(|it| format!("corelog.cluster.tls.{it}"));
+    cluster.launch(serve.set(&tls.each_ref().map(String::as_str)));
+
+    let is_served = |user| {
+        let mut client = cluster.node(1).connect_as(user);
+        client.try_call(3, &ApiVersionsRequest::default()).is_some()
+    };
+
+    assert_eq!(["ada", "admin"].map(is_served), [false, true]);
 }

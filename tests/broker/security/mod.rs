@@ -1,7 +1,10 @@
 //! TLS, logins, ACLs and quotas.
 
 mod acls;
+mod audit;
+mod certificates;
 mod every_api;
+mod key_sets;
 mod logins;
 mod quotas;
 mod sessions;

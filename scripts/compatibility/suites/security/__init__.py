@@ -3,8 +3,19 @@
 from compatibility.support.broker import Corelog
 from compatibility.support.report import Report
 
-from . import commands, franz, java, java_tools, librdkafka, redis_cli
+from . import (
+    audit,
+    commands,
+    franz,
+    java,
+    java_tools,
+    keytool_stores,
+    librdkafka,
+    openssl_files,
+    redis_cli,
+)
 from .deployment import Deployment
+from .site import Site
 
 
 def run(broker: Corelog, report: Report) -> None:
@@ -12,6 +23,9 @@ def run(broker: Corelog, report: Report) -> None:
     for subject in librdkafka, franz, redis_cli, commands:
         subject.run(deployment, report)
     deployment.check_secrecy(report)
+    site = Site(deployment)
+    openssl_files.run(site, report)
+    audit.run(site, report)
 
 
 def run_java(broker: Corelog, report: Report) -> None:
@@ -19,3 +33,4 @@ def run_java(broker: Corelog, report: Report) -> None:
     for subject in java, java_tools:
         subject.run(deployment, report)
     deployment.check_secrecy(report)
+    keytool_stores.run(Site(deployment), report)

@@ -67,7 +67,7 @@ fn admit(who: &Caller, command: &Command) -> Outcome<()> {
     use ClusterCommand::{ReplicaEnd, Status};
     match command {
         Command::Ping => Ok(()),
-        Command::Backup(_) => who.may_do_all.then_some(()).ok_or_else(|| NOT_SUPER.into()),
+        Command::Backup(_) => who.check_super_user().then_some(()).ok_or_else(|| NOT_SUPER.into()),
         Command::Table(TableCommand { topic, request: TableRequest::Put { .. }, .. }) => {
             who.demand(Operation::Write, Resource::Topic(topic))
         }

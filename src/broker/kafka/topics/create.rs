@@ -35,7 +35,10 @@ pub async fn create_topics(
             let denial = who.demand(Operation::Create, Resource::Topic(&topic.name)).err();
             Err(Rejection::new(ResponseError::TopicAuthorizationFailed, denial.unwrap_or_default()))
         }
-        false => read(topic, settings),
+        false => {
+            who.audit(true, Operation::Create, Resource::Topic(&topic.name));
+            read(topic, settings)
+        }
     };
     let requests: Vec<_> = topics.iter().map(read_once).collect();
 

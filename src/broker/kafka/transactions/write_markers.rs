@@ -20,7 +20,7 @@ pub async fn write_markers(
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
     let allowed = match who.may(Operation::ClusterAction, Resource::Cluster) {
-        true => Ok(()),
+        true => who.check(Operation::ClusterAction, Resource::Cluster),
         false => who.check(Operation::Alter, Resource::Cluster),
     };
     let mut markers = Vec::new();
