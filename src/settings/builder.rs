@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::error::SettingsError;
 use super::listener::{self, Endpoint};
-use super::properties::PEERS;
 use super::{Settings, security_rules};
 use crate::base::types::{check_topic_name, is_internal};
 
+const PEERS: &str = "corelog.cluster.peers";
 const CLUSTER_LISTEN: &str = "corelog.cluster.listen";
 
 /// Settings while they are being assigned.

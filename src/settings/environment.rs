@@ -39,7 +39,7 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// Picks out corelog's variables. An empty one counts as not set, unless being empty is its purpose.
+    /// Picks out corelog's variables. An empty one counts as not set, except [`MAY_BE_EMPTY`].
     pub fn read(
         variables: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<Environment, SettingsError> {

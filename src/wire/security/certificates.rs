@@ -17,10 +17,11 @@ use crate::settings::{Content, Input, Passwords, check_file_name};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const WARNING_SECONDS: i64 = 14 * 24 * 60 * 60;
+const KINDS_OF_KEY: &str = "Ed25519, ECDSA on P-256 or P-384, or RSA of 2048 to 4096 bits";
 
 /// The remedy for a certificate of version 1, which rustls cannot check.
-pub(super) const ISSUE_VERSION_3: &str = "issue it again with `openssl x509 -req -in NAME.csr -CA ca.crt -CAkey ca.key -days 365 \
-     -extfile <(echo basicConstraints=CA:FALSE) -out NAME.crt`";
+pub(super) const ISSUE_VERSION_3: &str = "issue it again with `openssl x509 -req -in NAME.csr \
+    -CA ca.crt -CAkey ca.key -days 365 -extfile <(echo basicConstraints=CA:FALSE) -out NAME.crt`";
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     check_file_name(path).map_err(anyhow::Error::msg)?;
@@ -101,17 +102,21 @@ impl Source {
             bail!("the certificate in {name} is damaged; copy it again")
         };
         check_dates(&parsed, name)?;
-        let Ok(key) = provider().key_provider.load_private_key(key?.clone_key()) else {
+        let (key, public) = (key?, parsed.public_key());
+        let load = |key| provider().key_provider.load_private_key(key).ok();
+        let loaded = match stores::with_public_part(key, &public.subject_public_key.data) {
+            Some(completed) => load(completed),
+            None => Some(load(key.clone_key()).with_context(|| {
+                format!("the key in {key_name} cannot be used; give one that is {KINDS_OF_KEY}")
+            })?),
+        };
+        let Some(key) = loaded.filter(|key| key.public_key().is_none_or(|it| *it == *public.raw))
+        else {
             bail!(
-                "the key in {key_name} cannot be used; give an Ed25519 key, an ECDSA key on P-256 \
-                 or P-384, or an RSA key of 2048 to 4096 bits"
+                "the key in {key_name} does not match the first certificate in {name}; give that \
+                 certificate's own key, which must be {KINDS_OF_KEY}"
             )
         };
-        ensure!(
-            key.public_key().is_none_or(|public| *public == *parsed.public_key().raw),
-            "the key in {key_name} does not match the first certificate in {name}; give that \
-             certificate's own key"
-        );
         if keys.contents.key_count > 1 {
             tracing::warn!("{key_name} has several keys; the first by its alias is used");
         }

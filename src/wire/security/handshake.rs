@@ -75,8 +75,8 @@ fn certificate(problem: &CertificateError) -> String {
                 return format!("its certificate is of X.509 version 1; {ISSUE_VERSION_3}");
             }
             Some(webpki::Error::CaUsedAsEndEntity) => {
-                "its certificate is an authority's own, and not one that this end trusts; give this \
-                 end that very certificate as the authority, or issue it again with `-addext \
+                "its certificate is an authority's own, and not one that this end trusts; give \
+                 this end that very certificate as the authority, or issue it again with `-addext \
                  basicConstraints=CA:FALSE`"
             }
             Some(webpki::Error::EndEntityUsedAsCa | webpki::Error::PathLenConstraintViolated) => {

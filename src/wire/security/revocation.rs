@@ -65,8 +65,9 @@ impl Revocations {
             };
             ensure!(
                 webpki::OwnedCertRevocationList::from_der(list).is_ok(),
-                "{name} has a list of version 1, a delta list or an indirect list; give a full list \
-                 of version 2, which `openssl ca -gencrl` makes if its configuration has `crlnumber`"
+                "{name} has a list of version 1, a delta list or an indirect list; give a full \
+                 list of version 2, which `openssl ca -gencrl` makes if its configuration has \
+                 `crlnumber`"
             );
             parsed.push(crl);
         }

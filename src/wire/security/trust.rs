@@ -1,7 +1,8 @@
 //! Whose certificates are accepted.
 //!
-//! rustls checks every chain and every signature. Two things that Java and OpenSSL accept are added:
-//! a certificate that is itself among the trusted ones, and a host name that is only in the subject.
+//! rustls checks every chain and every signature. Two things that Java and OpenSSL accept are
+//! added: a certificate that is itself among the trusted ones, and a host name that is only in the
+//! subject.
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -23,9 +23,10 @@ def run(site: Site, report: Report) -> None:
 def blocked(site: Site) -> None:
     pipe = site.path("audit")
     os.mkfifo(pipe)
+    expect("the refusal", "has a reader" in site.refusal({"corelog.audit.file": pipe}), True)
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
         site.serve(site.pem("broker") | {"corelog.audit.file": pipe})
-        admin = AdminClient(dict(site.client(site.trusting())))
+        admin = AdminClient({**site.client(site.trusting()), "log_level": 0})
         wait(admin.delete_topics(TOPICS).values(), TIMEOUT)
         site.round_trip(site.trusting())
 

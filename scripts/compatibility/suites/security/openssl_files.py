@@ -8,7 +8,7 @@ from compatibility.support.report import Report, eventually, expect
 
 from .checks import refused
 from .keys import STORE_PASSWORD
-from .site import Site
+from .site import Properties, Site
 
 CIPHERS = ["-v2 aes256", "-v2 des3", "-v1 PBE-SHA1-3DES"]
 AUTHORITY = "[ca]\ndefault_ca=own\n[own]\ndatabase=index\ndefault_md=sha256\ndefault_crl_days=2\n"
@@ -78,7 +78,7 @@ def pkcs12(site: Site, options: str) -> None:
     export = f"openssl pkcs12 -export {options} -passout pass:{STORE_PASSWORD}"
     site.keys.call(f"{export} -in broker.pem -inkey broker.key -certfile ca.pem -out keystore")
     site.keys.call(f"{export} -nokeys -in ca.pem -out truststore")
-    stores = {}
+    stores: Properties = {}
     for kind in "keystore", "truststore":
         stores |= {f"ssl.{kind}.location": site.path(kind), f"ssl.{kind}.password": STORE_PASSWORD}
     site.serve(stores | {"ssl.client.auth": "required"})

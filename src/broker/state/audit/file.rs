@@ -85,7 +85,11 @@ impl AuditFile {
 }
 
 fn open(path: &Path) -> io::Result<File> {
-    File::options().append(true).create(true).mode(0o600).open(path)
+    let mut options = File::options();
+    options.append(true).create(true).mode(0o600);
+    // This fails for a pipe that nobody reads, where a plain open would wait.
+    let _probe = options.clone().custom_flags(libc::O_NONBLOCK).open(path)?;
+    options.open(path)
 }
 
 #[test]

@@ -51,7 +51,8 @@ impl AuditLog {
         let Some(path) = &audit.file else { return Ok(None) };
         let file = AuditFile::open(path, audit.max_bytes, audit.old_files).map_err(|error| {
             let problem = format!(
-                "cannot write to {}: {error}; create its directory, and let the broker write there",
+                "cannot write to {}: {error}; name a file in a directory that the broker may write \
+                 to, or a pipe that has a reader",
                 path.display()
             );
             settings.origins.refuse(&["corelog.audit.file"], problem)

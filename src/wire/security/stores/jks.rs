@@ -1,13 +1,14 @@
 //! Java's JKS stores, as `sun.security.provider.JavaKeyStore` writes them.
 //!
-//! The `jks` crate allocates by the counts in a file before it checks them, so a damaged store would
-//! end a running broker. Here nothing is allocated that the file does not hold.
+//! The `jks` crate allocates by the counts in a file before it checks them, so a damaged store
+//! would end a running broker. Here nothing is allocated that the file does not hold.
 
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN, digest};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use x509_parser::asn1_rs::{Any, FromDer};
 
-use super::{Chain, Contents, Problem, WRONG_KEY_PASSWORD, WRONG_STORE_PASSWORD, key_password};
+use super::{
+    Chain, Contents, Problem, WRONG_KEY_PASSWORD, WRONG_STORE_PASSWORD, der, key_password,
+};
 use crate::settings::Passwords;
 
 const DAMAGED: Problem = "is a damaged JKS store; copy it again";
@@ -52,9 +53,7 @@ fn entries(reader: &mut Reader, password: &[u8]) -> Option<Contents> {
 /// The protected form is a salt, the key XOR a chain of hashes, and a hash of the key.
 fn decrypt(entry: &[u8], password: &[u8]) -> Result<PrivateKeyDer<'static>, Problem> {
     let parts = || {
-        let (_, info) = Any::from_der(entry).ok()?;
-        let (rest, _algorithm) = Any::from_der(info.data).ok()?;
-        let (salt, rest) = Any::from_der(rest).ok()?.1.data.split_first_chunk()?;
+        let (salt, rest) = der::field(entry, 1)?.split_first_chunk()?;
         Some((*salt, rest.split_last_chunk::<SHA1_OUTPUT_LEN>()?))
     };
     let (salt, (encrypted, checksum)) = parts().ok_or(DAMAGED)?;

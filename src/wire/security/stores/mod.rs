@@ -3,6 +3,7 @@
 //! A file's own bytes tell its format. Each problem is a fixed text that follows the file's name,
 //! so it cannot hold a password or a part of a key.
 
+mod der;
 mod jks;
 pub mod pem;
 mod pkcs12;
@@ -56,6 +57,23 @@ pub fn decode(bytes: &[u8], passwords: &Passwords) -> Result<Contents, Problem> 
         [0x30, 0x80..=0x83, ..] => pkcs12::decode(bytes, passwords),
         _ => pem::decode(&encoding_rs::UTF_8.decode(bytes).0, passwords),
     }
+}
+
+/// An elliptic-curve key with `public` as its public part, or `None` for another kind of key.
+///
+/// Java leaves that part out. ring needs it, and checks that it belongs to the key.
+pub fn with_public_part(key: &PrivateKeyDer, public: &[u8]) -> Option<PrivateKeyDer<'static>> {
+    use der::{BITS, EXPLICIT, OCTETS, SEQUENCE, der, field};
+    const VERSION_1: &[u8] = b"\x02\x01\x01";
+    let own = match key {
+        PrivateKeyDer::Pkcs8(key) => field(key.secret_pkcs8_der(), 2)?,
+        key => key.secret_der(),
+    };
+    let secret =
+        field(own, 1).filter(|it| field(own, 0) == Some(&[1]) && matches!(it.len(), 32 | 48))?;
+    let public = der(EXPLICIT + 1, &der(BITS, &[&[0], public].concat()));
+    let fields = [VERSION_1, &der(OCTETS, secret), &public].concat();
+    Some(PrivateKeyDer::Sec1(der(SEQUENCE, &fields).into()))
 }
 
 /// A key has its store's password, unless it is given its own.

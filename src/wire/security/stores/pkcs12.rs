@@ -5,6 +5,7 @@ use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, Pkcs12Archive, Pkcs12Im
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
+use super::der::{EXPLICIT, OCTETS, SEQUENCE, der};
 use super::{Contents, Problem, WRONG_KEY_PASSWORD, WRONG_STORE_PASSWORD};
 use crate::settings::{Passwords, Secret};
 
@@ -54,9 +55,6 @@ fn entries(bytes: &[u8], password: &str, policy: Pkcs12ImportPolicy) -> Result<C
 /// The key is put in a store of its own first. The `pkcs8` crate lacks PBE-SHA1-3DES, which is what
 /// Kafka's manual has people use, and the crate for stores has both that and PBES2.
 pub fn decrypt_key(encrypted: &[u8], password: &str) -> Result<PrivateKeyDer<'static>, Problem> {
-    const SEQUENCE: u8 = 0x30;
-    const OCTETS: u8 = 0x04;
-    const EXPLICIT: u8 = 0xa0;
     const VERSION_3: &[u8] = b"\x02\x01\x03";
     const DATA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01";
     const SHROUDED_KEY: &[u8] = b"\x06\x0b\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01\x02";
@@ -69,14 +67,5 @@ pub fn decrypt_key(encrypted: &[u8], password: &str) -> Result<PrivateKeyDer<'st
         Ok(Some(bag)) => Ok(PrivateKeyDer::Pkcs8(bag.key.as_der().to_vec().into())),
         Err(Error::UnsupportedEncryptionScheme | Error::InvalidParameters) => Err(UNKNOWN_CIPHER),
         Ok(None) | Err(_) => Err(WRONG_KEY_PASSWORD),
-    }
-}
-
-/// A tag, a length and `value`.
-fn der(tag: u8, value: &[u8]) -> Vec<u8> {
-    let len = value.len().to_be_bytes();
-    match &len[value.len().leading_zeros() as usize / 8..] {
-        &[short @ ..0x80] => [&[tag, short], value].concat(),
-        long => [&[tag, 0x80 | long.len() as u8], long, value].concat(),
     }
 }
