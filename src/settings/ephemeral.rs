@@ -16,9 +16,10 @@ impl Settings {
     /// Stores the data in `dir`, which is new. Refuses the settings that expect data to last.
     pub fn into_ephemeral(mut self, dir: &Path) -> Result<Settings, SettingsError> {
         let lasting = [DATA_DIRS, PEERS, "corelog.data.dirs.record"];
-        if lasting.iter().any(|key| self.given.contains_key(*key)) {
-            let problem = "it is set, but with --ephemeral the broker keeps nothing; remove one";
-            return Err(self.origins.refuse(&lasting, problem));
+        if let Some(key) = lasting.iter().find(|key| self.given.contains_key(*key)) {
+            let problem =
+                format!("{key} is set, but --ephemeral keeps nothing; remove one of them");
+            return Err(self.origins.refuse(&[key], problem));
         }
         (self.ephemeral, self.data_dirs) = (true, vec![dir.into()]);
         self.given.insert(DATA_DIRS, dir.display().to_string());
