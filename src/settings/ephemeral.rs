@@ -18,8 +18,8 @@ impl Settings {
         let lasting = [DATA_DIRS, PEERS, "corelog.data.dirs.record"];
         if let Some(key) = lasting.iter().find(|key| self.given.contains_key(*key)) {
             let problem =
-                format!("{key} is set, but this broker keeps nothing; remove one of them");
-            return Err(SettingsError::new("--ephemeral", problem));
+                format!("{key} is set, but --ephemeral keeps nothing; remove one of them");
+            return Err(self.origins.refuse(&[key], problem));
         }
         (self.ephemeral, self.data_dirs) = (true, vec![dir.into()]);
         self.given.insert(DATA_DIRS, dir.display().to_string());

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::error::ParseResponseErrorCode;
+use kafka_protocol::messages::alter_replica_log_dirs_request::{
+    AlterReplicaLogDir, AlterReplicaLogDirTopic,
+};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
@@ -19,6 +22,7 @@ use super::{Connection, Topic};
 pub type Resource<'a> = (i8, &'a str);
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
+pub const GROUP: i8 = 32;
 
 /// A key, an operation and a value.
 pub type Edit<'a> = (&'a str, i8, &'a str);
@@ -55,6 +59,13 @@ pub fn create_partitions(name: &str, total: i32) -> CreatePartitionsRequest {
     CreatePartitionsRequest::default()
         .with_topics(vec![topic.with_assignments(None)])
         .with_timeout_ms(30_000)
+}
+
+pub fn move_to_dir(topic: &Topic, partition: i32, dir: &str) -> AlterReplicaLogDirsRequest {
+    let topic = AlterReplicaLogDirTopic::default().with_name(topic.wire_name());
+    let dir = AlterReplicaLogDir::default().with_path(text(dir));
+    let dir = dir.with_topics(vec![topic.with_partitions(vec![partition])]);
+    AlterReplicaLogDirsRequest::default().with_dirs(vec![dir])
 }
 
 pub fn describe_configs((kind, name): Resource) -> DescribeConfigsRequest {

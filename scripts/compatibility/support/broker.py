@@ -14,9 +14,16 @@ from harness.nodes import free_ports
 from harness.workspace import CACHE, environment_without
 
 # Groups form, and notice a change, sooner than by default.
-SETTINGS = ["group.initial.rebalance.delay.ms=0", "group.consumer.heartbeat.interval.ms=500"]
-# Kafka accepts those only with this.
-KAFKA_SETTINGS = ["group.consumer.min.heartbeat.interval.ms=500"]
+SETTINGS = [
+    *("group.initial.rebalance.delay.ms=0", "group.streams.initial.rebalance.delay.ms=0"),
+    *("group.consumer.heartbeat.interval.ms=500", "group.streams.heartbeat.interval.ms=500"),
+]
+# Kafka accepts those, and assigns at once as corelog does, only with these.
+KAFKA_SETTINGS = [
+    f"group.{kind}.{setting}"
+    for kind in ("consumer", "streams")
+    for setting in ("min.heartbeat.interval.ms=500", "assignment.interval.ms=0")
+]
 
 
 class Corelog:

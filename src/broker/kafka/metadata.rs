@@ -52,6 +52,7 @@ pub async fn metadata(
         let routes = core.node().routes.load_full();
         created.extend(names.filter(|name| routes.by_name(name).is_none() && is_allowed(name)));
         drop(routes);
+        created.iter().for_each(|name| who.audit(true, Operation::Create, Resource::Topic(name)));
         create(core, &created).await;
     }
     let (routes, topology) = (core.node().routes.load(), Topology::of(connection));

@@ -1,6 +1,7 @@
 //! Several nodes: forming a cluster, losing nodes, and getting them back.
 
 mod damage;
+mod describing;
 mod drives;
 mod failover;
 mod forcing;

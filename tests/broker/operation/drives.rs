@@ -11,13 +11,13 @@ use crate::support::{Batch, Broker, Serve, Topic};
 const PARTITIONS: i32 = 8;
 
 /// A broker on two drives, with one record in each partition of a topic.
-fn two_drives() -> (Broker, Topic) {
+pub fn two_drives() -> (Broker, Topic) {
     let broker = Serve::new().data_dirs(&["first", "second"]).start();
     let topic = filled_topic(&broker);
     (broker, topic)
 }
 
-fn filled_topic(broker: &Broker) -> Topic {
+pub fn filled_topic(broker: &Broker) -> Topic {
     let mut client = broker.connect();
     let topic = client.create_topic(PARTITIONS);
     for partition in 0..PARTITIONS {
@@ -27,14 +27,14 @@ fn filled_topic(broker: &Broker) -> Topic {
 }
 
 #[track_caller]
-fn assert_intact(broker: &Broker, topic: &Topic) {
+pub fn assert_intact(broker: &Broker, topic: &Topic) {
     let mut client = broker.connect();
     for partition in 0..PARTITIONS {
         assert_eq!(client.read_values(topic, partition), [partition.to_string()]);
     }
 }
 
-fn partitions_in(dir: &Path, topic: &Topic) -> usize {
+pub fn partitions_in(dir: &Path, topic: &Topic) -> usize {
     (0..PARTITIONS).filter(|index| dir.join(format!("{}-{index}", topic.name)).is_dir()).count()
 }
 

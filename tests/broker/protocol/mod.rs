@@ -7,6 +7,7 @@
 pub mod bad_batches;
 pub mod bad_frames;
 mod changing_topics;
+mod compressing;
 mod configs;
 mod consumer_groups;
 mod describing;

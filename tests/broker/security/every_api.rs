@@ -113,6 +113,7 @@ fn try_api(it: &Probe, api: ApiKey, topic: &Topic, group: &GroupId) {
         ApiKey::DescribeConfigs => {
             it.refuses(TOPIC, admin::describe_configs(topic.resource()));
             it.refuses(CLUSTER, admin::describe_configs((admin::BROKER, "1")));
+            it.refuses(GROUP, admin::describe_configs((admin::GROUP, &group)));
         }
         ApiKey::AlterConfigs => it.refuses(TOPIC, admin::alter_configs(topic.resource(), &[])),
         ApiKey::IncrementalAlterConfigs => it.refuses(
@@ -166,6 +167,12 @@ fn try_api(it: &Probe, api: ApiKey, topic: &Topic, group: &GroupId) {
         ApiKey::ConsumerGroupDescribe => {
             it.refuses(GROUP, ConsumerGroupDescribeRequest::default().with_group_ids(vec![group]))
         }
+        ApiKey::StreamsGroupHeartbeat => {
+            it.refuses(GROUP, StreamsGroupHeartbeatRequest::default().with_group_id(group))
+        }
+        ApiKey::StreamsGroupDescribe => {
+            it.refuses(GROUP, StreamsGroupDescribeRequest::default().with_group_ids(vec![group]))
+        }
 
         ApiKey::InitProducerId => {
             it.refuses(CLUSTER, requests::init_producer_id());
@@ -212,6 +219,9 @@ fn try_api(it: &Probe, api: ApiKey, topic: &Topic, group: &GroupId) {
         ApiKey::ListTransactions => it.hides(&id, ListTransactionsRequest::default()),
 
         ApiKey::DescribeLogDirs => it.refuses(CLUSTER, DescribeLogDirsRequest::default()),
+        ApiKey::AlterReplicaLogDirs => it.refuses(CLUSTER, admin::move_to_dir(topic, 0, "/")),
+        ApiKey::DescribeQuorum => it.refuses(CLUSTER, DescribeQuorumRequest::default()),
+        ApiKey::UpdateFeatures => it.refuses(CLUSTER, UpdateFeaturesRequest::default()),
         ApiKey::ElectLeaders => it.refuses(CLUSTER, ElectLeadersRequest::default()),
         ApiKey::AlterPartitionReassignments => {
             it.refuses(CLUSTER, AlterPartitionReassignmentsRequest::default())

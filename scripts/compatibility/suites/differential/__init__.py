@@ -13,7 +13,18 @@ from typing import Any
 from compatibility.support.broker import Corelog, kafka
 from compatibility.support.report import Report, expect, unused_name
 
-from . import access, groups, records, replicas, settings, topics, transactions, users
+from . import (
+    access,
+    groups,
+    migration,
+    records,
+    replicas,
+    settings,
+    streams,
+    topics,
+    transactions,
+    users,
+)
 from .known import KNOWN, KNOWN_REFUSALS
 from .session import Session, Versions, advertised
 
@@ -23,6 +34,8 @@ SCENARIOS = [
     *records.SCENARIOS,
     *settings.SCENARIOS,
     *groups.SCENARIOS,
+    *migration.SCENARIOS,
+    *streams.SCENARIOS,
     *transactions.SCENARIOS,
     *users.SCENARIOS,
 ]

@@ -92,7 +92,20 @@ def producing(s: Session) -> None:
         s, "-c", Configs=configs({"cleanup.policy": "compact", "max.message.bytes": "100"})
     )
     strict.produce("no key on a compacted topic", batch(1))
+    strict.produce("no keys on a compacted topic", batch(3))
     strict.produce("too large", batch(20))
+
+
+def compressing(s: Session) -> None:
+    """Two libraries need not give the same bytes, so only the headers are compared."""
+    for codec in ("gzip", "snappy", "lz4", "zstd"):
+        topic = Topic.new(s, f"-{codec}", Configs=configs({"compression.type": codec}))
+        topic.produce(codec, batch(50))
+        topic.fetch(codec)
+        topic.list_offsets(codec, NOW + 7)
+        for it in s.answers["Fetch", codec]["Responses"].values():
+            for stored in (it["Partitions"]["[0]"]["Records"] or {}).values():
+                del stored["Body"], stored["Length"]
 
 
 def producing_idempotently(s: Session) -> None:
@@ -156,4 +169,11 @@ def deleting_records(s: Session) -> None:
     Topic.new(s, "-c", Configs=configs({"cleanup.policy": "compact"})).trim("compacted", 0)
 
 
-SCENARIOS = [producing, producing_idempotently, fetching, finding_offsets, deleting_records]
+SCENARIOS = [
+    producing,
+    compressing,
+    producing_idempotently,
+    fetching,
+    finding_offsets,
+    deleting_records,
+]

@@ -1,10 +1,17 @@
-"""Scenarios about electing leaders and moving replicas, as far as one node allows."""
+"""Scenarios about the quorum, leaders and replicas, as far as one node allows."""
 
 from typing import Any
 
 from .codec import Message
 from .session import Session
 from .topics import TIMEOUT_MS, create
+
+METADATA = "__cluster_metadata"
+# How far each broker's metadata has come. Only whether it has begun is compared.
+PROGRESS = {
+    *("LeaderEpoch", "HighWatermark", "LogEndOffset"),
+    *("LastFetchTimestamp", "LastCaughtUpTimestamp"),
+}
 
 
 def electing_leaders(s: Session) -> None:
@@ -52,4 +59,41 @@ def reassigning_partitions(s: Session) -> None:
     s.ask("Metadata", "afterwards", Topics=[{"Name": s.name}])
 
 
-SCENARIOS = [electing_leaders, reassigning_partitions]
+def moving_between_directories(s: Session) -> None:
+    create(s, s.name)
+    own = s.send("DescribeLogDirs", {"Topics": []})["Results"][0]["LogDir"]
+    for case, path, name, index in [
+        ("to where it is", own, s.name, 0),
+        ("unknown directory", "/none", s.name, 0),
+        ("unknown partition", own, s.name, 9),
+        ("unknown topic", own, "unknown", 0),
+    ]:
+        topics = [{"Name": name, "Partitions": [index]}]
+        s.ask("AlterReplicaLogDirs", case, Dirs=[{"Path": path, "Topics": topics}])
+
+
+def the_quorum(s: Session) -> None:
+    for case, name, index in [("another topic", "t", 0), ("another partition", METADATA, 1)]:
+        wanted = [{"TopicName": name, "Partitions": [{"PartitionIndex": index}]}]
+        s.ask("DescribeQuorum", case, Topics=wanted)
+    request = {"Topics": [{"TopicName": METADATA, "Partitions": [{}]}]}
+    answer = s.send("DescribeQuorum", request, s.version("DescribeQuorum"))
+    (log,) = answer["Topics"][0]["Partitions"]
+    for it in log, *log["CurrentVoters"]:
+        it |= {key: it[key] > 0 for key in PROGRESS & it.keys()}
+    s.note("DescribeQuorum", "plain", answer)
+
+
+def updating_features(s: Session) -> None:
+    for feature, level in [("group.version", 1), ("group.version", 9), ("unknown", 1)]:
+        updates = [{"Feature": feature, "MaxVersionLevel": level}]
+        s.ask("UpdateFeatures", f"{feature} to {level}", FeatureUpdates=updates)
+
+
+SCENARIOS = [
+    electing_leaders,
+    reassigning_partitions,
+    moving_between_directories,
+    the_quorum,
+    updating_features,
+]

@@ -21,14 +21,16 @@ Versions = dict[str, tuple[int, int]]
 OWN_VALUES = {
     *("ClusterId", "LogDir", "Port", "TopicId", "Documentation", "SessionId"),
     *("TotalBytes", "UsableBytes", "LogAppendTimeMs", "LastTimestamp", "TransactionStartTimeMs"),
-    "MarkerTimestamp",
+    *("MarkerTimestamp", "EndpointInformationEpoch"),
 }
+# Epochs of groups and their members. Only the order in which they appear is compared.
+EPOCHS = {"MemberEpoch", "GroupEpoch", "AssignmentEpoch", "GenerationId"}
 # Explanations for people, which corelog words in its own way.
-PROSE = {"ErrorMessage", "BatchIndexErrorMessage"}
+PROSE = {"ErrorMessage", "BatchIndexErrorMessage", "StatusDetail"}
 # A list's elements are matched by the first of these that they have, since order is not promised.
 IDENTITIES = [
     *("ApiKey", "ResourceName", "Name", "Topic", "TopicName", "GroupId", "Key", "MemberId"),
-    *("PartitionIndex", "Partition", "PartitionId", "Index"),
+    *("PartitionIndex", "Partition", "PartitionId", "Index", "BatchIndex", "SubtopologyId"),
     *("TransactionalId", "BaseOffset", "ProducerId", "User"),
 ]
 
@@ -48,6 +50,7 @@ class Session:
         self.aliases: dict[str, str] = {}
         # Numbered in the order in which answers name them.
         self.producers: dict[int, str] = {-1: "none"}
+        self.epochs: dict[int, str] = {}
         self.answers: dict[tuple[str, str], Message] = {}
 
     def version(self, api: str) -> int:
@@ -123,6 +126,8 @@ class Session:
             return "none" if value in (None, "", -1, bytes(16)) else "some"
         if field == "ProducerId":
             return self.producers.setdefault(value, f"producer{len(self.producers)}")
+        if field in EPOCHS and value > 0:
+            return self.epochs.setdefault(value, f"epoch{len(self.epochs)}")
         if isinstance(value, list):
             return by_identity([self.normalised("", it) for it in value])
         if isinstance(value, str):

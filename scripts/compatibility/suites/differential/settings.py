@@ -5,7 +5,7 @@ from typing import Any
 from .session import Session
 from .topics import configs, create
 
-TOPIC, BROKER = 2, 4
+TOPIC, BROKER, GROUP = 2, 4, 32
 SET, DELETE, APPEND, SUBTRACT = range(4)
 BAD_SETTINGS: list[tuple[str, str | None]] = [
     ("colour", "red"),
@@ -104,4 +104,46 @@ def merging_settings(s: Session) -> None:
         settle(s, f"after {case}")
 
 
-SCENARIOS = [describing_settings, replacing_settings, merging_settings]
+def settings_of_groups(s: Session) -> None:
+    api, group, key = "IncrementalAlterConfigs", (GROUP, s.name), "consumer.session.timeout.ms"
+    describe(s, "defaults", *group, None)
+    describe(s, "no name", GROUP, "", None)
+    for name, value in [
+        ("colour", "red"),
+        (key, "soon"),
+        (key, "0"),
+        ("streams.num.standby.replicas", "-1"),
+        ("share.auto.offset.reset", "earliest"),
+        (key, "50000"),
+    ]:
+        alter(s, api, f"{name}={value}", configs({name: value}), group)
+    create(s, s.name)
+    describe(s, "changed", *group, [key], IncludeSynonyms=True)
+    listed = s.ask("ListConfigResources", "groups", ResourceTypes=[GROUP])["ConfigResources"]
+    own = [it for it in listed if it["ResourceName"] == s.name]
+    s.answers["ListConfigResources", "groups"] = {"Own": len(own)}
+    alter(s, "AlterConfigs", "emptied", [], group)
+    create(s, f"{s.name}-later")
+    describe(s, "emptied", *group, [key])
+
+
+def settings_of_brokers(s: Session) -> None:
+    api, broker = "IncrementalAlterConfigs", (BROKER, "1")
+    keys = ["log.cleaner.backoff.ms", "num.io.threads"]
+    internal = ["default", "offsets.topic", "transaction.state.log"]
+    describe(s, "replicas", *broker, [f"{it}.replication.factor" for it in internal])
+    alter(s, api, "a bad value", configs({keys[0]: "soon"}), broker)
+    for operation in SET, DELETE:
+        changes = [{"Name": it, "ConfigOperation": operation, "Value": "9"} for it in keys]
+        alter(s, api, f"operation {operation}", changes, broker)
+        create(s, f"{s.name}-{operation}")
+        describe(s, f"after operation {operation}", *broker, keys)
+
+
+SCENARIOS = [
+    describing_settings,
+    replacing_settings,
+    merging_settings,
+    settings_of_groups,
+    settings_of_brokers,
+]

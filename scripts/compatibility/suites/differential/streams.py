@@ -103,7 +103,9 @@ def streams_topics(s: Session) -> None:
     }
     topology = [*reading(f"{s.name}-3", RepartitionSinkTopics=[shuffled]), counting]
     endpoint = {"UserEndpoint": {"Host": "app", "Port": 8080}}
-    epoch = group.ask(BEAT, "no internal topics", **joining("a", topology), **endpoint)["MemberEpoch"]
+    epoch = group.ask(BEAT, "no internal topics", **joining("a", topology), **endpoint)[
+        "MemberEpoch"
+    ]
     wanted = {"Topics": [{"Name": shuffled}, {"Name": changelog}], "AllowAutoTopicCreation": False}
     s.await_answer("Metadata", wanted, lambda it: all(t["Partitions"] for t in it["Topics"]))
     create(s, f"{s.name}-later")

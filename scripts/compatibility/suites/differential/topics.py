@@ -36,6 +36,17 @@ def create(s: Session, name: str, partitions: int = 1, **more: Any) -> bytes:
 def the_cluster(s: Session) -> None:
     s.ask("ApiVersions", "plain", ClientSoftwareName="compat", ClientSoftwareVersion="1")
     s.ask("ApiVersions", "bad name", ClientSoftwareName="a b", ClientSoftwareVersion="1")
+    named = {"ClientSoftwareName": "compat", "ClientSoftwareVersion": "1"}
+    own = s.send("DescribeCluster", {})["ClusterId"]
+    for case, cluster, node in [
+        ("the right node", own, 1),
+        ("another node", own, 2),
+        ("another cluster", "other", 1),
+        ("only a node", None, 1),
+    ]:
+        if s.version("ApiVersions") >= 5:
+            answer = s.send("ApiVersions", {**named, "ClusterId": cluster, "NodeId": node})
+            s.note("ApiVersions", case, {"ErrorCode": answer["ErrorCode"]})
     s.ask("DescribeCluster", "plain")
     s.ask("DescribeCluster", "operations", IncludeClusterAuthorizedOperations=True)
     s.ask("DescribeCluster", "controllers", EndpointType=2)

@@ -49,6 +49,7 @@ pub fn fixed_settings(broker: &Broker) -> Vec<FixedSetting> {
         key,
         kind: SettingKind::Int,
         help,
+        is_secret: false,
         given: None,
         default: Some(value.to_string()),
     });

@@ -96,7 +96,9 @@ fn from_start(setting: &FixedSetting, layers: &Layers) -> Entry {
     for (value, source) in [(&setting.given, Source::Static), (&setting.default, Source::BuiltIn)] {
         values.extend(value.as_deref().map(|value| Layer { name: setting.key, value, source }));
     }
-    entry(setting.key, &setting.kind, setting.help, &values).with_read_only(changing.is_none())
+    entry(setting.key, &setting.kind, setting.help, &values)
+        .with_read_only(changing.is_none())
+        .with_is_sensitive(setting.is_secret)
 }
 
 fn of_group(setting: &GroupSetting, id: &str, broker: &Broker) -> Entry {

@@ -15,7 +15,7 @@ GRANTS = [
     "topic Describe, group Describe, transaction Describe",
     *(f"topic {it}" for it in ("Read", "Write", "Create", "Delete", "Alter")),
     *(f"topic {it}" for it in ("DescribeConfigs", "AlterConfigs")),
-    *(f"group {it}" for it in ("Describe", "Read", "Delete")),
+    *(f"group {it}" for it in ("Describe", "Read", "Delete", "DescribeConfigs", "AlterConfigs")),
     "group Read, topic Describe",
     "group Read, topic Read",
     "group Delete, topic Read",
@@ -57,7 +57,7 @@ def prepare(s: Session) -> requests.Requests:
     producer = {"ProducerId": persist(s, "InitProducerId", begin)["ProducerId"], "ProducerEpoch": 9}
     return (
         requests.about_records(setup)
-        | requests.about_transactions(s.name, producer)
+        | requests.about_transactions(setup, producer)
         | requests.about_groups(setup)
         | requests.about_the_cluster(s.name)
         | requests.about_topics(setup)

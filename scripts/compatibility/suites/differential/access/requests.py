@@ -3,6 +3,7 @@
 from ..codec import Message
 from ..groups import SUBSCRIPTION
 from ..records import Topic, batch
+from ..streams import joining, reading
 from ..topics import TIMEOUT_MS, UNKNOWN_ID, configs, new_topic
 from ..users import EVERY_ACL, WRITE_RATE, quota
 from .acls import acl
@@ -35,8 +36,9 @@ def about_records(topic: Topic) -> Requests:
 def about_groups(topic: Topic) -> Requests:
     name = topic.name
     member = {"GroupId": name, "MemberId": "unknown"}
-    offsets = [{"Name": name, "Partitions": [{"CommittedOffset": 5}]}]
-    some = [{"Name": name, "PartitionIndexes": [0]}]
+    offsets = [{"Name": name, "TopicId": topic.id, "Partitions": [{"CommittedOffset": 5}]}]
+    some = [{"Name": name, "TopicId": topic.id, "PartitionIndexes": [0]}]
+    reader = joining("a", reading(name)) | {"GroupId": f"{name}-streams"}
     protocols = [{"Name": "range", "Metadata": SUBSCRIPTION}]
     times = {"SessionTimeoutMs": 30_000, "RebalanceTimeoutMs": 30_000}
     operations = {"IncludeAuthorizedOperations": True}
@@ -48,6 +50,9 @@ def about_groups(topic: Topic) -> Requests:
         "LeaveGroup": member | {"Members": [{"MemberId": "unknown"}]},
         "ConsumerGroupHeartbeat": member | {"MemberEpoch": 5, "SubscribedTopicNames": [name]},
         "ConsumerGroupDescribe": {"GroupIds": [name], **operations},
+        "StreamsGroupHeartbeat": member | {"MemberEpoch": 5},
+        "StreamsGroupHeartbeat, joining": reader,
+        "StreamsGroupDescribe": {"GroupIds": [name, reader["GroupId"]], **operations},
         "DescribeGroups": {"Groups": [name], **operations},
         "ListGroups": {},
         "OffsetCommit": {"GroupId": name, "Topics": offsets},
@@ -66,11 +71,12 @@ def about_groups(topic: Topic) -> Requests:
     }
 
 
-def about_transactions(name: str, producer: Message) -> Requests:
+def about_transactions(topic: Topic, producer: Message) -> Requests:
     """The producer's epoch is a wrong one, so that a request that is allowed changes nothing."""
+    name = topic.name
     who = {"TransactionalId": name, **producer}
     added = who | {"Topics": [{"Name": name, "Partitions": [0]}]}
-    offsets = [{"Name": name, "Partitions": [{"CommittedOffset": 5}]}]
+    offsets = [{"Name": name, "TopicId": topic.id, "Partitions": [{"CommittedOffset": 5}]}]
     marker = producer | {"Topics": [{"Name": f"{name}-absent", "PartitionIndexes": [0]}]}
     return {
         "FindCoordinator, transaction": {"Key": name, "CoordinatorKeys": [name], "KeyType": 1},
@@ -91,6 +97,11 @@ def about_the_cluster(name: str) -> Requests:
     requests: Requests = {
         "DescribeCluster": {"IncludeClusterAuthorizedOperations": True},
         "DescribeLogDirs": {"Topics": []},
+        "AlterReplicaLogDirs": {
+            "Dirs": [{"Path": "/none", "Topics": [{"Name": name, "Partitions": [0]}]}]
+        },
+        "DescribeQuorum": {"Topics": [{"TopicName": name, "Partitions": [{}]}]},
+        "UpdateFeatures": {"FeatureUpdates": [{"Feature": "unknown", "MaxVersionLevel": 1}]},
         "ElectLeaders": {"TopicPartitions": [{"Topic": name, "Partitions": [0]}]},
         "AlterPartitionReassignments": {"Topics": moves},
         "ListPartitionReassignments": {"Topics": None},
@@ -106,11 +117,12 @@ def about_the_cluster(name: str) -> Requests:
     for variant, kind, whose, key in [
         ("topic", 2, name, "retention.ms"),
         ("absent", 2, f"{name}-absent", "retention.ms"),
+        ("group", 32, name, "consumer.session.timeout.ms"),
         ("brokers", 4, "", "log.retention.ms"),
     ]:
         resource = {"ResourceType": kind, "ResourceName": whose}
         # Kafka does not let the brokers lose their default for the second.
-        values = configs({key: "9999", "min.insync.replicas": "1"})
+        values = configs({key: "49999"} | ({} if kind == 32 else {"min.insync.replicas": "1"}))
         change = {
             "Resources": [resource | {"Configs": values}],
             "ValidateOnly": True,

@@ -139,7 +139,7 @@ class Producer:
         self, case: str = "", offset: int = 5, partition: Message | None = None, **more: Any
     ) -> None:
         offsets = [{"CommittedOffset": offset, **(partition or {})}]
-        topics = [{"Name": self.setup.name, "Partitions": offsets}]
+        topics = [{"Name": self.setup.name, "TopicId": self.setup.id, "Partitions": offsets}]
         request = {"GroupId": self.setup.name, "Topics": topics, **more}
         self.ask("TxnOffsetCommit", case, self.identity() | request)
 
