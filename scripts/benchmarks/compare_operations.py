@@ -1,4 +1,4 @@
-"""Measures repeated fetches, stalls, compaction and the creation of topics, against their targets.
+"""Measures repeated fetches, stalls, compaction, compression and the creation of topics.
 
 The broker gets one core, and the load another. Leave the machine otherwise idle.
 """
@@ -12,7 +12,7 @@ from harness.command_line import Parser, exit_on_error, some_of
 from harness.workspace import require, scratch
 
 from .measurement.verdicts import Target, target_table
-from .operations import compaction, refetch, stalls, topics
+from .operations import compaction, compression, refetch, stalls, topics
 from .operations.brokers import Brokers
 from .systems.kafka import WARM_UP_SECONDS
 
@@ -20,6 +20,7 @@ OPERATIONS: dict[str, Callable[[Brokers, argparse.Namespace], list[Target]]] = {
     "refetch": refetch.measure,
     "compaction": compaction.against_kafka,
     "compaction-growth": compaction.growth,
+    "compression": compression.measure,
     "stalls": stalls.measure,
     "topics": topics.measure,
 }
@@ -31,10 +32,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", type=some_of(OPERATIONS), metavar="NAME", help=names)
     number = parser.add_number
     number("--rounds", int, 3, "runs of each measurement")
-    number("--duration", float, 5, "refetch, stalls: seconds in a window of fixed length")
+    number("--duration", float, 5, "refetch, compression, stalls: seconds in a window")
     number("--jvm-warm-up", float, WARM_UP_SECONDS, "seconds of load for a new JVM")
     number("--partition-mib", int, 3, "refetch: MiB in each partition")
-    number("--connections", int, 4, "refetch: connections that fetch")
+    number("--connections", int, 4, "refetch, compression: connections")
     number("--topic-mib", int, 2048, "stalls: MiB that are deleted, expired or rolled through")
     number("--keys", int, 4_000_000, "compaction, compaction-growth: keys, each written twice")
     number("--many-keys", int, 40_000_000, "compaction-growth: keys in the larger log")

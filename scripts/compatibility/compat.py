@@ -61,7 +61,8 @@ ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
     "security-java": security.run_java,
     "churn": churn.run,
     "kgo": kgo.run,
-    "streams": streams.run,
+    "streams": partial(streams.run, "classic"),
+    "streams-groups": partial(streams.run, "streams"),
     "connect": connect.run,
     "mirror-maker": migration.run,
     "debezium": debezium.run,
@@ -73,12 +74,13 @@ ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
     "redis": redis_port.run_replicated,
     "tools": replicated.run_tools,
     "kgo": kgo.run_replicated,
-    "streams": streams.run_killed,
+    "streams": partial(streams.run_killed, "classic"),
+    "streams-groups": partial(streams.run_killed, "streams"),
     "copier": copier.run,
 }
 SUITES = list(CLIENTS | ON_ONE_NODE | ON_THREE_NODES)
 # The rest take a minute or more each.
-QUICK = [*CLIENTS, "shapes", "security", "redis", "streams"]
+QUICK = [*CLIENTS, "shapes", "security", "redis", "streams", "streams-groups"]
 # The clients' suites mostly wait, for heartbeats and long polls.
 SUITES_AT_ONCE = 4
 

@@ -72,9 +72,13 @@ def crc32c(data: bytes) -> int:
 
 
 def batch(records: int, size: int) -> bytes:
-    body, now = b"", int(time.time() * 1000)
-    for index in range(records):
-        fields = b"\0\0" + varint(index) + varint(-1) + varint(size) + bytes(size) + b"\0"
+    return batch_of([bytes(size)] * records)
+
+
+def batch_of(values: Sequence[bytes]) -> bytes:
+    body, records, now = b"", len(values), int(time.time() * 1000)
+    for index, value in enumerate(values):
+        fields = b"\0\0" + varint(index) + varint(-1) + varint(len(value)) + value + b"\0"
         body += varint(len(fields)) + fields
     checked = struct.pack(">hiqqqhii", 0, records - 1, now, now, -1, -1, -1, records) + body
     return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, crc32c(checked)) + checked

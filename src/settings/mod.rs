@@ -18,6 +18,7 @@ mod error;
 mod file;
 mod flags;
 mod group;
+pub mod java_regex;
 mod kind;
 mod listener;
 mod names;

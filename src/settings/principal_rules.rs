@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use super::java_regex;
+
 /// One rule, and the comma after it.
 static RULE: LazyLock<Regex> = LazyLock::new(|| {
     let part = r"((?:\\.|[^\\/])*)";
@@ -84,7 +86,7 @@ impl Rule {
                 )
             })
         };
-        let translated = translate(java);
+        let translated = java_regex::translate(java);
         let (pattern, whole) = (compile(&translated)?, compile(&format!(r"\A(?:{translated})\z"))?);
         let replacement = pieces(replacement, &pattern).ok_or_else(|| {
             format!("{replacement:?} has a $ that names no group; write $1, or \\$ for the sign")
@@ -127,31 +129,6 @@ impl Rule {
             }
         }
     }
-}
-
-/// Rewrites the escapes that mean something else in Java, whose classes have only ASCII.
-fn translate(java: &str) -> String {
-    let escape = Regex::new(r"\\Q(.*?)(?:\\E|$)|\\p\{\w+\}|\\.").expect("it is valid");
-    let translated = escape.replace_all(java, |found: &Captures| match (found.get(1), &found[0]) {
-        (Some(quoted), _) => regex::escape(quoted.as_str()),
-        (None, escape) => String::from(match escape {
-            r"\w" => "[[:word:]]",
-            r"\W" => "[[:^word:]]",
-            r"\d" | r"\p{Digit}" => "[[:digit:]]",
-            r"\D" => "[[:^digit:]]",
-            r"\s" | r"\p{Space}" => "[[:space:]]",
-            r"\S" => "[[:^space:]]",
-            r"\p{Alpha}" => "[[:alpha:]]",
-            r"\p{Alnum}" => "[[:alnum:]]",
-            r"\p{Lower}" => "[[:lower:]]",
-            r"\p{Upper}" => "[[:upper:]]",
-            r"\p{Punct}" => "[[:punct:]]",
-            r"\<" => "<",
-            r"\>" => ">",
-            same => same,
-        }),
-    });
-    translated.into()
 }
 
 /// Reads a replacement as Java does: a group's number has as many digits as still name a group.

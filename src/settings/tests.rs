@@ -290,6 +290,22 @@ fn the_topic_reference_matches_the_topics_table() {
 }
 
 #[test]
+fn the_reference_has_the_settings_that_change_at_run_time() {
+    use crate::base::types::{BROKER_RATES, BROKER_SETTINGS};
+    let groups = super::group::GROUP_SETTINGS.iter().map(|it| (it.key, it.help));
+    let brokers = BROKER_RATES.iter().chain(BROKER_SETTINGS).map(|it| (it.key, it.help));
+    let page = include_str!("../../docs/reference/configuration.md");
+    for table in [Vec::from_iter(brokers), groups.collect()] {
+        let help = |help: &'static str| {
+            if help.is_empty() { "See the [reference](#reference)." } else { help }
+        };
+        let rows = table.into_iter().map(|(key, text)| format!("| `{key}` | {} |\n", help(text)));
+        let table = format!("|---|---|\n{}\n", rows.collect::<String>());
+        assert!(page.contains(&table), "docs/reference/configuration.md should have:\n{table}");
+    }
+}
+
+#[test]
 fn a_listener_without_a_protocol_has_all_the_security_that_is_set_up() {
     let settings = from_set(&[
         "listeners=a:1,PLAINTEXT_9://a:2,SSL://a:3,INSIDE://a:4",

@@ -1,7 +1,8 @@
 """Consumers join, leave and are killed, and so is the broker, while a producer writes.
 
 A group of five under each protocol reads the same topic. Every acknowledged record must be read by
-both, and every acknowledged commit must outlive each kill of the broker.
+both, and every acknowledged commit must outlive each kill of the broker. In the end each group
+changes to the other protocol by a rolling restart.
 """
 
 import json
@@ -31,23 +32,23 @@ RECORDS_PER_SECOND = 200
 class Group:
     def __init__(self, broker: Corelog, protocol: str) -> None:
         self.broker = broker
-        self.protocol = protocol
+        self.name = self.protocol = protocol
         self.members: list[subprocess.Popen[bytes]] = []
         self.started: dict[Path, subprocess.Popen[bytes]] = {}
 
     def fill(self) -> None:
         program = str(Path(__file__).with_name("churn_member.py"))
-        command = [sys.executable, program, self.broker.address, TOPIC, self.protocol]
+        command = [sys.executable, program, self.broker.address, TOPIC, self.name, self.protocol]
         while len(self.members) < MEMBERS:
-            path = self.broker.folder / f"{self.protocol}-{len(self.started)}"
+            path = self.broker.folder / f"{self.name}-{len(self.started)}"
             with path.open("w") as output:
                 self.started[path] = subprocess.Popen(
                     command, stdout=output, stderr=subprocess.DEVNULL
                 )
             self.members.append(self.started[path])
 
-    def end_one(self, how: signal.Signals) -> None:
-        member = self.members.pop(random.randrange(len(self.members)))
+    def end_one(self, how: signal.Signals, place: int | None = None) -> None:
+        member = self.members.pop(random.randrange(len(self.members)) if place is None else place)
         expect("a member's exit status before its turn", member.poll(), None)
         member.send_signal(how)
 
@@ -68,7 +69,12 @@ class Group:
 
     def stored(self) -> list[int]:
         with closing(Confluent(self.broker.address)) as admin:
-            return [max(-1, admin.committed(self.protocol, TOPIC, it)) for it in range(PARTITIONS)]
+            return [max(-1, admin.committed(self.name, TOPIC, it)) for it in range(PARTITIONS)]
+
+    def kind(self) -> tuple[str, str, int]:
+        with closing(Confluent(self.broker.address)) as client:
+            found = client.admin.describe_consumer_groups([self.name])[self.name].result(TIMEOUT)
+            return found.type.name.lower(), found.state.name, len(found.members)
 
     def close(self) -> None:
         for member in self.started.values():
@@ -107,7 +113,7 @@ def kill_broker(broker: Corelog, groups: list[Group]) -> None:
     for group in groups:
         promised, stored = group.promised(), group.stored()
         lost = {at: (it, stored[at]) for at, it in enumerate(promised) if stored[at] < it}
-        expect(f"{group.protocol}: lost commits, as (acknowledged, found)", lost, {})
+        expect(f"{group.name}: lost commits, as (acknowledged, found)", lost, {})
     for group in groups:
         group.signal_all(signal.SIGCONT)
 
@@ -116,8 +122,24 @@ def await_commit(group: Group, load: Load) -> None:
     before, deadline = group.promised(), time.monotonic() + TIMEOUT
     while group.promised() == before:
         if time.monotonic() > deadline:
-            raise TimeoutError(f"{group.protocol}: the group has stopped committing")
+            raise TimeoutError(f"{group.name}: the group has stopped committing")
         load.write_for(0.5)
+
+
+def swap_protocols(broker: Corelog, groups: list[Group], load: Load) -> None:
+    groups[0].protocol, groups[1].protocol = groups[1].protocol, groups[0].protocol
+    for turn in range(MEMBERS):
+        for group in groups:
+            group.end_one(signal.SIGTERM, 0)
+            group.fill()
+        load.write_for(2)
+        for group in groups:
+            await_commit(group, load)
+        if turn == 1:
+            kill_broker(broker, groups)
+    for group in groups:
+        eventually(f"{group.name}: its state", group.kind, (group.protocol, "STABLE", MEMBERS))
+        expect("exit statuses", [it.poll() for it in group.members], [None] * MEMBERS)
 
 
 def run(broker: Corelog, report: Report) -> None:
@@ -140,6 +162,8 @@ def run(broker: Corelog, report: Report) -> None:
                 load.write_for(random.uniform(0, 1))
                 kill_broker(broker, groups)
         report.note("ok", f"no commit was lost in {2 * ROUNDS} kills of the broker")
+        with report.check("each group changes its protocol by a rolling restart"):
+            swap_protocols(broker, groups, load)
 
         load.producer.flush(TIMEOUT)
         expect("acknowledged records", len(load.acknowledged), load.sent)
@@ -149,11 +173,11 @@ def run(broker: Corelog, report: Report) -> None:
 
 def verify(group: Group, load: Load, report: Report) -> None:
     ends = [len(range(it, load.sent, PARTITIONS)) for it in range(PARTITIONS)]
-    eventually(f"{group.protocol}: committed offsets", group.stored, ends)
+    eventually(f"{group.name}: committed offsets", group.stored, ends)
     read = [tuple(it) for it in group.events("read")]
-    expect(f"{group.protocol}: records missed or invented", set(read) ^ load.acknowledged, set())
+    expect(f"{group.name}: records missed or invented", set(read) ^ load.acknowledged, set())
     report.note(
         "ok",
-        f"{group.protocol}: {len(group.started)} members read all {load.sent} records, "
+        f"{group.name}: {len(group.started)} members read all {load.sent} records, "
         f"with {len(read) - load.sent} repeats",
     )

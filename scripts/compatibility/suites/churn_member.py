@@ -1,6 +1,6 @@
 """A consumer for the churn suite. It prints what it reads and what it has committed.
 
-Arguments: the broker, the topic, and the group protocol, which also names the group.
+Arguments: the broker, the topic, the group and its protocol.
 It leaves the group on SIGTERM.
 """
 
@@ -21,13 +21,13 @@ def say(*event: object) -> None:
     sys.stdout.flush()
 
 
-def main(bootstrap: str, topic: str, protocol: str) -> None:
+def main(bootstrap: str, topic: str, group: str, protocol: str) -> None:
     leaving = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: leaving.set())
     classic = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
     settings = {
         "bootstrap.servers": bootstrap,
-        "group.id": protocol,
+        "group.id": group,
         "group.protocol": protocol,
         "auto.offset.reset": "earliest",
         "enable.auto.commit": False,

@@ -66,6 +66,12 @@ def run_tools(cluster: Cluster, report: Report) -> None:
         shows(elected, "Successfully completed")
         cluster.wait(lambda: placed([3, 1], 3))
 
+    with report.check("metadata-quorum and features"):
+        listed = ask("metadata-quorum describe --replication").splitlines()[1:]
+        roles = sorted(it.split()[-1] for it in listed)
+        expect("roles", roles, ["Follower", "Follower", "Leader"])
+        shows(ask("features describe"), r"metadata.version.*FinalizedVersionLevel: 4\.4")
+
     with report.check("a rolling restart fails no request of a Java producer or consumer"):
         rolling_restart(cluster)
 

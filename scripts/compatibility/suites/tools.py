@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from compatibility.clients.kafka_tool import shows, tool
@@ -62,6 +63,8 @@ def run(broker: Corelog, report: Report) -> None:
         partitions = listed["brokers"][0]["logDirs"][0]["partitions"]
         expect("partitions", sorted(it["partition"] for it in partitions), ["lines-0", "lines-1"])
 
+    check_administration(broker, ask, report)
+
     with report.check("dump-log"):
         # A clean stop leaves every record in its segment.
         broker.stop()
@@ -77,6 +80,36 @@ def run(broker: Corelog, report: Report) -> None:
         expect("topics", ask("topics --list --exclude-internal").split(), [])
 
     transaction_tool.run(broker.address, report)
+
+
+def check_administration(broker: Corelog, ask: Callable[[str], str], report: Report) -> None:
+    with report.check("configs: of a group and of the running broker"):
+        ask("configs --alter --group consumer --add-config consumer.session.timeout.ms=50000")
+        shows(ask("configs --describe --entity-type groups"), r"consumer.session.timeout.ms=50000")
+        ask("configs --alter --broker 1 --add-config log.cleaner.backoff.ms=2000")
+        shows(ask("configs --describe --broker 1"), r"log.cleaner.backoff.ms=2000")
+
+    with report.check("features and metadata-quorum"):
+        shows(ask("features describe"), r"metadata.version.*FinalizedVersionLevel: 4\.4")
+        shows(ask("features upgrade --feature group.version=1"), "was upgraded")
+        shows(ask("metadata-quorum describe --status"), r"LeaderId: +1\n")
+        shows(ask("metadata-quorum describe --replication"), r"\n1\s.*Leader")
+
+    with report.check("reassign-partitions: to another data directory"):
+        broker.stop()
+        added = broker.folder / "added"
+        broker.settings.append(f"log.dirs={broker.folder / 'data'},{added}")
+        broker.start()
+        moves = [
+            {"topic": "lines", "partition": it, "replicas": [1], "log_dirs": [str(added)]}
+            for it in range(2)
+        ]
+        plan = broker.folder / "plan.json"
+        plan.write_text(json.dumps({"version": 1, "partitions": moves}))
+        reassign = f"reassign-partitions --reassignment-json-file {plan}"
+        throttle = "--replica-alter-log-dirs-throttle 1000000"
+        shows(ask(f"{reassign} --execute {throttle}"), "Successfully started moving")
+        shows(ask(f"{reassign} --verify"), r"(?s)lines-1-1 completed successfully.*Clearing")
 
 
 def segments(folder: Path) -> str:

@@ -24,6 +24,7 @@ TOPIC_SETTINGS = {
     TABLE: {
         "corelog.table": "true",
         "cleanup.policy": "compact",
+        "compression.type": "zstd",
         "segment.ms": "700",
         "delete.retention.ms": "300",
         "min.cleanable.dirty.ratio": "0.01",

@@ -64,6 +64,7 @@ pub struct TopicConfig {
 #[cfg(feature = "broker")]
 pub enum SettingKind {
     Boolean,
+    Short,
     Int,
     Long,
     Double,

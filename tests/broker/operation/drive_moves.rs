@@ -118,7 +118,7 @@ fn a_move_to_nowhere_is_refused() {
     let (broker, topic) = two_drives();
 
     assert_eq!(ask(&broker, &topic, 0, "/elsewhere"), Some(LogDirNotFound));
-    assert_eq!(ask(&broker, &topic, 99, &dir(&broker, "first")), Some(ReplicaNotAvailable));
+    assert_eq!(ask(&broker, &topic, 99, &dir(&broker, "first")), Some(UnknownTopicOrPartition));
     let refusal = broker.refusal_of(&format!("placement move {} 0 --drive x", topic.name));
     assert!(refusal.contains(&dir(&broker, "second")), "{refusal}");
 }

@@ -11,7 +11,9 @@ use socket2::{Domain, Socket, Type};
 
 use crate::support::consumer_group::Member;
 use crate::support::requests::{self, CREATE_TOPICS, FETCH, METADATA, PRODUCE, text};
-use crate::support::{Batch, Broker, Codec, Connection, Serve, groups, wait_for, wait_until};
+use crate::support::{
+    Batch, Broker, Codec, Connection, Record, Serve, groups, wait_for, wait_until,
+};
 
 const MEMORY_MIB: u64 = 64;
 
@@ -67,12 +69,13 @@ fn a_request_that_is_too_large_or_has_too_long_an_array_closes_its_connection() 
 }
 
 #[test]
-fn a_batch_may_expand_as_far_as_memory_or_its_topic_allows() {
+fn a_batch_to_compact_may_expand_as_far_as_memory_or_its_topic_allows() {
     let broker = serve(&[]).start();
-    let mut client = broker.connect();
-    let usual = client.create_topic(1);
-    let roomy = client.create_topic_with(1, &[("max.message.bytes", "7000000")]);
-    let batch = Batch::filler(6_000_000).compressed(Codec::Zstd);
+    let (mut client, compact) = (broker.connect(), ("cleanup.policy", "compact"));
+    let usual = client.create_topic_with(1, &[compact]);
+    let roomy = client.create_topic_with(1, &[compact, ("max.message.bytes", "7000000")]);
+    let record = Record { key: Some("k".into()), ..Record::new(vec![0; 6_000_000]) };
+    let batch = Batch::new(&[record]).compressed(Codec::Zstd);
 
     assert_refused(&broker, "raise max.message.bytes or --memory", || {
         client.produce(&usual, 0, &batch) == Err(MessageTooLarge)

@@ -55,7 +55,7 @@ fn an_api_versions_request_that_is_too_new_gets_the_oldest_format_and_may_try_ag
     let response = ApiVersionsResponse::decode(&mut reply, 0).unwrap();
     assert_eq!((response.error_code.err(), reply.len()), (Some(UnsupportedVersion), 0));
     let own = response.api_keys.iter().find(|api| api.api_key == ApiVersionsRequest::KEY).unwrap();
-    assert_eq!((own.min_version, own.max_version), (0, 4));
+    assert_eq!((own.min_version, own.max_version), (0, 5));
     assert_eq!(client.call(0, &ApiVersionsRequest::default()).error_code.err(), None);
 }
 

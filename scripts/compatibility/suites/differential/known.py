@@ -7,24 +7,23 @@ suite's output.
 KNOWN = [
     # What is advertised.
     r"ApiVersions, .*: ApiKeys \[\d+\]: corelog 'absent'",
-    r"ApiVersions, .*: ApiKeys \[[89]\] MaxVersion: corelog 9, Kafka 10",
     r"ApiVersions, .*: (Supported|Finalized)Features",
     r"ApiVersions, bad name: (ErrorCode: corelog 0|ApiKeys \[\d+\]: .*Kafka 'absent')",
     # Records.
     r"Produce, .* LogStartOffset: corelog -1, Kafka 0",
-    r"Produce, .* RecordErrors \[\]: corelog 'absent'",
     r"Produce, (retry|a, a batch again, .*|a, inside .*): .* LogAppendTimeMs: corelog 'none'",
     r"Fetch, unknown (topic|partition): .* AbortedTransactions: corelog None",
     r"ListOffsets, twice: .* \[0\+\]: .*Kafka 'absent'",
     # Topics and settings.
-    r"Metadata, creating:",
     r"CreateTopics, dry run: .* TopicId: corelog 'none'",
-    r".* Configs \[max.decompressed.message.bytes\]: corelog 'absent'",
     r".* Configs \[min.insync.replicas\]( ConfigSource: corelog 5|: corelog 'absent')",
     r"DescribeConfigs, synonyms: .* Synonyms \[log.retention.ms\]: .*Kafka 'absent'",
     r"(Incremental)?AlterConfigs, no name: .* ErrorCode: corelog 17, Kafka 42",
     r"IncrementalAlterConfigs, bad operation: .* ErrorCode: corelog 42, Kafka -1",
     r".* Configs \[corelog\.[a-z.]+\]: .*Kafka 'absent'",
+    # The suite gives only Kafka these settings.
+    r".* Configs \[\w+.assignment.interval.ms\] (Value|ConfigSource)",
+    r".* Configs \[[a-z.]+.replication.factor\] ConfigSource: corelog 5, Kafka 4",
     # Transactions.
     r"Fetch, around the stable offset, from 17: .* AbortedTransactions: corelog {}, Kafka None",
     r"DescribeProducers, bad name: .* ErrorCode: corelog 3, Kafka 17",

@@ -16,8 +16,8 @@ import org.apache.kafka.streams.processor.StateRestoreListener;
 /**
  * Counts each product's orders by the minute, and joins each order with its payment.
  *
- * <p>The arguments are the broker and the folder for state. For each partition of a store that it
- * restores, it prints the store's name and the number of records.
+ * <p>The arguments are the broker, the folder for state and the group's protocol. For each
+ * partition of a store that it restores, it prints the store's name and the number of records.
  */
 public final class CountAndJoin {
     private static final Duration MINUTE = Duration.ofMinutes(1);
@@ -25,7 +25,7 @@ public final class CountAndJoin {
     private static final Duration GRACE = Duration.ofHours(2);
 
     public static void main(String[] arguments) {
-        var streams = new KafkaStreams(topology(), settings(arguments[0], arguments[1]));
+        var streams = new KafkaStreams(topology(), settings(arguments));
         streams.setGlobalStateRestoreListener(new Restorations());
         streams.setStateListener((state, before) -> {
             if (state == KafkaStreams.State.ERROR) {
@@ -55,19 +55,22 @@ public final class CountAndJoin {
         return builder.build();
     }
 
-    private static Properties settings(String bootstrap, String state) {
+    private static Properties settings(String[] arguments) {
         var settings = new Properties();
-        settings.put("bootstrap.servers", bootstrap);
+        settings.put("bootstrap.servers", arguments[0]);
         settings.put("application.id", "shop");
         settings.put("processing.guarantee", "exactly_once_v2");
-        settings.put("state.dir", state);
+        settings.put("state.dir", arguments[1]);
+        settings.put("group.protocol", arguments[2]);
         settings.put("default.key.serde", Serdes.StringSerde.class);
         settings.put("default.value.serde", Serdes.StringSerde.class);
         // Without a cache every step of a count is written, and so can be checked.
         settings.put("statestore.cache.max.bytes", 0);
         // The group gives up on a killed instance sooner than by default.
-        settings.put("session.timeout.ms", 6000);
-        settings.put("heartbeat.interval.ms", 1000);
+        if (arguments[2].equals("classic")) {
+            settings.put("session.timeout.ms", 6000);
+            settings.put("heartbeat.interval.ms", 1000);
+        }
         return settings;
     }
 

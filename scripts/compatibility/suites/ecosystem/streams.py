@@ -5,7 +5,6 @@ and each order must meet its payment once.
 """
 
 import shutil
-import subprocess
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
@@ -18,12 +17,14 @@ from compatibility.support.report import Report, expect
 from harness.nodes import Cluster
 
 from .install import HERE, jars
-from .jvm import Jvm, watch
+from .jvm import Jvm, compile_java, watch
 from .kills import Kills
 from .topics import Topics, expect_each_once
 from .traffic import Traffic
 
 GROUP = "shop"
+# Under the streams protocol, the group's settings take the place of the client's.
+GROUP_SETTINGS = {"streams.session.timeout.ms": "6000", "streams.num.standby.replicas": "1"}
 PARTITIONS, PRODUCTS = 3, 17
 STORES = ["counts", "paid-other-join-store", "paid-this-join-store"]
 MINUTE = 60_000
@@ -55,9 +56,9 @@ def order_and_payment(number: int) -> list[dict[str, Any]]:
 
 
 class Instance(Jvm):
-    def __init__(self, name: str, folder: Path, bootstrap: str) -> None:
+    def __init__(self, name: str, folder: Path, bootstrap: str, protocol: str) -> None:
         self.state, self.starts = folder / name, 0
-        main = ["CountAndJoin", bootstrap, str(self.state)]
+        main = ["CountAndJoin", bootstrap, str(self.state), protocol]
         super().__init__(name, folder, f"{jars('streams')}/*:{folder}", main)
 
     def start(self) -> None:
@@ -69,13 +70,16 @@ class Instance(Jvm):
 
 
 class Shop:
-    def __init__(self, folder: Path, bootstrap: str, instances: int) -> None:
-        javac = ["javac", "-Xlint:all", "-Werror", "-proc:none", "-cp", f"{jars('streams')}/*"]
-        subprocess.run([*javac, "-d", folder, HERE / "CountAndJoin.java"], check=True)
+    def __init__(self, folder: Path, bootstrap: str, protocol: str, instances: int) -> None:
+        compile_java(HERE / "CountAndJoin.java", f"{jars('streams')}/*", folder)
         self.topics, self.traffic = Topics(bootstrap), Traffic(order_and_payment)
         for topic in ("orders", "payments", "counts", "paid"):
             self.topics.create(topic, PARTITIONS)
-        self.instances = [Instance(f"streams-{it}", folder, bootstrap) for it in range(instances)]
+        if protocol == "streams":
+            self.topics.configure_group(GROUP, GROUP_SETTINGS)
+        self.instances = [
+            Instance(f"streams-{it}", folder, bootstrap, protocol) for it in range(instances)
+        ]
 
     def progress(self) -> int:
         return sum(self.topics.committed(GROUP, "orders"))
@@ -123,8 +127,8 @@ class Shop:
             instance.close()
 
 
-def run(broker: Corelog, report: Report) -> None:
-    with closing(Shop(broker.folder, broker.address, 1)) as shop:
+def run(protocol: str, broker: Corelog, report: Report) -> None:
+    with closing(Shop(broker.folder, broker.address, protocol, 1)) as shop:
         (instance,) = shop.instances
         instance.start()
         shop.traffic.send(broker.address, QUICK_ORDERS // 2)
@@ -139,10 +143,10 @@ def run(broker: Corelog, report: Report) -> None:
         shop.verify(report)
 
 
-def run_killed(cluster: Cluster, report: Report) -> None:
+def run_killed(protocol: str, cluster: Cluster, report: Report) -> None:
     with ExitStack() as stack:
         shop = stack.enter_context(
-            closing(Shop(cluster.nodes[0].data.parent, cluster.bootstrap, 2))
+            closing(Shop(cluster.nodes[0].data.parent, cluster.bootstrap, protocol, 2))
         )
         for instance in shop.instances:
             instance.start()

@@ -14,7 +14,14 @@ from confluent_kafka import (
     KafkaException,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from compatibility.clients.client import TIMEOUT
@@ -32,6 +39,12 @@ class Topics:
 
     def create(self, topic: str, partitions: int, settings: Mapping[str, str] = {}) -> None:
         only(self.admin.create_topics([NewTopic(topic, partitions, config=dict(settings))]))
+
+    def configure_group(self, group: str, settings: Mapping[str, str]) -> None:
+        change = AlterConfigOpType.SET
+        entries = [ConfigEntry(*it, incremental_operation=change) for it in settings.items()]
+        resource = ConfigResource(ResourceType.GROUP, group, incremental_configs=entries)
+        only(self.admin.incremental_alter_configs([resource]))
 
     def partitions(self, topic: str) -> list[TopicPartition]:
         # Asking for one topic by name could create it.

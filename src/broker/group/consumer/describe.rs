@@ -17,7 +17,7 @@ impl Groups {
         match self.get(id) {
             Some(Group::Consumer(group)) => Ok(Description {
                 state: group.state(),
-                epochs: group.epochs(),
+                epochs: group.described_epochs(),
                 assignor: target::preferred_assignor(group.members()),
                 members: group.members().clone(),
             }),
@@ -28,6 +28,16 @@ impl Groups {
 }
 
 impl ConsumerGroup {
+    /// An empty group needs no assignment, so it counts as having the latest.
+    pub fn described_epochs(&self) -> Epochs {
+        let epochs = self.epochs();
+        if self.members().is_empty() {
+            Epochs { assignment: epochs.group, ..epochs }
+        } else {
+            epochs
+        }
+    }
+
     /// Kafka's name for the state.
     pub fn state(&self) -> &'static str {
         let Epochs { group, assignment } = self.epochs();

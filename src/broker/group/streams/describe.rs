@@ -22,7 +22,7 @@ impl Groups {
         match self.get(id) {
             Some(Group::Streams(group)) => Ok(Description {
                 state: group.state(),
-                epochs: group.membership.epochs(),
+                epochs: group.membership.described_epochs(),
                 topology: group.topology().clone(),
                 sizes: group.layout().map(|layout| layout.sizes.clone()).unwrap_or_default(),
                 members: group.membership.members().clone(),

@@ -64,7 +64,10 @@ pub fn plan(
     let (id, from) = placed.ok_or_else(|| {
         let message =
             format!("the broker has no partition {index} of {topic:?}; see `corelog placement`");
-        Rejection::new(ResponseError::ReplicaNotAvailable, message)
+        match id {
+            Some(_) => Rejection::new(ResponseError::ReplicaNotAvailable, message),
+            None => Rejection::new(ResponseError::UnknownTopicOrPartition, message),
+        }
     })?;
     let volumes = broker.node.volumes();
     if let Err(error) = volumes[drive].check_healthy().and(volumes[from.drive].check_healthy()) {

@@ -57,8 +57,10 @@ pub async fn alter(
 }
 
 fn check(core: &Core, (id, target): Move, may_resize: bool) -> Result<Move, Rejection> {
-    let count = core.broker.catalog.image().assignment(id).map(|it| it.target().len());
-    match (count, &target) {
+    let image = core.broker.catalog.image();
+    // As in Kafka, the refusal of an unknown node comes first.
+    let known = target.as_ref().filter(|it| it.iter().all(|node| image.members.contains_key(node)));
+    match (image.assignment(id).map(|it| it.target().len()), known) {
         (Ok(count), Some(nodes)) if !may_resize && count != nodes.len() => Err(Rejection::new(
             ResponseError::InvalidReplicationFactor,
             format!("the request forbids another number of replicas; list {count}"),

@@ -13,6 +13,8 @@ pub fn fixed_settings(broker: &Broker) -> Vec<FixedSetting> {
     let derived = |key| match key {
         "default.replication.factor" => Some(image.usual_replicas().to_string()),
         "log.retention.hours" | "log.roll.hours" => Some("168".into()),
+        "max.connections" | "max.connections.per.ip" => Some(i32::MAX.to_string()),
+        "max.connections.per.ip.overrides" => Some(String::new()),
         "corelog.memory" => Some(options.memory.to_string()),
         "corelog.shards" => Some(options.cpus.len().to_string()),
         "corelog.cores" => {
@@ -47,7 +49,7 @@ pub fn fixed_settings(broker: &Broker) -> Vec<FixedSetting> {
     ];
     let decided = decided.map(|(key, value, help)| FixedSetting {
         key,
-        kind: SettingKind::Int,
+        kind: if key.ends_with(".factor") { SettingKind::Short } else { SettingKind::Int },
         help,
         is_secret: false,
         given: None,

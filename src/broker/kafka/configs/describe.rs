@@ -137,6 +137,7 @@ fn type_code(kind: &SettingKind) -> i8 {
         SettingKind::String => 2,
         SettingKind::Int => 3,
         SettingKind::Long => 5,
+        SettingKind::Short => 4,
         SettingKind::Double => 6,
         SettingKind::List => 7,
     }

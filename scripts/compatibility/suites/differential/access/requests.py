@@ -37,7 +37,7 @@ def about_groups(topic: Topic) -> Requests:
     name = topic.name
     member = {"GroupId": name, "MemberId": "unknown"}
     offsets = [{"Name": name, "TopicId": topic.id, "Partitions": [{"CommittedOffset": 5}]}]
-    some = [{"Name": name, "TopicId": topic.id, "PartitionIndexes": [0]}]
+    some: Message = {"Name": name, "PartitionIndexes": [0]}
     reader = joining("a", reading(name)) | {"GroupId": f"{name}-streams"}
     protocols = [{"Name": "range", "Metadata": SUBSCRIPTION}]
     times = {"SessionTimeoutMs": 30_000, "RebalanceTimeoutMs": 30_000}
@@ -58,8 +58,8 @@ def about_groups(topic: Topic) -> Requests:
         "OffsetCommit": {"GroupId": name, "Topics": offsets},
         "OffsetFetch": {
             "GroupId": name,
-            "Topics": some,
-            "Groups": [{"GroupId": name, "Topics": some}],
+            "Topics": [some],
+            "Groups": [{"GroupId": name, "Topics": [some | {"TopicId": topic.id}]}],
         },
         "OffsetFetch, all": {
             "GroupId": name,

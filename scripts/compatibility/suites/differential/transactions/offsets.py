@@ -57,7 +57,9 @@ def wrong_offsets_in_transactions(s: Session) -> None:
     setup.committed("afterwards")
     for case, group in ("unknown group", f"{s.name}-x"), ("empty group id", ""):
         producer.add_group(case, GroupId=group)
-        producer.commit_offset(f"{case}, a generation", GroupId=group, GenerationId=3, MemberId="x")
+        producer.commit_offset(
+            f"{case}, a generation", GroupId=group, GenerationIdOrMemberEpoch=3, MemberId="x"
+        )
         producer.commit_offset(case, GroupId=group)
         producer.abort()
 
@@ -77,7 +79,7 @@ def offsets_of_members(setup: Setup, member: str, generation: int) -> None:
     }
     for offset, (case, (who, when, instance)) in enumerate(cases.items(), 2):
         producer.commit_offset(
-            case, offset, MemberId=who, GenerationId=when, GroupInstanceId=instance
+            case, offset, MemberId=who, GenerationIdOrMemberEpoch=when, GroupInstanceId=instance
         )
     producer.commit()
     setup.committed("afterwards")
