@@ -125,7 +125,22 @@ impl GroupSettings {
     }
 
     /// The error says what is wrong with one of `own`.
-    pub fn changed_by(&self, own: &TopicSettings) -> Result<GroupSettings, String> {
+    pub fn check_own(&self, own: &TopicSettings) -> Result<(), String> {
+        let it = self.changed_by(own)?;
+        let pairs = [
+            ("consumer", it.consumer_heartbeat_interval, it.consumer_session_timeout),
+            ("streams", it.streams_heartbeat_interval, it.streams_session_timeout),
+        ];
+        for (kind, interval, session) in pairs {
+            let key = format!("{kind}.heartbeat.interval.ms");
+            if own.contains_key(&key) && interval >= session {
+                return Err(format!("{key} must be less than {kind}.session.timeout.ms"));
+            }
+        }
+        Ok(())
+    }
+
+    fn changed_by(&self, own: &TopicSettings) -> Result<GroupSettings, String> {
         let mut settings = self.clone();
         for (key, value) in own {
             let unknown =

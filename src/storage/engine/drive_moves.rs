@@ -37,7 +37,8 @@ impl Node {
             let mut wanted = self.drive_moves.lock();
             wanted.entry(id).and_modify(|it| it.failure = None);
             if wanted.get(&id).is_none_or(|it| it.to != to) {
-                wanted.insert(id, DriveMove { to, copied_bytes: 0, failure: None });
+                wanted
+                    .insert(id, DriveMove { to, copied_bytes: 0, is_begun: false, failure: None });
             }
         }
         self.mailbox(FIRST_SHARD).send(|shard: &Rc<Shard>| io::spawn(move_all(shard.clone()))).await
@@ -47,12 +48,16 @@ impl Node {
 async fn move_all(shard: Rc<Shard>) {
     let moves = &shard.node.drive_moves;
     let Ok(_turn) = moves.turn.try_lock() else { return };
-    let next =
-        || moves.lock().iter().find(|(_, it)| it.failure.is_none()).map(|(id, it)| (*id, it.to));
+    let next = || {
+        let mut wanted = moves.lock();
+        let (id, wish) = wanted.iter_mut().find(|(_, it)| it.failure.is_none())?;
+        (wish.is_begun, wish.copied_bytes) = (true, 0);
+        Some((*id, wish.to))
+    };
     while let Some((id, to)) = next() {
         let outcome = move_one(&shard, id, to).await;
         let mut wanted = moves.lock();
-        let Some(wish) = wanted.get_mut(&id).filter(|it| it.to == to) else { continue };
+        let Some(wish) = wanted.get_mut(&id).filter(|it| it.is_begun) else { continue };
         match (outcome, shard.node.routes.load().by_id(id.topic)) {
             (Err(error), Some(route)) => {
                 tracing::warn!("{}-{} has not moved: {error}", route.name, id.index);

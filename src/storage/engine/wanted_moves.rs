@@ -9,6 +9,8 @@ use crate::base::types::{PartitionId, Refusal, Result};
 pub struct DriveMove {
     pub to: usize,
     pub copied_bytes: u64,
+    /// Tells it from an earlier wish for the same drive, whose move is still ending.
+    pub(super) is_begun: bool,
     /// It is kept until the partition is asked to move again.
     pub failure: Option<String>,
 }

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::InvalidConfig;
 use kafka_protocol::messages::{ApiVersionsRequest, ConsumerGroupHeartbeatRequest};
 
-use crate::support::admin::{BROKER, DELETE, GROUP, Resource, SET};
+use crate::support::admin::{BROKER, DELETE, GROUP, Resource, SET, describe_configs};
 use crate::support::requests::text;
 use crate::support::{Batch, Broker, Record, Serve, wait_for, wait_until};
 
@@ -60,7 +60,9 @@ fn a_setting_without_meaning_is_kept_and_says_so() {
     let refusal = broker.connect().edit((BROKER, "1"), &[("num.io.threads", SET, "many")]);
     broker.kill_and_restart();
 
-    let entry = &broker.connect().settings((BROKER, "1"))["num.io.threads"];
+    let request = describe_configs((BROKER, "1")).with_include_documentation(true);
+    let entries = broker.connect().call(4, &request).results.remove(0).configs;
+    let entry = entries.iter().find(|it| &*it.name == "num.io.threads").unwrap();
     assert_eq!(entry.value.as_deref(), Some("12"));
     assert!(entry.documentation.as_ref().unwrap().starts_with("No effect"));
     assert!(refusal.is_err());

@@ -39,7 +39,7 @@ fn batches_are_stored_with_the_topics_codec_whatever_they_came_with() {
 
     for (topic, (_, codec)) in topics.iter().zip(CODECS) {
         let stored = batches(&broker.connect().fetch(topic, 0, 0));
-        assert_eq!(Vec::from_iter(stored.iter().map(|it| it.codec)), [codec; 5]);
+        assert_eq!(Vec::from_iter(stored.iter().map(|it| it.codec.id())), [codec.id(); 5]);
         for batch in stored {
             assert_eq!(Vec::from_iter(batch.records.iter().map(Record::text)), orders());
         }

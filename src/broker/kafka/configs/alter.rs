@@ -149,7 +149,7 @@ async fn alter_group(
     let change = |settings: &mut TopicSettings| {
         settings.retain(|_, _| !mode.replace);
         edits.iter().try_for_each(|(key, edit)| edit.apply(key, settings))?;
-        core.broker.settings.groups.changed_by(settings).map(drop).map_err(Error::invalid_setting)
+        core.broker.settings.groups.check_own(settings).map_err(Error::invalid_setting)
     };
     let changed = core.broker.catalog.configure_group(id, change, mode.dry_run).await;
     changed.map_err(|error| Rejection::of(core, &error))

@@ -122,7 +122,8 @@ def about_the_cluster(name: str) -> Requests:
     ]:
         resource = {"ResourceType": kind, "ResourceName": whose}
         # Kafka does not let the brokers lose their default for the second.
-        values = configs({key: "49999"} | ({} if kind == 32 else {"min.insync.replicas": "1"}))
+        second = {} if variant == "group" else {"min.insync.replicas": "1"}
+        values = configs({key: "49999", **second})
         change = {
             "Resources": [resource | {"Configs": values}],
             "ValidateOnly": True,
@@ -143,7 +144,7 @@ def about_topics(topic: Topic) -> Requests:
         "IncludeClusterAuthorizedOperations": True,
         "IncludeTopicAuthorizedOperations": True,
     }
-    by_id = {"Name": None, "TopicId": topic.id}
+    by_id: Message = {"Name": None, "TopicId": topic.id}
     grown = [{"Name": it, "Count": 2, "Assignments": None} for it in (name, absent)]
     return {
         "Metadata": {"Topics": both, "AllowAutoTopicCreation": False, **operations},
