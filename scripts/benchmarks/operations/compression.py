@@ -50,7 +50,7 @@ def megabytes_per_cpu_second(
     system.topic_settings = usual
     with system.connect() as link:
         when_ready(lambda: link.produce(TOPIC, PARTITIONS, batches[0]))
-        share = link.fetch(TOPIC, PARTITIONS, 0, 1 << 20) / PARTITIONS / len(batches[0])
+        share = link.fetch(TOPIC, 1, 0, 1) / len(batches[0])
 
     def write(deadline: float) -> int:
         written, turns = 0, cycle(batches)

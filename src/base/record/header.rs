@@ -39,6 +39,12 @@ const LOG_APPEND_TIME: u8 = 1 << 3;
 const TRANSACTIONAL: u8 = 1 << 4;
 const CONTROL: u8 = 1 << 5;
 
+/// Whether the bytes, which need not be valid, claim to be a compressed batch.
+#[cfg(feature = "broker")]
+pub fn looks_compressed(batch: &[u8]) -> bool {
+    batch.get(FLAGS).is_some_and(|flags| flags & CODEC_BITS != 0)
+}
+
 /// A copy of a batch's header.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct BatchHeader([u8; HEADER_LEN]);

@@ -29,6 +29,8 @@ pub use error::BatchError;
 #[cfg(feature = "broker")]
 pub use error::Fault;
 pub use filter::Keyed;
+#[cfg(feature = "broker")]
+pub use header::looks_compressed;
 pub use header::{BatchHeader, CRC_FROM, HEADER_LEN, HeaderParts, Sequenced};
 #[cfg(feature = "broker")]
 pub use marker::Marker;

@@ -105,7 +105,7 @@ impl Group {
 
     pub(super) fn on_loaded(&mut self, config: &Config, context: &mut Context) {
         match self {
-            Group::Classic(group) => group.on_loaded(context),
+            Group::Classic(group) => group.on_loaded(config, context),
             Group::Consumer(group) => {
                 group.resume(Limits::of_consumers(&group.id, config, context), context.now)
             }

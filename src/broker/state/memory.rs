@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 /// Requests up to this size share a buffer of this size.
 pub const SHARED_BUFFER: usize = 64 << 10;
@@ -23,6 +23,9 @@ pub struct Memory {
     pub arriving: Rc<Pool>,
     /// Requests other than Produce, until they are answered.
     pub waiting: Rc<Pool>,
+    /// Batches that have grown by being stored with another codec, until they are acknowledged.
+    pub grown: Arc<Semaphore>,
+    pub most_grown: usize,
     /// Has one more owner for each shared buffer that is alive, on whichever core.
     buffers: Arc<()>,
     most_buffers: usize,
@@ -36,6 +39,8 @@ impl Memory {
             responses: Pool::new(transit, Some(arriving.clone())),
             arriving,
             waiting: Pool::new(transit * 2 / 3, None),
+            grown: Semaphore::new(transit / 2).into(),
+            most_grown: transit / 2,
             buffers: Arc::default(),
             most_buffers: transit / 3 / SHARED_BUFFER,
         }

@@ -122,6 +122,9 @@ async fn copy_and_switch(
     let copied = async {
         let partition = shard.readable(id).await?;
         partition.context.check_in_service()?;
+        // A tenth more leaves the drive's producers some room.
+        let bytes = partition.segments.state().stored_bytes();
+        volume.check_room_for(bytes + bytes / 10)?;
         let files = partition.context.use_files();
         remove_all(&volume, vec![directory.clone()]).await?;
         drop(files);

@@ -221,6 +221,14 @@ impl Volume {
         Err(Error::Full { dir: self.path.clone(), limit })
     }
 
+    /// Whether `bytes` fit, without stopping producers if they do not.
+    #[cfg(feature = "broker")]
+    pub fn check_room_for(&self, bytes: u64) -> Result<()> {
+        let limit = || format!("it has no room for {}", format_size(bytes));
+        let fits = (self.available() >= bytes as i64).then_some(());
+        fits.ok_or_else(|| Error::Full { dir: self.path.clone(), limit: limit() })
+    }
+
     /// Reserves `bytes`. After a refusal, smaller requests are refused too until there is space.
     pub fn reserve_space(&self, bytes: u64, essential: bool) -> Result<()> {
         if self.available() < bytes as i64 {

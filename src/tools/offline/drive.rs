@@ -77,7 +77,13 @@ impl Drive {
         let saved = self.saved.as_ref();
         // Free the earlier reading first, as it may be as large as the journals.
         self.journals = Journals::default();
-        self.journals = Journals::read(&self.path, saved, self.run, metadata, salvage)?;
+        self.journals = Journals::read(
+            (&self.path, self.identity.as_ref().map(|it| it.id)),
+            saved,
+            self.run,
+            metadata,
+            salvage,
+        )?;
         Ok(())
     }
 }

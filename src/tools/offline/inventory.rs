@@ -62,8 +62,17 @@ pub fn drop_superseded(drives: &mut [Drive], metadata: Option<&Metadata>) {
         }
     }
     for (place, drive) in drives.iter_mut().enumerate() {
-        drive.superseded =
-            drive.journals.logs.keys().copied().filter(|id| best[id].3 != place).collect();
+        let has_left = |id: &PartitionId| {
+            let (all, topic) = (metadata?.drives(), metadata?.topic(id.topic).ok()?);
+            let is_own = |at: &usize| drive.identity.as_ref().map(|it| it.id == all[*at].id);
+            let is_stray = topic.strays.get(&id.index).and_then(is_own) == Some(true);
+            let is_gone = !log::directory(&drive.path, &topic.name, id.index).exists();
+            Some(!is_own(topic.drives.get(id.index as usize)?)? && (is_stray || is_gone))
+        };
+        let ids = drive.journals.logs.keys().copied();
+        let lost =
+            Vec::from_iter(ids.filter(|id| best[id].3 != place || has_left(id) == Some(true)));
+        drive.superseded.extend(lost);
         drive.journals.logs.retain(|id, _| !drive.superseded.contains(id));
     }
 }

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_lite::future::block_on;
@@ -14,11 +15,11 @@ use super::disk::{self, ReadOnly};
 use super::finding::{Finding, unless_damaged};
 use super::image::{Patch, SegmentImage};
 use crate::base::record::{self, Batch, BatchHeader, HEADER_LEN};
-use crate::base::types::{Offset, PartitionId, Result, ShardId, Timestamp, TopicId};
+use crate::base::types::{DriveId, Offset, PartitionId, Result, ShardId, Timestamp, TopicId};
 use crate::storage::journal::{self, Gap, Replay, RunId};
 use crate::storage::log::check::Boundary;
 use crate::storage::log::{self, Effect, Entry, EntryKind, LogState, Replayed, StateFile};
-use crate::storage::metadata::Metadata;
+use crate::storage::metadata::{Metadata, Topic};
 
 /// A partition as recovery would find it.
 #[derive(Clone, Default)]
@@ -130,7 +131,7 @@ struct Reading<'a> {
 impl Journals {
     /// The `saved` states, and all that the journals of `run` say.
     pub fn read(
-        drive: &Path,
+        (drive, own): (&Path, Option<DriveId>),
         saved: Option<&StateFile>,
         run: Option<RunId>,
         metadata: Option<&Metadata>,
@@ -161,17 +162,23 @@ impl Journals {
             log.tail = (!bytes.is_empty()).then_some(Patch { position: flushed, bytes });
             log.state = state;
         }
-        reading.read.check_end(drive, metadata.filter(|_| has_states))?;
+        reading.read.check_end((drive, own), metadata.filter(|_| has_states))?;
         Ok(reading.read)
     }
 
     /// Notes a gap at the end if there are segments that the journals do not lead to.
-    fn check_end(&mut self, drive: &Path, metadata: Option<&Metadata>) -> Result<()> {
+    fn check_end(
+        &mut self,
+        (drive, own): (&Path, Option<DriveId>),
+        metadata: Option<&Metadata>,
+    ) -> Result<()> {
         let topics =
             metadata.filter(|_| self.gaps.is_empty()).into_iter().flat_map(Metadata::topics);
-        let ids: BTreeMap<_, _> = topics.map(|topic| (&topic.name, topic.id)).collect();
+        let ids: BTreeMap<_, _> = topics.map(|topic| (&topic.name, topic)).collect();
+        let is_own = |at: &usize| metadata.map(|it| it.drives()[*at].id) == own;
         for (name, index) in disk::partitions(drive)? {
-            let Some(&topic) = ids.get(&name) else { continue };
+            let counts = |topic: &&&Arc<Topic>| !topic.strays.get(&index).is_some_and(is_own);
+            let Some(topic) = ids.get(&name).filter(counts).map(|it| it.id) else { continue };
             let directory = log::directory(drive, &name, index);
             let state = self.logs.get(&PartitionId { topic, index }).map(|log| &log.state);
             let known =

@@ -56,6 +56,8 @@ pub enum DriveCommand {
 pub struct DriveReport {
     pub dir: String,
     pub has_metadata: bool,
+    /// Whether it has records that were set aside, which do not move with their partition.
+    pub has_set_aside: bool,
     pub cordoned: bool,
     pub partitions: usize,
     pub used_bytes: u64,

@@ -11,8 +11,15 @@ use kafka_protocol::protocol::{Decodable, Message};
 
 use super::{MAX_ELEMENTS, ProtocolError};
 
-pub fn decode<T: Decodable>(body: Bytes, version: i16) -> Result<T, ProtocolError> {
-    let (len, mut bounded) = (body.len(), Bounded { rest: body, slices_left: MAX_ELEMENTS });
+/// Unless the message `has_blobs`, no field is longer than an array may be. Handlers go over a name
+/// once for each of its partitions.
+pub fn decode<T: Decodable>(
+    body: Bytes,
+    version: i16,
+    has_blobs: bool,
+) -> Result<T, ProtocolError> {
+    let (len, longest) = (body.len(), if has_blobs { usize::MAX } else { MAX_ELEMENTS });
+    let mut bounded = Bounded { rest: body, slices_left: MAX_ELEMENTS, longest };
     T::decode(&mut bounded, version).map_err(|_| {
         ProtocolError::Malformed(format!(
             "a field near byte {} of its body is invalid, truncated, or over the limit of \
@@ -27,7 +34,7 @@ pub fn decode<T: Decodable>(body: Bytes, version: i16) -> Result<T, ProtocolErro
 pub fn decode_versioned<T: Decodable + Message>(bytes: &Bytes) -> Option<T> {
     let mut rest = bytes.clone();
     let version = rest.try_get_i16().ok()?;
-    decode(rest, version.clamp(0, T::VERSIONS.max)).ok()
+    decode(rest, version.clamp(0, T::VERSIONS.max), true).ok()
 }
 
 /// Shows no more than `MAX_ELEMENTS` bytes at a time, and so allows no longer array.
@@ -35,6 +42,7 @@ struct Bounded {
     rest: Bytes,
     /// Nested arrays of strings or tagged fields also need a bound on their sum.
     slices_left: usize,
+    longest: usize,
 }
 
 impl Buf for Bounded {
@@ -60,9 +68,12 @@ impl ByteBuf for Bounded {
         self.rest.get_bytes(len)
     }
 
-    /// Strings and bytes are slices of the request, so they may have any length.
     fn try_get_bytes(&mut self, len: usize) -> Result<Bytes, NotEnoughBytesError> {
-        self.slices_left = self.slices_left.checked_sub(1).ok_or(NotEnoughBytesError)?;
+        self.slices_left = self
+            .slices_left
+            .checked_sub(1)
+            .filter(|_| len <= self.longest)
+            .ok_or(NotEnoughBytesError)?;
         self.rest.try_get_bytes(len)
     }
 }

@@ -98,7 +98,8 @@ impl Request {
     pub fn decode<T: kafka_protocol::protocol::Request>(&self) -> Result<T, ProtocolError> {
         let RequestHeader { api, version, .. } = self.header;
         debug_assert_eq!(T::KEY, api as i16);
-        guard::decode(self.frame.slice(self.body_start..), version)
+        let has_blobs = matches!(self.header.api, Api::JoinGroup | Api::SyncGroup);
+        guard::decode(self.frame.slice(self.body_start..), version, has_blobs)
     }
 
     /// The name that the client gives itself. It is empty if it is null, or is not text.

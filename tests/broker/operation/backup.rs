@@ -17,7 +17,7 @@ use crate::support::{
 };
 
 /// Backs `broker` up, checks the files, and returns the command line of a broker on them.
-fn back_up(broker: &Broker) -> Serve {
+pub fn back_up(broker: &Broker) -> Serve {
     let serve = Serve::new().data_dirs(&["restored"]);
     let backup = serve.path("backup");
     broker.stdout_of(&format!("backup {}", backup.display()));

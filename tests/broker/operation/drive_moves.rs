@@ -1,14 +1,17 @@
 //! Moving partitions between the drives of a running broker, and giving up a drive.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::DescribeLogDirsRequest;
 
+use super::backup::back_up;
 use super::drives::{assert_intact, filled_topic, partitions_in, two_drives};
 use crate::support::admin::{self, BROKER, DELETE, SET};
-use crate::support::{Batch, Broker, Cluster, Serve, Topic, corelog, wait_until};
+use crate::support::{Batch, Broker, Cluster, Serve, SetOnDrop, Topic, corelog, wait_until};
 
 const RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
 
@@ -86,6 +89,34 @@ fn a_partition_moves_back_and_forth_while_it_is_written_to() {
 }
 
 #[test]
+fn backups_and_moves_go_on_side_by_side() {
+    let broker = Serve::new().data_dirs(&["first", "second"]).start();
+    let (topic, done) = (broker.connect().create_topic(1), AtomicBool::new(false));
+    let goes_on = || !done.load(Relaxed);
+
+    let (acknowledged, last) = thread::scope(|scope| {
+        let _stop = SetOnDrop(&done);
+        scope.spawn(|| {
+            let mut client = broker.connect();
+            while goes_on() {
+                client.produce(&topic, 0, &Batch::of(["a"])).unwrap();
+            }
+        });
+        scope.spawn(|| {
+            while goes_on() {
+                let (_, to) = sides(&broker, &topic);
+                ask(&broker, &topic, 0, &dir(&broker, to));
+                wait_for_move(&broker, &topic, to);
+            }
+        });
+        (0..8).for_each(|_| drop(back_up(&broker)));
+        (broker.connect().end_offset(&topic, 0), back_up(&broker))
+    });
+
+    assert!(last.start().connect().read_all(&topic, 0).len() as i64 >= acknowledged);
+}
+
+#[test]
 fn a_move_that_is_cancelled_or_killed_leaves_no_copy() {
     let mut broker = Serve::new().data_dirs(&["first", "second"]).start();
     let mut client = broker.connect();
@@ -104,13 +135,47 @@ fn a_move_that_is_cancelled_or_killed_leaves_no_copy() {
     assert_eq!(ask(&broker, &topic, 0, &dir(&broker, from)), None);
     wait_until("the copy to go", || !has_copy(&broker));
     begin(&broker);
-    broker.kill_and_restart();
+    broker.kill();
+    let verified = corelog().arg("verify").args(&broker.serve.data_dirs).output().unwrap();
+    assert!(verified.status.success(), "{verified:?}");
+    broker.start_again();
     assert!(!has_copy(&broker));
     begin(&broker);
     broker.connect().edit((BROKER, "1"), &[(RATE, DELETE, "")]).unwrap();
 
     wait_for_move(&broker, &topic, to);
     assert_eq!(broker.connect().read_all(&topic, 0).len(), 12);
+}
+
+#[test]
+fn lost_metadata_is_rebuilt_with_the_copies_that_count() {
+    let mut broker = Serve::new().data_dirs(&["first", "second"]).start();
+    let mut client = broker.connect();
+    let (moved, moving) = (client.create_topic(1), client.create_topic(1));
+    let mut fill = |topic, count| {
+        (0..count)
+            .for_each(|_| assert!(client.produce(topic, 0, &Batch::filler(512 << 10)).is_ok()))
+    };
+    fill(&moved, 2);
+    fill(&moving, 12);
+    let to = sides(&broker, &moved).1;
+    ask(&broker, &moved, 0, &dir(&broker, to));
+    wait_for_move(&broker, &moved, to);
+    fill(&moved, 2);
+    broker.connect().edit((BROKER, "1"), &[(RATE, SET, "1")]).unwrap();
+    let to = sides(&broker, &moving).1;
+    ask(&broker, &moving, 0, &dir(&broker, to));
+    wait_until("the copy", || partitions_in(&broker.serve.path(to), &moving) == 1);
+    broker.kill();
+    std::fs::write(broker.serve.path("first/metadata"), "damaged").unwrap();
+
+    let repaired =
+        corelog().args(["repair", "--yes"]).args(&broker.serve.data_dirs).output().unwrap();
+
+    assert!(repaired.status.success(), "{repaired:?}");
+    broker.start_again();
+    assert_eq!([&moved, &moving].map(|it| broker.connect().read_all(it, 0).len()), [4, 12]);
+    assert_verified(&mut broker);
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use kafka_protocol::ResponseError::{InvalidRecord, MessageTooLarge};
 
-use crate::support::requests::batches;
-use crate::support::{Batch, Broker, Codec, Record};
+use crate::support::requests::{self, batches};
+use crate::support::{Batch, Broker, Codec, Record, Serve};
 
 const CODECS: [(&str, Codec); 5] = [
     ("uncompressed", Codec::None),
@@ -75,6 +75,24 @@ fn a_huge_record_is_taken_if_it_is_small_as_stored() {
         assert_eq!(client.produce(&topic, 0, &batch), Ok(0));
         assert!(client.read_all(&topic, 0)[0].value.as_deref() == Some(&value[..]));
     }
+}
+
+#[test]
+fn a_request_whose_batches_grow_beyond_the_memory_is_stored_in_order() {
+    let broker = Serve::new().args(&["--memory", "64MiB"]).start();
+    let mut client = broker.connect();
+    let topic = client.create_topic_with(1, &[("compression.type", "uncompressed")]);
+    let (producer, zipped) =
+        (client.new_producer_id(), Batch::filler(900_000).compressed(Codec::Zstd));
+    let all =
+        (0..200).map(|at| (0, zipped.clone().sequenced(producer, 0, at * zipped.count).encode()));
+    let request = requests::produce(&topic, all);
+
+    let answers = client.call(requests::PRODUCE, &request).responses.remove(0).partition_responses;
+
+    let offsets = answers.iter().map(|it| it.base_offset / i64::from(zipped.count));
+    assert!(offsets.eq(0..200), "{answers:?}");
+    broker.assert_peak_fits(64);
 }
 
 #[test]

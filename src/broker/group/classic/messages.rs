@@ -60,6 +60,8 @@ pub struct Join {
     pub protocol_type: String,
     pub profile: Profile,
     pub version: i16,
+    /// Some node could not load a group with members of two protocols.
+    pub must_not_mix: bool,
 }
 
 impl Join {

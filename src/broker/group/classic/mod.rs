@@ -69,6 +69,8 @@ pub struct ClassicGroup {
     sync_deadline: Option<Instant>,
     /// Whether the log has a snapshot.
     recorded: bool,
+    /// It was loaded with members that no leader has assigned for, and has yet to rebalance.
+    is_unassigned: bool,
 }
 
 impl ClassicGroup {
@@ -103,6 +105,7 @@ impl ClassicGroup {
         let blank = ClassicGroup::new(id);
         let mut group =
             ClassicGroup { protocol_type, generation, protocol, recorded: true, ..blank };
+        group.is_unassigned = leader.is_none() && !members.is_empty();
         group.members.leader = leader;
         group.enter(if members.is_empty() { State::Empty } else { State::Stable }, changed);
         for (id, profile, assignment) in members {
@@ -132,11 +135,13 @@ impl ClassicGroup {
         group.to_record(context).map(|_| group)
     }
 
-    /// Stores the group, and has a leader assign its partitions.
+    /// Stores the group, and has a leader assign its partitions. The record has no leader, so that
+    /// a coordinator that loads it does so too.
     pub fn begin(&mut self, config: &Config, context: &mut Context) {
+        let leader = self.members.leader.take();
         self.record(context);
-        self.on_loaded(context);
-        self.rebalance(config, context);
+        (self.members.leader, self.is_unassigned) = (leader, true);
+        self.on_loaded(config, context);
     }
 
     /// The generation, and each member's id, profile and assignment, if the members have this type.

@@ -85,8 +85,8 @@ impl Groups {
         let group = match self.get(id) {
             Some(Group::Classic(group)) => group,
             Some(other) if other.is_empty() => &blank,
-            Some(Group::Consumer(_)) => return Ok(()),
-            Some(Group::Streams(_)) => return Err(ResponseError::InconsistentGroupProtocol),
+            Some(Group::Consumer(_)) if !join.must_not_mix => return Ok(()),
+            Some(_) => return Err(ResponseError::InconsistentGroupProtocol),
             None if join.member_id.is_empty() => self.check_capacity(id).map(|()| &blank)?,
             None => return Err(ResponseError::UnknownMemberId),
         };

@@ -68,8 +68,11 @@ impl ClassicGroup {
     }
 
     /// Gives every member a whole session in which to find its coordinator again.
-    pub fn on_loaded(&mut self, context: &Context) {
+    pub fn on_loaded(&mut self, config: &Config, context: &mut Context) {
         self.members.iter_mut().for_each(|(_, member)| member.heard_at(context.now));
+        if std::mem::take(&mut self.is_unassigned) {
+            self.rebalance(config, context);
+        }
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {

@@ -76,6 +76,7 @@ impl ClassicMembers<'_, '_> {
         let beat = Heartbeat {
             member_id,
             epoch: Epoch::JOIN,
+            must_not_mix: false,
             kind: Some(member.kind),
             instance_id: member.instance_id,
             rack_id: member.rack_id,

@@ -11,6 +11,8 @@ use super::{Assignor, Kind, Partitions};
 pub struct Heartbeat {
     pub member_id: String,
     pub epoch: Epoch,
+    /// Some node could not load a group with members of two protocols.
+    pub must_not_mix: bool,
     /// `None` from a member with `group.protocol=consumer`.
     pub kind: Option<Kind>,
     pub instance_id: Option<String>,

@@ -33,6 +33,10 @@ impl Groups {
                     return answer;
                 }
                 _ if joins && group.is_empty() => ConsumerGroup::new(id.into()),
+                Group::Classic(_) if joins && beat.must_not_mix => {
+                    let problem = "not every node can change a group's protocol; upgrade them all";
+                    return Err(GroupError::InvalidRequest(problem));
+                }
                 Group::Classic(classic) if joins => {
                     migration::upgrade(id, classic, context.topics)?
                 }

@@ -45,6 +45,8 @@ pub struct StreamsGroup {
     pub membership: ConsumerGroup,
     topology: Arc<Topology>,
     topology_bytes: usize,
+    /// For each topic, the place of the subtopology that consumes it.
+    readers: BTreeMap<String, usize>,
     /// With the version of the topics that it was made for.
     layout: Option<(u64, Layout)>,
     /// A new group waits for more members until then.
@@ -62,18 +64,20 @@ fn offsets_bytes(offsets: &TaskOffsets) -> usize {
 }
 
 impl Beat {
-    /// The most memory that it adds, apart from that of its member.
-    pub(super) fn bytes(&self) -> usize {
-        let topology = self.topology.as_ref().map_or(0, |it| EXPANSION * it.encode().len());
+    pub(super) fn topology_bytes(&self) -> usize {
+        self.topology.as_ref().map_or(0, |it| EXPANSION * it.encode().len())
+    }
+
+    pub(super) fn report_bytes(&self) -> usize {
+        self.offsets.iter().flatten().map(offsets_bytes).sum()
+    }
+
+    /// The most memory that it adds for its member's process.
+    pub(super) fn process_bytes(&self) -> usize {
         let tags =
             self.tags.iter().flatten().map(|(key, value)| 2 * NAME_BYTES + key.len() + value.len());
-        let names =
-            self.process_id.iter().chain(self.endpoint.iter().map(|it| &it.0)).map(String::len);
-        topology
-            + tags
-                .chain(names)
-                .chain(self.offsets.iter().flatten().map(offsets_bytes))
-                .sum::<usize>()
+        let names = self.process_id.iter().chain(self.endpoint.iter().map(|it| &it.0));
+        tags.chain(names.map(String::len)).sum()
     }
 }
 
@@ -82,7 +86,10 @@ impl StreamsGroup {
         let topology_bytes = EXPANSION * topology.encode().len();
         let (layout, assigns_from, shut_down_by, reported, reported_bytes, endpoints) =
             Default::default();
+        let parts = topology.parts.iter().enumerate().rev();
+        let readers = parts.flat_map(|(at, part)| part.inputs().map(move |it| (it.clone(), at)));
         StreamsGroup {
+            readers: readers.collect(),
             membership,
             topology,
             topology_bytes,
@@ -122,8 +129,7 @@ impl StreamsGroup {
 
     /// The task that consumes a partition.
     pub fn task_of(&self, partition: &TopicPartition) -> Option<PartitionId> {
-        let mut parts = self.topology.parts.iter();
-        let place = parts.position(|part| part.inputs().any(|name| **name == *partition.topic))?;
+        let place = *self.readers.get(&*partition.topic)?;
         Some(task(Role::Active, place, partition.index as u32))
     }
 

@@ -4,6 +4,8 @@
 
 use std::sync::Arc;
 
+use kafka_protocol::ResponseError;
+
 use super::{Beat, Outcome, StreamsGroup, Topology};
 use crate::broker::coordinator::codec::Stored;
 use crate::broker::group::consumer::{ConsumerGroup, GroupError};
@@ -22,7 +24,16 @@ impl Groups {
         if let Some(Group::Streams(group)) = self.get(id) {
             beat.topology.take_if(|topology| topology == group.topology());
         }
-        self.admit_heartbeat(id, &beat.common, beat.bytes())?;
+        // A topology stays for as long as the group's offsets do.
+        let (topology, process) = (beat.topology_bytes(), beat.process_bytes());
+        if topology > self.budget.available_long_term() {
+            return Err(GroupError::OutOfMemory(ResponseError::GroupMaxSizeReached));
+        }
+        self.admit_heartbeat(id, &beat.common, topology + process)?;
+        // The report only guides the assignor, so the member goes on without it.
+        if topology + process + beat.report_bytes() > self.budget.available() {
+            beat.offsets = Default::default();
+        }
         self.update(id, |group, config| match (&mut *group, beat.topology.clone()) {
             (Group::Streams(streams), None) => streams.heartbeat(beat, config, context, |_| ()),
             (old, Some(topology)) if old.is_empty() => {

@@ -9,6 +9,7 @@ use crate::broker::coordinator::codec::{Decoder, Encoder, Unreadable};
 
 const VERSION: i16 = 0;
 const MAX_SUBTOPOLOGIES: usize = 2_000;
+const MAX_ID_BYTES: usize = 255;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Topology {
@@ -54,6 +55,8 @@ impl Topology {
         parts.sort_by(|a, b| a.id.cmp(&b.id));
         if parts.len() > MAX_SUBTOPOLOGIES {
             return Err(format!("it has over {MAX_SUBTOPOLOGIES} parts; split the application"));
+        } else if parts.iter().any(|it| it.id.len() > MAX_ID_BYTES) {
+            return Err(format!("a subtopology's id has over {MAX_ID_BYTES} bytes"));
         } else if let Some(pair) = parts.windows(2).find(|pair| pair[0].id == pair[1].id) {
             return Err(format!("two subtopologies have the id {}", quoted(&pair[0].id)));
         } else if parts.iter().flat_map(|it| it.changelogs.values()).any(|it| it.partitions != 0) {

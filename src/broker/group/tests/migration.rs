@@ -177,6 +177,40 @@ fn no_partition_has_two_owners_and_all_have_one_in_the_end() {
 }
 
 #[test]
+fn a_restart_just_after_a_downgrade_leaves_no_partition_without_an_owner() {
+    let mut world = World::classic();
+    world.catalog.set("orders", PARTITIONS as u32);
+    let new = |phase| Consumer { owned: BTreeSet::new(), instance_id: None, phase };
+    let mut classic = new(Phase::Rejoining(String::new()));
+    let mut modern = new(Phase::Modern("modern".into(), Epoch::JOIN));
+    for _ in 0..20 {
+        modern.advance(&mut world);
+        classic.advance(&mut world);
+    }
+    assert_eq!(classic.owned.len(), 3);
+
+    assert!(modern.stop(&mut world));
+    world.restart();
+    (0..10).for_each(|_| classic.advance(&mut world));
+
+    assert_eq!(classic.owned.len(), 6);
+}
+
+#[test]
+fn protocols_do_not_mix_while_a_node_runs_an_older_release() {
+    let mut world = World::classic();
+    let beat = Heartbeat { member_id: "new".into(), must_not_mix: true, ..Heartbeat::default() };
+    let join = |world: &mut World| world.step(|all, cx| all.consumer_heartbeat(GROUP, &beat, cx));
+    let member = now(world.join(newcomer()));
+
+    assert_eq!(join(&mut world).unwrap_err().code(), InvalidRequest);
+    world.leave(identity(&member)).unwrap();
+    join(&mut world).unwrap();
+    let refused = now(world.join(Join { must_not_mix: true, ..newcomer() }));
+    assert_eq!(refused.error, Some(InconsistentGroupProtocol));
+}
+
+#[test]
 fn a_group_whose_assignor_has_its_own_data_is_not_upgraded() {
     let mut world = World::classic();
     let member = now(world.join(newcomer()));

@@ -131,7 +131,13 @@ fn offering(protocols: &[&str]) -> Join {
         rebalance_timeout: REBALANCE,
         protocols: protocols.iter().map(protocol).collect(),
     };
-    Join { member_id: String::new(), protocol_type: "consumer".into(), profile, version: 3 }
+    Join {
+        member_id: String::new(),
+        protocol_type: "consumer".into(),
+        profile,
+        version: 3,
+        must_not_mix: false,
+    }
 }
 
 fn again(member: &Joined) -> Join {

@@ -4,12 +4,14 @@ use crate::base::types::{CORDONED_DIRS, PartitionId, TopicSettings, is_cordoned}
 use crate::broker::kafka::cluster::alter_log_dirs::{find_drive, plan};
 use crate::broker::state::Broker;
 use crate::cluster::controller::Target;
+use crate::runtime::io::file;
+use crate::storage::log::SetAside;
 use crate::wire::protocol::admin::{Arrival, DriveCommand, DriveReport, Outcome};
 
 pub async fn execute(broker: &Broker, command: DriveCommand) -> Outcome<Vec<DriveReport>> {
     let find = |dir: &str| find_drive(broker, dir).map_err(|it| it.message);
     let moves = match command {
-        DriveCommand::Show => return Ok(report(broker)),
+        DriveCommand::Show => return Ok(report(broker).await),
         DriveCommand::Move { topic, partition, to } => {
             vec![plan(broker, (&topic, partition as i32), &to).map_err(|it| it.message)?]
         }
@@ -21,7 +23,7 @@ pub async fn execute(broker: &Broker, command: DriveCommand) -> Outcome<Vec<Driv
         }
     };
     broker.node.move_to_drives(moves).await.map_err(|error| error.to_string())?;
-    Ok(report(broker))
+    Ok(report(broker).await)
 }
 
 /// Spreads the drive's partitions, and those on their way to it, so that the others have about
@@ -70,7 +72,12 @@ fn partitions_on(broker: &Broker, drive: usize) -> Vec<PartitionId> {
     all.collect()
 }
 
-fn report(broker: &Broker) -> Vec<DriveReport> {
+async fn report(broker: &Broker) -> Vec<DriveReport> {
+    let mut has_set_aside = Vec::new();
+    for volume in broker.node.volumes() {
+        let names = file::list(&SetAside::directory(&volume.path)).await;
+        has_set_aside.push(names.is_ok_and(|it| it.is_some_and(|names| !names.is_empty())));
+    }
     let (node, moves, routes) =
         (&broker.node, broker.node.drive_moves.all(), broker.node.routes.load());
     let dir = |drive: usize| node.volumes()[drive].path.display().to_string();
@@ -84,6 +91,7 @@ fn report(broker: &Broker) -> Vec<DriveReport> {
         DriveReport {
             dir: dir(drive),
             has_metadata: volume.path == node.home().path,
+            has_set_aside: has_set_aside[drive],
             cordoned: routes.is_cordoned(&volume.path),
             partitions: partitions_on(broker, drive).len(),
             used_bytes: volume.used_bytes(),

@@ -48,7 +48,8 @@ fn read_join(connection: &Connection, request: Request) -> Result<(String, Join)
     let (body, version) = (request.decode::<JoinGroupRequest>()?, request.header.version);
     // These are repeated to other clients, whose versions may have 16-bit lengths.
     let names = body.protocols.iter().map(|protocol| &protocol.name);
-    let mut names = names.chain(&body.group_instance_id).chain([&body.protocol_type]);
+    let mut names =
+        names.chain(&body.group_instance_id).chain([&body.protocol_type, &body.member_id]);
     if names.any(|name| name.len() > i16::MAX as usize) {
         return Err(ProtocolError::Malformed("a string is too long".into()));
     }
@@ -69,7 +70,11 @@ fn read_join(connection: &Connection, request: Request) -> Result<(String, Join)
         protocols: body.protocols.iter().map(protocol).collect(),
     };
     let (member_id, protocol_type) = (body.member_id.to_string(), body.protocol_type.to_string());
-    Ok((body.group_id.to_string(), Join { member_id, protocol_type, profile, version }))
+    let must_not_mix = super::has_old_nodes(&connection.core);
+    Ok((
+        body.group_id.to_string(),
+        Join { member_id, protocol_type, profile, version, must_not_mix },
+    ))
 }
 
 fn join_response(joined: Joined, version: i16) -> JoinGroupResponse {

@@ -41,9 +41,12 @@ pub async fn consumer_heartbeat(
         Err(error) => return response.with_error_code(error.code()),
     };
     let beat = match parse(&request, version) {
-        Ok(beat) => {
-            Heartbeat { client_id: client_id.into(), client_host: connection.client_host(), ..beat }
-        }
+        Ok(beat) => Heartbeat {
+            must_not_mix: super::has_old_nodes(&connection.core),
+            client_id: client_id.into(),
+            client_host: connection.client_host(),
+            ..beat
+        },
         Err(refusal) => return refuse(refusal),
     };
     let member_id = StrBytes::from_string(beat.member_id.clone());

@@ -25,6 +25,7 @@ use crate::base::types::{TopicId, quoted};
 use crate::broker::coordinator::Reply;
 use crate::broker::group::{Answer, Context, Groups, TopicPartition};
 use crate::broker::state::{Caller, Core};
+use crate::cluster::controller::LATEST;
 
 pub(super) use offset_commit::{commit, commits};
 
@@ -124,12 +125,18 @@ pub(super) fn name_of(core: &Core, id: TopicId) -> String {
     core.node().routes.load().by_id(id).map(|route| route.name.to_string()).unwrap_or_default()
 }
 
+fn has_old_nodes(core: &Core) -> bool {
+    core.broker.catalog.image().version < LATEST
+}
+
 pub(super) fn owned(text: &Option<StrBytes>) -> Option<String> {
     text.as_deref().map(str::to_owned)
 }
 
-/// Makes the partitions of one topic, which share its name.
+/// Makes the partitions of one topic, which share its name. A name that is too long for any topic
+/// is cut to the shortest such, because it is looked up for each partition.
 pub(super) fn partitions_of(topic: &str) -> impl Fn(i32) -> TopicPartition + use<> {
-    let topic = Arc::<str>::from(topic);
+    let topic =
+        Arc::<str>::from(topic.char_indices().nth(250).map_or(topic, |(at, _)| &topic[..at]));
     move |index| TopicPartition { topic: topic.clone(), index }
 }

@@ -30,6 +30,8 @@ use crate::storage::metadata::NewTopic;
 /// Kafka's defaults. They matter only for warm-up tasks, which are never assigned.
 const TASK_OFFSET_INTERVAL_MS: i32 = 60_000;
 const ACCEPTABLE_RECOVERY_LAG: i64 = 10_000;
+/// How many times the size of its topics' names a subtopology's copartition groups may take.
+const MAX_COPIES: usize = 64;
 
 pub async fn streams_heartbeat(
     connection: &Connection,
@@ -101,8 +103,12 @@ async fn create(
     missing: BTreeMap<String, InternalTopic>,
 ) -> Result<(), String> {
     let who = connection.who();
-    let mut denied = missing.keys().filter(|name| !may_create(who, name));
-    denied.try_for_each(|name| who.demand(Operation::Create, Resource::Topic(name)))?;
+    for name in missing.keys() {
+        match may_create(who, name) {
+            true => who.audit(true, Operation::Create, Resource::Topic(name)),
+            false => who.demand(Operation::Create, Resource::Topic(name))?,
+        }
+    }
     let request = |(name, InternalTopic { partitions, replicas, settings })| {
         let count = Some(replicas).filter(|count| *count > 0);
         (NewTopic { name, partitions, settings }, Replicas { count, chosen: None })
@@ -195,11 +201,14 @@ fn subtopology(part: &asked::Subtopology) -> Result<Subtopology, GroupError> {
     };
     let unknown =
         || GroupError::InvalidTopology("it copartitions a topic that it does not read".into());
+    // A topic may be in several groups, and each gets a copy of its name.
     let listed = part.copartition_groups.iter();
-    if listed.map(|it| it.source_topics.len() + it.repartition_source_topics.len()).sum::<usize>()
-        > part.source_topics.len() + part.repartition_source_topics.len()
-    {
-        return Err(GroupError::InvalidTopology("it copartitions a topic twice".into()));
+    let listed = listed.map(|it| it.source_topics.len() + it.repartition_source_topics.len());
+    let names_of = part.repartition_source_topics.iter().map(|it| &it.name);
+    let lengths = Vec::from_iter(part.source_topics.iter().chain(names_of).map(|it| it.len()));
+    let longest = lengths.iter().max().unwrap_or(&0);
+    if listed.sum::<usize>() * longest > MAX_COPIES * lengths.iter().sum::<usize>() {
+        return Err(GroupError::InvalidTopology("it copartitions its topics too often".into()));
     }
     Ok(Subtopology {
         id: part.subtopology_id.to_string(),

@@ -108,6 +108,7 @@ impl DirectoryCopy {
         let last = end.map_or(size, |end| end.min(size));
         while at < last {
             let len = (last - at).min(STEP_BYTES).next_multiple_of(BLOCK as u64);
+            self.volume.check_room_for(len)?;
             self.volume.reserve_space(len, false)?;
             self.reserved += len;
             let bytes = from.read(at, len as usize).await?;

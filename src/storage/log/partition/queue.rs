@@ -104,6 +104,17 @@ impl Partition {
         self.run_queue();
     }
 
+    /// Gives the queued appends to `other`, in their order.
+    #[cfg(feature = "broker")]
+    pub(super) fn pass_appends_to(&self, other: &Rc<Partition>) {
+        for operation in self.queue.operations.take() {
+            match operation {
+                Operation::Append(append) => other.enqueue_append(append),
+                change => self.queue.operations.borrow_mut().push_back(change),
+            }
+        }
+    }
+
     /// Runs `step` after all that is queued now. Appends wait for it, until it lets them pass.
     pub(super) fn enqueue<T: 'static>(
         self: &Rc<Self>,

@@ -65,11 +65,14 @@ impl Partition {
 
         let prepared = async {
             copy.finish(&self.context.directory, &keys).await?;
+            drop(copy);
             new.take_over_durably(handover.clone()).await
         };
         if let Err(error) = prepared.await {
             let old = go_back(None);
             let _gate = old.close_gate();
+            new.pass_appends_to(&old);
+            old.sequences.refusals.swap(&new.sequences.refusals);
             new.abandon().await;
             old.take_over_durably(handover).await?;
             old.start_serving();

@@ -61,7 +61,7 @@ impl Partition {
         self.segments.adopt(state);
         self.writer.reset_marks();
         self.replica.adopt(progress);
-        self.sequences.refusals.replace(refusals);
+        self.sequences.refusals.borrow_mut().add_earlier(refusals);
     }
 
     pub(super) fn start_serving(&self) {

@@ -43,6 +43,15 @@ impl Refusals {
         self.producers.is_empty()
     }
 
+    /// Takes in those of the partition that this one continues.
+    pub fn add_earlier(&mut self, earlier: Refusals) {
+        for (producer, refused) in earlier.producers {
+            let latest = self.producers.get(&producer).map_or(refused.latest, |it| it.latest);
+            self.producers.insert(producer, Refused { latest, ..refused });
+        }
+        self.cause = self.cause.take().or(earlier.cause);
+    }
+
     pub fn note(&mut self, producer: Producer, sequence: i32, error: &Error) {
         if matches!(error, Error::OutOfOrderSequence { .. } | Error::StaleProducerEpoch { .. }) {
             return;

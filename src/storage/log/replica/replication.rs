@@ -1,12 +1,16 @@
 //! Taking the role that a cluster gives a replica, and what leaders and followers tell each other.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::alignment::{Alignment, AssignmentEpochs, LeaderLog};
 use super::role::{FollowerProgress, Origin, Role};
 use super::{Progress, Replica};
 use crate::base::types::{Error, LeaderEpoch, Offset, Refusal, Result};
+use crate::runtime::io;
 use crate::storage::log::state::Horizon;
+
+const RECHECK: Duration = Duration::from_millis(50);
 
 /// What a leader tells its followers, besides its records.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -232,7 +236,14 @@ impl Replica {
 
     /// Waits until every append has been answered, and returns what another shard needs to go on.
     pub async fn hand_over(&self) -> Result<Progress> {
-        self.context.until(|| self.waiters.borrow().is_empty()).await?;
+        let answered = || self.context.until(|| self.waiters.borrow().is_empty());
+        // The end of a backup's pause does not reach a partition that has left its shard's list.
+        loop {
+            match io::timeout_at(io::now() + RECHECK, answered()).await {
+                Some(outcome) => break outcome?,
+                None => self.advance(0),
+            }
+        }
         Ok(self.progress.borrow().clone())
     }
 

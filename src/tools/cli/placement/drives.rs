@@ -66,6 +66,10 @@ pub fn drain(admin: &mut AdminClient, dir: String, json: bool) -> Result<()> {
     match drives.iter().find(|it| is_meant(&it.dir)).filter(|it| it.cordoned && it.partitions == 0)
     {
         None => bail!("{shown} is not drained, as its moves were cancelled; run this again"),
+        Some(it) if it.has_set_aside && !it.has_metadata => bail!(
+            "{shown} has no partitions, but has records that were set aside; deal with them \
+             with `corelog cluster recover`, and run this again"
+        ),
         Some(_) if json => print_json(&drives),
         Some(it) if it.has_metadata => print(format!(
             "{shown} has no partitions. It holds the broker's metadata, so it cannot be removed."

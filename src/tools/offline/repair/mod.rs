@@ -22,7 +22,7 @@ pub use self::plan::Plan;
 use super::disk;
 use super::drive::Drive;
 use super::finding::Severity;
-use super::inventory::{Inventory, Partition};
+use super::inventory::{Inventory, Partition, drop_superseded};
 use super::journals::Log;
 use super::verify::Verification;
 use crate::base::types::{DriveId, Error, Result};
@@ -46,6 +46,7 @@ pub fn plan_repair(mut inventory: Inventory, verification: &Verification) -> Res
             drive.read_journals(inventory.metadata.as_ref(), true)?;
         }
     }
+    drop_superseded(&mut inventory.drives, inventory.metadata.as_ref());
     let identities = identities(&mut plan, &inventory, home)?;
     let mut adopted = BTreeSet::new();
     let metadata = match inventory.metadata {

@@ -15,7 +15,9 @@ use uuid::Uuid;
 
 use super::plan::Plan;
 use crate::base::types::units::format_size;
-use crate::base::types::{DriveId, Error, Result, ShardId, Timestamp, TopicId, TopicSettings};
+use crate::base::types::{
+    DriveId, Error, PartitionId, Result, ShardId, Timestamp, TopicId, TopicSettings,
+};
 use crate::broker::group::offsets_topic;
 use crate::broker::transaction::transactions_topic;
 use crate::settings::Settings;
@@ -23,7 +25,7 @@ use crate::storage::engine::files::{Identity, METADATA};
 use crate::storage::log;
 use crate::storage::metadata::{Change, Drive, Metadata, Topic};
 use crate::tools::offline::disk;
-use crate::tools::offline::inventory::Inventory;
+use crate::tools::offline::inventory::{Inventory, Partition};
 use crate::tools::offline::naming::durable_end;
 
 const GIVEN_UP: &str = "rebuilt from the directories and their states; given up are all settings \
@@ -82,7 +84,7 @@ pub fn rebuild(
         plan.note(&path, detail);
     }
 
-    let mut places: BTreeMap<TopicId, BTreeMap<u32, usize>> = BTreeMap::new();
+    let mut copies: BTreeMap<PartitionId, BTreeSet<_>> = BTreeMap::new();
     for (place, drive) in inventory.drives.iter().enumerate() {
         for (name, index) in disk::partitions(&drive.path)? {
             let directory = log::directory(&drive.path, &name, index);
@@ -96,12 +98,21 @@ pub fn rebuild(
                 adopted.insert(name);
             }
         }
-        let partitions = inventory.partitions(drive)?.into_iter();
-        for id in partitions.filter_map(|partition| partition.id) {
-            // A directory without a state may be the start of a move to this drive.
-            let known = places.entry(id.topic).or_default().entry(id.index).or_insert(place);
-            *known = if drive.journals.logs.contains_key(&id) { place } else { *known };
+        for Partition { id, directory, log, .. } in inventory.partitions(drive)? {
+            let last = disk::segments(&directory)?.into_iter().max();
+            let size = last.and_then(|it| log::segment_path(&directory, it).metadata().ok());
+            let rank = (log.is_some(), last, size.map(|it| it.len()), place);
+            if let Some(id) = id {
+                copies.entry(id).or_default().insert(rank);
+            }
         }
+    }
+    // A directory with no state, or with less than another, is the start of a move to its drive.
+    let mut places: BTreeMap<TopicId, BTreeMap<u32, usize>> = BTreeMap::new();
+    for (id, mut copies) in copies {
+        let (.., place) = copies.pop_last().expect("it was seen on a drive");
+        places.entry(id.topic).or_default().insert(id.index, place);
+        copies.into_iter().for_each(|(.., at)| _ = inventory.drives[at].superseded.insert(id));
     }
 
     let drives = inventory.drives.iter().zip(identities).map(|(it, own)| listed(own.id, &it.path));

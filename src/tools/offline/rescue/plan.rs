@@ -20,9 +20,11 @@ use crate::storage::engine::files::{
     HOLDER, IDENTITY, Identity, MEMBERSHIP, METADATA, QUORUM_DIRECTORY, SET_ASIDE,
 };
 use crate::storage::engine::metadata_file::{SNAPSHOTS, metadata_bytes};
+use crate::storage::log;
 use crate::storage::log::{STATE_FILES, StateFile};
 use crate::storage::metadata::{self, Change, Metadata, Topic};
 use crate::tools::offline::drive::Drive;
+use crate::tools::offline::journals::Log;
 use crate::tools::offline::{ORIGINALS, disk};
 
 /// What a damaged drive keeps, as it does not belong to the logs.
@@ -201,12 +203,19 @@ fn with_replacements(old: &Metadata, slots: &[Slot]) -> (Metadata, BTreeSet<Part
 /// Metadata for the logs on the healthy drives. The node adds the rest when it follows the cluster.
 fn rebuild(slots: &[Slot], topics: &[TopicSummary]) -> Metadata {
     let mut places: BTreeMap<TopicId, BTreeMap<u32, usize>> = BTreeMap::new();
+    let names = BTreeMap::from_iter(topics.iter().map(|it| (it.id, it.name.as_str())));
     let kept = || {
         let kept = slots.iter().enumerate().filter(|(_, slot)| slot.is_kept);
         kept.filter_map(|(place, slot)| Some((place, slot.drive?)))
     };
     for (place, drive) in kept() {
-        for id in drive.journals.logs.keys() {
+        // A journal still has the state of a log that has moved to a drive which is now lost.
+        let is_here = |(id, log): &(&PartitionId, &Log)| {
+            let directory = |name| log::directory(&drive.path, name, id.index);
+            log.state.stored_bytes() <= log.journaled_bytes()
+                || names.get(&id.topic).is_none_or(|name| directory(name).exists())
+        };
+        for (id, _) in drive.journals.logs.iter().filter(is_here) {
             places.entry(id.topic).or_default().insert(id.index, place);
         }
     }

@@ -1,0 +1,232 @@
+//! Validating a request's batches, and giving them their topic's codec.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::base::access::Operation;
+use crate::base::record::{
+    Batch, BatchError, BatchHeader, Compression, Fault, Rules, looks_compressed,
+};
+use crate::base::types::{PartitionId, ShardId, is_internal};
+use crate::broker::connection::Connection;
+use crate::broker::kafka::target::{self, ByShard};
+use crate::broker::kafka::transactions::Admission;
+use crate::broker::state::Core;
+use crate::runtime::io;
+use crate::runtime::shard::{Route, Routes};
+use crate::wire::protocol::{
+    ProducePartition, ProduceRequest, ProducedPartition, TopicRef, batch_error_code,
+};
+
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+/// The core's other work runs after this much time has gone into codecs and refusals.
+const TIME_PER_YIELD: Duration = Duration::from_micros(500);
+/// What may be held of an expanded batch on the smallest core.
+const LEAST_HELD: usize = 4 << 20;
+/// The most bad records that one response lists.
+const MAX_BAD_RECORDS: usize = 100_000;
+
+/// Why a batch is not appended.
+struct Invalid {
+    error: ResponseError,
+    message: Option<String>,
+    bad_records: Vec<(i32, Fault)>,
+}
+
+impl From<(ResponseError, Option<String>)> for Invalid {
+    fn from((error, message): (ResponseError, Option<String>)) -> Invalid {
+        Invalid { error, message, bad_records: Vec::new() }
+    }
+}
+
+/// A request whose batches are being checked.
+pub struct Checking {
+    rest: std::vec::IntoIter<ProducePartition>,
+    /// The answer for a valid batch stays an error until its append has succeeded.
+    pub answers: Vec<ProducedPartition>,
+    /// The bad records in the answers.
+    listed: usize,
+    version: i16,
+    acks: i16,
+    admission: Admission,
+}
+
+/// The valid batches up to the end of the request, or up to one that must wait for memory.
+pub struct Round {
+    pub shares: ByShard<(PartitionId, Batch)>,
+    /// The memory by which they have grown.
+    pub grown: Option<OwnedSemaphorePermit>,
+    /// What the next batch may grow by.
+    pub lacks: Option<u32>,
+}
+
+impl Checking {
+    pub fn new(request: ProduceRequest, version: i16, admission: Admission) -> Checking {
+        let (answers, acks) = (Vec::with_capacity(request.partitions.len()), request.acks);
+        Checking {
+            rest: request.partitions.into_iter(),
+            answers,
+            listed: 0,
+            version,
+            acks,
+            admission,
+        }
+    }
+
+    /// `room` is what the last round lacked.
+    pub async fn round(
+        &mut self,
+        connection: &Connection,
+        routes: &Routes,
+        mut room: Option<OwnedSemaphorePermit>,
+    ) -> Round {
+        let (core, who, mut spent) = (&*connection.core, connection.who(), Duration::ZERO);
+        let shares = ByShard::new(self.rest.len(), core.node().ports.len());
+        let mut round = Round { shares, grown: None, lacks: None };
+        let mut current: Option<(TopicRef, Result<&Route, _>)> = None;
+        while let Some(next) = self.rest.as_slice().first() {
+            current.take_if(|(topic, _)| *topic != next.topic);
+            let (topic, route) = current.get_or_insert_with(|| {
+                (
+                    target::detach(&next.topic),
+                    who.find(Operation::Write, routes, &next.topic).map(|it| &**it),
+                )
+            });
+            let sent = next.records.as_deref().unwrap_or_default();
+            let (len, is_compressed) = (sent.len(), looks_compressed(sent));
+            let recoded = route.ok().filter(|it| it.config.compression.is_some());
+            if let Some(route) = recoded.filter(|_| is_compressed && room.is_none()) {
+                let most = route.config.max_message_bytes.min(core.memory.most_grown) as u32;
+                room = core.memory.grown.clone().try_acquire_many_owned(most).ok();
+                if room.is_none() {
+                    return Round { lacks: Some(most), ..round };
+                }
+            }
+            let began = (is_compressed || recoded.is_some()).then(Instant::now);
+            let ProducePartition { index, records, .. } = self.rest.next().expect("it was seen");
+            let checked = match *route {
+                _ if !(-1..=1).contains(&self.acks) => {
+                    Err((ResponseError::InvalidRequiredAcks, None).into())
+                }
+                _ if self.admission.is_denied => {
+                    Err((ResponseError::TransactionalIdAuthorizationFailed, None).into())
+                }
+                Ok(route) => check_one(core, route, index, records, self.version, &self.admission),
+                Err(error) => Err((error, None).into()),
+            };
+            let unfinished = ResponseError::UnknownServerError;
+            let mut answer = ProducedPartition::refused(topic.clone(), index, unfinished, None);
+            let room = room.take();
+            match checked {
+                Ok((shard, id, batch)) => {
+                    let header = &batch.header;
+                    answer.log_append_time =
+                        header.is_log_append_time().then(|| header.max_timestamp());
+                    if let Some(room) = room {
+                        round.keep(room, header.size().saturating_sub(len));
+                    }
+                    round.shares.add(shard, self.answers.len(), (id, batch));
+                }
+                Err(invalid) => {
+                    drop(room);
+                    self.refuse(connection, &mut answer, invalid);
+                    spent += TIME_PER_YIELD / 8;
+                }
+            }
+            self.answers.push(answer);
+            if let Some(began) = began {
+                spent += began.elapsed();
+            }
+            if spent >= TIME_PER_YIELD {
+                spent = Duration::ZERO;
+                io::yield_now().await;
+            }
+        }
+        round
+    }
+
+    fn refuse(&mut self, connection: &Connection, answer: &mut ProducedPartition, why: Invalid) {
+        let Invalid { error, message, mut bad_records } = why;
+        (answer.error, answer.error_message) = (Some(error), message);
+        bad_records.truncate(MAX_BAD_RECORDS - self.listed);
+        self.listed += bad_records.len();
+        answer.bad_records = bad_records.into();
+        if let ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId = error {
+            connection.unknown_topic.set(Some(io::now()));
+        }
+    }
+}
+
+impl Round {
+    /// Keeps `bytes` of `room`, and gives the rest back.
+    fn keep(&mut self, mut room: OwnedSemaphorePermit, bytes: usize) {
+        let used = room.split(bytes).unwrap_or(room);
+        match &mut self.grown {
+            Some(grown) => grown.merge(used),
+            None => self.grown = Some(used),
+        }
+    }
+}
+
+fn check_one(
+    core: &Core,
+    route: &Route,
+    index: i32,
+    records: Option<Bytes>,
+    version: i16,
+    admission: &Admission,
+) -> Result<(ShardId, PartitionId, Batch), Invalid> {
+    let (id, shard) = target::locate(route, index).map_err(|error| (error, None))?;
+    if is_internal(&route.name) {
+        let message = "only the broker writes to this topic; commit offsets through a consumer";
+        return Err((ResponseError::InvalidTopicException, Some(message.into())).into());
+    }
+    let records = records.unwrap_or_default();
+    let is_zstd =
+        || BatchHeader::parse(&records).and_then(|it| it.compression()) == Ok(Compression::Zstd);
+    if version < FIRST_VERSION_WITH_ZSTD && is_zstd() {
+        let message = "zstd needs Produce version 7; use a newer client, or another codec";
+        return Err((ResponseError::UnsupportedCompressionType, Some(message.into())).into());
+    }
+    let batch = validate(core, route, records)?;
+    if batch.header.size() as u64 > route.config.segment_bytes {
+        let message = "the batch is larger than a segment; send less, or raise segment.bytes";
+        return Err((ResponseError::RecordListTooLarge, Some(message.into())).into());
+    }
+    admission.check(&batch.header)?;
+    Ok((shard, id, batch))
+}
+
+/// A core expands one batch at a time, in pieces. A part of its memory bounds what has to be held
+/// whole: a block of snappy, and later a batch that is compacted or indexed.
+fn validate(core: &Core, route: &Route, records: Bytes) -> Result<Batch, Invalid> {
+    let (mut rules, len) = (Rules::of(&route.config, io::wall_time()), records.len());
+    let held = core.node().options.transit_bytes().max(LEAST_HELD).max(rules.max_bytes);
+    let (most, limits) = (rules.expansion.total, &mut rules.expansion);
+    limits.block = held.min(most);
+    if route.config.compact || route.config.table {
+        limits.total = limits.block;
+    }
+    Batch::validate(records, &rules).map_err(|error| {
+        let (code, too_large) = (batch_error_code(&error), ResponseError::MessageTooLarge);
+        let message = match error {
+            BatchError::TooLarge { limit, .. } if len > rules.max_bytes => format!(
+                "the batch takes {len} bytes and the limit is {limit}; send smaller batches, or \
+                 raise max.message.bytes"
+            ),
+            BatchError::TooLarge { limit, .. } => format!(
+                "the batch expands to more than {limit} bytes; send smaller batches{}",
+                if limit < most { ", or raise max.message.bytes or --memory" } else { "" }
+            ),
+            _ => error.to_string(),
+        };
+        if code == too_large {
+            core.warn(format_args!("refused a batch for {}: {message}", route.name));
+        }
+        let bad_records = if let BatchError::BadRecords(bad) = error { bad.listed } else { vec![] };
+        Invalid { error: code, message: Some(message), bad_records }
+    })
+}
