@@ -33,6 +33,7 @@ pub type Codec = (Compression, Option<i32>);
 #[derive(Default)]
 struct Contexts {
     gzip: Option<(flate2::Compression, flate2::Compress)>,
+    whole_gzip: Option<(flate2::Compression, libdeflater::Compressor)>,
     snappy: Option<snap::raw::Encoder>,
     zstd: Option<CCtx<'static>>,
     /// For a block, whose size is written before it.
@@ -92,6 +93,9 @@ impl Compressor {
     fn gzip(&mut self, mut plain: &[u8], is_last: bool) {
         let level = self.codec.1.and_then(|level| u32::try_from(level).ok());
         let level = level.map_or_else(flate2::Compression::default, flate2::Compression::new);
+        if !self.is_started && is_last {
+            return self.whole_gzip(plain, level);
+        }
         self.contexts.gzip.take_if(|(known, _)| *known != level);
         let new = || (level, flate2::Compress::new_gzip(level, 15));
         let (_, context) = self.contexts.gzip.get_or_insert_with(new);
@@ -108,6 +112,18 @@ impl Compressor {
                 break;
             }
         }
+    }
+
+    /// libdeflate is a quarter faster than zlib-rs, and cannot take a stream.
+    fn whole_gzip(&mut self, plain: &[u8], level: flate2::Compression) {
+        self.contexts.whole_gzip.take_if(|(known, _)| *known != level);
+        let (_, context) = self.contexts.whole_gzip.get_or_insert_with(|| {
+            let own = libdeflater::CompressionLvl::new(level.level() as i32).unwrap_or_default();
+            (level, libdeflater::Compressor::new(own))
+        });
+        self.output.resize(context.gzip_compress_bound(plain.len()), 0);
+        let len = context.gzip_compress(plain, &mut self.output).expect(INFALLIBLE);
+        self.output.truncate(len);
     }
 
     /// Writes one raw block if it has all the records at once, and otherwise the Java framing.

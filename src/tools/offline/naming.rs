@@ -118,8 +118,8 @@ fn has_the_files(
     name: &str,
     listing: &BTreeMap<(&Path, u32), Vec<Offset>>,
 ) -> Result<bool> {
-    let has_state =
-        |place: &(&Path, u32)| logs.iter().any(|(drive, at, _)| (*drive, *at) == *place);
+    // Another drive may have an unfinished copy of the partition.
+    let has_state = |(_, index): &(&Path, u32)| logs.iter().any(|(_, at, _)| at == index);
     let mut evidence = false;
     for (drive, index, log) in logs {
         let state = &log.state;
