@@ -46,7 +46,7 @@ pub static GROUP_SETTINGS: &[GroupSetting] = {
         "consumer.assignment.interval.ms": Unused(Int, "1000"), AT_ONCE;
         "consumer.heartbeat.interval.ms": Millis(1, |it| &mut it.consumer_heartbeat_interval),
             "The time between a consumer's heartbeats, at most half of the session time-out.";
-        "consumer.session.timeout.ms": Millis(1, |it| &mut it.consumer_session_timeout),
+        "consumer.session.timeout.ms": Millis(1000, |it| &mut it.consumer_session_timeout),
             "How long a consumer may send no heartbeat before it is removed.";
         "errors.deadletterqueue.copy.record.enable" from "": Unused(Boolean, "false"), NO_SHARING;
         "errors.deadletterqueue.topic.name" from "": Unused(String, ""), NO_SHARING;
@@ -71,7 +71,7 @@ pub static GROUP_SETTINGS: &[GroupSetting] = {
             "How many other instances keep a copy of each task's state.";
         "streams.rack.aware.assignment.tags": Unused(List, ""),
             "No effect: standbys are spread over instances, whatever their tags.";
-        "streams.session.timeout.ms": Millis(1, |it| &mut it.streams_session_timeout),
+        "streams.session.timeout.ms": Millis(1000, |it| &mut it.streams_session_timeout),
             "How long a Streams member may send no heartbeat before it is removed.";
     }
 };

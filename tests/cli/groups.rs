@@ -3,11 +3,14 @@
 use std::fs::File;
 use std::time::Duration;
 
+use kafka_protocol::messages::StreamsGroupHeartbeatRequest;
+use kafka_protocol::messages::streams_group_heartbeat_request::{Subtopology, Topology};
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use serde_json::{Value, json};
 
 use crate::support::batch::now_ms;
+use crate::support::requests::text;
 use crate::support::{Broker, Serve, TIMEOUT, wait_for, wait_until};
 use crate::{Cli, Running, numbered};
 
@@ -252,4 +255,30 @@ fn a_group_id_is_any_text_and_cannot_drive_a_terminal() {
         assert!(cli.run(&format!("group {action}")).contains(shown), "{action:?}");
     }
     cli.fails(&format!("group delete {id}"), "", &[shown]);
+}
+
+#[test]
+fn a_streams_group_is_described_reset_and_deleted() {
+    let broker = Serve::new().set(&["group.streams.initial.rebalance.delay.ms=0"]).start();
+    let (mut client, none) = (broker.connect(), || Some(Vec::new()));
+    let topic = client.create_topic(2);
+    let part = Subtopology::default().with_source_topics(vec![topic.wire_name()]);
+    let beat = StreamsGroupHeartbeatRequest::default()
+        .with_group_id(text("shop").into())
+        .with_member_id("a".into());
+    let join = (beat.clone().with_rebalance_timeout_ms(1000))
+        .with_topology(Some(Topology::default().with_subtopologies(vec![part])))
+        .with_active_tasks(none())
+        .with_standby_tasks(none())
+        .with_warmup_tasks(none());
+    assert_eq!(client.call(0, &join).error_code, 0);
+
+    let group = broker.json_of("group describe shop");
+
+    assert_eq!(group["type"], "streams");
+    assert_eq!(group["members"][0]["assignment"][&topic.name], json!([0, 1]));
+    assert_eq!(client.call(0, &beat.with_member_epoch(-1)).error_code, 0);
+    broker.stdout_of(&format!("group reset shop --topic {} --to start", topic.name));
+    broker.stdout_of("group delete shop");
+    assert!(broker.refusal_of("group describe shop").contains("there is no group"));
 }

@@ -30,6 +30,15 @@ thread_local! {
 /// A codec, and its level unless that is the default.
 pub type Codec = (Compression, Option<i32>);
 
+/// Whether the level is one at which a large batch takes from tens of milliseconds to seconds.
+#[cfg(feature = "broker")]
+pub fn is_slow(codec: Codec) -> bool {
+    match codec {
+        (Compression::Lz4, Some(level)) => level != LZ4_DEFAULT_LEVEL,
+        (_, level) => level > Some(6),
+    }
+}
+
 #[derive(Default)]
 struct Contexts {
     gzip: Option<(flate2::Compression, flate2::Compress)>,

@@ -29,11 +29,11 @@ pub use error::BatchError;
 #[cfg(feature = "broker")]
 pub use error::Fault;
 pub use filter::Keyed;
-#[cfg(feature = "broker")]
-pub use header::looks_compressed;
 pub use header::{BatchHeader, CRC_FROM, HEADER_LEN, HeaderParts, Sequenced};
 #[cfg(feature = "broker")]
 pub use marker::Marker;
 pub use marker::{Outcome, Serial};
 pub use model::{Header, Record, StoredRecord};
 pub use validate::Rules;
+#[cfg(feature = "broker")]
+pub use {compress::is_slow, header::looks_compressed};

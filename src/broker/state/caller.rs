@@ -59,6 +59,10 @@ impl Caller {
         &self.principal[USER.len()..]
     }
 
+    pub fn is_at(&self, address: IpAddr) -> bool {
+        self.host == host(address)
+    }
+
     /// Whether the lack of an ACL allows this caller something.
     pub fn gains_from_missing_acls(&self) -> bool {
         self.allows_without_acls && !self.may_do_all

@@ -11,6 +11,7 @@ mod handshake_thread;
 mod memory;
 mod permits;
 mod quotas;
+mod side_thread;
 pub mod tables;
 mod warnings;
 
@@ -186,15 +187,16 @@ pub struct Core {
     pub producer_ids: RefCell<Range<i64>>,
     pub memory: Memory,
     pub fairness: Fairness,
+    pub side_thread: side_thread::SideThread,
     warnings: Warnings,
 }
 
 impl Core {
     pub fn new(broker: Arc<Broker>, shard: Rc<Shard>) -> Rc<Core> {
         broker.cpu_clocks[shard.id.0].get_or_init(CpuClock::of_this_thread);
-        let (producer_ids, fairness, warnings) = Default::default();
+        let (producer_ids, fairness, side_thread, warnings) = Default::default();
         let memory = Memory::new(broker.node.options.transit_bytes());
-        Rc::new(Core { broker, shard, producer_ids, memory, fairness, warnings })
+        Rc::new(Core { broker, shard, producer_ids, memory, fairness, side_thread, warnings })
     }
 
     pub fn node(&self) -> &Node {

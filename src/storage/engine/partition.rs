@@ -268,8 +268,13 @@ impl Log {
         task: impl AsyncFnOnce(Rc<Partition>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let id = self.id();
-        let call =
-            self.mailbox().call(move |shard| async move { task(shard.partition(id)?).await });
+        let call = self.mailbox().call(move |shard| async move {
+            #[cfg(feature = "broker")]
+            let partition = shard.readable(id).await?;
+            #[cfg(not(feature = "broker"))]
+            let partition = shard.partition(id)?;
+            task(partition).await
+        });
         call.await.map_err(|error| error.for_embedder(&self.route.name))
     }
 

@@ -80,6 +80,11 @@ impl Connect {
         Ok(Cluster::connect(bootstrap, self.timeout, security.clone())?)
     }
 
+    /// Follows [`Self::cluster`].
+    pub fn has_several_brokers(&self) -> bool {
+        self.resolved.get().is_some_and(|(bootstrap, _)| bootstrap.len() > 1)
+    }
+
     fn resolve(&self) -> Result<(Vec<HostPort>, Security)> {
         let mut choices = match &self.command_config {
             Some(path) => {

@@ -1,4 +1,4 @@
-//! Listing, describing, resetting and deleting groups of either protocol, from outside them.
+//! Listing, describing, resetting and deleting groups of any protocol, from outside them.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError::{
 };
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest,
+    StreamsGroupDescribeRequest,
 };
 use serde::Serialize;
 
@@ -21,7 +22,7 @@ const NOT_A_MEMBER: (&str, i32) = ("", -1);
 #[derive(Serialize)]
 pub struct ListedGroup {
     pub group: String,
-    /// `classic`, or `consumer` if the broker assigns the partitions.
+    /// `classic`, `consumer` or `streams`.
     #[serde(rename = "type")]
     pub kind: String,
     /// `None` from brokers that are too old to say.
@@ -68,10 +69,12 @@ impl Cluster {
     /// A group that must exist.
     pub fn group(&mut self, group: &str) -> Result<Group> {
         let mut found = self.with_coordinator(group, |cluster, node| {
-            match cluster.describe_consumer_group(node, group) {
-                Err(ClientError::Unsupported { .. }) => {}
-                Err(e) if matches!(e.code(), Some(GroupIdNotFound | UnsupportedVersion)) => {}
-                described => return described,
+            for describe in [Cluster::describe_consumer_group, Cluster::describe_streams_group] {
+                match describe(cluster, node, group) {
+                    Err(ClientError::Unsupported { .. }) => {}
+                    Err(e) if matches!(e.code(), Some(GroupIdNotFound | UnsupportedVersion)) => {}
+                    described => return described,
+                }
             }
             cluster.describe_classic_group(node, group).map_err(|error| reworded(error, group))
         })?;
@@ -115,6 +118,38 @@ impl Cluster {
             kind: CONSUMER,
             state: found.group_state.to_string(),
             assignor: present(&found.assignor_name),
+            members: members.collect(),
+        })
+    }
+
+    /// A member's assignment is the partitions that its active tasks consume.
+    fn describe_streams_group(&mut self, node: i32, group: &str) -> Result<Group> {
+        let request = StreamsGroupDescribeRequest::default().with_group_ids(vec![group_id(group)]);
+        let found = self.call(node, &request)?.groups.pop().ok_or_else(|| unavailable(node))?;
+        check(found.error_code, "describe", group)?;
+        let parts = found.topology.and_then(|it| it.subtopologies).unwrap_or_default();
+        let inputs = BTreeMap::from_iter(parts.into_iter().map(|part| {
+            let shuffled = part.repartition_source_topics.into_iter().map(|it| it.name);
+            (part.subtopology_id, Vec::from_iter(part.source_topics.into_iter().chain(shuffled)))
+        }));
+        let members = found.members.into_iter().map(|member| GroupMember {
+            member_id: member.member_id.to_string(),
+            instance_id: member.instance_id.map(|id| id.to_string()),
+            client_id: member.client_id.to_string(),
+            host: member.client_host.to_string(),
+            assignment: (member.assignment.active_tasks.into_iter())
+                .flat_map(|mut tasks| {
+                    tasks.partitions.sort_unstable();
+                    let topics = inputs.get(&tasks.subtopology_id).into_iter().flatten();
+                    topics.map(move |topic| (topic.to_string(), tasks.partitions.clone()))
+                })
+                .collect(),
+        });
+        Ok(Group {
+            group: group.to_owned(),
+            kind: "streams",
+            state: found.group_state.to_string(),
+            assignor: None,
             members: members.collect(),
         })
     }

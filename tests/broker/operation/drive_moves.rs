@@ -184,6 +184,10 @@ fn a_move_to_nowhere_is_refused() {
 
     assert_eq!(ask(&broker, &topic, 0, "/elsewhere"), Some(LogDirNotFound));
     assert_eq!(ask(&broker, &topic, 99, &dir(&broker, "first")), Some(UnknownTopicOrPartition));
+    let (second, address) = (dir(&broker, "second"), broker.address());
+    let twice = ["placement", "drain", &second, "--bootstrap", &format!("{address},{address}")];
+    let refusal = corelog().args(twice).output().unwrap().stderr;
+    assert!(String::from_utf8(refusal).unwrap().contains("give only its node"));
     let refusal = broker.refusal_of(&format!("placement move {} 0 --drive x", topic.name));
     assert!(refusal.contains(&dir(&broker, "second")), "{refusal}");
 }

@@ -50,6 +50,8 @@ fn a_limit_on_connections_applies_at_once() {
     assert!(!is_served());
     client.edit((BROKER, "1"), &[("max.connections.per.ip", DELETE, "")]).unwrap();
     assert!(is_served());
+    let own = [("max.connections.per.ip.overrides", SET, "127.0.0.1:0")];
+    assert_eq!(client.edit((BROKER, "1"), &own).unwrap_err().0, InvalidConfig);
 }
 
 #[test]

@@ -16,8 +16,8 @@ use super::edit::Edit;
 use super::resource::Configurable;
 use crate::base::access::Operation;
 use crate::base::types::{
-    BROKER_RATES, BROKER_SETTINGS, CORDONED_DIRS, Error, Scope, TOPIC_SETTINGS, TopicConfig,
-    TopicSetting, TopicSettings, is_internal,
+    ADDRESS_OVERRIDES, BROKER_RATES, BROKER_SETTINGS, CORDONED_DIRS, Error, Scope, TOPIC_SETTINGS,
+    TopicConfig, TopicSetting, TopicSettings, is_internal, parse_address_count,
 };
 use crate::broker::kafka::rejection::{Rejection, with_outcome};
 use crate::broker::state::{Caller, Core};
@@ -116,6 +116,15 @@ async fn alter(core: &Core, who: &Caller, change: &Change, mode: Mode) -> Result
         }
     }
     let resource = Configurable::find(core, change.kind, &change.name)?;
+    if let Some(Edit::Set(limits) | Edit::Append(limits)) = edits.get(ADDRESS_OVERRIDES)
+        && limits
+            .split(',')
+            .filter_map(parse_address_count)
+            .any(|(at, most)| most == 0 && who.is_at(at))
+    {
+        let message = "that would shut out your own address for good; connect from another";
+        return Err(Rejection::new(ResponseError::InvalidConfig, message));
+    }
     let is_set = |(_, edit): &(&String, &Edit)| !mode.dry_run && !matches!(edit, Edit::Delete);
     let set = Vec::from_iter(edits.iter().filter(is_set).map(|(key, _)| key.clone()));
     match &resource {

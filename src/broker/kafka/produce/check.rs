@@ -8,7 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::base::access::Operation;
 use crate::base::record::{
-    Batch, BatchError, BatchHeader, Compression, Fault, Rules, looks_compressed,
+    Batch, BatchError, BatchHeader, Compression, Fault, Rules, is_slow, looks_compressed,
 };
 use crate::base::types::{PartitionId, ShardId, is_internal};
 use crate::broker::connection::Connection;
@@ -107,6 +107,7 @@ impl Checking {
             }
             let began = (is_compressed || recoded.is_some()).then(Instant::now);
             let ProducePartition { index, records, .. } = self.rest.next().expect("it was seen");
+            let records = records.unwrap_or_default();
             let checked = match *route {
                 _ if !(-1..=1).contains(&self.acks) => {
                     Err((ResponseError::InvalidRequiredAcks, None).into())
@@ -114,7 +115,21 @@ impl Checking {
                 _ if self.admission.is_denied => {
                     Err((ResponseError::TransactionalIdAuthorizationFailed, None).into())
                 }
-                Ok(route) => check_one(core, route, index, records, self.version, &self.admission),
+                Ok(route) => match locate(route, index, &records, self.version) {
+                    Ok((shard, id)) => {
+                        let (rules, len) = (rules(core, route), records.len());
+                        let validate = move || Batch::validate(records, &rules);
+                        let valid = match rules.codec.is_some_and(is_slow) {
+                            true => Box::pin(core.side_thread.run(validate)).await,
+                            false => validate(),
+                        };
+                        let valid = valid.map_err(|error| refusal(core, route, len, error));
+                        valid.and_then(|it| {
+                            admit(route, &self.admission, &it).map(|()| (shard, id, it))
+                        })
+                    }
+                    Err(invalid) => Err(invalid),
+                },
                 Err(error) => Err((error, None).into()),
             };
             let unfinished = ResponseError::UnknownServerError;
@@ -171,62 +186,66 @@ impl Round {
     }
 }
 
-fn check_one(
-    core: &Core,
+fn locate(
     route: &Route,
     index: i32,
-    records: Option<Bytes>,
+    records: &Bytes,
     version: i16,
-    admission: &Admission,
-) -> Result<(ShardId, PartitionId, Batch), Invalid> {
+) -> Result<(ShardId, PartitionId), Invalid> {
     let (id, shard) = target::locate(route, index).map_err(|error| (error, None))?;
     if is_internal(&route.name) {
         let message = "only the broker writes to this topic; commit offsets through a consumer";
         return Err((ResponseError::InvalidTopicException, Some(message.into())).into());
     }
-    let records = records.unwrap_or_default();
     let is_zstd =
-        || BatchHeader::parse(&records).and_then(|it| it.compression()) == Ok(Compression::Zstd);
+        || BatchHeader::parse(records).and_then(|it| it.compression()) == Ok(Compression::Zstd);
     if version < FIRST_VERSION_WITH_ZSTD && is_zstd() {
         let message = "zstd needs Produce version 7; use a newer client, or another codec";
         return Err((ResponseError::UnsupportedCompressionType, Some(message.into())).into());
     }
-    let batch = validate(core, route, records)?;
+    Ok((shard, id))
+}
+
+fn admit(route: &Route, admission: &Admission, batch: &Batch) -> Result<(), Invalid> {
     if batch.header.size() as u64 > route.config.segment_bytes {
         let message = "the batch is larger than a segment; send less, or raise segment.bytes";
         return Err((ResponseError::RecordListTooLarge, Some(message.into())).into());
     }
-    admission.check(&batch.header)?;
-    Ok((shard, id, batch))
+    Ok(admission.check(&batch.header)?)
 }
 
 /// A core expands one batch at a time, in pieces. A part of its memory bounds what has to be held
 /// whole: a block of snappy, and later a batch that is compacted or indexed.
-fn validate(core: &Core, route: &Route, records: Bytes) -> Result<Batch, Invalid> {
-    let (mut rules, len) = (Rules::of(&route.config, io::wall_time()), records.len());
+fn rules(core: &Core, route: &Route) -> Rules {
+    let mut rules = Rules::of(&route.config, io::wall_time());
     let held = core.node().options.transit_bytes().max(LEAST_HELD).max(rules.max_bytes);
     let (most, limits) = (rules.expansion.total, &mut rules.expansion);
     limits.block = held.min(most);
     if route.config.compact || route.config.table {
         limits.total = limits.block;
     }
-    Batch::validate(records, &rules).map_err(|error| {
-        let (code, too_large) = (batch_error_code(&error), ResponseError::MessageTooLarge);
-        let message = match error {
-            BatchError::TooLarge { limit, .. } if len > rules.max_bytes => format!(
-                "the batch takes {len} bytes and the limit is {limit}; send smaller batches, or \
+    rules
+}
+
+/// `len` is the batch's size as sent.
+fn refusal(core: &Core, route: &Route, len: usize, error: BatchError) -> Invalid {
+    let rules = Rules::of(&route.config, io::wall_time());
+    let most = rules.expansion.total;
+    let (code, too_large) = (batch_error_code(&error), ResponseError::MessageTooLarge);
+    let message = match error {
+        BatchError::TooLarge { limit, .. } if len > rules.max_bytes => format!(
+            "the batch takes {len} bytes and the limit is {limit}; send smaller batches, or \
                  raise max.message.bytes"
-            ),
-            BatchError::TooLarge { limit, .. } => format!(
-                "the batch expands to more than {limit} bytes; send smaller batches{}",
-                if limit < most { ", or raise max.message.bytes or --memory" } else { "" }
-            ),
-            _ => error.to_string(),
-        };
-        if code == too_large {
-            core.warn(format_args!("refused a batch for {}: {message}", route.name));
-        }
-        let bad_records = if let BatchError::BadRecords(bad) = error { bad.listed } else { vec![] };
-        Invalid { error: code, message: Some(message), bad_records }
-    })
+        ),
+        BatchError::TooLarge { limit, .. } => format!(
+            "the batch expands to more than {limit} bytes; send smaller batches{}",
+            if limit < most { ", or raise max.message.bytes or --memory" } else { "" }
+        ),
+        _ => error.to_string(),
+    };
+    if code == too_large {
+        core.warn(format_args!("refused a batch for {}: {message}", route.name));
+    }
+    let bad_records = if let BatchError::BadRecords(bad) = error { bad.listed } else { vec![] };
+    Invalid { error: code, message: Some(message), bad_records }
 }

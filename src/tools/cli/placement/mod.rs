@@ -8,7 +8,7 @@ mod rebalance;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::connect::Reporting;
@@ -130,6 +130,11 @@ impl PlacementCommand {
         let Reporting { json, connect } = self.flags;
         let admin = &mut AdminClient::new(connect.cluster()?)?;
         let verb = self.verb.unwrap_or(Verb::Show { window: parse_period(SHOW_WINDOW)? });
+        let names_a_drive =
+            matches!(verb, Verb::Drain(_) | Verb::Undrain(_) | Verb::Move { drive: Some(_), .. });
+        if names_a_drive && connect.has_several_brokers() {
+            bail!("several nodes may have that directory; give only its node with --bootstrap");
+        }
         let (action, Partition { topic, partition }) = match verb {
             Verb::Show { window } => {
                 let sample = LoadSample::take(admin, window)?;
