@@ -74,11 +74,15 @@ impl Shard {
 impl Shard {
     /// As [`Shard::partition`], once a partition that is moving here can be read.
     pub async fn readable(&self, id: PartitionId) -> Result<Rc<Partition>> {
-        let partition = self.partition(id)?;
-        match partition.context.is_arriving() {
-            true => partition.context.arrived().await.map(|()| partition),
-            false => Ok(partition),
+        let mut partition = self.partition(id)?;
+        while partition.context.is_arriving() {
+            if let Err(error) = partition.context.arrived().await {
+                // After a move to another drive has failed, the partition is back on the old one.
+                let other = self.partitions.loaded(id).filter(|it| !Rc::ptr_eq(it, &partition));
+                partition = other.ok_or(error)?;
+            }
         }
+        Ok(partition)
     }
 
     pub fn owns(&self, id: PartitionId) -> bool {

@@ -43,6 +43,8 @@ struct Runs {
     failing: Cell<bool>,
     /// Whether the last run ended without a power cut.
     killed: Cell<bool>,
+    /// Whether this run moves partitions between drives.
+    moves: Cell<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,6 +66,7 @@ pub fn run(seed: u64) -> Tally {
         world: World { brief, may_fill_disk: !brief && random.u8(..5) == 0, ..World::default() },
         failing: Cell::new(false),
         killed: Cell::new(false),
+        moves: Cell::new(false),
     });
     if seed % 8 == 7 {
         runs.machine.refuse_direct_io();
@@ -109,6 +112,8 @@ impl Runs {
                 if fault < 3 && detail.ends_with("cannot read them") => {}
             // The files of the deleted topic of that name could not be removed.
             Some(Err(Error::TopicExists { .. })) if fault < 3 || self.world.may_fill_disk => {}
+            // A move overtook a read. A Kafka client is told to try again.
+            Some(Err(Error::Closed)) if self.moves.get() => {}
             Some(Err(error)) => panic!("{error}"),
             Some(Ok(())) | None => {}
         }
@@ -202,7 +207,9 @@ impl Runs {
             io::spawn(self.clone().fill_the_drives(random.fork()));
         }
         let engine = Engine::simulate(options).await?;
-        if workload == Workload::Work && engine.node.volumes().len() > 1 && random.bool() {
+        let may_move = workload == Workload::Work && engine.node.volumes().len() > 1;
+        self.moves.set(may_move && random.bool());
+        if self.moves.get() {
             io::spawn(self.clone().move_between_drives(engine.node.clone(), random.fork()));
         }
         let visit = |topic| {
