@@ -36,7 +36,7 @@ async fn pause(shard: &Shard, interval: impl Fn() -> Duration) {
     let is_full = || shard.node.volumes().iter().any(|volume| volume.check_space(false).is_err());
     loop {
         let step = (interval() / HURRY).clamp(Duration::from_secs(1), Duration::from_secs(5));
-        io::sleep_until((io::now() + step).min(began + interval())).await;
+        io::sleep(step.min((began + interval()).saturating_duration_since(io::now()))).await;
         if io::now() >= began + interval() || is_full() {
             break;
         }

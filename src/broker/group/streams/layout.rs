@@ -12,6 +12,8 @@ const MAX_TASKS: u64 = 100_000;
 /// The most topics that a status names.
 const MAX_NAMED: usize = 20;
 
+type Problem = (Status, String);
+
 /// Something that the members are told with every heartbeat. The numbers are Kafka's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -30,7 +32,7 @@ pub struct Layout {
     pub tasks: Vec<u32>,
     /// The partitions that each internal topic must have, once that is known.
     pub sizes: BTreeMap<String, u32>,
-    pub problem: Option<(Status, String)>,
+    pub problem: Option<Problem>,
 }
 
 impl Layout {
@@ -63,7 +65,7 @@ impl Layout {
 fn measure(
     topology: &Topology,
     size: impl Fn(&String) -> Option<u32>,
-) -> Result<(Vec<u32>, BTreeMap<String, u32>), (Status, String)> {
+) -> Result<(Vec<u32>, BTreeMap<String, u32>), Problem> {
     let (parts, wrong) = (&topology.parts, |detail| (Status::WrongPartitions, detail));
     let sources: BTreeSet<_> = parts.iter().flat_map(|part| &part.sources).collect();
     if let Some(names) = listed(sources.iter().copied().filter(|name| size(name).is_none())) {

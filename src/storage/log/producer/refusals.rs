@@ -44,6 +44,7 @@ impl Refusals {
     }
 
     /// Takes in those of the partition that this one continues.
+    #[cfg(feature = "broker")]
     pub fn add_earlier(&mut self, earlier: Refusals) {
         for (producer, refused) in earlier.producers {
             let latest = self.producers.get(&producer).map_or(refused.latest, |it| it.latest);

@@ -53,7 +53,7 @@ pub fn move_one(
     let found =
         layout.partitions.iter().find(|it| *it.topic == *topic && it.partition == partition);
     let (topic, shown) = (printable(&topic), printable(&dir));
-    if !found.is_some_and(|it| Path::new(&layout.drives[it.drive]) == Path::new(&dir)) {
+    if found.is_none_or(|it| Path::new(&layout.drives[it.drive]) != Path::new(&dir)) {
         bail!("the move of {topic}-{partition} was cancelled; see `corelog placement drives`");
     }
     if json { print_json(&drives) } else { print(format!("{topic}-{partition} is in {shown}.")) }
