@@ -10,6 +10,7 @@ use super::decompress::{Limits, in_pieces};
 use super::error::{BadRecords, Fault};
 use super::header::CRC_FROM;
 use super::skim::{Outline, Skim};
+use super::walk::Walk;
 use super::{Batch, BatchError, BatchHeader, Compression, HEADER_LEN, Record};
 use crate::base::types::{Offset, Timestamp, TopicConfig};
 
@@ -68,10 +69,13 @@ impl Batch {
         let sent = header.compression()?;
         let mut checker = Checker::new(&header, sent, rules);
         match rules.codec.filter(|(wanted, _)| *wanted != sent) {
+            None if sent == Compression::None => {
+                checker.feed_plain(&bytes, header.record_count())?
+            }
             None => in_pieces(sent, &bytes, rules.expansion, |it, last| checker.feed(it, last))?,
             Some(codec) => {
                 bytes = recompress(sent, codec, &bytes, &mut checker)?;
-                header.refill(&bytes, header.record_count(), codec.0, checker.newest);
+                header.refill(&bytes, header.record_count(), codec.0, checker.scan.newest);
             }
         }
         let newest = checker.finish()?;
@@ -146,55 +150,84 @@ fn recompress(
 struct Checker<'a> {
     rules: &'a Rules,
     skim: Skim,
+    scan: Scan,
+    bad: Option<Box<BadRecords>>,
+}
+
+/// What each record is checked against. A loop works on a copy, which stays in registers.
+#[derive(Clone, Copy)]
+struct Scan {
     base: Timestamp,
+    accepted: (Timestamp, Timestamp),
+    require_keys: bool,
     max_record_bytes: usize,
     next_delta: i32,
     newest: Timestamp,
-    bad: Option<Box<BadRecords>>,
+}
+
+impl Scan {
+    #[inline(always)]
+    fn check(
+        &mut self,
+        record: Outline,
+        bad: &mut Option<Box<BadRecords>>,
+    ) -> Result<(), BatchError> {
+        let Outline { timestamp_delta, offset_delta, has_key, len } = record;
+        if offset_delta != self.next_delta {
+            return Err(BatchError::InvalidRecord("its records' offsets do not count up from 0"));
+        }
+        let (time, (earliest, latest)) =
+            (Timestamp(self.base.0.wrapping_add(timestamp_delta)), self.accepted);
+        if self.require_keys && !has_key {
+            note(bad, offset_delta, Fault::NoKey, None);
+        } else if (time < earliest || time > latest) && time != Timestamp::NONE {
+            note(bad, offset_delta, Fault::Untimely, Some([time, earliest, latest]));
+        } else if len > self.max_record_bytes {
+            note(bad, offset_delta, Fault::TooLarge, None);
+        }
+        (self.next_delta, self.newest) = (self.next_delta + 1, self.newest.max(time));
+        Ok(())
+    }
 }
 
 impl<'a> Checker<'a> {
     fn new(header: &BatchHeader, sent: Compression, rules: &'a Rules) -> Checker<'a> {
         let is_plain = sent == Compression::None;
-        Checker {
-            rules,
-            skim: Skim::new(header.record_count()),
+        let scan = Scan {
             base: header.base_timestamp(),
+            accepted: rules.accepted_times(),
+            require_keys: rules.require_keys,
             max_record_bytes: if is_plain { usize::MAX } else { rules.max_record_bytes },
             next_delta: 0,
             newest: Timestamp::NONE,
-            bad: None,
-        }
+        };
+        Checker { rules, skim: Skim::new(header.record_count()), scan, bad: None }
     }
 
     fn feed(&mut self, piece: &[u8], is_last: bool) -> Result<usize, BatchError> {
-        let Checker { rules, base, max_record_bytes, mut next_delta, mut newest, .. } = *self;
-        let ((earliest, latest), bad) = (rules.accepted_times(), &mut self.bad);
-        let used = self.skim.feed(piece, is_last, |record| {
-            let Outline { timestamp_delta, offset_delta, has_key, len } = record;
-            if offset_delta != next_delta {
-                return Err(BatchError::InvalidRecord(
-                    "its records' offsets do not count up from 0",
-                ));
-            }
-            let time = Timestamp(base.0.wrapping_add(timestamp_delta));
-            if rules.require_keys && !has_key {
-                note(bad, offset_delta, Fault::NoKey, None);
-            } else if (time < earliest || time > latest) && time != Timestamp::NONE {
-                note(bad, offset_delta, Fault::Untimely, Some([time, earliest, latest]));
-            } else if len > max_record_bytes {
-                note(bad, offset_delta, Fault::TooLarge, None);
-            }
-            (next_delta, newest) = (next_delta + 1, newest.max(time));
-            Ok(())
-        });
-        (self.next_delta, self.newest) = (next_delta, newest);
+        let (mut scan, bad) = (self.scan, &mut self.bad);
+        let used = self.skim.feed(piece, is_last, |record| scan.check(record, bad));
+        self.scan = scan;
         used
+    }
+
+    /// For the `count` records of an uncompressed batch, whose lengths do not matter.
+    #[inline(never)]
+    fn feed_plain(&mut self, body: &[u8], count: i32) -> Result<(), BatchError> {
+        let (mut scan, mut walk) = (self.scan, Walk::new(body, count));
+        while let Some(it) = walk.next_record()? {
+            let (timestamp_delta, offset_delta) = (it.timestamp_delta, it.offset_delta);
+            let record =
+                Outline { timestamp_delta, offset_delta, has_key: it.key.is_some(), len: 0 };
+            scan.check(record, &mut self.bad)?;
+        }
+        self.scan.newest = scan.newest;
+        Ok(())
     }
 
     /// The greatest of the records' timestamps.
     fn finish(self) -> Result<Timestamp, BatchError> {
-        self.bad.map_or(Ok(self.newest), |bad| Err(BatchError::BadRecords(bad)))
+        self.bad.map_or(Ok(self.scan.newest), |bad| Err(BatchError::BadRecords(bad)))
     }
 }
 

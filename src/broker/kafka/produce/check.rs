@@ -95,64 +95,31 @@ impl Checking {
                     who.find(Operation::Write, routes, &next.topic).map(|it| &**it),
                 )
             });
-            let sent = next.records.as_deref().unwrap_or_default();
-            let (len, is_compressed) = (sent.len(), looks_compressed(sent));
+            let is_compressed = looks_compressed(next.records.as_deref().unwrap_or_default());
             let recoded = route.ok().filter(|it| it.config.compression.is_some());
-            if let Some(route) = recoded.filter(|_| is_compressed && room.is_none()) {
-                let most = route.config.max_message_bytes.min(core.memory.most_grown) as u32;
-                room = core.memory.grown.clone().try_acquire_many_owned(most).ok();
-                if room.is_none() {
-                    return Round { lacks: Some(most), ..round };
+            if !is_compressed && recoded.is_none() {
+                if self.check_next(connection, (topic, *route), None, &mut round.shares).is_some() {
+                    continue;
                 }
-            }
-            let began = (is_compressed || recoded.is_some()).then(Instant::now);
-            let ProducePartition { index, records, .. } = self.rest.next().expect("it was seen");
-            let records = records.unwrap_or_default();
-            let checked = match *route {
-                _ if !(-1..=1).contains(&self.acks) => {
-                    Err((ResponseError::InvalidRequiredAcks, None).into())
-                }
-                _ if self.admission.is_denied => {
-                    Err((ResponseError::TransactionalIdAuthorizationFailed, None).into())
-                }
-                Ok(route) => match locate(route, index, &records, self.version) {
-                    Ok((shard, id)) => {
-                        let (rules, len) = (rules(core, route), records.len());
-                        let validate = move || Batch::validate(records, &rules);
-                        let valid = match rules.codec.is_some_and(is_slow) {
-                            true => Box::pin(core.side_thread.run(validate)).await,
-                            false => validate(),
-                        };
-                        let valid = valid.map_err(|error| refusal(core, route, len, error));
-                        valid.and_then(|it| {
-                            admit(route, &self.admission, &it).map(|()| (shard, id, it))
-                        })
+                spent += TIME_PER_YIELD / 8;
+            } else {
+                if let Some(route) = recoded.filter(|_| is_compressed && room.is_none()) {
+                    let most = route.config.max_message_bytes.min(core.memory.most_grown) as u32;
+                    room = core.memory.grown.clone().try_acquire_many_owned(most).ok();
+                    if room.is_none() {
+                        return Round { lacks: Some(most), ..round };
                     }
-                    Err(invalid) => Err(invalid),
-                },
-                Err(error) => Err((error, None).into()),
-            };
-            let unfinished = ResponseError::UnknownServerError;
-            let mut answer = ProducedPartition::refused(topic.clone(), index, unfinished, None);
-            let room = room.take();
-            match checked {
-                Ok((shard, id, batch)) => {
-                    let header = &batch.header;
-                    answer.log_append_time =
-                        header.is_log_append_time().then(|| header.max_timestamp());
-                    if let Some(room) = room {
-                        round.keep(room, header.size().saturating_sub(len));
-                    }
-                    round.shares.add(shard, self.answers.len(), (id, batch));
                 }
-                Err(invalid) => {
-                    drop(room);
-                    self.refuse(connection, &mut answer, invalid);
-                    spent += TIME_PER_YIELD / 8;
+                let (began, mut valid) = (Instant::now(), None);
+                let slow =
+                    recoded.map(|it| rules(core, it)).filter(|it| it.codec.is_some_and(is_slow));
+                if let Some(rules) = slow {
+                    let records = next.records.clone().unwrap_or_default();
+                    let validate = move || Box::new(Batch::validate(records, &rules));
+                    valid = Some(Box::pin(core.side_thread.run(validate)).await);
                 }
-            }
-            self.answers.push(answer);
-            if let Some(began) = began {
+                let growth = self.check_next(connection, (topic, *route), valid, &mut round.shares);
+                room.take().into_iter().for_each(|room| round.keep(room, growth.unwrap_or(0)));
                 spent += began.elapsed();
             }
             if spent >= TIME_PER_YIELD {
@@ -161,6 +128,43 @@ impl Checking {
             }
         }
         round
+    }
+
+    /// Returns the bytes by which the batch has grown, unless it is refused. `valid` is the outcome
+    /// of its validation, if that is known already.
+    fn check_next(
+        &mut self,
+        connection: &Connection,
+        (topic, route): (&TopicRef, Result<&Route, ResponseError>),
+        valid: Option<Box<Result<Batch, BatchError>>>,
+        shares: &mut ByShard<(PartitionId, Batch)>,
+    ) -> Option<usize> {
+        let ProducePartition { index, records, .. } = self.rest.next()?;
+        let (core, records) = (&*connection.core, records.unwrap_or_default());
+        let (len, place, unfinished) =
+            (records.len(), self.answers.len(), ResponseError::UnknownServerError);
+        let mut answer = ProducedPartition::refused(topic.clone(), index, unfinished, None);
+        let check = || {
+            if !(-1..=1).contains(&self.acks) {
+                return Err((ResponseError::InvalidRequiredAcks, None).into());
+            } else if self.admission.is_denied {
+                return Err((ResponseError::TransactionalIdAuthorizationFailed, None).into());
+            }
+            let route = route.map_err(|error| (error, None))?;
+            let (shard, id) = locate(route, index, &records, self.version)?;
+            let batch =
+                valid.map_or_else(|| Batch::validate(records, &rules(core, route)), |it| *it);
+            let batch = batch.map_err(|error| refusal(core, route, len, error))?;
+            admit(route, &self.admission, &batch)?;
+            let header = &batch.header;
+            answer.log_append_time = header.is_log_append_time().then(|| header.max_timestamp());
+            let growth = header.size().saturating_sub(len);
+            shares.add(shard, place, (id, batch));
+            Ok(growth)
+        };
+        let growth = check().map_err(|invalid| self.refuse(connection, &mut answer, invalid)).ok();
+        self.answers.push(answer);
+        growth
     }
 
     fn refuse(&mut self, connection: &Connection, answer: &mut ProducedPartition, why: Invalid) {

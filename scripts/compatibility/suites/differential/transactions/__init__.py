@@ -15,7 +15,7 @@ Scenario = Callable[[Session], None]
 # Each one's versions, and the age that reaches the oldest of every API that is about transactions.
 GENERATIONS: dict[str, tuple[Versions, int]] = {
     "first": ({"Produce": (3, 11), "EndTxn": (0, 4), "TxnOffsetCommit": (0, 4)}, 5),
-    "second": ({"Produce": (12, 13), "EndTxn": (5, 5), "TxnOffsetCommit": (5, 5)}, 1),
+    "second": ({"Produce": (12, 13), "EndTxn": (5, 5), "TxnOffsetCommit": (5, 6)}, 1),
 }
 
 

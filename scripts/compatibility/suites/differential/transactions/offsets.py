@@ -91,10 +91,13 @@ def transactions_of_a_classic_group(s: Session) -> None:
     joined = setup.group.join("static", GroupInstanceId="a")
     me = {"MemberId": joined["MemberId"], "GenerationId": joined["GenerationId"]}
     early = Producer(setup, "early").start().send_offset(1)
-    early.commit_offset("before the assignment", **me)
+    member, generation = me.values()
+    early.commit_offset(
+        "before the assignment", MemberId=member, GenerationIdOrMemberEpoch=generation
+    )
     early.abort()
     setup.group.ask("SyncGroup", "static", **me, ProtocolType="consumer", ProtocolName="range")
-    offsets_of_members(setup, joined["MemberId"], joined["GenerationId"])
+    offsets_of_members(setup, member, generation)
 
 
 def transactions_of_a_consumer_group(s: Session) -> None:
