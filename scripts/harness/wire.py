@@ -181,7 +181,7 @@ class Connection:
     def produce_to(self, topic: str, partitions: Sequence[int], records: bytes) -> None:
         each = [struct.pack(">ii", index, len(records)) + records for index in partitions]
         request = struct.pack(">hhi", -1, -1, TIMEOUT_MS) + array([string(topic) + array(each)])
-        response = self.call(PRODUCE, 3, request)
+        response = self.call(PRODUCE, 4, request)
         for index in range(len(partitions)):
             check(f"write to {topic}", response, 12 + len(string(topic)) + 22 * index)
 

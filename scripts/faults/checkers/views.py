@@ -3,6 +3,7 @@
 A client library would follow the leader to another node, and hide the transactions' markers.
 """
 
+import gzip
 import struct
 from collections.abc import Iterator
 
@@ -14,6 +15,7 @@ LIST_OFFSETS = 2
 EARLIEST, LATEST = -2, -1
 READ_COMMITTED = 1
 MAX_BYTES = 4 << 20
+CODEC, GZIP = 0b111, 1
 TRANSACTIONAL, CONTROL = 0x10, 0x20
 # The base offset and length, which the length does not count, and then the rest of the header.
 PREFIX, HEADER = struct.Struct(">qi"), struct.Struct(">9xhi16xq6xi")
@@ -73,7 +75,9 @@ def take_batches(view: View, batches: bytes, aborts: list[tuple[int, int]], offs
         attributes, last, producer, count = HEADER.unpack_from(body)
         aborting |= {who for who, first in aborts if first <= base + last}
         aborts = [it for it in aborts if it[1] > base + last]
-        found = records(wire.Fields(body[HEADER.size :]), count)
+        stored = body[HEADER.size :]
+        plain = gzip.decompress(stored) if attributes & CODEC == GZIP else stored
+        found = records(wire.Fields(plain), count)
         if attributes & CONTROL:
             view.markers += count
             # The key of an abort's marker is all zeros.
@@ -89,7 +93,7 @@ def take_batches(view: View, batches: bytes, aborts: list[tuple[int, int]], offs
 
 
 def records(it: wire.Fields, count: int) -> Iterator[tuple[int, bytes, bytes | None]]:
-    """Of a batch that is not compressed: the offset's delta, the key and the value."""
+    """For each record: the offset's delta, the key and the value."""
     for _ in range(count):
         end = varint(it) + it.tell()
         _attributes, _timestamp, delta = it.read(1), varint(it), varint(it)

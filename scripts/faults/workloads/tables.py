@@ -24,7 +24,7 @@ TOPIC_SETTINGS = {
     TABLE: {
         "corelog.table": "true",
         "cleanup.policy": "compact",
-        "compression.type": "zstd",
+        "compression.type": "gzip",
         "segment.ms": "700",
         "delete.retention.ms": "300",
         "min.cleanable.dirty.ratio": "0.01",
