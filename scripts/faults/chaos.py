@@ -41,7 +41,7 @@ ACTION_LEAD = (0, 1.5)
 # After the other episodes, the next fault meets a cluster that is still recovering.
 RECOVERY_SHARE = 0.5
 # After these, the victim's replicas are checked at once.
-AUDITED = schedule.NEED_HEALTHY_CLUSTER | {"reassign", "recreate", "fill"}
+AUDITED = schedule.NEED_HEALTHY_CLUSTER | {"reassign", "recreate", "fill", "move-drives"}
 # For each ten faults, compaction and retention must have removed this much.
 LEAST_REMOVED = {"removed tombstones": 10, "removed markers": 1, "expired records": 10}
 # After this long in one episode, the script prints its threads' stacks and ends.

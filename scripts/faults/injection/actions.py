@@ -4,12 +4,15 @@ Each action leaves the cluster with all its nodes and three replicas of every pa
 only when it has seen its effect.
 """
 
+import shutil
 import signal
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import count
+from pathlib import Path
 from random import Random
 
 from faults.checkers import views
@@ -79,6 +82,7 @@ class Operator:
             "voters": self.change_voters,
             "recreate": self.recreate,
             "fill": self.fill,
+            "move-drives": self.move_drives,
         }
 
     def copy_stopped(self, node: Node) -> Task:
@@ -294,6 +298,21 @@ class Operator:
         with held(node):
             yield from stop(node)
         node.flags.pop()
+        self.cluster.launch_node(node)
+
+    def move_drives(self, node: Node) -> Task:
+        """Moves the node's partitions to a new drive and back, and then removes that drive."""
+        added = Path(tempfile.mkdtemp(prefix=f"{node.data.name}-drive-", dir=node.data.parent))
+        with held(node):
+            yield from stop(node)
+        node.flags.append(f"--data-dir={added}")
+        self.cluster.launch_node(node)
+        for verb, drive in ("drain", node.data), ("undrain", node.data), ("drain", added):
+            yield from self.admin.command_on(node, "placement", verb, drive)
+        with held(node):
+            yield from stop(node)
+        node.flags.pop()
+        shutil.rmtree(added)
         self.cluster.launch_node(node)
 
 

@@ -30,6 +30,7 @@ ACTION_WEIGHTS = {
     "voters": 1,
     "recreate": 1,
     "fill": 1,
+    "move-drives": 1,
     "backup": 1,
 }
 WEIGHTS = PROCESS_WEIGHTS | NETWORK_WEIGHTS | ACTION_WEIGHTS

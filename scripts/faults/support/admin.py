@@ -122,6 +122,23 @@ class Admin:
     def command(self, *words: object) -> Task:
         yield from self.retry(lambda node: self.run(node, *words))
 
+    def command_on(self, node: Node, *words: object) -> Task:
+        """Runs it in the background, so that faults can interrupt it, until it succeeds."""
+        command = [str(self.cluster.binary), *map(str, words), "--bootstrap", node.address]
+        command += ["--timeout", f"{ATTEMPT_TIMEOUT}s"]
+        while True:
+            yield from until(node.unready)
+            process = subprocess.Popen(
+                command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+            )
+            while process.poll() is None:
+                yield f"`{' '.join(command[1:])}` does not end"
+            problem = process.communicate()[1]
+            if not process.returncode:
+                return
+            logging.info("the operator tries again: %s", problem)
+            yield problem
+
     def status(self, node: Node) -> Any:
         return json.loads(self.run(node, "cluster", "status"))
 

@@ -131,7 +131,7 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
         "What becomes of old records: delete, compact, both or neither.", set_policy;
     "compression.gzip.level", "compression.gzip.level": Int = "-1",
         "The level at which the broker compresses with gzip; -1 means 6.",
-        |c, v| number(v, if v.trim() == "-1" { -1..=-1 } else { 1..=9 }).map(|n| c.compression_levels[1] = Some(n as i32));
+        |c, v| number(v, -1..=9).map(|n| c.compression_levels[1] = Some(n as i32));
     "compression.lz4.level", "compression.lz4.level": Int = "9",
         "The level at which the broker compresses with lz4. As in Kafka, 9 is by far the fastest.",
         |c, v| number(v, 1..=17).map(|n| c.compression_levels[3] = Some(n as i32));
