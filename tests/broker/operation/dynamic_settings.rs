@@ -22,7 +22,9 @@ fn tools_read_the_replication_factors_that_apply() {
 
 #[test]
 fn a_shorter_back_off_ends_the_cleaners_pause() {
-    let broker = Serve::new().set(&["log.cleaner.backoff.ms=3600000"]).start();
+    // The retention check closes the active segment, which compaction leaves alone.
+    let settings = ["log.cleaner.backoff.ms=3600000", "log.retention.check.interval.ms=20"];
+    let broker = Serve::new().set(&settings).start();
     let mut client = broker.connect();
     let eager = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")];
     let topic = client.create_topic_with(1, &eager);
