@@ -53,7 +53,14 @@ func produce(ctx context.Context, client *kafka.Client, r driver.Request) error 
 		}
 		messages = append(messages, message)
 	}
-	return writer.WriteMessages(ctx, messages...)
+	// As on Kafka, the request that creates a topic calls it unknown, and kafka-go gives up then.
+	for {
+		err := writer.WriteMessages(ctx, messages...)
+		if !errors.Is(err, kafka.UnknownTopicOrPartition) || ctx.Err() != nil {
+			return err
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
 }
 
 func consume(ctx context.Context, bootstrap string, r driver.Request) (any, error) {
