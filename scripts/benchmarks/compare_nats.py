@@ -27,11 +27,7 @@ from .load.workloads import WORKLOADS, Workload, events
 from .measurement.order import rotated
 from .measurement.verdicts import Figure, Target, medians_of, ratios, target_table
 from .systems.corelog import Corelog
-from .systems.nats import MODULE, Nats
-
-# Values of GOMAXPROCS. On one core Go chooses 1, and all streams then wait for the start of each
-# sync. With one for each stream they do not, but the threads compete for the core.
-THREADS = [1, 16]
+from .systems.nats import MODULE, THREADS, Nats
 
 
 class Load(NamedTuple):

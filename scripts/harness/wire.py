@@ -54,8 +54,17 @@ def array(items: Sequence[bytes]) -> bytes:
     return struct.pack(">i", len(items)) + b"".join(items)
 
 
+def compact(items: Sequence[bytes]) -> bytes:
+    """An array of a flexible version."""
+    return unsigned_varint(len(items) + 1) + b"".join(items)
+
+
 def varint(number: int) -> bytes:
-    rest, encoded = (number << 1) ^ (number >> 63), bytearray()
+    return unsigned_varint((number << 1) ^ (number >> 63))
+
+
+def unsigned_varint(rest: int) -> bytes:
+    encoded = bytearray()
     while rest > 0x7F:
         encoded.append(rest & 0x7F | 0x80)
         rest >>= 7
@@ -151,6 +160,9 @@ class Connection:
 
     def set_on_topic(self, name: str, settings: Mapping[str, object]) -> None:
         self.alter(b"\2" + string(name), settings)
+
+    def set_on_group(self, name: str, settings: Mapping[str, object]) -> None:
+        self.alter(b"\x20" + string(name), settings)
 
     def alter(self, resource: bytes, settings: Mapping[str, object]) -> None:
         each = [string(key) + b"\0" + string(str(value)) for key, value in settings.items()]

@@ -62,6 +62,11 @@ def resident_bytes(pid: int) -> int:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+def peak_resident_bytes(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) << 10
+
+
 def io_counter(pid: int, name: str) -> int:
     counters = dict(it.split(": ") for it in Path(f"/proc/{pid}/io").read_text().splitlines())
     return int(counters[name])

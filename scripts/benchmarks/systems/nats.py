@@ -16,9 +16,14 @@ from .system import TIMEOUT
 # Its go.mod fixes the version of the server, as well as that of the client.
 MODULE = SCRIPTS / "benchmarks/load/jetstream"
 SERVER = "github.com/nats-io/nats-server/v2"
+# Values of GOMAXPROCS. On one core Go chooses 1, and all streams then wait for the start of each
+# sync. With one for each stream they do not, but the threads compete for the core.
+THREADS = [1, 16]
 
 
 class Nats:
+    pid: int
+
     def __init__(self, folder: Path, cpu: int) -> None:
         self.folder, self.cpu = folder, cpu
         self.binary = go_build(MODULE, "nats-server", SERVER)
@@ -38,6 +43,7 @@ class Nats:
         environment = os.environ | {"GOMAXPROCS": str(threads)}
         with log.open("w") as output:
             process = subprocess.Popen(command, env=environment, stderr=output)
+        self.pid = process.pid
         try:
             deadline = time.monotonic() + TIMEOUT
             while "Server is ready" not in log.read_text():
