@@ -60,6 +60,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--origin", choices=["founded", "grown"], help="grown from one broker (default: by seed)")
     parser.add_number("--rate", int, 60, "records a second")
+    add("--no-queues", dest="queues", action="store_false", help="leave out the share groups")
     parser.add_settings()
     parser.add_binary()
     parser.add_dir()
@@ -190,7 +191,8 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> list[str]:
         else:
             cluster.start()
         admin, random = Admin(cluster), Random(f"{options.seed} operator")
-        load = stack.enter_context(closing(Load(admin, options.rate, options.seed)))
+        load = Load(admin, options.rate, options.seed, has_queues=options.queues)
+        stack.callback(load.close)
         operator = Operator(admin, Images(folder / "images", random), load.tables, random)
         operator.actions["backup"] = partial(back_up, admin, load.transactions.ledger, folder)
         chaos = Chaos(options, network, load, operator)

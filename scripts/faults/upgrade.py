@@ -87,7 +87,8 @@ def run(old: Path, new: Path, folder: Path) -> list[str]:
     with ExitStack() as stack:
         cluster = stack.enter_context(closing(Cluster(old, nodes, node_flags())))
         cluster.start()
-        load = stack.enter_context(closing(Load(Admin(cluster), RATE, seed=0)))
+        # The old release has no share groups.
+        load = stack.enter_context(closing(Load(Admin(cluster), RATE, seed=0, has_queues=False)))
 
         def scenario() -> None:
             upgrade(cluster, load, new)

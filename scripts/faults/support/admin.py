@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from faults.checkers.views import Unstable
 from harness import wire
 from harness.nodes import Cluster, Node
+from harness.wire import compact
 
 ELECT_LEADERS, ALTER_REASSIGNMENTS = 43, 45
 REPLICAS = 3
@@ -48,12 +49,6 @@ def sleep(seconds: float) -> Task:
     end = time.monotonic() + seconds
     while time.monotonic() < end:
         yield "the operator waits"
-
-
-def compact(items: Sequence[bytes]) -> bytes:
-    """An array of a flexible version, of up to 126 items."""
-    assert len(items) < 127
-    return bytes([len(items) + 1]) + b"".join(items)
 
 
 def reassign(assignment: Assignment, node: Node) -> None:

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from confluent_kafka import KafkaException
@@ -17,6 +19,7 @@ from harness.nodes import Cluster, ClusterError, Node
 
 from . import tables
 from .idempotent import TOPIC, Workload
+from .queues import DEAD_LETTERS_TOPIC, JOBS_TOPIC, Queues
 from .registers import REGISTERS_TOPIC, Registers
 from .tables import Tables
 from .threads import PARTITIONS, encoded
@@ -45,18 +48,20 @@ def node_flags(settings: Sequence[str] = ()) -> list[str]:
 
 
 class Load:
-    def __init__(self, admin: Admin, rate: int, seed: int) -> None:
+    def __init__(self, admin: Admin, rate: int, seed: int, *, has_queues: bool) -> None:
         """Creates the topics, and starts the clients."""
+        self.topics = [*TOPICS, *([JOBS_TOPIC, DEAD_LETTERS_TOPIC] if has_queues else [])]
         self.cluster, self.audit = admin.cluster, Audit(admin)
         for topic in TOPICS:
             admin.finish(admin.create(topic, PARTITIONS, TOPIC_SETTINGS))
         for topic, settings in tables.TOPIC_SETTINGS.items():
             admin.finish(admin.create(topic, tables.PARTITIONS, settings))
+        self.queues = Queues(admin, seed, TOPIC_SETTINGS) if has_queues else None
         self.plain = Workload(self.cluster.bootstrap, rate)
         self.transactions = Transactions(self.cluster.bootstrap, seed)
         self.tables = Tables(self.cluster.bootstrap, seed)
         self.redis = Registers(self.cluster.nodes)
-        self.was_read = False
+        self.was_read = self.was_drained = False
 
     def await_writes(self) -> None:
         """Until every partition has taken a record, and a transaction has committed."""
@@ -71,22 +76,26 @@ class Load:
         """Waits until the cluster is healthy and serves all clients."""
         self.cluster.settle()
         self.redis.renew()
+        healthy = time.time()
         self.await_writes()
         self.cluster.wait(self.redis.stalled)
+        if self.queues:
+            self.cluster.wait(partial(self.queues.stalled, healthy))
 
     def check_node(self, node: Node, more: Models | None = None) -> None:
         """Compares its topics and replicas with the models, before a later fault replaces them."""
         self.cluster.wait(self.tables.pause, interval=0.02)
-        self.audit.check_topics(node, {*TOPICS, *self.tables.models})
+        self.audit.check_topics(node, {*self.topics, *self.tables.models})
         self.audit.check_replicas(node, {**self.tables.models, **(more or {})})
         self.tables.resume()
 
     def finish(self) -> None:
         """Ends the clients, checks every replica, and stops the cluster."""
         cluster, plain, transactions = self.cluster, self.plain, self.transactions
-        for clients in plain, transactions, self.redis:
+        writing = [it for it in (plain, transactions, self.redis, self.queues) if it]
+        for clients in writing:
             clients.stop_writing.set()
-        for clients in plain, transactions, self.redis:
+        for clients in writing:
             clients.finish_writing()
         cluster.wait(self.redis.behind)
         cluster.wait(transactions.hanging, interval=0.5)
@@ -102,11 +111,15 @@ class Load:
         for node in cluster.nodes:
             cluster.settle()
             self.check_node(node, models)
+        if self.queues:
+            cluster.wait(self.queues.behind, interval=0.5)
+            self.was_drained = True
+            self.queues.close()
         cluster.wait(self.tables.pause)
         self.tables.finish_writing()
         cluster.settle()
         check_alarms(cluster.nodes)
-        stop_and_compare_files(cluster)
+        stop_and_compare_files(cluster, self.topics)
 
     def verdict(self, scenario: Callable[[], None], folder: Path) -> list[str]:
         """Runs `scenario` and the final checks, and returns what went wrong."""
@@ -121,8 +134,9 @@ class Load:
         self.close()
         self.redis.finish_writing()
         seen, ledger = self.plain.history, self.transactions.ledger
-        both = {"plain": seen, "transactional": ledger}
-        (folder / "history.json").write_text(json.dumps(both, default=vars))
+        groups = self.queues.groups if self.queues else {}
+        histories = {"plain": seen, "transactional": ledger, "queues": groups}
+        (folder / "history.json").write_text(json.dumps(histories, default=vars))
         print(seen.summary(), ledger.summary(), self.redis.summary(), sep="\n")
         anomalies = history.check(seen) + self.redis.check(folder)
         if self.was_read:
@@ -130,14 +144,18 @@ class Load:
         else:
             # Without the final log, every record would seem lost.
             anomalies = [it for it in anomalies if it.kind not in ("lost", "unplaced")]
+        if self.queues:
+            print(self.queues.summary())
+            anomalies += self.queues.check(has_ended=self.was_drained)
         for kind, total in Counter(it.kind for it in anomalies).items():
             examples = [it.detail for it in anomalies if it.kind == kind][:SHOWN]
             failures.append("\n  ".join([f"{kind}: {total}", *examples]))
         return failures
 
     def close(self) -> None:
-        for clients in self.redis, self.tables, self.plain, self.transactions:
-            clients.close()
+        for clients in self.redis, self.tables, self.plain, self.transactions, self.queues:
+            if clients:
+                clients.close()
 
 
 def models_of(log: Sequence[Entry]) -> list[Model]:
@@ -156,10 +174,10 @@ def copy_of(node: Node, topic: str, partition: int) -> str:
     return f"{len(stored)} bytes, {hashlib.sha256(stored).hexdigest()[:16]}"
 
 
-def stop_and_compare_files(cluster: Cluster) -> None:
+def stop_and_compare_files(cluster: Cluster, topics: Sequence[str]) -> None:
     # A node whose drive has been full has compacted its table early.
     was_full = any(" is full: " in node.log.read_text(errors="replace") for node in cluster.nodes)
-    topics = [it for it in TOPICS if not (was_full and it == REGISTERS_TOPIC)]
+    topics = [it for it in topics if not (was_full and it == REGISTERS_TOPIC)]
     partitions = [(topic, it) for topic in topics for it in cluster.nodes[0].partitions(topic)]
     cluster.stop()
     for topic, it in partitions:
