@@ -24,7 +24,9 @@ from harness.workspace import say
 
 from .client import RECORD_BYTES, Client, create_queue
 
-FIRST_BACKLOG, MOST_BACKLOG, MOST_GROWTH = 4000, 5_000_000, 30
+LEAST_BACKLOG, MOST_BACKLOG, MOST_GROWTH = 4000, 5_000_000, 30
+# With fewer, one slow fetch could make a broker's first run seem long enough.
+FIRST_SHARE_BACKLOG = 200_000
 # Members learn their partitions from heartbeats, which are 5 s apart.
 JOIN_SECONDS = 11
 # A client that uses this much of its core sets the rate.
@@ -53,7 +55,7 @@ class Contender:
     pid: int
     client: Client
     warm_up_seconds: float = 0
-    backlog: int = FIRST_BACKLOG
+    backlog: int = LEAST_BACKLOG
 
 
 class Rates:
@@ -82,8 +84,9 @@ class Rates:
         for it in self.systems:
             create_queue(it, queue, options.partitions)
             warm_up = options.jvm_warm_up * (WORKLOAD_WARM_UP if self.runs else 1)
+            warm_up = warm_up if isinstance(it, Kafka) else 0
             load = client(it.name, "share", it.port)
-            contenders.append(Contender(it.name, it.pid, load, warm_up * isinstance(it, Kafka)))
+            contenders.append(Contender(it.name, it.pid, load, warm_up, FIRST_SHARE_BACKLOG))
         for threads, nats in self.nats.items():
             name, port = f"NATS, GOMAXPROCS={threads}", stack.enter_context(nats.running(threads))
             contenders.append(Contender(name, nats.pid, client(name, "nats", port)))
@@ -118,7 +121,7 @@ class Rates:
         while True:
             rate, last = self.run(it, everyone).records_per_second, it.backlog
             fitting = int(rate * self.options.duration)
-            it.backlog = max(FIRST_BACKLOG, min(fitting, last * MOST_GROWTH, MOST_BACKLOG))
+            it.backlog = max(LEAST_BACKLOG, min(fitting, last * MOST_GROWTH, MOST_BACKLOG))
             if it.backlog < 2 * last and time.monotonic() > end:
                 return
 
@@ -136,7 +139,7 @@ class Rates:
                 for it in rotated(everyone, index):
                     runs[it.name].append(run := self.run(it, everyone))
                     turn = f"{consumers} consumers, round {index + 1}, {it.name}"
-                    say(f"{turn}: {run.records_per_second:.0f} records a second")
+                    say(f"{turn}: {it.backlog} records, {run.records_per_second:.0f} a second")
         for system in self.systems:
             system.discard_data()
 
