@@ -32,6 +32,7 @@ from .suites import (
     replicated,
     security,
     shapes,
+    share_groups,
     tools,
 )
 from .suites.ecosystem import apicurio, connect, copier, debezium, flink, migration, spark, streams
@@ -54,6 +55,7 @@ CLIENTS: dict[str, Callable[[str], Client]] = {
 ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
     "redis": redis_port.run,
     "shapes": partial(shapes.run, CLIENTS),
+    "share-groups": share_groups.run,
     "tools": tools.run,
     "differential": differential.run,
     "refusals": differential.run_refusals,
@@ -72,15 +74,18 @@ ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
 }
 ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
     "redis": redis_port.run_replicated,
+    "share-groups": share_groups.run_replicated,
     "tools": replicated.run_tools,
     "kgo": kgo.run_replicated,
     "streams": partial(streams.run_killed, "classic"),
     "streams-groups": partial(streams.run_killed, "streams"),
     "copier": copier.run,
 }
+# The parts that Kafka passes too.
+ON_ANY_BROKER: dict[str, Callable[[str, Report], None]] = {"share-groups": share_groups.run_at}
 SUITES = list(CLIENTS | ON_ONE_NODE | ON_THREE_NODES)
 # The rest take a minute or more each.
-QUICK = [*CLIENTS, "shapes", "security", "redis", "streams", "streams-groups"]
+QUICK = [*CLIENTS, "shapes", "security", "redis", "share-groups", "streams", "streams-groups"]
 # The clients' suites mostly wait, for heartbeats and long polls.
 SUITES_AT_ONCE = 4
 
@@ -108,7 +113,7 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"there is no suite {suite!r}; choose from {names}")
         if arguments.nodes > 1 and suite not in ON_THREE_NODES:
             parser.error(f"the suite {suite!r} runs on one node; --nodes is for {replicable}")
-        if suite not in CLIENTS and arguments.bootstrap:
+        if suite not in CLIENTS | ON_ANY_BROKER and arguments.bootstrap:
             parser.error(f"the suite {suite!r} starts its own broker; leave out --bootstrap")
     return arguments
 
@@ -134,7 +139,9 @@ def run_suite(target: Path | str, nodes: int, suite: str) -> Report:
     """The target is a corelog to start, or the address of a running broker."""
     report = Report(suite)
     try:
-        if isinstance(target, str):
+        if isinstance(target, str) and suite in ON_ANY_BROKER:
+            ON_ANY_BROKER[suite](target, report)
+        elif isinstance(target, str):
             check_client(suite, target, report)
         elif nodes > 1 or suite not in CLIENTS | ON_ONE_NODE:
             with replicated.cluster(target) as cluster:

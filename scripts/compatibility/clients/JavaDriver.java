@@ -23,14 +23,17 @@ import org.apache.kafka.clients.admin.GroupListing;
 import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.RecordsToDelete;
+import org.apache.kafka.clients.consumer.AcknowledgeType;
 import org.apache.kafka.clients.consumer.CommitFailedException;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.KafkaShareConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.config.ConfigResource;
+import org.apache.kafka.common.protocol.Errors;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 import org.apache.kafka.common.utils.internals.AppInfoParser;
@@ -41,6 +44,9 @@ public class JavaDriver {
 
     /** The settings that every client gets. */
     private Map<String, Object> connection;
+
+    /** The open share consumers, by the names that the requests give them. */
+    private final Map<String, KafkaShareConsumer<String, String>> members = new HashMap<>();
 
     JavaDriver(String bootstrap) {
         connection = Map.of("bootstrap.servers", bootstrap);
@@ -74,6 +80,14 @@ public class JavaDriver {
             case "offset_range" -> offsetRange(partition);
             case "offset_for_time" -> offsetForTime(partition, request.get("timestamp").asLong());
             case "consume_in_group" -> consumeInGroup(topic, request);
+            case "share_join" -> joinShareGroup(topic, request);
+            case "share_poll" -> pollShare(member(request));
+            case "share_acknowledge" -> acknowledge(member(request), partition, request);
+            case "share_commit" -> commitShare(member(request));
+            case "share_close" -> {
+                members.remove(request.get("member").asText()).close();
+                yield null;
+            }
             default -> {
                 try (var admin = Admin.create(connection)) {
                     yield administer(admin, partition, request);
@@ -165,6 +179,43 @@ public class JavaDriver {
             }
         }
         return values;
+    }
+
+    private KafkaShareConsumer<String, String> member(JsonNode request) {
+        return members.get(request.get("member").asText());
+    }
+
+    private Void joinShareGroup(String topic, JsonNode request) {
+        var settings = new HashMap<>(connection);
+        request.get("settings").properties()
+            .forEach(it -> settings.put(it.getKey(), it.getValue().asText()));
+        var text = new StringDeserializer();
+        var member = new KafkaShareConsumer<>(settings, text, text);
+        members.put(request.get("member").asText(), member);
+        member.subscribe(List.of(topic));
+        return null;
+    }
+
+    private static List<Object> pollShare(KafkaShareConsumer<String, String> member) {
+        var polled = new ArrayList<Object>();
+        for (var it : member.poll(Duration.ofMillis(50))) {
+            var count = it.deliveryCount().orElseThrow();
+            polled.add(List.of(it.partition(), it.offset(), it.value(), count));
+        }
+        return polled;
+    }
+
+    private static Void acknowledge(
+            KafkaShareConsumer<String, String> member, TopicPartition partition, JsonNode request) {
+        var offset = request.get("offset").asLong();
+        var record = new ConsumerRecord<>(partition.topic(), partition.partition(), offset, "", "");
+        member.acknowledge(record, AcknowledgeType.valueOf(request.get("outcome").asText()));
+        return null;
+    }
+
+    private static List<String> commitShare(KafkaShareConsumer<String, String> member) {
+        var errors = member.commitSync(PATIENCE).values().stream().flatMap(Optional::stream);
+        return errors.map(it -> Errors.forException(it).name()).toList();
     }
 
     private Void produce(String topic, JsonNode request) throws Exception {

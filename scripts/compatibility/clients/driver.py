@@ -2,6 +2,7 @@
 
 A driver reads one JSON object per line: `operation`, which is a method of `Administrator`, and
 that method's arguments. It answers with one line, `{"result": ...}` or `{"error": "..."}`.
+The Java driver also has the operations of `share_consumers.py`.
 """
 
 import json

@@ -12,13 +12,13 @@ TOPIC = "ledger"
 TIMEOUT_MS = 600_000
 
 
-def begin(bootstrap: str, name: str, partition: int) -> Producer:
+def begin(bootstrap: str, name: str, partition: int, topic: str = TOPIC) -> Producer:
     """Leaves a transaction open, with one record that holds its transactional id."""
     settings = {"transactional.id": name, "transaction.timeout.ms": TIMEOUT_MS, **QUIET}
     producer = Producer({"bootstrap.servers": bootstrap, **settings})
     producer.init_transactions(TIMEOUT)
     producer.begin_transaction()
-    producer.produce(TOPIC, name, partition=partition)
+    producer.produce(topic, name, partition=partition)
     expect("records without an answer", producer.flush(TIMEOUT), 0)
     return producer
 

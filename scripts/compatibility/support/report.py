@@ -21,6 +21,11 @@ class Report:
         self.failed += verdict == "FAILED"
         self.lines.append(f"  {verdict:7} {text}")
 
+    def include(self, part: "Report") -> None:
+        self.lines += part.lines
+        self.passed += part.passed
+        self.failed += part.failed
+
     @contextmanager
     def check(self, name: str) -> Iterator[None]:
         started = time.monotonic()
