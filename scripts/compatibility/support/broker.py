@@ -21,7 +21,7 @@ SETTINGS = [
 # Kafka accepts those, and assigns at once as corelog does, only with these.
 KAFKA_SETTINGS = [
     f"group.{kind}.{setting}"
-    for kind in ("consumer", "streams")
+    for kind in ("consumer", "share", "streams")
     for setting in ("min.heartbeat.interval.ms=500", "assignment.interval.ms=0")
 ]
 

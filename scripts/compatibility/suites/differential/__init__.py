@@ -20,6 +20,7 @@ from . import (
     records,
     replicas,
     settings,
+    shares,
     streams,
     topics,
     transactions,
@@ -36,6 +37,7 @@ SCENARIOS = [
     *groups.SCENARIOS,
     *migration.SCENARIOS,
     *streams.SCENARIOS,
+    *shares.SCENARIOS,
     *transactions.SCENARIOS,
     *users.SCENARIOS,
 ]

@@ -31,12 +31,13 @@ def decoded(data: bytes) -> list[Message]:
 
 def readable(partition: Message) -> Message:
     """Kafka also lists aborted transactions that have no batch in the answer, to no effect."""
-    batches, aborted = decoded(partition["Records"]), partition["AbortedTransactions"]
+    batches, aborted = decoded(partition["Records"]), partition.get("AbortedTransactions")
     last = {it["ProducerId"]: it["BaseOffset"] for it in batches if "ProducerId" in it}
     bearing = aborted and [
         it for it in aborted if it["FirstOffset"] <= last.get(it["ProducerId"], -1)
     ]
-    return partition | {"Records": batches, "AbortedTransactions": bearing}
+    listed = {"AbortedTransactions": bearing} if aborted else {}
+    return partition | {"Records": batches} | listed
 
 
 def as_marker(batch: Message) -> Message:

@@ -24,6 +24,32 @@ KNOWN = [
     # The suite gives only Kafka these settings.
     r".* Configs \[\w+.assignment.interval.ms\] (Value|ConfigSource)",
     r".* Configs \[[a-z.]+.replication.factor\] ConfigSource: corelog 5, Kafka 4",
+    # Share groups.
+    r"Share(Fetch|Acknowledge), .* CurrentLeader Leader(Id|Epoch): corelog -1, Kafka 0$",
+    r"ShareGroupHeartbeat, of a new group: Assignment .*Kafka 'absent'",
+    r"ShareGroupDescribe, made by its offsets: .*Epoch: corelog 0,",
+    r"IncrementalAlterConfigs, a wide share\..* ErrorCode: corelog 0, Kafka 40",
+    r"ShareFetch, long member id: (ErrorCode: corelog 0|AcquisitionLockTimeoutMs: .*Kafka 0)",
+    r"ShareFetch, unknown (group|mode): .*ErrorCode: corelog (3|42), Kafka -1",
+    r"ShareFetch, empty group id: (ErrorCode|Acquisition\w+|Responses \[\]): corelog (42|0|'abs)",
+    r"ShareFetch, (naming a quiet partition again|a full window, for another): .*Kafka 'absent'",
+    r"ShareAcknowledge, not held, .* ErrorCode: corelog 121,",
+    # What a client delivers of these is the same, and is compared as `Delivered`.
+    r"ShareFetch, (a part of a batch|parts of two).* Records \[\d+\] (Length|Count|Body):",
+    r"ShareFetch, (a small BatchSize|parts of two, strictly|around markers): .* AcquiredRecords ",
+    r"ShareFetch, around markers: .* Records \[[2358]\]: corelog 'absent'",
+    # Here corelog delivers fewer records.
+    r"ShareFetch, (a last attempt|twice unanswered|one of two members): .* (Acquired)?Records \[",
+    r"ShareFetch, a last attempt: Delivered: corelog '0/0-0x2',",
+    r"ShareFetch, twice unanswered: Delivered: corelog '0/0-0x3',",
+    r"ShareFetch, one of two members: Delivered: corelog '0/100-149x1',",
+    # Their offsets.
+    r"DescribeShareGroupOffsets, after one batch: .* StartOffset: corelog 3, Kafka 0",
+    r"DescribeShareGroupOffsets, after the last attempt: .* StartOffset: corelog 1, Kafka 0",
+    r"DescribeShareGroupOffsets, at the end: .* StartOffset: corelog 6, Kafka [04]",
+    r"DescribeShareGroupOffsets, beyond the end: .* (StartOffset: corelog 6|Lag: corelog 0),",
+    r"DescribeShareGroupOffsets, before the first fetch: .* Topics \[\$\]: corelog 'absent'",
+    r"DeleteShareGroupOffsets, again: .* TopicId: corelog 'some'",
     # Transactions.
     r"Fetch, around the stable offset, from 17: .* AbortedTransactions: corelog {}, Kafka None",
     r"DescribeProducers, bad name: .* ErrorCode: corelog 3, Kafka 17",
@@ -56,5 +82,6 @@ KNOWN_REFUSALS = [
     r"DescribeAcls, \w+ 99: ErrorCode: corelog 42, Kafka 0",
     r"Fetch, (plain|absent): .* AbortedTransactions: corelog None, Kafka {}",
     r"DeleteTopics, by id: .*(corelog {.*29}, Kafka 'absent'|corelog 'absent', Kafka {.*: 0})",
+    r"AlterShareGroupOffsets, plain: .* TopicId: corelog 'none'",
     r"DescribeUserScramCredentials, plain: Results \[\$?\]: .*'ErrorCode': 31",
 ]

@@ -26,12 +26,12 @@ OWN_VALUES = {
 # Epochs of groups and their members. Only the order in which they appear is compared.
 EPOCHS = {"MemberEpoch", "GroupEpoch", "AssignmentEpoch", "GenerationId"}
 # Explanations for people, which corelog words in its own way.
-PROSE = {"ErrorMessage", "BatchIndexErrorMessage", "StatusDetail"}
+PROSE = {"ErrorMessage", "AcknowledgeErrorMessage", "BatchIndexErrorMessage", "StatusDetail"}
 # A list's elements are matched by the first of these that they have, since order is not promised.
 IDENTITIES = [
     *("ApiKey", "ResourceName", "Name", "Topic", "TopicName", "GroupId", "Key", "MemberId"),
     *("PartitionIndex", "Partition", "PartitionId", "Index", "BatchIndex", "SubtopologyId"),
-    *("TransactionalId", "BaseOffset", "ProducerId", "User"),
+    *("TransactionalId", "BaseOffset", "ProducerId", "User", "FirstOffset"),
 ]
 
 
@@ -133,6 +133,22 @@ class Session:
         if isinstance(value, str):
             return self.aliases.get(value, value).replace(self.name, "$")
         return value.hex() if isinstance(value, bytes) else value
+
+
+class Connected(Session):
+    """Keeps one connection. Its answers are among those of the session that it comes from."""
+
+    def __init__(self, s: Session, ports_after: int = 0) -> None:
+        host, port = s.address
+        super().__init__(f"{host}:{port + ports_after}", s.versions, s.age, s.name)
+        self.answers, self.aliases, self.producers = s.answers, s.aliases, s.producers
+        self.connection = socket.create_connection(self.address, TIMEOUT)
+
+    def exchange(self, frame: bytes) -> bytes:
+        return exchange(self.connection, frame)
+
+    def close(self) -> None:
+        self.connection.close()
 
 
 def exchange(connection: socket.socket, frame: bytes) -> bytes:

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from ..codec import Message
 from ..session import Session
+from ..shares.member import start_at
 from ..transactions.producer import Setup, persist
 from . import requests
 from .acls import DENY, PREFIXED, acl, granted
@@ -51,6 +52,10 @@ def prepare(s: Session) -> requests.Requests:
         setup = Setup(s)
         setup.fill()
         setup.group.commit("")
+    for kind in ("share", "busy"):
+        start_at(s, f"{s.name}-{kind}", s.name, {0: 0, 1: 0})
+    joining = {"GroupId": f"{s.name}-busy", "MemberId": "a", "SubscribedTopicNames": [s.name]}
+    s.send("ShareGroupHeartbeat", joining)
     begin = {"TransactionalId": s.name, "TransactionTimeoutMs": 60_000}
     # A refusal names producer 0, so that must not be this one.
     persist(s, "InitProducerId", {"TransactionalId": None})
@@ -59,6 +64,7 @@ def prepare(s: Session) -> requests.Requests:
         requests.about_records(setup)
         | requests.about_transactions(setup, producer)
         | requests.about_groups(setup)
+        | requests.about_share_groups(setup)
         | requests.about_the_cluster(s.name)
         | requests.about_topics(setup)
     )

@@ -3,6 +3,7 @@
 from ..codec import Message
 from ..groups import SUBSCRIPTION
 from ..records import Topic, batch
+from ..shares.member import ACCEPT, WAIT_MS, acknowledging
 from ..streams import joining, reading
 from ..topics import TIMEOUT_MS, UNKNOWN_ID, configs, new_topic
 from ..users import EVERY_ACL, WRITE_RATE, quota
@@ -68,6 +69,33 @@ def about_groups(topic: Topic) -> Requests:
         },
         "OffsetDelete": {"GroupId": name, "Topics": [{"Name": name, "Partitions": [{}]}]},
         "DeleteGroups": {"GroupsNames": [name]},
+    }
+
+
+def about_share_groups(topic: Topic) -> Requests:
+    """Both groups start at the first record. Only the busy one has a member."""
+    name, group = topic.name, {"GroupId": f"{topic.name}-share"}
+    member = group | {"MemberId": "a"}
+    fetch = member | {"MaxRecords": 10, "BatchSize": 10}
+    wanted = [{"TopicId": topic.id, "Partitions": [{}]}]
+    accepted = [
+        [{"TopicId": topic.id, "Partitions": [acknowledging([(it, it, ACCEPT)])]}] for it in (0, 1)
+    ]
+    names = [{"TopicName": it} for it in (name, f"{name}-absent")]
+    return {
+        "DescribeShareGroupOffsets": {
+            "Groups": [group | {"Topics": [it | {"Partitions": [0]} for it in names]}]
+        },
+        "DescribeShareGroupOffsets, all": {"Groups": [group | {"Topics": None}]},
+        "ShareGroupDescribe": {"GroupIds": [f"{name}-busy"], "IncludeAuthorizedOperations": True},
+        "ShareGroupHeartbeat": member | {"MemberEpoch": 5},
+        "ShareGroupHeartbeat, subscribing": member
+        | {"MemberEpoch": 5, "SubscribedTopicNames": [name]},
+        "ShareFetch": fetch | {"Topics": wanted, "MaxWaitMs": WAIT_MS, "MinBytes": 1},
+        "ShareFetch, acknowledging": fetch | {"ShareSessionEpoch": 1, "Topics": accepted[0]},
+        "ShareAcknowledge": member | {"ShareSessionEpoch": -1, "Topics": accepted[1]},
+        "AlterShareGroupOffsets": group | {"Topics": [it | {"Partitions": [{}]} for it in names]},
+        "DeleteShareGroupOffsets": group | {"Topics": names},
     }
 
 
