@@ -14,9 +14,9 @@ PACKAGE = "github.com/twmb/franz-go/pkg/kgo"
 RECORDS = 10_000
 TESTS_AT_ONCE = 6
 
-# A test may skip itself only if it needs SASL or share groups, or as it does on Kafka. On one node
-# the SCRAM tests run. The test of OAUTHBEARER needs a broker that takes unsigned tokens.
-ALLOWED_SKIPS = "skipping SCRAM|skipping OAUTH|does not support share groups|still takes produce v2"
+# A test may skip itself only if it needs SASL, or as it does on Kafka. On one node the SCRAM
+# tests run. The test of OAUTHBEARER needs a broker that takes unsigned tokens.
+ALLOWED_SKIPS = "skipping SCRAM|skipping OAUTH|still takes produce v2"
 USES_BROKER = "newTestClient|getSeedBrokers|tmpTopic|scramSeeds|oauthSeeds"
 # Half of this test skips itself unless an earlier one in its process has asked for the APIs.
 RUN_AFTER = {"TestGroupSimple": "TestClient_Produce"}
