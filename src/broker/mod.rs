@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`coordinator`] | runs state machines that are stored in a compacted internal topic |
 //! | [`group`], [`transaction`] | the two state machines; transactions also use groups |
+//! | [`queue`] | what share groups have done with each partition's records |
 //! | [`state`] | what all connections share, and the limits on them |
 //! | [`connection`] | one client's socket and login, under either protocol |
 //! | [`kafka`], [`redis`], [`monitor`] | the protocols; `monitor` is HTTP for metrics and probes |
@@ -21,6 +22,7 @@ pub(crate) mod coordinator;
 pub(crate) mod group;
 mod kafka;
 mod monitor;
+pub(crate) mod queue;
 mod redis;
 pub(crate) mod server;
 mod state;

@@ -29,6 +29,7 @@ mod secret;
 mod security;
 mod security_rules;
 mod setting;
+mod share;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -56,6 +57,7 @@ pub use security::{
     AuditLevel, ClientAuth, KeySet, Mechanism, OauthSettings, Protocol, SecuritySettings,
     check_file_name,
 };
+pub use share::{ShareSettings, StartPoint};
 pub use table::{FixedSetting, reference};
 pub use tls::{
     Content, Input, Passwords, StoreSettings, TlsFiles, TlsInputs, check_store_type,

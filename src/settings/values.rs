@@ -94,6 +94,7 @@ pub struct GroupSettings {
     pub streams_initial_rebalance_delay: Duration,
     pub streams_standbys: usize,
     pub streams_max_size: usize,
+    pub share: super::ShareSettings,
     /// The memory of all groups and offsets, or `None` to derive it from the broker's.
     pub max_bytes: Option<u64>,
     pub max_metadata_bytes: usize,

@@ -3,6 +3,7 @@
 mod altering;
 mod groups;
 mod offline;
+mod queues;
 mod stable_names;
 #[path = "../support/mod.rs"]
 mod support;

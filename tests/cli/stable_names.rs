@@ -10,16 +10,18 @@ use crate::support::{Cluster, Serve, corelog, scratch_dir, wait_for};
 
 const APIS: &str = "\
     AddOffsetsToTxn AddPartitionsToTxn Admin AlterClientQuotas AlterConfigs \
-    AlterPartitionReassignments AlterReplicaLogDirs AlterUserScramCredentials ApiVersions \
-    ConsumerGroupDescribe ConsumerGroupHeartbeat CreateAcls CreatePartitions CreateTopics \
-    DeleteAcls DeleteGroups DeleteRecords DeleteTopics DescribeAcls DescribeClientQuotas \
-    DescribeCluster DescribeConfigs DescribeGroups DescribeLogDirs DescribeProducers \
-    DescribeQuorum DescribeTopicPartitions DescribeTransactions DescribeUserScramCredentials \
-    ElectLeaders EndTxn Fetch FindCoordinator Heartbeat IncrementalAlterConfigs InitProducerId \
-    JoinGroup LeaveGroup ListConfigResources ListGroups ListOffsets ListPartitionReassignments \
-    ListTransactions Metadata OffsetCommit OffsetDelete OffsetFetch OffsetForLeaderEpoch Produce \
-    SaslAuthenticate SaslHandshake StreamsGroupDescribe StreamsGroupHeartbeat SyncGroup \
-    TxnOffsetCommit UpdateFeatures WriteTxnMarkers";
+    AlterPartitionReassignments AlterReplicaLogDirs AlterShareGroupOffsets \
+    AlterUserScramCredentials ApiVersions ConsumerGroupDescribe ConsumerGroupHeartbeat CreateAcls \
+    CreatePartitions CreateTopics DeleteAcls DeleteGroups DeleteRecords DeleteShareGroupOffsets \
+    DeleteTopics DescribeAcls DescribeClientQuotas DescribeCluster DescribeConfigs DescribeGroups \
+    DescribeLogDirs DescribeProducers DescribeQuorum DescribeShareGroupOffsets \
+    DescribeTopicPartitions DescribeTransactions DescribeUserScramCredentials ElectLeaders EndTxn \
+    Fetch FindCoordinator Heartbeat IncrementalAlterConfigs InitProducerId JoinGroup LeaveGroup \
+    ListConfigResources ListGroups ListOffsets ListPartitionReassignments ListTransactions \
+    Metadata OffsetCommit OffsetDelete OffsetFetch OffsetForLeaderEpoch Produce SaslAuthenticate \
+    SaslHandshake ShareAcknowledge ShareFetch ShareGroupDescribe ShareGroupHeartbeat \
+    StreamsGroupDescribe StreamsGroupHeartbeat SyncGroup TxnOffsetCommit UpdateFeatures \
+    WriteTxnMarkers";
 
 #[track_caller]
 fn assert_keys(object: &Value, expected: &str) {

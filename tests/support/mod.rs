@@ -20,6 +20,7 @@ mod process;
 pub mod redis;
 pub mod requests;
 pub mod security;
+pub mod share_group;
 mod snapshot;
 pub mod transactions;
 mod wait;

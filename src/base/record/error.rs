@@ -4,6 +4,9 @@ use std::fmt;
 
 use crate::base::types::Timestamp;
 
+/// The most bad records that one refusal lists. librdkafka puts no more in a batch.
+const MAX_LISTED: usize = 10_000;
+
 /// Why a batch of records was refused, or could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
@@ -55,6 +58,8 @@ pub enum Fault {
     NoKey,
     Untimely,
     TooLarge,
+    BadDelay,
+    LongDelay,
 }
 
 impl Fault {
@@ -63,6 +68,12 @@ impl Fault {
             Fault::NoKey => "it has no key, and the topic is compacted",
             Fault::Untimely => "its timestamp is too far from the broker's time",
             Fault::TooLarge => "it is larger than max.decompressed.message.bytes",
+            Fault::BadDelay => {
+                "its header corelog.deliver.at must be milliseconds since 1970, in decimal digits"
+            }
+            Fault::LongDelay => {
+                "its header corelog.deliver.at, in milliseconds, is more than 366 days ahead"
+            }
         }
     }
 }
@@ -74,6 +85,12 @@ pub struct BadRecords {
     pub listed: Vec<(i32, Fault)>,
     /// The first bad timestamp, and the earliest and the latest that are accepted.
     pub untimely: Option<[Timestamp; 3]>,
+}
+
+impl BadRecords {
+    pub(super) fn add(&mut self, index: i32, fault: Fault) {
+        self.listed.extend((self.listed.len() < MAX_LISTED).then_some((index, fault)));
+    }
 }
 
 impl fmt::Display for BadRecords {

@@ -16,6 +16,10 @@ pub struct Keyed<'a> {
 }
 
 impl Keyed<'_> {
+    pub(super) fn has_due_header(&self) -> bool {
+        self.raw.is_delayed
+    }
+
     /// The value of the last header of that name.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.raw.headers().filter(|(found, _)| *found == name.as_bytes()).last()?.1

@@ -38,6 +38,8 @@ const CODEC_BITS: u8 = 0b111;
 const LOG_APPEND_TIME: u8 = 1 << 3;
 const TRANSACTIONAL: u8 = 1 << 4;
 const CONTROL: u8 = 1 << 5;
+/// corelog's own, in the high byte, which Kafka leaves unused and its clients ignore.
+const DELAYS: u8 = 1 << 6;
 
 /// Whether the bytes, which need not be valid, claim to be a compressed batch.
 #[cfg(feature = "broker")]
@@ -228,6 +230,18 @@ impl BatchHeader {
     #[inline]
     pub fn is_log_append_time(&self) -> bool {
         self.0[FLAGS] & LOG_APPEND_TIME != 0
+    }
+
+    /// Whether any of its records may be delayed.
+    #[inline]
+    pub fn has_delays(&self) -> bool {
+        self.0[ATTRIBUTES] & DELAYS != 0
+    }
+
+    /// Sets that flag, and the checksum with it.
+    pub(super) fn mark_delays(&mut self, body: &[u8]) {
+        self.0[ATTRIBUTES] |= DELAYS;
+        self.set(CRC, self.compute_crc(body).to_be_bytes());
     }
 
     /// Gives the batch its place in a log. The checksum stays valid.

@@ -9,6 +9,7 @@ mod build;
 mod compress;
 mod compression;
 mod decompress;
+mod delay;
 mod error;
 mod filter;
 mod header;
@@ -17,6 +18,8 @@ mod model;
 mod skim;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "broker")]
+mod unpacked;
 mod validate;
 mod varint;
 mod walk;
@@ -36,4 +39,9 @@ pub use marker::{Outcome, Serial};
 pub use model::{Header, Record, StoredRecord};
 pub use validate::Rules;
 #[cfg(feature = "broker")]
-pub use {compress::is_slow, header::looks_compressed};
+pub use {
+    compress::is_slow,
+    delay::{DELIVER_AT, MAX_DELAY_MS},
+    header::looks_compressed,
+    unpacked::Unpacked,
+};

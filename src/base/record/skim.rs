@@ -4,6 +4,7 @@
 //! one that spans pieces is read here, field by field.
 
 use super::BatchError;
+use super::delay::DELIVER_AT;
 use super::varint::{take_i32, take_i64, take_len};
 use super::walk::{BAD_LENGTHS, Walk};
 
@@ -16,6 +17,7 @@ pub struct Outline {
     pub timestamp_delta: i64,
     pub offset_delta: i32,
     pub has_key: bool,
+    pub is_delayed: bool,
     /// Its bytes, with those of its length.
     pub len: usize,
 }
@@ -83,6 +85,7 @@ impl Skim {
                     timestamp_delta,
                     offset_delta,
                     has_key: record.key.is_some(),
+                    is_delayed: record.is_delayed,
                     len,
                 })?;
             };
@@ -108,7 +111,13 @@ impl Partial {
         let _attributes = input.split_off_first()?;
         let (timestamp_delta, offset_delta) = (take_i64(input)?, take_i32(input)?);
         let key = take_len(input)?;
-        let outline = Outline { timestamp_delta, offset_delta, has_key: key.is_some(), len };
+        let outline = Outline {
+            timestamp_delta,
+            offset_delta,
+            has_key: key.is_some(),
+            is_delayed: false,
+            len,
+        };
         let left = len.checked_sub(before - input.len())?;
         Some(Partial { outline, left, skip: key.unwrap_or(0), next: Field::Value })
     }
@@ -129,7 +138,12 @@ impl Partial {
                 _ if before < MAX_HEAD_BYTES && !is_last => return Some(false),
                 Field::Value => (take_len(input)?.unwrap_or(0), Field::HeaderCount),
                 Field::HeaderCount => (0, header(take_i32(input)?.try_into().ok()?)),
-                Field::HeaderName(more) => (take_len(input)??, Field::HeaderValue(more)),
+                Field::HeaderName(more) => {
+                    // That name and its length are within `MAX_HEAD_BYTES`.
+                    let len = take_len(input)??;
+                    self.outline.is_delayed |= input.get(..len) == Some(DELIVER_AT.as_bytes());
+                    (len, Field::HeaderValue(more))
+                }
                 Field::HeaderValue(more) => (take_len(input)?.unwrap_or(0), header(more)),
                 Field::End => unreachable!("the first two arms take it"),
             };

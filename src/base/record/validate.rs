@@ -7,6 +7,7 @@ use bytes::{Buf, Bytes};
 
 use super::compress::{Codec, Compressor};
 use super::decompress::{Limits, in_pieces};
+use super::delay::DELIVER_AT;
 use super::error::{BadRecords, Fault};
 use super::header::CRC_FROM;
 use super::skim::{Outline, Skim};
@@ -16,8 +17,6 @@ use crate::base::types::{Offset, Timestamp, TopicConfig};
 
 /// The most that one batch's records may take when decompressed.
 const MAX_DECOMPRESSED: usize = 128 << 20;
-/// The most bad records that one refusal lists. librdkafka puts no more in a batch.
-const MAX_LISTED: usize = 10_000;
 
 /// What a topic demands of a batch.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +44,9 @@ impl Batch {
     pub fn of(records: &[Record], rules: &Rules) -> Result<Batch, BatchError> {
         let batch = Batch::build(records, Compression::None, rules.now, None)?;
         let is_plain = |record: &Record| {
-            record.timestamp.is_none() && (record.key.is_some() || !rules.require_keys)
+            record.timestamp.is_none()
+                && record.headers.iter().all(|it| it.name != DELIVER_AT)
+                && (record.key.is_some() || !rules.require_keys)
         };
         let is_valid = !rules.log_append_time
             && rules.codec.is_none()
@@ -78,13 +79,14 @@ impl Batch {
                 header.refill(&bytes, header.record_count(), codec.0, checker.scan.newest);
             }
         }
-        let newest = checker.finish()?;
+        let Scan { newest, has_delays, .. } = checker.finish()?;
         if rules.log_append_time {
             header.set_max_timestamp(rules.now, true, &bytes);
         } else if newest != header.max_timestamp() {
             header.set_max_timestamp(newest, false, &bytes);
         }
-        Ok(Batch { header, body: bytes })
+        let batch = Batch { header, body: bytes };
+        if has_delays { batch.with_delays_checked(rules.now) } else { Ok(batch) }
     }
 }
 
@@ -163,6 +165,7 @@ struct Scan {
     max_record_bytes: usize,
     next_delta: i32,
     newest: Timestamp,
+    has_delays: bool,
 }
 
 impl Scan {
@@ -172,7 +175,8 @@ impl Scan {
         record: Outline,
         bad: &mut Option<Box<BadRecords>>,
     ) -> Result<(), BatchError> {
-        let Outline { timestamp_delta, offset_delta, has_key, len } = record;
+        let Outline { timestamp_delta, offset_delta, has_key, is_delayed, len } = record;
+        self.has_delays |= is_delayed;
         if offset_delta != self.next_delta {
             return Err(BatchError::InvalidRecord("its records' offsets do not count up from 0"));
         }
@@ -200,6 +204,7 @@ impl<'a> Checker<'a> {
             max_record_bytes: if is_plain { usize::MAX } else { rules.max_record_bytes },
             next_delta: 0,
             newest: Timestamp::NONE,
+            has_delays: false,
         };
         Checker { rules, skim: Skim::new(header.record_count()), scan, bad: None }
     }
@@ -217,17 +222,21 @@ impl<'a> Checker<'a> {
         let (mut scan, mut walk) = (self.scan, Walk::new(body, count));
         while let Some(it) = walk.next_record()? {
             let (timestamp_delta, offset_delta) = (it.timestamp_delta, it.offset_delta);
-            let record =
-                Outline { timestamp_delta, offset_delta, has_key: it.key.is_some(), len: 0 };
+            let record = Outline {
+                timestamp_delta,
+                offset_delta,
+                has_key: it.key.is_some(),
+                is_delayed: it.is_delayed,
+                len: 0,
+            };
             scan.check(record, &mut self.bad)?;
         }
-        self.scan.newest = scan.newest;
+        (self.scan.newest, self.scan.has_delays) = (scan.newest, scan.has_delays);
         Ok(())
     }
 
-    /// The greatest of the records' timestamps.
-    fn finish(self) -> Result<Timestamp, BatchError> {
-        self.bad.map_or(Ok(self.scan.newest), |bad| Err(BatchError::BadRecords(bad)))
+    fn finish(self) -> Result<Scan, BatchError> {
+        self.bad.map_or(Ok(self.scan), |bad| Err(BatchError::BadRecords(bad)))
     }
 }
 
@@ -235,7 +244,7 @@ impl<'a> Checker<'a> {
 fn note(bad: &mut Option<Box<BadRecords>>, index: i32, fault: Fault, time: Option<[Timestamp; 3]>) {
     let bad = bad.get_or_insert_default();
     bad.untimely = bad.untimely.or(time);
-    bad.listed.extend((bad.listed.len() < MAX_LISTED).then_some((index, fault)));
+    bad.add(index, fault);
 }
 
 impl Rules {

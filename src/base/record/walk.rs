@@ -3,6 +3,7 @@
 //! Validation uses it too, so whatever was accepted can be read back.
 
 use super::BatchError;
+use super::delay::DELIVER_AT;
 use super::varint::{self, take_nullable};
 
 /// A length, attributes, two deltas, a null key, a null value and no headers.
@@ -16,6 +17,8 @@ pub struct RawRecord<'a> {
     pub offset_delta: i32,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+    /// Whether it has the header that delays a record.
+    pub is_delayed: bool,
     headers: &'a [u8],
 }
 
@@ -67,15 +70,17 @@ fn take_record<'a>(input: &mut &'a [u8]) -> Option<RawRecord<'a>> {
     let offset_delta = varint::take_i32(&mut fields)?;
     let key = take_nullable(&mut fields)?;
     let value = take_nullable(&mut fields)?;
+    let mut record =
+        RawRecord { timestamp_delta, offset_delta, key, value, is_delayed: false, headers: &[] };
     if let [0] = fields {
-        return Some(RawRecord { timestamp_delta, offset_delta, key, value, headers: &[] });
+        return Some(record);
     }
     let header_count = u32::try_from(varint::take_i32(&mut fields)?).ok()?;
-    let headers = fields;
+    record.headers = fields;
     for _ in 0..header_count {
-        take_header(&mut fields)?;
+        record.is_delayed |= take_header(&mut fields)?.0 == DELIVER_AT.as_bytes();
     }
-    fields.is_empty().then_some(RawRecord { timestamp_delta, offset_delta, key, value, headers })
+    fields.is_empty().then_some(record)
 }
 
 #[inline(always)]

@@ -20,6 +20,9 @@ pub const MAX_CONNECTIONS: &str = "max.connections";
 pub const MAX_PER_ADDRESS: &str = "max.connections.per.ip";
 pub const ADDRESS_OVERRIDES: &str = "max.connections.per.ip.overrides";
 pub const CORDONED_DIRS: &str = "cordoned.log.dirs";
+pub const CREATES_DEAD_LETTER_TOPICS: &str = "errors.deadletterqueue.auto.create.topics.enable";
+pub const DEAD_LETTER_PREFIX: &str = "errors.deadletterqueue.topic.name.prefix";
+pub const USUAL_DEAD_LETTER_PREFIX: &str = "dlq.";
 
 const YEAR_MS: i64 = 365 * 24 * 60 * 60 * 1000;
 /// A setting that can also be given at start-up has its default and its description there.
@@ -30,9 +33,7 @@ const THREADS: &str = "No effect: each core has one thread, which does all its w
 #[cfg(feature = "broker")]
 const MEMORY: &str = "No effect: all buffers are shares of corelog.memory.";
 #[cfg(feature = "broker")]
-const AT_ONCE: &str = "No effect: a new assignment is computed as soon as it is needed.";
-#[cfg(feature = "broker")]
-const NO_SHARING: &str = "No effect: there are no share groups.";
+pub const AT_ONCE: &str = "No effect: a new assignment is computed as soon as it is needed.";
 
 /// The throttles. As in Kafka, one is listed only while it is set, which Kafka's tools rely on.
 pub static BROKER_RATES: &[TopicSetting] = table! {
@@ -88,12 +89,11 @@ pub static BROKER_SETTINGS: &[TopicSetting] = table! {
         AT_ONCE, |_, v| unused(v, 0..=INT32);
     "group.streams.assignment.interval.ms", "group.streams.assignment.interval.ms": Int = "1000",
         AT_ONCE, |_, v| unused(v, 0..=INT32);
-    "errors.deadletterqueue.auto.create.topics.enable",
-    "errors.deadletterqueue.auto.create.topics.enable": Boolean = "false",
-        NO_SHARING, |_, v| switch(v).map(drop);
-    "errors.deadletterqueue.topic.name.prefix",
-    "errors.deadletterqueue.topic.name.prefix": String = "dlq.",
-        NO_SHARING, |_, _| Ok(());
+    CREATES_DEAD_LETTER_TOPICS, CREATES_DEAD_LETTER_TOPICS: Boolean = "false",
+        "Whether a share group's dead-letter topic is created if it is missing.",
+        |_, v| switch(v).map(drop);
+    DEAD_LETTER_PREFIX, DEAD_LETTER_PREFIX: String = USUAL_DEAD_LETTER_PREFIX,
+        "What the name of a dead-letter topic must start with.", |_, _| Ok(());
     "metric.reporters", "metric.reporters": List = "",
         "No effect: metrics are served to Prometheus.", |_, _| Ok(());
     "transaction.partition.verification.enable",

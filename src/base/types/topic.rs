@@ -16,6 +16,7 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 pub const FIXED_PARTITIONS: &str = "corelog.partitions.fixed";
+pub const TAKES_DEAD_LETTERS: &str = "errors.deadletterqueue.group.enable";
 pub const RESTORED_REPLICAS: &str = "corelog.restored.replicas";
 
 /// Whether a coordinator owns the topic. Clients may only read such a topic.
@@ -58,6 +59,7 @@ pub struct TopicConfig {
     pub min_in_sync: usize,
     pub table: bool,
     pub fixed_partitions: bool,
+    pub takes_dead_letters: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,8 +156,9 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "delete.retention.ms", "log.cleaner.delete.retention.ms": Long = "86400000",
         "How long a tombstone is kept after the first compaction that reads it.",
         |c, v| number(v, 0..=LONG).map(|n| c.delete_retention_ms = n);
-    "errors.deadletterqueue.group.enable", "": Boolean = "false",
-        "No effect: there are no share groups.", |_, v| switch(v).map(drop);
+    TAKES_DEAD_LETTERS, "": Boolean = "false",
+        "Whether share groups may write their dead letters to the topic.",
+        |c, v| switch(v).map(|on| c.takes_dead_letters = on);
     "file.delete.delay.ms", "log.segment.delete.delay.ms": Long = "60000",
         "The time within which deleted records are also removed from the journal and from a \
          table's index.",

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use kafka_protocol::ResponseError;
 
 use super::{
-    Answer, Commit, Committed, Committer, Context, GroupId, Groups, Record, Subscribed,
+    Answer, Commit, Committed, Committer, Context, Group, GroupId, Groups, Record, Subscribed,
     TopicPartition, VerifiedTransaction,
 };
 use crate::base::record::{Outcome, Serial};
@@ -86,7 +86,7 @@ impl Groups {
                 false => ResponseError::IllegalGeneration,
             });
         }
-        if !by.is_anonymous_producer() {
+        if !by.is_anonymous_producer() || self.get(id).is_some_and(Group::is_shared) {
             self.update(id, |group, _| group.admit_commit(by, commits, context))?;
         }
         let size = |commit: &Commit| {
@@ -124,8 +124,8 @@ impl Groups {
         partitions: Vec<TopicPartition>,
         context: &mut Context,
     ) -> Answer<Vec<Answer<()>>> {
-        let subscribed =
-            self.get(id).ok_or(ResponseError::GroupIdNotFound)?.subscribed(context.topics);
+        let group = self.get(id).filter(|it| !it.is_shared());
+        let subscribed = group.ok_or(ResponseError::GroupIdNotFound)?.subscribed(context.topics);
         if subscribed == Subscribed::Opaque {
             return Err(ResponseError::NonEmptyGroup);
         }

@@ -5,11 +5,13 @@
 //! | has members, which subscribe to its topic or may do | never |
 //! | classic, and empty | the group became empty |
 //! | any other | its commit |
+//!
+//! A share group keeps its queues for as long as their topics exist.
 
 use std::time::Duration;
 
 use super::table::Entry;
-use super::{Committed, Context, Groups, TopicPartition};
+use super::{Committed, Context, Group, Groups, TopicPartition};
 
 /// The most offsets that one step removes, and the most groups that it looks at.
 pub(super) const MAX_PER_STEP: usize = 10_000;
@@ -31,7 +33,9 @@ impl Groups {
             expired.retain(|partition| !unstable.contains(partition));
             left -= expired.len().max(1);
             self.forget_offsets(&id, expired, context);
-            if self.entries[&id].offsets.is_empty() && unstable.is_empty() {
+            let has_queues =
+                self.get(&id).is_some_and(Group::is_shared) && self.prune_queues(&id, context);
+            if self.entries[&id].offsets.is_empty() && unstable.is_empty() && !has_queues {
                 // This fails for a group that has members, which stays.
                 let _ = self.delete(&id, context);
             }

@@ -2,8 +2,11 @@
 
 use std::time::Instant;
 
+use kafka_protocol::ResponseError;
+
 use super::classic::ClassicGroup;
 use super::consumer::{ConsumerGroup, Limits, downgrade};
+use super::share::ShareGroup;
 use super::streams::StreamsGroup;
 use super::{Answer, Commit, Committer, Config, Context, Listing, Subscribed};
 use crate::base::types::{PartitionId, Timestamp};
@@ -14,6 +17,7 @@ pub enum Group {
     Classic(ClassicGroup),
     Consumer(ConsumerGroup),
     Streams(Box<StreamsGroup>),
+    Share(Box<ShareGroup>),
 }
 
 impl Group {
@@ -27,12 +31,22 @@ impl Group {
             Group::Classic(_) => None,
             Group::Consumer(group) => Some(group),
             Group::Streams(group) => Some(&group.membership),
+            Group::Share(group) => Some(&group.membership),
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.as_classic().is_none_or(ClassicGroup::is_empty)
             && self.assigned_by_broker().is_none_or(|group| group.members().is_empty())
+    }
+
+    /// Whether a member of another protocol may take it over.
+    pub(super) fn is_replaceable(&self) -> bool {
+        self.is_empty() && !self.is_shared()
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        matches!(self, Group::Share(_))
     }
 
     /// Whether there is nothing to it, in memory or in the log.
@@ -46,6 +60,7 @@ impl Group {
             Group::Classic(group) => group.bytes(),
             Group::Consumer(group) => group.bytes(),
             Group::Streams(group) => group.bytes(),
+            Group::Share(group) => group.bytes(),
         }
     }
 
@@ -54,6 +69,7 @@ impl Group {
             Group::Classic(group) => group.listing(),
             Group::Consumer(group) => group.listing(),
             Group::Streams(group) => group.listing(),
+            Group::Share(group) => group.listing(),
         }
     }
 
@@ -62,6 +78,7 @@ impl Group {
             Group::Classic(group) => group.subscribed(),
             Group::Consumer(group) => group.subscribed(topics),
             Group::Streams(group) => group.subscribed(),
+            Group::Share(_) => Subscribed::Opaque,
         }
     }
 
@@ -88,6 +105,7 @@ impl Group {
                 });
                 group.admit_commit(by, ids)
             }
+            Group::Share(_) => Err(ResponseError::GroupIdNotFound),
             Group::Streams(group) => {
                 group.membership.admit_commit(by, partitions.map(|it| group.task_of(it)))
             }
@@ -100,6 +118,7 @@ impl Group {
             Group::Classic(group) => group.retire(context),
             Group::Consumer(group) => group.write_tombstones(context),
             Group::Streams(group) => group.write_tombstones(context),
+            Group::Share(group) => group.write_tombstones(context),
         }
     }
 
@@ -110,6 +129,7 @@ impl Group {
                 group.resume(Limits::of_consumers(&group.id, config, context), context.now)
             }
             Group::Streams(group) => group.resume(config, context),
+            Group::Share(group) => group.resume(config, context),
         }
     }
 
@@ -118,6 +138,7 @@ impl Group {
             Group::Classic(group) => group.next_deadline(),
             Group::Consumer(group) => group.next_deadline(),
             Group::Streams(group) => group.membership.next_deadline(),
+            Group::Share(group) => group.membership.next_deadline(),
         }
     }
 
@@ -129,6 +150,7 @@ impl Group {
                 downgrade(self, config, context);
             }
             Group::Streams(group) => group.on_deadline(context),
+            Group::Share(group) => group.membership.on_deadline(context),
         }
     }
 }

@@ -13,6 +13,7 @@ mod kind;
 mod offsets;
 mod pending;
 mod record;
+pub mod share;
 pub mod streams;
 mod summary;
 mod table;

@@ -8,6 +8,7 @@ use bytes::BufMut;
 
 use super::classic::Snapshot;
 use super::consumer::{self, Change};
+use super::share;
 use super::streams::Topology;
 use super::{Committed, GroupId, TopicPartition};
 use crate::base::record::Serial;
@@ -19,7 +20,7 @@ pub type Context<'a> = crate::broker::coordinator::Context<'a, Record>;
 
 const OFFSET: i16 = 1;
 const CLASSIC: i16 = 2;
-/// These two are corelog's own, as is that of the consumer protocol.
+/// These two are corelog's own, as are those of the consumer and share protocols.
 const PENDING: i16 = 10_001;
 const TOPOLOGY: i16 = 10_002;
 const PENDING_VERSION: i16 = 0;
@@ -53,6 +54,10 @@ pub enum Record {
         group: GroupId,
         topology: Option<Arc<Topology>>,
     },
+    Share {
+        group: GroupId,
+        change: share::Change,
+    },
 }
 
 impl Stored for Record {
@@ -81,6 +86,11 @@ impl Stored for Record {
             }
             Record::Consumer { group, change } => {
                 key.put_i16(consumer::RECORD_TYPE);
+                key.put_short_text(group);
+                change.encode(&mut key)
+            }
+            Record::Share { group, change } => {
+                key.put_i16(share::RECORD_TYPE);
                 key.put_short_text(group);
                 change.encode(&mut key)
             }
@@ -117,6 +127,10 @@ impl Stored for Record {
             TOPOLOGY => Record::Topology {
                 group: key.short_text()?.into(),
                 topology: value.map(Topology::decode).transpose()?.map(Arc::new),
+            },
+            share::RECORD_TYPE => Record::Share {
+                group: key.short_text()?.into(),
+                change: share::Change::decode(key, value)?,
             },
             unknown => return Err(Unreadable::Unknown(unknown)),
         })

@@ -164,6 +164,7 @@ impl StateMachine for Groups {
             Record::Topology { group, topology } => {
                 self.entry(&group).group.replay_topology(group, topology);
             }
+            Record::Share { group, change } => self.entry(&group).group.replay_share(group, change),
             Record::Classic { group, snapshot } => {
                 self.entry(&group).group = Group::Classic(match snapshot {
                     Some(snapshot) => ClassicGroup::restore(group.clone(), snapshot),

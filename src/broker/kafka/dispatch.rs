@@ -14,7 +14,7 @@ use super::list_offsets::list_offsets;
 use super::metadata::metadata;
 use super::offset_for_leader_epoch::offset_for_leader_epoch;
 use super::replies::{Response, within_memory};
-use super::{access, admin, cluster, configs, groups, topics, transactions};
+use super::{access, admin, cluster, configs, groups, share, topics, transactions};
 use crate::broker::connection::{CloseReason, Connection};
 use crate::wire::protocol::{Api, Request, encode_response};
 
@@ -28,6 +28,9 @@ pub async fn answer(
     let build = |request| Box::pin(build(connection, request));
     match request.header.api {
         Api::Fetch => Box::pin(fetch::fetch(connection, sessions, request)).await,
+        Api::ShareFetch | Api::ShareAcknowledge => {
+            Box::pin(share::fetch::fetch(connection, request)).await
+        }
         Api::Admin => Box::pin(admin::admin(&connection.core, connection.who(), &request)).await,
         api if !only_describes(api) => Ok(build(request).await?.into()),
         _ => {
@@ -55,6 +58,8 @@ fn only_describes(api: Api) -> bool {
             | Api::ListGroups
             | Api::ConsumerGroupDescribe
             | Api::StreamsGroupDescribe
+            | Api::ShareGroupDescribe
+            | Api::DescribeShareGroupOffsets
             | Api::DescribeProducers
             | Api::DescribeTransactions
             | Api::ListTransactions
@@ -82,7 +87,13 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
         };
     }
     let frame = match header.api {
-        Api::Produce | Api::Fetch | Api::Admin | Api::SaslHandshake | Api::SaslAuthenticate => {
+        Api::Produce
+        | Api::Fetch
+        | Api::ShareFetch
+        | Api::ShareAcknowledge
+        | Api::Admin
+        | Api::SaslHandshake
+        | Api::SaslAuthenticate => {
             unreachable!("they have their own paths")
         }
         Api::ApiVersions => api_versions(&core.broker, &request),
@@ -150,6 +161,15 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
             respond!(streams_heartbeat(connection, request.decode()?, request.client_id()).await)
         }
         Api::StreamsGroupDescribe => call!(groups::streams_describe::streams_describe),
+
+        Api::ShareGroupHeartbeat => {
+            let (body, client_id) = (request.decode()?, request.client_id());
+            respond!(share::members::heartbeat(connection, body, client_id).await)
+        }
+        Api::ShareGroupDescribe => call!(share::members::describe),
+        Api::DescribeShareGroupOffsets => call!(share::offsets::describe),
+        Api::AlterShareGroupOffsets => call!(share::offsets::alter),
+        Api::DeleteShareGroupOffsets => call!(share::offsets::delete),
 
         Api::InitProducerId => call!(transactions::lifecycle::init_producer_id, version),
         Api::AddPartitionsToTxn => call!(transactions::add::add_partitions, version),

@@ -33,7 +33,7 @@ pub async fn find_coordinator(
             _ => return Ok(()),
         };
         let allowed = connection.who().check(Operation::Describe, resource);
-        allowed.map_err(|error| Rejection::new(error, error.to_string()))
+        allowed.map_err(Rejection::bare)
     };
     let keys = match version {
         FIRST_VERSION_WITH_LISTS.. => &request.coordinator_keys[..],

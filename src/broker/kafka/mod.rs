@@ -24,6 +24,7 @@ mod rejection;
 mod replies;
 mod sasl;
 mod serve;
+mod share;
 mod target;
 mod topics;
 mod topology;

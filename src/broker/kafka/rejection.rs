@@ -24,6 +24,11 @@ impl Rejection {
         Rejection { error, message: message.as_ref().chars().take(MAX_MESSAGE_CHARS).collect() }
     }
 
+    /// For a code that says all there is to say.
+    pub fn bare(error: ResponseError) -> Rejection {
+        Rejection::new(error, error.to_string())
+    }
+
     pub fn of(core: &Core, error: &Error) -> Rejection {
         Rejection::new(code(core, error), error.to_string())
     }

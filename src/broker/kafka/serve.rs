@@ -14,6 +14,7 @@ use super::frames::Frames;
 use super::produce::produce;
 use super::replies::{Replies, Response};
 use super::sasl::log_in_again;
+use super::share::fetch::close_sessions;
 use crate::base::access::Rate;
 use crate::base::types::ShardId;
 use crate::broker::connection::{CloseReason, Connection};
@@ -55,7 +56,12 @@ pub async fn serve(
         true => future::or(revoked(), serving).await,
         false => serving.await,
     };
-    sent.and(read).inspect(|_| resumable.unread = frames.unread().to_vec())
+    let outcome = sent.and(read);
+    match outcome {
+        Ok(_) => resumable.unread = frames.unread().to_vec(),
+        Err(_) => Box::pin(close_sessions(connection)).await,
+    }
+    outcome
 }
 
 async fn read(

@@ -6,6 +6,7 @@
 mod http;
 mod offsets;
 mod prometheus;
+mod queues;
 mod readiness;
 
 use std::net::TcpListener;

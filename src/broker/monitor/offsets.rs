@@ -17,10 +17,10 @@ use crate::broker::state::Broker;
 use crate::storage::engine::Shard;
 
 /// Of each half.
-const MAX_SERIES: usize = 10_000;
-const MAX_GROUP_BYTES: usize = 255;
+pub const MAX_SERIES: usize = 10_000;
+pub const MAX_GROUP_BYTES: usize = 255;
 /// For each half. A stuck shard must not cost a scrape its other metrics.
-const TIMEOUT: Duration = Duration::from_secs(1);
+pub const TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Offsets {

@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::offsets::Offsets;
+use super::queues::RunningQueues;
 use crate::base::metrics::{
     COMPOSITE, DamagedRange, Definition, Histogram, Kind, PLAIN, STAGE_NAMES, WAIT_NAMES,
 };
@@ -13,6 +14,7 @@ use crate::broker::state::Broker;
 use crate::cluster::controller::Assignment;
 use crate::storage::volume::Volume;
 use crate::wire::protocol::Api;
+use crate::wire::protocol::queues::QueueCounts;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -59,7 +61,7 @@ const COMMITTED: Definition = gauge(
 const ENDS: Definition =
     gauge("partition_end_offset", "The high watermark of a partition that this node leads.");
 const PARTIAL: Definition =
-    gauge("offsets_partial", "1 if this scrape lacks some committed or end offsets.");
+    gauge("offsets_partial", "1 if this scrape lacks some offsets or queues.");
 
 const UNDER_REPLICATED: Definition = gauge(
     "under_replicated_partitions",
@@ -77,26 +79,46 @@ const CONTROLLER_MISSING: Definition =
     gauge("controller_missing", "1 while this node is in touch with no controller.");
 const DIVERGED: Definition =
     gauge("diverged", "1 while this node holds metadata that the running cluster lacks.");
-const LEADER_CHANGES: Definition = Definition {
-    name: "leader_changes",
-    kind: Kind::Counter,
-    help: "Times that this node has seen a partition of the cluster get another leader.",
-};
+const LEADER_CHANGES: Definition = counter(
+    "leader_changes",
+    "Times that this node has seen a partition of the cluster get another leader.",
+);
 const SET_ASIDE: Definition = gauge(
     "set_aside_records",
     "Records that this node has set aside, by whether they are known to have been committed.",
 );
 
-const AUDIT_LOST: Definition = Definition {
-    name: "audit_lost_lines",
-    kind: Kind::Counter,
-    help: "Lines that are missing from the audit log, because its drive was slow or failed.",
-};
-const KEY_SET_FAILURES: Definition = Definition {
-    name: "key_set_fetch_failures",
-    kind: Kind::Counter,
-    help: "Times that the key set for tokens could not be fetched.",
-};
+const AUDIT_LOST: Definition = counter(
+    "audit_lost_lines",
+    "Lines that are missing from the audit log, because its drive was slow or failed.",
+);
+const KEY_SET_FAILURES: Definition =
+    counter("key_set_fetch_failures", "Times that the key set for tokens could not be fetched.");
+
+const fn counter(name: &'static str, help: &'static str) -> Definition {
+    Definition { name, kind: Kind::Counter, help }
+}
+
+type QueueReader = fn(&QueueCounts) -> i64;
+
+/// The metrics of each share group in each partition that this node leads.
+const QUEUES: &[(Definition, QueueReader)] = &[
+    (gauge("queue_ready_records", "Records that a share group can get now."), |it| it.ready),
+    (gauge("queue_in_flight_records", "Records that its members hold."), |it| it.in_flight),
+    (gauge("queue_waiting_records", "Records that wait for their time, or for their key."), |it| {
+        it.waiting
+    }),
+    (gauge("queue_dying_records", "Records that have yet to reach the dead-letter topic."), |it| {
+        it.dying
+    }),
+    (counter("queue_dead_letters", "Records written to the dead-letter topic."), |it| {
+        it.dead_lettered
+    }),
+    (counter("queue_dropped_records", "Records given up with no dead-letter topic."), |it| {
+        it.dropped
+    }),
+    (counter("queue_removed_records", "Records that left the log unfinished."), |it| it.removed),
+];
 
 pub struct Page<'a>(pub &'a Broker);
 
@@ -175,7 +197,10 @@ impl Display for Page<'_> {
                 writeln!(out, "{name}{{{labels},{place}}} {}", offsets.end - first)?;
             }
         }
-        write_offsets(out, &Offsets::gather(broker))
+        let (queues, mut offsets) = (RunningQueues::gather(broker), Offsets::gather(broker));
+        offsets.is_partial |= queues.is_partial;
+        write_queues(out, &queues)?;
+        write_offsets(out, &offsets)
     }
 }
 
@@ -220,9 +245,22 @@ fn write_security(out: &mut Formatter<'_>, broker: &Broker) -> fmt::Result {
     Ok(())
 }
 
+fn place(it: &TopicPartition) -> String {
+    format!(r#"topic="{}",partition="{}""#, escape(&it.topic), it.index)
+}
+
+fn write_queues(out: &mut Formatter<'_>, queues: &RunningQueues) -> fmt::Result {
+    for (definition, read) in QUEUES {
+        let name = write_header(out, definition)?;
+        for ((group, partition), counts) in &queues.counts {
+            let (group, place) = (escape(group), place(partition));
+            writeln!(out, r#"{name}{{group="{group}",{place}}} {}"#, read(counts))?;
+        }
+    }
+    Ok(())
+}
+
 fn write_offsets(out: &mut Formatter<'_>, offsets: &Offsets) -> fmt::Result {
-    let place =
-        |it: &TopicPartition| format!(r#"topic="{}",partition="{}""#, escape(&it.topic), it.index);
     let name = write_header(out, &COMMITTED)?;
     for ((group, partition), offset) in &offsets.committed {
         writeln!(out, r#"{name}{{group="{}",{}}} {offset}"#, escape(group), place(partition))?;

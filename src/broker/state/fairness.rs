@@ -44,7 +44,8 @@ pub struct Fairness {
 
 impl Fairness {
     pub async fn run<T>(&self, kind: Kind, mut work: Pin<&mut impl Future<Output = T>>) -> T {
-        let limit = if kind.0 == Api::Fetch as i16 { COSTLY_FETCH } else { COSTLY };
+        let is_fetch = [Api::Fetch as i16, Api::ShareFetch as i16].contains(&kind.0);
+        let limit = if is_fetch { COSTLY_FETCH } else { COSTLY };
         let mut is_costly = false;
         loop {
             let queue = self.costly.borrow().get(&kind).cloned();

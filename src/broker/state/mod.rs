@@ -11,6 +11,7 @@ mod handshake_thread;
 mod memory;
 mod permits;
 mod quotas;
+mod share_sessions;
 mod side_thread;
 pub mod tables;
 mod warnings;
@@ -29,6 +30,7 @@ use crate::base::metrics::{Metrics, Sample, Wait};
 use crate::base::types::{Result, ShardId};
 use crate::broker::coordinator::Coordinator;
 use crate::broker::group::{self, Groups};
+use crate::broker::queue::Queues;
 use crate::broker::transaction::Transactions;
 use crate::cluster::node::Catalog;
 use crate::runtime::io;
@@ -48,6 +50,7 @@ pub use handshake_thread::HandshakeThread;
 pub use memory::{ALLOWANCE, Lease, Pool, Reservation, SHARED_BUFFER};
 pub use permits::ConnectionPermit;
 pub use quotas::Meter;
+pub use share_sessions::{Part, SessionKey, ShareSessions, Step};
 pub use warnings::Warnings;
 
 /// The parts of `--memory` that all fetch sessions may take, and by default all groups and all
@@ -55,6 +58,8 @@ pub use warnings::Warnings;
 const SESSIONS_PART: u64 = 20;
 const GROUPS_PART: u64 = 10;
 const TRANSACTIONS_PART: u64 = 10;
+/// The part for the queues that this node runs.
+const QUEUES_PART: u64 = 8;
 
 pub struct Broker {
     pub settings: Settings,
@@ -64,6 +69,8 @@ pub struct Broker {
     pub io_backend: io::IoBackend,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Arc<Transactions>,
+    pub queues: Arc<Queues>,
+    pub share_sessions: ShareSessions,
     pub tables: Arc<Tables>,
     pub cursors: Cursors,
     pub handshake_thread: HandshakeThread,
@@ -97,7 +104,15 @@ impl Broker {
         let groups = Arc::new(group::coordinator(catalog.clone(), &settings.groups, group_bytes));
         let transactions =
             Transactions::new(catalog.clone(), groups.clone(), &settings.transactions, id_bytes);
+        let queues = Queues::new(
+            catalog.clone(),
+            groups.clone(),
+            settings.groups.clone(),
+            ((memory / QUEUES_PART) as usize, rand::random()),
+        );
         Broker {
+            queues,
+            share_sessions: ShareSessions::default(),
             connection_tokens: engine.node.shards().map(|_| Arc::default()).collect(),
             node: engine.node.clone(),
             own_cluster: engine.cluster,

@@ -18,7 +18,10 @@ use crate::base::types::{
 pub const GUARDED: u32 = 2;
 /// The one that has the settings of groups, Streams groups, and more settings of topics and
 /// brokers.
-pub const LATEST: u32 = 3;
+pub const WITH_STREAMS: u32 = 3;
+/// The one that has share groups.
+pub const WITH_QUEUES: u32 = 4;
+pub const LATEST: u32 = WITH_QUEUES;
 
 /// A field that a later version has added is not serialized while it has its default value.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -269,10 +272,10 @@ impl Image {
         self.version >= GUARDED
     }
 
-    /// Refuses `what`, which an older release would not understand, while such a node may run.
-    pub fn check_latest(&self, what: &str) -> Result<(), Refused> {
+    /// Refuses `what`, which came with `version`, while a node of an older release may run.
+    pub fn check_version(&self, version: u32, what: &str) -> Result<(), Refused> {
         let message = || format!("not every node knows {what}; upgrade them all first");
-        if self.version >= LATEST { Ok(()) } else { Err(Refusal::Invalid.because(message())) }
+        if self.version >= version { Ok(()) } else { Err(Refusal::Invalid.because(message())) }
     }
 
     pub fn is_live(&self, node: NodeId) -> bool {

@@ -32,7 +32,7 @@ use std::time::Instant;
 
 pub use image::{
     Assignment, GUARDED, Image, Incarnation, LATEST, Member, RaftId, Record, Registration, Run,
-    Surplus, Topic, is_default,
+    Surplus, Topic, WITH_QUEUES, WITH_STREAMS, is_default,
 };
 pub use request::{
     Application, Genesis, LogEnd, Position, Proposal, Reply, Report, Request, Target, TopicRequest,
@@ -112,8 +112,11 @@ impl PendingChange {
             }
             Request::EditAccess { edits, .. } => {
                 self.image.access.edited(&edits)?;
-                if edits.iter().any(|edit| matches!(edit, Edit::Group(..))) {
-                    self.image.check_latest("the settings of groups")?;
+                for edit in &edits {
+                    let Edit::Group(_, settings) = edit else { continue };
+                    self.image.check_version(WITH_STREAMS, "the settings of groups")?;
+                    let mut own = settings.keys().filter(|key| key.starts_with("corelog.share."));
+                    own.try_for_each(|key| self.image.check_version(WITH_QUEUES, key))?;
                 }
                 self.record(Record::Access(edits));
                 Ok(Reply::Done)

@@ -200,7 +200,10 @@ impl Image {
                 return Err(Refusal::Invalid.because(message));
             }
         }
-        settings.keys().filter(|key| is_recent(key)).try_for_each(|key| self.check_latest(key))
+        settings
+            .keys()
+            .filter(|key| is_recent(key))
+            .try_for_each(|key| self.check_version(super::WITH_STREAMS, key))
     }
 
     /// The replicas of a topic that is created without a number of them.

@@ -11,6 +11,7 @@ pub enum Service {
     Transactions = 0,
     Tables = 1,
     Quorum = 2,
+    Queues = 3,
 }
 
 /// Answers on the control-plane thread. A request may arrive twice, or long after it timed out.
@@ -19,7 +20,7 @@ pub trait Answers: Send + Sync {
 }
 
 #[derive(Default)]
-pub(super) struct Services([OnceLock<Weak<dyn Answers>>; 3]);
+pub(super) struct Services([OnceLock<Weak<dyn Answers>>; 4]);
 
 impl Services {
     pub fn add(&self, service: Service, answers: Weak<dyn Answers>) {

@@ -6,6 +6,7 @@ use crate::base::types::units::{KIB, MIB, TIB};
 use crate::settings::group::MAX_STANDBYS;
 use crate::settings::kind::{DAY_MS, INT32, Kind};
 use crate::settings::setting::{Key, Setting};
+use crate::settings::share::{MAX_DELIVERIES, MAX_WINDOW, MIN_LOCK_MS};
 
 pub static ROWS: &[Setting] = &[
     Key("corelog.groups.max.bytes")
@@ -71,6 +72,44 @@ pub static ROWS: &[Setting] = &[
         .takes(Kind::Integer(1..=INT32, |s, count| s.groups.streams_max_size = count as usize))
         .default("10000")
         .help("The most members of a Streams group."),
+    Key("group.share.session.timeout.ms")
+        .takes(Kind::Millis(1..=INT32, |s| &mut s.groups.share.session_timeout))
+        .default("45s")
+        .help("How long a share consumer may send no heartbeat before it is removed."),
+    Key("group.share.heartbeat.interval.ms")
+        .takes(Kind::Millis(1..=INT32, |s| &mut s.groups.share.heartbeat_interval))
+        .default("5s")
+        .help("The time between a share consumer's heartbeats, at most half of its session."),
+    Key("group.share.max.size")
+        .takes(Kind::Integer(1..=INT32, |s, count| s.groups.share.max_size = count as usize))
+        .default("200")
+        .help("The most members of a share group."),
+    Key("group.share.max.share.sessions")
+        .takes(Kind::Integer(1..=INT32, |s, count| s.groups.share.max_sessions = count as usize))
+        .default("2000")
+        .help("The most share consumers, of all groups, that fetch from one broker."),
+    Key("group.share.record.lock.duration.ms")
+        .takes(Kind::Millis(MIN_LOCK_MS..=INT32, |s| &mut s.groups.share.lock))
+        .default("30s")
+        .help("How long a share consumer has to acknowledge a record, or to renew its lock."),
+    Key("group.share.delivery.count.limit")
+        .takes(Kind::Integer(2..=MAX_DELIVERIES, |s, count| {
+            s.groups.share.max_deliveries = count as usize
+        }))
+        .default("5")
+        .help("How many times a share group gets a record before it is given up."),
+    Key("group.share.partition.max.record.locks")
+        .takes(Kind::Integer(1..=MAX_WINDOW, |s, count| s.groups.share.window = count as usize))
+        .default("2000")
+        .help("The most records of one partition that a share group has in flight."),
+    Key("corelog.share.backoff.ms")
+        .takes(Kind::Millis(0..=INT32, |s| &mut s.groups.share.backoff))
+        .default("0s")
+        .help("How long a record waits after its first failed attempt. It doubles with each."),
+    Key("corelog.share.backoff.max.ms")
+        .takes(Kind::Millis(0..=INT32, |s| &mut s.groups.share.max_backoff))
+        .default("15m")
+        .help("The longest that a record waits between two attempts."),
     Key("offset.metadata.max.bytes")
         .takes(Kind::Size(0..=i16::MAX as u64, |s, bytes| {
             s.groups.max_metadata_bytes = bytes as usize

@@ -20,6 +20,8 @@ pub struct Shard {
     pub(super) partitions: Partitions,
     tables: RefCell<HashMap<PartitionId, Rc<PartitionTable>, foldhash::fast::FixedState>>,
     table_caches: Rc<Caches>,
+    #[cfg(feature = "broker")]
+    attached: OnceCell<Rc<dyn std::any::Any>>,
     /// On the first shard only.
     metadata: OnceCell<MetadataStore>,
 }
@@ -33,7 +35,16 @@ impl Shard {
         let table_caches = Caches::new(node.options.share(1), descriptors, metrics.clone());
         let partitions = Partitions::new(id, node.routes.clone(), resources);
         let (tables, metadata) = Default::default();
-        Rc::new(Shard { id, node, partitions, tables, table_caches, metadata })
+        Rc::new(Shard {
+            id,
+            node,
+            partitions,
+            tables,
+            table_caches,
+            #[cfg(feature = "broker")]
+            attached: OnceCell::new(),
+            metadata,
+        })
     }
 
     pub fn metrics(&self) -> &Metrics {
@@ -83,6 +94,12 @@ impl Shard {
             }
         }
         Ok(partition)
+    }
+
+    /// What a service above the engine keeps on each shard. There is one such type.
+    pub fn attached<T: Default + 'static>(&self) -> &T {
+        let attached = self.attached.get_or_init(|| Rc::<T>::default());
+        attached.downcast_ref().expect("only one type is attached")
     }
 
     pub fn owns(&self, id: PartitionId) -> bool {

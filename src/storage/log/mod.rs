@@ -11,6 +11,7 @@
 //! | `integrity` | checking a segment's batches, and the list of known damage |
 //! | `commit` | group commit, checkpoints and I/O scheduling, for one shard on one drive |
 //! | `cache`, `resources`, `context` | what the partitions of a shard share, and what the parts of one share |
+//! | `spill` | scratch files for what does not fit in memory |
 //! | `segment` | the set of segments, their indexes, and the writer of the active one |
 //! | `replica` | the role in a cluster, the high watermark, and the appends that wait for it |
 //! | `producer` | idempotence and transactions |
@@ -41,6 +42,7 @@ mod recovery;
 mod replica;
 mod resources;
 mod segment;
+pub mod spill;
 mod state;
 
 pub use cleaner::compact;

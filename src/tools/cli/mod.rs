@@ -26,6 +26,7 @@ mod produce;
 mod rates;
 mod repair;
 mod serve;
+mod setting_changes;
 mod start;
 mod table;
 mod terminal;

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use serde_json::json;
 
@@ -14,7 +14,9 @@ use super::format::{Format, parse_separator};
 use super::input::{Lines, Next};
 use super::line_parser::{Parsed, Parser};
 use super::output::{counted, print_json_or};
-use crate::base::record::{Compression, Header};
+use crate::base::record::{Compression, DELIVER_AT, Header, MAX_DELAY_MS};
+use crate::base::types::Timestamp;
+use crate::base::types::units::parse_duration;
 use crate::tools::client::{ClientError, Producer, Topic};
 
 /// How long a record waits for more to join its batch when there is no input.
@@ -25,6 +27,7 @@ const LINGER: Duration = Duration::from_millis(10);
 #[command(after_help = "\
 Examples:
   echo hello | corelog produce greetings
+  echo remind | corelog produce emails --delay 10m
   corelog produce orders orders.txt --key-separator : --header source=import --compression zstd
   corelog consume orders --json | corelog produce orders-copy --format jsonl")]
 pub struct Produce {
@@ -49,6 +52,10 @@ pub struct Produce {
     /// A header to add to every record; may repeat
     #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = parse_header)]
     header: Vec<Header>,
+
+    /// Keep each record from share groups for this long, such as 10m; at most 366d
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay)]
+    delay: Option<Duration>,
 
     /// The partition of every record [default: chosen by the key]
     #[arg(short, long, value_name = "N")]
@@ -137,12 +144,23 @@ impl Produce {
         let Some((mut record, own_partition)) = parser.parse(line)? else { return Ok(None) };
         record.key = record.key.or_else(|| self.key.clone().map(Bytes::from));
         record.headers.extend_from_slice(&self.header);
+        if let Some(delay) = self.delay {
+            record.headers.retain(|it| it.name != DELIVER_AT);
+            let due = Timestamp::now().0 + delay.as_millis() as i64;
+            record = record.with_header(DELIVER_AT, due.to_string());
+        }
         let partition = self.partition.or(own_partition.filter(|_| !self.repartition));
         if let Some(Err(error)) = partition.map(|index| topic.partition(index)) {
             bail!("{error}, or pass --repartition");
         }
         Ok(Some((record, partition)))
     }
+}
+
+fn parse_delay(text: &str) -> Result<Duration> {
+    let delay = parse_duration(text)?;
+    ensure!(delay.as_millis() <= MAX_DELAY_MS as u128, "it is too long; write 366d or less");
+    Ok(delay)
 }
 
 fn parse_header(pair: &str) -> Result<Header> {

@@ -20,6 +20,7 @@ use crate::wire::protocol::admin::{
 };
 use crate::wire::protocol::backup::BackupStep;
 use crate::wire::protocol::cluster_admin::ClusterCommand;
+use crate::wire::protocol::queues::QueueReport;
 use crate::wire::protocol::tables::{TableAnswer, TableCommand};
 
 const VERSION: i16 = 0;
@@ -71,6 +72,10 @@ impl AdminClient {
 
     pub fn cores(&mut self) -> Result<Vec<CoreReport>> {
         self.call(&Command::Cores)
+    }
+
+    pub fn queues(&mut self, group: &str) -> Result<Vec<QueueReport>> {
+        self.call(&Command::Queues(group.into()))
     }
 
     pub fn layout(&mut self) -> Result<Layout> {

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError::{
 };
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest,
-    StreamsGroupDescribeRequest,
+    ShareGroupDescribeRequest, StreamsGroupDescribeRequest,
 };
 use serde::Serialize;
 
@@ -16,13 +16,14 @@ use super::cluster::{Cluster, unavailable};
 use super::coordinator::{Positions, check, group_id};
 use super::error::{self, ClientError, Result};
 
+const SHARE: &str = "share";
 const CLASSIC: &str = "classic";
 const NOT_A_MEMBER: (&str, i32) = ("", -1);
 
 #[derive(Serialize)]
 pub struct ListedGroup {
     pub group: String,
-    /// `classic`, `consumer` or `streams`.
+    /// `classic`, `consumer`, `share` or `streams`.
     #[serde(rename = "type")]
     pub kind: String,
     /// `None` from brokers that are too old to say.
@@ -48,6 +49,12 @@ pub struct GroupMember {
     pub assignment: Partitions,
 }
 
+impl Group {
+    pub fn is_shared(&self) -> bool {
+        self.kind == SHARE
+    }
+}
+
 impl Cluster {
     /// The groups of every broker, by id.
     pub fn groups(&mut self) -> Result<Vec<ListedGroup>> {
@@ -69,7 +76,11 @@ impl Cluster {
     /// A group that must exist.
     pub fn group(&mut self, group: &str) -> Result<Group> {
         let mut found = self.with_coordinator(group, |cluster, node| {
-            for describe in [Cluster::describe_consumer_group, Cluster::describe_streams_group] {
+            for describe in [
+                Cluster::describe_consumer_group,
+                Cluster::describe_streams_group,
+                Cluster::describe_share_group,
+            ] {
                 match describe(cluster, node, group) {
                     Err(ClientError::Unsupported { .. }) => {}
                     Err(e) if matches!(e.code(), Some(GroupIdNotFound | UnsupportedVersion)) => {}
@@ -154,6 +165,30 @@ impl Cluster {
         })
     }
 
+    fn describe_share_group(&mut self, node: i32, group: &str) -> Result<Group> {
+        let request = ShareGroupDescribeRequest::default().with_group_ids(vec![group_id(group)]);
+        let found = self.call(node, &request)?.groups.pop().ok_or_else(|| unavailable(node))?;
+        check(found.error_code, "describe", group)?;
+        let members = found.members.into_iter().map(|member| {
+            let topics = member.assignment.topic_partitions.into_iter();
+            GroupMember {
+                member_id: member.member_id.to_string(),
+                instance_id: None,
+                client_id: member.client_id.to_string(),
+                host: member.client_host.to_string(),
+                assignment: topics.map(|it| (it.topic_name.to_string(), it.partitions)).collect(),
+            }
+        });
+        let (state, assignor) = (found.group_state.to_string(), present(&found.assignor_name));
+        Ok(Group {
+            group: group.to_owned(),
+            kind: SHARE,
+            state,
+            assignor,
+            members: members.collect(),
+        })
+    }
+
     fn describe_classic_group(&mut self, node: i32, group: &str) -> Result<Group> {
         let request = DescribeGroupsRequest::default().with_groups(vec![group_id(group)]);
         let found = self.call(node, &request)?.groups.pop().ok_or_else(|| unavailable(node))?;
@@ -188,7 +223,7 @@ fn present(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
 
-fn reworded(error: ClientError, group: &str) -> ClientError {
+pub fn reworded(error: ClientError, group: &str) -> ClientError {
     match error.code() {
         Some(GroupIdNotFound) => ClientError::UnknownGroup(group.to_owned()),
         Some(NonEmptyGroup | UnknownMemberId) => ClientError::ActiveGroup(group.to_owned()),

@@ -20,6 +20,8 @@ mod member;
 mod offsets;
 mod producer;
 mod send_queue;
+mod share_groups;
+mod share_member;
 mod topics;
 
 pub use admin_client::AdminClient;
@@ -32,4 +34,5 @@ pub use groups::{Group, GroupMember};
 pub use member::Member;
 pub use offsets::OffsetSpec;
 pub use producer::Producer;
-pub use topics::NewTopic;
+pub use share_member::{Held, ShareMember, Verdict};
+pub use topics::{Configurable, NewTopic};

@@ -21,7 +21,6 @@ use super::error::{ClientError, Rejection, Result, check};
 use crate::base::types::TopicSettings;
 
 const BROKER_DEFAULT: i16 = -1;
-const TOPIC_RESOURCE: i8 = 2;
 const SET_ON_TOPIC: i8 = 1;
 const SET_ON_BROKER: i8 = 2;
 const SET_ON_CLUSTER: i8 = 3;
@@ -37,6 +36,13 @@ pub struct NewTopic {
     pub partitions: Option<i32>,
     pub replication_factor: Option<i16>,
     pub settings: Vec<(String, String)>,
+}
+
+/// What has settings, by its number in the protocol.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Configurable {
+    Topic = 2,
+    Group = 32,
 }
 
 impl Cluster {
@@ -102,13 +108,15 @@ impl Cluster {
     }
 
     /// Changes some of a topic's settings, or none. A value of `None` restores the default.
-    pub fn configure_topic(
+    pub fn configure(
         &mut self,
+        resource: Configurable,
         name: &str,
         changes: &BTreeMap<String, Option<String>>,
         dry_run: bool,
     ) -> Result<()> {
-        let action = format!("change the settings of topic {name:?}");
+        let noun = if resource == Configurable::Topic { "topic" } else { "group" };
+        let action = format!("change the settings of {noun} {name:?}");
         let configs = changes.iter().map(|(key, value)| {
             AlterableConfig::default()
                 .with_name(key.clone().into())
@@ -116,7 +124,7 @@ impl Cluster {
                 .with_value(value.clone().map(Into::into))
         });
         let resource = AlterConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_type(resource as i8)
             .with_resource_name(name.to_owned().into())
             .with_configs(configs.collect());
         let request = IncrementalAlterConfigsRequest::default()
@@ -175,7 +183,7 @@ impl Cluster {
     /// The outer error is a failed request, and the inner one is the broker's refusal.
     fn describe_topic_configs(&mut self, name: &str) -> Result<Result<Vec<Config>>> {
         let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_type(Configurable::Topic as i8)
             .with_resource_name(name.to_owned().into())
             .with_configuration_keys(None);
         let request = DescribeConfigsRequest::default().with_resources(vec![resource]);

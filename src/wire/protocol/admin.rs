@@ -34,6 +34,8 @@ pub enum Command {
     Cluster(ClusterCommand),
     Table(TableCommand),
     Backup(BackupStep),
+    /// For a share group's coordinator. Answered with a report for each of its queues.
+    Queues(String),
 }
 
 /// Each names a data directory by its full path.

@@ -57,6 +57,13 @@ apis! {
     ConsumerGroupDescribe = 69, 0..=1, 0;
     StreamsGroupHeartbeat = 88, 0..=1, 0;
     StreamsGroupDescribe = 89, 0..=1, 0;
+    ShareGroupHeartbeat = 76, 1..=1, 0;
+    ShareGroupDescribe = 77, 1..=1, 0;
+    ShareFetch = 78, 1..=2, 0;
+    ShareAcknowledge = 79, 1..=2, 0;
+    DescribeShareGroupOffsets = 90, 0..=1, 0;
+    AlterShareGroupOffsets = 91, 0..=0, 0;
+    DeleteShareGroupOffsets = 92, 0..=0, 0;
     AddPartitionsToTxn = 24, 0..=3, 3;
     AddOffsetsToTxn = 25, 0..=4, 3;
     EndTxn = 26, 0..=5, 3;

@@ -132,17 +132,19 @@ impl FetchResponse {
 /// Copies the small slices, and notes in `shared` where each large one belongs.
 fn write_records(writer: &mut Writer, records: &[Bytes], shared: &mut Vec<(usize, Bytes)>) {
     writer.len(Some(records.iter().map(Bytes::len).sum()));
-    for slice in records {
-        if slice.len() < MIN_SHARED_BYTES {
-            writer.buffer.extend_from_slice(slice);
-        } else {
-            shared.push((writer.buffer.len(), slice.clone()));
-        }
+    records.iter().for_each(|slice| write_slice(writer, slice, shared));
+}
+
+pub(super) fn write_slice(writer: &mut Writer, slice: &Bytes, shared: &mut Vec<(usize, Bytes)>) {
+    if slice.len() < MIN_SHARED_BYTES {
+        writer.buffer.extend_from_slice(slice);
+    } else {
+        shared.push((writer.buffer.len(), slice.clone()));
     }
 }
 
 /// Puts each shared slice at its position in `written`.
-fn interleave(mut written: Bytes, shared: Vec<(usize, Bytes)>) -> Vec<Bytes> {
+pub(super) fn interleave(mut written: Bytes, shared: Vec<(usize, Bytes)>) -> Vec<Bytes> {
     let mut frame = Vec::with_capacity(2 * shared.len() + 1);
     let mut taken = 0;
     for (position, slice) in shared {

@@ -41,17 +41,24 @@ impl Writer {
         &mut self,
         leaders: impl Iterator<Item = &'a Leader>,
     ) -> Result<(), ProtocolError> {
+        let mut leaders = leaders.peekable();
+        self.tagged_field(ENDPOINTS_TAG, leaders.peek().is_some().then_some(leaders), Writer::nodes)
+    }
+
+    /// An array with the endpoint of each of `leaders`, once.
+    pub(super) fn nodes<'a>(
+        &mut self,
+        leaders: impl Iterator<Item = &'a Leader>,
+    ) -> Result<(), ProtocolError> {
         let nodes: BTreeMap<_, _> = leaders.map(|it| (it.endpoint.id.0, &it.endpoint)).collect();
-        self.tagged_field(ENDPOINTS_TAG, Some(nodes).filter(|it| !it.is_empty()), |field, nodes| {
-            field.len(Some(nodes.len()));
-            for (id, Endpoint { host, port, rack, .. }) in nodes {
-                field.i32(id);
-                field.string(Some(host))?;
-                field.i32(*port);
-                field.string(rack.as_deref())?;
-                field.no_tagged_fields();
-            }
-            Ok(())
-        })
+        self.len(Some(nodes.len()));
+        for (id, Endpoint { host, port, rack, .. }) in nodes {
+            self.i32(id);
+            self.string(Some(host))?;
+            self.i32(*port);
+            self.string(rack.as_deref())?;
+            self.no_tagged_fields();
+        }
+        Ok(())
     }
 }

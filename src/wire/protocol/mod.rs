@@ -14,6 +14,7 @@ mod fetch;
 pub mod guard;
 mod leaders;
 mod produce;
+pub mod queues;
 mod reader;
 mod request;
 mod response;

@@ -16,6 +16,8 @@ pub const FEATURES: &[(&str, i16)] = &[
     ("group.version", 1),
     // Kafka 4.4's, which tools show as the cluster's version.
     ("metadata.version", 33),
+    // The second has dead letters.
+    ("share.version", 2),
     ("streams.version", 1),
     // It lets clients use the second generation of the transaction protocol.
     ("transaction.version", 2),

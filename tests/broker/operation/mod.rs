@@ -26,6 +26,7 @@ mod overload;
 mod placement;
 mod preparing;
 mod producers;
+mod queues;
 mod redis;
 mod restarting;
 mod retention;

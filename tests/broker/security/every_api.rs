@@ -170,6 +170,29 @@ fn try_api(it: &Probe, api: ApiKey, topic: &Topic, group: &GroupId) {
         ApiKey::StreamsGroupHeartbeat => {
             it.refuses(GROUP, StreamsGroupHeartbeatRequest::default().with_group_id(group))
         }
+        ApiKey::ShareGroupHeartbeat => {
+            it.refuses(GROUP, ShareGroupHeartbeatRequest::default().with_group_id(group))
+        }
+        ApiKey::ShareGroupDescribe => {
+            it.refuses(GROUP, ShareGroupDescribeRequest::default().with_group_ids(vec![group]))
+        }
+        ApiKey::ShareFetch => {
+            it.refuses(GROUP, ShareFetchRequest::default().with_group_id(Some(group)))
+        }
+        ApiKey::ShareAcknowledge => {
+            it.refuses(GROUP, ShareAcknowledgeRequest::default().with_group_id(Some(group)))
+        }
+        ApiKey::AlterShareGroupOffsets => {
+            it.refuses(GROUP, AlterShareGroupOffsetsRequest::default().with_group_id(group))
+        }
+        ApiKey::DeleteShareGroupOffsets => {
+            it.refuses(GROUP, DeleteShareGroupOffsetsRequest::default().with_group_id(group))
+        }
+        ApiKey::DescribeShareGroupOffsets => {
+            use describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup as Group;
+            let groups = one(|it: Group| it.with_group_id(group));
+            it.refuses(GROUP, DescribeShareGroupOffsetsRequest::default().with_groups(groups))
+        }
         ApiKey::StreamsGroupDescribe => {
             it.refuses(GROUP, StreamsGroupDescribeRequest::default().with_group_ids(vec![group]))
         }

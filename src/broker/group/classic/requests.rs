@@ -84,7 +84,7 @@ impl Groups {
         let blank = ClassicGroup::default();
         let group = match self.get(id) {
             Some(Group::Classic(group)) => group,
-            Some(other) if other.is_empty() => &blank,
+            Some(other) if other.is_replaceable() => &blank,
             Some(Group::Consumer(_)) if !join.must_not_mix => return Ok(()),
             Some(_) => return Err(ResponseError::InconsistentGroupProtocol),
             None if join.member_id.is_empty() => self.check_capacity(id).map(|()| &blank)?,
@@ -100,7 +100,7 @@ impl Groups {
         match self.get(id) {
             _ if id.is_empty() => Err(ResponseError::InvalidGroupId),
             Some(Group::Classic(_) | Group::Consumer(_)) => Ok(()),
-            Some(Group::Streams(_)) | None => Err(ResponseError::UnknownMemberId),
+            Some(Group::Streams(_) | Group::Share(_)) | None => Err(ResponseError::UnknownMemberId),
         }
     }
 }

@@ -15,12 +15,7 @@ pub struct Description {
 impl Groups {
     pub fn describe_consumers(&self, id: &str) -> Result<Description, GroupError> {
         match self.get(id) {
-            Some(Group::Consumer(group)) => Ok(Description {
-                state: group.state(),
-                epochs: group.described_epochs(),
-                assignor: target::preferred_assignor(group.members()),
-                members: group.members().clone(),
-            }),
+            Some(Group::Consumer(group)) => Ok(group.describe()),
             Some(_) => Err(GroupError::DescribedElsewhere(id.into())),
             None => Err(GroupError::UnknownGroup(id.into())),
         }
@@ -28,6 +23,15 @@ impl Groups {
 }
 
 impl ConsumerGroup {
+    pub fn describe(&self) -> Description {
+        Description {
+            state: self.state(),
+            epochs: self.described_epochs(),
+            assignor: target::preferred_assignor(self.members()),
+            members: self.members().clone(),
+        }
+    }
+
     /// An empty group needs no assignment, so it counts as having the latest.
     pub fn described_epochs(&self) -> Epochs {
         let epochs = self.epochs();

@@ -70,8 +70,8 @@ pub enum GroupError {
     FencedInstance(String),
 
     #[error(
-        "the group has its full {0} members; raise group.consumer.max.size or \
-         group.streams.max.size"
+        "the group has its full {0} members; raise group.consumer.max.size, \
+         group.share.max.size or group.streams.max.size"
     )]
     Full(usize),
 
@@ -83,10 +83,10 @@ pub enum GroupError {
     #[error("group {0:?} does not exist; check its name")]
     UnknownGroup(String),
 
-    #[error(
-        "group {0:?} has members of another kind; stop them all first, or choose another group"
-    )]
+    #[error("group {0:?} is a share group, or has members of another kind; choose another group")]
     OtherKind(String),
+    #[error("group {0:?} is not a share group; delete it, or choose another group")]
+    NoShareGroup(String),
     #[error(
         "group {0:?} uses the classic protocol with its own assignor, or is no group of consumers; \
          stop all its members before starting any with group.protocol=consumer"
@@ -120,6 +120,7 @@ impl GroupError {
             GroupError::Full(_) => ResponseError::GroupMaxSizeReached,
             GroupError::UnknownGroup(_)
             | GroupError::OtherKind(_)
+            | GroupError::NoShareGroup(_)
             | GroupError::CannotUpgrade(_)
             | GroupError::DescribedElsewhere(_) => ResponseError::GroupIdNotFound,
             GroupError::InvalidTopology(_) => ResponseError::StreamsInvalidTopology,

@@ -32,7 +32,7 @@ impl Groups {
                     migration::downgrade(group, config, context);
                     return answer;
                 }
-                _ if joins && group.is_empty() => ConsumerGroup::new(id.into()),
+                _ if joins && group.is_replaceable() => ConsumerGroup::new(id.into()),
                 Group::Classic(_) if joins && beat.must_not_mix => {
                     let problem = "not every node can change a group's protocol; upgrade them all";
                     return Err(GroupError::InvalidRequest(problem));
@@ -99,6 +99,7 @@ impl Group {
     pub fn replay_consumer(&mut self, id: GroupId, change: Change) {
         match (&mut *self, change) {
             (Group::Classic(_), Change::Epochs(None) | Change::Member(_, None)) => {}
+            (Group::Share(group), change) => group.membership.restore(change),
             (_, Change::Epochs(None)) => *self = Group::Classic(ClassicGroup::new(id)),
             (Group::Consumer(group), change) => group.restore(change),
             (Group::Streams(group), change) => group.membership.restore(change),

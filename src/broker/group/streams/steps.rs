@@ -36,7 +36,7 @@ impl Groups {
         }
         self.update(id, |group, config| match (&mut *group, beat.topology.clone()) {
             (Group::Streams(streams), None) => streams.heartbeat(beat, config, context, |_| ()),
-            (old, Some(topology)) if old.is_empty() => {
+            (old, Some(topology)) if old.is_replaceable() => {
                 let mut new = StreamsGroup::new(ConsumerGroup::new(id.into()), topology);
                 let record = new.record();
                 if record.stored_len() > context.max_write_bytes {
@@ -66,7 +66,7 @@ impl Group {
             Group::Streams(group) => std::mem::take(&mut group.membership),
             _ if topology.is_none() => return,
             Group::Consumer(group) => std::mem::take(group),
-            Group::Classic(_) => ConsumerGroup::new(id),
+            Group::Classic(_) | Group::Share(_) => ConsumerGroup::new(id),
         };
         *self = match topology {
             Some(topology) => Group::Streams(StreamsGroup::new(membership, topology).into()),

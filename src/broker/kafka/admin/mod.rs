@@ -62,6 +62,9 @@ pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Respo
             broker.node.leases.release(number);
             encode_outcome(header, Ok(()))
         }
+        Ok(Command::Queues(group)) => {
+            encode_outcome(header, super::share::offsets::report(core, who, &group).await)
+        }
         Err(message) => encode_outcome(header, Outcome::<()>::Err(message)),
     };
     Ok(Response { slices: slices?.into(), memory: None })
@@ -71,6 +74,7 @@ fn admit(who: &Caller, command: &Command) -> Outcome<()> {
     use ClusterCommand::{ReplicaEnd, Status};
     match command {
         Command::Ping => Ok(()),
+        Command::Queues(group) => who.demand(Operation::Describe, Resource::Group(group)),
         Command::Backup(_) => who.check_super_user().then_some(()).ok_or_else(|| NOT_SUPER.into()),
         Command::Table(TableCommand { topic, request: TableRequest::Put { .. }, .. }) => {
             who.demand(Operation::Write, Resource::Topic(topic))

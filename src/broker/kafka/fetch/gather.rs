@@ -127,7 +127,7 @@ fn fit(
 
 /// Reserves memory, and returns it with the bytes to read. Those shrink as the pool fills, so that
 /// half of the pool serves many small fetches before any has to wait.
-async fn reserve(pool: &Rc<Pool>, wanted: usize) -> (Reservation, usize) {
+pub async fn reserve(pool: &Rc<Pool>, wanted: usize) -> (Reservation, usize) {
     let mut memory = pool.reserve(USUAL_LARGEST_BATCH.min(pool.limit() / 2)).await;
     let generous = (pool.limit() / 2).saturating_sub(pool.used() - memory.bytes()) / 2;
     let allowed = wanted.min(generous.max(LEAST_BYTES));

@@ -18,6 +18,7 @@ use crate::broker::kafka::topology::Topology;
 use crate::runtime::io;
 use crate::storage::log::{Isolation, Watch};
 use crate::wire::protocol::{FetchResponse, Request};
+pub use gather::reserve;
 use gather::{LongPoll, gather};
 use session::Session;
 pub use session::{Sessions, isolation};

@@ -13,7 +13,8 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::allowed;
 use crate::base::access::{Operation, Resource};
-use crate::broker::group::consumer::{Description, Partitions, by_topic};
+use crate::broker::group::Groups;
+use crate::broker::group::consumer::{Description, GroupError, Partitions, by_topic};
 use crate::broker::kafka::rejection::once;
 use crate::broker::state::{Caller, Core};
 use crate::runtime::shard::Routes;
@@ -28,25 +29,36 @@ pub async fn consumer_describe(
 ) -> ConsumerGroupDescribeResponse {
     let mut groups = Vec::new();
     for id in once(&request.group_ids, |id| *id) {
-        let found = match allowed(core, who, Operation::Describe, id) {
-            Ok(_) if id.is_empty() => Err(ResponseError::InvalidGroupId),
-            Ok(group) => group.call(|groups, id, _| Ok(groups.describe_consumers(id))).await,
-            Err(error) => Err(error),
+        let mut group = match find_group(core, who, id, Groups::describe_consumers).await {
+            Ok(group) => describe(group, &core.node().routes.load()),
+            Err((error, message)) => {
+                DescribedGroup::default().with_error_code(error.code()).with_error_message(message)
+            }
         };
-        let routes = core.node().routes.load();
-        let group = match found {
-            Ok(Ok(group)) => match check_topics(who, &group, &routes) {
-                Ok(()) if request.include_authorized_operations => describe(group, &routes)
-                    .with_authorized_operations(who.listed(Resource::Group(id))),
-                Ok(()) => describe(group, &routes),
-                Err(error) => refuse(error, HIDDEN_TOPIC.into()),
-            },
-            Ok(Err(refusal)) => refuse(refusal.code(), refusal.to_string().into()),
-            Err(code) => DescribedGroup::default().with_error_code(code.code()),
-        };
+        if request.include_authorized_operations && group.error_code == 0 {
+            group.authorized_operations = who.listed(Resource::Group(id));
+        }
         groups.push(group.with_group_id(id.clone()));
     }
     ConsumerGroupDescribeResponse::default().with_groups(groups)
+}
+
+/// What `describe` says of a group, if the caller may know it.
+pub async fn find_group(
+    core: &Core,
+    who: &Caller,
+    id: &str,
+    describe: fn(&Groups, &str) -> Result<Description, GroupError>,
+) -> Result<Description, (ResponseError, Option<StrBytes>)> {
+    let found = match allowed(core, who, Operation::Describe, id) {
+        Ok(_) if id.is_empty() => Err(ResponseError::InvalidGroupId),
+        Ok(group) => group.call(move |groups, id, _| Ok(describe(groups, id))).await,
+        Err(error) => Err(error),
+    };
+    let group = found.map_err(|error| (error, None))?;
+    let group = group.map_err(|refusal| (refusal.code(), Some(refusal.to_string().into())))?;
+    let checked = check_topics(who, &group, &core.node().routes.load());
+    checked.map(|()| group).map_err(|error| (error, Some(HIDDEN_TOPIC.into())))
 }
 
 /// The caller must be allowed to describe every topic that a member has, or is to get.
@@ -55,10 +67,6 @@ fn check_topics(who: &Caller, group: &Description, routes: &Routes) -> Result<()
     let topics: BTreeSet<_> = ids.map(|id| id.topic).collect();
     let mut existing = topics.into_iter().filter_map(|topic| routes.by_id(topic));
     existing.try_for_each(|it| who.check(Operation::Describe, Resource::Topic(&it.name)))
-}
-
-fn refuse(error: ResponseError, message: StrBytes) -> DescribedGroup {
-    DescribedGroup::default().with_error_code(error.code()).with_error_message(Some(message))
 }
 
 fn describe(group: Description, routes: &Routes) -> DescribedGroup {
@@ -85,13 +93,20 @@ fn describe(group: Description, routes: &Routes) -> DescribedGroup {
         .with_members(members.collect())
 }
 
-/// Leaves deleted topics out.
 fn assignment(partitions: &Partitions, routes: &Routes) -> Assignment {
-    let topics = by_topic(partitions).into_iter().filter_map(|(topic, indexes)| {
-        let name = TopicName(routes.by_id(topic)?.name.to_string().into());
-        let indexes = indexes.into_iter().map(|index| index as i32).collect();
-        let named = TopicPartitions::default().with_topic_id(topic.0).with_topic_name(name);
-        Some(named.with_partitions(indexes))
+    let topics = named_partitions(partitions, routes).map(|(id, name, indexes)| {
+        TopicPartitions::default().with_topic_id(id).with_topic_name(name).with_partitions(indexes)
     });
     Assignment::default().with_topic_partitions(topics.collect())
+}
+
+/// Leaves deleted topics out.
+pub fn named_partitions(
+    partitions: &Partitions,
+    routes: &Routes,
+) -> impl Iterator<Item = (uuid::Uuid, TopicName, Vec<i32>)> {
+    by_topic(partitions).into_iter().filter_map(|(topic, indexes)| {
+        let name = TopicName(routes.by_id(topic)?.name.to_string().into());
+        Some((topic.0, name, indexes.into_iter().map(|index| index as i32).collect()))
+    })
 }

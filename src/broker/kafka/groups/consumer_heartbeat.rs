@@ -1,14 +1,19 @@
 //! ConsumerGroupHeartbeat: joining, staying in and leaving a group that the broker assigns for.
 
+use std::time::Duration;
+
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
-use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, TopicName,
+};
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::{allowed, owned};
+use super::{Allowed, allowed, owned};
 use crate::base::access::{Operation, Resource};
 use crate::base::types::{PartitionId, TopicId};
 use crate::broker::connection::Connection;
+use crate::broker::group::Answer;
 use crate::broker::group::consumer::{
     Assignor, Epoch, GroupError, Heartbeat, Partitions, by_topic,
 };
@@ -29,14 +34,8 @@ pub async fn consumer_heartbeat(
         let message = Some(StrBytes::from_string(refusal.to_string()));
         response.clone().with_error_code(refusal.code().code()).with_error_message(message)
     };
-    let who = connection.who();
-    let mut topics = request.subscribed_topic_names.iter().flatten();
-    let group = allowed(&connection.core, who, Operation::Read, &request.group_id);
-    let group = group.and_then(|group| {
-        topics.try_for_each(|name| who.check(Operation::Describe, Resource::Topic(name)))?;
-        Ok(group)
-    });
-    let group = match group {
+    let names = request.subscribed_topic_names.as_ref();
+    let group = match subscribing(connection, &request.group_id, names) {
         Ok(group) => group,
         Err(error) => return response.with_error_code(error.code()),
     };
@@ -50,7 +49,6 @@ pub async fn consumer_heartbeat(
         Err(refusal) => return refuse(refusal),
     };
     let member_id = StrBytes::from_string(beat.member_id.clone());
-    let has_left = beat.epoch < Epoch::JOIN;
     let called =
         group.call(move |groups, id, context| Ok(groups.consumer_heartbeat(id, &beat, context)));
     let outcome = match called.await {
@@ -61,12 +59,32 @@ pub async fn consumer_heartbeat(
     let routes = connection.core.node().routes.load();
     let own = routes.access.groups.get(request.group_id.as_str());
     let settings = connection.core.broker.settings.groups.with_own(own);
-    let interval = settings.consumer_heartbeat_interval.min(settings.consumer_session_timeout / 2);
+    let (interval, session) =
+        (settings.consumer_heartbeat_interval, settings.consumer_session_timeout);
     response
         .with_member_id(Some(member_id))
         .with_member_epoch(outcome.epoch.0)
-        .with_heartbeat_interval_ms(if has_left { 0 } else { interval.as_millis() as i32 })
+        .with_heartbeat_interval_ms(interval_ms(outcome.epoch, interval, session))
         .with_assignment(outcome.assignment.as_ref().map(|it| assignment(connection, it)))
+}
+
+/// The group, if the caller may read it, and may describe the topics that it subscribes to.
+pub(in crate::broker::kafka) fn subscribing<'a>(
+    connection: &'a Connection,
+    id: &'a str,
+    topics: Option<&Vec<TopicName>>,
+) -> Answer<Allowed<'a>> {
+    let who = connection.who();
+    let group = allowed(&connection.core, who, Operation::Read, id)?;
+    let mut topics = topics.into_iter().flatten();
+    topics
+        .try_for_each(|name| who.check(Operation::Describe, Resource::Topic(name)))
+        .map(|()| group)
+}
+
+/// The time until the next heartbeat of a member in `epoch`, which is 0 if it has left.
+pub fn interval_ms(epoch: Epoch, interval: Duration, session: Duration) -> i32 {
+    if epoch < Epoch::JOIN { 0 } else { interval.min(session / 2).as_millis() as i32 }
 }
 
 fn parse(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<Heartbeat, GroupError> {
@@ -119,7 +137,7 @@ fn check(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<(), &'
 
 /// The rules that a Streams member has too. `ids` are those of the group, the member, its instance
 /// and its rack.
-pub(super) fn check_member(
+pub fn check_member(
     ids: [Option<&StrBytes>; 4],
     epoch: Epoch,
     is_static: bool,
@@ -138,15 +156,20 @@ pub(super) fn check_member(
     }
 }
 
-/// A regular expression may match topics that the member is not to know of.
 fn assignment(connection: &Connection, partitions: &Partitions) -> Assignment {
+    let topic =
+        |(id, indexes)| TopicPartitions::default().with_topic_id(id).with_partitions(indexes);
+    let topics = shown_partitions(connection, partitions).into_iter().map(topic);
+    Assignment::default().with_topic_partitions(topics.collect())
+}
+
+/// A regular expression may match topics that the member is not to know of.
+pub fn shown_partitions(connection: &Connection, partitions: &Partitions) -> Vec<(Uuid, Vec<i32>)> {
     let routes = connection.core.node().routes.load();
     let is_shown =
         |topic: TopicId| routes.by_id(topic).is_none_or(|it| connection.who().sees(&it.name));
     let shown = by_topic(partitions).into_iter().filter(|(topic, _)| is_shown(*topic));
-    let topics = shown.map(|(topic, indexes)| {
-        let indexes = indexes.into_iter().map(|index| index as i32).collect();
-        TopicPartitions::default().with_topic_id(topic.0).with_partitions(indexes)
-    });
-    Assignment::default().with_topic_partitions(topics.collect())
+    shown
+        .map(|(topic, indexes)| (topic.0, indexes.into_iter().map(|it| it as i32).collect()))
+        .collect()
 }

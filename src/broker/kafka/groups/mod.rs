@@ -25,7 +25,7 @@ use crate::base::types::{TopicId, quoted};
 use crate::broker::coordinator::Reply;
 use crate::broker::group::{Answer, Context, Groups, TopicPartition};
 use crate::broker::state::{Caller, Core};
-use crate::cluster::controller::LATEST;
+use crate::cluster::controller::WITH_STREAMS;
 
 pub(super) use offset_commit::{commit, commits};
 
@@ -87,7 +87,7 @@ macro_rules! partition_codes {
 pub(super) use partition_codes;
 
 /// Logs the limit that `error` stands for, if any. Most of these responses carry no message.
-fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
+pub(super) fn log_limit(core: &Core, group: &str, error: Option<ResponseError>) {
     let (what, remedy) = match error {
         Some(ResponseError::PolicyViolation) => ("the new group", "delete unused groups"),
         Some(ResponseError::InvalidCommitOffsetSize) => {
@@ -126,7 +126,7 @@ pub(super) fn name_of(core: &Core, id: TopicId) -> String {
 }
 
 fn has_old_nodes(core: &Core) -> bool {
-    core.broker.catalog.image().version < LATEST
+    core.broker.catalog.image().version < WITH_STREAMS
 }
 
 pub(super) fn owned(text: &Option<StrBytes>) -> Option<String> {

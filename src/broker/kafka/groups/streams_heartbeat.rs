@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
     StreamsGroupHeartbeatRequest as Request, StreamsGroupHeartbeatResponse as Response, TopicName,
 };
 
-use super::consumer_heartbeat::check_member;
+use super::consumer_heartbeat::{check_member, interval_ms};
 use super::{allowed, log_limit, owned};
 use crate::base::access::{Operation, Resource};
 use crate::base::types::{Refusal, Refused};
@@ -24,6 +24,7 @@ use crate::broker::group::streams::{
 };
 use crate::broker::kafka::rejection::{Rejection, with_outcome};
 use crate::broker::kafka::topics::{create::may_create, growth};
+use crate::cluster::controller::WITH_STREAMS;
 use crate::cluster::node::Replicas;
 use crate::storage::metadata::NewTopic;
 
@@ -56,13 +57,13 @@ async fn answer(
     for name in beat.topology.iter().flat_map(|topology| topology.topics()) {
         who.check(Operation::Describe, Resource::Topic(name))?;
     }
-    let known = core.broker.catalog.image().check_latest("Streams groups");
+    let known = core.broker.catalog.image().check_version(WITH_STREAMS, "Streams groups");
     known.map_err(|it| Rejection::new(ResponseError::CoordinatorNotAvailable, it.message))?;
     (beat.common.client_id, beat.common.client_host) = (client_id.into(), connection.client_host());
 
     let called =
         group.call(move |groups, id, context| Ok(groups.streams_heartbeat(id, beat, context)));
-    let outcome = called.await.map_err(|code| Rejection::new(code, code.to_string()))?;
+    let outcome = called.await.map_err(Rejection::bare)?;
     let Outcome { epoch, mut statuses, assignment, endpoints, missing } =
         outcome.map_err(refuse)?;
     if let Err(problem) = create(connection, missing).await {
@@ -90,10 +91,11 @@ async fn answer(
     let routes = core.node().routes.load();
     let settings =
         core.broker.settings.groups.with_own(routes.access.groups.get(request.group_id.as_str()));
-    let interval = settings.streams_heartbeat_interval.min(settings.streams_session_timeout / 2);
+    let (interval, session) =
+        (settings.streams_heartbeat_interval, settings.streams_session_timeout);
     Ok(response
         .with_endpoint_information_epoch(endpoints.epoch)
-        .with_heartbeat_interval_ms(interval.as_millis() as i32)
+        .with_heartbeat_interval_ms(interval_ms(epoch, interval, session))
         .with_task_offset_interval_ms(TASK_OFFSET_INTERVAL_MS)
         .with_acceptable_recovery_lag(ACCEPTABLE_RECOVERY_LAG))
 }

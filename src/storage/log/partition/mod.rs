@@ -7,7 +7,8 @@
 //! |---|---|
 //! | `append` | an append: checking it, giving it offsets, and staging it |
 //! | `queue` | the appends and the steps that have to wait |
-//! | `removal` | retention, truncation, closing and deletion |
+//! | `removal` | trimming, truncation, closing and deletion |
+//! | `retention` | deciding what retention removes |
 //! | `swap` | putting a rewritten segment in the place of others |
 //! | `follower`, `set_aside` | making a follower's log match its leader's |
 //! | `transfer` | moving to another shard |
@@ -23,6 +24,7 @@ mod queue;
 #[cfg(feature = "broker")]
 mod relocation;
 mod removal;
+mod retention;
 #[cfg(feature = "broker")]
 mod set_aside;
 mod swap;

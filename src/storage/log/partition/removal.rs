@@ -6,10 +6,9 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::queue::OwnChange;
 use super::{Done, Partition, awaited};
 use crate::base::types::{Error, Offset, Refusal, Result};
-use crate::runtime::io::{self, BLOCK};
+use crate::runtime::io;
 use crate::storage::log::context::Lifecycle;
 use crate::storage::log::files::remove_segments;
 use crate::storage::log::state::{LogState, Segment};
@@ -45,39 +44,7 @@ impl Partition {
         });
     }
 
-    /// Seals an old active segment and drops what retention no longer keeps, if either is due.
-    pub async fn expire(self: &Rc<Self>) -> Result<()> {
-        let is_due = || self.is_due_to_roll() || self.retained_from().is_some();
-        if !(self.context.is_in_service() && is_due() && self.queue.claim(OwnChange::Retention)) {
-            return Ok(());
-        }
-        self.request(async |it| {
-            it.queue.release(OwnChange::Retention);
-            if it.is_due_to_roll() {
-                it.writer.seal().await?;
-            }
-            it.trim_now(it.retained_from().unwrap_or_default()).await
-        })
-        .await
-    }
-
-    fn retained_from(&self) -> Option<Offset> {
-        let start = self.replica.expired_until()?.min(self.replica.removable());
-        (start > self.bounds().start).then_some(start)
-    }
-
-    /// On a full drive, an active segment is sealed early so that it can be compacted. A table's
-    /// may hold only a few tombstones, which free much more.
-    fn is_due_to_roll(&self) -> bool {
-        let (state, config) = (self.segments.state(), self.context.config());
-        let is_quiet = self.writer.since_last_append() >= Duration::from_secs(1);
-        let least = if config.table && is_quiet { 1 } else { 4 * BLOCK as u64 };
-        let is_worth_it = config.compact && state.active.end.0 >= least;
-        state.is_due_to_roll(&config, io::wall_time())
-            || (is_worth_it && self.context.volume().check_space(false).is_err())
-    }
-
-    async fn trim_now(&self, start: Offset) -> Result<()> {
+    pub(super) async fn trim_now(&self, start: Offset) -> Result<()> {
         // After a failure, the start in memory may be one that was never made durable.
         self.context.journal.check()?;
         if start >= self.segments.stored().end {

@@ -49,6 +49,8 @@ pub struct LogState {
     pub epochs: Epochs,
     /// Whether an offline repair may have given up records that other replicas have.
     pub has_gaps: bool,
+    /// Whether it has had a delayed record since it was last empty.
+    pub has_delays: bool,
     pub history: History,
     /// As it was when the state was loaded. It is encoded apart from the rest, and only in a
     /// cluster.
@@ -71,6 +73,7 @@ impl Default for LogState {
             transactions: Transactions::default(),
             epochs: Epochs::default(),
             has_gaps: false,
+            has_delays: false,
             history: History::default(),
             watermark: Watermark::default(),
         }
@@ -105,6 +108,7 @@ impl LogState {
         self.active.max_timestamp = self.active.max_timestamp.max(header.max_timestamp());
         self.next = header.next_offset();
         self.history.has_holes |= header.record_count() <= header.last_offset_delta();
+        self.has_delays |= header.has_delays();
         self.transactions.record(header);
         self.epochs.record(header.leader_epoch(), header.base_offset());
     }
@@ -139,6 +143,7 @@ impl LogState {
     /// Drops the records before `start`, and the segments that hold nothing else.
     pub fn trim(&mut self, start: Offset) -> Vec<Segment> {
         self.start = start;
+        self.has_delays &= start < self.next;
         let dropped: Vec<_> = self.sealed.drain(..self.place(start)).collect();
         self.garbage.extend(dropped.iter().map(|segment| segment.base));
         self.transactions.trim(start);
@@ -203,11 +208,12 @@ impl LogState {
         self.producers.encode(out);
         self.transactions.encode(out);
         self.epochs.encode(out);
-        out.put_u32(self.has_gaps.into());
+        out.put_u32(u32::from(self.has_gaps) | u32::from(self.has_delays) << 1);
         self.history.encode(out);
     }
 
     pub fn decode(fields: &mut Fields) -> Option<LogState> {
+        let flags;
         let state = LogState {
             version: fields.u64()?,
             start: fields.offset()?,
@@ -221,7 +227,11 @@ impl LogState {
             cold_producers: Pages::default(),
             transactions: Transactions::decode(fields)?,
             epochs: Epochs::decode(fields)?,
-            has_gaps: fields.u32().filter(|flag| *flag <= 1)? == 1,
+            has_gaps: {
+                flags = fields.u32().filter(|flags| *flags <= 3)?;
+                flags & 1 != 0
+            },
+            has_delays: flags & 2 != 0,
             history: History::decode(fields)?,
             watermark: Watermark::default(),
         };

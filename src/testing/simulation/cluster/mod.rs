@@ -15,6 +15,8 @@ mod members;
 mod node;
 mod only_voter;
 mod operator;
+mod queue_history;
+mod queues;
 mod scenarios;
 mod setup;
 mod stale;
@@ -31,7 +33,8 @@ use world::World;
 const FAULT_PERIOD: Duration = Duration::from_secs(25);
 
 /// The least that 100 seeds do of each thing. They do about three times as much.
-const LEAST: [(&str, u64); 37] = [
+const LEAST: [(&str, u64); 41] = [
+    ("accepted jobs", 2000),
     ("abandoned transactions", 200),
     ("aborts", 1000),
     ("acknowledged appends", 50_000),
@@ -41,6 +44,8 @@ const LEAST: [(&str, u64); 37] = [
     ("changes of the voters", 8),
     ("clusters that grew from a lone broker", 8),
     ("commits", 2000),
+    ("dead letters", 300),
+    ("delayed jobs", 1000),
     ("deleted topics", 25),
     ("drains", 10),
     ("failed drives", 10),
@@ -61,6 +66,7 @@ const LEAST: [(&str, u64); 37] = [
     ("power cuts of all nodes", 10),
     ("power cuts of one node", 10),
     ("quick restarts", 20),
+    ("redelivered jobs", 1000),
     ("removals", 5),
     ("restores beside a node that lags", 7),
     ("restores in an outage", 20),
@@ -89,9 +95,11 @@ fn run(seed: u64, fault_period: Duration) -> Tally {
             world.start_work(World::run_transactions),
             world.start_work(World::run_counters),
         ];
+        let jobs = queues::Jobs::start(world);
         world.inject_faults(fault_period).await;
         world.finish(work).await;
         world.audit_transactions().await;
+        jobs.audit().await;
         world.audit_surpluses();
     })
 }

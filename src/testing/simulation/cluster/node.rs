@@ -10,6 +10,7 @@ use futures_lite::future;
 use crate::base::types::{NodeId, Refusal};
 use crate::broker::coordinator::Coordinator;
 use crate::broker::group::{self, Groups};
+use crate::broker::queue::Queues;
 use crate::broker::transaction::Transactions;
 use crate::cluster::node::{Catalog, Cluster, Config};
 use crate::cluster::peer::Network;
@@ -49,6 +50,8 @@ pub struct NodeBackup {
 pub struct Services {
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Arc<Transactions>,
+    pub queues: Arc<Queues>,
+    pub catalog: Catalog,
 }
 
 impl Services {
@@ -57,9 +60,13 @@ impl Services {
         let Settings { mut groups, mut transactions, .. } = Settings::standard();
         (groups.topic_partitions, groups.topic_segment_bytes) = (1, 4000);
         (transactions.topic_partitions, transactions.topic_segment_bytes) = (2, 4000);
-        let groups = Arc::new(group::coordinator(catalog.clone(), &groups, 1 << 20));
-        let transactions = Transactions::new(catalog, groups.clone(), &transactions, 1 << 20);
-        let services = Arc::new(Services { groups, transactions });
+        let defaults = groups;
+        let groups = Arc::new(group::coordinator(catalog.clone(), &defaults, 1 << 20));
+        let transactions =
+            Transactions::new(catalog.clone(), groups.clone(), &transactions, 1 << 20);
+        let queues =
+            Queues::new(catalog.clone(), groups.clone(), defaults, (1 << 20, io::random()));
+        let services = Arc::new(Services { groups, transactions, queues, catalog });
         let running = services.clone();
         io::spawn(async move {
             let transactions = running.transactions.coordinator.start_when_topic_exists();

@@ -30,11 +30,13 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 pub const COUNTED: &str = "counted";
 /// The topics that transactions write to. The first is a table, and the second is compacted.
 pub const TRANSACTIONAL: [&str; 2] = ["booked", "balances"];
+/// The topic that share groups read, and the one for their dead letters.
+pub const QUEUED: [&str; 2] = ["jobs", "dlq.jobs"];
 const TABLE: (&str, &str) = ("corelog.table", "true");
 
 pub type Settings = &'static [(&'static str, &'static str)];
 
-pub const TOPICS: [(&str, u32, Settings); 7] = [
+pub const TOPICS: [(&str, u32, Settings); 9] = [
     ("plain", 2, &[("segment.bytes", "30000")]),
     ("expiring", 1, &[("segment.bytes", "8000"), ("retention.bytes", "16000")]),
     ("compacted", 1, &SETTINGS),
@@ -42,6 +44,8 @@ pub const TOPICS: [(&str, u32, Settings); 7] = [
     (COUNTED, 1, &[TABLE, ("cleanup.policy", "compact"), ("segment.bytes", "2000")]),
     (TRANSACTIONAL[0], 3, &[("segment.bytes", "8000"), TABLE]),
     (TRANSACTIONAL[1], 1, &SETTINGS),
+    (QUEUED[0], 1, &[("segment.bytes", "8000")]),
+    (QUEUED[1], 1, &[("errors.deadletterqueue.group.enable", "true")]),
 ];
 
 #[derive(Default)]
@@ -153,10 +157,15 @@ impl World {
         image.assignments().nth(chosen).map(|(id, assignment)| (id, assignment.clone()))
     }
 
-    /// Whether a history follows the partition. The others are for transactions and tables.
+    /// Whether a history follows the partition. The others are for transactions, tables and
+    /// queues.
     pub fn has_history(&self, id: PartitionId) -> bool {
         let name = self.image().topics.get(&id.topic).map(|topic| topic.name.clone());
-        name.is_none_or(|it| !is_internal(&it) && it != COUNTED && !TRANSACTIONAL.contains(&&*it))
+        name.is_none_or(|it| {
+            !is_internal(&it)
+                && it != COUNTED
+                && ![TRANSACTIONAL, QUEUED].as_flattened().contains(&&*it)
+        })
     }
 
     /// Runs `task` on the node, as a client's request. It may still run after a time-out.

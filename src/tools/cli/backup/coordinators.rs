@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
+use super::share_groups::ShareGroups;
 use crate::base::record::{Batch, Marker, Outcome, Serial};
 use crate::base::types::{Offset, PartitionId, ProducerId, TopicId};
 use crate::broker::coordinator::codec::{Decoder, Stored};
@@ -19,6 +20,7 @@ type OffsetKey = (GroupId, TopicPartition);
 
 #[derive(Default)]
 pub struct Coordinators {
+    pub share_groups: ShareGroups,
     committing: BTreeMap<TransactionalId, State>,
     offsets: BTreeMap<OffsetKey, Committed>,
     /// Each with the offset of its record, since the later of two wins.
@@ -65,6 +67,7 @@ impl Coordinators {
                 group::Record::Classic { .. }
                 | group::Record::Consumer { .. }
                 | group::Record::Topology { .. } => {}
+                group::Record::Share { group, change } => self.share_groups.take(group, change),
             }
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! one moment, however long it takes.
 
 mod coordinators;
+mod share_groups;
 mod snapshot;
 
 use std::path::PathBuf;
@@ -110,12 +111,13 @@ impl Source {
         backup.set_defaults(defaults)?;
         backup.set_access(snapshot.access);
         let copies = backup.add_topics(described)?;
+        let new_ids = sources.iter().zip(&copies).map(|(old, new)| (old.id, new.id)).collect();
 
         for (mut source, copy) in sources.into_iter().zip(copies) {
             if source.topic.name == OFFSETS_TOPIC {
                 let commits = coordinators.commits(|id| snapshot.topics.contains_key(&id));
-                summary.groups = commits.len() as u64;
-                backup.add_commits(&copy, &commits)?;
+                summary.groups = (commits.len() + coordinators.share_groups.count()) as u64;
+                backup.add_groups(&copy, &commits, coordinators.share_groups.records(&new_ids))?;
                 continue;
             }
             let (starts, mut is_dense) = (self.starts(&source.topic)?, true);

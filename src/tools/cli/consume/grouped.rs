@@ -5,26 +5,18 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use anyhow::Result;
 
-use super::printer::{Page, Printer};
+use super::printer::{LAST_PAGE_TIMEOUT, Page, Printer, TICK, handle_stop_signals, is_stopping};
 use super::{Consume, OUTPUT_BUFFER_BYTES};
 use crate::base::record::StoredRecord;
-use crate::runtime::io::signals::on_stop;
 use crate::tools::cli::start::Start;
 use crate::tools::client::{ClientError, Cluster, Consumer, Cursor, Member, Positions};
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-const TICK: Duration = Duration::from_millis(100);
-/// How long a rebalance or Ctrl-C waits for the page that is being written.
-const LAST_PAGE_TIMEOUT: Duration = Duration::from_secs(2);
-
-static STOP: AtomicBool = AtomicBool::new(false);
 
 struct Session<'a> {
     options: &'a Consume,
@@ -48,9 +40,7 @@ struct Assigned {
 }
 
 pub fn run(options: &Consume, group: &str, cluster: Cluster) -> Result<()> {
-    // The first signal sets the flag. The second ends the process, for when the broker is away.
-    let stop = || STOP.store(true, Ordering::Relaxed);
-    on_stop(&[SIGINT, SIGTERM, SIGHUP], stop).context("cannot handle signals")?;
+    handle_stop_signals()?;
     let mut session = Session {
         options,
         group,
@@ -75,11 +65,10 @@ pub fn run(options: &Consume, group: &str, cluster: Cluster) -> Result<()> {
 
 impl Session<'_> {
     fn consume(&mut self) -> Result<()> {
-        let stop = || STOP.load(Ordering::Relaxed);
-        while let Some(partitions) = self.member.join(&mut self.cluster, &stop)? {
+        while let Some(partitions) = self.member.join(&mut self.cluster, &is_stopping)? {
             let mut assigned = self.open(&partitions)?;
             while !self.member.must_join() {
-                if stop() || !self.step(&mut assigned)? {
+                if is_stopping() || !self.step(&mut assigned)? {
                     return Ok(());
                 }
                 if self.last_commit.elapsed() >= COMMIT_INTERVAL {

@@ -2,6 +2,7 @@
 
 mod grouped;
 mod printer;
+mod shared;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::time::Duration;
@@ -27,6 +28,7 @@ Examples:
   corelog consume greetings
   corelog consume orders --from 15m --follow --json
   corelog consume orders --group billing --follow
+  corelog consume emails --share mailers --follow
   corelog consume orders --partition 3 --from 1200 --count 10")]
 pub struct Consume {
     /// The topic's name
@@ -44,6 +46,12 @@ pub struct Consume {
     /// and commit what is printed; --from applies where nothing is committed
     #[arg(short, long, value_parser = parse_group_id, conflicts_with = "partition")]
     group: Option<String>,
+
+    /// Take records from this share group's queue, and accept what is printed; --from applies if
+    /// the topic is new to the group
+    #[arg(long, value_name = "GROUP", value_parser = parse_group_id)]
+    #[arg(conflicts_with_all = ["partition", "group", "committed"])]
+    share: Option<String>,
 
     /// How long the group waits for this member if it is killed
     #[arg(long, value_name = "DURATION", default_value = "10s", requires = "group")]
@@ -88,6 +96,8 @@ impl Consume {
         let topic = cluster.topic(&self.topic)?;
         if let Some(group) = &self.group {
             return grouped::run(&self, group, cluster);
+        } else if let Some(group) = &self.share {
+            return shared::run(&self, group, cluster, topic);
         }
         let cursors = self.cursors(&mut cluster, &topic)?;
         let mut consumer = Consumer::new(topic, cursors);

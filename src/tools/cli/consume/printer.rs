@@ -2,12 +2,33 @@
 //! Ctrl-C. One page is being written at a time.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Duration;
 
+use anyhow::Context;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::runtime::io::signals::on_stop;
 use crate::tools::cli::output::OutputError;
 use crate::tools::client::Positions;
+
+pub const TICK: Duration = Duration::from_millis(100);
+/// How long a rebalance or Ctrl-C waits for the page that is being written.
+pub const LAST_PAGE_TIMEOUT: Duration = Duration::from_secs(2);
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+/// The first signal asks to stop. The second ends the process, for when the broker is away.
+pub fn handle_stop_signals() -> anyhow::Result<()> {
+    let stop = || STOP.store(true, Ordering::Relaxed);
+    on_stop(&[SIGINT, SIGTERM, SIGHUP], stop).context("cannot handle signals")
+}
+
+pub fn is_stopping() -> bool {
+    STOP.load(Ordering::Relaxed)
+}
 
 /// Records as text, and where their partitions stand once that is written.
 #[derive(Default)]

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::summary::print_summary;
 use crate::base::types::{Offset, Timestamp};
-use crate::tools::cli::output::{cell, counted, print, print_json, print_table, word};
+use crate::tools::cli::output::{cell, counted, print_json, print_table, word};
 use crate::tools::cli::start::Start;
-use crate::tools::client::{ClientError, Cluster, Consumer, Cursor, Group, GroupMember};
+use crate::tools::client::{ClientError, Cluster, Consumer, Cursor, Group};
 
 #[derive(Serialize)]
 struct Description {
@@ -39,6 +40,9 @@ type Rows = BTreeMap<i32, Progress>;
 
 pub fn run(cluster: &mut Cluster, id: &str, json: bool) -> Result<()> {
     let group = cluster.group(id)?;
+    if group.is_shared() {
+        return super::queues::describe(cluster, group, json);
+    }
     let mut topics = BTreeMap::<String, Rows>::new();
     for (topic, positions) in cluster.committed(id)? {
         let rows = topics.entry(topic).or_default();
@@ -99,16 +103,8 @@ fn measure(cluster: &mut Cluster, name: &str, rows: &mut Rows) -> Result<(), Cli
 
 impl Description {
     fn print(&self) -> Result<()> {
-        let Group { group, kind, state, assignor, members } = &self.group;
-        print(format!("group:    {}\ntype:     {kind}\nstate:    {}", word(group), word(state)))?;
-        print(format!("assignor: {}", cell(assignor.as_deref().map(word))))?;
-        print(format!("lag:      {}, {}", counted(self.lag as u64, "record"), age(self.lag_ms)))?;
-        if !members.is_empty() {
-            print("")?;
-            let header = ["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"];
-            print_table(header, members.iter().map(member_row))?;
-        }
-        print("")?;
+        let lag = format!("{}, {}", counted(self.lag as u64, "record"), age(self.lag_ms));
+        print_summary(&self.group, &lag)?;
         let rows = self.partitions.iter().map(|it| {
             [
                 word(&it.topic),
@@ -122,16 +118,6 @@ impl Description {
         });
         print_table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "TIME-LAG", "MEMBER"], rows)
     }
-}
-
-fn member_row(member: &GroupMember) -> [String; 5] {
-    [
-        word(&member.member_id),
-        cell(member.instance_id.as_deref().map(word)),
-        word(&member.client_id),
-        word(&member.host),
-        member.assignment.values().map(Vec::len).sum::<usize>().to_string(),
-    ]
 }
 
 /// In its two largest units, at most.

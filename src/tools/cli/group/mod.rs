@@ -1,23 +1,26 @@
-//! `corelog group`: list, describe, reset and delete consumer groups.
+//! `corelog group`: list, describe, alter, reset and delete consumer and share groups.
 //!
 //! Ids of groups, members and clients are arbitrary text, so they are shown only through `word`.
 
 mod describe;
+mod queues;
 mod reset;
+mod summary;
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 
 use self::reset::check_inactive;
 pub use self::reset::parse_group_id;
 use super::connect::Reporting;
 use super::output::{cell, print, print_json, print_table, word};
-use crate::tools::client::Cluster;
+use super::setting_changes::{SettingChanges, print_changes};
+use crate::tools::client::{Cluster, Configurable};
 
-/// List, describe, reset and delete consumer groups
+/// List, describe, alter, reset and delete consumer and share groups
 #[derive(Args)]
 #[command(after_help = "Example:\n  corelog group describe billing")]
 pub struct GroupCommand {
@@ -34,7 +37,8 @@ enum Action {
     #[command(after_help = "Example:\n  corelog group list --json")]
     List,
 
-    /// Show a group's members, and its lag in records and in time
+    /// Show a group's members, and its lag; for a share group, what is ready, in flight,
+    /// waiting and dead
     #[command(after_help = "Example:\n  corelog group describe billing")]
     Describe {
         /// The group's id
@@ -42,6 +46,18 @@ enum Action {
         group: String,
     },
 
+    /// Change a group's settings. The group need not exist yet
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+    #[command(
+        after_help = "Example:\n  corelog group alter mailers --set corelog.share.backoff.ms=5s"
+    )]
+    Alter {
+        /// The group's id
+        #[arg(value_parser = parse_group_id)]
+        group: String,
+        #[command(flatten)]
+        settings: SettingChanges,
+    },
     Reset(reset::Reset),
 
     /// Delete groups that have no members, with their committed offsets
@@ -60,6 +76,7 @@ impl GroupCommand {
         match self.action {
             Action::List => list(cluster, json),
             Action::Describe { group } => describe::run(cluster, &group, json),
+            Action::Alter { group, settings } => alter(cluster, &group, &settings, json),
             Action::Reset(reset) => reset.run(cluster, json),
             Action::Delete { groups } => delete(cluster, groups.into_iter().collect(), json),
         }
@@ -77,9 +94,19 @@ fn list(cluster: &mut Cluster, json: bool) -> Result<()> {
     print_table(["GROUP", "TYPE", "STATE"], rows)
 }
 
+fn alter(cluster: &mut Cluster, group: &str, settings: &SettingChanges, json: bool) -> Result<()> {
+    let changes = settings.collect()?;
+    cluster.configure(Configurable::Group, group, &changes, false)?;
+    if json {
+        return print_json(&json!({"group": group, "settings": changes}));
+    }
+    print(format!("Altered {}:", word(group)))?;
+    print_changes(&changes)
+}
+
 /// Deletes none if one of them is unknown or active.
 fn delete(cluster: &mut Cluster, groups: BTreeSet<String>, json: bool) -> Result<()> {
-    groups.iter().try_for_each(|group| check_inactive(cluster, group))?;
+    groups.iter().try_for_each(|group| check_inactive(cluster, group).map(drop))?;
     groups.iter().try_for_each(|group| cluster.delete_group(group))?;
     if json {
         return print_json(&json!({"deleted": groups}));

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::tools::cli::output::{cell, counted, print, print_json, print_table, word};
 use crate::tools::cli::start::Start;
-use crate::tools::client::{ClientError, Cluster, Positions};
+use crate::tools::client::{ClientError, Cluster, Group, Positions};
 
 /// The longest string that Kafka's protocol carries.
 const MAX_ID_BYTES: usize = i16::MAX as usize;
@@ -57,15 +57,28 @@ struct Move<'a> {
 impl Reset {
     pub fn run(self, cluster: &mut Cluster, json: bool) -> Result<()> {
         let group = &self.group;
-        match check_inactive(cluster, group) {
-            Err(ClientError::UnknownGroup(_)) if !self.topic.is_empty() => {}
-            outcome => outcome?,
-        }
-        let committed = cluster.committed(group)?;
+        let is_shared = match check_inactive(cluster, group) {
+            Err(ClientError::UnknownGroup(_)) if !self.topic.is_empty() => false,
+            found => found?.is_shared(),
+        };
+        let committed = match is_shared {
+            true => {
+                let starts = |all: BTreeMap<_, _>| {
+                    all.into_iter().map(|(index, (at, _))| (index, at)).collect()
+                };
+                cluster
+                    .share_offsets(group)?
+                    .into_iter()
+                    .map(|(topic, all)| (topic, starts(all)))
+                    .collect()
+            }
+            false => cluster.committed(group)?,
+        };
         let targets = self.targets(cluster, &committed)?;
         ensure!(!targets.is_empty(), "group {group:?} has committed nothing; name a --topic");
         if !self.dry_run {
-            cluster.reset_group(group, &targets)?;
+            let reset = if is_shared { Cluster::reset_share_group } else { Cluster::reset_group };
+            reset(cluster, group, &targets)?;
         }
 
         let mut moves = Vec::new();
@@ -128,7 +141,7 @@ pub fn parse_group_id(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
-pub fn check_inactive(cluster: &mut Cluster, group: &str) -> Result<(), ClientError> {
-    let is_active = !cluster.group(group)?.members.is_empty();
-    if is_active { Err(ClientError::ActiveGroup(group.to_owned())) } else { Ok(()) }
+pub fn check_inactive(cluster: &mut Cluster, id: &str) -> Result<Group, ClientError> {
+    let group = cluster.group(id)?;
+    if group.members.is_empty() { Ok(group) } else { Err(ClientError::ActiveGroup(id.to_owned())) }
 }

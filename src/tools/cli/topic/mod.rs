@@ -12,9 +12,9 @@ use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use self::alter::parse_setting;
 use super::connect::Reporting;
 use super::output::{cell, counted, print, print_json, print_json_or, print_table};
+use super::setting_changes::parse_setting;
 use crate::base::types::{Offset, printable};
 use crate::tools::client::{ClientError, Cluster, NewTopic, OffsetSpec, Partition, Topic};
 

@@ -23,7 +23,7 @@ use crate::base::types::{
 };
 use crate::broker::coordinator::codec::Stored;
 use crate::broker::coordinator::partition_of;
-use crate::broker::group::{self, Committed, TopicPartition};
+use crate::broker::group::{self, Committed, GroupId, TopicPartition};
 use crate::storage::engine::files::{IDENTITY, Identity, METADATA};
 use crate::storage::engine::metadata_file::metadata_bytes;
 use crate::storage::journal;
@@ -87,13 +87,18 @@ impl Backup {
         Ok(())
     }
 
-    /// Fills the `offsets` topic with the commits that are for partitions of this backup.
-    pub fn add_commits(&mut self, offsets: &Topic, commits: &Commits) -> Result<()> {
+    /// Fills the `offsets` topic with the commits that are for partitions of this backup, and
+    /// with other `records` of groups.
+    pub fn add_groups(
+        &mut self,
+        offsets: &Topic,
+        commits: &Commits,
+        mut records: Vec<(GroupId, group::Record)>,
+    ) -> Result<()> {
         let topics: BTreeMap<_, _> =
             self.metadata.topics().map(|topic| (topic.name.clone(), topic.clone())).collect();
         let (now, mut by_index) = (Timestamp::now(), BTreeMap::<_, Vec<_>>::new());
         for (group, commits) in commits {
-            let records = by_index.entry(partition_of(group, offsets.drives.len())).or_default();
             for (partition, (offset, metadata)) in commits {
                 let Some(topic) = topics.get(&*partition.topic) else { continue };
                 let committed = Some(Committed {
@@ -104,10 +109,18 @@ impl Backup {
                     time: now,
                     expires: None,
                 });
-                let (group, partition) = (group.as_str().into(), partition.clone());
-                let (key, value) = group::Record::Offset { group, partition, committed }.encode();
-                records.push(Record::new(value.unwrap_or_default()).with_key(key));
+                let (group, partition) = (GroupId::from(group.as_str()), partition.clone());
+                records
+                    .push((group.clone(), group::Record::Offset { group, partition, committed }));
             }
+        }
+        for (group, record) in records {
+            let (index, (key, value)) =
+                (partition_of(&group, offsets.drives.len()), record.encode());
+            by_index
+                .entry(index)
+                .or_default()
+                .push(Record::new(value.unwrap_or_default()).with_key(key));
         }
         for (index, records) in by_index {
             let mut log = self.start_log(offsets, index as u32, Offset(0))?;

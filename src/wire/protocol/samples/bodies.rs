@@ -183,6 +183,20 @@ pub(super) fn body(api: Api, version: i16) -> Box<dyn Body> {
             body!(StreamsGroupHeartbeatRequest { topology: topology, active_tasks: Some(two()) })
         }
         Api::StreamsGroupDescribe => body!(StreamsGroupDescribeRequest { group_ids: groups }),
+        Api::ShareGroupHeartbeat => {
+            body!(ShareGroupHeartbeatRequest { subscribed_topic_names: Some(two()) })
+        }
+        Api::ShareGroupDescribe => body!(ShareGroupDescribeRequest { group_ids: groups }),
+        Api::ShareFetch => {
+            use share_fetch_request::{FetchPartition, FetchTopic};
+            let partitions = vec![with!(FetchPartition { acknowledgement_batches: two() })];
+            let topics = vec![with!(FetchTopic { partitions: partitions })];
+            body!(ShareFetchRequest { topics: topics, forgotten_topics_data: two() })
+        }
+        Api::ShareAcknowledge => body!(ShareAcknowledgeRequest { topics: two() }),
+        Api::DescribeShareGroupOffsets => body!(DescribeShareGroupOffsetsRequest { groups: two() }),
+        Api::AlterShareGroupOffsets => body!(AlterShareGroupOffsetsRequest { topics: two() }),
+        Api::DeleteShareGroupOffsets => body!(DeleteShareGroupOffsetsRequest { topics: two() }),
         Api::DescribeQuorum => body!(DescribeQuorumRequest { topics: two() }),
         Api::UpdateFeatures => body!(UpdateFeaturesRequest { feature_updates: two() }),
         Api::AlterReplicaLogDirs => body!(AlterReplicaLogDirsRequest { dirs: two() }),

@@ -1,0 +1,229 @@
+//! The way to a node's queues, which are loaded when they are first asked for.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::SetOnce;
+
+use super::link::{Answer, Call, Link, QueueId, is_transient, unexpected};
+use super::running::{Confirmation, Delivery, Queue};
+use super::runs::MemberKey;
+use super::state::{Acknowledgement, State, Wanted};
+use super::tasks::{Common, Tasks};
+use crate::base::types::{Error, PartitionId, Refused, Result};
+use crate::broker::coordinator::{Budget, Coordinator};
+use crate::broker::group::{GroupId, Groups};
+use crate::cluster::node::{Answers, Catalog, Service};
+use crate::runtime::io;
+use crate::settings::{GroupSettings, ShareSettings};
+use crate::storage::engine::Shard;
+use crate::storage::log::Watch;
+use crate::wire::protocol::queues::QueueCounts;
+
+/// How long a fetch waits for the records that are being opened, and a count for all of them.
+const FETCH_WAIT: Duration = Duration::from_millis(20);
+const COUNT_WAIT: Duration = Duration::from_secs(1);
+
+/// A queue, once it has loaded.
+type Loading = Rc<SetOnce<Result<Rc<Queue>>>>;
+
+/// The queues of one shard.
+#[derive(Default)]
+struct Loaded(RefCell<BTreeMap<QueueId, Loading>>);
+
+pub struct Queues(Common);
+
+/// What one request has for one partition.
+#[derive(Default)]
+pub struct Visit {
+    pub acknowledgements: Vec<Acknowledgement>,
+    /// Whether the member has not been here before. The group may have been reset until it came.
+    pub is_new: bool,
+    pub fetches: bool,
+    /// Whether the member gives up all that it still holds.
+    pub leaves: bool,
+}
+
+#[derive(Default)]
+pub struct Visited {
+    /// Why the acknowledgements were refused.
+    pub refusal: Option<&'static str>,
+    /// It must succeed before the acknowledgements are answered, or the delivery is sent.
+    pub confirmation: Option<Confirmation>,
+    pub delivery: Delivery,
+    /// Why nothing could be delivered.
+    pub failure: Option<Error>,
+}
+
+impl Queues {
+    /// All queues together take about `max_bytes` of memory.
+    pub fn new(
+        catalog: Catalog,
+        groups: Arc<Coordinator<Groups>>,
+        defaults: GroupSettings,
+        (max_bytes, process): (usize, u64),
+    ) -> Arc<Queues> {
+        Arc::new_cyclic(|this: &Weak<Queues>| {
+            catalog.cluster().iter().for_each(|it| it.offer(Service::Queues, this.clone()));
+            let (link, budget) = (Link { catalog, groups }, Budget::new(max_bytes));
+            Queues(Common { link, defaults, budget, process })
+        })
+    }
+
+    pub fn settings_of(&self, group: &str) -> ShareSettings {
+        self.0.settings_of(group)
+    }
+
+    /// Starts to load a queue, unless one that is still good is there.
+    fn loading(self: &Arc<Self>, shard: &Rc<Shard>, id: &QueueId, creates: bool) -> Loading {
+        let loaded = &mut *shard.attached::<Loaded>().0.borrow_mut();
+        let is_good =
+            |it: &&Loading| it.get().is_none_or(|it| it.as_ref().is_ok_and(|it| it.is_current()));
+        if let Some(loading) = loaded.get(id).filter(is_good) {
+            return loading.clone();
+        }
+        let loading = Loading::default();
+        loaded.insert(id.clone(), loading.clone());
+        io::spawn(self.clone().run(shard.clone(), id.clone(), creates, loading.clone()));
+        loading
+    }
+
+    async fn run(self: Arc<Self>, shard: Rc<Shard>, id: QueueId, creates: bool, loading: Loading) {
+        let load = async {
+            Tasks::load(&self.0, id.clone(), shard.readable(id.partition).await?, creates).await
+        };
+        let tasks = load.await;
+        let _ = loading.set(tasks.as_ref().map(|it| it.queue.clone()).map_err(Error::clone));
+        if let Ok(tasks) = tasks {
+            tasks.run().await;
+        }
+        let loaded = &mut *shard.attached::<Loaded>().0.borrow_mut();
+        if loaded.get(&id).is_some_and(|it| Rc::ptr_eq(it, &loading)) {
+            loaded.remove(&id);
+        }
+    }
+
+    /// A queue that has just been able to save, so that it has missed no reset.
+    async fn verified(
+        self: &Arc<Self>,
+        shard: &Rc<Shard>,
+        id: &QueueId,
+        creates: bool,
+    ) -> Result<Rc<Queue>> {
+        let attempt = async || {
+            let queue = self.loading(shard, id, creates).wait().await.clone()?;
+            Ok::<_, Error>(queue.confirm().wait().await.map(|()| queue))
+        };
+        match attempt().await? {
+            Ok(queue) => Ok(queue),
+            Err(_) => attempt().await?,
+        }
+    }
+
+    /// Takes a member's acknowledgements to partitions that `shard` owns, and then gets what is
+    /// `wanted` from them in their order. Where that is nothing, `watch` fires when it may be more.
+    pub async fn visit(
+        self: &Arc<Self>,
+        shard: &Rc<Shard>,
+        (group, member): (&GroupId, MemberKey),
+        visits: &[(PartitionId, Visit)],
+        wanted: &mut Wanted,
+        watch: Option<&Arc<Watch>>,
+    ) -> Vec<Result<Visited>> {
+        let find = async |(partition, visit): &(PartitionId, Visit)| {
+            let id = QueueId { group: group.clone(), partition: *partition };
+            let queue = match visit.is_new {
+                true => Box::pin(self.verified(shard, &id, true)).await?,
+                false => self.loading(shard, &id, visit.fetches).wait().await.clone()?,
+            };
+            let refusal = queue.acknowledge(member, &visit.acknowledgements).err();
+            if visit.leaves {
+                queue.state().release_all(member);
+            }
+            Ok((queue, refusal))
+        };
+        let found: Vec<Result<_>> = futures_util::future::join_all(visits.iter().map(&find)).await;
+        let mut all = Vec::with_capacity(visits.len());
+        for (found, (_, visit)) in found.into_iter().zip(visits) {
+            let (queue, mut visited) = match found {
+                Ok((queue, refusal)) => (queue, Visited { refusal, ..Visited::default() }),
+                Err(error) => {
+                    all.push(Err(error));
+                    continue;
+                }
+            };
+            if visit.fetches && wanted.records > 0 && (wanted.bytes > 0 || wanted.is_first) {
+                let is_enough = |state: &State| state.runs.totals().ready > 0;
+                queue
+                    .catch_up(if wanted.is_first { FETCH_WAIT } else { Duration::ZERO }, is_enough)
+                    .await;
+                match queue.deliver(member, wanted).await {
+                    Ok(delivery) => visited.delivery = delivery,
+                    Err(error) => visited.failure = Some(error),
+                }
+                watch
+                    .filter(|_| wanted.is_first)
+                    .inspect(|watch| queue.wait(member, *wanted, watch));
+            }
+            let has_changed = visit.leaves
+                || !visit.acknowledgements.is_empty()
+                || !visited.delivery.acquired.is_empty();
+            visited.confirmation = has_changed.then(|| queue.confirm());
+            all.push(Ok(visited));
+        }
+        all
+    }
+
+    /// Asks the partition's leader, on any node, about a queue that the group has.
+    pub async fn count(
+        self: &Arc<Self>,
+        group: GroupId,
+        partition: PartitionId,
+    ) -> Result<QueueCounts> {
+        let id = QueueId { group, partition };
+        let locally = async || self.count_here(id.clone()).await;
+        match self.0.link.call_with(&Call::Count(id.clone()), locally).await? {
+            Answer::Counted(counts) => Ok(counts),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn count_here(self: &Arc<Self>, id: QueueId) -> Result<Answer> {
+        let (this, node) = (self.clone(), &self.0.link.catalog.node);
+        let owner = node.routes.load().placement(id.partition)?.shard;
+        let count = async move |shard: Rc<Shard>| {
+            let queue = this.verified(&shard, &id, false).await?;
+            queue.catch_up(COUNT_WAIT, |_| false).await;
+            Ok(Answer::Counted(queue.counts()))
+        };
+        node.mailbox(owner).call(count).await
+    }
+
+    /// The queues that run on a shard.
+    pub fn running_on(shard: &Shard) -> Vec<(GroupId, PartitionId, QueueCounts)> {
+        let loaded = shard.attached::<Loaded>().0.borrow();
+        let running = loaded.values().filter_map(|it| it.get()?.as_ref().ok());
+        running.map(|it| (it.id.group.clone(), it.id.partition, it.counts())).collect()
+    }
+}
+
+impl Answers for Queues {
+    fn answer(self: Arc<Self>, request: Bytes) -> LocalBoxFuture<'static, Bytes> {
+        Box::pin(async move {
+            let outcome = match postcard::from_bytes(&request) {
+                Ok(Call::Count(id)) => self.count_here(id).await,
+                Ok(call) => self.0.link.answer(call).await,
+                Err(_) => return Bytes::new(),
+            };
+            let outcome = outcome.map_err(|error| {
+                Refused::from(if is_transient(&error) { Error::not_leader() } else { error })
+            });
+            postcard::to_allocvec(&outcome).unwrap_or_default().into()
+        })
+    }
+}
