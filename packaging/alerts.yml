@@ -148,3 +148,25 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.instance }} leaves some groups' lag out; use `corelog group describe` for them."
+
+      - alert: CorelogQueueLosingRecords
+        expr: >-
+          sum by (job, group, topic) (increase(corelog_queue_dropped_records_total[10m])
+            + increase(corelog_queue_removed_records_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} has dropped or missed records of {{ $labels.topic }}; the broker's log says why."
+
+      - alert: CorelogDeadLettersStuck
+        expr: sum by (job, group, topic) (corelog_queue_dying_records > 0 unless rate(corelog_queue_dead_letters_total[5m]) > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} cannot write its dead letters; the broker's log says why."
+
+      - alert: CorelogQueueUnattended
+        expr: sum by (job, group, topic) (corelog_queue_ready_records > 0 unless corelog_queue_in_flight_records > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} takes none of its ready records in {{ $labels.topic }}; start its consumers."

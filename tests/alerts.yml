@@ -295,3 +295,41 @@ tests:
           - exp_labels: {job: c, instance: a, severity: info}
             exp_annotations:
               summary: a leaves some groups' lag out; use `corelog group describe` for them.
+
+  - name: one queue loses records, holds its dead letters and has no consumer, beside a busy one
+    interval: 1m
+    input_series:
+      - {series: 'corelog_queue_dropped_records_total{job="c", group="sick", topic="t", partition="0"}', values: 0 0 0 4x20}
+      - {series: 'corelog_queue_dropped_records_total{job="c", group="busy", topic="t", partition="0"}', values: 7x23}
+      - {series: 'corelog_queue_removed_records_total{job="c", group="sick", topic="t", partition="0"}', values: 0x23}
+      - {series: 'corelog_queue_removed_records_total{job="c", group="busy", topic="t", partition="0"}', values: 0x23}
+      - {series: 'corelog_queue_dying_records{job="c", group="sick", topic="t", partition="0"}', values: 2x23}
+      - {series: 'corelog_queue_dying_records{job="c", group="busy", topic="t", partition="0"}', values: 2x23}
+      - {series: 'corelog_queue_dead_letters_total{job="c", group="sick", topic="t", partition="0"}', values: 0x23}
+      - {series: 'corelog_queue_dead_letters_total{job="c", group="busy", topic="t", partition="0"}', values: 0+5x23}
+      - {series: 'corelog_queue_ready_records{job="c", group="sick", topic="t", partition="0"}', values: 9x23}
+      - {series: 'corelog_queue_ready_records{job="c", group="busy", topic="t", partition="0"}', values: 9x23}
+      - {series: 'corelog_queue_in_flight_records{job="c", group="sick", topic="t", partition="0"}', values: 0x23}
+      - {series: 'corelog_queue_in_flight_records{job="c", group="busy", topic="t", partition="0"}', values: 3x23}
+    alert_rule_test:
+      - {eval_time: 2m30s, alertname: CorelogQueueLosingRecords}
+      - eval_time: 3m
+        alertname: CorelogQueueLosingRecords
+        exp_alerts:
+          - exp_labels: {job: c, group: sick, topic: t, severity: warning}
+            exp_annotations:
+              summary: Group sick has dropped or missed records of t; the broker's log says why.
+      - {eval_time: 4m30s, alertname: CorelogDeadLettersStuck}
+      - eval_time: 5m
+        alertname: CorelogDeadLettersStuck
+        exp_alerts:
+          - exp_labels: {job: c, group: sick, topic: t, severity: warning}
+            exp_annotations:
+              summary: Group sick cannot write its dead letters; the broker's log says why.
+      - {eval_time: 14m30s, alertname: CorelogQueueUnattended}
+      - eval_time: 15m
+        alertname: CorelogQueueUnattended
+        exp_alerts:
+          - exp_labels: {job: c, group: sick, topic: t, severity: warning}
+            exp_annotations:
+              summary: Group sick takes none of its ready records in t; start its consumers.

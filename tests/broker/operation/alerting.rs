@@ -32,7 +32,9 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 
 #[test]
 fn the_dashboard_and_the_rules_name_only_metrics_that_have_series() {
-    let (_, page) = broker_with_groups(&["readers"]).0.get("/metrics");
+    let (broker, topic) = broker_with_groups(&["readers"]);
+    broker.stdout_of(&format!("consume {topic} --share workers --count 1"));
+    let (_, page) = broker.get("/metrics");
     let series = page.lines().filter(|line| !line.starts_with('#'));
     let served: BTreeSet<_> = series.flat_map(metric_names).collect();
 
