@@ -86,18 +86,14 @@ def backoff_holds_nothing_else_up(queue: Queue) -> None:
 
 
 def order_by_key(queue: Queue) -> None:
-    queue.create({"corelog.share.key.order": "true"})
-    queue.send("a1")
-    first, second = queue.join(), queue.join()
-    held = next_poll(first)
-    queue.send_batch("a2", "b1", "a3", "b2")
-    for value in ("b1", "b2"):
-        expect("while a1 is held", work(second, 1), [(value, 1)])
-    expect_nothing(second)
-    settle(first, held, "RELEASE")
-    first.close()
-    for value, count in [("a1", 2), ("a2", 1), ("a3", 1)]:
-        expect("after its release", work(second, 1), [(value, count)])
+    """While a1 waits for its second attempt, its key waits too, and the other goes on."""
+    wait_ms = str(SLACK_SECONDS * 1000)
+    queue.create({"corelog.share.key.order": "true", "corelog.share.backoff.ms": wait_ms})
+    queue.send_batch("a1", "a2", "b1", "a3", "b2")
+    member = queue.join()
+    expect("the first of each key", work(member, 2, {"a1": "RELEASE"}), [("a1", 1), ("b1", 1)])
+    for it in [("b2", 1), ("a1", 2), ("a2", 1), ("a3", 1)]:
+        expect("the next poll", work(member, 1), [it])
 
 
 def dead_letters_keep_their_headers(queue: Queue) -> None:
