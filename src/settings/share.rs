@@ -27,6 +27,9 @@ pub struct ShareSettings {
     /// Empty if there is none.
     pub dead_letter_topic: String,
     pub copies_dead_letters: bool,
+    /// These two are the broker's, as they were at start-up.
+    pub creates_dead_letter_topics: bool,
+    pub dead_letter_prefix: String,
 }
 
 /// Where a group starts in a topic that is new to it.
@@ -57,6 +60,8 @@ impl Default for ShareSettings {
             key_order: false,
             dead_letter_topic: String::new(),
             copies_dead_letters: false,
+            creates_dead_letter_topics: false,
+            dead_letter_prefix: String::new(),
         }
     }
 }

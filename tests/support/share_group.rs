@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::admin::{GROUP, SET};
 use super::requests::text;
-use super::{Connection, StoredBatch, Topic};
+use super::{Connection, StoredBatch, Topic, wait_for};
 
 pub const ACCEPT: i8 = 1;
 pub const RELEASE: i8 = 2;
@@ -103,7 +103,11 @@ impl Sharer {
     /// The offsets of the next records, for which it waits.
     #[track_caller]
     pub fn take(&mut self, most: i32) -> Vec<i64> {
-        self.exchange(&[], most, 20_000).unwrap().into_iter().map(|(offset, _)| offset).collect()
+        // A member that holds records is answered early, even with none.
+        let taken = wait_for("records", || {
+            Some(self.exchange(&[], most, 20_000).unwrap()).filter(|it| !it.is_empty())
+        });
+        taken.into_iter().map(|(offset, _)| offset).collect()
     }
 
     #[track_caller]

@@ -4,11 +4,10 @@
 //! look for them.
 
 use super::error::{BadRecords, Fault};
+use super::walk::DELIVER_AT;
 use super::{Batch, BatchError, Keyed};
 use crate::base::types::Timestamp;
 
-/// The header that holds the time, in decimal milliseconds since 1970.
-pub const DELIVER_AT: &str = "corelog.deliver.at";
 pub const MAX_DELAY_MS: i64 = 366 * 24 * 60 * 60 * 1000;
 
 impl Keyed<'_> {

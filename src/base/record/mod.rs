@@ -40,8 +40,6 @@ pub use model::{Header, Record, StoredRecord};
 pub use validate::Rules;
 #[cfg(feature = "broker")]
 pub use {
-    compress::is_slow,
-    delay::{DELIVER_AT, MAX_DELAY_MS},
-    header::looks_compressed,
-    unpacked::Unpacked,
+    compress::is_slow, delay::MAX_DELAY_MS, header::looks_compressed, unpacked::Unpacked,
+    walk::DELIVER_AT,
 };

@@ -4,9 +4,8 @@
 //! one that spans pieces is read here, field by field.
 
 use super::BatchError;
-use super::delay::DELIVER_AT;
 use super::varint::{take_i32, take_i64, take_len};
-use super::walk::{BAD_LENGTHS, Walk};
+use super::walk::{BAD_LENGTHS, DELIVER_AT, Walk};
 
 /// A record's length, attributes, two deltas and key length, at their longest.
 const MAX_HEAD_BYTES: usize = 5 + 1 + 10 + 5 + 5;

@@ -7,11 +7,10 @@ use bytes::{Buf, Bytes};
 
 use super::compress::{Codec, Compressor};
 use super::decompress::{Limits, in_pieces};
-use super::delay::DELIVER_AT;
 use super::error::{BadRecords, Fault};
 use super::header::CRC_FROM;
 use super::skim::{Outline, Skim};
-use super::walk::Walk;
+use super::walk::{DELIVER_AT, Walk};
 use super::{Batch, BatchError, BatchHeader, Compression, HEADER_LEN, Record};
 use crate::base::types::{Offset, Timestamp, TopicConfig};
 

@@ -3,8 +3,10 @@
 //! Validation uses it too, so whatever was accepted can be read back.
 
 use super::BatchError;
-use super::delay::DELIVER_AT;
 use super::varint::{self, take_nullable};
+
+/// The header that says when a record is due, in decimal milliseconds since 1970.
+pub const DELIVER_AT: &str = "corelog.deliver.at";
 
 /// A length, attributes, two deltas, a null key, a null value and no headers.
 pub const MIN_RECORD_LEN: usize = 7;

@@ -22,7 +22,6 @@ pub const ADDRESS_OVERRIDES: &str = "max.connections.per.ip.overrides";
 pub const CORDONED_DIRS: &str = "cordoned.log.dirs";
 pub const CREATES_DEAD_LETTER_TOPICS: &str = "errors.deadletterqueue.auto.create.topics.enable";
 pub const DEAD_LETTER_PREFIX: &str = "errors.deadletterqueue.topic.name.prefix";
-pub const USUAL_DEAD_LETTER_PREFIX: &str = "dlq.";
 
 const YEAR_MS: i64 = 365 * 24 * 60 * 60 * 1000;
 /// A setting that can also be given at start-up has its default and its description there.
@@ -89,11 +88,9 @@ pub static BROKER_SETTINGS: &[TopicSetting] = table! {
         AT_ONCE, |_, v| unused(v, 0..=INT32);
     "group.streams.assignment.interval.ms", "group.streams.assignment.interval.ms": Int = "1000",
         AT_ONCE, |_, v| unused(v, 0..=INT32);
-    CREATES_DEAD_LETTER_TOPICS, CREATES_DEAD_LETTER_TOPICS: Boolean = "false",
-        "Whether a share group's dead-letter topic is created if it is missing.",
+    CREATES_DEAD_LETTER_TOPICS, CREATES_DEAD_LETTER_TOPICS: Boolean = "", AS_AT_START,
         |_, v| switch(v).map(drop);
-    DEAD_LETTER_PREFIX, DEAD_LETTER_PREFIX: String = USUAL_DEAD_LETTER_PREFIX,
-        "What the name of a dead-letter topic must start with.", |_, _| Ok(());
+    DEAD_LETTER_PREFIX, DEAD_LETTER_PREFIX: String = "", AS_AT_START, |_, _| Ok(());
     "metric.reporters", "metric.reporters": List = "",
         "No effect: metrics are served to Prometheus.", |_, _| Ok(());
     "transaction.partition.verification.enable",

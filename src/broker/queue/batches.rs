@@ -17,6 +17,10 @@ use crate::storage::log::{Fetched, Partition};
 const READ_BYTES: usize = 1 << 20;
 const CONCURRENT_BYTES: usize = 8 << 20;
 const MAX_CONCURRENT: usize = 32;
+/// The most that a queue keeps of the batches that it has read, besides the latest.
+const CACHE_BYTES: usize = 8 << 20;
+/// A smaller batch that is read by itself is copied, so that it keeps no larger buffer alive.
+const LARGE_BATCH_BYTES: usize = 64 << 10;
 /// What a kept batch takes beyond its bytes.
 const OVERHEAD_BYTES: usize = 256;
 
@@ -58,6 +62,13 @@ pub struct Selection {
     pub failure: Option<Error>,
 }
 
+impl Kept {
+    fn new(Batch { header, body }: Batch, copies: bool) -> Rc<Kept> {
+        let body = if copies { Bytes::copy_from_slice(&body) } else { body };
+        Rc::new(Kept { batch: Batch { header, body }, unpacked: OnceCell::new() })
+    }
+}
+
 impl ByOffset {
     fn holding(&self, offset: Offset) -> Option<Rc<Kept>> {
         let (_, kept) = self.0.range(..=offset).next_back()?;
@@ -66,8 +77,23 @@ impl ByOffset {
 }
 
 impl Cache {
+    /// Drops the oldest batches while they are over `max_bytes`, or end by `needed_from`.
+    fn trim(&mut self, max_bytes: usize, needed_from: Offset) {
+        let Cache { batches, order, bytes } = self;
+        while let Some(&(base, size)) = order.front() {
+            let is_needed = |it: &Rc<Kept>| it.batch.header.next_offset() > needed_from;
+            if *bytes <= max_bytes && batches.0.get(&base).is_some_and(is_needed) {
+                return;
+            }
+            batches.0.remove(&base);
+            order.pop_front();
+            *bytes -= size;
+        }
+    }
+
     /// Counts `bytes` more for a batch.
     fn charge(&mut self, kept: &Rc<Kept>, bytes: usize) {
+        self.trim(CACHE_BYTES.saturating_sub(bytes), Offset(0));
         let base = kept.batch.header.base_offset();
         self.batches.0.insert(base, kept.clone());
         self.order.push_back((base, bytes));
@@ -97,23 +123,18 @@ impl Batches {
         }
     }
 
-    pub fn keep(&self, batch: Batch) {
-        let bytes = batch.header.size() + OVERHEAD_BYTES;
-        self.cache.borrow_mut().charge(&Rc::new(Kept { batch, unpacked: OnceCell::new() }), bytes);
+    /// Keeps batches of one read. They share its buffer only if they are most of it.
+    pub fn keep(&self, batches: Vec<Batch>, read_bytes: usize) {
+        let copies = batches.iter().map(|it| it.header.size()).sum::<usize>() < read_bytes / 4 * 3;
+        for batch in batches {
+            let bytes = batch.header.size() + OVERHEAD_BYTES;
+            self.cache.borrow_mut().charge(&Kept::new(batch, copies), bytes);
+        }
     }
 
-    /// Drops the oldest batches while they are over `max_bytes`, or end by `needed_from`.
+    /// As [`Cache::trim`].
     pub fn trim(&self, max_bytes: usize, needed_from: Offset) {
-        let Cache { batches, order, bytes } = &mut *self.cache.borrow_mut();
-        while let Some(&(base, size)) = order.front() {
-            let is_needed = |it: &Rc<Kept>| it.batch.header.next_offset() > needed_from;
-            if *bytes <= max_bytes && batches.0.get(&base).is_some_and(is_needed) {
-                return;
-            }
-            batches.0.remove(&base);
-            order.pop_front();
-            *bytes -= size;
-        }
+        self.cache.borrow_mut().trim(max_bytes, needed_from)
     }
 
     pub fn end_of_batch(&self, offset: Offset) -> Option<Offset> {
@@ -227,13 +248,10 @@ impl Batches {
             };
             let batches = Vec::from_iter(fetched.batches());
             self.measure(&fetched, &batches);
-            for Batch { header, body } in batches {
-                // A copy does not keep the rest of the read's buffer alive.
-                let batch = Batch { header, body: Bytes::copy_from_slice(&body) };
-                read.0.insert(
-                    header.base_offset(),
-                    Rc::new(Kept { batch, unpacked: OnceCell::new() }),
-                );
+            for batch in batches {
+                let (base, copies) =
+                    (batch.header.base_offset(), batch.body.len() < LARGE_BATCH_BYTES);
+                read.0.insert(base, Kept::new(batch, copies));
             }
         }
         let unread = || failure.unwrap_or_else(|| self.partition.reader.out_of_range(first));

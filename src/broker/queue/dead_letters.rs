@@ -7,13 +7,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::link::{Call, Link};
+use super::calls::{Call, Calls};
 use super::running::Queue;
 use super::runs::{Cause, Run, Status, each_offset, extend_ranges};
 use crate::base::record::{Batch, BatchError, DELIVER_AT, Record, Rules, StoredRecord};
 use crate::base::types::{
     CREATES_DEAD_LETTER_TOPICS, DEAD_LETTER_PREFIX, Error, Offset, PartitionId, Result,
-    TAKES_DEAD_LETTERS, USUAL_DEAD_LETTER_PREFIX,
+    TAKES_DEAD_LETTERS,
 };
 use crate::cluster::node::Replicas;
 use crate::runtime::io;
@@ -29,11 +29,7 @@ const HEADER_PREFIX: &str = "__dlq.errors.";
 
 pub struct DeadLetters<'a> {
     pub queue: &'a Queue,
-    pub link: &'a Link,
-    /// The name of the queue's topic.
-    pub topic: &'a str,
-    /// The queue, as the log names it.
-    pub name: &'a str,
+    pub calls: &'a Calls,
 }
 
 impl DeadLetters<'_> {
@@ -56,7 +52,9 @@ impl DeadLetters<'_> {
             };
             match finished {
                 Ok(ranges) => {
-                    ranges.iter().for_each(|it| self.queue.state().bury(it, !topic.is_empty()));
+                    ranges
+                        .iter()
+                        .for_each(|it| self.queue.state().finish_dead(it, !topic.is_empty()));
                     self.queue.confirm().wait().await?;
                     failures = 0;
                 }
@@ -64,7 +62,7 @@ impl DeadLetters<'_> {
                     if failures % RETRIES_PER_WARNING == 0 {
                         tracing::warn!(
                             "the dead letters of {} wait for {topic}: {error}",
-                            self.name
+                            self.queue.name
                         );
                     }
                     failures += 1;
@@ -77,7 +75,7 @@ impl DeadLetters<'_> {
     /// In the order of their offsets.
     fn next_dying(&self) -> Vec<Run> {
         let (state, mut left) = (self.queue.state(), MAX_RECORDS);
-        let mut runs = Vec::from_iter(state.runs.dying().map_while(|run| {
+        let mut runs = Vec::from_iter(state.runs().dying().map_while(|run| {
             let offsets = run.offsets.start..run.offsets.start + run.len().min(left);
             left -= offsets.end - offsets.start;
             (!offsets.is_empty()).then_some(Run { offsets, ..*run })
@@ -89,23 +87,25 @@ impl DeadLetters<'_> {
     /// Writes the first of the records, and returns which those were.
     async fn write(&self, topic: &str, dying: &[Run]) -> Result<Vec<Range<Offset>>> {
         let route = self.find(topic).await?;
-        let (mut originals, end) = self.read_originals(dying).await;
+        let (mut originals, end) = self.read_originals(dying).await?;
         let all = dying.iter().flat_map(|run| each_offset(&run.offsets).map(move |it| (it, run)));
         let all = Vec::from_iter(all.take_while(|(offset, _)| *offset < end));
-        let letter =
-            |(offset, run): &(Offset, &Run)| self.letter(*offset, run, originals.remove(offset));
+        let letter = |(offset, run): &(Offset, &Run)| {
+            self.letter(&route, *offset, run, originals.remove(offset))
+        };
         let mut letters = Vec::from_iter(all.iter().map(letter));
         let rules = Rules::of(&route.config, io::wall_time());
         let batch = loop {
-            let bare = || self.letter(all[0].0, all[0].1, None);
+            let bare = || self.letter(&route, all[0].0, all[0].1, None);
             match Batch::of(&letters, &rules) {
                 Err(error) if is_too_large(&error) && letters.len() > 1 => {
                     letters.truncate(letters.len() / 2)
                 }
                 Err(error) if is_too_large(&error) && letters[0] != bare() => {
-                    let (offset, name) = (all[0].0, self.name);
+                    let (offset, name) = (all[0].0, &self.queue.name);
                     tracing::warn!(
-                        "the record at offset {offset} of {name} is too large for {topic}, which gets only its place; raise max.message.bytes"
+                        "the record at offset {offset} of {name} is too large for {topic}, which \
+                         gets only its place; raise max.message.bytes"
                     );
                     letters[0] = bare();
                 }
@@ -113,7 +113,7 @@ impl DeadLetters<'_> {
             }
         };
         let index = self.queue.id.partition.index % route.partitions.len() as u32;
-        self.link
+        self.calls
             .call(&Call::Append(PartitionId { topic: route.id, index }, batch.to_bytes()))
             .await?;
         let mut written = Vec::new();
@@ -122,19 +122,35 @@ impl DeadLetters<'_> {
     }
 
     /// The records to copy, and the offset before which there are no others.
-    async fn read_originals(&self, dying: &[Run]) -> (BTreeMap<Offset, StoredRecord>, Offset) {
+    async fn read_originals(
+        &self,
+        dying: &[Run],
+    ) -> Result<(BTreeMap<Offset, StoredRecord>, Offset)> {
         let ranges = match self.queue.state().settings.copies_dead_letters {
             true => dying.iter().map(|run| run.offsets.clone()).collect(),
             false => Vec::new(),
         };
         let read = self.queue.batches.select(ranges, MAX_COPIED_BYTES, true).await;
         let records = read.batches.iter().flat_map(|it| it.records().unwrap_or_default());
-        // A record that cannot be read gets a letter without a copy.
-        let end = read.unread.front().map(|it| it.start + i64::from(read.failure.is_some()));
-        (records.map(|it| (it.offset, it)).collect(), end.unwrap_or(Offset(i64::MAX)))
+        let mut end = read.unread.front().map_or(Offset(i64::MAX), |it| it.start);
+        match read.failure.filter(|_| end == dying[0].offsets.start) {
+            Some(error @ Error::Damaged { .. }) => {
+                tracing::warn!("a dead letter of {} gets only its place: {error}", self.queue.name);
+                end = end + 1;
+            }
+            Some(error) => return Err(error),
+            None => {}
+        }
+        Ok((records.map(|it| (it.offset, it)).collect(), end))
     }
 
-    fn letter(&self, offset: Offset, run: &Run, original: Option<StoredRecord>) -> Record {
+    fn letter(
+        &self,
+        to: &Route,
+        offset: Offset,
+        run: &Run,
+        original: Option<StoredRecord>,
+    ) -> Record {
         let mut letter = Record::default();
         if let Some(StoredRecord { key, value, headers, .. }) = original {
             (letter.key, letter.value, letter.headers) = (key, value, headers);
@@ -142,13 +158,17 @@ impl DeadLetters<'_> {
                 .headers
                 .retain(|it| it.name != DELIVER_AT && !it.name.starts_with(HEADER_PREFIX));
         }
+        if to.config.compact && letter.key.is_none() {
+            let (topic, index) = (&self.queue.topic, self.queue.id.partition.index);
+            letter.key = Some(format!("{topic}-{index}-{offset}").into());
+        }
         // Kafka's own words, which programs compare.
         let message = match run.status {
             Status::Dying(Cause::Rejected) => "Offset rejected by client.",
             _ => "Offset delivery count exceeded the threshold.",
         };
         let context = [
-            ("topic", self.topic.to_owned()),
+            ("topic", self.queue.topic.to_string()),
             ("partition", self.queue.id.partition.index.to_string()),
             ("offset", offset.to_string()),
             ("group", self.queue.id.group.to_string()),
@@ -163,18 +183,21 @@ impl DeadLetters<'_> {
     /// The topic, if it may take dead letters.
     async fn find(&self, topic: &str) -> Result<Arc<Route>> {
         let (catalog, refuse) =
-            (&self.link.catalog, |problem: String| Error::invalid_setting(problem));
+            (&self.calls.catalog, |problem: String| Error::invalid_setting(problem));
         let routes = || catalog.node.routes.load();
-        let prefix =
-            routes().dynamic(DEAD_LETTER_PREFIX).unwrap_or(USUAL_DEAD_LETTER_PREFIX.to_owned());
+        let settings = self.queue.state().settings.clone();
+        let prefix = routes().dynamic(DEAD_LETTER_PREFIX).unwrap_or(settings.dead_letter_prefix);
         if !topic.starts_with(&prefix) {
             return Err(refuse(format!(
-                "its name must start with {prefix:?}; choose another, or change {DEAD_LETTER_PREFIX}"
+                "its name must start with {prefix:?}; choose another, or change \
+                 {DEAD_LETTER_PREFIX}"
             )));
         }
         let creates = routes()
             .dynamic(CREATES_DEAD_LETTER_TOPICS)
-            .is_some_and(|it: String| it.eq_ignore_ascii_case("true"));
+            .map_or(settings.creates_dead_letter_topics, |it: String| {
+                it.eq_ignore_ascii_case("true")
+            });
         if creates && routes().by_name(topic).is_none() {
             let settings = [(TAKES_DEAD_LETTERS.into(), "true".into())].into();
             let new = NewTopic { name: topic.into(), partitions: 1, settings };

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::due_index::DueIndex;
 use super::running::Queue;
+use super::state::State;
 use crate::base::types::{Error, Offset, Result, Timestamp};
 use crate::broker::coordinator::Budget;
 use crate::runtime::io;
@@ -11,11 +12,10 @@ use crate::runtime::io;
 const READ_BYTES: usize = 256 << 10;
 /// No more of the log is opened while about this much is ready.
 const AHEAD_BYTES: usize = 2 << 20;
-/// The most that a queue keeps of the batches that it has read.
-const CACHE_BYTES: usize = 4 * AHEAD_BYTES;
 /// The memory of an idle queue.
 const QUEUE_BYTES: usize = 8 << 10;
 const DUE_PER_STEP: usize = 1024;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Feeder<'a> {
@@ -24,120 +24,153 @@ pub struct Feeder<'a> {
     budget: Budget,
     /// What the budget has been told.
     bytes: usize,
-    /// Set after a read of the log or a write of the index has failed.
-    paused_until: Option<Instant>,
+    /// By [`Job`]: when one that has failed is tried again, and why it failed.
+    failures: [Option<(Instant, Error)>; 3],
+    /// Until then, it does not say again that it is full.
+    quiet_until: Instant,
+}
+
+/// Each can fail without holding up the others.
+#[derive(Clone, Copy, PartialEq)]
+enum Job {
+    Read,
+    ReadAgain,
+    Spill,
 }
 
 impl<'a> Feeder<'a> {
     pub fn new(queue: &'a Queue, budget: Budget) -> Feeder<'a> {
-        let index = DueIndex::new(queue.partition.clone());
-        Feeder { queue, index, budget, bytes: 0, paused_until: None }
+        let (index, failures) = (DueIndex::new(queue.partition.clone()), Default::default());
+        Feeder { queue, index, budget, bytes: 0, failures, quiet_until: io::now() }
     }
 
     pub async fn close(self) {
         self.index.close().await
     }
 
-    /// Cached batches are the first to go when memory is short, so that leaves room for the rest.
     fn has_memory(&self) -> bool {
         self.budget.available() > 0
     }
 
+    /// Batches may not use the last quarter of the budget, and give way while others use it.
     fn account(&mut self) {
         let (batches, state) = (&self.queue.batches, self.queue.state());
-        let spare = (self.budget.available_long_term() + batches.bytes()).min(CACHE_BYTES);
-        let spare = if self.budget.available_long_term() == 0 { spare / 2 } else { spare };
-        let first_open = state.runs.from(Offset(0)).next().map(|run| run.offsets.start);
+        let allowed = match self.budget.available_long_term() {
+            0 => batches.bytes() / 2,
+            spare => batches.bytes() + spare,
+        };
+        let first_open = state.runs().from(Offset(0)).next().map(|run| run.offsets.start);
         let needed_from = first_open.filter(|_| self.queue.is_active());
-        batches.trim(spare, needed_from.unwrap_or(Offset(i64::MAX)));
-        let bytes = QUEUE_BYTES + state.bytes() + batches.bytes() + self.index.bytes();
+        batches.trim(allowed, needed_from.unwrap_or(Offset(i64::MAX)));
+        let bytes = QUEUE_BYTES + state.open.bytes() + batches.bytes() + self.index.bytes();
         self.budget.change(std::mem::replace(&mut self.bytes, bytes), bytes);
+    }
+
+    fn has_room(&self, state: &State) -> bool {
+        state.open.has_room(self.has_memory(), state.settings.window)
+    }
+
+    /// Whether the index can take more. While it cannot spill, it grows in memory.
+    fn can_index(&self) -> bool {
+        self.failures[Job::Spill as usize].is_none() || self.has_memory()
     }
 
     /// When the next delayed record is to be opened, unless something else must happen first.
     pub fn next_due(&self) -> Option<Timestamp> {
         let (first, state) = (self.index.first()?, self.queue.state());
-        // Under key order it has its memory already, and may be what all the others wait for.
-        let has_room = state.settings.key_order || state.has_room(self.has_memory());
-        let is_wanted = state.runs.totals().ready < state.settings.window as i64;
-        (has_room && is_wanted && state.next_unchecked().is_none() && self.queue.is_active())
-            .then_some(first.time)
+        // Under key order, the records that fill the queue may all be waiting for this one.
+        let has_room = state.open.is_ordered() || self.has_room(&state);
+        let is_wanted = state.runs().totals().ready < state.settings.window as i64;
+        (has_room && is_wanted && state.open.unread().is_empty()).then_some(first.time)
     }
 
     /// Where the log is to be read on, as soon as it reaches past there.
     pub fn next_read(&self) -> Option<Offset> {
         let state = self.queue.state();
-        let ready = state.runs.totals().ready;
+        let ready = state.runs().totals().ready;
         let is_wanted = ready < state.settings.window as i64
             && self.queue.batches.estimate(ready) < AHEAD_BYTES;
         // The keys must be taken in the log's order.
-        let may_go_on = !state.settings.key_order || state.next_unchecked().is_none();
-        let is_possible =
-            may_go_on && self.paused_until.is_none() && state.has_room(self.has_memory());
-        (is_wanted && is_possible && self.queue.is_active()).then_some(state.position.next)
+        let is_in_turn = !state.open.is_ordered() || state.open.unread().is_empty();
+        let is_possible = self.may_try(Job::Read) && self.can_index() && self.has_room(&state);
+        (is_wanted && is_in_turn && is_possible).then_some(state.position.next)
     }
 
-    pub fn paused_until(&self) -> Option<Instant> {
-        self.paused_until
+    fn may_try(&self, job: Job) -> bool {
+        self.failures[job as usize].as_ref().is_none_or(|(retry, _)| *retry <= io::now())
+    }
+
+    pub fn next_retry(&self) -> Option<Instant> {
+        self.failures.iter().flatten().map(|(retry, _)| *retry).filter(|it| *it > io::now()).min()
     }
 
     /// Does a little work, and says whether there was any. An error ends the queue.
     pub async fn step(&mut self) -> Result<bool> {
         let mut worked = false;
         for _ in 0..DUE_PER_STEP {
-            let Some(due) =
-                self.next_due().filter(|due| *due <= io::wall_time()).and(self.index.first())
-            else {
-                break;
-            };
+            let is_due = self.next_due().is_some_and(|due| due <= io::wall_time());
+            let Some(due) = self.index.first().filter(|_| is_due) else { break };
             self.index.remove_first().await?;
-            self.queue.state().on_due(due);
+            self.queue.state().intake().on_due(due);
             worked = true;
         }
-        self.queue.state().pass_removed(self.queue.partition.bounds().start);
-        if self.paused_until.is_none_or(|until| until <= io::now()) {
-            self.paused_until = None;
-            let fed = self.feed().await;
-            worked |= self.note_trouble(fed);
-            worked |= self.paused_until.is_none() && self.index.reclaim().await?;
+        self.queue.state().intake().pass_removed(self.queue.partition.bounds().start);
+        if !self.index.is_full(self.has_memory()) {
+            self.failures[Job::Spill as usize] = None;
+            worked |= self.index.reclaim().await?;
+        } else if self.may_try(Job::Spill) {
+            let spilled = self.index.spill().await;
+            worked |= self.note(Job::Spill, spilled.map(|()| true));
+        }
+        if let Some(next) = self.next_read() {
+            let read = self.read(next, Job::Read).await;
+            worked |= self.note(Job::Read, read);
+        }
+        let unread = self.queue.state().open.unread();
+        if !unread.is_empty() && self.may_try(Job::ReadAgain) && self.can_index() {
+            let read = self.read(unread.start, Job::ReadAgain).await;
+            worked |= self.note(Job::ReadAgain, read);
         }
         self.account();
+        self.warn_if_full();
         Ok(worked)
     }
 
-    fn note_trouble(&mut self, fed: Result<bool>) -> bool {
-        let (worked, trouble) = match fed {
-            Ok(worked) => (worked, None),
+    /// Returns whether the job has done anything.
+    fn note(&mut self, job: Job, outcome: Result<bool>) -> bool {
+        let outcome = match outcome {
             // The log's start has moved meanwhile.
-            Err(Error::OffsetOutOfRange { offset, start, .. }) if offset < start => (true, None),
-            Err(error) => (false, Some(error)),
+            Err(Error::OffsetOutOfRange { offset, start, .. }) if offset < start => Ok(true),
+            outcome => outcome,
         };
-        self.paused_until = trouble.as_ref().map(|_| io::now() + RETRY);
-        self.queue.trouble.replace(trouble);
+        let worked = matches!(outcome, Ok(true));
+        self.failures[job as usize] = outcome.err().map(|error| (io::now() + RETRY, error));
+        let mut of_reads = self.failures[..Job::Spill as usize].iter().flatten();
+        self.queue.set_trouble(of_reads.next().map(|(_, error)| error.clone()));
         worked
     }
 
-    async fn feed(&mut self) -> Result<bool> {
-        if self.index.is_full(self.has_memory()) {
-            self.index.spill().await?;
-        }
-        let has_read = match self.next_read() {
-            Some(next) => self.read(next, false).await?,
-            None => false,
+    fn warn_if_full(&mut self) {
+        let remedy = match &self.failures[Job::Spill as usize] {
+            Some((_, error)) if !self.has_memory() => error.to_string(),
+            _ if self.has_room(&self.queue.state()) => return,
+            _ => {
+                "too many of them wait or are dead; see `corelog group describe`, or raise --memory"
+                    .into()
+            }
         };
-        let unchecked = self.queue.state().next_unchecked().filter(|_| self.queue.is_active());
-        Ok(match unchecked {
-            Some(next) => self.read(next, true).await? || has_read,
-            None => has_read,
-        })
+        if io::now() >= self.quiet_until {
+            tracing::warn!("{} takes in no more records for now: {remedy}", self.queue.name);
+            self.quiet_until = io::now() + WARNING_INTERVAL;
+        }
     }
 
-    /// Takes in the log from `next` on, for the first time or `again`. Returns whether it had more.
-    async fn read(&mut self, next: Offset, again: bool) -> Result<bool> {
+    /// Takes in the log from `next` on, and returns whether it had more.
+    async fn read(&mut self, next: Offset, job: Job) -> Result<bool> {
         let (queue, isolation) = (self.queue, self.queue.isolation());
         let start = queue.partition.bounds().start;
-        if again && next < start {
-            queue.state().pass_checked(start);
+        if job == Job::ReadAgain && next < start {
+            queue.state().intake().pass_again(start);
             return Ok(true);
         } else if next >= queue.partition.replica.end_for(isolation) {
             return Ok(false);
@@ -145,21 +178,21 @@ impl<'a> Feeder<'a> {
         let fetched = queue.partition.reader.read_as(isolation, next, READ_BYTES, true).await?;
         let (visible, mut state) = (Vec::from_iter(fetched.visible_batches()), queue.state());
         queue.batches.measure(&fetched, &visible);
+        let (mut intake, mut opened) = (state.intake(), Vec::new());
         for batch in visible {
-            let mut delayed = Vec::new();
-            let taken = match again {
-                true => state.recheck(&batch, &mut delayed),
-                false => state.take_in(&batch, io::wall_time(), &mut delayed),
+            let delayed = match job {
+                Job::Read => intake.take_in(&batch, io::wall_time()),
+                _ => intake.take_in_again(&batch),
             };
-            taken.map_err(Error::invalid_records)?;
-            if !again && delayed.len() < batch.header.record_count() as usize {
-                queue.batches.keep(batch);
-            }
+            let delayed = delayed.map_err(Error::invalid_records)?;
+            opened.extend((delayed.len() < batch.header.record_count() as usize).then_some(batch));
             self.index.extend(delayed);
         }
-        match again {
-            true => state.pass_checked(fetched.next),
-            false => state.position.next = fetched.next,
+        if job == Job::Read {
+            intake.pass_hidden(fetched.next);
+            queue.batches.keep(opened, fetched.len);
+        } else {
+            intake.pass_again(fetched.next);
         }
         Ok(fetched.next > next)
     }

@@ -27,12 +27,14 @@ impl Losses {
         }
         if dropped > 0 {
             tracing::warn!(
-                "{name} has dropped {dropped} records that were rejected or ran out of attempts; to keep such records, give it errors.deadletterqueue.topic.name"
+                "{name} has dropped {dropped} records that were rejected or ran out of attempts; \
+                 to keep such records, give it errors.deadletterqueue.topic.name"
             );
         }
         if removed > 0 {
             tracing::warn!(
-                "{name} has missed {removed} records that left the log before it finished them; keep the topic's records longer, or add consumers"
+                "{name} has missed {removed} records that left the log before it finished them; \
+                 keep the topic's records longer, or add consumers"
             );
         }
         *self = Losses { quiet_until: io::now() + INTERVAL, ..Losses::of(position) };

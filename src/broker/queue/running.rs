@@ -1,30 +1,32 @@
 //! A running queue: what its members' requests and its background tasks share.
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, oneshot};
 
 use super::batches::Batches;
-use super::link::QueueId;
+use super::calls::QueueId;
 use super::runs::{MemberKey, extend_ranges};
 use super::state::{Acknowledgement, Acquired, Now, State, Wanted};
+use super::waiters::Waiters;
 use crate::base::record::Batch;
-use crate::base::types::{Error, Offset, Result, Timestamp};
+use crate::base::types::{Error, LeaderEpoch, Offset, Result, Timestamp, quoted};
 use crate::runtime::io::{self, Signal};
 use crate::storage::log::{Isolation, Partition, Watch};
 use crate::wire::protocol::queues::QueueCounts;
 
-/// A queue reads its log for this long after it was last asked for something.
+/// A queue keeps batches in memory, and ticks often, for this long after it was last asked for something.
 const ACTIVE_FOR: Duration = Duration::from_secs(60);
+/// How long a leader may take to learn that it is one.
+const LEADERSHIP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long records wait that could not be read.
 const UNREADABLE_WAIT_MS: i64 = 1000;
 
-/// Says that all that was done to a queue before it was made is durable.
+/// Says when what was done to a queue may be answered.
 pub struct Confirmation(oneshot::Receiver<Result<()>>);
 
 impl Confirmation {
@@ -42,30 +44,27 @@ pub struct Delivery {
     pub bytes: usize,
 }
 
-/// A fetch that found nothing.
-struct Waiter {
-    member: MemberKey,
-    wanted: Wanted,
-    watch: Weak<Watch>,
-}
-
 pub struct Queue {
     pub id: QueueId,
+    pub topic: Arc<str>,
+    /// As the log names it.
+    pub name: String,
     pub partition: Rc<Partition>,
     pub batches: Batches,
     state: RefCell<State>,
-    /// In the order in which they came.
-    waiters: RefCell<VecDeque<Waiter>>,
+    waiters: RefCell<Waiters>,
     unconfirmed: RefCell<Vec<oneshot::Sender<Result<()>>>>,
     active_until: Cell<Instant>,
     /// Why the log cannot be read on at present.
-    pub trouble: RefCell<Option<Error>>,
+    trouble: RefCell<Option<Error>>,
     /// Each wakes a background task.
     pub changed: Notify,
     pub unsaved: Notify,
     pub dying: Notify,
     /// Counts the times that there was no record left to open.
     idle_rounds: Cell<u64>,
+    /// Whether that was so the last time.
+    is_idle: Cell<bool>,
     fed: Signal,
     has_ended: Cell<bool>,
 }
@@ -75,8 +74,11 @@ pub fn now() -> Now {
 }
 
 impl Queue {
-    pub fn new(id: QueueId, partition: Rc<Partition>, state: State) -> Queue {
+    pub fn new(id: QueueId, topic: Arc<str>, partition: Rc<Partition>, state: State) -> Queue {
         Queue {
+            name: format!("group {} in {topic}-{}", quoted(&id.group), id.partition.index),
+            topic,
+            is_idle: Cell::new(false),
             id,
             batches: Batches::new(partition.clone()),
             partition,
@@ -104,7 +106,10 @@ impl Queue {
 
     pub fn is_active(&self) -> bool {
         io::now() < self.active_until.get()
-            || self.waiters.borrow().iter().any(|it| it.watch.strong_count() > 0)
+    }
+
+    pub fn set_trouble(&self, trouble: Option<Error>) {
+        self.trouble.replace(trouble);
     }
 
     /// Whether this node still leads the partition as it did, on the same shard.
@@ -118,21 +123,36 @@ impl Queue {
     pub fn end(&self) {
         self.has_ended.set(true);
         self.unconfirmed.take();
-        self.waiters
-            .take()
-            .iter()
-            .filter_map(|it| it.watch.upgrade())
-            .for_each(|it| _ = it.count(1));
+        self.wake_all_waiters();
         self.fed.notify();
         self.changed.notify_one();
     }
 
+    /// Has all that was done so far saved.
     pub fn confirm(&self) -> Confirmation {
         let (sender, receiver) = oneshot::channel();
         self.unconfirmed.borrow_mut().extend((!self.has_ended.get()).then_some(sender));
-        self.unsaved.notify_one();
+        if self.unconfirmed.borrow().len() == 1 {
+            self.unsaved.notify_one();
+        }
         self.changed.notify_one();
         Confirmation(receiver)
+    }
+
+    /// A delivery needs only to come from the partition's leader, as no other node can have had its
+    /// records accepted. Under key order, it must also follow the save of what went before it.
+    pub fn confirm_delivery(&self) -> Option<Confirmation> {
+        if self.state().open.is_ordered() || !self.is_current() {
+            return Some(self.confirm());
+        }
+        self.partition.context.is_replicated().then(|| {
+            let (partition, epoch) = (self.partition.clone(), self.state().position.owner.epoch);
+            let (sender, receiver) = oneshot::channel();
+            io::spawn(
+                async move { drop(sender.send(confirm_leadership(&partition, epoch).await)) },
+            );
+            Confirmation(receiver)
+        })
     }
 
     pub fn take_unconfirmed(&self) -> Vec<oneshot::Sender<Result<()>>> {
@@ -150,25 +170,34 @@ impl Queue {
     /// Notes that records have been opened, or if it `is_idle` that there are no more to open.
     pub fn on_fed(&self, is_idle: bool) {
         self.idle_rounds.set(self.idle_rounds.get() + u64::from(is_idle));
+        self.is_idle.set(is_idle);
         self.fed.notify();
     }
 
-    /// Waits until there is no record left to open, or `is_enough`, but at most `timeout`.
-    pub async fn catch_up(&self, timeout: Duration, is_enough: impl Fn(&State) -> bool) {
-        self.active_until.set(io::now() + ACTIVE_FOR);
+    /// Waits until there is no record left to open, or `is_enough`, but at most until `deadline`.
+    pub async fn catch_up(&self, deadline: Instant, is_enough: impl Fn(&State) -> bool) {
         let round = self.idle_rounds.get();
         let is_over =
             || is_enough(&self.state()) || self.idle_rounds.get() != round || self.has_ended.get();
         if !is_over() {
             self.changed.notify_one();
-            io::timeout_at(io::now() + timeout, self.fed.until(is_over)).await;
+            io::timeout_at(deadline, self.fed.until(is_over)).await;
+        }
+    }
+
+    /// For a fetch: waits for the records that are about to be opened, if none is ready.
+    pub async fn prepare(&self, deadline: Instant) {
+        self.active_until.set(io::now() + ACTIVE_FOR);
+        let end = self.partition.replica.end_for(self.isolation());
+        if !(self.is_idle.get() && self.state().position.next >= end) {
+            self.catch_up(deadline, |state| state.runs().totals().ready > 0).await;
         }
     }
 
     /// How many records the member would get now.
     fn offer(&self, state: &State, member: MemberKey, wanted: &Wanted) -> i64 {
         let (ready, most) =
-            (state.runs.totals().ready, state.allowance(member).min(wanted.records));
+            (state.runs().totals().ready, state.allowance(member).min(wanted.records));
         let is_enough = ready >= most || self.batches.estimate(ready) >= wanted.min_bytes;
         if is_enough { ready.min(most) } else { 0 }
     }
@@ -188,8 +217,8 @@ impl Queue {
             if acquired.is_empty() {
                 return self.trouble.borrow().clone().map_or(Ok(Delivery::default()), Err);
             }
-            self.changed.notify_one();
             let delivery = self.read(member, acquired, wanted, before.is_first).await;
+            self.changed.notify_one();
             match &delivery {
                 Ok(it) if it.acquired.is_empty() && wanted.bytes > 0 => *wanted = before,
                 _ => return delivery,
@@ -228,37 +257,28 @@ impl Queue {
 
     /// Has `watch` fire when there may be records for the member.
     pub fn wait(&self, member: MemberKey, wanted: Wanted, watch: &Arc<Watch>) {
-        let waiters = &mut *self.waiters.borrow_mut();
-        if waiters.len() == waiters.capacity() {
-            waiters.retain(|it| it.watch.strong_count() > 0);
-        }
-        waiters.push_back(Waiter { member, wanted, watch: Arc::downgrade(watch) });
+        self.waiters.borrow_mut().push(member, wanted, watch);
         if self.has_ended.get() {
-            watch.count(1);
+            self.wake_all_waiters();
         }
-        self.changed.notify_one();
     }
 
-    /// Wakes as many waiting fetches as there are records for, and says whether it woke any.
+    pub fn wake_all_waiters(&self) {
+        self.waiters.borrow_mut().wake_all();
+    }
+
+    /// Wakes as many waiting fetches as there are records for. Says whether it woke some, and
+    /// others still wait.
     pub fn wake_waiters(&self) -> bool {
         let (state, waiters) = (self.state(), &mut *self.waiters.borrow_mut());
-        let available = state.runs.totals().ready.min(state.free_places());
-        let (mut left, mut place) = (available, 0);
-        while let Some(waiter) = waiters.get(place).filter(|_| left > 0) {
-            match (waiter.watch.upgrade(), self.offer(&state, waiter.member, &waiter.wanted)) {
-                (Some(_), 0) => place += 1,
-                (watch, offered) => {
-                    left -= watch.map_or(0, |it| if it.count(1) { offered } else { 0 });
-                    waiters.remove(place);
-                }
-            }
-        }
-        left < available && !waiters.is_empty()
+        let available = state.runs().totals().ready.min(state.free_places());
+        waiters.wake(available, |member, wanted| self.offer(&state, member, wanted))
+            && !waiters.is_empty()
     }
 
     pub fn counts(&self) -> QueueCounts {
         let (bounds, state) = (self.partition.bounds(), self.state());
-        let (position, totals) = (&state.position, state.runs.totals());
+        let (position, totals) = (&state.position, state.runs().totals());
         QueueCounts {
             start: state.first_unfinished().max(bounds.start),
             epoch: position.owner.epoch,
@@ -271,6 +291,18 @@ impl Queue {
             removed: position.removed,
         }
     }
+}
+
+/// Makes sure that no other node had taken the partition over when it was called. It also waits
+/// until all that earlier leaders committed can be read.
+pub async fn confirm_leadership(partition: &Partition, epoch: LeaderEpoch) -> Result<()> {
+    let confirmed = async {
+        partition.replica.confirm_leadership(epoch).await?;
+        partition.context.wait(|| partition.replica.check_end_known().is_ok()).await;
+        Ok(())
+    };
+    let confirmed = io::timeout_at(io::now() + LEADERSHIP_TIMEOUT, confirmed).await;
+    confirmed.unwrap_or_else(|| Err(Error::not_leader()))
 }
 
 pub fn isolation(committed_only: bool) -> Isolation {

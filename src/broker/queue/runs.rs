@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::keys::Keys;
 use crate::base::types::{Offset, Timestamp};
 
 /// Neighbouring offsets share a bucket.
@@ -19,7 +20,7 @@ pub struct MemberKey(u64);
 
 impl MemberKey {
     pub fn of(id: &str) -> MemberKey {
-        MemberKey(twox_hash::XxHash3_128::oneshot(id.as_bytes()) as u64)
+        MemberKey(Keys::hash(id.as_bytes()))
     }
 }
 
@@ -86,13 +87,18 @@ pub struct Runs {
     by_status: BTreeSet<(Status, Offset)>,
     by_bucket: BTreeSet<(u8, Offset)>,
     totals: Totals,
-    held: HashMap<MemberKey, i64, foldhash::fast::FixedState>,
+    /// How many records each member holds, and the end of the latest lock that it got.
+    held: HashMap<MemberKey, (i64, Instant), foldhash::fast::FixedState>,
     unsaved: BTreeSet<u8>,
 }
 
 impl Run {
     pub fn len(&self) -> i64 {
         self.offsets.end - self.offsets.start
+    }
+
+    pub fn is_dying(&self) -> bool {
+        matches!(self.status, Status::Dying(_))
     }
 
     pub fn is_held_by(&self, member: MemberKey) -> bool {
@@ -126,7 +132,11 @@ impl Runs {
     }
 
     pub fn held_by(&self, member: MemberKey) -> i64 {
-        self.held.get(&member).copied().unwrap_or(0)
+        self.held.get(&member).map_or(0, |(count, _)| *count)
+    }
+
+    pub fn locked_until(&self, member: MemberKey) -> Option<Instant> {
+        self.held.get(&member).map(|(_, until)| *until)
     }
 
     /// The runs that have offsets from `from` on, in their order.
@@ -223,12 +233,13 @@ impl Runs {
             Status::Ready => self.totals.ready += change,
             Status::Waiting(_) | Status::Blocked => self.totals.waiting += change,
             Status::Dying(_) => self.totals.dying += change,
-            Status::Acquired(_, member) => {
+            Status::Acquired(until, member) => {
                 self.totals.acquired += change;
-                match self.held_by(member) + change {
-                    0 => self.held.remove(&member),
-                    held => self.held.insert(member, held),
-                };
+                let (count, latest) = self.held.entry(member).or_insert((0, until));
+                (*count, *latest) = (*count + change, until.max(*latest));
+                if *count == 0 {
+                    self.held.remove(&member);
+                }
             }
         }
     }
@@ -274,10 +285,11 @@ pub fn each_offset(offsets: &Range<Offset>) -> impl Iterator<Item = Offset> + us
 
 #[test]
 fn a_bucket_keeps_its_form() {
+    let attempts = serde_json::json!({"deliveries": 3, "went_unanswered": true});
     crate::base::types::pinned::positional::<StoredRun>(serde_json::json!([
-        [[1, 2, "Open", {"deliveries": 3, "went_unanswered": true}], "0204 00 0301"],
-        [[1, 2, {"Waiting": 4}, {"deliveries": 3, "went_unanswered": false}], "0204 0108 0300"],
-        [[1, 2, {"Acquired": 4}, {"deliveries": 3, "went_unanswered": false}], "0204 0204 0300"],
-        [[1, 2, {"Dying": "Rejected"}, {"deliveries": 3, "went_unanswered": false}], "0204 0300 0300"],
+        [[1, 2, "Open", attempts], "0204 00 0301"],
+        [[1, 2, {"Waiting": 4}, attempts], "0204 0108 0301"],
+        [[1, 2, {"Acquired": 4}, attempts], "0204 0204 0301"],
+        [[1, 2, {"Dying": "Rejected"}, attempts], "0204 0300 0301"],
     ]));
 }

@@ -10,11 +10,12 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::SetOnce;
 
-use super::link::{Answer, Call, Link, QueueId, is_transient, unexpected};
+use super::calls::{Answer, Call, Calls, QueueId, is_transient, unexpected};
+use super::loading::{Common, load};
 use super::running::{Confirmation, Delivery, Queue};
 use super::runs::MemberKey;
-use super::state::{Acknowledgement, State, Wanted};
-use super::tasks::{Common, Tasks};
+use super::state::{Acknowledgement, Wanted};
+use super::tasks::Tasks;
 use crate::base::types::{Error, PartitionId, Refused, Result};
 use crate::broker::coordinator::{Budget, Coordinator};
 use crate::broker::group::{GroupId, Groups};
@@ -28,13 +29,14 @@ use crate::wire::protocol::queues::QueueCounts;
 /// How long a fetch waits for the records that are being opened, and a count for all of them.
 const FETCH_WAIT: Duration = Duration::from_millis(20);
 const COUNT_WAIT: Duration = Duration::from_secs(1);
+const LOAD_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A queue, once it has loaded.
 type Loading = Rc<SetOnce<Result<Rc<Queue>>>>;
 
 /// The queues of one shard.
 #[derive(Default)]
-struct Loaded(RefCell<BTreeMap<QueueId, Loading>>);
+struct Registry(RefCell<BTreeMap<QueueId, Loading>>);
 
 pub struct Queues(Common);
 
@@ -42,11 +44,19 @@ pub struct Queues(Common);
 #[derive(Default)]
 pub struct Visit {
     pub acknowledgements: Vec<Acknowledgement>,
-    /// Whether the member has not been here before. The group may have been reset until it came.
+    /// Whether the member has not been here before. The group may then have been reset while it
+    /// had no members.
     pub is_new: bool,
     pub fetches: bool,
-    /// Whether the member gives up all that it still holds.
-    pub leaves: bool,
+    pub departure: Option<Departure>,
+}
+
+/// How a member's session ends.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Departure {
+    Closed,
+    /// The member may still be at work on its records.
+    Disconnected,
 }
 
 #[derive(Default)]
@@ -58,20 +68,23 @@ pub struct Visited {
     pub delivery: Delivery,
     /// Why nothing could be delivered.
     pub failure: Option<Error>,
+    /// For a member that is to wait: how long it has held records that it has not answered for.
+    pub holding_for: Option<Duration>,
 }
 
 impl Queues {
-    /// All queues together take about `max_bytes` of memory.
+    /// All queues together take about `max_bytes` of memory. `process` is random.
     pub fn new(
         catalog: Catalog,
         groups: Arc<Coordinator<Groups>>,
         defaults: GroupSettings,
-        (max_bytes, process): (usize, u64),
+        max_bytes: usize,
+        process: u64,
     ) -> Arc<Queues> {
         Arc::new_cyclic(|this: &Weak<Queues>| {
             catalog.cluster().iter().for_each(|it| it.offer(Service::Queues, this.clone()));
-            let (link, budget) = (Link { catalog, groups }, Budget::new(max_bytes));
-            Queues(Common { link, defaults, budget, process })
+            let (calls, budget) = (Calls { catalog, groups }, Budget::new(max_bytes));
+            Queues(Common { calls, defaults, budget, process })
         })
     }
 
@@ -81,7 +94,7 @@ impl Queues {
 
     /// Starts to load a queue, unless one that is still good is there.
     fn loading(self: &Arc<Self>, shard: &Rc<Shard>, id: &QueueId, creates: bool) -> Loading {
-        let loaded = &mut *shard.attached::<Loaded>().0.borrow_mut();
+        let loaded = &mut *shard.attached::<Registry>().0.borrow_mut();
         let is_good =
             |it: &&Loading| it.get().is_none_or(|it| it.as_ref().is_ok_and(|it| it.is_current()));
         if let Some(loading) = loaded.get(id).filter(is_good) {
@@ -94,15 +107,14 @@ impl Queues {
     }
 
     async fn run(self: Arc<Self>, shard: Rc<Shard>, id: QueueId, creates: bool, loading: Loading) {
-        let load = async {
-            Tasks::load(&self.0, id.clone(), shard.readable(id.partition).await?, creates).await
-        };
-        let tasks = load.await;
-        let _ = loading.set(tasks.as_ref().map(|it| it.queue.clone()).map_err(Error::clone));
-        if let Ok(tasks) = tasks {
-            tasks.run().await;
+        let loaded =
+            async { load(&self.0, id.clone(), shard.readable(id.partition).await?, creates).await };
+        let loaded = loaded.await;
+        let _ = loading.set(loaded.as_ref().map(|it| it.queue.clone()).map_err(Error::clone));
+        if let Ok(loaded) = loaded {
+            Tasks { common: &self.0, loaded }.run().await;
         }
-        let loaded = &mut *shard.attached::<Loaded>().0.borrow_mut();
+        let loaded = &mut *shard.attached::<Registry>().0.borrow_mut();
         if loaded.get(&id).is_some_and(|it| Rc::ptr_eq(it, &loading)) {
             loaded.remove(&id);
         }
@@ -142,13 +154,14 @@ impl Queues {
                 false => self.loading(shard, &id, visit.fetches).wait().await.clone()?,
             };
             let refusal = queue.acknowledge(member, &visit.acknowledgements).err();
-            if visit.leaves {
+            let is_ordered = queue.state().open.is_ordered();
+            if visit.departure.is_some_and(|it| it == Departure::Closed || !is_ordered) {
                 queue.state().release_all(member);
             }
             Ok((queue, refusal))
         };
         let found: Vec<Result<_>> = futures_util::future::join_all(visits.iter().map(&find)).await;
-        let mut all = Vec::with_capacity(visits.len());
+        let (mut all, deadline) = (Vec::with_capacity(visits.len()), io::now() + FETCH_WAIT);
         for (found, (_, visit)) in found.into_iter().zip(visits) {
             let (queue, mut visited) = match found {
                 Ok((queue, refusal)) => (queue, Visited { refusal, ..Visited::default() }),
@@ -158,22 +171,21 @@ impl Queues {
                 }
             };
             if visit.fetches && wanted.records > 0 && (wanted.bytes > 0 || wanted.is_first) {
-                let is_enough = |state: &State| state.runs.totals().ready > 0;
-                queue
-                    .catch_up(if wanted.is_first { FETCH_WAIT } else { Duration::ZERO }, is_enough)
-                    .await;
+                queue.prepare(if wanted.is_first { deadline } else { io::now() }).await;
                 match queue.deliver(member, wanted).await {
                     Ok(delivery) => visited.delivery = delivery,
                     Err(error) => visited.failure = Some(error),
                 }
-                watch
-                    .filter(|_| wanted.is_first)
-                    .inspect(|watch| queue.wait(member, *wanted, watch));
+                if let Some(watch) = watch.filter(|_| wanted.is_first) {
+                    queue.wait(member, *wanted, watch);
+                    visited.holding_for = queue.state().holding_for(member, io::now());
+                }
             }
-            let has_changed = visit.leaves
-                || !visit.acknowledgements.is_empty()
-                || !visited.delivery.acquired.is_empty();
-            visited.confirmation = has_changed.then(|| queue.confirm());
+            if visit.departure.is_some() || !visit.acknowledgements.is_empty() {
+                visited.confirmation = Some(queue.confirm());
+            } else if !visited.delivery.acquired.is_empty() {
+                visited.confirmation = queue.confirm_delivery();
+            }
             all.push(Ok(visited));
         }
         all
@@ -185,28 +197,50 @@ impl Queues {
         group: GroupId,
         partition: PartitionId,
     ) -> Result<QueueCounts> {
-        let id = QueueId { group, partition };
-        let locally = async || self.count_here(id.clone()).await;
-        match self.0.link.call_with(&Call::Count(id.clone()), locally).await? {
+        match self.ask_leader(Call::Count(QueueId { group, partition })).await? {
             Answer::Counted(counts) => Ok(counts),
             _ => Err(unexpected()),
         }
     }
 
-    async fn count_here(self: &Arc<Self>, id: QueueId) -> Result<Answer> {
-        let (this, node) = (self.clone(), &self.0.link.catalog.node);
+    /// Has the queues of the groups that this node coordinates loaded, also while they have no
+    /// members. They then have metrics, count what they miss, and write their dead letters.
+    pub async fn keep_loaded(self: Arc<Self>) {
+        loop {
+            io::sleep(LOAD_INTERVAL).await;
+            let all = self.0.calls.groups.call_all(|groups, _| groups.all_queues()).await;
+            for (group, partition) in all.into_iter().flatten().flatten() {
+                // One that fails is tried again in the next round.
+                let _ = self.ask_leader(Call::Load(QueueId { group, partition })).await;
+            }
+        }
+    }
+
+    async fn ask_leader(self: &Arc<Self>, call: Call) -> Result<Answer> {
+        self.0.calls.call_with(&call, async || self.answer_here(call.clone()).await).await
+    }
+
+    async fn answer_here(self: &Arc<Self>, call: Call) -> Result<Answer> {
+        let counts = matches!(call, Call::Count(_));
+        let (Call::Count(id) | Call::Load(id)) = call else {
+            return self.0.calls.answer(call).await;
+        };
+        let (this, node) = (self.clone(), &self.0.calls.catalog.node);
         let owner = node.routes.load().placement(id.partition)?.shard;
-        let count = async move |shard: Rc<Shard>| {
+        let answer = async move |shard: Rc<Shard>| {
+            if !counts {
+                return this.loading(&shard, &id, false).wait().await.clone().map(|_| Answer::Done);
+            }
             let queue = this.verified(&shard, &id, false).await?;
-            queue.catch_up(COUNT_WAIT, |_| false).await;
+            queue.catch_up(io::now() + COUNT_WAIT, |_| false).await;
             Ok(Answer::Counted(queue.counts()))
         };
-        node.mailbox(owner).call(count).await
+        node.mailbox(owner).call(answer).await
     }
 
     /// The queues that run on a shard.
     pub fn running_on(shard: &Shard) -> Vec<(GroupId, PartitionId, QueueCounts)> {
-        let loaded = shard.attached::<Loaded>().0.borrow();
+        let loaded = shard.attached::<Registry>().0.borrow();
         let running = loaded.values().filter_map(|it| it.get()?.as_ref().ok());
         running.map(|it| (it.id.group.clone(), it.id.partition, it.counts())).collect()
     }
@@ -216,8 +250,7 @@ impl Answers for Queues {
     fn answer(self: Arc<Self>, request: Bytes) -> LocalBoxFuture<'static, Bytes> {
         Box::pin(async move {
             let outcome = match postcard::from_bytes(&request) {
-                Ok(Call::Count(id)) => self.count_here(id).await,
-                Ok(call) => self.0.link.answer(call).await,
+                Ok(call) => self.answer_here(call).await,
                 Err(_) => return Bytes::new(),
             };
             let outcome = outcome.map_err(|error| {

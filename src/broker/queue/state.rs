@@ -1,21 +1,16 @@
-//! What each event does to a queue. There is no I/O here, and the caller supplies the time.
+//! What members and time do to a queue. There is no I/O here, and the caller supplies the time.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::keys::Keys;
-use super::position::{Due, Position};
-use super::runs::{Attempts, Cause, MemberKey, Run, Runs, Status, each_offset, extend_ranges};
-use crate::base::record::{Batch, BatchError, Keyed};
+use super::intake::Intake;
+use super::open::OpenRecords;
+use super::position::Position;
+use super::runs::{Attempts, Cause, MemberKey, Run, Runs, Status};
 use crate::base::types::{Offset, Timestamp};
 use crate::settings::ShareSettings;
 
-/// No more records are opened beyond this many runs, so that any save fits in one batch.
-const MAX_RUNS: usize = 400_000;
-/// The records whose keys are remembered count as half a run each.
-const KEYS_PER_RUN: usize = 2;
-/// The memory of a run, in its three trees.
-const RUN_BYTES: usize = 192;
 /// A record that has gone unanswered is delivered alone once it has failed this often.
 const SUSPECT_AFTER: u16 = 2;
 
@@ -59,14 +54,13 @@ pub struct Acquired {
 pub struct State {
     pub settings: ShareSettings,
     pub position: Position,
-    pub runs: Runs,
+    pub open: OpenRecords,
     /// The members that the partition is assigned to.
     pub sharers: usize,
-    keys: Keys,
-    /// What was looked at before the queue was loaded, and has not been read again since.
-    unchecked: Range<Offset>,
-    /// The delayed records that are expected there.
-    unfound: i64,
+    /// See [`Intake::expected`].
+    expected: i64,
+    /// The last record that each member got alone. It may have answered since.
+    alone: BTreeMap<MemberKey, Offset>,
 }
 
 impl State {
@@ -77,77 +71,26 @@ impl State {
         saved: Vec<Run>,
         keeps_locks: bool,
     ) -> State {
-        let (unchecked, unfound) = (Offset(0)..position.next, position.delayed);
-        let (runs, keys, sharers) = Default::default();
-        let mut state = State { settings, position, runs, sharers, keys, unchecked, unfound };
-        saved.iter().for_each(|run| state.runs.insert(run.clone()));
-        state.runs.clear(&(state.position.next..Offset(i64::MAX)));
-        for run in state.runs.within(&state.unchecked) {
-            match run.status {
-                Status::Ready if state.settings.key_order => {
-                    state.runs.set(Run { status: Status::Blocked, ..run })
-                }
-                Status::Acquired(..) if !keeps_locks => state.undo_delivery(run),
-                _ => {}
-            }
-        }
-        state.pass_checked(Offset(0));
+        let open = OpenRecords::new(saved, position.next, settings.key_order);
+        let (expected, alone) = (position.delayed, BTreeMap::new());
+        let mut state = State { settings, position, open, sharers: 0, expected, alone };
+        let lost = state.runs().acquired().filter(|_| !keeps_locks).map(|(run, _)| run.clone());
+        Vec::from_iter(lost).into_iter().for_each(|run| state.undo_delivery(run));
+        state.intake().pass_again(Offset(0));
         state
     }
 
-    pub fn bytes(&self) -> usize {
-        self.runs.len() * RUN_BYTES + self.keys.bytes()
+    pub fn runs(&self) -> &Runs {
+        &self.open.runs
     }
 
-    /// Whether it may open more records. Without `has_memory` it keeps to twice its window.
-    pub fn has_room(&self, has_memory: bool) -> bool {
-        let size = self.runs.len() + self.keys.len() / KEYS_PER_RUN;
-        size < if has_memory { MAX_RUNS } else { 2 * self.settings.window }
-    }
-
-    /// Makes records ready, apart from those that their key holds up.
-    fn open(&mut self, offsets: Range<Offset>, attempts: Attempts) {
-        if !self.settings.key_order {
-            return self.runs.set(Run { offsets, status: Status::Ready, attempts });
-        }
-        let mut start = offsets.start;
-        while start < offsets.end {
-            let is_blocked = |it: &Offset| self.unchecked.contains(it) || self.keys.is_blocked(*it);
-            let status = if is_blocked(&start) { Status::Blocked } else { Status::Ready };
-            let other =
-                each_offset(&(start..offsets.end)).find(|it| is_blocked(it) != is_blocked(&start));
-            let end = other.unwrap_or(offsets.end);
-            self.runs.set(Run { offsets: start..end, status, attempts });
-            start = end;
-        }
-    }
-
-    fn unblock(&mut self, offsets: &Range<Offset>) {
-        for run in self.runs.within(offsets).into_iter().filter(|it| it.status == Status::Blocked) {
-            self.open(run.offsets, run.attempts);
-        }
-    }
-
-    /// Lets the next record of each of these records' keys go.
-    fn release_keys(&mut self, offsets: &Range<Offset>) {
-        if !self.settings.key_order {
-            return;
-        }
-        for offset in each_offset(offsets) {
-            if let Some(next) = self.keys.remove(offset) {
-                self.unblock(&(next..next + 1));
-            }
-        }
-    }
-
-    fn finish(&mut self, offsets: &Range<Offset>) {
-        self.runs.clear(offsets);
-        self.release_keys(offsets);
+    pub fn intake(&mut self) -> Intake<'_> {
+        Intake { position: &mut self.position, open: &mut self.open, expected: &mut self.expected }
     }
 
     fn give_up(&mut self, run: Run, cause: Cause) {
-        self.runs.set(Run { status: Status::Dying(cause), ..run.clone() });
-        self.release_keys(&run.offsets);
+        self.open.runs.set(Run { status: Status::Dying(cause), ..run.clone() });
+        self.open.release_keys(&run.offsets);
     }
 
     /// Ends an attempt that has failed. `now` is `None` if the next need not wait.
@@ -160,141 +103,58 @@ impl State {
             }
             Some(now) => {
                 let status = Status::Waiting(Timestamp(now.0.saturating_add(wait)));
-                self.runs.set(Run { status, attempts, ..run })
+                self.open.runs.set(Run { status, attempts, ..run })
             }
-            None => self.open(run.offsets, attempts),
+            None => self.open.make_ready(run.offsets, attempts),
         }
     }
 
     fn undo_delivery(&mut self, Run { offsets, attempts, .. }: Run) {
-        self.open(
+        self.open.make_ready(
             offsets,
             Attempts { deliveries: attempts.deliveries.saturating_sub(1), ..attempts },
         );
     }
 
-    /// Takes in the batch at the position, and adds its delayed records to `delayed`.
-    pub fn take_in(
-        &mut self,
-        batch: &Batch,
-        now: Timestamp,
-        delayed: &mut Vec<Due>,
-    ) -> Result<(), BatchError> {
-        let header = &batch.header;
-        let offsets = self.position.next.max(header.base_offset())..header.next_offset();
-        let is_whole = header.record_count() > header.last_offset_delta();
-        let mut opened = Vec::new();
-        if is_whole && !header.has_delays() && !self.settings.key_order {
-            extend_ranges(&mut opened, offsets.clone());
-        } else {
-            // Nothing changes unless the whole batch can be read.
-            let mut records = Vec::new();
-            let is_ordered = self.settings.key_order;
-            batch.each_key(|it| records.push(Outline::of(&it, header.has_delays(), is_ordered)))?;
-            records.retain(|it| offsets.contains(&it.offset));
-            self.count_gaps(&offsets, &records);
-            let before = delayed.len();
-            for Outline { offset, key, due } in records {
-                key.inspect(|key| self.keys.push(*key, offset));
-                match due {
-                    Some(due) if self.position.is_ahead(due) => delayed.push(due),
-                    // An earlier leader's clock was ahead of this one's.
-                    Some(Due { time, .. }) if time > now => {
-                        let (status, attempts) = (Status::Waiting(time), Attempts::default());
-                        self.runs.set(Run { offsets: offset..offset + 1, status, attempts })
-                    }
-                    _ => extend_ranges(&mut opened, offset..offset + 1),
-                }
-            }
-            if let Some(latest) = delayed[before..].iter().max() {
-                self.position.on_delayed(offsets.clone(), delayed.len() - before, *latest);
-            }
-        }
-        opened.into_iter().for_each(|it| self.open(it, Attempts::default()));
-        self.position.next = offsets.end;
-        Ok(())
-    }
-
-    fn count_gaps(&mut self, offsets: &Range<Offset>, records: &[Outline]) {
-        let from = offsets.start.max(self.position.began_at).min(offsets.end);
-        let present = records.iter().filter(|it| it.offset >= from).count();
-        self.position.removed += offsets.end - from - present as i64;
-    }
-
-    /// Moves the position up to the log's start.
-    pub fn pass_removed(&mut self, start: Offset) {
-        self.position.removed += (start - self.position.next).max(0);
-        self.position.next = self.position.next.max(start);
-    }
-
-    /// Where the log must be read again, if the index or the keys are not whole yet.
-    pub fn next_unchecked(&self) -> Option<Offset> {
-        Some(self.unchecked.start).filter(|_| !self.unchecked.is_empty())
-    }
-
-    /// As [`State::take_in`], for a batch that is read again.
-    pub fn recheck(&mut self, batch: &Batch, delayed: &mut Vec<Due>) -> Result<(), BatchError> {
-        let (has_delays, is_ordered, mut records) =
-            (batch.header.has_delays(), self.settings.key_order, Vec::new());
-        if has_delays || is_ordered {
-            batch.each_key(|it| records.push(Outline::of(&it, has_delays, is_ordered)))?;
-        }
-        records.retain(|it| self.unchecked.contains(&it.offset));
-        for Outline { offset, key, due } in records {
-            let is_spanned = || self.position.next_delayed(offset) == Some(offset);
-            let due = due.filter(|due| self.position.is_ahead(*due) && is_spanned());
-            let is_open =
-                || self.runs.at(offset).is_some_and(|it| !matches!(it.status, Status::Dying(_)));
-            if let Some(key) = key.filter(|_| due.is_some() || is_open()) {
-                self.keys.push(key, offset);
-            }
-            self.unfound -= i64::from(due.is_some());
-            delayed.extend(due);
-        }
-        self.pass_checked(batch.header.next_offset());
-        Ok(())
-    }
-
-    /// Notes that the log has been read again up to `end`, and skips what need not be.
-    pub fn pass_checked(&mut self, end: Offset) {
-        let (from, end) = (self.unchecked.start, end.max(self.unchecked.start));
-        let open = self.runs.from(end).next().filter(|_| self.settings.key_order);
-        let needed = open
-            .map(|run| run.offsets.start.max(end))
-            .into_iter()
-            .chain(self.position.next_delayed(end));
-        self.unchecked.start = needed.fold(self.unchecked.end, Offset::min);
-        self.unblock(&(from..self.unchecked.start));
-        if self.unchecked.is_empty() {
-            self.position.on_recounted(std::mem::take(&mut self.unfound));
-        }
-    }
-
-    /// Opens the index's earliest record.
-    pub fn on_due(&mut self, due: Due) {
-        self.position.on_taken(due);
-        self.open(due.offset..due.offset + 1, Attempts::default());
-    }
-
     /// Ends the locks and the waits that are over.
     pub fn on_time(&mut self, now: Now) {
-        while let Some((run, _)) = { self.runs.acquired().next() }.filter(|it| it.1 <= now.instant)
+        while let Some((run, _)) =
+            { self.runs().acquired().next() }.filter(|it| it.1 <= now.instant)
         {
             self.fail(run.clone(), true, Some(now.wall));
         }
-        while let Some((run, _)) = self.runs.first_waiting().filter(|it| it.1 <= now.wall) {
-            self.open(run.offsets.clone(), run.attempts);
+        while let Some((run, _)) = self.runs().first_waiting().filter(|it| it.1 <= now.wall) {
+            self.open.make_ready(run.offsets.clone(), run.attempts);
         }
     }
 
     /// How many more records the member may hold. Each has an equal part of the window.
     pub fn allowance(&self, member: MemberKey) -> i64 {
         let part = self.settings.window.div_ceil(self.sharers.max(1)) as i64;
-        (part - self.runs.held_by(member)).min(self.free_places()).max(0)
+        let held = self.runs().held_by(member);
+        // A client that fetches ahead must not get a record beside one that goes alone.
+        let is_next_alone =
+            || self.runs().first_ready().is_some_and(|it| self.goes_alone(it.attempts));
+        if held > 0
+            && (self.alone.get(&member).is_some_and(|it| self.holds(member, *it))
+                || is_next_alone())
+        {
+            return 0;
+        }
+        (part - held).min(self.free_places()).max(0)
+    }
+
+    fn holds(&self, member: MemberKey, offset: Offset) -> bool {
+        self.runs().at(offset).is_some_and(|run| run.is_held_by(member))
+    }
+
+    /// How long ago the member last got or renewed a record, if it still holds any.
+    pub fn holding_for(&self, member: MemberKey, now: Instant) -> Option<Duration> {
+        Some(self.settings.lock.saturating_sub(self.runs().locked_until(member)? - now))
     }
 
     pub fn free_places(&self) -> i64 {
-        self.settings.window as i64 - self.runs.totals().acquired
+        self.settings.window as i64 - self.runs().totals().acquired
     }
 
     /// A record that may be what makes consumers fail takes no others down with it.
@@ -314,7 +174,7 @@ impl State {
     ) -> Vec<Acquired> {
         let (status, mut acquired) =
             (Status::Acquired(now + self.settings.lock, member), Vec::new());
-        while let Some(run) = self.runs.first_ready().filter(|_| wanted.records > 0) {
+        while let Some(run) = self.runs().first_ready().filter(|_| wanted.records > 0) {
             let (Range { start, end }, is_alone) =
                 (run.offsets.clone(), self.goes_alone(run.attempts));
             let enough = start + wanted.records;
@@ -328,14 +188,19 @@ impl State {
             let run = Run { offsets, status, attempts: Attempts { deliveries, ..run.attempts } };
             wanted.records = if is_alone { 0 } else { wanted.records - run.len() };
             wanted.is_first = false;
+            if is_alone {
+                let runs = &self.open.runs;
+                self.alone.retain(|member, _| runs.held_by(*member) > 0);
+                self.alone.insert(member, start);
+            }
             acquired.push(Acquired { offsets: run.offsets.clone(), deliveries });
-            self.runs.set(run);
+            self.open.runs.set(run);
         }
         acquired
     }
 
     fn held(&self, member: MemberKey, offsets: &Range<Offset>) -> Vec<Run> {
-        let mut runs = self.runs.within(offsets);
+        let mut runs = self.runs().within(offsets);
         runs.retain(|run| run.is_held_by(member));
         runs
     }
@@ -353,20 +218,15 @@ impl State {
                 continue;
             };
             run.attempts.deliveries -= 1;
-            self.runs.set(Run { status: Status::Waiting(until), ..run });
+            self.open.runs.set(Run { status: Status::Waiting(until), ..run });
         }
     }
 
     /// Finishes records that the log no longer has.
     pub fn on_missing(&mut self, offsets: &Range<Offset>) {
-        for run in self
-            .runs
-            .within(offsets)
-            .into_iter()
-            .filter(|it| !matches!(it.status, Status::Dying(_)))
-        {
+        for run in self.runs().within(offsets).into_iter().filter(|it| !it.is_dying()) {
             self.position.removed += run.len();
-            self.finish(&run.offsets);
+            self.open.finish(&run.offsets);
         }
     }
 
@@ -393,10 +253,10 @@ impl State {
         let renewed = Status::Acquired(now.instant + self.settings.lock, member);
         for (run, verdict) in verdicts {
             match verdict {
-                Verdict::Accept => self.finish(&run.offsets),
+                Verdict::Accept => self.open.finish(&run.offsets),
                 Verdict::Release => self.fail(run, false, Some(now.wall)),
                 Verdict::Reject | Verdict::Gap => self.give_up(run, Cause::Rejected),
-                Verdict::Renew => self.runs.set(Run { status: renewed, ..run }),
+                Verdict::Renew => self.open.runs.set(Run { status: renewed, ..run }),
             }
         }
         Ok(())
@@ -404,40 +264,25 @@ impl State {
 
     /// Ends the attempts of a member that has gone.
     pub fn release_all(&mut self, member: MemberKey) {
-        let held = self.runs.acquired().map(|(run, _)| run).filter(|run| run.is_held_by(member));
+        let held = self.runs().acquired().map(|(run, _)| run).filter(|run| run.is_held_by(member));
         for run in Vec::from_iter(held.cloned()) {
             self.fail(run, true, None);
         }
     }
 
     /// Finishes records that were given up. `is_kept` is whether the dead-letter topic has them.
-    pub fn bury(&mut self, offsets: &Range<Offset>, is_kept: bool) {
+    pub fn finish_dead(&mut self, offsets: &Range<Offset>, is_kept: bool) {
         let count =
             if is_kept { &mut self.position.dead_lettered } else { &mut self.position.dropped };
         *count += offsets.end - offsets.start;
-        self.runs.clear(offsets);
+        self.open.runs.clear(offsets);
     }
 
     /// No record before this is unfinished.
     pub fn first_unfinished(&self) -> Offset {
-        let open = self.runs.from(Offset(0)).next().map(|run| run.offsets.start);
+        let open = self.runs().from(Offset(0)).next().map(|run| run.offsets.start);
         open.into_iter()
             .chain(self.position.next_delayed(Offset(0)))
             .fold(self.position.next, Offset::min)
-    }
-}
-
-/// What a queue needs to know of a record.
-struct Outline {
-    offset: Offset,
-    key: Option<u64>,
-    due: Option<Due>,
-}
-
-impl Outline {
-    fn of(record: &Keyed, has_delays: bool, is_ordered: bool) -> Outline {
-        let (offset, time) = (record.offset, has_delays.then(|| record.due()).flatten());
-        let key = record.key.filter(|_| is_ordered).map(Keys::hash);
-        Outline { offset, key, due: time.map(|time| Due { time, offset }) }
     }
 }

@@ -41,9 +41,7 @@ impl World {
         let mut batch =
             Batch::of(&Vec::from_iter(records.into_iter().map(record)), &rules).unwrap();
         batch.header.assign(self.state.position.next, LeaderEpoch(0));
-        let mut delayed = Vec::new();
-        self.state.take_in(&batch, self.now.wall, &mut delayed).unwrap();
-        self.index.extend(delayed);
+        self.index.extend(self.state.intake().take_in(&batch, self.now.wall).unwrap());
         self.log.push(batch);
     }
 
@@ -52,7 +50,7 @@ impl World {
         self.now.wall.0 += millis as i64;
         self.state.on_time(self.now);
         while self.index.first().is_some_and(|it| it.time <= self.now.wall) {
-            self.state.on_due(self.index.pop_first().unwrap());
+            self.state.intake().on_due(self.index.pop_first().unwrap());
         }
     }
 
@@ -69,7 +67,7 @@ impl World {
     }
 
     fn save(&mut self) {
-        for (number, bucket) in self.state.runs.take_unsaved() {
+        for (number, bucket) in self.state.open.runs.take_unsaved() {
             self.saved.remove(&number);
             self.saved.extend(bucket.map(|it| (number, it)));
         }
@@ -81,14 +79,14 @@ impl World {
         let locked_until = self.now.instant + settings.lock;
         let runs = self.saved.values().flat_map(|it| Run::decode(it, locked_until).unwrap());
         self.state = State::new(settings, position, runs.collect(), keeps_locks);
-        let mut delayed = Vec::new();
+        self.index.clear();
         for batch in &self.log {
-            if self.state.next_unchecked().is_some_and(|it| it < batch.header.next_offset()) {
-                self.state.recheck(batch, &mut delayed).unwrap();
+            let unread = self.state.open.unread();
+            if !unread.is_empty() && unread.start < batch.header.next_offset() {
+                self.index.extend(self.state.intake().take_in_again(batch).unwrap());
             }
         }
-        assert_eq!(self.state.next_unchecked(), None);
-        self.index = delayed.into_iter().collect();
+        assert!(self.state.open.unread().is_empty());
     }
 }
 
@@ -130,7 +128,7 @@ fn a_record_that_crashes_its_consumers_dies_alone() {
     for limit in [2, 5] {
         let (mut world, mut accepted) = (World::new(|it| it.max_deliveries = limit), 0);
         world.produce([(0, 0); 100]);
-        while world.state.runs.totals().ready > 0 {
+        while world.state.runs().totals().ready > 0 {
             match world.fetch(0, 500) {
                 offsets if offsets.contains(&40) => world.state.release_all(member(0)),
                 offsets => {
@@ -139,8 +137,23 @@ fn a_record_that_crashes_its_consumers_dies_alone() {
                 }
             }
         }
-        assert_eq!((accepted, world.state.runs.totals().dying), (99, 1));
+        assert_eq!((accepted, world.state.runs().totals().dying), (99, 1));
     }
+}
+
+#[test]
+fn a_member_that_fetches_ahead_gets_nothing_beside_a_last_attempt() {
+    let mut world = World::new(|it| it.max_deliveries = 2);
+    world.produce([(0, 0); 4]);
+    assert_eq!((world.fetch(0, 2), world.fetch(1, 1)), (vec![0, 1], vec![2]));
+    world.state.release_all(member(0));
+
+    assert_eq!(
+        [1, 0, 0, 2, 2].map(|it| world.fetch(it, 9)),
+        [vec![], vec![0], vec![], vec![1], vec![]]
+    );
+    assert!(world.answer(0, &[0], Verdict::Accept));
+    assert_eq!(world.fetch(0, 9), [3]);
 }
 
 #[test]
@@ -234,7 +247,7 @@ fn every_record_is_finished_once_on_time_and_in_the_order_of_its_key() {
                     }
                 }
             }
-            let (totals, position) = (world.state.runs.totals(), &world.state.position);
+            let (totals, position) = (world.state.runs().totals(), &world.state.position);
             let counted = totals.ready + totals.acquired + totals.waiting + position.delayed;
             assert_eq!((counted, position.removed), (open.len() as i64, 0), "seed {seed}");
             assert!(totals.acquired <= 30 && step < 50_000, "seed {seed}");

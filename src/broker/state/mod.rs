@@ -53,7 +53,7 @@ pub use quotas::Meter;
 pub use share_sessions::{Part, SessionKey, ShareSessions, Step};
 pub use warnings::Warnings;
 
-/// The parts of `--memory` that all fetch sessions may take, and by default all groups and all
+/// The parts of `--memory` that all fetch sessions may take, and again all share sessions, and by default all groups and all
 /// transactional ids.
 const SESSIONS_PART: u64 = 20;
 const GROUPS_PART: u64 = 10;
@@ -108,11 +108,17 @@ impl Broker {
             catalog.clone(),
             groups.clone(),
             settings.groups.clone(),
-            ((memory / QUEUES_PART) as usize, rand::random()),
+            (memory / QUEUES_PART) as usize,
+            rand::random(),
         );
+        let [session_bytes, share_session_bytes] =
+            [(); 2].map(|()| Arc::new(Semaphore::new((memory / SESSIONS_PART) as usize)));
         Broker {
             queues,
-            share_sessions: ShareSessions::default(),
+            share_sessions: ShareSessions::new(
+                settings.groups.share.max_sessions,
+                share_session_bytes,
+            ),
             connection_tokens: engine.node.shards().map(|_| Arc::default()).collect(),
             node: engine.node.clone(),
             own_cluster: engine.cluster,
@@ -130,7 +136,7 @@ impl Broker {
             connection_limits: ConnectionLimits::new(&settings, &engine.node.options),
             placing: Mutex::default(),
             session_slots: Arc::new(Semaphore::new(settings.fetch_session_slots)),
-            session_bytes: Arc::new(Semaphore::new((memory / SESSIONS_PART) as usize)),
+            session_bytes,
             settings,
         }
     }
@@ -150,7 +156,9 @@ impl Broker {
     /// markers are sent, before any request.
     pub async fn start_coordinators(&self) -> Result<()> {
         let (groups, transactions) = (self.groups.clone(), self.transactions.clone());
+        let queues = self.queues.clone();
         let start = |_: &Rc<Shard>| {
+            io::spawn(queues.keep_loaded());
             io::spawn(async move { groups.start_when_topic_exists().await });
             io::spawn(async move { transactions.coordinator.start_when_topic_exists().await });
         };

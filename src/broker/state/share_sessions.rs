@@ -3,16 +3,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use kafka_protocol::ResponseError;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::base::types::PartitionId;
 use crate::broker::group::GroupId;
 use crate::broker::queue::MemberKey;
 
-/// The most partitions that one session fetches from.
-const MAX_PARTITIONS: usize = 20_000;
+/// The memory that a partition takes in a session.
+const PARTITION_BYTES: usize = 40;
 
 pub type SessionKey = (GroupId, MemberKey);
 
@@ -23,10 +24,15 @@ pub struct ShareSession {
     epoch: i32,
     /// The member may hold records of all of these. It fetches from those that are `true`.
     pub partitions: BTreeMap<PartitionId, bool>,
+    memory: OwnedSemaphorePermit,
 }
 
-#[derive(Default)]
-pub struct ShareSessions(Mutex<HashMap<SessionKey, ShareSession, foldhash::fast::RandomState>>);
+pub struct ShareSessions {
+    open: Mutex<HashMap<SessionKey, ShareSession, foldhash::fast::RandomState>>,
+    most: usize,
+    /// For the sessions' partitions, and their groups' ids.
+    budget: Arc<Semaphore>,
+}
 
 /// What a request says of its session.
 pub struct Step<'a> {
@@ -48,27 +54,39 @@ impl ShareSessions {
     pub const OPEN: i32 = 0;
     pub const CLOSE: i32 = -1;
 
+    pub fn new(most: usize, budget: Arc<Semaphore>) -> ShareSessions {
+        ShareSessions { open: Mutex::default(), most, budget }
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, ResponseError> {
+        let reserved = self.budget.clone().try_acquire_many_owned(bytes as u32);
+        reserved.or(Err(ResponseError::ShareSessionLimitReached))
+    }
+
     fn lock(
         &self,
     ) -> MutexGuard<'_, HashMap<SessionKey, ShareSession, foldhash::fast::RandomState>> {
-        self.0.lock().expect("no holder panics")
+        self.open.lock().expect("no holder panics")
     }
 
-    /// Opens, continues or closes a session, of which there are `most`. Returns its partitions.
-    pub fn advance(
-        &self,
-        key: &SessionKey,
-        step: Step,
-        most: usize,
-    ) -> Result<Vec<Part>, ResponseError> {
+    /// Opens, continues or closes a session, and returns its partitions.
+    pub fn advance(&self, key: &SessionKey, step: Step) -> Result<Vec<Part>, ResponseError> {
         let (mut sessions, Step { epoch, peer, added, forgotten }) = (self.lock(), step);
         if epoch == Self::OPEN {
-            if sessions.len() >= most && !sessions.contains_key(key) {
+            if sessions.len() >= self.most && !sessions.contains_key(key) {
                 return Err(ResponseError::ShareSessionLimitReached);
             }
-            let held = sessions.remove(key).into_iter().flat_map(|it| it.partitions.into_keys());
-            let partitions = held.map(|id| (id, false)).collect();
-            sessions.insert(key.clone(), ShareSession { peer, epoch, partitions });
+            let session = match sessions.remove(key) {
+                Some(mut old) => {
+                    old.partitions.values_mut().for_each(|is_fetched| *is_fetched = false);
+                    ShareSession { peer, epoch, ..old }
+                }
+                None => {
+                    let (partitions, memory) = (BTreeMap::new(), self.reserve(key.0.len())?);
+                    ShareSession { peer, epoch, partitions, memory }
+                }
+            };
+            sessions.insert(key.clone(), session);
         }
         let session = sessions.get_mut(key).ok_or(ResponseError::ShareSessionNotFound)?;
         if epoch != Self::CLOSE && epoch != session.epoch {
@@ -76,13 +94,8 @@ impl ShareSessions {
         }
         let partitions = &mut session.partitions;
         let mut new = Vec::from_iter(added.iter().filter(|id| partitions.get(id) != Some(&true)));
-        if partitions.len() + new.len() > MAX_PARTITIONS {
-            // The locks of the forgotten ones run out by themselves.
-            partitions.retain(|_, is_fetched| *is_fetched);
-            if partitions.len() + new.len() > MAX_PARTITIONS {
-                return Err(ResponseError::InvalidRequest);
-            }
-        }
+        let more = new.iter().filter(|id| !partitions.contains_key(id)).count();
+        session.memory.merge(self.reserve(more * PARTITION_BYTES)?);
         session.epoch = epoch.checked_add(1).unwrap_or(1);
         new.sort();
         partitions.extend(new.iter().map(|id| (**id, true)));

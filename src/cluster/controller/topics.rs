@@ -185,7 +185,7 @@ impl Target {
     }
 }
 
-/// Whether the setting came with the latest cluster version.
+/// Whether the setting came with the cluster version that has Streams groups.
 fn is_recent(key: &str) -> bool {
     let prefixes = ["max.decompressed.", "remote.copy.lag.", "errors.deadletterqueue."];
     prefixes.iter().any(|it| key.starts_with(it)) || BROKER_SETTINGS.iter().any(|it| it.key == key)

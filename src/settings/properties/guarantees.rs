@@ -43,7 +43,9 @@ pub fn check(key: &str, value: &str, in_cluster: bool) -> Result<(), String> {
         _ if has_word(&["authorizer"]) => (false, AUTHORIZER),
         _ if key.ends_with(".policy.class.name") => (false, PLUG_IN),
         "config.providers" | "client.quota.callback.class" => (false, PLUG_IN),
-        "offsets.topic.replication.factor" | "transaction.state.log.replication.factor"
+        "offsets.topic.replication.factor"
+        | "transaction.state.log.replication.factor"
+        | "share.coordinator.state.topic.replication.factor"
             if in_cluster =>
         {
             (value.parse::<i64>().is_ok_and(|copies| copies <= 3), OFFSETS)

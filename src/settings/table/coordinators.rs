@@ -110,6 +110,14 @@ pub static ROWS: &[Setting] = &[
         .takes(Kind::Millis(0..=INT32, |s| &mut s.groups.share.max_backoff))
         .default("15m")
         .help("The longest that a record waits between two attempts."),
+    Key("errors.deadletterqueue.auto.create.topics.enable")
+        .takes(Kind::Switch(|s, enabled| s.groups.share.creates_dead_letter_topics = enabled))
+        .default("false")
+        .help("Whether a share group's dead-letter topic is created if it is missing."),
+    Key("errors.deadletterqueue.topic.name.prefix")
+        .takes(Kind::Name(|s, prefix| s.groups.share.dead_letter_prefix = prefix))
+        .default("dlq.")
+        .help("What the name of a dead-letter topic must start with."),
     Key("offset.metadata.max.bytes")
         .takes(Kind::Size(0..=i16::MAX as u64, |s, bytes| {
             s.groups.max_metadata_bytes = bytes as usize

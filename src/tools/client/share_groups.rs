@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::alter_share_group_offsets_request::{
     AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic,
 };
-use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
+use kafka_protocol::messages::describe_share_group_offsets_request::{
+    DescribeShareGroupOffsetsRequestGroup, DescribeShareGroupOffsetsRequestTopic,
+};
 use kafka_protocol::messages::{AlterShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequest};
 
 use super::admin_client::AdminClient;
-use super::cluster::{Cluster, topic_name, unavailable};
+use super::cluster::{Cluster, Topic, topic_name, unavailable};
 use super::coordinator::{Positions, check, group_id};
 use super::error::Result;
 use super::groups::reworded;
@@ -20,10 +22,16 @@ use crate::wire::protocol::queues::QueueReport;
 pub type Starts = BTreeMap<String, BTreeMap<i32, (Offset, Option<i64>)>>;
 
 impl Cluster {
-    pub fn share_offsets(&mut self, group: &str) -> Result<Starts> {
+    /// In one topic, or in all.
+    pub fn share_offsets(&mut self, group: &str, topic: Option<&Topic>) -> Result<Starts> {
+        let topics = topic.map(|topic| {
+            let named = DescribeShareGroupOffsetsRequestTopic::default()
+                .with_topic_name(topic_name(&topic.name));
+            vec![named.with_partitions(topic.indexes().collect())]
+        });
         let asked = DescribeShareGroupOffsetsRequestGroup::default().with_group_id(group_id(group));
-        let request =
-            DescribeShareGroupOffsetsRequest::default().with_groups(vec![asked.with_topics(None)]);
+        let request = DescribeShareGroupOffsetsRequest::default()
+            .with_groups(vec![asked.with_topics(topics)]);
         self.with_coordinator(group, |cluster, node| {
             let check = |code| check(code, "read the offsets of", group);
             let found =

@@ -24,6 +24,7 @@ const BROKER_DEFAULT: i16 = -1;
 const SET_ON_TOPIC: i8 = 1;
 const SET_ON_BROKER: i8 = 2;
 const SET_ON_CLUSTER: i8 = 3;
+const SET_ON_GROUP: i8 = 8;
 const SET: i8 = 0;
 const UNSET: i8 = 1;
 /// Sizes only show progress, which is not worth a long wait for a hung node.
@@ -43,6 +44,12 @@ pub struct NewTopic {
 pub enum Configurable {
     Topic = 2,
     Group = 32,
+}
+
+impl Configurable {
+    fn noun(self) -> &'static str {
+        if self == Configurable::Topic { "topic" } else { "group" }
+    }
 }
 
 impl Cluster {
@@ -115,8 +122,7 @@ impl Cluster {
         changes: &BTreeMap<String, Option<String>>,
         dry_run: bool,
     ) -> Result<()> {
-        let noun = if resource == Configurable::Topic { "topic" } else { "group" };
-        let action = format!("change the settings of {noun} {name:?}");
+        let action = format!("change the settings of {} {name:?}", resource.noun());
         let configs = changes.iter().map(|(key, value)| {
             AlterableConfig::default()
                 .with_name(key.clone().into())
@@ -138,7 +144,7 @@ impl Cluster {
 
     /// The settings made on the topic itself, or `None` if the broker cannot tell.
     pub fn topic_settings(&mut self, name: &str) -> Result<Option<TopicSettings>> {
-        match self.describe_topic_configs(name) {
+        match self.describe_configs(Configurable::Topic, name) {
             Ok(result) => Ok(result.ok().map(|all| select(&all, |source| source == SET_ON_TOPIC))),
             Err(ClientError::Unsupported { .. }) => Ok(None),
             Err(error) => Err(error),
@@ -147,12 +153,12 @@ impl Cluster {
 
     /// Every setting that applies to a topic, wherever it was made.
     pub fn effective_settings(&mut self, name: &str) -> Result<TopicSettings> {
-        Ok(select(&self.describe_topic_configs(name)??, |_| true))
+        Ok(select(&self.describe_configs(Configurable::Topic, name)??, |_| true))
     }
 
     /// A topic's own settings, and the defaults that it inherits from changes at run time.
     pub fn stored_settings(&mut self, name: &str) -> Result<(TopicSettings, TopicSettings)> {
-        let all = self.describe_topic_configs(name)??;
+        let all = self.describe_configs(Configurable::Topic, name)??;
         let is_dynamic = |source| matches!(source, SET_ON_BROKER | SET_ON_CLUSTER);
         Ok((select(&all, |source| source == SET_ON_TOPIC), select(&all, is_dynamic)))
     }
@@ -181,15 +187,20 @@ impl Cluster {
     }
 
     /// The outer error is a failed request, and the inner one is the broker's refusal.
-    fn describe_topic_configs(&mut self, name: &str) -> Result<Result<Vec<Config>>> {
+    /// The settings made on a group itself.
+    pub fn group_settings(&mut self, group: &str) -> Result<TopicSettings> {
+        Ok(select(&self.describe_configs(Configurable::Group, group)??, |it| it == SET_ON_GROUP))
+    }
+
+    fn describe_configs(&mut self, kind: Configurable, name: &str) -> Result<Result<Vec<Config>>> {
         let resource = DescribeConfigsResource::default()
-            .with_resource_type(Configurable::Topic as i8)
+            .with_resource_type(kind as i8)
             .with_resource_name(name.to_owned().into())
             .with_configuration_keys(None);
         let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
         let it =
             self.retry(|cluster| cluster.call_any(&request))?.results.pop().unwrap_or_default();
-        let action = format!("read the settings of topic {name:?}");
+        let action = format!("read the settings of {} {name:?}", kind.noun());
         Ok(check(it.error_code, &it.error_message, action).map(|()| it.configs))
     }
 }

@@ -42,7 +42,7 @@ impl QueueCounts {
 pub struct QueueReport {
     pub topic: String,
     pub partition: u32,
-    pub counts: QueueCounts,
+    pub counts: Result<QueueCounts, String>,
 }
 
 /// An error, with its message.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::backup::back_up;
 use super::retention::eager_broker;
-use crate::support::admin::{BROKER, GROUP, SET};
+use crate::support::admin::{GROUP, SET};
 use crate::support::batch::now_ms;
 use crate::support::requests::{CREATE_TOPICS, create_topics, new_topic};
 use crate::support::share_group::{ACCEPT, REJECT, RELEASE, Sharer};
@@ -167,21 +167,58 @@ fn dead_letters_wait_for_their_topic_and_stall_nothing() {
 
 #[test]
 fn a_record_that_runs_out_of_attempts_gets_a_topic_made_for_it() {
-    let broker = Broker::start();
+    let creates = "errors.deadletterqueue.auto.create.topics.enable=true";
+    let broker = Serve::new().args(&["--set", creates]).start();
     let settings = [
         DEAD_LETTERS,
         ("share.delivery.count.limit", "2"),
         ("share.record.lock.duration.ms", "100"),
     ];
     let (topic, mut sharer) = queue(&broker, &[], &settings);
-    let creates = ("errors.deadletterqueue.auto.create.topics.enable", SET, "true");
-    broker.connect().edit((BROKER, ""), &[creates]).unwrap();
     broker.connect().produce(&topic, 0, &Batch::of(["poison"])).unwrap();
 
     assert_eq!([sharer.take(1), sharer.take(1)], [[0], [0]]);
 
     wait_until("the letter", || counts(&broker, &["dead_lettered"]) == json!([1]));
     assert!(broker.stdout_of("consume dlq.jobs --json").contains("exceeded the threshold"));
+}
+
+#[test]
+fn a_fetch_that_is_sent_ahead_does_not_hold_up_the_acknowledgements_behind_it() {
+    let broker = Broker::start();
+    let (topic, mut sharer) = queue(&broker, &[], &[("share.partition.max.record.locks", "1")]);
+    broker.connect().produce(&topic, 0, &Batch::of(["a", "b"])).unwrap();
+    assert_eq!(sharer.take(9), [0]);
+
+    // It would outlast the connection's time-out.
+    assert_eq!(sharer.exchange(&[], 9, 600_000), Ok(vec![]));
+    assert_eq!(sharer.exchange(&[(0, ACCEPT)], 9, 600_000), Ok(vec![(1, 1)]));
+}
+
+#[test]
+fn under_key_order_a_record_stays_locked_when_its_connection_breaks() {
+    let broker = Broker::start();
+    let (topic, mut sharer) = queue(&broker, &[], &[("corelog.share.key.order", "true")]);
+    broker.connect().produce(&topic, 0, &Batch::new(&[keyed("a", Record::new(""))])).unwrap();
+    assert_eq!(sharer.take(9), [0]);
+
+    drop(sharer);
+
+    Sharer::new(broker.connect(), "g", &topic).assert_idle();
+}
+
+#[test]
+fn what_is_deleted_between_a_reset_and_the_first_fetch_is_counted() {
+    let broker = Broker::start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(1);
+    client.produce(&topic, 0, &Batch::of(["a", "b", "c"])).unwrap();
+    broker.stdout_of(&format!("consume {} --share g", topic.name));
+    broker.stdout_of("group reset g --to start");
+
+    client.trim(&topic, 0, 2).unwrap();
+
+    assert_eq!(counts(&broker, &["ready", "removed"]), json!([1, 2]));
 }
 
 #[test]

@@ -7,6 +7,7 @@
 mod assignor;
 mod group;
 mod queues;
+mod steps;
 mod stored;
 
 pub use group::ShareGroup;

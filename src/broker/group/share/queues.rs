@@ -112,8 +112,9 @@ impl StoredQueues {
         start: Option<Offset>,
         topics: &dyn Topics,
     ) -> Vec<Change> {
-        let head =
-            start.map(|it| Head { progress: Progress::From(it), ..self.new_head(id, topics) });
+        // As in Kafka, a negative offset leaves it to the group's settings.
+        let progress = |at: Offset| if at.0 < 0 { Progress::New } else { Progress::From(at) };
+        let head = start.map(|it| Head { progress: progress(it), ..self.new_head(id, topics) });
         let buckets = self.buckets_of(id).map(|(number, _)| Change::Bucket(id, number, None));
         [Change::Head(id, head)].into_iter().chain(buckets).collect()
     }

@@ -38,7 +38,7 @@ pub struct Head {
 pub enum Progress {
     /// The group's settings say where it starts.
     New,
-    /// It starts here, or at the nearest end of the log.
+    /// It starts here, or at the log's end if that comes first.
     From(Offset),
     Saved(Vec<u8>),
 }
@@ -82,9 +82,12 @@ impl Change {
 
 #[test]
 fn a_head_keeps_its_form() {
-    crate::base::types::pinned::positional::<Head>(serde_json::json!([
-        [{"token": 1, "sequence": 2, "first_partitions": 3, "progress": "New"}, "010203 00"],
-        [{"token": 1, "sequence": 2, "first_partitions": 3, "progress": {"From": 4}}, "010203 0108"],
-        [{"token": 1, "sequence": 2, "first_partitions": 3, "progress": {"Saved": [9]}}, "010203 020109"],
+    use serde_json::{Value, json};
+    let head =
+        |it: Value| json!({"token": 1, "sequence": 2, "first_partitions": 3, "progress": it});
+    crate::base::types::pinned::positional::<Head>(json!([
+        [head(json!("New")), "010203 00"],
+        [head(json!({"From": 4})), "010203 0108"],
+        [head(json!({"Saved": [9]})), "010203 020109"],
     ]));
 }

@@ -3,7 +3,7 @@
 mod gather;
 mod session;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_lite::future;
 use kafka_protocol::messages::FetchRequest;
@@ -38,12 +38,11 @@ pub async fn fetch(
             return Ok(Response { slices: slices.into(), memory: None });
         }
     };
-    let most = core.broker.settings.fetch_max_bytes.min(meter.fetch_limit());
+    let most = most_bytes(connection);
     let [max_bytes, min_bytes] =
         [body.max_bytes, body.min_bytes].map(|bytes| (bytes.max(0) as usize).min(most));
     let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64);
-    let deadline = io::now() + wait.min(core.broker.settings.connections_max_idle);
-    let deadline = connection.client.login.ends().map_or(deadline, |end| end.min(deadline));
+    let deadline = deadline_after(connection, wait);
     let redirected = redirect(connection, &mut session, &body.rack_id);
     // The request's buffer is not held during the wait.
     drop((body, request));
@@ -76,6 +75,17 @@ pub async fn fetch(
         FetchResponse { error: None, session_id: session.id, read_committed, partitions };
     sessions.keep(session);
     Ok(Response { slices: response.encode(&header)?.into(), memory: Some(found.memory) })
+}
+
+/// The most bytes of records that one response may have.
+pub fn most_bytes(connection: &Connection) -> usize {
+    connection.core.broker.settings.fetch_max_bytes.min(connection.client.meter.fetch_limit())
+}
+
+/// When a fetch must be answered that may `wait`.
+pub fn deadline_after(connection: &Connection, wait: Duration) -> Instant {
+    let deadline = io::now() + wait.min(connection.core.broker.settings.connections_max_idle);
+    connection.client.login.ends().map_or(deadline, |end| end.min(deadline))
 }
 
 /// Notes a follower for each partition that this node leads from another rack than the consumer's.

@@ -15,6 +15,7 @@ use crate::broker::connection::Connection;
 use crate::broker::kafka::target::{self, ByShard};
 use crate::broker::kafka::transactions::Admission;
 use crate::broker::state::Core;
+use crate::cluster::controller::WITH_QUEUES;
 use crate::runtime::io;
 use crate::runtime::shard::{Route, Routes};
 use crate::wire::protocol::{
@@ -155,7 +156,7 @@ impl Checking {
             let batch =
                 valid.map_or_else(|| Batch::validate(records, &rules(core, route)), |it| *it);
             let batch = batch.map_err(|error| refusal(core, route, len, error))?;
-            admit(route, &self.admission, &batch)?;
+            admit(core, route, &self.admission, &batch)?;
             let header = &batch.header;
             answer.log_append_time = header.is_log_append_time().then(|| header.max_timestamp());
             let growth = header.size().saturating_sub(len);
@@ -210,10 +211,15 @@ fn locate(
     Ok((shard, id))
 }
 
-fn admit(route: &Route, admission: &Admission, batch: &Batch) -> Result<(), Invalid> {
+fn admit(core: &Core, route: &Route, admission: &Admission, batch: &Batch) -> Result<(), Invalid> {
     if batch.header.size() as u64 > route.config.segment_bytes {
         let message = "the batch is larger than a segment; send less, or raise segment.bytes";
         return Err((ResponseError::RecordListTooLarge, Some(message.into())).into());
+    }
+    if batch.header.has_delays() {
+        // An older follower would not note that retention must look out for it.
+        let known = core.broker.catalog.image().check_version(WITH_QUEUES, "delayed records");
+        known.map_err(|it| (ResponseError::InvalidRecord, Some(it.to_string())))?;
     }
     Ok(admission.check(&batch.header)?)
 }

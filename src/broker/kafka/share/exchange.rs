@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
@@ -17,6 +18,17 @@ use crate::storage::log::Watch;
 use crate::wire::protocol::TopicRef;
 use crate::wire::protocol::queues::{Failure, SharedPartition};
 
+/// A fetch that has only errors to tell waits this long, as clients ask again at once.
+const ERROR_WAIT: Duration = Duration::from_millis(100);
+const SHORTEST_WAIT: Duration = Duration::from_millis(1);
+
+/// The parts of a partition's answer that something concerns.
+#[derive(Clone, Copy)]
+struct Concerns {
+    acknowledgements: bool,
+    fetch: bool,
+}
+
 pub struct Exchange<'a> {
     connection: &'a Connection,
     key: &'a SessionKey,
@@ -25,11 +37,20 @@ pub struct Exchange<'a> {
     unconfirmed: Vec<(PartitionId, bool, Confirmation)>,
     /// Of the records so far.
     pub bytes: usize,
+    /// Set if the fetch is to be answered sooner than it asks, even if it has no records.
+    pub longest_wait: Option<Duration>,
 }
 
 impl<'a> Exchange<'a> {
     pub fn new(connection: &'a Connection, key: &'a SessionKey) -> Exchange<'a> {
-        Exchange { connection, key, answers: BTreeMap::new(), unconfirmed: Vec::new(), bytes: 0 }
+        Exchange {
+            connection,
+            key,
+            answers: BTreeMap::new(),
+            unconfirmed: Vec::new(),
+            bytes: 0,
+            longest_wait: None,
+        }
     }
 
     pub fn answer(&mut self, id: PartitionId) -> &mut SharedPartition {
@@ -38,17 +59,20 @@ impl<'a> Exchange<'a> {
 
     /// Whether there is something to tell that waiting cannot improve.
     pub fn is_final(&self) -> bool {
-        let has_failed =
-            |it: &SharedPartition| it.failure.is_some() || it.acknowledge_failure.is_some();
-        self.bytes > 0 || self.answers.values().any(has_failed)
+        self.bytes > 0 || self.answers.values().any(|it| it.acknowledge_failure.is_some())
     }
 
-    fn fail(&mut self, id: PartitionId, (acknowledges, fetches): (bool, bool), failure: Failure) {
+    fn limit_wait(&mut self, wait: Duration) {
+        self.longest_wait = Some(self.longest_wait.map_or(wait, |it| it.min(wait)));
+    }
+
+    fn fail(&mut self, id: PartitionId, concerns: Concerns, failure: Failure) {
+        self.limit_wait(ERROR_WAIT);
         let answer = self.answer(id);
-        if acknowledges {
+        if concerns.acknowledgements {
             answer.acknowledge_failure = answer.acknowledge_failure.take().or(failure.clone());
         }
-        if fetches {
+        if concerns.fetch {
             (answer.failure, answer.batches, answer.acquired) = (failure, Vec::new(), Vec::new());
         }
     }
@@ -71,7 +95,10 @@ impl<'a> Exchange<'a> {
         let (mut shares, mut kinds) =
             (ByShard::new(visits.len(), core.node().ports.len()), Vec::new());
         for (place, (id, visit)) in visits.into_iter().enumerate() {
-            let kind = (!visit.acknowledgements.is_empty(), visit.fetches);
+            let kind = Concerns {
+                acknowledgements: !visit.acknowledgements.is_empty(),
+                fetch: visit.fetches,
+            };
             kinds.push((id, kind));
             match self.locate(id) {
                 Ok(shard) => shares.add(shard, place, (id, visit)),
@@ -99,27 +126,32 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    fn note(&mut self, (id, kind): (PartitionId, (bool, bool)), outcome: Result<Visited, Error>) {
+    fn note(&mut self, (id, kind): (PartitionId, Concerns), outcome: Result<Visited, Error>) {
         let core = &*self.connection.core;
-        let Visited { refusal, confirmation, delivery, failure: unread } = match outcome {
-            Ok(visited) => visited,
-            Err(error) => return self.fail(id, kind, failure(core, &error)),
-        };
-        self.unconfirmed.extend(confirmation.map(|it| (id, kind.0, it)));
+        let Visited { refusal, confirmation, delivery, failure: unread, holding_for } =
+            match outcome {
+                Ok(visited) => visited,
+                Err(error) => return self.fail(id, kind, failure(core, &error)),
+            };
+        self.unconfirmed.extend(confirmation.map(|it| (id, kind.acknowledgements, it)));
+        // A client that fetches ahead cannot acknowledge until this is answered, and what it holds
+        // may be what keeps other records from it.
+        holding_for.inspect(|time| self.limit_wait(SHORTEST_WAIT.max(*time / 2)));
         if let Some(message) = refusal {
             self.fail(
                 id,
-                (true, false),
+                Concerns { fetch: false, ..kind },
                 Some((ResponseError::InvalidRecordState, Some(message.into()))),
             );
         }
         if let Some(error) = unread {
-            self.fail(id, (false, true), failure(core, &error));
+            self.fail(id, Concerns { acknowledgements: false, ..kind }, failure(core, &error));
         } else if !delivery.acquired.is_empty() {
             self.bytes += delivery.bytes;
             let acquired = delivery.acquired.into_iter().map(|it| (it.offsets, it.deliveries));
             let answer = self.answer(id);
-            (answer.batches, answer.acquired) = (delivery.batches, acquired.collect());
+            (answer.failure, answer.batches, answer.acquired) =
+                (None, delivery.batches, acquired.collect());
         }
     }
 
@@ -127,7 +159,11 @@ impl<'a> Exchange<'a> {
     pub async fn finish(mut self) -> Vec<SharedPartition> {
         for (id, acknowledges, confirmation) in std::mem::take(&mut self.unconfirmed) {
             if let Err(error) = confirmation.wait().await {
-                self.fail(id, (acknowledges, true), failure(&self.connection.core, &error));
+                self.fail(
+                    id,
+                    Concerns { acknowledgements: acknowledges, fetch: true },
+                    failure(&self.connection.core, &error),
+                );
             }
         }
         for answer in self.answers.values_mut() {

@@ -14,9 +14,9 @@ use super::exchange::Exchange;
 use crate::base::access::{Operation, Rate, Resource};
 use crate::base::types::{PartitionId, TopicId};
 use crate::broker::connection::{CloseReason, Connection};
-use crate::broker::kafka::fetch::reserve;
+use crate::broker::kafka::fetch::{deadline_after, most_bytes, reserve};
 use crate::broker::kafka::replies::Response;
-use crate::broker::queue::{Acknowledgement, MemberKey, Visit, Wanted};
+use crate::broker::queue::{Acknowledgement, Departure, MemberKey, Visit, Wanted};
 use crate::broker::state::{Part, Reservation, SessionKey, ShareSessions, Step};
 use crate::runtime::io;
 use crate::storage::log::Watch;
@@ -122,7 +122,7 @@ impl Asked {
     ) -> Result<(SessionKey, Vec<Part>), (ResponseError, Option<String>)> {
         let is_id = |id: &StrBytes| (1..=i16::MAX as usize).contains(&id.len());
         let invalid = |message: &str| (ResponseError::InvalidRequest, Some(message.into()));
-        // The request's buffer is not held during the wait.
+        // They are taken, so that they do not keep the request's buffer alive during the wait.
         let (group, member) = (self.group.take().filter(is_id), self.member.take().filter(is_id));
         let group =
             group.ok_or_else(|| invalid("a group's id must have from 1 to 32,767 bytes"))?;
@@ -139,11 +139,10 @@ impl Asked {
             (&connection.core.broker, (group.as_str().into(), MemberKey::of(&member)));
         let (epoch, peer) = (self.epoch, connection.client.peer);
         let step = Step { epoch, peer, added: &self.added, forgotten: &self.forgotten };
-        let parts =
-            broker.share_sessions.advance(&key, step, broker.settings.groups.share.max_sessions);
+        let parts = broker.share_sessions.advance(&key, step);
         if let Err(ResponseError::ShareSessionLimitReached) = parts {
             connection.core.warn(format_args!(
-                "a share consumer was refused; raise group.share.max.share.sessions"
+                "a share consumer was refused; raise group.share.max.share.sessions or --memory"
             ));
         }
         Ok((key, parts.map_err(|error| (error, None))?))
@@ -165,7 +164,10 @@ pub async fn fetch(connection: &Connection, request: Request) -> Result<Response
     };
     connection.client.meter.charge(Rate::Fetch, memory.as_ref().map_or(0, Reservation::bytes));
     header.throttle_ms = connection.client.meter.throttle_ms();
-    Ok(Response { slices: response.encode(&header)?.into(), memory })
+    let slices = response.encode(&header)?;
+    let mut memory = memory.unwrap_or_else(|| connection.core.memory.responses.hold(0));
+    memory.resize(slices.iter().map(|it| it.len()).sum());
+    Ok(Response { slices: slices.into(), memory: Some(memory) })
 }
 
 async fn exchange(
@@ -175,7 +177,8 @@ async fn exchange(
     mut parts: Vec<Part>,
 ) -> (Vec<SharedPartition>, Option<Reservation>) {
     let (core, mut exchange) = (&connection.core, Exchange::new(connection, key));
-    let (leaves, fetches) = (asked.epoch == ShareSessions::CLOSE, asked.wanted.records > 0);
+    let departure = (asked.epoch == ShareSessions::CLOSE).then_some(Departure::Closed);
+    let fetches = asked.wanted.records > 0;
     // Each partition has its turn at being the first.
     let turn = asked.epoch.max(0) as usize % parts.len().max(1);
     parts.rotate_left(turn);
@@ -188,7 +191,7 @@ async fn exchange(
     let visit = |part: &Part| {
         let (acknowledgements, fetches) =
             (named.remove(&part.id).unwrap_or_default(), fetches && part.is_fetched);
-        (part.id, Visit { acknowledgements, is_new: part.is_new, fetches, leaves })
+        (part.id, Visit { acknowledgements, is_new: part.is_new, fetches, departure })
     };
     let mut visits = Vec::from_iter(parts.iter().map(visit));
     visits.extend(
@@ -196,16 +199,15 @@ async fn exchange(
             .into_iter()
             .map(|(id, acknowledgements)| (id, Visit { acknowledgements, ..Visit::default() })),
     );
-    visits
-        .retain(|(_, it)| it.is_new || it.fetches || it.leaves || !it.acknowledgements.is_empty());
+    visits.retain(|(_, it)| {
+        it.is_new || it.fetches || it.departure.is_some() || !it.acknowledgements.is_empty()
+    });
     if !fetches {
         exchange.visit(visits, NOTHING, None).await;
         return (exchange.finish().await, None);
     }
 
-    let deadline = io::now() + asked.wait.min(core.broker.settings.connections_max_idle);
-    let deadline = connection.client.login.ends().map_or(deadline, |end| end.min(deadline));
-    let most = core.broker.settings.fetch_max_bytes.min(connection.client.meter.fetch_limit());
+    let (mut deadline, most) = (deadline_after(connection, asked.wait), most_bytes(connection));
     loop {
         let (mut memory, bytes) =
             reserve(&core.memory.responses, asked.wanted.bytes.min(most)).await;
@@ -216,6 +218,7 @@ async fn exchange(
         let Some(watch) = watch.filter(|_| !exchange.is_final()) else {
             return (exchange.finish().await, Some(memory));
         };
+        deadline = exchange.longest_wait.map_or(deadline, |wait| deadline.min(io::now() + wait));
         let has_gone = future::or(
             async {
                 watch.fired().await;
@@ -240,7 +243,8 @@ async fn exchange(
 pub async fn close_sessions(connection: &Connection) {
     for (key, session) in connection.core.broker.share_sessions.close_all_of(connection.client.peer)
     {
-        let leave = |id| (id, Visit { leaves: true, ..Visit::default() });
+        let leave =
+            |id| (id, Visit { departure: Some(Departure::Disconnected), ..Visit::default() });
         let visits = session.partitions.into_keys().map(leave).collect();
         Exchange::new(connection, &key).visit(visits, NOTHING, None).await;
     }

@@ -7,8 +7,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::alter_share_group_offsets_response::{
     AlterShareGroupOffsetsResponsePartition as Altered, AlterShareGroupOffsetsResponseTopic,
 };
-use kafka_protocol::messages::delete_share_group_offsets_response::DeleteShareGroupOffsetsResponseTopic;
-use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
+use kafka_protocol::messages::delete_share_group_offsets_response as deleted;
+use kafka_protocol::messages::describe_share_group_offsets_request as asked;
 use kafka_protocol::messages::describe_share_group_offsets_response::{
     DescribeShareGroupOffsetsResponseGroup, DescribeShareGroupOffsetsResponsePartition,
     DescribeShareGroupOffsetsResponseTopic,
@@ -72,12 +72,10 @@ async fn count(
 pub async fn report(core: &Core, who: &Caller, id: &str) -> Result<Vec<QueueReport>, String> {
     let counted = count(core, who, id, |_, _| true).await.map_err(|it| it.message)?;
     let report = |(id, counts): (PartitionId, Result<_, Rejection>)| {
-        let (topic, partition) = (name_of(core, id.topic), id.index);
-        let counts = counts
-            .map_err(|it| format!("{topic}-{partition} cannot be counted: {}", it.message))?;
-        Ok(QueueReport { topic, partition, counts })
+        let (topic, counts) = (name_of(core, id.topic), counts.map_err(|it| it.message));
+        QueueReport { topic, partition: id.index, counts }
     };
-    counted.into_iter().map(report).collect()
+    Ok(counted.into_iter().map(report).collect())
 }
 
 pub async fn describe(
@@ -97,7 +95,7 @@ pub async fn describe(
 async fn describe_group(
     core: &Core,
     who: &Caller,
-    asked: &DescribeShareGroupOffsetsRequestGroup,
+    asked: &asked::DescribeShareGroupOffsetsRequestGroup,
 ) -> Result<Vec<DescribeShareGroupOffsetsResponseTopic>, Rejection> {
     let mut named = BTreeMap::<String, BTreeSet<i32>>::new();
     for topic in asked.topics.iter().flatten() {
@@ -199,7 +197,8 @@ pub async fn delete(
             let outcome = id
                 .map_err(Rejection::bare)
                 .and_then(|id| (had_offsets.next() == Some(true)).then_some(id).ok_or_else(unread));
-            let answer = with_outcome!(DeleteShareGroupOffsetsResponseTopic::default(), outcome);
+            let answer =
+                with_outcome!(deleted::DeleteShareGroupOffsetsResponseTopic::default(), outcome);
             answer
                 .with_topic_name(topic.topic_name.clone())
                 .with_topic_id(id.map_or(Uuid::nil(), |it| it.0))

@@ -64,8 +64,7 @@ impl Services {
         let groups = Arc::new(group::coordinator(catalog.clone(), &defaults, 1 << 20));
         let transactions =
             Transactions::new(catalog.clone(), groups.clone(), &transactions, 1 << 20);
-        let queues =
-            Queues::new(catalog.clone(), groups.clone(), defaults, (1 << 20, io::random()));
+        let queues = Queues::new(catalog.clone(), groups.clone(), defaults, 1 << 20, io::random());
         let services = Arc::new(Services { groups, transactions, queues, catalog });
         let running = services.clone();
         io::spawn(async move {

@@ -195,8 +195,12 @@ impl Jobs {
         let owner =
             routes.placement(id).ok().filter(|_| routes.access.groups.contains_key(&*group))?.shard;
         drop(routes);
-        let visit =
-            Visit { acknowledgements, is_new: world.below(20) == 0, fetches: true, leaves: false };
+        let visit = Visit {
+            acknowledgements,
+            is_new: world.below(20) == 0,
+            fetches: true,
+            departure: None,
+        };
         let (records, bytes) = (world.choose([1, 3, 10]), world.choose([100, 10_000]));
         let mut wanted = Wanted {
             records,

@@ -42,11 +42,19 @@ pub fn run(options: &Consume, group: &str, mut cluster: Cluster, topic: Topic) -
 fn set_start(options: &Consume, group: &str, cluster: &mut Cluster, topic: &Topic) -> Result<()> {
     let indexes = Vec::from_iter(topic.indexes());
     let located = options.from.locate(cluster, &topic.name, &indexes)?;
-    if cluster.share_offsets(group)?.contains_key(&topic.name) {
+    let is_new = |it: &mut Cluster| it.share_offsets(group, Some(topic)).map(|all| all.is_empty());
+    if !is_new(cluster)? {
         return Ok(());
     }
     let starts = indexes.into_iter().zip(located.iter().map(|it| it.start)).collect();
     match cluster.reset_share_group(group, &[(topic.name.clone(), starts)].into()) {
+        Err(ClientError::ActiveGroup(_)) if is_new(cluster)? => {
+            tracing::warn!(
+                "--from has no effect, as the group has members; it starts where its \
+                 share.auto.offset.reset says, which is the end by default"
+            );
+            Ok(())
+        }
         Ok(()) | Err(ClientError::ActiveGroup(_)) => Ok(()),
         Err(ClientError::UnknownGroup(_)) => {
             bail!("group {group:?} is not a share group; choose another, or use --group")

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::summary::print_summary;
+use crate::base::types::printable;
 use crate::tools::cli::output::{cell, counted, print_json, print_table, word};
 use crate::tools::client::{ClientError, Cluster, Group};
 use crate::wire::protocol::queues::QueueReport;
@@ -22,7 +23,7 @@ struct Description {
 struct Queue {
     topic: String,
     partition: i32,
-    start_offset: i64,
+    start_offset: Option<i64>,
     /// The sum of the next three.
     lag: Option<i64>,
     ready: Option<i64>,
@@ -38,10 +39,21 @@ struct Queue {
 
 impl From<QueueReport> for Queue {
     fn from(QueueReport { topic, partition, counts }: QueueReport) -> Queue {
+        let partition = partition as i32;
+        let counts = match counts {
+            Ok(counts) => counts,
+            Err(cause) => {
+                tracing::warn!(
+                    "partition {partition} of {topic} cannot be counted: {}",
+                    printable(&cause)
+                );
+                return Queue { topic, partition, ..Queue::default() };
+            }
+        };
         Queue {
             topic,
-            partition: partition as i32,
-            start_offset: counts.start.0,
+            partition,
+            start_offset: Some(counts.start.0),
             lag: Some(counts.lag()),
             ready: Some(counts.ready),
             in_flight: Some(counts.in_flight),
@@ -70,7 +82,7 @@ pub fn describe(cluster: &mut Cluster, group: Group, json: bool) -> Result<()> {
         let counts = [it.lag, it.ready, it.in_flight, it.waiting, it.dead, it.removed];
         let [lag, ready, in_flight, waiting, dead, removed] = counts.map(cell);
         let (topic, partition, start) =
-            (word(&it.topic), it.partition.to_string(), it.start_offset.to_string());
+            (word(&it.topic), it.partition.to_string(), cell(it.start_offset));
         [topic, partition, start, lag, ready, in_flight, waiting, dead, removed]
     });
     let header =
@@ -80,11 +92,11 @@ pub fn describe(cluster: &mut Cluster, group: Group, json: bool) -> Result<()> {
 
 fn without_counts(cluster: &mut Cluster, group: &str) -> Result<Vec<Queue>> {
     let mut queues = Vec::new();
-    for (topic, starts) in cluster.share_offsets(group)? {
+    for (topic, starts) in cluster.share_offsets(group, None)? {
         queues.extend(starts.into_iter().map(|(partition, (start, lag))| Queue {
             topic: topic.clone(),
             partition,
-            start_offset: start.0,
+            start_offset: Some(start.0),
             lag,
             ..Queue::default()
         }));

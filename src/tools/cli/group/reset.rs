@@ -67,7 +67,7 @@ impl Reset {
                     all.into_iter().map(|(index, (at, _))| (index, at)).collect()
                 };
                 cluster
-                    .share_offsets(group)?
+                    .share_offsets(group, None)?
                     .into_iter()
                     .map(|(topic, all)| (topic, starts(all)))
                     .collect()
@@ -75,7 +75,7 @@ impl Reset {
             false => cluster.committed(group)?,
         };
         let targets = self.targets(cluster, &committed)?;
-        ensure!(!targets.is_empty(), "group {group:?} has committed nothing; name a --topic");
+        ensure!(!targets.is_empty(), "group {group:?} has no offsets; name a --topic");
         if !self.dry_run {
             let reset = if is_shared { Cluster::reset_share_group } else { Cluster::reset_group };
             reset(cluster, group, &targets)?;

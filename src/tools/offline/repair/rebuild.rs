@@ -83,8 +83,8 @@ pub fn rebuild(
         }
     }
     state.active = state.sealed.pop().expect("there is an active segment");
-    // If its state was lost, only reading the log can tell.
-    state.has_delays = old.state.has_delays || partition.log.is_none();
+    // The old state may not know of all records, so retention has to look.
+    state.has_delays = true;
     state.on_repair();
     if state.active.is_empty() {
         state.active = Segment::empty(state.next);

@@ -15,7 +15,7 @@ pub fn differences(local: &Access, cluster: &mut Cluster) -> Result<Vec<String>>
     let users = local.credentials.keys().cloned().map(user);
     let quotas =
         local.quotas.iter().map(|((who, rate), limit)| quota((who.clone(), *rate, *limit)));
-    let own: BTreeSet<_> = users.chain(local.acls.iter().map(acl)).chain(quotas).collect();
+    let mut own: BTreeSet<_> = users.chain(local.acls.iter().map(acl)).chain(quotas).collect();
 
     let mut theirs: BTreeSet<_> = cluster.users()?.into_iter().map(user).collect();
     theirs.extend(cluster.quotas()?.into_iter().map(quota));
@@ -23,9 +23,18 @@ pub fn differences(local: &Access, cluster: &mut Cluster) -> Result<Vec<String>>
         Err(error) if error.code() == Some(kafka_protocol::ResponseError::SecurityDisabled) => {}
         acls => theirs.extend(acls?.into_iter().map(acl)),
     }
+    for (group, settings) in &local.groups {
+        own.extend(settings.clone().into_iter().map(|it| group_setting(group, it)));
+        theirs
+            .extend(cluster.group_settings(group)?.into_iter().map(|it| group_setting(group, it)));
+    }
     let lacking = own.difference(&theirs).map(|it| format!("only the copy has {it}"));
     let extra = theirs.difference(&own).map(|it| format!("only the cluster has {it}"));
     Ok(lacking.chain(extra).collect())
+}
+
+fn group_setting(group: &str, (key, value): (String, String)) -> String {
+    format!("the setting {key}={} for group {}", word(&value), word(group))
 }
 
 fn user((name, scram): (String, Scram)) -> String {

@@ -22,6 +22,8 @@ use crate::wire::protocol::queues::QueueCounts;
 /// For one attempt, and for all of them, which is long enough for an election.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// For all attempts of a call on which no record depends.
+const ASKING_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -33,10 +35,16 @@ pub struct QueueId {
 /// Append only: nodes send these by position.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Call {
-    Open { queue: QueueId, token: u64, creates: bool },
+    Open {
+        queue: QueueId,
+        token: u64,
+        creates: bool,
+    },
     Save(QueueId, Save),
     Append(PartitionId, Bytes),
     Count(QueueId),
+    /// Has the leader load the queue, unless it has done so.
+    Load(QueueId),
 }
 
 /// Append only: nodes send these by position.
@@ -45,32 +53,33 @@ pub enum Answer {
     Opened(Opened),
     /// With the number of members that share the partition.
     Saved(usize),
-    Appended,
+    Done,
     Counted(QueueCounts),
 }
 
-pub struct Link {
+pub struct Calls {
     pub catalog: Catalog,
     pub groups: Arc<Coordinator<Groups>>,
 }
 
-impl Link {
+impl Calls {
     /// Makes a call, again while its node is not found. Only an append may then take effect twice.
     pub async fn call(&self, call: &Call) -> Result<Answer> {
         self.call_with(call, async || self.answer(call.clone()).await).await
     }
 
-    /// As [`Link::call`], where `locally` answers if the call is for this node.
+    /// As [`Calls::call`], where `locally` answers if the call is for this node.
     pub async fn call_with(
         &self,
         call: &Call,
         locally: impl AsyncFn() -> Result<Answer>,
     ) -> Result<Answer> {
-        let deadline = io::now() + TIMEOUT;
+        let only_asks = matches!(call, Call::Count(_) | Call::Load(_));
+        let deadline = io::now() + if only_asks { ASKING_TIMEOUT } else { TIMEOUT };
         loop {
             let outcome = match self.node_for(call) {
                 None => Err(Error::not_leader()),
-                // A slow drive is no reason to give up, but a node that is cut off may never answer.
+                // A slow drive is no reason to give up, but a cut-off node may never answer.
                 Some(_) if self.catalog.cluster().is_none() => locally().await,
                 Some(node) if node == self.catalog.id => {
                     let answer = io::timeout_at(io::now() + ATTEMPT_TIMEOUT, locally()).await;
@@ -92,7 +101,8 @@ impl Link {
             Call::Open { queue, .. } | Call::Save(queue, _) => {
                 self.groups.partition_for(&queue.group)?
             }
-            Call::Append(partition, _) | Call::Count(QueueId { partition, .. }) => *partition,
+            Call::Append(partition, _) => *partition,
+            Call::Count(queue) | Call::Load(queue) => queue.partition,
         })
     }
 
@@ -124,18 +134,12 @@ impl Link {
             Call::Save(queue, save) => {
                 groups.save_queue(&queue.group, queue.partition, save, context).map(Answer::Saved)
             }
-            Call::Append(..) | Call::Count(_) => unreachable!("they are not for the coordinator"),
+            Call::Append(..) | Call::Count(_) | Call::Load(_) => {
+                unreachable!("they are not for the coordinator")
+            }
         });
         let answer = answer.await.map_err(|cause| Refusal::NotLeader.because(cause.to_string()))?;
-        Ok(answer.map_err(|error| match error {
-            ResponseError::FencedStateEpoch => {
-                Refusal::OldEpoch.because("the group's offsets were reset, or another leader has them")
-            }
-            ResponseError::PolicyViolation => Refusal::Invalid.because(
-                "the groups' memory is used up; delete unused groups, or raise corelog.groups.max.bytes",
-            ),
-            _ => Refusal::UnknownTopic.because("no such share group reads the partition; join it first"),
-        })?)
+        Ok(answer.map_err(refusal)?)
     }
 
     async fn append(&self, id: PartitionId, mut batch: Bytes) -> Result<Answer> {
@@ -143,11 +147,25 @@ impl Link {
         let append = async move |shard: Rc<Shard>| {
             let (done, appended) = awaited();
             shard.partition(id)?.append(batch, done);
-            appended.await.map(|_| Answer::Appended)
+            appended.await.map(|_| Answer::Done)
         };
         let node = &self.catalog.node;
         let owner = node.routes.load().placement(id)?.shard;
         node.mailbox(owner).call(append).await
+    }
+}
+
+fn refusal(of_coordinator: ResponseError) -> Refused {
+    match of_coordinator {
+        ResponseError::FencedStateEpoch => {
+            Refusal::OldEpoch.because("the group's offsets were reset, or have another leader")
+        }
+        ResponseError::PolicyViolation => Refusal::Invalid.because(
+            "the groups' memory is used up; delete unused groups, or raise \
+             corelog.groups.max.bytes",
+        ),
+        _ => Refusal::UnknownTopic
+            .because("the share group does not exist, or has no offset there; list the groups"),
     }
 }
 
