@@ -49,14 +49,14 @@ pub static GROUP_SETTINGS: &[GroupSetting] = {
             "The time between a consumer's heartbeats, at most half of the session time-out.";
         "consumer.session.timeout.ms": Millis(1000, |it| &mut it.consumer_session_timeout),
             "How long a consumer may send no heartbeat before it is removed.";
-        "corelog.share.backoff.max.ms" from "corelog.share.backoff.max.ms":
-            Millis(0, |it| &mut it.share.max_backoff),
-            "The longest that a record waits between two attempts.";
-        "corelog.share.backoff.ms" from "corelog.share.backoff.ms":
-            Millis(0, |it| &mut it.share.backoff),
-            "How long a record waits after its first failed attempt. It doubles with each.";
         "corelog.share.key.order" from "": Switch(|it| &mut it.share.key_order),
             "Whether a record waits until the earlier ones of its key are finished.";
+        "corelog.share.retry.backoff.max.ms" from "corelog.share.retry.backoff.max.ms":
+            Millis(0, |it| &mut it.share.max_backoff),
+            "The longest that a record waits between two attempts.";
+        "corelog.share.retry.backoff.ms" from "corelog.share.retry.backoff.ms":
+            Millis(0, |it| &mut it.share.backoff),
+            "How long a record waits after its first failed attempt. It doubles with each.";
         "errors.deadletterqueue.copy.record.enable" from "":
             Switch(|it| &mut it.share.copies_dead_letters),
             "Whether a dead letter has the record's key, value and headers, or only its place.";

@@ -37,8 +37,8 @@ GROUP_SETTINGS = {
     "share.auto.offset.reset": "earliest",
     "share.record.lock.duration.ms": 1000,
     "share.delivery.count.limit": deliveries.MAX_DELIVERIES,
-    "corelog.share.backoff.ms": int(deliveries.BACKOFF * 1000),
-    "corelog.share.backoff.max.ms": int(deliveries.MAX_BACKOFF * 1000),
+    "corelog.share.retry.backoff.ms": int(deliveries.BACKOFF * 1000),
+    "corelog.share.retry.backoff.max.ms": int(deliveries.MAX_BACKOFF * 1000),
     "errors.deadletterqueue.topic.name": DEAD_LETTERS_TOPIC,
     "errors.deadletterqueue.copy.record.enable": "true",
 }

@@ -19,7 +19,7 @@ use crate::runtime::io::{self, Signal};
 use crate::storage::log::{Isolation, Partition, Watch};
 use crate::wire::protocol::queues::QueueCounts;
 
-/// A queue keeps batches in memory, and ticks often, for this long after it was last asked for something.
+/// A queue keeps batches in memory, and ticks often, for this long after its last request.
 const ACTIVE_FOR: Duration = Duration::from_secs(60);
 /// How long a leader may take to learn that it is one.
 const LEADERSHIP_TIMEOUT: Duration = Duration::from_secs(5);

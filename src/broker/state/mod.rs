@@ -53,8 +53,8 @@ pub use quotas::Meter;
 pub use share_sessions::{Part, SessionKey, ShareSessions, Step};
 pub use warnings::Warnings;
 
-/// The parts of `--memory` that all fetch sessions may take, and again all share sessions, and by default all groups and all
-/// transactional ids.
+/// The parts of `--memory` that all fetch sessions may take, and again all share sessions, and by
+/// default all groups and all transactional ids.
 const SESSIONS_PART: u64 = 20;
 const GROUPS_PART: u64 = 10;
 const TRANSACTIONS_PART: u64 = 10;

@@ -102,11 +102,11 @@ pub static ROWS: &[Setting] = &[
         .takes(Kind::Integer(1..=MAX_WINDOW, |s, count| s.groups.share.window = count as usize))
         .default("2000")
         .help("The most records of one partition that a share group has in flight."),
-    Key("corelog.share.backoff.ms")
+    Key("corelog.share.retry.backoff.ms")
         .takes(Kind::Millis(0..=INT32, |s| &mut s.groups.share.backoff))
         .default("0s")
         .help("How long a record waits after its first failed attempt. It doubles with each."),
-    Key("corelog.share.backoff.max.ms")
+    Key("corelog.share.retry.backoff.max.ms")
         .takes(Kind::Millis(0..=INT32, |s| &mut s.groups.share.max_backoff))
         .default("15m")
         .help("The longest that a record waits between two attempts."),

@@ -61,7 +61,7 @@ def bad_delivery_times_are_refused(queue: Queue) -> None:
 
 def backoff(queue: Queue) -> None:
     """Without the cap, the last wait would exceed the slack."""
-    limits = {"corelog.share.backoff.ms": "400", "corelog.share.backoff.max.ms": "800"}
+    limits = {"corelog.share.retry.backoff.ms": "400", "corelog.share.retry.backoff.max.ms": "800"}
     queue.create(limits | {"share.delivery.count.limit": "6"})
     queue.send("failing")
     member = queue.join()
@@ -75,7 +75,10 @@ def backoff(queue: Queue) -> None:
 
 
 def backoff_holds_nothing_else_up(queue: Queue) -> None:
-    minutes = {"corelog.share.backoff.ms": "600000", "corelog.share.backoff.max.ms": "600000"}
+    minutes = {
+        "corelog.share.retry.backoff.ms": "600000",
+        "corelog.share.retry.backoff.max.ms": "600000",
+    }
     queue.create(minutes | {"share.partition.max.record.locks": "100"})
     failing = [f"f{index:03}" for index in range(250)]
     queue.send(*failing, "good")
@@ -88,7 +91,7 @@ def backoff_holds_nothing_else_up(queue: Queue) -> None:
 def order_by_key(queue: Queue) -> None:
     """While a1 waits for its second attempt, its key waits too, and the other goes on."""
     wait_ms = str(SLACK_SECONDS * 1000)
-    queue.create({"corelog.share.key.order": "true", "corelog.share.backoff.ms": wait_ms})
+    queue.create({"corelog.share.key.order": "true", "corelog.share.retry.backoff.ms": wait_ms})
     queue.send_batch("a1", "a2", "b1", "a3", "b2")
     member = queue.join()
     expect("the first of each key", work(member, 2, {"a1": "RELEASE"}), [("a1", 1), ("b1", 1)])

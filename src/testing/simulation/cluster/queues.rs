@@ -27,7 +27,7 @@ const SETTINGS: [(&str, &str); 7] = [
     ("share.record.lock.duration.ms", "1500"),
     ("share.delivery.count.limit", "4"),
     ("share.partition.max.record.locks", "12"),
-    ("corelog.share.backoff.ms", "50"),
+    ("corelog.share.retry.backoff.ms", "50"),
     ("errors.deadletterqueue.topic.name", QUEUED[1]),
     ("errors.deadletterqueue.copy.record.enable", "true"),
 ];
@@ -103,7 +103,10 @@ impl Jobs {
                 SETTINGS.into_iter().chain([("corelog.share.key.order", ["false", "true"][group])]);
             let own = TopicSettings::from_iter(own.map(|(key, value)| (key.into(), value.into())));
             if it.catalog.image().access.groups.get(GROUPS[group]) != Some(&own) {
-                let change = |settings: &mut TopicSettings| Ok(settings.clone_from(&own));
+                let change = |settings: &mut TopicSettings| {
+                    settings.clone_from(&own);
+                    Ok(())
+                };
                 it.catalog
                     .configure_group(GROUPS[group], change, false)
                     .await
@@ -269,7 +272,8 @@ impl Jobs {
             world
                 .until(async || match world.ask_node(world.any_node(), count).await {
                     Some(Ok(it)) if it.lag() + it.dying == 0 => {
-                        Ok(assert_eq!((it.dropped, it.removed), (0, 0)))
+                        assert_eq!((it.dropped, it.removed), (0, 0));
+                        Ok(())
                     }
                     other => Err(format!("{group} has not finished: {other:?}")),
                 })

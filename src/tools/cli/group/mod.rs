@@ -49,7 +49,7 @@ enum Action {
     /// Change a group's settings. The group need not exist yet
     #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
     #[command(
-        after_help = "Example:\n  corelog group alter mailers --set corelog.share.backoff.ms=5s"
+        after_help = "Example:\n  corelog group alter mailers --set share.delivery.count.limit=3"
     )]
     Alter {
         /// The group's id
