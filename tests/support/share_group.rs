@@ -5,7 +5,9 @@ use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::share_fetch_request::{
     AcknowledgementBatch, FetchPartition, FetchTopic,
 };
-use kafka_protocol::messages::{ShareFetchRequest, ShareGroupHeartbeatRequest};
+use kafka_protocol::messages::{
+    ShareAcknowledgeRequest, ShareFetchRequest, ShareGroupHeartbeatRequest,
+};
 use uuid::Uuid;
 
 use super::admin::{GROUP, SET};
@@ -98,6 +100,15 @@ impl Sharer {
             "{acquired:?} {sent:?}"
         );
         Ok(acquired)
+    }
+
+    /// Ends the session, and returns how many topics the answer names.
+    pub fn close(mut self) -> usize {
+        let request = ShareAcknowledgeRequest::default()
+            .with_group_id(Some(text(&self.group).into()))
+            .with_member_id(Some(text(&self.id)))
+            .with_share_session_epoch(-1);
+        self.connection.call(2, &request).responses.len()
     }
 
     /// The offsets of the next records, for which it waits.

@@ -48,8 +48,9 @@ impl<'a> Feeder<'a> {
         self.index.close().await
     }
 
+    /// A queue grows to a third of what the others leave, so none can take all.
     fn has_memory(&self) -> bool {
-        self.budget.available() > 0
+        self.budget.available() > 2 * self.bytes.saturating_sub(self.queue.batches.bytes())
     }
 
     /// Batches may not use the last quarter of the budget, and give way while others use it.

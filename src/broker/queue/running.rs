@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use super::batches::Batches;
 use super::calls::QueueId;
 use super::runs::{MemberKey, extend_ranges};
-use super::state::{Acknowledgement, Acquired, Now, State, Wanted};
+use super::state::{Acquired, Now, State, Wanted};
 use super::waiters::Waiters;
 use crate::base::record::Batch;
 use crate::base::types::{Error, LeaderEpoch, Offset, Result, Timestamp, quoted};
@@ -159,14 +159,6 @@ impl Queue {
         self.unconfirmed.take()
     }
 
-    pub fn acknowledge(
-        &self,
-        member: MemberKey,
-        all: &[Acknowledgement],
-    ) -> Result<(), &'static str> {
-        self.state().acknowledge(member, all, now())
-    }
-
     /// Notes that records have been opened, or if it `is_idle` that there are no more to open.
     pub fn on_fed(&self, is_idle: bool) {
         self.idle_rounds.set(self.idle_rounds.get() + u64::from(is_idle));
@@ -205,6 +197,10 @@ impl Queue {
     /// Locks and reads records for a member, and takes them off `wanted`. They may be sent once
     /// they are [confirmed](Queue::confirm).
     pub async fn deliver(&self, member: MemberKey, wanted: &mut Wanted) -> Result<Delivery> {
+        if !wanted.whole_batches {
+            let fitting = wanted.bytes / self.batches.estimate(1);
+            wanted.records = wanted.records.min(fitting.max(1) as i64);
+        }
         loop {
             let before = *wanted;
             let acquired = {

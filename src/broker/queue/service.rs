@@ -12,7 +12,7 @@ use tokio::sync::SetOnce;
 
 use super::calls::{Answer, Call, Calls, QueueId, is_transient, unexpected};
 use super::loading::{Common, load};
-use super::running::{Confirmation, Delivery, Queue};
+use super::running::{Confirmation, Delivery, Queue, now};
 use super::runs::MemberKey;
 use super::state::{Acknowledgement, Wanted};
 use super::tasks::Tasks;
@@ -153,10 +153,11 @@ impl Queues {
                 true => Box::pin(self.verified(shard, &id, true)).await?,
                 false => self.loading(shard, &id, visit.fetches).wait().await.clone()?,
             };
-            let refusal = queue.acknowledge(member, &visit.acknowledgements).err();
+            let (all, is_leaving) = (&visit.acknowledgements, visit.departure.is_some());
+            let refusal = queue.state().acknowledge(member, all, is_leaving, now()).err();
             let is_ordered = queue.state().open.is_ordered();
             if visit.departure.is_some_and(|it| it == Departure::Closed || !is_ordered) {
-                queue.state().release_all(member);
+                queue.state().release_all(member, io::wall_time());
             }
             Ok((queue, refusal))
         };

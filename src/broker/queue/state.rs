@@ -7,12 +7,18 @@ use std::time::{Duration, Instant};
 use super::intake::Intake;
 use super::open::OpenRecords;
 use super::position::Position;
-use super::runs::{Attempts, Cause, MemberKey, Run, Runs, Status};
+use super::runs::{Attempts, Cause, MemberKey, Run, Runs, Status, Totals};
 use crate::base::types::{Offset, Timestamp};
 use crate::settings::ShareSettings;
 
 /// A record that has gone unanswered is delivered alone once it has failed this often.
 const SUSPECT_AFTER: u16 = 2;
+
+/// How long a record waits that a departing member gives up. Workers that stop together would
+/// otherwise pass it among them until it is out of attempts.
+fn wait_after_departure(deliveries: u16) -> Duration {
+    deliveries.checked_sub(2).map_or(Duration::ZERO, |it| Duration::from_secs(1 << it.min(2)))
+}
 
 #[derive(Clone, Copy)]
 pub struct Now {
@@ -93,19 +99,16 @@ impl State {
         self.open.release_keys(&run.offsets);
     }
 
-    /// Ends an attempt that has failed. `now` is `None` if the next need not wait.
-    fn fail(&mut self, run: Run, went_unanswered: bool, now: Option<Timestamp>) {
+    /// Ends an attempt that has failed. The next comes after `wait`.
+    fn fail(&mut self, run: Run, went_unanswered: bool, now: Timestamp, wait: Duration) {
         let attempts = Attempts { went_unanswered, ..run.attempts };
-        let wait = self.settings.backoff_after(attempts.deliveries).as_millis() as i64;
-        match now.filter(|_| wait > 0) {
-            _ if usize::from(attempts.deliveries) >= self.settings.max_deliveries => {
-                self.give_up(run, Cause::OutOfAttempts)
-            }
-            Some(now) => {
-                let status = Status::Waiting(Timestamp(now.0.saturating_add(wait)));
-                self.open.runs.set(Run { status, attempts, ..run })
-            }
-            None => self.open.make_ready(run.offsets, attempts),
+        if usize::from(attempts.deliveries) >= self.settings.max_deliveries {
+            self.give_up(run, Cause::OutOfAttempts)
+        } else if wait.is_zero() {
+            self.open.make_ready(run.offsets, attempts)
+        } else {
+            let status = Status::Waiting(Timestamp(now.0.saturating_add(wait.as_millis() as i64)));
+            self.open.runs.set(Run { status, attempts, ..run })
         }
     }
 
@@ -121,7 +124,8 @@ impl State {
         while let Some((run, _)) =
             { self.runs().acquired().next() }.filter(|it| it.1 <= now.instant)
         {
-            self.fail(run.clone(), true, Some(now.wall));
+            let wait = self.settings.backoff_after(run.attempts.deliveries);
+            self.fail(run.clone(), true, now.wall, wait);
         }
         while let Some((run, _)) = self.runs().first_waiting().filter(|it| it.1 <= now.wall) {
             self.open.make_ready(run.offsets.clone(), run.attempts);
@@ -130,7 +134,10 @@ impl State {
 
     /// How many more records the member may hold. Each has an equal part of the window.
     pub fn allowance(&self, member: MemberKey) -> i64 {
-        let part = self.settings.window.div_ceil(self.sharers.max(1)) as i64;
+        let Totals { ready, acquired, .. } = self.runs().totals();
+        // Few keys allow few records in flight, and one member must not get them all.
+        let open = if self.open.is_ordered() { (ready + acquired) as usize } else { usize::MAX };
+        let part = self.settings.window.min(open).div_ceil(self.sharers.max(1)) as i64;
         let held = self.runs().held_by(member);
         // A client that fetches ahead must not get a record beside one that goes alone.
         let is_next_alone =
@@ -236,6 +243,7 @@ impl State {
         &mut self,
         member: MemberKey,
         acknowledgements: &[Acknowledgement],
+        is_leaving: bool,
         now: Now,
     ) -> Result<(), &'static str> {
         let mut verdicts = Vec::new();
@@ -254,7 +262,17 @@ impl State {
         for (run, verdict) in verdicts {
             match verdict {
                 Verdict::Accept => self.open.finish(&run.offsets),
-                Verdict::Release => self.fail(run, false, Some(now.wall)),
+                Verdict::Release => {
+                    let deliveries = run.attempts.deliveries;
+                    let least =
+                        if is_leaving { wait_after_departure(deliveries) } else { Duration::ZERO };
+                    self.fail(
+                        run,
+                        false,
+                        now.wall,
+                        self.settings.backoff_after(deliveries).max(least),
+                    )
+                }
                 Verdict::Reject | Verdict::Gap => self.give_up(run, Cause::Rejected),
                 Verdict::Renew => self.open.runs.set(Run { status: renewed, ..run }),
             }
@@ -263,10 +281,11 @@ impl State {
     }
 
     /// Ends the attempts of a member that has gone.
-    pub fn release_all(&mut self, member: MemberKey) {
+    pub fn release_all(&mut self, member: MemberKey, now: Timestamp) {
         let held = self.runs().acquired().map(|(run, _)| run).filter(|run| run.is_held_by(member));
         for run in Vec::from_iter(held.cloned()) {
-            self.fail(run, true, None);
+            let wait = wait_after_departure(run.attempts.deliveries);
+            self.fail(run, true, now, wait);
         }
     }
 

@@ -63,7 +63,7 @@ impl World {
 
     fn answer(&mut self, number: usize, offsets: &[i64], verdict: Verdict) -> bool {
         let all = Vec::from_iter(offsets.iter().map(|&it| (Offset(it)..Offset(it + 1), verdict)));
-        self.state.acknowledge(member(number), &all, self.now).is_ok()
+        self.state.acknowledge(member(number), &all, false, self.now).is_ok()
     }
 
     fn save(&mut self) {
@@ -130,12 +130,15 @@ fn a_record_that_crashes_its_consumers_dies_alone() {
         world.produce([(0, 0); 100]);
         while world.state.runs().totals().ready > 0 {
             match world.fetch(0, 500) {
-                offsets if offsets.contains(&40) => world.state.release_all(member(0)),
+                offsets if offsets.contains(&40) => {
+                    world.state.release_all(member(0), world.now.wall)
+                }
                 offsets => {
                     accepted +=
                         offsets.len() * usize::from(world.answer(0, &offsets, Verdict::Accept))
                 }
             }
+            world.pass(4000);
         }
         assert_eq!((accepted, world.state.runs().totals().dying), (99, 1));
     }
@@ -146,7 +149,7 @@ fn a_member_that_fetches_ahead_gets_nothing_beside_a_last_attempt() {
     let mut world = World::new(|it| it.max_deliveries = 2);
     world.produce([(0, 0); 4]);
     assert_eq!((world.fetch(0, 2), world.fetch(1, 1)), (vec![0, 1], vec![2]));
-    world.state.release_all(member(0));
+    world.state.release_all(member(0), world.now.wall);
 
     assert_eq!(
         [1, 0, 0, 2, 2].map(|it| world.fetch(it, 9)),
@@ -254,4 +257,26 @@ fn every_record_is_finished_once_on_time_and_in_the_order_of_its_key() {
         }
         assert_eq!(world.state.first_unfinished(), world.state.position.next);
     }
+}
+
+#[test]
+fn workers_that_stop_together_do_not_use_up_a_records_attempts() {
+    let mut world = World::new(|_| {});
+    world.produce([(0, 0)]);
+    for number in 0..30 {
+        let held = Vec::from_iter(world.fetch(number, 9).into_iter().map(Offset));
+        let released = Vec::from_iter(held.iter().map(|&it| (it..it + 1, Verdict::Release)));
+        world.state.acknowledge(member(number), &released, true, world.now).unwrap();
+        world.pass(100);
+    }
+    world.pass(4000);
+    assert_eq!(world.fetch(30, 9), [0]);
+}
+
+#[test]
+fn members_divide_the_keys_that_are_ready() {
+    let mut world = World::new(|it| it.key_order = true);
+    world.state.sharers = 3;
+    world.produce((0..600).map(|it| (it % 6, 0)));
+    assert_eq!([0, 1, 2].map(|it| world.fetch(it, 500)), [[0, 1], [2, 3], [4, 5]]);
 }

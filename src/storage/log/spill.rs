@@ -54,6 +54,7 @@ impl Spill {
         }
         self.context.check_in_service()?;
         let (_files, path) = (self.context.use_files(), &self.path);
+        file::create_directory(&self.context.directory).await?;
         let created = File::create(path, Access::Direct).await?;
         file::remove(path).await?;
         Ok(self.file.insert(created).clone())

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError::{
-    FencedMemberEpoch, GroupIdNotFound, InvalidRecordState, UnknownMemberId,
+    FencedMemberEpoch, GroupIdNotFound, InvalidRecordState, UnknownMemberId, UnknownTopicId,
 };
 use kafka_protocol::messages::share_acknowledge_request::{
     AcknowledgePartition, AcknowledgeTopic, AcknowledgementBatch,
@@ -123,6 +123,12 @@ impl ShareMember {
     pub fn fetch(&mut self, cluster: &mut Cluster, count: u64, wait: Duration) -> Result<Held> {
         cluster.retry(|cluster| {
             let fetched = self.fetch_round(cluster, count.min(MAX_RECORDS) as i32, wait);
+            if fetched.as_ref().is_err_and(|error| error.code() == Some(UnknownTopicId)) {
+                // The topic may have been replaced. Joining again brings the current one.
+                (self.epoch, self.next_heartbeat) = (BEGIN, Instant::now());
+                self.sessions.clear();
+                return Ok(Held::default());
+            }
             fetched.inspect_err(|_| cluster.refresh(&mut self.topic))
         })
     }

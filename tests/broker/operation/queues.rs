@@ -288,3 +288,33 @@ fn a_backup_has_what_the_group_had_finished() {
     assert_eq!(restored.stdout_of(&format!("consume {} --share g", topic.name)), "a\nd\n");
     assert_eq!(counts(&restored, &["lag", "waiting"]), json!([1, 1]));
 }
+
+#[test]
+fn a_hot_key_leaves_memory_for_other_queues() {
+    let broker = Serve::new().args(&["--memory", "128MiB"]).start();
+    let ordered = [("corelog.share.key.order", "true")];
+    let (hot, mut stuck) = queue(&broker, &[], &ordered);
+    let many = Batch::new(&vec![keyed("a", Record::new("")); 10_000]);
+    (0..30).for_each(|_| assert!(broker.connect().produce(&hot, 0, &many).is_ok()));
+    assert_eq!(stuck.take(1), [0]);
+    wait_until("the warning", || broker.process.stderr().contains("takes in no more records"));
+
+    let mut client = broker.connect();
+    let other = client.create_topic(1);
+    client.configure_sharing("h", &ordered);
+    client.produce(&other, 0, &many).unwrap();
+    client.produce(&other, 0, &Batch::of(["free"])).unwrap();
+
+    assert_eq!(Sharer::join(client, "h", &other).take(2), [0, 10_000]);
+}
+
+#[test]
+fn closing_a_session_answers_for_no_partition_that_was_not_named() {
+    let broker = Broker::start();
+    let (topic, mut sharer) = queue(&broker, &[], &[]);
+    sharer.assert_idle();
+
+    assert_eq!(broker.connect().delete_topic(&topic.name), None);
+
+    assert_eq!(sharer.close(), 0);
+}

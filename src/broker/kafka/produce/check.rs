@@ -218,7 +218,12 @@ fn admit(core: &Core, route: &Route, admission: &Admission, batch: &Batch) -> Re
     }
     if batch.header.has_delays() {
         // An older follower would not note that retention must look out for it.
-        let known = core.broker.catalog.image().check_version(WITH_QUEUES, "delayed records");
+        let image = core.broker.catalog.image();
+        if !image.topics.contains_key(&route.id) {
+            // The node has just started, and has yet to learn the cluster's version.
+            return Err((ResponseError::NotLeaderOrFollower, None).into());
+        }
+        let known = image.check_version(WITH_QUEUES, "delayed records");
         known.map_err(|it| (ResponseError::InvalidRecord, Some(it.to_string())))?;
     }
     Ok(admission.check(&batch.header)?)

@@ -182,7 +182,7 @@ async fn exchange(
     // Each partition has its turn at being the first.
     let turn = asked.epoch.max(0) as usize % parts.len().max(1);
     parts.rotate_left(turn);
-    let mut named = BTreeMap::new();
+    let (mut named, expected) = (BTreeMap::new(), Vec::from_iter(asked.named.keys().copied()));
     for (id, parsed) in asked.named {
         let refuse = |message: &str| Some((ResponseError::InvalidRequest, Some(message.into())));
         exchange.answer(id).acknowledge_failure = parsed.as_ref().err().and_then(|it| refuse(it));
@@ -204,16 +204,27 @@ async fn exchange(
     });
     if !fetches {
         exchange.visit(visits, NOTHING, None).await;
-        return (exchange.finish().await, None);
+        // librdkafka crashes on an answer for a partition that it has not named.
+        let mut answers = exchange.finish().await;
+        answers.retain(|it| expected.binary_search(&it.id).is_ok());
+        return (answers, None);
     }
 
     let (mut deadline, most) = (deadline_after(connection, asked.wait), most_bytes(connection));
+    // A large batch could throttle the member for longer than its locks last.
+    let whole_batches = asked.wanted.whole_batches && !connection.client.meter.is_on();
     loop {
         let (mut memory, bytes) =
             reserve(&core.memory.responses, asked.wanted.bytes.min(most)).await;
         let watch = (io::now() < deadline).then(|| Watch::new(1));
         let min_bytes = if watch.is_some() { asked.wanted.min_bytes } else { 0 };
-        exchange.visit(visits, Wanted { bytes, min_bytes, ..asked.wanted }, watch.as_ref()).await;
+        exchange
+            .visit(
+                visits,
+                Wanted { bytes, min_bytes, whole_batches, ..asked.wanted },
+                watch.as_ref(),
+            )
+            .await;
         memory.resize(exchange.bytes);
         let Some(watch) = watch.filter(|_| !exchange.is_final()) else {
             return (exchange.finish().await, Some(memory));
