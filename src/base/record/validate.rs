@@ -221,17 +221,23 @@ impl<'a> Checker<'a> {
         let (mut scan, mut walk) = (self.scan, Walk::new(body, count));
         while let Some(it) = walk.next_record()? {
             let (timestamp_delta, offset_delta) = (it.timestamp_delta, it.offset_delta);
-            let record = Outline {
-                timestamp_delta,
-                offset_delta,
-                has_key: it.key.is_some(),
-                is_delayed: it.is_delayed,
-                len: 0,
-            };
+            // As a branch, this costs a record without headers nothing.
+            if it.is_delayed {
+                self.note_delay();
+            }
+            let has_key = it.key.is_some();
+            let record =
+                Outline { timestamp_delta, offset_delta, has_key, is_delayed: false, len: 0 };
             scan.check(record, &mut self.bad)?;
         }
-        (self.scan.newest, self.scan.has_delays) = (scan.newest, scan.has_delays);
+        self.scan.newest = scan.newest;
         Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn note_delay(&mut self) {
+        self.scan.has_delays = true;
     }
 
     fn finish(self) -> Result<Scan, BatchError> {

@@ -217,16 +217,21 @@ fn admit(core: &Core, route: &Route, admission: &Admission, batch: &Batch) -> Re
         return Err((ResponseError::RecordListTooLarge, Some(message.into())).into());
     }
     if batch.header.has_delays() {
-        // An older follower would not note that retention must look out for it.
-        let image = core.broker.catalog.image();
-        if !image.topics.contains_key(&route.id) {
-            // The node has just started, and has yet to learn the cluster's version.
-            return Err((ResponseError::NotLeaderOrFollower, None).into());
-        }
-        let known = image.check_version(WITH_QUEUES, "delayed records");
-        known.map_err(|it| (ResponseError::InvalidRecord, Some(it.to_string())))?;
+        check_delays_known(core, route)?;
     }
     Ok(admission.check(&batch.header)?)
+}
+
+/// An older follower would not note that retention must look out for a delayed record.
+#[cold]
+fn check_delays_known(core: &Core, route: &Route) -> Result<(), Invalid> {
+    let image = core.broker.catalog.image();
+    if !image.topics.contains_key(&route.id) {
+        // The node has just started, and has yet to learn the cluster's version.
+        return Err((ResponseError::NotLeaderOrFollower, None).into());
+    }
+    let known = image.check_version(WITH_QUEUES, "delayed records");
+    Ok(known.map_err(|it| (ResponseError::InvalidRecord, Some(it.to_string())))?)
 }
 
 /// A core expands one batch at a time, in pieces. A part of its memory bounds what has to be held
