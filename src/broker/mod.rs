@@ -7,6 +7,7 @@
 //! | [`coordinator`] | runs state machines that are stored in a compacted internal topic |
 //! | [`group`], [`transaction`] | the two state machines; transactions also use groups |
 //! | [`queue`] | what share groups have done with each partition's records |
+//! | [`tier`] | the copy of all topics in an object store |
 //! | [`state`] | what all connections share, and the limits on them |
 //! | [`connection`] | one client's socket and login, under either protocol |
 //! | [`kafka`], [`redis`], [`monitor`] | the protocols; `monitor` is HTTP for metrics and probes |
@@ -26,4 +27,5 @@ pub(crate) mod queue;
 mod redis;
 pub(crate) mod server;
 mod state;
+pub(crate) mod tier;
 pub(crate) mod transaction;

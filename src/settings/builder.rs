@@ -29,6 +29,7 @@ impl Builder {
             settings.topic_defaults.entry(key.into()).or_insert(millis);
         }
         complete_cluster(&mut settings)?;
+        settings.complete_tier()?;
         let refuse = |problem: &str| settings.origins.refuse(&["corelog.redis.topic"], problem);
         check_topic_name(&settings.redis_topic).map_err(|error| refuse(&error.to_string()))?;
         if is_internal(&settings.redis_topic) {

@@ -63,6 +63,12 @@ pub struct Flags {
     #[arg(long, value_name = "ID@HOST:PORT,...")]
     pub peers: Option<String>,
 
+    /// Keep all topics, and their history, in s3://BUCKET/PREFIX or file:///PATH
+    #[arg(long, value_name = "URL")]
+    pub tier: Option<String>,
+    /// Serve the topics that another cluster keeps in --tier, and take no writes
+    #[arg(long)]
+    pub read_only: bool,
     /// A TOML file of settings, or Kafka's server.properties [env: CORELOG_CONFIG]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -90,6 +96,8 @@ impl Flags {
             ("node-id", self.node_id.clone().map(Text::One)),
             ("cluster-listen", self.cluster_listen.clone().map(Text::One)),
             ("peers", self.peers.clone().map(Text::One)),
+            ("tier", self.tier.clone().map(Text::One)),
+            ("read-only", self.read_only.then(|| Text::One("true".into()))),
         ];
         let dedicated = dedicated.into_iter().filter_map(|(flag, text)| {
             let setting = names::find(flag).expect("each flag is in the table");

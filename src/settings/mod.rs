@@ -34,6 +34,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tier;
 mod tls;
 mod values;
 
@@ -59,6 +60,7 @@ pub use security::{
 };
 pub use share::{ShareSettings, StartPoint};
 pub use table::{FixedSetting, reference};
+pub use tier::{TierSettings, TierUrl};
 pub use tls::{
     Content, Input, Passwords, StoreSettings, TlsFiles, TlsInputs, check_store_type,
     checks_host_names,

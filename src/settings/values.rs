@@ -26,6 +26,7 @@ pub struct Settings {
     pub node_id: i32,
     pub cluster: ClusterSettings,
     pub security: SecuritySettings,
+    pub tier: super::TierSettings,
     pub stall_deadline: Duration,
     /// CPU ids, or `None` for all that the process may use.
     pub cores: Option<Vec<usize>>,

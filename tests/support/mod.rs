@@ -22,6 +22,7 @@ pub mod requests;
 pub mod security;
 pub mod share_group;
 mod snapshot;
+pub mod tier;
 pub mod transactions;
 mod wait;
 

@@ -6,11 +6,11 @@
 use std::net::IpAddr;
 use std::path::Path;
 
+#[cfg(feature = "broker")]
+use super::topic::SettingKind;
 use super::topic::{
     INT32, LONG, NEVER, TopicConfig, TopicSetting, TopicSettings, switch, table, unused,
 };
-#[cfg(feature = "broker")]
-use super::topic::{NOT_TIERED, SettingKind};
 
 pub const REASSIGNMENT_RATE: &str = "leader.replication.throttled.rate";
 pub const DRIVE_MOVE_RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
@@ -31,6 +31,8 @@ const AS_AT_START: &str = "";
 const THREADS: &str = "No effect: each core has one thread, which does all its work.";
 #[cfg(feature = "broker")]
 const MEMORY: &str = "No effect: all buffers are shares of corelog.memory.";
+#[cfg(feature = "broker")]
+const OWN_TIER: &str = "No effect: the object tier has only the settings corelog.tier.*.";
 #[cfg(feature = "broker")]
 pub const AT_ONCE: &str = "No effect: a new assignment is computed as soon as it is needed.";
 
@@ -98,32 +100,32 @@ pub static BROKER_SETTINGS: &[TopicSetting] = table! {
         "No effect: a transaction's partitions are always verified.", |_, v| switch(v).map(drop);
     "follower.fetch.last.tiered.offset.enable",
     "follower.fetch.last.tiered.offset.enable": Boolean = "false",
-        NOT_TIERED, |_, v| switch(v).map(drop);
+        OWN_TIER, |_, v| switch(v).map(drop);
     "remote.fetch.max.wait.ms", "remote.fetch.max.wait.ms": Int = "500",
-        NOT_TIERED, |_, v| unused(v, 1..=INT32);
+        OWN_TIER, |_, v| unused(v, 1..=INT32);
     "remote.list.offsets.request.timeout.ms",
     "remote.list.offsets.request.timeout.ms": Long = "30000",
-        NOT_TIERED, |_, v| unused(v, 1..=LONG);
+        OWN_TIER, |_, v| unused(v, 1..=LONG);
     "remote.log.index.file.cache.total.size.bytes",
     "remote.log.index.file.cache.total.size.bytes": Long = "1073741824",
-        NOT_TIERED, |_, v| unused(v, 1..=LONG);
+        OWN_TIER, |_, v| unused(v, 1..=LONG);
     "remote.log.manager.copier.thread.pool.size",
     "remote.log.manager.copier.thread.pool.size": Int = "10",
-        NOT_TIERED, |_, v| unused(v, 1..=INT32);
+        OWN_TIER, |_, v| unused(v, 1..=INT32);
     "remote.log.manager.expiration.thread.pool.size",
     "remote.log.manager.expiration.thread.pool.size": Int = "10",
-        NOT_TIERED, |_, v| unused(v, 1..=INT32);
+        OWN_TIER, |_, v| unused(v, 1..=INT32);
     "remote.log.manager.follower.thread.pool.size",
     "remote.log.manager.follower.thread.pool.size": Int = "2",
-        NOT_TIERED, |_, v| unused(v, 1..=INT32);
+        OWN_TIER, |_, v| unused(v, 1..=INT32);
     "remote.log.reader.threads", "remote.log.reader.threads": Int = "10",
-        NOT_TIERED, |_, v| unused(v, 1..=INT32);
+        OWN_TIER, |_, v| unused(v, 1..=INT32);
     "remote.log.manager.copy.max.bytes.per.second",
     "remote.log.manager.copy.max.bytes.per.second": Long = "9223372036854775807",
-        NOT_TIERED, |_, v| unused(v, 1..=LONG);
+        OWN_TIER, |_, v| unused(v, 1..=LONG);
     "remote.log.manager.fetch.max.bytes.per.second",
     "remote.log.manager.fetch.max.bytes.per.second": Long = "9223372036854775807",
-        NOT_TIERED, |_, v| unused(v, 1..=LONG);
+        OWN_TIER, |_, v| unused(v, 1..=LONG);
 };
 
 /// Whether a broker with these `settings` is to put no new partitions in a data directory.

@@ -47,6 +47,12 @@ pub enum Refusal {
     Removed,
     /// The node has applied metadata that its cluster has lost.
     Diverged,
+    /// The records are in the object store, which does not give them now.
+    StoreUnavailable,
+    /// An object is not as it was written.
+    DamagedObject,
+    /// The broker is a read replica.
+    ReadOnly,
 }
 
 /// Nodes send the fields by position.
@@ -96,6 +102,13 @@ impl Error {
         }
     }
 
+    /// Whether another attempt, perhaps at another node or shard, may succeed.
+    #[cfg(feature = "broker")]
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Error::Closed | Error::UnknownTopic { .. })
+            || matches!(self.refusal(), Some(Refusal::NotLeader | Refusal::EndUnknown))
+    }
+
     pub(crate) fn refusal(&self) -> Option<Refusal> {
         let Error::Cluster(refused) = self else { return None };
         Some(refused.kind)
@@ -136,6 +149,9 @@ fn refusals_keep_their_names_and_positions() {
         ["invalid", "18"],
         ["removed", "19"],
         ["diverged", "1a"],
+        ["store_unavailable", "1b"],
+        ["damaged_object", "1c"],
+        ["read_only", "1d"],
     ]));
     pinned::positional::<Refused>(json!([[{"kind": "mending", "message": "m"}, "05 016d"]]));
 }

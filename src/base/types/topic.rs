@@ -17,6 +17,8 @@ pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 pub const FIXED_PARTITIONS: &str = "corelog.partitions.fixed";
 pub const TAKES_DEAD_LETTERS: &str = "errors.deadletterqueue.group.enable";
+pub const TIERED: &str = "remote.storage.enable";
+pub const COPY_DISABLED: &str = "remote.log.copy.disable";
 pub const RESTORED_REPLICAS: &str = "corelog.restored.replicas";
 
 /// Whether a coordinator owns the topic. Clients may only read such a topic.
@@ -60,6 +62,17 @@ pub struct TopicConfig {
     pub table: bool,
     pub fixed_partitions: bool,
     pub takes_dead_letters: bool,
+    pub tier: TierConfig,
+}
+
+/// What a topic does with the object tier.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TierConfig {
+    pub is_enabled: bool,
+    pub is_copying: bool,
+    pub deletes_on_disable: bool,
+    pub local_ms: i64,
+    pub local_bytes: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +139,7 @@ const ALL_NEW: &str = "No effect: every replica that a reassignment adds is thro
 #[cfg(feature = "broker")]
 const OWN_FILES: &str = "No effect: corelog lays out its own files and indexes.";
 #[cfg(feature = "broker")]
-pub(super) const NOT_TIERED: &str = "No effect: there is no tiered storage.";
+const BY_INTERVAL: &str = "No effect: records are uploaded within corelog.tier.upload.interval.ms.";
 
 pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "cleanup.policy", "log.cleanup.policy": List = "delete",
@@ -170,10 +183,14 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
     "index.interval.bytes", "log.index.interval.bytes": Int = "4096", OWN_FILES,
         |_, v| unused(v, 0..=INT32);
     "leader.replication.throttled.replicas", "": List = "", ALL_NEW, |_, _| Ok(());
-    "local.retention.bytes", "log.local.retention.bytes": Long = "-2", NOT_TIERED,
-        |_, v| unused(v, -2..=LONG);
-    "local.retention.ms", "log.local.retention.ms": Long = "-2", NOT_TIERED,
-        |_, v| unused(v, -2..=LONG);
+    "local.retention.bytes", "log.local.retention.bytes": Long = "-2",
+        "Uploaded segments leave the drive when a partition has more than this there; -1 or -2 \
+         for no limit besides retention.bytes.",
+        |c, v| number(v, -2..=LONG).map(|n| c.tier.local_bytes = n);
+    "local.retention.ms", "log.local.retention.ms": Long = "-2",
+        "Uploaded segments leave the drive at this age; -1 or -2 for no limit besides \
+         retention.ms. With --tier the default is one day.",
+        |c, v| number(v, -2..=LONG).map(|n| c.tier.local_ms = n);
     "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms": Long = NEVER,
         "How long a record may wait for compaction, whatever the dirty ratio.",
         |c, v| number(v, 1..=LONG).map(|n| c.max_compaction_lag_ms = n);
@@ -202,14 +219,20 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = table! {
          cluster the default is 2.",
         |c, v| number(v, 1..=INT32).map(|n| c.min_in_sync = n as usize);
     "preallocate", "log.preallocate": Boolean = "false", OWN_FILES, |_, v| switch(v).map(drop);
-    "remote.copy.lag.bytes", "log.remote.copy.lag.bytes": Long = "-1", NOT_TIERED,
+    "remote.copy.lag.bytes", "log.remote.copy.lag.bytes": Long = "-1", BY_INTERVAL,
         |_, v| unused(v, -1..=LONG);
-    "remote.copy.lag.ms", "log.remote.copy.lag.ms": Long = "0", NOT_TIERED,
+    "remote.copy.lag.ms", "log.remote.copy.lag.ms": Long = "0", BY_INTERVAL,
         |_, v| unused(v, -1..=LONG);
-    "remote.log.copy.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v).map(drop);
-    "remote.log.delete.on.disable", "": Boolean = "false", NOT_TIERED, |_, v| switch(v).map(drop);
-    "remote.storage.enable", "": Boolean = "false", "Only false: there is no tiered storage.",
-        |_, v| choice(&v.to_ascii_lowercase(), &["false"]).map(drop);
+    COPY_DISABLED, "": Boolean = "false",
+        "Whether uploads stop. What is in the object store stays readable.",
+        |c, v| switch(v).map(|on| c.tier.is_copying = !on);
+    "remote.log.delete.on.disable", "": Boolean = "false",
+        "Whether turning remote.storage.enable off may delete what is in the object store.",
+        |c, v| switch(v).map(|on| c.tier.deletes_on_disable = on);
+    TIERED, "": Boolean = "false",
+        "Whether the topic is copied to the object store. It needs --tier, which makes true the \
+         default.",
+        |c, v| switch(v).map(|on| c.tier.is_enabled = on);
     "retention.bytes", "log.retention.bytes": Long = "-1",
         "A partition's oldest segments are deleted when it exceeds this size; -1 for no limit.",
         |c, v| number(v, i64::MIN..=LONG).map(|n| c.retention_bytes = n);
@@ -330,6 +353,15 @@ impl TopicConfig {
     pub fn check(settings: &TopicSettings) -> Result<()> {
         settings.keys().try_for_each(|key| TopicSetting::find(key).map(drop))?;
         TopicConfig::check_defaults(settings)
+    }
+
+    /// Refuses a topic that asks for the object tier, where there is none.
+    pub fn check_untiered(settings: &TopicSettings) -> Result<()> {
+        let problem = "remote.storage.enable needs a broker that runs with --tier; start it so";
+        match settings.get(TIERED).map(|value| switch(value.trim())) {
+            Some(Ok(true)) => Err(Error::invalid_setting(problem)),
+            _ => Ok(()),
+        }
     }
 
     /// As [`TopicConfig::check`], for a broker's defaults, which may include its own settings.

@@ -63,7 +63,9 @@ pub fn error_code<T>(answer: &Result<T, ResponseError>) -> i16 {
 pub fn refusal_code(refusal: Refusal) -> ResponseError {
     match refusal {
         Refusal::NotLeader | Refusal::LeaderBehind => ResponseError::NotLeaderOrFollower,
-        Refusal::Repairing => ResponseError::KafkaStorageError,
+        Refusal::Repairing | Refusal::StoreUnavailable => ResponseError::KafkaStorageError,
+        Refusal::DamagedObject => ResponseError::CorruptMessage,
+        Refusal::ReadOnly => ResponseError::PolicyViolation,
         Refusal::OldEpoch => ResponseError::FencedLeaderEpoch,
         Refusal::NewEpoch => ResponseError::UnknownLeaderEpoch,
         Refusal::EndUnknown => ResponseError::OffsetNotAvailable,

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_response::{
@@ -13,6 +14,7 @@ use super::{owners, target};
 use crate::base::access::Operation;
 use crate::base::types::{LeaderEpoch, Offset, Result, Timestamp};
 use crate::broker::state::{Caller, Core};
+use crate::broker::tier::Tier;
 use crate::storage::log::{Isolation, Partition};
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
@@ -26,8 +28,9 @@ enum Query {
     End,
     Start,
     LatestTime,
-    /// A place in tiered storage, which this broker does not have.
-    Tiered,
+    LocalStart,
+    LastUploaded,
+    NextToUpload,
 }
 
 impl Query {
@@ -35,9 +38,11 @@ impl Query {
         match (timestamp, version) {
             (0.., _) => Ok(Query::Time(Timestamp(timestamp))),
             (-1, _) => Ok(Query::End),
-            (-2, _) | (-4, 8..) => Ok(Query::Start),
+            (-2, _) => Ok(Query::Start),
+            (-4, 8..) => Ok(Query::LocalStart),
             (-3, 7..) => Ok(Query::LatestTime),
-            (-5, 9..) | (-6, 11..) => Ok(Query::Tiered),
+            (-5, 9..) => Ok(Query::LastUploaded),
+            (-6, 11..) => Ok(Query::NextToUpload),
             _ => Err(ResponseError::UnsupportedVersion),
         }
     }
@@ -71,7 +76,15 @@ pub async fn list_offsets(
         }
         let query = Query::parse(partition.timestamp, version)?;
         let owner = target::locate(route?, partition.partition_index)?;
-        Ok((owner, (LeaderEpoch(partition.current_leader_epoch), query, isolation)))
+        Ok((
+            owner,
+            (
+                LeaderEpoch(partition.current_leader_epoch),
+                query,
+                isolation,
+                core.broker.tier.clone(),
+            ),
+        ))
     });
     let mut answers = owners::ask_few(core, CONCURRENCY, plans, search).await.into_iter();
 
@@ -87,10 +100,10 @@ pub async fn list_offsets(
 
 async fn search(
     partition: Rc<Partition>,
-    (known, query, isolation): (LeaderEpoch, Query, Isolation),
+    (known, query, isolation, tier): (LeaderEpoch, Query, Isolation, Option<Arc<Tier>>),
 ) -> Result<Located> {
     let epoch = partition.replica.check_leader(known)?;
-    if !matches!(query, Query::Start | Query::Tiered) {
+    if matches!(query, Query::Time(_) | Query::End | Query::LatestTime) {
         partition.replica.check_end_known()?;
     }
     let is_shown =
@@ -102,7 +115,15 @@ async fn search(
         }
         Query::Start => Some((partition.bounds().start, Timestamp::NONE)),
         Query::LatestTime => partition.reader.find_latest_time().await?.filter(is_shown),
-        Query::Tiered => None,
+        Query::LocalStart => Some((partition.segments.local_start(), Timestamp::NONE)),
+        Query::LastUploaded | Query::NextToUpload => {
+            let Some(tier) = tier.filter(|_| partition.config().tier.is_enabled) else {
+                return Ok(None);
+            };
+            let uploaded = tier.uploaded(partition.context.id).await?;
+            let offset = uploaded.end + -i64::from(matches!(query, Query::LastUploaded));
+            (!uploaded.is_empty()).then_some((offset, Timestamp::NONE))
+        }
     };
     Ok(found.map(|(offset, time)| (offset, time, partition.segments.state().epoch_at(offset))))
 }

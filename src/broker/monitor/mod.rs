@@ -91,7 +91,7 @@ mod tests {
         let settings = Settings::standard();
         let handshake_thread = HandshakeThread::open(&settings).unwrap();
         let catalog = Catalog::alone(NodeId(1), engine.node.clone());
-        Broker::new(settings, handshake_thread, None, engine, catalog.wait().unwrap())
+        Broker::new(settings, handshake_thread, None, engine, catalog.wait().unwrap(), None)
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The metrics in Prometheus's text format. Paths and groups are users' text, and are escaped.
 
 use std::fmt::{self, Display, Formatter};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::offsets::Offsets;
@@ -11,6 +12,7 @@ use crate::base::metrics::{
 use crate::base::types::PartitionId;
 use crate::broker::group::TopicPartition;
 use crate::broker::state::Broker;
+use crate::broker::tier::TierMetrics;
 use crate::cluster::controller::Assignment;
 use crate::storage::volume::Volume;
 use crate::wire::protocol::Api;
@@ -120,6 +122,26 @@ const QUEUES: &[(Definition, QueueReader)] = &[
     (counter("queue_removed_records", "Records that left the log unfinished."), |it| it.removed),
 ];
 
+type TierReader = fn(&TierMetrics) -> &AtomicU64;
+
+const TIER: &[(Definition, TierReader)] = &[
+    (gauge("tier_stored_bytes", "The cluster's records in the object store."), |it| {
+        &it.stored_bytes
+    }),
+    (counter("tier_requests", "Requests to the object store."), |it| &it.requests),
+    (counter("tier_failed_requests", "Requests to the object store that failed."), |it| {
+        &it.failed_requests
+    }),
+    (counter("tier_uploaded_bytes", "Bytes sent to the object store."), |it| &it.uploaded_bytes),
+    (counter("tier_downloaded_bytes", "Bytes read from the object store."), |it| {
+        &it.downloaded_bytes
+    }),
+];
+const TIER_LAG: Definition =
+    gauge("tier_lag_seconds", "Time since the object store last had every record.");
+const UPLOAD_INTERVAL: Definition =
+    gauge("tier_upload_interval_seconds", "The value of corelog.tier.upload.interval.ms.");
+
 pub struct Page<'a>(pub &'a Broker);
 
 impl Display for Page<'_> {
@@ -169,7 +191,7 @@ impl Display for Page<'_> {
 
         write_cluster(out, broker)?;
         write_security(out, broker)?;
-
+        write_tier(out, broker)?;
         let name = write_header(out, &COMPOSITE.requests)?;
         for (labels, metrics) in shards() {
             for api in Api::all() {
@@ -243,6 +265,19 @@ fn write_security(out: &mut Formatter<'_>, broker: &Broker) -> fmt::Result {
         writeln!(out, "{name} {value}")?;
     }
     Ok(())
+}
+
+/// They are 0 on a node without an object tier.
+fn write_tier(out: &mut Formatter<'_>, broker: &Broker) -> fmt::Result {
+    let metrics = broker.tier.as_ref().map(|it| &it.metrics);
+    for (definition, read) in TIER {
+        let name = write_header(out, definition)?;
+        writeln!(out, "{name} {}", metrics.map_or(0, |it| read(it).load(Relaxed)))?;
+    }
+    let name = write_header(out, &TIER_LAG)?;
+    writeln!(out, "{name} {}", metrics.map_or(0.0, |it| it.lag_seconds()))?;
+    let name = write_header(out, &UPLOAD_INTERVAL)?;
+    writeln!(out, "{name} {}", broker.settings.tier.upload_interval.as_secs_f64())
 }
 
 fn place(it: &TopicPartition) -> String {

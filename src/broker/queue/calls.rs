@@ -88,7 +88,7 @@ impl Calls {
                 Some(node) => Box::pin(self.relay(node, call)).await,
             };
             match outcome {
-                Err(error) if is_transient(&error) && io::now() < deadline => {
+                Err(error) if error.is_transient() && io::now() < deadline => {
                     io::sleep(RETRY).await
                 }
                 outcome => return outcome,
@@ -167,12 +167,6 @@ fn refusal(of_coordinator: ResponseError) -> Refused {
         _ => Refusal::UnknownTopic
             .because("the share group does not exist, or has no offset there; list the groups"),
     }
-}
-
-/// Whether another attempt, perhaps at another node, may succeed.
-pub fn is_transient(error: &Error) -> bool {
-    matches!(error, Error::Closed | Error::UnknownTopic { .. })
-        || matches!(error.refusal(), Some(Refusal::NotLeader | Refusal::EndUnknown))
 }
 
 pub fn unexpected() -> Error {

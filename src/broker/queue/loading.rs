@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::calls::{Answer, Call, Calls, QueueId, unexpected};
 use super::losses::Losses;
 use super::position::{Owner, Position};
-use super::running::{Queue, confirm_leadership, isolation};
+use super::running::{Queue, isolation};
 use super::runs::Run;
 use super::state::State;
 use crate::base::types::{LeaderEpoch, Offset, Refusal, Result, Timestamp};
@@ -47,11 +47,11 @@ pub async fn load(
     creates: bool,
 ) -> Result<Loaded> {
     let (epoch, token) = (partition.replica.check_leader(LeaderEpoch::UNKNOWN)?, io::random());
-    confirm_leadership(&partition, epoch).await?;
+    partition.replica.confirm_leading(epoch).await?;
     let open = Call::Open { queue: id.clone(), token, creates };
     let Answer::Opened(opened) = common.calls.call(&open).await? else { return Err(unexpected()) };
     // If a later leader has saved meanwhile, this log may lack records that the group has finished.
-    confirm_leadership(&partition, epoch).await?;
+    partition.replica.confirm_leading(epoch).await?;
     let (owner, settings) =
         (Owner { epoch, process: common.process }, common.settings_of(&id.group));
     let (state, losses) = restore(&partition, opened, settings, owner).await?;

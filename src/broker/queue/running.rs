@@ -14,15 +14,13 @@ use super::runs::{MemberKey, extend_ranges};
 use super::state::{Acquired, Now, State, Wanted};
 use super::waiters::Waiters;
 use crate::base::record::Batch;
-use crate::base::types::{Error, LeaderEpoch, Offset, Result, Timestamp, quoted};
+use crate::base::types::{Error, Offset, Result, Timestamp, quoted};
 use crate::runtime::io::{self, Signal};
 use crate::storage::log::{Isolation, Partition, Watch};
 use crate::wire::protocol::queues::QueueCounts;
 
 /// A queue keeps batches in memory, and ticks often, for this long after its last request.
 const ACTIVE_FOR: Duration = Duration::from_secs(60);
-/// How long a leader may take to learn that it is one.
-const LEADERSHIP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long records wait that could not be read.
 const UNREADABLE_WAIT_MS: i64 = 1000;
 
@@ -149,7 +147,7 @@ impl Queue {
             let (partition, epoch) = (self.partition.clone(), self.state().position.owner.epoch);
             let (sender, receiver) = oneshot::channel();
             io::spawn(
-                async move { drop(sender.send(confirm_leadership(&partition, epoch).await)) },
+                async move { drop(sender.send(partition.replica.confirm_leading(epoch).await)) },
             );
             Confirmation(receiver)
         })
@@ -287,18 +285,6 @@ impl Queue {
             removed: position.removed,
         }
     }
-}
-
-/// Makes sure that no other node had taken the partition over when it was called. It also waits
-/// until all that earlier leaders committed can be read.
-pub async fn confirm_leadership(partition: &Partition, epoch: LeaderEpoch) -> Result<()> {
-    let confirmed = async {
-        partition.replica.confirm_leadership(epoch).await?;
-        partition.context.wait(|| partition.replica.check_end_known().is_ok()).await;
-        Ok(())
-    };
-    let confirmed = io::timeout_at(io::now() + LEADERSHIP_TIMEOUT, confirmed).await;
-    confirmed.unwrap_or_else(|| Err(Error::not_leader()))
 }
 
 pub fn isolation(committed_only: bool) -> Isolation {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::SetOnce;
 
-use super::calls::{Answer, Call, Calls, QueueId, is_transient, unexpected};
+use super::calls::{Answer, Call, Calls, QueueId, unexpected};
 use super::loading::{Common, load};
 use super::running::{Confirmation, Delivery, Queue, now};
 use super::runs::MemberKey;
@@ -255,7 +255,7 @@ impl Answers for Queues {
                 Err(_) => return Bytes::new(),
             };
             let outcome = outcome.map_err(|error| {
-                Refused::from(if is_transient(&error) { Error::not_leader() } else { error })
+                Refused::from(if error.is_transient() { Error::not_leader() } else { error })
             });
             postcard::to_allocvec(&outcome).unwrap_or_default().into()
         })

@@ -11,5 +11,6 @@ mod mounts;
 mod router;
 mod run;
 mod threads;
+mod tier;
 
 pub use run::{engine_options, run};

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::listen::{self, BoundListener};
 use super::threads::Threads;
-use super::{cluster, mounts};
+use super::{cluster, mounts, tier};
 use crate::base::types::units::{format_cpu_list, format_size};
 use crate::base::types::{Error, NodeId, RESTORED_REPLICAS, Refusal};
 use crate::broker::monitor::{Monitor, Phase};
@@ -30,12 +30,14 @@ pub type OpenNode =
     fn(&[PathBuf], SummaryQuery, &dyn Fn() -> Result<Engine, Error>) -> Result<Engine, Error>;
 
 /// Serves until SIGTERM or SIGINT. A second signal ends the process at once, which is also safe.
-pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
+pub fn run(mut settings: Settings, open_node: OpenNode) -> Result<()> {
     super::fatal::end_on_panic();
     let signalled = watch_signals()?;
     system::raise_open_file_limit();
     let machine = Machine::detect();
+    tier::complete(&mut settings)?;
     let options = engine_options(&settings, &machine)?;
+    let store = tier::open(&settings, &options)?;
     if options.memory > machine.available_memory() {
         tracing::warn!(
             "--memory is {}, but the machine or the cgroup's limit allows only {}, so the kernel \
@@ -88,7 +90,15 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
         Some(cluster) => Catalog::of(cluster),
         None => Catalog::alone(NodeId(settings.node_id), engine.node.clone()).wait()?,
     };
-    let broker = Arc::new(Broker::new(settings, handshake_thread, audit.clone(), &engine, catalog));
+    let (tier, tier_thread) = tier::start(&settings, store, &engine, &catalog)?.unzip();
+    let broker = Arc::new(Broker::new(
+        settings,
+        handshake_thread,
+        audit.clone(),
+        &engine,
+        catalog,
+        tier.clone(),
+    ));
     broker.start_coordinators().wait()?;
     bound.extend(redis);
     listen::start(&broker, bound).wait()?;
@@ -107,7 +117,11 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
     }
 
     let failures = engine.node.ports.iter().map(|port| Box::pin(port.mailbox.stopped()));
-    let failure = async { Some(select_all(failures).await.0) };
+    let of_tier = async {
+        let Some(tier) = &tier else { return future::pending().await };
+        Some(tier.failure().await)
+    };
+    let failure = future::or(async { Some(select_all(failures).await.0) }, of_tier);
     let announce_once_ready = async |cluster: &Cluster| {
         cluster.ready().await;
         match engine.node.volumes().iter().find_map(|it| it.check_online().err()) {
@@ -123,6 +137,10 @@ pub fn run(settings: Settings, open_node: OpenNode) -> Result<()> {
     let signal = async { signalled.await.ok().and(None) };
     let mut error = future::or(future::or(failure, rejection), signal).wait();
     monitor.enter(Phase::Stopping(broker));
+    if let Some((tier, thread)) = tier.zip(tier_thread) {
+        tier.stop().wait();
+        thread.join();
+    }
     // A supervisor does not restart a process that has ended well.
     if let Some(removal) = error.take_if(|error| error.refusal() == Some(Refusal::Removed)) {
         tracing::info!("{removal}");
@@ -208,6 +226,11 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
         stall_deadline: settings.stall_deadline,
         descriptors: Options::broker_descriptors(),
         program_bytes: 24 << 20,
+        tier_bytes: match settings.tier.url {
+            Some(_) if settings.tier.is_read_only => memory / 2,
+            Some(_) => memory / 4,
+            None => 0,
+        },
         retention_interval: settings.retention_check_interval,
         compaction_backoff: settings.cleaner_backoff,
         scrub_rate: settings.scrub_rate,

@@ -3,8 +3,8 @@
 //! The workers for file calls, io_uring's among them, start as they are needed, and would otherwise
 //! take all that the limit allows. The broker starts all other threads at start-up.
 
-/// For signals, logins, certificates, key sets, the audit log, names, the control plane, and taking
-/// metrics connections.
+/// For signals, logins, certificates, key sets, the audit log, names, the control plane, the object
+/// tier, and taking metrics connections.
 const HELPERS: usize = 12;
 /// The most that serve the metrics port, each one connection at a time.
 const MAX_METRICS: usize = 16;

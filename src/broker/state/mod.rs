@@ -27,10 +27,11 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use tokio::sync::{Mutex, Semaphore};
 
 use crate::base::metrics::{Metrics, Sample, Wait};
-use crate::base::types::{Result, ShardId};
+use crate::base::types::{Refusal, Result, ShardId, TopicConfig, TopicSettings};
 use crate::broker::coordinator::Coordinator;
 use crate::broker::group::{self, Groups};
 use crate::broker::queue::Queues;
+use crate::broker::tier::Tier;
 use crate::broker::transaction::Transactions;
 use crate::cluster::node::Catalog;
 use crate::runtime::io;
@@ -70,6 +71,7 @@ pub struct Broker {
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Arc<Transactions>,
     pub queues: Arc<Queues>,
+    pub tier: Option<Arc<Tier>>,
     pub share_sessions: ShareSessions,
     pub tables: Arc<Tables>,
     pub cursors: Cursors,
@@ -96,6 +98,7 @@ impl Broker {
         audit: Option<Arc<AuditLog>>,
         engine: &Engine,
         catalog: Catalog,
+        tier: Option<Arc<Tier>>,
     ) -> Broker {
         let memory = engine.node.options.memory;
         let group_bytes = settings.groups.max_bytes.unwrap_or(memory / GROUPS_PART) as usize;
@@ -115,6 +118,7 @@ impl Broker {
             [(); 2].map(|()| Arc::new(Semaphore::new((memory / SESSIONS_PART) as usize)));
         Broker {
             queues,
+            tier,
             share_sessions: ShareSessions::new(
                 settings.groups.share.max_sessions,
                 share_session_bytes,
@@ -139,6 +143,22 @@ impl Broker {
             session_bytes,
             settings,
         }
+    }
+
+    /// Refuses a change to topics or records on a read replica.
+    #[inline]
+    pub fn check_writable(&self) -> Result<()> {
+        let message = "this broker is a read replica; write to the cluster that fills its store";
+        if self.settings.tier.is_read_only {
+            Err(Refusal::ReadOnly.because(message).into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Refuses a topic's settings that ask for an object tier, if the broker has none.
+    pub fn check_tier_for(&self, settings: &TopicSettings) -> Result<()> {
+        if self.tier.is_some() { Ok(()) } else { TopicConfig::check_untiered(settings) }
     }
 
     pub fn caller(&self, user: &str, peer: SocketAddr) -> Caller {

@@ -21,7 +21,9 @@ pub const GUARDED: u32 = 2;
 pub const WITH_STREAMS: u32 = 3;
 /// The one that has share groups.
 pub const WITH_QUEUES: u32 = 4;
-pub const LATEST: u32 = WITH_QUEUES;
+/// The one whose replicas know that a log may start in the object tier.
+pub const WITH_TIER: u32 = 5;
+pub const LATEST: u32 = WITH_TIER;
 
 /// A field that a later version has added is not serialized while it has its default value.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -200,6 +200,9 @@ impl Image {
                 return Err(Refusal::Invalid.because(message));
             }
         }
+        if TopicConfig::check_untiered(settings).is_err() {
+            self.check_version(super::WITH_TIER, "the object tier")?;
+        }
         settings
             .keys()
             .filter(|key| is_recent(key))

@@ -66,7 +66,7 @@ impl Catalog {
     }
 
     /// Whether this node has caught up with all that the controller had when it was called.
-    async fn catch_up(&self) -> bool {
+    pub async fn catch_up(&self) -> bool {
         let Some(cluster) = self.cluster() else { return true };
         cluster.catch_up().await
     }

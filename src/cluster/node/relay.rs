@@ -12,6 +12,7 @@ pub enum Service {
     Tables = 1,
     Quorum = 2,
     Queues = 3,
+    Tier = 4,
 }
 
 /// Answers on the control-plane thread. A request may arrive twice, or long after it timed out.
@@ -20,7 +21,7 @@ pub trait Answers: Send + Sync {
 }
 
 #[derive(Default)]
-pub(super) struct Services([OnceLock<Weak<dyn Answers>>; 4]);
+pub(super) struct Services([OnceLock<Weak<dyn Answers>>; 5]);
 
 impl Services {
     pub fn add(&self, service: Service, answers: Weak<dyn Answers>) {

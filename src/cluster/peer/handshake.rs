@@ -13,7 +13,7 @@ use crate::runtime::io;
 
 /// The versions that this release speaks, of everything that nodes send each other. `newest` rises
 /// with any change to that. `oldest` stays while a cluster can be upgraded from it node by node.
-pub const PROTOCOL: Versions = Versions { oldest: 1, newest: 4 };
+pub const PROTOCOL: Versions = Versions { oldest: 1, newest: 5 };
 const MAX_HELLO: usize = 4096;
 /// Connecting, TLS and this handshake take three round trips.
 const TIMEOUT: Duration = Duration::from_secs(3);

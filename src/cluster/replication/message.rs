@@ -105,8 +105,11 @@ impl Frame {
         put_address(out, partition, session);
         out.put_i32(epoch.0);
         match body {
-            Body::Probe(LeaderLog { bounds, epochs, forced, swept }) => {
-                if swept == Offset(0) {
+            Body::Probe(LeaderLog { bounds, local_start, epochs, forced, swept }) => {
+                if local_start != bounds.start {
+                    out.put_u8(3);
+                    [swept, local_start].iter().for_each(|offset| out.put_i64(offset.0));
+                } else if swept == Offset(0) {
                     out.put_u8(0);
                 } else {
                     out.put_u8(2);
@@ -150,13 +153,15 @@ impl Frame {
         while !headers.is_empty() {
             let ((partition, session), leader_epoch) = (address(headers)?, epoch(headers)?);
             let body = match headers.try_get_u8().ok()? {
-                tag @ (0 | 2) => {
-                    let swept = if tag == 2 { offset(headers)? } else { Offset(0) };
+                tag @ (0 | 2 | 3) => {
+                    let swept = if tag >= 2 { offset(headers)? } else { Offset(0) };
+                    let local_start = if tag == 3 { Some(offset(headers)?) } else { None };
                     let (bounds, forced) = (offset(headers)?..offset(headers)?, epoch(headers)?);
                     let epochs = (0..headers.try_get_u32().ok()?)
                         .map(|_| Some((epoch(headers)?, offset(headers)?)));
                     let epochs = Epochs(epochs.collect::<Option<_>>()?);
-                    Body::Probe(LeaderLog { bounds, epochs, forced, swept })
+                    let local_start = local_start.unwrap_or(bounds.start);
+                    Body::Probe(LeaderLog { bounds, local_start, epochs, forced, swept })
                 }
                 1 => Body::Records {
                     marks: LeaderMarks {
@@ -240,7 +245,7 @@ mod tests {
     fn a_leaders_messages_keep_their_bytes() {
         let epochs = Epochs(vec![(LeaderEpoch(8), Offset(9))]);
         let (bounds, forced) = (Offset(5)..Offset(6), LeaderEpoch(7));
-        let log = LeaderLog { bounds, epochs, forced, swept: Offset(0) };
+        let log = LeaderLog { local_start: bounds.start, bounds, epochs, forced, swept: Offset(0) };
         let rest = "0000000000000005 0000000000000006 00000007 00000001 00000008 0000000000000009";
         check(Body::Probe(log.clone()), "00000045", &format!("00 {rest}"));
         let swept = Body::Probe(LeaderLog { swept: Offset(4), ..log });

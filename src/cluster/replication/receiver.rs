@@ -185,7 +185,8 @@ fn handle(shard: &Shard, Message { partition: id, session, epoch, body }: Messag
             if let Some(offset) = skip_to {
                 let reply = reply.clone();
                 let stored = |bounds: Range<_>| Answer::Stored(bounds.end);
-                partition.skip_to(epoch, offset, Box::new(move |done| reply(done.map(stored))));
+                let skipped = marks.start.min(offset)..offset;
+                partition.skip_to(epoch, skipped, Box::new(move |done| reply(done.map(stored))));
             }
             let only_marks = batches.iter().all(Bytes::is_empty);
             for bytes in batches {

@@ -22,7 +22,7 @@ const ADDRESS: &str = "corelog does not read this; put the address in listeners 
                        advertised.listeners, and remove the key";
 const LIMIT: &str = "corelog has no settings for one listener or for rates; remove the \
                      key, and see max.connections";
-const TIERED: &str = "corelog has no tiered storage; write false to keep all data on its drives";
+const TIERED: &str = "corelog has its own tiered storage; give --tier, and remove the key";
 const CLEANER: &str = "corelog always compacts the topics that ask for it; remove the key";
 
 /// Refuses a key that corelog has no setting for, unless its value asks for nothing. The value is

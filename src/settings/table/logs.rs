@@ -31,11 +31,40 @@ pub static ROWS: &[Setting] = &[
         .takes(Kind::Millis(1..=365 * DAY_MS, |s| &mut s.scrub_interval))
         .default("7d")
         .help("The time from the start of one pass of the scrub to the start of the next."),
+    Key("corelog.tier")
+        .takes(Kind::Text("s3://BUCKET/PREFIX or file:///PATH", |s, text| {
+            let url = Some(text.concat()).filter(|it| !it.is_empty()).map(|it| it.parse());
+            url.transpose().map(|url| s.tier.url = url)
+        }))
+        .flag("tier")
+        .help("The object store that keeps a copy of all topics, and their history."),
+    Key("corelog.tier.read.only")
+        .takes(Kind::Switch(|s, on| s.tier.is_read_only = on))
+        .flag("read-only")
+        .default("false")
+        .help("Whether the broker is a read replica, which serves another cluster's store."),
+    Key("corelog.tier.upload.interval.ms")
+        .takes(Kind::Millis(50..=DAY_MS, |s| &mut s.tier.upload_interval))
+        .default("5m")
+        .help("How often all new records are uploaded. This bounds what a restore can lack."),
+    Key("corelog.tier.deletion.delay.ms")
+        .takes(Kind::Millis(1..=365 * DAY_MS, |s| &mut s.tier.deletion_delay))
+        .if_unset("12 upload intervals")
+        .help("How long the store keeps deleted records at least, for `corelog restore --as-of`."),
+    Key("corelog.tier.instance.credentials.enable")
+        .takes(Kind::Switch(|s, on| s.tier.asks_instance = on))
+        .default("false")
+        .help(
+            "Whether a broker without AWS_ACCESS_KEY_ID asks its machine's or container's metadata \
+             service for credentials.",
+        ),
     topic_default("min.insync.replicas"),
     topic_default("unclean.leader.election.enable"),
     topic_default("cleanup.policy"),
     topic_default("retention.ms"),
     topic_default("retention.bytes"),
+    topic_default("local.retention.ms"),
+    topic_default("local.retention.bytes"),
     topic_default("segment.ms"),
     topic_default("file.delete.delay.ms"),
     topic_default("delete.retention.ms"),

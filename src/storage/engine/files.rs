@@ -19,6 +19,9 @@ pub const MEMBERSHIP: &str = "member";
 /// Holds the files of a node that has started empty for their damage.
 #[cfg(feature = "broker")]
 pub const SET_ASIDE: &str = "set-aside";
+/// In the home of a broker that has used an object store: which one, and how.
+#[cfg(feature = "broker")]
+pub const TIER: &str = "tier";
 /// Exists while a repair has replaced some files and not yet others.
 pub const PENDING_REPAIR: &str = "repair.pending";
 /// Exists in a node's home while the replacement of a drive has changed some files and not others.

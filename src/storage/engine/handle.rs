@@ -146,6 +146,7 @@ impl Engine {
         let defaults = self.node.options.topic_defaults.clone().into_iter();
         let own = settings.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         let settings = defaults.chain(own).collect();
+        TopicConfig::check_untiered(&settings)?;
         let topic = NewTopic { name: name.into(), partitions, settings };
         let create = |metadata: &mut Metadata, failed: &[usize]| {
             metadata.create_topics([(topic, TopicId(random_uuid()))], failed).map(drop)
@@ -210,8 +211,9 @@ impl Engine {
     /// ```
     pub async fn configure_topic(&self, name: &str, settings: &[(&str, &str)]) -> Result<()> {
         let id = self.route(name)?.id;
-        let own: Vec<_> =
+        let own =
             settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        TopicConfig::check_untiered(&own)?;
         let configure = move |metadata: &mut Metadata, _: &[usize]| {
             let mut topic = metadata.topic(id)?.clone();
             topic.settings.extend(own);

@@ -8,6 +8,7 @@ use super::{Options, Shard};
 use crate::base::metrics::Metrics;
 use crate::base::types::ShardId;
 use crate::runtime::shard::{self, Inbox, Mailbox, RoutingTable};
+use crate::storage::log::Remote;
 use crate::storage::volume::Volume;
 
 /// What an append costs in memory beyond its bytes, roughly.
@@ -27,6 +28,7 @@ pub struct Node {
     /// Tells of each new routing table.
     pub routed: watch::Sender<()>,
     pub ports: Vec<Port>,
+    pub remote: Remote,
     #[cfg(feature = "broker")]
     pub leases: super::leases::Leases,
     #[cfg(feature = "broker")]
@@ -50,6 +52,7 @@ impl Node {
             Arc::new(Node {
                 options,
                 routes: Arc::default(),
+                remote: Remote::default(),
                 #[cfg(feature = "broker")]
                 leases: Default::default(),
                 #[cfg(feature = "broker")]

@@ -54,6 +54,8 @@ pub struct Options {
     pub(crate) descriptors: usize,
     /// The part of `memory` that the program takes before it has any work.
     pub(crate) program_bytes: u64,
+    /// The part of `memory` that the shards leave to the object tier.
+    pub(crate) tier_bytes: u64,
     pub(crate) producer_expiration: Duration,
     pub(crate) retention_interval: Duration,
     pub(crate) compaction_backoff: Duration,
@@ -83,6 +85,7 @@ impl Options {
             spin: Duration::ZERO,
             descriptors: 64,
             program_bytes: 0,
+            tier_bytes: 0,
             producer_expiration: Duration::from_secs(24 * 60 * 60),
             retention_interval: Duration::from_secs(60),
             compaction_backoff: Duration::from_secs(15),
@@ -250,7 +253,7 @@ impl Options {
 
     /// A share, in hundredths, of one shard's memory. The shares below leave 4 for bookkeeping.
     pub(crate) fn share(&self, percent: usize) -> usize {
-        (self.memory / self.cpus.len() as u64 / 100) as usize * percent
+        ((self.memory - self.tier_bytes) / self.cpus.len() as u64 / 100) as usize * percent
     }
 
     pub(super) fn limits(&self) -> Limits {

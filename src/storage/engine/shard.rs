@@ -31,7 +31,7 @@ impl Shard {
         let (limits, metrics) = (node.options.limits(), &node.ports[id.0].metrics);
         io::count_stalls_in(metrics.clone());
         let descriptors = limits.descriptors / 4 + 1;
-        let resources = Resources::new(limits, metrics.clone());
+        let resources = Resources::new(limits, metrics.clone(), node.remote.clone());
         let table_caches = Caches::new(node.options.share(1), descriptors, metrics.clone());
         let partitions = Partitions::new(id, node.routes.clone(), resources);
         let (tables, metadata) = Default::default();
@@ -100,6 +100,11 @@ impl Shard {
     pub fn attached<T: Default + 'static>(&self) -> &T {
         let attached = self.attached.get_or_init(|| Rc::<T>::default());
         attached.downcast_ref().expect("only one type is attached")
+    }
+
+    /// The partitions that have records, or have been used.
+    pub fn loaded(&self) -> Vec<Rc<Partition>> {
+        self.partitions.all()
     }
 
     pub fn owns(&self, id: PartitionId) -> bool {

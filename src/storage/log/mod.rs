@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `files`, `limits` | the names of a partition's files; a shard's memory limits |
 //! | `state` | all that is stored of a partition besides its records, without I/O |
+//! | `remote` | the way to records that are only in the object tier |
 //! | `integrity` | checking a segment's batches, and the list of known damage |
 //! | `commit` | group commit, checkpoints and I/O scheduling, for one shard on one drive |
 //! | `cache`, `resources`, `context` | what the partitions of a shard share, and what the parts of one share |
@@ -39,6 +40,7 @@ mod partition;
 mod producer;
 mod read;
 mod recovery;
+mod remote;
 mod replica;
 mod resources;
 mod segment;
@@ -51,6 +53,7 @@ pub use files::directory;
 pub use limits::Limits;
 pub use partition::{Done, Partition, awaited};
 pub use recovery::{StateFile, recover};
+pub use remote::Remote;
 pub use replica::Watch;
 pub use resources::Resources;
 pub use state::{Appended, Isolation, LogState, Rewrites, Span};
@@ -62,10 +65,11 @@ pub use {
     files::{base_of, index_path, segment_path, temp_segment_path},
     integrity::check,
     partition::{Departure, Destination, DirectoryCopy, LostTopic, SetAside, transfer},
-    read::{Cursor, Fetched},
+    read::{Cursor, Fetched, Reach},
     recovery::{
         Effect, Replayed, STATE_FILES, SourceReplica, check_known, each_entry, repair, replay_entry,
     },
+    remote::{RemoteBatches, RemoteReader},
     replica::{AssignmentEpochs, FollowerProgress, LeaderLog, LeaderMarks, Origin},
-    state::{Epochs, Horizon, ProducerInfo, Segment},
+    state::{Epochs, Horizon, ProducerInfo, Segment, Transactions},
 };

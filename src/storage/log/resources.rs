@@ -13,6 +13,7 @@ use super::cache::{Evict, IndexCache, ReadAhead, Rereads, TailCache};
 use super::integrity::KnownDamage;
 use super::limits::Hasher;
 use super::limits::{IDLE, Limits};
+use super::remote::Remote;
 use super::state::{BYTES_EACH, SegmentKey};
 use crate::base::metrics::Metrics;
 use crate::base::types::FilePosition;
@@ -21,6 +22,7 @@ use crate::runtime::io::{self, File, Signal};
 pub struct Resources {
     pub limits: Rc<Limits>,
     pub metrics: Arc<Metrics>,
+    pub remote: Remote,
     pub indexes: RefCell<IndexCache>,
     pub read_ahead: ReadAhead,
     tails: RefCell<TailCache>,
@@ -39,12 +41,13 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub fn new(limits: Limits, metrics: Arc<Metrics>) -> Rc<Resources> {
+    pub fn new(limits: Limits, metrics: Arc<Metrics>, remote: Remote) -> Rc<Resources> {
         let in_flight = limits.reads_in_flight();
         let cached_files = limits.descriptors.saturating_sub(2 * in_flight).max(2);
         let resources = Rc::new(Resources {
             damage: RefCell::new(KnownDamage::new(metrics.clone(), limits.replicated)),
             metrics,
+            remote,
             indexes: RefCell::new(IndexCache::new(limits.index_cache_bytes)),
             read_ahead: ReadAhead::new(limits.read_ahead_bytes),
             tails: RefCell::default(),

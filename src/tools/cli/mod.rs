@@ -86,6 +86,7 @@ enum Command {
     Inspect(inspect::Inspect),
     Repair(repair::Repair),
     Backup(backup::BackupCommand),
+    Restore(backup::RestoreCommand),
     /// Write the man pages, and completions for bash, zsh and fish
     #[command(hide = true, after_help = "Examples:\n  corelog manuals ./manuals")]
     Manuals {
@@ -131,6 +132,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Inspect(inspect) => inspect.run(),
         Command::Repair(repair) => repair.run(),
         Command::Backup(backup) => backup.run(),
+        Command::Restore(restore) => restore.run(),
         Command::Keeper => ephemeral::keep(),
         Command::Manuals { dir } => {
             write_manuals(&dir).with_context(|| format!("cannot write to {}", dir.display()))

@@ -14,4 +14,5 @@ mod recovering;
 mod set_aside;
 mod stale;
 mod tables;
+mod tier;
 mod transactions;

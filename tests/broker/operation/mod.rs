@@ -34,5 +34,6 @@ mod sandboxes;
 mod settings;
 mod starting;
 mod strict_batches;
+mod tier;
 mod top;
 mod transactions;

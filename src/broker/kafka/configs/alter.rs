@@ -16,8 +16,9 @@ use super::edit::Edit;
 use super::resource::Configurable;
 use crate::base::access::Operation;
 use crate::base::types::{
-    ADDRESS_OVERRIDES, BROKER_RATES, BROKER_SETTINGS, CORDONED_DIRS, Error, Scope, TOPIC_SETTINGS,
-    TopicConfig, TopicSetting, TopicSettings, is_internal, parse_address_count,
+    ADDRESS_OVERRIDES, BROKER_RATES, BROKER_SETTINGS, COPY_DISABLED, CORDONED_DIRS, Error, Scope,
+    TIERED, TOPIC_SETTINGS, TopicConfig, TopicSetting, TopicSettings, is_internal,
+    parse_address_count,
 };
 use crate::broker::kafka::rejection::{Rejection, with_outcome};
 use crate::broker::state::{Caller, Core};
@@ -26,7 +27,9 @@ use crate::runtime::shard::Route;
 use crate::settings::GROUP_SETTINGS;
 
 /// The settings that an internal topic must keep, and what a change would risk.
-const PROTECTED: [(&str, &str); 3] = [
+const PROTECTED: [(&str, &str); 5] = [
+    (TIERED, "would leave a restore without its groups or transactions"),
+    (COPY_DISABLED, "would leave a restore without its groups or transactions"),
     ("corelog.table", "would let clients write to it"),
     ("cleanup.policy", "would lose committed offsets"),
     ("max.message.bytes", "could leave groups too large to store"),
@@ -172,7 +175,9 @@ async fn alter_topic(
 ) -> Result<(), Rejection> {
     let internal = is_internal(&route.name);
     let change = move |settings: &mut TopicSettings| {
-        let before = PROTECTED.map(|(key, _)| settings.get(key).cloned());
+        core.broker.check_writable()?;
+        let (before, was_tiered) =
+            (PROTECTED.map(|(key, _)| settings.get(key).cloned()), settings.get(TIERED).cloned());
         settings.retain(|_, _| !mode.replace);
         edits.iter().try_for_each(|(key, edit)| edit.apply(key, settings))?;
         for ((key, risk), before) in PROTECTED.into_iter().zip(before) {
@@ -181,11 +186,30 @@ async fn alter_topic(
                 return Err(Error::InvalidSetting { problem });
             }
         }
-        Ok(())
+        if settings.get(TIERED) == was_tiered.as_ref() {
+            Ok(())
+        } else {
+            check_tiering(core, route, settings)
+        }
     };
     let changed =
         core.broker.catalog.configure(Target::Topic(route.id), change, mode.dry_run).await;
     changed.map_err(|error| Rejection::of(core, &error))
+}
+
+/// As in Kafka, turning tiering off deletes the store's records, so it needs a second setting.
+fn check_tiering(core: &Core, route: &Route, settings: &TopicSettings) -> Result<(), Error> {
+    core.broker.check_tier_for(settings)?;
+    let tier = TopicConfig::with(core.node().options.topic_defaults.iter().chain(settings))?.tier;
+    let is_turned_off =
+        core.broker.tier.is_some() && route.config.tier.is_enabled && !tier.is_enabled;
+    if is_turned_off && !tier.deletes_on_disable {
+        return Err(Error::invalid_setting(
+            "turning remote.storage.enable off deletes the topic's records in the store; add \
+             remote.log.delete.on.disable=true, or keep them with remote.log.copy.disable=true",
+        ));
+    }
+    Ok(())
 }
 
 async fn alter_defaults(

@@ -212,6 +212,9 @@ fn locate(
 }
 
 fn admit(core: &Core, route: &Route, admission: &Admission, batch: &Batch) -> Result<(), Invalid> {
+    if let Err(error) = core.broker.check_writable() {
+        return Err((ResponseError::PolicyViolation, Some(error.to_string())).into());
+    }
     if batch.header.size() as u64 > route.config.segment_bytes {
         let message = "the batch is larger than a segment; send less, or raise segment.bytes";
         return Err((ResponseError::RecordListTooLarge, Some(message.into())).into());

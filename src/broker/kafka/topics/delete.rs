@@ -69,6 +69,7 @@ fn admit(who: &Caller, routes: &Routes, topic: &mut DeleteTopicState) -> Result<
 }
 
 fn check_enabled(core: &Core, version: i16) -> Result<(), Rejection> {
+    core.broker.check_writable().map_err(|error| Rejection::of(core, &error))?;
     let message = "delete.topic.enable is false; set it to true, and restart the broker";
     match (core.broker.settings.delete_topics, version) {
         (true, _) => Ok(()),

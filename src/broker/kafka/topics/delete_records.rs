@@ -12,7 +12,7 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
 use crate::base::access::Operation;
 use crate::base::types::{Error, Offset, Refusal, Result, is_internal};
-use crate::broker::kafka::codes::error_code;
+use crate::broker::kafka::codes::{code, error_code};
 use crate::broker::kafka::owners::{self, Plan};
 use crate::broker::kafka::target;
 use crate::broker::state::{Caller, Core};
@@ -31,7 +31,9 @@ pub async fn delete_records(
     let deadline = io::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let routes = core.node().routes.load_full();
     let plans = request.topics.iter().flat_map(|topic| {
-        let route = who.named(Operation::Delete, &routes, &topic.name);
+        let writable = core.broker.check_writable().map_err(|error| code(core, &error));
+        let route =
+            who.named(Operation::Delete, &routes, &topic.name).and_then(|it| writable.and(Ok(it)));
         topic.partitions.iter().map(move |partition| plan(route?, partition))
     });
     let plans: Vec<_> = plans.collect();

@@ -18,6 +18,7 @@ pub async fn create_topics(
     let _growing = core.broker.growing.lock().await;
     let (mut budget, routes) = (PartitionBudget::of(core), core.node().routes.load_full());
     let check = |(topic, mut replicas): (NewTopic, Replicas)| {
+        core.broker.check_writable().and(core.broker.check_tier_for(&topic.settings))?;
         let default = core.broker.settings.cluster.replicas.filter(|_| replicas.chosen.is_none());
         replicas.count = replicas.count.or(default);
         match routes.by_name(&topic.name) {
@@ -41,6 +42,7 @@ pub async fn add_partitions(
     dry_run: bool,
 ) -> Result<()> {
     let _growing = core.broker.growing.lock().await;
+    core.broker.check_writable()?;
     let present = core.node().routes.load().by_id(id).map_or(0, |route| route.partitions.len());
     PartitionBudget::of(core).take(core, total.saturating_sub(present as u32))?;
     let request = Request::AddPartitions { topic: id, total, assignments: chosen, dry_run };

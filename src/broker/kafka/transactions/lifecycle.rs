@@ -45,6 +45,8 @@ async fn init(core: &Core, who: &Caller, request: InitProducerIdRequest) -> Answ
     };
     let spare = issue(core).await?;
     let Some(id) = request.transactional_id else { return Ok(Producer { id: spare, epoch: 0 }) };
+    // Its markers would take offsets that the store has other records at.
+    core.broker.check_writable().or(Err(ResponseError::TransactionalIdAuthorizationFailed))?;
     let init = Init { timeout_ms: request.transaction_timeout_ms, current, spare };
     core.broker.transactions.init(&id, init).await
 }

@@ -23,6 +23,7 @@ pub async fn write_markers(
         true => who.check(Operation::ClusterAction, Resource::Cluster),
         false => who.check(Operation::Alter, Resource::Cluster),
     };
+    let allowed = allowed.and(core.broker.check_writable().or(Err(ResponseError::PolicyViolation)));
     let mut markers = Vec::new();
     for marker in request.markers {
         let outcome = if marker.transaction_result { Outcome::Commit } else { Outcome::Abort };

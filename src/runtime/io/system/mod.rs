@@ -57,13 +57,18 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
 
 /// Binds the calling thread to one CPU.
 pub fn pin(cpu: usize) -> io::Result<()> {
-    if cpu >= libc::CPU_SETSIZE as usize {
+    confine(&[cpu])
+}
+
+/// Lets the calling thread run only on `cpus`.
+pub fn confine(cpus: &[usize]) -> io::Result<()> {
+    if cpus.iter().any(|cpu| *cpu >= libc::CPU_SETSIZE as usize) {
         return Err(ErrorKind::InvalidInput.into());
     }
     let mut set: libc::cpu_set_t = query(|_| 0)?;
-    // SAFETY: the index is within the set, and the pointer and the size describe the set.
+    // SAFETY: the indexes are within the set, and the pointer and the size describe the set.
     check(unsafe {
-        libc::CPU_SET(cpu, &mut set);
+        cpus.iter().for_each(|cpu| libc::CPU_SET(*cpu, &mut set));
         libc::sched_setaffinity(0, size_of::<libc::cpu_set_t>(), &set)
     })
     .map(drop)

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::set_aside::{LostTopic, set_aside};
 use super::{Done, Partition};
 use crate::base::record::Batch;
-use crate::base::types::{Error, LeaderEpoch, Offset, Refusal, Result};
+use crate::base::types::{Error, LeaderEpoch, Offset, Producer, Refusal, Result};
 use crate::storage::log::context::Lifecycle;
 use crate::storage::log::replica::{Alignment, AssignmentEpochs, Keep, LeaderLog, Origin};
 use crate::storage::log::state::LogState;
@@ -57,14 +57,20 @@ impl Partition {
         }
     }
 
-    /// Starts empty at `offset`, unless the log reaches that far.
-    pub fn skip_to(self: &Rc<Self>, epoch: LeaderEpoch, offset: Offset, done: Done<Range<Offset>>) {
+    /// Starts empty after the offsets that the leader has only in the object tier, unless the log
+    /// reaches that far. Without any, `skipped` is empty and at the leader's start.
+    pub fn skip_to(
+        self: &Rc<Self>,
+        epoch: LeaderEpoch,
+        skipped: Range<Offset>,
+        done: Done<Range<Offset>>,
+    ) {
         let skip = async move |it: Rc<Partition>| {
             it.replica.admit(Origin::Leader(epoch))?;
             let (next, swept) =
                 (it.segments.staged_end(), it.segments.state().history.rewrites.swept);
-            if next < offset || (it.is_blank() && next != offset) {
-                it.restart_at(offset).await?;
+            if next < skipped.end || (it.is_blank() && next != skipped.end) {
+                it.restart_after(skipped, &[]).await?;
                 it.inherit_swept(swept).await?;
             }
             Ok(())
@@ -179,16 +185,25 @@ impl Partition {
 
     /// Durably drops every record, and makes `offset` the next.
     async fn restart_at(&self, offset: Offset) -> Result<()> {
+        self.restart_after(offset..offset, &[]).await
+    }
+
+    /// As [`LogState::restart_at`], durably.
+    pub(super) async fn restart_after(
+        &self,
+        offsets: Range<Offset>,
+        open: &[(Producer, Offset)],
+    ) -> Result<()> {
         let restart = async {
             self.writer.deactivate().await?;
             let lock = self.index.lock().await;
             self.invalidate_reads();
-            self.segments.restart_at(offset);
+            self.segments.restart_at(offsets.clone(), open);
             self.producer_files.reset();
             self.index.reset(Vec::new());
             self.writer.reset_flush(self.segments.active().end);
             self.writer.reset_marks();
-            self.replica.on_restarted(offset);
+            self.replica.on_restarted(offsets.end);
             drop(lock);
             self.writer.save_state().await?;
             self.collect_garbage().await?;

@@ -9,6 +9,7 @@
 //! | `queue` | the appends and the steps that have to wait |
 //! | `removal` | trimming, truncation, closing and deletion |
 //! | `retention` | deciding what retention removes |
+//! | `offload` | dropping the segments whose records are in the object tier |
 //! | `swap` | putting a rewritten segment in the place of others |
 //! | `follower`, `set_aside` | making a follower's log match its leader's |
 //! | `transfer` | moving to another shard |
@@ -20,6 +21,8 @@ mod copy;
 mod feed;
 #[cfg(feature = "broker")]
 mod follower;
+#[cfg(feature = "broker")]
+mod offload;
 mod queue;
 #[cfg(feature = "broker")]
 mod relocation;

@@ -61,6 +61,11 @@ impl Partition {
             self.writer.seal().await?;
         }
         self.segments.trim(start);
+        self.finish_removal().await
+    }
+
+    /// Makes the removal of a log's oldest records durable, and deletes their files.
+    pub(super) async fn finish_removal(&self) -> Result<()> {
         self.reader.cursors.forget(Some(self.segments.active().base));
         self.replica.announce();
         // Deleting files can take long, and appends need not wait for it.
@@ -80,7 +85,7 @@ impl Partition {
     pub(super) async fn truncate_now(&self, end: Offset) -> Result<()> {
         self.writer.drain().await?;
         let bounds = self.segments.stored();
-        if end < bounds.start {
+        if end < self.segments.local_start() {
             return Err(self.reader.out_of_range(end));
         }
         if end >= bounds.end {

@@ -63,7 +63,7 @@ pub(super) async fn set_aside(
     topic: Option<LostTopic>,
 ) -> Result<()> {
     let Sources { context, segments, .. } = &reader.sources;
-    let next = segments.stored().end;
+    let (first, next) = (first.max(segments.local_start()), segments.stored().end);
     if first >= next {
         return Ok(());
     }

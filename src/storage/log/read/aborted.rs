@@ -21,13 +21,22 @@ impl Reader {
             spans.extend(all.into_iter().filter(|span| span.overlaps(&offsets)));
         }
         spans.extend(latest);
+        if offsets.start < self.segments().local_start() {
+            spans.extend(Box::pin(self.offloaded_aborts(offsets)).await?);
+            // A replica that started within a transaction does not know where that began.
+            spans.sort_by_key(|span| (span.marker, span.first));
+            spans.dedup_by_key(|span| span.marker);
+        }
         Ok(spans)
     }
 
     /// Those that have a batch in `fetched`. A client waits for the marker of each that it is told
     /// of, and compaction may have removed that of any other.
     pub(super) async fn aborted_among(&self, from: Offset, fetched: &Fetched) -> Result<Vec<Span>> {
-        let mut spans = self.aborted_in(from..fetched.next).await?;
+        let mut spans = match from < self.segments().local_start() {
+            true => fetched.aborted.clone(),
+            false => self.aborted_in(from..fetched.next).await?,
+        };
         if spans.is_empty() {
             return Ok(spans);
         }
@@ -43,7 +52,7 @@ impl Reader {
         // Compaction could remove a marker between the reads, but only one whose records are gone.
         let (mut followed, mut next) = (Transactions::default(), page.start);
         while next <= page.last_marker {
-            let from = next.max(self.segments().stored().start);
+            let from = next.max(self.segments().local_start());
             let fetched = self.read_within(Reach::Durable, from, STEP).await?;
             fetched.batches().for_each(|batch| followed.record(&batch.header));
             next = if fetched.len == 0 { page.last_marker + 1 } else { fetched.next };

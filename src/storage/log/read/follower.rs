@@ -46,13 +46,13 @@ impl Reader {
         Some((tail.slices(start..end.position).into_iter().map(Bytes::from).collect(), end))
     }
 
-    /// Durable batches from `from` on. If the log starts later, also the offset at which they do.
+    /// Durable batches from `from` on. If the drive's part starts later, also the offset at which they do.
     pub async fn read_for_follower(
         &self,
         from: Offset,
         limit: usize,
     ) -> Result<(Option<Offset>, Fetched)> {
-        let start = self.segments().stored().start;
+        let start = self.segments().local_start();
         let fetched = self.read_within(Reach::Durable, from.max(start), limit).await?;
         let first = || fetched.batches().next().map_or(start, |batch| batch.header.base_offset());
         Ok(((from <= start).then(first).filter(|first| *first != from), fetched))

@@ -11,6 +11,7 @@ mod fetched;
 mod follower;
 #[cfg(feature = "broker")]
 mod gaps;
+mod offloaded;
 mod reader;
 mod scan;
 mod seek;

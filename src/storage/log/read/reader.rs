@@ -173,6 +173,9 @@ impl Reader {
     /// The most that one read from `offset` can return.
     #[cfg(feature = "broker")]
     pub fn readable_bytes(&self, offset: Offset) -> usize {
+        if offset < self.segments().local_start() {
+            return usize::MAX;
+        }
         let segment = self.segments().holding(offset);
         segment.end - self.cursor(offset, segment).unwrap_or_default()
     }
@@ -193,6 +196,11 @@ impl Reader {
             return outcome.map(|()| fetched);
         }
         if limit < HEADER_LEN && !at_least_one {
+            return Ok(fetched);
+        }
+        if offset < self.segments().local_start() {
+            let mut fetched = Box::pin(self.read_offloaded(fetched, until, limit)).await?;
+            fetched.aborted.retain(|_| matches!(reach, Reach::Stable));
             return Ok(fetched);
         }
         let mut scan = self.scan(offset);
@@ -293,6 +301,8 @@ impl Reader {
             }
             if !self.segments().stored().contains(&offset) {
                 return Ok(None);
+            } else if offset < self.segments().local_start() {
+                return Box::pin(self.offloaded_record(offset)).await;
             }
             let mut scan = self.scan(offset);
             let from = entry_before(&scan, offset).await.position;

@@ -9,8 +9,11 @@ impl Reader {
     /// The offset and timestamp of the first record whose timestamp is `time` or later.
     pub async fn find_time(&self, time: Timestamp) -> Result<Option<(Offset, Timestamp)>> {
         self.retrying(async || {
+            if let Some(found) = Box::pin(self.find_offloaded_time(time)).await? {
+                return Ok(Some(found));
+            }
             self.segments().swapped().await?;
-            let start = self.replica.bounds().start;
+            let start = self.segments().local_start();
             let candidates: Vec<_> =
                 self.segments().all().filter(|s| s.max_timestamp >= time).collect();
             for segment in candidates {
@@ -41,8 +44,11 @@ impl Reader {
     /// The first record with the latest timestamp.
     #[cfg(feature = "broker")]
     pub async fn find_latest_time(&self) -> Result<Option<(Offset, Timestamp)>> {
-        let latest = self.segments().all().map(|segment| segment.max_timestamp).max();
-        let Some(latest) = latest.filter(|it| *it > Timestamp::NONE) else { return Ok(None) };
+        let offloaded = self.retrying(async || self.latest_offloaded_time().await).await?;
+        let latest = self.segments().all().map(|it| it.max_timestamp).fold(offloaded, Ord::max);
+        if latest <= Timestamp::NONE {
+            return Ok(None);
+        }
         match self.find_time(latest).await? {
             None => self.scan_for_latest_time().await,
             found => Ok(found),
@@ -62,7 +68,8 @@ impl Reader {
                 if segment.max_timestamp < time {
                     break;
                 }
-                let (mut scan, mut floor) = (self.scan(segment.base), bounds.start);
+                let (mut scan, mut floor) =
+                    (self.scan(segment.base), bounds.start.max(segment.base));
                 let mut from = super::seek::entry_before(&scan, floor).await;
                 while let Some((at, batch)) =
                     find_batch(&mut scan, from, floor, |h| h.max_timestamp() >= time).await?

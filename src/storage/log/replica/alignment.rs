@@ -17,6 +17,8 @@ use crate::storage::log::state::{Epochs, LogState, Watermark};
 #[derive(Clone, Debug)]
 pub struct LeaderLog {
     pub bounds: Range<Offset>,
+    /// The records before this are in the object tier, or deleted.
+    pub local_start: Offset,
     pub epochs: Epochs,
     /// The last epoch whose leader was forced, and so may lack committed records.
     pub forced: LeaderEpoch,
@@ -56,7 +58,8 @@ pub enum Keep {
 impl LeaderLog {
     pub fn align(&self, log: &LogState, known: Watermark, terms: &AssignmentEpochs) -> Alignment {
         let shared = log.epochs.shared_until(log.next, &self.epochs, self.bounds.end);
-        let lacking = shared.unwrap_or_default().max(self.bounds.start).max(log.start);
+        let offloaded = log.local_start().min(self.bounds.end);
+        let lacking = shared.unwrap_or(offloaded).max(self.local_start).max(log.start);
         let is_former = !terms.is_in_sync && known.agreed < terms.joined;
         if is_former && terms.forgotten.contains(&known.agreed) {
             return Alignment::Follow {
@@ -73,11 +76,11 @@ impl LeaderLog {
             return Alignment::Refuse;
         }
         let is_doubtful = is_committed || terms.compared > known.agreed;
-        let is_blank = log.start == log.next && log.epochs.last().is_none();
+        let is_blank = log.local_start() == log.next && log.epochs.last().is_none();
         // An unfinished copy has taken its leader's mark, and has missed nothing since.
         let is_copy = shared == Some(log.next) && log.history.rewrites.swept >= self.swept;
         let keep = match shared {
-            None if is_blank && log.next <= self.bounds.start => Keep::Blank,
+            None if is_blank && log.next <= self.local_start => Keep::Blank,
             None => Keep::Nothing(None),
             Some(_) if is_former => Keep::Nothing(Some("it is from an earlier assignment")),
             Some(end) if end < self.swept && !is_copy => {
@@ -86,7 +89,7 @@ impl LeaderLog {
             Some(_) if log.has_gaps && !terms.is_in_sync => Keep::Nothing(None),
             // The records that go may have replaced earlier ones, or decided transactions.
             Some(end) if end < known.committed.min(log.horizon().offset) => Keep::Nothing(None),
-            Some(end) if end < log.start || !log.transactions.can_truncate(end) => {
+            Some(end) if end < log.local_start() || !log.transactions.can_truncate(end) => {
                 Keep::Nothing(None)
             }
             Some(end) => Keep::Until(end),
@@ -110,7 +113,13 @@ mod tests {
     ) -> Alignment {
         let log = LogState { next: Offset(20), epochs: epochs(&[(2, 0)]), ..LogState::default() };
         let (bounds, (forced, swept)) = (Offset(0)..Offset(10), Default::default());
-        let mut leader = LeaderLog { bounds, epochs: epochs(&[(2, 0)]), forced, swept };
+        let mut leader = LeaderLog {
+            local_start: bounds.start,
+            bounds,
+            epochs: epochs(&[(2, 0)]),
+            forced,
+            swept,
+        };
         let mut terms = AssignmentEpochs { can_report_ahead: true, ..AssignmentEpochs::default() };
         change(&mut leader, &mut terms);
         let known = Watermark { committed: Offset(committed), agreed: LeaderEpoch(2) };
@@ -145,7 +154,13 @@ mod tests {
         log.history.rewrites.swept = Offset(8);
         let is_kept = |swept| {
             let (bounds, forced, swept) = (Offset(0)..Offset(10), LeaderEpoch(0), Offset(swept));
-            let leader = LeaderLog { bounds, epochs: epochs(&[(2, 0)]), forced, swept };
+            let leader = LeaderLog {
+                local_start: bounds.start,
+                bounds,
+                epochs: epochs(&[(2, 0)]),
+                forced,
+                swept,
+            };
             let kept = Alignment::Follow { set_aside_from: None, keep: Keep::Until(Offset(5)) };
             leader.align(&log, Watermark::default(), &AssignmentEpochs::default()) == kept
         };

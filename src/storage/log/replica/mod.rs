@@ -89,7 +89,7 @@ pub struct Replica {
 impl Replica {
     pub fn new(context: Rc<Context>, segments: Rc<SegmentSet>) -> Replica {
         let state = segments.state();
-        let committed = state.watermark.committed.clamp(state.start, state.next);
+        let committed = state.watermark.committed.clamp(state.local_start(), state.next);
         let (role, watermark, limit, settled) = match context.is_replicated() {
             true => (Role::None, committed, committed, Offset(0)),
             false => (Role::ALONE, state.next, UNLIMITED, UNLIMITED),
@@ -351,6 +351,10 @@ impl Replica {
 
     /// The offset before which this replica may remove tombstones and markers.
     pub fn settled(&self) -> Offset {
+        if self.segments.state().is_offloaded() {
+            // Compaction cannot reach the records that they hide or decide.
+            return Offset(0);
+        }
         self.progress.borrow().settled.min(self.removable())
     }
 

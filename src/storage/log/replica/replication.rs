@@ -12,6 +12,9 @@ use crate::storage::log::state::Horizon;
 
 const RECHECK: Duration = Duration::from_millis(50);
 
+/// How long a leader may take to learn that it is one.
+const LEADERSHIP_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// What a leader tells its followers, besides its records.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct LeaderMarks {
@@ -144,12 +147,30 @@ impl Replica {
         self.progress.borrow_mut().settled = Offset(0);
         let state = self.segments.state();
         let (epochs, swept) = (state.epochs.clone(), state.history.rewrites.swept);
-        LeaderLog { bounds: state.start..state.next, epochs, forced, swept }
+        LeaderLog {
+            bounds: state.start..state.next,
+            local_start: state.local_start(),
+            epochs,
+            forced,
+            swept,
+        }
     }
 
     /// Waits until it leads steadily or is retired, which may be never.
     pub async fn until_leading(&self) {
         self.context.wait(|| self.context.is_retired() || self.is_leading_steadily()).await
+    }
+
+    /// As [`Replica::confirm_leadership`], with a time-out. It also waits until all that earlier
+    /// leaders committed can be read.
+    pub async fn confirm_leading(&self, epoch: LeaderEpoch) -> Result<()> {
+        let confirmed = async {
+            self.confirm_leadership(epoch).await?;
+            self.context.wait(|| self.check_end_known().is_ok()).await;
+            Ok(())
+        };
+        let confirmed = io::timeout_at(io::now() + LEADERSHIP_TIMEOUT, confirmed).await;
+        confirmed.unwrap_or_else(|| Err(Error::not_leader()))
     }
 
     /// Waits until it no longer leads in `epoch`.

@@ -62,6 +62,11 @@ impl SegmentSet {
         self.state().start..self.durable().next
     }
 
+    #[inline]
+    pub fn local_start(&self) -> Offset {
+        self.state().local_start()
+    }
+
     /// The durable segments, as they are now.
     pub fn all(&self) -> impl Iterator<Item = Segment> + use<> {
         self.state().sealed.clone().into_iter().chain([self.durable().active])
@@ -251,6 +256,12 @@ impl SegmentSet {
         self.forget(&dropped);
     }
 
+    #[cfg(feature = "broker")]
+    pub fn drop_segments(&self, end: Offset) {
+        let dropped = self.state.borrow_mut().drop_segments(end);
+        self.forget(&dropped);
+    }
+
     /// As [`LogState::truncate`]. The log will end at `end`, once a batch that spans it is
     /// shortened.
     pub fn truncate(&self, kept: Segment, kept_end: Offset, end: Offset) -> Vec<(Producer, i32)> {
@@ -260,8 +271,8 @@ impl SegmentSet {
     }
 
     #[cfg(feature = "broker")]
-    pub fn restart_at(&self, offset: Offset) {
-        self.state.borrow_mut().restart_at(offset);
+    pub fn restart_at(&self, offsets: Range<Offset>, open: &[(Producer, Offset)]) {
+        self.state.borrow_mut().restart_at(offsets, open);
     }
 
     /// Takes over the state that another shard has sent.

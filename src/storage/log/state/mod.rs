@@ -33,6 +33,7 @@ use crate::base::types::{LeaderEpoch, Offset, Producer, Timestamp};
 pub struct LogState {
     /// Grows each time the state is saved, so that the latest of several copies can be told.
     pub version: u64,
+    /// It lies before the first segment if the oldest records are only in the object tier.
     pub start: Offset,
     pub next: Offset,
     pub sealed: Vec<Segment>,
@@ -84,6 +85,17 @@ impl LogState {
     /// Where the log ends in this state.
     pub fn mark(&self) -> Mark {
         Mark { next: self.next, active: self.active, version: self.version }
+    }
+
+    /// The first offset that is on the drive.
+    #[inline]
+    pub fn local_start(&self) -> Offset {
+        self.start.max(self.sealed.first().unwrap_or(&self.active).base)
+    }
+
+    /// Whether some of its records are only in the object tier.
+    pub fn is_offloaded(&self) -> bool {
+        self.start < self.local_start()
     }
 
     /// The leader epoch of the batch that holds `offset`.
@@ -144,6 +156,11 @@ impl LogState {
     pub fn trim(&mut self, start: Offset) -> Vec<Segment> {
         self.start = start;
         self.has_delays &= start < self.next;
+        self.drop_segments(start)
+    }
+
+    /// Drops the segments that end by `start`. Their records stay a part of the log.
+    pub fn drop_segments(&mut self, start: Offset) -> Vec<Segment> {
         let dropped: Vec<_> = self.sealed.drain(..self.place(start)).collect();
         self.garbage.extend(dropped.iter().map(|segment| segment.base));
         self.transactions.trim(start);
@@ -166,20 +183,22 @@ impl LogState {
         self.producers.forget_from(next, &self.cold_producers)
     }
 
-    /// Drops everything, and starts an empty log at `offset`.
+    /// Drops everything, and becomes a log whose `offsets` are all in the object tier. There may
+    /// be none. The `open` transactions began among them.
     #[cfg(feature = "broker")]
-    pub fn restart_at(&mut self, offset: Offset) {
+    pub fn restart_at(&mut self, offsets: std::ops::Range<Offset>, open: &[(Producer, Offset)]) {
         let garbage =
             self.spans().map(|(segment, _)| segment.base).chain(self.garbage.clone()).collect();
-        let (version, active) = (self.version, Segment::empty(offset));
+        let (version, active) = (self.version, Segment::empty(offsets.end));
         let mut history = History::default();
         history.rewrites.truncations = self.history.rewrites.truncations;
         history.on_truncated(Offset(0));
         *self = LogState {
             history,
             version,
-            start: offset,
-            next: offset,
+            start: offsets.start,
+            next: offsets.end,
+            transactions: Transactions::with_open(open),
             active,
             garbage,
             ..LogState::default()
@@ -208,7 +227,8 @@ impl LogState {
         self.producers.encode(out);
         self.transactions.encode(out);
         self.epochs.encode(out);
-        out.put_u32(u32::from(self.has_gaps) | u32::from(self.has_delays) << 1);
+        let flags = [self.has_gaps, self.has_delays, self.is_offloaded()].map(u32::from);
+        out.put_u32(flags[0] | flags[1] << 1 | flags[2] << 2);
         self.history.encode(out);
     }
 
@@ -228,21 +248,22 @@ impl LogState {
             transactions: Transactions::decode(fields)?,
             epochs: Epochs::decode(fields)?,
             has_gaps: {
-                flags = fields.u32().filter(|flags| *flags <= 3)?;
+                flags = fields.u32().filter(|flags| *flags <= 7)?;
                 flags & 1 != 0
             },
             has_delays: flags & 2 != 0,
             history: History::decode(fields)?,
             watermark: Watermark::default(),
         };
-        state.is_possible().then_some(state)
+        (state.is_possible() && state.is_offloaded() == (flags & 4 != 0)).then_some(state)
     }
 
     /// A checksum shows only that a state is as it was written. All else relies on this too.
     fn is_possible(&self) -> bool {
         let first = self.sealed.first().unwrap_or(&self.active).base;
         let in_order = |(segment, after): (&Segment, Offset)| segment.base <= after;
-        [Offset(0), first, self.start, self.next, Offset(i64::MAX / 2)].is_sorted()
+        [Offset(0), first.min(self.start), self.local_start(), self.next, Offset(i64::MAX / 2)]
+            .is_sorted()
             && self.spans().all(in_order)
             && self.version < u64::MAX / 2
     }
@@ -266,7 +287,8 @@ mod tests {
 
         assert!(decodes(|_| {}));
         assert!(!decodes(|state| state.start = Offset(10)));
-        assert!(!decodes(|state| state.sealed[0].base = Offset(1)));
+        assert!(decodes(|state| state.sealed[0].base = Offset(1)));
+        assert!(!decodes(|state| state.start = Offset(-1)));
         assert!(!decodes(|state| state.active.base = Offset(10)));
         assert!(!decodes(|state| state.active.end = FilePosition(u64::MAX)));
         assert!(!decodes(|state| state.version = u64::MAX));

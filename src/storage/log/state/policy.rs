@@ -114,6 +114,16 @@ impl LogState {
         self.spans().map(|(segment, _)| segment.end.0).sum()
     }
 
+    /// About how many bytes the drive has from `offset` on.
+    #[cfg(feature = "broker")]
+    pub fn bytes_from(&self, offset: Offset) -> u64 {
+        let part = |(segment, after): (&Segment, Offset)| {
+            let (all, later) = (after - segment.base, after - offset.max(segment.base));
+            (u128::from(segment.end.0) * later.max(0) as u128 / all.max(1) as u128) as u64
+        };
+        self.spans().map(part).sum()
+    }
+
     /// Whether the active segment is old enough to be closed.
     pub fn is_due_to_roll(&self, config: &TopicConfig, now: Timestamp) -> bool {
         let lag = if config.compact { config.max_compaction_lag_ms } else { i64::MAX };
@@ -122,14 +132,25 @@ impl LogState {
 
     /// Where the log should start, if retention moves that.
     pub fn retained_from(&self, config: &TopicConfig, now: Timestamp) -> Option<Offset> {
+        // The object tier knows the age and the size of what is only there.
+        let applies = config.delete && !self.is_offloaded();
+        self.kept_from(config.retention_ms, config.retention_bytes, now).filter(|_| applies)
+    }
+
+    /// The end of the segments that are older or more than these limits, unless those are negative.
+    pub fn kept_from(&self, max_age: i64, max_bytes: i64, now: Timestamp) -> Option<Offset> {
         let mut bytes = self.stored_bytes();
         let expired = |(segment, _): &(&Segment, Offset)| {
             bytes -= segment.end.0;
-            let too_old = config.retention_ms >= 0 && segment.age(now) > config.retention_ms;
-            let too_much = u64::try_from(config.retention_bytes).is_ok_and(|limit| bytes >= limit);
-            config.delete && (too_old || too_much)
+            let too_old = max_age >= 0 && segment.age(now) > max_age;
+            let too_much = u64::try_from(max_bytes).is_ok_and(|limit| bytes >= limit);
+            too_old || too_much
         };
-        self.spans().take_while(expired).last().map(|(_, end)| end).filter(|end| *end > self.start)
+        self.spans()
+            .take_while(expired)
+            .last()
+            .map(|(_, end)| end)
+            .filter(|end| *end > self.local_start())
     }
 
     /// Only committed records replace earlier ones.
@@ -141,7 +162,7 @@ impl LogState {
         now: Timestamp,
     ) -> Option<Pass> {
         let reached = self.compacted.skipped_until.unwrap_or(self.compacted.until);
-        let from = reached.max(self.start);
+        let from = reached.max(self.local_start());
         let (mut clean, mut dirty, mut end, mut overdue) = (0, 0, from, false);
         for (segment, after) in self.spans().take(self.sealed.len()).filter(|_| config.compact) {
             if after <= from {

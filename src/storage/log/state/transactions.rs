@@ -26,7 +26,7 @@ pub enum Isolation {
 }
 
 /// Where one transaction is in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Span {
     pub producer: ProducerId,
     pub first: Offset,
@@ -94,6 +94,16 @@ pub struct Transactions {
 }
 
 impl Transactions {
+    /// For a log that is followed from a point at which these were open.
+    #[cfg(feature = "broker")]
+    pub fn with_open(open: &[(Producer, Offset)]) -> Transactions {
+        Transactions {
+            open: open.iter().map(|(it, first)| (it.id, (*first, it.epoch))).collect(),
+            unstable: open.iter().map(|(_, first)| *first).collect(),
+            ..Transactions::default()
+        }
+    }
+
     #[inline]
     pub fn record(&mut self, header: &BatchHeader) {
         if header.is_transactional() {

@@ -112,6 +112,18 @@ impl History {
         self.trimmed_to..self.end()
     }
 
+    /// Checks a copy of the log as it was when it had these `offsets`.
+    pub fn check_prefix(&mut self, offsets: std::ops::Range<Offset>, records: &[(Offset, Tag)]) {
+        self.on_read(offsets.start, records);
+        assert!(offsets.start <= self.may_start_at, "a copy of {} lacks its start", self.name);
+        let latest = BTreeMap::from_iter(records.iter().map(|(offset, tag)| (tag.key(), *offset)));
+        for (offset, tag) in self.committed.range(offsets).filter(|_| self.is_compacted) {
+            let is_kept =
+                latest.get(&tag.key()).map_or(tag.key() >= FIRST_DELETABLE_KEY, |it| it >= offset);
+            assert!(is_kept, "a copy of {} lacks {tag:?} at {offset}", self.name);
+        }
+    }
+
     /// Checks a whole replica, and returns the latest record of each key that has not been deleted.
     pub fn check_whole(&mut self, start: Offset, records: &[(Offset, Tag)]) -> BTreeMap<u32, Tag> {
         self.on_read(start, records);

@@ -21,6 +21,7 @@ mod scenarios;
 mod setup;
 mod stale;
 mod supervisor;
+mod tier;
 mod transaction_history;
 mod transactions;
 mod world;
@@ -33,7 +34,7 @@ use world::World;
 const FAULT_PERIOD: Duration = Duration::from_secs(25);
 
 /// The least that 100 seeds do of each thing. They do about three times as much.
-const LEAST: [(&str, u64); 41] = [
+const LEAST: [(&str, u64); 44] = [
     ("accepted jobs", 2000),
     ("abandoned transactions", 200),
     ("aborts", 1000),
@@ -42,6 +43,7 @@ const LEAST: [(&str, u64); 41] = [
     ("audited tables of followers", 60),
     ("blocked ports", 10),
     ("changes of the voters", 8),
+    ("checked restore points", 100),
     ("clusters that grew from a lone broker", 8),
     ("commits", 2000),
     ("dead letters", 300),
@@ -58,6 +60,7 @@ const LEAST: [(&str, u64); 41] = [
     ("late writes", 500),
     ("moves away and back", 80),
     ("moves between shards", 250),
+    ("offloaded replicas", 200),
     ("one-way partitions", 20),
     ("partitions that removed tombstones", 30),
     ("partitions whose logs were compared", 100),
@@ -75,12 +78,16 @@ const LEAST: [(&str, u64); 41] = [
     ("slow drives", 10),
     ("stuck cores", 10),
     ("wiped nodes", 25),
+    ("writes that a store reported as failed, and completed", 300),
 ];
 /// Fewer seeds than this may miss a minimum by chance.
 const ENOUGH_SEEDS: u64 = 200;
 
 fn run(seed: u64, fault_period: Duration) -> Tally {
     World::run(seed, None, async move |world| {
+        if world.below(2) == 0 {
+            world.store.get_or_init(Default::default);
+        }
         if world.below(4) == 0 {
             world.run_alone(world.any_node()).await;
         }
@@ -94,12 +101,14 @@ fn run(seed: u64, fault_period: Duration) -> Tally {
             world.start_work(World::run_operator),
             world.start_work(World::run_transactions),
             world.start_work(World::run_counters),
+            world.start_work(World::run_store),
         ];
         let jobs = queues::Jobs::start(world);
         world.inject_faults(fault_period).await;
         world.finish(work).await;
         world.audit_transactions().await;
         jobs.audit().await;
+        world.audit_store().await;
         world.audit_surpluses();
     })
 }

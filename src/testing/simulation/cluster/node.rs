@@ -11,6 +11,7 @@ use crate::base::types::{NodeId, Refusal};
 use crate::broker::coordinator::Coordinator;
 use crate::broker::group::{self, Groups};
 use crate::broker::queue::Queues;
+use crate::broker::tier::{self, Tier};
 use crate::broker::transaction::Transactions;
 use crate::cluster::node::{Catalog, Cluster, Config};
 use crate::cluster::peer::Network;
@@ -25,6 +26,8 @@ pub const DRIVES: [&str; 2] = ["a", "b"];
 pub const SESSION: Duration = Duration::from_secs(2);
 pub const MAX_LAG: Duration = Duration::from_secs(3);
 pub const STALL: Duration = Duration::from_secs(2);
+
+type Configs = (Config, Option<tier::Config>);
 
 pub struct Node {
     pub id: NodeId,
@@ -90,7 +93,7 @@ impl Node {
         Node { id, drives, host: host.into(), process, starts, broken, was_full, backups }
     }
 
-    pub fn start(&self, hosts: &Hosts, options: Options, config: Config, net: Arc<dyn Network>) {
+    pub fn start(&self, hosts: &Hosts, options: Options, config: Configs, net: Arc<dyn Network>) {
         self.starts.set(self.starts.get() + 1);
         let run = Rc::<Run>::default();
         let (serve, ending) = (serve(run.clone(), options, config, net), run.clone());
@@ -155,11 +158,12 @@ impl Node {
 async fn serve(
     run: Rc<Run>,
     options: Options,
-    config: Config,
+    (config, tier): Configs,
     network: Arc<dyn Network>,
 ) -> Result<()> {
     let engine = Engine::simulate(options).await?;
     let cluster = Cluster::simulate(config, &engine, network);
+    let _tier = tier.map(|config| Tier::simulate(config, Catalog::of(cluster.clone())));
     run.services.replace(Some(Services::start(&cluster)));
     run.cluster.replace(Some(cluster.clone()));
     let told = async {

@@ -11,7 +11,7 @@ use tracing_subscriber::fmt::time::FormatTime;
 use super::node::{DRIVES, MAX_LAG, Node, STALL};
 use super::world::{Shape, World};
 use crate::Options;
-use crate::base::types::Refusal;
+use crate::base::types::{Refusal, TIERED};
 use crate::cluster::controller::Timing;
 use crate::cluster::node::{Cluster, Config};
 use crate::runtime::io;
@@ -95,7 +95,7 @@ impl World {
         let network = self.switch.port(node.index());
         let (options, mut config) = (self.options(node), self.config(node));
         change(&mut config);
-        node.start(&self.hosts, options, config, network);
+        node.start(&self.hosts, options, (config, self.tier_config()), network);
     }
 
     pub fn options(&self, node: &Node) -> Options {
@@ -109,6 +109,11 @@ impl World {
         let mut options = more_drives.fold(options, Options::data_dir);
         options.topic_defaults.insert("min.insync.replicas".into(), "2".into());
         options.topic_defaults.insert("file.delete.delay.ms".into(), "9000".into());
+        if self.store.get().is_some() {
+            let local_bytes = self.choose(["0", "6000", "40000"]);
+            let tiered = [(TIERED, "true"), ("local.retention.bytes", local_bytes)];
+            options.topic_defaults.extend(tiered.map(|(key, value)| (key.into(), value.into())));
+        }
         Options {
             replicated: true,
             stall_deadline: STALL,

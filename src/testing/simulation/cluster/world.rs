@@ -1,6 +1,6 @@
 //! One seed's cluster and its topics, with access to the inside of every node.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::rc::Rc;
@@ -13,6 +13,7 @@ use super::history::History;
 use super::node::{Node, SESSION, Services};
 use super::transaction_history::TransactionHistory;
 use crate::base::types::{Error, NodeId, Offset, PartitionId, Result, ShardId, is_internal};
+use crate::broker::tier::store::simulated::SimulatedStore;
 use crate::cluster::controller::{Assignment, Image};
 use crate::cluster::peer::simulated::Switch;
 use crate::runtime::io;
@@ -53,6 +54,8 @@ pub struct World {
     pub hosts: Rc<Hosts>,
     pub switch: Switch,
     pub nodes: Vec<Node>,
+    /// Set before any node starts, if the cluster has an object tier.
+    pub store: OnceCell<SimulatedStore>,
     /// Of each node, if that is not left to chance.
     pub shards: Option<usize>,
     pub random: RefCell<Rng>,

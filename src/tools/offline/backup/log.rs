@@ -4,12 +4,15 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{BufWriter, Write};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::base::record::{Batch, Marker, Outcome, Serial};
-use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, ProducerId, Result, Timestamp};
-use crate::storage::log::{self, LogState, Segment};
+use crate::base::types::{
+    Error, LeaderEpoch, Offset, PartitionId, Producer, ProducerId, Result, Timestamp,
+};
+use crate::storage::log::{self, LogState, Segment, Span, Transactions};
 use crate::tools::offline::disk::{failed, sync_directory};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
@@ -24,13 +27,8 @@ pub struct LogCopy {
 }
 
 impl LogCopy {
-    pub(super) fn new(
-        id: PartitionId,
-        directory: PathBuf,
-        start: Offset,
-        segment_bytes: u64,
-    ) -> LogCopy {
-        LogCopy { id, directory, segment_bytes, state: empty(start), file: None }
+    pub(super) fn new(id: PartitionId, directory: PathBuf, segment_bytes: u64) -> LogCopy {
+        LogCopy { id, directory, segment_bytes, state: empty(Offset(0)), file: None }
     }
 
     pub fn next(&self) -> Offset {
@@ -48,6 +46,18 @@ impl LogCopy {
         }
         self.state = empty(start);
         Ok(())
+    }
+
+    /// Makes a log that is empty one whose `offsets` are all in the object tier.
+    pub fn offload(&mut self, offsets: Range<Offset>, open: &[(Producer, Offset)]) {
+        self.state = empty(offsets.end);
+        (self.state.start, self.state.transactions) =
+            (offsets.start, Transactions::with_open(open));
+    }
+
+    /// The transactions whose markers it has, and that are aborted.
+    pub fn aborted(&self) -> Vec<Span> {
+        self.state.transactions.aborted_in(&(Offset(0)..self.state.next)).1
     }
 
     /// Appends the source's batch that holds the next offset.

@@ -34,6 +34,8 @@ use crate::storage::metadata::{Change, Drive, Metadata, NewTopic, Topic};
 pub type Commits = BTreeMap<String, BTreeMap<TopicPartition, (Offset, String)>>;
 
 pub struct Backup {
+    /// The id of the broker that will serve it.
+    pub cluster: Uuid,
     dir: PathBuf,
     metadata: Metadata,
     states: StateFile,
@@ -42,7 +44,7 @@ pub struct Backup {
 impl Backup {
     pub fn check_empty(dir: &Path) -> Result<()> {
         if disk::list(dir)?.iter().flatten().any(|name| name != "lost+found") {
-            return Err(Error::unusable(dir, "is not empty; give a new directory for each backup"));
+            return Err(Error::unusable(dir, "is not empty; give a new directory"));
         }
         Ok(())
     }
@@ -54,7 +56,7 @@ impl Backup {
         create_directory(&dir.join(journal::DIRECTORY))?;
         let drive = Drive { id: DriveId(Uuid::new_v4()), path: dir.to_string_lossy().into() };
         let metadata = Metadata::made_offline([drive], Timestamp::now());
-        Ok(Backup { dir, metadata, states: StateFile::default() })
+        Ok(Backup { cluster: Uuid::new_v4(), dir, metadata, states: StateFile::default() })
     }
 
     pub fn set_defaults(&mut self, defaults: TopicSettings) -> Result<()> {
@@ -73,12 +75,12 @@ impl Backup {
         self.metadata.create_topics(requests, &[])
     }
 
-    pub fn start_log(&self, topic: &Topic, index: u32, start: Offset) -> Result<LogCopy> {
+    pub fn start_log(&self, topic: &Topic, index: u32) -> Result<LogCopy> {
         let defaults = self.metadata.defaults(Scope::Cluster);
         let config = TopicConfig::with(defaults.iter().chain(&topic.settings))?;
         let directory = crate::storage::log::directory(&self.dir, &topic.name, index);
         let id = PartitionId { topic: topic.id, index };
-        Ok(LogCopy::new(id, directory, start, config.segment_bytes))
+        Ok(LogCopy::new(id, directory, config.segment_bytes))
     }
 
     pub fn keep(&mut self, log: LogCopy) -> Result<()> {
@@ -123,7 +125,7 @@ impl Backup {
                 .push(Record::new(value.unwrap_or_default()).with_key(key));
         }
         for (index, records) in by_index {
-            let mut log = self.start_log(offsets, index as u32, Offset(0))?;
+            let mut log = self.start_log(offsets, index as u32)?;
             for records in records.chunks(16) {
                 let batch = Batch::build(records, Compression::None, now, None);
                 log.append(batch.map_err(Error::invalid_records)?)?;
@@ -138,14 +140,14 @@ impl Backup {
         STATE_FILES.iter().try_for_each(|name| self.write(name, &states))?;
         self.write(METADATA, &metadata_bytes(&self.metadata))?;
         let home = self.metadata.drives()[0].clone();
-        let identity = Identity { id: home.id, cluster: Uuid::new_v4(), home, replicated: false };
+        let identity = Identity { id: home.id, cluster: self.cluster, home, replicated: false };
         self.write(IDENTITY, &identity.to_bytes())?;
         // A parent that this user may not read is not one that it has just made.
         let parents = self.dir.ancestors().skip(1).filter(|parent| File::open(parent).is_ok());
         parents.take(1).try_for_each(sync_directory)
     }
 
-    fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
+    pub fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
         let path = self.dir.join(name);
         let mut file = create_file(&path)?;
         file.write_all(contents).and_then(|()| file.sync_all()).map_err(failed("write", &path))?;

@@ -26,7 +26,7 @@ use super::inventory::{Inventory, Partition, drop_superseded};
 use super::journals::Log;
 use super::verify::Verification;
 use crate::base::types::{DriveId, Error, Result};
-use crate::storage::engine::files::{IDENTITY, Identity, METADATA};
+use crate::storage::engine::files::{IDENTITY, Identity, METADATA, TIER};
 use crate::storage::engine::metadata_file::{SNAPSHOTS, metadata_bytes};
 use crate::storage::journal;
 use crate::storage::log::{LogState, STATE_FILES, StateFile};
@@ -55,7 +55,9 @@ pub fn plan_repair(mut inventory: Inventory, verification: &Verification) -> Res
     };
     for (place, (drive, identity)) in inventory.drives.iter().zip(identities).enumerate() {
         let replicated = inventory.member.is_some();
-        let mut changes = Changes { drive: drive.path.clone(), replicated, ..Changes::default() };
+        let is_tiered = inventory.drives[home].path.join(TIER).exists();
+        let mut changes =
+            Changes { drive: drive.path.clone(), replicated, is_tiered, ..Changes::default() };
         if drive.identity.is_none() {
             changes.files.push((drive.path.join(IDENTITY), identity.to_bytes()));
         }

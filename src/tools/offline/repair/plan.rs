@@ -41,6 +41,8 @@ pub struct Changes {
     pub recovered: Vec<(PathBuf, Log)>,
     /// Whether other nodes may have replicas of its logs.
     pub replicated: bool,
+    /// Whether the logs may begin in an object store.
+    pub is_tiered: bool,
     /// Whether any log may lose records.
     pub gives_up: bool,
 }

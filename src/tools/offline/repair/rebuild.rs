@@ -62,8 +62,9 @@ pub fn rebuild(
     }
 
     let mut state = LogState::default();
-    (state.version, state.start) =
-        (old.state.version + 1, old.state.start.max(segments[0].segment.base));
+    // A later start would delete the store's records too. The broker moves it if those are gone.
+    let first = if changes.is_tiered { Offset(0) } else { segments[0].segment.base };
+    (state.version, state.start) = (old.state.version + 1, old.state.start.max(first));
     if partition.log.is_some() && old.state.start < state.start {
         let detail = format!(
             "it starts at offset {}, as the earlier segments are gone; retention may have deleted \
