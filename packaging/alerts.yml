@@ -170,3 +170,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} takes none of its ready records in {{ $labels.topic }}; start its consumers."
+
+      - alert: CorelogTierBehind
+        expr: corelog_tier_lag_seconds > 2 * corelog_tier_upload_interval_seconds + 60
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The object store of {{ $labels.instance }} is behind, and the drives may fill; the brokers' logs say why."

@@ -333,3 +333,19 @@ tests:
           - exp_labels: {job: c, group: sick, topic: t, severity: warning}
             exp_annotations:
               summary: Group sick takes none of its ready records in t; start its consumers.
+
+  - name: an object store falls behind
+    interval: 1m
+    input_series:
+      - {series: 'corelog_tier_lag_seconds{job="c", instance="sick"}', values: 0+60x15}
+      - {series: 'corelog_tier_lag_seconds{job="c", instance="well"}', values: 310x15}
+      - {series: 'corelog_tier_upload_interval_seconds{job="c", instance="sick"}', values: 300x15}
+      - {series: 'corelog_tier_upload_interval_seconds{job="c", instance="well"}', values: 300x15}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: CorelogTierBehind}
+      - eval_time: 13m
+        alertname: CorelogTierBehind
+        exp_alerts:
+          - exp_labels: {job: c, instance: sick, severity: warning}
+            exp_annotations:
+              summary: The object store of sick is behind, and the drives may fill; the brokers' logs say why.
