@@ -23,11 +23,13 @@ from harness.workspace import apt_install, release_binary
 from .checkers.audit import check_alarms
 from .injection import faults, schedule
 from .injection.actions import Operator, stop
-from .injection.backups import back_up
+from .injection.backups import back_up, drill
 from .injection.images import Images
 from .injection.network import Network
 from .support.admin import REPLICAS, Admin, Failed, Task, partitions_on
 from .support.run_folder import note, run_in_folder
+from .support.store import Store
+from .tier import TierChecks
 from .workloads.load import Load, node_flags
 from .workloads.registers import build_checker, serve_redis
 
@@ -61,6 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--origin", choices=["founded", "grown"], help="grown from one broker (default: by seed)")
     parser.add_number("--rate", int, 60, "records a second")
     add("--no-queues", dest="queues", action="store_false", help="leave out the share groups")
+    add("--no-tier", dest="tier", action="store_false", help="run without an object store")
     parser.add_settings()
     parser.add_binary()
     parser.add_dir()
@@ -68,6 +71,10 @@ def parse_arguments() -> argparse.Namespace:
     impossible = schedule.NEED_SPARE if options.nodes == REPLICAS else set()
     if asked := impossible.intersection(options.kinds or []):
         parser.error(f"{min(asked)} needs a spare node; give --nodes 4 or more")
+    if not options.tier:
+        if asked := schedule.NEED_TIER.intersection(options.kinds or []):
+            parser.error(f"{min(asked)} needs an object store; leave out --no-tier")
+        impossible = impossible | schedule.NEED_TIER
     options.kinds = options.kinds or [it for it in kinds if it not in impossible]
     options.origin = options.origin or ["founded", "grown"][options.seed % 2]
     return options
@@ -75,10 +82,16 @@ def parse_arguments() -> argparse.Namespace:
 
 class Chaos:
     def __init__(
-        self, options: argparse.Namespace, network: Network, load: Load, operator: Operator
+        self,
+        options: argparse.Namespace,
+        network: Network,
+        load: Load,
+        operator: Operator,
+        tier: TierChecks | None,
     ) -> None:
         self.options, self.network, self.load, self.operator = options, network, load, operator
         self.cluster, self.admin = operator.cluster, operator.admin
+        self.tier = tier
         self.random, self.injected = Random(options.seed), 0
         # The faults and actions that took effect.
         self.tally: Counter[str] = Counter()
@@ -88,6 +101,9 @@ class Chaos:
             self.grow()
         self.admin.finish(self.operator.recreate(self.cluster.nodes[0]))
         self.recover()
+        if self.tier:
+            self.tier.await_uploads()
+            self.tier.add_read_replica()
         for node in self.cluster.nodes:
             self.operator.images.take(node)
         for episode in schedule.plan(self.random, self.options.faults, self.options.kinds):
@@ -96,6 +112,9 @@ class Chaos:
             self.play(episode)
         faulthandler.cancel_dump_traceback_later()
         self.recover()
+        if self.tier:
+            self.load.end_offloading()
+            self.recover()
 
     def grow(self) -> None:
         """Makes a cluster of the first node, which has been running alone under the load."""
@@ -133,10 +152,8 @@ class Chaos:
                 action = self.perform(kind, nodes[0])
                 self.hold(0 if kind == episode[-1] else self.random.uniform(*ACTION_LEAD), action)
                 continue
-            self.network.label = f"{kind} {self.injected}"
-            fault = (faults.PROCESS_FAULTS | faults.NETWORK_FAULTS)[kind]
-            note(f"{title}: {fault(self.network, nodes)}")
-            self.tally[kind] += kind in faults.PROCESS_FAULTS
+            note(f"{title}: {self.inject(kind, nodes)}")
+            self.tally[kind] += kind not in faults.NETWORK_FAULTS
             is_long = self.random.random() < LONG_SHARE
             self.hold(LONG_HOLD if is_long else self.random.uniform(*HOLD), action)
         self.heal()
@@ -146,7 +163,15 @@ class Chaos:
             self.recover()
         for node in suspects:
             self.load.check_node(node)
+        if suspects and self.tier:
+            self.tier.check_read_replicas()
         time.sleep(self.random.uniform(0, 0.4))
+
+    def inject(self, kind: str, nodes: list[Node]) -> str:
+        if self.tier and kind in schedule.STORE_WEIGHTS:
+            return self.tier.store.take_away()
+        self.network.label = f"{kind} {self.injected}"
+        return (faults.PROCESS_FAULTS | faults.NETWORK_FAULTS)[kind](self.network, nodes)
 
     def victim_first(self) -> list[Node]:
         """The nodes, shuffled, with those that are at work first."""
@@ -172,6 +197,8 @@ class Chaos:
             next(action, None)
 
     def heal(self) -> None:
+        if self.tier:
+            self.tier.store.bring_back()
         self.tally.update(it.split()[0] for it in faults.heal(self.network, self.cluster))
 
 
@@ -183,7 +210,9 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> list[str]:
         # Both I/O back ends get the faults.
         for node in network.nodes[1::2]:
             node.flags += ["--set", "corelog.io=epoll"]
-        cluster = Cluster(binary, network.nodes, node_flags([ERASE_SOON, *options.set]))
+        store = Store(folder / "store")
+        settings = [ERASE_SOON, *(store.settings if options.tier else []), *options.set]
+        cluster = Cluster(binary, network.nodes, node_flags(settings))
         stack.enter_context(closing(cluster))
         cluster.founders = cluster.nodes[:FOUNDERS]
         if options.origin == "grown":
@@ -194,13 +223,18 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> list[str]:
         load = Load(admin, options.rate, options.seed, has_queues=options.queues)
         stack.callback(load.close)
         operator = Operator(admin, Images(folder / "images", random), load.tables, random)
-        operator.actions["backup"] = partial(back_up, admin, load.transactions.ledger, folder)
-        chaos = Chaos(options, network, load, operator)
-        failures = load.verdict(chaos.run, folder)
-    tally = chaos.tally + operator.tally + load.audit.totals()
+        ledger, checks = load.transactions.ledger, TierChecks(admin, load, store, folder)
+        stack.callback(checks.close)
+        operator.actions["backup"] = partial(back_up, admin, ledger, folder)
+        operator.actions["restore-drill"] = partial(drill, admin, ledger, store, folder)
+        tier = checks if options.tier else None
+        chaos = Chaos(options, network, load, operator, tier)
+        failures = load.verdict(chaos.run, folder, tier)
+    tally = chaos.tally + operator.tally + load.audit.totals() + checks.tally
     print(", ".join(f"{count} {kind}" for kind, count in tally.items()))
     least = schedule.minimums(options.faults, options.kinds)
     least |= {kind: each * options.faults // 10 for kind, each in LEAST_REMOVED.items()}
+    least["offloaded replicas"] = int(options.tier)
     return failures or schedule.shortfalls(tally, least)
 
 

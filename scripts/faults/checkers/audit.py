@@ -38,12 +38,13 @@ class Audit:
     def totals(self) -> Counter[str]:
         return sum(self.removals.values(), self.tally)
 
-    def check_topics(self, node: Node, due: set[str]) -> None:
+    def check_topics(self, node: Node, due: set[str], name: str = "") -> None:
         def problems() -> list[str]:
             found = {topic for topic, _ in partitions_on(node) if not topic.startswith("__")}
             return [] if found == due else [f"it lists {sorted(found)}, not {sorted(due)}"]
 
-        self.admin.finish(await_correct(f"node {node.id} has the wrong topics", problems))
+        name = name or f"node {node.id}"
+        self.admin.finish(await_correct(f"{name} has the wrong topics", problems))
 
     def check_replicas(self, node: Node, models: Models) -> None:
         """No client may be writing to these topics."""

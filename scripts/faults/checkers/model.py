@@ -73,7 +73,7 @@ def differing(model: Model, view: View) -> Iterator[str]:
 
 
 def differences(
-    source: str, found: Mapping[str, str | None], due: Mapping[str, str]
+    source: str, found: Mapping[str, str | None], due: Mapping[str, str | None]
 ) -> Iterator[str]:
     for key in sorted(found.keys() | due.keys()):
         if found.get(key) != due.get(key):

@@ -104,10 +104,15 @@ def records(it: wire.Fields, count: int) -> Iterator[tuple[int, bytes, bytes | N
 
 
 def varint(it: wire.Fields) -> int:
+    number = unsigned_varint(it)
+    return (number >> 1) ^ -(number & 1)
+
+
+def unsigned_varint(it: wire.Fields) -> int:
     number = shift = 0
     while True:
         (byte,) = it.read(1)
         number |= (byte & 0x7F) << shift
         if byte < 0x80:
-            return (number >> 1) ^ -(number & 1)
+            return number
         shift += 7

@@ -30,6 +30,7 @@ from faults.support.admin import (
     until,
 )
 from faults.support.run_folder import note
+from faults.support.store import STAYS_LOCAL
 from faults.workloads.tables import PARTITIONS, TABLE, Tables
 from harness import wire
 from harness.nodes import Node
@@ -272,7 +273,7 @@ class Operator:
 
         def create(contact: Node) -> None:
             with contact.connect(ATTEMPT_TIMEOUT) as connection, tolerating(TOPIC_ALREADY_EXISTS):
-                connection.place_topic(FILLER, [[node.id]], {})
+                connection.place_topic(FILLER, [[node.id]], STAYS_LOCAL)
 
         def write_until_full(_: Node) -> None:
             with node.connect(ATTEMPT_TIMEOUT) as connection:

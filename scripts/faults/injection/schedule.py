@@ -18,6 +18,7 @@ NETWORK_WEIGHTS = {
     "peer-port-in": 1,
     "peer-port-out": 1,
 }
+STORE_WEIGHTS = {"store-away": 2}
 ACTION_WEIGHTS = {
     "copy-stopped": 1,
     "copy-running": 1,
@@ -32,13 +33,15 @@ ACTION_WEIGHTS = {
     "fill": 1,
     "move-drives": 1,
     "backup": 1,
+    "restore-drill": 1,
 }
-WEIGHTS = PROCESS_WEIGHTS | NETWORK_WEIGHTS | ACTION_WEIGHTS
+WEIGHTS = PROCESS_WEIGHTS | NETWORK_WEIGHTS | STORE_WEIGHTS | ACTION_WEIGHTS
 # These take a node's files away, roll them back or keep the node down. That is inside the guarantee
 # only if the others have everything, so each opens its episode and waits until all are in sync.
 NEED_HEALTHY_CLUSTER = {"wipe", "restore", "restore-in-outage", "reassign-while-down"}
 # These need a node to which the replicas can move.
 NEED_SPARE = {"drain", "remove", "voters"}
+NEED_TIER = {"store-away", "restore-drill"}
 OVERLAP_SHARE = 0.45
 # A network fault counts only if it drops a packet, and other faults can leave it none.
 NETWORK_MARGIN = 3

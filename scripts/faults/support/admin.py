@@ -100,7 +100,7 @@ class Admin:
                 logging.info("the operator tries again: %s", error)
                 yield str(error)
 
-    def run(self, node: Node, *words: object) -> str:
+    def run(self, node: Node, *words: object, timeout: float = 3 * ATTEMPT_TIMEOUT) -> str:
         command = [str(self.cluster.binary), *map(str, words), "--json"]
         command += ["--bootstrap", node.address, "--timeout", f"{ATTEMPT_TIMEOUT}s"]
         done = subprocess.run(
@@ -108,7 +108,7 @@ class Admin:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=3 * ATTEMPT_TIMEOUT,
+            timeout=timeout,
         )
         if done.returncode:
             raise Failed(f"`{' '.join(command[1:])}` fails: {done.stderr.strip()}")

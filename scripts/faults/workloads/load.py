@@ -1,21 +1,22 @@
 """All the clients of a cluster under test, and the checks of what they saw."""
 
-import hashlib
 import json
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from confluent_kafka import KafkaException
 
-from faults.checkers import history, outcomes
+from faults.checkers import files, history, outcomes
 from faults.checkers.audit import SHOWN, Audit, Models, check_alarms
 from faults.checkers.history import Entry
 from faults.checkers.model import Model, Write
 from faults.support.admin import Admin
-from harness.nodes import Cluster, ClusterError, Node
+from faults.support.store import STAYS_LOCAL
+from harness.nodes import ClusterError, Node
 
 from . import tables
 from .idempotent import TOPIC, Workload
@@ -47,6 +48,13 @@ def node_flags(settings: Sequence[str] = ()) -> list[str]:
     return ["--memory", "256MiB", *(f"--set={it}" for it in [*SETTINGS, *settings])]
 
 
+class FinalChecks(Protocol):
+    """Further checks, on both sides of the cluster's stop."""
+
+    def before_stop(self) -> None: ...
+    def after_stop(self) -> None: ...
+
+
 class Load:
     def __init__(self, admin: Admin, rate: int, seed: int, *, has_queues: bool) -> None:
         """Creates the topics, and starts the clients."""
@@ -62,6 +70,8 @@ class Load:
         self.tables = Tables(self.cluster.bootstrap, seed)
         self.redis = Registers(self.cluster.nodes)
         self.was_read = self.was_drained = False
+        # The topics whose older records may have left the drives.
+        self.offloaded: list[str] = []
 
     def await_writes(self) -> None:
         """Until every partition has taken a record, and a transaction has committed."""
@@ -89,7 +99,21 @@ class Load:
         self.audit.check_replicas(node, {**self.tables.models, **(more or {})})
         self.tables.resume()
 
-    def finish(self) -> None:
+    def end_offloading(self) -> None:
+        """Further records stay on the drives, so that `finish` has files to compare."""
+        admin, settings = self.audit.admin, [f"--set={key}={it}" for key, it in STAYS_LOCAL.items()]
+        self.offloaded = [it for it in self.topics if it != REGISTERS_TOPIC]
+        for topic in self.offloaded:
+            admin.finish(admin.command("topic", "alter", topic, *settings))
+
+    def final_models(self) -> Models:
+        """Once the logs have been read. `verdict` compares those with what the clients saw."""
+        return self.tables.models | {
+            TOPIC: models_of(self.plain.history.log),
+            TRANSACTIONS_TOPIC: models_of(self.transactions.ledger.records.log),
+        }
+
+    def finish(self, more: FinalChecks | None) -> None:
         """Ends the clients, checks every replica, and stops the cluster."""
         cluster, plain, transactions = self.cluster, self.plain, self.transactions
         writing = [it for it in (plain, transactions, self.redis, self.queues) if it]
@@ -105,9 +129,7 @@ class Load:
         cluster.wait(lambda: plain.behind() or transactions.behind(), interval=0.5)
         plain.close()
         transactions.close()
-        # `verdict` compares these logs with what the clients saw.
-        logs = {TOPIC: plain.history.log, TRANSACTIONS_TOPIC: transactions.ledger.records.log}
-        models = {topic: models_of(log) for topic, log in logs.items()}
+        models = self.final_models()
         for node in cluster.nodes:
             cluster.settle()
             self.check_node(node, models)
@@ -119,14 +141,28 @@ class Load:
         self.tables.finish_writing()
         cluster.settle()
         check_alarms(cluster.nodes)
-        stop_and_compare_files(cluster, self.topics)
+        if more:
+            more.before_stop()
+        self.stop_and_compare_files()
+        if more:
+            more.after_stop()
 
-    def verdict(self, scenario: Callable[[], None], folder: Path) -> list[str]:
+    def stop_and_compare_files(self) -> None:
+        # A node whose drive has been full has compacted its table early.
+        logs = (node.log.read_text(errors="replace") for node in self.cluster.nodes)
+        was_full = any(" is full: " in it for it in logs)
+        topics = [it for it in self.topics if not (was_full and it == REGISTERS_TOPIC)]
+        offloaded = files.stop_and_compare(self.cluster, topics, self.offloaded)
+        self.audit.tally["offloaded replicas"] = offloaded
+
+    def verdict(
+        self, scenario: Callable[[], None], folder: Path, more: FinalChecks | None = None
+    ) -> list[str]:
         """Runs `scenario` and the final checks, and returns what went wrong."""
         failures = []
         try:
             scenario()
-            self.finish()
+            self.finish(more)
         except (ClusterError, KafkaException, OSError) as failure:
             failures.append(str(failure))
             for node in self.cluster.nodes:
@@ -163,24 +199,3 @@ def models_of(log: Sequence[Entry]) -> list[Model]:
     for it in log:
         models[it.partition].writes[Write("", encoded(it.value).decode())] = it.offset
     return models
-
-
-def copy_of(node: Node, topic: str, partition: int) -> str:
-    """The size and digest of a replica's segments, after a clean stop."""
-    files = sorted(node.data.rglob(f"{topic}-{partition}/*.log"))
-    stored = b"".join(it.read_bytes() for it in files)
-    if not stored:
-        raise ClusterError(f"node {node.id} has no segment of {topic}-{partition}")
-    return f"{len(stored)} bytes, {hashlib.sha256(stored).hexdigest()[:16]}"
-
-
-def stop_and_compare_files(cluster: Cluster, topics: Sequence[str]) -> None:
-    # A node whose drive has been full has compacted its table early.
-    was_full = any(" is full: " in node.log.read_text(errors="replace") for node in cluster.nodes)
-    topics = [it for it in topics if not (was_full and it == REGISTERS_TOPIC)]
-    partitions = [(topic, it) for topic in topics for it in cluster.nodes[0].partitions(topic)]
-    cluster.stop()
-    for topic, it in partitions:
-        copies = {id: copy_of(cluster.nodes[id - 1], topic, it.index) for id in it.replicas}
-        if len(set(copies.values())) > 1:
-            raise ClusterError(f"the replicas of {topic}-{it.index} differ: {copies}")
