@@ -1,7 +1,7 @@
 """Runs real Kafka clients and tools against corelog, each suite on a broker of its own.
 
 It installs the software that it needs: into .cache, or with apt for kcat, Node.js, Java, Maven,
-Redis and MariaDB. The Go clients need Go 1.26.
+Redis and MariaDB. The Go clients need Go 1.26, and SeaweedFS needs micromamba.
 """
 
 import argparse
@@ -33,6 +33,7 @@ from .suites import (
     security,
     shapes,
     share_groups,
+    tier,
     tools,
 )
 from .suites.ecosystem import apicurio, connect, copier, debezium, flink, migration, spark, streams
@@ -56,6 +57,7 @@ ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
     "redis": redis_port.run,
     "shapes": partial(shapes.run, CLIENTS),
     "share-groups": share_groups.run,
+    "tier": tier.run,
     "tools": tools.run,
     "differential": differential.run,
     "refusals": differential.run_refusals,
@@ -85,7 +87,8 @@ ON_THREE_NODES: dict[str, Callable[[Cluster, Report], None]] = {
 ON_ANY_BROKER: dict[str, Callable[[str, Report], None]] = {"share-groups": share_groups.run_at}
 SUITES = list(CLIENTS | ON_ONE_NODE | ON_THREE_NODES)
 # The rest take a minute or more each.
-QUICK = [*CLIENTS, "shapes", "security", "redis", "share-groups", "streams", "streams-groups"]
+QUICK = [*CLIENTS, "shapes", "security", "redis", "share-groups", "tier"]
+QUICK += ["streams", "streams-groups"]
 # The clients' suites mostly wait, for heartbeats and long polls.
 SUITES_AT_ONCE = 4
 

@@ -2,6 +2,8 @@
 
 It listens on loopback alone, and calls no other host. It keeps its ports, its objects and its log
 from one start to the next. The kernel ends it with the thread that started it.
+
+For 15 s after each start it holds writes back, apart from the very first. It serves reads sooner.
 """
 
 import hashlib
@@ -95,7 +97,17 @@ class SeaweedFS:
         }
 
     def start(self) -> None:
-        """Returns when the bucket takes writes."""
+        """Returns when the bucket has taken a write."""
+        process = self.launch()
+        deadline = time.monotonic() + TIMEOUT
+        while not self.takes_writes():
+            if process.poll() is not None or time.monotonic() > deadline:
+                last = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
+                raise StoreError(f"SeaweedFS did not start. The end of {self.log}:\n{last}")
+            time.sleep(0.1)
+
+    def launch(self) -> subprocess.Popen[bytes]:
+        """Starts it without waiting."""
         self.data.mkdir(parents=True, exist_ok=True)
         identities = [
             {
@@ -116,12 +128,7 @@ class SeaweedFS:
                 stderr=log,
                 start_new_session=True,
             )
-        deadline = time.monotonic() + TIMEOUT
-        while not self.takes_writes():
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                last = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
-                raise StoreError(f"SeaweedFS did not start. The end of {self.log}:\n{last}")
-            time.sleep(0.1)
+        return self.process
 
     def flags(self) -> list[str]:
         # Without these it listens on the machine's outer address.

@@ -22,6 +22,7 @@ import org.apache.kafka.clients.admin.ConfigEntry;
 import org.apache.kafka.clients.admin.GroupListing;
 import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.admin.OffsetSpec;
 import org.apache.kafka.clients.admin.RecordsToDelete;
 import org.apache.kafka.clients.consumer.AcknowledgeType;
 import org.apache.kafka.clients.consumer.CommitFailedException;
@@ -75,8 +76,7 @@ public class JavaDriver {
             case "version" -> AppInfoParser.getVersion();
             case "connect_with" -> connectWith(request.get("settings"));
             case "produce" -> produce(topic, request);
-            case "consume" ->
-                consume(partition, request.get("offset").asLong(), request.get("count").asInt());
+            case "consume" -> consume(partition, request);
             case "offset_range" -> offsetRange(partition);
             case "offset_for_time" -> offsetForTime(partition, request.get("timestamp").asLong());
             case "consume_in_group" -> consumeInGroup(topic, request);
@@ -142,6 +142,17 @@ public class JavaDriver {
                 yield admin.deleteRecords(Map.of(partition, before)).all().get();
             }
             case "delete_topic" -> admin.deleteTopics(List.of(topic)).all().get();
+            case "tier_offsets" -> {
+                var specs = Map.of(
+                    "earliest", OffsetSpec.earliest(),
+                    "earliest-local", OffsetSpec.earliestLocal(),
+                    "latest-tiered", OffsetSpec.latestTiered());
+                for (var it : specs.entrySet()) {
+                    var offsets = admin.listOffsets(Map.of(partition, it.getValue()));
+                    found.put(it.getKey(), offsets.partitionResult(partition).get().offset());
+                }
+                yield found;
+            }
             case "groups" -> admin.listGroups().all().get().stream().map(GroupListing::groupId).toList();
             case "group_state" ->
                 admin.describeConsumerGroups(List.of(group)).all().get().get(group).groupState();
@@ -246,12 +257,18 @@ public class JavaDriver {
         return new KafkaConsumer<>(connection, new StringDeserializer(), new StringDeserializer());
     }
 
-    private List<Object> consume(TopicPartition partition, long offset, int count) {
+    private List<Object> consume(TopicPartition partition, JsonNode request) {
+        var settings = new HashMap<>(connection);
+        if (request.get("committed").asBoolean()) {
+            settings.put("isolation.level", "read_committed");
+        }
+        var count = request.get("count").asInt();
         var consumed = new ArrayList<Object>();
         var deadline = Instant.now().plus(PATIENCE);
-        try (var consumer = consumer()) {
+        var text = new StringDeserializer();
+        try (var consumer = new KafkaConsumer<>(settings, text, text)) {
             consumer.assign(List.of(partition));
-            consumer.seek(partition, offset);
+            consumer.seek(partition, request.get("offset").asLong());
             while (consumed.size() < count && Instant.now().isBefore(deadline)) {
                 consumer.poll(Duration.ofSeconds(1)).forEach(it -> consumed.add(convert(it)));
             }

@@ -2,7 +2,7 @@
 
 A driver reads one JSON object per line: `operation`, which is a method of `Administrator`, and
 that method's arguments. It answers with one line, `{"result": ...}` or `{"error": "..."}`.
-The Java driver also has the operations of `share_consumers.py`.
+The Java driver also has the operations of `share_consumers.py`, and `tier_offsets`.
 """
 
 import json
@@ -50,8 +50,12 @@ class Driven(Administrator):
         plain = [asdict(record) for record in records]
         self.call("produce", topic=topic, records=plain, headers=headers, codec=codec)
 
-    def consume(self, topic: str, partition: int, offset: int, count: int) -> list[Consumed]:
-        found = self.call("consume", topic=topic, partition=partition, offset=offset, count=count)
+    def consume(
+        self, topic: str, partition: int, offset: int, count: int, committed: bool = False
+    ) -> list[Consumed]:
+        """`committed` asks Java and franz-go for `read_committed`."""
+        place = {"topic": topic, "partition": partition, "offset": offset}
+        found = self.call("consume", **place, count=count, committed=committed)
         return [
             Consumed(at, timestamp, Record(key, value), [(name, it) for name, it in headers])
             for at, timestamp, key, value, headers in found

@@ -4,7 +4,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,22 +26,35 @@ KAFKA_SETTINGS = [
 ]
 
 
+def environment_with(variables: Mapping[str, str]) -> dict[str, str]:
+    """Keeps the user's own settings and S3 credentials from corelog."""
+    inherited = environment_without("CORELOG_")
+    return {key: it for key, it in inherited.items() if not key.startswith("AWS_")} | {**variables}
+
+
 class Corelog:
     """Keeps its address and its data from one start to the next."""
 
-    def __init__(self, binary: Path, folder: Path) -> None:
+    def __init__(
+        self,
+        binary: Path,
+        folder: Path,
+        settings: Sequence[str] = (),
+        variables: Mapping[str, str] = {},
+    ) -> None:
         self.binary = binary
         self.folder = folder
         self.log = folder / "log"
         self.address = "127.0.0.1:0"
-        self.settings = list(SETTINGS)
+        self.settings = [*SETTINGS, *settings]
+        self.variables = dict(variables)
         # The first listener's name, and further listeners as NAME://HOST:PORT.
         self.listener = "PLAINTEXT"
         self.more_listeners: list[str] = []
         self.start()
 
     def start(self) -> None:
-        environment = environment_without("CORELOG_")
+        environment = environment_with(self.variables)
         first = f"{self.listener}://{self.address}"
         command = [str(self.binary), "serve", "--memory", "512MiB"]
         command += [f"--listen={it}" for it in [first, *self.more_listeners]]

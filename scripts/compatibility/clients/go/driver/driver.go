@@ -17,6 +17,7 @@ type Request struct {
 	Partition, Partitions, Total                         int32
 	Offset, Timestamp                                    int64
 	Count                                                int
+	Committed                                            bool
 	Records                                              []struct{ Key, Value *string }
 	Headers                                              [][2]string
 	Settings                                             map[string]string

@@ -50,7 +50,11 @@ func options(r driver.Request) []kgo.Opt {
 		return []kgo.Opt{kgo.AllowAutoTopicCreation(), kgo.ProducerBatchCompression(codecs[r.Codec])}
 	case "consume":
 		start := map[int32]kgo.Offset{r.Partition: kgo.NewOffset().At(r.Offset)}
-		return []kgo.Opt{kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{r.Topic: start})}
+		reader := []kgo.Opt{kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{r.Topic: start})}
+		if r.Committed {
+			return append(reader, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+		}
+		return reader
 	case "consume_in_group":
 		member := []kgo.Opt{kgo.ConsumeTopics(r.Topic), kgo.ConsumerGroup(r.Group)}
 		switch r.Protocol {
@@ -113,6 +117,7 @@ func administer(ctx context.Context, admin *kadm.Client, r driver.Request) (any,
 		return both, errors.Join(startErr, endErr, starts.Error(), ends.Error())
 	case "offset_for_time":
 		all, err := admin.ListOffsetsAfterMilli(ctx, r.Timestamp, r.Topic)
+		err = errors.Join(err, all.Error())
 		// kadm gives the end, with no time, in place of "none".
 		if found := all[r.Topic][r.Partition]; found.Timestamp >= 0 {
 			return found.Offset, err
