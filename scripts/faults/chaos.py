@@ -28,7 +28,7 @@ from .injection.images import Images
 from .injection.network import Network
 from .support.admin import REPLICAS, Admin, Failed, Task, partitions_on
 from .support.run_folder import note, run_in_folder
-from .support.store import Store
+from .support.store import Store, has_refused_to_start
 from .tier import TierChecks
 from .workloads.load import Load, node_flags
 from .workloads.registers import build_checker, serve_redis
@@ -40,6 +40,8 @@ ERASE_SOON = "log.segment.delete.delay.ms=6000"
 HOLD, LONG_HOLD, LONG_SHARE = (0.2, 3.2), 12, 0.03
 # In seconds, from the start of an action to a fault that overlaps it.
 ACTION_LEAD = (0, 1.5)
+# In seconds. The store comes back last, so that the nodes that were down start without it.
+START_WITHOUT_STORE = 2
 # After the other episodes, the next fault meets a cluster that is still recovering.
 RECOVERY_SHARE = 0.5
 # After these, the victim's replicas are checked at once.
@@ -179,6 +181,7 @@ class Chaos:
         def is_out(node: Node) -> bool:
             return not node.is_running or node.is_stopping or node.is_paused
 
+        self.note_refusals()
         self.cluster.check_alive()
         if all(map(is_out, self.cluster.nodes)):
             self.heal()
@@ -197,9 +200,22 @@ class Chaos:
             next(action, None)
 
     def heal(self) -> None:
-        if self.tier:
-            self.tier.store.bring_back()
+        self.note_refusals()
+        was_down = not all(it.is_running for it in self.cluster.nodes)
         self.tally.update(it.split()[0] for it in faults.heal(self.network, self.cluster))
+        if self.tier and self.tier.store.away.exists():
+            time.sleep(START_WITHOUT_STORE if was_down else 0)
+            self.note_refusals()
+            self.tier.store.bring_back()
+            self.cluster.launch()
+
+    def note_refusals(self) -> None:
+        """An emptied node that has stopped for want of the store counts as down, until `heal`."""
+        if self.tier and self.tier.store.away.exists():
+            for node in filter(has_refused_to_start, self.cluster.nodes):
+                note(f"  node {node.id} is empty, and refused to start without the store")
+                self.tally["starts refused without the store"] += 1
+                node.kill()
 
 
 def run(options: argparse.Namespace, binary: Path, folder: Path) -> list[str]:

@@ -16,6 +16,8 @@ SETTINGS = [
 ]
 # With these, a topic's records are uploaded, and stay on the drives too.
 STAYS_LOCAL = {"local.retention.ms": "-1", "local.retention.bytes": "-1"}
+# The file in which a node remembers its store.
+BINDING = "tier"
 
 
 class Store:
@@ -38,6 +40,13 @@ class Store:
     def objects(self) -> list[Path]:
         """With the pages, and the files of interrupted writes."""
         return sorted(self.path.glob("data/*/*"))
+
+
+def has_refused_to_start(node: Node) -> bool:
+    """A node that has never used the store stops if it finds none. No other node may."""
+    if not node.process or node.process.poll() != 1 or (node.data / BINDING).exists():
+        return False
+    return " holds no topics; " in node.log.read_text(errors="replace").splitlines()[-1]
 
 
 def behind(nodes: Sequence[Node], moment: float) -> str | None:
