@@ -6,9 +6,12 @@ from harness import wire
 
 from .files import Copy, agree
 
+# Made once, as each has the time.
+BATCHES = {it: wire.batch_of([it.encode()]) for it in "abcdx"}
+
 
 def copy(start: int, values: str) -> Copy:
-    batches = (wire.batch_of([it.encode()]) for it in values)
+    batches = (BATCHES[it] for it in values)
     return Copy(start, b"".join(at.to_bytes(8) + it[8:] for at, it in enumerate(batches, start)))
 
 
