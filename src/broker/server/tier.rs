@@ -62,6 +62,7 @@ pub fn start(
     };
     let config = Config {
         bucket,
+        binding: binding(settings)?,
         is_read_only: settings.tier.is_read_only,
         upload_interval: settings.tier.upload_interval,
         deletion_delay: settings.tier.deletion_delay(),

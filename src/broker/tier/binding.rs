@@ -38,11 +38,6 @@ impl Binding {
         FORMAT.seal_json(self)
     }
 
-    pub(super) async fn load(node: &Node) -> Result<Option<Binding>> {
-        let path = node.home().path.join(TIER);
-        file::read_all(&path).await?.map(|contents| Binding::parse(&path, &contents)).transpose()
-    }
-
     /// It may use the drive's reserve, as uploads are what frees a full drive.
     pub(super) async fn save(&self, node: &Node) -> Result<()> {
         let (path, bytes) = (node.home().path.join(TIER), self.to_bytes());

@@ -1,28 +1,31 @@
 //! What the publisher asks of each node, its own included. A call may arrive twice, or late.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future;
-use futures_util::{StreamExt, stream};
+use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SetOnce};
 
 use super::bucket::Manifest;
-use super::session::{Session, name_of};
+use super::partitions::name_of;
+use super::session::Session;
 use super::store::{Cause, Fault};
-use super::upload::{Outcome, Round, object_bytes};
+use super::upload::{Outcome, Uploader, object_bytes};
 use crate::base::types::{LeaderEpoch, NodeId, Offset, PartitionId};
 use crate::cluster::node::Service;
 use crate::runtime::io::{self, Signal};
 
 /// How long a call waits for uploads, before the publisher has to ask again.
-pub const UPLOAD_WAIT: Duration = Duration::from_secs(1);
+const UPLOAD_WAIT: Duration = Duration::from_secs(1);
 const ROUND_TIME: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 30 });
 const CONCURRENCY: usize = 64;
+const REMEMBERED_ATTEMPTS: usize = 64;
 
 /// A manifest's number and id.
 pub type Version = (u64, u64);
@@ -33,7 +36,7 @@ pub enum Call {
     /// Tells of the latest manifest, and how long ago the bucket had everything.
     Poll {
         latest: Version,
-        lag: Duration,
+        lag: Option<Duration>,
     },
     /// The two steps of a snapshot point, as for a backup.
     Pause {
@@ -47,6 +50,8 @@ pub enum Call {
         base: Version,
         is_full: bool,
     },
+    /// Asks which store the node has a manifest of.
+    Address,
 }
 
 /// Append only: nodes send these by position.
@@ -57,6 +62,7 @@ pub enum Answer {
     Appended(u64),
     Uploading,
     Uploaded(Arc<Vec<(PartitionId, Outcome)>>),
+    Address(String),
 }
 
 type Cut = BTreeMap<PartitionId, (LeaderEpoch, Offset)>;
@@ -68,18 +74,18 @@ pub struct Calls {
     pub object_bytes: usize,
     /// The latest attempt for which a cut was asked, and what that found.
     cut: RefCell<(u64, Rc<Cut>)>,
-    /// The latest attempt for which uploads were asked. Those of any other stop.
-    attempt: Cell<u64>,
+    /// The attempts for which uploads were asked, the latest first. Those of the others have stopped.
+    attempts: RefCell<VecDeque<u64>>,
     job: RefCell<Job>,
     replaced: Signal,
 }
 
 impl Calls {
     pub fn new(session: Rc<Session>, memory: usize) -> Rc<Calls> {
-        let ((cut, attempt, job, replaced), object_bytes) =
+        let ((cut, attempts, job, replaced), object_bytes) =
             (Default::default(), object_bytes(memory));
         let memory = Arc::new(Semaphore::new(memory.max(object_bytes)));
-        Rc::new(Calls { session, memory, object_bytes, cut, attempt, job, replaced })
+        Rc::new(Calls { session, memory, object_bytes, cut, attempts, job, replaced })
     }
 
     pub async fn ask(
@@ -112,11 +118,30 @@ impl Calls {
             .map_err(|problem| Cause::Unavailable.because(format!("on node {node}, {problem}")))
     }
 
+    pub async fn ask_all(
+        self: &Rc<Self>,
+        nodes: &[NodeId],
+        call: Call,
+        timeout: Duration,
+    ) -> Vec<Result<Answer, Fault>> {
+        join_all(nodes.iter().map(|node| self.ask(*node, call.clone(), timeout))).await
+    }
+
+    /// The store that any other node of the cluster has a manifest of.
+    pub async fn address_in_use(self: &Rc<Self>) -> Option<String> {
+        let nodes = Vec::from_iter(self.session.catalog.image().members.keys().copied());
+        self.ask_all(&nodes, Call::Address, UPLOAD_WAIT).await.into_iter().find_map(|it| match it {
+            Ok(Answer::Address(url)) => Some(url),
+            _ => None,
+        })
+    }
+
     pub async fn answer(self: &Rc<Self>, call: Call) -> Result<Answer, Fault> {
         let (session, node) = (&self.session, &self.session.catalog.node);
         match call {
             Call::Poll { latest: (number, id), lag } => {
-                io::now().checked_sub(lag).inspect(|at| session.on_complete(*at));
+                lag.and_then(|lag| io::now().checked_sub(lag))
+                    .inspect(|at| session.on_complete(*at));
                 session.reach(number, Some(id)).await?;
                 Ok(Answer::Appended(
                     node.ports.iter().map(|it| it.metrics.appended_bytes.get()).sum(),
@@ -140,76 +165,88 @@ impl Calls {
                 ));
                 Ok(Answer::Done)
             }
-            Call::Upload { attempt, base: (number, id), is_full } => {
-                let base = session
-                    .reach(number, Some(id))
+            Call::Upload { attempt, base, is_full } => {
+                let job = self
+                    .job(attempt, base, is_full)
                     .await
                     .inspect_err(|_| node.leases.release(attempt))?;
-                if (base.number, base.id) != (number, id) {
-                    node.leases.release(attempt);
-                    return Err(Cause::Exists.because("another node has written a later manifest"));
-                } else if self.attempt.replace(attempt) != attempt {
-                    self.job.take();
-                    self.replaced.notify();
-                    io::spawn(self.clone().run_job(
-                        attempt,
-                        base,
-                        is_full,
-                        self.job.borrow().clone(),
-                    ));
-                }
                 node.leases.renew(attempt);
-                let job = self.job.borrow().clone();
-                Ok(io::timeout_at(io::now() + UPLOAD_WAIT, job.wait())
-                    .await
-                    .cloned()
-                    .unwrap_or(Answer::Uploading))
+                let answer = io::timeout_at(io::now() + UPLOAD_WAIT, job.wait()).await;
+                Ok(answer.cloned().unwrap_or(Answer::Uploading))
+            }
+            Call::Address => {
+                session.manifest().map(|_| Answer::Address(session.config.bucket.url.to_string()))
             }
         }
     }
 
-    async fn run_job(self: Rc<Self>, attempt: u64, base: Arc<Manifest>, is_full: bool, job: Job) {
-        let uploads = async {
-            drop(job.set(Answer::Uploaded(self.upload_all(attempt, &base, is_full).await.into())))
-        };
-        future::or(self.replaced.until(|| self.attempt.get() != attempt), uploads).await;
-        self.session.catalog.node.leases.release(attempt);
+    /// Starts the attempt's uploads, unless that has been done.
+    async fn job(
+        self: &Rc<Self>,
+        attempt: u64,
+        version: Version,
+        is_full: bool,
+    ) -> Result<Job, Fault> {
+        let base = self.session.reach(version.0, Some(version.1)).await?;
+        let place = self.attempts.borrow().iter().position(|it| *it == attempt);
+        if (base.number, base.id) != version || place > Some(0) {
+            return Err(Cause::Exists.because("another node has taken the uploads over"));
+        } else if place.is_none() {
+            self.attempts.borrow_mut().push_front(attempt);
+            self.attempts.borrow_mut().truncate(REMEMBERED_ATTEMPTS);
+            let (this, job) = (self.clone(), Job::default());
+            self.job.replace(job.clone());
+            self.replaced.notify();
+            io::spawn(async move {
+                let uploads = async {
+                    drop(job.set(Answer::Uploaded(
+                        this.upload_all(attempt, &base, is_full).await.into(),
+                    )))
+                };
+                future::or(this.replaced.until(|| this.attempts.borrow()[0] != attempt), uploads)
+                    .await;
+                this.session.catalog.node.leases.release(attempt);
+            });
+        }
+        Ok(self.job.borrow().clone())
     }
 
     async fn upload_all(
         &self,
         attempt: u64,
-        base: &Manifest,
+        base: &Arc<Manifest>,
         is_full: bool,
     ) -> Vec<(PartitionId, Outcome)> {
-        let (session, catalog, memory) =
-            (self.session.clone(), &self.session.catalog, self.memory.clone());
-        let (number, deadline) = (base.number + 1, io::now() + ROUND_TIME);
-        let round = Rc::new(Round {
-            session,
-            number,
+        let (catalog, node) = (&self.session.catalog, &self.session.catalog.node);
+        let uploader = Rc::new(Uploader {
+            session: self.session.clone(),
+            base: base.clone(),
             is_full,
-            deadline,
-            memory,
+            deadline: io::now() + ROUND_TIME,
+            memory: self.memory.clone(),
             object_bytes: self.object_bytes,
         });
         let cut =
             Some(self.cut.borrow().clone()).filter(|it| it.0 == attempt).unwrap_or_default().1;
-        let (image, empty) = (catalog.image(), Arc::default());
-        let led =
-            image.assignments().filter(|(_, it)| it.leader == Some(catalog.id)).map(|(id, _)| id);
         let upload = async |id: PartitionId| {
-            let uploaded = round
-                .upload(id, base.contents.log(id).unwrap_or(&empty), cut.get(&id).copied())
-                .await;
-            let mut outcome = uploaded.unwrap_or_else(|fault| Outcome {
-                problem: Some(fault.to_string()),
-                ..Outcome::default()
-            });
-            outcome.problem =
-                outcome.problem.map(|it| format!("for {}, {it}", name_of(&catalog.node, id)));
+            let failed =
+                |fault: Fault| Outcome { problem: Some(fault.to_string()), ..Outcome::default() };
+            let mut outcome =
+                uploader.upload(id, cut.get(&id).copied()).await.unwrap_or_else(failed);
+            outcome.problem = outcome.problem.map(|it| format!("for {}, {it}", name_of(node, id)));
             (id, outcome)
         };
-        stream::iter(led).map(&upload).buffer_unordered(CONCURRENCY).collect().await
+        let all = |ids: Vec<_>| {
+            stream::iter(ids).map(&upload).buffer_unordered(CONCURRENCY).collect::<Vec<_>>()
+        };
+        let is_compacted = |id: &PartitionId| {
+            node.routes.load().by_id(id.topic).is_some_and(|it| it.config.compact)
+        };
+        let image = catalog.image();
+        let led = image.assignments().filter(|(_, it)| it.leader == Some(catalog.id));
+        let (compacted, others) = led.map(|(id, _)| id).partition(is_compacted);
+        // No compaction begins on this node until then.
+        let compacted = all(compacted).inspect(|_| node.leases.release(attempt));
+        <[_; 2]>::from(future::zip(compacted, all(others)).await).concat()
     }
 }

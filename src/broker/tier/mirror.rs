@@ -4,16 +4,18 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::bucket::{Manifest, Topic};
-use super::session::{Session, visit};
+use super::bucket::{Manifest, RemoteLog, Topic};
+use super::partitions::visit;
+use super::session::Session;
 use super::store::Fault;
 use crate::base::types::{
-    COPY_DISABLED, PartitionId, RESTORED_REPLICAS, Result, TAKES_DEAD_LETTERS, TIERED, TopicId,
-    TopicSettings, is_internal,
+    COPY_DISABLED, Error, PartitionId, RESTORED_REPLICAS, Result, TAKES_DEAD_LETTERS, TIERED,
+    TopicId, TopicSettings, is_internal,
 };
 use crate::cluster::controller::{Request, Target, TopicRequest};
 use crate::runtime::io;
@@ -73,7 +75,7 @@ impl Mirror {
         let logs = logs.flat_map(|(&topic, it)| {
             (0..).zip(&it.logs).map(move |(index, log)| (PartitionId { topic, index }, log.clone()))
         });
-        let show = |(id, log): (_, std::sync::Arc<super::bucket::RemoteLog>)| {
+        let show = |(id, log): (_, Arc<RemoteLog>)| {
             visit(node, id, async move |it: Rc<Partition>| {
                 let is_shown = it.bounds() == log.offsets
                     && it.replica.stable_end() == log.stable_end().max(log.offsets.start);
@@ -89,7 +91,7 @@ impl Mirror {
 
     async fn follow_topics(&self, topics: &BTreeMap<TopicId, &Topic>) -> Result<()> {
         let (catalog, image) = (&self.session.catalog, self.session.catalog.image());
-        // A topic has fewer partitions after a restore to an earlier time, but also another id.
+
         let mirrored = image.topics.values().filter(|it| it.settings.contains_key(COPY_DISABLED));
         let gone = Vec::from_iter(mirrored.map(|it| it.id).filter(|id| !topics.contains_key(id)));
         if !gone.is_empty() {
@@ -124,10 +126,7 @@ impl Mirror {
             .request_each(Request::CreateTopics { topics: new, dry_run: false }, count)
             .await?;
         for refused in created.into_iter().filter_map(Result::err) {
-            self.session.report(
-                "a topic of the store is not served",
-                &crate::base::types::Error::from(refused).into(),
-            );
+            self.session.report("a topic of the store is not served", &Error::from(refused).into());
         }
         Ok(())
     }

@@ -8,10 +8,12 @@
 //! |---|---|
 //! | `metrics`, `store` | requests to S3 or to a directory |
 //! | `bucket` | the formats of objects, pages and manifests, and their names |
+//! | `partitions` | looking at this node's replicas |
 //! | `binding`, `session` | which bucket a node uses, and the latest manifest that it knows |
-//! | `cache`, `reader` | reading offloaded records |
+//! | `cache`, `reader`, `search` | reading offloaded records, by offset and by time |
 //! | `upload`, `retention`, `mirror` | a leader's uploads; what leaves the drive and the log; read replicas |
-//! | `calls`, `sweep`, `publisher` | a node's part in a round; deleting objects; the rounds |
+//! | `calls`, `round`, `sweep` | a node's part in a round; the round; deleting objects |
+//! | `publisher` | when rounds and sweeps run |
 //! | `service` | the thread, and the way to it |
 //!
 //! What must stay true:
@@ -32,9 +34,12 @@ mod cache;
 mod calls;
 mod metrics;
 mod mirror;
+mod partitions;
 mod publisher;
 mod reader;
 mod retention;
+mod round;
+mod search;
 mod service;
 mod session;
 pub mod store;

@@ -1,4 +1,4 @@
-//! Reading records from the bucket, by offset and by time.
+//! Reading records from the bucket.
 //!
 //! A seek reads at most a page and then a block. A reader that goes on from one block to the next
 //! gets an equal part of the cache to read ahead in.
@@ -18,7 +18,7 @@ use super::bucket::{BlockContents, Object, Page, RemoteLog};
 use super::cache::{Cache, Slot};
 use super::session::Session;
 use super::store::{Cause, Fault};
-use crate::base::types::{Error, Offset, PartitionId, Timestamp};
+use crate::base::types::{Offset, PartitionId};
 use crate::runtime::io;
 use crate::storage::log::RemoteBatches;
 
@@ -42,6 +42,7 @@ pub struct Reader {
     pages: Cache<u64, Objects>,
     /// By the object's id and the block's place.
     blocks: Cache<(u64, usize), BlockContents>,
+    /// The bytes of the downloads in flight, in KiB.
     requests: Semaphore,
     /// The end of the block that each reader was last in, and when. The earliest is first.
     readers: RefCell<LinkedHashMap<(PartitionId, Offset), Instant, FixedState>>,
@@ -56,14 +57,18 @@ impl Reader {
             session,
             pages,
             blocks,
-            requests: Semaphore::new(MAX_REQUESTS),
+            requests: Semaphore::new(memory.div_ceil(1024)),
             readers,
             refreshed,
         })
     }
 
     /// The log, which must have all of `offsets`.
-    async fn log(&self, id: PartitionId, offsets: &Range<Offset>) -> Result<Arc<RemoteLog>, Fault> {
+    pub async fn log(
+        &self,
+        id: PartitionId,
+        offsets: &Range<Offset>,
+    ) -> Result<Arc<RemoteLog>, Fault> {
         let find = || {
             let log = self.session.manifest()?.contents.log(id).cloned();
             let log =
@@ -77,6 +82,12 @@ impl Reader {
             self.refresh().await;
         }
         find()
+    }
+
+    /// A download that has been evicted still takes memory until it ends.
+    async fn admit(&self, bytes: usize) -> impl Sized {
+        let all = self.blocks.max_bytes / 1024;
+        self.requests.acquire_many((bytes / 1024).clamp(all / MAX_REQUESTS, all) as u32).await
     }
 
     /// Another node may know of a later manifest, and may have deleted what this one names.
@@ -102,7 +113,7 @@ impl Reader {
             let slot = self.pages.reserve(name.id, page.objects as usize * OBJECT_BYTES);
             let filled = slot.clone();
             io::spawn(async move {
-                let permit = this.requests.acquire().await;
+                let permit = this.admit(0).await;
                 let objects = this.session.bucket().page(name).await;
                 drop(permit);
                 let objects = objects.map(|all| all.into_iter().map(Arc::new).collect());
@@ -114,7 +125,7 @@ impl Reader {
     }
 
     /// The object that has `offset`, which is in the log.
-    async fn object(
+    pub async fn object(
         self: &Rc<Self>,
         log: &RemoteLog,
         offset: Offset,
@@ -137,9 +148,13 @@ impl Reader {
         let size = |place: usize| object.blocks[place].len as usize + BLOCK_OVERHEAD;
         let slots =
             Vec::from_iter(places.clone().map(|it| (it, self.blocks.reserve((id, it), size(it)))));
-        let first = slots[0].1.clone();
+        let (first, bytes) = (slots[0].1.clone(), places.clone().map(size).sum());
         io::spawn(async move {
-            let (session, permit) = (&this.session, this.requests.acquire().await);
+            let (session, permit) = (&this.session, this.admit(bytes).await);
+            if slots.iter().all(|(_, slot)| Rc::strong_count(slot) == 1) {
+                // It has been evicted, and nobody waits for it.
+                return;
+            }
             let read = session.bucket().blocks(&object, places).await;
             drop(permit);
             let inherited = session.manifest().map_or(0, |it| it.inherited);
@@ -159,6 +174,14 @@ impl Reader {
         slot.unwrap_or_else(|| self.download(object.clone(), place..place + 1))
     }
 
+    pub async fn contents(
+        self: &Rc<Self>,
+        object: &Arc<Object>,
+        place: usize,
+    ) -> Result<Rc<BlockContents>, Fault> {
+        self.wait(self.block(object, place)).await
+    }
+
     pub async fn read(
         self: &Rc<Self>,
         id: PartitionId,
@@ -172,11 +195,7 @@ impl Reader {
         if let Some(bytes) = self.note_reader(id, &within) {
             io::spawn(self.clone().read_ahead(log, within.end..end, bytes));
         }
-        let mut found = RemoteBatches {
-            next: offsets.start,
-            aborted: object.late_aborts.clone(),
-            ..RemoteBatches::default()
-        };
+        let mut found = RemoteBatches { next: offsets.start, ..RemoteBatches::default() };
         let (mut contents, mut left) = (self.wait(slot).await?, limit);
         for place in first.. {
             let within = object.offsets_of(place);
@@ -193,6 +212,9 @@ impl Reader {
             };
             contents = next;
         }
+        found.aborted.extend(
+            object.late_aborts.iter().filter(|it| it.overlaps(&(offsets.start..found.next))),
+        );
         Ok(found)
     }
 
@@ -241,86 +263,6 @@ impl Reader {
             }
             offsets.start = object.offsets.end;
         }
-    }
-
-    /// The first block from `from` on that has a record of `time` or later, with its offsets.
-    async fn block_reaching(
-        self: &Rc<Self>,
-        log: &RemoteLog,
-        mut from: Offset,
-        time: Timestamp,
-    ) -> Result<Option<(Rc<BlockContents>, Range<Offset>)>, Fault> {
-        while from < log.offsets.end {
-            if let Some(page) = log.page_at(from).filter(|it| it.max_timestamp < time) {
-                from = page.end;
-                continue;
-            }
-            let object = self.object(log, from).await?;
-            let mut places = object.block_at(from)..object.blocks.len();
-            if let Some(place) = places.find(|it| object.blocks[*it].max_timestamp >= time) {
-                return Ok(Some((
-                    self.wait(self.block(&object, place)).await?,
-                    object.offsets_of(place),
-                )));
-            }
-            from = object.offsets.end;
-        }
-        Ok(None)
-    }
-
-    pub async fn find_time(
-        self: &Rc<Self>,
-        id: PartitionId,
-        offsets: Range<Offset>,
-        time: Timestamp,
-    ) -> Result<Option<(Offset, Timestamp)>, Fault> {
-        let (log, mut from) = (self.log(id, &offsets).await?, offsets.start);
-        while let Some((contents, within)) = self.block_reaching(&log, from, time).await? {
-            for batch in contents.batches().take_while(|it| it.header.base_offset() < within.end) {
-                if let Some(found) =
-                    batch.first_at_or_after(time, from).map_err(Error::invalid_records)?
-                {
-                    return Ok(Some(found).filter(|(offset, _)| *offset < offsets.end));
-                }
-            }
-            from = within.end;
-        }
-        Ok(None)
-    }
-
-    /// Records after `offsets` may count too.
-    pub async fn latest_time(
-        self: &Rc<Self>,
-        id: PartitionId,
-        offsets: Range<Offset>,
-    ) -> Result<Timestamp, Fault> {
-        let log = self.log(id, &offsets).await?;
-        let object = self.object(&log, offsets.start).await?;
-        let (first, mut times) = (object.block_at(offsets.start), Vec::new());
-        // The first block may hold records that have been deleted.
-        for batch in self.wait(self.block(&object, first)).await?.batches() {
-            let records = batch.records().map_err(Error::invalid_records)?;
-            times.extend(
-                records
-                    .iter()
-                    .filter(|it| offsets.contains(&it.offset))
-                    .map(|it| it.timestamp)
-                    .max(),
-            );
-        }
-        times.extend(object.blocks[first + 1..].iter().map(|it| it.max_timestamp));
-        let (mut later, mut pages) =
-            (log.recent.clone(), log.pages.iter().filter(|it| it.end > offsets.start));
-        if let Some(page) = pages.next() {
-            later.extend(self.page(page).await?.iter().map(|it| Object::clone(it)));
-        }
-        times.extend(
-            later
-                .iter()
-                .filter(|it| it.offsets.start >= object.offsets.end)
-                .map(Object::max_timestamp),
-        );
-        Ok(pages.map(|it| it.max_timestamp).chain(times).fold(Timestamp::NONE, Ord::max))
     }
 }
 

@@ -10,10 +10,10 @@ use futures_lite::future;
 use futures_util::{StreamExt, stream};
 
 use super::bucket::{Manifest, RemoteLog, Summary};
+use super::partitions::{continues, name_of, visit};
 use super::reader::Reader;
-use super::session::{Session, name_of, visit};
+use super::session::Session;
 use super::store::Fault;
-use super::upload::continues;
 use crate::base::types::{Offset, PartitionId, Result, TopicConfig};
 use crate::runtime::io;
 use crate::storage::engine::Shard;
@@ -31,6 +31,8 @@ pub struct Retention {
 /// A partition that may have something to remove.
 struct Candidate {
     id: PartitionId,
+    /// The records before this may leave the drive.
+    uploaded: Offset,
     /// Set if it is offloaded, and this node leads it.
     led: Option<Led>,
 }
@@ -74,7 +76,7 @@ impl Retention {
 
     async fn apply(
         &self,
-        Candidate { id, led }: Candidate,
+        Candidate { id, uploaded, led }: Candidate,
         log: Arc<RemoteLog>,
     ) -> Result<(), Fault> {
         let start = match &led {
@@ -83,7 +85,7 @@ impl Retention {
         };
         let wanted = start.clone().unwrap_or_default();
         let apply = async move |it: Rc<Partition>| {
-            let (shape, uploaded) = (it.segments.shape(), log.stable_end());
+            let shape = it.segments.shape();
             let moves = wanted > it.bounds().start && it.replica.check_end_known().is_ok();
             let is_needed = moves || it.is_due_to_offload(uploaded);
             let is_own = is_needed && continues(&it, log.offsets.end, log.last).await?;
@@ -151,8 +153,10 @@ async fn candidates(shard: &Shard, manifest: &Manifest) -> Vec<Candidate> {
             local_start: state.local_start(),
             later_bytes: state.bytes_from(log.map_or(Offset(0), |it| it.offsets.end)),
         });
-        let is_due = led.is_some() || log.is_some_and(|log| it.is_due_to_offload(log.stable_end()));
-        (is_due && it.context.is_in_service()).then_some(Candidate { id, led })
+        let is_copied = manifest.contents.topics.get(&id.topic).is_some_and(|it| it.is_copied);
+        let uploaded = log.filter(|_| is_copied).map_or(Offset(0), |it| it.stable_end());
+        let is_due = led.is_some() || (is_copied && it.is_due_to_offload(uploaded));
+        (is_due && it.context.is_in_service()).then_some(Candidate { id, uploaded, led })
     };
     let mut found = Vec::new();
     for partitions in shard.loaded().chunks(STRIDE) {

@@ -1,10 +1,11 @@
 //! The object tier's thread, and the way to it from the shards and from other nodes.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_lite::future;
@@ -14,10 +15,12 @@ use tokio::sync::SetOnce;
 use super::calls::Calls;
 use super::metrics::TierMetrics;
 use super::mirror::Mirror;
+use super::partitions::has_offloaded;
 use super::publisher::Publisher;
 use super::reader::Reader;
 use super::retention::Retention;
-use super::session::{Config, Session, has_offloaded};
+use super::search;
+use super::session::{Config, Session};
 use super::store::{Cause, Fault};
 use crate::base::types::{Error, Offset, PartitionId, Result, ShardId, Timestamp};
 use crate::cluster::node::{Answers, Catalog, Service};
@@ -28,6 +31,8 @@ use crate::storage::log::{RemoteBatches, RemoteReader};
 
 /// After this, a read gets a retriable error. Its download goes on.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
+/// For as long again after that, reads wait only this long.
+const SHORT_TIMEOUT: Duration = Duration::from_millis(200);
 const RECONNECT: Duration = Duration::from_secs(1);
 
 pub struct Tier {
@@ -48,6 +53,7 @@ struct Worker {
     session: Rc<Session>,
     reader: Rc<Reader>,
     calls: Rc<Calls>,
+    slow_until: Cell<Option<Instant>>,
     health: Arc<Health>,
 }
 
@@ -58,7 +64,8 @@ impl Worker {
             (config.memory - for_uploads, Rc::new(Session::new(config, catalog)));
         let (reader, calls) =
             (Reader::new(session.clone(), for_reads), Calls::new(session.clone(), for_uploads));
-        let worker = Rc::new(Worker { session, reader, calls, health });
+        let worker =
+            Rc::new(Worker { session, reader, calls, slow_until: Cell::default(), health });
         let running = worker.clone();
         io::spawn(async move {
             if let Err(error) = running.run().await {
@@ -70,7 +77,7 @@ impl Worker {
 
     async fn run(&self) -> Result<()> {
         let (session, reader) = (self.session.clone(), self.reader.clone());
-        session.check_role().await?;
+        session.check_role()?;
         let is_new = self.connect().await?;
         if session.config.is_read_only {
             let (manifest, mirror) = (session.manifest()?, Mirror { session });
@@ -89,8 +96,19 @@ impl Worker {
     /// can, and goes on trying.
     async fn connect(&self) -> Result<bool> {
         let session = &self.session;
+        if session.catalog.cluster().is_some() {
+            // It needs the other nodes, and they may wait for this one's listeners.
+            let _ = self.health.tried.set(());
+        }
         loop {
-            let pause = match session.connect().await {
+            // A node that may begin a chain must first hear whether its cluster has one.
+            let must_ask = !session.is_established() && session.catalog.cluster().is_some();
+            if must_ask && !session.catalog.is_current().await {
+                io::sleep(RECONNECT / 4).await;
+                continue;
+            }
+            let in_use = if must_ask { self.calls.address_in_use().await } else { None };
+            let pause = match session.connect(in_use).await {
                 Ok(is_new) => return Ok(is_new),
                 Err(fault) if fault.cause == Cause::Refused && !session.is_established() => {
                     return Err(fault.into());
@@ -162,8 +180,11 @@ impl Tier {
     /// Waits for the first attempt to reach the store, but not for one that hangs.
     pub async fn until_tried(&self) -> Result<()> {
         let health = self.health.clone();
-        let wait = async move |_| {
-            io::timeout_at(io::now() + 2 * READ_TIMEOUT, health.tried.wait()).await;
+        let wait = async move |it: Rc<Worker>| {
+            if io::timeout_at(io::now() + 2 * READ_TIMEOUT, health.tried.wait()).await.is_none() {
+                let url = &it.session.bucket().url;
+                tracing::warn!("{url} does not answer; check the server and AWS_ENDPOINT_URL");
+            }
             Ok(())
         };
         future::or(async { Err(self.failure().await) }, self.mailbox.call(wait)).await
@@ -200,7 +221,12 @@ impl Tier {
             let slow = || {
                 Cause::Unavailable.because(format!("{} is slow to answer", it.session.bucket().url))
             };
-            let outcome = io::timeout_at(io::now() + READ_TIMEOUT, read(it.reader.clone())).await;
+            let is_slow = it.slow_until.get() > Some(io::now());
+            let timeout = if is_slow { SHORT_TIMEOUT } else { READ_TIMEOUT };
+            let outcome = io::timeout_at(io::now() + timeout, read(it.reader.clone())).await;
+            if outcome.is_none() && !is_slow {
+                it.slow_until.set(Some(io::now() + READ_TIMEOUT));
+            }
             let outcome = outcome.unwrap_or_else(|| Err(slow()));
             Ok(outcome
                 .inspect_err(|fault| it.session.report("older records cannot be read", fault))?)
@@ -224,7 +250,7 @@ impl RemoteReader for Tier {
         offsets: Range<Offset>,
         time: Timestamp,
     ) -> LocalBoxFuture<'_, Result<Option<(Offset, Timestamp)>>> {
-        self.with_reader(async move |it| it.find_time(id, offsets, time).await)
+        self.with_reader(async move |it| search::find_time(&it, id, offsets, time).await)
     }
 
     fn latest_time(
@@ -232,7 +258,7 @@ impl RemoteReader for Tier {
         id: PartitionId,
         offsets: Range<Offset>,
     ) -> LocalBoxFuture<'_, Result<Timestamp>> {
-        self.with_reader(async move |it| it.latest_time(id, offsets).await)
+        self.with_reader(async move |it| search::latest_time(&it, id, offsets).await)
     }
 }
 

@@ -1,28 +1,30 @@
 //! A node's hold on its bucket: finding the chain, checking whose it is, and following it.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::rc::Rc;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use futures_util::future::try_join_all;
 use uuid::Uuid;
 
 use super::binding::{Binding, Role};
 use super::bucket::{Bucket, Manifest};
 use super::metrics::TierMetrics;
+use super::partitions::has_offloaded;
 use super::store::{Cause, Fault};
-use crate::base::types::{Error, PartitionId, Result};
+use crate::base::types::{Error, NodeId, Result};
+use crate::cluster::controller::WITH_TIER;
 use crate::cluster::node::Catalog;
 use crate::runtime::io::{self, Signal};
-use crate::storage::engine::{Node, Shard};
-use crate::storage::log::Partition;
+use crate::storage::engine::files::TIER;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Config {
     pub bucket: Bucket,
+    /// As it was at start-up.
+    pub binding: Option<Binding>,
     pub is_read_only: bool,
     pub upload_interval: Duration,
     pub deletion_delay: Duration,
@@ -42,56 +44,40 @@ pub struct Session {
     bucket: OnceCell<Bucket>,
     manifest: RefCell<Option<Arc<Manifest>>>,
     pub changed: Signal,
-    /// As it was at start-up.
-    binding: OnceCell<Option<Binding>>,
-    /// When the bucket last had everything.
-    complete_at: Cell<Instant>,
+    /// As in [`Binding::seen`].
+    seen_at_start: Cell<u64>,
+    /// When the bucket last had everything, if that is known.
+    complete_at: Cell<Option<Instant>>,
     /// Until then, no more faults are logged.
     quiet_until: Cell<Option<Instant>>,
 }
 
-/// Runs `task` on the shard that has this node's replica.
-pub async fn visit<T: Send + 'static>(
-    node: &Node,
-    id: PartitionId,
-    task: impl AsyncFnOnce(Rc<Partition>) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let owner = node.routes.load().placement(id)?.shard;
-    node.mailbox(owner)
-        .call(async move |shard: Rc<Shard>| task(shard.readable(id).await?).await)
-        .await
-}
-
-/// A partition, as the log names it.
-pub fn name_of(node: &Node, id: PartitionId) -> String {
-    let topic = node.routes.load().by_id(id.topic).map(|it| it.name.to_string());
-    format!("{}-{}", topic.unwrap_or_else(|| id.topic.0.to_string()), id.index)
-}
-
-/// Whether some of the node's records are only in an object store.
-pub async fn has_offloaded(node: &Node) -> Result<bool> {
-    let look = async |shard: Rc<Shard>| {
-        Ok(shard.loaded().iter().any(|it| it.segments.state().is_offloaded()))
-    };
-    Ok(try_join_all(node.shards().map(|it| node.mailbox(it).call(look))).await?.contains(&true))
-}
-
 impl Session {
     pub fn new(config: Config, catalog: Catalog) -> Session {
-        let (bucket, manifest, changed, binding, quiet_until) = Default::default();
-        let (run, complete_at) = (io::random(), Cell::new(io::now()));
+        let (bucket, manifest, changed, seen_at_start, complete_at, quiet_until) =
+            Default::default();
         config.metrics.complete_at.store(io::wall_time().0 as u64, Relaxed);
         Session {
             config,
             catalog,
-            run,
+            run: io::random(),
             bucket,
             manifest,
             changed,
-            binding,
+            seen_at_start,
             complete_at,
             quiet_until,
         }
+    }
+
+    /// The nodes that take part in rounds, if this node is the publisher.
+    pub fn nodes_if_publisher(&self) -> Option<Vec<NodeId>> {
+        let (catalog, image) = (&self.catalog, self.catalog.image());
+        if catalog.cluster().is_none() {
+            return Some(vec![catalog.id]);
+        }
+        let live = Vec::from_iter(image.members.keys().copied().filter(|it| image.is_live(*it)));
+        (live.first() == Some(&catalog.id) && image.version >= WITH_TIER).then_some(live)
     }
 
     pub fn bucket(&self) -> &Bucket {
@@ -118,7 +104,7 @@ impl Session {
     }
 
     fn binding(&self) -> Option<&Binding> {
-        self.binding.get()?.as_ref()
+        self.config.binding.as_ref()
     }
 
     /// Whether the node has used this address before.
@@ -127,10 +113,9 @@ impl Session {
     }
 
     /// Refuses a data directory that has had the other role.
-    pub async fn check_role(&self) -> Result<()> {
+    pub fn check_role(&self) -> Result<()> {
         let node = &self.catalog.node;
-        let binding = Binding::load(node).await?;
-        let role = self.binding.get_or_init(|| binding).as_ref().map(|it| it.role);
+        let role = self.binding().map(|it| it.role);
         let problem = match (role == Some(Role::ReadReplica), self.config.is_read_only) {
             (true, false) => "is a read replica's; add --read-only, or choose another --data-dir",
             (false, true) if node.routes.load().partition_count() > 0 => {
@@ -141,8 +126,9 @@ impl Session {
         Err(Error::unusable(&node.home().path, problem))
     }
 
-    /// Finds the chain, or begins one. Returns whether it has begun one.
-    pub async fn connect(&self) -> Result<bool, Fault> {
+    /// Finds the chain, or begins one. Returns whether it has begun one. `in_use` is the address
+    /// that another node has a chain at.
+    pub async fn connect(&self, in_use: Option<String>) -> Result<bool, Fault> {
         let root = &self.config.bucket;
         let in_root = root.latest_number().await?;
         let cluster = self
@@ -155,9 +141,15 @@ impl Session {
         };
         let manifest = match latest {
             Some(number) => bucket.manifest(number).await?,
-            None => self.begin(cluster).await?,
+            None => self.begin(cluster, in_use).await?,
         };
-        self.check_owner(&manifest)?;
+        // Without a binding, the files are from before the tier, unless only the binding is lost.
+        let seen = match self.binding() {
+            None if has_offloaded(&self.catalog.node).await? => manifest.number,
+            binding => binding.map_or(0, |it| it.seen),
+        };
+        self.check_owner(&manifest, seen)?;
+        self.seen_at_start.set(seen);
         if !(self.is_established() || self.config.is_read_only) {
             bucket.check_conditions(&manifest).await?;
         }
@@ -167,42 +159,38 @@ impl Session {
         Ok(latest.is_none())
     }
 
-    async fn begin(&self, cluster: Uuid) -> Result<Manifest, Fault> {
+    /// An empty folder may be a mount point whose drive is missing, or a mistake.
+    async fn begin(&self, cluster: Uuid, in_use: Option<String>) -> Result<Manifest, Fault> {
         let remedy = if self.config.is_read_only {
             "give the address that a cluster has in --tier".into()
+        } else if let Some(url) = in_use {
+            format!("the other nodes use {url}, so mount or name that")
         } else if has_offloaded(&self.catalog.node).await? {
             let last =
                 self.binding().map(|it| format!(", which was {}", it.url)).unwrap_or_default();
             format!("this node's history is in a store, so mount or name that one{last}")
+        } else if self.is_established() {
+            let file = self.catalog.node.home().path.join(TIER);
+            format!("mount its drive, or to start it anew, delete {} and restart", file.display())
         } else {
-            let manifest = Manifest {
-                number: 1,
-                id: io::random(),
-                cluster,
-                run: self.run,
-                ..Manifest::default()
-            };
-            return self.config.bucket.begin(&manifest).await.map(|()| manifest);
+            let (bucket, time) = (&self.config.bucket, io::wall_time());
+            let manifest = Manifest::first(cluster, (io::random(), self.run), time);
+            bucket.prepare().await?;
+            return bucket.publish(&manifest).await.map(|()| manifest);
         };
         Err(Cause::Refused.because(format!("{} holds no topics; {remedy}", self.bucket().url)))
     }
 
-    fn check_owner(&self, manifest: &Manifest) -> Result<(), Fault> {
-        let is_lone = self.catalog.cluster().is_none();
-        let is_ahead = self.binding().is_some_and(|it| manifest.number > it.seen + 1);
+    fn check_owner(&self, manifest: &Manifest, seen: u64) -> Result<(), Fault> {
+        let is_ahead = manifest.number > seen + 1 && manifest.run != self.run;
         let problem = if self.config.is_read_only {
             return Ok(());
         } else if Some(manifest.cluster) != self.cluster_id() {
             "belongs to another cluster; choose another prefix, serve its topics with --read-only, \
              or replace that cluster with `corelog restore --take-over`"
-                .into()
-        } else if is_lone && is_ahead && manifest.run != self.run {
-            format!(
-                "has been written by another copy of this broker, and may have records that this \
-                 one lacks; stop that copy and use `corelog restore`, or to give those records up, \
-                 delete {} and restart",
-                self.catalog.node.home().path.join(crate::storage::engine::files::TIER).display()
-            )
+        } else if is_ahead && self.catalog.cluster().is_none() {
+            "has been written by another copy of this broker, and may have records that this one \
+             lacks; go on with that copy, or with `corelog restore`"
         } else {
             return Ok(());
         };
@@ -244,7 +232,7 @@ impl Session {
     pub async fn reach(&self, number: u64, id: Option<u64>) -> Result<Arc<Manifest>, Fault> {
         if self.manifest()?.number < number {
             let manifest = self.bucket().manifest(number).await?;
-            self.check_owner(&manifest)?;
+            self.check_owner(&manifest, self.seen_at_start.get())?;
             if id.is_none_or(|id| id == manifest.id) {
                 self.adopt(manifest.into());
             }
@@ -256,17 +244,23 @@ impl Session {
         if self.catalog.cluster().is_none() {
             self.remember(manifest.number - 1).await?;
         }
-        self.bucket().publish(&manifest).await.map(|()| self.adopt(manifest.into()))
+        match self.bucket().publish(&manifest).await {
+            // Whose the other manifest is says more.
+            Err(fault) if fault.cause == Cause::Exists => self.refresh().await.and(Err(fault)),
+            outcome => outcome.map(|()| self.adopt(manifest.into())),
+        }
     }
 
-    pub fn lag(&self) -> Duration {
-        io::now() - self.complete_at.get()
+    pub fn lag(&self) -> Option<Duration> {
+        self.complete_at.get().map(|at| io::now() - at)
     }
 
     pub fn on_complete(&self, at: Instant) {
-        self.complete_at.set(self.complete_at.get().max(at));
-        let wall_time = io::wall_time().0 - self.lag().as_millis() as i64;
-        self.config.metrics.complete_at.store(wall_time as u64, Relaxed);
+        if self.complete_at.get() < Some(at) {
+            self.complete_at.set(Some(at));
+            let wall_time = io::wall_time().0 - (io::now() - at).as_millis() as i64;
+            self.config.metrics.complete_at.store(wall_time as u64, Relaxed);
+        }
     }
 
     /// Logs a fault, unless one has just been logged.

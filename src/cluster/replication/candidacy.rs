@@ -45,7 +45,7 @@ impl Candidacies {
             let all = self.all.borrow();
             for (id, (epoch, partition)) in all.iter().filter(|_| image.is_guarded()) {
                 let (start, end) =
-                    (partition.segments.stored().start, partition.segments.staged_end());
+                    (partition.segments.local_start(), partition.segments.staged_end());
                 let end = LogEnd { epoch: partition.segments.state().epoch_at(end), end, start };
                 let _ = context.reports.try_send(Report::End(*id, *epoch, end));
             }

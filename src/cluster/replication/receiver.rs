@@ -159,9 +159,11 @@ fn answer_to_error(error: Error) -> Answer {
     match error {
         _ if error.refusal() == Some(Refusal::OldEpoch) => Answer::Deposed,
         _ if error.refusal() == Some(Refusal::LeaderBehind) => Answer::Ahead,
-        Error::Disk(_) | Error::Full { .. } | Error::Damaged { .. } | Error::Stalled { .. } => {
-            Answer::Failed
-        }
+        Error::Disk(_)
+        | Error::Full { .. }
+        | Error::Damaged { .. }
+        | Error::Stalled { .. }
+        | Error::Unsupported { .. } => Answer::Failed,
         _ => Answer::Retry,
     }
 }

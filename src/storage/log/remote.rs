@@ -55,6 +55,16 @@ impl Remote {
         self.0.get_or_init(|| reader);
     }
 
+    /// A node without the tier must not become a replica that cannot read its own log.
+    #[cfg(feature = "broker")]
+    pub(super) fn check_attached(&self) -> Result<()> {
+        static WARNED: std::sync::Once = std::sync::Once::new();
+        self.reader().map(drop).inspect_err(|_| {
+            let problem = "the cluster keeps records in an object store, so this node cannot copy their partitions";
+            WARNED.call_once(|| tracing::error!("{problem}; restart it with the other nodes' --tier"));
+        })
+    }
+
     pub(super) fn reader(&self) -> Result<Arc<dyn RemoteReader>> {
         let problem =
             "the records are in an object store; read them through `corelog serve --tier`";

@@ -29,9 +29,10 @@ impl LogFormat {
 
     pub fn start(self, is_quiet: bool) -> Result<()> {
         let level = level(is_quiet)?;
-        // openraft logs every message. The cluster itself logs what an operator needs.
-        let raft = if level == LevelFilter::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
-        let targets = Targets::new().with_default(level).with_target("openraft", raft);
+        // These log every message or retry. The broker itself logs what an operator needs.
+        let rarely = if level == LevelFilter::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
+        let libraries = ["openraft", "object_store"].map(|name| (name, rarely));
+        let targets = Targets::new().with_default(level).with_targets(libraries);
         let log = tracing_subscriber::registry().with(targets);
         let lines =
             fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, join_all};
@@ -14,6 +15,7 @@ use crate::broker::connection::Connection;
 use crate::broker::kafka::codes::code;
 use crate::broker::kafka::target::{self, ByShard, ShardWork};
 use crate::broker::state::{Pool, Reservation};
+use crate::runtime::io;
 use crate::storage::engine::Shard;
 use crate::storage::log::{Fetched, Partition, Watch};
 
@@ -21,6 +23,9 @@ use crate::storage::log::{Fetched, Partition, Watch};
 const LEAST_BYTES: usize = 256 << 10;
 /// The first batch comes whole however little was asked for, so this much is always reserved.
 const USUAL_LARGEST_BATCH: usize = 1 << 20;
+
+/// How long the other partitions wait for one in the object store. Its download goes on.
+const STORE_WAIT: Duration = Duration::from_millis(500);
 
 /// What a fetch that may wait is waiting for.
 #[derive(Clone)]
@@ -44,6 +49,8 @@ struct Wanted {
     offset: Offset,
     /// `None` if the client is sent to a follower, and gets only the log's bounds.
     max_bytes: Option<usize>,
+    /// Whether the fetch has other partitions.
+    is_one_of_many: bool,
 }
 
 pub async fn gather(
@@ -62,7 +69,17 @@ pub async fn gather(
         outcomes.push(route.and_then(|route| target::locate(route, *index)).map(|(id, shard)| {
             let (epoch, offset) = (position.leader_epoch, position.offset);
             let max_bytes = position.nearer.is_none().then_some(position.max_bytes);
-            shares.add(shard, place, Wanted { id, epoch, offset, max_bytes });
+            shares.add(
+                shard,
+                place,
+                Wanted {
+                    id,
+                    epoch,
+                    offset,
+                    max_bytes,
+                    is_one_of_many: session.partitions.len() > 1,
+                },
+            );
             Fetched::default()
         }));
     }
@@ -154,7 +171,7 @@ async fn read_all(
     }
     let (mut outcomes, mut reading) = (Vec::with_capacity(wanted.len()), Vec::new());
     let (mut in_memory, mut is_first, mut budget) = (0, budget.is_some(), budget.unwrap_or(0));
-    for (place, (partition, &Wanted { offset, max_bytes, .. })) in
+    for (place, (partition, &Wanted { offset, max_bytes, is_one_of_many, .. })) in
         partitions.iter().zip(&wanted).enumerate()
     {
         let reader = match partition {
@@ -180,7 +197,18 @@ async fn read_all(
         budget = budget.saturating_sub(len.unwrap_or(most));
         in_memory += len.unwrap_or(0);
         outcomes.push(outcome.unwrap_or_else(|| {
-            reading.push(read.map(move |outcome| (place, outcome)));
+            let may_defer = is_one_of_many && offset < reader.sources.segments.local_start();
+            reading.push(async move {
+                let outcome = if may_defer {
+                    io::timeout_at(io::now() + STORE_WAIT, read).await
+                } else {
+                    Some(read.await)
+                };
+                match outcome {
+                    Some(outcome) => (place, outcome),
+                    None => (place, Box::pin(reader.read_as(isolation, offset, 0, false)).await),
+                }
+            });
             Ok(Fetched::default())
         }));
     }

@@ -10,10 +10,10 @@ use super::remote_log::RemoteLog;
 use crate::base::access::Access;
 use crate::base::types::{PartitionId, Timestamp, TopicId, TopicSettings};
 
-/// Past this many, the oldest restore points go.
+/// Past this many, restore points are thinned out, the old ones most.
 const MAX_POINTS: usize = if cfg!(test) { 8 } else { 300 };
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub number: u64,
     /// Random. It tells this one from another that was written for its number, too late.
@@ -21,6 +21,7 @@ pub struct Manifest {
     /// The cluster that owns the chain, and a random number for the process that wrote this.
     pub cluster: Uuid,
     pub run: u64,
+    pub time: Timestamp,
     /// The objects of this round and earlier ones are from the cluster that this was restored from.
     pub inherited: u64,
     /// The manifests that are kept, besides the latest. The oldest is first.
@@ -68,6 +69,12 @@ impl Contents {
 }
 
 impl Manifest {
+    /// The first of a chain, which is empty.
+    pub fn first(cluster: Uuid, (id, run): (u64, u64), time: Timestamp) -> Manifest {
+        let (points, contents) = Default::default();
+        Manifest { number: 1, id, cluster, run, time, inherited: 0, points, contents }
+    }
+
     pub fn is_restore_point(&self) -> bool {
         self.points.last().is_some_and(|it| it.number == self.number)
     }
@@ -84,7 +91,15 @@ impl Manifest {
         let is_expired =
             |it: &RestorePoint| it.outdated.is_some_and(|at| now.since(at) >= delay_ms);
         let expired = older.iter().rposition(is_expired).map_or(0, |place| place + 1);
-        self.points.drain(..expired.max(self.points.len().saturating_sub(MAX_POINTS)));
+        self.points.drain(..expired);
+        if self.points.len() > MAX_POINTS {
+            let gap_by_age = |place: &usize| {
+                let [before, after] = [place - 1, place + 1].map(|it| self.points[it].time);
+                after.since(before).saturating_mul(1 << 20) / now.since(before).max(1)
+            };
+            let closest = (1..self.points.len() - 1).min_by_key(gap_by_age);
+            self.points.remove(closest.expect("there are several"));
+        }
         expired > 0
     }
 }
@@ -104,4 +119,67 @@ mod as_json {
     ) -> Result<T, D::Error> {
         serde_json::from_str(&String::deserialize(from)?).map_err(D::Error::custom)
     }
+}
+
+#[test]
+fn a_manifest_keeps_its_form() {
+    use serde_json::json;
+
+    use crate::base::types::pinned::{self, ID};
+    let (name, offsets) = (json!({"depth": 1, "round": 2, "id": 3}), json!({"start": 4, "end": 9}));
+    let object = json!({
+        "name": name, "offsets": offsets, "newest": 5,
+        "blocks": [{"end": 9, "max_timestamp": 6, "batches_len": 7, "len": 8, "crc": 9}],
+        "late_aborts": [{"producer": 1, "first": 4, "marker": 10}],
+    });
+    let page = json!({
+        "name": name, "end": 4, "objects": 2, "bytes": 3, "max_timestamp": 5,
+        "head": {"end": 1, "newest": 2, "bytes": 3},
+    });
+    let log = json!({
+        "offsets": offsets, "pages": [page], "recent": [object], "open": [[{"id": 2, "epoch": 3}, 8]],
+        "last": {"epoch": 1, "hash": 7}, "compaction": {"horizon": 1, "until": 2, "swept": 3},
+    });
+    let topic = json!({
+        "name": "t", "settings": {"k": "v"}, "replicas": 3, "is_copied": true, "stays_local": false,
+        "logs": [log],
+    });
+    let manifest = json!({
+        "number": 1, "id": 2, "cluster": ID, "run": 3, "time": 5, "inherited": 4,
+        "points": [{"number": 1, "time": 2, "outdated": 3}],
+        "contents": {"topics": {ID: topic}, "defaults": {"k": "v"}, "access": "[]"},
+    });
+    let bytes = [
+        "01021000000000000000000000000000000001030a04010104010601100000000000000000000000",
+        "0000000001017401016b0176030100010812010102030802030a0204030101020308120a01120c07",
+        "0809010208140104061001020702040601016b0176025b5d",
+    ];
+    pinned::positional::<Manifest>(json!([[manifest, bytes.concat()]]));
+}
+
+#[test]
+fn points_that_hold_removed_records_expire_and_the_last_stays() {
+    let point = |number| RestorePoint { number, time: Timestamp(0), outdated: None };
+    let mut manifest = Manifest {
+        points: vec![point(1), point(2)],
+        ..Manifest::first(Uuid::nil(), (0, 0), Timestamp(0))
+    };
+    manifest.on_removal(Timestamp(100));
+
+    let expired = [109, 110, 999].map(|now| manifest.expire_points(Timestamp(now), 10));
+
+    assert_eq!((expired, manifest.points[0].number), ([false, true, false], 2));
+}
+
+#[test]
+fn old_points_are_thinned_out_and_the_oldest_stays() {
+    let mut manifest = Manifest::first(Uuid::nil(), (0, 0), Timestamp(0));
+    for number in 0..1000 {
+        let time = Timestamp(number as i64);
+        manifest.points.push(RestorePoint { number, time, outdated: None });
+        manifest.expire_points(time, 10);
+    }
+    let kept = Vec::from_iter(manifest.points.iter().map(|it| it.number));
+    assert_eq!((kept.len(), kept[0], kept[7]), (MAX_POINTS, 0, 999));
+    assert!(kept[6] > 900, "{kept:?}");
 }

@@ -12,6 +12,7 @@ mod manifest;
 mod object;
 mod remote_log;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub use manifest::{Contents, Manifest, RestorePoint, Topic};
 pub use object::{Contents as BlockContents, Name, Object, ObjectBuilder};
-pub use remote_log::{Compaction, Page, RemoteLog, Summary, fingerprint};
+pub use remote_log::{Compaction, Fingerprint, Page, RemoteLog, Summary};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -114,9 +115,14 @@ impl Bucket {
         self.store.put(key, vec![bytes.into()], mode)
     }
 
-    pub async fn latest_number(&self) -> Result<Option<u64>, Fault> {
+    /// Of the manifests, in order.
+    pub async fn numbers(&self) -> Result<BTreeSet<u64>, Fault> {
         let names = self.store.list(self.manifest_folder()).await?;
-        Ok(names.iter().filter(|it| it.len() == 12).filter_map(|it| number_of(it)).max())
+        Ok(names.iter().filter(|it| it.len() == 12).filter_map(|it| number_of(it)).collect())
+    }
+
+    pub async fn latest_number(&self) -> Result<Option<u64>, Fault> {
+        Ok(self.numbers().await?.pop_last())
     }
 
     pub async fn manifest(&self, number: u64) -> Result<Manifest, Fault> {
@@ -125,11 +131,10 @@ impl Bucket {
         (manifest.number == number).then_some(manifest).ok_or_else(misplaced)
     }
 
-    /// Starts a chain. It fails with [`Cause::Exists`] if another has been first.
-    pub async fn begin(&self, manifest: &Manifest) -> Result<(), Fault> {
+    /// It must be called before the first write.
+    pub fn prepare(&self) -> Reply<()> {
         let folders = (0..FOLDERS).map(|it| self.data_folder(it)).chain([self.manifest_folder()]);
-        self.store.prepare(folders.collect()).await?;
-        self.publish(manifest).await
+        self.store.prepare(folders.collect())
     }
 
     /// Adds the next manifest to the chain. It fails with [`Cause::Exists`] if another has been

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::object::{Name, Object};
 use crate::base::record::BatchHeader;
-use crate::base::types::{Offset, Producer, Timestamp};
+use crate::base::types::{LeaderEpoch, Offset, Producer, Timestamp};
 use crate::storage::log::Span;
 
 /// What is known of a page without reading it.
@@ -32,7 +32,7 @@ pub struct Summary {
     pub bytes: u64,
 }
 
-/// How far the log had been compacted when it was uploaded. Each of these only rises.
+/// How far the log had been compacted when it was uploaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Compaction {
     pub horizon: Offset,
@@ -48,14 +48,23 @@ pub struct RemoteLog {
     pub recent: Vec<Object>,
     /// The transactions that are open at its end, with their first offsets.
     pub open: Vec<(Producer, Offset)>,
-    /// The [`fingerprint`] of its last batch.
-    pub last: Option<u64>,
+    /// Of its last batch.
+    pub last: Option<Fingerprint>,
     pub compaction: Compaction,
 }
 
 /// Tells a batch from any other that a log with another history has at its offset.
-pub fn fingerprint(header: &BatchHeader) -> u64 {
-    twox_hash::XxHash3_128::oneshot(header.as_bytes()) as u64
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    pub epoch: LeaderEpoch,
+    hash: u64,
+}
+
+impl Fingerprint {
+    pub fn of(header: &BatchHeader) -> Fingerprint {
+        let hash = twox_hash::XxHash3_128::oneshot(header.as_bytes()) as u64;
+        Fingerprint { epoch: header.leader_epoch(), hash }
+    }
 }
 
 impl Summary {

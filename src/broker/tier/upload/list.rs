@@ -2,18 +2,18 @@
 
 use std::rc::Rc;
 
-use super::Round;
+use super::Uploader;
 use super::puts::retried;
 use crate::base::types::Offset;
 use crate::broker::tier::bucket::{Object, Page, RemoteLog};
-use crate::broker::tier::store::Fault;
+use crate::broker::tier::store::{Cause, Fault};
 
 /// The objects that move to a page together, and the most that a page has. Tests have few.
 const BATCH: usize = if cfg!(test) { 2 } else { 16 };
 const PAGE_LEN: usize = if cfg!(test) { 6 } else { 512 };
 
 pub struct List<'a> {
-    pub round: &'a Rc<Round>,
+    pub uploader: &'a Rc<Uploader>,
     pub log: RemoteLog,
     /// Whether an object has left it.
     pub has_dropped: bool,
@@ -21,11 +21,19 @@ pub struct List<'a> {
 
 impl List<'_> {
     async fn read(&self, page: &Page) -> Result<Vec<Object>, Fault> {
-        self.round.session.bucket().page(page.name).await
+        self.uploader.session.bucket().page(page.name).await
+    }
+
+    /// A page that is lost for good stays as it is, and holds up no upload.
+    async fn read_if_whole(&self, page: &Page) -> Result<Option<Vec<Object>>, Fault> {
+        match self.read(page).await {
+            Err(fault) if matches!(fault.cause, Cause::NotFound | Cause::Damaged) => Ok(None),
+            read => read.map(Some),
+        }
     }
 
     async fn write(&self, objects: &[Object]) -> Result<Page, Fault> {
-        let (name, bucket) = (self.round.new_name(), self.round.session.bucket());
+        let (name, bucket) = (self.uploader.new_name(), self.uploader.session.bucket());
         retried(|| bucket.put_page(name, objects)).await.map(|()| Page::of(name, objects))
     }
 
@@ -38,8 +46,9 @@ impl List<'_> {
         self.log.offsets.start = start.max(self.log.offsets.start);
         self.log.pages.retain(|it| it.end > start);
         self.log.recent.retain(|it| it.offsets.end > start);
-        if let Some(first) = self.log.pages.first().filter(|it| it.head.end <= start) {
-            let mut objects = self.read(first).await?;
+        if let Some(first) = self.log.pages.first().filter(|it| it.head.end <= start)
+            && let Some(mut objects) = self.read_if_whole(first).await?
+        {
             objects.retain(|it| it.offsets.end > start);
             self.log.pages[0] = self.write(&objects).await?;
         }
@@ -75,11 +84,12 @@ impl List<'_> {
         if stable < BATCH {
             return Ok(());
         }
-        let mut objects = match self.log.pages.pop_if(|it| it.objects as usize + BATCH <= PAGE_LEN)
-        {
-            Some(last) => self.read(&last).await?,
-            None => Vec::new(),
-        };
+        let mut objects =
+            match self.log.pages.last().filter(|it| it.objects as usize + BATCH <= PAGE_LEN) {
+                Some(last) => self.read_if_whole(last).await?.unwrap_or_default(),
+                None => Vec::new(),
+            };
+        self.log.pages.pop_if(|_| !objects.is_empty());
         objects.extend(self.log.recent.drain(..stable));
         for objects in objects.chunks(PAGE_LEN) {
             let page = self.write(objects).await?;

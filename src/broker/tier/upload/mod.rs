@@ -21,8 +21,9 @@ use puts::{Puts, retried};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use super::bucket::{Compaction, Name, ObjectBuilder, RemoteLog, fingerprint};
-use super::session::{Session, name_of, visit};
+use super::bucket::{Compaction, Fingerprint, Manifest, Name, ObjectBuilder, RemoteLog};
+use super::partitions::{continues, name_of, visit};
+use super::session::Session;
 use super::store::{Cause, Fault};
 use crate::base::record::Batch;
 use crate::base::types::{Error, LeaderEpoch, Offset, PartitionId, Result, TopicConfig};
@@ -34,9 +35,10 @@ const BLOCK_BYTES: usize = if cfg!(test) { 2000 } else { 1 << 20 };
 const MAX_OBJECT_BYTES: usize = 16 * BLOCK_BYTES;
 
 /// A node's uploads for one manifest.
-pub struct Round {
+pub struct Uploader {
     pub session: Rc<Session>,
-    pub number: u64,
+    /// The manifest before it.
+    pub base: Arc<Manifest>,
     /// Whether it is to upload everything, and not only full objects.
     pub is_full: bool,
     /// After this, a partition that has had an object uploaded leaves the rest to the next round.
@@ -67,6 +69,8 @@ struct Local {
     compaction: Compaction,
     /// About the bytes that follow the bucket's copy.
     pending: usize,
+    /// Of its record at the end of the bucket's copy, if the drive has that.
+    last_epoch: Option<LeaderEpoch>,
 }
 
 /// The size of a full object, so that a few fit in `memory`.
@@ -76,6 +80,10 @@ pub fn object_bytes(memory: usize) -> usize {
 
 fn compaction_of(partition: &Partition) -> Compaction {
     let state = partition.segments.state();
+    if !partition.config().compact && state.compacted.until == Offset(0) {
+        // A repair raises the horizon too, and the bucket's copy is then the better one.
+        return Compaction::default();
+    }
     Compaction {
         horizon: state.horizon().offset,
         until: state.compacted.until,
@@ -83,30 +91,22 @@ fn compaction_of(partition: &Partition) -> Compaction {
     }
 }
 
-/// Whether a log that has `last` before `end` is a part of this one, as far as the drive can tell.
-pub async fn continues(partition: &Partition, end: Offset, last: Option<u64>) -> Result<bool> {
-    if end <= partition.segments.local_start() || end > partition.bounds().end {
-        return Ok(end <= partition.bounds().end);
-    }
-    let batch = partition.reader.read_within(Reach::Committed, end + -1, 0).await?.batches().next();
-    Ok(batch.is_some_and(|it| Some(fingerprint(&it.header)) == last))
-}
-
-impl Round {
+impl Uploader {
     fn new_name(&self) -> Name {
-        Name { depth: self.session.bucket().depth(), round: self.number, id: io::random() }
+        Name { depth: self.session.bucket().depth(), round: self.base.number + 1, id: io::random() }
     }
 
     /// `cut` is the partition's epoch and end at the snapshot point.
     pub async fn upload(
         self: &Rc<Self>,
         id: PartitionId,
-        base: &RemoteLog,
+
         cut: Option<(LeaderEpoch, Offset)>,
     ) -> Result<Outcome, Fault> {
+        let base = &*self.base.contents.log(id).cloned().unwrap_or_default();
         let local =
             self.look(id, base.offsets.end, cut.map_or(LeaderEpoch::UNKNOWN, |it| it.0)).await?;
-        let list = List { round: self, log: base.clone(), has_dropped: false };
+        let list = List { uploader: self, log: base.clone(), has_dropped: false };
         let mut upload =
             Upload { id, end: cut.map_or(local.bounds.end, |it| it.1), local, list, problem: None };
         let is_complete = upload.run().await?;
@@ -134,6 +134,8 @@ impl Round {
             let (config, bounds, local_start) =
                 (it.config(), it.bounds(), it.segments.local_start());
             let pending = it.segments.state().bytes_from(uploaded) as usize;
+            let last_epoch =
+                (uploaded > local_start).then(|| it.segments.state().epoch_at(uploaded + -1));
             Ok(Local {
                 config,
                 epoch,
@@ -141,6 +143,7 @@ impl Round {
                 local_start,
                 compaction: compaction_of(&it),
                 pending,
+                last_epoch,
             })
         };
         visit(&self.session.catalog.node, id, look).await
@@ -161,7 +164,7 @@ impl Upload<'_> {
         &self,
         task: impl AsyncFnOnce(Rc<Partition>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (epoch, node) = (self.local.epoch, &self.list.round.session.catalog.node);
+        let (epoch, node) = (self.local.epoch, &self.list.uploader.session.catalog.node);
         let checked = async move |it: Rc<Partition>| {
             it.replica.check_leader(epoch)?;
             task(it).await
@@ -177,34 +180,43 @@ impl Upload<'_> {
 
     /// Returns whether it is complete.
     async fn run(&mut self) -> Result<bool, Fault> {
-        let Local { ref config, ref bounds, local_start, compaction, pending, .. } = self.local;
-        let (tier, start, round) = (config.tier, bounds.start, self.list.round);
+        let Local { ref config, ref bounds, local_start, compaction, pending, last_epoch, .. } =
+            self.local;
+        let (tier, start, uploader) = (config.tier, bounds.start, self.list.uploader);
         let RemoteLog { offsets: Range { end: uploaded, .. }, last, .. } = self.list.log;
-        if !round.is_full && (config.compact || pending < round.object_bytes) {
+        if !uploader.is_full && (config.compact || pending < uploader.object_bytes) {
             return Ok(false);
         } else if !tier.is_enabled
             && tier.deletes_on_disable
             && start == local_start
             && uploaded.0 > 0
         {
+            if uploader.base.contents.topics[&self.id.topic].is_copied {
+                // A manifest must first tell the replicas to offload no more.
+                return Ok(false);
+            }
             self.confirm_leadership().await?;
             return self.list.truncate(Offset(0)).await.map(|()| true);
         } else if !(tier.is_enabled && tier.is_copying) {
             return self.list.trim(start.min(uploaded)).await.map(|()| true);
         } else if start < local_start && uploaded < local_start {
             return Err(Cause::Refused.because(format!(
-                "offsets {} to {} are neither on its drive nor in the store; put the store back as \
-                 it was, or give them up with kafka-delete-records",
+                "offsets {} to {} are neither on its drive nor in the store; check that every node \
+                 has the right --tier. If they are gone for good, give them up with \
+                 kafka-delete-records",
                 uploaded.max(start),
                 local_start + -1
             )));
         }
         let is_compacted = compaction.is_past(self.list.log.compaction) && uploaded > local_start;
-        let is_checked = is_compacted || uploaded == self.end;
+        // An idle partition is not read.
+        let is_idle =
+            uploaded == self.end && last_epoch.is_none_or(|it| Some(it) == last.map(|it| it.epoch));
+        let is_checked = is_compacted || is_idle;
         let has_diverged = !is_checked
             && !self.visit(async move |it| continues(&it, uploaded, last).await).await?;
         if is_compacted || has_diverged {
-            if !round.is_full {
+            if !uploader.is_full {
                 return Ok(false);
             }
             self.confirm_leadership().await?;
@@ -217,7 +229,7 @@ impl Upload<'_> {
             tracing::warn!(
                 "the store's copy of {} is replaced from offset {local_start} on, as the log has \
                  another history; `corelog restore --as-of` still finds the old one for a while",
-                name_of(&round.session.catalog.node, self.id)
+                name_of(&uploader.session.catalog.node, self.id)
             );
         }
         self.list.page_out().await.map(|()| is_complete)
@@ -226,28 +238,28 @@ impl Upload<'_> {
     /// Uploads what follows the list. Returns whether that has reached the end, which it must if
     /// it `replaces` records: another replica may have dropped those.
     async fn append(&mut self, replaces: bool) -> Result<bool, Fault> {
-        let (round, from, puts) =
-            (self.list.round, self.list.log.offsets.end, Rc::<Puts>::default());
+        let (uploader, from, puts) =
+            (self.list.uploader, self.list.log.offsets.end, Rc::<Puts>::default());
         let (mut transactions, mut pending) =
             (Transactions::with_open(&self.list.log.open), self.local.pending);
         while self.list.log.offsets.end < self.end && self.problem.is_none() {
-            let is_late = self.list.log.offsets.end > from && io::now() >= round.deadline;
-            if !replaces && (is_late || (!round.is_full && pending < round.object_bytes)) {
+            let is_late = self.list.log.offsets.end > from && io::now() >= uploader.deadline;
+            if !replaces && (is_late || (!uploader.is_full && pending < uploader.object_bytes)) {
                 break;
             }
-            let size = pending.saturating_mul(2).clamp(BLOCK_BYTES / 16, round.object_bytes);
-            let memory = round.memory.clone().acquire_many_owned(size as u32).await;
+            let size = pending.saturating_mul(2).clamp(BLOCK_BYTES / 16, uploader.object_bytes);
+            let memory = uploader.memory.clone().acquire_many_owned(size as u32).await;
             puts.check()?;
             let builder = self.fill(size, &mut transactions).await;
-            let unknown = if round.is_full { usize::MAX } else { 0 };
+            let unknown = if uploader.is_full { usize::MAX } else { 0 };
             pending = pending.checked_sub(builder.len).unwrap_or(unknown);
             let (log, (_, aborted)) =
                 (&mut self.list.log, transactions.aborted_in(&(Offset(0)..self.end)));
             transactions.trim(log.offsets.end);
             if let Some((object, parts)) =
-                builder.finish(round.new_name(), &aborted, io::wall_time())
+                builder.finish(uploader.new_name(), &aborted, io::wall_time())
             {
-                let (session, name) = (round.session.clone(), object.name);
+                let (session, name) = (uploader.session.clone(), object.name);
                 puts.start(async move {
                     let _memory = memory;
                     retried(|| session.bucket().put_object(name, parts.clone())).await
@@ -284,7 +296,7 @@ impl Upload<'_> {
             batches.iter().for_each(|it| transactions.record(&it.header));
             transactions.decide(last.next_offset());
             builder.push(&batches);
-            (log.offsets.end, log.last) = (last.next_offset(), Some(fingerprint(&last)));
+            (log.offsets.end, log.last) = (last.next_offset(), Some(Fingerprint::of(&last)));
         }
         builder
     }

@@ -138,18 +138,20 @@ impl Partition {
             // That may have taken long, and a later leader may need these records.
             check_role()?;
         }
+        // A replica that is in sync must still end where the committed records do.
+        let offloaded = leader.bounds.start..leader.local_start;
         match keep {
             Keep::Blank => {}
             Keep::Until(end) => match self.truncate_now(end).await {
                 Err(error @ Error::Damaged { .. }) if !is_in_sync => {
                     tracing::warn!("a replica is copied anew, as it cannot be truncated: {error}");
-                    self.restart_at(leader.bounds.start).await?
+                    self.restart_after(offloaded.clone(), &[]).await?
                 }
                 truncated => truncated?,
             },
             Keep::Nothing(reason) => {
                 reason.inspect(|reason| tracing::warn!("{name} is copied anew, as {reason}"));
-                self.restart_at(leader.bounds.start).await?
+                self.restart_after(offloaded.clone(), &[]).await?
             }
         }
         self.inherit_swept(leader.swept).await?;
@@ -194,6 +196,9 @@ impl Partition {
         offsets: Range<Offset>,
         open: &[(Producer, Offset)],
     ) -> Result<()> {
+        if !offsets.is_empty() {
+            self.context.resources.remote.check_attached()?;
+        }
         let restart = async {
             self.writer.deactivate().await?;
             let lock = self.index.lock().await;

@@ -41,7 +41,7 @@ impl Reader {
         while !left.is_empty() {
             let empty = Fetched { next: left.start, ..Fetched::default() };
             let fetched = self.read_offloaded(empty, left.end, usize::MAX).await?;
-            spans.extend(fetched.aborted);
+            spans.extend(fetched.aborted.iter().filter(|it| it.overlaps(&left)));
             left = self.offloaded(fetched.next..left.end);
         }
         Ok(spans)

@@ -52,6 +52,7 @@ impl World {
     pub fn tier_config(&self) -> Option<Config> {
         Some(Config {
             bucket: bucket_on(self.store.get()?.clone()),
+            binding: None,
             is_read_only: false,
             upload_interval: INTERVAL,
             deletion_delay: DELETION_DELAY,
@@ -75,7 +76,7 @@ impl World {
         let Some(store) = self.store.get() else { return };
         while !self.closing.get() {
             store.state().failure_rate = self.choose([0, 0, 0, 5, 30, 100]);
-            store.state().max_delay = Duration::from_millis(self.choose([2, 20, 20, 300]));
+            store.state().max_delay = Duration::from_millis(self.choose([2, 20, 20, 300, 2500]));
             self.idle(4000).await;
             let Some((bucket, latest)) = self.frozen_bucket().await else { continue };
             if let Some(point) = latest.points.get(self.below(latest.points.len().max(1))) {

@@ -3,7 +3,7 @@
 //! Only the topics that stay whole on the drive are downloaded. The others become offloaded logs,
 //! whose objects the restored cluster's first manifest names again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -13,7 +13,7 @@ use super::copy::{Description, Source};
 use super::snapshot::Snapshot;
 use crate::base::record::Batch;
 use crate::base::types::{Offset, PartitionId, TopicId};
-use crate::broker::tier::bucket::{Bucket, Contents, Object, RemoteLog, Topic};
+use crate::broker::tier::bucket::{Bucket, Contents, Name, Object, Page, RemoteLog, Topic};
 use crate::broker::tier::store::Fault;
 use crate::storage::engine::Wait;
 use crate::tools::offline::LogCopy;
@@ -24,19 +24,40 @@ const CONCURRENCY: usize = 8;
 pub struct Stored<'a> {
     bucket: &'a Bucket,
     contents: &'a Contents,
+    /// The topics that are downloaded, besides those that always are.
+    pub wanted: BTreeSet<TopicId>,
+    /// Whether the contents show one moment.
+    pub is_whole: bool,
     /// The offloaded logs, with their open transactions ended.
     offloaded: BTreeMap<PartitionId, Arc<RemoteLog>>,
 }
 
 impl<'a> Stored<'a> {
     pub fn new(bucket: &'a Bucket, contents: &'a Contents) -> Stored<'a> {
-        Stored { bucket, contents, offloaded: BTreeMap::new() }
+        Stored {
+            bucket,
+            contents,
+            wanted: BTreeSet::new(),
+            is_whole: true,
+            offloaded: BTreeMap::new(),
+        }
     }
 
     pub fn snapshot(&self) -> Snapshot {
         let ends = |topic: &Topic| topic.logs.iter().map(|log| log.offsets.end).collect();
         let topics = self.contents.topics.iter().map(|(id, it)| (*id, (it.name.clone(), ends(it))));
         Snapshot { topics: topics.collect(), access: (*self.contents.access).clone() }
+    }
+
+    /// Gives a drill its own pages for the manifest `round`, as the original replaces its ones.
+    pub fn copy_pages(&mut self, own: &Bucket, round: u64) -> Result<(), Fault> {
+        let pages = self.offloaded.values_mut().flat_map(|log| &mut Arc::make_mut(log).pages);
+        let copy = async |page: &mut Page| {
+            let objects = self.bucket.page(page.name).await?;
+            page.name = Name { depth: own.depth(), round, id: fastrand::u64(..) };
+            own.put_page(page.name, &objects).await
+        };
+        stream::iter(pages).map(&copy).buffer_unordered(8 * CONCURRENCY).try_collect().wait()
     }
 
     /// What the bucket has of the restored cluster. The downloaded topics are uploaded anew.
@@ -63,9 +84,16 @@ impl<'a> Stored<'a> {
             for block in blocks {
                 let batches =
                     block?.batches().skip_while(|it| it.header.next_offset() <= log.offsets.start);
-                batches
-                    .take_while(|it| it.header.base_offset() < offsets.end)
-                    .try_for_each(&mut take)?;
+                for batch in batches.take_while(|it| it.header.base_offset() < offsets.end) {
+                    let (first, epoch) = (batch.header.base_offset(), batch.header.leader_epoch());
+                    // Only a gap that compaction has left can reach into the next object.
+                    match batch.header.next_offset() > offsets.end {
+                        true => {
+                            Batch::fillers(first..offsets.end, epoch).try_for_each(&mut take)?
+                        }
+                        false => take(batch)?,
+                    }
+                }
             }
         }
         Ok(())
@@ -76,7 +104,12 @@ impl Source for Stored<'_> {
     fn describe(&mut self, topic: TopicId) -> Result<Description> {
         let Topic { settings, replicas, is_copied, .. } = &self.contents.topics[&topic];
         let (settings, defaults) = (settings.clone(), self.contents.defaults.clone());
-        Ok(Description { settings, defaults, replicas: (*replicas).into(), is_whole: *is_copied })
+        Ok(Description {
+            settings,
+            defaults,
+            replicas: (*replicas).into(),
+            is_whole: *is_copied && self.is_whole,
+        })
     }
 
     fn replay(
@@ -94,7 +127,7 @@ impl Source for Stored<'_> {
     fn copy(&mut self, id: PartitionId, _: Offset, copy: &mut LogCopy) -> Result<()> {
         let topic = &self.contents.topics[&id.topic];
         let log = &topic.logs[id.index as usize];
-        if !topic.stays_local {
+        if !(topic.stays_local || self.wanted.contains(&id.topic)) {
             copy.offload(log.offsets.clone(), &log.open);
             return Ok(());
         }
@@ -104,7 +137,7 @@ impl Source for Stored<'_> {
 
     fn on_copied(&mut self, id: PartitionId, copy: &LogCopy) -> Result<()> {
         let topic = &self.contents.topics[&id.topic];
-        if !topic.stays_local {
+        if !(topic.stays_local || self.wanted.contains(&id.topic)) {
             let mut log = RemoteLog {
                 open: Vec::new(),
                 compaction: Default::default(),

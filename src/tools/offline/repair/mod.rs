@@ -74,6 +74,10 @@ pub fn plan_repair(mut inventory: Inventory, verification: &Verification) -> Res
         }
         plan.drives.push(changes);
     }
+    let binding = inventory.drives[home].path.join(TIER);
+    if binding.exists() && (metadata.is_some() || plan.drives.iter().any(|it| it.gives_up)) {
+        plan.note(&binding, "the object store has a copy of the topics, so `corelog restore` may lose less than this repair");
+    }
     let mut first = None;
     if let Some(member) = &inventory.member {
         let gives_up = metadata.is_some() || plan.drives.iter().any(|it| it.gives_up);

@@ -17,7 +17,7 @@ use crate::base::types::{
 };
 use crate::cluster::node::{ClusterSummary, Membership, TopicSummary};
 use crate::storage::engine::files::{
-    HOLDER, IDENTITY, Identity, MEMBERSHIP, METADATA, QUORUM_DIRECTORY, SET_ASIDE,
+    HOLDER, IDENTITY, Identity, MEMBERSHIP, METADATA, QUORUM_DIRECTORY, SET_ASIDE, TIER,
 };
 use crate::storage::engine::metadata_file::{SNAPSHOTS, metadata_bytes};
 use crate::storage::log;
@@ -28,7 +28,8 @@ use crate::tools::offline::journals::Log;
 use crate::tools::offline::{ORIGINALS, disk};
 
 /// What a damaged drive keeps, as it does not belong to the logs.
-const KEPT: [&str; 6] = [METADATA, QUORUM_DIRECTORY, HOLDER, SET_ASIDE, ORIGINALS, "lost+found"];
+const KEPT: [&str; 7] =
+    [METADATA, TIER, QUORUM_DIRECTORY, HOLDER, SET_ASIDE, ORIGINALS, "lost+found"];
 /// Nothing may be deleted or compacted before the node has the topic's real settings.
 const KEEP_ALL: [(&str, &str); 3] =
     [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
