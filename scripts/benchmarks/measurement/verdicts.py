@@ -18,7 +18,7 @@ class Figure:
     @property
     def is_met(self) -> bool:
         it = self.spread.median
-        return (self.at_least or 0) <= it <= (self.at_most or it)
+        return (self.at_least or 0) <= it <= (it if self.at_most is None else self.at_most)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Target:
     @property
     def verdict(self) -> str:
         """Nothing for a figure that is only shown."""
-        if not any(it.at_least or it.at_most for it in self.figures):
+        if all(it.at_least is None and it.at_most is None for it in self.figures):
             return ""
         return "met" if any(it.is_met for it in self.figures) else "**missed**"
 
@@ -55,7 +55,7 @@ def target_row(target: Target) -> list[str]:
         f"{words} {bound:g}{of(it)}"
         for it in target.figures
         for words, bound in [("at least", it.at_least), ("at most", it.at_most)]
-        if bound
+        if bound is not None
     ]
     return [
         target.workload,

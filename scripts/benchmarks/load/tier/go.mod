@@ -1,0 +1,3 @@
+module corelog/tier
+
+go 1.26

@@ -1,0 +1,1 @@
+"""The parts of scripts/measure-tier, and what they share."""
