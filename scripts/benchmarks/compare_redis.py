@@ -1,60 +1,71 @@
-"""Measures corelog's Redis port against Redis, and the device reads that a lookup takes.
+"""Measures corelog's Redis port against Redis and Valkey, and what lookups in a table cost.
 
-Each server gets one core, and redis-benchmark another. Leave the machine otherwise idle: all of its
-CPU time but the load's is charged to the server.
+Each server gets one core, and its load another. It needs 6 GB of disk. Leave the machine otherwise
+idle.
 """
 
 import argparse
-import os
-import subprocess
+import time
 
 from harness.command_line import Parser, exit_on_error, some_of
-from harness.workspace import apt_install, release_binary, scratch
+from harness.workspace import release_binary, require, say, scratch
 
-from .measurement.tables import table
-from .redis_comparison import lookups, speed, stores
+from .measurement.verdicts import target_table
+from .redis_comparison import lookups, memory, scaling, speed
+from .redis_comparison.stores import Rig
 
-PARTS = ["get", "set", "lookups"]
-# Enough for every key of the comparison to be cached.
-SPEED_FLAGS = ["--memory", "1GiB"]
+# The parts of `speed` share their servers, and each of these starts its own.
+OTHER_PARTS = {
+    "memory": memory.measure,
+    "lookups": lookups.measure,
+    "open-transaction": scaling.open_transaction,
+    "scan": scaling.scan,
+    "dbsize": scaling.dbsize,
+}
+PARTS = [*speed.PARTS, *OTHER_PARTS]
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = Parser("compare-redis", __doc__, "--parts get,set --rounds 3")
+    parser = Parser("compare-redis", __doc__, "--parts get,set --rounds 5")
     add = parser.add_argument
-    add("--parts", type=some_of(PARTS), default=PARTS, help=f"some of {','.join(PARTS)}")
-    parser.add_number("--rounds", int, 5, "turns for each case")
-    parser.add_number("--duration", float, 2, "seconds in a turn")
-    add("--sizes", type=int, nargs="+", default=[1024, 100], help="of values (default 1024 100)")
+    parts = f"some of {','.join(PARTS)} (default all)"
+    add("--parts", type=some_of(PARTS), default=PARTS, help=parts)
+    parser.add_number("--rounds", int, 3, "turns of each side, after one to warm up")
+    parser.add_number("--duration", float, 1.5, "seconds in a turn")
+    parser.add_number("--recyclings", int, 2, "journal files that corelog's turn of writes spans")
+    parser.add_number("--longest", float, 10, "seconds after which that turn ends anyway")
+    parser.add_number("--keys", int, 10_000_000, "keys in the part memory")
+    parser.add_number("--table", int, 1280, "MiB of keys and values in the part lookups")
+    sizes = "bytes in a value in the part lookups (default 100)"
+    add("--sizes", type=int, nargs="+", default=[100], metavar="N", help=sizes)
+    parser.add_number("--versions", int, 500_000, "writes of the key in the part open-transaction")
     parser.add_binary()
+    parser.add_settings()
+    parser.add_cpus()
     parser.add_dir()
     options = parser.parse_args()
     if min(options.sizes) <= 0:
         parser.error("a size is not positive; give more than 0")
-    if len(os.sched_getaffinity(0)) < 2:
-        parser.error("the server and the load need a core each; allow this process two")
+    parser.check_cpus(options)
     return options
 
 
 def main() -> None:
     options = parse_arguments()
-    apt_install("redis-server", "redis-benchmark=redis-tools")
+    require("taskset", "setpriv", "setsid")
     binary = release_binary(options.binary)
-    load_cpu, *_, cpu = sorted(os.sched_getaffinity(0))
-    with scratch(options.dir) as folder:
-        if commands := [it for it in options.parts if it != "lookups"]:
-            print(subprocess.check_output(["redis-server", "--version"], text=True))
-            with (
-                stores.corelog(binary, folder, cpu, load_cpu, SPEED_FLAGS) as ours,
-                stores.redis(folder, cpu, load_cpu) as theirs,
-            ):
-                report = speed.compare([ours, theirs], commands, options.rounds, options.duration)
-            print(report, end="", flush=True)
-        rows = []
-        for size in options.sizes if "lookups" in options.parts else []:
-            with stores.corelog(binary, folder, cpu, load_cpu, lookups.FLAGS) as store:
-                rows.append(lookups.measure(store, folder, size))
-        print(table("For each lookup", lookups.HEADINGS, rows), end="")
+    measures = [speed.measure] if set(options.parts) & set(speed.PARTS) else []
+    measures += [it for name, it in OTHER_PARTS.items() if name in options.parts]
+    targets, began = [], time.monotonic()
+    try:
+        for measure in measures:
+            with scratch(options.dir) as folder:
+                # One at a time, so that a failure keeps the figures that came before it.
+                for target in measure(Rig(options, binary, folder)):
+                    targets.append(target)
+            say(f"{time.monotonic() - began:.0f} s so far")
+    finally:
+        print(target_table(targets), end="")
 
 
 if __name__ == "__main__":

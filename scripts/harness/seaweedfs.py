@@ -21,7 +21,7 @@ from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
 
 from .nodes import TIMEOUT, free_ports
-from .workspace import CACHE, INSTALLING, environment_without, say
+from .workspace import conda_install, environment_without
 
 # The flags below cover every listener of this version. Read `weed server -h` before you change it.
 VERSION = "4.18"
@@ -51,16 +51,7 @@ class StoreError(Exception):
 
 
 def install() -> Path:
-    prefix = CACHE / f"seaweedfs-{VERSION}"
-    with INSTALLING:
-        if not (prefix / "bin/weed").exists():
-            if not shutil.which("micromamba"):
-                raise SystemExit("cannot install SeaweedFS; install micromamba")
-            say("installing SeaweedFS")
-            command = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(prefix)]
-            command += ["--override-channels", "--channel", "conda-forge", f"seaweedfs={VERSION}"]
-            subprocess.run(command, check=True)
-    return prefix / "bin/weed"
+    return conda_install("seaweedfs", VERSION) / "weed"
 
 
 class SeaweedFS:

@@ -40,6 +40,20 @@ def apt_install(*commands: str) -> None:
         subprocess.run([SCRIPTS / "apt-install", *commands], check=True)
 
 
+def conda_install(package: str, version: str) -> Path:
+    """Installs a package of conda-forge into the cache, and returns the folder of its programs."""
+    prefix = CACHE / f"{package}-{version}"
+    with INSTALLING:
+        if not any(prefix.glob(f"conda-meta/{package}-{version}*.json")):
+            if not shutil.which("micromamba"):
+                raise SystemExit(f"cannot install {package}; install micromamba")
+            say(f"installing {package}")
+            command = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(prefix)]
+            command += ["--override-channels", "--channel", "conda-forge", f"{package}={version}"]
+            subprocess.run(command, check=True)
+    return prefix / "bin"
+
+
 def cargo_build(*flags: object, source: Path = REPOSITORY) -> Path:
     """Returns the executable that it built."""
     command = ["cargo", "build", "--message-format=json-render-diagnostics", *map(str, flags)]

@@ -1,80 +1,87 @@
-"""The device reads that a random GET takes, with ten times more keys and values than memory."""
+"""What a random GET reads from the device, in a table larger than memory.
 
-import hashlib
+No counter tells a lookup's reads from compaction's. The figures from while compaction runs include
+both, so the target applies to those from after it.
+"""
+
 import math
 import os
-import random
-import time
-from itertools import count
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 from benchmarks.measurement.accounting import device_read_bytes, resident_bytes
-from harness.workspace import say
+from benchmarks.measurement.tables import Spread
+from benchmarks.measurement.verdicts import Figure, Target
 
-from .stores import Store, key
+from .large_table import KEY_BYTES, READ_COUNTERS, LargeTable, await_quiet, removed_records
+from .stores import CorelogStore, Rig
 
-MEMORY, TIMES_MEMORY = 128 << 20, 10
-LOOKUPS, SAMPLES = 200_000, 1000
-COUNTERS = ["corelog_segment_reads_total", "corelog_table_reads_total"]
-# Compaction would find nothing to remove, and its many reads would be counted as the lookups'.
-FLAGS = ["--memory", f"{MEMORY >> 20}MiB", "--set", "log.cleaner.min.compaction.lag.ms=1d"]
-# In seconds.
-QUIET, TIMEOUT = 5, 600
-HEADINGS = [
-    "value, bytes",
-    "keys",
-    "log reads",
-    "index reads",
-    "both",
-    "reads by the device's count",
-    "KiB by the process's count",
-    "resident MiB",
-]
+MEMORY_MIB = 128
+MOST_KIB, MOST_READS = 8, 2
 
 
-def value(number: int, size: int) -> bytes:
-    return hashlib.shake_128(key(number)).digest(size)
+class Reads(NamedTuple):
+    of_log: float
+    of_index: float
+    # By the kernel's count, which includes other processes.
+    device: float
+    kibibytes: float
+
+    @staticmethod
+    def so_far(store: CorelogStore) -> "Reads":
+        device = store.broker.data.stat().st_dev
+        stat = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+        reads = float(stat.read_text().split()[0]) if stat.exists() else math.nan
+        log, index = store.broker.counters(READ_COUNTERS).values()
+        return Reads(log, index, reads, device_read_bytes(store.pid) / 1024)
+
+    def for_each(self, gets: int, since: "Reads") -> "Reads":
+        return Reads(*((now - then) / gets for now, then in zip(self, since, strict=True)))
 
 
-def readings(store: Store, folder: Path) -> list[float]:
-    """Reads by corelog's two counts and by the device's, and the KiB that the process has read."""
-    device = folder.stat().st_dev
-    stat = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
-    reads = float(stat.read_text().split()[0]) if stat.exists() else math.nan
-    return [*map(store.counter, COUNTERS), reads, device_read_bytes(store.pid) / 1024]
+def measure_table(rig: Rig, store: CorelogStore, table: LargeTable) -> Iterator[Target]:
+    def turn(_: CorelogStore) -> Reads:
+        before = Reads.so_far(store)
+        gets = table.read(store, rig.options.duration).operations
+        return Reads.so_far(store).for_each(gets, before)
 
+    title = f"GET among {table.keys:,} values of {table.value_size} bytes"
+    table.write(store)
+    before = Reads.so_far(store)
+    runs = table.read_until_compacted(store, rig.options.duration)
+    gets, seconds = sum(it.operations for it in runs), sum(it.seconds for it in runs)
+    busy = Reads.so_far(store).for_each(gets, before)
+    yield Target(
+        f"{title}, from the last write until compacted",
+        "KiB for each, with what compaction reads",
+        [Figure(Spread.of([busy.kibibytes]))],
+        {
+            "reads": (busy.of_log + busy.of_index, "for each"),
+            "GETs": (gets / seconds, "a second"),
+            "window": (seconds, "s"),
+        },
+    )
 
-def await_quiet(store: Store) -> None:
-    """Merges of the index have the same counter as lookups."""
-    last: list[float] = []
-    began = changed = time.monotonic()
-    while time.monotonic() < changed + QUIET:
-        if (counts := list(map(store.counter, COUNTERS))) != last:
-            last, changed = counts, time.monotonic()
-        if changed > began + TIMEOUT:
-            raise SystemExit(f"corelog still reads {TIMEOUT} s after the last write")
-        time.sleep(0.5)
-
-
-def measure(store: Store, folder: Path, size: int) -> list[str]:
-    """A row under HEADINGS."""
-    keys = math.ceil(TIMES_MEMORY * MEMORY / (len(key(0)) + size))
-    say(f"writing {keys:,} values of {size} bytes")
-    # Scattered, so that the index's files overlap and a key's range does not give its file away.
-    step = next(it for it in count(round(keys * 0.618)) if math.gcd(it, keys) == 1)
-    store.fill((key(it), value(it, size)) for it in (at * step % keys for at in range(keys)))
-    say("waiting for merges")
     await_quiet(store)
-    say("looking keys up")
-    # redis-benchmark does not look at the answers.
-    with store.connect() as connection:
-        for number in random.sample(range(keys), SAMPLES):
-            if connection.ask(b"GET", key(number)) != value(number, size):
-                raise SystemExit(f"corelog has the wrong value for {key(number).decode()}")
-    store.benchmark("GET", LOOKUPS, keys)
-    before = readings(store, folder)
-    store.benchmark("GET", LOOKUPS, keys)
-    pairs = zip(readings(store, folder), before, strict=True)
-    log, index, device, kibibytes = ((after - it) / LOOKUPS for after, it in pairs)
-    each = (f"{it:.3f}" for it in (log, index, log + index, device, kibibytes))
-    return [str(size), f"{keys:,}", *each, str(resident_bytes(store.pid) >> 20)]
+    turns = rig.rounds([store], turn)[store]
+    removed = removed_records(store)
+    title += ", after compaction" if removed else ", **too small to be compacted**"
+    size = Figure(Spread.of(it.kibibytes for it in turns), at_most=MOST_KIB)
+    state = {
+        "compaction removed": (float(removed or 0), "records"),
+        "resident": (resident_bytes(store.pid) / (1 << 20), "MiB"),
+    }
+    yield Target(title, "KiB for each", [size], state)
+    count = Figure(Spread.of(it.of_log + it.of_index for it in turns), at_most=MOST_READS)
+    log, index, device, _ = map(median, zip(*turns, strict=True))
+    parts = {"log": (log, "reads"), "index": (index, "reads"), "whole device": (device, "reads")}
+    yield Target(title, "reads for each", [count], parts)
+
+
+def measure(rig: Rig) -> Iterator[Target]:
+    for size in rig.options.sizes:
+        keys = math.ceil((rig.options.table << 20) / (KEY_BYTES + size))
+        with rig.corelog("--memory", f"{MEMORY_MIB}MiB") as store:
+            yield from measure_table(rig, store, LargeTable(keys, size))

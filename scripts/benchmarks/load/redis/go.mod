@@ -1,0 +1,3 @@
+module corelog/redis
+
+go 1.26
