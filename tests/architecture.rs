@@ -15,8 +15,8 @@ const STACKS: &[(&str, &str)] = &[
     ("storage", "volume journal log table metadata engine"),
     (
         "storage/log",
-        "files limits state integrity commit cache resources context spill segment replica \
-         producer read partition cleaner recovery",
+        "files limits state remote integrity commit cache resources context spill segment \
+         replica producer read partition cleaner recovery",
     ),
 ];
 

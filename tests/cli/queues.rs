@@ -39,7 +39,10 @@ fn each_record_is_printed_once_and_a_delayed_one_waits() {
 fn members_divide_the_records_of_several_partitions() {
     let (_broker, cli) = start();
     cli.run("topic create t -p 3");
-    cli.run("group alter g --set share.heartbeat.interval.ms=100ms --set share.auto.offset.reset=earliest");
+    cli.run(
+        "group alter g --set share.heartbeat.interval.ms=100ms --set \
+             share.auto.offset.reset=earliest",
+    );
     cli.run("consume t --share g");
     let mut members = [0, 1].map(|_| cli.spawn("consume t --share g --follow"));
     let outputs = members.each_mut().map(|it| it.lines());

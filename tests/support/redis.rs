@@ -19,14 +19,15 @@ impl Broker {
     }
 }
 
+fn encode<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    let words: Vec<_> = words.map(|it| format!("${}\r\n{it}\r\n", it.len())).collect();
+    format!("*{}\r\n{}", words.len(), words.concat())
+}
+
 impl Redis {
     /// Sends the commands, which have `;` between them, in one write, and gives their replies so.
     pub fn ask(&mut self, commands: &str) -> String {
-        let encode = |command: &str| {
-            let words: Vec<_> =
-                command.split_whitespace().map(|it| format!("${}\r\n{it}\r\n", it.len())).collect();
-            format!("*{}\r\n{}", words.len(), words.concat())
-        };
+        let encode = |command: &str| encode(command.split_whitespace());
         self.0
             .get_mut()
             .write_all(commands.split(';').map(encode).collect::<String>().as_bytes())
@@ -34,11 +35,17 @@ impl Redis {
         commands.split(';').map(|_| self.reply()).collect::<Vec<_>>().join("; ")
     }
 
+    /// Sends one command, whose words may have spaces.
+    pub fn call(&mut self, words: &[&str]) -> String {
+        self.0.get_mut().write_all(encode(words.iter().copied()).as_bytes()).unwrap();
+        self.reply()
+    }
+
     pub fn reply(&mut self) -> String {
         let mut line = String::new();
         self.0.read_line(&mut line).unwrap();
         match line.trim_end().split_at_checked(1).unwrap_or(("+", "closed")) {
-            ("$", "-1") | ("_", _) => "nil".into(),
+            ("$" | "*", "-1") | ("_", _) => "nil".into(),
             ("$", len) => {
                 let mut value = vec![0; len.parse::<usize>().unwrap() + 2];
                 self.0.read_exact(&mut value).unwrap();

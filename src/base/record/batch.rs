@@ -108,7 +108,11 @@ impl Batch {
         })
     }
 
-    fn stored(&self, record: &RawRecord<'_>, own: impl Fn(&[u8]) -> Bytes) -> StoredRecord {
+    pub(super) fn stored(
+        &self,
+        record: &RawRecord<'_>,
+        own: impl Fn(&[u8]) -> Bytes,
+    ) -> StoredRecord {
         let (offset, timestamp) = self.locate(record);
         let header = |(name, value): (_, Option<_>)| {
             Header::new(String::from_utf8_lossy(name), value.map(&own))

@@ -15,6 +15,8 @@ mod filter;
 mod header;
 mod marker;
 mod model;
+mod piece;
+pub mod reserved;
 mod skim;
 #[cfg(test)]
 mod tests;
@@ -37,6 +39,7 @@ pub use header::{BatchHeader, CRC_FROM, HEADER_LEN, HeaderParts, Sequenced};
 pub use marker::Marker;
 pub use marker::{Outcome, Serial};
 pub use model::{Header, Record, StoredRecord};
+pub use piece::{Piece, PieceList};
 pub use validate::Rules;
 #[cfg(feature = "broker")]
 pub use {

@@ -66,7 +66,7 @@ impl<'a> Walk<'a> {
 }
 
 #[inline(always)]
-fn take_record<'a>(input: &mut &'a [u8]) -> Option<RawRecord<'a>> {
+pub fn take_record<'a>(input: &mut &'a [u8]) -> Option<RawRecord<'a>> {
     let (_attributes, mut fields) = take_nullable(input)??.split_first()?;
     let timestamp_delta = varint::take_i64(&mut fields)?;
     let offset_delta = varint::take_i32(&mut fields)?;

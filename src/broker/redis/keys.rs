@@ -7,14 +7,17 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use futures_util::future::join_all;
+use smallvec::SmallVec;
 
-use super::replies::{failure, reply};
+use super::replies::{Replies, failure};
 use super::topic::topic;
-use crate::base::types::{Error, PartitionId, Refusal, partition_for_key};
+use crate::base::types::{Error, PartitionId, Refusal, TopicId};
 use crate::broker::connection::{CloseReason, Connection};
 use crate::broker::state::Core;
 use crate::broker::state::tables::{Answer, Call, MAX_REDIS_BYTES};
-use crate::wire::redis::{Combine, Reply, Step, Version};
+use crate::cluster::controller::WITH_HASHES;
+use crate::runtime::io;
+use crate::wire::redis::{Combine, Queued, Reply, Step, Version};
 
 const USUAL_PIPELINE: usize = 16;
 /// The values that commands may read, return or make without a reservation, and with the usual one.
@@ -27,51 +30,110 @@ fn is_too_much(error: &Error) -> bool {
         || error.refusal() == Some(Refusal::Invalid)
 }
 
-/// Commands that name keys, and have arrived together.
-#[derive(Default)]
-pub(super) struct KeyCommands {
+/// Commands that have arrived together.
+pub(super) struct Commands {
+    /// Those that run on the table.
     steps: Vec<Step>,
-    /// The command that each step is of.
-    numbers: Vec<usize>,
-    pub commands: Vec<Combine>,
+    /// For each of those: how its replies are combined, and where its steps end.
+    ends: SmallVec<[(Combine, usize); 2]>,
+    replies: Replies,
 }
 
-impl KeyCommands {
-    pub fn push(&mut self, steps: impl IntoIterator<Item = Step>, combine: Combine) {
-        if self.commands.len() == 1 {
+/// The topic's id and its number of partitions, if it can run the steps.
+async fn prepare(core: &Core, steps: &[Step]) -> Result<(TopicId, u32), Error> {
+    if !steps.iter().all(|(_, action)| action.is_basic()) {
+        core.broker.catalog.image().check_version(WITH_HASHES, "this Redis command")?;
+    }
+    topic(core).await.map(|route| (route.id, route.partitions.len() as u32))
+}
+
+/// Runs steps that each have one partition, and returns their replies or the first error.
+pub(super) async fn ask(core: &Core, steps: Vec<Step>) -> Result<Vec<Reply>, Reply> {
+    let topic = prepare(core, &steps).await.map_err(|error| failure(&error))?;
+    let ends = Vec::from_iter((1..=steps.len()).map(|end| (Combine::First, end)));
+    let (mut backlog, mut replies) = (Backlog::new(topic, steps, &ends), Vec::new());
+    backlog.run_together(core, ends.len(), UNRESERVED_BYTES).await;
+    replies.extend(backlog.take_answered());
+    while !backlog.commands.is_empty() {
+        let _memory = core.memory.responses.reserve(most_bytes(core)).await;
+        backlog.run_first(core, most_bytes(core)).await;
+        replies.extend(backlog.take_answered());
+    }
+    match replies.iter().find(|it| matches!(it, Reply::Error(_))) {
+        Some(error) => Err(error.clone()),
+        None => Ok(replies),
+    }
+}
+
+fn most_bytes(core: &Core) -> usize {
+    MAX_REDIS_BYTES.min(core.node().options.share(25)).max(RESERVED_BYTES)
+}
+
+impl Commands {
+    pub fn new(version: Version) -> Commands {
+        Commands { steps: Vec::new(), ends: SmallVec::new(), replies: Replies::new(version) }
+    }
+
+    pub fn count(&self) -> usize {
+        self.ends.len() + self.replies.known_count()
+    }
+
+    pub fn need_table(&self) -> bool {
+        !self.ends.is_empty()
+    }
+
+    pub fn push(&mut self, command: Queued) {
+        if self.ends.len() == 1 {
             // It is a pipeline.
             self.steps.reserve(USUAL_PIPELINE);
-            self.numbers.reserve(USUAL_PIPELINE);
+            self.ends.reserve(USUAL_PIPELINE);
         }
-        self.steps.extend(steps);
-        self.numbers.resize(self.steps.len(), self.commands.len());
-        self.commands.push(combine);
+        let combine = command.combine();
+        match command {
+            Queued::Single(step) => self.steps.push(step),
+            Queued::Several(steps, _) => self.steps.extend(steps),
+        }
+        self.ends.push((combine, self.steps.len()));
+    }
+
+    pub fn push_answered(&mut self, reply: Reply) {
+        self.replies.add_known(self.ends.len(), reply);
     }
 
     /// Sends a reply for each command.
-    pub async fn run(self, connection: &Connection, version: Version) -> Result<(), CloseReason> {
-        let (KeyCommands { mut steps, numbers, commands }, core) = (self, &*connection.core);
-        let (topic, count) = match topic(core).await {
-            Ok(route) => (route.id, route.partitions.len() as u32),
-            Err(error) => {
-                return reply(connection, version, vec![failure(&error); commands.len()], 0).await;
+    pub async fn run(self, connection: &Connection) -> Result<(), CloseReason> {
+        let (Commands { steps, ends, mut replies }, core) = (self, &*connection.core);
+        let answers = 'table: {
+            if steps.is_empty() {
+                break 'table Vec::new();
             }
-        };
-        let id = |(key, _): &Step| PartitionId { topic, index: partition_for_key(key, count) };
-        let first = id(&steps[0]);
-        let is_single =
-            commands.len() == steps.len() && commands.iter().all(|it| *it == Combine::First);
-        let is_tried = is_single && (count == 1 || steps[1..].iter().all(|step| id(step) == first));
-        if is_tried {
-            steps = match run_on(core, first, steps, UNRESERVED_BYTES, false).await {
-                Ok(replies) => return reply(connection, version, replies, 0).await,
-                Err(steps) => steps,
+            let (topic, count) = match prepare(core, &steps).await {
+                Ok(topic) => topic,
+                Err(error) => break 'table vec![failure(&error); ends.len()],
             };
-        }
-        let slot = |(step, command)| Slot { id: id(&step), command, state: State::Waiting(step) };
-        let slots = steps.into_iter().zip(numbers).map(slot).collect();
-        let backlog = Backlog { slots, commands: commands.into() };
-        Box::pin(backlog.run_all(connection, version, is_tried)).await
+            let partitions = |(key, action): &Step| action.partitions(key, count);
+            let first = partitions(&steps[0]);
+            let is_tried = ends.len() == steps.len()
+                && ends.iter().all(|(combine, _)| *combine == Combine::First)
+                && (count == 1
+                    || (first.len() == 1 && steps.iter().all(|it| partitions(it) == first)));
+            let id = PartitionId { topic, index: first.start };
+            let (answers, steps) = match is_tried {
+                true => run_on(core, id, steps, UNRESERVED_BYTES, false).await,
+                false => (Vec::new(), steps),
+            };
+            if steps.is_empty() {
+                break 'table answers;
+            }
+            let backlog = Backlog::new((topic, count), steps, &ends[..ends.len() - answers.len()]);
+            return Box::pin(async move {
+                let is_tried = is_tried && answers.is_empty();
+                replies.send(connection, answers, 0).await?;
+                backlog.run_all(connection, replies, is_tried).await
+            })
+            .await;
+        };
+        replies.send(connection, answers, 0).await
     }
 }
 
@@ -94,22 +156,36 @@ struct Backlog {
 }
 
 impl Backlog {
+    fn new((topic, count): (TopicId, u32), steps: Vec<Step>, ends: &[(Combine, usize)]) -> Backlog {
+        let mut slots = VecDeque::with_capacity(steps.len());
+        for (place, step) in steps.into_iter().enumerate() {
+            let command = ends.partition_point(|(_, end)| *end <= place);
+            let indexes = step.1.partitions(&step.0, count);
+            let copies = std::iter::repeat_n(step, indexes.len()).map(State::Waiting);
+            slots.extend(indexes.zip(copies).map(|(index, state)| Slot {
+                id: PartitionId { topic, index },
+                command,
+                state,
+            }));
+        }
+        Backlog { slots, commands: ends.iter().map(|(combine, _)| *combine).collect() }
+    }
+
     async fn run_all(
         mut self,
         connection: &Connection,
-        version: Version,
+        mut out: Replies,
         is_tried: bool,
     ) -> Result<(), CloseReason> {
         let (core, mut window) = (&*connection.core, self.commands.len());
         if !is_tried {
             self.run_together(core, window, UNRESERVED_BYTES).await;
-            reply(connection, version, self.take_answered(), 0).await?;
+            out.send(connection, self.take_answered(), 0).await?;
         }
         // Replies that wait for an earlier command keep their memory, and the next run reuses it.
         let mut kept = None;
         while !self.commands.is_empty() {
-            let most = MAX_REDIS_BYTES.min(core.node().options.share(25)).max(RESERVED_BYTES);
-            let bytes = if window == 0 { most } else { RESERVED_BYTES };
+            let bytes = if window == 0 { most_bytes(core) } else { RESERVED_BYTES };
             let mut memory = match kept.take() {
                 None => core.memory.responses.reserve(bytes).await,
                 Some(memory) => memory,
@@ -126,7 +202,8 @@ impl Backlog {
                 0 => window.min(self.commands.len()) / 2,
                 answered => 2 * answered,
             };
-            reply(connection, version, replies, memory.bytes()).await?;
+            out.send(connection, replies, memory.bytes()).await?;
+            io::yield_now().await;
             kept = is_kept.then_some(memory);
         }
         Ok(())
@@ -152,9 +229,7 @@ impl Backlog {
         shares
     }
 
-    fn settle(&mut self, places: Vec<usize>, outcome: Result<Vec<Reply>, Vec<Step>>) {
-        let (replies, steps) =
-            outcome.map_or_else(|steps| (Vec::new(), steps), |it| (it, Vec::new()));
+    fn settle(&mut self, places: Vec<usize>, (replies, steps): (Vec<Reply>, Vec<Step>)) {
         let states =
             replies.into_iter().map(State::Done).chain(steps.into_iter().map(State::Waiting));
         places.into_iter().zip(states).for_each(|(place, state)| self.slots[place].state = state);
@@ -174,7 +249,7 @@ impl Backlog {
     async fn run_first(&mut self, core: &Core, mut bytes: usize) {
         for (id, (places, steps)) in self.shares(1) {
             let outcome = run_on(core, id, steps, bytes, true).await;
-            bytes = bytes.saturating_sub(outcome.iter().flatten().map(Reply::bytes).sum());
+            bytes = bytes.saturating_sub(outcome.0.iter().map(Reply::bytes).sum());
             self.settle(places, outcome);
         }
     }
@@ -195,23 +270,24 @@ impl Backlog {
     }
 }
 
-/// A reply for each step. Steps that exceed a limit are returned, unless this is their `last` try.
+/// The replies to the first steps, and the steps that have not run. Those are all of them if they
+/// exceed a limit, unless this is their `last` try.
 async fn run_on(
     core: &Core,
     id: PartitionId,
     steps: Vec<Step>,
     max_bytes: usize,
     last: bool,
-) -> Result<Vec<Reply>, Vec<Step>> {
-    let (count, call) = (steps.len(), Call::Redis(steps));
-    let error = match core.broker.tables.call_within(Some(&core.shard), id, &call, max_bytes).await
-    {
-        Ok(Answer::Redis(replies)) => return Ok(replies),
+) -> (Vec<Reply>, Vec<Step>) {
+    let call = Call::Redis(steps);
+    let outcome = core.broker.tables.call_within(Some(&core.shard), id, &call, max_bytes).await;
+    let Call::Redis(mut steps) = call else { unreachable!("it has just been made") };
+    let replies = match outcome {
+        Ok(Answer::Redis(replies)) => replies,
         Ok(_) => unreachable!("steps have replies"),
-        Err(error) => error,
+        Err(error) if !last && is_too_much(&error) => Vec::new(),
+        Err(error) => vec![failure(&error); steps.len()],
     };
-    match call {
-        Call::Redis(steps) if !last && is_too_much(&error) => Err(steps),
-        _ => Ok(vec![failure(&error); count]),
-    }
+    steps.drain(..replies.len());
+    (replies, steps)
 }

@@ -5,9 +5,10 @@
 
 mod keys;
 mod replies;
-mod scan;
+mod scripts;
 mod session;
 mod topic;
+mod transaction;
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -22,10 +23,9 @@ use crate::broker::connection::{CloseReason, Connection};
 use crate::broker::state::ALLOWANCE;
 use crate::broker::state::Via;
 use crate::runtime::io;
-use crate::wire::redis::{Combine, Command, Reply, Requests};
-use keys::KeyCommands;
-use replies::reply;
-use session::Session;
+use crate::wire::redis::{Command, Reply, Requests};
+use keys::Commands;
+use session::{Alone, Session, Work};
 
 pub use topic::{keep_prepared, topic};
 
@@ -45,39 +45,17 @@ pub async fn serve(connection: &mut Connection) -> Result<ShardId, CloseReason> 
     let (mut requests, mut session) = (Requests::default(), Session::new(connection));
     let mut memory = connection.core.memory.arriving.hold(0);
     loop {
-        let (mut keyed, mut bytes) = (KeyCommands::default(), 0);
         connection.end_request().await;
         connection.begin_request(Via::Redis, || "")?;
         connection.check_not_expired()?;
-        // What ends the run of commands with keys, if anything does.
-        let last = loop {
-            let before = requests.bytes.len();
-            let request = match requests.next() {
-                Ok(Some(request)) => request,
-                Ok(None) => break None,
-                Err(problem) => break Some(Err(problem)),
-            };
-            let Some((name, arguments)) = request.split_first() else { continue };
-            let mut command = Command::parse(name, arguments);
-            connection.core.metrics().redis_commands.add(1);
-            if let Err(refusal) = session.admit(connection, &command) {
-                command = Command::Answered(refusal);
+        let mut commands = Commands::new(session.version);
+        let alone = gather(connection, &mut requests, &mut session, &mut commands);
+        if commands.count() == 0 && alone.is_none() {
+            let held = requests.bytes.len() + session.bytes();
+            memory.resize(held.saturating_sub(ALLOWANCE));
+            if session.bytes() > ALLOWANCE && connection.core.memory.arriving.is_full() {
+                return Err(CloseReason::TooSlow);
             }
-            if connection.client.meter.is_on() && command.writes() {
-                connection.client.meter.charge(Rate::Produce, before - requests.bytes.len());
-            }
-            match command {
-                Command::Single(step) => keyed.push([step], Combine::First),
-                Command::Several(steps, combine) => keyed.push(steps, combine),
-                other => break Some(Ok(other)),
-            }
-            bytes += before - requests.bytes.len();
-            if keyed.commands.len() == MAX_TOGETHER || bytes >= MAX_TOGETHER_BYTES {
-                break None;
-            }
-        };
-        if keyed.commands.is_empty() && last.is_none() {
-            memory.resize(requests.bytes.len().saturating_sub(ALLOWANCE));
             match session.login_deadline {
                 None if connection.client.login.grant.get().is_none() => {
                     receive(connection, &mut requests).await?
@@ -89,33 +67,75 @@ pub async fn serve(connection: &mut Connection) -> Result<ShardId, CloseReason> 
             }
             continue;
         }
-        if !keyed.commands.is_empty() {
-            connection.client.meter.timed(pin!(keyed.run(connection, session.version))).await?;
-        }
-        let last = match last {
-            Some(Ok(Command::Local(local))) => Box::pin(session.execute(connection, local)).await,
-            Some(Ok(Command::Answered(reply))) => reply,
-            Some(Err(problem)) => {
-                session.is_over = true;
-                Reply::error(format_args!("Protocol error: {problem}"))
-            }
-            Some(Ok(Command::Single(_) | Command::Several(..))) | None => continue,
-        };
-        let answer = reply(connection, session.version, vec![last], 0);
-        match session.login_deadline {
-            Some(deadline) => {
-                io::timeout_at(deadline, answer).await.ok_or(CloseReason::Ended)??
-            }
-            None => answer.await?,
-        }
-        // Such a command waits for nothing, and thousands can arrive together.
-        if !requests.bytes.is_empty() {
-            io::yield_now().await;
+        if commands.need_table() && alone.is_none() {
+            connection.client.meter.timed(pin!(commands.run(connection))).await?;
+        } else {
+            Box::pin(run_with_session(connection, &mut session, commands, alone)).await?;
         }
         if session.is_over {
             return Err(CloseReason::Ended);
         }
+        // Commands that wait for nothing can arrive in thousands.
+        if !requests.bytes.is_empty() {
+            io::yield_now().await;
+        }
     }
+}
+
+/// Takes the requests that can run together, and returns any that must follow them alone.
+fn gather(
+    connection: &Connection,
+    requests: &mut Requests,
+    session: &mut Session,
+    commands: &mut Commands,
+) -> Option<Box<Alone>> {
+    let mut taken = 0;
+    while commands.count() < MAX_TOGETHER && taken < MAX_TOGETHER_BYTES && !session.is_over {
+        let (words, bytes) = match requests.next() {
+            Ok(request) => request?,
+            Err(problem) => {
+                session.is_over = true;
+                commands.push_answered(Reply::error(format_args!("Protocol error: {problem}")));
+                break;
+            }
+        };
+        let Some((name, arguments)) = words.split_first() else { continue };
+        let command = Command::parse(name, arguments);
+        taken += bytes;
+        connection.core.metrics().redis_commands.add(1);
+        if connection.client.meter.is_on() && command.writes() {
+            connection.client.meter.charge(Rate::Produce, bytes);
+        }
+        match session.take(connection, command, words, bytes) {
+            Work::Reply(reply) => commands.push_answered(reply),
+            Work::Table(command) => commands.push(command),
+            Work::Alone(work) => return Some(work),
+        }
+    }
+    None
+}
+
+/// A client that has not logged in has only until its deadline to read its replies.
+async fn run_with_session(
+    connection: &mut Connection,
+    session: &mut Session,
+    commands: Commands,
+    alone: Option<Box<Alone>>,
+) -> Result<(), CloseReason> {
+    let run = async |commands: Commands, connection: &Connection, deadline: Option<Instant>| {
+        match deadline {
+            Some(deadline) => io::timeout_at(deadline, commands.run(connection))
+                .await
+                .ok_or(CloseReason::Ended)?,
+            None => connection.client.meter.timed(pin!(commands.run(connection))).await,
+        }
+    };
+    run(commands, connection, session.login_deadline).await?;
+    let Some(work) = alone else { return Ok(()) };
+    let reply = session.finish(connection, *work).await.unwrap_or_else(|error| error);
+    let mut last = Commands::new(session.version);
+    last.push_answered(reply);
+    run(last, connection, session.login_deadline).await
 }
 
 /// A Redis client does not log in again by itself, and connects anew once it is closed.

@@ -1,5 +1,7 @@
 //! Turning errors into replies, and sending replies.
 
+use std::collections::VecDeque;
+
 use crate::base::access::Rate;
 use crate::base::types::{Error, Refusal};
 use crate::broker::connection::{CloseReason, Connection, send};
@@ -17,19 +19,47 @@ pub fn failure(error: &Error) -> Reply {
     }
 }
 
-/// Sends replies, for `reserved` bytes of which memory is reserved already.
-pub async fn reply(
-    connection: &Connection,
+/// The replies to commands that have arrived together, in their order.
+pub struct Replies {
     version: Version,
-    replies: Vec<Reply>,
-    reserved: usize,
-) -> Result<(), CloseReason> {
-    if replies.is_empty() {
-        return Ok(());
+    /// Those that need no table, each with the number of the table's replies that precede it.
+    known: VecDeque<(usize, Reply)>,
+    sent: usize,
+}
+
+impl Replies {
+    pub fn new(version: Version) -> Replies {
+        Replies { version, known: VecDeque::new(), sent: 0 }
     }
-    let mut out = Encoded::with_capacity(USUAL_REPLY_BYTES * replies.len());
-    replies.into_iter().for_each(|reply| reply.encode(version, &mut out));
-    let mut slices = out.finish();
-    connection.client.meter.charge(Rate::Fetch, slices.iter().map(|slice| slice.len()).sum());
-    send(&connection.core, &connection.stream, &mut slices, reserved, || 0).await
+
+    pub fn add_known(&mut self, after: usize, reply: Reply) {
+        self.known.push_back((after, reply));
+    }
+
+    pub fn known_count(&self) -> usize {
+        self.known.len()
+    }
+
+    /// Sends the table's next replies, for `reserved` bytes of which memory is reserved already.
+    pub async fn send(
+        &mut self,
+        connection: &Connection,
+        replies: Vec<Reply>,
+        reserved: usize,
+    ) -> Result<(), CloseReason> {
+        if replies.is_empty() && self.known.front().is_none_or(|it| it.0 > self.sent) {
+            return Ok(());
+        }
+        let mut out =
+            Encoded::with_capacity(USUAL_REPLY_BYTES * (replies.len() + self.known.len()));
+        for reply in replies.into_iter().map(Some).chain([None]) {
+            while let Some((_, known)) = self.known.pop_front_if(|it| it.0 <= self.sent) {
+                known.encode(self.version, &mut out);
+            }
+            self.sent += reply.inspect(|it| it.encode(self.version, &mut out)).iter().len();
+        }
+        let mut slices = out.finish();
+        connection.client.meter.charge(Rate::Fetch, slices.iter().map(|slice| slice.len()).sum());
+        send(&connection.core, &connection.stream, &mut slices, reserved, || 0).await
+    }
 }

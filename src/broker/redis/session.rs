@@ -4,21 +4,37 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::replies::failure;
-use super::scan;
+use super::transaction::{Queue, Watched};
+use super::{keys, scripts};
 use crate::base::access::{Operation, Resource};
 use crate::broker::connection::Connection;
 use crate::broker::connection::login::{Grant, MAX_LOGIN_BYTES, check_password};
 use crate::broker::state::Core;
 use crate::runtime::io;
 use crate::settings::Mechanism;
-use crate::wire::redis::{Command, Local, Reply, Version};
+use crate::wire::redis::{
+    Action, Command, Local, Login, Queued, Reply, Step, Transaction, Version, is_well_formed,
+    script,
+};
 
 /// The release of Redis whose commands these are. Clients choose theirs by it.
 const REDIS_VERSION: &str = "7.0.0";
 const DEFAULT_USER: &str = "default";
-const NO_MULTI: &str =
-    "corelog does not support MULTI, and runs nothing until EXEC; use a plain pipeline";
+
+/// What is left to do for a request.
+pub(super) enum Work {
+    Reply(Reply),
+    Table(Queued),
+    /// Later commands depend on its outcome.
+    Alone(Box<Alone>),
+}
+
+pub(super) enum Alone {
+    Login(Login),
+    Watch(Vec<Bytes>),
+    /// A transaction, and the database that it selects if it runs.
+    Exec(Step, u8),
+}
 
 pub(super) struct Session {
     pub version: Version,
@@ -27,7 +43,9 @@ pub(super) struct Session {
     pub login_deadline: Option<Instant>,
     id: i64,
     name: Option<Bytes>,
-    is_in_multi: bool,
+    database: u8,
+    queue: Option<Queue>,
+    watched: Watched,
 }
 
 impl Session {
@@ -39,12 +57,132 @@ impl Session {
             is_over: false,
             id: (io::random() >> 33) as i64,
             name: None,
-            is_in_multi: false,
+            database: 0,
+            queue: None,
+            watched: Watched::default(),
+        }
+    }
+
+    /// The memory of its transaction.
+    pub fn bytes(&self) -> usize {
+        self.watched.bytes + self.queue.as_ref().map_or(0, |it| it.bytes)
+    }
+
+    /// `words` are the command's, and `bytes` is the length of its request.
+    pub fn take(
+        &mut self,
+        connection: &Connection,
+        command: Command,
+        words: &[Bytes],
+        bytes: usize,
+    ) -> Work {
+        let admitted = self.admit(connection, &command);
+        if words.len() > 1 && words[0].eq_ignore_ascii_case(b"exec") {
+            (self.queue, self.watched) = Default::default();
+            let cause = "wrong number of arguments for 'exec' command";
+            return Work::Reply(Reply::failure(
+                "EXECABORT",
+                format!("Transaction discarded because of: {cause}"),
+            ));
+        }
+        let Some(queue) = &mut self.queue else {
+            return admitted.map_or_else(Work::Reply, |()| self.start(&connection.core, command));
+        };
+        Work::Reply(match (admitted, command) {
+            (Err(refusal), _) => queue.refuse(refusal),
+            (_, Command::Answered(error)) if !is_well_formed(words) => queue.refuse(error),
+            (_, Command::Login(_)) => {
+                queue.refuse(Reply::error("Command not allowed inside a transaction"))
+            }
+            (_, Command::Local(Local::Multi)) => Reply::error("MULTI calls can not be nested"),
+            (_, Command::Local(Local::Watch(_))) => {
+                Reply::error("WATCH inside MULTI is not allowed")
+            }
+            (_, Command::Local(Local::Exec)) => return self.exec(connection),
+            (_, command @ Command::Local(Local::Discard | Local::Quit)) => {
+                return self.start(&connection.core, command);
+            }
+            (_, command) => queue.push(command, bytes),
+        })
+    }
+
+    fn exec(&mut self, connection: &Connection) -> Work {
+        let (queue, watched) =
+            (self.queue.take().unwrap_or_default(), std::mem::take(&mut self.watched));
+        if queue.is_spoilt {
+            return Work::Reply(Reply::failure(
+                "EXECABORT",
+                "Transaction discarded because of previous errors.",
+            ));
+        }
+        // Permissions may have changed since a command was queued.
+        if let Err(refusal) = queue.commands.iter().try_for_each(|it| self.admit(connection, it)) {
+            return Work::Reply(refusal);
+        }
+        let database = self.database;
+        let start = |command| match self.start(&connection.core, command) {
+            Work::Table(command) => command,
+            Work::Reply(reply) => Queued::Single((Bytes::new(), Action::Answer(reply))),
+            Work::Alone(_) => unreachable!("such a command is not queued"),
+        };
+        let commands = queue.commands.into_iter().map(start).collect();
+        let step = Transaction { watched: watched.keys, commands }.into_step();
+        match std::mem::replace(&mut self.database, database) {
+            selected if selected == database => Work::Table(Queued::Single(step)),
+            selected => Work::Alone(Alone::Exec(step, selected).into()),
+        }
+    }
+
+    fn start(&mut self, core: &Core, command: Command) -> Work {
+        let local = match command {
+            Command::Keyed(command) => return Work::Table(command.within(self.database)),
+            Command::Answered(reply) => return Work::Reply(reply),
+            Command::Login(login) => return Work::Alone(Alone::Login(login).into()),
+            Command::Local(local) => local,
+        };
+        match local {
+            Local::Watch(keys) => return Work::Alone(Alone::Watch(keys).into()),
+            Local::Eval(eval) => {
+                let resolved = scripts::resolve(core, *eval);
+                return resolved
+                    .map_or_else(Work::Reply, |it| Work::Table(it.within(self.database)));
+            }
+            Local::SetName(name) => self.name = Some(name),
+            Local::Select(database) => self.database = database,
+            Local::Multi => self.queue = Some(Queue::default()),
+            Local::Discard if self.queue.is_some() => {
+                (self.queue, self.watched) = Default::default()
+            }
+            Local::Unwatch => self.watched = Watched::default(),
+            Local::ForgetScripts => core.broker.scripts.clear(),
+            Local::Quit => self.is_over = true,
+            question => return Work::Reply(self.answer(core, question)),
+        }
+        Work::Reply(Reply::OK)
+    }
+
+    fn answer(&self, core: &Core, question: Local) -> Reply {
+        match question {
+            Local::Id => Reply::Integer(self.id),
+            Local::Name => {
+                self.name.clone().filter(|name| !name.is_empty()).map_or(Reply::Null, Reply::Bulk)
+            }
+            Local::Info => Reply::text(info(core)),
+            Local::Time => Reply::time(io::wall_time()),
+            Local::LoadScript(source) => scripts::load(core, &source)
+                .map_or_else(|error| error, |sha| Reply::text(script::hex(sha))),
+            Local::HasScripts(shas) => {
+                let is_known =
+                    |sha: &Bytes| Reply::Integer(scripts::find(core, sha).is_some().into());
+                Reply::Array(shas.iter().map(is_known).collect())
+            }
+            Local::Discard => Reply::error("DISCARD without MULTI"),
+            _ => Reply::error("EXEC without MULTI"),
         }
     }
 
     /// The error is the reply to a command that is refused.
-    pub fn admit(&mut self, connection: &Connection, command: &Command) -> Result<(), Reply> {
+    fn admit(&mut self, connection: &Connection, command: &Command) -> Result<(), Reply> {
         let topic = Resource::Topic(&connection.core.broker.settings.redis_topic);
         let demand = |is_needed: bool, operation| match is_needed {
             true => connection.who().demand(operation, topic),
@@ -56,16 +194,10 @@ impl Session {
                 self.is_over = true;
                 Reply::failure("NOAUTH", "the time for a login has passed")
             }
-            Command::Local(Local::Auth { .. } | Local::Hello { login: Some(_), .. })
-                if !self.is_in_multi =>
-            {
-                return Ok(());
-            }
+            Command::Login(Login { password: Some(_), .. }) => return Ok(()),
             _ if self.login_deadline.is_some() => {
                 Reply::failure("NOAUTH", "Authentication required.")
             }
-            Command::Local(Local::EndOfMulti) => return Ok(()),
-            _ if self.is_in_multi => Reply::error(NO_MULTI),
             _ => match demand(command.writes(), Operation::Write)
                 .and(demand(command.reads(), Operation::Read))
             {
@@ -103,47 +235,28 @@ impl Session {
         Ok(())
     }
 
-    pub async fn execute(&mut self, connection: &mut Connection, command: Local) -> Reply {
+    pub async fn finish(
+        &mut self,
+        connection: &mut Connection,
+        work: Alone,
+    ) -> Result<Reply, Reply> {
         let core = &connection.core.clone();
-        match command {
-            Local::Auth { user, password } => {
-                self.log_in(connection, user, password).await.err().unwrap_or(Reply::OK)
-            }
-            Local::Hello { version, login, name } => {
-                if let Some((user, password)) = login
-                    && let Err(refusal) = self.log_in(connection, Some(user), password).await
-                {
-                    return refusal;
+        match work {
+            Alone::Login(Login { is_hello, version, user, password, name }) => {
+                if let Some(password) = password {
+                    self.log_in(connection, user, password).await?;
                 }
                 (self.version, self.name) =
                     (version.unwrap_or(self.version), name.or(self.name.take()));
-                self.hello()
+                Ok(if is_hello { self.hello() } else { Reply::OK })
             }
-            Local::Id => Reply::Integer(self.id),
-            Local::Name => {
-                self.name.clone().filter(|name| !name.is_empty()).map_or(Reply::Null, Reply::Bulk)
+            Alone::Watch(keys) => {
+                self.watched.add(core, self.database, keys).await.map(|()| Reply::OK)
             }
-            Local::SetName(name) => (self.name.replace(name), Reply::OK).1,
-            Local::Info => Reply::text(info(core)),
-            Local::Size => scan::size(core).await.unwrap_or_else(|error| failure(&error)),
-            Local::Scan { wants_strings: false, .. } => {
-                Reply::Array(vec![Reply::text("0"), Reply::Array(Vec::new())])
-            }
-            Local::Scan { cursor, pattern, count, .. } => scan::scan(core, cursor, pattern, count)
-                .await
-                .unwrap_or_else(|error| failure(&error)),
-            Local::Multi => {
-                self.is_in_multi = true;
-                Reply::error(NO_MULTI)
-            }
-            Local::EndOfMulti if !self.is_in_multi => Reply::error("EXEC without MULTI"),
-            Local::EndOfMulti => {
-                self.is_in_multi = false;
-                Reply::failure("EXECABORT", "corelog does not support MULTI; nothing was run")
-            }
-            Local::Quit => {
-                self.is_over = true;
-                Reply::OK
+            Alone::Exec(step, database) => {
+                let reply = keys::ask(core, vec![step]).await?.remove(0);
+                self.database = if reply == Reply::NullArray { self.database } else { database };
+                Ok(reply)
             }
         }
     }

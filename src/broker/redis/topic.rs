@@ -56,8 +56,9 @@ async fn prepare(core: &Core) -> Result<Arc<Route>> {
     };
     let mut made = Ok(());
     if find(core).is_none() {
-        let partitions = core.broker.settings.num_partitions.max(core.node().ports.len() as u32);
-        let mut topic = NewTopic { name: name.clone(), partitions, settings: TopicSettings::new() };
+        // Only one partition is as atomic as Redis.
+        let mut topic =
+            NewTopic { name: name.clone(), partitions: 1, settings: TopicSettings::new() };
         complete(&mut topic.settings)?;
         let created = catalog.create_topics(vec![(topic, Replicas::default())], false).await?;
         made = created.into_iter().try_for_each(|outcome| outcome.map(drop));

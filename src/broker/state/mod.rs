@@ -5,12 +5,12 @@
 
 mod audit;
 mod caller;
-mod cursors;
 pub mod fairness;
 mod handshake_thread;
 mod memory;
 mod permits;
 mod quotas;
+mod scripts;
 mod share_sessions;
 mod side_thread;
 pub mod tables;
@@ -38,11 +38,11 @@ use crate::runtime::io;
 use crate::runtime::io::cpu_clock::CpuClock;
 use crate::settings::Settings;
 use crate::storage::engine::{Engine, Node, Shard};
-use cursors::Cursors;
 use fairness::Fairness;
 use memory::Memory;
 use permits::ConnectionLimits;
 use quotas::Quotas;
+use scripts::Scripts;
 use tables::Tables;
 
 pub use audit::{AuditLog, Via};
@@ -74,7 +74,7 @@ pub struct Broker {
     pub tier: Option<Arc<Tier>>,
     pub share_sessions: ShareSessions,
     pub tables: Arc<Tables>,
-    pub cursors: Cursors,
+    pub scripts: Scripts,
     pub handshake_thread: HandshakeThread,
     pub audit: Option<Arc<AuditLog>>,
     pub quotas: Quotas,
@@ -131,7 +131,7 @@ impl Broker {
             transactions,
             groups,
             tables: Tables::new(catalog.clone()),
-            cursors: Cursors::new(),
+            scripts: Scripts::default(),
             handshake_thread,
             audit,
             quotas: Quotas::new(),

@@ -233,7 +233,7 @@ mod tests {
             [{"Query": [{"Get": ["k"]}, "Now"]}, "00 00 01016b 00"],
             [{"Query": [{"Scan": scan}, {"Offset": 1}]}, "00 01 0170 010161 03 01 0102"],
             [{"Query": [{"History": {"key": "k", "before": 2}}, "Now"]}, "00 02 016b 0104 00"],
-            [{"Query": ["Count", {"Time": 3}]}, "00 03 0206"],
+            [{"Query": [{"Get": []}, {"Time": 3}]}, "00 0000 0206"],
             [{"Put": ["k", 1, "v"]}, "01 016b 010102 010176"],
             [{"Redis": [["k", "Exists"]]}, "02 01 016b 04"],
             [{"Delete": [{"key": "k", "offset": 1, "timestamp": 2}]}, "03 01 016b 02 04"],
@@ -246,9 +246,9 @@ mod tests {
             "partition": 1, "offset": 2, "timestamp": 3, "key": "k", "value": "v",
             "headers": [["h", null]],
         });
-        let page = json!({"rows": [row], "rest": "Count", "count": 7});
+        let page = json!({"rows": [row], "rest": {"Get": []}, "count": 7});
         positional::<Answer>(json!([
-            [{"Page": page}, "00 01 01 04 06 016b 010176 01016800 0103 07"],
+            [{"Page": page}, "00 01 01 04 06 016b 010176 01016800 010000 07"],
             [{"Put": 1}, "01 02"],
             [{"Redis": ["Null"]}, "02 01 00"],
         ]));

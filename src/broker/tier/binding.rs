@@ -25,6 +25,8 @@ pub struct Binding {
     /// As it was given.
     pub url: String,
     pub role: Role,
+    /// The chain of manifests that it has found there.
+    pub chain: u64,
     /// For a broker on its own: it has written no manifest past the one after this.
     pub seen: u64,
 }

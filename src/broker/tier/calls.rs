@@ -74,7 +74,8 @@ pub struct Calls {
     pub object_bytes: usize,
     /// The latest attempt for which a cut was asked, and what that found.
     cut: RefCell<(u64, Rc<Cut>)>,
-    /// The attempts for which uploads were asked, the latest first. Those of the others have stopped.
+    /// The attempts for which uploads were asked, the latest first. Those of the others have
+    /// stopped.
     attempts: RefCell<VecDeque<u64>>,
     job: RefCell<Job>,
     replaced: Signal,
@@ -127,13 +128,18 @@ impl Calls {
         join_all(nodes.iter().map(|node| self.ask(*node, call.clone(), timeout))).await
     }
 
-    /// The store that any other node of the cluster has a manifest of.
-    pub async fn address_in_use(self: &Rc<Self>) -> Option<String> {
-        let nodes = Vec::from_iter(self.session.catalog.image().members.keys().copied());
-        self.ask_all(&nodes, Call::Address, UPLOAD_WAIT).await.into_iter().find_map(|it| match it {
-            Ok(Answer::Address(url)) => Some(url),
-            _ => None,
-        })
+    /// The store that any other node of the cluster has used. It is `None` only if all say so.
+    pub async fn address_in_use(self: &Rc<Self>) -> Result<Option<String>, Fault> {
+        let image = self.session.catalog.image();
+        let nodes = Vec::from_iter(image.members.keys().copied().filter(|it| image.is_live(*it)));
+        let mut outcome = Ok(None);
+        for answer in self.ask_all(&nodes, Call::Address, UPLOAD_WAIT).await {
+            match answer {
+                Ok(Answer::Address(url)) => return Ok(Some(url)),
+                answer => outcome = answer.and(outcome),
+            }
+        }
+        outcome
     }
 
     pub async fn answer(self: &Rc<Self>, call: Call) -> Result<Answer, Fault> {
@@ -174,9 +180,10 @@ impl Calls {
                 let answer = io::timeout_at(io::now() + UPLOAD_WAIT, job.wait()).await;
                 Ok(answer.cloned().unwrap_or(Answer::Uploading))
             }
-            Call::Address => {
-                session.manifest().map(|_| Answer::Address(session.config.bucket.url.to_string()))
+            Call::Address if session.is_established() || session.manifest().is_ok() => {
+                Ok(Answer::Address(session.config.bucket.url.to_string()))
             }
+            Call::Address => Ok(Answer::Done),
         }
     }
 

@@ -91,7 +91,8 @@ impl Round<'_> {
             for (_, Topic { name, .. }) in gone {
                 let delay = format_duration(delay);
                 tracing::info!(
-                    "topic {name:?} has gone, and leaves the store after {delay}; until then `corelog restore --as-of` finds it"
+                    "topic {name:?} has gone, and leaves the store after {delay}; until then \
+                     `corelog restore --as-of` finds it"
                 );
             }
         }

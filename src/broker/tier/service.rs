@@ -107,7 +107,7 @@ impl Worker {
                 io::sleep(RECONNECT / 4).await;
                 continue;
             }
-            let in_use = if must_ask { self.calls.address_in_use().await } else { None };
+            let in_use = if must_ask { self.calls.address_in_use().await } else { Ok(None) };
             let pause = match session.connect(in_use).await {
                 Ok(is_new) => return Ok(is_new),
                 Err(fault) if fault.cause == Cause::Refused && !session.is_established() => {

@@ -128,7 +128,7 @@ impl Session {
 
     /// Finds the chain, or begins one. Returns whether it has begun one. `in_use` is the address
     /// that another node has a chain at.
-    pub async fn connect(&self, in_use: Option<String>) -> Result<bool, Fault> {
+    pub async fn connect(&self, in_use: Result<Option<String>, Fault>) -> Result<bool, Fault> {
         let root = &self.config.bucket;
         let in_root = root.latest_number().await?;
         let cluster = self
@@ -141,7 +141,7 @@ impl Session {
         };
         let manifest = match latest {
             Some(number) => bucket.manifest(number).await?,
-            None => self.begin(cluster, in_use).await?,
+            None => self.begin(cluster, in_use?).await?,
         };
         // Without a binding, the files are from before the tier, unless only the binding is lost.
         let seen = match self.binding() {
@@ -153,7 +153,7 @@ impl Session {
         if !(self.is_established() || self.config.is_read_only) {
             bucket.check_conditions(&manifest).await?;
         }
-        self.remember(manifest.number).await?;
+        self.remember(manifest.chain, manifest.number).await?;
         self.bucket.get_or_init(|| bucket);
         self.adopt(manifest.into());
         Ok(latest.is_none())
@@ -183,11 +183,16 @@ impl Session {
 
     fn check_owner(&self, manifest: &Manifest, seen: u64) -> Result<(), Fault> {
         let is_ahead = manifest.number > seen + 1 && manifest.run != self.run;
+        let bound = self.binding().filter(|_| self.is_established()).map(|it| it.chain);
+        let chain = self.manifest().ok().map(|it| it.chain).or(bound);
         let problem = if self.config.is_read_only {
             return Ok(());
         } else if Some(manifest.cluster) != self.cluster_id() {
             "belongs to another cluster; choose another prefix, serve its topics with --read-only, \
              or replace that cluster with `corelog restore --take-over`"
+        } else if chain.is_some_and(|chain| chain != manifest.chain) {
+            "is not the store that this node has used; mount that one, or to go on with this one, \
+             delete the file `tier` in the data directory and restart"
         } else if is_ahead && self.catalog.cluster().is_none() {
             "has been written by another copy of this broker, and may have records that this one \
              lacks; go on with that copy, or with `corelog restore`"
@@ -197,12 +202,12 @@ impl Session {
         Err(Cause::Refused.because(format!("{} {problem}", self.bucket().url)))
     }
 
-    async fn remember(&self, seen: u64) -> Result<()> {
+    async fn remember(&self, chain: u64, seen: u64) -> Result<()> {
         let role = match self.config.is_read_only {
             true => Role::ReadReplica,
             false => self.binding().map_or(Role::Writer, |it| it.role),
         };
-        Binding { url: self.config.bucket.url.to_string(), role, seen }
+        Binding { url: self.config.bucket.url.to_string(), role, chain, seen }
             .save(&self.catalog.node)
             .await
     }
@@ -242,7 +247,7 @@ impl Session {
 
     pub async fn publish(&self, manifest: Manifest) -> Result<(), Fault> {
         if self.catalog.cluster().is_none() {
-            self.remember(manifest.number - 1).await?;
+            self.remember(manifest.chain, manifest.number - 1).await?;
         }
         match self.bucket().publish(&manifest).await {
             // Whose the other manifest is says more.

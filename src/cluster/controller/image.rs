@@ -23,6 +23,8 @@ pub const WITH_STREAMS: u32 = 3;
 pub const WITH_QUEUES: u32 = 4;
 /// The one whose replicas know that a log may start in the object tier.
 pub const WITH_TIER: u32 = 5;
+/// The one whose Redis port has hashes, databases, transactions and scripts.
+pub const WITH_HASHES: u32 = 5;
 pub const LATEST: u32 = WITH_TIER;
 
 /// A field that a later version has added is not serialized while it has its default value.

@@ -32,7 +32,7 @@ use std::time::Instant;
 
 pub use image::{
     Assignment, GUARDED, Image, Incarnation, LATEST, Member, RaftId, Record, Registration, Run,
-    Surplus, Topic, WITH_QUEUES, WITH_STREAMS, WITH_TIER, is_default,
+    Surplus, Topic, WITH_HASHES, WITH_QUEUES, WITH_STREAMS, WITH_TIER, is_default,
 };
 pub use request::{
     Application, Genesis, LogEnd, Position, Proposal, Reply, Report, Request, Target, TopicRequest,

@@ -4,6 +4,7 @@
 //! [`File::sync`], and a created, renamed or removed name needs [`sync_directory`].
 
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::rc::Rc;
@@ -39,6 +40,7 @@ pub struct File {
     path: Arc<Path>,
     /// For a file that asked for direct I/O and may not have got it.
     gate: Option<Rc<SyncGate>>,
+    sector: usize,
 }
 
 impl File {
@@ -53,6 +55,12 @@ impl File {
 
     async fn open_with(path: &Path, access: Access, create: bool) -> Result<File> {
         let file = |handle, is_cached: bool| File {
+            sector: match &handle {
+                Handle::Descriptor(it) if access == Access::Direct => {
+                    filesystem::sector(it.as_raw_fd())
+                }
+                _ => BLOCK,
+            },
             handle: Arc::new(handle),
             path: path.into(),
             gate: is_cached.then(Rc::default),
@@ -82,6 +90,13 @@ impl File {
     /// For a file that has no name left. Its last close frees it, which may wait for the drive.
     pub async fn close(self) {
         drop(submit(Request::File(self.handle, FileOp::Close)).await);
+    }
+
+    /// The range that a direct read of `bytes` asks for. A short one is whole sectors, not blocks.
+    pub fn aligned(&self, bytes: &Range<u64>) -> Range<u64> {
+        let is_short = bytes.end.saturating_sub(bytes.start) < 4 * BLOCK as u64;
+        let unit = if is_short { self.sector } else { BLOCK } as u64;
+        bytes.start - bytes.start % unit..bytes.end.max(bytes.start).next_multiple_of(unit)
     }
 
     /// Reads `len` bytes, or fewer at the end of the file.
@@ -229,7 +244,7 @@ impl SharedLock {
     pub async fn hold(self) -> Result<()> {
         let Some(descriptor) = self.descriptor else { return Ok(()) };
         let handle = Arc::new(Handle::Descriptor(descriptor));
-        File { handle, path: self.path, gate: None }.lock().await
+        File { handle, path: self.path, gate: None, sector: BLOCK }.lock().await
     }
 }
 

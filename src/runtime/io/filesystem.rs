@@ -67,17 +67,27 @@ pub enum DirectIo {
     Absent,
 }
 
-pub fn direct_io(file: RawFd) -> DirectIo {
-    /// From this version of Linux, ext4 and XFS report their alignment.
-    const REPORTS_ALIGNMENT: (u32, u32) = (6, 1);
+fn alignment(file: RawFd) -> Option<libc::statx> {
     let flags = libc::AT_EMPTY_PATH | libc::AT_STATX_DONT_SYNC;
     // SAFETY: the path is a C string, and the pointer is to one `statx`.
     let facts =
         query(|it| unsafe { libc::statx(file, c"".as_ptr(), flags, libc::STATX_DIOALIGN, it) });
+    facts.ok().filter(|facts| facts.stx_mask & libc::STATX_DIOALIGN != 0)
+}
+
+/// The least that a direct read of the file can ask for.
+pub(super) fn sector(file: RawFd) -> usize {
+    let told = alignment(file).map(|it| it.stx_dio_offset_align as usize);
+    told.filter(|sector| (1..=BLOCK).contains(sector)).unwrap_or(BLOCK)
+}
+
+pub fn direct_io(file: RawFd) -> DirectIo {
+    /// From this version of Linux, ext4 and XFS report their alignment.
+    const REPORTS_ALIGNMENT: (u32, u32) = (6, 1);
     let fits = |alignment: u32| (1..=BLOCK as u32).contains(&alignment);
     let is_known =
         |kind| [libc::EXT4_SUPER_MAGIC as u32, libc::XFS_SUPER_MAGIC as u32].contains(&kind);
-    match facts.ok().filter(|facts| facts.stx_mask & libc::STATX_DIOALIGN != 0) {
+    match alignment(file) {
         Some(it) if fits(it.stx_dio_offset_align) && fits(it.stx_dio_mem_align) => DirectIo::Works,
         Some(it) if it.stx_dio_offset_align > BLOCK as u32 => DirectIo::Coarse,
         Some(_) => DirectIo::Absent,

@@ -52,6 +52,7 @@ pub use commit::JournalWriter;
 pub use files::directory;
 pub use limits::Limits;
 pub use partition::{Done, Partition, awaited};
+pub use read::Pieces;
 pub use recovery::{StateFile, recover};
 pub use remote::Remote;
 pub use replica::Watch;

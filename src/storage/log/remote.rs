@@ -60,8 +60,11 @@ impl Remote {
     pub(super) fn check_attached(&self) -> Result<()> {
         static WARNED: std::sync::Once = std::sync::Once::new();
         self.reader().map(drop).inspect_err(|_| {
-            let problem = "the cluster keeps records in an object store, so this node cannot copy their partitions";
-            WARNED.call_once(|| tracing::error!("{problem}; restart it with the other nodes' --tier"));
+            let problem = "the cluster keeps records in an object store, so this node cannot \
+                           copy their partitions";
+            WARNED.call_once(|| {
+                tracing::error!("{problem}; restart it with the other nodes' --tier")
+            });
         })
     }
 

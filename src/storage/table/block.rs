@@ -168,17 +168,23 @@ fn the_parts_of_a_run_keep_their_bytes() {
 
     use crate::base::types::{Offset, pinned};
 
+    let (of, repeated) = (json!({"Of": 3}), json!({"Repeated": [3, 4]}));
     pinned::positional::<Version>(json!([
-        [{"offset": 1, "is_tombstone": true, "expires": 2, "transaction": 3}, "02 01 0104 0106"],
-        [{"offset": 64, "is_tombstone": false}, "8001 00 00 00"],
+        [{"offset": 1, "is_tombstone": true, "expires": 2, "transaction": of}, "02 01 0104 0106"],
+        [{"offset": 1, "is_tombstone": true, "transaction": repeated}, "02 01 00 020604"],
+        [{"offset": 64, "is_tombstone": false, "transaction": "None"}, "8001 00 00 00"],
     ]));
     let fence = json!({"last": ["k", 1], "bytes": {"start": 3, "end": 4}});
     pinned::positional::<Summary>(json!([
         [{"blocks": [fence], "filter": "f"}, "01 016b 02 03 04 0166"],
     ]));
 
-    let version =
-        Version { offset: Offset(1), is_tombstone: false, expires: None, transaction: None };
+    let version = Version {
+        offset: Offset(1),
+        is_tombstone: false,
+        expires: None,
+        transaction: super::version::Transaction::None,
+    };
     let mut block = Vec::new();
     put_entry(b"ab", b"ac", version, &mut block);
     seal(&mut block, 0);

@@ -14,6 +14,7 @@ use crate::base::metrics::Metrics;
 use crate::base::record::StoredRecord;
 use crate::base::types::Offset;
 use crate::runtime::io::File;
+use crate::storage::log::Pieces;
 
 /// What an item takes in a cache, apart from its own bytes.
 const OVERHEAD: usize = 128;
@@ -71,17 +72,22 @@ pub struct Caches {
     pub(super) tables: Cell<usize>,
     pub(super) summaries: Cache<Part, Rc<Summary>>,
     pub(super) blocks: Cache<Part, Bytes>,
+    /// By the id of their map, and their number.
+    pub(super) slots: Cache<Part, Rc<Pieces>>,
     /// Keyed by the index's generation, within which an offset always has the same record.
     pub(super) records: Cache<(u64, Offset), Rc<StoredRecord>>,
     pub(super) values: Values,
     pub(super) files: Cache<u64, File>,
     /// Each merge holds a section of each of its runs.
     pub(super) merges: tokio::sync::Semaphore,
+    /// Writing a slot holds a part of a segment.
+    pub(super) mapping: tokio::sync::Semaphore,
 }
 
 impl Caches {
     const RECENT: usize = 4;
     const INDEX: usize = 17;
+    const MAPS: usize = 4;
     const VALUES: usize = 3;
     const RECORDS: usize = 2;
 
@@ -97,6 +103,8 @@ impl Caches {
             values: Values::new(Caches::VALUES * percent),
             files: Cache::new(),
             merges: tokio::sync::Semaphore::new(2),
+            slots: Cache::new(),
+            mapping: tokio::sync::Semaphore::new(1),
         })
     }
 
@@ -108,18 +116,29 @@ impl Caches {
 
     /// How full the largest caches are, from 0 to 100.
     pub(super) fn fullness(&self) -> usize {
-        let bytes = self.summaries.bytes.get() + self.blocks.bytes.get() + self.records.bytes.get();
+        let bytes = self.summaries.bytes.get()
+            + self.slots.bytes.get()
+            + self.blocks.bytes.get()
+            + self.records.bytes.get();
         100 * bytes / ((Caches::INDEX + Caches::RECORDS) * self.percent).max(1)
     }
 
-    /// A summary saves far more reads than a block, so blocks get what summaries leave.
+    /// Summaries and maps save far more than blocks, so blocks get what those leave.
     fn block_budget(&self) -> usize {
-        (Caches::INDEX * self.percent).saturating_sub(self.summaries.bytes.get())
+        (Caches::INDEX * self.percent)
+            .saturating_sub(self.summaries.bytes.get() + self.slots.bytes.get())
+            .max(self.percent)
     }
 
     pub(super) fn put_summary(&self, part: Part, summary: Rc<Summary>) {
         let bytes = OVERHEAD + summary.memory();
         self.summaries.insert(part, summary, bytes, (Caches::INDEX - 1) * self.percent);
+        self.blocks.shrink_to(self.block_budget());
+    }
+
+    pub(super) fn put_slot(&self, part: Part, pieces: Rc<Pieces>) {
+        let bytes = OVERHEAD + pieces.list.len();
+        self.slots.insert(part, pieces, bytes, Caches::MAPS * self.percent);
         self.blocks.shrink_to(self.block_budget());
     }
 

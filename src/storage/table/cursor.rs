@@ -20,6 +20,23 @@ pub(super) struct Layers {
     pub runs: Rc<[Rc<Run>]>,
 }
 
+impl Layers {
+    pub fn of(runs: Rc<[Rc<Run>]>) -> Layers {
+        Layers { runs, ..Layers::default() }
+    }
+
+    /// The older is first.
+    pub fn in_memory(&self) -> impl Iterator<Item = &Rc<Recent>> {
+        self.frozen.iter().map(|(frozen, _)| frozen).chain([&self.recent])
+    }
+
+    /// Whether the key has a version from `offset` on, which must not be within the runs.
+    pub fn has_changed(&self, key: &[u8], offset: Offset) -> bool {
+        let later = self.in_memory().filter(|it| it.offsets().end > offset);
+        later.filter_map(|it| it.versions(key).next()).any(|it| it.offset >= offset)
+    }
+}
+
 struct Window {
     run: Rc<Run>,
     entries: Entries,
@@ -37,8 +54,7 @@ pub(super) struct Cursor {
 impl Cursor {
     /// With `in_bulk`, runs are read a section at a time, and the caches are bypassed.
     pub async fn new(layers: &Layers, in_bulk: bool) -> Cursor {
-        let frozen = layers.frozen.iter().map(|(frozen, _)| frozen);
-        let recent: Vec<_> = frozen.chain([&layers.recent]).cloned().collect();
+        let recent: Vec<_> = layers.in_memory().cloned().collect();
         for recent in &recent {
             recent.sort().await;
         }

@@ -4,15 +4,30 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::edit::{Edit, Need, Wanted};
+use super::edit::Edit;
 use super::indexed_log::IndexedLog;
+use super::loaded::Loaded;
 use super::query::ATTEMPTS;
 use super::siblings::Deletion;
-use super::snapshot::Snapshot;
-use super::version::indexed;
 use crate::base::record::{Batch, BatchError, Compression, Record, Rules};
 use crate::base::types::{Error, LeaderEpoch, Offset, Refusal, Result};
+use crate::runtime::io;
 use crate::storage::log::awaited;
+
+/// An edit that other writes have overtaken this often keeps other edits out while it loads.
+const FAIR_ATTEMPTS: usize = 2;
+
+#[derive(Clone, Copy)]
+pub struct Intent {
+    /// Such an edit stays at one moment, so no write can overtake it.
+    pub only_reads: bool,
+    /// The most that may be loaded for it.
+    pub max_bytes: usize,
+}
+
+impl Intent {
+    pub(super) const WRITE: Intent = Intent { only_reads: false, max_bytes: usize::MAX };
+}
 
 pub(super) fn overtaken() -> Error {
     Refusal::Overtaken.because("other writes keep coming first; try again").into()
@@ -20,7 +35,7 @@ pub(super) fn overtaken() -> Error {
 
 pub(super) struct Editor {
     log: Rc<IndexedLog>,
-    /// An edit holds this from its last conflict check until its batch has its offsets.
+    /// An edit holds this from its last run until its batch has its offsets.
     appending: tokio::sync::Mutex<()>,
 }
 
@@ -29,21 +44,63 @@ impl Editor {
         Editor { log, appending: Default::default() }
     }
 
-    /// Runs `edit`, again if another write comes first, and appends its records as one batch.
-    /// Returns when all that it has seen and written is committed.
+    /// Runs `run` until it has had all that it asks for and no other write has come first, and
+    /// appends its records as one batch. Returns when all that it has seen and written is
+    /// committed.
     ///
     /// It fails with [`Refusal::TimedOut`] if the records may or may not have been stored.
-    pub async fn edit<T>(
-        &self,
-        wanted: impl Iterator<Item = (&Bytes, Need)>,
-        max_read_bytes: usize,
-        edit: impl Fn(&mut Edit) -> T,
-    ) -> Result<T> {
-        let wanted = Wanted::all(wanted);
-        for _ in 0..ATTEMPTS {
-            match self.try_edit(&wanted, max_read_bytes, &edit).await {
-                Err(error) if error.refusal() == Some(Refusal::Overtaken) => {}
-                outcome => return outcome,
+    pub async fn edit<T>(&self, intent: Intent, mut run: impl FnMut(&mut Edit) -> T) -> Result<T> {
+        let (log, mut loaded, mut guard, mut conflicts) =
+            (&*self.log, None::<Box<Loaded>>, None, 0);
+        while conflicts < ATTEMPTS {
+            if !intent.only_reads && guard.is_none() {
+                guard = match self.appending.try_lock() {
+                    Ok(guard) => Some(guard),
+                    Err(_) => Some(Box::pin(self.appending.lock()).await),
+                };
+            }
+            let epoch = log.lifecycle.until_ready(|| log.catch_up()).await?;
+            log.index.borrow_mut().start_caching_values();
+            let is_void =
+                loaded.take_if(|it| it.epoch != epoch || !it.snapshot.is_valid()).is_some();
+            let is_late = !intent.only_reads && loaded.as_mut().is_some_and(|it| it.follow());
+            conflicts += usize::from(is_void || is_late);
+
+            let mut edit = Edit::new(log, loaded.as_deref());
+            let outcome = run(&mut edit);
+            let Edit { now, end, writes, missing, seen, keeps_times, .. } = edit;
+            let step = if missing.count > 0 {
+                drop((outcome, writes, guard.take_if(|_| conflicts < FAIR_ATTEMPTS)));
+                let is_repeated = loaded.is_some();
+                let loaded = loaded.get_or_insert_with(|| Loaded::new(log, epoch).into());
+                if is_repeated {
+                    io::yield_now().await;
+                }
+                let load = Box::pin(loaded.load(missing, intent.max_bytes)).await;
+                if loaded.snapshot.is_valid() { load.map(|()| None) } else { Err(overtaken()) }
+            } else if writes.records.is_empty() {
+                drop((guard, loaded));
+                let Some(seen) = seen else { return Ok(outcome) };
+                return self.confirm(epoch, seen).await.map(|()| outcome);
+            } else {
+                assert!(!intent.only_reads, "the edit has said that it only reads");
+                loaded = None;
+                let batch = match keeps_times {
+                    true => Batch::build(&writes.records, Compression::None, now, None),
+                    false => Batch::of(&writes.records, &Rules::of(&log.partition.config(), now)),
+                };
+                drop(writes);
+                let appended =
+                    self.append(batch.map_err(refused)?, seen.map(|_| end), guard.take());
+                appended.await.map(|()| Some(outcome))
+            };
+            match step {
+                Ok(Some(outcome)) => return Ok(outcome),
+                Ok(None) => {}
+                Err(error) if error.refusal() == Some(Refusal::Overtaken) => {
+                    (loaded, conflicts) = (None, conflicts + 1)
+                }
+                Err(error) => return Err(error),
             }
         }
         Err(overtaken())
@@ -55,29 +112,27 @@ impl Editor {
         expected: &[(Bytes, Option<Offset>)],
         records: &[Record],
     ) -> Result<Offset> {
-        // Only an edit that has looked at a key knows its offsets.
-        let written = records.iter().flat_map(|it| &it.key).take(1);
-        let wanted = expected.iter().map(|it| &it.0).chain(written).map(|key| (key, Need::Version));
         let append = |edit: &mut Edit| {
-            for (key, offset) in expected {
-                let found = edit.offset_of(key);
+            // The offset that it returns holds only if no other write comes first.
+            edit.seen = Some(Offset(0));
+            let found = Vec::from_iter(expected.iter().map(|it| edit.offset_of(&it.0)));
+            for ((key, offset), found) in expected.iter().zip(found) {
                 if found != *offset || edit.is_contended(key) {
                     return Err(Error::Conflict { key: key.clone(), found });
                 }
             }
-            let first = edit.end;
             records.iter().for_each(|record| edit.write(record.clone()));
-            Ok(first)
+            Ok(edit.end)
         };
-        self.edit(wanted, usize::MAX, append).await?
+        self.edit(Intent::WRITE, append).await?
     }
 
-    /// Deletes the values that another partition's tombstones hide.
+    /// Deletes each key whose value is still at its offset.
     pub async fn delete(&self, deletions: &[Deletion]) -> Result<()> {
         let delete = |edit: &mut Edit| {
             edit.keeps_times = true;
             if deletions.iter().any(|it| edit.is_contended(&it.key)) {
-                let cause = "an open transaction has written a key that another partition deletes";
+                let cause = "an open transaction has written a key that is to be deleted";
                 return Err(Refusal::Overtaken.because(cause).into());
             }
             for Deletion { key, offset, timestamp } in deletions {
@@ -87,65 +142,7 @@ impl Editor {
             }
             Ok(())
         };
-        self.edit(deletions.iter().map(|it| (&it.key, Need::Version)), usize::MAX, delete).await?
-    }
-
-    async fn try_edit<T>(
-        &self,
-        wanted: &[Wanted<'_>],
-        max_read_bytes: usize,
-        run: impl Fn(&mut Edit) -> T,
-    ) -> Result<T> {
-        let epoch = self.log.lifecycle.until_ready(|| self.log.catch_up()).await?;
-        self.log.index.borrow_mut().start_caching_values();
-        let mut edit = Edit::new(wanted, self.log.partition.segments.staged_end());
-        if wanted.is_empty() {
-            let outcome = run(&mut edit);
-            return self.append(edit, None, ()).await.map(|()| outcome);
-        }
-        let snapshot = Snapshot::new(&self.log, edit.end);
-        let missing = edit.load_cached(&snapshot);
-        if !missing.is_empty() {
-            let found = Box::pin(edit.look_up_all(&snapshot, &missing, max_read_bytes)).await;
-            if !snapshot.is_valid() {
-                return Err(overtaken());
-            }
-            found?;
-        }
-        let (seen, guard) = (edit.seen(), self.appending.lock().await);
-        let is_unchanged = self.is_unchanged(&snapshot, wanted);
-        if is_unchanged {
-            edit.cache_values(&snapshot, &missing);
-        }
-        drop(snapshot);
-        edit.end = self.log.partition.segments.staged_end();
-        let outcome = run(&mut edit);
-        if edit.records.is_empty() {
-            drop(guard);
-            return self.confirm(epoch, seen).await.map(|()| outcome);
-        }
-        if !is_unchanged {
-            return Err(overtaken());
-        }
-        let at = Some(edit.end);
-        self.append(edit, at, guard).await.map(|()| outcome)
-    }
-
-    /// Whether the index is at the end of the log, and has nothing new for the keys.
-    fn is_unchanged(&self, snapshot: &Snapshot, wanted: &[Wanted<'_>]) -> bool {
-        let (is_at_end, index) = (self.log.catch_up(), self.log.index.borrow());
-        let (then, now) = (&snapshot.layers().recent, &index.layers().recent);
-        let is_new = |key: &Bytes| {
-            let mut found =
-                [then, now].into_iter().filter_map(|it| it.versions(&indexed(key)).next());
-            found.any(|version| version.offset >= snapshot.end)
-        };
-        let frozen = index.layers().frozen.iter().map(|(frozen, _)| frozen);
-        let is_followed = frozen.chain([now]).any(|it| Rc::ptr_eq(it, then));
-        is_at_end
-            && index.generation() == snapshot.generation()
-            && (index.next() == snapshot.end
-                || (is_followed && !wanted.iter().any(|it| is_new(it.key))))
+        self.edit(Intent::WRITE, delete).await?
     }
 
     /// Waits until the log is committed up to `end`, and this node is known to lead it.
@@ -163,21 +160,7 @@ impl Editor {
     }
 
     /// `guard` is held until the batch has its offsets.
-    async fn append(
-        &self,
-        Edit { now, records, keeps_times, .. }: Edit<'_>,
-        at: Option<Offset>,
-        guard: impl Sized,
-    ) -> Result<()> {
-        if records.is_empty() {
-            return Ok(());
-        }
-        let batch = match keeps_times {
-            true => Batch::build(&records, Compression::None, now, None),
-            false => Batch::of(&records, &Rules::of(&self.log.partition.config(), now)),
-        };
-        let batch = batch.map_err(refused)?;
-        drop(records);
+    async fn append(&self, batch: Batch, at: Option<Offset>, guard: impl Sized) -> Result<()> {
         let (first, (done, outcome)) = (self.log.partition.segments.staged_end(), awaited());
         let is_staged = self.log.partition.append_at(at, batch, done);
         let _guard = (!is_staged).then_some(guard);

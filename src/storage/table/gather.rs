@@ -3,7 +3,7 @@
 //! A key may be in any partition, since producers choose. If it is in several, the record with the
 //! latest timestamp wins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -11,11 +11,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::query::{Page, Query};
 use super::row::{AsOf, Row};
-use super::version::indexed;
 use crate::base::types::{Error, Result};
 
 /// The partitions that are asked at a time.
 const CONCURRENCY: usize = 32;
+/// The most rows that a scan asks each of several partitions for at first, and the fewest later.
+const FIRST_ROWS: usize = 64;
+const FEWEST_ROWS: usize = 32;
 
 /// Some partitions of a topic at one point, and the way to ask one of them.
 pub struct Partitions<F> {
@@ -26,11 +28,27 @@ pub struct Partitions<F> {
     pub max_bytes: usize,
 }
 
+/// One partition in a scan.
+struct Source {
+    index: u32,
+    /// The rows that it has given and the scan has not reached.
+    rows: VecDeque<Row>,
+    /// The last key that it has looked at.
+    after: Option<Bytes>,
+    /// The number of rows in its last page, and the number to ask for next.
+    given: usize,
+    limit: usize,
+    is_done: bool,
+}
+
+/// Of two rows of a key, the greater wins.
+fn precedence(row: &Row) -> impl Ord + use<> {
+    (row.timestamp, row.partition)
+}
+
 fn keep_latest(latest: &mut BTreeMap<Bytes, Row>, row: Row) {
-    let key = indexed(&row.key);
-    let order = |row: &Row| (row.timestamp, row.partition);
-    if latest.get(&key).is_none_or(|known| order(known) < order(&row)) {
-        latest.insert(key, row);
+    if latest.get(&row.key).is_none_or(|known| precedence(known) < precedence(&row)) {
+        latest.insert(row.key.clone(), row);
     }
 }
 
@@ -49,13 +67,18 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
         Ok(page)
     }
 
-    /// Each partition's first page or, with `wholly`, all its rows.
-    async fn ask_all(&self, query: Query, wholly: bool) -> Result<Vec<Page>> {
+    fn check_point(&self) -> Result<()> {
         if matches!(self.point, AsOf::Offset(_)) && self.indexes.len() > 1 {
             return Err(Error::invalid_setting(
                 "each partition has its own offsets; name one partition, or give a time",
             ));
         }
+        Ok(())
+    }
+
+    /// Each partition's first page or, with `wholly`, all its rows.
+    async fn ask_all(&self, query: Query, wholly: bool) -> Result<Vec<Page>> {
+        self.check_point()?;
         let ask = |index| {
             let query = query.clone();
             async move {
@@ -90,7 +113,7 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
 
     pub async fn get(&self, keys: Vec<Bytes>) -> Result<Vec<Option<Row>>> {
         let latest = self.latest(keys.clone()).await?;
-        let row = |key| latest.get(&indexed(key)).filter(|row| row.value.is_some()).cloned();
+        let row = |key: &Bytes| latest.get(key).filter(|row| row.value.is_some()).cloned();
         Ok(keys.iter().map(row).collect())
     }
 
@@ -101,29 +124,61 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
         after: Option<Bytes>,
         limit: usize,
     ) -> Result<Vec<Row>> {
-        let (mut rows, mut bytes, mut after) = (Vec::new(), 0, after.as_ref().map(indexed));
+        self.check_point()?;
+        let count = self.indexes.len();
+        let first = if count == 1 { limit } else { (limit / count / 4 + 1).min(FIRST_ROWS) };
+        let source = |index| Source {
+            index,
+            rows: VecDeque::new(),
+            after: after.clone(),
+            limit: first,
+            given: 0,
+            is_done: false,
+        };
+        let mut sources = Vec::from_iter(self.indexes.clone().map(source));
+        let (mut rows, mut bytes, mut horizon) = (Vec::new(), 0, after.clone());
         while rows.len() < limit && bytes <= self.max_bytes / 4 {
-            // Keys are spread evenly, as a rule.
-            let each = (limit - rows.len()).div_ceil(self.indexes.len()).saturating_add(2);
-            let query = Query::Scan { prefix: prefix.clone(), after, limit: each, values: true };
-            let (pages, mut latest) = (self.ask_all(query, false).await?, BTreeMap::new());
-            let reached = |page: &Page| match &page.rest {
-                Some(Query::Scan { after, .. }) => after.clone(),
-                _ => None,
+            // A partition is asked for more the more it has given, wherever the keys are.
+            let left = limit - rows.len();
+            // Those that have nearly run out are asked at the same time.
+            let is_low = |it: &&mut Source| {
+                !it.is_done && (it.after == horizon || 4 * it.rows.len() < it.given)
             };
-            after = pages.iter().filter_map(reached).min();
-            for row in pages.into_iter().flat_map(|page| page.rows) {
-                keep_latest(&mut latest, row);
+            let refill = |source| self.refill(source, &prefix, left);
+            let asks = stream::iter(sources.iter_mut().filter(is_low)).map(refill);
+            asks.buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
+
+            horizon =
+                sources.iter().filter(|it| !it.is_done).filter_map(|it| it.after.clone()).min();
+            let is_settled = |row: &mut Row| horizon.as_ref().is_none_or(|last| row.key <= last);
+            let mut settled = Vec::new();
+            for source in &mut sources {
+                settled.extend(std::iter::from_fn(|| source.rows.pop_front_if(is_settled)));
             }
-            latest.retain(|key, _| after.as_ref().is_none_or(|last| key <= last));
-            let live = latest.into_values().filter(|row| row.value.is_some());
+            settled
+                .sort_by(|a, b| a.key.cmp(&b.key).then_with(|| precedence(b).cmp(&precedence(a))));
+            settled.dedup_by(|a, b| a.key == b.key);
+            let live = settled.into_iter().filter(|row| row.value.is_some());
             rows.extend(live.inspect(|row| bytes += row.bytes()));
-            if after.is_none() {
+            if horizon.is_none() {
                 break;
             }
         }
         rows.truncate(limit);
         Ok(rows)
+    }
+
+    async fn refill(&self, source: &mut Source, prefix: &Bytes, left: usize) -> Result<()> {
+        let (prefix, after, limit) = (prefix.clone(), source.after.clone(), source.limit.min(left));
+        let query = Query::Scan { prefix, after, limit, values: true };
+        let page = (self.ask)(source.index, query, self.point).await?;
+        (source.given, source.limit) = (page.rows.len(), (2 * page.rows.len()).max(FEWEST_ROWS));
+        source.rows.extend(page.rows);
+        match page.rest {
+            Some(Query::Scan { after, .. }) => source.after = after,
+            _ => source.is_done = true,
+        }
+        Ok(())
     }
 
     /// The latest `limit` versions that the log still has, oldest first.

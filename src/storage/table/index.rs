@@ -1,5 +1,7 @@
 //! The state of one partition's index, and each change that can happen to it. It does no I/O.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -7,10 +9,12 @@ use super::cursor::Layers;
 use super::manifest::{Manifest, Removed};
 use super::packed::Hashed;
 use super::run::Run;
+use super::tally::Tally;
 use super::values::Values;
-use super::version::{EXPIRY_HEADER, Version, parse_expiry, shortened};
+use super::version::{EXPIRY_HEADER, Transaction, Version, parse_expiry, shortened};
 use crate::base::record::Batch;
-use crate::base::types::{Offset, PartitionId, Timestamp};
+use crate::base::record::reserved::{Kind, Space};
+use crate::base::types::{Offset, PartitionId, ProducerId, Timestamp};
 use crate::runtime::io;
 use crate::storage::log::Rewrites;
 
@@ -35,6 +39,13 @@ pub(super) struct Index {
     soonest: Option<Timestamp>,
     /// While an expiry sweep runs: the same for the entries that were added since it began.
     sweeping: Option<Option<Timestamp>>,
+    /// The reserved spaces that have had a key.
+    spaces: u64,
+    /// Each marker that is still in force is among these.
+    markers: Range<Offset>,
+    tally: Option<Tally>,
+    /// The first offset that it has seen of each producer's unfinished transaction.
+    transactions: BTreeMap<ProducerId, Offset>,
     /// Whether the manifest is out of date.
     is_changed: bool,
     /// Runs to delete, once the manifest does not list them and no snapshot reads them.
@@ -46,13 +57,16 @@ impl Index {
     pub fn restore(manifest: &Manifest, runs: Vec<Rc<Run>>, log: Rewrites) -> Option<Index> {
         let &Manifest { end, truncations, swept, erased, .. } = manifest;
         let mut index = Index {
-            layers: Layers { runs: runs.into(), ..Layers::default() },
+            layers: Layers::of(runs.into()),
             next: end,
             stored: end,
             rewrites: Rewrites { truncations, swept, last_truncation: Offset(0) },
             soonest: manifest.soonest_expiry,
             erased,
             tombstones_end: manifest.tombstones_end.unwrap_or(end),
+            spaces: manifest.spaces,
+            markers: manifest.markers.clone(),
+            tally: manifest.tally.clone(),
             ..Index::default()
         };
         index.reconcile(log);
@@ -97,6 +111,26 @@ impl Index {
         self.is_changed
     }
 
+    pub fn spaces(&self) -> u64 {
+        self.spaces
+    }
+
+    pub fn markers(&self) -> Option<Range<Offset>> {
+        Some(self.markers.clone()).filter(|it| !it.is_empty())
+    }
+
+    pub fn on_markers_swept(&mut self, end: Offset) {
+        self.markers.start = self.markers.start.max(end);
+    }
+
+    pub fn tally(&self) -> Option<&Tally> {
+        self.tally.as_ref()
+    }
+
+    pub fn set_tally(&mut self, tally: Tally) {
+        self.tally = Some(tally);
+    }
+
     pub fn start_caching_values(&mut self) {
         self.caches_values = true;
     }
@@ -109,10 +143,12 @@ impl Index {
     pub fn add(&mut self, batch: &Batch, values: &Values) {
         let (header, recent, from) = (&batch.header, &self.layers.recent, self.next);
         self.next = from.max(header.next_offset());
+        let producer = header.producer().filter(|_| header.is_transactional()).map(|it| it.id);
         if header.is_control() {
-            return;
+            return self.transactions.retain(|it, _| Some(*it) != producer);
         }
-        let transaction = header.producer().filter(|_| header.is_transactional()).map(|it| it.id);
+        let since = producer.map_or(from, |it| *self.transactions.entry(it).or_insert(from));
+        let transaction = producer.map_or(Transaction::None, Transaction::Of);
         // The log has checked that the batch can be read.
         let _ = batch.each_key(|record| {
             let Some(key) = record.key.filter(|_| record.offset >= from) else { return };
@@ -128,11 +164,20 @@ impl Index {
             if is_tombstone {
                 self.tombstones_end = self.tombstones_end.max(offset + 1);
             }
+            if let Some(space) = Space::of(key.bytes) {
+                self.spaces |= space.bit();
+                if space.kind == Kind::Marker && !is_tombstone {
+                    let Range { start, end } = self.markers;
+                    self.markers = if start < end { start.min(offset) } else { offset }..offset + 1;
+                    self.markers.end = self.markers.end.max(end);
+                }
+            }
             let version = Version { offset, is_tombstone, expires, transaction };
-            recent.add(key, version);
-            if self.caches_values {
-                let value = record.value.filter(|_| transaction.is_none());
-                values.set(self.generation, key, &version, value);
+            recent.add(key, version, since);
+            match producer {
+                _ if !self.caches_values => {}
+                Some(_) => values.forget(key),
+                None => values.set(self.generation, key, Some(&version), record.value),
             }
         });
     }
@@ -145,6 +190,11 @@ impl Index {
         }
         self.is_changed = true;
         let truncations = now.truncations.wrapping_sub(before.truncations);
+        self.tally.take_if(|it| {
+            truncations > 1 || (truncations == 1 && now.last_truncation < it.offsets.end)
+        });
+        // A truncation may take away the tombstone of a marker.
+        self.markers.start = if truncations > 0 { Offset(0) } else { self.markers.start };
         // If the log removes a tombstone that the index has not seen, its key would stay forever.
         if truncations > 1 || (now.swept != before.swept && now.swept > self.next) {
             self.truncate(Offset(0));
@@ -159,7 +209,7 @@ impl Index {
             self.obsolete.extend(self.layers.runs.iter().cloned());
             (self.layers.runs, self.stored, self.erased) = Default::default();
         }
-        (self.layers.recent, self.layers.frozen) = Default::default();
+        (self.layers.recent, self.layers.frozen, self.transactions) = Default::default();
         (self.generation, self.next, self.is_changed) = (io::random(), self.stored, true);
     }
 
@@ -239,6 +289,9 @@ impl Index {
             soonest_expiry: self.soonest,
             erased: self.erased,
             tombstones_end: Some(self.tombstones_end),
+            spaces: self.spaces,
+            markers: self.markers.clone(),
+            tally: self.tally.clone(),
             runs: self.layers.runs.iter().map(|run| run.info.clone()).collect(),
         });
         (manifest, std::mem::take(&mut self.obsolete))

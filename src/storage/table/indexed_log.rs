@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::cache::Caches;
 use super::index::Index;
 use super::lifecycle::Lifecycle;
+use super::maps::Maps;
 use crate::base::types::{Error, PartitionId};
 use crate::storage::log::Partition;
 
@@ -19,6 +20,9 @@ pub(super) struct IndexedLog {
     pub caches: Rc<Caches>,
     pub lifecycle: Lifecycle,
     pub index: RefCell<Index>,
+    pub maps: Maps,
+    /// Held while the tally is brought up to date.
+    pub counting: tokio::sync::Mutex<()>,
 }
 
 impl IndexedLog {
@@ -31,7 +35,8 @@ impl IndexedLog {
     /// Returns whether the index has reached the end of the log.
     pub fn catch_up(&self) -> bool {
         let (partition, index) = (&self.partition, &mut *self.index.borrow_mut());
-        let (before, had_expiry) = (index.next(), index.soonest_expiry().is_some());
+        let work = |index: &Index| (index.soonest_expiry().is_some(), index.markers().is_some());
+        let (before, old_work) = (index.next(), work(index));
         let is_full = |index: &Index| index.layers().recent.bytes() >= self.caches.recent_bytes();
         index.reconcile(partition.segments.state().history.rewrites);
         loop {
@@ -40,7 +45,7 @@ impl IndexedLog {
             if was_full {
                 index.freeze();
             }
-            if was_full || index.is_changed() || (index.soonest_expiry().is_some() && !had_expiry) {
+            if was_full || index.is_changed() || work(index) != old_work {
                 self.lifecycle.notify_tasks();
             }
             let can_add = !is_full(index) && index.next() - before < RECORDS_PER_TURN;

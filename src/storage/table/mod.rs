@@ -13,14 +13,22 @@
 
 mod block;
 mod cache;
+mod charge;
+#[cfg(feature = "broker")]
+mod check;
 mod cursor;
+// Only the Redis port uses all that an edit can do.
+#[cfg_attr(not(feature = "broker"), allow(dead_code))]
 mod edit;
 mod editor;
 pub mod gather;
 mod index;
 mod indexed_log;
+mod keys;
 mod lifecycle;
+mod loaded;
 mod manifest;
+mod maps;
 mod packed;
 mod query;
 mod recent;
@@ -28,11 +36,13 @@ mod row;
 mod run;
 mod siblings;
 mod snapshot;
+mod tally;
 mod tasks;
 mod values;
 mod version;
 pub mod wire_form;
 mod writer;
+mod writes;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -44,7 +54,14 @@ pub use query::{Page, Query};
 pub use row::{AsOf, Row};
 pub use siblings::{SiblingRequest, Siblings};
 #[cfg(feature = "broker")]
-pub use {edit::Edit, edit::Held, edit::Need, siblings::Deletion, version::EXPIRY_HEADER};
+pub use {
+    check::damaged_files,
+    edit::{Edit, Held},
+    editor::Intent,
+    loaded::{KeyRange, Need, too_much},
+    siblings::Deletion,
+    version::EXPIRY_HEADER,
+};
 
 use crate::base::record::Record;
 use crate::base::types::{Offset, PartitionId, Result};
@@ -60,6 +77,7 @@ pub struct PartitionTable {
     pub partition: Rc<Partition>,
     log: Rc<IndexedLog>,
     editor: Editor,
+    others: OtherPartitions,
 }
 
 impl PartitionTable {
@@ -69,13 +87,28 @@ impl PartitionTable {
         caches: Rc<Caches>,
         siblings: Arc<dyn Siblings>,
     ) -> Rc<PartitionTable> {
-        let (lifecycle, index) = (Lifecycle::new(partition.clone()), Default::default());
-        let log =
-            Rc::new(IndexedLog { id, partition: partition.clone(), caches, lifecycle, index });
-        let table = Rc::new(PartitionTable { partition, editor: Editor::new(log.clone()), log });
-        let (shared, others) = (table.clone(), OtherPartitions::new(id, siblings));
-        io::spawn(async move { tasks::run(&shared.log, &shared.editor, &others).await });
+        let (lifecycle, (index, maps, counting)) =
+            (Lifecycle::new(partition.clone()), Default::default());
+        let log = Rc::new(IndexedLog {
+            id,
+            partition: partition.clone(),
+            caches,
+            lifecycle,
+            index,
+            maps,
+            counting,
+        });
+        let (editor, others) = (Editor::new(log.clone()), OtherPartitions::new(id, siblings));
+        let table = Rc::new(PartitionTable { partition, log, editor, others });
+        let shared = table.clone();
+        io::spawn(async move { tasks::run(&shared.log, &shared.editor, &shared.others).await });
         table
+    }
+
+    /// Its index, and the topic's number of partitions.
+    #[cfg(feature = "broker")]
+    pub fn place(&self) -> (u32, u32) {
+        (self.log.id.index, self.others.topic_partitions())
     }
 
     pub fn query(&self, query: &Query, point: AsOf) -> impl Future<Output = Result<Page>> {
@@ -84,13 +117,12 @@ impl PartitionTable {
 
     /// See [`Editor::edit`].
     #[cfg(feature = "broker")]
-    pub fn edit<'a, T>(
+    pub fn edit<T>(
         &self,
-        wanted: impl Iterator<Item = (&'a Bytes, Need)>,
-        max_read_bytes: usize,
-        edit: impl Fn(&mut Edit) -> T,
+        intent: Intent,
+        run: impl FnMut(&mut Edit) -> T,
     ) -> impl Future<Output = Result<T>> {
-        self.editor.edit(wanted, max_read_bytes, edit)
+        self.editor.edit(intent, run)
     }
 
     /// See [`Editor::append_if`].

@@ -4,11 +4,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::cursor::Cursor;
 use super::indexed_log::IndexedLog;
+use super::keys::Keys;
 use super::row::{AsOf, Row};
 use super::snapshot::{Snapshot, Visibility};
-use super::version::{LONGEST_KEY, Place, Version, indexed};
+use super::version::{Version, indexed};
 use crate::base::record::StoredRecord;
 use crate::base::types::{Error, Offset, Refusal, Result, Timestamp};
 use crate::runtime::io::{self, pace};
@@ -26,19 +26,10 @@ pub(super) const ATTEMPTS: usize = 100;
 pub enum Query {
     /// A page has rows for the first of the keys, and says where the rest begin.
     Get(Vec<Bytes>),
-    /// In the index's order. Without `values`, a row has only its key and offset.
-    Scan {
-        prefix: Bytes,
-        after: Option<Bytes>,
-        limit: usize,
-        values: bool,
-    },
+    /// In the order of the keys. Without `values`, a key that has no value has no row.
+    Scan { prefix: Bytes, after: Option<Bytes>, limit: usize, values: bool },
     /// From the latest version before `before`, backwards.
-    History {
-        key: Bytes,
-        before: Option<Offset>,
-    },
-    Count,
+    History { key: Bytes, before: Option<Offset> },
 }
 
 /// A key that has been deleted or has expired has a row without a value.
@@ -49,6 +40,7 @@ pub struct Page {
     pub rows: Vec<Row>,
     /// The query for the rows that did not fit in this page.
     pub rest: Option<Query>,
+    /// Always 0. It keeps its place in what nodes send.
     pub count: u64,
 }
 
@@ -59,6 +51,8 @@ struct Reading<'a> {
 }
 
 pub(super) async fn run(log: &IndexedLog, query: &Query, point: AsOf) -> Result<Page> {
+    let is_past =
+        point != AsOf::Now && !matches!(point, AsOf::Time(time) if time > io::wall_time());
     for _ in 0..ATTEMPTS {
         let epoch = log.lifecycle.until_ready(|| true).await?;
         let committed = log.partition.bounds().end;
@@ -73,6 +67,11 @@ pub(super) async fn run(log: &IndexedLog, query: &Query, point: AsOf) -> Result<
         check_point(log, point, reading.snapshot.end).await?;
         match page {
             _ if !reading.snapshot.is_valid() => {}
+            Ok(_) if is_past && reading.snapshot.met_undecided.get() => {
+                let cause = "a transaction that is still open has written before that point; \
+                             try again when it has ended";
+                return Err(Refusal::Overtaken.because(cause).into());
+            }
             Err(error) if error.refusal() == Some(Refusal::Overtaken) => {}
             page => return log.partition.replica.confirm_leadership(epoch).await.and(page),
         }
@@ -139,16 +138,11 @@ impl Reading<'_> {
                 self.scan(prefix, after, *limit, *values).await
             }
             Query::History { key, before } => self.history(key, *before).await,
-            Query::Count => self.count().await,
         }
     }
 
-    /// Compaction removes a tombstone in the end, and the key then has no row.
     async fn row(&self, version: Version) -> Result<Option<Row>> {
-        let record = match version.is_tombstone {
-            true => self.snapshot.record(version.offset).await?,
-            false => Some(self.snapshot.live_record(version).await?),
-        };
+        let record = self.snapshot.record_of(version).await?;
         Ok(record.map(|record| self.describe(&record, version.is_live(self.now))))
     }
 
@@ -199,37 +193,22 @@ impl Reading<'_> {
         limit: usize,
         values: bool,
     ) -> Result<Page> {
-        let short = prefix.slice(..prefix.len().min(LONGEST_KEY));
-        let first = Place::before(short.clone(), Offset(i64::MAX));
-        let mut place =
-            after.clone().map(Place::after).filter(|after| *after > first).unwrap_or(first);
-        let (mut cursor, mut keys, mut is_done) =
-            (Cursor::new(self.snapshot.layers(), false).await, Vec::new(), false);
-        let mut live = 0;
-        while live < limit.max(1) && keys.len() < PAGE_ENTRIES {
-            let next = self.snapshot.next_key(&mut cursor, &place).await?;
-            let Some((key, version)) = next.filter(|(key, _)| key.starts_with(&short)) else {
+        let mut all = Keys::new(&self.snapshot, prefix.clone(), after.clone()).await;
+        let (mut keys, mut live, mut bytes, mut is_done) = (Vec::new(), 0, 0, false);
+        while live < limit.max(1) && keys.len() < PAGE_ENTRIES && bytes < PAGE_BYTES {
+            let Some((key, version)) = all.next().await? else {
                 is_done = true;
                 break;
             };
-            place = Place::after(key.clone());
             live += usize::from(version.is_some_and(|it| it.is_live(self.now)));
+            bytes += key.len();
             keys.push((key, version));
-            pace(keys.len()).await;
         }
-        let row = async |(key, version): &(Bytes, Option<Version>)| match *version {
-            Some(version) if values => self.row(version).await,
-            Some(version) if !version.is_live(self.now) => Ok(None),
-            Some(version) if key.len() > LONGEST_KEY => self.row(version).await,
-            Some(Version { offset, .. }) => {
-                let (partition, timestamp) = (self.snapshot.log.id.index, Timestamp::NONE);
-                let (key, value, headers) = (key.clone(), None, Vec::new());
-                Ok(Some(Row { partition, offset, timestamp, key, value, headers }))
-            }
-            None => Ok(None),
+        let row = async |(_, version): &(Bytes, Option<Version>)| match *version {
+            Some(version) if values || version.is_live(self.now) => self.row(version).await,
+            _ => Ok(None),
         };
-        let (mut rows, taken) = self.rows(&keys, row).await?;
-        rows.retain(|row| row.key.starts_with(prefix));
+        let (rows, taken) = self.rows(&keys, row).await?;
         let after = (taken < keys.len() || !is_done).then(|| keys[taken - 1].0.clone());
         let prefix = prefix.clone();
         let rest = after.is_some().then_some(Query::Scan { prefix, after, limit, values });
@@ -243,8 +222,9 @@ impl Reading<'_> {
             let Some(version) = self.snapshot.version_before(&short, end).await? else {
                 return Ok(page);
             };
-            end = version.offset;
+            end = version.first_alike();
             if self.snapshot.visibility(&version).await? == Visibility::Visible {
+                end = version.offset;
                 // Compaction has removed it, and all before it.
                 let Some(record) = self.snapshot.record(end).await? else { return Ok(page) };
                 let row = self.describe(&record, true);
@@ -257,19 +237,5 @@ impl Reading<'_> {
             pace(step).await;
         }
         Ok(Page { rest: Some(Query::History { key: key.clone(), before: Some(end) }), ..page })
-    }
-
-    async fn count(&self) -> Result<Page> {
-        let mut cursor = Cursor::new(self.snapshot.layers(), true).await;
-        let (mut place, mut page) = (Place::FIRST, Page::default());
-        for step in 0.. {
-            let Some((key, version)) = self.snapshot.next_key(&mut cursor, &place).await? else {
-                break;
-            };
-            page.count += u64::from(version.is_some_and(|it| it.is_live(self.now)));
-            place = Place::after(key);
-            pace(step).await;
-        }
-        Ok(page)
     }
 }

@@ -6,12 +6,13 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 
 use bytes::Bytes;
 
 use super::packed::{Hashed, Packed};
-use super::version::{Entry, Place, Version};
+use super::version::{Entry, Place, Transaction, Version};
+use crate::base::types::Offset;
 use crate::runtime::io::pace;
 
 /// The memory that a sorted key takes, apart from its bytes.
@@ -49,15 +50,48 @@ impl Recent {
         self.bytes.get()
     }
 
-    /// Versions come in the order of their offsets.
-    pub fn add(&self, key: Hashed, version: Version) {
+    /// Versions come in the order of their offsets. The transaction of this one, if it has any,
+    /// has all of its producer's records from `since` on.
+    pub fn add(&self, key: Hashed, mut version: Version, since: Offset) {
         let (mut latest, mut links) = (self.latest.borrow_mut(), self.links.borrow_mut());
         let (position, value) = latest.put(key, size_of::<u32>() as u16);
         let earlier = number(value);
+        if let Some((producer, earlier)) = version.producer().zip(earlier)
+            && let before = links[earlier.get() as usize - 1].version
+            && (before.producer() == Some(producer) && before.offset >= since)
+            && let Ok(back) = u32::try_from(version.offset - before.first_alike())
+        {
+            version.transaction = Transaction::Repeated(producer, back);
+        }
         links.push(Link { version, key: position, earlier });
         value.copy_from_slice(&(links.len() as u32).to_le_bytes());
         let of_key = if earlier.is_none() { ORDERED_BYTES + 2 * key.bytes.len() } else { 0 };
         self.bytes.set(self.bytes() + size_of::<Link>() + of_key);
+    }
+
+    /// From its first entry's offset to the one after its last.
+    pub fn offsets(&self) -> Range<Offset> {
+        let links = self.links.borrow();
+        let ends = links.first().zip(links.last());
+        ends.map(|(first, last)| first.version.offset..last.version.offset + 1).unwrap_or_default()
+    }
+
+    fn place_of(&self, offset: Offset) -> usize {
+        self.links.borrow().partition_point(|link| link.version.offset < offset)
+    }
+
+    pub fn count_from(&self, offset: Offset) -> usize {
+        self.links.borrow().len() - self.place_of(offset)
+    }
+
+    /// Each key that has a version among `offsets`, once.
+    pub fn keys_in(&self, offsets: Range<Offset>) -> impl Iterator<Item = Bytes> {
+        let first = self.place_of(offsets.start);
+        (first..self.place_of(offsets.end)).filter_map(move |place| {
+            let link = self.links.borrow()[place];
+            let is_new = link.earlier.is_none_or(|it| it.get() as usize <= first);
+            is_new.then(|| Bytes::copy_from_slice(self.latest.borrow().key_at(link.key).0))
+        })
     }
 
     /// The key's versions, from the latest to the oldest.
@@ -123,10 +157,11 @@ impl Recent {
 #[test]
 fn every_point_finds_the_version_before_it() {
     let (recent, keys) = (Recent::default(), ["a", "b", "a", "a", "c", "b", "a"]);
-    let offsets = || (10..).map(crate::base::types::Offset);
+    let offsets = || (10..).map(Offset);
     for (offset, key) in offsets().zip(keys) {
-        let version = Version { offset, is_tombstone: false, expires: None, transaction: None };
-        recent.add(Hashed::new(key.as_bytes()), version);
+        let version =
+            Version { offset, is_tombstone: false, expires: None, transaction: Transaction::None };
+        recent.add(Hashed::new(key.as_bytes()), version, offset);
     }
     for (end, key) in offsets().take(9).flat_map(|end| ["a", "b", "d"].map(|key| (end, key))) {
         let earlier = offsets().zip(keys).filter(|it| it.0 < end && it.1 == key).last();

@@ -1,7 +1,7 @@
 //! Reading a run: a file of sorted entries, which never changes.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::block::{self, Entries, Fence, KeyHash, Summary};
 use super::cache::Caches;
+use super::charge::Charge;
 use super::version::{Place, Version, is_from};
 use crate::base::types::{Document, Error, Offset, Result};
 use crate::runtime::io::{Access, BLOCK, File, Slice};
+use crate::storage::log::Partition;
 
-pub(super) const FORMAT: Document = Document { kind: "keys", oldest: 2, version: 2 };
+pub(super) const FORMAT: Document = Document { kind: "keys", oldest: 2, version: 3 };
 pub(super) const SUFFIX: &str = ".keys";
 
 /// What the manifest says of a run.
@@ -36,12 +38,26 @@ pub(super) struct Run {
     /// Each section's summary. Its blocks begin where the summary before it ends.
     pub sections: Vec<Fence>,
     pub caches: Rc<Caches>,
+    charge: Charge,
 }
 
 impl Run {
-    pub async fn open(directory: &Path, info: RunInfo, caches: Rc<Caches>) -> Result<Run> {
-        let path = directory.join(file_name(info.id));
-        let mut run = Run { info, path, sections: Vec::new(), caches };
+    /// One without sections.
+    pub fn new(partition: &Partition, caches: Rc<Caches>, info: RunInfo) -> Run {
+        let context = &partition.context;
+        let (path, charge) =
+            (context.directory.join(file_name(info.id)), Charge::new(&context.journal.volume));
+        Run { info, path, sections: Vec::new(), caches, charge }
+    }
+
+    /// Counts the file against the cap twice, so that its merge has room too.
+    pub fn charge(&mut self) {
+        self.charge.set(2 * self.bytes().next_multiple_of(BLOCK as u64));
+    }
+
+    pub async fn open(partition: &Partition, caches: Rc<Caches>, info: RunInfo) -> Result<Run> {
+        let mut run = Run::new(partition, caches, info);
+        run.charge();
         let list = run.read(run.info.sections.clone()).await?;
         run.sections =
             postcard::from_bytes(FORMAT.open(&run.path, &list)?).map_err(|_| run.damaged())?;
@@ -62,10 +78,10 @@ impl Run {
             None => File::open(&self.path, Access::Direct).await?,
         };
         self.caches.put_file(self.info.id, file.clone());
-        let first = bytes.start - bytes.start % BLOCK as u64;
-        let wanted = (bytes.start - first) as usize..bytes.end.saturating_sub(first) as usize;
+        let Range { start, end } = file.aligned(&bytes);
+        let wanted = (bytes.start - start) as usize..bytes.end.saturating_sub(start) as usize;
         self.caches.metrics.table_reads.add(1);
-        let read = file.read(first, wanted.end.next_multiple_of(BLOCK)).await?;
+        let read = file.read(start, (end - start) as usize).await?;
         read.get(wanted.clone()).map(|_| read.slice(wanted)).ok_or_else(|| self.damaged())
     }
 

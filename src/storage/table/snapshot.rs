@@ -1,5 +1,6 @@
 //! The table at one moment: which version of a key is visible, and its record.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -7,10 +8,12 @@ use bytes::Bytes;
 use super::block::KeyHash;
 use super::cursor::{Cursor, Layers};
 use super::indexed_log::IndexedLog;
+use super::maps;
 use super::version::{Entry, Place, Version};
 use crate::base::record::StoredRecord;
 use crate::base::types::{Error, Offset, ProducerId, Refusal, Result};
 
+#[derive(Clone)]
 pub(super) struct Snapshot<'a> {
     pub log: &'a IndexedLog,
     generation: u64,
@@ -19,6 +22,10 @@ pub(super) struct Snapshot<'a> {
     pub end: Offset,
     /// Where each producer's undecided records begin.
     undecided: Vec<(ProducerId, Offset)>,
+    /// The offset before which all is committed.
+    committed: Offset,
+    /// Whether a read has passed over a version that may yet become visible.
+    pub met_undecided: Cell<bool>,
 }
 
 #[derive(PartialEq)]
@@ -28,7 +35,7 @@ pub(super) enum Visibility {
     Aborted,
 }
 
-impl Snapshot<'_> {
+impl<'a> Snapshot<'a> {
     /// The index must have reached `end`.
     pub fn new(log: &IndexedLog, end: Offset) -> Snapshot<'_> {
         let (index, undecided) =
@@ -39,6 +46,8 @@ impl Snapshot<'_> {
             layers: index.layers().clone(),
             end,
             undecided,
+            committed: log.partition.bounds().end,
+            met_undecided: Cell::new(false),
         }
     }
 
@@ -50,6 +59,34 @@ impl Snapshot<'_> {
         &self.layers
     }
 
+    /// The offset before which no transaction is undecided.
+    pub fn decided_end(&self) -> Offset {
+        self.undecided.iter().map(|(_, first)| *first).fold(self.end, Ord::min)
+    }
+
+    /// The offset before which it never changes.
+    pub fn stable_end(&self) -> Offset {
+        self.decided_end().min(self.committed)
+    }
+
+    pub fn until(&self, end: Offset) -> Snapshot<'a> {
+        Snapshot { end, ..self.clone() }
+    }
+
+    /// It is right about the keys that have been written from `offset` on, and quicker to scan.
+    pub fn without_runs_before(&self, offset: Offset) -> Snapshot<'a> {
+        let later = self.layers.runs.iter().filter(|run| run.info.offsets.end > offset);
+        let layers = Layers { runs: later.cloned().collect(), ..self.layers.clone() };
+        Snapshot { layers, ..self.clone() }
+    }
+
+    /// Whether its entries in memory show all that has changed of what was read from `earlier`.
+    pub fn continues(&self, earlier: &Snapshot) -> bool {
+        self.generation == earlier.generation
+            && self.layers.runs.first().is_none_or(|run| run.info.offsets.end <= earlier.end)
+            && (!earlier.met_undecided.get() || self.undecided == earlier.undecided)
+    }
+
     /// Whether what has been read from it still holds.
     pub fn is_valid(&self) -> bool {
         self.log.catch_up();
@@ -57,10 +94,11 @@ impl Snapshot<'_> {
     }
 
     pub async fn visibility(&self, version: &Version) -> Result<Visibility> {
-        let (Some(producer), offset) = (version.transaction, version.offset) else {
+        let (Some(producer), offset) = (version.producer(), version.offset) else {
             return Ok(Visibility::Visible);
         };
         if self.undecided.iter().any(|(id, first)| *id == producer && *first <= offset) {
+            self.met_undecided.set(true);
             return Ok(Visibility::Undecided);
         }
         let aborted = Box::pin(self.log.partition.reader.aborted_in(offset..offset + 1)).await?;
@@ -94,7 +132,7 @@ impl Snapshot<'_> {
                 Visibility::Visible => return Ok((Some(version), is_contended)),
                 visibility => is_contended |= visibility == Visibility::Undecided,
             }
-            end = version.offset;
+            end = version.first_alike();
         }
         Ok((None, is_contended))
     }
@@ -111,7 +149,8 @@ impl Snapshot<'_> {
         let Some((key, mut version)) = next(place).await? else { return Ok(None) };
         while version.offset >= self.end || self.visibility(&version).await? != Visibility::Visible
         {
-            match next(&Place::before(key.clone(), version.offset.min(self.end))).await? {
+            let end = if version.offset < self.end { version.first_alike() } else { self.end };
+            match next(&Place::before(key.clone(), end)).await? {
                 Some((same, earlier)) if same == key => version = earlier,
                 _ => return Ok(Some((key, None))),
             }
@@ -138,11 +177,27 @@ impl Snapshot<'_> {
                 .wait(|| is_durable() || partition.context.check_in_service().is_err())
                 .await;
             partition.context.check_in_service()?;
-            partition.reader.record_at(offset).await
+            match maps::read_record(self.log, offset).await {
+                None => partition.reader.record_at(offset).await,
+                found => Ok(found),
+            }
         };
         let record = Box::pin(read).await?.map(Rc::new);
         record.iter().for_each(|record| caches.put_record(self.generation, record.clone()));
         Ok(record)
+    }
+
+    pub async fn value(&self, version: Option<Version>) -> Result<Option<Bytes>> {
+        let Some(version) = version else { return Ok(None) };
+        Ok(Some(self.live_record(version).await?.value.clone().unwrap_or_default()))
+    }
+
+    /// Compaction removes a tombstone in the end, and the key then has no record.
+    pub async fn record_of(&self, version: Version) -> Result<Option<Rc<StoredRecord>>> {
+        match version.is_tombstone {
+            true => self.record(version.offset).await,
+            false => self.live_record(version).await.map(Some),
+        }
     }
 
     /// The record of a visible version. Fails as overtaken if the log has removed it since.

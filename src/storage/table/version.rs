@@ -20,10 +20,31 @@ pub struct Version {
     pub is_tombstone: bool,
     pub expires: Option<Timestamp>,
     /// Set until it is known that the record's transaction has committed.
-    pub(super) transaction: Option<ProducerId>,
+    pub(super) transaction: Transaction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Transaction {
+    None,
+    Of(ProducerId),
+    /// The same transaction has written all of the key's versions from this many offsets before.
+    Repeated(ProducerId, u32),
 }
 
 impl Version {
+    pub(super) fn producer(&self) -> Option<ProducerId> {
+        match self.transaction {
+            Transaction::None => None,
+            Transaction::Of(producer) | Transaction::Repeated(producer, _) => Some(producer),
+        }
+    }
+
+    /// The key's versions from here up to this one are all visible, or none is.
+    pub(super) fn first_alike(&self) -> Offset {
+        let Transaction::Repeated(_, back) = self.transaction else { return self.offset };
+        self.offset + -i64::from(back)
+    }
+
     pub fn is_live(&self, now: Timestamp) -> bool {
         !self.is_tombstone && self.expires.is_none_or(|time| time > now)
     }
@@ -39,6 +60,10 @@ impl Place {
     /// Where the versions before `end` begin.
     pub fn before(key: Bytes, end: Offset) -> Place {
         Place(key, Reverse(end + -1))
+    }
+
+    pub fn start_of(key: Bytes) -> Place {
+        Place::before(key, Offset(i64::MAX))
     }
 
     /// Between the versions of `key` and the next key.

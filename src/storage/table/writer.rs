@@ -8,13 +8,13 @@ use bytes::Bytes;
 
 use super::block::{self, Fence, KeyHash, Summary};
 use super::indexed_log::IndexedLog;
-use super::run::{FORMAT, Run, RunInfo, file_name};
+use super::run::{FORMAT, Run, RunInfo};
 use super::version::{Place, Version};
 use crate::base::types::{Offset, Result};
 use crate::runtime::io::{self, Access, BLOCK, Buffer, File, file};
 
 /// A block ends with the entry that takes it past this.
-const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 4000 };
+const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 3000 };
 const BLOCKS_PER_SECTION: usize = if cfg!(test) { 3 } else { 16 };
 
 pub(super) struct Writer<'a> {
@@ -38,12 +38,10 @@ impl<'a> Writer<'a> {
         offsets: Range<Offset>,
         fill: impl AsyncFnOnce(&mut Writer<'a>) -> Result<()>,
     ) -> Result<Rc<Run>> {
-        let (id, directory) = (io::random(), log.partition.context.directory.as_path());
-        let (info, path) = (RunInfo { id, offsets, sections: 0..0 }, directory.join(file_name(id)));
-        file::create_directory(directory).await?;
-        let file = File::create(&path, Access::Direct).await?;
-        let run =
-            Run { info, path: path.clone(), sections: Vec::new(), caches: log.caches.clone() };
+        let info = RunInfo { id: io::random(), offsets, sections: 0..0 };
+        let run = Run::new(&log.partition, log.caches.clone(), info);
+        file::create_directory(&log.partition.context.directory).await?;
+        let (file, path) = (File::create(&run.path, Access::Direct).await?, run.path.clone());
         let (pending, written, block_start, last, blocks, keys) = Default::default();
         let mut writer =
             Writer { log, run, file, pending, written, block_start, last, blocks, keys };
@@ -128,6 +126,7 @@ impl<'a> Writer<'a> {
         self.pending.resize(self.pending.len().next_multiple_of(BLOCK), 0);
         self.write_out(self.pending.len()).await?;
         self.file.sync().await?;
+        self.run.charge();
         Ok(Rc::new(self.run))
     }
 }

@@ -7,6 +7,8 @@ mod cluster;
 mod compacted;
 mod full_disk;
 mod plain;
+#[cfg(feature = "broker")]
+mod redis;
 mod runs;
 mod scenarios;
 mod scrubbing;

@@ -43,8 +43,8 @@ fn pairs(rows: impl IntoIterator<Item = Row>) -> Pairs {
 
 fn any_key(random: &mut Rng) -> Bytes {
     match random.u8(..60) {
-        long @ 0..2 => format!("{long:0600}").into(),
-        2 => Bytes::new(),
+        long @ 0..7 => format!("{long:0600}").into(),
+        7 => Bytes::new(),
         key => key.to_string().into(),
     }
 }
@@ -78,6 +78,7 @@ async fn check(log: &Log, table: &Table, model: &RefCell<Model>, random: &mut Rn
     }
     assert!(history.iter().all(|row| model.records[row.offset.0 as usize].value == row.value));
     expected.retain(|key, _| key.starts_with(&prefix));
+    assert!(rows.is_sorted_by_key(|row| &row.key));
     assert_eq!(pairs(rows), expected);
     model.answers += 1;
     Ok(())
@@ -144,11 +145,13 @@ fn a_table_always_agrees_with_its_log() {
             machine.run(work(model.clone(), seed % 2 == 0, random.fork())).transpose().unwrap();
             machine.cut_power();
             let is_index = |path: &&std::path::PathBuf| {
-                path.ends_with("table") || path.extension().is_some_and(|it| it == "keys")
+                path.ends_with("table")
+                    || path.extension().is_some_and(|it| it == "keys" || it == "map")
             };
             let files = machine.files("/");
             let files: Vec<_> = files.iter().map(|(path, _)| path).filter(is_index).collect();
-            assert!(files.len() < 30, "runs are merged, and old ones are deleted: {files:?}");
+            let runs = files.iter().filter(|path| path.extension().is_none_or(|it| it != "map"));
+            assert!(runs.count() < 30, "runs are merged, and old ones are deleted: {files:?}");
             if let Some(path) = random.choice(files).filter(|_| random.u8(..3) == 0) {
                 machine.flip_bit(path);
             }

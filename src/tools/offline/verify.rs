@@ -1,9 +1,12 @@
-//! Checking every batch and index entry against the states.
+//! Checking every batch and index entry against the states, and the files of tables' indexes.
 //!
 //! What a crash leaves is not damage: bytes that only the journal has, space past a segment's end,
 //! a torn frame, a temporary segment, and segments that wait to be deleted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -16,6 +19,7 @@ use super::inventory::{Inventory, Partition};
 use crate::base::types::{Error, Offset, Result, Timestamp};
 use crate::storage::log::check::{self, Boundary};
 use crate::storage::log::{self, INDEX_ENTRY_LEN, IndexEntry, LogState};
+use crate::storage::table;
 
 #[derive(Default, Serialize)]
 pub struct Totals {
@@ -72,6 +76,12 @@ pub fn verify(inventory: &Inventory, progress: &dyn Fn(u64, u64)) -> Result<Veri
             check_segment(segment, state, &mut verification, &|at| progress(done + at, total))?;
             done += size(segment);
         }
+        let names = disk::list(&partition.directory)?.unwrap_or_default();
+        for path in table::damaged_files(&partition.directory, &names, read_range) {
+            let detail = "it is damaged or missing; a table's index is only a cache, and the \
+                          broker builds it again if this file is deleted";
+            verification.note(Severity::Rebuildable, &path, detail);
+        }
         if !partition.is_certain && !images.is_empty() {
             let detail = "its state is unknown or may be out of date, so records missing from \
                           the end of a segment would go unnoticed";
@@ -80,6 +90,15 @@ pub fn verify(inventory: &Inventory, progress: &dyn Fn(u64, u64)) -> Result<Veri
     }
     verification.findings.sort_by_key(|finding| finding.severity);
     Ok(verification)
+}
+
+fn read_range(path: &Path, range: Range<u64>) -> Result<Vec<u8>> {
+    let read = || {
+        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+        file.seek(SeekFrom::Start(range.start))?;
+        file.take(range.end.saturating_sub(range.start)).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    read().map_err(disk::failed("read", path))
 }
 
 fn check_segment(

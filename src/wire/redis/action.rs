@@ -1,15 +1,12 @@
-//! What a command does to one key. It runs on the key's partition, as a part of an edit.
+//! What a command does on one partition, as nodes send it to each other.
+
+use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Reply;
-use crate::base::record::Record;
-use crate::base::types::{Result, Timestamp};
-use crate::storage::table::{EXPIRY_HEADER, Edit, Held, Need, PartitionTable};
-
-pub(super) const NOT_AN_INTEGER: &str = "value is not an integer or out of range";
-pub(super) const NOT_A_FLOAT: &str = "value is not a valid float";
+use crate::base::types::{Timestamp, partition_for_key};
 
 /// Append only: nodes send these by position.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,176 +58,275 @@ pub enum Action {
         unit: i64,
         is_absolute: bool,
     },
+    Range(i64, i64),
+    Overwrite(usize, Bytes),
+    Hash(HashAction),
+    Copy(Box<Copy>),
+    /// MSETNX, with each key and then its value.
+    SetAllAbsent(Vec<Bytes>),
+    /// Its reply is different once the key has changed.
+    Watch,
+    /// With `true`, all databases.
+    Flush(bool),
+    Size,
+    Keys(Bytes),
+    Scan(Box<Scan>),
+    Script(Box<Script>),
+    Transaction(Box<Transaction>),
+    /// A command of a transaction whose reply is known.
+    Answer(Reply),
+    /// An action in another database than 0.
+    In(u8, Box<Action>),
 }
 
+/// An action with its first key, which is empty if it has none.
 pub type Step = (Bytes, Action);
 
-/// Runs the steps in order, as one edit, and returns the reply to each. It fails, and does nothing,
-/// if they read, return or make more than `max_bytes` of values.
-pub async fn run(table: &PartitionTable, steps: &[Step], max_bytes: usize) -> Result<Vec<Reply>> {
-    let wanted = steps.iter().filter_map(|(key, action)| Some((key, action.need()?)));
-    let apply = |edit: &mut Edit| {
-        let (mut replies, mut returned, mut brought) = (Vec::with_capacity(steps.len()), 0, 0);
-        for (key, action) in steps {
-            let reply = action.apply(key, edit);
-            returned += if let Reply::Bulk(value) = &reply { value.len() } else { 0 };
-            brought += key.len() + action.value_len();
-            if returned.max(edit.written_bytes.saturating_sub(brought)) > max_bytes {
-                return Err(edit.give_up(max_bytes));
+/// Append only: nodes send these by position.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum HashAction {
+    /// With each field and then its value. With `counts`, the reply is the number of new fields.
+    Set {
+        pairs: Vec<Bytes>,
+        only_absent: bool,
+        counts: bool,
+    },
+    Get(Bytes),
+    GetMany(Vec<Bytes>),
+    Delete(Vec<Bytes>),
+    Exists(Bytes),
+    ValueLength(Bytes),
+    Length,
+    All {
+        fields: bool,
+        values: bool,
+    },
+    Add(Bytes, i64),
+    AddFloat(Bytes, f64),
+    Scan(Box<Scan>),
+    Random {
+        count: Option<i64>,
+        values: bool,
+    },
+}
+
+/// Append only: nodes send these by position.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CopyKind {
+    Copy,
+    Rename,
+    Move,
+}
+
+/// Nodes send the fields by position, as they do those of the types below.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Copy {
+    pub kind: CopyKind,
+    pub to: Bytes,
+    pub database: Option<u8>,
+    pub replaces: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scan {
+    pub cursor: u64,
+    pub pattern: Option<Bytes>,
+    pub count: usize,
+    pub kind: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Script {
+    pub sha: [u8; 20],
+    pub source: Bytes,
+    pub keys: Vec<Bytes>,
+    pub arguments: Vec<Bytes>,
+    pub only_reads: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Transaction {
+    /// Each [`Action::Watch`], with the reply that it has had.
+    pub watched: Vec<(Step, Reply)>,
+    pub commands: Vec<Queued>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Queued {
+    Single(Step),
+    Several(Vec<Step>, Combine),
+}
+
+/// How the replies of a command's steps make its own. Append only: nodes send these by position.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Combine {
+    First,
+    /// A key of another type has a null.
+    List,
+    Sum,
+    Join,
+}
+
+impl Combine {
+    pub fn apply(self, replies: impl Iterator<Item = Reply>) -> Reply {
+        let start = match self {
+            Combine::First => Reply::Null,
+            Combine::List | Combine::Join => Reply::Array(Vec::new()),
+            Combine::Sum => Reply::Integer(0),
+        };
+        replies.fold(start, |mut so_far, reply| {
+            match (self, &mut so_far, reply) {
+                (_, Reply::Error(_), _) => {}
+                (Combine::List, Reply::Array(all), reply) if reply.is_wrong_type() => {
+                    all.push(Reply::Null)
+                }
+                (.., error @ Reply::Error(_)) => return error,
+                (Combine::List, Reply::Array(all), reply) => all.push(reply),
+                (Combine::Join, Reply::Array(all), Reply::Array(more)) => all.extend(more),
+                (Combine::Sum, Reply::Integer(sum), Reply::Integer(more)) => *sum += more,
+                (.., reply) => return reply,
             }
-            replies.push(reply);
-        }
-        Ok(replies)
-    };
-    table.edit(wanted, max_bytes, apply).await?
+            so_far
+        })
+    }
 }
 
-/// Redis takes only the one way to write each number.
-pub(super) fn integer(bytes: &[u8]) -> Option<i64> {
-    let text = str::from_utf8(bytes).ok()?;
-    text.parse().ok().filter(|number: &i64| number.to_string() == text)
-}
-
-pub(super) fn float(bytes: &[u8]) -> Option<f64> {
-    str::from_utf8(bytes).ok()?.parse().ok().filter(|number: &f64| !number.is_nan())
-}
-
-/// A key's next value and expiry, or `None` to delete it.
-type Write = Option<(Bytes, Option<Timestamp>)>;
-
-impl Expiry {
-    fn resolve(self, held: Option<&Held>, now: Timestamp) -> Option<Timestamp> {
+impl Queued {
+    pub fn steps(&self) -> &[Step] {
         match self {
-            Expiry::Never => None,
-            Expiry::Keep => held?.expires,
-            Expiry::In(millis) => Some(Timestamp(now.0.saturating_add(millis))),
-            Expiry::At(time) => Some(time),
+            Queued::Single(step) => std::slice::from_ref(step),
+            Queued::Several(steps, _) => steps,
         }
     }
+
+    pub fn combine(&self) -> Combine {
+        if let Queued::Several(_, combine) = self { *combine } else { Combine::First }
+    }
+
+    /// The same command in `database`.
+    pub fn within(self, database: u8) -> Queued {
+        let within = |(key, action): Step| (key, Action::In(database, action.into()));
+        match self {
+            _ if database == 0 => self,
+            Queued::Single(step) => Queued::Single(within(step)),
+            Queued::Several(steps, how) => {
+                Queued::Several(steps.into_iter().map(within).collect(), how)
+            }
+        }
+    }
+}
+
+impl Transaction {
+    fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.commands.iter().flat_map(Queued::steps).map(|(_, action)| action)
+    }
+
+    pub fn into_step(self) -> Step {
+        let watched = self.watched.iter().map(|(step, _)| step);
+        let mut steps = watched.chain(self.commands.iter().flat_map(Queued::steps));
+        let key = steps.find(|(_, action)| action.has_key()).map(|(key, _)| key.clone());
+        (key.unwrap_or_default(), Action::Transaction(self.into()))
+    }
+}
+
+fn bytes(words: &[Bytes]) -> usize {
+    words.iter().map(Bytes::len).sum()
 }
 
 impl Action {
+    fn inner(&self) -> &Action {
+        if let Action::In(_, action) = self { action } else { self }
+    }
+
+    fn has_key(&self) -> bool {
+        match self.inner() {
+            Action::Script(script) => !script.keys.is_empty(),
+            Action::Answer(_) => false,
+            _ => true,
+        }
+    }
+
     /// Whether it is safe to repeat after its reply was lost.
     pub fn only_reads(&self) -> bool {
-        matches!(
-            self,
-            Action::Get(Expiry::Keep)
-                | Action::Exists
-                | Action::Type
-                | Action::Length
-                | Action::TimeToLive { .. }
-        )
+        use Action::*;
+        match self.inner() {
+            Hash(action) => {
+                use HashAction::*;
+                !matches!(action, Set { .. } | Delete(_) | Add(..) | AddFloat(..))
+            }
+            Script(script) => script.only_reads,
+            Transaction(all) => all.actions().all(Action::only_reads),
+            Get(expiry) => *expiry == Expiry::Keep,
+            Exists | Type | Length | TimeToLive { .. } | Range(..) | Watch => true,
+            Size | Keys(_) | Scan(_) | Answer(_) => true,
+            _ => false,
+        }
     }
 
-    /// Whether its reply tells at most that the key has a value.
+    /// Whether its reply tells at most that a key or a field has a value.
     pub fn is_blind(&self) -> bool {
+        use Action::*;
+        match self.inner() {
+            Set { returns_old, .. } | Delete { returns_old } => !returns_old,
+            Hash(action) => matches!(action, HashAction::Set { .. } | HashAction::Delete(_)),
+            Transaction(all) => all.actions().all(Action::is_blind),
+            Expire(..) | SetAllAbsent(_) | Flush(_) | Answer(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether a node of release 0.1.0 knows it.
+    pub fn is_basic(&self) -> bool {
+        use Action::*;
         matches!(
             self,
-            Action::Set { returns_old: false, .. }
-                | Action::Delete { returns_old: false }
-                | Action::Expire(..)
+            Get(_)
+                | Set { .. }
+                | Delete { .. }
+                | Refuse(_)
+                | Exists
+                | Type
+                | Length
+                | Add(_)
+                | AddFloat(_)
+                | Append(_)
+                | Expire(..)
+                | TimeToLive { .. }
         )
     }
 
-    fn value_len(&self) -> usize {
-        if let Action::Set { value, .. } | Action::Append(value) = self { value.len() } else { 0 }
+    /// Whether it may run for long.
+    pub(super) fn is_program(&self) -> bool {
+        matches!(self.inner(), Action::Script(_) | Action::Transaction(_))
     }
 
-    fn need(&self) -> Option<Need> {
-        match self {
-            Action::Set { returns_old: false, expiry, only, .. } => {
-                (*expiry == Expiry::Keep || *only != Only::default()).then_some(Need::Version)
-            }
-            Action::Delete { returns_old: false }
-            | Action::Exists
-            | Action::Type
-            | Action::TimeToLive { .. } => Some(Need::Version),
-            _ => Some(Need::Value),
-        }
+    pub(super) fn is_for_all_keys(&self) -> bool {
+        matches!(self.inner(), Action::Flush(_) | Action::Size | Action::Keys(_) | Action::Scan(_))
     }
 
-    fn apply(&self, key: &Bytes, edit: &mut Edit) -> Reply {
-        let reads = self.need().is_some();
-        let (reply, write) = self.decide(reads.then(|| edit.get(key)).flatten(), edit.now);
-        let Some(write) = write else { return reply };
-        if reads && edit.is_contended(key) {
-            return Reply::failure("TRYAGAIN", "an open Kafka transaction has written the key");
-        }
-        let record = match write.filter(|(_, expires)| expires.is_none_or(|time| time > edit.now)) {
-            Some((value, Some(time))) => {
-                Record::new(value).with_header(EXPIRY_HEADER, time.0.to_string())
-            }
-            Some((value, None)) => Record::new(value),
-            None => Record::default(),
+    /// The partitions that it runs on, of `count`.
+    pub fn partitions(&self, key: &[u8], count: u32) -> Range<u32> {
+        let only = match self.inner() {
+            _ if count == 1 => 0,
+            Action::Scan(scan) => (scan.cursor % u64::from(count)) as u32,
+            action if action.is_for_all_keys() => return 0..count,
+            _ => partition_for_key(key, count),
         };
-        edit.write(record.with_key(key.clone()));
-        reply
+        only..only + 1
     }
 
-    fn decide(&self, held: Option<Held>, now: Timestamp) -> (Reply, Option<Write>) {
-        let old = || held.as_ref().map_or(Reply::Null, |held| Reply::Bulk(held.value.clone()));
-        let (value, expires) =
-            (held.as_ref().map(|held| &held.value), held.as_ref().and_then(|held| held.expires));
-        let count = |is: bool| Reply::Integer(is.into());
-        let change = |value: Bytes| Some(Some((value, expires)));
-        let retime =
-            |expiry: &Expiry| Some(Some((value?.clone(), expiry.resolve(held.as_ref(), now))));
-        match self {
-            Action::Get(expiry) => {
-                (old(), retime(expiry).filter(|_| expiry.resolve(held.as_ref(), now) != expires))
+    /// The size of the keys and values that its request has brought, apart from its first key.
+    pub(super) fn brought_bytes(&self) -> usize {
+        match self.inner() {
+            Action::Set { value, .. } | Action::Append(value) | Action::Overwrite(_, value) => {
+                value.len()
             }
-            Action::Set { value, expiry, only, returns_old, counts } => {
-                let sets = if held.is_some() { !only.absent } else { !only.present };
-                let reply = match (returns_old, counts, sets) {
-                    (true, ..) => old(),
-                    (_, true, _) => count(sets),
-                    (.., true) => Reply::OK,
-                    (.., false) => Reply::Null,
-                };
-                (reply, sets.then(|| Some((value.clone(), expiry.resolve(held.as_ref(), now)))))
+            Action::Hash(HashAction::Set { pairs, .. }) | Action::SetAllAbsent(pairs) => {
+                bytes(pairs)
             }
-            Action::Delete { returns_old } => {
-                (if *returns_old { old() } else { count(held.is_some()) }, value.map(|_| None))
-            }
-            Action::Refuse(reply) => (value.map_or(Reply::Null, |_| reply.clone()), None),
-            Action::Exists => (count(held.is_some()), None),
-            Action::Type => {
-                (Reply::Status(if held.is_some() { "string" } else { "none" }.into()), None)
-            }
-            Action::Length => (Reply::Integer(value.map_or(0, Bytes::len) as i64), None),
-            Action::Add(step) => {
-                match value.map_or(Some(0), |it| integer(it)).map(|it| it.checked_add(*step)) {
-                    Some(Some(sum)) => (Reply::Integer(sum), change(sum.to_string().into())),
-                    Some(None) => (Reply::error("increment or decrement would overflow"), None),
-                    None => (Reply::error(NOT_AN_INTEGER), None),
-                }
-            }
-            Action::AddFloat(step) => {
-                match value.map_or(Some(0.0), |it| float(it)).map(|it| it + step) {
-                    Some(sum) if sum.is_finite() => {
-                        (Reply::text(sum.to_string()), change(sum.to_string().into()))
-                    }
-                    Some(_) => (Reply::error("increment would produce NaN or Infinity"), None),
-                    None => (Reply::error(NOT_A_FLOAT), None),
-                }
-            }
-            Action::Append(more) => {
-                let joined = [value.map_or(&[][..], |it| it), more].concat();
-                (Reply::Integer(joined.len() as i64), change(joined.into()))
-            }
-            Action::Expire(expiry, only) => {
-                let after = expiry.resolve(None, now);
-                let is_barred = (if expires.is_some() { only.absent } else { only.present })
-                    || (only.later && (expires.is_none() || after <= expires))
-                    || (only.sooner && expires.is_some() && after >= expires);
-                let write = retime(expiry).filter(|_| !is_barred);
-                (count(write.is_some()), write)
-            }
-            Action::TimeToLive { unit, is_absolute } => {
-                let left = expires.map(|time| if *is_absolute { time.0 } else { time.since(now) });
-                let left = left.map_or(-1, |left| left / unit + (left % unit + unit / 2) / unit);
-                (Reply::Integer(if held.is_some() { left } else { -2 }), None)
-            }
+            Action::Script(script) => bytes(&script.keys) + bytes(&script.arguments),
+            Action::Transaction(all) => all.actions().map(Action::brought_bytes).sum(),
+            _ => 0,
         }
     }
 }

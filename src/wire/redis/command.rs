@@ -1,47 +1,66 @@
-//! The commands that a request can be, and how the replies for several keys are combined.
+//! The commands that a request can be.
 
 use bytes::Bytes;
 
-use super::{Action, Reply, Step, Version};
+use super::action::Queued;
+use super::reply::{Reply, Version};
 
 pub(super) const SYNTAX: &str = "syntax error";
 
 #[derive(Debug)]
 pub enum Command {
-    Single(Step),
-    Several(Vec<Step>, Combine),
-    /// A command whose reply is known without reading the table.
+    /// It runs on the table.
+    Keyed(Queued),
+    /// Its reply is known without reading the table.
     Answered(Reply),
+    /// It concerns the connection or the server.
     Local(Local),
+    Login(Login),
 }
 
-/// What concerns the connection, the server or the whole table.
 #[derive(Debug)]
 pub enum Local {
-    Hello {
-        version: Option<Version>,
-        login: Option<(Bytes, Bytes)>,
-        name: Option<Bytes>,
-    },
-    Auth {
-        user: Option<Bytes>,
-        password: Bytes,
-    },
     Id,
     Name,
     SetName(Bytes),
     Info,
-    Size,
-    Scan {
-        cursor: u64,
-        pattern: Option<Bytes>,
-        count: usize,
-        wants_strings: bool,
-    },
-    /// The commands of a transaction must not run one by one, so they are refused until its end.
+    Time,
+    Select(u8),
     Multi,
-    EndOfMulti,
+    Exec,
+    Discard,
+    Watch(Vec<Bytes>),
+    Unwatch,
+    Eval(Box<Eval>),
+    LoadScript(Bytes),
+    HasScripts(Vec<Bytes>),
+    ForgetScripts,
     Quit,
+}
+
+/// AUTH, or with `is_hello` HELLO.
+#[derive(Debug, Default)]
+pub struct Login {
+    pub is_hello: bool,
+    pub version: Option<Version>,
+    pub user: Option<Bytes>,
+    pub password: Option<Bytes>,
+    pub name: Option<Bytes>,
+}
+
+#[derive(Debug)]
+pub struct Eval {
+    pub source: Source,
+    pub keys: Vec<Bytes>,
+    pub arguments: Vec<Bytes>,
+    pub only_reads: bool,
+}
+
+#[derive(Debug)]
+pub enum Source {
+    Text(Bytes),
+    /// In hexadecimal digits.
+    Sha(Bytes),
 }
 
 pub(super) fn wrong_arity(name: &str) -> Reply {
@@ -49,50 +68,21 @@ pub(super) fn wrong_arity(name: &str) -> Reply {
 }
 
 impl Command {
-    fn actions(&self) -> impl Iterator<Item = &Action> {
-        let steps = match self {
-            Command::Single(step) => std::slice::from_ref(step),
-            Command::Several(steps, _) => steps,
-            Command::Answered(_) | Command::Local(_) => &[],
-        };
-        steps.iter().map(|(_, action)| action)
-    }
-
     pub fn writes(&self) -> bool {
-        self.actions().any(|action| !action.only_reads())
+        match self {
+            Command::Keyed(command) => command.steps().iter().any(|(_, it)| !it.only_reads()),
+            Command::Local(Local::Eval(eval)) => !eval.only_reads,
+            Command::Local(Local::ForgetScripts) => true,
+            _ => false,
+        }
     }
 
     /// Whether its reply shows a value, or what can be counted from one.
     pub fn reads(&self) -> bool {
-        matches!(self, Command::Local(Local::Size | Local::Scan { .. }))
-            || self.actions().any(|action| !action.is_blind())
-    }
-}
-
-/// How the replies of a command's steps make its own.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Combine {
-    First,
-    List,
-    Sum,
-}
-
-impl Combine {
-    pub fn apply(self, mut replies: impl Iterator<Item = Reply>) -> Reply {
-        let first = replies.next().unwrap_or(Reply::Null);
-        let start = if let Combine::List = self { Reply::Array(Vec::new()) } else { Reply::Null };
-        [first].into_iter().chain(replies).fold(start, |so_far, reply| {
-            match (self, so_far, reply) {
-                (_, error @ Reply::Error(_), _) | (_, _, error @ Reply::Error(_)) => error,
-                (Combine::List, Reply::Array(mut all), reply) => {
-                    all.push(reply);
-                    Reply::Array(all)
-                }
-                (Combine::Sum, Reply::Integer(sum), Reply::Integer(more)) => {
-                    Reply::Integer(sum + more)
-                }
-                (.., reply) => reply,
-            }
-        })
+        match self {
+            Command::Keyed(command) => command.steps().iter().any(|(_, it)| !it.is_blind()),
+            Command::Local(Local::Eval(_) | Local::Watch(_) | Local::LoadScript(_)) => true,
+            _ => false,
+        }
     }
 }

@@ -1,11 +1,11 @@
 //! Taking requests off a connection's bytes.
 //!
-//! The codec recurses into nested arrays and starts over with each new byte. So a request is first
-//! measured here, and only a whole, flat array of strings gets to it.
+//! A request is a flat array of strings, or one line. No byte of it is looked at twice, however it
+//! arrives.
+
+use std::ops::Range;
 
 use bytes::{Buf, Bytes, BytesMut};
-use redis_protocol::resp2::decode::decode_range;
-use redis_protocol::resp2::types::RangeFrame;
 
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 const MAX_ARGUMENTS: usize = 1 << 17;
@@ -13,13 +13,14 @@ const MAX_ARGUMENTS: usize = 1 << 17;
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_LENGTH_BYTES: usize = 16;
 const USUAL_ARGUMENTS: usize = 8;
-const MALFORMED: &str = "a request is malformed";
 
 #[derive(Default)]
 pub struct Requests {
     pub bytes: BytesMut,
     /// The arguments of the first request that have not been measured, and where they begin.
     unmeasured: Option<(usize, usize)>,
+    /// Where the measured ones are.
+    places: Vec<Range<usize>>,
     /// The words of the request that was taken last.
     words: Vec<Bytes>,
 }
@@ -45,8 +46,9 @@ fn length(bytes: &[u8], mark: u8, most: usize) -> Result<Option<(usize, usize)>,
 }
 
 impl Requests {
-    /// The next whole request, which may be empty. After an error, the connection must be closed.
-    pub fn next(&mut self) -> Result<Option<&[Bytes]>, &'static str> {
+    /// The words of the next whole request, which may be none, and its length. After an error, the
+    /// connection must be closed.
+    pub fn next(&mut self) -> Result<Option<(&[Bytes], usize)>, &'static str> {
         self.words.clear();
         self.words.shrink_to(USUAL_ARGUMENTS);
         if self.bytes.first().is_some_and(|first| *first != b'*') {
@@ -54,14 +56,9 @@ impl Requests {
         }
         let Some(len) = self.measure()? else { return Ok(None) };
         let request = self.bytes.split_to(len).freeze();
-        let Ok(Some((RangeFrame::Array(frames), _))) = decode_range(&request) else {
-            return Err(MALFORMED);
-        };
-        for frame in frames {
-            let RangeFrame::BulkString((start, end)) = frame else { return Err(MALFORMED) };
-            self.words.push(request.slice(start..end));
-        }
-        Ok(Some(&self.words))
+        self.words.extend(self.places.drain(..).map(|place| request.slice(place)));
+        self.places.shrink_to(USUAL_ARGUMENTS);
+        Ok(Some((&self.words, len)))
     }
 
     fn measure(&mut self) -> Result<Option<usize>, &'static str> {
@@ -74,7 +71,10 @@ impl Requests {
                 return Ok(None);
             };
             match self.bytes.get(at + line + len..at + line + len + 2) {
-                Some(b"\r\n") => self.unmeasured = Some((left - 1, at + line + len + 2)),
+                Some(b"\r\n") => {
+                    self.places.push(at + line..at + line + len);
+                    self.unmeasured = Some((left - 1, at + line + len + 2));
+                }
                 Some(_) => return Err("a bulk string is longer than it says"),
                 None => return Ok(None),
             }
@@ -82,7 +82,7 @@ impl Requests {
         Ok(self.unmeasured.take().map(|(_, end)| end))
     }
 
-    fn next_line(&mut self) -> Result<Option<&[Bytes]>, &'static str> {
+    fn next_line(&mut self) -> Result<Option<(&[Bytes], usize)>, &'static str> {
         let end = match self.bytes.iter().take(MAX_LINE_BYTES).position(|byte| *byte == b'\n') {
             Some(end) => end,
             None if self.bytes.len() < MAX_LINE_BYTES => return Ok(None),
@@ -94,7 +94,7 @@ impl Requests {
         }
         let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         self.words.extend(words.map(|word| line.slice_ref(word)));
-        Ok(Some(&self.words))
+        Ok(Some((&self.words, end + 1)))
     }
 }
 
@@ -107,7 +107,7 @@ mod tests {
         for piece in bytes.chunks(step) {
             requests.bytes.extend_from_slice(piece);
             while let Some(request) = requests.next()? {
-                all.push(request.to_vec());
+                all.push(request.0.to_vec());
             }
         }
         Ok(all)

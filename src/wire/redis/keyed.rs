@@ -1,15 +1,23 @@
-//! Reading the commands that name keys, as a step for each key.
+//! Reading the commands that run on the table, as steps.
 
 use bytes::Bytes;
 
-use super::action::{Expiry, NOT_A_FLOAT, NOT_AN_INTEGER, Only, float, integer};
+use super::action::{Action, Combine, Copy, CopyKind, Expiry, HashAction, Only, Queued, Scan};
 use super::command::{SYNTAX, wrong_arity};
-use super::{Action, Combine, Command, Reply};
+use super::reply::Reply;
+use super::string::{NOT_A_FLOAT, NOT_AN_INTEGER, float, integer};
+use crate::base::record::reserved::DATABASES;
 use crate::base::types::Timestamp;
+
+pub(super) const MAX_PATTERN_BYTES: usize = 1024;
+const USUAL_SCAN_COUNT: usize = 10;
+const MAX_SCAN_COUNT: i64 = 10_000;
+/// Redis's own limit.
+const MAX_STRING_BYTES: usize = 512 << 20;
 
 type Parsed<T> = Result<T, Reply>;
 
-fn number(bytes: &[u8]) -> Parsed<i64> {
+pub(super) fn number(bytes: &[u8]) -> Parsed<i64> {
     integer(bytes).ok_or_else(|| Reply::error(NOT_AN_INTEGER))
 }
 
@@ -87,39 +95,140 @@ fn expire(name: &str, amount: &[u8], words: &[Bytes]) -> Parsed<Action> {
     Ok(Action::Expire(expiry(name, [unit, suffix].concat().as_bytes(), amount)?, only))
 }
 
-/// `None` if no such command names keys.
-pub(super) fn parse(name: &str, arguments: &[Bytes]) -> Option<Parsed<Command>> {
+pub(super) fn database(word: &[u8]) -> Parsed<u8> {
+    let index = u8::try_from(number(word)?).ok().filter(|index| *index < DATABASES);
+    index.ok_or_else(|| Reply::error("DB index is out of range"))
+}
+
+fn fraction(word: &[u8]) -> Parsed<f64> {
+    float(word).ok_or_else(|| Reply::error(NOT_A_FLOAT))
+}
+
+fn pattern(word: &Bytes) -> Parsed<Bytes> {
+    let short = Some(word.clone()).filter(|it| it.len() <= MAX_PATTERN_BYTES);
+    short.ok_or_else(|| Reply::error("a pattern has at most 1024 bytes"))
+}
+
+fn scan(name: &str, cursor: &[u8], words: &[Bytes]) -> Parsed<Box<Scan>> {
+    let cursor = str::from_utf8(cursor).ok().and_then(|it| it.parse().ok());
+    let cursor = cursor.ok_or_else(|| Reply::error("invalid cursor"))?;
+    let mut scan = Scan { cursor, pattern: None, count: USUAL_SCAN_COUNT, kind: None };
+    for pair in words.chunks(2) {
+        match (name, &pair[0].to_ascii_lowercase()[..], &pair[1..]) {
+            (_, b"match", [given]) => scan.pattern = Some(pattern(given)?),
+            (_, b"count", [given]) if number(given)? > 0 => {
+                scan.count = number(given)?.min(MAX_SCAN_COUNT) as usize
+            }
+            ("scan", b"type", [kind]) => {
+                scan.kind = Some(String::from_utf8_lossy(kind).to_lowercase())
+            }
+            _ => return Err(Reply::error(SYNTAX)),
+        }
+    }
+    Ok(scan.into())
+}
+
+fn copy(to: &Bytes, mut words: &[Bytes]) -> Parsed<Action> {
+    let mut copy = Copy { kind: CopyKind::Copy, to: to.clone(), database: None, replaces: false };
+    while let Some(word) = words.split_off_first() {
+        match &word.to_ascii_lowercase()[..] {
+            b"replace" => copy.replaces = true,
+            b"db" => {
+                let index = words.split_off_first().ok_or_else(|| Reply::error(SYNTAX))?;
+                copy.database = Some(database(index)?)
+            }
+            _ => return Err(Reply::error(SYNTAX)),
+        }
+    }
+    Ok(Action::Copy(copy.into()))
+}
+
+/// `None` unless the command runs on the table and has the right number of arguments.
+pub(super) fn parse(name: &str, arguments: &[Bytes]) -> Parsed<Option<Queued>> {
     let each = |action: Action, combine| {
-        let steps = arguments.iter().map(|key| (key.clone(), action.clone()));
-        Ok(Command::Several(steps.collect(), combine))
+        Queued::Several(
+            arguments.iter().map(|key| (key.clone(), action.clone())).collect(),
+            combine,
+        )
     };
-    Some(match name {
-        "mget" | "mset" | "del" | "unlink" | "exists" if arguments.is_empty() => {
-            Err(wrong_arity(name))
+    let whole = |action, combine| Queued::Several(vec![(Bytes::new(), action)], combine);
+    let is_mode =
+        |word: &Bytes| word.eq_ignore_ascii_case(b"sync") || word.eq_ignore_ascii_case(b"async");
+    Ok(Some(match (name, arguments) {
+        ("get", [key]) => Queued::Single((key.clone(), Action::Get(Expiry::Keep))),
+        ("set", [key, value]) => Queued::Single((key.clone(), plain_set(value, Expiry::Never))),
+        ("mget", [_, ..]) => each(Action::Get(Expiry::Keep), Combine::List),
+        ("del" | "unlink", [_, ..]) => each(Action::Delete { returns_old: false }, Combine::Sum),
+        ("exists" | "touch", [_, ..]) => each(Action::Exists, Combine::Sum),
+        ("mset" | "msetnx", _) if !arguments.len().is_multiple_of(2) => {
+            return Err(wrong_arity(name));
         }
-        "mget" => each(Action::Get(Expiry::Keep), Combine::List),
-        "del" | "unlink" => each(Action::Delete { returns_old: false }, Combine::Sum),
-        "exists" => each(Action::Exists, Combine::Sum),
-        "mset" if !arguments.len().is_multiple_of(2) => Err(wrong_arity(name)),
-        "mset" => {
+        ("mset", [_, ..]) => {
             let step = |pair: &[Bytes]| (pair[0].clone(), plain_set(&pair[1], Expiry::Never));
-            Ok(Command::Several(arguments.chunks(2).map(step).collect(), Combine::First))
+            Queued::Several(arguments.chunks(2).map(step).collect(), Combine::First)
         }
-        "get" | "set" | "setnx" | "setex" | "psetex" | "getset" | "getdel" | "getex" | "incr"
-        | "incrby" | "decr" | "decrby" | "incrbyfloat" | "append" | "strlen" | "type"
-        | "expire" | "pexpire" | "expireat" | "pexpireat" | "persist" | "ttl" | "pttl"
-        | "expiretime" | "pexpiretime" => match arguments {
-            [key, rest @ ..] => single(name, rest).map(|it| Command::Single((key.clone(), it))),
-            [] => Err(wrong_arity(name)),
+        ("msetnx", [key, ..]) => {
+            Queued::Single((key.clone(), Action::SetAllAbsent(arguments.into())))
+        }
+        ("dbsize", []) => whole(Action::Size, Combine::Sum),
+        ("keys", [given]) => whole(Action::Keys(pattern(given)?), Combine::Join),
+        ("scan", [cursor, words @ ..]) => {
+            whole(Action::Scan(scan(name, cursor, words)?), Combine::First)
+        }
+        ("flushdb" | "flushall", _) if arguments.len() > 1 || !arguments.iter().all(is_mode) => {
+            return Err(Reply::error(SYNTAX));
+        }
+        ("flushdb" | "flushall", _) => whole(Action::Flush(name == "flushall"), Combine::First),
+        (_, [key, rest @ ..]) => {
+            let action = match name.starts_with('h') {
+                true => of_hash(name, rest)?.map(Action::Hash),
+                false => single(name, key, rest)?,
+            };
+            return Ok(action.map(|it| Queued::Single((key.clone(), it))));
+        }
+        (_, []) => return Ok(None),
+    }))
+}
+
+fn of_hash(name: &str, rest: &[Bytes]) -> Parsed<Option<HashAction>> {
+    let set =
+        |only_absent| HashAction::Set { pairs: rest.into(), only_absent, counts: name != "hmset" };
+    Ok(Some(match (name, rest) {
+        ("hset" | "hmset", [_, ..]) if rest.len().is_multiple_of(2) => set(false),
+        ("hsetnx", [_, _]) => set(true),
+        ("hget", [field]) => HashAction::Get(field.clone()),
+        ("hmget", [_, ..]) => HashAction::GetMany(rest.into()),
+        ("hdel", [_, ..]) => HashAction::Delete(rest.into()),
+        ("hexists", [field]) => HashAction::Exists(field.clone()),
+        ("hstrlen", [field]) => HashAction::ValueLength(field.clone()),
+        ("hlen", []) => HashAction::Length,
+        ("hgetall" | "hkeys" | "hvals", []) => {
+            HashAction::All { fields: name != "hvals", values: name != "hkeys" }
+        }
+        ("hincrby", [field, step]) => HashAction::Add(field.clone(), number(step)?),
+        ("hincrbyfloat", [_, step]) if fraction(step)?.is_infinite() => {
+            return Err(Reply::error("value is NaN or Infinity"));
+        }
+        ("hincrbyfloat", [field, step]) => HashAction::AddFloat(field.clone(), fraction(step)?),
+        ("hscan", [cursor, words @ ..]) => HashAction::Scan(scan(name, cursor, words)?),
+        ("hrandfield", []) => HashAction::Random { count: None, values: false },
+        ("hrandfield", [count, words @ ..]) => match (number(count)?, words) {
+            (count, []) => HashAction::Random { count: Some(count), values: false },
+            (count, [word]) if word.eq_ignore_ascii_case(b"withvalues") => {
+                HashAction::Random { count: Some(count), values: true }
+            }
+            _ => return Err(Reply::error(SYNTAX)),
         },
-        _ => return None,
-    })
+        _ => return Ok(None),
+    }))
 }
 
 /// The action of a command with one key, from the arguments after the key.
-fn single(name: &str, rest: &[Bytes]) -> Parsed<Action> {
-    Ok(match (name, rest) {
-        ("get", []) => Action::Get(Expiry::Keep),
+fn single(name: &str, key: &Bytes, rest: &[Bytes]) -> Parsed<Option<Action>> {
+    let moved = |kind, to: &Bytes, database| {
+        Action::Copy(Copy { kind, to: to.clone(), database, replaces: name == "rename" }.into())
+    };
+    Ok(Some(match (name, rest) {
         ("set", [value, words @ ..]) => {
             let (expiry, only, returns_old) = options(name, words)?;
             set(value, expiry.unwrap_or(Expiry::Never), only, returns_old)
@@ -143,9 +252,7 @@ fn single(name: &str, rest: &[Bytes]) -> Parsed<Action> {
         ("decrby", [step]) => Action::Add(
             number(step)?.checked_neg().ok_or_else(|| Reply::error("decrement would overflow"))?,
         ),
-        ("incrbyfloat", [step]) => {
-            Action::AddFloat(float(step).ok_or_else(|| Reply::error(NOT_A_FLOAT))?)
-        }
+        ("incrbyfloat", [step]) => Action::AddFloat(fraction(step)?),
         ("append", [more]) => Action::Append(more.clone()),
         ("strlen", []) => Action::Length,
         ("type", []) => Action::Type,
@@ -157,6 +264,21 @@ fn single(name: &str, rest: &[Bytes]) -> Parsed<Action> {
             unit: if name.starts_with('p') { 1 } else { 1000 },
             is_absolute: name.ends_with("time"),
         },
-        _ => return Err(wrong_arity(name)),
-    })
+        ("getrange" | "substr", [first, last]) => Action::Range(number(first)?, number(last)?),
+        ("setrange", [start, part]) => match usize::try_from(number(start)?) {
+            Ok(start) if part.is_empty() || start + part.len() <= MAX_STRING_BYTES => {
+                Action::Overwrite(start, part.clone())
+            }
+            Ok(_) => {
+                return Err(Reply::error(
+                    "string exceeds maximum allowed size (proto-max-bulk-len)",
+                ));
+            }
+            Err(_) => return Err(Reply::error("offset is out of range")),
+        },
+        ("rename" | "renamenx", [to]) => moved(CopyKind::Rename, to, None),
+        ("move", [index]) => moved(CopyKind::Move, key, Some(database(index)?)),
+        ("copy", [to, words @ ..]) => copy(to, words)?,
+        _ => return Ok(None),
+    }))
 }

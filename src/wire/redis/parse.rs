@@ -2,23 +2,30 @@
 
 use bytes::Bytes;
 
-use super::action::{NOT_AN_INTEGER, integer};
-use super::command::{SYNTAX, wrong_arity};
-use super::{Command, Local, Reply, Version, keyed};
+use super::command::{Command, Eval, Local, Login, SYNTAX, Source, wrong_arity};
+use super::keyed::{self, MAX_PATTERN_BYTES, database, number};
+use super::reply::{Reply, Version};
+use super::spec;
+use crate::base::types::glob;
 
-const USUAL_SCAN_COUNT: usize = 10;
 /// More than any command's name has.
 const MAX_WORD_BYTES: usize = 64;
 const MAX_NAME_BYTES: usize = 1024;
-const MAX_PATTERN_BYTES: usize = 1024;
 
 impl Command {
     pub fn parse(name: &[u8], arguments: &[Bytes]) -> Command {
         let (mut buffer, len) = ([0; MAX_WORD_BYTES], name.len().min(MAX_WORD_BYTES));
         buffer.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
-        let name = String::from_utf8_lossy(&buffer[..len]);
-        let local = || other(&name, arguments).map(Command::Local);
-        keyed::parse(&name, arguments).unwrap_or_else(local).unwrap_or_else(Command::Answered)
+        let name = str::from_utf8(&buffer[..len]).unwrap_or("?");
+        let parsed = match keyed::parse(name, arguments) {
+            Ok(Some(command)) => Ok(Command::Keyed(command)),
+            Ok(None) if matches!(name, "hello" | "auth") => {
+                login(name, arguments).map(Command::Login)
+            }
+            Ok(None) => other(name, arguments).map(Command::Local),
+            Err(reply) => Err(reply),
+        };
+        parsed.unwrap_or_else(Command::Answered)
     }
 }
 
@@ -28,49 +35,60 @@ fn lowercase(word: &[u8]) -> String {
 
 /// The error is the reply, if that is known already.
 fn other(name: &str, arguments: &[Bytes]) -> Result<Local, Reply> {
-    let part = arguments.first().map(|word| lowercase(word)).unwrap_or_default();
+    let has_parts = matches!(name, "client" | "config" | "command" | "script");
+    let part = arguments.first().filter(|_| has_parts).map(|it| lowercase(it)).unwrap_or_default();
     match (name, part.as_str(), arguments) {
-        ("ping", _, []) => Err(Reply::Status("PONG".into())),
+        ("multi", _, []) => Ok(Local::Multi),
+        ("exec", _, []) => Ok(Local::Exec),
+        ("discard", _, []) => Ok(Local::Discard),
+        ("watch", _, [_, ..]) => Ok(Local::Watch(arguments.into())),
+        ("unwatch", _, []) => Ok(Local::Unwatch),
+        ("eval" | "evalsha" | "eval_ro" | "evalsha_ro", _, [source, count, words @ ..]) => {
+            eval(name, source, number(count)?, words)
+        }
+        ("script", "load", [_, source]) => Ok(Local::LoadScript(source.clone())),
+        ("script", "exists", [_, shas @ ..]) if !shas.is_empty() => {
+            Ok(Local::HasScripts(shas.into()))
+        }
+        ("script", "flush", [_] | [_, _]) => Ok(Local::ForgetScripts),
+        ("script", "kill", [_]) => {
+            Err(Reply::failure("NOTBUSY", "No scripts in execution right now."))
+        }
+        ("ping", _, []) => Err(Reply::status("PONG")),
         ("ping" | "echo", _, [text]) => Err(Reply::Bulk(text.clone())),
-        ("select", "0", [_]) | ("client", "setinfo", [_, _, _]) => Err(Reply::OK),
-        ("select", _, [index]) if integer(index).is_none() => Err(Reply::error(NOT_AN_INTEGER)),
-        ("select", _, [_]) => Err(Reply::error("DB index is out of range")),
-        ("command", "" | "info", _) => Err(Reply::Array(Vec::new())),
-        ("command", "docs", _) => Err(Reply::Map(Vec::new())),
+        ("select", _, [index]) => database(index).map(Local::Select),
+        ("time", _, []) => Ok(Local::Time),
+        ("command", ..) => Err(spec::describe(&part, arguments.get(1..).unwrap_or_default())),
         ("config", "get", [_, patterns @ ..]) => Err(settings(patterns)),
+        ("client", "setinfo", [_, _, _]) => Err(Reply::OK),
         ("client", "id", [_]) => Ok(Local::Id),
         ("client", "getname", [_]) => Ok(Local::Name),
         ("client", "setname", [_, name]) => client_name(name).map(Local::SetName),
-        ("hello", ..) => hello(arguments),
-        ("auth", _, [password]) => Ok(Local::Auth { user: None, password: password.clone() }),
-        ("auth", _, [user, password]) => {
-            Ok(Local::Auth { user: Some(user.clone()), password: password.clone() })
-        }
         ("info", ..) => Ok(Local::Info),
-        ("dbsize", _, []) => Ok(Local::Size),
-        ("scan", _, [cursor, words @ ..]) => scan(cursor, words),
-        ("multi", ..) => Ok(Local::Multi),
-        ("exec" | "discard", ..) => Ok(Local::EndOfMulti),
         // A web page can have a browser post to any port, with commands in the body.
         ("quit" | "post" | "host:", ..) => Ok(Local::Quit),
-        ("ping" | "echo" | "select" | "auth" | "dbsize" | "scan", ..) => Err(wrong_arity(name)),
-        ("client", "id" | "getname" | "setname" | "setinfo", _) => {
-            Err(wrong_arity(&format!("client|{part}")))
-        }
-        ("client" | "config" | "command", ..) => Err(Reply::error(format_args!(
-            "unknown subcommand '{part}': corelog does not support it"
-        ))),
-        _ => {
-            Err(Reply::error(format_args!("unknown command '{name}': corelog does not support it")))
-        }
+        ("client", "id" | "getname" | "setname" | "setinfo", _)
+        | ("script", "load" | "exists" | "flush", _) => Err(wrong_arity(&format!("{name}|{part}"))),
+        (_, _, [_, ..]) if has_parts => Err(spec::unknown_subcommand(&part)),
+        _ => Err(spec::refusal(name)),
     }
+}
+
+fn eval(name: &str, source: &Bytes, count: i64, words: &[Bytes]) -> Result<Local, Reply> {
+    let count =
+        usize::try_from(count).map_err(|_| Reply::error("Number of keys can't be negative"))?;
+    let too_many = || Reply::error("Number of keys can't be greater than number of args");
+    let (keys, arguments) = words.split_at_checked(count).ok_or_else(too_many)?;
+    let source = if name.contains("sha") { Source::Sha } else { Source::Text }(source.clone());
+    let (keys, arguments, only_reads) = (keys.into(), arguments.into(), name.ends_with("_ro"));
+    Ok(Local::Eval(Eval { source, keys, arguments, only_reads }.into()))
 }
 
 /// The settings of Redis that say what corelog does.
 fn settings(patterns: &[Bytes]) -> Reply {
-    let all = [("appendonly", "yes"), ("appendfsync", "always"), ("save", ""), ("databases", "1")];
+    let all = [("appendonly", "yes"), ("appendfsync", "always"), ("save", ""), ("databases", "16")];
     let patterns = patterns.iter().filter(|pattern| pattern.len() <= MAX_PATTERN_BYTES);
-    let is_wanted = |key: &str| patterns.clone().any(|it| super::matches(it, key.as_bytes()));
+    let is_wanted = |key: &str| patterns.clone().any(|it| glob::matches(it, key.as_bytes()));
     let wanted = all.into_iter().filter(|(key, _)| is_wanted(key));
     Reply::Map(wanted.map(|(key, value)| (Reply::text(key), Reply::text(value))).collect())
 }
@@ -82,7 +100,17 @@ fn client_name(name: &Bytes) -> Result<Bytes, Reply> {
     Err(Reply::error("Client names cannot contain spaces, newlines or special characters."))
 }
 
-fn hello(arguments: &[Bytes]) -> Result<Local, Reply> {
+fn login(name: &str, arguments: &[Bytes]) -> Result<Login, Reply> {
+    let (user, password) = match (name, arguments) {
+        ("hello", _) => return hello(arguments),
+        (_, [password]) => (None, password),
+        (_, [user, password]) => (Some(user.clone()), password),
+        _ => return Err(wrong_arity(name)),
+    };
+    Ok(Login { user, password: Some(password.clone()), ..Login::default() })
+}
+
+fn hello(arguments: &[Bytes]) -> Result<Login, Reply> {
     let version = match arguments.first().map(|word| &word[..]) {
         None => None,
         Some(b"2") => Some(Version::Two),
@@ -99,25 +127,6 @@ fn hello(arguments: &[Bytes]) -> Result<Local, Reply> {
             _ => return Err(Reply::error(SYNTAX)),
         };
     }
-    Ok(Local::Hello { version, login, name })
-}
-
-fn scan(cursor: &[u8], words: &[Bytes]) -> Result<Local, Reply> {
-    let cursor = str::from_utf8(cursor).ok().and_then(|it| it.parse().ok());
-    let cursor = cursor.ok_or_else(|| Reply::error("invalid cursor"))?;
-    let (mut pattern, mut count, mut wants_strings) = (None, USUAL_SCAN_COUNT, true);
-    for pair in words.chunks(2) {
-        match (lowercase(&pair[0]).as_str(), &pair[1..]) {
-            ("match", [given]) if given.len() <= MAX_PATTERN_BYTES => pattern = Some(given.clone()),
-            ("match", [_]) => return Err(Reply::error("a pattern has at most 1024 bytes")),
-            ("count", [given]) => match integer(given) {
-                Some(given @ 1..) => count = given as usize,
-                Some(_) => return Err(Reply::error(SYNTAX)),
-                None => return Err(Reply::error(NOT_AN_INTEGER)),
-            },
-            ("type", [kind]) => wants_strings = lowercase(kind) == "string",
-            _ => return Err(Reply::error(SYNTAX)),
-        }
-    }
-    Ok(Local::Scan { cursor, pattern, count, wants_strings })
+    let (user, password) = login.unzip();
+    Ok(Login { is_hello: true, version, user, password, name })
 }

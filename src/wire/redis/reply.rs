@@ -4,10 +4,9 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use redis_protocol::resp2::types::BorrowedFrame as Two;
-use redis_protocol::resp3::types::BorrowedFrame as Three;
-use redis_protocol::{resp2, resp3};
 use serde::{Deserialize, Serialize};
+
+use crate::base::types::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Version {
@@ -26,10 +25,14 @@ pub enum Reply {
     Bulk(Bytes),
     Array(Vec<Reply>),
     Map(Vec<(Reply, Reply)>),
+    NullArray,
+    /// One flat array in version 2.
+    Pairs(Vec<(Reply, Reply)>),
 }
 
 /// A value this long is sent from where it is.
 const LARGE_VALUE: usize = 16 << 10;
+const WRONG_TYPE: &str = "WRONGTYPE";
 
 /// Replies on their way out.
 pub struct Encoded {
@@ -40,6 +43,15 @@ pub struct Encoded {
 impl Encoded {
     pub fn with_capacity(bytes: usize) -> Encoded {
         Encoded { slices: VecDeque::new(), last: Vec::with_capacity(bytes) }
+    }
+
+    fn line(&mut self, mark: &[u8], text: &[u8]) {
+        self.last.reserve(mark.len() + text.len() + 2);
+        [mark, text, b"\r\n"].iter().for_each(|part| self.last.extend_from_slice(part));
+    }
+
+    fn number(&mut self, mark: &[u8], number: impl itoa::Integer) {
+        self.line(mark, itoa::Buffer::new().format(number).as_bytes());
     }
 
     pub fn finish(mut self) -> VecDeque<Bytes> {
@@ -60,6 +72,25 @@ impl Reply {
         Reply::failure("ERR", message)
     }
 
+    pub fn wrong_type() -> Reply {
+        Reply::failure(WRONG_TYPE, "Operation against a key holding the wrong kind of value")
+    }
+
+    pub fn is_wrong_type(&self) -> bool {
+        matches!(self, Reply::Error(text) if text.starts_with(WRONG_TYPE))
+    }
+
+    pub fn status(text: impl Into<Cow<'static, str>>) -> Reply {
+        Reply::Status(text.into())
+    }
+
+    /// The reply to TIME.
+    pub fn time(Timestamp(millis): Timestamp) -> Reply {
+        Reply::Array(
+            [millis / 1000, millis % 1000 * 1000].map(|it| Reply::text(it.to_string())).into(),
+        )
+    }
+
     pub fn text(text: impl Into<String>) -> Reply {
         Reply::Bulk(text.into().into())
     }
@@ -67,59 +98,53 @@ impl Reply {
     /// The most that it takes on the wire.
     pub fn bytes(&self) -> usize {
         24 + match self {
-            Reply::Null | Reply::Integer(_) => 0,
+            Reply::Null | Reply::NullArray | Reply::Integer(_) => 0,
             Reply::Status(text) => text.len(),
             Reply::Error(text) => text.len(),
             Reply::Bulk(bytes) => bytes.len(),
             Reply::Array(items) => items.iter().map(Reply::bytes).sum(),
-            Reply::Map(pairs) => pairs.iter().map(|(key, value)| key.bytes() + value.bytes()).sum(),
+            Reply::Map(pairs) | Reply::Pairs(pairs) => {
+                pairs.iter().map(|(key, value)| key.bytes() + value.bytes()).sum()
+            }
         }
     }
 
     pub fn encode(&self, version: Version, out: &mut Encoded) {
-        let frame = match self {
-            Reply::Array(items) => return encode_all(('*', items.len()), items, version, out),
-            Reply::Map(pairs) => {
-                let items = pairs.iter().flat_map(|(key, value)| [key, value]);
-                return match version {
-                    Version::Two => encode_all(('*', 2 * pairs.len()), items, version, out),
-                    Version::Three => encode_all(('%', pairs.len()), items, version, out),
-                };
-            }
-            Reply::Null => Two::Null,
-            Reply::Status(text) => Two::SimpleString(text.as_bytes()),
-            Reply::Error(text) => Two::Error(text),
-            Reply::Integer(number) => Two::Integer(*number),
-            Reply::Bulk(bytes) if bytes.len() >= LARGE_VALUE => {
-                out.last.extend(format!("${}\r\n", bytes.len()).as_bytes());
+        match (self, version) {
+            (Reply::Null | Reply::NullArray, Version::Three) => out.line(b"_", &[]),
+            (Reply::Null, _) => out.line(b"$-1", &[]),
+            (Reply::NullArray, _) => out.line(b"*-1", &[]),
+            (Reply::Status(text), _) => out.line(b"+", text.as_bytes()),
+            (Reply::Error(text), _) => out.line(b"-", text.as_bytes()),
+            (Reply::Integer(number), _) => out.number(b":", *number),
+            (Reply::Bulk(bytes), _) if bytes.len() >= LARGE_VALUE => {
+                out.number(b"$", bytes.len());
                 let head = std::mem::replace(&mut out.last, b"\r\n".to_vec());
-                return out.slices.extend([head.into(), bytes.clone()]);
+                out.slices.extend([head.into(), bytes.clone()]);
             }
-            Reply::Bulk(bytes) => Two::BulkString(bytes),
-        };
-        let out = &mut out.last;
-        let start = out.len();
-        out.resize(start + self.bytes(), 0);
-        // Of these, only null differs between the versions.
-        let len = match (&frame, version) {
-            (Two::Null, Version::Three) => {
-                resp3::encode::complete::encode_borrowed(&mut out[start..], &Three::Null, false)
+            (Reply::Bulk(bytes), _) => {
+                out.number(b"$", bytes.len());
+                out.line(&[], bytes);
             }
-            _ => resp2::encode::encode_borrowed(&mut out[start..], &frame, false),
-        };
-        out.truncate(start + len.expect("the buffer was sized for it"));
+            (Reply::Array(items), _) => {
+                out.number(b"*", items.len());
+                items.iter().for_each(|item| item.encode(version, out));
+            }
+            (Reply::Map(pairs) | Reply::Pairs(pairs), _) => {
+                let is_nested = matches!((self, version), (Reply::Pairs(_), Version::Three));
+                match version {
+                    Version::Two => out.number(b"*", 2 * pairs.len()),
+                    Version::Three => out.number(if is_nested { b"*" } else { b"%" }, pairs.len()),
+                }
+                for (key, value) in pairs {
+                    if is_nested {
+                        out.number(b"*", 2);
+                    }
+                    [key, value].iter().for_each(|item| item.encode(version, out));
+                }
+            }
+        }
     }
-}
-
-/// The codec's maps have no order, so the count is written here.
-fn encode_all<'a>(
-    (mark, count): (char, usize),
-    items: impl IntoIterator<Item = &'a Reply>,
-    version: Version,
-    out: &mut Encoded,
-) {
-    out.last.extend(format!("{mark}{count}\r\n").as_bytes());
-    items.into_iter().for_each(|item| item.encode(version, out));
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn deleting_redis_keys_and_their_expiry_free_space_at_the_cap() {
     }
     wait_for("free space", || has_space(&mut client));
     // Compaction may free more meanwhile.
-    let brief = fill(&mut client, "ex 8");
+    let brief = wait_for("a key", || Some(fill(&mut client, "ex 8")).filter(|it| !it.is_empty()));
 
     wait_for("the expiry", || {
         (client.ask(&format!("exists {}", brief.end - 1)) == "0").then_some(())

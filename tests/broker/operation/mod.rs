@@ -34,6 +34,7 @@ mod sandboxes;
 mod settings;
 mod starting;
 mod strict_batches;
+mod tables;
 mod tier;
 mod top;
 mod transactions;

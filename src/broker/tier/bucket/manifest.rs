@@ -18,6 +18,8 @@ pub struct Manifest {
     pub number: u64,
     /// Random. It tells this one from another that was written for its number, too late.
     pub id: u64,
+    /// Random, and the same in all manifests that follow from one first one.
+    pub chain: u64,
     /// The cluster that owns the chain, and a random number for the process that wrote this.
     pub cluster: Uuid,
     pub run: u64,
@@ -72,7 +74,7 @@ impl Manifest {
     /// The first of a chain, which is empty.
     pub fn first(cluster: Uuid, (id, run): (u64, u64), time: Timestamp) -> Manifest {
         let (points, contents) = Default::default();
-        Manifest { number: 1, id, cluster, run, time, inherited: 0, points, contents }
+        Manifest { number: 1, id, chain: id, cluster, run, time, inherited: 0, points, contents }
     }
 
     pub fn is_restore_point(&self) -> bool {
@@ -137,7 +139,8 @@ fn a_manifest_keeps_its_form() {
         "head": {"end": 1, "newest": 2, "bytes": 3},
     });
     let log = json!({
-        "offsets": offsets, "pages": [page], "recent": [object], "open": [[{"id": 2, "epoch": 3}, 8]],
+        "offsets": offsets, "pages": [page], "recent": [object],
+        "open": [[{"id": 2, "epoch": 3}, 8]],
         "last": {"epoch": 1, "hash": 7}, "compaction": {"horizon": 1, "until": 2, "swept": 3},
     });
     let topic = json!({
@@ -145,12 +148,12 @@ fn a_manifest_keeps_its_form() {
         "logs": [log],
     });
     let manifest = json!({
-        "number": 1, "id": 2, "cluster": ID, "run": 3, "time": 5, "inherited": 4,
+        "number": 1, "id": 2, "chain": 6, "cluster": ID, "run": 3, "time": 5, "inherited": 4,
         "points": [{"number": 1, "time": 2, "outdated": 3}],
         "contents": {"topics": {ID: topic}, "defaults": {"k": "v"}, "access": "[]"},
     });
     let bytes = [
-        "01021000000000000000000000000000000001030a04010104010601100000000000000000000000",
+        "0102061000000000000000000000000000000001030a04010104010601100000000000000000000000",
         "0000000001017401016b0176030100010812010102030802030a0204030101020308120a01120c07",
         "0809010208140104061001020702040601016b0176025b5d",
     ];

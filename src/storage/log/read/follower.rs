@@ -46,7 +46,8 @@ impl Reader {
         Some((tail.slices(start..end.position).into_iter().map(Bytes::from).collect(), end))
     }
 
-    /// Durable batches from `from` on. If the drive's part starts later, also the offset at which they do.
+    /// Durable batches from `from` on. If the drive's part starts later, also the offset at which
+    /// they do.
     pub async fn read_for_follower(
         &self,
         from: Offset,

@@ -12,6 +12,7 @@ mod follower;
 #[cfg(feature = "broker")]
 mod gaps;
 mod offloaded;
+mod pieces;
 mod reader;
 mod scan;
 mod seek;
@@ -21,6 +22,7 @@ mod verification;
 #[cfg(feature = "broker")]
 pub use cursors::Cursor;
 pub use fetched::Fetched;
+pub use pieces::Pieces;
 pub use reader::{Reach, Reader};
 pub use scan::{Scan, Sources};
 pub use verification::scrub;

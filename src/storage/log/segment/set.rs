@@ -159,20 +159,22 @@ impl SegmentSet {
     /// Reads `range` of a segment from the disk. Every consumer's read that misses the caches gets
     /// its bytes here.
     pub async fn read(&self, key: SegmentKey, range: Range<FilePosition>) -> Result<Slice> {
-        let (first, resources) = (block_start(range.start), &self.context.resources);
-        let len = block_end(range.end) - first;
-        let turn = self.context.journal.scheduler.read_turn(len).await;
+        let resources = &self.context.resources;
+        let blocks = block_end(range.end) - block_start(range.start);
+        let turn = self.context.journal.scheduler.read_turn(blocks).await;
         let _slot = resources.read_slot().await;
         resources.metrics.segment_reads.add(1);
         let read = async {
             let file = self.file(key, false).await?;
+            let Range { start, end } = file.aligned(&(range.start.0..range.end.0));
+            let len = (end - start) as usize;
             let step = async || if let Some(turn) = &turn { turn.step().await } else { len };
-            Ok(file.read_in_steps(first.0, len, step).await?)
+            Ok((FilePosition(start), file.read_in_steps(start, len, step).await?))
         };
         let cause =
-            match read.await.inspect(|it| resources.metrics.segment_read_bytes.add(it.len())) {
-                Ok(blocks) if blocks.len() >= range.end - first => {
-                    return Ok(blocks.slice(range.start - first..range.end - first));
+            match read.await.inspect(|it| resources.metrics.segment_read_bytes.add(it.1.len())) {
+                Ok((first, bytes)) if bytes.len() >= range.end - first => {
+                    return Ok(bytes.slice(range.start - first..range.end - first));
                 }
                 Ok(_) => Cause::Missing,
                 Err(Error::Disk(error)) if error.kind() == ErrorKind::NotFound => Cause::Missing,

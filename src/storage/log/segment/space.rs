@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::SegmentSet;
-use crate::base::record::Batch;
+use crate::base::record::reserved::{Kind, Space};
+use crate::base::record::{Batch, Keyed};
 use crate::base::types::{FilePosition, Result};
 use crate::runtime::io::BLOCK;
 use crate::storage::log::context::Context;
@@ -42,8 +43,14 @@ impl SpaceAccount {
     /// deleting a table's keys is the way to free space.
     fn is_essential(&self, batch: &Batch) -> bool {
         let only_deletes = || {
+            let is_marker = |key: &[u8]| Space::holding(key).kind == Kind::Marker;
             let mut has_value = false;
-            batch.each_key(|record| has_value |= record.value.is_some()).is_ok() && !has_value
+            let check = |it: Keyed| {
+                has_value |= it
+                    .value
+                    .is_some_and(|value| !value.is_empty() || !it.key.is_some_and(is_marker))
+            };
+            batch.each_key(check).is_ok() && !has_value
         };
         self.is_internal
             || batch.header.is_control()

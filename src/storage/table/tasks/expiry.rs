@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::sweep::sweep_keys;
 use crate::base::record::Record;
+use crate::base::record::reserved::{Kind, Space};
 use crate::base::types::{Result, Timestamp};
 use crate::runtime::io;
 use crate::storage::table::cursor::Cursor;
-use crate::storage::table::edit::Need;
-use crate::storage::table::editor::Editor;
+use crate::storage::table::editor::{Editor, Intent};
 use crate::storage::table::indexed_log::IndexedLog;
 use crate::storage::table::siblings::OtherPartitions;
 use crate::storage::table::snapshot::Snapshot;
@@ -79,12 +79,14 @@ async fn delete(
             }
         }
     }
-    let wanted = keys.iter().map(|(key, _)| (key, Need::Version));
-    let deleted = editor.edit(wanted, usize::MAX, |edit| {
+    let deleted = editor.edit(Intent::WRITE, |edit| {
         edit.keeps_times = !times.is_empty();
         for (key, _) in &keys {
             if edit.has_expired(key) && !edit.is_contended(key) {
-                let timestamp = times.get(key).copied();
+                let (timestamp, space) = (times.get(key).copied(), Space::holding(key));
+                if space.kind == Kind::Head {
+                    edit.mark(Kind::Marker.of(space.database).owner(&Space::name(key)));
+                }
                 edit.write(Record { timestamp, ..Record::default().with_key(key.clone()) });
             }
         }

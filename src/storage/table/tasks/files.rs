@@ -3,16 +3,13 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use crate::base::types::{Document, Error, Result};
+use crate::base::types::{Error, Result};
 use crate::runtime::io::file;
 use crate::storage::table::index::Index;
 use crate::storage::table::indexed_log::IndexedLog;
-use crate::storage::table::manifest::Manifest;
+use crate::storage::table::manifest::{FORMAT, Manifest, NAME};
 use crate::storage::table::run::{Run, SUFFIX, file_name};
 use crate::storage::table::siblings::OtherPartitions;
-
-const NAME: &str = "table";
-const FORMAT: Document = Document { kind: "table", oldest: 1, version: 1 };
 
 pub(super) struct IndexFiles<'a> {
     log: &'a IndexedLog,
@@ -42,7 +39,7 @@ impl IndexFiles<'_> {
     }
 
     async fn read_manifest(&self, others: &OtherPartitions) -> Result<Option<Index>> {
-        let IndexedLog { id, partition, caches, .. } = self.log;
+        let IndexedLog { id, partition, .. } = self.log;
         let (path, mut runs) = (partition.context.directory.as_path().join(NAME), Vec::new());
         let Some(contents) = file::read_all(&path).await? else { return Ok(None) };
         let manifest: Manifest = FORMAT.open_json(&path, &contents)?;
@@ -50,9 +47,7 @@ impl IndexFiles<'_> {
             return Err(Error::damaged(&path, "it is of another partition"));
         }
         for info in manifest.runs.iter().cloned() {
-            runs.push(Rc::new(
-                Run::open(partition.context.directory.as_path(), info, caches.clone()).await?,
-            ));
+            runs.push(Rc::new(Run::open(partition, self.log.caches.clone(), info).await?));
         }
         let may_lack_tombstones = manifest.tombstones_end.is_none()
             && others.topic_partitions() > 1

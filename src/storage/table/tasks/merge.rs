@@ -11,7 +11,7 @@ use crate::storage::table::cursor::{Cursor, Layers};
 use crate::storage::table::indexed_log::IndexedLog;
 use crate::storage::table::manifest::Removed;
 use crate::storage::table::run::Run;
-use crate::storage::table::version::Place;
+use crate::storage::table::version::{Place, Transaction};
 use crate::storage::table::writer::Writer;
 
 const ERASURE_CHECK: Duration = Duration::from_millis(500);
@@ -99,17 +99,18 @@ async fn merge(log: &IndexedLog, erases: bool) -> Result<()> {
     let mut aborted = log.partition.reader.aborted_in(decided.clone()).await?;
     Span::sort(&mut aborted);
 
-    let mut cursor = Cursor::new(&Layers { runs: runs.clone(), ..Layers::default() }, true).await;
+    let mut cursor = Cursor::new(&Layers::of(runs.clone()), true).await;
     let fill = async |writer: &mut Writer| {
         let (mut place, mut count) = (Place::FIRST, 0);
         while let Some((key, mut version)) =
             cursor.first_from(&place).await.map_err(|it| log.on_read_error(it))?
         {
             let offset = version.offset;
-            let producer = version.transaction.take_if(|_| decided.contains(&offset));
+            let producer = version.producer().filter(|_| decided.contains(&offset));
+            version.transaction = producer.map_or(version.transaction, |_| Transaction::None);
             let is_aborted = producer.is_some_and(|it| Span::find(&aborted, it, offset).is_some());
             // No query can ask for a point at which the older versions are visible.
-            let is_first = !is_aborted && version.transaction.is_none() && offset < horizon;
+            let is_first = !is_aborted && version.producer().is_none() && offset < horizon;
             let is_needed = !(is_aborted
                 || offset < start
                 || (is_first && is_last && version.is_tombstone && offset < swept));

@@ -4,15 +4,18 @@
 //! again. None holds a borrow of the index across an `await`.
 
 mod checkpoint;
+mod counting;
 mod expiry;
 mod files;
+mod mapping;
+mod markers;
 mod merge;
 mod sweep;
 mod tombstones;
 
 use std::time::Duration;
 
-use futures_util::future::{join, join5};
+use futures_util::future::join5;
 
 use super::editor::Editor;
 use super::indexed_log::IndexedLog;
@@ -48,7 +51,13 @@ pub(super) async fn run(log: &IndexedLog, editor: &Editor, others: &OtherPartiti
             checkpoint::run(log, &files),
             merge::run(log, &files),
             expiry::run(log, editor, others),
-            join(tombstones::run(log, others), report_cache_use(log)),
+            join5(
+                tombstones::run(log, others),
+                markers::run(log, editor),
+                counting::run(log),
+                mapping::run(log),
+                report_cache_use(log),
+            ),
         )
         .await;
         caches.tables.set(caches.tables.get() - 1);

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::sweep::sweep_keys;
+use crate::base::record::reserved::Space;
 use crate::base::types::{Offset, Result, Timestamp};
 use crate::runtime::io;
 use crate::storage::table::cursor::Cursor;
@@ -79,17 +80,17 @@ async fn delete_hidden(
     others: &OtherPartitions,
     offsets: Range<Offset>,
 ) -> Result<Offset> {
-    let mut layers = snapshot.layers().clone();
-    let later = layers.runs.iter().filter(|run| run.info.offsets.end > offsets.start);
-    layers.runs = later.cloned().collect();
-    let (cursor, mut next) = (Cursor::new(&layers, true).await, snapshot.end);
+    let later = snapshot.without_runs_before(offsets.start);
+    let (cursor, mut next) = (Cursor::new(later.layers(), true).await, snapshot.end);
     let is_due = |it: &Version| {
         if it.is_tombstone && it.offset >= offsets.start.max(offsets.end) {
             next = next.min(it.offset);
         }
         it.is_tombstone && offsets.contains(&it.offset)
     };
-    let delete = async |tombstones| {
+    let delete = async |mut tombstones: Vec<Entry>| {
+        // Each partition has its own markers, under the same keys.
+        tombstones.retain(|(key, _)| Space::of(key).is_none());
         let latest = delete_committed(snapshot, others, tombstones).await?;
         // No read shows an open transaction's value, but a deletion fails if there is one. So
         // each key is probed with a deletion that matches no offset.

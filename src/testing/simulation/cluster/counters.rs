@@ -10,9 +10,32 @@ use super::world::{COUNTED, World};
 use crate::base::types::PartitionId;
 use crate::runtime::io;
 use crate::storage::table::{AsOf, Query};
-use crate::wire::redis::{self, Action, Reply};
+use crate::wire::redis::{self, Action, Command, Reply, Script, Step, Transaction, script};
 
 const KEY: Bytes = Bytes::from_static(b"counter");
+
+/// A step whose last reply is the raised counter: a command, a transaction or a script.
+fn increment(way: i64) -> Step {
+    let command = |text: &'static str| {
+        let words = Vec::from_iter(text.split(' ').map(Bytes::from));
+        let Command::Keyed(command) = Command::parse(&words[0], &words[1..]) else { panic!() };
+        command
+    };
+    let source = Bytes::from("return redis.call('incr', KEYS[1])");
+    match way % 3 {
+        0 => (KEY, Action::Add(1)),
+        1 => {
+            let other =
+                ["flushdb", "hset hash a 1", "hincrby hash b 1"].map(|it| command(it).within(1));
+            let commands = other.into_iter().chain([command("incr counter")]).collect();
+            Transaction { watched: Vec::new(), commands }.into_step()
+        }
+        _ => {
+            let (sha, keys, arguments) = (script::sha(&source), vec![KEY], Vec::new());
+            (KEY, Action::Script(Script { sha, source, keys, arguments, only_reads: false }.into()))
+        }
+    }
+}
 
 impl World {
     pub async fn run_counters(&self) {
@@ -30,10 +53,15 @@ impl World {
             let (Some(topic), Some(node)) = (topic, node) else { continue };
             let (id, before) = (PartitionId { topic: topic.id, index: 0 }, highest.get());
             asked.set(asked.get() + i64::from(adds));
+            let way = asked.get();
             let answer = node.node.on_table(id, async move |table| {
                 if adds {
-                    let replies = redis::run(&table, &[(KEY, Action::Add(1))], usize::MAX).await?;
-                    let Reply::Integer(sum) = replies[0] else { panic!("no sum") };
+                    let replies = redis::run(&table, &[increment(way)], usize::MAX).await?;
+                    let sum = match &replies[0] {
+                        Reply::Array(replies) => replies.last(),
+                        reply => Some(reply),
+                    };
+                    let Some(&Reply::Integer(sum)) = sum else { panic!("{replies:?}") };
                     return Ok(sum);
                 }
                 let row = table.query(&Query::Get(vec![KEY]), AsOf::Now).await?.rows.pop();

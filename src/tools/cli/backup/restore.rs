@@ -73,9 +73,8 @@ fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     match text.trim().trim_start_matches('@').parse() {
         Ok(Start::Time(time)) => Ok(time),
         Ok(Start::Offset(number)) if number.0 >= LEAST_MILLIS => Ok(Timestamp(number.0)),
-        _ => Err(
-            "write a time such as 2026-01-31T09:00:00Z, milliseconds since 1970, or an age such as 15m",
-        ),
+        _ => Err("write a time such as 2026-01-31T09:00:00Z, milliseconds since 1970, or an age \
+             such as 15m"),
     }
 }
 
@@ -109,7 +108,8 @@ impl RestoreCommand {
         }
         let age = Timestamp::now().since(source.time).max(0) as u64 / 1000;
         let text = format!(
-            "Restored {}, as of {}, which is {} ago.\nStart it with `corelog serve --data-dir {dir}`. It uploads to {}.",
+            "Restored {}, as of {}, which is {} ago.\nStart it with `corelog serve --data-dir \
+             {dir}`. It uploads to {}.",
             summary.describe(format!("{} downloaded", format_size(summary.bytes))),
             written(source.time),
             format_duration(std::time::Duration::from_secs(age)),
@@ -129,7 +129,8 @@ impl RestoreCommand {
             _ if self.latest => return Ok(latest.clone()),
             (Some(point), _) => point,
             (None, Some(first)) => bail!(
-                "{url} does not hold all that the cluster had at {}; the earliest time that works is {}",
+                "{url} does not hold all that the cluster had at {}; the earliest time that \
+                 works is {}",
                 written(wanted),
                 written(first.time)
             ),
@@ -141,12 +142,14 @@ impl RestoreCommand {
         if self.as_of.is_none() && point.number < latest.number {
             let time = written(latest.time);
             tracing::warn!(
-                "some partitions have later records, up to {time}; --latest restores those too, without regard to transactions"
+                "some partitions have later records, up to {time}; --latest restores those too, \
+                 without regard to transactions"
             );
         }
         if point.outdated.is_some() && !(self.take_over || self.download) {
             tracing::warn!(
-                "the original has removed some of these records since, and will delete them from the store; --download keeps them"
+                "the original has removed some of these records since, and will delete them \
+                 from the store; --download keeps them"
             );
         }
         Ok(bucket.manifest(point.number).wait()?)
@@ -175,6 +178,7 @@ impl RestoreCommand {
         }
         let mut first = Manifest {
             number,
+            chain: latest.chain,
             inherited: latest.number,
             points: if self.take_over { latest.points } else { Vec::new() },
             contents: stored.into_contents(&new_ids).into(),
@@ -187,7 +191,12 @@ impl RestoreCommand {
             }
             published => published?,
         }
-        let binding = Binding { url: bucket.url.to_string(), role: Role::Restored, seen: number };
+        let binding = Binding {
+            url: bucket.url.to_string(),
+            role: Role::Restored,
+            chain: latest.chain,
+            seen: number,
+        };
         backup.write(TIER, &binding.to_bytes())?;
         backup.finish()?;
         Ok((summary, own))

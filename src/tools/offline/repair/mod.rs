@@ -76,7 +76,11 @@ pub fn plan_repair(mut inventory: Inventory, verification: &Verification) -> Res
     }
     let binding = inventory.drives[home].path.join(TIER);
     if binding.exists() && (metadata.is_some() || plan.drives.iter().any(|it| it.gives_up)) {
-        plan.note(&binding, "the object store has a copy of the topics, so `corelog restore` may lose less than this repair");
+        plan.note(
+            &binding,
+            "the object store has a copy of the topics, so `corelog restore` \
+                            may lose less than this repair",
+        );
     }
     let mut first = None;
     if let Some(member) = &inventory.member {
