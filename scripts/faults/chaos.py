@@ -238,6 +238,7 @@ def run(options: argparse.Namespace, binary: Path, folder: Path) -> list[str]:
         admin, random = Admin(cluster), Random(f"{options.seed} operator")
         load = Load(admin, options.rate, options.seed, has_queues=options.queues)
         stack.callback(load.close)
+        load.redis.use_all_commands()
         operator = Operator(admin, Images(folder / "images", random), load.tables, random)
         ledger, checks = load.transactions.ledger, TierChecks(admin, load, store, folder)
         stack.callback(checks.close)

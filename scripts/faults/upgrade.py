@@ -52,6 +52,8 @@ def upgrade(cluster: Cluster, load: Load, new: Path) -> None:
         cluster.launch_node(node)
         cluster.wait(node.unready)
         note(f"node {node.id} is upgraded")
+        if node is cluster.nodes[-1]:
+            load.redis.use_all_commands()
         exercise(load, node)
     cluster.stop()
     cluster.start()

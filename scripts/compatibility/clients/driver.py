@@ -17,6 +17,8 @@ from harness.workspace import CACHE, SCRIPTS, apt_install
 
 from .client import Administrator, Client, Consumed, Headers, Record
 
+NODE = SCRIPTS / "compatibility/clients/node"
+
 
 class Driven(Administrator):
     def __init__(self, bootstrap: str, command: Sequence[str]) -> None:
@@ -119,15 +121,15 @@ def java(bootstrap: str, log_level: str = "error") -> Driven:
 
 
 @cache
-def install_kafkajs() -> None:
+def install_node_modules() -> None:
     apt_install("node=nodejs", "npm")
     command = ["npm", "ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"]
-    subprocess.run(command, cwd=SCRIPTS / "compatibility/clients/node", check=True)
+    subprocess.run(command, cwd=NODE, check=True)
 
 
 def kafkajs(bootstrap: str) -> Client:
-    install_kafkajs()
-    client = Driven(bootstrap, ["node", str(SCRIPTS / "compatibility/clients/node/driver.js")])
+    install_node_modules()
+    client = Driven(bootstrap, ["node", str(NODE / "driver.js")])
     client.protocols, client.delivers_aborted = ("eager",), False
     client.lacks = [f"round trip, {codec}" for codec in ("snappy", "lz4", "zstd")]
     return client

@@ -28,12 +28,18 @@ def first_batch_offset(bootstrap: str, topic: str) -> int:
     return int.from_bytes(fetch(bootstrap, topic)[:8])
 
 
-def fetch(bootstrap: str, topic: str) -> bytes:
+def batch_offsets(leader: str, topic: str, offset: int) -> range:
+    """The offsets of partition 0's batch that holds `offset`."""
+    first, last_delta = struct.unpack_from(">q15xi", fetch(leader, topic, offset))
+    return range(first, first + last_delta + 1)
+
+
+def fetch(bootstrap: str, topic: str, offset: int = 0) -> bytes:
     """Fetch v10, the first that may return zstd."""
     name = topic.encode()
     header = struct.pack(">hhih", 1, 10, 0, -1)
     limits = struct.pack(">iiiibii", -1, 0, 0, 1 << 20, 0, 0, -1)
-    position = struct.pack(">iiiqqi", 1, 0, -1, 0, -1, 1 << 20)
+    position = struct.pack(">iiiqqi", 1, 0, -1, offset, -1, 1 << 20)
     request = header + limits + struct.pack(">ih", 1, len(name)) + name + position + bytes(4)
 
     host, port = bootstrap.rsplit(":", 1)

@@ -30,6 +30,8 @@ from .transactions import TRANSACTIONS_TOPIC, Transactions
 TOPICS = [TOPIC, TRANSACTIONS_TOPIC, REGISTERS_TOPIC]
 # Small files, prompt returns of leadership and frequent cleaning put more of each under the faults.
 TOPIC_SETTINGS = {"segment.bytes": str(1 << 20)}
+# The Redis port turns compaction on, and the replicas' files must stay equal.
+NOT_YET_COMPACTED = {"min.compaction.lag.ms": str(24 * 3600 * 1000)}
 SETTINGS = [
     "corelog.journal.max.bytes=16MiB",
     "auto.create.topics.enable=false",
@@ -61,7 +63,8 @@ class Load:
         self.topics = [*TOPICS, *([JOBS_TOPIC, DEAD_LETTERS_TOPIC] if has_queues else [])]
         self.cluster, self.audit = admin.cluster, Audit(admin)
         for topic in TOPICS:
-            admin.finish(admin.create(topic, PARTITIONS, TOPIC_SETTINGS))
+            own = NOT_YET_COMPACTED if topic == REGISTERS_TOPIC else {}
+            admin.finish(admin.create(topic, PARTITIONS, TOPIC_SETTINGS | own))
         for topic, settings in tables.TOPIC_SETTINGS.items():
             admin.finish(admin.create(topic, tables.PARTITIONS, settings))
         self.queues = Queues(admin, seed, TOPIC_SETTINGS) if has_queues else None

@@ -2,8 +2,11 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-from redis import Redis, ResponseError
+from redis import Redis, ResponseError, WatchError
+from redis.exceptions import LockNotOwnedError
 
 from compatibility.clients.client import TIMEOUT
 from compatibility.support.report import Report, eventually, expect, unused_name
@@ -12,9 +15,11 @@ from .served import HOST
 
 
 def run(port: int, report: Report) -> None:
+    checks = [handshake, values, pipeline, scan_iter, expiry, refusals, hashes, lock]
+    checks += [transaction, watch, racing_transactions, script, databases, descriptions]
     for protocol in (2, 3):
         with Redis(HOST, port, protocol=protocol, client_name="compat") as redis:
-            for check in (handshake, values, pipeline, scan_iter, expiry, refusals):
+            for check in checks:
                 with report.check(f"port {port}: redis-py, RESP{protocol}: {check.__name__}"):
                     check(redis, unused_name())
 
@@ -83,8 +88,120 @@ def refusals(redis: Redis, key: str) -> None:
         expect("the refusal", outcome, words)
         expect("the value afterwards", redis.get(key), None)
 
-    transaction = redis.pipeline()
-    transaction.set(key, "x")
-    refused(transaction.execute, "not support")
-    refused(lambda: redis.hset(key, "field", "x"), "not support")
+    batch: Any = redis.pipeline()
+    refused(lambda: redis.lpush(key, "x"), "not support")
+    refused(batch.set(key, "x").sadd(f"{key}:set", "x").execute, "not support")
     refused(lambda: redis.set(key, bytes(2 << 20)), "max.message.bytes")
+    # Each value would fit by itself.
+    batch.set(key, bytes(600_000)).set(f"{key}:more", bytes(600_000))
+    refused(batch.execute, "max.message.bytes")
+    fill = "for _, key in ipairs(KEYS) do redis.call('SET', key, string.rep('x', 600000)) end"
+    refused(lambda: redis.eval(fill, 2, key, f"{key}:more"), "max.message.bytes")
+
+
+def raises(what: str, kind: type[Exception], call: Callable[[], object]) -> None:
+    try:
+        outcome = call()
+    except kind:
+        return
+    raise AssertionError(f"{what}: expected {kind.__name__}, got {outcome!r}")
+
+
+def hashes(redis: Redis, key: str) -> None:
+    fields: dict[Any, Any] = {b"field-%d" % it: b"%d" % it for it in range(300)}
+    expect("HSET", redis.hset(key, mapping=fields), len(fields))
+    expect("HGETALL", redis.hgetall(key), fields)
+    expect("HSCAN", dict(redis.hscan_iter(key, count=70)), fields)
+    expect("HMGET", redis.hmget(key, ["field-7", "none"]), [b"7", None])
+    expect("sums", [redis.hincrby(key, "field-7", 3), redis.hincrbyfloat(key, "x", 0.5)], [10, 0.5])
+    expect("HDEL, then HLEN", [redis.hdel(key, "x", "none"), redis.hlen(key)], [1, len(fields)])
+    chosen: Any = redis.hrandfield(key, 20)
+    expect("distinct random fields", len(fields.keys() & chosen), 20)
+    redis.rename(key, f"{key}:renamed")
+    expect("HLEN after RENAME", [redis.hlen(key), redis.hlen(f"{key}:renamed")], [0, len(fields)])
+    redis.pexpire(f"{key}:renamed", 50)
+    eventually("the expired hash", lambda: redis.hgetall(f"{key}:renamed"), {})
+    redis.hset(f"{key}:renamed", "new", "x")
+    expect("a new hash in its place", redis.hgetall(f"{key}:renamed"), {b"new": b"x"})
+
+
+def lock(redis: Redis, key: str) -> None:
+    first, second = redis.lock(key, timeout=TIMEOUT), redis.lock(key, timeout=0.05, sleep=0.01)
+    expect("two attempts", [first.acquire(), second.acquire(blocking=False)], [True, False])
+    expect("extend", [first.extend(3600), redis.ttl(key) > 3600], [True, True])
+    expect("reacquire", [first.reacquire(), redis.ttl(key) <= TIMEOUT], [True, True])
+    first.release()
+    expect("after the release", [first.locked(), second.acquire(blocking=False)], [False, True])
+    expect("after the time-out", first.acquire(blocking_timeout=TIMEOUT), True)
+    raises("releasing another's lock", LockNotOwnedError, second.release)
+    expect("the owner", first.owned(), True)
+    first.release()
+
+
+def transaction(redis: Redis, key: str) -> None:
+    """A pipeline is one by default. A command that fails does not stop the others."""
+    batch: Any = redis.pipeline()
+    batch.set(key, 1).incr(key).hset(f"{key}:hash", "a", "b").get(key)
+    expect("replies", batch.execute(), [True, 2, 1, b"2"])
+    replies = batch.hget(key, "a").incr(key).execute(raise_on_error=False)
+    expect("replies with an error", [str(replies[0])[:9], replies[1]], ["WRONGTYPE", 3])
+
+
+def watch(redis: Redis, key: str) -> None:
+    batch: Any
+    with redis.pipeline() as batch:
+        batch.watch(key)
+        redis.set(key, "another's")
+        batch.multi()
+        raises("EXEC after another's write", WatchError, batch.set(key, "mine").execute)
+        expect("the value", redis.get(key), b"another's")
+        batch.watch(key)
+        redis.set(f"{key}:other", "x")
+        batch.multi()
+        expect("EXEC after a write elsewhere", batch.set(key, "mine", px=200).execute(), [True])
+        batch.watch(key)
+        was_there = batch.exists(key)
+        eventually("the watched key", lambda: redis.exists(key), 0)
+        batch.multi()
+        if was_there:
+            raises("EXEC after an expiry", WatchError, batch.set(key, "late").execute)
+
+
+def racing_transactions(redis: Redis, key: str) -> None:
+    def add_one(batch: Any) -> None:
+        seen = int(batch.get(key) or 0)
+        batch.multi()
+        batch.set(key, seen + 1).hincrby(f"{key}:hash", "count")
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: redis.transaction(add_one, key), range(40)))
+    expect("the counts", [redis.get(key), redis.hget(f"{key}:hash", "count")], [b"40", b"40"])
+
+
+def script(redis: Redis, key: str) -> None:
+    add = redis.register_script("return redis.call('INCRBY', KEYS[1], cjson.decode(ARGV[1]).by)")
+    expect("the first call", add([key], ['{"by": 2}']), 2)
+    expect("SCRIPT EXISTS", redis.script_exists(add.sha, "0" * 40), [True, False])
+    redis.script_flush()
+    batch: Any = redis.pipeline()
+    add([key], ['{"by": 3}'], batch)
+    expect("in a transaction, after SCRIPT FLUSH", batch.get(key).execute(), [5, b"5"])
+    raises("bad JSON", ResponseError, lambda: add([key], ["{"]))
+
+
+def databases(redis: Redis, key: str) -> None:
+    settings = redis.get_connection_kwargs()
+    with Redis(HOST, settings["port"], db=9, protocol=settings["protocol"]) as other:
+        redis.set(key, "zero")
+        expect("another database", [other.get(key), other.hset(key, "a", "b")], [None, 1])
+        expect("KEYS and DBSIZE", [other.keys(), other.dbsize()], [[key.encode()], 1])
+        expect("FLUSHDB", [other.flushdb(), other.dbsize(), redis.get(key)], [True, 0, b"zero"])
+        expect("MOVE", [redis.move(key, 9), other.getdel(key)], [True, b"zero"])
+
+
+def descriptions(redis: Redis, _: str) -> None:
+    described: Any = redis.command()
+    expect("COMMAND COUNT", redis.command_count(), len(described))
+    expect("HSET", [described["hset"][it] for it in ("arity", "first_key_pos")], [-4, 1])
+    expect("flags", ["write" in described[it]["flags"] for it in ("set", "get")], [True, False])
+    expect("COMMAND LIST", b"hset" in redis.command_list(), True)

@@ -1,16 +1,19 @@
-"""redis-cli and redis-benchmark."""
+"""redis-cli, redis-benchmark, and the programs that check ioredis and go-redis."""
 
 import csv
 import subprocess
+from itertools import product
 
 from compatibility.clients.client import TIMEOUT
+from compatibility.clients.driver import NODE, go_driver, install_node_modules
 from compatibility.support.report import Report, expect, unused_name
 from harness import resp
 
 from .served import HOST
 
 REQUESTS = 800
-TESTS = ["PING_INLINE", "PING_MBULK", "SET", "GET", "INCR", "MSET (10 keys)"]
+TESTS = ["PING_INLINE", "PING_MBULK", "SET", "GET", "INCR", "HSET", "MSET (10 keys)"]
+WRONG_TYPE = "Operation against a key holding the wrong kind of value"
 
 
 def call(program: str, port: int, *arguments: str, stdin: bytes = b"") -> str:
@@ -30,6 +33,14 @@ def run(port: int, report: Report) -> None:
     for depth in (1, 16):
         with report.check(f"port {port}: redis-benchmark -P {depth}"):
             benchmark(port, depth)
+    install_node_modules()
+    libraries = {"ioredis": ["node", str(NODE / "ioredis.js")], "go-redis": [go_driver("goredis")]}
+    for (name, program), protocol in product(libraries.items(), (2, 3)):
+        with report.check(f"port {port}: {name}, RESP{protocol}"):
+            command = [*program, f"{HOST}:{port}", str(protocol), unused_name()]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
+            if done.returncode or done.stderr:
+                raise AssertionError(f"it ended with {done.returncode}:\n{done.stderr}")
 
 
 def converse(port: int, protocol: str) -> None:
@@ -39,7 +50,7 @@ def converse(port: int, protocol: str) -> None:
         f"append {key} !": "(integer) 10",
         f"mget {key} {key}-not": '1) "two words!"\n2) (nil)',
         f"incr {key}": "(error) ERR value is not an integer or out of range",
-        f"lpush {key} x": "(error) ERR unknown command 'lpush': corelog does not support it",
+        f"hget {key} field": f"(error) WRONGTYPE {WRONG_TYPE}",
         f"del {key}": "(integer) 1",
     }
     typed = "".join(f"{it}\n" for it in dialogue).encode()
@@ -65,7 +76,7 @@ def load_and_list(port: int) -> None:
 def benchmark(port: int, depth: int) -> None:
     counter = "counter:__rand_int__"
     call("redis-cli", port, "del", counter)
-    flags = f"--csv -t set,get,incr,mset,ping -c 10 -n {REQUESTS} -P {depth}"
+    flags = f"--csv -t set,get,incr,hset,mset,ping -c 10 -n {REQUESTS} -P {depth}"
     rows = csv.DictReader(call("redis-benchmark", port, *flags.split()).splitlines())
     expect("tests", [it["test"] for it in rows], TESTS)
     expect("the count of ten clients", int(call("redis-cli", port, "get", counter)), REQUESTS)

@@ -42,18 +42,6 @@ class Connection:
         mark, rest = line[:1], line[1:-2]
         if mark in b"$=" and int(rest) >= 0:
             return Reply(mark, self.input.read(int(rest) + 2)[:-2])
-        if mark in b"*%" and int(rest) >= 0:
+        if mark in b"*%~" and int(rest) >= 0:
             return Reply(mark, [self.read() for _ in range(int(rest) * (2 if mark == b"%" else 1))])
         return Reply(mark, int(rest) if mark in b":$*" else rest)
-
-    def scan(self, *options: bytes) -> set[bytes]:
-        """The keys of one whole iteration."""
-        cursor, found = b"0", set[bytes]()
-        while True:
-            reply = self.call(b"SCAN", cursor, *options)
-            if reply.mark != b"*":
-                raise AssertionError(f"SCAN {cursor!r} {options} gave {reply}")
-            cursor, keys = (it.content for it in reply.content)
-            found.update(it.content for it in keys)
-            if cursor == b"0":
-                return found

@@ -1,4 +1,4 @@
-// Checks a JSON file of GET, SET and INCR operations for linearizability, with Porcupine.
+// Checks a JSON file of operations on registers for linearizability, with Porcupine.
 //
 // It prints a line for each key that fails or cannot be decided, and draws its history beside the file.
 package main
