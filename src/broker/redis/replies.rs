@@ -53,8 +53,9 @@ impl Replies {
         let mut out =
             Encoded::with_capacity(USUAL_REPLY_BYTES * (replies.len() + self.known.len()));
         for reply in replies.into_iter().map(Some).chain([None]) {
-            while let Some((_, known)) = self.known.pop_front_if(|it| it.0 <= self.sent) {
+            while let Some((_, known)) = self.known.front().filter(|it| it.0 <= self.sent) {
                 known.encode(self.version, &mut out);
+                self.known.pop_front();
             }
             self.sent += reply.inspect(|it| it.encode(self.version, &mut out)).iter().len();
         }

@@ -32,8 +32,8 @@ pub(super) enum Work {
 pub(super) enum Alone {
     Login(Login),
     Watch(Vec<Bytes>),
-    /// A transaction, and the database that it selects if it runs.
-    Exec(Step, u8),
+    /// A transaction with commands that change the connection or the node.
+    Exec(Vec<Command>, Watched),
 }
 
 pub(super) struct Session {
@@ -119,18 +119,27 @@ impl Session {
         if let Err(refusal) = queue.commands.iter().try_for_each(|it| self.admit(connection, it)) {
             return Work::Reply(refusal);
         }
-        let database = self.database;
-        let start = |command| match self.start(&connection.core, command) {
+        let is_local = |command: &Command| {
+            use Local::*;
+            matches!(command, Command::Local(SetName(_) | LoadScript(_) | ForgetScripts | Eval(_)))
+        };
+        let selects =
+            queue.commands.iter().any(|it| matches!(it, Command::Local(Local::Select(_))));
+        if selects || (!watched.keys.is_empty() && queue.commands.iter().any(is_local)) {
+            return Work::Alone(Alone::Exec(queue.commands, watched).into());
+        }
+        Work::Table(Queued::Single(self.start_all(&connection.core, queue.commands, watched)))
+    }
+
+    /// Runs what needs no table, and returns the rest as one step.
+    fn start_all(&mut self, core: &Core, commands: Vec<Command>, watched: Watched) -> Step {
+        let start = |command| match self.start(core, command) {
             Work::Table(command) => command,
             Work::Reply(reply) => Queued::Single((Bytes::new(), Action::Answer(reply))),
             Work::Alone(_) => unreachable!("such a command is not queued"),
         };
-        let commands = queue.commands.into_iter().map(start).collect();
-        let step = Transaction { watched: watched.keys, commands }.into_step();
-        match std::mem::replace(&mut self.database, database) {
-            selected if selected == database => Work::Table(Queued::Single(step)),
-            selected => Work::Alone(Alone::Exec(step, selected).into()),
-        }
+        let commands = commands.into_iter().map(start).collect();
+        Transaction { watched: watched.keys, commands }.into_step()
     }
 
     fn start(&mut self, core: &Core, command: Command) -> Work {
@@ -253,10 +262,19 @@ impl Session {
             Alone::Watch(keys) => {
                 self.watched.add(core, self.database, keys).await.map(|()| Reply::OK)
             }
-            Alone::Exec(step, database) => {
-                let reply = keys::ask(core, vec![step]).await?.remove(0);
-                self.database = if reply == Reply::NullArray { self.database } else { database };
-                Ok(reply)
+            Alone::Exec(commands, watched) => {
+                // The node's list of scripts cannot be put back, so the keys are looked at first.
+                let check = Transaction { watched: watched.keys.clone(), commands: Vec::new() };
+                if keys::ask(core, vec![check.into_step()]).await? == [Reply::NullArray] {
+                    return Ok(Reply::NullArray);
+                }
+                let before = (self.database, self.name.clone());
+                let step = self.start_all(core, commands, watched);
+                let outcome = keys::ask(core, vec![step]).await.map(|mut it| it.remove(0));
+                if !matches!(outcome, Ok(Reply::Array(_))) {
+                    (self.database, self.name) = before;
+                }
+                outcome
             }
         }
     }

@@ -227,7 +227,7 @@ pub fn engine_options(settings: &Settings, machine: &Machine) -> Result<Options>
         descriptors: Options::broker_descriptors(),
         program_bytes: 24 << 20,
         tier_bytes: match settings.tier.url {
-            Some(_) if settings.tier.is_read_only => memory / 2,
+            Some(_) if settings.tier.is_read_only => memory / 8 * 3,
             Some(_) => memory / 4,
             None => 0,
         },

@@ -231,6 +231,7 @@ impl Calls {
             is_full,
             deadline: io::now() + ROUND_TIME,
             memory: self.memory.clone(),
+            reads: Semaphore::new(node.ports.len()),
             object_bytes: self.object_bytes,
         });
         let cut =

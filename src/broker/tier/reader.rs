@@ -51,7 +51,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(session: Rc<Session>, memory: usize) -> Rc<Reader> {
-        let (pages, blocks) = (Cache::new(memory / 8), Cache::new(memory / 8 * 7));
+        let (pages, blocks) = (Cache::new(memory / 16), Cache::new(memory / 16 * 15));
         let (readers, refreshed) = Default::default();
         Rc::new(Reader {
             session,
@@ -229,7 +229,7 @@ impl Reader {
         }
         let known = readers.remove(&(id, block.start)).or(readers.remove(&(id, block.end)));
         readers.insert((id, block.end), now);
-        known.map(|_| (self.blocks.max_bytes / 8 * 7 / readers.len()).min(MAX_AHEAD_BYTES))
+        known.map(|_| (self.blocks.max_bytes / 16 * 15 / readers.len()).min(MAX_AHEAD_BYTES))
     }
 
     async fn read_ahead(

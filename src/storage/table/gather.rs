@@ -141,19 +141,20 @@ impl<A: Future<Output = Result<Page>>, F: Fn(u32, Query, AsOf) -> A> Partitions<
             // A partition is asked for more the more it has given, wherever the keys are.
             let left = limit - rows.len();
             // Those that have nearly run out are asked at the same time.
-            let is_low = |it: &&mut Source| {
-                !it.is_done && (it.after == horizon || 4 * it.rows.len() < it.given)
-            };
-            let refill = |source| self.refill(source, &prefix, left);
-            let asks = stream::iter(sources.iter_mut().filter(is_low)).map(refill);
-            asks.buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
+            let mut asks = Vec::new();
+            for it in &mut sources {
+                if !it.is_done && (it.after == horizon || 4 * it.rows.len() < it.given) {
+                    asks.push(self.refill(it, &prefix, left));
+                }
+            }
+            stream::iter(asks).buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
 
             horizon =
                 sources.iter().filter(|it| !it.is_done).filter_map(|it| it.after.clone()).min();
-            let is_settled = |row: &mut Row| horizon.as_ref().is_none_or(|last| row.key <= last);
+            let is_settled = |row: &Row| horizon.as_ref().is_none_or(|last| row.key <= last);
             let mut settled = Vec::new();
             for source in &mut sources {
-                settled.extend(std::iter::from_fn(|| source.rows.pop_front_if(is_settled)));
+                settled.extend(source.rows.drain(..source.rows.partition_point(is_settled)));
             }
             settled
                 .sort_by(|a, b| a.key.cmp(&b.key).then_with(|| precedence(b).cmp(&precedence(a))));

@@ -176,7 +176,7 @@ impl<'a> Loaded<'a> {
         if let [only] = &wanted[..] {
             self.keys.insert(only.0.clone(), look_up(only).await?);
         } else {
-            let mut found = stream::iter(&wanted).map(|it| look_up(it)).buffered(CONCURRENCY);
+            let mut found = stream::iter(&wanted).map(&look_up).buffered(CONCURRENCY);
             for (step, (key, _)) in wanted.iter().enumerate() {
                 self.keys
                     .insert(key.clone(), found.try_next().await?.expect("there is one for each"));
@@ -236,7 +236,7 @@ impl<'a> Loaded<'a> {
             Ok::<_, Error>(known.value.as_ref().map_or(0, Bytes::len))
         };
         if range.with_values {
-            let filled = stream::iter(&mut listing.entries).map(|it| fill(it));
+            let filled = stream::iter(&mut listing.entries).map(&fill);
             let mut filled = filled.buffered(CONCURRENCY).enumerate();
             while let Some((step, len)) = filled.next().await {
                 add(len?)?;

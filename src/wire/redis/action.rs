@@ -77,6 +77,8 @@ pub enum Action {
     Answer(Reply),
     /// An action in another database than 0.
     In(u8, Box<Action>),
+    /// A write with a bad argument, which Redis reports unless the key is a hash.
+    RefuseWrite(Reply),
 }
 
 /// An action with its first key, which is empty if it has none.
@@ -108,6 +110,8 @@ pub enum HashAction {
         count: Option<i64>,
         values: bool,
     },
+    /// HSCAN with a bad option, which Redis reports only if there is such a hash.
+    RefuseScan(Reply),
 }
 
 /// Append only: nodes send these by position.

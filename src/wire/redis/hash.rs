@@ -135,6 +135,8 @@ impl Hash<'_, '_, '_> {
                 Reply::Bulk(sum)
             }
             HashAction::Scan(scan) => listing::scan_hash(scan, &self.prefix, self.count, self.keys),
+            HashAction::RefuseScan(refusal) if self.count > 0 => refusal.clone(),
+            HashAction::RefuseScan(_) => listing::page(0, Vec::new()),
             HashAction::Random { count: None, .. } => {
                 firsts(self.choose(1, false)).next().unwrap_or(Reply::Null)
             }

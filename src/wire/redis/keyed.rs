@@ -109,9 +109,12 @@ fn pattern(word: &Bytes) -> Parsed<Bytes> {
     short.ok_or_else(|| Reply::error("a pattern has at most 1024 bytes"))
 }
 
-fn scan(name: &str, cursor: &[u8], words: &[Bytes]) -> Parsed<Box<Scan>> {
-    let cursor = str::from_utf8(cursor).ok().and_then(|it| it.parse().ok());
-    let cursor = cursor.ok_or_else(|| Reply::error("invalid cursor"))?;
+fn cursor(word: &[u8]) -> Parsed<u64> {
+    let cursor = str::from_utf8(word).ok().and_then(|it| it.parse().ok());
+    cursor.ok_or_else(|| Reply::error("invalid cursor"))
+}
+
+fn scan(name: &str, cursor: u64, words: &[Bytes]) -> Parsed<Box<Scan>> {
     let mut scan = Scan { cursor, pattern: None, count: USUAL_SCAN_COUNT, kind: None };
     for pair in words.chunks(2) {
         match (name, &pair[0].to_ascii_lowercase()[..], &pair[1..]) {
@@ -172,8 +175,8 @@ pub(super) fn parse(name: &str, arguments: &[Bytes]) -> Parsed<Option<Queued>> {
         }
         ("dbsize", []) => whole(Action::Size, Combine::Sum),
         ("keys", [given]) => whole(Action::Keys(pattern(given)?), Combine::Join),
-        ("scan", [cursor, words @ ..]) => {
-            whole(Action::Scan(scan(name, cursor, words)?), Combine::First)
+        ("scan", [from, words @ ..]) => {
+            whole(Action::Scan(scan(name, cursor(from)?, words)?), Combine::First)
         }
         ("flushdb" | "flushall", _) if arguments.len() > 1 || !arguments.iter().all(is_mode) => {
             return Err(Reply::error(SYNTAX));
@@ -210,7 +213,9 @@ fn of_hash(name: &str, rest: &[Bytes]) -> Parsed<Option<HashAction>> {
             return Err(Reply::error("value is NaN or Infinity"));
         }
         ("hincrbyfloat", [field, step]) => HashAction::AddFloat(field.clone(), fraction(step)?),
-        ("hscan", [cursor, words @ ..]) => HashAction::Scan(scan(name, cursor, words)?),
+        ("hscan", [from, words @ ..]) => {
+            scan(name, cursor(from)?, words).map_or_else(HashAction::RefuseScan, HashAction::Scan)
+        }
         ("hrandfield", []) => HashAction::Random { count: None, values: false },
         ("hrandfield", [count, words @ ..]) => match (number(count)?, words) {
             (count, []) => HashAction::Random { count: Some(count), values: false },
@@ -252,7 +257,9 @@ fn single(name: &str, key: &Bytes, rest: &[Bytes]) -> Parsed<Option<Action>> {
         ("decrby", [step]) => Action::Add(
             number(step)?.checked_neg().ok_or_else(|| Reply::error("decrement would overflow"))?,
         ),
-        ("incrbyfloat", [step]) => Action::AddFloat(fraction(step)?),
+        ("incrbyfloat", [step]) => {
+            fraction(step).map_or_else(Action::RefuseWrite, Action::AddFloat)
+        }
         ("append", [more]) => Action::Append(more.clone()),
         ("strlen", []) => Action::Length,
         ("type", []) => Action::Type,
@@ -269,11 +276,9 @@ fn single(name: &str, key: &Bytes, rest: &[Bytes]) -> Parsed<Option<Action>> {
             Ok(start) if part.is_empty() || start + part.len() <= MAX_STRING_BYTES => {
                 Action::Overwrite(start, part.clone())
             }
-            Ok(_) => {
-                return Err(Reply::error(
-                    "string exceeds maximum allowed size (proto-max-bulk-len)",
-                ));
-            }
+            Ok(_) => Action::RefuseWrite(Reply::error(
+                "string exceeds maximum allowed size (proto-max-bulk-len)",
+            )),
             Err(_) => return Err(Reply::error("offset is out of range")),
         },
         ("rename" | "renamenx", [to]) => moved(CopyKind::Rename, to, None),

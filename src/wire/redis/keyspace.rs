@@ -155,6 +155,13 @@ impl<'e, 'a> Keyspace<'e, 'a> {
         self.put(self.string_key(name), Some(value), expires);
     }
 
+    /// Unlike [`Self::remove`], it writes even if the key is absent, so that WATCH sees a change.
+    pub fn put_tombstone(&mut self, name: &Bytes) {
+        self.check_own(name);
+        self.remove_hash(name);
+        self.put(self.string_key(name), None, None);
+    }
+
     pub fn put_head(&mut self, name: &[u8], count: Bytes, expires: Option<Timestamp>) {
         self.put(Kind::Head.of(self.database).key(name), Some(count), expires);
     }

@@ -24,7 +24,7 @@ fn literal(pattern: Option<&Bytes>) -> &[u8] {
     &pattern[..pattern.iter().take_while(|byte| !b"*?[\\".contains(byte)).count()]
 }
 
-fn page(cursor: u64, items: Vec<Reply>) -> Reply {
+pub(super) fn page(cursor: u64, items: Vec<Reply>) -> Reply {
     Reply::Array(vec![Reply::text(cursor.to_string()), Reply::Array(items)])
 }
 

@@ -141,6 +141,11 @@ pub fn is_well_formed(words: &[Bytes]) -> bool {
     spec.is_some_and(|Spec(_, arity, ..)| count == *arity || (*arity < 0 && count >= -arity))
 }
 
+/// Whether it is a command that can write, whatever these arguments make it do.
+pub(super) fn is_write(words: &[Bytes]) -> bool {
+    is_well_formed(words) && find(&words[0]).is_some_and(|spec| spec.2 == Write)
+}
+
 /// The reply to a request that could not be read as a command.
 pub(super) fn refusal(name: &str) -> Reply {
     if find(name.as_bytes()).is_some() {

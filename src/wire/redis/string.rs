@@ -90,6 +90,7 @@ pub(super) fn apply(action: &Action, name: &Bytes, keys: &mut Keyspace) -> Reply
             keys.put_head(name, count, expires)
         }
         Some(Some((value, expires))) => keys.put_string(name, value, expires),
+        Some(None) if matches!(action, Action::Set { .. }) => keys.put_tombstone(name),
         Some(None) => keys.remove(name),
         None => {}
     }
@@ -121,6 +122,7 @@ fn decide(action: &Action, held: Option<Held>, now: Timestamp) -> (Reply, Option
             (if *returns_old { old() } else { count(held.is_some()) }, value.map(|_| None))
         }
         Action::Refuse(reply) => (value.map_or(Reply::Null, |_| reply.clone()), None),
+        Action::RefuseWrite(reply) => (reply.clone(), None),
         Action::Exists => (count(held.is_some()), None),
         Action::Length => (Reply::Integer(value.map_or(0, Bytes::len) as i64), None),
         Action::Add(step) => match add(value, *step, NOT_AN_INTEGER) {

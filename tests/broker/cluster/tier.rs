@@ -41,3 +41,28 @@ fn a_wiped_node_copies_only_the_local_part_and_the_store_outlives_the_cluster() 
         assert_eq!(batches(&broker.connect().fetch(&topic, 0, 2))[0].leader_epoch, 0);
     }
 }
+
+#[test]
+fn a_node_that_is_wiped_while_the_store_is_away_does_not_begin_a_second_history() {
+    let store = Store::new();
+    let mut cluster = Cluster::start(3, &[&Store::EAGER[..], &["--tier", &store.url()]].concat());
+    let topic = cluster.create_topic(1, 1, &OFFLOADED);
+    cluster.produce(1, &topic, 0, &Batch::of(["old"]).sequenced(7, 0, 0));
+    wait_for_offload(&mut cluster.leader(1, &topic, 0).1, &topic, 1);
+    let (path, away) = (store.path.clone(), store.path.with_extension("away"));
+
+    // Node 1 is the one that writes manifests.
+    cluster.destroy(1);
+    std::fs::rename(&path, &away).unwrap();
+
+    let ended = cluster.node(1).serve.command().output().unwrap();
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("the other nodes use"));
+    assert!(!path.exists());
+    std::fs::rename(&away, &path).unwrap();
+    cluster.revive(1);
+    cluster.wait_for_partition(1, &topic, 0, |it| it.isr_nodes.len() == 3);
+    cluster.produce(2, &topic, 0, &Batch::of(["new"]).sequenced(7, 0, 1));
+    let (_, mut client) = cluster.leader(2, &topic, 0);
+    wait_for_offload(&mut client, &topic, 2);
+    assert_eq!(client.read_values(&topic, 0), ["old", "new"]);
+}

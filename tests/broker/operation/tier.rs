@@ -313,6 +313,19 @@ fn a_restore_has_topics_settings_groups_and_tables_and_leaves_the_original_alone
 }
 
 #[test]
+fn a_restore_of_the_latest_uploads_can_download_them_and_do_without_the_store() {
+    let store = Store::new();
+    let mut broker = store.serve().start();
+    let topic = offloaded(&broker, 3);
+    broker.stop();
+
+    let (serve, _) = store.restore(&["--latest", "--download"]);
+    drop(store);
+
+    assert_eq!(serve.start().connect().read_values(&topic, 0), ["0", "1", "2"]);
+}
+
+#[test]
 fn a_restore_goes_back_to_a_time_and_a_takeover_fences_the_original() {
     let store = Store::new();
     let broker = store.serve().args(&["--set", "corelog.tier.deletion.delay.ms=1h"]).start();

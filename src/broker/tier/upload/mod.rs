@@ -45,6 +45,8 @@ pub struct Uploader {
     pub deadline: Instant,
     /// Bytes of objects that are being filled or sent.
     pub memory: Arc<Semaphore>,
+    /// One read for each shard at a time, as producers wait behind them.
+    pub reads: Semaphore,
     pub object_bytes: usize,
 }
 
@@ -100,7 +102,6 @@ impl Uploader {
     pub async fn upload(
         self: &Rc<Self>,
         id: PartitionId,
-
         cut: Option<(LeaderEpoch, Offset)>,
     ) -> Result<Outcome, Fault> {
         let base = &*self.base.contents.log(id).cloned().unwrap_or_default();
@@ -303,7 +304,7 @@ impl Upload<'_> {
 
     /// At least one batch that follows the list.
     async fn read(&self, limit: usize) -> Result<Vec<Batch>> {
-        let next = self.list.log.offsets.end;
+        let (next, _turn) = (self.list.log.offsets.end, self.list.uploader.reads.acquire().await);
         let read = async move |it: Rc<Partition>| {
             it.reader.read_within(Reach::Committed, next, limit).await
         };

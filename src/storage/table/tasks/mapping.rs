@@ -34,7 +34,10 @@ pub(super) async fn run(log: &IndexedLog) {
 /// Returns whether it has closed any.
 fn close(log: &IndexedLog, is_chosen: impl Fn(&Identity) -> bool) -> bool {
     let maps = &mut *log.maps.borrow_mut();
-    maps.extract_if(.., |it, _| is_chosen(it)).map(|(_, map)| map.close(log)).count() > 0
+    let (chosen, kept): (std::collections::BTreeMap<_, _>, _) =
+        std::mem::take(maps).into_iter().partition(|(it, _)| is_chosen(it));
+    *maps = kept;
+    chosen.into_values().map(|map| map.close(log)).count() > 0
 }
 
 async fn remove_all_but(log: &IndexedLog, kept: BTreeSet<String>) -> Result<()> {

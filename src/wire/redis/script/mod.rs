@@ -18,6 +18,7 @@ use super::action::{Queued, Script};
 use super::command::{Command, Local};
 use super::keyspace::Keyspace;
 use super::reply::Reply;
+use super::spec;
 use crate::base::types::Timestamp;
 use sandbox::Sandbox;
 
@@ -90,7 +91,7 @@ fn call<'e, 'a: 'e>(
         return Reply::error("Please specify at least one argument for this redis lib call");
     };
     match Command::parse(name, arguments) {
-        command @ Command::Keyed(_) if only_reads && command.writes() => {
+        _ if only_reads && spec::is_write(words) => {
             Reply::error("Write commands are not allowed from read-only scripts.")
         }
         Command::Keyed(command) => edit.call(&command),
