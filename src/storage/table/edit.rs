@@ -84,6 +84,16 @@ impl<'a> Edit<'a> {
         self.missing.count
     }
 
+    /// The offset of its first write.
+    pub fn end(&self) -> Offset {
+        self.end
+    }
+
+    /// Whether it depends on a stored record at `offset` or later.
+    pub fn has_read_from(&self, offset: Offset) -> bool {
+        self.seen.is_some_and(|it| it.min(self.end) > offset)
+    }
+
     fn depend_on(&mut self, end: Offset) {
         self.seen = self.seen.max(Some(end));
     }

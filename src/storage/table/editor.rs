@@ -9,6 +9,7 @@ use super::indexed_log::IndexedLog;
 use super::loaded::Loaded;
 use super::query::ATTEMPTS;
 use super::siblings::Deletion;
+use super::snapshot::overtaken;
 use crate::base::record::{Batch, BatchError, Compression, Record, Rules};
 use crate::base::types::{Error, LeaderEpoch, Offset, Refusal, Result};
 use crate::runtime::io;
@@ -27,10 +28,6 @@ pub struct Intent {
 
 impl Intent {
     pub(super) const WRITE: Intent = Intent { only_reads: false, max_bytes: usize::MAX };
-}
-
-pub(super) fn overtaken() -> Error {
-    Refusal::Overtaken.because("other writes keep coming first; try again").into()
 }
 
 pub(super) struct Editor {

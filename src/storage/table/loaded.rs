@@ -9,6 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::indexed_log::IndexedLog;
 use super::keys::Keys;
 use super::packed::Hashed;
+use super::recount;
 use super::snapshot::Snapshot;
 use super::tally::Tally;
 use super::values::Known;
@@ -150,8 +151,9 @@ impl<'a> Loaded<'a> {
             self.keys_at.insert(offset, key);
         }
         if missing.tally {
-            let stable = Box::pin(Tally::update(&self.snapshot)).await?;
-            self.tally = Some(Box::pin(stable.advance(&self.snapshot, self.snapshot.end)).await?);
+            let stable = Box::pin(recount::update(&self.snapshot)).await?;
+            self.tally =
+                Some(Box::pin(recount::advance(stable, &self.snapshot, self.snapshot.end)).await?);
         }
         Ok(())
     }

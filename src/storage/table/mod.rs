@@ -32,6 +32,7 @@ mod maps;
 mod packed;
 mod query;
 mod recent;
+mod recount;
 mod row;
 mod run;
 mod siblings;

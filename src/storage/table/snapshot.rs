@@ -207,3 +207,7 @@ impl<'a> Snapshot<'a> {
         self.record(version.offset).await?.ok_or_else(moved_on)
     }
 }
+
+pub(super) fn overtaken() -> Error {
+    Refusal::Overtaken.because("other writes keep coming first; try again").into()
+}

@@ -299,6 +299,10 @@ impl Action {
         )
     }
 
+    pub(super) fn is_deletion(&self) -> bool {
+        matches!(self.inner(), Action::Delete { returns_old: false })
+    }
+
     /// Whether it may run for long.
     pub(super) fn is_program(&self) -> bool {
         matches!(self.inner(), Action::Script(_) | Action::Transaction(_))

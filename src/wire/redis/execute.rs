@@ -21,25 +21,35 @@ const TURN: Duration = Duration::from_millis(10);
 /// nothing, if they read, return or make more than `max_bytes` of values.
 pub async fn run(table: &PartitionTable, steps: &[Step], max_bytes: usize) -> Result<Vec<Reply>> {
     let intent = Intent { only_reads: steps.iter().all(|(_, it)| it.only_reads()), max_bytes };
-    let ((index, count), time) = (table.place(), io::wall_time());
-    let apply = |edit: &mut Edit| {
+    let ((index, count), seed, mut told) = (table.place(), io::random(), None);
+    let apply = |edit: &mut Edit| loop {
+        let (time, end) = *told.get_or_insert((edit.now, edit.end()));
         let keys = Keyspace::new(edit, Partition { index, count }, max_bytes);
-        Run { keys, time, began: None }.all(steps).ok_or_else(|| too_much(max_bytes))
+        let mut run = Run { keys, time, has_told_time: false, seed, began: None };
+        let replies = run.all(steps).ok_or_else(|| too_much(max_bytes));
+        // A script must not see a write from after the time that it is told.
+        if !(run.has_told_time && edit.has_read_from(end)) {
+            return replies;
+        }
+        edit.roll_back(0);
+        told = None;
     };
     table.edit(intent, apply).await?
 }
 
+/// The time and the seed outlast a run of the edit, so that a script asks for the same keys again.
 struct Run<'e, 'a> {
     keys: Keyspace<'e, 'a>,
-    /// It is the same in each run of the edit, so that a script asks for the same keys again.
     time: Timestamp,
+    has_told_time: bool,
+    seed: u64,
     /// When the first script or transaction began.
     began: Option<Instant>,
 }
 
 impl Run<'_, '_> {
     /// `None` if they take too much memory.
-    fn all(mut self, steps: &[Step]) -> Option<Vec<Reply>> {
+    fn all(&mut self, steps: &[Step]) -> Option<Vec<Reply>> {
         let mut replies = Vec::with_capacity(steps.len());
         for step @ (key, action) in steps {
             let (keys, began) = (&mut self.keys, &mut self.began);
@@ -49,7 +59,8 @@ impl Run<'_, '_> {
             keys.edit.met_contention = false;
             let (before, mut reply) = (keys.edit.written().0, self.step(step));
             let keys = &mut self.keys;
-            if keys.edit.met_contention && keys.edit.written().0 > before {
+            // DEL is as blind as SET, and one that names several keys must not stop halfway.
+            if keys.edit.met_contention && keys.edit.written().0 > before && !action.is_deletion() {
                 keys.refuse(Reply::failure(
                     "TRYAGAIN",
                     "an open Kafka transaction has written the key",
@@ -141,7 +152,13 @@ impl Run<'_, '_> {
             return Reply::NullArray;
         }
         let (mut replies, room) = (Vec::with_capacity(commands.len()), self.keys.max_reply_bytes);
-        for command in commands {
+        let deadline = self.began.unwrap_or_else(Instant::now) + script::MAX_TIME;
+        for (place, command) in commands.iter().enumerate() {
+            if place % 16 == 15 && Instant::now() > deadline {
+                self.keys.refuse(Reply::error(
+                    "the transaction ran for over a second, and has had no effect; divide it",
+                ));
+            }
             let reply = self.call(command);
             self.keys.reply_with(reply.bytes());
             replies.push(reply);
@@ -154,11 +171,17 @@ impl Run<'_, '_> {
 
 impl<'e, 'a> Environment<'e, 'a> for Run<'e, 'a> {
     fn call(&mut self, command: &Queued) -> Reply {
+        let mut bytes = 0;
         command.combine().apply(command.steps().iter().map(|step| {
             if step.1.is_for_all_keys() && self.keys.partition.count > 1 {
                 self.keys.refuse_as_spanning();
             }
-            if self.keys.stop.is_some() { Reply::Null } else { self.step(step) }
+            if bytes > self.keys.max_reply_bytes {
+                self.keys.reply_with(bytes);
+            }
+            let reply = if self.keys.stop.is_some() { Reply::Null } else { self.step(step) };
+            bytes += reply.bytes();
+            reply
         }))
     }
 
@@ -166,8 +189,14 @@ impl<'e, 'a> Environment<'e, 'a> for Run<'e, 'a> {
         &mut self.keys
     }
 
-    fn times(&self) -> (Timestamp, Instant) {
-        (self.time, self.began.unwrap_or_else(Instant::now))
+    fn time(&mut self) -> Timestamp {
+        self.has_told_time = true;
+        self.time
+    }
+
+    fn begin_script(&mut self) -> (u64, Instant) {
+        self.seed = fastrand::Rng::with_seed(self.seed).u64(..);
+        (self.seed, self.began.unwrap_or_else(Instant::now))
     }
 }
 

@@ -187,6 +187,48 @@ fn a_script_is_bounded_and_one_that_is_stopped_has_no_effect() {
 }
 
 #[test]
+fn the_libraries_of_a_script_keep_within_its_bounds() {
+    let (broker, _) = start(1);
+    let mut client = broker.redis();
+    for source in [
+        "string.find(('a'):rep(1e6), 'aa' .. ('a?'):rep(9e5), -0.5)",
+        "string.match(('a'):rep(1e6), ('a'):rep(1e6 + 1))",
+        "string.gsub(('a'):rep(1e6), '', ('%0'):rep(1e6))",
+        "return {unpack({}, 0, 2147483647)}",
+        "local s, t = ('a'):rep(4e6), {} for i = 1, 1e5 do t[i] = s end table.sort(t)",
+        "local t = {} for i = 1, 1e5 do t[i] = t end return t",
+        r#"cjson.decode('[' .. ('{"":0},'):rep(5e5) .. '0]')"#,
+    ] {
+        let reply = client.call(&["eval", source, "0"]);
+        assert!(reply.starts_with("ERR"), "{source}: {reply:.200}");
+    }
+
+    let sorted = "local t = {3, 1, 2} table.sort(t) return {unpack(t, 2)}";
+    assert_eq!(client.call(&["eval", sorted, "0"]), "[2 3]");
+    client.ask("multi");
+    (0..2).for_each(|_| drop(client.call(&["eval", "return math.random(1e15)", "0"])));
+    let numbers = client.ask("exec");
+    let (first, second) = numbers.trim_matches(['[', ']']).split_once(' ').unwrap();
+    assert_ne!(first, second);
+}
+
+#[test]
+fn a_marker_deletes_nothing_in_another_table() {
+    let (broker, topic) = start(1);
+    let mut client = broker.connect();
+    let other = client.create_topic_with(1, &[("corelog.table", "true")]);
+    for topic in [&other, &topic] {
+        for key in ["kept", "\0corelog:0x:"] {
+            client.produce(topic, 0, &Batch::new(&[keyed(key, "1")])).unwrap();
+        }
+    }
+
+    wait_until("the tombstones of the Redis topic", || client.end_offset(&topic, 0) == 4);
+
+    assert_eq!(client.end_offset(&other, 0), 2);
+}
+
+#[test]
 fn with_several_partitions_what_spans_them_is_refused_whole() {
     let mut broker = Broker::start();
     broker.stdout_of("topic create redis --partitions 8");

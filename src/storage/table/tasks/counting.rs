@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::runtime::io;
 use crate::storage::table::indexed_log::IndexedLog;
+use crate::storage::table::recount;
 use crate::storage::table::snapshot::Snapshot;
-use crate::storage::table::tally::Tally;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// While writes go on, a count is followed by a pause this many times as long.
@@ -25,7 +25,7 @@ pub(super) async fn run(log: &IndexedLog) {
         if is_due && lifecycle.keep_running() && log.catch_up() {
             let began = io::now();
             // The next turn tries again.
-            let _ = Tally::update(&Snapshot::new(log, partition.segments.staged_end())).await;
+            let _ = recount::update(&Snapshot::new(log, partition.segments.staged_end())).await;
             due = io::now() + (io::now() - began) * PAUSE_FACTOR;
         }
     }

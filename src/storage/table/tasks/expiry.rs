@@ -84,7 +84,7 @@ async fn delete(
         for (key, _) in &keys {
             if edit.has_expired(key) && !edit.is_contended(key) {
                 let (timestamp, space) = (times.get(key).copied(), Space::holding(key));
-                if space.kind == Kind::Head {
+                if space.kind == Kind::Head && snapshot.log.partition.config().fixed_partitions {
                     edit.mark(Kind::Marker.of(space.database).owner(&Space::name(key)));
                 }
                 edit.write(Record { timestamp, ..Record::default().with_key(key.clone()) });

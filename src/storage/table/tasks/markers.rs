@@ -7,11 +7,11 @@ use bytes::Bytes;
 use crate::base::record::reserved::{DATABASES, Kind, Space};
 use crate::base::types::{Offset, Result};
 use crate::runtime::io;
-use crate::storage::table::editor::{Editor, overtaken};
+use crate::storage::table::editor::Editor;
 use crate::storage::table::indexed_log::IndexedLog;
 use crate::storage::table::keys::Keys;
 use crate::storage::table::siblings::Deletion;
-use crate::storage::table::snapshot::Snapshot;
+use crate::storage::table::snapshot::{Snapshot, overtaken};
 
 const BATCH_BYTES: usize = 32 << 10;
 /// Markers that come meanwhile share the next sweep.
@@ -22,7 +22,8 @@ pub(super) async fn run(log: &IndexedLog, editor: &Editor) {
     let IndexedLog { partition, lifecycle, index, .. } = log;
     // A transaction that began before a marker may still bring records that the marker deletes.
     let due = || {
-        let first = index.borrow().markers()?.start;
+        // In any other table than the Redis port's, such a key is an ordinary one.
+        let first = index.borrow().markers().filter(|_| partition.config().fixed_partitions)?.start;
         partition
             .replica
             .leader_epoch()

@@ -13,10 +13,9 @@ use crate::base::record::reserved::Space;
 use crate::base::types::{Offset, Result, Timestamp};
 use crate::runtime::io;
 use crate::storage::table::cursor::Cursor;
-use crate::storage::table::editor::overtaken;
 use crate::storage::table::indexed_log::IndexedLog;
 use crate::storage::table::siblings::{Deletion, OtherPartitions, SiblingRequest};
-use crate::storage::table::snapshot::Snapshot;
+use crate::storage::table::snapshot::{Snapshot, overtaken};
 use crate::storage::table::version::{Entry, Version};
 
 const INTERVAL: Duration = Duration::from_millis(500);

@@ -1,8 +1,13 @@
 //! The `cjson` library of scripts. Each function returns whether it has failed, and then its result
 //! or the message.
 
+use std::cell::Cell;
+
 use mlua::{IntoLua, Lua, LuaString, Result, Table, Value};
-use serde_json::Value as Json;
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+
+/// Fails when the script's time is up.
+type Check<'a> = &'a dyn Fn() -> Result<()>;
 
 const MAX_BYTES: usize = 4 << 20;
 const MAX_DEPTH: usize = 128;
@@ -15,9 +20,9 @@ fn outcome(lua: &Lua, outcome: Result<Value>) -> Result<(bool, Value)> {
     }
 }
 
-pub(super) fn encode(lua: &Lua, value: Value) -> Result<(bool, Value)> {
+pub(super) fn encode(lua: &Lua, value: Value, check: Check) -> Result<(bool, Value)> {
     let mut text = Vec::new();
-    let written = write(lua, value, 0, &mut text);
+    let written = write((lua, check), value, 0, &mut text);
     outcome(lua, written.and_then(|()| lua.create_string(text).map(Value::String)))
 }
 
@@ -47,7 +52,12 @@ fn length(table: &Table) -> Result<Option<i64>> {
     Ok((count > 0).then_some(highest))
 }
 
-fn write(lua: &Lua, value: Value, depth: usize, out: &mut Vec<u8>) -> Result<()> {
+fn write(
+    state @ (lua, check): (&Lua, Check),
+    value: Value,
+    depth: usize,
+    out: &mut Vec<u8>,
+) -> Result<()> {
     let refuse =
         |value: &Value| mlua::Error::runtime(format!("Cannot serialise {}", value.type_name()));
     match &value {
@@ -59,10 +69,10 @@ fn write(lua: &Lua, value: Value, depth: usize, out: &mut Vec<u8>) -> Result<()>
         }
         Value::Table(_) if depth == MAX_DEPTH => return Err(mlua::Error::runtime(TOO_LARGE)),
         Value::Table(table) => {
-            let length = length(table)?;
+            let length = check().and_then(|()| length(table))?;
             out.push(if length.is_some() { b'[' } else { b'{' });
             for place in 1..=length.unwrap_or(0) {
-                write(lua, table.raw_get(place)?, depth + 1, out)?;
+                write(state, table.raw_get(place)?, depth + 1, out)?;
                 out.push(b',');
             }
             for pair in table.pairs::<Value, Value>().take_while(|_| length.is_none()) {
@@ -70,7 +80,7 @@ fn write(lua: &Lua, value: Value, depth: usize, out: &mut Vec<u8>) -> Result<()>
                 let name = lua.coerce_string(key.clone())?.ok_or_else(|| refuse(&key))?;
                 write_string(&name.as_bytes(), out);
                 out.push(b':');
-                write(lua, value, depth + 1, out)?;
+                write(state, value, depth + 1, out)?;
                 out.push(b',');
             }
             out.pop_if(|last| *last == b',');
@@ -83,30 +93,83 @@ fn write(lua: &Lua, value: Value, depth: usize, out: &mut Vec<u8>) -> Result<()>
 }
 
 pub(super) fn decode(lua: &Lua, text: LuaString) -> Result<(bool, Value)> {
-    let parsed = match text.as_bytes() {
-        text if text.len() > MAX_BYTES => Err(mlua::Error::runtime(TOO_LARGE)),
-        text => serde_json::from_slice(&text).map_err(mlua::Error::runtime),
-    };
-    outcome(lua, parsed.and_then(|json| to_lua(lua, json)))
+    let (text, failure) = (text.as_bytes(), Cell::new(None));
+    if text.len() > MAX_BYTES {
+        return outcome(lua, Err(mlua::Error::runtime(TOO_LARGE)));
+    }
+    let mut parser = serde_json::Deserializer::from_slice(&text);
+    let value = Builder { lua, failure: &failure }.deserialize(&mut parser);
+    let value = value.and_then(|value| parser.end().map(|()| value));
+    outcome(lua, value.map_err(|it| failure.take().unwrap_or_else(|| mlua::Error::runtime(it))))
 }
 
-fn to_lua(lua: &Lua, json: Json) -> Result<Value> {
-    let table = match json {
-        Json::Null => return Ok(Value::NULL),
-        Json::Bool(it) => return Ok(Value::Boolean(it)),
-        Json::Number(it) => return it.as_f64().into_lua(lua),
-        Json::String(it) => return it.into_lua(lua),
-        Json::Array(items) => {
-            let list = lua.create_table()?;
-            items.into_iter().try_for_each(|it| list.raw_push(to_lua(lua, it)?)).map(|()| list)?
+/// Makes Lua's values as it parses, so that all of them count against the script's memory.
+#[derive(Clone, Copy)]
+struct Builder<'a> {
+    lua: &'a Lua,
+    failure: &'a Cell<Option<mlua::Error>>,
+}
+
+type Built<E> = std::result::Result<Value, E>;
+
+impl Builder<'_> {
+    fn check<T, E: de::Error>(self, outcome: Result<T>) -> std::result::Result<T, E> {
+        outcome.map_err(|error| self.failure.set(Some(error))).map_err(|()| E::custom("Lua failed"))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Builder<'_> {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, parser: D) -> Built<D::Error> {
+        parser.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Builder<'_> {
+    type Value = Value;
+
+    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Built<E> {
+        Ok(Value::NULL)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Built<E> {
+        Ok(Value::Boolean(value))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Built<E> {
+        Ok(Value::Number(number as f64))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Built<E> {
+        Ok(Value::Number(number as f64))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Built<E> {
+        Ok(Value::Number(number))
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Built<E> {
+        self.check(text.into_lua(self.lua))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Built<A::Error> {
+        let list = self.check(self.lua.create_table())?;
+        while let Some(item) = items.next_element_seed(self)? {
+            self.check(list.raw_push(item))?;
         }
-        Json::Object(fields) => {
-            let map = lua.create_table()?;
-            fields
-                .into_iter()
-                .try_for_each(|it| map.raw_set(it.0, to_lua(lua, it.1)?))
-                .map(|()| map)?
+        Ok(Value::Table(list))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Built<A::Error> {
+        let map = self.check(self.lua.create_table())?;
+        while let Some((name, value)) = fields.next_entry_seed(self, self)? {
+            self.check(map.raw_set(name, value))?;
         }
-    };
-    Ok(Value::Table(table))
+        Ok(Value::Table(map))
+    }
 }

@@ -23,7 +23,7 @@ use crate::base::types::Timestamp;
 use sandbox::Sandbox;
 
 /// Nothing else runs on the core meanwhile.
-const MAX_TIME: Duration = Duration::from_secs(1);
+pub(super) const MAX_TIME: Duration = Duration::from_secs(1);
 /// A run that has missed a key is discarded, and goes on only to find what else it will need.
 const TIME_AFTER_MISS: Duration = Duration::from_millis(10);
 const MAX_SOURCE_BYTES: usize = 1 << 20;
@@ -36,8 +36,10 @@ thread_local! {
 pub(super) trait Environment<'e, 'a> {
     fn call(&mut self, command: &Queued) -> Reply;
     fn keys(&mut self) -> &mut Keyspace<'e, 'a>;
-    /// The time that scripts are told, and the moment from which their time is counted.
-    fn times(&self) -> (Timestamp, Instant);
+    /// The answer to TIME.
+    fn time(&mut self) -> Timestamp;
+    /// The next script's seed for random numbers, and the moment from which its time is counted.
+    fn begin_script(&mut self) -> (u64, Instant);
 }
 
 pub fn sha(source: &[u8]) -> [u8; 20] {
@@ -96,7 +98,7 @@ fn call<'e, 'a: 'e>(
         }
         Command::Keyed(command) => edit.call(&command),
         Command::Answered(reply) => reply,
-        Command::Local(Local::Time) => Reply::time(edit.times().0),
+        Command::Local(Local::Time) => Reply::time(edit.time()),
         Command::Local(Local::Select(database)) => {
             edit.keys().database = database;
             Reply::OK
@@ -108,7 +110,7 @@ fn call<'e, 'a: 'e>(
 }
 
 pub(super) fn run<'e, 'a: 'e>(script: &Script, edit: &mut impl Environment<'e, 'a>) -> Reply {
-    let ((time, began), misses) = (edit.times(), edit.keys().edit.misses());
+    let ((seed, began), misses) = (edit.begin_script(), edit.keys().edit.misses());
     let first_line =
         script.source.split(|byte| *byte == b'\n').next().filter(|it| it.starts_with(b"#!"));
     let only_reads = script.only_reads
@@ -116,7 +118,7 @@ pub(super) fn run<'e, 'a: 'e>(script: &Script, edit: &mut impl Environment<'e, '
     let (mut room, mut is_late) = (edit.keys().max_reply_bytes, false);
     let outcome = with_sandbox(|sandbox| {
         let (function, clock) = (sandbox.compile(script.sha, &script.source)?, sandbox.clock());
-        clock.start(began + MAX_TIME, time);
+        clock.start(began + MAX_TIME, seed);
         let host = |lua: &mlua::Lua, (words, count): (Table, usize)| {
             let reply = match values::words(&words, count)? {
                 Some(words) => call(&words, only_reads, edit),

@@ -8,14 +8,19 @@ use std::ops::Range;
 use mlua::Result;
 
 const MAX_DEPTH: usize = 200;
+const MAX_REPLACED_BYTES: usize = 64 << 20;
 const STEPS_PER_CHECK: usize = 1 << 14;
 
 pub(super) struct Search {
     /// Where a search for one match starts, as Lua counts. Without it, all matches are sought.
     pub from: Option<f64>,
     pub is_plain: bool,
+    /// Whether a pattern without special bytes is sought as plain text.
+    pub is_find: bool,
     /// Whether `^` is an ordinary byte.
     pub is_free: bool,
+    /// Lua reads the whole replacement for each match.
+    pub replacement_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -46,13 +51,19 @@ impl Search {
             (from as usize).min(text.len()),
             pattern.split(|it| *it == 0).next().unwrap_or_default(),
         );
-        let is_plain = self.is_plain || !cut.iter().any(|it| b"^$*+?.([%-".contains(it));
+        let is_plain =
+            self.is_plain || (self.is_find && !cut.iter().any(|it| b"^$*+?.([%-".contains(it)));
+        let mut replaced = 0;
         let anchored = cut.strip_prefix(b"^").filter(|_| !self.is_free && !is_plain);
         while at <= text.len() {
             let end = match is_plain {
                 true => matcher.literal(at, pattern)?,
                 false => matcher.rest(at, anchored.unwrap_or(cut), 0)?,
             };
+            replaced += end.map_or(0, |_| self.replacement_bytes);
+            if replaced > MAX_REPLACED_BYTES {
+                return Err(mlua::Error::runtime("the replacements are over 64 MiB"));
+            }
             if anchored.is_some() || (end.is_some() && self.from.is_some()) {
                 break;
             }

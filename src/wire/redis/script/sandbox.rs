@@ -12,7 +12,6 @@ use mlua::{
 };
 
 use super::{json, pattern};
-use crate::base::types::Timestamp;
 
 const MAX_MEMORY_BYTES: usize = 32 << 20;
 const KEPT_MEMORY_BYTES: usize = 8 << 20;
@@ -50,20 +49,36 @@ local function handled(handler, ok, ...)
     return false, (handler(...))
 end
 
+local rep, insert, sort = string.rep, table.insert, table.sort
+local floor, ceil = math.floor, math.ceil
+-- Lua's C functions overflow on large places, and round them in their own way.
+local function place(given, usual)
+    local number = given == nil and usual or tonumber(given)
+    if not number or number ~= number then error("bad argument (number expected)", 3) end
+    if number < 0 then return number < -2 ^ 29 and -2 ^ 29 or ceil(number) end
+    return number > 2 ^ 29 and 2 ^ 29 or floor(number)
+end
+
 for name, repeats in pairs{find = false, match = false, gmatch = true, gsub = true} do
     local search = string[name]
     string[name] = function(text, pattern, third, ...)
+        if not repeats then third = place(third, 1) end
         local plain = name == "find" and (...) and true or false
-        local from = not repeats and (tonumber(third) or 1) or nil
-        native.try_pattern(text, pattern, from, plain, name == "gmatch")
+        local replacement = name == "gsub" and type(third) == "string" and #third or 0
+        native.try_pattern(name, text, pattern, not repeats and third or nil, plain, replacement)
         return search(text, pattern, third, ...)
     end
 end
-local rep, insert, floor = string.rep, table.insert, math.floor
+-- The clock is read only while Lua code runs.
+local function is_less(a, b) return a < b end
+function table.sort(list, less)
+    return sort(list, less and function(a, b) return less(a, b) end or is_less)
+end
+table.foreach, table.foreachi = nil, nil
 function string.rep(text, count) return text == "" and text or rep(text, count) end
 function table.insert(list, ...)
-    local place = select('#', ...) == 2 and tonumber((...)) or 1
-    if not (place >= 0 and place < 2 ^ 31) then error("position out of bounds", 2) end
+    local at = select('#', ...) == 2 and tonumber((...)) or 1
+    if not (at >= 0 and at < 2 ^ 31) then error("position out of bounds", 2) end
     return insert(list, ...)
 end
 function math.random(low, high)
@@ -108,7 +123,7 @@ local globals = {
     _VERSION = _VERSION, assert = assert, error = error, getmetatable = getmetatable,
     ipairs = ipairs, next = next, pairs = pairs, rawequal = rawequal, rawget = rawget,
     rawset = rawset, select = select, setmetatable = setmetatable, tonumber = tonumber,
-    tostring = tostring, type = type, unpack = unpack,
+    tostring = tostring, type = type,
     bit = frozen(bit), math = frozen(math), string = frozen(string), table = frozen(table),
     redis = frozen(redis), server = frozen(redis),
     cjson = frozen{
@@ -117,6 +132,9 @@ local globals = {
         decode = function(text) return (checked(native.decode(text))) end,
     },
 }
+function globals.unpack(list, first, last)
+    return unpack(list, place(first, 1), place(last, #list))
+end
 function globals.pcall(...) return caught(pcall(...)) end
 function globals.xpcall(body, handler) return handled(handler, caught(pcall(body))) end
 globals._G = frozen(globals)
@@ -140,11 +158,10 @@ pub(super) struct Clock {
 }
 
 impl Clock {
-    /// Runs with the same `time` get the same numbers.
-    pub fn start(&self, deadline: Instant, time: Timestamp) {
+    pub fn start(&self, deadline: Instant, seed: u64) {
         self.deadline.set(deadline);
         self.has_run_out.set(false);
-        self.random.borrow_mut().seed(time.0 as u64);
+        self.random.borrow_mut().seed(seed);
     }
 
     pub fn shorten(&self, left: Duration) {
@@ -184,13 +201,15 @@ fn bits(name: &str, a: f64, b: f64) -> i32 {
 }
 
 fn natives(lua: &Lua, clock: &Rc<Clock>) -> Result<Table> {
-    let [late, searching, drawing, seeding] = [clock; 4].map(Rc::clone);
-    let try_pattern =
-        move |_: &Lua,
-              (text, pattern, from, is_plain, is_free): (LuaString, LuaString, _, _, _)| {
-            let search = pattern::Search { from, is_plain, is_free };
-            search.rehearse(&text.as_bytes(), &pattern.as_bytes(), &|| searching.check())
-        };
+    let [late, searching, encoding, drawing, seeding] = [clock; 5].map(Rc::clone);
+    type Arguments = (LuaString, LuaString, LuaString, Option<f64>, bool, usize);
+    let try_pattern = move |_: &Lua, arguments: Arguments| {
+        let (name, text, pattern, from, is_plain, replacement_bytes) = arguments;
+        let (is_find, is_free) = (name == "find", name == "gmatch");
+        let search = pattern::Search { from, is_plain, is_find, is_free, replacement_bytes };
+        search.rehearse(&text.as_bytes(), &pattern.as_bytes(), &|| searching.check())
+    };
+    let encode = move |lua: &Lua, value| json::encode(lua, value, &|| encoding.check());
     let log = |_: &Lua, (_, text): (Value, LuaString)| {
         tracing::debug!("a script says: {}", text.as_bytes().escape_ascii());
         Ok(())
@@ -210,7 +229,7 @@ fn natives(lua: &Lua, clock: &Rc<Clock>) -> Result<Table> {
             lua.create_function(|_, it: LuaString| Ok(super::hex(super::sha(&it.as_bytes()))))?,
         ),
         ("log", lua.create_function(log)?),
-        ("encode", lua.create_function(json::encode)?),
+        ("encode", lua.create_function(encode)?),
         ("decode", lua.create_function(json::decode)?),
     ];
     let natives = lua.create_table_from(functions)?;

@@ -49,10 +49,10 @@ fn line(text: &LuaString) -> String {
     text.to_string_lossy().replace(char::is_control, " ")
 }
 
-/// `room` is the bytes that replies may still take. When it is 0, the reply is incomplete.
+/// `room` is the bytes that replies may still take. When it is 0, the reply is too large.
 pub(super) fn to_reply(value: &Value, depth: usize, room: &mut usize) -> Result<Reply> {
     let reply = match value {
-        _ if *room == 0 => Reply::Null,
+        _ if *room == 0 => return Err(mlua::Error::runtime("the reply is too large")),
         Value::Boolean(true) => Reply::Integer(1),
         Value::Integer(number) => Reply::Integer(*number),
         Value::Number(number) => Reply::Integer(*number as i64),
