@@ -50,6 +50,7 @@ fn a_manifest_keeps_its_form() {
         "end": 3, "cuts": 1, "swept": 2, "soonest_expiry": 9, "runs": [run],
         "erased": [1, 2, 3], "tombstones_end": 3,
         "spaces": 5, "markers": {"start": 1, "end": 2},
-        "tally": {"offsets": {"start": 0, "end": 3}, "keys": vec![1; 16], "flushed": vec![2; 16]},
+        "tally": {"offsets": {"start": 0, "end": 3}, "keys": vec![1; 16], "flushed": vec![2; 16],
+            "expiries": [[9, 2, 0]]},
     }]));
 }

@@ -20,7 +20,6 @@ pub(super) struct Tally {
     /// The offset of each database's last flush. Earlier records do not count.
     flushed: [Offset; DATABASES as usize],
     /// The time, the offset and the database of the counted keys that expire first.
-    #[serde(skip)]
     expiries: BTreeSet<(Timestamp, Offset, usize)>,
 }
 

@@ -95,8 +95,8 @@ impl Partition {
             let sources = Sources { context, segments, index, writer: Rc::new(writer) };
             let Sources { context, segments, index, writer } = sources.clone();
             Partition {
-                sequences: SequenceCheck::new(context.clone(), segments.clone()),
-                producer_files: ProducerFiles::new(context.clone(), segments.clone()),
+                sequences: SequenceCheck::new(segments.clone()),
+                producer_files: ProducerFiles::new(segments.clone()),
                 reader: Reader::new(sources, replica.clone()),
                 context,
                 segments,

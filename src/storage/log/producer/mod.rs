@@ -17,14 +17,12 @@ pub use refusals::Refusals;
 #[cfg(feature = "broker")]
 pub use rules::{has_open, last_ended};
 
-use super::context::Context;
 use super::segment::SegmentSet;
 use super::state::Appended;
 use crate::base::record::{BatchHeader, Sequenced, Serial};
 use crate::base::types::{Error, Result};
 
 pub struct SequenceCheck {
-    context: Rc<Context>,
     segments: Rc<SegmentSet>,
     pub refusals: RefCell<Refusals>,
 }
@@ -34,8 +32,8 @@ fn sequenced(header: &BatchHeader) -> Option<Sequenced> {
 }
 
 impl SequenceCheck {
-    pub fn new(context: Rc<Context>, segments: Rc<SegmentSet>) -> SequenceCheck {
-        SequenceCheck { context, segments, refusals: RefCell::default() }
+    pub fn new(segments: Rc<SegmentSet>) -> SequenceCheck {
+        SequenceCheck { segments, refusals: RefCell::default() }
     }
 
     /// Refuses a producer's batch that is out of turn. For a retry, returns where the original is.
@@ -50,7 +48,7 @@ impl SequenceCheck {
             return Ok(None);
         }
         let (state, refusals) = (self.segments.state(), self.refusals.borrow());
-        let expired = self.context.resources.limits.producer_horizon();
+        let expired = self.segments.context.resources.limits.producer_horizon();
         let checked = rules::check_producer(&state, header, transaction, expired);
         let Some(batch) = sequenced(header).filter(|_| after_refusal || !refusals.is_empty())
         else {

@@ -12,7 +12,6 @@ use bytes::BufMut;
 use crate::base::record::BatchHeader;
 use crate::base::types::{Document, Error, Offset, ProducerId, Result, Timestamp};
 use crate::runtime::io::{self, file};
-use crate::storage::log::context::Context;
 use crate::storage::log::files::remove_unlisted;
 use crate::storage::log::limits::Hasher;
 use crate::storage::log::segment::SegmentSet;
@@ -32,15 +31,14 @@ fn name(page: &ProducerPage) -> String {
 }
 
 pub struct ProducerFiles {
-    context: Rc<Context>,
     segments: Rc<SegmentSet>,
     /// The producers whose page has been read, so that memory has all that is known of them.
     loaded: RefCell<HashSet<ProducerId, Hasher>>,
 }
 
 impl ProducerFiles {
-    pub fn new(context: Rc<Context>, segments: Rc<SegmentSet>) -> ProducerFiles {
-        ProducerFiles { context, segments, loaded: RefCell::default() }
+    pub fn new(segments: Rc<SegmentSet>) -> ProducerFiles {
+        ProducerFiles { segments, loaded: RefCell::default() }
     }
 
     fn is_loaded(&self, id: ProducerId) -> bool {
@@ -63,7 +61,7 @@ impl ProducerFiles {
     }
 
     pub fn has_expired_producers(&self) -> bool {
-        let expired = self.context.resources.limits.producer_horizon();
+        let expired = self.segments.context.resources.limits.producer_horizon();
         self.segments.state().cold_producers.0.iter().any(|page| page.last_write < expired)
     }
 
@@ -73,7 +71,7 @@ impl ProducerFiles {
             (self.segments.producers_mut(), self.loaded.borrow_mut());
         if let Some(cold) = cold {
             producers.absorb(id, cold);
-            self.context.resources.on_producer_added();
+            self.segments.context.resources.on_producer_added();
         }
         if loaded.len() > producers.count() + MAX_IDLE_LOOKUPS {
             loaded.retain(|id| producers.get(*id).is_some());
@@ -117,7 +115,7 @@ impl ProducerFiles {
             cold.extend(joined.map(|known| (id, known)));
         }
         let open = |id| state.transactions.open(id).map(|(first, _)| first);
-        let expired = self.context.resources.limits.producer_horizon();
+        let expired = self.segments.context.resources.limits.producer_horizon();
         let mut all = Vec::from_iter(cold.iter().map(|(id, known)| known.describe(*id, open(*id))));
         all.retain(|it| it.last_write >= expired || it.open.is_some());
         let forgotten = state.transactions.all_open().filter(|(it, _)| !cold.contains_key(&it.id));
@@ -132,7 +130,7 @@ impl ProducerFiles {
     /// be written, its producers stay in memory.
     pub async fn page_out(&self, time: Timestamp) -> Result<bool> {
         self.segments.expire_producers();
-        let expired = self.context.resources.limits.producer_horizon();
+        let expired = self.segments.context.resources.limits.producer_horizon();
         let (old, mut leaving) = {
             let state = self.segments.state();
             let leaves = |(id, known): &(ProducerId, &Known)| {
@@ -175,11 +173,11 @@ impl ProducerFiles {
 
     pub async fn remove_unlisted(&self) -> Result<()> {
         let listed = || self.segments.state().cold_producers.0.iter().map(name).collect();
-        remove_unlisted(&self.context.directory, SUFFIX, listed).await
+        remove_unlisted(&self.segments.context.directory, SUFFIX, listed).await
     }
 
     fn producers_path(&self, page: &ProducerPage) -> PathBuf {
-        self.context.directory.join(name(page))
+        self.segments.context.directory.join(name(page))
     }
 
     /// A damaged page has none, since its producers could otherwise never write again.
@@ -188,7 +186,8 @@ impl ProducerFiles {
         page: &ProducerPage,
         is_wanted: impl Fn(ProducerId) -> bool,
     ) -> Result<Contents> {
-        let (path, _slot) = (self.producers_path(page), self.context.resources.read_slot().await);
+        let (path, _slot) =
+            (self.producers_path(page), self.segments.context.resources.read_slot().await);
         let decode = |contents: Option<io::Slice>| {
             let contents = contents?;
             let mut fields = Fields(FORMAT.open(&path, &contents).ok()?);
@@ -222,8 +221,8 @@ impl ProducerFiles {
             return Ok(pages);
         }
         if self.segments.state().cold_producers.is_empty() {
-            file::create_directory(&self.context.directory).await?;
-            file::sync_directory(&self.context.volume().path).await?;
+            file::create_directory(&self.segments.context.directory).await?;
+            file::sync_directory(&self.segments.context.volume().path).await?;
         }
         for some in all.chunks(all.len().div_ceil(all.len().div_ceil(PAGE_LEN))) {
             let mut body = Vec::new();
@@ -237,7 +236,7 @@ impl ProducerFiles {
                 last_write: last_write.expect("a chunk is not empty"),
                 truncated_at: Offset(i64::MAX),
             };
-            self.context.volume().take_briefly(body.len() as u64)?;
+            self.segments.context.volume().take_briefly(body.len() as u64)?;
             file::replace(&self.producers_path(&page), &FORMAT.seal(&body)).await?;
             pages.push(page);
         }

@@ -20,7 +20,7 @@ use crate::storage::log::state::{
 };
 
 pub struct SegmentSet {
-    context: Rc<Context>,
+    pub context: Rc<Context>,
     state: RefCell<LogState>,
     /// What is durable on this node. In a cluster it may not be committed yet.
     durable: Cell<Mark>,

@@ -44,7 +44,7 @@ pub struct SegmentWriter {
     participant: Weak<dyn Participant>,
     pub pin: Pin,
     pub space: SpaceAccount,
-    tail: RefCell<Option<Tail>>,
+    tail: RefCell<Option<Box<Tail>>>,
     flush: RefCell<Flush>,
     staging: RefCell<Staging>,
     /// The offset after the last empty batch that has been added to the tail.
@@ -82,7 +82,7 @@ impl SegmentWriter {
         }
     }
 
-    pub fn tail(&self) -> Ref<'_, Option<Tail>> {
+    pub fn tail(&self) -> Ref<'_, Option<Box<Tail>>> {
         self.tail.borrow()
     }
 
@@ -171,7 +171,7 @@ impl SegmentWriter {
         let (tail, flushed, mut staging) = (self.tail(), self.flushed(), self.staging.borrow_mut());
         let run = self.segments.active().end - flushed.max(staging.journaled.active.end);
         let is_bypassing = run >= self.context.journal.bypass.threshold();
-        let source = Source { tail: tail.as_ref(), flushed, is_bypassing, watermark };
+        let source = Source { tail: tail.as_deref(), flushed, is_bypassing, watermark };
         let (mark, state_size) = staging.fill(frame, &source);
         if let Some(size) = state_size {
             let participant = self.participant.upgrade().expect("it is being asked");
@@ -318,7 +318,7 @@ impl SegmentWriter {
 
     pub fn start_tail(&self, partial_block: Option<Slice>) {
         let start = block_start(self.segments.active().end);
-        let mut tail = Tail::at(start);
+        let mut tail = Box::new(Tail::at(start));
         partial_block.inspect(|block| tail.push(block));
         tail.read_back = tail.end();
         self.context.journal.checkpointer.hold_memory(tail.dirty_bytes());
