@@ -48,11 +48,13 @@ impl Watched {
         if bytes > MAX_BYTES {
             return Err(Reply::error("the watched keys take at most 16 MiB; watch fewer"));
         }
-        let step = |key: &Bytes| (Bytes::copy_from_slice(key), Action::Watch);
-        let all = Queued::Several(keys.iter().map(step).collect(), Combine::List);
-        let steps = all.within(database).steps().to_vec();
-        let replies = keys::ask(core, steps.clone()).await?;
-        self.keys.extend(steps.into_iter().zip(replies));
+        let steps = |action: Action| {
+            let step = |key: &Bytes| (Bytes::copy_from_slice(key), action.clone());
+            let all = Queued::Several(keys.iter().map(step).collect(), Combine::List);
+            all.within(database).steps().to_vec()
+        };
+        let replies = keys::ask(core, steps(Action::BeginWatch)).await?;
+        self.keys.extend(steps(Action::Watch).into_iter().zip(replies));
         self.bytes = bytes;
         Ok(())
     }

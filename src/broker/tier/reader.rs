@@ -193,6 +193,8 @@ impl Reader {
         let (first, end) = (object.block_at(offsets.start), offsets.end.min(log.offsets.end));
         let (slot, within) = (self.block(&object, first), object.offsets_of(first));
         if let Some(bytes) = self.note_reader(id, &within) {
+            // The block that it is in takes some of its part.
+            let bytes = bytes.saturating_sub(object.blocks[first].len as usize);
             io::spawn(self.clone().read_ahead(log, within.end..end, bytes));
         }
         let mut found = RemoteBatches { next: offsets.start, ..RemoteBatches::default() };
@@ -219,7 +221,7 @@ impl Reader {
     }
 
     /// Notes a reader in the block with these offsets. If it has been there or in the one before,
-    /// returns how many bytes it may read ahead.
+    /// returns its part of the cache.
     fn note_reader(&self, id: PartitionId, block: &Range<Offset>) -> Option<usize> {
         let (readers, now) = (&mut *self.readers.borrow_mut(), io::now());
         while readers.front().is_some_and(|it| now - *it.1 > READER_TIMEOUT)

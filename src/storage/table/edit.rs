@@ -104,6 +104,11 @@ impl<'a> Edit<'a> {
         (self.spaces | self.writes.spaces) & space.bit() != 0
     }
 
+    /// Lets the processor wait for the cached entries of several keys at once.
+    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
+        self.log.caches.values.prefetch(keys.map(Hashed::new));
+    }
+
     /// The key without the edit's writes.
     fn stored(&mut self, key: &[u8], need: Need) -> Known {
         let (short, now) = (shortened(key), self.now);

@@ -68,6 +68,16 @@ impl Packed {
         Some((at, &self.entries[parts(&self.entries, at).1]))
     }
 
+    /// Where the entry of a key with this hash probably is. It reads no entry.
+    pub fn likely_position(&self, hash: u64) -> u32 {
+        self.positions.find(hash, |_| true).copied().unwrap_or(0)
+    }
+
+    /// Brings an entry into the processor's cache.
+    pub fn touch(&self, position: u32) {
+        std::hint::black_box(self.entries.get(position as usize).copied());
+    }
+
     /// The key of the entry at `position`, and the position of the next.
     pub fn key_at(&self, position: u32) -> (&[u8], u32) {
         let (key, value) = parts(&self.entries, position);

@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 
 use bytes::{Buf, BufMut, Bytes};
+use smallvec::SmallVec;
 
 use super::packed::{Hashed, Packed};
 use super::version::{Transaction, Version};
@@ -64,6 +65,20 @@ impl Values {
     fn part(&self, key: Hashed) -> &RefCell<Halves> {
         // The map uses the lowest and the highest bits.
         &self.parts[(usize::from((key.hash >> 32) as u16) * self.parts.len()) >> 16]
+    }
+
+    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = Hashed<'k>>) {
+        let mut keys = keys.peekable();
+        while keys.peek().is_some() {
+            // Each loop's loads do not depend on each other.
+            let some: SmallVec<[_; 16]> =
+                keys.by_ref().take(16).map(|it| (self.part(it), it.hash)).collect();
+            let some: SmallVec<[_; 16]> = some
+                .into_iter()
+                .map(|(part, hash)| (part, part.borrow().young.likely_position(hash)))
+                .collect();
+            some.into_iter().for_each(|(part, position)| part.borrow().young.touch(position));
+        }
     }
 
     pub fn get(&self, generation: u64, key: Hashed) -> Option<Known> {

@@ -79,6 +79,9 @@ pub enum Action {
     In(u8, Box<Action>),
     /// A write with a bad argument, which Redis reports unless the key is a hash.
     RefuseWrite(Reply),
+    /// [`Action::Watch`], after writing any tombstone that an expiry or a flush has left due. That
+    /// would otherwise look like a change.
+    BeginWatch,
 }
 
 /// An action with its first key, which is empty if it has none.

@@ -51,6 +51,9 @@ impl Run<'_, '_> {
     /// `None` if they take too much memory.
     fn all(&mut self, steps: &[Step]) -> Option<Vec<Reply>> {
         let mut replies = Vec::with_capacity(steps.len());
+        if steps.len() > 2 {
+            self.keys.edit.prefetch(steps.iter().map(|(key, _)| &key[..]));
+        }
         for step @ (key, action) in steps {
             let (keys, began) = (&mut self.keys, &mut self.began);
             let began = action.is_program().then(|| *began.get_or_insert_with(Instant::now));
@@ -115,6 +118,10 @@ impl Run<'_, '_> {
                 Reply::Integer(sets.into())
             }
             Action::Watch => watch(key, keys),
+            Action::BeginWatch => {
+                keys.write_due_tombstones(key);
+                watch(key, keys)
+            }
             Action::Flush(all) => {
                 let chosen = if *all { 0..DATABASES } else { keys.database..keys.database + 1 };
                 for database in chosen {

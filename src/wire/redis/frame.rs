@@ -55,8 +55,13 @@ impl Requests {
             return self.next_line();
         }
         let Some(len) = self.measure()? else { return Ok(None) };
-        let request = self.bytes.split_to(len).freeze();
-        self.words.extend(self.places.drain(..).map(|place| request.slice(place)));
+        let mut taken = 0;
+        for place in self.places.drain(..) {
+            self.bytes.advance(place.start - taken);
+            self.words.push(self.bytes.split_to(place.len()).freeze());
+            taken = place.end;
+        }
+        self.bytes.advance(len - taken);
         self.places.shrink_to(USUAL_ARGUMENTS);
         Ok(Some((&self.words, len)))
     }

@@ -188,6 +188,21 @@ impl<'e, 'a> Keyspace<'e, 'a> {
         self.put(Kind::Head.of(self.database).key(name), None, None);
     }
 
+    pub fn write_due_tombstones(&mut self, name: &Bytes) {
+        for key in [Some(self.string_key(name)), self.head_key(name)].into_iter().flatten() {
+            let is_stored = self.edit.version_of(&key).is_some_and(|it| !it.is_tombstone);
+            if is_stored
+                && self.edit.get(&key, Need::Version).is_none()
+                && !self.edit.met_contention
+            {
+                if Space::holding(&key).kind == Kind::Head {
+                    self.clear_expired_hash(name);
+                }
+                self.put(key, None, None);
+            }
+        }
+    }
+
     /// Before a new hash: deletes the fields that an expired one has left.
     pub fn clear_expired_hash(&mut self, name: &[u8]) {
         if self.head_key(name).is_some_and(|key| self.edit.has_expired(&key)) {

@@ -79,7 +79,10 @@ pub(super) fn apply(action: &Action, name: &Bytes, keys: &mut Keyspace) -> Reply
         Some(Entry::String(held)) => (Some(held), false),
         None => (None, false),
     };
-    if let Action::Overwrite(start, part) = action
+    if let Action::Get(Expiry::Keep) = action {
+        // Sharing a value would take an allocation.
+        return held.map_or(Reply::Null, |it| Reply::Bulk(it.value));
+    } else if let Action::Overwrite(start, part) = action
         && !(part.is_empty() || keys.has_room_for(*start))
     {
         return Reply::Null;
