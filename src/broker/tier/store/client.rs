@@ -1,5 +1,6 @@
 //! S3 and directories, through `object_store`, on a tokio runtime of their own.
 
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -164,30 +165,12 @@ async fn on_files<T: Send + 'static>(
     call: impl FnOnce() -> std::io::Result<T> + Send + 'static,
 ) -> object_store::Result<T> {
     let outcome = tokio::task::spawn_blocking(call).await?;
-    outcome.map_err(|error| object_store::Error::Generic { store: "files", source: error.into() })
-}
-
-/// A manifest gets its name only once its contents are durable.
-async fn put_file(
-    objects: Objects,
-    key: String,
-    parts: Vec<Bytes>,
-    mode: Put,
-) -> object_store::Result<()> {
-    let first = match mode {
-        Put::Unique => key.clone(),
-        Put::IfAbsent => format!("{key}.{:016x}.new", fastrand::u64(..)),
-    };
-    let (checked, written, path) = (key.clone(), first.clone(), Path::parse(&first)?);
-    on_files(move || directory::check_folder_of(&checked)).await?;
-    objects.put(&path, parts.into_iter().collect()).await?;
-    on_files(move || directory::sync(&written)).await?;
-    if mode == Put::IfAbsent {
-        let renamed = objects.rename_if_not_exists(&path, &Path::parse(&key)?).await;
-        on_files(move || directory::delete(&first).and(directory::sync(&key))).await?;
-        renamed?;
-    }
-    Ok(())
+    outcome.map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => {
+            object_store::Error::AlreadyExists { path: String::new(), source: error.into() }
+        }
+        _ => object_store::Error::Generic { store: "files", source: error.into() },
+    })
 }
 
 impl Store for Client {
@@ -208,7 +191,8 @@ impl Store for Client {
             .uploaded_bytes
             .fetch_add(parts.iter().map(|it| it.len() as u64).sum(), Relaxed);
         if self.is_directory() {
-            return self.run(|objects| put_file(objects, key, parts, mode));
+            let write = if mode == Put::IfAbsent { directory::write_new } else { directory::write };
+            return self.run(|_| on_files(move || write(&key, &parts)));
         }
         let mode = if mode == Put::IfAbsent { PutMode::Create } else { PutMode::Overwrite };
         self.run(|objects| async move {
