@@ -128,12 +128,25 @@ groups:
         annotations:
           summary: "The {{ $labels.stage }} stage of requests on {{ $labels.instance }} takes {{ $value | humanizeDuration }}."
 
+      # Records that retention has deleted do not count. A node of 0.1.0 reports no start offset.
       - record: group_topic:corelog:lag
         expr: >-
           sum by (job, group, topic) (clamp_min(
             max by (job, topic, partition) (corelog_partition_end_offset)
             - on (job, topic, partition) group_right
+            max by (job, group, topic, partition) (corelog_group_committed_offset), 0)
+          - on (job, group, topic, partition) clamp_min(
+            max by (job, topic, partition) (corelog_partition_start_offset or 0 * corelog_partition_end_offset)
+            - on (job, topic, partition) group_right
             max by (job, group, topic, partition) (corelog_group_committed_offset), 0))
+
+      - alert: CorelogRequestsFailing
+        expr: >-
+          sum by (job, api, error) (rate(corelog_request_errors_total{error=~"UnknownServerError|KafkaStorageError|CorruptMessage|NotEnoughReplicas.*|RequestTimedOut|.*AuthorizationFailed"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.api }} requests keep failing with {{ $labels.error }}; read the brokers' logs."
 
       - alert: CorelogConsumerFallingBehind
         expr: group_topic:corelog:lag > 10000 and deriv(group_topic:corelog:lag[15m]) > 0

@@ -282,6 +282,34 @@ tests:
           - {labels: 'group_topic:corelog:lag{job="c", group="gaining", topic="t"}', value: 40000}
           - {labels: 'group_topic:corelog:lag{job="c", group="ahead", topic="t"}', value: 0}
 
+  - name: records that were deleted unread are no lag
+    interval: 1m
+    input_series:
+      - {series: 'corelog_partition_start_offset{job="c", instance="a", topic="t", partition="0"}', values: 35x2}
+      - {series: 'corelog_partition_end_offset{job="c", instance="a", topic="t", partition="0"}', values: 40x2}
+      - {series: 'corelog_group_committed_offset{job="c", instance="b", group="late", topic="t", partition="0"}', values: 0x2}
+      - {series: 'corelog_group_committed_offset{job="c", instance="b", group="near", topic="t", partition="0"}', values: 38x2}
+    promql_expr_test:
+      - expr: group_topic:corelog:lag
+        eval_time: 1m
+        exp_samples:
+          - {labels: 'group_topic:corelog:lag{job="c", group="late", topic="t"}', value: 5}
+          - {labels: 'group_topic:corelog:lag{job="c", group="near", topic="t"}', value: 2}
+
+  - name: writes keep failing, and clients keep asking for a topic that is missing
+    interval: 1m
+    input_series:
+      - {series: 'corelog_request_errors_total{job="c", instance="a", api="Produce", code="56", error="KafkaStorageError"}', values: 0+60x15}
+      - {series: 'corelog_request_errors_total{job="c", instance="a", api="Metadata", code="3", error="UnknownTopicOrPartition"}', values: 0+60x15}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CorelogRequestsFailing}
+      - eval_time: 14m
+        alertname: CorelogRequestsFailing
+        exp_alerts:
+          - exp_labels: {job: c, api: Produce, error: KafkaStorageError, severity: warning}
+            exp_annotations:
+              summary: Produce requests keep failing with KafkaStorageError; read the brokers' logs.
+
   - name: scrapes keep leaving offsets out
     interval: 1m
     input_series:

@@ -1,7 +1,7 @@
 """Runs real Kafka clients and tools against corelog, each suite on a broker of its own.
 
 It installs the software that it needs: into .cache, or with apt for kcat, Node.js, Java, Maven,
-Redis and MariaDB. The Go clients need Go 1.26, and SeaweedFS needs micromamba.
+Redis, MariaDB and Chromium. The Go clients need Go 1.26, and SeaweedFS needs micromamba.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from .suites import (
     admin_checks,
     churn,
     client_checks,
+    console,
     differential,
     kgo,
     redis_port,
@@ -36,6 +37,7 @@ from .suites import (
     tier,
     tools,
 )
+from .suites.console import scale
 from .suites.ecosystem import apicurio, connect, copier, debezium, flink, migration, spark, streams
 from .suites.group_checks import share_and_resume
 from .support import broker
@@ -58,6 +60,9 @@ ON_ONE_NODE: dict[str, Callable[[broker.Corelog, Report], None]] = {
     "shapes": partial(shapes.run, CLIENTS),
     "share-groups": share_groups.run,
     "tier": tier.run,
+    "console": console.run,
+    "console-kafka": console.run_on_kafka,
+    "console-scale": scale.run,
     "tools": tools.run,
     "differential": differential.run,
     "refusals": differential.run_refusals,
@@ -88,7 +93,7 @@ ON_ANY_BROKER: dict[str, Callable[[str, Report], None]] = {"share-groups": share
 SUITES = list(CLIENTS | ON_ONE_NODE | ON_THREE_NODES)
 # The rest take a minute or more each.
 QUICK = [*CLIENTS, "shapes", "security", "redis", "share-groups", "tier"]
-QUICK += ["streams", "streams-groups"]
+QUICK += ["console", "streams", "streams-groups"]
 # The clients' suites mostly wait, for heartbeats and long polls.
 SUITES_AT_ONCE = 4
 

@@ -10,6 +10,7 @@
 //! | [`tier`] | the copy of all topics in an object store |
 //! | [`state`] | what all connections share, and the limits on them |
 //! | [`connection`] | one client's socket and login, under either protocol |
+//! | [`http`] | the HTTP server, which the console uses too |
 //! | [`kafka`], [`redis`], [`monitor`] | the protocols; `monitor` is HTTP for metrics and probes |
 //! | [`server`] | start-up, listeners and shutdown |
 //!
@@ -21,6 +22,7 @@
 mod connection;
 pub(crate) mod coordinator;
 pub(crate) mod group;
+pub(crate) mod http;
 mod kafka;
 mod monitor;
 pub(crate) mod queue;

@@ -21,6 +21,7 @@ pub struct SecuritySettings {
     /// By the listener's name.
     pub protocols: BTreeMap<String, Protocol>,
     pub redis: Protocol,
+    pub metrics: Protocol,
     pub mechanisms: Vec<Mechanism>,
     /// Kafka's files often list GSSAPI. It is refused only if a listener would offer it.
     pub lists_kerberos: bool,

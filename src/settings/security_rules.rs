@@ -12,6 +12,7 @@ use super::{
 
 /// The Redis port's name in `listener.security.protocol.map`.
 const REDIS: &str = "REDIS";
+const METRICS: &str = "METRICS";
 const MECHANISMS: &str = "sasl.enabled.mechanisms";
 const KEY_SET: &str = "sasl.oauthbearer.jwks.endpoint.url";
 const HOST_NAMES: &str = "ssl.endpoint.identification.algorithm";
@@ -30,6 +31,11 @@ pub fn complete(settings: &mut Settings, bound: &[Endpoint]) -> Result<Vec<Strin
         }
     }
     settings.security.redis = settings.security.protocol_of(REDIS, true);
+    // Probes and scrapers are set up apart from clients, so this port is secured only by name.
+    if settings.metrics_listen.is_some() && bound.iter().all(|it| it.name != METRICS) {
+        settings.security.metrics =
+            settings.security.protocols.get(METRICS).copied().unwrap_or_default();
+    }
     let mut refusals = [tls_refusals, login_refusals, cluster_refusals].into_iter();
     let broken = refusals.find_map(|rules| rules(settings).into_iter().find(|rule| rule.0));
     if let Some((_, keys, problem)) = broken {
@@ -47,8 +53,12 @@ pub fn complete(settings: &mut Settings, bound: &[Endpoint]) -> Result<Vec<Strin
 }
 
 impl Settings {
-    /// That of each port for clients.
+    /// That of each port for clients, and of the metrics port.
     pub(super) fn protocols(&self) -> impl Iterator<Item = Protocol> {
+        self.client_protocols().chain([self.security.metrics])
+    }
+
+    fn client_protocols(&self) -> impl Iterator<Item = Protocol> {
         let redis = self.redis_listen.as_ref().map(|_| self.security.redis);
         self.listeners.iter().map(|it| it.protocol).chain(redis)
     }
@@ -98,7 +108,8 @@ fn tls_refusals(settings: &Settings) -> Vec<Rule> {
             "no listener has TLS; name one SSL or SASL_SSL, or leave its name out",
         ),
         (
-            asks_for_certificates && !settings.protocols().any(|it| it.has_tls && !it.has_login),
+            asks_for_certificates
+                && !settings.client_protocols().any(|it| it.has_tls && !it.has_login),
             &["ssl.client.auth"],
             "it holds for SSL listeners, not SASL_SSL ones, and there is none; add one",
         ),

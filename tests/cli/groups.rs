@@ -75,7 +75,8 @@ fn a_group_goes_on_after_the_last_record_that_was_printed() {
     assert_eq!(cli.run("consume t --group g --from start"), "d\n");
     assert_eq!(cli.run("consume t --group g"), "");
 
-    assert_eq!(cli.run("group list"), "GROUP  TYPE     STATE\ng      classic  Empty\n");
+    cli.feed("produce t", "e\nf\n");
+    assert_eq!(cli.run("group list"), "GROUP  TYPE     STATE  LAG\ng      classic  Empty  2\n");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The commands, run from the real binary against a real broker and its files.
 
 mod altering;
+mod console;
 mod groups;
 mod offline;
 mod queues;
@@ -120,13 +121,14 @@ fn topics_are_created_listed_and_described() {
     assert_eq!(cli.run("topic create orders -p 2"), "Created orders with 2 partitions.\n");
     assert_eq!(cli.feed("produce orders -p 1", "a\nb\n"), "Produced 2 records to orders.\n");
 
-    assert_eq!(cli.run("topic list"), "TOPIC   PARTITIONS  REPLICAS\norders  2           1\n");
+    let listed = "TOPIC   PARTITIONS  REPLICAS  SIZE\norders  2           1         77B\n";
+    assert_eq!(cli.run("topic list"), listed);
     assert_eq!(cli.json("topic list")[0]["topics"][0]["topic"], "orders");
-    assert!(cli.run("topic describe orders").ends_with("1        0      2\n"));
+    assert!(cli.run("topic describe orders").ends_with("1        0      2    77B\n"));
     assert_eq!(
         cli.json("topic describe orders")[0]["partitions"][1],
         json!({"partition": 1, "leader": 1, "replicas": [1], "in_sync": [1],
-               "start_offset": 0, "end_offset": 2})
+               "start_offset": 0, "end_offset": 2, "size_bytes": 77})
     );
 }
 

@@ -26,7 +26,7 @@ fn each_record_is_printed_once_and_a_delayed_one_waits() {
     assert!(cli.run("group describe g").contains("READY  IN-FLIGHT  WAITING  DEAD"));
     assert_eq!(
         cli.json("group list")[0]["groups"],
-        json!([{"group": "g", "type": "share", "state": "Empty"}])
+        json!([{"group": "g", "type": "share", "state": "Empty", "lag": 1}])
     );
 
     cli.run("group reset g --to 2");

@@ -3,8 +3,9 @@
 //! The event loop's clock stands still during a turn, so timing a request's stages needs the
 //! system's clock. Only a sample of the requests reads it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
@@ -23,6 +24,24 @@ impl ByApi {
 impl Default for ByApi {
     fn default() -> ByApi {
         ByApi(std::array::from_fn(|_| Counter::default()))
+    }
+}
+
+/// A counter for each API key and error code that has occurred.
+#[derive(Default)]
+pub struct ByError(Mutex<BTreeMap<(i16, i16), u64>>);
+
+impl ByError {
+    /// Code 0 is a success.
+    #[inline]
+    pub fn count(&self, key: i16, code: i16) {
+        if code != 0 {
+            *self.0.lock().expect("no holder panics").entry((key, code)).or_default() += 1;
+        }
+    }
+
+    pub fn all(&self) -> BTreeMap<(i16, i16), u64> {
+        self.0.lock().expect("no holder panics").clone()
     }
 }
 

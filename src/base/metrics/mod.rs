@@ -202,9 +202,18 @@ metrics! {
         /// Requests received, by API.
         #[cfg(feature = "broker")]
         requests: Counter in ByApi,
+        /// Error codes in responses. A response has one for each partition or group that failed.
+        #[cfg(feature = "broker")]
+        request_errors: Counter in ByError,
         /// Time from the start of work on a Produce request until its batches are durable.
         #[cfg(feature = "broker")]
         produce_seconds: Histogram in Histogram,
+        /// Time that a Fetch request takes to read its partitions, without waiting for records.
+        #[cfg(feature = "broker")]
+        fetch_seconds: Histogram in Histogram,
+        /// Time from the start of work on a commit of a group's offsets until it is durable.
+        #[cfg(feature = "broker")]
+        commit_seconds: Histogram in Histogram,
         /// Time that a sample of the requests spent in each stage.
         #[cfg(feature = "broker")]
         request_stage_seconds: Histogram in ByStage,

@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError;
 use crate::base::types::{Error, Refusal};
 use crate::broker::coordinator::Unavailable;
 use crate::broker::state::Core;
+use crate::wire::protocol::Api;
 
 /// The code for a client. A failure of the broker's own also goes to the log.
 pub fn code(core: &Core, error: &Error) -> ResponseError {
@@ -89,4 +90,9 @@ pub fn refusal_code(refusal: Refusal) -> ResponseError {
         Refusal::NoCandidate => ResponseError::EligibleLeadersNotAvailable,
         Refusal::Invalid | Refusal::Removed | Refusal::Diverged => ResponseError::InvalidRequest,
     }
+}
+
+/// For the responses that are encoded by hand.
+pub fn count_errors(core: &Core, api: Api, errors: impl IntoIterator<Item = ResponseError>) {
+    errors.into_iter().for_each(|it| core.metrics().request_errors.count(api as i16, it.code()));
 }

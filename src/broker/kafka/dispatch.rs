@@ -1,6 +1,7 @@
 //! From a request to its API's handler, and from the handler's answer to a frame.
 
 use bytes::Bytes;
+use kafka_protocol::protocol::Encodable;
 
 use super::api_versions::api_versions;
 use super::cluster::describe_quorum::describe_quorum;
@@ -16,7 +17,11 @@ use super::offset_for_leader_epoch::offset_for_leader_epoch;
 use super::replies::{Response, within_memory};
 use super::{access, admin, cluster, configs, groups, share, topics, transactions};
 use crate::broker::connection::{CloseReason, Connection};
-use crate::wire::protocol::{Api, Request, encode_response};
+use crate::broker::state::Core;
+use crate::runtime::io;
+use crate::wire::protocol::{
+    Api, ErrorCodes, ProtocolError, Request, RequestHeader, encode_response,
+};
 
 /// Answers any request but Produce and those of a login.
 pub async fn answer(
@@ -66,9 +71,18 @@ fn only_describes(api: Api) -> bool {
     )
 }
 
+fn encode(
+    core: &Core,
+    header: &RequestHeader,
+    body: &(impl Encodable + ErrorCodes),
+) -> Result<Bytes, ProtocolError> {
+    body.each_code(|code| core.metrics().request_errors.count(header.api as i16, code));
+    encode_response(header, body)
+}
+
 async fn build(connection: &Connection, request: Request) -> Result<Bytes, CloseReason> {
     let (core, header, version) = (&connection.core, request.header, request.header.version);
-    let who = connection.who();
+    let (who, began) = (connection.who(), io::now());
     // A node that has not joined would show an empty cluster. Closing makes clients ask another.
     let is_lookup =
         matches!(header.api, Api::Metadata | Api::DescribeCluster | Api::DescribeTopicPartitions);
@@ -77,7 +91,7 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
     }
     macro_rules! respond {
         ($body:expr) => {
-            encode_response(&header, &$body.with_throttle_time_ms(header.throttle_ms))
+            encode(core, &header, &$body.with_throttle_time_ms(header.throttle_ms))
         };
     }
     // The usual handler takes the core, the caller and the request's body, and is asynchronous.
@@ -128,7 +142,7 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
         }
         Api::DescribeQuorum => {
             let body = request.decode()?;
-            encode_response(&header, &describe_quorum(connection, body, version).await)
+            encode(core, &header, &describe_quorum(connection, body, version).await)
         }
         Api::UpdateFeatures => respond!(update_features(who, request.decode()?)),
         Api::AlterReplicaLogDirs => call!(cluster::alter_log_dirs::alter_log_dirs),
@@ -179,7 +193,7 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
         Api::WriteTxnMarkers => {
             let response =
                 transactions::write_markers::write_markers(core, who, request.decode()?).await;
-            encode_response(&header, &response)
+            encode(core, &header, &response)
         }
         Api::DescribeProducers => call!(transactions::describe_producers::describe_producers),
         Api::DescribeTransactions => call!(transactions::describe::describe_transactions),
@@ -193,5 +207,8 @@ async fn build(connection: &Connection, request: Request) -> Result<Bytes, Close
         Api::DescribeUserScramCredentials => call!(access::users::describe),
         Api::AlterUserScramCredentials => call!(access::users::alter),
     };
+    if matches!(header.api, Api::OffsetCommit | Api::TxnOffsetCommit) {
+        core.metrics().commit_seconds.record(io::now() - began);
+    }
     Ok(frame?)
 }

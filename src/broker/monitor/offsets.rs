@@ -1,16 +1,17 @@
-//! The two halves of consumer lag: what groups have committed, and where partitions end.
+//! The two halves of consumer lag: what groups have committed, and the bounds of the partitions.
 //!
 //! In a cluster they are on different nodes, so the subtraction is left to the query.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::time::timeout;
 
-use super::readiness::wait_until;
 use crate::base::types::{Offset, ShardId, is_internal};
 use crate::broker::group::{Context, GroupId, Groups, TopicPartition};
 use crate::broker::state::Broker;
@@ -25,21 +26,21 @@ pub const TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Offsets {
     pub committed: BTreeMap<(GroupId, TopicPartition), Offset>,
-    pub ends: BTreeMap<TopicPartition, Offset>,
+    pub bounds: BTreeMap<TopicPartition, Range<Offset>>,
     /// Whether a bound, or the lack of an answer, has left any out.
     pub is_partial: bool,
 }
 
 impl Offsets {
     /// The ends are read last, so that a group is not shown ahead of them.
-    pub fn gather(broker: &Broker) -> Offsets {
+    pub async fn gather(broker: &Broker) -> Offsets {
         let mut offsets = Offsets::default();
-        let answered = [offsets.add_committed(broker), offsets.add_ends(broker)];
+        let answered = [offsets.add_committed(broker).await, offsets.add_bounds(broker).await];
         offsets.is_partial |= answered.contains(&None);
         offsets
     }
 
-    fn add_committed(&mut self, broker: &Broker) -> Option<()> {
+    async fn add_committed(&mut self, broker: &Broker) -> Option<()> {
         let (groups, seen) = (broker.groups.clone(), Arc::new(AtomicUsize::new(0)));
         let list = move |groups: &mut Groups, context: &mut Context| {
             let mut listed = Vec::new();
@@ -58,25 +59,25 @@ impl Offsets {
         // On a shard, so that a time-out here cannot interrupt the coordinator's start.
         let ask = move |_: Rc<Shard>| async move { Ok(groups.call_all(list).await) };
         let answer = broker.node.mailbox(ShardId(0)).call(ask);
-        for (listed, is_partial) in wait_until(Instant::now() + TIMEOUT, answer)?.ok()?.ok()? {
+        for (listed, is_partial) in timeout(TIMEOUT, answer).await.ok()?.ok()?.ok()? {
             self.committed.extend(listed);
             self.is_partial |= is_partial;
         }
         Some(())
     }
 
-    fn add_ends(&mut self, broker: &Broker) -> Option<()> {
+    async fn add_bounds(&mut self, broker: &Broker) -> Option<()> {
         let node = &broker.node;
-        let ask = |shard| node.mailbox(shard).call(|shard| async move { Ok(shard.ends()) });
-        let answers = wait_until(Instant::now() + TIMEOUT, join_all(node.shards().map(ask)))?;
+        let ask = |shard| node.mailbox(shard).call(|shard| async move { Ok(shard.bounds()) });
+        let answers = timeout(TIMEOUT, join_all(node.shards().map(ask))).await.ok()?;
         let routes = node.routes.load();
-        for ends in answers {
-            for (id, end) in ends.ok()? {
+        for led in answers {
+            for (id, bounds) in led.ok()? {
                 let route = routes.by_id(id.topic).filter(|route| !is_internal(&route.name));
                 let Some(topic) = route.map(|route| route.name.clone()) else { continue };
-                self.ends.insert(TopicPartition { topic, index: id.index as i32 }, end);
-                if self.ends.len() > MAX_SERIES {
-                    self.ends.pop_last();
+                self.bounds.insert(TopicPartition { topic, index: id.index as i32 }, bounds);
+                if self.bounds.len() > MAX_SERIES {
+                    self.bounds.pop_last();
                     self.is_partial = true;
                 }
             }

@@ -1,152 +1,52 @@
 //! The metrics in Prometheus's text format. Paths and groups are users' text, and are escaped.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
-use std::sync::atomic::AtomicU64;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use kafka_protocol::ResponseError;
+use tokio::sync::Mutex;
+
+use super::definitions::*;
 use super::offsets::Offsets;
 use super::queues::RunningQueues;
+use super::topics::{TopicTotals, Totals};
 use crate::base::metrics::{
     COMPOSITE, DamagedRange, Definition, Histogram, Kind, PLAIN, STAGE_NAMES, WAIT_NAMES,
 };
 use crate::base::types::PartitionId;
 use crate::broker::group::TopicPartition;
 use crate::broker::state::Broker;
-use crate::broker::tier::TierMetrics;
 use crate::cluster::controller::Assignment;
-use crate::storage::volume::Volume;
 use crate::wire::protocol::Api;
-use crate::wire::protocol::queues::QueueCounts;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-const fn gauge(name: &'static str, help: &'static str) -> Definition {
-    Definition { name, kind: Kind::Gauge, help }
+pub struct Page<'a> {
+    broker: &'a Broker,
+    topics: BTreeMap<Arc<str>, Totals>,
+    queues: RunningQueues,
+    offsets: Offsets,
 }
 
-type DriveReader = fn(&Volume) -> u64;
-
-/// The metrics of each data directory.
-const DRIVES: &[(Definition, DriveReader)] = &[
-    (gauge("drive_used_bytes", "Space that the directory's partitions take."), Volume::used_bytes),
-    (gauge("drive_free_bytes", "Free space on the directory's file system."), Volume::free_bytes),
-    (gauge("drive_full", "1 while appends are refused for lack of free space."), |volume| {
-        volume.check_space(false).is_err().into()
-    }),
-    (gauge("drive_failed", "1 after a failed write, or if the directory is offline."), |volume| {
-        volume.check_healthy().is_err().into()
-    }),
-    (
-        gauge("drive_checkpoint_lag_bytes", "Filled journal files that a recovery would replay."),
-        |volume| volume.journals().iter().map(|it| it.checkpoint_lag_bytes.get()).sum(),
-    ),
-];
-
-const CHECKPOINT_LAG: Definition = gauge(
-    "drive_checkpoint_lag_ratio",
-    "How far the slowest shard's checkpoints are behind. At 1, appends wait for them.",
-);
-
-const DRIVE_WRITES: Definition = Definition {
-    name: "drive_write_seconds",
-    kind: Kind::Histogram,
-    help: "Time that a durable write to one of the drive's journals takes.",
-};
-
-const IO_BACKEND: Definition =
-    gauge("io_backend", "1, with the I/O back end that is in use as a label.");
-
-const COMMITTED: Definition = gauge(
-    "group_committed_offset",
-    "The next offset to read, of a group that this node coordinates.",
-);
-const ENDS: Definition =
-    gauge("partition_end_offset", "The high watermark of a partition that this node leads.");
-const PARTIAL: Definition =
-    gauge("offsets_partial", "1 if this scrape lacks some offsets or queues.");
-
-const UNDER_REPLICATED: Definition = gauge(
-    "under_replicated_partitions",
-    "Partitions that this node leads, with a replica that is not in sync.",
-);
-const UNDER_MIN_IN_SYNC: Definition = gauge(
-    "under_min_insync_partitions",
-    "Partitions that this node leads, with too few replicas in sync for acks=all.",
-);
-const OFFLINE: Definition =
-    gauge("offline_partitions", "Partitions of the whole cluster that have no leader.");
-const CONTROLLER: Definition =
-    gauge("controller", "1 while this node is its cluster's controller.");
-const CONTROLLER_MISSING: Definition =
-    gauge("controller_missing", "1 while this node is in touch with no controller.");
-const DIVERGED: Definition =
-    gauge("diverged", "1 while this node holds metadata that the running cluster lacks.");
-const LEADER_CHANGES: Definition = counter(
-    "leader_changes",
-    "Times that this node has seen a partition of the cluster get another leader.",
-);
-const SET_ASIDE: Definition = gauge(
-    "set_aside_records",
-    "Records that this node has set aside, by whether they are known to have been committed.",
-);
-
-const AUDIT_LOST: Definition = counter(
-    "audit_lost_lines",
-    "Lines that are missing from the audit log, because its drive was slow or failed.",
-);
-const KEY_SET_FAILURES: Definition =
-    counter("key_set_fetch_failures", "Times that the key set for tokens could not be fetched.");
-
-const fn counter(name: &'static str, help: &'static str) -> Definition {
-    Definition { name, kind: Kind::Counter, help }
+impl Page<'_> {
+    pub async fn gather<'a>(broker: &'a Broker, totals: &Mutex<TopicTotals>) -> Page<'a> {
+        let (topics, is_current) = {
+            let mut totals = totals.lock().await;
+            let updated = totals.update(&broker.node).await;
+            (totals.by_name.clone(), updated.is_some())
+        };
+        let (queues, mut offsets) =
+            (RunningQueues::gather(broker).await, Offsets::gather(broker).await);
+        offsets.is_partial |= queues.is_partial || !is_current;
+        Page { broker, topics, queues, offsets }
+    }
 }
-
-type QueueReader = fn(&QueueCounts) -> i64;
-
-/// The metrics of each share group in each partition that this node leads.
-const QUEUES: &[(Definition, QueueReader)] = &[
-    (gauge("queue_ready_records", "Records that a share group can get now."), |it| it.ready),
-    (gauge("queue_in_flight_records", "Records that its members hold."), |it| it.in_flight),
-    (gauge("queue_waiting_records", "Records that wait for their time, or for their key."), |it| {
-        it.waiting
-    }),
-    (gauge("queue_dying_records", "Records that have yet to reach the dead-letter topic."), |it| {
-        it.dying
-    }),
-    (counter("queue_dead_letters", "Records written to the dead-letter topic."), |it| {
-        it.dead_lettered
-    }),
-    (counter("queue_dropped_records", "Records given up with no dead-letter topic."), |it| {
-        it.dropped
-    }),
-    (counter("queue_removed_records", "Records that left the log unfinished."), |it| it.removed),
-];
-
-type TierReader = fn(&TierMetrics) -> &AtomicU64;
-
-const TIER: &[(Definition, TierReader)] = &[
-    (gauge("tier_stored_bytes", "The cluster's records in the object store."), |it| {
-        &it.stored_bytes
-    }),
-    (counter("tier_requests", "Requests to the object store."), |it| &it.requests),
-    (counter("tier_failed_requests", "Requests to the object store that failed."), |it| {
-        &it.failed_requests
-    }),
-    (counter("tier_uploaded_bytes", "Bytes sent to the object store."), |it| &it.uploaded_bytes),
-    (counter("tier_downloaded_bytes", "Bytes read from the object store."), |it| {
-        &it.downloaded_bytes
-    }),
-];
-const TIER_LAG: Definition =
-    gauge("tier_lag_seconds", "Time since the object store last had every record.");
-const UPLOAD_INTERVAL: Definition =
-    gauge("tier_upload_interval_seconds", "The value of corelog.tier.upload.interval.ms.");
-
-pub struct Page<'a>(pub &'a Broker);
 
 impl Display for Page<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Page(broker) = self;
+        let Page { broker, topics, queues, offsets } = self;
         let labels: Vec<_> = (broker.node.shards())
             .map(|shard| format!(r#"shard="{}",core="{}""#, shard.0, broker.cpu(shard)))
             .collect();
@@ -200,10 +100,18 @@ impl Display for Page<'_> {
             }
         }
 
+        write_errors(out, broker)?;
+
         let name = write_header(out, &COMPOSITE.produce_seconds)?;
-        for (labels, metrics) in shards() {
-            write_histogram(out, &name, labels, &metrics.produce_seconds)?;
-        }
+        shards().try_for_each(|(labels, it)| {
+            write_histogram(out, &name, labels, &it.produce_seconds)
+        })?;
+        let name = write_header(out, &COMPOSITE.fetch_seconds)?;
+        shards()
+            .try_for_each(|(labels, it)| write_histogram(out, &name, labels, &it.fetch_seconds))?;
+        let name = write_header(out, &COMPOSITE.commit_seconds)?;
+        shards()
+            .try_for_each(|(labels, it)| write_histogram(out, &name, labels, &it.commit_seconds))?;
 
         let name = write_header(out, &COMPOSITE.request_stage_seconds)?;
         for (index, stage) in STAGE_NAMES.iter().enumerate() {
@@ -219,10 +127,14 @@ impl Display for Page<'_> {
                 writeln!(out, "{name}{{{labels},{place}}} {}", offsets.end - first)?;
             }
         }
-        let (queues, mut offsets) = (RunningQueues::gather(broker), Offsets::gather(broker));
-        offsets.is_partial |= queues.is_partial;
-        write_queues(out, &queues)?;
-        write_offsets(out, &offsets)
+        for (definition, read) in TOPICS {
+            let name = write_header(out, definition)?;
+            for (topic, totals) in topics {
+                writeln!(out, r#"{name}{{topic="{}"}} {}"#, escape(topic), read(totals))?;
+            }
+        }
+        write_queues(out, queues)?;
+        write_offsets(out, offsets)
     }
 }
 
@@ -253,6 +165,20 @@ fn write_cluster(out: &mut Formatter<'_>, broker: &Broker) -> fmt::Result {
     let uncertain = observed.map_or(0, |it| it.set_aside_uncertain.load(Relaxed));
     writeln!(out, r#"{name}{{committed="true"}} {committed}"#)?;
     writeln!(out, r#"{name}{{committed="false"}} {uncertain}"#)
+}
+
+fn write_errors(out: &mut Formatter<'_>, broker: &Broker) -> fmt::Result {
+    let mut errors = BTreeMap::<_, u64>::new();
+    for (cause, count) in broker.node.ports.iter().flat_map(|it| it.metrics.request_errors.all()) {
+        *errors.entry(cause).or_default() += count;
+    }
+    let name = write_header(out, &COMPOSITE.request_errors)?;
+    for ((key, code), count) in errors {
+        if let Some((api, error)) = Api::from_key(key).zip(ResponseError::try_from_code(code)) {
+            writeln!(out, r#"{name}{{api="{api:?}",code="{code}",error="{error:?}"}} {count}"#)?;
+        }
+    }
+    Ok(())
 }
 
 fn write_security(out: &mut Formatter<'_>, broker: &Broker) -> fmt::Result {
@@ -300,9 +226,12 @@ fn write_offsets(out: &mut Formatter<'_>, offsets: &Offsets) -> fmt::Result {
     for ((group, partition), offset) in &offsets.committed {
         writeln!(out, r#"{name}{{group="{}",{}}} {offset}"#, escape(group), place(partition))?;
     }
-    let name = write_header(out, &ENDS)?;
-    for (partition, end) in &offsets.ends {
-        writeln!(out, "{name}{{{}}} {end}", place(partition))?;
+    for (definition, is_end) in [(STARTS, false), (ENDS, true)] {
+        let name = write_header(out, &definition)?;
+        for (partition, bounds) in &offsets.bounds {
+            let offset = if is_end { bounds.end } else { bounds.start };
+            writeln!(out, "{name}{{{}}} {offset}", place(partition))?;
+        }
     }
     let name = write_header(out, &PARTIAL)?;
     writeln!(out, "{name} {}", u8::from(offsets.is_partial))

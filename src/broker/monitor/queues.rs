@@ -1,12 +1,11 @@
 //! The counts of the queues that run on this node.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use futures_util::future::join_all;
+use tokio::time::timeout;
 
 use super::offsets::{MAX_GROUP_BYTES, MAX_SERIES, TIMEOUT};
-use super::readiness::wait_until;
 use crate::broker::group::{GroupId, TopicPartition};
 use crate::broker::queue::Queues;
 use crate::broker::state::Broker;
@@ -20,10 +19,10 @@ pub struct RunningQueues {
 }
 
 impl RunningQueues {
-    pub fn gather(broker: &Broker) -> RunningQueues {
+    pub async fn gather(broker: &Broker) -> RunningQueues {
         let (node, mut all) = (&broker.node, RunningQueues::default());
         let ask = |shard| node.mailbox(shard).call(|it| async move { Ok(Queues::running_on(&it)) });
-        let answers = wait_until(Instant::now() + TIMEOUT, join_all(node.shards().map(ask)));
+        let answers = timeout(TIMEOUT, join_all(node.shards().map(ask))).await.ok();
         all.is_partial = answers.as_ref().is_none_or(|it| it.iter().any(Result::is_err));
         let routes = node.routes.load();
         for (group, id, counts) in answers.into_iter().flatten().flatten().flatten() {

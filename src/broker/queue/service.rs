@@ -174,7 +174,13 @@ impl Queues {
             if visit.fetches && wanted.records > 0 && (wanted.bytes > 0 || wanted.is_first) {
                 queue.prepare(if wanted.is_first { deadline } else { io::now() }).await;
                 match queue.deliver(member, wanted).await {
-                    Ok(delivery) => visited.delivery = delivery,
+                    Ok(delivery) => {
+                        let records =
+                            delivery.acquired.iter().map(|it| it.offsets.end - it.offsets.start);
+                        let activity = &mut *queue.partition.context.activity.borrow_mut();
+                        activity.consumed.add(delivery.bytes, records.sum());
+                        visited.delivery = delivery;
+                    }
                     Err(error) => visited.failure = Some(error),
                 }
                 if let Some(watch) = watch.filter(|_| wanted.is_first) {

@@ -12,8 +12,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::sync::oneshot;
 
 use super::listen::{self, BoundListener};
-use super::threads::Threads;
-use super::{cluster, mounts, tier};
+use super::{cluster, mounts, threads, tier};
 use crate::base::types::units::{format_cpu_list, format_size};
 use crate::base::types::{Error, NodeId, RESTORED_REPLICAS, Refusal};
 use crate::broker::monitor::{Monitor, Phase};
@@ -49,9 +48,8 @@ pub fn run(mut settings: Settings, open_node: OpenNode) -> Result<()> {
     if !settings.ephemeral {
         settings.data_dirs.iter().for_each(|dir| mounts::warn_if_syncs_are_skipped(dir));
     }
-    let threads =
-        Threads::within(machine.limits.spare_tasks, system::task_limit(), options.cpus.len());
-    io::limit_workers(threads.workers_per_loop);
+    let (spare, shards) = (machine.limits.spare_tasks, options.cpus.len());
+    io::limit_workers(threads::workers_per_loop(spare, system::task_limit(), shards));
     let record = settings.data_dirs_record.as_deref();
     record.map(|record| mounts::check(record, &settings.data_dirs)).transpose()?;
     let handshake_thread = HandshakeThread::open(&settings)?;
@@ -65,7 +63,7 @@ pub fn run(mut settings: Settings, open_node: OpenNode) -> Result<()> {
     let addresses = bound.iter().chain(&redis).map(BoundListener::local_address);
     let addresses = addresses.collect::<Result<Vec<_>>>()?;
     let peers = listen::for_peers(&settings)?;
-    let monitor = Monitor::start(settings.metrics_listen.as_ref(), threads.metrics)?;
+    let monitor = Monitor::start(&settings, &handshake_thread)?;
     let open = || options.clone().open().wait();
     let engine = match &peers {
         Some(peers) => {
@@ -103,6 +101,7 @@ pub fn run(mut settings: Settings, open_node: OpenNode) -> Result<()> {
     bound.extend(redis);
     listen::start(&broker, bound).wait()?;
     monitor.enter(Phase::Serving(broker.clone()));
+    tracing::info!("for a view in the browser, run `corelog console --bootstrap {}`", addresses[0]);
     match cluster {
         Some(_) => {
             tracing::info!("started: the listeners are open, and the node is joining its cluster")

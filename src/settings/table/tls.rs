@@ -16,7 +16,7 @@ pub static ROWS: &[Setting] = &[
         .if_unset("by its name, or else all the security that is set up")
         .help(
             "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. The Redis \
-             port's name is REDIS.",
+             port's name is REDIS, and the metrics port's is METRICS.",
         ),
     Key("corelog.tls.cert")
         .takes(Kind::File(|s| &mut s.security.tls.cert))

@@ -43,7 +43,7 @@ impl Node {
     pub async fn loads(&self) -> Result<Vec<Load>> {
         let measure = async |shard: Rc<Shard>| {
             let load = |partition: Rc<log::Partition>| {
-                let Activity { appended_bytes, read_bytes, operations } =
+                let Activity { appended_bytes, read_bytes, operations, .. } =
                     *partition.context.activity.borrow();
                 Load { partition: partition.context.id, appended_bytes, read_bytes, operations }
             };

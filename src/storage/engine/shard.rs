@@ -111,11 +111,11 @@ impl Shard {
         self.node.routes.load().placement(id).is_ok_and(|placement| placement.shard == self.id)
     }
 
-    /// Where each partition ends that this shard leads, unless it has never had a record.
-    pub fn ends(&self) -> Vec<(PartitionId, crate::base::types::Offset)> {
+    /// The offsets of each partition that this shard leads, unless it has never had a record.
+    pub fn bounds(&self) -> Vec<(PartitionId, std::ops::Range<crate::base::types::Offset>)> {
         let all = self.partitions.all().into_iter();
         let led = all.filter(|it| !it.context.is_arriving() && it.replica.leader_epoch().is_some());
-        led.map(|it| (it.context.id, it.bounds().end)).filter(|(_, end)| end.0 > 0).collect()
+        led.map(|it| (it.context.id, it.bounds())).filter(|(_, bounds)| bounds.end.0 > 0).collect()
     }
 
     /// The deleted topics whose files are not gone yet. Only the first shard knows them.

@@ -30,6 +30,27 @@ pub struct Activity {
     pub appended_bytes: u64,
     pub read_bytes: u64,
     pub operations: u64,
+    /// What it has taken as the leader.
+    #[cfg(feature = "broker")]
+    pub produced: Traffic,
+    /// What it has read for consumers.
+    #[cfg(feature = "broker")]
+    pub consumed: Traffic,
+}
+
+#[cfg(feature = "broker")]
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub bytes: u64,
+    pub records: u64,
+}
+
+#[cfg(feature = "broker")]
+impl Traffic {
+    pub fn add(&mut self, bytes: usize, records: i64) {
+        self.bytes += bytes as u64;
+        self.records += records as u64;
+    }
 }
 
 pub struct Context {

@@ -15,9 +15,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::{RawValue, Value};
 
 use super::output::{is_unescaped_control, safe_json};
-use super::start::parse_time;
 use crate::base::record::{Header, Record, StoredRecord};
 use crate::base::types::{Timestamp, printable};
+use crate::tools::queries::start::parse_time;
 
 const FORM: &str =
     r#"write {"key": ..., "value": ...}, or pass --format lines to send lines as they are"#;

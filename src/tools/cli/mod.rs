@@ -8,6 +8,7 @@ mod backup;
 mod bench;
 mod cluster;
 mod connect;
+mod console;
 mod consume;
 mod doctor;
 mod durations;
@@ -23,11 +24,9 @@ mod logging;
 mod output;
 mod placement;
 mod produce;
-mod rates;
 mod repair;
 mod serve;
 mod setting_changes;
-mod start;
 mod table;
 mod terminal;
 mod top;
@@ -76,6 +75,7 @@ enum Command {
     Cluster(cluster::ClusterCommand),
     User(user::UserCommand),
     Acl(acl::AclCommand),
+    Console(console::ConsoleCommand),
     Health(health::Health),
     Top(top::Top),
     Placement(placement::PlacementCommand),
@@ -122,6 +122,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Cluster(cluster) => cluster.run(),
         Command::User(user) => user.run(),
         Command::Acl(acl) => acl.run(),
+        Command::Console(console) => console.run(),
         Command::Health(health) => health.run(),
         Command::Top(top) => top.run(),
         Command::Placement(placement) => placement.run(),

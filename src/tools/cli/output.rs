@@ -9,6 +9,7 @@ use anyhow::Result;
 use comfy_table::{Table, presets};
 
 use crate::base::types::printable;
+pub use crate::tools::text::{cell, counted, write_escaped};
 
 pub const DRY_RUN: &str = "Nothing was changed, as this is a dry run.";
 
@@ -71,26 +72,6 @@ pub fn check_writable(path: &Path) -> io::Result<()> {
     if is_new { fs::remove_file(path) } else { Ok(()) }
 }
 
-/// `1 record`, `2 records`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Writes `bytes` with everything that could drive a terminal, or is not UTF-8, as an escape.
-pub fn write_escaped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
-    for chunk in bytes.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            if c.is_control() && c != '\t' {
-                write!(out, "{}", c.escape_default())?;
-            } else {
-                write!(out, "{c}")?;
-            }
-        }
-        write!(out, "{}", chunk.invalid().escape_ascii())?;
-    }
-    Ok(())
-}
-
 /// Shows a name from a client or a file as one word, in quotes and with escapes if it needs them.
 pub fn word(name: &str) -> String {
     let quoted = format!("{name:?}");
@@ -101,22 +82,4 @@ pub fn word(name: &str) -> String {
 /// A path, with its control characters escaped.
 pub fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
-}
-
-/// A table's cell: the values with commas between them, or a dash for none.
-pub fn cell<T: ToString>(values: impl IntoIterator<Item = T>) -> String {
-    let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
-    if values.is_empty() { "-".to_owned() } else { values.join(",") }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn control_characters_and_stray_bytes_are_escaped() {
-        let mut shown = Vec::new();
-        write_escaped(&mut shown, b"caf\xc3\xa9\t\x1b[2J\n\xc2\x9b\xff").unwrap();
-        assert_eq!(String::from_utf8(shown).unwrap(), "café\t\\u{1b}[2J\\n\\u{9b}\\xff");
-    }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::output::print;
-use crate::base::types::{TopicSetting, printable};
+use crate::base::types::printable;
+pub use crate::tools::queries::topics::parse_setting;
 
 /// A new value for each setting, or `None` for its default.
 pub type Changes = BTreeMap<String, Option<String>>;
@@ -39,24 +40,4 @@ pub fn print_changes(changes: &Changes) -> Result<()> {
         Some(value) => print(printable(&format!("  set {key}={value}"))),
         None => print(printable(&format!("  unset {key}"))),
     })
-}
-
-/// Brokers take only plain numbers, so sizes and durations lose their units here.
-pub fn parse_setting(pair: &str) -> Result<(String, String)> {
-    let (key, value) = pair.split_once('=').context("it has no value; write KEY=VALUE")?;
-    Ok((key.trim().to_owned(), TopicSetting::plain(key.trim(), value.trim())?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn settings_reach_the_broker_without_units() {
-        let pairs = ["segment.bytes=1MiB", "retention.ms = 2s", "retention.ms=-1", "policy=a,b"];
-        let values = pairs.map(|pair| parse_setting(pair).unwrap().1);
-        assert_eq!(values, ["1048576", "2000", "-1", "a,b"]);
-        let (_, never) = parse_setting("max.compaction.lag.ms=unbounded").unwrap();
-        assert_eq!(never, i64::MAX.to_string());
-    }
 }

@@ -10,11 +10,11 @@ use bytes::Bytes;
 use super::connect::Connect;
 use super::json_lines;
 use super::output::{OutputError, print_json_or, write_escaped};
-use super::start::Start;
 use crate::base::record::StoredRecord;
-use crate::base::types::{Offset, Timestamp};
+use crate::base::types::Offset;
 use crate::storage::table::{AsOf, Row};
 use crate::tools::client::AdminClient;
+use crate::tools::queries::start::parse_point;
 use crate::wire::protocol::tables::{Expected, TableAnswer, TableCommand, TableRequest};
 
 const ROWS_PER_REQUEST: usize = 1000;
@@ -122,20 +122,6 @@ pub struct Put {
     if_absent: bool,
     #[command(flatten)]
     connect: Connect,
-}
-
-fn parse_point(text: &str) -> Result<AsOf, &'static str> {
-    if let Some(Ok(millis)) = text.strip_prefix('@').map(str::parse) {
-        return Ok(AsOf::Time(Timestamp(millis)));
-    }
-    match text.parse() {
-        Ok(Start::Offset(offset)) => Ok(AsOf::Offset(offset)),
-        Ok(Start::Time(time)) => Ok(AsOf::Time(time)),
-        _ => Err(
-            "write an offset such as 42, a time such as 2026-01-31T09:00:00Z, or an age such as \
-             15m",
-        ),
-    }
 }
 
 fn bytes(text: &OsString) -> Bytes {

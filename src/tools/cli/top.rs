@@ -10,9 +10,9 @@ use terminal_size::{Height, Width, terminal_size_of};
 use super::connect::Connect;
 use super::durations::parse_period;
 use super::output::{Column, OutputError, print};
-use super::rates::{Activity, Rates};
 use crate::base::types::units::format_duration;
 use crate::tools::client::AdminClient;
+use crate::tools::queries::rates::{Activity, Rates};
 
 /// The columns after CORE.
 const COLUMNS: [Column<Rates>; 11] = [

@@ -22,6 +22,7 @@ use crate::wire::protocol::backup::BackupStep;
 use crate::wire::protocol::cluster_admin::ClusterCommand;
 use crate::wire::protocol::queues::QueueReport;
 use crate::wire::protocol::tables::{TableAnswer, TableCommand};
+use crate::wire::protocol::vitals::Vitals;
 
 const VERSION: i16 = 0;
 
@@ -76,6 +77,10 @@ impl AdminClient {
 
     pub fn queues(&mut self, group: &str) -> Result<Vec<QueueReport>> {
         self.call(&Command::Queues(group.into()))
+    }
+
+    pub fn vitals(&mut self) -> Result<Vitals> {
+        self.call(&Command::Vitals)
     }
 
     pub fn layout(&mut self) -> Result<Layout> {

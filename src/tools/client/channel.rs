@@ -39,13 +39,6 @@ impl Channel {
         stream.write_all(bytes).and_then(|()| stream.flush())
     }
 
-    pub fn read_exact(&mut self, into: &mut [u8]) -> io::Result<()> {
-        match &mut self.tls {
-            Some(tls) => rustls::Stream::new(tls, &mut self.tcp).read_exact(into),
-            None => self.tcp.read_exact(into),
-        }
-    }
-
     /// Waits until a read would have something to tell.
     pub fn peek(&self) -> io::Result<()> {
         match self.tls.as_ref().is_some_and(|tls| !tls.wants_read()) {
@@ -69,5 +62,14 @@ impl Channel {
 
     pub fn into_socket(self) -> Socket {
         Socket { tcp: self.tcp, tls: self.tls.map(Session::new) }
+    }
+}
+
+impl Read for Channel {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(tls, &mut self.tcp).read(into),
+            None => self.tcp.read(into),
+        }
     }
 }

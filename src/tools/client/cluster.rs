@@ -1,6 +1,6 @@
 //! The brokers of a cluster, the leaders of its partitions, and connections to them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
@@ -106,6 +106,11 @@ impl Cluster {
             }
             outcome => outcome,
         })
+    }
+
+    /// Asks once which brokers there are, and where.
+    pub fn addresses(&mut self) -> Result<BTreeMap<i32, HostPort>> {
+        self.nodes().map(|_| self.brokers.clone().into_iter().collect())
     }
 
     /// Where a broker that the last metadata listed can be reached.

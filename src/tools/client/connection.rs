@@ -4,7 +4,7 @@
 //! connection must be dropped.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::marker::PhantomData;
 use std::time::Duration;
 

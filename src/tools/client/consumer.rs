@@ -53,6 +53,11 @@ impl Consumer {
         self.cursors.get(&partition).map(|cursor| cursor.next)
     }
 
+    /// Reads no more of a partition.
+    pub fn stop(&mut self, partition: i32) {
+        self.cursors.entry(partition).and_modify(|it| it.end = Some(it.next));
+    }
+
     /// The time of the first record that each cursor would read, where there is one.
     pub fn first_times(
         cluster: &mut Cluster,

@@ -6,7 +6,7 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::{
-    FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetFetchRequest,
+    FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetFetchRequest, OffsetFetchResponse,
 };
 
 use super::cluster::{Cluster, topic_name};
@@ -20,21 +20,8 @@ pub type Positions = BTreeMap<i32, Offset>;
 impl Cluster {
     /// All that a group has committed, by topic.
     pub fn committed(&mut self, group: &str) -> Result<BTreeMap<String, Positions>> {
-        let request =
-            OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
         self.with_coordinator(group, |cluster, node| {
-            let check = |code| check(code, "read the offsets of", group);
-            let response = cluster.call(node, &request)?;
-            check(response.error_code)?;
-            let mut committed = BTreeMap::<String, Positions>::new();
-            for topic in response.topics {
-                topic.partitions.iter().try_for_each(|it| check(it.error_code))?;
-                for it in topic.partitions.iter().filter(|it| it.committed_offset >= 0) {
-                    let positions = committed.entry(topic.name.to_string()).or_default();
-                    positions.insert(it.partition_index, Offset(it.committed_offset));
-                }
-            }
-            Ok(committed)
+            positions(cluster.call(node, &offset_fetch(group))?, group)
         })
     }
 
@@ -92,6 +79,27 @@ impl Cluster {
         self.brokers.insert(found.node_id.0, address);
         Ok(found.node_id.0)
     }
+}
+
+pub(super) fn offset_fetch(group: &str) -> OffsetFetchRequest {
+    OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None)
+}
+
+pub(super) fn positions(
+    response: OffsetFetchResponse,
+    group: &str,
+) -> Result<BTreeMap<String, Positions>> {
+    let check = |code| check(code, "read the offsets of", group);
+    check(response.error_code)?;
+    let mut committed = BTreeMap::<String, Positions>::new();
+    for topic in response.topics {
+        topic.partitions.iter().try_for_each(|it| check(it.error_code))?;
+        for it in topic.partitions.iter().filter(|it| it.committed_offset >= 0) {
+            let positions = committed.entry(topic.name.to_string()).or_default();
+            positions.insert(it.partition_index, Offset(it.committed_offset));
+        }
+    }
+    Ok(committed)
 }
 
 pub fn group_id(group: &str) -> GroupId {

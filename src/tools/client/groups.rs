@@ -1,6 +1,6 @@
 //! Listing, describing, resetting and deleting groups of any protocol, from outside them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError::{
     GroupIdNotFound, NonEmptyGroup, UnknownMemberId, UnsupportedVersion,
@@ -13,11 +13,12 @@ use serde::Serialize;
 
 use super::assignment::{CONSUMER, Partitions, decode_assignment};
 use super::cluster::{Cluster, unavailable};
-use super::coordinator::{Positions, check, group_id};
+use super::coordinator::{Positions, check, group_id, offset_fetch, positions};
 use super::error::{self, ClientError, Result};
 
 const SHARE: &str = "share";
 const CLASSIC: &str = "classic";
+const PIPELINED: usize = 100;
 const NOT_A_MEMBER: (&str, i32) = ("", -1);
 
 #[derive(Serialize)]
@@ -28,6 +29,14 @@ pub struct ListedGroup {
     pub kind: String,
     /// `None` from brokers that are too old to say.
     pub state: Option<String>,
+    #[serde(skip)]
+    pub(super) coordinator: i32,
+}
+
+impl ListedGroup {
+    pub fn is_shared(&self) -> bool {
+        self.kind == SHARE
+    }
 }
 
 #[derive(Serialize)]
@@ -66,11 +75,35 @@ impl Cluster {
                 groups.extend(response.groups.into_iter().map(|it| {
                     let group = it.group_id.to_string();
                     let kind = present(&it.group_type).unwrap_or(CLASSIC.into()).to_lowercase();
-                    (group.clone(), ListedGroup { group, kind, state: present(&it.group_state) })
+                    let state = present(&it.group_state);
+                    (group.clone(), ListedGroup { group, kind, state, coordinator: node })
                 }));
             }
             Ok(groups.into_values().collect())
         })
+    }
+
+    /// What each has committed, or `None` where that cannot be read at the first attempt.
+    pub fn committed_of_all(
+        &mut self,
+        groups: &[ListedGroup],
+    ) -> Vec<Option<BTreeMap<String, Positions>>> {
+        let (mut all, mut failed) = (Vec::new(), BTreeSet::new());
+        for some in groups.chunks(PIPELINED) {
+            let mut asked = Vec::new();
+            for it in some {
+                let is_asked = !it.is_shared() && !failed.contains(&it.coordinator);
+                let sent = is_asked.then(|| self.send(it.coordinator, &offset_fetch(&it.group)));
+                failed.extend(matches!(sent, Some(Err(_))).then_some(it.coordinator));
+                asked.push(sent.and_then(Result::ok));
+            }
+            for (it, pending) in some.iter().zip(asked) {
+                let response = pending.map(|pending| self.receive(it.coordinator, pending));
+                failed.extend(matches!(response, Some(Err(_))).then_some(it.coordinator));
+                all.push(response.and_then(|response| positions(response.ok()?, &it.group).ok()));
+            }
+        }
+        all
     }
 
     /// A group that must exist.

@@ -25,14 +25,15 @@ mod share_member;
 mod topics;
 
 pub use admin_client::AdminClient;
+pub use channel::Channel;
 pub use cluster::{Cluster, Partition, Topic};
 pub use connection::Connection;
 pub use consumer::{Consumer, Cursor};
 pub use coordinator::Positions;
 pub use error::{ClientError, Rejection};
-pub use groups::{Group, GroupMember};
+pub use groups::{Group, GroupMember, ListedGroup};
 pub use member::Member;
 pub use offsets::OffsetSpec;
 pub use producer::Producer;
 pub use share_member::{Held, ShareMember, Verdict};
-pub use topics::{Configurable, NewTopic};
+pub use topics::{Configurable, NewTopic, Sizes};

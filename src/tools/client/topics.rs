@@ -8,6 +8,7 @@ use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult as Config;
+use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
@@ -29,6 +30,11 @@ const SET: i8 = 0;
 const UNSET: i8 = 1;
 /// Sizes only show progress, which is not worth a long wait for a hung node.
 const SIZES_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
+const TOPICS_PER_REQUEST: usize = 1000;
+
+/// By topic and index.
+pub type Sizes = HashMap<String, BTreeMap<i32, u64>>;
 
 /// A topic to create. What is `None` is left to the broker.
 #[derive(Clone, Default)]
@@ -163,11 +169,29 @@ impl Cluster {
         Ok((select(&all, |source| source == SET_ON_TOPIC), select(&all, is_dynamic)))
     }
 
+    /// The bytes of each partition's largest replica, in one topic or in all.
+    pub fn partition_sizes(&mut self, topic: Option<&Topic>) -> Sizes {
+        let (mut sizes, nodes) = (Sizes::new(), self.nodes().unwrap_or_default());
+        for ((_, topic, index), size) in self.replica_sizes(nodes.into_iter().collect(), topic) {
+            let largest = sizes.entry(topic).or_default().entry(index).or_default();
+            *largest = size.max(*largest);
+        }
+        sizes
+    }
+
     /// The bytes of each replica on `nodes`, by node, topic and index. A node that does not answer
     /// is left out.
-    pub fn replica_sizes(&mut self, nodes: BTreeSet<i32>) -> HashMap<(i32, String, i32), u64> {
+    pub fn replica_sizes(
+        &mut self,
+        nodes: BTreeSet<i32>,
+        topic: Option<&Topic>,
+    ) -> HashMap<(i32, String, i32), u64> {
         let mut sizes = HashMap::new();
-        let all = DescribeLogDirsRequest::default().with_topics(None);
+        let named = |it: &Topic| {
+            let named = DescribableLogDirTopic::default().with_topic(topic_name(&it.name));
+            vec![named.with_partitions(it.indexes().collect())]
+        };
+        let all = DescribeLogDirsRequest::default().with_topics(topic.map(named));
         if nodes.is_empty() || self.nodes().is_err() {
             return sizes;
         }
@@ -177,7 +201,7 @@ impl Cluster {
             }
             let dirs = self.call(node, &all).map(|response| response.results).unwrap_or_default();
             for topic in dirs.iter().flat_map(|dir| &dir.topics) {
-                for it in &topic.partitions {
+                for it in topic.partitions.iter().filter(|it| !it.is_future_key) {
                     let key = (node, topic.name.to_string(), it.partition_index);
                     sizes.insert(key, it.partition_size.max(0) as u64);
                 }
@@ -186,12 +210,29 @@ impl Cluster {
         sizes
     }
 
-    /// The outer error is a failed request, and the inner one is the broker's refusal.
+    /// The names of those of `topics` for which a setting is `true`.
+    pub fn topics_with(&mut self, key: &'static str, topics: &[Topic]) -> Result<BTreeSet<String>> {
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(Configurable::Topic as i8)
+            .with_configuration_keys(Some(vec![key.into()]));
+        let mut names = BTreeSet::new();
+        for some in topics.chunks(TOPICS_PER_REQUEST) {
+            let all =
+                some.iter().map(|it| resource.clone().with_resource_name(it.name.clone().into()));
+            let request = DescribeConfigsRequest::default().with_resources(all.collect());
+            let mut results = self.call_any(&request)?.results;
+            results.retain(|it| it.configs.iter().any(|it| it.value.as_deref() == Some("true")));
+            names.extend(results.iter().map(|it| it.resource_name.to_string()));
+        }
+        Ok(names)
+    }
+
     /// The settings made on a group itself.
     pub fn group_settings(&mut self, group: &str) -> Result<TopicSettings> {
         Ok(select(&self.describe_configs(Configurable::Group, group)??, |it| it == SET_ON_GROUP))
     }
 
+    /// The outer error is a failed request, and the inner one is the broker's refusal.
     fn describe_configs(&mut self, kind: Configurable, name: &str) -> Result<Result<Vec<Config>>> {
         let resource = DescribeConfigsResource::default()
             .with_resource_type(kind as i8)

@@ -36,6 +36,8 @@ pub enum Command {
     Backup(BackupStep),
     /// For a share group's coordinator. Answered with a report for each of its queues.
     Queues(String),
+    /// Answered with the node's [`Vitals`](super::vitals::Vitals).
+    Vitals,
 }
 
 /// Each names a data directory by its full path.

@@ -95,7 +95,7 @@ impl Api {
         Api::all().filter(|&api| api != Api::Admin)
     }
 
-    pub(super) fn from_key(key: i16) -> Option<Api> {
+    pub fn from_key(key: i16) -> Option<Api> {
         Api::all().find(|&api| api as i16 == key)
     }
 

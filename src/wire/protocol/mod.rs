@@ -10,6 +10,7 @@ mod api;
 pub mod backup;
 pub mod cluster_admin;
 mod error;
+mod error_codes;
 mod fetch;
 pub mod guard;
 mod leaders;
@@ -24,10 +25,12 @@ pub mod tables;
 #[cfg(test)]
 mod tests;
 mod topic;
+pub mod vitals;
 mod writer;
 
 pub use api::Api;
 pub use error::{ProtocolError, batch_error_code};
+pub use error_codes::ErrorCodes;
 pub use fetch::{FetchResponse, FetchedPartition};
 pub use leaders::{Endpoint, Leader};
 pub use produce::{ProducePartition, ProduceRequest, ProducedPartition, encode_produce_response};

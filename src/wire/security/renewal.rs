@@ -15,6 +15,12 @@ const CHECKS_PER_DAY: u64 = 24 * 60 * 60;
 
 pub struct Renewed<T>(Arc<ArcSwap<T>>);
 
+impl<T> Clone for Renewed<T> {
+    fn clone(&self) -> Self {
+        Renewed(self.0.clone())
+    }
+}
+
 impl<T: Send + Sync + 'static> Renewed<T> {
     /// Later failures of `make` are logged, and leave the value as it is.
     pub fn watch(

@@ -4,9 +4,12 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use prometheus_parse::Value;
 
-use crate::support::{Batch, Cluster, Serve, TIMEOUT, corelog, wait_until};
+use crate::support::security::{Authority, PASSWORD};
+use crate::support::{Batch, Cluster, Serve, TIMEOUT, admin, corelog, groups, wait_until};
 
 #[test]
 fn metrics_count_known_traffic() {
@@ -51,6 +54,99 @@ fn metrics_count_known_traffic() {
 
     drop(client);
     wait_until("the connection to end", || broker.scrape().sum("corelog_connections") == 0.0);
+}
+
+#[test]
+fn a_topics_totals_outlast_a_move_and_end_with_the_topic() {
+    let broker = Serve::monitored(2).start();
+    let mut client = broker.connect();
+    let (topic, batch) = (client.create_topic(2), Batch::of(["a", "b", "c"]));
+    let size = batch.encode().len() as f64;
+    let totals = || {
+        let metrics = broker.scrape();
+        [
+            "in_bytes_total",
+            "in_records_total",
+            "out_bytes_total",
+            "out_records_total",
+            "stored_bytes",
+        ]
+        .map(|name| {
+            metrics.values(&format!("corelog_topic_{name}"), &[("topic", &topic.name)]).pop()
+        })
+    };
+    for partition in [0, 0, 1] {
+        client.produce(&topic, partition, &batch).unwrap();
+    }
+    client.fetch(&topic, 0, 3);
+    assert_eq!(totals(), [3.0 * size, 9.0, size, 3.0, 3.0 * size].map(Some));
+
+    broker.stdout_of(&format!("placement move {} 0 --shard 1", topic.name));
+    client.produce(&topic, 0, &batch).unwrap();
+
+    assert_eq!(totals(), [4.0 * size, 12.0, size, 3.0, 4.0 * size].map(Some));
+    assert_eq!(client.delete_topic(&topic.name), None);
+    assert_eq!(totals(), [None; 5]);
+}
+
+#[test]
+fn errors_latencies_and_the_start_of_a_log_are_reported() {
+    let broker = Serve::monitored(2).start();
+    let mut client = broker.connect();
+    let (topic, group) = (client.create_topic(1), client.new_group());
+    client.produce(&topic, 0, &Batch::of(["a", "b", "c"])).unwrap();
+    client.call(2, &admin::delete_records(&topic, 0, 2));
+    client.commit(8, &groups::commit(&group, &topic, &[(0, 0, "")]));
+    (0..2).for_each(|_| drop(client.fetch(&topic, 0, 0)));
+    client.produce(&topic, 7, &Batch::of(["d"])).unwrap_err();
+    client.call(2, &admin::delete_records(&topic, 0, 99));
+
+    let metrics = broker.scrape();
+
+    let errors = |api, error| {
+        metrics.values("corelog_request_errors_total", &[("api", api), ("error", error)])
+    };
+    assert_eq!(errors("Fetch", "OffsetOutOfRange"), [2.0]);
+    assert_eq!(errors("DeleteRecords", "OffsetOutOfRange"), [1.0]);
+    assert_eq!(errors("Produce", "UnknownTopicOrPartition"), [1.0]);
+    let names = ["fetch_seconds_count", "commit_seconds_count", "partition_start_offset"];
+    assert_eq!(names.map(|name| metrics.sum(&format!("corelog_{name}"))), [2.0, 1.0, 2.0]);
+    assert_eq!(broker.json_of("group list")["groups"][0]["lag"], 1);
+}
+
+#[test]
+fn the_metrics_need_a_login_and_an_acl_if_the_port_is_given_one() {
+    let serve = Serve::monitored(2).guarded();
+    let broker = serve.set(&["listener.security.protocol.map=METRICS:SASL_PLAINTEXT"]).start();
+    let status = |user: &str, password: &str| {
+        let login = STANDARD.encode(format!("{user}:{password}"));
+        broker.http(&format!("GET /metrics HTTP/1.1\r\nAuthorization: Basic {login}\r\n\r\n")).0
+    };
+
+    assert_eq!(["/metrics", "/health", "/ready"].map(|path| broker.get(path).0), [401, 200, 200]);
+    assert_eq!(
+        [status("admin", "wrong"), status("ada", PASSWORD), status("admin", PASSWORD)],
+        [401, 403, 200]
+    );
+    broker.try_run("acl add ada --operation describe --cluster --user admin").unwrap();
+    assert_eq!(status("ada", PASSWORD), 200);
+}
+
+#[test]
+fn the_port_has_tls_only_if_it_is_named() {
+    let serve = || Serve::monitored(2).tls(&Authority::new("ca"));
+    let broker = serve().set(&["listener.security.protocol.map=METRICS:SSL"]).start();
+    let health = |flags| {
+        broker.try_run(&format!(
+            "health --metrics-listen localhost:{} {flags}",
+            broker.metrics_address().port()
+        ))
+    };
+
+    assert_eq!(health("--tls-ca ca.crt"), Ok("ready\n".into()));
+    assert!(health("--tls").unwrap_err().contains("not from a trusted authority"));
+    assert!(health("").unwrap_err().contains("--tls"));
+    assert_eq!(serve().start().get("/metrics").0, 200);
 }
 
 #[test]
@@ -117,7 +213,7 @@ fn stalled_clients_make_way_for_a_probe() {
     assert_eq!(&start, b"HTTP/1.1 200");
     let tasks = fs::read_dir(format!("/proc/{}/task", broker.process.pid())).unwrap();
     let names = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("comm")).ok());
-    assert!(names.filter(|name| name.trim() == "corelog-metrics").count() <= 18);
+    assert!(names.filter(|name| name.trim() == "corelog-metrics").count() == 1);
 }
 
 #[test]

@@ -1,5 +1,4 @@
 // Checks ioredis for scripts/compat. It takes HOST:PORT, the version of RESP and an unused key.
-"use strict";
 
 const { deepStrictEqual: expect, rejects } = require("node:assert");
 const Redis = require("ioredis");

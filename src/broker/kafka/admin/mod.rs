@@ -6,6 +6,7 @@ mod drives;
 mod placement;
 mod status;
 mod table;
+mod vitals;
 
 use super::replies::{Response, within_memory};
 use crate::base::access::{Operation, Resource};
@@ -26,6 +27,7 @@ pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Respo
     let slices = match request.admin_command()?.and_then(|it| admit(who, &it).map(|()| it)) {
         Ok(Command::Ping) => encode_outcome(header, Ok(())),
         Ok(Command::Cores) => encode_outcome(header, Ok(placement::cores(broker))),
+        Ok(Command::Vitals) => encode_outcome(header, Ok(vitals::vitals(broker))),
         Ok(Command::Layout) => encode_outcome(header, placement::layout(broker).await),
         Ok(Command::Place(instructions)) => {
             encode_outcome(header, placement::place(broker, instructions).await)
@@ -83,6 +85,7 @@ fn admit(who: &Caller, command: &Command) -> Outcome<()> {
             who.demand(Operation::Read, Resource::Topic(topic))
         }
         Command::Cores
+        | Command::Vitals
         | Command::Layout
         | Command::Drives(DriveCommand::Show)
         | Command::Cluster(Status | ReplicaEnd { .. }) => {

@@ -12,6 +12,7 @@ use crate::base::access::Rate;
 use crate::base::metrics::Stage;
 use crate::base::types::NodeId;
 use crate::broker::connection::{CloseReason, Connection};
+use crate::broker::kafka::codes::count_errors;
 use crate::broker::kafka::replies::Response;
 use crate::broker::kafka::target;
 use crate::broker::kafka::topology::Topology;
@@ -33,6 +34,7 @@ pub async fn fetch(
     let mut session = match sessions.open(core, &body, header.version) {
         Ok(session) => session,
         Err(error) => {
+            count_errors(core, header.api, [error]);
             let slices =
                 FetchResponse { error: Some(error), ..FetchResponse::default() }.encode(&header)?;
             return Ok(Response { slices: slices.into(), memory: None });
@@ -51,6 +53,8 @@ pub async fn fetch(
         !redirected && min_bytes > 0 && !wait.is_zero() && !session.partitions.is_empty();
     let long_poll = may_wait.then(|| LongPoll { min_bytes, watch: Watch::new(min_bytes) });
     let mut stopwatch = core.metrics().request_stage_seconds.start(Stage::Read);
+    // The event loop's clock stands still during a read from memory.
+    let mut began = Instant::now();
     let mut found = gather(connection, &session, max_bytes, long_poll.clone()).await;
     core.metrics().request_stage_seconds.lap(Stage::Read, &mut stopwatch);
     let is_short = !found.is_final && found.bytes < min_bytes;
@@ -58,13 +62,16 @@ pub async fn fetch(
         watch.count(found.bytes);
         drop(found);
         io::timeout_at(deadline, future::or(watch.fired(), connection.stream.closed())).await;
+        began = Instant::now();
         found = gather(connection, &session, max_bytes, None).await;
     }
+    core.metrics().fetch_seconds.record(began.elapsed());
 
     meter.charge(Rate::Fetch, found.bytes);
     header.throttle_ms = meter.throttle_ms();
     let mut partitions = session.report(found.outcomes);
     if partitions.iter().any(|it| it.error.is_some()) {
+        count_errors(core, header.api, partitions.iter().filter_map(|it| it.error));
         let topology = Topology::of(connection);
         for it in &mut partitions {
             it.leader = topology.new_leader((&it.topic, it.index), it.error);

@@ -20,7 +20,7 @@ use kafka_protocol::ResponseError;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use self::check::{Checking, Round};
-use super::codes::code;
+use super::codes::{code, count_errors};
 use super::replies::{Reply, Response};
 use super::target::{ByShard, ShardWork};
 use super::topology::Topology;
@@ -218,6 +218,7 @@ impl Pending {
         let metrics = self.core.metrics();
         metrics.produce_seconds.record(io::now() - self.began);
         metrics.request_stage_seconds.lap(Stage::Commit, &mut self.stopwatch);
+        count_errors(&self.core, self.header.api, self.answers.iter().filter_map(|it| it.error));
         if self.acks != 0 {
             return Ok(encode_produce_response(&self.header, &self.answers)?.into());
         }

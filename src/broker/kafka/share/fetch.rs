@@ -14,6 +14,7 @@ use super::exchange::Exchange;
 use crate::base::access::{Operation, Rate, Resource};
 use crate::base::types::{PartitionId, TopicId};
 use crate::broker::connection::{CloseReason, Connection};
+use crate::broker::kafka::codes::count_errors;
 use crate::broker::kafka::fetch::{deadline_after, most_bytes, reserve};
 use crate::broker::kafka::replies::Response;
 use crate::broker::queue::{Acknowledgement, Departure, MemberKey, Visit, Wanted};
@@ -164,6 +165,9 @@ pub async fn fetch(connection: &Connection, request: Request) -> Result<Response
     };
     connection.client.meter.charge(Rate::Fetch, memory.as_ref().map_or(0, Reservation::bytes));
     header.throttle_ms = connection.client.meter.throttle_ms();
+    let failures = response.partitions.iter().flat_map(|it| [&it.failure, &it.acknowledge_failure]);
+    let errors = failures.chain([&response.failure]).flatten().map(|it| it.0);
+    count_errors(&connection.core, header.api, errors);
     let slices = response.encode(&header)?;
     let mut memory = memory.unwrap_or_else(|| connection.core.memory.responses.hold(0));
     memory.resize(slices.iter().map(|it| it.len()).sum());

@@ -20,6 +20,7 @@ const MAX_TEXT_BYTES: usize = 512;
 pub enum Via {
     Kafka(Api),
     Redis,
+    Metrics,
 }
 
 pub struct Event {
@@ -78,6 +79,7 @@ impl Event {
                 let request = match via {
                     Via::Kafka(api) => format!("{api:?}"),
                     Via::Redis => "Redis".into(),
+                    Via::Metrics => "Metrics".into(),
                 };
                 let Check { is_allowed, operation, kind: resource_type, name: ref resource } =
                     *check;

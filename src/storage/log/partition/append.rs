@@ -128,6 +128,10 @@ impl Partition {
         let activity = &mut *self.context.activity.borrow_mut();
         activity.appended_bytes += batch.header.size() as u64;
         activity.operations += 1;
+        #[cfg(feature = "broker")]
+        if matches!(origin, Origin::Producer { .. }) && !batch.header.is_control() {
+            activity.produced.add(batch.header.size(), batch.header.record_count().into());
+        }
     }
 
     /// Gives the batch its offsets and reserves its space. For a retry, it instead returns where

@@ -22,6 +22,7 @@ impl Reader {
         let mut from = offset;
         loop {
             let mut fetched = self.read_as(isolation, from, limit, at_least_one).await?;
+            self.count_consumed(from, &fetched);
             if !fetched.has_gaps {
                 return Ok(fetched);
             }
@@ -44,6 +45,17 @@ impl Reader {
             (fetched.len, fetched.pieces) = (bytes.len(), vec![bytes]);
             return Ok(fetched);
         }
+    }
+
+    /// Only a log that lacks some offsets needs a look at each batch.
+    fn count_consumed(&self, from: Offset, fetched: &Fetched) {
+        let context = &self.sources.context;
+        let records = match fetched.has_gaps || context.config().compact {
+            _ if fetched.len == 0 => return,
+            true => fetched.batches().map(|it| i64::from(it.header.record_count())).sum(),
+            false => fetched.next - from,
+        };
+        context.activity.borrow_mut().consumed.add(fetched.len, records);
     }
 }
 

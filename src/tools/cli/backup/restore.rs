@@ -17,8 +17,8 @@ use crate::settings::TierUrl;
 use crate::storage::engine::Wait;
 use crate::storage::engine::files::TIER;
 use crate::tools::cli::output::{print_json_or, shown, word};
-use crate::tools::cli::start::Start;
 use crate::tools::offline::Backup;
+use crate::tools::queries::start::Start;
 
 /// Rebuild a lost broker or cluster from its object store, in a new data directory
 #[derive(clap::Args)]

@@ -128,7 +128,7 @@ fn obstacle(status: &Status) -> Option<String> {
 /// Fills in the bytes, as far as the nodes tell them.
 pub fn measure(cluster: &mut Cluster, moves: &mut [Move]) {
     let nodes = moves.iter().flat_map(|it| it.newcomers().chain(it.leader));
-    let sizes = cluster.replica_sizes(nodes.map(|node| node.0).collect());
+    let sizes = cluster.replica_sizes(nodes.map(|node| node.0).collect(), None);
     for it in moves {
         let size = |node: i32| sizes.get(&(node, it.topic.clone(), it.partition as i32)).copied();
         let whole = it.leader.and_then(|leader| size(leader.0)).unwrap_or(0);

@@ -7,6 +7,7 @@ use super::session::Session;
 use crate::base::types::printable;
 use crate::base::types::units::format_size;
 use crate::tools::cli::output::{cell, counted, print, print_json, print_table, word};
+use crate::tools::queries::nodes::{state, unrecovered};
 use crate::wire::protocol::cluster_admin::{NodeStatus, PartitionStatus, Status};
 
 pub fn show(session: &mut Session) -> Result<()> {
@@ -80,34 +81,7 @@ fn print_text(status: &Status) -> Result<()> {
     Ok(())
 }
 
-/// What the node holds and the cluster lacks, if anything.
-fn unrecovered(node: &NodeStatus) -> Option<String> {
-    let records = |count| counted(count, "record");
-    let held = match (node.diverged, node.set_aside_committed, node.set_aside_uncertain) {
-        (true, ..) => "has diverged: it holds changes that the cluster has lost".to_owned(),
-        (_, 0, 0) => return None,
-        (_, 0, doubtful) => {
-            format!("has set aside {} that may have been acknowledged", records(doubtful))
-        }
-        (_, committed, doubtful) => format!(
-            "has set aside {} that the cluster has lost, at least {committed} of them acknowledged",
-            records(committed + doubtful)
-        ),
-    };
-    Some(format!("Node {} {held}. Run `corelog cluster recover` on its machine.", node.node))
-}
-
 fn node_row(node: &NodeStatus) -> [String; 7] {
-    let state = match (node.diverged, node.live) {
-        (true, _) => "diverged",
-        (false, true) => "live",
-        (false, false) => "down",
-    };
-    let purpose = match (node.draining, node.replicas) {
-        (false, _) => "",
-        (true, 0) => ",drained",
-        (true, _) => ",draining",
-    };
     let voter = match (node.voter, node.voting) {
         (true, true) => "yes",
         (true, false) => "joining",
@@ -116,7 +90,7 @@ fn node_row(node: &NodeStatus) -> [String; 7] {
     };
     [
         node.node.to_string(),
-        format!("{state}{purpose}"),
+        state(node),
         cell(node.address.as_deref().map(word)),
         cell(node.rack.as_deref().map(word)),
         voter.to_owned(),

@@ -13,8 +13,8 @@ use anyhow::Result;
 use super::printer::{LAST_PAGE_TIMEOUT, Page, Printer, TICK, handle_stop_signals, is_stopping};
 use super::{Consume, OUTPUT_BUFFER_BYTES};
 use crate::base::record::StoredRecord;
-use crate::tools::cli::start::Start;
 use crate::tools::client::{ClientError, Cluster, Consumer, Cursor, Member, Positions};
+use crate::tools::queries::start::Start;
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 

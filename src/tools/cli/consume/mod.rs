@@ -14,10 +14,10 @@ use super::format::{Format, parse_separator};
 use super::group::parse_group_id;
 use super::json_lines;
 use super::output::{OutputError, write_escaped};
-use super::start::Start;
 use crate::base::record::StoredRecord;
 use crate::base::types::units;
 use crate::tools::client::{Cluster, Consumer, Cursor, Topic};
+use crate::tools::queries::start::Start;
 
 const OUTPUT_BUFFER_BYTES: usize = 64 << 10;
 

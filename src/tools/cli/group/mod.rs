@@ -13,12 +13,13 @@ use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 
-use self::reset::check_inactive;
 pub use self::reset::parse_group_id;
 use super::connect::Reporting;
 use super::output::{cell, print, print_json, print_table, word};
 use super::setting_changes::{SettingChanges, print_changes};
 use crate::tools::client::{Cluster, Configurable};
+use crate::tools::queries::groups::{self, Summary};
+use crate::tools::queries::reset::check_inactive;
 
 /// List, describe, alter, reset and delete consumer and share groups
 #[derive(Args)]
@@ -33,7 +34,7 @@ pub struct GroupCommand {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the groups
+    /// List the groups, with their lag
     #[command(after_help = "Example:\n  corelog group list --json")]
     List,
 
@@ -84,14 +85,15 @@ impl GroupCommand {
 }
 
 fn list(cluster: &mut Cluster, json: bool) -> Result<()> {
-    let groups = cluster.groups()?;
+    let topics = cluster.topics()?;
+    let groups = groups::list(cluster, &topics)?;
     if json {
         return print_json(&json!({"groups": groups}));
     }
-    let rows = groups
-        .iter()
-        .map(|it| [word(&it.group), word(&it.kind), cell(it.state.as_deref().map(word))]);
-    print_table(["GROUP", "TYPE", "STATE"], rows)
+    let rows = groups.iter().map(|Summary { listed: it, lag }| {
+        [word(&it.group), word(&it.kind), cell(it.state.as_deref().map(word)), cell(lag)]
+    });
+    print_table(["GROUP", "TYPE", "STATE", "LAG"], rows)
 }
 
 fn alter(cluster: &mut Cluster, group: &str, settings: &SettingChanges, json: bool) -> Result<()> {

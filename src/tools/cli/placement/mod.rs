@@ -3,7 +3,6 @@
 
 mod drives;
 mod load;
-mod plan;
 mod rebalance;
 
 use std::time::Duration;
@@ -14,10 +13,9 @@ use clap::{ArgGroup, Args, Subcommand};
 use super::connect::Reporting;
 use super::durations::parse_period;
 use super::output::{print, print_json};
-use crate::base::types::printable;
 use crate::tools::client::AdminClient;
-use crate::wire::protocol::admin::{Action, DriveCommand, Instruction, Placed, Target};
-use load::{LoadSample, name};
+use crate::tools::queries::load::{LoadSample, describe};
+use crate::wire::protocol::admin::{Action, DriveCommand, Instruction, Target};
 
 const SHOW_WINDOW: &str = "1s";
 
@@ -138,7 +136,7 @@ impl PlacementCommand {
         let (action, Partition { topic, partition }) = match verb {
             Verb::Show { window } => {
                 let sample = LoadSample::take(admin, window)?;
-                return if json { print_json(&sample) } else { sample.print() };
+                return if json { print_json(&sample) } else { load::print_load(&sample) };
             }
             Verb::Rebalance(rebalance) => return rebalance.run(admin, json),
             Verb::Drives => return drives::show(&admin.drives(DriveCommand::Show)?, json),
@@ -159,13 +157,4 @@ impl PlacementCommand {
         let placed = placed.context("the broker did not confirm it; see `corelog placement`")?;
         if json { print_json(&placed) } else { print(describe(&placed)) }
     }
-}
-
-fn describe(Placed { topic, partition, from, to, pinned }: &Placed) -> String {
-    let (topic, pin) = (printable(topic), if *pinned { "pinned" } else { "not pinned" });
-    let place = match from == to {
-        true => format!("stays on {}", name(*to)),
-        false => format!("moved from {} to {}", name(*from), name(*to)),
-    };
-    format!("{topic}-{partition} {place}, and is {pin}.")
 }

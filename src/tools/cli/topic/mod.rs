@@ -3,20 +3,20 @@
 
 mod alter;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use clap::{Args, Subcommand, value_parser};
 use kafka_protocol::ResponseError;
-use serde::Serialize;
 use serde_json::json;
-use uuid::Uuid;
 
 use super::connect::Reporting;
 use super::output::{cell, counted, print, print_json, print_json_or, print_table};
 use super::setting_changes::parse_setting;
-use crate::base::types::{Offset, printable};
-use crate::tools::client::{ClientError, Cluster, NewTopic, OffsetSpec, Partition, Topic};
+use crate::base::types::printable;
+use crate::base::types::units::format_size;
+use crate::tools::client::{ClientError, Cluster, NewTopic, Partition};
+use crate::tools::queries::topics::{Description, describe, summarize};
 
 /// Create, list, describe, alter and delete topics
 #[derive(Args)]
@@ -37,7 +37,7 @@ enum Action {
     )]
     Create(Create),
 
-    /// List the topics
+    /// List the topics, with their sizes
     #[command(after_help = "Example:\n  corelog topic list --json")]
     List {
         /// Include the broker's own topics
@@ -45,7 +45,7 @@ enum Action {
         internal: bool,
     },
 
-    /// Show a topic's partitions, with their leaders and offsets
+    /// Show a topic's partitions, with their leaders, offsets and sizes
     #[command(after_help = "Example:\n  corelog topic describe orders")]
     Describe {
         /// The topic's name
@@ -90,23 +90,6 @@ struct Create {
     if_not_exists: bool,
 }
 
-#[derive(Serialize)]
-struct Description {
-    topic: String,
-    id: Option<Uuid>,
-    settings: Option<BTreeMap<String, String>>,
-    partitions: Vec<PartitionDescription>,
-}
-
-#[derive(Serialize)]
-struct PartitionDescription {
-    partition: i32,
-    #[serde(flatten)]
-    nodes: Partition,
-    start_offset: Option<Offset>,
-    end_offset: Option<Offset>,
-}
-
 impl TopicCommand {
     pub fn run(self) -> Result<()> {
         let Reporting { json, connect } = self.flags;
@@ -115,7 +98,7 @@ impl TopicCommand {
             Action::Create(create) => create.run(cluster, json),
             Action::List { internal } => list(cluster, internal, json),
             Action::Describe { topic } if json => print_json(&describe(cluster, &topic)?),
-            Action::Describe { topic } => describe(cluster, &topic)?.print(),
+            Action::Describe { topic } => print_description(&describe(cluster, &topic)?),
             Action::Alter(alter) => alter.run(cluster, json),
             Action::Delete { topics, if_exists } => delete(cluster, &topics, if_exists, json),
         }
@@ -144,22 +127,17 @@ impl Create {
 }
 
 fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<()> {
-    let topics = cluster.topics()?;
-    let topics = topics.iter().filter(|topic| internal || !topic.internal);
-    let replicas = |topic: &Topic| topic.partitions.first().map_or(0, |p| p.replicas.len());
+    let mut topics = cluster.topics()?;
+    topics.retain(|topic| internal || !topic.internal);
+    let topics = summarize(cluster, &topics);
     if json {
-        let topics = topics.map(|topic| {
-            json!({
-                "topic": topic.name,
-                "partitions": topic.partitions.len(),
-                "replication_factor": replicas(topic),
-                "internal": topic.internal,
-            })
-        });
-        return print_json(&json!({"topics": topics.collect::<Vec<_>>()}));
+        return print_json(&json!({"topics": topics}));
     }
-    let row = |t: &Topic| [t.name.clone(), t.partitions.len().to_string(), replicas(t).to_string()];
-    print_table(["TOPIC", "PARTITIONS", "REPLICAS"], topics.map(row))
+    let rows = topics.into_iter().map(|it| {
+        let (partitions, replicas) = (it.partitions.to_string(), it.replication_factor.to_string());
+        [it.topic, partitions, replicas, cell(it.size_bytes.map(format_size))]
+    });
+    print_table(["TOPIC", "PARTITIONS", "REPLICAS", "SIZE"], rows)
 }
 
 /// Looks every name up before it deletes any topic.
@@ -180,34 +158,18 @@ fn delete(cluster: &mut Cluster, names: &[String], if_exists: bool, json: bool) 
     names.iter().try_for_each(|name| print(format!("Deleted {name}.")))
 }
 
-fn describe(cluster: &mut Cluster, name: &str) -> Result<Description> {
-    let topic = cluster.topic(name)?;
-    // A partition without a leader has no offsets to show, but must not hide the others.
-    let led: Vec<_> = topic.indexes().filter(|&index| topic.leader(index).is_ok()).collect();
-    let starts = cluster.offsets(name, &led, OffsetSpec::Start)?;
-    let mut bounds = starts.into_iter().zip(cluster.offsets(name, &led, OffsetSpec::End)?);
-    let mut partitions = Vec::new();
-    for (partition, nodes) in (0..).zip(topic.partitions) {
-        let (start_offset, end_offset) =
-            nodes.leader.and_then(|_| bounds.next()).unwrap_or_default();
-        partitions.push(PartitionDescription { partition, nodes, start_offset, end_offset });
+fn print_description(topic: &Description) -> Result<()> {
+    print(format!("topic: {}\nid:    {}", topic.topic, cell(topic.id)))?;
+    print(format!("size:  {}", cell(topic.size_bytes.map(format_size))))?;
+    for (key, value) in topic.settings.iter().flatten() {
+        print(format!("set:   {key}={}", printable(value)))?;
     }
-    let settings = cluster.topic_settings(name)?;
-    Ok(Description { topic: topic.name, id: topic.id, settings, partitions })
-}
-
-impl Description {
-    fn print(&self) -> Result<()> {
-        print(format!("topic: {}\nid:    {}", self.topic, cell(self.id)))?;
-        for (key, value) in self.settings.iter().flatten() {
-            print(format!("set:   {key}={}", printable(value)))?;
-        }
-        print("")?;
-        let rows = self.partitions.iter().map(|p| {
-            let (start, end) = (cell(p.start_offset), cell(p.end_offset));
-            let Partition { leader, replicas, in_sync } = &p.nodes;
-            [cell([p.partition]), cell(leader), cell(replicas), cell(in_sync), start, end]
-        });
-        print_table(["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"], rows)
-    }
+    print("")?;
+    let rows = topic.partitions.iter().map(|p| {
+        let (start, end) = (cell(p.start_offset), cell(p.end_offset));
+        let size = cell(p.size_bytes.map(format_size));
+        let Partition { leader, replicas, in_sync } = &p.nodes;
+        [cell([p.partition]), cell(leader), cell(replicas), cell(in_sync), start, end, size]
+    });
+    print_table(["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END", "SIZE"], rows)
 }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use jiff::tz::TimeZone;
 
 use crate::base::types::{Offset, Timestamp, units};
+use crate::storage::table::AsOf;
 use crate::tools::client::{ClientError, Cluster, OffsetSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,6 +69,21 @@ impl FromStr for Start {
                  an age such as 15m",
             )
         }
+    }
+}
+
+/// Reads the point at which a table is read.
+pub fn parse_point(text: &str) -> Result<AsOf, &'static str> {
+    if let Some(Ok(millis)) = text.strip_prefix('@').map(str::parse) {
+        return Ok(AsOf::Time(Timestamp(millis)));
+    }
+    match text.parse() {
+        Ok(Start::Offset(offset)) => Ok(AsOf::Offset(offset)),
+        Ok(Start::Time(time)) => Ok(AsOf::Time(time)),
+        _ => Err(
+            "write an offset such as 42, a time such as 2026-01-31T09:00:00Z, or an age such as \
+             15m",
+        ),
     }
 }
 
