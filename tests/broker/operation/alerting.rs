@@ -34,6 +34,7 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 fn the_dashboard_and_the_rules_name_only_metrics_that_have_series() {
     let (broker, topic) = broker_with_groups(&["readers"]);
     broker.stdout_of(&format!("consume {topic} --share workers --count 1"));
+    broker.try_run(&format!("topic create {topic}")).unwrap_err();
     let (_, page) = broker.get("/metrics");
     let series = page.lines().filter(|line| !line.starts_with('#'));
     let served: BTreeSet<_> = series.flat_map(metric_names).collect();

@@ -137,10 +137,7 @@ fn the_port_has_tls_only_if_it_is_named() {
     let serve = || Serve::monitored(2).tls(&Authority::new("ca"));
     let broker = serve().set(&["listener.security.protocol.map=METRICS:SSL"]).start();
     let health = |flags| {
-        broker.try_run(&format!(
-            "health --metrics-listen localhost:{} {flags}",
-            broker.metrics_address().port()
-        ))
+        broker.try_run(&format!("health --metrics-listen {} {flags}", broker.metrics_address()))
     };
 
     assert_eq!(health("--tls-ca ca.crt"), Ok("ready\n".into()));
